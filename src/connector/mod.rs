@@ -1,0 +1,14 @@
+//! Outside systems, all of one shape: properties, then a checked [`Source`] or [`Sink`], then an
+//! open one. Checking touches nothing, so a rule can be validated without connecting.
+
+mod link;
+mod sink;
+mod source;
+
+use std::pin::Pin;
+
+pub use link::{Link, LinkState, LinkStatus};
+pub use sink::{Addressing, Receipt, Sink, Transport};
+pub use source::{Bookmark, OpenSource, Outlet, Source};
+
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;

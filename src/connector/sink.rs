@@ -1,0 +1,48 @@
+//! What the engine asks of a sink that takes bytes.
+
+use std::sync::Arc;
+
+use super::{BoxFuture, Link};
+use crate::data::{Parcels, RowError};
+
+/// The properties of a sink that may be templates, as the user wrote them.
+#[derive(Clone, Debug, Default)]
+pub struct Addressing {
+    /// The topic or path.
+    pub destination: Option<String>,
+    pub attributes: Vec<(String, String)>,
+}
+
+pub trait Sink: Send + Sync {
+    fn addressing(&self) -> Addressing {
+        Addressing::default()
+    }
+
+    /// True where delivery never waits for a network, so that the rule's own task can do it.
+    fn is_local(&self) -> bool;
+
+    /// True where the destination is a topic of the built-in broker, which can close a cycle of rules.
+    fn writes_to_broker(&self) -> bool {
+        false
+    }
+
+    fn open(&self, link: Arc<Link>) -> Box<dyn Transport>;
+}
+
+/// How far a delivery has got. It is kept up to date, because a delivery can be dropped half-way.
+#[derive(Debug, Default)]
+pub struct Receipt {
+    /// This many parcels from the start are done with: delivered or rejected.
+    pub settled: usize,
+    /// One for each parcel that the receiver will never take.
+    pub rejected: Vec<RowError>,
+}
+
+pub trait Transport: Send {
+    /// Delivers the parcels from `receipt.settled` on, in order. After an error, which says what is
+    /// wrong with the link, the engine calls again with the same parcels and receipt.
+    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>>;
+
+    /// Finishes what was delivered (a file's footer, say), and ends the transport's tasks.
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()>;
+}

@@ -1,0 +1,386 @@
+//! Rows on the move.
+//!
+//! A batch holds whatever was ready, in order: rows, the faults of rows that failed, watermarks,
+//! and results that have no rows. All values lie in one vector, so a row costs no allocation and
+//! no reference count.
+//!
+//! Invariant: a batch's boundaries mean nothing. What does mean something travels inside it,
+//! including where one *result* (the rows that a sink sends as one array) ends and the next begins.
+
+use std::sync::Arc;
+
+use super::{Meta, Row, RowRef, Shape, Timestamp, Value};
+
+/// How many rows a source aims to put in one batch, when that many are ready.
+pub const BATCH_ROWS: usize = 256;
+
+/// What a row asks of a keyed table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RowKind {
+    #[default]
+    Upsert,
+    Delete,
+}
+
+/// What travels with a row.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Envelope<'a> {
+    /// When the row arrived or, past a watermark operator, its event time.
+    pub time: Timestamp,
+    pub kind: RowKind,
+    pub meta: Option<&'a Arc<Meta>>,
+}
+
+impl Envelope<'_> {
+    pub fn at(time: Timestamp) -> Self {
+        Self { time, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct EventRef<'a> {
+    pub row: RowRef<'a>,
+    pub envelope: Envelope<'a>,
+}
+
+/// A row and its envelope, kept beyond the life of their batch.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub row: Row,
+    pub time: Timestamp,
+    pub kind: RowKind,
+    pub meta: Option<Arc<Meta>>,
+}
+
+impl EventRef<'_> {
+    #[inline]
+    pub fn to_event(self) -> Event {
+        let Envelope { time, kind, meta } = self.envelope;
+        Event { row: self.row.to_row(), time, kind, meta: meta.cloned() }
+    }
+}
+
+impl Event {
+    #[inline]
+    pub fn view(&self) -> EventRef<'_> {
+        let envelope = Envelope { time: self.time, kind: self.kind, meta: self.meta.as_ref() };
+        EventRef { row: self.row.view(), envelope }
+    }
+}
+
+/// Why one row failed. The rest of its batch, window and rule go on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct RowError(Arc<str>);
+
+impl RowError {
+    #[cold]
+    pub fn new(reason: impl std::fmt::Display) -> Self {
+        Self(reason.to_string().into())
+    }
+
+    pub fn reason(&self) -> &str {
+        &self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Entry<'a> {
+    Row {
+        event: EventRef<'a>,
+        /// False where the row belongs to the same result as the row before it.
+        starts_result: bool,
+    },
+    Fault(&'a RowError),
+    /// No later row has an earlier event time.
+    Watermark(Timestamp),
+    /// A result without rows, such as an empty window.
+    EmptyResult,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Tag {
+    FirstRow,
+    FurtherRow,
+    Fault,
+    Watermark,
+    EmptyResult,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Head {
+    time: Timestamp,
+    first_value: u32,
+    /// Into `shapes` or `faults`, by the tag.
+    index: u32,
+    /// Into `metas`, and past its end for a row that has none.
+    meta: u32,
+    tag: Tag,
+    kind: RowKind,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    heads: Vec<Head>,
+    values: Vec<Value>,
+    /// Values from here on belong to a row that is still being built.
+    committed: usize,
+    shapes: Vec<Arc<Shape>>,
+    metas: Vec<Arc<Meta>>,
+    faults: Vec<RowError>,
+    rows: usize,
+    result_has_rows: bool,
+    /// Where the batch ends in its source's log, if the source has one.
+    pub position: Option<u64>,
+    /// How many rules these rows have passed through, so that a run-time cycle ends.
+    pub hops: u8,
+}
+
+impl Batch {
+    pub fn with_capacity(rows: usize, values: usize) -> Self {
+        Self { heads: Vec::with_capacity(rows), values: Vec::with_capacity(values), ..Self::default() }
+    }
+
+    /// A batch in which each row is a result of its own.
+    pub fn of_rows<'a>(rows: impl IntoIterator<Item = &'a Row>, envelope: Envelope<'_>) -> Self {
+        let mut batch = Self::default();
+        for row in rows {
+            batch.begin_result();
+            batch.push(EventRef { row: row.view(), envelope });
+        }
+        batch
+    }
+
+    /// The number of entries of every kind.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.heads.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.heads.is_empty()
+    }
+
+    #[inline]
+    pub fn row_count(&self) -> usize {
+        self.rows
+    }
+
+    #[inline]
+    pub fn value_count(&self) -> usize {
+        self.committed
+    }
+
+    #[inline]
+    pub fn faults(&self) -> &[RowError] {
+        &self.faults
+    }
+
+    /// Empties the batch and keeps its memory.
+    pub fn clear(&mut self) {
+        self.heads.clear();
+        self.values.clear();
+        self.shapes.clear();
+        self.metas.clear();
+        self.faults.clear();
+        (self.committed, self.rows, self.result_has_rows) = (0, 0, false);
+        (self.position, self.hops) = (None, 0);
+    }
+
+    #[inline]
+    pub fn entry(&self, index: usize) -> Entry<'_> {
+        self.read(&self.heads[index])
+    }
+
+    #[inline]
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = Entry<'_>> + Clone {
+        self.heads.iter().map(|head| self.read(head))
+    }
+
+    /// The rows alone.
+    #[inline]
+    pub fn events(&self) -> impl Iterator<Item = EventRef<'_>> + Clone {
+        self.entries().filter_map(|entry| match entry {
+            Entry::Row { event, .. } => Some(event),
+            _ => None,
+        })
+    }
+
+    #[inline(always)]
+    fn read(&self, head: &Head) -> Entry<'_> {
+        match head.tag {
+            Tag::FirstRow | Tag::FurtherRow => {
+                let shape = &self.shapes[head.index as usize];
+                let row = RowRef { shape, values: &self.values[head.first_value as usize..][..shape.len()] };
+                let envelope = Envelope { time: head.time, kind: head.kind, meta: self.metas.get(head.meta as usize) };
+                Entry::Row { event: EventRef { row, envelope }, starts_result: head.tag == Tag::FirstRow }
+            }
+            Tag::Fault => Entry::Fault(&self.faults[head.index as usize]),
+            Tag::Watermark => Entry::Watermark(head.time),
+            Tag::EmptyResult => Entry::EmptyResult,
+        }
+    }
+
+    /// Calls `step` on each row, keeping results, faults and watermarks in their places in `out`.
+    /// A row for which `step` fails becomes a fault.
+    #[inline]
+    pub fn map_rows<'a>(
+        &'a self,
+        out: &mut Batch,
+        mut step: impl FnMut(EventRef<'a>, &mut Batch) -> Result<(), RowError>,
+    ) {
+        for entry in self.entries() {
+            match entry {
+                Entry::Row { event, starts_result } => {
+                    if starts_result {
+                        out.begin_result();
+                    }
+                    if let Err(error) = step(event, out) {
+                        out.push_fault(error);
+                    }
+                }
+                other => out.push_entry(other),
+            }
+        }
+    }
+
+    /// The next row starts a result. Without this call it joins the result of the row before it.
+    #[inline]
+    pub fn begin_result(&mut self) {
+        self.result_has_rows = false;
+    }
+
+    #[inline]
+    pub fn push(&mut self, event: EventRef<'_>) {
+        self.values.extend_from_slice(event.row.values);
+        self.commit(event.row.shape, event.envelope);
+    }
+
+    /// Copies an entry of another batch.
+    #[inline]
+    pub fn push_entry(&mut self, entry: Entry<'_>) {
+        match entry {
+            Entry::Row { event, starts_result } => {
+                self.result_has_rows &= !starts_result;
+                self.push(event);
+            }
+            Entry::Fault(error) => self.push_fault(error.clone()),
+            Entry::Watermark(mark) => self.push_watermark(mark),
+            Entry::EmptyResult => self.push_empty_result(),
+        }
+    }
+
+    /// Adds a value to the row being built, which [`Batch::commit`] completes.
+    #[inline]
+    pub fn stage(&mut self, value: Value) {
+        self.values.push(value);
+    }
+
+    #[inline]
+    pub fn stage_all(&mut self, values: &[Value]) {
+        self.values.extend_from_slice(values);
+    }
+
+    #[inline]
+    pub fn staged(&mut self) -> &mut [Value] {
+        &mut self.values[self.committed..]
+    }
+
+    /// Abandons the row being built.
+    #[inline]
+    pub fn unstage(&mut self) {
+        self.values.truncate(self.committed);
+    }
+
+    /// Makes a row of the staged values, which must be one for each column of `shape`.
+    #[inline]
+    pub fn commit(&mut self, shape: &Arc<Shape>, envelope: Envelope<'_>) {
+        debug_assert_eq!(self.values.len() - self.committed, shape.len());
+        self.heads.push(Head {
+            time: envelope.time,
+            first_value: self.committed as u32,
+            index: index_of(&mut self.shapes, shape),
+            meta: envelope.meta.map_or(u32::MAX, |meta| index_of(&mut self.metas, meta)),
+            tag: if self.result_has_rows { Tag::FurtherRow } else { Tag::FirstRow },
+            kind: envelope.kind,
+        });
+        self.committed = self.values.len();
+        self.rows += 1;
+        self.result_has_rows = true;
+    }
+
+    /// Records a failed row, and abandons whatever was staged for it.
+    pub fn push_fault(&mut self, error: RowError) {
+        self.unstage();
+        self.push_mark(Tag::Fault, 0, self.faults.len() as u32);
+        self.faults.push(error);
+    }
+
+    pub fn push_watermark(&mut self, mark: Timestamp) {
+        self.push_mark(Tag::Watermark, mark, 0);
+    }
+
+    pub fn push_empty_result(&mut self) {
+        self.push_mark(Tag::EmptyResult, 0, 0);
+        self.begin_result();
+    }
+
+    fn push_mark(&mut self, tag: Tag, time: Timestamp, index: u32) {
+        self.heads.push(Head { time, first_value: 0, index, meta: u32::MAX, tag, kind: RowKind::Upsert });
+    }
+}
+
+/// Where `item` is among the last few of `list`, to which it is added if it is not.
+#[inline]
+fn index_of<T>(list: &mut Vec<Arc<T>>, item: &Arc<T>) -> u32 {
+    let back = list.iter().rev().take(4).position(|known| Arc::ptr_eq(known, item)).unwrap_or_else(|| {
+        list.push(item.clone());
+        0
+    });
+    (list.len() - 1 - back) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn transcript(batch: &Batch) -> String {
+        let line = |entry| match entry {
+            Entry::Row { event, starts_result: true } => format!("|{}", event.row.values[0]),
+            Entry::Row { event, .. } => format!(",{}", event.row.values[0]),
+            Entry::Fault(error) => format!("!{error}"),
+            Entry::Watermark(mark) => format!("@{mark}"),
+            Entry::EmptyResult => "|-".to_owned(),
+        };
+        batch.entries().map(line).collect()
+    }
+
+    #[test]
+    fn results_stay_apart_when_their_first_row_is_dropped() {
+        let shape = Shape::of(["n"]);
+        let mut batch = Batch::default();
+        for result in [&[1, 2][..], &[0, 3, -1, 4]] {
+            batch.begin_result();
+            for &number in result {
+                batch.stage(Value::Int(number));
+                batch.commit(&shape, Envelope::at(0));
+            }
+        }
+        batch.push_watermark(9);
+        batch.push_empty_result();
+
+        let mut out = Batch::default();
+        batch.map_rows(&mut out, |event, out| {
+            out.stage_all(event.row.values);
+            match event.row.values[0].as_i64() {
+                Some(0) => out.unstage(),
+                Some(-1) => return Err(RowError::new("negative")),
+                _ => out.commit(event.row.shape, event.envelope),
+            }
+            Ok(())
+        });
+        assert_eq!(transcript(&out), "|1,2|3!negative,4@9|-");
+        assert_eq!(out.row_count(), 4);
+    }
+}

@@ -1,0 +1,30 @@
+//! Where a row came from, as `meta()` reports it.
+
+use super::{Row, Text, Value};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Meta {
+    Mqtt { topic: Text, qos: u8, message_id: u16, properties: Option<Row> },
+    Memory { topic: Text },
+    File { path: Text },
+}
+
+impl Meta {
+    /// Keys match in any case, so that `mqtt(messageid)` finds `messageId`.
+    pub fn get(&self, key: &str) -> Option<Value> {
+        let is = |name: &str| key.eq_ignore_ascii_case(name);
+        match self {
+            Self::Mqtt { topic, .. } | Self::Memory { topic } if is("topic") => Some(topic.clone().into()),
+            Self::Mqtt { qos, .. } if is("qos") => Some(Value::Int((*qos).into())),
+            Self::Mqtt { message_id, .. } if is("messageId") => Some(Value::Int((*message_id).into())),
+            Self::Mqtt { properties, .. } if is("properties") => properties.clone().map(Value::from),
+            Self::File { path } if is("file") => Some(path.clone().into()),
+            _ => None,
+        }
+    }
+
+    pub fn to_row(&self) -> Row {
+        let keys = ["topic", "qos", "messageId", "properties", "file"];
+        Row::from_pairs(keys.into_iter().filter_map(|key| Some((key, self.get(key)?))))
+    }
+}

@@ -1,0 +1,31 @@
+//! What flows through the engine: values, shaped rows and batches of them.
+//!
+//! Invariant: this module imports nothing from the rest of the crate.
+
+mod batch;
+mod json;
+mod meta;
+mod number;
+mod parcel;
+mod row;
+mod schema;
+mod shape;
+mod suggest;
+mod time;
+mod value;
+mod wire;
+
+pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, RowError, RowKind};
+pub use meta::Meta;
+pub use number::{Number, write_json_float};
+pub use parcel::{Parcel, Parcels};
+pub use row::{Row, RowRef};
+pub use schema::{DataType, Field, Schema};
+pub use shape::{Column, Part, Shape, ShapeCache, ShapeMemo};
+pub use suggest::{did_you_mean, nearest};
+pub use time::{DateTime, Timestamp, now};
+pub use value::{Key, Value};
+pub use wire::{Persist, StateError, StateReader, StateWriter};
+
+/// A string that lives inline up to 24 bytes, as most names and readings do.
+pub type Text = compact_str::CompactString;

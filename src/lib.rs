@@ -1,0 +1,18 @@
+//! A streaming SQL rule engine for MQTT edge gateways.
+
+mod api;
+mod broker;
+mod bus;
+mod cli;
+mod codec;
+mod connector;
+mod data;
+mod engine;
+mod expr;
+mod operator;
+mod plan;
+mod settings;
+mod sql;
+mod store;
+mod table;
+mod topic;

@@ -1,0 +1,46 @@
+//! The steps of a rule, as state machines with no I/O, clock or runtime.
+//!
+//! Invariant: an operator's output depends only on the entries and times that it is handed, never
+//! on where batches are cut. So a test, a replay and a live run give the same results.
+
+use crate::data::{Batch, StateError, StateReader, StateWriter, Timestamp};
+
+/// Which input a batch came in by. 0 is the main one: the output of the operator before.
+pub type Side = usize;
+
+/// Why a rule cannot go on, such as state beyond its limit. The text names the setting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Halt(pub String);
+
+pub trait Operator: Send {
+    /// Appends to `out`. Faults pass through in their places, and a row that fails becomes one.
+    /// Watermarks arrive among the rows.
+    fn on_batch(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt>;
+
+    /// Harmless if called early. The driver calls it only after the input that arrived before
+    /// `now`, so that time spent waiting is not taken for silence.
+    fn on_deadline(&mut self, _now: Timestamp, _out: &mut Batch) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    /// When `on_deadline` next has work. Ask again after any `on_*` call.
+    fn deadline(&self) -> Option<Timestamp> {
+        None
+    }
+
+    /// Roughly the memory that the operator's state holds. Cheap: it is asked after every batch.
+    fn state_bytes(&self) -> usize {
+        0
+    }
+
+    fn snapshot(&self, _into: &mut StateWriter) {}
+
+    /// Called on a new operator of the same plan, before any input.
+    fn restore(&mut self, _from: &mut StateReader<'_>) -> Result<(), StateError> {
+        Ok(())
+    }
+
+    /// Figures of its own for the rule's status, such as `late_records_total`.
+    fn report(&self, _figure: &mut dyn FnMut(&'static str, u64)) {}
+}

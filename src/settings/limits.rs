@@ -1,0 +1,47 @@
+//! The bounds on what input may cost. A refusal names its setting, as `limits.payload_bytes`.
+
+use serde::{Deserialize, Serialize};
+
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// One message, one line of a file, or one value that a function builds.
+    pub payload_bytes: usize,
+    /// A request body, rule file or data file that must be read whole.
+    pub document_bytes: usize,
+    pub json_depth: usize,
+    pub sql_bytes: usize,
+    pub sql_depth: usize,
+    /// One compiled regular expression.
+    pub regex_bytes: usize,
+    /// What one run of a template writes.
+    pub template_bytes: usize,
+    /// One rule's windows, joins and function state.
+    pub state_bytes: usize,
+    /// One keyed table's rows in memory.
+    pub table_bytes: usize,
+    /// What one sink may keep on disk while its link is down.
+    pub outbox_bytes: u64,
+    /// The rows in the answer to one query.
+    pub query_rows: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            payload_bytes: MIB,
+            document_bytes: 64 * MIB,
+            json_depth: 64,
+            sql_bytes: 256 << 10,
+            sql_depth: 128,
+            regex_bytes: MIB,
+            template_bytes: MIB,
+            state_bytes: 256 * MIB,
+            table_bytes: 1024 * MIB,
+            outbox_bytes: 256 << 20,
+            query_rows: 1_000_000,
+        }
+    }
+}

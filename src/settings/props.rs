@@ -1,0 +1,221 @@
+//! The properties of a connector or rule, read as leniently as eKuiper reads them.
+//!
+//! Names match in any case, and null or an empty string means unset. Invariant: reading a property
+//! takes it, so whatever nobody took can be reported instead of being silently ignored.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value as Json};
+
+use super::parse_duration;
+use crate::data::did_you_mean;
+
+/// A setting that cannot be used. The text names it, and says what would do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingError(pub String);
+
+#[derive(Clone, Debug, Default)]
+pub struct Props {
+    unread: Vec<(String, Json)>,
+    asked: Vec<&'static str>,
+    warnings: Vec<String>,
+}
+
+impl Props {
+    pub fn new(members: &Map<String, Json>) -> Self {
+        let mut props = Self::default();
+        props.overlay(members);
+        props
+    }
+
+    /// Lays `members` over what is there, name by name.
+    pub fn overlay(&mut self, members: &Map<String, Json>) {
+        for (name, value) in members {
+            self.set(name, value.clone());
+        }
+    }
+
+    pub fn set(&mut self, name: &str, value: Json) {
+        self.unread.retain(|(known, _)| !known.eq_ignore_ascii_case(name));
+        if !value.is_null() && value != "" {
+            self.unread.push((name.to_owned(), value));
+        }
+    }
+
+    pub fn take<T: FromProp>(&mut self, name: &'static str) -> Result<Option<T>, SettingError> {
+        self.asked.push(name);
+        let Some(position) = self.unread.iter().position(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+            return Ok(None);
+        };
+        let (_, value) = self.unread.remove(position);
+        match T::from_prop(&value) {
+            Some(read) => Ok(Some(read)),
+            None => Err(SettingError(format!("`{name}` must be {}, not {value}", T::EXPECTED))),
+        }
+    }
+
+    pub fn take_or<T: FromProp>(&mut self, name: &'static str, default: T) -> Result<T, SettingError> {
+        Ok(self.take(name)?.unwrap_or(default))
+    }
+
+    pub fn require<T: FromProp>(&mut self, name: &'static str) -> Result<T, SettingError> {
+        self.take(name)?.ok_or_else(|| SettingError(format!("`{name}` is missing; set it to {}", T::EXPECTED)))
+    }
+
+    /// One of a few words, in any case.
+    pub fn take_choice<T: Clone>(
+        &mut self,
+        name: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, SettingError> {
+        let Some(word) = self.take::<String>(name)? else { return Ok(None) };
+        match choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&word)) {
+            Some((_, chosen)) => Ok(Some(chosen.clone())),
+            None => {
+                let words: Vec<_> = choices.iter().map(|(choice, _)| *choice).collect();
+                Err(SettingError(format!("`{name}` must be one of {}, not {word:?}", words.join(", "))))
+            }
+        }
+    }
+
+    /// Accepts a property that has no effect here, with a warning that says why.
+    pub fn disregard(&mut self, name: &'static str, why: &str) {
+        if self.take::<Json>(name).is_ok_and(|value| value.is_some_and(|value| value != false)) {
+            self.warn(format!("`{name}` has no effect: {why}"));
+        }
+    }
+
+    /// Refuses a property whose promise cannot be kept, unless it is switched off.
+    pub fn refuse(&mut self, name: &'static str, remedy: &str) -> Result<(), SettingError> {
+        match self.take::<Json>(name)? {
+            Some(value) if value != false => Err(SettingError(format!("`{name}` is not supported; {remedy}"))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    /// The warnings so far, and one for each property that nobody read.
+    pub fn finish(mut self) -> Vec<String> {
+        for (name, _) in &self.unread {
+            let hint = did_you_mean(name, self.asked.iter().copied());
+            self.warnings.push(format!("`{name}` is unknown and has no effect{hint}"));
+        }
+        self.warnings
+    }
+}
+
+pub trait FromProp: Sized {
+    /// Completes "must be …".
+    const EXPECTED: &'static str;
+
+    fn from_prop(value: &Json) -> Option<Self>;
+}
+
+impl FromProp for Json {
+    const EXPECTED: &'static str = "a value";
+
+    fn from_prop(value: &Json) -> Option<Self> {
+        Some(value.clone())
+    }
+}
+
+impl FromProp for Map<String, Json> {
+    const EXPECTED: &'static str = "an object";
+
+    fn from_prop(value: &Json) -> Option<Self> {
+        value.as_object().cloned()
+    }
+}
+
+impl FromProp for String {
+    const EXPECTED: &'static str = "a string";
+
+    fn from_prop(value: &Json) -> Option<Self> {
+        match value {
+            Json::String(text) => Some(text.clone()),
+            Json::Number(number) => Some(number.to_string()),
+            _ => None,
+        }
+    }
+}
+
+impl FromProp for bool {
+    const EXPECTED: &'static str = "true or false";
+
+    fn from_prop(value: &Json) -> Option<Self> {
+        value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok())
+    }
+}
+
+impl FromProp for u64 {
+    const EXPECTED: &'static str = "a whole number, 0 or more";
+
+    fn from_prop(value: &Json) -> Option<Self> {
+        let from_float = || value.as_f64().filter(|it| it.fract() == 0.0 && *it >= 0.0).map(|it| it as Self);
+        value.as_u64().or_else(from_float).or_else(|| value.as_str()?.trim().parse().ok())
+    }
+}
+
+impl FromProp for usize {
+    const EXPECTED: &'static str = u64::EXPECTED;
+
+    fn from_prop(value: &Json) -> Option<Self> {
+        u64::from_prop(value).map(|number| number.try_into().unwrap_or(Self::MAX))
+    }
+}
+
+impl FromProp for Duration {
+    const EXPECTED: &'static str = r#"a number of milliseconds, or a duration such as "1.5s""#;
+
+    fn from_prop(value: &Json) -> Option<Self> {
+        // Bounded as duration text is, so that adding one to a clock cannot overflow.
+        const LONGEST_MILLIS: u64 = i64::MAX as u64 / 1_000_000;
+        match u64::from_prop(value) {
+            Some(millis) => (millis <= LONGEST_MILLIS).then(|| Self::from_millis(millis)),
+            None => parse_duration(value.as_str()?)?.try_into().ok(),
+        }
+    }
+}
+
+impl FromProp for Vec<String> {
+    const EXPECTED: &'static str = "a list of strings";
+
+    fn from_prop(value: &Json) -> Option<Self> {
+        value.as_array()?.iter().map(String::from_prop).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn props(members: Json) -> Props {
+        Props::new(members.as_object().unwrap())
+    }
+
+    #[test]
+    fn properties_are_read_in_any_case_and_spelling() {
+        let mut props = props(json!({"CLIENTID": "a", "qos": "1", "interval": "1s", "linger": 250, "path": ""}));
+        assert_eq!(props.take::<String>("clientId"), Ok(Some("a".to_owned())));
+        assert_eq!(props.take::<u64>("qos"), Ok(Some(1)));
+        assert_eq!(props.take("interval"), Ok(Some(Duration::from_secs(1))));
+        assert_eq!(props.take("linger"), Ok(Some(Duration::from_millis(250))));
+        assert_eq!(props.take::<String>("path"), Ok(None));
+        assert!(props.finish().is_empty());
+    }
+
+    #[test]
+    fn nothing_is_ignored_in_silence() {
+        let mut props = props(json!({"sendSingel": true, "qos": "high"}));
+        assert_eq!(props.take::<bool>("sendSingle"), Ok(None));
+        let error = props.take::<u64>("qos").unwrap_err();
+        assert_eq!(error.0, r#"`qos` must be a whole number, 0 or more, not "high""#);
+        assert_eq!(props.finish(), ["`sendSingel` is unknown and has no effect; did you mean `sendSingle`?"]);
+    }
+}

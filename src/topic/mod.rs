@@ -1,0 +1,1 @@
+//! Topic names, filters and the matching trie, for both the bus and the broker.
