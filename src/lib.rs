@@ -4,6 +4,7 @@ mod api;
 mod broker;
 mod bus;
 mod cli;
+mod clock;
 mod codec;
 mod connector;
 mod data;
