@@ -1,1 +1,15 @@
 //! Bytes to rows and back.
+//!
+//! Invariant: nothing here does I/O or reads a clock, and a payload or row that cannot be converted
+//! fails alone.
+
+pub mod compression;
+mod decoding;
+mod delimited;
+mod format;
+pub mod json;
+mod urlencoded;
+
+pub use decoding::{Decoder, Decoding};
+pub use delimited::cell_value;
+pub use format::Format;

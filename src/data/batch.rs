@@ -310,6 +310,17 @@ impl Batch {
         self.result_has_rows = true;
     }
 
+    /// Takes back the entries past the first `len`, which must all be rows, and whatever is staged.
+    pub fn retract_rows(&mut self, len: usize) {
+        if let Some(first) = self.heads.get(len) {
+            self.committed = first.first_value as usize;
+            self.rows -= self.heads.len() - len;
+            self.heads.truncate(len);
+            self.begin_result();
+        }
+        self.unstage();
+    }
+
     /// Records a failed row, and abandons whatever was staged for it.
     pub fn push_fault(&mut self, error: RowError) {
         self.unstage();

@@ -1,0 +1,215 @@
+use expect_test::{Expect, expect};
+use serde_json::{Value as Json, json};
+
+use super::*;
+use crate::data::{Entry, Field};
+
+fn decoding(format: &str, columns: &[(&str, DataType)], props: &Json) -> Result<Decoding, SettingError> {
+    let field = |(name, data_type): &(&str, DataType)| Field {
+        name: (*name).into(),
+        data_type: data_type.clone(),
+        default: None,
+    };
+    let schema = Schema { fields: columns.iter().map(field).collect() };
+    let (format, delimiter) = format.split_once(' ').map_or((format, None), |(name, rest)| (name, Some(rest)));
+    let limits = Limits { payload_bytes: 100, ..Limits::default() };
+    Decoding::new(format, delimiter, &schema, &mut Props::new(props.as_object().unwrap()), &limits)
+}
+
+/// A delimiter may follow the format's name, after a space.
+fn check(format: &str, columns: &[(&str, DataType)], props: Json, payloads: &[&[u8]], expected: Expect) {
+    let (mut decoder, mut batch) = (decoding(format, columns, &props).unwrap().decoder(), Batch::default());
+    payloads.iter().for_each(|payload| decoder.decode(payload, Envelope::at(0), &mut batch));
+    assert_eq!(batch.row_count(), batch.events().count());
+    let line = |entry| match entry {
+        Entry::Row { event, starts_result: true } => format!("{}\n", Json::from(event.row.to_json())),
+        Entry::Fault(error) => format!("! {error}\n"),
+        other => panic!("{other:?}"),
+    };
+    expected.assert_eq(&batch.entries().map(line).collect::<String>());
+}
+
+#[test]
+fn json_objects_become_rows() {
+    let payloads: [&[u8]; _] =
+        [b"\xef\xbb\xbf {\"a\" : 1 }\r\n", br#"[{"a":2},{}]"#, b"[]", br#"{"a":1,"b":{"c":[]},"a":3}"#];
+    check(
+        "JSON",
+        &[],
+        json!({}),
+        &payloads,
+        expect![[r#"
+        {"a":1}
+        {"a":2}
+        {}
+        {"a":3,"b":{"c":[]}}
+    "#]],
+    );
+}
+
+#[test]
+fn a_bad_payload_fails_alone() {
+    let payloads: [&[u8]; _] = [
+        br#"{"a":1}"#,
+        br#"[{"a":2},{"a":"#,
+        br#"{"a":3} x"#,
+        b"",
+        b"42",
+        br#"[1,{"a":4},null]"#,
+        b"{\"unit\":\"\xb0C\"}\n",
+        &[b'7'; 101],
+        br#"{"a":5}"#,
+    ];
+    check(
+        "json",
+        &[],
+        json!({}),
+        &payloads,
+        expect![[r#"
+        {"a":1}
+        ! cannot read `[{"a":2},{"a":`: invalid JSON: expected a value, but the text ends
+        ! cannot read `{"a":3} x`: invalid JSON: expected the end of the text at byte 9, not 'x'
+        ! cannot read ``: invalid JSON: expected a value, but the text ends
+        ! cannot read `42`: a row must be a JSON object, not a number
+        {"a":4}
+        ! cannot read `[1,{"a":4},null]`: a row must be a JSON object, not a number
+        ! cannot read `{"unit":"�C"}\n`: the text is not UTF-8 from byte 10 on
+        ! cannot read `7777777777777777777777777777777777777777777777777777777777777777…`: 101 bytes is over the limit of 100; send less at once, or raise limits.payload_bytes
+        {"a":5}
+    "#]],
+    );
+}
+
+#[test]
+fn rows_of_alternating_shapes_share_them() {
+    let mut decoder = decoding("", &[], &json!({"useInt64ForWholeNumber": true})).unwrap().decoder();
+    let mut batch = Batch::default();
+    decoder.decode(br#"[{"a":1,"b":2}, {"a":1,"c":2}, { "a": 7, "b": 2 }]"#, Envelope::at(0), &mut batch);
+    let rows: Vec<_> = batch.events().map(|event| event.row).collect();
+    assert!(Arc::ptr_eq(rows[0].shape, rows[2].shape));
+    assert!(matches!(rows[2].values[0], Value::Int(7)));
+}
+
+#[test]
+fn binary_payloads_are_one_column() {
+    check(
+        "binary",
+        &[],
+        json!({}),
+        &[b"\xff\x00"],
+        expect![[r#"
+        {"self":"/wA="}
+    "#]],
+    );
+    check(
+        "binary",
+        &[("frame", DataType::Bytea)],
+        json!({}),
+        &[b"ping"],
+        expect![[r#"
+        {"frame":"cGluZw=="}
+    "#]],
+    );
+}
+
+#[test]
+fn delimited_cells_are_named_by_position() {
+    let payloads: [&[u8]; _] = [b"p1,,0\r\n", "温度\n\na,".as_bytes(), b"\"a,\"\"b\"\"\nc\",5\" pipe,\"x\"y,\"open"];
+    check(
+        "delimited",
+        &[],
+        json!({}),
+        &payloads,
+        expect![[r#"
+        {"col0":"p1","col1":"","col2":"0"}
+        {"col0":"温度"}
+        {"col0":"a","col1":""}
+        {"col0":"a,\"b\"\nc","col1":"5\" pipe","col2":"\"x\"y","col3":"\"open"}
+    "#]],
+    );
+    check(
+        "delimited ::",
+        &[],
+        json!({}),
+        &[b"a:b::c"],
+        expect![[r#"
+        {"col0":"a:b","col1":"c"}
+    "#]],
+    );
+}
+
+#[test]
+fn declared_columns_name_and_type_text() {
+    let columns =
+        [("id", DataType::String), ("n", DataType::BigInt), ("t", DataType::Float), ("ok", DataType::Boolean)];
+    check(
+        "delimited",
+        &columns,
+        json!({}),
+        &[b"007, 12,20.5,true,extra", b"p2,,n/a"],
+        expect![[r#"
+        {"id":"007","n":12,"ok":true,"t":20.5}
+        {"id":"p2","n":null,"t":"n/a"}
+    "#]],
+    );
+    check(
+        "urlencoded",
+        &columns,
+        json!({}),
+        &[b"id=a+b%26c&n=3&tag=x&tag=y\n"],
+        expect![[r#"
+        {"id":"a b&c","n":3,"tag":["x","y"]}
+    "#]],
+    );
+}
+
+#[test]
+fn decompression_is_bounded() {
+    let packed = |plain: &[u8]| {
+        let mut out = Vec::new();
+        Compression::Gzip.compress(plain, &mut out).unwrap();
+        out
+    };
+    let (mut decoder, mut batch) =
+        (decoding("json", &[], &json!({"decompression": "gzip"})).unwrap().decoder(), Batch::default());
+    for payload in [packed(&[b' '; 5000]), packed(br#"{"a":1}"#)] {
+        decoder.decode(&payload, Envelope::at(0), &mut batch);
+    }
+    assert!(batch.faults()[0].reason().contains("expands to more than 100 bytes"));
+    assert_eq!(batch.events().next().unwrap().row.get("a"), Some(&Value::Int(1)));
+}
+
+#[test]
+fn a_field_can_hold_a_payload() {
+    let payloads: [&[u8]; _] =
+        [br#"{"id":1,"data":"eyJ0IjoyMH0="}"#, br#"{"id":2,"data":"{\"id\":3}"}"#, br#"{"id":4}"#];
+    check(
+        "json",
+        &[],
+        json!({"payloadField": "data", "payloadFormat": "json"}),
+        &payloads,
+        expect![[r#"
+        {"id":1,"t":20}
+        {"id":3}
+        ! `data`, the `payloadField`, must be a string, not null
+    "#]],
+    );
+}
+
+#[test]
+fn what_cannot_be_read_is_refused() {
+    let refusals = [
+        decoding("protobuf", &[], &json!({})),
+        decoding("jsno", &[], &json!({})),
+        decoding("binary", &[("a", DataType::Bytea), ("b", DataType::Bytea)], &json!({})),
+        decoding("json", &[], &json!({"payloadFormat": "json"})),
+        decoding("json", &[], &json!({"decompression": "rar"})),
+    ];
+    expect![[r#"
+        the format `protobuf` is not supported; use json, or binary to pass payloads on unread
+        the format must be one of json, binary, delimited, urlencoded, not "jsno"; did you mean `json`?
+        the format `binary` gives the whole payload as one column; declare one BYTEA column, or none to get the payload as `self`
+        a payload within a field needs both `payloadField` and `payloadFormat`
+        `decompression` must be one of zlib, gzip, flate, zstd, none, not "rar"
+    "#]].assert_eq(&refusals.map(|refusal| refusal.unwrap_err().0 + "\n").concat());
+}

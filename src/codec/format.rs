@@ -1,0 +1,41 @@
+//! The payload formats, by the names that streams and sinks give them.
+
+use crate::data::did_you_mean;
+use crate::settings::SettingError;
+
+/// The most fields in a delimited line or a form. Each costs far more memory than its one byte.
+pub(super) const MOST_FIELDS: usize = 4096;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Json,
+    Binary,
+    Delimited,
+    UrlEncoded,
+}
+
+const FORMATS: [(&str, Format); 4] = [
+    ("json", Format::Json),
+    ("binary", Format::Binary),
+    ("delimited", Format::Delimited),
+    ("urlencoded", Format::UrlEncoded),
+];
+
+impl Format {
+    /// In any case. An empty name means JSON.
+    pub(super) fn parse(name: &str) -> Result<Self, SettingError> {
+        if name.is_empty() {
+            return Ok(Self::Json);
+        }
+        if let Some(&(_, format)) = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+            return Ok(format);
+        }
+        let names = FORMATS.map(|(known, _)| known);
+        Err(SettingError(if name.eq_ignore_ascii_case("protobuf") {
+            "the format `protobuf` is not supported; use json, or binary to pass payloads on unread".to_owned()
+        } else {
+            format!("the format must be one of {}, not {name:?}{}", names.join(", "), did_you_mean(name, names))
+        }))
+    }
+}

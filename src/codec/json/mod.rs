@@ -1,0 +1,22 @@
+//! JSON, read straight into rows and written straight from them.
+
+mod keys;
+mod number;
+mod parse;
+mod problem;
+mod string;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub(super) use parse::Parser;
+pub(super) use write::RowWriter;
+pub use write::{write_row, write_string, write_value};
+
+use crate::data::{RowError, Value};
+use crate::settings::Limits;
+
+/// Reads one JSON value of any kind.
+pub fn parse_value(text: &str, limits: &Limits) -> Result<Value, RowError> {
+    Parser::new(limits).value_of(text)
+}

@@ -1,0 +1,304 @@
+//! Reads JSON text into values, and a payload's objects straight into a batch.
+//!
+//! Invariant: text that is not JSON from end to end yields no row at all.
+
+use std::mem;
+
+use super::keys::{KeyId, Keys};
+use super::number::{self, Scanned};
+use super::problem::{Cause, Problem, Step, expected};
+use super::string;
+use crate::codec::decoding::payload_fault;
+use crate::data::{Batch, Envelope, Row, RowError, Shape, Value};
+use crate::settings::Limits;
+
+/// Values are built, printed and dropped by recursion, so no setting may allow more than this.
+const DEEPEST: usize = 512;
+/// A list that grew beyond so many values is not kept for reuse.
+const LONGEST_SPARE: usize = 1024;
+
+/// Where the values of an object or array go.
+trait Stage {
+    fn stage(&mut self, value: Value);
+}
+
+impl Stage for Batch {
+    #[inline(always)]
+    fn stage(&mut self, value: Value) {
+        Batch::stage(self, value);
+    }
+}
+
+impl Stage for Vec<Value> {
+    #[inline(always)]
+    fn stage(&mut self, value: Value) {
+        self.push(value);
+    }
+}
+
+/// What a value lies in.
+#[derive(Clone, Copy)]
+struct Place {
+    /// The nearest key above it.
+    owner: KeyId,
+    /// How many objects and arrays are open around it.
+    depth: u32,
+}
+
+impl Place {
+    const TOP: Self = Self { owner: KeyId::ROOT, depth: 0 };
+}
+
+#[derive(Debug)]
+pub struct Parser {
+    keys: Keys,
+    scratch: String,
+    spare_lists: Vec<Vec<Value>>,
+    depth_limit: usize,
+    /// Whether whole numbers divide as integers.
+    pub integers: bool,
+}
+
+impl Parser {
+    pub fn new(limits: &Limits) -> Self {
+        let depth_limit = limits.json_depth.min(DEEPEST);
+        Self { keys: Keys::default(), scratch: String::new(), spare_lists: Vec::new(), depth_limit, integers: false }
+    }
+
+    pub fn value_of(&mut self, text: &str) -> Result<Value, RowError> {
+        let mut list = self.spare_lists.pop().unwrap_or_default();
+        let outcome = self.value(text, 0, Place::TOP, &mut list).and_then(|end| expect_end(text, end));
+        let value = list.pop().unwrap_or_default();
+        self.recycle(list);
+        self.keys.trim();
+        outcome.map(|_| value).map_err(|problem| problem.explain(text))
+    }
+
+    /// Adds a row for an object, or for each object of an array.
+    #[inline]
+    pub fn rows_of(&mut self, text: &str, envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {
+        let (before, start) = (out.len(), skip_blanks(text, 0));
+        let mut stray = None;
+        let end = match text.as_bytes().get(start) {
+            Some(b'{') => self.row(text, start, Place::TOP, envelope, out),
+            Some(b'[') => self.rows(text, start, envelope, out, &mut stray),
+            _ => self.stray(text, start, Place::TOP, &mut stray),
+        };
+        if let Err(problem) = end.and_then(|end| expect_end(text, end)) {
+            out.retract_rows(before);
+            self.keys.trim();
+            return Err(problem.explain(text));
+        }
+        match stray {
+            Some(kind) => Err(payload_fault(format!("a row must be a JSON object, not {kind}"), text.as_bytes())),
+            None => Ok(()),
+        }
+    }
+
+    /// An element that is not an object does not cost the others their rows.
+    fn rows(
+        &mut self,
+        text: &str,
+        start: usize,
+        envelope: Envelope<'_>,
+        out: &mut Batch,
+        stray: &mut Option<&'static str>,
+    ) -> Step {
+        let place = self.enter(Place::TOP, start)?;
+        elements(text, start, |at| match text.as_bytes().get(at) {
+            Some(b'{') => self.row(text, at, place, envelope, out),
+            _ => self.stray(text, at, place, stray),
+        })
+    }
+
+    #[inline(never)]
+    fn row(&mut self, text: &str, start: usize, place: Place, envelope: Envelope<'_>, out: &mut Batch) -> Step {
+        let (last, end) = self.members(text, start, place, out)?;
+        let ending = self.keys.ending(last);
+        out.begin_result();
+        if ending.repeats_keys {
+            let row = last_of_each_key(&ending.shape, out.staged());
+            out.unstage();
+            out.stage_all(row.view().values);
+            out.commit(row.view().shape, envelope);
+        } else {
+            out.commit(&ending.shape, envelope);
+        }
+        self.keys.trim();
+        Ok(end)
+    }
+
+    /// Reads a value that stands where a row should, and notes its kind.
+    #[cold]
+    fn stray(&mut self, text: &str, at: usize, place: Place, kind: &mut Option<&'static str>) -> Step {
+        let mut list = Vec::new();
+        let end = self.value(text, at, place, &mut list)?;
+        self.keys.trim();
+        *kind = kind.or(list.first().map(Value::kind));
+        Ok(end)
+    }
+
+    #[inline(always)]
+    fn enter(&self, place: Place, at: usize) -> Result<Place, Box<Problem>> {
+        if place.depth as usize >= self.depth_limit {
+            return Err(Cause::TooDeep(self.depth_limit).at(at));
+        }
+        Ok(Place { depth: place.depth + 1, ..place })
+    }
+
+    /// Stages the values of the object that opens at `start`. Gives its last key, and its end.
+    #[inline(always)]
+    fn members(
+        &mut self,
+        text: &str,
+        start: usize,
+        place: Place,
+        out: &mut impl Stage,
+    ) -> Result<(KeyId, usize), Box<Problem>> {
+        let Place { owner, depth } = self.enter(place, start)?;
+        let (mut key, mut likely, mut at) = (KeyId::ROOT, self.keys.first_within(owner), start + 1);
+        loop {
+            let rest = &text.as_bytes()[at..];
+            if rest.first() == Some(&b'}') {
+                return Ok((key, at + 1));
+            }
+            (key, at) = match self.keys.lead_in(likely, rest) {
+                Some(length) => (likely, at + length),
+                None => match self.unforeseen_key(text, at, owner, key)? {
+                    (Some(found), value_start) => (found, value_start),
+                    (None, end) => return Ok((key, end)),
+                },
+            };
+            likely = self.keys.next_after(key);
+            at = self.value(text, at, Place { owner: key, depth }, out)?;
+        }
+    }
+
+    /// Reads up to the value of the key after `previous`, or past the object's end if it has no more.
+    #[inline(never)]
+    fn unforeseen_key(
+        &mut self,
+        text: &str,
+        start: usize,
+        owner: KeyId,
+        previous: KeyId,
+    ) -> Result<(Option<KeyId>, usize), Box<Problem>> {
+        let mut at = skip_blanks(text, start);
+        if text.as_bytes().get(at) == Some(&b'}') {
+            return Ok((None, at + 1));
+        }
+        if previous != KeyId::ROOT {
+            at = expect(text, at, b',', "`,` or `}`")?;
+        }
+        let (name, end) = string::scan(text, expect(text, at, b'"', "a key in double quotes")?, &mut self.scratch)?;
+        let value_start = skip_blanks(text, expect(text, end, b':', "`:`")?);
+        Ok((Some(self.keys.learn(owner, previous, name, &text[start..value_start])), value_start))
+    }
+
+    #[inline(always)]
+    fn value(&mut self, text: &str, at: usize, place: Place, out: &mut impl Stage) -> Step {
+        let at = skip_blanks(text, at);
+        let rest = &text.as_bytes()[at..];
+        let (value, end) = match rest.first() {
+            Some(b'0'..=b'9' | b'-') => {
+                let (scanned, end) = number::scan(text, at)?;
+                match scanned {
+                    Scanned::Whole(whole) if self.integers => out.stage(Value::Int(whole)),
+                    Scanned::Whole(whole) => out.stage(Value::Whole(whole)),
+                    Scanned::Float(float) => out.stage(Value::Float(float)),
+                    Scanned::Big(big) => out.stage(Value::Big(big)),
+                }
+                return Ok(end);
+            }
+            Some(b'"') => {
+                let (string, end) = string::scan(text, at + 1, &mut self.scratch)?;
+                out.stage(string.into());
+                return Ok(end);
+            }
+            Some(b'{') => self.object(text, at, place)?,
+            Some(b'[') => self.array(text, at, place)?,
+            _ if rest.starts_with(b"true") => (Value::Bool(true), at + 4),
+            _ if rest.starts_with(b"false") => (Value::Bool(false), at + 5),
+            _ if rest.starts_with(b"null") => (Value::Null, at + 4),
+            _ => return Err(expected("a value", at)),
+        };
+        out.stage(value);
+        Ok(end)
+    }
+
+    #[inline(never)]
+    fn object(&mut self, text: &str, start: usize, place: Place) -> Result<(Value, usize), Box<Problem>> {
+        let mut list = self.spare_lists.pop().unwrap_or_default();
+        let (last, end) = self.members(text, start, place, &mut list)?;
+        let ending = self.keys.ending(last);
+        let row = if ending.repeats_keys {
+            last_of_each_key(&ending.shape, &mut list)
+        } else {
+            let mut values = Vec::with_capacity(list.len());
+            values.append(&mut list);
+            Row::new(ending.shape.clone(), values)
+        };
+        self.recycle(list);
+        Ok((row.into(), end))
+    }
+
+    #[inline(never)]
+    fn array(&mut self, text: &str, start: usize, place: Place) -> Result<(Value, usize), Box<Problem>> {
+        let place = self.enter(place, start)?;
+        let mut list = self.spare_lists.pop().unwrap_or_default();
+        let end = elements(text, start, |at| self.value(text, at, place, &mut list))?;
+        let items = list.drain(..).collect();
+        self.recycle(list);
+        Ok((Value::Array(items), end))
+    }
+
+    #[inline]
+    fn recycle(&mut self, mut list: Vec<Value>) {
+        if list.capacity() <= LONGEST_SPARE {
+            list.clear();
+            self.spare_lists.push(list);
+        }
+    }
+}
+
+/// Has `element` read each element of the array that opens at `start`.
+#[inline(always)]
+fn elements(text: &str, start: usize, mut element: impl FnMut(usize) -> Step) -> Step {
+    let mut at = skip_blanks(text, start + 1);
+    if text.as_bytes().get(at) == Some(&b']') {
+        return Ok(at + 1);
+    }
+    loop {
+        at = skip_blanks(text, element(at)?);
+        match text.as_bytes().get(at) {
+            Some(b',') => at = skip_blanks(text, at + 1),
+            Some(b']') => return Ok(at + 1),
+            _ => return Err(expected("`,` or `]`", at)),
+        }
+    }
+}
+
+#[cold]
+fn last_of_each_key(shape: &Shape, values: &mut [Value]) -> Row {
+    Row::from_pairs(shape.columns().iter().map(|column| column.name.clone()).zip(values.iter_mut().map(mem::take)))
+}
+
+#[inline(always)]
+fn skip_blanks(text: &str, mut at: usize) -> usize {
+    while let Some(b' ' | b'\n' | b'\r' | b'\t') = text.as_bytes().get(at) {
+        at += 1;
+    }
+    at
+}
+
+#[inline]
+fn expect(text: &str, at: usize, byte: u8, what: &'static str) -> Step {
+    let at = skip_blanks(text, at);
+    if text.as_bytes().get(at) == Some(&byte) { Ok(at + 1) } else { Err(expected(what, at)) }
+}
+
+#[inline]
+fn expect_end(text: &str, at: usize) -> Step {
+    let at = skip_blanks(text, at);
+    if at == text.len() { Ok(at) } else { Err(expected("the end of the text", at)) }
+}
