@@ -1,1 +1,103 @@
-//! What is on disk.
+//! What is on disk: definitions, the logs of keyed tables, and spill queues.
+//!
+//! Invariant: a [`Store`] is the only writer of its folder, writes only when asked to, and works
+//! again after any failure once the cause is gone.
+
+mod database;
+mod error;
+mod folder;
+mod record;
+mod segments;
+mod spill;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use database::Database;
+pub use database::{Section, Transaction};
+pub use error::StoreError;
+use folder::Folder;
+pub use folder::STORE_FOLDER;
+use segments::{Segments, Shelf};
+pub use spill::{Refused, SpillQueue};
+
+use crate::data::{Persist, StateError};
+
+/// Every method blocks.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    database: Database,
+    shelf: Shelf,
+    /// Last, so that the lock outlives the database.
+    _folder: Option<Folder>,
+}
+
+impl Store {
+    pub fn open(data: &Path) -> Result<Self, StoreError> {
+        let folder = Folder::claim(data)?;
+        let database = Database::open(folder.path().join("brooklet.redb"))?;
+        let shelf = Shelf::Disk(folder.path().join("spill"));
+        Ok(Self(Arc::new(Shared { database, shelf, _folder: Some(folder) })))
+    }
+
+    /// A store that lasts as long as its clones do.
+    pub fn in_memory() -> Self {
+        Self(Arc::new(Shared { database: Database::in_memory(), shelf: Shelf::memory(), _folder: None }))
+    }
+
+    /// In the order of the names.
+    pub fn list(&self, section: Section) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        self.0.database.list(section)
+    }
+
+    pub fn get(&self, section: Section, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        self.0.database.get(section, name)
+    }
+
+    /// Sets or removes each name, in one durable transaction.
+    pub fn write(
+        &self,
+        changes: impl IntoIterator<Item = (Section, String, Option<Vec<u8>>)>,
+    ) -> Result<(), StoreError> {
+        let mut changes = changes.into_iter().peekable();
+        if changes.peek().is_none() {
+            return Ok(());
+        }
+        self.transact(|transaction| {
+            changes.try_for_each(|(section, name, value)| transaction.set(section, &name, value.as_deref()))
+        })
+    }
+
+    /// Makes all of `write` durable, or none of it.
+    pub fn transact(&self, write: impl FnOnce(&Transaction<'_>) -> Result<(), StoreError>) -> Result<(), StoreError> {
+        self.0.database.transact(write)
+    }
+
+    /// Visits the chunks of a log, in the order in which they were appended.
+    pub fn read_log(&self, log: &str, visit: impl FnMut(&[u8]) -> Result<(), StateError>) -> Result<(), StoreError> {
+        self.0.database.read_log(log, visit)
+    }
+
+    /// The error for a log whose chunks are intact and make no sense together.
+    pub fn damaged_log(&self, log: &str, damage: &StateError) -> StoreError {
+        self.0.database.damaged_log(log, damage)
+    }
+
+    /// The queue of that name, with whatever it had on disk. Only one may be open at a time.
+    pub fn spill_queue<T: Persist>(&self, name: &str, quota: u64) -> Result<SpillQueue<T>, StoreError> {
+        SpillQueue::open(Segments::new(self.clone(), name), quota)
+    }
+
+    pub fn has_spilled(&self, name: &str) -> bool {
+        Segments::new(self.clone(), name).list().is_ok_and(|numbers| !numbers.is_empty())
+    }
+
+    /// Deletes the queues whose names start with `prefix`, none of which may be open.
+    pub fn remove_spill_queues(&self, prefix: &str) -> Result<(), StoreError> {
+        self.0.shelf.remove_queues(prefix)
+    }
+}

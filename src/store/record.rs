@@ -1,0 +1,53 @@
+//! Checksummed records: a marker, a CRC-32, a length, and the payload. Numbers are little-endian.
+//!
+//! Invariant: damage costs only the records that it touches, because the marker lets a reader find
+//! the next intact one.
+
+use memchr::memmem;
+
+const MARKER: [u8; 4] = [0xb7, b'R', b'e', 0x01];
+pub const HEADER_BYTES: usize = 16;
+
+pub fn frame(payload: &[u8], out: &mut Vec<u8>) {
+    out.reserve(HEADER_BYTES + payload.len());
+    out.extend_from_slice(&MARKER);
+    out.extend_from_slice(&checksum(payload).to_le_bytes());
+    out.extend_from_slice(&(payload.len() as u64).to_le_bytes());
+    out.extend_from_slice(payload);
+}
+
+/// The payload of the record that `bytes` starts with, if it is whole.
+pub fn intact(bytes: &[u8]) -> Option<&[u8]> {
+    let (expected, rest) = bytes.strip_prefix(&MARKER)?.split_first_chunk()?;
+    let (length, rest) = rest.split_first_chunk()?;
+    let payload = rest.get(..u64::from_le_bytes(*length).try_into().ok()?)?;
+    (checksum(payload) == u32::from_le_bytes(*expected)).then_some(payload)
+}
+
+/// Seeded with the length, so that a header that is zeroed after its marker is not an empty record.
+fn checksum(payload: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&(payload.len() as u64).to_le_bytes());
+    hasher.update(payload);
+    hasher.finalize()
+}
+
+/// Takes one record from `rest`. A damaged stretch is taken whole, and gives its length as the error.
+pub fn next<'a>(rest: &mut &'a [u8]) -> Option<Result<&'a [u8], usize>> {
+    let bytes = *rest;
+    if bytes.is_empty() {
+        return None;
+    }
+    if let Some(payload) = intact(bytes) {
+        *rest = &bytes[HEADER_BYTES + payload.len()..];
+        return Some(Ok(payload));
+    }
+    let resume = memmem::find_iter(bytes, &MARKER).find(|&at| intact(&bytes[at..]).is_some()).unwrap_or(bytes.len());
+    *rest = &bytes[resume..];
+    Some(Err(resume))
+}
+
+/// How many times [`next`] gives something.
+pub fn count(mut bytes: &[u8]) -> usize {
+    std::iter::from_fn(|| next(&mut bytes)).count()
+}
