@@ -1,5 +1,15 @@
 //! Keyed tables, and the one way in which a join reads them.
 
+mod index;
+mod journal;
+mod keyed;
 mod lookup;
+mod registry;
+mod rows;
+mod slab;
+#[cfg(test)]
+mod tests;
 
+pub use keyed::{Change, KeyedTable};
 pub use lookup::{Lookup, Matches};
+pub use registry::Tables;
