@@ -1,1 +1,19 @@
-//! SQL text to a syntax tree with spans.
+//! SQL text to statements with spans.
+//!
+//! Invariant: no expression or type that leaves here nests deeper than `limits.sql_depth`, so
+//! whatever walks one may recurse. The dialect is a superset of eKuiper's, and gives every rule
+//! that eKuiper accepts the same meaning.
+
+mod ast;
+mod display;
+mod error;
+mod expr;
+mod lexer;
+mod parser;
+#[cfg(test)]
+mod tests;
+
+pub use ast::*;
+pub use error::SqlError;
+pub use expr::{BinaryOp, Call, Case, Expr, ExprKind, Logic, Wildcard};
+pub use parser::{Parsed, parse};

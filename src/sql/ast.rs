@@ -1,0 +1,238 @@
+//! Statements as they were written. Names are not yet resolved and options not yet checked.
+
+use std::ops::Range;
+
+use super::Expr;
+use crate::data::{Field, Text};
+
+/// Byte offsets into the text that was parsed.
+pub type Span = Range<usize>;
+
+/// A name, and where it was written.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Name {
+    pub text: Text,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Statement {
+    Create(Create),
+    Drop {
+        object: Object,
+        name: Name,
+        if_exists: bool,
+    },
+    Show(Object),
+    /// Without `STREAM` or `TABLE`, the name may be either.
+    Describe {
+        object: Option<Object>,
+        name: Name,
+    },
+    Explain(Explain),
+    Select(Box<Select>),
+    Insert(Insert),
+    Update(Update),
+    Delete(Delete),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Object {
+    Stream,
+    Table,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Explain {
+    Relation { object: Object, name: Name },
+    Select(Box<Select>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Create {
+    pub object: Object,
+    pub name: Name,
+    pub or_replace: bool,
+    pub if_not_exists: bool,
+    pub fields: Vec<Field>,
+    /// `None` without `WITH`.
+    pub options: Option<Vec<CreateOption>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateOption {
+    pub name: Name,
+    /// A bare number or boolean is held as its text.
+    pub value: Text,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Insert {
+    pub table: Name,
+    /// Empty where the values follow the declared columns.
+    pub columns: Vec<Name>,
+    pub rows: Vec<Vec<Expr>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    pub table: Name,
+    pub assignments: Vec<(Name, Expr)>,
+    pub condition: Option<Expr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delete {
+    pub table: Name,
+    pub condition: Option<Expr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Select {
+    pub items: Vec<SelectItem>,
+    pub from: Source,
+    pub joins: Vec<Join>,
+    pub condition: Option<Expr>,
+    /// The keys of `GROUP BY`, without its window.
+    pub group_by: Vec<Expr>,
+    pub window: Option<Window>,
+    pub having: Option<Expr>,
+    pub order_by: Vec<OrderKey>,
+    pub limit: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SelectItem {
+    pub expr: Expr,
+    pub alias: Option<Name>,
+    pub invisible: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub name: Name,
+    pub alias: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Join {
+    pub kind: JoinKind,
+    pub source: Source,
+    pub on: Option<Expr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+    Cross,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OrderKey {
+    pub expr: Expr,
+    pub descending: bool,
+}
+
+/// `OVER (…)`, after a call or a window.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Over {
+    pub partition_by: Vec<Expr>,
+    pub when: Option<Expr>,
+    pub order_by: Vec<OrderKey>,
+}
+
+/// A window call. `E` is the form of its expressions: as written, or as the planner lowered them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Window<E = Expr> {
+    pub kind: WindowKind<E>,
+    pub filter: Option<E>,
+    pub when: Option<E>,
+    pub partition_by: Vec<E>,
+    pub span: Span,
+}
+
+/// Sizes are as written: they may be 0, or overflow when multiplied by their unit.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WindowKind<E = Expr> {
+    Tumbling { unit: TimeUnit, length: u64 },
+    Hopping { unit: TimeUnit, length: u64, hop: u64 },
+    Sliding { unit: TimeUnit, length: u64, delay: Option<u64> },
+    Session { unit: TimeUnit, max: u64, timeout: u64 },
+    Count { size: u64, every: Option<u64> },
+    State { open: E, close: Option<E> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeUnit {
+    Millisecond,
+    Second,
+    Minute,
+    Hour,
+    Day,
+}
+
+impl TimeUnit {
+    pub fn millis(self) -> u64 {
+        match self {
+            Self::Millisecond => 1,
+            Self::Second => 1000,
+            Self::Minute => 60_000,
+            Self::Hour => 3_600_000,
+            Self::Day => 86_400_000,
+        }
+    }
+}
+
+impl Object {
+    /// "Stream" or "Table", as replies spell it.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Stream => "Stream",
+            Self::Table => "Table",
+        }
+    }
+}
+
+impl JoinKind {
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Inner => "INNER",
+            Self::Left => "LEFT",
+            Self::Right => "RIGHT",
+            Self::Full => "FULL",
+            Self::Cross => "CROSS",
+        }
+    }
+}
+
+impl Select {
+    /// The source of `FROM`, then those of the joins.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        std::iter::once(&self.from).chain(self.joins.iter().map(|join| &join.source))
+    }
+}
+
+impl<E> Window<E> {
+    pub fn try_map<T, X>(&self, mut map: impl FnMut(&E) -> Result<T, X>) -> Result<Window<T>, X> {
+        let kind = match self.kind {
+            WindowKind::Tumbling { unit, length } => WindowKind::Tumbling { unit, length },
+            WindowKind::Hopping { unit, length, hop } => WindowKind::Hopping { unit, length, hop },
+            WindowKind::Sliding { unit, length, delay } => WindowKind::Sliding { unit, length, delay },
+            WindowKind::Session { unit, max, timeout } => WindowKind::Session { unit, max, timeout },
+            WindowKind::Count { size, every } => WindowKind::Count { size, every },
+            WindowKind::State { ref open, ref close } => {
+                WindowKind::State { open: map(open)?, close: close.as_ref().map(&mut map).transpose()? }
+            }
+        };
+        Ok(Window {
+            kind,
+            filter: self.filter.as_ref().map(&mut map).transpose()?,
+            when: self.when.as_ref().map(&mut map).transpose()?,
+            partition_by: self.partition_by.iter().map(&mut map).collect::<Result<_, _>>()?,
+            span: self.span.clone(),
+        })
+    }
+}

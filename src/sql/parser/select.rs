@@ -1,0 +1,126 @@
+//! `SELECT` and its clauses.
+
+use nom::Parser;
+use nom::branch::alt;
+use nom::combinator::{cut, opt, value};
+use nom::sequence::terminated;
+
+use super::definition::flag;
+use super::expr::expr;
+use super::operand::argument;
+use super::tokens::{Expected, Step, Tokens, after, clause, list, name, refuse, string, token, whole_number};
+use super::window::window;
+use crate::data::nearest;
+use crate::sql::{Expr, ExprKind, Join, JoinKind, Name, OrderKey, Select, SelectItem, Source, Window};
+
+/// Words that may be names, but which would be taken for syntax where an alias has no `AS`.
+const NOT_BARE_ALIASES: [&str; 16] = [
+    "ANTI",
+    "ASC",
+    "ASOF",
+    "DESC",
+    "EXCEPT",
+    "FILTER",
+    "INVISIBLE",
+    "IS",
+    "NATURAL",
+    "OUTER",
+    "OVER",
+    "REPLACE",
+    "SEMI",
+    "SETTINGS",
+    "UNION",
+    "USING",
+];
+
+pub fn select(input: Tokens<'_>) -> Step<'_, Box<Select>> {
+    after("SELECT", body).parse(input)
+}
+
+fn body(input: Tokens<'_>) -> Step<'_, Box<Select>> {
+    let (mut input, (items, from)) = (list(item), after("FROM", source)).parse(input)?;
+    let mut joins = Vec::new();
+    while let (rest, Some(join)) = opt(join).parse(input)? {
+        joins.push(join);
+        input = rest;
+    }
+    let (input, condition) = clause("WHERE", expr).parse(input)?;
+    let (input, grouping) = clause("GROUP", after("BY", grouping)).parse(input)?;
+    let (input, having) = clause("HAVING", expr).parse(input)?;
+    let (input, order_by) = opt(order_by).map(Option::unwrap_or_default).parse(input)?;
+    let (input, limit) = clause("LIMIT", whole_number).parse(input)?;
+    let (group_by, window) = grouping.unwrap_or_default();
+    Ok((input, Box::new(Select { items, from, joins, condition, group_by, window, having, order_by, limit })))
+}
+
+fn item(input: Tokens<'_>) -> Step<'_, SelectItem> {
+    let (after_expr, expr) = argument(input)?;
+    let (rest, (alias, invisible)) = (alias, flag(token("INVISIBLE"))).parse(after_expr)?;
+    match (&expr.kind, &alias) {
+        // A mistyped FROM reads as an alias with a name after it.
+        (_, Some(alias)) if name(rest).is_ok() && nearest(&alias.text, ["FROM"]).is_some() => {
+            Err(after_expr.expected(Expected::Token("FROM")))
+        }
+        (ExprKind::Wildcard(_), Some(alias)) => Err(refuse(alias.span.start, "`*` cannot have an alias")),
+        _ => Ok((rest, SelectItem { expr, alias, invisible })),
+    }
+}
+
+fn alias(input: Tokens<'_>) -> Step<'_, Option<Name>> {
+    if input.at("AS") {
+        let input = input.advance();
+        let quoted = string.map(|text| Name { text, span: input.peek().span.clone() });
+        return cut(alt((name, quoted))).map(Some).parse(input);
+    }
+    // In `0x1F` or `5s`, the letters are no alias.
+    let is_attached = input.peek().span.start == input.read_to();
+    if is_attached || NOT_BARE_ALIASES.iter().any(|word| input.at(word)) {
+        return Ok((input, None));
+    }
+    opt(name).parse(input)
+}
+
+fn source(input: Tokens<'_>) -> Step<'_, Source> {
+    if input.at("(") {
+        let message = "subqueries are not supported; write the inner rule to a memory topic and read that as a stream";
+        return Err(refuse(input.peek().span.start, message));
+    }
+    (name, alias).map(|(name, alias)| Source { name, alias }).parse(input)
+}
+
+fn join(input: Tokens<'_>) -> Step<'_, Join> {
+    let plain = |kind: JoinKind| value(kind, after(kind.keyword(), token("JOIN")));
+    let outer =
+        |kind: JoinKind| value(kind, terminated(after(kind.keyword(), opt(token("OUTER"))), cut(token("JOIN"))));
+    let kind = alt((
+        value(JoinKind::Inner, token("JOIN")),
+        plain(JoinKind::Inner),
+        plain(JoinKind::Cross),
+        outer(JoinKind::Left),
+        outer(JoinKind::Right),
+        outer(JoinKind::Full),
+    ));
+    let (rest, (kind, source)) = (kind, cut(source)).parse(input)?;
+    if kind == JoinKind::Cross && rest.at("ON") {
+        return Err(refuse(rest.peek().span.start, "CROSS JOIN takes no ON; use INNER JOIN"));
+    }
+    let (rest, on) = clause("ON", expr).parse(rest)?;
+    Ok((rest, Join { kind, source, on }))
+}
+
+/// The keys, and the one window that may stand among them.
+fn grouping(input: Tokens<'_>) -> Step<'_, (Vec<Expr>, Option<Window>)> {
+    let (rest, items) = list(alt((window.map(|it| (None, Some(it))), expr.map(|it| (Some(it), None))))).parse(input)?;
+    let (keys, windows): (Vec<_>, Vec<_>) = items.into_iter().unzip();
+    let mut windows = windows.into_iter().flatten();
+    match (windows.next(), windows.next()) {
+        (_, Some(second)) => Err(refuse(second.span.start, "a query can have only one window")),
+        (window, None) => Ok((rest, (keys.into_iter().flatten().collect(), window))),
+    }
+}
+
+pub fn order_by(input: Tokens<'_>) -> Step<'_, Vec<OrderKey>> {
+    let direction = opt(alt((value(false, token("ASC")), value(true, token("DESC")))));
+    let key = (expr, direction).map(|(expr, descending)| OrderKey { expr, descending: descending.unwrap_or(false) });
+    after("ORDER", after("BY", list(key))).parse(input)
+}
