@@ -1,0 +1,84 @@
+//! Nulls, and what a rule knows of its event, its window and itself.
+
+use super::call::{Call, Outcome};
+use super::declare::OnNull;
+use super::{Depends, Function, Param, Role};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::scalar("isnull", &[Param::any("v")], |call| Ok(call.get(0).is_null().into()))
+        .on_null(OnNull::Run)
+        .doc("Whether the value is null or missing.")
+        .given(r#"{"v":0}"#)
+        .example("isnull(v)", "false"),
+    Function::first_non_null("coalesce", &[Param::any("v").repeated()])
+        .doc("The first value that is not null. Later ones are not evaluated.")
+        .given(r#"{"a":null,"b":2}"#)
+        .example("coalesce(a, b, 3)", "2"),
+    Function::planned("meta", &[Param::any("key")], Role::Meta)
+        .aliases(&["mqtt"])
+        .doc("The event's metadata, by an unquoted key: `topic`, `qos`, `messageId`, `properties` or `file`. `*` gives all of it.")
+        .example("meta(topic)", r#""plant/in""#),
+    Function::scalar("tstamp", &[], |call| Ok(call.cx.now.into()))
+        .depends_on(Depends::Moment)
+        .doc("The clock, in epoch milliseconds.")
+        .example("tstamp()", "1709210096789"),
+    Function::scalar("event_time", &[], |call| Ok(call.event_time.into()))
+        .depends_on(Depends::EventTime)
+        .doc("When the event arrived or, under `isEventTime`, its own time. In an aggregate, when the window fired.")
+        .example("event_time()", "1709210096789"),
+    Function::planned("window_start", &[], Role::WindowStart)
+        .doc("The start of the window in epoch milliseconds, or null without a window.")
+        .example("window_start()", "null"),
+    Function::planned("window_end", &[], Role::WindowEnd)
+        .doc("The end of the window in epoch milliseconds, or null without a window.")
+        .example("window_end()", "null"),
+    Function::planned("window_trigger", &[], Role::WindowTrigger)
+        .doc("When the window fired in epoch milliseconds, or null without a window.")
+        .example("window_trigger()", "null"),
+    Function::scalar("rule_id", &[], |call| Ok(call.cx.env.rule_id.clone().into()))
+        .depends_on(Depends::Setting)
+        .doc("The rule's id.")
+        .example("rule_id()", r#""rule1""#),
+    Function::scalar("rule_start", &[], |call| Ok(call.cx.env.rule_start.into()))
+        .depends_on(Depends::Setting)
+        .doc("When the rule started, in epoch milliseconds.")
+        .example("rule_start() <= tstamp()", "true"),
+    Function::scalar("last_hit_count", &[], |call| Ok(call.cx.hits.count.into()))
+        .aliases(&["last_agg_hit_count"])
+        .depends_on(Depends::Hits)
+        .doc("How many earlier rows or groups passed the condition that it stands in or, in the SELECT list, were output.")
+        .given("{} {}")
+        .example("last_hit_count()", "0, then 1"),
+    Function::scalar("last_hit_time", &[], |call| Ok(call.cx.hits.time.into()))
+        .aliases(&["last_agg_hit_time"])
+        .depends_on(Depends::Hits)
+        .doc("The event time or window end of the latest such hit, or 0 before any.")
+        .given("{} {}")
+        .example("last_hit_time()", "0, then 1709210096789"),
+    Function::scalar("newuuid", &[], |_| Ok(uuid::Uuid::new_v4().to_string().into()))
+        .depends_on(Depends::Moment)
+        .doc("A random UUID.")
+        .example("length(newuuid())", "36"),
+    Function::scalar("props", &[Param::text("name")], props)
+        .depends_on(Depends::Setting)
+        .doc("The environment variable `KUIPER_PROPS_<NAME>`, or null. The name `et` gives the clock as text.")
+        .example(r#"props("et")"#, r#""1709210096789""#),
+    Function::scalar("get_keyed_state", &[Param::text("key"), Param::text("type"), Param::any("default")], |call| {
+        Ok(call.get(2).clone())
+    })
+    .on_null(OnNull::Run)
+    .warns("get_keyed_state always gives its default, as there is no external state store; join a keyed table instead")
+    .doc("Always `default`, with a warning: there is no external state store. Join a keyed table instead.")
+    .example(r#"get_keyed_state("offset", "float", 1.5)"#, "1.5"),
+    Function::scalar("delay", &[Param::number("ms"), Param::any("v")], |call| call.number(0).map(|_| call.get(1).clone()))
+        .warns("delay gives its value at once, as a function may not block its rule; a sliding window can delay rows")
+        .doc("`v` at once, with a warning: a function may not block its rule. A sliding window can delay rows.")
+        .example(r#"delay(5, "on")"#, r#""on""#),
+];
+
+fn props(call: &mut Call<'_>) -> Outcome {
+    Ok(match call.string(0)? {
+        "et" => call.cx.now.to_string().into(),
+        name => std::env::var(format!("KUIPER_PROPS_{}", name.to_uppercase())).ok().into(),
+    })
+}
