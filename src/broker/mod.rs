@@ -1,1 +1,157 @@
-//! The built-in MQTT broker.
+//! The built-in MQTT broker: 3.1, 3.1.1 and 5 for clients on sockets, and batches for rules.
+//!
+//! Invariant: a message is acknowledged only once every stream that wants it has queued it. A full
+//! stream makes publishers wait; a slow client never does, and loses what is past its quota.
+//!
+//! All state is one [`State`] behind one lock, and has no socket or clock. A connection takes the
+//! lock once for all the packets of a read, and a rule once for a batch.
+
+mod config;
+mod connection;
+mod input;
+mod listener;
+mod local;
+mod message;
+mod outbox;
+mod packet;
+mod retained;
+mod router;
+mod session;
+mod snapshot;
+mod state;
+mod wire;
+
+use std::mem::take;
+use std::sync::Arc;
+
+pub use config::{BrokerConfig, BrokerStats};
+pub use local::Subscription;
+pub use message::{Message, Messages, Properties, PublishError};
+use parking_lot::Mutex;
+use state::{Phase, Room, State, Unrouted};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::clock::Clock;
+use crate::data::{StateError, StateReader, StateWriter, now};
+use crate::settings::Limits;
+use crate::topic::TopicFilter;
+
+#[derive(Clone, Debug)]
+pub struct Broker {
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    /// The blocking kind: it is never held across an await or a socket call.
+    state: Mutex<State>,
+    /// Follows the runtime's timer, so that setting the wall clock expires nothing.
+    clock: Clock,
+    closing: CancellationToken,
+    listeners: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Broker {
+    pub fn new(config: BrokerConfig, limits: &Limits) -> Self {
+        let state = Mutex::new(State::new(config, limits.payload_bytes));
+        let (clock, closing) = (Clock::virtual_from(0), CancellationToken::new());
+        Self { shared: Arc::new(Shared { state, clock, closing, listeners: Mutex::default() }) }
+    }
+
+    /// Takes clients from `listener` until [`shutdown`](Self::shutdown).
+    pub fn serve(&self, listener: TcpListener) {
+        self.shared.listeners.lock().push(tokio::spawn(listener::run(self.clone(), listener)));
+    }
+
+    /// Is in effect on return. The retained messages come first, and overlapping filters deliver once.
+    pub fn subscribe(&self, filters: &[TopicFilter]) -> Subscription {
+        Subscription::open(self, filters)
+    }
+
+    /// Each once, in the order of their topics.
+    pub fn retained(&self, filters: &[TopicFilter]) -> Messages {
+        self.with(|state| state.retained_for(filters))
+    }
+
+    /// Routes the messages from `*next` up to `end`, and waits while a stream that wants one is full.
+    /// `*next` moves past each one that is routed, so this can be cancelled. After an error it is at
+    /// the message that can never be published.
+    pub async fn publish<'a>(
+        &self,
+        next: &mut usize,
+        end: usize,
+        message: impl Fn(usize) -> Message<'a>,
+    ) -> Result<(), PublishError> {
+        while let Some(room) = self.with(|state| route_some(state, next, end, &message))? {
+            room.await;
+        }
+        Ok(())
+    }
+
+    /// From now on clients' publishes are neither routed nor acknowledged, and no client is let in.
+    /// Rules can still publish, and subscribers are still served.
+    pub async fn stop_reading(&self) {
+        self.with(|state| state.phase = state.phase.max(Phase::Deaf));
+    }
+
+    /// Gives subscribers a moment to take what is queued for them, and closes every socket.
+    pub async fn shutdown(&self) {
+        self.with(State::begin_closing);
+        self.shared.closing.cancel();
+        let listeners = take(&mut *self.shared.listeners.lock());
+        for listener in listeners {
+            if let Err(error) = listener.await {
+                tracing::error!("the MQTT listener failed: {error}");
+            }
+        }
+    }
+
+    pub fn stats(&self) -> BrokerStats {
+        self.with(|state| state.stats())
+    }
+
+    /// Writes the retained messages, and the sessions that outlast their connections.
+    pub fn snapshot(&self, into: &mut StateWriter) {
+        self.with(|state| state.save(now(), into));
+    }
+
+    /// Call it before anything subscribes or connects.
+    pub fn restore(&self, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        self.with(|state| state.load(now(), from))
+    }
+
+    /// Tasks are woken after the lock is released, because the first thing they do is take it.
+    fn with<R>(&self, act: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.shared.state.lock();
+        state.ledger.now = self.shared.clock.now();
+        let outcome = act(&mut state);
+        let wakeups = take(&mut state.ledger.wakeups);
+        drop(state);
+        wakeups.iter().for_each(|task| task.notify_one());
+        outcome
+    }
+}
+
+/// Returns what to wait for, if a full stream stops it short of `end`.
+fn route_some<'a>(
+    state: &mut State,
+    next: &mut usize,
+    end: usize,
+    message: impl Fn(usize) -> Message<'a>,
+) -> Result<Option<Room>, PublishError> {
+    while *next < end {
+        let message = message(*next);
+        if message.payload.len() > state.payload_limit {
+            return Err(PublishError::TooLarge { size: message.payload.len(), limit: state.payload_limit });
+        }
+        message.properties.map(|properties| properties.check()).transpose()?;
+        match state.route(Message { qos: message.qos.min(2), ..message }, None) {
+            Ok(()) => *next += 1,
+            Err(Unrouted::Full(room)) => return Ok(Some(room)),
+            Err(Unrouted::BadTopic(error)) => return Err(error.into()),
+        }
+    }
+    Ok(None)
+}

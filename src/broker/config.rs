@@ -1,0 +1,98 @@
+//! The `[mqtt]` settings, and the counters that say what the broker has done.
+
+use std::num::NonZeroU16;
+
+use serde::{Deserialize, Serialize};
+
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BrokerConfig {
+    /// Clients connected at once.
+    pub clients: usize,
+    /// Sessions kept for clients that are away. One more ends the one that is nearest its expiry.
+    pub offline_sessions: usize,
+    pub subscriptions_per_client: usize,
+    /// The memory for all clients' subscriptions.
+    pub subscription_bytes: usize,
+    /// Filters that clients may not subscribe to, compared as text.
+    pub refused_filters: Vec<String>,
+    pub retained_bytes: usize,
+    /// What may wait for one connected client.
+    pub client_queue_bytes: usize,
+    /// What may wait for one client that is away.
+    pub offline_queue_bytes: usize,
+    /// What may wait for all clients before each is held to an equal share of it.
+    pub total_queue_bytes: usize,
+    /// What may wait for one stream before its publishers must wait.
+    pub stream_queue_bytes: usize,
+    /// Unacknowledged QoS 1 and 2 messages on a connection, in each direction.
+    pub in_flight: NonZeroU16,
+    /// Topic aliases on a connection, in each direction.
+    pub topic_aliases: u16,
+    /// How long a new connection has to send CONNECT.
+    pub connect_seconds: NonZeroU16,
+    /// The longest keep-alive that an MQTT 5 client is granted. 0 grants what it asks for.
+    pub keep_alive_seconds: u16,
+}
+
+impl Default for BrokerConfig {
+    fn default() -> Self {
+        Self {
+            clients: 10_000,
+            offline_sessions: 10_000,
+            subscriptions_per_client: 10_000,
+            subscription_bytes: 128 * MIB,
+            refused_filters: Vec::new(),
+            retained_bytes: 64 * MIB,
+            client_queue_bytes: 128 * MIB,
+            offline_queue_bytes: 16 * MIB,
+            total_queue_bytes: 256 * MIB,
+            stream_queue_bytes: 256 << 10,
+            in_flight: const { NonZeroU16::new(1024).unwrap() },
+            topic_aliases: 64,
+            connect_seconds: const { NonZeroU16::new(10).unwrap() },
+            keep_alive_seconds: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerStats {
+    pub clients: usize,
+    pub offline_sessions: usize,
+    pub subscriptions: usize,
+    pub retained_messages: usize,
+    pub retained_bytes: usize,
+    /// What waits for clients, or for their acknowledgements.
+    pub queued_bytes: usize,
+    /// Messages routed: from clients, from rules, and wills.
+    pub received: u64,
+    /// Messages put on the way to a client, resends included.
+    pub sent: u64,
+    /// Times that a publisher had to wait for a stream.
+    pub waits: u64,
+    pub refused_connections: u64,
+    pub refused_subscriptions: u64,
+    pub protocol_errors: u64,
+    pub evicted_sessions: u64,
+    pub dropped: Drops,
+}
+
+/// Messages that did not arrive, by reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Drops {
+    pub queue_full: u64,
+    /// QoS 0 for a client that is away, and whatever a session still held when it ended.
+    pub client_gone: u64,
+    pub expired: u64,
+    /// Past `limits.payload_bytes`, or the subscriber's maximum packet size.
+    pub too_large: u64,
+    /// Delivered, but not kept: the retained store was full.
+    pub not_retained: u64,
+    /// Published during shutdown, and so neither routed nor acknowledged.
+    pub stopping: u64,
+}

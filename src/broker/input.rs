@@ -1,0 +1,283 @@
+//! What the broker does with the bytes that a client has sent.
+//!
+//! Invariant: a PUBLISH is acknowledged only in [`State::take_publish`], and only after it has been
+//! routed. One that cannot be routed yet stays in the connection's buffer, with all that follows it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tokio::sync::{Notify, oneshot};
+
+use super::Message;
+use super::outbox::Link;
+use super::packet::{
+    self, Connect, Options, Packet, Publish, Reason, SendRetained, Step, Version, code, decode, encode,
+};
+use super::router::Id;
+use super::session::{SHUTTING_DOWN, TOO_LARGE};
+use super::state::{Phase, Room, State, Unrouted, is_worth_logging};
+use super::wire::{Chunk, Wire};
+use crate::data::Text;
+
+/// A client that leaves this much of its answers unread is not read from until it catches up.
+const UNREAD_ANSWER_BYTES: usize = 256 << 10;
+
+const BAD_ALIAS: Reason = Reason::new(code::INVALID_ALIAS, "a topic alias is 0, or past `mqtt.topic_aliases`");
+const TOO_MANY_IN_FLIGHT: Reason =
+    Reason::new(code::RECEIVE_MAXIMUM_EXCEEDED, "more QoS 2 messages await their PUBREL than `mqtt.in_flight`");
+
+/// A connection's end of its session.
+#[derive(Debug)]
+pub struct Peer {
+    session: Id,
+    version: Version,
+    is_bridge: bool,
+    pub keep_alive_seconds: u16,
+    pub wake: Arc<Notify>,
+    farewell: oneshot::Receiver<Vec<u8>>,
+    aliases: HashMap<u16, Text>,
+    /// How much of a packet that is too large is still to be passed over.
+    skipping: usize,
+}
+
+impl Peer {
+    pub fn new(
+        session: Id,
+        connect: &Connect<'_>,
+        keep_alive_seconds: u16,
+        wake: Arc<Notify>,
+        farewell: oneshot::Receiver<Vec<u8>>,
+    ) -> Self {
+        let (version, is_bridge, aliases) = (connect.version, connect.is_bridge, HashMap::default());
+        Self { session, version, is_bridge, keep_alive_seconds, wake, farewell, aliases, skipping: 0 }
+    }
+
+    /// False once the connection has been ended, after which the session may be another's.
+    fn is_attached(&self) -> bool {
+        self.farewell.is_empty() && !self.farewell.is_terminated()
+    }
+}
+
+/// What a connection is to do next.
+pub enum Flow {
+    Read,
+    /// A stream is full. The time until there is room does not count against the keep-alive.
+    Hold(Room),
+    /// The client must read its answers first.
+    Write,
+    /// Write these last bytes, and close.
+    Close(Vec<u8>),
+}
+
+/// Why the rest of the input is not taken.
+enum Stop {
+    Full(Room),
+    Fault(Reason),
+    Goodbye,
+}
+
+impl From<Reason> for Stop {
+    fn from(reason: Reason) -> Self {
+        Self::Fault(reason)
+    }
+}
+
+impl State {
+    /// One turn of a connection: takes the whole packets from the front of `input`, and refills
+    /// `output` if that has been written.
+    pub fn turn(&mut self, peer: &mut Peer, input: &mut &[u8], output: &mut Chunk) -> Flow {
+        let mut room = None;
+        if let Some(link) = self.link(peer) {
+            link.is_awake = true;
+            match self.take_packets(peer, input) {
+                Ok(()) => {}
+                Err(Stop::Full(full)) => room = Some(full),
+                Err(Stop::Goodbye) => self.hang_up(peer, None),
+                Err(Stop::Fault(reason)) => {
+                    self.ledger.stats.protocol_errors += 1;
+                    self.complain(peer, self.ledger.stats.protocol_errors, "was disconnected", reason);
+                    self.hang_up(peer, Some(reason));
+                }
+            }
+        }
+        if let Some(session) = self.sessions.get_mut(&peer.session).filter(|_| peer.is_attached())
+            && let Some(link) = &mut session.outbox.link
+        {
+            if output.len() == 0 {
+                *output = link.wire.next_chunk();
+            }
+            link.is_awake = output.len() > 0;
+            let is_choked = link.wire.answers.len() > UNREAD_ANSWER_BYTES;
+            session.outbox.book(&mut self.ledger);
+            if !(self.phase == Phase::Closing && output.len() == 0 && session.outbox.is_drained()) {
+                return room.map_or(if is_choked { Flow::Write } else { Flow::Read }, Flow::Hold);
+            }
+            self.hang_up(peer, Some(SHUTTING_DOWN));
+        }
+        Flow::Close(peer.farewell.try_recv().unwrap_or_default())
+    }
+
+    /// Ends the connection, unless that has been done. Its next turn closes it.
+    pub fn hang_up(&mut self, peer: &Peer, reason: Option<Reason>) {
+        if peer.is_attached() {
+            self.disconnect(peer.session, reason);
+        }
+    }
+
+    /// Answers a ping, or one that may be waiting unread behind the messages of a client on hold.
+    pub fn pong(&mut self, peer: &Peer) {
+        self.answer(peer, |wire| encode::pong(wire.in_turn()));
+    }
+
+    fn link(&mut self, peer: &Peer) -> Option<&mut Link> {
+        self.sessions.get_mut(&peer.session).filter(|_| peer.is_attached())?.outbox.link.as_mut()
+    }
+
+    fn answer(&mut self, peer: &Peer, write: impl FnOnce(&mut Wire)) {
+        if let Some(link) = self.link(peer) {
+            write(&mut link.wire);
+        }
+    }
+
+    fn answer_step(&mut self, peer: &Peer, step: Step, packet_id: u16, code: u8) {
+        self.answer(peer, |wire| encode::step(&mut wire.answers, wire.version, step, packet_id, code));
+    }
+
+    fn complain(&self, peer: &Peer, so_far: u64, outcome: &str, reason: Reason) {
+        if let Some(session) = self.sessions.get(&peer.session).filter(|_| is_worth_logging(so_far)) {
+            tracing::warn!(client = session.client_id.as_str(), so_far, "an MQTT client {outcome}: {}", reason.text);
+        }
+    }
+
+    fn take_packets(&mut self, peer: &mut Peer, input: &mut &[u8]) -> Result<(), Stop> {
+        let packet_limit = self.packet_limit();
+        loop {
+            let skipped = peer.skipping.min(input.len());
+            (peer.skipping, *input) = (peer.skipping - skipped, &input[skipped..]);
+            let Some(header) = decode::header(input)? else { return Ok(()) };
+            if header.end > packet_limit {
+                self.refuse_too_large(peer, header.first & !1 == packet::PUBLISH)?;
+                peer.skipping = header.end;
+                continue;
+            }
+            let Some(body) = input.get(header.body_start..header.end) else { return Ok(()) };
+            match decode::packet(header.first, body, peer.version)? {
+                Packet::Publish(publish) => self.take_publish(peer, &publish)?,
+                Packet::Step { step, packet_id, failed } => self.take_step(peer, step, packet_id, failed)?,
+                Packet::Subscribe { packet_id, filters } => self.take_subscribe(peer, packet_id, filters)?,
+                Packet::Unsubscribe { packet_id, filters } => {
+                    let codes: Vec<u8> = filters.iter().map(|filter| self.unsubscribe(peer.session, filter)).collect();
+                    self.answer(peer, |wire| encode::unsubscribed(wire.in_turn(), peer.version, packet_id, &codes));
+                }
+                Packet::Ping => self.pong(peer),
+                Packet::Disconnect { sends_will, session_expiry } => {
+                    self.take_disconnect(peer, sends_will, session_expiry)?;
+                    return Err(Stop::Goodbye);
+                }
+            }
+            *input = &input[header.end..];
+        }
+    }
+
+    /// An MQTT 3 client was never told the limit, so where no answer is owed it loses only that message.
+    fn refuse_too_large(&mut self, peer: &Peer, is_qos_0: bool) -> Result<(), Reason> {
+        self.ledger.stats.dropped.too_large += 1;
+        if peer.version == Version::V5 || !is_qos_0 {
+            return Err(TOO_LARGE);
+        }
+        self.complain(peer, self.ledger.stats.dropped.too_large, "lost a message", TOO_LARGE);
+        Ok(())
+    }
+
+    /// Routes a message, and then acknowledges it.
+    #[inline]
+    fn take_publish(&mut self, peer: &mut Peer, publish: &Publish<'_>) -> Result<(), Stop> {
+        let Publish { qos, packet_id, .. } = *publish;
+        if self.phase != Phase::Running {
+            self.ledger.stats.dropped.stopping += 1;
+            return Ok(());
+        }
+        if publish.payload.len() > self.payload_limit {
+            return Ok(self.refuse_too_large(peer, qos == 0)?);
+        }
+        let is_repeat = qos == 2 && self.is_unreleased(peer, packet_id)?;
+        let topic = match publish.alias {
+            Some(alias) => resolve(&mut peer.aliases, alias, self.config.topic_aliases, publish.topic)?,
+            None => publish.topic,
+        };
+        if !is_repeat {
+            match self.route(Message { topic, ..publish.as_message() }, Some(peer.session)) {
+                Ok(()) => {}
+                Err(Unrouted::Full(room)) => return Err(Stop::Full(room)),
+                Err(Unrouted::BadTopic(_)) => return Err(decode::BAD_TOPIC.into()),
+            }
+        }
+        if qos == 1 {
+            self.answer_step(peer, Step::Acknowledged, packet_id, code::SUCCESS);
+        } else if qos == 2
+            && let Some(session) = self.sessions.get_mut(&peer.session)
+        {
+            session.unreleased.insert(packet_id);
+            self.answer_step(peer, Step::Received, packet_id, code::SUCCESS);
+        }
+        Ok(())
+    }
+
+    /// Whether a QoS 2 message has been routed before. Only MQTT 5 clients are told how many may wait.
+    fn is_unreleased(&self, peer: &Peer, packet_id: u16) -> Result<bool, Reason> {
+        let Some(session) = self.sessions.get(&peer.session) else { return Ok(false) };
+        let is_repeat = session.unreleased.contains(&packet_id);
+        let is_full = peer.version == Version::V5 && session.unreleased.len() >= self.config.in_flight.get().into();
+        if is_full && !is_repeat { Err(TOO_MANY_IN_FLIGHT) } else { Ok(is_repeat) }
+    }
+
+    fn take_step(&mut self, peer: &Peer, step: Step, packet_id: u16, failed: bool) -> Result<(), Reason> {
+        let Some(session) = self.sessions.get_mut(&peer.session) else { return Ok(()) };
+        if step != Step::Released {
+            return session.outbox.confirm(step, packet_id, failed, &mut self.ledger);
+        }
+        let code = if session.unreleased.remove(&packet_id) { code::SUCCESS } else { code::UNKNOWN_PACKET_ID };
+        self.answer_step(peer, Step::Completed, packet_id, code);
+        Ok(())
+    }
+
+    fn take_subscribe(
+        &mut self,
+        peer: &Peer,
+        packet_id: u16,
+        filters: Vec<(&str, Options, SendRetained)>,
+    ) -> Result<(), Reason> {
+        if filters.iter().any(|(filter, options, _)| options.no_local && filter.starts_with("$share/")) {
+            return Err(Reason::protocol("a shared subscription cannot have the no local option"));
+        }
+        let subscribe = |(filter, mut options, send_retained): (&str, Options, SendRetained)| {
+            options.no_local |= peer.is_bridge;
+            options.retain_as_published |= peer.is_bridge;
+            self.subscribe(peer.session, filter, options, send_retained)
+        };
+        let codes: Vec<u8> = filters.into_iter().map(subscribe).collect();
+        self.answer(peer, |wire| encode::subscribed(&mut wire.answers, wire.version, packet_id, &codes));
+        Ok(())
+    }
+
+    fn take_disconnect(&mut self, peer: &Peer, sends_will: bool, session_expiry: Option<u32>) -> Result<(), Reason> {
+        let Some(session) = self.sessions.get_mut(&peer.session) else { return Ok(()) };
+        if session.expiry_seconds == 0 && session_expiry.is_some_and(|seconds| seconds > 0) {
+            return Err(Reason::protocol("DISCONNECT cannot keep a session whose expiry interval was 0"));
+        }
+        session.expiry_seconds = session_expiry.unwrap_or(session.expiry_seconds);
+        session.will.take_if(|_| !sends_will);
+        Ok(())
+    }
+}
+
+/// The topic that an alias stands for. A topic that comes with it is what it stands for from now on.
+fn resolve<'a>(aliases: &'a mut HashMap<u16, Text>, alias: u16, limit: u16, topic: &str) -> Result<&'a str, Reason> {
+    if !(1..=limit).contains(&alias) {
+        return Err(BAD_ALIAS);
+    }
+    if !topic.is_empty() {
+        aliases.insert(alias, topic.into());
+    }
+    aliases.get(&alias).map(Text::as_str).ok_or(Reason::protocol("a topic alias was used before it was set"))
+}
