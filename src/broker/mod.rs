@@ -19,6 +19,8 @@ mod router;
 mod session;
 mod snapshot;
 mod state;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::mem::take;

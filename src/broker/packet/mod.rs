@@ -6,6 +6,8 @@
 pub mod decode;
 pub mod encode;
 mod reader;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
