@@ -2,8 +2,10 @@
 //! open one. Checking touches nothing, so a rule can be validated without connecting.
 
 mod link;
+pub mod mqtt;
 mod sink;
 mod source;
+mod tls;
 
 use std::pin::Pin;
 

@@ -1,0 +1,126 @@
+//! MQTT streams and sinks, through the built-in broker or an outside one.
+//!
+//! Invariant: whichever way a message comes, it reaches each stream that it matches once, and an
+//! outside broker hears that it was received only after its rows have been handed on.
+
+mod built_in;
+mod config;
+mod filter;
+mod outside;
+mod publishing;
+mod reading;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use self::built_in::{BuiltInSink, BuiltInSource};
+use self::config::{Config, Version};
+use self::outside::{OutsideSink, OutsideSource, Pool};
+use self::publishing::Publishing;
+use self::reading::Reading;
+use self::server::Server;
+use super::{Sink, Source};
+use crate::broker::Broker;
+use crate::clock::Clock;
+use crate::codec::Decoding;
+use crate::settings::{Limits, Props, SettingError};
+
+/// The broker of a stream or sink that names none.
+#[derive(Clone)]
+pub enum Home {
+    /// `address` is where it listens, if it does.
+    BuiltIn {
+        broker: Broker,
+        address: Option<SocketAddr>,
+    },
+    Outside(String),
+}
+
+pub struct Mqtt {
+    home: Home,
+    clock: Clock,
+    pool: Arc<Pool>,
+}
+
+enum Route<'a> {
+    BuiltIn(&'a Broker),
+    Outside(Arc<Config>),
+}
+
+impl Mqtt {
+    pub fn new(home: Home, clock: Clock, limits: &Limits) -> Self {
+        Self { home, clock, pool: Arc::new(Pool::new(limits)) }
+    }
+
+    pub fn source(
+        &self,
+        datasource: &str,
+        decoding: Decoding,
+        props: &mut Props,
+    ) -> Result<Box<dyn Source>, SettingError> {
+        let reading = Reading::take(datasource, decoding, self.clock, props)?;
+        // Only a client of the broker has a session, or a place in a group.
+        let needs_client = |config: &Config| config.outlives_streams() || reading.is_shared();
+        Ok(match self.route(props, needs_client)? {
+            Route::BuiltIn(broker) => {
+                if reading.is_shared() {
+                    props.warn("`$share` has no effect: the built-in broker has no listener".to_owned());
+                }
+                Box::new(BuiltInSource::new(broker.clone(), reading))
+            }
+            Route::Outside(config) => Box::new(OutsideSource::new(self.pool.clone(), config, reading)),
+        })
+    }
+
+    pub fn sink(&self, props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
+        let mut publishing = Publishing::take(props)?;
+        Ok(match self.route(props, |_| false)? {
+            Route::BuiltIn(broker) => Box::new(BuiltInSink::new(broker.clone(), publishing)),
+            Route::Outside(config) => {
+                if config.version == Version::V3 && publishing.drop_properties() {
+                    props.warn(r#"`properties` has no effect: it needs `protocolVersion` "5""#.to_owned());
+                }
+                Box::new(OutsideSink::new(self.pool.clone(), config, publishing))
+            }
+        })
+    }
+
+    /// Whether the broker can be reached, and takes the login.
+    pub async fn probe(&self, props: &mut Props) -> Result<(), String> {
+        match self.route(props, |_| false).map_err(|error| error.0)? {
+            Route::BuiltIn(_) => Ok(()),
+            Route::Outside(config) => self.pool.probe(config).await,
+        }
+    }
+
+    fn route(&self, props: &mut Props, needs_client: impl Fn(&Config) -> bool) -> Result<Route<'_>, SettingError> {
+        let named = props.take::<String>("server")?.as_deref().map(Server::parse).transpose()?;
+        let (broker, listener) = match &self.home {
+            Home::BuiltIn { broker, address } => (broker, *address),
+            Home::Outside(url) => {
+                let server = named.map_or_else(|| Server::parse(url), Ok)?;
+                return Ok(Route::Outside(Config::take(server, props)?.into()));
+            }
+        };
+        let is_home = named.as_ref().is_none_or(|server| listener.is_some_and(|address| server.is_at(address)));
+        let config = Config::take(named.unwrap_or_else(|| Server::of_listener(listener)), props)?;
+        if !is_home || listener.is_some() && needs_client(&config) {
+            return Ok(Route::Outside(config.into()));
+        }
+        for name in config.client_properties() {
+            props.warn(format!("`{name}` has no effect: the built-in broker is reached without a connection"));
+        }
+        Ok(Route::BuiltIn(broker))
+    }
+}
+
+fn take_qos(props: &mut Props, default: u8) -> Result<u8, SettingError> {
+    match props.take::<u64>("qos")? {
+        None => Ok(default),
+        Some(qos @ 0..=2) => Ok(qos as u8),
+        Some(other) => Err(SettingError(format!("`qos` must be 0, 1 or 2, not {other}"))),
+    }
+}

@@ -1,0 +1,395 @@
+//! Carries a connection's messages to its streams, and keeps the subscriptions in step with them.
+//!
+//! A broker sends retained messages in answer to a SUBSCRIBE, without saying to which, or when it
+//! has finished. So changes are made in *rounds*, one at a time: subscribe, acknowledge what that
+//! brings, then ping; when the ping is answered, the broker has sent all that it had.
+//!
+//! Invariant: a retained message goes only to the readers for whom the latest round was begun.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::Instant;
+
+use super::super::filter::Filter;
+use super::pool::MemberId;
+use super::receipts::{PAUSE_BYTES, Receipts, Ticket};
+use super::subscriptions::Subscriptions;
+use super::unclaimed::Unclaimed;
+use super::wire::{Ack, Output, Publish};
+use crate::connector::{Link, Outlet};
+use crate::data::RowError;
+use crate::topic::TopicTree;
+
+/// A connection that needs an answer reads on past [`PAUSE_BYTES`]. The broker's window bounds what
+/// it sends at QoS 1 and 2; past this, messages at QoS 0 are dropped, as the broker would drop them.
+const SHED_BYTES: usize = 32 << 20;
+/// Late readers that wait for a round, while the link is down.
+const MOST_NEWCOMERS: usize = 16_384;
+
+/// What a stream's task is to do.
+#[derive(Default)]
+pub struct Delivery {
+    /// Late readers, or none for the stream's own outlet.
+    pub newcomers: Vec<Arc<dyn Outlet>>,
+    pub messages: Vec<Publish>,
+    pub fault: Option<RowError>,
+    pub catches_up: bool,
+    pub _ticket: Option<Arc<Ticket>>,
+}
+
+pub struct Stream {
+    filters: Vec<Filter>,
+    qos: u8,
+    link: Arc<Link>,
+    inbox: UnboundedSender<Delivery>,
+    /// Who gets the retained messages of the next round, and of the latest.
+    next: Audience,
+    current: Audience,
+    live: Vec<Publish>,
+    for_newcomers: Vec<Publish>,
+    /// The number of the last message that it was given, so that two of its filters count as one.
+    last_message: u64,
+    shed: u64,
+}
+
+#[derive(Default)]
+struct Audience {
+    is_everyone: bool,
+    newcomers: Vec<Arc<dyn Outlet>>,
+}
+
+impl Audience {
+    fn is_anyone(&self) -> bool {
+        self.is_everyone || !self.newcomers.is_empty()
+    }
+}
+
+impl Stream {
+    pub fn new(filters: Vec<Filter>, qos: u8, link: Arc<Link>, inbox: UnboundedSender<Delivery>) -> Self {
+        let (next, current) = (Audience { is_everyone: true, newcomers: Vec::new() }, Audience::default());
+        Self {
+            filters,
+            qos,
+            link,
+            inbox,
+            next,
+            current,
+            live: Vec::new(),
+            for_newcomers: Vec::new(),
+            last_message: 0,
+            shed: 0,
+        }
+    }
+
+    pub fn report_down(&self, reason: &str) {
+        self.link.down(reason);
+        self.catch_up(&self.next);
+    }
+
+    fn catch_up(&self, audience: &Audience) {
+        if audience.is_everyone {
+            self.send(Delivery { catches_up: true, ..Delivery::default() });
+        }
+        if !audience.newcomers.is_empty() {
+            self.send(Delivery { newcomers: audience.newcomers.clone(), catches_up: true, ..Delivery::default() });
+        }
+    }
+
+    fn send(&self, delivery: Delivery) {
+        self.inbox.send(delivery).ok();
+    }
+
+    fn report_shed(&mut self) {
+        if self.shed > 0 {
+            let fault = RowError::new(format!(
+                "{} messages at QoS 0 were dropped: the stream was far behind, and its connection had to read on; \
+                 give the stream and the sinks a `clientid` each, or none",
+                take(&mut self.shed)
+            ));
+            self.send(Delivery { fault: Some(fault), ..Delivery::default() });
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Round {
+    #[default]
+    Over,
+    Asked,
+    Acknowledging,
+    /// Waits for the answer to the ping of this number.
+    Pinged(u64),
+}
+
+#[derive(Default)]
+pub struct Inbound {
+    streams: HashMap<MemberId, Stream>,
+    routes: TopicTree<MemberId>,
+    subscriptions: Subscriptions,
+    pub receipts: Receipts,
+    /// Where the session outlives the streams.
+    unclaimed: Option<Unclaimed>,
+    has_connected: bool,
+    round: Round,
+    needs_round: bool,
+    asks_for_all: bool,
+    awaits_unsuback: bool,
+    /// `Receipts::noted` as of the last retained message.
+    last_retained: u64,
+    /// The ids of messages at QoS 2 that have been taken and not yet released.
+    taken: HashSet<u16>,
+    message_count: u64,
+    /// The streams that hold messages for the next `dispatch`, and the size of those.
+    touched: Vec<MemberId>,
+    touched_bytes: usize,
+    has_shed: bool,
+}
+
+impl Inbound {
+    pub fn new(outlives_streams: bool) -> Self {
+        Self { unclaimed: outlives_streams.then(Unclaimed::default), ..Self::default() }
+    }
+
+    pub fn join(&mut self, id: MemberId, mut stream: Stream) {
+        stream.filters.iter().for_each(|filter| self.routes.insert(&filter.topics, id));
+        self.subscriptions.wake(&stream.filters);
+        if let Some(unclaimed) = &mut self.unclaimed {
+            stream.live = unclaimed.claim(&stream.filters, &mut self.receipts);
+            self.touched_bytes += stream.live.iter().map(Publish::bytes).sum::<usize>();
+            self.touched.push(id);
+        }
+        self.streams.insert(id, stream);
+        self.needs_round = true;
+        self.dispatch();
+    }
+
+    pub fn leave(&mut self, id: MemberId, now: Instant) {
+        let Some(mut stream) = self.streams.remove(&id) else { return };
+        stream.report_shed();
+        for filter in &stream.filters {
+            self.routes.remove(&filter.topics, |&member| member == id);
+        }
+        if let Some(unclaimed) = &mut self.unclaimed {
+            unclaimed.stream_closed(now);
+            self.subscriptions.keep_dormant(stream.filters, stream.qos);
+        }
+        self.needs_round = true;
+    }
+
+    pub fn greet(&mut self, id: MemberId, newcomer: Arc<dyn Outlet>, is_down: bool) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        if is_down {
+            newcomer.caught_up();
+        }
+        let waiting = &mut stream.next.newcomers;
+        if waiting.len() == MOST_NEWCOMERS {
+            waiting.drain(..MOST_NEWCOMERS / 2).for_each(|oldest| oldest.caught_up());
+        }
+        waiting.push(newcomer);
+        self.needs_round = true;
+    }
+
+    /// Every filter is asked for again, even if the broker says that it has kept the session: it
+    /// may have kept an older one.
+    pub fn connected(&mut self, has_session: bool, now: Instant) {
+        self.subscriptions.reconnected(has_session);
+        for stream in self.streams.values_mut() {
+            stream.next.is_everyone |= !has_session;
+        }
+        if !has_session {
+            self.taken.clear();
+        }
+        if let Some(unclaimed) = &mut self.unclaimed {
+            unclaimed.reconnected(has_session, |publish| _ = self.taken.remove(&publish.id));
+            if has_session && !self.has_connected {
+                unclaimed.start(now);
+            }
+        }
+        (self.has_connected, self.needs_round, self.asks_for_all) = (true, true, true);
+    }
+
+    /// `is_news` is false when the link was down already.
+    pub fn disconnected(&mut self, reason: &str, is_news: bool) {
+        self.dispatch();
+        self.receipts.forget();
+        self.awaits_unsuback = false;
+        let was_cut_short = take(&mut self.round) != Round::Over;
+        for stream in self.streams.values_mut() {
+            let current = take(&mut stream.current);
+            if was_cut_short {
+                stream.next.is_everyone |= current.is_everyone;
+                stream.next.newcomers.extend(current.newcomers);
+            }
+            if is_news { stream.report_down(reason) } else { stream.link.down(reason) }
+        }
+    }
+
+    /// The message waits for [`Inbound::dispatch`].
+    pub fn on_publish(&mut self, publish: Publish) {
+        if publish.qos == 2 && !self.taken.insert(publish.id) {
+            return self.receipts.owe(&publish);
+        }
+        self.message_count += 1;
+        let sheds = publish.qos == 0 && self.receipts.backlog_bytes() > SHED_BYTES;
+        self.has_shed |= sheds;
+        let mut is_wanted = false;
+        self.routes.for_each_match(&publish.topic, |id| {
+            let Some(stream) = self.streams.get_mut(id) else { return };
+            is_wanted = true;
+            let is_repeat = std::mem::replace(&mut stream.last_message, self.message_count) == self.message_count;
+            if is_repeat || publish.retain && !stream.current.is_anyone() {
+                return;
+            }
+            if sheds {
+                return stream.shed += 1;
+            }
+            if stream.live.is_empty() && stream.for_newcomers.is_empty() {
+                self.touched.push(*id);
+            }
+            let is_greeting = publish.retain && !stream.current.is_everyone;
+            if is_greeting { &mut stream.for_newcomers } else { &mut stream.live }.push(publish.clone());
+            self.touched_bytes += publish.bytes();
+        });
+        match &mut self.unclaimed {
+            Some(unclaimed) if publish.qos > 0 && !publish.retain => {
+                if unclaimed.keep(publish, is_wanted, &mut self.receipts) {
+                    tracing::warn!("too many MQTT messages wait for streams that are not open; dropping the oldest");
+                    self.subscriptions.drop_dormant();
+                    self.needs_round = true;
+                }
+            }
+            _ => {
+                self.receipts.owe(&publish);
+                if publish.retain && publish.qos > 0 {
+                    self.last_retained = self.receipts.noted;
+                    if let Round::Pinged(_) = self.round {
+                        self.round = Round::Acknowledging;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Hands the streams all that has come since the last call.
+    pub fn dispatch(&mut self) {
+        if self.touched.is_empty() && !self.receipts.needs_ticket() {
+            return;
+        }
+        let ticket = self.receipts.issue(take(&mut self.touched_bytes));
+        for id in self.touched.drain(..) {
+            let Some(stream) = self.streams.get_mut(&id) else { continue };
+            let delivery = |messages| Delivery { messages, _ticket: Some(ticket.clone()), ..Delivery::default() };
+            let (retained, live) = (take(&mut stream.for_newcomers), take(&mut stream.live));
+            if !retained.is_empty() {
+                stream.send(Delivery { newcomers: stream.current.newcomers.clone(), ..delivery(retained) });
+            }
+            if !live.is_empty() {
+                stream.send(delivery(live));
+            }
+        }
+    }
+
+    pub fn on_release(&mut self, id: u16, output: &mut Output) {
+        self.taken.remove(&id);
+        output.ack(Ack::Completed, id);
+    }
+
+    /// Also ends the asking of a round that had nothing to ask for.
+    pub fn on_suback(&mut self, codes: &[u8], output: &mut Output) -> Result<(), String> {
+        if self.round != Round::Asked {
+            return Ok(());
+        }
+        self.round = Round::Acknowledging;
+        let surplus = self.subscriptions.answered(codes);
+        if !surplus.is_empty() {
+            output.unsubscribe(&surplus)?;
+            self.awaits_unsuback = true;
+        }
+        // A stream that joined during this round has to wait for the next.
+        for stream in self.streams.values().filter(|stream| !stream.next.is_everyone) {
+            match self.subscriptions.refusal(&stream.filters) {
+                Some(reason) => stream.link.down(reason),
+                None => stream.link.up(),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn on_unsuback(&mut self) {
+        self.awaits_unsuback = false;
+    }
+
+    pub fn on_pong(&mut self, number: u64) {
+        if matches!(self.round, Round::Pinged(ping) if ping <= number) {
+            self.round = Round::Over;
+            self.dispatch();
+            self.streams.values().for_each(|stream| stream.catch_up(&stream.current));
+        }
+    }
+
+    /// Rights at the broker can change, so what was refused is asked for again.
+    pub fn on_tick(&mut self) {
+        self.needs_round |= self.subscriptions.has_refusals();
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.unclaimed.as_ref()?.grace_ends
+    }
+
+    pub fn on_deadline(&mut self) {
+        if let Some(unclaimed) = &mut self.unclaimed {
+            unclaimed.end_grace(&mut self.receipts);
+            self.dispatch();
+        }
+    }
+
+    /// Writes whatever is due.
+    pub fn pump(&mut self, output: &mut Output) -> Result<(), String> {
+        self.receipts.pay(output);
+        if self.has_shed && self.receipts.backlog_bytes() < SHED_BYTES / 2 {
+            self.streams.values_mut().for_each(Stream::report_shed);
+            self.has_shed = false;
+        }
+        if self.round == Round::Over && !self.awaits_unsuback && take(&mut self.needs_round) {
+            self.begin_round(output)?;
+        }
+        if self.round == Round::Acknowledging && self.receipts.paid() >= self.last_retained {
+            output.ping();
+            self.round = Round::Pinged(output.pings);
+        }
+        Ok(())
+    }
+
+    fn begin_round(&mut self, output: &mut Output) -> Result<(), String> {
+        let mut to_greet = Vec::new();
+        for stream in self.streams.values_mut() {
+            stream.current = take(&mut stream.next);
+            if stream.current.is_anyone() {
+                to_greet.extend(stream.filters.iter().cloned());
+            }
+            stream.current.is_everyone |= self.subscriptions.refusal(&stream.filters).is_some();
+        }
+        let asks_for_all = take(&mut self.asks_for_all);
+        let again = |filter: &Filter| asks_for_all || to_greet.iter().any(|greeted| filter.serves(greeted));
+        let wanted = self.streams.values().flat_map(|stream| stream.filters.iter().map(|filter| (filter, stream.qos)));
+        self.round = Round::Asked;
+        match self.subscriptions.plan(wanted, again) {
+            [] => self.on_suback(&[], output),
+            filters => output.subscribe(filters),
+        }
+    }
+
+    /// Whether there is room for more input. `needs_answer` is true while a sink waits for the broker.
+    pub fn can_read(&self, needs_answer: bool) -> bool {
+        let needs_answer = needs_answer || matches!(self.round, Round::Asked | Round::Pinged(_));
+        self.receipts.backlog_bytes() < if needs_answer { 2 * SHED_BYTES } else { PAUSE_BYTES }
+    }
+
+    /// How many acknowledged messages no stream has come for.
+    pub fn unclaimed(&self) -> usize {
+        self.unclaimed.as_ref().map_or(0, Unclaimed::acknowledged)
+    }
+}

@@ -1,0 +1,24 @@
+//! The client for outside brokers.
+//!
+//! It takes its packet codecs from rumqttc, but not the event loop, which cannot stop reading while
+//! it goes on pinging, pass over a packet that is too large, or write many messages at once.
+//!
+//! Invariant: one task owns each connection and never waits for a stream or a sink, so pings and
+//! acknowledgements flow whatever the rules are doing. `inbound`, `outbound` and `subscriptions`
+//! are state machines that it drives, and they do no I/O.
+
+mod connection;
+mod inbound;
+mod outbound;
+mod pool;
+mod receipts;
+mod sink;
+mod socket;
+mod source;
+mod subscriptions;
+mod unclaimed;
+mod wire;
+
+pub use pool::Pool;
+pub use sink::OutsideSink;
+pub use source::OutsideSource;

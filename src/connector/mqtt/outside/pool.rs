@@ -1,0 +1,136 @@
+//! Which streams and sinks share which connection.
+//!
+//! Invariant: a connection lasts as long as it has a member, and a client id has one connection to
+//! its server at a time. Without a fixed id, streams and sinks never share, so input that waits
+//! cannot hold up output.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+
+use super::super::config::Config;
+use super::super::filter::Filter;
+use super::connection::{Command, Connection, State};
+use crate::settings::Limits;
+
+pub type MemberId = u64;
+type Seat = tokio::sync::Mutex<()>;
+
+pub struct Pool {
+    payload_limit: usize,
+    next_id: AtomicU64,
+    connections: Mutex<Vec<Entry>>,
+}
+
+struct Entry {
+    config: Arc<Config>,
+    handle: Weak<Handle>,
+    /// Outlives the handle by the time that the connection takes to close.
+    seat: Weak<Seat>,
+}
+
+struct Handle {
+    is_for_sinks: bool,
+    filters: Mutex<Vec<(MemberId, Filter)>>,
+    commands: mpsc::UnboundedSender<Command>,
+    state: watch::Receiver<State>,
+    task: JoinHandle<()>,
+}
+
+impl Pool {
+    pub fn new(limits: &Limits) -> Self {
+        Self { payload_limit: limits.payload_bytes, next_id: AtomicU64::new(0), connections: Mutex::default() }
+    }
+
+    /// A place on a connection, for a stream with these filters or, with none, for a sink.
+    pub(super) fn join(&self, config: &Arc<Config>, filters: &[Filter]) -> Member {
+        let is_for_sinks = filters.is_empty();
+        let suits = |handle: &Arc<Handle>| {
+            let clashes = |(_, known): &(MemberId, Filter)| filters.iter().any(|filter| filter.clashes(known));
+            config.client_id.is_some()
+                || handle.is_for_sinks == is_for_sinks && !handle.filters.lock().iter().any(clashes)
+        };
+        let mut connections = self.connections.lock();
+        connections.retain(|entry| entry.seat.strong_count() > 0);
+        let mut alike = connections.iter().filter(|entry| entry.config == *config);
+        let handle = alike.find_map(|entry| entry.handle.upgrade().filter(suits)).unwrap_or_else(|| {
+            let has_same_id = |known: &Config| {
+                config.client_id.is_some() && known.client_id == config.client_id && known.server == config.server
+            };
+            let mut rivals = connections.iter().filter(|entry| has_same_id(&entry.config));
+            let seat = rivals.find_map(|entry| entry.seat.upgrade()).unwrap_or_default();
+            let handle = Arc::new(self.connect(config, is_for_sinks, seat.clone()));
+            connections.retain(|entry| entry.handle.strong_count() > 0 || !has_same_id(&entry.config));
+            connections.push(Entry {
+                config: config.clone(),
+                handle: Arc::downgrade(&handle),
+                seat: Arc::downgrade(&seat),
+            });
+            handle
+        });
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        handle.filters.lock().extend(filters.iter().map(|filter| (id, filter.clone())));
+        Member { id, handle }
+    }
+
+    fn connect(&self, config: &Arc<Config>, is_for_sinks: bool, seat: Arc<Seat>) -> Handle {
+        let (commands, orders) = mpsc::unbounded_channel();
+        let (reporter, state) = watch::channel(State::Connecting);
+        let task = tokio::spawn(Connection::new(config.clone(), self.payload_limit, orders, reporter).run(seat));
+        Handle { is_for_sinks, filters: Mutex::default(), commands, state, task }
+    }
+
+    /// Asks through the pool, so that a probe cannot take the client id from a running rule.
+    pub async fn probe(&self, config: Arc<Config>) -> Result<(), String> {
+        let member = self.join(&config, &[]);
+        let state = member.state().wait_for(|state| *state != State::Connecting).await.map(|state| state.clone());
+        member.close().await;
+        match state {
+            Ok(State::Down(reason)) => Err(reason),
+            other => other.map(drop).map_err(|_| ENDED.to_owned()),
+        }
+    }
+}
+
+pub const ENDED: &str = "the MQTT connection's task has ended";
+
+/// One stream's or sink's share in a connection.
+pub struct Member {
+    pub id: MemberId,
+    handle: Arc<Handle>,
+}
+
+impl Member {
+    pub fn send(&self, command: Command) {
+        self.handle.commands.send(command).ok();
+    }
+
+    pub fn state(&self) -> watch::Receiver<State> {
+        self.handle.state.clone()
+    }
+
+    /// Nothing more comes for this member, but the connection stays, to carry its acknowledgements.
+    pub fn leave(&self) {
+        self.handle.filters.lock().retain(|(member, _)| *member != self.id);
+        self.send(Command::Leave(self.id));
+    }
+
+    /// The last member waits for the connection to end.
+    pub async fn close(self) {
+        let handle = self.handle.clone();
+        drop(self);
+        if let Some(Handle { commands, task, .. }) = Arc::into_inner(handle) {
+            drop(commands);
+            task.await.ok();
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}

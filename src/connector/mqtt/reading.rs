@@ -1,0 +1,150 @@
+//! What a stream reads, and the turning of its messages into batches.
+//!
+//! Invariant: rows keep their messages' order, and a batch holds messages of one hop count only.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use foldhash::fast::RandomState;
+
+use super::filter::Filter;
+use super::take_qos;
+use crate::broker::Message;
+use crate::clock::Clock;
+use crate::codec::{Decoder, Decoding};
+use crate::connector::{BoxFuture, Outlet};
+use crate::data::{BATCH_ROWS, Batch, Envelope, Meta, Row, RowError};
+use crate::settings::{Props, SettingError};
+
+/// How many topics' metadata a stream keeps for reuse.
+const META_SLOTS: usize = 256;
+
+pub struct Reading {
+    pub filters: Vec<Filter>,
+    pub qos: u8,
+    /// The payload that ends the stream.
+    eof: Option<Vec<u8>>,
+    decoding: Decoding,
+    clock: Clock,
+}
+
+impl Reading {
+    pub fn take(datasource: &str, decoding: Decoding, clock: Clock, props: &mut Props) -> Result<Self, SettingError> {
+        let eof = props.take::<String>("eofMessage")?.map(|text| BASE64_STANDARD.decode(text)).transpose();
+        let eof = eof.map_err(|error| SettingError(format!("`eofMessage` must be a payload in base64: {error}")))?;
+        Ok(Self { filters: Filter::parse_list(datasource)?, qos: take_qos(props, 1)?, eof, decoding, clock })
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.filters.iter().any(Filter::is_shared)
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader {
+            decoder: self.decoding.decoder(),
+            metas: Metas { slots: vec![None; META_SLOTS], hasher: RandomState::default() },
+            qos: self.qos,
+            eof: self.eof.clone(),
+            clock: self.clock,
+            values_per_row: 0,
+            has_ended: false,
+        }
+    }
+}
+
+pub struct Reader {
+    decoder: Decoder,
+    metas: Metas,
+    qos: u8,
+    eof: Option<Vec<u8>>,
+    clock: Clock,
+    /// In the last batch, to size the next.
+    values_per_row: usize,
+    has_ended: bool,
+}
+
+impl Reader {
+    /// Sends `messages`, of which there are `count`, to `outlet`. An `Err` becomes a fault in its place.
+    ///
+    /// It is boxed because the compiler cannot prove a task `Send` that holds the iterator's own type.
+    pub fn read<'a>(
+        &'a mut self,
+        messages: impl Iterator<Item = Result<Message<'a>, &'a RowError>> + Send + 'a,
+        count: usize,
+        outlet: &'a dyn Outlet,
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(self.send_batches(messages, count, outlet))
+    }
+
+    async fn send_batches<'a>(
+        &mut self,
+        messages: impl Iterator<Item = Result<Message<'a>, &'a RowError>> + Send,
+        mut count: usize,
+        outlet: &dyn Outlet,
+    ) {
+        let mut messages = messages.peekable();
+        while !self.has_ended
+            && let Some(first) = messages.peek()
+        {
+            let rows = count.min(BATCH_ROWS);
+            let mut batch = Batch::with_capacity(rows, rows * self.values_per_row);
+            batch.hops = first.map_or(0, |message| message.hops);
+            let time = self.clock.now();
+            while batch.len() < BATCH_ROWS
+                && !self.has_ended
+                && let Some(message) = messages.next_if(|next| next.map_or(true, |next| next.hops == batch.hops))
+            {
+                count = count.saturating_sub(1);
+                match message {
+                    Ok(message) if self.eof.as_deref() == Some(message.payload) => self.has_ended = true,
+                    Ok(message) => {
+                        let meta = Some(self.metas.of(&message, message.qos.min(self.qos)));
+                        self.decoder.decode(message.payload, Envelope { meta, ..Envelope::at(time) }, &mut batch);
+                    }
+                    Err(error) => batch.push_fault(error.clone()),
+                }
+            }
+            if !batch.is_empty() {
+                self.values_per_row = batch.value_count().div_ceil(batch.len()).min(64);
+                outlet.send(batch).await;
+            }
+            if self.has_ended {
+                outlet.end(Ok(()));
+            }
+        }
+    }
+}
+
+/// The latest metadata by topic. A topic whose slot another has taken costs an allocation, no more.
+struct Metas {
+    slots: Vec<Option<Arc<Meta>>>,
+    hasher: RandomState,
+}
+
+impl Metas {
+    fn of(&mut self, message: &Message<'_>, qos: u8) -> &Arc<Meta> {
+        let message_id = if qos == 0 { 0 } else { message.packet_id };
+        let pairs = message.properties.map_or(&[][..], |properties| &properties.user);
+        let slot = &mut self.slots[self.hasher.hash_one(message.topic) as usize % META_SLOTS];
+
+        let mut properties = None;
+        if let Some(Meta::Mqtt { topic, qos: known_qos, message_id: known_id, properties: known }) = slot.as_deref() {
+            let holds_pairs = |row: &Row| {
+                let known = row.view().iter().map(|(name, value)| (name, value.as_str()));
+                known.eq(pairs.iter().map(|(name, value)| (name.as_str(), Some(value.as_str()))))
+            };
+            let same_properties = known.as_ref().map_or(pairs.is_empty(), holds_pairs);
+            if !same_properties || topic != message.topic || (*known_qos, *known_id) != (qos, message_id) {
+                // A row is dear to make, because of its shape, and often only the id has changed.
+                properties = known.as_ref().filter(|_| same_properties).cloned();
+                *slot = None;
+            }
+        }
+        slot.get_or_insert_with(|| {
+            let row = || Row::from_pairs(pairs.iter().map(|(name, value)| (name.as_str(), value.as_str().into())));
+            let properties = properties.or_else(|| (!pairs.is_empty()).then(row));
+            Arc::new(Meta::Mqtt { topic: message.topic.into(), qos, message_id, properties })
+        })
+    }
+}

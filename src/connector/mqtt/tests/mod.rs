@@ -1,0 +1,250 @@
+//! The connector against the built-in broker, our broker by its socket, Mosquitto and scripted peers.
+//!
+//! That something did *not* arrive is shown by a later message arriving in its place.
+
+mod behaviour;
+mod faults;
+#[path = "../../../../tests/integration/mosquitto.rs"]
+mod mosquitto;
+mod outages;
+mod settings;
+mod tls;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value as Json, json};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use super::{Home, Mqtt};
+use crate::broker::{Broker, BrokerConfig};
+use crate::clock::Clock;
+use crate::codec::Decoding;
+use crate::connector::{BoxFuture, Link, LinkState, OpenSource, Outlet, Receipt, Source, Transport};
+use crate::data::{Batch, Entry, Event, Parcel, Parcels, Schema};
+use crate::settings::{Limits, Props, SettingError};
+
+/// Turns a test that would hang into one that fails.
+async fn soon<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), work).await.expect("it never happened")
+}
+
+/// A link has no way to announce a change.
+async fn until(link: &Link, state: LinkState) {
+    let mut polls = tokio::time::interval(Duration::from_millis(2));
+    soon(async {
+        while link.state() != state {
+            polls.tick().await;
+        }
+    })
+    .await;
+}
+
+async fn listen() -> (TcpListener, SocketAddr) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}
+
+fn new_broker() -> Broker {
+    Broker::new(BrokerConfig::default(), &Limits::default())
+}
+
+async fn serve_broker() -> (Broker, SocketAddr) {
+    let (broker, (listener, address)) = (new_broker(), listen().await);
+    broker.serve(listener);
+    (broker, address)
+}
+
+fn parcels<P: AsRef<[u8]>>(messages: impl IntoIterator<Item = (&'static str, P)>) -> Parcels {
+    let mut parcels = Parcels::default();
+    for (destination, payload) in messages {
+        parcels.push(Parcel { destination, attributes: "", payload: payload.as_ref() });
+    }
+    parcels
+}
+
+fn numbered(topic: &'static str, numbers: impl IntoIterator<Item = i64>) -> Parcels {
+    parcels(numbers.into_iter().map(|n| (topic, json!({ "n": n }).to_string())))
+}
+
+/// One engine's connector, with properties that all its streams and sinks have.
+struct Gateway {
+    mqtt: Mqtt,
+    home: Home,
+    common: Json,
+}
+
+impl Gateway {
+    fn new(home: Home, common: Json) -> Self {
+        Self { mqtt: Mqtt::new(home.clone(), Clock::Wall, &Limits::default()), home, common }
+    }
+
+    fn at(port: u16, common: Json) -> Self {
+        Self::new(Home::Outside(format!("tcp://127.0.0.1:{port}")), common)
+    }
+
+    fn props(&self, own: Json) -> Props {
+        let mut props = Props::new(self.common.as_object().unwrap());
+        props.overlay(own.as_object().unwrap());
+        props
+    }
+
+    fn source(&self, datasource: &str, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
+        let decoding = Decoding::new("json", None, &Schema::default(), props, &Limits::default())?;
+        self.mqtt.source(datasource, decoding, props)
+    }
+
+    fn open(&self, datasource: &str, own: Json) -> Stream {
+        let ((outlet, rows), link) = (Rows::new(), Arc::new(Link::default()));
+        let open = self.source(datasource, &mut self.props(own)).unwrap().open(outlet, link.clone(), None);
+        Stream { open, link, rows }
+    }
+
+    async fn stream(&self, datasource: &str, own: Json) -> Stream {
+        let mut stream = self.open(datasource, own);
+        stream.rows.caught_up().await;
+        stream
+    }
+
+    /// Each parcel names its own topic, unless `own` fixes one.
+    fn sink(&self, own: Json) -> Publisher {
+        let mut props = self.props(json!({"topic": "{{.topic}}", "qos": 1}));
+        props.overlay(own.as_object().unwrap());
+        let link = Arc::new(Link::default());
+        Publisher { transport: self.mqtt.sink(&mut props).unwrap().open(link.clone()), link }
+    }
+
+    /// Publishes as another client of the same broker would.
+    async fn publish_with(&self, own: Json, parcels: Parcels) {
+        let mut device = Self::new(self.home.clone(), json!({})).sink(own);
+        assert_eq!(device.deliver(&parcels).await, [""; 0]);
+        soon(device.transport.close()).await;
+    }
+
+    async fn publish(&self, topic: &'static str, numbers: impl IntoIterator<Item = i64>) {
+        self.publish_with(json!({}), numbered(topic, numbers)).await;
+    }
+}
+
+struct Publisher {
+    transport: Box<dyn Transport>,
+    link: Arc<Link>,
+}
+
+impl Publisher {
+    /// Tries again as the engine does, and returns the rejections.
+    async fn deliver(&mut self, parcels: &Parcels) -> Vec<String> {
+        let mut receipt = Receipt::default();
+        let mut retries = tokio::time::interval(Duration::from_millis(5));
+        soon(async {
+            while self.transport.deliver(parcels, &mut receipt).await.is_err() {
+                retries.tick().await;
+            }
+        })
+        .await;
+        assert_eq!(receipt.settled, parcels.len());
+        receipt.rejected.iter().map(ToString::to_string).collect()
+    }
+}
+
+struct Stream {
+    open: Box<dyn OpenSource>,
+    link: Arc<Link>,
+    rows: Rows,
+}
+
+impl Stream {
+    async fn close(self) {
+        soon(self.open.close()).await;
+    }
+}
+
+#[derive(Debug)]
+enum Seen {
+    Row { event: Event, hops: u8 },
+    Fault(String),
+    End,
+}
+
+struct Collector {
+    seen: mpsc::UnboundedSender<Seen>,
+    has_caught_up: watch::Sender<bool>,
+    /// A test takes its one permit to play a busy rule.
+    gate: Arc<Semaphore>,
+}
+
+impl Outlet for Collector {
+    fn send(&self, batch: Batch) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let _turn = self.gate.acquire().await;
+            for entry in batch.entries() {
+                self.seen
+                    .send(match entry {
+                        Entry::Row { event, .. } => Seen::Row { event: event.to_event(), hops: batch.hops },
+                        Entry::Fault(error) => Seen::Fault(error.to_string()),
+                        other => panic!("{other:?}"),
+                    })
+                    .ok();
+            }
+        })
+    }
+
+    fn caught_up(&self) {
+        self.has_caught_up.send_replace(true);
+    }
+
+    fn end(&self, outcome: Result<(), String>) {
+        assert_eq!(outcome, Ok(()));
+        self.seen.send(Seen::End).ok();
+    }
+}
+
+struct Rows {
+    seen: mpsc::UnboundedReceiver<Seen>,
+    has_caught_up: watch::Receiver<bool>,
+    gate: Arc<Semaphore>,
+}
+
+impl Rows {
+    fn new() -> (Arc<dyn Outlet>, Self) {
+        let (sender, seen) = mpsc::unbounded_channel();
+        let (reporter, has_caught_up) = watch::channel(false);
+        let gate = Arc::new(Semaphore::new(1));
+        (
+            Arc::new(Collector { seen: sender, has_caught_up: reporter, gate: gate.clone() }),
+            Self { seen, has_caught_up, gate },
+        )
+    }
+
+    async fn caught_up(&mut self) {
+        soon(self.has_caught_up.wait_for(|it| *it)).await.unwrap();
+    }
+
+    async fn next(&mut self) -> Seen {
+        soon(self.seen.recv()).await.expect("the source has gone")
+    }
+
+    async fn event(&mut self) -> Event {
+        match self.next().await {
+            Seen::Row { event, .. } => event,
+            other => panic!("expected a row, not {other:?}"),
+        }
+    }
+
+    async fn fault(&mut self) -> String {
+        match self.next().await {
+            Seen::Fault(reason) => reason,
+            other => panic!("expected a fault, not {other:?}"),
+        }
+    }
+
+    /// The next rows have these values of `n`.
+    async fn check(&mut self, numbers: impl IntoIterator<Item = i64>) {
+        for number in numbers {
+            assert_eq!(self.event().await.row.get("n").unwrap().as_i64(), Some(number));
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! TLS, through a proxy in front of our broker.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{CertifiedKey, KeyPair, generate_simple_self_signed};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::TlsAcceptor;
+
+use super::*;
+
+type Identity = CertifiedKey<KeyPair>;
+
+fn identity(name: &str) -> Identity {
+    generate_simple_self_signed([name.to_owned()]).unwrap()
+}
+
+/// Speaks TLS 1.2 only. Returns its port.
+async fn serve_tls(server: &Identity, client: Option<&Identity>) -> u16 {
+    let provider = crate::connector::tls::provider();
+    let verifier = client.map_or_else(WebPkiClientVerifier::no_client_auth, |client| {
+        let mut roots = RootCertStore::empty();
+        roots.add(client.cert.der().clone()).unwrap();
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap()
+    });
+    let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[&rustls::version::TLS12]);
+    let key = PrivatePkcs8KeyDer::from(server.signing_key.serialize_der()).into();
+    let config =
+        builder.unwrap().with_client_cert_verifier(verifier).with_single_cert(vec![server.cert.der().clone()], key);
+    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+
+    let ((broker, plain), (listener, address)) = (serve_broker().await, listen().await);
+    tokio::spawn(async move {
+        let _broker = broker;
+        while let Ok((socket, _)) = listener.accept().await {
+            let handshake = acceptor.accept(socket);
+            tokio::spawn(async move {
+                let (mut outer, mut inner) = (handshake.await?, tokio::net::TcpStream::connect(plain).await?);
+                tokio::io::copy_bidirectional(&mut outer, &mut inner).await
+            });
+        }
+    });
+    address.port()
+}
+
+/// `Ok` if messages make the round trip, or else what the link says.
+async fn check(port: u16, props: Json) -> Result<(), String> {
+    let gateway = Gateway::new(Home::Outside(format!("ssl://127.0.0.1:{port}")), props);
+    let mut stream = gateway.stream("a", json!({})).await;
+    if stream.link.state() == LinkState::Down {
+        return Err(stream.link.status().last_failure);
+    }
+    gateway.sink(json!({})).deliver(&numbered("a", 0..500)).await;
+    stream.rows.check(0..500).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_server_s_certificate_is_checked_unless_that_is_switched_off() {
+    let (server, misnamed) = (identity("127.0.0.1"), identity("elsewhere"));
+    let trust = |identity: &Identity| BASE64_STANDARD.encode(identity.cert.pem());
+    let port = serve_tls(&server, None).await;
+    assert_eq!(check(port, json!({"rootCARaw": trust(&server)})).await, Ok(()));
+    assert_eq!(check(port, json!({"insecureSkipVerify": true})).await, Ok(()));
+    assert!(check(port, json!({})).await.unwrap_err().contains("invalid peer certificate"));
+    let newest_only = json!({"rootCARaw": trust(&server), "tlsMinVersion": "tls1.3"});
+    assert!(check(port, newest_only).await.unwrap_err().contains("handshake failed"));
+
+    let port = serve_tls(&misnamed, None).await;
+    assert!(check(port, json!({"rootCARaw": trust(&misnamed)})).await.unwrap_err().contains("not valid for name"));
+}
+
+#[tokio::test]
+async fn a_client_certificate_is_read_from_files() {
+    let (server, client, folder) = (identity("127.0.0.1"), identity("gateway"), tempfile::tempdir().unwrap());
+    let file = |name: &str, text: String| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        json!(path)
+    };
+    let port = serve_tls(&server, Some(&client)).await;
+    let mut props = json!({"rootCaPath": file("ca.pem", server.cert.pem())});
+    assert!(check(port, props.clone()).await.is_err());
+
+    props["certificationPath"] = file("client.pem", client.cert.pem());
+    props["privateKeyPath"] = file("client.key", client.signing_key.serialize_pem());
+    assert_eq!(check(port, props.clone()).await, Ok(()));
+
+    props["privateKeyPath"] = file("other.key", server.signing_key.serialize_pem());
+    let gateway = Gateway::at(port, props);
+    assert!(gateway.source("a", &mut gateway.props(json!({}))).err().unwrap().0.contains("does not go with"));
+}

@@ -1,0 +1,187 @@
+//! The TLS properties that every network connector shares.
+//!
+//! Invariant: key material never reaches an error, and no process-wide provider is installed or used.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use serde_json::Value as Json;
+
+use crate::settings::{Props, SettingError};
+
+/// Keeps a path to a device, or to some huge file, from filling memory.
+const LARGEST_PEM_FILE: u64 = 8 << 20;
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Tls {
+    roots: Option<Pem>,
+    identity: Option<(Pem, Pem)>,
+    skips_verification: bool,
+    requires_tls13: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+enum Pem {
+    File { property: &'static str, path: String },
+    Inline { property: &'static str, text: Vec<u8> },
+}
+
+impl Tls {
+    /// Reads the files that the properties name, so that a bad one is refused at creation.
+    pub fn take(props: &mut Props) -> Result<Self, SettingError> {
+        let certificate = Pem::take(props, "certificationPath", "certificationRaw")?;
+        let key = Pem::take(props, "privateKeyPath", "privateKeyRaw")?;
+        if certificate.is_some() != key.is_some() {
+            let remedy = "set both `certificationPath` and `privateKeyPath` (or their `Raw` forms), or neither";
+            return Err(SettingError(format!("a client certificate and its key go together; {remedy}")));
+        }
+        // Versions before 1.2 are never offered, which meets any lower minimum.
+        let versions = [("tls1.0", false), ("tls1.1", false), ("tls1.2", false), ("tls1.3", true)];
+        let tls = Self {
+            roots: Pem::take(props, "rootCaPath", "rootCARaw")?,
+            identity: certificate.zip(key),
+            skips_verification: props.take_or("insecureSkipVerify", false)?,
+            requires_tls13: props.take_choice("tlsMinVersion", &versions)?.unwrap_or(false),
+        };
+        let renegotiation = [("never", false), ("once", true), ("freely", true)];
+        if props.take_choice("renegotiationSupport", &renegotiation)? == Some(true) {
+            props.warn("`renegotiationSupport` has no effect: renegotiation is always declined".to_owned());
+        }
+        tls.build(RootCertStore::empty)?;
+        Ok(tls)
+    }
+
+    /// Whether any property differs from its default.
+    pub fn is_set(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// Reads the files again, so that a renewed certificate is used. This blocks.
+    pub fn client_config(&self) -> Result<ClientConfig, SettingError> {
+        self.build(|| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            roots
+        })
+    }
+
+    fn build(&self, default_roots: impl FnOnce() -> RootCertStore) -> Result<ClientConfig, SettingError> {
+        let provider = provider();
+        let algorithms = provider.signature_verification_algorithms;
+        let versions = if self.requires_tls13 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(versions)
+            .map_err(|error| SettingError(format!("`tlsMinVersion` cannot be met: {error}")))?;
+        let roots = self.roots.as_ref().map(Pem::roots).transpose()?;
+        let builder = if self.skips_verification {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
+        } else {
+            builder.with_root_certificates(roots.unwrap_or_else(default_roots))
+        };
+        match &self.identity {
+            Some((certificate, key)) => builder
+                .with_client_auth_cert(certificate.certificates()?, key.private_key()?)
+                .map_err(|error| key.error(format!("does not go with the client certificate: {error}"))),
+            None => Ok(builder.with_no_client_auth()),
+        }
+    }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it cross-compiles for ARM gateways")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+impl Pem {
+    fn take(props: &mut Props, file: &'static str, inline: &'static str) -> Result<Option<Self>, SettingError> {
+        let path = props.take::<String>(file)?;
+        if path.as_ref().is_some_and(|path| path.contains("-----BEGIN")) {
+            return Err(SettingError(format!("`{file}` must be a path; put PEM text in `{inline}`, in base64")));
+        }
+        let Some(raw) = props.take::<Json>(inline)? else {
+            return Ok(path.map(|path| Self::File { property: file, path }));
+        };
+        if path.is_some() {
+            props.warn(format!("`{file}` has no effect: `{inline}` is set"));
+        }
+        let text = raw.as_str().and_then(|raw| BASE64_STANDARD.decode(raw.split_whitespace().collect::<String>()).ok());
+        let text = text.ok_or_else(|| SettingError(format!("`{inline}` must be PEM text in base64")))?;
+        Ok(Some(Self::Inline { property: inline, text }))
+    }
+
+    fn error(&self, problem: impl std::fmt::Display) -> SettingError {
+        SettingError(match self {
+            Self::File { property, path } => format!("`{property}` ({path}) {problem}"),
+            Self::Inline { property, .. } => format!("`{property}` {problem}"),
+        })
+    }
+
+    fn text(&self) -> Result<Vec<u8>, SettingError> {
+        match self {
+            Self::Inline { text, .. } => Ok(text.clone()),
+            Self::File { path, .. } => match std::fs::metadata(path) {
+                Ok(file) if !file.is_file() || file.len() > LARGEST_PEM_FILE => Err(self.error("is not a PEM file")),
+                _ => std::fs::read(path).map_err(|error| self.error(format!("cannot be read: {error}"))),
+            },
+        }
+    }
+
+    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, SettingError> {
+        let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&self.text()?).collect();
+        certificates.ok().filter(|found| !found.is_empty()).ok_or_else(|| self.error("holds no PEM certificate"))
+    }
+
+    fn roots(&self) -> Result<RootCertStore, SettingError> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.certificates()?);
+        if roots.is_empty() { Err(self.error("holds no valid certificate")) } else { Ok(roots) }
+    }
+
+    fn private_key(&self) -> Result<PrivateKeyDer<'static>, SettingError> {
+        PrivateKeyDer::from_pem_slice(&self.text()?).map_err(|_| self.error("holds no unencrypted PEM private key"))
+    }
+}
+
+/// For `insecureSkipVerify`: the server must hold its certificate's key, but anyone may have issued it.
+#[derive(Debug)]
+struct AnyCertificate(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}
