@@ -3,6 +3,11 @@
 //! Invariant: an operator's output depends only on the entries and times that it is handed, never
 //! on where batches are cut. So a test, a replay and a live run give the same results.
 
+pub mod aggregate;
+pub mod watermark;
+pub mod window;
+pub mod window_join;
+
 use crate::data::{Batch, StateError, StateReader, StateWriter, Timestamp};
 
 /// Which input a batch came in by. 0 is the main one: the output of the operator before.

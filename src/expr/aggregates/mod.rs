@@ -1,5 +1,173 @@
-//! Functions of all the rows of a window's group.
+//! The aggregate functions.
+//!
+//! Invariant: only [`Aggregate::read`] can fail, and it changes nothing. So a row is checked against
+//! every aggregate of a query before any of them counts it.
 
-use super::Function;
+mod accumulator;
+mod declarations;
+mod moving;
+mod numeric;
+#[cfg(test)]
+mod tests;
 
-pub(super) const FUNCTIONS: &[Function] = &[];
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+pub use accumulator::Accumulator;
+pub(super) use declarations::FUNCTIONS;
+pub use moving::Moving;
+
+use self::accumulator::is_number;
+use self::numeric::{Percentile, finite};
+use super::{Context, Expr, ExprError, Function};
+use crate::data::{EventRef, Row, RowError, Value};
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Count,
+    Sum,
+    Mean,
+    Extreme(Ordering),
+    Variance { of_sample: bool },
+    Deviation { of_sample: bool },
+    Percentile(Percentile),
+    Collect,
+    Last { skips_null: bool },
+    Merge,
+    Deduplicate { all: bool },
+}
+
+/// One call of an aggregate function. Its state is in [`Accumulator`]s, one for each group.
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    name: &'static str,
+    kind: Kind,
+    argument: Expr,
+    /// The whole row, for `deduplicate`.
+    row: Option<Box<Expr>>,
+}
+
+impl Aggregate {
+    pub fn new(function: &'static Function, args: Vec<Expr>) -> Result<Self, ExprError> {
+        function.check(&args)?;
+        let name = function.name;
+        let setting = args.get(1).and_then(Expr::as_constant);
+        let refusal = |wanted: &str| ExprError(format!("the second argument of {name} must be {wanted}"));
+        let flag = || match setting {
+            Some(&Value::Bool(flag)) => Ok(flag),
+            _ => Err(refusal("TRUE or FALSE")),
+        };
+        let percentile = |interpolates| match setting.and_then(Value::as_f64) {
+            Some(fraction @ 0.0..=1.0) => Ok(Kind::Percentile(Percentile { fraction, interpolates })),
+            _ => Err(refusal("a constant from 0 to 1, such as 0.95")),
+        };
+        let kind = match name {
+            "count" => Kind::Count,
+            "sum" => Kind::Sum,
+            "avg" => Kind::Mean,
+            "min" => Kind::Extreme(Ordering::Less),
+            "max" => Kind::Extreme(Ordering::Greater),
+            "var" | "vars" => Kind::Variance { of_sample: name == "vars" },
+            "stddev" | "stddevs" => Kind::Deviation { of_sample: name == "stddevs" },
+            "median" => Kind::Percentile(Percentile { fraction: 0.5, interpolates: true }),
+            "percentile_cont" => percentile(true)?,
+            "percentile_disc" => percentile(false)?,
+            "collect" => Kind::Collect,
+            "last_value" => Kind::Last { skips_null: flag()? },
+            "merge_agg" => Kind::Merge,
+            "deduplicate" => Kind::Deduplicate { all: flag()? },
+            _ => return Err(ExprError(format!("{name} is not an aggregate"))),
+        };
+        let argument = args.into_iter().next().ok_or_else(|| ExprError(format!("{name} needs an argument")))?;
+        let row = matches!(kind, Kind::Deduplicate { .. }).then(|| Box::new(Expr::row(None)));
+        Ok(Self { name, kind, argument, row })
+    }
+
+    pub fn argument(&self) -> &Expr {
+        &self.argument
+    }
+
+    /// Whether the result changes if the same rows come in another order.
+    pub fn depends_on_order(&self) -> bool {
+        self.gathers_rows() || matches!(self.kind, Kind::Last { .. })
+    }
+
+    fn gathers_rows(&self) -> bool {
+        matches!(self.kind, Kind::Collect | Kind::Merge | Kind::Deduplicate { .. })
+    }
+
+    /// What the row gives to this aggregate, if anything.
+    #[inline]
+    pub fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<Option<Value>, RowError> {
+        let value = self.argument.value(event, cx)?;
+        if let Some(row) = &mut self.row {
+            return Ok(Some(Value::Array(Arc::new([value, row.value(event, cx)?]))));
+        }
+        match (self.kind, &value) {
+            (Kind::Collect | Kind::Last { skips_null: false }, _) | (Kind::Merge, Value::Object(_)) => Ok(Some(value)),
+            (Kind::Merge, _) | (_, Value::Null) => Ok(None),
+            (Kind::Count | Kind::Last { .. }, _) | (Kind::Extreme(_), Value::Str(_) | Value::Time(_)) => {
+                Ok(Some(value))
+            }
+            _ if is_number(&value) => Ok(Some(value)),
+            _ => Err(self.refuse(&value)),
+        }
+    }
+
+    /// Whether what [`Aggregate::read`] gave might clash with an accumulator.
+    #[inline]
+    pub fn may_clash(&self, value: &Value) -> bool {
+        matches!(self.kind, Kind::Extreme(_)) && !is_number(value)
+    }
+
+    #[cold]
+    pub fn refuse(&self, value: &Value) -> RowError {
+        let column = self.argument.as_column().map_or("…", |(_, name)| name);
+        RowError::new(format_args!("{}({column}) needs a number, and got {}", self.name, value.describe()))
+    }
+
+    #[inline]
+    pub fn start(&self) -> Accumulator {
+        match self.kind {
+            Kind::Count => Accumulator::Count(0),
+            Kind::Sum | Kind::Mean => Accumulator::Sum(Default::default()),
+            Kind::Extreme(side) => Accumulator::Extreme(side, Value::Null),
+            Kind::Variance { .. } | Kind::Deviation { .. } => Accumulator::Spread(Default::default()),
+            Kind::Percentile(_) => Accumulator::Numbers(Vec::new()),
+            Kind::Collect => Accumulator::Items { items: Vec::new(), bytes: 0 },
+            Kind::Last { .. } => Accumulator::Last(None),
+            Kind::Merge => Accumulator::Members(Box::default()),
+            Kind::Deduplicate { .. } => Accumulator::Distinct { rows: Box::default(), newest_is_new: false },
+        }
+    }
+
+    /// The result. What is left in the accumulator is of no further use.
+    pub fn finish(&self, accumulator: &mut Accumulator) -> Value {
+        let list = |items: Vec<Value>| if items.is_empty() { Value::Null } else { items.into() };
+        match (self.kind, accumulator) {
+            (_, Accumulator::Count(count)) => Value::Int(*count as i64),
+            (Kind::Mean, Accumulator::Sum(sum)) => sum.mean(),
+            (_, Accumulator::Sum(sum)) => sum.total(),
+            (Kind::Variance { of_sample }, Accumulator::Spread(spread)) => {
+                spread.variance(of_sample).map_or(Value::Null, finite)
+            }
+            (Kind::Deviation { of_sample }, Accumulator::Spread(spread)) => {
+                spread.variance(of_sample).map(f64::sqrt).map_or(Value::Null, finite)
+            }
+            (_, Accumulator::Extreme(_, value) | Accumulator::Last(Some(value))) => std::mem::take(value),
+            (Kind::Percentile(percentile), Accumulator::Numbers(numbers)) => {
+                numbers.sort_unstable_by(f64::total_cmp);
+                percentile.of(numbers)
+            }
+            (_, Accumulator::Items { items, .. }) => list(std::mem::take(items)),
+            (_, Accumulator::Members(members)) if !members.map.is_empty() => {
+                Row::from_pairs(members.map.drain(..)).into()
+            }
+            (Kind::Deduplicate { all: true }, Accumulator::Distinct { rows, .. }) => {
+                list(rows.map.drain(..).map(|(_, row)| row).collect())
+            }
+            (_, Accumulator::Distinct { rows, newest_is_new: true }) => rows.map.pop().map(|(_, row)| row).into(),
+            _ => Value::Null,
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Tumbling and hopping windows.
+//!
+//! Invariant: time is cut wherever a window starts or ends, so each slice lies wholly in or out of
+//! any window. A row is folded once, into its slice's pane, in whatever order it comes.
+
+use std::collections::VecDeque;
+
+use super::period::{Period, next_tick};
+use super::{Arrival, Schedule, TimeDomain, Work, check_output};
+use crate::data::{StateError, StateReader, StateWriter, Timestamp};
+use crate::operator::Halt;
+use crate::operator::aggregate::{Bounds, Fold, Pane, PaneQueue};
+
+/// The most empty windows that one gap in time emits.
+const EMPTY_WINDOWS_PER_GAP: u32 = 1000;
+
+struct Slice {
+    start: Timestamp,
+    end: Timestamp,
+    pane: Pane,
+}
+
+pub struct Grid {
+    length: i64,
+    hop: Period,
+    /// Of the earliest window not yet emitted. `None` until the first instant fixes the ticks.
+    next_end: Option<Timestamp>,
+    /// Slices that have had an event and may get more, in order.
+    open: VecDeque<Slice>,
+    open_bytes: usize,
+    /// Complete slices that a later window still covers.
+    complete: PaneQueue,
+    /// An emptied pane, for its memory.
+    spare: Pane,
+}
+
+impl Grid {
+    pub fn new(length: i64, hop: Period) -> Self {
+        let (open, complete, spare) = Default::default();
+        Self { length, hop, next_end: None, open, open_bytes: 0, complete, spare }
+    }
+
+    /// Where the slice for `time` is in `open`, unless no window covers that time.
+    #[inline]
+    fn slice_for(&mut self, time: Timestamp, work: &Work<'_>) -> Option<usize> {
+        if self.open.back().is_some_and(|slice| (slice.start..slice.end).contains(&time)) {
+            return Some(self.open.len() - 1);
+        }
+        let position = self.open.partition_point(|slice| slice.end <= time);
+        if self.open.get(position).is_some_and(|slice| slice.start <= time) {
+            return Some(position);
+        }
+        let tick = self.next_end.unwrap_or_else(|| self.hop.first_tick_after(time, &work.cx.env.zone));
+        let hop = self.hop.millis;
+        let (next_end, next_start) = (next_tick(time, tick, hop), next_tick(time, tick - self.length, hop));
+        self.next_end = Some(tick.min(next_end));
+        if time < next_end - self.length {
+            return None;
+        }
+        let (start, end) = (next_end.max(next_start) - hop, next_end.min(next_start));
+        self.open.insert(position, Slice { start, end, pane: std::mem::take(&mut self.spare) });
+        Some(position)
+    }
+
+    /// Emits the window that ends at `end` if it has rows, and says whether it had.
+    fn emit_rows(&mut self, bounds: Bounds, work: &mut Work<'_>) -> bool {
+        self.complete.evict_before(work.fold, bounds.start);
+        while let Some(slice) = self.open.pop_front_if(|slice| slice.start < bounds.end) {
+            self.open_bytes -= slice.pane.bytes();
+            self.spare = slice.pane;
+            if self.length > self.hop.millis {
+                self.complete.push(work.fold, slice.start, &mut self.spare);
+            } else if !self.spare.is_empty() {
+                self.spare.emit(work.fold, bounds, work.out);
+                return true;
+            }
+        }
+        let has_rows = !self.complete.is_empty();
+        if has_rows {
+            self.complete.emit(work.fold, bounds, work.out);
+        }
+        has_rows
+    }
+
+    #[inline(never)]
+    fn emit_until(&mut self, time: Timestamp, work: &mut Work<'_>) -> Result<(), Halt> {
+        let mut end = self.next_end.unwrap_or_else(|| self.hop.first_tick_after(time, &work.cx.env.zone));
+        let mut empty_windows = 0;
+        while end <= time {
+            let bounds = Bounds { start: end - self.length, end };
+            end += self.hop.millis;
+            if self.emit_rows(bounds, work) {
+                empty_windows = 0;
+            } else if work.fold.keeps_empty() && empty_windows < EMPTY_WINDOWS_PER_GAP {
+                self.spare.emit(work.fold, bounds, work.out);
+                empty_windows += 1;
+            } else {
+                let gap_end = self.open.front().map_or(time, |slice| slice.start.min(time));
+                end = end.max(next_tick(gap_end, end, self.hop.millis));
+            }
+            check_output(work.out, work.cx.env)?;
+        }
+        self.next_end = Some(end);
+        Ok(())
+    }
+}
+
+impl Schedule for Grid {
+    #[inline]
+    fn on_event(&mut self, arrival: &Arrival<'_>, work: &mut Work<'_>) -> Result<(), Halt> {
+        if let Some(position) = self.slice_for(arrival.time, work) {
+            let pane = &mut self.open[position].pane;
+            self.open_bytes -= pane.bytes();
+            work.fill(arrival, pane, Some(&self.complete));
+            self.open_bytes += pane.bytes();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn advance(&mut self, time: Timestamp, work: &mut Work<'_>) -> Result<(), Halt> {
+        // In event time the first window is that of the first row; in processing time, of the rule's start.
+        match self.next_end.map_or(work.domain == TimeDomain::Processing, |end| end <= time) {
+            true => self.emit_until(time, work),
+            false => Ok(()),
+        }
+    }
+
+    fn due(&self) -> Option<Timestamp> {
+        Some(self.next_end.unwrap_or(0))
+    }
+
+    fn bytes(&self) -> usize {
+        self.open.len() * size_of::<Slice>() + self.open_bytes + self.complete.bytes()
+    }
+
+    fn snapshot(&self, into: &mut StateWriter) {
+        into.put(&(self.next_end, self.open.len()));
+        for slice in &self.open {
+            into.put(&(slice.start, slice.end));
+            slice.pane.snapshot(into);
+        }
+        self.complete.snapshot(into);
+    }
+
+    fn restore(&mut self, fold: &Fold, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        self.next_end = from.get()?;
+        for _ in 0..from.get::<usize>()? {
+            self.open.push_back(Slice { start: from.get()?, end: from.get()?, pane: Pane::restore(fold, from)? });
+        }
+        self.open_bytes = self.open.iter().map(|slice| slice.pane.bytes()).sum();
+        self.complete = PaneQueue::restore(fold, from)?;
+        Ok(())
+    }
+}

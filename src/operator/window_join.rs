@@ -1,0 +1,174 @@
+//! Joins of streams within a window.
+//!
+//! [`Merge`] makes one stream of several, a window gathers its rows into results, and [`WindowJoin`]
+//! takes each result apart again and pairs the rows, by hashing on the equalities of `ON`.
+//!
+//! Invariant: pairs come in the order of their left rows, then of their right rows, and unmatched
+//! right rows come last. A side that has no match adds no columns.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::aggregate::{extended, for_each_result};
+use super::window::check_output;
+use super::{Halt, Operator, Side};
+use crate::data::{Batch, Column, EventRef, Key, Part, RowRef, Shape, ShapeMemo, Timestamp, Value};
+use crate::expr::{Context, Environment, Expr, eval_key};
+use crate::sql::JoinKind;
+
+/// The hidden column that holds the side by which a row entered a [`Merge`].
+const ORIGIN: &str = "origin";
+
+#[derive(Default)]
+pub struct Merge {
+    shapes: ShapeMemo<Arc<Shape>>,
+}
+
+impl Operator for Merge {
+    fn on_batch(&mut self, side: Side, batch: &Batch, _: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        batch.map_rows(out, |event, out| {
+            let tagged = |shape: &Arc<Shape>| extended(shape, &[Column { name: ORIGIN.into(), part: Part::HIDDEN }]);
+            out.stage_all(event.row.values);
+            out.stage(Value::Int(side as i64));
+            out.commit(self.shapes.get(event.row.shape, tagged), event.envelope);
+            Ok(())
+        });
+        Ok(())
+    }
+}
+
+/// Tells by which side a merged row came in.
+#[derive(Default)]
+pub struct Origins(ShapeMemo<Option<usize>>);
+
+impl Origins {
+    pub fn of(&mut self, row: RowRef<'_>) -> Side {
+        let slot = *self.0.get(row.shape, |shape| shape.find_in(Part::HIDDEN, ORIGIN));
+        slot.and_then(|slot| row.values[slot].as_i64()).unwrap_or(0) as Side
+    }
+}
+
+/// A left row's columns, then those of a right row that it lacks.
+struct Layout {
+    shape: Arc<Shape>,
+    right_slots: Vec<usize>,
+}
+
+impl Layout {
+    fn new(left: &Shape, right: &Shape) -> Self {
+        let new_columns = right.columns().iter().cloned().enumerate();
+        let (right_slots, columns): (_, Vec<_>) =
+            new_columns.filter(|(_, column)| left.find_in(column.part, &column.name).is_none()).unzip();
+        Self { shape: extended(left, &columns), right_slots }
+    }
+}
+
+/// Joins one more stream to those before it.
+pub struct JoinStep {
+    kind: JoinKind,
+    left_keys: Vec<Expr>,
+    right_keys: Vec<Expr>,
+    /// What `ON` asks beyond equal keys.
+    residual: Option<Expr>,
+    layouts: ShapeMemo<ShapeMemo<Layout>>,
+}
+
+impl JoinStep {
+    pub fn new(kind: JoinKind, left_keys: Vec<Expr>, right_keys: Vec<Expr>, residual: Option<Expr>) -> Self {
+        Self { kind, left_keys, right_keys, residual, layouts: ShapeMemo::default() }
+    }
+
+    /// A row or a pair for which `ON` fails becomes a fault, and its rows do not count as unmatched.
+    fn join(&mut self, left: &Batch, right: &[EventRef<'_>], cx: &Context<'_>, out: &mut Batch) -> Result<(), Halt> {
+        let mut key = Key::new();
+        let mut is_settled = vec![false; right.len()];
+        let mut index: HashMap<Key, SmallVec<[usize; 2]>> = HashMap::default();
+        for (position, &event) in right.iter().enumerate() {
+            match eval_key(&mut self.right_keys, event, cx, &mut key) {
+                Ok(()) if key.iter().any(Value::is_null) => {}
+                Ok(()) => index.entry(key.clone()).or_default().push(position),
+                Err(error) => {
+                    is_settled[position] = true;
+                    out.push_fault(error);
+                }
+            }
+        }
+        left.faults().iter().for_each(|fault| out.push_fault(fault.clone()));
+        out.begin_result();
+        for event in left.events() {
+            if let Err(error) = eval_key(&mut self.left_keys, event, cx, &mut key) {
+                out.push_fault(error);
+                continue;
+            }
+            let mut is_matched = false;
+            for &position in index.get(&key).into_iter().flatten() {
+                if self.pair(event, right[position].row, cx, out) {
+                    (is_matched, is_settled[position]) = (true, true);
+                }
+            }
+            if !is_matched && matches!(self.kind, JoinKind::Left | JoinKind::Full) {
+                out.push(event);
+            }
+            check_output(out, cx.env)?;
+        }
+        if matches!(self.kind, JoinKind::Right | JoinKind::Full) {
+            right.iter().zip(is_settled).filter(|(_, is_settled)| !is_settled).for_each(|(&event, _)| out.push(event));
+        }
+        Ok(())
+    }
+
+    /// Adds the joined row or its fault, and says so, unless the residual rejects it.
+    fn pair(&mut self, left: EventRef<'_>, right: RowRef<'_>, cx: &Context<'_>, out: &mut Batch) -> bool {
+        let layouts = self.layouts.get(left.row.shape, |_| ShapeMemo::default());
+        let layout = layouts.get(right.shape, |right| Layout::new(left.row.shape, right));
+        out.stage_all(left.row.values);
+        layout.right_slots.iter().for_each(|&slot| out.stage(right.values[slot].clone()));
+        let joined = EventRef { row: RowRef { shape: &layout.shape, values: out.staged() }, ..left };
+        match self.residual.as_mut().map_or(Ok(true), |residual| residual.test(joined, cx)) {
+            Ok(true) => out.commit(&layout.shape, left.envelope),
+            Err(error) => out.push_fault(error),
+            Ok(false) => {
+                out.unstage();
+                return false;
+            }
+        }
+        true
+    }
+}
+
+/// Keeps nothing between results. One that has no joined rows vanishes.
+pub struct WindowJoin {
+    environment: Arc<Environment>,
+    /// Step `n` joins side `n + 1`.
+    steps: Vec<JoinStep>,
+    origins: Origins,
+}
+
+impl WindowJoin {
+    pub fn new(environment: Arc<Environment>, steps: Vec<JoinStep>) -> Self {
+        Self { environment, steps, origins: Origins::default() }
+    }
+}
+
+impl Operator for WindowJoin {
+    fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let cx = self.environment.at(now);
+        let (mut left, mut joined) = (Batch::default(), Batch::default());
+        let mut sides = vec![Vec::new(); self.steps.len() + 1];
+        for_each_result(batch, out, |rows, out| {
+            sides.iter_mut().for_each(Vec::clear);
+            rows.iter().for_each(|&event| sides[self.origins.of(event.row)].push(event));
+            left.clear();
+            sides[0].iter().for_each(|&event| left.push(event));
+            let Some((last, earlier)) = self.steps.split_last_mut() else { return Ok(()) };
+            for (step, right) in earlier.iter_mut().zip(&sides[1..]) {
+                joined.clear();
+                step.join(&left, right, &cx, &mut joined)?;
+                std::mem::swap(&mut left, &mut joined);
+            }
+            last.join(&left, &sides[earlier.len() + 1], &cx, out)
+        })
+    }
+}
