@@ -77,6 +77,8 @@ pub struct BrokerStats {
     pub refused_connections: u64,
     pub refused_subscriptions: u64,
     pub protocol_errors: u64,
+    /// Connections ended by another with the same client id.
+    pub takeovers: u64,
     pub evicted_sessions: u64,
     pub dropped: Drops,
 }

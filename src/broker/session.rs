@@ -78,7 +78,13 @@ impl State {
         let client_id: Text =
             if is_anonymous { uuid::Uuid::new_v4().simple().to_string().into() } else { connect.client_id.into() };
         if let Some(&id) = self.session_ids.get(&client_id) {
-            self.detach(id, Some(TAKEN_OVER));
+            if self.detach(id, Some(TAKEN_OVER)) {
+                self.ledger.stats.takeovers += 1;
+                let (client, so_far) = (connect.client_id, self.ledger.stats.takeovers);
+                if is_worth_logging(so_far) {
+                    tracing::info!(client, so_far, "an MQTT connection replaced another with the same client id");
+                }
+            }
             if connect.clean_start {
                 self.end_session(id);
             }
@@ -137,10 +143,11 @@ impl State {
         self.evict_surplus();
     }
 
-    fn detach(&mut self, id: Id, reason: Option<Reason>) {
-        let Some(session) = self.sessions.get_mut(&id) else { return };
+    /// False if the session had no connection.
+    fn detach(&mut self, id: Id, reason: Option<Reason>) -> bool {
+        let Some(session) = self.sessions.get_mut(&id) else { return false };
         if !session.outbox.detach(reason, &mut self.ledger) {
-            return;
+            return false;
         }
         self.ledger.stats.clients -= 1;
         session.left = self.ledger.now;
@@ -150,6 +157,7 @@ impl State {
             self.schedule(id);
             self.run_timers();
         }
+        true
     }
 
     pub fn evict_surplus(&mut self) {

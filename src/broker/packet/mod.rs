@@ -42,6 +42,7 @@ pub mod code {
     pub const PROTOCOL_ERROR: u8 = 0x82;
     pub const UNSUPPORTED_VERSION: u8 = 0x84;
     pub const INVALID_CLIENT_ID: u8 = 0x85;
+    pub const UNAVAILABLE: u8 = 0x88;
     pub const SHUTTING_DOWN: u8 = 0x8b;
     pub const BAD_AUTHENTICATION_METHOD: u8 = 0x8c;
     pub const KEEP_ALIVE_TIMEOUT: u8 = 0x8d;
@@ -53,7 +54,6 @@ pub mod code {
     pub const INVALID_ALIAS: u8 = 0x94;
     pub const TOO_LARGE: u8 = 0x95;
     pub const QUOTA_EXCEEDED: u8 = 0x97;
-    pub const UNAVAILABLE: u8 = 0x88;
 }
 
 mod property {

@@ -47,6 +47,7 @@ async fn a_kept_session_gets_what_it_missed_and_what_it_never_acknowledged() {
     reader.expect_end(0).await;
     let stats = rig.broker.stats();
     assert_eq!((stats.subscriptions, stats.queued_bytes, stats.dropped.client_gone), (0, 0, 7));
+    assert_eq!(stats.takeovers, 1);
 }
 
 #[tokio::test(start_paused = true)]
