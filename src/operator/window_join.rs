@@ -172,3 +172,109 @@ impl Operator for WindowJoin {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::data::{Envelope, Row};
+    use crate::expr::BinaryOp;
+
+    #[derive(Clone, Copy)]
+    struct Input {
+        id: i64,
+        key: Option<i64>,
+        size: i64,
+    }
+
+    /// How a stream is joined to the one before it.
+    #[derive(Clone, Copy)]
+    struct On {
+        kind: JoinKind,
+        equal_keys: bool,
+        rising_size: bool,
+    }
+
+    type Tuple = [Option<Input>; 3];
+
+    fn nested_loops(streams: &[Vec<Input>; 3], joins: [On; 2]) -> Vec<Tuple> {
+        let mut tuples: Vec<Tuple> = streams[0].iter().map(|&input| [Some(input), None, None]).collect();
+        for (side, on) in (1..).zip(joins) {
+            let matches = |tuple: &Tuple, right: &Input| {
+                (!on.equal_keys || tuple[side - 1].is_some_and(|left| left.key.is_some() && left.key == right.key))
+                    && (!on.rising_size || tuple[side - 1].is_some_and(|left| left.size < right.size))
+            };
+            let with = |mut tuple: Tuple, right: &Input| {
+                tuple[side] = Some(*right);
+                tuple
+            };
+            let mut joined = Vec::new();
+            for tuple in &tuples {
+                let before = joined.len();
+                joined.extend(
+                    streams[side].iter().filter(|right| matches(tuple, right)).map(|right| with(*tuple, right)),
+                );
+                if joined.len() == before && matches!(on.kind, JoinKind::Left | JoinKind::Full) {
+                    joined.push(*tuple);
+                }
+            }
+            if matches!(on.kind, JoinKind::Right | JoinKind::Full) {
+                let unmatched = streams[side].iter().filter(|right| !tuples.iter().any(|tuple| matches(tuple, right)));
+                joined.extend(unmatched.map(|right| with([None; 3], right)));
+            }
+            tuples = joined;
+        }
+        tuples
+    }
+
+    fn hashed(streams: &[Vec<Input>; 3], joins: [On; 2]) -> Batch {
+        let mut window = Batch::default();
+        for (side, inputs) in streams.iter().enumerate() {
+            let shape =
+                Shape::new(["id", "key", "size"].map(|name| Column { name: name.into(), part: Part(side as u8) }));
+            let mut batch = Batch::default();
+            for input in inputs {
+                let row = Row::new(shape.clone(), [input.id.into(), input.key.into(), input.size.into()]);
+                batch.push(EventRef { row: row.view(), envelope: Envelope::at(0) });
+            }
+            let mut merged = Batch::default();
+            Merge::default().on_batch(side, &batch, 0, &mut merged).unwrap();
+            merged.events().for_each(|event| window.push(event));
+        }
+        let step = |(side, on): (u8, On)| {
+            let keys = |side| on.equal_keys.then(|| Expr::column_of(Part(side), "key")).into_iter().collect();
+            let size = |side| Expr::column_of(Part(side), "size");
+            let residual = on.rising_size.then(|| Expr::binary(BinaryOp::Less, size(side - 1), size(side)));
+            JoinStep::new(on.kind, keys(side - 1), keys(side), residual)
+        };
+        let mut out = Batch::default();
+        WindowJoin::new(Arc::default(), (1..).zip(joins).map(step).collect())
+            .on_batch(0, &window, 0, &mut out)
+            .unwrap();
+        out
+    }
+
+    #[test]
+    fn chained_joins_of_every_kind_match_nested_loops() {
+        let kinds = [JoinKind::Inner, JoinKind::Left, JoinKind::Right, JoinKind::Full, JoinKind::Cross];
+        for seed in 0..500 {
+            let mut rng = Rng::with_seed(seed);
+            let streams = [(); 3].map(|()| {
+                let ids = 0..rng.i64(0..6);
+                ids.map(|id| Input { id, key: (rng.u8(..4) > 0).then(|| rng.i64(0..3)), size: rng.i64(0..4) }).collect()
+            });
+            let joins = [(); 2].map(|()| {
+                let kind = kinds[rng.usize(..kinds.len())];
+                let has_on = kind != JoinKind::Cross;
+                On { kind, equal_keys: has_on && rng.u8(..4) > 0, rising_size: has_on && rng.bool() }
+            });
+            let ids = |event: EventRef<'_>| {
+                [0, 1, 2].map(|part| event.row.values[event.row.shape.find_in(Part(part), "id")?].as_i64())
+            };
+            let got: Vec<_> = hashed(&streams, joins).events().map(ids).collect();
+            let want: Vec<_> = nested_loops(&streams, joins).iter().map(|tuple| tuple.map(|it| Some(it?.id))).collect();
+            assert_eq!(got, want, "seed {seed}");
+        }
+    }
+}

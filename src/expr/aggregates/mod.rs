@@ -83,6 +83,10 @@ impl Aggregate {
         Ok(Self { name, kind, argument, row })
     }
 
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
     pub fn argument(&self) -> &Expr {
         &self.argument
     }

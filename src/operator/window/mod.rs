@@ -14,6 +14,8 @@ mod period;
 mod session;
 mod sliding;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
