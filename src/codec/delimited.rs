@@ -3,8 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+use memchr::memmem;
+
 use super::format::MOST_FIELDS;
-use crate::data::{Batch, DataType, Envelope, Schema, Shape, Text, Value};
+use super::json;
+use crate::data::{Batch, DataType, Envelope, RowError, RowRef, Schema, Shape, ShapeMemo, Text, Value};
 
 /// Reads text as a declared type. Text that does not fit stays a string, so that it fails only the
 /// rules that use its column.
@@ -99,4 +103,93 @@ impl LineReader {
             |at: usize| self.schema.fields.get(at).map_or_else(|| format!("col{at}").into(), |it| it.name.clone());
         known.get_or_insert_with(|| Shape::of((0..cells).map(name)))
     }
+}
+
+/// Appends a value as the text of a cell or a form field: nothing for null, and JSON for what nests.
+pub fn write_text(value: &Value, out: &mut Vec<u8>) -> Result<(), RowError> {
+    match value {
+        Value::Null => {}
+        Value::Str(text) => out.extend_from_slice(text.as_bytes()),
+        Value::Float(float) if !float.is_finite() => out.extend_from_slice(value.to_string().as_bytes()),
+        Value::Bytes(_) | Value::Time(_) => out.extend_from_slice(value.to_string().as_bytes()),
+        _ => json::write_value(value, out)?,
+    }
+    Ok(())
+}
+
+/// Writes rows as lines. A column keeps its position for good: a row that lacks it gets an empty
+/// cell, and one that first appears in a later row goes last.
+#[derive(Debug)]
+pub struct LineWriter {
+    delimiter: Text,
+    columns: IndexSet<Text>,
+    /// The slot, if any, of each column that was known when the shape was first seen.
+    slots: ShapeMemo<Option<Box<[Option<usize>]>>>,
+    header: String,
+}
+
+impl LineWriter {
+    pub fn new(delimiter: Text, first_columns: &[String]) -> Self {
+        let columns = first_columns.iter().map(Text::from).collect();
+        let header = header(&columns, &delimiter);
+        Self { delimiter, columns, slots: ShapeMemo::default(), header }
+    }
+
+    /// The names of the columns so far, as a line.
+    pub fn header(&self) -> &str {
+        &self.header
+    }
+
+    pub fn write(&mut self, row: RowRef<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
+        let Self { delimiter, columns, slots, header: header_line } = self;
+        let slots = slots.get(row.shape, |shape| {
+            let new: Vec<_> = row.sorted().map(|(name, _)| name).filter(|name| !columns.contains(*name)).collect();
+            if !new.is_empty() {
+                (columns.len() + new.len() <= MOST_FIELDS).then_some(())?;
+                columns.extend(new.into_iter().map(Text::from));
+                *header_line = header(columns, delimiter);
+            }
+            Some(columns.iter().map(|name| shape.find(name)).collect())
+        });
+        let too_wide = || RowError::new(format!("the rows have over {MOST_FIELDS} columns; choose some with `fields`"));
+        let slots = slots.as_ref().ok_or_else(too_wide)?;
+        for position in 0..columns.len() {
+            if position > 0 {
+                out.extend_from_slice(delimiter.as_bytes());
+            }
+            if let Some(&Some(slot)) = slots.get(position) {
+                write_cell(&row.values[slot], delimiter, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn write_cell(&self, value: &Value, out: &mut Vec<u8>) -> Result<(), RowError> {
+        write_cell(value, &self.delimiter, out)
+    }
+}
+
+fn header(columns: &IndexSet<Text>, delimiter: &str) -> String {
+    let cell = |name: &Text| quoted(name.as_bytes(), delimiter).unwrap_or_else(|| name.to_string());
+    columns.iter().map(cell).collect::<Vec<_>>().join(delimiter)
+}
+
+fn write_cell(value: &Value, delimiter: &str, out: &mut Vec<u8>) -> Result<(), RowError> {
+    let start = out.len();
+    write_text(value, out)?;
+    if let Some(cell) = quoted(&out[start..], delimiter) {
+        out.truncate(start);
+        out.extend_from_slice(cell.as_bytes());
+    }
+    Ok(())
+}
+
+/// `None` where the text needs no quotes.
+fn quoted(text: &[u8], delimiter: &str) -> Option<String> {
+    let has_delimiter = match delimiter.as_bytes() {
+        [byte] => text.contains(byte),
+        bytes => memmem::find(text, bytes).is_some(),
+    };
+    let needs_quotes = has_delimiter || text.iter().any(|byte| matches!(byte, b'"' | b'\r' | b'\n'));
+    needs_quotes.then(|| format!("\"{}\"", String::from_utf8_lossy(text).replace('"', "\"\"")))
 }

@@ -6,10 +6,14 @@
 pub mod compression;
 mod decoding;
 mod delimited;
+mod encoder;
 mod format;
 pub mod json;
+mod shaping;
+mod template;
 mod urlencoded;
 
 pub use decoding::{Decoder, Decoding};
 pub use delimited::cell_value;
 pub use format::Format;
+pub use shaping::{HEADER_ATTRIBUTE, ParcelShaper, RowShaper, Shaping, Target, TargetKind};

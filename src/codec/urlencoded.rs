@@ -1,11 +1,12 @@
 //! Forms, as in `device=pump-1&temp=61.5`.
 
+use form_urlencoded::byte_serialize;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use super::cell_value;
+use super::delimited::{cell_value, write_text};
 use super::format::MOST_FIELDS;
-use crate::data::{Batch, DataType, Envelope, Schema, ShapeCache, Value};
+use crate::data::{Batch, DataType, Envelope, RowError, RowRef, Schema, ShapeCache, Value};
 
 /// Adds the form as one row. A name that is repeated, or declared as an array, gives an array.
 pub fn read_row(
@@ -32,5 +33,20 @@ pub fn read_row(
     }
     out.begin_result();
     out.commit(shapes.get(fields.keys().map(AsRef::as_ref)), envelope);
+    Ok(())
+}
+
+/// The names are in order, and an array repeats its name for each element.
+pub fn write_row(row: RowRef<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
+    let (start, mut text) = (out.len(), Vec::new());
+    for (name, value) in row.sorted() {
+        for element in if let Value::Array(items) = value { items } else { std::slice::from_ref(value) } {
+            text.clear();
+            write_text(element, &mut text)?;
+            let separator = (out.len() > start).then_some("&");
+            let pair = byte_serialize(name.as_bytes()).chain(["="]).chain(byte_serialize(&text));
+            out.extend(separator.into_iter().chain(pair).flat_map(str::bytes));
+        }
+    }
     Ok(())
 }

@@ -1,0 +1,88 @@
+//! What a sink sends, in its format. A message is one item, or a list of items.
+
+use super::delimited::LineWriter;
+use super::{Format, json, urlencoded};
+use crate::data::{RowError, RowRef, Text, Value};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Item<'a> {
+    Row(RowRef<'a>),
+    /// What a `dataField` or a template gave, where that is not an object.
+    Value(&'a Value),
+    /// A template's output, to be sent as it is.
+    Text(&'a str),
+}
+
+#[derive(Debug)]
+pub enum Encoder {
+    Json(json::RowWriter),
+    Binary,
+    Delimited(Box<LineWriter>),
+    UrlEncoded,
+}
+
+impl Encoder {
+    pub fn new(format: Format, delimiter: &Text, first_columns: &[String]) -> Self {
+        match format {
+            Format::Json => Self::Json(json::RowWriter::default()),
+            Format::Binary => Self::Binary,
+            Format::Delimited => Self::Delimited(Box::new(LineWriter::new(delimiter.clone(), first_columns))),
+            Format::UrlEncoded => Self::UrlEncoded,
+        }
+    }
+
+    /// A failure may leave a part of the item in `out`.
+    #[inline]
+    pub fn write(&mut self, item: Item<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
+        match (self, item) {
+            (Self::Json(rows), Item::Row(row)) => rows.write(row, out),
+            (Self::Json(_), Item::Value(value)) => json::write_value(value, out),
+            (Self::Delimited(lines), Item::Row(row)) => lines.write(row, out),
+            (Self::Delimited(lines), Item::Value(value)) => lines.write_cell(value, out),
+            (Self::UrlEncoded, Item::Row(row)) => urlencoded::write_row(row, out),
+            (Self::UrlEncoded, Item::Value(value)) => {
+                Err(RowError::new(format!("the format `urlencoded` needs an object, not {}", value.describe())))
+            }
+            (Self::Binary, Item::Value(value) | Item::Row(RowRef { values: [value], .. })) => write_bytes(value, out),
+            (Self::Binary, Item::Row(row)) => Err(RowError::new(format!(
+                "the format `binary` sends one column, not {}; choose it with `dataField`",
+                row.values.len()
+            ))),
+            (_, Item::Text(text)) => {
+                out.extend_from_slice(text.as_bytes());
+                Ok(())
+            }
+        }
+    }
+
+    /// What comes between the items of a list.
+    #[inline]
+    pub fn separator(&self) -> Option<u8> {
+        match self {
+            Self::Json(_) => Some(b','),
+            Self::Binary => None,
+            Self::Delimited(_) => Some(b'\n'),
+            Self::UrlEncoded => Some(b'&'),
+        }
+    }
+
+    /// The line that names the columns, where the format has one.
+    #[inline]
+    pub fn header(&self) -> &str {
+        if let Self::Delimited(lines) = self { lines.header() } else { "" }
+    }
+}
+
+fn write_bytes(value: &Value, out: &mut Vec<u8>) -> Result<(), RowError> {
+    out.extend_from_slice(match value {
+        Value::Bytes(bytes) => bytes,
+        Value::Str(text) => text.as_bytes(),
+        _ => {
+            return Err(RowError::new(format!(
+                "the format `binary` needs bytes or a string, not {}",
+                value.describe()
+            )));
+        }
+    });
+    Ok(())
+}

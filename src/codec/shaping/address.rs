@@ -1,0 +1,139 @@
+//! Where a message goes: its destination and attributes, rendered from its rows.
+//!
+//! Invariant: whatever a row holds, a rendered topic is one that can be published to, and a rendered
+//! path stays within the folder that its template starts with.
+
+use super::{HEADER_ATTRIBUTE, Target, TargetKind, parse_template};
+use crate::codec::json;
+use crate::codec::template::{Input, Template};
+use crate::data::{RowError, Timestamp};
+use crate::settings::{Limits, SettingError};
+
+/// MQTT gives a topic's length 16 bits.
+const LONGEST_TOPIC: usize = u16::MAX as usize;
+/// How much of a refused destination its error shows.
+const SHOWN_BYTES: usize = 200;
+
+/// Each part is empty where it is fixed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub destination: String,
+    /// A JSON object.
+    pub attributes: String,
+}
+
+#[derive(Debug)]
+pub struct Addressing {
+    pub kind: TargetKind,
+    /// As the user wrote it.
+    pub written: Option<String>,
+    destination: Option<Template>,
+    /// All of them if any is dynamic, and otherwise none.
+    attributes: Vec<(String, Template)>,
+    pub wants_header: bool,
+    /// Whether a template names a column as in `{{.site}}`, so that each row has its own address.
+    pub is_by_row: bool,
+}
+
+impl Addressing {
+    pub fn new(target: &Target, limits: &Limits) -> Result<Self, SettingError> {
+        let is_dynamic = |text: &str| text.contains("{{");
+        let destination = target.destination.as_deref().filter(|text| is_dynamic(text));
+        let destination = destination.map(|text| parse_template(target.kind.noun(), text, limits)).transpose()?;
+        let has_wildcard = |template: &Template| template.fixed_texts().any(|text| text.contains(['+', '#', '\0']));
+        if target.kind == TargetKind::Topic && destination.as_ref().is_some_and(has_wildcard) {
+            return Err(SettingError("a topic to publish to cannot hold `+`, `#` or NUL".to_owned()));
+        }
+        let mut attributes = Vec::new();
+        if target.attributes.iter().any(|(_, text)| is_dynamic(text)) {
+            for (name, text) in &target.attributes {
+                attributes.push((name.clone(), parse_template(&format!("`{name}`"), text, limits)?));
+            }
+        }
+        let wants_header = target.attributes.iter().any(|(name, _)| name == HEADER_ATTRIBUTE);
+        let (kind, written) = (target.kind, target.destination.clone());
+        let addressing = Self { kind, written, destination, attributes, wants_header, is_by_row: false };
+        let is_by_row = addressing.templates().any(|template| !template.reads().of_input.is_empty());
+        Ok(Self { is_by_row, ..addressing })
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.destination.iter().chain(self.attributes.iter().map(|(_, template)| template))
+    }
+
+    #[inline]
+    pub fn is_fixed(&self) -> bool {
+        self.destination.is_none() && self.attributes.is_empty()
+    }
+
+    /// A value may hold `/`, so all that follows the last fixed level is open.
+    pub fn pattern(&self) -> Option<String> {
+        self.destination
+            .as_ref()
+            .map(|template| format!("{}#", fixed_levels(template)))
+            .or_else(|| self.written.clone())
+    }
+
+    /// Says how many fields the templates missed.
+    pub fn render(&self, input: Input<'_>, now: Timestamp, address: &mut Address) -> Result<u64, RowError> {
+        let mut misses = 0;
+        if let Some(template) = &self.destination {
+            let (noun, rendered) = (self.kind.noun(), &mut address.destination);
+            misses +=
+                template.render(input, now, rendered).map_err(|it| RowError::new(format!("{noun} fails at {it}")))?;
+            if let Some(flaw) = self.kind.flaw(template, rendered) {
+                let start = &rendered[..rendered.floor_char_boundary(SHOWN_BYTES)];
+                return Err(RowError::new(format!("{noun} {start:?} {flaw}")));
+            }
+        }
+        if !self.attributes.is_empty() {
+            // The old text's memory serves for rendering each attribute.
+            let (mut object, text) = (Vec::with_capacity(address.attributes.len()), &mut address.attributes);
+            for (name, template) in &self.attributes {
+                misses +=
+                    template.render(input, now, text).map_err(|it| RowError::new(format!("`{name}` fails at {it}")))?;
+                object.push(if object.is_empty() { b'{' } else { b',' });
+                json::write_string(name, &mut object);
+                object.push(b':');
+                json::write_string(text, &mut object);
+            }
+            object.push(b'}');
+            address.attributes = String::from_utf8(object).map_err(RowError::new)?;
+        }
+        Ok(misses)
+    }
+}
+
+/// The levels or folders that every output of the template starts with, up to their last `/`.
+fn fixed_levels(template: &Template) -> &str {
+    template.fixed_start().trim_end_matches(|character| character != '/')
+}
+
+impl TargetKind {
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Topic => "the topic",
+            Self::Path => "the path",
+            Self::Other => "the destination",
+        }
+    }
+
+    fn flaw(self, template: &Template, rendered: &str) -> Option<&'static str> {
+        const SEPARATORS: [char; 2] = ['/', '\\'];
+        let leaves_folder = || {
+            let folder = fixed_levels(template);
+            let within = &rendered[folder.len()..];
+            (folder.is_empty() && within.starts_with(SEPARATORS)) || within.split(SEPARATORS).any(|part| part == "..")
+        };
+        match self {
+            _ if rendered.is_empty() => Some("is empty"),
+            Self::Topic if rendered.bytes().any(|byte| matches!(byte, b'+' | b'#' | 0)) => {
+                Some("holds `+`, `#` or NUL")
+            }
+            Self::Topic if rendered.len() > LONGEST_TOPIC => Some("is over 65535 bytes"),
+            Self::Path if rendered.contains('\0') => Some("holds NUL"),
+            Self::Path if leaves_folder() => Some("leaves its folder"),
+            _ => None,
+        }
+    }
+}

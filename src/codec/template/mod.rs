@@ -1,0 +1,87 @@
+//! Go's `text/template`, with the common sprig helpers, run directly on rows.
+//!
+//! Invariant: a template that parses has every function, argument count and variable resolved, and
+//! one run of it is bounded in output, work and depth, whatever the template and the row hold.
+
+mod ast;
+mod datum;
+mod functions;
+mod lex;
+mod parse;
+mod reads;
+mod run;
+#[cfg(test)]
+mod tests;
+
+pub use datum::Input;
+pub use reads::Reads;
+
+use self::ast::Node;
+use crate::data::Timestamp;
+use crate::settings::Limits;
+
+#[derive(Debug)]
+pub struct Template {
+    source: String,
+    nodes: Vec<Node>,
+    /// How many variables and dots a run keeps.
+    slots: usize,
+    limits: Limits,
+}
+
+/// What went wrong, and at which byte of the template.
+#[derive(Debug)]
+struct Problem {
+    at: usize,
+    reason: String,
+}
+
+impl Problem {
+    #[cold]
+    fn new(at: usize, reason: impl Into<String>) -> Box<Self> {
+        Box::new(Self { at, reason: reason.into() })
+    }
+
+    #[cold]
+    fn explain(&self, source: &str) -> String {
+        let before = source.get(..self.at).unwrap_or(source);
+        let (line, column) = before.split('\n').fold((0, 0), |(line, _), text| (line + 1, text.chars().count() + 1));
+        format!("line {line}, column {column}: {}", self.reason)
+    }
+}
+
+type Outcome<T> = Result<T, Box<Problem>>;
+
+impl Template {
+    pub fn parse(source: &str, limits: &Limits) -> Result<Self, String> {
+        let (nodes, slots) = parse::parse(source, limits).map_err(|problem| problem.explain(source))?;
+        Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits })
+    }
+
+    /// Replaces the contents of `out`, and says how often it printed `<no value>`.
+    #[inline]
+    pub fn render(&self, input: Input<'_>, now: Timestamp, out: &mut String) -> Result<u64, String> {
+        out.clear();
+        run::run(self, input, now, out).map_err(|problem| problem.explain(&self.source))
+    }
+
+    pub fn reads(&self) -> Reads {
+        Reads::of(&self.nodes, self.slots)
+    }
+
+    /// The text before the first action, which all output starts with.
+    pub fn fixed_start(&self) -> &str {
+        match self.nodes.first() {
+            Some(Node::Text(text)) => text,
+            _ => "",
+        }
+    }
+
+    /// The text that lies outside every action and block.
+    pub fn fixed_texts(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().filter_map(|node| match node {
+            Node::Text(text) => Some(text.as_str()),
+            _ => None,
+        })
+    }
+}
