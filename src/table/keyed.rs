@@ -94,8 +94,12 @@ impl KeyedTable {
         })
     }
 
-    /// Columns other than the key get an index, which lasts as long as some lookup uses it.
+    /// Columns other than the key get an index, which lasts as long as some lookup uses it. With no
+    /// columns, a probe is answered once, with every row.
     pub fn lookup(self: &Arc<Self>, columns: &[Text]) -> Arc<dyn Lookup> {
+        if columns.is_empty() {
+            return Arc::new(EveryRow(self.clone()));
+        }
         let indexed = sorted_and_distinct(columns);
         let first_position = |name: &Text| columns.iter().position(|column| column == name).unwrap_or(0);
         let order = indexed.iter().map(first_position).collect();
@@ -124,6 +128,16 @@ pub(super) fn sorted_and_distinct(columns: &[Text]) -> Arc<[Text]> {
     columns.into()
 }
 
+struct EveryRow(Arc<KeyedTable>);
+
+impl Lookup for EveryRow {
+    fn probe(&self, _keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) {
+        let slab = &self.0.rows.read().slab;
+        let rows: Vec<_> = slab.slots().filter_map(|slot| slab.get(slot)).collect();
+        answer(if rows.is_empty() { Matches::Absent } else { Matches::Found(&rows) });
+    }
+}
+
 struct TableLookup {
     table: Arc<KeyedTable>,
     indexed: Arc<[Text]>,
@@ -146,7 +160,7 @@ impl Lookup for TableLookup {
     /// Each step is a short loop of its own, so that the cache misses of many keys overlap.
     fn probe(&self, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) {
         let rows = self.table.rows.read();
-        let (slab, Some(index), 1..) = (&rows.slab, rows.index(&self.indexed), self.width) else { return };
+        let (slab, Some(index)) = (&rows.slab, rows.index(&self.indexed)) else { return };
         let mut matches: SmallVec<[RowRef<'_>; 8]> = SmallVec::new();
         for group in keys.chunks(PROBE_GROUP * self.width) {
             let keys = group.chunks_exact(self.width);

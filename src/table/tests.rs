@@ -134,6 +134,13 @@ fn a_lookup_names_its_columns_in_any_order_and_even_twice() {
 }
 
 #[test]
+fn a_lookup_by_no_columns_gives_every_row() {
+    for contents in [json!([]), json!([{"id": 1}, {"id": 2}])] {
+        assert_eq!(probed(&*table_of("id", contents.clone()).lookup(&[]), &[]), [rows(contents)]);
+    }
+}
+
+#[test]
 fn an_index_keeps_its_order_and_goes_with_its_last_user() {
     let table = table_of("id", json!([{"id": 1, "s": "a"}, {"id": 2, "s": "b"}, {"id": 3, "s": "a"}]));
     let (first, second) = (table.lookup(&names("s")), table.lookup(&names("s")));
