@@ -177,6 +177,12 @@ impl Batch {
         &self.faults
     }
 
+    /// For a source that can say where each fault lies.
+    #[inline]
+    pub fn faults_mut(&mut self) -> &mut [RowError] {
+        &mut self.faults
+    }
+
     /// Empties the batch and keeps its memory.
     pub fn clear(&mut self) {
         self.heads.clear();

@@ -1,0 +1,35 @@
+//! Files as sources and sinks.
+//!
+//! Invariant: every path goes through [`FileRoots`] each time before it is opened.
+
+mod append;
+mod csv;
+mod input;
+mod json;
+mod reader;
+mod roots;
+mod sink;
+mod source;
+#[cfg(test)]
+mod tests;
+mod text;
+mod visit;
+
+pub use roots::FileRoots;
+pub use sink::sink;
+pub use source::source;
+
+use crate::settings::{Props, SettingError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum FileType {
+    Lines,
+    Json,
+    Csv,
+}
+
+impl FileType {
+    fn take(props: &mut Props) -> Result<Option<Self>, SettingError> {
+        props.take_choice("fileType", &[("lines", Self::Lines), ("json", Self::Json), ("csv", Self::Csv)])
+    }
+}

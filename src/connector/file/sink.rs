@@ -1,0 +1,350 @@
+//! The file sink: which file each message goes to, and when a new one is begun.
+//!
+//! Invariant: a message is in its file when its delivery returns. A fault of the disk stops the
+//! delivery, to be tried again; a fault of one message, such as a bad path, rejects only that one.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::de::IgnoredAny;
+use serde_json::Value as Json;
+
+use super::append::{Appender, Framing};
+use super::{FileRoots, FileType};
+use crate::clock::Clock;
+use crate::codec::compression::Compression;
+use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
+use crate::data::{Parcel, Parcels, RowError, Timestamp};
+use crate::settings::{Props, SettingError};
+
+/// Asks the shaper for each parcel's header line.
+const HEADER_ATTRIBUTE: &str = "$header";
+
+const MOST_OPEN_FILES: usize = 64;
+
+/// How many rendered paths keep their count towards rolling. One that is forgotten rolls early.
+const MOST_SERIES: usize = 4096;
+
+/// A buffer that a large delivery has grown beyond this is not kept.
+const KEPT_BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+enum Naming {
+    Prefix,
+    Suffix,
+}
+
+/// When a file is finished. A limit that is not set is the largest number.
+struct Rolling {
+    naming: Naming,
+    count: u64,
+    bytes: u64,
+    millis: Timestamp,
+}
+
+struct Config {
+    path: String,
+    framing: Framing,
+    rolling: Option<Rolling>,
+    /// True where a template writes the messages of a JSON file.
+    must_check_json: bool,
+    roots: FileRoots,
+    clock: Clock,
+}
+
+struct FileSink(Arc<Config>);
+
+pub fn sink(props: &mut Props, roots: &FileRoots, clock: Clock) -> Result<Box<dyn Sink>, SettingError> {
+    let path = props.take_or("path", "cache".to_owned())?;
+    let fixed_part = match path.split_once("{{") {
+        Some((before, _)) => before.rfind('/').map_or("", |end| &before[..=end]),
+        None => &path,
+    };
+    let resolved = roots.resolve(fixed_part.as_ref()).map_err(SettingError)?;
+    if fixed_part == path && (resolved.is_dir() || path.ends_with('/')) {
+        return Err(SettingError(format!("`path` must name a file, and {} is a folder", resolved.display())));
+    }
+    props.refuse("rollingHook", "let another program watch the folder for finished files")?;
+    let framing = take_framing(props)?;
+    let must_check_json = framing.file_type == FileType::Json && peek(props, "dataTemplate")?.is_some();
+    let rolling = take_rolling(props)?;
+    Ok(Box::new(FileSink(Arc::new(Config { path, framing, rolling, must_check_json, roots: roots.clone(), clock }))))
+}
+
+/// Reads a property that the shaping of messages is still to take.
+fn peek(props: &mut Props, name: &'static str) -> Result<Option<Json>, SettingError> {
+    Ok(props.take::<Json>(name)?.inspect(|value| props.set(name, value.clone())))
+}
+
+fn take_framing(props: &mut Props) -> Result<Framing, SettingError> {
+    let file_type = FileType::take(props)?.unwrap_or(FileType::Lines);
+    if file_type != FileType::Lines {
+        let (name, needed) = if file_type == FileType::Csv { ("csv", "delimited") } else { ("json", "json") };
+        if props.take::<String>("format")?.is_some_and(|format| !format.eq_ignore_ascii_case(needed)) {
+            return Err(SettingError(format!("`format` must be {needed} where `fileType` is {name}")));
+        }
+        props.set("format", needed.into());
+    }
+    let has_header = file_type == FileType::Csv && props.take_or("hasHeader", false)?;
+    let methods = [("gzip", Some(Compression::Gzip)), ("zstd", Some(Compression::Zstd)), ("none", None)];
+    Ok(Framing { file_type, has_header, compression: props.take_choice("compression", &methods)?.flatten() })
+}
+
+fn take_rolling(props: &mut Props) -> Result<Option<Rolling>, SettingError> {
+    props.disregard("checkInterval", "a file is whole after every write, and rolls at the next one that is due");
+    let namings = [("prefix", Some(Naming::Prefix)), ("suffix", Some(Naming::Suffix)), ("none", None)];
+    let naming = props.take_choice("rollingNamePattern", &namings)?.flatten();
+    let (count, bytes) = (props.take::<u64>("rollingCount")?, props.take_or("rollingSize", 0u64)?);
+    let millis = props.take_or("rollingInterval", Duration::ZERO)?.as_millis() as u64;
+    let Some(naming) = naming else {
+        if count.unwrap_or(0) > 0 || bytes > 0 || millis > 0 {
+            props.warn("the file is added to and never rolls; set `rollingNamePattern` to prefix or suffix".to_owned());
+        }
+        return Ok(None);
+    };
+    let or_never = |limit| if limit == 0 { u64::MAX } else { limit };
+    let millis = or_never(millis).try_into().unwrap_or(Timestamp::MAX);
+    Ok(Some(Rolling { naming, count: or_never(count.unwrap_or(1_000_000)), bytes: or_never(bytes), millis }))
+}
+
+impl Sink for FileSink {
+    fn addressing(&self) -> Addressing {
+        let header = self.0.framing.has_header.then(|| (HEADER_ATTRIBUTE.to_owned(), String::new()));
+        Addressing { destination: Some(self.0.path.clone()), attributes: header.into_iter().collect() }
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
+        link.up();
+        let (series, buffer) = Default::default();
+        Box::new(FileTransport { config: self.0.clone(), link, series, open_files: 0, uses: 0, buffer })
+    }
+}
+
+/// The files that one rendered path stands for, and how far the latest has got.
+#[derive(Default)]
+struct Series {
+    file: Option<(PathBuf, Appender)>,
+    /// In the latest file's name. `None` before the first.
+    stamp: Option<Timestamp>,
+    started: Timestamp,
+    count: u64,
+    bytes: u64,
+    last_use: u64,
+}
+
+struct FileTransport {
+    config: Arc<Config>,
+    link: Arc<Link>,
+    series: HashMap<String, Series>,
+    /// At least as many as there are.
+    open_files: usize,
+    uses: u64,
+    buffer: Vec<u8>,
+}
+
+enum Failure {
+    /// These messages can never be written.
+    Rejected(String),
+    Disk(String),
+}
+
+impl Transport for FileTransport {
+    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            let outcome = self.write_all(parcels, receipt);
+            self.buffer.clear();
+            self.buffer.shrink_to(KEPT_BUFFER_BYTES);
+            outcome.inspect(|()| self.link.up()).inspect_err(|error| self.link.down(error))
+        })
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        let sync = move || {
+            for (path, appender) in self.series.into_values().filter_map(|series| series.file) {
+                appender.sync().unwrap_or_else(|error| tracing::warn!("cannot write {path:?}: {error}"));
+            }
+        };
+        Box::pin(async { drop(tokio::task::spawn_blocking(sync).await) })
+    }
+}
+
+impl FileTransport {
+    fn write_all(&mut self, parcels: &Parcels, receipt: &mut Receipt) -> Result<(), String> {
+        while receipt.settled < parcels.len() {
+            let run = self.config.next_run(parcels, receipt.settled);
+            let outcome = match self.config.is_fit(parcels.get(run.start)) {
+                true => self.write_run(parcels, run.clone(), receipt),
+                false => Err(Failure::Rejected("`dataTemplate` must write JSON where `fileType` is json".to_owned())),
+            };
+            match outcome {
+                Ok(()) => {}
+                Err(Failure::Disk(error)) => return Err(error),
+                Err(Failure::Rejected(reason)) => {
+                    receipt.rejected.extend(std::iter::repeat_n(RowError::new(reason), run.end - receipt.settled));
+                    receipt.settled = run.end;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes messages that have one path and one header, with one write for each file.
+    fn write_run(&mut self, parcels: &Parcels, mut run: Range<usize>, receipt: &mut Receipt) -> Result<(), Failure> {
+        let Parcel { destination, attributes: header, .. } = parcels.get(run.start);
+        self.make_room(destination);
+        let config = &*self.config;
+        let Some(series) = self.series.get_mut(destination) else { return Ok(()) };
+        let named = Path::new(if config.is_templated() { destination } else { &config.path });
+        let payload = |index| parcels.get(index).payload;
+        while !run.is_empty() {
+            series.roll_if_due(config, named);
+            let (end, bytes) = series.room(config, run.clone(), |index| payload(index).len());
+            let outcome = series.with_file(config, named, |appender| {
+                if let Some(own) = appender.header().filter(|&own| own != header) {
+                    let remedy = "list the columns in `fields`, or choose another `path`";
+                    let reason = format!("its header is {own:?}, and this row's columns are {header:?}; {remedy}");
+                    return Ok(Err(reason));
+                }
+                appender.append(header, (run.start..end).map(payload), &mut self.buffer).map(Ok)
+            });
+            outcome?.map_err(|reason| Failure::Rejected(format!("cannot write {}: {reason}", named.display())))?;
+            series.count += (end - run.start) as u64;
+            series.bytes += bytes;
+            (run.start, receipt.settled) = (end, end);
+        }
+        Ok(())
+    }
+
+    /// Makes sure of a series for `destination`, and that it may open a file.
+    fn make_room(&mut self, destination: &str) {
+        self.uses += 1;
+        if !self.series.contains_key(destination) {
+            if self.series.len() == MOST_SERIES {
+                let median = median_use(self.series.values());
+                self.series.retain(|_, series| series.last_use > median);
+            }
+            self.series.insert(destination.to_owned(), Series::default());
+        }
+        let Some(series) = self.series.get_mut(destination) else { return };
+        series.last_use = self.uses;
+        self.open_files += usize::from(series.file.is_none());
+        if self.open_files > MOST_OPEN_FILES {
+            let median = median_use(self.series.values().filter(|series| series.file.is_some()));
+            self.series.values_mut().filter(|series| series.last_use <= median).for_each(|series| series.file = None);
+            self.open_files = 1 + self.series.values().filter(|series| series.file.is_some()).count();
+        }
+    }
+}
+
+/// Dropping the older half at once keeps the cost of finding the oldest small.
+fn median_use<'a>(series: impl Iterator<Item = &'a Series>) -> u64 {
+    let mut uses: Vec<_> = series.map(|series| series.last_use).collect();
+    uses.sort_unstable();
+    uses.get(uses.len() / 2).copied().unwrap_or(0)
+}
+
+impl Config {
+    fn is_templated(&self) -> bool {
+        self.path.contains("{{")
+    }
+
+    fn is_fit(&self, parcel: Parcel<'_>) -> bool {
+        let elements = || serde_json::from_slice::<Vec<IgnoredAny>>(&[b"[", parcel.payload, b"]"].concat());
+        !self.must_check_json || elements().is_ok_and(|elements| !elements.is_empty())
+    }
+
+    /// The parcels from `start` on that share its fate.
+    fn next_run(&self, parcels: &Parcels, start: usize) -> Range<usize> {
+        if !self.is_templated() && !self.framing.has_header && !self.must_check_json {
+            return start..parcels.len();
+        }
+        let kind = |parcel| (self.is_fit(parcel), parcel.destination, parcel.attributes);
+        let first = kind(parcels.get(start));
+        start..(start + 1..parcels.len()).find(|&index| kind(parcels.get(index)) != first).unwrap_or(parcels.len())
+    }
+
+    fn failure(&self, path: &Path, error: &io::Error) -> Failure {
+        use ErrorKind::{AlreadyExists, InvalidData, InvalidFilename, InvalidInput, NotADirectory, PermissionDenied};
+        let reason = format!("cannot write {}: {error}", path.display());
+        match error.kind() {
+            AlreadyExists | InvalidData | InvalidFilename | InvalidInput | NotADirectory | PermissionDenied => {
+                self.bad_path(reason)
+            }
+            _ => Failure::Disk(reason),
+        }
+    }
+
+    /// One row's path must not hold up the others. A fixed path can only be waited for.
+    fn bad_path(&self, reason: String) -> Failure {
+        if self.is_templated() { Failure::Rejected(reason) } else { Failure::Disk(reason) }
+    }
+}
+
+impl Series {
+    fn roll_if_due(&mut self, config: &Config, named: &Path) {
+        let Some(rolling) = &config.rolling else { return };
+        let now = config.clock.now();
+        let is_full = self.count >= rolling.count || self.bytes >= rolling.bytes;
+        if self.stamp.is_some() && !is_full && now.saturating_sub(self.started) < rolling.millis {
+            return;
+        }
+        // Files that begin in one millisecond still get names of their own, in order.
+        let is_taken = |&stamp: &_| config.roots.resolve(&rolling.name(named, stamp)).is_ok_and(|path| path.exists());
+        let stamp = (self.stamp.map_or(now, |last| now.max(last + 1))..).find(|stamp| !is_taken(stamp));
+        *self = Self { stamp, started: now, last_use: self.last_use, ..Self::default() };
+    }
+
+    /// Where the part of `run` that the latest file has room for ends, and its size.
+    fn room(&self, config: &Config, run: Range<usize>, size: impl Fn(usize) -> usize) -> (usize, u64) {
+        let Some(rolling) = &config.rolling else { return (run.end, 0) };
+        let mut bytes = 0;
+        for (index, count) in run.clone().zip(self.count + 1..) {
+            bytes += size(index) as u64 + 1;
+            if count >= rolling.count || self.bytes + bytes >= rolling.bytes {
+                return (index + 1, bytes);
+            }
+        }
+        (run.end, bytes)
+    }
+
+    /// Opens the latest file if need be, and holds other sinks off it meanwhile.
+    fn with_file<T>(
+        &mut self,
+        config: &Config,
+        named: &Path,
+        work: impl FnOnce(&mut Appender) -> io::Result<T>,
+    ) -> Result<T, Failure> {
+        if let Some((path, appender)) = &mut self.file {
+            let _turn = config.roots.turn(path);
+            if appender.refresh(path).map_err(|error| config.failure(path, &error))? {
+                return work(appender).map_err(|error| config.failure(path, &error));
+            }
+        }
+        self.file = None;
+        let rolled = config.rolling.as_ref().zip(self.stamp).map(|(rolling, stamp)| rolling.name(named, stamp));
+        let path = config.roots.resolve(rolled.as_deref().unwrap_or(named)).map_err(|error| config.bad_path(error))?;
+        let appender = Appender::open(&path, config.framing).map_err(|error| config.failure(&path, &error))?;
+        let (path, appender) = self.file.insert((path, appender));
+        let _turn = config.roots.turn(path);
+        appender.refresh(path).and_then(|_| work(appender)).map_err(|error| config.failure(path, &error))
+    }
+}
+
+impl Rolling {
+    fn name(&self, named: &Path, stamp: Timestamp) -> PathBuf {
+        let name = named.file_name().unwrap_or_default().to_string_lossy();
+        let (stem, extension) = name.split_at(name.rfind('.').unwrap_or(name.len()));
+        named.with_file_name(match self.naming {
+            Naming::Prefix => format!("{stamp}-{name}"),
+            Naming::Suffix => format!("{stem}-{stamp}{extension}"),
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! The file source's properties, checked.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use encoding_rs::Encoding;
+
+use super::csv::{CsvOptions, repeated_name};
+use super::reader::Layout;
+use super::visit::Visit;
+use super::{FileRoots, FileType};
+use crate::clock::Clock;
+use crate::codec::Decoding;
+use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
+use crate::data::Text;
+use crate::settings::{Limits, Props, SettingError};
+
+#[derive(Debug, PartialEq)]
+pub enum AfterRead {
+    Keep,
+    Delete,
+    MoveTo(PathBuf),
+}
+
+pub struct Config {
+    /// A file or a folder. Not resolved, because a link in it may be pointed elsewhere later.
+    pub path: PathBuf,
+    pub layout: Layout,
+    pub interval: Option<Duration>,
+    pub send_interval: Option<Duration>,
+    pub after_read: AfterRead,
+    pub roots: FileRoots,
+    pub clock: Clock,
+}
+
+struct FileSource(Arc<Config>);
+
+pub fn source(
+    datasource: &str,
+    decoding: Decoding,
+    props: &mut Props,
+    roots: &FileRoots,
+    clock: Clock,
+    limits: &Limits,
+) -> Result<Box<dyn Source>, SettingError> {
+    let path = locate(&props.take_or("path", "data".to_owned())?, datasource, roots);
+    let resolved = roots.resolve(&path).map_err(SettingError)?;
+    if !resolved.exists() {
+        props.warn(format!("{} does not exist yet", resolved.display()));
+    }
+    props.disregard("parallel", "files are read one after another, so that their rows stay in order");
+    let mut period = |name| props.take(name).map(|period| period.filter(|period: &Duration| !period.is_zero()));
+    let (interval, send_interval) = (period("interval")?, period("sendInterval")?);
+    let after_read = take_after_read(props, roots)?;
+    let layout = take_layout(props, decoding, limits)?;
+    let config = Config { path, layout, interval, send_interval, after_read, roots: roots.clone(), clock };
+    Ok(Box::new(FileSource(Arc::new(config))))
+}
+
+/// eKuiper puts even an absolute DATASOURCE below `path`. Here it stands alone if it can.
+fn locate(folder: &str, datasource: &str, roots: &FileRoots) -> PathBuf {
+    let alone = Path::new(datasource);
+    if folder == "data" && alone.is_absolute() {
+        let below = roots.resolve(&Path::new(folder).join(datasource.trim_start_matches('/')));
+        if !below.is_ok_and(|below| below.exists()) {
+            return alone.to_owned();
+        }
+    }
+    Path::new(folder).join(datasource.trim_start_matches('/'))
+}
+
+fn take_after_read(props: &mut Props, roots: &FileRoots) -> Result<AfterRead, SettingError> {
+    match (props.take_or("actionAfterRead", 0u64)?, props.take::<String>("moveTo")?) {
+        (0, _) => Ok(AfterRead::Keep),
+        (1, _) => Ok(AfterRead::Delete),
+        (2, Some(folder)) => roots.resolve(folder.as_ref()).map(AfterRead::MoveTo).map_err(SettingError),
+        (2, None) => Err(SettingError("`actionAfterRead` 2 moves each file; set `moveTo` to a folder".to_owned())),
+        (other, _) => {
+            Err(SettingError(format!("`actionAfterRead` must be 0 (keep), 1 (delete) or 2 (move), not {other}")))
+        }
+    }
+}
+
+fn take_layout(props: &mut Props, mut decoding: Decoding, limits: &Limits) -> Result<Layout, SettingError> {
+    let file_type = FileType::take(props)?.unwrap_or(FileType::Json);
+    let encoding = props.take::<String>("encoding")?.map(|label| {
+        let unknown = || format!("`encoding` must be a name such as utf-8, windows-1251 or gbk, not {label:?}");
+        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| SettingError(unknown()))
+    });
+    let layout = Layout {
+        file_type,
+        csv: take_csv(props, file_type, &decoding)?,
+        decompression: decoding.take_decompression(),
+        decoding,
+        encoding: encoding.transpose()?,
+        ignore_start_lines: props.take_or("ignoreStartLines", 0)?,
+        ignore_end_lines: props.take_or("ignoreEndLines", 0)?,
+        limits: *limits,
+    };
+    if layout.is_whole() && (layout.ignore_start_lines > 0 || layout.ignore_end_lines > 0) {
+        let reason = "`ignoreStartLines` and `ignoreEndLines` need a file of lines; set `fileType` to lines or csv";
+        return Err(SettingError(reason.to_owned()));
+    }
+    Ok(layout)
+}
+
+fn take_csv(props: &mut Props, file_type: FileType, decoding: &Decoding) -> Result<CsvOptions, SettingError> {
+    if file_type != FileType::Csv {
+        ["hasHeader", "columns", "delimiter"]
+            .into_iter()
+            .for_each(|name| props.disregard(name, "`fileType` is not csv"));
+        return Ok(CsvOptions::default());
+    }
+    let of_stream = Some(decoding.delimiter()).filter(|&delimiter| delimiter != ",").map(Text::from);
+    let delimiter = of_stream.or(props.take::<String>("delimiter")?.map(Text::from));
+    let delimiter = delimiter.map(|delimiter| if delimiter == r"\t" { "\t".into() } else { delimiter });
+    if delimiter.as_ref().is_some_and(|delimiter| delimiter.contains(['"', '\r', '\n'])) {
+        return Err(SettingError("`delimiter` cannot hold a quote or a line end".to_owned()));
+    }
+    let columns: Vec<String> = props.take_or("columns", Vec::new())?;
+    if let Some(name) = repeated_name(&columns) {
+        return Err(SettingError(format!("`columns` has {name:?} twice; rename one")));
+    }
+    Ok(CsvOptions {
+        delimiter,
+        has_header: props.take_or("hasHeader", false)?,
+        columns,
+        schema: decoding.schema().clone(),
+    })
+}
+
+impl Source for FileSource {
+    fn is_pushed(&self) -> bool {
+        false
+    }
+
+    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
+        polling::spawn(|stop| Visit::new(self.0.clone(), outlet, link, bookmark, stop).run())
+    }
+}
