@@ -194,6 +194,23 @@ impl Batch {
         (self.position, self.hops) = (None, 0);
     }
 
+    /// Gives back the memory of an empty batch that once held an unusually large result.
+    pub fn trim(&mut self) {
+        if self.is_empty() && self.values.capacity() + self.heads.capacity() > 64 * BATCH_ROWS {
+            *self = Self::default();
+        }
+    }
+
+    /// Takes the entries, and leaves room for as many again.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::with_capacity(self.len(), self.value_count()))
+    }
+
+    /// The time of the last row.
+    pub fn last_time(&self) -> Option<Timestamp> {
+        self.heads.iter().rfind(|head| matches!(head.tag, Tag::FirstRow | Tag::FurtherRow)).map(|head| head.time)
+    }
+
     #[inline]
     pub fn entry(&self, index: usize) -> Entry<'_> {
         self.read(&self.heads[index])
@@ -249,6 +266,25 @@ impl Batch {
                 other => out.push_entry(other),
             }
         }
+    }
+
+    /// Makes the rows those of a new message: each a result of its own, from `meta`, arriving at
+    /// `time`. Every other entry is dropped.
+    pub fn restamp(&mut self, time: Timestamp, meta: Arc<Meta>) {
+        self.heads.retain_mut(|head| {
+            let is_row = matches!(head.tag, Tag::FirstRow | Tag::FurtherRow);
+            (head.tag, head.time, head.meta) = (Tag::FirstRow, time, 0);
+            is_row
+        });
+        self.faults.clear();
+        self.metas.clear();
+        self.metas.push(meta);
+    }
+
+    /// Roughly the memory that the rows take, for the limits of queues.
+    pub fn bytes(&self) -> usize {
+        let heap: usize = self.values.iter().map(Value::heap_bytes).sum();
+        size_of_val(self.heads.as_slice()) + size_of_val(self.values.as_slice()) + heap
     }
 
     /// The next row starts a result. Without this call it joins the result of the row before it.
