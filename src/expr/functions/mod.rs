@@ -4,11 +4,21 @@
 //! in `docs/functions.md` and its tests all come from that declaration.
 
 mod analytic;
+mod array;
 mod call;
+mod datetime;
 mod declare;
+mod hash;
+mod json;
+mod json_path;
+mod locale;
 mod math;
+mod object;
 mod other;
+mod regexp;
 mod shaping;
+mod string;
+mod transform;
 
 pub(super) use call::{Args, CallSite, evaluate};
 pub(super) use declare::{Depends, Step};
@@ -23,6 +33,14 @@ const FAMILIES: &[(&str, &[Function])] = &[
     ("Analytic", analytic::FUNCTIONS),
     ("Rows and columns", shaping::FUNCTIONS),
     ("Math", math::FUNCTIONS),
+    ("Text", string::FUNCTIONS),
+    ("Regular expressions", regexp::FUNCTIONS),
+    ("Arrays", array::FUNCTIONS),
+    ("Objects", object::FUNCTIONS),
+    ("JSON", json::FUNCTIONS),
+    ("Dates and times", datetime::FUNCTIONS),
+    ("Conversion", transform::FUNCTIONS),
+    ("Hashes", hash::FUNCTIONS),
     ("Context and other", other::FUNCTIONS),
 ];
 

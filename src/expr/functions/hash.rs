@@ -1,0 +1,38 @@
+//! Digests of text or bytes, in lower-case hexadecimal.
+
+use compact_str::format_compact;
+use md5::Md5;
+use sha1::Sha1;
+use sha2::{Digest, Sha256, Sha384, Sha512};
+
+use super::call::{Call, Outcome};
+use super::{Function, Param};
+use crate::data::Text;
+
+const S: &[Param] = &[Param::text("s")];
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::scalar("md5", S, digest::<Md5>)
+        .doc("The MD5 digest.")
+        .example(r#"md5("abc")"#, r#""900150983cd24fb0d6963f7d28e17f72""#),
+    Function::scalar("sha1", S, digest::<Sha1>)
+        .doc("The SHA-1 digest.")
+        .example(r#"substring(sha1("abc"), 0, 16)"#, r#""a9993e364706816a""#),
+    Function::scalar("sha256", S, digest::<Sha256>)
+        .doc("The SHA-256 digest.")
+        .example(r#"substring(sha256("abc"), 0, 16)"#, r#""ba7816bf8f01cfea""#),
+    Function::scalar("sha384", S, digest::<Sha384>)
+        .doc("The SHA-384 digest.")
+        .example(r#"substring(sha384("abc"), 0, 16)"#, r#""cb00753f45a35e8b""#),
+    Function::scalar("sha512", S, digest::<Sha512>)
+        .doc("The SHA-512 digest.")
+        .example(r#"substring(sha512("abc"), 0, 16)"#, r#""ddaf35a193617aba""#),
+    Function::scalar("crc32", S, |call| Ok(format_compact!("{:x}", crc32fast::hash(&call.bytes(0))).into()))
+        .doc("The IEEE checksum, without leading zeros.")
+        .example(r#"crc32("abc")"#, r#""352441c2""#),
+];
+
+fn digest<D: Digest>(call: &mut Call<'_>) -> Outcome {
+    let nibbles = D::digest(call.bytes(0)).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    Ok(nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect::<Text>().into())
+}
