@@ -18,6 +18,8 @@ mod inspect;
 mod like;
 mod node;
 mod recent;
+#[cfg(test)]
+mod tests;
 
 pub use analytic::{Analytic, Over};
 pub use build::BinaryOp;

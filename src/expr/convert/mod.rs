@@ -5,6 +5,8 @@
 mod pattern;
 mod scalar;
 mod scan;
+#[cfg(test)]
+mod tests;
 mod time;
 
 use std::sync::Arc;

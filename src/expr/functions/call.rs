@@ -108,9 +108,21 @@ pub(in crate::expr) fn evaluate<'a>(
     event: &EventRef<'a>,
     cx: &Context<'_>,
 ) -> Result<SmallVec<[Cow<'a, Value>; 4]>, RowError> {
-    let mut values = SmallVec::new();
-    for arg in args {
-        values.push(arg.on(event, cx)?);
+    /// A few arguments are bounded by the limit on each; a long list of them needs one of its own.
+    const FEW: usize = 8;
+    let (mut values, mut bytes) = (SmallVec::new(), 0usize);
+    for (position, arg) in args.iter_mut().enumerate() {
+        let value = arg.on(event, cx)?;
+        if position >= FEW {
+            let limit = cx.env.limits.document_bytes;
+            bytes = bytes.saturating_add(value.heap_bytes());
+            if bytes > limit {
+                return Err(RowError::new(format_args!(
+                    "a call's arguments pass {limit} bytes; raise limits.document_bytes"
+                )));
+            }
+        }
+        values.push(value);
     }
     Ok(values)
 }

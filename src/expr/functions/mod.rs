@@ -15,6 +15,8 @@ mod locale;
 mod math;
 mod object;
 mod other;
+#[cfg(test)]
+mod reference;
 mod regexp;
 mod shaping;
 mod string;

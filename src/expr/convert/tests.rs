@@ -1,0 +1,197 @@
+use std::fmt::Write as _;
+
+use expect_test::{Expect, expect};
+use jiff::tz::TimeZone;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value as Json, json};
+
+use super::*;
+use crate::data::DateTime;
+
+fn converter(strictness: Strictness) -> Converter {
+    Converter::new(strictness, TimeReader::in_zone(&TimeZone::UTC))
+}
+
+/// A line for each value: what it becomes when declared, strict and cast, and as a key.
+fn check(to: DataType, values: Json, expected: Expect) {
+    let mut lines = String::new();
+    for json in values.as_array().unwrap() {
+        let value = Value::from_json(json);
+        let results = [Strictness::Declared, Strictness::Strict, Strictness::Cast]
+            .map(|strictness| converter(strictness).convert(&value, &to).ok());
+        let key = converter(Strictness::Cast).probe(&value, &to);
+        let shown =
+            results.iter().chain([&key]).map(|it| it.as_ref().map_or("-".into(), |it| it.to_json().to_string()));
+        writeln!(lines, "{json}: {}", shown.collect::<Vec<_>>().join(" ")).unwrap();
+    }
+    expected.assert_eq(&lines);
+}
+
+#[test]
+fn to_bigint() {
+    check(
+        DataType::BigInt,
+        json!([3.0, -2.7, "010", "-0x1F", "0x-1", " 3", "2.5", true, null, 1e19, u64::MAX]),
+        expect![[r#"
+            3.0: 3 3 3 3
+            -2.7: - - -2 -
+            "010": - - 10 10
+            "-0x1F": - - -31 -31
+            "0x-1": - - - -
+            " 3": - - - -
+            "2.5": - - - -
+            true: - - 1 1
+            null: null - null -
+            1e+19: - - - -
+            18446744073709551615: - - - -
+        "#]],
+    );
+}
+
+#[test]
+fn to_float() {
+    check(
+        DataType::Float,
+        json!([3, "2.5e1", "NaN", "", true, 9_007_199_254_740_993_i64]),
+        expect![[r#"
+        3: 3 3 3 3
+        "2.5e1": - - 25 25
+        "NaN": - - - -
+        "": - - - -
+        true: - - 1 1
+        9007199254740993: 9007199254740992.0 9007199254740992.0 9007199254740992.0 -
+    "#]],
+    );
+}
+
+#[test]
+fn to_string() {
+    check(
+        DataType::String,
+        json!([7, 1e-6, true, [1]]),
+        expect![[r#"
+        7: "7" "7" "7" "7"
+        1e-6: "0.000001" "0.000001" "0.000001" "0.000001"
+        true: - - "true" "true"
+        [1]: - - "[1]" "[1]"
+    "#]],
+    );
+}
+
+#[test]
+fn to_boolean() {
+    check(
+        DataType::Boolean,
+        json!([0, 2, "T", "on"]),
+        expect![[r#"
+        0: false false false false
+        2: true true true -
+        "T": true true true true
+        "on": - - - -
+    "#]],
+    );
+}
+
+#[test]
+fn to_datetime() {
+    check(
+        DataType::DateTime,
+        json!([1000, "2024-02-29", "soon", true]),
+        expect![[r#"
+        1000: 1000 "1970-01-01T00:00:01Z" "1970-01-01T00:00:01Z" "1970-01-01T00:00:01Z"
+        "2024-02-29": "2024-02-29" "2024-02-29T00:00:00Z" "2024-02-29T00:00:00Z" "2024-02-29T00:00:00Z"
+        "soon": "soon" - - -
+        true: - - - -
+    "#]],
+    );
+}
+
+fn gps() -> DataType {
+    let field = |name: &str, data_type, default| Field { name: name.into(), data_type, default };
+    let sats = DataType::Array(Box::new(DataType::BigInt));
+    DataType::Struct(vec![field("fix", DataType::Boolean, Some(false.into())), field("sats", sats, None)])
+}
+
+#[test]
+fn to_struct() {
+    check(
+        gps(),
+        json!([{"sats": [7], "alt": 1}, {"fix": 1}, {"sats": [null]}, 5]),
+        expect![[r#"
+        {"alt":1,"sats":[7]}: {"sats":[7]} {"fix":false,"sats":[7]} {"sats":[7]} {"sats":[7]}
+        {"fix":1}: {"fix":true} - {"fix":true} {"fix":true}
+        {"sats":[null]}: {"sats":[null]} - {"sats":[null]} {"sats":[null]}
+        5: - - - -
+    "#]],
+    );
+}
+
+#[test]
+fn an_error_says_where_in_the_value() {
+    let value = Value::from_json(&json!({"sats": [1, "n/a"]}));
+    let error = converter(Strictness::Declared).convert(&value, &gps()).unwrap_err();
+    assert_eq!(error.reason(), r#"member `sats`: element 1: a string ("n/a") is not a bigint"#);
+}
+
+fn berlin() -> TimeZone {
+    TimeZone::get("Europe/Berlin").unwrap()
+}
+
+#[test]
+fn times_are_read_by_their_pattern_or_in_a_usual_form() {
+    for (pattern, text, expected) in [
+        ("", "2024-02-29", "2024-02-29T00:00:00+01:00"),
+        ("", "2024/7/1 8:05", "2024-07-01T08:05:00+02:00"),
+        ("", "20240229T123456Z", "2024-02-29T12:34:56Z"),
+        ("", "2024-02-29T12:34:56,1234567891-0530", "2024-02-29T12:34:56.123456789-05:30"),
+        ("", "2024-02-29 12:34:56.5 +0800 CST", "2024-02-29T12:34:56.5+08:00"),
+        ("", "Thu, 29 Feb 2024 12:34:56 GMT", "2024-02-29T12:34:56Z"),
+        ("", "Thu Feb  1 12:34:56 2024", "2024-02-01T12:34:56+01:00"),
+        ("", "2/1/2024", "2024-02-01T00:00:00+01:00"),
+        ("", "2024-03-31 02:30:00", "2024-03-31T03:30:00+02:00"),
+        ("ISO8601", "2024-02-29T12:34:56.789Z", "2024-02-29T12:34:56.789Z"),
+        ("ISO8601", "2024-02-29T12:34:56", "2024-02-29T12:34:56+01:00"),
+        ("dd/MM/yy h:mm a", "01/02/24 12:05 am", "2024-02-01T00:05:00+01:00"),
+        ("dd/MM/yy h:mm a", "2024-02-29T12:00:00Z", "2024-02-29T12:00:00Z"),
+        ("yyyyMMddHHmmssSSS", "20240229123456789", "2024-02-29T12:34:56.789+01:00"),
+        ("dd.MM.yyyy HH:mm:ss.SSSXXX", "29.02.2024 12:34:56.7Z", "2024-02-29T12:34:56.7Z"),
+        ("02.01.2006 15:04", "29.02.2024 12:34", "2024-02-29T12:34:00+01:00"),
+        ("d MMMM yyyy 'at' HH", "1 march 2024 at 07", "2024-03-01T07:00:00+01:00"),
+    ] {
+        let time = TimeReader::new(Some(pattern), &berlin()).unwrap().read(&text.into());
+        assert_eq!(time.map(|time| time.to_string()).as_deref(), Ok(expected), "{text} as {pattern}");
+    }
+}
+
+#[test]
+fn what_is_not_a_time_is_an_error() {
+    let texts = ["", "2023-02-29", "2024-13-01", "2024-02-29 24:00", "2024-02-29T", "2024-02-29 12:00+01:99", "12:30"];
+    for value in texts.map(Value::from).into_iter().chain([Value::Null, i64::MAX.into(), 1e300.into(), true.into()]) {
+        assert!(TimeReader::in_zone(&berlin()).millis(&value).is_err(), "{value}");
+    }
+    for pattern in ["yyy", "HH\\", "HH 'h"] {
+        assert!(TimeReader::new(Some(pattern), &berlin()).is_err(), "{pattern}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn what_is_written_reads_back(millis in 0..4_000_000_000_000_i64) {
+        let time = DateTime::from_millis(millis, &berlin()).unwrap();
+        for pattern in ["ISO8601", "EEEE d MMM yyyy G h:m:sSSS a Z", "yyyyMMddHHmmss.SSSSSSX"] {
+            let text = TimePattern::new(pattern).unwrap().format(time, &berlin());
+            prop_assert_eq!(TimeReader::new(Some(pattern), &TimeZone::UTC).unwrap().millis(&text.into()), Ok(millis));
+        }
+    }
+
+    #[test]
+    fn a_time_that_is_read_can_be_written(pattern in "[yMdHhmsSaEzX'\\\\é .-]{0,8}", text in "[0-9]{0,4}[-0-9:. TZ+é]{0,16}") {
+        if let Ok(Ok(time)) = TimeReader::new(Some(&pattern), &berlin()).map(|reader| reader.read(&text.into())) {
+            let written = TimePattern::new(&pattern).unwrap().format(time, &berlin());
+            prop_assert_eq!(written.is_empty(), pattern.is_empty());
+        }
+    }
+}
