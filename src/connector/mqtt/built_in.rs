@@ -67,7 +67,7 @@ async fn read(
         tokio::select! {
             biased;
             Some((newcomer, retained)) = to_greet.recv() => {
-                send(&mut reader, &retained, &*newcomer).await;
+                reader.greet(retained.iter().map(Ok), retained.len(), &*newcomer).await;
                 newcomer.caught_up();
             }
             is_open = subscription.recv(&mut messages) => {

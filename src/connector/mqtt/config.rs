@@ -106,7 +106,7 @@ impl Config {
 }
 
 /// A string that MQTT can carry. The error does not repeat it, since it may be a secret.
-fn take_string(props: &mut Props, name: &'static str) -> Result<Option<String>, SettingError> {
+pub fn take_string(props: &mut Props, name: &'static str) -> Result<Option<String>, SettingError> {
     let Some(value) = props.take::<Json>(name)? else { return Ok(None) };
     match String::from_prop(&value) {
         Some(text) if text.len() <= usize::from(u16::MAX) && !text.contains('\0') => Ok(Some(text)),

@@ -17,7 +17,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use self::built_in::{BuiltInSink, BuiltInSource};
-use self::config::{Config, Version};
+use self::config::{Config, Version, take_string};
 use self::outside::{OutsideSink, OutsideSource, Pool};
 use self::publishing::Publishing;
 use self::reading::Reading;
@@ -97,7 +97,7 @@ impl Mqtt {
     }
 
     fn route(&self, props: &mut Props, needs_client: impl Fn(&Config) -> bool) -> Result<Route<'_>, SettingError> {
-        let named = props.take::<String>("server")?.as_deref().map(Server::parse).transpose()?;
+        let named = take_string(props, "server")?.as_deref().map(Server::parse).transpose()?;
         let (broker, listener) = match &self.home {
             Home::BuiltIn { broker, address } => (broker, *address),
             Home::Outside(url) => {

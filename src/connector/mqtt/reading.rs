@@ -77,6 +77,18 @@ impl Reader {
         Box::pin(self.send_batches(messages, count, outlet))
     }
 
+    /// As [`Reader::read`], for a late reader. Only the stream's own outlet can be told of the end,
+    /// so a retained `eofMessage` is left out.
+    pub fn greet<'a>(
+        &'a mut self,
+        retained: impl Iterator<Item = Result<Message<'a>, &'a RowError>> + Send + 'a,
+        count: usize,
+        newcomer: &'a dyn Outlet,
+    ) -> BoxFuture<'a, ()> {
+        let eof = self.eof.clone();
+        self.read(retained.filter(move |it| !it.is_ok_and(|it| eof.as_deref() == Some(it.payload))), count, newcomer)
+    }
+
     async fn send_batches<'a>(
         &mut self,
         messages: impl Iterator<Item = Result<Message<'a>, &'a RowError>> + Send,

@@ -10,12 +10,13 @@ use foldhash::HashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
 
-use super::super::config::Config;
-use super::inbound::{Inbound, Stream};
+use super::inbound::Inbound;
 use super::outbound::{Job, Outbound};
 use super::pool::MemberId;
 use super::socket::Socket;
+use super::stream::Stream;
 use super::wire::{Ack, Incoming, Terms};
+use crate::connector::mqtt::config::Config;
 use crate::connector::{Link, Outlet};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -188,10 +189,9 @@ impl Connection {
                     if silent_ticks >= SILENT_TICKS {
                         return Err(Loss::GaveUp(format!("the broker did not answer a ping in {keep_alive} s")));
                     }
-                    if has_room && self.outbound.on_tick(&socket.output) >= UNACKNOWLEDGED_TICKS {
-                        return Err(Loss::GaveUp("the broker has stopped acknowledging messages".to_owned()));
+                    if has_room && self.outbound.on_tick(&socket.output).max(self.inbound.on_tick()) >= UNACKNOWLEDGED_TICKS {
+                        return Err(Loss::GaveUp("the broker answers pings but nothing else".to_owned()));
                     }
-                    self.inbound.on_tick();
                     socket.output.ping();
                 }
             }
@@ -226,7 +226,7 @@ impl Connection {
                 if let State::Down(reason) = &*self.state.borrow() {
                     stream.report_down(reason);
                 }
-                self.inbound.join(id, *stream);
+                self.inbound.join(id, *stream, Instant::now());
             }
             Command::AddSink(id, link) => {
                 match &*self.state.borrow() {

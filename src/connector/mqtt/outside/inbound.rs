@@ -10,17 +10,16 @@ use std::mem::take;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
-use super::super::filter::Filter;
 use super::pool::MemberId;
-use super::receipts::{PAUSE_BYTES, Receipts, Ticket};
+use super::receipts::{PAUSE_BYTES, Receipts};
+use super::stream::{Delivery, Stream};
 use super::subscriptions::Subscriptions;
 use super::unclaimed::Unclaimed;
 use super::wire::{Ack, Output, Publish};
-use crate::connector::{Link, Outlet};
-use crate::data::RowError;
+use crate::connector::Outlet;
+use crate::connector::mqtt::filter::Filter;
 use crate::topic::TopicTree;
 
 /// A connection that needs an answer reads on past [`PAUSE_BYTES`]. The broker's window bounds what
@@ -28,91 +27,6 @@ use crate::topic::TopicTree;
 const SHED_BYTES: usize = 32 << 20;
 /// Late readers that wait for a round, while the link is down.
 const MOST_NEWCOMERS: usize = 16_384;
-
-/// What a stream's task is to do.
-#[derive(Default)]
-pub struct Delivery {
-    /// Late readers, or none for the stream's own outlet.
-    pub newcomers: Vec<Arc<dyn Outlet>>,
-    pub messages: Vec<Publish>,
-    pub fault: Option<RowError>,
-    pub catches_up: bool,
-    pub _ticket: Option<Arc<Ticket>>,
-}
-
-pub struct Stream {
-    filters: Vec<Filter>,
-    qos: u8,
-    link: Arc<Link>,
-    inbox: UnboundedSender<Delivery>,
-    /// Who gets the retained messages of the next round, and of the latest.
-    next: Audience,
-    current: Audience,
-    live: Vec<Publish>,
-    for_newcomers: Vec<Publish>,
-    /// The number of the last message that it was given, so that two of its filters count as one.
-    last_message: u64,
-    shed: u64,
-}
-
-#[derive(Default)]
-struct Audience {
-    is_everyone: bool,
-    newcomers: Vec<Arc<dyn Outlet>>,
-}
-
-impl Audience {
-    fn is_anyone(&self) -> bool {
-        self.is_everyone || !self.newcomers.is_empty()
-    }
-}
-
-impl Stream {
-    pub fn new(filters: Vec<Filter>, qos: u8, link: Arc<Link>, inbox: UnboundedSender<Delivery>) -> Self {
-        let (next, current) = (Audience { is_everyone: true, newcomers: Vec::new() }, Audience::default());
-        Self {
-            filters,
-            qos,
-            link,
-            inbox,
-            next,
-            current,
-            live: Vec::new(),
-            for_newcomers: Vec::new(),
-            last_message: 0,
-            shed: 0,
-        }
-    }
-
-    pub fn report_down(&self, reason: &str) {
-        self.link.down(reason);
-        self.catch_up(&self.next);
-    }
-
-    fn catch_up(&self, audience: &Audience) {
-        if audience.is_everyone {
-            self.send(Delivery { catches_up: true, ..Delivery::default() });
-        }
-        if !audience.newcomers.is_empty() {
-            self.send(Delivery { newcomers: audience.newcomers.clone(), catches_up: true, ..Delivery::default() });
-        }
-    }
-
-    fn send(&self, delivery: Delivery) {
-        self.inbox.send(delivery).ok();
-    }
-
-    fn report_shed(&mut self) {
-        if self.shed > 0 {
-            let fault = RowError::new(format!(
-                "{} messages at QoS 0 were dropped: the stream was far behind, and its connection had to read on; \
-                 give the stream and the sinks a `clientid` each, or none",
-                take(&mut self.shed)
-            ));
-            self.send(Delivery { fault: Some(fault), ..Delivery::default() });
-        }
-    }
-}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Round {
@@ -137,6 +51,7 @@ pub struct Inbound {
     needs_round: bool,
     asks_for_all: bool,
     awaits_unsuback: bool,
+    idle_ticks: u8,
     /// `Receipts::noted` as of the last retained message.
     last_retained: u64,
     /// The ids of messages at QoS 2 that have been taken and not yet released.
@@ -153,10 +68,13 @@ impl Inbound {
         Self { unclaimed: outlives_streams.then(Unclaimed::default), ..Self::default() }
     }
 
-    pub fn join(&mut self, id: MemberId, mut stream: Stream) {
+    pub fn join(&mut self, id: MemberId, mut stream: Stream, now: Instant) {
         stream.filters.iter().for_each(|filter| self.routes.insert(&filter.topics, id));
         self.subscriptions.wake(&stream.filters);
         if let Some(unclaimed) = &mut self.unclaimed {
+            if self.streams.is_empty() {
+                unclaimed.first_stream_opened(now);
+            }
             stream.live = unclaimed.claim(&stream.filters, &mut self.receipts);
             self.touched_bytes += stream.live.iter().map(Publish::bytes).sum::<usize>();
             self.touched.push(id);
@@ -297,13 +215,21 @@ impl Inbound {
         output.ack(Ack::Completed, id);
     }
 
-    /// Also ends the asking of a round that had nothing to ask for.
     pub fn on_suback(&mut self, codes: &[u8], output: &mut Output) -> Result<(), String> {
         if self.round != Round::Asked {
             return Ok(());
         }
+        self.subscriptions.answered(codes);
+        self.ask(output)
+    }
+
+    fn ask(&mut self, output: &mut Output) -> Result<(), String> {
+        self.idle_ticks = 0;
+        if let filters @ [_, ..] = self.subscriptions.question() {
+            return output.subscribe(filters);
+        }
         self.round = Round::Acknowledging;
-        let surplus = self.subscriptions.answered(codes);
+        let surplus = self.subscriptions.take_surplus();
         if !surplus.is_empty() {
             output.unsubscribe(&surplus)?;
             self.awaits_unsuback = true;
@@ -330,13 +256,18 @@ impl Inbound {
         }
     }
 
-    /// Rights at the broker can change, so what was refused is asked for again.
-    pub fn on_tick(&mut self) {
+    /// Returns how many ticks the broker has let pass without an answer that it owes.
+    pub fn on_tick(&mut self) -> u8 {
+        // Rights at the broker can change, so what was refused is asked for again.
         self.needs_round |= self.subscriptions.has_refusals();
+        let is_owed = self.round == Round::Asked || self.awaits_unsuback;
+        self.idle_ticks = if is_owed { self.idle_ticks.saturating_add(1) } else { 0 };
+        self.idle_ticks
     }
 
+    /// With no stream open there is none to starve, so the grace goes on.
     pub fn deadline(&self) -> Option<Instant> {
-        self.unclaimed.as_ref()?.grace_ends
+        self.unclaimed.as_ref()?.grace_ends.filter(|_| !self.streams.is_empty())
     }
 
     pub fn on_deadline(&mut self) {
@@ -376,10 +307,8 @@ impl Inbound {
         let again = |filter: &Filter| asks_for_all || to_greet.iter().any(|greeted| filter.serves(greeted));
         let wanted = self.streams.values().flat_map(|stream| stream.filters.iter().map(|filter| (filter, stream.qos)));
         self.round = Round::Asked;
-        match self.subscriptions.plan(wanted, again) {
-            [] => self.on_suback(&[], output),
-            filters => output.subscribe(filters),
-        }
+        self.subscriptions.plan(wanted, again);
+        self.ask(output)
     }
 
     /// Whether there is room for more input. `needs_answer` is true while a sink waits for the broker.
@@ -391,5 +320,91 @@ impl Inbound {
     /// How many acknowledged messages no stream has come for.
     pub fn unclaimed(&self) -> usize {
         self.unclaimed.as_ref().map_or(0, Unclaimed::acknowledged)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+    use super::*;
+    use crate::connector::mqtt::config::Version;
+
+    const MIB: usize = 1 << 20;
+
+    fn join(inbound: &mut Inbound, id: MemberId, datasource: &str) -> UnboundedReceiver<Delivery> {
+        let (inbox, deliveries) = unbounded_channel();
+        inbound.join(
+            id,
+            Stream::new(Filter::parse_list(datasource).unwrap(), 1, Arc::default(), inbox),
+            Instant::now(),
+        );
+        deliveries
+    }
+
+    fn receive(inbound: &mut Inbound, topic: &str, qos: u8, id: u16, bytes: usize) {
+        let payload = Ok(Bytes::from(vec![0; bytes]));
+        inbound.on_publish(Publish { topic: topic.into(), payload, qos, retain: false, id, properties: None });
+        inbound.dispatch();
+    }
+
+    fn drain(deliveries: &mut UnboundedReceiver<Delivery>) -> Vec<u16> {
+        std::iter::from_fn(|| deliveries.try_recv().ok()).flat_map(|it| it.messages).map(|it| it.id).collect()
+    }
+
+    fn acknowledged(inbound: &mut Inbound) -> Vec<u8> {
+        let mut output = Output::new(Version::V3);
+        inbound.receipts.pay(&mut output);
+        output.waiting().chunks(4).map(|ack| ack[3]).collect()
+    }
+
+    #[test]
+    fn a_connection_that_must_read_on_sheds_only_qos_0_and_says_so() {
+        let mut inbound = Inbound::new(false);
+        let mut deliveries = join(&mut inbound, 0, "a");
+        (0..35).for_each(|_| receive(&mut inbound, "a", 0, 0, MIB));
+        receive(&mut inbound, "a", 1, 7, MIB);
+        assert!(!inbound.can_read(false) && inbound.can_read(true));
+        assert_eq!(drain(&mut deliveries), [&[0; 32][..], &[7]].concat());
+
+        inbound.pump(&mut Output::new(Version::V3)).unwrap();
+        assert!(deliveries.try_recv().unwrap().fault.unwrap().reason().starts_with("3 messages at QoS 0"));
+        assert!(inbound.can_read(false));
+    }
+
+    #[test]
+    fn acknowledgements_wait_for_every_stream_and_keep_their_order() {
+        let mut inbound = Inbound::new(false);
+        let (mut slow, mut quick) = (join(&mut inbound, 0, "a"), join(&mut inbound, 1, "a,b"));
+        receive(&mut inbound, "a", 1, 1, 0);
+        receive(&mut inbound, "b", 1, 2, 0);
+        assert_eq!(drain(&mut quick), [1, 2]);
+        assert!(acknowledged(&mut inbound).is_empty());
+        assert_eq!(drain(&mut slow), [1]);
+        assert_eq!(acknowledged(&mut inbound), [1, 2]);
+    }
+
+    #[test]
+    fn a_stopped_stream_s_messages_are_acknowledged_only_when_another_stream_would_starve() {
+        let mut inbound = Inbound::new(true);
+        inbound.connected(true, Instant::now());
+        receive(&mut inbound, "a", 1, 1, 0);
+        assert_eq!(inbound.deadline(), None);
+
+        let _other = join(&mut inbound, 0, "b");
+        assert!(acknowledged(&mut inbound).is_empty() && inbound.deadline().is_some());
+        inbound.on_deadline();
+        assert_eq!(acknowledged(&mut inbound), [1]);
+        assert_eq!(drain(&mut join(&mut inbound, 1, "a")), [1]);
+        assert!(acknowledged(&mut inbound).is_empty() && drain(&mut join(&mut inbound, 2, "a")).is_empty());
+    }
+
+    #[test]
+    fn messages_that_nobody_comes_for_are_bounded() {
+        let mut inbound = Inbound::new(true);
+        (1..=18).for_each(|id| receive(&mut inbound, "a", 1, id, MIB));
+        assert_eq!(drain(&mut join(&mut inbound, 0, "a")), Vec::from_iter(10..=18));
+        assert_eq!(acknowledged(&mut inbound), Vec::from_iter(1..=18));
     }
 }

@@ -15,6 +15,7 @@ mod receipts;
 mod sink;
 mod socket;
 mod source;
+mod stream;
 mod subscriptions;
 mod unclaimed;
 mod wire;

@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::super::publishing::Publishing;
 use super::wire::{Ack, FAILURE, LAST_PUBLISH_ID, Output, Terms, reason};
 use crate::broker::Message;
 use crate::connector::Receipt;
+use crate::connector::mqtt::publishing::Publishing;
 use crate::data::{Parcels, RowError};
 
 /// Ids are given in turn, so with fewer flights than ids no two can share one.
@@ -66,6 +66,8 @@ pub struct Outbound {
     suspects: usize,
     last_id: u16,
     terms: Terms,
+    /// Whether the session is older than this connection's task. Unknown before the first connect.
+    inherits_session: Option<bool>,
     /// Ticks since the broker last acknowledged anything.
     idle_ticks: u8,
 }
@@ -83,6 +85,7 @@ impl Outbound {
 
     pub fn connected(&mut self, terms: Terms) {
         self.terms = terms;
+        self.inherits_session = Some(terms.has_session && self.inherits_session != Some(false));
         if !terms.has_session {
             for flight in &mut self.flights {
                 match flight.stage {
@@ -168,6 +171,10 @@ impl Outbound {
         let qos = flight.job.publishing.qos.min(self.terms.maximum_qos);
         if qos > 0 && self.unanswered >= self.terms.receive_maximum.map_or(WINDOWS[usize::from(qos) - 1], usize::from) {
             return false;
+        }
+        // An earlier run may have left this id unreleased, and the broker would take the message for a repeat.
+        if qos == 2 && self.inherits_session == Some(true) && matches!(flight.stage, Stage::Unsent) {
+            output.ack(Ack::Released, flight.id);
         }
         match flight.stage {
             Stage::Unsent | Stage::Published => {

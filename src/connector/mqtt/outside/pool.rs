@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
-use super::super::config::Config;
-use super::super::filter::Filter;
 use super::connection::{Command, Connection, State};
+use crate::connector::mqtt::config::Config;
+use crate::connector::mqtt::filter::Filter;
 use crate::settings::Limits;
 
 pub type MemberId = u64;

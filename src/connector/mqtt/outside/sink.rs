@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::super::config::Config;
-use super::super::publishing::Publishing;
 use super::connection::{Command, State};
 use super::outbound::Job;
 use super::pool::{ENDED, Member, Pool};
+use crate::connector::mqtt::config::Config;
+use crate::connector::mqtt::publishing::Publishing;
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
 use crate::data::Parcels;
 

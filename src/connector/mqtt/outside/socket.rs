@@ -13,8 +13,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::super::config::Config;
 use super::wire::{Incoming, Input, Output, Terms};
+use crate::connector::mqtt::config::Config;
 
 /// For each step of dialling, so that a slow mobile link gets through.
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);

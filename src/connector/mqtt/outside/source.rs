@@ -6,13 +6,13 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::super::config::Config;
-use super::super::reading::{Reader, Reading};
 use super::connection::Command;
-use super::inbound::{Delivery, Stream};
 use super::pool::{Member, Pool};
+use super::stream::{Delivery, Stream};
 use super::wire::Publish;
 use crate::broker::Message;
+use crate::connector::mqtt::config::Config;
+use crate::connector::mqtt::reading::{Reader, Reading};
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
 use crate::data::{BATCH_ROWS, RowError};
 
@@ -64,7 +64,11 @@ async fn read(mut deliveries: mpsc::UnboundedReceiver<Delivery>, mut reader: Rea
         }
         let Delivery { newcomers, catches_up, .. } = &run[0];
         for outlet in if newcomers.is_empty() { std::slice::from_ref(&outlet) } else { newcomers } {
-            reader.read(run.iter().flat_map(contents), count, &**outlet).await;
+            let sending = match newcomers.is_empty() {
+                true => reader.read(run.iter().flat_map(contents), count, &**outlet),
+                false => reader.greet(run.iter().flat_map(contents), count, &**outlet),
+            };
+            sending.await;
             if *catches_up {
                 outlet.caught_up();
             }

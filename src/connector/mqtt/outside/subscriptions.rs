@@ -5,16 +5,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::super::filter::{Cover, Filter, cover};
 use super::wire::{FAILURE, reason};
+use crate::connector::mqtt::filter::{Cover, Filter, cover};
 
 const MOST_DORMANT: usize = 4_096;
+/// AWS IoT hangs up on a SUBSCRIBE with more.
+const FILTERS_PER_PACKET: usize = 8;
 
 #[derive(Default)]
 pub struct Subscriptions {
     wanted: Cover,
     held: Cover,
-    /// In the SUBSCRIBE that is not yet answered.
+    /// What the plan asks for and the broker has yet to answer.
     asked: Vec<(Filter, u8)>,
     refused: BTreeMap<Filter, u8>,
     /// The filters of closed streams, which a persistent session keeps for their return.
@@ -22,28 +24,31 @@ pub struct Subscriptions {
 }
 
 impl Subscriptions {
-    /// What to ask for so that `wanted` is served. Filters that `again` picks are asked for even if
+    /// Decides what to ask for so that `wanted` is served. Filters that `again` picks are asked for even if
     /// they stand, which is how a broker is made to send its retained messages.
-    pub fn plan<'a>(
-        &'a mut self,
-        wanted: impl Iterator<Item = (&'a Filter, u8)>,
-        again: impl Fn(&Filter) -> bool,
-    ) -> &'a [(Filter, u8)] {
+    pub fn plan<'a>(&'a mut self, wanted: impl Iterator<Item = (&'a Filter, u8)>, again: impl Fn(&Filter) -> bool) {
         self.wanted = cover(wanted.chain(self.dormant.iter().map(|(filter, qos)| (filter, *qos))));
         let is_due = |&(filter, qos): &(&Filter, &u8)| self.held.get(filter) != Some(qos) || again(filter);
         self.asked = self.wanted.iter().filter(is_due).map(|(filter, qos)| (filter.clone(), *qos)).collect();
         self.refused.clear();
-        &self.asked
     }
 
-    /// Takes the broker's answer to the plan, and returns what can now be dropped.
-    pub fn answered(&mut self, codes: &[u8]) -> Vec<Filter> {
-        for (index, (filter, qos)) in self.asked.drain(..).enumerate() {
+    /// The filters for the next SUBSCRIBE. None once the plan has been answered in full.
+    pub fn question(&self) -> &[(Filter, u8)] {
+        &self.asked[..self.asked.len().min(FILTERS_PER_PACKET)]
+    }
+
+    pub fn answered(&mut self, codes: &[u8]) {
+        for (index, (filter, qos)) in self.asked.drain(..self.question().len()).enumerate() {
             match codes.get(index).copied().unwrap_or(FAILURE) {
                 code @ FAILURE.. => self.refused.insert(filter, code),
                 _ => self.held.insert(filter, qos),
             };
         }
+    }
+
+    /// What can be dropped, now that the plan has been answered.
+    pub fn take_surplus(&mut self) -> Vec<Filter> {
         let is_needed =
             |held: &Filter| self.wanted.contains_key(held) || self.refused.keys().any(|refused| refused.serves(held));
         let surplus: Vec<_> = self.held.keys().filter(|held| !is_needed(held)).cloned().collect();

@@ -11,9 +11,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::super::filter::Filter;
 use super::receipts::Receipts;
 use super::wire::Publish;
+use crate::connector::mqtt::filter::Filter;
 
 const GRACE: Duration = Duration::from_secs(3);
 const MOST_BYTES: usize = 16 << 20;
@@ -38,6 +38,10 @@ pub struct Unclaimed {
 impl Unclaimed {
     pub fn start(&mut self, now: Instant) {
         (self.grace_ends, self.is_starting) = (Some(now + GRACE), true);
+    }
+
+    pub fn first_stream_opened(&mut self, now: Instant) {
+        self.grace_ends = self.grace_ends.map(|_| now + GRACE);
     }
 
     pub fn stream_closed(&mut self, now: Instant) {

@@ -8,9 +8,9 @@ use bytes::{Buf, Bytes, BytesMut};
 use rumqttc::mqttbytes::{self as v3_bytes, v4 as v3};
 use rumqttc::v5::mqttbytes::{self as v5_bytes, v5};
 
-use super::super::config::{Config, Version};
-use super::super::filter::Filter;
 use crate::broker::{Message, Properties};
+use crate::connector::mqtt::config::{Config, Version};
+use crate::connector::mqtt::filter::Filter;
 use crate::data::{RowError, Text};
 use crate::topic::check_topic;
 

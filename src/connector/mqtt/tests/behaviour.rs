@@ -15,13 +15,13 @@ macro_rules! scenarios {
         mod $scenario {
             use super::*;
 
-            #[tokio::test]
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn built_in() {
                 let (broker, address) = serve_broker().await;
                 $scenario(Gateway::new(Home::BuiltIn { broker, address: Some(address) }, json!({}))).await;
             }
 
-            #[tokio::test]
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn by_socket() {
                 for client in clients() {
                     let (broker, address) = serve_broker().await;
@@ -30,7 +30,7 @@ macro_rules! scenarios {
                 }
             }
 
-            #[tokio::test]
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             #[ignore = "needs mosquitto"]
             async fn mosquitto() {
                 for client in clients() {
@@ -55,6 +55,8 @@ scenarios!(
     a_persistent_session_keeps_what_a_stopped_stream_misses,
     a_changed_topic_leaves_no_stale_data,
     a_shared_subscription_receives,
+    a_stream_may_have_many_filters,
+    qos_2_passes_in_a_session_of_an_earlier_run,
 );
 
 async fn a_burst_arrives_in_order_at_every_qos(gateway: Gateway) {
@@ -99,12 +101,11 @@ async fn only_a_latecomer_gets_the_retained_messages(gateway: Gateway) {
     gateway.publish_with(json!({"retained": true}), parcels(topics)).await;
     let mut first = gateway.stream("state/+", json!({})).await;
     let mut second = gateway.stream("state/+", json!({})).await;
-    let (mut latecomers, mut greeted) = (Vec::new(), Vec::new());
+    let mut latecomers = Vec::new();
     for _ in 0..3 {
         let (outlet, rows) = Rows::new();
-        first.open.greet(outlet.clone());
+        first.open.greet(outlet);
         latecomers.push(rows);
-        greeted.push(outlet);
     }
     for rows in &mut latecomers {
         rows.caught_up().await;
@@ -209,6 +210,25 @@ async fn a_changed_topic_leaves_no_stale_data(gateway: Gateway) {
     stream.rows.check([7]).await;
 }
 
+async fn qos_2_passes_in_a_session_of_an_earlier_run(gateway: Gateway) {
+    let mut stream = gateway.stream("a", json!({})).await;
+    for numbers in [0..50, 50..100] {
+        let own = json!({"clientid": "keeper", "enableClientSession": true, "qos": 2});
+        let mut sink = gateway.sink(own);
+        assert!(sink.deliver(&numbered("a", numbers.clone())).await.is_empty());
+        sink.transport.close().await;
+        stream.rows.check(numbers).await;
+    }
+}
+
+async fn a_stream_may_have_many_filters(gateway: Gateway) {
+    let filters: Vec<_> = ('a'..='z').map(String::from).collect();
+    let mut stream = gateway.stream(&filters.join(","), json!({})).await;
+    gateway.publish("a", [1]).await;
+    gateway.publish("z", [2]).await;
+    stream.rows.check([1, 2]).await;
+}
+
 async fn a_shared_subscription_receives(gateway: Gateway) {
     let mut stream = gateway.stream("$share/workers/jobs/+", json!({})).await;
     gateway.publish("jobs/1", [1, 2]).await;
@@ -232,6 +252,16 @@ async fn the_built_in_broker_needs_no_socket_and_carries_hops() {
         metas.push(event.meta.unwrap());
     }
     assert!(metas.iter().all(|meta| Arc::ptr_eq(meta, &metas[0])));
+}
+
+#[tokio::test]
+async fn a_retained_eof_message_does_not_end_the_stream_early_through_a_latecomer() {
+    let gateway = Gateway::new(Home::BuiltIn { broker: new_broker(), address: None }, json!({}));
+    let mut stream = gateway.stream("a", json!({"eofMessage": "RU9G"})).await;
+    gateway.publish_with(json!({"retained": true}), parcels([("a", r#"{"n": 1}"#), ("a", "EOF")])).await;
+    stream.open.greet(Rows::new().0);
+    stream.rows.check([1]).await;
+    assert!(matches!(stream.rows.next().await, Seen::End));
 }
 
 #[tokio::test]

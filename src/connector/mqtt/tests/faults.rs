@@ -273,6 +273,36 @@ async fn qos_2_carries_on_where_it_was_in_a_resumed_session() {
 }
 
 #[tokio::test]
+async fn an_id_that_an_earlier_run_may_have_left_unreleased_is_released_first() {
+    let (listener, gateway) = stage(json!({"clientid": "one", "enableClientSession": true})).await;
+    let (mut sink, messages) = (gateway.sink(json!({"qos": 2})), numbered("a", [1]));
+    let broker = async {
+        let mut peer = Peer::accept_with(&listener, &[1, 0]).await;
+        let id = peer.expect(PUBREL).await;
+        peer.send(PUBCOMP, &id).await;
+        assert_eq!(peer.published(PUBLISH_2).await.0[..], id);
+        peer.send(PUBREC, &id).await;
+        peer.expect(PUBREL).await;
+        peer.send(PUBCOMP, &id).await;
+        peer
+    };
+    assert!(tokio::join!(sink.deliver(&messages), broker).0.is_empty());
+}
+
+#[tokio::test]
+async fn a_broker_that_answers_only_pings_is_given_up() {
+    let (listener, gateway) = stage(json!({"keepAliveSeconds": 1})).await;
+    let mut stream = gateway.open("a", json!({}));
+    let mut peer = Peer::accept(&listener).await;
+    peer.expect(SUBSCRIBE).await;
+    for _ in 0..7 {
+        peer.expect(PINGREQ).await;
+    }
+    stream.rows.caught_up().await;
+    assert!(stream.link.status().last_failure.contains("answers pings but nothing else"));
+}
+
+#[tokio::test]
 async fn a_dropped_delivery_keeps_its_receipt_and_resumes_without_repeats() {
     let (listener, gateway) = stage(json!({"protocolVersion": "5"})).await;
     let (mut sink, messages, mut receipt) = (gateway.sink(json!({})), numbered("a", 1..=3), Receipt::default());

@@ -1,7 +1,7 @@
 //! Properties: what is accepted, what is refused and what is warned of.
 
-use super::super::server::Server;
 use super::*;
+use crate::connector::mqtt::server::Server;
 
 fn built_in(listener: &str) -> Gateway {
     Gateway::new(Home::BuiltIn { broker: new_broker(), address: Some(listener.parse().unwrap()) }, json!({}))
@@ -98,6 +98,7 @@ fn a_secret_is_never_repeated() {
     for props in [
         json!({"username": "pat", "password": ["hunter2"]}),
         json!({"password": "hunter2"}),
+        json!({"server": ["tcp://pat:hunter2@a"]}),
         json!({"server": "tcp://pat:hunter2@a:port"}),
         json!({"server": "pat:hunter2://@a"}),
         json!({"privateKeyRaw": {"key": "hunter2"}}),

@@ -1,0 +1,97 @@
+//! A stream as its connection sees it: what it wants, and what it is about to be handed.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::receipts::Ticket;
+use super::wire::Publish;
+use crate::connector::mqtt::filter::Filter;
+use crate::connector::{Link, Outlet};
+use crate::data::RowError;
+
+/// What a stream's task is to do.
+#[derive(Default)]
+pub struct Delivery {
+    /// Late readers, or none for the stream's own outlet.
+    pub newcomers: Vec<Arc<dyn Outlet>>,
+    pub messages: Vec<Publish>,
+    pub fault: Option<RowError>,
+    pub catches_up: bool,
+    pub _ticket: Option<Arc<Ticket>>,
+}
+
+pub struct Stream {
+    pub filters: Vec<Filter>,
+    pub qos: u8,
+    pub link: Arc<Link>,
+    inbox: UnboundedSender<Delivery>,
+    /// Who gets the retained messages of the next round, and of the latest.
+    pub next: Audience,
+    pub current: Audience,
+    pub live: Vec<Publish>,
+    pub for_newcomers: Vec<Publish>,
+    /// The number of the last message that it was given, so that two of its filters count as one.
+    pub last_message: u64,
+    pub shed: u64,
+}
+
+#[derive(Default)]
+pub struct Audience {
+    pub is_everyone: bool,
+    pub newcomers: Vec<Arc<dyn Outlet>>,
+}
+
+impl Audience {
+    pub fn is_anyone(&self) -> bool {
+        self.is_everyone || !self.newcomers.is_empty()
+    }
+}
+
+impl Stream {
+    pub fn new(filters: Vec<Filter>, qos: u8, link: Arc<Link>, inbox: UnboundedSender<Delivery>) -> Self {
+        let (next, current) = (Audience { is_everyone: true, newcomers: Vec::new() }, Audience::default());
+        Self {
+            filters,
+            qos,
+            link,
+            inbox,
+            next,
+            current,
+            live: Vec::new(),
+            for_newcomers: Vec::new(),
+            last_message: 0,
+            shed: 0,
+        }
+    }
+
+    pub fn report_down(&self, reason: &str) {
+        self.link.down(reason);
+        self.catch_up(&self.next);
+    }
+
+    pub fn catch_up(&self, audience: &Audience) {
+        if audience.is_everyone {
+            self.send(Delivery { catches_up: true, ..Delivery::default() });
+        }
+        if !audience.newcomers.is_empty() {
+            self.send(Delivery { newcomers: audience.newcomers.clone(), catches_up: true, ..Delivery::default() });
+        }
+    }
+
+    pub fn send(&self, delivery: Delivery) {
+        self.inbox.send(delivery).ok();
+    }
+
+    pub fn report_shed(&mut self) {
+        if self.shed > 0 {
+            let fault = RowError::new(format!(
+                "{} messages at QoS 0 were dropped: the stream was far behind, and its connection had to read on; \
+                 give the stream and the sinks a `clientid` each, or none",
+                take(&mut self.shed)
+            ));
+            self.send(Delivery { fault: Some(fault), ..Delivery::default() });
+        }
+    }
+}
