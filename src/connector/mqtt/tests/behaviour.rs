@@ -62,7 +62,7 @@ scenarios!(
 async fn a_burst_arrives_in_order_at_every_qos(gateway: Gateway) {
     for qos in 0..=2 {
         let mut stream = gateway.stream("plant/+", json!({ "qos": qos })).await;
-        assert_eq!(stream.link.state(), LinkState::Up);
+        assert_eq!(stream.link.state(), LinkState::Up, "{}", stream.link.status().last_failure);
         let mut sink = gateway.sink(json!({"topic": "plant/a", "qos": qos}));
         assert!(sink.deliver(&numbered("", 0..600)).await.is_empty());
         assert_eq!(sink.link.state(), LinkState::Up);
