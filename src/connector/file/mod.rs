@@ -7,6 +7,7 @@ mod csv;
 mod input;
 mod json;
 mod reader;
+mod realign;
 mod roots;
 mod sink;
 mod source;

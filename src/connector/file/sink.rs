@@ -14,15 +14,14 @@ use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 
 use super::append::{Appender, Framing};
+use super::realign::Realignment;
 use super::{FileRoots, FileType};
 use crate::clock::Clock;
+use crate::codec::HEADER_ATTRIBUTE;
 use crate::codec::compression::Compression;
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
 use crate::data::{Parcel, Parcels, RowError, Timestamp};
-use crate::settings::{Props, SettingError};
-
-/// Asks the shaper for each parcel's header line.
-const HEADER_ATTRIBUTE: &str = "$header";
+use crate::settings::{FromProp, Props, SettingError};
 
 const MOST_OPEN_FILES: usize = 64;
 
@@ -52,6 +51,7 @@ struct Config {
     rolling: Option<Rolling>,
     /// True where a template writes the messages of a JSON file.
     must_check_json: bool,
+    delimiter: String,
     roots: FileRoots,
     clock: Clock,
 }
@@ -71,8 +71,9 @@ pub fn sink(props: &mut Props, roots: &FileRoots, clock: Clock) -> Result<Box<dy
     props.refuse("rollingHook", "let another program watch the folder for finished files")?;
     let framing = take_framing(props)?;
     let must_check_json = framing.file_type == FileType::Json && peek(props, "dataTemplate")?.is_some();
-    let rolling = take_rolling(props)?;
-    Ok(Box::new(FileSink(Arc::new(Config { path, framing, rolling, must_check_json, roots: roots.clone(), clock }))))
+    let delimiter = peek(props, "delimiter")?.and_then(|it| String::from_prop(&it)).unwrap_or_else(|| ",".to_owned());
+    let (rolling, roots) = (take_rolling(props)?, roots.clone());
+    Ok(Box::new(FileSink(Arc::new(Config { path, framing, rolling, must_check_json, delimiter, roots, clock }))))
 }
 
 /// Reads a property that the shaping of messages is still to take.
@@ -89,7 +90,12 @@ fn take_framing(props: &mut Props) -> Result<Framing, SettingError> {
         }
         props.set("format", needed.into());
     }
-    let has_header = file_type == FileType::Csv && props.take_or("hasHeader", false)?;
+    let mut has_header = file_type == FileType::Csv && props.take_or("hasHeader", false)?;
+    let mut is_set = |name| peek(props, name).map(|value| value.is_some());
+    if has_header && is_set("dataTemplate")? && !is_set("fields")? && !is_set("dataField")? {
+        props.warn("`hasHeader` has no effect: the lines of `dataTemplate` have no column names".to_owned());
+        has_header = false;
+    }
     let methods = [("gzip", Some(Compression::Gzip)), ("zstd", Some(Compression::Zstd)), ("none", None)];
     Ok(Framing { file_type, has_header, compression: props.take_choice("compression", &methods)?.flatten() })
 }
@@ -124,7 +130,15 @@ impl Sink for FileSink {
     fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
         link.up();
         let (series, buffer) = Default::default();
-        Box::new(FileTransport { config: self.0.clone(), link, series, open_files: 0, uses: 0, buffer })
+        Box::new(FileTransport {
+            config: self.0.clone(),
+            link,
+            series,
+            open_files: 0,
+            uses: 0,
+            buffer,
+            has_warned: false,
+        })
     }
 }
 
@@ -148,6 +162,7 @@ struct FileTransport {
     open_files: usize,
     uses: u64,
     buffer: Vec<u8>,
+    has_warned: bool,
 }
 
 enum Failure {
@@ -207,15 +222,13 @@ impl FileTransport {
         while !run.is_empty() {
             series.roll_if_due(config, named);
             let (end, bytes) = series.room(config, run.clone(), |index| payload(index).len());
-            let outcome = series.with_file(config, named, |appender| {
-                if let Some(own) = appender.header().filter(|&own| own != header) {
-                    let remedy = "list the columns in `fields`, or choose another `path`";
-                    let reason = format!("its header is {own:?}, and this row's columns are {header:?}; {remedy}");
-                    return Ok(Err(reason));
-                }
-                appender.append(header, (run.start..end).map(payload), &mut self.buffer).map(Ok)
-            });
-            outcome?.map_err(|reason| Failure::Rejected(format!("cannot write {}: {reason}", named.display())))?;
+            let messages = (run.start..end).map(payload);
+            let has_unnamed =
+                series.with_file(config, named, |file| config.write(file, header, messages, &mut self.buffer))?;
+            let rejection = |reason| Failure::Rejected(format!("cannot write {}: {reason}", named.display()));
+            if has_unnamed.map_err(rejection)? && !std::mem::replace(&mut self.has_warned, true) {
+                tracing::warn!("the header of {named:?} lacks some of the columns {header:?}; list them in `fields`");
+            }
             series.count += (end - run.start) as u64;
             series.bytes += bytes;
             (run.start, receipt.settled) = (end, end);
@@ -269,6 +282,30 @@ impl Config {
         let kind = |parcel| (self.is_fit(parcel), parcel.destination, parcel.attributes);
         let first = kind(parcels.get(start));
         start..(start + 1..parcels.len()).find(|&index| kind(parcels.get(index)) != first).unwrap_or(parcels.len())
+    }
+
+    /// Tells whether some cells have no name in the file's header, or why nothing was written.
+    fn write<'a>(
+        &self,
+        file: &mut Appender,
+        header: &str,
+        messages: impl Iterator<Item = &'a [u8]>,
+        buffer: &mut Vec<u8>,
+    ) -> io::Result<Result<bool, String>> {
+        let own = match file.header() {
+            None if self.framing.has_header && header.is_empty() => {
+                return Ok(Err("a message without column names cannot be the first; list them in `fields`".to_owned()));
+            }
+            Some(own) if own != header && !header.is_empty() => own,
+            _ => return file.append(header, messages, buffer).map(|()| Ok(false)),
+        };
+        let Some(realignment) = Realignment::new(own, header, &self.delimiter) else {
+            return Ok(Err(format!(
+                "its header has none of the columns {header:?}; move it away, or choose another `path`"
+            )));
+        };
+        let lines: Vec<_> = messages.map(|message| realignment.apply(message)).collect();
+        file.append(header, lines.iter().map(Vec::as_slice), buffer).map(|()| Ok(realignment.has_unnamed))
     }
 
     fn failure(&self, path: &Path, error: &io::Error) -> Failure {

@@ -6,9 +6,11 @@ use serde_json::{Value as Json, json};
 use super::{Site, props};
 use crate::clock::Clock;
 use crate::codec::compression::Compression;
+use crate::codec::{Shaping, Target, TargetKind};
 use crate::connector::file::sink;
-use crate::connector::{Receipt, Transport};
-use crate::data::{Parcel, Parcels};
+use crate::connector::{Addressing, Receipt, Transport};
+use crate::data::{Batch, Envelope, Parcel, Parcels, Row};
+use crate::settings::Limits;
 
 impl Site {
     fn transport(&self, members: &Json) -> Box<dyn Transport> {
@@ -64,11 +66,31 @@ async fn a_template_cannot_break_a_json_file() {
 #[tokio::test]
 async fn a_header_is_written_once_and_no_row_goes_under_the_wrong_one() {
     let members = json!({"fileType": "csv", "hasHeader": true});
-    let messages = ["|a,b|1,2", "|b|9", "|a,b|3,4"];
-    for (before, after) in [("", "a,b\n1,2\n3,4\n"), ("\u{feff}a,b\r\n0,0", "\u{feff}a,b\r\n0,0\n1,2\n3,4\n")] {
-        let rejections = check(members.clone(), before, &messages, after).await;
-        assert!(rejections.len() == 1 && rejections[0].contains("list the columns in `fields`"));
+    let messages = ["|a,b|1,2", "|z|9", "|b,a|\"x,\ny\",3\n4", "|a,b,c|5,6,7"];
+    let rows = "1,2\n3,\"x,\ny\"\n,4\n5,6,7\n";
+    for (before, start) in [("", "a,b\n"), ("\u{feff}\"a\", b\r\n0,0", "\u{feff}\"a\", b\r\n0,0\n")] {
+        let rejections = check(members.clone(), before, &messages, &format!("{start}{rows}")).await;
+        assert!(rejections.len() == 1 && rejections[0].contains("its header has none of the columns"));
     }
+}
+
+#[tokio::test]
+async fn rows_with_changing_columns_keep_their_names_across_restarts() {
+    let site = Site::new();
+    for rows in [json!([{"a": 1, "b": "x;y"}]), json!([{"b": 2}, {"a": 3, "b": 4}])] {
+        let mut props = props(&json!({"fileType": "csv", "hasHeader": true, "delimiter": ";"}));
+        let sink = sink(&mut props, &site.roots, Clock::Wall).unwrap();
+        let Addressing { destination, attributes } = sink.addressing();
+        let target = Target { destination, attributes, kind: TargetKind::Path, send_error: false };
+        let mut shaper = Shaping::new(&mut props, target, &Limits::default()).unwrap().parcels();
+        assert!(props.finish().is_empty());
+        let rows: Vec<_> =
+            rows.as_array().unwrap().iter().map(|row| Row::from_json(row.as_object().unwrap())).collect();
+        let mut parcels = Parcels::default();
+        shaper.shape(&Batch::of_rows(&rows, Envelope::at(0)), 0, &mut parcels, &mut Vec::new());
+        sink.open(Default::default()).deliver(&parcels, &mut Receipt::default()).await.unwrap();
+    }
+    assert_eq!(site.read("cache"), "a;b\n1;\"x;y\"\n;2\n3;4\n");
 }
 
 #[tokio::test]
