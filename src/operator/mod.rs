@@ -4,6 +4,14 @@
 //! on where batches are cut. So a test, a replay and a live run give the same results.
 
 pub mod aggregate;
+pub mod compute;
+pub mod conform;
+pub mod filter;
+pub mod meter;
+pub mod order;
+pub mod project;
+mod results;
+pub mod table_join;
 pub mod watermark;
 pub mod window;
 pub mod window_join;

@@ -1,1 +1,135 @@
-//! A syntax tree to a pipeline of operators.
+//! Turns statements into operators.
+//!
+//! Invariant: whatever can be refused is refused here, with its place in the text, and every name
+//! is resolved here. Planning does no I/O: it knows the world only through [`Catalog`].
+
+mod aliases;
+mod builder;
+mod calls;
+mod change;
+mod describe;
+mod error;
+mod grouped;
+mod hidden;
+mod joins;
+mod lower;
+mod options;
+mod pipeline;
+mod query;
+mod relation;
+mod scope;
+mod select;
+mod select_list;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use crate::data::{Text, Timestamp, Value};
+use crate::expr::Environment;
+use crate::settings::Limits;
+use crate::sql::{self, Parsed, Select, Statement};
+use crate::table::Lookup;
+
+pub use self::change::{TableChange, plan_delete, plan_update, rows_of_insert};
+pub use self::error::PlanError;
+pub use self::options::{BufferFullPolicy, RelationOptions};
+pub use self::pipeline::{Pipeline, StageReport};
+pub use self::query::{Query, plan_query};
+pub use self::relation::{Relation, RelationKind};
+
+pub trait Catalog {
+    fn relation(&self, name: &str) -> Option<Arc<Relation>>;
+
+    /// Every stream and table, for suggesting the nearest.
+    fn names(&self) -> Vec<String>;
+
+    /// Finds the rows of a lookup table by these columns. With none, a probe is answered once,
+    /// with every row.
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String>;
+}
+
+#[derive(Clone, Debug)]
+pub struct PlanOptions {
+    pub rule_id: Text,
+    pub is_event_time: bool,
+    pub late_tolerance: Duration,
+    pub idle_timeout: Option<Duration>,
+    pub state_ttl: Option<Duration>,
+    pub max_future: Duration,
+    pub send_nil_field: bool,
+    pub send_meta_to_sink: bool,
+    pub zone: TimeZone,
+    pub started: Timestamp,
+    pub limits: Limits,
+}
+
+impl Default for PlanOptions {
+    fn default() -> Self {
+        Self {
+            rule_id: Text::default(),
+            is_event_time: false,
+            late_tolerance: Duration::from_secs(1),
+            idle_timeout: None,
+            state_ttl: None,
+            max_future: Duration::from_secs(3600),
+            send_nil_field: false,
+            send_meta_to_sink: false,
+            zone: TimeZone::UTC,
+            started: 0,
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl PlanOptions {
+    fn environment(&self) -> Arc<Environment> {
+        Arc::new(Environment {
+            rule_id: self.rule_id.clone(),
+            rule_start: self.started,
+            zone: self.zone.clone(),
+            limits: self.limits,
+            state_ttl: self.state_ttl.map(|ttl| ttl.as_millis().try_into().unwrap_or(Timestamp::MAX)),
+        })
+    }
+}
+
+pub struct Plan {
+    /// The streams and scan tables. A position here is what [`Pipeline::push`] takes.
+    pub inputs: Vec<Input>,
+    pub lookups: Vec<Arc<Relation>>,
+    pub warnings: Vec<String>,
+    pub explain: String,
+    /// `None` where the data decides, as under a schemaless `*`.
+    pub output_columns: Option<Vec<Text>>,
+    /// A row of the one input causes no output, error or change of state if this column is missing,
+    /// null, or a different value of the same kind as this number, string or boolean.
+    pub equality: Option<(Text, Value)>,
+    pub pipeline: Pipeline,
+}
+
+pub struct Input {
+    pub relation: Arc<Relation>,
+    /// `None` for all.
+    pub used_columns: Option<Vec<Text>>,
+}
+
+/// Plans the SQL of a rule. An error shows its place in `text`.
+pub fn plan_rule(text: &str, catalog: &dyn Catalog, options: &PlanOptions) -> Result<Plan, PlanError> {
+    let planned = match &sql::parse(text, &options.limits)?[..] {
+        [Parsed { statement: Statement::Select(select), .. }] => plan_select(select, catalog, options),
+        [] => Err(PlanError::new("the rule's SQL is empty; it needs one SELECT")),
+        [wrong] | [_, wrong, ..] => Err(PlanError::at(&wrong.span, "a rule's SQL must be exactly one SELECT")),
+    };
+    planned.map_err(|error| error.located(text))
+}
+
+pub fn plan_select(select: &Select, catalog: &dyn Catalog, options: &PlanOptions) -> Result<Plan, PlanError> {
+    select::plan(select, catalog, options, select::Purpose::Rule).map(|(plan, _)| plan)
+}

@@ -216,6 +216,14 @@ impl Select {
 }
 
 impl<E> Window<E> {
+    pub fn expressions(&self) -> impl Iterator<Item = &E> {
+        let (open, close) = match &self.kind {
+            WindowKind::State { open, close } => (Some(open), close.as_ref()),
+            _ => (None, None),
+        };
+        open.into_iter().chain(close).chain(&self.filter).chain(&self.when).chain(&self.partition_by)
+    }
+
     pub fn try_map<T, X>(&self, mut map: impl FnMut(&E) -> Result<T, X>) -> Result<Window<T>, X> {
         let kind = match self.kind {
             WindowKind::Tumbling { unit, length } => WindowKind::Tumbling { unit, length },

@@ -1,0 +1,113 @@
+//! Adds hidden columns to each row: the values of analytic functions, and of reused aliases.
+//!
+//! Invariant: each column sees those before it. An alias that fails does not fail the row here: its
+//! error is kept beside it and raised where it is read, as if it had been computed there.
+
+use std::sync::Arc;
+
+use super::{Halt, Operator, Side};
+use crate::data::{
+    Batch, Column, EventRef, Part, RowRef, Shape, ShapeMemo, StateError, StateReader, StateWriter, Text, Timestamp,
+    Value,
+};
+use crate::expr::{Analytic, Environment, Expr};
+
+pub enum Computation {
+    Analytic(Box<Analytic>),
+    /// Fills two columns: the value, then the error or null.
+    Alias(Expr),
+}
+
+pub struct Compute {
+    computations: Vec<Computation>,
+    columns: Vec<Text>,
+    shapes: ShapeMemo<Arc<Shape>>,
+    environment: Arc<Environment>,
+}
+
+impl Computation {
+    /// What reads the alias that is computed under `name`.
+    pub fn read_alias(name: &str) -> Expr {
+        let error = || Expr::hidden(error_column(name));
+        Expr::case(None, vec![(error().null_test(false), Expr::hidden(name))], Some(Expr::failure(error())))
+    }
+}
+
+fn error_column(name: &str) -> Text {
+    compact_str::format_compact!("{name} error")
+}
+
+/// `shape` with hidden columns after its own.
+pub fn with_hidden(shape: &Shape, names: &[Text]) -> Arc<Shape> {
+    let hidden = names.iter().map(|name| Column { name: name.clone(), part: Part::HIDDEN });
+    Shape::new(shape.columns().iter().cloned().chain(hidden))
+}
+
+impl Compute {
+    pub fn new(named: Vec<(Text, Computation)>, environment: Arc<Environment>) -> Self {
+        let (mut columns, mut computations) = (Vec::new(), Vec::new());
+        for (name, computation) in named {
+            let error = matches!(computation, Computation::Alias(_)).then(|| error_column(&name));
+            columns.extend([name].into_iter().chain(error));
+            computations.push(computation);
+        }
+        Self { computations, columns, shapes: ShapeMemo::default(), environment }
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.analytics().next().is_some()
+    }
+
+    fn analytics(&self) -> impl Iterator<Item = &Analytic> {
+        self.computations.iter().filter_map(|computation| match computation {
+            Computation::Analytic(analytic) => Some(&**analytic),
+            Computation::Alias(_) => None,
+        })
+    }
+}
+
+impl Operator for Compute {
+    fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let Self { computations, columns, shapes, environment } = self;
+        let cx = environment.at(now);
+        batch.map_rows(out, |event, out| {
+            let shape = shapes.get(event.row.shape, |shape| with_hidden(shape, columns));
+            out.stage_all(event.row.values);
+            columns.iter().for_each(|_| out.stage(Value::Null));
+            let values = out.staged();
+            let mut slot = event.row.values.len();
+            for computation in computations.iter_mut() {
+                let event = EventRef { row: RowRef { shape, values }, envelope: event.envelope };
+                match computation {
+                    Computation::Analytic(analytic) => values[slot] = analytic.eval(event, &cx)?,
+                    Computation::Alias(expr) => {
+                        match expr.value(event, &cx) {
+                            Ok(value) => values[slot] = value,
+                            Err(error) => values[slot + 1] = error.reason().into(),
+                        }
+                        slot += 1;
+                    }
+                }
+                slot += 1;
+            }
+            out.commit(shape, event.envelope);
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.analytics().map(Analytic::state_bytes).sum()
+    }
+
+    fn snapshot(&self, into: &mut StateWriter) {
+        self.analytics().for_each(|analytic| analytic.snapshot(into));
+    }
+
+    fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        self.computations.iter_mut().try_for_each(|computation| match computation {
+            Computation::Analytic(analytic) => analytic.restore(from),
+            Computation::Alias(_) => Ok(()),
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! `WHERE` and `HAVING`.
+//!
+//! Invariant: a result that loses all its rows vanishes; it does not become an empty result.
+
+use std::sync::Arc;
+
+use super::{Halt, Operator, Side};
+use crate::data::{Batch, Entry, EventRef, RowError, StateError, StateReader, StateWriter, Timestamp};
+use crate::expr::{Context, Environment, Expr, Hits};
+
+/// A condition, and the record of its hits that `last_hit_count()` and the like read.
+pub struct Condition {
+    expr: Expr,
+    hits: Hits,
+}
+
+impl Condition {
+    pub fn new(expr: Expr) -> Self {
+        Self { expr, hits: Hits::default() }
+    }
+
+    #[inline]
+    pub fn passes(&mut self, event: EventRef<'_>, cx: Context<'_>) -> Result<bool, RowError> {
+        let passes = self.expr.test(event, &cx.with_hits(self.hits))?;
+        if passes {
+            self.hits.record(event.envelope.time);
+        }
+        Ok(passes)
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.expr.is_stateful()
+    }
+
+    pub fn snapshot(&self, into: &mut StateWriter) {
+        into.put(&self.hits);
+    }
+
+    pub fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        self.hits = from.get()?;
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    EachRow,
+    /// The first row decides for its whole result, and an empty result fails. This is `HAVING` over
+    /// a window that is not grouped.
+    WholeResult,
+}
+
+pub struct Filter {
+    condition: Condition,
+    verdict: Verdict,
+    environment: Arc<Environment>,
+}
+
+impl Filter {
+    pub fn new(condition: Expr, verdict: Verdict, environment: Arc<Environment>) -> Self {
+        Self { condition: Condition::new(condition), verdict, environment }
+    }
+}
+
+impl Operator for Filter {
+    fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let cx = self.environment.at(now);
+        let mut passes = false;
+        for entry in batch.entries() {
+            match entry {
+                Entry::Row { event, starts_result } => {
+                    if starts_result {
+                        out.begin_result();
+                    }
+                    if starts_result || self.verdict == Verdict::EachRow {
+                        passes = self.condition.passes(event, cx).unwrap_or_else(|error| {
+                            out.push_fault(error);
+                            false
+                        });
+                    }
+                    if passes {
+                        out.push(event);
+                    }
+                }
+                Entry::EmptyResult if self.verdict == Verdict::WholeResult => {}
+                other => out.push_entry(other),
+            }
+        }
+        Ok(())
+    }
+
+    fn snapshot(&self, into: &mut StateWriter) {
+        self.condition.snapshot(into);
+    }
+
+    fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        self.condition.restore(from)
+    }
+}

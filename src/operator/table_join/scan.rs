@@ -1,0 +1,167 @@
+//! The join with a scan table, of which each rule keeps the latest rows. Side 1 is the table.
+//!
+//! Invariant: table rows never cause output, and are matched in the order in which they came.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Pairing;
+use crate::data::{
+    Batch, Entry, Envelope, EventRef, Key, Row, RowRef, StateError, StateReader, StateWriter, Timestamp, Value,
+};
+use crate::expr::{Context, Environment, Expr, eval_key};
+use crate::operator::results::{Piece, pieces};
+use crate::operator::{Halt, Operator, Side};
+
+pub struct Retention {
+    pub rows: usize,
+    /// False where the source gives its rows again at every start.
+    pub is_saved: bool,
+}
+
+pub struct ScanJoin {
+    left_keys: Vec<Expr>,
+    right_keys: Vec<Expr>,
+    pairing: Pairing,
+    /// Whether each result ends with the table rows that none of its rows matched.
+    keeps_unmatched_rows: bool,
+    table: Retained,
+    environment: Arc<Environment>,
+}
+
+struct Retained {
+    retention: Retention,
+    rows: VecDeque<(Key, Row)>,
+    /// How many rows have been evicted: the number of the first in `rows`.
+    evicted: u64,
+    /// The numbers of the rows that have each key, ascending. Keys that hold a null are left out.
+    index: HashMap<Key, VecDeque<u64>>,
+    bytes: usize,
+}
+
+impl ScanJoin {
+    pub fn new(
+        [left_keys, right_keys]: [Vec<Expr>; 2],
+        pairing: Pairing,
+        keeps_unmatched_rows: bool,
+        retention: Retention,
+        environment: Arc<Environment>,
+    ) -> Self {
+        let table = Retained { retention, rows: VecDeque::new(), evicted: 0, index: HashMap::default(), bytes: 0 };
+        Self { left_keys, right_keys, pairing, keeps_unmatched_rows, table, environment }
+    }
+
+    fn retain(&mut self, batch: &Batch, cx: &Context<'_>, out: &mut Batch) {
+        for entry in batch.entries() {
+            let mut key = Key::new();
+            match entry {
+                Entry::Row { event, .. } => match eval_key(&mut self.right_keys, event, cx, &mut key) {
+                    Ok(()) => self.table.add(key, event.row.to_row()),
+                    Err(error) => out.push_fault(error),
+                },
+                Entry::Fault(error) => out.push_fault(error.clone()),
+                Entry::Watermark(_) | Entry::EmptyResult => {}
+            }
+        }
+    }
+
+    fn join(&mut self, batch: &Batch, cx: &Context<'_>, out: &mut Batch) -> Result<(), Halt> {
+        let Self { left_keys, pairing, table, .. } = self;
+        let mut key = Key::new();
+        let mut is_matched = vec![false; if self.keeps_unmatched_rows { table.rows.len() } else { 0 }];
+        let mut envelope = Envelope::at(cx.now);
+        for piece in pieces(batch) {
+            match piece {
+                Piece::Entry(Entry::Row { event, starts_result }) => {
+                    if starts_result {
+                        pairing.begin_result(out);
+                    }
+                    envelope = event.envelope;
+                    let candidates = eval_key(left_keys, event, cx, &mut key).map(|()| table.matching(&key));
+                    pairing.join(event, candidates, cx, out, |row| {
+                        is_matched.get_mut(row).into_iter().for_each(|it| *it = true)
+                    })?;
+                }
+                Piece::Entry(other) => out.push_entry(other),
+                Piece::EndOfResult => {
+                    for (is_matched, (_, row)) in is_matched.iter_mut().zip(&table.rows) {
+                        if !std::mem::take(is_matched) {
+                            out.push(EventRef { row: row.view(), envelope });
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Retained {
+    fn add(&mut self, key: Key, row: Row) {
+        if self.rows.len() >= self.retention.rows {
+            self.evict();
+        }
+        if !key.iter().any(Value::is_null) {
+            self.index.entry(key.clone()).or_default().push_back(self.evicted + self.rows.len() as u64);
+        }
+        self.bytes += entry_bytes(&key, &row);
+        self.rows.push_back((key, row));
+    }
+
+    fn evict(&mut self) {
+        let Some((key, row)) = self.rows.pop_front() else { return };
+        self.evicted += 1;
+        self.bytes -= entry_bytes(&key, &row);
+        if let Some(numbers) = self.index.get_mut(&key) {
+            numbers.pop_front();
+            if numbers.is_empty() {
+                self.index.remove(&key);
+            }
+        }
+    }
+
+    /// With their positions in `rows`.
+    fn matching(&self, key: &Key) -> impl Iterator<Item = (usize, RowRef<'_>)> + use<'_> {
+        let positions = self.index.get(key).into_iter().flatten().map(|number| (number - self.evicted) as usize);
+        positions.map(|position| (position, self.rows[position].1.view()))
+    }
+}
+
+/// The row, and its key both beside it and in the index.
+fn entry_bytes(key: &Key, row: &Row) -> usize {
+    row.view().bytes() + 2 * (size_of::<Key>() + key.iter().map(Value::heap_bytes).sum::<usize>())
+}
+
+impl Operator for ScanJoin {
+    fn on_batch(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let environment = self.environment.clone();
+        if side == 0 {
+            return self.join(batch, &environment.at(now), out);
+        }
+        self.retain(batch, &environment.at(now), out);
+        Ok(())
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.table.bytes
+    }
+
+    fn snapshot(&self, into: &mut StateWriter) {
+        if self.table.retention.is_saved {
+            into.put_all(self.table.rows.iter());
+        }
+    }
+
+    fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        if self.table.retention.is_saved {
+            from.get::<Vec<(Key, Row)>>()?.into_iter().for_each(|(key, row)| self.table.add(key, row));
+        }
+        Ok(())
+    }
+
+    fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
+        figure("table_rows", self.table.rows.len() as u64);
+    }
+}

@@ -1,0 +1,78 @@
+//! A relation in the forms in which eKuiper's clients expect it.
+
+use serde_json::{Map, Value as Json, json};
+
+use super::options::{Form, OPTIONS};
+use super::{Relation, RelationKind};
+use crate::data::{DataType, Field};
+
+impl Relation {
+    /// The reply to `DESCRIBE`. It leaves out `EXTRA`, which may hold a password.
+    pub fn describe(&self) -> String {
+        let fields = self.schema.fields.iter().map(|field| format!("{}\t{}\n", field.name, field.data_type));
+        let options = self.options.written.iter().filter(|(name, _)| **name != "EXTRA");
+        let options = options.map(|(name, value)| format!("{name}: {value}\n"));
+        format!("Fields\n{}\n{}\n{}", "-".repeat(80), fields.collect::<String>(), options.collect::<String>())
+    }
+
+    /// The reply to `GET /streams/NAME`.
+    pub fn to_json(&self) -> Json {
+        let options = OPTIONS.iter().filter_map(|&(name, key, form)| {
+            let value = self.options.written.get(name)?;
+            let value = match form {
+                Form::Text => value.as_str().into(),
+                Form::Flag => value.eq_ignore_ascii_case("true").into(),
+                Form::Count => self.options.retain_size.into(),
+            };
+            Some((key.to_owned(), value))
+        });
+        json!({
+            "Name": self.name,
+            "StreamFields": (!self.schema.is_schemaless()).then(|| definitions(&self.schema.fields)),
+            "Options": options.collect::<Map<_, _>>(),
+            "StreamType": u8::from(self.kind != RelationKind::Stream),
+            "Statement": null,
+        })
+    }
+
+    /// The reply to `GET /streams/NAME/schema`.
+    pub fn schema_json(&self) -> Json {
+        properties(&self.schema.fields)
+    }
+}
+
+fn definitions(fields: &[Field]) -> Json {
+    let definition = |field: &Field| {
+        let mut definition = json!({"Name": field.name, "FieldType": field_type(&field.data_type)});
+        field.default.iter().for_each(|default| definition["DefaultClause"] = default.to_json());
+        definition
+    };
+    fields.iter().map(definition).collect()
+}
+
+fn field_type(data_type: &DataType) -> Json {
+    match data_type {
+        DataType::Array(element) => json!({"Type": "array", "ElementType": field_type(element)}),
+        DataType::Struct(fields) => json!({"Type": "struct", "Fields": definitions(fields)}),
+        scalar => scalar.name().into(),
+    }
+}
+
+fn properties(fields: &[Field]) -> Json {
+    let property = |(index, field): (usize, &Field)| {
+        let mut property = type_schema(&field.data_type, index);
+        field.default.iter().for_each(|default| property["default"] = default.to_json());
+        (field.name.to_string(), property)
+    };
+    Json::Object(fields.iter().enumerate().map(property).collect())
+}
+
+fn type_schema(data_type: &DataType, index: usize) -> Json {
+    let mut schema = json!({"type": data_type.name(), "index": index});
+    match data_type {
+        DataType::Array(element) => schema["items"] = type_schema(element, 0),
+        DataType::Struct(fields) => schema["properties"] = properties(fields),
+        _ => {}
+    }
+    schema
+}

@@ -1,0 +1,191 @@
+//! Splits each `ON` into keys to hash on and a residual, and builds the joins with tables.
+
+use super::builder::{Builder, Port, Step};
+use super::grouped::StreamJoin;
+use super::lower::{Lowering, Place, all_of};
+use super::scope::{Scope, Source};
+use super::{Catalog, PlanError, RelationKind};
+use crate::data::{Part, Text};
+use crate::expr::{BinaryOp, Expr, Strictness};
+use crate::operator::table_join::{JoinCondition, LookupJoin, OnMiss, Pairing, Probe, Retention, ScanJoin};
+use crate::sql::{self, JoinKind, Select, Span};
+
+pub struct Join {
+    /// The position of the joined source.
+    pub source: usize,
+    pub kind: JoinKind,
+    pub on: JoinCondition,
+    span: Span,
+    written: String,
+}
+
+impl Join {
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        self.on.left_keys.iter().chain(&self.on.right_keys).chain(&self.on.residual)
+    }
+
+    pub fn keeps_unmatched_right(&self) -> bool {
+        matches!(self.kind, JoinKind::Right | JoinKind::Full)
+    }
+
+    pub fn drops_misses(&self) -> bool {
+        !matches!(self.kind, JoinKind::Left | JoinKind::Full)
+    }
+}
+
+impl From<Join> for StreamJoin {
+    fn from(Join { kind, on, .. }: Join) -> Self {
+        Self { kind, on }
+    }
+}
+
+/// The joins in the order in which they run: those of streams, then those of tables.
+pub fn lower_joins(lowering: &mut Lowering, select: &Select) -> Result<Vec<Join>, PlanError> {
+    let scope = &lowering.scope;
+    let mut order: Vec<_> = (select.joins.iter().zip(1..))
+        .map(|(join, source)| match (source == scope.driver, join.kind) {
+            (false, kind) => (join, source, kind),
+            // `FROM table JOIN stream` runs as `FROM stream JOIN table`.
+            (true, JoinKind::Left) => (join, 0, JoinKind::Right),
+            (true, JoinKind::Right) => (join, 0, JoinKind::Left),
+            (true, kind) => (join, 0, kind),
+        })
+        .collect();
+    order.sort_by_key(|&(_, source, _)| scope.sources[source].relation.kind != RelationKind::Stream);
+
+    let mut earlier = vec![scope.sources[scope.driver].part];
+    let mut joins = Vec::new();
+    for (written, source, kind) in order {
+        joins.push(lower_join(lowering, written, source, kind, &earlier)?);
+        earlier.push(lowering.scope.sources[source].part);
+    }
+    Ok(joins)
+}
+
+fn lower_join(
+    lowering: &mut Lowering,
+    join: &sql::Join,
+    source: usize,
+    mut kind: JoinKind,
+    earlier: &[Part],
+) -> Result<Join, PlanError> {
+    let (relation, part) = (lowering.scope.sources[source].relation.clone(), lowering.scope.sources[source].part);
+    let is_lookup = relation.kind == RelationKind::LookupTable;
+    let (mut on, mut residual) = (JoinCondition::default(), Vec::new());
+    for term in join.on.iter().flat_map(sql::Expr::conjuncts) {
+        let sides = term.as_equality().map(|sides| lowering.within(Place::ON, |this| this.lower_all(sides)));
+        let sides = sides.transpose()?.and_then(|(sides, _)| <[Expr; 2]>::try_from(sides).ok());
+        let whole = match sides.clone() {
+            Some([left, right]) => Expr::binary(BinaryOp::Equal, left, right),
+            None => lowering.lower_in(Place::ON, term)?.0,
+        };
+        if let Some(&later) =
+            parts_of(&whole, &lowering.scope).iter().flatten().find(|it| **it != part && !earlier.contains(it))
+        {
+            let label = &lowering.scope.sources[usize::from(later.0)].label.text;
+            let message = format!(
+                "`{label}` is joined later, so this ON cannot read it; streams are joined first, then tables in order"
+            );
+            return Err(PlanError::at(&term.span, message));
+        }
+        let pair = sides.and_then(|sides| keys(lowering, sides, source, earlier));
+        let is_new = |right: &Expr| on.right_keys.iter().all(|known| known.as_column() != right.as_column());
+        match pair.filter(|[_, right]| !is_lookup || (right.as_column().is_some() && is_new(right))) {
+            Some([left, right]) => {
+                on.left_keys.push(left);
+                on.right_keys.push(right);
+            }
+            None => residual.push(whole),
+        }
+    }
+    on.residual = all_of(residual);
+
+    let (name, keyword) = (&relation.name, kind.keyword());
+    if is_lookup && matches!(kind, JoinKind::Right | JoinKind::Full) {
+        let reason = "a lookup table's unmatched rows are never sent; use LEFT JOIN to keep the stream's";
+        lowering.warnings.insert(format!("{keyword} JOIN `{name}` acts as an INNER JOIN: {reason}"));
+        kind = JoinKind::Inner;
+    }
+    if on.left_keys.is_empty() && kind != JoinKind::Cross {
+        let remedy = format!("add a term such as `id = {}.id`", lowering.scope.sources[source].label.text);
+        lowering
+            .warnings
+            .insert(format!("the join with `{name}` has no equality, so it tries every pair of rows; {remedy}"));
+    }
+    let written = join.on.as_ref().map_or_else(String::new, |on| format!(", expression:{on}"));
+    let written = format!("Join:{{ name:{name}, joinType:{}_JOIN{written} }}", kind.keyword());
+    Ok(Join { source, kind, on, span: join.source.name.span.clone(), written })
+}
+
+/// The part of each column that `expr` reads; `None` where only the row can tell.
+fn parts_of(expr: &Expr, scope: &Scope) -> Vec<Option<Part>> {
+    let reads = expr.reads();
+    let owner = |name: &Text| scope.sources.iter().find(|source| source.meta_column() == *name).map(|it| it.part);
+    let parts = reads.columns.iter().map(|(part, name)| if *part == Some(Part::HIDDEN) { owner(name) } else { *part });
+    parts.chain((reads.meta || reads.event_time || reads.whole_row).then_some(None)).collect()
+}
+
+/// The sides of an equality as the left and the right key, if one reads only the joined source and
+/// the other does not read it.
+fn keys(lowering: &Lowering, sides: [Expr; 2], source: usize, earlier: &[Part]) -> Option<[Expr; 2]> {
+    let joined = &lowering.scope.sources[source];
+    let [first, second] = sides.each_ref().map(|side| parts_of(side, &lowering.scope));
+    let is_right = |parts: &[Option<Part>]| !parts.is_empty() && parts.iter().all(|part| *part == Some(joined.part));
+    let is_left = |parts: &[Option<Part>]| parts.iter().flatten().all(|part| earlier.contains(part));
+    let [a, b] = sides;
+    if !(a.is_deterministic() && b.is_deterministic()) || a.reads().whole_row || b.reads().whole_row {
+        return None;
+    }
+    match (is_left(&first), is_left(&second)) {
+        (true, false) if is_right(&second) => Some([a, b]),
+        (false, true) if is_right(&first) => Some([b, a]),
+        // Neither side names the joined source. One that is its key is taken to mean it.
+        (true, true) => match (as_key_of(joined, &a), as_key_of(joined, &b)) {
+            (_, Some(right)) if !first.is_empty() => Some([a, right]),
+            (Some(right), None) if !second.is_empty() => Some([b, right]),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+fn as_key_of(source: &Source, expr: &Expr) -> Option<Expr> {
+    let (None, name) = expr.as_column()? else { return None };
+    source.relation.options.key.iter().any(|key| key == name).then(|| Expr::column_of(source.part, name))
+}
+
+/// `input` is the port of a scan table's rows.
+pub fn table_join(
+    builder: &Builder<'_>,
+    catalog: &dyn Catalog,
+    source: &Source,
+    input: Option<Port>,
+    join: Join,
+    marks_misses: bool,
+) -> Result<Step, PlanError> {
+    let (relation, environment) = (&source.relation, builder.environment().clone());
+    let keeps_unmatched_rows = join.keeps_unmatched_right();
+    let on_miss = match (join.drops_misses(), marks_misses) {
+        (false, _) => OnMiss::Keep,
+        (true, false) => OnMiss::Drop,
+        (true, true) => OnMiss::Mark,
+    };
+    let JoinCondition { left_keys, right_keys, residual } = join.on;
+    let pairing = Pairing::new(source.part, source.used_columns(), residual, on_miss);
+
+    if relation.kind == RelationKind::ScanTable {
+        let is_saved = matches!(relation.options.source_type.as_str(), "mqtt" | "memory");
+        let retention = Retention { rows: relation.options.retain_size, is_saved };
+        let operator = ScanJoin::new([left_keys, right_keys], pairing, keeps_unmatched_rows, retention, environment);
+        let step = Step::new("join", ("Join", join.written), operator);
+        return Ok(Step { is_stateful: is_saved, second_input: input, ..step });
+    }
+
+    let columns: Vec<Text> = right_keys.iter().filter_map(|key| Some(key.as_column()?.1.into())).collect();
+    let lookup = catalog.lookup(&relation.name, &columns).map_err(|reason| PlanError::at(&join.span, reason))?;
+    let declared = |column: &Text| relation.schema.field(column).map(|field| field.data_type.clone());
+    let probes = left_keys.into_iter().zip(&columns).map(|(expr, column)| Probe { expr, data_type: declared(column) });
+    let converter = relation.converter(Strictness::Cast, &environment.zone)?;
+    let operator = LookupJoin::new(lookup, probes.collect(), converter, pairing, environment);
+    Ok(Step { table: Some(relation.name.clone()), ..Step::new("join", ("Lookup", join.written), operator) })
+}

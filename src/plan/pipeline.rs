@@ -1,0 +1,228 @@
+//! Runs a rule's operators back to back.
+//!
+//! Invariant: between calls no rows are in flight, and the buffers hold little memory, since most
+//! of a gateway's rules are idle most of the time.
+
+use crate::data::{Batch, Entry, RowError, StateError, StateReader, StateWriter, Text, Timestamp};
+use crate::operator::meter::Meter;
+use crate::operator::project::Project;
+use crate::operator::{Halt, Operator, Side};
+
+/// A buffer that has held more values or entries than this is freed after use.
+const KEPT_BUFFER_SIZE: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    /// Past the last stage stands the projection.
+    pub stage: usize,
+    pub side: Side,
+}
+
+impl Route {
+    pub const END: Self = Self { stage: usize::MAX, side: 0 };
+}
+
+pub(super) struct Stage {
+    pub operator: Box<dyn Operator>,
+    pub kind: &'static str,
+    pub table: Option<Text>,
+    pub is_stateful: bool,
+    pub next: Route,
+    pub meter: Meter,
+}
+
+pub struct Pipeline {
+    inputs: Box<[Route]>,
+    stages: Box<[Stage]>,
+    project: Project,
+    /// A rule that only filters and projects never needs them.
+    buffers: Option<Box<Buffers>>,
+    state_limit: usize,
+    /// For a join without a key, which would multiply a whole batch by a whole table.
+    event_by_event: bool,
+}
+
+#[derive(Default)]
+struct Buffers {
+    /// What the next stage reads.
+    front: Batch,
+    /// What a stage writes.
+    back: Batch,
+    are_large: bool,
+}
+
+pub struct StageReport<'a> {
+    /// One of eKuiper's kinds of operator.
+    pub kind: &'static str,
+    /// The table of a lookup join.
+    pub table: Option<&'a str>,
+    pub records_in: u64,
+    pub records_out: u64,
+    pub exceptions: u64,
+    pub last_exception: Option<(&'a RowError, Timestamp)>,
+    pub figures: Vec<(&'static str, u64)>,
+}
+
+impl Buffers {
+    /// Makes what was written the next to be read.
+    fn turn(&mut self) {
+        self.are_large |= self.back.len().max(self.back.value_count()) > KEPT_BUFFER_SIZE;
+        std::mem::swap(&mut self.front, &mut self.back);
+        self.back.clear();
+    }
+}
+
+impl Stage {
+    fn run(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        self.operator.on_batch(side, batch, now, out)?;
+        self.meter.count(batch.row_count(), out.row_count());
+        self.meter.note_new(batch.faults(), out.faults(), now);
+        Ok(())
+    }
+}
+
+impl Pipeline {
+    pub(super) fn new(
+        inputs: Vec<Route>,
+        stages: Vec<Stage>,
+        project: Project,
+        state_limit: usize,
+        event_by_event: bool,
+    ) -> Self {
+        Self { inputs: inputs.into(), stages: stages.into(), project, buffers: None, state_limit, event_by_event }
+    }
+
+    /// Appends to `out` what the rule makes of `batch`. Each row is an event of its own, whatever
+    /// result it was part of in the rule that sent it.
+    pub fn push(&mut self, input: usize, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let is_plain = |entry| matches!(entry, Entry::Row { starts_result: true, .. } | Entry::Fault(_));
+        if !self.event_by_event && batch.entries().all(is_plain) {
+            return self.push_results(input, batch, now, out);
+        }
+        let mut events = Batch::default();
+        for entry in batch.entries().filter(|entry| matches!(entry, Entry::Row { .. } | Entry::Fault(_))) {
+            events.begin_result();
+            events.push_entry(entry);
+            if self.event_by_event {
+                self.push_results(input, &events, now, out)?;
+                events.clear();
+            }
+        }
+        self.push_results(input, &events, now, out)
+    }
+
+    pub(super) fn push_results(
+        &mut self,
+        input: usize,
+        batch: &Batch,
+        now: Timestamp,
+        out: &mut Batch,
+    ) -> Result<(), Halt> {
+        let route = self.inputs[input];
+        let Some(stage) = self.stages.get_mut(route.stage) else {
+            self.project.run(batch, now, out);
+            return self.check_state();
+        };
+        let mut buffers = self.buffers.take().unwrap_or_default();
+        if batch.value_count() > KEPT_BUFFER_SIZE {
+            // One allocation each is cheaper than growing, and leaves room for a join's columns.
+            let sized = || Batch::with_capacity(batch.len(), 2 * batch.value_count());
+            *buffers = Buffers { front: sized(), back: sized(), are_large: true };
+        }
+        stage.run(route.side, batch, now, &mut buffers.back)?;
+        let next = stage.next;
+        self.flow(next, buffers, now, out)
+    }
+
+    /// Takes what a stage has just written from `route` to the end.
+    fn flow(
+        &mut self,
+        mut route: Route,
+        mut buffers: Box<Buffers>,
+        now: Timestamp,
+        out: &mut Batch,
+    ) -> Result<(), Halt> {
+        buffers.turn();
+        while let Some(stage) = self.stages.get_mut(route.stage).filter(|_| !buffers.front.is_empty()) {
+            stage.run(route.side, &buffers.front, now, &mut buffers.back)?;
+            route = stage.next;
+            buffers.turn();
+        }
+        self.project.run(&buffers.front, now, out);
+        buffers.front.clear();
+        self.buffers = (!buffers.are_large).then_some(buffers);
+        self.check_state()
+    }
+
+    /// Harmless if called early.
+    pub fn on_deadline(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        for index in 0..self.stages.len() {
+            let stage = &mut self.stages[index];
+            if stage.operator.deadline().is_some_and(|deadline| deadline <= now) {
+                let mut buffers = self.buffers.take().unwrap_or_default();
+                stage.operator.on_deadline(now, &mut buffers.back)?;
+                stage.meter.count(0, buffers.back.row_count());
+                stage.meter.note_new(&[], buffers.back.faults(), now);
+                let next = stage.next;
+                self.flow(next, buffers, now, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// When `on_deadline` next has work. Ask again after every call that takes `&mut self`.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.stages.iter().filter_map(|stage| stage.operator.deadline()).min()
+    }
+
+    pub fn state_bytes(&self) -> usize {
+        self.stages.iter().map(|stage| stage.operator.state_bytes()).sum::<usize>() + self.project.state_bytes()
+    }
+
+    #[inline]
+    fn check_state(&self) -> Result<(), Halt> {
+        match self.state_bytes() {
+            bytes if bytes > self.state_limit => Err(Halt(format!(
+                "the rule's state has grown to {bytes} bytes, past limits.state_bytes ({}); \
+                 keep fewer rows or keys, set the rule option stateTtl, or raise the limit",
+                self.state_limit
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// If false, a new pipeline behaves as a restored one would.
+    pub fn is_stateful(&self) -> bool {
+        self.stages.iter().any(|stage| stage.is_stateful) || self.project.is_stateful()
+    }
+
+    pub fn snapshot(&self, into: &mut StateWriter) {
+        self.stages.iter().for_each(|stage| stage.operator.snapshot(into));
+        self.project.snapshot(into);
+    }
+
+    /// For a new pipeline of the same plan. After an error it is partly restored: plan it again.
+    pub fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        self.stages.iter_mut().try_for_each(|stage| stage.operator.restore(from))?;
+        self.project.restore(from)
+    }
+
+    /// In the order in which rows pass through them.
+    pub fn stages(&self) -> impl Iterator<Item = StageReport<'_>> {
+        let stages = self.stages.iter().map(|stage| {
+            let mut report = StageReport { table: stage.table.as_deref(), ..StageReport::of(stage.kind, &stage.meter) };
+            stage.operator.report(&mut |name, figure| report.figures.push((name, figure)));
+            report
+        });
+        let (filter, project) = self.project.meters();
+        stages.chain(filter.map(|meter| StageReport::of("filter", meter))).chain([StageReport::of("project", project)])
+    }
+}
+
+impl<'a> StageReport<'a> {
+    fn of(kind: &'static str, meter: &'a Meter) -> Self {
+        let Meter { records_in, records_out, exceptions, .. } = *meter;
+        let last_exception = meter.last_exception.as_ref().map(|(error, time)| (error, *time));
+        Self { kind, table: None, records_in, records_out, exceptions, last_exception, figures: Vec::new() }
+    }
+}

@@ -1,0 +1,101 @@
+//! A stream or table as the catalog knows it.
+
+use jiff::tz::TimeZone;
+
+use super::options::Written;
+use super::{PlanError, RelationOptions};
+use crate::data::{DataType, Field, Schema, Text, did_you_mean};
+use crate::expr::{Converter, Strictness, TimeReader};
+use crate::sql::{Create, Object};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relation {
+    pub name: Text,
+    pub kind: RelationKind,
+    pub schema: Schema,
+    pub options: RelationOptions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RelationKind {
+    Stream,
+    /// Each rule keeps its own copy of the latest rows.
+    ScanTable,
+    /// One for all rules, asked by key.
+    LookupTable,
+}
+
+impl Relation {
+    pub fn define(create: &Create) -> Result<Self, PlanError> {
+        let name = &create.name;
+        if !name.text.chars().all(|it| it.is_ascii_alphanumeric() || it == '_' || it == '-') {
+            let message = format!("`{}` cannot be a name; use ASCII letters, digits, `_` and `-`", name.text);
+            return Err(PlanError::at(&name.span, message));
+        }
+        let written = Written::of(create)?;
+        let options = RelationOptions::read(create, &written)?;
+        let is_keyed_memory = options.source_type == "memory" && !options.key.is_empty();
+        let is_database = matches!(options.source_type.as_str(), "sql" | "redis");
+        let kind = match (create.object, written.choice("KIND", &["scan", "lookup"])?) {
+            (Object::Stream, _) => RelationKind::Stream,
+            (Object::Table, Some("lookup")) => RelationKind::LookupTable,
+            (Object::Table, None) if is_keyed_memory || is_database => RelationKind::LookupTable,
+            (Object::Table, _) => RelationKind::ScanTable,
+        };
+        let relation =
+            Self { name: name.text.clone(), kind, schema: Schema { fields: create.fields.clone() }, options };
+        relation.check().map_err(|(option, message)| written.refuse(option, message))?;
+        Ok(relation)
+    }
+
+    /// The option at fault, and why.
+    fn check(&self) -> Result<(), (&'static str, String)> {
+        let Self { kind, schema, options, .. } = self;
+        if options.format == "binary" {
+            if *kind != RelationKind::Stream {
+                return Err((
+                    "FORMAT",
+                    "a table cannot have FORMAT=\"binary\", which gives no columns to join on".into(),
+                ));
+            }
+            if !matches!(schema.fields[..], [] | [Field { data_type: DataType::Bytea, .. }]) {
+                return Err(("FORMAT", "a binary stream takes one BYTEA column for the payload, or no columns".into()));
+            }
+        }
+        if *kind == RelationKind::LookupTable {
+            if options.source_type == "memory" && options.key.is_empty() {
+                return Err(("KIND", "a memory lookup table needs a key; add KEY=\"column\"".into()));
+            }
+            if let Some(column) = options.key.iter().find(|column| !self.may_have(column)) {
+                let hint = did_you_mean(column, schema.names());
+                return Err(("KEY", format!("KEY names `{column}`, which is not a declared column{hint}")));
+            }
+        } else if options.written.contains_key("PERSIST") {
+            return Err(("PERSIST", "PERSIST applies only to a table with a KEY; remove it".into()));
+        }
+        self.time_reader(&TimeZone::UTC).map(drop).map_err(|error| ("TIMESTAMP_FORMAT", error.message))
+    }
+
+    pub fn object(&self) -> Object {
+        if self.kind == RelationKind::Stream { Object::Stream } else { Object::Table }
+    }
+
+    pub(super) fn may_have(&self, column: &str) -> bool {
+        self.schema.is_schemaless() || self.schema.field(column).is_some()
+    }
+
+    /// Whether rows come as bytes that are decoded. The rows of other sources keep their own types
+    /// and their undeclared columns, as in eKuiper.
+    pub(super) fn is_decoded(&self) -> bool {
+        self.kind != RelationKind::LookupTable
+            && !matches!(self.options.source_type.as_str(), "memory" | "simulator" | "httppull" | "sql")
+    }
+
+    pub(super) fn time_reader(&self, zone: &TimeZone) -> Result<TimeReader, PlanError> {
+        TimeReader::new(self.options.timestamp_format.as_deref(), zone).map_err(PlanError::new)
+    }
+
+    pub(super) fn converter(&self, strictness: Strictness, zone: &TimeZone) -> Result<Converter, PlanError> {
+        Ok(Converter::new(strictness, self.time_reader(zone)?))
+    }
+}

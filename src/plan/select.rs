@@ -1,0 +1,365 @@
+//! Plans a `SELECT`: lowers every clause, then lays out the steps in the order in which they run.
+//!
+//! conform → watermark → analytic functions → window → joins → `WHERE` → grouping → `HAVING` →
+//! `row_number()` → `ORDER BY` → select list and `LIMIT`
+//!
+//! Lowering comes first because what a source must keep and check depends on all the clauses.
+
+use std::fmt::Display;
+use std::mem::take;
+
+use super::builder::{Builder, Explain, Port, Step};
+use super::grouped::{Grouped, StreamPort};
+use super::hidden::{Hidden, Phase, RowNumber, hidden_reads};
+use super::joins::{Join, lower_joins, table_join};
+use super::lower::{Facts, Lowering, Place, all_of, equality};
+use super::scope::{Path, Scope, Source};
+use super::select_list::SelectList;
+use super::{Catalog, Input, Plan, PlanError, PlanOptions, RelationKind, window};
+use crate::data::{Part, Text, Value};
+use crate::expr::{Expr, Strictness};
+use crate::operator::compute::Computation;
+use crate::operator::conform::{Conform, Demands};
+use crate::operator::filter::Verdict;
+use crate::operator::order::{Order, SortKey};
+use crate::operator::project::{Project, Projection};
+use crate::operator::table_join::UNMATCHED;
+use crate::sql::{self, Select, Window};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Rule,
+    /// One run over the rows of a keyed table.
+    TableQuery,
+}
+
+/// The clauses, lowered.
+struct Clauses {
+    list: SelectList,
+    joins: Vec<Join>,
+    window: Option<Window<Expr>>,
+    condition: Option<Expr>,
+    aggregate_condition: Option<Expr>,
+    keys: Vec<Expr>,
+    having: Option<Expr>,
+    order_by: Vec<SortKey>,
+    one_row_per_group: bool,
+    /// Whether anything after the grouping reads a group's first row.
+    reads_row: bool,
+}
+
+struct Planner<'a> {
+    select: &'a Select,
+    catalog: &'a dyn Catalog,
+    purpose: Purpose,
+    scope: Scope,
+    hidden: Hidden,
+    builder: Builder<'a>,
+    clauses: Clauses,
+}
+
+/// Also gives the terms of `WHERE` that compare a column of the first source with a constant.
+pub fn plan(
+    select: &Select,
+    catalog: &dyn Catalog,
+    options: &PlanOptions,
+    purpose: Purpose,
+) -> Result<(Plan, Vec<(Text, Value)>), PlanError> {
+    let scope = Scope::of(select, catalog)?;
+    check_sources(select, &scope, purpose)?;
+    let mut lowering = Lowering::new(scope, options.environment(), select.window.is_some());
+    use_event_time(&mut lowering, options, purpose)?;
+    let clauses = Clauses::lower(&mut lowering, select, options)?;
+    let terms = select.condition.iter().flat_map(sql::Expr::conjuncts);
+    let mut equalities: Vec<_> = terms.map(|term| equality(&mut lowering, term)).collect();
+    // These see the rows that WHERE drops, so no index may skip any.
+    let has_analytic = lowering.hidden.pending.iter().any(|it| matches!(it.computation, Computation::Analytic(_)));
+    if has_analytic || clauses.aggregate_condition.is_some() {
+        equalities.clear();
+    }
+
+    let Lowering { scope, hidden, environment, warnings, .. } = lowering;
+    let builder = Builder::new(options, environment, warnings.into_iter().collect());
+    let planner = Planner { select, catalog, purpose, scope, hidden, builder, clauses };
+    // A later term may be reached only through one that can fail, so only the first will do.
+    let first_equality = equalities.first().cloned().flatten().filter(|_| planner.starts_with_where());
+    Ok((planner.build(first_equality)?, equalities.into_iter().flatten().collect()))
+}
+
+fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(), PlanError> {
+    for (index, Source { relation, label, .. }) in scope.sources.iter().enumerate() {
+        let problem = match (purpose, relation.kind, index == scope.driver) {
+            (Purpose::Rule, RelationKind::ScanTable | RelationKind::LookupTable, true) => {
+                "is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table"
+            }
+            (Purpose::Rule, RelationKind::Stream, false) if select.window.is_none() => {
+                "is a stream, and joining two streams needs a window; add one, such as GROUP BY TUMBLINGWINDOW(ss, 10)"
+            }
+            (Purpose::TableQuery, RelationKind::Stream | RelationKind::ScanTable, _) => {
+                "keeps no rows to query; create a rule that reads it, or query a table that has a KEY"
+            }
+            _ => continue,
+        };
+        return Err(PlanError::at(&label.span, format!("`{}` {problem}", relation.name)));
+    }
+    match (purpose, &select.window, select.group_by.first()) {
+        (Purpose::Rule, None, Some(key)) => {
+            Err(PlanError::at(&key.span, "GROUP BY needs a window among its items, such as TUMBLINGWINDOW(ss, 10)"))
+        }
+        (Purpose::TableQuery, Some(window), _) => {
+            Err(PlanError::at(&window.span, "a query over a table cannot have a window; remove it"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn use_event_time(lowering: &mut Lowering, options: &PlanOptions, purpose: Purpose) -> Result<(), PlanError> {
+    for source in lowering.scope.sources.iter_mut().filter(|source| source.relation.kind == RelationKind::Stream) {
+        let relation = source.relation.clone();
+        let (name, Some(column)) = (&relation.name, &relation.options.timestamp) else { continue };
+        if !options.is_event_time && purpose == Purpose::Rule {
+            let remedy = "set the rule option isEventTime to use it";
+            lowering
+                .warnings
+                .insert(format!("`{name}` has TIMESTAMP=\"{column}\", but the rule goes by arrival time; {remedy}"));
+        } else if relation.may_have(column) || !relation.is_decoded() {
+            source.use_column(column, Path::new());
+        } else {
+            let message =
+                format!("the TIMESTAMP of `{name}` is `{column}`, which is not among its columns; declare it");
+            return Err(PlanError::at(&source.label.span, message));
+        }
+    }
+    Ok(())
+}
+
+impl Clauses {
+    fn lower(lowering: &mut Lowering, select: &Select, options: &PlanOptions) -> Result<Self, PlanError> {
+        lowering.define_aliases(select)?;
+        let (list, mut output) =
+            lowering.within(Place::SELECT, |this| SelectList::lower(this, &select.items, options))?;
+        let joins = lower_joins(lowering, select)?;
+
+        let (mut row_terms, mut group_terms) = (Vec::new(), Vec::new());
+        for term in select.condition.iter().flat_map(sql::Expr::conjuncts) {
+            let (term, facts) = lowering.lower_in(Place::WHERE, term)?;
+            if facts.phase < Phase::Grouped { row_terms.push(term) } else { group_terms.push(term) }
+        }
+        let in_window = |expr: &sql::Expr| lowering.lower_in(Place::per_row("a window"), expr).map(|(expr, _)| expr);
+        let window = select.window.as_ref().map(|window| window.try_map(in_window)).transpose()?;
+        let (keys, _) = lowering.within(Place::per_row("GROUP BY"), |this| this.lower_all(&select.group_by))?;
+        let (mut having, having_facts) = lowering.within(Place::HAVING, |this| this.lower_all(&select.having))?;
+        let (order_by, order_facts) = lowering.within(Place::SELECT, |this| this.sort_keys(&select.order_by))?;
+        output.add(order_facts);
+        output.add(Facts { aggregates: false, ..having_facts });
+
+        Ok(Self {
+            one_row_per_group: output.aggregates || !keys.is_empty(),
+            reads_row: output.reads_row || !group_terms.is_empty(),
+            condition: all_of(row_terms),
+            aggregate_condition: all_of(group_terms),
+            having: having.pop(),
+            list,
+            joins,
+            window,
+            keys,
+            order_by,
+        })
+    }
+}
+
+fn listed(label: &str, items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    format!("{label}:[ {} ]", items.join(", "))
+}
+
+fn condition_of(name: &'static str, written: Option<&sql::Expr>) -> Explain {
+    (name, written.map_or_else(String::new, |condition| format!("Condition:{{ {condition} }}")))
+}
+
+impl Planner<'_> {
+    fn is_grouped(&self) -> bool {
+        self.clauses.window.is_some() || !self.clauses.keys.is_empty() || !self.hidden.aggregates.is_empty()
+    }
+
+    /// Whether a row that `WHERE` drops has passed no check, join, watermark or window before.
+    fn starts_with_where(&self) -> bool {
+        matches!(&self.scope.sources[..], [only] if !is_typed(only))
+            && !(self.is_grouped() || self.builder.options().is_event_time)
+    }
+
+    fn build(mut self, equality: Option<(Text, Value)>) -> Result<Plan, PlanError> {
+        let (mut inputs, mut lookups, mut ports) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, source) in self.scope.sources.iter().enumerate() {
+            if source.relation.kind == RelationKind::LookupTable && index != self.scope.driver {
+                lookups.push(source.relation.clone());
+                ports.push(None);
+            } else {
+                inputs.push(Input { relation: source.relation.clone(), used_columns: source.used_columns() });
+                ports.push(Some(add_input(&mut self.builder, source)?));
+            }
+        }
+        let is_keyless = |join: &Join| join.on.left_keys.is_empty();
+        let event_by_event = self.clauses.joins.iter().any(is_keyless);
+        if self.purpose == Purpose::Rule && self.clauses.window.is_none() && self.clauses.joins.is_empty() {
+            let warning = "ORDER BY has no effect without a window or join, since each result is one row";
+            self.builder.warnings.extend(self.clauses.order_by.first().map(|_| warning.to_owned()));
+        }
+
+        let mut port = self.add_rows(&ports)?;
+        let steps = self.output_steps();
+        let mut explained = vec![("Project", listed("Fields", self.select.items.iter().map(item_text)))];
+        let mut fused = None;
+        if let Some(condition) = self.clauses.condition.take() {
+            let explain = condition_of("Filter", self.select.condition.as_ref());
+            if steps.is_empty() {
+                explained.push(explain);
+                fused = Some(condition);
+            } else {
+                let filter = self.builder.filter("filter", explain, condition, Verdict::EachRow);
+                port = self.builder.add_steps([filter], port);
+            }
+        }
+        port = self.builder.add_steps(steps, port);
+
+        let output_columns = self.clauses.list.output_columns();
+        let SelectList { columns, spreads, .. } = self.clauses.list;
+        let keeps_results = self.select.window.is_some() || self.purpose == Purpose::TableQuery;
+        let projection = Projection { columns, spreads, keeps_results, limit: self.select.limit };
+        let project = Project::new(fused, projection, self.builder.environment().clone());
+        let warnings = take(&mut self.builder.warnings);
+        let (pipeline, explain) = self.builder.finish(port, project, explained, event_by_event);
+        Ok(Plan { inputs, lookups, warnings, explain, output_columns, equality, pipeline })
+    }
+
+    /// Adds the steps from the inputs to the groups, or up to `WHERE` if there are no groups.
+    fn add_rows(&mut self, ports: &[Option<Port>]) -> Result<Port, PlanError> {
+        let (is_grouped, environment) = (self.is_grouped(), self.builder.environment().clone());
+        let Self { scope, hidden, builder, clauses, .. } = self;
+        let over_table = self.purpose == Purpose::TableQuery;
+
+        let early =
+            clauses.joins.iter().flat_map(Join::expressions).chain(clauses.window.iter().flat_map(Window::expressions));
+        let analytic: Vec<_> = hidden.step(Phase::Streams, early, &environment).into_iter().collect();
+
+        let (stream_joins, joins): (Vec<_>, Vec<_>) =
+            take(&mut clauses.joins).into_iter().partition(|join| scope.phase(join.source) == Phase::Streams);
+        let streams =
+            [scope.driver].into_iter().chain(stream_joins.iter().map(|join| join.source)).filter_map(|index| {
+                let Source { relation, part, .. } = &scope.sources[index];
+                Some(StreamPort { port: ports[index]?, part: *part, relation: relation.clone() })
+            });
+        let streams: Vec<_> = streams.collect();
+
+        let marks_misses = clauses.window.is_some() || (over_table && is_grouped);
+        let joins_after_window = joins.iter().any(Join::keeps_unmatched_right);
+        if marks_misses && joins.iter().any(Join::drops_misses) {
+            clauses.condition =
+                all_of([Expr::hidden(UNMATCHED).null_test(false)].into_iter().chain(clauses.condition.take()));
+        }
+        let mut table_joins = Vec::new();
+        for join in joins {
+            let (source, input) = (&scope.sources[join.source], ports[join.source]);
+            table_joins.push(table_join(builder, self.catalog, source, input, join, marks_misses)?);
+        }
+        let readers = (clauses.condition.iter().chain(&clauses.aggregate_condition).chain(&clauses.keys))
+            .chain(clauses.window.iter().flat_map(Window::expressions))
+            .chain(hidden.aggregates.iter().flat_map(|call| &call.arguments));
+        let readers: Vec<_> = readers.cloned().collect();
+        table_joins.extend(hidden.step(Phase::Joined, &readers, &environment));
+
+        if !is_grouped {
+            let is_event_time = builder.options().is_event_time && !over_table;
+            let port = if is_event_time { window::watermark(builder, &streams)? } else { streams[0].port };
+            return Ok(builder.add_steps(analytic.into_iter().chain(table_joins), port));
+        }
+
+        let read_early = hidden_reads(&readers);
+        if let Some(late) = hidden.pending.iter().find(|pending| read_early.contains(&pending.name)) {
+            let remedy = "cannot be computed in time for WHERE or an aggregate; write its expression out there";
+            return Err(PlanError::new(format!("`{}` {remedy}", late.written)));
+        }
+        let read_by_where = hidden_reads(&clauses.aggregate_condition);
+        let mut aggregates = take(&mut hidden.aggregates);
+        aggregates.iter_mut().for_each(|call| call.in_where = read_by_where.contains(&call.column.name));
+        let grouped = Grouped {
+            streams,
+            stream_joins: stream_joins.into_iter().map(Into::into).collect(),
+            analytic,
+            table_joins,
+            joins_after_window,
+            window: clauses.window.take(),
+            condition: clauses.condition.take(),
+            aggregate_condition: clauses.aggregate_condition.take(),
+            keys: take(&mut clauses.keys),
+            aggregates,
+            window_values: take(&mut hidden.window_values),
+            one_row_per_group: clauses.one_row_per_group,
+            reads_only_hidden: !clauses.reads_row,
+            over_table,
+        };
+        window::plan(builder, grouped)
+    }
+
+    /// The steps after `WHERE` and the grouping, and before the select list.
+    fn output_steps(&mut self) -> Vec<Step> {
+        let Self { select, hidden, builder, clauses, .. } = self;
+        let environment = builder.environment();
+        let mut steps = Vec::new();
+        if let Some(having) = clauses.having.take() {
+            let is_ungrouped_window = !clauses.one_row_per_group && select.window.is_some();
+            let verdict = if is_ungrouped_window { Verdict::WholeResult } else { Verdict::EachRow };
+            steps.extend(hidden.step(Phase::Grouped, [&having], environment));
+            steps.push(builder.filter("having", condition_of("Having", select.having.as_ref()), having, verdict));
+        }
+        for RowNumber { column, partition_by, order_by, written } in take(&mut hidden.row_numbers) {
+            let readers = partition_by.iter().chain(order_by.iter().map(|key| &key.expr));
+            steps.extend(hidden.step(Phase::Grouped, readers, environment));
+            let numbering = Order::numbering(column, partition_by, order_by, environment.clone());
+            steps.push(Step::new("windowFunc", ("WindowFunc", written), numbering));
+        }
+        let order_by = take(&mut clauses.order_by);
+        let readers = order_by.iter().map(|key| &key.expr).chain(&clauses.list.expressions);
+        steps.extend(hidden.step(Phase::Numbered, readers, environment));
+        if !order_by.is_empty() {
+            let explain = ("Order", listed("SortFields", &select.order_by));
+            steps.push(Step::new("order", explain, Order::sorting(order_by, environment.clone())));
+        }
+        steps
+    }
+}
+
+fn item_text(item: &sql::SelectItem) -> String {
+    item.alias.as_ref().map_or_else(|| item.expr.to_string(), |alias| format!("{} AS {}", item.expr, alias.text))
+}
+
+/// Whether the source's rows must be converted to its declared types.
+fn is_typed(Source { relation, .. }: &Source) -> bool {
+    let is_strict = relation.options.strict_validation && relation.kind != RelationKind::LookupTable;
+    !relation.schema.is_schemaless() && (relation.is_decoded() || is_strict)
+}
+
+fn add_input(builder: &mut Builder<'_>, source: &Source) -> Result<Port, PlanError> {
+    let (relation, used) = (&source.relation, source.used_columns());
+    let fields = used.as_ref().map_or_else(String::new, |columns| format!(", {}", listed("StreamFields", columns)));
+    let port = builder.add_input(format!("StreamName: {}{fields}", relation.name));
+    // A scan table is conformed even so, to keep only the columns that the rule reads.
+    if !is_typed(source) && source.part == Part::FIRST && !source.uses_meta && relation.kind != RelationKind::ScanTable
+    {
+        return Ok(port);
+    }
+
+    let strict = relation.options.strict_validation;
+    let demands = Demands {
+        fields: if is_typed(source) { source.used_fields() } else { Vec::new() },
+        strict,
+        others: used,
+        part: source.part,
+        meta_column: source.uses_meta.then(|| source.meta_column()),
+    };
+    let explain =
+        ("Preprocessor", listed("Types", demands.fields.iter().map(|it| format!("{} {}", it.name, it.data_type))));
+    let converter =
+        relation.converter(if strict { Strictness::Strict } else { Strictness::Declared }, &builder.options().zone)?;
+    Ok(builder.add_stateless("preprocessor", explain, Conform::new(demands, converter), &[port]))
+}
