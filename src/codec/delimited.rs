@@ -10,6 +10,9 @@ use super::format::MOST_FIELDS;
 use super::json;
 use crate::data::{Batch, DataType, Envelope, RowError, RowRef, Schema, Shape, ShapeMemo, Text, Value};
 
+/// The names of the columns are kept for good, so their bytes are bounded as well as their number.
+const LONGEST_HEADER: usize = 64 * MOST_FIELDS;
+
 /// Reads text as a declared type. Text that does not fit stays a string, so that it fails only the
 /// rules that use its column.
 pub fn cell_value(text: &str, data_type: Option<&DataType>) -> Value {
@@ -145,13 +148,15 @@ impl LineWriter {
         let slots = slots.get(row.shape, |shape| {
             let new: Vec<_> = row.sorted().map(|(name, _)| name).filter(|name| !columns.contains(*name)).collect();
             if !new.is_empty() {
-                (columns.len() + new.len() <= MOST_FIELDS).then_some(())?;
+                let header_bytes = header_line.len() + new.iter().map(|name| name.len()).sum::<usize>();
+                (columns.len() + new.len() <= MOST_FIELDS && header_bytes <= LONGEST_HEADER).then_some(())?;
                 columns.extend(new.into_iter().map(Text::from));
                 *header_line = header(columns, delimiter);
             }
             Some(columns.iter().map(|name| shape.find(name)).collect())
         });
-        let too_wide = || RowError::new(format!("the rows have over {MOST_FIELDS} columns; choose some with `fields`"));
+        let too_wide =
+            || RowError::new("the rows have too many different columns for a line; choose some with `fields`");
         let slots = slots.as_ref().ok_or_else(too_wide)?;
         for position in 0..columns.len() {
             if position > 0 {

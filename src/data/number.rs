@@ -59,6 +59,13 @@ pub fn write_json_float(out: &mut Vec<u8>, float: f64) {
     let size = float.abs();
     if size < 1e15 && (float as i64) as f64 == float {
         out.extend_from_slice(itoa::Buffer::new().format(float as i64).as_bytes());
+    } else if let Some(thousandths) = exact_thousandths(size) {
+        out.extend((float < 0.0).then_some(b'-'));
+        out.extend_from_slice(itoa::Buffer::new().format(thousandths / 1000).as_bytes());
+        let [tenth, hundredth, thousandth] = [100, 10, 1].map(|unit| b'0' + (thousandths / unit % 10) as u8);
+        out.extend_from_slice(&[b'.', tenth, hundredth, thousandth]);
+        let zeros = usize::from(thousandths % 10 == 0) + usize::from(thousandths % 100 == 0);
+        out.truncate(out.len() - zeros);
     } else if (1e-5..1e15).contains(&size) {
         out.extend_from_slice(ryu::Buffer::new().format_finite(float).as_bytes());
     } else if (1e-6..1e21).contains(&size) {
@@ -68,6 +75,14 @@ pub fn write_json_float(out: &mut Vec<u8>, float: f64) {
     } else {
         out.extend_from_slice(format!("{float:e}").replace('e', "e+").as_bytes());
     }
+}
+
+/// Most readings have three decimals at most. No two decimals of up to 15 digits share a float, so
+/// one that reads back as `size` is its shortest form.
+#[inline]
+fn exact_thousandths(size: f64) -> Option<u32> {
+    let thousandths = (size * 1000.0 + 0.5) as u32;
+    (f64::from(thousandths) / 1000.0 == size).then_some(thousandths)
 }
 
 /// Writes a float as text, with an exponent only where it is tiny or huge.
@@ -93,6 +108,17 @@ mod tests {
         assert_eq!(Number::Integer(9_007_199_254_740_992).compare(float), Ordering::Equal);
         assert_eq!(Number::Integer(9_007_199_254_740_993).compare(float), Ordering::Greater);
         assert_eq!(Number::Integer(u64::MAX.into()).compare(Number::Float(2f64.powi(64))), Ordering::Less);
+    }
+
+    #[test]
+    fn short_decimals_print_their_shortest_digits() {
+        let mut chance = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let float = ((chance.i64(..) >> chance.u32(28..60)) | 1) as f64 / 10f64.powi(chance.i32(1..5));
+            let mut out = Vec::new();
+            write_json_float(&mut out, float);
+            assert_eq!(String::from_utf8(out).unwrap(), float.to_string());
+        }
     }
 
     #[test]

@@ -83,10 +83,15 @@ impl Parcels {
 
     #[inline]
     fn seal(&mut self, destination: &str, attributes: &str) {
-        self.addresses.push_str(destination);
-        let destination = self.addresses.len();
-        self.addresses.push_str(attributes);
-        self.ends.push(Ends { destination, attributes: self.addresses.len(), payload: self.payloads.len() });
+        // Most parcels have neither, and copying nothing is still a call.
+        let mut append = |text: &str| {
+            if !text.is_empty() {
+                self.addresses.push_str(text);
+            }
+            self.addresses.len()
+        };
+        let (destination, attributes) = (append(destination), append(attributes));
+        self.ends.push(Ends { destination, attributes, payload: self.payloads.len() });
     }
 }
 

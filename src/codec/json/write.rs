@@ -31,16 +31,21 @@ pub struct RowWriter(ShapeMemo<Box<[Member]>>);
 #[derive(Debug)]
 struct Member {
     slot: usize,
-    /// The text before the value, such as `,"temp":`.
-    lead: Box<[u8]>,
+    /// The text before the value, such as `,"temp":`, padded to whole chunks: copying a fixed size
+    /// and cutting it back is much faster than copying a few bytes.
+    lead: Box<[[u8; CHUNK]]>,
+    padding: usize,
 }
+
+const CHUNK: usize = 16;
 
 impl RowWriter {
     #[inline]
     pub fn write(&mut self, row: RowRef<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
         out.push(b'{');
-        for Member { slot, lead } in self.0.get(row.shape, |shape| members(shape)).iter() {
-            out.extend_from_slice(lead);
+        for Member { slot, lead, padding } in self.0.get(row.shape, |shape| members(shape)).iter() {
+            lead.iter().for_each(|chunk| out.extend_from_slice(chunk));
+            out.truncate(out.len() - padding);
             write_value(&row.values[*slot], out).map_err(|error| within(&row.shape.columns()[*slot].name, &error))?;
         }
         out.push(b'}');
@@ -52,7 +57,9 @@ fn members(shape: &Shape) -> Box<[Member]> {
     let member = |(position, slot): (usize, usize)| {
         let mut lead = Vec::new();
         write_lead(position, &shape.columns()[slot].name, &mut lead);
-        Member { slot, lead: lead.into() }
+        let padding = lead.len().next_multiple_of(CHUNK) - lead.len();
+        lead.resize(lead.len() + padding, 0);
+        Member { slot, lead: lead.as_chunks().0.into(), padding }
     };
     shape.sorted_slots().enumerate().map(member).collect()
 }

@@ -14,12 +14,28 @@ const LONGEST_TOPIC: usize = u16::MAX as usize;
 /// How much of a refused destination its error shows.
 const SHOWN_BYTES: usize = 200;
 
-/// Each part is empty where it is fixed.
+/// Each part is `None` where it is fixed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Address {
-    pub destination: String,
+    destination: Option<String>,
+    attributes: Option<String>,
+}
+
+impl Address {
+    pub fn fixed(destination: Option<String>) -> Self {
+        Self { destination, attributes: None }
+    }
+
+    #[inline]
+    pub fn destination(&self) -> &str {
+        self.destination.as_deref().unwrap_or_default()
+    }
+
     /// A JSON object.
-    pub attributes: String,
+    #[inline]
+    pub fn attributes(&self) -> &str {
+        self.attributes.as_deref().unwrap_or_default()
+    }
 }
 
 #[derive(Debug)]
@@ -78,7 +94,7 @@ impl Addressing {
     pub fn render(&self, input: Input<'_>, now: Timestamp, address: &mut Address) -> Result<u64, RowError> {
         let mut misses = 0;
         if let Some(template) = &self.destination {
-            let (noun, rendered) = (self.kind.noun(), &mut address.destination);
+            let (noun, rendered) = (self.kind.noun(), address.destination.get_or_insert_default());
             misses +=
                 template.render(input, now, rendered).map_err(|it| RowError::new(format!("{noun} fails at {it}")))?;
             if let Some(flaw) = self.kind.flaw(template, rendered) {
@@ -88,7 +104,8 @@ impl Addressing {
         }
         if !self.attributes.is_empty() {
             // The old text's memory serves for rendering each attribute.
-            let (mut object, text) = (Vec::with_capacity(address.attributes.len()), &mut address.attributes);
+            let text = address.attributes.get_or_insert_default();
+            let mut object = Vec::with_capacity(text.len());
             for (name, template) in &self.attributes {
                 misses +=
                     template.render(input, now, text).map_err(|it| RowError::new(format!("`{name}` fails at {it}")))?;
@@ -98,7 +115,7 @@ impl Addressing {
                 json::write_string(text, &mut object);
             }
             object.push(b'}');
-            address.attributes = String::from_utf8(object).map_err(RowError::new)?;
+            *text = String::from_utf8(object).map_err(RowError::new)?;
         }
         Ok(misses)
     }

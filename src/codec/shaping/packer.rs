@@ -111,7 +111,7 @@ impl Packer {
     pub fn hold(&mut self, address: &Address, rows: usize, now: Timestamp, out: &mut Output<'_>) {
         let Self { sealer, draft, batches, held_bytes, .. } = self;
         let position = batches.get_index_of(address).unwrap_or_else(|| {
-            *held_bytes += size_of::<(Address, Draft)>() + address.destination.len() + address.attributes.len();
+            *held_bytes += size_of::<(Address, Draft)>() + address.destination().len() + address.attributes().len();
             batches.insert_full(address.clone(), Draft::default()).0
         });
         let batch = &mut batches[position];
@@ -169,8 +169,8 @@ impl Sealer {
             payload.extend_from_slice(&draft.body);
             payload.extend(brackets.then_some(b']'));
         };
-        let attributes = if self.wants_header { header } else { &address.attributes };
-        let outcome = out.parcels.push_with(&address.destination, attributes, |payload| match packing.compression {
+        let attributes = if self.wants_header { header } else { address.attributes() };
+        let outcome = out.parcels.push_with(address.destination(), attributes, |payload| match packing.compression {
             Some(method) => {
                 plain.clear();
                 write(plain);

@@ -43,8 +43,7 @@ impl Output<'_> {
 
 impl RowShaper {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
-        let address =
-            Address { destination: settings.addressing.written.clone().unwrap_or_default(), ..Address::default() };
+        let address = Address::fixed(settings.addressing.written.clone());
         Self { transform: Transform::new(settings.clone()), settings, address, misses: 0 }
     }
 
@@ -112,7 +111,7 @@ impl RowShaper {
         let outcome = self.settings.addressing.render(addressee, now, &mut self.address).and_then(|misses| {
             self.misses += misses;
             self.transform.apply(input, now, |item| match (item, envelopes.next()) {
-                (Item::Row(row), Some(envelope)) => out.push(&self.address.destination, EventRef { row, envelope }),
+                (Item::Row(row), Some(envelope)) => out.push(self.address.destination(), EventRef { row, envelope }),
                 _ => out.errors.push(RowError::new("a memory sink's `dataTemplate` or `dataField` must give objects")),
             })
         });
@@ -124,7 +123,7 @@ impl RowShaper {
     fn send_error(&mut self, error: &RowError, now: Timestamp, out: &mut Output<'_>) {
         let row = Row::from_pairs([("error", error.reason().into())]);
         if self.settings.addressing.render(self.addressee(&[row.view()]), now, &mut self.address).is_ok() {
-            out.push(&self.address.destination, EventRef { row: row.view(), envelope: Envelope::at(now) });
+            out.push(self.address.destination(), EventRef { row: row.view(), envelope: Envelope::at(now) });
         }
     }
 }

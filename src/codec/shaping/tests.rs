@@ -246,6 +246,19 @@ fn delimited_columns_keep_their_places() {
 }
 
 #[test]
+fn ids_used_as_keys_do_not_widen_lines_for_ever() {
+    let wide: Json = (0..5000).map(|id| (format!("sensor{id}"), 1)).collect();
+    check(
+        json!({"format": "delimited"}),
+        json!([wide, {"a": 1}]),
+        expect![[r#"
+        1
+        ! the rows have too many different columns for a line; choose some with `fields`
+    "#]],
+    );
+}
+
+#[test]
 fn binary_and_form_payloads() {
     let results = json!([{"self": "ping"}, {"a b": "x&y", "n": [1, 2]}]);
     check(

@@ -23,9 +23,16 @@ const DEEPEST_VALUE: usize = 256;
 
 pub fn run(template: &Template, input: Input<'_>, now: Timestamp, out: &mut String) -> Outcome<u64> {
     let budget = template.limits.template_bytes.saturating_mul(BUDGET_FACTOR);
-    let mut slots: SmallVec<[Datum<'_>; 4]> = smallvec![Datum::from(None); template.slots];
-    slots[ROOT] = Datum::Input(input);
-    let mut run = Run { template, slots: &mut slots, now, out, budget, at: 0, misses: 0 };
+    let (mut root, mut several): (_, SmallVec<[Datum<'_>; 8]>);
+    let slots: &mut [Datum<'_>] = if template.slots == 1 {
+        root = [Datum::Input(input)];
+        &mut root
+    } else {
+        several = smallvec![Datum::from(None); template.slots];
+        several[ROOT] = Datum::Input(input);
+        &mut several
+    };
+    let mut run = Run { template, slots, now, out, budget, at: 0, misses: 0 };
     run.nodes(&template.nodes)?;
     Ok(run.misses)
 }
@@ -118,11 +125,15 @@ impl<'a> Run<'a, '_> {
         slots.iter().for_each(|&slot| self.slots[slot] = datum.clone());
     }
 
+    #[inline]
     fn print(&mut self, datum: Datum<'a>) {
         match &datum {
             Datum::Value(value) => match value.as_ref() {
                 Value::Str(text) => self.out.push_str(text),
                 Value::Int(whole) | Value::Whole(whole) => self.out.push_str(itoa::Buffer::new().format(*whole)),
+                Value::Float(float) if (1e-4..1e15).contains(&float.abs()) => {
+                    self.out.push_str(ryu::Buffer::new().format_finite(*float).trim_end_matches(".0"));
+                }
                 Value::Null => {
                     self.misses += 1;
                     self.out.push_str("<no value>");
@@ -174,6 +185,7 @@ impl<'a> Run<'a, '_> {
         Ok(Flow::Onward)
     }
 
+    #[inline]
     fn expr(&mut self, expr: &'a Expr) -> Outcome<Datum<'a>> {
         self.at = expr.at;
         let datum = match &expr.form {
