@@ -1,1 +1,19 @@
-//! Memory topics.
+//! How rows reach rules: memory topics, the feeds that fan a source out, and each rule's inbox.
+//!
+//! Invariant: sending never fails and never waits. It queues the rows at once and hands back
+//! [`Debts`], which the sender settles (waits on) before it sends again. So a sender can be stopped
+//! at any moment with nothing lost, and a queue overshoots its bound by one batch per sender at most.
+
+mod backlog;
+mod feed;
+mod inbox;
+mod index;
+mod topics;
+
+pub use backlog::Backlog;
+pub use feed::{Feed, Reader, Traffic};
+pub use inbox::{Blame, Debts, Delivery, FullPolicy, Inbox, Item, Patience};
+pub use topics::{Publication, Topics};
+
+#[cfg(test)]
+mod tests;

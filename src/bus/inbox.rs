@@ -1,0 +1,310 @@
+//! The queue in front of one rule.
+//!
+//! Invariant: whatever is in memory came before whatever is in the backlog, so order holds when
+//! the inbox spills. It spills only where its senders must not wait: while the rule is stuck on an
+//! outside system, or on an edge that may be part of a cycle.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Backlog;
+use crate::data::{BATCH_ROWS, Batch, Persist, RowError, StateError, StateReader, StateWriter, Text};
+use crate::store::{SpillQueue, StoreError};
+
+#[derive(Clone, Debug)]
+pub enum Item {
+    Rows(Arc<Batch>),
+    /// The source has sent what it held when it was opened.
+    CaughtUp,
+    End(Result<(), String>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// Which of the rule's inputs this is for.
+    pub input: usize,
+    pub item: Item,
+}
+
+/// What a stream does when a rule that reads it is behind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FullPolicy {
+    #[default]
+    Block,
+    DropOldest,
+}
+
+/// When a sender can afford to wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// It feeds this rule alone.
+    Endless,
+    /// It feeds others too, so it waits for a busy rule and not for a stuck one.
+    WhileBusy,
+    /// The rule may be waiting for the sender.
+    None,
+}
+
+/// A delivery on disk. It names its input, because the rule may be edited before it is read.
+pub struct Spilled {
+    input: (usize, Text),
+    batch: Arc<Batch>,
+}
+
+pub struct Inbox {
+    rule: Text,
+    inputs: Box<[Text]>,
+    capacity: usize,
+    state: Mutex<State>,
+    readable: Notify,
+    writable: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Delivery>,
+    entries: usize,
+    backlog: Option<Box<Backlog<Spilled>>>,
+    /// What came without rows while there was a backlog. It concerns this run only, so it never spills.
+    after_backlog: VecDeque<Delivery>,
+    is_stalled: bool,
+    is_released: bool,
+    dropped: u64,
+}
+
+impl Item {
+    fn entries(&self) -> usize {
+        if let Self::Rows(batch) = self { batch.len() } else { 0 }
+    }
+}
+
+impl State {
+    fn backlog_len(&self) -> usize {
+        self.backlog.as_ref().map_or(0, |backlog| backlog.len())
+    }
+
+    fn is_backlog_full(&self) -> bool {
+        self.backlog.as_ref().is_none_or(|backlog| backlog.is_full())
+    }
+
+    fn may_spill(&self, patience: Patience) -> bool {
+        patience == Patience::None || (patience == Patience::WhileBusy && self.is_stalled)
+    }
+
+    fn has_room(&self, capacity: usize, patience: Patience) -> bool {
+        self.is_released
+            || match self.backlog_len() {
+                0 => self.entries < capacity || (self.may_spill(patience) && !self.is_backlog_full()),
+                _ => patience != Patience::Endless && !self.is_backlog_full(),
+            }
+    }
+
+    /// Drops the oldest rows of `input` until the queue fits, but never its newest batch.
+    fn shed(&mut self, input: usize, capacity: usize) {
+        while self.entries > capacity {
+            let older = self.queue.iter().take(self.queue.len().saturating_sub(1));
+            let mut older = older.map(|queued| queued.input == input && queued.item.entries() > 0);
+            let Some(oldest) = older.position(|is_rows| is_rows).and_then(|at| self.queue.remove(at)) else { return };
+            self.entries -= oldest.item.entries();
+            self.dropped += oldest.item.entries() as u64;
+        }
+    }
+}
+
+impl Inbox {
+    /// `capacity` counts rows.
+    pub fn new(rule: &str, inputs: impl IntoIterator<Item = Text>, capacity: usize) -> Arc<Self> {
+        Arc::new(Self {
+            rule: rule.into(),
+            inputs: inputs.into_iter().collect(),
+            capacity: capacity.max(1),
+            state: Mutex::default(),
+            readable: Notify::new(),
+            writable: Notify::new(),
+        })
+    }
+
+    /// Lets the inbox spill. What an earlier run left in `spill` is read before anything newer.
+    pub fn spill_to(&self, spill: SpillQueue<Spilled>) {
+        let mut state = self.state.lock();
+        state.backlog = Some(Box::new(Backlog::new(spill)));
+        if state.backlog_len() > 0 {
+            state.entries = 0;
+            for delivery in std::mem::take(&mut state.queue) {
+                self.spill(&mut state, delivery);
+            }
+        }
+    }
+
+    pub fn push(self: &Arc<Self>, delivery: Delivery, policy: FullPolicy, patience: Patience, debts: &mut Debts) {
+        let mut state = self.state.lock();
+        let (input, entries) = (delivery.input, delivery.item.entries());
+        let never_waits = policy == FullPolicy::DropOldest || patience == Patience::None;
+        let overflows = state.entries >= self.capacity && policy == FullPolicy::Block && state.may_spill(patience);
+        let spills = overflows || state.backlog_len() > 0;
+        if spills && never_waits && entries > 0 && state.is_backlog_full() {
+            state.dropped += entries as u64;
+        } else if spills && state.backlog.is_some() {
+            self.spill(&mut state, delivery);
+        } else {
+            state.entries += entries;
+            state.queue.push_back(delivery);
+            if policy == FullPolicy::DropOldest {
+                state.shed(input, self.capacity);
+            }
+        }
+        if !never_waits && !state.has_room(self.capacity, patience) {
+            debts.0.push((self.clone(), patience));
+        }
+        drop(state);
+        self.readable.notify_one();
+    }
+
+    fn spilled(&self, input: usize, batch: &Arc<Batch>) -> Spilled {
+        Spilled { input: (input, self.inputs[input].clone()), batch: batch.clone() }
+    }
+
+    fn spill(&self, state: &mut State, delivery: Delivery) {
+        match (&delivery.item, &mut state.backlog) {
+            (Item::Rows(batch), Some(backlog)) => backlog.push(self.spilled(delivery.input, batch), batch.bytes()),
+            _ => state.after_backlog.push_back(delivery),
+        }
+    }
+
+    /// Waits until [`Inbox::take`] has something.
+    pub async fn ready(&self) {
+        while self.is_empty() {
+            self.readable.notified().await;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let state = self.state.lock();
+        state.queue.is_empty() && state.backlog_len() == 0 && state.after_backlog.is_empty()
+    }
+
+    /// Moves about one batch's worth of the oldest deliveries to `into`.
+    pub fn take(&self, into: &mut VecDeque<Delivery>) {
+        let mut state = self.state.lock();
+        let mut taken = 0;
+        while taken < BATCH_ROWS {
+            let delivery = match state.queue.pop_front() {
+                Some(delivery) => {
+                    state.entries -= delivery.item.entries();
+                    delivery
+                }
+                None => match state.backlog.as_mut().and_then(|backlog| backlog.pop()) {
+                    Some(spilled) => self.unspill(spilled),
+                    None => {
+                        into.append(&mut state.after_backlog);
+                        break;
+                    }
+                },
+            };
+            taken += delivery.item.entries().max(1);
+            into.push_back(delivery);
+        }
+        drop(state);
+        self.writable.notify_waiters();
+    }
+
+    /// Rows that cannot be read, or that are for an input which the rule has lost, become a fault.
+    fn unspill(&self, spilled: Result<Spilled, StoreError>) -> Delivery {
+        let reason = match spilled {
+            Ok(Spilled { input: (index, name), batch }) => {
+                let same = self.inputs.get(index).is_some_and(|known| *known == name).then_some(index);
+                match same.or_else(|| self.inputs.iter().position(|known| *known == name)) {
+                    Some(input) => return Delivery { input, item: Item::Rows(batch) },
+                    None => format!("{} saved rows of `{name}` are dropped: the rule no longer reads it", batch.len()),
+                }
+            }
+            Err(error) => error.to_string(),
+        };
+        let mut batch = Batch::default();
+        batch.push_fault(RowError::new(reason));
+        Delivery { input: 0, item: Item::Rows(Arc::new(batch)) }
+    }
+
+    /// Says whether the rule is stuck on an outside system, during which its input spills.
+    pub fn set_stalled(&self, is_stalled: bool) {
+        self.state.lock().is_stalled = is_stalled;
+        self.writable.notify_waiters();
+    }
+
+    /// The rule is stopping: from now on nobody waits for it.
+    pub fn release_senders(&self) {
+        self.state.lock().is_released = true;
+        self.writable.notify_waiters();
+    }
+
+    /// Saves `unread` (taken, but not used) and everything still queued for the rule's next run.
+    pub fn persist(&self, unread: VecDeque<Delivery>) -> Result<(), StoreError> {
+        let mut state = self.state.lock();
+        let Some(mut backlog) = state.backlog.take() else { return Ok(()) };
+        state.entries = 0;
+        for delivery in unread.into_iter().chain(state.queue.drain(..)).rev() {
+            if let Item::Rows(batch) = &delivery.item {
+                backlog.push_front(self.spilled(delivery.input, batch), batch.bytes());
+            }
+        }
+        drop(state);
+        backlog.persist()
+    }
+
+    /// The rows in memory, and the batches in the backlog.
+    pub fn depth(&self) -> (usize, usize) {
+        let state = self.state.lock();
+        (state.entries, state.backlog_len())
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.state.lock().dropped
+    }
+
+    async fn room(&self, patience: Patience) {
+        loop {
+            let writable = self.writable.notified();
+            if self.state.lock().has_room(self.capacity, patience) {
+                return;
+            }
+            writable.await;
+        }
+    }
+}
+
+/// The inboxes that a sender has filled, and must wait for before it sends again.
+#[derive(Default)]
+#[must_use]
+pub struct Debts(Vec<(Arc<Inbox>, Patience)>);
+
+/// The rule that a sender is waiting for, if any.
+pub type Blame = Mutex<Option<Text>>;
+
+impl Debts {
+    /// Cancel-safe.
+    pub async fn settle(&mut self, blame: &Blame) {
+        if self.0.is_empty() {
+            return;
+        }
+        while let Some((inbox, patience)) = self.0.last() {
+            *blame.lock() = Some(inbox.rule.clone());
+            inbox.room(*patience).await;
+            self.0.pop();
+        }
+        *blame.lock() = None;
+    }
+}
+
+impl Persist for Spilled {
+    fn save(&self, into: &mut StateWriter) {
+        into.put(&self.input);
+        into.put(&*self.batch);
+    }
+
+    fn load(from: &mut StateReader<'_>) -> Result<Self, StateError> {
+        Ok(Self { input: from.get()?, batch: Arc::new(from.get()?) })
+    }
+}
