@@ -1,1 +1,264 @@
-//! The catalog and the running rules.
+//! The catalog of streams, tables and rules, and the tasks that run them. [`Engine`] is the one door
+//! for REST, the command line and rule files.
+//!
+//! Invariant: changes take turns, and each runs to its end even if its caller goes away. Reads and
+//! rows never wait for a turn. When a change returns, it is on disk and has taken effect on the bus.
+
+mod catalog;
+mod commit;
+mod conf_keys;
+mod connectors;
+mod draft;
+mod error;
+mod lifecycle;
+mod records;
+mod rule;
+mod rule_files;
+mod rules;
+mod ruleset;
+mod run;
+mod statements;
+mod status;
+mod wiring;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use catalog::Declaration;
+use catalog::Declared;
+use conf_keys::ConfKeys;
+pub use conf_keys::ConfKind;
+use dashmap::DashMap;
+pub use error::{EngineError, Result};
+use foldhash::HashMap;
+use jiff::tz::TimeZone;
+use rule::Rule;
+pub use rule_files::{RuleFolder, read_text};
+pub use rules::{Accepted, TagChange};
+use run::{Feeds, Run};
+pub use statements::Outcome;
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::JoinSet;
+use wiring::Graph;
+
+use crate::bus::Topics;
+use crate::clock::Clock;
+use crate::connector::BoxFuture;
+use crate::connector::file::FileRoots;
+use crate::connector::mqtt::{Home, Mqtt};
+use crate::data::Text;
+use crate::plan::PlanOptions;
+use crate::settings::Limits;
+use crate::store::Store;
+use crate::table::Tables;
+
+/// Changes to tables are gathered for this long, which with the write itself keeps within a second.
+const GROUP_COMMIT: Duration = Duration::from_millis(400);
+/// How long a change waits for a broker to confirm its subscriptions before it is answered anyway.
+const SUBSCRIBE_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Settings {
+    pub limits: Limits,
+    pub zone: TimeZone,
+    pub clock: Clock,
+    /// Where relative file paths start.
+    pub data: PathBuf,
+    /// The other folders that file connectors may use.
+    pub file_roots: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    core: Arc<Core>,
+    control: Arc<Mutex<Control>>,
+}
+
+/// What reads and running rules share.
+pub struct Core {
+    settings: Settings,
+    store: Store,
+    tables: Tables,
+    topics: Arc<Topics>,
+    mqtt: Mqtt,
+    file_roots: FileRoots,
+    conf_keys: ConfKeys,
+    relations: DashMap<Text, Declared>,
+    rules: DashMap<Text, Arc<Rule>>,
+    /// Unbounded in type only: a rule has one run and one timer.
+    events: mpsc::UnboundedSender<Event>,
+}
+
+/// What only the holder of the turn touches.
+struct Control {
+    core: Arc<Core>,
+    stage: Stage,
+    feeds: Feeds,
+    graph: Graph,
+    runs: HashMap<Text, Run>,
+    /// Dropping a set ends its task.
+    timers: HashMap<Text, JoinSet<()>>,
+    last_serial: u64,
+    /// Taken by the task that handles them.
+    events: Option<mpsc::UnboundedReceiver<Event>>,
+    chores: JoinSet<()>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// Definitions can change, but no rule runs yet.
+    Loading,
+    Running,
+    Closed,
+}
+
+enum Event {
+    /// A rule's task has gone.
+    Ended { rule: Text, serial: u64 },
+    /// A rule's schedule, or its pause after a failure, wants another look.
+    Due { rule: Text },
+}
+
+impl Settings {
+    fn plan_options(&self) -> PlanOptions {
+        PlanOptions {
+            zone: self.zone.clone(),
+            started: self.clock.now(),
+            limits: self.limits,
+            ..PlanOptions::default()
+        }
+    }
+}
+
+impl Engine {
+    /// Loads what `store` holds. No rule runs until [`Engine::start`].
+    pub async fn open(settings: Settings, store: Store, home: Home) -> Result<Self> {
+        let (events, receiver) = mpsc::unbounded_channel();
+        let core = Arc::new(Core {
+            tables: Tables::open(store.clone(), &settings.limits),
+            topics: Arc::default(),
+            mqtt: Mqtt::new(home, settings.clock, &settings.limits),
+            file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
+            conf_keys: ConfKeys::load(&store)?,
+            relations: DashMap::new(),
+            rules: DashMap::new(),
+            settings,
+            store,
+            events,
+        });
+        let mut control = Control {
+            core: core.clone(),
+            stage: Stage::Loading,
+            feeds: Feeds::new(core.topics.clone()),
+            graph: Graph::default(),
+            runs: HashMap::default(),
+            timers: HashMap::default(),
+            last_serial: 0,
+            events: Some(receiver),
+            chores: JoinSet::new(),
+        };
+        control.load().await?;
+        Ok(Self { core, control: Arc::new(Mutex::new(control)) })
+    }
+
+    /// Starts every rule that should run. All are attached before any source is opened.
+    pub async fn start(&self) -> Result<()> {
+        let engine = self.clone();
+        self.in_turn(move |control| {
+            Box::pin(async move {
+                let Some(events) = control.events.take() else { return Ok(()) };
+                control.stage = Stage::Running;
+                control.chores.spawn(commit_tables(control.core.clone()));
+                control.chores.spawn(engine.handle_events(events));
+                control.start_all().await
+            })
+        })
+        .await
+    }
+
+    /// Stops the sources, drains each rule before those that it feeds, and saves state and tables.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.in_turn(|control| {
+            Box::pin(async {
+                control.stage = Stage::Closed;
+                control.timers.clear();
+                let stopped = control.stop_all().await;
+                control.chores.shutdown().await;
+                stopped.and(control.core.commit_tables().await)
+            })
+        })
+        .await
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.core.settings.limits
+    }
+
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        change: impl for<'a> FnOnce(&'a mut Control) -> BoxFuture<'a, Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let control = self.control.clone();
+        let turn = tokio::spawn(async move {
+            let mut control = control.lock().await;
+            if control.stage == Stage::Closed {
+                return (Err(EngineError::ShuttingDown), Vec::new());
+            }
+            (change(&mut control).await, control.feeds.open_new())
+        });
+        let (outcome, subscribing) = turn.await.map_err(internal_error)?;
+        let subscribed = async {
+            for subscription in subscribing {
+                subscription.cancelled().await;
+            }
+        };
+        _ = tokio::time::timeout(SUBSCRIBE_PATIENCE, subscribed).await;
+        outcome
+    }
+
+    async fn handle_events(self, mut events: mpsc::UnboundedReceiver<Event>) {
+        while let Some(event) = events.recv().await {
+            let mut control = self.control.lock().await;
+            if let Err(error) = control.handle(event).await {
+                tracing::error!("{error}");
+            }
+            control.feeds.open_new();
+        }
+    }
+}
+
+impl Core {
+    async fn commit_tables(self: &Arc<Self>) -> Result<()> {
+        let core = self.clone();
+        blocking(move || core.tables.commit()).await
+    }
+}
+
+async fn commit_tables(core: Arc<Core>) {
+    let mut was_failing = false;
+    loop {
+        core.tables.dirtied().notified().await;
+        tokio::time::sleep(GROUP_COMMIT).await;
+        let outcome = core.commit_tables().await;
+        match &outcome {
+            Err(error) if !was_failing => tracing::error!("changes to tables are held in memory only: {error}"),
+            Ok(()) if was_failing => tracing::info!("changes to tables reach the disk again"),
+            _ => {}
+        }
+        was_failing = outcome.is_err();
+    }
+}
+
+/// Runs work that waits for the disk, or takes long, where it holds up no rule.
+async fn blocking<T, E>(work: impl FnOnce() -> Result<T, E> + Send + 'static) -> Result<T>
+where
+    T: Send + 'static,
+    E: Into<EngineError> + Send + 'static,
+{
+    tokio::task::spawn_blocking(work).await.map_err(internal_error)?.map_err(Into::into)
+}
+
+fn internal_error(panic: tokio::task::JoinError) -> EngineError {
+    EngineError::Invalid(format!("an internal error ({panic}); please report it"))
+}

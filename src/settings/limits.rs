@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::SettingError;
+
 const MIB: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,5 +45,20 @@ impl Default for Limits {
             outbox_bytes: 256 << 20,
             query_rows: 1_000_000,
         }
+    }
+}
+
+impl Limits {
+    /// Refuses limits that would let nothing in, or let input overflow the stack.
+    pub fn check(&self) -> Result<(), SettingError> {
+        let ranges = [
+            ("payload_bytes", self.payload_bytes, 1..=256 * MIB - 1),
+            ("document_bytes", self.document_bytes, 1..=2047 * MIB),
+            ("json_depth", self.json_depth, 1..=120),
+            ("sql_depth", self.sql_depth, 1..=Self::default().sql_depth),
+        ];
+        ranges.into_iter().find(|(_, value, range)| !range.contains(value)).map_or(Ok(()), |(name, value, range)| {
+            Err(SettingError(format!("`limits.{name}` must be from {} to {}, not {value}", range.start(), range.end())))
+        })
     }
 }

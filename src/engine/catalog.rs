@@ -1,0 +1,154 @@
+//! The streams and tables that exist, and who owns each definition.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::{EngineError, Result};
+use super::{Core, Engine};
+use crate::data::{Text, Value};
+use crate::plan::{Catalog, Relation, RelationKind};
+use crate::settings::Limits;
+use crate::sql::{self, Create, Object, Statement};
+use crate::table::{KeyedTable, Lookup, Matches};
+use crate::topic::TopicFilter;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    Api,
+    /// By its name in the rules folder.
+    File(Text),
+}
+
+#[derive(Clone)]
+pub struct Declaration {
+    pub relation: Arc<Relation>,
+    /// The CREATE statement.
+    pub sql: Arc<str>,
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub struct Declared {
+    pub declaration: Declaration,
+    /// The rows of a keyed table.
+    pub table: Option<(TopicFilter, Arc<KeyedTable>)>,
+}
+
+impl Origin {
+    /// Refuses a change by anyone but the file that owns the definition. A file may take over one
+    /// that was made through REST.
+    pub fn admit(&self, changer: &Self, name: &str) -> Result<(), String> {
+        match self {
+            Self::File(file) if self != changer => {
+                Err(format!("`{name}` is declared in the rule file {file}; change it there"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Declaration {
+    /// `create` was parsed from `span` of `text`.
+    pub fn new(create: &Create, text: &str, span: sql::Span, origin: Origin) -> Result<Self> {
+        let relation = Relation::define(create).map_err(|error| EngineError::statement(error.located(text)))?;
+        Ok(Self { relation: Arc::new(relation), sql: text[span].into(), origin })
+    }
+
+    /// From text that must be one CREATE statement, for `name`.
+    pub fn parse(text: &str, name: &str, origin: Origin, limits: &Limits) -> Result<Self> {
+        match sql::parse(text, limits).map_err(EngineError::statement)?.as_slice() {
+            [sql::Parsed { statement: Statement::Create(create), span }] if create.name.text == name => {
+                Self::new(create, text, span.clone(), origin)
+            }
+            _ => Err(EngineError::Statement(format!("expected one CREATE statement for `{name}`"))),
+        }
+    }
+
+    /// The topic of a table whose rows are kept here.
+    pub fn keyed_topic(&self) -> Result<Option<TopicFilter>> {
+        let Relation { kind, options, .. } = &*self.relation;
+        let is_keyed = *kind == RelationKind::LookupTable && options.source_type == "memory";
+        is_keyed.then(|| TopicFilter::parse(&options.datasource)).transpose().map_err(EngineError::statement)
+    }
+}
+
+impl Catalog for Core {
+    fn relation(&self, name: &str) -> Option<Arc<Relation>> {
+        self.relations.get(name).map(|declared| declared.declaration.relation.clone())
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.relations.iter().map(|entry| entry.key().to_string()).collect()
+    }
+
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+        self.keyed_table(table).map(|table| table.lookup(columns)).map_err(|error| error.to_string())
+    }
+}
+
+impl Core {
+    /// With `object`, a relation of the other kind counts as missing.
+    pub(super) fn declared(&self, name: &str, object: Option<Object>) -> Result<Declared> {
+        let found = self.relations.get(name).map(|declared| declared.clone());
+        match (found, object) {
+            (Some(found), Some(object)) if found.declaration.relation.object() != object => {
+                Err(wrong_object(&found.declaration.relation))
+            }
+            (Some(found), _) => Ok(found),
+            (None, _) => {
+                Err(EngineError::not_found(object.map_or("The stream or table", Object::title), name, &self.names()))
+            }
+        }
+    }
+
+    pub(super) fn keyed_table(&self, name: &str) -> Result<Arc<KeyedTable>> {
+        self.declared(name, None)?.table.map(|(_, table)| table).ok_or_else(|| {
+            EngineError::Statement(format!("`{name}` holds no rows of its own; only a memory table with a KEY does"))
+        })
+    }
+}
+
+pub fn wrong_object(relation: &Relation) -> EngineError {
+    let object = relation.object().title().to_lowercase();
+    EngineError::NotFound(format!("`{}` is a {object}; use the statement or route for {object}s", relation.name))
+}
+
+/// The catalog for planning a rule that will not run: it builds no index.
+pub struct Dry<'a>(pub &'a Core);
+
+impl Catalog for Dry<'_> {
+    fn relation(&self, name: &str) -> Option<Arc<Relation>> {
+        self.0.relation(name)
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.0.names()
+    }
+
+    fn lookup(&self, _table: &str, _columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+        Ok(Arc::new(NeverProbed))
+    }
+}
+
+pub struct NeverProbed;
+
+impl Lookup for NeverProbed {
+    fn probe(&self, _keys: &[Value], _answer: &mut dyn FnMut(Matches<'_>)) {}
+}
+
+impl Engine {
+    pub fn declaration(&self, name: &str, object: Object) -> Result<Declaration> {
+        self.core.declared(name, Some(object)).map(|declared| declared.declaration)
+    }
+
+    /// In the order of their names.
+    pub fn declarations(&self, object: Object) -> Vec<Declaration> {
+        let all = self.core.relations.iter().map(|declared| declared.declaration.clone());
+        let mut found: Vec<_> = all.filter(|declaration| declaration.relation.object() == object).collect();
+        found.sort_by(|left, right| left.relation.name.cmp(&right.relation.name));
+        found
+    }
+}

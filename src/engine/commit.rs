@@ -1,0 +1,177 @@
+//! Puts checked changes on disk, and then into effect.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::catalog::{Declaration, Declared, Dry, Origin};
+use super::draft::{Changes, NewRule};
+use super::error::Result;
+use super::records::{self, Write};
+use super::rule::{Rule, prepare};
+use super::run::queue_prefix;
+use super::{Control, Core, blocking};
+use crate::data::Text;
+use crate::store::Section;
+
+impl Control {
+    /// Fills the catalog from the data folder.
+    pub(super) async fn load(&mut self) -> Result<()> {
+        let core = self.core.clone();
+        let rules = blocking(move || {
+            for declaration in records::load_relations(&core.store, &core.settings.limits)? {
+                let name = declaration.relation.name.clone();
+                core.install(&name, Some(core.acquire(declaration)?), false);
+            }
+            records::load_rules(&core.store)
+        });
+        for rule in rules.await? {
+            let id = Text::from(&rule.definition.id);
+            // A rule that no longer plans says why when it is started.
+            self.graph.set(&id, prepare(&self.core, &rule.definition, &Dry(&self.core)).ok().map(|it| it.wiring()));
+            self.core.rules.insert(id, Arc::new(rule));
+        }
+        Ok(())
+    }
+
+    /// Returns the rules that took over the state of their earlier versions.
+    pub(super) async fn commit(&mut self, changes: Changes) -> Result<BTreeSet<Text>> {
+        let touched = self.install(changes).await?;
+        self.restart(touched).await
+    }
+
+    /// The second half of a commit.
+    pub(super) async fn restart(&mut self, touched: BTreeSet<Text>) -> Result<BTreeSet<Text>> {
+        let (mut kept_state, mut writes) = (BTreeSet::new(), Vec::new());
+        for id in touched {
+            if self.reconcile(&id, true, &mut writes).await {
+                kept_state.insert(id);
+            }
+        }
+        self.write(writes).await.map(|()| kept_state)
+    }
+
+    /// The first half of a commit. Returns the rules that are to be started, stopped or restarted.
+    pub(super) async fn install(&mut self, Changes { relations, rules }: Changes) -> Result<BTreeSet<Text>> {
+        let mut writes: Vec<_> =
+            relations.iter().map(|(name, it)| records::relation_write(name, it.as_ref())).collect();
+        for (id, rule) in &rules {
+            writes.extend(self.rule_writes(id, rule.as_ref()));
+        }
+        let core = self.core.clone();
+        let relations = blocking(move || core.acquire_and_write(relations, writes)).await?;
+
+        let (dropped, put): (Vec<_>, Vec<_>) = rules.into_iter().partition(|(_, rule)| rule.is_none());
+        self.remove_rules(dropped.into_iter().map(|(id, _)| id).collect()).await?;
+        let (mut restarted, mut has_erased) = (BTreeSet::new(), false);
+        for (name, new) in relations {
+            let old = self.core.relations.get(&name).map(|old| old.clone());
+            // A rule goes on with the definition that it started with, as in eKuiper. But not where
+            // a file says otherwise, and not with a table that nothing writes to any more.
+            let is_by_file = new.as_ref().or(old.as_ref()).is_some_and(|it| it.declaration.origin != Origin::Api);
+            if is_by_file || old.as_ref().is_some_and(|old| old.table.is_some()) {
+                restarted.extend(self.graph.users(&name));
+            }
+            has_erased |= !is_by_file && old.is_some_and(|old| old.table.is_some());
+            self.core.install(&name, new, !is_by_file);
+        }
+        for (id, rule) in put {
+            if let Some(rule) = rule {
+                self.install_rule(&id, rule);
+                restarted.insert(id);
+            }
+        }
+        if has_erased {
+            self.core.commit_tables().await?;
+        }
+        Ok(restarted)
+    }
+
+    fn rule_writes(&self, id: &str, rule: Option<&NewRule>) -> Vec<Write> {
+        match rule {
+            Some(rule) => vec![records::rule_write(&rule.definition, &rule.origin, self.surviving_trigger(id, rule))],
+            None => [Section::Rules, Section::RuleState].map(|section| (section, id.to_owned(), None)).into(),
+        }
+    }
+
+    /// An edit of a file does not undo a start or stop through REST, unless it is an edit of `triggered`.
+    fn surviving_trigger(&self, id: &str, new: &NewRule) -> Option<bool> {
+        let old = self.core.rules.get(id)?;
+        let survives = new.origin != Origin::Api && old.definition.triggered == new.definition.triggered;
+        old.life.state.lock().triggered.filter(|_| survives)
+    }
+
+    fn install_rule(&mut self, id: &Text, rule: NewRule) {
+        let triggered = self.surviving_trigger(id, &rule);
+        let NewRule { definition, origin, wiring, warnings } = rule;
+        let life = self.core.rules.get(id).map(|old| old.life.clone()).unwrap_or_default();
+        for warning in &warnings {
+            tracing::warn!(rule = %id, "{}", warning.escape_debug());
+        }
+        {
+            let mut state = life.state.lock();
+            (state.triggered, state.warnings) = (triggered, warnings);
+            (state.since, state.failures_in_a_row) = (self.core.settings.clock.now(), 0);
+        }
+        self.graph.set(id, Some(wiring));
+        self.core.rules.insert(id.clone(), Arc::new(Rule { definition, origin, life }));
+    }
+
+    async fn remove_rules(&mut self, ids: Vec<Text>) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        self.halt(&ids).await;
+        for id in &ids {
+            self.timers.remove(id);
+            self.graph.set(id, None);
+            self.core.rules.remove(id);
+        }
+        let store = self.core.store.clone();
+        blocking(move || ids.iter().try_for_each(|id| store.remove_spill_queues(&queue_prefix(id)))).await
+    }
+}
+
+type Relations<T> = BTreeMap<Text, Option<T>>;
+
+impl Core {
+    /// Loads a keyed table's rows. Blocking.
+    fn acquire(&self, declaration: Declaration) -> Result<Declared> {
+        let options = &declaration.relation.options;
+        let acquire = |topic| {
+            let table = self.tables.acquire(&options.datasource, &options.key, options.persist && !options.temp);
+            table.map(|table| (topic, table))
+        };
+        let table = declaration.keyed_topic()?.map(acquire).transpose()?;
+        Ok(Declared { declaration, table })
+    }
+
+    /// The part of a commit that can fail. A failure changes nothing.
+    fn acquire_and_write(&self, relations: Relations<Declaration>, writes: Vec<Write>) -> Result<Relations<Declared>> {
+        let mut acquired = Relations::new();
+        let outcome = relations.into_iter().try_for_each(|(name, declaration)| -> Result<()> {
+            acquired.insert(name, declaration.map(|declaration| self.acquire(declaration)).transpose()?);
+            Ok(())
+        });
+        if let Err(error) = outcome.and_then(|()| Ok(self.store.write(writes)?)) {
+            let tables = acquired.into_values().flatten().filter_map(|declared| declared.table);
+            tables.for_each(|(_, table)| self.tables.release(&table, false));
+            return Err(error);
+        }
+        Ok(acquired)
+    }
+
+    /// With `erases`, the rows of a table go with its last definition.
+    fn install(&self, name: &Text, new: Option<Declared>, erases: bool) {
+        if let Some((topic, table)) = new.as_ref().and_then(|new| new.table.as_ref()) {
+            self.topics.add_table(topic, table);
+        }
+        let old = match new {
+            Some(new) => self.relations.insert(name.clone(), new),
+            None => self.relations.remove(name).map(|(_, old)| old),
+        };
+        if let Some((topic, table)) = old.and_then(|old| old.table) {
+            self.topics.remove_table(&topic, &table);
+            self.tables.release(&table, erases);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Named sets of connector properties, which streams and sinks refer to.
+
+use std::collections::BTreeMap;
+
+use parking_lot::RwLock;
+use serde_json::{Map, Value as Json};
+
+use super::error::{EngineError, Result};
+use super::{Engine, blocking};
+use crate::settings::Props;
+use crate::store::{Section, Store};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConfKind {
+    Sources,
+    Sinks,
+    Connections,
+}
+
+type Members = Map<String, Json>;
+
+/// By `kind/connector/key`.
+pub struct ConfKeys(RwLock<BTreeMap<String, Members>>);
+
+fn path(kind: ConfKind, connector: &str, key: &str) -> String {
+    let kind = match kind {
+        ConfKind::Sources => "sources",
+        ConfKind::Sinks => "sinks",
+        ConfKind::Connections => "connections",
+    };
+    format!("{kind}/{}/{key}", connector.to_lowercase())
+}
+
+impl ConfKeys {
+    pub fn load(store: &Store) -> Result<Self> {
+        let stored = store.list(Section::ConfKeys)?.into_iter();
+        let members = stored.map(|(path, bytes)| super::records::decode(&path, &bytes).map(|members| (path, members)));
+        Ok(Self(RwLock::new(members.collect::<Result<_>>()?)))
+    }
+
+    pub fn get(&self, kind: ConfKind, connector: &str, key: &str) -> Option<Members> {
+        let sets = self.0.read();
+        [&key.to_lowercase(), key].into_iter().find_map(|key| sets.get(&path(kind, connector, key))).cloned()
+    }
+}
+
+impl Engine {
+    /// Every set of one connector, by key.
+    pub fn conf_keys(&self, kind: ConfKind, connector: &str) -> Members {
+        let (prefix, sets) = (path(kind, connector, ""), self.core.conf_keys.0.read());
+        let entry = |(path, members): (&String, &Members)| {
+            Some((path.strip_prefix(&prefix)?.to_owned(), members.clone().into()))
+        };
+        sets.iter().filter_map(entry).collect()
+    }
+
+    /// Stores a set, or with `None` deletes it. Rules see the change at their next start.
+    pub async fn set_conf_key(
+        &self,
+        kind: ConfKind,
+        connector: &str,
+        key: &str,
+        members: Option<Members>,
+    ) -> Result<()> {
+        if connector.contains('/') {
+            return Err(EngineError::Invalid(format!("{connector:?} is not a type of connector")));
+        }
+        let path = path(kind, connector, key);
+        self.in_turn(move |control| {
+            Box::pin(async move {
+                let change = (Section::ConfKeys, path.clone(), members.as_ref().map(super::records::encode));
+                let store = control.core.store.clone();
+                blocking(move || store.write([change])).await?;
+                let mut sets = control.core.conf_keys.0.write();
+                match members {
+                    Some(members) => sets.insert(path, members),
+                    None => sets.remove(&path),
+                };
+                Ok(())
+            })
+        })
+        .await
+    }
+
+    /// Tries to reach the system that `members` describe.
+    pub async fn test_connection(&self, connector: &str, members: &Members) -> Result<()> {
+        match connector {
+            "mqtt" => self.core.mqtt.probe(&mut Props::new(members)).await.map_err(EngineError::Invalid),
+            "memory" | "file" | "simulator" | "log" | "nop" => Ok(()),
+            unknown => Err(EngineError::invalid(super::connectors::unknown_type("connection", unknown, &["mqtt"]))),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! From a stream's options or an action's properties to a checked source or sink.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value as Json};
+
+use super::Core;
+use super::conf_keys::ConfKind;
+use crate::bus::FullPolicy;
+use crate::codec::{Decoding, Shaping, Target, TargetKind};
+use crate::connector::{Addressing, Sink, Source, file, log, nop, simulator};
+use crate::data::{Text, did_you_mean};
+use crate::plan::{BufferFullPolicy, Relation, RelationKind};
+use crate::settings::{Props, SettingError};
+use crate::topic::{TopicFilter, check_topic};
+
+pub const SOURCE_TYPES: &[&str] = &["mqtt", "memory", "file", "simulator"];
+const SINK_TYPES: &[&str] = &["mqtt", "memory", "file", "log", "nop"];
+
+const BOUNDED_IN_BYTES: &str = "results wait in memory and then on disk, up to `limits.outbox_bytes`";
+const IN_ORDER: &str = "results are resent in order, to their own destination";
+const SINK_PROPS_WITHOUT_EFFECT: &[(&str, &str)] = &[
+    ("bufferLength", BOUNDED_IN_BYTES),
+    ("memoryCacheThreshold", BOUNDED_IN_BYTES),
+    ("maxDiskCache", BOUNDED_IN_BYTES),
+    ("bufferPageSize", BOUNDED_IN_BYTES),
+    ("resendAlterQueue", IN_ORDER),
+    ("resendDestination", IN_ORDER),
+    ("resendPriority", IN_ORDER),
+    ("resendIndicatorField", IN_ORDER),
+    ("resourceId", "name a connection with `connectionSelector`"),
+    ("runAsync", "a sink never holds its rule up"),
+    ("concurrency", "results are sent in order"),
+];
+
+pub struct SourcePlan {
+    pub kind: SourceKind,
+    /// Sources with the same key are opened once. Without one, the rule has the source to itself.
+    pub sharing: Option<String>,
+    pub policy: FullPolicy,
+}
+
+pub enum SourceKind {
+    Memory(TopicFilter),
+    Connector(Box<dyn Source>),
+}
+
+pub struct SinkPlan {
+    pub sink_type: Text,
+    pub shaping: Shaping,
+    pub kind: SinkKind,
+}
+
+pub enum SinkKind {
+    Memory { topic: Text, row_kind: Option<RowKindFields> },
+    Connector { sink: Box<dyn Sink>, resending: Resending },
+}
+
+pub struct RowKindFields {
+    pub kind: String,
+    pub key: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct Resending {
+    /// Without one, the pause grows from attempt to attempt.
+    pub interval: Option<Duration>,
+    pub discards_at_stop: bool,
+}
+
+impl SinkPlan {
+    /// The topics that the sink may write to.
+    pub fn topics(&self) -> Option<TopicFilter> {
+        TopicFilter::parse(&self.shaping.destination_pattern()?).ok()
+    }
+}
+
+pub fn unknown_type(role: &str, name: &str, known: &[&str]) -> SettingError {
+    let hint = did_you_mean(name, known.iter().copied());
+    SettingError(format!("the {role} type `{name}` is not supported; the types are {}{hint}", known.join(", ")))
+}
+
+impl Core {
+    /// The properties of a relation's source: `default`, CONF_KEY, the named connection and EXTRA,
+    /// each laid over the one before.
+    pub(super) fn source_props(&self, relation: &Relation) -> Result<Props, SettingError> {
+        let options = &relation.options;
+        let section = |key: &str| self.conf_keys.get(ConfKind::Sources, &options.source_type, key);
+        let mut props = Props::new(&section("default").unwrap_or_default());
+        if let Some(key) = options.conf_key.as_deref().filter(|key| !key.eq_ignore_ascii_case("default")) {
+            match section(key) {
+                Some(members) => props.overlay(&members),
+                None => props.warn(format!(
+                    "CONF_KEY `{key}` is not defined, so the defaults apply; PUT it at /metadata/sources/{}/confKeys/{key}",
+                    options.source_type
+                )),
+            }
+        }
+        props.overlay(&options.extra);
+        self.overlay_connection(&options.source_type, &mut props)?;
+        props.overlay(&options.extra);
+        props.take::<Json>("connectionSelector")?;
+        Ok(props)
+    }
+
+    fn overlay_connection(&self, connector: &str, props: &mut Props) -> Result<(), SettingError> {
+        let Some(name) = props.take::<String>("connectionSelector")? else { return Ok(()) };
+        // Older rules write the type in front of the name.
+        let key = name.strip_prefix(connector).and_then(|rest| rest.strip_prefix('.')).unwrap_or(&name);
+        let members = self.conf_keys.get(ConfKind::Connections, connector, key).ok_or_else(|| {
+            SettingError(format!(
+                "there is no connection `{key}`; PUT it at /metadata/connections/{connector}/confKeys/{key}"
+            ))
+        })?;
+        props.overlay(&members);
+        Ok(())
+    }
+
+    /// Also returns the warnings about its properties.
+    pub(super) fn source(&self, relation: &Relation) -> Result<(SourcePlan, Vec<String>), SettingError> {
+        let (options, limits, clock) = (&relation.options, &self.settings.limits, self.settings.clock);
+        let mut props = self.source_props(relation)?;
+        let (source_type, datasource) = (options.source_type.as_str(), options.datasource.as_str());
+        let identity = format!("{source_type} {datasource:?} {:?} {props:?}", (&options.format, &options.delimiter));
+        props.disregard("bufferLength", "a full queue waits and drops nothing; the rule option of this name sizes it");
+        let decoding = |props: &mut Props| {
+            Decoding::new(&options.format, options.delimiter.as_deref(), &relation.schema, props, limits)
+        };
+        let kind = match source_type {
+            "memory" => SourceKind::Memory(TopicFilter::parse(datasource).map_err(|it| SettingError(it.to_string()))?),
+            _ => SourceKind::Connector(match source_type {
+                "mqtt" => self.mqtt.source(datasource, decoding(&mut props)?, &mut props)?,
+                "file" => file::source(datasource, decoding(&mut props)?, &mut props, &self.file_roots, clock, limits)?,
+                "simulator" => simulator::source(&mut props, clock)?,
+                unknown => return Err(unknown_type("source", unknown, SOURCE_TYPES)),
+            }),
+        };
+        let sharing = match &kind {
+            SourceKind::Memory(filter) => Some(format!("memory {filter}")),
+            // Only JSON decodes the same whatever the columns are.
+            SourceKind::Connector(source) if source.is_pushed() && options.format == "json" => Some(identity),
+            SourceKind::Connector(source) if source.is_pushed() => Some(format!("{identity} {:?}", relation.schema)),
+            SourceKind::Connector(_) => (options.shared && relation.kind == RelationKind::Stream)
+                .then(|| format!("{identity} {:?} {}", relation.schema, relation.name)),
+        };
+        let policy = if options.buffer_full_policy == BufferFullPolicy::DropOldest {
+            FullPolicy::DropOldest
+        } else {
+            FullPolicy::Block
+        };
+        Ok((SourcePlan { kind, sharing, policy }, props.finish()))
+    }
+
+    /// Also returns the warnings about its properties.
+    pub(super) fn sink(
+        &self,
+        rule: &str,
+        sink_type: &str,
+        members: &Map<String, Json>,
+        send_error: bool,
+    ) -> Result<(SinkPlan, Vec<String>), SettingError> {
+        let mut props = Props::new(members);
+        self.overlay_connection(sink_type, &mut props)?;
+        SINK_PROPS_WITHOUT_EFFECT.iter().for_each(|(name, why)| props.disregard(name, why));
+        let resending = Resending::read(&mut props)?;
+        let limits = &self.settings.limits;
+        let (shaping, kind) = if sink_type == "memory" {
+            let (topic, row_kind) = memory_sink(&mut props)?;
+            let destination = Some(topic.to_string());
+            let target = Target { destination, attributes: Vec::new(), kind: TargetKind::Topic, send_error };
+            (Shaping::for_rows(&mut props, target, limits)?, SinkKind::Memory { topic, row_kind })
+        } else {
+            let (sink, kind) = match sink_type {
+                "mqtt" => (self.mqtt.sink(&mut props)?, TargetKind::Topic),
+                "file" => (file::sink(&mut props, &self.file_roots, self.settings.clock)?, TargetKind::Path),
+                "log" => (log::sink(rule, &mut props)?, TargetKind::Other),
+                "nop" => (nop::sink(rule, &mut props)?, TargetKind::Other),
+                unknown => return Err(unknown_type("sink", unknown, SINK_TYPES)),
+            };
+            let Addressing { destination, attributes } = sink.addressing();
+            let shaping = Shaping::new(&mut props, Target { destination, attributes, kind, send_error }, limits)?;
+            (shaping, SinkKind::Connector { sink, resending })
+        };
+        Ok((SinkPlan { sink_type: sink_type.into(), shaping, kind }, props.finish()))
+    }
+}
+
+fn memory_sink(props: &mut Props) -> Result<(Text, Option<RowKindFields>), SettingError> {
+    let topic: String = props.require("topic")?;
+    if !topic.contains("{{") {
+        check_topic(&topic).map_err(|error| SettingError(error.to_string()))?;
+    }
+    let row_kind = match (props.take("rowkindField")?, props.take("keyField")?) {
+        (Some(kind), Some(key)) => Some(RowKindFields { kind, key }),
+        (Some(_), None) => {
+            return Err(SettingError("`rowkindField` needs `keyField`: the column that names the row".into()));
+        }
+        (None, key) => {
+            key.into_iter().for_each(|_| props.warn("`keyField` has no effect without `rowkindField`".to_owned()));
+            None
+        }
+    };
+    Ok((topic.into(), row_kind))
+}
+
+impl Resending {
+    fn read(props: &mut Props) -> Result<Self, SettingError> {
+        if props.take("enableCache")? == Some(false) {
+            props.warn(format!("`enableCache` cannot be switched off: {BOUNDED_IN_BYTES}"));
+        }
+        Ok(Self {
+            interval: props.take::<Duration>("resendInterval")?.filter(|interval| !interval.is_zero()),
+            discards_at_stop: props.take_or("cleanCacheAtStop", false)?,
+        })
+    }
+}

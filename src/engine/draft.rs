@@ -1,0 +1,199 @@
+//! Changes to the catalog, checked against each other before any takes effect.
+//!
+//! One REST call, a whole ruleset and an edit of several rule files are each one draft, and so one
+//! write to the disk. A step that fails leaves the draft as it was.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::catalog::{Declaration, NeverProbed, Origin, wrong_object};
+use super::connectors::{SOURCE_TYPES, unknown_type};
+use super::error::{EngineError, Result};
+use super::rule::{RuleDefinition, prepare};
+use super::wiring::{Edges, Graph, Wiring};
+use super::{Control, Core};
+use crate::data::Text;
+use crate::plan::{Catalog, Relation, RelationKind};
+use crate::sql::Object;
+use crate::table::Lookup;
+
+/// What to do where the name is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnConflict {
+    Refuse,
+    Replace,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    /// `None` drops.
+    pub relations: BTreeMap<Text, Option<Declaration>>,
+    pub rules: BTreeMap<Text, Option<NewRule>>,
+}
+
+pub struct NewRule {
+    pub definition: RuleDefinition,
+    pub origin: Origin,
+    pub wiring: Wiring,
+    pub warnings: Vec<String>,
+}
+
+pub struct Draft<'a> {
+    core: &'a Core,
+    /// Holds the draft's wiring while the draft lives, so that cycles are found across both.
+    graph: &'a mut Graph,
+    rewired: Vec<(Text, Option<Wiring>)>,
+    changes: Changes,
+}
+
+impl Control {
+    pub(super) fn draft(&mut self) -> Draft<'_> {
+        Draft { core: &self.core, graph: &mut self.graph, rewired: Vec::new(), changes: Changes::default() }
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        for (rule, wiring) in self.rewired.drain(..).rev() {
+            self.graph.set(&rule, wiring);
+        }
+    }
+}
+
+impl Draft<'_> {
+    pub fn finish(mut self) -> Changes {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub fn declaration(&self, name: &str) -> Option<Declaration> {
+        let drafted = self.changes.relations.get(name).cloned();
+        drafted.unwrap_or_else(|| self.core.relations.get(name).map(|declared| declared.declaration.clone()))
+    }
+
+    /// The rules that name `relation`.
+    pub fn users(&self, relation: &str) -> Vec<Text> {
+        self.graph.users(relation)
+    }
+
+    pub fn put_relation(&mut self, declaration: Declaration, on_conflict: OnConflict) -> Result<()> {
+        let new = &*declaration.relation;
+        if let Some(Declaration { relation: old, origin, .. }) = self.declaration(&new.name) {
+            origin.admit(&declaration.origin, &new.name).map_err(EngineError::Statement)?;
+            if declaration.origin == Origin::Api {
+                check_replacement(&old, new, on_conflict).map_err(EngineError::Statement)?;
+            }
+        }
+        let source_type = new.options.source_type.as_str();
+        match (new.kind, declaration.keyed_topic()?) {
+            (RelationKind::LookupTable, None) => Err(unknown_type("lookup table", source_type, &["memory"])),
+            _ if !SOURCE_TYPES.contains(&source_type) => Err(unknown_type("source", source_type, SOURCE_TYPES)),
+            _ => Ok(()),
+        }
+        .map_err(EngineError::statement)?;
+        self.changes.relations.insert(new.name.clone(), Some(declaration));
+        Ok(())
+    }
+
+    pub fn drop_relation(&mut self, name: &str, object: Object, changer: &Origin) -> Result<()> {
+        let old = self.declaration(name).ok_or_else(|| EngineError::not_found(object.title(), name, &self.names()))?;
+        if old.relation.object() != object {
+            return Err(wrong_object(&old.relation));
+        }
+        old.origin.admit(changer, name).map_err(EngineError::Statement)?;
+        self.changes.relations.insert(name.into(), None);
+        Ok(())
+    }
+
+    /// The owner and the version of the rule that has this id now.
+    fn incumbent(&self, id: &str) -> Option<(Origin, String)> {
+        match self.changes.rules.get(id) {
+            Some(drafted) => drafted.as_ref().map(|rule| (rule.origin.clone(), rule.definition.version.clone())),
+            None => self.core.rules.get(id).map(|rule| (rule.origin.clone(), rule.definition.version.clone())),
+        }
+    }
+
+    pub fn put_rule(
+        &mut self,
+        definition: RuleDefinition,
+        origin: Origin,
+        on_conflict: OnConflict,
+    ) -> Result<&NewRule> {
+        let id = Text::from(&definition.id);
+        if let Some((owner, version)) = self.incumbent(&id) {
+            owner.admit(&origin, &id).map_err(EngineError::Invalid)?;
+            if on_conflict == OnConflict::Refuse {
+                return Err(EngineError::Invalid(format!(
+                    "rule `{id}` already exists; replace it with PUT /rules/{id}"
+                )));
+            }
+            if origin == Origin::Api {
+                check_version(&id, &version, &definition.version).map_err(EngineError::Invalid)?;
+            }
+        }
+        let prepared = prepare(self.core, &definition, self)?;
+        let wiring = prepared.wiring();
+        let before = self.graph.set(&id, Some(wiring.clone()));
+        if let Err(error) = refuse_cycle(self.graph, &id) {
+            self.graph.set(&id, before);
+            return Err(error);
+        }
+        self.rewired.push((id.clone(), before));
+        Ok(self.changes.rules.entry(id).or_default().insert(NewRule {
+            definition,
+            origin,
+            wiring,
+            warnings: prepared.warnings,
+        }))
+    }
+
+    pub fn drop_rule(&mut self, id: &str, changer: &Origin) -> Result<()> {
+        let (owner, _) = self.incumbent(id).ok_or_else(|| self.core.unknown_rule(id))?;
+        owner.admit(changer, id).map_err(EngineError::Invalid)?;
+        self.rewired.push((id.into(), self.graph.set(id, None)));
+        self.changes.rules.insert(id.into(), None);
+        Ok(())
+    }
+}
+
+pub fn refuse_cycle(graph: &Graph, rule: &str) -> Result<()> {
+    graph.cycle(rule, Edges::Certain).map_or(Ok(()), |cycle| {
+        Err(EngineError::Invalid(format!(
+            "the rule closes a cycle of memory topics ({}), round which rows would go for ever; write to another topic",
+            cycle.join(" -> ")
+        )))
+    })
+}
+
+fn check_replacement(old: &Relation, new: &Relation, on_conflict: OnConflict) -> Result<(), String> {
+    let name = &old.name;
+    if on_conflict == OnConflict::Refuse || old.object() != new.object() {
+        let remedy =
+            if old.object() == new.object() { "drop it first, or use CREATE OR REPLACE" } else { "drop it first" };
+        return Err(format!("{} `{name}` already exists; {remedy}", old.object().title()));
+    }
+    check_version(name, &old.options.version, &new.options.version)
+}
+
+fn check_version(name: &str, old: &str, new: &str) -> Result<(), String> {
+    if new > old || (new.is_empty() && old.is_empty()) {
+        return Ok(());
+    }
+    Err(format!("`{name}` has version {old:?}, and {new:?} is not greater; give the update a greater version"))
+}
+
+impl Catalog for Draft<'_> {
+    fn relation(&self, name: &str) -> Option<Arc<Relation>> {
+        self.declaration(name).map(|declaration| declaration.relation)
+    }
+
+    fn names(&self) -> Vec<String> {
+        let mut names = self.core.names();
+        names.extend(self.changes.relations.keys().map(Text::to_string));
+        names.retain(|name| self.declaration(name).is_some());
+        names
+    }
+
+    fn lookup(&self, _table: &str, _columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+        Ok(Arc::new(NeverProbed))
+    }
+}

@@ -1,0 +1,36 @@
+//! Why the engine turned a request down.
+
+use crate::data::did_you_mean;
+use crate::store::StoreError;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum EngineError {
+    #[error("{0}")]
+    NotFound(String),
+    /// A statement about a stream or table.
+    #[error("{0}")]
+    Statement(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the engine is shutting down; try again once it has restarted")]
+    ShuttingDown,
+}
+
+pub type Result<T, E = EngineError> = std::result::Result<T, E>;
+
+impl EngineError {
+    pub fn invalid(cause: impl ToString) -> Self {
+        Self::Invalid(cause.to_string())
+    }
+
+    pub fn statement(cause: impl ToString) -> Self {
+        Self::Statement(cause.to_string())
+    }
+
+    pub fn not_found(what: &str, name: &str, known: &[String]) -> Self {
+        let hint = did_you_mean(name, known.iter().map(String::as_str));
+        Self::NotFound(format!("{what} `{name}` is not found{hint}"))
+    }
+}

@@ -1,0 +1,79 @@
+//! Definitions as the data folder keeps them.
+//!
+//! Invariant: these records are part of the data format. They hold what the user wrote, not what it
+//! was parsed into, so they stay readable as the engine changes.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::catalog::{Declaration, Origin};
+use super::error::{EngineError, Result};
+use super::rule::{Life, Rule, RuleDefinition};
+use crate::settings::Limits;
+use crate::store::{Section, Store};
+
+/// One change to the store. `None` deletes.
+pub type Write = (Section, String, Option<Vec<u8>>);
+
+#[derive(Serialize, Deserialize)]
+struct RelationRecord {
+    sql: String,
+    origin: Origin,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RuleRecord {
+    json: String,
+    origin: Origin,
+    /// What the last start or stop asked for.
+    triggered: Option<bool>,
+}
+
+pub fn encode(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(record).expect("records have string keys only")
+}
+
+pub fn decode<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|error| unreadable(name, &error))
+}
+
+fn unreadable(name: &str, error: &dyn std::error::Error) -> EngineError {
+    EngineError::Invalid(format!(
+        "the data folder's record of `{name}` cannot be read ({error}); restore it from a backup"
+    ))
+}
+
+pub fn relation_write(name: &str, declaration: Option<&Declaration>) -> Write {
+    let stored = declaration.filter(|declaration| !declaration.relation.options.temp);
+    let record = stored.map(|it| encode(&RelationRecord { sql: it.sql.to_string(), origin: it.origin.clone() }));
+    (Section::Relations, name.to_owned(), record)
+}
+
+pub fn rule_write(definition: &RuleDefinition, origin: &Origin, triggered: Option<bool>) -> Write {
+    let record = RuleRecord { json: definition.text.to_string(), origin: origin.clone(), triggered };
+    (Section::Rules, definition.id.clone(), (!definition.is_temp).then(|| encode(&record)))
+}
+
+pub fn load_relations(store: &Store, limits: &Limits) -> Result<Vec<Declaration>> {
+    // What was accepted once must load again, though the limits may have been lowered since.
+    let limits =
+        Limits { sql_bytes: usize::MAX, sql_depth: limits.sql_depth.max(Limits::default().sql_depth), ..*limits };
+    let load = |(name, bytes): (String, Vec<u8>)| {
+        let RelationRecord { sql, origin } = decode(&name, &bytes)?;
+        Declaration::parse(&sql, &name, origin, &limits).map_err(|error| unreadable(&name, &error))
+    };
+    store.list(Section::Relations)?.into_iter().map(load).collect()
+}
+
+pub fn load_rules(store: &Store) -> Result<Vec<Rule>> {
+    let load = |(id, bytes): (String, Vec<u8>)| {
+        let RuleRecord { json, origin, triggered } = decode(&id, &bytes)?;
+        let definition = RuleDefinition::parse(&json, Some(&id)).map_err(|error| unreadable(&id, &error))?;
+        let life = Arc::<Life>::default();
+        life.state.lock().triggered = triggered;
+        Ok(Rule { definition, origin, life })
+    };
+    store.list(Section::Rules)?.into_iter().map(load).collect()
+}

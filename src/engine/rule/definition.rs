@@ -1,0 +1,113 @@
+//! Rule JSON, as eKuiper's users write it.
+//!
+//! A definition keeps its text, and is parsed again for each start: a tree of JSON costs several
+//! times its text, and a gateway may hold ten thousand rules.
+
+use serde_json::{Map, Value as Json};
+
+use crate::engine::error::{EngineError, Result};
+use crate::settings::{Props, SettingError};
+
+const LONGEST_ID: usize = 128;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuleDefinition {
+    pub id: String,
+    pub text: Box<str>,
+    pub name: Option<String>,
+    pub version: String,
+    pub tags: Vec<String>,
+    pub triggered: bool,
+    /// A temporary rule is never stored.
+    pub is_temp: bool,
+}
+
+/// A sink's type and properties.
+type Action = (String, Map<String, Json>);
+
+pub struct RuleBody {
+    pub sql: String,
+    pub actions: Vec<Action>,
+    pub options: Map<String, Json>,
+    pub warnings: Vec<String>,
+}
+
+impl RuleDefinition {
+    /// `named` is the id that a route or a ruleset's key gives; the text's own must agree with it.
+    pub fn parse(text: &str, named: Option<&str>) -> Result<Self> {
+        read(text.trim_start_matches('\u{feff}'), named).map(|(definition, _)| definition).map_err(EngineError::invalid)
+    }
+
+    pub fn body(&self) -> Result<RuleBody> {
+        read(&self.text, Some(&self.id)).map(|(_, body)| body).map_err(EngineError::invalid)
+    }
+
+    pub fn text_with(&self, name: &str, value: Json) -> String {
+        with_member(serde_json::from_str(&self.text).unwrap_or_default(), name, value)
+    }
+}
+
+fn with_member(mut members: Map<String, Json>, name: &str, value: Json) -> String {
+    members.retain(|known, _| !known.eq_ignore_ascii_case(name));
+    members.insert(name.to_owned(), value);
+    Json::Object(members).to_string()
+}
+
+fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), SettingError> {
+    let members: Map<String, Json> = serde_json::from_str(text).map_err(|error| {
+        SettingError(format!("a rule must be a JSON object with `id`, `sql` and `actions`: {error}"))
+    })?;
+    let mut props = Props::new(&members);
+    let (id, text) = match (props.take::<String>("id")?, named) {
+        (Some(id), Some(named)) if id != named => {
+            return Err(SettingError(format!(
+                "the rule's `id` is `{id}`, but it is given as `{named}`; make them agree"
+            )));
+        }
+        (Some(id), _) => (id, text.to_owned()),
+        (None, Some(named)) => (named.to_owned(), with_member(members, "id", named.into())),
+        (None, None) => return Err(SettingError("the rule has no `id`; give it a name".to_owned())),
+    };
+    check_id(&id)?;
+    props.refuse("graph", "write the rule with `sql` and `actions`")?;
+    let definition = RuleDefinition {
+        id,
+        text: text.into(),
+        name: props.take("name")?,
+        version: props.take_or("version", String::new())?,
+        tags: props.take_or("tags", Vec::new())?,
+        triggered: props.take_or("triggered", true)?,
+        is_temp: props.take_or("temp", false)?,
+    };
+    let (sql, actions) = (props.require("sql")?, read_actions(props.take("actions")?)?);
+    let options = props.take_or("options", Map::new())?;
+    props.take::<Json>("description")?;
+    Ok((definition, RuleBody { sql, actions, options, warnings: props.finish() }))
+}
+
+fn check_id(id: &str) -> Result<(), SettingError> {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || matches!(character, '_' | '-');
+    if id.is_empty() || id.len() > LONGEST_ID || !id.chars().all(is_plain) {
+        return Err(SettingError(format!(
+            "{id:.200?} cannot be a rule's id; use up to {LONGEST_ID} letters, digits, `_` and `-`"
+        )));
+    }
+    Ok(())
+}
+
+fn read_actions(actions: Option<Json>) -> Result<Vec<Action>, SettingError> {
+    let misshapen = || SettingError(r#"`actions` must list at least one sink, such as [{"log": {}}]"#.to_owned());
+    let Some(Json::Array(items)) = actions else { return Err(misshapen()) };
+    let mut actions = Vec::new();
+    for item in items {
+        let Json::Object(sinks) = item else { return Err(misshapen()) };
+        for (sink_type, props) in sinks {
+            match props {
+                Json::Object(props) => actions.push((sink_type, props)),
+                Json::Null => actions.push((sink_type, Map::new())),
+                _ => return Err(SettingError(format!("the properties of the `{sink_type}` action must be an object"))),
+            }
+        }
+    }
+    if actions.is_empty() { Err(misshapen()) } else { Ok(actions) }
+}

@@ -1,0 +1,102 @@
+//! What has become of a rule: its phase, its figures and its recent errors.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value as Json;
+
+use crate::data::{RowError, Text, Timestamp};
+use crate::engine::run::Gauges;
+
+const RECENT_ERRORS: usize = 32;
+/// A rule whose every row fails must not flood the log.
+const LOG_PAUSE_MILLIS: Timestamp = 10_000;
+
+#[derive(Default)]
+pub struct Life {
+    pub state: Mutex<LifeState>,
+    pub errors: ErrorLog,
+}
+
+#[derive(Default)]
+pub struct LifeState {
+    /// Set by a start or a stop, over what the definition says.
+    pub triggered: Option<bool>,
+    pub phase: Phase,
+    /// Why the rule last stopped.
+    pub message: String,
+    pub last_start: Timestamp,
+    pub last_stop: Timestamp,
+    pub next_start: Timestamp,
+    /// When the rule was last told to start.
+    pub since: Timestamp,
+    pub failures_in_a_row: u32,
+    pub warnings: Vec<String>,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    Running,
+    Stopping,
+    #[default]
+    Stopped,
+    Failed,
+    Scheduled,
+}
+
+#[derive(Clone, Default)]
+pub enum Metrics {
+    #[default]
+    None,
+    Live(Arc<Gauges>),
+    /// The last run's figures, without its state.
+    Final(Arc<[(String, Json)]>),
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+            Self::Failed => "stopped by error",
+            Self::Scheduled => "stopped: waiting for next schedule.",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct ErrorLog(Mutex<Errors>);
+
+#[derive(Default)]
+struct Errors {
+    recent: VecDeque<(Timestamp, RowError)>,
+    total: u64,
+    next_log: Timestamp,
+}
+
+impl ErrorLog {
+    pub fn record(&self, rule: &Text, errors: &[RowError], now: Timestamp) {
+        let Some(first) = errors.first() else { return };
+        let mut log = self.0.lock();
+        log.total += errors.len() as u64;
+        for error in &errors[errors.len().saturating_sub(RECENT_ERRORS)..] {
+            if log.recent.len() == RECENT_ERRORS {
+                log.recent.pop_front();
+            }
+            log.recent.push_back((now, error.clone()));
+        }
+        if now >= log.next_log {
+            log.next_log = now + LOG_PAUSE_MILLIS;
+            tracing::warn!(%rule, failed_so_far = log.total, reason = ?first.reason(), "a row failed");
+        }
+    }
+
+    /// The number of errors so far, and the latest of them, oldest first.
+    pub fn recent(&self) -> (u64, Vec<(Timestamp, RowError)>) {
+        let log = self.0.lock();
+        (log.total, log.recent.iter().cloned().collect())
+    }
+}

@@ -1,0 +1,39 @@
+//! A rule as it is defined, checked and remembered. Running it is the job of [`super::run`].
+
+mod definition;
+mod life;
+mod options;
+mod prepare;
+mod schedule;
+
+use std::sync::Arc;
+
+pub use definition::RuleDefinition;
+pub use life::{Life, Metrics, Phase};
+pub use options::RuleOptions;
+pub use prepare::{Prepared, prepare};
+pub use schedule::Verdict;
+
+use super::catalog::Origin;
+
+pub struct Rule {
+    pub definition: RuleDefinition,
+    pub origin: Origin,
+    /// Outlives edits of the definition.
+    pub life: Arc<Life>,
+}
+
+impl Rule {
+    /// Whether the rule should run, when its schedule lets it.
+    pub fn is_triggered(&self) -> bool {
+        self.life.state.lock().triggered.unwrap_or(self.definition.triggered)
+    }
+
+    /// The JSON as it was sent, with `triggered` brought up to date.
+    pub fn text(&self) -> String {
+        match self.life.state.lock().triggered {
+            Some(triggered) => self.definition.text_with("triggered", triggered.into()),
+            None => self.definition.text.to_string(),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A rule's `options`.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value as Json};
+
+use super::schedule::Schedule;
+use crate::engine::Settings;
+use crate::plan::PlanOptions;
+use crate::settings::{Props, SettingError};
+
+const LONGEST_QUEUE: usize = 1 << 20;
+
+/// Options that tune eKuiper's own machinery, and why nothing here answers to them.
+const WITHOUT_EFFECT: &[(&str, &str)] = &[
+    ("concurrency", "a rule is one task, and rules share the cores"),
+    ("checkpointInterval", "state is saved when the rule or the server stops"),
+    ("planOptimizeStrategy", "the planner chooses, and aggregates are incremental wherever they can be"),
+    ("logFilename", "every rule writes to the server's log"),
+    ("debug", "set the server's `log` to \"debug\", or read the rule's status and errors"),
+    ("enableRuleTracer", "there is no tracer"),
+    ("forceExitTimeout", "a stop saves whatever cannot drain within two seconds"),
+    ("notifySub", "a rule is subscribed by the time that its start is answered"),
+    ("experiment", "rows always have a fixed layout"),
+    ("runAsync", "a sink never holds its rule up"),
+];
+
+pub struct RuleOptions {
+    pub plan: PlanOptions,
+    pub buffer_length: usize,
+    pub send_error: bool,
+    pub qos: u8,
+    pub schedule: Schedule,
+    pub restart: Option<RestartStrategy>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RestartStrategy {
+    delay: Duration,
+    max_delay: Duration,
+    multiplier: f64,
+    jitter: f64,
+}
+
+impl RuleOptions {
+    pub fn read(id: &str, props: &mut Props, settings: &Settings) -> Result<Self, SettingError> {
+        let defaults = PlanOptions::default();
+        let positive = |duration: Option<Duration>| duration.filter(|it| !it.is_zero());
+        let plan = PlanOptions {
+            rule_id: id.into(),
+            is_event_time: props.take_or("isEventTime", false)?,
+            late_tolerance: props.take_or("lateTolerance", defaults.late_tolerance)?,
+            idle_timeout: positive(props.take("idleTimeout")?),
+            state_ttl: positive(props.take("stateTtl")?),
+            max_future: props.take_or("maxFuture", defaults.max_future)?,
+            send_nil_field: props.take_or("sendNilField", false)?,
+            send_meta_to_sink: props.take_or("sendMetaToSink", false)?,
+            ..settings.plan_options()
+        };
+        let qos = props.take_choice("qos", &[("0", 0), ("1", 1), ("2", 2)])?.unwrap_or(0);
+        if qos > 0 {
+            props
+                .warn("`qos` keeps a full outbox from shedding rows, but a crash still loses what is in memory".into());
+        }
+        // Both ask for what always holds: a full queue waits, and a stop saves the state.
+        props.take::<bool>("disableBufferFullDiscard")?;
+        props.take::<bool>("enableSaveStateBeforeStop")?;
+        WITHOUT_EFFECT.iter().for_each(|(name, why)| props.disregard(name, why));
+        let buffer_length = props.take("bufferLength")?.filter(|rows| *rows > 0).unwrap_or(1024);
+        if buffer_length > LONGEST_QUEUE {
+            props.warn(format!("`bufferLength` is cut to {LONGEST_QUEUE}: a full queue waits, and drops nothing"));
+        }
+        Ok(Self {
+            plan,
+            buffer_length: buffer_length.min(LONGEST_QUEUE),
+            send_error: props.take_or("sendError", false)?,
+            qos,
+            schedule: Schedule::read(props, &settings.zone)?,
+            restart: RestartStrategy::read(props)?,
+        })
+    }
+}
+
+impl RestartStrategy {
+    fn read(options: &mut Props) -> Result<Option<Self>, SettingError> {
+        let Some(members) = options.take::<Map<String, Json>>("restartStrategy")? else { return Ok(None) };
+        let mut props = Props::new(&members);
+        let attempts: u64 = props.take_or("attempts", 0)?;
+        let mut number = |name, default: f64| match props.take::<Json>(name)? {
+            Some(value) => value.as_f64().filter(|it| *it >= 0.0).ok_or_else(|| {
+                SettingError(format!("`restartStrategy.{name}` must be a number, 0 or more, not {value}"))
+            }),
+            None => Ok(default),
+        };
+        let strategy = Self {
+            multiplier: number("multiplier", 2.0)?.max(1.0),
+            jitter: number("jitterFactor", 0.1)?.min(1.0),
+            delay: props.take_or("delay", Duration::from_secs(1))?,
+            max_delay: props.take_or("maxDelay", Duration::from_secs(10))?,
+        };
+        props.finish().into_iter().for_each(|warning| options.warn(format!("in `restartStrategy`, {warning}")));
+        Ok((attempts > 0).then_some(strategy))
+    }
+
+    /// How many milliseconds to wait after the rule has failed `failures` times in a row.
+    pub fn pause(self, failures: u32) -> i64 {
+        const SHORTEST: f64 = 100.0;
+        let grown = self.delay.as_millis() as f64 * self.multiplier.powf(f64::from(failures.saturating_sub(1)));
+        let pause = grown.min(self.max_delay.max(self.delay).as_millis() as f64);
+        (pause * (1.0 + self.jitter * (2.0 * fastrand::f64() - 1.0))).max(SHORTEST) as i64
+    }
+}

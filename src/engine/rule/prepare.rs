@@ -1,0 +1,99 @@
+//! Turns a definition into everything that a run needs, touching nothing. So whatever is wrong
+//! with a rule is found before the rule that it replaces is disturbed.
+
+use super::{RuleDefinition, RuleOptions};
+use crate::engine::Core;
+use crate::engine::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
+use crate::engine::error::{EngineError, Result};
+use crate::engine::wiring::{Space, Wiring};
+use crate::plan::{Catalog, Plan, plan_rule};
+use crate::settings::Props;
+use crate::topic::TopicFilter;
+
+pub struct Prepared {
+    pub plan: Plan,
+    pub options: RuleOptions,
+    /// One for each of the plan's inputs.
+    pub sources: Vec<SourcePlan>,
+    pub sinks: Vec<SinkPlan>,
+    pub warnings: Vec<String>,
+    /// Equal for two versions of a rule exactly when one can take over the other's state.
+    pub fingerprint: String,
+}
+
+pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) -> Result<Prepared> {
+    let body = definition.body()?;
+    let mut warnings = body.warnings;
+    let mut props = Props::new(&body.options);
+    let options = RuleOptions::read(&definition.id, &mut props, &core.settings)
+        .map_err(|error| EngineError::Invalid(format!("in the rule's options, {error}")))?;
+    warnings.extend(props.finish());
+
+    let mut plan = plan_rule(&body.sql, catalog, &options.plan).map_err(EngineError::invalid)?;
+    warnings.append(&mut plan.warnings);
+    let mut fingerprint = format!("{} {}", options.plan.is_event_time, body.sql.trim());
+    let mut sources = Vec::new();
+    for relation in plan.inputs.iter().map(|input| &input.relation) {
+        let name = &relation.name;
+        if relation.options.temp && !definition.is_temp {
+            return Err(EngineError::Invalid(format!(
+                "`{name}` is TEMP, so a rule that reads it needs \"temp\": true"
+            )));
+        }
+        let (source, notes) = core.source(relation).map_err(|it| EngineError::Invalid(format!("in `{name}`, {it}")))?;
+        warnings.extend(notes.iter().map(|note| format!("in `{name}`, {note}")));
+        fingerprint += &relation.describe();
+        sources.push(source);
+    }
+
+    let mut sinks = Vec::new();
+    for (sink_type, members) in &body.actions {
+        let place = format!("in action {} ({sink_type})", sinks.len() + 1);
+        let (sink, mut notes) = core
+            .sink(&definition.id, sink_type, members, options.send_error)
+            .map_err(|error| EngineError::Invalid(format!("{place}, {error}")))?;
+        if let Some(selected) = &plan.output_columns {
+            let missing =
+                sink.shaping.template_fields().into_iter().filter(|it| !selected.iter().any(|column| column == it));
+            notes.extend(missing.map(|field| format!("a template reads `{field}`, which the rule does not select")));
+        }
+        warnings.extend(notes.iter().map(|note| format!("{place}, {note}")));
+        sinks.push(sink);
+    }
+    Ok(Prepared { plan, options, sources, sinks, warnings, fingerprint })
+}
+
+impl Prepared {
+    pub fn wiring(&self) -> Wiring {
+        let relations = self.plan.inputs.iter().map(|input| &input.relation).chain(&self.plan.lookups);
+        let mut wiring =
+            Wiring { relations: relations.map(|it| it.name.as_str().into()).collect(), ..Wiring::default() };
+        for source in &self.sources {
+            match &source.kind {
+                SourceKind::Memory(filter) => wiring.reads.push((Space::Memory, filter.clone())),
+                SourceKind::Connector(source) => {
+                    let filters = source.broker_filters().iter().filter_map(|it| TopicFilter::parse(it).ok());
+                    wiring.reads.extend(filters.map(|filter| (Space::Broker, filter)));
+                }
+            }
+        }
+        for sink in &self.sinks {
+            let space = match &sink.kind {
+                SinkKind::Memory { .. } => Space::Memory,
+                SinkKind::Connector { sink, .. } if sink.writes_to_broker() => Space::Broker,
+                SinkKind::Connector { .. } => continue,
+            };
+            wiring.writes.extend(sink.topics().map(|topics| (space, topics)));
+        }
+        wiring
+    }
+
+    /// True where the rule may write to a table that it joins.
+    pub fn feeds_its_own_lookup(&self) -> bool {
+        let tables = self.plan.lookups.iter().filter(|table| table.options.source_type == "memory");
+        tables.filter_map(|table| TopicFilter::parse(&table.options.datasource).ok()).any(|table| {
+            let memory_sinks = self.sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Memory { .. }));
+            memory_sinks.filter_map(SinkPlan::topics).any(|topics| topics.overlaps(&table))
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! What one rule file declares, with the line of each item.
+
+use std::collections::HashSet;
+
+use serde_json::value::RawValue;
+
+use super::FileProblem;
+use super::text::{Syntax, fill_in};
+use crate::data::Text;
+use crate::engine::catalog::{Declaration, Origin};
+use crate::engine::rule::RuleDefinition;
+use crate::engine::ruleset::{Ruleset, item_text};
+use crate::settings::Limits;
+use crate::sql::{self, Insert, Parsed, Statement};
+
+type Line = usize;
+
+pub struct Contents {
+    pub file: Text,
+    /// With its variables filled in.
+    pub text: String,
+    pub relations: Vec<(Line, Declaration)>,
+    pub rules: Vec<(Line, RuleDefinition)>,
+    /// The rows that the file puts into keyed tables, with each statement's text.
+    pub inserts: Vec<(Line, Insert, sql::Span)>,
+}
+
+/// Finds the lines of offsets, quickly where they come in order.
+struct Lines<'a> {
+    text: &'a str,
+    reached: (usize, Line),
+}
+
+impl<'a> Lines<'a> {
+    fn new(text: &'a str) -> Self {
+        Self { text, reached: (0, 1) }
+    }
+
+    fn at(&mut self, offset: usize) -> Line {
+        let (from, line) = if offset < self.reached.0 { (0, 1) } else { self.reached };
+        self.reached = (offset, line + self.text[from..offset].matches('\n').count());
+        self.reached.1
+    }
+
+    /// `item` is a part of the text.
+    fn of(&mut self, item: &RawValue) -> Line {
+        self.at(item.get().as_ptr().addr() - self.text.as_ptr().addr())
+    }
+}
+
+impl Contents {
+    pub fn read(
+        file: &Text,
+        text: &str,
+        variable: &dyn Fn(&str) -> Option<String>,
+        limits: &Limits,
+    ) -> Result<Self, FileProblem> {
+        let (relations, rules, inserts) = Default::default();
+        let mut contents = Self { file: file.clone(), text: String::new(), relations, rules, inserts };
+        let syntax = if file.to_lowercase().ends_with(".sql") { Syntax::Sql } else { Syntax::Json };
+        let text =
+            fill_in(text, syntax, variable).map_err(|(at, error)| contents.problem(Lines::new(text).at(at), error))?;
+        match syntax {
+            Syntax::Sql => contents.read_sql(&text, limits),
+            Syntax::Json => contents.read_json(&text, limits),
+        }?;
+        contents.text = text;
+        contents.refuse_repeats().map(|()| contents)
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin::File(self.file.clone())
+    }
+
+    pub fn problem(&self, line: Line, message: impl ToString) -> FileProblem {
+        FileProblem { file: self.file.clone(), line: Some(line), message: message.to_string() }
+    }
+
+    fn read_sql(&mut self, text: &str, limits: &Limits) -> Result<(), FileProblem> {
+        let whole_file = Limits { sql_bytes: limits.sql_bytes.max(limits.document_bytes), ..*limits };
+        let mut lines = Lines::new(text);
+        for Parsed { statement, span } in
+            sql::parse(text, &whole_file).map_err(|error| self.problem(error.line, error))?
+        {
+            let line = lines.at(span.start);
+            match statement {
+                Statement::Create(create) => {
+                    let declaration = Declaration::new(&create, text, span, self.origin());
+                    self.relations.push((line, declaration.map_err(|error| self.problem(line, error))?));
+                }
+                Statement::Insert(insert) => self.inserts.push((line, insert, span)),
+                _ => {
+                    return Err(
+                        self.problem(line, "a .sql file holds CREATE and INSERT only; a rule goes in a .json file")
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_json(&mut self, text: &str, limits: &Limits) -> Result<(), FileProblem> {
+        let file = self.file.clone();
+        let malformed = |error: serde_json::Error| FileProblem {
+            file: file.clone(),
+            line: Some(error.line().max(1)),
+            message: format!("not a rule, a list of rules or a ruleset in JSON: {error}"),
+        };
+        let (mut lines, whole) = (Lines::new(text), serde_json::from_str::<&RawValue>(text).map_err(malformed)?);
+        let rules: Vec<(Option<String>, &RawValue)> = if whole.get().starts_with('[') {
+            serde_json::from_str::<Vec<_>>(text).map_err(malformed)?.into_iter().map(|rule| (None, rule)).collect()
+        } else {
+            match serde_json::from_str(text).map_err(malformed)? {
+                Ruleset { streams: None, tables: None, rules: None } => vec![(None, whole)],
+                Ruleset { streams, tables, rules } => {
+                    for (name, item) in streams.into_iter().chain(tables).flatten() {
+                        let (line, parsed) =
+                            (lines.of(item), Declaration::parse(&item_text(item), &name, self.origin(), limits));
+                        self.relations.push((line, parsed.map_err(|error| self.problem(line, error))?));
+                    }
+                    rules.into_iter().flatten().map(|(id, rule)| (Some(id), rule)).collect()
+                }
+            }
+        };
+        for (id, item) in rules {
+            let (line, parsed) = (lines.of(item), RuleDefinition::parse(&item_text(item), id.as_deref()));
+            self.rules.push((line, parsed.map_err(|error| self.problem(line, error))?));
+        }
+        Ok(())
+    }
+
+    fn refuse_repeats(&self) -> Result<(), FileProblem> {
+        let relations = self.relations.iter().map(|(line, it)| (line, ("stream or table", it.relation.name.as_str())));
+        let rules = self.rules.iter().map(|(line, it)| (line, ("rule", it.id.as_str())));
+        let mut seen = HashSet::new();
+        relations.chain(rules).find(|(_, name)| !seen.insert(*name)).map_or(Ok(()), |(line, (kind, name))| {
+            Err(self.problem(*line, format!("the {kind} `{name}` is declared twice; rename or remove one")))
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! Brings the catalog in line with the rule files.
+//!
+//! All files go into one draft, streams and tables before rules, so the order of files does not
+//! matter and a definition can move from one to another. A file that fails is set aside, and the
+//! draft is made again without it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use sha2::{Digest, Sha256};
+
+use super::contents::Contents;
+use super::{FileProblem, Files};
+use crate::data::{Row, Text};
+use crate::engine::catalog::{Declaration, Origin};
+use crate::engine::draft::{Changes, Draft, OnConflict};
+use crate::engine::error::Result;
+use crate::engine::records::Write;
+use crate::engine::statements::located;
+use crate::engine::{Control, Core, Stage};
+use crate::plan::rows_of_insert;
+use crate::store::Section;
+
+/// The rows of one INSERT.
+struct Seed {
+    /// Where it stands, for an error.
+    place: FileProblem,
+    table: Text,
+    rows: Vec<Row>,
+    /// Stored once the rows are in, so that a restart does not undo later changes to them.
+    mark: String,
+    is_persistent: bool,
+}
+
+struct Attempt {
+    changes: Changes,
+    seeds: Vec<Seed>,
+    /// Definitions that no file declares any more, but that rules still need.
+    lingering: Vec<FileProblem>,
+}
+
+const MARK_PREFIX: &str = "inserted/";
+
+impl Control {
+    pub(super) async fn sync_files(&mut self, files: Files) -> Result<Vec<FileProblem>> {
+        let (mut good, mut broken) = (BTreeMap::new(), BTreeMap::new());
+        for (name, contents) in files {
+            match contents {
+                Ok(contents) => drop(good.insert(name, contents)),
+                Err(problem) => drop(broken.insert(name, problem)),
+            }
+        }
+        let core = self.core.clone();
+        let Attempt { changes, seeds, lingering } = loop {
+            match attempt(self.draft(), &core, &good, &broken) {
+                Ok(attempt) => break attempt,
+                Err(problem) => {
+                    good.remove(&problem.file);
+                    broken.insert(problem.file.clone(), problem);
+                }
+            }
+        };
+        if !(changes.relations.is_empty() && changes.rules.is_empty()) {
+            tracing::info!(
+                streams_and_tables = changes.relations.len(),
+                rules = changes.rules.len(),
+                "rule files changed"
+            );
+        }
+        // Tables are filled before the rules that join them start.
+        let (declared, is_boot): (HashSet<_>, _) =
+            (changes.relations.keys().cloned().collect(), self.stage == Stage::Loading);
+        let touched = self.install(changes).await?;
+        let refused = self.sow(seeds, &broken, |seed| declared.contains(&seed.table) || is_boot).await;
+        self.restart(touched).await?;
+        Ok(broken.into_values().chain(lingering).chain(refused?).collect())
+    }
+
+    /// Runs each INSERT that has not run before. One into a table that is not stored runs again
+    /// where `is_table_new` says so.
+    async fn sow(
+        &self,
+        seeds: Vec<Seed>,
+        broken: &BTreeMap<Text, FileProblem>,
+        is_table_new: impl Fn(&Seed) -> bool,
+    ) -> Result<Vec<FileProblem>> {
+        let stored = self.core.store.list(Section::Settings)?.into_iter().map(|(name, _)| name);
+        let mut stale: HashSet<_> = stored.filter(|name| name.starts_with(MARK_PREFIX)).collect();
+        let (mut writes, mut problems) = (Vec::<Write>::new(), Vec::new());
+        let marked = stale.clone();
+        for seed in seeds {
+            stale.remove(&seed.mark);
+            if marked.contains(&seed.mark) && (seed.is_persistent || !is_table_new(&seed)) {
+                continue;
+            }
+            match self.core.keyed_table(&seed.table)?.insert_all(&seed.rows) {
+                Ok(()) => writes.push((Section::Settings, seed.mark, Some(Vec::new()))),
+                Err(error) => problems.push(FileProblem { message: error.to_string(), ..seed.place }),
+            }
+        }
+        stale.retain(|mark| !broken.keys().any(|file| mark.starts_with(&format!("{MARK_PREFIX}{file}/"))));
+        writes.extend(stale.into_iter().map(|mark| (Section::Settings, mark, None)));
+        self.core.commit_tables().await?;
+        self.write(writes).await.map(|()| problems)
+    }
+}
+
+fn attempt(
+    mut draft: Draft<'_>,
+    core: &Core,
+    good: &BTreeMap<Text, Contents>,
+    broken: &BTreeMap<Text, FileProblem>,
+) -> Result<Attempt, FileProblem> {
+    // What a broken file declared stays as it is. All else is declared afresh or goes.
+    let is_open = |origin: &Origin| matches!(origin, Origin::File(file) if !broken.contains_key(file));
+    let relations = core.relations.iter().map(|declared| declared.declaration.clone());
+    let old_relations: Vec<_> = relations.filter(|it| is_open(&it.origin)).collect();
+    let old_rules: Vec<_> = core.sorted_rules().into_iter().filter(|rule| is_open(&rule.origin)).collect();
+    // Neither can fail: each definition exists, and is dropped by its owner.
+    old_relations.iter().for_each(|it| _ = draft.drop_relation(&it.relation.name, it.relation.object(), &it.origin));
+    old_rules.iter().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &rule.origin));
+
+    // A definition that stays where it was goes first, so that a clash is the newcomer's fault.
+    let is_settled = |new: &Declaration| {
+        old_relations.iter().any(|it| it.relation.name == new.relation.name && it.origin == new.origin)
+    };
+    let mut relations: Vec<_> =
+        good.values().flat_map(|file| file.relations.iter().map(move |item| (file, item))).collect();
+    relations.sort_by_key(|(_, (_, declaration))| !is_settled(declaration));
+    for (file, (line, declaration)) in relations {
+        draft.put_relation(declaration.clone(), OnConflict::Replace).map_err(|error| file.problem(*line, error))?;
+    }
+    // Until the rules are drafted it is not known which of these are still needed.
+    let orphans: Vec<_> = old_relations.iter().filter(|it| draft.declaration(&it.relation.name).is_none()).collect();
+    orphans.iter().for_each(|&orphan| _ = draft.put_relation(orphan.clone(), OnConflict::Replace));
+
+    let mut rules: Vec<_> = good.values().flat_map(|file| file.rules.iter().map(move |item| (file, item))).collect();
+    let old_rule = |id: &str| core.rules.get(id).map(|rule| rule.clone());
+    rules.sort_by_cached_key(|(file, (_, new))| {
+        !old_rule(&new.id).is_some_and(|old| old.origin == file.origin() && old.definition == *new)
+    });
+    for (file, (line, definition)) in rules {
+        let put = draft.put_rule(definition.clone(), file.origin(), OnConflict::Replace);
+        put.map_err(|error| file.problem(*line, format!("rule `{}`: {error}", definition.id)))?;
+    }
+
+    let mut lingering = Vec::new();
+    for Declaration { relation, origin, .. } in orphans {
+        match (draft.users(&relation.name).first(), origin) {
+            (Some(user), Origin::File(file)) => {
+                let message =
+                    format!("`{}` is no longer declared, but stays while rule `{user}` uses it", relation.name);
+                lingering.push(FileProblem { file: file.clone(), line: None, message });
+            }
+            _ => _ = draft.drop_relation(&relation.name, relation.object(), origin),
+        }
+    }
+    let seeds = good.values().map(|file| seeds(file, &draft, core)).collect::<Result<Vec<_>, _>>()?;
+
+    let mut changes = draft.finish();
+    changes.relations.retain(|name, new| {
+        let old = core.relations.get(name);
+        !new.as_ref()
+            .zip(old)
+            .is_some_and(|(new, old)| new.sql == old.declaration.sql && new.origin == old.declaration.origin)
+    });
+    changes.rules.retain(|id, new| {
+        !new.as_ref()
+            .zip(old_rule(id))
+            .is_some_and(|(new, old)| new.definition == old.definition && new.origin == old.origin)
+    });
+    Ok(Attempt { changes, seeds: seeds.into_iter().flatten().collect(), lingering })
+}
+
+fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<Vec<Seed>, FileProblem> {
+    let mut seeds = Vec::new();
+    for (line, insert, span) in &file.inserts {
+        let table = &insert.table.text;
+        let declaration = draft.declaration(table).filter(|it| matches!(it.keyed_topic(), Ok(Some(_))));
+        let Declaration { relation, .. } = declaration.ok_or_else(|| {
+            file.problem(*line, format!("INSERT in a file needs a memory table with a KEY, and `{table}` is not one"))
+        })?;
+        let rows = rows_of_insert(insert, &relation, &core.settings.plan_options());
+        let rows = rows.map_err(|error| file.problem(*line, located(&file.text)(error)))?;
+        let options = &relation.options;
+        let digest = Sha256::digest(format!("{:?} {:?} {}", options.datasource, options.key, &file.text[span.clone()]));
+        let digest: String = digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+        seeds.push(Seed {
+            place: file.problem(*line, ""),
+            table: table.clone(),
+            rows,
+            mark: format!("{MARK_PREFIX}{}/{digest}", file.file),
+            is_persistent: options.persist && !options.temp,
+        });
+    }
+    Ok(seeds)
+}

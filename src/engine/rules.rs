@@ -1,0 +1,169 @@
+//! What can be asked of rules: create, update, delete, start, stop and tag.
+
+use std::sync::Arc;
+
+use super::catalog::Origin;
+use super::draft::OnConflict;
+use super::error::{EngineError, Result};
+use super::rule::{Phase, Rule, RuleDefinition};
+use super::{Control, Core, Engine, records};
+use crate::data::Text;
+
+/// A rule that passed its checks.
+pub struct Accepted {
+    pub id: String,
+    /// The streams and tables that it reads.
+    pub sources: Vec<Text>,
+    pub warnings: Vec<String>,
+    /// Whether it runs on with the windows and function state of its earlier version.
+    pub kept_state: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum TagChange {
+    Replace,
+    Add,
+    Remove,
+}
+
+impl Core {
+    pub(super) fn rule(&self, id: &str) -> Result<Arc<Rule>> {
+        let found = self.rules.get(id).map(|rule| rule.clone());
+        found.ok_or_else(|| self.unknown_rule(id))
+    }
+
+    pub(super) fn unknown_rule(&self, id: &str) -> EngineError {
+        EngineError::not_found("Rule", id, &self.rules.iter().map(|rule| rule.key().to_string()).collect::<Vec<_>>())
+    }
+
+    pub(super) fn sorted_rules(&self) -> Vec<Arc<Rule>> {
+        let mut rules: Vec<_> = self.rules.iter().map(|rule| rule.clone()).collect();
+        rules.sort_by(|left, right| left.definition.id.cmp(&right.definition.id));
+        rules
+    }
+}
+
+impl Engine {
+    pub async fn create_rule(&self, json: &str) -> Result<Accepted> {
+        self.accept(RuleDefinition::parse(json, None)?, OnConflict::Refuse, true).await
+    }
+
+    /// Creates the rule or replaces it. A definition that fails leaves the old rule running.
+    pub async fn put_rule(&self, id: &str, json: &str) -> Result<Accepted> {
+        self.accept(RuleDefinition::parse(json, Some(id))?, OnConflict::Replace, true).await
+    }
+
+    pub async fn validate_rule(&self, json: &str) -> Result<Accepted> {
+        self.accept(RuleDefinition::parse(json, None)?, OnConflict::Replace, false).await
+    }
+
+    async fn accept(&self, definition: RuleDefinition, on_conflict: OnConflict, commits: bool) -> Result<Accepted> {
+        self.in_turn(move |control| {
+            Box::pin(async move {
+                let id = definition.id.clone();
+                // Validation is of the rule itself, whoever owns its id and whatever its version.
+                let owner = control.core.rules.get(id.as_str()).map(|rule| rule.origin.clone()).filter(|_| !commits);
+                let mut draft = control.draft();
+                if let Some(owner) = owner {
+                    draft.drop_rule(&id, &owner)?;
+                }
+                let rule = draft.put_rule(definition, Origin::Api, on_conflict)?;
+                let (sources, warnings) = (rule.wiring.relations.clone(), rule.warnings.clone());
+                let changes = draft.finish();
+                let kept_state = commits && control.commit(changes).await?.contains(id.as_str());
+                Ok(Accepted { id, sources, warnings, kept_state })
+            })
+        })
+        .await
+    }
+
+    /// Also deletes the rule's saved state, and whatever it had not yet delivered.
+    pub async fn delete_rule(&self, id: &str) -> Result<()> {
+        let id = Text::from(id);
+        self.in_turn(move |control| {
+            Box::pin(async move {
+                let mut draft = control.draft();
+                draft.drop_rule(&id, &Origin::Api)?;
+                let changes = draft.finish();
+                control.commit(changes).await.map(drop)
+            })
+        })
+        .await
+    }
+
+    /// Starts a rule, or with `false` stops it. Starting a running rule restarts it.
+    pub async fn trigger_rule(&self, id: &str, triggered: bool) -> Result<()> {
+        self.trigger_rules(vec![id.into()], triggered).await?.pop().map_or(Ok(()), |(_, outcome)| outcome)
+    }
+
+    /// As [`Engine::trigger_rule`], with one write to the disk for all.
+    pub async fn trigger_rules(&self, ids: Vec<Text>, triggered: bool) -> Result<Vec<(Text, Result<()>)>> {
+        self.in_turn(move |control| Box::pin(control.trigger(ids, triggered))).await
+    }
+
+    /// The rules that have all of `tags`.
+    pub fn rules_tagged(&self, tags: &[String]) -> Vec<Text> {
+        let rules = self.core.sorted_rules().into_iter();
+        let tagged = rules.filter(|rule| !tags.is_empty() && tags.iter().all(|tag| rule.definition.tags.contains(tag)));
+        tagged.map(|rule| rule.definition.id.as_str().into()).collect()
+    }
+
+    pub async fn change_tags(&self, id: &str, change: TagChange, given: Vec<String>) -> Result<()> {
+        let id = Text::from(id);
+        self.in_turn(move |control| {
+            Box::pin(async move {
+                let rule = control.core.rule(&id)?;
+                rule.origin.admit(&Origin::Api, &id).map_err(EngineError::Invalid)?;
+                let known = &rule.definition.tags;
+                let tags: indexmap::IndexSet<_> = match change {
+                    TagChange::Replace => given.iter().collect(),
+                    TagChange::Add => known.iter().chain(&given).collect(),
+                    TagChange::Remove => known.iter().filter(|tag| !given.contains(tag)).collect(),
+                };
+                let text = rule.definition.text_with("tags", tags.into_iter().cloned().collect());
+                let definition = RuleDefinition::parse(&text, Some(&id))?;
+                let triggered = rule.life.state.lock().triggered;
+                control.write(vec![records::rule_write(&definition, &rule.origin, triggered)]).await?;
+                control
+                    .core
+                    .rules
+                    .insert(id, Arc::new(Rule { definition, origin: Origin::Api, life: rule.life.clone() }));
+                Ok(())
+            })
+        })
+        .await
+    }
+}
+
+impl Control {
+    async fn trigger(&mut self, ids: Vec<Text>, triggered: bool) -> Result<Vec<(Text, Result<()>)>> {
+        let mut outcomes = Vec::new();
+        let mut rules = Vec::new();
+        for id in ids {
+            // A restart that would fail leaves the rule running as it is.
+            let checked = self.core.rule(&id).and_then(|rule| match triggered && self.runs.contains_key(&id) {
+                true => self.prepare_to_run(&rule).map(|_| rule),
+                false => Ok(rule),
+            });
+            match checked {
+                Ok(rule) => rules.push((id, rule)),
+                Err(error) => outcomes.push((id, Err(error))),
+            }
+        }
+        let record = |(_, rule): &(_, Arc<Rule>)| records::rule_write(&rule.definition, &rule.origin, Some(triggered));
+        self.write(rules.iter().map(record).collect()).await?;
+
+        let (mut writes, now) = (Vec::new(), self.core.settings.clock.now());
+        for (id, rule) in rules {
+            {
+                let mut state = rule.life.state.lock();
+                (state.triggered, state.since, state.failures_in_a_row) = (Some(triggered), now, 0);
+            }
+            self.reconcile(&id, true, &mut writes).await;
+            let state = rule.life.state.lock();
+            let failure = (state.phase == Phase::Failed).then(|| EngineError::Invalid(state.message.clone()));
+            outcomes.push((id, failure.map_or(Ok(()), Err)));
+        }
+        self.write(writes).await.map(|()| outcomes)
+    }
+}

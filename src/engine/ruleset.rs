@@ -1,0 +1,118 @@
+//! eKuiper's ruleset: streams, tables and rules, each a map from a name to its text.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value as Json, json};
+
+use super::Engine;
+use super::catalog::{Declaration, Origin};
+use super::draft::OnConflict;
+use super::error::{EngineError, Result};
+use super::rule::RuleDefinition;
+use crate::sql::Object;
+
+type Items<'a> = Option<BTreeMap<String, &'a RawValue>>;
+
+/// The items are left unparsed, so that each can fail alone and be found in the text.
+#[derive(Deserialize)]
+pub struct Ruleset<'a> {
+    #[serde(borrow)]
+    pub streams: Items<'a>,
+    #[serde(borrow)]
+    pub tables: Items<'a>,
+    #[serde(borrow)]
+    pub rules: Items<'a>,
+}
+
+/// eKuiper writes an item as a string that holds its text. A rule may also be a plain object.
+pub fn item_text(item: &RawValue) -> String {
+    serde_json::from_str(item.get()).unwrap_or_else(|_| item.get().to_owned())
+}
+
+#[derive(Default)]
+pub struct Imported {
+    pub streams: usize,
+    pub tables: usize,
+    pub rules: usize,
+    /// Each item that was left out, with the reason.
+    pub skipped: Vec<String>,
+}
+
+impl Imported {
+    fn count(&mut self, name: &str, outcome: Result<()>, counter: fn(&mut Self) -> &mut usize) {
+        match outcome {
+            Ok(()) => *counter(self) += 1,
+            Err(error) => self.skipped.push(format!("{name}: {error}")),
+        }
+    }
+}
+
+impl Engine {
+    /// Replaces by name, and skips what is wrong.
+    pub async fn import_ruleset(&self, text: String) -> Result<Imported> {
+        let limits = *self.limits();
+        self.in_turn(move |control| {
+            Box::pin(async move {
+                let Ruleset { streams, tables, rules } =
+                    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+                        Ok(Ruleset { streams: None, tables: None, rules: None }) => {
+                            Err("it has none of them".to_owned())
+                        }
+                        parsed => parsed.map_err(|error| error.to_string()),
+                    }
+                    .map_err(|cause| {
+                        EngineError::Invalid(format!(
+                            "a ruleset is an object with `streams`, `tables` and `rules`: {cause}"
+                        ))
+                    })?;
+                let (mut draft, mut imported) = (control.draft(), Imported::default());
+                let mut declare = |name: &str, item| {
+                    let declaration = Declaration::parse(&item_text(item), name, Origin::Api, &limits)?;
+                    draft.put_relation(declaration, OnConflict::Replace)
+                };
+                streams
+                    .iter()
+                    .flatten()
+                    .for_each(|(name, item)| imported.count(name, declare(name, item), |it| &mut it.streams));
+                tables
+                    .iter()
+                    .flatten()
+                    .for_each(|(name, item)| imported.count(name, declare(name, item), |it| &mut it.tables));
+                for (id, item) in rules.iter().flatten() {
+                    let definition = RuleDefinition::parse(&item_text(item), Some(id));
+                    let put = definition.and_then(|it| draft.put_rule(it, Origin::Api, OnConflict::Replace).map(drop));
+                    imported.count(id, put, |it| &mut it.rules);
+                }
+                let changes = draft.finish();
+                control.commit(changes).await.map(|_| imported)
+            })
+        })
+        .await
+    }
+
+    /// Imports a ruleset from a file inside the folders that connectors may read.
+    pub async fn import_ruleset_file(&self, location: &str) -> Result<Imported> {
+        let path = location.strip_prefix("file://").ok_or_else(|| {
+            EngineError::Invalid(format!("{location:?} is not a file:// address; send the ruleset's text as `content`"))
+        })?;
+        let path = self.core.file_roots.resolve(path.as_ref()).map_err(EngineError::invalid)?;
+        let limit = self.limits().document_bytes;
+        let read = move || {
+            super::rule_files::read_text(&path, limit)
+                .map_err(|it| EngineError::Invalid(format!("{}: {it}", path.display())))
+        };
+        self.import_ruleset(super::blocking(read).await?).await
+    }
+
+    pub fn export_ruleset(&self) -> Json {
+        let relations = |object| -> Map<_, _> {
+            let stored = self.declarations(object).into_iter().filter(|it| !it.relation.options.temp);
+            stored.map(|it| (it.relation.name.to_string(), json!(&*it.sql))).collect()
+        };
+        let stored = self.core.sorted_rules().into_iter().filter(|rule| !rule.definition.is_temp);
+        let rules: Map<_, _> = stored.map(|rule| (rule.definition.id.clone(), json!(rule.text()))).collect();
+        json!({"streams": relations(Object::Stream), "tables": relations(Object::Table), "rules": rules})
+    }
+}

@@ -1,0 +1,185 @@
+//! One action of a running rule: rows onto a memory topic, or messages into an outbox.
+
+use std::sync::Arc;
+
+use super::gauges::SinkProbe;
+use super::outbox::{Outbox, OutboxPlan};
+use super::{Gauges, queue_prefix};
+use crate::bus::{Debts, Patience, Publication, Topics};
+use crate::codec::{ParcelShaper, RowShaper};
+use crate::data::{Batch, Envelope, EventRef, RowError, RowKind, Text, Timestamp, Value};
+use crate::engine::Core;
+use crate::engine::connectors::{RowKindFields, SinkKind, SinkPlan};
+use crate::engine::error::Result;
+
+pub struct Output {
+    probe: SinkProbe,
+    route: Route,
+}
+
+enum Route {
+    Memory(MemorySink),
+    Connector(Box<(ParcelShaper, Outbox)>),
+}
+
+struct MemorySink {
+    topics: Arc<Topics>,
+    topic: Text,
+    /// `None` where the rows go on as they are.
+    shaper: Option<Box<RowShaper>>,
+    row_kind: Option<RowKindFields>,
+    patience: Patience,
+}
+
+impl Output {
+    pub(super) fn open(
+        core: &Core,
+        plan: SinkPlan,
+        (gauges, index): (&Arc<Gauges>, usize),
+        qos: u8,
+        is_on_cycle: bool,
+    ) -> Result<Self> {
+        let probe = SinkProbe::new(gauges.clone(), index);
+        let route = match plan.kind {
+            SinkKind::Memory { topic, row_kind } => {
+                probe.link().up();
+                let shaper = Some(plan.shaping.rows()).filter(|shaper| !shaper.is_identity()).map(Box::new);
+                let patience = if is_on_cycle { Patience::None } else { Patience::WhileBusy };
+                Route::Memory(MemorySink { topics: core.topics.clone(), topic, shaper, row_kind, patience })
+            }
+            SinkKind::Connector { sink, resending } => {
+                let name = format!("{}out/{index}-{}", queue_prefix(&gauges.rule), plan.sink_type);
+                let never_waits = is_on_cycle && sink.writes_to_broker();
+                let outbox = Outbox::open(OutboxPlan {
+                    spill: core.store.spill_queue(&name, core.settings.limits.outbox_bytes)?,
+                    transport: sink.open(probe.link().clone()),
+                    is_direct: sink.is_local() && !never_waits,
+                    never_waits,
+                    sheds_when_down: qos == 0,
+                    resending,
+                    probe: probe.clone(),
+                    clock: core.settings.clock,
+                });
+                Route::Connector(Box::new((plan.shaping.parcels(), outbox)))
+            }
+        };
+        Ok(Self { probe, route })
+    }
+
+    /// The last output may take the rows away instead of copying them.
+    pub fn accept(&mut self, results: &mut Batch, is_last: bool, now: Timestamp, debts: &mut Debts) {
+        let (rows, mut errors) = (results.row_count(), Vec::new());
+        let template_misses = match &mut self.route {
+            Route::Memory(sink) => {
+                let sent = sink.publish(results, is_last, now, debts, &mut errors);
+                self.probe.note_sent(sent);
+                sink.shaper.as_ref().map_or(0, |shaper| shaper.template_misses())
+            }
+            Route::Connector(connector) => {
+                let (shaper, outbox) = &mut **connector;
+                shaper.shape(results, now, outbox.open_parcels(), &mut errors);
+                shaper.template_misses()
+            }
+        };
+        self.probe.note_accepted(rows, template_misses, now);
+        self.probe.note_errors(&errors, now);
+    }
+
+    /// When results that wait for `lingerInterval` are due.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        if let Route::Connector(connector) = &self.route { connector.0.deadline() } else { None }
+    }
+
+    pub fn flush(&mut self, now: Timestamp) {
+        if let Route::Connector(connector) = &mut self.route {
+            let ((shaper, outbox), mut errors) = (&mut **connector, Vec::new());
+            shaper.flush(outbox.open_parcels(), &mut errors);
+            self.probe.note_errors(&errors, now);
+        }
+    }
+
+    /// Sends on what was accepted, and waits until there is room for more. Cancel-safe.
+    pub async fn settle(&mut self) {
+        if let Route::Connector(connector) = &mut self.route {
+            connector.1.dispatch().await;
+        }
+    }
+
+    /// Waits until all is delivered, or the link is down and `is_patient` says no. Cancel-safe.
+    pub async fn drain(&mut self, is_patient: impl Fn() -> bool) {
+        if let Route::Connector(connector) = &mut self.route {
+            connector.1.drain(is_patient).await;
+        }
+    }
+
+    pub async fn close(self) {
+        if let Route::Connector(connector) = self.route {
+            connector.1.close().await;
+        }
+    }
+}
+
+impl MemorySink {
+    /// Returns how many rows were published.
+    fn publish(
+        &mut self,
+        results: &mut Batch,
+        may_take: bool,
+        now: Timestamp,
+        debts: &mut Debts,
+        errors: &mut Vec<RowError>,
+    ) -> usize {
+        let hops = results.hops;
+        let marked = self.row_kind.as_ref().map(|fields| mark_row_kinds(results, &fields.kind, errors));
+        let mut by_topic = Vec::new();
+        let whole = match (&mut self.shaper, marked) {
+            (Some(shaper), marked) => {
+                shaper.shape(marked.as_ref().unwrap_or(results), now, &mut by_topic, errors);
+                None
+            }
+            (None, Some(marked)) => Some(marked),
+            (None, None) => Some(if may_take { results.take() } else { results.clone() }),
+        };
+        let delete_key = self.row_kind.as_ref().map(|fields| fields.key.as_str());
+        let mut sent = 0;
+        let mut publish = |topic: &str, mut batch: Batch| {
+            sent += batch.row_count();
+            batch.hops = hops;
+            self.topics.publish(
+                Publication { topic, time: now, delete_key, patience: self.patience },
+                batch,
+                debts,
+                errors,
+            );
+        };
+        whole.into_iter().for_each(|batch| publish(&self.topic, batch));
+        by_topic.into_iter().for_each(|(topic, batch)| publish(&topic, batch));
+        sent
+    }
+}
+
+fn mark_row_kinds(results: &Batch, field: &str, errors: &mut Vec<RowError>) -> Batch {
+    let mut marked = Batch::with_capacity(results.len(), results.value_count());
+    results.map_rows(&mut marked, |EventRef { row, envelope }, out| {
+        match row_kind(row.get(field).unwrap_or(&Value::Null), field) {
+            Ok(kind) => out.push(EventRef { row, envelope: Envelope { kind, ..envelope } }),
+            Err(error) => errors.push(error),
+        }
+        Ok(())
+    });
+    marked
+}
+
+fn row_kind(value: &Value, field: &str) -> Result<RowKind, RowError> {
+    let is = |word: &str| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(word));
+    if value.is_null() || is("insert") || is("update") || is("upsert") {
+        Ok(RowKind::Upsert)
+    } else if is("delete") {
+        Ok(RowKind::Delete)
+    } else {
+        Err(RowError::new(format!(
+            "`{field}` is {}; a row's kind is insert, update, upsert or delete",
+            value.describe()
+        )))
+    }
+}

@@ -1,0 +1,94 @@
+//! What can be read about rules, in the forms that eKuiper's clients expect.
+
+use serde_json::{Map, Value as Json, json};
+
+use super::Engine;
+use super::catalog::{Dry, Origin};
+use super::error::{EngineError, Result};
+use super::rule::{Metrics, Phase, Prepared, Rule, prepare};
+use super::run::topology;
+
+impl Engine {
+    pub fn rule_json(&self, id: &str) -> Result<String> {
+        Ok(self.core.rule(id)?.text())
+    }
+
+    pub fn rule_summaries(&self) -> Vec<Json> {
+        let summary = |rule: &Rule| {
+            let definition = &rule.definition;
+            json!({
+                "id": definition.id,
+                "name": definition.name.as_ref().unwrap_or(&definition.id),
+                "status": rule.life.state.lock().phase.name(),
+                "version": definition.version,
+                "trace": false,
+                "tags": Some(&definition.tags).filter(|tags| !tags.is_empty()),
+            })
+        };
+        self.core.sorted_rules().iter().map(|rule| summary(rule)).collect()
+    }
+
+    /// Names and figures, in the order in which they are shown.
+    pub fn rule_status(&self, id: &str) -> Result<Vec<(String, Json)>> {
+        let rule = self.core.rule(id)?;
+        let state = rule.life.state.lock();
+        let always = [
+            ("status", json!(state.phase.name())),
+            ("message", json!(state.message)),
+            ("lastStartTimestamp", json!(state.last_start)),
+            ("lastStopTimestamp", json!(state.last_stop)),
+            ("nextStartTimestamp", json!(state.next_start)),
+        ];
+        let file = if let Origin::File(file) = &rule.origin { Some(("file", json!(file))) } else { None };
+        let warnings = (!state.warnings.is_empty()).then(|| ("warnings", json!(state.warnings.join("\n"))));
+        let named = always.into_iter().chain(file).chain(warnings).map(|(name, value)| (name.to_owned(), value));
+        let (mut status, metrics): (Vec<_>, _) = (named.collect(), state.metrics.clone());
+        drop(state);
+        match metrics {
+            Metrics::None => {}
+            Metrics::Live(gauges) => status.extend(gauges.report()),
+            Metrics::Final(figures) => status.extend(figures.iter().cloned()),
+        }
+        Ok(status)
+    }
+
+    /// Each rule's status and latest error, by id.
+    pub fn all_statuses(&self) -> Map<String, Json> {
+        let entry = |rule: &Rule| {
+            let (total, recent) = rule.life.errors.recent();
+            let last = recent.last().map_or("", |(_, error)| error.reason());
+            let status = rule.life.state.lock().phase.name();
+            (rule.definition.id.clone(), json!({"status": status, "last_exception": last, "exceptions_total": total}))
+        };
+        self.core.sorted_rules().iter().map(|rule| entry(rule)).collect()
+    }
+
+    pub fn rule_errors(&self, id: &str) -> Result<Json> {
+        let (total, recent) = self.core.rule(id)?.life.errors.recent();
+        let recent: Vec<_> =
+            recent.iter().map(|(time, error)| json!({"time": time, "reason": error.reason()})).collect();
+        Ok(json!({"total": total, "recent": recent}))
+    }
+
+    pub fn rule_topology(&self, id: &str) -> Result<Json> {
+        self.replan(id).map(|prepared| topology(&prepared.plan, &prepared.sinks))
+    }
+
+    pub fn explain_rule(&self, id: &str) -> Result<String> {
+        self.replan(id).map(|prepared| prepared.plan.explain)
+    }
+
+    /// The columns that a running rule puts out, where they are known.
+    pub fn rule_schema(&self, id: &str) -> Result<Map<String, Json>> {
+        if self.core.rule(id)?.life.state.lock().phase != Phase::Running {
+            return Err(EngineError::Invalid(format!("rule `{id}` is not running; start it first")));
+        }
+        let columns = self.replan(id)?.plan.output_columns.into_iter().flatten().enumerate();
+        Ok(columns.map(|(index, name)| (name.into(), json!({"hasIndex": true, "index": index}))).collect())
+    }
+
+    /// Planning is quick, so no rule keeps its plan's texts in memory.
+    fn replan(&self, id: &str) -> Result<Prepared> {
+        prepare(&self.core, &self.core.rule(id)?.definition, &Dry(&self.core))
+    }
+}
