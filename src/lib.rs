@@ -17,3 +17,6 @@ mod sql;
 mod store;
 mod table;
 mod topic;
+
+#[doc(hidden)]
+pub use cli::main;

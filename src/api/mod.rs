@@ -1,1 +1,55 @@
-//! The REST routes.
+//! The REST interface: eKuiper's routes, with its statuses and wording, and a few of our own.
+//!
+//! A handler reads the request, makes one call on the engine, and words the reply.
+
+mod conf_keys;
+mod guard;
+mod relations;
+mod reply;
+mod rules;
+mod ruleset;
+mod server;
+mod sql;
+
+use std::time::Instant;
+
+use axum::Router;
+use axum::http::{Method, StatusCode, Uri};
+use axum::routing::get;
+pub use guard::Guard;
+use reply::Refusal;
+
+use crate::broker::Broker;
+use crate::engine::{Engine, RuleFolder};
+use crate::sql::Object;
+
+#[derive(Clone)]
+pub struct Api {
+    engine: Engine,
+    folder: Option<RuleFolder>,
+    broker: Option<Broker>,
+    started: Instant,
+}
+
+pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>, guard: Guard) -> Router {
+    Router::new()
+        .route("/", get(server::about).post(server::about))
+        .route("/ping", get(|| async {}))
+        .route("/rulefiles", get(server::rule_files))
+        .route("/broker", get(server::broker))
+        .merge(relations::routes(Object::Stream))
+        .merge(relations::routes(Object::Table))
+        .merge(rules::routes())
+        .merge(ruleset::routes())
+        .merge(conf_keys::routes())
+        .merge(sql::routes())
+        .fallback(|uri: Uri| async move { Refusal::not_found(format!("there is no route {}", uri.path())) })
+        .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
+            Refusal::bad(format!("{} does not take {method}", uri.path())).with_status(StatusCode::METHOD_NOT_ALLOWED)
+        })
+        .layer(axum::middleware::from_fn_with_state(guard, guard::admit))
+        .with_state(Api { engine, folder, broker, started: Instant::now() })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,1 +1,52 @@
-//! The command line.
+//! The `brooklet` command.
+
+mod config;
+mod home;
+mod init;
+mod ping;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Why a command failed, in words for its user.
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// A streaming SQL rule engine for MQTT edge gateways.
+#[derive(Parser)]
+#[command(name = "brooklet", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway: the rules, the MQTT broker and the REST interface
+    Serve(config::Flags),
+    /// Write an example into DIR/rules and DIR/etc
+    Init {
+        #[arg(value_name = "DIR", default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Exit with 0 if the server that this configuration describes answers
+    Ping(config::Flags),
+}
+
+/// Runs the `brooklet` command with the arguments of this process.
+pub fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Serve(flags) => serve::run(&flags),
+        Command::Init { folder } => init::run(&folder),
+        Command::Ping(flags) => ping::run(&flags),
+    };
+    outcome.map_or_else(
+        |failure| {
+            eprintln!("error: {failure}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

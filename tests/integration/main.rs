@@ -1,1 +1,7 @@
-//! Tests that run the real binary.
+//! The built program, run as a user runs it.
+
+mod client;
+mod mosquitto;
+mod pipeline;
+mod serve;
+mod server;

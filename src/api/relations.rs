@@ -1,0 +1,95 @@
+//! `/streams` and `/tables`, which differ only in their words.
+
+use axum::Router;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::Api;
+use super::reply::{self, JsonBody, Refusal, Reply};
+use super::sql::SqlBody;
+use crate::engine::{Declaration, Outcome};
+use crate::plan::{Relation, RelationKind};
+use crate::sql::Object;
+
+#[derive(Deserialize)]
+struct Parameters {
+    kind: Option<String>,
+    force: Option<String>,
+}
+
+pub fn routes(object: Object) -> Router<Api> {
+    let word = object.title().to_lowercase();
+    let details = |it: &Relation| json!({"name": it.name, "type": it.options.source_type, "format": it.options.format});
+    Router::new()
+        .route(&format!("/{word}s"), get(move |api, query| list(api, query, object, |it| json!(it.name))).post(run))
+        .route(&format!("/{word}details"), get(move |api, query| list(api, query, object, details)))
+        .route(
+            &format!("/{word}s/{{name}}"),
+            get(move |api, name| describe(api, name, object, Relation::to_json))
+                .put(replace)
+                .delete(move |api, name, query| delete(api, name, query, object)),
+        )
+        .route(
+            &format!("/{word}s/{{name}}/schema"),
+            get(move |api, name| describe(api, name, object, Relation::schema_json)),
+        )
+}
+
+async fn list(
+    State(api): State<Api>,
+    Query(parameters): Query<Parameters>,
+    object: Object,
+    show: fn(&Relation) -> Json,
+) -> Reply {
+    let kind = match parameters.kind.as_deref().filter(|kind| object == Object::Table && !kind.is_empty()) {
+        None => None,
+        Some("scan") => Some(RelationKind::ScanTable),
+        Some("lookup") => Some(RelationKind::LookupTable),
+        Some(other) => return Err(Refusal::bad(format!("`kind` must be scan or lookup, not {other:?}"))),
+    };
+    let relations = api.engine.declarations(object).into_iter().map(|Declaration { relation, .. }| relation);
+    let shown = relations.filter(|relation| kind.is_none_or(|kind| kind == relation.kind)).map(|it| show(&it));
+    Ok(reply::json(&shown.collect::<Vec<_>>()))
+}
+
+async fn run(State(api): State<Api>, JsonBody(SqlBody { sql }): JsonBody<SqlBody>) -> Reply {
+    let lines = |outcome| match outcome {
+        Outcome::Message(message) => vec![message],
+        Outcome::Changed(rows) => vec![format!("{rows} rows are changed.")],
+        Outcome::Rows(rows) => rows
+            .iter()
+            .map(|row| row.view().iter().map(|(_, value)| value.to_string()).collect::<Vec<_>>().join("\t"))
+            .collect(),
+    };
+    let outcomes = api.engine.execute(&sql).await.map_err(Refusal::statement)?;
+    Ok((StatusCode::CREATED, outcomes.into_iter().flat_map(lines).collect::<Vec<_>>().join("\n")).into_response())
+}
+
+async fn describe(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    object: Object,
+    show: fn(&Relation) -> Json,
+) -> Reply {
+    Ok(reply::json(&show(&api.engine.declaration(&name, object).map_err(Refusal::statement)?.relation)))
+}
+
+async fn replace(State(api): State<Api>, Path(name): Path<String>, JsonBody(body): JsonBody<SqlBody>) -> Reply<String> {
+    let object = api.engine.put_relation(&name, &body.sql).await.map_err(Refusal::statement)?;
+    Ok(format!("{} {name} is replaced.", object.title()))
+}
+
+async fn delete(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    Query(parameters): Query<Parameters>,
+    object: Object,
+) -> Reply<String> {
+    let is_forced = parameters.force.is_some_and(|force| force == "1" || force.eq_ignore_ascii_case("true"));
+    api.engine.drop_relation(&name, object, is_forced).await?;
+    Ok(format!("{} {name} is dropped.", object.title()))
+}

@@ -1,0 +1,109 @@
+//! Request bodies, and replies in eKuiper's forms.
+
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::Api;
+use crate::engine::EngineError;
+
+const UNCLASSIFIED: u16 = 1000;
+const NOT_FOUND: u16 = 1002;
+const IO: u16 = 1003;
+const STATEMENT: u16 = 3000;
+
+pub type Reply<T = Response> = Result<T, Refusal>;
+
+pub struct Refusal {
+    status: StatusCode,
+    code: u16,
+    message: String,
+}
+
+impl Refusal {
+    pub fn bad(message: String) -> Self {
+        Self { status: StatusCode::BAD_REQUEST, code: UNCLASSIFIED, message }
+    }
+
+    pub fn not_found(message: String) -> Self {
+        Self { status: StatusCode::NOT_FOUND, code: NOT_FOUND, message }
+    }
+
+    /// For the routes on which eKuiper answers 400 for a missing stream or table too.
+    pub fn statement(error: EngineError) -> Self {
+        match error {
+            EngineError::NotFound(message) => EngineError::Statement(message).into(),
+            other => other.into(),
+        }
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+}
+
+impl From<EngineError> for Refusal {
+    fn from(error: EngineError) -> Self {
+        let (status, code) = match error {
+            EngineError::NotFound(_) => (StatusCode::NOT_FOUND, NOT_FOUND),
+            EngineError::Statement(_) => (StatusCode::BAD_REQUEST, STATEMENT),
+            EngineError::Invalid(_) => (StatusCode::BAD_REQUEST, UNCLASSIFIED),
+            EngineError::Store(_) => (StatusCode::BAD_REQUEST, IO),
+            EngineError::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, UNCLASSIFIED),
+        };
+        Self { status, code, message: error.to_string() }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.status, format!("{}\n", json!({"error": self.code, "message": self.message}))).into_response()
+    }
+}
+
+pub fn json_text(text: String) -> Response {
+    ([(CONTENT_TYPE, "application/json")], text).into_response()
+}
+
+pub fn json(value: &impl Serialize) -> Response {
+    match serde_json::to_string(value) {
+        Ok(text) => json_text(text),
+        Err(error) => Refusal::bad(format!("the reply cannot be written as JSON: {error}")).into_response(),
+    }
+}
+
+/// The body as text, whatever the request says its type is.
+pub struct TextBody(pub String);
+
+impl FromRequest<Api> for TextBody {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, api: &Api) -> Reply<Self> {
+        let limit = api.engine.limits().document_bytes;
+        let bytes = axum::body::to_bytes(request.into_body(), limit).await.map_err(|error| {
+            Refusal::bad(format!(
+                "the body cannot be read ({error}); it may hold up to `limits.document_bytes` ({limit})"
+            ))
+        })?;
+        let text =
+            std::str::from_utf8(&bytes).map_err(|error| Refusal::bad(format!("the body must be UTF-8: {error}")))?;
+        Ok(Self(text.trim_start_matches('\u{feff}').to_owned()))
+    }
+}
+
+pub struct JsonBody<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<Api> for JsonBody<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, api: &Api) -> Reply<Self> {
+        let TextBody(text) = TextBody::from_request(request, api).await?;
+        serde_json::from_str(&text)
+            .map(Self)
+            .map_err(|error| Refusal::bad(format!("the body is not the JSON that this route takes: {error}")))
+    }
+}

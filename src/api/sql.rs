@@ -1,0 +1,51 @@
+//! `POST /sql`: any statements, with their results as JSON.
+
+use axum::Router;
+use axum::extract::State;
+use axum::routing::post;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Api;
+use super::reply::{self, JsonBody, Refusal, Reply};
+use crate::codec::json::write_row;
+use crate::data::RowError;
+use crate::engine::Outcome;
+
+#[derive(Deserialize)]
+pub struct SqlBody {
+    #[serde(alias = "Sql", alias = "SQL")]
+    pub sql: String,
+}
+
+pub fn routes() -> Router<Api> {
+    Router::new().route("/sql", post(run))
+}
+
+/// The reply is that of the last statement. Those of the ones before it are listed in `earlier`.
+async fn run(State(api): State<Api>, JsonBody(body): JsonBody<SqlBody>) -> Reply {
+    let outcomes = api.engine.execute(&body.sql).await.map_err(Refusal::statement)?;
+    let members: Result<Vec<_>, _> = outcomes.iter().map(member).collect();
+    let mut members = members.map_err(|error| Refusal::bad(error.to_string()))?;
+    let last = members.pop().unwrap_or_default();
+    Ok(reply::json_text(match members.is_empty() {
+        true => format!("{{{last}}}"),
+        false => format!(r#"{{{last},"earlier":[{{{}}}]}}"#, members.join("},{")),
+    }))
+}
+
+/// Rows are written by the engine's own encoder, so they read as they do from a sink.
+fn member(outcome: &Outcome) -> Result<String, RowError> {
+    Ok(match outcome {
+        Outcome::Message(message) => format!(r#""message":{}"#, json!(message)),
+        Outcome::Changed(rows) => format!(r#""changed":{rows}"#),
+        Outcome::Rows(rows) => {
+            let mut list = Vec::new();
+            for row in rows {
+                list.extend((!list.is_empty()).then_some(b','));
+                write_row(row.view(), &mut list)?;
+            }
+            format!(r#""rows":[{}]"#, String::from_utf8_lossy(&list))
+        }
+    })
+}

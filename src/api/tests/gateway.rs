@@ -1,0 +1,190 @@
+//! An engine, a broker and the REST routes, driven as their clients would drive them.
+//!
+//! The runtime's time must be paused. It then moves only when every task is idle, so a short sleep
+//! means "until everything has settled".
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::{HeaderMap, Request};
+use jiff::tz::TimeZone;
+use parking_lot::Mutex;
+use serde_json::{Value as Json, json};
+use tempfile::TempDir;
+use tokio::task::JoinSet;
+use tower::ServiceExt;
+
+use crate::api::{Guard, router};
+use crate::broker::{Broker, BrokerConfig, Message, Messages};
+use crate::clock::Clock;
+use crate::connector::mqtt::Home;
+use crate::data::Timestamp;
+use crate::engine::{Engine, RuleFolder, Settings};
+use crate::settings::Limits;
+use crate::store::Store;
+use crate::topic::TopicFilter;
+
+/// The start of 2030, in UTC.
+pub const START: Timestamp = 1_893_456_000_000;
+
+type Seen = Arc<Mutex<Vec<(String, Json)>>>;
+
+pub struct Gateway {
+    pub engine: Engine,
+    pub folder: RuleFolder,
+    router: Router,
+    broker: Broker,
+    store: Store,
+    settings: Settings,
+    seen: Seen,
+    home: TempDir,
+    _listening: JoinSet<()>,
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+}
+
+impl Answer {
+    pub fn json(&self) -> Json {
+        parsed(self.text.as_bytes())
+    }
+}
+
+fn parsed(payload: &[u8]) -> Json {
+    serde_json::from_slice(payload).unwrap_or_else(|_| json!({"$text": String::from_utf8_lossy(payload)}))
+}
+
+pub async fn pass(duration: Duration) {
+    tokio::time::sleep(duration).await;
+}
+
+pub async fn settle() {
+    pass(Duration::from_millis(1)).await;
+}
+
+async fn boot(settings: &Settings, store: &Store, broker: &Broker) -> (Engine, RuleFolder, Router) {
+    let home = Home::BuiltIn { broker: broker.clone(), address: None };
+    let engine = Engine::open(settings.clone(), store.clone(), home).await.unwrap();
+    let folder = RuleFolder::new(&engine, &settings.data.join("rules"));
+    folder.load().await.unwrap();
+    engine.start().await.unwrap();
+    (engine.clone(), folder.clone(), router(engine, Some(folder), Some(broker.clone()), Guard::default()))
+}
+
+impl Gateway {
+    pub async fn start() -> Self {
+        Self::with_limits(Limits::default()).await
+    }
+
+    pub async fn with_limits(limits: Limits) -> Self {
+        let (home, store, seen) = (tempfile::tempdir().unwrap(), Store::in_memory(), Seen::default());
+        let (clock, data) = (Clock::virtual_from(START), home.path().to_owned());
+        let settings = Settings { limits, zone: TimeZone::UTC, clock, data, file_roots: Vec::new() };
+        let broker = Broker::new(BrokerConfig::default(), &limits);
+        let (everything, record) = (broker.subscribe(&[TopicFilter::parse("#").unwrap()]), seen.clone());
+        let listening = JoinSet::from_iter([async move {
+            let mut messages = Messages::default();
+            while everything.recv(&mut messages).await {
+                record.lock().extend(messages.iter().map(|it| (it.topic.to_owned(), parsed(it.payload))));
+            }
+        }]);
+        let (engine, folder, router) = boot(&settings, &store, &broker).await;
+        Self { engine, folder, router, broker, store, settings, seen, home, _listening: listening }
+    }
+
+    /// A clean stop, and a start on the same data.
+    pub async fn restart(&mut self) {
+        self.engine.shutdown().await.unwrap();
+        (self.engine, self.folder, self.router) = boot(&self.settings, &self.store, &self.broker).await;
+    }
+
+    /// A path in the data folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    /// `call` is a method and a path. A string is sent as it is, and null as no body.
+    pub async fn http(&self, call: &str, body: Json) -> Answer {
+        let (method, path) = call.split_once(' ').unwrap();
+        let body = match body {
+            Json::Null => String::new(),
+            Json::String(text) => text,
+            other => other.to_string(),
+        };
+        let request = Request::builder().method(method).uri(path).body(Body::from(body)).unwrap();
+        let (head, body) = self.router.clone().oneshot(request).await.unwrap().into_parts();
+        let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+        Answer { status: head.status.as_u16(), headers: head.headers, text: String::from_utf8(bytes.into()).unwrap() }
+    }
+
+    pub async fn ok(&self, call: &str, body: Json) -> Json {
+        let answer = self.http(call, body).await;
+        assert!(answer.status < 300, "{call}: {}", answer.text);
+        answer.json()
+    }
+
+    pub async fn get(&self, path: &str) -> Json {
+        self.ok(&format!("GET {path}"), Json::Null).await
+    }
+
+    pub async fn post(&self, path: &str) {
+        self.ok(&format!("POST {path}"), Json::Null).await;
+    }
+
+    /// The message of a call that must be refused.
+    pub async fn refusal(&self, call: &str, body: Json) -> String {
+        let answer = self.http(call, body).await;
+        assert!(answer.status >= 400, "{call}: {}", answer.text);
+        answer.json()["message"].as_str().unwrap_or(&answer.text).to_owned()
+    }
+
+    pub async fn sql(&self, sql: &str) -> Json {
+        self.ok("POST /sql", json!({"sql": sql})).await
+    }
+
+    pub async fn rule(&self, id: &str, sql: &str, action: Json, options: Json) {
+        self.ok(&format!("PUT /rules/{id}"), json!({"sql": sql, "actions": [action], "options": options})).await;
+    }
+
+    pub async fn status(&self, id: &str) -> Json {
+        self.get(&format!("/rules/{id}/status")).await
+    }
+
+    pub async fn send(&self, topic: &str, payloads: &[String], retain: bool) {
+        let message =
+            |index: usize| Message { topic, payload: payloads[index].as_bytes(), retain, ..Message::default() };
+        self.broker.publish(&mut 0, payloads.len(), message).await.unwrap();
+    }
+
+    pub async fn publish(&self, topic: &str, rows: impl IntoIterator<Item = Json>) {
+        self.send(topic, &rows.into_iter().map(|row| row.to_string()).collect::<Vec<_>>(), false).await;
+        settle().await;
+    }
+
+    /// Takes what has been published on `topic` so far.
+    pub fn take(&self, topic: &str) -> Vec<Json> {
+        self.seen.lock().extract_if(.., |(seen, _)| seen == topic).map(|(_, payload)| payload).collect()
+    }
+
+    pub fn take_all(&self) -> Vec<(String, Json)> {
+        std::mem::take(&mut self.seen.lock())
+    }
+}
+
+pub fn mqtt(topic: &str) -> Json {
+    json!({"mqtt": {"topic": topic, "sendSingle": true}})
+}
+
+pub fn memory(topic: &str) -> Json {
+    json!({"memory": {"topic": topic, "sendSingle": true}})
+}
+
+pub fn numbered(numbers: std::ops::Range<i64>) -> Vec<Json> {
+    numbers.map(|n| json!({"n": n})).collect()
+}

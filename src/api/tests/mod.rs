@@ -1,0 +1,8 @@
+//! The whole gateway in one process, on a virtual clock and without a socket.
+
+mod cases;
+mod flow;
+mod gateway;
+mod lifecycle;
+mod routes;
+mod rule_files;

@@ -1,0 +1,110 @@
+//! Replies that the case files do not pin down.
+
+use expect_test::expect;
+use serde_json::{Value as Json, json};
+
+use super::gateway::{Gateway, mqtt, numbered, settle};
+
+const DEVICES: &str = r#"CREATE TABLE devices () WITH (TYPE="memory", DATASOURCE="devices", KEY="site,id")"#;
+
+#[tokio::test(start_paused = true)]
+async fn refusals_name_the_cause_and_the_remedy() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in", VERSION="2")"#).await;
+    let rule = |sql: &str, action: Json| json!({"id": "r", "sql": sql, "actions": [action]});
+    let calls = [
+        ("POST /rules", rule("SELECT * FROM dmeo", mqtt("out"))),
+        ("POST /rules", rule("SELECT * FROM demo", json!({"mqt": {}}))),
+        ("POST /rules", rule("SELECT * FROM demo", json!({"memory": {}}))),
+        ("POST /rules", json!({"id": "a/b", "sql": "SELECT * FROM demo", "actions": [{"log": {}}]})),
+        (
+            "POST /rules",
+            json!({"id": "r", "sql": "SELECT * FROM demo", "actions": [{"log": {}}], "options": {"qos": 3}}),
+        ),
+        ("PUT /rules/other", rule("SELECT * FROM demo", mqtt("out"))),
+        ("PUT /streams/demo", json!({"sql": r#"CREATE STREAM demo () WITH (DATASOURCE="in", VERSION="1")"#})),
+        ("POST /sql", json!({"sql": "CREATE STREAM a (); CREATE STREAM a ()"})),
+        ("POST /sql", json!({"sql": "INSERT INTO demo (n) VALUES (1)"})),
+        ("POST /sql", json!({"sql": r#"CREATE STREAM k () WITH (TYPE="kafka")"#})),
+        ("GET /tables/demo", Json::Null),
+        ("DELETE /streams/dem", Json::Null),
+        ("PATCH /rules", Json::Null),
+    ];
+    let mut transcript = String::new();
+    for (call, body) in calls {
+        transcript += &format!("{}\n", gateway.refusal(call, body).await);
+    }
+    expect![[""]].assert_eq(&transcript);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_has_no_effect_is_warned_of() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in", CONF_KEY="absent")"#).await;
+    let sink = json!({"mqtt": {"topic": "out/{{.site}}", "sendSingle": true, "retianed": true}});
+    let options = json!({"runAsync": false, "cron": "", "isEventTim": true, "qos": null});
+    let answer = gateway
+        .http("POST /rules", json!({"id": "r", "sql": "SELECT n FROM demo", "actions": [sink], "options": options}))
+        .await;
+    assert_eq!((answer.status, &*answer.text), (201, "Rule r was created successfully."));
+    assert_eq!(answer.headers.get_all("brooklet-warning").iter().count(), 4);
+    gateway.publish("in", numbered(0..3)).await;
+    let status = gateway.status("r").await;
+    assert_eq!(status["sink_mqtt_0_0_template_misses_total"], 3);
+    expect![[""]].assert_eq(status["warnings"].as_str().unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_status_and_the_topology_name_the_same_nodes() {
+    let gateway = Gateway::start().await;
+    gateway.sql(&format!("CREATE STREAM demo (); {DEVICES}")).await;
+    gateway
+        .rule("r", "SELECT * FROM demo LEFT JOIN devices ON n = devices.id WHERE n > 1", mqtt("out"), Json::Null)
+        .await;
+    assert_eq!(gateway.sql("INSERT INTO demo (n) VALUES (1), (2), (3)").await, json!({"changed": 3}));
+    settle().await;
+    let (status, topology) = (gateway.status("r").await, gateway.get("/rules/r/topo").await);
+    let (mut node, mut transcript) = (&topology["sources"][0], String::new());
+    while let Some(name) = node.as_str() {
+        let count = |side| &status[format!("{name}_0_records_{side}_total")];
+        transcript += &format!("{name} {} {}\n", count("in"), count("out"));
+        node = &topology["edges"][name][0];
+    }
+    expect![[""]].assert_eq(&transcript);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_keeps_its_rows_until_it_is_dropped() {
+    let mut gateway = Gateway::start().await;
+    let hostile = format!(r#"{}"; DROP TABLE devices; --\"#, "'x".repeat(2500));
+    let insert = format!("INSERT INTO devices (site, id, note) VALUES ('a', 1, {}), ('b', 1, 'plain')", json!(hostile));
+    let reply = gateway.sql(&format!("{DEVICES}; {insert}")).await;
+    assert_eq!(reply, json!({"changed": 2, "earlier": [{"message": "Table devices is created."}]}));
+    gateway.restart().await;
+    let found = gateway.sql(&format!("SELECT site, note FROM devices WHERE note = {}", json!(hostile))).await;
+    assert_eq!(found, json!({"rows": [{"site": "a", "note": hostile}]}));
+
+    gateway.sql("DROP TABLE devices").await;
+    gateway.restart().await;
+    assert_eq!(gateway.sql(&format!("{DEVICES}; SELECT * FROM devices")).await["rows"], json!([]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exported_ruleset_imports_whole_and_a_bad_item_is_named() {
+    let (old, new) = (Gateway::start().await, Gateway::start().await);
+    old.sql(&format!(r#"CREATE STREAM demo () WITH (DATASOURCE="in"); {DEVICES}"#)).await;
+    old.rule("off", "SELECT * FROM demo", mqtt("out"), Json::Null).await;
+    old.post("/rules/off/stop").await;
+    let exported = old.ok("POST /ruleset/export", Json::Null).await;
+    let mut spoiled = exported.clone();
+    spoiled["rules"]["bad"] = json!("{}");
+    std::fs::write(new.path("ruleset.json"), spoiled.to_string()).unwrap();
+    let file = format!("file://{}", new.path("ruleset.json").display());
+    let answer = new.http("POST /ruleset/import", json!({"file": file})).await;
+    assert_eq!(
+        answer.text,
+        "imported 1 streams, 1 tables and 1 rules\nskipped bad: `sql` is missing; set it to a string"
+    );
+    assert_eq!(new.ok("POST /ruleset/export", Json::Null).await, exported);
+    assert_eq!(new.status("off").await["status"], "stopped");
+}

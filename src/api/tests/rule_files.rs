@@ -1,0 +1,105 @@
+//! The rules folder, as it is edited under a running server.
+
+use expect_test::expect;
+use serde_json::{Value as Json, json};
+
+use super::gateway::{Gateway, mqtt, numbered};
+
+const STREAMS: &str = r#"CREATE STREAM demo (n bigint) WITH (DATASOURCE="in");"#;
+const TABLE: &str = r#"CREATE TABLE sites () WITH (TYPE="memory", DATASOURCE="sites", KEY="n");"#;
+
+fn relay(least: i64) -> String {
+    json!({"id": "relay", "sql": format!("SELECT n FROM demo WHERE n >= {least}"), "actions": [mqtt("out")]})
+        .to_string()
+}
+
+/// An empty text removes the file. Returns the problems.
+async fn save(gateway: &Gateway, files: &[(&str, &str)]) -> String {
+    for (name, text) in files {
+        let path = gateway.path("rules").join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        if text.is_empty() { std::fs::remove_file(path) } else { std::fs::write(path, text) }.unwrap();
+    }
+    gateway.folder.load().await.unwrap();
+    gateway.folder.problems().iter().map(|problem| format!("{problem}\n")).collect()
+}
+
+async fn relayed(gateway: &Gateway) -> usize {
+    gateway.publish("in", numbered(0..10)).await;
+    gateway.take("out").len()
+}
+
+#[tokio::test(start_paused = true)]
+async fn files_load_in_any_order_and_own_what_they_declare() {
+    let mut gateway = Gateway::start().await;
+    assert_eq!(save(&gateway, &[("a.json", &relay(0)), ("z/streams.sql", STREAMS), (".a.json", "{")]).await, "");
+    assert_eq!(relayed(&gateway).await, 10);
+    for (call, body) in [("PUT /rules/relay", json!(relay(1))), ("DELETE /rules/relay", Json::Null)] {
+        assert_eq!(gateway.refusal(call, body).await, "`relay` is declared in the rule file a.json; change it there");
+    }
+    assert!(gateway.refusal("PUT /streams/demo", json!({"sql": STREAMS})).await.contains("z/streams.sql"));
+
+    gateway.post("/rules/relay/stop").await;
+    assert_eq!(save(&gateway, &[("a.json", ""), ("moved.json", &format!("[{}]", relay(4)))]).await, "");
+    gateway.restart().await;
+    assert_eq!(relayed(&gateway).await, 0);
+    gateway.post("/rules/relay/start").await;
+    assert_eq!(relayed(&gateway).await, 6);
+
+    assert_eq!(save(&gateway, &[("moved.json", ""), ("z/streams.sql", "")]).await, "");
+    assert_eq!((gateway.get("/rules").await, gateway.get("/streams").await), (json!([]), json!([])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_file_is_named_with_its_line_and_its_last_good_version_runs_on() {
+    let mut gateway = Gateway::start().await;
+    save(&gateway, &[("relay.json", &relay(2)), ("streams.sql", STREAMS)]).await;
+    let (good, mut transcript) = (relay(2), String::new());
+    let edits = [
+        ("relay.json", "[\n  {\"id\": \"relay\",\n  \"sql\" 1}]".to_owned(), good.as_str()),
+        ("relay.json", format!("[{},\n{}]", relay(9), relay(0).replace("relay", "two").replace("demo", "dmeo")), &good),
+        ("relay.json", format!("[{0},\n\n{0}]", relay(9)), &good),
+        ("relay.json", format!("\n{}", relay(9).replace("out", "${BROOKLET_TEST_UNSET}")), &good),
+        ("another.json", relay(9), ""),
+        ("streams.sql", format!("{STREAMS}\nCREATE STREAM more (n bigin)"), STREAMS),
+        ("streams.sql", STREAMS.replace("n bigint", "m bigint"), STREAMS),
+        ("streams.sql", String::new(), STREAMS),
+    ];
+    for (file, broken, mended) in edits {
+        transcript += &save(&gateway, &[(file, &broken)]).await;
+        assert_eq!(relayed(&gateway).await, 8, "{transcript}");
+        gateway.restart().await;
+        assert_eq!(relayed(&gateway).await, 8, "{transcript}");
+        assert_eq!(save(&gateway, &[(file, mended)]).await, "");
+    }
+    expect![[""]].assert_eq(&transcript);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_insert_runs_once_and_removing_the_file_keeps_the_rows() {
+    let mut gateway = Gateway::start().await;
+    let file = format!("{TABLE} INSERT INTO sites (n, name) VALUES (1, 'from the file')");
+    save(&gateway, &[("sites.sql", &file)]).await;
+    gateway.sql("UPDATE sites SET name = 'edited'").await;
+    gateway.restart().await;
+    save(&gateway, &[("sites.sql", "")]).await;
+    assert_eq!(gateway.get("/tables").await, json!([]));
+    gateway.restart().await;
+    save(&gateway, &[("sites.sql", TABLE)]).await;
+    assert_eq!(gateway.sql("SELECT name FROM sites").await, json!({"rows": [{"name": "edited"}]}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ruleset_loads_as_people_save_it() {
+    let rule = json!({"sql": "SELECT n FROM demo", "actions": [mqtt("out")], "options": {"runAsync": true, "qos": ""}});
+    let text =
+        format!("{:#}", json!({"streams": {"demo": STREAMS}, "tables": {}, "rules": {"relay": rule.to_string()}}));
+    let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(), utf16] {
+        let gateway = Gateway::start().await;
+        std::fs::create_dir(gateway.path("rules")).unwrap();
+        std::fs::write(gateway.path("rules/INIT.JSON"), bytes).unwrap();
+        assert_eq!(save(&gateway, &[]).await, "");
+        assert_eq!(relayed(&gateway).await, 10);
+    }
+}

@@ -1,0 +1,178 @@
+//! The server's configuration: defaults, then a TOML file, `BROOKLET_*` variables and flags, each
+//! over the one before.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use figment::Figment;
+use figment::providers::{Env, Format, Serialized, Toml};
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use tracing::level_filters::LevelFilter;
+
+use super::Failure;
+use crate::broker::BrokerConfig;
+use crate::data::nearest;
+use crate::engine::read_text;
+use crate::settings::Limits;
+
+const DEFAULT_FILE: &str = "etc/brooklet.toml";
+const PREFIX: &str = "BROOKLET_";
+const SETTINGS: &[&str] = &[
+    "data",
+    "rules",
+    "http",
+    "http_hosts",
+    "mqtt_listen",
+    "broker",
+    "log",
+    "timezone",
+    "file_roots",
+    "mqtt",
+    "limits",
+];
+
+#[derive(clap::Args, Default, Serialize)]
+pub struct Flags {
+    /// Where definitions, tables and queued messages are kept [default: data]
+    #[arg(long, value_name = "DIR")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<PathBuf>,
+    /// The folder of *.sql and *.json rule files [default: rules]
+    #[arg(long, value_name = "DIR")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rules: Option<PathBuf>,
+    /// The configuration file [default: etc/brooklet.toml, if it is there]
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    /// The address of the REST interface [default: 127.0.0.1:9081]
+    #[arg(long, value_name = "ADDR")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    http: Option<String>,
+    /// The address of the built-in MQTT broker [default: 127.0.0.1:1883]
+    #[arg(long, value_name = "ADDR", conflicts_with = "broker")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mqtt_listen: Option<String>,
+    /// Use this MQTT broker, such as tcp://10.0.0.5:1883, and start none
+    #[arg(long, value_name = "URL")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    broker: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub data: PathBuf,
+    pub rules: PathBuf,
+    pub http: String,
+    pub http_hosts: Vec<String>,
+    pub mqtt_listen: Option<String>,
+    pub broker: Option<String>,
+    log: String,
+    timezone: Option<String>,
+    pub file_roots: Option<Vec<PathBuf>>,
+    pub mqtt: BrokerConfig,
+    pub limits: Limits,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data: "data".into(),
+            rules: "rules".into(),
+            http: "127.0.0.1:9081".to_owned(),
+            http_hosts: Vec::new(),
+            mqtt_listen: None,
+            broker: None,
+            log: "info".to_owned(),
+            timezone: None,
+            file_roots: None,
+            mqtt: BrokerConfig::default(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl Config {
+    pub fn load(flags: &Flags) -> Result<Self, Failure> {
+        let named = flags.config.clone().or_else(|| std::env::var_os("BROOKLET_CONFIG").map(PathBuf::from));
+        let path = named.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists()));
+        let read = |path: &Path| {
+            read_text(path, Limits::default().document_bytes).map_err(|it| format!("{}: {it}", path.display()))
+        };
+        let text = path.as_deref().map(read).transpose()?.unwrap_or_default();
+        let layers = [
+            (path.map_or_else(String::new, |path| path.display().to_string()), Figment::from(Toml::string(&text))),
+            (
+                format!("the {PREFIX}* variables"),
+                Figment::from(Env::prefixed(PREFIX).filter(|key| is_setting(key.as_str())).split("__")),
+            ),
+            ("the flags".to_owned(), Figment::from(Serialized::defaults(flags))),
+        ];
+        // The two ways to name a broker are one choice, which the last layer to make it decides.
+        let (mut merged, mut choice) = (Figment::new(), (None, None));
+        for (place, layer) in layers {
+            let alone: Self = layer.extract().map_err(|error| explain(&error, &place))?;
+            match (alone.mqtt_listen.filter(|it| !it.is_empty()), alone.broker.filter(|it| !it.is_empty())) {
+                (Some(_), Some(_)) => {
+                    return Err(format!("{place}: `mqtt_listen` and `broker` exclude each other; keep one").into());
+                }
+                (None, None) => {}
+                chosen => choice = chosen,
+            }
+            merged = merged.merge(layer);
+        }
+        let config: Self = merged.extract().map_err(|error| explain(&error, "the configuration"))?;
+        config.limits.check()?;
+        Ok(Self { mqtt_listen: choice.0, broker: choice.1, ..config })
+    }
+
+    pub fn log_level(&self) -> Result<LevelFilter, Failure> {
+        self.log
+            .parse()
+            .map_err(|_| format!("`log` must be off, error, warn, info, debug or trace, not {:?}", self.log).into())
+    }
+
+    pub fn zone(&self) -> Result<TimeZone, Failure> {
+        match self.timezone.as_deref().filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("local")) {
+            None => Ok(TimeZone::try_system().unwrap_or(TimeZone::UTC)),
+            Some(name) => TimeZone::get(name)
+                .map_err(|_| format!("`timezone` {name:?} is unknown; use a name such as Europe/Oslo").into()),
+        }
+    }
+}
+
+/// Other `BROOKLET_*` variables are the user's own, for rule files.
+fn is_setting(variable: &str) -> bool {
+    SETTINGS.contains(&variable.split("__").next().unwrap_or_default().to_lowercase().as_str())
+}
+
+/// A warning for each variable that is probably a mistyped setting.
+pub fn mistyped_variables() -> Vec<String> {
+    let names = std::env::vars_os().filter_map(|(name, _)| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()));
+    let warn = |name: String| {
+        let lower = name.to_lowercase();
+        let in_section = ["limits", "mqtt"]
+            .iter()
+            .find_map(|it| Some(format!("{it}__{}", lower.strip_prefix(it)?.strip_prefix('_')?)));
+        let meant = nearest(&lower, SETTINGS.iter().copied()).map(str::to_owned).or(in_section)?;
+        Some(format!("{PREFIX}{name} is not a setting; did you mean {PREFIX}{}?", meant.to_uppercase()))
+    };
+    names.filter(|name| !is_setting(name)).filter_map(warn).collect()
+}
+
+fn explain(error: &figment::Error, place: &str) -> String {
+    let hint = match &error.kind {
+        figment::error::Kind::UnknownField(name, known) => crate::data::did_you_mean(name, known.iter().copied()),
+        _ => String::new(),
+    };
+    let setting = if error.path.is_empty() { String::new() } else { format!("`{}`: ", error.path.join(".")) };
+    format!("{place}: {setting}{}{hint}", error.kind)
+}
+
+/// `setting` names the address in an error.
+pub fn socket_address(text: &str, setting: &str) -> Result<SocketAddr, Failure> {
+    let found = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| format!("`{setting}` must be a host and a port, such as 127.0.0.1:9081, not {text:?}").into())
+}

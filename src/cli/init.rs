@@ -1,0 +1,27 @@
+//! `brooklet init`: the example, written out for a new gateway.
+
+use std::path::Path;
+
+use super::Failure;
+
+const EXAMPLE: &[(&str, &str)] = &[
+    ("rules/plant.sql", include_str!("../../rules/plant.sql")),
+    ("rules/plant.json", include_str!("../../rules/plant.json")),
+    ("etc/brooklet.toml", include_str!("../../etc/brooklet.toml")),
+];
+
+/// A file that is there already is never touched.
+pub fn run(folder: &Path) -> Result<(), Failure> {
+    for (name, text) in EXAMPLE {
+        let path = folder.join(name);
+        if path.exists() {
+            println!("kept {}, which exists", path.display());
+            continue;
+        }
+        let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, text));
+        written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+        println!("wrote {}", path.display());
+    }
+    println!("Run `brooklet serve` in {} to start the example.", folder.display());
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! `brooklet serve`.
+//!
+//! Start-up restores and attaches every table and rule before anything listens. Shutdown goes the
+//! other way: input stops, the rules drain, and only then do the broker's subscribers go.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::Failure;
+use super::config::{Config, Flags, mistyped_variables, socket_address};
+use super::home::{self, Choice};
+use crate::api::{self, Guard};
+use crate::broker::Broker;
+use crate::clock::Clock;
+use crate::connector::mqtt::Home;
+use crate::data::{StateReader, StateWriter};
+use crate::engine::{Engine, RuleFolder, Settings};
+use crate::store::{Section, Store};
+
+const BROKER_STATE: &str = "broker_state";
+/// How long requests in progress may take once the rules have stopped.
+const LAST_REQUESTS: Duration = Duration::from_secs(1);
+
+pub fn run(flags: &Flags) -> Result<(), Failure> {
+    let config = Config::load(flags)?;
+    start_logging(config.log_level()?);
+    mistyped_variables().iter().for_each(|warning| tracing::warn!("{warning}"));
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve(config));
+    runtime.shutdown_timeout(LAST_REQUESTS);
+    outcome
+}
+
+fn start_logging(level: LevelFilter) {
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_ansi(std::io::stdout().is_terminal());
+    let levels = Targets::new().with_target("brooklet", level).with_default(level.min(LevelFilter::ERROR));
+    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(levels).init();
+}
+
+async fn serve(config: Config) -> Result<(), Failure> {
+    let stop_signal = stop_signal()?;
+    let (zone, address) = (config.zone()?, socket_address(&config.http, "http")?);
+    let store = Store::open(&config.data)?;
+    let cannot_listen = |error| {
+        format!("the REST interface cannot listen on {address}: {error}; free the port, or give `--http` another")
+    };
+    let socket = home::bind(address).map_err(cannot_listen)?;
+    let (home, built_in) = match home::choose(&config, &store, home::USUAL_ADDRESS)? {
+        Choice::Outside(url) => (Home::Outside(url), None),
+        Choice::BuiltIn(listener) => {
+            let broker = Broker::new(config.mqtt.clone(), &config.limits);
+            restore_broker(&broker, &store)?;
+            (Home::BuiltIn { broker: broker.clone(), address: Some(listener.local_addr()?) }, Some((broker, listener)))
+        }
+    };
+    let mut file_roots = config.file_roots.clone().unwrap_or_else(|| vec![std::env::temp_dir()]);
+    file_roots.push(config.rules.clone());
+    let settings = Settings { limits: config.limits, zone, clock: Clock::Wall, data: config.data.clone(), file_roots };
+    let engine = Engine::open(settings, store.clone(), home).await?;
+    let folder = RuleFolder::new(&engine, &config.rules);
+    folder.load().await?;
+
+    let broker = built_in.as_ref().map(|(broker, _)| broker.clone());
+    let stopping = CancellationToken::new();
+    let served = async {
+        engine.start().await?;
+        if let Some((broker, listener)) = built_in {
+            tracing::info!("the built-in MQTT broker listens on {}", listener.local_addr()?);
+            broker.serve(listener);
+        }
+        let _watching = JoinSet::from_iter([folder.clone().watch()]);
+        let listener = home::listen(socket).map_err(cannot_listen)?;
+        tracing::info!(
+            rules = engine.rule_summaries().len(),
+            "the REST interface is at http://{}",
+            listener.local_addr()?
+        );
+        let guard = Guard { is_on_loopback: address.ip().is_loopback(), hosts: config.http_hosts.into() };
+        let router = api::router(engine.clone(), Some(folder), broker.clone(), guard);
+        let server = axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), router);
+        let http = tokio::spawn(server.with_graceful_shutdown(stopping.clone().cancelled_owned()).into_future());
+        stop_signal.await;
+        Ok::<_, Failure>(http)
+    };
+    let http = served.await;
+
+    tracing::info!("stopping");
+    stopping.cancel();
+    if let Some(broker) = &broker {
+        broker.stop_reading().await;
+    }
+    let stopped = engine.shutdown().await;
+    if let Some(broker) = &broker {
+        broker.shutdown().await;
+        let mut state = StateWriter::default();
+        broker.snapshot(&mut state);
+        store.write([(Section::Settings, BROKER_STATE.to_owned(), Some(state.into_bytes()))])?;
+    }
+    _ = tokio::time::timeout(LAST_REQUESTS, http?).await;
+    Ok(stopped?)
+}
+
+/// The state is deleted once it is in use, or a crash would bring back messages delivered since.
+fn restore_broker(broker: &Broker, store: &Store) -> Result<(), Failure> {
+    if let Some(state) = store.get(Section::Settings, BROKER_STATE)? {
+        if let Err(error) = broker.restore(&mut StateReader::new(&state)) {
+            tracing::error!("the broker's retained messages and sessions cannot be restored: {error}");
+        }
+        store.write([(Section::Settings, BROKER_STATE.to_owned(), None)])?;
+    }
+    Ok(())
+}
+
+/// Signals are caught from this call on, so one that comes during start-up is a clean stop too.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}

@@ -1,0 +1,58 @@
+//! An MQTT client for tests.
+
+use std::sync::mpsc::{Receiver, channel};
+
+use rumqttc::{Event, MqttOptions, Packet, QoS};
+use serde_json::Value as Json;
+
+use crate::server::PATIENCE;
+
+pub struct Client {
+    client: rumqttc::Client,
+    acknowledgements: Receiver<()>,
+    messages: Receiver<(String, Json)>,
+}
+
+impl Client {
+    pub fn connect(port: u16) -> Self {
+        let mut options = MqttOptions::new(format!("test{}", fastrand::u64(..)), "127.0.0.1", port);
+        options.set_max_packet_size(1 << 24, 1 << 24);
+        let (client, mut connection) = rumqttc::Client::new(options, 1024);
+        let ((acknowledge, acknowledgements), (deliver, messages)) = (channel(), channel());
+        std::thread::spawn(move || {
+            for event in connection.iter().map_while(Result::ok) {
+                match event {
+                    Event::Incoming(Packet::Publish(it)) => {
+                        _ = deliver.send((it.topic, serde_json::from_slice(&it.payload).unwrap()))
+                    }
+                    Event::Incoming(Packet::SubAck(_) | Packet::PubAck(_)) => _ = acknowledge.send(()),
+                    _ => {}
+                }
+            }
+        });
+        Self { client, acknowledgements, messages }
+    }
+
+    pub fn subscribed(port: u16, filter: &str) -> Self {
+        let client = Self::connect(port);
+        client.client.subscribe(filter, QoS::AtLeastOnce).unwrap();
+        client.acknowledgements.recv_timeout(PATIENCE).unwrap();
+        client
+    }
+
+    /// Returns once the broker has acknowledged them all.
+    pub fn publish(&self, topic: &str, payloads: impl IntoIterator<Item = Json>, retain: bool) {
+        let sent = payloads
+            .into_iter()
+            .map(|it| self.client.publish(topic, QoS::AtLeastOnce, retain, it.to_string()).unwrap());
+        (0..sent.count()).for_each(|_| self.acknowledgements.recv_timeout(PATIENCE).unwrap());
+    }
+
+    pub fn receive(&self) -> (String, Json) {
+        self.messages.recv_timeout(PATIENCE).expect("a message")
+    }
+
+    pub fn payloads(&self, count: usize) -> Vec<Json> {
+        (0..count).map(|_| self.receive().1).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! A `brooklet serve` of a test's own, on free loopback ports.
+
+use std::fs::OpenOptions;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value as Json, json};
+use tempfile::TempDir;
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    home: TempDir,
+    /// The port of an outside broker. Without one, the server has its own.
+    broker: Option<u16>,
+    process: Option<Child>,
+    pub http_port: u16,
+    pub mqtt_port: u16,
+}
+
+pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_done() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+impl Server {
+    /// Not yet started.
+    pub fn new(broker: Option<u16>) -> Self {
+        Self { home: tempfile::tempdir().unwrap(), broker, process: None, http_port: 0, mqtt_port: broker.unwrap_or(0) }
+    }
+
+    pub fn started(broker: Option<u16>) -> Self {
+        let mut server = Self::new(broker);
+        server.start();
+        server
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    /// The program, in this server's folder.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_brooklet"));
+        command.args(arguments).current_dir(self.home.path()).env("TZ", "UTC");
+        command
+    }
+
+    /// `serve` with ports that the system picks.
+    pub fn serve_command(&self) -> Command {
+        let mut command = self.command(&["serve", "--http", "127.0.0.1:0"]);
+        match self.broker {
+            Some(port) => command.args(["--broker", &format!("tcp://127.0.0.1:{port}")]),
+            None => command.args(["--mqtt-listen", "127.0.0.1:0"]),
+        };
+        command
+    }
+
+    pub fn start(&mut self) {
+        self.start_with(&[]);
+    }
+
+    pub fn start_with(&mut self, variables: &[(&str, &str)]) {
+        self.write("log", "");
+        let log = || OpenOptions::new().append(true).open(self.path("log")).unwrap();
+        let mut process =
+            self.serve_command().envs(variables.iter().copied()).stdout(log()).stderr(log()).spawn().unwrap();
+        let port = |words: &str| {
+            let log = self.log();
+            log.split_once(words)?.1.split_once([' ', '\n'])?.0.parse::<u16>().ok()
+        };
+        wait_until("the server listens", || {
+            port("http://127.0.0.1:").is_some() || process.try_wait().unwrap().is_some()
+        });
+        let ports = (port("http://127.0.0.1:"), self.broker.or_else(|| port("listens on 127.0.0.1:")));
+        self.process = Some(process);
+        let (Some(http), Some(mqtt)) = ports else { panic!("the server did not start: {}", self.log()) };
+        (self.http_port, self.mqtt_port) = (http, mqtt);
+    }
+
+    /// Since the last start.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.path("log")).unwrap()
+    }
+
+    /// As `kill -9` does.
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().unwrap();
+            process.wait().unwrap();
+        }
+    }
+
+    pub fn terminate(&mut self) -> ExitStatus {
+        let mut process = self.process.take().unwrap();
+        assert!(Command::new("sh").args(["-c", &format!("kill -TERM {}", process.id())]).status().unwrap().success());
+        process.wait().unwrap()
+    }
+
+    /// `call` is a method and a path.
+    pub fn http(&self, call: &str, headers: &[(&str, &str)], body: &Json) -> (u16, Json) {
+        let (method, path) = call.split_once(' ').unwrap();
+        let request =
+            ureq::http::Request::builder().method(method).uri(format!("http://127.0.0.1:{}{path}", self.http_port));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let config =
+            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE));
+        let agent = config.build().new_agent();
+        let mut response = match body {
+            Json::Null => agent.run(request.body(()).unwrap()),
+            body => agent.run(request.body(body.to_string()).unwrap()),
+        }
+        .unwrap();
+        let text = response.body_mut().with_config().limit(u64::MAX).read_to_string().unwrap();
+        (response.status().as_u16(), serde_json::from_str(&text).unwrap_or(Json::String(text)))
+    }
+
+    pub fn ok(&self, call: &str, body: &Json) -> Json {
+        let (status, reply) = self.http(call, &[], body);
+        assert!(status < 300, "{call}: {reply}");
+        reply
+    }
+
+    pub fn sql(&self, sql: &str) -> Json {
+        self.ok("POST /sql", &json!({"sql": sql}))
+    }
+
+    pub fn rule(&self, id: &str, sql: &str, action: &Json) {
+        self.ok(&format!("PUT /rules/{id}"), &json!({"sql": sql, "actions": [action]}));
+    }
+
+    pub fn status(&self, rule: &str) -> Json {
+        self.ok(&format!("GET /rules/{rule}/status"), &Json::Null)
+    }
+
+    pub fn wait_for_figure(&self, rule: &str, name: &str, value: i64) {
+        wait_until(&format!("{name} of {rule} is {value}"), || self.status(rule)[name] == value);
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
