@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{Bounds, Fold, Grouping, Pane};
 use crate::data::{Batch, Entry, EventRef, Timestamp, Value};
 use crate::expr::{Context, Environment, Expr};
+use crate::operator::results::{Piece, pieces};
 use crate::operator::{Halt, Operator, Side};
 
 /// Calls `finish` with the rows of each result, and passes on faults and watermarks.
@@ -16,31 +17,15 @@ pub fn for_each_result<'a>(
     mut finish: impl FnMut(&mut Vec<EventRef<'a>>, &mut Batch) -> Result<(), Halt>,
 ) -> Result<(), Halt> {
     let mut rows = Vec::new();
-    let mut position = 0;
-    while position < batch.len() {
-        rows.clear();
-        match batch.entry(position) {
-            Entry::Row { event, .. } => {
-                rows.push(event);
-                let mut end = position;
-                for next in position + 1..batch.len() {
-                    match batch.entry(next) {
-                        Entry::Row { event, starts_result: false } => {
-                            (end + 1..next).for_each(|fault| out.push_entry(batch.entry(fault)));
-                            rows.push(event);
-                            end = next;
-                        }
-                        Entry::Fault(_) => {}
-                        _ => break,
-                    }
-                }
-                position = end;
+    for piece in pieces(batch) {
+        match piece {
+            Piece::Entry(Entry::Row { event, .. }) => rows.push(event),
+            Piece::EndOfResult | Piece::Entry(Entry::EmptyResult) => {
                 finish(&mut rows, out)?;
+                rows.clear();
             }
-            Entry::EmptyResult => finish(&mut rows, out)?,
-            other => out.push_entry(other),
+            Piece::Entry(other) => out.push_entry(other),
         }
-        position += 1;
     }
     Ok(())
 }

@@ -25,6 +25,8 @@ pub struct Grid {
     hop: Period,
     /// Of the earliest window not yet emitted. `None` until the first instant fixes the ticks.
     next_end: Option<Timestamp>,
+    /// Event time has leapt, and empty windows are left out until one has rows.
+    is_in_gap: bool,
     /// Slices that have had an event and may get more, in order.
     open: VecDeque<Slice>,
     open_bytes: usize,
@@ -37,7 +39,7 @@ pub struct Grid {
 impl Grid {
     pub fn new(length: i64, hop: Period) -> Self {
         let (open, complete, spare) = Default::default();
-        Self { length, hop, next_end: None, open, open_bytes: 0, complete, spare }
+        Self { length, hop, next_end: None, is_in_gap: false, open, open_bytes: 0, complete, spare }
     }
 
     /// Where the slice for `time` is in `open`, unless no window covers that time.
@@ -62,7 +64,7 @@ impl Grid {
         Some(position)
     }
 
-    /// Emits the window that ends at `end` if it has rows, and says whether it had.
+    /// Emits the window if it has rows, and says whether it had.
     fn emit_rows(&mut self, bounds: Bounds, work: &mut Work<'_>) -> bool {
         self.complete.evict_before(work.fold, bounds.start);
         while let Some(slice) = self.open.pop_front_if(|slice| slice.start < bounds.end) {
@@ -85,7 +87,7 @@ impl Grid {
     #[inline(never)]
     fn emit_until(&mut self, time: Timestamp, work: &mut Work<'_>) -> Result<(), Halt> {
         let mut end = self.next_end.unwrap_or_else(|| self.hop.first_tick_after(time, &work.cx.env.zone));
-        let mut empty_windows = 0;
+        let mut empty_windows = if self.is_in_gap { EMPTY_WINDOWS_PER_GAP } else { 0 };
         while end <= time {
             let bounds = Bounds { start: end - self.length, end };
             end += self.hop.millis;
@@ -101,6 +103,7 @@ impl Grid {
             check_output(work.out, work.cx.env)?;
         }
         self.next_end = Some(end);
+        self.is_in_gap = work.domain == TimeDomain::Event && empty_windows == EMPTY_WINDOWS_PER_GAP;
         Ok(())
     }
 }
@@ -135,7 +138,8 @@ impl Schedule for Grid {
     }
 
     fn snapshot(&self, into: &mut StateWriter) {
-        into.put(&(self.next_end, self.open.len()));
+        into.put(&(self.next_end, self.is_in_gap));
+        into.put(&self.open.len());
         for slice in &self.open {
             into.put(&(slice.start, slice.end));
             slice.pane.snapshot(into);
@@ -144,7 +148,7 @@ impl Schedule for Grid {
     }
 
     fn restore(&mut self, fold: &Fold, from: &mut StateReader<'_>) -> Result<(), StateError> {
-        self.next_end = from.get()?;
+        (self.next_end, self.is_in_gap) = from.get()?;
         for _ in 0..from.get::<usize>()? {
             self.open.push_back(Slice { start: from.get()?, end: from.get()?, pane: Pane::restore(fold, from)? });
         }

@@ -1,0 +1,42 @@
+//! The watermark step of a rule that goes by the times in its rows.
+
+use std::time::Duration;
+
+use super::call::CENTURY;
+use crate::expr::TimeReader;
+use crate::operator::watermark::{EventTime, Order, TimedStream, Watermark};
+use crate::plan::PlanError;
+use crate::plan::builder::{Builder, Port};
+use crate::plan::grouped::StreamPort;
+
+pub(super) fn add(
+    builder: &mut Builder<'_>,
+    streams: &[StreamPort],
+    order: Order,
+    from: Port,
+) -> Result<Port, PlanError> {
+    let timed = |stream: &StreamPort| {
+        let (name, options) = (&stream.relation.name, &stream.relation.options);
+        let column = options.timestamp.clone().ok_or_else(|| {
+            PlanError::new(format!(
+                "the rule has isEventTime, but {name} has no event time; add TIMESTAMP=\"column\" to the stream"
+            ))
+        })?;
+        let reader = TimeReader::new(options.timestamp_format.as_deref(), &builder.environment().zone)
+            .map_err(|error| PlanError::new(format!("the TIMESTAMP_FORMAT of {name} cannot be used: {error}")))?;
+        Ok(TimedStream::new(name.clone(), stream.part, column, reader))
+    };
+    let streams = streams.iter().map(timed).collect::<Result<_, PlanError>>()?;
+
+    let options = builder.options();
+    let millis = |duration: Duration| duration.as_millis().min(CENTURY as u128) as i64;
+    let settings = EventTime {
+        late_tolerance: millis(options.late_tolerance),
+        max_future: Some(millis(options.max_future)),
+        idle_timeout: options.idle_timeout.map(millis).filter(|&timeout| timeout > 0),
+        order,
+    };
+    let sorting = if order == Order::Sorted { "sorts rows" } else { "does not sort rows" };
+    let info = format!("lateTolerance {} ms, {sorting}", settings.late_tolerance);
+    Ok(builder.add("watermark", ("Watermark", info), Watermark::new(streams, settings), &[from]))
+}
