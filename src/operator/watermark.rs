@@ -208,7 +208,9 @@ impl Watermark {
         let silence = now - heard - (now - heard - timeout) % tick;
         let highest = self.streams.iter().filter_map(|stream| stream.highest).max();
         self.idle_check = highest.map(|_| heard + silence + tick);
-        self.advance(highest.map(|highest| highest + silence), false, out);
+        // Never past the clock: when it is set at last, the years that it skips are no silence.
+        let clock = if now >= CLOCK_IS_SET_FROM { heard + silence } else { Timestamp::MAX };
+        self.advance(highest.map(|highest| clock.min(highest + silence)), false, out);
     }
 }
 

@@ -129,8 +129,19 @@ impl Schedule for Grid {
         }
     }
 
-    fn due(&self) -> Option<Timestamp> {
-        Some(self.next_end.unwrap_or(0))
+    fn due(&self, fold: &Fold) -> Option<Timestamp> {
+        let has_work = fold.keeps_empty() || !self.open.is_empty() || !self.complete.is_empty();
+        self.next_end.map_or(Some(0), |end| has_work.then_some(end))
+    }
+
+    fn flush(&mut self, work: &mut Work<'_>) -> Result<(), Halt> {
+        while let Some(end) = self.next_end.take() {
+            if self.emit_rows(Bounds { start: end - self.length, end }, work) || !self.open.is_empty() {
+                self.next_end = Some(end + self.hop.millis);
+            }
+            check_output(work.out, work.cx.env)?;
+        }
+        Ok(())
     }
 
     fn bytes(&self) -> usize {

@@ -148,8 +148,21 @@ impl<F: Frame> Schedule for Keyed<F> {
         self.run_timers(time + i64::from(early), work)
     }
 
-    fn due(&self) -> Option<Timestamp> {
+    fn due(&self, _: &Fold) -> Option<Timestamp> {
         self.timers.first_key_value().map(|(&(timer, _), _)| timer)
+    }
+
+    fn flush(&mut self, work: &mut Work<'_>) -> Result<(), Halt> {
+        // A partition that waits for its next event has not been idle any longer.
+        let ttl = self.ttl.take();
+        let flushed = self.run_timers(Timestamp::MAX, work);
+        self.ttl = ttl;
+        let keys: Vec<Key> = self.partitions.keys().cloned().collect();
+        for key in keys {
+            self.key = key;
+            self.update(|_, partition| partition.last_event = work.cx.now);
+        }
+        flushed
     }
 
     fn bytes(&self) -> usize {

@@ -3,9 +3,9 @@
 //! A [`Schedule`] decides which rows belong together and when they are due; what is kept of them is
 //! the business of a [`Fold`].
 //!
-//! Invariant: a window's time never goes back, and moves only by what it is handed: watermarks in
-//! event time, and arrival times and deadlines in processing time. Whatever is due by a row's time is
-//! emitted before that row is taken, so a late timer changes no result.
+//! Invariant: a window's time moves only by what it is handed: watermarks in event time, and arrival
+//! times and deadlines in processing time. It never goes back while a window is waiting for it.
+//! Whatever is due by a row's time is emitted before that row is taken, so a late timer changes no result.
 
 mod count;
 mod grid;
@@ -31,6 +31,9 @@ use super::{Halt, Operator, Side};
 use crate::data::{Batch, Entry, EventRef, StateError, StateReader, StateWriter, Timestamp, Value};
 use crate::expr::{Context, Environment, Expr, Hits};
 
+/// If the clock goes back by more than this, windows close and start afresh. Otherwise they wait for it.
+const CLOCK_STEP: i64 = 60_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeDomain {
     Processing,
@@ -44,7 +47,10 @@ pub trait Schedule: Send {
     fn advance(&mut self, time: Timestamp, work: &mut Work<'_>) -> Result<(), Halt>;
 
     /// When `advance` next has work, in processing time.
-    fn due(&self) -> Option<Timestamp>;
+    fn due(&self, fold: &Fold) -> Option<Timestamp>;
+
+    /// Emits the windows that only wait for time to pass, so that time can start again anywhere.
+    fn flush(&mut self, work: &mut Work<'_>) -> Result<(), Halt>;
 
     fn bytes(&self) -> usize;
 
@@ -156,7 +162,11 @@ impl<S: Schedule> Operator for Window<S> {
                 (Entry::Row { event, .. }, domain) => {
                     let mut time = event.envelope.time;
                     if domain == TimeDomain::Processing {
-                        time = time.max(*clock);
+                        if time.max(now) + CLOCK_STEP < *clock {
+                            schedule.flush(&mut work)?;
+                        } else {
+                            time = time.max(*clock);
+                        }
                         *clock = time;
                         schedule.advance(time, &mut work)?;
                     }
@@ -180,7 +190,7 @@ impl<S: Schedule> Operator for Window<S> {
     }
 
     fn deadline(&self) -> Option<Timestamp> {
-        self.schedule.due().filter(|_| self.domain == TimeDomain::Processing)
+        self.schedule.due(&self.fold).filter(|_| self.domain == TimeDomain::Processing)
     }
 
     fn state_bytes(&self) -> usize {

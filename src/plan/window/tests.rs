@@ -38,6 +38,38 @@ fn processing_time_windows_tick_from_the_start_with_or_without_rows() {
 }
 
 #[test]
+fn windows_close_and_start_afresh_when_the_clock_is_set_back() {
+    let script = "at 9000000\n{\"v\":1}\nat 500\n{\"v\":2}\nat 3000";
+    let sql = |window| format!("SELECT v, window_end() AS e FROM demo GROUP BY v, {window}");
+    check(
+        &sql("HOPPINGWINDOW(ss, 2, 1)"),
+        script,
+        expect![[r#"
+        {"e":9001000,"v":1}
+        {"e":9002000,"v":1}
+        {"e":1000,"v":2}
+        {"e":2000,"v":2}
+    "#]],
+    );
+    check(
+        &sql("SESSIONWINDOW(ss, 60, 1)"),
+        script,
+        expect![[r#"
+        {"e":9001000,"v":1}
+        {"e":1500,"v":2}
+    "#]],
+    );
+    check(
+        &sql("SLIDINGWINDOW(ss, 1, 1)"),
+        script,
+        expect![[r#"
+        {"e":9001000,"v":1}
+        {"e":1500,"v":2}
+    "#]],
+    );
+}
+
+#[test]
 fn first_bounds_are_aligned_and_a_boundary_row_opens_the_next_window() {
     for window in ["TUMBLINGWINDOW(ss, 10)", "HOPPINGWINDOW(ss, 10, 10)"] {
         check_event_time(
@@ -306,7 +338,8 @@ fn check_idle(sql: &str, rows: &[(usize, i64, i64)], until: i64, expected: Expec
     let options = PlanOptions { is_event_time: true, idle_timeout, ..PlanOptions::default() };
     let mut pipeline = plan_rule(sql, &World::new(DDL).unwrap(), &options).unwrap().pipeline;
     let (mut transcript, mut out) = (String::new(), Batch::default());
-    for now in (0..=until).step_by(500) {
+    let arrivals = rows.iter().map(|&(_, arrival, _)| arrival);
+    for now in (0..=until).step_by(500).chain(arrivals.filter(|&arrival| arrival > until)) {
         pipeline.on_deadline(now, &mut out).unwrap();
         for &(input, _, ts) in rows.iter().filter(|(_, arrival, _)| *arrival == now) {
             let batch = Batch::of_rows([&Row::from_pairs([("ts", Value::Int(ts))])], Envelope::at(now));
@@ -332,6 +365,20 @@ fn event_time_goes_on_at_the_clocks_pace_while_the_source_is_idle() {
             at 11000: {"e":110000,"n":1}
             late_records_total 1
         "#]],
+    );
+}
+
+#[test]
+fn setting_the_clock_is_not_taken_for_decades_of_silence() {
+    const NOW: i64 = 1_800_000_000_000;
+    check_idle(
+        "SELECT ts FROM a",
+        &[(0, 0, NOW - 2000), (0, NOW, NOW)],
+        0,
+        expect![[r#"
+        at 1800000000000: {"ts":1799999998000}
+        late_records_total 0
+    "#]],
     );
 }
 
