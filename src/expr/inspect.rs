@@ -35,8 +35,12 @@ impl Expr {
         }
     }
 
+    /// Whether it is `*`, perhaps with columns erased or replaced, as `EXCEPT` and `REPLACE` do.
     pub(super) fn is_whole_row(&self) -> bool {
-        matches!(self.0, Node::Row(_))
+        match &self.0 {
+            Node::Call(site) if matches!(site.function.name, "erase" | "object_concat") => site.args[0].is_whole_row(),
+            node => matches!(node, Node::Row(_)),
+        }
     }
 
     /// Whether it reads the [`Hits`](super::Hits) of its context.

@@ -91,7 +91,9 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+    })]
 
         #[test]
         fn agrees_with_a_naive_matcher(text in "[aé.\n]{0,4}", pattern in "[aé.%%_]{0,4}") {

@@ -1,4 +1,4 @@
-//! What SQL cannot show: state, and hostile arguments. The rest is in `plan/function_tests`.
+//! What SQL cannot show: state, and hostile arguments. The rest is in `plan/function_examples.rs`.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -66,7 +66,9 @@ macro_rules! assert_survives_a_restart {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+    })]
 
     #[test]
     fn every_stateful_function_survives_a_restart(

@@ -9,6 +9,8 @@ mod calls;
 mod change;
 mod describe;
 mod error;
+#[cfg(test)]
+mod function_examples;
 mod grouped;
 mod hidden;
 mod joins;

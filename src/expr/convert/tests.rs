@@ -176,7 +176,9 @@ fn what_is_not_a_time_is_an_error() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+    })]
 
     #[test]
     fn what_is_written_reads_back(millis in 0..4_000_000_000_000_i64) {
@@ -188,7 +190,10 @@ proptest! {
     }
 
     #[test]
-    fn a_time_that_is_read_can_be_written(pattern in "[yMdHhmsSaEzX'\\\\é .-]{0,8}", text in "[0-9]{0,4}[-0-9:. TZ+é]{0,16}") {
+    fn a_time_that_is_read_can_be_written(
+        pattern in "[yMdHhmsSaEzX'\\\\é .-]{0,8}",
+        text in "[0-9]{0,4}[-0-9:. TZ+é]{0,16}",
+    ) {
         if let Ok(Ok(time)) = TimeReader::new(Some(&pattern), &berlin()).map(|reader| reader.read(&text.into())) {
             let written = TimePattern::new(&pattern).unwrap().format(time, &berlin());
             prop_assert_eq!(written.is_empty(), pattern.is_empty());

@@ -22,7 +22,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Some(..0) => Err("`n` cannot be negative".to_owned()),
         _ => Ok(()),
     })
-    .doc("The value `n` rows back (1 by default), or until then the first row's `default`. Nulls are skipped unless `skip_null` is false.")
+    .doc(
+        "The value `n` rows back (1 by default), or until then the first row's `default`. Nulls are skipped \
+         unless `skip_null` is false.",
+    )
     .given(r#"{"id":"a","v":1} {"id":"b","v":2} {"id":"a","v":3}"#)
     .example("lag(v, 1, 0) OVER (PARTITION BY id)", "0, then 0, then 1"),
     Function::analytic("latest", &[Param::any("e"), Param::any("default").optional()], latest)
@@ -41,7 +44,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(accumulate(turn, memory, Some(|total, value| total + value))?.total.into())
     })
     .checked_by(both_bounds)
-    .doc("The running total. With `start` and `reset`, each `acc_` function runs from a row that meets the one through a row that meets the other, and is 0 outside.")
+    .doc(
+        "The running total. With `start` and `reset`, each `acc_` function runs from a row that meets the one \
+         through a row that meets the other, and is 0 outside.",
+    )
     .given(r#"{"v":1} {"v":2} {"v":4} {"v":8}"#)
     .example("acc_sum(v, v = 2, v = 4)", "0, then 2, then 6, then 0"),
     Function::analytic("acc_avg", BOUNDED_NUMBER, |turn, memory| {
@@ -52,16 +58,20 @@ pub(super) const FUNCTIONS: &[Function] = &[
     .doc("The running mean, or 0 before any value.")
     .given(READINGS)
     .example("acc_avg(v)", "4, then 4, then 2.5"),
-    Function::analytic("acc_min", BOUNDED_NUMBER, |turn, memory| Ok(accumulate(turn, memory, Some(f64::min))?.total.into()))
-        .checked_by(both_bounds)
-        .doc("The least value so far, or 0 before any.")
-        .given(READINGS)
-        .example("acc_min(v)", "4, then 4, then 1"),
-    Function::analytic("acc_max", BOUNDED_NUMBER, |turn, memory| Ok(accumulate(turn, memory, Some(f64::max))?.total.into()))
-        .checked_by(both_bounds)
-        .doc("The greatest value so far, or 0 before any.")
-        .given(READINGS)
-        .example("acc_max(v)", "4, then 4, then 4"),
+    Function::analytic("acc_min", BOUNDED_NUMBER, |turn, memory| {
+        Ok(accumulate(turn, memory, Some(f64::min))?.total.into())
+    })
+    .checked_by(both_bounds)
+    .doc("The least value so far, or 0 before any.")
+    .given(READINGS)
+    .example("acc_min(v)", "4, then 4, then 1"),
+    Function::analytic("acc_max", BOUNDED_NUMBER, |turn, memory| {
+        Ok(accumulate(turn, memory, Some(f64::max))?.total.into())
+    })
+    .checked_by(both_bounds)
+    .doc("The greatest value so far, or 0 before any.")
+    .given(READINGS)
+    .example("acc_max(v)", "4, then 4, then 4"),
     Function::analytic("acc_count", &[Param::any("e"), START, RESET], |turn, memory| {
         Ok(accumulate(turn, memory, None)?.count.into())
     })

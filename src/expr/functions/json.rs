@@ -30,16 +30,23 @@ pub(super) const FUNCTIONS: &[Function] = &[
             Found::Many(values) => array(values),
         })
     })
-    .doc("What a [path](#json-paths) leads to in a value or in JSON text: one value or null, or an array of all matches.")
+    .doc(
+        "What a [path](#json-paths) leads to in a value or in JSON text: one value or null, or an array of \
+         all matches.",
+    )
     .given(SLOTS)
     .example(r#"json_path_query(slots, "$[*].id")"#, r#"["a","b"]"#),
-    Function::scalar("json_path_query_first", QUERY, |call| query(call, &*document(call)?, |found| found.first().cloned().into()))
-        .doc("The first match, or the first element where the path leads to one array. Null if there is none.")
-        .given(SLOTS)
-        .example(r#"json_path_query_first(slots, "$[? @.load > 70].id")"#, r#""b""#),
+    Function::scalar("json_path_query_first", QUERY, |call| {
+        query(call, &*document(call)?, |found| found.first().cloned().into())
+    })
+    .doc("The first match, or the first element where the path leads to one array. Null if there is none.")
+    .given(SLOTS)
+    .example(r#"json_path_query_first(slots, "$[? @.load > 70].id")"#, r#""b""#),
     Function::scalar("json_path_exists", QUERY, |call| {
         let Ok(document) = document(call) else { return Ok(false.into()) };
-        query(call, &document, |found| (!matches!(found, Found::One(Some(Value::Null))) && found.first().is_some()).into())
+        query(call, &document, |found| {
+            (!matches!(found, Found::One(Some(Value::Null))) && found.first().is_some()).into()
+        })
     })
     .on_null(OnNull::False)
     .doc("Whether the path leads to anything but null or an empty array.")

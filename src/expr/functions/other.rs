@@ -3,6 +3,7 @@
 use super::call::{Call, Outcome};
 use super::declare::OnNull;
 use super::{Depends, Function, Param, Role};
+use crate::data::DataType;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("isnull", &[Param::any("v")], |call| Ok(call.get(0).is_null().into()))
@@ -16,8 +17,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .example("coalesce(a, b, 3)", "2"),
     Function::planned("meta", &[Param::any("key")], Role::Meta)
         .aliases(&["mqtt"])
-        .doc("The event's metadata, by an unquoted key: `topic`, `qos`, `messageId`, `properties` or `file`. `*` gives all of it.")
-        .example("meta(topic)", r#""plant/in""#),
+        .doc(
+            "The event's metadata, by an unquoted key: `topic`, `qos`, `messageId`, `properties` or `file`. `*` \
+             gives all of it.",
+        )
+        .example("meta(topic)", r#""demo""#),
     Function::scalar("tstamp", &[], |call| Ok(call.cx.now.into()))
         .depends_on(Depends::Moment)
         .doc("The clock, in epoch milliseconds.")
@@ -46,7 +50,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("last_hit_count", &[], |call| Ok(call.cx.hits.count.into()))
         .aliases(&["last_agg_hit_count"])
         .depends_on(Depends::Hits)
-        .doc("How many earlier rows or groups passed the condition that it stands in or, in the SELECT list, were output.")
+        .doc(
+            "How many earlier rows or groups passed the condition that it stands in or, in the SELECT list, were \
+             output.",
+        )
         .given("{} {}")
         .example("last_hit_count()", "0, then 1"),
     Function::scalar("last_hit_time", &[], |call| Ok(call.cx.hits.time.into()))
@@ -63,17 +70,23 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .depends_on(Depends::Setting)
         .doc("The environment variable `KUIPER_PROPS_<NAME>`, or null. The name `et` gives the clock as text.")
         .example(r#"props("et")"#, r#""1709210096789""#),
-    Function::scalar("get_keyed_state", &[Param::text("key"), Param::text("type"), Param::any("default")], |call| {
-        Ok(call.get(2).clone())
-    })
-    .on_null(OnNull::Run)
-    .warns("get_keyed_state always gives its default, as there is no external state store; join a keyed table instead")
+    Function::scalar(
+        "get_keyed_state",
+        &[Param::text("key"), Param::compiled::<DataType>("type"), Param::any("default")],
+        |call| Ok(call.get(2).clone()),
+    )
+    .warns(
+        "get_keyed_state always gives its default, as there is no external state store; join a keyed table \
+         instead",
+    )
     .doc("Always `default`, with a warning: there is no external state store. Join a keyed table instead.")
     .example(r#"get_keyed_state("offset", "float", 1.5)"#, "1.5"),
-    Function::scalar("delay", &[Param::number("ms"), Param::any("v")], |call| call.number(0).map(|_| call.get(1).clone()))
-        .warns("delay gives its value at once, as a function may not block its rule; a sliding window can delay rows")
-        .doc("`v` at once, with a warning: a function may not block its rule. A sliding window can delay rows.")
-        .example(r#"delay(5, "on")"#, r#""on""#),
+    Function::scalar("delay", &[Param::number("ms"), Param::any("v")], |call| {
+        call.number(0).map(|_| call.get(1).clone())
+    })
+    .warns("delay gives its value at once, as a function may not block its rule; a sliding window can delay rows")
+    .doc("`v` at once, with a warning: a function may not block its rule. A sliding window can delay rows.")
+    .example(r#"delay(5, "on")"#, r#""on""#),
 ];
 
 fn props(call: &mut Call<'_>) -> Outcome {

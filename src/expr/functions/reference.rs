@@ -18,7 +18,7 @@ const INTRODUCTION: &str = r#"# Functions
   rule is created. A wrong value in a row fails only that row, as does a result that is infinite.
 - No result may pass `limits.payload_bytes` or nest deeper than `limits.json_depth`.
 
-Every example runs as a test: at 2024-02-29 12:34:56.789 in UTC, in the rule `rule1`, on the topic `plant/in`.
+Every example runs as a test: at 2024-02-29 12:34:56.789 in UTC, in the rule `rule1`, on the topic `demo`.
 "#;
 
 const NOTES: &[(&str, &str)] = &[
@@ -27,22 +27,22 @@ const NOTES: &[(&str, &str)] = &[
         "Analytic",
         "These see every row in order, before windows, joins and `WHERE`. A call may end in\n\
          `OVER ([PARTITION BY e, …] [WHEN condition])`: each partition remembers its own rows, and a row that fails\n\
-         `WHEN` gets a result but is not remembered. The rule option `stateTtl` forgets a partition that has had no row\n\
-         for that long.",
+         `WHEN` gets a result but is not remembered. The rule option `stateTtl` forgets a partition that has had no\n\
+         row for that long.",
     ),
     ("Rows and columns", "These stand only in the `SELECT` list. A query may have one `unnest` or `extract`."),
     ("Text", "A value from a row that is not text is printed first."),
     (
         "Regular expressions",
-        "Patterns are RE2, as in Go: `\\d`, `\\w`, `\\s` and `\\b` are ASCII, and there are no backreferences. Double each\n\
-         backslash in an SQL string. One pattern may take `limits.regex_bytes`.",
+        "Patterns are RE2, as in Go: `\\d`, `\\w`, `\\s` and `\\b` are ASCII, and there are no backreferences.\n\
+         Double each backslash in an SQL string. One pattern may take `limits.regex_bytes`.",
     ),
     ("Objects", "An array made from an object is in the order of its keys."),
     (
         "Dates and times",
         "A time is a datetime, epoch milliseconds, or text: ISO 8601, the same order with `/`, `.` or no separators,\n\
-         `M/d/yyyy`, the date of an HTTP or mail header, or a time of day, which means today. Text with an offset is read\n\
-         on that offset's clock, and any other time in the engine's zone.",
+         `M/d/yyyy`, the date of an HTTP or mail header, or a time of day, which means today. Text with an offset is\n\
+         read on that offset's clock, and any other time in the engine's zone.",
     ),
 ];
 

@@ -14,7 +14,10 @@ const CHANGED_COLS: Function = Function::planned(
     &[Param::text("prefix"), Param::boolean("skip_null"), Param::any("e").repeated()],
     Role::ChangedColumns,
 )
-.doc("A column, its name prefixed, for each value that changed since the last result. `*` stands for every column.")
+.doc(
+    "A column, its name prefixed, for each value that changed since the last result. `*` stands for every \
+     column.",
+)
 .given(r#"{"t":20,"h":50} {"t":21,"h":50}"#)
 .example(r#"changed_cols("new_", true, t, h)"#, r#"{"new_h":50,"new_t":20}, then {"new_t":21}"#);
 
@@ -72,8 +75,9 @@ impl Known {
             return false;
         }
         let footprint = |value: &Value| size_of::<(Text, Value)>() + name.len() + value.heap_bytes();
-        self.bytes += footprint(value);
-        self.bytes -= self.values.insert(name.into(), value.clone()).as_ref().map_or(0, footprint);
+        let value = value.clone();
+        self.bytes += footprint(&value);
+        self.bytes -= self.values.insert(name.into(), value).as_ref().map_or(0, footprint);
         true
     }
 }

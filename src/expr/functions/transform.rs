@@ -16,9 +16,14 @@ const WITH_ALGORITHM: &[Param] = &[Param::text("v"), Param::compiled::<Compressi
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("cast", &[Param::any("v"), Param::compiled::<DataType>("type")], cast)
-        .doc("As a `bigint`, `float`, `string`, `boolean`, `datetime` or `bytea`. Fractions are cut off, a number is a time in milliseconds, and text for bytes is base64.")
+        .doc(
+            "As a `bigint`, `float`, `string`, `boolean`, `datetime` or `bytea`. Fractions are cut off, a number \
+             is a time in milliseconds, and text for bytes is base64.",
+        )
         .example(r#"cast("0x1F", "bigint")"#, "31"),
-    Function::scalar("chr", &[Param::any("code")], chr).doc("The character with this code point.").example("chr(65)", r#""A""#),
+    Function::scalar("chr", &[Param::any("code")], chr)
+        .doc("The character with this code point.")
+        .example("chr(65)", r#""A""#),
     Function::scalar("hex2dec", &[Param::text("s")], hex2dec)
         .doc("Hexadecimal text, with or without `0x`, as an integer.")
         .example(r#"hex2dec("0xff")"#, "255"),
