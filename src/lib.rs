@@ -8,6 +8,7 @@ mod clock;
 mod codec;
 mod connector;
 mod data;
+mod embed;
 mod engine;
 mod expr;
 mod operator;
@@ -20,3 +21,4 @@ mod topic;
 
 #[doc(hidden)]
 pub use cli::main;
+pub use embed::Error;

@@ -1,0 +1,8 @@
+//! The library's public interface.
+//!
+//! Invariant: no type of an earlier layer appears in a public signature, so the engine can change
+//! without breaking a program that embeds it.
+
+mod error;
+
+pub use error::Error;
