@@ -11,6 +11,9 @@ use crate::operator::compute::Computation;
 use crate::operator::order::SortKey;
 use crate::sql::{self, Call, ExprKind as K, Span, Wildcard};
 
+/// Each is a step that sorts and copies every row.
+const MOST_ROW_NUMBERS: usize = 64;
+
 const AGGREGATE_ARGUMENT: Place = Place { name: "the argument of an aggregate", latest: Phase::Grouped };
 
 impl Place {
@@ -145,6 +148,11 @@ impl Lowering {
         self.check_count(function, call, span)?;
         if self.place.latest < Phase::Numbered {
             return Err(self.misplaced(call, span));
+        }
+        if self.hidden.row_numbers.len() == MOST_ROW_NUMBERS {
+            let message =
+                format!("a query can call row_number() {MOST_ROW_NUMBERS} times at most; reuse it by an alias");
+            return Err(PlanError::at(span, message));
         }
         let over = call.over.clone().unwrap_or_default();
         let place = Place { name: "the OVER of row_number()", latest: Phase::Grouped };

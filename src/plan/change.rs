@@ -98,7 +98,7 @@ pub fn rows_of_insert(insert: &Insert, relation: &Relation, options: &PlanOption
     let mut bytes = 0;
     let row = |written: &Vec<sql::Expr>| {
         if written.len() != targets.len() {
-            let message = format!("this row has {} values for {} columns", written.len(), targets.len());
+            let message = format!("each row needs a value for each column: {}, not {}", targets.len(), written.len());
             return Err(PlanError::at(&written[0].span, message));
         }
         let mut values = Vec::with_capacity(shape.len());

@@ -7,7 +7,7 @@ use super::scope::{Scope, Source};
 use super::{Catalog, PlanError, RelationKind};
 use crate::data::{Part, Text};
 use crate::expr::{BinaryOp, Expr, Strictness};
-use crate::operator::table_join::{JoinCondition, LookupJoin, OnMiss, Pairing, Probe, Retention, ScanJoin};
+use crate::operator::table_join::{JoinCondition, LookupJoin, OnMiss, Pairing, Probing, Retention, ScanJoin};
 use crate::sql::{self, JoinKind, Select, Span};
 
 pub struct Join {
@@ -184,8 +184,12 @@ pub fn table_join(
     let columns: Vec<Text> = right_keys.iter().filter_map(|key| Some(key.as_column()?.1.into())).collect();
     let lookup = catalog.lookup(&relation.name, &columns).map_err(|reason| PlanError::at(&join.span, reason))?;
     let declared = |column: &Text| relation.schema.field(column).map(|field| field.data_type.clone());
-    let probes = left_keys.into_iter().zip(&columns).map(|(expr, column)| Probe { expr, data_type: declared(column) });
-    let converter = relation.converter(Strictness::Cast, &environment.zone)?;
-    let operator = LookupJoin::new(lookup, probes.collect(), converter, pairing, environment);
+    let probing = Probing {
+        exprs: left_keys,
+        types: columns.iter().map(declared).collect(),
+        converter: relation.converter(Strictness::Cast, &environment.zone)?,
+        tries_unconverted: relation.options.source_type == "memory",
+    };
+    let operator = LookupJoin::new(lookup, probing, pairing, environment);
     Ok(Step { table: Some(relation.name.clone()), ..Step::new("join", ("Lookup", join.written), operator) })
 }

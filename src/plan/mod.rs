@@ -7,6 +7,7 @@ mod aliases;
 mod builder;
 mod calls;
 mod change;
+mod clauses;
 mod describe;
 mod error;
 #[cfg(test)]

@@ -148,12 +148,13 @@ impl<'a> Written<'a> {
 
 impl RelationOptions {
     pub(super) fn read(create: &Create, written: &Written<'_>) -> Result<Self, PlanError> {
-        let (default_type, default_datasource) = match (&create.options, create.object) {
-            (None, _) => ("memory", create.name.text.clone()),
-            (Some(_), Object::Stream) => ("mqtt", Text::default()),
-            (Some(_), Object::Table) => ("file", Text::default()),
+        let default_type = match (&create.options, create.object) {
+            (None, _) => "memory",
+            (Some(_), Object::Stream) => "mqtt",
+            (Some(_), Object::Table) => "file",
         };
         let source_type = written.text("TYPE").map_or(default_type.into(), |name| name.to_lowercase());
+        let default_datasource = if source_type == "memory" { create.name.text.clone() } else { Text::default() };
         Ok(Self {
             datasource: written.text("DATASOURCE").unwrap_or(default_datasource),
             format: written.choice("FORMAT", &FORMATS)?.unwrap_or("json").into(),

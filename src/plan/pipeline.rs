@@ -3,7 +3,7 @@
 //! Invariant: between calls no rows are in flight, and the buffers hold little memory, since most
 //! of a gateway's rules are idle most of the time.
 
-use crate::data::{Batch, Entry, RowError, StateError, StateReader, StateWriter, Text, Timestamp};
+use crate::data::{Batch, Entry, RowError, StateError, StateReader, StateWriter, Text, Timestamp, Value};
 use crate::operator::meter::Meter;
 use crate::operator::project::Project;
 use crate::operator::{Halt, Operator, Side};
@@ -38,7 +38,7 @@ pub struct Pipeline {
     /// A rule that only filters and projects never needs them.
     buffers: Option<Box<Buffers>>,
     state_limit: usize,
-    /// For a join without a key, which would multiply a whole batch by a whole table.
+    /// For a rule that would otherwise multiply a whole batch by a whole table or window.
     event_by_event: bool,
 }
 
@@ -106,6 +106,10 @@ impl Pipeline {
             if self.event_by_event {
                 self.push_results(input, &events, now, out)?;
                 events.clear();
+                if out.value_count() * size_of::<Value>() > self.state_limit {
+                    let remedy = "give fewer rows for each event, or raise the limit";
+                    return Err(Halt(format!("the rule's unsent output outgrew limits.state_bytes; {remedy}")));
+                }
             }
         }
         self.push_results(input, &events, now, out)

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 
 use super::options::Written;
 use super::{PlanError, RelationOptions};
-use crate::data::{DataType, Field, Schema, Text, did_you_mean};
+use crate::data::{DataType, Field, Schema, Text, did_you_mean, nearest};
 use crate::expr::{Converter, Strictness, TimeReader};
 use crate::sql::{Create, Object};
 
@@ -66,7 +66,9 @@ impl Relation {
             if options.source_type == "memory" && options.key.is_empty() {
                 return Err(("KIND", "a memory lookup table needs a key; add KEY=\"column\"".into()));
             }
-            if let Some(column) = options.key.iter().find(|column| !self.may_have(column)) {
+            // A table's rows may hold undeclared columns, so only what looks like a slip is refused.
+            let is_slip = |column: &&Text| !self.may_have(column) && nearest(column, schema.names()).is_some();
+            if let Some(column) = options.key.iter().find(is_slip) {
                 let hint = did_you_mean(column, schema.names());
                 return Err(("KEY", format!("KEY names `{column}`, which is not a declared column{hint}")));
             }
@@ -74,6 +76,22 @@ impl Relation {
             return Err(("PERSIST", "PERSIST applies only to a table with a KEY; remove it".into()));
         }
         self.time_reader(&TimeZone::UTC).map(drop).map_err(|error| ("TIMESTAMP_FORMAT", error.message))
+    }
+
+    /// One for each option that eKuiper accepts here, and that has no effect.
+    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+        let is_lookup = self.kind == RelationKind::LookupTable;
+        let is_strict_in_vain = self.options.strict_validation && (is_lookup || self.schema.is_schemaless());
+        let idle = [
+            ("KEY", !is_lookup, "a lookup table"),
+            ("KIND", self.kind == RelationKind::Stream, "a table"),
+            ("RETAIN_SIZE", self.kind != RelationKind::ScanTable, "a scan table"),
+            ("STRICT_VALIDATION", is_strict_in_vain, "a stream or scan table that declares its columns"),
+            ("TIMESTAMP", self.kind != RelationKind::Stream, "a stream"),
+        ];
+        let idle =
+            idle.into_iter().filter(|(option, is_idle, _)| *is_idle && self.options.written.contains_key(option));
+        idle.map(|(option, _, owner)| format!("{option} has no effect on `{}`: it is for {owner}", self.name))
     }
 
     pub fn object(&self) -> Object {

@@ -9,10 +9,11 @@ use std::fmt::Display;
 use std::mem::take;
 
 use super::builder::{Builder, Explain, Port, Step};
+use super::clauses::Clauses;
 use super::grouped::{Grouped, StreamPort};
 use super::hidden::{Hidden, Phase, RowNumber, hidden_reads};
-use super::joins::{Join, lower_joins, table_join};
-use super::lower::{Facts, Lowering, Place, all_of, equality};
+use super::joins::{Join, table_join};
+use super::lower::{Lowering, all_of, equality};
 use super::scope::{Path, Scope, Source};
 use super::select_list::SelectList;
 use super::{Catalog, Input, Plan, PlanError, PlanOptions, RelationKind, window};
@@ -21,7 +22,7 @@ use crate::expr::{Expr, Strictness};
 use crate::operator::compute::Computation;
 use crate::operator::conform::{Conform, Demands};
 use crate::operator::filter::Verdict;
-use crate::operator::order::{Order, SortKey};
+use crate::operator::order::Order;
 use crate::operator::project::{Project, Projection};
 use crate::operator::table_join::UNMATCHED;
 use crate::sql::{self, Select, Window};
@@ -31,21 +32,6 @@ pub enum Purpose {
     Rule,
     /// One run over the rows of a keyed table.
     TableQuery,
-}
-
-/// The clauses, lowered.
-struct Clauses {
-    list: SelectList,
-    joins: Vec<Join>,
-    window: Option<Window<Expr>>,
-    condition: Option<Expr>,
-    aggregate_condition: Option<Expr>,
-    keys: Vec<Expr>,
-    having: Option<Expr>,
-    order_by: Vec<SortKey>,
-    one_row_per_group: bool,
-    /// Whether anything after the grouping reads a group's first row.
-    reads_row: bool,
 }
 
 struct Planner<'a> {
@@ -68,7 +54,8 @@ pub fn plan(
     let scope = Scope::of(select, catalog)?;
     check_sources(select, &scope, purpose)?;
     let mut lowering = Lowering::new(scope, options.environment(), select.window.is_some());
-    use_event_time(&mut lowering, options, purpose)?;
+    lowering.warnings.extend(lowering.scope.sources.iter().flat_map(|source| source.relation.warnings()));
+    use_event_time(&mut lowering, options)?;
     let clauses = Clauses::lower(&mut lowering, select, options)?;
     let terms = select.condition.iter().flat_map(sql::Expr::conjuncts);
     let mut equalities: Vec<_> = terms.map(|term| equality(&mut lowering, term)).collect();
@@ -113,11 +100,11 @@ fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(),
     }
 }
 
-fn use_event_time(lowering: &mut Lowering, options: &PlanOptions, purpose: Purpose) -> Result<(), PlanError> {
+fn use_event_time(lowering: &mut Lowering, options: &PlanOptions) -> Result<(), PlanError> {
     for source in lowering.scope.sources.iter_mut().filter(|source| source.relation.kind == RelationKind::Stream) {
         let relation = source.relation.clone();
         let (name, Some(column)) = (&relation.name, &relation.options.timestamp) else { continue };
-        if !options.is_event_time && purpose == Purpose::Rule {
+        if !options.is_event_time {
             let remedy = "set the rule option isEventTime to use it";
             lowering
                 .warnings
@@ -131,41 +118,6 @@ fn use_event_time(lowering: &mut Lowering, options: &PlanOptions, purpose: Purpo
         }
     }
     Ok(())
-}
-
-impl Clauses {
-    fn lower(lowering: &mut Lowering, select: &Select, options: &PlanOptions) -> Result<Self, PlanError> {
-        lowering.define_aliases(select)?;
-        let (list, mut output) =
-            lowering.within(Place::SELECT, |this| SelectList::lower(this, &select.items, options))?;
-        let joins = lower_joins(lowering, select)?;
-
-        let (mut row_terms, mut group_terms) = (Vec::new(), Vec::new());
-        for term in select.condition.iter().flat_map(sql::Expr::conjuncts) {
-            let (term, facts) = lowering.lower_in(Place::WHERE, term)?;
-            if facts.phase < Phase::Grouped { row_terms.push(term) } else { group_terms.push(term) }
-        }
-        let in_window = |expr: &sql::Expr| lowering.lower_in(Place::per_row("a window"), expr).map(|(expr, _)| expr);
-        let window = select.window.as_ref().map(|window| window.try_map(in_window)).transpose()?;
-        let (keys, _) = lowering.within(Place::per_row("GROUP BY"), |this| this.lower_all(&select.group_by))?;
-        let (mut having, having_facts) = lowering.within(Place::HAVING, |this| this.lower_all(&select.having))?;
-        let (order_by, order_facts) = lowering.within(Place::SELECT, |this| this.sort_keys(&select.order_by))?;
-        output.add(order_facts);
-        output.add(Facts { aggregates: false, ..having_facts });
-
-        Ok(Self {
-            one_row_per_group: output.aggregates || !keys.is_empty(),
-            reads_row: output.reads_row || !group_terms.is_empty(),
-            condition: all_of(row_terms),
-            aggregate_condition: all_of(group_terms),
-            having: having.pop(),
-            list,
-            joins,
-            window,
-            keys,
-            order_by,
-        })
-    }
 }
 
 fn listed(label: &str, items: impl IntoIterator<Item = impl Display>) -> String {
@@ -199,8 +151,7 @@ impl Planner<'_> {
                 ports.push(Some(add_input(&mut self.builder, source)?));
             }
         }
-        let is_keyless = |join: &Join| join.on.left_keys.is_empty();
-        let event_by_event = self.clauses.joins.iter().any(is_keyless);
+        let event_by_event = self.clauses.multiplies_events();
         if self.purpose == Purpose::Rule && self.clauses.window.is_none() && self.clauses.joins.is_empty() {
             let warning = "ORDER BY has no effect without a window or join, since each result is one row";
             self.builder.warnings.extend(self.clauses.order_by.first().map(|_| warning.to_owned()));
@@ -238,10 +189,6 @@ impl Planner<'_> {
         let Self { scope, hidden, builder, clauses, .. } = self;
         let over_table = self.purpose == Purpose::TableQuery;
 
-        let early =
-            clauses.joins.iter().flat_map(Join::expressions).chain(clauses.window.iter().flat_map(Window::expressions));
-        let analytic: Vec<_> = hidden.step(Phase::Streams, early, &environment).into_iter().collect();
-
         let (stream_joins, joins): (Vec<_>, Vec<_>) =
             take(&mut clauses.joins).into_iter().partition(|join| scope.phase(join.source) == Phase::Streams);
         let streams =
@@ -251,6 +198,10 @@ impl Planner<'_> {
             });
         let streams: Vec<_> = streams.collect();
 
+        let early = stream_joins.iter().flat_map(Join::expressions);
+        let early = early.chain(clauses.window.iter().flat_map(Window::expressions));
+        let analytic: Vec<_> = hidden.step(Phase::Streams, early, &environment).into_iter().collect();
+
         let marks_misses = clauses.window.is_some() || (over_table && is_grouped);
         let joins_after_window = joins.iter().any(Join::keeps_unmatched_right);
         if marks_misses && joins.iter().any(Join::drops_misses) {
@@ -259,6 +210,7 @@ impl Planner<'_> {
         }
         let mut table_joins = Vec::new();
         for join in joins {
+            table_joins.extend(hidden.step(Phase::Streams, join.expressions(), &environment));
             let (source, input) = (&scope.sources[join.source], ports[join.source]);
             table_joins.push(table_join(builder, self.catalog, source, input, join, marks_misses)?);
         }
@@ -357,8 +309,8 @@ fn add_input(builder: &mut Builder<'_>, source: &Source) -> Result<Port, PlanErr
         part: source.part,
         meta_column: source.uses_meta.then(|| source.meta_column()),
     };
-    let explain =
-        ("Preprocessor", listed("Types", demands.fields.iter().map(|it| format!("{} {}", it.name, it.data_type))));
+    let types = demands.fields.iter().map(|field| format!("{} {}", field.name, field.data_type));
+    let explain = ("Preprocessor", if is_typed(source) { listed("Types", types) } else { "untyped".to_owned() });
     let converter =
         relation.converter(if strict { Strictness::Strict } else { Strictness::Declared }, &builder.options().zone)?;
     Ok(builder.add_stateless("preprocessor", explain, Conform::new(demands, converter), &[port]))
