@@ -39,11 +39,11 @@ fn json_objects_become_rows() {
         json!({}),
         &payloads,
         expect![[r#"
-        {"a":1}
-        {"a":2}
-        {}
-        {"a":3,"b":{"c":[]}}
-    "#]],
+            {"a":1}
+            {"a":2}
+            {}
+            {"a":3,"b":{"c":[]}}
+        "#]],
     );
 }
 
@@ -66,17 +66,17 @@ fn a_bad_payload_fails_alone() {
         json!({}),
         &payloads,
         expect![[r#"
-        {"a":1}
-        ! cannot read `[{"a":2},{"a":`: invalid JSON: expected a value, but the text ends
-        ! cannot read `{"a":3} x`: invalid JSON: expected the end of the text at byte 9, not 'x'
-        ! cannot read ``: invalid JSON: expected a value, but the text ends
-        ! cannot read `42`: a row must be a JSON object, not a number
-        {"a":4}
-        ! cannot read `[1,{"a":4},null]`: a row must be a JSON object, not a number
-        ! cannot read `{"unit":"�C"}\n`: the text is not UTF-8 from byte 10 on
-        ! cannot read `7777777777777777777777777777777777777777777777777777777777777777…`: 101 bytes is over the limit of 100; send less at once, or raise limits.payload_bytes
-        {"a":5}
-    "#]],
+            {"a":1}
+            ! cannot read `[{"a":2},{"a":`: invalid JSON: expected a value, but the text ends
+            ! cannot read `{"a":3} x`: invalid JSON: expected the end of the text at byte 9, not 'x'
+            ! cannot read ``: invalid JSON: expected a value, but the text ends
+            ! cannot read `42`: a row must be a JSON object, not a number
+            {"a":4}
+            ! cannot read `[1,{"a":4},null]`: a row must be a JSON object, not a number
+            ! cannot read `{"unit":"�C"}\n`: the text is not UTF-8 from byte 10 on
+            ! cannot read `7777777777777777777777777777777777777777777777777777777777777777…`: 101 bytes is over the limit of 100; send less at once, or raise limits.payload_bytes
+            {"a":5}
+        "#]],
     );
 }
 
@@ -98,8 +98,8 @@ fn binary_payloads_are_one_column() {
         json!({}),
         &[b"\xff\x00"],
         expect![[r#"
-        {"self":"/wA="}
-    "#]],
+            {"self":"/wA="}
+        "#]],
     );
     check(
         "binary",
@@ -107,8 +107,8 @@ fn binary_payloads_are_one_column() {
         json!({}),
         &[b"ping"],
         expect![[r#"
-        {"frame":"cGluZw=="}
-    "#]],
+            {"frame":"cGluZw=="}
+        "#]],
     );
 }
 
@@ -121,11 +121,11 @@ fn delimited_cells_are_named_by_position() {
         json!({}),
         &payloads,
         expect![[r#"
-        {"col0":"p1","col1":"","col2":"0"}
-        {"col0":"温度"}
-        {"col0":"a","col1":""}
-        {"col0":"a,\"b\"\nc","col1":"5\" pipe","col2":"\"x\"y","col3":"\"open"}
-    "#]],
+            {"col0":"p1","col1":"","col2":"0"}
+            {"col0":"温度"}
+            {"col0":"a","col1":""}
+            {"col0":"a,\"b\"\nc","col1":"5\" pipe","col2":"\"x\"y","col3":"\"open"}
+        "#]],
     );
     check(
         "delimited ::",
@@ -133,8 +133,8 @@ fn delimited_cells_are_named_by_position() {
         json!({}),
         &[b"a:b::c"],
         expect![[r#"
-        {"col0":"a:b","col1":"c"}
-    "#]],
+            {"col0":"a:b","col1":"c"}
+        "#]],
     );
 }
 
@@ -148,9 +148,9 @@ fn declared_columns_name_and_type_text() {
         json!({}),
         &[b"007, 12,20.5,true,extra", b"p2,,n/a"],
         expect![[r#"
-        {"id":"007","n":12,"ok":true,"t":20.5}
-        {"id":"p2","n":null,"t":"n/a"}
-    "#]],
+            {"id":"007","n":12,"ok":true,"t":20.5}
+            {"id":"p2","n":null,"t":"n/a"}
+        "#]],
     );
     check(
         "urlencoded",
@@ -158,8 +158,8 @@ fn declared_columns_name_and_type_text() {
         json!({}),
         &[b"id=a+b%26c&n=3&tag=x&tag=y\n"],
         expect![[r#"
-        {"id":"a b&c","n":3,"tag":["x","y"]}
-    "#]],
+            {"id":"a b&c","n":3,"tag":["x","y"]}
+        "#]],
     );
 }
 
@@ -189,10 +189,10 @@ fn a_field_can_hold_a_payload() {
         json!({"payloadField": "data", "payloadFormat": "json"}),
         &payloads,
         expect![[r#"
-        {"id":1,"t":20}
-        {"id":3}
-        ! `data`, the `payloadField`, must be a string, not null
-    "#]],
+            {"id":1,"t":20}
+            {"id":3}
+            ! `data`, the `payloadField`, must be a string, not null
+        "#]],
     );
 }
 

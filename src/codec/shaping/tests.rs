@@ -80,35 +80,35 @@ fn a_result_is_an_array_unless_send_single() {
         json!({}),
         results.clone(),
         expect![[r#"
-        [{"v":1}]
-        [{"v":2},{}]
-        []
-    "#]],
+            [{"v":1}]
+            [{"v":2},{}]
+            []
+        "#]],
     );
     check(
         json!({"sendSingle": true}),
         results.clone(),
         expect![[r#"
-        {"v":1}
-        {"v":2}
-        {}
-    "#]],
+            {"v":1}
+            {"v":2}
+            {}
+        "#]],
     );
     check(
         json!({"omitIfEmpty": true}),
         results.clone(),
         expect![[r#"
-        [{"v":1}]
-        [{"v":2},{}]
-    "#]],
+            [{"v":1}]
+            [{"v":2},{}]
+        "#]],
     );
     check(
         json!({"omitIfEmpty": true, "sendSingle": true}),
         results,
         expect![[r#"
-        {"v":1}
-        {"v":2}
-    "#]],
+            {"v":1}
+            {"v":2}
+        "#]],
     );
 }
 
@@ -118,11 +118,11 @@ fn a_row_that_cannot_be_encoded_fails_alone() {
         json!({}),
         json!([[{"v": "inf"}, {"v": 1}, {"v": "inf"}, {"v": 2}], {"v": "inf"}]),
         expect![[r#"
-        [{"v":1},{"v":2}]
-        ! `v`: +Inf cannot be written as JSON
-        ! `v`: +Inf cannot be written as JSON
-        ! `v`: +Inf cannot be written as JSON
-    "#]],
+            [{"v":1},{"v":2}]
+            ! `v`: +Inf cannot be written as JSON
+            ! `v`: +Inf cannot be written as JSON
+            ! `v`: +Inf cannot be written as JSON
+        "#]],
     );
 }
 
@@ -133,23 +133,23 @@ fn errors_are_sent_in_their_place() {
         json!({"sendError": true}),
         results.clone(),
         expect![[r#"
-        [{"v":1}]
-        division by zero
-        `v`: +Inf cannot be written as JSON
-        [{"v":2}]
-        ! `v`: +Inf cannot be written as JSON
-    "#]],
+            [{"v":1}]
+            division by zero
+            `v`: +Inf cannot be written as JSON
+            [{"v":2}]
+            ! `v`: +Inf cannot be written as JSON
+        "#]],
     );
     check(
         json!({"sendError": true, "sendSingle": true, "path": "out.json"}),
         results,
         expect![[r#"
-        {"v":1}
-        {"error":"division by zero"}
-        {"error":"`v`: +Inf cannot be written as JSON"}
-        {"v":2}
-        ! `v`: +Inf cannot be written as JSON
-    "#]],
+            {"v":1}
+            {"error":"division by zero"}
+            {"error":"`v`: +Inf cannot be written as JSON"}
+            {"v":2}
+            ! `v`: +Inf cannot be written as JSON
+        "#]],
     );
 }
 
@@ -160,35 +160,35 @@ fn fields_and_data_field_choose_what_is_sent() {
         json!({"fields": ["id", "site", "id"]}),
         results.clone(),
         expect![[r#"
-        [{"id":1,"site":null},{"id":2,"site":null}]
-        [{"id":3,"site":null}]
-        []
-    "#]],
+            [{"id":1,"site":null},{"id":2,"site":null}]
+            [{"id":3,"site":null}]
+            []
+        "#]],
     );
     check(
         json!({"excludeFields": ["tele"]}),
         results.clone(),
         expect![[r#"
-        [{"id":1},{"id":2}]
-        [{"id":3}]
-        []
-    "#]],
+            [{"id":1},{"id":2}]
+            [{"id":3}]
+            []
+        "#]],
     );
     check(
         json!({"tableDataField": "tele", "omitIfEmpty": true}),
         results.clone(),
         expect![[r#"
-        {"a":1,"b":2}
-    "#]],
+            {"a":1,"b":2}
+        "#]],
     );
     check(
         json!({"dataField": "tele", "fields": ["a"], "sendSingle": true}),
         results,
         expect![[r#"
-        {"a":1}
-        [{"a":3}]
-        ! the row has no `tele`, the `dataField`; set `omitIfEmpty` to skip it
-    "#]],
+            {"a":1}
+            [{"a":3}]
+            ! the row has no `tele`, the `dataField`; set `omitIfEmpty` to skip it
+        "#]],
     );
 }
 
@@ -199,9 +199,9 @@ fn a_template_comes_before_data_field_and_fields() {
         json!({"dataTemplate": "{{len .}}:{{range .}} {{.v}}{{end}}"}),
         results.clone(),
         expect![[r#"
-        2: 1 x
-        0:
-    "#]],
+            2: 1 x
+            0:
+        "#]],
     );
     let template = r#"{"body":{"t":{{.v}},"r":0}}"#;
     let props = json!({"dataTemplate": template, "dataField": "body", "fields": ["t"], "sendSingle": true});
@@ -209,17 +209,17 @@ fn a_template_comes_before_data_field_and_fields() {
         props,
         results,
         expect![[r#"
-        {"t":1}
-        ! `dataTemplate` must give JSON for this sink: cannot read `{"body":{"t":x,"r":0}}`: invalid JSON: expected a value at byte 14, not 'x'
-    "#]],
+            {"t":1}
+            ! `dataTemplate` must give JSON for this sink: cannot read `{"body":{"t":x,"r":0}}`: invalid JSON: expected a value at byte 14, not 'x'
+        "#]],
     );
     let props = json!({"dataTemplate": "{{if .v}}on{{end}}", "sendSingle": true, "omitIfEmpty": true});
     check(
         props,
         json!([{"v": 0}, {"v": 1}]),
         expect![[r#"
-        on
-    "#]],
+            on
+        "#]],
     );
 }
 
@@ -230,18 +230,18 @@ fn delimited_columns_keep_their_places() {
         json!({"format": "delimited", "hasHeader": true}),
         results.clone(),
         expect![[r#"
-        b,c⏎1.5,x⏎,"a,""b"""
-        b,c,a⏎,,"[1,2]"
-    "#]],
+            b,c⏎1.5,x⏎,"a,""b"""
+            b,c,a⏎,,"[1,2]"
+        "#]],
     );
     let props = json!({"format": "delimited", "delimiter": ";", "fields": ["c", "b"], "properties": {"$header": ""}});
     check(
         props,
         results,
         expect![[r#"
-        c;b x;1.5⏎"a,""b""";
-        c;b ;
-    "#]],
+            c;b x;1.5⏎"a,""b""";
+            c;b ;
+        "#]],
     );
 }
 
@@ -252,9 +252,9 @@ fn ids_used_as_keys_do_not_widen_lines_for_ever() {
         json!({"format": "delimited"}),
         json!([wide, {"a": 1}]),
         expect![[r#"
-        1
-        ! the rows have too many different columns for a line; choose some with `fields`
-    "#]],
+            1
+            ! the rows have too many different columns for a line; choose some with `fields`
+        "#]],
     );
 }
 
@@ -265,17 +265,17 @@ fn binary_and_form_payloads() {
         json!({"format": "binary"}),
         results.clone(),
         expect![[r#"
-        ping
-        ! the format `binary` sends one column, not 2; choose it with `dataField`
-    "#]],
+            ping
+            ! the format `binary` sends one column, not 2; choose it with `dataField`
+        "#]],
     );
     check(
         json!({"format": "urlencoded"}),
         results,
         expect![[r#"
-        self=ping
-        a+b=x%26y&n=1&n=2
-    "#]],
+            self=ping
+            a+b=x%26y&n=1&n=2
+        "#]],
     );
 }
 
@@ -294,19 +294,19 @@ fn batches_count_rows_for_each_destination() {
         json!({"batchSize": 2}),
         json!([[{"v": 1}, {"v": 2}, {"v": 3}], [], {"v": 4}, {"v": 5}]),
         expect![[r#"
-        [{"v":1},{"v":2}]
-        [{"v":3},{"v":4}]
-        held: [{"v":5}]
-    "#]],
+            [{"v":1},{"v":2}]
+            [{"v":3},{"v":4}]
+            held: [{"v":5}]
+        "#]],
     );
     let props = json!({"batchSize": 2, "sendSingle": true, "topic": "out/{{.k}}", "dataTemplate": "{{.v}}"});
     check(
         props,
         json!([{"k": "a", "v": 1}, {"k": "b", "v": 2}, {"k": "a", "v": 3}]),
         expect![[r#"
-        out/a [1,3]
-        held: out/b [2]
-    "#]],
+            out/a [1,3]
+            held: out/b [2]
+        "#]],
     );
 }
 
@@ -317,9 +317,9 @@ fn what_batches_hold_is_bounded() {
         json!({"batchSize": 1000}),
         json!([row, row, row]),
         expect![[r#"
-        [{"text":"0123456789"},{"text":"0123456789"}]
-        held: [{"text":"0123456789"}]
-    "#]],
+            [{"text":"0123456789"},{"text":"0123456789"}]
+            held: [{"text":"0123456789"}]
+        "#]],
     );
 
     let mut shaper = shaping(&json!({"batchSize": 1000, "topic": "{{.k}}"}), false).unwrap().0.parcels();
@@ -349,28 +349,28 @@ fn rows_choose_their_topic_and_attributes() {
         json!({"topic": "out/{{.site}}"}),
         results.clone(),
         expect![[r#"
-        out/a [{"site":"a"},{"site":"a"}]
-        out/b [{"site":"b"}]
-        out/<no value> [{"v":1}]
-        1 missed
-    "#]],
+            out/a [{"site":"a"},{"site":"a"}]
+            out/b [{"site":"b"}]
+            out/<no value> [{"v":1}]
+            1 missed
+        "#]],
     );
     check(
         json!({"topic": r#"out/{{index . 0 "site"}}"#, "omitIfEmpty": true}),
         results,
         expect![[r#"
-        out/a [{"site":"a"},{"site":"b"},{"site":"a"}]
-        out/<no value> [{"v":1}]
-        1 missed
-    "#]],
+            out/a [{"site":"a"},{"site":"b"},{"site":"a"}]
+            out/<no value> [{"v":1}]
+            1 missed
+        "#]],
     );
     let props = json!({"topic": "out", "properties": {"from": "{{.site}}", "unit": "C"}, "sendSingle": true});
     check(
         props,
         json!([{"site": "\"a\""}]),
         expect![[r#"
-        {"from":"\"a\"","unit":"C"} {"site":"\"a\""}
-    "#]],
+            {"from":"\"a\"","unit":"C"} {"site":"\"a\""}
+        "#]],
     );
 }
 
@@ -381,33 +381,33 @@ fn a_value_cannot_add_wildcards_or_leave_its_folder() {
         json!({"topic": "{{.k}}", "sendSingle": true}),
         rows(&["a/b", "+", "a#", "a\0", ""]),
         expect![[r#"
-        a/b {"k":"a/b"}
-        ! the topic "+" holds `+`, `#` or NUL
-        ! the topic "a#" holds `+`, `#` or NUL
-        ! the topic "a\0" holds `+`, `#` or NUL
-        ! the topic "" is empty
-    "#]],
+            a/b {"k":"a/b"}
+            ! the topic "+" holds `+`, `#` or NUL
+            ! the topic "a#" holds `+`, `#` or NUL
+            ! the topic "a\0" holds `+`, `#` or NUL
+            ! the topic "" is empty
+        "#]],
     );
     let climbs = rows(&["a..b/c", "..", "a/../../b", "/etc/x"]);
     check(
         json!({"path": "../logs/{{.k}}", "sendSingle": true}),
         climbs.clone(),
         expect![[r#"
-        ../logs/a..b/c {"k":"a..b/c"}
-        ../logs//etc/x {"k":"/etc/x"}
-        ! the path "../logs/.." leaves its folder
-        ! the path "../logs/a/../../b" leaves its folder
-    "#]],
+            ../logs/a..b/c {"k":"a..b/c"}
+            ../logs//etc/x {"k":"/etc/x"}
+            ! the path "../logs/.." leaves its folder
+            ! the path "../logs/a/../../b" leaves its folder
+        "#]],
     );
     check(
         json!({"path": "{{.k}}.json", "sendSingle": true}),
         climbs,
         expect![[r#"
-        a..b/c.json {"k":"a..b/c"}
-        ...json {"k":".."}
-        ! the path "a/../../b.json" leaves its folder
-        ! the path "/etc/x.json" leaves its folder
-    "#]],
+            a..b/c.json {"k":"a..b/c"}
+            ...json {"k":".."}
+            ! the path "a/../../b.json" leaves its folder
+            ! the path "/etc/x.json" leaves its folder
+        "#]],
     );
 }
 
@@ -418,26 +418,26 @@ fn rows_for_memory_keep_their_envelopes() {
         json!({"topic": "zone/{{.z}}", "fields": ["z"]}),
         results.clone(),
         expect![[r#"
-        zone/n {"z":"n"}@0 {"z":"n"}@1
-        zone/<no value> {"z":null}@2
-        1 missed
-    "#]],
+            zone/n {"z":"n"}@0 {"z":"n"}@1
+            zone/<no value> {"z":null}@2
+            1 missed
+        "#]],
     );
     check_rows(
         json!({"topic": "bus", "dataField": "v", "sendSingle": true}),
         results.clone(),
         expect![[r#"
-        bus {"a":1}@0 {"a":2}@0 {"a":3}@2
-        ! a memory sink's `dataTemplate` or `dataField` must give objects
-    "#]],
+            bus {"a":1}@0 {"a":2}@0 {"a":3}@2
+            ! a memory sink's `dataTemplate` or `dataField` must give objects
+        "#]],
     );
     let template = r#"[{{range $i, $_ := .}}{{if $i}},{{end}}{"n":{{$i}}}{{end}}]"#;
     check_rows(
         json!({"topic": "bus", "dataTemplate": template, "sendError": true}),
         results,
         expect![[r#"
-        bus {"n":0}@0 {"n":1}@1 {"error":"fault"}@99 {"n":0}@2
-    "#]],
+            bus {"n":0}@0 {"n":1}@1 {"error":"fault"}@99 {"n":0}@2
+        "#]],
     );
     assert!(shaping(&json!({"topic": "bus", "sendSingle": true}), true).unwrap().0.rows().is_identity());
 }
