@@ -44,7 +44,7 @@ pub use self::change::{TableChange, plan_delete, plan_update, rows_of_insert};
 pub use self::error::PlanError;
 pub use self::options::{BufferFullPolicy, RelationOptions};
 pub use self::pipeline::Pipeline;
-pub use self::query::plan_query;
+pub use self::query::{Query, plan_query};
 pub use self::relation::{Relation, RelationKind};
 
 pub trait Catalog {
