@@ -34,7 +34,23 @@ async fn refusals_name_the_cause_and_the_remedy() {
     for (call, body) in calls {
         transcript += &format!("{}\n", gateway.refusal(call, body).await);
     }
-    expect![[""]].assert_eq(&transcript);
+    expect![[r#"
+        line 1, column 15: there is no stream or table named `dmeo`; did you mean `demo`?
+        SELECT * FROM dmeo
+                      ^
+        in action 1 (mqt), the sink type `mqt` is not supported; the types are mqtt, memory, file, log, nop; did you mean `mqtt`?
+        in action 1 (memory), `topic` is missing; set it to a string
+        "a/b" cannot be a rule's id; use up to 128 letters, digits, `_` and `-`
+        in the rule's options, `qos` must be one of 0, 1, 2, not "3"
+        the rule's `id` is `r`, but it is given as `other`; make them agree
+        `demo` has version "2", and "1" is not greater; give the update a greater version
+        statement 2 of 2 failed, and those before it stand: Stream `a` already exists; drop it first, or use CREATE OR REPLACE
+        `demo` reads from mqtt; INSERT needs a memory stream or table
+        the source type `kafka` is not supported; the types are mqtt, memory, file, simulator
+        `demo` is a stream; use the statement or route for streams
+        Stream `dem` is not found; did you mean `demo`?
+        /rules does not take PATCH
+    "#]].assert_eq(&transcript);
 }
 
 #[tokio::test(start_paused = true)]
@@ -51,7 +67,11 @@ async fn what_has_no_effect_is_warned_of() {
     gateway.publish("in", numbered(0..3)).await;
     let status = gateway.status("r").await;
     assert_eq!(status["sink_mqtt_0_0_template_misses_total"], 3);
-    expect![[""]].assert_eq(status["warnings"].as_str().unwrap());
+    expect![[r#"
+        `isEventTim` is unknown and has no effect; did you mean `isEventTime`?
+        in `demo`, CONF_KEY `absent` is not defined, so the defaults apply; PUT it at /metadata/sources/mqtt/confKeys/absent
+        in action 1 (mqtt), `retianed` is unknown and has no effect; did you mean `retained`?
+        in action 1 (mqtt), a template reads `site`, which the rule does not select"#]].assert_eq(status["warnings"].as_str().unwrap());
 }
 
 #[tokio::test(start_paused = true)]
@@ -70,7 +90,13 @@ async fn the_status_and_the_topology_name_the_same_nodes() {
         transcript += &format!("{name} {} {}\n", count("in"), count("out"));
         node = &topology["edges"][name][0];
     }
-    expect![[""]].assert_eq(&transcript);
+    expect![[r#"
+        source_demo 3 3
+        op_devices 3 3
+        op_3_filter 3 2
+        op_4_project 2 2
+        sink_mqtt_0 2 2
+    "#]].assert_eq(&transcript);
 }
 
 #[tokio::test(start_paused = true)]
