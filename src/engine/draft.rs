@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::catalog::{Declaration, NeverProbed, Origin, wrong_object};
+use super::catalog::{Declaration, Dry, NeverProbed, Origin, wrong_object};
 use super::connectors::{SOURCE_TYPES, unknown_type};
 use super::error::{EngineError, Result};
 use super::rule::{RuleDefinition, prepare};
@@ -73,6 +73,19 @@ impl Draft<'_> {
     /// The rules that name `relation`.
     pub fn users(&self, relation: &str) -> Vec<Text> {
         self.graph.users(relation)
+    }
+
+    /// Refuses a new definition of `relation` that would break a rule which the draft leaves alone.
+    pub fn check_users(&self, relation: &str) -> Result<()> {
+        for id in self.users(relation).iter().filter(|id| !self.changes.rules.contains_key(*id)) {
+            let rule = self.core.rule(id)?;
+            if let Err(error) = prepare(self.core, &rule.definition, self)
+                && prepare(self.core, &rule.definition, &Dry(self.core)).is_ok()
+            {
+                return Err(EngineError::Statement(format!("this would break rule `{id}`; change that too: {error}")));
+            }
+        }
+        Ok(())
     }
 
     pub fn put_relation(&mut self, declaration: Declaration, on_conflict: OnConflict) -> Result<()> {

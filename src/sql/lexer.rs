@@ -81,11 +81,10 @@ fn word(input: &str) -> Lexed<'_, &str> {
 
 fn digits(input: &str) -> Lexed<'_, &str> {
     let exponent = || opt((one_of("eE"), opt(one_of("+-")), digit1));
-    alt((
-        recognize((digit1, opt((char('.'), not(char('.')), digit0)), exponent())),
-        recognize((char('.'), digit1, exponent())),
-    ))
-    .parse(input)
+    let with_whole_part = (digit1, opt((char('.'), not(char('.')), digit0)), exponent()).map(drop);
+    let (rest, ()) = alt((with_whole_part, (char('.'), digit1, exponent()).map(drop))).parse(input)?;
+    // By length: `recognize` cuts the last digits off a number that ends the text.
+    Ok((rest, &input[..input.len() - rest.len()]))
 }
 
 fn token(input: &str) -> Result<(&str, TokenKind), Fault<'_>> {

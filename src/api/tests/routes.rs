@@ -96,7 +96,8 @@ async fn the_status_and_the_topology_name_the_same_nodes() {
         op_3_filter 3 2
         op_4_project 2 2
         sink_mqtt_0 2 2
-    "#]].assert_eq(&transcript);
+    "#]]
+    .assert_eq(&transcript);
 }
 
 #[tokio::test(start_paused = true)]
@@ -133,4 +134,14 @@ async fn an_exported_ruleset_imports_whole_and_a_bad_item_is_named() {
     );
     assert_eq!(new.ok("POST /ruleset/export", Json::Null).await, exported);
     assert_eq!(new.status("off").await["status"], "stopped");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_literal_at_the_very_end_of_a_statement_is_whole() {
+    let gateway = Gateway::start().await;
+    gateway.sql(&format!("{DEVICES}; INSERT INTO devices (site, id) VALUES ('a', 1)")).await;
+    for (literal, value) in [("2.75", json!(2.75)), (".25", json!(0.25)), ("1.5e3", json!(1500)), ("12", json!(12))] {
+        gateway.sql(&format!("UPDATE devices SET x = {literal}")).await;
+        assert_eq!(gateway.sql("SELECT x FROM devices").await["rows"][0]["x"], value);
+    }
 }

@@ -72,7 +72,25 @@ async fn a_broken_file_is_named_with_its_line_and_its_last_good_version_runs_on(
         assert_eq!(relayed(&gateway).await, 8, "{transcript}");
         assert_eq!(save(&gateway, &[(file, mended)]).await, "");
     }
-    expect![[""]].assert_eq(&transcript);
+    expect![[r#"
+        relay.json:3: not a rule, a list of rules or a ruleset in JSON: expected `:` at line 3 column 9
+        relay.json:2: rule `two`: line 1, column 15: there is no stream or table named `dmeo`; did you mean `demo`?
+        SELECT n FROM dmeo WHERE n >= 0
+                      ^
+        relay.json:3: the rule `relay` is declared twice; rename or remove one
+        relay.json:2: the variable BROOKLET_TEST_UNSET is not set; set it, or write ${BROOKLET_TEST_UNSET:-default}
+        another.json:1: rule `relay`: `relay` is declared in the rule file relay.json; change it there
+        streams.sql:2: line 2, column 23: unknown type `bigin`: the types are bigint, float, string, boolean, datetime, bytea, array and struct; did you mean `bigint`?
+        CREATE STREAM more (n bigin)
+                              ^
+        relay.json:1: rule `relay`: line 1, column 8: there is no column `n` in `demo`; did you mean `m`?
+        SELECT n FROM demo WHERE n >= 2
+               ^
+        streams.sql:1: this would break rule `relay`; change that too: line 1, column 8: there is no column `n` in `demo`; did you mean `m`?
+        SELECT n FROM demo WHERE n >= 2
+               ^
+        streams.sql: `demo` is no longer declared, but stays while rule `relay` uses it
+    "#]].assert_eq(&transcript);
 }
 
 #[tokio::test(start_paused = true)]

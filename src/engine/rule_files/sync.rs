@@ -126,7 +126,7 @@ fn attempt(
     let mut relations: Vec<_> =
         good.values().flat_map(|file| file.relations.iter().map(move |item| (file, item))).collect();
     relations.sort_by_key(|(_, (_, declaration))| !is_settled(declaration));
-    for (file, (line, declaration)) in relations {
+    for &(file, (line, declaration)) in &relations {
         draft.put_relation(declaration.clone(), OnConflict::Replace).map_err(|error| file.problem(*line, error))?;
     }
     // Until the rules are drafted it is not known which of these are still needed.
@@ -141,6 +141,12 @@ fn attempt(
     for (file, (line, definition)) in rules {
         let put = draft.put_rule(definition.clone(), file.origin(), OnConflict::Replace);
         put.map_err(|error| file.problem(*line, format!("rule `{}`: {error}", definition.id)))?;
+    }
+
+    for (file, (line, new)) in relations {
+        if core.relations.get(&new.relation.name).is_some_and(|old| old.declaration.sql != new.sql) {
+            draft.check_users(&new.relation.name).map_err(|error| file.problem(*line, error))?;
+        }
     }
 
     let mut lingering = Vec::new();
