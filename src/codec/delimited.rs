@@ -8,7 +8,7 @@ use memchr::memmem;
 
 use super::format::MOST_FIELDS;
 use super::json;
-use crate::data::{Batch, DataType, Envelope, RowError, RowRef, Schema, Shape, ShapeMemo, Text, Value};
+use crate::data::{Batch, DataType, Envelope, Refined, RowError, RowRef, Schema, Shape, ShapeMemo, Text, Value};
 
 /// The names of the columns are kept for good, so their bytes are bounded as well as their number.
 const LONGEST_HEADER: usize = 64 * MOST_FIELDS;
@@ -29,7 +29,10 @@ pub fn cell_value(text: &str, data_type: Option<&DataType>) -> Value {
             "0" | "false" | "False" | "FALSE" => Some(Value::Bool(false)),
             _ => None,
         },
-        Some(DataType::Bytea | DataType::Array(_) | DataType::Struct(_)) => None,
+        Some(DataType::Refined(Refined::Integer { .. })) => {
+            trimmed.parse().map(Value::Int).or_else(|_| trimmed.parse().map(Value::Big)).ok().or_else(float)
+        }
+        Some(DataType::Bytea | DataType::Array(_) | DataType::Struct(_) | DataType::Refined(_)) => None,
     };
     converted.unwrap_or_else(|| text.into())
 }

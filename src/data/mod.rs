@@ -7,6 +7,7 @@ mod json;
 mod meta;
 mod number;
 mod parcel;
+mod refined;
 mod row;
 mod schema;
 mod shape;
@@ -19,6 +20,7 @@ pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, RowError, R
 pub use meta::Meta;
 pub use number::{Number, write_json_float};
 pub use parcel::{Parcel, Parcels};
+pub use refined::Refined;
 pub use row::{Row, RowRef};
 pub use schema::{DataType, Field, Schema};
 pub use shape::{Column, Part, Shape, ShapeCache, ShapeMemo};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Text, Value};
+use super::{Refined, Text, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum DataType {
@@ -14,6 +14,7 @@ pub enum DataType {
     Bytea,
     Array(Box<DataType>),
     Struct(Vec<Field>),
+    Refined(Refined),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +56,7 @@ impl DataType {
             Self::Bytea => "bytea",
             Self::Array(_) => "array",
             Self::Struct(_) => "struct",
+            Self::Refined(refined) => refined.name(),
         }
     }
 }
@@ -67,6 +69,7 @@ impl fmt::Display for DataType {
                 let members: Vec<_> = fields.iter().map(|it| format!("{} {}", it.name, it.data_type)).collect();
                 write!(f, "struct({})", members.join(", "))
             }
+            Self::Refined(refined) => refined.fmt(f),
             _ => f.write_str(self.name()),
         }
     }

@@ -151,7 +151,7 @@ impl RelationOptions {
         let default_type = match (&create.options, create.object) {
             (None, _) => "memory",
             (Some(_), Object::Stream) => "mqtt",
-            (Some(_), Object::Table) => "file",
+            (Some(_), _) => "file",
         };
         let source_type = written.text("TYPE").map_or(default_type.into(), |name| name.to_lowercase());
         let default_datasource = if source_type == "memory" { create.name.text.clone() } else { Text::default() };

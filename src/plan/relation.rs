@@ -38,7 +38,7 @@ impl Relation {
         let is_database = matches!(options.source_type.as_str(), "sql" | "redis");
         let kind = match (create.object, written.choice("KIND", &["scan", "lookup"])?) {
             (Object::Stream, _) => RelationKind::Stream,
-            (Object::Table, Some("lookup")) => RelationKind::LookupTable,
+            (Object::Link, _) | (Object::Table, Some("lookup")) => RelationKind::LookupTable,
             (Object::Table, None) if is_keyed_memory || is_database => RelationKind::LookupTable,
             (Object::Table, _) => RelationKind::ScanTable,
         };

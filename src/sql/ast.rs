@@ -40,6 +40,7 @@ pub enum Statement {
 pub enum Object {
     Stream,
     Table,
+    Link,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +58,27 @@ pub struct Create {
     pub fields: Vec<Field>,
     /// `None` without `WITH`.
     pub options: Option<Vec<CreateOption>>,
+    pub settings: Vec<CreateOption>,
+    pub form: CreateForm,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CreateForm {
+    Plain,
+    Mutable(Box<Mutable>),
+    /// With the link's target.
+    Link(Name),
+}
+
+/// What a mutable stream has besides its columns.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Mutable {
+    pub key: Vec<Name>,
+    pub indexes: Vec<Vec<Name>>,
+    /// The columns that have `DEFAULT now()`.
+    pub default_to_now: Vec<Text>,
+    /// The keywords that only tune Timeplus's storage, such as `FAMILY`.
+    pub hints: Vec<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,6 +121,7 @@ pub struct Select {
     pub having: Option<Expr>,
     pub order_by: Vec<OrderKey>,
     pub limit: Option<u64>,
+    pub settings: Vec<CreateOption>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,6 +133,8 @@ pub struct SelectItem {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
+    /// Whether it is written `table(name)`.
+    pub is_bounded: bool,
     pub name: Name,
     pub alias: Option<Name>,
 }
@@ -187,11 +212,12 @@ impl TimeUnit {
 }
 
 impl Object {
-    /// "Stream" or "Table", as replies spell it.
+    /// As replies spell it.
     pub fn title(self) -> &'static str {
         match self {
             Self::Stream => "Stream",
             Self::Table => "Table",
+            Self::Link => "Link",
         }
     }
 }

@@ -1,6 +1,12 @@
 //! The right-hand side of every lookup join.
 
-use crate::data::{RowError, RowRef, Value};
+use std::pin::Pin;
+
+use tokio::sync::watch;
+
+use crate::data::{RowError, RowRef, Text, Value};
+
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// What a source has for one key.
 #[derive(Clone, Copy, Debug)]
@@ -18,4 +24,21 @@ pub trait Lookup: Send + Sync {
     /// once for each key, in order, and against one state of the source. A key that holds a null
     /// is absent.
     fn probe(&self, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>));
+
+    /// Answers as `probe` does, if that needs no waiting. Otherwise it answers nothing and hands
+    /// back a fetch. A remote source's `probe` fails the keys that it would have had to fetch.
+    fn probe_or_fetch(&self, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) -> Option<Fetch> {
+        self.probe(keys, answer);
+        None
+    }
+}
+
+/// The wait for a remote source's answers to one batch of keys. Dropping it loses nothing.
+pub struct Fetch {
+    /// Gives a lookup that holds the answers to those keys, whatever any cache evicts meanwhile; or
+    /// `None`, where the source has been loaded or replaced and is to be asked again.
+    pub answers: BoxFuture<'static, Option<Box<dyn Lookup>>>,
+    pub source: Text,
+    /// Why the source is down, for as long as it is.
+    pub outage: watch::Receiver<Option<RowError>>,
 }

@@ -11,5 +11,5 @@ mod slab;
 mod tests;
 
 pub use keyed::{Change, KeyedTable};
-pub use lookup::{Lookup, Matches};
+pub use lookup::{BoxFuture, Fetch, Lookup, Matches};
 pub use registry::Tables;

@@ -3,6 +3,7 @@
 //! Invariant: only [`Strictness::Cast`] may lose information, and a key probe never does.
 
 mod pattern;
+mod refined;
 mod scalar;
 mod scan;
 #[cfg(test)]
@@ -54,7 +55,7 @@ impl Converter {
         let key = self.convert(value, to).ok().filter(|key| !key.is_null())?;
         let is_exact = match (value.as_number(), &key) {
             (Some(_), Value::Bool(flag)) => value.as_i64() == Some((*flag).into()),
-            (Some(_), Value::Int(_) | Value::Float(_)) => *value == key,
+            (Some(_), Value::Int(_) | Value::Whole(_) | Value::Float(_)) => *value == key,
             _ => true,
         };
         is_exact.then_some(key)
@@ -64,6 +65,7 @@ impl Converter {
         let is_cast = self.strictness == Strictness::Cast;
         let converted = match (value, to) {
             (Value::Null, _) => (self.strictness != Strictness::Strict).then_some(Value::Null),
+            (_, DataType::Refined(refined)) => return self.refine(value, refined),
             (_, DataType::BigInt) => scalar::to_integer(value, is_cast).map(Value::Int),
             (_, DataType::Float) => scalar::to_float(value, is_cast).map(Value::Float),
             (_, DataType::String) => scalar::to_text(value, is_cast).map(Value::Str),

@@ -6,9 +6,11 @@
 mod change;
 mod definition;
 mod expr;
+mod mutable;
 mod operand;
 mod select;
 mod tokens;
+mod types;
 mod window;
 
 use nom::Parser;

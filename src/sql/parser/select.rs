@@ -7,8 +7,11 @@ use nom::sequence::terminated;
 
 use super::definition::flag;
 use super::expr::expr;
+use super::mutable::settings;
 use super::operand::argument;
-use super::tokens::{Expected, Step, Tokens, after, clause, list, name, refuse, string, token, whole_number};
+use super::tokens::{
+    Expected, Step, Tokens, after, clause, in_parens, list, name, refuse, string, token, whole_number,
+};
 use super::window::window;
 use crate::data::nearest;
 use crate::sql::{Expr, ExprKind, Join, JoinKind, Name, OrderKey, Select, SelectItem, Source, Window};
@@ -49,8 +52,9 @@ fn body(input: Tokens<'_>) -> Step<'_, Box<Select>> {
     let (input, having) = clause("HAVING", expr).parse(input)?;
     let (input, order_by) = opt(order_by).map(Option::unwrap_or_default).parse(input)?;
     let (input, limit) = clause("LIMIT", whole_number).parse(input)?;
+    let (input, settings) = settings(input)?;
     let (group_by, window) = grouping.unwrap_or_default();
-    Ok((input, Box::new(Select { items, from, joins, condition, group_by, window, having, order_by, limit })))
+    Ok((input, Box::new(Select { items, from, joins, condition, group_by, window, having, order_by, limit, settings })))
 }
 
 fn item(input: Tokens<'_>) -> Step<'_, SelectItem> {
@@ -85,7 +89,9 @@ fn source(input: Tokens<'_>) -> Step<'_, Source> {
         let message = "subqueries are not supported; write the inner rule to a memory topic and read that as a stream";
         return Err(refuse(input.peek().span.start, message));
     }
-    (name, alias).map(|(name, alias)| Source { name, alias }).parse(input)
+    let is_bounded = input.at("TABLE") && input.advance().at("(");
+    let (rest, name) = if is_bounded { in_parens(name).parse(input.advance())? } else { name(input)? };
+    alias(rest).map(|(rest, alias)| (rest, Source { is_bounded, name, alias }))
 }
 
 fn join(input: Tokens<'_>) -> Step<'_, Join> {
