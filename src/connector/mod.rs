@@ -1,21 +1,27 @@
 //! Outside systems, all of one shape: properties, then a checked [`Source`] or [`Sink`], then an
 //! open one. Checking touches nothing, so a rule can be validated without connecting.
 
+#[cfg(feature = "databases")]
+mod database;
+mod document;
 pub mod file;
+#[cfg(feature = "http")]
+mod http;
 mod link;
 pub mod log;
 pub mod mqtt;
 pub mod nop;
 mod polling;
+#[cfg(feature = "redis")]
+mod redis;
+pub mod remote;
 pub mod simulator;
 mod sink;
 mod source;
 mod tls;
 
-use std::pin::Pin;
-
 pub use link::{Link, LinkState, LinkStatus};
 pub use sink::{Addressing, Receipt, Sink, Transport};
 pub use source::{Bookmark, OpenSource, Outlet, Source};
 
-pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+pub use crate::table::BoxFuture;

@@ -1,5 +1,6 @@
 //! Keyed tables, and the one way in which a join reads them.
 
+pub mod dictionary;
 mod index;
 mod journal;
 mod keyed;

@@ -1,0 +1,186 @@
+//! Values as databases print and read them.
+//!
+//! They cross the wire as text, which has no precision to lose and exists for every type. Times
+//! without a zone are in UTC, as every session is.
+
+use std::fmt::Write as _;
+
+use jiff::civil;
+use jiff::tz::Offset;
+
+use crate::codec::json::parse_value;
+use crate::data::{DataType, DateTime, Number, RowError, Value};
+use crate::settings::Limits;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Bool,
+    Signed,
+    Unsigned,
+    Float32,
+    Float64,
+    Decimal,
+    Text,
+    Bytes,
+    Date,
+    Timestamp,
+    Uuid,
+    Json,
+    /// Read and compared as the text that the database prints.
+    Other,
+}
+
+impl Kind {
+    /// How to read a column of this kind, so that it reaches its declared type with nothing lost.
+    pub fn read_as(self, declared: &DataType) -> Self {
+        match (self, declared) {
+            (Self::Decimal | Self::Json | Self::Date, DataType::String) => Self::Text,
+            _ => self,
+        }
+    }
+
+    /// What has no value of its kind, such as the date `infinity`, stays text.
+    pub fn read(self, bytes: &[u8], limits: &Limits) -> Result<Value, RowError> {
+        let (Ok(text), false) = (str::from_utf8(bytes), self == Self::Bytes) else {
+            return Ok(Value::Bytes(bytes.into()));
+        };
+        let value = match self {
+            Self::Bool => Some(Value::Bool(!matches!(text, "0" | "false"))),
+            Self::Signed | Self::Unsigned => integer(text),
+            Self::Float32 => text.parse().ok().and_then(widen).map(Value::Float),
+            Self::Float64 => text.parse().ok().filter(|float: &f64| float.is_finite()).map(Value::Float),
+            Self::Decimal => decimal(text),
+            // MySQL's way to say that there is no date.
+            Self::Date | Self::Timestamp if text.starts_with("0000-00-00") => Some(Value::Null),
+            Self::Date | Self::Timestamp => instant(text).map(|at| DateTime::new(at, Offset::UTC).into()),
+            Self::Json => Some(parse_value(text, limits)?),
+            Self::Text | Self::Bytes | Self::Uuid | Self::Other => None,
+        };
+        Ok(value.unwrap_or_else(|| text.into()))
+    }
+
+    /// A probe as text that a database casts to this kind without fail; bytes are in hex. `None`
+    /// where no column of this kind could hold it.
+    pub fn write(self, probe: &Value) -> Option<String> {
+        let number = || probe.as_number().or_else(|| number(probe.as_str()?));
+        match (self, probe) {
+            (Self::Bool | Self::Signed | Self::Unsigned, Value::Bool(flag)) => Some(u8::from(*flag).to_string()),
+            (Self::Bool, _) => number()?.to_integer().filter(|it| matches!(it, 0 | 1)).map(|it| it.to_string()),
+            (Self::Signed, _) => Some(i64::try_from(number()?.to_integer()?).ok()?.to_string()),
+            (Self::Unsigned, _) => Some(u64::try_from(number()?.to_integer()?).ok()?.to_string()),
+            (Self::Float32 | Self::Float64, _) => {
+                let (number, float) = number().map(|number| (number, number.to_f64()))?;
+                let is_held = Number::Float(float).compare(number).is_eq() && (float.is_normal() || float == 0.0);
+                (is_held && (self == Self::Float64 || widen(float as f32) == Some(float))).then(|| format!("{float:e}"))
+            }
+            (Self::Decimal, Value::Str(text)) => is_decimal(text).then(|| text.to_string()),
+            (Self::Decimal, Value::Float(float)) => Some(float.to_string()).filter(|text| is_decimal(text)),
+            (Self::Decimal, _) => Some(number()?.to_integer()?.to_string()),
+            (Self::Bytes, Value::Bytes(bytes)) => Some(hex(bytes)),
+            (Self::Bytes, _) => Some(hex(probe.as_str()?.as_bytes())),
+            (Self::Date | Self::Timestamp, _) => {
+                let at = match probe {
+                    Value::Time(time) => time.instant(),
+                    Value::Str(text) => instant(text)?,
+                    _ => jiff::Timestamp::from_millisecond(probe.as_i64()?).ok()?,
+                };
+                let is_held = Offset::UTC.to_datetime(at).year() > 0 && at.subsec_nanosecond() % 1000 == 0;
+                is_held.then(|| at.strftime("%Y-%m-%d %H:%M:%S%.6f").to_string())
+            }
+            (Self::Uuid, _) => Some(uuid::Uuid::try_parse(probe.as_str()?).ok()?.to_string()),
+            (_, Value::Null | Value::Bytes(_) | Value::Array(_) | Value::Object(_)) => None,
+            (Self::Text | Self::Json | Self::Other, _) => Some(probe.to_string()),
+        }
+    }
+}
+
+fn integer(text: &str) -> Option<Value> {
+    text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::Big)).ok()
+}
+
+fn number(text: &str) -> Option<Number> {
+    text.parse().map(Number::Integer).or_else(|_| text.parse().map(Number::Float)).ok()
+}
+
+/// By way of its shortest digits, so that 0.1 stays 0.1.
+fn widen(float: f32) -> Option<f64> {
+    float.is_finite().then(|| ryu::Buffer::new().format_finite(float).parse().ok())?
+}
+
+/// A number, if one holds every digit.
+fn decimal(text: &str) -> Option<Value> {
+    let digits = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+    let whole = digits.parse().map(Value::Whole).or_else(|_| digits.parse().map(Value::Big)).ok();
+    whole
+        .or_else(|| digits.parse().ok().filter(|it: &f64| it.is_finite() && it.to_string() == digits).map(Value::Float))
+}
+
+/// Within DECIMAL(65, 30), the widest that MySQL has.
+fn is_decimal(text: &str) -> bool {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
+    let is_run = |part: &str, most| (1..=most).contains(&part.len()) && part.bytes().all(|it| it.is_ascii_digit());
+    is_run(whole, 35) && is_run(fraction, 30)
+}
+
+fn instant(text: &str) -> Option<jiff::Timestamp> {
+    let without_zone = || Offset::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+    let has_zone = text.get(10..).is_some_and(|time| time.contains(['+', '-', 'Z', 'z']));
+    if has_zone { text.parse().ok() } else { without_zone() }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn nothing_is_rounded_on_the_way_in() {
+        for (kind, text, expected) in [
+            (Kind::Decimal, "12.50", json!(12.5)),
+            (Kind::Decimal, "100.00", json!(100)),
+            (Kind::Decimal, "9007199254740993", json!(9_007_199_254_740_993_u64)),
+            (Kind::Decimal, "0.12345678901234567890", json!("0.12345678901234567890")),
+            (Kind::Decimal, "NaN", json!("NaN")),
+            (Kind::Unsigned, "18446744073709551615", json!(u64::MAX)),
+            (Kind::Float32, "0.10000000149011612", json!(0.1)),
+            (Kind::Timestamp, "2024-02-29 10:00:00.000001+02", json!("2024-02-29T08:00:00.000001Z")),
+            (Kind::Date, "1969-07-20", json!("1969-07-20T00:00:00Z")),
+            (Kind::Date, "0000-00-00", json!(null)),
+            (Kind::Timestamp, "infinity", json!("infinity")),
+        ] {
+            assert_eq!(kind.read(text.as_bytes(), &Limits::default()).unwrap().to_json(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_probe_that_the_column_cannot_hold_is_not_sent() {
+        for (kind, probe, expected) in [
+            (Kind::Signed, json!("7"), Some("7")),
+            (Kind::Signed, json!(7.0), Some("7")),
+            (Kind::Signed, json!(7.5), None),
+            (Kind::Signed, json!("7 pumps"), None),
+            (Kind::Signed, json!(u64::MAX), None),
+            (Kind::Unsigned, json!(-1), None),
+            (Kind::Float32, json!(1e300), None),
+            (Kind::Float64, json!("inf"), None),
+            (Kind::Decimal, json!(1e300), None),
+            (Kind::Decimal, json!("-1.50"), Some("-1.50")),
+            (Kind::Uuid, json!("pump"), None),
+            (Kind::Timestamp, json!(1500), Some("1970-01-01 00:00:01.500000")),
+            (Kind::Timestamp, json!("2023-02-29"), None),
+            (Kind::Text, json!(7), Some("7")),
+            (Kind::Text, json!([7]), None),
+        ] {
+            assert_eq!(kind.write(&Value::from_json(&probe)).as_deref(), expected, "{probe}");
+        }
+    }
+}

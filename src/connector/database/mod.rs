@@ -1,0 +1,147 @@
+//! MySQL, MariaDB, PostgreSQL and SQLite, as the sources of dictionaries and lookup tables.
+//!
+//! Invariant: no message from here quotes a URL, which may hold a password.
+
+mod driver;
+mod kind;
+mod mysql;
+mod postgres;
+mod source;
+mod sqlite;
+mod template;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Map, Value as Json};
+
+use self::driver::{Driver, joined};
+use self::source::{DatabaseSource, Pool, Relation};
+use self::template::Template;
+use super::remote::{Built, Selection, Wanted, take_address, without_semicolon};
+use crate::settings::{Props, SettingError};
+
+const CONNECTIONS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Product {
+    MySql,
+    Postgres,
+    Sqlite,
+}
+
+fn escape(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+/// Takes the schemes that eKuiper takes, and the Go driver's way to ask MySQL for TLS.
+fn driver_for(url: &str, props: &mut Props, wanted: Wanted<'_>) -> Result<(Product, Box<dyn Driver>), SettingError> {
+    let (scheme, rest) = url.split_once(':').unwrap_or_default();
+    let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let (product, driver) = match scheme.to_lowercase().as_str() {
+        "mysql" | "my" | "mariadb" | "maria" => {
+            let options = query.split('&').map(|option| match option {
+                "tls=true" => "ssl-mode=verify_identity",
+                "tls=skip-verify" => "ssl-mode=required",
+                "tls=false" => "ssl-mode=disabled",
+                other => other,
+            });
+            if query.split('&').any(|option| option.starts_with("loc=") && option != "loc=UTC") {
+                props.warn("`loc` in the URL has no effect: times without a zone are read as UTC".to_owned());
+            }
+            (Product::MySql, mysql::driver(&format!("mysql:{place}?{}", Vec::from_iter(options).join("&"))))
+        }
+        "postgres" | "postgresql" | "pg" | "pgsql" => {
+            (Product::Postgres, postgres::driver(&format!("postgres:{rest}")))
+        }
+        "sqlite" | "sqlite3" | "sq" | "file" => {
+            let path =
+                wanted.roots.resolve(Path::new(place.strip_prefix("//").unwrap_or(place))).map_err(SettingError)?;
+            (Product::Sqlite, Ok(sqlite::driver(&path)))
+        }
+        _ => return Err(SettingError("the database's URL must start with mysql://, postgres:// or sqlite://".into())),
+    };
+    let remedy = "write it as scheme://user:password@host:port/database, with %-escapes in the password";
+    Ok((
+        product,
+        driver.map_err(|_| SettingError(format!("the database's URL or an option in it is wrong; {remedy}")))?,
+    ))
+}
+
+fn build(driver: Box<dyn Driver>, relation: Relation, connections: usize, wanted: Wanted<'_>) -> Built {
+    Ok(Arc::new(DatabaseSource {
+        driver,
+        relation,
+        schema: wanted.schema.clone(),
+        needs_all_columns: !wanted.primary_key.is_empty(),
+        limits: *wanted.limits,
+        pool: Pool::new(connections),
+    }))
+}
+
+fn dictionary(driver: Box<dyn Driver>, props: &mut Props, wanted: Wanted<'_>) -> Built {
+    let mut from = match Selection::take(props, "TABLE")? {
+        Selection::Named(table) => {
+            let schema = props.take::<String>("SCHEMA")?;
+            joined(schema.as_deref().into_iter().chain(table.split('.')).map(|name| driver.quote(name)), ".")
+        }
+        // On a line of its own, the parenthesis is safe from a comment at the query's end.
+        Selection::Query(query) => format!("({query}\n)"),
+    };
+    if let Some(condition) = props.take::<String>("WHERE")? {
+        from = format!("(SELECT * FROM {from} w WHERE {condition}\n)");
+    }
+    build(driver, Relation::Fixed(from), props.take_or("CONNECTIONS", CONNECTIONS)?, wanted)
+}
+
+/// A dictionary's `MYSQL(…)` or `POSTGRESQL(…)`.
+pub(super) fn server(scheme: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
+    if props.take("BG_RECONNECT")? == Some(Json::Bool(false)) {
+        props.warn("`BG_RECONNECT false` has no effect: a lost connection is always made again".to_owned());
+    }
+    let url = match props.take::<String>("URL")? {
+        Some(url) => url,
+        None => {
+            let (host, port) = take_address(props, if scheme == "mysql" { 3306 } else { 5432 })?;
+            let user = escape(&props.require::<String>("USER")?);
+            let mut part = |name, prefix: &str| {
+                Ok(props.take::<String>(name)?.map_or_else(String::new, |text| format!("{prefix}{}", escape(&text))))
+            };
+            let (password, database) = (part("PASSWORD", ":")?, part("DB", "/")?);
+            let options = part("SSL_MODE", "ssl-mode=")? + &part("SSL_CA", "&ssl-ca=")?;
+            format!("{scheme}://{user}{password}@{host}:{port}{database}?{options}")
+        }
+    };
+    dictionary(driver_for(&url, props, wanted)?.1, props, wanted)
+}
+
+/// A dictionary's `SQLITE(…)`.
+pub(super) fn file(props: &mut Props, wanted: Wanted<'_>) -> Built {
+    let path: String = props.take("DB")?.map_or_else(|| props.require("PATH"), Ok)?;
+    dictionary(sqlite::driver(&wanted.roots.resolve(Path::new(&path)).map_err(SettingError)?), props, wanted)
+}
+
+/// eKuiper's `TYPE="sql"`.
+pub(super) fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
+    let (url, other_name) = (props.take::<String>("dburl")?, props.take::<String>("url")?);
+    let missing = || SettingError("`dburl` is missing; set it in the table's CONF_KEY".to_owned());
+    let (product, driver) = driver_for(&url.or(other_name).ok_or_else(missing)?, props, wanted)?;
+    for name in ["interval", "internalSqlQueryCfg"] {
+        props.disregard(name, "a lookup table is read by key, and not polled");
+    }
+    let template = props.take::<Map<String, Json>>("templateSqlQueryCfg")?.map(|members| Props::new(&members));
+    let relation = match template.map(|mut it| it.take::<String>("templateSql")).transpose()?.flatten() {
+        Some(sql) => Relation::Template(Template::parse(without_semicolon(&sql)).map_err(SettingError)?),
+        None if datasource.is_empty() => return Err(SettingError("DATASOURCE must name the database's table".into())),
+        None => {
+            // eKuiper writes the name into its SQL as it is, so PostgreSQL folds one that is not quoted.
+            let name = |part: &str| match part.trim_matches(['"', '`']) {
+                bare if bare == part && product == Product::Postgres => driver.quote(&bare.to_ascii_lowercase()),
+                bare => driver.quote(bare),
+            };
+            Relation::Fixed(joined(datasource.split('.').map(name), "."))
+        }
+    };
+    let connections = props.take("maxConnections")?.filter(|&count| count > 0).unwrap_or(CONNECTIONS);
+    build(driver, relation, connections, wanted)
+}

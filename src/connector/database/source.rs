@@ -1,0 +1,247 @@
+//! A table or query as a dictionary's source, over a small pool of connections.
+//!
+//! Invariant: names are quoted and keys are parameters, so neither can change what a query means.
+//! A connection goes back to the pool only after a query has run to its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+use super::driver::{Cells, Column, Description, Driver, Failure, Reader, Session, Statement, joined};
+use super::kind::Kind;
+use super::template::Template;
+use crate::data::{Key, Row, RowError, Schema, Shape, Text, Value, did_you_mean};
+use crate::settings::Limits;
+use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, Reply, Rows, TakeRow};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A new connection looks at the columns afresh, and finds a file or server that has been replaced.
+const CONNECTION_LIFE: Duration = Duration::from_secs(600);
+/// A template is repeated for each key, and SQLite joins at most 500 queries into one.
+const KEYS_PER_TEMPLATE: usize = 256;
+
+pub(super) enum Relation {
+    /// SQL that can follow `FROM`.
+    Fixed(String),
+    Template(Template),
+}
+
+pub(super) struct DatabaseSource {
+    pub driver: Box<dyn Driver>,
+    pub relation: Relation,
+    pub schema: Schema,
+    /// Whether a declared column that has no default must exist.
+    pub needs_all_columns: bool,
+    pub limits: Limits,
+    pub pool: Pool,
+}
+
+pub(super) struct Pool {
+    idle: Mutex<Vec<Connection>>,
+    permits: Semaphore,
+}
+
+impl Pool {
+    pub fn new(connections: usize) -> Self {
+        Self { idle: Mutex::default(), permits: Semaphore::new(connections.clamp(1, 1024)) }
+    }
+}
+
+struct Connection {
+    session: Box<dyn Session>,
+    opened: Instant,
+    description: Description,
+    select: String,
+    /// The kind of the key's number, and then of each selected column.
+    kinds: Vec<Kind>,
+    shape: Arc<Shape>,
+}
+
+fn find<'a>(columns: &'a [Column], name: &str) -> Result<&'a Column, Outage> {
+    let in_any_case = || columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
+    columns.iter().find(|column| column.name == name).or_else(in_any_case).ok_or_else(|| {
+        Outage(format!("it has no column `{name}`{}", did_you_mean(name, columns.iter().map(|it| it.name.as_str()))))
+    })
+}
+
+fn row_of(shape: &Arc<Shape>, cells: Cells<'_>) -> Result<Row, RowError> {
+    let named = |(cell, column): (Result<Value, RowError>, &crate::data::Column)| {
+        cell.map_err(|error| RowError::new(format_args!("column `{}`: {error}", column.name)))
+    };
+    Ok(Row::new(shape.clone(), cells.zip(shape.columns()).map(named).collect::<Result<Vec<_>, _>>()?))
+}
+
+impl DatabaseSource {
+    async fn connect(&self) -> Result<Connection, Failure> {
+        let late = |_| Outage(format!("no connection within {CONNECT_TIMEOUT:?}"));
+        let mut session = timeout(CONNECT_TIMEOUT, self.driver.connect()).await.map_err(late)??;
+        let description = match &self.relation {
+            Relation::Fixed(from) => session.describe(from, 0).await?,
+            Relation::Template(template) => {
+                let from = format!("({}\n)", template.sql(|number| self.driver.placeholder(number, None)));
+                session.describe(&from, template.parameter_count()).await?
+            }
+        };
+        let mut selected: Vec<(&Text, &Column, Kind)> = Vec::new();
+        if self.schema.is_schemaless() {
+            selected.extend(description.columns.iter().map(|column| (&column.name, column, column.kind)));
+        }
+        for field in &self.schema.fields {
+            match find(&description.columns, &field.name) {
+                Ok(column) => selected.push((&field.name, column, column.kind.read_as(&field.data_type))),
+                Err(missing) if self.needs_all_columns && field.default.is_none() => return Err(missing.into()),
+                Err(_) => {}
+            }
+        }
+        let shape = Shape::of(selected.iter().map(|&(name, ..)| name.clone()));
+        if shape.is_empty() || shape.has_duplicates() {
+            return Err(Outage::new("it must have the declared columns, and no two with one name").into());
+        }
+        let select = joined(selected.iter().map(|(_, column, _)| self.driver.select(column)), ", ");
+        let kinds = [Kind::Signed].into_iter().chain(selected.iter().map(|&(.., kind)| kind)).collect();
+        Ok(Connection { session, opened: Instant::now(), description, select, kinds, shape })
+    }
+
+    /// A query for those of `keys` that could match, and where each of those is in `keys`.
+    fn statement(&self, on: &Connection, columns: &[Text], keys: &[Key]) -> Result<(Statement, Vec<usize>), Outage> {
+        let Connection { description, select, .. } = on;
+        let targets: Vec<&Column> = match &self.relation {
+            Relation::Fixed(_) => columns.iter().map(|it| find(&description.columns, it)).collect::<Result<_, _>>()?,
+            Relation::Template(_) => description.parameters.iter().collect(),
+        };
+        let (mut arguments, mut positions) = (Vec::with_capacity(keys.len() * targets.len()), Vec::new());
+        for (position, key) in keys.iter().enumerate() {
+            // MySQL would take 'pump' for 0, and a template does not say what a key is compared with.
+            let is_no_number = |(name, probe): (&Text, &Value)| {
+                let is_integer = |column: &&Column| matches!(column.kind, Kind::Signed | Kind::Unsigned);
+                let column = description.columns.iter().find(|column| column.name == name).filter(is_integer);
+                column.is_some_and(|column| column.kind.write(probe).is_none())
+            };
+            let probes: Key = match &self.relation {
+                Relation::Fixed(_) => key.clone(),
+                Relation::Template(_) if columns.iter().zip(key).any(is_no_number) => continue,
+                Relation::Template(template) => template.arguments(columns, key).collect(),
+            };
+            let sent = targets.iter().zip(&probes).map(|(column, probe)| self.driver.argument(column, probe));
+            if let Some(sent) = sent.collect::<Option<Key>>() {
+                arguments.extend(sent);
+                positions.push(position);
+            }
+        }
+        let statement = match &self.relation {
+            Relation::Fixed(from) => self.driver.join(select, from, &targets, arguments),
+            Relation::Template(template) => {
+                let query = |key: usize| {
+                    let placeholder = |at| self.driver.placeholder(key * targets.len() + at, targets.get(at).copied());
+                    format!("SELECT '{key}', {select} FROM ({}\n) t", template.sql(placeholder))
+                };
+                Statement { sql: joined((0..positions.len()).map(query), " UNION ALL "), arguments }
+            }
+        };
+        Ok((statement, positions))
+    }
+
+    async fn query(&self, on: &mut Connection, columns: &[Text], keys: &[Key]) -> Result<Vec<Reply>, Failure> {
+        let (statement, positions) = self.statement(on, columns, keys)?;
+        let mut replies = vec![Ok(Rows::new()); keys.len()];
+        if positions.is_empty() {
+            return Ok(replies);
+        }
+        let (mut bytes, limit) = (0, self.limits.table_bytes);
+        let take = &mut |cells: Cells<'_>| {
+            let number = cells.next().and_then(|cell| usize::try_from(cell.ok()?.as_i64()?).ok());
+            let position = number.and_then(|number| positions.get(number));
+            let reply = &mut replies[*position.ok_or_else(|| Outage::new("a row came for a key that was not sent"))?];
+            match (row_of(&on.shape, cells), reply) {
+                (Ok(row), Ok(rows)) => {
+                    bytes += row.view().bytes();
+                    rows.push(row);
+                }
+                (Err(error), reply) => *reply = Err(error),
+                (Ok(_), Err(_)) => {}
+            }
+            match bytes <= limit {
+                true => Ok(()),
+                false => Err(Outage(format!("one batch matches more than {limit} bytes of rows (limits.table_bytes)"))),
+            }
+        };
+        on.session.run(statement, Reader { kinds: &on.kinds, limits: &self.limits, take }).await?;
+        Ok(replies)
+    }
+
+    /// One key that upsets the query must not hold up the rest for ever, so it is found by halving.
+    async fn query_all(&self, on: &mut Connection, columns: &[Text], keys: &[Key]) -> Result<Vec<Reply>, Failure> {
+        let most = if matches!(self.relation, Relation::Template(_)) { KEYS_PER_TEMPLATE } else { usize::MAX };
+        let (mut parts, mut replies): (Vec<_>, _) = (keys.chunks(most).rev().collect(), Vec::new());
+        while let Some(part) = parts.pop() {
+            match self.query(on, columns, part).await {
+                Ok(some) => replies.extend(some),
+                Err(failure) => match (failure.data_exception().as_deref(), part.split_at(part.len() / 2)) {
+                    (None, _) => return Err(failure),
+                    // A character that the database's encoding lacks.
+                    (Some("22P05"), ([], _)) => replies.push(Ok(Rows::new())),
+                    (Some(_), ([], _)) => replies.push(Err(RowError::new(failure))),
+                    (Some(_), (first, second)) => parts.extend([second, first]),
+                },
+            }
+        }
+        Ok(replies)
+    }
+
+    async fn fetch_keys(&self, columns: &[Text], keys: &[Key]) -> Result<Vec<Reply>, Failure> {
+        let _permit = self.pool.permits.acquire().await;
+        let mut idle = self.pool.idle.lock().pop();
+        if let Some(old) = idle.take_if(|connection| connection.opened.elapsed() > CONNECTION_LIFE) {
+            let _ = old.session.close().await;
+        }
+        loop {
+            let was_idle = idle.is_some();
+            let mut connection = match idle.take() {
+                Some(connection) => connection,
+                None => self.connect().await?,
+            };
+            match self.query_all(&mut connection, columns, keys).await {
+                Ok(replies) => {
+                    self.pool.idle.lock().push(connection);
+                    return Ok(replies);
+                }
+                // The server may have restarted, or the table changed, since it was last used.
+                Err(_) if was_idle => self.pool.idle.lock().clear(),
+                Err(failure) => return Err(failure),
+            }
+        }
+    }
+
+    async fn load_all(&self, take: TakeRow<'_>) -> Result<(), Failure> {
+        let Relation::Fixed(from) = &self.relation else {
+            return Err(Outage::new("a `templateSql` can be run only for the keys of a join").into());
+        };
+        let Connection { mut session, select, kinds, shape, .. } = self.connect().await?;
+        let statement = Statement { sql: format!("SELECT {select} FROM {from} t"), arguments: Vec::new() };
+        let take = &mut |cells: Cells<'_>| take(row_of(&shape, cells).map_err(Outage::new)?);
+        session.run(statement, Reader { kinds: &kinds[1..], limits: &self.limits, take }).await?;
+        let _ = session.close().await;
+        Ok(())
+    }
+}
+
+impl RemoteSource for DatabaseSource {
+    fn check_key(&self, columns: &[Text]) -> Result<(), String> {
+        let Relation::Template(template) = &self.relation else { return Ok(()) };
+        match template.keys().find(|key| !columns.contains(key)) {
+            Some(key) => Err(format!("its `templateSql` needs `{key}`; join on that column too")),
+            None => Ok(()),
+        }
+    }
+
+    fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
+        Box::pin(async { self.load_all(take).await.map_err(Outage::new) })
+    }
+
+    fn fetch<'a>(&'a self, columns: &'a [Text], keys: &'a [Key]) -> Option<Replies<'a>> {
+        Some(Box::pin(async { self.fetch_keys(columns, keys).await.map_err(Outage::new) }))
+    }
+}

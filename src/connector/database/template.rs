@@ -1,0 +1,134 @@
+//! eKuiper's `templateSql`, in which `{{.column}}` stands for a join key.
+//!
+//! Invariant: a key never becomes SQL. Each use is a parameter, and a quoted string that mentions
+//! a key is one parameter as a whole.
+
+use crate::data::{Text, Value};
+
+#[derive(Clone, Debug, PartialEq)]
+enum Piece {
+    Fixed(String),
+    Key(Text),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Template {
+    /// The SQL before, between and after the parameters.
+    fragments: Vec<String>,
+    parameters: Vec<Vec<Piece>>,
+}
+
+/// Takes `{{.name}}` from the start of `rest`.
+fn take_key(rest: &mut &str) -> Result<Option<Piece>, String> {
+    let Some(inside) = rest.strip_prefix("{{") else { return Ok(None) };
+    let (action, after) = inside.split_once("}}").ok_or("`templateSql` has a `{{` that is never closed")?;
+    let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let name = action.trim_matches(['-', ' ']).strip_prefix('.').filter(is_name).ok_or_else(|| {
+        format!("`templateSql` can name only join keys, as {{{{.id}}}}; do the work of {{{{{action}}}}} in its SQL")
+    })?;
+    *rest = after;
+    Ok(Some(Piece::Key(name.into())))
+}
+
+/// Takes the rest of a string, up to and with its closing quote.
+fn take_string(rest: &mut &str, quote: char) -> Result<Vec<Piece>, String> {
+    let (mut pieces, mut fixed) = (Vec::new(), String::new());
+    loop {
+        if let Some(key) = take_key(rest)? {
+            pieces.extend([Piece::Fixed(std::mem::take(&mut fixed)), key]);
+            continue;
+        }
+        let next = rest.chars().next().ok_or("`templateSql` has a quote that is never closed")?;
+        *rest = &rest[next.len_utf8()..];
+        if next == quote {
+            let Some(after) = rest.strip_prefix(quote) else {
+                pieces.push(Piece::Fixed(fixed));
+                return Ok(pieces);
+            };
+            *rest = after;
+        }
+        fixed.push(next);
+    }
+}
+
+impl Template {
+    pub fn parse(sql: &str) -> Result<Self, String> {
+        let (mut fragments, mut parameters, mut fragment) = (Vec::new(), Vec::new(), String::new());
+        let mut rest = sql;
+        while let Some(next) = rest.chars().next() {
+            let before = rest;
+            let mut pieces = Vec::from_iter(take_key(&mut rest)?);
+            if pieces.is_empty() {
+                rest = &rest[next.len_utf8()..];
+                match next {
+                    '\'' | '"' => pieces = take_string(&mut rest, next)?,
+                    '-' if rest.starts_with('-') => rest = &rest[rest.find('\n').unwrap_or(rest.len())..],
+                    _ => {}
+                }
+            }
+            if pieces.iter().any(|piece| matches!(piece, Piece::Key(_))) {
+                fragments.push(std::mem::take(&mut fragment));
+                parameters.push(pieces);
+            } else {
+                fragment.push_str(&before[..before.len() - rest.len()]);
+            }
+        }
+        fragments.push(fragment);
+        Ok(Self { fragments, parameters })
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        self.parameters.len()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Text> {
+        self.parameters.iter().flatten().filter_map(|piece| match piece {
+            Piece::Key(name) => Some(name),
+            Piece::Fixed(_) => None,
+        })
+    }
+
+    pub fn sql(&self, mut placeholder: impl FnMut(usize) -> String) -> String {
+        let mut sql = self.fragments[0].clone();
+        for (number, fragment) in self.fragments[1..].iter().enumerate() {
+            sql += &placeholder(number);
+            sql += fragment;
+        }
+        sql
+    }
+
+    /// The value of each parameter, for one key.
+    pub fn arguments<'a>(&'a self, columns: &'a [Text], key: &'a [Value]) -> impl Iterator<Item = Value> {
+        let value = move |piece: &Piece| match piece {
+            Piece::Fixed(text) => text.as_str().into(),
+            Piece::Key(name) => columns.iter().position(|it| it == name).map_or(Value::Null, |at| key[at].clone()),
+        };
+        self.parameters.iter().map(move |pieces| match pieces.as_slice() {
+            [bare] => value(bare),
+            quoted => quoted.iter().map(|piece| value(piece).to_string()).collect::<String>().into(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_become_parameters() {
+        let sql = "SELECT 'it''s' FROM t -- don't\nWHERE a = {{.a}} AND b LIKE '%{{ .b }}''s' AND c = \"{{.a}}\"";
+        let template = Template::parse(sql).unwrap();
+        let expected = "SELECT 'it''s' FROM t -- don't\nWHERE a = $0 AND b LIKE $1 AND c = $2";
+        assert_eq!(template.sql(|number| format!("${number}")), expected);
+        let (columns, key) = (["a".into(), "b".into()], [Value::Int(7), "' OR 1 --".into()]);
+        let arguments: Vec<_> = template.arguments(&columns, &key).collect();
+        assert_eq!(arguments, [Value::Int(7), "%' OR 1 --'s".into(), "7".into()]);
+    }
+
+    #[test]
+    fn logic_is_refused() {
+        let error = Template::parse("SELECT {{if .a}}1{{end}}").unwrap_err();
+        assert_eq!(error, "`templateSql` can name only join keys, as {{.id}}; do the work of {{if .a}} in its SQL");
+        assert!(Template::parse("SELECT '{{.a}}").is_err() && Template::parse("SELECT {{.a").is_err());
+    }
+}

@@ -1,0 +1,100 @@
+//! What a dictionary is made of.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use super::RemoteSource;
+use crate::clock::Clock;
+use crate::data::{Schema, Text, Timestamp};
+use crate::settings::Limits;
+use crate::table::KeyedTable;
+
+#[derive(Clone)]
+pub struct DictionaryConfig {
+    pub name: Text,
+    /// With no columns, rows are passed on as the source gives them.
+    pub schema: Schema,
+    /// Empty for a lookup table, which has any number of rows to a key and leaves it to its source
+    /// to say what matches. With a primary key there is one row, and it must match exactly.
+    pub primary_key: Vec<Text>,
+    pub source: Arc<dyn RemoteSource>,
+    pub layout: Layout,
+    /// `None` is for ever.
+    pub lifetime: Option<Lifetime>,
+    pub policy: Policy,
+    pub clock: Clock,
+    pub zone: TimeZone,
+    pub limits: Limits,
+}
+
+#[derive(Clone)]
+pub enum Layout {
+    /// Every batch asks the source.
+    Direct,
+    /// All rows are in memory, and are read again when their lifetime ends.
+    Loaded,
+    Cache {
+        keys: usize,
+        keeps_absent: bool,
+    },
+    /// A cache whose evicted keys go to files in `folder`.
+    Hybrid {
+        hot_keys: usize,
+        folder: PathBuf,
+        disk_bytes: u64,
+    },
+    /// A keyed table is the cache, and expires its own rows. The lifetime is that of absent keys.
+    Table {
+        table: Arc<KeyedTable>,
+        /// How often the rows in use are fetched again.
+        refresh: Option<Duration>,
+    },
+}
+
+/// A range, so that many gateways do not all come back to one database at the same moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lifetime {
+    pub shortest: Duration,
+    pub longest: Duration,
+}
+
+impl Lifetime {
+    pub fn exactly(length: Duration) -> Self {
+        Self { shortest: length, longest: length }
+    }
+
+    pub(super) fn end(lifetime: Option<Self>, start: Timestamp) -> Timestamp {
+        let Some(Self { shortest, longest }) = lifetime else { return Timestamp::MAX };
+        let millis = fastrand::u128(shortest.as_millis()..=longest.max(shortest).as_millis());
+        start.saturating_add(millis.try_into().unwrap_or(Timestamp::MAX))
+    }
+}
+
+/// How a source that is slow or down is dealt with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub on_outage: OnOutage,
+    pub query_timeout: Duration,
+    pub load_timeout: Duration,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            on_outage: OnOutage::Wait,
+            query_timeout: Duration::from_secs(10),
+            load_timeout: Duration::from_secs(600),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnOutage {
+    Wait,
+    /// An expired answer will do. A key that has none waits.
+    Stale,
+    Fail,
+}
