@@ -3,7 +3,6 @@
 //! Invariant: no message from here quotes a URL or a header, which may hold a secret.
 
 use std::error::Error;
-use std::fmt::Write as _;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,13 +16,13 @@ use serde_json::{Map, Value as Json, json};
 use super::document::{Document, Syntax};
 use super::remote::{Built, Selection, Wanted, take_address};
 use super::tls::Tls;
-use crate::data::{Key, Text, Value};
+use crate::data::{Key, Row, Text, Value};
 use crate::settings::{Props, SettingError};
-use crate::table::dictionary::{Outage, Reading, RemoteSource, TakeRow};
+use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, Rows, TakeRow};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Well within the SQL that another Brooklet takes by default.
-const CONDITION_BYTES: usize = 128 << 10;
+const REQUEST_BYTES: usize = 128 << 10;
 
 struct Endpoint {
     client: Client,
@@ -189,50 +188,63 @@ fn literal(value: &Value) -> Option<String> {
     }
 }
 
-/// A condition that at least the rows under `keys` meet. It is empty where none can be written.
-fn condition(columns: &[Text], keys: &[Key]) -> Result<String, Outage> {
-    let mut sql = String::new();
-    for (position, column) in columns.iter().enumerate() {
-        if let Some(literals) = keys.iter().map(|key| literal(&key[position])).collect::<Option<Vec<_>>>() {
-            let word = if sql.is_empty() { "WHERE" } else { "AND" };
-            let _ = write!(sql, " {word} {} IN ({})", backticked(column)?, literals.join(", "));
-        }
-    }
-    Ok(sql)
+#[derive(Deserialize)]
+struct Answer<'a> {
+    #[serde(borrow)]
+    rows: Option<&'a RawValue>,
+    /// The answers to the statements before the last.
+    #[serde(borrow, default)]
+    earlier: Vec<Answer<'a>>,
+    message: Option<String>,
 }
 
 impl PeerSource {
-    async fn query(&self, condition: &str, take: TakeRow<'_>) -> Result<(), Outage> {
-        #[derive(Deserialize)]
-        struct Answer<'a> {
-            #[serde(borrow)]
-            rows: Option<&'a RawValue>,
-            message: Option<String>,
+    /// Calls `take` with the place of a statement and one of its rows.
+    async fn query(
+        &self,
+        statements: &[String],
+        take: &mut (dyn FnMut(usize, Row) -> Result<(), Outage> + Send),
+    ) -> Result<(), Outage> {
+        let (status, bytes) = self.endpoint.call(Some(json!({"sql": statements.join(";")}).to_string())).await?;
+        let refusal = |why: &str| Outage(format!("the server answers {status}: {}", why.lines().next().unwrap_or("")));
+        let last: Answer<'_> = serde_json::from_slice(&bytes).map_err(|_| refusal("not as Brooklet does"))?;
+        if !status.is_success() || last.earlier.len() + 1 != statements.len() {
+            return Err(refusal(last.message.as_deref().unwrap_or("not as Brooklet does")));
         }
-        let body = json!({"sql": format!("{}{condition}", self.select)}).to_string();
-        let (status, bytes) = self.endpoint.call(Some(body)).await?;
-        match serde_json::from_slice(&bytes) {
-            Ok(Answer { rows: Some(rows), .. }) if status.is_success() => {
-                self.endpoint.document.read(rows.get().as_bytes(), take)
-            }
-            Ok(Answer { message: Some(message), .. }) => {
-                Err(Outage(format!("the server answers {status}: {}", message.lines().next().unwrap_or_default())))
-            }
-            _ => Err(Outage(format!("the server answers {status}, and gives no `rows`"))),
+        for (place, answer) in last.earlier.iter().chain([&last]).enumerate() {
+            let rows = answer.rows.ok_or_else(|| refusal("it gives no `rows`"))?;
+            self.endpoint.document.read(rows.get().as_bytes(), &mut |row| take(place, row))?;
         }
+        Ok(())
+    }
+
+    /// A statement of its own for each key, because the other side answers those from its index.
+    fn statement(&self, columns: &[Text], key: &Key) -> Option<String> {
+        let test = |(column, value): (&Text, _)| Some(format!("{} = {}", backticked(column).ok()?, literal(value)?));
+        let tests: Vec<_> = columns.iter().zip(key).map(test).collect::<Option<_>>()?;
+        Some(format!("{} WHERE {}", self.select, tests.join(" AND "))).filter(|sql| sql.len() < REQUEST_BYTES)
     }
 }
 
 impl RemoteSource for PeerSource {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
-        Box::pin(self.query("", take))
+        Box::pin(async move { self.query(std::slice::from_ref(&self.select), &mut |_, row| take(row)).await })
     }
 
-    fn search<'a>(&'a self, columns: &'a [Text], keys: &'a [Key], take: TakeRow<'a>) -> Reading<'a> {
-        Box::pin(async move {
-            let condition = condition(columns, keys)?;
-            let narrows = self.is_whole_table && condition.len() <= CONDITION_BYTES;
-            self.query(if narrows { &condition } else { "" }, take).await
-        })
+    fn fetch<'a>(&'a self, columns: &'a [Text], keys: &'a [Key]) -> Option<Replies<'a>> {
+        let statements = keys.iter().map(|key| self.statement(columns, key).filter(|_| self.is_whole_table));
+        let statements: Vec<String> = statements.collect::<Option<_>>()?;
+        Some(Box::pin(async move {
+            let per_request = REQUEST_BYTES / statements.iter().map(|sql| sql.len() + 1).max().unwrap_or(1);
+            let mut found = vec![Rows::new(); keys.len()];
+            for (statements, found) in statements.chunks(per_request).zip(found.chunks_mut(per_request)) {
+                self.query(statements, &mut |place, row| {
+                    found[place].push(row);
+                    Ok(())
+                })
+                .await?;
+            }
+            Ok(found.into_iter().map(Ok).collect())
+        }))
     }
 }

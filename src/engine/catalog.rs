@@ -54,6 +54,9 @@ impl Declaration {
     /// `create` was parsed from `span` of `text`.
     pub fn new(create: &Create, text: &str, span: sql::Span, origin: Origin) -> Result<Self> {
         let relation = Relation::define(create).map_err(|error| EngineError::statement(error.located(text)))?;
+        if relation.is_remote() && text[span.clone()].contains(sql::HIDDEN) {
+            return Err(EngineError::Statement(format!("put the real secret in the place of {}", sql::HIDDEN)));
+        }
         Ok(Self { relation: Arc::new(relation), sql: text[span].into(), origin })
     }
 
@@ -65,6 +68,11 @@ impl Declaration {
             }
             _ => Err(EngineError::Statement(format!("expected one CREATE statement for `{name}`"))),
         }
+    }
+
+    /// The statement as it may be shown: without the passwords of a database.
+    pub fn shown(&self) -> String {
+        if self.relation.is_remote() { sql::hide_secrets(&self.sql).into() } else { self.sql.to_string() }
     }
 
     /// The topic of a table whose rows are kept here.
@@ -85,7 +93,10 @@ impl Catalog for Core {
     }
 
     fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
-        self.keyed_table(table).map(|table| table.lookup(columns)).map_err(|error| error.to_string())
+        match self.dictionary(table) {
+            Some(dictionary) => dictionary?.lookup(columns).map_err(|error| error.to_string()),
+            None => self.keyed_table(table).map(|table| table.lookup(columns)).map_err(|error| error.to_string()),
+        }
     }
 }
 
@@ -113,7 +124,8 @@ impl Core {
 
 pub fn wrong_object(relation: &Relation) -> EngineError {
     let object = relation.object().title().to_lowercase();
-    EngineError::NotFound(format!("`{}` is a {object}; use the statement or route for {object}s", relation.name))
+    let plural = if relation.dictionary.is_some() { "dictionaries".to_owned() } else { format!("{object}s") };
+    EngineError::NotFound(format!("`{}` is a {object}; use the statement or route for {plural}", relation.name))
 }
 
 /// The catalog for planning a rule that will not run: it builds no index.

@@ -24,7 +24,9 @@ impl Control {
             }
             records::load_rules(&core.store)
         });
-        for rule in rules.await? {
+        let rules = rules.await?;
+        self.refresh_dictionaries();
+        for rule in rules {
             let id = Text::from(&rule.definition.id);
             // A rule that no longer plans says why when it is started.
             self.graph.set(&id, prepare(&self.core, &rule.definition, &Dry(&self.core)).ok().map(|it| it.wiring()));
@@ -63,6 +65,7 @@ impl Control {
         let (dropped, put): (Vec<_>, Vec<_>) = rules.into_iter().partition(|(_, rule)| rule.is_none());
         self.remove_rules(dropped.into_iter().map(|(id, _)| id).collect()).await?;
         let (mut restarted, mut has_erased) = (BTreeSet::new(), false);
+        let has_relations = !relations.is_empty();
         for (name, new) in relations {
             let old = self.core.relations.get(&name).map(|old| old.clone());
             // A rule goes on with the definition that it started with, as in eKuiper. But not where
@@ -73,6 +76,9 @@ impl Control {
             }
             has_erased |= !is_by_file && old.is_some_and(|old| old.table.is_some());
             self.core.install(&name, new, !is_by_file);
+        }
+        if has_relations {
+            restarted.extend(self.refresh_dictionaries());
         }
         for (id, rule) in put {
             if let Some(rule) = rule {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json};
 use super::error::{EngineError, Result};
 use super::{Engine, blocking};
 use crate::settings::Props;
+use crate::sql::{HIDDEN, hide_secrets};
 use crate::store::{Section, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +32,17 @@ fn path(kind: ConfKind, connector: &str, key: &str) -> String {
     format!("{kind}/{}/{key}", connector.to_lowercase())
 }
 
+/// Without the passwords of the systems that lookup tables read.
+fn shown(connector: &str, members: &Members) -> Json {
+    let hide = |(name, value): (&String, &Json)| match value {
+        _ if !["sql", "redis", "httppull"].contains(&connector.to_lowercase().as_str()) => value.clone(),
+        _ if ["password", "headers", "oauth"].contains(&name.to_lowercase().as_str()) => HIDDEN.into(),
+        Json::String(text) => hide_secrets(text).into(),
+        other => other.clone(),
+    };
+    members.iter().map(|member| (member.0.clone(), hide(member))).collect()
+}
+
 impl ConfKeys {
     pub fn load(store: &Store) -> Result<Self> {
         let stored = store.list(Section::ConfKeys)?.into_iter();
@@ -49,12 +61,13 @@ impl Engine {
     pub fn conf_keys(&self, kind: ConfKind, connector: &str) -> Members {
         let (prefix, sets) = (path(kind, connector, ""), self.core.conf_keys.0.read());
         let entry = |(path, members): (&String, &Members)| {
-            Some((path.strip_prefix(&prefix)?.to_owned(), members.clone().into()))
+            Some((path.strip_prefix(&prefix)?.to_owned(), shown(connector, members)))
         };
         sets.iter().filter_map(entry).collect()
     }
 
-    /// Stores a set, or with `None` deletes it. Rules see the change at their next start.
+    /// Stores a set, or with `None` deletes it. Rules see the change at their next start, and lookup
+    /// tables at once.
     pub async fn set_conf_key(
         &self,
         kind: ConfKind,
@@ -71,12 +84,12 @@ impl Engine {
                 let change = (Section::ConfKeys, path.clone(), members.as_ref().map(super::records::encode));
                 let store = control.core.store.clone();
                 blocking(move || store.write([change])).await?;
-                let mut sets = control.core.conf_keys.0.write();
                 match members {
-                    Some(members) => sets.insert(path, members),
-                    None => sets.remove(&path),
+                    Some(members) => control.core.conf_keys.0.write().insert(path, members),
+                    None => control.core.conf_keys.0.write().remove(&path),
                 };
-                Ok(())
+                let touched = control.refresh_dictionaries().into_iter().collect();
+                control.restart(touched).await.map(drop)
             })
         })
         .await
@@ -86,8 +99,13 @@ impl Engine {
     pub async fn test_connection(&self, connector: &str, members: &Members) -> Result<()> {
         match connector {
             "mqtt" => self.core.mqtt.probe(&mut Props::new(members)).await.map_err(EngineError::Invalid),
+            "sql" | "redis" => self.test_database(connector, members).await,
             "memory" | "file" | "simulator" | "log" | "nop" => Ok(()),
-            unknown => Err(EngineError::invalid(super::connectors::unknown_type("connection", unknown, &["mqtt"]))),
+            unknown => Err(EngineError::invalid(super::connectors::unknown_type(
+                "connection",
+                unknown,
+                &["mqtt", "sql", "redis"],
+            ))),
         }
     }
 }

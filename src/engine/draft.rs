@@ -98,7 +98,7 @@ impl Draft<'_> {
         }
         let source_type = new.options.source_type.as_str();
         match (new.kind, declaration.keyed_topic()?) {
-            (RelationKind::LookupTable, None) => Err(unknown_type("lookup table", source_type, &["memory"])),
+            (RelationKind::LookupTable, None) => self.core.check_remote(new, self).map(drop),
             _ if !SOURCE_TYPES.contains(&source_type) => Err(unknown_type("source", source_type, SOURCE_TYPES)),
             _ => Ok(()),
         }
@@ -206,7 +206,8 @@ impl Catalog for Draft<'_> {
         names
     }
 
-    fn lookup(&self, _table: &str, _columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+        self.relation(table).map_or(Ok(()), |relation| self.core.check_join(&relation, columns))?;
         Ok(Arc::new(NeverProbed))
     }
 }

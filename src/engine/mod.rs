@@ -8,6 +8,7 @@ mod catalog;
 mod commit;
 mod conf_keys;
 mod connectors;
+mod dictionaries;
 mod draft;
 mod error;
 mod lifecycle;
@@ -30,6 +31,7 @@ use catalog::Declared;
 use conf_keys::ConfKeys;
 pub use conf_keys::ConfKind;
 use dashmap::DashMap;
+use dictionaries::Dictionaries;
 pub use error::{EngineError, Result};
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
@@ -84,6 +86,7 @@ pub struct Core {
     mqtt: Mqtt,
     file_roots: FileRoots,
     conf_keys: ConfKeys,
+    dictionaries: Dictionaries,
     relations: DashMap<Text, Declared>,
     rules: DashMap<Text, Arc<Rule>>,
     /// Unbounded in type only: a rule has one run and one timer.
@@ -141,6 +144,7 @@ impl Engine {
             mqtt: Mqtt::new(home, settings.clock, &settings.limits),
             file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
             conf_keys: ConfKeys::load(&store)?,
+            dictionaries: Dictionaries::default(),
             relations: DashMap::new(),
             rules: DashMap::new(),
             settings,

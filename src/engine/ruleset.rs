@@ -23,6 +23,8 @@ pub struct Ruleset<'a> {
     #[serde(borrow)]
     pub tables: Items<'a>,
     #[serde(borrow)]
+    pub dictionaries: Items<'a>,
+    #[serde(borrow)]
     pub rules: Items<'a>,
 }
 
@@ -55,9 +57,9 @@ impl Engine {
         let limits = *self.limits();
         self.in_turn(move |control| {
             Box::pin(async move {
-                let Ruleset { streams, tables, rules } =
+                let Ruleset { streams, tables, dictionaries, rules } =
                     match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
-                        Ok(Ruleset { streams: None, tables: None, rules: None }) => {
+                        Ok(Ruleset { streams: None, tables: None, dictionaries: None, rules: None }) => {
                             Err("it has none of them".to_owned())
                         }
                         parsed => parsed.map_err(|error| error.to_string()),
@@ -78,6 +80,7 @@ impl Engine {
                     .for_each(|(name, item)| imported.count(name, declare(name, item), |it| &mut it.streams));
                 tables
                     .iter()
+                    .chain(&dictionaries)
                     .flatten()
                     .for_each(|(name, item)| imported.count(name, declare(name, item), |it| &mut it.tables));
                 for (id, item) in rules.iter().flatten() {
@@ -109,10 +112,15 @@ impl Engine {
     pub fn export_ruleset(&self) -> Json {
         let relations = |object| -> Map<_, _> {
             let stored = self.declarations(object).into_iter().filter(|it| !it.relation.options.temp);
-            stored.map(|it| (it.relation.name.to_string(), json!(&*it.sql))).collect()
+            stored.map(|it| (it.relation.name.to_string(), json!(it.shown()))).collect()
         };
         let stored = self.core.sorted_rules().into_iter().filter(|rule| !rule.definition.is_temp);
         let rules: Map<_, _> = stored.map(|rule| (rule.definition.id.clone(), json!(rule.text()))).collect();
-        json!({"streams": relations(Object::Stream), "tables": relations(Object::Table), "rules": rules})
+        let mut ruleset =
+            json!({"streams": relations(Object::Stream), "tables": relations(Object::Table), "rules": rules});
+        if let Some(dictionaries) = Some(relations(Object::Dictionary)).filter(|all| !all.is_empty()) {
+            ruleset["dictionaries"] = dictionaries.into();
+        }
+        ruleset
     }
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::catalog::{Declaration, Dry, Origin};
+use super::dictionaries::{finish_fetch, rows_for};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::{Core, Engine, blocking};
 use crate::bus::{Blame, Debts, Patience, Publication};
-use crate::data::{Batch, Envelope, EventRef, Row, Text};
+use crate::data::{Batch, Envelope, EventRef, Row, RowError, RowRef, Text};
 use crate::plan::{self, PlanError, Relation, RelationKind, TableChange};
 use crate::sql::{self, Explain, Insert, Object, Parsed, Select, Statement};
+use crate::table::{Fetch, Lookup};
 use crate::topic::check_topic;
 
 pub enum Outcome {
@@ -52,29 +54,32 @@ impl Engine {
                 }
                 self.declare(declaration, if create.or_replace { OnConflict::Replace } else { OnConflict::Refuse })
                     .await?;
-                format!("{title} {name} is created.")
+                let warnings = self.core.dictionary_warnings(name).into_iter().map(|it| format!("\nWarning: {it}"));
+                format!("{title} {name} is created.{}", warnings.collect::<String>())
             }
             Statement::Drop { object, name, if_exists } => match self.drop_relation(&name.text, object, false).await {
                 Err(EngineError::NotFound(reason)) if if_exists => reason,
                 outcome => outcome.map(|()| format!("{} {} is dropped.", object.title(), name.text))?,
             },
+            Statement::Reload(name) => self.reload_dictionaries(name.as_ref().map(|it| it.text.as_str())).await?,
+            Statement::Show(Object::Dictionary) => return Ok(Outcome::Rows(self.dictionary_figures())),
             Statement::Show(object) => {
                 let row = |it: &Declaration| Row::from_pairs([("name", it.relation.name.clone().into())]);
                 return Ok(Outcome::Rows(self.declarations(object).iter().map(row).collect()));
             }
             Statement::Describe { object, name } => {
-                self.core.declared(&name.text, object)?.declaration.relation.describe()
+                let declaration = self.core.declared(&name.text, object)?.declaration;
+                let statement = declaration.relation.dictionary.as_ref().map(|_| declaration.shown() + "\n");
+                declaration.relation.describe() + &statement.unwrap_or_default()
             }
-            Statement::Explain(Explain::Relation { object, name }) => {
-                self.declaration(&name.text, object)?.sql.to_string()
-            }
+            Statement::Explain(Explain::Relation { object, name }) => self.declaration(&name.text, object)?.shown(),
             Statement::Explain(Explain::Select(select)) => {
                 let plan = plan::plan_select(&select, &Dry(&self.core), &self.core.settings.plan_options());
                 plan.map_err(located(text))?.explain
             }
             Statement::Select(select) => {
                 let (core, text) = (self.core.clone(), text.clone());
-                return blocking(move || core.query(&select, &text)).await.map(Outcome::Rows);
+                return blocking(move || core.query(&select, &text, finish_fetch)).await.map(Outcome::Rows);
             }
             Statement::Insert(insert) => return self.insert(insert, text.clone()).await.map(Outcome::Changed),
             Statement::Update(update) => {
@@ -115,6 +120,10 @@ impl Engine {
             Box::pin(async move {
                 let is_lookup =
                     control.core.declared(&name, Some(object))?.declaration.relation.kind == RelationKind::LookupTable;
+                if let Some(dictionary) = control.core.dictionary_using(&name) {
+                    let reason = format!("`{name}` is used by the dictionary `{dictionary}`; drop that first");
+                    return Err(EngineError::Statement(reason));
+                }
                 let mut users = control.graph.users(&name);
                 users.retain(|rule| control.runs.contains_key(rule));
                 let mut draft = control.draft();
@@ -188,12 +197,21 @@ impl Engine {
 }
 
 impl Core {
-    fn query(&self, select: &Select, text: &str) -> Result<Vec<Row>> {
+    /// Blocking. `wait` sees the fetches of the dictionaries that it joins to their ends.
+    pub(super) fn query(
+        &self,
+        select: &Select,
+        text: &str,
+        wait: fn(Fetch) -> Result<Option<Box<dyn Lookup>>, RowError>,
+    ) -> Result<Vec<Row>> {
         let query = plan::plan_query(select, self, &self.settings.plan_options()).map_err(located(text))?;
         let (mut rows, now) = (Batch::default(), self.settings.clock.now());
-        let table = self.keyed_table(&query.table.name)?;
-        table.select(query.equalities(), |row| rows.push(EventRef { row, envelope: Envelope::at(now) }));
-        query.run(&rows, now).map_err(located(text))
+        let mut take = |row: RowRef<'_>| rows.push(EventRef { row, envelope: Envelope::at(now) });
+        match self.dictionary(&query.table.name).transpose().map_err(EngineError::Statement)? {
+            Some(it) => rows_for(&query, &it).map_err(EngineError::statement)?.iter().map(Row::view).for_each(take),
+            None => self.keyed_table(&query.table.name)?.select(query.equalities(), &mut take),
+        }
+        query.run(&rows, now, wait).map_err(located(text))
     }
 }
 

@@ -32,9 +32,10 @@ impl Engine {
     pub fn rule_status(&self, id: &str) -> Result<Vec<(String, Json)>> {
         let rule = self.core.rule(id)?;
         let state = rule.life.state.lock();
+        let waiting = if let Metrics::Live(gauges) = &state.metrics { gauges.waiting_for.lock().clone() } else { None };
         let always = [
             ("status", json!(state.phase.name())),
-            ("message", json!(state.message)),
+            ("message", json!(waiting.map_or_else(|| state.message.clone(), |reason| format!("waiting for {reason}")))),
             ("lastStartTimestamp", json!(state.last_start)),
             ("lastStopTimestamp", json!(state.last_stop)),
             ("nextStartTimestamp", json!(state.next_start)),

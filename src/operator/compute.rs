@@ -33,7 +33,7 @@ impl Computation {
     }
 }
 
-fn error_column(name: &str) -> Text {
+pub fn error_column(name: &str) -> Text {
     compact_str::format_compact!("{name} error")
 }
 

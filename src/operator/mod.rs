@@ -6,9 +6,11 @@
 pub mod aggregate;
 pub mod compute;
 pub mod conform;
+pub mod dict_get;
 pub mod filter;
 pub mod meter;
 pub mod order;
+pub mod probing;
 pub mod project;
 mod results;
 pub mod table_join;
@@ -30,6 +32,12 @@ pub trait Operator: Send {
     /// Appends to `out`. Faults pass through in their places, and a row that fails becomes one.
     /// Watermarks arrive among the rows.
     fn on_batch(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt>;
+
+    /// The lookup that the operator reads. If that is waiting after `on_batch`, the operator has
+    /// written nothing, and is to be given the same batch again once the fetch has ended.
+    fn prober(&mut self) -> Option<&mut probing::Prober> {
+        None
+    }
 
     /// Harmless if called early. The driver calls it only after the input that arrived before
     /// `now`, so that time spent waiting is not taken for silence.

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::PlanError;
 use super::calls::function_of;
-use super::hidden::{Pending, Phase, hidden_reads};
+use super::hidden::{Pending, Phase, Work, hidden_reads};
 use super::lower::{Facts, Lowering, Place};
 use crate::data::Text;
 use crate::expr::{Expr, Role};
@@ -46,7 +46,7 @@ impl Lowering {
 
         for position in in_order(&reads).map_err(|position| cycle(definitions[position].name))? {
             let definition = &definitions[position];
-            let (expr, facts) = self.lower_in(Place::SELECT, definition.expr)?;
+            let (expr, facts) = self.within(Place::SELECT, |this| this.lower_value(definition.expr))?;
             let mut alias = Alias { expr, facts, shadows: shadows[position] };
             if reused.contains(&position) && !self.is_better_copied(&alias, definition.name)? {
                 alias = self.hoist(alias, definition);
@@ -74,7 +74,7 @@ impl Lowering {
         let (reads, written) = (hidden_reads([&expr]), format!("{} AS {}", definition.expr, definition.name.text));
         self.hidden.pending.push(Pending {
             name,
-            computation: Computation::Alias(expr),
+            work: Work::Compute(Computation::Alias(expr)),
             phase: facts.phase,
             reads,
             written,

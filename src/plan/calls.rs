@@ -3,7 +3,7 @@
 
 use super::PlanError;
 use super::grouped::{AggregateCall, WindowValue};
-use super::hidden::{Pending, Phase, RowNumber, hidden_reads};
+use super::hidden::{Pending, Phase, RowNumber, Work, hidden_reads};
 use super::lower::{Facts, Lowering, Place};
 use crate::data::{Column, Part, Text, Value};
 use crate::expr::{Analytic, Expr, Function, Over, Role};
@@ -39,6 +39,9 @@ pub fn function_of(call: &Call, span: &Span) -> Result<&'static Function, PlanEr
 
 impl Lowering {
     pub fn call(&mut self, call: &Call, span: &Span) -> Result<Expr, PlanError> {
+        if let Some(form) = super::dict_get::Form::of(call) {
+            return self.lookup_call(form, call, span);
+        }
         let function = function_of(call, span)?;
         self.warnings.extend(function.caveat.map(str::to_owned));
         let lower = match function.role() {
@@ -84,7 +87,13 @@ impl Lowering {
         let computation = Computation::Analytic(Box::new(analytic.map_err(|error| PlanError::at(span, error))?));
         let name = self.hidden.new_name(function.name);
         let read = Expr::hidden(name.clone());
-        self.hidden.pending.push(Pending { name, computation, phase: facts.phase, reads, written: call.to_string() });
+        self.hidden.pending.push(Pending {
+            name,
+            work: Work::Compute(computation),
+            phase: facts.phase,
+            reads,
+            written: call.to_string(),
+        });
         self.facts.add(Facts::of_row(facts.phase));
         Ok(read)
     }

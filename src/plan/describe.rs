@@ -20,7 +20,7 @@ impl Relation {
         let options = OPTIONS.iter().filter_map(|&(name, key, form)| {
             let value = self.options.written.get(name)?;
             let value = match form {
-                Form::Text => value.as_str().into(),
+                Form::Text => crate::sql::hide_secrets(value).into(),
                 Form::Flag => value.eq_ignore_ascii_case("true").into(),
                 Form::Count => self.options.retain_size.into(),
             };

@@ -8,6 +8,7 @@ use compact_str::format_compact;
 use foldhash::HashSet;
 
 use super::builder::Step;
+use super::dict_get::LookupCall;
 use super::grouped::{AggregateCall, WindowValue};
 use crate::data::{Column, Part, Text};
 use crate::expr::{Environment, Expr};
@@ -36,9 +37,15 @@ pub struct RowNumber {
     pub written: String,
 }
 
+pub enum Work {
+    Compute(Computation),
+    /// A call such as `dict_get`, by its place among the lookups. It takes a step of its own.
+    Lookup(usize),
+}
+
 pub struct Pending {
     pub name: Text,
-    pub computation: Computation,
+    pub work: Work,
     pub phase: Phase,
     /// The hidden columns that it reads.
     pub reads: Vec<Text>,
@@ -51,6 +58,9 @@ pub struct Hidden {
     pub aggregates: Vec<AggregateCall>,
     pub window_values: Vec<(WindowValue, Column)>,
     pub row_numbers: Vec<RowNumber>,
+    /// As they were written, and then as the steps that they became.
+    pub lookup_calls: Vec<LookupCall>,
+    pub lookup_steps: Vec<Option<Step>>,
     named: usize,
 }
 
@@ -59,37 +69,58 @@ pub fn hidden_reads<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<Text> 
     columns.filter(|(part, _)| *part == Some(Part::HIDDEN)).map(|(_, name)| name).collect()
 }
 
+impl Pending {
+    pub fn is_analytic(&self) -> bool {
+        matches!(self.work, Work::Compute(Computation::Analytic(_)))
+    }
+}
+
 impl Hidden {
     pub fn new_name(&mut self, stem: &str) -> Text {
         self.named += 1;
         format_compact!("{stem} {}", self.named)
     }
 
-    /// The step that computes what is due by `phase`: every analytic function, since each must see
-    /// every row, and the aliases that they or `readers` read. Other aliases wait, as the row may
-    /// yet be dropped.
+    /// The steps that compute what is due by `phase`: every analytic function, since each must see
+    /// every row, and the aliases and lookups that they or `readers` read. Others wait, as the row
+    /// may yet be dropped.
     pub fn step<'a>(
         &mut self,
         phase: Phase,
         readers: impl IntoIterator<Item = &'a Expr>,
         environment: &Arc<Environment>,
-    ) -> Option<Step> {
+    ) -> Vec<Step> {
         if self.pending.is_empty() {
-            return None;
+            return Vec::new();
         }
         let mut needed: HashSet<Text> = hidden_reads(readers).into_iter().collect();
         for pending in self.pending.iter().rev().filter(|pending| pending.phase <= phase) {
-            if matches!(pending.computation, Computation::Analytic(_)) || needed.contains(&pending.name) {
+            if pending.is_analytic() || needed.contains(&pending.name) {
                 needed.extend(pending.reads.iter().chain([&pending.name]).cloned());
             }
         }
         let due = self.pending.extract_if(.., |pending| pending.phase <= phase && needed.contains(&pending.name));
-        let (written, named): (Vec<_>, Vec<_>) = due.map(|it| (it.written, (it.name, it.computation))).unzip();
-        if named.is_empty() {
-            return None;
+        let (mut steps, mut computations) = (Vec::new(), Vec::new());
+        for Pending { name, work, written, .. } in due {
+            match work {
+                Work::Compute(computation) => computations.push((written, (name, computation))),
+                Work::Lookup(position) => {
+                    steps.extend(compute_step(std::mem::take(&mut computations), environment));
+                    steps.extend(self.lookup_steps[position].take());
+                }
+            }
         }
-        let compute = Compute::new(named, environment.clone());
-        let explain = ("AnalyticFuncs", format!("Funcs:[ {} ]", written.join(", ")));
-        Some(Step { is_stateful: compute.is_stateful(), ..Step::new("analytic", explain, compute) })
+        steps.extend(compute_step(computations, environment));
+        steps
     }
+}
+
+fn compute_step(computations: Vec<(String, (Text, Computation))>, environment: &Arc<Environment>) -> Option<Step> {
+    let (written, named): (Vec<_>, Vec<_>) = computations.into_iter().unzip();
+    if named.is_empty() {
+        return None;
+    }
+    let compute = Compute::new(named, environment.clone());
+    let explain = ("AnalyticFuncs", format!("Funcs:[ {} ]", written.join(", ")));
+    Some(Step { is_stateful: compute.is_stateful(), ..Step::new("analytic", explain, compute) })
 }

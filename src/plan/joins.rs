@@ -4,10 +4,11 @@ use super::builder::{Builder, Port, Step};
 use super::grouped::StreamJoin;
 use super::lower::{Lowering, Place, all_of};
 use super::scope::{Scope, Source};
-use super::{Catalog, PlanError, RelationKind};
+use super::{Catalog, PlanError, Relation, RelationKind};
 use crate::data::{Part, Text};
-use crate::expr::{BinaryOp, Expr, Strictness};
-use crate::operator::table_join::{JoinCondition, LookupJoin, OnMiss, Pairing, Probing, Retention, ScanJoin};
+use crate::expr::{BinaryOp, Environment, Expr, Strictness};
+use crate::operator::probing::{Prober, Probing};
+use crate::operator::table_join::{JoinCondition, LookupJoin, OnMiss, Pairing, Retention, ScanJoin};
 use crate::sql::{self, JoinKind, Select, Span};
 
 pub struct Join {
@@ -98,6 +99,14 @@ fn lower_join(
             None => residual.push(whole),
         }
     }
+    // A dictionary is asked by its key where that is enough, so that all rules share one cache.
+    let position = |column: &Text| on.right_keys.iter().position(|it| it.as_column().is_some_and(|it| it.1 == column));
+    let key: Option<Vec<_>> = relation.options.key.iter().map(position).collect();
+    if let Some(key) = key.filter(|_| relation.dictionary.is_some()) {
+        for other in (0..on.right_keys.len()).rev().filter(|position| !key.contains(position)) {
+            residual.push(Expr::binary(BinaryOp::Equal, on.left_keys.remove(other), on.right_keys.remove(other)));
+        }
+    }
     on.residual = all_of(residual);
 
     let (name, keyword) = (&relation.name, kind.keyword());
@@ -182,14 +191,27 @@ pub fn table_join(
     }
 
     let columns: Vec<Text> = right_keys.iter().filter_map(|key| Some(key.as_column()?.1.into())).collect();
-    let lookup = catalog.lookup(&relation.name, &columns).map_err(|reason| PlanError::at(&join.span, reason))?;
-    let declared = |column: &Text| relation.schema.field(column).map(|field| field.data_type.clone());
-    let probing = Probing {
-        exprs: left_keys,
-        types: columns.iter().map(declared).collect(),
-        converter: relation.converter(Strictness::Cast, &environment.zone)?,
-        tries_unconverted: relation.options.source_type == "memory",
-    };
-    let operator = LookupJoin::new(lookup, probing, pairing, environment);
+    let prober = prober(catalog, relation, &columns, left_keys, &environment, &join.span)?;
+    let operator = LookupJoin::new(prober, pairing, environment);
     Ok(Step { table: Some(relation.name.clone()), ..Step::new("join", ("Lookup", join.written), operator) })
+}
+
+/// Looks for the values of `keys` in `columns` of a lookup table.
+pub fn prober(
+    catalog: &dyn Catalog,
+    table: &Relation,
+    columns: &[Text],
+    keys: Vec<Expr>,
+    environment: &Environment,
+    span: &Span,
+) -> Result<Prober, PlanError> {
+    let lookup = catalog.lookup(&table.name, columns).map_err(|reason| PlanError::at(span, reason))?;
+    let declared = |column: &Text| table.schema.field(column).map(|field| field.data_type.clone());
+    let probing = Probing {
+        exprs: keys,
+        types: columns.iter().map(declared).collect(),
+        converter: table.converter(Strictness::Cast, &environment.zone)?,
+        tries_unconverted: table.options.source_type == "memory",
+    };
+    Ok(Prober::new(lookup, probing))
 }

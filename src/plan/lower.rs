@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 
 use super::PlanError;
 use super::aliases::Alias;
+use super::dict_get::as_operand;
 use super::hidden::{Hidden, Phase};
 use super::scope::{Path, Scope};
 use crate::data::{Text, Value};
@@ -140,7 +141,7 @@ impl Lowering {
             K::Not(_) => next().inverted(),
             K::Binary { op, left, right } => {
                 self.warn_of_slips(expr, *op, [left, right]);
-                Expr::binary(compiled(*op), next(), next())
+                Expr::binary(compiled(*op), as_operand(left, right, next()), as_operand(right, left, next()))
             }
             K::Logic { op, .. } => {
                 let op = if *op == Logic::And { BinaryOp::And } else { BinaryOp::Or };

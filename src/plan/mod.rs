@@ -9,6 +9,8 @@ mod calls;
 mod change;
 mod clauses;
 mod describe;
+mod dict_get;
+mod dictionary;
 mod error;
 #[cfg(test)]
 mod function_examples;
@@ -41,6 +43,7 @@ use crate::sql::{self, Parsed, Select, Statement};
 use crate::table::Lookup;
 
 pub use self::change::{TableChange, plan_delete, plan_update, rows_of_insert};
+pub use self::dictionary::{DictionarySpec, LayoutSpec};
 pub use self::error::PlanError;
 pub use self::options::{BufferFullPolicy, RelationOptions};
 pub use self::pipeline::Pipeline;

@@ -149,6 +149,7 @@ impl<'a> Written<'a> {
 impl RelationOptions {
     pub(super) fn read(create: &Create, written: &Written<'_>) -> Result<Self, PlanError> {
         let default_type = match (&create.options, create.object) {
+            (_, Object::Dictionary) => "dictionary",
             (None, _) => "memory",
             (Some(_), Object::Stream) => "mqtt",
             (Some(_), _) => "file",
@@ -165,7 +166,10 @@ impl RelationOptions {
             timestamp: written.text("TIMESTAMP"),
             timestamp_format: written.text("TIMESTAMP_FORMAT"),
             shared: written.flag("SHARED", false)?,
-            key: written.key()?,
+            key: match create.dictionary() {
+                Some(clauses) => clauses.primary_key.iter().map(|column| column.text.clone()).collect(),
+                None => written.key()?,
+            },
             retain_size: written.retain_size(&source_type)?,
             version: written.text("VERSION").unwrap_or_default().to_lowercase(),
             temp: written.flag("TEMP", false)?,

@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 
 use super::options::Written;
-use super::{PlanError, RelationOptions};
+use super::{DictionarySpec, PlanError, RelationOptions};
 use crate::data::{DataType, Field, Schema, Text, did_you_mean, nearest};
 use crate::expr::{Converter, Strictness, TimeReader};
 use crate::sql::{Create, Object};
@@ -14,6 +14,7 @@ pub struct Relation {
     pub kind: RelationKind,
     pub schema: Schema,
     pub options: RelationOptions,
+    pub dictionary: Option<Box<DictionarySpec>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,16 +35,22 @@ impl Relation {
         }
         let written = Written::of(create)?;
         let options = RelationOptions::read(create, &written)?;
+        let dictionary = create.dictionary().map(|it| DictionarySpec::read(create, it).map(Box::new)).transpose()?;
         let is_keyed_memory = options.source_type == "memory" && !options.key.is_empty();
         let is_database = matches!(options.source_type.as_str(), "sql" | "redis");
         let kind = match (create.object, written.choice("KIND", &["scan", "lookup"])?) {
             (Object::Stream, _) => RelationKind::Stream,
-            (Object::Link, _) | (Object::Table, Some("lookup")) => RelationKind::LookupTable,
+            (Object::Link | Object::Dictionary, _) | (Object::Table, Some("lookup")) => RelationKind::LookupTable,
             (Object::Table, None) if is_keyed_memory || is_database => RelationKind::LookupTable,
             (Object::Table, _) => RelationKind::ScanTable,
         };
-        let relation =
-            Self { name: name.text.clone(), kind, schema: Schema { fields: create.fields.clone() }, options };
+        let relation = Self {
+            name: name.text.clone(),
+            kind,
+            schema: Schema { fields: create.fields.clone() },
+            options,
+            dictionary,
+        };
         relation.check().map_err(|(option, message)| written.refuse(option, message))?;
         Ok(relation)
     }
@@ -95,7 +102,16 @@ impl Relation {
     }
 
     pub fn object(&self) -> Object {
-        if self.kind == RelationKind::Stream { Object::Stream } else { Object::Table }
+        match self.kind {
+            RelationKind::Stream => Object::Stream,
+            _ if self.dictionary.is_some() => Object::Dictionary,
+            _ => Object::Table,
+        }
+    }
+
+    /// True for a dictionary, and for a lookup table whose rows are in another system.
+    pub fn is_remote(&self) -> bool {
+        self.kind == RelationKind::LookupTable && self.options.source_type != "memory"
     }
 
     pub(super) fn may_have(&self, column: &str) -> bool {

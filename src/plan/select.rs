@@ -7,19 +7,19 @@
 
 use std::fmt::Display;
 use std::mem::take;
+use std::sync::Arc;
 
 use super::builder::{Builder, Explain, Port, Step};
 use super::clauses::Clauses;
 use super::grouped::{Grouped, StreamPort};
-use super::hidden::{Hidden, Phase, RowNumber, hidden_reads};
+use super::hidden::{Hidden, Pending, Phase, RowNumber, hidden_reads};
 use super::joins::{Join, table_join};
 use super::lower::{Lowering, all_of, equality};
 use super::scope::{Path, Scope, Source};
 use super::select_list::SelectList;
-use super::{Catalog, Input, Plan, PlanError, PlanOptions, RelationKind, window};
+use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, window};
 use crate::data::{Part, Text, Value};
 use crate::expr::{Expr, Strictness};
-use crate::operator::compute::Computation;
 use crate::operator::conform::{Conform, Demands};
 use crate::operator::filter::Verdict;
 use crate::operator::order::Order;
@@ -60,17 +60,18 @@ pub fn plan(
     let terms = select.condition.iter().flat_map(sql::Expr::conjuncts);
     let mut equalities: Vec<_> = terms.map(|term| equality(&mut lowering, term)).collect();
     // These see the rows that WHERE drops, so no index may skip any.
-    let has_analytic = lowering.hidden.pending.iter().any(|it| matches!(it.computation, Computation::Analytic(_)));
+    let has_analytic = lowering.hidden.pending.iter().any(Pending::is_analytic);
     if has_analytic || clauses.aggregate_condition.is_some() {
         equalities.clear();
     }
 
+    let lookups = lowering.bind_lookups(catalog)?;
     let Lowering { scope, hidden, environment, warnings, .. } = lowering;
     let builder = Builder::new(options, environment, warnings.into_iter().collect());
     let planner = Planner { select, catalog, purpose, scope, hidden, builder, clauses };
     // A later term may be reached only through one that can fail, so only the first will do.
     let first_equality = equalities.first().cloned().flatten().filter(|_| planner.starts_with_where());
-    Ok((planner.build(first_equality)?, equalities.into_iter().flatten().collect()))
+    Ok((planner.build(first_equality, lookups)?, equalities.into_iter().flatten().collect()))
 }
 
 fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(), PlanError> {
@@ -140,8 +141,9 @@ impl Planner<'_> {
             && !(self.is_grouped() || self.builder.options().is_event_time)
     }
 
-    fn build(mut self, equality: Option<(Text, Value)>) -> Result<Plan, PlanError> {
-        let (mut inputs, mut lookups, mut ports) = (Vec::new(), Vec::new(), Vec::new());
+    /// `lookups` are the tables that functions read.
+    fn build(mut self, equality: Option<(Text, Value)>, mut lookups: Vec<Arc<Relation>>) -> Result<Plan, PlanError> {
+        let (mut inputs, mut ports) = (Vec::new(), Vec::new());
         for (index, source) in self.scope.sources.iter().enumerate() {
             if source.relation.kind == RelationKind::LookupTable && index != self.scope.driver {
                 lookups.push(source.relation.clone());
@@ -200,7 +202,7 @@ impl Planner<'_> {
 
         let early = stream_joins.iter().flat_map(Join::expressions);
         let early = early.chain(clauses.window.iter().flat_map(Window::expressions));
-        let analytic: Vec<_> = hidden.step(Phase::Streams, early, &environment).into_iter().collect();
+        let analytic = hidden.step(Phase::Streams, early, &environment);
 
         let marks_misses = clauses.window.is_some() || (over_table && is_grouped);
         let joins_after_window = joins.iter().any(Join::keeps_unmatched_right);

@@ -158,7 +158,7 @@ impl Lowering {
                 self.facts.add(alias.facts);
                 Ok(alias.expr.clone())
             }
-            None => self.lower(&item.expr),
+            None => self.lower_value(&item.expr),
         }
     }
 }

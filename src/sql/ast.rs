@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde_json::{Map, Value as Json};
+
 use super::Expr;
 use crate::data::{Field, Text};
 
@@ -34,6 +36,8 @@ pub enum Statement {
     Insert(Insert),
     Update(Update),
     Delete(Delete),
+    /// `SYSTEM RELOAD` of one dictionary, or of all.
+    Reload(Option<Name>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +45,7 @@ pub enum Object {
     Stream,
     Table,
     Link,
+    Dictionary,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +73,7 @@ pub enum CreateForm {
     Mutable(Box<Mutable>),
     /// With the link's target.
     Link(Name),
+    Dictionary(Box<DictionaryClauses>),
 }
 
 /// What a mutable stream has besides its columns.
@@ -79,6 +85,23 @@ pub struct Mutable {
     pub default_to_now: Vec<Text>,
     /// The keywords that only tune Timeplus's storage, such as `FAMILY`.
     pub hints: Vec<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DictionaryClauses {
+    pub primary_key: Vec<Name>,
+    pub source: Component,
+    pub layout: Component,
+    /// The least and the most seconds.
+    pub lifetime: Option<(u64, u64)>,
+    pub settings: Map<String, Json>,
+}
+
+/// A dictionary's source or layout: `KIND(name value …)`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Component {
+    pub kind: Name,
+    pub parameters: Map<String, Json>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -211,6 +234,12 @@ impl TimeUnit {
     }
 }
 
+impl Create {
+    pub fn dictionary(&self) -> Option<&DictionaryClauses> {
+        if let CreateForm::Dictionary(clauses) = &self.form { Some(clauses) } else { None }
+    }
+}
+
 impl Object {
     /// As replies spell it.
     pub fn title(self) -> &'static str {
@@ -218,6 +247,7 @@ impl Object {
             Self::Stream => "Stream",
             Self::Table => "Table",
             Self::Link => "Link",
+            Self::Dictionary => "Dictionary",
         }
     }
 }

@@ -10,6 +10,7 @@ mod error;
 mod expr;
 mod lexer;
 mod parser;
+mod secrets;
 #[cfg(test)]
 mod tests;
 
@@ -17,3 +18,4 @@ pub use ast::*;
 pub use error::SqlError;
 pub use expr::{BinaryOp, Call, Case, Expr, ExprKind, Logic, Wildcard};
 pub use parser::{Parsed, parse};
+pub use secrets::{HIDDEN, hide_secrets};

@@ -9,7 +9,7 @@ use jiff::civil;
 use jiff::tz::Offset;
 
 use crate::codec::json::parse_value;
-use crate::data::{DataType, DateTime, Number, RowError, Value};
+use crate::data::{DataType, DateTime, Number, Refined, RowError, Value};
 use crate::settings::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +35,8 @@ impl Kind {
     pub fn read_as(self, declared: &DataType) -> Self {
         match (self, declared) {
             (Self::Decimal | Self::Json | Self::Date, DataType::String) => Self::Text,
+            // MariaDB and SQLite keep JSON as text.
+            (Self::Text, DataType::Refined(Refined::Json)) => Self::Json,
             _ => self,
         }
     }

@@ -46,6 +46,10 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         sources.push(source);
     }
 
+    for name in plan.lookups.iter().map(|table| &table.name) {
+        warnings.extend(core.dictionary_warnings(name).iter().map(|note| format!("in `{name}`, {note}")));
+    }
+
     let mut sinks = Vec::new();
     for (sink_type, members) in &body.actions {
         let place = format!("in action {} ({sink_type})", sinks.len() + 1);

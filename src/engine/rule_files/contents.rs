@@ -111,9 +111,9 @@ impl Contents {
             serde_json::from_str::<Vec<_>>(text).map_err(malformed)?.into_iter().map(|rule| (None, rule)).collect()
         } else {
             match serde_json::from_str(text).map_err(malformed)? {
-                Ruleset { streams: None, tables: None, rules: None } => vec![(None, whole)],
-                Ruleset { streams, tables, rules } => {
-                    for (name, item) in streams.into_iter().chain(tables).flatten() {
+                Ruleset { streams: None, tables: None, dictionaries: None, rules: None } => vec![(None, whole)],
+                Ruleset { streams, tables, dictionaries, rules } => {
+                    for (name, item) in streams.into_iter().chain(tables).chain(dictionaries).flatten() {
                         let (line, parsed) =
                             (lines.of(item), Declaration::parse(&item_text(item), &name, self.origin(), limits));
                         self.relations.push((line, parsed.map_err(|error| self.problem(line, error))?));

@@ -120,12 +120,13 @@ fn attempt(
     old_rules.iter().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &rule.origin));
 
     // A definition that stays where it was goes first, so that a clash is the newcomer's fault.
+    // Dictionaries go last, since they may name tables.
     let is_settled = |new: &Declaration| {
         old_relations.iter().any(|it| it.relation.name == new.relation.name && it.origin == new.origin)
     };
     let mut relations: Vec<_> =
         good.values().flat_map(|file| file.relations.iter().map(move |item| (file, item))).collect();
-    relations.sort_by_key(|(_, (_, declaration))| !is_settled(declaration));
+    relations.sort_by_key(|(_, (_, declaration))| (declaration.relation.is_remote(), !is_settled(declaration)));
     for &(file, (line, declaration)) in &relations {
         draft.put_relation(declaration.clone(), OnConflict::Replace).map_err(|error| file.problem(*line, error))?;
     }

@@ -22,6 +22,8 @@ pub struct Gauges {
     pub pipeline: Mutex<Pipeline>,
     /// The rule that this one is waiting for.
     pub blame: Blame,
+    /// The dictionary that it is stuck on, and why.
+    pub waiting_for: Mutex<Option<String>>,
     inbox: Arc<Inbox>,
     sources: Box<[SourceGauge]>,
     sinks: Box<[SinkGauge]>,
@@ -93,6 +95,7 @@ impl Gauges {
             sinks: sinks.iter().map(sink).collect(),
             pipeline: Mutex::new(plan.pipeline),
             blame: Blame::default(),
+            waiting_for: Mutex::default(),
             inbox: intake.inbox.clone(),
             pace: Mutex::default(),
         }
@@ -175,7 +178,10 @@ impl Gauges {
             ("droppedOnCycle", pace.dropped_on_cycle.into()),
         ];
         let blamed = blamed.map(|rule| ("heldUpBy", Json::from(rule.as_str())));
-        report.figures.extend(overall.into_iter().chain(blamed).map(|(name, figure)| (name.to_owned(), figure)));
+        let waiting = self.waiting_for.lock().clone().map(|reason| ("waitingFor", Json::from(reason)));
+        report
+            .figures
+            .extend(overall.into_iter().chain(blamed).chain(waiting).map(|(name, figure)| (name.to_owned(), figure)));
         report.figures
     }
 }

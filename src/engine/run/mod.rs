@@ -4,6 +4,7 @@
 //! delivered within a short grace, or saved on disk for its next run.
 
 mod feeds;
+mod fetching;
 mod gauges;
 mod outbox;
 mod output;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use super::fetching::{Fetched, Fetching, gather};
 use super::{GRACE, Gauges, Intake, Output};
 use crate::bus::{Debts, Delivery, Inbox, Item};
 use crate::clock::Clock;
@@ -49,6 +50,10 @@ pub struct Worker {
     is_on_cycle: bool,
     /// Set where each row must see what the one before it wrote to a table.
     is_row_by_row: bool,
+    /// Whether the pipeline holds rows that wait for a dictionary, and how many rules they have passed.
+    is_waiting: bool,
+    held_hops: u8,
+    has_fetched: bool,
 }
 
 impl From<Halt> for Ending {
@@ -66,6 +71,7 @@ impl Worker {
         is_on_cycle: bool,
         is_row_by_row: bool,
     ) -> Self {
+        let is_waiting = gauges.pipeline.lock().is_waiting();
         Self {
             gauges,
             inbox: intake.inbox.clone(),
@@ -80,6 +86,9 @@ impl Worker {
             reached: Timestamp::MIN,
             is_on_cycle,
             is_row_by_row,
+            is_waiting,
+            held_hops: 0,
+            has_fetched: false,
         }
     }
 
@@ -95,6 +104,9 @@ impl Worker {
             () = &mut out_of_grace => (Ending::Stopped, false),
         };
         self.inbox.release_senders();
+        for (input, batch) in self.gauges.pipeline.lock().give_back() {
+            self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(batch)) });
+        }
         let now = self.clock.now();
         self.outputs.iter_mut().for_each(|output| output.flush(now));
         // A rule that has finished its input has all the time that its links need.
@@ -130,7 +142,11 @@ impl Worker {
             if !is_idle {
                 busy += self.gauges.note_round(started, self.reached);
             }
-            if self.has_input() {
+            let was_waiting = self.is_waiting;
+            if was_waiting && let Err(ending) = Box::pin(self.fetch(stop)).await {
+                return ending;
+            }
+            if was_waiting || self.has_input() {
                 if busy > TIME_SLICE {
                     busy = Duration::ZERO;
                     tokio::task::yield_now().await;
@@ -143,7 +159,37 @@ impl Worker {
         }
     }
 
+    /// Waits for what the pipeline is waiting for, and lets it go on. Results that linger still leave on time.
+    async fn fetch(&mut self, stop: &CancellationToken) -> Result<(), Ending> {
+        let fetch = self.gauges.pipeline.lock().take_fetch();
+        let mut fetching = fetch.map(|fetch| Fetching::new(fetch, self.gauges.clone(), self.inbox.clone()));
+        let answers = loop {
+            let Some(fetching) = &mut fetching else { break None };
+            let due = self.outputs.iter().filter_map(Output::deadline).min();
+            tokio::select! {
+                biased;
+                fetched = fetching.end(stop) => match fetched {
+                    Fetched::Answers(answers) => break answers,
+                    Fetched::Abandoned => return Err(Ending::Stopped),
+                },
+                () = self.clock.sleep_until(due.unwrap_or_default()), if due.is_some() => {}
+            }
+            self.emit(self.clock.now(), true);
+            for output in &mut self.outputs {
+                output.settle().await;
+            }
+        };
+        (self.results.hops, self.has_fetched) = (self.held_hops, true);
+        let outcome = self.gauges.pipeline.lock().resume(answers, &mut self.results);
+        self.is_waiting = self.gauges.pipeline.lock().is_waiting();
+        self.emit(self.clock.now(), false);
+        Ok(outcome?)
+    }
+
     fn take(&mut self) {
+        if self.is_waiting {
+            return;
+        }
         self.table_inbox.iter().for_each(|inbox| inbox.take(&mut self.unread));
         if self.unread.is_empty() && self.loading_tables == 0 {
             self.inbox.take(&mut self.unread);
@@ -181,10 +227,15 @@ impl Worker {
     }
 
     fn process(&mut self, now: Timestamp) -> Result<(), Ending> {
-        while let Some(Delivery { input, item }) = self.unread.pop_front() {
+        while let Some(Delivery { input, item }) = self.unread.pop_front_if(|_| !self.is_waiting) {
             let is_table = self.gauges.is_table(input);
             match item {
-                Item::Rows(batch) => self.push(input, &batch, now)?,
+                Item::Rows(mut batch) => {
+                    if self.has_fetched && !self.is_row_by_row {
+                        gather(input, &mut batch, &mut self.unread);
+                    }
+                    self.push(input, &batch, now)?;
+                }
                 Item::CaughtUp if self.gauges.is_own_table(input) => self.loading_tables -= 1,
                 Item::End(Err(failure)) => return Err(Ending::Failed(failure)),
                 Item::End(Ok(())) if !is_table => {
@@ -206,17 +257,31 @@ impl Worker {
         self.gauges.note_input(input, batch, now);
         self.reached = batch.last_time().unwrap_or(self.reached);
         if !self.is_row_by_row {
-            self.results.hops = batch.hops;
-            return self.gauges.pipeline.lock().push(input, batch, now, &mut self.results);
+            return self.push_now(input, batch, now);
         }
-        let mut single = Batch::default();
-        for entry in batch.entries() {
+        let (mut single, mut entries) = (Batch::default(), batch.entries());
+        while let Some(entry) = (!self.is_waiting).then(|| entries.next()).flatten() {
             single.clear();
             single.push_entry(entry);
-            self.results.hops = batch.hops;
-            self.gauges.pipeline.lock().push(input, &single, now, &mut self.results)?;
+            single.hops = batch.hops;
+            self.push_now(input, &single, now)?;
             self.emit(now, false);
         }
+        if entries.len() > 0 {
+            single.clear();
+            single.hops = batch.hops;
+            entries.for_each(|entry| single.push_entry(entry));
+            self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(single)) });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push_now(&mut self, input: usize, batch: &Batch, now: Timestamp) -> Result<(), Halt> {
+        (self.results.hops, self.held_hops) = (batch.hops, batch.hops);
+        let mut pipeline = self.gauges.pipeline.lock();
+        pipeline.push(input, batch, now, &mut self.results)?;
+        self.is_waiting = pipeline.is_waiting();
         Ok(())
     }
 
@@ -227,6 +292,7 @@ impl Worker {
         let time = if deadline > now || self.inbox.is_empty() { now } else { self.reached.min(now) };
         if deadline <= time {
             pipeline.on_deadline(time, &mut self.results)?;
+            self.is_waiting = pipeline.is_waiting();
         }
         Ok(pipeline.deadline())
     }

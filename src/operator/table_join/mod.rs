@@ -14,7 +14,7 @@ use super::results::copied_bytes;
 use crate::data::{Batch, Column, EventRef, Part, RowError, RowRef, Shape, ShapeMemo, Text, Value};
 use crate::expr::{Context, Expr};
 
-pub use self::lookup::{LookupJoin, Probing};
+pub use self::lookup::LookupJoin;
 pub use self::scan::{Retention, ScanJoin};
 
 /// The hidden column of a row that an inner join passed on without a match.

@@ -23,7 +23,8 @@ fn execute(world: &World, text: &str) -> Result<String, PlanError> {
             let (query, mut rows) = (plan_query(&select, world, &options)?, Batch::default());
             let add = |row: crate::data::RowRef<'_>| rows.push(EventRef { row, envelope: Envelope::at(0) });
             world.tables[&query.table.name].select(query.equalities(), add);
-            let answer: serde_json::Value = query.run(&rows, 0)?.iter().map(|row| row.view().to_json()).collect();
+            let answer: serde_json::Value =
+                query.run(&rows, 0, |_| Ok(None))?.iter().map(|row| row.view().to_json()).collect();
             return Ok(format!("{answer}, {} read", rows.row_count()));
         }
         Statement::Update(it) => (it.table.text.clone(), plan_update(&it, &relation(&it.table), &options)?),

@@ -4,6 +4,7 @@ use nom::Parser;
 use nom::branch::alt;
 use nom::combinator::{cut, opt, value};
 
+use super::dictionary;
 use super::expr::expr;
 use super::mutable::{self, comment, settings};
 use super::select::select;
@@ -29,9 +30,10 @@ pub fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
         value(Object::Stream, token("STREAMS")),
         value(Object::Table, token("TABLES")),
         value(Object::Link, token("LINKS")),
+        value(Object::Dictionary, token("DICTIONARIES")),
     ));
     alt((
-        after("CREATE", alt((create, mutable::create, mutable::link))).map(Statement::Create),
+        after("CREATE", alt((create, mutable::create, mutable::link, dictionary::create))).map(Statement::Create),
         after("DROP", drop),
         after("SHOW", plural).map(Statement::Show),
         after("DESCRIBE", describe),
@@ -41,7 +43,8 @@ pub fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
 }
 
 fn object(input: Tokens<'_>) -> Step<'_, Object> {
-    alt((stream_or_table, value(Object::Link, token("LINK")))).parse(input)
+    alt((stream_or_table, value(Object::Link, token("LINK")), value(Object::Dictionary, token("DICTIONARY"))))
+        .parse(input)
 }
 
 fn stream_or_table(input: Tokens<'_>) -> Step<'_, Object> {

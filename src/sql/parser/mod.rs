@@ -5,6 +5,7 @@
 
 mod change;
 mod definition;
+mod dictionary;
 mod expr;
 mod mutable;
 mod operand;
@@ -69,5 +70,6 @@ fn statements(mut input: Tokens<'_>) -> Result<Vec<Parsed>, nom::Err<Failure>> {
 }
 
 fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
-    alt((select::select.map(Statement::Select), definition::statement, change::statement)).parse(input)
+    alt((select::select.map(Statement::Select), definition::statement, change::statement, dictionary::reload))
+        .parse(input)
 }

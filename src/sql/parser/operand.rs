@@ -107,6 +107,7 @@ fn call(input: Tokens<'_>) -> Step<'_, ExprKind> {
     let mut call = Box::new(Call { function, arguments: Vec::new(), over: None });
     let mut rest = input.advance().advance();
     if !rest.at(")") {
+        let argument = if call.function.starts_with("dict") { super::dictionary::argument } else { argument };
         (rest, call.arguments) = list(argument).parse(rest)?;
     }
     if call.function == "cast" && rest.at("AS") {

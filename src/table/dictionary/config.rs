@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use super::RemoteSource;
 use crate::clock::Clock;
 use crate::data::{Schema, Text, Timestamp};
-use crate::settings::Limits;
+use crate::settings::{Limits, Props, SettingError};
 use crate::table::KeyedTable;
 
 #[derive(Clone)]
@@ -79,6 +79,20 @@ pub struct Policy {
     pub on_outage: OnOutage,
     pub query_timeout: Duration,
     pub load_timeout: Duration,
+}
+
+impl Policy {
+    pub fn take(props: &mut Props) -> Result<Self, SettingError> {
+        let (usual, choices) =
+            (Self::default(), [("wait", OnOutage::Wait), ("stale", OnOutage::Stale), ("fail", OnOutage::Fail)]);
+        let on_outage = props.take_choice("on_outage", &choices)?.unwrap_or(usual.on_outage);
+        let mut timeout = |name, usual| Ok(props.take::<Duration>(name)?.filter(|it| !it.is_zero()).unwrap_or(usual));
+        Ok(Self {
+            on_outage,
+            query_timeout: timeout("query_timeout", usual.query_timeout)?,
+            load_timeout: timeout("load_timeout", usual.load_timeout)?,
+        })
+    }
 }
 
 impl Default for Policy {

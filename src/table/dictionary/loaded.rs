@@ -122,9 +122,13 @@ pub(super) struct LoadedFinder {
 impl Finder for LoadedFinder {
     fn find(self: Arc<Self>, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) -> Option<Fetch> {
         let supply = &self.loaded.supply;
-        let keys = keys.chunks_exact(self.columns.len());
-        let count = keys.len();
+        let count = keys.len().checked_div(self.columns.len()).unwrap_or(1);
         if let Some(snapshot) = self.loaded.snapshot() {
+            if self.columns.is_empty() {
+                answer_with(snapshot.rows.iter().map(Row::view), answer);
+                return None;
+            }
+            let keys = keys.chunks_exact(self.columns.len());
             let index = snapshot.index(&self.columns);
             let found: Vec<_> = keys.map(|key| index.get(key).map_or(&[][..], SmallVec::as_slice)).collect();
             let absent = found.iter().filter(|positions| positions.is_empty()).count();

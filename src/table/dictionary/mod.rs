@@ -86,6 +86,11 @@ impl Edition {
         }
         let finder: Arc<dyn Finder> = match &self.loaded {
             Some(loaded) => Arc::new(LoadedFinder { loaded: loaded.clone(), columns: columns.to_vec() }),
+            None if columns.is_empty() => {
+                return Err(
+                    supply.error("it is read by key, so the join's ON needs an equality with one of its columns")
+                );
+            }
             None => {
                 config.source.check_key(columns).map_err(|reason| supply.error(reason))?;
                 Arc::new(Fetched::new(supply.clone(), columns.to_vec(), self.cache(columns)?))
@@ -116,8 +121,9 @@ impl Edition {
     }
 }
 
+#[derive(Clone)]
 pub struct Dictionary {
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
 }
 
 struct State {
@@ -166,7 +172,7 @@ impl Dictionary {
     /// Returns at once, whether or not the source is up. It needs a runtime, on which loading starts.
     pub fn new(config: DictionaryConfig) -> Result<Self, RowError> {
         let state = State::new(Edition::start(Supply::new(config, Arc::default())), Vec::new())?;
-        Ok(Self { state: Mutex::new(state) })
+        Ok(Self { state: Arc::new(Mutex::new(state)) })
     }
 
     /// Running joins move over at once, those that are waiting included. No cached row comes along.
@@ -176,11 +182,11 @@ impl Dictionary {
         Ok(())
     }
 
-    /// `columns` are distinct, and there is at least one.
+    /// `columns` are distinct. With none, a probe is answered once, with every row.
     pub fn lookup(&self, columns: &[Text]) -> Result<Arc<dyn Lookup>, RowError> {
         let view = self.state.lock().view(columns)?;
         let order = view.columns.iter().filter_map(|name| columns.iter().position(|it| it == name)).collect();
-        Ok(Arc::new(Join { view, order }))
+        Ok(Arc::new(Join { view, order, _dictionary: self.clone() }))
     }
 
     /// Reads a loaded dictionary again, and empties a cache.
@@ -227,6 +233,8 @@ struct Join {
     view: Arc<View>,
     /// For each of the view's columns, its place in the join's keys.
     order: Arc<[usize]>,
+    /// Goes on loading for as long as a rule reads it, even if it has been dropped from the catalog.
+    _dictionary: Dictionary,
 }
 
 /// Keys as a finder wants them.
@@ -244,7 +252,7 @@ impl Lookup for Join {
     fn probe(&self, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) {
         if let Some(fetch) = self.probe_or_fetch(keys, answer) {
             let error = RowError::new(format_args!("`{}` cannot be read here without waiting for it", fetch.source));
-            keys.chunks_exact(self.order.len()).for_each(|_| answer(Matches::Failed(&error)));
+            (0..keys.len().checked_div(self.order.len()).unwrap_or(1)).for_each(|_| answer(Matches::Failed(&error)));
         }
     }
 

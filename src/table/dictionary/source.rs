@@ -37,14 +37,9 @@ pub trait RemoteSource: Send + Sync {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a>;
 
     /// One reply for each key, in order. The keys are distinct, and hold no null. `None` from a source
-    /// that cannot say which row answers which key, such as a file: `search` is called instead.
+    /// that cannot find these keys, such as a file, which is then loaded and searched.
     fn fetch<'a>(&'a self, _columns: &'a [Text], _keys: &'a [Key]) -> Option<Replies<'a>> {
         None
-    }
-
-    /// Gives at least the rows that are under `keys`, in any order.
-    fn search<'a>(&'a self, _columns: &'a [Text], _keys: &'a [Key], take: TakeRow<'a>) -> Reading<'a> {
-        self.load(take)
     }
 }
 

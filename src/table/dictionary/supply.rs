@@ -55,7 +55,7 @@ impl Supply {
                 }
                 Ok(())
             });
-            source.search(columns, keys, &mut take).await?;
+            source.load(&mut take).await?;
             drop(take);
             Ok(found.into_iter().map(Ok).collect())
         };

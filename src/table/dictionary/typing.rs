@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::DictionaryConfig;
 use crate::codec::json::parse_value;
-use crate::data::{DataType, Field, Row, RowError, Shape, Text, Value};
+use crate::data::{DataType, Field, Refined, Row, RowError, Shape, Text, Value};
 use crate::expr::{Converter, Strictness, TimeReader};
 use crate::settings::Limits;
 
@@ -32,6 +32,11 @@ fn fits(value: &Value, data_type: &DataType) -> bool {
     )
 }
 
+/// Whether a source that has only text, such as a CSV file, would hold this type as JSON.
+fn is_nested(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Array(_) | DataType::Struct(_) | DataType::Refined(Refined::Json | Refined::Map(_)))
+}
+
 impl Typing {
     pub fn new(config: &DictionaryConfig) -> Self {
         Self {
@@ -51,7 +56,7 @@ impl Typing {
             let Some(value) = row.get(&field.name) else { return Ok(field.default.clone().unwrap_or_default()) };
             match (value, &field.data_type) {
                 (value, data_type) if fits(value, data_type) => Ok(value.clone()),
-                (Value::Str(text), nested @ (DataType::Array(_) | DataType::Struct(_))) => {
+                (Value::Str(text), nested) if is_nested(nested) && text.trim_start().starts_with(['[', '{']) => {
                     parse_value(text, &self.limits).and_then(|value| self.converter.convert(&value, nested))
                 }
                 (value, data_type) => self.converter.convert(value, data_type),
@@ -79,7 +84,8 @@ impl KeyTyping {
     pub fn convert<'a>(&self, keys: &'a [Value]) -> Cow<'a, [Value]> {
         let typed = || keys.iter().zip(self.types.iter().cycle());
         let is_key = |value: &Value, data_type: &DataType| {
-            fits(value, data_type) || matches!((value, data_type), (Value::Whole(_), DataType::BigInt))
+            let is_integer = matches!(data_type, DataType::BigInt | DataType::Refined(Refined::Integer { .. }));
+            fits(value, data_type) || (is_integer && matches!(value, Value::Int(_) | Value::Whole(_)))
         };
         if typed().all(|(value, data_type)| data_type.as_ref().is_none_or(|data_type| is_key(value, data_type))) {
             return Cow::Borrowed(keys);

@@ -1,12 +1,17 @@
 //! Runs a rule's operators back to back.
 //!
-//! Invariant: between calls no rows are in flight, and the buffers hold little memory, since most
-//! of a gateway's rules are idle most of the time.
+//! Invariant: between calls no rows are in flight, but for those that wait for a remote lookup. The
+//! buffers hold little memory, since most of a gateway's rules are idle most of the time.
 
+mod waiting;
+
+use self::waiting::Waiting;
 use crate::data::{Batch, Entry, RowError, StateError, StateReader, StateWriter, Text, Timestamp, Value};
 use crate::operator::meter::Meter;
+use crate::operator::probing::Prober;
 use crate::operator::project::Project;
 use crate::operator::{Halt, Operator, Side};
+use crate::table::Fetch;
 
 /// A buffer that has held more values or entries than this is freed after use.
 const KEPT_BUFFER_SIZE: usize = 64;
@@ -37,6 +42,8 @@ pub struct Pipeline {
     project: Project,
     /// A rule that only filters and projects never needs them.
     buffers: Option<Box<Buffers>>,
+    /// While there is one, later input queues behind it and no deadline passes.
+    waiting: Option<Box<Waiting>>,
     state_limit: usize,
     /// For a rule that would otherwise multiply a whole batch by a whole table or window.
     event_by_event: bool,
@@ -73,11 +80,15 @@ impl Buffers {
 }
 
 impl Stage {
-    fn run(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+    /// Returns what must be waited for, if the batch could not be processed yet.
+    fn run(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<Option<Fetch>, Halt> {
         self.operator.on_batch(side, batch, now, out)?;
+        if let Some(fetch) = self.operator.prober().and_then(Prober::take_fetch) {
+            return Ok(Some(fetch));
+        }
         self.meter.count(batch.row_count(), out.row_count());
         self.meter.note_new(batch.faults(), out.faults(), now);
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -89,7 +100,15 @@ impl Pipeline {
         state_limit: usize,
         event_by_event: bool,
     ) -> Self {
-        Self { inputs: inputs.into(), stages: stages.into(), project, buffers: None, state_limit, event_by_event }
+        Self {
+            inputs: inputs.into(),
+            stages: stages.into(),
+            project,
+            buffers: None,
+            waiting: None,
+            state_limit,
+            event_by_event,
+        }
     }
 
     /// Appends to `out` what the rule makes of `batch`. Each row is an event of its own, whatever
@@ -100,6 +119,7 @@ impl Pipeline {
             return self.push_results(input, batch, now, out);
         }
         let mut events = Batch::default();
+        events.hops = batch.hops;
         for entry in batch.entries().filter(|entry| matches!(entry, Entry::Row { .. } | Entry::Fault(_))) {
             events.begin_result();
             events.push_entry(entry);
@@ -122,7 +142,22 @@ impl Pipeline {
         now: Timestamp,
         out: &mut Batch,
     ) -> Result<(), Halt> {
-        let route = self.inputs[input];
+        match &mut self.waiting {
+            Some(waiting) => waiting.queue(input, self.inputs[input], batch, now),
+            None => self.enter(self.inputs[input], batch, Some((input, batch)), now, out)?,
+        }
+        Ok(())
+    }
+
+    /// Takes `batch` from `route` to the end. `origin` is the input that it was made of.
+    fn enter(
+        &mut self,
+        route: Route,
+        batch: &Batch,
+        origin: Option<(usize, &Batch)>,
+        now: Timestamp,
+        out: &mut Batch,
+    ) -> Result<(), Halt> {
         let Some(stage) = self.stages.get_mut(route.stage) else {
             self.project.run(batch, now, out);
             return self.check_state();
@@ -133,9 +168,11 @@ impl Pipeline {
             let sized = || Batch::with_capacity(batch.len(), 2 * batch.value_count());
             *buffers = Buffers { front: sized(), back: sized(), are_large: true };
         }
-        stage.run(route.side, batch, now, &mut buffers.back)?;
+        if let Some(fetch) = stage.run(route.side, batch, now, &mut buffers.back)? {
+            return self.hold(fetch, route, batch.clone(), origin, now);
+        }
         let next = stage.next;
-        self.flow(next, buffers, now, out)
+        self.flow(next, buffers, origin, now, out)
     }
 
     /// Takes what a stage has just written from `route` to the end.
@@ -143,12 +180,15 @@ impl Pipeline {
         &mut self,
         mut route: Route,
         mut buffers: Box<Buffers>,
+        origin: Option<(usize, &Batch)>,
         now: Timestamp,
         out: &mut Batch,
     ) -> Result<(), Halt> {
         buffers.turn();
         while let Some(stage) = self.stages.get_mut(route.stage).filter(|_| !buffers.front.is_empty()) {
-            stage.run(route.side, &buffers.front, now, &mut buffers.back)?;
+            if let Some(fetch) = stage.run(route.side, &buffers.front, now, &mut buffers.back)? {
+                return self.hold(fetch, route, buffers.front, origin, now);
+            }
             route = stage.next;
             buffers.turn();
         }
@@ -162,13 +202,13 @@ impl Pipeline {
     pub fn on_deadline(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         for index in 0..self.stages.len() {
             let stage = &mut self.stages[index];
-            if stage.operator.deadline().is_some_and(|deadline| deadline <= now) {
+            if self.waiting.is_none() && stage.operator.deadline().is_some_and(|deadline| deadline <= now) {
                 let mut buffers = self.buffers.take().unwrap_or_default();
                 stage.operator.on_deadline(now, &mut buffers.back)?;
                 stage.meter.count(0, buffers.back.row_count());
                 stage.meter.note_new(&[], buffers.back.faults(), now);
                 let next = stage.next;
-                self.flow(next, buffers, now, out)?;
+                self.flow(next, buffers, None, now, out)?;
             }
         }
         Ok(())
@@ -176,7 +216,7 @@ impl Pipeline {
 
     /// When `on_deadline` next has work. Ask again after every call that takes `&mut self`.
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.stages.iter().filter_map(|stage| stage.operator.deadline()).min()
+        self.stages.iter().filter_map(|stage| stage.operator.deadline()).min().filter(|_| self.waiting.is_none())
     }
 
     pub fn state_bytes(&self) -> usize {
@@ -197,18 +237,20 @@ impl Pipeline {
 
     /// If false, a new pipeline behaves as a restored one would.
     pub fn is_stateful(&self) -> bool {
-        self.stages.iter().any(|stage| stage.is_stateful) || self.project.is_stateful()
+        self.stages.iter().any(|stage| stage.is_stateful) || self.project.is_stateful() || self.is_waiting()
     }
 
     pub fn snapshot(&self, into: &mut StateWriter) {
         self.stages.iter().for_each(|stage| stage.operator.snapshot(into));
         self.project.snapshot(into);
+        self.snapshot_held(into);
     }
 
     /// For a new pipeline of the same plan. After an error it is partly restored: plan it again.
     pub fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
         self.stages.iter_mut().try_for_each(|stage| stage.operator.restore(from))?;
-        self.project.restore(from)
+        self.project.restore(from)?;
+        self.restore_held(from)
     }
 
     /// In the order in which rows pass through them.

@@ -1,0 +1,220 @@
+//! The open dictionaries, with eKuiper's lookup tables whose rows are in other systems.
+//!
+//! Invariant: after every change, each is open as its definition, its properties and its local
+//! tables now say, or else holds the reason why it cannot be. So none keeps the engine from starting.
+
+mod config;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use serde_json::{Map, Value as Json, json};
+
+use self::config::tables_of;
+use super::catalog::{Declaration, Dry};
+use super::error::{EngineError, Result};
+use super::{Control, Core, Engine};
+use crate::connector::remote;
+use crate::data::{Row, RowError, Schema, Text, Value};
+use crate::plan::{Query, Relation};
+use crate::settings::Props;
+use crate::sql::Object;
+use crate::table::dictionary::{Dictionary, Policy, Report};
+use crate::table::{Fetch, Lookup, Matches};
+
+#[derive(Default)]
+pub struct Dictionaries(RwLock<BTreeMap<Text, Arc<Opened>>>);
+
+struct Opened {
+    relation: Arc<Relation>,
+    /// Differs whenever the dictionary must be opened again.
+    fingerprint: String,
+    dictionary: Result<Dictionary, String>,
+    warnings: Vec<String>,
+}
+
+impl Control {
+    /// Returns the rules that must restart: those whose dictionary could not change under them.
+    pub(super) fn refresh_dictionaries(&self) -> Vec<Text> {
+        let core = &self.core;
+        let declarations = core.relations.iter().map(|declared| declared.declaration.clone());
+        let declarations: Vec<_> = declarations.filter(|it| it.relation.is_remote()).collect();
+        let (mut before, mut after, mut broken) = (core.dictionaries.0.read().clone(), BTreeMap::new(), Vec::new());
+        for declaration in declarations {
+            let (name, fingerprint) = (declaration.relation.name.clone(), core.fingerprint(&declaration));
+            let opened = match before.remove(&name) {
+                Some(old) if old.fingerprint == fingerprint && old.dictionary.is_ok() => old,
+                old => {
+                    let (opened, is_continuous) = core.open(declaration.relation, fingerprint, old.as_deref());
+                    broken.extend(
+                        old.filter(|old| !is_continuous && (old.dictionary.is_ok() || opened.dictionary.is_ok()))
+                            .map(|_| name.clone()),
+                    );
+                    Arc::new(opened)
+                }
+            };
+            after.insert(name, opened);
+        }
+        *core.dictionaries.0.write() = after;
+        broken.iter().chain(before.keys()).flat_map(|name| self.graph.users(name)).collect()
+    }
+}
+
+impl Core {
+    fn fingerprint(&self, Declaration { relation, sql, .. }: &Declaration) -> String {
+        let tables: Vec<_> = tables_of(relation).iter().map(|name| self.declared(name, None).ok()).collect();
+        let tables =
+            tables.iter().flatten().map(|it| (&it.declaration.sql, it.table.as_ref().map(|it| Arc::as_ptr(&it.1))));
+        format!("{sql} {:?} {:?}", Vec::from_iter(tables), self.source_props(relation))
+    }
+
+    /// Also returns whether the rules that read `old` now read this.
+    fn open(self: &Arc<Self>, relation: Arc<Relation>, fingerprint: String, old: Option<&Opened>) -> (Opened, bool) {
+        let mut checked = self.check_remote(&relation, &Dry(self)).map_err(|error| error.0);
+        let warnings = checked.as_mut().map(|it| std::mem::take(&mut it.warnings)).unwrap_or_default();
+        let config = checked.and_then(|checked| self.configure(&relation, checked));
+        let is_alike = |old: &&Opened| {
+            (&old.relation.schema, &old.relation.options.key) == (&relation.schema, &relation.options.key)
+        };
+        let kept = old.filter(is_alike).and_then(|old| old.dictionary.clone().ok());
+        let kept = kept.filter(|kept| config.as_ref().is_ok_and(|config| kept.replace(config.clone()).is_ok()));
+        let is_continuous = kept.is_some();
+        let dictionary = kept.map_or_else(|| Dictionary::new(config?).map_err(|error| error.to_string()), Ok);
+        for problem in warnings.iter().chain(dictionary.as_ref().err()) {
+            tracing::warn!("in `{}`, {}", relation.name, problem.escape_debug());
+        }
+        (Opened { relation, fingerprint, dictionary, warnings }, is_continuous)
+    }
+
+    /// `None` where `name` is not a dictionary or a remote lookup table.
+    pub(super) fn dictionary(&self, name: &str) -> Option<Result<Dictionary, String>> {
+        let opened = self.dictionaries.0.read().get(name)?.dictionary.clone();
+        Some(opened.map_err(|reason| format!("`{name}` cannot be opened: {reason}")))
+    }
+
+    pub(super) fn dictionary_warnings(&self, name: &str) -> Vec<String> {
+        self.dictionaries.0.read().get(name).map(|opened| opened.warnings.clone()).unwrap_or_default()
+    }
+
+    /// Refuses a join that `relation` cannot serve, if it is a dictionary that is open already.
+    pub(super) fn check_join(&self, relation: &Arc<Relation>, columns: &[Text]) -> Result<(), String> {
+        let opened = self.dictionaries.0.read().get(&relation.name).filter(|it| it.relation == *relation).cloned();
+        let dictionary = opened.and_then(|opened| opened.dictionary.clone().ok());
+        dictionary.map_or(Ok(()), |it| it.lookup(columns).map(drop).map_err(|error| error.to_string()))
+    }
+
+    /// A dictionary that holds on to a table, if any does.
+    pub(super) fn dictionary_using(&self, table: &str) -> Option<Text> {
+        let all = self.dictionaries.0.read();
+        all.iter().find(|(_, it)| tables_of(&it.relation).iter().any(|name| name == table)).map(|it| it.0.clone())
+    }
+}
+
+/// Sees a fetch to its end for a statement, which unlike a rule does not wait out an outage. Blocking.
+pub(super) fn finish_fetch(Fetch { answers, mut outage, .. }: Fetch) -> Result<Option<Box<dyn Lookup>>, RowError> {
+    let fails_again = async {
+        // An old failure says nothing of now, so the source gets the time for another try.
+        let pause = if outage.borrow().is_some() { Duration::from_secs(3) } else { Duration::ZERO };
+        tokio::time::sleep(pause).await;
+        outage.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone())
+    };
+    tokio::runtime::Handle::current().block_on(async {
+        tokio::select! {
+            biased;
+            answers = answers => Ok(answers),
+            Some(reason) = fails_again => Err(reason),
+        }
+    })
+}
+
+/// The rows of a dictionary that `query` needs: one key's if it names a key, or else all. Blocking.
+pub(super) fn rows_for(query: &Query, dictionary: &Dictionary) -> Result<Vec<Row>, RowError> {
+    let value_of = |column: &Text| query.equalities().iter().find(|(name, _)| name == column).cloned();
+    let key = match query.table.dictionary {
+        Some(_) => query.table.options.key.iter().map(value_of).collect::<Option<Vec<_>>>().unwrap_or_default(),
+        None => query.equalities().to_vec(),
+    };
+    let (columns, key): (Vec<Text>, Vec<Value>) = key.into_iter().collect::<BTreeMap<_, _>>().into_iter().unzip();
+    let Some(lookup) = (!key.is_empty()).then(|| dictionary.lookup(&columns).ok()).flatten() else {
+        return tokio::runtime::Handle::current().block_on(dictionary.rows());
+    };
+    let mut reply = Ok(Vec::new());
+    let mut answer = |matches: Matches<'_>| match matches {
+        Matches::Found(rows) => reply = Ok(rows.iter().map(|row| row.to_row()).collect()),
+        Matches::Failed(error) => reply = Err(error.clone()),
+        Matches::Absent => {}
+    };
+    let mut pinned = None;
+    while let Some(fetch) = pinned.as_deref().unwrap_or(&*lookup).probe_or_fetch(&key, &mut answer) {
+        pinned = finish_fetch(fetch)?;
+    }
+    reply
+}
+
+fn figures(Opened { relation, dictionary, .. }: &Opened) -> Row {
+    let Report { hits, misses, queries, failures, query_time, longest_query, last_success, outage, held } =
+        dictionary.as_ref().map(Dictionary::report).unwrap_or_default();
+    let (status, error) = match (dictionary, outage) {
+        (Err(reason), _) => ("broken", Some(reason.clone())),
+        (_, Some(outage)) => ("down", Some(outage.to_string())),
+        _ => (if last_success.is_some() { "up" } else { "untried" }, None),
+    };
+    let spec = relation.dictionary.as_deref();
+    let millis = |time: Duration| Value::Float(time.as_micros() as f64 / 1000.0);
+    Row::from_pairs([
+        ("name", relation.name.clone().into()),
+        ("source", spec.map_or(&relation.options.source_type, |spec| &spec.source_kind).clone().into()),
+        ("layout", spec.map(|spec| spec.layout_name.clone()).into()),
+        ("status", status.into()),
+        ("held", Value::unsigned(held as u64)),
+        ("hits", Value::unsigned(hits)),
+        ("misses", Value::unsigned(misses)),
+        ("queries", Value::unsigned(queries)),
+        ("failures", Value::unsigned(failures)),
+        ("mean_query_ms", millis(query_time.div_f64(queries.max(1) as f64))),
+        ("longest_query_ms", millis(longest_query)),
+        ("last_success", last_success.into()),
+        ("error", error.into()),
+    ])
+}
+
+impl Engine {
+    /// A row of figures for each dictionary and remote lookup table, by name.
+    pub fn dictionary_figures(&self) -> Vec<Row> {
+        self.core.dictionaries.0.read().values().map(|opened| figures(opened)).collect()
+    }
+
+    /// Reloads one, or all. One that fails keeps its rows, and does not keep the others from reloading.
+    pub(super) async fn reload_dictionaries(&self, name: Option<&str>) -> Result<String> {
+        let known: Vec<_> = self.core.dictionaries.0.read().keys().map(Text::to_string).collect();
+        let names = name.map_or_else(|| known.clone(), |name| vec![name.to_owned()]);
+        let mut failures = Vec::new();
+        for name in &names {
+            match self.core.dictionary(name) {
+                None => return Err(EngineError::not_found(Object::Dictionary.title(), name, &known)),
+                Some(Ok(dictionary)) => failures.extend(dictionary.reload().await.err().map(|it| it.to_string())),
+                Some(Err(reason)) => failures.push(reason),
+            }
+        }
+        match (failures.is_empty(), name) {
+            (false, _) => Err(EngineError::Statement(failures.join("; "))),
+            (true, Some(name)) => Ok(format!("Dictionary {name} is reloaded.")),
+            (true, None) => Ok(format!("{} dictionaries are reloaded.", names.len())),
+        }
+    }
+
+    /// Asks the database that `members` describe a question that any can answer.
+    pub(super) async fn test_database(&self, kind: &str, members: &Map<String, Json>) -> Result<()> {
+        let (mut props, schema) = (Props::new(members), Schema::default());
+        props.set("templateSqlQueryCfg", json!({"templateSql": "SELECT 1 AS one"}));
+        let database = props.take::<String>("datasource").ok().flatten().filter(|it| it.parse::<u8>().is_ok());
+        let source =
+            remote::table_source(kind, database.as_deref().unwrap_or("0"), &mut props, self.core.wanted(&schema, &[]));
+        let (source, columns, keys) = (source.map_err(EngineError::invalid)?, ["key".into()], [[Value::Int(0)].into()]);
+        let Some(query) = source.fetch(&columns, &keys) else { return Ok(()) };
+        let outcome = tokio::time::timeout(Policy::default().query_timeout, query).await;
+        outcome.map_err(EngineError::invalid)?.map(drop).map_err(EngineError::invalid)
+    }
+}
