@@ -115,6 +115,8 @@ impl Config {
         for (place, layer) in layers {
             let alone: Self = layer.extract().map_err(|error| explain(&error, &place))?;
             match (alone.mqtt_listen.filter(|it| !it.is_empty()), alone.broker.filter(|it| !it.is_empty())) {
+                // An image sets the listener's variable, and its user adds the broker's.
+                (Some(_), broker @ Some(_)) if place.contains(PREFIX) => choice = (None, broker),
                 (Some(_), Some(_)) => {
                     return Err(format!("{place}: `mqtt_listen` and `broker` exclude each other; keep one").into());
                 }
