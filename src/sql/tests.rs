@@ -181,7 +181,7 @@ fn errors_say_what_was_expected() {
         "#,
         |line| one(line).map(|_| "accepted".to_owned()).unwrap_or_else(|it| format!("{}: {}", it.column, it.message)),
         expect![[r#"
-            1: expected `SELECT`, `CREATE`, `DROP`, `SHOW`, `DESCRIBE`, `EXPLAIN`, `INSERT`, `UPDATE` or `DELETE`, found `SELEC`; did you mean `SELECT`?
+            1: expected `SELECT`, `CREATE`, `DROP`, `SHOW`, `DESCRIBE`, `EXPLAIN`, `INSERT`, `UPDATE`, `DELETE` or `SYSTEM`, found `SELEC`; did you mean `SELECT`?
             12: expected `FROM`, found the end of the text
             14: expected an expression, found `FROM`
             13: expected `FROM`, found `FORM`; did you mean `FROM`?
