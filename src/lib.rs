@@ -22,3 +22,4 @@ mod topic;
 #[doc(hidden)]
 pub use cli::main;
 pub use embed::Error;
+pub use embed::interval_join;

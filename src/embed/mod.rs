@@ -4,5 +4,6 @@
 //! without breaking a program that embeds it.
 
 mod error;
+pub mod interval_join;
 
 pub use error::Error;

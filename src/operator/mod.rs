@@ -4,10 +4,12 @@
 //! on where batches are cut. So a test, a replay and a live run give the same results.
 
 pub mod aggregate;
+pub mod asof_join;
 pub mod compute;
 pub mod conform;
 pub mod dict_get;
 pub mod filter;
+pub mod interval_join;
 pub mod meter;
 pub mod order;
 pub mod probing;

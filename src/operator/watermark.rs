@@ -15,7 +15,7 @@ use crate::data::{
 use crate::expr::TimeReader;
 
 /// The start of the year of this release. A clock before it has not been set, and cannot tell what is the future.
-const CLOCK_IS_SET_FROM: Timestamp = 1_767_225_600_000;
+pub(super) const CLOCK_IS_SET_FROM: Timestamp = 1_767_225_600_000;
 /// The longest wait between watermarks while all streams are idle.
 const IDLE_TICK: i64 = 1000;
 

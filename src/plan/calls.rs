@@ -199,7 +199,10 @@ impl Lowering {
         };
         self.facts.add(Facts::of_row(source.map(|source| self.scope.phase(source)).unwrap_or_default()));
         let base = match source.filter(|_| self.scope.sources.len() > 1) {
-            None => Expr::meta(key.map(Text::as_str)),
+            None => {
+                self.scope.reads_meta = true;
+                Expr::meta(key.map(Text::as_str))
+            }
             Some(source) => {
                 self.scope.sources[source].uses_meta = true;
                 key.cloned().into_iter().fold(Expr::hidden(self.scope.sources[source].meta_column()), Expr::member)

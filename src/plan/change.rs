@@ -63,7 +63,7 @@ impl Target {
 }
 
 fn scope_of(relation: Arc<Relation>, name: &Name) -> Scope {
-    Scope { sources: vec![Source::new(relation, Part::FIRST, name.clone())], driver: 0 }
+    Scope { sources: vec![Source::new(relation, Part::FIRST, name.clone())], ..Scope::default() }
 }
 
 /// Lowers an expression that has only one row to go by.
@@ -91,7 +91,7 @@ pub fn rows_of_insert(insert: &Insert, relation: &Relation, options: &PlanOption
     let shape = Shape::of(targets.iter().map(|target| &target.name).chain(defaulted).cloned());
 
     let environment = options.environment();
-    let mut lowering = Lowering::new(Scope { sources: Vec::new(), driver: 0 }, environment.clone(), false);
+    let mut lowering = Lowering::new(Scope::default(), environment.clone(), false);
     let mut converter = relation.converter(Strictness::Cast, &options.zone)?;
     let nothing = Row::new(Shape::new([]), []);
     let event = EventRef { row: nothing.view(), envelope: Envelope::at(options.started) };

@@ -45,6 +45,8 @@ pub(super) struct StreamPort {
     pub port: Port,
     pub part: Part,
     pub relation: Arc<Relation>,
+    /// Whether a join has already put its rows into event time.
+    pub has_event_time: bool,
 }
 
 pub(super) struct StreamJoin {

@@ -2,6 +2,7 @@
 
 use super::builder::{Builder, Port, Step};
 use super::grouped::StreamJoin;
+use super::interval::{self, Timed};
 use super::lower::{Lowering, Place, all_of};
 use super::scope::{Scope, Source};
 use super::{Catalog, PlanError, Relation, RelationKind};
@@ -16,8 +17,9 @@ pub struct Join {
     pub source: usize,
     pub kind: JoinKind,
     pub on: JoinCondition,
-    span: Span,
-    written: String,
+    pub timed: Option<Timed>,
+    pub span: Span,
+    pub written: String,
 }
 
 impl Join {
@@ -57,8 +59,12 @@ pub fn lower_joins(lowering: &mut Lowering, select: &Select) -> Result<Vec<Join>
     let mut earlier = vec![scope.sources[scope.driver].part];
     let mut joins = Vec::new();
     for (written, source, kind) in order {
-        joins.push(lower_join(lowering, written, source, kind, &earlier)?);
-        earlier.push(lowering.scope.sources[source].part);
+        let (scope, mut terms) = (&lowering.scope, Vec::from_iter(written.on.iter().flat_map(sql::Expr::conjuncts)));
+        let (part, before) = (scope.sources[source].part, joins.iter().filter_map(|join: &Join| join.timed.as_ref()));
+        let is_timed = scope.joins_by_time && scope.sources[source].relation.kind == RelationKind::Stream;
+        let timed = is_timed.then(|| interval::lower(lowering, written, &mut terms, (&earlier, part), before));
+        joins.push(Join { timed: timed.transpose()?, ..lower_join(lowering, written, terms, source, kind, &earlier)? });
+        earlier.push(part);
     }
     Ok(joins)
 }
@@ -66,6 +72,7 @@ pub fn lower_joins(lowering: &mut Lowering, select: &Select) -> Result<Vec<Join>
 fn lower_join(
     lowering: &mut Lowering,
     join: &sql::Join,
+    terms: Vec<&sql::Expr>,
     source: usize,
     mut kind: JoinKind,
     earlier: &[Part],
@@ -73,7 +80,7 @@ fn lower_join(
     let (relation, part) = (lowering.scope.sources[source].relation.clone(), lowering.scope.sources[source].part);
     let is_lookup = relation.kind == RelationKind::LookupTable;
     let (mut on, mut residual) = (JoinCondition::default(), Vec::new());
-    for term in join.on.iter().flat_map(sql::Expr::conjuncts) {
+    for term in terms {
         let sides = term.as_equality().map(|sides| lowering.within(Place::ON, |this| this.lower_all(sides)));
         let sides = sides.transpose()?.and_then(|(sides, _)| <[Expr; 2]>::try_from(sides).ok());
         let whole = match sides.clone() {
@@ -123,11 +130,11 @@ fn lower_join(
     }
     let written = join.on.as_ref().map_or_else(String::new, |on| format!(", expression:{on}"));
     let written = format!("Join:{{ name:{name}, joinType:{}_JOIN{written} }}", kind.keyword());
-    Ok(Join { source, kind, on, span: join.source.name.span.clone(), written })
+    Ok(Join { source, kind, on, timed: None, span: join.source.name.span.clone(), written })
 }
 
 /// The part of each column that `expr` reads; `None` where only the row can tell.
-fn parts_of(expr: &Expr, scope: &Scope) -> Vec<Option<Part>> {
+pub fn parts_of(expr: &Expr, scope: &Scope) -> Vec<Option<Part>> {
     let reads = expr.reads();
     let owner = |name: &Text| scope.sources.iter().find(|source| source.meta_column() == *name).map(|it| it.part);
     let parts = reads.columns.iter().map(|(part, name)| if *part == Some(Part::HIDDEN) { owner(name) } else { *part });

@@ -135,6 +135,7 @@ impl Lowering {
                 self.facts.size += value.heap_bytes() / size_of::<Value>();
                 Expr::literal(value.clone())
             }
+            K::Interval(millis) => Expr::literal(Value::Int(*millis)),
             K::Index { .. } => next().index(next()),
             K::Slice { from, to, .. } => next().slice(from.as_ref().map(|_| next()), to.as_ref().map(|_| next())),
             K::Negate(_) => next().negated(),

@@ -16,6 +16,7 @@ mod error;
 mod function_examples;
 mod grouped;
 mod hidden;
+mod interval;
 mod joins;
 mod lower;
 mod options;
@@ -38,6 +39,7 @@ use jiff::tz::TimeZone;
 
 use crate::data::{Text, Timestamp, Value};
 use crate::expr::Environment;
+use crate::operator::interval_join::Encoding;
 use crate::settings::Limits;
 use crate::sql::{self, Parsed, Select, Statement};
 use crate::table::Lookup;
@@ -66,7 +68,9 @@ pub struct PlanOptions {
     pub rule_id: Text,
     pub is_event_time: bool,
     pub late_tolerance: Duration,
+    /// Zero is for ever. `None` is that too, but for a join by time, which has a default.
     pub idle_timeout: Option<Duration>,
+    pub join_encoding: Encoding,
     pub state_ttl: Option<Duration>,
     pub max_future: Duration,
     pub send_nil_field: bool,
@@ -83,6 +87,7 @@ impl Default for PlanOptions {
             is_event_time: false,
             late_tolerance: Duration::from_secs(1),
             idle_timeout: None,
+            join_encoding: Encoding::default(),
             state_ttl: None,
             max_future: Duration::from_secs(3600),
             send_nil_field: false,

@@ -15,11 +15,16 @@ const MOST_SOURCES: usize = 64;
 /// The members that lead from a column to a value that is used; none for the column itself.
 pub type Path = Vec<Text>;
 
+#[derive(Default)]
 pub struct Scope {
     /// In the order in which they are written, which is that of their parts.
     pub sources: Vec<Source>,
     /// The source whose rows set the rule in motion: the first, unless that is a scan table.
     pub driver: usize,
+    /// Whether streams are joined by time, and not within a window.
+    pub joins_by_time: bool,
+    /// Whether the metadata in a row's envelope is read.
+    pub reads_meta: bool,
 }
 
 pub struct Source {
@@ -102,7 +107,7 @@ impl Scope {
         }
         let kinds: Vec<_> = sources.iter().map(|source| source.relation.kind).collect();
         let driver = usize::from(kinds.starts_with(&[RelationKind::ScanTable, RelationKind::Stream]));
-        Ok(Self { sources, driver })
+        Ok(Self { sources, driver, ..Self::default() })
     }
 
     /// A source goes by its alias, and also by its name where that is unambiguous.

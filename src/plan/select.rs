@@ -17,7 +17,7 @@ use super::joins::{Join, table_join};
 use super::lower::{Lowering, all_of, equality};
 use super::scope::{Path, Scope, Source};
 use super::select_list::SelectList;
-use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, window};
+use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, window};
 use crate::data::{Part, Text, Value};
 use crate::expr::{Expr, Strictness};
 use crate::operator::conform::{Conform, Demands};
@@ -51,8 +51,9 @@ pub fn plan(
     options: &PlanOptions,
     purpose: Purpose,
 ) -> Result<(Plan, Vec<(Text, Value)>), PlanError> {
-    let scope = Scope::of(select, catalog)?;
+    let mut scope = Scope::of(select, catalog)?;
     check_sources(select, &scope, purpose)?;
+    scope.joins_by_time = interval::goes_by_time(select, &scope)?;
     let mut lowering = Lowering::new(scope, options.environment(), select.window.is_some());
     lowering.warnings.extend(lowering.scope.sources.iter().flat_map(|source| source.relation.warnings()));
     use_event_time(&mut lowering, options)?;
@@ -80,9 +81,6 @@ fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(),
             (Purpose::Rule, RelationKind::ScanTable | RelationKind::LookupTable, true) => {
                 "is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table"
             }
-            (Purpose::Rule, RelationKind::Stream, false) if select.window.is_none() => {
-                "is a stream, and joining two streams needs a window; add one, such as GROUP BY TUMBLINGWINDOW(ss, 10)"
-            }
             (Purpose::TableQuery, RelationKind::Stream | RelationKind::ScanTable, _) => {
                 "keeps no rows to query; create a rule that reads it, or query a table that has a KEY"
             }
@@ -102,10 +100,12 @@ fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(),
 }
 
 fn use_event_time(lowering: &mut Lowering, options: &PlanOptions) -> Result<(), PlanError> {
+    // A join by time reads its own times, with or without the option. A window after it needs the option.
+    let is_all_timed = lowering.scope.joins_by_time && !lowering.has_window;
     for source in lowering.scope.sources.iter_mut().filter(|source| source.relation.kind == RelationKind::Stream) {
         let relation = source.relation.clone();
         let (name, Some(column)) = (&relation.name, &relation.options.timestamp) else { continue };
-        if !options.is_event_time {
+        if !options.is_event_time && !is_all_timed {
             let remedy = "set the rule option isEventTime to use it";
             lowering
                 .warnings
@@ -150,7 +150,7 @@ impl Planner<'_> {
                 ports.push(None);
             } else {
                 inputs.push(Input { relation: source.relation.clone(), used_columns: source.used_columns() });
-                ports.push(Some(add_input(&mut self.builder, source)?));
+                ports.push(Some(add_input(&mut self.builder, source, self.scope.joins_by_time)?));
             }
         }
         let event_by_event = self.clauses.multiplies_events();
@@ -191,14 +191,17 @@ impl Planner<'_> {
         let Self { scope, hidden, builder, clauses, .. } = self;
         let over_table = self.purpose == Purpose::TableQuery;
 
-        let (stream_joins, joins): (Vec<_>, Vec<_>) =
+        let (mut stream_joins, joins): (Vec<_>, Vec<_>) =
             take(&mut clauses.joins).into_iter().partition(|join| scope.phase(join.source) == Phase::Streams);
         let streams =
             [scope.driver].into_iter().chain(stream_joins.iter().map(|join| join.source)).filter_map(|index| {
                 let Source { relation, part, .. } = &scope.sources[index];
-                Some(StreamPort { port: ports[index]?, part: *part, relation: relation.clone() })
+                Some(StreamPort { port: ports[index]?, part: *part, relation: relation.clone(), has_event_time: false })
             });
-        let streams: Vec<_> = streams.collect();
+        let mut streams: Vec<_> = streams.collect();
+        if scope.joins_by_time {
+            streams = vec![interval::add(builder, scope, streams, take(&mut stream_joins), clauses.window.is_some())?];
+        }
 
         let early = stream_joins.iter().flat_map(Join::expressions);
         let early = early.chain(clauses.window.iter().flat_map(Window::expressions));
@@ -293,13 +296,13 @@ fn is_typed(Source { relation, .. }: &Source) -> bool {
     !relation.schema.is_schemaless() && (relation.is_decoded() || is_strict)
 }
 
-fn add_input(builder: &mut Builder<'_>, source: &Source) -> Result<Port, PlanError> {
+fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool) -> Result<Port, PlanError> {
     let (relation, used) = (&source.relation, source.used_columns());
     let fields = used.as_ref().map_or_else(String::new, |columns| format!(", {}", listed("StreamFields", columns)));
     let port = builder.add_input(format!("StreamName: {}{fields}", relation.name));
-    // A scan table is conformed even so, to keep only the columns that the rule reads.
-    if !is_typed(source) && source.part == Part::FIRST && !source.uses_meta && relation.kind != RelationKind::ScanTable
-    {
+    // Rows that a join keeps are conformed even so, to keep only the columns that the rule reads.
+    let is_kept = is_joined_by_time || relation.kind == RelationKind::ScanTable;
+    if !is_typed(source) && source.part == Part::FIRST && !source.uses_meta && !is_kept {
         return Ok(port);
     }
 

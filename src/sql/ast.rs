@@ -167,6 +167,8 @@ pub struct Join {
     pub kind: JoinKind,
     pub source: Source,
     pub on: Option<Expr>,
+    /// The span of time after `WITHIN`.
+    pub within: Option<Expr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,6 +178,12 @@ pub enum JoinKind {
     Right,
     Full,
     Cross,
+    LeftSemi,
+    RightSemi,
+    LeftAnti,
+    RightAnti,
+    Asof,
+    LeftAsof,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -260,7 +268,18 @@ impl JoinKind {
             Self::Right => "RIGHT",
             Self::Full => "FULL",
             Self::Cross => "CROSS",
+            Self::LeftSemi => "LEFT SEMI",
+            Self::RightSemi => "RIGHT SEMI",
+            Self::LeftAnti => "LEFT ANTI",
+            Self::RightAnti => "RIGHT ANTI",
+            Self::Asof => "ASOF",
+            Self::LeftAsof => "LEFT ASOF",
         }
+    }
+
+    /// Whether only a join of streams by time can be of this kind.
+    pub fn needs_time(self) -> bool {
+        !matches!(self, Self::Inner | Self::Left | Self::Right | Self::Full | Self::Cross)
     }
 }
 

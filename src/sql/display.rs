@@ -48,6 +48,8 @@ impl Display for Expr {
         use ExprKind as K;
         match &self.kind {
             K::Literal(value) => literal(f, value),
+            K::Interval(millis) if millis % 1000 == 0 => write!(f, "INTERVAL '{}' SECOND", millis / 1000),
+            K::Interval(millis) => write!(f, "INTERVAL '{millis}' MILLISECOND"),
             K::Name(name) => Quoted(name).fmt(f),
             K::Member { base, name, dotted } => write!(f, "{base}{}{}", if *dotted { "." } else { "->" }, Quoted(name)),
             K::Index { base, index } => write!(f, "{base}[{index}]"),

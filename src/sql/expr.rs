@@ -14,6 +14,8 @@ pub struct Expr {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExprKind {
     Literal(Value),
+    /// A span of time, in milliseconds.
+    Interval(i64),
     /// A column or an alias.
     Name(Text),
     /// `base->name`, or `base.name`, which is a column where `base` names a source.
@@ -188,7 +190,7 @@ impl Expr {
     pub fn children(&self) -> Vec<&Expr> {
         use ExprKind as K;
         match &self.kind {
-            K::Literal(_) | K::Name(_) => Vec::new(),
+            K::Literal(_) | K::Interval(_) | K::Name(_) => Vec::new(),
             K::Member { base: only, .. }
             | K::Parenthesised(only)
             | K::Negate(only)

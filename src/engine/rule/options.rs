@@ -6,10 +6,14 @@ use serde_json::{Map, Value as Json};
 
 use super::schedule::Schedule;
 use crate::engine::Settings;
+use crate::operator::interval_join::Encoding;
 use crate::plan::PlanOptions;
 use crate::settings::{Props, SettingError};
 
 const LONGEST_QUEUE: usize = 1 << 20;
+
+const ENCODINGS: &[(&str, Encoding)] =
+    &[("cpuFriendly", Encoding::CpuFriendly), ("cpu_friendly", Encoding::CpuFriendly), ("compact", Encoding::Compact)];
 
 /// Options that tune eKuiper's own machinery, and why nothing here answers to them.
 const WITHOUT_EFFECT: &[(&str, &str)] = &[
@@ -50,7 +54,8 @@ impl RuleOptions {
             rule_id: id.into(),
             is_event_time: props.take_or("isEventTime", false)?,
             late_tolerance: props.take_or("lateTolerance", defaults.late_tolerance)?,
-            idle_timeout: positive(props.take("idleTimeout")?),
+            idle_timeout: props.take("idleTimeout")?,
+            join_encoding: props.take_choice("joinRowEncoding", ENCODINGS)?.unwrap_or_default(),
             state_ttl: positive(props.take("stateTtl")?),
             max_future: props.take_or("maxFuture", defaults.max_future)?,
             send_nil_field: props.take_or("sendNilField", false)?,

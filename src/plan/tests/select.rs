@@ -305,52 +305,52 @@ fn refusals_name_the_cause() {
         queries,
         "",
         expect![[r#"
-        -- SELECT a FROM dmeo
-        refused: line 1, column 15: there is no stream or table named `dmeo`; did you mean `demo`?
-        -- SELECT tmep FROM typed
-        refused: line 1, column 8: there is no column `tmep` in `typed`; did you mean `temp`?
-        -- SELECT * EXCEPT(tmep) FROM typed
-        refused: line 1, column 17: there is no column `tmep` in `typed`; did you mean `temp`?
-        -- SELECT sqr(a) FROM demo
-        refused: line 1, column 8: there is no function `sqr`; did you mean `sqrt`?
-        -- SELECT sqrt("nine") FROM demo
-        refused: line 1, column 8: sqrt(x): `x` must be a number, not a string ("nine")
-        -- SELECT x.* FROM demo
-        refused: line 1, column 8: `x` is not a source of this query
-        -- SELECT abs(a), abs(b) FROM demo
-        refused: line 1, column 16: two columns would be named `abs`; give one an alias with AS
-        -- SELECT abs(a) OVER (PARTITION BY b) FROM demo
-        refused: line 1, column 8: abs() cannot have OVER, which is for analytic functions such as lag and acc_sum
-        -- SELECT unnest(a) AS x, unnest(b) AS y FROM demo
-        refused: line 1, column 24: a query can have only one unnest(); use a second rule for the other
-        -- SELECT unnest() AS x FROM demo
-        refused: line 1, column 8: unnest(a): it takes 1 argument, not 0. A row for each element, so none for null or `[]`. The members of an object element become columns. For example, `unnest(a)` on `{"a":[7,{"mv":3}]}` gives `{"unnest":7}`, then `{"mv":3}`
-        -- SELECT unnest(a) + 1 FROM demo
-        refused: line 1, column 8: unnest() can only be a whole item of SELECT
-        -- SELECT meta(1) FROM demo
-        refused: line 1, column 8: meta() takes one key, as in meta(topic), or `*`
-        -- SELECT sum(max(a)) FROM demo
-        refused: line 1, column 12: max() cannot stand in the argument of an aggregate
-        -- SELECT lag(max(a)) FROM demo
-        refused: line 1, column 12: max() cannot stand in an analytic function
-        -- SELECT a FROM demo WHERE row_number() = 1
-        refused: line 1, column 26: row_number() cannot stand in WHERE
-        -- SELECT a FROM demo ORDER BY 1
-        refused: line 1, column 29: ORDER BY takes a column or alias, not a position or a string
-        -- SELECT a FROM demo GROUP BY a
-        refused: line 1, column 29: GROUP BY needs a window among its items, such as TUMBLINGWINDOW(ss, 10)
-        -- SELECT a FROM t
-        refused: line 1, column 15: `t` is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table
-        -- SELECT a FROM demo JOIN typed ON a = temp
-        refused: line 1, column 25: `typed` is a stream, and joining two streams needs a window; add one, such as GROUP BY TUMBLINGWINDOW(ss, 10)
-        -- SELECT a FROM demo JOIN t ON a = t.id JOIN t ON b = t.id
-        refused: line 1, column 44: `t` names two sources; give one of them another alias
-        -- SELECT a FROM demo JOIN t x ON y.id = x.id JOIN t y ON b = y.id
-        refused: line 1, column 32: `y` is joined later, so this ON cannot read it; streams are joined first, then tables in order
-        -- SELECT a FROM demo; SELECT b FROM demo
-        refused: line 1, column 21: a rule's SQL must be exactly one SELECT
-        -- SHOW STREAMS
-        refused: line 1, column 1: a rule's SQL must be exactly one SELECT
-    "#]],
+            -- SELECT a FROM dmeo
+            refused: line 1, column 15: there is no stream or table named `dmeo`; did you mean `demo`?
+            -- SELECT tmep FROM typed
+            refused: line 1, column 8: there is no column `tmep` in `typed`; did you mean `temp`?
+            -- SELECT * EXCEPT(tmep) FROM typed
+            refused: line 1, column 17: there is no column `tmep` in `typed`; did you mean `temp`?
+            -- SELECT sqr(a) FROM demo
+            refused: line 1, column 8: there is no function `sqr`; did you mean `sqrt`?
+            -- SELECT sqrt("nine") FROM demo
+            refused: line 1, column 8: sqrt(x): `x` must be a number, not a string ("nine")
+            -- SELECT x.* FROM demo
+            refused: line 1, column 8: `x` is not a source of this query
+            -- SELECT abs(a), abs(b) FROM demo
+            refused: line 1, column 16: two columns would be named `abs`; give one an alias with AS
+            -- SELECT abs(a) OVER (PARTITION BY b) FROM demo
+            refused: line 1, column 8: abs() cannot have OVER, which is for analytic functions such as lag and acc_sum
+            -- SELECT unnest(a) AS x, unnest(b) AS y FROM demo
+            refused: line 1, column 24: a query can have only one unnest(); use a second rule for the other
+            -- SELECT unnest() AS x FROM demo
+            refused: line 1, column 8: unnest(a): it takes 1 argument, not 0. A row for each element, so none for null or `[]`. The members of an object element become columns. For example, `unnest(a)` on `{"a":[7,{"mv":3}]}` gives `{"unnest":7}`, then `{"mv":3}`
+            -- SELECT unnest(a) + 1 FROM demo
+            refused: line 1, column 8: unnest() can only be a whole item of SELECT
+            -- SELECT meta(1) FROM demo
+            refused: line 1, column 8: meta() takes one key, as in meta(topic), or `*`
+            -- SELECT sum(max(a)) FROM demo
+            refused: line 1, column 12: max() cannot stand in the argument of an aggregate
+            -- SELECT lag(max(a)) FROM demo
+            refused: line 1, column 12: max() cannot stand in an analytic function
+            -- SELECT a FROM demo WHERE row_number() = 1
+            refused: line 1, column 26: row_number() cannot stand in WHERE
+            -- SELECT a FROM demo ORDER BY 1
+            refused: line 1, column 29: ORDER BY takes a column or alias, not a position or a string
+            -- SELECT a FROM demo GROUP BY a
+            refused: line 1, column 29: GROUP BY needs a window among its items, such as TUMBLINGWINDOW(ss, 10)
+            -- SELECT a FROM t
+            refused: line 1, column 15: `t` is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table
+            -- SELECT a FROM demo JOIN typed ON a = temp
+            refused: line 1, column 25: `typed` is a stream, and joining two streams needs a time bound, such as WITHIN 30s or `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`, or a window, such as GROUP BY TUMBLINGWINDOW(ss, 10)
+            -- SELECT a FROM demo JOIN t ON a = t.id JOIN t ON b = t.id
+            refused: line 1, column 44: `t` names two sources; give one of them another alias
+            -- SELECT a FROM demo JOIN t x ON y.id = x.id JOIN t y ON b = y.id
+            refused: line 1, column 32: `y` is joined later, so this ON cannot read it; streams are joined first, then tables in order
+            -- SELECT a FROM demo; SELECT b FROM demo
+            refused: line 1, column 21: a rule's SQL must be exactly one SELECT
+            -- SHOW STREAMS
+            refused: line 1, column 1: a rule's SQL must be exactly one SELECT
+        "#]],
     );
 }

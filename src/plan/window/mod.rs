@@ -122,6 +122,7 @@ fn other_parts<'a>(exprs: impl IntoIterator<Item = &'a Expr>, streams: &[StreamP
 fn input(builder: &mut Builder<'_>, streams: &[StreamPort], order: Order) -> Result<Port, PlanError> {
     let ports: Vec<Port> = streams.iter().map(|stream| stream.port).collect();
     let port = match ports[..] {
+        [only] if streams[0].has_event_time => return Ok(only),
         [only] => only,
         _ => builder.add_stateless("merge", ("Merge", format!("{} streams", ports.len())), Merge::default(), &ports),
     };

@@ -7,6 +7,7 @@ mod change;
 mod definition;
 mod dictionary;
 mod expr;
+mod interval;
 mod mutable;
 mod operand;
 mod select;

@@ -4,6 +4,7 @@ use nom::Parser;
 
 use super::definition::scalar_type;
 use super::expr::{expr, node};
+use super::interval::{at_interval, duration, interval};
 use super::tokens::{Expected, Step, Tokens, after, any_name, committed, in_parens, list, name, refuse, require};
 use super::window::{at_window, over};
 use crate::data::Value;
@@ -14,6 +15,7 @@ pub fn operand(input: Tokens<'_>) -> Step<'_, Expr> {
     let first = match () {
         () if input.at("(") => parenthesised,
         () if input.at("CASE") => case,
+        () if at_interval(input) => interval,
         () if input.advance().at("(") && name(input).is_ok() => call,
         () => leaf,
     };
@@ -106,7 +108,9 @@ fn call(input: Tokens<'_>) -> Step<'_, ExprKind> {
     let function = input.peek().text.to_lowercase().into();
     let mut call = Box::new(Call { function, arguments: Vec::new(), over: None });
     let mut rest = input.advance().advance();
-    if !rest.at(")") {
+    if call.function == "date_diff_within" {
+        (rest, call.arguments) = span_and_times(rest)?;
+    } else if !rest.at(")") {
         let argument = if call.function.starts_with("dict") { super::dictionary::argument } else { argument };
         (rest, call.arguments) = list(argument).parse(rest)?;
     }
@@ -115,6 +119,13 @@ fn call(input: Tokens<'_>) -> Step<'_, ExprKind> {
     }
     (rest, call.over) = over(require(rest, ")")?)?;
     Ok((rest, ExprKind::Call(call)))
+}
+
+/// The first argument of `date_diff_within` is a span of time, which may be as short as `2m`.
+fn span_and_times(input: Tokens<'_>) -> Step<'_, Vec<Expr>> {
+    let (rest, span) = duration(input)?;
+    let (rest, times) = if rest.at(",") { list(expr).parse(rest.advance())? } else { (rest, Vec::new()) };
+    Ok((rest, [span].into_iter().chain(times).collect()))
 }
 
 /// `CAST(x AS float)` is `cast(x, "float")`.

@@ -3,14 +3,14 @@
 use nom::Parser;
 use nom::branch::alt;
 use nom::combinator::{cut, opt, value};
-use nom::sequence::terminated;
 
 use super::definition::flag;
 use super::expr::expr;
+use super::interval::duration;
 use super::mutable::settings;
 use super::operand::argument;
 use super::tokens::{
-    Expected, Step, Tokens, after, clause, in_parens, list, name, refuse, string, token, whole_number,
+    Expected, Step, Tokens, after, clause, in_parens, list, name, refuse, require, string, token, whole_number,
 };
 use super::window::window;
 use crate::data::nearest;
@@ -78,7 +78,8 @@ fn alias(input: Tokens<'_>) -> Step<'_, Option<Name>> {
     }
     // In `0x1F` or `5s`, the letters are no alias.
     let is_attached = input.peek().span.start == input.read_to();
-    if is_attached || NOT_BARE_ALIASES.iter().any(|word| input.at(word)) {
+    let is_bound = input.at("WITHIN") && duration(input.advance()).is_ok();
+    if is_attached || is_bound || NOT_BARE_ALIASES.iter().any(|word| input.at(word)) {
         return Ok((input, None));
     }
     opt(name).parse(input)
@@ -94,24 +95,46 @@ fn source(input: Tokens<'_>) -> Step<'_, Source> {
     alias(rest).map(|(rest, alias)| (rest, Source { is_bounded, name, alias }))
 }
 
+/// The words before `JOIN`. Of two that start alike, the longer comes first.
+const JOIN_KINDS: [(&[&str], JoinKind); 19] = [
+    (&["INNER", "ASOF"], JoinKind::Asof),
+    (&["INNER"], JoinKind::Inner),
+    (&["CROSS"], JoinKind::Cross),
+    (&["LEFT", "SEMI"], JoinKind::LeftSemi),
+    (&["LEFT", "ANTI"], JoinKind::LeftAnti),
+    (&["LEFT", "ASOF"], JoinKind::LeftAsof),
+    (&["LEFT", "OUTER"], JoinKind::Left),
+    (&["LEFT"], JoinKind::Left),
+    (&["RIGHT", "SEMI"], JoinKind::RightSemi),
+    (&["RIGHT", "ANTI"], JoinKind::RightAnti),
+    (&["RIGHT", "OUTER"], JoinKind::Right),
+    (&["RIGHT"], JoinKind::Right),
+    (&["FULL", "OUTER"], JoinKind::Full),
+    (&["FULL"], JoinKind::Full),
+    (&["SEMI"], JoinKind::LeftSemi),
+    (&["ANTI"], JoinKind::LeftAnti),
+    (&["ASOF", "LEFT"], JoinKind::LeftAsof),
+    (&["ASOF", "INNER"], JoinKind::Asof),
+    (&["ASOF"], JoinKind::Asof),
+];
+
+fn kind(input: Tokens<'_>) -> Step<'_, JoinKind> {
+    let after_words = |words: &[&str]| words.iter().try_fold(input, |rest, word| rest.at(word).then(|| rest.advance()));
+    match JOIN_KINDS.iter().find_map(|(words, kind)| Some((after_words(words)?, *kind))) {
+        Some((rest, kind)) => Ok((require(rest, "JOIN")?, kind)),
+        None => value(JoinKind::Inner, token("JOIN")).parse(input),
+    }
+}
+
 fn join(input: Tokens<'_>) -> Step<'_, Join> {
-    let plain = |kind: JoinKind| value(kind, after(kind.keyword(), token("JOIN")));
-    let outer =
-        |kind: JoinKind| value(kind, terminated(after(kind.keyword(), opt(token("OUTER"))), cut(token("JOIN"))));
-    let kind = alt((
-        value(JoinKind::Inner, token("JOIN")),
-        plain(JoinKind::Inner),
-        plain(JoinKind::Cross),
-        outer(JoinKind::Left),
-        outer(JoinKind::Right),
-        outer(JoinKind::Full),
-    ));
     let (rest, (kind, source)) = (kind, cut(source)).parse(input)?;
     if kind == JoinKind::Cross && rest.at("ON") {
         return Err(refuse(rest.peek().span.start, "CROSS JOIN takes no ON; use INNER JOIN"));
     }
-    let (rest, on) = clause("ON", expr).parse(rest)?;
-    Ok((rest, Join { kind, source, on }))
+    let within = || clause("WITHIN", duration);
+    let (rest, (early, on)) = (within(), clause("ON", expr)).parse(rest)?;
+    let (rest, within) = if early.is_some() { (rest, early) } else { within().parse(rest)? };
+    Ok((rest, Join { kind, source, on, within }))
 }
 
 /// The keys, and the one window that may stand among them.

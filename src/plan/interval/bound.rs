@@ -1,0 +1,210 @@
+//! Finds the terms of `ON` that bound the difference between a left and a right time.
+//!
+//! Invariant: a term is taken only if the bounds say exactly what it says, for times in whole
+//! milliseconds. Any other stays a condition on the pair.
+
+use crate::data::{Part, Text};
+use crate::expr::Expr;
+use crate::plan::PlanError;
+use crate::plan::joins::parts_of;
+use crate::plan::lower::{Lowering, Place};
+use crate::sql::{self, BinaryOp, ExprKind as K};
+
+pub const WITHIN_FUNCTION: &str = "date_diff_within";
+
+/// What gives a side's rows their times.
+#[derive(Clone)]
+pub enum Time {
+    Arrival,
+    /// The time that the join before gave its rows.
+    Inherited,
+    Read {
+        part: Part,
+        expr: Expr,
+        written: String,
+    },
+}
+
+impl Time {
+    pub fn column(&self) -> Option<&str> {
+        match self {
+            Self::Read { expr, .. } => expr.as_column().map(|(_, name)| name),
+            _ => None,
+        }
+    }
+}
+
+impl PartialEq for Time {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Read { part, written, .. }, Self::Read { part: other_part, written: other_written, .. }) => {
+                part == other_part
+                    && (written == other_written || (self.column().is_some() && self.column() == other.column()))
+            }
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+}
+
+/// What some terms say of the right time less the left.
+#[derive(Clone)]
+pub struct Bound {
+    pub times: [Time; 2],
+    pub lower: Option<i128>,
+    pub upper: Option<i128>,
+    /// Whether it is written with a span of time, and so cannot be about anything but time.
+    pub is_explicit: bool,
+    /// The positions of its terms.
+    pub terms: Vec<usize>,
+}
+
+impl Bound {
+    fn between(times: [Time; 2], lower: Option<i128>, upper: Option<i128>) -> Self {
+        Self { times, lower, upper, is_explicit: false, terms: Vec::new() }
+    }
+
+    /// `None` if the two are about different times.
+    pub fn and(&self, other: &Self) -> Option<Self> {
+        (self.times == other.times).then(|| Self {
+            times: self.times.clone(),
+            lower: self.lower.max(other.lower),
+            upper: self.upper.into_iter().chain(other.upper).min(),
+            is_explicit: self.is_explicit || other.is_explicit,
+            terms: [&self.terms[..], &other.terms].concat(),
+        })
+    }
+}
+
+pub fn names_a_span(expr: &sql::Expr) -> bool {
+    matches!(expr.kind, K::Interval(_)) || expr.children().into_iter().any(names_a_span)
+}
+
+/// Operands that are added up, with their signs, and a constant.
+#[derive(Default)]
+struct Sum<'a> {
+    operands: Vec<(i128, &'a sql::Expr)>,
+    constant: i128,
+}
+
+pub struct Finder<'a> {
+    pub lowering: &'a mut Lowering,
+    pub earlier: &'a [Part],
+    pub joined: Part,
+}
+
+impl Finder<'_> {
+    pub fn bound_in(&mut self, term: &sql::Expr) -> Result<Option<Bound>, PlanError> {
+        let bound = match &term.kind {
+            K::Binary { op: BinaryOp::Less, left, right } => self.at_most(left, right, 1)?,
+            K::Binary { op: BinaryOp::LessOrEqual, left, right } => self.at_most(left, right, 0)?,
+            K::Binary { op: BinaryOp::Greater, left, right } => self.at_most(right, left, 1)?,
+            K::Binary { op: BinaryOp::GreaterOrEqual, left, right } => self.at_most(right, left, 0)?,
+            K::Between { operand, low, high, negated: false } => {
+                let ends = self.at_most(low, operand, 0)?.zip(self.at_most(operand, high, 0)?);
+                ends.and_then(|(low, high)| low.and(&high))
+            }
+            K::Call(call) if call.function == WITHIN_FUNCTION => match &call.arguments[..] {
+                [span] => Some(self.within(span, None)?),
+                [span, first, second] => Some(self.within(span, Some([first, second]))?),
+                _ => {
+                    let message = format!("{WITHIN_FUNCTION}() takes a span of time, then two times or none");
+                    return Err(PlanError::at(&term.span, message));
+                }
+            },
+            _ => None,
+        };
+        Ok(bound.map(|bound| Bound { is_explicit: names_a_span(term), ..bound }))
+    }
+
+    /// The symmetric bound, on `times` or else on each side's own.
+    pub fn within(&mut self, span: &sql::Expr, times: Option<[&sql::Expr; 2]>) -> Result<Bound, PlanError> {
+        let K::Interval(millis @ 0..) = span.kind else {
+            return Err(PlanError::at(&span.span, "this span of time cannot be negative"));
+        };
+        let times = match times {
+            None => self.own_times(),
+            Some([first, second]) => self.sides_of(first, second)?.map(|(times, _)| times).ok_or_else(|| {
+                PlanError::at(&first.span, "one time must be of each side; qualify them, as in `a.ts, b.ts`")
+            })?,
+        };
+        Ok(Bound { is_explicit: true, ..Bound::between(times, Some((-millis).into()), Some(millis.into())) })
+    }
+
+    /// Each stream's `TIMESTAMP`, or else its arrival time.
+    pub fn own_times(&mut self) -> [Time; 2] {
+        let left = if let [only] = *self.earlier { self.own_time(only) } else { Time::Inherited };
+        [left, self.own_time(self.joined)]
+    }
+
+    fn own_time(&mut self, part: Part) -> Time {
+        let source = &mut self.lowering.scope.sources[usize::from(part.0)];
+        let Some(column): Option<Text> = source.relation.options.timestamp.clone() else { return Time::Arrival };
+        source.use_column(&column, Vec::new());
+        Time::Read { part, written: format!("{}.{column}", source.label.text), expr: Expr::column_of(part, column) }
+    }
+
+    /// What `smaller + margin <= larger` says.
+    fn at_most(&mut self, smaller: &sql::Expr, larger: &sql::Expr, margin: i128) -> Result<Option<Bound>, PlanError> {
+        let mut sum = Sum { constant: margin, ..Sum::default() };
+        self.add_to(&mut sum, 1, smaller)?;
+        self.add_to(&mut sum, -1, larger)?;
+        match sum.operands[..] {
+            [(1, sql::Expr { kind: K::Call(call), .. })] if call.function == "abs" && call.arguments.len() == 1 => {
+                let (mut forward, mut backward) = (Sum::default(), Sum::default());
+                (forward.constant, backward.constant) = (sum.constant, sum.constant);
+                self.add_to(&mut forward, 1, &call.arguments[0])?;
+                self.add_to(&mut backward, -1, &call.arguments[0])?;
+                let ends = self.not_positive(&forward)?.zip(self.not_positive(&backward)?);
+                Ok(ends.and_then(|(forward, backward)| forward.and(&backward)))
+            }
+            _ => self.not_positive(&sum),
+        }
+    }
+
+    fn not_positive(&mut self, sum: &Sum<'_>) -> Result<Option<Bound>, PlanError> {
+        let ([(1, added), (-1, taken)] | [(-1, taken), (1, added)]) = sum.operands[..] else { return Ok(None) };
+        Ok(self.sides_of(added, taken)?.map(|(times, left_is_added)| match left_is_added {
+            true => Bound::between(times, Some(sum.constant), None),
+            false => Bound::between(times, None, Some(-sum.constant)),
+        }))
+    }
+
+    fn add_to<'e>(&mut self, sum: &mut Sum<'e>, sign: i128, expr: &'e sql::Expr) -> Result<(), PlanError> {
+        let expr = expr.bare();
+        match &expr.kind {
+            K::Negate(operand) => self.add_to(sum, -sign, operand)?,
+            K::Binary { op: op @ (BinaryOp::Add | BinaryOp::Subtract), left, right } => {
+                self.add_to(sum, sign, left)?;
+                self.add_to(sum, if *op == BinaryOp::Add { sign } else { -sign }, right)?;
+            }
+            _ => match self.lowering.lower_in(Place::ON, expr)?.0.as_constant().and_then(|it| it.as_i64()) {
+                Some(constant) => sum.constant += sign * i128::from(constant),
+                None => sum.operands.push((sign, expr)),
+            },
+        }
+        Ok(())
+    }
+
+    /// The two as the left and the right time, and whether they were in that order.
+    fn sides_of(&mut self, first: &sql::Expr, second: &sql::Expr) -> Result<Option<([Time; 2], bool)>, PlanError> {
+        let Some(((a, first), (b, second))) = self.time_of(first)?.zip(self.time_of(second)?) else { return Ok(None) };
+        Ok(match () {
+            () if self.earlier.contains(&a) && b == self.joined => Some(([first, second], true)),
+            () if self.earlier.contains(&b) && a == self.joined => Some(([second, first], false)),
+            () => None,
+        })
+    }
+
+    /// `None` unless it is a function of one source's columns.
+    fn time_of(&mut self, written: &sql::Expr) -> Result<Option<(Part, Time)>, PlanError> {
+        let (expr, _) = self.lowering.lower_in(Place::ON, written)?;
+        let mut parts = parts_of(&expr, &self.lowering.scope);
+        parts.dedup();
+        Ok(match parts[..] {
+            [Some(part)] if expr.is_deterministic() => {
+                Some((part, Time::Read { part, expr, written: written.to_string() }))
+            }
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! Builds the operators of a chain of joins by time.
+
+use compact_str::format_compact;
+
+use super::bound::Time;
+use super::{Reach, Timed};
+use crate::data::Text;
+use crate::expr::{Expr, TimeReader};
+use crate::operator::asof_join::{self, AsofJoin};
+use crate::operator::interval_join::{
+    self, Bounds, IDLE_TIMEOUT, Inlet, IntervalJoin, Patience, Retime, TimeColumn, Timing, millis,
+};
+use crate::operator::table_join::JoinCondition;
+use crate::plan::builder::Builder;
+use crate::plan::grouped::StreamPort;
+use crate::plan::joins::Join;
+use crate::plan::scope::Scope;
+use crate::plan::{PlanError, PlanOptions};
+use crate::sql::JoinKind;
+
+/// The hidden column that holds the event time of the rows of join `number`.
+fn stamp_of(number: usize) -> Text {
+    format_compact!("time of join {number}")
+}
+
+/// Joins each of `streams` after the first to those before it, and gives the one stream that results.
+pub fn add(
+    builder: &mut Builder<'_>,
+    scope: &Scope,
+    mut streams: Vec<StreamPort>,
+    joins: Vec<Join>,
+    has_window: bool,
+) -> Result<StreamPort, PlanError> {
+    let (options, environment, count) = (builder.options(), builder.environment().clone(), joins.len());
+    let patience = Patience::new(options.late_tolerance, options.idle_timeout.or(Some(IDLE_TIMEOUT)));
+    let first = streams.remove(0);
+    // How far apart any two times in a joined row can be.
+    let (mut port, mut spread) = (first.port, 0);
+    for (number, (join, right)) in joins.into_iter().zip(streams).enumerate() {
+        let Join { kind, on: JoinCondition { left_keys, right_keys, residual }, timed, span, written, .. } = join;
+        let Some(Timed { times: [left_time, right_time], reach, filters: [left_filter, right_filter] }) = timed else {
+            continue;
+        };
+        let info = format!("{written}, {}", describe(&left_time, &right_time, reach));
+        let lag = if left_time == Time::Inherited { 0 } else { spread };
+        let mut left = inlet(left_time, left_keys, left_filter, number, scope, options)?;
+        if number > 0 {
+            left.timing = Timing::Upstream { lag };
+            left.time.iter_mut().for_each(|time| time.inherited = Some(Expr::hidden(stamp_of(number - 1))));
+        }
+        let inlets = [left, inlet(right_time, right_keys, right_filter, number, scope, options)?];
+        let stamp = (number + 1 < count || options.is_event_time).then(|| stamp_of(number));
+        let from = [port, right.port];
+        port = match reach {
+            Reach::Within(bounds) => {
+                spread += bounds.lower.abs().max(bounds.upper.abs());
+                let (encoding, keeps_meta) = (options.join_encoding, scope.reads_meta || options.send_meta_to_sink);
+                let design =
+                    interval_join::Design { kind, bounds, inlets, residual, patience, encoding, keeps_meta, stamp };
+                builder.add("join", ("IntervalJoin", info), IntervalJoin::new(design, environment.clone()), &from)
+            }
+            Reach::Latest { .. } if residual.is_some() => {
+                let remedy = "qualify each column, and test the pair in WHERE";
+                let message =
+                    format!("in an ASOF JOIN, only equalities and one inequality can read both sides; {remedy}");
+                return Err(PlanError::at(&span, message));
+            }
+            Reach::Latest { gap } => {
+                let (keeps_unmatched, waits) = (kind == JoinKind::LeftAsof, options.is_event_time);
+                let design = asof_join::Design { keeps_unmatched, gap, waits, inlets, patience, stamp };
+                builder.add("join", ("AsofJoin", info), AsofJoin::new(design, environment.clone()), &from)
+            }
+        };
+    }
+    if options.is_event_time {
+        let info = if has_window { "of the join, sorts rows" } else { "of the join, does not sort rows" };
+        let retime = Retime::new(stamp_of(count - 1), has_window);
+        port = builder.add("watermark", ("Watermark", info.to_owned()), retime, &[port]);
+    }
+    Ok(StreamPort { port, has_event_time: options.is_event_time, ..first })
+}
+
+fn inlet(
+    time: Time,
+    keys: Vec<Expr>,
+    filter: Option<Expr>,
+    number: usize,
+    scope: &Scope,
+    options: &PlanOptions,
+) -> Result<Inlet, PlanError> {
+    let time = match time {
+        Time::Arrival => return Ok(Inlet { time: None, timing: Timing::Arrival, keys, filter }),
+        Time::Inherited => TimeColumn {
+            expr: Expr::hidden(stamp_of(number - 1)),
+            reader: TimeReader::in_zone(&options.zone),
+            written: String::new(),
+            max_future: None,
+            inherited: None,
+        },
+        Time::Read { part, expr, written } => {
+            let relation = &scope.sources[usize::from(part.0)].relation;
+            let reader =
+                TimeReader::new(relation.options.timestamp_format.as_deref(), &options.zone).map_err(|error| {
+                    PlanError::new(format!("the TIMESTAMP_FORMAT of {} cannot be used: {error}", relation.name))
+                })?;
+            TimeColumn { expr, reader, written, max_future: Some(millis(options.max_future)), inherited: None }
+        }
+    };
+    Ok(Inlet { time: Some(time), timing: Timing::Own, keys, filter })
+}
+
+fn describe(left: &Time, right: &Time, reach: Reach) -> String {
+    let [left, right] = [left, right].map(|time| match time {
+        Time::Arrival => "arrival",
+        Time::Inherited => "the time of the earlier join",
+        Time::Read { written, .. } => written,
+    });
+    match reach {
+        Reach::Within(Bounds { lower, upper }) => format!("{right} less {left} is {lower} to {upper} ms"),
+        Reach::Latest { gap } => format!("the latest {right} that is {gap} ms or more before {left}"),
+    }
+}
