@@ -21,7 +21,7 @@ mod source;
 mod tls;
 
 pub use link::{Link, LinkState, LinkStatus};
-pub use sink::{Addressing, Receipt, Sink, Transport};
+pub use sink::{Addressing, Participant, Receipt, Sink, Transport};
 pub use source::{Bookmark, OpenSource, Outlet, Source};
 
 pub use crate::table::BoxFuture;

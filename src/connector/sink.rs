@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{BoxFuture, Link};
 use crate::data::{Parcels, RowError};
+use crate::store::{StoreError, Transaction};
 
 /// The properties of a sink that may be templates, as the user wrote them.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +27,12 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// True where output takes effect only with a checkpoint, and so exactly once. The rule is then
+    /// durable whatever its `qos`, and its own task delivers, even after a failure.
+    fn commits_with_checkpoint(&self) -> bool {
+        false
+    }
+
     fn open(&self, link: Arc<Link>) -> Box<dyn Transport>;
 }
 
@@ -43,6 +50,28 @@ pub trait Transport: Send {
     /// wrong with the link, the engine calls again with the same parcels and receipt.
     fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>>;
 
+    /// For a sink whose deliveries a crash could still undo. It is asked for once, and outlives `close`.
+    fn participant(&self) -> Option<Arc<dyn Participant>> {
+        None
+    }
+
     /// Finishes what was delivered (a file's footer, say), and ends the transport's tasks.
     fn close(self: Box<Self>) -> BoxFuture<'static, ()>;
+}
+
+/// A sink's part in each checkpoint: the methods are called in this order, on a thread that may
+/// block. After a failure anywhere, the next checkpoint starts again at `cut`.
+pub trait Participant: Send + Sync {
+    /// The durable rules stand still. What has been delivered by now belongs to this checkpoint.
+    fn cut(&self) {}
+
+    /// Makes that safe from a power cut.
+    fn sync(&self) -> Result<(), String>;
+
+    /// Adds to the checkpoint's own transaction.
+    fn write(&self, _transaction: &Transaction<'_>) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn committed(&self) {}
 }

@@ -1,4 +1,7 @@
 //! What the engine asks of a source.
+//!
+//! A durable rule needs its sources to be rewindable: opened at the bookmark of a batch, a source
+//! sends exactly what came after that batch, until it is told that a checkpoint holds a later one.
 
 use std::sync::Arc;
 
@@ -19,12 +22,28 @@ pub trait Source: Send + Sync {
 
     /// Starts reading, from `bookmark` if there is one. A system that is down is waited for.
     fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource>;
+
+    /// As [`Source::open`], for durable rules: rows go to [`Outlet::send_marked`]. `name` is the same
+    /// from boot to boot, and no two open sources have it. Without a bookmark, whatever is logged
+    /// under that name is sent. A failure is the link's to report, or the outlet's `end`.
+    fn open_durable(
+        &self,
+        _name: &str,
+        outlet: Arc<dyn Outlet>,
+        link: Arc<Link>,
+        bookmark: Option<Bookmark>,
+    ) -> Box<dyn OpenSource> {
+        self.open(outlet, link, bookmark)
+    }
 }
 
 pub trait OpenSource: Send + Sync {
     /// Sends a reader that joins late what it would have had at the start (retained messages), and
     /// sends the other readers nothing. Returns at once.
     fn greet(&self, _newcomer: Arc<dyn Outlet>) {}
+
+    /// A checkpoint holds `bookmark`, so what came up to it will never be asked for again. Returns at once.
+    fn committed(&self, _bookmark: &Bookmark) {}
 
     /// Takes no more input, sends what it had already taken, and ends its tasks.
     fn close(self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>>;
@@ -36,7 +55,15 @@ pub trait Outlet: Send + Sync {
     /// its own, and a message that cannot be decoded is a fault in its place.
     fn send(&self, batch: Batch) -> BoxFuture<'_, ()>;
 
-    /// Nothing that comes later will be missed: the subscription stands, what the file held has
+    /// As [`Outlet::send`], and in the same step moves the source's place to just after `batch`.
+    fn send_marked(&self, batch: Batch, _after: Bookmark) -> BoxFuture<'_, ()> {
+        self.send(batch)
+    }
+
+    /// Asks for a checkpoint now, because the source holds much that one would free.
+    fn ask_for_checkpoint(&self) {}
+
+    /// Nothing that comes later will be missed: the subscription stands, what the file or log held has
     /// been sent, or the system is down. Calls after the first do nothing.
     fn caught_up(&self);
 
