@@ -1,4 +1,16 @@
 //! A streaming SQL rule engine for MQTT edge gateways.
+//!
+//! Besides the `brooklet` server, it can be embedded in a program in two ways:
+//!
+//! - A [`Query`] is one `SELECT` that runs as rows are pushed. It is synchronous, and needs no runtime.
+//! - An [`Engine`] runs streams, tables and rules on the program's tokio runtime, in memory or on a data
+//!   folder. Its rules can call functions written in Rust.
+//!
+//! The join of two streams by time can also be used by itself: see [`interval_join`].
+//!
+//! A row goes in as anything that serializes as a JSON object, and comes out as a [`Row`].
+
+#![warn(missing_docs)]
 
 mod api;
 mod broker;
@@ -21,5 +33,7 @@ mod topic;
 
 #[doc(hidden)]
 pub use cli::main;
-pub use embed::Error;
 pub use embed::interval_join;
+pub use embed::{
+    BoxError, Engine, EngineBuilder, Error, Lookup, Message, Output, Query, QueryBuilder, Row, Subscription, Table,
+};

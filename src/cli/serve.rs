@@ -62,7 +62,14 @@ async fn serve(config: Config) -> Result<(), Failure> {
     };
     let mut file_roots = config.file_roots.clone().unwrap_or_else(|| vec![std::env::temp_dir()]);
     file_roots.push(config.rules.clone());
-    let settings = Settings { limits: config.limits, zone, clock: Clock::Wall, data: config.data.clone(), file_roots };
+    let settings = Settings {
+        limits: config.limits,
+        zone,
+        clock: Clock::Wall,
+        data: config.data.clone(),
+        file_roots,
+        processors: Default::default(),
+    };
     let engine = Engine::open(settings, store.clone(), home).await?;
     let folder = RuleFolder::new(&engine, &config.rules);
     folder.load().await?;

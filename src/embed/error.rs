@@ -19,3 +19,6 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// What a program's own [`Lookup`](crate::Lookup) or process function fails with: any error, or a string.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -50,6 +50,7 @@ use crate::connector::BoxFuture;
 use crate::connector::file::FileRoots;
 use crate::connector::mqtt::{Home, Mqtt};
 use crate::data::Text;
+use crate::operator::process::Processors;
 use crate::plan::PlanOptions;
 use crate::settings::Limits;
 use crate::store::Store;
@@ -69,6 +70,7 @@ pub struct Settings {
     pub data: PathBuf,
     /// The other folders that file connectors may use.
     pub file_roots: Vec<PathBuf>,
+    pub processors: Processors,
 }
 
 #[derive(Clone)]
@@ -129,6 +131,7 @@ impl Settings {
             zone: self.zone.clone(),
             started: self.clock.now(),
             limits: self.limits,
+            processors: self.processors.clone(),
             ..PlanOptions::default()
         }
     }
@@ -197,6 +200,10 @@ impl Engine {
 
     pub fn limits(&self) -> &Limits {
         &self.core.settings.limits
+    }
+
+    pub fn topics(&self) -> &Arc<Topics> {
+        &self.core.topics
     }
 
     async fn in_turn<T: Send + 'static>(

@@ -167,10 +167,15 @@ impl Engine {
         }
         check_topic(topic)
             .map_err(|error| EngineError::Statement(format!("`{name}` has no one topic to publish on: {error}")))?;
+        let published = self.publish_batch(topic, Batch::of_rows(rows, Envelope::default())).await;
+        self.core.commit_tables().await.and(published)
+    }
+
+    /// Publishes on a memory topic, and waits while a rule that reads it is busy.
+    pub async fn publish_batch(&self, topic: &str, batch: Batch) -> Result<()> {
         let (time, mut debts, mut errors) = (self.core.settings.clock.now(), Debts::default(), Vec::new());
         let how = Publication { topic, time, delete_key: None, patience: Patience::WhileBusy };
-        self.core.topics.publish(how, Batch::of_rows(rows, Envelope::at(time)), &mut debts, &mut errors);
-        self.core.commit_tables().await?;
+        self.core.topics.publish(how, batch, &mut debts, &mut errors);
         debts.settle(&Blame::default()).await;
         errors.first().map_or(Ok(()), |first| {
             Err(EngineError::Statement(format!(

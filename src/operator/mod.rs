@@ -13,6 +13,7 @@ pub mod interval_join;
 pub mod meter;
 pub mod order;
 pub mod probing;
+pub mod process;
 pub mod project;
 mod results;
 pub mod table_join;
@@ -44,6 +45,11 @@ pub trait Operator: Send {
     /// Harmless if called early. The driver calls it only after the input that arrived before
     /// `now`, so that time spent waiting is not taken for silence.
     fn on_deadline(&mut self, _now: Timestamp, _out: &mut Batch) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    /// Emits whatever only waits for time to pass. More input may follow.
+    fn flush(&mut self, _now: Timestamp, _out: &mut Batch) -> Result<(), Halt> {
         Ok(())
     }
 

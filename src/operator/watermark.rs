@@ -6,11 +6,13 @@
 //! it. A row that would be is late: it is dropped, and counted.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::window_join::Origins;
 use super::{Halt, Operator, Side};
 use crate::data::{
     Batch, Entry, Event, EventRef, Part, RowError, ShapeMemo, StateError, StateReader, StateWriter, Text, Timestamp,
+    Value,
 };
 use crate::expr::TimeReader;
 
@@ -18,6 +20,7 @@ use crate::expr::TimeReader;
 pub(super) const CLOCK_IS_SET_FROM: Timestamp = 1_767_225_600_000;
 /// The longest wait between watermarks while all streams are idle.
 const IDLE_TICK: i64 = 1000;
+const NANOS_PER_MILLI: i64 = 1_000_000;
 
 /// Durations are in milliseconds, and far from overflowing.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +46,8 @@ pub struct TimedStream {
     part: Part,
     column: Text,
     reader: TimeReader,
+    /// What a number in the column counts, in nanoseconds, if not milliseconds.
+    unit: Option<i64>,
     slots: ShapeMemo<Option<usize>>,
     highest: Option<Timestamp>,
     /// When its last row arrived. Not kept across a restart, as time spent stopped is not idleness.
@@ -52,7 +57,34 @@ pub struct TimedStream {
 
 impl TimedStream {
     pub fn new(name: Text, part: Part, column: Text, reader: TimeReader) -> Self {
-        Self { name, part, column, reader, slots: ShapeMemo::default(), highest: None, heard: 0, is_idle: false }
+        Self {
+            name,
+            part,
+            column,
+            reader,
+            unit: None,
+            slots: ShapeMemo::default(),
+            highest: None,
+            heard: 0,
+            is_idle: false,
+        }
+    }
+
+    pub fn counting_in(self, unit: Duration) -> Self {
+        Self { unit: i64::try_from(unit.as_nanos()).ok().filter(|&nanos| nanos != NANOS_PER_MILLI), ..self }
+    }
+
+    #[inline]
+    fn millis(&self, value: &Value) -> Result<Timestamp, RowError> {
+        let millis = match (self.unit, value) {
+            (Some(unit), &(Value::Int(count) | Value::Whole(count))) => {
+                let millis = (i128::from(count) * i128::from(unit)).div_euclid(NANOS_PER_MILLI.into());
+                i64::try_from(millis).unwrap_or(i64::MAX)
+            }
+            (Some(unit), Value::Float(count)) => (count * unit as f64 / NANOS_PER_MILLI as f64).round() as i64,
+            _ => return self.reader.millis(value),
+        };
+        self.reader.millis(&Value::Int(millis))
     }
 
     #[inline]
@@ -61,7 +93,7 @@ impl TimedStream {
         let Some(value) = slot.map(|slot| &event.row.values[slot]).filter(|value| !value.is_null()) else {
             return Err(self.fault(format_args!("is missing")));
         };
-        let time = self.reader.millis(value).map_err(|error| self.fault(format_args!("is no time: {error}")))?;
+        let time = self.millis(value).map_err(|error| self.fault(format_args!("is no time: {error}")))?;
         let arrival = event.envelope.time;
         match max_future {
             Some(limit) if time > arrival + limit && arrival >= CLOCK_IS_SET_FROM => Err(self.fault(format_args!(
@@ -232,6 +264,12 @@ impl Operator for Watermark {
 
     fn on_deadline(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         self.check_idleness(now, out);
+        Ok(())
+    }
+
+    fn flush(&mut self, _: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let highest = self.streams.iter().filter_map(|stream| stream.highest).max();
+        self.advance(highest.map(|highest| highest + self.settings.late_tolerance), false, out);
         Ok(())
     }
 

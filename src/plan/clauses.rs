@@ -1,16 +1,19 @@
 //! The clauses of a `SELECT`, lowered.
 
+use super::builder::Step;
 use super::hidden::Phase;
 use super::joins::{Join, lower_joins};
 use super::lower::{Facts, Lowering, Place, all_of};
 use super::select_list::SelectList;
-use super::{PlanError, PlanOptions};
+use super::{PlanError, PlanOptions, process};
 use crate::expr::Expr;
 use crate::operator::order::SortKey;
 use crate::sql::{self, Select, Window, WindowKind};
 
 pub struct Clauses {
     pub list: SelectList,
+    /// The call of a process function, which comes last.
+    pub process: Option<Step>,
     pub joins: Vec<Join>,
     pub window: Option<Window<Expr>>,
     pub condition: Option<Expr>,
@@ -26,8 +29,9 @@ pub struct Clauses {
 impl Clauses {
     pub fn lower(lowering: &mut Lowering, select: &Select, options: &PlanOptions) -> Result<Self, PlanError> {
         lowering.define_aliases(select)?;
-        let (list, mut output) =
-            lowering.within(Place::SELECT, |this| SelectList::lower(this, &select.items, options))?;
+        let (everything, process) = process::lower(lowering, select, options)?.unzip();
+        let items = everything.as_ref().map_or(&select.items[..], |items| items);
+        let (list, mut output) = lowering.within(Place::SELECT, |this| SelectList::lower(this, items, options))?;
         let joins = lower_joins(lowering, select)?;
 
         let (mut row_terms, mut group_terms) = (Vec::new(), Vec::new());
@@ -50,6 +54,7 @@ impl Clauses {
             aggregate_condition: all_of(group_terms),
             having: having.pop(),
             list,
+            process,
             joins,
             window,
             keys,

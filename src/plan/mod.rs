@@ -21,6 +21,7 @@ mod joins;
 mod lower;
 mod options;
 mod pipeline;
+mod process;
 mod query;
 mod relation;
 mod scope;
@@ -30,6 +31,7 @@ mod select_list;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod window;
 
 use std::sync::Arc;
@@ -40,6 +42,7 @@ use jiff::tz::TimeZone;
 use crate::data::{Text, Timestamp, Value};
 use crate::expr::Environment;
 use crate::operator::interval_join::Encoding;
+use crate::operator::process::Processors;
 use crate::settings::Limits;
 use crate::sql::{self, Parsed, Select, Statement};
 use crate::table::Lookup;
@@ -67,6 +70,8 @@ pub trait Catalog {
 pub struct PlanOptions {
     pub rule_id: Text,
     pub is_event_time: bool,
+    /// What a number in a stream's `TIMESTAMP` column counts.
+    pub timestamp_unit: Duration,
     pub late_tolerance: Duration,
     /// Zero is for ever. `None` is that too, but for a join by time, which has a default.
     pub idle_timeout: Option<Duration>,
@@ -78,6 +83,7 @@ pub struct PlanOptions {
     pub zone: TimeZone,
     pub started: Timestamp,
     pub limits: Limits,
+    pub processors: Processors,
 }
 
 impl Default for PlanOptions {
@@ -85,6 +91,7 @@ impl Default for PlanOptions {
         Self {
             rule_id: Text::default(),
             is_event_time: false,
+            timestamp_unit: Duration::from_millis(1),
             late_tolerance: Duration::from_secs(1),
             idle_timeout: None,
             join_encoding: Encoding::default(),
@@ -95,6 +102,7 @@ impl Default for PlanOptions {
             zone: TimeZone::UTC,
             started: 0,
             limits: Limits::default(),
+            processors: Processors::default(),
         }
     }
 }

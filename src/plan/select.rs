@@ -17,7 +17,7 @@ use super::joins::{Join, table_join};
 use super::lower::{Lowering, all_of, equality};
 use super::scope::{Path, Scope, Source};
 use super::select_list::SelectList;
-use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, window};
+use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, timing, window};
 use crate::data::{Part, Text, Value};
 use crate::expr::{Expr, Strictness};
 use crate::operator::conform::{Conform, Demands};
@@ -52,8 +52,10 @@ pub fn plan(
     purpose: Purpose,
 ) -> Result<(Plan, Vec<(Text, Value)>), PlanError> {
     let mut scope = Scope::of(select, catalog)?;
+    let options = &timing::apply(&select.with, options, &mut scope)?;
     check_sources(select, &scope, purpose)?;
     scope.joins_by_time = interval::goes_by_time(select, &scope)?;
+    timing::check_unit(&select.with, &scope)?;
     let mut lowering = Lowering::new(scope, options.environment(), select.window.is_some());
     lowering.warnings.extend(lowering.scope.sources.iter().flat_map(|source| source.relation.warnings()));
     use_event_time(&mut lowering, options)?;
@@ -87,6 +89,9 @@ fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(),
             _ => continue,
         };
         return Err(PlanError::at(&label.span, format!("`{}` {problem}", relation.name)));
+    }
+    if let (Purpose::TableQuery, Some(option)) = (purpose, select.with.first()) {
+        return Err(PlanError::at(&option.name.span, "a query over a table does not go by time; remove its WITH"));
     }
     match (purpose, &select.window, select.group_by.first()) {
         (Purpose::Rule, None, Some(key)) => {
@@ -160,6 +165,7 @@ impl Planner<'_> {
         }
 
         let mut port = self.add_rows(&ports)?;
+        let output_columns = self.clauses.list.output_columns().filter(|_| self.clauses.process.is_none());
         let steps = self.output_steps();
         let mut explained = vec![("Project", listed("Fields", self.select.items.iter().map(item_text)))];
         let mut fused = None;
@@ -175,7 +181,6 @@ impl Planner<'_> {
         }
         port = self.builder.add_steps(steps, port);
 
-        let output_columns = self.clauses.list.output_columns();
         let SelectList { columns, spreads, .. } = self.clauses.list;
         let keeps_results = self.select.window.is_some() || self.purpose == Purpose::TableQuery;
         let projection = Projection { columns, spreads, keeps_results, limit: self.select.limit };
@@ -282,6 +287,7 @@ impl Planner<'_> {
             let explain = ("Order", listed("SortFields", &select.order_by));
             steps.push(Step::new("order", explain, Order::sorting(order_by, environment.clone())));
         }
+        steps.extend(clauses.process.take());
         steps
     }
 }

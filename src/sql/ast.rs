@@ -142,6 +142,8 @@ pub struct Select {
     pub group_by: Vec<Expr>,
     pub window: Option<Window>,
     pub having: Option<Expr>,
+    /// streamsql's options of event time.
+    pub with: Vec<CreateOption>,
     pub order_by: Vec<OrderKey>,
     pub limit: Option<u64>,
     pub settings: Vec<CreateOption>,
@@ -207,8 +209,13 @@ pub struct Window<E = Expr> {
     pub filter: Option<E>,
     pub when: Option<E>,
     pub partition_by: Vec<E>,
+    /// Spelled as in streamsql, where joins and `WHERE` come first and an empty window is not sent.
+    pub is_streamsql: bool,
     pub span: Span,
 }
+
+/// A century, in milliseconds.
+pub const LONGEST_WINDOW: u64 = 36_525 * 86_400_000;
 
 /// Sizes are as written: they may be 0, or overflow when multiplied by their unit.
 #[derive(Clone, Debug, PartialEq)]
@@ -223,6 +230,8 @@ pub enum WindowKind<E = Expr> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeUnit {
+    /// Of a size written as a duration. Its windows count from the epoch.
+    EpochMillisecond,
     Millisecond,
     Second,
     Minute,
@@ -233,7 +242,7 @@ pub enum TimeUnit {
 impl TimeUnit {
     pub fn millis(self) -> u64 {
         match self {
-            Self::Millisecond => 1,
+            Self::EpochMillisecond | Self::Millisecond => 1,
             Self::Second => 1000,
             Self::Minute => 60_000,
             Self::Hour => 3_600_000,
@@ -315,6 +324,7 @@ impl<E> Window<E> {
             filter: self.filter.as_ref().map(&mut map).transpose()?,
             when: self.when.as_ref().map(&mut map).transpose()?,
             partition_by: self.partition_by.iter().map(&mut map).collect::<Result<_, _>>()?,
+            is_streamsql: self.is_streamsql,
             span: self.span.clone(),
         })
     }

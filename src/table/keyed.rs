@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::rows::Rows;
 use super::{Lookup, Matches};
-use crate::data::{Batch, Row, RowError, RowKind, RowRef, Text, Value};
+use crate::data::{Batch, Row, RowError, RowKind, RowRef, StateError, Text, Value};
 
 /// How many keys go through each step of a probe together.
 const PROBE_GROUP: usize = 64;
@@ -33,6 +33,12 @@ pub struct KeyedTable {
 impl KeyedTable {
     pub(super) fn new(key: Arc<[Text]>, rows: Rows, dirtied: Arc<Notify>) -> Self {
         Self { key, rows: RwLock::new(rows), dirtied }
+    }
+
+    /// An empty table that belongs to no engine, and is never saved.
+    pub fn unsaved(key: &[Text], limit: usize) -> Result<Self, StateError> {
+        let key = sorted_and_distinct(key);
+        Ok(Self::new(key.clone(), Rows::new(key, Default::default(), limit)?, Arc::default()))
     }
 
     /// Sorted by name.

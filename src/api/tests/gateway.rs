@@ -85,7 +85,14 @@ impl Gateway {
     pub async fn with_limits(limits: Limits) -> Self {
         let (home, store, seen) = (tempfile::tempdir().unwrap(), Store::in_memory(), Seen::default());
         let (clock, data) = (Clock::virtual_from(START), home.path().to_owned());
-        let settings = Settings { limits, zone: TimeZone::UTC, clock, data, file_roots: Vec::new() };
+        let settings = Settings {
+            limits,
+            zone: TimeZone::UTC,
+            clock,
+            data,
+            file_roots: Vec::new(),
+            processors: Default::default(),
+        };
         let broker = Broker::new(BrokerConfig::default(), &limits);
         let (everything, record) = (broker.subscribe(&[TopicFilter::parse("#").unwrap()]), seen.clone());
         let listening = JoinSet::from_iter([async move {

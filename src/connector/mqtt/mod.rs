@@ -37,6 +37,8 @@ pub enum Home {
         address: Option<SocketAddr>,
     },
     Outside(String),
+    /// An embedded engine that was given no server.
+    Absent,
 }
 
 pub struct Mqtt {
@@ -102,6 +104,11 @@ impl Mqtt {
             Home::BuiltIn { broker, address } => (broker, *address),
             Home::Outside(url) => {
                 let server = named.map_or_else(|| Server::parse(url), Ok)?;
+                return Ok(Route::Outside(Config::take(server, props)?.into()));
+            }
+            Home::Absent => {
+                let remedy = "set `server`, call EngineBuilder::mqtt_server, or use the type `memory`";
+                let server = named.ok_or_else(|| SettingError(format!("there is no MQTT broker to use; {remedy}")))?;
                 return Ok(Route::Outside(Config::take(server, props)?.into()));
             }
         };

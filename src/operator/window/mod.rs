@@ -189,6 +189,11 @@ impl<S: Schedule> Operator for Window<S> {
         schedule.advance(*clock, &mut work)
     }
 
+    fn flush(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let (schedule, _, mut work) = self.split(now, out);
+        schedule.flush(&mut work)
+    }
+
     fn deadline(&self) -> Option<Timestamp> {
         self.schedule.due(&self.fold).filter(|_| self.domain == TimeDomain::Processing)
     }

@@ -1,7 +1,7 @@
 //! Where the ticks of a repeating window fall.
 //!
 //! As in eKuiper, they count from the start of the local second, minute, hour or day that encloses
-//! the first instant, and not from the epoch.
+//! the first instant. Only those of a size written as a duration count from the epoch.
 
 use jiff::tz::TimeZone;
 
@@ -23,23 +23,24 @@ impl Period {
 
     /// Whether the ticks are the same whichever instant comes first.
     pub fn has_fixed_ticks(self) -> bool {
-        self.enclosing_millis() % self.millis == 0
+        self.enclosing_millis().is_none_or(|enclosing| enclosing % self.millis == 0)
     }
 
-    fn enclosing_millis(self) -> i64 {
+    fn enclosing_millis(self) -> Option<i64> {
         let enclosing = match self.unit {
+            TimeUnit::EpochMillisecond => return None,
             TimeUnit::Millisecond => TimeUnit::Second,
             TimeUnit::Second => TimeUnit::Minute,
             TimeUnit::Minute => TimeUnit::Hour,
             TimeUnit::Hour | TimeUnit::Day => TimeUnit::Day,
         };
-        enclosing.millis() as i64
+        Some(enclosing.millis() as i64)
     }
 
     fn enclosing_start(self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let instant = jiff::Timestamp::from_millisecond(time).ok()?;
         let local = time + i64::from(zone.to_offset(instant).seconds()) * 1000;
-        Some(time - local.rem_euclid(self.enclosing_millis()))
+        Some(time - local.rem_euclid(self.enclosing_millis()?))
     }
 }
 

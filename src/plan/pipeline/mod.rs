@@ -214,6 +214,17 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Emits whatever only waits for time to pass, from each stage in turn. Not while it waits for a fetch.
+    pub fn flush(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        for index in 0..self.stages.len() {
+            let (stage, mut buffers) = (&mut self.stages[index], self.buffers.take().unwrap_or_default());
+            stage.operator.flush(now, &mut buffers.back)?;
+            let next = stage.next;
+            self.flow(next, buffers, None, now, out)?;
+        }
+        Ok(())
+    }
+
     /// When `on_deadline` next has work. Ask again after every call that takes `&mut self`.
     pub fn deadline(&self) -> Option<Timestamp> {
         self.stages.iter().filter_map(|stage| stage.operator.deadline()).min().filter(|_| self.waiting.is_none())

@@ -12,7 +12,7 @@ use crate::plan::builder::{Builder, Port};
 use crate::sql::{self, TimeUnit, WindowKind};
 
 /// In milliseconds.
-pub(super) const CENTURY: i64 = 36_525 * 86_400_000;
+pub(super) const CENTURY: i64 = sql::LONGEST_WINDOW as i64;
 
 enum Kind {
     Grid { length: i64, hop: Period },
@@ -28,11 +28,12 @@ pub(super) struct WindowCall {
     filter: Option<Expr>,
     partition_by: Vec<Expr>,
     domain: TimeDomain,
+    is_streamsql: bool,
 }
 
 impl WindowCall {
     pub fn check(window: sql::Window<Expr>, builder: &mut Builder<'_>) -> Result<Self, PlanError> {
-        let sql::Window { kind, filter, mut when, partition_by, span } = window;
+        let sql::Window { kind, filter, mut when, partition_by, is_streamsql, span } = window;
         let domain = if builder.options().is_event_time { TimeDomain::Event } else { TimeDomain::Processing };
         let (kind, title) = check_kind(kind, &mut when, domain).map_err(|message| PlanError::at(&span, message))?;
         if when.is_some() {
@@ -44,7 +45,7 @@ impl WindowCall {
             builder
                 .warn("OVER (PARTITION BY …) has no effect on a tumbling or hopping window; add the keys to GROUP BY");
         }
-        Ok(Self { kind, title, filter, partition_by, domain })
+        Ok(Self { kind, title, filter, partition_by, domain, is_streamsql })
     }
 
     pub fn take_filter(&mut self) -> Option<Expr> {
@@ -60,14 +61,18 @@ impl WindowCall {
         }
     }
 
-    /// Whether, as in eKuiper, a row that `WHERE` rejects is no event to this window.
-    pub fn follows_where(&self) -> bool {
-        self.domain == TimeDomain::Processing && matches!(self.kind, Kind::Session(_) | Kind::State(_))
+    /// Whether a row that `WHERE` rejects is no event to this window.
+    pub fn follows_where(&self, is_joined: bool) -> bool {
+        let does_in_ekuiper =
+            self.domain == TimeDomain::Processing && matches!(self.kind, Kind::Session(_) | Kind::State(_));
+        self.is_streamsql || (does_in_ekuiper && !is_joined)
     }
 
     /// Whether a window without rows gives a result. In event time, eKuiper's `WHERE` drops it.
     pub fn keeps_empty(&self, has_where: bool) -> bool {
-        matches!(self.kind, Kind::Grid { .. }) && (self.domain == TimeDomain::Processing || !has_where)
+        matches!(self.kind, Kind::Grid { .. })
+            && !self.is_streamsql
+            && (self.domain == TimeDomain::Processing || !has_where)
     }
 
     pub fn add(self, builder: &mut Builder<'_>, grouping: Grouping, joined: bool, from: Port) -> Port {

@@ -24,7 +24,7 @@ pub(super) fn add(
         })?;
         let reader = TimeReader::new(options.timestamp_format.as_deref(), &builder.environment().zone)
             .map_err(|error| PlanError::new(format!("the TIMESTAMP_FORMAT of {name} cannot be used: {error}")))?;
-        Ok(TimedStream::new(name.clone(), stream.part, column, reader))
+        Ok(TimedStream::new(name.clone(), stream.part, column, reader).counting_in(builder.options().timestamp_unit))
     };
     let streams = streams.iter().map(timed).collect::<Result<_, PlanError>>()?;
 

@@ -96,7 +96,7 @@ fn plan_window(
     if let Some(filter) = filter {
         port = builder.add_filter("windowFilter", filter, port);
     }
-    if let Some(condition) = tail.grouping.condition.take_if(|_| window.follows_where() && !is_joined && !joins_after) {
+    if let Some(condition) = tail.grouping.condition.take_if(|_| window.follows_where(is_joined) && !joins_after) {
         port = builder.add_filter("filter", condition, port);
     }
 

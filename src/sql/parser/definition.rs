@@ -165,7 +165,7 @@ fn one_of_the_scalars<'a>(input: Tokens<'a>, others: &[&'static str]) -> Step<'a
 }
 
 /// Commas between options are optional, and one may follow the last.
-fn options(input: Tokens<'_>) -> Step<'_, Vec<CreateOption>> {
+pub fn options(input: Tokens<'_>) -> Step<'_, Vec<CreateOption>> {
     let items = |mut input| {
         let mut options = Vec::new();
         while !Tokens::at(input, ")") {

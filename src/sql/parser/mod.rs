@@ -11,6 +11,7 @@ mod interval;
 mod mutable;
 mod operand;
 mod select;
+mod streamsql;
 mod tokens;
 mod types;
 mod window;

@@ -9,6 +9,7 @@ use super::expr::expr;
 use super::interval::duration;
 use super::mutable::settings;
 use super::operand::argument;
+use super::streamsql;
 use super::tokens::{
     Expected, Step, Tokens, after, clause, in_parens, list, name, refuse, require, string, token, whole_number,
 };
@@ -49,12 +50,19 @@ fn body(input: Tokens<'_>) -> Step<'_, Box<Select>> {
     }
     let (input, condition) = clause("WHERE", expr).parse(input)?;
     let (input, grouping) = clause("GROUP", after("BY", grouping)).parse(input)?;
+    let mut with = Vec::new();
+    let (input, ()) = streamsql::with(input, &mut with)?;
     let (input, having) = clause("HAVING", expr).parse(input)?;
+    let (input, ()) = streamsql::with(input, &mut with)?;
     let (input, order_by) = opt(order_by).map(Option::unwrap_or_default).parse(input)?;
+    let (input, ()) = streamsql::with(input, &mut with)?;
     let (input, limit) = clause("LIMIT", whole_number).parse(input)?;
+    let (input, ()) = streamsql::with(input, &mut with)?;
     let (input, settings) = settings(input)?;
-    let (group_by, window) = grouping.unwrap_or_default();
-    Ok((input, Box::new(Select { items, from, joins, condition, group_by, window, having, order_by, limit, settings })))
+    let (group_by, mut window) = grouping.unwrap_or_default();
+    window.iter_mut().for_each(|window| streamsql::partition(window, &group_by, &joins));
+    let select = Select { items, from, joins, condition, group_by, window, having, with, order_by, limit, settings };
+    Ok((input, Box::new(select)))
 }
 
 fn item(input: Tokens<'_>) -> Step<'_, SelectItem> {
@@ -78,8 +86,10 @@ fn alias(input: Tokens<'_>) -> Step<'_, Option<Name>> {
     }
     // In `0x1F` or `5s`, the letters are no alias.
     let is_attached = input.peek().span.start == input.read_to();
+    streamsql::refuse_unsupported(input)?;
     let is_bound = input.at("WITHIN") && duration(input.advance()).is_ok();
-    if is_attached || is_bound || NOT_BARE_ALIASES.iter().any(|word| input.at(word)) {
+    let opens_options = input.at("WITH") && input.advance().at("(");
+    if is_attached || is_bound || opens_options || NOT_BARE_ALIASES.iter().any(|word| input.at(word)) {
         return Ok((input, None));
     }
     opt(name).parse(input)

@@ -6,6 +6,7 @@ use nom::combinator::{cut, value};
 
 use super::expr::expr;
 use super::select::order_by;
+use super::streamsql;
 use super::tokens::{
     Expected, Grammar, Step, Tokens, after, clause, committed, in_parens, list, refuse, require, token, whole_number,
 };
@@ -15,13 +16,16 @@ const NAMES: [&str; 6] =
     ["TUMBLINGWINDOW", "HOPPINGWINDOW", "SLIDINGWINDOW", "SESSIONWINDOW", "COUNTWINDOW", "STATEWINDOW"];
 
 pub fn at_window(input: Tokens<'_>) -> bool {
-    input.advance().at("(") && NAMES.iter().any(|name| input.at(name))
+    input.advance().at("(") && NAMES.iter().chain(&[streamsql::COUNTING_WINDOW]).any(|name| input.at(name))
 }
 
 pub fn window(input: Tokens<'_>) -> Step<'_, Window> {
+    streamsql::refuse_unsupported(input)?;
     if !at_window(input) {
         return Err(input.expected(Expected::Thing("a window")));
     }
+    let is_streamsql = streamsql::is_spelled_so(input);
+    let kind = if is_streamsql { streamsql::kind } else { kind };
     let (rest, (kind, filter)) = cut((kind, clause("FILTER", in_parens(after("WHERE", expr))))).parse(input)?;
     let (rest, over) = over(rest)?;
     let Over { partition_by, when, order_by } = over.unwrap_or_default();
@@ -31,7 +35,7 @@ pub fn window(input: Tokens<'_>) -> Step<'_, Window> {
             "a window's OVER takes WHEN and PARTITION BY; move ORDER BY to the query",
         ));
     }
-    Ok((rest, Window { kind, filter, when, partition_by, span: input.span_to(rest) }))
+    Ok((rest, Window { kind, filter, when, partition_by, is_streamsql, span: input.span_to(rest) }))
 }
 
 fn kind(input: Tokens<'_>) -> Step<'_, WindowKind> {
@@ -50,7 +54,7 @@ fn kind(input: Tokens<'_>) -> Step<'_, WindowKind> {
     .parse(input)
 }
 
-fn call<'a, T>(name: &'static str, arguments: impl Grammar<'a, T>) -> impl Grammar<'a, T> {
+pub fn call<'a, T>(name: &'static str, arguments: impl Grammar<'a, T>) -> impl Grammar<'a, T> {
     after(name, in_parens(arguments))
 }
 

@@ -1,0 +1,68 @@
+//! Plans a query that has no catalog.
+//!
+//! Invariant: the name after `FROM` is a stream and every other source is a table, all without a
+//! schema. So nothing need be declared, or registered yet.
+
+use std::sync::Arc;
+
+use super::{Error, Table};
+use crate::data::Text;
+use crate::plan::{Catalog, Plan, PlanError, PlanOptions, Relation, RelationKind, plan_select};
+use crate::sql::{self, Parsed, Statement};
+use crate::table::Lookup;
+
+struct Implied {
+    /// A schemaless memory stream, of which each source is a copy.
+    pattern: Relation,
+    stream: Text,
+    tables: Vec<Table>,
+}
+
+pub(super) fn compile(text: &str, options: &PlanOptions) -> Result<(Plan, Vec<Table>), Error> {
+    let statements = sql::parse(text, &options.limits).map_err(Error::new)?;
+    let [Parsed { statement: Statement::Select(select), .. }] = &statements[..] else {
+        return Err(Error::new("a query is exactly one SELECT, and needs no DDL; run other statements on an Engine"));
+    };
+    let stream = select.from.name.text.clone();
+    let mut catalog = Implied { pattern: pattern().map_err(Error::new)?, stream, tables: Vec::new() };
+    for name in select.sources().map(|source| &source.name.text) {
+        if *name != catalog.stream && catalog.table(name).is_none() {
+            catalog.tables.push(Table::new(name.clone(), options.limits));
+        }
+    }
+    let plan = plan_select(select, &catalog, options).map_err(|error| Error::new(error.located(text)))?;
+    Ok((plan, catalog.tables))
+}
+
+fn pattern() -> Result<Relation, PlanError> {
+    match &sql::parse("CREATE STREAM stream ()", &Default::default())?[..] {
+        [Parsed { statement: Statement::Create(create), .. }] => Relation::define(create),
+        _ => unreachable!("the text is one CREATE"),
+    }
+}
+
+impl Implied {
+    fn table(&self, name: &str) -> Option<&Table> {
+        self.tables.iter().find(|table| table.name() == name)
+    }
+}
+
+impl Catalog for Implied {
+    fn relation(&self, name: &str) -> Option<Arc<Relation>> {
+        let kind = match self.table(name) {
+            Some(_) => RelationKind::LookupTable,
+            None => (name == self.stream).then_some(RelationKind::Stream)?,
+        };
+        let mut relation = self.pattern.clone();
+        (relation.name, relation.kind) = (name.into(), kind);
+        Some(Arc::new(relation))
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.tables.iter().map(Table::name).chain([self.stream.as_str()]).map(str::to_owned).collect()
+    }
+
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+        self.table(table).map(|table| table.add_join(columns)).ok_or_else(|| format!("`{table}` is not a table"))
+    }
+}
