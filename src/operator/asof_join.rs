@@ -190,13 +190,17 @@ impl AsofJoin {
 
     fn release(&mut self, out: &mut Batch) {
         let settled = if self.waits { self.progress.watermark(RIGHT) + self.gap } else { Timestamp::MAX };
-        while let Some(entry) = self.waiting.first_entry().filter(|entry| entry.key().0 < settled) {
+        self.answer_before(settled, out);
+        if self.outlet.is_followed() {
+            self.outlet.pass_on(self.progress.watermark(LEFT).min(settled), out);
+        }
+    }
+
+    fn answer_before(&mut self, time: Timestamp, out: &mut Batch) {
+        while let Some(entry) = self.waiting.first_entry().filter(|entry| entry.key().0 < time) {
             let (event, key) = entry.remove();
             self.bytes -= waiting_bytes(&event);
             self.answer(event.view(), event.time, key.as_ref(), out);
-        }
-        if self.outlet.is_followed() {
-            self.outlet.pass_on(self.progress.watermark(LEFT).min(settled), out);
         }
     }
 
@@ -242,6 +246,15 @@ impl Operator for AsofJoin {
         self.release(out);
         self.end_call();
         Ok(())
+    }
+
+    fn flush(&mut self, _: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        self.on_end(out);
+        Ok(())
+    }
+
+    fn on_end(&mut self, out: &mut Batch) {
+        self.answer_before(Timestamp::MAX, out);
     }
 
     fn deadline(&self) -> Option<Timestamp> {

@@ -53,6 +53,9 @@ pub trait Operator: Send {
         Ok(())
     }
 
+    /// Every stream has ended, so no row need wait for another. It may be called again.
+    fn on_end(&mut self, _out: &mut Batch) {}
+
     /// When `on_deadline` next has work. Ask again after any `on_*` call.
     fn deadline(&self) -> Option<Timestamp> {
         None

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `NAME {json}` | a row of a stream or table; a bare `{json}` is one of `demo` |
 //! | `at MILLIS` | the clock moves on, and deadlines pass |
+//! | `end streams` | every stream has ended |
 //! | `option NAME [MILLIS or BYTES]` | a rule option, before any row |
 
 use std::collections::BTreeMap;
@@ -121,6 +122,7 @@ impl<'a> Run<'a> {
         let outcome = lines.chunk_by(|a, b| a.0 == b.0 && !is_stepwise).try_for_each(|chunk| {
             match chunk[0].0 {
                 "at" => chunk.iter().try_for_each(|(_, time)| self.wait_until(time.parse().unwrap()))?,
+                "end" => self.plan.pipeline.on_end(self.now, &mut self.out)?,
                 name => self.feed(name, chunk.iter().map(|(_, json)| *json))?,
             }
             if is_stepwise {

@@ -238,11 +238,15 @@ impl Worker {
                 }
                 Item::CaughtUp if self.gauges.is_own_table(input) => self.loading_tables -= 1,
                 Item::End(Err(failure)) => return Err(Ending::Failed(failure)),
+                Item::End(Ok(())) if !is_table && self.open_streams > 1 => self.open_streams -= 1,
                 Item::End(Ok(())) if !is_table => {
-                    self.open_streams -= 1;
-                    if self.open_streams == 0 {
+                    let mut pipeline = self.gauges.pipeline.lock();
+                    pipeline.on_end(now, &mut self.results)?;
+                    self.is_waiting = pipeline.is_waiting();
+                    if !self.is_waiting {
                         return Err(Ending::Done);
                     }
+                    self.unread.push_front(Delivery { input, item });
                 }
                 Item::CaughtUp | Item::End(Ok(())) => {}
             }

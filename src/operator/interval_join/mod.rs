@@ -314,29 +314,35 @@ impl State {
         is_freed
     }
 
-    /// Lets go of the rows whose partners can no longer come. It costs a comparison where there are none.
+    /// Lets go of the rows whose partners can no longer come, and passes the watermark on.
     #[inline]
     fn release(&mut self, out: &mut Batch) {
         let marks = [LEFT, RIGHT].map(|side| self.progress.watermark(side));
         let mut passed_on = marks[LEFT].min(marks[RIGHT]);
         for side in [LEFT, RIGHT] {
             let horizon = marks[1 - side] - self.bounds.partners(side, 0).1;
-            while let Some(place) = self.rows[side].earliest().filter(|place| place.0 < horizon) {
-                if self.solos[side] == Solo::IfUnmatched && self.rows[side].slot(place.1).is_alone {
-                    self.counts.unmatched[side] += 1;
-                    self.emit_kept(side, place, out);
-                }
-                self.unlink(side, place);
-                self.rows[side].remove_earliest(place);
-                self.forgotten[side] = self.forgotten[side].max(place.0);
-                self.counts.released += 1;
-            }
+            self.release_before(side, horizon, out);
             if self.solos[side] != Solo::Never {
                 passed_on = passed_on.min(horizon);
             }
         }
         if self.outlet.is_followed() {
             self.outlet.pass_on(passed_on, out);
+        }
+    }
+
+    /// Costs one comparison where no row is that early.
+    #[inline]
+    fn release_before(&mut self, side: Side, horizon: Timestamp, out: &mut Batch) {
+        while let Some(place) = self.rows[side].earliest().filter(|place| place.0 < horizon) {
+            if self.solos[side] == Solo::IfUnmatched && self.rows[side].slot(place.1).is_alone {
+                self.counts.unmatched[side] += 1;
+                self.emit_kept(side, place, out);
+            }
+            self.unlink(side, place);
+            self.rows[side].remove_earliest(place);
+            self.forgotten[side] = self.forgotten[side].max(place.0);
+            self.counts.released += 1;
         }
     }
 
@@ -376,6 +382,15 @@ impl Operator for IntervalJoin {
         self.state.release(out);
         self.state.end_call();
         Ok(())
+    }
+
+    fn flush(&mut self, _: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        self.on_end(out);
+        Ok(())
+    }
+
+    fn on_end(&mut self, out: &mut Batch) {
+        [LEFT, RIGHT].into_iter().for_each(|side| self.state.release_before(side, Timestamp::MAX, out));
     }
 
     fn deadline(&self) -> Option<Timestamp> {

@@ -72,6 +72,13 @@ impl Operator for Retime {
         Ok(())
     }
 
+    fn flush(&mut self, _: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        if let Some(&(latest, _)) = self.held.keys().next_back() {
+            self.release(latest, out);
+        }
+        Ok(())
+    }
+
     fn state_bytes(&self) -> usize {
         self.held_bytes
     }

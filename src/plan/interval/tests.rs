@@ -355,6 +355,24 @@ fn a_second_join_keeps_its_rows_for_what_the_first_still_holds() {
 }
 
 #[test]
+fn when_every_stream_has_ended_no_row_is_left_waiting() {
+    check(
+        "SELECT x.k, gain FROM x LEFT ANTI JOIN y ON x.k = y.k WITHIN 5s LEFT ASOF JOIN b ON x.k = b.k AND x.ts >= b.ts",
+        r#"
+        option isEventTime
+        x {"k": 1, "ts": 0}
+        x {"k": 2, "ts": 0}
+        y {"k": 1, "ts": 0}
+        b {"k": 2, "gain": 3, "ts": 0}
+        end streams
+        "#,
+        expect![[r#"
+            {"gain":3,"k":2}
+        "#]],
+    );
+}
+
+#[test]
 fn a_stream_joins_itself() {
     check(
         "SELECT p.n AS first, q.n AS second FROM x p JOIN x q ON p.k = q.k AND q.ts > p.ts WITHIN 5s",

@@ -200,11 +200,32 @@ impl Pipeline {
 
     /// Harmless if called early.
     pub fn on_deadline(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let is_due = |operator: &dyn Operator| operator.deadline().is_some_and(|deadline| deadline <= now);
+        self.prompt(is_due, |operator, out| operator.on_deadline(now, out), now, out)
+    }
+
+    /// For when every stream has ended. If it is left waiting, call this again once it has resumed.
+    pub fn on_end(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let end = |operator: &mut dyn Operator, out: &mut Batch| {
+            operator.on_end(out);
+            Ok(())
+        };
+        self.prompt(|_| true, end, now, out)
+    }
+
+    /// Lets each stage that is due write without input, and takes what it writes to the end.
+    fn prompt(
+        &mut self,
+        is_due: impl Fn(&dyn Operator) -> bool,
+        call: impl Fn(&mut dyn Operator, &mut Batch) -> Result<(), Halt>,
+        now: Timestamp,
+        out: &mut Batch,
+    ) -> Result<(), Halt> {
         for index in 0..self.stages.len() {
             let stage = &mut self.stages[index];
-            if self.waiting.is_none() && stage.operator.deadline().is_some_and(|deadline| deadline <= now) {
+            if self.waiting.is_none() && is_due(&*stage.operator) {
                 let mut buffers = self.buffers.take().unwrap_or_default();
-                stage.operator.on_deadline(now, &mut buffers.back)?;
+                call(&mut *stage.operator, &mut buffers.back)?;
                 stage.meter.count(0, buffers.back.row_count());
                 stage.meter.note_new(&[], buffers.back.faults(), now);
                 let next = stage.next;
@@ -216,13 +237,7 @@ impl Pipeline {
 
     /// Emits whatever only waits for time to pass, from each stage in turn. Not while it waits for a fetch.
     pub fn flush(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
-        for index in 0..self.stages.len() {
-            let (stage, mut buffers) = (&mut self.stages[index], self.buffers.take().unwrap_or_default());
-            stage.operator.flush(now, &mut buffers.back)?;
-            let next = stage.next;
-            self.flow(next, buffers, None, now, out)?;
-        }
-        Ok(())
+        self.prompt(|_| true, |operator, out| operator.flush(now, out), now, out)
     }
 
     /// When `on_deadline` next has work. Ask again after every call that takes `&mut self`.
