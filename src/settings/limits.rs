@@ -26,6 +26,8 @@ pub struct Limits {
     pub table_bytes: usize,
     /// What one sink may keep on disk while its link is down.
     pub outbox_bytes: u64,
+    /// The input that one log may hold for durable rules, until a checkpoint covers it.
+    pub log_bytes: u64,
     /// The rows in the answer to one query.
     pub query_rows: usize,
 }
@@ -43,6 +45,7 @@ impl Default for Limits {
             state_bytes: 256 * MIB,
             table_bytes: 1024 * MIB,
             outbox_bytes: 256 << 20,
+            log_bytes: 256 << 20,
             query_rows: 1_000_000,
         }
     }

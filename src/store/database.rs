@@ -3,17 +3,19 @@
 //! redb refuses all work after one failed write, so a failure closes the file and the next call
 //! opens it again. That is what lets a full disk recover without a restart.
 
-use std::fs;
 use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockWriteGuard};
-use redb::backends::InMemoryBackend;
-use redb::{Builder, Key, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use redb::{
+    BackendError, Builder, Key, ReadOnlyTable, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
+    TableError,
+};
 
+use super::disk::{Disk, DiskFile};
 use super::error::{Context, StoreError};
-use super::folder::sync_folder;
 use super::record;
 use crate::data::StateError;
 
@@ -43,31 +45,20 @@ impl Section {
     }
 }
 
-type Opener = Box<dyn Fn(&Builder) -> Result<redb::Database, redb::DatabaseError> + Send + Sync>;
-
 pub(super) struct Database {
+    disk: Arc<dyn Disk>,
     path: PathBuf,
-    opener: Opener,
     open: RwLock<Option<redb::Database>>,
 }
 
 impl Database {
-    pub fn open(path: PathBuf) -> Result<Self, StoreError> {
-        if !path.try_exists().doing("read", &path)? {
-            create(&path)?;
-        }
-        let file = path.clone();
-        let database = Self::new(path, Box::new(move |builder| builder.open(&file)));
-        database.with(|_| Ok(()))?;
-        Ok(database)
+    /// The file is opened, or created, when it is first used.
+    pub fn new(disk: Arc<dyn Disk>, path: PathBuf) -> Self {
+        Self { disk, path, open: RwLock::new(None) }
     }
 
-    pub fn in_memory() -> Self {
-        Self::new("(memory)".into(), Box::new(|builder| builder.create_with_backend(InMemoryBackend::new())))
-    }
-
-    pub fn new(path: PathBuf, opener: Opener) -> Self {
-        Self { path, opener, open: RwLock::new(None) }
+    pub fn check(&self) -> Result<(), StoreError> {
+        self.with(|_| Ok(()))
     }
 
     pub fn list(&self, section: Section) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
@@ -135,7 +126,7 @@ impl Database {
             drop(open);
             let mut closed = self.open.write();
             if closed.is_none() {
-                *closed = Some((self.opener)(&builder()).map_err(|error| explain("open", &self.path, error))?);
+                *closed = Some(self.open_file()?);
             }
             open = RwLockWriteGuard::downgrade(closed);
         };
@@ -145,21 +136,57 @@ impl Database {
         }
         outcome
     }
+
+    fn open_file(&self) -> Result<redb::Database, StoreError> {
+        let file = match self.disk.open(&self.path, false) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.create()?,
+            opened => opened.doing("open", &self.path)?,
+        };
+        // redb would take it for a new one.
+        if file.length().doing("open", &self.path)? == 0 {
+            return Err(StoreError::unusable(&self.path, "it is empty"));
+        }
+        load(file).map_err(|error| explain("open", &self.path, error))
+    }
+
+    /// Under another name at first, so that a crash cannot leave half a database.
+    fn create(&self) -> Result<Box<dyn DiskFile>, StoreError> {
+        let (disk, path, draft) = (&self.disk, &self.path, self.path.with_extension("new"));
+        let file = disk.write(&draft, &[]).doing("create", &draft)?;
+        let database = load(file).map_err(|error| explain("create", path, error))?;
+        database.close().map_err(|error| explain("create", path, error))?;
+        let named = disk.rename(&draft, path).and_then(|()| path.parent().map_or(Ok(()), |it| disk.sync_folder(it)));
+        named.and_then(|()| disk.open(path, false)).doing("create", path)
+    }
 }
 
-/// Under another name at first, so that a crash cannot leave half a database.
-fn create(path: &Path) -> Result<(), StoreError> {
-    let draft = path.with_extension("new");
-    fs::write(&draft, []).doing("create", &draft)?;
-    let database = builder().create(&draft).map_err(|error| explain("create", path, error))?;
-    database.close().map_err(|error| explain("create", path, error))?;
-    fs::rename(&draft, path).and_then(|()| path.parent().map_or(Ok(()), sync_folder)).doing("create", path)
+fn load(file: Box<dyn DiskFile>) -> Result<redb::Database, redb::DatabaseError> {
+    Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(Backend(file))
 }
 
-fn builder() -> Builder {
-    let mut builder = Builder::new();
-    builder.set_cache_size(CACHE_BYTES);
-    builder
+#[derive(Debug)]
+struct Backend(Box<dyn DiskFile>);
+
+impl StorageBackend for Backend {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.0.length()?)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        Ok(self.0.read(offset, out)?)
+    }
+
+    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+        Ok(self.0.set_length(length)?)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(self.0.sync()?)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        Ok(self.0.write(offset, data)?)
+    }
 }
 
 fn chunks_of(log: &str) -> RangeInclusive<(&str, u64)> {

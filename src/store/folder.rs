@@ -3,9 +3,10 @@
 //! Invariant: a folder of a newer format is refused before anything in it is created or changed.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::disk::{Disk, OsDisk};
 use super::error::{Context, StoreError};
 
 /// The part of the data folder that is Brooklet's own. The rest is for users' files.
@@ -35,8 +36,9 @@ impl Folder {
             Err(TryLockError::Error(error)) => return Err(StoreError::io("lock", &lock_file, &error)),
         }
         if !is_versioned {
-            replace_file(&version_file, format!("{FORMAT_VERSION}\n").as_bytes()).doing("write", &version_file)?;
-            sync_folder(data).doing("write", data)?;
+            let disk: &dyn Disk = &OsDisk;
+            disk.replace(&version_file, format!("{FORMAT_VERSION}\n").as_bytes()).doing("write", &version_file)?;
+            disk.sync_folder(data).doing("write", data)?;
         }
         Ok(Self { path, lock })
     }
@@ -74,22 +76,4 @@ fn create_private_folder(path: &Path) -> io::Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(path)
-}
-
-/// After a crash the file has either its old contents or all of the new.
-pub(super) fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let write = || {
-        let mut file = File::create(&draft)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    path.parent().map_or(Ok(()), sync_folder)
-}
-
-/// Makes the names in a folder durable.
-pub(super) fn sync_folder(path: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(path.join("."))?.sync_all() } else { Ok(()) }
 }

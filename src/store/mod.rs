@@ -1,25 +1,31 @@
-//! What is on disk: definitions, the logs of keyed tables, and spill queues.
+//! What is on disk: definitions, keyed tables, spill queues, and logs of input.
 //!
 //! Invariant: a [`Store`] is the only writer of its folder, writes only when asked to, and works
 //! again after any failure once the cause is gone.
 
 mod database;
+mod disk;
 mod error;
 mod folder;
+mod log;
 mod record;
 mod segments;
 mod spill;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use database::Database;
 pub use database::{Section, Transaction};
+#[cfg(test)]
+pub use disk::SimulatedDisk;
+use disk::{Disk, MemoryDisk, OsDisk};
 pub use error::StoreError;
 use folder::Folder;
 pub use folder::STORE_FOLDER;
+pub use log::{Log, LogReader, Record, Records};
 use segments::{Segments, Shelf};
 pub use spill::{Refused, SpillQueue};
 
@@ -31,7 +37,8 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     database: Database,
-    shelf: Shelf,
+    disk: Arc<dyn Disk>,
+    root: PathBuf,
     /// Last, so that the lock outlives the database.
     _folder: Option<Folder>,
 }
@@ -39,14 +46,13 @@ struct Shared {
 impl Store {
     pub fn open(data: &Path) -> Result<Self, StoreError> {
         let folder = Folder::claim(data)?;
-        let database = Database::open(folder.path().join("brooklet.redb"))?;
-        let shelf = Shelf::Disk(folder.path().join("spill"));
-        Ok(Self(Arc::new(Shared { database, shelf, _folder: Some(folder) })))
+        let store = Self::new(Arc::new(OsDisk), folder.path().into(), Some(folder));
+        store.0.database.check().map(|()| store)
     }
 
     /// A store that lasts as long as its clones do.
     pub fn in_memory() -> Self {
-        Self(Arc::new(Shared { database: Database::in_memory(), shelf: Shelf::memory(), _folder: None }))
+        Self::new(Arc::new(MemoryDisk::default()), "(memory)".into(), None)
     }
 
     /// In the order of the names.
@@ -89,15 +95,39 @@ impl Store {
 
     /// The queue of that name, with whatever it had on disk. Only one may be open at a time.
     pub fn spill_queue<T: Persist>(&self, name: &str, quota: u64) -> Result<SpillQueue<T>, StoreError> {
-        SpillQueue::open(Segments::new(self.clone(), name), quota)
+        SpillQueue::open(Segments::new(self.clone(), Shelf::SPILL, name), quota)
     }
 
     pub fn has_spilled(&self, name: &str) -> bool {
-        Segments::new(self.clone(), name).list().is_ok_and(|numbers| !numbers.is_empty())
+        Segments::new(self.clone(), Shelf::SPILL, name).list().is_ok_and(|numbers| !numbers.is_empty())
     }
 
     /// Deletes the queues whose names start with `prefix`, none of which may be open.
     pub fn remove_spill_queues(&self, prefix: &str) -> Result<(), StoreError> {
-        self.0.shelf.remove_queues(prefix)
+        let mut names = Shelf::SPILL.names(self)?.into_iter().filter(|name| name.starts_with(prefix));
+        names.try_for_each(|name| Segments::new(self.clone(), Shelf::SPILL, &name).delete_all())
+    }
+
+    /// The log of that name, with whatever it had on disk. It has no files until it is appended to.
+    pub fn log(&self, name: &str, quota: u64) -> Result<Log, StoreError> {
+        Log::open(Segments::new(self.clone(), Shelf::LOGS, name), quota)
+    }
+
+    pub fn log_names(&self) -> Result<Vec<String>, StoreError> {
+        Shelf::LOGS.names(self)
+    }
+
+    /// The log must not be open.
+    pub fn remove_log(&self, name: &str) -> Result<(), StoreError> {
+        Segments::new(self.clone(), Shelf::LOGS, name).delete_all()
+    }
+
+    fn new(disk: Arc<dyn Disk>, root: PathBuf, folder: Option<Folder>) -> Self {
+        let database = Database::new(disk.clone(), root.join("brooklet.redb"));
+        Self(Arc::new(Shared { database, disk, root, _folder: folder }))
+    }
+
+    fn disk(&self) -> &(dyn Disk + 'static) {
+        &*self.0.disk
     }
 }

@@ -9,11 +9,19 @@ const MARKER: [u8; 4] = [0xb7, b'R', b'e', 0x01];
 pub const HEADER_BYTES: usize = 16;
 
 pub fn frame(payload: &[u8], out: &mut Vec<u8>) {
-    out.reserve(HEADER_BYTES + payload.len());
+    frame_parts(&[payload], out);
+}
+
+/// Frames a payload that is in pieces.
+pub fn frame_parts(parts: &[&[u8]], out: &mut Vec<u8>) {
+    let (start, length) = (out.len(), parts.iter().map(|part| part.len()).sum::<usize>());
+    out.reserve(HEADER_BYTES + length);
     out.extend_from_slice(&MARKER);
-    out.extend_from_slice(&checksum(payload).to_le_bytes());
-    out.extend_from_slice(&(payload.len() as u64).to_le_bytes());
-    out.extend_from_slice(payload);
+    out.extend_from_slice(&[0; 4]);
+    out.extend_from_slice(&(length as u64).to_le_bytes());
+    parts.iter().for_each(|part| out.extend_from_slice(part));
+    let checksum = checksum(&out[start + HEADER_BYTES..]);
+    out[start + MARKER.len()..][..4].copy_from_slice(&checksum.to_le_bytes());
 }
 
 /// The payload of the record that `bytes` starts with, if it is whole.

@@ -1,56 +1,21 @@
 use std::collections::VecDeque;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use redb::backends::FileBackend;
-use redb::{BackendError, StorageBackend};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
 use crate::data::Text;
 
-/// A disk that a test can fill.
-#[derive(Debug)]
-struct Fillable(FileBackend, Arc<AtomicBool>);
-
-impl StorageBackend for Fillable {
-    fn len(&self) -> Result<u64, BackendError> {
-        self.0.len()
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        self.0.read(offset, out)
-    }
-
-    fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        self.0.set_len(length)
-    }
-
-    fn sync_data(&self) -> Result<(), BackendError> {
-        self.0.sync_data()
-    }
-
-    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        if self.1.load(Ordering::Relaxed) {
-            return Err(io::Error::from(ErrorKind::StorageFull).into());
-        }
-        self.0.write(offset, data)
-    }
-}
-
 impl Store {
+    pub fn on(disk: &SimulatedDisk) -> Self {
+        Self::new(Arc::new(disk.clone()), "/".into(), None)
+    }
+
     /// A store whose disk is full for as long as the flag is set.
     pub fn fillable(folder: &Path) -> (Self, Arc<AtomicBool>) {
-        let (path, is_full) = (folder.join("fillable.redb"), Arc::new(AtomicBool::new(false)));
-        let (file, flag) = (path.clone(), is_full.clone());
-        let opener = Box::new(move |builder: &redb::Builder| {
-            let file = File::options().read(true).write(true).create(true).truncate(false).open(&file).unwrap();
-            builder.create_with_backend(Fillable(FileBackend::new(file), flag.clone()))
-        });
-        let shared = Shared { database: Database::new(path, opener), shelf: Shelf::memory(), _folder: None };
-        (Self(Arc::new(shared)), is_full)
+        let disk = SimulatedDisk::default();
+        (Self::new(Arc::new(disk.clone()), folder.into(), None), disk.is_full)
     }
 }
 
@@ -170,11 +135,47 @@ fn writing_works_again_once_a_full_disk_has_room() {
     is_full.store(true, Ordering::Relaxed);
     for _ in 0..2 {
         let error = set_rule(&store, "during", Some("2")).unwrap_err().to_string();
-        assert!(error.contains("fillable.redb") && error.ends_with("free some space on that disk"), "{error}");
+        assert!(error.contains("brooklet.redb") && error.ends_with("free some space on that disk"), "{error}");
     }
     is_full.store(false, Ordering::Relaxed);
     set_rule(&store, "after", Some("3")).unwrap();
     assert_eq!(store.list(Section::Rules), Ok(vec![("after".into(), "3".into()), ("before".into(), "1".into())]));
+}
+
+#[test]
+fn a_power_cut_at_any_sync_keeps_each_transaction_whole_and_all_that_were_answered() {
+    for seed in 0..60 {
+        let disk = SimulatedDisk::default();
+        let store = Store::on(&disk);
+        disk.cut_power_after(seed % 20);
+        let write =
+            |value: &u8| store.write(["a", "b"].map(|it| (Section::Rules, it.into(), Some(vec![*value; 5000]))));
+        let answered = (1..).take_while(|value| write(value).is_ok()).count() as u8;
+
+        let store = Store::on(&disk.reboot(seed));
+        let [a, b] = ["a", "b"].map(|name| store.get(Section::Rules, name).unwrap().map_or(0, |value| value[4999]));
+        assert!(a == b && (answered..=answered + 1).contains(&a), "seed {seed}: {a} and {b} after {answered}");
+    }
+}
+
+#[test]
+fn a_power_cut_at_any_sync_skips_no_item_that_a_queue_had_persisted() {
+    for seed in 0..300 {
+        let (disk, mut chance) = (SimulatedDisk::default(), fastrand::Rng::with_seed(seed));
+        let mut queue = Store::on(&disk).spill_queue("q", 800).unwrap();
+        disk.cut_power_after(seed % 60);
+        let (mut pushed, mut popped, mut persisted) = (0u64, 0, 0);
+        while !disk.is_off() {
+            match chance.u8(..10) {
+                0..5 => pushed += u64::from(queue.push(pushed, LARGE).is_ok()),
+                5..8 => popped += u64::from(queue.pop().is_some()),
+                _ => persisted = queue.persist().map_or(persisted, |()| pushed),
+            }
+        }
+        let found = drain(&mut Store::on(&disk.reboot(seed)).spill_queue("q", 800).unwrap());
+        let needed = popped..persisted;
+        assert!(needed.clone().eq(found.iter().flatten().copied().filter(|it| needed.contains(it))), "seed {seed}");
+    }
 }
 
 #[test]

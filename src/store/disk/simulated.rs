@@ -1,0 +1,276 @@
+//! A disk that fills up, fails its syncs and loses power, as a test tells it to.
+//!
+//! It keeps the least that POSIX promises. At a power cut each change that was not synced is kept or
+//! lost by chance: a write sector by sector, and each name by itself, a folder's included.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::memory::MemoryFile;
+use super::{Disk, DiskFile, MemoryDisk};
+
+/// Smaller than a real one, so that small records tear too.
+const SECTOR_BYTES: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct SimulatedDisk {
+    /// While it is set, writes fail. One at the end of a file stores half of its bytes first.
+    pub is_full: Arc<AtomicBool>,
+    /// What the running program sees.
+    cache: Arc<MemoryDisk>,
+    platter: Arc<Mutex<Platter>>,
+}
+
+#[derive(Default)]
+struct Platter {
+    /// `None` for a folder.
+    names: BTreeMap<PathBuf, Option<Inode>>,
+    /// The changes of each are in one folder, and happen together.
+    unsynced_names: Vec<Vec<NameChange>>,
+    folders: BTreeSet<PathBuf>,
+    contents: Vec<Contents>,
+    syncs: u64,
+    cut_at: Option<u64>,
+    failing_syncs: u64,
+    is_off: bool,
+}
+
+type Inode = usize;
+
+#[derive(Clone)]
+enum NameChange {
+    Add(PathBuf, Option<Inode>),
+    Remove(PathBuf),
+}
+
+struct Contents {
+    cached: MemoryFile,
+    synced: MemoryFile,
+    unsynced: Vec<Change>,
+}
+
+enum Change {
+    Write(u64, Vec<u8>),
+    Length(u64),
+}
+
+impl SimulatedDisk {
+    /// The power goes in place of the sync that comes after `syncs` more.
+    pub fn cut_power_after(&self, syncs: u64) {
+        let mut platter = self.platter.lock();
+        platter.cut_at = Some(platter.syncs + syncs);
+    }
+
+    /// The next syncs of files fail, and forget what they were to write, as Linux does.
+    pub fn fail_syncs(&self, count: u64) {
+        self.platter.lock().failing_syncs = count;
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.platter.lock().is_off
+    }
+
+    pub fn syncs(&self) -> u64 {
+        self.platter.lock().syncs
+    }
+
+    /// Cuts the power, if it is still on, and gives the disk as the next boot finds it.
+    pub fn reboot(&self, seed: u64) -> Self {
+        let (mut chance, mut platter) = (Rng::with_seed(seed), self.platter.lock());
+        platter.is_off = true;
+        let kept_in_four = [0, 2, 2, 3, 4][chance.usize(..5)];
+        let mut is_kept = || chance.u8(..4) < kept_in_four;
+        let mut names = platter.names.clone();
+        platter.unsynced_names.iter().filter(|_| is_kept()).flatten().for_each(|change| change.apply(&mut names));
+
+        let disk = Self::default();
+        for (path, inode) in &names {
+            let is_reachable = path.ancestors().all(|it| it.parent().is_none() || names.contains_key(it));
+            let Some(inode) = inode.filter(|_| is_reachable) else { continue };
+            let contents = &platter.contents[inode];
+            let file = MemoryFile(Arc::new(Mutex::new(contents.synced.0.lock().clone())));
+            contents.unsynced.iter().for_each(|change| change.tear(&file, &mut is_kept));
+            disk.create_folder(path.parent().unwrap()).unwrap();
+            (&disk as &dyn Disk).write(path, &file.0.lock()).unwrap().sync().unwrap();
+        }
+        let mut next = disk.platter.lock();
+        next.sync_names(|_| true);
+        next.syncs = 0;
+        drop(next);
+        disk
+    }
+
+    fn powered(&self) -> io::Result<MutexGuard<'_, Platter>> {
+        Some(self.platter.lock()).filter(|platter| !platter.is_off).ok_or(io::Error::other("the power is off"))
+    }
+
+    fn begin_sync(&self) -> io::Result<MutexGuard<'_, Platter>> {
+        let mut platter = self.powered()?;
+        platter.is_off = platter.cut_at == Some(platter.syncs);
+        platter.syncs += 1;
+        if platter.is_off { Err(io::Error::other("the power went off")) } else { Ok(platter) }
+    }
+}
+
+impl Platter {
+    fn inode(&self, file: &MemoryFile) -> Option<Inode> {
+        self.contents.iter().position(|contents| Arc::ptr_eq(&contents.cached.0, &file.0))
+    }
+
+    fn sync_names(&mut self, is_synced: impl Fn(&Path) -> bool) {
+        let is_due = |changes: &mut Vec<NameChange>| {
+            let (NameChange::Add(path, _) | NameChange::Remove(path)) = &changes[0];
+            path.parent().is_some_and(&is_synced)
+        };
+        self.unsynced_names.extract_if(.., is_due).flatten().for_each(|change| change.apply(&mut self.names));
+    }
+}
+
+impl NameChange {
+    fn apply(&self, names: &mut BTreeMap<PathBuf, Option<Inode>>) {
+        match self {
+            Self::Add(path, inode) => _ = names.insert(path.clone(), *inode),
+            Self::Remove(path) => _ = names.remove(path),
+        }
+    }
+}
+
+impl Change {
+    fn apply(&self, file: &MemoryFile) {
+        match self {
+            Self::Write(offset, bytes) => file.write(*offset, bytes).unwrap(),
+            Self::Length(length) => file.set_length(*length).unwrap(),
+        }
+    }
+
+    fn tear(&self, file: &MemoryFile, mut is_kept: impl FnMut() -> bool) {
+        let Self::Write(start, bytes) = self else {
+            return if is_kept() {
+                self.apply(file)
+            };
+        };
+        // The database's pages and header are written whole, as real sectors are.
+        let sector = if start % 4096 == 0 && bytes.len() >= 320 { 512 } else { SECTOR_BYTES };
+        let (mut offset, mut rest) = (*start, bytes.as_slice());
+        while !rest.is_empty() {
+            let part = rest.split_off(..rest.len().min(sector - offset as usize % sector)).unwrap();
+            if is_kept() {
+                file.write(offset, part).unwrap();
+            }
+            offset += part.len() as u64;
+        }
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn open(&self, path: &Path, create: bool) -> io::Result<Box<dyn DiskFile>> {
+        let mut platter = self.powered()?;
+        let cached = self.cache.file(path, create)?;
+        let inode = platter.inode(&cached).unwrap_or_else(|| {
+            let inode = platter.contents.len();
+            platter.contents.push(Contents { cached, synced: MemoryFile::default(), unsynced: Vec::new() });
+            platter.unsynced_names.push(vec![NameChange::Add(path.into(), Some(inode))]);
+            inode
+        });
+        Ok(Box::new(SimulatedFile { disk: self.clone(), inode }))
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        self.powered().and_then(|_| self.cache.list(folder))
+    }
+
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        let mut platter = self.powered()?;
+        for path in folder.ancestors().filter(|path| path.parent().is_some()) {
+            if platter.folders.insert(path.into()) {
+                platter.unsynced_names.push(vec![NameChange::Add(path.into(), None)]);
+            }
+        }
+        Ok(())
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        self.begin_sync().map(|mut platter| platter.sync_names(|parent| parent == folder))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut platter = self.powered()?;
+        let inode = platter.inode(&self.cache.file(from, false)?);
+        platter.unsynced_names.push(vec![NameChange::Remove(from.into()), NameChange::Add(to.into(), inode)]);
+        self.cache.rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.cache.list(path)?.iter().try_for_each(|child| self.remove(child))?;
+        let mut platter = self.powered()?;
+        platter.folders.remove(path);
+        platter.unsynced_names.push(vec![NameChange::Remove(path.into())]);
+        self.cache.remove(path)
+    }
+
+    fn sync_interval(&self) -> Option<Duration> {
+        Some(Duration::ZERO)
+    }
+}
+
+struct SimulatedFile {
+    disk: SimulatedDisk,
+    inode: Inode,
+}
+
+impl std::fmt::Debug for SimulatedFile {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "simulated file {}", self.inode)
+    }
+}
+
+impl SimulatedFile {
+    fn change(&self, change: Change) -> io::Result<()> {
+        let contents = &mut self.disk.powered()?.contents[self.inode];
+        change.apply(&contents.cached);
+        contents.unsynced.push(change);
+        Ok(())
+    }
+}
+
+impl DiskFile for SimulatedFile {
+    fn length(&self) -> io::Result<u64> {
+        self.disk.powered()?.contents[self.inode].cached.length()
+    }
+
+    fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.disk.powered()?.contents[self.inode].cached.read(offset, into)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        if !self.disk.is_full.load(Ordering::Relaxed) {
+            return self.change(Change::Write(offset, bytes.into()));
+        }
+        if offset >= self.length()? {
+            self.change(Change::Write(offset, bytes[..bytes.len() / 2].into()))?;
+        }
+        Err(ErrorKind::StorageFull.into())
+    }
+
+    fn set_length(&self, length: u64) -> io::Result<()> {
+        self.change(Change::Length(length))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut platter = self.disk.begin_sync()?;
+        let changes = std::mem::take(&mut platter.contents[self.inode].unsynced);
+        if platter.failing_syncs > 0 {
+            platter.failing_syncs -= 1;
+            return Err(io::Error::other("the sync failed"));
+        }
+        changes.iter().for_each(|change| change.apply(&platter.contents[self.inode].synced));
+        Ok(())
+    }
+}
