@@ -1,6 +1,7 @@
 //! The whole gateway in one process, on a virtual clock and without a socket.
 
 mod cases;
+mod dictionaries;
 mod flow;
 mod gateway;
 mod lifecycle;

@@ -223,6 +223,10 @@ struct QuerySource {
 }
 
 impl RemoteSource for QuerySource {
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             let core = self.core.upgrade().ok_or_else(|| Outage::new("the engine has stopped"))?;

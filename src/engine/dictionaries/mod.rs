@@ -201,7 +201,7 @@ impl Engine {
         match (failures.is_empty(), name) {
             (false, _) => Err(EngineError::Statement(failures.join("; "))),
             (true, Some(name)) => Ok(format!("Dictionary {name} is reloaded.")),
-            (true, None) => Ok(format!("{} dictionaries are reloaded.", names.len())),
+            (true, None) => Ok("Every dictionary is reloaded.".to_owned()),
         }
     }
 

@@ -33,7 +33,10 @@ pub enum Fetched {
 }
 
 impl Fetching {
-    pub fn new(fetch: Fetch, gauges: Arc<Gauges>, inbox: Arc<Inbox>) -> Self {
+    pub fn new(mut fetch: Fetch, gauges: Arc<Gauges>, inbox: Arc<Inbox>) -> Self {
+        if fetch.outage.borrow().is_some() {
+            fetch.outage.mark_changed();
+        }
         Self { fetch, began: Instant::now(), is_stuck: false, gauges, inbox }
     }
 

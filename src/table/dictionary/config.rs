@@ -12,6 +12,9 @@ use crate::data::{Schema, Text, Timestamp};
 use crate::settings::{Limits, Props, SettingError};
 use crate::table::KeyedTable;
 
+/// Several batches' worth, and few enough for any database's limit on parameters.
+const MOST_KEYS_PER_QUERY: usize = 1024;
+
 #[derive(Clone)]
 pub struct DictionaryConfig {
     pub name: Text,
@@ -79,6 +82,7 @@ pub struct Policy {
     pub on_outage: OnOutage,
     pub query_timeout: Duration,
     pub load_timeout: Duration,
+    pub keys_per_query: usize,
 }
 
 impl Policy {
@@ -86,11 +90,16 @@ impl Policy {
         let (usual, choices) =
             (Self::default(), [("wait", OnOutage::Wait), ("stale", OnOutage::Stale), ("fail", OnOutage::Fail)]);
         let on_outage = props.take_choice("on_outage", &choices)?.unwrap_or(usual.on_outage);
+        let keys_per_query = props.take_or("keys_per_query", usual.keys_per_query)?;
+        if !(1..=MOST_KEYS_PER_QUERY).contains(&keys_per_query) {
+            return Err(SettingError(format!("`keys_per_query` must be from 1 to {MOST_KEYS_PER_QUERY}")));
+        }
         let mut timeout = |name, usual| Ok(props.take::<Duration>(name)?.filter(|it| !it.is_zero()).unwrap_or(usual));
         Ok(Self {
             on_outage,
             query_timeout: timeout("query_timeout", usual.query_timeout)?,
             load_timeout: timeout("load_timeout", usual.load_timeout)?,
+            keys_per_query,
         })
     }
 }
@@ -101,6 +110,7 @@ impl Default for Policy {
             on_outage: OnOutage::Wait,
             query_timeout: Duration::from_secs(10),
             load_timeout: Duration::from_secs(600),
+            keys_per_query: MOST_KEYS_PER_QUERY,
         }
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::cache::{ANY_AGE, Answers, Cache, has_null};
 use super::source::answer_with;
-use super::supply::{KEYS_PER_QUERY, Supply};
+use super::supply::Supply;
 use super::{Finder, Lifetime, OnOutage, Reply};
 use crate::data::{Key, Row, RowError, Text, Timestamp, Value};
 use crate::table::{Fetch, Lookup, Matches};
@@ -96,7 +96,7 @@ impl Fetched {
                 boarded.push((flight, false));
             }
         }
-        for keys in left.chunks(KEYS_PER_QUERY) {
+        for keys in left.chunks(self.supply.config.policy.keys_per_query) {
             let flight = Arc::new(Flight { keys: keys.iter().cloned().collect(), landing: OnceCell::new() });
             flights.push(Arc::downgrade(&flight));
             // One's own go first, so that they run while the others are awaited.

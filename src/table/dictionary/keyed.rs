@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::cache::{Answers, Cache, KeyCache, has_null};
 use super::source::{answer_with, copy_of};
-use super::supply::{KEYS_PER_QUERY, Supply};
+use super::supply::Supply;
 use super::{Reading, RemoteSource, Replies, Reply, TakeRow};
 use crate::data::{Batch, Envelope, EventRef, Key, RowError, Text, Timestamp, Value};
 use crate::table::{Change, KeyedTable, Lookup, Matches};
@@ -29,6 +29,10 @@ impl TableSource {
 }
 
 impl RemoteSource for TableSource {
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             let mut outcome = Ok(());
@@ -83,7 +87,7 @@ impl TableCache {
             clock.sleep_until(clock.now().saturating_add(period.as_millis() as Timestamp)).await;
             let Some(cache) = cache.upgrade() else { return };
             let used: Vec<Key> = cache.in_use.iter().flat_map(|keys| std::mem::take(&mut *keys.lock())).collect();
-            for keys in used.chunks(KEYS_PER_QUERY) {
+            for keys in used.chunks(supply.config.policy.keys_per_query) {
                 let Ok(replies) = supply.fetch(cache.table.key(), keys).await else { break };
                 let answers: Answers = keys.iter().cloned().zip(replies).collect();
                 for (key, _) in answers.iter().filter(|(_, reply)| reply.as_ref().is_ok_and(|rows| rows.is_empty())) {

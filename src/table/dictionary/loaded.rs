@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::source::{answer_with, key_of};
 use super::supply::Supply;
@@ -64,11 +64,13 @@ pub(super) struct Loaded {
     snapshot: watch::Sender<Option<Arc<Snapshot>>>,
     /// Held while loading, so that an older reading cannot land on a newer one.
     loading: tokio::sync::Mutex<()>,
+    needed: Notify,
 }
 
 impl Loaded {
     pub fn start(supply: Arc<Supply>) -> Arc<Self> {
-        let loaded = Arc::new(Self { supply, snapshot: watch::Sender::default(), loading: Default::default() });
+        let (snapshot, loading, needed) = Default::default();
+        let loaded = Arc::new(Self { supply, snapshot, loading, needed });
         loaded.supply.spawn(loaded.clone().keep_fresh());
         loaded
     }
@@ -82,6 +84,9 @@ impl Loaded {
     }
 
     async fn keep_fresh(self: Arc<Self>) {
+        if self.supply.config.source.is_local() {
+            self.needed.notified().await;
+        }
         loop {
             self.supply.config.clock.sleep_until(self.expires()).await;
             if self.load_if_due().await.is_err() {
@@ -103,6 +108,7 @@ impl Loaded {
     async fn load(&self) -> Result<(), RowError> {
         /// Keeps a lifetime that starts at 0 from reading the source without a pause.
         const SHORTEST_LIFE: Timestamp = 100;
+        self.needed.notify_one();
         let rows = self.supply.load().await?;
         let config = &self.supply.config;
         let (key, now) = (config.primary_key.clone(), config.clock.now());
@@ -138,6 +144,7 @@ impl Finder for LoadedFinder {
             }
             return None;
         }
+        self.loaded.needed.notify_one();
         let fails = supply.config.policy.on_outage == OnOutage::Fail;
         let mut outage = supply.health.outage();
         let failure = outage.borrow().clone();

@@ -34,6 +34,12 @@ pub trait RemoteSource: Send + Sync {
         Ok(())
     }
 
+    /// True for a source in this process. It cannot be down, so it is not loaded until its rows are
+    /// needed, and by then it has had the chance to be filled.
+    fn is_local(&self) -> bool {
+        false
+    }
+
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a>;
 
     /// One reply for each key, in order. The keys are distinct, and hold no null. `None` from a source

@@ -16,9 +16,6 @@ use super::{DictionaryConfig, Outage, Reply, Rows};
 use crate::data::{Key, Row, RowError, Text};
 use crate::table::{Fetch, Lookup};
 
-/// Several batches' worth, and few enough for any database's limit on parameters.
-pub(super) const KEYS_PER_QUERY: usize = 1024;
-
 pub(super) struct Supply {
     pub config: DictionaryConfig,
     pub typing: Typing,

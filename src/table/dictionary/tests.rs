@@ -213,6 +213,15 @@ async fn expired_rows_are_served_only_when_asked_for_and_only_in_an_outage() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_query_has_no_more_keys_than_allowed() {
+    let remote = Remote::parts();
+    let mut config = parts(&remote, Layout::Direct);
+    config.policy.keys_per_query = 2;
+    assert_eq!(names(&open(config).1, json!([1, 2, 3, 4, 5])).await, json!(["valve", "pump", "fan", null, null]));
+    assert_eq!(remote.queries(), [1, 2, 2]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_source_that_hangs_is_down() {
     let mut config = on_outage(OnOutage::Fail, parts(&Remote::parts(), Layout::Direct));
     config.policy.query_timeout = Duration::from_millis(5);

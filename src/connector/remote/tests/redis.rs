@@ -24,7 +24,7 @@ async fn redis() {
     let answers = ask_for("name", &*table(json!({"dataType": "list"})).open(CACHE).lookup, json!(["many", 7, 8])).await;
     assert_eq!((&answers[0], &answers[2]), (&json!(["a", "b"]), &Json::Null));
     assert!(answers[1].as_str().unwrap().contains("WRONGTYPE"), "{answers}");
-    table(json!({"password": "s3cret but wrong"})).check_outage("authentication failed").await;
+    table(json!({"password": "s3cret but wrong"})).check_outage("WRONGPASS").await;
     table(json!({"password": ""})).check_outage("Authentication required").await;
 
     let plain = Subject::names("REDIS", at(&server, json!({"DB_INDEX": 3, "PREFIX": "[plain]"})), DataType::BigInt);
