@@ -1,15 +1,16 @@
 //! Memory topics: rows pass from rule to rule, and into keyed tables, with no encoding.
 //!
 //! Invariant: a publish updates the topic's tables before any stream sees the rows, so a later rule
-//! sees that write or a newer one.
+//! sees that write or a newer one. On the topic of a mutable stream, streams see its changes instead.
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::{Debts, Feed, Item, Patience};
-use crate::data::{Batch, Meta, RowError, Timestamp};
-use crate::table::KeyedTable;
+use crate::data::{Batch, Meta, RowError, Text, Timestamp};
+use crate::table::{KeyedTable, MutableStream};
 use crate::topic::{TopicFilter, TopicTree};
 
 #[derive(Default)]
@@ -20,7 +21,33 @@ struct Subscribers {
     tables: TopicTree<Arc<KeyedTable>>,
     /// Each table, once for every definition that shares it.
     holds: Vec<Arc<KeyedTable>>,
+    /// By its name, which is its topic, each mutable stream and how many definitions hold it.
+    streams: HashMap<Text, (Arc<KeyedTable>, usize)>,
     feeds: TopicTree<Arc<Feed>>,
+}
+
+impl Subscribers {
+    fn streams(&self) -> impl Iterator<Item = &MutableStream> {
+        self.streams.values().filter_map(|(table, _)| table.as_stream())
+    }
+
+    /// Lets each mutable stream know whether anything reads its changes.
+    fn update_watches(&self) {
+        for stream in self.streams() {
+            let mut is_watched = false;
+            self.feeds.for_each_match(&stream.layout().name, |_| is_watched = true);
+            stream.watch(is_watched);
+        }
+    }
+
+    fn send_changes(&self, stream: &MutableStream, time: Timestamp, patience: Patience, debts: &mut Debts) {
+        let topic = &stream.layout().name;
+        stream.send_changes(|mut changes| {
+            changes.restamp(time, Arc::new(Meta::Memory { topic: topic.clone() }));
+            let item = Item::Rows(Arc::new(changes));
+            self.feeds.for_each_match(topic, |feed| feed.send(&item, patience, debts));
+        });
+    }
 }
 
 /// How some rows are published.
@@ -36,7 +63,13 @@ pub struct Publication<'a> {
 impl Topics {
     /// A table that is added twice gets each row once, until it has been removed twice.
     pub fn add_table(&self, filter: &TopicFilter, table: &Arc<KeyedTable>) {
-        let Subscribers { tables, holds, .. } = &mut *self.0.write();
+        let subscribers = &mut *self.0.write();
+        if table.as_stream().is_some() {
+            let (held, count) = subscribers.streams.entry(filter.as_str().into()).or_insert_with(|| (table.clone(), 0));
+            (*held, *count) = (table.clone(), *count + 1);
+            return subscribers.update_watches();
+        }
+        let Subscribers { tables, holds, .. } = subscribers;
         if !holds.iter().any(|held| Arc::ptr_eq(held, table)) {
             tables.insert(filter, table.clone());
         }
@@ -44,7 +77,13 @@ impl Topics {
     }
 
     pub fn remove_table(&self, filter: &TopicFilter, table: &Arc<KeyedTable>) {
-        let Subscribers { tables, holds, .. } = &mut *self.0.write();
+        let Subscribers { tables, holds, streams, .. } = &mut *self.0.write();
+        if table.as_stream().is_some() {
+            return streams.retain(|name, (_, count)| {
+                *count -= usize::from(name == filter.as_str());
+                *count > 0
+            });
+        }
         let is_it = |known: &Arc<KeyedTable>| Arc::ptr_eq(known, table);
         holds.iter().position(is_it).map(|at| holds.swap_remove(at));
         if !holds.iter().any(is_it) {
@@ -53,11 +92,21 @@ impl Topics {
     }
 
     pub fn add_feed(&self, filter: &TopicFilter, feed: &Arc<Feed>) {
-        self.0.write().feeds.insert(filter, feed.clone());
+        let mut subscribers = self.0.write();
+        subscribers.feeds.insert(filter, feed.clone());
+        subscribers.update_watches();
     }
 
     pub fn remove_feed(&self, filter: &TopicFilter, feed: &Arc<Feed>) {
-        self.0.write().feeds.remove(filter, |known| Arc::ptr_eq(known, feed));
+        let mut subscribers = self.0.write();
+        subscribers.feeds.remove(filter, |known| Arc::ptr_eq(known, feed));
+        subscribers.update_watches();
+    }
+
+    /// Sends the changes that mutable streams have had other than by a publish.
+    pub fn send_changes(&self, time: Timestamp, patience: Patience, debts: &mut Debts) {
+        let subscribers = self.0.read();
+        subscribers.streams().for_each(|stream| subscribers.send_changes(stream, time, patience, debts));
     }
 
     /// `errors` gets the rows that a table refuses.
@@ -68,6 +117,10 @@ impl Topics {
         batch.restamp(how.time, Arc::new(Meta::Memory { topic: how.topic.into() }));
         let subscribers = self.0.read();
         subscribers.tables.for_each_match(how.topic, |table| table.apply(&batch, how.delete_key, errors));
+        if let Some(stream) = subscribers.streams.get(how.topic).and_then(|(table, _)| table.as_stream()) {
+            stream.apply(&batch, how.delete_key, errors);
+            return subscribers.send_changes(stream, how.time, how.patience, debts);
+        }
         let item = Item::Rows(Arc::new(batch));
         subscribers.feeds.for_each_match(how.topic, |feed| feed.send(&item, how.patience, debts));
     }

@@ -99,7 +99,7 @@ impl Table {
             let remedy = "name its key in register_table_with_key, or join it by a term such as `id = table.id`";
             self.error(format_args!("no key is known; {remedy}"))
         })?;
-        let table = Arc::new(KeyedTable::unsaved(&key, self.0.limits.table_bytes).map_err(Error::new)?);
+        let table = Arc::new(KeyedTable::unsaved(&key, self.0.limits.table_bytes));
         self.write(&table, rows)?;
         self.set(Contents { lookups: joins.iter().map(|columns| table.lookup(columns)).collect(), rows: Some(table) });
         Ok(())

@@ -93,10 +93,11 @@ impl Catalog for Core {
     }
 
     fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
-        match self.dictionary(table) {
-            Some(dictionary) => dictionary?.lookup(columns).map_err(|error| error.to_string()),
-            None => self.keyed_table(table).map(|table| table.lookup(columns)).map_err(|error| error.to_string()),
-        }
+        self.lookup_by_name(table, columns).map_err(|error| error.to_string())
+    }
+
+    fn snapshot(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+        self.snapshot_by_name(table, columns).map_err(|error| error.to_string())
     }
 }
 
@@ -105,7 +106,7 @@ impl Core {
     pub(super) fn declared(&self, name: &str, object: Option<Object>) -> Result<Declared> {
         let found = self.relations.get(name).map(|declared| declared.clone());
         match (found, object) {
-            (Some(found), Some(object)) if found.declaration.relation.object() != object => {
+            (Some(found), Some(object)) if !found.declaration.relation.answers_to(object) => {
                 Err(wrong_object(&found.declaration.relation))
             }
             (Some(found), _) => Ok(found),
@@ -116,7 +117,14 @@ impl Core {
     }
 
     pub(super) fn keyed_table(&self, name: &str) -> Result<Arc<KeyedTable>> {
-        self.declared(name, None)?.table.map(|(_, table)| table).ok_or_else(|| {
+        self.declared(name, None)?.keyed_table().cloned()
+    }
+}
+
+impl Declared {
+    pub fn keyed_table(&self) -> Result<&Arc<KeyedTable>> {
+        self.table.as_ref().map(|(_, table)| table).ok_or_else(|| {
+            let name = &self.declaration.relation.name;
             EngineError::Statement(format!("`{name}` holds no rows of its own; only a memory table with a KEY does"))
         })
     }
@@ -158,8 +166,9 @@ impl Engine {
 
     /// In the order of their names.
     pub fn declarations(&self, object: Object) -> Vec<Declaration> {
+        let is_listed = |it: &Relation| it.object() == object || (object == Object::Link && it.link.is_some());
         let all = self.core.relations.iter().map(|declared| declared.declaration.clone());
-        let mut found: Vec<_> = all.filter(|declaration| declaration.relation.object() == object).collect();
+        let mut found: Vec<_> = all.filter(|it| is_listed(&it.relation)).collect();
         found.sort_by(|left, right| left.relation.name.cmp(&right.relation.name));
         found
     }

@@ -64,14 +64,18 @@ impl Control {
 
         let (dropped, put): (Vec<_>, Vec<_>) = rules.into_iter().partition(|(_, rule)| rule.is_none());
         self.remove_rules(dropped.into_iter().map(|(id, _)| id).collect()).await?;
-        let (mut restarted, mut has_erased) = (BTreeSet::new(), false);
+        let (mut restarted, mut switched, mut has_erased) = (BTreeSet::new(), Vec::new(), false);
         let has_relations = !relations.is_empty();
         for (name, new) in relations {
             let old = self.core.relations.get(&name).map(|old| old.clone());
             // A rule goes on with the definition that it started with, as in eKuiper. But not where
             // a file says otherwise, and not with a table that nothing writes to any more.
             let is_by_file = new.as_ref().or(old.as_ref()).is_some_and(|it| it.declaration.origin != Origin::Api);
-            if is_by_file || old.as_ref().is_some_and(|old| old.table.is_some()) {
+            let is_switch =
+                [&old, &new].iter().all(|it| it.as_ref().is_some_and(|it| it.declaration.relation.link.is_some()));
+            if is_switch {
+                switched.push(name.clone());
+            } else if is_by_file || old.as_ref().is_some_and(|old| old.table.is_some()) {
                 restarted.extend(self.graph.users(&name));
             }
             has_erased |= !is_by_file && old.is_some_and(|old| old.table.is_some());
@@ -80,6 +84,7 @@ impl Control {
         if has_relations {
             restarted.extend(self.refresh_dictionaries());
         }
+        restarted.extend(switched.iter().flat_map(|link| self.feeders_of_own_lookup(link)));
         for (id, rule) in put {
             if let Some(rule) = rule {
                 self.install_rule(&id, rule);
@@ -144,7 +149,10 @@ impl Core {
     fn acquire(&self, declaration: Declaration) -> Result<Declared> {
         let options = &declaration.relation.options;
         let acquire = |topic| {
-            let table = self.tables.acquire(&options.datasource, &options.key, options.persist && !options.temp);
+            let table = match &declaration.relation.mutable {
+                Some(layout) => self.tables.acquire_stream(layout, self.settings.clock, &self.settings.zone),
+                None => self.tables.acquire(&options.datasource, &options.key, options.persist && !options.temp),
+            };
             table.map(|table| (topic, table))
         };
         let table = declaration.keyed_topic()?.map(acquire).transpose()?;
@@ -171,10 +179,15 @@ impl Core {
         if let Some((topic, table)) = new.as_ref().and_then(|new| new.table.as_ref()) {
             self.topics.add_table(topic, table);
         }
+        if new.as_ref().is_none_or(|new| new.declaration.relation.link.is_none()) {
+            self.links.remove(name);
+        }
         let old = match new {
             Some(new) => self.relations.insert(name.clone(), new),
             None => self.relations.remove(name).map(|(_, old)| old),
         };
+        // A mutable stream may have come with rows that have expired.
+        self.tables.expiring().notify_one();
         if let Some((topic, table)) = old.and_then(|old| old.table) {
             self.topics.remove_table(&topic, &table);
             self.tables.release(&table, erases);

@@ -70,6 +70,11 @@ impl Draft<'_> {
         drafted.unwrap_or_else(|| self.core.relations.get(name).map(|declared| declared.declaration.clone()))
     }
 
+    /// Whether it is, or was before this draft, a lookup table.
+    pub(super) fn may_be_linked(&self, name: &str) -> bool {
+        self.relation(name).into_iter().chain(self.core.relation(name)).any(|it| it.kind == RelationKind::LookupTable)
+    }
+
     /// The rules that name `relation`.
     pub fn users(&self, relation: &str) -> Vec<Text> {
         self.graph.users(relation)
@@ -96,8 +101,11 @@ impl Draft<'_> {
                 check_replacement(&old, new, on_conflict).map_err(EngineError::Statement)?;
             }
         }
+        self.core.check_rows_survive(new)?;
+        self.check_links(new)?;
         let source_type = new.options.source_type.as_str();
         match (new.kind, declaration.keyed_topic()?) {
+            _ if new.link.is_some() => Ok(()),
             (RelationKind::LookupTable, None) => self.core.check_remote(new, self).map(drop),
             _ if !SOURCE_TYPES.contains(&source_type) => Err(unknown_type("source", source_type, SOURCE_TYPES)),
             _ => Ok(()),
@@ -109,7 +117,7 @@ impl Draft<'_> {
 
     pub fn drop_relation(&mut self, name: &str, object: Object, changer: &Origin) -> Result<()> {
         let old = self.declaration(name).ok_or_else(|| EngineError::not_found(object.title(), name, &self.names()))?;
-        if old.relation.object() != object {
+        if !old.relation.answers_to(object) {
             return Err(wrong_object(&old.relation));
         }
         old.origin.admit(changer, name).map_err(EngineError::Statement)?;
@@ -179,9 +187,9 @@ pub fn refuse_cycle(graph: &Graph, rule: &str) -> Result<()> {
 
 fn check_replacement(old: &Relation, new: &Relation, on_conflict: OnConflict) -> Result<(), String> {
     let name = &old.name;
-    if on_conflict == OnConflict::Refuse || old.object() != new.object() {
-        let remedy =
-            if old.object() == new.object() { "drop it first, or use CREATE OR REPLACE" } else { "drop it first" };
+    let is_alike = old.object() == new.object() && old.link.is_some() == new.link.is_some();
+    if on_conflict == OnConflict::Refuse || !is_alike {
+        let remedy = if is_alike { "drop it first, or use CREATE OR REPLACE" } else { "drop it first" };
         return Err(format!("{} `{name}` already exists; {remedy}", old.object().title()));
     }
     check_version(name, &old.options.version, &new.options.version)
@@ -207,7 +215,9 @@ impl Catalog for Draft<'_> {
     }
 
     fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
-        self.relation(table).map_or(Ok(()), |relation| self.core.check_join(&relation, columns))?;
+        let target =
+            self.relation(table).and_then(|it| it.link.as_ref().map_or(Some(it.clone()), |to| self.relation(to)));
+        target.map_or(Ok(()), |relation| self.core.check_join(&relation, columns))?;
         Ok(Arc::new(NeverProbed))
     }
 }

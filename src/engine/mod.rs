@@ -12,6 +12,9 @@ mod dictionaries;
 mod draft;
 mod error;
 mod lifecycle;
+mod links;
+mod lookups;
+mod mutable;
 mod records;
 mod rule;
 mod rule_files;
@@ -44,7 +47,7 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use wiring::Graph;
 
-use crate::bus::Topics;
+use crate::bus::{Patience, Topics};
 use crate::clock::Clock;
 use crate::connector::BoxFuture;
 use crate::connector::file::FileRoots;
@@ -54,7 +57,7 @@ use crate::operator::process::Processors;
 use crate::plan::PlanOptions;
 use crate::settings::Limits;
 use crate::store::Store;
-use crate::table::Tables;
+use crate::table::{Link, Tables};
 
 /// Changes to tables are gathered for this long, which with the write itself keeps within a second.
 const GROUP_COMMIT: Duration = Duration::from_millis(400);
@@ -90,6 +93,8 @@ pub struct Core {
     conf_keys: ConfKeys,
     dictionaries: Dictionaries,
     relations: DashMap<Text, Declared>,
+    /// The joins that go through each link.
+    links: DashMap<Text, Link>,
     rules: DashMap<Text, Arc<Rule>>,
     /// Unbounded in type only: a rule has one run and one timer.
     events: mpsc::UnboundedSender<Event>,
@@ -149,6 +154,7 @@ impl Engine {
             conf_keys: ConfKeys::load(&store)?,
             dictionaries: Dictionaries::default(),
             relations: DashMap::new(),
+            links: DashMap::new(),
             rules: DashMap::new(),
             settings,
             store,
@@ -177,6 +183,7 @@ impl Engine {
                 let Some(events) = control.events.take() else { return Ok(()) };
                 control.stage = Stage::Running;
                 control.chores.spawn(commit_tables(control.core.clone()));
+                control.chores.spawn(mutable::collect_expired(control.core.clone()));
                 control.chores.spawn(engine.handle_events(events));
                 control.start_all().await
             })
@@ -251,6 +258,7 @@ async fn commit_tables(core: Arc<Core>) {
     loop {
         core.tables.dirtied().notified().await;
         tokio::time::sleep(GROUP_COMMIT).await;
+        core.send_changes(Patience::None);
         let outcome = core.commit_tables().await;
         match &outcome {
             Err(error) if !was_failing => tracing::error!("changes to tables are held in memory only: {error}"),

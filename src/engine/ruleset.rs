@@ -42,8 +42,10 @@ pub struct Imported {
     pub skipped: Vec<String>,
 }
 
+type Counter = fn(&mut Imported) -> &mut usize;
+
 impl Imported {
-    fn count(&mut self, name: &str, outcome: Result<()>, counter: fn(&mut Self) -> &mut usize) {
+    fn count(&mut self, name: &str, outcome: Result<()>, counter: Counter) {
         match outcome {
             Ok(()) => *counter(self) += 1,
             Err(error) => self.skipped.push(format!("{name}: {error}")),
@@ -70,24 +72,31 @@ impl Engine {
                         ))
                     })?;
                 let (mut draft, mut imported) = (control.draft(), Imported::default());
-                let mut declare = |name: &str, item| {
-                    let declaration = Declaration::parse(&item_text(item), name, Origin::Api, &limits)?;
-                    draft.put_relation(declaration, OnConflict::Replace)
-                };
-                streams
-                    .iter()
-                    .flatten()
-                    .for_each(|(name, item)| imported.count(name, declare(name, item), |it| &mut it.streams));
-                tables
-                    .iter()
-                    .chain(&dictionaries)
-                    .flatten()
-                    .for_each(|(name, item)| imported.count(name, declare(name, item), |it| &mut it.tables));
+                let mut relations = Vec::new();
+                for (items, counter) in [
+                    (&streams, (|it| &mut it.streams) as Counter),
+                    (&tables, |it| &mut it.tables),
+                    (&dictionaries, |it| &mut it.tables),
+                ] {
+                    for (name, item) in items.iter().flatten() {
+                        relations.push((
+                            name,
+                            Declaration::parse(&item_text(item), name, Origin::Api, &limits),
+                            counter,
+                        ));
+                    }
+                }
+                relations.sort_by_key(|(_, parsed, _)| parsed.as_ref().is_ok_and(|it| it.relation.link.is_some()));
+                for (name, parsed, counter) in &relations {
+                    let put = parsed.clone().and_then(|it| draft.put_relation(it, OnConflict::Replace));
+                    imported.count(name, put, *counter);
+                }
                 for (id, item) in rules.iter().flatten() {
                     let definition = RuleDefinition::parse(&item_text(item), Some(id));
                     let put = definition.and_then(|it| draft.put_rule(it, Origin::Api, OnConflict::Replace).map(drop));
                     imported.count(id, put, |it| &mut it.rules);
                 }
+                relations.iter().try_for_each(|(name, ..)| draft.check_joins_through_links(name))?;
                 let changes = draft.finish();
                 control.commit(changes).await.map(|_| imported)
             })

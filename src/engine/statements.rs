@@ -8,7 +8,7 @@ use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::{Core, Engine, blocking};
 use crate::bus::{Blame, Debts, Patience, Publication};
-use crate::data::{Batch, Envelope, EventRef, Row, RowError, RowRef, Text};
+use crate::data::{Batch, Envelope, EventRef, Row, RowError, Text};
 use crate::plan::{self, PlanError, Relation, RelationKind, TableChange};
 use crate::sql::{self, Explain, Insert, Object, Parsed, Select, Statement};
 use crate::table::{Fetch, Lookup};
@@ -48,13 +48,16 @@ impl Engine {
         let message = match statement {
             Statement::Create(create) => {
                 let declaration = Declaration::new(&create, text, span, Origin::Api)?;
-                let (title, name) = (create.object.title(), &create.name.text);
+                let object = if declaration.relation.mutable.is_some() { Object::Stream } else { create.object };
+                let (title, name) = (object.title(), &create.name.text);
+                let notes = declaration.relation.notes.clone();
                 if create.if_not_exists && self.core.declared(name, Some(create.object)).is_ok() {
                     return Ok(Outcome::Message(format!("{title} {name} already exists.")));
                 }
                 self.declare(declaration, if create.or_replace { OnConflict::Replace } else { OnConflict::Refuse })
                     .await?;
-                let warnings = self.core.dictionary_warnings(name).into_iter().map(|it| format!("\nWarning: {it}"));
+                let warnings =
+                    notes.into_iter().chain(self.core.dictionary_warnings(name)).map(|it| format!("\nWarning: {it}"));
                 format!("{title} {name} is created.{}", warnings.collect::<String>())
             }
             Statement::Drop { object, name, if_exists } => match self.drop_relation(&name.text, object, false).await {
@@ -64,7 +67,11 @@ impl Engine {
             Statement::Reload(name) => self.reload_dictionaries(name.as_ref().map(|it| it.text.as_str())).await?,
             Statement::Show(Object::Dictionary) => return Ok(Outcome::Rows(self.dictionary_figures())),
             Statement::Show(object) => {
-                let row = |it: &Declaration| Row::from_pairs([("name", it.relation.name.clone().into())]);
+                let row = |Declaration { relation, .. }: &Declaration| {
+                    let target =
+                        relation.link.clone().filter(|_| object == Object::Link).map(|it| ("target", it.into()));
+                    Row::from_pairs([("name", relation.name.clone().into())].into_iter().chain(target))
+                };
                 return Ok(Outcome::Rows(self.declarations(object).iter().map(row).collect()));
             }
             Statement::Describe { object, name } => {
@@ -105,7 +112,9 @@ impl Engine {
         self.in_turn(move |control| {
             Box::pin(async move {
                 let mut draft = control.draft();
+                let name = declaration.relation.name.clone();
                 draft.put_relation(declaration, on_conflict)?;
+                draft.check_joins_through_links(&name)?;
                 let changes = draft.finish();
                 control.commit(changes).await.map(drop)
             })
@@ -128,6 +137,7 @@ impl Engine {
                 users.retain(|rule| control.runs.contains_key(rule));
                 let mut draft = control.draft();
                 draft.drop_relation(&name, object, &Origin::Api)?;
+                draft.refuse_if_linked(&name)?;
                 let changes = draft.finish();
                 if !users.is_empty() && (is_lookup || !is_forced) {
                     let named = users[..users.len().min(10)].join(", ");
@@ -142,19 +152,13 @@ impl Engine {
     }
 
     async fn insert(&self, insert: Insert, text: Arc<str>) -> Result<usize> {
-        let declared = self.core.declared(&insert.table.text, None)?;
+        let declared = self.core.followed(&insert.table.text)?;
         let relation = &declared.declaration.relation;
         let rows =
             plan::rows_of_insert(&insert, relation, &self.core.settings.plan_options()).map_err(located(&text))?;
-        let count = rows.len();
-        match declared.table {
-            Some((_, table)) => {
-                blocking(move || table.insert_all(&rows).map_err(EngineError::statement)).await?;
-                self.core.commit_tables().await?;
-            }
-            None => self.publish(relation, &rows).await?,
-        }
-        Ok(count)
+        let Some((_, table)) = declared.table else { return self.publish(relation, &rows).await.map(|()| rows.len()) };
+        let written = blocking(move || table.insert_counting(&rows).map_err(EngineError::statement)).await?;
+        self.core.finish_write().await.map(|()| written)
     }
 
     async fn publish(&self, relation: &Relation, rows: &[Row]) -> Result<()> {
@@ -191,13 +195,14 @@ impl Engine {
         plan: impl FnOnce(&Arc<Relation>, &plan::PlanOptions) -> Result<TableChange, PlanError>,
         text: &str,
     ) -> Result<Outcome> {
-        let (relation, table) = (self.core.declared(name, None)?.declaration.relation, self.core.keyed_table(name)?);
+        let declared = self.core.followed(name)?;
+        let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
         let mut change = plan(&relation, &self.core.settings.plan_options()).map_err(located(text))?;
         let equalities = change.equalities().to_vec();
         let changed =
             blocking(move || table.modify(&equalities, |row| change.apply(row)).map_err(EngineError::statement))
                 .await?;
-        self.core.commit_tables().await.map(|()| Outcome::Changed(changed))
+        self.core.finish_write().await.map(|()| Outcome::Changed(changed))
     }
 }
 
@@ -209,14 +214,22 @@ impl Core {
         text: &str,
         wait: fn(Fetch) -> Result<Option<Box<dyn Lookup>>, RowError>,
     ) -> Result<Vec<Row>> {
-        let query = plan::plan_query(select, self, &self.settings.plan_options()).map_err(located(text))?;
-        let (mut rows, now) = (Batch::default(), self.settings.clock.now());
-        let mut take = |row: RowRef<'_>| rows.push(EventRef { row, envelope: Envelope::at(now) });
-        match self.dictionary(&query.table.name).transpose().map_err(EngineError::Statement)? {
-            Some(it) => rows_for(&query, &it).map_err(EngineError::statement)?.iter().map(Row::view).for_each(take),
-            None => self.keyed_table(&query.table.name)?.select(query.equalities(), &mut take),
+        let mut query = plan::plan_query(select, self, &self.settings.plan_options()).map_err(located(text))?;
+        let (declared, now) = (self.followed(&query.table.name)?, self.settings.clock.now());
+        if let Some(dictionary) = self.dictionary(&declared.declaration.relation.name) {
+            let rows =
+                rows_for(&query, &dictionary.map_err(EngineError::Statement)?).map_err(EngineError::statement)?;
+            let mut all = Batch::default();
+            rows.iter().for_each(|row| all.push(EventRef { row: row.view(), envelope: Envelope::at(now) }));
+            return query.run(&all, now, wait).map_err(located(text));
         }
-        query.run(&rows, now, wait).map_err(located(text))
+        let (equalities, mut wants_more) = (query.equalities().to_vec(), Ok(true));
+        let scanned = declared.keyed_table()?.scan(&equalities, Envelope::at(now), |piece| {
+            wants_more = query.push(piece, now, wait);
+            wants_more == Ok(true)
+        });
+        scanned.map_err(EngineError::statement)?;
+        wants_more.and_then(|_| query.finish(now, wait)).map_err(located(text))
     }
 }
 

@@ -42,6 +42,12 @@ pub trait Operator: Send {
         None
     }
 
+    /// Takes in some rows of a result that the next `on_batch` completes, if it can do so without
+    /// keeping them. Otherwise it does nothing and says false.
+    fn absorb(&mut self, _rows: &Batch, _now: Timestamp, _out: &mut Batch) -> bool {
+        false
+    }
+
     /// Harmless if called early. The driver calls it only after the input that arrived before
     /// `now`, so that time spent waiting is not taken for silence.
     fn on_deadline(&mut self, _now: Timestamp, _out: &mut Batch) -> Result<(), Halt> {

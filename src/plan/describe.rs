@@ -12,6 +12,8 @@ impl Relation {
         let fields = self.schema.fields.iter().map(|field| format!("{}\t{}\n", field.name, field.data_type));
         let options = self.options.written.iter().filter(|(name, _)| **name != "EXTRA");
         let options = options.map(|(name, value)| format!("{name}: {value}\n"));
+        let particulars = self.particulars().into_iter();
+        let options = options.chain(particulars.map(|(name, value)| format!("{}: {value}\n", name.to_uppercase())));
         format!("Fields\n{}\n{}\n{}", "-".repeat(80), fields.collect::<String>(), options.collect::<String>())
     }
 
@@ -26,6 +28,8 @@ impl Relation {
             };
             Some((key.to_owned(), value))
         });
+        let options =
+            options.chain(self.particulars().into_iter().map(|(name, value)| (name.to_owned(), value.into())));
         json!({
             "Name": self.name,
             "StreamFields": (!self.schema.is_schemaless()).then(|| definitions(&self.schema.fields)),
@@ -54,7 +58,7 @@ fn field_type(data_type: &DataType) -> Json {
     match data_type {
         DataType::Array(element) => json!({"Type": "array", "ElementType": field_type(element)}),
         DataType::Struct(fields) => json!({"Type": "struct", "Fields": definitions(fields)}),
-        scalar => scalar.name().into(),
+        scalar => scalar.to_string().into(),
     }
 }
 

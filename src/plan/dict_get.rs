@@ -8,6 +8,7 @@ use super::builder::Step;
 use super::hidden::{Pending, Phase, Work, hidden_reads};
 use super::joins::prober;
 use super::lower::{Facts, Lowering, Place};
+use super::mutable::followed;
 use super::{Catalog, PlanError, Relation, RelationKind};
 use crate::data::{DataType, DateTime, Field, Refined, Text, Value, did_you_mean};
 use crate::expr::{Expr, Strictness};
@@ -141,7 +142,7 @@ impl Lowering {
             let Name { text, span } = &call.dictionary;
             let is_keyed =
                 |table: &Arc<Relation>| table.kind == RelationKind::LookupTable && !table.options.key.is_empty();
-            let table = catalog.relation(text).filter(is_keyed).ok_or_else(|| {
+            let table = catalog.relation(text).map(|it| followed(it, catalog)).filter(is_keyed).ok_or_else(|| {
                 let hint = did_you_mean(text, catalog.names().iter().map(String::as_str).filter(|it| it != text));
                 PlanError::at(span, format!("there is no dictionary, or table with a key, named `{text}`{hint}"))
             })?;
@@ -175,7 +176,7 @@ impl Lowering {
             Err(none) if none.is_empty() => Wanted::Presence,
             Err(several) => Wanted::Several(several),
         };
-        let prober = prober(catalog, table, key, keys, environment, &span)?;
+        let prober = prober(catalog, (table, false), key, keys, environment, &span)?;
         let converter = table.converter(Strictness::Cast, &environment.zone)?;
         let operator = DictGet::new(column, prober, wanted, converter, environment.clone());
         Ok(Step::new("lookup", ("Lookup", written), operator))

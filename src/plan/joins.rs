@@ -198,7 +198,7 @@ pub fn table_join(
     }
 
     let columns: Vec<Text> = right_keys.iter().filter_map(|key| Some(key.as_column()?.1.into())).collect();
-    let prober = prober(catalog, relation, &columns, left_keys, &environment, &join.span)?;
+    let prober = prober(catalog, (relation, source.is_snapshot), &columns, left_keys, &environment, &join.span)?;
     let operator = LookupJoin::new(prober, pairing, environment);
     Ok(Step { table: Some(relation.name.clone()), ..Step::new("join", ("Lookup", join.written), operator) })
 }
@@ -206,19 +206,26 @@ pub fn table_join(
 /// Looks for the values of `keys` in `columns` of a lookup table.
 pub fn prober(
     catalog: &dyn Catalog,
-    table: &Relation,
+    (table, is_snapshot): (&Relation, bool),
     columns: &[Text],
     keys: Vec<Expr>,
     environment: &Environment,
     span: &Span,
 ) -> Result<Prober, PlanError> {
-    let lookup = catalog.lookup(&table.name, columns).map_err(|reason| PlanError::at(span, reason))?;
-    let declared = |column: &Text| table.schema.field(column).map(|field| field.data_type.clone());
+    let lookup = match &table.mutable {
+        _ if is_snapshot => catalog.snapshot(&table.name, columns),
+        Some(layout) => layout.check_join(columns).and_then(|()| catalog.lookup(&table.name, columns)),
+        None => catalog.lookup(&table.name, columns),
+    };
+    let lookup = lookup.map_err(|reason| PlanError::at(span, reason))?;
+    // A link converts the keys itself, to the types of whichever table it points to.
+    let field = |column: &Text| table.schema.field(column).filter(|_| table.link.is_none());
+    let declared = |column: &Text| field(column).map(|field| field.data_type.clone());
     let probing = Probing {
         exprs: keys,
         types: columns.iter().map(declared).collect(),
         converter: table.converter(Strictness::Cast, &environment.zone)?,
-        tries_unconverted: table.options.source_type == "memory",
+        tries_unconverted: table.options.source_type == "memory" && table.mutable.is_none(),
     };
     Ok(Prober::new(lookup, probing))
 }

@@ -19,6 +19,7 @@ mod hidden;
 mod interval;
 mod joins;
 mod lower;
+mod mutable;
 mod options;
 mod pipeline;
 mod process;
@@ -27,6 +28,7 @@ mod relation;
 mod scope;
 mod select;
 mod select_list;
+mod settings;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -64,6 +66,11 @@ pub trait Catalog {
     /// Finds the rows of a lookup table by these columns. With none, a probe is answered once,
     /// with every row.
     fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String>;
+
+    /// As `lookup`, in the table as it is now. A catalog that cannot copy a table gives the table itself.
+    fn snapshot(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+        self.lookup(table, columns)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -3,18 +3,24 @@
 use std::sync::Arc;
 
 use super::change::indexable;
+use super::pipeline::{Pieces, Wait};
 use super::select::{self, Purpose};
-use super::{Catalog, Pipeline, PlanError, PlanOptions, Relation};
-use crate::data::{Batch, Row, RowError, Text, Timestamp, Value};
+use super::{Catalog, PlanError, PlanOptions, Relation};
+use crate::data::{Batch, Row, Text, Timestamp, Value};
 use crate::sql::Select;
-use crate::table::{Fetch, Lookup};
 
 pub struct Query {
     pub table: Arc<Relation>,
     /// The other tables that it reads.
     pub lookups: Vec<Arc<Relation>>,
     equalities: Vec<(Text, Value)>,
-    pipeline: Pipeline,
+    pieces: Pieces,
+    answer: Answer,
+}
+
+struct Answer {
+    rows: Vec<Row>,
+    limit: usize,
     most_rows: usize,
 }
 
@@ -22,13 +28,9 @@ pub fn plan_query(select: &Select, catalog: &dyn Catalog, options: &PlanOptions)
     let (mut plan, equalities) = select::plan(select, catalog, options, Purpose::TableQuery)?;
     let table = plan.inputs.remove(0).relation;
     let equalities = indexable(equalities, &table);
-    Ok(Query {
-        table,
-        lookups: plan.lookups,
-        equalities,
-        pipeline: plan.pipeline,
-        most_rows: options.limits.query_rows,
-    })
+    let limit = select.limit.and_then(|limit| usize::try_from(limit).ok());
+    let answer = Answer { rows: Vec::new(), limit: limit.unwrap_or(usize::MAX), most_rows: options.limits.query_rows };
+    Ok(Query { table, lookups: plan.lookups, equalities, pieces: Pieces::new(plan.pipeline, limit), answer })
 }
 
 impl Query {
@@ -37,28 +39,40 @@ impl Query {
         &self.equalities
     }
 
-    /// `rows` is one result. The first row that fails is the query's error. `wait` sees a
-    /// dictionary's fetch to its end.
-    pub fn run(
-        mut self,
-        rows: &Batch,
-        now: Timestamp,
-        mut wait: impl FnMut(Fetch) -> Result<Option<Box<dyn Lookup>>, RowError>,
-    ) -> Result<Vec<Row>, PlanError> {
-        let (mut nothing, mut out) = (Batch::default(), Batch::default());
-        nothing.push_empty_result();
-        let rows = if rows.is_empty() { &nothing } else { rows };
-        self.pipeline.push_results(0, rows, now, &mut out).map_err(PlanError::new)?;
-        while let Some(fetch) = self.pipeline.take_fetch() {
-            self.pipeline.resume(wait(fetch).map_err(PlanError::new)?, &mut out).map_err(PlanError::new)?;
+    /// Takes some of the table's rows, and says whether more are wanted. The first row that fails is
+    /// the query's error.
+    pub fn push(&mut self, rows: &Batch, now: Timestamp, wait: Wait) -> Result<bool, PlanError> {
+        let mut out = Batch::default();
+        self.pieces.push(rows, now, wait, &mut out).map_err(PlanError::new)?;
+        self.answer.add(&out).map(|()| self.answer.rows.len() < self.answer.limit)
+    }
+
+    pub fn finish(mut self, now: Timestamp, wait: Wait) -> Result<Vec<Row>, PlanError> {
+        let mut out = Batch::default();
+        self.pieces.finish(now, wait, &mut out).map_err(PlanError::new)?;
+        self.answer.add(&out).map(|()| self.answer.rows)
+    }
+
+    /// For a table whose rows are all at hand.
+    pub fn run(mut self, rows: &Batch, now: Timestamp, wait: Wait) -> Result<Vec<Row>, PlanError> {
+        self.push(rows, now, wait)?;
+        self.finish(now, wait)
+    }
+}
+
+impl Answer {
+    fn add(&mut self, out: &Batch) -> Result<(), PlanError> {
+        let room = self.limit - self.rows.len();
+        if let Some(fault) = out.faults().first() {
+            return Err(PlanError::new(fault));
         }
-        match (out.faults().first(), out.row_count()) {
-            (Some(fault), _) => Err(PlanError::new(fault)),
-            (None, count) if count > self.most_rows => Err(PlanError::new(format!(
-                "the answer has {count} rows, more than limits.query_rows ({}); add WHERE or LIMIT",
-                self.most_rows
-            ))),
-            (None, _) => Ok(out.events().map(|event| event.row.to_row()).collect()),
+        if self.rows.len() + out.row_count().min(room) > self.most_rows {
+            let most = self.most_rows;
+            return Err(PlanError::new(format!(
+                "the answer has more rows than limits.query_rows ({most}); add WHERE or LIMIT"
+            )));
         }
+        self.rows.extend(out.events().take(room).map(|event| event.row.to_row()));
+        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! A stream or table as the catalog knows it.
 
+use std::sync::Arc;
+
 use jiff::tz::TimeZone;
 
 use super::options::Written;
@@ -7,6 +9,7 @@ use super::{DictionarySpec, PlanError, RelationOptions};
 use crate::data::{DataType, Field, Schema, Text, did_you_mean, nearest};
 use crate::expr::{Converter, Strictness, TimeReader};
 use crate::sql::{Create, Object};
+use crate::table::StreamLayout;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Relation {
@@ -14,6 +17,11 @@ pub struct Relation {
     pub kind: RelationKind,
     pub schema: Schema,
     pub options: RelationOptions,
+    pub mutable: Option<Arc<StreamLayout>>,
+    /// A link's target.
+    pub link: Option<Text>,
+    /// Warnings about what its statement asks for in vain.
+    pub notes: Vec<String>,
     pub dictionary: Option<Box<DictionarySpec>>,
 }
 
@@ -44,15 +52,18 @@ impl Relation {
             (Object::Table, None) if is_keyed_memory || is_database => RelationKind::LookupTable,
             (Object::Table, _) => RelationKind::ScanTable,
         };
-        let relation = Self {
+        let mut relation = Self {
             name: name.text.clone(),
             kind,
             schema: Schema { fields: create.fields.clone() },
             options,
             dictionary,
+            mutable: None,
+            link: None,
+            notes: Vec::new(),
         };
         relation.check().map_err(|(option, message)| written.refuse(option, message))?;
-        Ok(relation)
+        relation.extend(create).map(|()| relation)
     }
 
     /// The option at fault, and why.
@@ -70,7 +81,7 @@ impl Relation {
             }
         }
         if *kind == RelationKind::LookupTable {
-            if options.source_type == "memory" && options.key.is_empty() {
+            if options.written.contains_key("KIND") && options.source_type == "memory" && options.key.is_empty() {
                 return Err(("KIND", "a memory lookup table needs a key; add KEY=\"column\"".into()));
             }
             // A table's rows may hold undeclared columns, so only what looks like a slip is refused.
@@ -111,7 +122,14 @@ impl Relation {
 
     /// True for a dictionary, and for a lookup table whose rows are in another system.
     pub fn is_remote(&self) -> bool {
-        self.kind == RelationKind::LookupTable && self.options.source_type != "memory"
+        self.kind == RelationKind::LookupTable && !matches!(self.options.source_type.as_str(), "memory" | "link")
+    }
+
+    /// A mutable stream is a stream as well as a table, and a link is a table too.
+    pub fn answers_to(&self, object: Object) -> bool {
+        object == self.object()
+            || (object == Object::Stream && self.mutable.is_some())
+            || (object == Object::Link && self.link.is_some())
     }
 
     pub(super) fn may_have(&self, column: &str) -> bool {

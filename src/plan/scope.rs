@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::hidden::Phase;
+use super::mutable::resolve;
 use super::{Catalog, PlanError, Relation, RelationKind};
 use crate::data::{DataType, Field, Part, Text, did_you_mean};
 use crate::sql::{Name, Select, Span};
@@ -33,13 +34,15 @@ pub struct Source {
     /// The alias, or else the name.
     pub label: Name,
     pub uses_meta: bool,
+    /// Whether the rule joins the table as it was when the rule started.
+    pub is_snapshot: bool,
     uses_all: bool,
     used: IndexMap<Text, Vec<Path>>,
 }
 
 impl Source {
     pub fn new(relation: Arc<Relation>, part: Part, label: Name) -> Self {
-        Self { relation, part, label, uses_meta: false, uses_all: false, used: IndexMap::new() }
+        Self { relation, part, label, uses_meta: false, is_snapshot: false, uses_all: false, used: IndexMap::new() }
     }
 
     pub fn use_column(&mut self, name: &str, path: Path) {
@@ -87,14 +90,11 @@ fn narrowed(field: &Field, paths: &[&[Text]]) -> Field {
 }
 
 impl Scope {
-    pub fn of(select: &Select, catalog: &dyn Catalog) -> Result<Self, PlanError> {
+    pub fn of(select: &Select, catalog: &dyn Catalog, is_rule: bool) -> Result<Self, PlanError> {
         let mut sources: Vec<Source> = Vec::new();
         for written in select.sources() {
             let (name, label) = (&written.name, written.alias.as_ref().unwrap_or(&written.name));
-            let relation = catalog.relation(&name.text).ok_or_else(|| {
-                let hint = did_you_mean(&name.text, catalog.names().iter().map(String::as_str));
-                PlanError::at(&name.span, format!("there is no stream or table named `{}`{hint}", name.text))
-            })?;
+            let relation = resolve(written, is_rule && sources.is_empty(), catalog)?;
             if sources.iter().any(|source| source.label.text == label.text) {
                 let message = format!("`{}` names two sources; give one of them another alias", label.text);
                 return Err(PlanError::at(&label.span, message));

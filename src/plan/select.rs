@@ -17,6 +17,7 @@ use super::joins::{Join, table_join};
 use super::lower::{Lowering, all_of, equality};
 use super::scope::{Path, Scope, Source};
 use super::select_list::SelectList;
+use super::settings::QuerySettings;
 use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, timing, window};
 use crate::data::{Part, Text, Value};
 use crate::expr::{Expr, Strictness};
@@ -51,13 +52,18 @@ pub fn plan(
     options: &PlanOptions,
     purpose: Purpose,
 ) -> Result<(Plan, Vec<(Text, Value)>), PlanError> {
-    let mut scope = Scope::of(select, catalog)?;
+    let (is_rule, settings) = (purpose == Purpose::Rule, QuerySettings::of(select)?);
+    let mut scope = Scope::of(select, catalog, is_rule)?;
+    for (source, written) in scope.sources.iter_mut().zip(select.sources()) {
+        source.is_snapshot = is_rule && written.is_bounded && !settings.is_direct;
+    }
     let options = &timing::apply(&select.with, options, &mut scope)?;
     check_sources(select, &scope, purpose)?;
     scope.joins_by_time = interval::goes_by_time(select, &scope)?;
     timing::check_unit(&select.with, &scope)?;
     let mut lowering = Lowering::new(scope, options.environment(), select.window.is_some());
     lowering.warnings.extend(lowering.scope.sources.iter().flat_map(|source| source.relation.warnings()));
+    lowering.warnings.extend(settings.warnings);
     use_event_time(&mut lowering, options)?;
     let clauses = Clauses::lower(&mut lowering, select, options)?;
     let terms = select.condition.iter().flat_map(sql::Expr::conjuncts);

@@ -24,6 +24,8 @@ pub struct Limits {
     pub state_bytes: usize,
     /// One keyed table's rows in memory.
     pub table_bytes: usize,
+    /// What one mutable stream on disk may keep of its file in memory.
+    pub table_cache_bytes: usize,
     /// What one sink may keep on disk while its link is down.
     pub outbox_bytes: u64,
     /// The input that one log may hold for durable rules, until a checkpoint covers it.
@@ -44,6 +46,7 @@ impl Default for Limits {
             template_bytes: MIB,
             state_bytes: 256 * MIB,
             table_bytes: 1024 * MIB,
+            table_cache_bytes: 16 * MIB,
             outbox_bytes: 256 << 20,
             log_bytes: 256 << 20,
             query_rows: 1_000_000,

@@ -126,7 +126,7 @@ impl Database {
             drop(open);
             let mut closed = self.open.write();
             if closed.is_none() {
-                *closed = Some(self.open_file()?);
+                *closed = Some(open_file(&*self.disk, &self.path, CACHE_BYTES)?);
             }
             open = RwLockWriteGuard::downgrade(closed);
         };
@@ -136,32 +136,37 @@ impl Database {
         }
         outcome
     }
-
-    fn open_file(&self) -> Result<redb::Database, StoreError> {
-        let file = match self.disk.open(&self.path, false) {
-            Err(error) if error.kind() == ErrorKind::NotFound => self.create()?,
-            opened => opened.doing("open", &self.path)?,
-        };
-        // redb would take it for a new one.
-        if file.length().doing("open", &self.path)? == 0 {
-            return Err(StoreError::unusable(&self.path, "it is empty"));
-        }
-        load(file).map_err(|error| explain("open", &self.path, error))
-    }
-
-    /// Under another name at first, so that a crash cannot leave half a database.
-    fn create(&self) -> Result<Box<dyn DiskFile>, StoreError> {
-        let (disk, path, draft) = (&self.disk, &self.path, self.path.with_extension("new"));
-        let file = disk.write(&draft, &[]).doing("create", &draft)?;
-        let database = load(file).map_err(|error| explain("create", path, error))?;
-        database.close().map_err(|error| explain("create", path, error))?;
-        let named = disk.rename(&draft, path).and_then(|()| path.parent().map_or(Ok(()), |it| disk.sync_folder(it)));
-        named.and_then(|()| disk.open(path, false)).doing("create", path)
-    }
 }
 
-fn load(file: Box<dyn DiskFile>) -> Result<redb::Database, redb::DatabaseError> {
-    Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(Backend(file))
+/// Creates the file if it is not there. Nothing else may have it open.
+pub(super) fn open_file(
+    disk: &(dyn Disk + 'static),
+    path: &Path,
+    cache_bytes: usize,
+) -> Result<redb::Database, StoreError> {
+    let file = match disk.open(path, false) {
+        Err(error) if error.kind() == ErrorKind::NotFound => create(disk, path)?,
+        opened => opened.doing("open", path)?,
+    };
+    // redb would take it for a new one.
+    if file.length().doing("open", path)? == 0 {
+        return Err(StoreError::unusable(path, "it is empty"));
+    }
+    load(file, cache_bytes).map_err(|error| explain("open", path, error))
+}
+
+/// Under another name at first, so that a crash cannot leave half a database.
+fn create(disk: &(dyn Disk + 'static), path: &Path) -> Result<Box<dyn DiskFile>, StoreError> {
+    let draft = path.with_extension("new");
+    let file = disk.write(&draft, &[]).doing("create", &draft)?;
+    let database = load(file, CACHE_BYTES).map_err(|error| explain("create", path, error))?;
+    database.close().map_err(|error| explain("create", path, error))?;
+    let named = disk.rename(&draft, path).and_then(|()| path.parent().map_or(Ok(()), |it| disk.sync_folder(it)));
+    named.and_then(|()| disk.open(path, false)).doing("create", path)
+}
+
+fn load(file: Box<dyn DiskFile>, cache_bytes: usize) -> Result<redb::Database, redb::DatabaseError> {
+    Builder::new().set_cache_size(cache_bytes).create_with_backend(Backend(file))
 }
 
 #[derive(Debug)]
@@ -193,7 +198,7 @@ fn chunks_of(log: &str) -> RangeInclusive<(&str, u64)> {
     (log, 0)..=(log, u64::MAX)
 }
 
-fn explain(action: &'static str, path: &Path, error: impl Into<redb::Error>) -> StoreError {
+pub(super) fn explain(action: &'static str, path: &Path, error: impl Into<redb::Error>) -> StoreError {
     match error.into() {
         redb::Error::Io(error) if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) => {
             StoreError::unusable(path, error)

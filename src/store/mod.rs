@@ -13,6 +13,7 @@ mod segments;
 mod spill;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use folder::STORE_FOLDER;
 pub use log::{Log, LogReader, Record, Records};
 use segments::{Segments, Shelf};
 pub use spill::{Refused, SpillQueue};
+pub use tree::{Tree, TreeReader, TreeWriter};
 
 use crate::data::{Persist, StateError};
 
@@ -91,6 +93,15 @@ impl Store {
     /// The error for a log whose chunks are intact and make no sense together.
     pub fn damaged_log(&self, log: &str, damage: &StateError) -> StoreError {
         self.0.database.damaged_log(log, damage)
+    }
+
+    /// The tree of that name, with whatever it held. Only one may be open at a time.
+    pub fn tree(&self, name: &str, cache_bytes: usize) -> Result<Tree, StoreError> {
+        Tree::open(self.clone(), name, cache_bytes)
+    }
+
+    pub fn remove_tree(&self, name: &str) -> Result<(), StoreError> {
+        Tree::remove(self, name)
     }
 
     /// The queue of that name, with whatever it had on disk. Only one may be open at a time.

@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use super::KeyedTable;
+use super::memory::MemoryTable;
 use super::slab::{Slab, Slot};
 use crate::data::{Shape, StateError, StateReader, StateWriter, Value};
 use crate::store::{Store, StoreError, Transaction};
@@ -76,7 +76,7 @@ pub fn load<T>(
 
 /// One table's part in one transaction.
 pub struct Save<'a> {
-    table: &'a KeyedTable,
+    table: &'a MemoryTable,
     log: &'a str,
     pub extent: Extent,
     /// Marked clean, and not yet durable.
@@ -84,7 +84,7 @@ pub struct Save<'a> {
 }
 
 impl<'a> Save<'a> {
-    pub fn new(table: &'a KeyedTable, log: &'a str, extent: Extent) -> Self {
+    pub fn new(table: &'a MemoryTable, log: &'a str, extent: Extent) -> Self {
         Self { table, log, extent, taken: Vec::new() }
     }
 

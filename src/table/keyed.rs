@@ -1,20 +1,18 @@
-//! A table with one row for each key, shared between rules.
+//! A table with one row for each key, shared between rules: eKuiper's, or a mutable stream.
 //!
-//! Invariant: each call works on one state of the table, under one guard. Callbacks run under that
-//! guard, so they must not call the table again. Nothing here waits for the disk.
+//! Invariant: each write and each probe works on one state of the table. Callbacks may run under
+//! the table's guard, so only that of [`KeyedTable::scan`] may call the table again.
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-use smallvec::SmallVec;
-use tokio::sync::Notify;
-
+use super::Lookup;
+use super::memory::{MemoryTable, sorted_and_distinct};
+use super::mutable::MutableStream;
 use super::rows::Rows;
-use super::{Lookup, Matches};
-use crate::data::{Batch, Row, RowError, RowKind, RowRef, StateError, Text, Value};
+use crate::data::{Batch, Envelope, EventRef, Row, RowError, RowRef, Text, Value};
 
-/// How many keys go through each step of a probe together.
-const PROBE_GROUP: usize = 64;
+/// How many rows a scan hands over at once.
+pub(super) const PIECE_ROWS: usize = 4096;
 
 /// What a statement does to one row.
 #[derive(Clone, Debug)]
@@ -25,20 +23,26 @@ pub enum Change {
 }
 
 pub struct KeyedTable {
+    /// The name under which the rows are stored.
+    pub(super) identity: Arc<str>,
     key: Arc<[Text]>,
-    pub(super) rows: RwLock<Rows>,
-    dirtied: Arc<Notify>,
+    pub(super) kind: Kind,
+}
+
+pub(super) enum Kind {
+    /// Keeps each row as it came.
+    Plain(Arc<MemoryTable>),
+    Mutable(Box<MutableStream>),
 }
 
 impl KeyedTable {
-    pub(super) fn new(key: Arc<[Text]>, rows: Rows, dirtied: Arc<Notify>) -> Self {
-        Self { key, rows: RwLock::new(rows), dirtied }
+    pub(super) fn new(identity: Arc<str>, key: &[Text], kind: Kind) -> Self {
+        Self { identity, key: sorted_and_distinct(key), kind }
     }
 
     /// An empty table that belongs to no engine, and is never saved.
-    pub fn unsaved(key: &[Text], limit: usize) -> Result<Self, StateError> {
-        let key = sorted_and_distinct(key);
-        Ok(Self::new(key.clone(), Rows::new(key, Default::default(), limit)?, Arc::default()))
+    pub fn unsaved(key: &[Text], limit: usize) -> Self {
+        Self::new("".into(), key, Kind::Plain(unsaved(sorted_and_distinct(key), limit)))
     }
 
     /// Sorted by name.
@@ -46,157 +50,116 @@ impl KeyedTable {
         &self.key
     }
 
-    pub fn len(&self) -> usize {
-        self.rows.read().slab.len()
+    pub fn as_stream(&self) -> Option<&MutableStream> {
+        match &self.kind {
+            Kind::Plain(_) => None,
+            Kind::Mutable(stream) => Some(stream),
+        }
     }
 
-    /// What counts against `limits.table_bytes`.
-    pub fn bytes(&self) -> usize {
-        self.rows.read().slab.bytes()
+    /// It counts the expired rows that have yet to be collected.
+    pub fn len(&self) -> usize {
+        match &self.kind {
+            Kind::Plain(table) => table.len(),
+            Kind::Mutable(stream) => stream.len(),
+        }
     }
 
     /// Upserts or deletes each row. A delete that lacks the table's key goes by its `delete_key` column.
     pub fn apply(&self, batch: &Batch, delete_key: Option<&str>, errors: &mut Vec<RowError>) {
-        self.write(|rows| {
-            for event in batch.events() {
-                let outcome = match event.envelope.kind {
-                    RowKind::Upsert => rows.upsert(event.row),
-                    RowKind::Delete => rows.delete(event.row, delete_key),
-                };
-                errors.extend(outcome.err());
-            }
-        });
+        match &self.kind {
+            Kind::Plain(table) => table.apply(batch, delete_key, errors),
+            Kind::Mutable(stream) => stream.apply(batch, delete_key, errors),
+        }
     }
 
     /// Upserts all the rows or none.
-    pub fn insert_all(&self, new_rows: &[Row]) -> Result<(), RowError> {
-        self.write(|rows| rows.upsert_all(new_rows))
+    pub fn insert_all(&self, rows: &[Row]) -> Result<(), RowError> {
+        self.insert_counting(rows).map(drop)
     }
 
-    /// Visits the rows that meet all the equalities, in an order that no index changes.
-    pub fn select(&self, equalities: &[(Text, Value)], mut visit: impl FnMut(RowRef<'_>)) {
-        self.rows.read().select(equalities, |_, row| visit(row));
+    /// As [`KeyedTable::insert_all`], and says how many rows did not lose to a higher version.
+    pub fn insert_counting(&self, rows: &[Row]) -> Result<usize, RowError> {
+        match &self.kind {
+            Kind::Plain(table) => table.write(|table| table.upsert_all(rows)).map(|()| rows.len()),
+            Kind::Mutable(stream) => stream.insert_all(rows),
+        }
+    }
+
+    /// Visits the rows that meet all the equalities.
+    pub fn select(&self, equalities: &[(Text, Value)], mut visit: impl FnMut(RowRef<'_>)) -> Result<(), RowError> {
+        self.scan(equalities, Envelope::default(), |piece| {
+            piece.events().for_each(|event| visit(event.row));
+            true
+        })
+    }
+
+    /// Hands over the rows that meet all the equalities, a piece at a time, while `take` says so.
+    /// No guard is held meanwhile, so a later piece from memory may show a later write.
+    pub fn scan(
+        &self,
+        equalities: &[(Text, Value)],
+        envelope: Envelope<'_>,
+        mut take: impl FnMut(&Batch) -> bool,
+    ) -> Result<(), RowError> {
+        let add = |piece: &mut Batch, row: RowRef<'_>| piece.push(EventRef { row, envelope });
+        match &self.kind {
+            Kind::Plain(table) => table.scan(equalities, add, |piece| take(&piece)),
+            Kind::Mutable(stream) => {
+                let mut piece = Batch::default();
+                stream.scan(equalities, |rows| {
+                    piece.clear();
+                    rows.for_each(|row| add(&mut piece, row));
+                    take(&piece)
+                })?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes all the changes or none, and returns their number.
     pub fn modify(
         &self,
         equalities: &[(Text, Value)],
-        mut decide: impl FnMut(RowRef<'_>) -> Result<Change, RowError>,
+        decide: impl FnMut(RowRef<'_>) -> Result<Change, RowError>,
     ) -> Result<usize, RowError> {
-        self.write(|rows| {
-            let mut outcome = Ok(Vec::new());
-            rows.select(equalities, |slot, row| {
-                let Ok(changes) = &mut outcome else { return };
-                match decide(row) {
-                    Ok(Change::Keep) => {}
-                    Ok(Change::Delete) => changes.push((slot, None)),
-                    Ok(Change::Replace(row)) => changes.push((slot, Some(row))),
-                    Err(error) => outcome = Err(error),
-                }
-            });
-            let changes = outcome?;
-            rows.change_all(&changes).map(|()| changes.len())
-        })
-    }
-
-    /// Columns other than the key get an index, which lasts as long as some lookup uses it. With no
-    /// columns, a probe is answered once, with every row.
-    pub fn lookup(self: &Arc<Self>, columns: &[Text]) -> Arc<dyn Lookup> {
-        if columns.is_empty() {
-            return Arc::new(EveryRow(self.clone()));
+        match &self.kind {
+            Kind::Plain(table) => table.modify(equalities, decide),
+            Kind::Mutable(stream) => stream.modify(equalities, decide),
         }
-        let indexed = sorted_and_distinct(columns);
-        let first_position = |name: &Text| columns.iter().position(|column| column == name).unwrap_or(0);
-        let order = indexed.iter().map(first_position).collect();
-        let repeats = columns.iter().map(first_position).enumerate().filter(|(at, first)| at != first).collect();
-        self.rows.write().hold_index(&indexed);
-        Arc::new(TableLookup { table: self.clone(), indexed, width: columns.len(), order, repeats })
     }
 
-    pub(super) fn write<T>(&self, change: impl FnOnce(&mut Rows) -> T) -> T {
-        let mut rows = self.rows.write();
-        let was_clean = rows.slab.dirty_count() == 0;
-        let outcome = change(&mut rows);
-        let turned_dirty = was_clean && rows.slab.dirty_count() > 0;
-        drop(rows);
-        if turned_dirty {
-            self.dirtied.notify_one();
+    /// With no columns, a probe is answered once, with every row. On disk, every probe fails unless
+    /// the stream's layout allows a join by these columns.
+    pub fn lookup(&self, columns: &[Text]) -> Arc<dyn Lookup> {
+        match &self.kind {
+            Kind::Plain(table) => table.lookup(columns),
+            Kind::Mutable(stream) => stream.lookup(columns),
         }
-        outcome
     }
-}
 
-pub(super) fn sorted_and_distinct(columns: &[Text]) -> Arc<[Text]> {
-    let mut columns = columns.to_vec();
-    columns.sort_unstable();
-    columns.dedup();
-    columns.into()
-}
-
-struct EveryRow(Arc<KeyedTable>);
-
-impl Lookup for EveryRow {
-    fn probe(&self, _keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) {
-        let slab = &self.0.rows.read().slab;
-        let rows: Vec<_> = slab.slots().filter_map(|slot| slab.get(slot)).collect();
-        answer(if rows.is_empty() { Matches::Absent } else { Matches::Found(&rows) });
-    }
-}
-
-struct TableLookup {
-    table: Arc<KeyedTable>,
-    indexed: Arc<[Text]>,
-    /// How many values a caller's key has.
-    width: usize,
-    /// Where each indexed column is in a caller's key.
-    order: Box<[usize]>,
-    /// Pairs of positions that name one column, whose values must therefore agree.
-    repeats: Box<[(usize, usize)]>,
-}
-
-impl TableLookup {
-    #[inline]
-    fn ordered<'a>(&'a self, key: &'a [Value]) -> impl Iterator<Item = &'a Value> + Clone {
-        self.order.iter().map(|&position| &key[position])
-    }
-}
-
-impl Lookup for TableLookup {
-    /// Each step is a short loop of its own, so that the cache misses of many keys overlap.
-    fn probe(&self, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) {
-        let rows = self.table.rows.read();
-        let (slab, Some(index)) = (&rows.slab, rows.index(&self.indexed)) else { return };
-        let mut matches: SmallVec<[RowRef<'_>; 8]> = SmallVec::new();
-        for group in keys.chunks(PROBE_GROUP * self.width) {
-            let keys = group.chunks_exact(self.width);
-            let (mut hashes, mut firsts) = ([None; PROBE_GROUP], [None; PROBE_GROUP]);
-            for (hash, key) in hashes.iter_mut().zip(keys.clone()) {
-                *hash = index.hash(self.ordered(key)).filter(|_| self.repeats.iter().all(|&(a, b)| key[a] == key[b]));
-            }
-            for (first, hash) in firsts.iter_mut().zip(&hashes[..keys.len()]) {
-                *first = hash.and_then(|hash| index.guess(hash));
-            }
-            for ((first, hash), key) in firsts.iter_mut().zip(&hashes).zip(keys.clone()) {
-                if first.is_some_and(|slot| !index.has_key(slab, slot, self.ordered(key))) {
-                    *first = hash.and_then(|hash| index.find(slab, hash, self.ordered(key)));
-                }
-            }
-            for first in &firsts[..keys.len()] {
-                let Some(first) = *first else {
-                    answer(Matches::Absent);
-                    continue;
-                };
-                matches.clear();
-                index.ring(first).filter_map(|slot| slab.get(slot)).for_each(|row| matches.push(row));
-                answer(Matches::Found(&matches));
+    /// A lookup in a copy of the table as it is now, which may take up to `limit` bytes.
+    pub fn snapshot(&self, columns: &[Text], limit: usize) -> Result<Arc<dyn Lookup>, RowError> {
+        let copy = unsaved(self.key.clone(), limit);
+        match &self.kind {
+            Kind::Mutable(stream) => stream.snapshot(&copy, columns),
+            Kind::Plain(table) => {
+                let slab = &table.rows.read().slab;
+                let mut rows = slab.slots().filter_map(|slot| slab.get(slot));
+                copy.write(|copy| rows.try_for_each(|row| copy.upsert(row))).map_err(|_| too_large_to_copy())?;
+                Ok(copy.lookup(columns))
             }
         }
     }
 }
 
-impl Drop for TableLookup {
-    fn drop(&mut self) {
-        self.table.rows.write().release_index(&self.indexed);
-    }
+fn unsaved(key: Arc<[Text]>, limit: usize) -> Arc<MemoryTable> {
+    Arc::new(MemoryTable::new(Rows::empty(key, limit), Arc::default()))
+}
+
+pub(super) fn too_large_to_copy() -> RowError {
+    RowError::new(
+        "table() takes a snapshot, and this one would be larger than `limits.state_bytes`; \
+         add SETTINGS join_algorithm = 'direct' to read the table itself",
+    )
 }

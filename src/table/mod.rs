@@ -4,7 +4,10 @@ pub mod dictionary;
 mod index;
 mod journal;
 mod keyed;
+mod link;
 mod lookup;
+mod memory;
+mod mutable;
 mod registry;
 mod rows;
 mod slab;
@@ -12,5 +15,7 @@ mod slab;
 mod tests;
 
 pub use keyed::{Change, KeyedTable};
+pub use link::{Converting, Link};
 pub use lookup::{BoxFuture, Fetch, Lookup, Matches};
+pub use mutable::{DELTA, MutableStream, StreamLayout};
 pub use registry::Tables;

@@ -1,40 +1,56 @@
 //! The keyed tables of one engine, and when each is loaded, saved and erased.
 //!
-//! Invariant: there is one table for a topic and key, and it stays here until its last holder has
+//! Invariant: there is one table for a topic and key, or for a mutable stream's identity, and it stays here until its last holder has
 //! gone and its last change is on disk. Only [`Tables::commit`] writes.
 
 use std::collections::{BTreeMap, btree_map};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::KeyedTable;
 use super::journal::{self, Extent, Save};
-use super::keyed::sorted_and_distinct;
+use super::keyed::Kind;
+use super::memory::{MemoryTable, sorted_and_distinct};
+use super::mutable::{Home, Surroundings};
 use super::rows::Rows;
+use super::{KeyedTable, MutableStream, StreamLayout};
+use crate::clock::Clock;
 use crate::data::Text;
 use crate::settings::Limits;
-use crate::store::{Store, StoreError};
+use crate::store::{Store, StoreError, Tree};
 
 pub struct Tables {
     store: Store,
-    limit: usize,
-    /// By the name of the table's log.
+    limits: Limits,
+    /// The tables in memory, by the names of their logs.
     entries: Mutex<BTreeMap<Arc<str>, Entry>>,
+    /// The tables on disk, by the names of their trees.
+    trees: Mutex<BTreeMap<Arc<str>, TreeEntry>>,
     /// Held for the whole of a commit. It tells whether the last one failed.
     committing: Mutex<bool>,
     dirtied: Arc<Notify>,
+    expiring: Arc<Notify>,
 }
 
 struct Entry {
-    table: Arc<KeyedTable>,
+    table: Arc<MemoryTable>,
+    /// What the latest holder was given.
+    handle: Weak<KeyedTable>,
     holders: usize,
     /// Whether any holder has asked for it.
     persist: bool,
     extent: Extent,
     /// False once the log has been erased or is due to be, so that it cannot be added to.
     log_is_complete: bool,
+}
+
+struct TreeEntry {
+    /// `None` once it is due to be erased.
+    tree: Option<Arc<Tree>>,
+    handle: Weak<KeyedTable>,
+    holders: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,8 +62,8 @@ enum Task {
 
 impl Tables {
     pub fn open(store: Store, limits: &Limits) -> Self {
-        let (entries, committing, dirtied) = Default::default();
-        Self { store, limit: limits.table_bytes, entries, committing, dirtied }
+        let (entries, trees, committing, dirtied, expiring) = Default::default();
+        Self { store, limits: *limits, entries, trees, committing, dirtied, expiring }
     }
 
     /// Rows on disk are loaded even without `persist`, for a later holder that may want them. If
@@ -55,13 +71,60 @@ impl Tables {
     pub fn acquire(&self, topic: &str, key: &[Text], persist: bool) -> Result<Arc<KeyedTable>, StoreError> {
         let key = sorted_and_distinct(key);
         let log: Arc<str> = serde_json::json!(["table", topic, key]).to_string().into();
+        self.hold_in_memory(&log, &key, persist, |table, known| {
+            known.unwrap_or_else(|| Arc::new(KeyedTable::new(log.clone(), &key, Kind::Plain(table.clone()))))
+        })
+    }
+
+    /// The mutable stream of this layout, with the rows that it had under any of the same identity.
+    pub fn acquire_stream(
+        &self,
+        layout: &Arc<StreamLayout>,
+        clock: Clock,
+        zone: &TimeZone,
+    ) -> Result<Arc<KeyedTable>, StoreError> {
+        let (identity, key) = (Arc::<str>::from(layout.identity()), sorted_and_distinct(&layout.names(&layout.key)));
+        let (limits, dirtied, expiring) = (&self.limits, &self.dirtied, &self.expiring);
+        let handle = |home, known: Option<Arc<KeyedTable>>| {
+            known.filter(|known| known.as_stream().is_some_and(|it| it.layout() == layout)).unwrap_or_else(|| {
+                let stream =
+                    MutableStream::new(layout.clone(), home, &Surroundings { clock, zone, limits, dirtied, expiring });
+                Arc::new(KeyedTable::new(identity.clone(), &key, Kind::Mutable(Box::new(stream))))
+            })
+        };
+        if !layout.is_on_disk {
+            return self
+                .hold_in_memory(&identity, &key, true, |table, known| handle(Home::Memory(table.clone()), known));
+        }
+        let mut trees = self.trees.lock();
+        let (tree, known, holders) = match trees.get(&identity) {
+            Some(TreeEntry { tree: Some(tree), handle, holders }) => (tree.clone(), handle.upgrade(), *holders),
+            erased => {
+                erased.map_or(Ok(()), |_| self.store.remove_tree(&identity))?;
+                (Arc::new(self.store.tree(&identity, limits.table_cache_bytes)?), None, 0)
+            }
+        };
+        let table = handle(Home::Disk(tree.clone()), known);
+        trees.insert(identity, TreeEntry { tree: Some(tree), handle: Arc::downgrade(&table), holders: holders + 1 });
+        Ok(table)
+    }
+
+    /// `handle` is given the rows, and the handle on them that was last given out.
+    fn hold_in_memory(
+        &self,
+        log: &Arc<str>,
+        key: &Arc<[Text]>,
+        persist: bool,
+        handle: impl FnOnce(&Arc<MemoryTable>, Option<Arc<KeyedTable>>) -> Arc<KeyedTable>,
+    ) -> Result<Arc<KeyedTable>, StoreError> {
         let mut entries = self.entries.lock();
         let entry = match entries.entry(log.clone()) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(place) => {
-                let (rows, extent) = journal::load(&self.store, &log, |slab| Rows::new(key.clone(), slab, self.limit))?;
-                let table = Arc::new(KeyedTable::new(key, rows, self.dirtied.clone()));
-                place.insert(Entry { table, holders: 0, persist, extent, log_is_complete: true })
+                let limit = self.limits.table_bytes;
+                let (rows, extent) = journal::load(&self.store, log, |slab| Rows::new(key.clone(), slab, limit))?;
+                let table = Arc::new(MemoryTable::new(rows, self.dirtied.clone()));
+                place.insert(Entry { table, handle: Weak::new(), holders: 0, persist, extent, log_is_complete: true })
             }
         };
         let was_persistent = entry.persist;
@@ -70,17 +133,24 @@ impl Tables {
         if entry.persist != was_persistent {
             self.dirtied.notify_one();
         }
-        Ok(entry.table.clone())
+        let handle = handle(&entry.table, entry.handle.upgrade());
+        entry.handle = Arc::downgrade(&handle);
+        Ok(handle)
     }
 
     /// The last holder's `erase` empties the table at once, and the disk at the next commit.
     pub fn release(&self, table: &Arc<KeyedTable>, erase: bool) {
+        if let Some(entry) = self.trees.lock().get_mut(&table.identity) {
+            entry.holders = entry.holders.saturating_sub(1);
+            entry.tree.take_if(|_| erase && entry.holders == 0);
+            self.dirtied.notify_one();
+        }
         let mut entries = self.entries.lock();
-        let Some(entry) = entries.values_mut().find(|entry| Arc::ptr_eq(&entry.table, table)) else { return };
+        let Some(entry) = entries.get_mut(&table.identity) else { return };
         entry.holders = entry.holders.saturating_sub(1);
         if entry.holders == 0 {
             if erase {
-                table.write(Rows::clear);
+                entry.table.write(Rows::clear);
                 (entry.persist, entry.log_is_complete) = (false, false);
             }
             self.dirtied.notify_one();
@@ -92,8 +162,32 @@ impl Tables {
         &self.dirtied
     }
 
-    /// Makes every change so far durable, in one transaction. After a failure they are still due.
+    /// Notified when a mutable stream's next sweep has come nearer.
+    pub fn expiring(&self) -> &Notify {
+        &self.expiring
+    }
+
+    /// Makes every change so far durable.
     pub fn commit(&self) -> Result<(), StoreError> {
+        self.commit_logs().and(self.commit_trees())
+    }
+
+    fn commit_trees(&self) -> Result<(), StoreError> {
+        let open: Vec<_> = self.trees.lock().values().filter_map(|entry| entry.tree.clone()).collect();
+        let mut outcome = open.into_iter().map(|tree| tree.sync()).fold(Ok(()), Result::and);
+        self.trees.lock().retain(|name, entry| match (&entry.tree, entry.holders) {
+            (None, _) => self.store.remove_tree(name).map_err(|error| outcome = Err(error)).is_err(),
+            // A query may outlast the definition, and the file must not be opened again meanwhile.
+            (Some(tree), 0) if Arc::strong_count(tree) == 1 => {
+                tree.sync().map_err(|error| outcome = Err(error)).is_err()
+            }
+            _ => true,
+        });
+        outcome
+    }
+
+    /// In one transaction. After a failure the changes are still due.
+    fn commit_logs(&self) -> Result<(), StoreError> {
         let mut last_failed = self.committing.lock();
         // A disk that is nearly full may take the changes, though not a second copy of a table.
         let may_compact = !*last_failed;

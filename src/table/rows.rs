@@ -30,6 +30,10 @@ impl Rows {
         Ok(Self { slab, primary, secondary: Vec::new(), limit })
     }
 
+    pub fn empty(key: Arc<[Text]>, limit: usize) -> Self {
+        Self { slab: Slab::default(), primary: Index::unique(key), secondary: Vec::new(), limit }
+    }
+
     fn indexes(&self) -> impl Iterator<Item = &Index> {
         std::iter::once(&self.primary).chain(self.secondary.iter().map(|(index, _)| index))
     }
@@ -61,21 +65,34 @@ impl Rows {
 
     /// Visits the rows that meet all the equalities, in the order of their slots.
     pub fn select(&self, equalities: &[(Text, Value)], mut visit: impl FnMut(Slot, RowRef<'_>)) {
-        if equalities.iter().any(|(_, value)| value.is_null()) {
-            return;
-        }
-        let mut check = |slot| {
-            let meets = |row: &RowRef<'_>| equalities.iter().all(|(name, value)| row.get(name) == Some(value));
-            self.slab.get(slot).filter(meets).into_iter().for_each(|row| visit(slot, row));
+        let check = |slot| {
+            self.slab.get(slot).filter(|row| meets(*row, equalities)).into_iter().for_each(|row| visit(slot, row));
         };
+        match self.indexed_slots(equalities) {
+            Some(slots) => slots.into_iter().for_each(check),
+            None => self.slab.slots().for_each(check),
+        }
+    }
+
+    /// In rising order, the only slots whose rows can meet the equalities, if an index tells.
+    pub fn indexed_slots(&self, equalities: &[(Text, Value)]) -> Option<SmallVec<[Slot; 8]>> {
         let wanted = |column: &Text| equalities.iter().find(|(name, _)| name == column).map(|(_, value)| value);
-        let covered = self.indexes().find(|index| index.columns().iter().all(|column| wanted(column).is_some()));
-        let Some(index) = covered else { return self.slab.slots().for_each(check) };
+        let index = self.indexes().find(|index| index.columns().iter().all(|column| wanted(column).is_some()))?;
         let key = index.columns().iter().filter_map(wanted);
         let first = index.hash(key.clone()).and_then(|hash| index.find(&self.slab, hash, key));
         let mut slots: SmallVec<[Slot; 8]> = first.into_iter().flat_map(|first| index.ring(first)).collect();
         slots.sort_unstable();
-        slots.into_iter().for_each(&mut check);
+        Some(slots)
+    }
+
+    /// The row that has the key of `row`.
+    pub fn find(&mut self, row: RowRef<'_>) -> Result<Option<RowRef<'_>>, RowError> {
+        Ok(self.place(row)?.taken_by.and_then(|slot| self.slab.get(slot)))
+    }
+
+    /// Puts back a row that was here, whatever the limit.
+    pub fn restore(&mut self, row: RowRef<'_>) -> Result<(), RowError> {
+        self.place(row).map(|place| self.put(row, place))
     }
 
     pub fn upsert(&mut self, row: RowRef<'_>) -> Result<(), RowError> {
@@ -204,6 +221,11 @@ impl Rows {
         }
         Err(RowError::new(format!("the table is full at {limit} bytes; delete rows, or raise `limits.table_bytes`")))
     }
+}
+
+/// Null meets nothing.
+pub fn meets(row: RowRef<'_>, equalities: &[(Text, Value)]) -> bool {
+    equalities.iter().all(|(name, value)| !value.is_null() && row.get(name) == Some(value))
 }
 
 /// Stricter than `==`, for which 7 and 7.0 are the same. It may miss rows that are identical.

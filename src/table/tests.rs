@@ -29,6 +29,11 @@ fn open(store: &Store, key: &str) -> (Tables, Arc<KeyedTable>) {
     (tables, table)
 }
 
+fn rows_of(table: &KeyedTable) -> parking_lot::RwLockReadGuard<'_, rows::Rows> {
+    let keyed::Kind::Plain(table) = &table.kind else { panic!("a mutable stream") };
+    table.rows.read()
+}
+
 fn table_of(key: &str, contents: Json) -> Arc<KeyedTable> {
     let (_, table) = open(&Store::in_memory(), key);
     table.insert_all(&rows(contents)).unwrap();
@@ -44,7 +49,7 @@ fn apply(table: &KeyedTable, kind: RowKind, rows: &[Row], delete_key: Option<&st
 
 fn selected(table: &KeyedTable, equalities: &[(Text, Value)]) -> Vec<Row> {
     let mut found = Vec::new();
-    table.select(equalities, |row| found.push(row.to_row()));
+    table.select(equalities, |row| found.push(row.to_row())).unwrap();
     found
 }
 
@@ -149,7 +154,7 @@ fn an_index_keeps_its_order_and_goes_with_its_last_user() {
     let expected = rows(json!([{"id": 1, "s": "a", "new": true}, {"id": 3, "s": "a"}, {"id": 2, "s": "a"}]));
     assert_eq!(probed(&*second, &["a".into(), "b".into()]), [expected, vec![]]);
     drop(second);
-    assert!(table.rows.read().index(&names("s")).is_none());
+    assert!(rows_of(&table).index(&names("s")).is_none());
 }
 
 #[test]
@@ -176,22 +181,22 @@ fn a_full_table_refuses_growth_and_still_takes_updates() {
     let table = tables.acquire("t", &names("id"), true).unwrap();
     let many: Vec<_> = (0..20).map(|id| row(&json!({"id": id, "v": 0}))).collect();
     assert!(table.insert_all(&many).is_err());
-    assert_eq!(table.bytes(), 0);
+    assert_eq!(rows_of(&table).slab.bytes(), 0);
     let errors = apply(&table, RowKind::Upsert, &many, None);
     assert_eq!(errors[0], "the table is full at 1000 bytes; delete rows, or raise `limits.table_bytes`");
-    assert!(table.bytes() <= 1000 && table.len() + errors.len() == 20);
+    assert!(rows_of(&table).slab.bytes() <= 1000 && table.len() + errors.len() == 20);
     assert!(apply(&table, RowKind::Upsert, &rows(json!([{"id": 0, "v": 1}])), None).is_empty());
     assert!(table.modify(&[], |row| Ok(Change::Replace(with(row, "v", "x".repeat(200).into())))).is_err());
     table.modify(&[], |_| Ok(Change::Delete)).unwrap();
-    assert_eq!(table.bytes(), 0);
+    assert_eq!(rows_of(&table).slab.bytes(), 0);
 }
 
 #[test]
 fn ids_used_as_column_names_leave_no_shapes_behind() {
     let table = table_of("id", json!([{"id": 1, "s000": 0}]));
-    let before = table.bytes();
+    let before = rows_of(&table).slab.bytes();
     (0..999).for_each(|n| table.insert_all(&[row(&json!({"id": 1, format!("s{n:03}"): 0}))]).unwrap());
-    assert_eq!(table.bytes(), before);
+    assert_eq!(rows_of(&table).slab.bytes(), before);
 }
 
 #[test]

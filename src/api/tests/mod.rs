@@ -5,5 +5,7 @@ mod dictionaries;
 mod flow;
 mod gateway;
 mod lifecycle;
+mod links;
+mod mutable;
 mod routes;
 mod rule_files;

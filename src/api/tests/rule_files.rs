@@ -14,7 +14,7 @@ fn relay(least: i64) -> String {
 }
 
 /// An empty text removes the file. Returns the problems.
-async fn save(gateway: &Gateway, files: &[(&str, &str)]) -> String {
+pub async fn save(gateway: &Gateway, files: &[(&str, &str)]) -> String {
     for (name, text) in files {
         let path = gateway.path("rules").join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();

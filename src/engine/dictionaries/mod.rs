@@ -37,6 +37,7 @@ struct Opened {
 
 impl Control {
     /// Returns the rules that must restart: those whose dictionary could not change under them.
+    /// Links follow last, since they may point to what has just been opened.
     pub(super) fn refresh_dictionaries(&self) -> Vec<Text> {
         let core = &self.core;
         let declarations = core.relations.iter().map(|declared| declared.declaration.clone());
@@ -58,7 +59,7 @@ impl Control {
             after.insert(name, opened);
         }
         *core.dictionaries.0.write() = after;
-        broken.iter().chain(before.keys()).flat_map(|name| self.graph.users(name)).collect()
+        broken.iter().chain(before.keys()).flat_map(|name| self.graph.users(name)).chain(self.follow_links()).collect()
     }
 }
 

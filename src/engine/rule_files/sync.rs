@@ -127,12 +127,19 @@ fn attempt(
     let mut relations: Vec<_> =
         good.values().flat_map(|file| file.relations.iter().map(move |item| (file, item))).collect();
     relations.sort_by_key(|(_, (_, declaration))| (declaration.relation.is_remote(), !is_settled(declaration)));
-    for &(file, (line, declaration)) in &relations {
-        draft.put_relation(declaration.clone(), OnConflict::Replace).map_err(|error| file.problem(*line, error))?;
-    }
+    let put = |draft: &mut Draft<'_>, &(file, (line, new)): &(&Contents, &(usize, Declaration))| {
+        draft.put_relation(new.clone(), OnConflict::Replace).map_err(|error| file.problem(*line, error))
+    };
+    let (links, others): (Vec<_>, Vec<_>) = relations.iter().partition(|(_, (_, new))| new.relation.link.is_some());
+    others.iter().try_for_each(|item| put(&mut draft, item))?;
     // Until the rules are drafted it is not known which of these are still needed.
-    let orphans: Vec<_> = old_relations.iter().filter(|it| draft.declaration(&it.relation.name).is_none()).collect();
-    orphans.iter().for_each(|&orphan| _ = draft.put_relation(orphan.clone(), OnConflict::Replace));
+    let is_link_again = |name: &Text| links.iter().any(|(_, (_, link))| link.relation.name == *name);
+    let is_orphan = |name: &Text| draft.declaration(name).is_none() && !is_link_again(name);
+    let mut orphans: Vec<_> = old_relations.iter().filter(|it| is_orphan(&it.relation.name)).collect();
+    // A link comes after its target, and goes before it.
+    orphans.sort_by_key(|it| it.relation.link.is_none());
+    orphans.iter().rev().for_each(|&orphan| _ = draft.put_relation(orphan.clone(), OnConflict::Replace));
+    links.iter().try_for_each(|item| put(&mut draft, item))?;
 
     let mut rules: Vec<_> = good.values().flat_map(|file| file.rules.iter().map(move |item| (file, item))).collect();
     let old_rule = |id: &str| core.rules.get(id).map(|rule| rule.clone());
@@ -146,16 +153,21 @@ fn attempt(
 
     for (file, (line, new)) in relations {
         if core.relations.get(&new.relation.name).is_some_and(|old| old.declaration.sql != new.sql) {
-            draft.check_users(&new.relation.name).map_err(|error| file.problem(*line, error))?;
+            let name = &new.relation.name;
+            let checked = draft.check_users(name).and_then(|()| draft.check_joins_through_links(name));
+            checked.map_err(|error| file.problem(*line, error))?;
+        }
+        for note in new.relation.notes.iter().filter(|_| !core.relations.contains_key(&new.relation.name)) {
+            tracing::warn!(file = %file.file, line, "{}", note.escape_debug());
         }
     }
 
     let mut lingering = Vec::new();
     for Declaration { relation, origin, .. } in orphans {
-        match (draft.users(&relation.name).first(), origin) {
+        let rule = draft.users(&relation.name).first().map(|rule| format!("rule `{rule}`"));
+        match (rule.or_else(|| draft.links_to(&relation.name).first().map(|link| format!("link `{link}`"))), origin) {
             (Some(user), Origin::File(file)) => {
-                let message =
-                    format!("`{}` is no longer declared, but stays while rule `{user}` uses it", relation.name);
+                let message = format!("`{}` is no longer declared, but stays while {user} uses it", relation.name);
                 lingering.push(FileProblem { file: file.clone(), line: None, message });
             }
             _ => _ = draft.drop_relation(&relation.name, relation.object(), origin),

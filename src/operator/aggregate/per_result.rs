@@ -1,6 +1,7 @@
 //! Aggregates over rows that arrive together: one event, a joined window, or a whole table.
 //!
-//! Invariant: a result never spans two batches, so these operators keep nothing between calls.
+//! Invariant: a result never spans two batches, so these operators keep nothing between calls,
+//! but for the groups of a table that is being absorbed.
 
 use std::sync::Arc;
 
@@ -57,6 +58,15 @@ impl Operator for GroupResults {
             self.pane.emit(&mut self.fold, Bounds { start: time, end: time }, out);
             Ok(())
         })
+    }
+
+    fn absorb(&mut self, rows: &Batch, now: Timestamp, out: &mut Batch) -> bool {
+        fold_all(&mut self.fold, &mut rows.events().collect(), &mut self.pane, &self.environment.at(now), out);
+        true
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.pane.bytes()
     }
 }
 

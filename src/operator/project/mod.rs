@@ -107,6 +107,11 @@ impl Project {
         (self.filter.as_ref().map(|(_, meter)| meter), &self.meter)
     }
 
+    /// Whether each row that comes in is one row that goes out, up to the limit.
+    pub fn is_one_to_one(&self) -> bool {
+        self.filter.is_none() && self.list.spreading.is_none()
+    }
+
     pub fn is_stateful(&self) -> bool {
         self.filter.as_ref().is_some_and(|(condition, _)| condition.is_stateful())
             || self.list.columns.computed.iter().any(|(_, expr, _)| expr.is_stateful())

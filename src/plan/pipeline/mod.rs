@@ -3,8 +3,10 @@
 //! Invariant: between calls no rows are in flight, but for those that wait for a remote lookup. The
 //! buffers hold little memory, since most of a gateway's rules are idle most of the time.
 
+mod pieces;
 mod waiting;
 
+pub(super) use self::pieces::{Pieces, Wait};
 use self::waiting::Waiting;
 use crate::data::{Batch, Entry, RowError, StateError, StateReader, StateWriter, Text, Timestamp, Value};
 use crate::operator::meter::Meter;

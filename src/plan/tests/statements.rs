@@ -85,7 +85,7 @@ fn tables_are_changed_and_read_in_sql() {
             SELECT count(*) AS n FROM t JOIN u ON id = u.site
                 [{"n":0}], 4 read
             SELECT id FROM t
-                the answer has 4 rows, more than limits.query_rows (3); add WHERE or LIMIT
+                the answer has more rows than limits.query_rows (3); add WHERE or LIMIT
             DELETE FROM t WHERE site = 'a'
                 2 changed, 1 indexed
             SELECT id FROM t ORDER BY id LIMIT 1

@@ -36,11 +36,13 @@ impl RemoteSource for TableSource {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             let mut outcome = Ok(());
-            self.table.select(&[], |row| {
-                if outcome.is_ok() {
-                    outcome = take(row.to_row());
-                }
-            });
+            self.table
+                .select(&[], |row| {
+                    if outcome.is_ok() {
+                        outcome = take(row.to_row());
+                    }
+                })
+                .map_err(super::Outage::new)?;
             outcome
         })
     }

@@ -1,0 +1,83 @@
+//! What the catalog must keep true of links, and how running rules follow one.
+//!
+//! Invariant: every link points to a lookup table that exists and is not a link. So following one
+//! takes a single step, and links cannot loop.
+
+use super::Control;
+use super::catalog::Dry;
+use super::draft::Draft;
+use super::error::{EngineError, Result};
+use super::rule::prepare;
+use crate::data::Text;
+use crate::plan::{Catalog, Relation, RelationKind};
+
+impl Draft<'_> {
+    /// The links that point to `name`, in order.
+    pub fn links_to(&self, name: &str) -> Vec<String> {
+        let mut links = self.names();
+        links.retain(|link| self.relation(link).is_some_and(|it| it.link.as_deref() == Some(name)));
+        links.sort();
+        links.dedup();
+        links
+    }
+
+    /// Refuses a definition that would leave some link without a fit target.
+    pub(super) fn check_links(&self, new: &Relation) -> Result<()> {
+        let name = &new.name;
+        if new.link.is_some() || new.kind != RelationKind::LookupTable {
+            self.refuse_if_linked(name)?;
+        }
+        let Some(target) = &new.link else { return Ok(()) };
+        let problem = match self.relation(target) {
+            _ if target == name => "is the link itself".to_owned(),
+            None => return Err(EngineError::statement(EngineError::not_found("The table", target, &self.names()))),
+            Some(found) => match &found.link {
+                Some(onward) => format!("is a link too; point to its target, `{onward}`"),
+                None if found.kind == RelationKind::LookupTable => return Ok(()),
+                None => "is not a lookup table, mutable stream or dictionary".to_owned(),
+            },
+        };
+        Err(EngineError::Statement(format!("the link `{name}` cannot point to `{target}`, which {problem}")))
+    }
+
+    pub fn refuse_if_linked(&self, name: &str) -> Result<()> {
+        // Looking for links reads the whole catalog, which an import of many streams need not.
+        let links = if self.may_be_linked(name) { self.links_to(name) } else { Vec::new() };
+        links.first().map_or(Ok(()), |link| {
+            Err(EngineError::Statement(format!("the link `{link}` points to `{name}`; replace or drop the link first")))
+        })
+    }
+
+    /// Refuses a new definition of a link, or of a link's target, that a rule's join cannot use.
+    pub fn check_joins_through_links(&self, name: &str) -> Result<()> {
+        match self.relation(name) {
+            Some(relation) if relation.link.is_some() => self.check_users(name),
+            Some(relation) if relation.kind == RelationKind::LookupTable => {
+                self.links_to(name).iter().try_for_each(|link| self.check_users(link))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Control {
+    /// Moves every join that goes through a link to what that link's target now is. Returns the
+    /// rules that must restart, because one of their joins cannot move.
+    pub(super) fn follow_links(&self) -> Vec<Text> {
+        let core = &self.core;
+        let stuck = core
+            .links
+            .iter()
+            .filter(|link| link.switch(|columns| core.lookup_for_link(&core.followed(link.key())?, columns)).is_err());
+        stuck.flat_map(|link| self.graph.users(link.key())).collect()
+    }
+
+    /// The rules that now write to the table that they join through `link`. They must start afresh,
+    /// to go row by row.
+    pub(super) fn feeders_of_own_lookup(&self, link: &str) -> Vec<Text> {
+        let prepared = |id: &Text| prepare(&self.core, &self.core.rule(id)?.definition, &Dry(&self.core));
+        let mut users = self.graph.users(link);
+        users.retain(|id| prepared(id).is_ok_and(|prepared| prepared.feeds_its_own_lookup()));
+        users
+    }
+}

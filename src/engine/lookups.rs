@@ -1,0 +1,67 @@
+//! The one place where a relation's name becomes a [`Lookup`].
+
+use std::sync::Arc;
+
+use super::Core;
+use super::catalog::Declared;
+use super::error::{EngineError, Result};
+use crate::data::Text;
+use crate::expr::{Converter, Strictness, TimeReader};
+use crate::plan::Relation;
+use crate::table::{Converting, Lookup};
+
+impl Core {
+    /// Finds the rows of a table by `columns`, as they are at each probe. A lookup through a link
+    /// follows it when it is replaced.
+    pub(super) fn lookup_by_name(&self, name: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>> {
+        let declared = self.declared(name, None)?;
+        let Some(target) = &declared.declaration.relation.link else { return self.lookup_in(&declared, columns) };
+        let lookup = self.lookup_for_link(&self.declared(target, None)?, columns)?;
+        Ok(self.links.entry(name.into()).or_default().join(columns, lookup))
+    }
+
+    /// Finds the rows as they are now. What has no rows of its own is asked at each probe.
+    pub(super) fn snapshot_by_name(&self, name: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>> {
+        let target = self.followed(name)?;
+        let Some((_, table)) = &target.table else { return self.lookup_by_name(name, columns) };
+        let snapshot = table.snapshot(columns, self.settings.limits.state_bytes).map_err(EngineError::statement)?;
+        Ok(if target.declaration.relation.name == name {
+            snapshot
+        } else {
+            self.converting(snapshot, &target, columns)
+        })
+    }
+
+    /// `declared` is not a link.
+    fn lookup_in(&self, declared: &Declared, columns: &[Text]) -> Result<Arc<dyn Lookup>> {
+        match self.dictionary(&declared.declaration.relation.name) {
+            Some(dictionary) => {
+                dictionary.map_err(EngineError::Statement)?.lookup(columns).map_err(EngineError::statement)
+            }
+            None => Ok(declared.keyed_table()?.lookup(columns)),
+        }
+    }
+
+    /// Takes keys of any type, since those of a link's target are not known when a rule is planned.
+    pub(super) fn lookup_for_link(&self, target: &Declared, columns: &[Text]) -> Result<Arc<dyn Lookup>> {
+        let Relation { name, schema, .. } = &*target.declaration.relation;
+        if let Some(column) = columns.iter().find(|it| !schema.is_schemaless() && schema.field(it).is_none()) {
+            return Err(EngineError::Statement(format!("`{name}` has no column `{column}` to be joined on")));
+        }
+        let lookup = self.lookup_in(target, columns)?;
+        Ok(if target.table.is_some() { self.converting(lookup, target, columns) } else { lookup })
+    }
+
+    fn converting(&self, lookup: Arc<dyn Lookup>, table: &Declared, columns: &[Text]) -> Arc<dyn Lookup> {
+        let Relation { schema, mutable, .. } = &*table.declaration.relation;
+        let types = columns.iter().map(|column| schema.field(column).map(|field| field.data_type.clone())).collect();
+        let converter = Converter::new(Strictness::Cast, TimeReader::in_zone(&self.settings.zone));
+        Arc::new(Converting { lookup, types, converter, tries_unconverted: mutable.is_none() })
+    }
+
+    /// The relation of that name or, for a link, its target.
+    pub(super) fn followed(&self, name: &str) -> Result<Declared> {
+        let declared = self.declared(name, None)?;
+        declared.declaration.relation.link.as_ref().map_or_else(|| Ok(declared.clone()), |it| self.declared(it, None))
+    }
+}

@@ -1,0 +1,73 @@
+//! What mutable streams need of the engine: their changes sent on, and their expired rows collected.
+
+use std::sync::Arc;
+
+use super::catalog::Declared;
+use super::error::{EngineError, Result};
+use super::{Core, blocking};
+use crate::bus::{Blame, Debts, Patience};
+use crate::data::Timestamp;
+use crate::plan::Relation;
+use crate::table::KeyedTable;
+
+impl Core {
+    /// Puts a statement's writes on disk, and waits until the rules that read them have room.
+    pub(super) async fn finish_write(self: &Arc<Self>) -> Result<()> {
+        let mut debts = self.send_changes(Patience::WhileBusy);
+        self.commit_tables().await?;
+        debts.settle(&Blame::default()).await;
+        Ok(())
+    }
+
+    /// Sends the changes of the writes that did not come by a topic.
+    pub(super) fn send_changes(&self, patience: Patience) -> Debts {
+        let mut debts = Debts::default();
+        self.topics.send_changes(self.settings.clock.now(), patience, &mut debts);
+        debts
+    }
+
+    /// Refuses a definition under which the rows of the mutable stream of that name would be lost.
+    pub(super) fn check_rows_survive(&self, new: &Relation) -> Result<()> {
+        let old = self.declared(&new.name, None).ok().and_then(|old| old.declaration.relation.mutable.clone());
+        if old.is_none_or(|old| new.mutable.as_ref().is_some_and(|new| new.identity() == old.identity())) {
+            return Ok(());
+        }
+        Err(EngineError::Statement(format!(
+            "`{}` is a mutable stream, which cannot change its columns, key, indexes or storage, or gain or lose a \
+             TTL; drop it first, or fill another and switch a link to that",
+            new.name
+        )))
+    }
+
+    fn next_sweep(&self) -> Option<(Timestamp, Arc<KeyedTable>)> {
+        let sweep = |declared: &Declared| {
+            let (_, table) = declared.table.as_ref()?;
+            Some((table.as_stream()?.next_sweep()?, table.clone()))
+        };
+        self.relations.iter().filter_map(|declared| sweep(&declared)).min_by_key(|(due, _)| *due)
+    }
+}
+
+/// Sleeps until some row has expired, and for good while none can.
+pub(super) async fn collect_expired(core: Arc<Core>) {
+    let clock = core.settings.clock;
+    loop {
+        let changed = core.tables.expiring().notified();
+        match core.next_sweep() {
+            None => changed.await,
+            Some((due, table)) if due <= clock.now() => {
+                let sweep = move || table.as_stream().map_or(Ok(()), |it| it.sweep()).map_err(EngineError::statement);
+                if let Err(error) = blocking(sweep).await {
+                    tracing::warn!("expired rows are hidden, but cannot be removed: {error}");
+                }
+            }
+            Some((due, table)) => {
+                drop(table);
+                tokio::select! {
+                    () = changed => {}
+                    () = clock.sleep_until(due) => {}
+                }
+            }
+        }
+    }
+}
