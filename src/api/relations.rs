@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply};
 use super::sql::SqlBody;
-use crate::engine::{Declaration, Outcome};
+use crate::engine::{Declaration, Engine, Outcome};
 use crate::plan::{Relation, RelationKind};
 use crate::sql::Object;
 
@@ -29,13 +29,13 @@ pub fn routes(object: Object) -> Router<Api> {
         .route(&format!("/{word}details"), get(move |api, query| list(api, query, object, details)))
         .route(
             &format!("/{word}s/{{name}}"),
-            get(move |api, name| describe(api, name, object, Relation::to_json))
+            get(move |api, name| describe(api, name, object, |_, it| it.to_json()))
                 .put(replace)
                 .delete(move |api, name, query| delete(api, name, query, object)),
         )
         .route(
             &format!("/{word}s/{{name}}/schema"),
-            get(move |api, name| describe(api, name, object, Relation::schema_json)),
+            get(move |api, name| describe(api, name, object, Engine::relation_schema)),
         )
 }
 
@@ -73,9 +73,9 @@ async fn describe(
     State(api): State<Api>,
     Path(name): Path<String>,
     object: Object,
-    show: fn(&Relation) -> Json,
+    show: fn(&Engine, &Relation) -> Json,
 ) -> Reply {
-    Ok(reply::json(&show(&api.engine.declaration(&name, object).map_err(Refusal::statement)?.relation)))
+    Ok(reply::json(&show(&api.engine, &api.engine.declaration(&name, object).map_err(Refusal::statement)?.relation)))
 }
 
 async fn replace(State(api): State<Api>, Path(name): Path<String>, JsonBody(body): JsonBody<SqlBody>) -> Reply<String> {

@@ -47,6 +47,12 @@ impl DateTime {
     pub fn millis(self) -> Timestamp {
         self.second * 1000 + i64::from(self.nanosecond.div_euclid(1_000_000))
     }
+
+    /// As Go prints a time: `2024-02-29 12:34:56.789 +0000 UTC`.
+    pub fn go_text(self) -> String {
+        let zoned = self.instant().to_zoned_datetime(TimeZone::fixed(self.offset()));
+        zoned.strftime("%Y-%m-%d %H:%M:%S%.f %z %Z").to_string()
+    }
 }
 
 /// RFC 3339.

@@ -167,7 +167,13 @@ impl Core {
         let (shaping, kind) = if sink_type == "memory" {
             let (topic, row_kind) = memory_sink(&mut props)?;
             let destination = Some(topic.to_string());
-            let target = Target { destination, attributes: Vec::new(), kind: TargetKind::Topic, send_error };
+            let target = Target {
+                destination,
+                attributes: Vec::new(),
+                kind: TargetKind::Topic,
+                send_error,
+                zone: self.settings.zone.clone(),
+            };
             (Shaping::for_rows(&mut props, target, limits)?, SinkKind::Memory { topic, row_kind })
         } else {
             let (sink, kind) = match sink_type {
@@ -178,7 +184,11 @@ impl Core {
                 unknown => return Err(unknown_type("sink", unknown, SINK_TYPES)),
             };
             let Addressing { destination, attributes } = sink.addressing();
-            let shaping = Shaping::new(&mut props, Target { destination, attributes, kind, send_error }, limits)?;
+            let shaping = Shaping::new(
+                &mut props,
+                Target { destination, attributes, kind, send_error, zone: self.settings.zone.clone() },
+                limits,
+            )?;
             (shaping, SinkKind::Connector { sink, resending })
         };
         Ok((SinkPlan { sink_type: sink_type.into(), shaping, kind }, props.finish()))

@@ -7,6 +7,7 @@ use super::catalog::{Dry, Origin};
 use super::error::{EngineError, Result};
 use super::rule::{Metrics, Phase, Prepared, Rule, prepare};
 use super::run::topology;
+use crate::plan::Relation;
 
 impl Engine {
     pub fn rule_json(&self, id: &str) -> Result<String> {
@@ -86,6 +87,18 @@ impl Engine {
         }
         let columns = self.replan(id)?.plan.output_columns.into_iter().flatten().enumerate();
         Ok(columns.map(|(index, name)| (name.into(), json!({"hasIndex": true, "index": index}))).collect())
+    }
+
+    /// The declared columns or, of a schemaless relation, those that its rules name, which have no type.
+    pub fn relation_schema(&self, relation: &Relation) -> Json {
+        if !relation.schema.is_schemaless() {
+            return relation.schema_json();
+        }
+        let plans = self.core.sorted_rules().into_iter().filter_map(|rule| self.replan(&rule.definition.id).ok());
+        let inputs = plans.flat_map(|it| it.plan.inputs).filter(|input| input.relation.name == relation.name);
+        let names = inputs.flat_map(|input| input.used_columns).flatten();
+        let columns: Map<_, _> = names.map(|name| (name.into(), Json::Null)).collect();
+        if columns.is_empty() { Json::Null } else { columns.into() }
     }
 
     /// Planning is quick, so no rule keeps its plan's texts in memory.

@@ -103,8 +103,9 @@ fn range(from: Option<&Value>, to: Option<&Value>, length: usize) -> Result<Rang
 
 /// A position below `limit`. A negative index counts back from `length`.
 fn position(index: &Value, length: usize, limit: usize) -> Result<usize, RowError> {
-    let Some(index) = index.as_i64() else {
-        return Err(RowError::new(format_args!("an index must be a whole number, not {}", index.describe())));
+    // A fraction is cut off, so `a[n / 2]` works although untyped numbers divide as floats.
+    let Some(index) = index.as_i64().or_else(|| Some(index.as_f64()? as i64)) else {
+        return Err(RowError::new(format_args!("an index must be a number, not {}", index.describe())));
     };
     usize::try_from(if index < 0 { index + length as i64 } else { index })
         .ok()

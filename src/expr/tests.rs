@@ -85,6 +85,10 @@ proptest! {
                 "latest" => vec![v()],
                 "changed_col" => vec![yes(), v()],
                 "had_changed" => vec![yes(), v(), Expr::row(None)],
+                "dedup_trigger" => {
+                    let end = || Expr::binary(BinaryOp::Add, v(), Expr::literal(2.into()));
+                    vec![v(), end(), end(), Expr::literal(3.into())]
+                }
                 _ => vec![v(), v_is(1), v_is(3)],
             };
             assert_survives_a_restart!(by_device(function.name, args.clone(), &env), rows, cut, env);

@@ -85,6 +85,7 @@ impl Operator for Conform {
         batch.map_rows(out, |event, out| {
             let layout = layouts.get(event.row.shape, |shape| demands.layout(shape));
             let layout = layout.as_ref().map_err(RowError::clone)?;
+            converter.arrived_at(event.envelope.time);
             for cell in &layout.cells {
                 out.stage(match *cell {
                     Cell::Copy { slot } => event.row.values[slot].clone(),

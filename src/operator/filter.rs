@@ -45,6 +45,8 @@ impl Condition {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     EachRow,
+    /// As `EachRow`, but a result is one hit however many of its rows pass. This is `HAVING` over groups.
+    EachGroup,
     /// The first row decides for its whole result, and an empty result fails. This is `HAVING` over
     /// a window that is not grouped.
     WholeResult,
@@ -53,19 +55,25 @@ pub enum Verdict {
 pub struct Filter {
     condition: Condition,
     verdict: Verdict,
+    /// The time of a hit, where that is not the row's own.
+    hit_time: Option<Expr>,
     environment: Arc<Environment>,
 }
 
 impl Filter {
     pub fn new(condition: Expr, verdict: Verdict, environment: Arc<Environment>) -> Self {
-        Self { condition: Condition::new(condition), verdict, environment }
+        Self { condition: Condition::new(condition), verdict, hit_time: None, environment }
+    }
+
+    pub fn timed_by(self, hit_time: Option<Expr>) -> Self {
+        Self { hit_time, ..self }
     }
 }
 
 impl Operator for Filter {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         let cx = self.environment.at(now);
-        let mut passes = false;
+        let (mut passes, mut earlier_hits) = (false, self.condition.hits);
         for entry in batch.entries() {
             match entry {
                 Entry::Row { event, starts_result } => {
@@ -73,10 +81,18 @@ impl Operator for Filter {
                         out.begin_result();
                     }
                     if starts_result || self.verdict == Verdict::EachRow {
-                        passes = self.condition.passes(event, cx).unwrap_or_else(|error| {
+                        earlier_hits = self.condition.hits;
+                    }
+                    if starts_result || self.verdict != Verdict::WholeResult {
+                        passes = self.condition.expr.test(event, &cx.with_hits(earlier_hits)).unwrap_or_else(|error| {
                             out.push_fault(error);
                             false
                         });
+                        if passes {
+                            let time = self.hit_time.as_mut().and_then(|time| time.value(event, &cx).ok()?.as_i64());
+                            self.condition.hits = earlier_hits;
+                            self.condition.hits.record(time.unwrap_or(event.envelope.time));
+                        }
                     }
                     if passes {
                         out.push(event);

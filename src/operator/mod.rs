@@ -9,6 +9,7 @@ pub mod compute;
 pub mod conform;
 pub mod dict_get;
 pub mod filter;
+pub mod hold;
 pub mod interval_join;
 pub mod meter;
 pub mod order;

@@ -75,16 +75,16 @@ impl TimedStream {
     }
 
     #[inline]
-    fn millis(&self, value: &Value) -> Result<Timestamp, RowError> {
+    fn millis(&self, value: &Value, arrival: Timestamp) -> Result<Timestamp, RowError> {
         let millis = match (self.unit, value) {
             (Some(unit), &(Value::Int(count) | Value::Whole(count))) => {
                 let millis = (i128::from(count) * i128::from(unit)).div_euclid(NANOS_PER_MILLI.into());
                 i64::try_from(millis).unwrap_or(i64::MAX)
             }
             (Some(unit), Value::Float(count)) => (count * unit as f64 / NANOS_PER_MILLI as f64).round() as i64,
-            _ => return self.reader.millis(value),
+            _ => return self.reader.millis(value, arrival),
         };
-        self.reader.millis(&Value::Int(millis))
+        self.reader.millis(&Value::Int(millis), arrival)
     }
 
     #[inline]
@@ -93,7 +93,8 @@ impl TimedStream {
         let Some(value) = slot.map(|slot| &event.row.values[slot]).filter(|value| !value.is_null()) else {
             return Err(self.fault(format_args!("is missing")));
         };
-        let time = self.millis(value).map_err(|error| self.fault(format_args!("is no time: {error}")))?;
+        let time =
+            self.millis(value, event.envelope.time).map_err(|error| self.fault(format_args!("is no time: {error}")))?;
         let arrival = event.envelope.time;
         match max_future {
             Some(limit) if time > arrival + limit && arrival >= CLOCK_IS_SET_FROM => Err(self.fault(format_args!(

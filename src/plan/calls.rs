@@ -5,6 +5,7 @@ use super::PlanError;
 use super::grouped::{AggregateCall, WindowValue};
 use super::hidden::{Pending, Phase, RowNumber, Work, hidden_reads};
 use super::lower::{Facts, Lowering, Place};
+use super::waits::{DEDUP_TRIGGER, DELAY};
 use crate::data::{Column, Part, Text, Value};
 use crate::expr::{Analytic, Expr, Function, Over, Role};
 use crate::operator::compute::Computation;
@@ -13,6 +14,9 @@ use crate::sql::{self, Call, ExprKind as K, Span, Wildcard};
 
 /// Each is a step that sorts and copies every row.
 const MOST_ROW_NUMBERS: usize = 64;
+
+/// The hidden column that `window_end()` reads.
+pub const WINDOW_END: &str = "window_end";
 
 const AGGREGATE_ARGUMENT: Place = Place { name: "the argument of an aggregate", latest: Phase::Grouped };
 
@@ -65,9 +69,21 @@ impl Lowering {
     fn scalar(&mut self, function: &'static Function, call: &Call, span: &Span) -> Result<Expr, PlanError> {
         let arguments = self.lower_all(&call.arguments)?;
         self.facts.calls_function = true;
+        if function.name == DELAY && self.place != Place::SELECT {
+            self.warnings
+                .insert(format!("delay() holds no row back in {}; move it to the SELECT list", self.place.name));
+        }
         // They count windows, so they make the query one of aggregates.
         self.facts.aggregates |= call.function.starts_with("last_agg_hit_") && self.has_window;
-        Expr::call(function, arguments, &self.environment).map_err(|error| PlanError::at(span, error))
+        let call = Expr::call(function, arguments, &self.environment).map_err(|error| PlanError::at(span, error))?;
+        // HAVING judges a window, and so goes by its end even where the rows keep their own times.
+        if self.has_window && self.place == Place::HAVING && function.name == "event_time" {
+            return Ok(self.window_column(WindowValue::End, WINDOW_END));
+        }
+        if self.has_window && function.name.starts_with("last_agg_hit_") {
+            self.keep_window_value(WindowValue::End, WINDOW_END);
+        }
+        Ok(call)
     }
 
     fn analytic(&mut self, function: &'static Function, call: &Call, span: &Span) -> Result<Expr, PlanError> {
@@ -82,6 +98,11 @@ impl Lowering {
         if self.place == Place::ON && facts.phase == Phase::Joined {
             return Err(PlanError::at(span, "an analytic function in ON cannot read a table; move the term to WHERE"));
         }
+        // It sees a row once that has passed every condition and has been held.
+        let phase = if function.name == DEDUP_TRIGGER { Phase::Numbered } else { facts.phase };
+        if phase > self.place.latest {
+            return Err(self.misplaced(call, span));
+        }
         let reads = hidden_reads(arguments.iter().chain(&over.partition_by).chain(&over.when));
         let analytic = Analytic::new(function, arguments, over, &self.environment);
         let computation = Computation::Analytic(Box::new(analytic.map_err(|error| PlanError::at(span, error))?));
@@ -90,11 +111,11 @@ impl Lowering {
         self.hidden.pending.push(Pending {
             name,
             work: Work::Compute(computation),
-            phase: facts.phase,
+            phase,
             reads,
             written: call.to_string(),
         });
-        self.facts.add(Facts::of_row(facts.phase));
+        self.facts.add(Facts::of_row(phase));
         Ok(read)
     }
 
@@ -146,11 +167,19 @@ impl Lowering {
             Role::WindowEnd => WindowValue::End,
             _ => WindowValue::Trigger,
         };
+        Ok(self.window_column(value, function.name))
+    }
+
+    fn keep_window_value(&mut self, value: WindowValue, name: &str) {
         if !self.hidden.window_values.iter().any(|(known, _)| *known == value) {
-            self.hidden.window_values.push((value, Column { name: function.name.into(), part: Part::HIDDEN }));
+            self.hidden.window_values.push((value, Column { name: name.into(), part: Part::HIDDEN }));
         }
+    }
+
+    fn window_column(&mut self, value: WindowValue, name: &str) -> Expr {
+        self.keep_window_value(value, name);
         self.facts.add(Facts { phase: Phase::Grouped, ..Facts::default() });
-        Ok(Expr::hidden(function.name))
+        Expr::hidden(name)
     }
 
     fn row_number(&mut self, function: &'static Function, call: &Call, span: &Span) -> Result<Expr, PlanError> {

@@ -5,6 +5,7 @@ use super::hidden::Phase;
 use super::joins::{Join, lower_joins};
 use super::lower::{Facts, Lowering, Place, all_of};
 use super::select_list::SelectList;
+use super::waits::Waits;
 use super::{PlanError, PlanOptions, process};
 use crate::expr::Expr;
 use crate::operator::order::SortKey;
@@ -21,6 +22,7 @@ pub struct Clauses {
     pub keys: Vec<Expr>,
     pub having: Option<Expr>,
     pub order_by: Vec<SortKey>,
+    pub waits: Waits,
     pub one_row_per_group: bool,
     /// Whether anything after the grouping reads a group's first row.
     pub reads_row: bool,
@@ -32,6 +34,7 @@ impl Clauses {
         let (everything, process) = process::lower(lowering, select, options)?.unzip();
         let items = everything.as_ref().map_or(&select.items[..], |items| items);
         let (list, mut output) = lowering.within(Place::SELECT, |this| SelectList::lower(this, items, options))?;
+        let waits = Waits::lower(lowering, items)?;
         let joins = lower_joins(lowering, select)?;
 
         let (mut row_terms, mut group_terms) = (Vec::new(), Vec::new());
@@ -54,6 +57,7 @@ impl Clauses {
             aggregate_condition: all_of(group_terms),
             having: having.pop(),
             list,
+            waits,
             process,
             joins,
             window,

@@ -117,7 +117,8 @@ fn access() {
         expect![[r#"
             a[-1] => 30
             a[3] => error: index 3 is out of range for an array of length 3
-            a[0.5] => error: an index must be a whole number, not a number (0.5)
+            a[0.5] => 10
+            a[true] => error: an index must be a number, not a boolean (true)
             a[missing] => null
             a[1:-1] => [20]
             a[1:1] => []

@@ -34,6 +34,7 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod waits;
 mod window;
 
 use std::sync::Arc;

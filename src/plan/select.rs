@@ -10,6 +10,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::builder::{Builder, Explain, Port, Step};
+use super::calls::WINDOW_END;
 use super::clauses::Clauses;
 use super::grouped::{Grouped, StreamPort};
 use super::hidden::{Hidden, Pending, Phase, RowNumber, hidden_reads};
@@ -18,11 +19,13 @@ use super::lower::{Lowering, all_of, equality};
 use super::scope::{Path, Scope, Source};
 use super::select_list::SelectList;
 use super::settings::QuerySettings;
+use super::waits::Waits;
 use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, timing, window};
 use crate::data::{Part, Text, Value};
 use crate::expr::{Expr, Strictness};
 use crate::operator::conform::{Conform, Demands};
-use crate::operator::filter::Verdict;
+use crate::operator::filter::{Filter, Verdict};
+use crate::operator::hold::Hold;
 use crate::operator::order::Order;
 use crate::operator::project::{Project, Projection};
 use crate::operator::table_join::UNMATCHED;
@@ -214,12 +217,14 @@ impl Planner<'_> {
             streams = vec![interval::add(builder, scope, streams, take(&mut stream_joins), clauses.window.is_some())?];
         }
 
+        let joins_after_window = joins.iter().any(Join::keeps_unmatched_right);
+        // Where tables are joined first, the window's clauses may read them, so their aliases wait for that.
+        let window_is_first = joins.is_empty() || joins_after_window || !stream_joins.is_empty();
         let early = stream_joins.iter().flat_map(Join::expressions);
-        let early = early.chain(clauses.window.iter().flat_map(Window::expressions));
+        let early = early.chain(clauses.window.iter().filter(|_| window_is_first).flat_map(Window::expressions));
         let analytic = hidden.step(Phase::Streams, early, &environment);
 
         let marks_misses = clauses.window.is_some() || (over_table && is_grouped);
-        let joins_after_window = joins.iter().any(Join::keeps_unmatched_right);
         if marks_misses && joins.iter().any(Join::drops_misses) {
             clauses.condition =
                 all_of([Expr::hidden(UNMATCHED).null_test(false)].into_iter().chain(clauses.condition.take()));
@@ -276,9 +281,18 @@ impl Planner<'_> {
         let mut steps = Vec::new();
         if let Some(having) = clauses.having.take() {
             let is_ungrouped_window = !clauses.one_row_per_group && select.window.is_some();
-            let verdict = if is_ungrouped_window { Verdict::WholeResult } else { Verdict::EachRow };
+            let verdict = if is_ungrouped_window { Verdict::WholeResult } else { Verdict::EachGroup };
             steps.extend(hidden.step(Phase::Grouped, [&having], environment));
-            steps.push(builder.filter("having", condition_of("Having", select.having.as_ref()), having, verdict));
+            let (is_stateful, explain) = (having.is_stateful(), condition_of("Having", select.having.as_ref()));
+            let window_end = (is_stateful && is_ungrouped_window).then(|| Expr::hidden(WINDOW_END));
+            let filter = Filter::new(having, verdict, environment.clone()).timed_by(window_end);
+            steps.push(Step { is_stateful, ..Step::new("having", explain, filter) });
+        }
+        let Waits { terms, by_range } = take(&mut clauses.waits);
+        if !terms.is_empty() {
+            steps.extend(hidden.step(Phase::Grouped, &terms, environment));
+            let (explain, hold) = (("Hold", String::new()), Hold::new(terms, !by_range, environment.clone()));
+            steps.push(Step { is_stateful: true, ..Step::new("hold", explain, hold) });
         }
         for RowNumber { column, partition_by, order_by, written } in take(&mut hidden.row_numbers) {
             let readers = partition_by.iter().chain(order_by.iter().map(|key| &key.expr));

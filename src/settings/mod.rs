@@ -7,3 +7,11 @@ mod props;
 pub use duration::parse_duration;
 pub use limits::Limits;
 pub use props::{FromProp, Props, SettingError};
+
+/// What `props` in SQL and `prop` in a template read. No other variable of the environment is open to rules.
+pub fn process_property(name: &str, now: crate::data::Timestamp) -> Option<String> {
+    match name {
+        "et" => Some(now.to_string()),
+        _ => std::env::var(format!("KUIPER_PROPS_{}", name.to_uppercase())).ok(),
+    }
+}

@@ -55,7 +55,8 @@ impl Addressing {
     pub fn new(target: &Target, limits: &Limits) -> Result<Self, SettingError> {
         let is_dynamic = |text: &str| text.contains("{{");
         let destination = target.destination.as_deref().filter(|text| is_dynamic(text));
-        let destination = destination.map(|text| parse_template(target.kind.noun(), text, limits)).transpose()?;
+        let destination =
+            destination.map(|text| parse_template(target.kind.noun(), text, limits, &target.zone)).transpose()?;
         let has_wildcard = |template: &Template| template.fixed_texts().any(|text| text.contains(['+', '#', '\0']));
         if target.kind == TargetKind::Topic && destination.as_ref().is_some_and(has_wildcard) {
             return Err(SettingError("a topic to publish to cannot hold `+`, `#` or NUL".to_owned()));
@@ -63,7 +64,7 @@ impl Addressing {
         let mut attributes = Vec::new();
         if target.attributes.iter().any(|(_, text)| is_dynamic(text)) {
             for (name, text) in &target.attributes {
-                attributes.push((name.clone(), parse_template(&format!("`{name}`"), text, limits)?));
+                attributes.push((name.clone(), parse_template(&format!("`{name}`"), text, limits, &target.zone)?));
             }
         }
         let wants_header = target.attributes.iter().any(|(name, _)| name == HEADER_ATTRIBUTE);

@@ -12,6 +12,8 @@ mod tests;
 mod transform;
 
 use std::sync::Arc;
+
+use jiff::tz::TimeZone;
 use std::time::Duration;
 
 use indexmap::IndexSet;
@@ -37,6 +39,8 @@ pub struct Target {
     pub kind: TargetKind,
     /// Whether the faults of rows are sent too.
     pub send_error: bool,
+    /// What templates take for local time.
+    pub zone: TimeZone,
 }
 
 /// What a destination is, and so what a row's values may not make of it.
@@ -104,7 +108,8 @@ impl Shaping {
         props.refuse("encryption", "protect the connection with TLS instead")?;
         let send_single = props.take_or("sendSingle", false)?;
         let template = props.take::<String>("dataTemplate")?;
-        let template = template.map(|source| parse_template("`dataTemplate`", &source, limits)).transpose()?;
+        let template =
+            template.map(|source| parse_template("`dataTemplate`", &source, limits, &target.zone)).transpose()?;
         if let Some(name) = template.as_ref().filter(|_| !send_single).and_then(|it| it.reads().of_input.pop()) {
             props.warn(format!(
                 "`dataTemplate` reads `.{name}` but is given an array of rows; set `sendSingle`, or use `range .`"
@@ -166,6 +171,6 @@ impl Packing {
     }
 }
 
-fn parse_template(property: &str, source: &str, limits: &Limits) -> Result<Template, SettingError> {
-    Template::parse(source, limits).map_err(|reason| SettingError(format!("{property} is not valid at {reason}")))
+fn parse_template(property: &str, source: &str, limits: &Limits, zone: &TimeZone) -> Result<Template, SettingError> {
+    Template::parse(source, limits, zone).map_err(|reason| SettingError(format!("{property} is not valid at {reason}")))
 }

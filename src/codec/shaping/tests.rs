@@ -13,8 +13,13 @@ fn shaping(props: &Json, for_rows: bool) -> Result<(Shaping, Vec<String>), Setti
     let kind = if path.is_some() { TargetKind::Path } else { TargetKind::Topic };
     let attributes = props.take_or("properties", serde_json::Map::new())?;
     let attributes = attributes.into_iter().map(|(name, text)| (name, text.as_str().unwrap().to_owned())).collect();
-    let target =
-        Target { destination: topic.or(path), attributes, kind, send_error: props.take_or("sendError", false)? };
+    let target = Target {
+        destination: topic.or(path),
+        attributes,
+        kind,
+        send_error: props.take_or("sendError", false)?,
+        zone: TimeZone::UTC,
+    };
     let make = if for_rows { Shaping::for_rows } else { Shaping::new };
     Ok((make(&mut props, target, &Limits { payload_bytes: 64, ..Limits::default() })?, props.finish()))
 }
@@ -260,20 +265,20 @@ fn ids_used_as_keys_do_not_widen_lines_for_ever() {
 
 #[test]
 fn binary_and_form_payloads() {
-    let results = json!([{"self": "ping"}, {"a b": "x&y", "n": [1, 2]}]);
+    let results = json!([{"data": "ping"}, {"a b": "x&y", "n": [1, 2]}]);
     check(
         json!({"format": "binary"}),
         results.clone(),
         expect![[r#"
             ping
-            ! the format `binary` sends one column, not 2; choose it with `dataField`
+            ! the format `binary` sends one column, not 2; name it `self`, or choose it with `dataField`
         "#]],
     );
     check(
         json!({"format": "urlencoded"}),
         results,
         expect![[r#"
-            self=ping
+            data=ping
             a+b=x%26y&n=1&n=2
         "#]],
     );

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use jiff::tz::TimeZone;
+
 use super::functions::{is_true, time_member};
 use crate::data::{RowRef, Value};
 
@@ -66,7 +68,7 @@ impl<'a> Datum<'a> {
 
     /// Null where the field is missing, or this is null.
     #[inline]
-    pub fn field(&self, name: &str) -> Result<Self, String> {
+    pub fn field(&self, name: &str, zone: &TimeZone) -> Result<Self, String> {
         match self {
             Self::Input(Input::Row(row)) => Ok(row.get(name).into()),
             Self::Input(Input::Rows(_)) => {
@@ -76,7 +78,7 @@ impl<'a> Datum<'a> {
             Self::Value(value) => match value.as_ref() {
                 Value::Null => Some(Value::Null),
                 Value::Object(row) => Some(row.get(name).cloned().unwrap_or_default()),
-                Value::Time(time) => time_member(*time, name),
+                Value::Time(time) => time_member(*time, name, zone),
                 _ => None,
             }
             .map(Self::from)
@@ -84,9 +86,9 @@ impl<'a> Datum<'a> {
         }
     }
 
-    pub fn index(&self, key: &Value) -> Result<Self, String> {
+    pub fn index(&self, key: &Value, zone: &TimeZone) -> Result<Self, String> {
         if let Value::Str(name) = key {
-            return self.field(name);
+            return self.field(name, zone);
         }
         let position = key.as_i64().ok_or_else(|| format!("{} cannot be an index", key.describe()))?;
         let length = self.len()?;

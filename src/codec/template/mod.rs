@@ -16,6 +16,8 @@ mod tests;
 pub use datum::Input;
 pub use reads::Reads;
 
+use jiff::tz::TimeZone;
+
 use self::ast::Node;
 use crate::data::Timestamp;
 use crate::settings::Limits;
@@ -27,6 +29,8 @@ pub struct Template {
     /// How many variables and dots a run keeps.
     slots: usize,
     limits: Limits,
+    /// What the time functions take for local.
+    zone: TimeZone,
 }
 
 /// What went wrong, and at which byte of the template.
@@ -53,9 +57,9 @@ impl Problem {
 type Outcome<T> = Result<T, Box<Problem>>;
 
 impl Template {
-    pub fn parse(source: &str, limits: &Limits) -> Result<Self, String> {
+    pub fn parse(source: &str, limits: &Limits, zone: &TimeZone) -> Result<Self, String> {
         let (nodes, slots) = parse::parse(source, limits).map_err(|problem| problem.explain(source))?;
-        Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits })
+        Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits, zone: zone.clone() })
     }
 
     /// Replaces the contents of `out`, and says how often it printed `<no value>`.

@@ -192,8 +192,8 @@ impl<'a> Run<'a, '_> {
             Form::Constant(value) => Some(value).into(),
             Form::Slot(slot) => self.slots[*slot].clone(),
             Form::Field(of, name) => match of.form {
-                Form::Slot(slot) => self.slots[slot].field(name),
-                _ => self.expr(of)?.field(name),
+                Form::Slot(slot) => self.slots[slot].field(name, &self.template.zone),
+                _ => self.expr(of)?.field(name, &self.template.zone),
             }
             .map_err(|reason| Problem::new(expr.at, reason))?,
             Form::Call { function, args, pattern } => self.call(function, args, pattern.as_ref(), expr.at)?,
@@ -224,15 +224,16 @@ impl<'a> Run<'a, '_> {
                 Ok(datum)
             }
             Body::Len => Ok(Value::Int(self.expr(&args[0])?.len().map_err(failed)? as i64).into()),
-            Body::Index => args[1..]
-                .iter()
-                .try_fold(self.expr(&args[0])?, |of, key| of.index(&self.argument(key)?).map_err(failed)),
+            Body::Index => args[1..].iter().try_fold(self.expr(&args[0])?, |of, key| {
+                of.index(&self.argument(key)?, &self.template.zone).map_err(failed)
+            }),
             Body::Pure(run) | Body::Matching(run) | Body::Updating(run) => {
                 let mut values = SmallVec::<[Value; 4]>::new();
                 for arg in args {
                     values.push(self.argument(arg)?);
                 }
-                let call = Call { args: &values, pattern, now: self.now, limits: &self.template.limits };
+                let Template { limits, zone, .. } = self.template;
+                let call = Call { args: &values, pattern, now: self.now, limits, zone };
                 let value = run(&call).map_err(failed)?;
                 self.at = at;
                 self.pay_for(&value, 0)?;

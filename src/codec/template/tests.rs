@@ -17,7 +17,8 @@ fn row() -> Row {
 
 fn render(source: &str, input: Input<'_>) -> Result<String, String> {
     let mut out = String::new();
-    Template::parse(source, &Limits { template_bytes: 4096, ..Limits::default() })?.render(input, NOW, &mut out)?;
+    Template::parse(source, &Limits { template_bytes: 4096, ..Limits::default() }, &TimeZone::UTC)?
+        .render(input, NOW, &mut out)?;
     Ok(out)
 }
 
@@ -253,14 +254,15 @@ fn every_run_is_bounded() {
         assert!(render(&format!("{open}1{close}"), Input::Rows(&[])).unwrap_err().contains("nests more than 64"));
     }
     let mut out = String::new();
-    let deep = Template::parse("{{$x := 1}}{{range 9999}}{{$x = list $x}}{{end}}", &Limits::default()).unwrap();
+    let deep = Template::parse("{{$x := 1}}{{range 9999}}{{$x = list $x}}{{end}}", &Limits::default(), &TimeZone::UTC)
+        .unwrap();
     assert!(deep.render(Input::Rows(&[]), NOW, &mut out).unwrap_err().contains("nests more than 256"));
 }
 
 #[test]
 fn the_columns_that_it_reads_are_known() {
     let source = r#"{{.a.x}}{{with .b}}{{.y}}{{$.c}}{{end}}{{index . "d"}}{{range .}}{{.e}}{{end}}{{index . 0 "f"}}"#;
-    let reads = Template::parse(source, &Limits::default()).unwrap().reads();
+    let reads = Template::parse(source, &Limits::default(), &TimeZone::UTC).unwrap().reads();
     assert_eq!(Vec::from_iter(reads.of_input), ["a", "b", "c", "d"]);
     assert_eq!(Vec::from_iter(reads.of_elements), ["e", "f"]);
 }
@@ -308,4 +310,36 @@ fn the_manual_lists_every_function() {
     let manual = include_str!("../../../docs/formats.md");
     let words: Vec<_> = manual.split(|it: char| !it.is_alphanumeric() && it != '_').collect();
     assert_eq!(functions::all().map(|function| function.name).find(|name| !words.contains(name)), None);
+}
+
+#[test]
+fn local_time_is_that_of_the_configured_zone() {
+    let source = r#"{{now.Hour}} {{date "15:04" now}} {{now.UTC.Local.Hour}} {{dateInZone "15" now "Local"}}
+        {{- " "}}{{(toDate "2006-01-02 15:04" "1970-01-01 09:00").Unix}} {{htmlDate 82800}}"#;
+    let template = Template::parse(source, &Limits::default(), &TimeZone::get("Asia/Tokyo").unwrap()).unwrap();
+    let mut out = String::new();
+    template.render(Input::Rows(&[]), NOW, &mut out).unwrap();
+    assert_eq!(out, "21 21:34 21 21 0 1970-01-02");
+}
+
+#[test]
+fn rarer_helpers() {
+    check(
+        r#"{{js "a'b\"<=\n"}} {{untitle "Hall A"}} {{swapcase "Hall a"}} {{initials "main hall"}} {{trimall "-" "-a-"}}
+        {{dir "a/b/c.csv"}} {{dir "c"}} {{ext "a.b/c.csv"}} {{(splitn "/" 2 "a/b/c")._1}} {{regexQuoteMeta "a.b"}}
+        {{regexReplaceAllLiteral "p" .device "$1"}} {{mustRegexFind "[0-9]" .device}} {{mustFirst .axes}}
+        {{chunk 2 .axes}} {{push .axes 1}} {{biggest 1 3}} {{seq 3}};{{seq 2 0}};{{seq 0 2 5}} {{toDecimal "17"}}
+        {{duration 3725}} {{duration "0"}} {{ago 1709210001}} {{htmlDateInZone now "Pacific/Auckland"}} {{prop "et"}}
+        {{len (randAlphaNum 5)}} {{len (randAlpha 4)}} {{len (randNumeric 3)}} {{sha512sum "a" | trunc 8}}
+        {{chunk 0 .axes}}"#,
+        expect![[r#"
+            a\'b\"\u003C\u003D\u000A hall a hALL A mh a
+            a/b . .csv b/c a\.b
+            $1um$1-1 1 0.25
+            [[0.25 -0.5] [9]] [0.25 -0.5 9 1] 3 1 2 3;2 1 0;0 2 4 15
+            1h2m5s 0s 1m36s 2024-03-01 1709210096780
+            5 4 3 1f40fc92
+            ! line 1, column 3: chunk: argument 1 must be 1 or more, not a number (0)
+        "#]],
+    );
 }

@@ -40,6 +40,14 @@ impl Accumulator {
         matches!(self, Self::Extreme(_, best) if is_number(best) && !is_number(value))
     }
 
+    /// What a `min` or `max` has met, if anything.
+    pub fn extreme(&self) -> Option<&Value> {
+        match self {
+            Self::Extreme(_, best) if !best.is_null() => Some(best),
+            _ => None,
+        }
+    }
+
     /// Takes what [`Aggregate::read`](super::Aggregate::read) gave.
     #[inline]
     pub fn add(&mut self, value: &Value) {

@@ -71,6 +71,11 @@ impl Moving {
         self.older.last().into_iter().chain([&self.total]).any(|total| total.clashes_with(value))
     }
 
+    /// Of a `min` or `max`, a number that it holds, or failing that any other value.
+    pub fn extreme(&self) -> Option<&Value> {
+        self.older.last().into_iter().chain([&self.total]).filter_map(Accumulator::extreme).min()
+    }
+
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.bytes + self.total.heap_bytes()
     }

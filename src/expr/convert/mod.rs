@@ -17,7 +17,7 @@ pub(super) use scalar::{cast_to_text, plain_text};
 pub use time::TimeReader;
 pub(super) use time::{civil, read_time};
 
-use crate::data::{DataType, Field, Row, RowError, RowRef, ShapeCache, Value};
+use crate::data::{DataType, Field, Row, RowError, RowRef, ShapeCache, Timestamp, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strictness {
@@ -33,12 +33,20 @@ pub enum Strictness {
 pub struct Converter {
     strictness: Strictness,
     times: TimeReader,
+    /// Completes a time that lacks its year or date.
+    arrival: Option<Timestamp>,
     shapes: ShapeCache,
 }
 
 impl Converter {
     pub fn new(strictness: Strictness, times: TimeReader) -> Self {
-        Self { strictness, times, shapes: ShapeCache::default() }
+        Self { strictness, times, arrival: None, shapes: ShapeCache::default() }
+    }
+
+    /// Says when the next values arrived.
+    #[inline]
+    pub fn arrived_at(&mut self, arrival: Timestamp) {
+        self.arrival = Some(arrival);
     }
 
     #[inline]
@@ -73,14 +81,17 @@ impl Converter {
             (_, DataType::Bytea) => scalar::to_bytes(value).map(Value::Bytes),
             (Value::Bool(_) | Value::Bytes(_) | Value::Array(_) | Value::Object(_), DataType::DateTime) => None,
             (_, DataType::DateTime) if self.strictness == Strictness::Declared => Some(value.clone()),
-            (_, DataType::DateTime) => Some(Value::Time(self.times.read(value)?)),
+            (_, DataType::DateTime) => Some(Value::Time(match self.arrival {
+                Some(arrival) => self.times.read_near(value, arrival)?,
+                None => self.times.read(value)?,
+            })),
             (Value::Array(items), DataType::Array(element)) => Some(Value::Array(self.convert_items(items, element)?)),
             (Value::Object(row), DataType::Struct(fields)) => Some(self.convert_members(row.view(), fields)?.into()),
             (_, DataType::Array(_) | DataType::Struct(_)) => None,
         };
         converted.ok_or_else(|| {
             let wanted = match to {
-                DataType::Bytea => "bytea (base64 text)".to_owned(),
+                DataType::Bytea => "bytes or text".to_owned(),
                 DataType::Array(_) => format!("an {to}"),
                 _ => format!("a {to}"),
             };

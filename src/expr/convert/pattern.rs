@@ -145,8 +145,8 @@ fn take_token<'a>(text: &'a str, tokens: &mut Vec<Token>) -> Result<&'a str, Str
     match chars.next() {
         Some('\\') => tokens.push(Token::Plain(chars.next().ok_or("it ends in a backslash")?)),
         Some('\'') => {
-            let (quoted, rest) = chars.as_str().split_once('\'').ok_or("a quote is not closed")?;
-            tokens.extend((if quoted.is_empty() { "'" } else { quoted }).chars().map(Token::Plain));
+            let (quoted, rest) = chars.as_str().split_once('\'').unwrap_or((chars.as_str(), ""));
+            tokens.extend((if text.starts_with("''") { "'" } else { quoted }).chars().map(Token::Plain));
             return Ok(rest);
         }
         Some(letter) if "yYMdEHhmsSaGzZX".contains(letter) => {

@@ -78,7 +78,8 @@ pub(super) fn to_boolean(value: &Value) -> Option<bool> {
 pub(super) fn to_bytes(value: &Value) -> Option<Arc<[u8]>> {
     match value {
         Value::Bytes(bytes) => Some(bytes.clone()),
-        Value::Str(text) => BASE64_STANDARD.decode(text).ok().map(Arc::from),
+        // As in eKuiper, text that is not base64 stands for its own bytes.
+        Value::Str(text) => Some(BASE64_STANDARD.decode(text).map_or_else(|_| text.as_bytes().into(), Arc::from)),
         _ => None,
     }
 }

@@ -166,11 +166,11 @@ fn times_are_read_by_their_pattern_or_in_a_usual_form() {
 
 #[test]
 fn what_is_not_a_time_is_an_error() {
-    let texts = ["", "2023-02-29", "2024-13-01", "2024-02-29 24:00", "2024-02-29T", "2024-02-29 12:00+01:99", "12:30"];
+    let texts = ["", "2023-02-29", "2024-13-01", "2024-02-29 24:00", "2024-02-29T", "2024-02-29 12:00+01:99", "12:60"];
     for value in texts.map(Value::from).into_iter().chain([Value::Null, i64::MAX.into(), 1e300.into(), true.into()]) {
-        assert!(TimeReader::in_zone(&berlin()).millis(&value).is_err(), "{value}");
+        assert!(TimeReader::in_zone(&berlin()).millis(&value, 0).is_err(), "{value}");
     }
-    for pattern in ["yyy", "HH\\", "HH 'h"] {
+    for pattern in ["yyy", "HH\\"] {
         assert!(TimeReader::new(Some(pattern), &berlin()).is_err(), "{pattern}");
     }
 }
@@ -185,7 +185,7 @@ proptest! {
         let time = DateTime::from_millis(millis, &berlin()).unwrap();
         for pattern in ["ISO8601", "EEEE d MMM yyyy G h:m:sSSS a Z", "yyyyMMddHHmmss.SSSSSSX"] {
             let text = TimePattern::new(pattern).unwrap().format(time, &berlin());
-            prop_assert_eq!(TimeReader::new(Some(pattern), &TimeZone::UTC).unwrap().millis(&text.into()), Ok(millis));
+            prop_assert_eq!(TimeReader::new(Some(pattern), &TimeZone::UTC).unwrap().millis(&text.into(), 0), Ok(millis));
         }
     }
 
@@ -198,5 +198,19 @@ proptest! {
             let written = TimePattern::new(&pattern).unwrap().format(time, &berlin());
             prop_assert_eq!(written.is_empty(), pattern.is_empty());
         }
+    }
+}
+
+#[test]
+fn a_time_without_its_year_or_date_is_the_one_nearest_its_arrival() {
+    let millis = |text: &str| text.parse::<jiff::Timestamp>().unwrap().as_millisecond();
+    for (pattern, text, expected) in [
+        ("MM/dd HH:mm", "01/01 00:00", "2025-01-01T00:00+01"),
+        ("MM/dd HH:mm", "12/31 23:59", "2024-12-31T23:59+01"),
+        ("HH:mm:ss", "00:00:03", "2025-01-01T00:00:03+01"),
+        ("HH:mm:ss", "23:59:58", "2024-12-31T23:59:58+01"),
+    ] {
+        let reader = TimeReader::new(Some(pattern), &berlin()).unwrap();
+        assert_eq!(reader.millis(&text.into(), millis("2025-01-01T00:00:05+01")), Ok(millis(expected)), "{text}");
     }
 }

@@ -26,22 +26,34 @@ impl TimeReader {
     }
 
     pub fn read(&self, value: &Value) -> Result<DateTime, RowError> {
-        read(value, self.pattern.as_ref(), &self.zone, None)
+        read(value, self.pattern.as_ref(), &self.zone, |fields| fields.resolve(&self.zone, None))
+    }
+
+    /// Text that lacks a year or a date takes it from `arrival`, or from the day before where that
+    /// comes closer, as for a reading that was sent just before midnight.
+    pub fn read_near(&self, value: &Value, arrival: Timestamp) -> Result<DateTime, RowError> {
+        const DAY: i64 = 86_400_000;
+        read(value, self.pattern.as_ref(), &self.zone, |fields| {
+            fields.resolve(&self.zone, None).or_else(|| {
+                let times = [arrival, arrival.saturating_sub(DAY)].map(|day| fields.resolve(&self.zone, Some(day)));
+                times.into_iter().flatten().min_by_key(|time| time.millis().abs_diff(arrival))
+            })
+        })
     }
 
     #[inline]
-    pub fn millis(&self, value: &Value) -> Result<Timestamp, RowError> {
+    pub fn millis(&self, value: &Value, arrival: Timestamp) -> Result<Timestamp, RowError> {
         match *value {
             // Well within the years that `read` allows.
             Value::Int(millis) | Value::Whole(millis) if millis.unsigned_abs() < 1 << 47 => Ok(millis),
-            _ => self.read(value).map(DateTime::millis),
+            _ => self.read_near(value, arrival).map(DateTime::millis),
         }
     }
 }
 
 /// As [`TimeReader::read`], and a time of day with no date is today's.
 pub fn read_time(value: &Value, cx: &Context<'_>) -> Result<DateTime, RowError> {
-    read(value, None, &cx.env.zone, Some(cx.now))
+    read(value, None, &cx.env.zone, |fields| fields.resolve(&cx.env.zone, Some(cx.now)))
 }
 
 /// The date and time on the clock where `time` is shown.
@@ -53,9 +65,8 @@ fn read(
     value: &Value,
     pattern: Option<&TimePattern>,
     zone: &TimeZone,
-    now: Option<Timestamp>,
+    resolve: impl Fn(Fields) -> Option<DateTime> + Copy,
 ) -> Result<DateTime, RowError> {
-    let resolve = |fields: Fields| fields.resolve(zone, now);
     let time = match value {
         Value::Time(time) => Some(*time),
         Value::Str(text) => pattern

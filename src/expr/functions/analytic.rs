@@ -40,6 +40,20 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .doc("Whether any of the values differs from the one before. `*` stands for every column.")
         .given(r#"{"v":5} {"v":5} {"v":7}"#)
         .example("had_changed(true, *)", "true, then false, then true"),
+    Function::analytic(
+        "dedup_trigger",
+        &[Param::integer("start"), Param::integer("end"), Param::integer("now"), Param::integer("expiry")],
+        dedup_trigger,
+    )
+    .doc(
+        "Holds the row for `end` − `now` milliseconds, then gives the parts of the range that no earlier row gave and \
+         that are at most `expiry` before `now`. It sees only the rows that pass WHERE.",
+    )
+    .given(r#"{"s":1,"e":5} {"s":3,"e":8}"#)
+    .example(
+        "dedup_trigger(s, e, e, 60)",
+        r#"[{"end_key":"5","start_key":"1"}], then [{"end_key":"8","start_key":"5"}]"#,
+    ),
     Function::analytic("acc_sum", BOUNDED_NUMBER, |turn, memory| {
         Ok(accumulate(turn, memory, Some(|total, value| total + value))?.total.into())
     })
@@ -145,6 +159,39 @@ fn merged(known: &Value, row: &Row) -> Option<Value> {
     news.peek()?;
     let columns = known.into_iter().flat_map(|known| known.iter()).chain(news);
     Some(Row::from_pairs(columns.map(|(name, value)| (name, value.clone()))).into())
+}
+
+/// The memory is the starts and ends of the ranges given so far, which are apart and in order.
+fn dedup_trigger(Turn { args, counts, .. }: &Turn<'_>, memory: &mut Memory) -> Outcome {
+    if !counts || args.all().any(Value::is_null) {
+        return Ok(Value::Null);
+    }
+    let (start, end) = (args.integer(0)?, args.integer(1)?);
+    if start >= end {
+        return Err(args.error(format_args!("`start` ({start}) must be before `end` ({end})")));
+    }
+    let oldest = args.integer(2)?.saturating_sub(args.integer(3)?);
+    let start = start.max(oldest);
+    let bounds: Vec<_> = (0..memory.len()).filter_map(|slot| memory.get(slot).as_i64()).collect();
+    let mut known: Vec<_> = bounds.as_chunks().0.iter().copied().filter(|&[_, end]| end >= oldest).collect();
+
+    let (mut parts, mut from) = (Vec::new(), start);
+    for &[taken, free] in known.iter().chain([&[end, end]]) {
+        let to = taken.min(end);
+        if from < to {
+            let keys = [("end_key", to), ("start_key", from)];
+            parts.push(Value::from(Row::from_pairs(keys.map(|(name, key)| (name, Value::from(key.to_string()))))));
+        }
+        from = from.max(free);
+    }
+    if start < end {
+        let touching = known.extract_if(.., |&mut [from, to]| from <= end && start <= to);
+        let joined = touching.fold([start, end], |[start, end], [from, to]| [start.min(from), end.max(to)]);
+        known.insert(known.partition_point(|range| *range < joined), joined);
+    }
+    memory.keep_last(0);
+    known.into_iter().flatten().for_each(|bound| memory.push(bound.into()));
+    Ok(parts.into())
 }
 
 #[derive(Default)]

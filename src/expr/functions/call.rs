@@ -182,7 +182,10 @@ impl<'a> Args<'a> {
 
     /// Any value, printed.
     pub fn text(&self, position: usize) -> Cow<'a, str> {
-        plain_text(self.get(position))
+        match self.get(position) {
+            Value::Time(time) => time.go_text().into(),
+            other => plain_text(other),
+        }
     }
 
     /// Only a string.

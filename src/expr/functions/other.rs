@@ -1,9 +1,9 @@
 //! Nulls, and what a rule knows of its event, its window and itself.
 
-use super::call::{Call, Outcome};
 use super::declare::OnNull;
 use super::{Depends, Function, Param, Role};
 use crate::data::DataType;
+use crate::settings::process_property;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("isnull", &[Param::any("v")], |call| Ok(call.get(0).is_null().into()))
@@ -48,25 +48,33 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .doc("When the rule started, in epoch milliseconds.")
         .example("rule_start() <= tstamp()", "true"),
     Function::scalar("last_hit_count", &[], |call| Ok(call.cx.hits.count.into()))
-        .aliases(&["last_agg_hit_count"])
         .depends_on(Depends::Hits)
-        .doc(
-            "How many earlier rows or groups passed the condition that it stands in or, in the SELECT list, were \
-             output.",
-        )
+        .doc("How many earlier rows passed the condition that it stands in or, in the SELECT list, were output.")
         .given("{} {}")
         .example("last_hit_count()", "0, then 1"),
     Function::scalar("last_hit_time", &[], |call| Ok(call.cx.hits.time.into()))
-        .aliases(&["last_agg_hit_time"])
         .depends_on(Depends::Hits)
-        .doc("The event time or window end of the latest such hit, or 0 before any.")
+        .doc("The event time of the latest such hit, or 0 before any.")
         .given("{} {}")
         .example("last_hit_time()", "0, then 1709210096789"),
+    Function::scalar("last_agg_hit_count", &[], |call| Ok(call.cx.hits.count.into()))
+        .depends_on(Depends::Hits)
+        .doc(
+            "In HAVING, how many earlier windows passed, in one group or in many. In the SELECT list it is an \
+             aggregate: how many groups were output.",
+        )
+        .given("{} {}")
+        .example("last_agg_hit_count()", "0, then 1"),
+    Function::scalar("last_agg_hit_time", &[], |call| Ok(call.cx.hits.time.into()))
+        .depends_on(Depends::Hits)
+        .doc("The end of the latest such window, or 0 before any.")
+        .given("{} {}")
+        .example("last_agg_hit_time()", "0, then 1709210096789"),
     Function::scalar("newuuid", &[], |_| Ok(uuid::Uuid::new_v4().to_string().into()))
         .depends_on(Depends::Moment)
         .doc("A random UUID.")
         .example("length(newuuid())", "36"),
-    Function::scalar("props", &[Param::text("name")], props)
+    Function::scalar("props", &[Param::text("name")], |call| Ok(process_property(call.string(0)?, call.cx.now).into()))
         .depends_on(Depends::Setting)
         .doc("The environment variable `KUIPER_PROPS_<NAME>`, or null. The name `et` gives the clock as text.")
         .example(r#"props("et")"#, r#""1709210096789""#),
@@ -84,14 +92,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("delay", &[Param::number("ms"), Param::any("v")], |call| {
         call.number(0).map(|_| call.get(1).clone())
     })
-    .warns("delay gives its value at once, as a function may not block its rule; a sliding window can delay rows")
-    .doc("`v` at once, with a warning: a function may not block its rule. A sliding window can delay rows.")
-    .example(r#"delay(5, "on")"#, r#""on""#),
+    .doc(
+        "`v`. In the SELECT list it holds the result back for `ms` milliseconds. Results keep their order, and the \
+         rule goes on meanwhile.",
+    )
+    .example(r#"delay(0, "on")"#, r#""on""#),
 ];
-
-fn props(call: &mut Call<'_>) -> Outcome {
-    Ok(match call.string(0)? {
-        "et" => call.cx.now.to_string().into(),
-        name => std::env::var(format!("KUIPER_PROPS_{}", name.to_uppercase())).ok().into(),
-    })
-}

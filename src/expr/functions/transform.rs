@@ -18,7 +18,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("cast", &[Param::any("v"), Param::compiled::<DataType>("type")], cast)
         .doc(
             "As a `bigint`, `float`, `string`, `boolean`, `datetime` or `bytea`. Fractions are cut off, a number \
-             is a time in milliseconds, and text for bytes is base64.",
+             is a time in milliseconds, and text for bytes is read as base64 where it is that.",
         )
         .example(r#"cast("0x1F", "bigint")"#, "31"),
     Function::scalar("chr", &[Param::any("code")], chr)
@@ -94,6 +94,7 @@ impl Compile for Compression {
 fn cast(call: &mut Call<'_>) -> Outcome {
     match call.compiled() {
         DataType::DateTime => call.time(0).map(Value::Time),
+        DataType::String if matches!(call.get(0), Value::Time(_)) => Ok(call.text(0).as_ref().into()),
         to => Converter::new(Strictness::Cast, TimeReader::in_zone(&call.cx.env.zone))
             .convert(call.get(0), to)
             .map_err(|why| call.error(why)),

@@ -66,6 +66,8 @@ pub struct Fold {
     key: Key,
     inputs: Vec<Option<Value>>,
     may_clash: bool,
+    /// Whether a `min` or `max` has ever taken anything but a number. Until then no number can outrank it.
+    pub(super) has_met_text: bool,
     added_columns: Vec<Column>,
     output_shapes: ShapeMemo<Arc<Shape>>,
     no_columns: Arc<Shape>,
@@ -84,6 +86,7 @@ impl Fold {
             key: Key::new(),
             inputs: vec![None; aggregates.len()],
             may_clash: false,
+            has_met_text: false,
             aggregates,
             edges,
             forgets_first: grouping.forgets_first,
@@ -102,7 +105,8 @@ impl Fold {
         self.keys.is_empty() && self.aggregates.is_empty()
     }
 
-    /// Folds a row into `pane`, which is to follow the panes of `earlier`.
+    /// Folds a row into `pane`, which is to follow the panes of `earlier`. A row that fails becomes a
+    /// fault in `out`, and gives `false`.
     #[inline]
     pub fn add(
         &mut self,
@@ -110,6 +114,32 @@ impl Fold {
         pane: &mut Pane,
         earlier: Option<&PaneQueue>,
         cx: &Context<'_>,
+        out: &mut Batch,
+    ) -> bool {
+        self.try_add(event, pane, earlier, cx, out).map_err(|error| out.push_fault(error)).is_ok()
+    }
+
+    /// Text in a `min` or `max` proves to be a bad reading only once a number follows it.
+    #[cold]
+    fn report_outranked(&self, pane: &Pane, earlier: Option<&PaneQueue>, out: &mut Batch) {
+        for (position, (aggregate, input)) in self.aggregates.iter().zip(&self.inputs).enumerate() {
+            if input.as_ref().is_some_and(|input| !aggregate.may_clash(input))
+                && let Some(best) = pane.extreme(self, position).or_else(|| earlier?.extreme(self, position))
+                && aggregate.may_clash(best)
+            {
+                out.push_fault(aggregate.refuse(best));
+            }
+        }
+    }
+
+    #[inline]
+    fn try_add(
+        &mut self,
+        event: EventRef<'_>,
+        pane: &mut Pane,
+        earlier: Option<&PaneQueue>,
+        cx: &Context<'_>,
+        out: &mut Batch,
     ) -> Result<(), RowError> {
         if !self.read(event, cx)? {
             return Ok(());
@@ -117,6 +147,10 @@ impl Fold {
         if self.may_clash {
             pane.check(self)?;
             earlier.map_or(Ok(()), |earlier| earlier.check(self))?;
+            self.has_met_text = true;
+        }
+        if self.has_met_text {
+            self.report_outranked(pane, earlier, out);
         }
         let row = if self.forgets_first { RowRef { shape: &self.no_columns, values: &[] } } else { event.row };
         pane.add(self, EventRef { row, ..event });

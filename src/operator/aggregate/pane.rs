@@ -50,6 +50,11 @@ impl Pane {
         fold.check(&self.accumulators[group * fold.aggregates.len()..], Accumulator::clashes_with)
     }
 
+    /// What one aggregate has met in the group of the row that `fold` last read.
+    pub(super) fn extreme(&self, fold: &Fold, aggregate: usize) -> Option<&Value> {
+        self.accumulators[self.find(fold)? * fold.aggregates.len() + aggregate].extreme()
+    }
+
     /// Counts the row that `fold` last read.
     #[inline]
     pub(super) fn add(&mut self, fold: &Fold, event: EventRef<'_>) {

@@ -106,5 +106,5 @@ impl Operator for ShareAggregates {
 
 /// A row that fails becomes a fault, and is taken out of `rows`.
 fn fold_all(fold: &mut Fold, rows: &mut Vec<EventRef<'_>>, pane: &mut Pane, cx: &Context<'_>, out: &mut Batch) {
-    rows.retain(|&event| fold.add(event, pane, None, cx).map_err(|error| out.push_fault(error)).is_ok());
+    rows.retain(|&event| fold.add(event, pane, None, cx, out));
 }

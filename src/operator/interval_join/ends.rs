@@ -67,7 +67,7 @@ impl TimeColumn {
     fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<Option<Timestamp>, RowError> {
         let time = match &*self.expr.eval(event, cx)? {
             Value::Null => return Ok(None),
-            value => self.reader.millis(value),
+            value => self.reader.millis(value, event.envelope.time),
         };
         let time = time.map_err(|error| self.fault(format_args!("cannot be read: {error}")))?;
         let arrival = in_range(event.envelope.time);

@@ -88,16 +88,21 @@ impl Grid {
     fn emit_until(&mut self, time: Timestamp, work: &mut Work<'_>) -> Result<(), Halt> {
         let mut end = self.next_end.unwrap_or_else(|| self.hop.first_tick_after(time, &work.cx.env.zone));
         let mut empty_windows = if self.is_in_gap { EMPTY_WINDOWS_PER_GAP } else { 0 };
+        // Nothing is known of the time before the rule started, unless the clock has since been set back.
+        let started = Some(work.cx.env.rule_start)
+            .filter(|&started| work.domain == TimeDomain::Processing && started <= work.cx.now);
         while end <= time {
+            let stopped_until = started.filter(|&started| end <= started);
             let bounds = Bounds { start: end - self.length, end };
             end += self.hop.millis;
             if self.emit_rows(bounds, work) {
                 empty_windows = 0;
-            } else if work.fold.keeps_empty() && empty_windows < EMPTY_WINDOWS_PER_GAP {
+            } else if work.fold.keeps_empty() && stopped_until.is_none() && empty_windows < EMPTY_WINDOWS_PER_GAP {
                 self.spare.emit(work.fold, bounds, work.out);
                 empty_windows += 1;
             } else {
-                let gap_end = self.open.front().map_or(time, |slice| slice.start.min(time));
+                let gap_end = stopped_until.map_or(time, |started| started.min(time));
+                let gap_end = self.open.front().map_or(gap_end, |slice| slice.start.min(gap_end));
                 end = end.max(next_tick(gap_end, end, self.hop.millis));
             }
             check_output(work.out, work.cx.env)?;

@@ -83,11 +83,7 @@ impl Work<'_> {
     /// Folds the event's rows into `pane`, which is to follow the panes of `earlier`.
     #[inline]
     fn fill(&mut self, arrival: &Arrival<'_>, pane: &mut Pane, earlier: Option<&PaneQueue>) {
-        let mut add = |event| {
-            if let Err(error) = self.fold.add(event, pane, earlier, &self.cx) {
-                self.out.push_fault(error);
-            }
-        };
+        let mut add = |event| _ = self.fold.add(event, pane, earlier, &self.cx, self.out);
         add(arrival.event);
         if self.joined {
             for position in arrival.next..arrival.batch.len() {
@@ -203,12 +199,12 @@ impl<S: Schedule> Operator for Window<S> {
     }
 
     fn snapshot(&self, into: &mut StateWriter) {
-        into.put(&self.clock);
+        into.put(&(self.clock, self.fold.has_met_text));
         self.schedule.snapshot(into);
     }
 
     fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
-        self.clock = from.get()?;
+        (self.clock, self.fold.has_met_text) = from.get()?;
         self.schedule.restore(&self.fold, from)
     }
 

@@ -83,13 +83,15 @@ fn plan_window(
     let order = if depends_on_order { Order::Sorted } else { window.order() };
     let (early_joins, late_joins) =
         if joins_after { (Vec::new(), query.table_joins) } else { (query.table_joins, Vec::new()) };
-    let is_joined = !early_joins.is_empty();
+    let is_joined = early_joins.iter().any(|step| step.kind != "analytic");
 
     let mut port = input(builder, &query.streams, order)?;
     port = builder.add_steps(query.analytic, port);
     // Before the joins where it can be, so that it saves their lookups.
     let mut filter = window.take_filter();
-    if let Some(filter) = filter.take_if(|filter| other_parts([&*filter], &query.streams).next().is_none()) {
+    let is_streams = |part: Option<Part>| query.streams.iter().any(|stream| part == Some(stream.part));
+    if let Some(filter) = filter.take_if(|filter| filter.reads().columns.into_iter().all(|(part, _)| is_streams(part)))
+    {
         port = builder.add_filter("windowFilter", filter, port);
     }
     port = builder.add_steps(early_joins, port);

@@ -16,7 +16,12 @@ pub const ALL: &[Function] = &[
     pure("rest", 1..=1, |call| Ok(copied(call.list(0)?.iter().skip(1)))),
     pure("initial", 1..=1, |call| Ok(copied(call.list(0)?.iter().rev().skip(1).rev()))),
     pure("reverse", 1..=1, |call| Ok(copied(call.list(0)?.iter().rev()))),
-    pure("append", 2..=2, |call| Ok(copied(call.list(0)?.iter().chain(&call.args[1..])))),
+    pure("append", 2..=2, append),
+    pure("push", 2..=2, append),
+    pure("chunk", 2..=2, |call| match call.count(0)? {
+        0 => Err(call.mismatch(0, "1 or more")),
+        size => Ok(list_of(call.list(1)?.chunks(size).map(copied))),
+    }),
     pure("prepend", 2..=2, |call| Ok(copied(call.args[1..].iter().chain(call.list(0)?)))),
     pure("concat", 0..=MANY, |call| Ok(copied(each(call, Call::list)?.into_iter().flatten()))),
     pure("compact", 1..=1, |call| Ok(copied(call.list(0)?.iter().filter(|item| is_true(item))))),
@@ -54,6 +59,10 @@ fn dict_of<'a>(members: impl Iterator<Item = (&'a str, &'a Value)>) -> Value {
 
 fn each<'a, T>(call: &Call<'a>, read: fn(&Call<'a>, usize) -> Result<T, String>) -> Result<Vec<T>, String> {
     (0..call.args.len()).map(|position| read(call, position)).collect()
+}
+
+fn append(call: &Call<'_>) -> Answer {
+    Ok(copied(call.list(0)?.iter().chain(&call.args[1..])))
 }
 
 fn without(call: &Call<'_>) -> Answer {

@@ -10,11 +10,19 @@ use crate::data::{DateTime, Value};
 use crate::settings::parse_duration;
 
 pub const ALL: &[Function] = &[
-    pure("now", 0..=0, |call| Ok(DateTime::from_millis(call.now, &TimeZone::system()).into())),
-    pure("date", 2..=2, |call| format(&call.text(0)?, time(call, 1)?, TimeZone::system())),
+    pure("now", 0..=0, |call| Ok(DateTime::from_millis(call.now, call.zone).into())),
+    pure("date", 2..=2, |call| format(&call.text(0)?, time(call, 1)?, call.zone.clone())),
     pure("dateInZone", 3..=3, date_in_zone),
     pure("date_in_zone", 3..=3, date_in_zone),
-    pure("htmlDate", 1..=1, |call| format("2006-01-02", time(call, 0)?, TimeZone::system())),
+    pure("htmlDate", 1..=1, |call| format("2006-01-02", time(call, 0)?, call.zone.clone())),
+    pure("htmlDateInZone", 2..=2, |call| format("2006-01-02", time(call, 0)?, zone(call, 1)?)),
+    pure("duration", 1..=1, |call| {
+        let seconds = call.args[0].as_str().and_then(|text| text.parse().ok());
+        Ok(duration(seconds.map_or_else(|| call.integer(0), Ok)?))
+    }),
+    pure("ago", 1..=1, |call| {
+        Ok(duration((call.now.saturating_sub(time(call, 0)?.millis()) as f64 / 1e3).round() as i64))
+    }),
     pure("dateModify", 2..=2, date_modify),
     pure("date_modify", 2..=2, date_modify),
     pure("unixEpoch", 1..=1, |call| Ok(time(call, 0)?.millis().div_euclid(1000).to_string().into())),
@@ -37,11 +45,11 @@ const PARTS: [(&str, &str); 28] = [
 ];
 
 /// Go's methods of a time that take no argument.
-pub fn time_member(time: DateTime, name: &str) -> Option<Value> {
+pub fn time_member(time: DateTime, name: &str, zone: &TimeZone) -> Option<Value> {
     let (instant, civil) = (time.instant(), time.offset().to_datetime(time.instant()));
     Some(Value::Int(match name {
         "UTC" => return Some(DateTime::new(instant, Offset::UTC).into()),
-        "Local" => return Some(DateTime::in_zone(instant, &TimeZone::system()).into()),
+        "Local" => return Some(DateTime::in_zone(instant, zone).into()),
         "Month" => return Some(civil.strftime("%B").to_string().into()),
         "Weekday" => return Some(civil.strftime("%A").to_string().into()),
         "Unix" => time.millis().div_euclid(1000),
@@ -57,9 +65,15 @@ pub fn time_member(time: DateTime, name: &str) -> Option<Value> {
     }))
 }
 
-/// As Go prints a time.
-pub fn plain(time: DateTime) -> String {
-    time.instant().to_zoned_datetime(TimeZone::fixed(time.offset())).strftime("%Y-%m-%d %H:%M:%S%.f %z %Z").to_string()
+/// As Go prints so many seconds: `1h0m5s`.
+fn duration(seconds: i64) -> Value {
+    let (sign, size) = (if seconds < 0 { "-" } else { "" }, seconds.unsigned_abs());
+    match (size / 3600, size / 60 % 60, size % 60) {
+        (0, 0, seconds) => format!("{sign}{seconds}s"),
+        (0, minutes, seconds) => format!("{sign}{minutes}m{seconds}s"),
+        (hours, minutes, seconds) => format!("{sign}{hours}h{minutes}m{seconds}s"),
+    }
+    .into()
 }
 
 fn time(call: &Call<'_>, position: usize) -> Result<DateTime, String> {
@@ -111,13 +125,16 @@ fn format(layout: &str, time: DateTime, zone: TimeZone) -> Answer {
     strtime::format(form, &zoned).map(Value::from).map_err(|error| error.to_string())
 }
 
+fn zone(call: &Call<'_>, position: usize) -> Result<TimeZone, String> {
+    match call.text(position)?.as_ref() {
+        "Local" => Ok(call.zone.clone()),
+        "" => Ok(TimeZone::UTC),
+        name => TimeZone::get(name).map_err(|_| call.mismatch(position, "a time zone such as Europe/Berlin")),
+    }
+}
+
 fn date_in_zone(call: &Call<'_>) -> Answer {
-    let zone = match call.text(2)?.as_ref() {
-        "Local" => TimeZone::system(),
-        "" => TimeZone::UTC,
-        name => TimeZone::get(name).map_err(|_| call.mismatch(2, "a time zone such as Europe/Berlin"))?,
-    };
-    format(&call.text(0)?, time(call, 1)?, zone)
+    format(&call.text(0)?, time(call, 1)?, zone(call, 2)?)
 }
 
 fn date_modify(call: &Call<'_>) -> Answer {
@@ -132,7 +149,8 @@ fn to_date(call: &Call<'_>) -> Answer {
     let read = || -> Result<DateTime, jiff::Error> {
         let parts = strtime::parse(translate(&layout, is_utc, None), text.as_ref())?;
         let offset = parts.offset().or(is_utc.then_some(Offset::UTC));
-        let zoned = parts.to_datetime()?.to_zoned_datetime(offset.map_or_else(TimeZone::system, TimeZone::fixed))?;
+        let zoned =
+            parts.to_datetime()?.to_zoned_datetime(offset.map_or_else(|| call.zone.clone(), TimeZone::fixed))?;
         Ok(DateTime::new(zoned.timestamp(), zoned.offset()))
     };
     read().map(Value::from).map_err(|_| call.mismatch(1, &format!("a time in the layout {layout:?}")))

@@ -7,11 +7,11 @@ use super::printf::print;
 use super::{Answer, Call, Function, MANY, hex, pure, text_of};
 use crate::codec::json::{parse_value, write_value};
 use crate::data::Value;
+use crate::settings::process_property;
 
 pub const ALL: &[Function] = &[
     pure("json", 1..=1, to_json),
     pure("toJson", 1..=1, to_json),
-    pure("mustToJson", 1..=1, to_json),
     pure("toRawJson", 1..=1, |call| Ok(call.args[0].to_json().to_string().into())),
     pure("toPrettyJson", 1..=1, to_pretty_json),
     pure("fromJson", 1..=1, |call| Ok(parse_value(&call.text(0)?, call.limits).unwrap_or_default())),
@@ -28,6 +28,12 @@ pub const ALL: &[Function] = &[
     pure("html", 0..=MANY, html),
     pure("sha1sum", 1..=1, |call| Ok(hex(&sha1::Sha1::digest(bytes(call)?)).into())),
     pure("sha256sum", 1..=1, |call| Ok(hex(&sha2::Sha256::digest(bytes(call)?)).into())),
+    pure("sha512sum", 1..=1, |call| Ok(hex(&sha2::Sha512::digest(bytes(call)?)).into())),
+    pure("js", 0..=MANY, js),
+    pure("prop", 1..=1, |call| Ok(process_property(&call.text(0)?, call.now).unwrap_or_default().into())),
+    pure("randAlphaNum", 1..=1, |call| random_text(call, fastrand::alphanumeric)),
+    pure("randAlpha", 1..=1, |call| random_text(call, fastrand::alphabetic)),
+    pure("randNumeric", 1..=1, |call| random_text(call, || fastrand::digit(10))),
     pure("uuidv4", 0..=0, |_| Ok(uuid::Uuid::new_v4().to_string().into())),
     pure("randInt", 2..=2, |call| match call.integer(0)?..call.integer(1)? {
         range if range.is_empty() => Err(call.mismatch(1, "above argument 1")),
@@ -69,6 +75,21 @@ fn bytes(call: &Call<'_>) -> Result<Vec<u8>, String> {
 
 fn to_base64(call: &Call<'_>) -> Answer {
     Ok(BASE64_STANDARD.encode(bytes(call)?).into())
+}
+
+fn random_text(call: &Call<'_>, character: fn() -> char) -> Answer {
+    let length = call.count(0)?;
+    call.make_room(length, 1)?;
+    Ok(std::iter::repeat_with(character).take(length).collect::<String>().into())
+}
+
+fn js(call: &Call<'_>) -> Answer {
+    let escape = |character: char| match character {
+        '\\' | '\'' | '"' => format!("\\{character}"),
+        '<' | '>' | '&' | '=' | '\0'..' ' | '\u{2028}' | '\u{2029}' => format!("\\u{:04X}", u32::from(character)),
+        _ => character.to_string(),
+    };
+    Ok(print(call.args, false).chars().map(escape).collect::<String>().into())
 }
 
 fn html(call: &Call<'_>) -> Answer {

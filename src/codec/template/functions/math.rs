@@ -20,6 +20,7 @@ pub const ALL: &[Function] = &[
     pure("div", 2..=2, |call| fold_integers(call, i64::checked_div)),
     pure("mod", 2..=2, |call| fold_integers(call, i64::checked_rem)),
     pure("max", 1..=MANY, |call| fold_integers(call, |a, b| Some(a.max(b)))),
+    pure("biggest", 1..=MANY, |call| fold_integers(call, |a, b| Some(a.max(b)))),
     pure("min", 1..=MANY, |call| fold_integers(call, |a, b| Some(a.min(b)))),
     pure("addf", 1..=MANY, |call| fold_floats(call, sum)),
     pure("add1f", 1..=1, |call| Ok(sum(float(&call.args[0]), 1.0).into())),
@@ -33,6 +34,8 @@ pub const ALL: &[Function] = &[
     pure("round", 2..=3, round),
     pure("until", 1..=1, |call| steps(call, 0, call.integer(0)?, call.integer(0)?.signum())),
     pure("untilStep", 3..=3, |call| steps(call, call.integer(0)?, call.integer(1)?, call.integer(2)?)),
+    pure("seq", 1..=3, seq),
+    pure("toDecimal", 1..=1, |call| Ok(i64::from_str_radix(&call.text(0)?, 8).unwrap_or(0).into())),
 ];
 
 const NO_INTEGER: &str = "division by zero, or a result beyond 64 bits";
@@ -72,6 +75,16 @@ fn steps(call: &Call<'_>, start: i64, stop: i64, step: i64) -> Answer {
     let count = if span.signum() * step.signum() > 0 { span.unsigned_abs().div_ceil(step.unsigned_abs()) } else { 0 };
     call.make_room(count.try_into().unwrap_or(usize::MAX), size_of::<i64>())?;
     Ok(list_of((0..count as i128).map(|at| (i128::from(start) + at * step) as i64)))
+}
+
+/// As the shell's: `seq LAST`, `seq FIRST LAST` or `seq FIRST STEP LAST`, with spaces between.
+fn seq(call: &Call<'_>) -> Answer {
+    let count = call.args.len();
+    let (first, last) = (if count > 1 { call.integer(0)? } else { 1 }, call.integer(count - 1)?);
+    let direction = if last < first { -1 } else { 1 };
+    let step = if count == 3 { call.integer(1)? } else { direction };
+    let printed = steps(call, first, last.saturating_add(direction), step)?.to_string();
+    Ok(printed.trim_matches(['[', ']']).into())
 }
 
 fn sum(a: f64, b: f64) -> f64 {

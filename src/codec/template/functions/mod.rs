@@ -15,6 +15,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use jiff::tz::TimeZone;
 use regex::Regex;
 
 pub use self::date::{FORMAT, time_member};
@@ -57,7 +58,10 @@ pub fn all() -> impl Iterator<Item = &'static Function> {
 }
 
 pub fn find(name: &str) -> Result<&'static Function, String> {
-    all().find(|function| function.name == name).ok_or_else(|| {
+    // Sprig's `mustFirst` and the like fail where the plain ones panic, and here both fail.
+    let plain = name.strip_prefix("must").filter(|rest| rest.starts_with(char::is_uppercase));
+    let lenient = || all().find(|function| plain.is_some_and(|plain| function.name.eq_ignore_ascii_case(plain)));
+    all().find(|function| function.name == name).or_else(lenient).ok_or_else(|| {
         let hint = did_you_mean(name, all().map(|function| function.name));
         let hint = if hint.is_empty() { format!("; a field is written `.{name}`") } else { hint };
         format!("there is no function `{name}`{hint}")
@@ -87,6 +91,7 @@ pub struct Call<'a> {
     pub pattern: Option<&'a Regex>,
     pub now: Timestamp,
     pub limits: &'a Limits,
+    pub zone: &'a TimeZone,
 }
 
 impl<'a> Call<'a> {
@@ -142,7 +147,7 @@ pub struct Plain<'a>(pub &'a Value);
 impl fmt::Display for Plain<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Value::Time(time) => f.write_str(&date::plain(*time)),
+            Value::Time(time) => f.write_str(&time.go_text()),
             other => other.fmt(f),
         }
     }

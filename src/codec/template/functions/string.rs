@@ -11,11 +11,27 @@ pub const ALL: &[Function] = &[
     pure("upper", 1..=1, |call| Ok(call.text(0)?.to_uppercase().into())),
     pure("lower", 1..=1, |call| Ok(call.text(0)?.to_lowercase().into())),
     pure("title", 1..=1, |call| Ok(title(&call.text(0)?).into())),
+    pure("untitle", 1..=1, |call| {
+        let text = call.text(0)?;
+        let lowered = text
+            .split_inclusive(char::is_whitespace)
+            .flat_map(|word| word.chars().take(1).flat_map(char::to_lowercase).chain(word.chars().skip(1)));
+        Ok(lowered.collect::<String>().into())
+    }),
+    pure("swapcase", 1..=1, |call| {
+        let swap =
+            |it: char| if it.is_uppercase() { it.to_lowercase().to_string() } else { it.to_uppercase().to_string() };
+        Ok(call.text(0)?.chars().map(swap).collect::<String>().into())
+    }),
+    pure("initials", 1..=1, |call| {
+        Ok(call.text(0)?.split_whitespace().filter_map(|word| word.chars().next()).collect::<String>().into())
+    }),
     pure("snakecase", 1..=1, |call| Ok(words(&call.text(0)?).join("_").into())),
     pure("kebabcase", 1..=1, |call| Ok(words(&call.text(0)?).join("-").into())),
     pure("camelcase", 1..=1, |call| Ok(words(&call.text(0)?).iter().map(|it| title(it)).collect::<String>().into())),
     pure("trim", 1..=1, |call| Ok(call.text(0)?.trim().into())),
     pure("trimAll", 2..=2, trim_all),
+    pure("trimall", 2..=2, trim_all),
     pure("trimPrefix", 2..=2, |call| with_part(call, |text, part| text.strip_prefix(part).unwrap_or(text).into())),
     pure("trimSuffix", 2..=2, |call| with_part(call, |text, part| text.strip_suffix(part).unwrap_or(text).into())),
     pure("nospace", 1..=1, |call| Ok(call.text(0)?.replace(char::is_whitespace, "").into())),
@@ -35,7 +51,21 @@ pub const ALL: &[Function] = &[
     pure("join", 2..=2, |call| joined(call, call.list(1).unwrap_or(&call.args[1..]), &call.text(0)?, str::to_owned)),
     pure("plural", 3..=3, |call| Ok(call.args[usize::from(call.integer(2)? != 1)].clone())),
     pure("splitList", 2..=2, |call| with_part(call, |text, part| list_of(pieces(text, part)))),
-    pure("split", 2..=2, |call| with_part(call, numbered_pieces)),
+    pure("split", 2..=2, |call| with_part(call, |text, part| numbered(pieces(text, part)))),
+    pure("splitn", 3..=3, |call| {
+        Ok(numbered(call.text(2)?.splitn(call.integer(1)?.try_into().unwrap_or(usize::MAX), call.text(0)?.as_ref())))
+    }),
+    pure("dir", 1..=1, |call| {
+        Ok(call
+            .text(0)?
+            .rsplit_once('/')
+            .map_or(".", |(folder, _)| if folder.is_empty() { "/" } else { folder })
+            .into())
+    }),
+    pure("ext", 1..=1, |call| {
+        let path = call.text(0)?;
+        Ok(path.rfind(['.', '/']).map(|at| &path[at..]).filter(|end| end.starts_with('.')).unwrap_or("").into())
+    }),
     pure("base", 1..=1, |call| Ok(call.text(0)?.trim_end_matches('/').rsplit('/').next().into())),
     matching("regexMatch", 2, |call| Ok(pattern(call)?.is_match(&call.text(1)?).into())),
     matching("regexFind", 2, |call| Ok(pattern(call)?.find(&call.text(1)?).map_or("", |it| it.as_str()).into())),
@@ -43,7 +73,9 @@ pub const ALL: &[Function] = &[
         Ok(list_of(pattern(call)?.find_iter(&call.text(1)?).take(most(call)?).map(|found| found.as_str())))
     }),
     matching("regexSplit", 3, |call| Ok(list_of(pattern(call)?.splitn(&call.text(1)?, most(call)?)))),
-    matching("regexReplaceAll", 3, regex_replace),
+    matching("regexReplaceAll", 3, |call| regex_replace(call, &call.text(2)?)),
+    matching("regexReplaceAllLiteral", 3, |call| regex_replace(call, &call.text(2)?.replace('$', "$$"))),
+    pure("regexQuoteMeta", 1..=1, |call| Ok(regex::escape(&call.text(0)?).into())),
 ];
 
 const fn matching(name: &'static str, arguments: usize, run: fn(&Call<'_>) -> Answer) -> Function {
@@ -59,12 +91,12 @@ fn most(call: &Call<'_>) -> Result<usize, String> {
     Ok(call.integer(2)?.try_into().unwrap_or(usize::MAX))
 }
 
-fn regex_replace(call: &Call<'_>) -> Answer {
-    let (pattern, text, replacement) = (pattern(call)?, call.text(1)?, call.text(2)?);
+fn regex_replace(call: &Call<'_>, replacement: &str) -> Answer {
+    let (pattern, text) = (pattern(call)?, call.text(1)?);
     let references = replacement.matches('$').count();
     let size = |found: regex::Match<'_>| found.len().saturating_mul(references).saturating_add(replacement.len());
     call.make_room(1, pattern.find_iter(&text).map(size).fold(0, usize::saturating_add))?;
-    Ok(pattern.replace_all(&text, replacement.as_ref()).as_ref().into())
+    Ok(pattern.replace_all(&text, replacement).as_ref().into())
 }
 
 fn with_part(call: &Call<'_>, run: fn(&str, &str) -> Value) -> Answer {
@@ -162,6 +194,6 @@ fn pieces<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str
     text.split(separator).filter(|piece| !separator.is_empty() || !piece.is_empty())
 }
 
-fn numbered_pieces(text: &str, separator: &str) -> Value {
-    Row::from_pairs(pieces(text, separator).enumerate().map(|(at, piece)| (format!("_{at}"), piece.into()))).into()
+fn numbered<'a>(pieces: impl Iterator<Item = &'a str>) -> Value {
+    Row::from_pairs(pieces.enumerate().map(|(at, piece)| (format!("_{at}"), piece.into()))).into()
 }

@@ -81,7 +81,13 @@ async fn rows_with_changing_columns_keep_their_names_across_restarts() {
         let mut props = props(&json!({"fileType": "csv", "hasHeader": true, "delimiter": ";"}));
         let sink = sink(&mut props, &site.roots, Clock::Wall).unwrap();
         let Addressing { destination, attributes } = sink.addressing();
-        let target = Target { destination, attributes, kind: TargetKind::Path, send_error: false };
+        let target = Target {
+            destination,
+            attributes,
+            kind: TargetKind::Path,
+            send_error: false,
+            zone: jiff::tz::TimeZone::UTC,
+        };
         let mut shaper = Shaping::new(&mut props, target, &Limits::default()).unwrap().parcels();
         assert!(props.finish().is_empty());
         let rows: Vec<_> =
