@@ -65,4 +65,8 @@ impl Catalog for Implied {
     fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
         self.table(table).map(|table| table.add_join(columns)).ok_or_else(|| format!("`{table}` is not a table"))
     }
+
+    fn snapshot(&self, table: &str, _: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+        Err(format!("a Query has no rows yet for table({table}) to copy; write JOIN {table}"))
+    }
 }

@@ -157,6 +157,29 @@ async fn a_process_function_emits_any_number_of_rows_and_fails_alone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_process_function_reads_whatever_a_link_points_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("sites.csv");
+    std::fs::write(&file, "id,site\n2,filed\n").unwrap();
+    let engine = Engine::builder().file_root(folder.path()).function("repeat_site", repeat_site).open().await.unwrap();
+    let ddl = format!(
+        "CREATE MUTABLE STREAM live (id int64, site string) PRIMARY KEY id;
+         INSERT INTO live VALUES (1, 'live');
+         CREATE DICTIONARY filed (id int64, site string) PRIMARY KEY id
+         SOURCE(FILE(PATH '{}' FORMAT 'CSVWithNames')) LAYOUT(HASHED()) LIFETIME(0);
+         CREATE LINK sites TO live",
+        file.display()
+    );
+    engine.execute(&ddl).await.unwrap();
+    let mut out = start(&engine, &PROCESS.replace("meta", "sites")).await;
+    let rows = || json!([{"id": 1, "times": 1}, {"id": 2, "times": 1}]);
+    let sites = |one: Option<&str>, two: Option<&str>| json!([{"key": {"id": 1}, "site": one}, {"key": {"id": 2}, "site": two}]);
+    check(&engine, &mut out, rows(), sites(Some("live"), None)).await;
+    engine.execute("CREATE OR REPLACE LINK sites TO filed").await.unwrap();
+    check(&engine, &mut out, rows(), sites(None, Some("filed"))).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn mistakes_are_named() {
     let engine = Engine::builder().function("repeat_site", repeat_site).open().await.unwrap();
     engine.execute(DDL).await.unwrap();

@@ -145,6 +145,7 @@ fn the_time_zone_places_dates() {
 fn mistakes_are_named() {
     assert_fails(Query::new("SELECT a FROM"), "line 1, column 14");
     assert_fails(Query::new("CREATE STREAM s ()"), "exactly one SELECT");
+    assert_fails(Query::new("SELECT * FROM stream JOIN table(meta) ON id = meta.id"), "write JOIN meta");
     assert_fails(Query::builder().limit("state", 1).compile(JOIN), "state_bytes");
     assert_fails(Query::builder().time_zone("Mars").compile(JOIN), "time zone");
     assert_fails(Query::new(JOIN).unwrap().table("m"), r#"its tables are ["meta"]"#);
