@@ -191,6 +191,8 @@ fn math() {
             round(-0.125, 2) => -0.13
             round(1234.5, -1) => 1230
             round(1.5, 400) => 1.5
+            round(1e308, -400) => 0
+            length(props("snowflake")) => 19
             trunc(1.15, 2) => 1.15
             trunc(-0.999, 2) => -0.99
             trunc(1999, -2) => 1900

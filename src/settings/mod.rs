@@ -12,6 +12,12 @@ pub use props::{FromProp, Props, SettingError};
 pub fn process_property(name: &str, now: crate::data::Timestamp) -> Option<String> {
     match name {
         "et" => Some(now.to_string()),
+        "snowflake" => {
+            // The milliseconds since that scheme's epoch in 2010, above 22 bits that tell ids of one instant apart.
+            const EPOCH: i64 = 1_288_834_974_657;
+            let millis = now.saturating_sub(EPOCH).clamp(0, i64::MAX >> 22);
+            Some(((millis << 22) | fastrand::i64(0..1 << 22)).to_string())
+        }
         _ => std::env::var(format!("KUIPER_PROPS_{}", name.to_uppercase())).ok(),
     }
 }

@@ -141,7 +141,9 @@ fn other_cases() {
 #[test]
 fn stateful_cases_with_a_restart_after_every_message() {
     check(
-        |file| ["aggregates", "analytic", "windows", "window-joins", "tables", "interval-joins"].contains(&file),
+        |file| {
+            ["aggregates", "analytic", "dialect", "windows", "window-joins", "tables", "interval-joins"].contains(&file)
+        },
         true,
     );
 }

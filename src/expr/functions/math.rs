@@ -129,6 +129,8 @@ fn to_places(call: &Call<'_>, places: i64, round: impl Fn(f64) -> f64) -> Outcom
     }
     let scale = 10f64.powi(places.unsigned_abs().min(308) as i32);
     let result = match places {
+        // No float has digits that far left.
+        ..-308 => 0.0,
         ..0 => round(x / scale) * scale,
         // The float has no digits that far right.
         _ if (x * scale).abs() >= 2f64.powi(53) => x,
