@@ -144,8 +144,8 @@ class Server(ExitStack):
         return dict(self.call(f"GET /rules/{rule}/status"))
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        # Linux's id for another process's CPU clock, which is finer than the ticks in /proc.
+        return time.clock_gettime(~self.process.pid << 3 | 2)
 
     def rss_bytes(self) -> int:
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
