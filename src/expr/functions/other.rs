@@ -76,8 +76,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .example("length(newuuid())", "36"),
     Function::scalar("props", &[Param::text("name")], |call| Ok(process_property(call.string(0)?, call.cx.now).into()))
         .depends_on(Depends::Moment)
-        .doc("The environment variable `KUIPER_PROPS_<NAME>`, or null. As text, `et` gives the clock, and `snowflake` an id that \
-             starts with it.")
+        .doc(
+            "The environment variable `KUIPER_PROPS_<NAME>`, or null. As text, `et` gives the clock, and `snowflake` \
+             an id that starts with it.",
+        )
         .example(r#"props("et")"#, r#""1709210096789""#),
     Function::scalar(
         "get_keyed_state",
