@@ -131,7 +131,7 @@ fn to_places(call: &Call<'_>, places: i64, round: impl Fn(f64) -> f64) -> Outcom
     let result = match places {
         // No float has digits that far left.
         ..-308 => 0.0,
-        ..0 => round(x / scale) * scale,
+        -308..0 => round(x / scale) * scale,
         // The float has no digits that far right.
         _ if (x * scale).abs() >= 2f64.powi(53) => x,
         _ => round(x * scale) / scale,
