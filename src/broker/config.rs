@@ -74,6 +74,8 @@ pub struct BrokerStats {
     pub sent: u64,
     /// Times that a publisher had to wait for a stream.
     pub waits: u64,
+    /// Times that one had to wait for the disk, or for a checkpoint to free the log.
+    pub log_waits: u64,
     pub refused_connections: u64,
     pub refused_subscriptions: u64,
     pub protocol_errors: u64,

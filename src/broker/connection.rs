@@ -123,7 +123,7 @@ impl Connection<'_> {
                 Flow::Write => (false, None),
                 Flow::Close(last_bytes) => return last_bytes,
             };
-            let is_held = room.is_some();
+            let is_held = room.is_some() || !may_read && peer.awaited_mark.is_some();
             if was_held && !is_held {
                 heard = Instant::now();
             } else if is_held && alarm.deadline() > Instant::now() + half_keep_alive {
@@ -148,6 +148,7 @@ impl Connection<'_> {
                     _ => self.broker.with(|state| state.hang_up(&peer, None)),
                 },
                 () = async { if let Some(room) = room { room.await } else { pending().await } } => {}
+                () = self.broker.shared.log.sync_to(peer.awaited_mark.unwrap_or(0)), if peer.awaited_mark.is_some() => {}
                 () = peer.wake.notified() => {}
                 () = &mut alarm, if !half_keep_alive.is_zero() => {
                     let (now, deadline) = (Instant::now(), heard + 3 * half_keep_alive);

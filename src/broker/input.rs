@@ -1,7 +1,8 @@
 //! What the broker does with the bytes that a client has sent.
 //!
 //! Invariant: a PUBLISH is acknowledged only in [`State::take_publish`], and only after it has been
-//! routed. One that cannot be routed yet stays in the connection's buffer, with all that follows it.
+//! routed and, if it went into the journal, synced. One that cannot be routed yet stays in the
+//! connection's buffer, with all that follows it.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use foldhash::HashMap;
 use tokio::sync::{Notify, oneshot};
 
 use super::Message;
+use super::journal::{Change, Pressure};
 use super::outbox::Link;
 use super::packet::{
     self, Connect, Options, Packet, Publish, Reason, SendRetained, Step, Version, code, decode, encode,
@@ -34,6 +36,8 @@ pub struct Peer {
     is_bridge: bool,
     pub keep_alive_seconds: u16,
     pub wake: Arc<Notify>,
+    /// It is due another turn when the journal is synced to here.
+    pub awaited_mark: Option<u64>,
     farewell: oneshot::Receiver<Vec<u8>>,
     aliases: HashMap<u16, Text>,
     /// How much of a packet that is too large is still to be passed over.
@@ -49,7 +53,17 @@ impl Peer {
         farewell: oneshot::Receiver<Vec<u8>>,
     ) -> Self {
         let (version, is_bridge, aliases) = (connect.version, connect.is_bridge, HashMap::default());
-        Self { session, version, is_bridge, keep_alive_seconds, wake, farewell, aliases, skipping: 0 }
+        Self {
+            session,
+            version,
+            is_bridge,
+            keep_alive_seconds,
+            wake,
+            awaited_mark: None,
+            farewell,
+            aliases,
+            skipping: 0,
+        }
     }
 
     /// False once the connection has been ended, after which the session may be another's.
@@ -61,9 +75,9 @@ impl Peer {
 /// What a connection is to do next.
 pub enum Flow {
     Read,
-    /// A stream is full. The time until there is room does not count against the keep-alive.
+    /// A stream or the journal is full. The time until there is room does not count against the keep-alive.
     Hold(Room),
-    /// The client must read its answers first.
+    /// The client must have its answers first.
     Write,
     /// Write these last bytes, and close.
     Close(Vec<u8>),
@@ -100,14 +114,17 @@ impl State {
                 }
             }
         }
-        if let Some(session) = self.sessions.get_mut(&peer.session).filter(|_| peer.is_attached())
+        let mut session = self.sessions.get_mut(&peer.session).filter(|_| peer.is_attached());
+        session.iter_mut().for_each(|session| session.outbox.release(&mut self.ledger));
+        if let Some(session) = session
             && let Some(link) = &mut session.outbox.link
         {
             if output.len() == 0 {
                 *output = link.wire.next_chunk();
             }
             link.is_awake = output.len() > 0;
-            let is_choked = link.wire.answers.len() > UNREAD_ANSWER_BYTES;
+            let is_choked = link.wire.is_choked(UNREAD_ANSWER_BYTES);
+            peer.awaited_mark = session.outbox.awaited_mark();
             session.outbox.book(&mut self.ledger);
             if !(self.phase == Phase::Closing && output.len() == 0 && session.outbox.is_drained()) {
                 return room.map_or(if is_choked { Flow::Write } else { Flow::Read }, Flow::Hold);
@@ -139,8 +156,14 @@ impl State {
         }
     }
 
-    fn answer_step(&mut self, peer: &Peer, step: Step, packet_id: u16, code: u8) {
-        self.answer(peer, |wire| encode::step(&mut wire.answers, wire.version, step, packet_id, code));
+    fn answer_step(&mut self, peer: &Peer, step: Step, packet_id: u16, code: u8, mark: u64) {
+        self.answer(peer, |wire| encode::step(wire.after(mark), peer.version, step, packet_id, code));
+    }
+
+    /// What must be synced before the client is told that its session has changed, or 0.
+    fn session_mark(&self, peer: &Peer) -> u64 {
+        let mark = self.sessions.get(&peer.session).map_or(0, |session| session.mark);
+        if self.ledger.journal.is_stored(mark) { 0 } else { mark }
     }
 
     fn complain(&self, peer: &Peer, so_far: u64, outcome: &str, reason: Reason) {
@@ -167,7 +190,11 @@ impl State {
                 Packet::Subscribe { packet_id, filters } => self.take_subscribe(peer, packet_id, filters)?,
                 Packet::Unsubscribe { packet_id, filters } => {
                     let codes: Vec<u8> = filters.iter().map(|filter| self.unsubscribe(peer.session, filter)).collect();
-                    self.answer(peer, |wire| encode::unsubscribed(wire.in_turn(), peer.version, packet_id, &codes));
+                    let mark = self.session_mark(peer);
+                    self.answer(peer, |wire| {
+                        let packets = if mark == 0 { wire.in_turn() } else { wire.after(mark) };
+                        encode::unsubscribed(packets, peer.version, packet_id, &codes);
+                    });
                 }
                 Packet::Ping => self.pong(peer),
                 Packet::Disconnect { sends_will, session_expiry } => {
@@ -201,24 +228,32 @@ impl State {
             return Ok(self.refuse_too_large(peer, qos == 0)?);
         }
         let is_repeat = qos == 2 && self.is_unreleased(peer, packet_id)?;
+        let mut mark = if is_repeat { self.session_mark(peer) } else { 0 };
         let topic = match publish.alias {
             Some(alias) => resolve(&mut peer.aliases, alias, self.config.topic_aliases, publish.topic)?,
             None => publish.topic,
         };
         if !is_repeat {
             match self.route(Message { topic, ..publish.as_message() }, Some(peer.session)) {
-                Ok(()) => {}
+                Ok(false) => {}
+                Ok(true) => mark = self.ledger.journal.mark(),
                 Err(Unrouted::Full(room)) => return Err(Stop::Full(room)),
                 Err(Unrouted::BadTopic(_)) => return Err(decode::BAD_TOPIC.into()),
             }
         }
         if qos == 1 {
-            self.answer_step(peer, Step::Acknowledged, packet_id, code::SUCCESS);
+            self.answer_step(peer, Step::Acknowledged, packet_id, code::SUCCESS, mark);
         } else if qos == 2
             && let Some(session) = self.sessions.get_mut(&peer.session)
         {
-            session.unreleased.insert(packet_id);
-            self.answer_step(peer, Step::Received, packet_id, code::SUCCESS);
+            if !is_repeat {
+                session.unreleased.insert(packet_id, mark > 0);
+            }
+            if !is_repeat && mark > 0 {
+                self.ledger.journal.note_for(session, self.ledger.now, |id| Change::Held(id, packet_id));
+                session.mark = self.ledger.journal.mark();
+            }
+            self.answer_step(peer, Step::Received, packet_id, code::SUCCESS, mark);
         }
         Ok(())
     }
@@ -226,7 +261,7 @@ impl State {
     /// Whether a QoS 2 message has been routed before. Only MQTT 5 clients are told how many may wait.
     fn is_unreleased(&self, peer: &Peer, packet_id: u16) -> Result<bool, Reason> {
         let Some(session) = self.sessions.get(&peer.session) else { return Ok(false) };
-        let is_repeat = session.unreleased.contains(&packet_id);
+        let is_repeat = session.unreleased.contains_key(&packet_id);
         let is_full = peer.version == Version::V5 && session.unreleased.len() >= self.config.in_flight.get().into();
         if is_full && !is_repeat { Err(TOO_MANY_IN_FLIGHT) } else { Ok(is_repeat) }
     }
@@ -236,8 +271,14 @@ impl State {
         if step != Step::Released {
             return session.outbox.confirm(step, packet_id, failed, &mut self.ledger);
         }
-        let code = if session.unreleased.remove(&packet_id) { code::SUCCESS } else { code::UNKNOWN_PACKET_ID };
-        self.answer_step(peer, Step::Completed, packet_id, code);
+        let was_logged = session.unreleased.remove(&packet_id);
+        if was_logged == Some(true) {
+            self.ledger.journal.note_for(session, self.ledger.now, |id| Change::Released(id, packet_id));
+        }
+        // If a crash brought the id back, the client's next message with it would pass for a repeat.
+        let mark = self.session_mark(peer);
+        let code = if was_logged.is_some() { code::SUCCESS } else { code::UNKNOWN_PACKET_ID };
+        self.answer_step(peer, Step::Completed, packet_id, code, mark);
         Ok(())
     }
 
@@ -246,9 +287,13 @@ impl State {
         peer: &Peer,
         packet_id: u16,
         filters: Vec<(&str, Options, SendRetained)>,
-    ) -> Result<(), Reason> {
+    ) -> Result<(), Stop> {
         if filters.iter().any(|(filter, options, _)| options.no_local && filter.starts_with("$share/")) {
-            return Err(Reason::protocol("a shared subscription cannot have the no local option"));
+            return Err(Reason::protocol("a shared subscription cannot have the no local option").into());
+        }
+        let is_lasting = self.sessions.get(&peer.session).is_some_and(|session| session.outbox.owner.is_some());
+        if is_lasting && self.ledger.journal.pressure == Pressure::Everybody {
+            return Err(Stop::Full(self.wait_for_journal(Pressure::Everybody)));
         }
         let subscribe = |(filter, mut options, send_retained): (&str, Options, SendRetained)| {
             options.no_local |= peer.is_bridge;
@@ -256,7 +301,8 @@ impl State {
             self.subscribe(peer.session, filter, options, send_retained)
         };
         let codes: Vec<u8> = filters.into_iter().map(subscribe).collect();
-        self.answer(peer, |wire| encode::subscribed(&mut wire.answers, wire.version, packet_id, &codes));
+        let mark = self.session_mark(peer);
+        self.answer(peer, |wire| encode::subscribed(wire.after(mark), peer.version, packet_id, &codes));
         Ok(())
     }
 

@@ -8,16 +8,18 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::outbox::Ledger;
+use super::outbox::{Ledger, Routed};
 use super::router::Id;
-use super::state::{Room, State};
-use super::{Broker, Message, Messages};
+use super::state::{Phase, Room, State};
+use super::{Broker, Messages};
 use crate::topic::TopicFilter;
 
 #[derive(Debug)]
 pub(super) struct Local {
     /// `None` once closed.
     filters: Option<Vec<TopicFilter>>,
+    /// The durable stream that it feeds.
+    pub stream: Option<Id>,
     queue: Messages,
     ready: Arc<Notify>,
     room: Arc<Notify>,
@@ -35,11 +37,16 @@ impl Local {
     }
 
     #[inline]
-    pub fn push(&mut self, message: &Message<'_>, ledger: &mut Ledger) {
+    pub fn push(&mut self, routed: &mut Routed<'_>, ledger: &mut Ledger) {
         if self.queue.is_empty() {
             ledger.wakeups.push(self.ready.clone());
         }
-        self.queue.push(message);
+        let Some(stream) = self.stream else { return self.queue.push(&routed.message) };
+        ledger.journal.mention(routed, ledger.now);
+        let mark = ledger.journal.note_for_stream(stream);
+        if self.filters.is_some() {
+            self.queue.push_marked(&routed.message, mark);
+        }
     }
 }
 
@@ -63,15 +70,13 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub(super) fn open(broker: &Broker, filters: &[TopicFilter]) -> Self {
-        let (ready, room) = (Arc::<Notify>::default(), Arc::<Notify>::default());
-        let id = broker.with(|state| {
-            let (id, queue) = (state.new_id(), state.retained_for(filters));
-            filters.iter().for_each(|filter| state.router.add_local(filter, id));
-            let local = Local { filters: Some(filters.to_vec()), queue, ready: ready.clone(), room: room.clone() };
-            state.locals.insert(id, local);
-            id
-        });
+    /// A durable stream has its retained messages from the journal.
+    pub(super) fn open(broker: &Broker, state: &mut State, filters: &[TopicFilter], stream: Option<Id>) -> Self {
+        let (ready, room, id) = (Arc::<Notify>::default(), Arc::<Notify>::default(), state.new_id());
+        let queue = if stream.is_some() { Messages::default() } else { state.retained_for(filters) };
+        filters.iter().for_each(|filter| state.router.add_local(filter, id));
+        let local = Local { filters: Some(filters.to_vec()), stream, queue, ready: ready.clone(), room: room.clone() };
+        state.locals.insert(id, local);
         Self { broker: broker.clone(), id, ready, room }
     }
 
@@ -102,16 +107,30 @@ impl Subscription {
     pub fn close(&self) {
         self.broker.with(|state| {
             let filters = state.locals.get_mut(&self.id).and_then(|local| local.filters.take());
+            if self.outlives_closing(state) {
+                return;
+            }
             filters.iter().flatten().for_each(|filter| state.router.remove_local(filter, self.id));
         });
         self.room.notify_waiters();
         self.ready.notify_one();
+    }
+
+    /// At shutdown, what rules publish for a durable stream as they drain is logged for its next run.
+    fn outlives_closing(&self, state: &State) -> bool {
+        state.phase != Phase::Running && state.locals.get(&self.id).is_some_and(|local| local.stream.is_some())
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
         self.close();
-        self.broker.with(|state| state.locals.remove(&self.id));
+        self.broker.with(|state| {
+            if self.outlives_closing(state) {
+                state.locals.get_mut(&self.id).into_iter().for_each(|local| local.queue.clear());
+            } else {
+                state.locals.remove(&self.id);
+            }
+        });
     }
 }

@@ -90,6 +90,7 @@ pub struct Messages {
     topics: String,
     payloads: Vec<u8>,
     property_bytes: usize,
+    marks: Vec<(Timestamp, u64)>,
 }
 
 impl Messages {
@@ -103,6 +104,17 @@ impl Messages {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Message<'_>> {
         (0..self.len()).map(|index| self.get(index))
+    }
+
+    /// For a durable stream, each message's arrival time and the position after it.
+    pub fn marks(&self) -> &[(Timestamp, u64)] {
+        &self.marks
+    }
+
+    #[inline]
+    pub(super) fn push_marked(&mut self, message: &Message<'_>, mark: (Timestamp, u64)) {
+        self.push(message);
+        self.marks.push(mark);
     }
 
     #[inline]
@@ -145,6 +157,7 @@ impl Messages {
             *self = Self::default();
         }
         self.heads.clear();
+        self.marks.clear();
         self.topics.clear();
         self.payloads.clear();
         self.property_bytes = 0;

@@ -1,14 +1,17 @@
 //! The built-in MQTT broker: 3.1, 3.1.1 and 5 for clients on sockets, and batches for rules.
 //!
-//! Invariant: a message is acknowledged only once every stream that wants it has queued it. A full
-//! stream makes publishers wait; a slow client never does, and loses what is past its quota.
+//! Invariant: a message is acknowledged only once every stream that wants it has queued it, and
+//! every copy that is to survive a crash is on disk. A full stream makes publishers wait; a slow
+//! client never does, and loses what is past its quota.
 //!
 //! All state is one [`State`] behind one lock, and has no socket or clock. A connection takes the
 //! lock once for all the packets of a read, and a rule once for a batch.
 
 mod config;
 mod connection;
+mod durable;
 mod input;
+mod journal;
 mod listener;
 mod local;
 mod message;
@@ -17,7 +20,6 @@ mod packet;
 mod retained;
 mod router;
 mod session;
-mod snapshot;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -27,17 +29,19 @@ use std::mem::take;
 use std::sync::Arc;
 
 pub use config::{BrokerConfig, BrokerStats};
+pub use durable::{Backlog, DurableSubscription};
+use journal::{Journal, Pressure};
 pub use local::Subscription;
 pub use message::{Message, Messages, Properties, PublishError};
 use parking_lot::Mutex;
 use state::{Phase, Room, State, Unrouted};
 use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
-use crate::data::{StateError, StateReader, StateWriter, now};
 use crate::settings::Limits;
+use crate::store::{Log, Store, StoreError};
 use crate::topic::TopicFilter;
 
 #[derive(Clone, Debug)]
@@ -51,15 +55,36 @@ struct Shared {
     state: Mutex<State>,
     /// Follows the runtime's timer, so that setting the wall clock expires nothing.
     clock: Clock,
+    /// The journal's, to wait on without the lock.
+    log: Log,
     closing: CancellationToken,
+    upkeep: Mutex<JoinSet<()>>,
     listeners: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Broker {
+    /// A broker that keeps nothing over a restart.
     pub fn new(config: BrokerConfig, limits: &Limits) -> Self {
-        let state = Mutex::new(State::new(config, limits.payload_bytes));
+        Self::with_journal(config, limits, Journal::in_memory(Clock::Wall, limits.log_bytes))
+    }
+
+    /// A broker with the retained messages, sessions and durable streams that `store` has kept.
+    /// `clock` gives the arrival times of durable streams' messages. It blocks, and needs a runtime.
+    pub fn open(config: BrokerConfig, limits: &Limits, store: &Store, clock: Clock) -> Result<Self, StoreError> {
+        let journal = Journal::new(store.log(journal::LOG_NAME, limits.log_bytes)?, clock, true);
+        let chores = journal.chores.clone();
+        let broker = Self::with_journal(config, limits, journal);
+        broker.with(State::recover)?;
+        broker.shared.upkeep.lock().spawn(journal::keep_up(Arc::downgrade(&broker.shared), chores));
+        Ok(broker)
+    }
+
+    fn with_journal(config: BrokerConfig, limits: &Limits, journal: Journal) -> Self {
+        let log = journal.log.clone();
+        let state = Mutex::new(State::new(config, limits.payload_bytes, journal));
         let (clock, closing) = (Clock::virtual_from(0), CancellationToken::new());
-        Self { shared: Arc::new(Shared { state, clock, closing, listeners: Mutex::default() }) }
+        let (upkeep, listeners) = Default::default();
+        Self { shared: Arc::new(Shared { state, clock, log, closing, upkeep, listeners }) }
     }
 
     /// Takes clients from `listener` until [`shutdown`](Self::shutdown).
@@ -69,7 +94,7 @@ impl Broker {
 
     /// Is in effect on return. The retained messages come first, and overlapping filters deliver once.
     pub fn subscribe(&self, filters: &[TopicFilter]) -> Subscription {
-        Subscription::open(self, filters)
+        self.with(|state| Subscription::open(self, state, filters, None))
     }
 
     /// Each once, in the order of their topics.
@@ -108,27 +133,30 @@ impl Broker {
                 tracing::error!("the MQTT listener failed: {error}");
             }
         }
+        self.with(State::write_unreleased);
     }
 
     pub fn stats(&self) -> BrokerStats {
         self.with(|state| state.stats())
     }
 
-    /// Writes the retained messages, and the sessions that outlast their connections.
-    pub fn snapshot(&self, into: &mut StateWriter) {
-        self.with(|state| state.save(now(), into));
-    }
-
-    /// Call it before anything subscribes or connects.
-    pub fn restore(&self, from: &mut StateReader<'_>) -> Result<(), StateError> {
-        self.with(|state| state.load(now(), from))
+    /// Makes all that has been published so far safe from a power cut, where it is kept. It blocks.
+    pub fn sync(&self) -> Result<(), StoreError> {
+        self.with(State::write_stale);
+        self.shared.log.sync()
     }
 
     /// Tasks are woken after the lock is released, because the first thing they do is take it.
     fn with<R>(&self, act: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.shared.state.lock();
         state.ledger.now = self.shared.clock.now();
+        if state.ledger.journal.pressure != Pressure::Nobody {
+            state.ledger.journal.gauge_pressure();
+        }
         let outcome = act(&mut state);
+        if state.ledger.journal.has_record() {
+            state.finish_record();
+        }
         let wakeups = take(&mut state.ledger.wakeups);
         drop(state);
         wakeups.iter().for_each(|task| task.notify_one());
@@ -150,7 +178,7 @@ fn route_some<'a>(
         }
         message.properties.map(|properties| properties.check()).transpose()?;
         match state.route(Message { qos: message.qos.min(2), ..message }, None) {
-            Ok(()) => *next += 1,
+            Ok(_) => *next += 1,
             Err(Unrouted::Full(room)) => return Ok(Some(room)),
             Err(Unrouted::BadTopic(error)) => return Err(error.into()),
         }

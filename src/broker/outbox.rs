@@ -1,17 +1,21 @@
 //! What is on its way to one client: queued, then encoded, then (at QoS 1 and 2) in flight.
 //!
 //! Invariant: messages leave in the order they came. One skips the queue only when the queue is
-//! empty, and after a reconnect what was in flight is sent again before anything new.
+//! empty, and after a reconnect what was in flight is sent again before anything new. At QoS 2 a
+//! lasting session sends a PUBLISH or PUBREL only once the journal holds that step.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use tokio::sync::{Notify, oneshot};
 
+use super::journal::{Change, Journal};
 use super::message::Stored;
 use super::packet::encode::{self, Outgoing};
 use super::packet::{Reason, Step, code};
+use super::router::Id;
 use super::wire::{SHARED_PAYLOAD_BYTES, Wire};
 use super::{BrokerConfig, BrokerStats, Message};
 use crate::data::Timestamp;
@@ -24,6 +28,7 @@ const PACKET_IDS: u64 = u16::MAX as u64;
 pub struct Ledger {
     pub now: Timestamp,
     pub stats: BrokerStats,
+    pub journal: Journal,
     /// The tasks to wake once the lock is released.
     pub wakeups: SmallVec<[Arc<Notify>; 4]>,
 }
@@ -48,9 +53,15 @@ impl Terms {
 pub struct Routed<'a> {
     pub message: Message<'a>,
     pub stored: Option<Arc<Stored>>,
+    pub is_logged: bool,
 }
 
-impl Routed<'_> {
+impl<'a> Routed<'a> {
+    #[inline]
+    pub fn new(message: Message<'a>) -> Self {
+        Self { message, stored: None, is_logged: false }
+    }
+
     pub fn store(&mut self, now: Timestamp) -> Arc<Stored> {
         self.stored.get_or_insert_with(|| Arc::new(Stored::new(&self.message, now))).clone()
     }
@@ -60,6 +71,8 @@ impl Routed<'_> {
 pub struct Delivery {
     pub message: Arc<Stored>,
     pub terms: Terms,
+    /// Counts the session's deliveries, and names this one in the journal.
+    pub number: u64,
 }
 
 impl Delivery {
@@ -83,6 +96,12 @@ pub struct Flight {
     pub serial: u64,
     /// `None` once a QoS 2 message has been received, and only its PUBCOMP is awaited.
     pub delivery: Option<Delivery>,
+    /// Its delivery's.
+    pub number: u64,
+    /// It has never been sent.
+    pub is_fresh: bool,
+    /// What the journal must be synced to before its next packet is sent.
+    pub mark: u64,
 }
 
 fn packet_id(serial: u64) -> u16 {
@@ -102,25 +121,45 @@ pub struct Link {
     pub farewell: oneshot::Sender<Vec<u8>>,
 }
 
+impl Link {
+    #[inline]
+    fn rouse(&mut self, ledger: &mut Ledger) {
+        if !self.is_awake {
+            self.is_awake = true;
+            ledger.wakeups.push(self.wake.clone());
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Outbox {
     pub link: Option<Link>,
+    /// Its session, where that is kept in the journal.
+    pub owner: Option<Id>,
     queue: VecDeque<Delivery>,
     flights: VecDeque<Flight>,
     /// This many flights from the front have been sent on the present connection.
     flown: usize,
     next_serial: u64,
+    next_number: u64,
     stored_bytes: usize,
     /// This outbox's part of `stats.queued_bytes`.
     booked_bytes: usize,
 }
 
 impl Outbox {
-    pub fn restored(flights: VecDeque<Flight>, queue: VecDeque<Delivery>, ledger: &mut Ledger) -> Self {
+    pub fn restored(
+        owner: Id,
+        flights: VecDeque<Flight>,
+        queue: VecDeque<Delivery>,
+        next_number: u64,
+        ledger: &mut Ledger,
+    ) -> Self {
         let deliveries = flights.iter().filter_map(|flight| flight.delivery.as_ref()).chain(&queue);
         let stored_bytes = deliveries.map(|delivery| delivery.message.weight()).sum();
         let next_serial = flights.back().map_or(0, |flight| flight.serial.wrapping_add(1));
-        let mut outbox = Self { queue, flights, next_serial, stored_bytes, ..Self::default() };
+        let mut outbox =
+            Self { owner: Some(owner), queue, flights, next_serial, next_number, stored_bytes, ..Self::default() };
         outbox.book(ledger);
         outbox
     }
@@ -134,7 +173,24 @@ impl Outbox {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.booked_bytes == 0 && self.flights.is_empty()
+        self.booked_bytes == 0 && self.flights.is_empty() && self.awaited_mark().is_none()
+    }
+
+    /// The nearest mark of the journal that something on the connection waits for.
+    #[inline]
+    pub fn awaited_mark(&self) -> Option<u64> {
+        let link = self.link.as_ref()?;
+        let next = self.flights.get(self.flown).filter(|_| self.flown < link.window);
+        next.map(|flight| flight.mark).into_iter().chain(link.wire.awaited_mark()).min()
+    }
+
+    /// Lets go what waited for the journal, as far as that is synced.
+    #[inline]
+    pub fn release(&mut self, ledger: &mut Ledger) {
+        if self.awaited_mark().is_some() {
+            self.link.iter_mut().for_each(|link| link.wire.release(ledger.journal.log.synced()));
+            self.pump(ledger);
+        }
     }
 
     pub fn attach(&mut self, link: Link, ledger: &mut Ledger) {
@@ -187,7 +243,13 @@ impl Outbox {
             _ => {
                 let message = routed.store(ledger.now);
                 self.stored_bytes += message.weight();
-                self.queue.push_back(Delivery { message, terms });
+                let number = self.next_number;
+                self.next_number = number.wrapping_add(1);
+                if let Some(owner) = self.owner.filter(|_| terms.qos > 0) {
+                    ledger.journal.mention(routed, ledger.now);
+                    ledger.journal.note(Change::Queued(owner, number, terms.clone()));
+                }
+                self.queue.push_back(Delivery { message, terms, number });
                 self.pump(ledger);
             }
         }
@@ -213,7 +275,7 @@ impl Outbox {
 
     fn shed_expired(&mut self, ledger: &mut Ledger) {
         while let Some(delivery) = self.queue.pop_front_if(|delivery| delivery.message.is_expired(ledger.now)) {
-            self.stored_bytes -= delivery.message.weight();
+            self.let_go(&delivery, ledger);
             ledger.stats.dropped.expired += 1;
         }
         self.book(ledger);
@@ -228,18 +290,22 @@ impl Outbox {
             }
             return Ok(());
         };
-        let delivery = &mut self.flights[index].delivery;
+        let Flight { delivery, number, mark, .. } = &mut self.flights[index];
         let is_over = match (step, delivery.as_ref().map(|delivery| delivery.terms.qos)) {
             (Step::Acknowledged, Some(1)) | (Step::Completed, None) => true,
             (Step::Received, Some(2) | None) => failed,
             _ => return Err(Reason::protocol("an acknowledgement does not fit the QoS of its message")),
         };
+        if let Some(owner) = self.owner.filter(|_| is_over || delivery.is_some()) {
+            *mark = ledger.journal.note(if is_over { Change::Done } else { Change::Received }(owner, *number));
+        }
         self.stored_bytes -= delivery.take().map_or(0, |delivery| delivery.message.weight());
         if is_over {
             self.flights.remove(index);
             self.flown -= usize::from(index < self.flown);
         } else {
-            encode::step(&mut wire.answers, wire.version, Step::Released, id, code::SUCCESS);
+            let version = wire.version;
+            encode::step(wire.after(*mark), version, Step::Released, id, code::SUCCESS);
         }
         self.pump(ledger);
         Ok(())
@@ -247,23 +313,31 @@ impl Outbox {
 
     /// Encodes all that the client's window allows.
     fn pump(&mut self, ledger: &mut Ledger) {
-        while self.resend_next(ledger) || self.send_next(ledger) {}
+        while self.fly_next(ledger) || self.dequeue_next(ledger) {}
         if self.queue.is_empty() {
             self.queue.shrink_to(4);
         }
         self.book(ledger);
     }
 
-    fn resend_next(&mut self, ledger: &mut Ledger) -> bool {
-        let Some(Link { wire, .. }) = self.link.as_mut().filter(|link| self.flown < link.window) else { return false };
-        let Some(flight) = self.flights.get(self.flown) else { return false };
-        let id = packet_id(flight.serial);
+    /// Sends the first flight that this connection has not had.
+    fn fly_next(&mut self, ledger: &mut Ledger) -> bool {
+        let Some(link) = self.link.as_mut().filter(|link| self.flown < link.window) else { return false };
+        let Some(flight) = self.flights.get_mut(self.flown) else { return false };
+        if !ledger.journal.is_stored(flight.mark) {
+            // It is the connection's task that waits for the sync.
+            link.rouse(ledger);
+            return false;
+        }
+        let (wire, id, is_fresh) = (&mut link.wire, packet_id(flight.serial), take(&mut flight.is_fresh));
         match &flight.delivery {
             None => encode::step(&mut wire.answers, wire.version, Step::Released, id, code::SUCCESS),
-            Some(delivery) if delivery.send(wire, id, true, ledger) => {}
-            Some(too_large) => {
-                self.stored_bytes -= too_large.message.weight();
-                self.flights.remove(self.flown);
+            Some(delivery) if delivery.send(wire, id, !is_fresh, ledger) => {}
+            Some(_) => {
+                if let Some(Flight { serial, delivery: Some(too_large), .. }) = self.flights.remove(self.flown) {
+                    self.next_serial -= u64::from(is_fresh && self.next_serial.checked_sub(1) == Some(serial));
+                    self.let_go(&too_large, ledger);
+                }
                 return true;
             }
         }
@@ -271,25 +345,35 @@ impl Outbox {
         true
     }
 
-    fn send_next(&mut self, ledger: &mut Ledger) -> bool {
-        let Some(link) = self.link.as_mut().filter(|_| self.flown == self.flights.len()) else { return false };
-        let Some(delivery) = self.queue.pop_front_if(|next| next.terms.qos == 0 || self.flown < link.window) else {
-            return false;
-        };
+    /// Sends the first of the queue if it is at QoS 0, and otherwise makes it a flight.
+    fn dequeue_next(&mut self, ledger: &mut Ledger) -> bool {
+        let Some(link) = &mut self.link else { return false };
+        let (all_have_flown, has_room) = (self.flown == self.flights.len(), self.flights.len() < link.window);
+        let can_go = |next: &mut Delivery| if next.terms.qos == 0 { all_have_flown } else { has_room };
+        let Some(delivery) = self.queue.pop_front_if(can_go) else { return false };
         if delivery.message.is_expired(ledger.now) {
             ledger.stats.dropped.expired += 1;
         } else if delivery.terms.qos == 0 {
             delivery.send(&mut link.wire, 0, false, ledger);
         } else {
-            let serial = free_serial(&self.flights, self.next_serial);
-            if delivery.send(&mut link.wire, packet_id(serial), false, ledger) {
-                self.flights.push_back(Flight { serial, delivery: Some(delivery) });
-                (self.flown, self.next_serial) = (self.flown + 1, serial.wrapping_add(1));
-                return true;
-            }
+            let (serial, number) = (free_serial(&self.flights, self.next_serial), delivery.number);
+            let mark = self.owner.map(|owner| ledger.journal.note(Change::Sent(owner, number, serial)));
+            // A repeat does no harm at QoS 1, so that need not wait.
+            let mark = mark.filter(|_| delivery.terms.qos == 2).unwrap_or(0);
+            self.flights.push_back(Flight { serial, number, delivery: Some(delivery), is_fresh: true, mark });
+            self.next_serial = serial.wrapping_add(1);
+            return true;
         }
-        self.stored_bytes -= delivery.message.weight();
+        self.let_go(&delivery, ledger);
         true
+    }
+
+    /// For a delivery that will have no acknowledgement.
+    fn let_go(&mut self, delivery: &Delivery, ledger: &mut Ledger) {
+        self.stored_bytes -= delivery.message.weight();
+        if let Some(owner) = self.owner.filter(|_| delivery.terms.qos > 0) {
+            ledger.journal.note(Change::Done(owner, delivery.number));
+        }
     }
 
     /// Brings the broker's total up to date, and has the connection woken if it has news.
@@ -299,9 +383,8 @@ impl Outbox {
         let bytes = self.stored_bytes + encoded;
         ledger.stats.queued_bytes = ledger.stats.queued_bytes - self.booked_bytes + bytes;
         self.booked_bytes = bytes;
-        if let Some(link) = self.link.as_mut().filter(|link| !link.is_awake && encoded > 0) {
-            link.is_awake = true;
-            ledger.wakeups.push(link.wake.clone());
+        if let Some(link) = self.link.as_mut().filter(|_| encoded > 0) {
+            link.rouse(ledger);
         }
     }
 }

@@ -28,9 +28,17 @@ impl Retained {
         self.by_topic.values()
     }
 
+    pub fn get(&self, topic: &str) -> Option<&Arc<Stored>> {
+        self.by_topic.get(topic)
+    }
+
+    pub fn remove(&mut self, topic: &str) {
+        self.bytes -= self.by_topic.remove(topic).map_or(0, |old| old.weight());
+    }
+
     /// An empty payload clears its topic. False if the message does not fit within `limit`.
     pub fn set(&mut self, message: Arc<Stored>, limit: usize, now: Timestamp) -> bool {
-        self.bytes -= self.by_topic.remove(&message.topic).map_or(0, |old| old.weight());
+        self.remove(&message.topic);
         if message.payload.is_empty() {
             return true;
         }

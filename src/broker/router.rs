@@ -56,7 +56,7 @@ enum Target {
 /// The members of a shared subscription, who take turns.
 #[derive(Debug, Default)]
 pub struct Group {
-    members: Vec<Subscriber>,
+    pub members: Vec<Subscriber>,
     turn: usize,
 }
 

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use tokio::sync::{Notify, oneshot};
 
 use super::BrokerConfig;
 use super::input::Peer;
+use super::journal::Change;
 use super::message::{Stored, millis};
 use super::outbox::{Ledger, Link, Outbox, Routed, Terms};
 use super::packet::encode::{self, Welcome};
@@ -37,8 +38,13 @@ pub struct Session {
     pub left: Timestamp,
     pub will: Option<Box<Will>>,
     pub subscriptions: HashMap<ClientFilter, Options>,
-    /// The client's QoS 2 messages that have been routed and await their PUBREL.
-    pub unreleased: HashSet<u16>,
+    /// The client's QoS 2 messages that have been routed and await their PUBREL, each with whether
+    /// the journal knows of it.
+    pub unreleased: HashMap<u16, bool>,
+    /// Whether the journal knows of the session.
+    pub is_logged: bool,
+    /// Once the journal is synced to here, it has the subscriptions and `unreleased`.
+    pub mark: u64,
     pub outbox: Outbox,
     pub overflows: u64,
 }
@@ -117,6 +123,7 @@ impl State {
             Box::new(Will { message: Stored::new(&will.as_message(), 0), delay_seconds: connect.will_delay })
         });
         session.outbox.attach(Link { wire, window, wake, is_awake: true, farewell }, &mut self.ledger);
+        self.ledger.journal.touch(id, session, self.ledger.now);
         self.ledger.stats.clients += 1;
         Ok(peer)
     }
@@ -151,6 +158,7 @@ impl State {
         }
         self.ledger.stats.clients -= 1;
         session.left = self.ledger.now;
+        self.ledger.journal.touch(id, session, self.ledger.now);
         if session.expiry_seconds == 0 {
             self.end_session(id);
         } else {
@@ -176,7 +184,8 @@ impl State {
 
     fn end_session(&mut self, id: Id) {
         self.unschedule(id);
-        let Some(session) = self.sessions.remove(&id) else { return };
+        let Some(mut session) = self.sessions.remove(&id) else { return };
+        self.ledger.journal.forget(id, &mut session);
         self.session_ids.remove(&session.client_id);
         session.subscriptions.keys().for_each(|key| self.router.remove_client(key, id));
         session.outbox.discard(&mut self.ledger);
@@ -219,6 +228,9 @@ impl State {
     fn publish_will(&mut self, id: Id) {
         if let Some(will) = self.sessions.get_mut(&id).and_then(|session| session.will.take()) {
             self.route_will(will.message.as_message(), id);
+            if let Some(session) = self.sessions.get_mut(&id) {
+                self.ledger.journal.touch(id, session, self.ledger.now);
+            }
         }
     }
 
@@ -266,13 +278,16 @@ impl State {
             return refuse(code::QUOTA_EXCEEDED, "raise `mqtt.subscription_bytes`");
         }
         router.add_client(&key, Subscriber { session: id, options });
+        if session.subscriptions.get(&key) != Some(&options) {
+            ledger.journal.note_for(session, ledger.now, |id| Change::Subscribed(id, key.clone(), options));
+        }
         if key.group.is_none()
             && (send_retained == SendRetained::Always || (send_retained == SendRetained::IfNew && is_new))
         {
             for stored in retained.matching(&key.filter, ledger.now) {
                 let subscription_ids = options.identifier.into_iter().collect();
                 let terms = Terms { qos: options.qos.min(stored.qos), retain: true, subscription_ids };
-                let mut routed = Routed { message: stored.as_message(), stored: Some(stored.clone()) };
+                let mut routed = Routed { stored: Some(stored.clone()), ..Routed::new(stored.as_message()) };
                 session.offer(&mut routed, terms, config, ledger);
             }
         }
@@ -283,10 +298,12 @@ impl State {
     /// Returns the UNSUBACK code.
     pub fn unsubscribe(&mut self, id: Id, text: &str) -> u8 {
         let Some(key) = ClientFilter::parse(text) else { return code::INVALID_FILTER };
-        if self.sessions.get_mut(&id).and_then(|session| session.subscriptions.remove(&key)).is_none() {
+        let Some(session) = self.sessions.get_mut(&id).filter(|it| it.subscriptions.contains_key(&key)) else {
             return code::NO_SUBSCRIPTION;
-        }
+        };
+        session.subscriptions.remove(&key);
         self.router.remove_client(&key, id);
+        self.ledger.journal.note_for(session, self.ledger.now, |id| Change::Unsubscribed(id, key));
         code::SUCCESS
     }
 }

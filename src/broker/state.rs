@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use tokio::sync::Notify;
-use tokio::sync::futures::OwnedNotified;
 
+use super::journal::{Journal, Pressure};
 use super::local::Local;
 use super::outbox::{Ledger, Routed, Terms};
 use super::packet::{self, Options};
 use super::retained::Retained;
-use super::router::{Id, Router, Subscriber};
+use super::router::{Id, Matches, Router, Subscriber};
 use super::session::Session;
 use super::{BrokerConfig, BrokerStats, Message};
 use crate::data::{Text, Timestamp};
@@ -34,8 +34,8 @@ pub enum Phase {
     Closing,
 }
 
-/// Completes when the stream that was full has been read or closed.
-pub type Room = Pin<Box<OwnedNotified>>;
+/// Completes when the stream or the journal that was full may have room.
+pub type Room = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 pub enum Unrouted {
     Full(Room),
@@ -59,12 +59,12 @@ pub struct State {
     pub wills: BTreeSet<(Timestamp, Id)>,
     /// Wakes the listener when its next deadline may have come nearer.
     pub timer: Arc<Notify>,
-    last_id: Id,
+    pub last_id: Id,
 }
 
 impl State {
-    pub fn new(config: BrokerConfig, payload_limit: usize) -> Self {
-        Self { config, payload_limit, ..Self::default() }
+    pub fn new(config: BrokerConfig, payload_limit: usize, journal: Journal) -> Self {
+        Self { config, payload_limit, ledger: Ledger { journal, ..Ledger::default() }, ..Self::default() }
     }
 
     pub fn new_id(&mut self) -> Id {
@@ -85,17 +85,47 @@ impl State {
         }
     }
 
-    /// Routes a message whose publisher can wait.
+    /// Routes a message whose publisher can wait. Returns whether it went into the journal.
     #[inline]
-    pub fn route(&mut self, message: Message<'_>, publisher: Option<Id>) -> Result<(), Unrouted> {
+    pub fn route(&mut self, message: Message<'_>, publisher: Option<Id>) -> Result<bool, Unrouted> {
         self.router.aim(message.topic).map_err(Unrouted::BadTopic)?;
         let mut locals = self.router.matches.locals.iter().filter_map(|id| self.locals.get(id));
         if let Some(full) = locals.find(|local| local.bytes() > self.config.stream_queue_bytes) {
             self.ledger.stats.waits += 1;
+            if full.stream.is_some() {
+                self.ledger.journal.log.hurry(self.ledger.journal.mark());
+            }
             return Err(Unrouted::Full(full.room()));
         }
-        self.deliver(message, publisher);
-        Ok(())
+        let waiter = if publisher.is_some() { Pressure::Clients } else { Pressure::Everybody };
+        if self.ledger.journal.pressure >= waiter && self.may_log(&message) {
+            return Err(Unrouted::Full(self.wait_for_journal(waiter)));
+        }
+        Ok(self.deliver(message, publisher))
+    }
+
+    /// Whether the message that the router is aimed for may go into the journal.
+    #[cold]
+    fn may_log(&self, message: &Message<'_>) -> bool {
+        let Matches { locals, clients, groups } = &self.router.matches;
+        let members = groups.iter().filter_map(|id| self.router.groups.get(id)).flat_map(|group| &group.members);
+        let is_lasting = |it: &Subscriber| {
+            it.options.qos > 0 && self.sessions.get(&it.session).is_some_and(|session| session.outbox.owner.is_some())
+        };
+        let is_kept =
+            message.retain && self.ledger.journal.keeps_state || clients.iter().chain(members).any(is_lasting);
+        message.qos > 0 && is_kept || locals.iter().filter_map(|id| self.locals.get(id)).any(|it| it.stream.is_some())
+    }
+
+    #[cold]
+    pub fn wait_for_journal(&mut self, waiter: Pressure) -> Room {
+        let Ledger { stats, journal, .. } = &mut self.ledger;
+        stats.log_waits += 1;
+        if is_worth_logging(stats.log_waits) && !journal.log.is_backed_up() {
+            let so_far = stats.log_waits;
+            tracing::warn!(so_far, "MQTT publishers wait for a checkpoint to free the log; raise `limits.log_bytes`");
+        }
+        journal.room(waiter)
     }
 
     /// Routes a will. Nobody is left to wait, so a full stream takes it too, within a client's quota.
@@ -106,14 +136,14 @@ impl State {
     }
 
     #[inline]
-    fn deliver(&mut self, message: Message<'_>, publisher: Option<Id>) {
+    fn deliver(&mut self, message: Message<'_>, publisher: Option<Id>) -> bool {
         let Self { config, ledger, router, locals, sessions, .. } = self;
-        let mut routed = Routed { message, stored: None };
+        let mut routed = Routed::new(message);
         ledger.stats.received += 1;
         for id in &router.matches.locals {
             match locals.get_mut(id) {
                 Some(local) if local.bytes() <= config.stream_queue_bytes.max(config.client_queue_bytes) => {
-                    local.push(&message, ledger);
+                    local.push(&mut routed, ledger);
                 }
                 _ => ledger.stats.dropped.queue_full += 1,
             }
@@ -138,11 +168,17 @@ impl State {
         if message.retain {
             self.retain(&mut routed);
         }
+        routed.is_logged
     }
 
-    pub fn retain(&mut self, routed: &mut Routed<'_>) {
-        let Ledger { now, stats, .. } = &mut self.ledger;
-        if !self.retained.set(routed.store(*now), self.config.retained_bytes, *now) {
+    fn retain(&mut self, routed: &mut Routed<'_>) {
+        let Ledger { now, stats, journal, .. } = &mut self.ledger;
+        let was_kept = journal.keeps_state && self.retained.get(routed.message.topic).is_some();
+        let fits = self.retained.set(routed.store(*now), self.config.retained_bytes, *now);
+        if journal.keeps_state {
+            journal.note_retained(routed, was_kept, fits && !routed.message.payload.is_empty(), *now);
+        }
+        if !fits {
             stats.dropped.not_retained += 1;
             if is_worth_logging(stats.dropped.not_retained) {
                 let (topic, so_far) = (routed.message.topic, stats.dropped.not_retained);

@@ -15,6 +15,8 @@ use crate::data::Text;
 
 /// What one write to the socket aims for.
 const CHUNK_BYTES: usize = 60 << 10;
+/// How many of the journal's records one connection may wait for.
+const HELD_MARKS: usize = 1024;
 /// A payload of this size is shared between its recipients. A smaller one is cheaper to copy.
 pub const SHARED_PAYLOAD_BYTES: usize = 4 << 10;
 
@@ -38,6 +40,8 @@ pub struct Wire {
     pub version: Version,
     /// Whole packets, which are sent before any chunk.
     pub answers: Vec<u8>,
+    /// Answers that wait, in order, until the journal is synced to a mark.
+    held: VecDeque<(u64, Vec<u8>)>,
     sealed: VecDeque<Chunk>,
     sealed_bytes: usize,
     open: Chunk,
@@ -52,6 +56,7 @@ impl Wire {
         Self {
             version: connect.version,
             answers: Vec::new(),
+            held: VecDeque::new(),
             sealed: VecDeque::new(),
             sealed_bytes: 0,
             open: Chunk::default(),
@@ -64,6 +69,31 @@ impl Wire {
     #[inline]
     pub fn len(&self) -> usize {
         self.answers.len() + self.sealed_bytes + self.open.packets.len()
+    }
+
+    /// Where to put an answer that must follow all earlier ones, and the sync of `mark`, if not 0.
+    #[inline]
+    pub fn after(&mut self, mark: u64) -> &mut Vec<u8> {
+        if mark > self.held.back().map_or(0, |(last, _)| *last) {
+            self.held.push_back((mark, Vec::new()));
+        }
+        self.held.back_mut().map_or(&mut self.answers, |(_, packets)| packets)
+    }
+
+    pub fn awaited_mark(&self) -> Option<u64> {
+        self.held.front().map(|(mark, _)| *mark)
+    }
+
+    pub fn release(&mut self, synced: u64) {
+        while let Some((_, packets)) = self.held.pop_front_if(|(mark, _)| *mark <= synced) {
+            self.answers.extend_from_slice(&packets);
+        }
+    }
+
+    /// Whether so many answers wait that no more input should be taken.
+    pub fn is_choked(&self, most_bytes: usize) -> bool {
+        let held_bytes = || self.held.iter().map(|(_, packets)| packets.len()).sum::<usize>();
+        self.held.len() > HELD_MARKS || self.answers.len() + held_bytes() > most_bytes
     }
 
     /// Where to put an answer that should follow the messages before it, unless they are a backlog.

@@ -20,11 +20,9 @@ use crate::api::{self, Guard};
 use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::connector::mqtt::Home;
-use crate::data::{StateReader, StateWriter};
 use crate::engine::{Engine, RuleFolder, Settings};
-use crate::store::{Section, Store};
+use crate::store::Store;
 
-const BROKER_STATE: &str = "broker_state";
 /// How long requests in progress may take once the rules have stopped.
 const LAST_REQUESTS: Duration = Duration::from_secs(1);
 
@@ -55,8 +53,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
     let (home, built_in) = match home::choose(&config, &store, home::USUAL_ADDRESS)? {
         Choice::Outside(url) => (Home::Outside(url), None),
         Choice::BuiltIn(listener) => {
-            let broker = Broker::new(config.mqtt.clone(), &config.limits);
-            restore_broker(&broker, &store)?;
+            let broker = Broker::open(config.mqtt.clone(), &config.limits, &store, Clock::Wall)?;
             (Home::BuiltIn { broker: broker.clone(), address: Some(listener.local_addr()?) }, Some((broker, listener)))
         }
     };
@@ -106,23 +103,10 @@ async fn serve(config: Config) -> Result<(), Failure> {
     let stopped = engine.shutdown().await;
     if let Some(broker) = &broker {
         broker.shutdown().await;
-        let mut state = StateWriter::default();
-        broker.snapshot(&mut state);
-        store.write([(Section::Settings, BROKER_STATE.to_owned(), Some(state.into_bytes()))])?;
+        broker.sync()?;
     }
     _ = tokio::time::timeout(LAST_REQUESTS, http?).await;
     Ok(stopped?)
-}
-
-/// The state is deleted once it is in use, or a crash would bring back messages delivered since.
-fn restore_broker(broker: &Broker, store: &Store) -> Result<(), Failure> {
-    if let Some(state) = store.get(Section::Settings, BROKER_STATE)? {
-        if let Err(error) = broker.restore(&mut StateReader::new(&state)) {
-            tracing::error!("the broker's retained messages and sessions cannot be restored: {error}");
-        }
-        store.write([(Section::Settings, BROKER_STATE.to_owned(), None)])?;
-    }
-    Ok(())
 }
 
 /// Signals are caught from this call on, so one that comes during start-up is a clean stop too.

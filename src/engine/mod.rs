@@ -149,7 +149,7 @@ impl Engine {
         let core = Arc::new(Core {
             tables: Tables::open(store.clone(), &settings.limits),
             topics: Arc::default(),
-            mqtt: Mqtt::new(home, settings.clock, &settings.limits),
+            mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?,
             file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
             conf_keys: ConfKeys::load(&store)?,
             dictionaries: Dictionaries::default(),

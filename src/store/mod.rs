@@ -26,7 +26,7 @@ use disk::{Disk, MemoryDisk, OsDisk};
 pub use error::StoreError;
 use folder::Folder;
 pub use folder::STORE_FOLDER;
-pub use log::{Log, LogReader, Record, Records};
+pub use log::{Log, LogReader, Record};
 use segments::{Segments, Shelf};
 pub use spill::{Refused, SpillQueue};
 pub use tree::{Tree, TreeReader, TreeWriter};

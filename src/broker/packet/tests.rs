@@ -64,7 +64,7 @@ fn any_packet(random: &mut fastrand::Rng, is_5: bool) -> Vec<u8> {
 fn damaged_conversations_cause_no_panic_and_leak_nothing() {
     let mut random = fastrand::Rng::with_seed(11);
     let config = crate::broker::BrokerConfig { offline_queue_bytes: 1_000, offline_sessions: 2, ..Default::default() };
-    let (mut state, mut peers) = (State::new(config, 100), Vec::new());
+    let (mut state, mut peers) = (State::new(config, 100, Default::default()), Vec::new());
     for _ in 0..60_000 {
         state.ledger.now += random.i64(0..50);
         state.ledger.wakeups.clear();

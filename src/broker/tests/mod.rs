@@ -1,5 +1,6 @@
 //! The broker as its clients see it: bytes on loopback sockets, on a clock that only tests move.
 
+mod crashes;
 mod limits;
 mod protocol;
 mod sessions;

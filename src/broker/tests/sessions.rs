@@ -4,7 +4,7 @@ fn lasting(seconds: u8) -> [u8; 5] {
     [0x11, 0, 0, 0, seconds]
 }
 
-fn with_delayed_will(id: &str, delay: u8, session: u8) -> Vec<u8> {
+pub(super) fn with_delayed_will(id: &str, delay: u8, session: u8) -> Vec<u8> {
     connect_5(id, KEEP | WILL, &lasting(session), &[block(&[0x18, 0, 0, 0, delay]), text("will"), text(id)].concat())
 }
 
@@ -12,12 +12,12 @@ fn with_will(id: &str) -> Vec<u8> {
     connect(id, CLEAN | WILL, &[text("will"), text(id)].concat())
 }
 
-fn will_of(id: &str) -> Vec<u8> {
+pub(super) fn will_of(id: &str) -> Vec<u8> {
     publish(0, "will", 0, id)
 }
 
 /// A subscriber to wills, with no keep-alive.
-async fn watcher(rig: &Rig) -> Client {
+pub(super) async fn watcher(rig: &Rig) -> Client {
     let mut watcher = rig.join(packet(0x10, &[&text("MQTT"), &[4, CLEAN, 0, 0], &text("")])).await;
     watcher.subscribe("will", 0).await;
     watcher
@@ -148,56 +148,4 @@ async fn a_silent_client_is_dropped_after_one_and_a_half_keep_alives() {
     pass(15.1).await;
     client.expect_end(0x8d).await;
     watcher.check(&[], &[will_of("silent")]).await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn sessions_and_retained_messages_survive_a_restart() {
-    let rig = Rig::start(|_| {}).await;
-    let mut client = rig.join(with_delayed_will("a", 30, 200)).await;
-    client.subscribe_with("t", 2, &[0x0b, 5]).await;
-    client.subscribe("$share/g/s", 1).await;
-    let user = [&[0x26][..], &text("k"), &text("v")].concat();
-    let copy = |flags| publish_5(QOS_2 | flags, "t", 1, &[&[0x0b, 5], &user[..]].concat(), "x");
-    client.check(&[publish_5(QOS_2 | RETAIN, "t", 9, &user, "x")], &[step(PUBREC, 9), copy(0)]).await;
-    drop((client, rig.join(with_delayed_will("gone", 30, 200)).await));
-    rig.until(|stats| stats.clients == 0).await;
-    rig.client("s").await.check(&[publish(QOS_1, "s", 1, "y")], &[step(PUBACK, 1)]).await;
-    rig.broker.shutdown().await;
-    let mut saved = StateWriter::default();
-    rig.broker.snapshot(&mut saved);
-
-    let broker = Broker::new(BrokerConfig::default(), &Limits::default());
-    for end in 0..saved.as_bytes().len() {
-        assert!(broker.restore(&mut StateReader::new(&saved.as_bytes()[..end])).is_err());
-        assert_eq!(broker.stats(), BrokerStats::default());
-    }
-    broker.restore(&mut StateReader::new(saved.as_bytes())).unwrap();
-    assert_eq!(broker.stats().queued_bytes, rig.broker.stats().queued_bytes);
-    assert_eq!(broker.stats().retained_bytes, rig.broker.stats().retained_bytes);
-    let rig = Rig::serving(broker).await;
-    let mut client = rig.client_5("a", &[]).await;
-    assert!(client.resumed);
-    client.expect(&[copy(DUPLICATE), publish_5(QOS_1, "s", 2, &[], "y")]).await;
-    client.check(&[publish_5(QOS_2 | DUPLICATE, "t", 9, &user, "x")], &[step(PUBREC, 9)]).await;
-    client.check(&[publish_5(0, "s", 0, &[], "z")], &[publish_5(0, "s", 0, &[], "z")]).await;
-    let mut watcher = watcher(&rig).await;
-    pass(31.0).await;
-    watcher.expect(&[will_of("gone")]).await;
-}
-
-#[test]
-fn time_spent_down_counts_and_a_clock_set_back_does_not() {
-    let mut state = State::default();
-    let properties = Arc::new(Properties { expiry_seconds: Some(10), ..Properties::default() });
-    let message =
-        Message { topic: "t", payload: b"x", retain: true, properties: Some(&properties), ..Message::default() };
-    assert!(state.route(message, None).is_ok());
-    state.ledger.now = 4_000;
-    let mut saved = StateWriter::default();
-    state.save(1_000_000, &mut saved);
-    for (wall_time, expires) in [(1_000_000, 6_000), (1_005_000, 1_000), (0, 6_000)] {
-        let mut state = State::default();
-        state.load(wall_time, &mut StateReader::new(saved.as_bytes())).unwrap();
-        assert_eq!(state.retained.iter().next().unwrap().expires(), Some(expires));
-    }
 }

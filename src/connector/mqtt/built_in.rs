@@ -7,15 +7,49 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+use super::logged::{Feed, OpenLogged};
 use super::publishing::Publishing;
 use super::reading::{Reader, Reading};
 use crate::broker::{Broker, Message, Messages, Subscription};
-use crate::connector::{Addressing, Bookmark, BoxFuture, Link, OpenSource, Outlet, Receipt, Sink, Source, Transport};
+use crate::connector::{
+    Addressing, Bookmark, BoxFuture, Link, OpenSource, Outlet, Participant, Receipt, Sink, Source, Transport,
+};
 use crate::data::{Parcels, RowError};
 use crate::topic::TopicFilter;
 
 /// A late reader, and the messages that were retained when it came.
-type Greeting = (Arc<dyn Outlet>, Messages);
+pub struct Greeting(Arc<dyn Outlet>, Messages);
+
+impl Greeting {
+    pub async fn send(self, reader: &mut Reader) {
+        let Self(newcomer, retained) = self;
+        reader.greet(retained.iter().map(Ok), retained.len(), &*newcomer).await;
+        newcomer.caught_up();
+    }
+}
+
+/// Hands a stream's task its late readers.
+pub struct Greeter {
+    broker: Broker,
+    filters: Vec<TopicFilter>,
+    greetings: mpsc::UnboundedSender<Greeting>,
+}
+
+impl Greeter {
+    pub fn new(broker: &Broker, filters: Vec<TopicFilter>) -> (Self, mpsc::UnboundedReceiver<Greeting>) {
+        let (greetings, to_greet) = mpsc::unbounded_channel();
+        (Self { broker: broker.clone(), filters, greetings }, to_greet)
+    }
+
+    pub fn greet(&self, newcomer: Arc<dyn Outlet>) {
+        let retained = self.broker.retained(&self.filters);
+        if retained.is_empty() {
+            newcomer.caught_up();
+        } else {
+            self.greetings.send(Greeting(newcomer, retained)).ok();
+        }
+    }
+}
 
 pub struct BuiltInSource {
     broker: Broker,
@@ -27,6 +61,10 @@ impl BuiltInSource {
     pub fn new(broker: Broker, reading: Reading) -> Self {
         let filter_texts = reading.filters.iter().map(|filter| filter.topics.to_string()).collect();
         Self { broker, reading, filter_texts }
+    }
+
+    fn filters(&self) -> Vec<TopicFilter> {
+        self.reading.filters.iter().map(|filter| filter.topics.clone()).collect()
     }
 }
 
@@ -40,12 +78,22 @@ impl Source for BuiltInSource {
     }
 
     fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
-        let filters: Vec<_> = self.reading.filters.iter().map(|filter| filter.topics.clone()).collect();
-        let subscription = Arc::new(self.broker.subscribe(&filters));
+        let subscription = Arc::new(self.broker.subscribe(&self.filters()));
         link.up();
-        let (greetings, to_greet) = mpsc::unbounded_channel();
+        let (greeter, to_greet) = Greeter::new(&self.broker, self.filters());
         let task = tokio::spawn(read(subscription.clone(), to_greet, self.reading.reader(), outlet));
-        Box::new(OpenBuiltIn { broker: self.broker.clone(), filters, subscription, greetings, task })
+        Box::new(OpenBuiltIn { greeter, subscription, task })
+    }
+
+    fn open_durable(
+        &self,
+        name: &str,
+        outlet: Arc<dyn Outlet>,
+        link: Arc<Link>,
+        bookmark: Option<Bookmark>,
+    ) -> Box<dyn OpenSource> {
+        let feed = Feed { reader: self.reading.reader(), outlet, link };
+        Box::new(OpenLogged::new(&self.broker, name, self.filters(), bookmark, feed))
     }
 }
 
@@ -66,10 +114,7 @@ async fn read(
     loop {
         tokio::select! {
             biased;
-            Some((newcomer, retained)) = to_greet.recv() => {
-                reader.greet(retained.iter().map(Ok), retained.len(), &*newcomer).await;
-                newcomer.caught_up();
-            }
+            Some(greeting) = to_greet.recv() => greeting.send(&mut reader).await,
             is_open = subscription.recv(&mut messages) => {
                 if !is_open {
                     return;
@@ -85,21 +130,14 @@ async fn send(reader: &mut Reader, messages: &Messages, outlet: &dyn Outlet) {
 }
 
 struct OpenBuiltIn {
-    broker: Broker,
-    filters: Vec<TopicFilter>,
+    greeter: Greeter,
     subscription: Arc<Subscription>,
-    greetings: mpsc::UnboundedSender<Greeting>,
     task: JoinHandle<()>,
 }
 
 impl OpenSource for OpenBuiltIn {
     fn greet(&self, newcomer: Arc<dyn Outlet>) {
-        let retained = self.broker.retained(&self.filters);
-        if retained.is_empty() {
-            newcomer.caught_up();
-        } else {
-            self.greetings.send((newcomer, retained)).ok();
-        }
+        self.greeter.greet(newcomer);
     }
 
     fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
@@ -174,7 +212,18 @@ impl Transport for BuiltInSink {
         })
     }
 
+    fn participant(&self) -> Option<Arc<dyn Participant>> {
+        Some(Arc::new(self.broker.clone()))
+    }
+
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
         Box::pin(std::future::ready(()))
+    }
+}
+
+/// A checkpoint counts a message as delivered, so the broker's copies must be stored before it.
+impl Participant for Broker {
+    fn sync(&self) -> Result<(), String> {
+        Broker::sync(self).map_err(|error| error.to_string())
     }
 }

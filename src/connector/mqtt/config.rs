@@ -10,6 +10,8 @@ use crate::settings::{FromProp, Props, SettingError};
 
 const KEEP_ALIVE_SECONDS: u16 = 30;
 const SESSION_EXPIRY_SECONDS: u32 = 7_200;
+/// A durable stream's session outlasts a gateway that is off for a week.
+const LASTING_EXPIRY_SECONDS: u32 = 7 * 86_400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -18,7 +20,7 @@ pub enum Version {
     V5,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Config {
     pub server: Server,
     pub tls: Tls,
@@ -86,6 +88,13 @@ impl Config {
             session_expiry_seconds,
             keep_alive_seconds,
         })
+    }
+
+    /// With a session that a durable stream can rely on.
+    pub fn lasting(self) -> Self {
+        let needs_expiry = self.version == Version::V5 && self.session_expiry_seconds == 0;
+        let session_expiry_seconds = if needs_expiry { LASTING_EXPIRY_SECONDS } else { self.session_expiry_seconds };
+        Self { resumes_session: true, session_expiry_seconds, ..self }
     }
 
     /// Whether a stream that is closed can come back for what it missed.

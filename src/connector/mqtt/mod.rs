@@ -1,11 +1,14 @@
 //! MQTT streams and sinks, through the built-in broker or an outside one.
 //!
 //! Invariant: whichever way a message comes, it reaches each stream that it matches once, and an
-//! outside broker hears that it was received only after its rows have been handed on.
+//! outside broker hears that it was received only after its rows have been handed on or, for a
+//! durable stream, stored.
 
+mod bookmark;
 mod built_in;
 mod config;
 mod filter;
+mod logged;
 mod outside;
 mod publishing;
 mod reading;
@@ -18,7 +21,7 @@ use std::sync::Arc;
 
 use self::built_in::{BuiltInSink, BuiltInSource};
 use self::config::{Config, Version, take_string};
-use self::outside::{OutsideSink, OutsideSource, Pool};
+use self::outside::{OutsideSink, OutsideSource, Pool, Sessions};
 use self::publishing::Publishing;
 use self::reading::Reading;
 use self::server::Server;
@@ -27,6 +30,7 @@ use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::codec::Decoding;
 use crate::settings::{Limits, Props, SettingError};
+use crate::store::{Store, StoreError};
 
 /// The broker of a stream or sink that names none.
 #[derive(Clone)]
@@ -45,6 +49,7 @@ pub struct Mqtt {
     home: Home,
     clock: Clock,
     pool: Arc<Pool>,
+    sessions: Arc<Sessions>,
 }
 
 enum Route<'a> {
@@ -53,8 +58,20 @@ enum Route<'a> {
 }
 
 impl Mqtt {
-    pub fn new(home: Home, clock: Clock, limits: &Limits) -> Self {
-        Self { home, clock, pool: Arc::new(Pool::new(limits)) }
+    /// It blocks.
+    pub fn new(home: Home, store: Store, clock: Clock, limits: &Limits) -> Result<Self, StoreError> {
+        let pool = Arc::new(Pool::new(limits));
+        Ok(Self { home, clock, sessions: Arc::new(Sessions::load(store, pool.clone(), limits.log_bytes)?), pool })
+    }
+
+    /// Deletes what is kept for the durable streams of other names, which must be closed. It blocks.
+    pub fn retain_logs(&self, keep: &dyn Fn(&str) -> bool) {
+        if let Home::BuiltIn { broker, .. } = &self.home {
+            broker.retain_streams(keep);
+        }
+        if let Err(error) = self.sessions.retain(keep) {
+            tracing::warn!("the log of a stream that is gone was not deleted: {error}");
+        }
     }
 
     pub fn source(
@@ -73,7 +90,10 @@ impl Mqtt {
                 }
                 Box::new(BuiltInSource::new(broker.clone(), reading))
             }
-            Route::Outside(config) => Box::new(OutsideSource::new(self.pool.clone(), config, reading)),
+            Route::Outside(config) => {
+                let (pool, sessions) = (self.pool.clone(), self.sessions.clone());
+                Box::new(OutsideSource { pool, sessions, config, reading: Arc::new(reading) })
+            }
         })
     }
 

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::fast::RandomState;
 
+use super::bookmark::LogKind;
 use super::filter::Filter;
 use super::take_qos;
-use crate::broker::Message;
+use crate::broker::{Message, Messages};
 use crate::clock::Clock;
 use crate::codec::{Decoder, Decoding};
 use crate::connector::{BoxFuture, Outlet};
-use crate::data::{BATCH_ROWS, Batch, Envelope, Meta, Row, RowError};
+use crate::data::{BATCH_ROWS, Batch, Envelope, Meta, Row, RowError, Timestamp};
 use crate::settings::{Props, SettingError};
 
 /// How many topics' metadata a stream keeps for reuse.
@@ -74,7 +75,18 @@ impl Reader {
         count: usize,
         outlet: &'a dyn Outlet,
     ) -> BoxFuture<'a, ()> {
-        Box::pin(self.send_batches(messages, count, outlet))
+        Box::pin(self.send_batches(messages, count, &[], outlet))
+    }
+
+    /// As [`Reader::read`], with the times and positions that the broker's log has for them.
+    pub fn read_logged<'a>(&'a mut self, messages: &'a Messages, outlet: &'a dyn Outlet) -> BoxFuture<'a, ()> {
+        match messages.marks().last() {
+            // Nothing is read after the end, and the log need not keep it.
+            Some(&(_, after)) if self.has_ended => {
+                outlet.send_marked(Batch::default(), LogKind::Broker.bookmark(after))
+            }
+            _ => Box::pin(self.send_batches(messages.iter().map(Ok), messages.len(), messages.marks(), outlet)),
+        }
     }
 
     /// As [`Reader::read`], for a late reader. Only the stream's own outlet can be told of the end,
@@ -93,21 +105,24 @@ impl Reader {
         &mut self,
         messages: impl Iterator<Item = Result<Message<'a>, &'a RowError>> + Send,
         mut count: usize,
+        marks: &[(Timestamp, u64)],
         outlet: &dyn Outlet,
     ) {
-        let mut messages = messages.peekable();
+        let (mut messages, mut marks) = (messages.peekable(), marks.iter());
         while !self.has_ended
             && let Some(first) = messages.peek()
         {
             let rows = count.min(BATCH_ROWS);
             let mut batch = Batch::with_capacity(rows, rows * self.values_per_row);
             batch.hops = first.map_or(0, |message| message.hops);
-            let time = self.clock.now();
+            let (now, mut mark) = (self.clock.now(), None);
             while batch.len() < BATCH_ROWS
                 && !self.has_ended
                 && let Some(message) = messages.next_if(|next| next.map_or(true, |next| next.hops == batch.hops))
             {
                 count = count.saturating_sub(1);
+                mark = marks.next();
+                let time = mark.map_or(now, |&(time, _)| time);
                 match message {
                     Ok(message) if self.eof.as_deref() == Some(message.payload) => self.has_ended = true,
                     Ok(message) => {
@@ -119,7 +134,11 @@ impl Reader {
             }
             if !batch.is_empty() {
                 self.values_per_row = batch.value_count().div_ceil(batch.len()).min(64);
-                outlet.send(batch).await;
+            }
+            match mark {
+                Some(&(_, after)) => outlet.send_marked(batch, LogKind::Broker.bookmark(after)).await,
+                None if batch.is_empty() => {}
+                None => outlet.send(batch).await,
             }
             if self.has_ended {
                 outlet.end(Ok(()));

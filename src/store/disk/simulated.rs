@@ -83,10 +83,19 @@ impl SimulatedDisk {
 
     /// Cuts the power, if it is still on, and gives the disk as the next boot finds it.
     pub fn reboot(&self, seed: u64) -> Self {
-        let (mut chance, mut platter) = (Rng::with_seed(seed), self.platter.lock());
-        platter.is_off = true;
+        self.platter.lock().is_off = true;
+        let mut chance = Rng::with_seed(seed);
         let kept_in_four = [0, 2, 2, 3, 4][chance.usize(..5)];
-        let mut is_kept = || chance.u8(..4) < kept_in_four;
+        self.image(|| chance.u8(..4) < kept_in_four)
+    }
+
+    /// Another disk, with only what is synced on this one.
+    pub fn copy(&self) -> Self {
+        self.image(|| false)
+    }
+
+    fn image(&self, mut is_kept: impl FnMut() -> bool) -> Self {
+        let platter = self.platter.lock();
         let mut names = platter.names.clone();
         platter.unsynced_names.iter().filter(|_| is_kept()).flatten().for_each(|change| change.apply(&mut names));
 

@@ -21,7 +21,7 @@ use std::time::Instant;
 
 pub use entry::Record;
 use parking_lot::{Condvar, Mutex};
-pub use reader::{LogReader, Records};
+pub use reader::LogReader;
 use tokio::sync::Notify;
 use writer::Writer;
 
@@ -166,8 +166,30 @@ impl Log {
     /// As [`sync_to`](Self::sync_to), but gives up while the disk is failing. The log goes on trying.
     pub async fn try_sync_to(&self, position: u64) -> Result<(), StoreError> {
         self.hurry(position);
-        self.until(|| self.synced() >= position || self.failure().is_some()).await;
-        self.failure().filter(|_| self.synced() < position).map_or(Ok(()), Err)
+        self.try_reach(position).await
+    }
+
+    /// As [`reach`](Self::reach). If the disk fails, `on_failure` is told why, and then `give_up`
+    /// can end the wait, which gives false.
+    pub async fn reach_unless(&self, position: u64, on_failure: impl FnOnce(StoreError), give_up: impl Future) -> bool {
+        let Err(error) = self.try_reach(position).await else { return true };
+        on_failure(error);
+        tokio::select! {
+            biased;
+            () = self.reach(position) => true,
+            _ = give_up => false,
+        }
+    }
+
+    async fn try_reach(&self, position: u64) -> Result<(), StoreError> {
+        loop {
+            let (progress, failure) = (self.0.progress.notified(), self.failure());
+            match failure {
+                _ if self.synced() >= position => return Ok(()),
+                Some(error) => return Err(error),
+                None => progress.await,
+            }
+        }
     }
 
     /// Syncs all that has been appended. It blocks.
@@ -178,7 +200,10 @@ impl Log {
     /// Lets the segments go that lie wholly below `position`. They are deleted in the background.
     pub fn trim(&self, position: u64) {
         let mut state = self.0.state.lock();
-        state.trimmed = state.trimmed.max(position.min(state.end));
+        if position.min(state.end) <= state.trimmed {
+            return;
+        }
+        state.trimmed = position.min(state.end);
         self.tend(state);
         self.0.progress.notify_waiters();
     }
@@ -189,12 +214,20 @@ impl Log {
         self.0.set_end(position)
     }
 
+    /// Deletes the log's files. It must not be used again. It blocks.
+    pub fn erase(&self) -> Result<(), StoreError> {
+        let mut writer = self.0.writer.lock();
+        (*writer, *self.0.state.lock()) = Default::default();
+        self.0.files.delete_all()
+    }
+
     /// Reads from the record that holds `position`, or from the start if that has been trimmed.
     pub fn reader(&self, position: u64) -> LogReader {
         LogReader::new(self.clone(), position)
     }
 
-    fn hurry(&self, position: u64) {
+    /// Has all below `position` synced at once.
+    pub fn hurry(&self, position: u64) {
         let mut state = self.0.state.lock();
         if position > state.awaited {
             state.awaited = position;

@@ -62,7 +62,7 @@ impl Log {
                 return;
             }
         }
-        state.is_tended = false;
+        (state.is_tended, state.failure) = (false, None);
     }
 
     /// False where there is no runtime to keep the time.

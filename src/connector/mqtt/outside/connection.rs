@@ -37,6 +37,8 @@ pub enum Command {
     Greet(MemberId, Arc<dyn Outlet>),
     Publish(Arc<Job>),
     Leave(MemberId),
+    /// Connect again, with these settings, which keep the session.
+    KeepSession(Arc<Config>),
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -50,6 +52,8 @@ enum Loss {
     /// The broker ended the connection, or the network did.
     HungUp(String),
     GaveUp(String),
+    /// The settings have changed.
+    Outdated,
 }
 
 pub struct Connection {
@@ -60,6 +64,11 @@ pub struct Connection {
     sinks: HashMap<MemberId, Arc<Link>>,
     inbound: Inbound,
     outbound: Outbound,
+}
+
+/// 23 letters and digits is the most that every broker must take.
+pub fn random_client_id() -> String {
+    format!("brooklet{}", &uuid::Uuid::new_v4().simple().to_string()[17..])
 }
 
 impl Connection {
@@ -103,19 +112,18 @@ impl Connection {
     }
 
     async fn stay_connected(&mut self) -> Option<()> {
-        let config = self.config.clone();
-        // 23 letters and digits is the most that every broker must take.
-        let random_id = || format!("brooklet{}", &uuid::Uuid::new_v4().simple().to_string()[17..]);
-        let client_id = config.client_id.clone().unwrap_or_else(random_id);
-        let mut clean = !config.resumes_session;
+        let client_id = self.config.client_id.clone().unwrap_or_else(random_client_id);
+        let mut clean = true;
         let mut pause = FIRST_RETRY;
         loop {
+            let config = self.config.clone();
+            clean &= !config.resumes_session;
             let reason = match self.meanwhile(Socket::dial(&config, &client_id, clean, self.payload_limit)).await? {
                 Err(reason) => reason,
                 Ok((mut socket, terms)) => {
                     clean &= config.session_expiry_seconds == 0;
                     let since = Instant::now();
-                    let Err(loss) = self.serve(&mut socket, terms).await else {
+                    let Err(loss) = self.serve(&mut socket, &config, terms).await else {
                         socket.hang_up().await;
                         return None;
                     };
@@ -123,7 +131,11 @@ impl Connection {
                         pause = FIRST_RETRY;
                     }
                     self.outbound.disconnected(&socket.output, matches!(loss, Loss::HungUp(_)));
-                    let (Loss::HungUp(reason) | Loss::GaveUp(reason)) = loss;
+                    let (Loss::HungUp(reason) | Loss::GaveUp(reason)) = loss else {
+                        socket.hang_up().await;
+                        self.inbound.disconnected("connecting again, to begin a persistent session", false);
+                        continue;
+                    };
                     reason
                 }
             };
@@ -147,7 +159,7 @@ impl Connection {
     }
 
     /// Returns `Ok` when the last member has left.
-    async fn serve(&mut self, socket: &mut Socket, terms: Terms) -> Result<(), Loss> {
+    async fn serve(&mut self, socket: &mut Socket, dialled: &Arc<Config>, terms: Terms) -> Result<(), Loss> {
         self.inbound.connected(terms.has_session, Instant::now());
         self.outbound.connected(terms);
         self.sinks.values().for_each(|link| link.up());
@@ -161,6 +173,9 @@ impl Connection {
         let backlog = self.inbound.receipts.backlog.clone();
         let (mut pongs, mut silent_ticks) = (0, 0);
         loop {
+            if !Arc::ptr_eq(dialled, &self.config) {
+                return Err(Loss::Outdated);
+            }
             self.take_packets(socket, &mut pongs)?;
             self.inbound.pump(&mut socket.output).map_err(Loss::GaveUp)?;
             self.outbound.pump(&mut socket.output);
@@ -241,6 +256,10 @@ impl Connection {
                 self.inbound.greet(id, newcomer, is_down);
             }
             Command::Publish(job) => self.outbound.submit(job),
+            Command::KeepSession(config) => {
+                self.config = config;
+                self.inbound.keep_session();
+            }
             Command::Leave(id) => {
                 self.sinks.remove(&id);
                 self.inbound.leave(id, Instant::now());

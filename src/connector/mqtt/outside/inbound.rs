@@ -68,6 +68,11 @@ impl Inbound {
         Self { unclaimed: outlives_streams.then(Unclaimed::default), ..Self::default() }
     }
 
+    /// From the next connection on, the session outlives the streams.
+    pub fn keep_session(&mut self) {
+        self.unclaimed.get_or_insert_default();
+    }
+
     pub fn join(&mut self, id: MemberId, mut stream: Stream, now: Instant) {
         stream.filters.iter().for_each(|filter| self.routes.insert(&filter.topics, id));
         self.subscriptions.wake(&stream.filters);
@@ -116,6 +121,7 @@ impl Inbound {
         self.subscriptions.reconnected(has_session);
         for stream in self.streams.values_mut() {
             stream.next.is_everyone |= !has_session;
+            stream.resumes &= has_session;
         }
         if !has_session {
             self.taken.clear();
@@ -158,7 +164,8 @@ impl Inbound {
             let Some(stream) = self.streams.get_mut(id) else { return };
             is_wanted = true;
             let is_repeat = std::mem::replace(&mut stream.last_message, self.message_count) == self.message_count;
-            if is_repeat || publish.retain && !stream.current.is_anyone() {
+            let is_greeting = publish.retain && (stream.resumes || !stream.current.is_everyone);
+            if is_repeat || is_greeting && stream.current.newcomers.is_empty() {
                 return;
             }
             if sheds {
@@ -167,7 +174,6 @@ impl Inbound {
             if stream.live.is_empty() && stream.for_newcomers.is_empty() {
                 self.touched.push(*id);
             }
-            let is_greeting = publish.retain && !stream.current.is_everyone;
             if is_greeting { &mut stream.for_newcomers } else { &mut stream.live }.push(publish.clone());
             self.touched_bytes += publish.bytes();
         });
@@ -199,7 +205,7 @@ impl Inbound {
         let ticket = self.receipts.issue(take(&mut self.touched_bytes));
         for id in self.touched.drain(..) {
             let Some(stream) = self.streams.get_mut(&id) else { continue };
-            let delivery = |messages| Delivery { messages, _ticket: Some(ticket.clone()), ..Delivery::default() };
+            let delivery = |messages| Delivery { messages, ticket: Some(ticket.clone()), ..Delivery::default() };
             let (retained, live) = (take(&mut stream.for_newcomers), take(&mut stream.live));
             if !retained.is_empty() {
                 stream.send(Delivery { newcomers: stream.current.newcomers.clone(), ..delivery(retained) });
@@ -280,6 +286,9 @@ impl Inbound {
     /// Writes whatever is due.
     pub fn pump(&mut self, output: &mut Output) -> Result<(), String> {
         self.receipts.pay(output);
+        if self.receipts.is_spoiled() {
+            return Err("a stream could not store its messages, so the broker is to send them again".to_owned());
+        }
         if self.has_shed && self.receipts.backlog_bytes() < SHED_BYTES / 2 {
             self.streams.values_mut().for_each(Stream::report_shed);
             self.has_shed = false;

@@ -8,10 +8,12 @@
 //! are state machines that it drives, and they do no I/O.
 
 mod connection;
+mod durable;
 mod inbound;
 mod outbound;
 mod pool;
 mod receipts;
+mod sessions;
 mod sink;
 mod socket;
 mod source;
@@ -21,5 +23,6 @@ mod unclaimed;
 mod wire;
 
 pub use pool::Pool;
+pub use sessions::Sessions;
 pub use sink::OutsideSink;
 pub use source::OutsideSource;

@@ -23,6 +23,8 @@ pub struct Pool {
     payload_limit: usize,
     next_id: AtomicU64,
     connections: Mutex<Vec<Entry>>,
+    /// The servers and client ids whose sessions durable streams rely on.
+    kept_sessions: Mutex<Vec<(String, String)>>,
 }
 
 struct Entry {
@@ -42,7 +44,27 @@ struct Handle {
 
 impl Pool {
     pub fn new(limits: &Limits) -> Self {
-        Self { payload_limit: limits.payload_bytes, next_id: AtomicU64::new(0), connections: Mutex::default() }
+        let (next_id, connections, kept_sessions) = Default::default();
+        Self { payload_limit: limits.payload_bytes, next_id, connections, kept_sessions }
+    }
+
+    /// From now on, connections to these servers with these client ids are never clean.
+    pub(super) fn keep_sessions(&self, sessions: Vec<(String, String)>) {
+        let mut connections = self.connections.lock();
+        *self.kept_sessions.lock() = sessions;
+        for entry in connections.iter_mut() {
+            if let (Some(config), Some(handle)) = (self.made_lasting(&entry.config), entry.handle.upgrade()) {
+                entry.config = config.clone();
+                handle.commands.send(Command::KeepSession(config)).ok();
+            }
+        }
+    }
+
+    /// `None` if `config` needs no change.
+    fn made_lasting(&self, config: &Config) -> Option<Arc<Config>> {
+        let session = (config.server.to_string(), config.client_id.clone()?);
+        let is_kept = self.kept_sessions.lock().contains(&session);
+        is_kept.then(|| config.clone().lasting()).filter(|lasting| lasting != config).map(Arc::new)
     }
 
     /// A place on a connection, for a stream with these filters or, with none, for a sink.
@@ -55,7 +77,10 @@ impl Pool {
         };
         let mut connections = self.connections.lock();
         connections.retain(|entry| entry.seat.strong_count() > 0);
-        let mut alike = connections.iter().filter(|entry| entry.config == *config);
+        let config = &self.made_lasting(config).unwrap_or_else(|| config.clone());
+        // A connection that was made to keep its session goes on serving those that did not ask for it.
+        let lasting = config.client_id.is_some().then(|| Config::clone(config).lasting());
+        let mut alike = connections.iter().filter(|it| it.config == *config || Some(&*it.config) == lasting.as_ref());
         let handle = alike.find_map(|entry| entry.handle.upgrade().filter(suits)).unwrap_or_else(|| {
             let has_same_id = |known: &Config| {
                 config.client_id.is_some() && known.client_id == config.client_id && known.server == config.server

@@ -5,7 +5,7 @@
 //! earlier one, has been let go.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 use std::sync::{Arc, Weak};
 
 use tokio::sync::Notify;
@@ -18,6 +18,7 @@ pub const PAUSE_BYTES: usize = 4 << 20;
 #[derive(Default)]
 pub struct Backlog {
     bytes: AtomicUsize,
+    is_spoiled: AtomicBool,
     /// There are acknowledgements to send, or there is room to read again.
     pub eased: Notify,
 }
@@ -26,6 +27,13 @@ pub struct Ticket {
     backlog: Arc<Backlog>,
     bytes: usize,
     has_acks: bool,
+}
+
+impl Ticket {
+    /// Acknowledgements go in order, so none more can be sent on this connection.
+    pub fn spoil(&self) {
+        self.backlog.is_spoiled.fetch_or(self.has_acks, Ordering::SeqCst);
+    }
 }
 
 impl Drop for Ticket {
@@ -81,8 +89,17 @@ impl Receipts {
         self.ticketed < self.noted
     }
 
+    pub fn is_spoiled(&self) -> bool {
+        self.backlog.is_spoiled.load(Ordering::SeqCst)
+    }
+
     pub fn pay(&mut self, output: &mut Output) {
         while let Some((_, noted)) = self.tickets.pop_front_if(|(ticket, _)| ticket.strong_count() == 0) {
+            // Pairs with the release of the ticket, which comes after any spoiling.
+            fence(Ordering::Acquire);
+            if self.is_spoiled() {
+                return;
+            }
             let count = noted.saturating_sub(self.paid()) as usize;
             self.owed.drain(..count).for_each(|(kind, id)| output.ack(kind, id));
         }
@@ -92,5 +109,6 @@ impl Receipts {
     /// sent again is not acknowledged before its first copy has been handed on.
     pub fn forget(&mut self) {
         self.owed.clear();
+        self.backlog.is_spoiled.store(false, Ordering::SeqCst);
     }
 }

@@ -7,7 +7,9 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::connection::Command;
+use super::durable::OpenDurable;
 use super::pool::{Member, Pool};
+use super::sessions::Sessions;
 use super::stream::{Delivery, Stream};
 use super::wire::Publish;
 use crate::broker::Message;
@@ -16,15 +18,24 @@ use crate::connector::mqtt::reading::{Reader, Reading};
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
 use crate::data::{BATCH_ROWS, RowError};
 
+#[derive(Clone)]
 pub struct OutsideSource {
-    pool: Arc<Pool>,
-    config: Arc<Config>,
-    reading: Reading,
+    pub pool: Arc<Pool>,
+    pub sessions: Arc<Sessions>,
+    pub config: Arc<Config>,
+    pub reading: Arc<Reading>,
 }
 
 impl OutsideSource {
-    pub fn new(pool: Arc<Pool>, config: Arc<Config>, reading: Reading) -> Self {
-        Self { pool, config, reading }
+    /// A stream that `resumes` has had the retained messages of its session.
+    pub(super) fn join(&self, config: &Arc<Config>, link: Arc<Link>, qos: u8, resumes: bool) -> (Member, Runs) {
+        // What waits in it is bounded by the connection's backlog.
+        let (inbox, deliveries) = mpsc::unbounded_channel();
+        let mut stream = Box::new(Stream::new(self.reading.filters.clone(), qos, link, inbox));
+        stream.resumes = resumes;
+        let member = self.pool.join(config, &stream.filters);
+        member.send(Command::AddStream(member.id, stream));
+        (member, Runs { deliveries, put_back: None })
     }
 }
 
@@ -34,47 +45,72 @@ impl Source for OutsideSource {
     }
 
     fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
-        let Reading { filters, qos, .. } = &self.reading;
-        // What waits in it is bounded by the connection's backlog.
-        let (inbox, deliveries) = mpsc::unbounded_channel();
-        let member = self.pool.join(&self.config, filters);
-        member.send(Command::AddStream(member.id, Box::new(Stream::new(filters.clone(), *qos, link, inbox))));
-        Box::new(OpenOutside { member, task: tokio::spawn(read(deliveries, self.reading.reader(), outlet)) })
+        let (member, mut runs) = self.join(&self.config, link, self.reading.qos, false);
+        let (mut reader, mut run) = (self.reading.reader(), Vec::new());
+        let read = async move {
+            while runs.next(&mut run, BATCH_ROWS).await {
+                hand_on(&run, &mut reader, &*outlet).await;
+                // This lets go of the tickets, and so acknowledges the messages.
+                run.clear();
+            }
+        };
+        Box::new(OpenOutside { member, task: tokio::spawn(read) })
+    }
+
+    fn open_durable(
+        &self,
+        name: &str,
+        outlet: Arc<dyn Outlet>,
+        link: Arc<Link>,
+        bookmark: Option<Bookmark>,
+    ) -> Box<dyn OpenSource> {
+        Box::new(OpenDurable::new(self.clone(), name, outlet, link, bookmark))
     }
 }
 
-async fn read(mut deliveries: mpsc::UnboundedReceiver<Delivery>, mut reader: Reader, outlet: Arc<dyn Outlet>) {
-    let is_plain = |delivery: &Delivery| delivery.newcomers.is_empty() && !delivery.catches_up;
-    let (mut run, mut put_back) = (Vec::new(), None);
-    loop {
-        let Some(first) = (if put_back.is_some() { put_back.take() } else { deliveries.recv().await }) else { return };
-        // Small deliveries that have piled up make one batch.
+/// A stream's deliveries. Small ones that have piled up are taken together.
+pub(super) struct Runs {
+    deliveries: mpsc::UnboundedReceiver<Delivery>,
+    put_back: Option<Delivery>,
+}
+
+impl Runs {
+    /// Fills an empty `run` until it has `enough` messages. False when there are no more.
+    pub async fn next(&mut self, run: &mut Vec<Delivery>, enough: usize) -> bool {
+        let is_plain = |delivery: &Delivery| delivery.newcomers.is_empty() && !delivery.catches_up;
+        let first = if self.put_back.is_some() { self.put_back.take() } else { self.deliveries.recv().await };
+        let Some(first) = first else { return false };
         let mut count = first.messages.len();
         run.push(first);
-        while count < BATCH_ROWS
+        while count < enough
             && is_plain(&run[0])
-            && let Ok(next) = deliveries.try_recv()
+            && let Ok(next) = self.deliveries.try_recv()
         {
             if !is_plain(&next) {
-                put_back = Some(next);
+                self.put_back = Some(next);
                 break;
             }
             count += next.messages.len();
             run.push(next);
         }
-        let Delivery { newcomers, catches_up, .. } = &run[0];
-        for outlet in if newcomers.is_empty() { std::slice::from_ref(&outlet) } else { newcomers } {
-            let sending = match newcomers.is_empty() {
-                true => reader.read(run.iter().flat_map(contents), count, &**outlet),
-                false => reader.greet(run.iter().flat_map(contents), count, &**outlet),
-            };
-            sending.await;
-            if *catches_up {
-                outlet.caught_up();
-            }
+        true
+    }
+}
+
+pub(super) async fn hand_on(run: &[Delivery], reader: &mut Reader, outlet: &dyn Outlet) {
+    let count = run.iter().map(|delivery| delivery.messages.len()).sum();
+    let Delivery { newcomers, catches_up, .. } = &run[0];
+    if newcomers.is_empty() {
+        reader.read(run.iter().flat_map(contents), count, outlet).await;
+        if *catches_up {
+            outlet.caught_up();
         }
-        // This lets go of the tickets, and so acknowledges the messages.
-        run.clear();
+    }
+    for newcomer in newcomers {
+        reader.greet(run.iter().flat_map(contents), count, &**newcomer).await;
+        if *catches_up {
+            newcomer.caught_up();
+        }
     }
 }
 

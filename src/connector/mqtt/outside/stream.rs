@@ -19,7 +19,14 @@ pub struct Delivery {
     pub messages: Vec<Publish>,
     pub fault: Option<RowError>,
     pub catches_up: bool,
-    pub _ticket: Option<Arc<Ticket>>,
+    pub ticket: Option<Arc<Ticket>>,
+}
+
+impl Delivery {
+    /// Its messages could not be stored, so the broker must send them again.
+    pub fn disown(&self) {
+        self.ticket.iter().for_each(|ticket| ticket.spoil());
+    }
 }
 
 pub struct Stream {
@@ -30,6 +37,8 @@ pub struct Stream {
     /// Who gets the retained messages of the next round, and of the latest.
     pub next: Audience,
     pub current: Audience,
+    /// It had the retained messages in an earlier run, and its session has kept what came since.
+    pub resumes: bool,
     pub live: Vec<Publish>,
     pub for_newcomers: Vec<Publish>,
     /// The number of the last message that it was given, so that two of its filters count as one.
@@ -59,6 +68,7 @@ impl Stream {
             inbox,
             next,
             current,
+            resumes: false,
             live: Vec::new(),
             for_newcomers: Vec::new(),
             last_message: 0,

@@ -3,6 +3,7 @@
 //! That something did *not* arrive is shown by a later message arriving in its place.
 
 mod behaviour;
+mod durable;
 mod faults;
 #[path = "../../../../tests/integration/mosquitto.rs"]
 mod mosquitto;
@@ -22,9 +23,10 @@ use super::{Home, Mqtt};
 use crate::broker::{Broker, BrokerConfig};
 use crate::clock::Clock;
 use crate::codec::Decoding;
-use crate::connector::{BoxFuture, Link, LinkState, OpenSource, Outlet, Receipt, Source, Transport};
+use crate::connector::{Bookmark, BoxFuture, Link, LinkState, OpenSource, Outlet, Receipt, Source, Transport};
 use crate::data::{Batch, Entry, Event, Parcel, Parcels, Schema};
 use crate::settings::{Limits, Props, SettingError};
+use crate::store::Store;
 
 /// Turns a test that would hang into one that fails.
 async fn soon<T>(work: impl Future<Output = T>) -> T {
@@ -79,7 +81,11 @@ struct Gateway {
 
 impl Gateway {
     fn new(home: Home, common: Json) -> Self {
-        Self { mqtt: Mqtt::new(home.clone(), Clock::Wall, &Limits::default()), home, common }
+        Self::on(Store::in_memory(), home, common)
+    }
+
+    fn on(store: Store, home: Home, common: Json) -> Self {
+        Self { mqtt: Mqtt::new(home.clone(), store, Clock::Wall, &Limits::default()).unwrap(), home, common }
     }
 
     fn at(port: u16, common: Json) -> Self {
@@ -172,6 +178,7 @@ enum Seen {
 struct Collector {
     seen: mpsc::UnboundedSender<Seen>,
     has_caught_up: watch::Sender<bool>,
+    bookmark: watch::Sender<Option<Bookmark>>,
     /// A test takes its one permit to play a busy rule.
     gate: Arc<Semaphore>,
 }
@@ -192,6 +199,11 @@ impl Outlet for Collector {
         })
     }
 
+    fn send_marked(&self, batch: Batch, after: Bookmark) -> BoxFuture<'_, ()> {
+        self.bookmark.send_replace(Some(after));
+        self.send(batch)
+    }
+
     fn caught_up(&self) {
         self.has_caught_up.send_replace(true);
     }
@@ -205,6 +217,7 @@ impl Outlet for Collector {
 struct Rows {
     seen: mpsc::UnboundedReceiver<Seen>,
     has_caught_up: watch::Receiver<bool>,
+    bookmark: watch::Receiver<Option<Bookmark>>,
     gate: Arc<Semaphore>,
 }
 
@@ -212,10 +225,11 @@ impl Rows {
     fn new() -> (Arc<dyn Outlet>, Self) {
         let (sender, seen) = mpsc::unbounded_channel();
         let (reporter, has_caught_up) = watch::channel(false);
+        let (marker, bookmark) = watch::channel(None);
         let gate = Arc::new(Semaphore::new(1));
         (
-            Arc::new(Collector { seen: sender, has_caught_up: reporter, gate: gate.clone() }),
-            Self { seen, has_caught_up, gate },
+            Arc::new(Collector { seen: sender, has_caught_up: reporter, bookmark: marker, gate: gate.clone() }),
+            Self { seen, has_caught_up, bookmark, gate },
         )
     }
 

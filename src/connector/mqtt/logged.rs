@@ -1,0 +1,124 @@
+//! A durable stream of the built-in broker: its backlog from the broker's log, then what comes.
+//!
+//! Invariant: a row is sent only once its message is synced, and with the time that the log gives it.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::bookmark::LogKind;
+use super::built_in::{Greeter, Greeting};
+use super::reading::Reader;
+use crate::broker::{Backlog, Broker, DurableSubscription, Messages};
+use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet};
+use crate::data::{Batch, RowError};
+use crate::topic::TopicFilter;
+
+pub struct OpenLogged {
+    greeter: Greeter,
+    subscription: Arc<DurableSubscription>,
+    task: JoinHandle<()>,
+}
+
+pub struct Feed {
+    pub reader: Reader,
+    pub outlet: Arc<dyn Outlet>,
+    pub link: Arc<Link>,
+}
+
+impl OpenLogged {
+    pub fn new(broker: &Broker, name: &str, filters: Vec<TopicFilter>, bookmark: Option<Bookmark>, feed: Feed) -> Self {
+        let after = bookmark.and_then(|bookmark| LogKind::Broker.position(&bookmark));
+        let (subscription, backlog) = broker.subscribe_durably(name, &filters, after);
+        let (subscription, (greeter, to_greet)) = (Arc::new(subscription), Greeter::new(broker, filters));
+        feed.link.up();
+        Self { greeter, task: tokio::spawn(feed.run(subscription.clone(), backlog, to_greet)), subscription }
+    }
+}
+
+impl Feed {
+    async fn run(
+        mut self,
+        subscription: Arc<DurableSubscription>,
+        mut backlog: Backlog,
+        mut to_greet: mpsc::UnboundedReceiver<Greeting>,
+    ) {
+        let (mut messages, mut losses) = (Messages::default(), Vec::new());
+        if !self.stored(&subscription, backlog.end()).await {
+            return;
+        }
+        loop {
+            match backlog.next(&mut messages, &mut losses).await {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => {
+                    subscription.close();
+                    return self.outlet.end(Err(error.to_string()));
+                }
+            }
+            if !losses.is_empty() {
+                let mut faults = Batch::default();
+                losses.drain(..).for_each(|loss| faults.push_fault(RowError::new(loss)));
+                self.outlet.send(faults).await;
+            }
+            self.reader.read_logged(&messages, &*self.outlet).await;
+        }
+        self.outlet.caught_up();
+        loop {
+            if subscription.holds_much() {
+                self.outlet.ask_for_checkpoint();
+            }
+            tokio::select! {
+                biased;
+                Some(greeting) = to_greet.recv() => greeting.send(&mut self.reader).await,
+                is_open = subscription.recv(&mut messages) => {
+                    let end = messages.marks().last().map_or(0, |&(_, after)| after);
+                    if !is_open || !self.stored(&subscription, end).await {
+                        return;
+                    }
+                    self.reader.read_logged(&messages, &*self.outlet).await;
+                }
+            }
+        }
+    }
+
+    /// The link is down for as long as the disk fails.
+    async fn stored(&self, subscription: &DurableSubscription, position: u64) -> bool {
+        let mut has_failed = false;
+        let on_failure = |error| {
+            has_failed = true;
+            self.link.down(error);
+            self.outlet.caught_up();
+        };
+        let is_stored = subscription.stored(position, on_failure).await;
+        if has_failed && is_stored {
+            self.link.up();
+        }
+        is_stored
+    }
+}
+
+impl OpenSource for OpenLogged {
+    fn greet(&self, newcomer: Arc<dyn Outlet>) {
+        self.greeter.greet(newcomer);
+    }
+
+    fn committed(&self, bookmark: &Bookmark) {
+        LogKind::Broker.position(bookmark).into_iter().for_each(|position| self.subscription.commit(position));
+    }
+
+    fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
+        self.subscription.close();
+        Box::pin(async move {
+            (&mut self.task).await.ok();
+            None
+        })
+    }
+}
+
+impl Drop for OpenLogged {
+    fn drop(&mut self) {
+        self.subscription.close();
+    }
+}
