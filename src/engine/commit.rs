@@ -38,6 +38,7 @@ impl Control {
     /// Returns the rules that took over the state of their earlier versions.
     pub(super) async fn commit(&mut self, changes: Changes) -> Result<BTreeSet<Text>> {
         let touched = self.install(changes).await?;
+        self.core.redefined.notify_one();
         self.restart(touched).await
     }
 

@@ -88,6 +88,7 @@ impl Engine {
                     Some(members) => control.core.conf_keys.0.write().insert(path, members),
                     None => control.core.conf_keys.0.write().remove(&path),
                 };
+                control.core.redefined.notify_one();
                 let touched = control.refresh_dictionaries().into_iter().collect();
                 control.restart(touched).await.map(drop)
             })

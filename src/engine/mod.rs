@@ -43,7 +43,7 @@ pub use rule_files::{RuleFolder, read_text};
 pub use rules::{Accepted, TagChange};
 use run::{Feeds, Run};
 pub use statements::Outcome;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::JoinSet;
 use wiring::Graph;
 
@@ -96,6 +96,8 @@ pub struct Core {
     /// The joins that go through each link.
     links: DashMap<Text, Link>,
     rules: DashMap<Text, Arc<Rule>>,
+    /// Told of each change to a definition or a setting that did not come from a rule file.
+    redefined: Notify,
     /// Unbounded in type only: a rule has one run and one timer.
     events: mpsc::UnboundedSender<Event>,
 }
@@ -156,6 +158,7 @@ impl Engine {
             relations: DashMap::new(),
             links: DashMap::new(),
             rules: DashMap::new(),
+            redefined: Notify::new(),
             settings,
             store,
             events,

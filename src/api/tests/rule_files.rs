@@ -1,9 +1,11 @@
 //! The rules folder, as it is edited under a running server.
 
+use std::time::Duration;
+
 use expect_test::expect;
 use serde_json::{Value as Json, json};
 
-use super::gateway::{Gateway, mqtt, numbered};
+use super::gateway::{Gateway, mqtt, numbered, pass};
 
 const STREAMS: &str = r#"CREATE STREAM demo (n bigint) WITH (DATASOURCE="in");"#;
 const TABLE: &str = r#"CREATE TABLE sites () WITH (TYPE="memory", DATASOURCE="sites", KEY="n");"#;
@@ -100,7 +102,9 @@ async fn an_insert_runs_once_and_removing_the_file_keeps_the_rows() {
     save(&gateway, &[("sites.sql", &file)]).await;
     gateway.sql("UPDATE sites SET name = 'edited'").await;
     gateway.restart().await;
-    save(&gateway, &[("sites.sql", "")]).await;
+    save(&gateway, &[("sites.sql", ""), ("renamed.sql", &file)]).await;
+    gateway.restart().await;
+    save(&gateway, &[("renamed.sql", "")]).await;
     assert_eq!(gateway.get("/tables").await, json!([]));
     gateway.restart().await;
     save(&gateway, &[("sites.sql", TABLE)]).await;
@@ -120,4 +124,82 @@ async fn a_ruleset_loads_as_people_save_it() {
         assert_eq!(save(&gateway, &[]).await, "");
         assert_eq!(relayed(&gateway).await, 10);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_folder_keeps_its_rules_and_an_empty_one_removes_them() {
+    let mut gateway = Gateway::start().await;
+    assert_eq!(save(&gateway, &[]).await, "");
+    save(&gateway, &[("relay.json", &relay(2)), ("z/streams.sql", STREAMS)]).await;
+    std::fs::remove_dir_all(gateway.path("rules")).unwrap();
+    gateway.restart().await;
+    assert!(save(&gateway, &[]).await.contains("rules: the folder cannot be listed"));
+    assert_eq!(relayed(&gateway).await, 8);
+    std::fs::create_dir(gateway.path("rules")).unwrap();
+    assert_eq!((save(&gateway, &[]).await, gateway.get("/rules").await), (String::new(), json!([])));
+}
+
+#[cfg(unix)]
+#[tokio::test(start_paused = true)]
+async fn edits_behind_links_are_noticed_and_a_circle_of_links_is_read_once() {
+    let gateway = Gateway::start().await;
+    let link = |target: &str, name: &str| {
+        std::os::unix::fs::symlink(gateway.path(target), gateway.path("link")).unwrap();
+        std::fs::rename(gateway.path("link"), gateway.path(name)).unwrap();
+    };
+    let write = |name: &str, text: &str| std::fs::write(gateway.path(name), text).unwrap();
+    let relayed_soon = async || {
+        pass(Duration::from_secs(5)).await;
+        assert_eq!(gateway.folder.problems(), []);
+        relayed(&gateway).await
+    };
+    for version in ["one", "two"] {
+        std::fs::create_dir(gateway.path(version)).unwrap();
+        write(&format!("{version}/streams.sql"), STREAMS);
+    }
+    write("elsewhere", &relay(1));
+    write("two/relay.json", &relay(3));
+    link("elsewhere", "one/relay.json");
+    link("one", "one/circle");
+    tokio::spawn(gateway.folder.clone().watch());
+    assert_eq!(relayed_soon().await, 0);
+    link("one", "rules");
+    assert_eq!(relayed_soon().await, 9);
+    write("elsewhere", &relay(-10));
+    assert_eq!(relayed_soon().await, 10);
+    link("two", "rules");
+    assert_eq!(relayed_soon().await, 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_loads_once_rest_has_made_what_it_lacked() {
+    let gateway = Gateway::start().await;
+    assert!(save(&gateway, &[("relay.json", &relay(2))]).await.contains("no stream or table named `demo`"));
+    tokio::spawn(gateway.folder.clone().watch());
+    pass(Duration::from_secs(5)).await;
+    gateway.sql(STREAMS).await;
+    pass(Duration::from_secs(5)).await;
+    assert_eq!(relayed(&gateway).await, 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_real_projects_write_loads_and_runs() {
+    let gateway = Gateway::start().await;
+    let stream = r#"CREATE STREAM demo () WITH (DATASOURCE="in", FORMAT="JSON", TIMESTAMP_FORMAT="ISO8601",);"#;
+    let sql = r#"SELECT timestamp, date, partition, offset, avg(value) AS value FROM demo
+        WHERE date = 'today' OR date = "now" GROUP BY COUNTWINDOW(2) HAVING value > 1;"#;
+    let options = json!({"runAsync": true, "cron": "", "qos": null, "lateTolerance": "1s", "checkpointInterval": 5000});
+    let uplinks = ["tcp://", "mqtt://", "ssl://", ""].into_iter().zip(["clientId", "clientid"].into_iter().cycle());
+    let uplinks: Vec<_> = uplinks
+        .map(|(scheme, id)| json!({"mqtt": {"server": format!("{scheme}localhost:1883"), "topic": "up", id: "a"}}))
+        .collect();
+    let rules = json!({
+        "mean": json!({"sql": sql, "actions": [mqtt("out")], "options": options, "owner": "night shift"}).to_string(),
+        "uplink": json!({"sql": "SELECT * FROM demo", "actions": uplinks, "triggered": false}).to_string(),
+    });
+    let ruleset = json!({"streams": {"demo": stream}, "tables": {}, "rules": rules});
+    assert_eq!(save(&gateway, &[("init.json", &ruleset.to_string())]).await, "");
+    let row = |value| json!({"timestamp": 1, "date": "today", "partition": 2, "offset": 3, "value": value});
+    gateway.publish("in", [0, 1, 2, 4].map(row)).await;
+    assert_eq!(gateway.take("out"), [row(3)]);
 }

@@ -4,6 +4,7 @@
 //! through REST, so its last good version keeps running while it is broken, even over a restart.
 
 mod contents;
+mod listing;
 mod sync;
 mod text;
 mod watch;
@@ -12,15 +13,14 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use contents::Contents;
+use listing::Listing;
 pub use text::read_text;
 
+use super::catalog::Origin;
 use super::error::{EngineError, Result};
-use super::{Engine, blocking};
+use super::{Core, Engine, blocking};
 use crate::data::Text;
 use crate::settings::Limits;
-
-/// Links could otherwise lead round in a circle.
-const DEEPEST_FOLDER: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct FileProblem {
@@ -46,7 +46,8 @@ pub struct RuleFolder {
     problems: std::sync::Arc<parking_lot::Mutex<Vec<FileProblem>>>,
 }
 
-/// Every file by name, with what it declares or what is wrong with it.
+/// Every file by name, with what it declares or what is wrong with it. A folder that cannot be
+/// listed stands for its files; the rules folder itself has the empty name.
 type Files = Vec<(Text, Result<Contents, FileProblem>)>;
 
 impl RuleFolder {
@@ -57,7 +58,8 @@ impl RuleFolder {
     /// Reads every file and applies what has changed. New problems are logged.
     pub async fn load(&self) -> Result<()> {
         let (folder, limits) = (self.path.clone(), *self.engine.limits());
-        let files = blocking(move || read_folder(&folder, &limits)).await?;
+        let is_needed = self.engine.core.has_definitions_from_files();
+        let files = blocking(move || read_folder(&folder, is_needed, &limits)).await?;
         let problems = self.engine.in_turn(|control| Box::pin(control.sync_files(files))).await?;
         let mut known = self.problems.lock();
         for problem in problems.iter().filter(|problem| !known.contains(problem)) {
@@ -73,41 +75,36 @@ impl RuleFolder {
     }
 }
 
-fn read_folder(folder: &Path, limits: &Limits) -> Result<Files> {
-    let mut paths = Vec::new();
-    match list(folder, 0, &mut paths) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound && !folder.exists() => {}
-        // Taking an unreadable folder for an empty one would stop every rule in it.
-        listed => listed
-            .map_err(|error| EngineError::Invalid(format!("cannot list the rules in {}: {error}", folder.display())))?,
+impl Core {
+    fn has_definitions_from_files(&self) -> bool {
+        self.relations.iter().any(|it| it.declaration.origin != Origin::Api)
+            || self.rules.iter().any(|rule| rule.origin != Origin::Api)
     }
-    paths.sort();
-    let read = |path: &PathBuf| {
-        let name = Text::from(path.strip_prefix(folder).unwrap_or(path).to_string_lossy());
-        let text = read_text(path, limits.document_bytes).map_err(|message| FileProblem {
-            file: name.clone(),
-            line: None,
-            message,
-        });
-        let variable = |name: &str| std::env::var(name).ok();
-        (name.clone(), text.and_then(|text| Contents::read(&name, &text, &variable, limits)))
-    };
-    Ok(paths.iter().map(read).collect())
 }
 
-fn list(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> std::io::Result<()> {
-    for entry in std::fs::read_dir(folder)? {
-        let path = entry?.path();
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        // Editors and container platforms keep their working copies under such names.
-        if name.starts_with(['.', '#', '~']) {
-            continue;
+/// Unless it `is_needed`, the folder may be missing.
+fn read_folder(folder: &Path, is_needed: bool, limits: &Limits) -> Result<Files> {
+    let name_of = |path: &Path| Text::from(path.strip_prefix(folder).unwrap_or(path).to_string_lossy());
+    let Listing { files: paths, unreadable } = Listing::of(folder);
+    let mut files = Files::new();
+    for (path, error) in unreadable {
+        if path == folder && !is_needed {
+            return match error.kind() {
+                std::io::ErrorKind::NotFound => Ok(files),
+                _ => Err(EngineError::Invalid(format!("cannot list the rules in {}: {error}", folder.display()))),
+            };
         }
-        if path.is_dir() && depth < DEEPEST_FOLDER {
-            list(&path, depth + 1, paths)?;
-        } else if name.ends_with(".json") || name.ends_with(".sql") {
-            paths.push(path);
-        }
+        let message = format!(
+            "the folder cannot be listed ({error}), so what its files declared stays; an empty folder removes that"
+        );
+        files.push((name_of(&path), Err(FileProblem { file: path.to_string_lossy().into(), line: None, message })));
     }
-    Ok(())
+    for path in paths {
+        let name = name_of(&path);
+        let problem = |message| FileProblem { file: name.clone(), line: None, message };
+        let variable = |name: &str| std::env::var(name).ok();
+        let text = read_text(&path, limits.document_bytes).map_err(problem);
+        files.push((name.clone(), text.and_then(|text| Contents::read(&name, &text, &variable, limits))));
+    }
+    Ok(files)
 }

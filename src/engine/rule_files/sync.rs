@@ -5,6 +5,7 @@
 //! draft is made again without it.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
@@ -39,6 +40,16 @@ struct Attempt {
 }
 
 const MARK_PREFIX: &str = "inserted/";
+
+/// A mark names its file too, but an INSERT that moves to another has still run.
+fn digest_of(mark: &str) -> String {
+    mark.rsplit('/').next().unwrap_or_default().to_owned()
+}
+
+/// Whether `name` is a broken file, or lies below one or below a folder that cannot be listed.
+fn is_within(broken: &BTreeMap<Text, FileProblem>, name: &str) -> bool {
+    Path::new(name).ancestors().any(|it| broken.contains_key(&*it.to_string_lossy()))
+}
 
 impl Control {
     pub(super) async fn sync_files(&mut self, files: Files) -> Result<Vec<FileProblem>> {
@@ -86,10 +97,11 @@ impl Control {
         let stored = self.core.store.list(Section::Settings)?.into_iter().map(|(name, _)| name);
         let mut stale: HashSet<_> = stored.filter(|name| name.starts_with(MARK_PREFIX)).collect();
         let (mut writes, mut problems) = (Vec::<Write>::new(), Vec::new());
-        let marked = stale.clone();
+        let done: HashSet<_> = stale.iter().map(|mark| digest_of(mark)).collect();
         for seed in seeds {
-            stale.remove(&seed.mark);
-            if marked.contains(&seed.mark) && (seed.is_persistent || !is_table_new(&seed)) {
+            let is_marked = stale.remove(&seed.mark);
+            if done.contains(&digest_of(&seed.mark)) && (seed.is_persistent || !is_table_new(&seed)) {
+                writes.extend((!is_marked).then(|| (Section::Settings, seed.mark, Some(Vec::new()))));
                 continue;
             }
             match self.core.keyed_table(&seed.table)?.insert_all(&seed.rows) {
@@ -97,7 +109,7 @@ impl Control {
                 Err(error) => problems.push(FileProblem { message: error.to_string(), ..seed.place }),
             }
         }
-        stale.retain(|mark| !broken.keys().any(|file| mark.starts_with(&format!("{MARK_PREFIX}{file}/"))));
+        stale.retain(|mark| !is_within(broken, &mark[MARK_PREFIX.len()..]));
         writes.extend(stale.into_iter().map(|mark| (Section::Settings, mark, None)));
         self.core.commit_tables().await?;
         self.write(writes).await.map(|()| problems)
@@ -111,7 +123,7 @@ fn attempt(
     broken: &BTreeMap<Text, FileProblem>,
 ) -> Result<Attempt, FileProblem> {
     // What a broken file declared stays as it is. All else is declared afresh or goes.
-    let is_open = |origin: &Origin| matches!(origin, Origin::File(file) if !broken.contains_key(file));
+    let is_open = |origin: &Origin| matches!(origin, Origin::File(file) if !is_within(broken, file));
     let relations = core.relations.iter().map(|declared| declared.declaration.clone());
     let old_relations: Vec<_> = relations.filter(|it| is_open(&it.origin)).collect();
     let old_rules: Vec<_> = core.sorted_rules().into_iter().filter(|rule| is_open(&rule.origin)).collect();
