@@ -1,7 +1,8 @@
 //! `/rules`.
 
 use axum::Router;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Request, State};
+use axum::handler::Handler;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post, put};
@@ -37,15 +38,15 @@ pub fn routes() -> Router<Api> {
             "/rules",
             get(|State(api): State<Api>| async move { reply::json(&api.engine.rule_summaries()) }).post(create),
         )
-        .route("/rules/validate", post(validate))
         .route(
             "/rules/status/all",
             get(|State(api): State<Api>| async move { reply::json(&api.engine.all_statuses()) }),
         )
         .route("/rules/tags/match", get(match_tags))
-        .route("/rules/bulkstart", post(|api, body| trigger_tagged(api, body, true)))
-        .route("/rules/bulkstop", post(|api, body| trigger_tagged(api, body, false)))
-        .route("/rules/{id}", read(|engine, id| engine.rule_json(id).map(reply::json_text)).put(update).delete(delete))
+        .route(
+            "/rules/{id}",
+            read(|engine, id| engine.rule_json(id).map(reply::json_text)).put(update).delete(delete).post(command),
+        )
         .route("/rules/{id}/start", post(|api, id| trigger(api, id, true, "was started")))
         .route("/rules/{id}/restart", post(|api, id| trigger(api, id, true, "was restarted")))
         .route("/rules/{id}/stop", post(|api, id| trigger(api, id, false, "was stopped.")))
@@ -59,6 +60,20 @@ pub fn routes() -> Router<Api> {
             "/rules/{id}/tags",
             put(retag(TagChange::Replace)).patch(retag(TagChange::Add)).delete(retag(TagChange::Remove)),
         )
+}
+
+/// These words have no routes of their own, which would hide the rules that have them as ids.
+async fn command(State(api): State<Api>, Path(word): Path<String>, request: Request) -> Response {
+    match word.as_str() {
+        "validate" => validate.call(request, api).await,
+        "bulkstart" | "bulkstop" => {
+            let triggered = word == "bulkstart";
+            Handler::call(move |api, body| trigger_tagged(api, body, triggered), request, api).await
+        }
+        _ => Refusal::bad(format!("/rules/{word} does not take POST; create or replace the rule with PUT"))
+            .with_status(StatusCode::METHOD_NOT_ALLOWED)
+            .into_response(),
+    }
 }
 
 fn read(answer: fn(&Engine, &str) -> Result<Response, EngineError>) -> MethodRouter<Api> {

@@ -145,3 +145,15 @@ async fn a_literal_at_the_very_end_of_a_statement_is_whole() {
         assert_eq!(gateway.sql("SELECT x FROM devices").await["rows"][0]["x"], value);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_may_be_named_as_a_route_is() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in")"#).await;
+    for id in ["validate", "bulkstart", "bulkstop", "status", "tags"] {
+        gateway.rule(id, "SELECT * FROM demo", mqtt("out"), Json::Null).await;
+        assert_eq!(gateway.get(&format!("/rules/{id}")).await["id"], id);
+        assert_eq!(gateway.status(id).await["status"], "running");
+        gateway.ok(&format!("DELETE /rules/{id}"), Json::Null).await;
+    }
+}
