@@ -5,13 +5,16 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use figment::Figment;
+use figment::error::Kind;
 use figment::providers::{Env, Format, Serialized, Toml};
+use figment::value::Value;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use super::Failure;
 use crate::broker::BrokerConfig;
+use crate::connector::mqtt::check_server;
 use crate::data::nearest;
 use crate::engine::read_text;
 use crate::settings::Limits;
@@ -31,6 +34,8 @@ const SETTINGS: &[&str] = &[
     "mqtt",
     "limits",
 ];
+
+const LISTS: &[&str] = &["http_hosts", "file_roots", "mqtt.refused_filters"];
 
 #[derive(clap::Args, Default, Serialize)]
 pub struct Flags {
@@ -96,7 +101,8 @@ impl Default for Config {
 
 impl Config {
     pub fn load(flags: &Flags) -> Result<Self, Failure> {
-        let named = flags.config.clone().or_else(|| std::env::var_os("BROOKLET_CONFIG").map(PathBuf::from));
+        let variable = std::env::var_os("BROOKLET_CONFIG").filter(|name| !name.is_empty());
+        let named = flags.config.clone().or(variable.map(PathBuf::from));
         let path = named.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists()));
         let read = |path: &Path| {
             read_text(path, Limits::default().document_bytes).map_err(|it| format!("{}: {it}", path.display()))
@@ -104,10 +110,7 @@ impl Config {
         let text = path.as_deref().map(read).transpose()?.unwrap_or_default();
         let layers = [
             (path.map_or_else(String::new, |path| path.display().to_string()), Figment::from(Toml::string(&text))),
-            (
-                format!("the {PREFIX}* variables"),
-                Figment::from(Env::prefixed(PREFIX).filter(|key| is_setting(key.as_str())).split("__")),
-            ),
+            (format!("the {PREFIX}* variables"), variables()),
             ("the flags".to_owned(), Figment::from(Serialized::defaults(flags))),
         ];
         // The two ways to name a broker are one choice, which the last layer to make it decides.
@@ -127,6 +130,9 @@ impl Config {
         }
         let config: Self = merged.extract().map_err(|error| explain(&error, "the configuration"))?;
         config.limits.check()?;
+        if let Some(url) = &choice.1 {
+            check_server(url).map_err(|error| error.0.replace("`server`", "`broker`"))?;
+        }
         Ok(Self { mqtt_listen: choice.0, broker: choice.1, ..config })
     }
 
@@ -143,6 +149,23 @@ impl Config {
                 .map_err(|_| format!("`timezone` {name:?} is unknown; use a name such as Europe/Oslo").into()),
         }
     }
+}
+
+/// Each is read as its setting needs, not as it looks: `2024` may name a folder. An empty one is
+/// unset, since that is how a compose file passes on a variable that has no value.
+fn variables() -> Figment {
+    let given = Env::prefixed(PREFIX).filter(|key| is_setting(key.as_str())).split("__");
+    given.iter().filter(|(_, text)| !text.is_empty()).fold(Figment::new(), |all, (key, text)| {
+        let is_list = LISTS.contains(&key.as_str());
+        let value = if is_list && !text.starts_with('[') {
+            Value::from(text.split(',').map(str::trim).collect::<Vec<_>>())
+        } else if is_list || key.as_str().contains('.') {
+            text.parse().unwrap_or_else(|never| match never {})
+        } else {
+            Value::from(text)
+        };
+        all.merge(Serialized::default(key.as_str(), value))
+    })
 }
 
 /// Other `BROOKLET_*` variables are the user's own, for rule files.
@@ -165,12 +188,20 @@ pub fn mistyped_variables() -> Vec<String> {
 }
 
 fn explain(error: &figment::Error, place: &str) -> String {
-    let hint = match &error.kind {
-        figment::error::Kind::UnknownField(name, known) => crate::data::did_you_mean(name, known.iter().copied()),
-        _ => String::new(),
+    let cause = match &error.kind {
+        Kind::UnknownField(name, known) => {
+            let hint = crate::data::did_you_mean(name, known.iter().copied());
+            format!("there is no such setting; the choices are {}{hint}", known.join(", "))
+        }
+        Kind::InvalidType(found, wanted) | Kind::InvalidValue(found, wanted)
+            if ["usize", "u64", "u32", "u16"].contains(&wanted.as_str()) =>
+        {
+            format!("it must be a whole number within its range, with no unit, not {found}")
+        }
+        other => other.to_string(),
     };
     let setting = if error.path.is_empty() { String::new() } else { format!("`{}`: ", error.path.join(".")) };
-    format!("{place}: {setting}{}{hint}", error.kind)
+    format!("{place}: {setting}{cause}")
 }
 
 /// `setting` names the address in an error.

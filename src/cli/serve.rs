@@ -69,6 +69,9 @@ async fn serve(config: Config) -> Result<(), Failure> {
     };
     let engine = Engine::open(settings, store.clone(), home).await?;
     let folder = RuleFolder::new(&engine, &config.rules);
+    if config.rules != Config::default().rules && !config.rules.exists() {
+        tracing::warn!("there is no rules folder {}; it is read once it appears", config.rules.display());
+    }
     folder.load().await?;
 
     let broker = built_in.as_ref().map(|(broker, _)| broker.clone());

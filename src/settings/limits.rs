@@ -63,6 +63,19 @@ impl Limits {
             ("json_depth", self.json_depth, 1..=120),
             ("sql_depth", self.sql_depth, 1..=Self::default().sql_depth),
         ];
+        let others = [
+            ("sql_bytes", self.sql_bytes),
+            ("regex_bytes", self.regex_bytes),
+            ("template_bytes", self.template_bytes),
+            ("state_bytes", self.state_bytes),
+            ("table_bytes", self.table_bytes),
+            ("query_rows", self.query_rows),
+        ];
+        if let Some((name, _)) = others.into_iter().find(|(_, value)| *value == 0) {
+            return Err(SettingError(format!(
+                "`limits.{name}` is 0, which lets nothing in; give a large number for no limit"
+            )));
+        }
         ranges.into_iter().find(|(_, value, range)| !range.contains(value)).map_or(Ok(()), |(name, value, range)| {
             Err(SettingError(format!("`limits.{name}` must be from {} to {}, not {value}", range.start(), range.end())))
         })

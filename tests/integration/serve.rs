@@ -85,15 +85,19 @@ fn variables_beat_the_file_and_flags_beat_both() {
     );
     server.write("kept/a.sql", "CREATE STREAM demo ()");
     server.start_with(&[
-        ("BROOKLET_DATA", "by_variable"),
+        ("BROOKLET_DATA", "2024"),
+        ("BROOKLET_RULES", ""),
+        ("BROOKLET_CONFIG", ""),
+        ("BROOKLET_HTTP_HOSTS", "one.example, two.example"),
         ("BROOKLET_LIMITS__SQL_BYTES", "20"),
         ("BROOKLET_RULS", "x"),
     ]);
-    assert!(server.path("by_variable").exists() && !server.path("by_file").exists());
+    assert!(server.path("2024").exists() && !server.path("by_file").exists());
     assert_eq!(server.ok("GET /streams", &Json::Null), json!(["demo"]));
     let (_, refusal) = server.http("POST /sql", &[], &json!({"sql": "CREATE STREAM too_long_for_the_limit ()"}));
     assert!(refusal["message"].as_str().unwrap().contains("limits.sql_bytes"));
     assert!(server.log().contains("did you mean BROOKLET_RULES?"));
+    assert_eq!(server.http("GET /streams", &[("Host", "two.example")], &Json::Null).0, 200);
 }
 
 #[test]
@@ -101,6 +105,8 @@ fn a_bad_configuration_is_refused_with_its_cause() {
     let server = Server::new(None);
     let cases = [
         ("[limits]\npayload_byte = 5", "did you mean `payload_bytes`?"),
+        ("[limits]\npayload_bytes = '1 MiB'", "`limits.payload_bytes`: it must be a whole number"),
+        ("[limits]\nstate_bytes = 0", "`limits.state_bytes` is 0"),
         ("log = 'loud'", "`log` must be off, error"),
         ("\ndata = ", "line 2"),
         ("timezone = 'Mars/Olympus'", "`timezone`"),
@@ -110,6 +116,12 @@ fn a_bad_configuration_is_refused_with_its_cause() {
         server.write("etc/brooklet.toml", text);
         assert!(failure_of(&server).contains(cause), "{}", failure_of(&server));
     }
+}
+
+#[test]
+fn a_broker_that_is_no_address_is_refused_at_the_start() {
+    let refusal = failure_of(&Server::new(Some(0)));
+    assert!(refusal.contains("`broker` must be like tcp://host:1883"), "{refusal}");
 }
 
 #[test]

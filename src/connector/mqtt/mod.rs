@@ -45,6 +45,11 @@ pub enum Home {
     Absent,
 }
 
+/// Refuses text that is not a broker's address.
+pub fn check_server(url: &str) -> Result<(), SettingError> {
+    Server::parse(url).map(drop)
+}
+
 pub struct Mqtt {
     home: Home,
     clock: Clock,
