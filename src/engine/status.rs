@@ -58,8 +58,12 @@ impl Engine {
     pub fn all_statuses(&self) -> Map<String, Json> {
         let entry = |rule: &Rule| {
             let (total, recent) = rule.life.errors.recent();
-            let last = recent.last().map_or("", |(_, error)| error.reason());
-            let status = rule.life.state.lock().phase.name();
+            let state = rule.life.state.lock();
+            let last = match state.phase {
+                Phase::Failed => state.message.as_str(),
+                _ => recent.last().map_or("", |(_, error)| error.reason()),
+            };
+            let status = state.phase.name();
             (rule.definition.id.clone(), json!({"status": status, "last_exception": last, "exceptions_total": total}))
         };
         self.core.sorted_rules().iter().map(|rule| entry(rule)).collect()

@@ -60,7 +60,7 @@ impl Lowering {
         let fits = facts.size <= self.environment.limits.sql_depth;
         if expr.is_stateful() && !fits {
             let message =
-                format!("`{}` counts hits and is too long to reuse; shorten it, or raise limits.sql_depth", name.text);
+                format!("`{}` counts hits and is too long to reuse (limits.sql_depth); shorten it", name.text);
             return Err(PlanError::at(&name.span, message));
         }
         // Hits belong to the clause that reads them. Groups are few, and WHERE can read their values only in place.

@@ -140,6 +140,8 @@ async fn a_rule_whose_stream_is_gone_says_so() {
     assert_eq!(phase(&gateway, "relay").await, "running/");
     gateway.restart().await;
     assert!(phase(&gateway, "relay").await.starts_with("stopped by error/"));
+    let all = gateway.get("/rules/status/all").await;
+    assert_eq!(all["relay"]["last_exception"], gateway.status("relay").await["message"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -101,7 +101,7 @@ impl<'a> Tokens<'a> {
             return Ok(());
         }
         let message =
-            format!("this nests or chains more than {limit} levels deep; simplify it, or raise limits.sql_depth");
+            format!("this nests or chains more than {limit} levels deep (limits.sql_depth); split it into parts");
         Err(refuse(self.peek().span.start, message))
     }
 }
