@@ -14,6 +14,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod text;
+mod trips;
 mod visit;
 
 pub use roots::FileRoots;

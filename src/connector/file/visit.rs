@@ -16,14 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::reader::FileReader;
 use super::source::{AfterRead, Config};
+use super::trips::Trips;
 use crate::connector::{Bookmark, Link, Outlet};
-use crate::data::{BATCH_ROWS, Batch, RowError};
+use crate::data::{Batch, RowError};
 
 /// How often a folder is looked at where no `interval` is set.
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
-
-/// A trip to the blocking pool costs as much as some dozens of rows, so each brings back many.
-const BATCHES_PER_TRIP: usize = 8;
 
 /// What tells one version of a file from the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,7 +139,8 @@ impl Visit {
 
     async fn read_file(&mut self, path: PathBuf, progress: &mut Progress) -> Result<(), String> {
         let (listed, sent) = (path.clone(), progress.records);
-        let mut reader = self.blocking(move |config| open(config, &listed, sent)).await?;
+        let reader = self.blocking(move |config| open(config, &listed, sent)).await?;
+        let mut trips = Trips::new(self.config.clone(), reader);
         self.link.up();
         let pace = self.config.send_interval;
         let mut outcome = Ok(true);
@@ -150,7 +149,7 @@ impl Visit {
                 return Ok(());
             }
             let batches;
-            (reader, batches, outcome) = self.blocking(|config| Ok(read_some(config, reader))).await?;
+            (batches, outcome) = trips.next().await?;
             for (batch, records) in batches {
                 if self.stop.is_cancelled() {
                     return Ok(());
@@ -219,18 +218,6 @@ fn list(config: &Config) -> Result<Listing, String> {
 fn open(config: &Config, path: &Path, sent: u64) -> Result<FileReader, String> {
     let opened = FileReader::open(&config.roots.resolve(path)?, &config.layout);
     opened.and_then(|mut reader| reader.skip(sent).map(|()| reader)).map_err(|error| unreadable(path, &error))
-}
-
-/// Each batch comes with the count of records read by its end.
-fn read_some(config: &Config, mut reader: FileReader) -> (FileReader, Vec<(Batch, u64)>, io::Result<bool>) {
-    let (rows, most) = if config.send_interval.is_some() { (1, 1) } else { (BATCH_ROWS, BATCHES_PER_TRIP) };
-    let (mut batches, mut outcome) = (Vec::with_capacity(most), Ok(true));
-    while batches.len() < most && matches!(outcome, Ok(true)) {
-        let batch;
-        (batch, outcome) = reader.read_batch(rows, config.clock.now());
-        batches.push((batch, reader.records_read));
-    }
-    (reader, batches, outcome)
 }
 
 fn dispose(config: &Config, path: &Path, progress: Progress) -> Result<(), String> {

@@ -37,7 +37,9 @@ async fn check(members: &Json, contents: impl AsRef<[u8]>, expected: &[&str]) {
     site.write("f", &contents);
     let mut lines = site.start("f", members).take(usize::MAX).await;
     lines.retain(|line| line != "caught up" && line != "end");
-    let lines: Vec<_> = lines.iter().map(|line| site.relative(line.trim_start_matches("0 "))).collect();
+    let without_time =
+        |line: &String| site.relative(line.trim_start_matches(|it: char| it.is_ascii_digit()).trim_start());
+    let lines: Vec<_> = lines.iter().map(without_time).collect();
     let matches =
         lines.len() == expected.len() && lines.iter().zip(expected).all(|(line, start)| line.starts_with(start));
     assert!(matches, "{:.300}\ngave {lines:#?}", contents.as_ref().escape_ascii().to_string());
@@ -277,4 +279,16 @@ fn bad_properties_are_refused_by_name() {
     ] {
         assert!(site.source("f", &members).err().unwrap().0.contains(&format!("`{named}`")), "{members}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn rows_and_faults_keep_their_order_when_several_cores_decode() {
+    let line = |n: usize| match n % 1000 {
+        0 => ("{".to_owned(), format!("!f, line {n}: ")),
+        500 => ("x".repeat(300), format!("!f, line {n}: ")),
+        _ => (format!(r#"{{"n":{n}}}"#), format!(r#"{{"n":{n}}}"#)),
+    };
+    let (lines, expected): (Vec<_>, Vec<_>) = (1..20_000).map(line).unzip();
+    let expected: Vec<_> = expected.iter().map(String::as_str).collect();
+    check(&json!({"fileType": "lines"}), lines.join("\n"), &expected).await;
 }

@@ -1,0 +1,81 @@
+//! Reads a file on the blocking pool, decoding on several cores at once.
+//!
+//! Invariant: batches come back in the file's order. Only one trip cuts records at a time; it hands
+//! the reader on as soon as it has, and decodes while the next trip cuts.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::reader::FileReader;
+use super::source::Config;
+use crate::codec::Decoder;
+use crate::data::{BATCH_ROWS, Batch};
+
+/// A trip to the blocking pool costs as much as some dozens of rows, so each brings back many.
+const BATCHES_PER_TRIP: usize = 8;
+/// Beyond this, cutting records or the rule itself is the limit.
+const MOST_LANES: usize = 4;
+
+/// Batches, each with the count of records read by its end, and then whether the file goes on.
+type Load = (Vec<(Batch, u64)>, io::Result<bool>);
+
+pub struct Trips {
+    config: Arc<Config>,
+    /// `None` once the file has been cut to its end.
+    reader: Option<FileReader>,
+    under_way: VecDeque<JoinHandle<(Load, Decoder)>>,
+    /// Kept between trips for the shapes that they have learnt.
+    idle_decoders: Vec<Decoder>,
+}
+
+impl Trips {
+    pub fn new(config: Arc<Config>, reader: FileReader) -> Self {
+        Self { config, reader: Some(reader), under_way: VecDeque::new(), idle_decoders: Vec::new() }
+    }
+
+    pub async fn next(&mut self) -> Result<Load, String> {
+        let is_paced = self.config.send_interval.is_some();
+        let cores = tokio::runtime::Handle::current().metrics().num_workers();
+        let (rows, batches, lanes) =
+            if is_paced { (1, 1, 1) } else { (BATCH_ROWS, BATCHES_PER_TRIP, cores.min(MOST_LANES)) };
+        while self.under_way.len() < lanes
+            && let Some(reader) = self.reader.take()
+        {
+            self.reader = self.set_out(reader, rows, batches).await.ok();
+        }
+        let Some(oldest) = self.under_way.pop_front() else { return Ok((Vec::new(), Ok(false))) };
+        let (load, decoder) = oldest.await.map_err(|error| error.to_string())?;
+        self.idle_decoders.push(decoder);
+        Ok(load)
+    }
+
+    /// The reader comes back if the file goes on.
+    fn set_out(&mut self, mut reader: FileReader, rows: usize, most: usize) -> oneshot::Receiver<FileReader> {
+        let (hand_on, handed_on) = oneshot::channel();
+        let mut decoder = self.idle_decoders.pop().unwrap_or_else(|| self.config.layout.decoder());
+        let clock = self.config.clock;
+        self.under_way.push_back(tokio::task::spawn_blocking(move || {
+            let (mut cuts, mut outcome) = (Vec::with_capacity(most), Ok(true));
+            while cuts.len() < most && matches!(outcome, Ok(true)) {
+                let cut;
+                (cut, outcome) = reader.cut(rows, clock.now());
+                cuts.push((cut, reader.records_read));
+            }
+            if let Ok(true) = outcome {
+                _ = hand_on.send(reader);
+            }
+            let mut values_hint = 0;
+            let batches = cuts.into_iter().map(|(cut, records)| {
+                let batch = cut.decode(&mut decoder, values_hint);
+                values_hint = batch.value_count();
+                (batch, records)
+            });
+            ((batches.collect(), outcome), decoder)
+        }));
+        handed_on
+    }
+}
