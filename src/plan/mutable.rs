@@ -78,16 +78,24 @@ impl Relation {
             is_time(it) || matches!(it, DataType::Float | DataType::String)
         })?;
         let wanted = "a column of times or epoch milliseconds, and needs ttl_seconds";
+        let ttl_column = column_setting("ttl_column", wanted, &|it| is_time(it) && ttl.is_some())?;
+        let keeps_first_of_version = settings.flag("late_insert_overrides")? == Some(false);
+        if keeps_first_of_version && version.is_none() {
+            return Err(PlanError::at(
+                &name.span,
+                "`late_insert_overrides` settles a tie of versions; add version_column",
+            ));
+        }
         Ok(StreamLayout {
-            ttl_column: column_setting("ttl_column", wanted, &|it| is_time(it) && ttl.is_some())?,
             name: self.name.clone(),
             fields: fields.clone(),
             default_to_now: (0..fields.len()).filter(|&it| mutable.default_to_now.contains(&fields[it].name)).collect(),
             key: self.key_columns(&mutable.key)?,
             indexes: mutable.indexes.iter().map(|index| self.key_columns(index)).collect::<Result<_, _>>()?,
             ttl,
+            ttl_column,
             version,
-            keeps_first_of_version: settings.flag("late_insert_overrides")? == Some(false),
+            keeps_first_of_version,
             is_on_disk: settings.choice("storage", &["memory", "disk"])? == Some(1),
         })
     }

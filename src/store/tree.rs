@@ -87,7 +87,7 @@ impl Tree {
         })
     }
 
-    /// Nothing stands if `work` fails. It may [`Tree::read`] the map as it was before.
+    /// Nothing stands if `work` fails, and otherwise all is durable. It may [`Tree::read`] the map as it was before.
     pub fn write_all<E>(
         &self,
         work: impl FnOnce(&mut TreeWriter<'_>) -> Result<(), E>,
@@ -96,8 +96,7 @@ impl Tree {
             self.commit(writing, Durability::None)?;
             let outcome = self.run(writing, work)?;
             writing.transaction.take_if(|_| outcome.is_err());
-            writing.is_unsynced |= outcome.is_ok();
-            self.commit(writing, Durability::None).map(|()| outcome)
+            self.commit(writing, Durability::Immediate).map(|()| outcome)
         })
     }
 
@@ -107,7 +106,6 @@ impl Tree {
             if writing.is_unsynced {
                 self.run(writing, |_| ())?;
                 self.commit(writing, Durability::Immediate)?;
-                writing.is_unsynced = false;
             }
             Ok(())
         });
@@ -137,11 +135,13 @@ impl Tree {
 
     fn commit(&self, writing: &mut Writing, durability: Durability) -> Result<(), StoreError> {
         let Some(mut transaction) = writing.transaction.take() else { return Ok(()) };
+        let is_durable = matches!(durability, Durability::Immediate);
         // Otherwise the first start after a crash would read the whole file.
-        transaction.set_quick_repair(matches!(durability, Durability::Immediate));
+        transaction.set_quick_repair(is_durable);
         transaction.set_durability(durability).map_err(|error| self.failed("write", error))?;
         transaction.commit().map_err(|error| self.failed("write", error))?;
         self.has_unpublished.store(false, Ordering::Release);
+        writing.is_unsynced &= !is_durable;
         Ok(())
     }
 

@@ -41,18 +41,18 @@ async fn a_running_rule_follows_its_link_to_any_kind_of_table() {
     check(
         &script,
         expect![[r#"
-        {"changed":1,"earlier":[{"message":"Stream v1 is created."}]}
-        {"changed":1,"earlier":[{"message":"Stream v2 is created."}]}
-        out {"name":"one"}
-        out {"name":"one"}
-        out {"name":"two"}
-        {"changed":1}
-        [{"got":"edited","name":"edited"}]
-        out {"name":"untyped"}
-        {"changed":1}
-        out {"name":"replaced"}
-        out {"name":"replaced"}
-    "#]],
+            {"changed":1,"earlier":[{"message":"Stream v1 is created."}]}
+            {"changed":1,"earlier":[{"message":"Stream v2 is created."}]}
+            out {"name":"one"}
+            out {"name":"one"}
+            out {"name":"two"}
+            {"changed":1}
+            [{"got":"edited","name":"edited"}]
+            out {"name":"untyped"}
+            {"changed":1}
+            out {"name":"replaced"}
+            out {"name":"replaced"}
+        "#]],
     )
     .await;
 }

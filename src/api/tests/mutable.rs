@@ -151,16 +151,16 @@ async fn joins_go_by_key_prefix_or_index_and_table_is_a_snapshot() {
     check(
         script,
         expect![[r#"
-        {"changed":3}
-        {"changed":1}
-        out {"by_key":"nova"}
-        out {"by_prefix":1}
-        out {"by_prefix":2}
-        out {"by_index":"a"}
-        out {"by_index":"b"}
-        out {"frozen":"zeta"}
-        ! `p` is used by running rules (frozen, index, key, prefix); stop them first
-    "#]],
+            {"changed":3}
+            {"changed":1}
+            out {"by_key":"nova"}
+            out {"by_prefix":1}
+            out {"by_prefix":2}
+            out {"by_index":"a"}
+            out {"by_index":"b"}
+            out {"frozen":"zeta"}
+            ! `p` is used by running rules (frozen, index, key, prefix); stop them first
+        "#]],
     )
     .await;
 }
@@ -201,6 +201,27 @@ async fn rules_write_rows_and_read_the_changes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_aggregate_of_deletes_is_no_delete() {
+    let script = "
+        CREATE MUTABLE STREAM p (id int) PRIMARY KEY id SETTINGS STORAGE
+        CREATE MUTABLE STREAM growth (id int, net int) PRIMARY KEY id
+        INSERT INTO p VALUES (1), (2)
+        rule count into growth SELECT 0 AS id, sum(_tp_delta) AS net FROM p GROUP BY COUNTWINDOW(2)
+        DELETE FROM p
+        SELECT net FROM growth
+    ";
+    check(
+        script,
+        expect![[r#"
+        {"changed":2}
+        {"changed":2}
+        [{"net":-2}]
+    "#]],
+    )
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn rows_expire_by_the_clock_across_a_restart() {
     let script = r#"
         CREATE MUTABLE STREAM seen (id int64, v int64) PRIMARY KEY id SETTINGS ttl_seconds=60, version_column='v', late_insert_overrides=false, STORAGE
@@ -222,14 +243,14 @@ async fn rows_expire_by_the_clock_across_a_restart() {
     check(
         script,
         expect![[r#"
-        {"changed":2,"earlier":[{"changed":2}]}
-        {"changed":1}
-        out {"id":1,"v":5}
-        out {"id":2,"v":6}
-        {"changed":1}
-        [{"id":1,"v":0}]
-        [{"id":2}]
-    "#]],
+            {"changed":2,"earlier":[{"changed":2}]}
+            {"changed":1}
+            out {"id":1,"v":5}
+            out {"id":2,"v":6}
+            {"changed":1}
+            [{"id":1,"v":0}]
+            [{"id":2}]
+        "#]],
     )
     .await;
 }

@@ -18,7 +18,9 @@ use foldhash::fast::RandomState;
 pub use self::pane::Pane;
 pub use self::per_result::{GroupResults, ShareAggregates, for_each_result};
 pub use self::queue::PaneQueue;
-use crate::data::{Batch, Column, Envelope, EventRef, Key, RowError, RowRef, Shape, ShapeMemo, Timestamp, Value};
+use crate::data::{
+    Batch, Column, Envelope, EventRef, Key, RowError, RowKind, RowRef, Shape, ShapeMemo, Timestamp, Value,
+};
 use crate::expr::aggregates::Aggregate;
 use crate::expr::{Context, Expr, eval_key};
 
@@ -208,7 +210,8 @@ impl Fold {
             }));
         }
         if !self.keeps_rows() {
-            event.envelope.time = bounds.end;
+            // A group is a new row, even where its first was a table's delete.
+            (event.envelope.time, event.envelope.kind) = (bounds.end, RowKind::Upsert);
         }
         out.commit(
             self.output_shapes.get(event.row.shape, |shape| extended(shape, &self.added_columns)),

@@ -22,7 +22,7 @@ fn execute(world: &World, text: &str) -> Result<String, PlanError> {
         Statement::Select(select) => {
             let (query, mut rows) = (plan_query(&select, world, &options)?, Batch::default());
             let add = |row: crate::data::RowRef<'_>| rows.push(EventRef { row, envelope: Envelope::at(0) });
-            world.tables[&query.table.name].select(query.equalities(), add);
+            world.tables[&query.table.name].select(query.equalities(), add).unwrap();
             let answer: serde_json::Value =
                 query.run(&rows, 0, |_| Ok(None))?.iter().map(|row| row.view().to_json()).collect();
             return Ok(format!("{answer}, {} read", rows.row_count()));

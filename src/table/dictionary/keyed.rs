@@ -102,8 +102,9 @@ impl TableCache {
     }
 
     fn store_rows(&self, answers: &Answers) {
-        let rows: Vec<_> = answers.values().flatten().flatten().cloned().collect();
-        Self::tolerate(self.table.insert_all(&rows));
+        let (rows, mut errors) = (answers.values().flatten().flatten(), Vec::new());
+        self.table.apply(&Batch::of_rows(rows, Envelope::default()), None, &mut errors);
+        Self::tolerate(errors.pop().map_or(Ok(()), Err));
     }
 
     /// A table that is full only means more queries.

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use super::encoding::extend_key;
 use super::*;
 use crate::data::{DataType, Envelope, Field, Row, RowKind, Timestamp};
-use crate::store::Store;
+use crate::store::{SimulatedDisk, Store};
 use crate::table::{Change, KeyedTable, Matches, Tables};
 
 const COLUMNS: [&str; 5] = ["site", "id", "maker", "size", "version"];
@@ -14,6 +14,7 @@ const TTL: Timestamp = 10_000;
 
 /// Null is `None`.
 type Cells = [Option<i64>; 5];
+type Named = Vec<(Text, Value)>;
 
 fn layout(is_on_disk: bool, has_ttl: bool, has_version: bool) -> Arc<StreamLayout> {
     Arc::new(StreamLayout {
@@ -83,7 +84,7 @@ fn any_cells(chance: &mut Rng) -> Cells {
     std::array::from_fn(|position| (position < 2 || chance.u8(..5) > 0).then(|| chance.i64(-1..3)))
 }
 
-fn any_equalities(chance: &mut Rng, columns: &[usize]) -> (Vec<(usize, i64)>, Vec<(Text, Value)>) {
+fn any_equalities(chance: &mut Rng, columns: &[usize]) -> (Vec<(usize, i64)>, Named) {
     let wanted: Vec<_> = columns.iter().map(|&position| (position, chance.i64(-1..3))).collect();
     let named = wanted.iter().map(|&(position, value)| (COLUMNS[position].into(), value.into())).collect();
     (wanted, named)
@@ -226,6 +227,42 @@ fn a_file_holds_what_was_committed_and_goes_with_its_stream() {
     tables.commit().unwrap();
     assert_eq!(files(), before - 1);
     assert_eq!(tables.acquire_stream(&layout, Clock::Wall, &TimeZone::UTC).unwrap().len(), 0);
+}
+
+/// Row `n` of a table in which every index has a value of its own for each row.
+fn numbered(n: i64) -> Row {
+    row([Some(n); 5])
+}
+
+#[test]
+fn a_power_cut_keeps_every_statement_that_was_answered_and_no_part_of_another() {
+    for seed in 0..16 {
+        let (disk, layout) = (SimulatedDisk::default(), layout(true, false, false));
+        let (_tables, table) = open(&Store::on(&disk), &layout, Clock::Wall);
+        disk.cut_power_after(seed % 8);
+        let answered = (1..).take_while(|&n| table.insert_all(&[numbered(n), numbered(-n)]).is_ok()).count();
+
+        let (_tables, table) = open(&Store::on(&disk.reboot(seed)), &layout, Clock::Wall);
+        let rows = selected(&table, &[]);
+        assert!([2 * answered, 2 * answered + 2].contains(&rows.len()), "seed {seed}: {rows:?} after {answered}");
+        rows.iter().for_each(|row| assert_eq!(selected(&table, &[("size".into(), row[3].into())]), [*row]));
+    }
+}
+
+#[test]
+fn a_full_disk_is_reported_and_recovered_from() {
+    let disk = SimulatedDisk::default();
+    let (tables, table) = open(&Store::on(&disk), &layout(true, false, false), Clock::Wall);
+    table.insert_all(&[numbered(1)]).unwrap();
+    table.apply(&Batch::of_rows(&[numbered(2)], Envelope::default()), None, &mut Vec::new());
+    disk.is_full.store(true, Ordering::Relaxed);
+    assert!(table.insert_all(&[numbered(3)]).unwrap_err().reason().contains("free some space"));
+
+    disk.is_full.store(false, Ordering::Relaxed);
+    assert!(tables.commit().is_err(), "the loss of the uncommitted row is reported");
+    table.insert_all(&[numbered(4)]).unwrap();
+    tables.commit().unwrap();
+    assert_eq!(selected(&table, &[]), [[Some(1); 5], [Some(4); 5]]);
 }
 
 #[test]
