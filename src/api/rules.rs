@@ -12,6 +12,7 @@ use serde_json::{Value as Json, json};
 use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply, TextBody};
 use crate::engine::{Accepted, Engine, EngineError, TagChange};
+use crate::plan::Kept;
 
 /// Clients cap the size of headers; the rule's status has every warning in full.
 const MOST_WARNINGS: usize = 8;
@@ -110,7 +111,12 @@ async fn create(State(api): State<Api>, TextBody(text): TextBody) -> Reply {
 
 async fn update(State(api): State<Api>, Path(id): Path<String>, TextBody(text): TextBody) -> Reply {
     let accepted = api.engine.put_rule(&id, &text).await?;
-    let state = [("brooklet-state", if accepted.kept_state { "kept" } else { "new" })];
+    let kept = match accepted.kept_state {
+        Kept::All => "kept",
+        Kept::Part => "partly kept",
+        Kept::Nothing => "new",
+    };
+    let state = [("brooklet-state", kept)];
     Ok((remarks(&accepted), state, format!("Rule {id} was updated successfully.")).into_response())
 }
 

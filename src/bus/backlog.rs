@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::data::Persist;
-use crate::store::{Refused, SpillQueue, StoreError};
+use crate::store::{QueueImage, Refused, SpillQueue, StoreError, Upkeep};
 
 pub struct Backlog<T> {
     spill: SpillQueue<T>,
@@ -64,6 +64,22 @@ impl<T: Persist> Backlog<T> {
     /// Makes what has reached the disk safe from a power cut.
     pub fn sync(&mut self) -> Result<(), StoreError> {
         self.spill.sync()
+    }
+
+    /// How many segments have been popped, and are still kept.
+    pub fn spent(&self) -> usize {
+        self.spill.spent()
+    }
+
+    /// What has been popped so far is done with. Not for a backlog that checkpoints hold.
+    pub fn release_spent(&mut self) {
+        self.spill.release_spent();
+    }
+
+    /// For a checkpoint: what is queued, between the items that the caller has in hand.
+    pub fn cut(&mut self, before: &[&T], after: &[&T]) -> (QueueImage, Option<Upkeep>) {
+        let after: Vec<_> = self.overflow.iter().map(|(item, _)| item).chain(after.iter().copied()).collect();
+        self.spill.cut(before, &after)
     }
 
     /// Writes everything to disk, past the quota if need be.

@@ -103,6 +103,10 @@ impl Feed {
     pub async fn send_and_wait(&self, batch: Batch, patience: Patience) {
         let mut debts = Debts::default();
         self.send(&Item::Rows(Arc::new(batch)), patience, &mut debts);
+        self.wait_for_room(debts).await;
+    }
+
+    pub async fn wait_for_room(&self, mut debts: Debts) {
         self.released.run_until_cancelled(debts.settle(&self.blame)).await;
     }
 

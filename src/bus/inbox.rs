@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use super::Backlog;
 use crate::data::{BATCH_ROWS, Batch, Persist, RowError, StateError, StateReader, StateWriter, Text};
-use crate::store::{SpillQueue, StoreError};
+use crate::store::{QueueImage, SpillQueue, StoreError, Upkeep};
 
 #[derive(Clone, Debug)]
 pub enum Item {
@@ -70,9 +70,17 @@ struct State {
     backlog: Option<Box<Backlog<Spilled>>>,
     /// What came without rows while there was a backlog. It concerns this run only, so it never spills.
     after_backlog: VecDeque<Delivery>,
+    /// Set where checkpoints hold the backlog, and delete what has been read of it.
+    is_durable: bool,
     is_stalled: bool,
     is_released: bool,
     dropped: u64,
+}
+
+impl Spilled {
+    pub fn bytes(&self) -> usize {
+        self.batch.bytes()
+    }
 }
 
 impl Item {
@@ -128,8 +136,9 @@ impl Inbox {
     }
 
     /// Lets the inbox spill. What an earlier run left in `spill` is read before anything newer.
-    pub fn spill_to(&self, spill: SpillQueue<Spilled>) {
+    pub fn spill_to(&self, spill: SpillQueue<Spilled>, is_durable: bool) {
         let mut state = self.state.lock();
+        state.is_durable = is_durable;
         state.backlog = Some(Box::new(Backlog::new(spill)));
         if state.backlog_len() > 0 {
             state.entries = 0;
@@ -207,6 +216,9 @@ impl Inbox {
             taken += delivery.item.entries().max(1);
             into.push_back(delivery);
         }
+        if let State { backlog: Some(backlog), is_durable: false, .. } = &mut *state {
+            backlog.release_spent();
+        }
         drop(state);
         self.writable.notify_waiters();
     }
@@ -252,6 +264,17 @@ impl Inbox {
         }
         drop(state);
         backlog.persist()
+    }
+
+    /// For a checkpoint: `unread` and everything still queued.
+    pub fn cut(&self, unread: &VecDeque<Delivery>) -> (QueueImage, Option<Upkeep>) {
+        let State { queue, backlog, .. } = &mut *self.state.lock();
+        let rows = |delivery: &Delivery| match &delivery.item {
+            Item::Rows(batch) => Some(self.spilled(delivery.input, batch)),
+            _ => None,
+        };
+        let held: Vec<_> = unread.iter().chain(&*queue).filter_map(rows).collect();
+        backlog.as_mut().map(|backlog| backlog.cut(&held.iter().collect::<Vec<_>>(), &[])).unwrap_or_default()
     }
 
     /// The rows in memory, and the batches in the backlog.

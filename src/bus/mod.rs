@@ -12,7 +12,7 @@ mod topics;
 
 pub use backlog::Backlog;
 pub use feed::{Feed, Reader, Traffic};
-pub use inbox::{Blame, Debts, Delivery, FullPolicy, Inbox, Item, Patience};
+pub use inbox::{Blame, Debts, Delivery, FullPolicy, Inbox, Item, Patience, Spilled};
 pub use topics::{Publication, Topics};
 
 #[cfg(test)]

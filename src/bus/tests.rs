@@ -13,7 +13,7 @@ fn rows(values: impl IntoIterator<Item = Value>) -> Item {
 
 fn reader(capacity: usize, policy: FullPolicy, store: &Store) -> Reader {
     let inbox = Inbox::new("slow", ["demo".into()], capacity);
-    inbox.spill_to(store.spill_queue("inbox", 1 << 20).unwrap());
+    inbox.spill_to(store.spill_queue("inbox", 1 << 20).unwrap(), false);
     Reader { inbox, input: 0, policy, equality: None }
 }
 
@@ -81,7 +81,7 @@ fn saved_input_comes_before_what_the_next_run_has_queued() {
 
     let next = Reader { inbox: Inbox::new("slow", ["other".into(), "demo".into()], 2), input: 1, ..first };
     drop(send(&next, 5..6, Patience::WhileBusy));
-    next.inbox.spill_to(store.spill_queue("inbox", 1 << 20).unwrap());
+    next.inbox.spill_to(store.spill_queue("inbox", 1 << 20).unwrap(), false);
     assert_eq!(drain(&next.inbox), ["0", "1", "2", "3", "4", "5"]);
 }
 

@@ -1,11 +1,16 @@
 //! The task of a source that fetches its own input.
 
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Bookmark, BoxFuture, OpenSource};
 
+/// The bookmark of the latest checkpoint.
+pub type Commits = watch::Receiver<Bookmark>;
+
 struct Polling {
+    commits: watch::Sender<Bookmark>,
     task: JoinHandle<Option<Bookmark>>,
     stop: DropGuard,
 }
@@ -15,13 +20,24 @@ pub fn spawn<F>(read: impl FnOnce(CancellationToken) -> F) -> Box<dyn OpenSource
 where
     F: Future<Output = Option<Bookmark>> + Send + 'static,
 {
-    let stop = CancellationToken::new();
-    Box::new(Polling { task: tokio::spawn(read(stop.clone())), stop: stop.drop_guard() })
+    spawn_durable(|stop, _| read(stop))
+}
+
+pub fn spawn_durable<F>(read: impl FnOnce(CancellationToken, Commits) -> F) -> Box<dyn OpenSource>
+where
+    F: Future<Output = Option<Bookmark>> + Send + 'static,
+{
+    let (stop, (commits, heard)) = (CancellationToken::new(), watch::channel(Bookmark::new()));
+    Box::new(Polling { commits, task: tokio::spawn(read(stop.clone(), heard)), stop: stop.drop_guard() })
 }
 
 impl OpenSource for Polling {
+    fn committed(&self, bookmark: &Bookmark) {
+        self.commits.send_replace(bookmark.clone());
+    }
+
     fn close(self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
-        let Self { task, stop } = *self;
+        let Self { task, stop, .. } = *self;
         drop(stop);
         Box::pin(async { task.await.ok().flatten() })
     }

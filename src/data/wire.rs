@@ -48,6 +48,13 @@ impl StateWriter {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Writes a part that can be read, or passed over, without the rest.
+    pub fn put_apart(&mut self, write: impl FnOnce(&mut Self)) {
+        let mut part = Self::default();
+        write(&mut part);
+        self.put_bytes(&part.bytes);
+    }
+
     /// Writes what reads back as a [`Row`].
     pub fn put_row(&mut self, row: RowRef<'_>) {
         self.put(row.shape);
@@ -96,6 +103,10 @@ impl<'a> StateReader<'a> {
     pub fn get_bytes(&mut self) -> Result<&'a [u8], StateError> {
         let length = self.get()?;
         self.take(length)
+    }
+
+    pub fn get_apart(&mut self) -> Result<Self, StateError> {
+        self.get_bytes().map(Self::new)
     }
 
     pub fn get_str(&mut self) -> Result<&'a str, StateError> {

@@ -11,7 +11,8 @@ use super::rule::{Rule, prepare};
 use super::run::queue_prefix;
 use super::{Control, Core, blocking};
 use crate::data::Text;
-use crate::store::Section;
+use crate::plan::Kept;
+use crate::store::{Section, StoreError};
 
 impl Control {
     /// Fills the catalog from the data folder.
@@ -32,29 +33,29 @@ impl Control {
             self.graph.set(&id, prepare(&self.core, &rule.definition, &Dry(&self.core)).ok().map(|it| it.wiring()));
             self.core.rules.insert(id, Arc::new(rule));
         }
+        self.refresh_scope();
         Ok(())
     }
 
-    /// Returns the rules that took over the state of their earlier versions.
-    pub(super) async fn commit(&mut self, changes: Changes) -> Result<BTreeSet<Text>> {
+    /// Returns how much state each rule took over from its earlier version.
+    pub(super) async fn commit(&mut self, changes: Changes) -> Result<BTreeMap<Text, Kept>> {
         let touched = self.install(changes).await?;
         self.core.redefined.notify_one();
-        self.restart(touched).await
+        Ok(self.restart(touched).await)
     }
 
     /// The second half of a commit.
-    pub(super) async fn restart(&mut self, touched: BTreeSet<Text>) -> Result<BTreeSet<Text>> {
-        let (mut kept_state, mut writes) = (BTreeSet::new(), Vec::new());
+    pub(super) async fn restart(&mut self, touched: BTreeSet<Text>) -> BTreeMap<Text, Kept> {
+        let mut kept_state = BTreeMap::new();
         for id in touched {
-            if self.reconcile(&id, true, &mut writes).await {
-                kept_state.insert(id);
-            }
+            kept_state.insert(id.clone(), self.reconcile(&id, true).await);
         }
-        self.write(writes).await.map(|()| kept_state)
+        kept_state
     }
 
     /// The first half of a commit. Returns the rules that are to be started, stopped or restarted.
     pub(super) async fn install(&mut self, Changes { relations, rules }: Changes) -> Result<BTreeSet<Text>> {
+        self.secure(rules.keys().cloned().collect()).await;
         let mut writes: Vec<_> =
             relations.iter().map(|(name, it)| records::relation_write(name, it.as_ref())).collect();
         for (id, rule) in &rules {
@@ -92,8 +93,9 @@ impl Control {
                 restarted.insert(id);
             }
         }
+        self.refresh_scope();
         if has_erased {
-            self.core.commit_tables().await?;
+            self.checkpoint().await?;
         }
         Ok(restarted)
     }
@@ -137,7 +139,9 @@ impl Control {
             self.timers.remove(id);
             self.graph.set(id, None);
             self.core.rules.remove(id);
+            self.core.checkpoints.ledger.lock().overtaken(Section::RuleState, id.to_string());
         }
+        self.discard_queues(&ids)?;
         let store = self.core.store.clone();
         blocking(move || ids.iter().try_for_each(|id| store.remove_spill_queues(&queue_prefix(id)))).await
     }
@@ -146,6 +150,15 @@ impl Control {
 type Relations<T> = BTreeMap<Text, Option<T>>;
 
 impl Core {
+    /// Blocking. What is staged under the same names is out of date from then on.
+    pub(super) fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        let names: Vec<_> = writes.iter().map(|(section, name, _)| (*section, name.clone())).collect();
+        self.store.write(writes)?;
+        let mut ledger = self.checkpoints.ledger.lock();
+        names.into_iter().for_each(|(section, name)| ledger.overtaken(section, name));
+        Ok(())
+    }
+
     /// Loads a keyed table's rows. Blocking.
     fn acquire(&self, declaration: Declaration) -> Result<Declared> {
         let options = &declaration.relation.options;
@@ -167,7 +180,7 @@ impl Core {
             acquired.insert(name, declaration.map(|declaration| self.acquire(declaration)).transpose()?);
             Ok(())
         });
-        if let Err(error) = outcome.and_then(|()| Ok(self.store.write(writes)?)) {
+        if let Err(error) = outcome.and_then(|()| Ok(self.write(writes)?)) {
             let tables = acquired.into_values().flatten().filter_map(|declared| declared.table);
             tables.for_each(|(_, table)| self.tables.release(&table, false));
             return Err(error);

@@ -90,7 +90,8 @@ impl Engine {
                 };
                 control.core.redefined.notify_one();
                 let touched = control.refresh_dictionaries().into_iter().collect();
-                control.restart(touched).await.map(drop)
+                control.restart(touched).await;
+                Ok(())
             })
         })
         .await

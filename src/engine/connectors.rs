@@ -21,9 +21,7 @@ const BOUNDED_IN_BYTES: &str = "results wait in memory and then on disk, up to `
 const IN_ORDER: &str = "results are resent in order, to their own destination";
 const SINK_PROPS_WITHOUT_EFFECT: &[(&str, &str)] = &[
     ("bufferLength", BOUNDED_IN_BYTES),
-    ("memoryCacheThreshold", BOUNDED_IN_BYTES),
-    ("maxDiskCache", BOUNDED_IN_BYTES),
-    ("bufferPageSize", BOUNDED_IN_BYTES),
+    ("bufferPageSize", "results go to the disk in the batches in which they were made"),
     ("resendAlterQueue", IN_ORDER),
     ("resendDestination", IN_ORDER),
     ("resendPriority", IN_ORDER),
@@ -66,6 +64,8 @@ pub struct Resending {
     /// Without one, the pause grows from attempt to attempt.
     pub interval: Option<Duration>,
     pub discards_at_stop: bool,
+    /// How many messages may wait, besides the limit in bytes.
+    pub most_messages: Option<usize>,
 }
 
 impl SinkPlan {
@@ -218,7 +218,11 @@ impl Resending {
         if props.take("enableCache")? == Some(false) {
             props.warn(format!("`enableCache` cannot be switched off: {BOUNDED_IN_BYTES}"));
         }
+        // The sizes of eKuiper's cache in memory and on disk, each with its default.
+        let sizes = [props.take::<usize>("memoryCacheThreshold")?, props.take("maxDiskCache")?];
+        let sum = || sizes[0].unwrap_or(1024).saturating_add(sizes[1].unwrap_or(1_024_000)).max(1);
         Ok(Self {
+            most_messages: sizes.iter().any(Option::is_some).then(sum),
             interval: props.take::<Duration>("resendInterval")?.filter(|interval| !interval.is_zero()),
             discards_at_stop: props.take_or("cleanCacheAtStop", false)?,
         })

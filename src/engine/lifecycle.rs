@@ -1,7 +1,8 @@
 //! Starting and stopping rules, so that each does what its definition and schedule say.
 //!
-//! Invariant: saved state is deleted when a run takes it up. After a crash a rule therefore starts
-//! empty, and never from an old state whose windows it has already sent.
+//! Invariant: saved state is deleted when a run takes it up, unless checkpoints keep it current.
+//! After a crash a rule is therefore empty or replays, and never goes on from a stale state. What
+//! is staged here is committed when the turn ends.
 
 use std::sync::Arc;
 
@@ -14,8 +15,9 @@ use super::records::{self, Write};
 use super::rule::{Metrics, Phase, Prepared, Rule, RuleOptions, Verdict, prepare};
 use super::run::{Ending, Intake, Launch, Run, Stopped};
 use super::wiring::Edges;
-use super::{Control, Event, Stage, blocking};
+use super::{Control, Event, SUBSCRIBE_PATIENCE, Stage, blocking, subscribed};
 use crate::data::{Text, Timestamp};
+use crate::plan::Kept;
 use crate::settings::Props;
 use crate::store::Section;
 
@@ -23,60 +25,60 @@ use crate::store::Section;
 const HEALTHY_MILLIS: Timestamp = 60_000;
 
 impl Control {
-    pub(super) async fn start_all(&mut self) -> Result<()> {
-        let (mut writes, now) = (Vec::new(), self.core.settings.clock.now());
+    pub(super) async fn start_all(&mut self) {
+        let now = self.core.settings.clock.now();
         for rule in self.core.sorted_rules() {
             rule.life.state.lock().since = now;
-            self.reconcile(&rule.definition.id.as_str().into(), false, &mut writes).await;
+            self.reconcile(&rule.definition.id.as_str().into(), false).await;
         }
-        self.write(writes).await
     }
 
-    pub(super) async fn stop_all(&mut self) -> Result<()> {
+    pub(super) async fn stop_all(&mut self) {
         self.feeds.close_outside_sources().await;
-        let mut writes = Vec::new();
         for layer in self.graph.layers(self.runs.keys().cloned()) {
-            for (id, stopped) in self.halt(&layer).await {
-                writes.extend(self.state_write(&id, stopped.state));
-            }
+            self.halt(&layer).await;
         }
-        self.write(writes).await
     }
 
-    pub(super) async fn handle(&mut self, event: Event) -> Result<()> {
+    pub(super) async fn handle(&mut self, event: Event) {
         match event {
-            Event::Due { rule } => {
-                let mut writes = Vec::new();
-                self.reconcile(&rule, false, &mut writes).await;
-                self.write(writes).await
-            }
+            Event::Due { rule } => _ = self.reconcile(&rule, false).await,
             Event::Ended { rule, serial } if self.runs.get(&rule).is_some_and(|run| run.serial == serial) => {
-                let (mut writes, entry) = (Vec::new(), self.core.rule(&rule)?);
-                for (_, stopped) in self.halt(&[rule]).await {
-                    match stopped.ending {
-                        Ending::Failed(reason) => self.fail(&entry, reason),
-                        Ending::Done | Ending::Stopped => writes.extend(self.retire(&entry, "done")),
-                    }
-                }
-                self.write(writes).await
+                self.reap(&[rule]).await;
             }
-            Event::Ended { .. } => Ok(()),
+            Event::Ended { .. } => {}
         }
     }
 
+    /// For rules whose tasks have ended by themselves.
+    pub(super) async fn reap(&mut self, ids: &[Text]) {
+        for (id, stopped) in self.halt(ids).await {
+            let Ok(rule) = self.core.rule(&id) else { continue };
+            match stopped.ending {
+                Ending::Failed(reason) => self.fail(&rule, reason),
+                Ending::Done | Ending::Stopped => self.retire(&rule, "done"),
+            }
+        }
+    }
+
+    /// Writes at once, where staging would leave it to the end of the turn.
     pub(super) async fn write(&self, writes: Vec<Write>) -> Result<()> {
         if writes.is_empty() {
             return Ok(());
         }
-        let store = self.core.store.clone();
-        blocking(move || store.write(writes)).await
+        let core = self.core.clone();
+        blocking(move || core.write(writes)).await
+    }
+
+    fn stage(&self, write: Write) {
+        self.core.checkpoints.ledger.lock().stage(write);
     }
 
     /// Brings one rule in line with what is wanted of it; with `restarts`, by a new run even if it is
-    /// running. A rule that cannot start says so in its status. Returns whether a new run took up
-    /// saved state.
-    pub(super) async fn reconcile(&mut self, id: &Text, restarts: bool, writes: &mut Vec<Write>) -> bool {
-        let (Ok(rule), Stage::Running) = (self.core.rule(id), self.stage) else { return false };
+    /// running. A rule that cannot start says so in its status. Returns how much saved state a
+    /// new run took up.
+    pub(super) async fn reconcile(&mut self, id: &Text, restarts: bool) -> Kept {
+        let (Ok(rule), Stage::Running) = (self.core.rule(id), self.stage) else { return Kept::Nothing };
         self.timers.remove(id);
         let (now, since) = (self.core.settings.clock.now(), rule.life.state.lock().since);
         let verdict =
@@ -85,15 +87,15 @@ impl Control {
             Some(Ok(Verdict::Run { until })) => {
                 until.into_iter().for_each(|until| self.wake(id, until));
                 if self.runs.contains_key(id) && !restarts {
-                    return false;
+                    return Kept::Nothing;
                 }
-                match self.run(&rule, writes).await {
+                match self.run(&rule).await {
                     Ok(kept_state) => return kept_state,
                     Err(error) if self.runs.contains_key(id) => {
                         let warning = format!("the rule runs on with the streams as they were, because now {error}");
                         tracing::warn!(rule = %id, "{}", warning.escape_debug());
                         rule.life.state.lock().warnings = vec![warning];
-                        return false;
+                        return Kept::Nothing;
                     }
                     Err(error) => Some(error),
                 }
@@ -103,10 +105,9 @@ impl Control {
         };
         let halted = self.halt(std::slice::from_ref(id)).await;
         let message = if halted.is_empty() { "" } else { "canceled manually" };
-        writes.extend(halted.into_iter().filter_map(|(_, stopped)| self.state_write(id, stopped.state)));
         match (failure, verdict) {
             (Some(error), _) => self.fail(&rule, error.to_string()),
-            (_, Some(Ok(Verdict::Over(reason)))) => writes.extend(self.retire(&rule, reason)),
+            (_, Some(Ok(Verdict::Over(reason)))) => self.retire(&rule, reason),
             (_, Some(Ok(Verdict::Wait { until }))) => {
                 self.wake(id, until);
                 set_phase(&rule, Phase::Scheduled, "", until);
@@ -114,7 +115,7 @@ impl Control {
             _ if message.is_empty() && rule.life.state.lock().phase == Phase::Stopped => {}
             _ => set_phase(&rule, Phase::Stopped, "canceled manually", 0),
         }
-        false
+        Kept::Nothing
     }
 
     fn options(&self, rule: &Rule) -> Result<RuleOptions> {
@@ -123,17 +124,32 @@ impl Control {
     }
 
     /// Starts a run. One that is there hands over to it without a gap.
-    async fn run(&mut self, rule: &Rule, writes: &mut Vec<Write>) -> Result<bool> {
+    async fn run(&mut self, rule: &Arc<Rule>) -> Result<Kept> {
         let id = Text::from(&rule.definition.id);
         let mut prepared = self.prepare_to_run(rule)?;
-        let stored = self.core.store.get(Section::RuleState, &id)?;
-        let intake = Intake::attach(&id, &mut prepared, &mut self.feeds, self.runs.get(&id).map(|run| &run.intake));
+        let (is_durable, old) = (self.scope.rules.contains(&id), self.runs.get(&id));
+        let mut intake = Intake::attach(&id, &mut prepared, is_durable, &mut self.feeds, old.map(|run| &run.intake));
+        // Durable rules have subscriptions of their own. An overlap may double a message; a gap would lose it.
+        if old.is_some_and(|old| old.is_durable() != is_durable) {
+            _ = tokio::time::timeout(SUBSCRIBE_PATIENCE, subscribed(self.feeds.open_early(&intake))).await;
+        }
         let handed_over = self.halt(std::slice::from_ref(&id)).await.pop().and_then(|(_, stopped)| stopped.state);
-        writes.extend(stored.is_some().then(|| (Section::RuleState, id.to_string(), None)));
+        let saved = self.core.checkpoints.ledger.lock().read(Section::RuleState, &id);
+        let saved = match saved {
+            Ok(saved) => handed_over.or(saved),
+            Err(error) => {
+                intake.detach(&mut self.feeds).await;
+                return Err(error.into());
+            }
+        };
+        if !is_durable {
+            self.stage((Section::RuleState, id.to_string(), None));
+        }
 
         self.last_serial += 1;
+        self.has_new_scope |= is_durable;
         let is_on_cycle = self.graph.cycle(&id, Edges::Possible).is_some();
-        let how = Launch { serial: self.last_serial, saved: handed_over.or(stored), is_on_cycle };
+        let how = Launch { serial: self.last_serial, saved, is_on_cycle, is_durable, booted: self.booted.clone() };
         let warnings = std::mem::take(&mut prepared.warnings);
         match Run::launch(&self.core, rule, prepared, (intake, &mut self.feeds), how) {
             Ok((run, kept_state)) => {
@@ -156,7 +172,11 @@ impl Control {
         let id = &rule.definition.id;
         let prepared = prepare(&self.core, &rule.definition, &*self.core)?;
         let before = self.graph.set(id, Some(prepared.wiring()));
+        let has_changed = before.as_ref() != self.graph.get(id);
         refuse_cycle(&self.graph, id).inspect_err(|_| drop(self.graph.set(id, before)))?;
+        if has_changed {
+            self.refresh_scope();
+        }
         Ok(prepared)
     }
 
@@ -170,7 +190,7 @@ impl Control {
         }
         let mut halted = Vec::new();
         for (id, run) in stopping {
-            let stopped = run.finish().await;
+            let stopped = run.finish(&self.core.checkpoints).await;
             let metrics = Metrics::Final(stopped.gauges.report().into());
             let mut state = stopped.gauges.life.state.lock();
             (state.phase, state.last_stop, state.metrics) = (Phase::Stopped, self.core.settings.clock.now(), metrics);
@@ -180,19 +200,14 @@ impl Control {
         halted
     }
 
-    fn state_write(&self, id: &Text, state: Option<Vec<u8>>) -> Option<Write> {
-        let is_stored = self.core.rules.get(id).is_some_and(|rule| !rule.definition.is_temp);
-        state.filter(|_| is_stored).map(|state| (Section::RuleState, id.to_string(), Some(state)))
-    }
-
     /// The rule has done its work. One from a file runs again at the next boot, as the file says.
-    fn retire(&mut self, rule: &Rule, reason: &str) -> Option<Write> {
+    fn retire(&mut self, rule: &Rule, reason: &str) {
         self.timers.remove(rule.definition.id.as_str());
         set_phase(rule, Phase::Stopped, reason, 0);
-        (rule.origin == Origin::Api).then(|| {
+        if rule.origin == Origin::Api {
             rule.life.state.lock().triggered = Some(false);
-            records::rule_write(&rule.definition, &rule.origin, Some(false))
-        })
+            self.stage(records::rule_write(&rule.definition, &rule.origin, Some(false)));
+        }
     }
 
     fn fail(&mut self, rule: &Arc<Rule>, reason: String) {

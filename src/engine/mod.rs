@@ -5,6 +5,7 @@
 //! rows never wait for a turn. When a change returns, it is on disk and has taken effect on the bus.
 
 mod catalog;
+mod checkpoint;
 mod commit;
 mod conf_keys;
 mod connectors;
@@ -31,6 +32,7 @@ use std::time::Duration;
 
 pub use catalog::Declaration;
 use catalog::Declared;
+use checkpoint::{Checkpoints, Scope};
 use conf_keys::ConfKeys;
 pub use conf_keys::ConfKind;
 use dashmap::DashMap;
@@ -45,6 +47,7 @@ use run::{Feeds, Run};
 pub use statements::Outcome;
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 use wiring::Graph;
 
 use crate::bus::{Patience, Topics};
@@ -87,6 +90,7 @@ pub struct Core {
     settings: Settings,
     store: Store,
     tables: Tables,
+    checkpoints: Arc<Checkpoints>,
     topics: Arc<Topics>,
     mqtt: Mqtt,
     file_roots: FileRoots,
@@ -108,6 +112,15 @@ struct Control {
     stage: Stage,
     feeds: Feeds,
     graph: Graph,
+    scope: Scope,
+    /// Set where the scope, or which durable rules run, has changed since the last checkpoint.
+    has_new_scope: bool,
+    /// Set where the disk may hold bookmarks, logs or queues that no rule has a use for.
+    has_obsolete_records: bool,
+    /// Set where a checkpoint has failed in this turn, so that its end tries no other.
+    has_just_failed: bool,
+    /// Cancelled once the first rules are all attached and their sources open.
+    booted: CancellationToken,
     runs: HashMap<Text, Run>,
     /// Dropping a set ends its task.
     timers: HashMap<Text, JoinSet<()>>,
@@ -150,6 +163,7 @@ impl Engine {
         let (events, receiver) = mpsc::unbounded_channel();
         let core = Arc::new(Core {
             tables: Tables::open(store.clone(), &settings.limits),
+            checkpoints: Arc::new(Checkpoints::new(store.clone())),
             topics: Arc::default(),
             mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?,
             file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
@@ -166,8 +180,13 @@ impl Engine {
         let mut control = Control {
             core: core.clone(),
             stage: Stage::Loading,
-            feeds: Feeds::new(core.topics.clone()),
+            feeds: Feeds::new(core.topics.clone(), core.checkpoints.clone()),
             graph: Graph::default(),
+            scope: Scope::default(),
+            has_new_scope: false,
+            has_obsolete_records: true,
+            has_just_failed: false,
+            booted: CancellationToken::new(),
             runs: HashMap::default(),
             timers: HashMap::default(),
             last_serial: 0,
@@ -187,8 +206,10 @@ impl Engine {
                 control.stage = Stage::Running;
                 control.chores.spawn(commit_tables(control.core.clone()));
                 control.chores.spawn(mutable::collect_expired(control.core.clone()));
+                control.chores.spawn(engine.clone().keep_checkpoints());
                 control.chores.spawn(engine.handle_events(events));
-                control.start_all().await
+                control.start_all().await;
+                Ok(())
             })
         })
         .await
@@ -200,9 +221,9 @@ impl Engine {
             Box::pin(async {
                 control.stage = Stage::Closed;
                 control.timers.clear();
-                let stopped = control.stop_all().await;
+                control.stop_all().await;
                 control.chores.shutdown().await;
-                stopped.and(control.core.commit_tables().await)
+                control.checkpoint().await
             })
         })
         .await
@@ -226,25 +247,21 @@ impl Engine {
             if control.stage == Stage::Closed {
                 return (Err(EngineError::ShuttingDown), Vec::new());
             }
-            (change(&mut control).await, control.feeds.open_new())
+            let outcome = change(&mut control).await;
+            let (committed, subscribing) = control.finish_turn().await;
+            (outcome.and_then(|outcome| committed.map(|()| outcome)), subscribing)
         });
         let (outcome, subscribing) = turn.await.map_err(internal_error)?;
-        let subscribed = async {
-            for subscription in subscribing {
-                subscription.cancelled().await;
-            }
-        };
-        _ = tokio::time::timeout(SUBSCRIBE_PATIENCE, subscribed).await;
+        _ = tokio::time::timeout(SUBSCRIBE_PATIENCE, subscribed(subscribing)).await;
         outcome
     }
 
     async fn handle_events(self, mut events: mpsc::UnboundedReceiver<Event>) {
         while let Some(event) = events.recv().await {
             let mut control = self.control.lock().await;
-            if let Err(error) = control.handle(event).await {
-                tracing::error!("{error}");
-            }
-            control.feeds.open_new();
+            control.handle(event).await;
+            // A checkpoint that fails says so itself, and is tried again.
+            _ = control.finish_turn().await;
         }
     }
 }
@@ -253,6 +270,12 @@ impl Core {
     async fn commit_tables(self: &Arc<Self>) -> Result<()> {
         let core = self.clone();
         blocking(move || core.tables.commit()).await
+    }
+}
+
+async fn subscribed(subscribing: Vec<CancellationToken>) {
+    for subscription in subscribing {
+        subscription.cancelled().await;
     }
 }
 

@@ -4,21 +4,25 @@ use std::sync::Arc;
 
 use super::catalog::Declared;
 use super::error::{EngineError, Result};
-use super::{Core, blocking};
+use super::{Core, Engine, blocking};
 use crate::bus::{Blame, Debts, Patience};
 use crate::data::Timestamp;
 use crate::plan::Relation;
 use crate::table::KeyedTable;
+use crate::topic::TopicFilter;
 
-impl Core {
-    /// Puts a statement's writes on disk, and waits until the rules that read them have room.
-    pub(super) async fn finish_write(self: &Arc<Self>) -> Result<()> {
-        let mut debts = self.send_changes(Patience::WhileBusy);
-        self.commit_tables().await?;
+impl Engine {
+    /// Puts a statement's writes to the table on `topic` on disk, and waits until the rules that read
+    /// them have room.
+    pub(super) async fn finish_write(&self, topic: &TopicFilter) -> Result<()> {
+        let mut debts = self.core.send_changes(Patience::WhileBusy);
+        self.secure_write(topic).await?;
         debts.settle(&Blame::default()).await;
         Ok(())
     }
+}
 
+impl Core {
     /// Sends the changes of the writes that did not come by a topic.
     pub(super) fn send_changes(&self, patience: Patience) -> Debts {
         let mut debts = Debts::default();

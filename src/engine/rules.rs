@@ -1,5 +1,6 @@
 //! What can be asked of rules: create, update, delete, start, stop and tag.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::catalog::Origin;
@@ -8,6 +9,7 @@ use super::error::{EngineError, Result};
 use super::rule::{Phase, Rule, RuleDefinition};
 use super::{Control, Core, Engine, records};
 use crate::data::Text;
+use crate::plan::Kept;
 
 /// A rule that passed its checks.
 pub struct Accepted {
@@ -15,8 +17,8 @@ pub struct Accepted {
     /// The streams and tables that it reads.
     pub sources: Vec<Text>,
     pub warnings: Vec<String>,
-    /// Whether it runs on with the windows and function state of its earlier version.
-    pub kept_state: bool,
+    /// How much of its state it has from its earlier version.
+    pub kept_state: Kept,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +72,8 @@ impl Engine {
                 let rule = draft.put_rule(definition, Origin::Api, on_conflict)?;
                 let (sources, warnings) = (rule.wiring.relations.clone(), rule.warnings.clone());
                 let changes = draft.finish();
-                let kept_state = commits && control.commit(changes).await?.contains(id.as_str());
+                let mut kept = if commits { control.commit(changes).await? } else { BTreeMap::new() };
+                let kept_state = kept.remove(id.as_str()).unwrap_or_default();
                 Ok(Accepted { id, sources, warnings, kept_state })
             })
         })
@@ -150,20 +153,23 @@ impl Control {
                 Err(error) => outcomes.push((id, Err(error))),
             }
         }
+        if !triggered {
+            self.secure(rules.iter().map(|(id, _)| id.clone()).collect()).await;
+        }
         let record = |(_, rule): &(_, Arc<Rule>)| records::rule_write(&rule.definition, &rule.origin, Some(triggered));
         self.write(rules.iter().map(record).collect()).await?;
 
-        let (mut writes, now) = (Vec::new(), self.core.settings.clock.now());
+        let now = self.core.settings.clock.now();
         for (id, rule) in rules {
             {
                 let mut state = rule.life.state.lock();
                 (state.triggered, state.since, state.failures_in_a_row) = (Some(triggered), now, 0);
             }
-            self.reconcile(&id, true, &mut writes).await;
+            self.reconcile(&id, true).await;
             let state = rule.life.state.lock();
             let failure = (state.phase == Phase::Failed).then(|| EngineError::Invalid(state.message.clone()));
             outcomes.push((id, failure.map_or(Ok(()), Err)));
         }
-        self.write(writes).await.map(|()| outcomes)
+        Ok(outcomes)
     }
 }

@@ -12,7 +12,7 @@ use crate::data::{Batch, Envelope, EventRef, Row, RowError, Text};
 use crate::plan::{self, PlanError, Relation, RelationKind, TableChange};
 use crate::sql::{self, Explain, Insert, Object, Parsed, Select, Statement};
 use crate::table::{Fetch, Lookup};
-use crate::topic::check_topic;
+use crate::topic::{TopicFilter, check_topic};
 
 pub enum Outcome {
     /// In eKuiper's words.
@@ -156,9 +156,11 @@ impl Engine {
         let relation = &declared.declaration.relation;
         let rows =
             plan::rows_of_insert(&insert, relation, &self.core.settings.plan_options()).map_err(located(&text))?;
-        let Some((_, table)) = declared.table else { return self.publish(relation, &rows).await.map(|()| rows.len()) };
+        let Some((topic, table)) = declared.table else {
+            return self.publish(relation, &rows).await.map(|()| rows.len());
+        };
         let written = blocking(move || table.insert_counting(&rows).map_err(EngineError::statement)).await?;
-        self.core.finish_write().await.map(|()| written)
+        self.finish_write(&topic).await.map(|()| written)
     }
 
     async fn publish(&self, relation: &Relation, rows: &[Row]) -> Result<()> {
@@ -169,10 +171,11 @@ impl Engine {
                 "`{name}` reads from {source}; INSERT needs a memory stream or table"
             )));
         }
-        check_topic(topic)
+        let filter = check_topic(topic)
+            .and_then(|()| TopicFilter::parse(topic))
             .map_err(|error| EngineError::Statement(format!("`{name}` has no one topic to publish on: {error}")))?;
         let published = self.publish_batch(topic, Batch::of_rows(rows, Envelope::default())).await;
-        self.core.commit_tables().await.and(published)
+        self.secure_write(&filter).await.and(published)
     }
 
     /// Publishes on a memory topic, and waits while a rule that reads it is busy.
@@ -202,7 +205,10 @@ impl Engine {
         let changed =
             blocking(move || table.modify(&equalities, |row| change.apply(row)).map_err(EngineError::statement))
                 .await?;
-        self.core.finish_write().await.map(|()| Outcome::Changed(changed))
+        if let Some((topic, _)) = &declared.table {
+            self.finish_write(topic).await?;
+        }
+        Ok(Outcome::Changed(changed))
     }
 }
 

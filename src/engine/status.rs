@@ -46,6 +46,11 @@ impl Engine {
         let named = always.into_iter().chain(file).chain(warnings).map(|(name, value)| (name.to_owned(), value));
         let (mut status, metrics): (Vec<_>, _) = (named.collect(), state.metrics.clone());
         drop(state);
+        if matches!(&metrics, Metrics::Live(gauges) if gauges.is_durable) {
+            let health = self.core.checkpoints.health();
+            status.push(("lastCheckpointTimestamp".to_owned(), json!(health.last_commit)));
+            status.extend(health.failure.map(|failure| ("checkpointError".to_owned(), json!(failure))));
+        }
         match metrics {
             Metrics::None => {}
             Metrics::Live(gauges) => status.extend(gauges.report()),

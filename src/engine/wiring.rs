@@ -5,6 +5,7 @@
 //! cycle cannot deadlock.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 
@@ -19,13 +20,18 @@ pub enum Space {
 
 pub type Address = (Space, TopicFilter);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wiring {
     /// The streams and tables that the rule names.
     pub relations: Vec<Text>,
     pub reads: Vec<Address>,
     /// The levels of a topic that a template fills in are wildcards here.
     pub writes: Vec<Address>,
+    /// Set where the rule asks to be durable.
+    pub checkpoint_interval: Option<Duration>,
+    pub is_temp: bool,
+    /// The names that its sources have while it is durable.
+    pub sources: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +50,10 @@ pub struct Graph {
 impl Graph {
     pub fn get(&self, rule: &str) -> Option<&Wiring> {
         self.rules.get(rule)
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (&Text, &Wiring)> {
+        self.rules.iter()
     }
 
     /// Sets or removes a rule's wiring, and returns what it was.
@@ -135,7 +145,7 @@ mod tests {
         let address = |filter: &str| vec![(Space::Memory, TopicFilter::parse(filter).unwrap())];
         let mut graph = Graph::default();
         for (rule, reads, writes) in rules {
-            graph.set(rule, Some(Wiring { relations: Vec::new(), reads: address(reads), writes: address(writes) }));
+            graph.set(rule, Some(Wiring { reads: address(reads), writes: address(writes), ..Wiring::default() }));
         }
         graph
     }

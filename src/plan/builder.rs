@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::lineage::{Determinants, Outline, Traits};
 use super::pipeline::{Route, Stage};
 use super::{Pipeline, PlanOptions};
 use crate::data::Text;
@@ -31,20 +32,44 @@ pub(super) struct Step {
     pub table: Option<Text>,
     /// What feeds its side 1.
     pub second_input: Option<Port>,
+    pub traits: Option<Traits>,
 }
 
 impl Step {
     /// Without state or a table.
     pub fn new(kind: &'static str, explain: Explain, operator: impl Operator + 'static) -> Self {
-        Self { kind, explain, operator: Box::new(operator), is_stateful: false, table: None, second_input: None }
+        Self {
+            kind,
+            explain,
+            operator: Box::new(operator),
+            is_stateful: false,
+            table: None,
+            second_input: None,
+            traits: None,
+        }
     }
 }
 
 struct Node {
     explain: Explain,
+    traits: Option<Traits>,
     from: Vec<Port>,
     /// `None` for an input.
     stage: Option<Stage>,
+}
+
+impl Node {
+    fn outline(&self) -> Outline<'_> {
+        let stage = self.stage.as_ref();
+        Outline {
+            kind: stage.map(|stage| stage.kind),
+            info: &self.explain.1,
+            traits: self.traits.as_ref(),
+            is_stateful: stage.is_some_and(|stage| stage.is_stateful),
+            reads_table: stage.is_some_and(|stage| stage.table.is_some() || stage.kind == "lookup"),
+            from: self.from.iter().map(|port| port.0).collect(),
+        }
+    }
 }
 
 pub(super) struct Builder<'a> {
@@ -73,7 +98,7 @@ impl<'a> Builder<'a> {
 
     /// Inputs are numbered in the order in which they are added.
     pub fn add_input(&mut self, description: String) -> Port {
-        self.add_node(Node { explain: ("DataSource", description), from: Vec::new(), stage: None })
+        self.add_node(Node { explain: ("DataSource", description), traits: None, from: Vec::new(), stage: None })
     }
 
     /// Adds an operator that has state. Its side `n` is `from[n]`.
@@ -97,6 +122,12 @@ impl<'a> Builder<'a> {
         self.add_step(Step::new(kind, explain, operator), from)
     }
 
+    /// Says what determines the state of the stage that `port` leaves.
+    pub fn with_traits(&mut self, port: Port, traits: Traits) -> Port {
+        self.nodes[port.0].traits = Some(traits);
+        port
+    }
+
     pub fn add_steps(&mut self, steps: impl IntoIterator<Item = Step>, from: Port) -> Port {
         steps.into_iter().fold(from, |port, step| self.add_step(step, &[port]))
     }
@@ -112,9 +143,14 @@ impl<'a> Builder<'a> {
     }
 
     fn add_step(&mut self, step: Step, from: &[Port]) -> Port {
-        let Step { kind, explain, operator, is_stateful, table, second_input } = step;
+        let Step { kind, explain, operator, is_stateful, table, second_input, traits } = step;
         let stage = Stage { operator, kind, table, is_stateful, next: Route::END, meter: Meter::default() };
-        self.add_node(Node { explain, from: from.iter().copied().chain(second_input).collect(), stage: Some(stage) })
+        self.add_node(Node {
+            explain,
+            traits,
+            from: from.iter().copied().chain(second_input).collect(),
+            stage: Some(stage),
+        })
     }
 
     fn add_node(&mut self, node: Node) -> Port {
@@ -129,8 +165,11 @@ impl<'a> Builder<'a> {
         last: Port,
         project: Project,
         explained: Vec<Explain>,
+        determinants: &Determinants<'_>,
         event_by_event: bool,
     ) -> (Pipeline, String) {
+        let outlines: Vec<_> = self.nodes.iter().map(Node::outline).collect();
+        let lineages = determinants.trace(&outlines, last.0, project.is_stateful());
         let explain = self.explain(last, explained);
         let mut routes = vec![Route::END; self.nodes.len()];
         for (stage, node) in self.nodes.iter().filter(|node| node.stage.is_some()).enumerate() {
@@ -143,7 +182,7 @@ impl<'a> Builder<'a> {
                 None => inputs.push(next),
             }
         }
-        (Pipeline::new(inputs, stages, project, self.options.limits.state_bytes, event_by_event), explain)
+        (Pipeline::new(inputs, stages, project, lineages, self.options.limits.state_bytes, event_by_event), explain)
     }
 
     /// One line for each node, the root first, indented by its depth.

@@ -142,8 +142,16 @@ impl Lowering {
         }
         let name = self.hidden.new_name(function.name);
         let column = Column { name: name.clone(), part: Part::HIDDEN };
-        let span = span.clone();
-        self.hidden.aggregates.push(AggregateCall { function, arguments, star, column, in_where: false, span });
+        let (span, written) = (span.clone(), identity.0.clone());
+        self.hidden.aggregates.push(AggregateCall {
+            function,
+            arguments,
+            star,
+            column,
+            in_where: false,
+            written,
+            span,
+        });
         self.known_aggregates.insert(identity, name.clone());
         Ok(Expr::hidden(name))
     }

@@ -62,6 +62,7 @@ pub(super) struct AggregateCall {
     pub column: Column,
     /// Whether `aggregate_condition` reads it.
     pub in_where: bool,
+    pub written: String,
     pub span: Span,
 }
 

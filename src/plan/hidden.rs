@@ -10,6 +10,7 @@ use foldhash::HashSet;
 use super::builder::Step;
 use super::dict_get::LookupCall;
 use super::grouped::{AggregateCall, WindowValue};
+use super::lineage::Traits;
 use crate::data::{Column, Part, Text};
 use crate::expr::{Environment, Expr};
 use crate::operator::compute::{Computation, Compute};
@@ -120,7 +121,11 @@ fn compute_step(computations: Vec<(String, (Text, Computation))>, environment: &
     if named.is_empty() {
         return None;
     }
+    let calls = written.iter().zip(&named).filter(|(_, (_, it))| matches!(it, Computation::Analytic(_)));
+    let own = calls.map(|(written, _)| format!("{written};")).collect();
+    let onward = written.iter().zip(&named).map(|(written, (name, _))| format!("{written}:{name};")).collect();
+    let traits = Some(Traits { own, onward, keeps_no_rows: true, ..Traits::default() });
     let compute = Compute::new(named, environment.clone());
     let explain = ("AnalyticFuncs", format!("Funcs:[ {} ]", written.join(", ")));
-    Some(Step { is_stateful: compute.is_stateful(), ..Step::new("analytic", explain, compute) })
+    Some(Step { is_stateful: compute.is_stateful(), traits, ..Step::new("analytic", explain, compute) })
 }

@@ -15,6 +15,7 @@ use super::clauses::Clauses;
 use super::grouped::{Grouped, StreamPort};
 use super::hidden::{Hidden, Pending, Phase, RowNumber, hidden_reads};
 use super::joins::{Join, table_join};
+use super::lineage::Determinants;
 use super::lower::{Lowering, all_of, equality};
 use super::scope::{Path, Scope, Source};
 use super::select_list::SelectList;
@@ -173,6 +174,9 @@ impl Planner<'_> {
             self.builder.warnings.extend(self.clauses.order_by.first().map(|_| warning.to_owned()));
         }
 
+        let aggregates: Vec<_> = self.hidden.aggregates.iter().map(|call| call.written.clone()).collect();
+        let form = |source: &Source| (is_typed(source), stays_whole(source, self.scope.joins_by_time));
+        let determinants = Determinants::new(self.select, &self.scope, self.builder.options(), &aggregates, form);
         let mut port = self.add_rows(&ports)?;
         let output_columns = self.clauses.list.output_columns().filter(|_| self.clauses.process.is_none());
         let steps = self.output_steps();
@@ -195,7 +199,7 @@ impl Planner<'_> {
         let projection = Projection { columns, spreads, keeps_results, limit: self.select.limit };
         let project = Project::new(fused, projection, self.builder.environment().clone());
         let warnings = take(&mut self.builder.warnings);
-        let (pipeline, explain) = self.builder.finish(port, project, explained, event_by_event);
+        let (pipeline, explain) = self.builder.finish(port, project, explained, &determinants, event_by_event);
         Ok(Plan { inputs, lookups, warnings, explain, output_columns, equality, pipeline })
     }
 
@@ -322,13 +326,17 @@ fn is_typed(Source { relation, .. }: &Source) -> bool {
     !relation.schema.is_schemaless() && (relation.is_decoded() || is_strict)
 }
 
+/// Rows that a join keeps are conformed even if untyped, to keep only the columns that the rule reads.
+fn stays_whole(source: &Source, is_joined_by_time: bool) -> bool {
+    let is_kept = is_joined_by_time || source.relation.kind == RelationKind::ScanTable;
+    !is_typed(source) && source.part == Part::FIRST && !source.uses_meta && !is_kept
+}
+
 fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool) -> Result<Port, PlanError> {
     let (relation, used) = (&source.relation, source.used_columns());
     let fields = used.as_ref().map_or_else(String::new, |columns| format!(", {}", listed("StreamFields", columns)));
     let port = builder.add_input(format!("StreamName: {}{fields}", relation.name));
-    // Rows that a join keeps are conformed even so, to keep only the columns that the rule reads.
-    let is_kept = is_joined_by_time || relation.kind == RelationKind::ScanTable;
-    if !is_typed(source) && source.part == Part::FIRST && !source.uses_meta && !is_kept {
+    if stays_whole(source, is_joined_by_time) {
         return Ok(port);
     }
 

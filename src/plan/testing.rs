@@ -168,7 +168,7 @@ impl<'a> Run<'a> {
             let mut state = StateWriter::default();
             old.pipeline.snapshot(&mut state);
             let mut state = StateReader::new(state.as_bytes());
-            self.plan.pipeline.restore(&mut state).unwrap();
+            self.plan.pipeline.restore(&mut state, false).unwrap();
             assert!(state.is_finished());
         }
     }

@@ -24,11 +24,13 @@ const CACHE_BYTES: usize = 512 << 10;
 
 const LOGS: TableDefinition<(&str, u64), &[u8]> = TableDefinition::new("logs");
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Section {
     Relations,
     Rules,
     RuleState,
+    /// The bookmarks and queues of durable rules.
+    Checkpoint,
     ConfKeys,
     Settings,
 }
@@ -39,6 +41,7 @@ impl Section {
             Self::Relations => "relations",
             Self::Rules => "rules",
             Self::RuleState => "rule_state",
+            Self::Checkpoint => "checkpoint",
             Self::ConfKeys => "conf_keys",
             Self::Settings => "settings",
         })
@@ -66,6 +69,10 @@ impl Database {
             let entries = table.range(..)?;
             entries.map(|entry| Ok(entry.map(|(name, value)| (name.value().into(), value.value().into()))?)).collect()
         })
+    }
+
+    pub fn names(&self, section: Section) -> Result<Vec<String>, StoreError> {
+        self.read(section.table(), |table| table.range(..)?.map(|entry| Ok(entry?.0.value().into())).collect())
     }
 
     pub fn get(&self, section: Section, name: &str) -> Result<Option<Vec<u8>>, StoreError> {

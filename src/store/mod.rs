@@ -28,7 +28,7 @@ use folder::Folder;
 pub use folder::STORE_FOLDER;
 pub use log::{Log, LogReader, Record};
 use segments::{Segments, Shelf};
-pub use spill::{Refused, SpillQueue};
+pub use spill::{QueueImage, Refused, SpillQueue, Upkeep};
 pub use tree::{Tree, TreeReader, TreeWriter};
 
 use crate::data::{Persist, StateError};
@@ -60,6 +60,10 @@ impl Store {
     /// In the order of the names.
     pub fn list(&self, section: Section) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         self.0.database.list(section)
+    }
+
+    pub fn names(&self, section: Section) -> Result<Vec<String>, StoreError> {
+        self.0.database.names(section)
     }
 
     pub fn get(&self, section: Section, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
@@ -107,6 +111,17 @@ impl Store {
     /// The queue of that name, with whatever it had on disk. Only one may be open at a time.
     pub fn spill_queue<T: Persist>(&self, name: &str, quota: u64) -> Result<SpillQueue<T>, StoreError> {
         SpillQueue::open(Segments::new(self.clone(), Shelf::SPILL, name), quota)
+    }
+
+    /// As [`Store::spill_queue`], but exactly as it was at a cut. `size` is an item's memory.
+    pub fn restore_spill_queue<T: Persist>(
+        &self,
+        name: &str,
+        quota: u64,
+        image: &QueueImage,
+        size: fn(&T) -> usize,
+    ) -> Result<SpillQueue<T>, StoreError> {
+        SpillQueue::restore(Segments::new(self.clone(), Shelf::SPILL, name), quota, image, size)
     }
 
     pub fn has_spilled(&self, name: &str) -> bool {

@@ -39,6 +39,7 @@ impl Shelf {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Segments {
     store: Store,
     name: Box<str>,

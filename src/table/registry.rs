@@ -1,9 +1,9 @@
 //! The keyed tables of one engine, and when each is loaded, saved and erased.
 //!
 //! Invariant: there is one table for a topic and key, or for a mutable stream's identity, and it stays here until its last holder has
-//! gone and its last change is on disk. Only [`Tables::commit`] writes.
+//! gone and its last change is on disk. Only a commit writes.
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::sync::{Arc, Weak};
 
 use jiff::tz::TimeZone;
@@ -19,7 +19,7 @@ use super::{KeyedTable, MutableStream, StreamLayout};
 use crate::clock::Clock;
 use crate::data::Text;
 use crate::settings::Limits;
-use crate::store::{Store, StoreError, Tree};
+use crate::store::{Store, StoreError, Transaction, Tree};
 
 pub struct Tables {
     store: Store,
@@ -30,6 +30,8 @@ pub struct Tables {
     trees: Mutex<BTreeMap<Arc<str>, TreeEntry>>,
     /// Held for the whole of a commit. It tells whether the last one failed.
     committing: Mutex<bool>,
+    /// The tables that only [`Tables::commit_with`] saves.
+    reserved: Mutex<BTreeSet<Arc<str>>>,
     dirtied: Arc<Notify>,
     expiring: Arc<Notify>,
 }
@@ -62,8 +64,8 @@ enum Task {
 
 impl Tables {
     pub fn open(store: Store, limits: &Limits) -> Self {
-        let (entries, trees, committing, dirtied, expiring) = Default::default();
-        Self { store, limits: *limits, entries, trees, committing, dirtied, expiring }
+        let (entries, trees, committing, reserved, dirtied, expiring) = Default::default();
+        Self { store, limits: *limits, entries, trees, committing, reserved, dirtied, expiring }
     }
 
     /// Rows on disk are loaded even without `persist`, for a later holder that may want them. If
@@ -167,14 +169,43 @@ impl Tables {
         &self.expiring
     }
 
-    /// Makes every change so far durable.
-    pub fn commit(&self) -> Result<(), StoreError> {
-        self.commit_logs().and(self.commit_trees())
+    /// Leaves these tables to [`Tables::commit_with`], as well as those that already are.
+    pub fn reserve(&self, tables: &[Arc<KeyedTable>]) {
+        self.reserved.lock().extend(tables.iter().map(|table| table.identity.clone()));
     }
 
-    fn commit_trees(&self) -> Result<(), StoreError> {
-        let open: Vec<_> = self.trees.lock().values().filter_map(|entry| entry.tree.clone()).collect();
-        let mut outcome = open.into_iter().map(|tree| tree.sync()).fold(Ok(()), Result::and);
+    pub fn reserve_only(&self, tables: &[Arc<KeyedTable>]) {
+        *self.reserved.lock() = tables.iter().map(|table| table.identity.clone()).collect();
+        self.dirtied.notify_one();
+    }
+
+    /// Makes every change so far durable, but for those of reserved tables.
+    pub fn commit(&self) -> Result<(), StoreError> {
+        let is_free = |name: &str| !self.reserved.lock().contains(name);
+        self.commit_logs(is_free, false, |_| Ok(())).and(self.commit_trees(is_free))
+    }
+
+    /// Makes every change so far durable, in one transaction with what `also` writes. That is called
+    /// once no table need stand still any longer, and only if there is a change or it `must_write`.
+    /// A table on disk has a file of its own, which is synced first.
+    pub fn commit_with(
+        &self,
+        must_write: bool,
+        also: impl FnOnce(&Transaction<'_>) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        self.commit_trees(|_| true)?;
+        self.commit_logs(|_| true, must_write, also)
+    }
+
+    fn commit_trees(&self, is_chosen: impl Fn(&str) -> bool) -> Result<(), StoreError> {
+        let open: Vec<_> = self
+            .trees
+            .lock()
+            .iter()
+            .filter(|(name, _)| is_chosen(name))
+            .filter_map(|(_, it)| it.tree.clone())
+            .collect();
+        let mut outcome = open.iter().map(|tree| tree.sync()).fold(Ok(()), Result::and);
         self.trees.lock().retain(|name, entry| match (&entry.tree, entry.holders) {
             (None, _) => self.store.remove_tree(name).map_err(|error| outcome = Err(error)).is_err(),
             // A query may outlast the definition, and the file must not be opened again meanwhile.
@@ -187,15 +218,21 @@ impl Tables {
     }
 
     /// In one transaction. After a failure the changes are still due.
-    fn commit_logs(&self) -> Result<(), StoreError> {
+    fn commit_logs(
+        &self,
+        is_chosen: impl Fn(&str) -> bool,
+        must_write: bool,
+        also: impl FnOnce(&Transaction<'_>) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         let mut last_failed = self.committing.lock();
         // A disk that is nearly full may take the changes, though not a second copy of a table.
         let may_compact = !*last_failed;
         let due: Vec<_> = (self.entries.lock().iter())
+            .filter(|(log, _)| is_chosen(log))
             .filter_map(|(log, it)| Some((it.task(may_compact)?, it.table.clone(), log.clone(), it.extent)))
             .collect();
         let mut saves: Vec<_> = due.iter().map(|(task, table, log, at)| (*task, Save::new(table, log, *at))).collect();
-        let outcome = self.run(&mut saves);
+        let outcome = if must_write || !saves.is_empty() { self.run(&mut saves, also) } else { Ok(()) };
         *last_failed = outcome.is_err();
         if outcome.is_err() {
             saves.iter().for_each(|(_, save)| save.undo());
@@ -216,10 +253,11 @@ impl Tables {
         Ok(())
     }
 
-    fn run(&self, saves: &mut [(Task, Save<'_>)]) -> Result<(), StoreError> {
-        if saves.is_empty() {
-            return Ok(());
-        }
+    fn run(
+        &self,
+        saves: &mut [(Task, Save<'_>)],
+        also: impl FnOnce(&Transaction<'_>) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         self.store.transact(|transaction| {
             saves.iter_mut().try_for_each(|(task, save)| match task {
                 Task::Append => save.changes(transaction),
@@ -229,7 +267,8 @@ impl Tables {
                     save.snapshot(transaction)?;
                     save.changes(transaction)
                 }
-            })
+            })?;
+            also(transaction)
         })
     }
 }

@@ -2,9 +2,11 @@
 
 mod client;
 mod dictionaries;
+mod kills;
 mod library;
 mod mosquitto;
 mod pipeline;
+mod publisher;
 mod serve;
 mod server;
 mod servers;

@@ -50,7 +50,8 @@ impl Server {
 
     /// The program, in this server's folder.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_brooklet"));
+        let program = std::env::var_os("TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_brooklet").into());
+        let mut command = Command::new(program);
         command.args(arguments).current_dir(self.home.path()).env("TZ", "UTC");
         command
     }

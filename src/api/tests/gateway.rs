@@ -24,7 +24,7 @@ use crate::connector::mqtt::Home;
 use crate::data::Timestamp;
 use crate::engine::{Engine, RuleFolder, Settings};
 use crate::settings::Limits;
-use crate::store::Store;
+use crate::store::{SimulatedDisk, Store};
 use crate::topic::TopicFilter;
 
 /// The start of 2030, in UTC.
@@ -37,11 +37,12 @@ pub struct Gateway {
     pub folder: RuleFolder,
     router: Router,
     broker: Broker,
+    pub disk: SimulatedDisk,
     store: Store,
     settings: Settings,
     seen: Seen,
     home: TempDir,
-    _listening: JoinSet<()>,
+    listening: JoinSet<()>,
 }
 
 pub struct Answer {
@@ -77,13 +78,26 @@ async fn boot(settings: &Settings, store: &Store, broker: &Broker) -> (Engine, R
     (engine.clone(), folder.clone(), router(engine, Some(folder), Some(broker.clone()), Guard::default()))
 }
 
+fn watched_broker(limits: &Limits, seen: &Seen) -> (Broker, JoinSet<()>) {
+    let broker = Broker::new(BrokerConfig::default(), limits);
+    let (everything, record) = (broker.subscribe(&[TopicFilter::parse("#").unwrap()]), seen.clone());
+    let listening = JoinSet::from_iter([async move {
+        let mut messages = Messages::default();
+        while everything.recv(&mut messages).await {
+            record.lock().extend(messages.iter().map(|it| (it.topic.to_owned(), parsed(it.payload))));
+        }
+    }]);
+    (broker, listening)
+}
+
 impl Gateway {
     pub async fn start() -> Self {
         Self::with_limits(Limits::default()).await
     }
 
     pub async fn with_limits(limits: Limits) -> Self {
-        let (home, store, seen) = (tempfile::tempdir().unwrap(), Store::in_memory(), Seen::default());
+        let (home, disk, seen) = (tempfile::tempdir().unwrap(), SimulatedDisk::default(), Seen::default());
+        let store = Store::on(&disk);
         let (clock, data) = (Clock::virtual_from(START), home.path().to_owned());
         let settings = Settings {
             limits,
@@ -93,21 +107,24 @@ impl Gateway {
             file_roots: Vec::new(),
             processors: Default::default(),
         };
-        let broker = Broker::new(BrokerConfig::default(), &limits);
-        let (everything, record) = (broker.subscribe(&[TopicFilter::parse("#").unwrap()]), seen.clone());
-        let listening = JoinSet::from_iter([async move {
-            let mut messages = Messages::default();
-            while everything.recv(&mut messages).await {
-                record.lock().extend(messages.iter().map(|it| (it.topic.to_owned(), parsed(it.payload))));
-            }
-        }]);
+        let (broker, listening) = watched_broker(&limits, &seen);
         let (engine, folder, router) = boot(&settings, &store, &broker).await;
-        Self { engine, folder, router, broker, store, settings, seen, home, _listening: listening }
+        Self { engine, folder, router, broker, disk, store, settings, seen, home, listening }
     }
 
     /// A clean stop, and a start on the same data.
     pub async fn restart(&mut self) {
         self.engine.shutdown().await.unwrap();
+        (self.engine, self.folder, self.router) = boot(&self.settings, &self.store, &self.broker).await;
+    }
+
+    /// A power cut, and a start on what the disk has kept. Nothing that the old engine does is seen.
+    pub async fn crash(&mut self, seed: u64) {
+        self.disk = self.disk.reboot(seed);
+        self.listening.shutdown().await;
+        _ = self.engine.shutdown().await;
+        self.store = Store::on(&self.disk);
+        (self.broker, self.listening) = watched_broker(&self.settings.limits, &self.seen);
         (self.engine, self.folder, self.router) = boot(&self.settings, &self.store, &self.broker).await;
     }
 

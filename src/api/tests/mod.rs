@@ -2,6 +2,7 @@
 
 mod cases;
 mod dictionaries;
+mod durable;
 mod flow;
 mod gateway;
 mod lifecycle;

@@ -25,7 +25,7 @@ pub struct Output<'a> {
 }
 
 /// Encoded items with separators between them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Draft {
     body: Vec<u8>,
     rows: usize,
@@ -133,6 +133,13 @@ impl Packer {
             self.flush(out);
         } else if batch.rows == 0 && batches.len() == 1 {
             self.deadline = None;
+        }
+    }
+
+    /// Writes what a flush would, and goes on holding it.
+    pub fn copy_held(&mut self, out: &mut Output<'_>) {
+        for (address, batch) in self.batches.iter().filter(|(_, batch)| batch.rows > 0) {
+            self.sealer.seal(&mut batch.clone(), address, Frame::List, out);
         }
     }
 

@@ -73,6 +73,13 @@ impl ParcelShaper {
         self.packer.flush(&mut Output { parcels: out, errors });
     }
 
+    /// A copy of the batches that are not yet full. One that cannot be sealed is reported when it leaves.
+    pub fn held(&mut self) -> Parcels {
+        let mut parcels = Parcels::default();
+        self.packer.copy_held(&mut Output { parcels: &mut parcels, errors: &mut Vec::new() });
+        parcels
+    }
+
     /// How often a destination or attribute has named a field that its row lacked.
     pub fn template_misses(&self) -> u64 {
         self.misses

@@ -15,6 +15,7 @@ mod source;
 mod tests;
 mod text;
 mod trips;
+mod unsynced;
 mod visit;
 
 pub use roots::FileRoots;

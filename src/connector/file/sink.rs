@@ -6,7 +6,7 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -15,11 +15,12 @@ use serde_json::Value as Json;
 
 use super::append::{Appender, Framing};
 use super::realign::Realignment;
+use super::unsynced::Unsynced;
 use super::{FileRoots, FileType};
 use crate::clock::Clock;
 use crate::codec::HEADER_ATTRIBUTE;
 use crate::codec::compression::Compression;
-use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
+use crate::connector::{Addressing, BoxFuture, Link, Participant, Receipt, Sink, Transport};
 use crate::data::{Parcel, Parcels, RowError, Timestamp};
 use crate::settings::{FromProp, Props, SettingError};
 
@@ -138,6 +139,7 @@ impl Sink for FileSink {
             uses: 0,
             buffer,
             has_warned: false,
+            unsynced: OnceLock::new(),
         })
     }
 }
@@ -163,6 +165,8 @@ struct FileTransport {
     uses: u64,
     buffer: Vec<u8>,
     has_warned: bool,
+    /// Kept only for a durable rule.
+    unsynced: OnceLock<Arc<Unsynced>>,
 }
 
 enum Failure {
@@ -179,6 +183,10 @@ impl Transport for FileTransport {
             self.buffer.shrink_to(KEPT_BUFFER_BYTES);
             outcome.inspect(|()| self.link.up()).inspect_err(|error| self.link.down(error))
         })
+    }
+
+    fn participant(&self) -> Option<Arc<dyn Participant>> {
+        Some(self.unsynced.get_or_init(Arc::default).clone())
     }
 
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
@@ -228,6 +236,9 @@ impl FileTransport {
             let rejection = |reason| Failure::Rejected(format!("cannot write {}: {reason}", named.display()));
             if has_unnamed.map_err(rejection)? && !std::mem::replace(&mut self.has_warned, true) {
                 tracing::warn!("the header of {named:?} lacks some of the columns {header:?}; list them in `fields`");
+            }
+            if let (Some(unsynced), Some((path, _))) = (self.unsynced.get(), &series.file) {
+                unsynced.add(path);
             }
             series.count += (end - run.start) as u64;
             series.bytes += bytes;

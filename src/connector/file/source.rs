@@ -136,6 +136,18 @@ impl Source for FileSource {
     }
 
     fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
-        polling::spawn(|stop| Visit::new(self.0.clone(), outlet, link, bookmark, stop).run())
+        polling::spawn(|stop| Visit::new(self.0.clone(), outlet, link, bookmark, None, stop).run())
+    }
+
+    fn open_durable(
+        &self,
+        _name: &str,
+        outlet: Arc<dyn Outlet>,
+        link: Arc<Link>,
+        bookmark: Option<Bookmark>,
+    ) -> Box<dyn OpenSource> {
+        polling::spawn_durable(|stop, commits| {
+            Visit::new(self.0.clone(), outlet, link, bookmark, Some(commits), stop).run()
+        })
     }
 }

@@ -1,7 +1,8 @@
 //! The task of an open file source: which files to read and when, and what becomes of them.
 //!
 //! Invariant: the bookmark counts only records that were sent, and a file is deleted only when all
-//! of it was sent as rows and it has not changed since. Disk work runs on the blocking pool.
+//! of it was sent as rows and it has not changed since; for a durable rule, only once a checkpoint
+//! holds those rows. Disk work runs on the blocking pool.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::reader::FileReader;
 use super::source::{AfterRead, Config};
 use super::trips::Trips;
+use crate::connector::polling::Commits;
 use crate::connector::{Bookmark, Link, Outlet};
 use crate::data::{Batch, RowError};
 
@@ -58,6 +60,8 @@ pub struct Visit {
     config: Arc<Config>,
     outlet: Arc<dyn Outlet>,
     link: Arc<Link>,
+    /// Set for a durable rule.
+    commits: Option<Commits>,
     stop: CancellationToken,
     /// By path, for the files of the latest listing only.
     progress: BTreeMap<String, Progress>,
@@ -70,10 +74,11 @@ impl Visit {
         outlet: Arc<dyn Outlet>,
         link: Arc<Link>,
         bookmark: Option<Bookmark>,
+        commits: Option<Commits>,
         stop: CancellationToken,
     ) -> Self {
         let progress = bookmark.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-        Self { config, outlet, link, stop, progress, next_send: Instant::now() }
+        Self { config, outlet, link, commits, stop, progress, next_send: Instant::now() }
     }
 
     pub async fn run(mut self) -> Option<Bookmark> {
@@ -123,7 +128,7 @@ impl Visit {
             self.progress.insert(name, progress);
         }
         for (name, path, mut progress) in due {
-            let outcome = self.read_file(path, &mut progress).await;
+            let outcome = self.read_file(&name, path, &mut progress).await;
             progress.has_failed = outcome.is_err() && listing.is_folder;
             self.progress.insert(name, progress);
             match outcome {
@@ -137,7 +142,7 @@ impl Visit {
         Ok(())
     }
 
-    async fn read_file(&mut self, path: PathBuf, progress: &mut Progress) -> Result<(), String> {
+    async fn read_file(&mut self, name: &str, path: PathBuf, progress: &mut Progress) -> Result<(), String> {
         let (listed, sent) = (path.clone(), progress.records);
         let reader = self.blocking(move |config| open(config, &listed, sent)).await?;
         let mut trips = Trips::new(self.config.clone(), reader);
@@ -155,17 +160,44 @@ impl Visit {
                     return Ok(());
                 }
                 progress.had_faults |= !batch.faults().is_empty();
+                progress.records = records;
                 if !batch.is_empty() {
                     self.next_send = Instant::now() + pace.unwrap_or_default();
-                    self.outlet.send(batch).await;
+                    match self.commits {
+                        Some(_) => {
+                            let bookmark = self.mark(name, *progress);
+                            self.outlet.send_marked(batch, bookmark).await;
+                        }
+                        None => self.outlet.send(batch).await,
+                    }
                 }
-                progress.records = records;
             }
         }
         outcome.map_err(|error| unreadable(&path, &error))?;
+        if self.config.after_read != AfterRead::Keep && !self.secure(name, *progress).await {
+            return Ok(());
+        }
         progress.is_done = true;
         let finished = *progress;
         self.blocking(move |config| dispose(config, &path, finished)).await
+    }
+
+    /// The bookmark for when the file `name` has got to `progress`.
+    fn mark(&mut self, name: &str, progress: Progress) -> Bookmark {
+        self.progress.insert(name.to_owned(), progress);
+        let begun: BTreeMap<_, _> = self.progress.iter().filter(|(_, it)| it.records > 0).collect();
+        serde_json::to_vec(&begun).unwrap_or_default()
+    }
+
+    /// Waits until no crash can make a durable rule need the file again. False where the source is
+    /// stopped first.
+    async fn secure(&mut self, name: &str, progress: Progress) -> bool {
+        let Some(mut commits) = self.commits.clone() else { return true };
+        let bookmark = self.mark(name, progress);
+        self.outlet.send_marked(Batch::default(), bookmark.clone()).await;
+        self.outlet.ask_for_checkpoint();
+        let committed = async { commits.wait_for(|committed| *committed == bookmark).await.is_ok() };
+        self.stop.run_until_cancelled(committed).await == Some(true)
     }
 
     async fn report(&self, error: String) {

@@ -18,7 +18,6 @@ const ENCODINGS: &[(&str, Encoding)] =
 /// Options that tune eKuiper's own machinery, and why nothing here answers to them.
 const WITHOUT_EFFECT: &[(&str, &str)] = &[
     ("concurrency", "a rule is one task, and rules share the cores"),
-    ("checkpointInterval", "state is saved when the rule or the server stops"),
     ("planOptimizeStrategy", "the planner chooses, and aggregates are incremental wherever they can be"),
     ("logFilename", "every rule writes to the server's log"),
     ("debug", "set the server's `log` to \"debug\", or read the rule's status and errors"),
@@ -34,6 +33,7 @@ pub struct RuleOptions {
     pub buffer_length: usize,
     pub send_error: bool,
     pub qos: u8,
+    pub checkpoint_interval: Option<Duration>,
     pub schedule: Schedule,
     pub restart: Option<RestartStrategy>,
 }
@@ -63,10 +63,10 @@ impl RuleOptions {
             ..settings.plan_options()
         };
         let qos = props.take_choice("qos", &[("0", 0), ("1", 1), ("2", 2)])?.unwrap_or(0);
-        if qos > 0 {
-            props
-                .warn("`qos` keeps a full outbox from shedding rows, but a crash still loses what is in memory".into());
+        if qos == 0 {
+            props.disregard("checkpointInterval", "only a rule with `qos` 1 or 2 asks for checkpoints");
         }
+        let checkpoint_interval = positive(props.take("checkpointInterval")?);
         // Both ask for what always holds: a full queue waits, and a stop saves the state.
         props.take::<bool>("disableBufferFullDiscard")?;
         props.take::<bool>("enableSaveStateBeforeStop")?;
@@ -80,6 +80,7 @@ impl RuleOptions {
             buffer_length: buffer_length.min(LONGEST_QUEUE),
             send_error: props.take_or("sendError", false)?,
             qos,
+            checkpoint_interval,
             schedule: Schedule::read(props, &settings.zone)?,
             restart: RestartStrategy::read(props)?,
         })

@@ -1,23 +1,27 @@
 //! Turns a definition into everything that a run needs, touching nothing. So whatever is wrong
 //! with a rule is found before the rule that it replaces is disturbed.
 
+use std::time::Duration;
+
 use super::{RuleDefinition, RuleOptions};
 use crate::engine::Core;
+use crate::engine::checkpoint::{OUTPUT_INTERVAL, USUAL_INTERVAL};
 use crate::engine::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::wiring::{Space, Wiring};
-use crate::plan::{Catalog, Plan, plan_rule};
+use crate::plan::{Catalog, Plan, RelationKind, plan_rule};
 use crate::settings::Props;
 use crate::topic::TopicFilter;
 
 pub struct Prepared {
+    is_temp: bool,
     pub plan: Plan,
     pub options: RuleOptions,
     /// One for each of the plan's inputs.
     pub sources: Vec<SourcePlan>,
     pub sinks: Vec<SinkPlan>,
     pub warnings: Vec<String>,
-    /// Equal for two versions of a rule exactly when one can take over the other's state.
+    /// Equal for two versions of a rule with one query, whose state is the same in every piece.
     pub fingerprint: String,
 }
 
@@ -64,14 +68,57 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         warnings.extend(notes.iter().map(|note| format!("{place}, {note}")));
         sinks.push(sink);
     }
-    Ok(Prepared { plan, options, sources, sinks, warnings, fingerprint })
+    if definition.is_temp && sinks.iter().any(commits_with_checkpoint) {
+        return Err(EngineError::Invalid("a temporary rule has no checkpoints, which its sink needs".to_owned()));
+    }
+    if definition.is_temp && options.qos > 0 {
+        warnings
+            .push("a temporary rule ends with the server, so `qos` only keeps its outboxes from shedding".to_owned());
+    }
+    Ok(Prepared { is_temp: definition.is_temp, plan, options, sources, sinks, warnings, fingerprint })
+}
+
+fn commits_with_checkpoint(plan: &SinkPlan) -> bool {
+    matches!(&plan.kind, SinkKind::Connector { sink, .. } if sink.commits_with_checkpoint())
 }
 
 impl Prepared {
+    /// For each input, the name of its bookmark and log while the rule is durable. A memory stream
+    /// has none, and nor has a table that the rule loads afresh at each start.
+    pub fn source_names(&self) -> Vec<Option<String>> {
+        let mut names = Vec::new();
+        for (index, (input, source)) in self.plan.inputs.iter().zip(&self.sources).enumerate() {
+            let relation = &input.relation;
+            let stream = format!("{}/{}", relation.options.source_type, relation.name);
+            let earlier = self.plan.inputs[..index].iter().filter(|it| it.relation.name == relation.name).count();
+            names.push(match (&source.kind, &source.sharing) {
+                (SourceKind::Connector(_), Some(_)) => Some(format!("stream/{stream}")),
+                (SourceKind::Connector(_), None) if relation.kind == RelationKind::Stream => {
+                    Some(format!("rule/{}/source/{earlier}/{stream}", self.options.plan.rule_id))
+                }
+                _ => None,
+            });
+        }
+        names
+    }
+
+    fn checkpoint_interval(&self) -> Option<Duration> {
+        let asked = self.options.checkpoint_interval.unwrap_or(USUAL_INTERVAL);
+        match self.sinks.iter().any(commits_with_checkpoint) {
+            true => Some(asked.min(OUTPUT_INTERVAL)),
+            false => (self.options.qos > 0).then_some(asked),
+        }
+    }
+
     pub fn wiring(&self) -> Wiring {
         let relations = self.plan.inputs.iter().map(|input| &input.relation).chain(&self.plan.lookups);
-        let mut wiring =
-            Wiring { relations: relations.map(|it| it.name.as_str().into()).collect(), ..Wiring::default() };
+        let mut wiring = Wiring {
+            relations: relations.map(|it| it.name.as_str().into()).collect(),
+            checkpoint_interval: self.checkpoint_interval(),
+            is_temp: self.is_temp,
+            sources: self.source_names().into_iter().flatten().collect(),
+            ..Wiring::default()
+        };
         for source in &self.sources {
             match &source.kind {
                 SourceKind::Memory(filter) => wiring.reads.push((Space::Memory, filter.clone())),

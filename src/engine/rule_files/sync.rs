@@ -82,14 +82,14 @@ impl Control {
             (changes.relations.keys().cloned().collect(), self.stage == Stage::Loading);
         let touched = self.install(changes).await?;
         let refused = self.sow(seeds, &broken, |seed| declared.contains(&seed.table) || is_boot).await;
-        self.restart(touched).await?;
+        self.restart(touched).await;
         Ok(broken.into_values().chain(lingering).chain(refused?).collect())
     }
 
     /// Runs each INSERT that has not run before. One into a table that is not stored runs again
     /// where `is_table_new` says so.
     async fn sow(
-        &self,
+        &mut self,
         seeds: Vec<Seed>,
         broken: &BTreeMap<Text, FileProblem>,
         is_table_new: impl Fn(&Seed) -> bool,
@@ -111,7 +111,7 @@ impl Control {
         }
         stale.retain(|mark| !is_within(broken, &mark[MARK_PREFIX.len()..]));
         writes.extend(stale.into_iter().map(|mark| (Section::Settings, mark, None)));
-        self.core.commit_tables().await?;
+        self.checkpoint().await?;
         self.write(writes).await.map(|()| problems)
     }
 }

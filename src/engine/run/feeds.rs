@@ -1,24 +1,34 @@
 //! The open sources, shared among rules and counted by their readers.
 //!
 //! Invariant: a source is opened only after the request that wanted it has attached all its rules,
-//! so none of them misses the first rows.
+//! so none of them misses the first rows. Durable rules share a source only with each other, under a
+//! name that no other open source has.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::Intake;
 use crate::bus::{Blame, Debts, Feed, Item, Patience, Reader, Topics, Traffic};
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
 use crate::data::Batch;
+use crate::engine::checkpoint::Checkpoints;
 use crate::engine::connectors::{SourceKind, SourcePlan};
+use crate::store::Section;
 use crate::topic::TopicFilter;
 
 pub struct Feeds {
     topics: Arc<Topics>,
+    checkpoints: Arc<Checkpoints>,
     entries: HashMap<u64, Entry>,
     shared: HashMap<String, u64>,
+    /// The latest durable source of each name.
+    named: HashMap<String, u64>,
+    /// Those whose names later ones have taken, because their streams were redefined.
+    superseded: Vec<u64>,
     unopened: Vec<u64>,
     next_id: u64,
 }
@@ -45,6 +55,23 @@ pub struct Channel {
     is_pushed: bool,
     caught_up: CancellationToken,
     has_ended: AtomicBool,
+    place: Option<Place>,
+}
+
+/// Where a durable source has got to.
+struct Place {
+    name: String,
+    checkpoints: Arc<Checkpoints>,
+    sent: Mutex<Option<Bookmark>>,
+    committed: Mutex<Option<Bookmark>>,
+}
+
+impl Place {
+    fn stage(&self) -> Option<Bookmark> {
+        let bookmark = self.sent.lock().clone();
+        self.checkpoints.ledger.lock().stage((Section::Checkpoint, self.name.clone(), bookmark.clone()));
+        bookmark
+    }
 }
 
 /// One input of one rule.
@@ -59,26 +86,45 @@ pub struct Tap {
 }
 
 impl Tap {
+    /// The name of a durable source that the rule has to itself.
+    pub(super) fn own_name(&self) -> Option<String> {
+        self.channel.place.as_ref().filter(|_| !self.is_shared()).map(|place| place.name.clone())
+    }
+
     pub fn is_shared(&self) -> bool {
         self.channel.patience != Patience::Endless
     }
 }
 
 impl Feeds {
-    pub fn new(topics: Arc<Topics>) -> Self {
-        Self { topics, entries: HashMap::default(), shared: HashMap::default(), unopened: Vec::new(), next_id: 0 }
+    pub fn new(topics: Arc<Topics>, checkpoints: Arc<Checkpoints>) -> Self {
+        let (entries, shared, named, superseded, unopened) = Default::default();
+        Self { topics, checkpoints, entries, shared, named, superseded, unopened, next_id: 0 }
     }
 
-    pub(super) fn attach(&mut self, plan: SourcePlan, reader: Reader, is_table: bool, replaced: Option<&Tap>) -> Tap {
+    /// `name` is set for a durable rule's source.
+    pub(super) fn attach(
+        &mut self,
+        (mut plan, name): (SourcePlan, Option<String>),
+        reader: Reader,
+        is_table: bool,
+        replaced: Option<&Tap>,
+    ) -> Tap {
+        if let (Some(key), Some(name)) = (&mut plan.sharing, &name) {
+            key.insert_str(0, &format!("{name:?} "));
+        }
         let known = plan.sharing.as_ref().and_then(|key| self.shared.get(key)).copied();
-        let is_live = |id: &u64| self.entries.get(id).is_some_and(|it| !it.channel.has_ended.load(Ordering::Acquire));
+        let has_ended = |entry: &Entry| entry.channel.has_ended.load(Ordering::Acquire);
+        let is_live = |id: &u64| self.entries.get(id).is_some_and(|it| !has_ended(it)) && !self.superseded.contains(id);
         let id = known.filter(is_live).unwrap_or_else(|| {
             self.next_id += 1;
             self.next_id
         });
         let entry = self.entries.entry(id).or_insert_with(|| {
             self.shared.extend(plan.sharing.clone().map(|key| (key, id)));
-            let entry = Entry::new(plan);
+            self.superseded.extend(name.clone().and_then(|name| self.named.insert(name, id)));
+            let (checkpoints, (sent, committed)) = (self.checkpoints.clone(), Default::default());
+            let entry = Entry::new(plan, name.map(|name| Place { name, checkpoints, sent, committed }));
             match &entry.state {
                 State::Memory(filter) => self.topics.add_feed(filter, &entry.channel.feed),
                 _ => self.unopened.push(id),
@@ -91,12 +137,11 @@ impl Feeds {
         Tap { id, channel: entry.channel.clone(), is_table, start, reader, took_over: replaced.is_some() }
     }
 
-    /// Gives a new reader its starting point. `saved` is set where its rule took up saved state, and
-    /// holds the input's bookmark.
-    pub(super) fn resume(&mut self, tap: &Tap, saved: Option<Option<Bookmark>>) {
-        let has_seen_retained = tap.took_over && (!tap.is_table || saved.is_some());
+    /// Gives a new reader its starting point. `has_state` is set where its rule took up all its state.
+    pub(super) fn resume(&mut self, tap: &Tap, has_state: bool, saved: Option<Bookmark>) {
+        let has_seen_retained = tap.took_over && (!tap.is_table || has_state);
         match self.entries.get_mut(&tap.id).map(|entry| &mut entry.state) {
-            Some(State::Unopened(_, bookmark @ None)) if !tap.is_table => *bookmark = saved.flatten(),
+            Some(State::Unopened(_, bookmark @ None)) if !tap.is_table => *bookmark = saved,
             Some(State::Open { source, .. }) if !has_seen_retained => {
                 source.greet(Arc::new(Newcomer(tap.reader.clone())))
             }
@@ -106,18 +151,57 @@ impl Feeds {
 
     /// Returns a signal for each subscription that is being made.
     pub fn open_new(&mut self) -> Vec<CancellationToken> {
-        let mut subscribing = Vec::new();
-        for id in std::mem::take(&mut self.unopened) {
-            let Some(Entry { channel, state, .. }) = self.entries.get_mut(&id) else { continue };
-            let State::Unopened(source, bookmark) = state else { continue };
-            let reads_broker = !source.broker_filters().is_empty();
-            *state = State::Open {
-                source: source.open(channel.clone(), channel.link.clone(), bookmark.take()),
-                reads_broker,
-            };
-            subscribing.extend(channel.is_pushed.then(|| channel.caught_up.clone()));
+        std::mem::take(&mut self.unopened).into_iter().filter_map(|id| self.entries.get_mut(&id)?.open()).collect()
+    }
+
+    /// As [`Feeds::open_new`], for the subscriptions of a rule that is about to leave others.
+    pub fn open_early(&mut self, intake: &Intake) -> Vec<CancellationToken> {
+        let ids =
+            intake.taps.iter().filter(|tap| tap.channel.is_pushed && self.superseded.is_empty()).map(|tap| tap.id);
+        ids.filter_map(|id| self.entries.get_mut(&id)?.open()).collect()
+    }
+
+    pub fn has_superseded(&self) -> bool {
+        !self.superseded.is_empty()
+    }
+
+    /// True where the rule must start again, to read a source that has taken the name of one of its own.
+    pub fn is_superseded(&self, intake: &Intake) -> bool {
+        intake
+            .taps
+            .iter()
+            .any(|tap| self.superseded.contains(&tap.id) && !tap.channel.has_ended.load(Ordering::Acquire))
+    }
+
+    pub async fn close_superseded(&mut self) {
+        for id in std::mem::take(&mut self.superseded) {
+            let Some(entry) = self.entries.get_mut(&id) else { continue };
+            entry.close().await;
+            if !entry.channel.has_ended.load(Ordering::Acquire) {
+                entry.channel.end(Err("a stream of the rule was redefined, and the rule no longer fits it".to_owned()));
+            }
         }
-        subscribing
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.named.keys().cloned()
+    }
+
+    /// Stages the bookmarks of the open durable sources, which stand still.
+    pub fn cut(&self) -> Vec<(u64, Bookmark)> {
+        let open = self.entries.iter().filter(|(_, entry)| matches!(entry.state, State::Open { .. }));
+        open.filter_map(|(id, entry)| Some((*id, entry.channel.place.as_ref()?.stage()?))).collect()
+    }
+
+    pub fn committed(&self, bookmarks: Vec<(u64, Bookmark)>) {
+        for (id, bookmark) in bookmarks {
+            if let Some(Entry { channel, state: State::Open { source, .. }, .. }) = self.entries.get(&id)
+                && let Some(place) = &channel.place
+                && place.committed.lock().replace(bookmark.clone()).as_ref() != Some(&bookmark)
+            {
+                source.committed(&bookmark);
+            }
+        }
     }
 
     /// The last reader closes the source, and gets what the source had already taken in.
@@ -136,6 +220,10 @@ impl Feeds {
             if let Some(key) = entry.sharing.as_ref().filter(|key| self.shared.get(*key) == Some(&tap.id)) {
                 self.shared.remove(key);
             }
+            if let Some(place) = entry.channel.place.as_ref().filter(|it| self.named.get(&it.name) == Some(&tap.id)) {
+                self.named.remove(&place.name);
+            }
+            self.superseded.retain(|id| *id != tap.id);
             self.entries.remove(&tap.id);
         }
         bookmark.filter(|_| !tap.is_table)
@@ -152,7 +240,7 @@ impl Feeds {
 }
 
 impl Entry {
-    fn new(SourcePlan { kind, sharing, .. }: SourcePlan) -> Self {
+    fn new(SourcePlan { kind, sharing, .. }: SourcePlan, place: Option<Place>) -> Self {
         let channel = Channel {
             feed: Arc::default(),
             link: Arc::default(),
@@ -160,6 +248,7 @@ impl Entry {
             is_pushed: matches!(&kind, SourceKind::Connector(source) if source.is_pushed()),
             caught_up: CancellationToken::new(),
             has_ended: AtomicBool::new(false),
+            place,
         };
         let state = match kind {
             SourceKind::Memory(filter) => {
@@ -171,11 +260,45 @@ impl Entry {
         Self { channel: Arc::new(channel), sharing, readers: 0, state }
     }
 
+    /// Returns the signal of a subscription that is being made.
+    fn open(&mut self) -> Option<CancellationToken> {
+        let (State::Unopened(source, bookmark), channel) = (&mut self.state, &self.channel) else { return None };
+        let (outlet, link, bookmark) = (channel.clone(), channel.link.clone(), bookmark.take());
+        let opened = match &channel.place {
+            None => Ok(source.open(outlet, link, bookmark)),
+            Some(place) => {
+                let stored = place.checkpoints.ledger.lock().read(Section::Checkpoint, &place.name);
+                stored.map(|stored| {
+                    let bookmark = stored.or(bookmark);
+                    place.sent.lock().clone_from(&bookmark);
+                    source.open_durable(&place.name, outlet, link, bookmark)
+                })
+            }
+        };
+        self.state = match opened {
+            Ok(opened) => State::Open { source: opened, reads_broker: !source.broker_filters().is_empty() },
+            Err(error) => {
+                channel.end(Err(error.to_string()));
+                State::Closed(None)
+            }
+        };
+        channel.is_pushed.then(|| channel.caught_up.clone())
+    }
+
     async fn close(&mut self) {
         self.state = match std::mem::replace(&mut self.state, State::Closed(None)) {
             State::Open { source, .. } => {
                 self.channel.feed.release_source();
-                State::Closed(source.close().await)
+                let bookmark = source.close().await;
+                if let Some(place) = &self.channel.place {
+                    // A shared file that was read to its end is read afresh by the next rule that wants it.
+                    let is_spent = self.sharing.is_some() && !self.channel.is_pushed;
+                    if bookmark.is_some() || (is_spent && self.channel.has_ended.load(Ordering::Acquire)) {
+                        place.sent.lock().clone_from(&bookmark);
+                    }
+                    place.stage();
+                }
+                State::Closed(bookmark)
             }
             State::Unopened(_, bookmark) => State::Closed(bookmark),
             other => other,
@@ -184,6 +307,11 @@ impl Entry {
 }
 
 impl Channel {
+    /// For a source with a log: cancelled once all that was logged before it opened has been sent.
+    pub(super) fn replay(&self) -> Option<CancellationToken> {
+        (self.is_pushed && self.place.is_some()).then(|| self.caught_up.clone())
+    }
+
     fn signal(&self, item: &Item) {
         self.feed.send(item, self.patience, &mut Debts::default());
     }
@@ -192,6 +320,24 @@ impl Channel {
 impl Outlet for Channel {
     fn send(&self, batch: Batch) -> BoxFuture<'_, ()> {
         Box::pin(self.feed.send_and_wait(batch, self.patience))
+    }
+
+    fn send_marked(&self, batch: Batch, after: Bookmark) -> BoxFuture<'_, ()> {
+        let Some(place) = &self.place else { return self.send(batch) };
+        Box::pin(async move {
+            let (pass, mut debts) = (place.checkpoints.gate.read().await, Debts::default());
+            if !batch.is_empty() {
+                self.feed.send(&Item::Rows(Arc::new(batch)), self.patience, &mut debts);
+            }
+            *place.sent.lock() = Some(after);
+            place.checkpoints.note_change();
+            drop(pass);
+            self.feed.wait_for_room(debts).await;
+        })
+    }
+
+    fn ask_for_checkpoint(&self) {
+        self.place.iter().for_each(|place| place.checkpoints.hurry());
     }
 
     fn caught_up(&self) {

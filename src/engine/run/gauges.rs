@@ -19,6 +19,7 @@ use crate::plan::{Pipeline, Plan};
 pub struct Gauges {
     pub rule: Text,
     pub life: Arc<Life>,
+    pub is_durable: bool,
     pub pipeline: Mutex<Pipeline>,
     /// The rule that this one is waiting for.
     pub blame: Blame,
@@ -73,7 +74,7 @@ struct Node {
 }
 
 impl Gauges {
-    pub(super) fn new(rule: &Rule, plan: Plan, intake: &Intake, sinks: &[SinkPlan]) -> Self {
+    pub(super) fn new(rule: &Rule, plan: Plan, intake: &Intake, sinks: &[SinkPlan], is_durable: bool) -> Self {
         let sources = plan.inputs.iter().zip(&intake.taps).map(|(input, tap)| SourceGauge {
             name: input.relation.name.as_str().into(),
             channel: tap.channel.clone(),
@@ -91,6 +92,7 @@ impl Gauges {
         Self {
             rule: rule.definition.id.as_str().into(),
             life: rule.life.clone(),
+            is_durable,
             sources: sources.collect(),
             sinks: sinks.iter().map(sink).collect(),
             pipeline: Mutex::new(plan.pipeline),

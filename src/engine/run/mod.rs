@@ -3,33 +3,43 @@
 //! Invariant: stopping loses nothing. Whatever has reached the rule is either processed and
 //! delivered within a short grace, or saved on disk for its next run.
 
+mod durable;
 mod feeds;
 mod fetching;
 mod gauges;
 mod outbox;
 mod output;
+mod recovery;
 mod saved;
 mod worker;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+pub use durable::Standstill;
+use durable::{Durable, Question};
 pub use feeds::Feeds;
 use feeds::Tap;
 pub use gauges::{Gauges, topology};
 use output::Output;
-use saved::SavedState;
+use parking_lot::Mutex;
+use recovery::{Replan, Trail};
+use saved::Restored;
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use worker::Worker;
 pub use worker::{Ending, Leftovers};
 
+use super::checkpoint::Checkpoints;
 use super::error::{EngineError, Result};
-use super::rule::{Prepared, Rule};
+use super::rule::{Prepared, Rule, prepare};
 use super::{Core, Event};
-use crate::bus::{Inbox, Reader};
+use crate::bus::{Inbox, Reader, Spilled};
 use crate::data::Text;
-use crate::plan::RelationKind;
+use crate::plan::{Kept, RelationKind};
+use crate::store::Section;
 
 /// How long a stopping rule may take to drain.
 const GRACE: Duration = Duration::from_secs(2);
@@ -37,6 +47,16 @@ const GRACE: Duration = Duration::from_secs(2);
 /// The spill queues of a rule all have names that start with this.
 pub fn queue_prefix(rule: &str) -> String {
     format!("rule/{rule}/")
+}
+
+fn inbox_name(rule: &str) -> String {
+    format!("{}in", queue_prefix(rule))
+}
+
+/// The rule whose queue a record of a checkpoint describes. The other records are bookmarks.
+pub fn rule_of_queue(record: &str) -> Option<&str> {
+    let (rule, rest) = record.strip_prefix("rule/")?.split_once('/')?;
+    (!rest.starts_with("source/")).then_some(rule)
 }
 
 /// The receiving end of a rule. It can be attached before the rule runs, and queues meanwhile.
@@ -51,9 +71,12 @@ pub struct Run {
     pub serial: u64,
     pub gauges: Arc<Gauges>,
     pub intake: Intake,
-    fingerprint: String,
+    fingerprint: Arc<str>,
+    is_temp: bool,
     stop: CancellationToken,
     task: JoinHandle<Leftovers>,
+    /// Set for a durable rule. It has one question at a time.
+    questions: Option<mpsc::UnboundedSender<Question>>,
 }
 
 /// How a run is to differ from the plain one.
@@ -62,11 +85,21 @@ pub struct Launch {
     /// What the previous run saved.
     pub saved: Option<Vec<u8>>,
     pub is_on_cycle: bool,
+    pub is_durable: bool,
+    /// The rule waits for this.
+    pub booted: CancellationToken,
 }
 
 impl Intake {
     /// Takes over from `replaced` on the sources that both read, with no row lost or doubled.
-    pub fn attach(rule: &str, prepared: &mut Prepared, feeds: &mut Feeds, replaced: Option<&Self>) -> Self {
+    pub fn attach(
+        rule: &str,
+        prepared: &mut Prepared,
+        is_durable: bool,
+        feeds: &mut Feeds,
+        replaced: Option<&Self>,
+    ) -> Self {
+        let mut source_names = prepared.source_names();
         let inputs = &prepared.plan.inputs;
         let names = || inputs.iter().map(|input| Text::from(input.relation.name.as_str()));
         let new_inbox = || Inbox::new(rule, names(), prepared.options.buffer_length);
@@ -79,7 +112,13 @@ impl Intake {
             };
             let equality = prepared.plan.equality.clone();
             let reader = Reader { inbox: inbox.clone(), input, policy: source.policy, equality };
-            intake.taps.push(feeds.attach(source, reader, is_table, replaced.and_then(|old| old.taps.get(input))));
+            let name = source_names[input].take().filter(|_| is_durable);
+            intake.taps.push(feeds.attach(
+                (source, name),
+                reader,
+                is_table,
+                replaced.and_then(|old| old.taps.get(input)),
+            ));
         }
         intake
     }
@@ -96,90 +135,132 @@ impl Intake {
 }
 
 impl Run {
-    /// Also returns whether the rule took up its saved state. A failure hands the intake back.
+    /// Also returns how much of its saved state the rule took up. A failure hands the intake back.
     pub fn launch(
-        core: &Core,
-        rule: &Rule,
+        core: &Arc<Core>,
+        rule: &Arc<Rule>,
         mut prepared: Prepared,
         (intake, feeds): (Intake, &mut Feeds),
-        how: Launch,
-    ) -> Result<(Self, bool), (Intake, EngineError)> {
+        mut how: Launch,
+    ) -> Result<(Self, Kept), (Intake, EngineError)> {
         let id = &rule.definition.id;
-        let saved =
-            how.saved.map(|bytes| SavedState::restore(&bytes, &prepared.fingerprint, &mut prepared.plan.pipeline));
-        let saved = match saved.transpose() {
-            Ok(saved) => saved.flatten(),
+        let record = how.saved.take();
+        let restored = record.as_ref().map(|it| saved::restore(it, &prepared.fingerprint, &mut prepared.plan.pipeline));
+        let Restored { kept, bookmarks, snapshot } = match restored.transpose() {
+            Ok(restored) => restored.unwrap_or_default(),
             Err(error) => {
+                core.checkpoints.ledger.lock().stage((Section::RuleState, id.clone(), None));
                 let cause = format!("its saved state cannot be read ({error}); start the rule again to run without it");
                 return Err((intake, EngineError::Invalid(cause)));
             }
         };
         for (input, tap) in intake.taps.iter().enumerate() {
-            feeds.resume(tap, saved.as_ref().map(|saved| saved.bookmarks.get(input).cloned().flatten()));
+            feeds.resume(tap, kept == Kept::All, bookmarks.get(input).cloned().flatten());
         }
 
         let is_row_by_row = prepared.feeds_its_own_lookup();
         let Prepared { plan, options, sinks, fingerprint, .. } = prepared;
-        let gauges = Arc::new(Gauges::new(rule, plan, &intake, &sinks));
+        let fingerprint = Arc::<str>::from(fingerprint);
+        let gauges = Arc::new(Gauges::new(rule, plan, &intake, &sinks, how.is_durable));
         let quota = core.settings.limits.outbox_bytes;
-        let opened =
-            core.store.spill_queue(&format!("{}in", queue_prefix(id)), quota).map_err(EngineError::from).and_then(
-                |spill| {
-                    intake.inbox.spill_to(spill);
-                    let open = |(index, sink)| Output::open(core, sink, (&gauges, index), options.qos, how.is_on_cycle);
-                    sinks.into_iter().enumerate().map(open).collect::<Result<Vec<_>>>()
-                },
-            );
+        let spill = core.checkpoints.ledger.lock().open_queue(&inbox_name(id), quota, Spilled::bytes, how.is_durable);
+        let opened = spill.map_err(EngineError::from).and_then(|spill| {
+            intake.inbox.spill_to(spill, how.is_durable);
+            let open = |(index, sink)| Output::open(core, sink, (&gauges, index), &intake.inbox, &how, options.qos);
+            sinks.into_iter().enumerate().map(open).collect::<Result<Vec<_>>>()
+        });
         let outputs = match opened {
             Ok(outputs) => outputs,
             Err(error) => return Err((intake, error)),
         };
 
-        let worker = Worker::new(gauges.clone(), &intake, outputs, core.settings.clock, how.is_on_cycle, is_row_by_row);
+        let durable = how.is_durable.then(|| {
+            let (checkpoints, gauges, inbox) = (core.checkpoints.clone(), gauges.clone(), intake.inbox.clone());
+            let (fingerprint, is_touched) = (fingerprint.clone(), AtomicBool::new(snapshot.is_none()));
+            let snapshot = snapshot.map(Vec::from).or_else(|| saved::snapshot(&gauges.pipeline.lock()));
+            let trail = snapshot.map(|snapshot| Mutex::new(Trail::from(snapshot)));
+            Arc::new(Durable { checkpoints, gauges, inbox, fingerprint, is_touched, trail })
+        });
+        let (questions, asked) = how.is_durable.then(mpsc::unbounded_channel).unzip();
+        let (clock, replan) = (core.settings.clock, replan(core, rule, &fingerprint));
+        let worker = Worker::new(gauges.clone(), &intake, outputs, clock, &how, is_row_by_row, (durable, replan));
         let stop = CancellationToken::new();
         let farewell = Farewell { events: core.events.clone(), rule: id.into(), serial: how.serial };
         let stopped = stop.clone();
         let task = tokio::spawn(async move {
             let _farewell = farewell;
-            Box::new(worker).run(stopped).await
+            Box::new(worker).run(stopped, asked).await
         });
-        Ok((Self { serial: how.serial, gauges, intake, fingerprint, stop, task }, saved.is_some()))
+        let is_temp = rule.definition.is_temp;
+        Ok((Self { serial: how.serial, gauges, intake, fingerprint, is_temp, stop, task, questions }, kept))
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.questions.is_some()
+    }
+
+    /// Asks a durable rule to stand still for a checkpoint. One whose task has ended answers `None`.
+    pub fn ask_to_stand(&self) -> Option<impl Future<Output = Option<Standstill>> + use<>> {
+        self.questions.as_ref().map(durable::ask)
     }
 
     /// Leaves the sources, and tells the task to drain. Several rules can then drain side by side.
     pub async fn begin_stop(mut self, feeds: &mut Feeds) -> Stopping {
+        let own_sources = self.intake.taps.iter().filter_map(Tap::own_name).collect();
         let bookmarks = self.intake.detach(feeds).await;
         self.gauges.freeze_sources();
         self.stop.cancel();
-        Stopping { run: self, bookmarks }
+        Stopping { run: self, bookmarks, own_sources }
     }
+}
+
+fn replan(core: &Arc<Core>, rule: &Arc<Rule>, fingerprint: &Arc<str>) -> Replan {
+    let (core, rule, fingerprint) = (Arc::downgrade(core), rule.clone(), fingerprint.clone());
+    Box::new(move || {
+        let core = core.upgrade()?;
+        let prepared = prepare(&core, &rule.definition, &*core).ok()?;
+        (*prepared.fingerprint == *fingerprint).then_some(prepared.plan.pipeline)
+    })
 }
 
 pub struct Stopping {
     run: Run,
+    /// The names of the durable sources that the rule had to itself.
+    own_sources: Vec<String>,
     bookmarks: Vec<Option<Vec<u8>>>,
 }
 
 pub struct Stopped {
     pub ending: Ending,
     pub gauges: Arc<Gauges>,
-    /// For [`Launch::saved`].
+    /// That of a temporary rule, which only a run that takes over at once can have.
     pub state: Option<Vec<u8>>,
 }
 
 impl Stopping {
-    pub async fn finish(self) -> Stopped {
-        let Run { gauges, intake, fingerprint, task, .. } = self.run;
-        let Leftovers { ending, unread } = task.await.unwrap_or_else(|panic| Leftovers {
+    /// Stages what the rule's next run is to start from.
+    pub async fn finish(self, checkpoints: &Checkpoints) -> Stopped {
+        let Run { gauges, intake, fingerprint, is_temp, task, questions, .. } = self.run;
+        let Leftovers { ending, unread, outputs } = task.await.unwrap_or_else(|panic| Leftovers {
             ending: Ending::Failed(format!("an internal error stopped the rule ({panic}); please report it")),
             unread: Default::default(),
+            outputs: Vec::new(),
         });
         // A finished rule reads its input afresh next time, and a failed one may have failed by its state.
-        let state = match ending {
-            Ending::Stopped => SavedState { bookmarks: self.bookmarks }.save(&fingerprint, &gauges.pipeline.lock()),
+        let mut state = match ending {
+            Ending::Stopped => {
+                saved::record(&fingerprint, &self.bookmarks, saved::snapshot(&gauges.pipeline.lock()).as_deref())
+            }
             Ending::Done | Ending::Failed(_) => None,
         };
-        if let Err(error) = intake.inbox.persist(unread) {
+        let mut ledger = checkpoints.ledger.lock();
+        ledger.stage((Section::RuleState, gauges.rule.to_string(), state.take_if(|_| !is_temp)));
+        if questions.is_some() {
+            ledger.stage_queue(durable::cut_input(&gauges.rule, &intake.inbox, &unread));
+            outputs.into_iter().for_each(|output| ledger.stage_output(output));
+            let finished = self.own_sources.into_iter().filter(|_| ending == Ending::Done);
+            finished.for_each(|name| ledger.stage((Section::Checkpoint, name, None)));
+        } else if let Err(error) = intake.inbox.persist(unread) {
             tracing::error!(rule = %gauges.rule, "input that could not drain is lost: {error}");
         }
         Stopped { ending, gauges, state }

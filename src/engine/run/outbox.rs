@@ -3,6 +3,8 @@
 //! A local sink is written by the rule's own task, which saves a hop. Any other sink, and a local
 //! one from its first failure on, gets a backlog and a courier task, so that a dead link holds up
 //! neither its rule nor the other rules on the same stream.
+//!
+//! Invariant: a message that has reached the disk leaves it only once it has been delivered.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +17,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::GRACE;
 use super::gauges::SinkProbe;
-use crate::bus::Backlog;
+use crate::bus::{Backlog, Inbox};
 use crate::clock::Clock;
-use crate::connector::{LinkState, Receipt, Transport};
+use crate::connector::{LinkState, Participant, Receipt, Transport};
 use crate::data::{BATCH_ROWS, Parcels, RowError};
+use crate::engine::checkpoint::{Checkpoints, OutputCut, QueueCut};
 use crate::engine::connectors::Resending;
-use crate::store::SpillQueue;
+use crate::store::{SpillQueue, StoreError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -29,8 +32,17 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const LINK_POLL: Duration = Duration::from_millis(100);
 /// Small batches are joined up to this, so that one round trip covers many.
 const LOAD_BYTES: usize = 256 << 10;
+/// How many delivered segments may wait for a checkpoint to delete them.
+const MOST_SPENT: usize = 32;
 
 pub struct OutboxPlan {
+    pub name: String,
+    /// Set for a durable rule.
+    pub checkpoints: Option<Arc<Checkpoints>>,
+    /// Nothing is delivered before this is cancelled.
+    pub booted: CancellationToken,
+    /// Set where only the rule's own task may deliver. It spills while that is stuck.
+    pub sole_carrier: Option<Arc<Inbox>>,
     pub spill: SpillQueue<Parcels>,
     pub transport: Box<dyn Transport>,
     pub is_direct: bool,
@@ -46,6 +58,11 @@ pub struct Outbox {
     shared: Arc<Shared>,
     load: Load,
     carrier: Option<Carrier>,
+    name: String,
+    participant: Option<Arc<dyn Participant>>,
+    sole_carrier: Option<Arc<Inbox>>,
+    /// Set until there is known to be room, so that a wait that was cut short is taken up again.
+    may_be_full: bool,
     never_waits: bool,
     sheds_when_down: bool,
 }
@@ -59,7 +76,9 @@ struct Shared {
     queue: Mutex<Queue>,
     filled: Notify,
     emptied: Notify,
+    booted: CancellationToken,
     closing: CancellationToken,
+    checkpoints: Option<Arc<Checkpoints>>,
     resending: Resending,
     probe: SinkProbe,
     clock: Clock,
@@ -67,14 +86,39 @@ struct Shared {
 
 struct Queue {
     backlog: Backlog<Parcels>,
-    /// True while the courier holds a load.
-    is_carrying: bool,
+    /// What the courier is delivering.
+    carried: Option<Arc<Parcels>>,
+    /// In the backlog. What an earlier run left is counted only where there is a limit on them.
+    messages: usize,
+}
+
+impl Queue {
+    fn pop(&mut self) -> Option<Result<Parcels, StoreError>> {
+        let next = self.backlog.pop();
+        let popped = next.iter().flatten().map(Parcels::len).sum();
+        self.messages = if self.backlog.is_empty() { 0 } else { self.messages.saturating_sub(popped) };
+        next
+    }
+
+    fn push_front(&mut self, parcels: Parcels) {
+        let bytes = parcels.bytes();
+        self.messages += parcels.len();
+        self.backlog.push_front(parcels, bytes);
+    }
+}
+
+fn tail(parcels: &Parcels, start: usize) -> Parcels {
+    let mut rest = Parcels::default();
+    rest.hops = parcels.hops;
+    parcels.iter().skip(start).for_each(|parcel| rest.push(parcel));
+    rest
 }
 
 /// Messages in the middle of their delivery.
 #[derive(Default)]
 struct Load {
-    parcels: Parcels,
+    /// Shared only with [`Queue::carried`].
+    parcels: Arc<Parcels>,
     receipt: Receipt,
     /// How many of the settled ones the sink's figures include.
     counted: usize,
@@ -101,37 +145,58 @@ impl Load {
     }
 
     fn clear(&mut self) {
-        if self.parcels.bytes() > LOAD_BYTES {
-            self.parcels = Parcels::default();
+        match Arc::get_mut(&mut self.parcels) {
+            Some(parcels) if parcels.bytes() <= LOAD_BYTES => parcels.clear(),
+            _ => self.parcels = Arc::default(),
         }
-        self.parcels.clear();
         (self.receipt.settled, self.counted) = (0, 0);
     }
 
     /// Takes out what has not been delivered.
     fn rest(&mut self, shared: &Shared) -> Option<Parcels> {
         self.count(shared);
-        let Self { parcels, receipt, .. } = std::mem::take(self);
-        if receipt.settled == 0 {
-            return Some(parcels).filter(|parcels| !parcels.is_empty());
-        }
-        let mut rest = Parcels::default();
-        rest.hops = parcels.hops;
-        parcels.iter().skip(receipt.settled).for_each(|parcel| rest.push(parcel));
+        let load = std::mem::take(self);
+        let rest = if load.receipt.settled == 0 { Arc::unwrap_or_clone(load.parcels) } else { load.unsettled() };
         Some(rest).filter(|rest| !rest.is_empty())
+    }
+
+    fn unsettled(&self) -> Parcels {
+        tail(&self.parcels, self.receipt.settled)
     }
 }
 
 impl Outbox {
     pub fn open(plan: OutboxPlan) -> Self {
-        let OutboxPlan { spill, transport, is_direct, never_waits, sheds_when_down, resending, probe, clock } = plan;
-        let is_direct = is_direct && spill.is_empty();
+        let OutboxPlan { name, checkpoints, booted, sole_carrier, mut spill, transport, resending, probe, .. } = plan;
+        let mut load = Load::default();
+        if sole_carrier.is_some() {
+            let parcels = Arc::make_mut(&mut load.parcels);
+            while let Some(saved) = spill.pop() {
+                match saved {
+                    Ok(saved) => saved.iter().for_each(|parcel| parcels.push(parcel)),
+                    Err(error) => probe.note_errors(&[RowError::new(error)], plan.clock.now()),
+                }
+            }
+        }
+        let is_direct = sole_carrier.is_some() || (plan.is_direct && spill.is_empty());
         probe.note_backlog(spill.len());
-        let queue = Mutex::new(Queue { backlog: Backlog::new(spill), is_carrying: false });
+        let participant = checkpoints.as_ref().and_then(|_| transport.participant());
+        let messages = resending.most_messages.map_or(0, |_| spill.total(Parcels::len));
+        let queue = Mutex::new(Queue { backlog: Backlog::new(spill), carried: None, messages });
         let (filled, emptied, closing) = Default::default();
-        let shared = Arc::new(Shared { queue, filled, emptied, closing, resending, probe, clock });
-        let carrier = Some(Carrier::Direct(transport));
-        let mut outbox = Self { shared, load: Load::default(), carrier, never_waits, sheds_when_down };
+        let shared =
+            Shared { queue, filled, emptied, booted, closing, checkpoints, resending, probe, clock: plan.clock };
+        let mut outbox = Self {
+            shared: Arc::new(shared),
+            load,
+            carrier: Some(Carrier::Direct(transport)),
+            name,
+            participant,
+            sole_carrier,
+            may_be_full: false,
+            never_waits: plan.never_waits,
+            sheds_when_down: plan.sheds_when_down,
+        };
         if !is_direct {
             outbox.hire_courier();
         }
@@ -149,29 +214,50 @@ impl Outbox {
 
     /// Where new messages are added, before [`Outbox::dispatch`].
     pub fn open_parcels(&mut self) -> &mut Parcels {
-        &mut self.load.parcels
+        Arc::make_mut(&mut self.load.parcels)
     }
 
     /// Cancel-safe.
     pub async fn dispatch(&mut self) {
-        if self.load.parcels.is_empty() {
-            return;
-        }
-        if let Some(Carrier::Direct(transport)) = &mut self.carrier {
-            if self.load.deliver(transport.as_mut(), &self.shared).await.is_ok() {
-                return;
-            }
+        if !self.load.parcels.is_empty() && !self.deliver_directly().await {
             self.hire_courier();
+            self.enqueue();
+            self.may_be_full = true;
         }
-        self.enqueue();
-        while !self.make_room() {
+        while self.may_be_full && !self.make_room() {
             _ = timeout(LINK_POLL, self.shared.emptied.notified()).await;
         }
+        self.may_be_full = false;
+    }
+
+    /// False where a courier must do it.
+    async fn deliver_directly(&mut self) -> bool {
+        let Some(Carrier::Direct(transport)) = &mut self.carrier else { return false };
+        while self.load.deliver(transport.as_mut(), &self.shared).await.is_err() {
+            let Some(inbox) = &self.sole_carrier else { return false };
+            inbox.set_stalled(true);
+            sleep(self.shared.resending.interval.unwrap_or(FIRST_PAUSE)).await;
+        }
+        if let (Some(inbox), Some(checkpoints)) = (&self.sole_carrier, &self.shared.checkpoints) {
+            inbox.set_stalled(false);
+            checkpoints.note_change();
+        }
+        true
+    }
+
+    /// What has not been delivered, followed by `held`. A load on its way counts as undelivered.
+    pub fn cut(&self, held: &Parcels) -> OutputCut {
+        let unsettled = self.load.unsettled();
+        let after: Vec<_> = [&unsettled, held].into_iter().filter(|parcels| !parcels.is_empty()).collect();
+        let Queue { backlog, carried, .. } = &mut *self.shared.queue.lock();
+        let (image, upkeep) = backlog.cut(carried.as_deref().as_slice(), &after);
+        OutputCut { queue: QueueCut { name: self.name.clone(), image, upkeep }, participant: self.participant.clone() }
     }
 
     fn enqueue(&mut self) {
         if let Some(parcels) = self.load.rest(&self.shared) {
-            let (backlog, bytes) = (&mut self.shared.queue.lock().backlog, parcels.bytes());
+            let (Queue { backlog, messages, .. }, bytes) = (&mut *self.shared.queue.lock(), parcels.bytes());
+            *messages += parcels.len();
             backlog.push(parcels, bytes);
             self.shared.probe.note_backlog(backlog.len());
             self.shared.filled.notify_one();
@@ -180,20 +266,29 @@ impl Outbox {
 
     /// Sheds the oldest messages if it may. Returns whether there is room.
     fn make_room(&self) -> bool {
-        let (backlog, probe) = (&mut self.shared.queue.lock().backlog, &self.shared.probe);
-        if !backlog.is_full() {
+        let (queue, probe) = (&mut *self.shared.queue.lock(), &self.shared.probe);
+        let most = self.shared.resending.most_messages.unwrap_or(usize::MAX);
+        if !queue.backlog.is_full() && queue.messages <= most {
             return true;
         }
         if !(self.never_waits || (self.sheds_when_down && probe.link().state() != LinkState::Up)) {
             return false;
         }
-        let cause = backlog
-            .disk_failure()
-            .map_or("has reached `limits.outbox_bytes`".to_owned(), |error| format!("cannot grow ({error})"));
+        let cause = match queue.backlog.disk_failure() {
+            Some(error) => format!("cannot grow ({error})"),
+            None if queue.backlog.is_full() => "has reached `limits.outbox_bytes`".to_owned(),
+            None => "has reached `maxDiskCache`".to_owned(),
+        };
         let mut shed = 0;
-        while backlog.is_full() {
-            shed += backlog.pop().and_then(Result::ok).map_or(0, |parcels| parcels.len());
+        while queue.backlog.is_full() || queue.messages > most {
+            let excess = if queue.backlog.is_full() { usize::MAX } else { queue.messages - most };
+            let Some(Ok(oldest)) = queue.pop() else { continue };
+            shed += oldest.len().min(excess);
+            if excess < oldest.len() {
+                queue.push_front(tail(&oldest, excess));
+            }
         }
+        self.shared.release_spent(&mut queue.backlog);
         let reason = format!(
             "the outbox {cause}, so its oldest messages are dropped; raise the limit, or set the rule's `qos` to 1 to wait"
         );
@@ -209,8 +304,8 @@ impl Outbox {
         }
     }
 
-    /// Saves what has not been delivered, for the rule's next run.
-    pub async fn close(mut self) {
+    /// Saves what has not been delivered, for the rule's next run. For a durable rule, a checkpoint must.
+    pub async fn close(mut self) -> Option<OutputCut> {
         self.shared.closing.cancel();
         let transport = match self.carrier.take() {
             Some(Carrier::Direct(transport)) => Some(transport),
@@ -222,7 +317,8 @@ impl Outbox {
             _ = timeout(GRACE, transport.close()).await;
         }
         let Shared { queue, probe, resending, clock, .. } = &*self.shared;
-        let backlog = &mut queue.lock().backlog;
+        let mut queue = queue.lock();
+        let backlog = &mut queue.backlog;
         if resending.discards_at_stop && !backlog.is_empty() {
             let shed = std::iter::from_fn(|| backlog.pop()).flatten().map(|parcels| parcels.len()).sum();
             probe.note_shed(
@@ -232,9 +328,14 @@ impl Outbox {
             );
         }
         probe.note_backlog(backlog.len());
+        if self.shared.checkpoints.is_some() {
+            drop(queue);
+            return Some(self.cut(&Parcels::default()));
+        }
         if let Err(error) = backlog.persist() {
             probe.note_errors(&[RowError::new(format!("undelivered messages are lost: {error}"))], clock.now());
         }
+        None
     }
 }
 
@@ -247,31 +348,42 @@ impl Drop for Outbox {
 impl Shared {
     fn is_idle(&self) -> bool {
         let queue = self.queue.lock();
-        queue.backlog.is_empty() && !queue.is_carrying
+        queue.backlog.is_empty() && queue.carried.is_none()
     }
 
-    /// Fills `parcels`, which is empty, with the oldest messages.
-    fn load(&self, parcels: &mut Parcels) {
-        let mut queue = self.queue.lock();
+    fn release_spent(&self, backlog: &mut Backlog<Parcels>) {
+        match &self.checkpoints {
+            None => backlog.release_spent(),
+            Some(checkpoints) if backlog.spent() > MOST_SPENT => checkpoints.hurry(),
+            Some(checkpoints) => checkpoints.note_change(),
+        }
+    }
+
+    /// Fills `load`, which is empty, with the oldest messages. The one before it has been delivered.
+    fn load(&self, load: &mut Arc<Parcels>) {
+        let (mut queue, parcels) = (self.queue.lock(), Arc::make_mut(load));
+        if queue.carried.take().is_some() {
+            self.release_spent(&mut queue.backlog);
+        }
         while parcels.len() < 4 * BATCH_ROWS && parcels.bytes() < LOAD_BYTES {
-            match queue.backlog.pop() {
+            match queue.pop() {
                 Some(Ok(next)) if parcels.is_empty() => *parcels = next,
                 Some(Ok(next)) if next.hops == parcels.hops => next.iter().for_each(|parcel| parcels.push(parcel)),
                 Some(Ok(next)) => {
-                    let bytes = next.bytes();
-                    queue.backlog.push_front(next, bytes);
+                    queue.push_front(next);
                     break;
                 }
                 Some(Err(error)) => self.probe.note_errors(&[RowError::new(error)], self.clock.now()),
                 None => break,
             }
         }
-        queue.is_carrying = !parcels.is_empty();
-        self.probe.note_backlog(queue.backlog.len() + usize::from(queue.is_carrying));
+        queue.carried = (!load.is_empty()).then(|| load.clone());
+        self.probe.note_backlog(queue.backlog.len() + usize::from(queue.carried.is_some()));
         self.emptied.notify_one();
     }
 
     async fn carry(&self, load: &mut Load, transport: &mut dyn Transport) {
+        self.booted.cancelled().await;
         let mut next_sync = Instant::now() + SYNC_INTERVAL;
         loop {
             self.load(&mut load.parcels);
@@ -283,7 +395,7 @@ impl Shared {
             loop {
                 tokio::select! {
                     biased;
-                    () = tokio::time::sleep_until(next_sync) => next_sync = self.sync(),
+                    () = tokio::time::sleep_until(next_sync), if self.checkpoints.is_none() => next_sync = self.sync(),
                     () = &mut delivery => break,
                 }
             }
@@ -310,9 +422,10 @@ impl Shared {
 async fn courier(shared: Arc<Shared>, mut transport: Box<dyn Transport>) -> Box<dyn Transport> {
     let mut load = Load::default();
     shared.closing.run_until_cancelled(shared.carry(&mut load, transport.as_mut())).await;
+    let mut queue = shared.queue.lock();
+    queue.carried = None;
     if let Some(rest) = load.rest(&shared) {
-        let bytes = rest.bytes();
-        shared.queue.lock().backlog.push_front(rest, bytes);
+        queue.push_front(rest);
     }
     transport
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::gauges::SinkProbe;
 use super::outbox::{Outbox, OutboxPlan};
-use super::{Gauges, queue_prefix};
-use crate::bus::{Debts, Patience, Publication, Topics};
+use super::{Gauges, Launch, queue_prefix};
+use crate::bus::{Debts, Inbox, Patience, Publication, Topics};
 use crate::codec::{ParcelShaper, RowShaper};
-use crate::data::{Batch, Envelope, EventRef, RowError, RowKind, Text, Timestamp, Value};
+use crate::data::{Batch, Envelope, EventRef, Parcels, RowError, RowKind, Text, Timestamp, Value};
 use crate::engine::Core;
+use crate::engine::checkpoint::OutputCut;
 use crate::engine::connectors::{RowKindFields, SinkKind, SinkPlan};
 use crate::engine::error::Result;
 
@@ -36,8 +37,9 @@ impl Output {
         core: &Core,
         plan: SinkPlan,
         (gauges, index): (&Arc<Gauges>, usize),
+        inbox: &Arc<Inbox>,
+        &Launch { is_on_cycle, is_durable, ref booted, .. }: &Launch,
         qos: u8,
-        is_on_cycle: bool,
     ) -> Result<Self> {
         let probe = SinkProbe::new(gauges.clone(), index);
         let route = match plan.kind {
@@ -50,8 +52,14 @@ impl Output {
             SinkKind::Connector { sink, resending } => {
                 let name = format!("{}out/{index}-{}", queue_prefix(&gauges.rule), plan.sink_type);
                 let never_waits = is_on_cycle && sink.writes_to_broker();
+                let quota = core.settings.limits.outbox_bytes;
+                let spill = core.checkpoints.ledger.lock().open_queue(&name, quota, Parcels::bytes, is_durable)?;
                 let outbox = Outbox::open(OutboxPlan {
-                    spill: core.store.spill_queue(&name, core.settings.limits.outbox_bytes)?,
+                    name,
+                    checkpoints: is_durable.then(|| core.checkpoints.clone()),
+                    booted: booted.clone(),
+                    sole_carrier: sink.commits_with_checkpoint().then(|| inbox.clone()),
+                    spill,
                     transport: sink.open(probe.link().clone()),
                     is_direct: sink.is_local() && !never_waits,
                     never_waits,
@@ -112,10 +120,16 @@ impl Output {
         }
     }
 
-    pub async fn close(self) {
-        if let Route::Connector(connector) = self.route {
-            connector.1.close().await;
-        }
+    /// For a checkpoint. After a crash, results that were held for `batchSize` leave as a short batch.
+    pub fn cut(&mut self) -> Option<OutputCut> {
+        let Route::Connector(connector) = &mut self.route else { return None };
+        Some(connector.1.cut(&connector.0.held()))
+    }
+
+    /// Returns what a durable rule's next checkpoint must hold.
+    pub async fn close(self) -> Option<OutputCut> {
+        let Route::Connector(connector) = self.route else { return None };
+        connector.1.close().await
     }
 }
 

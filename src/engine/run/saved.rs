@@ -2,34 +2,47 @@
 
 use crate::connector::Bookmark;
 use crate::data::{StateError, StateReader, StateWriter};
-use crate::plan::Pipeline;
+use crate::plan::{Kept, Pipeline};
 
-pub struct SavedState {
-    /// One for each input.
+#[derive(Default)]
+pub struct Restored<'a> {
+    pub kept: Kept,
+    /// One for each input, or none.
     pub bookmarks: Vec<Option<Bookmark>>,
+    /// Set where the record is of this very query, and so is what it would save itself.
+    pub snapshot: Option<&'a [u8]>,
 }
 
-impl SavedState {
-    /// `None` where there is nothing to keep, so that stopping such a rule writes nothing.
-    pub fn save(&self, fingerprint: &str, pipeline: &Pipeline) -> Option<Vec<u8>> {
-        if !pipeline.is_stateful() && self.bookmarks.iter().all(Option::is_none) {
-            return None;
-        }
+/// `None` for a pipeline with nothing to keep.
+pub fn snapshot(pipeline: &Pipeline) -> Option<Vec<u8>> {
+    pipeline.is_stateful().then(|| {
+        let mut into = StateWriter::default();
+        pipeline.snapshot(&mut into);
+        into.into_bytes()
+    })
+}
+
+/// `None` where there is nothing to keep, so that stopping such a rule writes nothing.
+pub fn record(fingerprint: &str, bookmarks: &[Option<Bookmark>], snapshot: Option<&[u8]>) -> Option<Vec<u8>> {
+    (snapshot.is_some() || bookmarks.iter().any(Option::is_some)).then(|| {
         let mut into = StateWriter::default();
         into.put_bytes(fingerprint.as_bytes());
-        into.put(&self.bookmarks);
-        pipeline.snapshot(&mut into);
-        Some(into.into_bytes())
-    }
+        into.put_all(bookmarks.iter());
+        into.put_bytes(snapshot.unwrap_or_default());
+        into.into_bytes()
+    })
+}
 
-    /// `None` where the state is that of another query.
-    pub fn restore(bytes: &[u8], fingerprint: &str, pipeline: &mut Pipeline) -> Result<Option<Self>, StateError> {
-        let mut from = StateReader::new(bytes);
-        if from.get_str()? != fingerprint {
-            return Ok(None);
-        }
-        let bookmarks = from.get()?;
-        pipeline.restore(&mut from)?;
-        Ok(Some(Self { bookmarks }))
-    }
+/// Another query that keeps none of the state reads its files afresh.
+pub fn restore<'a>(record: &'a [u8], fingerprint: &str, pipeline: &mut Pipeline) -> Result<Restored<'a>, StateError> {
+    let mut from = StateReader::new(record);
+    let is_same_query = from.get_str()? == fingerprint;
+    let (bookmarks, snapshot) = (from.get()?, Some(from.get_bytes()?).filter(|bytes| !bytes.is_empty()));
+    let kept = snapshot.map(|bytes| pipeline.restore(&mut StateReader::new(bytes), is_same_query)).transpose()?;
+    Ok(match (kept.unwrap_or_default(), is_same_query) {
+        (Kept::Nothing, false) => Restored::default(),
+        (kept, false) => Restored { kept, bookmarks, snapshot: None },
+        (Kept::Nothing, true) if snapshot.is_none() => Restored { kept: Kept::All, bookmarks, snapshot },
+        (kept, true) => Restored { kept, bookmarks, snapshot: snapshot.filter(|_| kept == Kept::All) },
+    })
 }

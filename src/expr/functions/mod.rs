@@ -53,6 +53,10 @@ impl Function {
 
     /// By its name or an alias, in any case.
     pub fn find(name: &str) -> Result<&'static Self, ExprError> {
+        #[cfg(test)]
+        if name == "panic_if" {
+            return Ok(&other::PANIC_IF);
+        }
         Self::all().find(|function| function.names().any(|known| known.eq_ignore_ascii_case(name))).ok_or_else(|| {
             ExprError(format!("there is no function `{name}`{}", did_you_mean(name, Self::all().flat_map(Self::names))))
         })

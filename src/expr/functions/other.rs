@@ -5,6 +5,13 @@ use super::{Depends, Function, Param, Role};
 use crate::data::DataType;
 use crate::settings::process_property;
 
+/// Stands in for a bug, in tests of what a panic costs.
+#[cfg(test)]
+pub(super) static PANIC_IF: Function = Function::scalar("panic_if", &[Param::any("v")], |call| {
+    assert!(*call.get(0) != true.into(), "poison");
+    Ok(false.into())
+});
+
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("isnull", &[Param::any("v")], |call| Ok(call.get(0).is_null().into()))
         .on_null(OnNull::Run)

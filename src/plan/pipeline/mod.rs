@@ -4,11 +4,14 @@
 //! buffers hold little memory, since most of a gateway's rules are idle most of the time.
 
 mod pieces;
+mod state;
 mod waiting;
 
 pub(super) use self::pieces::{Pieces, Wait};
+pub use self::state::Kept;
 use self::waiting::Waiting;
-use crate::data::{Batch, Entry, RowError, StateError, StateReader, StateWriter, Text, Timestamp, Value};
+use super::lineage::Lineage;
+use crate::data::{Batch, Entry, RowError, Text, Timestamp, Value};
 use crate::operator::meter::Meter;
 use crate::operator::probing::Prober;
 use crate::operator::project::Project;
@@ -42,6 +45,8 @@ pub struct Pipeline {
     inputs: Box<[Route]>,
     stages: Box<[Stage]>,
     project: Project,
+    /// What the state is made of.
+    lineages: Box<[Lineage]>,
     /// A rule that only filters and projects never needs them.
     buffers: Option<Box<Buffers>>,
     /// While there is one, later input queues behind it and no deadline passes.
@@ -99,6 +104,7 @@ impl Pipeline {
         inputs: Vec<Route>,
         stages: Vec<Stage>,
         project: Project,
+        lineages: Vec<Lineage>,
         state_limit: usize,
         event_by_event: bool,
     ) -> Self {
@@ -106,6 +112,7 @@ impl Pipeline {
             inputs: inputs.into(),
             stages: stages.into(),
             project,
+            lineages: lineages.into(),
             buffers: None,
             waiting: None,
             state_limit,
@@ -261,24 +268,6 @@ impl Pipeline {
             ))),
             _ => Ok(()),
         }
-    }
-
-    /// If false, a new pipeline behaves as a restored one would.
-    pub fn is_stateful(&self) -> bool {
-        self.stages.iter().any(|stage| stage.is_stateful) || self.project.is_stateful() || self.is_waiting()
-    }
-
-    pub fn snapshot(&self, into: &mut StateWriter) {
-        self.stages.iter().for_each(|stage| stage.operator.snapshot(into));
-        self.project.snapshot(into);
-        self.snapshot_held(into);
-    }
-
-    /// For a new pipeline of the same plan. After an error it is partly restored: plan it again.
-    pub fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
-        self.stages.iter_mut().try_for_each(|stage| stage.operator.restore(from))?;
-        self.project.restore(from)?;
-        self.restore_held(from)
     }
 
     /// In the order in which rows pass through them.

@@ -1,4 +1,5 @@
 mod aliases;
+mod edits;
 mod joins;
 mod plans;
 mod relations;

@@ -9,6 +9,7 @@ use crate::operator::watermark::Order;
 use crate::operator::window::{Count, Grid, Keyed, Period, Schedule, Session, Sliding, State, TimeDomain, Window};
 use crate::plan::PlanError;
 use crate::plan::builder::{Builder, Port};
+use crate::plan::lineage::Traits;
 use crate::sql::{self, TimeUnit, WindowKind};
 
 /// In milliseconds.
@@ -101,8 +102,17 @@ struct Stage<'a, 'b> {
 
 impl Stage<'_, '_> {
     fn add(self, schedule: impl Schedule + 'static) -> Port {
+        let Grouping { condition, keys, aggregates, forgets_first, unsorted, .. } = &self.grouping;
+        let traits = Traits {
+            own: format!("{} {:?}", self.info, (forgets_first, unsorted, self.joined)),
+            applies_where: condition.is_some(),
+            is_grouped: !(keys.is_empty() && aggregates.is_empty()),
+            keeps_no_rows: *forgets_first,
+            ..Traits::default()
+        };
         let window = Window::new(schedule, self.grouping, self.builder.environment().clone(), self.domain, self.joined);
-        self.builder.add("window", ("Window", self.info), window, &[self.from])
+        let port = self.builder.add("window", ("Window", self.info), window, &[self.from]);
+        self.builder.with_traits(port, traits)
     }
 }
 

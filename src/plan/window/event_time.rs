@@ -8,6 +8,7 @@ use crate::operator::watermark::{EventTime, Order, TimedStream, Watermark};
 use crate::plan::PlanError;
 use crate::plan::builder::{Builder, Port};
 use crate::plan::grouped::StreamPort;
+use crate::plan::lineage::Traits;
 
 pub(super) fn add(
     builder: &mut Builder<'_>,
@@ -38,5 +39,7 @@ pub(super) fn add(
     };
     let sorting = if order == Order::Sorted { "sorts rows" } else { "does not sort rows" };
     let info = format!("lateTolerance {} ms, {sorting}", settings.late_tolerance);
-    Ok(builder.add("watermark", ("Watermark", info), Watermark::new(streams, settings), &[from]))
+    let port = builder.add("watermark", ("Watermark", info), Watermark::new(streams, settings), &[from]);
+    // A new tolerance only moves the watermark from here on.
+    Ok(builder.with_traits(port, Traits { own: sorting.to_owned(), ..Traits::default() }))
 }

@@ -4,7 +4,11 @@
 //! later ones follow it until the disk has drained. A segment is deleted only when all of it has
 //! been popped: a crash may repeat spilled items, and never skips one.
 
+mod cut;
+
 use std::collections::VecDeque;
+
+pub use cut::{QueueImage, Upkeep};
 
 use super::segments::Segments;
 use super::{StoreError, record};
@@ -33,6 +37,8 @@ impl<T> Refused<T> {
 
 struct Segment {
     number: u64,
+    /// Where reading starts, for a segment that a checkpoint caught half-read.
+    start: usize,
     bytes: u64,
     /// Those not yet popped. A damaged stretch counts as one.
     records: usize,
@@ -50,6 +56,8 @@ pub struct SpillQueue<T> {
     reading: Option<(Vec<u8>, usize)>,
     /// Items that came after a refusal. They wait behind the disk for [`SpillQueue::persist`].
     overflow: VecDeque<T>,
+    /// Segments that were popped to their end, where they are kept until their items are safe.
+    spent: Option<Vec<u64>>,
     disk_bytes: u64,
     disk_records: usize,
     next_number: u64,
@@ -57,19 +65,24 @@ pub struct SpillQueue<T> {
 }
 
 impl<T: Persist> SpillQueue<T> {
-    pub(super) fn open(files: Segments, quota: u64) -> Result<Self, StoreError> {
-        let mut queue = Self {
+    fn empty(files: Segments, quota: u64) -> Self {
+        Self {
             memory: VecDeque::new(),
             memory_bytes: 0,
             segments: VecDeque::new(),
             reading: None,
             overflow: VecDeque::new(),
+            spent: None,
             disk_bytes: 0,
             disk_records: 0,
             next_number: 0,
             quota: files.bound(quota),
             files,
-        };
+        }
+    }
+
+    pub(super) fn open(files: Segments, quota: u64) -> Result<Self, StoreError> {
+        let mut queue = Self::empty(files, quota);
         for number in queue.files.list()? {
             let contents = queue.files.read(number)?;
             queue.next_number = number.saturating_add(1);
@@ -79,11 +92,47 @@ impl<T: Persist> SpillQueue<T> {
                     queue.disk_bytes += contents.len() as u64;
                     queue.disk_records += records;
                     let bytes = contents.len() as u64;
-                    queue.segments.push_back(Segment { number, bytes, records, is_growing: false, is_synced: true });
+                    queue.segments.push_back(Segment {
+                        number,
+                        start: 0,
+                        bytes,
+                        records,
+                        is_growing: false,
+                        is_synced: true,
+                    });
                 }
             }
         }
         Ok(queue)
+    }
+
+    /// Keeps each segment past its last pop, until [`SpillQueue::release_spent`] or a cut.
+    pub fn keeping_spent(self) -> Self {
+        Self { spent: Some(Vec::new()), ..self }
+    }
+
+    /// The sum of `weight` over the items that can be read. It reads every segment.
+    pub fn total(&self, weight: impl Fn(&T) -> usize) -> usize {
+        let held = self.memory.iter().map(|(item, _)| item).chain(&self.overflow).map(&weight).sum::<usize>();
+        let spilled = self.segments.iter().enumerate().map(|(index, segment)| {
+            let contents = self.files.read(segment.number).unwrap_or_default();
+            let start = self.reading.as_ref().filter(|_| index == 0).map_or(segment.start, |(_, offset)| *offset);
+            let mut rest = contents.get(start..contents.len().min(segment.bytes as usize)).unwrap_or_default();
+            let records = std::iter::from_fn(|| record::next(&mut rest)).flatten();
+            records.filter_map(|payload| StateReader::new(payload).get().ok()).map(|it| weight(&it)).sum::<usize>()
+        });
+        held + spilled.sum::<usize>()
+    }
+
+    pub fn spent(&self) -> usize {
+        self.spent.as_ref().map_or(0, Vec::len)
+    }
+
+    /// What has been popped so far is done with.
+    pub fn release_spent(&mut self) {
+        for number in self.spent.iter_mut().flat_map(|spent| spent.drain(..)) {
+            self.files.remove(number, self.segments.is_empty());
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -149,7 +198,10 @@ impl<T: Persist> SpillQueue<T> {
         });
         if self.segments[0].records == 0 {
             self.forget_first_segment();
-            self.files.remove(number, self.segments.is_empty());
+            match &mut self.spent {
+                Some(spent) => spent.push(number),
+                None => self.files.remove(number, self.segments.is_empty()),
+            }
         }
         Some(item)
     }
@@ -166,7 +218,7 @@ impl<T: Persist> SpillQueue<T> {
 
     /// Makes the disk hold exactly what is queued, even past the quota. A failure loses nothing.
     pub fn persist(&mut self) -> Result<(), StoreError> {
-        if !self.memory.is_empty() || self.reading.is_some() {
+        if !self.memory.is_empty() || self.reading.is_some() || self.segments.front().is_some_and(|it| it.start > 0) {
             self.merge_memory_into_first_segment()?;
         }
         while let Some(item) = self.overflow.front() {
@@ -175,7 +227,7 @@ impl<T: Persist> SpillQueue<T> {
             self.append(&framed)?;
             self.overflow.pop_front();
         }
-        self.sync()
+        self.sync().inspect(|()| self.release_spent())
     }
 
     /// One rename both saves the memory part and drops the records that were popped.
@@ -192,7 +244,7 @@ impl<T: Persist> SpillQueue<T> {
         let records = self.memory.len() + self.segments.front().map_or(0, |first| first.records);
         let bytes = contents.len() as u64;
         self.forget_first_segment();
-        self.segments.push_front(Segment { number, bytes, records, is_growing: false, is_synced: false });
+        self.segments.push_front(Segment { number, start: 0, bytes, records, is_growing: false, is_synced: false });
         self.disk_bytes += bytes;
         self.disk_records += records;
         self.next_number = self.next_number.max(number + 1);
@@ -214,7 +266,14 @@ impl<T: Persist> SpillQueue<T> {
             None => {
                 let number = self.next_number;
                 self.files.append(number, 0, framed)?;
-                self.segments.push_back(Segment { number, bytes, records: 1, is_growing: true, is_synced: false });
+                self.segments.push_back(Segment {
+                    number,
+                    start: 0,
+                    bytes,
+                    records: 1,
+                    is_growing: true,
+                    is_synced: false,
+                });
                 self.next_number += 1;
             }
         }
@@ -225,13 +284,15 @@ impl<T: Persist> SpillQueue<T> {
 
     fn start_reading(&mut self) -> Result<(), StoreError> {
         let (Some(first), None) = (self.segments.front_mut(), &self.reading) else { return Ok(()) };
-        let contents = self.files.read(first.number)?;
+        let mut contents = self.files.read(first.number)?;
+        contents.truncate(first.bytes as usize);
+        let start = first.start.min(contents.len());
         // Counted again in case it was damaged meanwhile. Records that have vanished give one error.
-        let found = record::count(&contents);
-        let records = found + usize::from((contents.len() as u64) < first.bytes && ends_intact(&contents));
+        let found = record::count(&contents[start..]);
+        let records = found + usize::from((contents.len() as u64) < first.bytes && ends_intact(&contents[start..]));
         self.disk_records = self.disk_records - first.records + records;
         (first.records, first.is_growing) = (records, false);
-        self.reading = Some((contents, 0));
+        self.reading = Some((contents, start));
         Ok(())
     }
 

@@ -1,23 +1,29 @@
 //! The task of one rule: take what is ready, run the operators back to back, hand on the results.
 //!
 //! Invariant: between any two awaits, every row is in the inbox, in `unread`, in the operators'
-//! state or with an output. So the work can be cut off at any await, and nothing is lost.
+//! state or with an output. So the work can be cut off at any await, for a stop or a checkpoint,
+//! and taken up again with nothing lost.
+
+mod round;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::fetching::{Fetched, Fetching, gather};
-use super::{GRACE, Gauges, Intake, Output};
+use super::durable::{Durable, Question, Standstill};
+use super::fetching::{Fetched, Fetching};
+use super::recovery::{Panics, Replan, guarded_async};
+use super::{GRACE, Gauges, Intake, Launch, Output};
 use crate::bus::{Debts, Delivery, Inbox, Item};
 use crate::clock::Clock;
-use crate::data::{Batch, RowError, Timestamp};
+use crate::data::{Batch, Timestamp};
+use crate::engine::checkpoint::OutputCut;
 use crate::operator::Halt;
 
-/// How often rows may go round a cycle of rules.
-const MOST_HOPS: u8 = 32;
 /// How long a rule keeps a core before others get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(2);
 
@@ -32,6 +38,8 @@ pub enum Ending {
 pub struct Leftovers {
     pub ending: Ending,
     pub unread: VecDeque<Delivery>,
+    /// Of a durable rule.
+    pub outputs: Vec<OutputCut>,
 }
 
 pub struct Worker {
@@ -54,6 +62,21 @@ pub struct Worker {
     is_waiting: bool,
     held_hops: u8,
     has_fetched: bool,
+    fetching: Option<Box<Fetching>>,
+    durable: Option<Arc<Durable>>,
+    /// Until these are cancelled, input from before a crash may still come.
+    replays: Vec<CancellationToken>,
+    booted: CancellationToken,
+    replan: Replan,
+    panics: Panics,
+    /// When the rule goes on after a panic.
+    paused_until: Option<tokio::time::Instant>,
+}
+
+type Questions = Option<mpsc::UnboundedReceiver<Question>>;
+
+async fn next_question(questions: &mut Questions) -> Option<Question> {
+    questions.as_mut()?.recv().await
 }
 
 impl From<Halt> for Ending {
@@ -68,8 +91,9 @@ impl Worker {
         intake: &Intake,
         outputs: Vec<Output>,
         clock: Clock,
-        is_on_cycle: bool,
+        how: &Launch,
         is_row_by_row: bool,
+        (durable, replan): (Option<Arc<Durable>>, Replan),
     ) -> Self {
         let is_waiting = gauges.pipeline.lock().is_waiting();
         Self {
@@ -84,25 +108,40 @@ impl Worker {
             debts: Debts::default(),
             clock,
             reached: Timestamp::MIN,
-            is_on_cycle,
+            is_on_cycle: how.is_on_cycle,
             is_row_by_row,
             is_waiting,
             held_hops: 0,
             has_fetched: false,
+            fetching: None,
+            durable,
+            replays: intake.taps.iter().filter_map(|tap| tap.channel.replay()).collect(),
+            booted: how.booted.clone(),
+            replan,
+            panics: Panics::default(),
+            paused_until: None,
         }
     }
 
-    pub async fn run(mut self: Box<Self>, stop: CancellationToken) -> Leftovers {
+    pub async fn run(mut self: Box<Self>, stop: CancellationToken, mut questions: Questions) -> Leftovers {
         let out_of_grace = async {
             stop.cancelled().await;
             tokio::time::sleep(GRACE).await;
         };
         let mut out_of_grace = std::pin::pin!(out_of_grace);
-        let (ending, has_grace) = tokio::select! {
-            biased;
-            ending = self.work(&stop) => (ending, true),
-            () = &mut out_of_grace => (Ending::Stopped, false),
+        let (ending, has_grace) = loop {
+            tokio::select! {
+                biased;
+                Some(question) = next_question(&mut questions) => Box::pin(self.stand_still(question)).await,
+                outcome = guarded_async(self.work(&stop)) => {
+                    if let Some(ending) = outcome.map_or_else(|panic| self.recover_blindly(&panic).err().map(Ending::from), Some) {
+                        break (ending, true);
+                    }
+                }
+                () = &mut out_of_grace => break (Ending::Stopped, false),
+            }
         };
+        self.fetching = None;
         self.inbox.release_senders();
         for (input, batch) in self.gauges.pipeline.lock().give_back() {
             self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(batch)) });
@@ -111,23 +150,63 @@ impl Worker {
         self.outputs.iter_mut().for_each(|output| output.flush(now));
         // A rule that has finished its input has all the time that its links need.
         let is_patient = ending == Ending::Done;
-        if has_grace {
+        let given_up = tokio::time::Instant::now() + GRACE;
+        let mut is_draining = has_grace;
+        self.durable.iter().for_each(|durable| durable.is_touched.store(true, Ordering::Release));
+        while is_draining {
             tokio::select! {
                 biased;
-                () = Box::pin(drain(&mut self.outputs, &stop, is_patient)) => {}
-                () = out_of_grace => {}
-                () = tokio::time::sleep(GRACE), if !is_patient => {}
+                Some(question) = next_question(&mut questions) => Box::pin(self.stand_still(question)).await,
+                () = Box::pin(drain(&mut self.outputs, &stop, is_patient)) => is_draining = false,
+                () = &mut out_of_grace => is_draining = false,
+                () = tokio::time::sleep_until(given_up), if !is_patient => is_draining = false,
             }
         }
+        drop(questions);
+        let mut outputs = Vec::new();
         for output in self.outputs {
-            Box::pin(output.close()).await;
+            outputs.extend(Box::pin(output.close()).await);
         }
-        Leftovers { ending, unread: self.unread }
+        Leftovers { ending, unread: self.unread, outputs }
+    }
+
+    async fn stand_still(&mut self, question: Question) {
+        let Some(rule) = self.durable.clone() else { return };
+        let (gate, outputs) =
+            (rule.checkpoints.gate.clone(), self.outputs.iter_mut().filter_map(Output::cut).collect());
+        _ = question.send(Standstill { rule, unread: self.unread.clone(), outputs });
+        drop(gate.read().await);
+    }
+
+    /// The operators have been used. Where that `matters`, a checkpoint is to follow.
+    fn note_change(&self, matters: bool) {
+        if let Some(durable) = &self.durable {
+            durable.is_touched.store(true, Ordering::Release);
+            if matters {
+                durable.checkpoints.note_change();
+            }
+        }
+    }
+
+    async fn settle(&mut self) {
+        for output in &mut self.outputs {
+            output.settle().await;
+        }
+        self.debts.settle(&self.gauges.blame).await;
     }
 
     async fn work(&mut self, stop: &CancellationToken) -> Ending {
+        // Saved rows and windows must not flow before the rules that they feed are attached.
+        stop.run_until_cancelled(self.booted.cancelled()).await;
+        self.settle().await;
         let mut busy = Duration::ZERO;
         loop {
+            if let Some(until) = self.paused_until {
+                self.inbox.set_stalled(true);
+                Box::pin(stop.run_until_cancelled(tokio::time::sleep_until(until))).await;
+                self.inbox.set_stalled(false);
+                self.paused_until = None;
+            }
             self.take();
             let started = Instant::now();
             let is_idle = self.unread.is_empty();
@@ -135,10 +214,7 @@ impl Worker {
                 Ok(deadline) => deadline,
                 Err(ending) => return ending,
             };
-            for output in &mut self.outputs {
-                output.settle().await;
-            }
-            self.debts.settle(&self.gauges.blame).await;
+            self.settle().await;
             if !is_idle {
                 busy += self.gauges.note_round(started, self.reached);
             }
@@ -146,7 +222,7 @@ impl Worker {
             if was_waiting && let Err(ending) = Box::pin(self.fetch(stop)).await {
                 return ending;
             }
-            if was_waiting || self.has_input() {
+            if was_waiting || self.has_input() || self.paused_until.is_some() {
                 if busy > TIME_SLICE {
                     busy = Duration::ZERO;
                     tokio::task::yield_now().await;
@@ -161,10 +237,11 @@ impl Worker {
 
     /// Waits for what the pipeline is waiting for, and lets it go on. Results that linger still leave on time.
     async fn fetch(&mut self, stop: &CancellationToken) -> Result<(), Ending> {
-        let fetch = self.gauges.pipeline.lock().take_fetch();
-        let mut fetching = fetch.map(|fetch| Fetching::new(fetch, self.gauges.clone(), self.inbox.clone()));
+        if let Some(fetch) = self.gauges.pipeline.lock().take_fetch() {
+            self.fetching = Some(Box::new(Fetching::new(fetch, self.gauges.clone(), self.inbox.clone())));
+        }
         let answers = loop {
-            let Some(fetching) = &mut fetching else { break None };
+            let Some(fetching) = &mut self.fetching else { break None };
             let due = self.outputs.iter().filter_map(Output::deadline).min();
             tokio::select! {
                 biased;
@@ -179,7 +256,8 @@ impl Worker {
                 output.settle().await;
             }
         };
-        (self.results.hops, self.has_fetched) = (self.held_hops, true);
+        (self.results.hops, self.has_fetched, self.fetching) = (self.held_hops, true, None);
+        self.note_change(true);
         let outcome = self.gauges.pipeline.lock().resume(answers, &mut self.results);
         self.is_waiting = self.gauges.pipeline.lock().is_waiting();
         self.emit(self.clock.now(), false);
@@ -214,116 +292,6 @@ impl Worker {
             () = table_rows => {}
             () = stop.cancelled() => {}
             () = self.clock.sleep_until(deadline.unwrap_or_default()), if deadline.is_some() => {}
-        }
-    }
-
-    /// Processes what was taken, and whatever is due. Returns when there is next something to do.
-    fn round(&mut self) -> Result<Option<Timestamp>, Ending> {
-        let now = self.clock.now();
-        let outcome = self.process(now).and_then(|()| self.fire_deadline(now));
-        self.emit(now, true);
-        let deadline = outcome?;
-        Ok(self.outputs.iter().filter_map(Output::deadline).chain(deadline).min())
-    }
-
-    fn process(&mut self, now: Timestamp) -> Result<(), Ending> {
-        while let Some(Delivery { input, item }) = self.unread.pop_front_if(|_| !self.is_waiting) {
-            let is_table = self.gauges.is_table(input);
-            match item {
-                Item::Rows(mut batch) => {
-                    if self.has_fetched && !self.is_row_by_row {
-                        gather(input, &mut batch, &mut self.unread);
-                    }
-                    self.push(input, &batch, now)?;
-                }
-                Item::CaughtUp if self.gauges.is_own_table(input) => self.loading_tables -= 1,
-                Item::End(Err(failure)) => return Err(Ending::Failed(failure)),
-                Item::End(Ok(())) if !is_table && self.open_streams > 1 => self.open_streams -= 1,
-                Item::End(Ok(())) if !is_table => {
-                    let mut pipeline = self.gauges.pipeline.lock();
-                    pipeline.on_end(now, &mut self.results)?;
-                    self.is_waiting = pipeline.is_waiting();
-                    if !self.is_waiting {
-                        return Err(Ending::Done);
-                    }
-                    self.unread.push_front(Delivery { input, item });
-                }
-                Item::CaughtUp | Item::End(Ok(())) => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn push(&mut self, input: usize, batch: &Batch, now: Timestamp) -> Result<(), Halt> {
-        if batch.hops != self.results.hops {
-            self.emit(now, false);
-        }
-        self.gauges.note_input(input, batch, now);
-        self.reached = batch.last_time().unwrap_or(self.reached);
-        if !self.is_row_by_row {
-            return self.push_now(input, batch, now);
-        }
-        let (mut single, mut entries) = (Batch::default(), batch.entries());
-        while let Some(entry) = (!self.is_waiting).then(|| entries.next()).flatten() {
-            single.clear();
-            single.push_entry(entry);
-            single.hops = batch.hops;
-            self.push_now(input, &single, now)?;
-            self.emit(now, false);
-        }
-        if entries.len() > 0 {
-            single.clear();
-            single.hops = batch.hops;
-            entries.for_each(|entry| single.push_entry(entry));
-            self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(single)) });
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn push_now(&mut self, input: usize, batch: &Batch, now: Timestamp) -> Result<(), Halt> {
-        (self.results.hops, self.held_hops) = (batch.hops, batch.hops);
-        let mut pipeline = self.gauges.pipeline.lock();
-        pipeline.push(input, batch, now, &mut self.results)?;
-        self.is_waiting = pipeline.is_waiting();
-        Ok(())
-    }
-
-    /// While input waits, time has passed only as far as the rows that were processed.
-    fn fire_deadline(&mut self, now: Timestamp) -> Result<Option<Timestamp>, Ending> {
-        let mut pipeline = self.gauges.pipeline.lock();
-        let Some(deadline) = pipeline.deadline() else { return Ok(None) };
-        let time = if deadline > now || self.inbox.is_empty() { now } else { self.reached.min(now) };
-        if deadline <= time {
-            pipeline.on_deadline(time, &mut self.results)?;
-            self.is_waiting = pipeline.is_waiting();
-        }
-        Ok(pipeline.deadline())
-    }
-
-    fn emit(&mut self, now: Timestamp, ends_round: bool) {
-        let results = &mut self.results;
-        if self.is_on_cycle && results.row_count() > 0 {
-            results.hops = results.hops.saturating_add(1);
-            if results.hops > MOST_HOPS {
-                let reason =
-                    format!("a row went round a cycle of rules {MOST_HOPS} times and is dropped; break the cycle");
-                self.gauges.note_dropped(&RowError::new(reason), results.row_count(), now);
-                results.clear();
-            }
-        }
-        if !results.is_empty() {
-            self.gauges.life.errors.record(&self.gauges.rule, results.faults(), now);
-            let last = self.outputs.len() - 1;
-            for (index, output) in self.outputs.iter_mut().enumerate() {
-                output.accept(results, index == last, now, &mut self.debts);
-            }
-        }
-        results.clear();
-        if ends_round {
-            results.trim();
-            let due = self.outputs.iter_mut().filter(|output| output.deadline().is_some_and(|it| it <= now));
-            due.for_each(|output| output.flush(now));
         }
     }
 }

@@ -1,0 +1,163 @@
+//! What the next checkpoint is to write.
+//!
+//! Invariant: nothing leaves the ledger until it has committed, and a read sees what is staged. So
+//! a failed checkpoint costs nothing but time, and a record that has not changed is not written.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+
+use crate::connector::Participant;
+use crate::data::Persist;
+use crate::engine::records::Write;
+use crate::store::{QueueImage, Section, SpillQueue, Store, StoreError, Transaction, Upkeep};
+
+type Key = (Section, String);
+
+pub struct QueueCut {
+    pub name: String,
+    pub image: QueueImage,
+    pub upkeep: Option<Upkeep>,
+}
+
+pub struct OutputCut {
+    pub queue: QueueCut,
+    pub participant: Option<Arc<dyn Participant>>,
+}
+
+pub struct Ledger {
+    store: Store,
+    staged: HashMap<Key, Option<Vec<u8>>>,
+    /// Of the records that were read or written. The others are taken to be absent.
+    digests: HashMap<Key, u64>,
+    hasher: RandomState,
+    upkeep: Vec<Upkeep>,
+    participants: Vec<Arc<dyn Participant>>,
+}
+
+/// The digest of a record after a commit that failed, and may have reached the disk even so.
+const UNKNOWN: u64 = 0;
+
+fn items_key(queue: &str) -> String {
+    format!("{queue}#items")
+}
+
+impl Ledger {
+    pub(super) fn new(store: Store) -> Self {
+        let (staged, digests, hasher, upkeep, participants) = Default::default();
+        Self { store, staged, digests, hasher, upkeep, participants }
+    }
+
+    pub fn has_records(&self) -> bool {
+        !self.staged.is_empty()
+    }
+
+    /// Whether a checkpoint needs a transaction even if no table has changed.
+    pub(super) fn has_work(&self) -> bool {
+        self.has_records() || !self.participants.is_empty() || !self.upkeep.is_empty()
+    }
+
+    pub fn read(&mut self, section: Section, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        let key = (section, name.to_owned());
+        if let Some(staged) = self.staged.get(&key) {
+            return Ok(staged.clone());
+        }
+        let stored = self.store.get(section, name)?;
+        self.digests.extend(self.digest(stored.as_deref()).map(|digest| (key, digest)));
+        Ok(stored)
+    }
+
+    fn digest(&self, value: Option<&[u8]>) -> Option<u64> {
+        value.map(|value| self.hasher.hash_one(value))
+    }
+
+    /// A record that is to be deleted must have been read.
+    pub fn stage(&mut self, (section, name, value): Write) {
+        let key = (section, name);
+        if self.digest(value.as_deref()) == self.digests.get(&key).copied() {
+            self.staged.remove(&key);
+        } else {
+            self.staged.insert(key, value);
+        }
+    }
+
+    /// A record has been written past the ledger.
+    pub fn overtaken(&mut self, section: Section, name: String) {
+        let key = (section, name);
+        self.staged.remove(&key);
+        self.digests.remove(&key);
+    }
+
+    /// Opens a queue as the last cut left it, or else as its files are. It keeps spent segments.
+    pub fn open_queue<T: Persist>(
+        &mut self,
+        name: &str,
+        quota: u64,
+        size: fn(&T) -> usize,
+        is_durable: bool,
+    ) -> Result<SpillQueue<T>, StoreError> {
+        let Some(segments) = self.read(Section::Checkpoint, name)? else {
+            return self.store.spill_queue(name, quota).map(SpillQueue::keeping_spent);
+        };
+        let items = self.read(Section::Checkpoint, &items_key(name))?.unwrap_or_default();
+        let queue = self.store.restore_spill_queue(name, quota, &QueueImage { items, segments }, size)?;
+        if !is_durable {
+            [items_key(name), name.to_owned()].into_iter().for_each(|it| self.stage((Section::Checkpoint, it, None)));
+            self.upkeep.retain(|upkeep| upkeep.queue() != name);
+        }
+        Ok(queue)
+    }
+
+    pub fn stage_queue(&mut self, QueueCut { name, image, upkeep }: QueueCut) {
+        self.stage((Section::Checkpoint, items_key(&name), Some(image.items)));
+        self.stage((Section::Checkpoint, name, Some(image.segments)));
+        self.upkeep.extend(upkeep);
+    }
+
+    pub fn stage_output(&mut self, OutputCut { queue, participant }: OutputCut) {
+        self.stage_queue(queue);
+        let new = participant.filter(|it| !self.participants.iter().any(|known| Arc::ptr_eq(known, it)));
+        self.participants.extend(new);
+    }
+
+    /// Deletes the bookmarks and queues whose names `is_obsolete` picks.
+    pub fn discard(&mut self, is_obsolete: impl Fn(&str) -> bool) -> Result<(), StoreError> {
+        self.staged.retain(|(section, name), _| *section != Section::Checkpoint || !is_obsolete(name));
+        self.upkeep.retain(|upkeep| !is_obsolete(upkeep.queue()));
+        let stored = self.store.names(Section::Checkpoint)?.into_iter().filter(|name| is_obsolete(name));
+        self.staged.extend(stored.map(|name| ((Section::Checkpoint, name), None)));
+        Ok(())
+    }
+
+    /// While the durable rules stand still.
+    pub(super) fn cut_participants(&self) {
+        self.participants.iter().for_each(|participant| participant.cut());
+    }
+
+    /// Syncs whatever the records refer to, or count as delivered, and writes them.
+    pub(super) fn write(&self, transaction: &Transaction<'_>) -> Result<(), StoreError> {
+        self.upkeep.iter().try_for_each(Upkeep::before_commit)?;
+        for participant in &self.participants {
+            participant.sync().map_err(StoreError::Abandoned)?;
+            participant.write(transaction)?;
+        }
+        self.staged.iter().try_for_each(|((section, name), value)| transaction.set(*section, name, value.as_deref()))
+    }
+
+    pub(super) fn committed(&mut self) {
+        for (key, value) in std::mem::take(&mut self.staged) {
+            match self.digest(value.as_deref()) {
+                Some(digest) => self.digests.insert(key, digest),
+                None => self.digests.remove(&key),
+            };
+        }
+        self.upkeep.drain(..).for_each(Upkeep::after_commit);
+        self.participants.drain(..).for_each(|participant| participant.committed());
+    }
+
+    pub(super) fn failed(&mut self) {
+        self.digests.extend(self.staged.keys().map(|key| (key.clone(), UNKNOWN)));
+    }
+}

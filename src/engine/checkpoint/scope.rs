@@ -1,0 +1,82 @@
+//! Which rules and tables checkpoints cover.
+//!
+//! Invariant: whatever can write to what a durable rule reads, or to a table that one writes, is
+//! durable itself. So a replay starts from the whole of what it changes, and other rules need never
+//! stand still. A stopped rule counts too, so that starting it disturbs none of its feeders.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::USUAL_INTERVAL;
+use crate::data::Text;
+use crate::engine::Control;
+use crate::engine::wiring::{Address, Space, Wiring};
+use crate::table::KeyedTable;
+use crate::topic::TopicFilter;
+
+#[derive(Default)]
+pub struct Scope {
+    pub rules: HashSet<Text>,
+    /// The names of the rules' sources.
+    pub sources: BTreeSet<String>,
+    pub(super) tables: Vec<Arc<KeyedTable>>,
+    pub(super) topics: Vec<TopicFilter>,
+}
+
+fn writes_to(wiring: &Wiring, space: Space, filter: &TopicFilter) -> bool {
+    wiring.writes.iter().any(|(written, topics)| *written == space && topics.overlaps(filter))
+}
+
+impl Control {
+    pub(super) fn find_scope(&self) -> Scope {
+        let mut scope = Scope::default();
+        let (mut found, mut others): (Vec<_>, Vec<_>) =
+            self.graph.rules().filter(|(_, it)| !it.is_temp).partition(|(_, it)| it.checkpoint_interval.is_some());
+        if found.is_empty() {
+            return scope;
+        }
+        others.retain(|(_, wiring)| !wiring.writes.is_empty());
+        let mut tables: Vec<_> = self.core.relations.iter().filter_map(|it| it.table.clone()).collect();
+        let mut sought = HashSet::<Address>::default();
+        while let Some((id, wiring)) = found.pop() {
+            scope.rules.insert(id.clone());
+            scope.sources.extend(wiring.sources.iter().cloned());
+            let named: Vec<_> =
+                wiring.relations.iter().filter_map(|name| self.core.followed(name).ok()?.table).collect();
+            let touched = tables.extract_if(.., |(topic, table)| {
+                named.iter().any(|(_, it)| Arc::ptr_eq(it, table)) || writes_to(wiring, Space::Memory, topic)
+            });
+            let touched = touched.map(|(topic, table)| {
+                scope.tables.push(table);
+                (Space::Memory, topic)
+            });
+            for address in touched.chain(wiring.reads.iter().cloned()).filter(|it| sought.insert(it.clone())) {
+                found.extend(others.extract_if(.., |(_, other)| writes_to(other, address.0, &address.1)));
+            }
+        }
+        scope.topics = sought.into_iter().filter(|(space, _)| *space == Space::Memory).map(|(_, it)| it).collect();
+        scope
+    }
+
+    /// To be called after the catalog has changed, and before rules are started. Tables that are no
+    /// longer covered stay reserved until the next checkpoint.
+    pub(in crate::engine) fn refresh_scope(&mut self) {
+        let scope = self.find_scope();
+        self.core.tables.reserve(&scope.tables);
+        let checkpoints = &self.core.checkpoints;
+        checkpoints.topics.lock().extend(scope.topics.iter().cloned());
+        self.has_new_scope |= !(scope.rules.is_empty() && self.scope.rules.is_empty());
+        self.has_obsolete_records |= !self.scope.sources.is_subset(&scope.sources);
+        self.scope = scope;
+    }
+
+    /// The shortest that a running rule asks for.
+    pub(super) fn refresh_interval(&self) {
+        let running = self.scope.rules.iter().filter(|id| self.runs.contains_key(*id));
+        let interval = running.filter_map(|id| self.graph.get(id)?.checkpoint_interval).min();
+        *self.core.checkpoints.interval.lock() = interval.unwrap_or(USUAL_INTERVAL);
+        self.core.checkpoints.stirred.notify_one();
+    }
+}

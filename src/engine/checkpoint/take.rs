@@ -1,0 +1,160 @@
+//! Taking a checkpoint, and ending a turn with one.
+//!
+//! Invariant: a cut waits for nothing but the batches that are being processed. A rule answers at
+//! whichever await it is, so one that is stuck on a link holds no checkpoint up.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
+
+use tokio::sync::OwnedRwLockWriteGuard;
+use tokio_util::sync::CancellationToken;
+
+use crate::data::Text;
+use crate::engine::error::{EngineError, Result};
+use crate::engine::run::{Run, Standstill, rule_of_queue};
+use crate::engine::{Control, Core, Stage, blocking};
+use crate::store::{Section, StoreError};
+
+impl Control {
+    /// Brings the rules in line with the scope, opens the new sources, and commits what the turn has
+    /// changed. Also returns a signal for each subscription that is being made.
+    pub(in crate::engine) async fn finish_turn(&mut self) -> (Result<()>, Vec<CancellationToken>) {
+        if self.stage == Stage::Running && (self.has_new_scope || self.feeds.has_superseded()) {
+            let is_outdated = |id: &Text, run: &Run| {
+                run.is_durable() != self.scope.rules.contains(id) || self.feeds.is_superseded(&run.intake)
+            };
+            let outdated = self.runs.iter().filter(|(id, run)| is_outdated(id, run)).map(|(id, _)| id.clone());
+            self.restart(outdated.collect()).await;
+            self.feeds.close_superseded().await;
+        }
+        let subscribing = self.feeds.open_new();
+        if self.stage == Stage::Running {
+            self.booted.cancel();
+        }
+        self.refresh_interval();
+        let sweeps = self.stage == Stage::Running && self.has_obsolete_records;
+        if sweeps && let Err(error) = self.discard_obsolete_records() {
+            return (Err(error.into()), subscribing);
+        }
+        let has_records = self.core.checkpoints.ledger.lock().has_records();
+        let is_due = has_records || (self.has_new_scope && self.stage == Stage::Running);
+        let outcome = if is_due && !self.has_just_failed { self.checkpoint().await } else { Ok(()) };
+        if outcome.is_ok() && !self.has_just_failed && self.stage == Stage::Running {
+            if std::mem::take(&mut self.has_new_scope) {
+                self.core.tables.reserve_only(&self.scope.tables);
+                self.core.checkpoints.topics.lock().clone_from(&self.scope.topics);
+            }
+            if std::mem::take(&mut self.has_obsolete_records) {
+                let (core, kept) = (self.core.clone(), self.sources_in_use());
+                _ = tokio::task::spawn_blocking(move || core.mqtt.retain_logs(&|name| kept.contains(name))).await;
+            }
+        }
+        self.has_just_failed = false;
+        (outcome, subscribing)
+    }
+
+    fn sources_in_use(&self) -> BTreeSet<String> {
+        self.scope.sources.iter().cloned().chain(self.feeds.names()).collect()
+    }
+
+    fn discard_obsolete_records(&self) -> Result<(), StoreError> {
+        let sources = self.sources_in_use();
+        self.core.checkpoints.ledger.lock().discard(|name| match rule_of_queue(name) {
+            Some(rule) => !self.core.rules.contains_key(rule),
+            None => !sources.contains(name),
+        })
+    }
+
+    /// For rules that are deleted.
+    pub(in crate::engine) fn discard_queues(&self, rules: &[Text]) -> Result<(), StoreError> {
+        let is_theirs = |name: &str| rule_of_queue(name).is_some_and(|rule| rules.iter().any(|id| id == rule));
+        self.core.checkpoints.ledger.lock().discard(is_theirs)
+    }
+
+    /// For a change that takes these rules off their sources. Were it written first, a crash could
+    /// lose what they had made of earlier input. A failure must not stand in the way of a delete.
+    pub(in crate::engine) async fn secure(&mut self, leaving: Vec<Text>) {
+        if leaving.iter().any(|id| self.runs.get(id).is_some_and(|run| run.is_durable())) {
+            _ = self.checkpoint().await;
+            self.has_just_failed = false;
+        }
+    }
+
+    /// After a failure the last one stands, and another is tried soon.
+    pub(in crate::engine) async fn checkpoint(&mut self) -> Result<()> {
+        let (gate, rules) = self.stand_still().await;
+        let checkpoints = self.core.checkpoints.clone();
+        checkpoints.has_changes.store(false, Ordering::SeqCst);
+        checkpoints.is_urgent.store(false, Ordering::SeqCst);
+        let bookmarks = self.feeds.cut();
+        let core = self.core.clone();
+        let outcome = blocking(move || core.commit_cut(gate, rules)).await;
+
+        let mut health = checkpoints.health.lock();
+        self.has_just_failed = outcome.is_err();
+        if let Err(error) = outcome {
+            let failure = format!("a checkpoint failed, so the one before it stands: {error}");
+            if health.failure.replace(failure.clone()).is_none() {
+                tracing::error!("{failure}");
+            }
+            checkpoints.hurry();
+            return Err(EngineError::Invalid(failure));
+        }
+        if health.failure.take().is_some() {
+            tracing::info!("checkpoints reach the disk again");
+        }
+        health.last_commit = self.core.settings.clock.now();
+        self.feeds.committed(bookmarks);
+        Ok(())
+    }
+
+    /// The durable rules and their sources stand still until the guard is dropped.
+    async fn stand_still(&mut self) -> (OwnedRwLockWriteGuard<()>, Vec<Standstill>) {
+        loop {
+            let gate = self.core.checkpoints.gate.clone().write_owned().await;
+            let asked: Vec<_> =
+                self.runs.iter().filter_map(|(id, run)| Some((id.clone(), run.ask_to_stand()?))).collect();
+            let (mut standing, mut ended) = (Vec::new(), Vec::new());
+            for (id, answer) in asked {
+                match answer.await {
+                    Some(mut rule) => {
+                        let mut ledger = self.core.checkpoints.ledger.lock();
+                        rule.outputs.drain(..).for_each(|output| ledger.stage_output(output));
+                        standing.push(rule);
+                    }
+                    None => ended.push(id),
+                }
+            }
+            if ended.is_empty() {
+                return (gate, standing);
+            }
+            // What a rule leaves behind is staged when it is reaped, which the others need not wait for.
+            drop(gate);
+            self.reap(&ended).await;
+        }
+    }
+}
+
+impl Core {
+    /// Blocking. The rules go on once their state and tables are copied, and wait for no sync.
+    fn commit_cut(&self, gate: OwnedRwLockWriteGuard<()>, rules: Vec<Standstill>) -> Result<(), StoreError> {
+        let mut ledger = self.checkpoints.ledger.lock();
+        for rule in rules {
+            ledger.stage_queue(rule.input());
+            if let Some(state) = rule.changed_state() {
+                ledger.stage((Section::RuleState, rule.id().to_owned(), state));
+            }
+        }
+        ledger.cut_participants();
+        let outcome = self.tables.commit_with(ledger.has_work(), |transaction| {
+            drop(gate);
+            ledger.write(transaction)
+        });
+        if outcome.is_ok() {
+            ledger.committed()
+        } else {
+            ledger.failed()
+        }
+        outcome
+    }
+}

@@ -1,0 +1,201 @@
+//! One round of a rule's work. Nothing here waits.
+
+use std::sync::Arc;
+
+use super::{Ending, Worker};
+use crate::bus::{Delivery, Item};
+use crate::data::{Batch, RowError, Timestamp};
+use crate::engine::run::Output;
+use crate::engine::run::fetching::gather;
+use crate::engine::run::recovery::{Step, guarded};
+use crate::operator::Halt;
+use crate::plan::Pipeline;
+
+/// How often rows may go round a cycle of rules.
+const MOST_HOPS: u8 = 32;
+
+impl Worker {
+    /// Processes what was taken, and whatever is due. Returns when there is next something to do.
+    pub(super) fn round(&mut self) -> Result<Option<Timestamp>, Ending> {
+        let now = self.clock.now();
+        let outcome = self.process(now).and_then(|()| self.fire_deadline(now));
+        self.emit(now, true);
+        let deadline = outcome?;
+        Ok(self.outputs.iter().filter_map(Output::deadline).chain(deadline).min())
+    }
+
+    fn process(&mut self, now: Timestamp) -> Result<(), Ending> {
+        while let Some(Delivery { input, item }) = self.unread.pop_front_if(|_| !self.is_waiting) {
+            let is_table = self.gauges.is_table(input);
+            match item {
+                Item::Rows(mut batch) => {
+                    if self.has_fetched && !self.is_row_by_row {
+                        gather(input, &mut batch, &mut self.unread);
+                    }
+                    self.push(input, &batch, now)?;
+                }
+                Item::CaughtUp if self.gauges.is_own_table(input) => self.loading_tables -= 1,
+                Item::End(Err(failure)) => return Err(Ending::Failed(failure)),
+                Item::End(Ok(())) if !is_table && self.open_streams > 1 => self.open_streams -= 1,
+                Item::End(Ok(())) if !is_table => {
+                    let mut pipeline = self.gauges.pipeline.lock();
+                    pipeline.on_end(now, &mut self.results)?;
+                    self.is_waiting = pipeline.is_waiting();
+                    if !self.is_waiting {
+                        return Err(Ending::Done);
+                    }
+                    self.unread.push_front(Delivery { input, item });
+                }
+                Item::CaughtUp | Item::End(Ok(())) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, input: usize, batch: &Arc<Batch>, now: Timestamp) -> Result<(), Halt> {
+        if batch.hops != self.results.hops {
+            self.emit(now, false);
+        }
+        self.gauges.note_input(input, batch, now);
+        self.note_change(true);
+        self.reached = batch.last_time().unwrap_or(self.reached);
+        if self.is_row_by_row { self.push_each(input, batch, now) } else { self.push_now(input, batch, now) }
+    }
+
+    fn push_each(&mut self, input: usize, batch: &Batch, now: Timestamp) -> Result<(), Halt> {
+        let (mut shared, mut entries) = (Arc::<Batch>::default(), batch.entries());
+        while let Some(entry) = (!self.is_waiting).then(|| entries.next()).flatten() {
+            let single = Arc::make_mut(&mut shared);
+            single.clear();
+            single.push_entry(entry);
+            single.hops = batch.hops;
+            self.push_now(input, &shared, now)?;
+            self.emit(now, false);
+        }
+        if entries.len() > 0 {
+            let mut rest = Batch::default();
+            rest.hops = batch.hops;
+            entries.for_each(|entry| rest.push_entry(entry));
+            self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(rest)) });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push_now(&mut self, input: usize, batch: &Arc<Batch>, now: Timestamp) -> Result<(), Halt> {
+        (self.results.hops, self.held_hops) = (batch.hops, batch.hops);
+        let (mut pipeline, sound) = (self.gauges.pipeline.lock(), self.results.len());
+        match guarded(|| pipeline.push(input, batch, now, &mut self.results)) {
+            Ok(outcome) => outcome?,
+            Err(panic) => {
+                drop(pipeline);
+                return self.isolate(&panic, (input, batch), sound, now);
+            }
+        }
+        self.is_waiting = pipeline.is_waiting();
+        self.note_step(|| Step::Push { input, batch: batch.clone(), now }, &pipeline);
+        Ok(())
+    }
+
+    fn note_step(&self, step: impl FnOnce() -> Step, pipeline: &Pipeline) {
+        if let Some(trail) = self.durable.as_ref().and_then(|durable| durable.trail.as_ref()) {
+            trail.lock().add(step(), pipeline);
+        }
+    }
+
+    /// After a panic over `batch`: keeps the first `sound` results, and goes through the batch again
+    /// row by row, so that only the rows that cause it are skipped.
+    #[cold]
+    fn isolate(
+        &mut self,
+        panic: &str,
+        (input, batch): (usize, &Batch),
+        sound: usize,
+        now: Timestamp,
+    ) -> Result<(), Halt> {
+        let spoilt = std::mem::take(&mut self.results);
+        spoilt.entries().take(sound).for_each(|entry| self.results.push_entry(entry));
+        self.results.hops = spoilt.hops;
+        if batch.len() > 1 {
+            self.rebuild(panic)?;
+            return self.push_each(input, batch, now);
+        }
+        self.recover(panic, true)
+    }
+
+    /// After a panic for which no row of input is to blame. Results that were on their way out are lost.
+    #[cold]
+    pub(super) fn recover_blindly(&mut self, panic: &str) -> Result<(), Halt> {
+        self.results = Batch::default();
+        self.recover(panic, false)
+    }
+
+    fn recover(&mut self, panic: &str, has_culprit: bool) -> Result<(), Halt> {
+        let (now, cost) = (self.clock.now(), if has_culprit { " and skipped the row that caused it" } else { "" });
+        let reason = format!("the rule restarted after an internal error{cost} ({panic}); please report it");
+        self.gauges.life.errors.record(&self.gauges.rule, &[RowError::new(reason)], now);
+        let pause = self.panics.note(has_culprit, now).ok_or_else(|| given_up(panic))?;
+        self.paused_until = Some(tokio::time::Instant::now() + pause);
+        self.rebuild(panic)
+    }
+
+    fn rebuild(&mut self, panic: &str) -> Result<(), Halt> {
+        let mut pipeline = (self.replan)().ok_or_else(|| given_up(panic))?;
+        if let Some(trail) = self.durable.as_ref().and_then(|durable| durable.trail.as_ref()) {
+            guarded(|| trail.lock().retrace(&mut pipeline)).map_err(|panic| given_up(&panic))??;
+        }
+        let mut spoilt = self.gauges.pipeline.lock();
+        pipeline.inherit(&mut spoilt);
+        (self.is_waiting, self.fetching) = (pipeline.is_waiting(), None);
+        *spoilt = pipeline;
+        Ok(())
+    }
+
+    /// While input waits or is being replayed, time has passed only as far as the rows that were processed.
+    fn fire_deadline(&mut self, now: Timestamp) -> Result<Option<Timestamp>, Ending> {
+        let mut pipeline = self.gauges.pipeline.lock();
+        let Some(deadline) = pipeline.deadline() else { return Ok(None) };
+        self.replays.retain(|caught_up| !caught_up.is_cancelled());
+        let is_live = self.replays.is_empty();
+        let time = if deadline > now || (is_live && self.inbox.is_empty()) { now } else { self.reached.min(now) };
+        if deadline <= time {
+            let before = (pipeline.state_bytes(), self.results.row_count());
+            pipeline.on_deadline(time, &mut self.results)?;
+            self.is_waiting = pipeline.is_waiting();
+            self.note_step(|| Step::Deadline(time), &pipeline);
+            // An empty window that closes must not keep an idle gateway writing.
+            self.note_change(before != (pipeline.state_bytes(), self.results.row_count()));
+        }
+        Ok(pipeline.deadline().filter(|_| is_live))
+    }
+
+    pub(super) fn emit(&mut self, now: Timestamp, ends_round: bool) {
+        let results = &mut self.results;
+        if self.is_on_cycle && results.row_count() > 0 {
+            results.hops = results.hops.saturating_add(1);
+            if results.hops > MOST_HOPS {
+                let reason =
+                    format!("a row went round a cycle of rules {MOST_HOPS} times and is dropped; break the cycle");
+                self.gauges.note_dropped(&RowError::new(reason), results.row_count(), now);
+                results.clear();
+            }
+        }
+        if !results.is_empty() {
+            self.gauges.life.errors.record(&self.gauges.rule, results.faults(), now);
+            let last = self.outputs.len() - 1;
+            for (index, output) in self.outputs.iter_mut().enumerate() {
+                output.accept(results, index == last, now, &mut self.debts);
+            }
+        }
+        results.clear();
+        if ends_round {
+            results.trim();
+            let due = self.outputs.iter_mut().filter(|output| output.deadline().is_some_and(|it| it <= now));
+            due.for_each(|output| output.flush(now));
+        }
+    }
+}
+
+fn given_up(panic: &str) -> Halt {
+    Halt(format!("an internal error stopped the rule ({panic}); please report it"))
+}
