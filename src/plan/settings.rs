@@ -38,7 +38,7 @@ const UNSUPPORTED: [(&str, &str); 7] = [
     ("event_time_column", "use WITH (TYPE=\"memory\", TIMESTAMP=\"column\")"),
     ("seek_to", "a rule starts with the rows that arrive from now on"),
     ("query_mode", "send the SELECT to POST /sql to read a table once"),
-    ("keep_versions", "a table holds one row for each key"),
+    ("keep_versions", "a table holds one row for each key, and ASOF JOIN keeps the versions that it needs"),
     ("enable_backfill_from_historical_store", "a rule starts with the rows that arrive from now on"),
 ];
 
