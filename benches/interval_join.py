@@ -73,7 +73,6 @@ class Bench:
         with Server(self.binary) as server:
             for name in "ab":
                 server.file_stream(name, self.folder / f"{name}.lines")
-            server.file_stream("shared", self.folder / "a.lines", ', SHARED="true"')
             before = server.cpu_seconds()
             server.rule("join", sql, {"nop": {}} if isinstance(expected, int) else file_action(output), **options)
 
@@ -184,10 +183,10 @@ def pruning(bench: Bench) -> None:
 def memory(bench: Bench) -> None:
     """20 million events whose keys never repeat, so that neither rows nor keys may pile up."""
     rows, lag = 10_000_000, 100_000
-    bench.write("a", range(rows))
-    # One reader feeds both sides. Two would drift apart, and the join must hold whatever one is ahead by.
+    for name in "ab":
+        bench.write(name, range(rows))
     bound = f"b.ts BETWEEN a.ts AND a.ts + INTERVAL '{lag}ms'"
-    sql = f"SELECT a.deviceId FROM shared a JOIN shared b ON a.seq + {lag} = b.seq AND {bound}"
+    sql = f"SELECT a.deviceId FROM a JOIN b ON a.seq + {lag} = b.seq AND {bound}"
     run = bench.run(sql, 2 * rows, rows - lag)
     bench.show("20 million events", run)
     quarters = [max(rss for taken, _, rss in run.samples if taken * 2 // rows == it) / MIB for it in range(4)]

@@ -72,6 +72,8 @@ struct State {
     after_backlog: VecDeque<Delivery>,
     /// Set where checkpoints hold the backlog, and delete what has been read of it.
     is_durable: bool,
+    /// The inputs whose own sources are to wait, whatever room there is.
+    held_back: Vec<usize>,
     is_stalled: bool,
     is_released: bool,
     dropped: u64,
@@ -102,9 +104,10 @@ impl State {
         patience == Patience::None || (patience == Patience::WhileBusy && self.is_stalled)
     }
 
-    fn has_room(&self, capacity: usize, patience: Patience) -> bool {
+    fn has_room(&self, capacity: usize, input: usize, patience: Patience) -> bool {
         self.is_released
             || match self.backlog_len() {
+                _ if self.held_back.contains(&input) => false,
                 0 => self.entries < capacity || (self.may_spill(patience) && !self.is_backlog_full()),
                 _ => patience != Patience::Endless && !self.is_backlog_full(),
             }
@@ -165,8 +168,8 @@ impl Inbox {
                 state.shed(input, self.capacity);
             }
         }
-        if !never_waits && !state.has_room(self.capacity, patience) {
-            debts.0.push((self.clone(), patience));
+        if !never_waits && !state.has_room(self.capacity, input, patience) {
+            debts.0.push((self.clone(), input, patience));
         }
         drop(state);
         self.readable.notify_one();
@@ -246,6 +249,12 @@ impl Inbox {
         self.writable.notify_waiters();
     }
 
+    /// Makes the sources of `inputs`, which must feed no other rule, wait until the next call.
+    pub fn hold_back(&self, inputs: Vec<usize>) {
+        self.state.lock().held_back = inputs;
+        self.writable.notify_waiters();
+    }
+
     /// The rule is stopping: from now on nobody waits for it.
     pub fn release_senders(&self) {
         self.state.lock().is_released = true;
@@ -287,10 +296,10 @@ impl Inbox {
         self.state.lock().dropped
     }
 
-    async fn room(&self, patience: Patience) {
+    async fn room(&self, input: usize, patience: Patience) {
         loop {
             let writable = self.writable.notified();
-            if self.state.lock().has_room(self.capacity, patience) {
+            if self.state.lock().has_room(self.capacity, input, patience) {
                 return;
             }
             writable.await;
@@ -301,7 +310,7 @@ impl Inbox {
 /// The inboxes that a sender has filled, and must wait for before it sends again.
 #[derive(Default)]
 #[must_use]
-pub struct Debts(Vec<(Arc<Inbox>, Patience)>);
+pub struct Debts(Vec<(Arc<Inbox>, usize, Patience)>);
 
 /// The rule that a sender is waiting for, if any.
 pub type Blame = Mutex<Option<Text>>;
@@ -312,9 +321,9 @@ impl Debts {
         if self.0.is_empty() {
             return;
         }
-        while let Some((inbox, patience)) = self.0.last() {
+        while let Some((inbox, input, patience)) = self.0.last() {
             *blame.lock() = Some(inbox.rule.clone());
-            inbox.room(*patience).await;
+            inbox.room(*input, *patience).await;
             self.0.pop();
         }
         *blame.lock() = None;

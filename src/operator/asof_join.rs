@@ -257,6 +257,10 @@ impl Operator for AsofJoin {
         self.answer_before(Timestamp::MAX, out);
     }
 
+    fn reached(&self, side: Side) -> Option<Timestamp> {
+        Some(self.progress.highest(side))
+    }
+
     fn deadline(&self) -> Option<Timestamp> {
         self.progress.due()
     }

@@ -68,6 +68,11 @@ pub trait Operator: Send {
         None
     }
 
+    /// The highest time seen on `side`, for an operator that holds whatever one side is ahead by.
+    fn reached(&self, _side: Side) -> Option<Timestamp> {
+        None
+    }
+
     /// Roughly the memory that the operator's state holds. Cheap: it is asked after every batch.
     fn state_bytes(&self) -> usize {
         0

@@ -274,6 +274,10 @@ impl Operator for Watermark {
         Ok(())
     }
 
+    fn reached(&self, side: Side) -> Option<Timestamp> {
+        self.streams.get(side).map(|stream| stream.highest.unwrap_or(Timestamp::MIN))
+    }
+
     fn deadline(&self) -> Option<Timestamp> {
         self.idle_check
     }

@@ -225,3 +225,24 @@ async fn at_its_quota_a_rule_of_qos_1_waits_is_named_and_still_stops_without_los
     let ((), written) = tokio::join!(gateway.send("in", &rows, false), operator);
     assert_eq!(written, Vec::from_iter(0..6000));
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_files_are_read_at_one_pace_in_event_time() {
+    let gateway = Gateway::with_limits(Limits { state_bytes: 400_000, ..Limits::default() }).await;
+    // At an equal pace in rows, the sparse file would soon be far ahead.
+    for (name, step) in [("dense", 1), ("sparse", 10)] {
+        let rows: Json = (0..60_000).step_by(step).map(|ts| json!({"ts": ts * 1000})).collect();
+        std::fs::write(gateway.path(name), rows.to_string()).unwrap();
+        gateway
+            .sql(&format!(r#"CREATE STREAM {name} () WITH (TYPE="file", DATASOURCE="{name}", TIMESTAMP="ts")"#))
+            .await;
+    }
+    let join = "SELECT d.ts FROM dense d JOIN sparse s ON d.ts = s.ts";
+    for (sql, pairs) in [(format!("{join} WITHIN 1s"), 6000), (format!("{join} GROUP BY TUMBLINGWINDOW(ss, 10)"), 5998)]
+    {
+        gateway.rule("pairs", &sql, json!({"nop": {"sendSingle": true}}), json!({"isEventTime": true})).await;
+        settle().await;
+        let status = gateway.status("pairs").await;
+        assert_eq!((&status["message"], &status["sink_nop_0_0_records_out_total"]), (&json!("done"), &json!(pairs)));
+    }
+}

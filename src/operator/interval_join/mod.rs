@@ -393,6 +393,10 @@ impl Operator for IntervalJoin {
         [LEFT, RIGHT].into_iter().for_each(|side| self.state.release_before(side, Timestamp::MAX, out));
     }
 
+    fn reached(&self, side: Side) -> Option<Timestamp> {
+        Some(self.state.progress.highest(side))
+    }
+
     fn deadline(&self) -> Option<Timestamp> {
         self.state.progress.due()
     }

@@ -97,6 +97,10 @@ impl Progress {
         self.due
     }
 
+    pub fn highest(&self, side: Side) -> Timestamp {
+        self.lanes[side].highest
+    }
+
     pub fn timing(&self, side: Side) -> Timing {
         self.lanes[side].timing
     }

@@ -254,6 +254,19 @@ impl Pipeline {
         self.stages.iter().filter_map(|stage| stage.operator.deadline()).min().filter(|_| self.waiting.is_none())
     }
 
+    /// How far in time `input` has got, where the rule holds whatever one input is ahead by.
+    pub fn reached(&self, input: usize) -> Option<Timestamp> {
+        let Route { mut stage, mut side } = self.inputs[input];
+        loop {
+            let Stage { operator, next, .. } = self.stages.get(stage)?;
+            if let Some(time) = operator.reached(side) {
+                return Some(time);
+            }
+            // Merged streams are still known by the sides on which they came in.
+            (stage, side) = (next.stage, side.max(next.side));
+        }
+    }
+
     pub fn state_bytes(&self) -> usize {
         self.stages.iter().map(|stage| stage.operator.state_bytes()).sum::<usize>() + self.project.state_bytes()
     }

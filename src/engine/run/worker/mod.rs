@@ -48,6 +48,8 @@ pub struct Worker {
     table_inbox: Option<Arc<Inbox>>,
     loading_tables: usize,
     open_streams: usize,
+    /// The streams that the rule reads by itself and has not yet caught up with.
+    backlogs: Vec<usize>,
     outputs: Vec<Output>,
     unread: VecDeque<Delivery>,
     results: Batch,
@@ -102,6 +104,9 @@ impl Worker {
             table_inbox: intake.table_inbox.clone(),
             loading_tables: intake.taps.iter().filter(|tap| tap.is_table && !tap.is_shared()).count(),
             open_streams: intake.taps.iter().filter(|tap| !tap.is_table).count(),
+            backlogs: (0..intake.taps.len())
+                .filter(|&at| !intake.taps[at].is_table && !intake.taps[at].is_shared())
+                .collect(),
             outputs,
             unread: VecDeque::new(),
             results: Batch::default(),

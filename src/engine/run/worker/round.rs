@@ -20,8 +20,19 @@ impl Worker {
         let now = self.clock.now();
         let outcome = self.process(now).and_then(|()| self.fire_deadline(now));
         self.emit(now, true);
+        if self.backlogs.len() > 1 {
+            self.align_backlogs();
+        }
         let deadline = outcome?;
         Ok(self.outputs.iter().filter_map(Output::deadline).chain(deadline).min())
+    }
+
+    /// Reads several files at one pace in event time, since a join must hold whatever one is ahead by.
+    fn align_backlogs(&self) {
+        let pipeline = self.gauges.pipeline.lock();
+        let times = self.backlogs.iter().filter_map(|&input| Some((input, pipeline.reached(input)?)));
+        let slowest = times.clone().map(|(_, time)| time).min();
+        self.inbox.hold_back(times.filter(|&(_, time)| Some(time) > slowest).map(|(input, _)| input).collect());
     }
 
     fn process(&mut self, now: Timestamp) -> Result<(), Ending> {
@@ -46,7 +57,11 @@ impl Worker {
                     }
                     self.unread.push_front(Delivery { input, item });
                 }
-                Item::CaughtUp | Item::End(Ok(())) => {}
+                Item::CaughtUp => {
+                    self.backlogs.retain(|&behind| behind != input);
+                    self.align_backlogs();
+                }
+                Item::End(Ok(())) => {}
             }
         }
         Ok(())
