@@ -73,9 +73,7 @@ def run(server: Server, name: str, sql: str, action: Json) -> None:
     require(server.status(name)["message"], "done", f"rule {name}")
 
 
-def join(
-    server: Server, column: str, keys: list[object], wanted: Iterable[int]
-) -> None:
+def join(server: Server, column: str, keys: list[object], wanted: Iterable[int]) -> None:
     """Joins on one column, and checks every row that comes out."""
     name, output = f"by_{column}", server.home / f"by_{column}.out"
     declare(server, name, ({"k": key} for key in keys))
@@ -100,38 +98,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path)
     parser.add_argument("--rows", type=int, default=5_000_000, help="a multiple of 5")
-    parser.add_argument(
-        "--shuffled", action="store_true", help="load the rows in scattered order"
-    )
+    parser.add_argument("--shuffled", action="store_true", help="load the rows in scattered order")
     options = parser.parse_args()
     rows, chance = options.rows, random.Random(1)
-    step = (
-        next(it for it in range(int(rows * 0.618), rows) if math.gcd(it, rows) == 1)
-        if options.shuffled
-        else 1
-    )
+    step = next(it for it in range(int(rows * 0.618), rows) if math.gcd(it, rows) == 1) if options.shuffled else 1
 
     with Server(options.binary) as server:
-        columns = (
-            "id uint64, name string, maker string, price uint32, INDEX by_maker (maker)"
-        )
-        server.sql(
-            f"CREATE MUTABLE STREAM parts ({columns}) PRIMARY KEY id SETTINGS storage = 'disk'"
-        )
-        declare(
-            server, "feed", (part(position * step % rows) for position in range(rows))
-        )
+        columns = "id uint64, name string, maker string, price uint32, INDEX by_maker (maker)"
+        server.sql(f"CREATE MUTABLE STREAM parts ({columns}) PRIMARY KEY id SETTINGS storage = 'disk'")
+        declare(server, "feed", (part(position * step % rows) for position in range(rows)))
         with measured(server, "load", rows):
             run(server, "load", "SELECT * FROM feed", {"memory": {"topic": "parts"}})
 
         # One key in eleven is absent.
         numbers = [chance.randrange(rows + rows // 10) for _ in range(rows // 25)]
-        join(
-            server, "id", list(numbers), (number for number in numbers if number < rows)
-        )
-        firsts = [
-            chance.randrange(rows // PER_MAKER) * PER_MAKER for _ in range(rows // 100)
-        ]
+        join(server, "id", list(numbers), (number for number in numbers if number < rows))
+        firsts = [chance.randrange(rows // PER_MAKER) * PER_MAKER for _ in range(rows // 100)]
         members = (first + member for first in firsts for member in range(PER_MAKER))
         join(server, "maker", [part(first)["maker"] for first in firsts], members)
 

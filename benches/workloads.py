@@ -133,28 +133,30 @@ def window(server: Server, groups: int = 1_000) -> Cost:
     return cost
 
 
-def pipeline(server: Server, devices: int = 100_000) -> Cost:
+def pipeline(server: Server, devices: int = 100_000, qos: int = 0) -> Cost:
     """Three rules: file, wildcard memory topic, join with a table, memory topic, file."""
     rows, out = sample(devices), server.home / "out.lines"
     want, row_bytes = enriched(rows), load_devices(server, devices)
     write_stream(server, "readings", rows)
     server.sql('CREATE STREAM raw () WITH (TYPE="memory", DATASOURCE="plant/+/raw"); CREATE STREAM hot ()')
-    server.rule("last", "SELECT * FROM hot", file_action(out))
+    server.rule("last", "SELECT * FROM hot", file_action(out), qos=qos)
     server.rule("enrich", ENRICH.format("raw"), to_topic("memory", "hot"))
     with measured(server, len(rows)) as cost:
         server.rule("first", "SELECT * FROM readings", to_topic("memory", "plant/line1/raw"))
         wait_for_output(server, "last", "file", len(want))
+        if qos:
+            server.call("POST /rules/last/stop")  # which takes the last checkpoint
     check(read_lines(out), want)
     cost.bytes_each["table row"] = row_bytes
     return cost
 
 
-def set_up_gateway(server: Server, port: int) -> None:
+def set_up_gateway(server: Server, port: int, qos: int = 0) -> None:
     broker = f"tcp://127.0.0.1:{port}"
     server.call("PUT /metadata/sources/mqtt/confKeys/default", {"server": broker, "qos": 0})
     load_devices(server, 100_000)
     server.sql('CREATE STREAM readings () WITH (DATASOURCE="in/#")')
-    server.rule("enrich", ENRICH.format("readings"), to_topic("mqtt", "out", server=broker))
+    server.rule("enrich", ENRICH.format("readings"), to_topic("mqtt", "out", server=broker), qos=qos)
 
 
 def pump(
@@ -172,10 +174,12 @@ def pump(
     return cost, [json.loads(payload) for payload in received]
 
 
-def gateway(server: Server, port: int | None = None, topics: int = 1, clients: int = 1, events: int = EVENTS) -> Cost:
+def gateway(
+    server: Server, port: int | None = None, topics: int = 1, clients: int = 1, events: int = EVENTS, qos: int = 0
+) -> Cost:
     """MQTT in, join with 100,000 devices, MQTT out. `port` is that of an outside broker."""
     rows, port = sample(100_000, events), port or server.mqtt_port
-    set_up_gateway(server, port)
+    set_up_gateway(server, port, qos)
     packets = [mqtt.publish(f"in/{row['seq'] % topics}", compact(row)) for row in rows]
     before = server.rss_bytes()
     cost, got = pump(server, port, packets, [row["temperature"] > 30 for row in rows], clients)

@@ -284,7 +284,7 @@ async fn commit_tables(core: Arc<Core>) {
     loop {
         core.tables.dirtied().notified().await;
         tokio::time::sleep(GROUP_COMMIT).await;
-        core.send_changes(Patience::None);
+        drop(core.send_changes(Patience::None));
         let outcome = core.commit_tables().await;
         match &outcome {
             Err(error) if !was_failing => tracing::error!("changes to tables are held in memory only: {error}"),

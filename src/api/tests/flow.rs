@@ -214,11 +214,10 @@ async fn at_its_quota_a_rule_of_qos_0_sheds_its_oldest_and_says_so() {
 #[tokio::test(start_paused = true)]
 async fn at_its_quota_a_rule_of_qos_1_waits_is_named_and_still_stops_without_loss() {
     let gateway = with_a_blocked_sink(Limits { outbox_bytes: 1 << 20, ..Limits::default() }, 1).await;
-    gateway.rule("peer", "SELECT n FROM demo", mqtt("peer"), json!({"qos": 1})).await;
     let rows = bulky(0..6000);
     let operator = async {
         pass(Duration::from_secs(1)).await;
-        assert_eq!(gateway.status("peer").await["heldUpBy"], "archive");
+        assert_eq!(gateway.status("alarm").await["heldUpBy"], "archive");
         gateway.post("/rules/archive/restart").await;
         clear_the_way(&gateway).await
     };

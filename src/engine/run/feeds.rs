@@ -4,8 +4,8 @@
 //! so none of them misses the first rows. Durable rules share a source only with each other, under a
 //! name that no other open source has.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Intake;
 use crate::bus::{Blame, Debts, Feed, Item, Patience, Reader, Topics, Traffic};
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
-use crate::data::Batch;
+use crate::data::{Batch, Text};
 use crate::engine::checkpoint::Checkpoints;
 use crate::engine::connectors::{SourceKind, SourcePlan};
 use crate::store::Section;
@@ -56,6 +56,8 @@ pub struct Channel {
     caught_up: CancellationToken,
     has_ended: AtomicBool,
     place: Option<Place>,
+    /// The durable subscription to the same stream of the built-in broker, whose publishers wait for both.
+    twin: Mutex<Weak<Feed>>,
 }
 
 /// Where a durable source has got to.
@@ -85,6 +87,11 @@ pub struct Tap {
     took_over: bool,
 }
 
+/// Keeps the sharing key of a durable source apart from that of the other rules.
+fn key_prefix(name: &str) -> String {
+    format!("{name:?} ")
+}
+
 impl Tap {
     /// The name of a durable source that the rule has to itself.
     pub(super) fn own_name(&self) -> Option<String> {
@@ -111,7 +118,7 @@ impl Feeds {
         replaced: Option<&Tap>,
     ) -> Tap {
         if let (Some(key), Some(name)) = (&mut plan.sharing, &name) {
-            key.insert_str(0, &format!("{name:?} "));
+            key.insert_str(0, &key_prefix(name));
         }
         let known = plan.sharing.as_ref().and_then(|key| self.shared.get(key)).copied();
         let has_ended = |entry: &Entry| entry.channel.has_ended.load(Ordering::Acquire);
@@ -151,7 +158,19 @@ impl Feeds {
 
     /// Returns a signal for each subscription that is being made.
     pub fn open_new(&mut self) -> Vec<CancellationToken> {
-        std::mem::take(&mut self.unopened).into_iter().filter_map(|id| self.entries.get_mut(&id)?.open()).collect()
+        let unopened = std::mem::take(&mut self.unopened);
+        let subscribing = unopened.iter().filter_map(|id| self.entries.get_mut(id)?.open()).collect();
+        if !unopened.is_empty() {
+            self.named.iter().for_each(|(name, id)| _ = self.introduce_twin(name, *id));
+        }
+        subscribing
+    }
+
+    fn introduce_twin(&self, name: &str, id: u64) -> Option<()> {
+        let durable = self.entries.get(&id).filter(|it| matches!(it.state, State::Open { reads_broker: true, .. }))?;
+        let plain = self.shared.get(durable.sharing.as_ref()?.strip_prefix(&key_prefix(name))?)?;
+        *self.entries.get(plain)?.channel.twin.lock() = Arc::downgrade(&durable.channel.feed);
+        Some(())
     }
 
     /// As [`Feeds::open_new`], for the subscriptions of a rule that is about to leave others.
@@ -249,6 +268,7 @@ impl Entry {
             caught_up: CancellationToken::new(),
             has_ended: AtomicBool::new(false),
             place,
+            twin: Mutex::default(),
         };
         let state = match kind {
             SourceKind::Memory(filter) => {
@@ -307,6 +327,12 @@ impl Entry {
 }
 
 impl Channel {
+    /// The rule that the source is waiting for.
+    pub(super) fn blame(&self) -> Option<Text> {
+        let own = self.feed.blame.lock().clone();
+        own.or_else(|| self.twin.lock().upgrade()?.blame.lock().clone())
+    }
+
     /// For a source with a log: cancelled once all that was logged before it opened has been sent.
     pub(super) fn replay(&self) -> Option<CancellationToken> {
         (self.is_pushed && self.place.is_some()).then(|| self.caught_up.clone())

@@ -153,7 +153,7 @@ impl Gauges {
             };
             report.node(source_name(&source.name), &node);
             report.link(&source.channel.link);
-            blamed = blamed.or(source.channel.feed.blame.lock().clone().filter(|rule| *rule != self.rule));
+            blamed = blamed.or(source.channel.blame().filter(|rule| *rule != self.rule));
         }
         for (index, stage) in self.pipeline.lock().stages().enumerate() {
             let node = Node {

@@ -69,11 +69,9 @@ impl<T: Persist> SpillQueue<T> {
         size: fn(&T) -> usize,
     ) -> Result<Self, StoreError> {
         let mut queue = Self::empty(files, quota);
-        let read = || -> Result<((Vec<T>, Vec<T>), _), StateError> {
-            Ok((StateReader::new(&image.items).get()?, StateReader::new(&image.segments).get()?))
-        };
-        let ((front, back), segments) = read().map_err(|damage| StoreError::unusable(&queue.files.path(0), damage))?;
-        (queue.next_number, queue.segments) = segments;
+        let damaged = |damage| StoreError::unusable(&queue.files.path(0), damage);
+        let (front, back): (Vec<T>, Vec<T>) = StateReader::new(&image.items).get().map_err(damaged)?;
+        (queue.next_number, queue.segments) = StateReader::new(&image.segments).get().map_err(damaged)?;
         queue.disk_bytes = queue.segments.iter().map(|segment| segment.bytes).sum();
         queue.disk_records = queue.segments.iter().map(|segment| segment.records).sum();
 
