@@ -23,6 +23,7 @@ use crate::store::Section;
 
 /// A run that lasted this long ends a row of failures.
 const HEALTHY_MILLIS: Timestamp = 60_000;
+const CANCELED: &str = "canceled manually";
 
 impl Control {
     pub(super) async fn start_all(&mut self) {
@@ -47,6 +48,15 @@ impl Control {
                 self.reap(&[rule]).await;
             }
             Event::Ended { .. } => {}
+        }
+    }
+
+    /// Stops the rules side by side, so that their graces do not add up; but feeders first.
+    pub(super) async fn cancel(&mut self, ids: Vec<Text>) {
+        for layer in self.graph.layers(ids) {
+            for (id, _) in self.halt(&layer).await {
+                self.core.rule(&id).iter().for_each(|rule| set_phase(rule, Phase::Stopped, CANCELED, 0));
+            }
         }
     }
 
@@ -104,7 +114,7 @@ impl Control {
             _ => None,
         };
         let halted = self.halt(std::slice::from_ref(id)).await;
-        let message = if halted.is_empty() { "" } else { "canceled manually" };
+        let message = if halted.is_empty() { "" } else { CANCELED };
         match (failure, verdict) {
             (Some(error), _) => self.fail(&rule, error.to_string()),
             (_, Some(Ok(Verdict::Over(reason)))) => self.retire(&rule, reason),
@@ -113,7 +123,7 @@ impl Control {
                 set_phase(&rule, Phase::Scheduled, "", until);
             }
             _ if message.is_empty() && rule.life.state.lock().phase == Phase::Stopped => {}
-            _ => set_phase(&rule, Phase::Stopped, "canceled manually", 0),
+            _ => set_phase(&rule, Phase::Stopped, CANCELED, 0),
         }
         Kept::Nothing
     }
@@ -142,12 +152,13 @@ impl Control {
                 return Err(error.into());
             }
         };
-        if !is_durable {
+        if is_durable {
+            self.core.checkpoints.ledger.lock().has_news = true;
+        } else {
             self.stage((Section::RuleState, id.to_string(), None));
         }
 
         self.last_serial += 1;
-        self.has_new_scope |= is_durable;
         let is_on_cycle = self.graph.cycle(&id, Edges::Possible).is_some();
         let how = Launch { serial: self.last_serial, saved, is_on_cycle, is_durable, booted: self.booted.clone() };
         let warnings = std::mem::take(&mut prepared.warnings);

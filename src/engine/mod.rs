@@ -113,12 +113,10 @@ struct Control {
     feeds: Feeds,
     graph: Graph,
     scope: Scope,
-    /// Set where the scope, or which durable rules run, has changed since the last checkpoint.
+    /// Set where the scope may have changed since the last checkpoint.
     has_new_scope: bool,
     /// Set where the disk may hold bookmarks, logs or queues that no rule has a use for.
     has_obsolete_records: bool,
-    /// Set where a checkpoint has failed in this turn, so that its end tries no other.
-    has_just_failed: bool,
     /// Cancelled once the first rules are all attached and their sources open.
     booted: CancellationToken,
     runs: HashMap<Text, Run>,
@@ -185,7 +183,6 @@ impl Engine {
             scope: Scope::default(),
             has_new_scope: false,
             has_obsolete_records: true,
-            has_just_failed: false,
             booted: CancellationToken::new(),
             runs: HashMap::default(),
             timers: HashMap::default(),

@@ -153,11 +153,11 @@ impl Control {
                 Err(error) => outcomes.push((id, Err(error))),
             }
         }
-        if !triggered {
-            self.secure(rules.iter().map(|(id, _)| id.clone()).collect()).await;
-        }
+        let leaving: Vec<_> = rules.iter().filter(|_| !triggered).map(|(id, _)| id.clone()).collect();
+        self.secure(leaving.clone()).await;
         let record = |(_, rule): &(_, Arc<Rule>)| records::rule_write(&rule.definition, &rule.origin, Some(triggered));
         self.write(rules.iter().map(record).collect()).await?;
+        self.cancel(leaving).await;
 
         let now = self.core.settings.clock.now();
         for (id, rule) in rules {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
-use super::gateway::{Gateway, memory, mqtt, numbered, pass, settle};
+use super::gateway::{Gateway, START, memory, mqtt, numbered, pass, settle};
 
 const SECOND: Duration = Duration::from_secs(1);
 const STREAMS: &str = r#"
@@ -236,4 +236,64 @@ async fn a_panic_costs_a_durable_rule_one_row_and_any_other_its_state() {
         "the rule restarted after an internal error and skipped the row that caused it (poison); please report it";
     assert_eq!((&errors["total"], &errors["recent"][0]["reason"]), (&json!(1), &json!(reason)));
     assert_eq!(gateway.status("durable").await["status"], "running");
+}
+
+async fn edit(gateway: &Gateway, sql: &str, actions: Json, options: &Json) -> String {
+    let answer = gateway.http("PUT /rules/edited", json!({"sql": sql, "actions": actions, "options": options})).await;
+    answer.headers.get("brooklet-state").expect(&answer.text).to_str().unwrap().to_owned()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_window_goes_on_under_a_new_threshold_and_projection() {
+    for options in [Json::Null, qos_1()] {
+        let gateway = gateway().await;
+        let first = "SELECT sum(n) AS total FROM demo WHERE n > 1 GROUP BY TUMBLINGWINDOW(ss, 10) HAVING total > 100";
+        assert_eq!(edit(&gateway, first, json!([mqtt("old")]), &options).await, "new");
+        insert(&gateway, 0..4).await;
+        let second =
+            "SELECT sum(n) * 2 AS twice, window_end() AS w FROM demo WHERE n > 2 GROUP BY TUMBLINGWINDOW(ss, 10)";
+        assert_eq!(edit(&gateway, second, json!([mqtt("out")]), &options).await, "kept");
+        insert(&gateway, 0..4).await;
+        pass(11 * SECOND).await;
+        assert_eq!(gateway.take("out"), [json!({"twice": 16, "w": START + 10_000})]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_join_keeps_its_rows_when_the_query_reads_fewer_of_their_columns() {
+    for encoding in ["cpu_friendly", "compact"] {
+        let (gateway, options) = (gateway().await, json!({"qos": 1, "joinRowEncoding": encoding}));
+        let join = |items: &str| format!("SELECT {items} FROM demo JOIN mid ON demo.k = mid.k WITHIN 30s");
+        edit(&gateway, &join("demo.a, demo.b, demo.c"), json!([mqtt("out")]), &options).await;
+        gateway.sql("INSERT INTO demo (a, b, c, k) VALUES (1, 2, 3, 7)").await;
+        assert_eq!(edit(&gateway, &join("demo.c, demo.b AS x"), json!([mqtt("out")]), &options).await, "kept");
+        gateway.sql("INSERT INTO mid (k) VALUES (7)").await;
+        settle().await;
+        assert_eq!(gateway.take("out"), [json!({"c": 3, "x": 2})]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn undelivered_output_and_state_outlast_a_new_action_and_changes_of_qos() {
+    let mut gateway = gateway().await;
+    gateway.sql(r#"CREATE STREAM outside () WITH (DATASOURCE="in")"#).await;
+    let (sql, sink) = ("SELECT acc_count(outside.n) AS n FROM outside", blocked(&gateway, json!({})));
+    for (actions, qos) in [(json!([sink]), 0), (json!([{"nop": {}}, sink]), 1), (json!([sink]), 0)] {
+        edit(&gateway, sql, actions, &json!({"qos": qos})).await;
+        gateway.publish("in", numbered(0..5)).await;
+        pass(SECOND).await;
+    }
+    gateway.restart().await;
+    assert_eq!(mend(&gateway).await, Vec::from_iter(1..=15));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_disk_stops_neither_a_boot_nor_a_call_that_writes_nothing() {
+    let mut gateway = gateway().await;
+    gateway.rule("archive", "SELECT * FROM demo", json!({"file": {"path": "rows"}}), qos_1()).await;
+    gateway.engine.shutdown().await.unwrap();
+    gateway.disk.is_full.store(true, Ordering::Relaxed);
+    gateway.boot().await;
+    assert!(gateway.status("archive").await["checkpointError"].is_string());
+    gateway.ok("POST /rules/validate", json!({"id": "x", "sql": "SELECT * FROM demo", "actions": [mqtt("out")]})).await;
 }

@@ -115,6 +115,10 @@ impl Gateway {
     /// A clean stop, and a start on the same data.
     pub async fn restart(&mut self) {
         self.engine.shutdown().await.unwrap();
+        self.boot().await;
+    }
+
+    pub async fn boot(&mut self) {
         (self.engine, self.folder, self.router) = boot(&self.settings, &self.store, &self.broker).await;
     }
 
@@ -125,7 +129,7 @@ impl Gateway {
         _ = self.engine.shutdown().await;
         self.store = Store::on(&self.disk);
         (self.broker, self.listening) = watched_broker(&self.settings.limits, &self.seen);
-        (self.engine, self.folder, self.router) = boot(&self.settings, &self.store, &self.broker).await;
+        self.boot().await;
     }
 
     /// A path in the data folder.

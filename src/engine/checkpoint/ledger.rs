@@ -35,6 +35,8 @@ pub struct Ledger {
     hasher: RandomState,
     upkeep: Vec<Upkeep>,
     participants: Vec<Arc<dyn Participant>>,
+    /// Whether anything has changed since the last attempt to commit, and must be on disk before it is answered.
+    pub has_news: bool,
 }
 
 /// The digest of a record after a commit that failed, and may have reached the disk even so.
@@ -47,16 +49,12 @@ fn items_key(queue: &str) -> String {
 impl Ledger {
     pub(super) fn new(store: Store) -> Self {
         let (staged, digests, hasher, upkeep, participants) = Default::default();
-        Self { store, staged, digests, hasher, upkeep, participants }
-    }
-
-    pub fn has_records(&self) -> bool {
-        !self.staged.is_empty()
+        Self { store, staged, digests, hasher, upkeep, participants, has_news: false }
     }
 
     /// Whether a checkpoint needs a transaction even if no table has changed.
     pub(super) fn has_work(&self) -> bool {
-        self.has_records() || !self.participants.is_empty() || !self.upkeep.is_empty()
+        !self.staged.is_empty() || !self.participants.is_empty() || !self.upkeep.is_empty()
     }
 
     pub fn read(&mut self, section: Section, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
@@ -80,6 +78,7 @@ impl Ledger {
             self.staged.remove(&key);
         } else {
             self.staged.insert(key, value);
+            self.has_news = true;
         }
     }
 
@@ -127,7 +126,10 @@ impl Ledger {
         self.staged.retain(|(section, name), _| *section != Section::Checkpoint || !is_obsolete(name));
         self.upkeep.retain(|upkeep| !is_obsolete(upkeep.queue()));
         let stored = self.store.names(Section::Checkpoint)?.into_iter().filter(|name| is_obsolete(name));
-        self.staged.extend(stored.map(|name| ((Section::Checkpoint, name), None)));
+        for name in stored {
+            self.staged.insert((Section::Checkpoint, name), None);
+            self.has_news = true;
+        }
         Ok(())
     }
 

@@ -28,28 +28,34 @@ impl Control {
             self.feeds.close_superseded().await;
         }
         let subscribing = self.feeds.open_new();
-        if self.stage == Stage::Running {
+        let is_boot = self.stage == Stage::Running && !self.booted.is_cancelled();
+        if is_boot {
             self.booted.cancel();
         }
         self.refresh_interval();
-        let sweeps = self.stage == Stage::Running && self.has_obsolete_records;
-        if sweeps && let Err(error) = self.discard_obsolete_records() {
-            return (Err(error.into()), subscribing);
-        }
-        let has_records = self.core.checkpoints.ledger.lock().has_records();
-        let is_due = has_records || (self.has_new_scope && self.stage == Stage::Running);
-        let outcome = if is_due && !self.has_just_failed { self.checkpoint().await } else { Ok(()) };
-        if outcome.is_ok() && !self.has_just_failed && self.stage == Stage::Running {
+        // A rule that cannot be planned just now may yet want its input.
+        let are_all_planned = || self.graph.rules().count() == self.core.rules.len();
+        let sweeps = self.stage == Stage::Running && self.has_obsolete_records && are_all_planned();
+        // What cannot be swept now is swept at the end of a later turn.
+        let sweeps = sweeps && self.discard_obsolete_records().is_ok();
+        // A failure concerns only a turn that has something to commit, and must not stop a boot.
+        let (checkpoints, is_running) = (self.core.checkpoints.clone(), self.stage == Stage::Running);
+        let is_healthy = || checkpoints.health.lock().failure.is_none();
+        let has_news = checkpoints.ledger.lock().has_news;
+        let is_due = has_news || (self.has_new_scope && is_running && is_healthy());
+        let outcome = if is_due { self.checkpoint().await } else { Ok(()) };
+        let outcome = if has_news && !is_boot { outcome } else { Ok(()) };
+        if is_running && is_healthy() {
             if std::mem::take(&mut self.has_new_scope) {
                 self.core.tables.reserve_only(&self.scope.tables);
                 self.core.checkpoints.topics.lock().clone_from(&self.scope.topics);
             }
-            if std::mem::take(&mut self.has_obsolete_records) {
+            if sweeps {
+                self.has_obsolete_records = false;
                 let (core, kept) = (self.core.clone(), self.sources_in_use());
                 _ = tokio::task::spawn_blocking(move || core.mqtt.retain_logs(&|name| kept.contains(name))).await;
             }
         }
-        self.has_just_failed = false;
         (outcome, subscribing)
     }
 
@@ -76,7 +82,6 @@ impl Control {
     pub(in crate::engine) async fn secure(&mut self, leaving: Vec<Text>) {
         if leaving.iter().any(|id| self.runs.get(id).is_some_and(|run| run.is_durable())) {
             _ = self.checkpoint().await;
-            self.has_just_failed = false;
         }
     }
 
@@ -91,7 +96,6 @@ impl Control {
         let outcome = blocking(move || core.commit_cut(gate, rules)).await;
 
         let mut health = checkpoints.health.lock();
-        self.has_just_failed = outcome.is_err();
         if let Err(error) = outcome {
             let failure = format!("a checkpoint failed, so the one before it stands: {error}");
             if health.failure.replace(failure.clone()).is_none() {
@@ -146,6 +150,7 @@ impl Core {
             }
         }
         ledger.cut_participants();
+        ledger.has_news = false;
         let outcome = self.tables.commit_with(ledger.has_work(), |transaction| {
             drop(gate);
             ledger.write(transaction)

@@ -103,6 +103,11 @@ impl Gauges {
         }
     }
 
+    /// How many sinks of its type come before this one. A new action of another type leaves it as it is.
+    pub(super) fn rank(&self, sink: usize) -> usize {
+        self.sinks[..sink].iter().filter(|earlier| earlier.sink_type == self.sinks[sink].sink_type).count()
+    }
+
     pub(super) fn is_table(&self, input: usize) -> bool {
         self.sources[input].is_table
     }

@@ -50,7 +50,7 @@ impl Output {
                 Route::Memory(MemorySink { topics: core.topics.clone(), topic, shaper, row_kind, patience })
             }
             SinkKind::Connector { sink, resending } => {
-                let name = format!("{}out/{index}-{}", queue_prefix(&gauges.rule), plan.sink_type);
+                let name = format!("{}out/{}-{}", queue_prefix(&gauges.rule), gauges.rank(index), plan.sink_type);
                 let never_waits = is_on_cycle && sink.writes_to_broker();
                 let quota = core.settings.limits.outbox_bytes;
                 let spill = core.checkpoints.ledger.lock().open_queue(&name, quota, Parcels::bytes, is_durable)?;
