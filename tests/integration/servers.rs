@@ -92,7 +92,7 @@ impl Server {
         };
         match self.product {
             Product::MariaDb => count("queries", ["Execute", "k.n"]),
-            Product::Postgres => count("log", ["execute", "unnest("]),
+            Product::Postgres => count("log", ["execute", "$1"]),
             Product::Redis => {
                 let figures = self.client(true, "INFO commandstats").unwrap();
                 let calls = figures.split_once("cmdstat_mget:calls=").and_then(|(_, rest)| rest.split_once(','));

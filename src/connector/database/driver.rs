@@ -78,6 +78,12 @@ pub(super) trait Driver: Send + Sync {
         "?".to_owned()
     }
 
+    /// Selects the key that a row matches, as it was sent, and then `select`. Where a database can do
+    /// that faster than `join`, for a key of one column.
+    fn filter(&self, _select: &str, _from: &str, _key: &Column, _arguments: &[Value]) -> Option<Statement> {
+        None
+    }
+
     /// Selects the number of the key that a row matches, and then `select`. `arguments` holds one
     /// key after another.
     fn join(&self, select: &str, from: &str, key: &[&Column], arguments: Vec<Value>) -> Statement;

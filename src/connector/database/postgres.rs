@@ -76,6 +76,15 @@ impl Driver for PgConnectOptions {
         parameter.map_or_else(|| bare.clone(), |parameter| cast(&bare, parameter))
     }
 
+    /// One pass through the index. For a join, the planner would often sooner hash the whole table.
+    fn filter(&self, select: &str, from: &str, key: &Column, arguments: &[Value]) -> Option<Statement> {
+        let (name, cast) = (self.quote(&key.name), &key.detail);
+        matches!(cast.as_str(), "int8" | "text" | "uuid").then(|| Statement {
+            sql: format!("SELECT t.{name}::text, {select} FROM {from} t WHERE t.{name} = ANY(CAST($1 AS {cast}[]))"),
+            arguments: vec![Value::Array(arguments.into())],
+        })
+    }
+
     fn join(&self, select: &str, from: &str, key: &[&Column], arguments: Vec<Value>) -> Statement {
         let arrays = joined((1..=key.len()).map(|number| format!("${number}")), ", ");
         let names = joined((0..key.len()).map(|number| format!("k{number}")), ", ");

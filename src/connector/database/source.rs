@@ -6,7 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use compact_str::ToCompactString;
+use foldhash::HashMap;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
@@ -55,10 +58,13 @@ struct Connection {
     opened: Instant,
     description: Description,
     select: String,
-    /// The kind of the key's number, and then of each selected column.
+    /// Of the label, and then of each selected column.
     kinds: Vec<Kind>,
     shape: Arc<Shape>,
 }
+
+/// For the first cell of a result's row, the keys that the row answers.
+type Labels = HashMap<Text, SmallVec<[usize; 2]>>;
 
 fn find<'a>(columns: &'a [Column], name: &str) -> Result<&'a Column, Outage> {
     let in_any_case = || columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
@@ -68,10 +74,11 @@ fn find<'a>(columns: &'a [Column], name: &str) -> Result<&'a Column, Outage> {
 }
 
 fn row_of(shape: &Arc<Shape>, cells: Cells<'_>) -> Result<Row, RowError> {
-    let named = |(cell, column): (Result<Value, RowError>, &crate::data::Column)| {
-        cell.map_err(|error| RowError::new(format_args!("column `{}`: {error}", column.name)))
-    };
-    Ok(Row::new(shape.clone(), cells.zip(shape.columns()).map(named).collect::<Result<Vec<_>, _>>()?))
+    let mut values = Vec::with_capacity(shape.len());
+    for (cell, column) in cells.zip(shape.columns()) {
+        values.push(cell.map_err(|error| RowError::new(format_args!("column `{}`: {error}", column.name)))?);
+    }
+    Ok(Row::new(shape.clone(), values))
 }
 
 impl DatabaseSource {
@@ -101,12 +108,12 @@ impl DatabaseSource {
             return Err(Outage::new("it must have the declared columns, and no two with one name").into());
         }
         let select = joined(selected.iter().map(|(_, column, _)| self.driver.select(column)), ", ");
-        let kinds = [Kind::Signed].into_iter().chain(selected.iter().map(|&(.., kind)| kind)).collect();
+        let kinds = [Kind::Text].into_iter().chain(selected.iter().map(|&(.., kind)| kind)).collect();
         Ok(Connection { session, opened: Instant::now(), description, select, kinds, shape })
     }
 
-    /// A query for those of `keys` that could match, and where each of those is in `keys`.
-    fn statement(&self, on: &Connection, columns: &[Text], keys: &[Key]) -> Result<(Statement, Vec<usize>), Outage> {
+    /// A query for those of `keys` that could match.
+    fn statement(&self, on: &Connection, columns: &[Text], keys: &[Key]) -> Result<(Statement, Labels), Outage> {
         let Connection { description, select, .. } = on;
         let targets: Vec<&Column> = match &self.relation {
             Relation::Fixed(_) => columns.iter().map(|it| find(&description.columns, it)).collect::<Result<_, _>>()?,
@@ -131,6 +138,16 @@ impl DatabaseSource {
                 positions.push(position);
             }
         }
+        let mut labels = Labels::with_capacity_and_hasher(positions.len(), Default::default());
+        if let (Relation::Fixed(from), [key]) = (&self.relation, targets.as_slice())
+            && let Some(statement) = self.driver.filter(select, from, key, &arguments)
+        {
+            for (sent, position) in arguments.iter().filter_map(Value::as_str).zip(positions) {
+                labels.entry(sent.into()).or_default().push(position);
+            }
+            return Ok((statement, labels));
+        }
+        labels.extend(positions.iter().enumerate().map(|(number, &at)| (number.to_compact_string(), [at][..].into())));
         let statement = match &self.relation {
             Relation::Fixed(from) => self.driver.join(select, from, &targets, arguments),
             Relation::Template(template) => {
@@ -141,27 +158,27 @@ impl DatabaseSource {
                 Statement { sql: joined((0..positions.len()).map(query), " UNION ALL "), arguments }
             }
         };
-        Ok((statement, positions))
+        Ok((statement, labels))
     }
 
     async fn query(&self, on: &mut Connection, columns: &[Text], keys: &[Key]) -> Result<Vec<Reply>, Failure> {
-        let (statement, positions) = self.statement(on, columns, keys)?;
+        let (statement, labels) = self.statement(on, columns, keys)?;
         let mut replies = vec![Ok(Rows::new()); keys.len()];
-        if positions.is_empty() {
+        if labels.is_empty() {
             return Ok(replies);
         }
         let (mut bytes, limit) = (0, self.limits.table_bytes);
         let take = &mut |cells: Cells<'_>| {
-            let number = cells.next().and_then(|cell| usize::try_from(cell.ok()?.as_i64()?).ok());
-            let position = number.and_then(|number| positions.get(number));
-            let reply = &mut replies[*position.ok_or_else(|| Outage::new("a row came for a key that was not sent"))?];
-            match (row_of(&on.shape, cells), reply) {
-                (Ok(row), Ok(rows)) => {
-                    bytes += row.view().bytes();
-                    rows.push(row);
+            let label = cells.next().and_then(Result::ok).unwrap_or_default();
+            let positions = label.as_str().and_then(|label| labels.get(label)).map_or(&[][..], SmallVec::as_slice);
+            let row = row_of(&on.shape, cells);
+            bytes += row.as_ref().map_or(0, |row| row.view().bytes());
+            for (&position, row) in positions.iter().zip(std::iter::repeat_n(row, positions.len())) {
+                match (row, &mut replies[position]) {
+                    (Ok(row), Ok(rows)) => rows.push(row),
+                    (Err(error), reply) => *reply = Err(error),
+                    (Ok(_), Err(_)) => {}
                 }
-                (Err(error), reply) => *reply = Err(error),
-                (Ok(_), Err(_)) => {}
             }
             match bytes <= limit {
                 true => Ok(()),

@@ -45,7 +45,7 @@ impl Driver for SqliteConnectOptions {
             _ => format!("{} = +k.column{number}", self.select(column)),
         };
         let parameters = ", ?".repeat(key.len());
-        let keys = joined((0..pad(&mut arguments, key.len())).map(|number| format!("({number}{parameters})")), ", ");
+        let keys = joined((0..pad(&mut arguments, key.len())).map(|number| format!("('{number}'{parameters})")), ", ");
         let tests = joined((2..).zip(key).map(test), " AND ");
         Statement {
             sql: format!("SELECT k.column1, {select} FROM (VALUES {keys}) k JOIN {from} t ON {tests}"),

@@ -117,8 +117,9 @@ impl Core {
 pub(super) fn finish_fetch(Fetch { answers, mut outage, .. }: Fetch) -> Result<Option<Box<dyn Lookup>>, RowError> {
     let fails_again = async {
         // An old failure says nothing of now, so the source gets the time for another try.
-        let pause = if outage.borrow().is_some() { Duration::from_secs(3) } else { Duration::ZERO };
-        tokio::time::sleep(pause).await;
+        if outage.borrow().is_some() {
+            tokio::time::sleep(Duration::from_secs(3)).await;
+        }
         outage.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone())
     };
     tokio::runtime::Handle::current().block_on(async {

@@ -18,6 +18,9 @@ use crate::table::{Fetch, Lookup};
 /// How long a fetch may take before its rule counts as stuck.
 const PATIENCE: Duration = Duration::from_millis(250);
 
+/// How many batches of input may share one fetch.
+pub const GATHERED_BATCHES: usize = 4;
+
 pub struct Fetching {
     fetch: Fetch,
     began: Instant,
@@ -72,7 +75,7 @@ impl Drop for Fetching {
 pub fn gather(input: usize, batch: &mut Arc<Batch>, unread: &mut VecDeque<Delivery>) {
     while let Some(Delivery { input: next_input, item: Item::Rows(next) }) = unread.front()
         && (*next_input, next.hops) == (input, batch.hops)
-        && batch.len() + next.len() <= BATCH_ROWS
+        && batch.len() + next.len() <= GATHERED_BATCHES * BATCH_ROWS
     {
         let gathered = Arc::make_mut(batch);
         next.entries().for_each(|entry| gathered.push_entry(entry));

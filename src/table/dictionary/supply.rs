@@ -65,7 +65,7 @@ impl Supply {
             let mut rows: Rows = typed.map_err(|error| self.error(error))?;
             if is_exact {
                 // A database may ignore case or trailing spaces, which a loaded dictionary would not.
-                rows.retain(|row| key_of(row, columns).as_ref() == Some(key));
+                rows.retain(|row| columns.iter().zip(key).all(|(column, value)| row.get(column) == Some(value)));
             }
             if is_unique {
                 rows.truncate(1);

@@ -49,7 +49,8 @@ impl Typing {
 
     /// The declared columns in their order. One that the row lacks gets its default, or null.
     pub fn row(&mut self, row: Row) -> Result<Row, RowError> {
-        if self.fields.is_empty() {
+        let all_fit = || row.view().values.iter().zip(&*self.fields).all(|(value, it)| fits(value, &it.data_type));
+        if self.fields.is_empty() || (*row.view().shape == self.shape && all_fit()) {
             return Ok(row);
         }
         let cell = |field: &Field| {
@@ -63,8 +64,9 @@ impl Typing {
             }
             .map_err(|error| RowError::new(format_args!("column `{}`: {error}", field.name)))
         };
-        let values: Result<Box<[Value]>, _> = self.fields.iter().map(cell).collect();
-        Ok(Row::new(self.shape.clone(), values?))
+        let mut values = Vec::with_capacity(self.fields.len());
+        self.fields.iter().map(cell).try_for_each(|value| value.map(|value| values.push(value)))?;
+        Ok(Row::new(self.shape.clone(), values))
     }
 
     pub fn keys(&self, columns: &[Text]) -> KeyTyping {

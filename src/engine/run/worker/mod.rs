@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::durable::{Durable, Question, Standstill};
-use super::fetching::{Fetched, Fetching};
+use super::fetching::{Fetched, Fetching, GATHERED_BATCHES};
 use super::recovery::{Panics, Replan, guarded_async};
 use super::{GRACE, Gauges, Intake, Launch, Output};
 use crate::bus::{Debts, Delivery, Inbox, Item};
@@ -63,6 +63,7 @@ pub struct Worker {
     /// Whether the pipeline holds rows that wait for a dictionary, and how many rules they have passed.
     is_waiting: bool,
     held_hops: u8,
+    /// Whether the last rows needed a fetch, in which case the next are gathered to share one.
     has_fetched: bool,
     fetching: Option<Box<Fetching>>,
     durable: Option<Arc<Durable>>,
@@ -275,7 +276,8 @@ impl Worker {
         }
         self.table_inbox.iter().for_each(|inbox| inbox.take(&mut self.unread));
         if self.unread.is_empty() && self.loading_tables == 0 {
-            self.inbox.take(&mut self.unread);
+            let batches = if self.has_fetched { GATHERED_BATCHES } else { 1 };
+            (0..batches).for_each(|_| self.inbox.take(&mut self.unread));
         }
     }
 
