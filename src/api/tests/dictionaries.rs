@@ -162,6 +162,39 @@ async fn a_rule_that_feeds_its_own_table_still_goes_row_by_row() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_mutable_cache_expires_or_refreshes_by_its_streams_ttl() {
+    for (refreshes, expected) in [(false, ["valve", "valve", "valve", "tap"]), (true, ["valve", "valve", "tap", "tap"])]
+    {
+        let gateway = Gateway::start().await;
+        let cache =
+            "CREATE MUTABLE STREAM kept (id uint64, name string, size float) PRIMARY KEY id SETTINGS ttl_seconds=60";
+        let layout = format!("LAYOUT(MUTABLE_CACHE(db 'default' stream 'kept' update_from_source {refreshes}))");
+        let created = gateway.sql(&format!("{DEMO}; {cache}; {}", parts(&layout))).await;
+        assert_eq!(created["message"], "Dictionary parts is created.");
+        gateway.rule("join", "SELECT name FROM demo JOIN parts p ON part = p.id", mqtt("out"), Json::Null).await;
+        mend(&gateway).await;
+        for _ in expected {
+            gateway.publish("in", readings(1..2)).await;
+            assert_eq!(gateway.sql("SELECT id FROM kept").await["rows"], json!([{"id": 1}]));
+            std::fs::write(gateway.path("parts.csv"), PARTS.replace("valve", "tap")).unwrap();
+            pass(21 * SECOND).await;
+        }
+        assert_eq!(gateway.take("out"), expected.map(|name| json!({"name": name})));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_leads_a_waiting_rule_away_from_a_source_that_is_down() {
+    let gateway = gateway_with("LAYOUT(DIRECT())").await;
+    gateway.sql("CREATE MUTABLE STREAM spare (id uint64, name string) PRIMARY KEY id; CREATE LINK now TO parts").await;
+    gateway.rule("join", "SELECT dict_get('now', 'name', part) AS name FROM demo", mqtt("out"), Json::Null).await;
+    gateway.publish("in", readings(1..2)).await;
+    gateway.sql("INSERT INTO spare VALUES (1, 'spare valve'); CREATE OR REPLACE LINK now TO spare").await;
+    settle().await;
+    assert_eq!(gateway.take("out"), [json!({"name": "spare valve"})]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn functions_read_a_dictionary() {
     let gateway = gateway_with("LAYOUT(HASHED())").await;
     mend(&gateway).await;

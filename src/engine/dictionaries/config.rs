@@ -57,7 +57,9 @@ pub fn tables_of(relation: &Relation) -> Vec<Text> {
 }
 
 fn keyed(name: &str, catalog: &dyn Catalog) -> Result<Arc<Relation>, SettingError> {
-    let table = catalog.relation(name).filter(|it| it.kind == RelationKind::LookupTable && !it.is_remote());
+    let table = catalog
+        .relation(name)
+        .filter(|it| it.kind == RelationKind::LookupTable && !it.is_remote() && it.link.is_none());
     table.ok_or_else(|| SettingError(format!("there is no mutable stream or keyed table `{name}`; create it first")))
 }
 
@@ -114,9 +116,15 @@ impl Core {
                         "`{stream}` must have the dictionary's columns and key, to be its cache"
                     )));
                 }
-                props.warn(format!("`{stream}` has no ttl_seconds, so the rows that are cached in it never expire"));
-                let life = lifetime.get_or_insert(Lifetime::exactly(ABSENT_LIFE)).longest;
-                Stored::InTable { name: stream.clone(), refresh: refreshes.then_some(life / 2) }
+                let ttl =
+                    cache.mutable.as_ref().and_then(|it| it.ttl).map(|it| Duration::from_millis(it.unsigned_abs()));
+                if ttl.is_none() {
+                    props
+                        .warn(format!("`{stream}` has no ttl_seconds, so the rows that are cached in it never expire"));
+                }
+                let absent_life = lifetime.get_or_insert(Lifetime::exactly(ttl.unwrap_or(ABSENT_LIFE))).longest;
+                // At half their life, rows in steady use never expire.
+                Stored::InTable { name: stream.clone(), refresh: refreshes.then(|| ttl.unwrap_or(absent_life) / 2) }
             }
         };
         let warnings = spec.warnings.iter().cloned().chain(props.finish()).collect();

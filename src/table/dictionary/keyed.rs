@@ -86,7 +86,7 @@ impl TableCache {
     async fn keep_fresh(cache: Weak<Self>, supply: Arc<Supply>, period: Duration) {
         let clock = supply.config.clock;
         loop {
-            clock.sleep_until(clock.now().saturating_add(period.as_millis() as Timestamp)).await;
+            clock.sleep_until(clock.now().saturating_add((period.as_millis() as Timestamp).max(1))).await;
             let Some(cache) = cache.upgrade() else { return };
             let used: Vec<Key> = cache.in_use.iter().flat_map(|keys| std::mem::take(&mut *keys.lock())).collect();
             for keys in used.chunks(supply.config.policy.keys_per_query) {

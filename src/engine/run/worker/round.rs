@@ -51,7 +51,7 @@ impl Worker {
                 Item::End(Ok(())) if !is_table => {
                     let mut pipeline = self.gauges.pipeline.lock();
                     pipeline.on_end(now, &mut self.results)?;
-                    (self.is_waiting, self.has_fetched) = (pipeline.is_waiting(), false);
+                    self.is_waiting = pipeline.is_waiting();
                     if !self.is_waiting {
                         return Err(Ending::Done);
                     }
@@ -107,7 +107,7 @@ impl Worker {
                 return self.isolate(&panic, (input, batch), sound, now);
             }
         }
-        self.is_waiting = pipeline.is_waiting();
+        (self.is_waiting, self.has_fetched) = (pipeline.is_waiting(), false);
         self.note_step(|| Step::Push { input, batch: batch.clone(), now }, &pipeline);
         Ok(())
     }
