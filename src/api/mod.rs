@@ -2,8 +2,10 @@
 //!
 //! A handler reads the request, makes one call on the engine, and words the reply.
 
+mod backup;
 mod conf_keys;
 mod guard;
+mod queues;
 mod relations;
 mod reply;
 mod rules;
@@ -15,7 +17,8 @@ use std::time::Instant;
 
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
-use axum::routing::get;
+use axum::routing::{get, post};
+pub use backup::TICKET_HEADER;
 pub use guard::Guard;
 use reply::Refusal;
 
@@ -37,9 +40,11 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
         .route("/ping", get(|| async {}))
         .route("/rulefiles", get(server::rule_files))
         .route("/broker", get(server::broker))
+        .route("/backup", post(backup::take))
         .merge(relations::routes(Object::Stream))
         .merge(relations::routes(Object::Table))
         .merge(rules::routes())
+        .merge(queues::routes())
         .merge(ruleset::routes())
         .merge(conf_keys::routes())
         .merge(sql::routes())

@@ -1,5 +1,6 @@
 //! The `brooklet` command.
 
+mod backup;
 mod config;
 mod home;
 mod init;
@@ -33,6 +34,10 @@ enum Command {
     },
     /// Exit with 0 if the server that this configuration describes answers
     Ping(config::Flags),
+    /// Write the data folder's store to an archive, whether or not its server is running
+    Backup(backup::Arguments),
+    /// Make an empty data folder what an archive holds
+    Restore(backup::Arguments),
 }
 
 /// Runs the `brooklet` command with the arguments of this process.
@@ -41,6 +46,8 @@ pub fn main() -> ExitCode {
         Command::Serve(flags) => serve::run(&flags),
         Command::Init { folder } => init::run(&folder),
         Command::Ping(flags) => ping::run(&flags),
+        Command::Backup(arguments) => backup::backup(&arguments),
+        Command::Restore(arguments) => backup::restore(&arguments),
     };
     outcome.map_or_else(
         |failure| {

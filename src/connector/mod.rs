@@ -12,6 +12,7 @@ pub mod log;
 pub mod mqtt;
 pub mod nop;
 mod polling;
+pub mod queue;
 #[cfg(feature = "redis")]
 mod redis;
 pub mod remote;

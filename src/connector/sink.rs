@@ -27,12 +27,6 @@ pub trait Sink: Send + Sync {
         false
     }
 
-    /// True where output takes effect only with a checkpoint, and so exactly once. The rule is then
-    /// durable whatever its `qos`, and its own task delivers, even after a failure.
-    fn commits_with_checkpoint(&self) -> bool {
-        false
-    }
-
     fn open(&self, link: Arc<Link>) -> Box<dyn Transport>;
 }
 

@@ -60,6 +60,10 @@ pub trait Outlet: Send + Sync {
         self.send(batch)
     }
 
+    /// For a source that opens without a bookmark, and whose start depends on the moment: gives it its
+    /// place before it sends anything.
+    fn starts_at(&self, _bookmark: Bookmark) {}
+
     /// Asks for a checkpoint now, because the source holds much that one would free.
     fn ask_for_checkpoint(&self) {}
 

@@ -1,12 +1,13 @@
 //! Where a row came from, as `meta()` reports it.
 
-use super::{Row, Text, Value};
+use super::{Row, Text, Timestamp, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Meta {
     Mqtt { topic: Text, qos: u8, message_id: u16, properties: Option<Row> },
     Memory { topic: Text },
     File { path: Text },
+    Queue { queue: Text, offset: u64, time: Timestamp },
 }
 
 impl Meta {
@@ -19,12 +20,15 @@ impl Meta {
             Self::Mqtt { message_id, .. } if is("messageId") => Some(Value::Int((*message_id).into())),
             Self::Mqtt { properties, .. } if is("properties") => properties.clone().map(Value::from),
             Self::File { path } if is("file") => Some(path.clone().into()),
+            Self::Queue { queue, .. } if is("queue") => Some(queue.clone().into()),
+            Self::Queue { offset, .. } if is("offset") => i64::try_from(*offset).ok().map(Value::Int),
+            Self::Queue { time, .. } if is("timestamp") => Some(Value::Int(*time)),
             _ => None,
         }
     }
 
     pub fn to_row(&self) -> Row {
-        let keys = ["topic", "qos", "messageId", "properties", "file"];
+        let keys = ["topic", "qos", "messageId", "properties", "file", "queue", "offset", "timestamp"];
         Row::from_pairs(keys.into_iter().filter_map(|key| Some((key, self.get(key)?))))
     }
 }

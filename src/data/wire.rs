@@ -358,6 +358,7 @@ impl Persist for Arc<Meta> {
             }
             Meta::Memory { topic } => into.put(&(1u8, topic.clone())),
             Meta::File { path } => into.put(&(2u8, path.clone())),
+            Meta::Queue { queue, offset, time } => into.put(&((3u8, queue.clone()), (*offset, *time))),
         }
     }
 
@@ -366,6 +367,7 @@ impl Persist for Arc<Meta> {
             (0, topic) => Meta::Mqtt { topic, qos: from.get()?, message_id: from.get()?, properties: from.get()? },
             (1, topic) => Meta::Memory { topic },
             (2, path) => Meta::File { path },
+            (3, queue) => Meta::Queue { queue, offset: from.get()?, time: from.get()? },
             _ => return Err(StateError("a row's origin is of no known kind")),
         }))
     }

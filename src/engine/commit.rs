@@ -23,6 +23,9 @@ impl Control {
                 let name = declaration.relation.name.clone();
                 core.install(&name, Some(core.acquire(declaration)?), false);
             }
+            core.queues.load()?;
+            core.refresh_queues();
+            core.queues.sweep(core.settings.clock.now());
             records::load_rules(&core.store)
         });
         let rules = rules.await?;
@@ -84,6 +87,7 @@ impl Control {
             self.core.install(&name, new, !is_by_file);
         }
         if has_relations {
+            self.core.refresh_queues();
             restarted.extend(self.refresh_dictionaries());
         }
         restarted.extend(switched.iter().flat_map(|link| self.feeders_of_own_lookup(link)));

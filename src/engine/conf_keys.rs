@@ -89,6 +89,7 @@ impl Engine {
                     None => control.core.conf_keys.0.write().remove(&path),
                 };
                 control.core.redefined.notify_one();
+                control.core.refresh_queues();
                 let touched = control.refresh_dictionaries().into_iter().collect();
                 control.restart(touched).await;
                 Ok(())
@@ -102,7 +103,7 @@ impl Engine {
         match connector {
             "mqtt" => self.core.mqtt.probe(&mut Props::new(members)).await.map_err(EngineError::Invalid),
             "sql" | "redis" => self.test_database(connector, members).await,
-            "memory" | "file" | "simulator" | "log" | "nop" => Ok(()),
+            "memory" | "queue" | "file" | "simulator" | "log" | "nop" => Ok(()),
             unknown => Err(EngineError::invalid(super::connectors::unknown_type(
                 "connection",
                 unknown,

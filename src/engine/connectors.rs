@@ -6,16 +6,17 @@ use serde_json::{Map, Value as Json};
 
 use super::Core;
 use super::conf_keys::ConfKind;
+use super::queues::QUEUE;
 use crate::bus::FullPolicy;
 use crate::codec::{Decoding, Shaping, Target, TargetKind};
-use crate::connector::{Addressing, Sink, Source, file, log, nop, simulator};
+use crate::connector::{Addressing, Sink, Source, file, log, nop, queue, simulator};
 use crate::data::{Text, did_you_mean};
 use crate::plan::{BufferFullPolicy, Relation, RelationKind};
 use crate::settings::{Props, SettingError};
 use crate::topic::{TopicFilter, check_topic};
 
-pub const SOURCE_TYPES: &[&str] = &["mqtt", "memory", "file", "simulator"];
-const SINK_TYPES: &[&str] = &["mqtt", "memory", "file", "log", "nop"];
+pub const SOURCE_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "simulator"];
+const SINK_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "log", "nop"];
 
 const BOUNDED_IN_BYTES: &str = "results wait in memory and then on disk, up to `limits.outbox_bytes`";
 const IN_ORDER: &str = "results are resent in order, to their own destination";
@@ -51,6 +52,7 @@ pub struct SinkPlan {
 
 pub enum SinkKind {
     Memory { topic: Text, row_kind: Option<RowKindFields> },
+    Queue(Text),
     Connector { sink: Box<dyn Sink>, resending: Resending },
 }
 
@@ -69,6 +71,10 @@ pub struct Resending {
 }
 
 impl SinkPlan {
+    pub fn queue(&self) -> Option<&Text> {
+        if let SinkKind::Queue(name) = &self.kind { Some(name) } else { None }
+    }
+
     /// The topics that the sink may write to.
     pub fn topics(&self) -> Option<TopicFilter> {
         TopicFilter::parse(&self.shaping.destination_pattern()?).ok()
@@ -131,11 +137,19 @@ impl Core {
             _ => SourceKind::Connector(match source_type {
                 "mqtt" => self.mqtt.source(datasource, decoding(&mut props)?, &mut props)?,
                 "file" => file::source(datasource, decoding(&mut props)?, &mut props, &self.file_roots, clock, limits)?,
+                QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
                 "simulator" => simulator::source(&mut props, clock)?,
                 unknown => return Err(unknown_type("source", unknown, SOURCE_TYPES)),
             }),
         };
+        if source_type == QUEUE && options.shared {
+            props.warn("SHARED has no effect: each rule has its own position in a queue".to_owned());
+        }
+        if source_type == QUEUE && options.format != "json" {
+            props.warn("FORMAT has no effect: a queue holds rows, with their types".to_owned());
+        }
         let sharing = match &kind {
+            _ if source_type == QUEUE => None,
             SourceKind::Memory(filter) => Some(format!("memory {filter}")),
             // Only JSON decodes the same whatever the columns are.
             SourceKind::Connector(source) if source.is_pushed() && options.format == "json" => Some(identity),
@@ -162,19 +176,18 @@ impl Core {
         let mut props = Props::new(members);
         self.overlay_connection(sink_type, &mut props)?;
         SINK_PROPS_WITHOUT_EFFECT.iter().for_each(|(name, why)| props.disregard(name, why));
+        let queue = (sink_type == QUEUE).then(|| queue::sink_name(&mut props)).transpose()?;
         let resending = Resending::read(&mut props)?;
         let limits = &self.settings.limits;
-        let (shaping, kind) = if sink_type == "memory" {
+        let for_rows = |props: &mut Props, destination: &str, kind| {
+            let (destination, zone) = (Some(destination.to_owned()), self.settings.zone.clone());
+            Shaping::for_rows(props, Target { destination, attributes: Vec::new(), kind, send_error, zone }, limits)
+        };
+        let (shaping, kind) = if let Some(name) = queue {
+            (for_rows(&mut props, &name, TargetKind::Other)?, SinkKind::Queue(name))
+        } else if sink_type == "memory" {
             let (topic, row_kind) = memory_sink(&mut props)?;
-            let destination = Some(topic.to_string());
-            let target = Target {
-                destination,
-                attributes: Vec::new(),
-                kind: TargetKind::Topic,
-                send_error,
-                zone: self.settings.zone.clone(),
-            };
-            (Shaping::for_rows(&mut props, target, limits)?, SinkKind::Memory { topic, row_kind })
+            (for_rows(&mut props, &topic, TargetKind::Topic)?, SinkKind::Memory { topic, row_kind })
         } else {
             let (sink, kind) = match sink_type {
                 "mqtt" => (self.mqtt.sink(&mut props)?, TargetKind::Topic),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::catalog::{Declaration, Dry, NeverProbed, Origin, wrong_object};
 use super::connectors::{SOURCE_TYPES, unknown_type};
 use super::error::{EngineError, Result};
+use super::queues::QUEUE;
 use super::rule::{RuleDefinition, prepare};
 use super::wiring::{Edges, Graph, Wiring};
 use super::{Control, Core};
@@ -107,6 +108,7 @@ impl Draft<'_> {
         match (new.kind, declaration.keyed_topic()?) {
             _ if new.link.is_some() => Ok(()),
             (RelationKind::LookupTable, None) => self.core.check_remote(new, self).map(drop),
+            _ if source_type == QUEUE => self.core.queue_reading(new).map(drop),
             _ if !SOURCE_TYPES.contains(&source_type) => Err(unknown_type("source", source_type, SOURCE_TYPES)),
             _ => Ok(()),
         }

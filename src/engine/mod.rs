@@ -16,6 +16,7 @@ mod lifecycle;
 mod links;
 mod lookups;
 mod mutable;
+mod queues;
 mod records;
 mod rule;
 mod rule_files;
@@ -55,11 +56,12 @@ use crate::clock::Clock;
 use crate::connector::BoxFuture;
 use crate::connector::file::FileRoots;
 use crate::connector::mqtt::{Home, Mqtt};
+use crate::connector::queue::Queues;
 use crate::data::Text;
 use crate::operator::process::Processors;
 use crate::plan::PlanOptions;
 use crate::settings::Limits;
-use crate::store::Store;
+use crate::store::{Backup, Store};
 use crate::table::{Link, Tables};
 
 /// Changes to tables are gathered for this long, which with the write itself keeps within a second.
@@ -92,6 +94,7 @@ pub struct Core {
     tables: Tables,
     checkpoints: Arc<Checkpoints>,
     topics: Arc<Topics>,
+    queues: Arc<Queues>,
     mqtt: Mqtt,
     file_roots: FileRoots,
     conf_keys: ConfKeys,
@@ -163,6 +166,7 @@ impl Engine {
             tables: Tables::open(store.clone(), &settings.limits),
             checkpoints: Arc::new(Checkpoints::new(store.clone())),
             topics: Arc::default(),
+            queues: Arc::new(Queues::new(store.clone(), &settings.limits)),
             mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?,
             file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
             conf_keys: ConfKeys::load(&store)?,
@@ -203,6 +207,7 @@ impl Engine {
                 control.stage = Stage::Running;
                 control.chores.spawn(commit_tables(control.core.clone()));
                 control.chores.spawn(mutable::collect_expired(control.core.clone()));
+                control.chores.spawn(queues::keep_retention(control.core.clone()));
                 control.chores.spawn(engine.clone().keep_checkpoints());
                 control.chores.spawn(engine.handle_events(events));
                 control.start_all().await;
@@ -221,6 +226,22 @@ impl Engine {
                 control.stop_all().await;
                 control.chores.shutdown().await;
                 control.checkpoint().await
+            })
+        })
+        .await
+    }
+
+    /// The data as it is now. `None` unless `ticket` is that of a [`crate::store::Ticket`] for it.
+    pub async fn backup(&self, ticket: String) -> Result<Option<Backup>> {
+        let (store, same) = (self.core.store.clone(), self.core.store.clone());
+        if !blocking(move || Ok::<_, EngineError>(store.redeem(&ticket))).await? {
+            return Ok(None);
+        }
+        // In a turn, so that it has no half of a change. If the disk is failing, what it holds is worth having.
+        self.in_turn(|control| {
+            Box::pin(async {
+                _ = control.checkpoint().await;
+                blocking(move || same.backup().map(Some).map_err(EngineError::invalid)).await
             })
         })
         .await

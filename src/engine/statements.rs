@@ -6,6 +6,7 @@ use super::catalog::{Declaration, Dry, Origin};
 use super::dictionaries::{finish_fetch, rows_for};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
+use super::queues::QUEUE;
 use super::{Core, Engine, blocking};
 use crate::bus::{Blame, Debts, Patience, Publication};
 use crate::data::{Batch, Envelope, EventRef, Row, RowError, Text};
@@ -165,10 +166,13 @@ impl Engine {
 
     async fn publish(&self, relation: &Relation, rows: &[Row]) -> Result<()> {
         let (name, topic) = (&relation.name, &relation.options.datasource);
+        if relation.options.source_type == QUEUE {
+            return self.append_to_queue(relation, Batch::of_rows(rows, Envelope::default())).await;
+        }
         if relation.options.source_type != "memory" {
             let source = &relation.options.source_type;
             return Err(EngineError::Statement(format!(
-                "`{name}` reads from {source}; INSERT needs a memory stream or table"
+                "`{name}` reads from {source}; INSERT needs a memory stream or table, or a queue"
             )));
         }
         let filter = check_topic(topic)

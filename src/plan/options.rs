@@ -155,7 +155,8 @@ impl RelationOptions {
             (Some(_), _) => "file",
         };
         let source_type = written.text("TYPE").map_or(default_type.into(), |name| name.to_lowercase());
-        let default_datasource = if source_type == "memory" { create.name.text.clone() } else { Text::default() };
+        let is_local = source_type == "memory" || source_type == "queue";
+        let default_datasource = if is_local { create.name.text.clone() } else { Text::default() };
         Ok(Self {
             datasource: written.text("DATASOURCE").unwrap_or(default_datasource),
             format: written.choice("FORMAT", &FORMATS)?.unwrap_or("json").into(),

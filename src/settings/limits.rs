@@ -30,6 +30,8 @@ pub struct Limits {
     pub outbox_bytes: u64,
     /// The input that one log may hold for durable rules, until a checkpoint covers it.
     pub log_bytes: u64,
+    /// What one queue keeps on disk, unless a stream sets its `retentionBytes`.
+    pub queue_bytes: u64,
     /// The rows in the answer to one query.
     pub query_rows: usize,
 }
@@ -49,6 +51,7 @@ impl Default for Limits {
             table_cache_bytes: 16 * MIB,
             outbox_bytes: 256 << 20,
             log_bytes: 256 << 20,
+            queue_bytes: 256 << 20,
             query_rows: 1_000_000,
         }
     }

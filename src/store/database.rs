@@ -31,6 +31,8 @@ pub enum Section {
     RuleState,
     /// The bookmarks and queues of durable rules.
     Checkpoint,
+    /// Where each durable queue ends.
+    Queues,
     ConfKeys,
     Settings,
 }
@@ -42,6 +44,7 @@ impl Section {
             Self::Rules => "rules",
             Self::RuleState => "rule_state",
             Self::Checkpoint => "checkpoint",
+            Self::Queues => "queues",
             Self::ConfKeys => "conf_keys",
             Self::Settings => "settings",
         })

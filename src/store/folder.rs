@@ -12,35 +12,33 @@ use super::error::{Context, StoreError};
 /// The part of the data folder that is Brooklet's own. The rest is for users' files.
 pub const STORE_FOLDER: &str = "store";
 
-const FORMAT_VERSION: u64 = 1;
+pub(super) const FORMAT_VERSION: u64 = 1;
+pub(super) const VERSION_FILE: &str = "format-version";
+pub(super) const LOCK_FILE: &str = "lock";
 
 pub(super) struct Folder {
     path: PathBuf,
-    /// The kernel frees this lock when the process ends, however it ends.
-    lock: File,
+    _lock: Lock,
 }
+
+/// The kernel frees it when the process ends, however it ends.
+pub(super) struct Lock(File);
 
 impl Folder {
     pub fn claim(data: &Path) -> Result<Self, StoreError> {
         let path = std::path::absolute(data.join(STORE_FOLDER)).doing("find", data)?;
-        let version_file = path.join("format-version");
+        let version_file = path.join(VERSION_FILE);
         let is_versioned = check_version(data, &version_file)?;
 
         fs::create_dir_all(data).doing("create", data)?;
         create_private_folder(&path).doing("create", &path)?;
-        let lock_file = path.join("lock");
-        let lock = File::options().create(true).append(true).open(&lock_file).doing("open", &lock_file)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(StoreError::InUse { folder: data.to_owned() }),
-            Err(TryLockError::Error(error)) => return Err(StoreError::io("lock", &lock_file, &error)),
-        }
+        let lock = lock(data, &path)?;
         if !is_versioned {
             let disk: &dyn Disk = &OsDisk;
             disk.replace(&version_file, format!("{FORMAT_VERSION}\n").as_bytes()).doing("write", &version_file)?;
             disk.sync_folder(data).doing("write", data)?;
         }
-        Ok(Self { path, lock })
+        Ok(Self { path, _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
@@ -48,10 +46,21 @@ impl Folder {
     }
 }
 
-impl Drop for Folder {
+/// Locks `folder`, which is a store in the data folder `data`.
+pub(super) fn lock(data: &Path, folder: &Path) -> Result<Lock, StoreError> {
+    let path = folder.join(LOCK_FILE);
+    let file = File::options().create(true).append(true).open(&path).doing("open", &path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Lock(file)),
+        Err(TryLockError::WouldBlock) => Err(StoreError::InUse { folder: data.to_owned() }),
+        Err(TryLockError::Error(error)) => Err(StoreError::io("lock", &path, &error)),
+    }
+}
+
+impl Drop for Lock {
     /// Closing is not enough: a child process that is being started holds a copy of the descriptor.
     fn drop(&mut self) {
-        let _ = self.lock.unlock();
+        let _ = self.0.unlock();
     }
 }
 
@@ -71,7 +80,7 @@ fn check_version(data: &Path, file: &Path) -> Result<bool, StoreError> {
 }
 
 /// Only for this user, because definitions hold passwords.
-fn create_private_folder(path: &Path) -> io::Result<()> {
+pub(super) fn create_private_folder(path: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

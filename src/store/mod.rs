@@ -3,6 +3,7 @@
 //! Invariant: a [`Store`] is the only writer of its folder, writes only when asked to, and works
 //! again after any failure once the cause is gone.
 
+mod backup;
 mod database;
 mod disk;
 mod error;
@@ -18,11 +19,12 @@ mod tree;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use backup::{Backup, BackupError, Contents, Ticket, restore, verify};
 use database::Database;
 pub use database::{Section, Transaction};
 #[cfg(test)]
 pub use disk::SimulatedDisk;
-use disk::{Disk, MemoryDisk, OsDisk};
+use disk::{Disk, ImagedDisk, MemoryDisk, OsDisk};
 pub use error::StoreError;
 use folder::Folder;
 pub use folder::STORE_FOLDER;
@@ -39,7 +41,7 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     database: Database,
-    disk: Arc<dyn Disk>,
+    disk: ImagedDisk,
     root: PathBuf,
     /// Last, so that the lock outlives the database.
     _folder: Option<Folder>,
@@ -47,9 +49,15 @@ struct Shared {
 
 impl Store {
     pub fn open(data: &Path) -> Result<Self, StoreError> {
-        let folder = Folder::claim(data)?;
-        let store = Self::new(Arc::new(OsDisk), folder.path().into(), Some(folder));
+        let store = Self::claim(data)?;
+        store.clear_backup_scratch()?;
         store.0.database.check().map(|()| store)
+    }
+
+    /// Locks the folder, and opens nothing in it yet.
+    fn claim(data: &Path) -> Result<Self, StoreError> {
+        let folder = Folder::claim(data)?;
+        Ok(Self::new(Arc::new(OsDisk), folder.path().into(), Some(folder)))
     }
 
     /// A store that lasts as long as its clones do.
@@ -149,11 +157,12 @@ impl Store {
     }
 
     fn new(disk: Arc<dyn Disk>, root: PathBuf, folder: Option<Folder>) -> Self {
-        let database = Database::new(disk.clone(), root.join("brooklet.redb"));
+        let disk = ImagedDisk::new(disk);
+        let database = Database::new(Arc::new(disk.clone()), root.join("brooklet.redb"));
         Self(Arc::new(Shared { database, disk, root, _folder: folder }))
     }
 
     fn disk(&self) -> &(dyn Disk + 'static) {
-        &*self.0.disk
+        &self.0.disk
     }
 }

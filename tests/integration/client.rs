@@ -15,7 +15,17 @@ pub struct Client {
 
 impl Client {
     pub fn connect(port: u16) -> Self {
-        let mut options = MqttOptions::new(format!("test{}", fastrand::u64(..)), "127.0.0.1", port);
+        Self::with(MqttOptions::new(format!("test{}", fastrand::u64(..)), "127.0.0.1", port))
+    }
+
+    /// With a persistent session.
+    pub fn resuming(port: u16, id: &str) -> Self {
+        let mut options = MqttOptions::new(id, "127.0.0.1", port);
+        options.set_clean_session(false);
+        Self::with(options)
+    }
+
+    fn with(mut options: MqttOptions) -> Self {
         options.set_max_packet_size(1 << 24, 1 << 24);
         let (client, mut connection) = rumqttc::Client::new(options, 1024);
         let ((acknowledge, acknowledgements), (deliver, messages)) = (channel(), channel());
@@ -35,9 +45,17 @@ impl Client {
 
     pub fn subscribed(port: u16, filter: &str) -> Self {
         let client = Self::connect(port);
-        client.client.subscribe(filter, QoS::AtLeastOnce).unwrap();
-        client.acknowledgements.recv_timeout(PATIENCE).unwrap();
+        client.subscribe(filter);
         client
+    }
+
+    pub fn subscribe(&self, filter: &str) {
+        self.client.subscribe(filter, QoS::AtLeastOnce).unwrap();
+        self.acknowledgements.recv_timeout(PATIENCE).unwrap();
+    }
+
+    pub fn disconnect(&self) {
+        self.client.disconnect().unwrap();
     }
 
     /// Returns once the broker has acknowledged them all.

@@ -20,7 +20,7 @@ const ORDERS_PER_WINDOW: u64 = 100;
 const MOST_IN_FLIGHT: usize = 16;
 const MOST_ORDERS_PER_LIFE: u64 = 400;
 
-fn setting(name: &str) -> Option<u64> {
+pub fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
 

@@ -8,5 +8,6 @@ mod gateway;
 mod lifecycle;
 mod links;
 mod mutable;
+mod queues;
 mod routes;
 mod rule_files;

@@ -38,15 +38,15 @@ async fn refusals_name_the_cause_and_the_remedy() {
         line 1, column 15: there is no stream or table named `dmeo`; did you mean `demo`?
         SELECT * FROM dmeo
                       ^
-        in action 1 (mqt), the sink type `mqt` is not supported; the types are mqtt, memory, file, log, nop; did you mean `mqtt`?
+        in action 1 (mqt), the sink type `mqt` is not supported; the types are mqtt, memory, queue, file, log, nop; did you mean `mqtt`?
         in action 1 (memory), `topic` is missing; set it to a string
         "a/b" cannot be a rule's id; use up to 128 letters, digits, `_` and `-`
         in the rule's options, `qos` must be one of 0, 1, 2, not "3"
         the rule's `id` is `r`, but it is given as `other`; make them agree
         `demo` has version "2", and "1" is not greater; give the update a greater version
         statement 2 of 2 failed, and those before it stand: Stream `a` already exists; drop it first, or use CREATE OR REPLACE
-        `demo` reads from mqtt; INSERT needs a memory stream or table
-        the source type `kafka` is not supported; the types are mqtt, memory, file, simulator
+        `demo` reads from mqtt; INSERT needs a memory stream or table, or a queue
+        the source type `kafka` is not supported; the types are mqtt, memory, queue, file, simulator
         `demo` is a stream; use the statement or route for streams
         Stream `dem` is not found; did you mean `demo`?
         /rules does not take PATCH

@@ -1,4 +1,4 @@
-//! Results to rows, for the memory sink, which encodes nothing.
+//! Results to rows, for the memory and queue sinks, which encode nothing.
 //!
 //! Invariant: each row leaves as a result of its own, in order, with the envelope of the row that
 //! it was made from.
@@ -112,7 +112,7 @@ impl RowShaper {
             self.misses += misses;
             self.transform.apply(input, now, |item| match (item, envelopes.next()) {
                 (Item::Row(row), Some(envelope)) => out.push(self.address.destination(), EventRef { row, envelope }),
-                _ => out.errors.push(RowError::new("a memory sink's `dataTemplate` or `dataField` must give objects")),
+                _ => out.errors.push(RowError::new("this sink's `dataTemplate` or `dataField` must give objects")),
             })
         });
         out.errors.extend(outcome.err());

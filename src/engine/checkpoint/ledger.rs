@@ -117,8 +117,14 @@ impl Ledger {
 
     pub fn stage_output(&mut self, OutputCut { queue, participant }: OutputCut) {
         self.stage_queue(queue);
-        let new = participant.filter(|it| !self.participants.iter().any(|known| Arc::ptr_eq(known, it)));
-        self.participants.extend(new);
+        participant.into_iter().for_each(|participant| self.enlist(participant));
+    }
+
+    /// For the next checkpoint that commits.
+    pub(super) fn enlist(&mut self, participant: Arc<dyn Participant>) {
+        if !self.participants.iter().any(|known| Arc::ptr_eq(known, &participant)) {
+            self.participants.push(participant);
+        }
     }
 
     /// Deletes the bookmarks and queues whose names `is_obsolete` picks.

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::data::Text;
 use crate::engine::error::{EngineError, Result};
-use crate::engine::run::{Run, Standstill, rule_of_queue};
+use crate::engine::run::{Run, Standstill, rule_of_queue, rule_of_source};
 use crate::engine::{Control, Core, Stage, blocking};
 use crate::store::{Section, StoreError};
 
@@ -73,7 +73,10 @@ impl Control {
 
     /// For rules that are deleted.
     pub(in crate::engine) fn discard_queues(&self, rules: &[Text]) -> Result<(), StoreError> {
-        let is_theirs = |name: &str| rule_of_queue(name).is_some_and(|rule| rules.iter().any(|id| id == rule));
+        let is_theirs = |name: &str| {
+            let owner = rule_of_queue(name).or(rule_of_source(name).map(|(rule, _)| rule));
+            owner.is_some_and(|rule| rules.iter().any(|id| id == rule))
+        };
         self.core.checkpoints.ledger.lock().discard(is_theirs)
     }
 
@@ -148,6 +151,9 @@ impl Core {
             if let Some(state) = rule.changed_state() {
                 ledger.stage((Section::RuleState, rule.id().to_owned(), state));
             }
+        }
+        if self.queues.have_changed() {
+            ledger.enlist(self.queues.clone());
         }
         ledger.cut_participants();
         ledger.has_news = false;

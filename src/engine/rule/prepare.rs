@@ -4,10 +4,12 @@
 use std::time::Duration;
 
 use super::{RuleDefinition, RuleOptions};
+use crate::data::Text;
 use crate::engine::Core;
 use crate::engine::checkpoint::{OUTPUT_INTERVAL, USUAL_INTERVAL};
 use crate::engine::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
 use crate::engine::error::{EngineError, Result};
+use crate::engine::queues::QUEUE;
 use crate::engine::wiring::{Space, Wiring};
 use crate::plan::{Catalog, Plan, RelationKind, plan_rule};
 use crate::settings::Props;
@@ -68,18 +70,14 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         warnings.extend(notes.iter().map(|note| format!("{place}, {note}")));
         sinks.push(sink);
     }
-    if definition.is_temp && sinks.iter().any(commits_with_checkpoint) {
-        return Err(EngineError::Invalid("a temporary rule has no checkpoints, which its sink needs".to_owned()));
+    if definition.is_temp && sinks.iter().any(|sink| sink.queue().is_some()) {
+        return Err(EngineError::Invalid("a temporary rule has no checkpoints, which a queue sink needs".to_owned()));
     }
     if definition.is_temp && options.qos > 0 {
         warnings
             .push("a temporary rule ends with the server, so `qos` only keeps its outboxes from shedding".to_owned());
     }
     Ok(Prepared { is_temp: definition.is_temp, plan, options, sources, sinks, warnings, fingerprint })
-}
-
-fn commits_with_checkpoint(plan: &SinkPlan) -> bool {
-    matches!(&plan.kind, SinkKind::Connector { sink, .. } if sink.commits_with_checkpoint())
 }
 
 impl Prepared {
@@ -102,11 +100,18 @@ impl Prepared {
         names
     }
 
+    /// The queues that the rule reads or writes.
+    pub fn queues(&self) -> impl Iterator<Item = Text> {
+        let read = self.plan.inputs.iter().map(|input| &input.relation.options).filter(|it| it.source_type == QUEUE);
+        read.map(|options| &options.datasource).chain(self.sinks.iter().filter_map(SinkPlan::queue)).cloned()
+    }
+
+    /// Checkpoints commit a queue's rows and its readers' positions, so its rules have them at any `qos`.
     fn checkpoint_interval(&self) -> Option<Duration> {
         let asked = self.options.checkpoint_interval.unwrap_or(USUAL_INTERVAL);
-        match self.sinks.iter().any(commits_with_checkpoint) {
+        match self.sinks.iter().any(|sink| sink.queue().is_some()) {
             true => Some(asked.min(OUTPUT_INTERVAL)),
-            false => (self.options.qos > 0).then_some(asked),
+            false => (self.options.qos > 0 || self.queues().next().is_some()).then_some(asked),
         }
     }
 
@@ -132,7 +137,7 @@ impl Prepared {
             let space = match &sink.kind {
                 SinkKind::Memory { .. } => Space::Memory,
                 SinkKind::Connector { sink, .. } if sink.writes_to_broker() => Space::Broker,
-                SinkKind::Connector { .. } => continue,
+                SinkKind::Queue(_) | SinkKind::Connector { .. } => continue,
             };
             wiring.writes.extend(sink.topics().map(|topics| (space, topics)));
         }

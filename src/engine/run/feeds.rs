@@ -362,6 +362,12 @@ impl Outlet for Channel {
         })
     }
 
+    fn starts_at(&self, bookmark: Bookmark) {
+        if let Some(place) = &self.place {
+            *place.sent.lock() = Some(bookmark);
+        }
+    }
+
     fn ask_for_checkpoint(&self) {
         self.place.iter().for_each(|place| place.checkpoints.hurry());
     }

@@ -9,6 +9,7 @@ mod fetching;
 mod gauges;
 mod outbox;
 mod output;
+mod queue_sink;
 mod recovery;
 mod saved;
 mod worker;
@@ -59,6 +60,12 @@ pub fn rule_of_queue(record: &str) -> Option<&str> {
     (!rest.starts_with("source/")).then_some(rule)
 }
 
+/// For the bookmark of a source that a rule has to itself: the rule, and the rest of the name.
+pub fn rule_of_source(record: &str) -> Option<(&str, &str)> {
+    let (rule, rest) = record.strip_prefix("rule/")?.split_once('/')?;
+    Some((rule, rest.strip_prefix("source/")?))
+}
+
 /// The receiving end of a rule. It can be attached before the rule runs, and queues meanwhile.
 pub struct Intake {
     inbox: Arc<Inbox>,
@@ -71,6 +78,8 @@ pub struct Run {
     pub serial: u64,
     pub gauges: Arc<Gauges>,
     pub intake: Intake,
+    /// The durable queues that it reads or writes.
+    pub queues: Vec<Text>,
     fingerprint: Arc<str>,
     is_temp: bool,
     stop: CancellationToken,
@@ -158,7 +167,7 @@ impl Run {
             feeds.resume(tap, kept == Kept::All, bookmarks.get(input).cloned().flatten());
         }
 
-        let is_row_by_row = prepared.feeds_its_own_lookup();
+        let (is_row_by_row, queues) = (prepared.feeds_its_own_lookup(), prepared.queues().collect());
         let Prepared { plan, options, sinks, fingerprint, .. } = prepared;
         let fingerprint = Arc::<str>::from(fingerprint);
         let gauges = Arc::new(Gauges::new(rule, plan, &intake, &sinks, how.is_durable));
@@ -192,7 +201,7 @@ impl Run {
             Box::new(worker).run(stopped, asked).await
         });
         let is_temp = rule.definition.is_temp;
-        Ok((Self { serial: how.serial, gauges, intake, fingerprint, is_temp, stop, task, questions }, kept))
+        Ok((Self { serial: how.serial, gauges, intake, queues, fingerprint, is_temp, stop, task, questions }, kept))
     }
 
     pub fn is_durable(&self) -> bool {

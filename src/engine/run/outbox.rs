@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::GRACE;
 use super::gauges::SinkProbe;
-use crate::bus::{Backlog, Inbox};
+use crate::bus::Backlog;
 use crate::clock::Clock;
 use crate::connector::{LinkState, Participant, Receipt, Transport};
 use crate::data::{BATCH_ROWS, Parcels, RowError};
@@ -41,8 +41,6 @@ pub struct OutboxPlan {
     pub checkpoints: Option<Arc<Checkpoints>>,
     /// Nothing is delivered before this is cancelled.
     pub booted: CancellationToken,
-    /// Set where only the rule's own task may deliver. It spills while that is stuck.
-    pub sole_carrier: Option<Arc<Inbox>>,
     pub spill: SpillQueue<Parcels>,
     pub transport: Box<dyn Transport>,
     pub is_direct: bool,
@@ -60,7 +58,6 @@ pub struct Outbox {
     carrier: Option<Carrier>,
     name: String,
     participant: Option<Arc<dyn Participant>>,
-    sole_carrier: Option<Arc<Inbox>>,
     /// Set until there is known to be room, so that a wait that was cut short is taken up again.
     may_be_full: bool,
     never_waits: bool,
@@ -167,18 +164,8 @@ impl Load {
 
 impl Outbox {
     pub fn open(plan: OutboxPlan) -> Self {
-        let OutboxPlan { name, checkpoints, booted, sole_carrier, mut spill, transport, resending, probe, .. } = plan;
-        let mut load = Load::default();
-        if sole_carrier.is_some() {
-            let parcels = Arc::make_mut(&mut load.parcels);
-            while let Some(saved) = spill.pop() {
-                match saved {
-                    Ok(saved) => saved.iter().for_each(|parcel| parcels.push(parcel)),
-                    Err(error) => probe.note_errors(&[RowError::new(error)], plan.clock.now()),
-                }
-            }
-        }
-        let is_direct = sole_carrier.is_some() || (plan.is_direct && spill.is_empty());
+        let OutboxPlan { name, checkpoints, booted, spill, transport, resending, probe, .. } = plan;
+        let is_direct = plan.is_direct && spill.is_empty();
         probe.note_backlog(spill.len());
         let participant = checkpoints.as_ref().and_then(|_| transport.participant());
         let messages = resending.most_messages.map_or(0, |_| spill.total(Parcels::len));
@@ -188,11 +175,10 @@ impl Outbox {
             Shared { queue, filled, emptied, booted, closing, checkpoints, resending, probe, clock: plan.clock };
         let mut outbox = Self {
             shared: Arc::new(shared),
-            load,
+            load: Load::default(),
             carrier: Some(Carrier::Direct(transport)),
             name,
             participant,
-            sole_carrier,
             may_be_full: false,
             never_waits: plan.never_waits,
             sheds_when_down: plan.sheds_when_down,
@@ -233,16 +219,7 @@ impl Outbox {
     /// False where a courier must do it.
     async fn deliver_directly(&mut self) -> bool {
         let Some(Carrier::Direct(transport)) = &mut self.carrier else { return false };
-        while self.load.deliver(transport.as_mut(), &self.shared).await.is_err() {
-            let Some(inbox) = &self.sole_carrier else { return false };
-            inbox.set_stalled(true);
-            sleep(self.shared.resending.interval.unwrap_or(FIRST_PAUSE)).await;
-        }
-        if let (Some(inbox), Some(checkpoints)) = (&self.sole_carrier, &self.shared.checkpoints) {
-            inbox.set_stalled(false);
-            checkpoints.note_change();
-        }
-        true
+        self.load.deliver(transport.as_mut(), &self.shared).await.is_ok()
     }
 
     /// What has not been delivered, followed by `held`. A load on its way counts as undelivered.

@@ -1,9 +1,10 @@
-//! One action of a running rule: rows onto a memory topic, or messages into an outbox.
+//! One action of a running rule: rows onto a memory topic or into a queue, or messages into an outbox.
 
 use std::sync::Arc;
 
 use super::gauges::SinkProbe;
 use super::outbox::{Outbox, OutboxPlan};
+use super::queue_sink::QueueSink;
 use super::{Gauges, Launch, queue_prefix};
 use crate::bus::{Debts, Inbox, Patience, Publication, Topics};
 use crate::codec::{ParcelShaper, RowShaper};
@@ -20,6 +21,7 @@ pub struct Output {
 
 enum Route {
     Memory(MemorySink),
+    Queue(QueueSink),
     Connector(Box<(ParcelShaper, Outbox)>),
 }
 
@@ -42,12 +44,17 @@ impl Output {
         qos: u8,
     ) -> Result<Self> {
         let probe = SinkProbe::new(gauges.clone(), index);
+        let row_shaper = || Some(plan.shaping.rows()).filter(|shaper| !shaper.is_identity()).map(Box::new);
         let route = match plan.kind {
             SinkKind::Memory { topic, row_kind } => {
                 probe.link().up();
-                let shaper = Some(plan.shaping.rows()).filter(|shaper| !shaper.is_identity()).map(Box::new);
+                let shaper = row_shaper();
                 let patience = if is_on_cycle { Patience::None } else { Patience::WhileBusy };
                 Route::Memory(MemorySink { topics: core.topics.clone(), topic, shaper, row_kind, patience })
+            }
+            SinkKind::Queue(name) => {
+                probe.link().up();
+                Route::Queue(QueueSink::new(core.queues.get(&name)?, row_shaper(), &core.checkpoints, inbox))
             }
             SinkKind::Connector { sink, resending } => {
                 let name = format!("{}out/{}-{}", queue_prefix(&gauges.rule), gauges.rank(index), plan.sink_type);
@@ -58,7 +65,6 @@ impl Output {
                     name,
                     checkpoints: is_durable.then(|| core.checkpoints.clone()),
                     booted: booted.clone(),
-                    sole_carrier: sink.commits_with_checkpoint().then(|| inbox.clone()),
                     spill,
                     transport: sink.open(probe.link().clone()),
                     is_direct: sink.is_local() && !never_waits,
@@ -82,6 +88,10 @@ impl Output {
                 let sent = sink.publish(results, is_last, now, debts, &mut errors);
                 self.probe.note_sent(sent);
                 sink.shaper.as_ref().map_or(0, |shaper| shaper.template_misses())
+            }
+            Route::Queue(sink) => {
+                self.probe.note_sent(sink.append(results, now, &mut errors));
+                0
             }
             Route::Connector(connector) => {
                 let (shaper, outbox) = &mut **connector;
@@ -108,8 +118,10 @@ impl Output {
 
     /// Sends on what was accepted, and waits until there is room for more. Cancel-safe.
     pub async fn settle(&mut self) {
-        if let Route::Connector(connector) = &mut self.route {
-            connector.1.dispatch().await;
+        match &mut self.route {
+            Route::Memory(_) => {}
+            Route::Queue(sink) => sink.settle(self.probe.link()).await,
+            Route::Connector(connector) => connector.1.dispatch().await,
         }
     }
 

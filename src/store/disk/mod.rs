@@ -3,6 +3,7 @@
 //! Invariant: nothing is safe from a power cut until it is synced: a file's contents by
 //! [`DiskFile::sync`], and its name by [`Disk::sync_folder`].
 
+mod imaged;
 mod memory;
 mod os;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use imaged::{Image, ImagedDisk, PIECE_BYTES};
 pub use memory::MemoryDisk;
 pub use os::OsDisk;
 #[cfg(test)]

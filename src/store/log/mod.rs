@@ -10,6 +10,7 @@
 
 mod entry;
 mod reader;
+mod retention;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -39,7 +40,7 @@ pub struct Log(Arc<Shared>);
 
 struct Shared {
     files: Segments,
-    quota: u64,
+    quota: AtomicU64,
     /// Held for all writing, and taken before `state`.
     writer: Mutex<Writer>,
     /// Never held while the disk is used.
@@ -83,7 +84,7 @@ impl Log {
     pub(super) fn open(files: Segments, quota: u64) -> Result<Self, StoreError> {
         let state = writer::recover(&files)?;
         Ok(Self(Arc::new(Shared {
-            quota: files.bound(quota),
+            quota: AtomicU64::new(files.bound(quota)),
             files,
             writer: Mutex::default(),
             synced: AtomicU64::new(state.end),
@@ -126,7 +127,7 @@ impl Log {
     }
 
     pub fn quota(&self) -> u64 {
-        self.0.quota
+        self.0.quota.load(Ordering::Relaxed)
     }
 
     /// What would be left after trimming to `position`, synced or not.

@@ -83,7 +83,7 @@ impl Log {
 impl Shared {
     /// Room returns a segment at a time, so a small quota needs small segments.
     fn full_size(&self) -> u64 {
-        SEGMENT_BYTES.min(self.quota / 8).max(1)
+        SEGMENT_BYTES.min(self.quota.load(Ordering::Relaxed) / 8).max(1)
     }
 
     fn has_work(&self, state: &State) -> bool {

@@ -1,0 +1,51 @@
+//! `/backup`, through which `brooklet backup` reads the data of a running server.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use tokio::sync::mpsc;
+
+use super::Api;
+use super::reply::{Refusal, Reply};
+use crate::store::Backup;
+
+pub const TICKET_HEADER: &str = "brooklet-ticket";
+/// A backup that nobody reads holds on to old blocks, and keeps other backups out.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn take(State(api): State<Api>, headers: HeaderMap) -> Reply {
+    let ticket = headers.get(TICKET_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let backup = api.engine.backup(ticket.to_owned()).await?.ok_or_else(|| {
+        let reason = "a backup is only given to `brooklet backup`, run with this server's own --data";
+        Refusal::bad(reason.to_owned()).with_status(StatusCode::FORBIDDEN)
+    })?;
+    let (sender, receiver) = mpsc::channel(2);
+    tokio::spawn(pour(backup, sender));
+    Ok(([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(Pieces(receiver))).into_response())
+}
+
+/// An archive that stops short has no end mark, which its reader notices.
+async fn pour(mut backup: Backup, pieces: mpsc::Sender<Vec<u8>>) -> Option<Infallible> {
+    loop {
+        let bytes;
+        (bytes, backup) = tokio::task::spawn_blocking(move || (backup.next_bytes(), backup)).await.ok()?;
+        pieces.send_timeout(bytes?, PATIENCE).await.ok()?;
+    }
+}
+
+struct Pieces(mpsc::Receiver<Vec<u8>>);
+
+impl futures_core::Stream for Pieces {
+    type Item = Result<Vec<u8>, Infallible>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_recv(context).map(|piece| piece.map(Ok))
+    }
+}

@@ -1,0 +1,59 @@
+//! `/queues`, and the route that moves a rule within one.
+
+use axum::Router;
+use axum::extract::{Path, State};
+use axum::routing::{get, put};
+use serde::Deserialize;
+use serde_json::{Map, Value as Json};
+
+use super::Api;
+use super::reply::{self, JsonBody, Refusal, Reply};
+
+/// The one kind of state that eKuiper lets a caller set.
+const SOURCE_OFFSET: i64 = 1;
+
+#[derive(Deserialize)]
+struct Reset {
+    #[serde(rename = "type")]
+    kind: i64,
+    params: Params,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Params {
+    stream_name: String,
+    input: Map<String, Json>,
+}
+
+pub fn routes() -> Router<Api> {
+    Router::new()
+        .route("/queues", get(list))
+        .route("/queues/{*name}", get(describe).delete(delete))
+        .route("/rules/{id}/reset_state", put(reset))
+}
+
+async fn list(State(api): State<Api>) -> Reply {
+    Ok(reply::json(&api.engine.queue_figures(None).await?))
+}
+
+async fn describe(State(api): State<Api>, Path(name): Path<String>) -> Reply {
+    Ok(reply::json(&api.engine.queue_figures(Some(&name)).await?.first()))
+}
+
+async fn delete(State(api): State<Api>, Path(name): Path<String>) -> Reply<String> {
+    api.engine.delete_queue(&name).await?;
+    Ok(format!("Queue {name} is dropped."))
+}
+
+async fn reset(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+    JsonBody(reset): JsonBody<Reset>,
+) -> Reply<&'static str> {
+    if reset.kind != SOURCE_OFFSET {
+        return Err(Refusal::bad(format!("`type` must be {SOURCE_OFFSET}, which sets a source's offset")));
+    }
+    api.engine.reposition(&id, &reset.params.stream_name, &reset.params.input).await?;
+    Ok("success")
+}

@@ -1,0 +1,217 @@
+//! One queue: its log, how much of that is committed, and how much is still kept.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{LOG_PREFIX, Place, Retention, Start, rows};
+use crate::data::{BATCH_ROWS, Batch, Persist, StateError, StateReader, StateWriter, Text, Timestamp};
+use crate::store::{Log, Section, Store, StoreError, Transaction};
+
+/// Finding the oldest row to keep reads the disk, so rows expire in steps.
+const SHORTEST_EXPIRY_STEP: Timestamp = 1000;
+const LONGEST_EXPIRY_STEP: Timestamp = 60_000;
+
+pub struct Queue {
+    name: Text,
+    log: Log,
+    usual_bytes: u64,
+    /// As the last checkpoint has it.
+    header: watch::Sender<Header>,
+    state: Mutex<State>,
+}
+
+/// What a checkpoint holds of a queue.
+#[derive(Clone, Copy, PartialEq)]
+struct Header {
+    /// Tells it from a deleted queue of the same name.
+    id: u64,
+    end: u64,
+    retention: Retention,
+}
+
+struct State {
+    /// The offset of the oldest row that is kept.
+    first: u64,
+    retention: Retention,
+    /// For the checkpoint that is being taken.
+    cut: Header,
+    next_expiry: Option<Timestamp>,
+    /// The durable sources that are open, by their names.
+    readers: BTreeMap<String, Place>,
+}
+
+impl Persist for Header {
+    fn save(&self, into: &mut StateWriter) {
+        into.put(&((self.id, self.end), (self.retention.bytes, self.retention.millis)));
+    }
+
+    fn load(from: &mut StateReader<'_>) -> Result<Self, StateError> {
+        let ((id, end), (bytes, millis)) = from.get()?;
+        Ok(Self { id, end, retention: Retention { bytes, millis } })
+    }
+}
+
+impl Queue {
+    pub(super) fn open(store: &Store, name: &str, usual_bytes: u64) -> Result<Self, StoreError> {
+        let log_name = format!("{LOG_PREFIX}{name}");
+        let header = match store.get(Section::Queues, name)? {
+            Some(bytes) => StateReader::new(&bytes).get().map_err(|damage| store.damaged_log(&log_name, &damage))?,
+            None => Header { id: fastrand::u64(..), end: 0, retention: Retention::default() },
+        };
+        let log = store.log(&log_name, header.retention.bytes.unwrap_or(usual_bytes))?;
+        log.set_end(header.end)?;
+        let (first, retention) = (log.start(), header.retention);
+        let state = Mutex::new(State { first, retention, cut: header, next_expiry: None, readers: BTreeMap::new() });
+        Ok(Self { name: name.into(), log, usual_bytes, header: watch::Sender::new(header), state })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    pub(super) fn id(&self) -> u64 {
+        self.header.borrow().id
+    }
+
+    /// The offset of the oldest row, which is the end where there is none.
+    pub fn first(&self) -> u64 {
+        self.state.lock().first
+    }
+
+    /// The offset after the last row that readers can see.
+    pub fn end(&self) -> u64 {
+        self.header.borrow().end
+    }
+
+    pub fn retention(&self) -> Retention {
+        self.state.lock().retention
+    }
+
+    pub fn set_retention(&self, retention: Retention) {
+        let mut state = self.state.lock();
+        (state.retention, state.next_expiry) = (retention, None);
+        self.log.set_quota(retention.bytes.unwrap_or(self.usual_bytes));
+    }
+
+    /// Returns the offset after the rows. They count once a checkpoint has committed them.
+    pub fn append(&self, batch: &Batch, now: Timestamp) -> u64 {
+        let (mut events, mut record) = (batch.events(), StateWriter::default());
+        loop {
+            record.clear();
+            match rows::encode(events.by_ref().take(BATCH_ROWS), &mut record) {
+                0 => return self.log.end(),
+                count => self.log.append(now, count, record.as_bytes()),
+            };
+        }
+    }
+
+    /// Whether so much awaits a checkpoint that retention could drop rows before anybody can read them.
+    pub fn awaits_commit(&self) -> bool {
+        self.log.bytes_from(self.end()) > self.log.quota() / 2
+    }
+
+    /// Waits until all below `offset` is committed.
+    pub async fn reach(&self, offset: u64) {
+        _ = self.header.subscribe().wait_for(|header| header.end >= offset).await;
+    }
+
+    /// The place of a reader that is to go on from `start`, which blocks where that is a time.
+    pub fn locate(&self, start: Start) -> Result<Place, StoreError> {
+        let next = match start {
+            Start::Earliest => self.first(),
+            Start::Latest => u64::MAX,
+            Start::Offset(offset) => offset,
+            Start::Time(time) => self.log.find(self.first(), time)?.map_or(u64::MAX, |(offset, _)| offset),
+        };
+        Ok(Place { queue: self.name.clone(), id: self.id(), next: next.min(self.end()), missed: 0 })
+    }
+
+    /// Where the reader of this name is, given its bookmark in the last checkpoint.
+    pub fn place_of(&self, reader: &str, bookmark: Option<&[u8]>) -> Option<Place> {
+        let open = self.state.lock().readers.get(reader).cloned();
+        open.or_else(|| Place::within(self, bookmark?))
+    }
+
+    pub(super) fn note_reader(&self, reader: &str, place: Option<&Place>) {
+        let readers = &mut self.state.lock().readers;
+        match place {
+            Some(place) => readers.insert(reader.to_owned(), place.clone()),
+            None => readers.remove(reader),
+        };
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        self.latest() != *self.header.borrow()
+    }
+
+    fn latest(&self) -> Header {
+        Header { id: self.id(), end: self.log.end(), retention: self.retention() }
+    }
+
+    pub(super) fn cut(&self) {
+        let latest = self.latest();
+        self.state.lock().cut = latest;
+    }
+
+    pub(super) fn write(&self, transaction: &Transaction<'_>) -> Result<(), StoreError> {
+        let (cut, mut record) = (self.state.lock().cut, StateWriter::default());
+        if cut == *self.header.borrow() {
+            return Ok(());
+        }
+        record.put(&cut);
+        transaction.set(Section::Queues, &self.name, Some(record.as_bytes()))
+    }
+
+    pub(super) fn committed(&self) {
+        let cut = self.state.lock().cut;
+        self.header.send_if_modified(|header| std::mem::replace(header, cut) != cut);
+    }
+
+    pub(super) fn erase(&self) -> Result<(), StoreError> {
+        self.log.erase()
+    }
+
+    /// Blocking. Returns when its oldest row will have expired.
+    pub(super) fn sweep(&self, now: Timestamp) -> Option<Timestamp> {
+        self.drop_below(self.log.start_within_quota());
+        let (first, age, due) = {
+            let state = self.state.lock();
+            (state.first, state.retention.millis?, state.next_expiry)
+        };
+        if first >= self.end() {
+            return None;
+        }
+        if due.is_some_and(|due| due > now) {
+            return due;
+        }
+        let soonest = now.saturating_add((age / 20).clamp(SHORTEST_EXPIRY_STEP, LONGEST_EXPIRY_STEP));
+        let synced = self.log.synced();
+        let due = match self.log.find(first, now.saturating_sub(age).saturating_add(1)) {
+            Ok(oldest) => {
+                self.drop_below(oldest.map_or(synced, |(offset, _)| offset));
+                oldest.map(|(_, time)| time.saturating_add(age).max(soonest))
+            }
+            Err(error) => {
+                tracing::warn!(queue = ?self.name, "expired rows cannot be removed: {error}");
+                Some(now.saturating_add(LONGEST_EXPIRY_STEP))
+            }
+        };
+        let mut state = self.state.lock();
+        state.next_expiry = due.filter(|_| state.retention.millis == Some(age));
+        due
+    }
+
+    fn drop_below(&self, offset: u64) {
+        let offset = offset.min(self.end());
+        let mut state = self.state.lock();
+        state.first = state.first.max(offset);
+        drop(state);
+        self.log.trim(offset);
+    }
+}
