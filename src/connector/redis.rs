@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisConnectionInfo, Value as Resp};
+use tokio::sync::Semaphore;
 
 use super::remote::{Built, Wanted, take_address};
 use crate::codec::json::parse_value;
@@ -13,6 +14,7 @@ use crate::data::{Key, Row, RowError, ShapeCache, Text, Value};
 use crate::settings::{Limits, Props, SettingError};
 use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, Reply, Rows, TakeRow};
 
+const CONNECTIONS: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Between the parts of a composite key, as is the custom.
 const SEPARATOR: &str = ":";
@@ -30,7 +32,8 @@ enum Storage {
 
 struct RedisSource {
     client: Client,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    idle: Mutex<Vec<MultiplexedConnection>>,
+    permits: Semaphore,
     storage: Storage,
     prefix: String,
     /// The columns that make up the Redis key. A lookup table has none, and takes any one column.
@@ -50,7 +53,8 @@ fn build(address: &str, login: RedisConnectionInfo, storage: Storage, prefix: St
         return Err(SettingError("`STORAGE_TYPE 'simple'` needs exactly one column outside the key".to_owned()));
     }
     let (primary_key, limits) = (wanted.primary_key.to_vec(), *wanted.limits);
-    Ok(Arc::new(RedisSource { client, connection: Mutex::default(), storage, prefix, primary_key, attribute, limits }))
+    let (idle, permits) = (Mutex::default(), Semaphore::new(CONNECTIONS));
+    Ok(Arc::new(RedisSource { client, idle, permits, storage, prefix, primary_key, attribute, limits }))
 }
 
 fn login(user: Option<String>, password: Option<String>, database: u64) -> RedisConnectionInfo {
@@ -96,8 +100,9 @@ fn bytes_of(reply: Resp) -> Option<Vec<u8>> {
 impl RedisSource {
     /// One reply for each command. An error that concerns just one key is left in its place.
     async fn send(&self, commands: &redis::Pipeline) -> Result<Vec<Resp>, Outage> {
-        // Out of its place while in use, so that one that hangs is dropped with its caller.
-        let mut known = self.connection.lock().take();
+        let _permit = self.permits.acquire().await;
+        // Not shared while in use, so that one that hangs is dropped with its caller.
+        let mut known = self.idle.lock().pop();
         loop {
             let was_known = known.is_some();
             let mut connection = match known.take() {
@@ -110,7 +115,10 @@ impl RedisSource {
             };
             let replies = match connection.req_packed_commands(commands, 0, commands.len()).await {
                 Ok(replies) => replies,
-                Err(_) if was_known => continue,
+                Err(_) if was_known => {
+                    self.idle.lock().clear();
+                    continue;
+                }
                 Err(error) => return Err(Outage::new(error)),
             };
             for reply in &replies {
@@ -120,7 +128,7 @@ impl RedisSource {
                     return Err(Outage::new(error));
                 }
             }
-            *self.connection.lock() = Some(connection);
+            self.idle.lock().push(connection);
             return Ok(replies);
         }
     }

@@ -78,6 +78,9 @@ impl Engine {
         if connector.contains('/') {
             return Err(EngineError::Invalid(format!("{connector:?} is not a type of connector")));
         }
+        if members.iter().flatten().any(|(_, value)| value.as_str().is_some_and(|text| text.contains(HIDDEN))) {
+            return Err(EngineError::Invalid(format!("put the real secret in the place of {HIDDEN}")));
+        }
         let path = path(kind, connector, key);
         self.in_turn(move |control| {
             Box::pin(async move {

@@ -9,10 +9,9 @@ use super::error::{EngineError, Result};
 use super::queues::QUEUE;
 use super::{Core, Engine, blocking};
 use crate::bus::{Blame, Debts, Patience, Publication};
-use crate::data::{Batch, Envelope, EventRef, Row, RowError, Text};
+use crate::data::{Batch, Envelope, EventRef, Row, Text};
 use crate::plan::{self, PlanError, Relation, RelationKind, TableChange};
 use crate::sql::{self, Explain, Insert, Object, Parsed, Select, Statement};
-use crate::table::{Fetch, Lookup};
 use crate::topic::{TopicFilter, check_topic};
 
 pub enum Outcome {
@@ -218,12 +217,7 @@ impl Engine {
 
 impl Core {
     /// Blocking. `wait` sees the fetches of the dictionaries that it joins to their ends.
-    pub(super) fn query(
-        &self,
-        select: &Select,
-        text: &str,
-        wait: fn(Fetch) -> Result<Option<Box<dyn Lookup>>, RowError>,
-    ) -> Result<Vec<Row>> {
+    pub(super) fn query(&self, select: &Select, text: &str, wait: plan::Wait) -> Result<Vec<Row>> {
         let mut query = plan::plan_query(select, self, &self.settings.plan_options()).map_err(located(text))?;
         let (declared, now) = (self.followed(&query.table.name)?, self.settings.clock.now());
         if let Some(dictionary) = self.dictionary(&declared.declaration.relation.name) {

@@ -55,7 +55,7 @@ pub use self::change::{TableChange, plan_delete, plan_update, rows_of_insert};
 pub use self::dictionary::{DictionarySpec, LayoutSpec};
 pub use self::error::PlanError;
 pub use self::options::{BufferFullPolicy, RelationOptions};
-pub use self::pipeline::{Kept, Pipeline};
+pub use self::pipeline::{Kept, Pipeline, Wait};
 pub use self::query::{Query, plan_query};
 pub use self::relation::{Relation, RelationKind};
 

@@ -41,7 +41,7 @@ impl Kind {
         }
     }
 
-    /// What has no value of its kind, such as the date `infinity`, stays text.
+    /// A float that is not finite is null. Whatever else has no value of its kind stays text.
     pub fn read(self, bytes: &[u8], limits: &Limits) -> Result<Value, RowError> {
         let (Ok(text), false) = (str::from_utf8(bytes), self == Self::Bytes) else {
             return Ok(Value::Bytes(bytes.into()));
@@ -49,12 +49,17 @@ impl Kind {
         let value = match self {
             Self::Bool => Some(Value::Bool(!matches!(text, "0" | "false"))),
             Self::Signed | Self::Unsigned => integer(text),
-            Self::Float32 => text.parse().ok().and_then(widen).map(Value::Float),
-            Self::Float64 => text.parse().ok().filter(|float: &f64| float.is_finite()).map(Value::Float),
+            Self::Float32 => Some(text.parse().ok().and_then(widen).into()),
+            Self::Float64 => Some(text.parse().ok().filter(|float: &f64| float.is_finite()).into()),
             Self::Decimal => decimal(text),
             // MySQL's way to say that there is no date.
             Self::Date | Self::Timestamp if text.starts_with("0000-00-00") => Some(Value::Null),
-            Self::Date | Self::Timestamp => instant(text).map(|at| DateTime::new(at, Offset::UTC).into()),
+            Self::Date | Self::Timestamp => match text {
+                "infinity" => Some(jiff::Timestamp::MAX),
+                "-infinity" => Some(jiff::Timestamp::MIN),
+                _ => instant(text),
+            }
+            .map(|at| DateTime::new(at, Offset::UTC).into()),
             Self::Json => Some(parse_value(text, limits)?),
             Self::Text | Self::Bytes | Self::Uuid | Self::Other => None,
         };
@@ -157,7 +162,8 @@ mod tests {
             (Kind::Timestamp, "2024-02-29 10:00:00.000001+02", json!("2024-02-29T08:00:00.000001Z")),
             (Kind::Date, "1969-07-20", json!("1969-07-20T00:00:00Z")),
             (Kind::Date, "0000-00-00", json!(null)),
-            (Kind::Timestamp, "infinity", json!("infinity")),
+            (Kind::Timestamp, "infinity", json!(jiff::Timestamp::MAX.to_string())),
+            (Kind::Float64, "NaN", json!(null)),
         ] {
             assert_eq!(kind.read(text.as_bytes(), &Limits::default()).unwrap().to_json(), expected, "{text}");
         }

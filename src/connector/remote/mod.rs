@@ -1,5 +1,7 @@
 //! Which outside system a dictionary or lookup table names. Nothing here connects to it.
 
+#![cfg_attr(not(all(feature = "databases", feature = "redis")), allow(unused))]
+
 #[cfg(all(test, feature = "databases", feature = "redis", feature = "http"))]
 mod tests;
 

@@ -7,7 +7,8 @@ mod pieces;
 mod state;
 mod waiting;
 
-pub(super) use self::pieces::{Pieces, Wait};
+pub(super) use self::pieces::Pieces;
+pub use self::pieces::Wait;
 pub use self::state::Kept;
 use self::waiting::Waiting;
 use super::lineage::Lineage;
