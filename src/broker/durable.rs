@@ -50,14 +50,17 @@ impl Broker {
         (subscription, Backlog { stream, positions, reader })
     }
 
-    /// Forgets the durable streams of other names that are closed, with their messages.
-    pub fn retain_streams(&self, keep: &dyn Fn(&str) -> bool) {
-        self.with(|state| {
+    /// Forgets the durable streams of other names that are closed, with their messages. It blocks,
+    /// because a crash must not hand those to a new stream of the same name.
+    pub fn retain_streams(&self, keep: &dyn Fn(&str) -> bool) -> Result<(), StoreError> {
+        let has_changed = self.with(|state| {
             let journal = &mut state.ledger.journal;
             let unwanted = journal.streams.extract_if(|_, stream| stream.closed_since.is_some() && !keep(&stream.name));
             let ids: Vec<Id> = unwanted.map(|(id, _)| id).collect();
             ids.into_iter().for_each(|id| _ = journal.note(Change::StreamGone(id)));
+            journal.has_record()
         });
+        if has_changed { self.sync() } else { Ok(()) }
     }
 }
 

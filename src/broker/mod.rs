@@ -35,6 +35,8 @@ pub use local::Subscription;
 pub use message::{Message, Messages, Properties, PublishError};
 use parking_lot::Mutex;
 use state::{Phase, Room, State, Unrouted};
+#[cfg(test)]
+pub use tests::ExactClient;
 use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;

@@ -70,6 +70,22 @@ fn a_clean_restart_keeps_windows_and_retained_messages() {
     assert_eq!(client.payloads(2), [json!("kept"), json!([{"sum": 11}])]);
 }
 
+#[test]
+fn a_kill_keeps_acknowledged_input_and_retained_messages() {
+    let mut server = Server::started(None);
+    server.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in")"#);
+    let sql = "SELECT sum(n) FROM demo GROUP BY COUNTWINDOW(2)";
+    server.ok("PUT /rules/sum", &json!({"sql": sql, "actions": [{"mqtt": {"topic": "out"}}], "options": {"qos": 1}}));
+    let client = Client::connect(server.mqtt_port);
+    client.publish("out", [json!("kept")], true);
+    client.publish("in", [json!({"n": 5})], false);
+    server.kill();
+    server.start();
+    let client = Client::subscribed(server.mqtt_port, "out");
+    client.publish("in", [json!({"n": 6})], false);
+    assert_eq!(client.payloads(2), [json!("kept"), json!([{"sum": 11}])]);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn an_idle_rule_costs_less_than_20_kib() {

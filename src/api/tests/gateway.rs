@@ -3,6 +3,7 @@
 //! The runtime's time must be paused. It then moves only when every task is idle, so a short sleep
 //! means "until everything has settled".
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
+use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tower::ServiceExt;
 
@@ -78,8 +80,8 @@ async fn boot(settings: &Settings, store: &Store, broker: &Broker) -> (Engine, R
     (engine.clone(), folder.clone(), router(engine, Some(folder), Some(broker.clone()), Guard::default()))
 }
 
-fn watched_broker(limits: &Limits, seen: &Seen) -> (Broker, JoinSet<()>) {
-    let broker = Broker::new(BrokerConfig::default(), limits);
+fn watched_broker(settings: &Settings, store: &Store, seen: &Seen) -> (Broker, JoinSet<()>) {
+    let broker = Broker::open(BrokerConfig::default(), &settings.limits, store, settings.clock).unwrap();
     let (everything, record) = (broker.subscribe(&[TopicFilter::parse("#").unwrap()]), seen.clone());
     let listening = JoinSet::from_iter([async move {
         let mut messages = Messages::default();
@@ -107,7 +109,7 @@ impl Gateway {
             file_roots: Vec::new(),
             processors: Default::default(),
         };
-        let (broker, listening) = watched_broker(&limits, &seen);
+        let (broker, listening) = watched_broker(&settings, &store, &seen);
         let (engine, folder, router) = boot(&settings, &store, &broker).await;
         Self { engine, folder, router, broker, disk, store, settings, seen, home, listening }
     }
@@ -127,9 +129,18 @@ impl Gateway {
         self.disk = self.disk.reboot(seed);
         self.listening.shutdown().await;
         _ = self.engine.shutdown().await;
+        self.broker.shutdown().await;
         self.store = Store::on(&self.disk);
-        (self.broker, self.listening) = watched_broker(&self.settings.limits, &self.seen);
+        (self.broker, self.listening) = watched_broker(&self.settings, &self.store, &self.seen);
         self.boot().await;
+    }
+
+    /// Has the broker listen on another port, until the next crash.
+    pub async fn listen(&self) -> SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        self.broker.serve(listener);
+        address
     }
 
     /// A path in the data folder.

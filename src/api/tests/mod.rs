@@ -1,4 +1,4 @@
-//! The whole gateway in one process, on a virtual clock and without a socket.
+//! The whole gateway in one process, on a virtual clock.
 
 mod cases;
 mod dictionaries;
@@ -8,6 +8,7 @@ mod gateway;
 mod lifecycle;
 mod links;
 mod mutable;
+mod power;
 mod queues;
 mod routes;
 mod rule_files;

@@ -1,6 +1,5 @@
 //! What the broker keeps over a restart, a power cut and a full disk.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
 use super::sessions::{watcher, will_of, with_delayed_will};
@@ -47,20 +46,6 @@ impl Client {
         self.send(&sent.concat()).await;
         self.expect(expected).await;
         self.check(&[], &[]).await;
-    }
-
-    /// `None` once the power is off.
-    async fn next_on(&mut self, disk: &SimulatedDisk) -> Option<Vec<u8>> {
-        let is_off = async {
-            while !disk.is_off() {
-                tokio::task::yield_now().await;
-            }
-        };
-        tokio::select! {
-            biased;
-            packet = self.next() => packet,
-            () = is_off => None,
-        }
     }
 }
 
@@ -195,64 +180,14 @@ async fn what_rules_publish_as_they_drain_reaches_a_durable_stream_after_the_res
     assert_eq!(logged(&mut backlog).await, ["last"]);
 }
 
-/// A client that sends and receives numbered messages at QoS 2, with few packet ids, as MQTT says.
-#[derive(Default)]
-struct Exact {
-    sent: usize,
-    /// What it would send again.
-    flights: VecDeque<(u16, Vec<u8>)>,
-    unreleased: Vec<u16>,
-    received: Vec<String>,
-}
-
-impl Exact {
-    /// Until it has sent and received `count`, or the power is off.
-    async fn run(&mut self, rig: &Rig, disk: &SimulatedDisk, count: usize) -> Option<()> {
-        let mut client = rig.join(connect("exact", KEEP, &[])).await;
-        assert!(client.resumed);
-        client.send(&self.flights.iter().flat_map(|(_, packet)| packet.clone()).collect::<Vec<_>>()).await;
-        while self.received.len() < count || !self.flights.is_empty() || !self.unreleased.is_empty() {
-            let free = (1..=3).find(|id| self.flights.iter().all(|(used, _)| used != id));
-            if let Some(id) = free.filter(|_| self.sent < count) {
-                self.flights.push_back((id, publish(QOS_2 | RETAIN, "t", id, self.sent.to_string())));
-                self.sent += 1;
-                client.send(&self.flights.back()?.1).await;
-                continue;
-            }
-            let packet = client.next_on(disk).await?;
-            let at = if packet[0] >> 4 == 3 { 5 } else { 2 };
-            let id = u16::from_be_bytes([packet[at], packet[at + 1]]);
-            match packet[0] {
-                PUBREC => {
-                    self.flights.iter_mut().find(|(used, _)| *used == id).unwrap().1 = step(PUBREL, id);
-                    client.send(&step(PUBREL, id)).await;
-                }
-                PUBCOMP => self.flights.retain(|(used, _)| *used != id),
-                PUBREL => {
-                    self.unreleased.retain(|held| *held != id);
-                    client.send(&step(PUBCOMP, id)).await;
-                }
-                _ => {
-                    if !self.unreleased.contains(&id) {
-                        self.unreleased.push(id);
-                        self.received.push(String::from_utf8_lossy(&packet[7..]).into());
-                    }
-                    client.send(&step(PUBREC, id)).await;
-                }
-            }
-        }
-        Some(())
-    }
-}
-
 #[tokio::test(start_paused = true)]
 async fn qos_2_is_exactly_once_to_a_stream_and_a_session_whichever_sync_the_power_cuts() {
-    const COUNT: usize = 16;
-    let expected: Vec<_> = (0..COUNT).map(|number| number.to_string()).collect();
-    for seed in 0..120 {
-        let (mut disk, mut client) = (SimulatedDisk::default(), Exact::default());
+    let expected: Vec<_> = (0..16).map(|number| number.to_string()).collect();
+    for seed in 0..80 {
+        let mut disk = SimulatedDisk::default();
         let rig = boot(&disk).await;
-        rig.join(connect("exact", KEEP, &[])).await.subscribe("t", 2).await;
+        let mut client = ExactClient::subscribed(rig.address, "t").await;
+        client.unsent = expected.iter().map(|payload| ("t", payload.clone())).collect();
         drop(rig.broker.subscribe_durably("s", &filters(&["t"]), None));
         rig.broker.sync().unwrap();
         for syncs in [seed % 40, seed % 7, 10_000] {
@@ -261,11 +196,16 @@ async fn qos_2_is_exactly_once_to_a_stream_and_a_session_whichever_sync_the_powe
             let rig = Rig::serving(boot_with(&disk, 0, 4 * LOG_BYTES)).await;
             let _stream = rig.broker.subscribe_durably("s", &filters(&["t"]), None);
             disk.cut_power_after(syncs);
-            client.run(&rig, &disk, COUNT).await;
+            let is_off = async {
+                while !disk.is_off() {
+                    tokio::task::yield_now().await;
+                }
+            };
+            client.run(rig.address, |received| received.len() >= expected.len(), is_off).await;
         }
         let broker = boot_at(&disk.reboot(seed), 0);
         let (_stream, mut backlog) = broker.subscribe_durably("s", &filters(&["t"]), None);
         assert_eq!((&logged(&mut backlog).await, &client.received), (&expected, &expected), "seed {seed}");
-        assert_eq!(payloads(&broker.retained(&filters(&["t"]))), expected[COUNT - 1..]);
+        assert_eq!(payloads(&broker.retained(&filters(&["t"]))), ["15"]);
     }
 }

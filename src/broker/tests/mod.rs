@@ -1,6 +1,7 @@
 //! The broker as its clients see it: bytes on loopback sockets, on a clock that only tests move.
 
 mod crashes;
+mod exact;
 mod limits;
 mod protocol;
 mod sessions;
@@ -10,6 +11,7 @@ use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::time::Duration;
 
+pub use exact::ExactClient;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -106,18 +108,11 @@ impl Rig {
     }
 
     async fn open(&self, bytes: &[u8]) -> Client {
-        let stream = TcpStream::connect(self.address).await.unwrap();
-        stream.set_nodelay(true).unwrap();
-        let mut client = Client { stream: BufReader::new(stream), is_5: bytes.get(8) == Some(&5), resumed: false };
-        client.send(bytes).await;
-        client
+        Client::open(self.address, bytes).await
     }
 
     async fn join(&self, connect: Vec<u8>) -> Client {
-        let mut client = self.open(&connect).await;
-        let answer = client.next().await.unwrap();
-        assert_eq!((answer[0], answer[3]), (0x20, 0));
-        Client { resumed: answer[2] == 1, ..client }
+        Client::join(self.address, &connect).await
     }
 
     async fn client(&self, id: &str) -> Client {
@@ -144,6 +139,21 @@ struct Client {
 }
 
 impl Client {
+    async fn open(address: SocketAddr, bytes: &[u8]) -> Self {
+        let stream = TcpStream::connect(address).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        let mut client = Self { stream: BufReader::new(stream), is_5: bytes.get(8) == Some(&5), resumed: false };
+        client.send(bytes).await;
+        client
+    }
+
+    async fn join(address: SocketAddr, connect: &[u8]) -> Self {
+        let mut client = Self::open(address, connect).await;
+        let answer = client.next().await.unwrap();
+        assert_eq!((answer[0], answer[3]), (0x20, 0));
+        Self { resumed: answer[2] == 1, ..client }
+    }
+
     async fn send(&mut self, bytes: &[u8]) {
         self.stream.write_all(bytes).await.unwrap();
     }

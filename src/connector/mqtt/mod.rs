@@ -70,13 +70,11 @@ impl Mqtt {
     }
 
     /// Deletes what is kept for the durable streams of other names, which must be closed. It blocks.
-    pub fn retain_logs(&self, keep: &dyn Fn(&str) -> bool) {
+    pub fn retain_logs(&self, keep: &dyn Fn(&str) -> bool) -> Result<(), StoreError> {
         if let Home::BuiltIn { broker, .. } = &self.home {
-            broker.retain_streams(keep);
+            broker.retain_streams(keep)?;
         }
-        if let Err(error) = self.sessions.retain(keep) {
-            tracing::warn!("the log of a stream that is gone was not deleted: {error}");
-        }
+        self.sessions.retain(keep)
     }
 
     pub fn source(

@@ -53,7 +53,10 @@ impl Control {
             if sweeps {
                 self.has_obsolete_records = false;
                 let (core, kept) = (self.core.clone(), self.sources_in_use());
-                _ = tokio::task::spawn_blocking(move || core.mqtt.retain_logs(&|name| kept.contains(name))).await;
+                if let Err(error) = blocking(move || core.mqtt.retain_logs(&|name| kept.contains(name))).await {
+                    tracing::warn!("the log of a stream that no durable rule reads was not deleted: {error}");
+                    self.has_obsolete_records = true;
+                }
             }
         }
         (outcome, subscribing)

@@ -164,12 +164,6 @@ impl Log {
         self.until(|| self.synced() >= position).await;
     }
 
-    /// As [`sync_to`](Self::sync_to), but gives up while the disk is failing. The log goes on trying.
-    pub async fn try_sync_to(&self, position: u64) -> Result<(), StoreError> {
-        self.hurry(position);
-        self.try_reach(position).await
-    }
-
     /// As [`reach`](Self::reach). If the disk fails, `on_failure` is told why, and then `give_up`
     /// can end the wait, which gives false.
     pub async fn reach_unless(&self, position: u64, on_failure: impl FnOnce(StoreError), give_up: impl Future) -> bool {

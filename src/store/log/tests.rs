@@ -131,7 +131,7 @@ async fn a_power_cut_at_any_sync_keeps_all_that_was_synced_and_leaves_no_hole() 
             disk.cut_power_after(seed % 25);
             while !disk.is_off() {
                 (0..chance.u8(1..5)).for_each(|_| _ = append(&log));
-                _ = log.try_sync_to(log.end()).await;
+                _ = log.try_reach(log.end()).await;
                 synced = log.synced();
                 trimmed = trimmed.max(synced.saturating_sub(chance.u64(..20)));
                 log.trim(trimmed);
@@ -148,7 +148,7 @@ async fn a_full_disk_or_a_failed_sync_only_delays() {
     for round in 0..12 {
         let synced = log.end();
         disk.is_full.store(true, Ordering::Relaxed);
-        let error = log.try_sync_to(append(&log)).await.unwrap_err().to_string();
+        let error = log.try_reach(append(&log)).await.unwrap_err().to_string();
         assert!(error.ends_with("free some space on that disk"), "{error}");
         append(&log);
         check(&log, 0, 0..synced);

@@ -53,7 +53,7 @@ async fn check_replay(port: Option<u16>, common: Json) {
     }
 
     let gateway = Gateway::booted(&disk.reboot(2), port, common);
-    gateway.mqtt.retain_logs(&|name| name != NAME);
+    gateway.mqtt.retain_logs(&|name| name != NAME).unwrap();
     let mut stream = gateway.durable(None).await;
     gateway.publish("plant/a", [5]).await;
     stream.rows.check([0, 5]).await;
@@ -140,7 +140,7 @@ async fn a_stream_that_is_gone_leaves_no_log_and_no_session() {
     stream.rows.check([1]).await;
     stream.close().await;
     assert_eq!((broker.stats().subscriptions, store.log_names().unwrap().len()), (1, 1));
-    gateway.mqtt.retain_logs(&|_| false);
+    gateway.mqtt.retain_logs(&|_| false).unwrap();
     assert_eq!(store.log_names(), Ok(Vec::new()));
     soon(async {
         while broker.stats().subscriptions > 0 {
