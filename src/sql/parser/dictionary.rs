@@ -9,7 +9,7 @@ use super::definition::heading;
 use super::expr::{expr, node};
 use super::mutable::{columns, primary_key};
 use super::tokens::{
-    Expected, Step, Tokens, after, any_name, committed, in_parens, list, name, refuse, string, token, whole_number,
+    Expected, Step, Tokens, after, any_name, committed, in_parens, list, refuse, relation, string, token, whole_number,
 };
 use crate::sql::lexer::TokenKind;
 use crate::sql::{Call, Component, Create, CreateForm, DictionaryClauses, Expr, ExprKind, Name, Object, Statement};
@@ -25,7 +25,7 @@ enum Clause {
 }
 
 pub fn reload(input: Tokens<'_>) -> Step<'_, Statement> {
-    let which = alt((after("DICTIONARY", name).map(Some), value(None, token("DICTIONARIES"))));
+    let which = alt((after("DICTIONARY", relation).map(Some), value(None, token("DICTIONARIES"))));
     after("SYSTEM", after("RELOAD", which)).map(Statement::Reload).parse(input)
 }
 
@@ -98,6 +98,10 @@ fn component(input: Tokens<'_>) -> Step<'_, Component> {
 fn parameters(mut input: Tokens<'_>) -> Step<'_, Map<String, Json>> {
     let mut found = Map::new();
     while !input.at(")") {
+        // The usual message would repeat the word that it found.
+        if input.at("PASSWORD") && input.advance().peek().kind == TokenKind::Word {
+            return Err(refuse(input.peek().span.start, "write the password in quotes"));
+        }
         let nested = |input| Tokens::nested(input, |input| in_parens(parameters).parse(input));
         let label = alt((any_name.map(|name| name.text), string));
         let (rest, (name, _, value, _)) =

@@ -194,6 +194,11 @@ pub fn name(input: Tokens<'_>) -> Step<'_, Name> {
     }
 }
 
+/// The name of a stream, table or dictionary. Timeplus may put its database first, and there is only one here.
+pub fn relation(input: Tokens<'_>) -> Step<'_, Name> {
+    name(if input.at("DEFAULT") && input.advance().at(".") { input.advance().advance() } else { input })
+}
+
 pub fn string(input: Tokens<'_>) -> Step<'_, Text> {
     match &input.peek().kind {
         TokenKind::String(text) => Ok((input.advance(), text.clone())),
