@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::file::FileRoots;
+use super::file::{FileRoots, to_utf8, utf8_or_western};
 use super::remote::{Built, Wanted};
 use crate::codec::{Decoding, cell_value};
-use crate::data::{Batch, Entry, Envelope, Row, Schema, Shape, Value};
+use crate::data::{Batch, Entry, Envelope, Row, Schema, Shape, Text, Value};
 use crate::settings::{Props, SettingError};
 use crate::table::dictionary::{Outage, Reading, RemoteSource, TakeRow};
 
@@ -95,15 +95,33 @@ impl Document {
     }
 }
 
+/// In a CSV file's header, the separator that is there most often: spreadsheets save with others than the comma.
+fn separator_of(text: &[u8]) -> u8 {
+    let header = text.trim_ascii_start().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
+    let unquoted = || header.split(|&byte| byte == b'"').step_by(2).flatten();
+    b"|\t;,".iter().copied().max_by_key(|it| unquoted().filter(|&byte| byte == it).count()).unwrap_or(b',')
+}
+
 fn read_separated(bytes: &[u8], by: u8, has_header: bool, schema: &Schema, take: TakeRow<'_>) -> Result<(), Outage> {
-    let mut reader =
-        csv::ReaderBuilder::new().delimiter(by).quoting(by == b',').has_headers(has_header).from_reader(bytes);
+    let text = utf8_or_western(bytes).ok_or_else(|| Outage::new("it is not UTF-8 text; save it as UTF-8"))?;
+    let is_csv = by == b',';
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(if is_csv && has_header { separator_of(text.as_bytes()) } else { by })
+        .quoting(is_csv)
+        .trim(csv::Trim::Headers)
+        .has_headers(has_header)
+        .flexible(true)
+        .from_reader(text.as_bytes());
+    let declared = |name: &str| {
+        let alike = || schema.names().find(|known| known.eq_ignore_ascii_case(name));
+        Text::from(if schema.field(name).is_some() { name } else { alike().unwrap_or(name) })
+    };
     let shape = match has_header {
-        true => Shape::of(reader.headers().map_err(Outage::new)?.iter().map(str::trim)),
+        true => Shape::of(reader.headers().map_err(Outage::new)?.iter().map(declared)),
         false => Shape::of(schema.names()),
     };
     if let Some(field) = schema.fields.iter().find(|it| it.default.is_none() && shape.find(&it.name).is_none()) {
-        return Err(Outage(format!("its header has no column `{}`", field.name)));
+        return Err(Outage(format!("its header has no column `{}`; the header must be its first line", field.name)));
     }
     if shape.has_duplicates() {
         return Err(Outage::new("its header names a column twice"));
@@ -111,8 +129,12 @@ fn read_separated(bytes: &[u8], by: u8, has_header: bool, schema: &Schema, take:
     let types: Vec<_> = shape.columns().iter().map(|it| schema.field(&it.name).map(|field| &field.data_type)).collect();
     let mut record = csv::StringRecord::new();
     while reader.read_record(&mut record).map_err(Outage::new)? {
+        if record.iter().all(|cell| cell.trim().is_empty()) {
+            continue;
+        }
         if record.len() != types.len() {
-            return Err(Outage(format!("its lines have {} fields, and {} are declared", record.len(), types.len())));
+            let line = record.position().map_or(0, csv::Position::line);
+            return Err(Outage(format!("line {line} has {} fields for {} columns", record.len(), types.len())));
         }
         let cell =
             |(text, data_type): (&str, &_)| if text == "\\N" { Value::Null } else { cell_value(text, *data_type) };
@@ -140,7 +162,8 @@ impl RemoteSource for FileSource {
             let (path, most) = (self.roots.resolve(&self.path).map_err(Outage::new)?, self.document.most_bytes as u64);
             let read = move || {
                 let mut bytes = Vec::new();
-                File::open(path)?.take(most.saturating_add(1)).read_to_end(&mut bytes).map(|_| bytes)
+                let text = to_utf8(Box::new(File::open(path)?), None)?;
+                text.take(most.saturating_add(1)).read_to_end(&mut bytes).map(|_| bytes)
             };
             let bytes = tokio::task::spawn_blocking(read).await.map_err(Outage::new)?.map_err(Outage::new);
             let bytes = bytes.and_then(|bytes| self.document.check_size(bytes.len()).map(|()| bytes));

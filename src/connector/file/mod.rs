@@ -21,6 +21,7 @@ mod visit;
 pub use roots::FileRoots;
 pub use sink::sink;
 pub use source::source;
+pub use text::{to_utf8, utf8_or_western};
 
 use crate::settings::{Props, SettingError};
 

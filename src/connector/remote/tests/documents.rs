@@ -17,6 +17,7 @@ async fn files_are_read_in_every_format_or_not_at_all() {
         ("JSONEachRow", "{\"id\": 1, \"name\": \"a, b\"}\r\n\n{\"name\": \"007\", \"id\": 2}\n"),
         ("CSV", "1,\"a, b\"\n2,007\n3,\\N"),
         ("CSVWithNames", "\u{feff}name,extra,id\r\n\"a, b\",x,1\r\n007,y,2\r\n"),
+        ("CSVWithNames", "ID; Name\n1;a, b\n;\n  \n2;007\n"),
         ("TabSeparated", "1\ta, b\n2\t007\n"),
     ] {
         file(format, text).check_names(json!([1, 2, 3]), json!(["a, b", "007", null])).await;
@@ -24,10 +25,16 @@ async fn files_are_read_in_every_format_or_not_at_all() {
     for (format, text, reason) in [
         ("JSON", r#"[{"id": 1, "name": "half a wri"#, "parts: "),
         ("CSVWithNames", "id,title\n1,a", "its header has no column `name`"),
-        ("CSV", "1,a,b", "its lines have 3 fields, and 2 are declared"),
+        ("CSV", "1,a,b", "line 1 has 3 fields for 2 columns"),
         ("CSV", "1,a\nx,b", "row 2, column `id`"),
     ] {
         file(format, text).check_outage(reason).await;
+    }
+    let utf16 = "\u{feff}id\tname\n1\tCafé".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [b"id,name\n1,Caf\xe9".to_vec(), utf16] {
+        let saved = file("CSVWithNames", "");
+        std::fs::write(&path, bytes).unwrap();
+        saved.check_names(json!([1]), json!(["Café"])).await;
     }
     let gone = file("CSV", "");
     std::fs::remove_file(&path).unwrap();
