@@ -29,7 +29,6 @@ fn main() -> Result<(), brooklet::Error> {
 }
 
 fn feed(join: &mut IntervalJoin, side: JoinSide, row: Value) -> Result<(), brooklet::Error> {
-    let row = row.as_object().expect("each row above is an object");
     for JoinedRow { left, right, .. } in join.push(side, row)? {
         match (left, right) {
             (Some(order), Some(payment)) => println!("{} was paid with {}", order["item"], payment["amount"]),

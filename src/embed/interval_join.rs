@@ -14,11 +14,10 @@
 //!     .time_columns("ts", "ts")
 //!     .between_millis(0, 5_000)
 //!     .build()?;
-//! let mut push = |side, row: serde_json::Value| join.push(side, row.as_object().unwrap());
 //!
-//! push(JoinSide::Left, json!({"id": 1, "ts": 1_000}))?;
-//! push(JoinSide::Left, json!({"id": 2, "ts": 2_000}))?;
-//! let paid = push(JoinSide::Right, json!({"order": 1, "ts": 3_000, "amount": 9.5}))?;
+//! join.push(JoinSide::Left, json!({"id": 1, "ts": 1_000}))?;
+//! join.push(JoinSide::Left, json!({"id": 2, "ts": 2_000}))?;
+//! let paid = join.push(JoinSide::Right, json!({"order": 1, "ts": 3_000, "amount": 9.5}))?;
 //! assert_eq!(paid[0].right.as_ref().unwrap()["amount"], 9.5);
 //!
 //! let unpaid = join.advance_watermark(JoinSide::Right, 7_001);
@@ -34,6 +33,7 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 pub use self::config::{IntervalJoinBuilder, JoinKind, RowEncoding};
@@ -151,11 +151,14 @@ impl IntervalJoin {
     ///
     /// # Errors
     ///
-    /// If the row's time is missing or unreadable, if it nests more than 64 levels deep, or if the
-    /// join is at its [state limit](IntervalJoinBuilder::state_limit). The row is then not taken, and
+    /// If the row is no object or nests more than 64 levels deep, if its time is missing or unreadable,
+    /// or if the join is at its [state limit](IntervalJoinBuilder::state_limit). The row is then not taken, and
     /// the join can go on.
-    pub fn push(&mut self, side: JoinSide, row: &Map<String, Json>) -> Result<Vec<JoinedRow>, Error> {
-        self.config.admit(row, self.operator.state_bytes())?;
+    pub fn push(&mut self, side: JoinSide, row: impl Serialize) -> Result<Vec<JoinedRow>, Error> {
+        let Json::Object(row) = serde_json::to_value(row).map_err(Error::new)? else {
+            return Err(Error::new("a row must be a struct, a map or a JSON object"));
+        };
+        self.config.admit(&row, self.operator.state_bytes())?;
         let (side, now) = (side.index(), self.clock.unwrap_or(0));
         let (names, tagged) = &mut self.shapes[side];
         let tag = |column: &Column| Column { part: Part(side as u8), ..column.clone() };
@@ -260,11 +263,11 @@ impl IntervalJoin {
     /// let config = IntervalJoin::builder().key("k", "k").time_columns("t", "t").within(Duration::from_secs(30));
     /// let row = json!({"k": "door", "t": 1_000});
     /// let mut before = config.build()?;
-    /// before.push(JoinSide::Left, row.as_object().unwrap())?;
+    /// before.push(JoinSide::Left, &row)?;
     ///
     /// let mut after = config.build()?;
     /// after.restore(&before.checkpoint())?;
-    /// assert_eq!(after.push(JoinSide::Right, row.as_object().unwrap())?.len(), 1);
+    /// assert_eq!(after.push(JoinSide::Right, &row)?.len(), 1);
     /// # Ok::<(), brooklet::Error>(())
     /// ```
     pub fn checkpoint(&self) -> Vec<u8> {

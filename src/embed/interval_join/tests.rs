@@ -10,7 +10,7 @@ fn config() -> IntervalJoinBuilder {
 }
 
 fn push(join: &mut IntervalJoin, side: JoinSide, row: Json) -> Result<Vec<JoinedRow>, String> {
-    join.push(side, row.as_object().unwrap()).map_err(|error| error.to_string())
+    join.push(side, row).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -77,6 +77,7 @@ fn bad_settings_rows_and_checkpoints_are_refused() {
     let mut join = config().state_limit(1).build().unwrap();
     let deep = (0..64).fold(json!(1), |inner, _| json!([inner]));
     assert!(push(&mut join, Left, json!({"k": 1})).unwrap_err().contains("missing"));
+    assert!(push(&mut join, Left, json!([1])).unwrap_err().contains("JSON object"));
     assert!(push(&mut join, Left, json!({"k": 1, "t": i64::MAX})).unwrap_err().contains("not a time"));
     assert!(push(&mut join, Left, json!({"k": deep, "t": 0})).unwrap_err().contains("64 levels"));
     push(&mut join, Left, json!({"k": 1, "t": 0})).unwrap();
