@@ -4,7 +4,7 @@
 //! overflow. With an untyped whole number the result stays exact while it fits 64 bits, and
 //! division gives a float.
 
-use crate::data::{Number, RowError, Value};
+use crate::data::{DateTime, Number, RowError, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Arithmetic {
@@ -32,6 +32,7 @@ impl Arithmetic {
             (&(Value::Int(a) | Value::Whole(a)), &(Value::Int(b) | Value::Whole(b))) => {
                 self.on_wholes(a.into(), b.into())
             }
+            (Value::Time(_), _) | (_, Value::Time(_)) => self.on_times(left, right),
             (Value::Float(_), _) | (_, Value::Float(_)) => {
                 left.as_f64().zip(right.as_f64()).and_then(|(a, b)| self.on_floats(a, b))
             }
@@ -79,6 +80,19 @@ impl Arithmetic {
         result.is_finite().then_some(Value::Float(result))
     }
 
+    /// A span of time is its number of milliseconds, as an `INTERVAL` is.
+    #[inline(never)]
+    fn on_times(self, left: &Value, right: &Value) -> Option<Value> {
+        let (time, millis) = match (self, left, right) {
+            (Self::Subtract, Value::Time(a), Value::Time(b)) => return Some(whole((a.millis() - b.millis()).into())),
+            (Self::Subtract, Value::Time(time), span) => (time, integer(span)?.checked_neg()?),
+            (Self::Add, Value::Time(time), span) | (Self::Add, span, Value::Time(time)) => (time, integer(span)?),
+            _ => return None,
+        };
+        let moved = time.instant().checked_add(jiff::SignedDuration::from_millis(millis.try_into().ok()?)).ok()?;
+        Some(Value::Time(DateTime::new(moved, time.offset())))
+    }
+
     fn on_bits(self, left: &Value, right: &Value) -> Option<Value> {
         if let (&Value::Bool(a), &Value::Bool(b)) = (left, right) {
             return self.on_integers(a.into(), b.into()).map(|bit| Value::Bool(bit != 0));
@@ -97,6 +111,9 @@ impl Arithmetic {
             (Some(_), Some(0.0)) if matches!(self, Self::Divide | Self::Remainder) => "division by zero",
             (Some(_), Some(_)) => "the result is too large for a float",
             _ if self == Self::Add && left.as_str().and(right.as_str()).is_some() => "join strings with concat()",
+            _ if matches!((left, right), (Value::Time(_), _) | (_, Value::Time(_))) => {
+                "a datetime moves by an INTERVAL or whole milliseconds, up to the year 9999, or is taken from another"
+            }
             _ => "it takes two numbers; cast() converts other values",
         };
         let symbol = ["+", "-", "*", "/", "%", "&", "|", "^"][self as usize];

@@ -113,6 +113,8 @@ impl Lowering {
             _ => return Err(usage()),
         };
         let (dictionary, attributes) = (name(dictionary)?, attributes.iter().map(name).collect::<Result<_, _>>()?);
+        let dictionary =
+            Name { text: dictionary.text.strip_prefix("default.").unwrap_or(&dictionary.text).into(), ..dictionary };
         let ((keys, defaults), facts) =
             self.within(self.place, |this| Ok((this.lower_all(members(key))?, this.lower_all(defaults)?)))?;
         if self.place == Place::ON && facts.phase == Phase::Joined {

@@ -147,7 +147,7 @@ fn within(lowering: &mut Lowering, join: &sql::Join, candidates: Vec<Bound>) -> 
         let window = if join.kind.needs_time() { "" } else { ", or a window, such as GROUP BY TUMBLINGWINDOW(ss, 10)" };
         let ends = if has_one_end { " with both ends" } else { "" };
         return Err(format!(
-            "`{name}` is a stream, and joining two streams needs a time bound{ends}, such as WITHIN 30s or \
+            "`{name}` is a stream, and joining two streams needs a time bound{ends} in its ON, such as WITHIN 30s or \
              `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`{window}"
         ));
     };

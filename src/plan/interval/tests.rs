@@ -89,9 +89,9 @@ fn what_cannot_work_is_refused_with_its_remedy() {
             "a JOIN b ON a.k = b.k WITHIN 1s JOIN c ON date_diff_within(1s, a.ts, c.ts)",
         ],
         expect![[r#"
-            refused: `b` is a stream, and joining two streams needs a time bound, such as WITHIN 30s or `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`, or a window, such as GROUP BY TUMBLINGWINDOW(ss, 10)
-            refused: `b` is a stream, and joining two streams needs a time bound with both ends, such as WITHIN 30s or `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`, or a window, such as GROUP BY TUMBLINGWINDOW(ss, 10)
-            refused: `b` is a stream, and joining two streams needs a time bound, such as WITHIN 30s or `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`
+            refused: `b` is a stream, and joining two streams needs a time bound in its ON, such as WITHIN 30s or `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`, or a window, such as GROUP BY TUMBLINGWINDOW(ss, 10)
+            refused: `b` is a stream, and joining two streams needs a time bound with both ends in its ON, such as WITHIN 30s or `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`, or a window, such as GROUP BY TUMBLINGWINDOW(ss, 10)
+            refused: `b` is a stream, and joining two streams needs a time bound in its ON, such as WITHIN 30s or `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`
             refused: no two rows can meet this join's time bound; put its earlier end first
             refused: the time bound of a join can be 100 years at most
             refused: this is no span of time in whole milliseconds; write one as 30s or INTERVAL '30' SECOND, in MILLISECOND, SECOND, MINUTE, HOUR or DAY
@@ -133,6 +133,47 @@ fn keys_are_composite_and_other_terms_decide_what_is_unmatched() {
             {"r":20}
             {"r":0}
             {"r":40}
+        "#]],
+    );
+}
+
+#[test]
+fn using_stands_for_equalities_and_a_name_may_have_its_database() {
+    check(
+        "SELECT k, l.n, y.n AS m, dict_has('default.sites', l.k) AS known
+         FROM default.x l JOIN default.y USING (k, site) WITHIN 5s",
+        r#"
+        x {"k": 1, "site": "p", "n": 1, "ts": 0}
+        y {"k": 1, "site": "q", "n": 2, "ts": 0}
+        y {"k": 2, "site": "p", "n": 3, "ts": 0}
+        y {"k": 1, "site": "p", "n": 4, "ts": 0}
+        "#,
+        expect![[r#"
+            {"k":1,"known":0,"m":4,"n":1}
+        "#]],
+    );
+    check_plans(
+        &["a JOIN b USING (k) WITHIN 1s LEFT JOIN sites USING (k)", "a FULL JOIN b USING (k) WITHIN 1s"],
+        expect![[r#"
+            arrival less arrival is -1000 to 1000 ms
+            refused: FULL JOIN takes no USING; write the equalities after ON
+        "#]],
+    );
+}
+
+#[test]
+fn datetimes_take_intervals_outside_the_bound_too() {
+    testing::check(
+        "CREATE STREAM o (k bigint, ts datetime) WITH (); CREATE STREAM p (k bigint, ts datetime) WITH ()",
+        "SELECT p.ts - o.ts AS delay, o.ts - INTERVAL '1' DAY AS eve FROM o JOIN p
+         ON o.k = p.k AND date_diff_within(5s, o.ts, p.ts) WHERE p.ts > INTERVAL '1' SECOND + o.ts",
+        r#"
+        o {"k": 1, "ts": 0}
+        p {"k": 1, "ts": 1000}
+        p {"k": 1, "ts": 2500}
+        "#,
+        expect![[r#"
+            {"delay":2500,"eve":"1969-12-31T00:00:00Z"}
         "#]],
     );
 }

@@ -342,7 +342,7 @@ fn refusals_name_the_cause() {
             -- SELECT a FROM t
             refused: line 1, column 15: `t` is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table
             -- SELECT a FROM demo JOIN typed ON a = temp
-            refused: line 1, column 25: `typed` is a stream, and joining two streams needs a time bound, such as WITHIN 30s or `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`, or a window, such as GROUP BY TUMBLINGWINDOW(ss, 10)
+            refused: line 1, column 25: `typed` is a stream, and joining two streams needs a time bound in its ON, such as WITHIN 30s or `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`, or a window, such as GROUP BY TUMBLINGWINDOW(ss, 10)
             -- SELECT a FROM demo JOIN t ON a = t.id JOIN t ON b = t.id
             refused: line 1, column 44: `t` names two sources; give one of them another alias
             -- SELECT a FROM demo JOIN t x ON y.id = x.id JOIN t y ON b = y.id

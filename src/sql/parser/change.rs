@@ -6,7 +6,7 @@ use nom::combinator::opt;
 use nom::sequence::separated_pair;
 
 use super::expr::expr;
-use super::tokens::{Step, Tokens, after, clause, in_parens, list, name, token};
+use super::tokens::{Step, Tokens, after, clause, in_parens, list, name, relation, token};
 use crate::sql::{Delete, Insert, Statement, Update};
 
 pub fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
@@ -14,19 +14,19 @@ pub fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
 }
 
 fn insert(input: Tokens<'_>) -> Step<'_, Statement> {
-    (after("INTO", name), opt(in_parens(list(name))), after("VALUES", list(in_parens(list(expr)))))
+    (after("INTO", relation), opt(in_parens(list(name))), after("VALUES", list(in_parens(list(expr)))))
         .map(|(table, columns, rows)| Statement::Insert(Insert { table, columns: columns.unwrap_or_default(), rows }))
         .parse(input)
 }
 
 fn update(input: Tokens<'_>) -> Step<'_, Statement> {
-    (name, after("SET", list(separated_pair(name, token("="), expr))), clause("WHERE", expr))
+    (relation, after("SET", list(separated_pair(name, token("="), expr))), clause("WHERE", expr))
         .map(|(table, assignments, condition)| Statement::Update(Update { table, assignments, condition }))
         .parse(input)
 }
 
 fn delete(input: Tokens<'_>) -> Step<'_, Statement> {
-    (after("FROM", name), clause("WHERE", expr))
+    (after("FROM", relation), clause("WHERE", expr))
         .map(|(table, condition)| Statement::Delete(Delete { table, condition }))
         .parse(input)
 }

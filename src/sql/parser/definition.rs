@@ -9,7 +9,8 @@ use super::expr::expr;
 use super::mutable::{self, comment, settings};
 use super::select::select;
 use super::tokens::{
-    Expected, Grammar, Step, Tokens, after, any_name, clause, committed, in_parens, name, refuse, require, token,
+    Expected, Grammar, Step, Tokens, after, any_name, clause, committed, in_parens, name, refuse, relation, require,
+    token,
 };
 use super::types::{self, timeplus_type};
 use crate::data::{DataType, Field, Text, Value, did_you_mean};
@@ -59,7 +60,7 @@ pub fn flag<'a, T>(phrase: impl Grammar<'a, T>) -> impl Grammar<'a, bool> {
 /// From `CREATE` to the name: whether it replaces, its kind, and whether it has `IF NOT EXISTS`.
 pub fn heading<'a, T>(kind: impl Grammar<'a, T>) -> impl Grammar<'a, (bool, T, bool, Name)> {
     let if_not_exists = flag((token("IF"), after("NOT", token("EXISTS"))));
-    let mut heading = (flag(after("OR", token("REPLACE"))), kind, if_not_exists, cut(name));
+    let mut heading = (flag(after("OR", token("REPLACE"))), kind, if_not_exists, cut(relation));
     move |input: Tokens<'a>| match heading.parse(input)? {
         (_, (true, _, true, _)) => {
             Err(refuse(input.peek().span.start, "OR REPLACE and IF NOT EXISTS contradict each other; keep one"))
@@ -79,13 +80,13 @@ fn create(input: Tokens<'_>) -> Step<'_, Create> {
 }
 
 fn drop(input: Tokens<'_>) -> Step<'_, Statement> {
-    (object, flag((token("IF"), token("EXISTS"))), name)
+    (object, flag((token("IF"), token("EXISTS"))), relation)
         .map(|(object, if_exists, name)| Statement::Drop { object, name, if_exists })
         .parse(input)
 }
 
 fn describe(input: Tokens<'_>) -> Step<'_, Statement> {
-    alt(((object.map(Some), name), name.map(|name| (None, name))))
+    alt(((object.map(Some), relation), relation.map(|name| (None, name))))
         .map(|(object, name)| Statement::Describe { object, name })
         .parse(input)
 }

@@ -7,11 +7,13 @@ use nom::combinator::{cut, opt};
 use super::definition::{data_type, flag, heading, option_value};
 use super::expr::expr;
 use super::tokens::{Step, Tokens, after, any_name, clause, committed, in_parens, list, name, refuse, require};
-use super::tokens::{string, token};
+use super::tokens::{relation, string, token};
 use crate::data::{DataType, Field};
 use crate::sql::{Create, CreateForm, CreateOption, ExprKind, Mutable, Name, Object};
 
 const COMPUTED: &str = "compute the value in the rule or INSERT that writes the row";
+
+const KEY_GOES_LAST: &str = "write the key after the columns, as in `(id string, name string) PRIMARY KEY id`";
 
 /// What may follow a column's type in Timeplus, and what to do instead.
 const UNSUPPORTED: [(&str, &str); 6] = [
@@ -36,7 +38,7 @@ pub fn create(input: Tokens<'_>) -> Step<'_, Create> {
 /// What follows `CREATE`.
 pub fn link(input: Tokens<'_>) -> Step<'_, Create> {
     let (rest, ((or_replace, (), if_not_exists, name), target)) =
-        (heading(token("LINK")), cut(after("TO", name))).parse(input)?;
+        (heading(token("LINK")), cut(after("TO", relation))).parse(input)?;
     let (fields, settings, form) = (Vec::new(), Vec::new(), CreateForm::Link(target));
     Ok((rest, Create { object: Object::Link, name, or_replace, if_not_exists, fields, options: None, settings, form }))
 }
@@ -80,6 +82,9 @@ fn members(input: Tokens<'_>) -> Step<'_, (Vec<Field>, Mutable)> {
     let mut seen = foldhash::HashSet::default();
     let mut input = require(input, "(")?;
     while !input.at(")") {
+        if input.at("PRIMARY") && input.advance().at("KEY") {
+            return Err(refuse(input.peek().span.start, KEY_GOES_LAST));
+        }
         // `index` and `family` may also be the names of columns, as in `index decimal(9, 2)`.
         let is_list = input.advance().advance().at("(") && data_type(input.advance()).is_err();
         let rest = if is_list && input.at("INDEX") {
@@ -109,6 +114,9 @@ fn column<'a>(input: Tokens<'a>, mutable: &mut Mutable) -> Step<'a, Field> {
     let (rest, name) = name(input)?;
     let (rest, data_type) = rest.nested(data_type)?;
     let (rest, (_, written, ())) = (opt(token("NULL")), clause("DEFAULT", expr), comment).parse(rest)?;
+    if rest.at("PRIMARY") {
+        return Err(refuse(rest.peek().span.start, KEY_GOES_LAST));
+    }
     if let Some((word, remedy)) = UNSUPPORTED.iter().find(|(word, _)| rest.at(word)) {
         return Err(refuse(rest.peek().span.start, format!("{word} on a column is not supported; {remedy}")));
     }

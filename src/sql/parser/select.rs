@@ -5,17 +5,18 @@ use nom::branch::alt;
 use nom::combinator::{cut, opt, value};
 
 use super::definition::flag;
-use super::expr::expr;
+use super::expr::{expr, node};
 use super::interval::duration;
 use super::mutable::settings;
 use super::operand::argument;
 use super::streamsql;
 use super::tokens::{
-    Expected, Step, Tokens, after, clause, in_parens, list, name, refuse, require, string, token, whole_number,
+    Expected, Step, Tokens, after, clause, committed, in_parens, list, name, refuse, relation, require, string, token,
+    whole_number,
 };
 use super::window::window;
 use crate::data::nearest;
-use crate::sql::{Expr, ExprKind, Join, JoinKind, Name, OrderKey, Select, SelectItem, Source, Window};
+use crate::sql::{BinaryOp, Expr, ExprKind, Join, JoinKind, Logic, Name, OrderKey, Select, SelectItem, Source, Window};
 
 /// Words that may be names, but which would be taken for syntax where an alias has no `AS`.
 const NOT_BARE_ALIASES: [&str; 16] = [
@@ -44,7 +45,8 @@ pub fn select(input: Tokens<'_>) -> Step<'_, Box<Select>> {
 fn body(input: Tokens<'_>) -> Step<'_, Box<Select>> {
     let (mut input, (items, from)) = (list(item), after("FROM", source)).parse(input)?;
     let mut joins = Vec::new();
-    while let (rest, Some(join)) = opt(join).parse(input)? {
+    while let (rest, Some(kind)) = opt(kind).parse(input)? {
+        let (rest, join) = committed(join(rest, kind, joins.is_empty().then_some(&from)))?;
         joins.push(join);
         input = rest;
     }
@@ -101,7 +103,12 @@ fn source(input: Tokens<'_>) -> Step<'_, Source> {
         return Err(refuse(input.peek().span.start, message));
     }
     let is_bounded = input.at("TABLE") && input.advance().at("(");
-    let (rest, name) = if is_bounded { in_parens(name).parse(input.advance())? } else { name(input)? };
+    let (rest, name) = if is_bounded { in_parens(relation).parse(input.advance())? } else { relation(input)? };
+    if rest.at("FOR") && rest.advance().at("SYSTEM_TIME") {
+        let message = "FOR SYSTEM_TIME is not supported; a plain JOIN reads a table as it is when the row arrives, \
+                       and ASOF JOIN takes a stream's version at the row's time";
+        return Err(refuse(rest.peek().span.start, message));
+    }
     alias(rest).map(|(rest, alias)| (rest, Source { is_bounded, name, alias }))
 }
 
@@ -136,15 +143,43 @@ fn kind(input: Tokens<'_>) -> Step<'_, JoinKind> {
     }
 }
 
-fn join(input: Tokens<'_>) -> Step<'_, Join> {
-    let (rest, (kind, source)) = (kind, cut(source)).parse(input)?;
+/// What follows `JOIN`. `only` is the source before it, if there is just one.
+fn join<'a>(input: Tokens<'a>, kind: JoinKind, only: Option<&Source>) -> Step<'a, Join> {
+    let (rest, source) = source(input)?;
     if kind == JoinKind::Cross && rest.at("ON") {
         return Err(refuse(rest.peek().span.start, "CROSS JOIN takes no ON; use INNER JOIN"));
     }
     let within = || clause("WITHIN", duration);
-    let (rest, (early, on)) = (within(), clause("ON", expr)).parse(rest)?;
+    let (rest, early) = within().parse(rest)?;
+    let (rest, on) = match (rest.at("USING"), kind) {
+        (false, _) => clause("ON", expr).parse(rest)?,
+        // The shared column would have to be whichever side has a row.
+        (true, JoinKind::Right | JoinKind::Full | JoinKind::RightAnti | JoinKind::Cross) => {
+            let message = format!("{} JOIN takes no USING; write the equalities after ON", kind.keyword());
+            return Err(refuse(rest.peek().span.start, message));
+        }
+        (true, _) => using(rest, only, &source).map(|(rest, on)| (rest, Some(on)))?,
+    };
     let (rest, within) = if early.is_some() { (rest, early) } else { within().parse(rest)? };
     Ok((rest, Join { kind, source, on, within }))
+}
+
+/// `USING (a, b)`, as the equalities that it stands for.
+fn using<'a>(input: Tokens<'a>, left: Option<&Source>, right: &Source) -> Step<'a, Expr> {
+    let (rest, columns) = after("USING", in_parens(list(name))).parse(input)?;
+    let boxed = |kind| node(input.peek().span.start, rest, kind).map(|(_, expr)| Box::new(expr));
+    let mut terms = Vec::new();
+    for column in columns {
+        let of = |source: Option<&Source>| match source {
+            Some(source) => {
+                let base = boxed(ExprKind::Name(source.alias.as_ref().unwrap_or(&source.name).text.clone()))?;
+                boxed(ExprKind::Member { base, name: column.text.clone(), dotted: true })
+            }
+            None => boxed(ExprKind::Name(column.text.clone())),
+        };
+        terms.push(*boxed(ExprKind::Binary { op: BinaryOp::Equal, left: of(left)?, right: of(Some(right))? })?);
+    }
+    node(input.peek().span.start, rest, ExprKind::Logic { op: Logic::And, terms })
 }
 
 /// The keys, and the one window that may stand among them.
