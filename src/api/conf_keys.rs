@@ -1,29 +1,32 @@
 //! `/metadata`: named sets of connector properties, and trying a connection.
 
-use axum::Router;
 use axum::extract::{Path, State};
 use axum::response::Response;
-use axum::routing::{get, post, put};
 use serde_json::{Map, Value as Json};
 
 use super::Api;
 use super::reply::{self, JsonBody, Reply};
+use super::routes::Routes;
 use crate::engine::ConfKind;
 
 type Props = JsonBody<Map<String, Json>>;
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let kinds = [("sources", ConfKind::Sources), ("sinks", ConfKind::Sinks), ("connections", ConfKind::Connections)];
-    let sets = kinds.into_iter().fold(Router::new(), |router, (word, kind)| {
-        let one = put(move |api, path, JsonBody(props): Props| set(api, path, kind, Some(props)));
-        router.route(&format!("/metadata/{word}/yaml/{{type}}"), get(move |api, path| list(api, path, kind))).route(
-            &format!("/metadata/{word}/{{type}}/confKeys/{{key}}"),
-            one.delete(move |api, path| set(api, path, kind, None)),
-        )
+    let sets = kinds.into_iter().fold(Routes::default(), |routes, (word, kind)| {
+        let (all, one) =
+            (format!("/metadata/{word}/yaml/{{type}}"), format!("/metadata/{word}/{{type}}/confKeys/{{key}}"));
+        let put = move |api, path, JsonBody(props): Props| set(api, path, kind, Some(props));
+        routes
+            .read(&format!("GET {all}"), "List the named sets of properties", move |api, path| list(api, path, kind))
+            .write(&format!("PUT {one}"), "Store a named set of properties", put)
+            .write(&format!("DELETE {one}"), "Drop a named set of properties", move |api, path| {
+                set(api, path, kind, None)
+            })
     });
-    let add_test =
-        |router: Router<Api>, word| router.route(&format!("/metadata/{word}/connection/{{type}}"), post(test));
-    ["sources", "sinks", "lookups"].into_iter().fold(sets, add_test)
+    ["sources", "sinks", "lookups"].into_iter().fold(sets, |routes, word| {
+        routes.write(&format!("POST /metadata/{word}/connection/{{type}}"), "Try a connection", test)
+    })
 }
 
 async fn list(State(api): State<Api>, Path(connector): Path<String>, kind: ConfKind) -> Response {

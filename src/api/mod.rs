@@ -8,6 +8,7 @@ mod guard;
 mod queues;
 mod relations;
 mod reply;
+mod routes;
 mod rules;
 mod ruleset;
 mod server;
@@ -17,10 +18,10 @@ use std::time::Instant;
 
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
-use axum::routing::{get, post};
 pub use backup::TICKET_HEADER;
 pub use guard::Guard;
 use reply::Refusal;
+use routes::Routes;
 
 use crate::broker::Broker;
 use crate::engine::{Engine, RuleFolder};
@@ -34,13 +35,9 @@ pub struct Api {
     started: Instant,
 }
 
-pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>, guard: Guard) -> Router {
-    Router::new()
-        .route("/", get(server::about).post(server::about))
-        .route("/ping", get(|| async {}))
-        .route("/rulefiles", get(server::rule_files))
-        .route("/broker", get(server::broker))
-        .route("/backup", post(backup::take))
+fn routes() -> Routes {
+    server::routes()
+        .write("POST /backup", "Write the data folder to an archive", backup::take)
         .merge(relations::routes(Object::Stream))
         .merge(relations::routes(Object::Table))
         .merge(rules::routes())
@@ -48,6 +45,11 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
         .merge(ruleset::routes())
         .merge(conf_keys::routes())
         .merge(sql::routes())
+}
+
+pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>, guard: Guard) -> Router {
+    routes()
+        .router
         .fallback(|uri: Uri| async move { Refusal::not_found(format!("there is no route {}", uri.path())) })
         .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
             Refusal::bad(format!("{} does not take {method}", uri.path())).with_status(StatusCode::METHOD_NOT_ALLOWED)

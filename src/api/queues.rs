@@ -1,13 +1,12 @@
 //! `/queues`, and the route that moves a rule within one.
 
-use axum::Router;
 use axum::extract::{Path, State};
-use axum::routing::{get, put};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply};
+use super::routes::Routes;
 
 /// The one kind of state that eKuiper lets a caller set.
 const SOURCE_OFFSET: i64 = 1;
@@ -26,11 +25,12 @@ struct Params {
     input: Map<String, Json>,
 }
 
-pub fn routes() -> Router<Api> {
-    Router::new()
-        .route("/queues", get(list))
-        .route("/queues/{*name}", get(describe).delete(delete))
-        .route("/rules/{id}/reset_state", put(reset))
+pub fn routes() -> Routes {
+    Routes::default()
+        .read("GET /queues", "List the queues", list)
+        .read("GET /queues/{*name}", "A queue's size and readers", describe)
+        .write("DELETE /queues/{*name}", "Drop a queue", delete)
+        .write("PUT /rules/{id}/reset_state", "Move a rule within a queue", reset)
 }
 
 async fn list(State(api): State<Api>) -> Reply {

@@ -1,15 +1,14 @@
 //! `/streams` and `/tables`, which differ only in their words.
 
-use axum::Router;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use axum::routing::get;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply};
+use super::routes::Routes;
 use super::sql::SqlBody;
 use crate::engine::{Declaration, Engine, Outcome};
 use crate::plan::{Relation, RelationKind};
@@ -21,22 +20,21 @@ struct Parameters {
     force: Option<String>,
 }
 
-pub fn routes(object: Object) -> Router<Api> {
+pub fn routes(object: Object) -> Routes {
     let word = object.title().to_lowercase();
+    let one = format!("/{word}s/{{name}}");
     let details = |it: &Relation| json!({"name": it.name, "type": it.options.source_type, "format": it.options.format});
-    Router::new()
-        .route(&format!("/{word}s"), get(move |api, query| list(api, query, object, |it| json!(it.name))).post(run))
-        .route(&format!("/{word}details"), get(move |api, query| list(api, query, object, details)))
-        .route(
-            &format!("/{word}s/{{name}}"),
-            get(move |api, name| describe(api, name, object, |_, it| it.to_json()))
-                .put(replace)
-                .delete(move |api, name, query| delete(api, name, query, object)),
-        )
-        .route(
-            &format!("/{word}s/{{name}}/schema"),
-            get(move |api, name| describe(api, name, object, Engine::relation_schema)),
-        )
+    let list = |show: fn(&Relation) -> Json| move |api, query| list(api, query, object, show);
+    let describe = |show: fn(&Engine, &Relation) -> Json| move |api, name| describe(api, name, object, show);
+    let delete = move |api, name, query| delete(api, name, query, object);
+    Routes::default()
+        .read(&format!("GET /{word}s"), &format!("List the {word}s"), list(|it| json!(it.name)))
+        .write(&format!("POST /{word}s"), &format!("Create a {word}"), run)
+        .read(&format!("GET /{word}details"), &format!("List the {word}s, with their types"), list(details))
+        .read(&format!("GET {one}"), &format!("A {word}'s definition"), describe(|_, it| it.to_json()))
+        .write(&format!("PUT {one}"), &format!("Replace a {word}"), replace)
+        .write(&format!("DELETE {one}"), &format!("Drop a {word}"), delete)
+        .read(&format!("GET {one}/schema"), &format!("A {word}'s columns"), describe(Engine::relation_schema))
 }
 
 async fn list(

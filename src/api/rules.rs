@@ -1,16 +1,15 @@
 //! `/rules`.
 
-use axum::Router;
 use axum::extract::{Path, Request, State};
 use axum::handler::Handler;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post, put};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value as Json, json};
 
 use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply, TextBody};
+use super::routes::Routes;
 use crate::engine::{Accepted, Engine, EngineError, TagChange};
 use crate::plan::Kept;
 
@@ -32,35 +31,32 @@ impl Serialize for Ordered {
     }
 }
 
-pub fn routes() -> Router<Api> {
+pub fn routes() -> Routes {
     let retag = |change| move |api, id, body| change_tags(api, id, body, change);
-    Router::new()
-        .route(
-            "/rules",
-            get(|State(api): State<Api>| async move { reply::json(&api.engine.rule_summaries()) }).post(create),
-        )
-        .route(
-            "/rules/status/all",
-            get(|State(api): State<Api>| async move { reply::json(&api.engine.all_statuses()) }),
-        )
-        .route("/rules/tags/match", get(match_tags))
-        .route(
-            "/rules/{id}",
-            read(|engine, id| engine.rule_json(id).map(reply::json_text)).put(update).delete(delete).post(command),
-        )
-        .route("/rules/{id}/start", post(|api, id| trigger(api, id, true, "was started")))
-        .route("/rules/{id}/restart", post(|api, id| trigger(api, id, true, "was restarted")))
-        .route("/rules/{id}/stop", post(|api, id| trigger(api, id, false, "was stopped.")))
-        .route("/rules/{id}/status", read(|engine, id| status(engine, id, serde_json::to_string_pretty)))
-        .route("/v2/rules/{id}/status", read(|engine, id| status(engine, id, serde_json::to_string)))
-        .route("/rules/{id}/errors", read(|engine, id| Ok(reply::json(&engine.rule_errors(id)?))))
-        .route("/rules/{id}/topo", read(|engine, id| Ok(reply::json(&engine.rule_topology(id)?))))
-        .route("/rules/{id}/explain", read(|engine, id| Ok(engine.explain_rule(id)?.into_response())))
-        .route("/rules/{id}/schema", read(|engine, id| Ok(reply::json(&engine.rule_schema(id)?))))
-        .route(
-            "/rules/{id}/tags",
-            put(retag(TagChange::Replace)).patch(retag(TagChange::Add)).delete(retag(TagChange::Remove)),
-        )
+    let show = |answer: Answer| move |api, id| show(api, id, answer);
+    let list = |State(api): State<Api>| async move { reply::json(&api.engine.rule_summaries()) };
+    let statuses = |State(api): State<Api>| async move { reply::json(&api.engine.all_statuses()) };
+    Routes::default()
+        .read("GET /rules", "List the rules", list)
+        .write("POST /rules", "Create a rule", create)
+        .read("GET /rules/status/all", "The status of every rule", statuses)
+        .read("GET /rules/tags/match", "List the rules that have all of some tags", match_tags)
+        .read("GET /rules/{id}", "A rule's definition", show(|engine, id| engine.rule_json(id).map(reply::json_text)))
+        .write("PUT /rules/{id}", "Create or replace a rule", update)
+        .write("DELETE /rules/{id}", "Drop a rule", delete)
+        .write("POST /rules/{id}", "With `validate`, `bulkstart` or `bulkstop` as the id: do that", command)
+        .write("POST /rules/{id}/start", "Start a rule", |api, id| trigger(api, id, true, "was started"))
+        .write("POST /rules/{id}/restart", "Restart a rule", |api, id| trigger(api, id, true, "was restarted"))
+        .write("POST /rules/{id}/stop", "Stop a rule", |api, id| trigger(api, id, false, "was stopped."))
+        .read("GET /rules/{id}/status", "A rule's status", show(|it, id| status(it, id, serde_json::to_string_pretty)))
+        .read("GET /v2/rules/{id}/status", "A rule's status", show(|it, id| status(it, id, serde_json::to_string)))
+        .read("GET /rules/{id}/errors", "A rule's recent errors", show(|it, id| Ok(reply::json(&it.rule_errors(id)?))))
+        .read("GET /rules/{id}/topo", "A rule's stages", show(|it, id| Ok(reply::json(&it.rule_topology(id)?))))
+        .read("GET /rules/{id}/explain", "A rule's plan", show(|it, id| Ok(it.explain_rule(id)?.into_response())))
+        .read("GET /rules/{id}/schema", "A rule's columns", show(|it, id| Ok(reply::json(&it.rule_schema(id)?))))
+        .write("PUT /rules/{id}/tags", "Replace a rule's tags", retag(TagChange::Replace))
+        .write("PATCH /rules/{id}/tags", "Add tags to a rule", retag(TagChange::Add))
+        .write("DELETE /rules/{id}/tags", "Remove tags from a rule", retag(TagChange::Remove))
 }
 
 /// These words have no routes of their own, which would hide the rules that have them as ids.
@@ -77,10 +73,10 @@ async fn command(State(api): State<Api>, Path(word): Path<String>, request: Requ
     }
 }
 
-fn read(answer: fn(&Engine, &str) -> Result<Response, EngineError>) -> MethodRouter<Api> {
-    get(
-        move |State(api): State<Api>, Path(id): Path<String>| async move { answer(&api.engine, &id).map_err(Refusal::from) },
-    )
+type Answer = fn(&Engine, &str) -> Result<Response, EngineError>;
+
+async fn show(State(api): State<Api>, Path(id): Path<String>, answer: Answer) -> Reply {
+    Ok(answer(&api.engine, &id)?)
 }
 
 fn status(

@@ -1,14 +1,13 @@
 //! `/ruleset`: streams, tables and rules in one document.
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
-use axum::routing::post;
 use serde::Deserialize;
 
 use super::Api;
 use super::reply::{JsonBody, Refusal, Reply};
+use super::routes::Routes;
 
 #[derive(Deserialize)]
 struct Source {
@@ -16,8 +15,12 @@ struct Source {
     file: Option<String>,
 }
 
-pub fn routes() -> Router<Api> {
-    Router::new().route("/ruleset/import", post(import)).route("/ruleset/export", post(export))
+pub fn routes() -> Routes {
+    Routes::default().write("POST /ruleset/import", "Import streams, tables and rules", import).read(
+        "POST /ruleset/export",
+        "Export the streams, tables and rules",
+        export,
+    )
 }
 
 async fn import(State(api): State<Api>, JsonBody(source): JsonBody<Source>) -> Reply<String> {

@@ -6,8 +6,18 @@ use serde_json::json;
 
 use super::Api;
 use super::reply::{self, Refusal, Reply};
+use super::routes::Routes;
 
-pub async fn about(State(api): State<Api>) -> Response {
+pub fn routes() -> Routes {
+    Routes::default()
+        .read("GET /", "The server's version, uptime and load", about)
+        .read("POST /", "The server's version, uptime and load", about)
+        .open("GET /ping", "Answers while the server runs", || async {})
+        .read("GET /rulefiles", "The problems of the rule files", rule_files)
+        .read("GET /broker", "The built-in broker's figures", broker)
+}
+
+async fn about(State(api): State<Api>) -> Response {
     let uptime = api.started.elapsed();
     let cpu_share = cpu_seconds().map(|seconds| format!("{:.2}%", 100.0 * seconds / uptime.as_secs_f64().max(1.0)));
     let bytes = |file, field| kibibytes(file, field).map(|size| (size * 1024).to_string()).unwrap_or_default();
@@ -34,11 +44,11 @@ fn cpu_seconds() -> Option<f64> {
     Some(user_and_system.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / TICKS_PER_SECOND)
 }
 
-pub async fn rule_files(State(api): State<Api>) -> Response {
+async fn rule_files(State(api): State<Api>) -> Response {
     reply::json(&json!({"problems": api.folder.map(|folder| folder.problems()).unwrap_or_default()}))
 }
 
-pub async fn broker(State(api): State<Api>) -> Reply {
+async fn broker(State(api): State<Api>) -> Reply {
     let broker = api.broker.ok_or_else(|| Refusal::not_found("this server uses an outside broker".to_owned()))?;
     Ok(reply::json(&broker.stats()))
 }

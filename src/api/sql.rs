@@ -1,13 +1,12 @@
 //! `POST /sql`: any statements, with their results as JSON.
 
-use axum::Router;
 use axum::extract::State;
-use axum::routing::post;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply};
+use super::routes::Routes;
 use crate::codec::json::write_row;
 use crate::data::RowError;
 use crate::engine::Outcome;
@@ -18,8 +17,8 @@ pub struct SqlBody {
     pub sql: String,
 }
 
-pub fn routes() -> Router<Api> {
-    Router::new().route("/sql", post(run))
+pub fn routes() -> Routes {
+    Routes::default().write("POST /sql", "Run SQL statements", run)
 }
 
 /// The reply is that of the last statement. Those of the ones before it are listed in `earlier`.

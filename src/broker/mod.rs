@@ -66,6 +66,7 @@ struct Shared {
 
 impl Broker {
     /// A broker that keeps nothing over a restart.
+    #[cfg(test)]
     pub fn new(config: BrokerConfig, limits: &Limits) -> Self {
         Self::with_journal(config, limits, Journal::in_memory(Clock::Wall, limits.log_bytes))
     }

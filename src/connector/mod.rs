@@ -21,7 +21,7 @@ mod sink;
 mod source;
 mod tls;
 
-pub use link::{Link, LinkState, LinkStatus};
+pub use link::{Link, LinkState};
 pub use sink::{Addressing, Participant, Receipt, Sink, Transport};
 pub use source::{Bookmark, OpenSource, Outlet, Source};
 

@@ -132,6 +132,7 @@ impl Store {
         SpillQueue::restore(Segments::new(self.clone(), Shelf::SPILL, name), quota, image, size)
     }
 
+    #[cfg(test)]
     pub fn has_spilled(&self, name: &str) -> bool {
         Segments::new(self.clone(), Shelf::SPILL, name).list().is_ok_and(|numbers| !numbers.is_empty())
     }
