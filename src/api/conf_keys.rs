@@ -8,6 +8,7 @@ use super::Api;
 use super::reply::{self, JsonBody, Reply};
 use super::routes::Routes;
 use crate::engine::ConfKind;
+use crate::secrets::Secrets;
 
 type Props = JsonBody<Map<String, Json>>;
 
@@ -18,7 +19,9 @@ pub fn routes() -> Routes {
             (format!("/metadata/{word}/yaml/{{type}}"), format!("/metadata/{word}/{{type}}/confKeys/{{key}}"));
         let put = move |api, path, JsonBody(props): Props| set(api, path, kind, Some(props));
         routes
-            .read(&format!("GET {all}"), "List the named sets of properties", move |api, path| list(api, path, kind))
+            .read(&format!("GET {all}"), "List the named sets of properties", move |api, path, secrets| {
+                list(api, path, secrets, kind)
+            })
             .write(&format!("PUT {one}"), "Store a named set of properties", put)
             .write(&format!("DELETE {one}"), "Drop a named set of properties", move |api, path| {
                 set(api, path, kind, None)
@@ -29,8 +32,8 @@ pub fn routes() -> Routes {
     })
 }
 
-async fn list(State(api): State<Api>, Path(connector): Path<String>, kind: ConfKind) -> Response {
-    reply::json(&api.engine.conf_keys(kind, &connector))
+async fn list(State(api): State<Api>, Path(connector): Path<String>, secrets: Secrets, kind: ConfKind) -> Response {
+    reply::json(&api.engine.conf_keys(kind, &connector, secrets))
 }
 
 async fn set(

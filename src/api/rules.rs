@@ -12,6 +12,7 @@ use super::reply::{self, JsonBody, Refusal, Reply, TextBody};
 use super::routes::Routes;
 use crate::engine::{Accepted, Engine, EngineError, TagChange};
 use crate::plan::Kept;
+use crate::secrets::{Secrets, hide_secrets};
 
 /// Clients cap the size of headers; the rule's status has every warning in full.
 const MOST_WARNINGS: usize = 8;
@@ -41,7 +42,7 @@ pub fn routes() -> Routes {
         .write("POST /rules", "Create a rule", create)
         .read("GET /rules/status/all", "The status of every rule", statuses)
         .read("GET /rules/tags/match", "List the rules that have all of some tags", match_tags)
-        .read("GET /rules/{id}", "A rule's definition", show(|engine, id| engine.rule_json(id).map(reply::json_text)))
+        .read("GET /rules/{id}", "A rule's definition", definition)
         .write("PUT /rules/{id}", "Create or replace a rule", update)
         .write("DELETE /rules/{id}", "Drop a rule", delete)
         .write("POST /rules/{id}", "With `validate`, `bulkstart` or `bulkstop` as the id: do that", command)
@@ -79,6 +80,10 @@ async fn show(State(api): State<Api>, Path(id): Path<String>, answer: Answer) ->
     Ok(answer(&api.engine, &id)?)
 }
 
+async fn definition(State(api): State<Api>, Path(id): Path<String>, secrets: Secrets) -> Reply {
+    Ok(reply::json_text(api.engine.rule_json(&id, secrets)?))
+}
+
 fn status(
     engine: &Engine,
     id: &str,
@@ -90,7 +95,7 @@ fn status(
 /// What we have to say beyond eKuiper's reply goes in headers, which its clients do not read.
 fn remarks(accepted: &Accepted) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    for warning in accepted.warnings.iter().take(MOST_WARNINGS) {
+    for warning in accepted.warnings.iter().take(MOST_WARNINGS).map(|warning| hide_secrets(warning)) {
         let plain = |character: char| if character.is_ascii_graphic() { character } else { ' ' };
         if let Ok(value) = HeaderValue::try_from(warning.chars().take(LONGEST_WARNING).map(plain).collect::<String>()) {
             headers.append("brooklet-warning", value);
@@ -121,7 +126,7 @@ async fn validate(State(api): State<Api>, TextBody(text): TextBody) -> Response 
         Ok(accepted) => {
             (remarks(&accepted), reply::json(&json!({"sources": accepted.sources, "valid": true}))).into_response()
         }
-        Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, error.to_string()).into_response(),
+        Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, hide_secrets(&error.to_string()).into_owned()).into_response(),
     }
 }
 
@@ -145,7 +150,7 @@ async fn trigger_tagged(State(api): State<Api>, JsonBody(Tags { tags }): JsonBod
     }
     let entry = |(id, outcome): (_, Result<(), EngineError>)| match outcome {
         Ok(()) => json!({"ruleId": id, "success": true}),
-        Err(error) => json!({"ruleId": id, "success": false, "error": error.to_string()}),
+        Err(error) => json!({"ruleId": id, "success": false, "error": hide_secrets(&error.to_string())}),
     };
     Ok(reply::json(&api.engine.trigger_rules(ids, triggered).await?.into_iter().map(entry).collect::<Vec<_>>()))
 }

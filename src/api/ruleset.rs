@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::Api;
 use super::reply::{JsonBody, Refusal, Reply};
 use super::routes::Routes;
+use crate::secrets::{Secrets, hide_secrets};
 
 #[derive(Deserialize)]
 struct Source {
@@ -32,11 +33,11 @@ async fn import(State(api): State<Api>, JsonBody(source): JsonBody<Source>) -> R
     };
     let summary =
         format!("imported {} streams, {} tables and {} rules", imported.streams, imported.tables, imported.rules);
-    Ok(imported.skipped.iter().fold(summary, |text, item| text + "\nskipped " + item))
+    Ok(imported.skipped.iter().fold(summary, |text, item| text + "\nskipped " + &hide_secrets(item)))
 }
 
-async fn export(State(api): State<Api>) -> impl IntoResponse {
+async fn export(State(api): State<Api>, secrets: Secrets) -> impl IntoResponse {
     let headers =
         [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment; filename=ruleset.json")];
-    (headers, api.engine.export_ruleset().to_string())
+    (headers, api.engine.export_ruleset(secrets).to_string())
 }

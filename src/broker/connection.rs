@@ -18,8 +18,8 @@ use super::Broker;
 use super::input::{Flow, Peer};
 use super::packet::{self, Reason, code, decode, encode};
 use super::session::TOO_LARGE;
-use super::state::is_worth_logging;
 use super::wire::Chunk;
+use crate::net::is_worth_logging;
 
 const READ_BYTES: usize = 64 << 10;
 /// How long a connection that is over may take to deliver its last bytes.

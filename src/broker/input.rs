@@ -17,9 +17,10 @@ use super::packet::{
 };
 use super::router::Id;
 use super::session::{SHUTTING_DOWN, TOO_LARGE};
-use super::state::{Phase, Room, State, Unrouted, is_worth_logging};
+use super::state::{Phase, Room, State, Unrouted};
 use super::wire::{Chunk, Wire};
 use crate::data::Text;
+use crate::net::is_worth_logging;
 
 /// A client that leaves this much of its answers unread is not read from until it catches up.
 const UNREAD_ANSWER_BYTES: usize = 256 << 10;

@@ -8,16 +8,15 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::state::{State, is_worth_logging};
+use super::state::State;
 use super::{Broker, connection};
+use crate::net::{PAUSE_AFTER_FAILURE, is_worth_logging};
 
 /// Sockets beyond `mqtt.clients` that may be connecting, being refused or closing. More wait in
 /// the kernel's backlog.
 const SPARE_SOCKETS: usize = 1024;
 /// How long a shutdown waits for subscribers to take what is queued for them.
 const FLUSH: Duration = Duration::from_secs(2);
-/// The usual cause is a lack of file descriptors, which trying again at once does not cure.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 pub async fn run(broker: Broker, listener: TcpListener) {
     let (sockets, timer) =

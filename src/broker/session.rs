@@ -16,9 +16,10 @@ use super::outbox::{Ledger, Link, Outbox, Routed, Terms};
 use super::packet::encode::{self, Welcome};
 use super::packet::{Connect, Options, Reason, SendRetained, Version, code};
 use super::router::{ClientFilter, Id, Subscriber};
-use super::state::{Phase, State, is_worth_logging};
+use super::state::{Phase, State};
 use super::wire::Wire;
 use crate::data::{Text, Timestamp};
+use crate::net::is_worth_logging;
 
 pub const TOO_LARGE: Reason = Reason::new(code::TOO_LARGE, "a message is larger than `limits.payload_bytes`");
 pub const SHUTTING_DOWN: Reason = Reason::new(code::SHUTTING_DOWN, "the broker is shutting down");

@@ -19,6 +19,7 @@ use super::router::{Id, Matches, Router, Subscriber};
 use super::session::Session;
 use super::{BrokerConfig, BrokerStats, Message};
 use crate::data::{Text, Timestamp};
+use crate::net::is_worth_logging;
 use crate::topic::TopicError;
 
 /// What a packet may hold besides its payload: the longest topic, and as much again of properties.
@@ -201,9 +202,4 @@ fn terms<'a>(message: &Message<'_>, subscriptions: impl Iterator<Item = &'a Opti
         }
     }
     terms
-}
-
-/// The first ten times, and then ever more rarely, so that a peer cannot fill the log.
-pub fn is_worth_logging(count: u64) -> bool {
-    count <= 10 || count.is_power_of_two()
 }

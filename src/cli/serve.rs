@@ -6,7 +6,6 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
@@ -21,6 +20,7 @@ use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::connector::mqtt::Home;
 use crate::engine::{Engine, RuleFolder, Settings};
+use crate::net;
 use crate::store::Store;
 
 /// How long requests in progress may take once the rules have stopped.
@@ -91,8 +91,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
         );
         let guard = Guard { is_on_loopback: address.ip().is_loopback(), hosts: config.http_hosts.into() };
         let router = api::router(engine.clone(), Some(folder), broker.clone(), guard);
-        let server = axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), router);
-        let http = tokio::spawn(server.with_graceful_shutdown(stopping.clone().cancelled_owned()).into_future());
+        let http = tokio::spawn(net::http::serve(listener, router, None, config.limits, stopping.clone()));
         stop_signal.await;
         Ok::<_, Failure>(http)
     };

@@ -8,6 +8,7 @@ use super::error::{EngineError, Result};
 use super::{Core, Engine};
 use crate::data::{Text, Value};
 use crate::plan::{Catalog, Relation, RelationKind};
+use crate::secrets::{HIDDEN, Secrets};
 use crate::settings::Limits;
 use crate::sql::{self, Create, Object, Statement};
 use crate::table::{KeyedTable, Lookup, Matches};
@@ -54,9 +55,6 @@ impl Declaration {
     /// `create` was parsed from `span` of `text`.
     pub fn new(create: &Create, text: &str, span: sql::Span, origin: Origin) -> Result<Self> {
         let relation = Relation::define(create).map_err(|error| EngineError::statement(error.located(text)))?;
-        if relation.is_remote() && text[span.clone()].contains(sql::HIDDEN) {
-            return Err(EngineError::Statement(format!("put the real secret in the place of {}", sql::HIDDEN)));
-        }
         Ok(Self { relation: Arc::new(relation), sql: text[span].into(), origin })
     }
 
@@ -70,9 +68,23 @@ impl Declaration {
         }
     }
 
-    /// The statement as it may be shown: without the passwords of a database.
+    /// The statement without its secrets.
     pub fn shown(&self) -> String {
-        if self.relation.is_remote() { sql::hide_secrets(&self.sql).into() } else { self.sql.to_string() }
+        sql::hide_in_definition(&self.sql)
+    }
+
+    pub fn text(&self, secrets: Secrets) -> String {
+        if secrets == Secrets::Shown { self.sql.to_string() } else { self.shown() }
+    }
+
+    /// With each mask replaced by the secret that it stands for in the declaration that this one replaces.
+    pub(super) fn with_secrets_of(self, old: Option<&Self>, limits: &Limits) -> Result<Self> {
+        if !self.sql.contains(HIDDEN) {
+            return Ok(self);
+        }
+        let text =
+            sql::restore_definition(&self.sql, old.map_or("", |old| &old.sql)).map_err(EngineError::statement)?;
+        Self::parse(&text, &self.relation.name, self.origin, limits)
     }
 
     /// The topic of a table whose rows are kept here.

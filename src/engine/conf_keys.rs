@@ -7,8 +7,8 @@ use serde_json::{Map, Value as Json};
 
 use super::error::{EngineError, Result};
 use super::{Engine, blocking};
+use crate::secrets::{Secrets, hide_props, restore_props};
 use crate::settings::Props;
-use crate::sql::{HIDDEN, hide_secrets};
 use crate::store::{Section, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,17 +32,6 @@ fn path(kind: ConfKind, connector: &str, key: &str) -> String {
     format!("{kind}/{}/{key}", connector.to_lowercase())
 }
 
-/// Without the passwords of the systems that lookup tables read.
-fn shown(connector: &str, members: &Members) -> Json {
-    let hide = |(name, value): (&String, &Json)| match value {
-        _ if !["sql", "redis", "httppull"].contains(&connector.to_lowercase().as_str()) => value.clone(),
-        _ if ["password", "headers", "oauth"].contains(&name.to_lowercase().as_str()) => HIDDEN.into(),
-        Json::String(text) => hide_secrets(text).into(),
-        other => other.clone(),
-    };
-    members.iter().map(|member| (member.0.clone(), hide(member))).collect()
-}
-
 impl ConfKeys {
     pub fn load(store: &Store) -> Result<Self> {
         let stored = store.list(Section::ConfKeys)?.into_iter();
@@ -58,10 +47,11 @@ impl ConfKeys {
 
 impl Engine {
     /// Every set of one connector, by key.
-    pub fn conf_keys(&self, kind: ConfKind, connector: &str) -> Members {
+    pub fn conf_keys(&self, kind: ConfKind, connector: &str, secrets: Secrets) -> Members {
         let (prefix, sets) = (path(kind, connector, ""), self.core.conf_keys.0.read());
         let entry = |(path, members): (&String, &Members)| {
-            Some((path.strip_prefix(&prefix)?.to_owned(), shown(connector, members)))
+            let key = path.strip_prefix(&prefix)?.to_owned();
+            Some((key, if secrets == Secrets::Shown { members.clone() } else { hide_props(members) }.into()))
         };
         sets.iter().filter_map(entry).collect()
     }
@@ -73,17 +63,18 @@ impl Engine {
         kind: ConfKind,
         connector: &str,
         key: &str,
-        members: Option<Members>,
+        mut members: Option<Members>,
     ) -> Result<()> {
         if connector.contains('/') {
             return Err(EngineError::Invalid(format!("{connector:?} is not a type of connector")));
         }
-        if members.iter().flatten().any(|(_, value)| value.as_str().is_some_and(|text| text.contains(HIDDEN))) {
-            return Err(EngineError::Invalid(format!("put the real secret in the place of {HIDDEN}")));
-        }
         let path = path(kind, connector, key);
         self.in_turn(move |control| {
             Box::pin(async move {
+                if let Some(members) = &mut members {
+                    let old = control.core.conf_keys.0.read().get(&path).cloned().unwrap_or_default();
+                    restore_props(members, &old).map_err(EngineError::invalid)?;
+                }
                 let change = (Section::ConfKeys, path.clone(), members.as_ref().map(super::records::encode));
                 let store = control.core.store.clone();
                 blocking(move || store.write([change])).await?;

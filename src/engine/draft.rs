@@ -95,8 +95,12 @@ impl Draft<'_> {
     }
 
     pub fn put_relation(&mut self, declaration: Declaration, on_conflict: OnConflict) -> Result<()> {
+        let replaced = self.declaration(&declaration.relation.name);
+        // A file is all there is to its definitions, so it cannot lean on an earlier one.
+        let lender = replaced.as_ref().filter(|_| declaration.origin == Origin::Api);
+        let declaration = declaration.with_secrets_of(lender, &self.core.settings.limits)?;
         let new = &*declaration.relation;
-        if let Some(Declaration { relation: old, origin, .. }) = self.declaration(&new.name) {
+        if let Some(Declaration { relation: old, origin, .. }) = replaced {
             origin.admit(&declaration.origin, &new.name).map_err(EngineError::Statement)?;
             if declaration.origin == Origin::Api {
                 check_replacement(&old, new, on_conflict).map_err(EngineError::Statement)?;
@@ -153,6 +157,8 @@ impl Draft<'_> {
                 check_version(&id, &version, &definition.version).map_err(EngineError::Invalid)?;
             }
         }
+        let lender = self.core.rules.get(&id).map(|rule| rule.clone()).filter(|_| origin == Origin::Api);
+        let definition = definition.with_secrets_of(lender.as_ref().map(|rule| &rule.definition))?;
         let prepared = prepare(self.core, &definition, self)?;
         let wiring = prepared.wiring();
         let before = self.graph.set(&id, Some(wiring.clone()));

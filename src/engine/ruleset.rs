@@ -11,6 +11,7 @@ use super::catalog::{Declaration, Origin};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::rule::RuleDefinition;
+use crate::secrets::Secrets;
 use crate::sql::Object;
 
 type Items<'a> = Option<BTreeMap<String, &'a RawValue>>;
@@ -118,13 +119,13 @@ impl Engine {
         self.import_ruleset(super::blocking(read).await?).await
     }
 
-    pub fn export_ruleset(&self) -> Json {
+    pub fn export_ruleset(&self, secrets: Secrets) -> Json {
         let relations = |object| -> Map<_, _> {
             let stored = self.declarations(object).into_iter().filter(|it| !it.relation.options.temp);
-            stored.map(|it| (it.relation.name.to_string(), json!(it.shown()))).collect()
+            stored.map(|it| (it.relation.name.to_string(), json!(it.text(secrets)))).collect()
         };
         let stored = self.core.sorted_rules().into_iter().filter(|rule| !rule.definition.is_temp);
-        let rules: Map<_, _> = stored.map(|rule| (rule.definition.id.clone(), json!(rule.text()))).collect();
+        let rules: Map<_, _> = stored.map(|rule| (rule.definition.id.clone(), json!(rule.text(secrets)))).collect();
         let mut ruleset =
             json!({"streams": relations(Object::Stream), "tables": relations(Object::Table), "rules": rules});
         if let Some(dictionaries) = Some(relations(Object::Dictionary)).filter(|all| !all.is_empty()) {

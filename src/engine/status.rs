@@ -8,10 +8,11 @@ use super::error::{EngineError, Result};
 use super::rule::{Metrics, Phase, Prepared, Rule, prepare};
 use super::run::topology;
 use crate::plan::Relation;
+use crate::secrets::{Secrets, hide_secrets};
 
 impl Engine {
-    pub fn rule_json(&self, id: &str) -> Result<String> {
-        Ok(self.core.rule(id)?.text())
+    pub fn rule_json(&self, id: &str, secrets: Secrets) -> Result<String> {
+        Ok(self.core.rule(id)?.text(secrets))
     }
 
     pub fn rule_summaries(&self) -> Vec<Json> {
@@ -56,6 +57,11 @@ impl Engine {
             Metrics::Live(gauges) => status.extend(gauges.report()),
             Metrics::Final(figures) => status.extend(figures.iter().cloned()),
         }
+        for (_, figure) in &mut status {
+            if let Json::String(text) = figure {
+                *text = hide_secrets(text).into_owned();
+            }
+        }
         Ok(status)
     }
 
@@ -68,7 +74,7 @@ impl Engine {
                 Phase::Failed => state.message.as_str(),
                 _ => recent.last().map_or("", |(_, error)| error.reason()),
             };
-            let status = state.phase.name();
+            let (status, last) = (state.phase.name(), hide_secrets(last));
             (rule.definition.id.clone(), json!({"status": status, "last_exception": last, "exceptions_total": total}))
         };
         self.core.sorted_rules().iter().map(|rule| entry(rule)).collect()
@@ -77,7 +83,7 @@ impl Engine {
     pub fn rule_errors(&self, id: &str) -> Result<Json> {
         let (total, recent) = self.core.rule(id)?.life.errors.recent();
         let recent: Vec<_> =
-            recent.iter().map(|(time, error)| json!({"time": time, "reason": error.reason()})).collect();
+            recent.iter().map(|(time, error)| json!({"time": time, "reason": hide_secrets(error.reason())})).collect();
         Ok(json!({"total": total, "recent": recent}))
     }
 

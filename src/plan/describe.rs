@@ -5,13 +5,14 @@ use serde_json::{Map, Value as Json, json};
 use super::options::{Form, OPTIONS};
 use super::{Relation, RelationKind};
 use crate::data::{DataType, Field};
+use crate::secrets::{hide_props, hide_secrets};
 
 impl Relation {
     /// The reply to `DESCRIBE`. It leaves out `EXTRA`, which may hold a password.
     pub fn describe(&self) -> String {
         let fields = self.schema.fields.iter().map(|field| format!("{}\t{}\n", field.name, field.data_type));
         let options = self.options.written.iter().filter(|(name, _)| **name != "EXTRA");
-        let options = options.map(|(name, value)| format!("{name}: {value}\n"));
+        let options = options.map(|(name, value)| format!("{name}: {}\n", hide_secrets(value)));
         let particulars = self.particulars().into_iter();
         let options = options.chain(particulars.map(|(name, value)| format!("{}: {value}\n", name.to_uppercase())));
         format!("Fields\n{}\n{}\n{}", "-".repeat(80), fields.collect::<String>(), options.collect::<String>())
@@ -22,7 +23,8 @@ impl Relation {
         let options = OPTIONS.iter().filter_map(|&(name, key, form)| {
             let value = self.options.written.get(name)?;
             let value = match form {
-                Form::Text => crate::sql::hide_secrets(value).into(),
+                Form::Text if name == "EXTRA" => self.shown_extra(value).into(),
+                Form::Text => hide_secrets(value).into(),
                 Form::Flag => value.eq_ignore_ascii_case("true").into(),
                 Form::Count => self.options.retain_size.into(),
             };
@@ -37,6 +39,11 @@ impl Relation {
             "StreamType": u8::from(self.kind != RelationKind::Stream),
             "Statement": null,
         })
+    }
+
+    fn shown_extra(&self, written: &str) -> String {
+        let shown = hide_props(&self.options.extra);
+        if shown == self.options.extra { written.to_owned() } else { Json::Object(shown).to_string() }
     }
 
     /// The reply to `GET /streams/NAME/schema`.

@@ -34,6 +34,12 @@ pub struct Limits {
     pub queue_bytes: u64,
     /// The rows in the answer to one query.
     pub query_rows: usize,
+    /// Connections at once on one HTTP listener.
+    pub http_connections: usize,
+    /// How long a new connection has for its TLS handshake and the headers of its first request.
+    pub http_header_seconds: usize,
+    /// How long a peer may keep the server waiting: for a request, for more of a body, or to take a reply.
+    pub http_idle_seconds: usize,
 }
 
 impl Default for Limits {
@@ -53,6 +59,9 @@ impl Default for Limits {
             log_bytes: 256 << 20,
             queue_bytes: 256 << 20,
             query_rows: 1_000_000,
+            http_connections: 1024,
+            http_header_seconds: 10,
+            http_idle_seconds: 120,
         }
     }
 }
@@ -65,6 +74,8 @@ impl Limits {
             ("document_bytes", self.document_bytes, 1..=2047 * MIB),
             ("json_depth", self.json_depth, 1..=120),
             ("sql_depth", self.sql_depth, 1..=Self::default().sql_depth),
+            ("http_header_seconds", self.http_header_seconds, 1..=86_400),
+            ("http_idle_seconds", self.http_idle_seconds, 1..=86_400),
         ];
         let others = [
             ("sql_bytes", self.sql_bytes),
@@ -73,6 +84,7 @@ impl Limits {
             ("state_bytes", self.state_bytes),
             ("table_bytes", self.table_bytes),
             ("query_rows", self.query_rows),
+            ("http_connections", self.http_connections),
         ];
         if let Some((name, _)) = others.into_iter().find(|(_, value)| *value == 0) {
             return Err(SettingError(format!(

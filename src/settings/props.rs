@@ -9,6 +9,7 @@ use serde_json::{Map, Value as Json};
 
 use super::parse_duration;
 use crate::data::did_you_mean;
+use crate::secrets::hide_value;
 
 /// A setting that cannot be used. The text names it, and says what would do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,7 +52,7 @@ impl Props {
         let (_, value) = self.unread.remove(position);
         match T::from_prop(&value) {
             Some(read) => Ok(Some(read)),
-            None => Err(SettingError(format!("`{name}` must be {}, not {value}", T::EXPECTED))),
+            None => Err(SettingError(format!("`{name}` must be {}, not {}", T::EXPECTED, hide_value(name, &value)))),
         }
     }
 

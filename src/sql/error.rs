@@ -18,7 +18,7 @@ pub struct SqlError {
 
 impl SqlError {
     pub fn at(text: &str, offset: usize, message: impl Into<String>) -> Self {
-        let text = &*super::secrets::blank_secrets(text);
+        let text = &*crate::secrets::blank_secrets(text);
         let offset = text.floor_char_boundary(offset);
         let (before, after) = text.split_at(offset);
         let line = before.matches('\n').count() + 1;

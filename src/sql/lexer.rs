@@ -120,7 +120,7 @@ fn number(written: &str) -> Result<Value, String> {
     integer.ok().or_else(float).ok_or_else(|| "this number is too large for a float".to_owned())
 }
 
-fn string(input: &str, quote: char) -> Result<(&str, TokenKind), Fault<'_>> {
+pub(super) fn string(input: &str, quote: char) -> Result<(&str, TokenKind), Fault<'_>> {
     // Bytes, because `\x` and octal escapes may spell a character piece by piece.
     let mut bytes = Vec::new();
     let mut rest = &input[1..];

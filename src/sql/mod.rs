@@ -18,4 +18,4 @@ pub use ast::*;
 pub use error::SqlError;
 pub use expr::{BinaryOp, Call, Case, Expr, ExprKind, Logic, Wildcard};
 pub use parser::{Parsed, parse};
-pub use secrets::{HIDDEN, hide_secrets};
+pub use secrets::{hide_in_definition, restore_definition};

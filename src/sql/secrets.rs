@@ -1,50 +1,54 @@
-//! Finds the passwords in a statement, so that it can be shown without them.
-//!
-//! This goes by the look of the text and not by its grammar, because it must also work on a
-//! statement that does not parse. It would sooner hide too much.
+//! The secrets of a CREATE statement. Those in `EXTRA` are a connector's properties, as JSON in a string.
 
-use std::borrow::Cow;
-use std::sync::LazyLock;
+use serde_json::{Map, Value as Json};
 
-use regex::{Captures, Regex};
+use super::lexer::{TokenKind, string};
+use crate::secrets::{UnknownSecret, hide_props, hide_secrets, restore_props, restore_text};
 
-pub const HIDDEN: &str = "[HIDDEN]";
+/// A statement, cut around the value of its `EXTRA` if it has one.
+#[derive(Default)]
+struct Parts<'a> {
+    before: &'a str,
+    literal: &'a str,
+    extra: Map<String, Json>,
+    after: &'a str,
+}
 
-/// Each alternative captures the secret.
-const PATTERNS: [&str; 6] = [
-    r#"\\?"password\\?"\s*:\s*\\?"([^"]*?)\\?""#,
-    r#"(?:\b(?:passw\w*|pasw\w*|pass|pwd)`?(?:[\s=]|/\*.*?\*/|--[^\n]*\n)+|['"]password['"][\s=]*|[\s(,]password)(?:'((?:[^'\\]|\\.|'')*)|"((?:[^"\\]|\\.|"")*))"#,
-    r"\bpassword[\s=]+(\d[^\s),]*)",
-    r#"://[^/:@\s'"]*:((?:[^'"\\\n]|\\.|'')*)@"#,
-    r#"[?&][\w-]*(?:token|key|secret|password|sig)[\w-]*=([^&\s'"\\]+)"#,
-    r#"\bheaders\s*\(((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^)])*)"#,
-];
+impl<'a> Parts<'a> {
+    fn of(text: &'a str) -> Self {
+        let at_quote = |(start, _): (usize, &str)| {
+            let (before, rest) = text.split_at(start);
+            // A string that is no JSON object is not worth reading to its end.
+            rest[1..].trim_start().starts_with(['{', '\\']).then_some(())?;
+            let (after, TokenKind::String(json)) = string(rest, rest.chars().next()?).ok()? else { return None };
+            let extra = serde_json::from_str(&json).ok()?;
+            Some(Self { before, literal: &rest[..rest.len() - after.len()], extra, after })
+        };
+        let follows_equals = |(start, _): &(usize, &str)| text[..*start].trim_end().ends_with('=');
+        let found = text.match_indices(['"', '\'']).filter(follows_equals).find_map(at_quote);
+        found.unwrap_or(Self { before: text, ..Self::default() })
+    }
 
-static SECRET: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!("(?is){}", PATTERNS.join("|"))).expect("it is fixed"));
-
-fn replace<'a>(pattern: &Regex, text: &'a str, mask: impl Fn(&str) -> String) -> Cow<'a, str> {
-    pattern.replace_all(text, |found: &Captures<'_>| {
-        let whole = found.get_match();
-        match found.iter().skip(1).flatten().find(|secret| !secret.is_empty()) {
-            Some(it) => [&text[whole.start()..it.start()], &mask(it.as_str()), &text[it.end()..whole.end()]].concat(),
-            None => whole.as_str().to_owned(),
+    fn joined(&self, before: &str, extra: Map<String, Json>, after: &str) -> String {
+        if extra == self.extra {
+            return [before, self.literal, after].concat();
         }
-    })
+        format!("{before}'{}'{after}", Json::Object(extra).to_string().replace('\\', "\\\\").replace('\'', "\\'"))
+    }
 }
 
-pub fn hide_secrets(text: &str) -> Cow<'_, str> {
-    replace(&SECRET, text, |_| HIDDEN.to_owned())
+/// The statement as it may be shown. It still parses.
+pub fn hide_in_definition(text: &str) -> String {
+    let parts = Parts::of(text);
+    parts.joined(&hide_secrets(parts.before), hide_props(&parts.extra), &hide_secrets(parts.after))
 }
 
-/// A password that lacks its quotes. Only an error can hold one, and elsewhere this is a column and its type.
-static UNQUOTED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(?is)\bsource\s*\(.*?\bpassword[\s=]+([^\s'")]+)"#).expect("it is fixed"));
-
-/// For an excerpt, in which every offset and line must stay where it is.
-pub(super) fn blank_secrets(text: &str) -> Cow<'_, str> {
-    let stars = |secret: &str| secret.bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
-    replace(&UNQUOTED, &replace(&SECRET, text, stars), stars).into_owned().into()
+/// Gives each mask in `new` the secret that it stands for in `old`.
+pub fn restore_definition(new: &str, old: &str) -> Result<String, UnknownSecret> {
+    let (new, old) = (Parts::of(new), Parts::of(old));
+    let (mut extra, around) = (new.extra.clone(), [old.before, old.after].concat());
+    restore_props(&mut extra, &old.extra)?;
+    Ok(new.joined(&restore_text(new.before, &around)?, extra, &restore_text(new.after, &around)?))
 }
 
 #[cfg(test)]
@@ -52,24 +56,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn secrets_are_hidden_wherever_they_stand() {
-        for (text, expected) in [
-            (r"USER 'a' PASSWORD 'it''s \' )' DB 'b'", "USER 'a' PASSWORD '[HIDDEN]' DB 'b'"),
-            ("passwrod = \"never closed", "passwrod = \"[HIDDEN]"),
-            ("(PASSWORD'x' password /* new */ 'y'", "(PASSWORD'[HIDDEN]' password /* new */ '[HIDDEN]'"),
-            ("'password' 'x'", "'password' '[HIDDEN]'"),
-            ("TABLE 'passwords' DB 'b'", "TABLE 'passwords' DB 'b'"),
-            ("'mysql://a:two words, it''s@host' DB 'a@b'", "'mysql://a:[HIDDEN]@host' DB 'a@b'"),
-            ("PASSWORD 1234)", "PASSWORD [HIDDEN])"),
-            ("PASSWORD '' PATH 'p'", "PASSWORD '' PATH 'p'"),
-            ("'mysql://a:p@ss/w@host/db'", "'mysql://a:[HIDDEN]@host/db'"),
-            ("'http://host:80/p?page=2&api_key=abc'", "'http://host:80/p?page=2&api_key=[HIDDEN]'"),
-            ("HEADERS(Authorization 'Bearer )') FORMAT 'CSV'", "HEADERS([HIDDEN]) FORMAT 'CSV'"),
-            (r#"EXTRA="{\"password\": \"x\"}""#, r#"EXTRA="{\"password\": \"[HIDDEN]\"}""#),
-        ] {
-            assert_eq!(hide_secrets(text), expected);
-            assert_eq!(blank_secrets(text).len(), text.len());
+    fn extra_is_masked_as_properties_however_it_is_quoted() {
+        let shown = r#"WITH (DATASOURCE="/a?key=[HIDDEN]", EXTRA = '{"headers":{"X-A":"[HIDDEN]"},"q":"it\'s"}')"#;
+        let restored = r#"WITH (DATASOURCE="/a?key=k", EXTRA = '{"headers":{"X-A":"a\\"b"},"q":"it\'s"}')"#;
+        let escaped =
+            r#"WITH (DATASOURCE="/a?key=k", EXTRA = "{\"headers\": {\"X-A\": \"a\\\"b\"}, \"q\": \"it's\"}")"#;
+        for text in [restored, escaped] {
+            assert_eq!(hide_in_definition(text), shown);
+            assert_eq!(restore_definition(shown, text).as_deref(), Ok(restored));
         }
+        assert_eq!(restore_definition(shown, ""), Err(UnknownSecret));
+        let plain = r#"WITH (EXTRA="{\"qos\": 1}")"#;
+        assert_eq!(hide_in_definition(plain), plain);
     }
 
     #[test]

@@ -386,11 +386,6 @@ async fn no_reply_holds_a_password() {
     assert!(export["dictionaries"]["d"].as_str().unwrap().contains("PASSWORD '[HIDDEN]'"), "{export}");
     replies.push(export.to_string());
     assert_eq!(replies.iter().find(|reply| reply.contains("s3cret")), None);
-
-    let shown = gateway.get("/metadata/sources/yaml/sql").await["plant"].clone();
-    assert!(gateway.refusal("PUT /metadata/sources/sql/confKeys/plant", shown).await.contains("the real secret"));
-    let imported = gateway.http("POST /ruleset/import", json!({"content": export.to_string()})).await.text;
-    assert!(imported.contains("d: put the real secret in the place of [HIDDEN]"), "{imported}");
 }
 
 #[tokio::test(start_paused = true)]

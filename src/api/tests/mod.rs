@@ -12,3 +12,4 @@ mod power;
 mod queues;
 mod routes;
 mod rule_files;
+mod secrets;

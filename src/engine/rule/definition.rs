@@ -6,6 +6,7 @@
 use serde_json::{Map, Value as Json};
 
 use crate::engine::error::{EngineError, Result};
+use crate::secrets::{HIDDEN, hide_value, restore_value};
 use crate::settings::{Props, SettingError};
 
 const LONGEST_ID: usize = 128;
@@ -45,6 +46,29 @@ impl RuleDefinition {
     pub fn text_with(&self, name: &str, value: Json) -> String {
         with_member(serde_json::from_str(&self.text).unwrap_or_default(), name, value)
     }
+
+    /// With each mask replaced by the secret that it stands for in the definition that this one replaces.
+    pub fn with_secrets_of(self, old: Option<&Self>) -> Result<Self> {
+        if !self.text.contains(HIDDEN) {
+            return Ok(self);
+        }
+        let mut actions = actions_of(&self.text);
+        restore_value(&mut actions, &old.map_or(Json::Null, |old| actions_of(&old.text)))
+            .map_err(EngineError::invalid)?;
+        Self::parse(&self.text_with("actions", actions), Some(&self.id))
+    }
+}
+
+/// A rule's JSON without the secrets of its actions. One that has none stays as it was written.
+pub fn hide_in_rule(text: String) -> String {
+    let actions = actions_of(&text);
+    let shown = hide_value("actions", &actions);
+    if shown == actions { text } else { with_member(serde_json::from_str(&text).unwrap_or_default(), "actions", shown) }
+}
+
+fn actions_of(text: &str) -> Json {
+    let members: Map<String, Json> = serde_json::from_str(text).unwrap_or_default();
+    Props::new(&members).take("actions").ok().flatten().unwrap_or_default()
 }
 
 fn with_member(mut members: Map<String, Json>, name: &str, value: Json) -> String {

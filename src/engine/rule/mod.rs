@@ -15,6 +15,7 @@ pub use prepare::{Prepared, prepare};
 pub use schedule::Verdict;
 
 use super::catalog::Origin;
+use crate::secrets::Secrets;
 
 pub struct Rule {
     pub definition: RuleDefinition,
@@ -30,10 +31,11 @@ impl Rule {
     }
 
     /// The JSON as it was sent, with `triggered` brought up to date.
-    pub fn text(&self) -> String {
-        match self.life.state.lock().triggered {
+    pub fn text(&self, secrets: Secrets) -> String {
+        let text = match self.life.state.lock().triggered {
             Some(triggered) => self.definition.text_with("triggered", triggered.into()),
             None => self.definition.text.to_string(),
-        }
+        };
+        if secrets == Secrets::Shown { text } else { definition::hide_in_rule(text) }
     }
 }

@@ -1,0 +1,122 @@
+//! Secrets in the properties of connectors, which are known by their names.
+
+use serde_json::{Map, Value as Json};
+
+use super::text::{hide_secrets, restore_text, reveals_nothing};
+use super::{HIDDEN, UnknownSecret};
+
+type Members = Map<String, Json>;
+
+const SECRET_PARTS: [&str; 5] = ["password", "passwd", "passphrase", "secret", "credential"];
+const SECRET_ENDINGS: [&str; 6] = ["token", "apikey", "accesskey", "privatekey", "privatekeyraw", "authorization"];
+/// Any other header may carry a key, under a name of its service's choosing.
+const HARMLESS_HEADERS: [&str; 5] = ["contenttype", "contentencoding", "accept", "acceptencoding", "useragent"];
+/// The properties that say whom a secret is given to.
+const RECIPIENT: [&str; 6] = ["server", "url", "dburl", "addr", "address", "username"];
+
+/// What a property lies in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Within {
+    Plain,
+    OAuth,
+    Headers,
+    Secret,
+}
+
+impl Within {
+    fn enter(self, name: &str) -> Self {
+        let name = name.replace(['_', '-'], "").to_ascii_lowercase();
+        match (self, name.as_str()) {
+            (Self::Headers, name) if HARMLESS_HEADERS.contains(&name) => Self::Plain,
+            (Self::Headers | Self::Secret, _) | (Self::OAuth, "body") | (_, "pass" | "pwd") => Self::Secret,
+            (_, "headers" | "requestheader") => Self::Headers,
+            (_, "oauth") => Self::OAuth,
+            _ if SECRET_PARTS.iter().any(|part| name.contains(part)) => Self::Secret,
+            _ if SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)) => Self::Secret,
+            _ => self,
+        }
+    }
+}
+
+/// A connector's properties as they may be shown.
+pub fn hide_props(members: &Members) -> Members {
+    hide_members(members, Within::Plain)
+}
+
+/// The value of the property `name`, or any JSON that holds properties, as it may be shown.
+pub fn hide_value(name: &str, value: &Json) -> Json {
+    hide(value, Within::Plain.enter(name))
+}
+
+fn hide_members(members: &Members, within: Within) -> Members {
+    members.iter().map(|(name, value)| (name.clone(), hide(value, within.enter(name)))).collect()
+}
+
+fn hide(value: &Json, within: Within) -> Json {
+    let is_secret = matches!(within, Within::Headers | Within::Secret);
+    match value {
+        Json::Object(members) => hide_members(members, within).into(),
+        Json::Array(items) => items.iter().map(|item| hide(item, within)).collect(),
+        Json::String(text) if is_secret && !reveals_nothing(text) => HIDDEN.into(),
+        Json::String(text) => hide_secrets(text).into(),
+        Json::Number(_) if is_secret => HIDDEN.into(),
+        other => other.clone(),
+    }
+}
+
+/// Gives each mask in `new` the secret that stands in its place in `old`, which is empty if `new` replaces nothing.
+pub fn restore_props(new: &mut Members, old: &Members) -> Result<(), UnknownSecret> {
+    new.iter_mut().try_for_each(|(name, value)| {
+        let in_any_case = || old.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value);
+        restore_value(value, old.get(name).or_else(in_any_case).unwrap_or(&Json::Null))
+    })
+}
+
+/// As [`restore_props`], for any JSON that holds properties.
+pub fn restore_value(new: &mut Json, old: &Json) -> Result<(), UnknownSecret> {
+    match new {
+        Json::Object(members) => restore_props(members, old.as_object().unwrap_or(&Members::new()))?,
+        Json::Array(items) => restore_items(items, old.as_array().map_or(&[], Vec::as_slice))?,
+        Json::String(text) if text == HIDDEN && (old.is_string() || old.is_number()) => *new = old.clone(),
+        Json::String(text) if text == HIDDEN => return Err(UnknownSecret),
+        Json::String(text) => *text = restore_text(text, old.as_str().unwrap_or_default())?.into_owned(),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The actions of a rule may have been moved, added or removed, and one server must never be given
+/// the password of another.
+fn restore_items(new: &mut [Json], old: &[Json]) -> Result<(), UnknownSecret> {
+    let is_masked = |item: &Json| restore_value(&mut item.clone(), &Json::Null).is_err();
+    let masked: Vec<usize> = (0..new.len()).filter(|&index| is_masked(&new[index])).collect();
+    let shown: Vec<Json> = old.iter().map(|item| hide(item, Within::Plain)).collect();
+    let is_in_place = new.len() == old.len();
+    for &index in &masked {
+        let (item, addressee) = (&new[index], recipient(&new[index]));
+        let tests: [&dyn Fn(usize) -> bool; 4] = [
+            &|at| is_in_place && at == index && (shown[at] == *item || item == HIDDEN),
+            &|at| shown[at] == *item,
+            &|at| recipient(&shown[at]) == addressee,
+            &|_| masked.len() == 1,
+        ];
+        let restored = |at: usize| {
+            let mut item = item.clone();
+            restore_value(&mut item, &old[at]).ok().map(|()| item)
+        };
+        let candidates = |test: &dyn Fn(usize) -> bool| -> Vec<Json> {
+            (0..old.len()).filter(|&at| test(at)).filter_map(restored).collect()
+        };
+        let mut best = tests.into_iter().map(candidates).find(|found| !found.is_empty()).unwrap_or_default();
+        new[index] = best.pop().filter(|last| best.iter().all(|other| other == last)).ok_or(UnknownSecret)?;
+    }
+    Ok(())
+}
+
+fn recipient(value: &Json) -> Vec<Json> {
+    let part = |(name, value): (&String, &Json)| match RECIPIENT.iter().any(|it| it.eq_ignore_ascii_case(name)) {
+        true => vec![hide(value, Within::Plain)],
+        false => recipient(value),
+    };
+    value.as_object().into_iter().flatten().flat_map(part).collect()
+}
