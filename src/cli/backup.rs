@@ -3,19 +3,15 @@
 //! Invariant: an archive gets its name only once all of it has been checked and synced.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, IsTerminal, Read, Write};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::Failure;
+use super::client::{Refused, Remote};
 use super::config::{Config, Flags};
-use super::ping::{local_address, request};
 use crate::api::TICKET_HEADER;
 use crate::store::{self, BackupError, Contents, Store, StoreError, Ticket};
 
-/// The server takes a checkpoint before it answers.
-const PATIENCE: Duration = Duration::from_secs(120);
-const LONGEST_REFUSAL: u64 = 16 << 10;
 const STANDARD_STREAM: &str = "-";
 
 #[derive(clap::Args)]
@@ -59,25 +55,18 @@ pub fn restore(Arguments { archive, flags }: &Arguments) -> Result<(), Failure> 
 
 /// The body of the answer of the server that has the data folder open.
 fn ask_server(config: &Config) -> Result<impl Read + use<>, Failure> {
-    let (address, ticket) = (local_address(config)?, Ticket::new(&config.data)?);
-    let remedy = "give `--http` the address of the server that uses it, or stop that";
-    let failure = |what: String| format!("{} is in use, and {what}; {remedy}", config.data.display());
-    let headers = format!("{TICKET_HEADER}: {}\r\nContent-Length: 0\r\n", ticket.code);
-    let (status, mut answer) = request(address, "POST /backup", &headers, PATIENCE)
-        .map_err(|error| failure(format!("no server answers at {address} ({error})")))?;
-    for line in answer.by_ref().take(LONGEST_REFUSAL).lines() {
-        if line?.is_empty() {
-            break;
-        }
-    }
-    match status.split(' ').nth(1) {
-        Some("200") => Ok(answer),
-        Some("400" | "503") => {
-            let body: serde_json::Value = serde_json::from_reader(answer.take(LONGEST_REFUSAL)).unwrap_or_default();
-            Err(format!("the server at {address} gives no backup: {}", body["message"].as_str().unwrap_or("")).into())
-        }
-        _ => Err(failure(format!("the server at {address} is not the one ({:?})", status.trim())).into()),
-    }
+    let ticket = Ticket::new(&config.data)?;
+    let client = Remote::default().local_client(config)?.with_header(TICKET_HEADER, &ticket.code)?;
+    client.call("POST /backup", ()).map_err(|failure| {
+        let data = config.data.display();
+        let what = match failure.downcast_ref::<Refused>().map(|refused| refused.status.as_u16()) {
+            Some(400 | 401 | 503) => return format!("the server gives no backup: {failure}").into(),
+            Some(_) => format!("the server at {} is not the one ({failure})", config.http),
+            None => failure.to_string(),
+        };
+        format!("{data} is in use, and {what}; give `--http` the address of the server that uses it, or stop that")
+            .into()
+    })
 }
 
 fn save(source: impl Read, archive: &Path) -> Result<Contents, Failure> {

@@ -1,10 +1,13 @@
 //! The `brooklet` command.
 
 mod backup;
+mod client;
 mod config;
 mod home;
 mod init;
+mod output;
 mod ping;
+mod rules;
 mod serve;
 
 use std::path::PathBuf;
@@ -38,6 +41,10 @@ enum Command {
     Backup(backup::Arguments),
     /// Make an empty data folder what an archive holds
     Restore(backup::Arguments),
+    /// List, inspect, start, stop, create and drop a server's rules
+    Rules(rules::Arguments),
+    /// Show the plan of a rule
+    Explain(rules::Explain),
 }
 
 /// Runs the `brooklet` command with the arguments of this process.
@@ -48,12 +55,14 @@ pub fn main() -> ExitCode {
         Command::Ping(flags) => ping::run(&flags),
         Command::Backup(arguments) => backup::backup(&arguments),
         Command::Restore(arguments) => backup::restore(&arguments),
+        Command::Rules(arguments) => rules::run(&arguments),
+        Command::Explain(arguments) => rules::explain(&arguments),
     };
-    outcome.map_or_else(
-        |failure| {
-            eprintln!("error: {failure}");
+    match outcome {
+        Err(failure) if !failure.is::<output::ClosedPipe>() => {
+            output::note(format!("error: {failure}"));
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }

@@ -24,5 +24,6 @@ mod tls;
 pub use link::{Link, LinkState};
 pub use sink::{Addressing, Participant, Receipt, Sink, Transport};
 pub use source::{Bookmark, OpenSource, Outlet, Source};
+pub use tls::Tls;
 
 pub use crate::table::BoxFuture;

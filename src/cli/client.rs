@@ -1,0 +1,321 @@
+//! The REST client of every command that talks to a server.
+//!
+//! Invariant: a reply that stops short is an error, never a shorter reply, and no error quotes the token.
+
+use std::error::Error;
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream, Bytes};
+use axum::http::header::{AUTHORIZATION, HOST, LOCATION};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
+use futures_util::StreamExt;
+use hyper_util::rt::TokioIo;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::pki_types::ServerName;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::runtime::Runtime;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use super::config::{Config, Flags, socket_address};
+use super::{Failure, output};
+use crate::connector::Tls;
+use crate::settings::Props;
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+/// For the start of a reply, and then for each piece of it. An event stream is never silent this long.
+const USUAL_PATIENCE: Duration = Duration::from_secs(600);
+const LONGEST_REFUSAL: u64 = 64 << 10;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+/// The options of a command that talks to a server.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Server")]
+pub struct Remote {
+    /// The server [default: BROOKLET_URL, or the `http` of the configuration here, or 127.0.0.1:9081]
+    #[arg(long, global = true, value_name = "URL")]
+    url: Option<String>,
+    /// An API token or a JWT [default: BROOKLET_TOKEN]
+    #[arg(long, global = true, value_name = "TOKEN")]
+    token: Option<String>,
+    /// Trust these certificates for https, in place of the system's [default: BROOKLET_CA_FILE]
+    #[arg(long, global = true, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// The client certificate for https [default: BROOKLET_CERT_FILE]
+    #[arg(long, global = true, value_name = "FILE")]
+    cert_file: Option<PathBuf>,
+    /// The key of the client certificate [default: BROOKLET_KEY_FILE]
+    #[arg(long, global = true, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+fn or_variable<T: Clone + From<String>>(flag: &Option<T>, variable: &str) -> Option<T> {
+    flag.clone().or_else(|| std::env::var(variable).ok().filter(|it| !it.is_empty()).map(T::from))
+}
+
+impl Remote {
+    pub fn client(&self) -> Result<Client, Failure> {
+        match or_variable(&self.url, "BROOKLET_URL") {
+            Some(url) => self.client_of(&url),
+            None => self.local_client(
+                &Config::load(&Flags::default()).map_err(|it| format!("{it}; or name the server with `--url`"))?,
+            ),
+        }
+    }
+
+    /// For the server on this machine that `config` describes.
+    pub fn local_client(&self, config: &Config) -> Result<Client, Failure> {
+        let mut address = socket_address(&config.http, "http")?;
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        self.client_of(&address.to_string())
+    }
+
+    /// For the server at `url`, whatever `--url` says. A bare host and port stand for http.
+    pub fn client_of(&self, url: &str) -> Result<Client, Failure> {
+        if url.contains('@') {
+            return Err("the server's URL cannot hold a user or password; give `--token` instead".into());
+        }
+        let whole = if url.contains("://") { url.trim().to_owned() } else { format!("http://{}", url.trim()) };
+        let has_sound_port = |it: &Authority| it.port_u16().is_some() || it.as_str() == it.host();
+        let uri = whole.parse::<Uri>().ok().filter(|uri| {
+            matches!(uri.scheme_str(), Some("http" | "https"))
+                && uri.query().is_none()
+                && uri.authority().is_some_and(|it| !it.host().is_empty() && has_sound_port(it))
+        });
+        let Some((authority, uri)) = uri.and_then(|uri| Some((uri.authority()?.clone(), uri))) else {
+            return Err(format!("{url:?} is not a server's URL; write one such as http://127.0.0.1:9081").into());
+        };
+        let mut headers = HeaderMap::from_iter([(HOST, HeaderValue::try_from(authority.as_str())?)]);
+        if let Some(token) = or_variable(&self.token, "BROOKLET_TOKEN") {
+            let value = HeaderValue::try_from(format!("Bearer {}", token.trim()));
+            headers.insert(AUTHORIZATION, value.map_err(|_| "the token has a character that HTTP does not allow")?);
+        }
+        let is_secure = uri.scheme_str() == Some("https");
+        if !is_secure && (self.ca_file.is_some() || self.cert_file.is_some() || self.key_file.is_some()) {
+            return Err(format!("certificates are for https, and the server is {whole}; give `--url https://…`").into());
+        }
+        Ok(Client {
+            runtime: Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?),
+            tls: is_secure.then(|| self.tls()).transpose()?,
+            url: whole.trim_end_matches('/').to_owned(),
+            prefix: uri.path().trim_end_matches('/').to_owned(),
+            patience: USUAL_PATIENCE,
+            authority,
+            headers,
+        })
+    }
+
+    fn tls(&self) -> Result<TlsConnector, Failure> {
+        let files = [
+            ("rootCaPath", "--ca-file", or_variable(&self.ca_file, "BROOKLET_CA_FILE")),
+            ("certificationPath", "--cert-file", or_variable(&self.cert_file, "BROOKLET_CERT_FILE")),
+            ("privateKeyPath", "--key-file", or_variable(&self.key_file, "BROOKLET_KEY_FILE")),
+        ];
+        let mut props = Props::default();
+        for (property, _, path) in &files {
+            props.set(property, path.as_ref().map(|path| path.to_string_lossy().into_owned()).into());
+        }
+        let config = Tls::take(&mut props).and_then(|tls| tls.client_config()).map_err(|error| {
+            let message = error.0.replace(" (or their `Raw` forms)", "");
+            files.iter().fold(message, |message, (property, flag, _)| message.replace(property, flag))
+        })?;
+        Ok(Arc::new(config).into())
+    }
+}
+
+/// A call is named by its method and path, as in `GET /rules`. Each has a connection of its own.
+#[derive(Clone)]
+pub struct Client {
+    runtime: Arc<Runtime>,
+    url: String,
+    authority: Authority,
+    /// The path under which a proxy has the server.
+    prefix: String,
+    headers: HeaderMap,
+    tls: Option<TlsConnector>,
+    patience: Duration,
+}
+
+/// The server's answer to a request that it turned down.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    pub status: StatusCode,
+    pub message: String,
+}
+
+/// Makes a name fit to be one part of a path or query.
+pub fn escaped(name: &str) -> String {
+    utf8_percent_encode(name, RESERVED).to_string()
+}
+
+impl Client {
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub fn with_header(mut self, name: &'static str, value: &str) -> Result<Self, Failure> {
+        self.headers.insert(name, value.try_into()?);
+        Ok(self)
+    }
+
+    pub fn get(&self, path: &str) -> Result<Reply, Failure> {
+        self.call(&format!("GET {path}"), ())
+    }
+
+    /// Fails with [`Refused`] unless the status says success. The server's warnings go to standard error.
+    pub fn call(&self, name: &str, body: impl Into<Body>) -> Result<Reply, Failure> {
+        let (method, path) = name.split_once(' ').unwrap_or(("GET", name));
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.prefix)).body(body.into())?;
+        *request.headers_mut() = self.headers.clone();
+        let (head, body) = self.runtime.block_on(self.send(request))?.into_parts();
+        let reply = Reply { client: self.clone(), pieces: body.into_data_stream(), piece: Bytes::new() };
+        if !head.status.is_success() {
+            return Err(self.refusal(head.status, &head.headers, reply).into());
+        }
+        for warning in head.headers.get_all("brooklet-warning") {
+            output::note(format!("warning: {}", String::from_utf8_lossy(warning.as_bytes())));
+        }
+        Ok(reply)
+    }
+
+    async fn send(&self, request: Request<Body>) -> Result<Response<Body>, String> {
+        let url = &self.url;
+        let host = self.authority.host().trim_matches(['[', ']']);
+        let port = self.authority.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
+        let connecting = timeout(CONNECT_PATIENCE.min(self.patience), TcpStream::connect((host, port)));
+        let stream = connecting.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
+            format!("no server answers at {url}: {error}; start one with `brooklet serve`, or check the address")
+        })?;
+        _ = stream.set_nodelay(true);
+        let exchanged = timeout(self.patience, async {
+            match &self.tls {
+                None => exchange(stream, request).await,
+                Some(tls) => {
+                    exchange(tls.connect(ServerName::try_from(host.to_owned())?, stream).await?, request).await
+                }
+            }
+        });
+        let silent = |_| format!("the server at {url} has not answered in {} s", self.patience.as_secs());
+        exchanged.await.map_err(silent)?.map_err(|error| {
+            let cause = innermost(&*error);
+            format!("the call to {url} failed: {cause}{}", self.remedy(&cause))
+        })
+    }
+
+    fn remedy(&self, cause: &str) -> &'static str {
+        match self.tls {
+            None if cause.contains("HTTP version") => "; if the server uses TLS, start the URL with https://",
+            Some(_) if cause.contains("corrupt message") => "; if the server has no TLS, start the URL with http://",
+            Some(_) if cause.contains("not valid for name") => "; use a name that its certificate lists",
+            Some(_) if cause.contains("invalid peer certificate") => "; give `--ca-file` the certificate of its issuer",
+            Some(_) if cause.contains("fatal alert") => "; give `--cert-file` and `--key-file` a certificate it trusts",
+            _ => "",
+        }
+    }
+
+    fn refusal(&self, status: StatusCode, headers: &HeaderMap, reply: Reply) -> Refused {
+        let mut bytes = Vec::new();
+        _ = reply.take(LONGEST_REFUSAL).read_to_end(&mut bytes);
+        let text = String::from_utf8_lossy(&bytes);
+        let worded = serde_json::from_str::<Json>(&text).ok().and_then(|it| Some(it["message"].as_str()?.to_owned()));
+        let plain = Some(text.trim()).filter(|it| status == StatusCode::UNPROCESSABLE_ENTITY && !it.is_empty());
+        let mut message = worded.or(plain.map(str::to_owned)).unwrap_or_else(|| match headers.get(LOCATION) {
+            Some(place) => format!("the server at {} has moved to {place:?}; give `--url` that", self.url),
+            None => format!("the server at {} answers {status}", self.url),
+        });
+        if status == StatusCode::UNAUTHORIZED {
+            message += match self.headers.contains_key(AUTHORIZATION) {
+                true => " (check `--token` or BROOKLET_TOKEN)",
+                false => " (give `--token`, or set BROOKLET_TOKEN)",
+            };
+        }
+        Refused { status, message }
+    }
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    request: Request<Body>,
+) -> Result<Response<Body>, Failure> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    // It runs only while the reply is being read, so a slow reader slows the server and fills no memory.
+    tokio::spawn(connection);
+    Ok(sender.send_request(request).await?.map(Body::new))
+}
+
+fn innermost(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// The body of a successful reply, read as it arrives.
+pub struct Reply {
+    client: Client,
+    pieces: BodyDataStream,
+    piece: Bytes,
+}
+
+impl Reply {
+    pub fn text(mut self) -> Result<String, Failure> {
+        let mut text = String::new();
+        self.read_to_string(&mut text)?;
+        Ok(text)
+    }
+
+    pub fn json<T: DeserializeOwned>(self) -> Result<T, Failure> {
+        let url = self.client.url.clone();
+        serde_json::from_str(&self.text()?).map_err(|error| {
+            format!("the reply of {url} is not the JSON that was expected ({error}); check the address").into()
+        })
+    }
+
+    /// `None` at the end. Cancel-safe.
+    async fn next_piece(&mut self) -> io::Result<Option<Bytes>> {
+        let broken = |cause| io::Error::other(format!("the reply of {} broke off: {cause}", self.client.url));
+        match timeout(self.client.patience, self.pieces.next()).await {
+            Ok(piece) => piece.transpose().map_err(|error| broken(innermost(&error))),
+            Err(_) => Err(broken(format!("nothing came for {} s", self.client.patience.as_secs()))),
+        }
+    }
+}
+
+impl Read for Reply {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while self.piece.is_empty() {
+            let Some(piece) = self.client.runtime.clone().block_on(self.next_piece())? else { return Ok(0) };
+            self.piece = piece;
+        }
+        let count = into.len().min(self.piece.len());
+        into[..count].copy_from_slice(&self.piece.split_to(count));
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_are_read_as_people_type_them() {
+        let read = |url| Remote::default().client_of(url).map(|it| (it.url, it.prefix)).map_err(|it| it.to_string());
+        assert_eq!(read("gateway:9081").unwrap(), ("http://gateway:9081".to_owned(), String::new()));
+        assert_eq!(read("http://[::1]:80/edge/").unwrap(), ("http://[::1]:80/edge".to_owned(), "/edge".to_owned()));
+        for wrong in ["", "tcp://gateway:1883", "http://gateway:99999", "http://gateway/?a=1", "a b"] {
+            assert!(read(wrong).unwrap_err().contains("is not a server's URL"), "{wrong}");
+        }
+        assert!(!read("http://admin:hunter2@gateway").unwrap_err().contains("hunter2"));
+    }
+}

@@ -1,0 +1,140 @@
+//! `brooklet rules` and `brooklet explain`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value as Json, json};
+
+use super::Failure;
+use super::client::{Client, Remote, escaped};
+use super::output::{self, Members, cell};
+use crate::engine::read_text;
+use crate::settings::Limits;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    verb: Option<Verb>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// List the rules, as `brooklet rules` alone does
+    List,
+    /// Show a rule's state and counters
+    Status { rule: String },
+    /// Start rules, or restart those that run
+    Start(Named),
+    /// Stop rules, keeping their state
+    Stop(Named),
+    /// Create a rule from its JSON
+    Create {
+        /// A file, - for standard input, or the JSON itself
+        #[arg(value_name = "FILE")]
+        definition: PathBuf,
+    },
+    /// Delete rules, with their state and whatever they have not delivered
+    Drop(Named),
+}
+
+#[derive(clap::Args)]
+struct Named {
+    #[arg(value_name = "RULE", required = true)]
+    rules: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Explain {
+    rule: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(Arguments { verb, remote }: &Arguments) -> Result<(), Failure> {
+    let client = remote.client()?;
+    let each = |Named { rules }: &Named, method: &str, action: &str| {
+        rules.iter().try_for_each(|id| {
+            confirm(remote, &client.call(&format!("{method} /rules/{}{action}", escaped(id)), ())?.text()?)
+        })
+    };
+    match verb.as_ref().unwrap_or(&Verb::List) {
+        Verb::List if remote.json => output::line(client.get("/rules")?.text()?),
+        Verb::List => list(&client),
+        Verb::Status { rule } => {
+            let reply = client.get(&format!("/v2/rules/{}/status", escaped(rule)))?;
+            if remote.json { output::line(reply.text()?) } else { status(reply.json()?) }
+        }
+        Verb::Start(named) => each(named, "POST", "/start"),
+        Verb::Stop(named) => each(named, "POST", "/stop"),
+        Verb::Drop(named) => each(named, "DELETE", ""),
+        Verb::Create { definition } => {
+            let text = match definition.to_str().filter(|it| it.trim_start().starts_with('{')) {
+                Some(inline) => inline.to_owned(),
+                None => read_document(definition)?,
+            };
+            confirm(remote, &client.call("POST /rules", text)?.text()?)
+        }
+    }
+}
+
+pub fn explain(Explain { rule, remote }: &Explain) -> Result<(), Failure> {
+    let plan = remote.client()?.get(&format!("/rules/{}/explain", escaped(rule)))?.text()?;
+    if remote.json { output::line(json!({"rule": rule, "plan": plan})) } else { output::line(plan.trim_end()) }
+}
+
+/// The text of a file, or with `-` of standard input.
+pub fn read_document(path: &Path) -> Result<String, Failure> {
+    let text = match path == Path::new("-") {
+        true => std::io::read_to_string(std::io::stdin()).map_err(|error| error.to_string()),
+        false => read_text(path, Limits::default().document_bytes),
+    };
+    Ok(text.map_err(|cause| format!("cannot read {}: {cause}", path.display()))?)
+}
+
+/// Says what a change has done.
+pub fn confirm(remote: &Remote, message: &str) -> Result<(), Failure> {
+    if remote.json { output::line(json!({"message": message})) } else { output::line(message) }
+}
+
+fn list(client: &Client) -> Result<(), Failure> {
+    let (rules, statuses): (Vec<Json>, Json) =
+        (client.get("/rules")?.json()?, client.get("/rules/status/all")?.json()?);
+    let row = |rule: &Json| {
+        let status = &statuses[cell(&rule["id"])];
+        [&rule["id"], &rule["status"], &status["exceptions_total"], &status["last_exception"]].map(cell).to_vec()
+    };
+    output::table(&["RULE", "STATUS", "ERRORS", "LAST ERROR"], &rules.iter().map(row).collect::<Vec<_>>())
+}
+
+/// The figures of the rule's nodes go in a table, with a row for each node.
+fn status(Members(members): Members) -> Result<(), Failure> {
+    const COLUMNS: [&str; 5] =
+        ["records_in_total", "records_out_total", "exceptions_total", "buffer_length", "last_exception"];
+    let nodes: Vec<_> = members.iter().filter_map(|(name, _)| name.strip_suffix("_0_records_in_total")).collect();
+    let figure = |node: &str, figure: &str| {
+        members.iter().find(|(name, _)| *name == format!("{node}_0_{figure}")).map(|it| cell(&it.1)).unwrap_or_default()
+    };
+    for (name, value) in members.iter().filter(|(name, _)| !nodes.iter().any(|node| name.starts_with(node))) {
+        let (name, value) = match name.strip_suffix("Timestamp").zip(value.get().parse().ok()) {
+            Some((event, millis)) => (event, output::time(millis)),
+            None => (name.as_str(), cell(value)),
+        };
+        value.lines().try_for_each(|line| output::line(format!("{name}: {line}")))?;
+    }
+    if nodes.is_empty() {
+        return Ok(());
+    }
+    let row = |node: &&str| {
+        let link = match figure(node, "connection_status").as_str() {
+            "1" => "up",
+            "0" => "connecting",
+            "-1" => "down",
+            _ => "",
+        };
+        [node, link].map(str::to_owned).into_iter().chain(COLUMNS.map(|name| figure(node, name))).collect()
+    };
+    output::line("")?;
+    let header = ["NODE", "LINK", "IN", "OUT", "ERRORS", "WAITING", "LAST ERROR"];
+    output::table(&header, &nodes.iter().map(row).collect::<Vec<_>>())
+}
