@@ -32,6 +32,15 @@ impl Compression {
         }
     }
 
+    /// Its name in HTTP, which has none for bare deflate.
+    pub fn content_coding(self) -> Option<&'static str> {
+        match self {
+            Self::Zlib => Some("deflate"),
+            Self::Gzip | Self::Zstd => Some(self.name()),
+            Self::Flate => None,
+        }
+    }
+
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|method| method.name().eq_ignore_ascii_case(name))
     }

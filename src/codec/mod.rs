@@ -13,7 +13,10 @@ mod shaping;
 mod template;
 mod urlencoded;
 
-pub use decoding::{Decoder, Decoding};
+pub use decoding::{Decoder, Decoding, excerpt};
 pub use delimited::cell_value;
 pub use format::Format;
-pub use shaping::{HEADER_ATTRIBUTE, ParcelShaper, RowShaper, Shaping, Target, TargetKind};
+pub use shaping::{
+    HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, ParcelShaper, RowShaper, Shaping, Target, TargetKind, parse_template,
+};
+pub use template::{Input, Template, url_flaw};

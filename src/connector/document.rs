@@ -60,7 +60,7 @@ impl Document {
         Ok(Self { syntax, json: json.with_payload_limit(most_bytes, "limits.document_bytes"), most_bytes })
     }
 
-    pub fn check_size(&self, bytes: usize) -> Result<(), Outage> {
+    fn check_size(&self, bytes: usize) -> Result<(), Outage> {
         match bytes <= self.most_bytes {
             true => Ok(()),
             false => Err(Outage(format!("it is over {} bytes; raise limits.document_bytes", self.most_bytes))),

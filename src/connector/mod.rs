@@ -5,8 +5,9 @@
 mod database;
 mod document;
 pub mod file;
+mod headers;
 #[cfg(feature = "http")]
-mod http;
+pub mod http;
 mod link;
 pub mod log;
 pub mod mqtt;
@@ -27,3 +28,24 @@ pub use source::{Bookmark, OpenSource, Outlet, Source};
 pub use tls::Tls;
 
 pub use crate::table::BoxFuture;
+
+/// What a connector that renders templates of its own takes from its engine.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub limits: &'a crate::settings::Limits,
+    pub zone: &'a jiff::tz::TimeZone,
+    pub clock: crate::clock::Clock,
+}
+
+/// Calls a constructor that exists only with a cargo feature.
+macro_rules! with_feature {
+    ($feature:literal, $kind:expr, $call:expr) => {{
+        #[cfg(feature = $feature)]
+        let built = $call;
+        #[cfg(not(feature = $feature))]
+        let built =
+            Err(SettingError(format!("this build lacks {}; build with the cargo feature `{}`", $kind, $feature)));
+        built
+    }};
+}
+pub(crate) use with_feature;

@@ -57,6 +57,11 @@ impl Tls {
         })
     }
 
+    /// For a client that must have one, and only ever makes plain connections.
+    pub fn unused_config(&self) -> Result<ClientConfig, SettingError> {
+        self.build(RootCertStore::empty)
+    }
+
     fn build(&self, default_roots: impl FnOnce() -> RootCertStore) -> Result<ClientConfig, SettingError> {
         let provider = provider();
         let algorithms = provider.signature_verification_algorithms;

@@ -9,14 +9,14 @@ use super::conf_keys::ConfKind;
 use super::queues::QUEUE;
 use crate::bus::FullPolicy;
 use crate::codec::{Decoding, Shaping, Target, TargetKind};
-use crate::connector::{Addressing, Sink, Source, file, log, nop, queue, simulator};
+use crate::connector::{Addressing, Sink, Source, Surroundings, file, log, nop, queue, simulator, with_feature};
 use crate::data::{Text, did_you_mean};
 use crate::plan::{BufferFullPolicy, Relation, RelationKind};
 use crate::settings::{Props, SettingError};
 use crate::topic::{TopicFilter, check_topic};
 
-pub const SOURCE_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "simulator"];
-const SINK_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "log", "nop"];
+pub const SOURCE_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "simulator", "httppull"];
+const SINK_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "log", "nop", "rest"];
 
 const BOUNDED_IN_BYTES: &str = "results wait in memory and then on disk, up to `limits.outbox_bytes`";
 const IN_ORDER: &str = "results are resent in order, to their own destination";
@@ -109,6 +109,10 @@ impl Core {
         Ok(props)
     }
 
+    fn surroundings(&self) -> Surroundings<'_> {
+        Surroundings { limits: &self.settings.limits, zone: &self.settings.zone, clock: self.settings.clock }
+    }
+
     fn overlay_connection(&self, connector: &str, props: &mut Props) -> Result<(), SettingError> {
         let Some(name) = props.take::<String>("connectionSelector")? else { return Ok(()) };
         // Older rules write the type in front of the name.
@@ -139,6 +143,9 @@ impl Core {
                 "file" => file::source(datasource, decoding(&mut props)?, &mut props, &self.file_roots, clock, limits)?,
                 QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
                 "simulator" => simulator::source(&mut props, clock)?,
+                "httppull" => with_feature!("http", source_type, {
+                    crate::connector::http::source(datasource, decoding(&mut props)?, &mut props, self.surroundings())
+                })?,
                 unknown => return Err(unknown_type("source", unknown, SOURCE_TYPES)),
             }),
         };
@@ -194,6 +201,14 @@ impl Core {
                 "file" => (file::sink(&mut props, &self.file_roots, self.settings.clock)?, TargetKind::Path),
                 "log" => (log::sink(rule, &mut props)?, TargetKind::Other),
                 "nop" => (nop::sink(rule, &mut props)?, TargetKind::Other),
+                "rest" => {
+                    let sink = with_feature!(
+                        "http",
+                        sink_type,
+                        crate::connector::http::sink(rule, &mut props, self.surroundings())
+                    );
+                    (sink?, TargetKind::Url)
+                }
                 unknown => return Err(unknown_type("sink", unknown, SINK_TYPES)),
             };
             let Addressing { destination, attributes } = sink.addressing();

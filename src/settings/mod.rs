@@ -6,7 +6,7 @@ mod props;
 
 pub use duration::parse_duration;
 pub use limits::Limits;
-pub use props::{FromProp, Props, SettingError};
+pub use props::{FromProp, Props, SettingError, choose};
 
 /// What `props` in SQL and `prop` in a template read. No other variable of the environment is open to rules.
 pub fn process_property(name: &str, now: crate::data::Timestamp) -> Option<String> {

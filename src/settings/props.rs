@@ -56,6 +56,11 @@ impl Props {
         }
     }
 
+    /// Looks at a property that is another's to take.
+    pub fn peek(&self, name: &str) -> Option<&Json> {
+        self.unread.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
     pub fn take_or<T: FromProp>(&mut self, name: &'static str, default: T) -> Result<T, SettingError> {
         Ok(self.take(name)?.unwrap_or(default))
     }
@@ -70,14 +75,7 @@ impl Props {
         name: &'static str,
         choices: &[(&str, T)],
     ) -> Result<Option<T>, SettingError> {
-        let Some(word) = self.take::<String>(name)? else { return Ok(None) };
-        match choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&word)) {
-            Some((_, chosen)) => Ok(Some(chosen.clone())),
-            None => {
-                let words: Vec<_> = choices.iter().map(|(choice, _)| *choice).collect();
-                Err(SettingError(format!("`{name}` must be one of {}, not {word:?}", words.join(", "))))
-            }
-        }
+        self.take::<String>(name)?.map(|word| choose(name, &word, choices)).transpose()
     }
 
     /// Accepts a property that has no effect here, with a warning that says why.
@@ -106,6 +104,17 @@ impl Props {
             self.warnings.push(format!("`{name}` is unknown and has no effect{hint}"));
         }
         self.warnings
+    }
+}
+
+/// What `word`, in any case, stands for as the value of the property `name`.
+pub fn choose<T: Clone>(name: &str, word: &str, choices: &[(&str, T)]) -> Result<T, SettingError> {
+    match choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(word)) {
+        Some((_, chosen)) => Ok(chosen.clone()),
+        None => {
+            let words: Vec<_> = choices.iter().map(|(choice, _)| *choice).collect();
+            Err(SettingError(format!("`{name}` must be one of {}, not {word:?}", words.join(", "))))
+        }
     }
 }
 

@@ -13,3 +13,5 @@ mod queues;
 mod routes;
 mod rule_files;
 mod secrets;
+#[cfg(feature = "http")]
+mod web;

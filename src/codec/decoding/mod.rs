@@ -269,15 +269,19 @@ fn text_of(payload: &[u8]) -> Result<&str, RowError> {
 /// The reason, and the start of the payload on one line.
 #[cold]
 pub(super) fn payload_fault(reason: impl Display, payload: &[u8]) -> RowError {
-    const SHOWN: usize = 64;
-    let start = String::from_utf8_lossy(&payload[..payload.len().min(SHOWN * char::MAX_LEN_UTF8 + 1)]);
+    RowError::new(format!("cannot read `{}`: {reason}", excerpt(payload, 64)))
+}
+
+/// Up to `characters` from the start, on one line.
+pub fn excerpt(payload: &[u8], characters: usize) -> String {
+    let start = String::from_utf8_lossy(&payload[..payload.len().min(characters * char::MAX_LEN_UTF8 + 1)]);
     let mut shown = String::new();
-    for (position, character) in start.chars().take(SHOWN + 1).enumerate() {
+    for (position, character) in start.chars().take(characters + 1).enumerate() {
         match character {
-            _ if position == SHOWN => shown.push('…'),
+            _ if position == characters => shown.push('…'),
             _ if character.is_control() => shown.extend(character.escape_default()),
             _ => shown.push(character),
         }
     }
-    RowError::new(format!("cannot read `{shown}`: {reason}"))
+    shown
 }

@@ -3,9 +3,9 @@
 //! Invariant: whatever a row holds, a rendered topic is one that can be published to, and a rendered
 //! path stays within the folder that its template starts with.
 
-use super::{HEADER_ATTRIBUTE, Target, TargetKind, parse_template};
+use super::{HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, Target, TargetKind, parse_template};
 use crate::codec::json;
-use crate::codec::template::{Input, Template};
+use crate::codec::template::{Input, Template, url_flaw};
 use crate::data::{RowError, Timestamp};
 use crate::settings::{Limits, SettingError};
 
@@ -57,6 +57,7 @@ impl Addressing {
         let destination = target.destination.as_deref().filter(|text| is_dynamic(text));
         let destination =
             destination.map(|text| parse_template(target.kind.noun(), text, limits, &target.zone)).transpose()?;
+        let destination = if target.kind == TargetKind::Url { destination.map(Template::for_url) } else { destination };
         let has_wildcard = |template: &Template| template.fixed_texts().any(|text| text.contains(['+', '#', '\0']));
         if target.kind == TargetKind::Topic && destination.as_ref().is_some_and(has_wildcard) {
             return Err(SettingError("a topic to publish to cannot hold `+`, `#` or NUL".to_owned()));
@@ -74,7 +75,13 @@ impl Addressing {
         Ok(Self { is_by_row, ..addressing })
     }
 
-    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+    /// The templates whose columns the rule should select.
+    pub fn needs(&self) -> impl Iterator<Item = &Template> {
+        let needed = self.attributes.iter().filter(|(name, _)| !name.starts_with(OPTIONAL_ATTRIBUTE));
+        self.destination.iter().chain(needed.map(|(_, template)| template))
+    }
+
+    fn templates(&self) -> impl Iterator<Item = &Template> {
         self.destination.iter().chain(self.attributes.iter().map(|(_, template)| template))
     }
 
@@ -99,6 +106,10 @@ impl Addressing {
             misses +=
                 template.render(input, now, rendered).map_err(|it| RowError::new(format!("{noun} fails at {it}")))?;
             if let Some(flaw) = self.kind.flaw(template, rendered) {
+                if self.kind == TargetKind::Url {
+                    // It is not shown, since it may hold a key.
+                    return Err(RowError::new(format!("the rendered `url` {flaw}")));
+                }
                 let start = &rendered[..rendered.floor_char_boundary(SHOWN_BYTES)];
                 return Err(RowError::new(format!("{noun} {start:?} {flaw}")));
             }
@@ -132,6 +143,7 @@ impl TargetKind {
         match self {
             Self::Topic => "the topic",
             Self::Path => "the path",
+            Self::Url => "the URL",
             Self::Other => "the destination",
         }
     }
@@ -151,6 +163,7 @@ impl TargetKind {
             Self::Topic if rendered.len() > LONGEST_TOPIC => Some("is over 65535 bytes"),
             Self::Path if rendered.contains('\0') => Some("holds NUL"),
             Self::Path if leaves_folder() => Some("leaves its folder"),
+            Self::Url => url_flaw(rendered),
             _ => None,
         }
     }

@@ -30,6 +30,8 @@ use crate::settings::{Limits, Props, SettingError};
 
 /// A sink that names this attribute gets the delimited header line as each parcel's attributes.
 pub const HEADER_ATTRIBUTE: &str = "$header";
+/// Starts the name of an attribute that reads columns which the rule need not have.
+pub const OPTIONAL_ATTRIBUTE: char = '?';
 
 /// Where a sink sends. The destination and the attributes may be templates.
 #[derive(Clone, Debug)]
@@ -48,6 +50,8 @@ pub struct Target {
 pub enum TargetKind {
     Topic,
     Path,
+    /// Or its part from the path on.
+    Url,
     Other,
 }
 
@@ -130,7 +134,7 @@ impl Shaping {
 
     /// The columns that the templates name.
     pub fn template_fields(&self) -> Vec<String> {
-        let names = self.0.addressing.templates().chain(&self.0.template).map(Template::reads).flat_map(|reads| {
+        let names = self.0.addressing.needs().chain(&self.0.template).map(Template::reads).flat_map(|reads| {
             reads.of_input.into_iter().chain(reads.of_elements.into_iter().filter(|_| !self.0.send_single))
         });
         names.collect::<IndexSet<_>>().into_iter().map(String::from).collect()
@@ -171,6 +175,11 @@ impl Packing {
     }
 }
 
-fn parse_template(property: &str, source: &str, limits: &Limits, zone: &TimeZone) -> Result<Template, SettingError> {
+pub fn parse_template(
+    property: &str,
+    source: &str,
+    limits: &Limits,
+    zone: &TimeZone,
+) -> Result<Template, SettingError> {
     Template::parse(source, limits, zone).map_err(|reason| SettingError(format!("{property} is not valid at {reason}")))
 }

@@ -12,9 +12,11 @@ mod reads;
 mod run;
 #[cfg(test)]
 mod tests;
+mod url;
 
 pub use datum::Input;
 pub use reads::Reads;
+pub use url::url_flaw;
 
 use jiff::tz::TimeZone;
 
@@ -31,6 +33,7 @@ pub struct Template {
     limits: Limits,
     /// What the time functions take for local.
     zone: TimeZone,
+    is_url: bool,
 }
 
 /// What went wrong, and at which byte of the template.
@@ -59,7 +62,12 @@ type Outcome<T> = Result<T, Box<Problem>>;
 impl Template {
     pub fn parse(source: &str, limits: &Limits, zone: &TimeZone) -> Result<Self, String> {
         let (nodes, slots) = parse::parse(source, limits).map_err(|problem| problem.explain(source))?;
-        Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits, zone: zone.clone() })
+        Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits, zone: zone.clone(), is_url: false })
+    }
+
+    /// Has it escape each value that it prints, to suit that value's place in a URL.
+    pub fn for_url(self) -> Self {
+        Self { is_url: true, ..self }
     }
 
     /// Replaces the contents of `out`, and says how often it printed `<no value>`.

@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use super::ast::{Expr, Form, Node, ROOT, Range, Slot};
 use super::datum::{Datum, Input};
 use super::functions::{Body, Call, Function, Plain};
-use super::{Outcome, Problem, Template};
+use super::{Outcome, Problem, Template, url};
 use crate::data::{Timestamp, Value};
 
 /// The budget, in multiples of `limits.template_bytes`.
@@ -99,6 +99,7 @@ impl<'a> Run<'a, '_> {
     fn node(&mut self, node: &'a Node) -> Outcome<Flow> {
         match node {
             Node::Text(text) => self.out.push_str(text),
+            Node::Print(value) if self.template.is_url => self.print_in_url(value)?,
             Node::Print(value) => {
                 let datum = self.expr(value)?;
                 self.print(datum);
@@ -142,6 +143,14 @@ impl<'a> Run<'a, '_> {
             },
             Datum::Input(_) => _ = write!(self.out, "{}", datum.into_value()),
         }
+    }
+
+    #[inline(never)]
+    fn print_in_url(&mut self, value: &'a Expr) -> Outcome<()> {
+        let (start, datum) = (self.out.len(), self.expr(value)?);
+        self.print(datum);
+        let is_encoded = matches!(&value.form, Form::Call { function, .. } if function.name == "urlquery");
+        url::escape(self.out, start, is_encoded).map_err(|reason| Problem::new(value.at, reason))
     }
 
     fn range(&mut self, range: &'a Range) -> Outcome<Flow> {

@@ -7,8 +7,10 @@ mod tests;
 
 use std::sync::Arc;
 
-use super::document;
+use jiff::tz::TimeZone;
+
 use super::file::FileRoots;
+use super::{document, with_feature};
 use crate::data::{Schema, Text, did_you_mean};
 use crate::settings::{Limits, Props, SettingError};
 use crate::table::dictionary::RemoteSource;
@@ -20,21 +22,10 @@ pub struct Wanted<'a> {
     pub primary_key: &'a [Text],
     pub roots: &'a FileRoots,
     pub limits: &'a Limits,
+    pub zone: &'a TimeZone,
 }
 
 pub type Built = Result<Arc<dyn RemoteSource>, SettingError>;
-
-/// Calls a constructor that exists only with a cargo feature.
-macro_rules! with_feature {
-    ($feature:literal, $kind:expr, $call:expr) => {{
-        #[cfg(feature = $feature)]
-        let built = $call;
-        #[cfg(not(feature = $feature))]
-        let built =
-            Err(SettingError(format!("this build lacks {}; build with the cargo feature `{}`", $kind, $feature)));
-        built
-    }};
-}
 
 /// The `SOURCE(kind(…))` of a dictionary. A local `TIMEPLUS` is the engine's to resolve.
 pub fn dictionary_source(kind: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {

@@ -83,7 +83,13 @@ impl Core {
     }
 
     pub(super) fn wanted<'a>(&'a self, schema: &'a Schema, primary_key: &'a [Text]) -> Wanted<'a> {
-        Wanted { schema, primary_key, roots: &self.file_roots, limits: &self.settings.limits }
+        Wanted {
+            schema,
+            primary_key,
+            roots: &self.file_roots,
+            limits: &self.settings.limits,
+            zone: &self.settings.zone,
+        }
     }
 
     fn check_dictionary(

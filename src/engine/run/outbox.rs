@@ -380,8 +380,12 @@ impl Shared {
     }
 
     async fn insist(&self, load: &mut Load, transport: &mut dyn Transport) {
-        let mut pause = FIRST_PAUSE;
+        let (mut pause, mut settled) = (FIRST_PAUSE, load.receipt.settled);
         while load.deliver(transport, self).await.is_err() {
+            // The pause grows with the failures of one message, and not of those before it.
+            if std::mem::replace(&mut settled, load.receipt.settled) < load.receipt.settled {
+                pause = FIRST_PAUSE;
+            }
             sleep(self.resending.interval.unwrap_or(pause)).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }

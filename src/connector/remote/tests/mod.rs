@@ -52,7 +52,13 @@ impl Subject {
         let key = if self.datasource.is_none() { self.key.as_slice() } else { &[] };
         let primary_key: Vec<Text> = key.iter().map(|&name| name.into()).collect();
         let (roots, limits) = (FileRoots::new(&std::env::temp_dir(), []), Limits::default());
-        let wanted = Wanted { schema: &self.schema, primary_key: &primary_key, roots: &roots, limits: &limits };
+        let wanted = Wanted {
+            schema: &self.schema,
+            primary_key: &primary_key,
+            roots: &roots,
+            limits: &limits,
+            zone: &jiff::tz::TimeZone::UTC,
+        };
         let mut props = Props::new(self.props.as_object().unwrap());
         let source = match &self.datasource {
             Some(datasource) => table_source(self.kind, datasource, &mut props, wanted)?,

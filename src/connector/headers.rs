@@ -1,0 +1,53 @@
+//! The properties that hold HTTP headers, or other named texts.
+//!
+//! Invariant: no message from here quotes a value, which may be a secret.
+
+use axum::http::header::{CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use serde_json::Value as Json;
+
+use crate::settings::{Props, SettingError};
+
+/// An object, or the JSON text of one. A name that has a list is repeated for each of its items.
+pub fn take_pairs(props: &mut Props, property: &'static str) -> Result<Vec<(String, String)>, SettingError> {
+    let given = match props.take::<Json>(property)? {
+        None => return Ok(Vec::new()),
+        Some(Json::String(text)) => serde_json::from_str(&text).unwrap_or_default(),
+        Some(other) => other,
+    };
+    let Json::Object(members) = given else {
+        return Err(SettingError(format!(r#"`{property}` must be an object, such as {{"X-Site": "north"}}"#)));
+    };
+    let mut pairs = Vec::new();
+    for (name, value) in members {
+        for item in if let Json::Array(items) = value { items } else { vec![value] } {
+            match item {
+                Json::Null => {}
+                Json::String(text) => pairs.push((name.clone(), text)),
+                other => pairs.push((name.clone(), other.to_string())),
+            }
+        }
+    }
+    Ok(pairs)
+}
+
+/// The values are not checked yet, since they may be templates.
+pub fn take_headers(props: &mut Props, property: &'static str) -> Result<Vec<(HeaderName, String)>, SettingError> {
+    let mut headers = Vec::new();
+    for (name, text) in take_pairs(props, property)? {
+        match HeaderName::try_from(&name).map_err(|_| SettingError(not_allowed(&name)))? {
+            CONTENT_LENGTH | TRANSFER_ENCODING => {
+                props.warn(format!("the header `{name}` has no effect: it follows from each request's body"));
+            }
+            header => headers.push((header, text)),
+        }
+    }
+    Ok(headers)
+}
+
+pub fn header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, String> {
+    HeaderValue::try_from(text).map_err(|_| not_allowed(name.as_str()))
+}
+
+fn not_allowed(name: &str) -> String {
+    format!("the header `{}` has a character that HTTP does not allow", name.escape_debug())
+}

@@ -1,0 +1,77 @@
+//! What the rest sink and httppull share: TLS, `timeout`, `oauth` and `responseType`.
+
+use std::time::Duration;
+
+use reqwest::StatusCode;
+
+use super::client::{Client, Cut, Redirects, Reply, Request};
+use super::oauth::OAuth;
+use super::wording::no_fields;
+use crate::connector::Surroundings;
+use crate::data::Row;
+use crate::settings::{Props, SettingError};
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Caller {
+    pub client: Client,
+    oauth: Option<OAuth>,
+    has_inner_status: bool,
+}
+
+pub enum Failure {
+    /// It may work later.
+    Passing(String),
+    /// This request will never work.
+    Lasting(String),
+}
+
+impl Failure {
+    pub fn reason(self) -> String {
+        let (Self::Passing(reason) | Self::Lasting(reason)) = self;
+        reason
+    }
+}
+
+impl Caller {
+    pub fn take(props: &mut Props, redirects: Redirects, around: Surroundings<'_>) -> Result<Self, SettingError> {
+        let mut client = Client::take(props, redirects)?;
+        client.timeout = Some(props.take_or("timeout", USUAL_TIMEOUT)?).filter(|timeout| !timeout.is_zero());
+        let has_inner_status = props.take_choice("responseType", &[("code", false), ("body", true)])?.unwrap_or(false);
+        Ok(Self { client, oauth: OAuth::take(props, around)?, has_inner_status })
+    }
+
+    pub fn has_oauth(&self) -> bool {
+        self.oauth.is_some()
+    }
+
+    /// `request` is given the token's fields. If an old token is refused, it is asked again with a new one.
+    pub async fn call(
+        &self,
+        request: impl Fn(&Row) -> Result<Request, String>,
+        most_bytes: usize,
+    ) -> Result<Reply, Failure> {
+        let Some(oauth) = &self.oauth else { return self.exchange(request(&no_fields()), most_bytes).await };
+        let mut is_last_try = false;
+        loop {
+            let (token, is_new) = oauth.token(&self.client).await.map_err(Failure::Passing)?;
+            let reply = self.exchange(request(&token), most_bytes).await?;
+            if reply.status != StatusCode::UNAUTHORIZED || is_new || is_last_try {
+                return Ok(reply);
+            }
+            oauth.expire().await;
+            is_last_try = true;
+        }
+    }
+
+    async fn exchange(&self, request: Result<Request, String>, most_bytes: usize) -> Result<Reply, Failure> {
+        let request = request.map_err(Failure::Lasting)?;
+        let mut reply = self.client.send(request, most_bytes).await.map_err(Failure::Passing)?;
+        match &reply.cut {
+            _ if !self.has_inner_status => {}
+            Some(Cut::Broken(cause)) => return Err(Failure::Passing(cause.clone())),
+            _ => reply.adopt_inner_status().map_err(Failure::Lasting)?,
+        }
+        Ok(reply)
+    }
+}

@@ -1,0 +1,18 @@
+//! Brooklet as an HTTP client: the rest sink, the httppull source and lookup, and dictionaries.
+//!
+//! Invariant: no message from here quotes a URL or a header, which may hold a secret.
+
+mod body;
+mod caller;
+mod client;
+mod dictionary;
+mod oauth;
+mod pull;
+mod query;
+mod sink;
+mod target;
+mod wording;
+
+pub(super) use dictionary::{dictionary, peer, table};
+pub use pull::source;
+pub use sink::sink;

@@ -1,0 +1,107 @@
+//! The request that an httppull stream or lookup table makes, again and again.
+
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue};
+use reqwest::{Method, StatusCode};
+use serde_json::Value as Json;
+
+use super::body::{BODY_TYPES, BodyType, METHODS};
+use super::caller::{Caller, Failure};
+use super::client::{Redirects, Request};
+use super::target::Target;
+use super::wording::{Headers, Wording, overlaid};
+use crate::codec::compression::Compression;
+use crate::codec::url_flaw;
+use crate::connector::Surroundings;
+use crate::connector::headers::take_headers;
+use crate::data::{Row, Text};
+use crate::settings::{Props, SettingError};
+
+pub struct Query {
+    pub caller: Caller,
+    method: Method,
+    is_method_assumed: bool,
+    target: Target,
+    path: Wording,
+    headers: Headers,
+    body_type: BodyType,
+    body: Wording,
+    compression: Option<Compression>,
+    most_bytes: usize,
+}
+
+impl Query {
+    pub fn take(
+        datasource: &str,
+        usual_method: Method,
+        props: &mut Props,
+        around: Surroundings<'_>,
+    ) -> Result<Self, SettingError> {
+        let named = props.take_choice("method", METHODS)?;
+        let (is_method_assumed, method) = (named.is_none(), named.unwrap_or(usual_method));
+        let target = Target::new(&(props.require::<String>("url")? + datasource))?;
+        let body_type = props.take_choice("bodyType", BODY_TYPES)?.unwrap_or(BodyType::usual_for(&method));
+        match body_type {
+            BodyType::FormData => {
+                return Err(SettingError("`bodyType` formdata is for the rest sink; use form".into()));
+            }
+            BodyType::None => {
+                props.disregard("body", "the request has none; set `bodyType`, or a `method` such as post")
+            }
+            BodyType::Plain(_) => {}
+        }
+        let body =
+            props.take::<Json>("body")?.map(|body| body.as_str().map_or_else(|| body.to_string(), str::to_owned));
+        Ok(Self {
+            caller: Caller::take(props, Redirects::All, around)?,
+            path: Wording::new("url", target.template().unwrap_or_default().to_owned(), around)?.for_url(),
+            headers: Headers::new(take_headers(props, "headers")?, around)?,
+            body: Wording::new("body", body.unwrap_or_default(), around)?,
+            compression: Compression::take(props, "compression")?,
+            most_bytes: around.limits.document_bytes,
+            method,
+            is_method_assumed,
+            target,
+            body_type,
+        })
+    }
+
+    /// The fields that its templates name, and that no token may give.
+    pub fn needs(&self) -> Vec<Text> {
+        let names = self.path.reads().into_iter().chain(self.headers.reads()).chain(self.body.reads());
+        names.filter(|_| !self.caller.has_oauth()).collect()
+    }
+
+    /// The body of a good reply. The templates read `fields` and the token.
+    pub async fn ask(&self, fields: &Row) -> Result<Vec<u8>, String> {
+        let request = |token: &Row| self.request(&overlaid(fields, token));
+        let reply = self.caller.call(request, self.most_bytes).await.map_err(Failure::reason)?;
+        let hint = match reply.status {
+            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED
+                if self.is_method_assumed =>
+            {
+                format!("; `method` is {} unless it is set", self.method)
+            }
+            _ => String::new(),
+        };
+        let compression = self.compression.filter(|_| reply.headers.contains_key(CONTENT_ENCODING));
+        let body = reply.successful().map_err(|refusal| refusal + &hint)?.whole_body()?;
+        let Some(method) = compression else { return Ok(body) };
+        let mut plain = Vec::new();
+        method.decompress(&body, self.most_bytes, &mut plain).map_err(|error| error.to_string())?;
+        Ok(plain)
+    }
+
+    fn request(&self, fields: &Row) -> Result<Request, String> {
+        let path = self.path.render(fields)?;
+        if let Some(flaw) = url_flaw(&path) {
+            return Err(format!("the rendered `url` {flaw}"));
+        }
+        let mut headers = self.headers.render(fields)?;
+        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json, */*;q=0.5"));
+        if let Some(coding) = self.compression.and_then(Compression::content_coding) {
+            headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static(coding));
+        }
+        let body = self.body_type.of(self.body.render(fields)?.as_bytes());
+        Ok(Request { method: self.method.clone(), url: self.target.url(&path)?, headers, body })
+    }
+}

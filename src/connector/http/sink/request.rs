@@ -1,0 +1,186 @@
+//! From a message to its request.
+//!
+//! What rows decide is rendered when the message is made, and waits with it in the outbox. The server,
+//! the fixed headers and the token are added when it is sent, so that mending the rule mends the backlog.
+
+use std::collections::BTreeMap;
+
+use reqwest::Method;
+use reqwest::header::{CONTENT_ENCODING, HeaderName, HeaderValue};
+
+use crate::clock::Clock;
+use crate::codec::OPTIONAL_ATTRIBUTE;
+use crate::codec::compression::Compression;
+use crate::connector::headers::{header_value, take_headers, take_pairs};
+use crate::connector::http::body::{BODY_TYPES, BodyType, FORM, JSON, METHODS, multipart};
+use crate::connector::http::client::Request;
+use crate::connector::http::target::Target;
+use crate::connector::http::wording::{Headers, is_template, overlaid};
+use crate::connector::{Addressing, Surroundings};
+use crate::data::{Parcel, Row, Value};
+use crate::settings::{Props, SettingError, choose};
+
+pub struct Requests {
+    target: Target,
+    method: Choice<Method>,
+    body_type: Option<Choice<BodyType>>,
+    /// Those that are fixed, or may read the token.
+    headers: Headers,
+    row_headers: Vec<HeaderName>,
+    /// Without a text where rows give it.
+    form_fields: Vec<(String, Option<String>)>,
+    file_field: String,
+    coding: Option<&'static str>,
+    /// The templates that are rendered with each message, by the names of their attributes.
+    attributes: Vec<(String, String)>,
+    clock: Clock,
+}
+
+/// One of a few words.
+enum Choice<T: 'static> {
+    Fixed(T),
+    ByRow { property: &'static str, words: &'static [(&'static str, T)] },
+}
+
+type Rendered = BTreeMap<String, String>;
+
+fn rendered<'a>(attributes: &'a Rendered, name: &str) -> Result<&'a str, String> {
+    attributes.get(name).map(String::as_str).ok_or_else(|| format!("it was queued before `{name}` became a template"))
+}
+
+impl<T: Clone> Choice<T> {
+    fn take(
+        props: &mut Props,
+        property: &'static str,
+        words: &'static [(&'static str, T)],
+        attributes: &mut Vec<(String, String)>,
+    ) -> Result<Option<Self>, SettingError> {
+        let Some(text) = props.take::<String>(property)? else { return Ok(None) };
+        if !is_template(&text) {
+            return choose(property, &text, words).map(|it| Some(Self::Fixed(it)));
+        }
+        attributes.push((property.to_owned(), text));
+        Ok(Some(Self::ByRow { property, words }))
+    }
+
+    fn of(&self, attributes: &Rendered) -> Result<T, String> {
+        match self {
+            Self::Fixed(chosen) => Ok(chosen.clone()),
+            Self::ByRow { property, words } => {
+                choose(property, rendered(attributes, property)?, words).map_err(|it| it.0)
+            }
+        }
+    }
+}
+
+impl Requests {
+    pub fn take(props: &mut Props, has_oauth: bool, around: Surroundings<'_>) -> Result<Self, SettingError> {
+        let target = Target::new(&props.require::<String>("url")?)?;
+        if target.has_open_server() {
+            props.warn("rows choose the server in `url`: one that is down holds up the messages for all".to_owned());
+        }
+        let mut attributes = Vec::new();
+        let method = Choice::take(props, "method", METHODS, &mut attributes)?;
+        let body_type = Choice::take(props, "bodyType", BODY_TYPES, &mut attributes)?;
+        let known_type = match (&body_type, &method) {
+            (Some(Choice::Fixed(body_type)), _) => Some(*body_type),
+            (None, Some(Choice::Fixed(method))) => Some(BodyType::usual_for(method)),
+            (None, None) => {
+                props.warn(
+                    "`method` is GET unless it is set, so no message is sent as a body; set it to post".to_owned(),
+                );
+                Some(BodyType::None)
+            }
+            _ => None,
+        };
+        known_type.map_or(Ok(()), |body_type| fit_format(body_type, props))?;
+        if known_type.is_some_and(|body_type| body_type != BodyType::FormData) {
+            ["formData", "fileFieldName"].into_iter().for_each(|it| props.disregard(it, "`bodyType` is not formdata"));
+        }
+        let mut by_row = |name: String, text: String| attributes.push((name, text));
+        let mut form_fields = Vec::new();
+        for (name, text) in take_pairs(props, "formData")? {
+            form_fields.push((name.clone(), Some(text.clone()).filter(|text| !is_template(text))));
+            if is_template(&text) {
+                by_row(format!("formData.{name}"), text);
+            }
+        }
+        let (of_rows, late): (Vec<_>, _) =
+            take_headers(props, "headers")?.into_iter().partition(|(_, text)| is_template(text) && !has_oauth);
+        let headers = Headers::new(late, around)?;
+        of_rows.iter().for_each(|(name, text)| by_row(format!("headers.{name}"), text.clone()));
+        // Which of these fields the token has is known only once there is one, so the row's go along.
+        for field in headers.reads().collect::<std::collections::BTreeSet<_>>() {
+            by_row(format!("{OPTIONAL_ATTRIBUTE}{field}"), format!("{{{{json (index . {:?})}}}}", field.as_str()));
+        }
+        let compression = props.peek("compression").and_then(|name| Compression::from_name(name.as_str()?));
+        Ok(Self {
+            target,
+            method: method.unwrap_or(Choice::Fixed(Method::GET)),
+            body_type,
+            headers,
+            row_headers: of_rows.into_iter().map(|(name, _)| name).collect(),
+            form_fields,
+            file_field: props.take_or("fileFieldName", "file".to_owned())?,
+            coding: compression.and_then(Compression::content_coding),
+            attributes,
+            clock: around.clock,
+        })
+    }
+
+    pub fn addressing(&self) -> Addressing {
+        Addressing { destination: self.target.template().map(str::to_owned), attributes: self.attributes.clone() }
+    }
+
+    /// Whether a row may be to blame where the server refuses the address or the credentials.
+    pub fn are_addressed_by_rows(&self) -> bool {
+        self.target.template().is_some() || !self.row_headers.is_empty()
+    }
+
+    pub fn of(&self, parcel: Parcel<'_>, token: &Row) -> Result<Request, String> {
+        if parcel.destination.is_empty() && self.target.template().is_some() {
+            return Err("it was queued before `url` became a template".to_owned());
+        }
+        let attributes: Rendered = serde_json::from_str(parcel.attributes).unwrap_or_default();
+        let columns = attributes.iter().filter_map(|(name, json)| {
+            Some((name.strip_prefix(OPTIONAL_ATTRIBUTE)?, Value::from_json(&serde_json::from_str(json).ok()?)))
+        });
+        let mut headers = self.headers.render(&overlaid(&Row::from_pairs(columns), token))?;
+        for name in &self.row_headers {
+            headers.append(name, header_value(name, rendered(&attributes, &format!("headers.{name}"))?)?);
+        }
+        let method = self.method.of(&attributes)?;
+        let body = match self.body_type.as_ref().map_or(Ok(BodyType::usual_for(&method)), |it| it.of(&attributes))? {
+            BodyType::None => None,
+            BodyType::FormData => {
+                let mut fields = Vec::new();
+                for (name, fixed) in &self.form_fields {
+                    let text = fixed.as_deref().map_or_else(|| rendered(&attributes, &format!("formData.{name}")), Ok);
+                    fields.push((name.as_str(), text?));
+                }
+                Some(multipart(&fields, &self.file_field, parcel.payload, self.clock.now()))
+            }
+            plain @ BodyType::Plain(_) => {
+                headers.extend(self.coding.map(|coding| (CONTENT_ENCODING, HeaderValue::from_static(coding))));
+                plain.of(parcel.payload)
+            }
+        };
+        Ok(Request { method, url: self.target.url(parcel.destination)?, headers, body })
+    }
+}
+
+/// Two types of body promise a format, and choose it where none is set.
+fn fit_format(body_type: BodyType, props: &mut Props) -> Result<(), SettingError> {
+    let promises = [(JSON, "json", "json"), (FORM, "form", "urlencoded")];
+    let Some((_, name, needed)) = promises.into_iter().find(|it| it.0 == body_type) else { return Ok(()) };
+    match props.peek("format").and_then(|format| format.as_str()) {
+        None => props.set("format", needed.into()),
+        Some(format) if format.eq_ignore_ascii_case(needed) => {}
+        Some(format) => {
+            return Err(SettingError(format!(
+                "`bodyType` {name} needs `format` {needed}, not {format}; or set `bodyType` to text or binary"
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! A `url` property, in two parts: the server, which is fixed if it can be, and the rest.
+//!
+//! Invariant: where the property spells out its server, nothing that is rendered leads to another.
+
+use reqwest::Url;
+
+use super::wording::is_template;
+use crate::settings::SettingError;
+
+pub enum Target {
+    Fixed(Url),
+    /// `server` is empty where the template has a say in it.
+    Template {
+        server: String,
+        rest: String,
+    },
+}
+
+pub fn whole_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+pub fn fixed_url(text: &str) -> Result<Url, SettingError> {
+    whole_url(text).ok_or_else(not_whole)
+}
+
+fn not_whole() -> SettingError {
+    SettingError("the URL must be a whole one, with http:// or https://".to_owned())
+}
+
+impl Target {
+    pub fn new(written: &str) -> Result<Self, SettingError> {
+        let written = written.trim();
+        if !is_template(written) {
+            return fixed_url(written).map(Self::Fixed);
+        }
+        let start = written.split("{{").next().unwrap_or_default();
+        let server_bytes = match start.split_once("://") {
+            None if start.is_empty() => 0,
+            None => return Err(not_whole()),
+            Some((scheme, after)) => {
+                fixed_url(&format!("{scheme}://host"))?;
+                match after.find(['/', '?']) {
+                    Some(end) => start.len() - after.len() + end,
+                    None if names_a_server(after) => start.len(),
+                    None => 0,
+                }
+            }
+        };
+        let (server, rest) = written.split_at(server_bytes);
+        if !server.is_empty() {
+            fixed_url(server)?;
+        }
+        Ok(Self::Template { server: server.to_owned(), rest: rest.to_owned() })
+    }
+
+    pub fn template(&self) -> Option<&str> {
+        if let Self::Template { rest, .. } = self { Some(rest) } else { None }
+    }
+
+    pub fn has_open_server(&self) -> bool {
+        matches!(self, Self::Template { server, .. } if server.is_empty())
+    }
+
+    /// `rendered` is what [`Target::template`] gave.
+    pub fn url(&self, rendered: &str) -> Result<Url, &'static str> {
+        match self {
+            Self::Fixed(url) => Ok(url.clone()),
+            Self::Template { server, .. } if server.is_empty() => {
+                whole_url(rendered).ok_or("the rendered `url` is not a whole one, with http:// or https://")
+            }
+            Self::Template { server, .. } => Some(rendered)
+                .filter(|rest| rest.starts_with(['/', '?']))
+                .and_then(|rest| whole_url(&format!("{server}{rest}")))
+                .ok_or("what is rendered after the server in `url` must start with `/` or `?`"),
+        }
+    }
+}
+
+/// Tells `plc.example{{.path}}` from `plc{{.number}}.example` and `plc.example:{{.port}}`.
+fn names_a_server(text: &str) -> bool {
+    let host = text.rsplit('@').next().unwrap_or_default();
+    host.ends_with(|last: char| last.is_alphanumeric() || last == ']')
+        && (host.contains(['.', ':']) || host == "localhost")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_is_spelt_out_is_kept() {
+        for (written, rest) in [
+            ("https://a:b@plc.example:8443/x/{{.v}}", "/x/{{.v}}"),
+            ("http://plc?id={{.v}}", "?id={{.v}}"),
+            ("http://plc.example{{.v}}", "{{.v}}"),
+            ("http://[::1]{{.v}}", "{{.v}}"),
+        ] {
+            let target = Target::new(written).unwrap();
+            assert_eq!(target.template(), Some(rest));
+            assert!(target.url("/y").is_ok() && !target.has_open_server(), "{written}");
+            assert!(["", ".other.example/", "@other.example/", "1/"].iter().all(|it| target.url(it).is_err()));
+        }
+        for written in ["{{.v}}", "http://{{.v}}/x", "http://plc{{.v}}.example", "http://plc.example:{{.v}}"] {
+            assert!(Target::new(written).unwrap().has_open_server(), "{written}");
+        }
+        for written in ["plc.example/x", "plc.example/{{.v}}", "ftp://{{.v}}", "http://a b/{{.v}}"] {
+            assert!(Target::new(written).is_err(), "{written}");
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Properties that may be templates, and are rendered when a request is made.
+
+use std::borrow::Cow;
+
+use reqwest::header::{HeaderMap, HeaderName};
+
+use crate::clock::Clock;
+use crate::codec::{Input, Template, parse_template};
+use crate::connector::Surroundings;
+use crate::connector::headers::header_value;
+use crate::data::{Row, Text};
+use crate::settings::SettingError;
+
+pub fn is_template(text: &str) -> bool {
+    text.contains("{{")
+}
+
+pub enum Wording {
+    Fixed(String),
+    Template { property: String, template: Box<Template>, clock: Clock },
+}
+
+impl Wording {
+    pub fn new(property: &str, text: String, around: Surroundings<'_>) -> Result<Self, SettingError> {
+        if !is_template(&text) {
+            return Ok(Self::Fixed(text));
+        }
+        let property = format!("`{property}`");
+        let template = parse_template(&property, &text, around.limits, around.zone)?.into();
+        Ok(Self::Template { property, template, clock: around.clock })
+    }
+
+    pub fn for_url(self) -> Self {
+        let Self::Template { property, template, clock } = self else { return self };
+        Self::Template { property, template: template.for_url().into(), clock }
+    }
+
+    /// The fields that it names.
+    pub fn reads(&self) -> Vec<Text> {
+        let Self::Template { template, .. } = self else { return Vec::new() };
+        template.reads().of_input.into_iter().collect()
+    }
+
+    pub fn render(&self, fields: &Row) -> Result<Cow<'_, str>, String> {
+        match self {
+            Self::Fixed(text) => Ok(text.into()),
+            Self::Template { property, template, clock } => {
+                let mut text = String::new();
+                let outcome = template.render(Input::Row(fields.view()), clock.now(), &mut text);
+                outcome.map(|_| text.into()).map_err(|problem| format!("{property} fails at {problem}"))
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Headers(Vec<(HeaderName, Wording)>);
+
+impl Headers {
+    pub fn new(written: Vec<(HeaderName, String)>, around: Surroundings<'_>) -> Result<Self, SettingError> {
+        let checked = written.into_iter().map(|(name, text)| {
+            let wording = Wording::new(&format!("headers.{name}"), text, around)?;
+            if let Wording::Fixed(text) = &wording {
+                header_value(&name, text).map_err(SettingError)?;
+            }
+            Ok((name, wording))
+        });
+        checked.collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = Text> {
+        self.0.iter().flat_map(|(_, wording)| wording.reads())
+    }
+
+    pub fn render(&self, fields: &Row) -> Result<HeaderMap, String> {
+        let mut headers = HeaderMap::new();
+        for (name, wording) in &self.0 {
+            let value = header_value(name, &wording.render(fields)?)?;
+            headers.try_append(name, value).map_err(|_| "there are too many headers")?;
+        }
+        Ok(headers)
+    }
+}
+
+/// The fields of both, and of two with one name that of `over`.
+pub fn overlaid(under: &Row, over: &Row) -> Row {
+    let kept = under.view().iter().filter(|(name, _)| over.get(name).is_none());
+    Row::from_pairs(kept.chain(over.view().iter()).map(|(name, value)| (name, value.clone())))
+}
+
+pub fn no_fields() -> Row {
+    Row::from_json(&Default::default())
+}
