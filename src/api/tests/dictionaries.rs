@@ -285,7 +285,7 @@ async fn statements_query_reload_and_drop() {
         Dictionary parts is reloaded.
         refused: Dictionary `prats` is not found; did you mean `parts`?
         Every dictionary is reloaded.
-        refused: `parts` reads from dictionary; INSERT needs a memory stream or table
+        refused: `parts` reads from dictionary; INSERT needs a memory stream or table, or a queue
         Table stock is created.
         null
         [{"count":7,"name":"pump"}]

@@ -433,7 +433,7 @@ fn rows_for_memory_keep_their_envelopes() {
         results.clone(),
         expect![[r#"
             bus {"a":1}@0 {"a":2}@0 {"a":3}@2
-            ! a memory sink's `dataTemplate` or `dataField` must give objects
+            ! this sink's `dataTemplate` or `dataField` must give objects
         "#]],
     );
     let template = r#"[{{range $i, $_ := .}}{{if $i}},{{end}}{"n":{{$i}}}{{end}}]"#;

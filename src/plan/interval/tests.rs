@@ -164,7 +164,8 @@ fn using_stands_for_equalities_and_a_name_may_have_its_database() {
 #[test]
 fn datetimes_take_intervals_outside_the_bound_too() {
     testing::check(
-        "CREATE STREAM o (k bigint, ts datetime) WITH (); CREATE STREAM p (k bigint, ts datetime) WITH ()",
+        "CREATE STREAM o (k bigint, ts datetime) WITH (STRICT_VALIDATION='true');
+         CREATE STREAM p (k bigint, ts datetime) WITH (STRICT_VALIDATION='true')",
         "SELECT p.ts - o.ts AS delay, o.ts - INTERVAL '1' DAY AS eve FROM o JOIN p
          ON o.k = p.k AND date_diff_within(5s, o.ts, p.ts) WHERE p.ts > INTERVAL '1' SECOND + o.ts",
         r#"
