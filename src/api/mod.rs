@@ -4,6 +4,7 @@
 
 mod backup;
 mod conf_keys;
+mod console;
 mod guard;
 mod queues;
 mod relations;
@@ -44,6 +45,7 @@ fn routes() -> Routes {
         .merge(queues::routes())
         .merge(ruleset::routes())
         .merge(conf_keys::routes())
+        .merge(console::routes())
         .merge(sql::routes())
 }
 

@@ -16,6 +16,7 @@ mod lifecycle;
 mod links;
 mod lookups;
 mod mutable;
+mod overview;
 mod queues;
 mod records;
 mod rule;

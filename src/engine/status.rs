@@ -117,7 +117,7 @@ impl Engine {
     }
 
     /// Planning is quick, so no rule keeps its plan's texts in memory.
-    fn replan(&self, id: &str) -> Result<Prepared> {
+    pub(super) fn replan(&self, id: &str) -> Result<Prepared> {
         prepare(&self.core, &self.core.rule(id)?.definition, &Dry(&self.core))
     }
 }

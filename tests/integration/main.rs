@@ -1,7 +1,9 @@
 //! The built program, run as a user runs it.
 
 mod backup;
+mod browser;
 mod client;
+mod console;
 mod dictionaries;
 mod fixture;
 mod kills;

@@ -8,6 +8,7 @@ mod gateway;
 mod lifecycle;
 mod links;
 mod mutable;
+mod overview;
 mod power;
 mod queues;
 mod routes;

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use self::built_in::{BuiltInSink, BuiltInSource};
 use self::config::{Config, Version, take_string};
+pub use self::filter::Filter;
 use self::outside::{OutsideSink, OutsideSource, Pool, Sessions};
 use self::publishing::Publishing;
 use self::reading::Reading;

@@ -1,0 +1,95 @@
+// Values between JSON, the screen and SQL.
+
+/** @typedef {Record<string, unknown>} Row */
+
+/** Browsers that lack `rawJSON` round integers above 2^53. */
+const rawJSON = /** @type {{rawJSON?: (text: string) => unknown}} */ (JSON).rawJSON;
+
+/**
+ * As `JSON.parse`, but 64-bit integers keep their digits.
+ * @param {string} text
+ * @returns {any}
+ */
+export function parse(text) {
+  /** @type {(key: string, value: unknown, context?: {source?: string}) => unknown} */
+  const keepDigits = (_key, value, context) => {
+    const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+    return isRounded && rawJSON && context?.source ? rawJSON(context.source) : value;
+  };
+  return JSON.parse(text, keepDigits);
+}
+
+/** @param {unknown} value */
+export const shown = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+
+/** @param {string} name */
+export function identifier(name) {
+  if (name.includes("`")) throw new Error(`SQL cannot name the column ${name}, since it holds a backtick.`);
+  return `\`${name}\``;
+}
+
+/**
+ * @param {unknown} value
+ * @returns {string}
+ */
+export function literal(value) {
+  if (typeof value === "string") return `'${value.replaceAll("\\", "\\\\").replaceAll("'", "''")}'`;
+  const json = JSON.stringify(value ?? null);
+  return /^[[{]/.test(json) ? `parse_json(${literal(json)})` : json;
+}
+
+/**
+ * What the user typed into a cell. Text stays text, so an id keeps its leading zeros.
+ * @param {string} typed
+ * @param {boolean} isText
+ * @returns {unknown}
+ */
+export function entered(typed, isText) {
+  if (isText) return typed;
+  try {
+    return typed.trim() === "" ? null : parse(typed);
+  } catch {
+    return typed;
+  }
+}
+
+const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+/** @param {number} rate */
+export const perSecond = (rate) => `${brief.format(rate >= 10 ? Math.round(rate) : Math.round(rate * 10) / 10)}/s`;
+
+/**
+ * @param {number} count
+ * @param {string} one
+ */
+export const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+
+/** @param {number} milliseconds since 1970 */
+export function timeOf(milliseconds) {
+  const time = new Date(milliseconds);
+  return time.toDateString() === new Date().toDateString() ? time.toLocaleTimeString() : time.toLocaleString();
+}
+
+/** How fast a counter has grown over its last few readings. */
+export class Rate {
+  /** @type {{time: number, count: number}[]} */
+  #readings = [];
+
+  /** @param {number} span how many intervals between readings to average over */
+  constructor(span) {
+    this.span = span;
+  }
+
+  /**
+   * @param {number} count
+   * @returns {number | undefined} nothing at the first reading
+   */
+  read(count) {
+    const time = performance.now();
+    // A restart sets the counter back.
+    this.#readings = this.#readings.filter((reading) => reading.count <= count).slice(-this.span);
+    const oldest = this.#readings[0];
+    this.#readings.push({ time, count });
+    return oldest && (1000 * (count - oldest.count)) / (time - oldest.time);
+  }
+}

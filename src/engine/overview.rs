@@ -1,0 +1,243 @@
+//! The gateway at a glance: what feeds what, and what each table holds.
+//!
+//! Invariant: this reads definitions and counters only, so looking never slows a rule.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use super::connectors::SinkPlan;
+use super::error::{EngineError, Result};
+use super::queues::QUEUE;
+use super::rule::Prepared;
+use super::{Engine, blocking};
+use crate::connector::mqtt::Filter;
+use crate::data::Text;
+use crate::plan::{Relation, RelationKind};
+use crate::sql::Object;
+use crate::topic::TopicFilter;
+
+/// More cannot be read as a drawing.
+const MOST_RULES: usize = 200;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Flow {
+    nodes: Vec<Node>,
+    edges: Vec<Edge>,
+    omitted_rules: usize,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Source,
+    Topic,
+    Queue,
+    Table,
+    Rule,
+    Sink,
+}
+
+#[derive(Serialize)]
+struct Node {
+    id: String,
+    kind: Kind,
+    label: String,
+    /// A connector's type, or a rule's status.
+    detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rows: Option<usize>,
+    /// Batches that wait for a rule, or in a sink's outbox.
+    backlog: u64,
+    errors: u64,
+    #[serde(skip)]
+    topics: Vec<Topics>,
+}
+
+#[derive(Serialize)]
+struct Edge {
+    from: String,
+    to: String,
+    /// Since the rule started. A lookup has no count.
+    rows: Option<u64>,
+}
+
+/// Some topics, and the type of connector that they belong to.
+struct Topics(Text, TopicFilter);
+
+#[derive(Serialize)]
+pub struct TableSummary {
+    name: Text,
+    kind: &'static str,
+    key: Vec<Text>,
+    /// Each declared column, and its type.
+    columns: Vec<(Text, String)>,
+    /// Only of a table whose rows are kept here.
+    rows: Option<usize>,
+}
+
+/// A rule's figures, by the names that its status gives them.
+struct Figures(HashMap<String, Json>);
+
+struct Drawing<'a> {
+    engine: &'a Engine,
+    nodes: IndexMap<String, Node>,
+    edges: Vec<Edge>,
+}
+
+impl Engine {
+    /// The rules whose ids contain `text`, with all that they read and write.
+    pub async fn flow(&self, text: String) -> Result<Flow> {
+        let engine = self.clone();
+        blocking(move || {
+            let rules = engine.core.sorted_rules();
+            let mut ids = rules.iter().map(|rule| rule.definition.id.as_str()).filter(|id| id.contains(&text));
+            let mut drawing = Drawing { engine: &engine, nodes: IndexMap::new(), edges: Vec::new() };
+            let drawn: Vec<_> = ids.by_ref().take(MOST_RULES).filter_map(|id| drawing.add_rule(id)).collect();
+            let tables: Vec<_> = engine.declarations(Object::Table).into_iter().map(|it| it.relation).collect();
+            // Sinks come second, so that they can point at the topics that rules read.
+            drawn.iter().for_each(|(id, sinks, figures)| drawing.add_sinks(id, sinks, figures, &tables));
+            let Drawing { nodes, edges, .. } = drawing;
+            Ok::<_, EngineError>(Flow { nodes: nodes.into_values().collect(), edges, omitted_rules: ids.count() })
+        })
+        .await
+    }
+
+    pub fn table_summaries(&self) -> Vec<TableSummary> {
+        let declarations = [Object::Table, Object::Dictionary].into_iter().flat_map(|it| self.declarations(it));
+        declarations.map(|declaration| self.table_summary(&declaration.relation)).collect()
+    }
+
+    fn table_summary(&self, relation: &Relation) -> TableSummary {
+        let target = self.core.followed(&relation.name).ok();
+        let table = target.as_ref().and_then(|target| target.keyed_table().ok());
+        let described = target.as_ref().map_or(relation, |target| &target.declaration.relation);
+        TableSummary {
+            name: relation.name.clone(),
+            kind: match relation {
+                Relation { link: Some(_), .. } => "link",
+                Relation { mutable: Some(_), .. } => "mutable stream",
+                Relation { kind: RelationKind::ScanTable, .. } => "scan table",
+                _ if relation.is_remote() => "dictionary",
+                _ => "keyed table",
+            },
+            key: table.map_or_else(|| described.options.key.clone(), |table| table.key().to_vec()),
+            columns: described.schema.fields.iter().map(|it| (it.name.clone(), it.data_type.to_string())).collect(),
+            rows: table.map(|table| table.len()),
+        }
+    }
+}
+
+impl Node {
+    fn new(kind: Kind, label: &str, detail: &str) -> Self {
+        let id = match kind {
+            Kind::Topic | Kind::Source | Kind::Queue | Kind::Sink => format!("{detail} {label}"),
+            Kind::Table => format!("table {label}"),
+            Kind::Rule => format!("rule {label}"),
+        };
+        Self { id, kind, label: label.into(), detail: detail.into(), rows: None, backlog: 0, errors: 0, topics: vec![] }
+    }
+}
+
+impl Topics {
+    fn read_by(relation: &Relation) -> Vec<Self> {
+        let (connector, datasource) = (&relation.options.source_type, &relation.options.datasource);
+        let filters = match connector.as_str() {
+            "memory" => TopicFilter::parse(datasource).into_iter().collect(),
+            "mqtt" => Filter::parse_list(datasource).into_iter().flatten().map(|it| it.topics).collect(),
+            _ => Vec::new(),
+        };
+        filters.into_iter().map(|filter| Self(connector.clone(), filter)).collect()
+    }
+
+    fn written_by(sink: &SinkPlan) -> Option<Self> {
+        let filter = sink.topics().filter(|_| matches!(sink.sink_type.as_str(), "memory" | "mqtt"))?;
+        Some(Self(sink.sink_type.clone(), filter))
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.0 == other.0 && self.1.overlaps(&other.1)
+    }
+}
+
+impl Figures {
+    fn of(&self, node: &str, figure: &str) -> u64 {
+        self.0.get(&format!("{node}_0_{figure}")).and_then(Json::as_u64).unwrap_or(0)
+    }
+}
+
+impl Drawing<'_> {
+    fn add(&mut self, node: Node) -> String {
+        self.nodes.entry(node.id.clone()).or_insert(node).id.clone()
+    }
+
+    /// `None` if the rule has gone, or no longer has a plan; the latter is drawn by itself.
+    fn add_rule(&mut self, id: &str) -> Option<(String, Vec<SinkPlan>, Figures)> {
+        let figures = Figures(self.engine.rule_status(id).ok()?.into_iter().collect());
+        let status = figures.0.get("status").and_then(Json::as_str).unwrap_or_default();
+        let errors = self.engine.core.rule(id).ok()?.life.errors.recent().0;
+        let rule = self.add(Node { errors, ..Node::new(Kind::Rule, id, status) });
+        let Prepared { plan, sinks, .. } = self.engine.replan(id).ok()?;
+        for relation in plan.inputs.iter().map(|input| &input.relation) {
+            let (source, from) = (format!("source_{}", relation.name), self.add_relation(relation));
+            self.nodes[&rule].backlog = figures.of(&source, "buffer_length");
+            self.edges.push(Edge { from, to: rule.clone(), rows: Some(figures.of(&source, "records_in_total")) });
+        }
+        for relation in &plan.lookups {
+            let from = self.add_relation(relation);
+            self.edges.push(Edge { from, to: rule.clone(), rows: None });
+        }
+        Some((rule, sinks, figures))
+    }
+
+    fn add_relation(&mut self, relation: &Relation) -> String {
+        let (options, topics) = (&relation.options, Topics::read_by(relation));
+        let node = if relation.kind != RelationKind::Stream || relation.mutable.is_some() {
+            let TableSummary { kind, rows, .. } = self.engine.table_summary(relation);
+            Node { rows, ..Node::new(Kind::Table, &relation.name, kind) }
+        } else if options.source_type == QUEUE {
+            Node::new(Kind::Queue, &options.datasource, QUEUE)
+        } else if topics.is_empty() {
+            Node::new(Kind::Source, &relation.name, &options.source_type)
+        } else {
+            Node::new(Kind::Topic, &options.datasource, &options.source_type)
+        };
+        self.add(Node { topics, ..node })
+    }
+
+    fn add_sinks(&mut self, rule: &str, sinks: &[SinkPlan], figures: &Figures, tables: &[Arc<Relation>]) {
+        for (index, sink) in sinks.iter().enumerate() {
+            let name = format!("sink_{}_{index}", sink.sink_type);
+            let targets = match (Topics::written_by(sink), sink.queue()) {
+                (Some(written), _) => self.targets(&written, tables),
+                (None, Some(queue)) => vec![self.add(Node::new(Kind::Queue, queue, QUEUE))],
+                (None, None) => {
+                    let id = format!("sink {index} of {rule}");
+                    vec![self.add(Node { id, ..Node::new(Kind::Sink, &sink.sink_type, "sink") })]
+                }
+            };
+            for to in targets {
+                self.nodes[&to].backlog += figures.of(&name, "buffer_length");
+                self.edges.push(Edge { from: rule.to_owned(), to, rows: Some(figures.of(&name, "records_in_total")) });
+            }
+        }
+    }
+
+    /// Whatever reads some of the `written` topics or, if nothing does, a node for those topics.
+    fn targets(&mut self, written: &Topics, tables: &[Arc<Relation>]) -> Vec<String> {
+        let is_read = |topics: &[Topics]| topics.iter().any(|read| read.overlaps(written));
+        for table in tables.iter().filter(|table| is_read(&Topics::read_by(table))) {
+            self.add_relation(table);
+        }
+        let readers: Vec<_> = self.nodes.values().filter(|it| is_read(&it.topics)).map(|it| it.id.clone()).collect();
+        if readers.is_empty() {
+            vec![self.add(Node::new(Kind::Topic, written.1.as_str(), &written.0))]
+        } else {
+            readers
+        }
+    }
+}
