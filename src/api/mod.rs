@@ -2,9 +2,11 @@
 //!
 //! A handler reads the request, makes one call on the engine, and words the reply.
 
+mod apply;
 mod backup;
 mod conf_keys;
 mod console;
+mod events;
 mod guard;
 mod queues;
 mod relations;
@@ -14,6 +16,7 @@ mod rules;
 mod ruleset;
 mod server;
 mod sql;
+mod topics;
 
 use std::time::Instant;
 
@@ -39,6 +42,7 @@ pub struct Api {
 fn routes() -> Routes {
     server::routes()
         .write("POST /backup", "Write the data folder to an archive", backup::take)
+        .write("POST /apply", "Apply rule files, all or none", apply::apply)
         .merge(relations::routes(Object::Stream))
         .merge(relations::routes(Object::Table))
         .merge(rules::routes())
@@ -47,6 +51,7 @@ fn routes() -> Routes {
         .merge(conf_keys::routes())
         .merge(console::routes())
         .merge(sql::routes())
+        .merge(topics::routes())
 }
 
 pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>, guard: Guard) -> Router {

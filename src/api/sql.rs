@@ -1,15 +1,15 @@
-//! `POST /sql`: any statements, with their results as JSON.
+//! `/sql`: any statements, with their results as JSON, and queries whose results keep coming.
 
 use axum::extract::State;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply};
 use super::routes::Routes;
+use super::{Api, events};
 use crate::codec::json::write_row;
 use crate::data::RowError;
-use crate::engine::Outcome;
+use crate::engine::{LiveQuery, Outcome};
 
 #[derive(Deserialize)]
 pub struct SqlBody {
@@ -18,7 +18,16 @@ pub struct SqlBody {
 }
 
 pub fn routes() -> Routes {
-    Routes::default().write("POST /sql", "Run SQL statements", run)
+    Routes::default().write("POST /sql", "Run SQL statements", run).read(
+        "POST /sql/live",
+        "Run a query, as server-sent events",
+        run_live,
+    )
+}
+
+async fn run_live(State(api): State<Api>, JsonBody(query): JsonBody<LiveQuery>) -> Reply {
+    let watch = api.engine.watch_query(events::seat(&api.engine)?, query).await.map_err(Refusal::statement)?;
+    Ok(events::respond(watch, |event, out| write_row(event.row, out)))
 }
 
 /// The reply is that of the last statement. Those of the ones before it are listed in `earlier`.

@@ -42,9 +42,10 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
+use crate::data::Timestamp;
 use crate::settings::Limits;
 use crate::store::{Log, Store, StoreError};
-use crate::topic::TopicFilter;
+use crate::topic::{Census, TopicFilter};
 
 #[derive(Clone, Debug)]
 pub struct Broker {
@@ -141,6 +142,11 @@ impl Broker {
 
     pub fn stats(&self) -> BrokerStats {
         self.with(|state| state.stats())
+    }
+
+    /// The topics that have had traffic, and the time now by the clock of their tallies.
+    pub fn census(&self) -> (Census, Timestamp) {
+        self.with(|state| (state.census.clone(), state.ledger.now))
     }
 
     /// Makes all that has been published so far safe from a power cut, where it is kept. It blocks.

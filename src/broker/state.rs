@@ -20,7 +20,7 @@ use super::session::Session;
 use super::{BrokerConfig, BrokerStats, Message};
 use crate::data::{Text, Timestamp};
 use crate::net::is_worth_logging;
-use crate::topic::TopicError;
+use crate::topic::{Census, TopicError};
 
 /// What a packet may hold besides its payload: the longest topic, and as much again of properties.
 const HEADROOM: usize = 128 << 10;
@@ -50,6 +50,7 @@ pub struct State {
     pub phase: Phase,
     pub ledger: Ledger,
     pub router: Router,
+    pub census: Census,
     pub retained: Retained,
     pub locals: HashMap<Id, Local>,
     pub sessions: HashMap<Id, Box<Session>>,
@@ -138,9 +139,10 @@ impl State {
 
     #[inline]
     fn deliver(&mut self, message: Message<'_>, publisher: Option<Id>) -> bool {
-        let Self { config, ledger, router, locals, sessions, .. } = self;
+        let Self { config, ledger, router, census, locals, sessions, .. } = self;
         let mut routed = Routed::new(message);
         ledger.stats.received += 1;
+        census.count(message.topic, 1, ledger.now);
         for id in &router.matches.locals {
             match locals.get_mut(id) {
                 Some(local) if local.bytes() <= config.stream_queue_bytes.max(config.client_queue_bytes) => {

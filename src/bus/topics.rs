@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::{Debts, Feed, Item, Patience};
 use crate::data::{Batch, Meta, RowError, Text, Timestamp};
 use crate::table::{KeyedTable, MutableStream};
-use crate::topic::{TopicFilter, TopicTree};
+use crate::topic::{Census, TopicFilter, TopicTree};
 
 #[derive(Default)]
-pub struct Topics(RwLock<Subscribers>);
+pub struct Topics(RwLock<Subscribers>, Mutex<Census>);
 
 #[derive(Default)]
 struct Subscribers {
@@ -109,11 +109,16 @@ impl Topics {
         subscribers.streams().for_each(|stream| subscribers.send_changes(stream, time, patience, debts));
     }
 
+    pub fn census(&self) -> Census {
+        self.1.lock().clone()
+    }
+
     /// `errors` gets the rows that a table refuses.
     pub fn publish(&self, how: Publication<'_>, mut batch: Batch, debts: &mut Debts, errors: &mut Vec<RowError>) {
         if batch.row_count() == 0 {
             return;
         }
+        self.1.lock().count(how.topic, batch.row_count() as u64, how.time);
         batch.restamp(how.time, Arc::new(Meta::Memory { topic: how.topic.into() }));
         let subscribers = self.0.read();
         subscribers.tables.for_each_match(how.topic, |table| table.apply(&batch, how.delete_key, errors));

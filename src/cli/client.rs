@@ -22,6 +22,7 @@ use serde_json::Value as Json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -113,6 +114,7 @@ impl Remote {
             url: whole.trim_end_matches('/').to_owned(),
             prefix: uri.path().trim_end_matches('/').to_owned(),
             patience: USUAL_PATIENCE,
+            interrupts: Arc::default(),
             authority,
             headers,
         })
@@ -147,6 +149,18 @@ pub struct Client {
     headers: HeaderMap,
     tls: Option<TlsConnector>,
     patience: Duration,
+    interrupts: Arc<Notify>,
+}
+
+/// Ctrl-C ended a call of an interruptible client.
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;
+
+impl Interrupted {
+    pub fn caused(failure: &Failure) -> bool {
+        failure.downcast_ref::<io::Error>().and_then(io::Error::get_ref).is_some_and(|cause| cause.is::<Self>())
+    }
 }
 
 /// The server's answer to a request that it turned down.
@@ -167,6 +181,32 @@ impl Client {
         Self { patience, ..self }
     }
 
+    /// From its first call on, Ctrl-C ends the call in progress and not the program.
+    pub fn interruptible(self) -> Self {
+        let interrupts = self.interrupts.clone();
+        self.runtime.spawn(async move {
+            while tokio::signal::ctrl_c().await.is_ok() {
+                interrupts.notify_one();
+            }
+        });
+        self
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = T>) -> io::Result<T> {
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                () = self.interrupts.notified() => Err(io::Error::other(Interrupted)),
+                outcome = work => Ok(outcome),
+            }
+        })
+    }
+
+    /// The host and port.
+    pub fn address(&self) -> &str {
+        self.authority.as_str()
+    }
+
     pub fn with_header(mut self, name: &'static str, value: &str) -> Result<Self, Failure> {
         self.headers.insert(name, value.try_into()?);
         Ok(self)
@@ -181,7 +221,7 @@ impl Client {
         let (method, path) = name.split_once(' ').unwrap_or(("GET", name));
         let mut request = Request::builder().method(method).uri(format!("{}{path}", self.prefix)).body(body.into())?;
         *request.headers_mut() = self.headers.clone();
-        let (head, body) = self.runtime.block_on(self.send(request))?.into_parts();
+        let (head, body) = self.wait(self.send(request))??.into_parts();
         let reply = Reply { client: self.clone(), pieces: body.into_data_stream(), piece: Bytes::new() };
         if !head.status.is_success() {
             return Err(self.refusal(head.status, &head.headers, reply).into());
@@ -282,10 +322,11 @@ impl Reply {
         })
     }
 
-    /// `None` at the end. Cancel-safe.
-    async fn next_piece(&mut self) -> io::Result<Option<Bytes>> {
+    /// `None` at the end.
+    fn next_piece(&mut self) -> io::Result<Option<Bytes>> {
         let broken = |cause| io::Error::other(format!("the reply of {} broke off: {cause}", self.client.url));
-        match timeout(self.client.patience, self.pieces.next()).await {
+        let (patience, next) = (self.client.patience, self.pieces.next());
+        match self.client.wait(async { timeout(patience, next).await })? {
             Ok(piece) => piece.transpose().map_err(|error| broken(innermost(&error))),
             Err(_) => Err(broken(format!("nothing came for {} s", self.client.patience.as_secs()))),
         }
@@ -295,7 +336,7 @@ impl Reply {
 impl Read for Reply {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         while self.piece.is_empty() {
-            let Some(piece) = self.client.runtime.clone().block_on(self.next_piece())? else { return Ok(0) };
+            let Some(piece) = self.next_piece()? else { return Ok(0) };
             self.piece = piece;
         }
         let count = into.len().min(self.piece.len());

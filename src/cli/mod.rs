@@ -1,14 +1,20 @@
 //! The `brooklet` command.
 
+mod apply;
 mod backup;
 mod client;
 mod config;
+mod events;
 mod home;
 mod init;
+mod kuiper;
 mod output;
 mod ping;
+mod rows;
 mod rules;
 mod serve;
+mod sql;
+mod topics;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -45,11 +51,23 @@ enum Command {
     Rules(rules::Arguments),
     /// Show the plan of a rule
     Explain(rules::Explain),
+    /// Make a server's rules, streams and tables those of a folder of rule files, all or none
+    Apply(apply::Arguments),
+    /// Run SQL on a server, or open a prompt; a query on a stream prints its rows as they come
+    Sql(sql::Arguments),
+    /// List the memory and MQTT topics that have had traffic
+    Topics(topics::List),
+    /// Print what is published on memory and MQTT topics
+    Tail(topics::Tail),
+    /// Publish on a memory or MQTT topic
+    Pub(topics::Publish),
+    #[command(flatten)]
+    Kuiper(kuiper::Verb),
 }
 
 /// Runs the `brooklet` command with the arguments of this process.
 pub fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let outcome = match Arguments::parse_from(kuiper::arguments()).command {
         Command::Serve(flags) => serve::run(&flags),
         Command::Init { folder } => init::run(&folder),
         Command::Ping(flags) => ping::run(&flags),
@@ -57,6 +75,12 @@ pub fn main() -> ExitCode {
         Command::Restore(arguments) => backup::restore(&arguments),
         Command::Rules(arguments) => rules::run(&arguments),
         Command::Explain(arguments) => rules::explain(&arguments),
+        Command::Apply(arguments) => apply::run(&arguments),
+        Command::Sql(arguments) => sql::run(&arguments, sql::Terminator::Semicolon),
+        Command::Topics(arguments) => topics::list(&arguments),
+        Command::Tail(arguments) => topics::tail(&arguments),
+        Command::Pub(arguments) => topics::publish(&arguments),
+        Command::Kuiper(verb) => kuiper::run(&verb),
     };
     match outcome {
         Err(failure) if !failure.is::<output::ClosedPipe>() => {

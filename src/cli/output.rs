@@ -126,6 +126,19 @@ impl<'de> Visitor<'de> for Members {
     }
 }
 
+impl Display for Members {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let members: Vec<_> =
+            self.0.iter().map(|(name, value)| format!("{}:{value}", serde_json::json!(name))).collect();
+        write!(f, "{{{}}}", members.join(","))
+    }
+}
+
+/// As in "1 row" and "2 rows".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// JSON as a table shows it: a string has no quotes, and null is nothing.
 pub fn cell(json: impl Display) -> String {
     let json = json.to_string();

@@ -47,7 +47,7 @@ impl Control {
             Event::Ended { rule, serial } if self.runs.get(&rule).is_some_and(|run| run.serial == serial) => {
                 self.reap(&[rule]).await;
             }
-            Event::Ended { .. } => {}
+            Event::Ended { rule, .. } => self.end_live_query(&rule).await,
         }
     }
 

@@ -26,6 +26,7 @@ mod ruleset;
 mod run;
 mod statements;
 mod status;
+mod watch;
 mod wiring;
 
 use std::path::PathBuf;
@@ -43,13 +44,15 @@ pub use error::{EngineError, Result};
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use rule::Rule;
-pub use rule_files::{RuleFolder, read_text};
+pub use rule_files::{Applied, Bundle, Change, RuleFolder, read_text};
 pub use rules::{Accepted, TagChange};
 use run::{Feeds, Run};
 pub use statements::Outcome;
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use watch::{LiveQueries, Watchers};
+pub use watch::{LiveQuery, Posting, Seat, Sighting, TopicKind, Watch};
 use wiring::Graph;
 
 use crate::bus::{Patience, Topics};
@@ -106,6 +109,7 @@ pub struct Core {
     rules: DashMap<Text, Arc<Rule>>,
     /// Told of each change to a definition or a setting that did not come from a rule file.
     redefined: Notify,
+    watchers: Watchers,
     /// Unbounded in type only: a rule has one run and one timer.
     events: mpsc::UnboundedSender<Event>,
 }
@@ -124,6 +128,7 @@ struct Control {
     /// Cancelled once the first rules are all attached and their sources open.
     booted: CancellationToken,
     runs: HashMap<Text, Run>,
+    live_queries: LiveQueries,
     /// Dropping a set ends its task.
     timers: HashMap<Text, JoinSet<()>>,
     last_serial: u64,
@@ -176,6 +181,7 @@ impl Engine {
             links: DashMap::new(),
             rules: DashMap::new(),
             redefined: Notify::new(),
+            watchers: Watchers::new(&settings.limits),
             settings,
             store,
             events,
@@ -190,6 +196,7 @@ impl Engine {
             has_obsolete_records: true,
             booted: CancellationToken::new(),
             runs: HashMap::default(),
+            live_queries: LiveQueries::default(),
             timers: HashMap::default(),
             last_serial: 0,
             events: Some(receiver),
@@ -224,7 +231,9 @@ impl Engine {
             Box::pin(async {
                 control.stage = Stage::Closed;
                 control.timers.clear();
+                control.end_live_queries().await;
                 control.stop_all().await;
+                control.core.watchers.closed.cancel();
                 control.chores.shutdown().await;
                 control.checkpoint().await
             })

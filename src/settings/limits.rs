@@ -34,6 +34,8 @@ pub struct Limits {
     pub queue_bytes: u64,
     /// The rows in the answer to one query.
     pub query_rows: usize,
+    /// The topic watchers and live queries at one time.
+    pub watchers: usize,
     /// Connections at once on one HTTP listener.
     pub http_connections: usize,
     /// How long a new connection has for its TLS handshake and the headers of its first request.
@@ -59,6 +61,7 @@ impl Default for Limits {
             log_bytes: 256 << 20,
             queue_bytes: 256 << 20,
             query_rows: 1_000_000,
+            watchers: 32,
             http_connections: 1024,
             http_header_seconds: 10,
             http_idle_seconds: 120,

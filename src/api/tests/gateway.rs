@@ -148,8 +148,8 @@ impl Gateway {
         self.home.path().join(name)
     }
 
-    /// `call` is a method and a path. A string is sent as it is, and null as no body.
-    pub async fn http(&self, call: &str, body: Json) -> Answer {
+    /// As [`Gateway::http`], with the body still to be read.
+    pub async fn respond(&self, call: &str, body: Json) -> axum::response::Response {
         let (method, path) = call.split_once(' ').unwrap();
         let body = match body {
             Json::Null => String::new(),
@@ -157,7 +157,12 @@ impl Gateway {
             other => other.to_string(),
         };
         let request = Request::builder().method(method).uri(path).body(Body::from(body)).unwrap();
-        let (head, body) = self.router.clone().oneshot(request).await.unwrap().into_parts();
+        self.router.clone().oneshot(request).await.unwrap()
+    }
+
+    /// `call` is a method and a path. A string is sent as it is, and null as no body.
+    pub async fn http(&self, call: &str, body: Json) -> Answer {
+        let (head, body) = self.respond(call, body).await.into_parts();
         let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap();
         Answer { status: head.status.as_u16(), headers: head.headers, text: String::from_utf8(bytes.into()).unwrap() }
     }

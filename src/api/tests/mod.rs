@@ -1,5 +1,6 @@
 //! The whole gateway in one process, on a virtual clock.
 
+mod apply;
 mod cases;
 mod dictionaries;
 mod durable;
@@ -14,5 +15,6 @@ mod queues;
 mod routes;
 mod rule_files;
 mod secrets;
+mod watch;
 #[cfg(feature = "http")]
 mod web;

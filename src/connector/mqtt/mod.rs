@@ -15,6 +15,7 @@ mod reading;
 mod server;
 #[cfg(test)]
 mod tests;
+mod visitor;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use self::outside::{OutsideSink, OutsideSource, Pool, Sessions};
 use self::publishing::Publishing;
 use self::reading::Reading;
 use self::server::Server;
+pub use self::visitor::{reads, unshared};
 use super::{Sink, Source};
 use crate::broker::Broker;
 use crate::clock::Clock;
@@ -84,7 +86,10 @@ impl Mqtt {
         decoding: Decoding,
         props: &mut Props,
     ) -> Result<Box<dyn Source>, SettingError> {
-        let reading = Reading::take(datasource, decoding, self.clock, props)?;
+        self.source_for(Reading::take(datasource, decoding, self.clock, props)?, props)
+    }
+
+    fn source_for(&self, reading: Reading, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
         // Only a client of the broker has a session, or a place in a group.
         let needs_client = |config: &Config| config.outlives_streams() || reading.is_shared();
         Ok(match self.route(props, needs_client)? {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use serde_json::{Map, Value as Json, json};
 
-use self::config::tables_of;
+pub(super) use self::config::tables_of;
 use super::catalog::{Declaration, Dry};
 use super::error::{EngineError, Result};
 use super::{Control, Core, Engine};

@@ -3,6 +3,7 @@
 //! Invariant: a file takes effect whole or not at all. What it declared is stored like anything made
 //! through REST, so its last good version keeps running while it is broken, even over a restart.
 
+mod apply;
 mod contents;
 mod listing;
 mod sync;
@@ -12,6 +13,7 @@ mod watch;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+pub use apply::{Applied, Bundle, Change};
 use contents::Contents;
 use listing::Listing;
 pub use text::read_text;

@@ -22,13 +22,13 @@ use crate::plan::rows_of_insert;
 use crate::store::Section;
 
 /// The rows of one INSERT.
-struct Seed {
+pub(super) struct Seed {
     /// Where it stands, for an error.
-    place: FileProblem,
-    table: Text,
-    rows: Vec<Row>,
+    pub place: FileProblem,
+    pub table: Text,
+    pub rows: Vec<Row>,
     /// Stored once the rows are in, so that a restart does not undo later changes to them.
-    mark: String,
+    pub mark: String,
     is_persistent: bool,
 }
 
@@ -42,7 +42,7 @@ struct Attempt {
 const MARK_PREFIX: &str = "inserted/";
 
 /// A mark names its file too, but an INSERT that moves to another has still run.
-fn digest_of(mark: &str) -> String {
+pub(super) fn digest_of(mark: &str) -> String {
     mark.rsplit('/').next().unwrap_or_default().to_owned()
 }
 
@@ -202,7 +202,7 @@ fn attempt(
     Ok(Attempt { changes, seeds: seeds.into_iter().flatten().collect(), lingering })
 }
 
-fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<Vec<Seed>, FileProblem> {
+pub(super) fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<Vec<Seed>, FileProblem> {
     let mut seeds = Vec::new();
     for (line, insert, span) in &file.inserts {
         let table = &insert.table.text;

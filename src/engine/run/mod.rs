@@ -38,6 +38,7 @@ use super::error::{EngineError, Result};
 use super::rule::{Prepared, Rule, prepare};
 use super::{Core, Event};
 use crate::bus::{Inbox, Reader, Spilled};
+use crate::connector::Link;
 use crate::data::Text;
 use crate::plan::{Kept, RelationKind};
 use crate::store::Section;
@@ -132,6 +133,15 @@ impl Intake {
         intake
     }
 
+    pub fn inbox(&self) -> &Arc<Inbox> {
+        &self.inbox
+    }
+
+    /// One for each input.
+    pub fn links(&self) -> impl Iterator<Item = Arc<Link>> {
+        self.taps.iter().map(|tap| tap.channel.link.clone())
+    }
+
     /// Returns where each of the sources had got to.
     pub async fn detach(&mut self, feeds: &mut Feeds) -> Vec<Option<Vec<u8>>> {
         self.table_inbox.iter().chain([&self.inbox]).for_each(|inbox| inbox.release_senders());
@@ -211,6 +221,13 @@ impl Run {
     /// Asks a durable rule to stand still for a checkpoint. One whose task has ended answers `None`.
     pub fn ask_to_stand(&self) -> Option<impl Future<Output = Option<Standstill>> + use<>> {
         self.questions.as_ref().map(durable::ask)
+    }
+
+    /// Ends a run at once, and keeps nothing of it.
+    pub async fn abandon(mut self, feeds: &mut Feeds) -> Ending {
+        self.intake.detach(feeds).await;
+        self.task.abort();
+        self.task.await.map_or(Ending::Stopped, |leftovers| leftovers.ending)
     }
 
     /// Leaves the sources, and tells the task to drain. Several rules can then drain side by side.

@@ -18,6 +18,7 @@ use super::stream::Stream;
 use super::wire::{Ack, Incoming, Terms};
 use crate::connector::mqtt::config::Config;
 use crate::connector::{Link, Outlet};
+use crate::topic::Census;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(3);
@@ -64,6 +65,7 @@ pub struct Connection {
     sinks: HashMap<MemberId, Arc<Link>>,
     inbound: Inbound,
     outbound: Outbound,
+    pub census: Arc<parking_lot::Mutex<Census>>,
 }
 
 /// 23 letters and digits is the most that every broker must take.
@@ -87,6 +89,7 @@ impl Connection {
             sinks: HashMap::default(),
             inbound,
             outbound: Outbound::default(),
+            census: Arc::default(),
         }
     }
 
@@ -214,10 +217,13 @@ impl Connection {
     }
 
     fn take_packets(&mut self, socket: &mut Socket, pongs: &mut u64) -> Result<(), Loss> {
-        let output = &mut socket.output;
+        let (output, mut census, now) = (&mut socket.output, self.census.lock(), crate::data::now());
         while let Some(packet) = socket.input.next().map_err(Loss::HungUp)? {
             match packet {
-                Incoming::Publish(publish) => self.inbound.on_publish(publish),
+                Incoming::Publish(publish) => {
+                    census.count(&publish.topic, 1, now);
+                    self.inbound.on_publish(publish);
+                }
                 Incoming::Ack { kind: Ack::Released, id, .. } => self.inbound.on_release(id, output),
                 Incoming::Ack { kind, id, reason } => {
                     self.outbound.on_ack(kind, id, reason, output).map_err(Loss::GaveUp)?;

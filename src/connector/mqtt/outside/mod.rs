@@ -22,6 +22,7 @@ mod subscriptions;
 mod unclaimed;
 mod wire;
 
+pub use connection::random_client_id;
 pub use pool::Pool;
 pub use sessions::Sessions;
 pub use sink::OutsideSink;

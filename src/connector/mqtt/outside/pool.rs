@@ -15,6 +15,7 @@ use super::connection::{Command, Connection, State};
 use crate::connector::mqtt::config::Config;
 use crate::connector::mqtt::filter::Filter;
 use crate::settings::Limits;
+use crate::topic::Census;
 
 pub type MemberId = u64;
 type Seat = tokio::sync::Mutex<()>;
@@ -39,6 +40,7 @@ struct Handle {
     filters: Mutex<Vec<(MemberId, Filter)>>,
     commands: mpsc::UnboundedSender<Command>,
     state: watch::Receiver<State>,
+    census: Arc<Mutex<Census>>,
     task: JoinHandle<()>,
 }
 
@@ -104,8 +106,16 @@ impl Pool {
     fn connect(&self, config: &Arc<Config>, is_for_sinks: bool, seat: Arc<Seat>) -> Handle {
         let (commands, orders) = mpsc::unbounded_channel();
         let (reporter, state) = watch::channel(State::Connecting);
-        let task = tokio::spawn(Connection::new(config.clone(), self.payload_limit, orders, reporter).run(seat));
-        Handle { is_for_sinks, filters: Mutex::default(), commands, state, task }
+        let connection = Connection::new(config.clone(), self.payload_limit, orders, reporter);
+        let (census, task) = (connection.census.clone(), tokio::spawn(connection.run(seat)));
+        Handle { is_for_sinks, filters: Mutex::default(), commands, state, census, task }
+    }
+
+    /// What each connection has received, with its server.
+    pub fn censuses(&self) -> Vec<(String, Census)> {
+        let census =
+            |entry: &Entry| Some((entry.config.server.to_string(), entry.handle.upgrade()?.census.lock().clone()));
+        self.connections.lock().iter().filter_map(census).collect()
     }
 
     /// Asks through the pool, so that a probe cannot take the client id from a running rule.

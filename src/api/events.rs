@@ -1,0 +1,87 @@
+//! A watch as server-sent events.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value as Json, json};
+
+use super::reply::{Refusal, Reply};
+use crate::data::{Entry, EventRef, RowError};
+use crate::engine::{Engine, Seat, Sighting, Watch};
+
+/// A comment this often keeps proxies from closing the connection, and shows up a client that has gone.
+const HEARTBEAT: Duration = Duration::from_secs(15);
+const PIECE_BYTES: usize = 32 << 10;
+
+/// Writes a row as JSON, on one line.
+type Wording = fn(EventRef<'_>, &mut Vec<u8>) -> Result<(), RowError>;
+
+pub fn seat(engine: &Engine) -> Reply<Seat> {
+    engine.watcher_seat().ok_or_else(|| {
+        let most = engine.limits().watchers;
+        Refusal::bad(format!("there are {most} watchers and live queries already; end one, or raise `limits.watchers`"))
+            .with_status(StatusCode::TOO_MANY_REQUESTS)
+    })
+}
+
+pub fn respond(watch: Watch, wording: Wording) -> Response {
+    let mut ready = Vec::new();
+    write_event("ready", &json!({"live": watch.is_live, "warnings": watch.warnings}), &mut ready);
+    let rest = stream::unfold(Some(watch), move |watch| async move {
+        let (watch, mut piece) = (watch?, Vec::new());
+        // Wording a flood must not keep a core from the rules.
+        tokio::task::yield_now().await;
+        let Ok(mut sighting) = tokio::time::timeout(HEARTBEAT, watch.next()).await else {
+            return Some((b":\n\n".to_vec(), Some(watch)));
+        };
+        loop {
+            write_sighting(&sighting, wording, &mut piece);
+            if matches!(sighting, Sighting::End(_)) {
+                return Some((piece, None));
+            }
+            match (piece.len() < PIECE_BYTES).then(|| watch.try_next()).flatten() {
+                Some(next) => sighting = next,
+                None => return Some((piece, Some(watch))),
+            }
+        }
+    });
+    let pieces = stream::once(std::future::ready(ready)).chain(rest).map(Ok::<_, Infallible>);
+    let unbuffered = (HeaderName::from_static("x-accel-buffering"), "no");
+    ([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-store"), unbuffered], Body::from_stream(pieces))
+        .into_response()
+}
+
+fn write_event(name: &str, data: &Json, out: &mut Vec<u8>) {
+    _ = write!(out, "event: {name}\ndata: {data}\n\n");
+}
+
+fn write_sighting(sighting: &Sighting, wording: Wording, out: &mut Vec<u8>) {
+    let notice = |message: &str, out: &mut Vec<u8>| write_event("notice", &json!({"message": message}), out);
+    match sighting {
+        Sighting::Rows(batch) => batch.entries().for_each(|entry| match entry {
+            Entry::Row { event, .. } => {
+                let start = out.len();
+                out.extend(b"data: ");
+                match wording(event, out) {
+                    Ok(()) => out.extend(b"\n\n"),
+                    Err(error) => {
+                        out.truncate(start);
+                        notice(&format!("a row cannot be shown: {error}"), out);
+                    }
+                }
+            }
+            Entry::Fault(error) => notice(error.reason(), out),
+            Entry::Watermark(_) | Entry::EmptyResult => {}
+        }),
+        Sighting::Missed(count) => write_event("missed", &json!({"count": count}), out),
+        Sighting::Notice(message) => notice(message, out),
+        Sighting::End(Ok(())) => write_event("end", &json!({}), out),
+        Sighting::End(Err(reason)) => write_event("end", &json!({"error": reason}), out),
+    }
+}

@@ -1,0 +1,137 @@
+//! `/topics`: see what has traffic, watch it, and publish by hand.
+
+use std::io::Write;
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::reply::{self, JsonBody, Refusal, Reply};
+use super::routes::Routes;
+use super::{Api, events};
+use crate::codec::json::{write_row, write_string};
+use crate::data::{EventRef, Meta, RowError, RowKind, Value};
+use crate::engine::{Posting, TopicKind};
+use crate::topic::TopicFilter;
+
+#[derive(Deserialize)]
+struct Parameters {
+    filter: Option<String>,
+    kind: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Publication {
+    topic: String,
+    kind: Option<TopicKind>,
+    payload: Option<Box<RawValue>>,
+    payloads: Option<Vec<Box<RawValue>>>,
+    encoding: Option<Encoding>,
+    qos: Option<u8>,
+    #[serde(default)]
+    retain: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Encoding {
+    Base64,
+}
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .read("GET /topics", "List the topics that have had traffic", list)
+        .read("GET /topics/watch", "Watch topics, as server-sent events", watch)
+        .write("POST /topics/publish", "Publish on a memory or MQTT topic", publish)
+}
+
+type Asked = Result<Query<Parameters>, QueryRejection>;
+
+fn selection(asked: Asked) -> Reply<(Option<TopicFilter>, Option<TopicKind>)> {
+    let Query(Parameters { filter, kind }) = asked.map_err(|error| Refusal::bad(error.body_text()))?;
+    let filter = filter.filter(|it| !it.is_empty()).map(|text| TopicFilter::parse(&text)).transpose();
+    let kind = match kind.as_deref() {
+        None | Some("") => None,
+        Some("memory") => Some(TopicKind::Memory),
+        Some("mqtt") => Some(TopicKind::Mqtt),
+        Some(other) => return Err(Refusal::bad(format!("`kind` must be memory or mqtt, not {other:?}"))),
+    };
+    Ok((filter.map_err(|error| Refusal::bad(error.to_string()))?, kind))
+}
+
+async fn list(State(api): State<Api>, asked: Asked) -> Reply {
+    let ((filter, kind), mut traffic) = (selection(asked)?, api.engine.topic_traffic());
+    traffic.topics.retain(|it| kind.is_none_or(|kind| kind == it.kind));
+    traffic.topics.retain(|it| filter.as_ref().is_none_or(|filter| filter.matches(&it.topic)));
+    Ok(reply::json(&traffic))
+}
+
+async fn watch(State(api): State<Api>, asked: Asked) -> Reply {
+    let (filter, kind) = selection(asked)?;
+    let missing = || Refusal::bad("give the `filter` to watch; in a URL, `#` is written %23 and `+` %2B".to_owned());
+    let watch = api.engine.watch_topics(events::seat(&api.engine)?, filter.ok_or_else(missing)?, kind).await?;
+    Ok(events::respond(watch, write_message))
+}
+
+fn write_message(EventRef { row, envelope }: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
+    let (kind, topic) = match envelope.meta.map(|meta| &**meta) {
+        Some(Meta::Mqtt { topic, .. }) => (TopicKind::Mqtt, topic.as_str()),
+        Some(Meta::Memory { topic }) => (TopicKind::Memory, topic.as_str()),
+        _ => (TopicKind::Memory, ""),
+    };
+    _ = write!(out, r#"{{"kind":"{}","time":{},"topic":"#, kind.name(), envelope.time);
+    write_string(topic, out);
+    if envelope.kind == RowKind::Delete {
+        out.extend(br#","deleted":true"#);
+    }
+    match (kind, row.values) {
+        (TopicKind::Mqtt, [Value::Bytes(payload)]) => write_payload(payload, out),
+        _ => {
+            out.extend(br#","payload":"#);
+            write_row(row, out)?;
+        }
+    }
+    out.push(b'}');
+    Ok(())
+}
+
+fn write_payload(payload: &[u8], out: &mut Vec<u8>) {
+    let Ok(text) = std::str::from_utf8(payload) else {
+        _ = write!(out, r#","base64":"{}""#, BASE64_STANDARD.encode(payload));
+        return;
+    };
+    match serde_json::from_str::<&RawValue>(text) {
+        Ok(json) => {
+            out.extend(br#","payload":"#);
+            // A line break would end the event. In JSON it can only stand between tokens.
+            json.get().split(['\r', '\n']).for_each(|line| out.extend(line.trim_start_matches([' ', '\t']).bytes()));
+        }
+        Err(_) => {
+            out.extend(br#","text":"#);
+            write_string(text, out);
+        }
+    }
+}
+
+async fn publish(State(api): State<Api>, JsonBody(body): JsonBody<Publication>) -> Reply {
+    let Publication { topic, kind, payload, payloads, encoding, qos, retain } = body;
+    let given = match (payload, payloads) {
+        (Some(payload), None) => vec![payload],
+        (None, Some(payloads)) => payloads,
+        _ => return Err(Refusal::bad("give either `payload`, or a list of `payloads`".to_owned())),
+    };
+    let bytes = |json: Box<RawValue>| {
+        let text = serde_json::from_str::<String>(json.get()).unwrap_or_else(|_| json.get().to_owned());
+        match encoding {
+            None => Ok(text.into_bytes()),
+            Some(Encoding::Base64) => {
+                BASE64_STANDARD.decode(text).map_err(|error| Refusal::bad(format!("a payload is not base64: {error}")))
+            }
+        }
+    };
+    let payloads = given.into_iter().map(bytes).collect::<Reply<_>>()?;
+    Ok(reply::json(&api.engine.post(Posting { topic, kind, payloads, qos, retain }).await?))
+}

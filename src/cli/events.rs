@@ -1,0 +1,79 @@
+//! Reads the server-sent events of a watch or a live query.
+//!
+//! Invariant: a stream that stops without saying why is an error, and missed rows are never passed over
+//! in silence.
+
+use std::io::{BufRead, BufReader};
+
+use serde::Deserialize;
+
+use super::client::Reply;
+use super::{Failure, output};
+
+/// What the server has to say besides rows.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Remark {
+    live: bool,
+    warnings: Vec<String>,
+    count: usize,
+    message: String,
+    error: Option<String>,
+}
+
+pub struct Events {
+    reply: BufReader<Reply>,
+    /// False where the rows are an answer, which ends.
+    pub is_live: bool,
+}
+
+impl Events {
+    /// Returns once the server is watching.
+    pub fn open(reply: Reply) -> Result<Self, Failure> {
+        let mut events = Self { reply: BufReader::new(reply), is_live: true };
+        let (_, ready) = events.next_event()?;
+        let Remark { live, warnings, .. } = serde_json::from_str(&ready)?;
+        warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
+        Ok(Self { is_live: live, ..events })
+    }
+
+    /// Hands over the JSON of each row, up to the end or to `count` rows.
+    pub fn each(
+        mut self,
+        count: Option<u64>,
+        mut take: impl FnMut(&str) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let mut left = count.unwrap_or(u64::MAX);
+        while left > 0 {
+            let (name, data) = self.next_event()?;
+            if name.is_empty() {
+                take(&data)?;
+                left -= 1;
+                continue;
+            }
+            let Remark { count, message, error, .. } = serde_json::from_str(&data)?;
+            match name.as_str() {
+                "missed" => output::note(format!("warning: fell behind, and missed {}", output::counted(count, "row"))),
+                "notice" => output::note(message),
+                "end" => return error.map_or(Ok(()), |reason| Err(reason.into())),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The name, which a row lacks, and the data.
+    fn next_event(&mut self) -> Result<(String, String), Failure> {
+        let (mut name, mut line) = (String::new(), String::new());
+        loop {
+            line.clear();
+            self.reply.read_line(&mut line)?;
+            let whole = line.strip_suffix('\n').ok_or("the server's events broke off; check that it still runs")?;
+            match whole.split_once(':') {
+                Some(("event", value)) => value.trim().clone_into(&mut name),
+                Some(("data", value)) => return Ok((name, value.trim().to_owned())),
+                _ => {}
+            }
+        }
+    }
+}

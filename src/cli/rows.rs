@@ -1,0 +1,85 @@
+//! Rows of JSON as tables, whole or as they come.
+
+use indexmap::{IndexMap, IndexSet};
+use unicode_width::UnicodeWidthStr;
+
+use super::Failure;
+use super::output::{self, Members, cell, harmless};
+
+/// Rows with more names than this, such as those with ids as keys, are shown as JSON.
+const MOST_COLUMNS: usize = 64;
+const NARROWEST_COLUMN: usize = 8;
+const WIDEST_COLUMN: usize = 40;
+
+/// Ends with the number of rows, so that none at all is an answer too.
+pub fn print_table(rows: Vec<Members>) -> Result<(), Failure> {
+    let names: IndexSet<_> = rows.iter().flat_map(|row| &row.0).map(|(name, _)| name).collect();
+    if names.len() > MOST_COLUMNS {
+        rows.iter().try_for_each(output::line)?;
+    } else if !names.is_empty() {
+        let cells = |row: &Members| names.iter().map(|name| cell_of(row, name)).collect();
+        output::table(&Vec::from_iter(&names), &rows.iter().map(cells).collect::<Vec<_>>())?;
+    }
+    output::line(format!("({})", output::counted(rows.len(), "row")))
+}
+
+fn cell_of(Members(members): &Members, name: &str) -> String {
+    members.iter().find(|member| member.0 == name).map(|member| cell(&member.1)).unwrap_or_default()
+}
+
+/// A table whose later rows are not known. Its header is printed again whenever the columns change.
+#[derive(Default)]
+pub struct Rolling {
+    widths: IndexMap<String, usize>,
+}
+
+impl Rolling {
+    pub fn print(&mut self, json: &str) -> Result<(), Failure> {
+        match serde_json::from_str(json)? {
+            Members(members) if members.len() == 1 && members[0].0 == "error" => {
+                output::line(format!("error: {}", harmless(&cell(&members[0].1))))
+            }
+            row => output::line(self.lay_out(&row).as_deref().unwrap_or(json)),
+        }
+    }
+
+    fn lay_out(&mut self, row: &Members) -> Option<String> {
+        let unknown = row.0.iter().filter(|(name, _)| !self.widths.contains_key(name)).count();
+        if row.0.is_empty() || self.widths.len() + unknown > MOST_COLUMNS {
+            return None;
+        }
+        let mut has_changed = false;
+        for (name, value) in &row.0 {
+            let needed = harmless(&cell(value)).width().min(WIDEST_COLUMN).max(harmless(name).width());
+            let width = self.widths.entry(name.clone()).or_default();
+            if needed > *width || *width == 0 {
+                // With room to spare, or the header would come again for every digit.
+                (*width, has_changed) = ((needed + needed / 4).max(NARROWEST_COLUMN), true);
+            }
+        }
+        let line = |text_of: &dyn Fn(&str) -> String| {
+            let padded = self.widths.iter().map(|(name, width)| {
+                let text = harmless(&text_of(name)).into_owned();
+                format!("{text}{}  ", " ".repeat(width.saturating_sub(text.width())))
+            });
+            padded.collect::<String>().trim_end().to_owned()
+        };
+        let header = if has_changed { line(&str::to_owned) + "\n" } else { String::new() };
+        Some(header + &line(&|name| cell_of(row, name)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_header_comes_again_only_when_the_columns_change() {
+        let mut table = Rolling::default();
+        let mut next = |json| table.lay_out(&serde_json::from_str(json).unwrap());
+        assert_eq!(next(r#"{"id":"a","temp":1}"#).unwrap(), "id        temp\na         1");
+        assert_eq!(next(r#"{"temp":-12.5}"#).unwrap(), "          -12.5");
+        assert_eq!(next(r#"{"id":"b","door":"a\nb"}"#).unwrap(), "id        temp      door\nb                   a\\nb");
+        assert_eq!(next("{}"), None);
+    }
+}

@@ -1,0 +1,188 @@
+//! `brooklet sql`: statements from the command line, a file or a prompt.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use rustyline::DefaultEditor;
+use rustyline::error::ReadlineError;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value as Json, json};
+
+use super::Failure;
+use super::client::{Client, Interrupted, Remote};
+use super::events::Events;
+use super::output::{self, ClosedPipe, Members};
+use super::rows::{Rolling, print_table};
+use super::rules::read_document;
+use crate::settings::Limits;
+use crate::sql::{self, Parsed, Statement};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// One statement, or several with ; between them [default: standard input, or a prompt]
+    #[arg(value_name = "SQL")]
+    text: Option<String>,
+    /// Run the statements in this file
+    #[arg(short, long, conflicts_with = "text")]
+    file: Option<PathBuf>,
+    /// End a query after this many rows
+    #[arg(short = 'n', long, value_name = "N")]
+    count: Option<u64>,
+    /// Print the changes of a mutable stream as they come, in place of its rows
+    #[arg(long)]
+    follow: bool,
+    /// A rule's option for a query on a stream, as in isEventTime=true
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = option)]
+    option: Vec<(String, Json)>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+fn option(text: &str) -> Result<(String, Json), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+}
+
+/// What ends a statement at the prompt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Terminator {
+    Semicolon,
+    /// As at eKuiper's prompt.
+    Line,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    rows: Option<Vec<Box<RawValue>>>,
+    changed: Option<usize>,
+    message: Option<String>,
+}
+
+struct Session<'a> {
+    client: Client,
+    arguments: &'a Arguments,
+}
+
+pub fn run(arguments: &Arguments, terminator: Terminator) -> Result<(), Failure> {
+    let client = arguments.remote.client()?;
+    let text = match (&arguments.text, &arguments.file) {
+        (Some(text), _) => text.clone(),
+        (None, Some(file)) => read_document(file)?,
+        (None, None) if terminator == Terminator::Line || std::io::stdin().is_terminal() => {
+            return Session { client: client.interruptible(), arguments }.prompt(terminator);
+        }
+        (None, None) => read_document(Path::new("-"))?,
+    };
+    Session { client, arguments }.run_all(&text)
+}
+
+fn parse(text: &str) -> Result<Vec<Parsed>, sql::SqlError> {
+    // The server holds each statement to its own limit.
+    sql::parse(text, &Limits { sql_bytes: usize::MAX, ..Limits::default() })
+}
+
+/// A blank line ends a statement too.
+fn is_complete(text: &str) -> bool {
+    let is_within_quotes = || parse(text).is_err_and(|error| error.message.contains("never closed"));
+    (text.trim_end().ends_with(';') || text.ends_with("\n\n")) && !is_within_quotes()
+}
+
+impl Session<'_> {
+    fn prompt(&self, terminator: Terminator) -> Result<(), Failure> {
+        let (mut editor, mut text) = (DefaultEditor::new()?, String::new());
+        self.client.get("/")?;
+        if terminator == Terminator::Semicolon {
+            output::note("End each statement with a semicolon. Ctrl-C stops a query, and Ctrl-D leaves.");
+        }
+        loop {
+            match editor.readline(if text.is_empty() { "brooklet> " } else { "      ... " }) {
+                Ok(line) => match line.trim().trim_end_matches(';').to_lowercase().as_str() {
+                    "" if text.is_empty() => continue,
+                    "exit" | "quit" | "\\q" if text.is_empty() => return Ok(()),
+                    _ => text += &format!("{line}\n"),
+                },
+                Err(ReadlineError::Interrupted) => text.clear(),
+                Err(ReadlineError::Eof) => return Ok(()),
+                Err(error) => return Err(error.into()),
+            }
+            if text.is_empty() || !(terminator == Terminator::Line || is_complete(&text)) {
+                continue;
+            }
+            editor.add_history_entry(text.trim_end())?;
+            match self.run_all(&std::mem::take(&mut text)) {
+                Ok(()) => {}
+                Err(failure) if failure.is::<ClosedPipe>() => return Err(failure),
+                Err(failure) if Interrupted::caused(&failure) => output::note(""),
+                Err(failure) => output::note(format!("error: {failure}")),
+            }
+        }
+    }
+
+    /// Up to the first that fails. A syntax error anywhere runs none.
+    fn run_all(&self, text: &str) -> Result<(), Failure> {
+        let statements = parse(text)?;
+        if statements.is_empty() {
+            return Err("there is no statement to run".into());
+        }
+        for (done, Parsed { statement, span }) in statements.iter().enumerate() {
+            let sql = &text[span.clone()];
+            match if matches!(statement, Statement::Select(_)) { self.query(sql) } else { self.execute(sql) } {
+                Err(failure) if done > 0 && !failure.is::<ClosedPipe>() && !Interrupted::caused(&failure) => {
+                    let line = 1 + text[..span.start].matches('\n').count();
+                    let which = format!("statement {} of {}, on line {line},", done + 1, statements.len());
+                    return Err(format!("{which} failed, and those before it stand: {failure}").into());
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    fn execute(&self, sql: &str) -> Result<(), Failure> {
+        let reply = self.client.call("POST /sql", json!({"sql": sql}).to_string())?.text()?;
+        match (serde_json::from_str(&reply)?, self.arguments.remote.json) {
+            (Answer { rows: Some(rows), .. }, true) => rows.iter().try_for_each(output::line),
+            (Answer { rows: Some(rows), .. }, false) => {
+                print_table(rows.iter().map(|row| serde_json::from_str(row.get())).collect::<Result<_, _>>()?)
+            }
+            (_, true) => output::line(reply),
+            (Answer { changed: Some(rows), .. }, false) => output::line(output::counted(rows, "row") + " changed"),
+            (Answer { message, .. }, false) => output::line(message.unwrap_or_default().trim_end()),
+        }
+    }
+
+    fn query(&self, sql: &str) -> Result<(), Failure> {
+        let Arguments { count, follow, option, remote, .. } = self.arguments;
+        let body = json!({"sql": sql, "follow": follow, "options": Map::from_iter(option.clone())});
+        let events = Events::open(self.client.call("POST /sql/live", body.to_string())?)?;
+        if events.is_live {
+            output::note("waiting for rows; press Ctrl-C to stop");
+        }
+        if remote.json {
+            events.each(*count, |row| output::line(row))
+        } else if events.is_live {
+            let mut table = Rolling::default();
+            events.each(*count, |row| table.print(row))
+        } else {
+            let mut rows: Vec<Members> = Vec::new();
+            events.each(*count, |row| Ok(serde_json::from_str(row).map(|row| rows.push(row))?))?;
+            print_table(rows)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_complete;
+
+    #[test]
+    fn a_semicolon_or_a_blank_line_ends_a_statement_but_not_within_quotes() {
+        for whole in ["SHOW STREAMS;\n", "SELECT 1\nFROM s ; \n", "SHOW STREAMS\n\n", "nonsense;\n"] {
+            assert!(is_complete(whole), "{whole}");
+        }
+        for part in ["SELECT *\n", "SELECT 'a;\n", "SELECT 'a\n\n", "SELECT /* a;\n"] {
+            assert!(!is_complete(part), "{part}");
+        }
+    }
+}

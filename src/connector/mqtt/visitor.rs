@@ -1,0 +1,61 @@
+//! What someone who only looks in needs of MQTT, without disturbing the streams.
+
+use super::filter::Filter;
+use super::outside::random_client_id;
+use super::reading::Reading;
+use super::{Home, Mqtt};
+use crate::codec::Decoding;
+use crate::connector::Source;
+use crate::data::Timestamp;
+use crate::settings::{Props, SettingError};
+use crate::topic::{Census, TopicFilter};
+
+/// The traffic of the built-in broker, or of one connection to an outside one.
+pub struct BrokerCensus {
+    pub server: Option<String>,
+    pub census: Census,
+    /// When its clock read zero.
+    pub epoch: Timestamp,
+}
+
+/// Whether a stream with this DATASOURCE reads `topic`.
+pub fn reads(datasource: &str, topic: &str) -> bool {
+    Filter::parse_list(datasource).is_ok_and(|filters| filters.iter().any(|filter| filter.topics.matches(topic)))
+}
+
+/// A DATASOURCE for the same topics, which is in no group.
+pub fn unshared(datasource: &str) -> String {
+    let Ok(filters) = Filter::parse_list(datasource) else { return datasource.to_owned() };
+    filters.iter().map(|filter| filter.topics.as_str()).collect::<Vec<_>>().join(",")
+}
+
+impl Mqtt {
+    /// A subscription at QoS 0 on a connection of its own, so that it holds up no stream.
+    pub fn watcher(
+        &self,
+        topics: &TopicFilter,
+        decoding: Decoding,
+        props: &mut Props,
+    ) -> Result<Box<dyn Source>, SettingError> {
+        let Some(filter) = Filter::parse(topics.as_str()).ok().filter(|filter| !filter.is_shared()) else {
+            return Err(SettingError(format!(
+                "watching {topics} would take messages from its group; leave the group out"
+            )));
+        };
+        let mut reading = Reading::take("#", decoding, self.clock, &mut Props::default())?;
+        (reading.filters, reading.qos) = (vec![filter], 0);
+        props.set("clientid", random_client_id().into());
+        self.source_for(reading, props)
+    }
+
+    pub fn censuses(&self) -> Vec<BrokerCensus> {
+        let outside = self.pool.censuses().into_iter();
+        let mut all: Vec<_> =
+            outside.map(|(server, census)| BrokerCensus { server: Some(server), census, epoch: 0 }).collect();
+        if let Home::BuiltIn { broker, .. } = &self.home {
+            let (census, uptime) = broker.census();
+            all.push(BrokerCensus { server: None, census, epoch: self.clock.now() - uptime });
+        }
+        all
+    }
+}

@@ -1,0 +1,75 @@
+//! Looking in on a running engine: which topics have traffic, what goes over them, and what a query
+//! makes of it. Also publishing by hand.
+//!
+//! Invariant: no rule and no shared source ever waits for a watcher. One that falls behind misses
+//! rows, and is told how many.
+
+mod live;
+mod publish;
+mod spool;
+mod topics;
+mod traffic;
+
+use std::sync::Arc;
+
+pub(super) use live::LiveQueries;
+pub use live::LiveQuery;
+pub use publish::Posting;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+pub use spool::{Seat, Sighting, Watch};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::conf_keys::ConfKind;
+use super::{Core, Engine};
+use crate::settings::{Limits, Props};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TopicKind {
+    Memory,
+    Mqtt,
+}
+
+impl TopicKind {
+    /// Also the TYPE of the streams that read such topics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Mqtt => "mqtt",
+        }
+    }
+}
+
+pub(super) struct Watchers {
+    seats: Arc<Semaphore>,
+    /// Cancelled once the rules have drained, so that watchers see their last rows.
+    pub closed: CancellationToken,
+}
+
+impl Watchers {
+    pub fn new(limits: &Limits) -> Self {
+        let seats = Arc::new(Semaphore::new(limits.watchers.min(Semaphore::MAX_PERMITS)));
+        Self { seats, closed: CancellationToken::new() }
+    }
+}
+
+impl Engine {
+    /// `None` while `limits.watchers` are watching.
+    pub fn watcher_seat(&self) -> Option<Seat> {
+        self.core.watchers.seats.clone().try_acquire_owned().ok()
+    }
+}
+
+/// The MQTT properties that name a session. A visitor who used them would take a rule's messages.
+const SESSION_PROPERTIES: [&str; 3] = ["clientid", "enableClientSession", "sessionExpiryIntervalSeconds"];
+
+impl Core {
+    /// The broker and the login of an MQTT stream that names none.
+    fn visitor_props(&self) -> Props {
+        let mut props = Props::new(&self.conf_keys.get(ConfKind::Sources, "mqtt", "default").unwrap_or_default());
+        SESSION_PROPERTIES.iter().for_each(|name| props.set(name, Json::Null));
+        props
+    }
+}

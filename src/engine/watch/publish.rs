@@ -1,0 +1,126 @@
+//! Messages that a person publishes, on a memory or MQTT topic.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::TopicKind;
+use super::live::is_private;
+use crate::codec::Decoding;
+use crate::connector::Receipt;
+use crate::data::{Batch, Envelope, Parcel, Parcels, Schema, Text};
+use crate::engine::error::{EngineError, Result};
+use crate::engine::{Engine, blocking};
+use crate::settings::Props;
+use crate::topic::{TopicFilter, check_topic};
+
+/// How long a broker may take over the messages of one request.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Posting {
+    pub topic: String,
+    /// Without one, it is that of the streams which read the topic, or else MQTT.
+    pub kind: Option<TopicKind>,
+    pub payloads: Vec<Vec<u8>>,
+    pub qos: Option<u8>,
+    pub retain: bool,
+}
+
+#[derive(Serialize)]
+pub struct Posted {
+    kind: TopicKind,
+    published: usize,
+    /// The streams and tables that are defined on the topic.
+    streams: Vec<Text>,
+}
+
+impl Engine {
+    /// A payload that is refused publishes none.
+    pub async fn post(&self, posting: Posting) -> Result<Posted> {
+        let (topic, limit) = (&posting.topic, self.limits().payload_bytes);
+        check_topic(topic).map_err(EngineError::invalid)?;
+        if let Some(size) = posting.payloads.iter().map(Vec::len).find(|size| *size > limit) {
+            return Err(EngineError::invalid(crate::broker::PublishError::TooLarge { size, limit }));
+        }
+        let readers = |kind| self.streams_on(topic, kind);
+        let kind = match (posting.kind, &readers(TopicKind::Memory)[..], &readers(TopicKind::Mqtt)[..]) {
+            (Some(kind), ..) => kind,
+            (None, [], _) => TopicKind::Mqtt,
+            (None, _, []) => TopicKind::Memory,
+            (None, [memory, ..], [mqtt, ..]) => {
+                return Err(EngineError::Invalid(format!(
+                    "`{memory}` reads {topic:?} as a memory topic, and `{mqtt}` as an MQTT topic; say which `kind`"
+                )));
+            }
+        };
+        match kind {
+            TopicKind::Memory => self.post_rows(&posting).await?,
+            TopicKind::Mqtt => self.post_messages(&posting).await?,
+        }
+        Ok(Posted { kind, published: posting.payloads.len(), streams: readers(kind) })
+    }
+
+    fn streams_on(&self, topic: &str, kind: TopicKind) -> Vec<Text> {
+        let reads = |datasource: &str| match kind {
+            TopicKind::Memory => TopicFilter::parse(datasource).is_ok_and(|filter| filter.matches(topic)),
+            TopicKind::Mqtt => crate::connector::mqtt::reads(datasource, topic),
+        };
+        let relations = self.core.relations.iter().map(|declared| declared.declaration.relation.clone());
+        let readers = relations.filter(|it| it.link.is_none() && it.options.source_type == kind.name());
+        let mut names: Vec<_> = readers.filter(|it| reads(&it.options.datasource)).map(|it| it.name.clone()).collect();
+        names.sort();
+        names
+    }
+
+    async fn post_rows(&self, Posting { topic, payloads, qos, retain, .. }: &Posting) -> Result<()> {
+        if qos.is_some() || *retain {
+            let reason = format!("{topic:?} is a memory topic, which has no `qos` or `retain`; leave them out");
+            return Err(EngineError::Invalid(reason));
+        }
+        if is_private(topic) {
+            return Err(EngineError::Invalid(format!("{topic} is the server's own; publish on another topic")));
+        }
+        let json = Decoding::new("json", None, &Schema::default(), &mut Props::default(), self.limits());
+        let (mut decoder, mut batches) = (json.map_err(EngineError::invalid)?.decoder(), Vec::new());
+        for some in payloads.chunks(crate::data::BATCH_ROWS) {
+            let mut batch = Batch::default();
+            for payload in some {
+                decoder.decode(payload, Envelope::default(), &mut batch);
+                if let Some(fault) = batch.faults().first() {
+                    let start: String = String::from_utf8_lossy(payload).chars().take(60).collect();
+                    let reason = format!("a memory topic takes JSON objects, and {start:?} is not one: {fault}");
+                    return Err(EngineError::Invalid(reason));
+                }
+            }
+            batches.push(batch);
+        }
+        let mut outcome = Ok(());
+        for batch in batches {
+            outcome = outcome.and(self.publish_batch(topic, batch).await);
+        }
+        self.secure_write(&TopicFilter::parse(topic).map_err(EngineError::invalid)?).await.and(outcome)
+    }
+
+    async fn post_messages(&self, Posting { topic, payloads, qos, retain, .. }: &Posting) -> Result<()> {
+        let mut props = self.core.visitor_props();
+        props.set("topic", topic.as_str().into());
+        props.set("qos", qos.unwrap_or(1).into());
+        props.set("retained", (*retain).into());
+        let mut transport = self.core.mqtt.sink(&mut props).map_err(EngineError::invalid)?.open(Default::default());
+        let (mut parcels, mut receipt) = (Parcels::default(), Receipt::default());
+        payloads.iter().for_each(|payload| parcels.push(Parcel { destination: topic, attributes: "", payload }));
+        let delivered = tokio::time::timeout(PATIENCE, transport.deliver(&parcels, &mut receipt)).await;
+        let participant = transport.participant().filter(|_| *qos != Some(0));
+        transport.close().await;
+        let failure = match delivered {
+            Ok(delivered) => delivered.err().or_else(|| receipt.rejected.first().map(ToString::to_string)),
+            Err(_) => Some("the broker, or a rule that reads the topic, is holding them up".to_owned()),
+        };
+        if let Some(failure) = failure {
+            let (done, all) = (receipt.settled.saturating_sub(receipt.rejected.len()), parcels.len());
+            return Err(EngineError::Invalid(format!("only {done} of {all} messages were published: {failure}")));
+        }
+        let Some(participant) = participant else { return Ok(()) };
+        blocking(move || participant.sync().map_err(EngineError::Invalid)).await
+    }
+}

@@ -1,0 +1,69 @@
+//! The topics that have had traffic since the server started.
+
+use serde::Serialize;
+
+use super::TopicKind;
+use super::live::is_private;
+use crate::data::{Text, Timestamp};
+use crate::engine::{Core, Engine};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicEntry {
+    pub kind: TopicKind,
+    pub topic: Text,
+    /// An outside broker's address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    /// On a memory topic, rows.
+    pub messages: u64,
+    pub last_seen: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TopicTraffic {
+    /// By topic.
+    pub topics: Vec<TopicEntry>,
+    /// The messages on topics for which the list had no place.
+    pub unlisted: u64,
+}
+
+impl Engine {
+    pub fn topic_traffic(&self) -> TopicTraffic {
+        self.core.topic_traffic()
+    }
+}
+
+impl Core {
+    /// Of an outside broker, only the topics that something here is subscribed to are seen.
+    pub fn topic_traffic(&self) -> TopicTraffic {
+        let memory = (TopicKind::Memory, None, self.topics.census(), 0);
+        let brokers = self.mqtt.censuses().into_iter().map(|it| (TopicKind::Mqtt, it.server, it.census, it.epoch));
+        let mut traffic = TopicTraffic::default();
+        for (kind, server, census, epoch) in brokers.chain([memory]) {
+            traffic.unlisted += census.unlisted();
+            let public = census.into_topics().filter(|(topic, _)| kind == TopicKind::Mqtt || !is_private(topic));
+            traffic.topics.extend(public.map(|(topic, tally)| {
+                let (messages, last_seen) = (tally.messages, epoch + tally.last_seen);
+                TopicEntry { kind, topic, server: server.clone(), messages, last_seen }
+            }));
+        }
+        traffic.topics.sort_by(|left, right| left.place().cmp(&right.place()));
+        // Two connections to one broker may both get a message.
+        traffic.topics.dedup_by(|twin, kept| {
+            let is_twin = twin.place() == kept.place();
+            if is_twin {
+                (kept.messages, kept.last_seen) =
+                    (kept.messages.max(twin.messages), kept.last_seen.max(twin.last_seen));
+            }
+            is_twin
+        });
+        traffic
+    }
+}
+
+impl TopicEntry {
+    fn place(&self) -> (&str, TopicKind, Option<&str>) {
+        (&self.topic, self.kind, self.server.as_deref())
+    }
+}
