@@ -65,5 +65,11 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
         .with_state(Api { engine, folder, broker, started: Instant::now() })
 }
 
+/// The push listener, under the same guard as the routes.
+pub fn push_listening(address: std::net::SocketAddr, guard: Guard) -> crate::connector::web::Listening {
+    let guard = move |paths: Router| paths.layer(axum::middleware::from_fn_with_state(guard.clone(), guard::admit));
+    crate::connector::web::Listening { address, tls: None, guard: Ok(std::sync::Arc::new(guard)) }
+}
+
 #[cfg(test)]
 mod tests;

@@ -26,6 +26,7 @@ const SETTINGS: &[&str] = &[
     "rules",
     "http",
     "http_hosts",
+    "push_listen",
     "mqtt_listen",
     "broker",
     "log",
@@ -55,6 +56,10 @@ pub struct Flags {
     #[arg(long, value_name = "ADDR")]
     #[serde(skip_serializing_if = "Option::is_none")]
     http: Option<String>,
+    /// The address for httppush and websocket paths, open while a rule has one [default: 127.0.0.1:10081]
+    #[arg(long, value_name = "ADDR")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    push_listen: Option<String>,
     /// The address of the built-in MQTT broker [default: 127.0.0.1:1883]
     #[arg(long, value_name = "ADDR", conflicts_with = "broker")]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,6 +77,7 @@ pub struct Config {
     pub rules: PathBuf,
     pub http: String,
     pub http_hosts: Vec<String>,
+    pub push_listen: String,
     pub mqtt_listen: Option<String>,
     pub broker: Option<String>,
     log: String,
@@ -88,6 +94,7 @@ impl Default for Config {
             rules: "rules".into(),
             http: "127.0.0.1:9081".to_owned(),
             http_hosts: Vec::new(),
+            push_listen: "127.0.0.1:10081".to_owned(),
             mqtt_listen: None,
             broker: None,
             log: "info".to_owned(),

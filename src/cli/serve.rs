@@ -59,6 +59,8 @@ async fn serve(config: Config) -> Result<(), Failure> {
     };
     let mut file_roots = config.file_roots.clone().unwrap_or_else(|| vec![std::env::temp_dir()]);
     file_roots.push(config.rules.clone());
+    let push_address = socket_address(&config.push_listen, "push_listen")?;
+    let push_guard = Guard { is_on_loopback: push_address.ip().is_loopback(), hosts: config.http_hosts.clone().into() };
     let settings = Settings {
         limits: config.limits,
         zone,
@@ -66,6 +68,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
         data: config.data.clone(),
         file_roots,
         processors: Default::default(),
+        push: Some(api::push_listening(push_address, push_guard)),
     };
     let engine = Engine::open(settings, store.clone(), home).await?;
     let folder = RuleFolder::new(&engine, &config.rules);

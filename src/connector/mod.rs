@@ -1,6 +1,7 @@
 //! Outside systems, all of one shape: properties, then a checked [`Source`] or [`Sink`], then an
 //! open one. Checking touches nothing, so a rule can be validated without connecting.
 
+mod bookmark;
 #[cfg(feature = "databases")]
 mod database;
 mod document;
@@ -8,6 +9,7 @@ pub mod file;
 mod headers;
 #[cfg(feature = "http")]
 pub mod http;
+mod input_log;
 mod link;
 pub mod log;
 pub mod mqtt;
@@ -21,6 +23,7 @@ pub mod simulator;
 mod sink;
 mod source;
 mod tls;
+pub mod web;
 
 pub use link::{Link, LinkState};
 pub use sink::{Addressing, Participant, Receipt, Sink, Transport};

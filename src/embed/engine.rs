@@ -313,6 +313,7 @@ impl EngineBuilder {
             data: self.folder.unwrap_or_else(|| ".".into()),
             file_roots: self.file_roots,
             processors: processors.clone(),
+            push: None,
         };
         let home = self.mqtt_server.map_or(Home::Absent, Home::Outside);
         let engine = engine::Engine::open(settings, store, home).await.map_err(Error::new)?;

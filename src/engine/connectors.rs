@@ -15,8 +15,9 @@ use crate::plan::{BufferFullPolicy, Relation, RelationKind};
 use crate::settings::{Props, SettingError};
 use crate::topic::{TopicFilter, check_topic};
 
-pub const SOURCE_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "simulator", "httppull"];
-const SINK_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "log", "nop", "rest"];
+pub const SOURCE_TYPES: &[&str] =
+    &["mqtt", "memory", "queue", "file", "simulator", "httppull", "httppush", "websocket"];
+const SINK_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "log", "nop", "rest", "websocket"];
 
 const BOUNDED_IN_BYTES: &str = "results wait in memory and then on disk, up to `limits.outbox_bytes`";
 const IN_ORDER: &str = "results are resent in order, to their own destination";
@@ -65,6 +66,8 @@ pub struct RowKindFields {
 pub struct Resending {
     /// Without one, the pause grows from attempt to attempt.
     pub interval: Option<Duration>,
+    /// `enableCache`, which matters only to a sink that would otherwise be a live feed.
+    pub is_asked_for: bool,
     pub discards_at_stop: bool,
     /// How many messages may wait, besides the limit in bytes.
     pub most_messages: Option<usize>,
@@ -143,6 +146,8 @@ impl Core {
                 "file" => file::source(datasource, decoding(&mut props)?, &mut props, &self.file_roots, clock, limits)?,
                 QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
                 "simulator" => simulator::source(&mut props, clock)?,
+                "httppush" => self.web.push_source(datasource, decoding(&mut props)?, &mut props)?,
+                "websocket" => self.web.socket_source(datasource, decoding(&mut props)?, &mut props)?,
                 "httppull" => with_feature!("http", source_type, {
                     crate::connector::http::source(datasource, decoding(&mut props)?, &mut props, self.surroundings())
                 })?,
@@ -201,6 +206,7 @@ impl Core {
                 "file" => (file::sink(&mut props, &self.file_roots, self.settings.clock)?, TargetKind::Path),
                 "log" => (log::sink(rule, &mut props)?, TargetKind::Other),
                 "nop" => (nop::sink(rule, &mut props)?, TargetKind::Other),
+                "websocket" => (self.web.socket_sink(resending.is_asked_for, &mut props)?, TargetKind::Other),
                 "rest" => {
                     let sink = with_feature!(
                         "http",
@@ -243,7 +249,8 @@ fn memory_sink(props: &mut Props) -> Result<(Text, Option<RowKindFields>), Setti
 
 impl Resending {
     fn read(props: &mut Props) -> Result<Self, SettingError> {
-        if props.take("enableCache")? == Some(false) {
+        let is_enabled = props.take("enableCache")?;
+        if is_enabled == Some(false) {
             props.warn(format!("`enableCache` cannot be switched off: {BOUNDED_IN_BYTES}"));
         }
         // The sizes of eKuiper's cache in memory and on disk, each with its default.
@@ -252,6 +259,7 @@ impl Resending {
         Ok(Self {
             most_messages: sizes.iter().any(Option::is_some).then(sum),
             interval: props.take::<Duration>("resendInterval")?.filter(|interval| !interval.is_zero()),
+            is_asked_for: is_enabled == Some(true),
             discards_at_stop: props.take_or("cleanCacheAtStop", false)?,
         })
     }

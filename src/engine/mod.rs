@@ -61,6 +61,7 @@ use crate::connector::BoxFuture;
 use crate::connector::file::FileRoots;
 use crate::connector::mqtt::{Home, Mqtt};
 use crate::connector::queue::Queues;
+use crate::connector::web::{Listening, Web};
 use crate::data::Text;
 use crate::operator::process::Processors;
 use crate::plan::PlanOptions;
@@ -83,6 +84,8 @@ pub struct Settings {
     /// The other folders that file connectors may use.
     pub file_roots: Vec<PathBuf>,
     pub processors: Processors,
+    /// Where httppush and websocket paths are served, if they can be.
+    pub push: Option<Listening>,
 }
 
 #[derive(Clone)]
@@ -100,6 +103,7 @@ pub struct Core {
     topics: Arc<Topics>,
     queues: Arc<Queues>,
     mqtt: Mqtt,
+    web: Arc<Web>,
     file_roots: FileRoots,
     conf_keys: ConfKeys,
     dictionaries: Dictionaries,
@@ -174,6 +178,7 @@ impl Engine {
             topics: Arc::default(),
             queues: Arc::new(Queues::new(store.clone(), &settings.limits)),
             mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?,
+            web: Web::new(settings.push.clone(), store.clone(), settings.clock, &settings.limits),
             file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
             conf_keys: ConfKeys::load(&store)?,
             dictionaries: Dictionaries::default(),
@@ -231,9 +236,11 @@ impl Engine {
             Box::pin(async {
                 control.stage = Stage::Closed;
                 control.timers.clear();
+                control.core.web.stop_taking();
                 control.end_live_queries().await;
                 control.stop_all().await;
                 control.core.watchers.closed.cancel();
+                control.core.web.finish().await;
                 control.chores.shutdown().await;
                 control.checkpoint().await
             })

@@ -108,6 +108,7 @@ impl Gateway {
             data,
             file_roots: Vec::new(),
             processors: Default::default(),
+            push: None,
         };
         let (broker, listening) = watched_broker(&settings, &store, &seen);
         let (engine, folder, router) = boot(&settings, &store, &broker).await;
@@ -118,6 +119,12 @@ impl Gateway {
     pub async fn restart(&mut self) {
         self.engine.shutdown().await.unwrap();
         self.boot().await;
+    }
+
+    /// Restarts with a push listener.
+    pub async fn serve_pushes(&mut self, address: SocketAddr) {
+        self.settings.push = Some(crate::api::push_listening(address, Guard::default()));
+        self.restart().await;
     }
 
     pub async fn boot(&mut self) {

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::bookmark::LogKind;
 use super::built_in::{Greeter, Greeting};
 use super::reading::Reader;
 use crate::broker::{Backlog, Broker, DurableSubscription, Messages};
+use crate::connector::bookmark::LogKind;
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet};
 use crate::data::{Batch, RowError};
 use crate::topic::TopicFilter;

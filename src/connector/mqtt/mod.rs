@@ -4,7 +4,6 @@
 //! outside broker hears that it was received only after its rows have been handed on or, for a
 //! durable stream, stored.
 
-mod bookmark;
 mod built_in;
 mod config;
 mod filter;

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::fast::RandomState;
 
-use super::bookmark::LogKind;
 use super::filter::Filter;
 use super::take_qos;
 use crate::broker::{Message, Messages};
 use crate::clock::Clock;
 use crate::codec::{Decoder, Decoding};
+use crate::connector::bookmark::LogKind;
 use crate::connector::{BoxFuture, Outlet};
 use crate::data::{BATCH_ROWS, Batch, Envelope, Meta, Row, RowError, Timestamp};
 use crate::settings::{Props, SettingError};

@@ -28,6 +28,9 @@ impl Control {
             self.feeds.close_superseded().await;
         }
         let subscribing = self.feeds.open_new();
+        if self.stage == Stage::Running {
+            self.core.web.begin();
+        }
         let is_boot = self.stage == Stage::Running && !self.booted.is_cancelled();
         if is_boot {
             self.booted.cancel();
@@ -53,7 +56,11 @@ impl Control {
             if sweeps {
                 self.has_obsolete_records = false;
                 let (core, kept) = (self.core.clone(), self.sources_in_use());
-                if let Err(error) = blocking(move || core.mqtt.retain_logs(&|name| kept.contains(name))).await {
+                let sweep = move || {
+                    let keep = |name: &str| kept.contains(name);
+                    core.mqtt.retain_logs(&keep).and_then(|()| core.web.retain_logs(&keep))
+                };
+                if let Err(error) = blocking(sweep).await {
                     tracing::warn!("the log of a stream that no durable rule reads was not deleted: {error}");
                     self.has_obsolete_records = true;
                 }

@@ -2,8 +2,10 @@
 //! since a paused clock would jump to a time-out while a socket is being waited for.
 
 mod pull;
+mod push;
 mod rest;
 mod site;
+mod sockets;
 
 use std::time::{Duration, Instant};
 

@@ -1,0 +1,38 @@
+//! The logs of the durable httppush and websocket streams.
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::store::{Log, Store, StoreError};
+
+/// Starts their names in the store.
+const PREFIX: &str = "web/";
+
+pub struct Logs {
+    store: Store,
+    quota: u64,
+    /// A log outlives its stream here, since it may still be writing when the stream opens again.
+    open: Mutex<HashMap<String, Log>>,
+}
+
+impl Logs {
+    pub fn new(store: Store, quota: u64) -> Self {
+        Self { store, quota, open: Mutex::default() }
+    }
+
+    /// It blocks.
+    pub fn open(&self, name: &str) -> Result<Log, StoreError> {
+        let mut open = self.open.lock();
+        let log = open.get(name).cloned().map_or_else(|| self.store.log(&format!("{PREFIX}{name}"), self.quota), Ok)?;
+        open.insert(name.to_owned(), log.clone());
+        Ok(log)
+    }
+
+    /// It blocks.
+    pub fn retain(&self, keep: &dyn Fn(&str) -> bool) -> Result<(), StoreError> {
+        let mut open = self.open.lock();
+        open.extract_if(|name, _| !keep(name)).try_for_each(|(_, log)| log.erase())?;
+        let is_unwanted = |stored: &&String| stored.strip_prefix(PREFIX).is_some_and(|name| !keep(name));
+        self.store.log_names()?.iter().filter(is_unwanted).try_for_each(|stored| self.store.remove_log(stored))
+    }
+}

@@ -1,0 +1,235 @@
+//! Messages that come unasked over HTTP, and WebSockets in both directions.
+//!
+//! The streams and sinks of one address share a [`Hub`], and all the hubs that Brooklet serves share
+//! one listener. Invariant: a socket is open only while some running rule has a use for it.
+
+mod dial;
+mod hub;
+mod listener;
+mod logs;
+mod sink;
+mod socket;
+mod source;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::Method;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use self::dial::Dial;
+use self::hub::{Hub, Inlet, Reach};
+pub use self::listener::Listening;
+use self::logs::Logs;
+use self::sink::SocketSink;
+use self::source::PushedSource;
+use super::{Link, Sink, Source};
+use crate::clock::Clock;
+use crate::codec::Decoding;
+use crate::settings::{Limits, Props, SettingError};
+use crate::store::{Store, StoreError};
+
+/// How long sockets and requests get to end in good order.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub struct Web {
+    listening: Option<Listening>,
+    limits: Limits,
+    clock: Clock,
+    logs: Logs,
+    state: Mutex<State>,
+    /// Whether any hub needs the listener.
+    is_wanted: watch::Sender<bool>,
+    /// Before this and after `stopping`, only some of a path's streams are open, so no request is taken.
+    booted: CancellationToken,
+    stopping: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    hubs: Vec<Arc<Hub>>,
+    /// Set while the listener's task runs, once it has tried to listen.
+    listener: Option<Reach>,
+    has_listener_task: bool,
+    /// Those of the listener and the sockets.
+    tasks: tokio::task::JoinSet<()>,
+}
+
+impl State {
+    fn served(&self) -> impl Iterator<Item = &Arc<Hub>> {
+        self.hubs.iter().filter(|hub| matches!(hub.address, Address::Served { .. }))
+    }
+
+    fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        while self.tasks.try_join_next().is_some() {}
+        self.tasks.spawn(task);
+    }
+}
+
+#[derive(Clone, PartialEq)]
+enum Address {
+    /// `GET` is for WebSockets.
+    Served {
+        method: Method,
+        path: String,
+    },
+    Dialed(Arc<Dial>),
+}
+
+/// A stream's or a sink's place at a hub, which it leaves when this is dropped.
+struct Seat {
+    web: Arc<Web>,
+    hub: Arc<Hub>,
+    link: Arc<Link>,
+}
+
+impl Web {
+    /// Without `listening`, only WebSocket clients can be had.
+    pub fn new(listening: Option<Listening>, store: Store, clock: Clock, limits: &Limits) -> Arc<Self> {
+        let (logs, (state, is_wanted, booted, stopping)) = (Logs::new(store, limits.log_bytes), Default::default());
+        Arc::new(Self { listening, limits: *limits, clock, logs, state, is_wanted, booted, stopping })
+    }
+
+    pub fn push_source(
+        self: &Arc<Self>,
+        datasource: &str,
+        decoding: Decoding,
+        props: &mut Props,
+    ) -> Result<Box<dyn Source>, SettingError> {
+        let address = self.push_address(datasource, props)?;
+        Ok(Box::new(PushedSource { web: self.clone(), address, decoding }))
+    }
+
+    pub fn socket_source(
+        self: &Arc<Self>,
+        datasource: &str,
+        decoding: Decoding,
+        props: &mut Props,
+    ) -> Result<Box<dyn Source>, SettingError> {
+        let address = self.socket_address(datasource, props)?;
+        Ok(Box::new(PushedSource { web: self.clone(), address, decoding }))
+    }
+
+    /// `is_cached` is the sink's `enableCache`.
+    pub fn socket_sink(self: &Arc<Self>, is_cached: bool, props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
+        let address = self.socket_address("", props)?;
+        Ok(Box::new(SocketSink::new(self.clone(), address, is_cached, props)))
+    }
+
+    /// Checks the properties of a named httppush or websocket connection, and gives the attempt to use it.
+    pub fn probe(
+        &self,
+        connector: &str,
+        props: &mut Props,
+    ) -> Result<impl Future<Output = Reach> + use<>, SettingError> {
+        let address =
+            if connector == "httppush" { self.push_address("/", props) } else { self.socket_address("/", props) }?;
+        let (state, limits) = (self.state.lock(), self.limits);
+        let known = state.hubs.iter().find(|hub| hub.address == address).and_then(|hub| hub.reach());
+        Ok(async move {
+            match (known, address) {
+                (Some(reach), _) => reach,
+                (None, Address::Dialed(dial)) => dial.probe(&limits).await,
+                (None, Address::Served { .. }) => Ok(()),
+            }
+        })
+    }
+
+    /// Called once all the streams and sinks that start together are open, so that none misses a first message.
+    pub fn begin(&self) {
+        self.booted.cancel();
+        self.state.lock().hubs.iter().for_each(|hub| hub.begun.cancel());
+    }
+
+    /// Turns further requests away, before the streams are closed one by one.
+    pub fn stop_taking(&self) {
+        self.stopping.cancel();
+    }
+
+    /// Waits for the sockets to close, once every stream and sink has.
+    pub async fn finish(&self) {
+        let mut tasks = std::mem::take(&mut self.state.lock().tasks);
+        _ = tokio::time::timeout(FAREWELL, async { while tasks.join_next().await.is_some() {} }).await;
+        tasks.shutdown().await;
+    }
+
+    /// Deletes the logs of the durable streams of other names, which must be closed. It blocks.
+    pub fn retain_logs(&self, keep: &dyn Fn(&str) -> bool) -> Result<(), StoreError> {
+        self.logs.retain(keep)
+    }
+
+    fn push_address(&self, datasource: &str, props: &mut Props) -> Result<Address, SettingError> {
+        let method = props.take_choice("method", &[("POST", Method::POST), ("PUT", Method::PUT)])?;
+        self.served(method.unwrap_or(Method::POST), take_path(datasource, props)?)
+    }
+
+    fn socket_address(&self, datasource: &str, props: &mut Props) -> Result<Address, SettingError> {
+        let path = take_path(datasource, props)?;
+        if let Some(addr) = props.take::<String>("addr")? {
+            return Ok(Address::Dialed(Dial::take(&addr, &path, props)?.into()));
+        }
+        ["scheme", "requestHeader"]
+            .into_iter()
+            .for_each(|it| props.disregard(it, "without `addr`, Brooklet is the server"));
+        self.served(Method::GET, path)
+    }
+
+    fn served(&self, method: Method, path: String) -> Result<Address, SettingError> {
+        if self.listening.is_none() {
+            return Err(SettingError(
+                "an embedded engine has no listener; publish the rows from the program".to_owned(),
+            ));
+        }
+        if path.contains(['?', '#', '{']) {
+            return Err(SettingError(
+                "a path to serve is matched as it is, so it cannot hold `?`, `#` or `{`".to_owned(),
+            ));
+        }
+        Ok(Address::Served { method, path: listener::decoded(&path).into_owned() })
+    }
+
+    /// `inlet` is set for a stream.
+    fn join(self: &Arc<Self>, address: &Address, link: Arc<Link>, inlet: Option<Inlet>) -> Seat {
+        let mut state = self.state.lock();
+        let hub = state.hubs.iter().find(|hub| hub.address == *address).cloned().unwrap_or_else(|| {
+            let hub = Arc::new(Hub::new(address.clone()));
+            state.hubs.push(hub.clone());
+            match address {
+                Address::Dialed(dial) => state.spawn(dial.clone().keep_connected(hub.clone(), self.limits)),
+                Address::Served { .. } => {
+                    state.listener.iter().for_each(|reach| hub.report(reach.clone()));
+                    self.is_wanted.send_replace(true);
+                    if !std::mem::replace(&mut state.has_listener_task, true) {
+                        state.spawn(self.clone().listen());
+                    }
+                }
+            }
+            hub
+        });
+        hub.seat(link.clone(), inlet);
+        Seat { web: self.clone(), hub, link }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut state = self.web.state.lock();
+        if self.hub.unseat(&self.link) {
+            state.hubs.retain(|hub| !Arc::ptr_eq(hub, &self.hub));
+            self.hub.closed.cancel();
+            self.web.is_wanted.send_replace(state.served().next().is_some());
+        }
+    }
+}
+
+/// A named connection has the path among its properties, and those win.
+fn take_path(datasource: &str, props: &mut Props) -> Result<String, SettingError> {
+    let path = props.take("path")?.or(props.take("datasource")?).unwrap_or_else(|| datasource.to_owned());
+    match path {
+        _ if path.contains("{{") => Err(SettingError("the path cannot be a template".to_owned())),
+        _ if path.starts_with('/') => Ok(path),
+        _ => Err(SettingError("the path (a stream's DATASOURCE, or a sink's `path`) must start with `/`".to_owned())),
+    }
+}

@@ -1,0 +1,162 @@
+//! An httppush or websocket stream: decodes what its hub is sent.
+//!
+//! Invariant: a sender hears that its message was taken only once the rules are sure to get it. For a
+//! durable stream that is when the rows are synced.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::hub::{Arrival, Hub, Inlet};
+use super::{Address, Seat, Web};
+use crate::clock::Clock;
+use crate::codec::{Decoder, Decoding};
+use crate::connector::input_log::InputLog;
+use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
+use crate::data::{BATCH_ROWS, Batch, Envelope};
+
+pub struct PushedSource {
+    pub web: Arc<Web>,
+    pub address: Address,
+    pub decoding: Decoding,
+}
+
+struct OpenPushed {
+    seat: Seat,
+    stop: DropGuard,
+    log: Option<Arc<InputLog>>,
+    task: JoinHandle<()>,
+}
+
+struct Intake {
+    hub: Arc<Hub>,
+    arrivals: UnboundedReceiver<Arrival>,
+    /// Those that are being decoded.
+    run: Vec<Arrival>,
+    decoder: Decoder,
+    clock: Clock,
+    closed: CancellationToken,
+}
+
+impl PushedSource {
+    fn join(&self, link: Arc<Link>, closed: CancellationToken) -> (Seat, Intake) {
+        let (inlet, arrivals) = Inlet::new();
+        let seat = self.web.join(&self.address, link, Some(inlet));
+        let (hub, decoder) = (seat.hub.clone(), self.decoding.decoder());
+        (seat, Intake { hub, arrivals, run: Vec::new(), decoder, clock: self.web.clock, closed })
+    }
+}
+
+impl Source for PushedSource {
+    fn is_pushed(&self) -> bool {
+        true
+    }
+
+    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
+        let closed = CancellationToken::new();
+        let (seat, intake) = self.join(link, closed.clone());
+        Box::new(OpenPushed { seat, stop: closed.drop_guard(), log: None, task: tokio::spawn(intake.pass_on(outlet)) })
+    }
+
+    fn open_durable(
+        &self,
+        name: &str,
+        outlet: Arc<dyn Outlet>,
+        link: Arc<Link>,
+        bookmark: Option<Bookmark>,
+    ) -> Box<dyn OpenSource> {
+        let input = Arc::new(InputLog::new(outlet, link.clone(), bookmark));
+        let (seat, intake) = self.join(link, input.closed.clone());
+        let task = tokio::spawn(intake.log_and_pass_on(self.web.clone(), name.into(), input.clone()));
+        Box::new(OpenPushed { seat, stop: input.closed.clone().drop_guard(), log: Some(input), task })
+    }
+}
+
+impl Intake {
+    async fn pass_on(mut self, outlet: Arc<dyn Outlet>) {
+        self.catch_up(&*outlet).await;
+        while self.gather().await {
+            acknowledge(self.decode(&*outlet).await);
+        }
+    }
+
+    async fn log_and_pass_on(mut self, web: Arc<Web>, name: Arc<str>, input: Arc<InputLog>) {
+        let Some((staging, ())) = input.open(move || Ok((web.logs.open(&name)?, ()))).await else { return };
+        match input.replay(&staging.log).await {
+            Ok(true) => self.catch_up(&*input.outlet).await,
+            Ok(false) => return,
+            Err(error) => return input.outlet.end(Err(error.to_string())),
+        }
+        while self.gather().await {
+            input.wait_for_room(&staging.log).await;
+            let senders = self.decode(&staging).await;
+            staging.log.hurry(staging.log.end());
+            if !input.stored(&staging.log).await {
+                return;
+            }
+            acknowledge(senders);
+            input.release(&staging, true).await;
+        }
+    }
+
+    async fn catch_up(&self, outlet: &dyn Outlet) {
+        self.closed.run_until_cancelled(self.hub.tried()).await;
+        outlet.caught_up();
+    }
+
+    /// Takes all that waits. False once the stream is closed, and nothing does.
+    async fn gather(&mut self) -> bool {
+        if !self.closed.is_cancelled()
+            && let Some(count) =
+                self.closed.run_until_cancelled(self.arrivals.recv_many(&mut self.run, usize::MAX)).await
+        {
+            return count > 0;
+        }
+        self.arrivals.close();
+        self.arrivals.recv_many(&mut self.run, usize::MAX).await > 0
+    }
+
+    /// Returns the senders that wait for an answer.
+    async fn decode(&mut self, outlet: &dyn Outlet) -> Vec<oneshot::Sender<()>> {
+        let (mut senders, mut run) = (Vec::new(), self.run.drain(..).peekable());
+        while run.peek().is_some() {
+            let (mut batch, envelope) = (Batch::default(), Envelope::at(self.clock.now()));
+            while batch.len() < BATCH_ROWS
+                && let Some(arrival) = run.next()
+            {
+                match arrival.payload {
+                    Ok(payload) => self.decoder.decode(&payload, envelope, &mut batch),
+                    Err(fault) => batch.push_fault(fault),
+                }
+                senders.extend(arrival.taken);
+            }
+            if !batch.is_empty() {
+                outlet.send(batch).await;
+            }
+        }
+        senders
+    }
+}
+
+fn acknowledge(senders: Vec<oneshot::Sender<()>>) {
+    senders.into_iter().for_each(|sender| _ = sender.send(()));
+}
+
+impl OpenSource for OpenPushed {
+    fn greet(&self, newcomer: Arc<dyn Outlet>) {
+        newcomer.caught_up();
+    }
+
+    fn committed(&self, bookmark: &Bookmark) {
+        self.log.iter().for_each(|log| log.committed(bookmark));
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
+        let Self { seat, stop, task, .. } = *self;
+        drop((seat, stop));
+        Box::pin(async { task.await.ok().and(None) })
+    }
+}
