@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::data::{Timestamp, now};
@@ -15,6 +16,38 @@ pub enum Clock {
     Wall,
     /// Follows the runtime's timer, so that pausing the runtime's time pauses this.
     Virtual { start: Timestamp, origin: Instant },
+    /// As `Virtual`, but stands still except during [`Spring::pass`].
+    Wound(&'static Spring),
+}
+
+/// Lets a paused runtime's timer run on, to find out that every task is idle, with no time passing for rules.
+#[derive(Debug)]
+pub struct Spring(Mutex<Winding>);
+
+/// The clock reads `until` once the runtime's timer has reached `end`.
+#[derive(Debug)]
+struct Winding {
+    until: Timestamp,
+    end: Instant,
+}
+
+impl Spring {
+    /// Its few bytes are never freed, which keeps [`Clock`] a plain value.
+    pub fn new(start: Timestamp) -> &'static Self {
+        Box::leak(Box::new(Self(Mutex::new(Winding { until: start, end: Instant::now() }))))
+    }
+
+    pub async fn pass(&self, duration: Duration) {
+        let (until, end) = (self.now() + duration.as_millis() as Timestamp, Instant::now() + duration);
+        *self.0.lock() = Winding { until, end };
+        tokio::time::sleep_until(end).await;
+    }
+
+    #[cold]
+    fn now(&self) -> Timestamp {
+        let Winding { until, end } = *self.0.lock();
+        until - end.saturating_duration_since(Instant::now()).as_millis() as Timestamp
+    }
 }
 
 impl Clock {
@@ -27,6 +60,7 @@ impl Clock {
         match self {
             Self::Wall => now(),
             Self::Virtual { start, origin } => start + origin.elapsed().as_millis() as Timestamp,
+            Self::Wound(spring) => spring.now(),
         }
     }
 

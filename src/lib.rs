@@ -24,6 +24,7 @@ mod embed;
 mod engine;
 mod expr;
 mod net;
+mod offline;
 mod operator;
 mod plan;
 mod secrets;

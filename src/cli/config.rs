@@ -70,6 +70,12 @@ pub struct Flags {
     broker: Option<String>,
 }
 
+impl Flags {
+    pub fn with_file(config: Option<PathBuf>) -> Self {
+        Self { config, ..Self::default() }
+    }
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -147,6 +153,10 @@ impl Config {
         self.log
             .parse()
             .map_err(|_| format!("`log` must be off, error, warn, info, debug or trace, not {:?}", self.log).into())
+    }
+
+    pub fn has_zone(&self) -> bool {
+        self.timezone.as_ref().is_some_and(|name| !name.is_empty())
     }
 
     pub fn zone(&self) -> Result<TimeZone, Failure> {

@@ -7,6 +7,7 @@ use super::Failure;
 const EXAMPLE: &[(&str, &str)] = &[
     ("rules/plant.sql", include_str!("../../rules/plant.sql")),
     ("rules/plant.json", include_str!("../../rules/plant.json")),
+    ("rules/plant.test", include_str!("../../rules/plant.test")),
     ("etc/brooklet.toml", include_str!("../../etc/brooklet.toml")),
 ];
 
@@ -22,6 +23,6 @@ pub fn run(folder: &Path) -> Result<(), Failure> {
         written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
         println!("wrote {}", path.display());
     }
-    println!("Run `brooklet serve` in {} to start the example.", folder.display());
+    println!("In {}, run `brooklet test` to test the example and `brooklet serve` to start it.", folder.display());
     Ok(())
 }

@@ -13,7 +13,9 @@ mod ping;
 mod rows;
 mod rules;
 mod serve;
+mod site;
 mod sql;
+mod test;
 mod topics;
 
 use std::path::PathBuf;
@@ -41,6 +43,8 @@ enum Command {
         #[arg(value_name = "DIR", default_value = ".")]
         folder: PathBuf,
     },
+    /// Run the *.test files beside the rules, with no server
+    Test(test::Arguments),
     /// Exit with 0 if the server that this configuration describes answers
     Ping(config::Flags),
     /// Write the data folder's store to an archive, whether or not its server is running
@@ -70,6 +74,7 @@ pub fn main() -> ExitCode {
     let outcome = match Arguments::parse_from(kuiper::arguments()).command {
         Command::Serve(flags) => serve::run(&flags),
         Command::Init { folder } => init::run(&folder),
+        Command::Test(arguments) => return test::run(&arguments),
         Command::Ping(flags) => ping::run(&flags),
         Command::Backup(arguments) => backup::backup(&arguments),
         Command::Restore(arguments) => backup::restore(&arguments),

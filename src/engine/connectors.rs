@@ -136,13 +136,14 @@ impl Core {
         let (source_type, datasource) = (options.source_type.as_str(), options.datasource.as_str());
         let identity = format!("{source_type} {datasource:?} {:?} {props:?}", (&options.format, &options.delimiter));
         props.disregard("bufferLength", "a full queue waits and drops nothing; the rule option of this name sizes it");
+        self.spare_files(relation, &mut props);
         let decoding = |props: &mut Props| {
             Decoding::new(&options.format, options.delimiter.as_deref(), &relation.schema, props, limits)
         };
         let kind = match source_type {
             "memory" => SourceKind::Memory(TopicFilter::parse(datasource).map_err(|it| SettingError(it.to_string()))?),
             _ => SourceKind::Connector(match source_type {
-                "mqtt" => self.mqtt.source(datasource, decoding(&mut props)?, &mut props)?,
+                "mqtt" => self.mqtt_for(&mut props)?.source(datasource, decoding(&mut props)?, &mut props)?,
                 "file" => file::source(datasource, decoding(&mut props)?, &mut props, &self.file_roots, clock, limits)?,
                 QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
                 "simulator" => simulator::source(&mut props, clock)?,
@@ -174,7 +175,7 @@ impl Core {
         } else {
             FullPolicy::Block
         };
-        Ok((SourcePlan { kind, sharing, policy }, props.finish()))
+        Ok((self.confine_source(relation, SourcePlan { kind, sharing, policy }), props.finish()))
     }
 
     /// Also returns the warnings about its properties.
@@ -202,7 +203,7 @@ impl Core {
             (for_rows(&mut props, &topic, TargetKind::Topic)?, SinkKind::Memory { topic, row_kind })
         } else {
             let (sink, kind) = match sink_type {
-                "mqtt" => (self.mqtt.sink(&mut props)?, TargetKind::Topic),
+                "mqtt" => (self.mqtt_for(&mut props)?.sink(&mut props)?, TargetKind::Topic),
                 "file" => (file::sink(&mut props, &self.file_roots, self.settings.clock)?, TargetKind::Path),
                 "log" => (log::sink(rule, &mut props)?, TargetKind::Other),
                 "nop" => (nop::sink(rule, &mut props)?, TargetKind::Other),
@@ -225,7 +226,7 @@ impl Core {
             )?;
             (shaping, SinkKind::Connector { sink, resending })
         };
-        Ok((SinkPlan { sink_type: sink_type.into(), shaping, kind }, props.finish()))
+        Ok((self.confine_sink(rule, SinkPlan { sink_type: sink_type.into(), shaping, kind }), props.finish()))
     }
 }
 

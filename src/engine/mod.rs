@@ -24,6 +24,7 @@ mod rule_files;
 mod rules;
 mod ruleset;
 mod run;
+pub mod sandbox;
 mod statements;
 mod status;
 mod watch;
@@ -44,7 +45,7 @@ pub use error::{EngineError, Result};
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use rule::Rule;
-pub use rule_files::{Applied, Bundle, Change, RuleFolder, read_text};
+pub use rule_files::{Applied, Bundle, Change, FileProblem, Listing, RuleFolder, read_text};
 pub use rules::{Accepted, TagChange};
 use run::{Feeds, Run};
 pub use statements::Outcome;
@@ -102,11 +103,13 @@ pub struct Core {
     checkpoints: Arc<Checkpoints>,
     topics: Arc<Topics>,
     queues: Arc<Queues>,
-    mqtt: Mqtt,
     web: Arc<Web>,
+    mqtt: Arc<Mqtt>,
     file_roots: FileRoots,
     conf_keys: ConfKeys,
     dictionaries: Dictionaries,
+    /// Set in an engine that must not touch the outside.
+    sandbox: std::sync::OnceLock<Arc<sandbox::Sandbox>>,
     relations: DashMap<Text, Declared>,
     /// The joins that go through each link.
     links: DashMap<Text, Link>,
@@ -177,11 +180,12 @@ impl Engine {
             checkpoints: Arc::new(Checkpoints::new(store.clone())),
             topics: Arc::default(),
             queues: Arc::new(Queues::new(store.clone(), &settings.limits)),
-            mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?,
             web: Web::new(settings.push.clone(), store.clone(), settings.clock, &settings.limits),
+            mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?.into(),
             file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
             conf_keys: ConfKeys::load(&store)?,
             dictionaries: Dictionaries::default(),
+            sandbox: Default::default(),
             relations: DashMap::new(),
             links: DashMap::new(),
             rules: DashMap::new(),

@@ -163,7 +163,7 @@ impl Engine {
         self.finish_write(&topic).await.map(|()| written)
     }
 
-    async fn publish(&self, relation: &Relation, rows: &[Row]) -> Result<()> {
+    pub(super) async fn publish(&self, relation: &Relation, rows: &[Row]) -> Result<()> {
         let (name, topic) = (&relation.name, &relation.options.datasource);
         if relation.options.source_type == QUEUE {
             return self.append_to_queue(relation, Batch::of_rows(rows, Envelope::default())).await;

@@ -9,6 +9,7 @@ mod fixture;
 mod kills;
 mod library;
 mod mosquitto;
+mod offline;
 mod pipeline;
 mod publisher;
 mod queues;

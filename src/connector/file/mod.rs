@@ -8,6 +8,7 @@ mod input;
 mod json;
 mod reader;
 mod realign;
+mod recording;
 mod roots;
 mod sink;
 mod source;
@@ -18,6 +19,7 @@ mod trips;
 mod unsynced;
 mod visit;
 
+pub use recording::read_table;
 pub use roots::FileRoots;
 pub use sink::sink;
 pub use source::source;

@@ -82,7 +82,7 @@ fn take_after_read(props: &mut Props, roots: &FileRoots) -> Result<AfterRead, Se
     }
 }
 
-fn take_layout(props: &mut Props, mut decoding: Decoding, limits: &Limits) -> Result<Layout, SettingError> {
+pub(super) fn take_layout(props: &mut Props, mut decoding: Decoding, limits: &Limits) -> Result<Layout, SettingError> {
     let file_type = FileType::take(props)?.unwrap_or(FileType::Json);
     let encoding = props.take::<String>("encoding")?.map(|label| {
         let unknown = || format!("`encoding` must be a name such as utf-8, windows-1251 or gbk, not {label:?}");

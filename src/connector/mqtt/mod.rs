@@ -52,6 +52,13 @@ pub fn check_server(url: &str) -> Result<(), SettingError> {
     Server::parse(url).map(drop)
 }
 
+/// The same text for the usual ways of writing one broker's address.
+pub fn server_identity(url: &str) -> Result<String, SettingError> {
+    let server = Server::parse(url)?;
+    let is_here = ["localhost", "127.0.0.1", "::1", "0.0.0.0", "::"].contains(&server.host.as_str());
+    Ok(format!("{}:{}", if is_here { "localhost" } else { &server.host }, server.port))
+}
+
 pub struct Mqtt {
     home: Home,
     clock: Clock,

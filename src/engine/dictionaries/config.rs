@@ -211,11 +211,12 @@ impl Core {
             name: relation.name.clone(),
             primary_key: relation.dictionary.as_ref().map_or_else(Vec::new, |_| relation.options.key.clone()),
             source: match source {
-                Origin::Outside(source) => source,
+                Origin::Outside(source) => self.confine_dictionary(relation, source),
                 Origin::Table(name) => Arc::new(TableSource::new(table(&name)?)),
                 Origin::Query(select, text) => Arc::new(QuerySource { core: Arc::downgrade(self), select, text }),
             },
             layout: match layout {
+                Stored::Ready(Layout::Hybrid { .. }) if self.sandbox.get().is_some() => Layout::Direct,
                 Stored::Ready(layout) => layout,
                 Stored::InTable { name, refresh } => Layout::Table { table: table(&name)?, refresh },
             },

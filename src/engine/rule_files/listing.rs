@@ -16,6 +16,10 @@ pub struct Listing {
 
 impl Listing {
     pub fn of(root: &Path) -> Self {
+        Self::matching(root, is_rule_file)
+    }
+
+    pub fn matching(root: &Path, is_wanted: fn(&Path) -> bool) -> Self {
         let (mut listing, mut visited) = (Self::default(), HashSet::new());
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
@@ -23,7 +27,7 @@ impl Listing {
                 Ok(entries) => {
                     let (inner, files): (Vec<_>, Vec<_>) = entries.into_iter().partition(|path| path.is_dir());
                     folders.extend(inner.into_iter().rev());
-                    listing.files.extend(files.into_iter().filter(|path| is_rule_file(path)));
+                    listing.files.extend(files.into_iter().filter(|path| is_wanted(path)));
                 }
                 Err(error) => listing.unreadable.push((folder, error)),
             }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub use apply::{Applied, Bundle, Change};
 use contents::Contents;
-use listing::Listing;
+pub use listing::Listing;
 pub use text::read_text;
 
 use super::catalog::Origin;
@@ -45,6 +45,8 @@ impl fmt::Display for FileProblem {
 pub struct RuleFolder {
     engine: Engine,
     path: PathBuf,
+    /// Laid over those of the environment.
+    variables: Vec<(String, String)>,
     problems: std::sync::Arc<parking_lot::Mutex<Vec<FileProblem>>>,
 }
 
@@ -54,14 +56,18 @@ type Files = Vec<(Text, Result<Contents, FileProblem>)>;
 
 impl RuleFolder {
     pub fn new(engine: &Engine, path: &Path) -> Self {
-        Self { engine: engine.clone(), path: path.to_owned(), problems: Default::default() }
+        Self { engine: engine.clone(), path: path.to_owned(), variables: Vec::new(), problems: Default::default() }
+    }
+
+    pub fn with_variables(self, variables: Vec<(String, String)>) -> Self {
+        Self { variables, ..self }
     }
 
     /// Reads every file and applies what has changed. New problems are logged.
     pub async fn load(&self) -> Result<()> {
         let (folder, limits) = (self.path.clone(), *self.engine.limits());
-        let is_needed = self.engine.core.has_definitions_from_files();
-        let files = blocking(move || read_folder(&folder, is_needed, &limits)).await?;
+        let (is_needed, variables) = (self.engine.core.has_definitions_from_files(), self.variables.clone());
+        let files = blocking(move || read_folder(&folder, is_needed, &variables, &limits)).await?;
         let problems = self.engine.in_turn(|control| Box::pin(control.sync_files(files))).await?;
         let mut known = self.problems.lock();
         for problem in problems.iter().filter(|problem| !known.contains(problem)) {
@@ -85,7 +91,7 @@ impl Core {
 }
 
 /// Unless it `is_needed`, the folder may be missing.
-fn read_folder(folder: &Path, is_needed: bool, limits: &Limits) -> Result<Files> {
+fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], limits: &Limits) -> Result<Files> {
     let name_of = |path: &Path| Text::from(path.strip_prefix(folder).unwrap_or(path).to_string_lossy());
     let Listing { files: paths, unreadable } = Listing::of(folder);
     let mut files = Files::new();
@@ -104,7 +110,10 @@ fn read_folder(folder: &Path, is_needed: bool, limits: &Limits) -> Result<Files>
     for path in paths {
         let name = name_of(&path);
         let problem = |message| FileProblem { file: name.clone(), line: None, message };
-        let variable = |name: &str| std::env::var(name).ok();
+        let variable = |name: &str| {
+            let given = variables.iter().rfind(|(known, _)| known == name);
+            given.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
+        };
         let text = read_text(&path, limits.document_bytes).map_err(problem);
         files.push((name.clone(), text.and_then(|text| Contents::read(&name, &text, &variable, limits))));
     }

@@ -1,0 +1,139 @@
+//! Sinks that keep their messages instead of sending them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::clock::Clock;
+use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
+use crate::data::{Parcels, Text, Timestamp};
+
+const MOST_BYTES: usize = 256 << 20;
+
+#[derive(Clone)]
+pub struct Sent {
+    pub rule: Text,
+    pub sink_type: Text,
+    /// The topic, path or URL, for a sink that has one.
+    pub destination: String,
+    pub payload: Vec<u8>,
+    time: Timestamp,
+    /// Greater for a later action of the rule.
+    serial: usize,
+}
+
+#[derive(Default)]
+pub struct Capture(Mutex<Captured>);
+
+#[derive(Default)]
+struct Captured {
+    messages: Vec<Sent>,
+    bytes: usize,
+    rules: BTreeSet<Text>,
+    last_serial: usize,
+}
+
+impl Capture {
+    /// In an order that does not depend on which rule happened to run first.
+    pub fn take(&self) -> Option<Vec<Sent>> {
+        let mut captured = self.0.lock();
+        let mut messages = std::mem::take(&mut captured.messages);
+        messages.sort_by(|a, b| (a.time, &a.rule, a.serial).cmp(&(b.time, &b.rule, b.serial)));
+        (captured.bytes <= MOST_BYTES).then_some(messages)
+    }
+
+    pub fn has_sink_of(&self, rule: &str) -> bool {
+        self.0.lock().rules.contains(rule)
+    }
+}
+
+pub struct CapturingSink {
+    real: Box<dyn Sink>,
+    recorder: Recorder,
+}
+
+#[derive(Clone)]
+struct Recorder {
+    capture: Arc<Capture>,
+    /// What all the sink's messages have in common.
+    pattern: Sent,
+    clock: Clock,
+}
+
+impl CapturingSink {
+    pub fn new(capture: &Arc<Capture>, rule: &str, sink_type: &str, real: Box<dyn Sink>, clock: Clock) -> Self {
+        let mut captured = capture.0.lock();
+        captured.rules.insert(rule.into());
+        captured.last_serial += 1;
+        let pattern = Sent {
+            rule: rule.into(),
+            sink_type: sink_type.into(),
+            destination: real.addressing().destination.filter(|it| !it.contains("{{")).unwrap_or_default(),
+            payload: Vec::new(),
+            time: 0,
+            serial: captured.last_serial,
+        };
+        Self { real, recorder: Recorder { capture: capture.clone(), pattern, clock } }
+    }
+}
+
+impl Sink for CapturingSink {
+    fn addressing(&self) -> Addressing {
+        self.real.addressing()
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn writes_to_broker(&self) -> bool {
+        self.real.writes_to_broker()
+    }
+
+    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
+        link.up();
+        let broker = self.writes_to_broker().then(|| self.real.open(link));
+        Box::new(Capturing { recorder: self.recorder.clone(), broker })
+    }
+}
+
+struct Capturing {
+    recorder: Recorder,
+    /// A broker within the process gets the messages too, for the streams that read it.
+    broker: Option<Box<dyn Transport>>,
+}
+
+impl Transport for Capturing {
+    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            if let Some(broker) = &mut self.broker {
+                broker.deliver(parcels, receipt).await?;
+            }
+            self.recorder.record(parcels);
+            receipt.settled = parcels.len();
+            Ok(())
+        })
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        self.broker.map_or_else(|| Box::pin(async {}) as BoxFuture<'static, ()>, Transport::close)
+    }
+}
+
+impl Recorder {
+    fn record(&self, parcels: &Parcels) {
+        let (mut captured, time) = (self.capture.0.lock(), self.clock.now());
+        captured.bytes = captured.bytes.saturating_add(parcels.bytes() + parcels.len() * size_of::<Sent>());
+        if captured.bytes > MOST_BYTES {
+            return;
+        }
+        for parcel in parcels.iter() {
+            let mut sent = Sent { payload: parcel.payload.to_vec(), time, ..self.pattern.clone() };
+            if !parcel.destination.is_empty() {
+                sent.destination = parcel.destination.to_owned();
+            }
+            captured.messages.push(sent);
+        }
+    }
+}

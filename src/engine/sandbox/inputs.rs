@@ -1,0 +1,81 @@
+//! Sources that give only what they are given.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
+use crate::data::{Batch, Row, Text};
+use crate::table::dictionary::{Reading, RemoteSource, TakeRow};
+
+/// Stands in for the source of one stream or scan table, in each rule that reads it.
+#[derive(Clone, Default)]
+pub struct Outlets(Arc<Mutex<Vec<Arc<dyn Outlet>>>>);
+
+impl Outlets {
+    pub async fn send(&self, batch: Batch) {
+        let outlets = self.0.lock().clone();
+        for outlet in outlets {
+            outlet.send(batch.clone()).await;
+        }
+    }
+}
+
+impl Source for Outlets {
+    fn is_pushed(&self) -> bool {
+        false
+    }
+
+    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
+        link.up();
+        outlet.caught_up();
+        self.0.lock().push(outlet.clone());
+        Box::new(Opened { all: self.clone(), outlet })
+    }
+}
+
+struct Opened {
+    all: Outlets,
+    outlet: Arc<dyn Outlet>,
+}
+
+impl OpenSource for Opened {
+    fn close(self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
+        self.all.0.lock().retain(|known| !Arc::ptr_eq(known, &self.outlet));
+        Box::pin(async { None })
+    }
+}
+
+/// Stands in for what a database holds.
+#[derive(Clone, Default)]
+pub struct GivenRows(Arc<Mutex<Vec<Row>>>);
+
+impl GivenRows {
+    pub fn set(&self, rows: Vec<Row>) {
+        *self.0.lock() = rows;
+    }
+
+    pub fn in_place_of(&self, real: Arc<dyn RemoteSource>) -> Arc<dyn RemoteSource> {
+        Arc::new(GivenSource { rows: self.clone(), real })
+    }
+}
+
+struct GivenSource {
+    rows: GivenRows,
+    real: Arc<dyn RemoteSource>,
+}
+
+impl RemoteSource for GivenSource {
+    fn check_key(&self, columns: &[Text]) -> Result<(), String> {
+        self.real.check_key(columns)
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
+        let rows = self.rows.0.lock().clone();
+        Box::pin(async move { rows.into_iter().try_for_each(take) })
+    }
+}

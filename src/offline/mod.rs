@@ -1,0 +1,45 @@
+//! What can be done with rules and no server: testing them.
+//!
+//! Invariant: nothing here opens a socket or changes the data folder.
+
+#[cfg(test)]
+mod fixture;
+pub mod test;
+
+use std::path::PathBuf;
+
+use jiff::tz::TimeZone;
+
+use crate::clock::Clock;
+use crate::connector::web::Listening;
+use crate::engine::Settings;
+use crate::settings::Limits;
+
+/// The gateway that some rules are meant for, as its configuration describes it.
+#[derive(Clone)]
+pub struct Site {
+    pub rules: PathBuf,
+    /// Where relative file paths start.
+    pub data: PathBuf,
+    pub file_roots: Vec<PathBuf>,
+    pub limits: Limits,
+    pub zone: TimeZone,
+    /// The address of the broker that is meant where none is named.
+    pub broker: String,
+    pub has_own_broker: bool,
+}
+
+impl Site {
+    fn settings(&self, clock: Clock) -> Settings {
+        Settings {
+            limits: self.limits,
+            zone: self.zone.clone(),
+            clock,
+            data: self.data.clone(),
+            file_roots: self.file_roots.clone(),
+            processors: Default::default(),
+            // Rules that serve a path are refused where there could be no listener at all.
+            push: Some(Listening { address: ([127, 0, 0, 1], 0).into(), tls: None, guard: Err("offline".to_owned()) }),
+        }
+    }
+}
