@@ -6,6 +6,7 @@ mod apply;
 mod backup;
 mod conf_keys;
 mod console;
+mod data;
 mod events;
 mod guard;
 mod queues;
@@ -28,7 +29,7 @@ use reply::Refusal;
 use routes::Routes;
 
 use crate::broker::Broker;
-use crate::engine::{Engine, RuleFolder};
+use crate::engine::{Engine, RuleFolder, lacking};
 use crate::sql::Object;
 
 #[derive(Clone)]
@@ -37,6 +38,7 @@ pub struct Api {
     folder: Option<RuleFolder>,
     broker: Option<Broker>,
     started: Instant,
+    imports: std::sync::Arc<data::Imports>,
 }
 
 fn routes() -> Routes {
@@ -48,6 +50,7 @@ fn routes() -> Routes {
         .merge(rules::routes())
         .merge(queues::routes())
         .merge(ruleset::routes())
+        .merge(data::routes())
         .merge(conf_keys::routes())
         .merge(console::routes())
         .merge(sql::routes())
@@ -57,12 +60,15 @@ fn routes() -> Routes {
 pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>, guard: Guard) -> Router {
     routes()
         .router
-        .fallback(|uri: Uri| async move { Refusal::not_found(format!("there is no route {}", uri.path())) })
+        .fallback(|uri: Uri| async move {
+            let why = lacking::route(uri.path()).map(|why| format!(": {why}")).unwrap_or_default();
+            Refusal::not_found(format!("there is no route {}{why}", uri.path()))
+        })
         .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
             Refusal::bad(format!("{} does not take {method}", uri.path())).with_status(StatusCode::METHOD_NOT_ALLOWED)
         })
         .layer(axum::middleware::from_fn_with_state(guard, guard::admit))
-        .with_state(Api { engine, folder, broker, started: Instant::now() })
+        .with_state(Api { engine, folder, broker, imports: Default::default(), started: Instant::now() })
 }
 
 /// The push listener, under the same guard as the routes.

@@ -1,19 +1,32 @@
 //! `/ruleset`: streams, tables and rules in one document.
 
 use axum::extract::State;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use serde::Deserialize;
 
 use super::Api;
-use super::reply::{JsonBody, Refusal, Reply};
+use super::data::attachment;
+use super::reply::{JsonBody, Reply};
 use super::routes::Routes;
+use crate::engine::{Engine, EngineError};
 use crate::secrets::{Secrets, hide_secrets};
 
+/// A document, or where it is.
 #[derive(Deserialize)]
-struct Source {
+pub struct Source {
     content: Option<String>,
     file: Option<String>,
+}
+
+impl Source {
+    pub async fn text(self, engine: &Engine) -> Result<String, EngineError> {
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        match (given(self.content), given(self.file)) {
+            (Some(content), None) => Ok(content),
+            (None, Some(file)) => engine.read_document(&file).await,
+            _ => Err(EngineError::invalid("give either `content`, the document as text, or `file`, its address")),
+        }
+    }
 }
 
 pub fn routes() -> Routes {
@@ -25,19 +38,12 @@ pub fn routes() -> Routes {
 }
 
 async fn import(State(api): State<Api>, JsonBody(source): JsonBody<Source>) -> Reply<String> {
-    let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-    let imported = match (given(source.content), given(source.file)) {
-        (Some(content), None) => api.engine.import_ruleset(content).await?,
-        (None, Some(file)) => api.engine.import_ruleset_file(&file).await?,
-        _ => return Err(Refusal::bad("give either `content`, the ruleset as text, or `file`, its address".to_owned())),
-    };
+    let imported = api.engine.import_ruleset(source.text(&api.engine).await?).await?;
     let summary =
         format!("imported {} streams, {} tables and {} rules", imported.streams, imported.tables, imported.rules);
     Ok(imported.skipped.iter().fold(summary, |text, item| text + "\nskipped " + &hide_secrets(item)))
 }
 
 async fn export(State(api): State<Api>, secrets: Secrets) -> impl IntoResponse {
-    let headers =
-        [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment; filename=ruleset.json")];
-    (headers, api.engine.export_ruleset(secrets).to_string())
+    attachment("ruleset.json", api.engine.export_ruleset(secrets).to_string())
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use super::Failure;
+use super::inherited::{Inherited, environment};
 use crate::broker::BrokerConfig;
 use crate::connector::mqtt::check_server;
 use crate::data::nearest;
@@ -20,6 +21,9 @@ use crate::engine::read_text;
 use crate::settings::Limits;
 
 const DEFAULT_FILE: &str = "etc/brooklet.toml";
+/// The addresses that nobody chose: our own, and those that the image sets. eKuiper's settings may replace them.
+const USUAL_HTTP: [&str; 2] = ["127.0.0.1:9081", "0.0.0.0:9081"];
+const IMAGE_LISTENER: &str = "0.0.0.0:1883";
 const PREFIX: &str = "BROOKLET_";
 const SETTINGS: &[&str] = &[
     "data",
@@ -91,6 +95,8 @@ pub struct Config {
     pub file_roots: Option<Vec<PathBuf>>,
     pub mqtt: BrokerConfig,
     pub limits: Limits,
+    #[serde(skip)]
+    pub inherited: Inherited,
 }
 
 impl Default for Config {
@@ -108,6 +114,7 @@ impl Default for Config {
             file_roots: None,
             mqtt: BrokerConfig::default(),
             limits: Limits::default(),
+            inherited: Inherited::default(),
         }
     }
 }
@@ -121,7 +128,11 @@ impl Config {
             read_text(path, Limits::default().document_bytes).map_err(|it| format!("{}: {it}", path.display()))
         };
         let text = path.as_deref().map(read).transpose()?.unwrap_or_default();
+        let etc = path.as_deref().unwrap_or(DEFAULT_FILE.as_ref()).parent().unwrap_or(".".as_ref());
+        let inherited = Inherited::read(etc, &environment())?;
+        let theirs = inherited.settings.iter().fold(Figment::new(), |all, (key, it)| all.merge((key, it)));
         let layers = [
+            ("eKuiper's configuration".to_owned(), theirs),
             (path.map_or_else(String::new, |path| path.display().to_string()), Figment::from(Toml::string(&text))),
             (format!("the {PREFIX}* variables"), variables()),
             ("the flags".to_owned(), Figment::from(Serialized::defaults(flags))),
@@ -141,12 +152,19 @@ impl Config {
             }
             merged = merged.merge(layer);
         }
-        let config: Self = merged.extract().map_err(|error| explain(&error, "the configuration"))?;
+        let mut config: Self = merged.extract().map_err(|error| explain(&error, "the configuration"))?;
         config.limits.check()?;
+        if flags.http.is_none() && USUAL_HTTP.contains(&config.http.as_str()) {
+            config.http = inherited.rest_address(&config.http);
+        }
+        let has_chosen = flags.mqtt_listen.is_some() || choice.0.as_ref().is_some_and(|it| it != IMAGE_LISTENER);
+        if inherited.broker.is_some() && choice.1.is_none() && !has_chosen {
+            choice = (None, inherited.broker.clone());
+        }
         if let Some(url) = &choice.1 {
             check_server(url).map_err(|error| error.0.replace("`server`", "`broker`"))?;
         }
-        Ok(Self { mqtt_listen: choice.0, broker: choice.1, ..config })
+        Ok(Self { mqtt_listen: choice.0, broker: choice.1, inherited, ..config })
     }
 
     pub fn log_level(&self) -> Result<LevelFilter, Failure> {

@@ -6,6 +6,7 @@ mod client;
 mod config;
 mod events;
 mod home;
+mod inherited;
 mod init;
 mod kuiper;
 mod output;

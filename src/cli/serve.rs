@@ -29,7 +29,7 @@ const LAST_REQUESTS: Duration = Duration::from_secs(1);
 pub fn run(flags: &Flags) -> Result<(), Failure> {
     let config = Config::load(flags)?;
     start_logging(config.log_level()?);
-    mistyped_variables().iter().for_each(|warning| tracing::warn!("{warning}"));
+    mistyped_variables().iter().chain(&config.inherited.warnings).for_each(|warning| tracing::warn!("{warning}"));
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(config));
     runtime.shutdown_timeout(LAST_REQUESTS);
@@ -70,7 +70,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
         processors: Default::default(),
         push: Some(api::push_listening(push_address, push_guard)),
     };
-    let engine = Engine::open(settings, store.clone(), home).await?;
+    let engine = Engine::open_with(config.inherited.presets.clone(), settings, store.clone(), home).await?;
     let folder = RuleFolder::new(&engine, &config.rules);
     if config.rules != Config::default().rules && !config.rules.exists() {
         tracing::warn!("there is no rules folder {}; it is read once it appears", config.rules.display());

@@ -57,10 +57,10 @@ impl Control {
     }
 
     /// The first half of a commit. Returns the rules that are to be started, stopped or restarted.
-    pub(super) async fn install(&mut self, Changes { relations, rules }: Changes) -> Result<BTreeSet<Text>> {
+    pub(super) async fn install(&mut self, changes: Changes) -> Result<BTreeSet<Text>> {
+        let Changes { relations, rules, records: mut writes } = changes;
         self.secure(rules.keys().cloned().collect()).await;
-        let mut writes: Vec<_> =
-            relations.iter().map(|(name, it)| records::relation_write(name, it.as_ref())).collect();
+        writes.extend(relations.iter().map(|(name, it)| records::relation_write(name, it.as_ref())));
         for (id, rule) in &rules {
             writes.extend(self.rule_writes(id, rule.as_ref()));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value as Json};
 
 use super::Core;
-use super::conf_keys::ConfKind;
+use super::conf_keys::{ConfKind, without_connector};
 use super::queues::QUEUE;
 use crate::bus::FullPolicy;
 use crate::codec::{Decoding, Shaping, Target, TargetKind};
@@ -85,6 +85,9 @@ impl SinkPlan {
 }
 
 pub fn unknown_type(role: &str, name: &str, known: &[&str]) -> SettingError {
+    if let Some(why) = super::lacking::connector(name) {
+        return SettingError(format!("there is no {role} type `{name}`: {why}"));
+    }
     let hint = did_you_mean(name, known.iter().copied());
     SettingError(format!("the {role} type `{name}` is not supported; the types are {}{hint}", known.join(", ")))
 }
@@ -118,8 +121,7 @@ impl Core {
 
     fn overlay_connection(&self, connector: &str, props: &mut Props) -> Result<(), SettingError> {
         let Some(name) = props.take::<String>("connectionSelector")? else { return Ok(()) };
-        // Older rules write the type in front of the name.
-        let key = name.strip_prefix(connector).and_then(|rest| rest.strip_prefix('.')).unwrap_or(&name);
+        let key = without_connector(&name, connector);
         let members = self.conf_keys.get(ConfKind::Connections, connector, key).ok_or_else(|| {
             SettingError(format!(
                 "there is no connection `{key}`; PUT it at /metadata/connections/{connector}/confKeys/{key}"
@@ -186,7 +188,8 @@ impl Core {
         members: &Map<String, Json>,
         send_error: bool,
     ) -> Result<(SinkPlan, Vec<String>), SettingError> {
-        let mut props = Props::new(members);
+        let mut props = Props::new(&self.conf_keys.presets().sink);
+        props.overlay(members);
         self.overlay_connection(sink_type, &mut props)?;
         SINK_PROPS_WITHOUT_EFFECT.iter().for_each(|(name, why)| props.disregard(name, why));
         let queue = (sink_type == QUEUE).then(|| queue::sink_name(&mut props)).transpose()?;

@@ -10,6 +10,7 @@ use super::catalog::{Declaration, Dry, NeverProbed, Origin, wrong_object};
 use super::connectors::{SOURCE_TYPES, unknown_type};
 use super::error::{EngineError, Result};
 use super::queues::QUEUE;
+use super::records::Write;
 use super::rule::{RuleDefinition, prepare};
 use super::wiring::{Edges, Graph, Wiring};
 use super::{Control, Core};
@@ -30,6 +31,8 @@ pub struct Changes {
     /// `None` drops.
     pub relations: BTreeMap<Text, Option<Declaration>>,
     pub rules: BTreeMap<Text, Option<NewRule>>,
+    /// What else must reach the disk with them, or not at all.
+    pub records: Vec<Write>,
 }
 
 pub struct NewRule {

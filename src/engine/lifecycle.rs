@@ -18,7 +18,6 @@ use super::wiring::Edges;
 use super::{Control, Event, SUBSCRIBE_PATIENCE, Stage, blocking, subscribed};
 use crate::data::{Text, Timestamp};
 use crate::plan::Kept;
-use crate::settings::Props;
 use crate::store::Section;
 
 /// A run that lasted this long ends a row of failures.
@@ -129,7 +128,7 @@ impl Control {
     }
 
     fn options(&self, rule: &Rule) -> Result<RuleOptions> {
-        let mut props = Props::new(&rule.definition.body()?.options);
+        let mut props = self.core.conf_keys.presets().options_under(&rule.definition.body()?.options);
         RuleOptions::read(&rule.definition.id, &mut props, &self.core.settings).map_err(EngineError::invalid)
     }
 

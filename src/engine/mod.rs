@@ -4,6 +4,7 @@
 //! Invariant: changes take turns, and each runs to its end even if its caller goes away. Reads and
 //! rows never wait for a turn. When a change returns, it is on disk and has taken effect on the bus.
 
+mod bundle;
 mod catalog;
 mod checkpoint;
 mod commit;
@@ -12,6 +13,7 @@ mod connectors;
 mod dictionaries;
 mod draft;
 mod error;
+pub mod lacking;
 mod lifecycle;
 mod links;
 mod lookups;
@@ -34,18 +36,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use bundle::{DataBundle, ImportError, ImportScope};
 pub use catalog::Declaration;
 use catalog::Declared;
 use checkpoint::{Checkpoints, Scope};
 use conf_keys::ConfKeys;
-pub use conf_keys::ConfKind;
+pub use conf_keys::{ConfKind, Presets};
 use dashmap::DashMap;
 use dictionaries::Dictionaries;
 pub use error::{EngineError, Result};
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use rule::Rule;
-pub use rule_files::{Applied, Bundle, Change, FileProblem, Listing, RuleFolder, read_text};
+pub use rule_files::{Applied, Bundle, Change, FileProblem, Listing, RuleFolder, fill_in_json, read_text};
 pub use rules::{Accepted, TagChange};
 use run::{Feeds, Run};
 pub use statements::Outcome;
@@ -174,6 +177,10 @@ impl Settings {
 impl Engine {
     /// Loads what `store` holds. No rule runs until [`Engine::start`].
     pub async fn open(settings: Settings, store: Store, home: Home) -> Result<Self> {
+        Self::open_with(Presets::default(), settings, store, home).await
+    }
+
+    pub async fn open_with(presets: Presets, settings: Settings, store: Store, home: Home) -> Result<Self> {
         let (events, receiver) = mpsc::unbounded_channel();
         let core = Arc::new(Core {
             tables: Tables::open(store.clone(), &settings.limits),
@@ -183,7 +190,7 @@ impl Engine {
             web: Web::new(settings.push.clone(), store.clone(), settings.clock, &settings.limits),
             mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?.into(),
             file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
-            conf_keys: ConfKeys::load(&store)?,
+            conf_keys: ConfKeys::load(&store, presets)?,
             dictionaries: Dictionaries::default(),
             sandbox: Default::default(),
             relations: DashMap::new(),

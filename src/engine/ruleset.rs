@@ -105,10 +105,10 @@ impl Engine {
         .await
     }
 
-    /// Imports a ruleset from a file inside the folders that connectors may read.
-    pub async fn import_ruleset_file(&self, location: &str) -> Result<Imported> {
+    /// Reads a file inside the folders that connectors may read.
+    pub async fn read_document(&self, location: &str) -> Result<String> {
         let path = location.strip_prefix("file://").ok_or_else(|| {
-            EngineError::Invalid(format!("{location:?} is not a file:// address; send the ruleset's text as `content`"))
+            EngineError::Invalid(format!("{location:?} is not a file:// address; send the text as `content`"))
         })?;
         let path = self.core.file_roots.resolve(path.as_ref()).map_err(EngineError::invalid)?;
         let limit = self.limits().document_bytes;
@@ -116,7 +116,7 @@ impl Engine {
             super::rule_files::read_text(&path, limit)
                 .map_err(|it| EngineError::Invalid(format!("{}: {it}", path.display())))
         };
-        self.import_ruleset(super::blocking(read).await?).await
+        super::blocking(read).await
     }
 
     pub fn export_ruleset(&self, secrets: Secrets) -> Json {

@@ -3,10 +3,21 @@
 mod duration;
 mod limits;
 mod props;
+mod yaml;
 
 pub use duration::parse_duration;
 pub use limits::Limits;
 pub use props::{FromProp, Props, SettingError, choose};
+pub use yaml::{parse_yaml, write_yaml};
+
+/// Our name for one of eKuiper's log levels.
+pub fn level_name(level: &str) -> String {
+    match level.to_lowercase().as_str() {
+        "fatal" | "panic" => "error".to_owned(),
+        "warning" => "warn".to_owned(),
+        other => other.to_owned(),
+    }
+}
 
 /// What `props` in SQL and `prop` in a template read. No other variable of the environment is open to rules.
 pub fn process_property(name: &str, now: crate::data::Timestamp) -> Option<String> {

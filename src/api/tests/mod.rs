@@ -1,11 +1,13 @@
 //! The whole gateway in one process, on a virtual clock.
 
 mod apply;
+mod bundles;
 mod cases;
 mod dictionaries;
 mod durable;
 mod flow;
 mod gateway;
+mod init_files;
 mod lifecycle;
 mod links;
 mod mutable;

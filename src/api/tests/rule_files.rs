@@ -181,25 +181,3 @@ async fn a_file_loads_once_rest_has_made_what_it_lacked() {
     pass(Duration::from_secs(5)).await;
     assert_eq!(relayed(&gateway).await, 8);
 }
-
-#[tokio::test(start_paused = true)]
-async fn what_real_projects_write_loads_and_runs() {
-    let gateway = Gateway::start().await;
-    let stream = r#"CREATE STREAM demo () WITH (DATASOURCE="in", FORMAT="JSON", TIMESTAMP_FORMAT="ISO8601",);"#;
-    let sql = r#"SELECT timestamp, date, partition, offset, avg(value) AS value FROM demo
-        WHERE date = 'today' OR date = "now" GROUP BY COUNTWINDOW(2) HAVING value > 1;"#;
-    let options = json!({"runAsync": true, "cron": "", "qos": null, "lateTolerance": "1s", "checkpointInterval": 5000});
-    let uplinks = ["tcp://", "mqtt://", "ssl://", ""].into_iter().zip(["clientId", "clientid"].into_iter().cycle());
-    let uplinks: Vec<_> = uplinks
-        .map(|(scheme, id)| json!({"mqtt": {"server": format!("{scheme}localhost:1883"), "topic": "up", id: "a"}}))
-        .collect();
-    let rules = json!({
-        "mean": json!({"sql": sql, "actions": [mqtt("out")], "options": options, "owner": "night shift"}).to_string(),
-        "uplink": json!({"sql": "SELECT * FROM demo", "actions": uplinks, "triggered": false}).to_string(),
-    });
-    let ruleset = json!({"streams": {"demo": stream}, "tables": {}, "rules": rules});
-    assert_eq!(save(&gateway, &[("init.json", &ruleset.to_string())]).await, "");
-    let row = |value| json!({"timestamp": 1, "date": "today", "partition": 2, "offset": 3, "value": value});
-    gateway.publish("in", [0, 1, 2, 4].map(row)).await;
-    assert_eq!(gateway.take("out"), [row(3)]);
-}

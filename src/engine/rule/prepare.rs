@@ -12,7 +12,6 @@ use crate::engine::error::{EngineError, Result};
 use crate::engine::queues::QUEUE;
 use crate::engine::wiring::{Space, Wiring};
 use crate::plan::{Catalog, Plan, RelationKind, plan_rule};
-use crate::settings::Props;
 use crate::topic::TopicFilter;
 
 pub struct Prepared {
@@ -30,7 +29,7 @@ pub struct Prepared {
 pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) -> Result<Prepared> {
     let body = definition.body()?;
     let mut warnings = body.warnings;
-    let mut props = Props::new(&body.options);
+    let mut props = core.conf_keys.presets().options_under(&body.options);
     let options = RuleOptions::read(&definition.id, &mut props, &core.settings)
         .map_err(|error| EngineError::Invalid(format!("in the rule's options, {error}")))?;
     warnings.extend(props.finish());

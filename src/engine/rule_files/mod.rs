@@ -5,18 +5,20 @@
 
 mod apply;
 mod contents;
+mod init;
 mod listing;
 mod sync;
 mod text;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub use apply::{Applied, Bundle, Change};
 use contents::Contents;
 pub use listing::Listing;
-pub use text::read_text;
+pub use text::{fill_in_json, read_text};
 
 use super::catalog::Origin;
 use super::error::{EngineError, Result};
@@ -48,6 +50,8 @@ pub struct RuleFolder {
     /// Laid over those of the environment.
     variables: Vec<(String, String)>,
     problems: std::sync::Arc<parking_lot::Mutex<Vec<FileProblem>>>,
+    /// Those of each folder's `init.json`, when it was last imported.
+    init_problems: std::sync::Arc<parking_lot::Mutex<BTreeMap<&'static str, Vec<FileProblem>>>>,
 }
 
 /// Every file by name, with what it declares or what is wrong with it. A folder that cannot be
@@ -56,7 +60,13 @@ type Files = Vec<(Text, Result<Contents, FileProblem>)>;
 
 impl RuleFolder {
     pub fn new(engine: &Engine, path: &Path) -> Self {
-        Self { engine: engine.clone(), path: path.to_owned(), variables: Vec::new(), problems: Default::default() }
+        Self {
+            engine: engine.clone(),
+            path: path.to_owned(),
+            variables: Vec::new(),
+            problems: Default::default(),
+            init_problems: Default::default(),
+        }
     }
 
     pub fn with_variables(self, variables: Vec<(String, String)>) -> Self {
@@ -65,16 +75,25 @@ impl RuleFolder {
 
     /// Reads every file and applies what has changed. New problems are logged.
     pub async fn load(&self) -> Result<()> {
-        let (folder, limits) = (self.path.clone(), *self.engine.limits());
-        let (is_needed, variables) = (self.engine.core.has_definitions_from_files(), self.variables.clone());
-        let files = blocking(move || read_folder(&folder, is_needed, &variables, &limits)).await?;
-        let problems = self.engine.in_turn(|control| Box::pin(control.sync_files(files))).await?;
+        let mut problems = self.sync().await?;
+        // Each kind of file may need what the other declares.
+        if self.load_init_files().await? && !problems.is_empty() {
+            problems = self.sync().await?;
+        }
+        problems.extend(self.init_problems.lock().values().flatten().cloned());
         let mut known = self.problems.lock();
         for problem in problems.iter().filter(|problem| !known.contains(problem)) {
             tracing::error!("{problem}");
         }
         *known = problems;
         Ok(())
+    }
+
+    async fn sync(&self) -> Result<Vec<FileProblem>> {
+        let (folder, limits) = (self.path.clone(), *self.engine.limits());
+        let (is_needed, variables) = (self.engine.core.has_definitions_from_files(), self.variables.clone());
+        let files = blocking(move || read_folder(&folder, is_needed, &variables, &limits)).await?;
+        self.engine.in_turn(|control| Box::pin(control.sync_files(files))).await
     }
 
     /// What was wrong at the last load.
@@ -107,7 +126,7 @@ fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], l
         );
         files.push((name_of(&path), Err(FileProblem { file: path.to_string_lossy().into(), line: None, message })));
     }
-    for path in paths {
+    for path in paths.into_iter().filter(|path| *path != folder.join(init::INIT_FILE)) {
         let name = name_of(&path);
         let problem = |message| FileProblem { file: name.clone(), line: None, message };
         let variable = |name: &str| {

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
+use serde_json::Value as Json;
 
 /// Reads UTF-8, or UTF-16 with a byte order mark. Every line then ends in a line feed alone.
 pub fn read_text(path: &Path, limit: usize) -> Result<String, String> {
@@ -69,6 +70,12 @@ pub fn fill_in(
         rest = &rest[copied..];
     }
     Ok(filled)
+}
+
+/// Fills in the variables in a document's strings.
+pub fn fill_in_json(document: &Json, variable: &dyn Fn(&str) -> Option<String>) -> Result<Json, String> {
+    let filled = fill_in(&document.to_string(), Syntax::Json, variable).map_err(|(_, reason)| reason)?;
+    serde_json::from_str(&filled).map_err(|_| "a `${` lacks its `}`".to_owned())
 }
 
 fn value_of(reference: &str, quote: Option<char>, variable: &dyn Fn(&str) -> Option<String>) -> Result<String, String> {

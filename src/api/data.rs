@@ -1,0 +1,222 @@
+//! `/data`: the whole catalog as one bundle, exported, or imported at once or in the background.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State};
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::Api;
+use super::reply::{self, JsonBody, Refusal, Reply};
+use super::routes::Routes;
+use super::ruleset::Source;
+use crate::engine::{DataBundle, ImportError, ImportScope};
+use crate::secrets::Secrets;
+
+const MOST_TASKS: usize = 64;
+/// Each holds a document.
+const MOST_OPEN_TASKS: usize = 4;
+
+/// What is remembered of imports, until the server stops.
+#[derive(Default)]
+pub struct Imports {
+    last_failures: Mutex<DataBundle>,
+    tasks: Mutex<VecDeque<Arc<Mutex<Task>>>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Task {
+    id: String,
+    status: Status,
+    message: String,
+    created_timestamp: i64,
+    updated_timestamp: i64,
+    /// Set once it is too late to cancel.
+    #[serde(skip)]
+    is_decided: bool,
+    #[serde(skip)]
+    has_ended: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Running,
+    Finish,
+    Error,
+    Cancel,
+}
+
+#[derive(Deserialize)]
+struct Flags {
+    partial: Option<String>,
+    stop: Option<String>,
+}
+
+/// A flag that is mistyped must not pass for off, since an import that is not partial deletes.
+fn is_on(name: &str, flag: &Option<String>) -> Reply<bool> {
+    match flag.as_deref().map(str::to_lowercase).as_deref() {
+        Some("1" | "true") => Ok(true),
+        None | Some("0" | "false") => Ok(false),
+        Some(other) => Err(Refusal::bad(format!("`{name}` must be 1 or 0, not {other:?}"))),
+    }
+}
+
+impl Flags {
+    fn scope(&self) -> Reply<ImportScope> {
+        Ok(if is_on("partial", &self.partial)? { ImportScope::Partial } else { ImportScope::Whole })
+    }
+
+    fn remarks(&self) -> Reply<AppendHeaders<Option<(&'static str, &'static str)>>> {
+        let warning = "`stop` has no effect: an import needs no restart";
+        Ok(AppendHeaders(is_on("stop", &self.stop)?.then_some(("brooklet-warning", warning))))
+    }
+}
+
+pub fn routes() -> Routes {
+    let status = |State(api): State<Api>| async move { reply::json(&api.imports.last_failures.lock().texts()) };
+    Routes::default()
+        .read("GET /data/export", "Export everything as a bundle", export_all)
+        .read("POST /data/export", "Export some rules, and what they need", export_some)
+        .read("GET /v2/data/export", "Export everything as YAML", export_yaml)
+        .write("POST /data/import", "Replace everything, or with `partial=1` some things, by a bundle", import)
+        .write("POST /v2/data/import", "Import a bundle in YAML", import_yaml)
+        .read("GET /data/import/status", "What was wrong with the last import", status)
+        .write("POST /async/data/import", "Import a bundle in the background", import_later)
+        .read("GET /async/task/{id}", "How an import in the background is going", task)
+        .write("POST /async/task/{id}/cancel", "Call off an import in the background", cancel)
+}
+
+pub fn attachment(file: &str, text: String) -> Response {
+    let disposition = format!("attachment; filename={file}");
+    ([(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, &disposition)], text).into_response()
+}
+
+async fn export_all(State(api): State<Api>, secrets: Secrets) -> Reply {
+    Ok(attachment("export.json", api.engine.export_bundle(secrets).to_json().to_string()))
+}
+
+async fn export_some(State(api): State<Api>, secrets: Secrets, JsonBody(ids): JsonBody<Vec<String>>) -> Reply {
+    Ok(attachment("export.json", api.engine.export_rules(&ids, secrets)?.to_json().to_string()))
+}
+
+async fn export_yaml(State(api): State<Api>, secrets: Secrets) -> Reply {
+    Ok(attachment("export.yaml", api.engine.export_bundle(secrets).to_yaml().map_err(Refusal::bad)?))
+}
+
+impl Api {
+    async fn import(
+        &self,
+        bundle: DataBundle,
+        scope: ImportScope,
+        goes_ahead: impl FnOnce() -> bool + Send + 'static,
+    ) -> Result<(), ImportError> {
+        let outcome = self.engine.import_bundle(bundle, scope, goes_ahead).await;
+        match &outcome {
+            Ok(()) => *self.imports.last_failures.lock() = DataBundle::default(),
+            Err(ImportError::Items(failures)) => self.imports.last_failures.lock().clone_from(failures),
+            Err(ImportError::Engine(_)) => {}
+        }
+        outcome
+    }
+}
+
+fn success() -> Json {
+    json!({"ErrorMsg": "", "ConfigResponse": DataBundle::default().texts()})
+}
+
+async fn import(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
+    let (scope, remarks) = (flags.scope()?, flags.remarks()?);
+    let bundle = DataBundle::from_json(&source.text(&api.engine).await?).map_err(Refusal::bad)?;
+    match api.import(bundle, scope, || true).await {
+        Ok(()) => Ok((remarks, reply::json(&success())).into_response()),
+        Err(ImportError::Items(failures)) => Err(Refusal::bad(failures.texts().to_string())),
+        Err(ImportError::Engine(error)) => Err(error.into()),
+    }
+}
+
+async fn import_yaml(State(api): State<Api>, JsonBody(source): JsonBody<Source>) -> Reply<&'static str> {
+    let bundle = DataBundle::from_yaml(&source.text(&api.engine).await?).map_err(Refusal::bad)?;
+    match api.import(bundle, ImportScope::Partial, || true).await {
+        Ok(()) => Ok("success"),
+        Err(ImportError::Engine(error)) => Err(error.into()),
+        Err(items) => Err(Refusal::bad(items.to_string())),
+    }
+}
+
+fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
+impl Imports {
+    fn begin(&self) -> Reply<Arc<Mutex<Task>>> {
+        let mut tasks = self.tasks.lock();
+        if tasks.iter().filter(|task| !task.lock().has_ended).count() >= MOST_OPEN_TASKS {
+            return Err(Refusal::bad(format!("{MOST_OPEN_TASKS} imports are under way; wait for one to end")));
+        }
+        if let Some(oldest) = tasks.iter().position(|task| task.lock().has_ended).filter(|_| tasks.len() >= MOST_TASKS)
+        {
+            tasks.remove(oldest);
+        }
+        let task = Arc::new(Mutex::new(Task {
+            id: format!("dataImport-{}", uuid::Uuid::new_v4().simple()),
+            status: Status::Running,
+            message: String::new(),
+            created_timestamp: now(),
+            updated_timestamp: now(),
+            is_decided: false,
+            has_ended: false,
+        }));
+        tasks.push_back(task.clone());
+        Ok(task)
+    }
+
+    fn task(&self, id: &str) -> Reply<Arc<Mutex<Task>>> {
+        let found = self.tasks.lock().iter().find(|task| task.lock().id == id).cloned();
+        found.ok_or_else(|| Refusal::bad(format!("there is no task `{id}`; the last {MOST_TASKS} are remembered")))
+    }
+}
+
+async fn import_later(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
+    let (scope, remarks) = (flags.scope()?, flags.remarks()?);
+    let task = api.imports.begin()?;
+    let (id, asked) = (task.lock().id.clone(), task.clone());
+    let goes_ahead = move || {
+        let mut task = asked.lock();
+        task.is_decided = true;
+        task.status == Status::Running
+    };
+    tokio::spawn(async move {
+        let outcome = async {
+            let bundle = DataBundle::from_json(&source.text(&api.engine).await.map_err(|error| error.to_string())?)?;
+            api.import(bundle, scope, goes_ahead).await.map_err(|error| error.to_string())
+        };
+        let (outcome, mut task) = (outcome.await, task.lock());
+        (task.is_decided, task.has_ended, task.updated_timestamp) = (true, true, now());
+        match outcome {
+            _ if task.status == Status::Cancel => {}
+            Ok(()) => (task.status, task.message) = (Status::Finish, success().to_string()),
+            Err(reason) => (task.status, task.message) = (Status::Error, reason),
+        }
+    });
+    Ok((remarks, reply::json(&json!({"id": id}))).into_response())
+}
+
+async fn task(State(api): State<Api>, Path(id): Path<String>) -> Reply {
+    Ok(reply::json(&*api.imports.task(&id)?.lock()))
+}
+
+async fn cancel(State(api): State<Api>, Path(id): Path<String>) -> Reply<&'static str> {
+    let task = api.imports.task(&id)?;
+    let mut task = task.lock();
+    if task.is_decided && task.status != Status::Cancel {
+        return Err(Refusal::bad(format!("it is too late to cancel `{id}`; GET /async/task/{id} says how it ended")));
+    }
+    (task.status, task.updated_timestamp) = (Status::Cancel, now());
+    Ok("cancel success")
+}

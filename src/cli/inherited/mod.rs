@@ -1,0 +1,121 @@
+//! eKuiper's configuration: the YAML files in its etc folder, and the variables that override them.
+//!
+//! Invariant: a setting that would change results or weaken access is followed or refused. Any other
+//! that is not followed gives a warning.
+
+mod document;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+pub use document::Variables;
+use document::{Members, overlay, read_file};
+use serde_json::Value as Json;
+
+use crate::engine::{ConfKind, Presets, lacking};
+use crate::settings::Props;
+
+/// The types whose variables count even where there is no file for them.
+const SOURCE_TYPES: [&str; 10] =
+    ["mqtt", "file", "memory", "simulator", "httppull", "httppush", "websocket", "sql", "redis", "redissub"];
+const SHIPPED_BROKER: &str = "tcp://127.0.0.1:1883";
+
+#[derive(Clone, Debug, Default)]
+pub struct Inherited {
+    pub presets: Presets,
+    /// Under Brooklet's names, with dots between sections.
+    pub settings: Members,
+    pub warnings: Vec<String>,
+    /// The broker that streams read from, unless that is left as eKuiper ships it.
+    pub broker: Option<String>,
+    rest_ip: Option<String>,
+    rest_port: Option<u16>,
+}
+
+pub fn environment() -> Variables {
+    std::env::vars_os().filter_map(|(name, text)| Some((name.into_string().ok()?, text.into_string().ok()?))).collect()
+}
+
+/// Where the sets of a type of source are, within the etc folder.
+pub fn source_file(source_type: &str) -> PathBuf {
+    if source_type == "mqtt" { "mqtt_source.yaml".into() } else { format!("sources/{source_type}.yaml").into() }
+}
+
+pub const CONNECTION_FILE: &str = "connections/connection.yaml";
+
+/// The members that are sections. One with nothing in it but comments is empty.
+fn sections(members: Members, file: &Path) -> Result<Vec<(String, Members)>, String> {
+    let section = |(name, value): (String, Json)| match value {
+        Json::Object(members) => Ok((name, members)),
+        Json::Null => Ok((name, Members::new())),
+        _ => Err(format!(
+            "{}, or a variable for it: `{name}` must be a section; properties go under a key, such as `default`",
+            file.display()
+        )),
+    };
+    members.into_iter().map(section).collect()
+}
+
+fn read_sections(file: &Path, variables: &Variables) -> Result<Vec<(String, Members)>, String> {
+    let mut members = read_file(file, variables)?;
+    overlay(&mut members, &file.file_stem().unwrap_or_default().to_string_lossy(), variables)?;
+    sections(members, file)
+}
+
+impl Inherited {
+    pub fn read(etc: &Path, variables: &Variables) -> Result<Self, String> {
+        let mut inherited = Self::default();
+        inherited.presets.folder = Some(etc.to_owned());
+        inherited.read_sources(etc, variables)?;
+        let file = etc.join(CONNECTION_FILE);
+        for (connector, connections) in read_sections(&file, variables)? {
+            for (key, members) in sections(connections, &file)? {
+                inherited.presets.insert(ConfKind::Connections, &connector, &key, members);
+            }
+        }
+        inherited.read_server(&etc.join("kuiper.yaml"), variables)?;
+
+        let connector_of = |name: &String| {
+            let mut words = name.split("__").skip_while(|word| *word == "CONNECTION");
+            Some((words.next().filter(|_| name.contains("__")).and_then(lacking::connector)?, name.clone()))
+        };
+        let in_vain = variables.keys().filter_map(connector_of);
+        inherited.warnings.extend(in_vain.map(|(why, name)| format!("the variable {name} has no effect: {why}")));
+        Ok(inherited)
+    }
+
+    fn read_sources(&mut self, etc: &Path, variables: &Variables) -> Result<(), String> {
+        let folder = etc.join("sources");
+        let entries = folder.exists().then(|| std::fs::read_dir(&folder)).transpose();
+        let entries = entries.map_err(|error| format!("cannot list {}: {error}", folder.display()))?;
+        let stem = |entry: std::fs::DirEntry| Some(entry.file_name().to_str()?.strip_suffix(".yaml")?.to_owned());
+        let listed = entries.into_iter().flatten().flatten().filter_map(stem);
+        // eKuiper ships files for the types that we lack. A stream that has one of them is refused.
+        let mut types: BTreeSet<_> =
+            listed.filter(|name| !name.starts_with('.') && lacking::connector(name).is_none()).collect();
+        let is_unlisted = |name: &&str| !types.iter().any(|listed| listed.eq_ignore_ascii_case(name));
+        let unlisted: Vec<_> = SOURCE_TYPES.into_iter().filter(is_unlisted).map(str::to_owned).collect();
+        types.extend(unlisted);
+        for source_type in types {
+            for (key, members) in read_sections(&etc.join(source_file(&source_type)), variables)? {
+                self.presets.insert(ConfKind::Sources, &source_type, &key, members);
+            }
+        }
+        let default = self.presets.get(ConfKind::Sources, "mqtt", "default");
+        let server = default.and_then(|members| Props::new(members).take::<String>("server").ok()?);
+        self.broker =
+            server.filter(|it| it != SHIPPED_BROKER || variables.contains_key("MQTT_SOURCE__DEFAULT__SERVER"));
+        Ok(())
+    }
+
+    /// The REST interface's address, where `usual` is what it would be otherwise.
+    pub fn rest_address(&self, usual: &str) -> String {
+        let (host, port) = usual.rsplit_once(':').unwrap_or((usual, ""));
+        let bracketed = |ip: &String| if ip.contains(':') { format!("[{ip}]") } else { ip.clone() };
+        let host = self.rest_ip.as_ref().map_or_else(|| host.to_owned(), bracketed);
+        format!("{host}:{}", self.rest_port.map_or_else(|| port.to_owned(), |port| port.to_string()))
+    }
+}

@@ -1,0 +1,130 @@
+//! `kuiper.yaml`, and the `KUIPER__…` variables.
+//!
+//! Most copies of that file are as eKuiper ships it, and say nothing of what their user wants. So a
+//! value in it counts only where it differs from the shipped one.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value as Json;
+
+use super::Inherited;
+use super::document::{Members, Variables, overlay, read_file};
+use crate::settings::{FromProp, level_name};
+
+/// As they are spelled in any release.
+const SHIPPED: &[(&str, &[&str])] = &[
+    ("basic.restip", &["0.0.0.0"]),
+    ("basic.restport", &["9081"]),
+    ("basic.loglevel", &["info"]),
+    ("basic.timezone", &["Local"]),
+    ("rule.qos", &["0"]),
+    ("rule.checkpointinterval", &["300s", "300000", "5m"]),
+    ("sink.memorycachethreshold", &["1024"]),
+    ("sink.maxdiskcache", &["1024000"]),
+    ("sink.bufferpagesize", &["256"]),
+    ("sink.resendinterval", &["0s", "0"]),
+    ("source.httpserverip", &["0.0.0.0"]),
+    ("source.httpserverport", &["10081"]),
+    ("store.type", &["sqlite"]),
+];
+
+const REFUSED: &[(&str, &str)] = &[
+    ("basic.ignoreCase", "names match in their own case; spell them as the devices do, and switch it off"),
+    ("basic.authentication", "set up Brooklet's own access control, and switch it off"),
+    ("basic.restTls.certfile", "set up Brooklet's own TLS, and remove it"),
+    ("source.httpServerTls.certfile", "end TLS at a proxy, and remove it"),
+];
+
+/// Each asks for what always holds.
+const IMPLIED: &[&str] = &["basic.consolelog", "basic.enableprivatenet", "sink.enablecache"];
+
+const WITHOUT_EFFECT: &[(&str, &str)] = &[
+    ("basic.prometheus", "/metrics is always served, on the REST port"),
+    ("store.type", "everything is kept in the data folder"),
+];
+
+/// The values that are chosen, by their paths in lower case.
+#[derive(Default)]
+struct Choices(BTreeMap<String, Json>);
+
+fn text_of(value: &Json) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+impl Choices {
+    fn add(&mut self, prefix: &str, members: Members, counts: fn(&str, &Json) -> bool) {
+        for (name, value) in members {
+            let path = format!("{prefix}{}", name.to_lowercase());
+            match value {
+                Json::Object(inner) => self.add(&format!("{path}."), inner, counts),
+                value if !value.is_null() && value != false && value != "" && counts(&path, &value) => {
+                    self.0.insert(path, value);
+                }
+                _ => _ = self.0.remove(&path),
+            }
+        }
+    }
+
+    fn take<T: FromProp>(&mut self, path: &str) -> Result<Option<T>, String> {
+        let read = |value| T::from_prop(&value).ok_or_else(|| format!("`{path}` must be {}, not {value}", T::EXPECTED));
+        self.0.remove(&path.to_lowercase()).map(read).transpose()
+    }
+
+    fn take_port(&mut self, path: &str) -> Result<Option<u16>, String> {
+        self.take::<u64>(path)?.map(|it| it.try_into().map_err(|_| format!("`{path}` must be below 65536"))).transpose()
+    }
+
+    fn take_section(&mut self, name: &str) -> Members {
+        let (prefix, mut section) = (format!("{name}."), Members::new());
+        for (path, value) in self.0.extract_if(.., |path, _| path.starts_with(&prefix)) {
+            match path[prefix.len()..].split_once('.') {
+                Some((outer, inner)) => {
+                    let outer = section.entry(outer).or_insert_with(|| Members::new().into()).as_object_mut();
+                    outer.map(|outer| outer.insert(inner.to_owned(), value))
+                }
+                None => Some(section.insert(path[prefix.len()..].to_owned(), value)),
+            };
+        }
+        section
+    }
+}
+
+fn is_not_shipped(path: &str, value: &Json) -> bool {
+    !SHIPPED.iter().any(|(known, spellings)| *known == path && spellings.contains(&text_of(value).as_str()))
+}
+
+impl Inherited {
+    pub(super) fn read_server(&mut self, file: &Path, variables: &Variables) -> Result<(), String> {
+        let (mut choices, mut set) = (Choices::default(), Members::new());
+        choices.add("", read_file(file, variables)?, is_not_shipped);
+        overlay(&mut set, "kuiper", variables)?;
+        // Listening on every address is asked for only by a variable.
+        choices.add("", set, |path, value| path.ends_with("ip") || is_not_shipped(path, value));
+        self.follow(choices).map_err(|reason| format!("{}, or its KUIPER__ variable: {reason}", file.display()))
+    }
+
+    fn follow(&mut self, mut choices: Choices) -> Result<(), String> {
+        for (path, remedy) in REFUSED {
+            if choices.take::<Json>(path)?.is_some() {
+                return Err(format!("`{path}` is not supported; {remedy}"));
+            }
+        }
+        IMPLIED.iter().for_each(|path| _ = choices.0.remove(*path));
+        (self.rest_ip, self.rest_port) = (choices.take("basic.restIp")?, choices.take_port("basic.restPort")?);
+        let level = choices.take::<String>("basic.logLevel")?;
+        let level = if choices.take("basic.debug")? == Some(true) { Some("debug".to_owned()) } else { level };
+        let ours = [("log", level.as_deref().map(level_name)), ("timezone", choices.take("basic.timezone")?)];
+        self.settings.extend(ours.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))));
+        (self.presets.options, self.presets.sink) = (choices.take_section("rule"), choices.take_section("sink"));
+
+        for (path, why) in WITHOUT_EFFECT {
+            self.warnings.extend(choices.0.remove(*path).map(|_| format!("eKuiper's `{path}` has no effect: {why}")));
+        }
+        if !choices.0.is_empty() {
+            let paths: Vec<_> = choices.0.into_keys().collect();
+            self.warnings.push(format!("these settings of eKuiper's have no effect: {}", paths.join(", ")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! From the catalog to a bundle.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value as Json};
+
+use super::{DataBundle, Part};
+use crate::engine::catalog::Dry;
+use crate::engine::conf_keys::{self, ConfKind};
+use crate::engine::dictionaries::tables_of;
+use crate::engine::error::{EngineError, Result};
+use crate::engine::rule::prepare;
+use crate::engine::{Core, Engine};
+use crate::plan::Catalog;
+use crate::secrets::{Secrets, hide_props};
+use crate::settings::Props;
+use crate::sql::Object;
+
+/// What some rules need. The sets of properties are named in lower case.
+#[derive(Default)]
+struct Needs {
+    relations: BTreeSet<String>,
+    sets: BTreeSet<(ConfKind, String)>,
+}
+
+impl Needs {
+    fn add_set(&mut self, kind: ConfKind, connector: &str, key: &str) {
+        let key = conf_keys::without_connector(key, connector);
+        self.sets.insert((kind, format!("{connector}.{key}").to_lowercase()));
+    }
+
+    fn add_named(&mut self, connector: &str, members: &Map<String, Json>) {
+        for (property, kind) in [("connectionSelector", ConfKind::Connections), ("resourceId", ConfKind::Sinks)] {
+            if let Ok(Some(key)) = Props::new(members).take::<String>(property) {
+                self.add_set(kind, connector, &key);
+            }
+        }
+    }
+
+    fn add_rule(&mut self, core: &Core, id: &str) -> Result<()> {
+        let definition = &core.rule(id)?.definition;
+        let plan = prepare(core, definition, &Dry(core))
+            .map_err(|error| EngineError::Invalid(format!("what rule `{id}` needs is not known: {error}")))?
+            .plan;
+        definition.body()?.actions.iter().for_each(|(sink, members)| self.add_named(sink, members));
+        let mut unvisited: Vec<_> = plan.inputs.into_iter().map(|input| input.relation).chain(plan.lookups).collect();
+        while let Some(relation) = unvisited.pop() {
+            let options = &relation.options;
+            for key in options.conf_key.as_deref().into_iter().chain(["default"]) {
+                self.add_set(ConfKind::Sources, &options.source_type, key);
+                let members = core.conf_keys.get(ConfKind::Sources, &options.source_type, key);
+                self.add_named(&options.source_type, &members.unwrap_or_default());
+            }
+            self.add_named(&options.source_type, &options.extra);
+            if self.relations.insert(relation.name.to_string()) {
+                let link = core.relation(&relation.name).and_then(|it| it.link.clone());
+                unvisited.extend(tables_of(&relation).iter().chain(&link).filter_map(|name| core.relation(name)));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Core {
+    /// Whatever is stored.
+    pub(super) fn export(&self, secrets: Secrets) -> DataBundle {
+        let mut bundle = DataBundle::default();
+        for declared in self.relations.iter().filter(|it| !it.declaration.relation.options.temp) {
+            let declaration = &declared.declaration;
+            let part = match declaration.relation.object() {
+                Object::Stream => Part::Streams,
+                Object::Dictionary => Part::Dictionaries,
+                Object::Table | Object::Link => Part::Tables,
+            };
+            bundle.insert(part, declared.key().as_str(), declaration.text(secrets));
+        }
+        for rule in self.sorted_rules().iter().filter(|rule| !rule.definition.is_temp) {
+            bundle.insert(Part::Rules, &rule.definition.id, rule.text(secrets));
+        }
+        for (kind, connector, key, members) in self.conf_keys.stored() {
+            let set = Json::from(if secrets == Secrets::Shown { members } else { hide_props(&members) });
+            bundle.insert(Part::Config(kind), format!("{connector}.{key}"), set);
+        }
+        bundle
+    }
+}
+
+impl Engine {
+    pub fn export_bundle(&self, secrets: Secrets) -> DataBundle {
+        self.core.export(secrets)
+    }
+
+    /// These rules, and what they read or name.
+    pub fn export_rules(&self, ids: &[String], secrets: Secrets) -> Result<DataBundle> {
+        let (mut needs, mut bundle) = (Needs::default(), self.core.export(secrets));
+        ids.iter().try_for_each(|id| needs.add_rule(&self.core, id))?;
+        bundle.0.retain(|(part, name), _| match part {
+            Part::Rules => ids.contains(name),
+            Part::Config(kind) => needs.sets.contains(&(*kind, name.to_lowercase())),
+            _ => part.is_relation() && needs.relations.contains(name),
+        });
+        Ok(bundle)
+    }
+}

@@ -1,0 +1,201 @@
+//! From a bundle to the catalog.
+//!
+//! Invariant: a bundle is one draft and one write to the disk. If any item fails, nothing changes.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde_json::Value as Json;
+
+use super::{DataBundle, Part};
+use crate::engine::catalog::{Declaration, Dry, Origin};
+use crate::engine::conf_keys::{SetChanges, checked_path};
+use crate::engine::draft::{Draft, OnConflict};
+use crate::engine::error::{EngineError, Result};
+use crate::engine::rule::{RuleDefinition, prepare};
+use crate::engine::{Control, Core, Engine};
+use crate::secrets::{Secrets, hide_secrets};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Whatever else was made through REST is deleted.
+    Whole,
+    /// Replaces by name.
+    Partial,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    /// What is wrong with each item that failed.
+    #[error("nothing was imported: {}", Listed(.0))]
+    Items(DataBundle),
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+}
+
+struct Listed<'a>(&'a DataBundle);
+
+impl fmt::Display for Listed<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.items().try_for_each(|(part, name, reason)| write!(f, "\n`{name}` in {}: {reason}", part.name()))
+    }
+}
+
+impl Engine {
+    /// `goes_ahead` is asked once every item has passed, and may still call the import off.
+    pub async fn import_bundle(
+        &self,
+        bundle: DataBundle,
+        scope: Scope,
+        goes_ahead: impl FnOnce() -> bool + Send + 'static,
+    ) -> Result<(), ImportError> {
+        let failures = self.in_turn(move |control| Box::pin(control.import(bundle, scope, goes_ahead))).await?;
+        if failures.is_empty() { Ok(()) } else { Err(ImportError::Items(failures)) }
+    }
+}
+
+impl Control {
+    /// Returns the failures.
+    async fn import(
+        &mut self,
+        bundle: DataBundle,
+        scope: Scope,
+        goes_ahead: impl FnOnce() -> bool,
+    ) -> Result<DataBundle> {
+        let core = self.core.clone();
+        let current = [Secrets::Shown, Secrets::Hidden].map(|secrets| core.export(secrets));
+        let mut import = Import { core: &core, bundle: &bundle, current, scope, failures: DataBundle::default() };
+        let sets = import.sets();
+        let staying = import.sound_rules_of_files();
+        let trial = core.conf_keys.try_out(&sets);
+        let mut draft = self.draft();
+        import.draft(&mut draft, &staying);
+        let mut changes = draft.finish();
+        if !import.failures.is_empty() {
+            return Ok(import.failures);
+        }
+        if !goes_ahead() {
+            return Err(EngineError::invalid("the import was cancelled, and nothing has changed"));
+        }
+        changes.records = trial.writes();
+        let mut touched = self.install(changes).await?;
+        trial.keep();
+        touched.extend(self.follow_conf_keys());
+        self.restart(touched).await;
+        Ok(DataBundle::default())
+    }
+}
+
+struct Import<'a> {
+    core: &'a Core,
+    bundle: &'a DataBundle,
+    /// What is here now, with its secrets and without.
+    current: [DataBundle; 2],
+    scope: Scope,
+    failures: DataBundle,
+}
+
+impl Import<'_> {
+    fn note(&mut self, part: Part, name: &str, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.failures.insert(part, name, hide_secrets(&error.to_string()));
+        }
+    }
+
+    /// A file's definition may come back from an export, and so may a version that is here already.
+    fn is_left_alone(&self, part: Part, name: &str, text: &str, owner: Option<Origin>) -> bool {
+        self.current.iter().any(|bundle| bundle.get(part, name) == Some(text))
+            && (self.scope == Scope::Partial || owner != Some(Origin::Api))
+    }
+
+    fn sets(&mut self) -> SetChanges {
+        let mut changes =
+            if self.scope == Scope::Whole { self.core.conf_keys.deleting_all() } else { SetChanges::new() };
+        for (part, name, text) in self.bundle.items() {
+            let Part::Config(kind) = part else { continue };
+            let outcome = match (name.split_once('.'), serde_json::from_str(text)) {
+                (Some((connector, key)), Ok(Json::Object(mut members))) => {
+                    checked_path(kind, connector, key, Some(&members)).and_then(|path| {
+                        self.core.conf_keys.restore_secrets(&path, &mut members)?;
+                        changes.insert(path, Some(members));
+                        Ok(())
+                    })
+                }
+                (None, _) => Err(EngineError::Invalid(format!("name it as in {}.mqtt.KEY", kind.word()))),
+                _ => Err(EngineError::invalid("its properties must be an object")),
+            };
+            self.note(part, name, outcome);
+        }
+        changes
+    }
+
+    /// The rules that a whole import leaves, and must not break.
+    fn sound_rules_of_files(&self) -> Vec<RuleDefinition> {
+        let rules = self.core.sorted_rules().into_iter();
+        let staying = rules.filter(|rule| self.scope == Scope::Whole && rule.origin != Origin::Api);
+        staying
+            .map(|rule| rule.definition.clone())
+            .filter(|it| prepare(self.core, it, &Dry(self.core)).is_ok())
+            .collect()
+    }
+
+    fn draft(&mut self, draft: &mut Draft<'_>, staying: &[RuleDefinition]) {
+        let (core, bundle) = (self.core, self.bundle);
+        if self.scope == Scope::Whole {
+            clear(core, draft);
+        }
+        bundle.items().filter_map(|(part, name, _)| Some((part, name, part.lack()?))).for_each(|(part, name, why)| {
+            self.failures.insert(part, name, why);
+        });
+        for (part, name, _) in bundle.items().filter(|(part, ..)| *part == Part::Schemas) {
+            self.failures.insert(part, name, "schemas cannot be imported; create it with POST /schemas/protobuf");
+        }
+        let relations = self.draft_relations(draft);
+        for (part, id, text) in bundle.items().filter(|(part, ..)| *part == Part::Rules) {
+            if !self.is_left_alone(part, id, text, core.rules.get(id).map(|rule| rule.origin.clone())) {
+                let definition = RuleDefinition::parse(text, Some(id));
+                let put = definition.and_then(|it| draft.put_rule(it, Origin::Api, OnConflict::Replace).map(drop));
+                self.note(part, id, put);
+            }
+        }
+        relations.into_iter().for_each(|(part, name)| self.note(part, &name, draft.check_joins_through_links(&name)));
+        for rule in staying {
+            if let Err(error) = prepare(core, rule, draft) {
+                let reason = format!("it is in a rule file, and would break ({error}); import with `partial=1`");
+                self.failures.insert(Part::Rules, &rule.id, reason);
+            }
+        }
+    }
+
+    /// Returns those that it has put.
+    fn draft_relations(&mut self, draft: &mut Draft<'_>) -> Vec<(Part, String)> {
+        let (mut relations, mut seen) = (Vec::new(), BTreeSet::new());
+        for (part, name, text) in self.bundle.items().filter(|(part, ..)| part.is_relation()) {
+            let old = self.core.relations.get(name).map(|it| it.declaration.clone());
+            if !seen.insert(name) {
+                self.failures.insert(part, name, "the bundle has two streams or tables of this name; rename one");
+            } else if !self.is_left_alone(part, name, text, old.as_ref().map(|it| it.origin.clone())) {
+                let limits = &self.core.settings.limits;
+                let parsed = Declaration::parse(text, name, Origin::Api, limits);
+                match parsed.and_then(|it| it.with_secrets_of(old.as_ref(), limits)) {
+                    Ok(declaration) => relations.push((part, name.to_owned(), declaration)),
+                    Err(error) => self.note(part, name, Err(error)),
+                }
+            }
+        }
+        // A dictionary may name tables, and a link either.
+        relations.sort_by_key(|(.., it)| (it.relation.link.is_some(), it.relation.is_remote()));
+        let put = |(part, name, declaration): (Part, String, Declaration)| {
+            self.note(part, &name, draft.put_relation(declaration, OnConflict::Replace));
+            (part, name)
+        };
+        relations.into_iter().map(put).collect()
+    }
+}
+
+/// Drops whatever was made through REST. What a file owns refuses, and so stays.
+fn clear(core: &Core, draft: &mut Draft<'_>) {
+    core.sorted_rules().iter().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &Origin::Api));
+    let relations: Vec<_> = core.relations.iter().map(|it| it.declaration.relation.clone()).collect();
+    relations.iter().for_each(|it| _ = draft.drop_relation(&it.name, it.object(), &Origin::Api));
+}

@@ -1,0 +1,101 @@
+//! eKuiper's `init.json`: a ruleset that is imported once, and again whenever the file changes.
+//!
+//! Unlike a rule file it owns nothing. What it made can be changed through REST, a bad item is
+//! skipped, and taking an item out of it deletes nothing.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value as Json};
+use sha2::{Digest, Sha256};
+
+use super::text::{Syntax, fill_in, read_text};
+use super::{FileProblem, RuleFolder};
+use crate::engine::blocking;
+use crate::engine::error::{EngineError, Result};
+use crate::engine::ruleset::{Ruleset, item_text};
+use crate::store::Section;
+
+pub const INIT_FILE: &str = "init.json";
+
+struct InitFile {
+    /// With its variables filled in.
+    ruleset: String,
+    /// The items whose variables could not be.
+    skipped: Vec<String>,
+    /// Differs when the file has been touched, or a variable has changed.
+    stamp: Vec<u8>,
+}
+
+fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
+    let modified = match path.metadata() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        found => found.and_then(|it| it.modified()).map_err(|error| error.to_string())?,
+    };
+    let text = read_text(path, limit)?;
+    let Ruleset { streams, tables, dictionaries, rules } = serde_json::from_str(&text)
+        .map_err(|error| format!("not a ruleset, which is an object with `streams`, `tables` and `rules`: {error}"))?;
+    let (mut ruleset, mut skipped) = (Map::new(), Vec::new());
+    for (part, items) in [("streams", streams), ("tables", tables), ("dictionaries", dictionaries), ("rules", rules)] {
+        let (Some(items), mut filled) = (items, Map::new()) else { continue };
+        for (name, item) in items {
+            // eKuiper has no variables, so this is a dollar sign and a template.
+            let text = item_text(item).replace("${{", "$${{");
+            let syntax = if part == "rules" { Syntax::Json } else { Syntax::Sql };
+            match fill_in(&text, syntax, &|name| std::env::var(name).ok()) {
+                Ok(text) => _ = filled.insert(name, text.into()),
+                Err((_, reason)) => skipped.push(format!("{name}: {reason}")),
+            }
+        }
+        ruleset.insert(part.to_owned(), filled.into());
+    }
+    let ruleset = Json::from(ruleset).to_string();
+    let millis = modified.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_millis();
+    let stamp = Sha256::digest(format!("{millis} {ruleset}")).to_vec();
+    Ok(Some(InitFile { ruleset, skipped, stamp }))
+}
+
+impl RuleFolder {
+    /// Returns whether any was imported. Those in the data and etc folders are looked at only at the start.
+    pub(super) async fn load_init_files(&self) -> Result<bool> {
+        let core = &self.engine.core;
+        let at_start = [("data", Some(&core.settings.data)), ("etc", core.conf_keys.presets().folder.as_ref())];
+        let is_first = self.init_problems.lock().is_empty();
+        let mut has_imported = false;
+        for (place, folder) in at_start.into_iter().filter(|_| is_first).chain([("rules", Some(&self.path))]) {
+            let Some(path) = folder.map(|folder| folder.join(INIT_FILE)) else { continue };
+            let messages = match self.load_init_file(place, path.clone()).await {
+                Ok(None) if path.exists() => None,
+                Ok(skipped) => {
+                    has_imported |= skipped.is_some();
+                    Some(skipped.into_iter().flatten().map(|item| format!("skipped {item}")).collect())
+                }
+                Err(EngineError::Invalid(reason)) => Some(vec![reason]),
+                Err(other) => return Err(other),
+            };
+            let problem = |message| FileProblem { file: format!("{place}/{INIT_FILE}").into(), line: None, message };
+            let mut known = self.init_problems.lock();
+            let known = known.entry(place).or_default();
+            messages.into_iter().for_each(|messages| *known = messages.into_iter().map(problem).collect());
+        }
+        Ok(has_imported)
+    }
+
+    /// Returns the items that were skipped, if it was imported.
+    async fn load_init_file(&self, place: &str, path: PathBuf) -> Result<Option<Vec<String>>> {
+        let (mark, limit) = (format!("initialized/{place}"), self.engine.limits().document_bytes);
+        let (store, name) = (self.engine.core.store.clone(), mark.clone());
+        let changed = blocking(move || {
+            let file = read(&path, limit).map_err(EngineError::Invalid)?;
+            let done = store.get(Section::Settings, &name)?;
+            Ok::<_, EngineError>(file.filter(|file| Some(&file.stamp) != done.as_ref()))
+        });
+        let Some(InitFile { ruleset, mut skipped, stamp }) = changed.await? else { return Ok(None) };
+        let mut imported = self.engine.import_ruleset(ruleset).await?;
+        let (streams, tables, rules) = (imported.streams, imported.tables, imported.rules);
+        tracing::info!(streams, tables, rules, "imported {INIT_FILE} from the {place} folder");
+        skipped.append(&mut imported.skipped);
+        let store = self.engine.core.store.clone();
+        blocking(move || store.write([(Section::Settings, mark, Some(stamp))])).await?;
+        Ok(Some(skipped))
+    }
+}
