@@ -9,6 +9,7 @@ mod console;
 mod data;
 mod events;
 mod guard;
+mod metrics;
 mod queues;
 mod relations;
 mod reply;
@@ -48,6 +49,7 @@ fn routes() -> Routes {
         .merge(relations::routes(Object::Stream))
         .merge(relations::routes(Object::Table))
         .merge(rules::routes())
+        .merge(metrics::routes())
         .merge(queues::routes())
         .merge(ruleset::routes())
         .merge(data::routes())

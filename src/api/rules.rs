@@ -52,6 +52,7 @@ pub fn routes() -> Routes {
         .read("GET /rules/{id}/status", "A rule's status", show(|it, id| status(it, id, serde_json::to_string_pretty)))
         .read("GET /v2/rules/{id}/status", "A rule's status", show(|it, id| status(it, id, serde_json::to_string)))
         .read("GET /rules/{id}/errors", "A rule's recent errors", show(|it, id| Ok(reply::json(&it.rule_errors(id)?))))
+        .read("GET /rules/{id}/why", "Where a rule's rows stop, and why", why)
         .read("GET /rules/{id}/topo", "A rule's stages", show(|it, id| Ok(reply::json(&it.rule_topology(id)?))))
         .read("GET /rules/{id}/explain", "A rule's plan", show(|it, id| Ok(it.explain_rule(id)?.into_response())))
         .read("GET /rules/{id}/schema", "A rule's columns", show(|it, id| Ok(reply::json(&it.rule_schema(id)?))))
@@ -82,6 +83,10 @@ async fn show(State(api): State<Api>, Path(id): Path<String>, answer: Answer) ->
 
 async fn definition(State(api): State<Api>, Path(id): Path<String>, secrets: Secrets) -> Reply {
     Ok(reply::json_text(api.engine.rule_json(&id, secrets)?))
+}
+
+async fn why(State(api): State<Api>, Path(id): Path<String>) -> Reply {
+    Ok(reply::json(&api.engine.diagnose(&id).await?))
 }
 
 fn status(

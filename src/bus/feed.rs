@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::index::EqualityIndex;
+use super::sample::{Sample, SampleBudget, Sampler};
 use super::{Blame, Debts, Delivery, FullPolicy, Inbox, Item, Patience};
 use crate::data::{Batch, Text, Value};
 
@@ -51,6 +52,7 @@ struct State {
     plain: Vec<Reader>,
     indexes: Vec<EqualityIndex>,
     traffic: Traffic,
+    sampler: Option<Box<Sampler>>,
 }
 
 impl State {
@@ -63,6 +65,16 @@ impl State {
 }
 
 impl Feed {
+    /// A feed that keeps a sample of its rows.
+    pub fn sampled(budget: &SampleBudget) -> Self {
+        let state = State { sampler: Some(Box::new(Sampler::new(budget.clone()))), ..State::default() };
+        Self { state: Mutex::new(state), ..Self::default() }
+    }
+
+    pub fn sample(&self) -> Sample {
+        self.state.lock().sampler.as_ref().map(|sampler| sampler.sample()).unwrap_or_default()
+    }
+
     /// Adds `reader` and, in the same step, removes `replaced`. Returns the traffic so far.
     pub fn attach(&self, reader: Reader, replaced: Option<&Reader>) -> Traffic {
         let mut state = self.state.lock();
@@ -87,9 +99,10 @@ impl Feed {
 
     pub fn send(&self, item: &Item, patience: Patience, debts: &mut Debts) {
         let mut state = self.state.lock();
-        let State { plain, indexes, traffic } = &mut *state;
+        let State { plain, indexes, traffic, sampler } = &mut *state;
         if let Item::Rows(batch) = item {
             traffic.count(batch);
+            sampler.iter_mut().for_each(|sampler| sampler.offer(batch));
         }
         for reader in plain {
             reader.deliver(item.clone(), patience, debts);

@@ -8,11 +8,13 @@ mod backlog;
 mod feed;
 mod inbox;
 mod index;
+mod sample;
 mod topics;
 
 pub use backlog::Backlog;
 pub use feed::{Feed, Reader, Traffic};
 pub use inbox::{Blame, Debts, Delivery, FullPolicy, Inbox, Item, Patience, Spilled};
+pub use sample::{SAMPLE_ROWS, Sample, SampleBudget};
 pub use topics::{Publication, Topics};
 
 #[cfg(test)]

@@ -103,6 +103,15 @@ impl Topics {
         subscribers.update_watches();
     }
 
+    /// Whether a table, a running rule or a watcher would get what is published on `topic`.
+    pub fn is_read(&self, topic: &str) -> bool {
+        let subscribers = self.0.read();
+        let mut is_read = subscribers.streams.contains_key(topic);
+        subscribers.tables.for_each_match(topic, |_| is_read = true);
+        subscribers.feeds.for_each_match(topic, |_| is_read = true);
+        is_read
+    }
+
     /// Sends the changes that mutable streams have had other than by a publish.
     pub fn send_changes(&self, time: Timestamp, patience: Patience, debts: &mut Debts) {
         let subscribers = self.0.read();

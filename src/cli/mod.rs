@@ -18,6 +18,7 @@ mod site;
 mod sql;
 mod test;
 mod topics;
+mod why;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -68,6 +69,10 @@ enum Command {
     Pub(topics::Publish),
     #[command(flatten)]
     Kuiper(kuiper::Verb),
+    /// Follow rows through a rule, and say where they stop
+    Why(why::Arguments),
+    /// List a rule's latest failed rows, with the reasons
+    Errors(why::Arguments),
 }
 
 /// Runs the `brooklet` command with the arguments of this process.
@@ -87,6 +92,8 @@ pub fn main() -> ExitCode {
         Command::Tail(arguments) => topics::tail(&arguments),
         Command::Pub(arguments) => topics::publish(&arguments),
         Command::Kuiper(verb) => kuiper::run(&verb),
+        Command::Why(arguments) => why::why(&arguments),
+        Command::Errors(arguments) => why::errors(&arguments),
     };
     match outcome {
         Err(failure) if !failure.is::<output::ClosedPipe>() => {

@@ -25,7 +25,7 @@ mod source;
 mod tls;
 pub mod web;
 
-pub use link::{Link, LinkState};
+pub use link::{Link, LinkState, LinkStatus};
 pub use sink::{Addressing, Participant, Receipt, Sink, Transport};
 pub use source::{Bookmark, OpenSource, Outlet, Source};
 pub use tls::Tls;

@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use super::{Meta, Row, RowRef, Shape, Timestamp, Value};
+use super::{Meta, Row, RowError, RowRef, Shape, Timestamp, Value};
 
 /// How many rows a source aims to put in one batch, when that many are ready.
 pub const BATCH_ROWS: usize = 256;
@@ -65,22 +65,6 @@ impl Event {
     pub fn view(&self) -> EventRef<'_> {
         let envelope = Envelope { time: self.time, kind: self.kind, meta: self.meta.as_ref() };
         EventRef { row: self.row.view(), envelope }
-    }
-}
-
-/// Why one row failed. The rest of its batch, window and rule go on.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct RowError(Arc<str>);
-
-impl RowError {
-    #[cold]
-    pub fn new(reason: impl std::fmt::Display) -> Self {
-        Self(reason.to_string().into())
-    }
-
-    pub fn reason(&self) -> &str {
-        &self.0
     }
 }
 
@@ -260,7 +244,7 @@ impl Batch {
                         out.begin_result();
                     }
                     if let Err(error) = step(event, out) {
-                        out.push_fault(error);
+                        out.push_fault(error.of(event.row));
                     }
                 }
                 other => out.push_entry(other),
@@ -284,7 +268,8 @@ impl Batch {
     /// Roughly the memory that the rows take, for the limits of queues.
     pub fn bytes(&self) -> usize {
         let heap: usize = self.values.iter().map(Value::heap_bytes).sum();
-        size_of_val(self.heads.as_slice()) + size_of_val(self.values.as_slice()) + heap
+        let failed: usize = self.faults.iter().filter_map(RowError::row).map(RowRef::bytes).sum();
+        size_of_val(self.heads.as_slice()) + size_of_val(self.values.as_slice()) + heap + failed
     }
 
     /// The next row starts a result. Without this call it joins the result of the row before it.

@@ -3,6 +3,8 @@
 //! Invariant: this module imports nothing from the rest of the crate.
 
 mod batch;
+mod excerpt;
+mod fault;
 mod json;
 mod meta;
 mod number;
@@ -16,7 +18,8 @@ mod time;
 mod value;
 mod wire;
 
-pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, RowError, RowKind};
+pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, RowKind};
+pub use fault::RowError;
 pub use meta::Meta;
 pub use number::{Number, write_json_float};
 pub use parcel::{Parcel, Parcels};

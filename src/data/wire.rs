@@ -395,7 +395,10 @@ impl Persist for Batch {
                     into.put(&u8::from(starts_result));
                     into.put_event(event);
                 }
-                Entry::Fault(error) => into.put(&(2u8, Text::from(error.reason()))),
+                Entry::Fault(error) => match error.row() {
+                    None => into.put(&(2u8, Text::from(error.reason()))),
+                    Some(row) => into.put(&(5u8, (Text::from(error.reason()), row.to_row()))),
+                },
                 Entry::Watermark(mark) => into.put(&(3u8, mark)),
                 Entry::EmptyResult => into.put(&4u8),
             }
@@ -413,6 +416,10 @@ impl Persist for Batch {
                 2 => batch.push_fault(RowError::new(from.get_str()?)),
                 3 => batch.push_watermark(from.get()?),
                 4 => batch.push_empty_result(),
+                5 => {
+                    let (reason, row): (Text, Row) = from.get()?;
+                    batch.push_fault(RowError::new(reason).of(row.view()));
+                }
                 _ => return Err(StateError("a batch entry is of no known kind")),
             }
         }

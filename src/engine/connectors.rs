@@ -49,6 +49,8 @@ pub struct SinkPlan {
     pub sink_type: Text,
     pub shaping: Shaping,
     pub kind: SinkKind,
+    /// Set on the last sink of a rule, where that takes failed rows and no results.
+    pub is_dead_letter: bool,
 }
 
 pub enum SinkKind {
@@ -229,7 +231,8 @@ impl Core {
             )?;
             (shaping, SinkKind::Connector { sink, resending })
         };
-        Ok((self.confine_sink(rule, SinkPlan { sink_type: sink_type.into(), shaping, kind }), props.finish()))
+        let plan = SinkPlan { sink_type: sink_type.into(), shaping, kind, is_dead_letter: false };
+        Ok((self.confine_sink(rule, plan), props.finish()))
     }
 }
 

@@ -201,7 +201,7 @@ impl Control {
         let mut halted = Vec::new();
         for (id, run) in stopping {
             let stopped = run.finish(&self.core.checkpoints).await;
-            let metrics = Metrics::Final(stopped.gauges.report().into());
+            let metrics = Metrics::Final(stopped.gauges.figures().into());
             let mut state = stopped.gauges.life.state.lock();
             (state.phase, state.last_stop, state.metrics) = (Phase::Stopped, self.core.settings.clock.now(), metrics);
             drop(state);

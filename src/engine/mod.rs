@@ -29,11 +29,14 @@ mod run;
 pub mod sandbox;
 mod statements;
 mod status;
+mod vitals;
 mod watch;
+mod why;
 mod wiring;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use bundle::{DataBundle, ImportError, ImportScope};
@@ -51,10 +54,12 @@ use rule::Rule;
 pub use rule_files::{Applied, Bundle, Change, FileProblem, Listing, RuleFolder, fill_in_json, read_text};
 pub use rules::{Accepted, TagChange};
 use run::{Feeds, Run};
+pub use run::{Figures, Node};
 pub use statements::Outcome;
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+pub use vitals::RuleVitals;
 use watch::{LiveQueries, Watchers};
 pub use watch::{LiveQuery, Posting, Seat, Sighting, TopicKind, Watch};
 use wiring::Graph;
@@ -104,6 +109,8 @@ pub struct Core {
     store: Store,
     tables: Tables,
     checkpoints: Arc<Checkpoints>,
+    /// From when the rules have started until a shutdown begins.
+    is_serving: AtomicBool,
     topics: Arc<Topics>,
     queues: Arc<Queues>,
     web: Arc<Web>,
@@ -185,6 +192,7 @@ impl Engine {
         let core = Arc::new(Core {
             tables: Tables::open(store.clone(), &settings.limits),
             checkpoints: Arc::new(Checkpoints::new(store.clone())),
+            is_serving: AtomicBool::new(false),
             topics: Arc::default(),
             queues: Arc::new(Queues::new(store.clone(), &settings.limits)),
             web: Web::new(settings.push.clone(), store.clone(), settings.clock, &settings.limits),
@@ -235,6 +243,7 @@ impl Engine {
                 control.chores.spawn(engine.clone().keep_checkpoints());
                 control.chores.spawn(engine.handle_events(events));
                 control.start_all().await;
+                control.core.is_serving.store(true, Ordering::Release);
                 Ok(())
             })
         })
@@ -246,6 +255,7 @@ impl Engine {
         self.in_turn(|control| {
             Box::pin(async {
                 control.stage = Stage::Closed;
+                control.core.is_serving.store(false, Ordering::Release);
                 control.timers.clear();
                 control.core.web.stop_taking();
                 control.end_live_queries().await;

@@ -5,8 +5,8 @@ use serde_json::{Map, Value as Json, json};
 use super::Engine;
 use super::catalog::{Dry, Origin};
 use super::error::{EngineError, Result};
-use super::rule::{Metrics, Phase, Prepared, Rule, prepare};
-use super::run::topology;
+use super::rule::{FailedRow, Metrics, Phase, Prepared, Rule, prepare};
+use super::run::{Figures, topology};
 use crate::plan::Relation;
 use crate::secrets::{Secrets, hide_secrets};
 
@@ -52,11 +52,7 @@ impl Engine {
             status.push(("lastCheckpointTimestamp".to_owned(), json!(health.last_commit)));
             status.extend(health.failure.map(|failure| ("checkpointError".to_owned(), json!(failure))));
         }
-        match metrics {
-            Metrics::None => {}
-            Metrics::Live(gauges) => status.extend(gauges.report()),
-            Metrics::Final(figures) => status.extend(figures.iter().cloned()),
-        }
+        status.extend(metrics.figures().iter().flat_map(Figures::report));
         for (_, figure) in &mut status {
             if let Json::String(text) = figure {
                 *text = hide_secrets(text).into_owned();
@@ -72,7 +68,7 @@ impl Engine {
             let state = rule.life.state.lock();
             let last = match state.phase {
                 Phase::Failed => state.message.as_str(),
-                _ => recent.last().map_or("", |(_, error)| error.reason()),
+                _ => recent.last().map_or("", |failed| failed.error.reason()),
             };
             let (status, last) = (state.phase.name(), hide_secrets(last));
             (rule.definition.id.clone(), json!({"status": status, "last_exception": last, "exceptions_total": total}))
@@ -82,9 +78,11 @@ impl Engine {
 
     pub fn rule_errors(&self, id: &str) -> Result<Json> {
         let (total, recent) = self.core.rule(id)?.life.errors.recent();
-        let recent: Vec<_> =
-            recent.iter().map(|(time, error)| json!({"time": time, "reason": hide_secrets(error.reason())})).collect();
-        Ok(json!({"total": total, "recent": recent}))
+        let entry = |FailedRow { time, stage, error }: &FailedRow| {
+            let row = error.row().map(|row| row.visible().view().to_json());
+            json!({"time": time, "stage": stage, "reason": hide_secrets(error.reason()), "row": row})
+        };
+        Ok(json!({"total": total, "recent": recent.iter().map(entry).collect::<Vec<_>>()}))
     }
 
     pub fn rule_topology(&self, id: &str) -> Result<Json> {

@@ -228,7 +228,8 @@ impl Operator for AsofJoin {
         for entry in batch.entries() {
             match entry {
                 Entry::Row { event, .. } => {
-                    self.on_row(side, event, &environment.at(now), out).unwrap_or_else(|error| out.push_fault(error));
+                    self.on_row(side, event, &environment.at(now), out)
+                        .unwrap_or_else(|error| out.push_fault(error.of(event.row)));
                 }
                 Entry::Watermark(mark) => {
                     self.progress.raise(side, mark);

@@ -85,7 +85,7 @@ impl Operator for Filter {
                     }
                     if starts_result || self.verdict != Verdict::WholeResult {
                         passes = self.condition.expr.test(event, &cx.with_hits(earlier_hits)).unwrap_or_else(|error| {
-                            out.push_fault(error);
+                            out.push_fault(error.of(event.row));
                             false
                         });
                         if passes {

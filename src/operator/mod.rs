@@ -10,6 +10,7 @@ pub mod conform;
 pub mod dict_get;
 pub mod filter;
 pub mod hold;
+pub mod insight;
 pub mod interval_join;
 pub mod meter;
 pub mod order;
@@ -87,4 +88,9 @@ pub trait Operator: Send {
 
     /// Figures of its own for the rule's status, such as `late_records_total`.
     fn report(&self, _figure: &mut dyn FnMut(&'static str, u64)) {}
+
+    /// What it knows of the rows that have not come out, beyond their number.
+    fn insight(&mut self, _now: Timestamp) -> Option<insight::Insight> {
+        None
+    }
 }

@@ -61,7 +61,7 @@ impl<'a> Gathered<'a> {
             Ok(()) => self.events.push(event),
             Err(error) => {
                 self.keys.truncate(self.events.len() * keys.len());
-                out.push_fault(error);
+                out.push_fault(error.of(event.row));
             }
         }
     }

@@ -84,6 +84,15 @@ impl Prober {
         self.pause.as_mut()?.fetch.take()
     }
 
+    /// True where the last batch was not answered.
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    pub fn key_exprs(&mut self) -> &mut [Expr] {
+        &mut self.probing.exprs
+    }
+
     pub fn supply(&mut self, answers: Option<Box<dyn Lookup>>) {
         if let Some(pause) = &mut self.pause {
             pause.answers = answers;

@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::insight::{Insight, LateRow, WatermarkInsight};
 use super::window_join::Origins;
 use super::{Halt, Operator, Side};
 use crate::data::{
@@ -126,6 +127,7 @@ pub struct Watermark {
     /// When to look for idle streams next.
     idle_check: Option<Timestamp>,
     late: u64,
+    last_late: Option<LateRow>,
 }
 
 impl Watermark {
@@ -143,6 +145,7 @@ impl Watermark {
             is_listening: false,
             idle_check: settings.idle_timeout.map(|_| 0),
             late: 0,
+            last_late: None,
         }
     }
 
@@ -160,6 +163,7 @@ impl Watermark {
         }
         if time < self.mark {
             self.late += 1;
+            self.last_late = Some(LateRow { time, mark: self.mark, arrival });
             return Ok(());
         }
         event.envelope.time = time;
@@ -255,7 +259,9 @@ impl Operator for Watermark {
     fn on_batch(&mut self, _: Side, batch: &Batch, _: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         for entry in batch.entries() {
             match entry {
-                Entry::Row { event, .. } => self.on_row(event, out).unwrap_or_else(|error| out.push_fault(error)),
+                Entry::Row { event, .. } => {
+                    self.on_row(event, out).unwrap_or_else(|error| out.push_fault(error.of(event.row)))
+                }
                 Entry::Fault(_) => out.push_entry(entry),
                 Entry::Watermark(_) | Entry::EmptyResult => {}
             }
@@ -303,5 +309,15 @@ impl Operator for Watermark {
 
     fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
         figure("late_records_total", self.late);
+    }
+
+    fn insight(&mut self, _: Timestamp) -> Option<Insight> {
+        let active = self.streams.iter().filter(|stream| !stream.is_idle);
+        Some(Insight::Watermark(WatermarkInsight {
+            mark: Some(self.mark).filter(|&mark| mark != Timestamp::MIN),
+            streams: active.map(|stream| (stream.name.clone(), stream.highest)).collect(),
+            held_rows: self.held.len(),
+            last_late: self.last_late,
+        }))
     }
 }

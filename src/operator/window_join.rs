@@ -91,7 +91,7 @@ impl JoinStep {
                 Ok(()) => index.entry(key.clone()).or_default().push(position),
                 Err(error) => {
                     is_settled[position] = true;
-                    out.push_fault(error);
+                    out.push_fault(error.of(event.row));
                 }
             }
         }
@@ -99,7 +99,7 @@ impl JoinStep {
         out.begin_result();
         for event in left.events() {
             if let Err(error) = eval_key(&mut self.left_keys, event, cx, &mut key) {
-                out.push_fault(error);
+                out.push_fault(error.of(event.row));
                 continue;
             }
             let mut is_matched = false;
@@ -128,7 +128,7 @@ impl JoinStep {
         let joined = EventRef { row: RowRef { shape: &layout.shape, values: out.staged() }, ..left };
         match self.residual.as_mut().map_or(Ok(true), |residual| residual.test(joined, cx)) {
             Ok(true) => out.commit(&layout.shape, left.envelope),
-            Err(error) => out.push_fault(error),
+            Err(error) => out.push_fault(error.of(left.row)),
             Ok(false) => {
                 out.unstage();
                 return false;

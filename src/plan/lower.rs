@@ -9,7 +9,7 @@ use super::PlanError;
 use super::aliases::Alias;
 use super::dict_get::as_operand;
 use super::hidden::{Hidden, Phase};
-use super::scope::{Path, Scope};
+use super::scope::{Mention, Path, Scope};
 use crate::data::{Text, Value};
 use crate::expr::{BinaryOp, Environment, Expr};
 use crate::sql::{self, ExprKind as K, Logic, Span};
@@ -198,6 +198,9 @@ impl Lowering {
     fn column(&mut self, source: Option<usize>, name: &str, members: &Path, span: &Span) -> Result<Expr, PlanError> {
         let holders = self.scope.holders(source, name, span, self.aliases.keys().map(Text::as_str))?;
         holders.iter().for_each(|&holder| self.scope.sources[holder].use_column(name, members.clone()));
+        let names = holders.iter().map(|&holder| self.scope.sources[holder].relation.name.clone()).collect();
+        let mention = Mention { column: name.into(), members: members.clone(), holders: names, span: span.clone() };
+        self.scope.mentions.push(mention);
         self.facts.add(Facts::of_row(holders.iter().map(|&holder| self.scope.phase(holder)).min().unwrap_or_default()));
         Ok(match holders[..] {
             [only] if self.scope.sources.len() > 1 => Expr::column_of(self.scope.sources[only].part, name),

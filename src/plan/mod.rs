@@ -58,6 +58,7 @@ pub use self::options::{BufferFullPolicy, RelationOptions};
 pub use self::pipeline::{Kept, Pipeline, Wait};
 pub use self::query::{Query, plan_query};
 pub use self::relation::{Relation, RelationKind};
+pub use self::scope::Mention;
 
 pub trait Catalog {
     fn relation(&self, name: &str) -> Option<Arc<Relation>>;
@@ -136,6 +137,7 @@ pub struct Plan {
     pub explain: String,
     /// `None` where the data decides, as under a schemaless `*`.
     pub output_columns: Option<Vec<Text>>,
+    pub mentions: Vec<Mention>,
     /// A row of the one input causes no output, error or change of state if this column is missing,
     /// null, or a different value of the same kind as this number, string or boolean.
     pub equality: Option<(Text, Value)>,

@@ -26,6 +26,16 @@ pub struct Scope {
     pub joins_by_time: bool,
     /// Whether the metadata in a row's envelope is read.
     pub reads_meta: bool,
+    pub mentions: Vec<Mention>,
+}
+
+/// A place where a query names a column.
+pub struct Mention {
+    pub column: Text,
+    pub members: Path,
+    /// The streams and tables that may have the column.
+    pub holders: Vec<Text>,
+    pub span: Span,
 }
 
 pub struct Source {

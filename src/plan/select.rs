@@ -200,7 +200,8 @@ impl Planner<'_> {
         let project = Project::new(fused, projection, self.builder.environment().clone());
         let warnings = take(&mut self.builder.warnings);
         let (pipeline, explain) = self.builder.finish(port, project, explained, &determinants, event_by_event);
-        Ok(Plan { inputs, lookups, warnings, explain, output_columns, equality, pipeline })
+        let mentions = self.scope.mentions;
+        Ok(Plan { inputs, lookups, warnings, explain, output_columns, mentions, equality, pipeline })
     }
 
     /// Adds the steps from the inputs to the groups, or up to `WHERE` if there are no groups.

@@ -39,7 +39,7 @@ impl MemoryTable {
                     RowKind::Upsert => rows.upsert(event.row),
                     RowKind::Delete => rows.delete(event.row, delete_key),
                 };
-                errors.extend(outcome.err());
+                errors.extend(outcome.err().map(|error| error.of(event.row)));
             }
         });
     }

@@ -16,3 +16,4 @@ mod queues;
 mod serve;
 mod server;
 mod servers;
+mod why;

@@ -5,11 +5,13 @@ mod bundles;
 mod cases;
 mod dictionaries;
 mod durable;
+mod failed_rows;
 mod flow;
 mod gateway;
 mod init_files;
 mod lifecycle;
 mod links;
+mod monitoring;
 mod mutable;
 mod overview;
 mod power;
@@ -20,3 +22,4 @@ mod secrets;
 mod watch;
 #[cfg(feature = "http")]
 mod web;
+mod why;

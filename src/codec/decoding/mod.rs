@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use super::compression::Compression;
 use super::delimited::LineReader;
 use super::{Format, json, urlencoded};
-use crate::data::{Batch, DataType, Envelope, EventRef, RowError, Schema, Shape, ShapeCache, Text, Value};
+use crate::data::{Batch, DataType, Envelope, EventRef, Row, RowError, Schema, Shape, ShapeCache, Text, Value};
 use crate::settings::{Limits, Props, SettingError};
 
 /// How a stream's payloads are read.
@@ -154,8 +154,17 @@ impl Decoder {
     #[inline]
     pub fn decode(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) {
         if let Err(error) = self.try_decode(payload, envelope, out) {
-            out.push_fault(error);
+            out.push_fault(self.with_message(error, payload, envelope));
         }
+    }
+
+    /// A payload that gave no row stands in for one, unless its size was the trouble.
+    #[cold]
+    fn with_message(&self, error: RowError, payload: &[u8], envelope: Envelope<'_>) -> RowError {
+        let payload = (payload.len() <= self.size_limit)
+            .then(|| str::from_utf8(payload).map_or_else(|_| Value::Bytes(payload.into()), Value::from));
+        let members = [("topic", envelope.meta.and_then(|meta| meta.get("topic"))), ("payload", payload)];
+        error.of(Row::from_pairs(members.into_iter().filter_map(|(name, value)| Some((name, value?)))).view())
     }
 
     fn try_decode(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {

@@ -55,6 +55,9 @@ impl ParcelShaper {
                 Entry::Fault(error) if self.settings.send_error => self.send_error(error, now, out),
                 Entry::Fault(_) | Entry::Watermark(_) => {}
             }
+            if out.errors.len() > known_errors {
+                blame(entry, self.settings.send_single, &mut out.errors[known_errors..]);
+            }
             if self.settings.send_error {
                 for position in known_errors..out.errors.len() {
                     self.send_error(&out.errors[position].clone(), now, out);
@@ -178,6 +181,16 @@ impl ParcelShaper {
         if addressing.render(input, now, &mut self.address).is_ok() && self.packer.add(item).is_ok() {
             self.packer.send(&self.address, Frame::Alone, out);
         }
+    }
+}
+
+/// Gives `errors` the row of `entry`, where that was sent alone and so must have caused them.
+#[cold]
+pub(super) fn blame(entry: Entry<'_>, is_single: bool, errors: &mut [RowError]) {
+    if let Entry::Row { event, starts_result } = entry
+        && (is_single || starts_result)
+    {
+        errors.iter_mut().for_each(|error| *error = error.clone().of(event.row));
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Settings;
 use super::address::Address;
-use super::parcels::continues_result;
+use super::parcels::{blame, continues_result};
 use super::transform::Transform;
 use crate::codec::encoder::Item;
 use crate::codec::template::Input;
@@ -78,6 +78,9 @@ impl RowShaper {
                 }
                 Entry::Fault(error) if self.settings.send_error => self.send_error(error, now, out),
                 Entry::Fault(_) | Entry::Watermark(_) | Entry::EmptyResult => {}
+            }
+            if out.errors.len() > known_errors {
+                blame(entry, self.settings.send_single, &mut out.errors[known_errors..]);
             }
             if self.settings.send_error {
                 for position in known_errors..out.errors.len() {

@@ -33,6 +33,12 @@ use crate::clock::Clock;
 use crate::codec::Decoding;
 use crate::settings::{Limits, Props, SettingError};
 use crate::store::{Store, StoreError};
+use crate::topic::TopicFilter;
+
+/// The topics that a stream with this DATASOURCE reads.
+pub fn filters_of(datasource: &str) -> Vec<TopicFilter> {
+    filter::Filter::parse_list(datasource).into_iter().flatten().map(|filter| filter.topics).collect()
+}
 
 /// The broker of a stream or sink that names none.
 #[derive(Clone)]

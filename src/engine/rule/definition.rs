@@ -24,7 +24,7 @@ pub struct RuleDefinition {
 }
 
 /// A sink's type and properties.
-type Action = (String, Map<String, Json>);
+pub type Action = (String, Map<String, Json>);
 
 pub struct RuleBody {
     pub sql: String,
@@ -119,7 +119,7 @@ fn check_id(id: &str) -> Result<(), SettingError> {
     Ok(())
 }
 
-fn read_actions(actions: Option<Json>) -> Result<Vec<Action>, SettingError> {
+pub fn read_actions(actions: Option<Json>) -> Result<Vec<Action>, SettingError> {
     let misshapen = || SettingError(r#"`actions` must list at least one sink, such as [{"log": {}}]"#.to_owned());
     let Some(Json::Array(items)) = actions else { return Err(misshapen()) };
     let mut actions = Vec::new();

@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::Value as Json;
 
 use crate::data::{RowError, Text, Timestamp};
-use crate::engine::run::Gauges;
+use crate::engine::run::{Figures, Gauges};
 
 const RECENT_ERRORS: usize = 32;
 /// A rule whose every row fails must not flood the log.
@@ -52,7 +51,31 @@ pub enum Metrics {
     None,
     Live(Arc<Gauges>),
     /// The last run's figures, without its state.
-    Final(Arc<[(String, Json)]>),
+    Final(Arc<Figures>),
+}
+
+impl Metrics {
+    pub fn figures(&self) -> Option<Figures> {
+        match self {
+            Self::None => None,
+            Self::Live(gauges) => Some(gauges.figures()),
+            Self::Final(figures) => Some(Figures::clone(figures)),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct FailedRow {
+    pub time: Timestamp,
+    pub stage: Text,
+    pub error: RowError,
+}
+
+impl FailedRow {
+    /// `place` is for an error that no operator has put its name to.
+    pub fn new(error: RowError, place: &str, time: Timestamp) -> Self {
+        Self { time, stage: error.stage().unwrap_or(place).into(), error }
+    }
 }
 
 impl Phase {
@@ -72,13 +95,13 @@ pub struct ErrorLog(Mutex<Errors>);
 
 #[derive(Default)]
 struct Errors {
-    recent: VecDeque<(Timestamp, RowError)>,
+    recent: VecDeque<FailedRow>,
     total: u64,
     next_log: Timestamp,
 }
 
 impl ErrorLog {
-    pub fn record(&self, rule: &Text, errors: &[RowError], now: Timestamp) {
+    pub fn record(&self, rule: &Text, errors: &[RowError], place: &str, now: Timestamp) {
         let Some(first) = errors.first() else { return };
         let mut log = self.0.lock();
         log.total += errors.len() as u64;
@@ -86,7 +109,7 @@ impl ErrorLog {
             if log.recent.len() == RECENT_ERRORS {
                 log.recent.pop_front();
             }
-            log.recent.push_back((now, error.clone()));
+            log.recent.push_back(FailedRow::new(error.abridged(), place, now));
         }
         if now >= log.next_log {
             log.next_log = now + LOG_PAUSE_MILLIS;
@@ -94,8 +117,12 @@ impl ErrorLog {
         }
     }
 
+    pub fn total(&self) -> u64 {
+        self.0.lock().total
+    }
+
     /// The number of errors so far, and the latest of them, oldest first.
-    pub fn recent(&self) -> (u64, Vec<(Timestamp, RowError)>) {
+    pub fn recent(&self) -> (u64, Vec<FailedRow>) {
         let log = self.0.lock();
         (log.total, log.recent.iter().cloned().collect())
     }

@@ -9,7 +9,7 @@ mod schedule;
 use std::sync::Arc;
 
 pub use definition::RuleDefinition;
-pub use life::{Life, Metrics, Phase};
+pub use life::{FailedRow, Life, LifeState, Metrics, Phase};
 pub use options::RuleOptions;
 pub use prepare::{Prepared, prepare};
 pub use schedule::Verdict;

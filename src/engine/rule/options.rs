@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 
+use super::definition::{Action, read_actions};
 use super::schedule::Schedule;
 use crate::engine::Settings;
 use crate::operator::interval_join::Encoding;
@@ -32,6 +33,7 @@ pub struct RuleOptions {
     pub plan: PlanOptions,
     pub buffer_length: usize,
     pub send_error: bool,
+    pub dead_letter: Option<Action>,
     pub qos: u8,
     pub checkpoint_interval: Option<Duration>,
     pub schedule: Schedule,
@@ -79,12 +81,26 @@ impl RuleOptions {
             plan,
             buffer_length: buffer_length.min(LONGEST_QUEUE),
             send_error: props.take_or("sendError", false)?,
+            dead_letter: props.take("deadLetter")?.map(dead_letter).transpose()?,
             qos,
             checkpoint_interval,
             schedule: Schedule::read(props, &settings.zone)?,
             restart: RestartStrategy::read(props)?,
         })
     }
+}
+
+/// An MQTT topic, or a whole action.
+fn dead_letter(written: Json) -> Result<Action, SettingError> {
+    let action = if written.is_string() { json!({"mqtt": {"topic": written}}) } else { written };
+    let Ok(Ok([(sink_type, mut members)])) = read_actions(Some(json!([action]))).map(<[Action; 1]>::try_from) else {
+        let forms = r#"an MQTT topic, or one action such as {"memory": {"topic": "failed"}}"#;
+        return Err(SettingError(format!("`deadLetter` must be {forms}")));
+    };
+    if !members.keys().any(|name| name.eq_ignore_ascii_case("sendSingle")) {
+        members.insert("sendSingle".to_owned(), true.into());
+    }
+    Ok((sink_type, members))
 }
 
 impl RestartStrategy {

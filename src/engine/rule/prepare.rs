@@ -69,6 +69,14 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         warnings.extend(notes.iter().map(|note| format!("{place}, {note}")));
         sinks.push(sink);
     }
+    if let Some((sink_type, members)) = &options.dead_letter {
+        let (sink, notes) = core
+            .sink(&definition.id, sink_type, members, false)
+            .map_err(|error| EngineError::Invalid(format!("in `deadLetter`, {error}")))?;
+        warnings.extend(notes.iter().map(|note| format!("in `deadLetter`, {note}")));
+        // Under a type of its own, so that no action ever takes over its outbox.
+        sinks.push(SinkPlan { sink_type: format!("deadLetter_{sink_type}").into(), is_dead_letter: true, ..sink });
+    }
     if definition.is_temp && sinks.iter().any(|sink| sink.queue().is_some()) {
         return Err(EngineError::Invalid("a temporary rule has no checkpoints, which a queue sink needs".to_owned()));
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::Intake;
-use crate::bus::{Blame, Debts, Feed, Item, Patience, Reader, Topics, Traffic};
+use crate::bus::{Blame, Debts, Feed, Item, Patience, Reader, SampleBudget, Topics, Traffic};
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
 use crate::data::{Batch, Text};
 use crate::engine::checkpoint::Checkpoints;
@@ -31,6 +31,7 @@ pub struct Feeds {
     superseded: Vec<u64>,
     unopened: Vec<u64>,
     next_id: u64,
+    samples: SampleBudget,
 }
 
 struct Entry {
@@ -105,8 +106,8 @@ impl Tap {
 
 impl Feeds {
     pub fn new(topics: Arc<Topics>, checkpoints: Arc<Checkpoints>) -> Self {
-        let (entries, shared, named, superseded, unopened) = Default::default();
-        Self { topics, checkpoints, entries, shared, named, superseded, unopened, next_id: 0 }
+        let (entries, shared, named, superseded, unopened, samples) = Default::default();
+        Self { topics, checkpoints, entries, shared, named, superseded, unopened, next_id: 0, samples }
     }
 
     /// `name` is set for a durable rule's source.
@@ -131,7 +132,7 @@ impl Feeds {
             self.shared.extend(plan.sharing.clone().map(|key| (key, id)));
             self.superseded.extend(name.clone().and_then(|name| self.named.insert(name, id)));
             let (checkpoints, (sent, committed)) = (self.checkpoints.clone(), Default::default());
-            let entry = Entry::new(plan, name.map(|name| Place { name, checkpoints, sent, committed }));
+            let entry = Entry::new(plan, name.map(|name| Place { name, checkpoints, sent, committed }), &self.samples);
             match &entry.state {
                 State::Memory(filter) => self.topics.add_feed(filter, &entry.channel.feed),
                 _ => self.unopened.push(id),
@@ -259,9 +260,9 @@ impl Feeds {
 }
 
 impl Entry {
-    fn new(SourcePlan { kind, sharing, .. }: SourcePlan, place: Option<Place>) -> Self {
+    fn new(SourcePlan { kind, sharing, .. }: SourcePlan, place: Option<Place>, samples: &SampleBudget) -> Self {
         let channel = Channel {
-            feed: Arc::default(),
+            feed: Arc::new(Feed::sampled(samples)),
             link: Arc::default(),
             patience: if sharing.is_some() { Patience::WhileBusy } else { Patience::Endless },
             is_pushed: matches!(&kind, SourceKind::Connector(source) if source.is_pushed()),

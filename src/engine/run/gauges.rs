@@ -1,5 +1,4 @@
-//! The figures of a running rule, under the names that eKuiper's clients read. They are updated once
-//! for each batch, never for each row.
+//! The figures of a running rule. They are updated once for each batch, never for each row.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,9 +7,11 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value as Json, json};
 
 use super::Intake;
+use super::dead_letters::DeadLetters;
 use super::feeds::Channel;
-use crate::bus::{Blame, Inbox, Traffic};
-use crate::connector::{Link, LinkState};
+use super::figures::{Counts, Figures, Node, Role};
+use crate::bus::{Blame, Inbox, Sample, Traffic};
+use crate::connector::Link;
 use crate::data::{Batch, RowError, Text, Timestamp};
 use crate::engine::connectors::SinkPlan;
 use crate::engine::rule::{Life, Rule};
@@ -25,6 +26,8 @@ pub struct Gauges {
     pub blame: Blame,
     /// The dictionary that it is stuck on, and why.
     pub waiting_for: Mutex<Option<String>>,
+    /// Set where the last sink takes the failed rows, and no results.
+    pub(super) dead_letters: Option<Box<DeadLetters>>,
     inbox: Arc<Inbox>,
     sources: Box<[SourceGauge]>,
     sinks: Box<[SinkGauge]>,
@@ -50,7 +53,8 @@ struct SinkGauge {
 
 #[derive(Default)]
 struct SinkFigures {
-    node: Node,
+    counts: Counts,
+    last_rows: Option<Timestamp>,
     template_misses: u64,
     shed: u64,
 }
@@ -60,17 +64,6 @@ struct Pace {
     last_arrival: Timestamp,
     last_round: Duration,
     dropped_on_cycle: u64,
-}
-
-/// What every node reports.
-#[derive(Clone, Default)]
-struct Node {
-    records_in: u64,
-    records_out: u64,
-    waiting: usize,
-    last_invocation: Timestamp,
-    exceptions: u64,
-    last_exception: Option<(RowError, Timestamp)>,
 }
 
 impl Gauges {
@@ -98,6 +91,7 @@ impl Gauges {
             pipeline: Mutex::new(plan.pipeline),
             blame: Blame::default(),
             waiting_for: Mutex::default(),
+            dead_letters: sinks.last().filter(|sink| sink.is_dead_letter).map(|_| Box::default()),
             inbox: intake.inbox.clone(),
             pace: Mutex::default(),
         }
@@ -119,7 +113,7 @@ impl Gauges {
 
     pub(super) fn note_input(&self, input: usize, batch: &Batch, now: Timestamp) {
         if let Some(fault) = batch.faults().last() {
-            *self.sources[input].last_fault.lock() = Some((fault.clone(), now));
+            *self.sources[input].last_fault.lock() = Some((fault.abridged(), now));
         }
     }
 
@@ -132,129 +126,108 @@ impl Gauges {
 
     pub(super) fn note_dropped(&self, reason: &RowError, rows: usize, now: Timestamp) {
         self.pace.lock().dropped_on_cycle += rows as u64;
-        self.life.errors.record(&self.rule, std::slice::from_ref(reason), now);
+        self.life.errors.record(&self.rule, std::slice::from_ref(reason), "rule", now);
+    }
+
+    /// `place` is for the errors that no operator has put its name to.
+    pub(super) fn note_failed(&self, errors: &[RowError], place: &str, now: Timestamp) {
+        if !errors.is_empty() {
+            self.life.errors.record(&self.rule, errors, place, now);
+            self.dead_letters.iter().for_each(|letters| letters.post(errors, place, now));
+        }
+    }
+
+    pub fn is_dead_letter(&self, sink: usize) -> bool {
+        self.dead_letters.is_some() && sink + 1 == self.sinks.len()
     }
 
     pub(super) fn freeze_sources(&self) {
         self.sources.iter().for_each(|source| *source.end.lock() = Some(source.channel.feed.traffic()));
     }
 
-    /// Every figure, in the order of the nodes.
-    pub fn report(&self) -> Vec<(String, Json)> {
+    /// For each input, some of the rows that its source has carried lately.
+    pub fn samples(&self) -> Vec<Sample> {
+        self.sources.iter().map(|source| source.channel.feed.sample()).collect()
+    }
+
+    pub fn figures(&self) -> Figures {
         let (pace, (waiting, spilled)) = (*self.pace.lock(), self.inbox.depth());
-        let mut report = Report { figures: Vec::new(), node: String::new(), latency: pace.last_round };
-        let mut blamed = self.blame.lock().clone();
+        let (mut nodes, mut blamed, mut last_result) = (Vec::new(), self.blame.lock().clone(), None);
         for source in &self.sources {
             let end = *source.end.lock();
             let Traffic { rows, faults } = end.unwrap_or_else(|| source.channel.feed.traffic()).since(source.start);
-            let (last_invocation, last_exception) = (pace.last_arrival, source.last_fault.lock().clone());
-            let node = Node {
+            let counts = Counts {
                 records_in: rows + faults,
                 records_out: rows,
+                dry: 0,
                 waiting,
-                last_invocation,
+                last_invocation: pace.last_arrival,
                 exceptions: faults,
-                last_exception,
+                last_exception: source.last_fault.lock().clone(),
             };
-            report.node(source_name(&source.name), &node);
-            report.link(&source.channel.link);
+            let (kind, link) = (source.name.clone(), Some(source.channel.link.status()));
+            nodes.push(Node { role: Role::Source, name: kind.to_string(), kind, counts, own: Vec::new(), link });
             blamed = blamed.or(source.channel.blame().filter(|rule| *rule != self.rule));
         }
         for (index, stage) in self.pipeline.lock().stages().enumerate() {
-            let node = Node {
+            let counts = Counts {
                 records_in: stage.records_in,
                 records_out: stage.records_out,
+                dry: stage.dry,
                 waiting: 0,
                 last_invocation: pace.last_arrival,
                 exceptions: stage.exceptions,
                 last_exception: stage.last_exception.map(|(error, time)| (error.clone(), time)),
             };
-            report.node(stage_name(index, stage.kind, stage.table), &node);
-            stage.figures.into_iter().for_each(|(name, figure)| report.add(name, figure));
+            let (kind, name) = (stage.kind.into(), stage_name(index, stage.kind, stage.table));
+            nodes.push(Node { role: Role::Operator, kind, name, counts, own: stage.figures, link: None });
         }
         for (index, sink) in self.sinks.iter().enumerate() {
-            let figures = sink.figures.lock();
-            report.node(sink_name(index, &sink.sink_type), &figures.node);
-            report.add("template_misses_total", figures.template_misses);
-            report.add("dropped_total", figures.shed);
-            report.link(&sink.link);
+            let (kind, link, figures) = (sink.sink_type.clone(), Some(sink.link.status()), sink.figures.lock());
+            let own = vec![("template_misses_total", figures.template_misses), ("dropped_total", figures.shed)];
+            let (name, counts) = (sink_name(index, &kind), figures.counts.clone());
+            nodes.push(Node { role: Role::Sink, kind, name, counts, own, link });
+            last_result = last_result.max(figures.last_rows.filter(|_| !self.is_dead_letter(index)));
         }
-        let overall = [
-            ("spilledInputBatches", spilled.into()),
-            ("droppedInputRows", self.inbox.dropped().into()),
-            ("droppedOnCycle", pace.dropped_on_cycle.into()),
-        ];
-        let blamed = blamed.map(|rule| ("heldUpBy", Json::from(rule.as_str())));
-        let waiting = self.waiting_for.lock().clone().map(|reason| ("waitingFor", Json::from(reason)));
-        report
-            .figures
-            .extend(overall.into_iter().chain(blamed).chain(waiting).map(|(name, figure)| (name.to_owned(), figure)));
-        report.figures
+        Figures {
+            nodes,
+            last_round: pace.last_round,
+            last_result,
+            waiting_rows: waiting,
+            spilled_batches: spilled,
+            dropped_input: self.inbox.dropped(),
+            dropped_on_cycle: pace.dropped_on_cycle,
+            held_up_by: blamed,
+            waiting_for: self.waiting_for.lock().clone(),
+        }
     }
-}
-
-fn source_name(relation: &str) -> String {
-    format!("source_{relation}")
 }
 
 /// The source counts as the first step.
 fn stage_name(index: usize, kind: &str, table: Option<&str>) -> String {
-    table.map_or_else(|| format!("op_{}_{kind}", index + 2), |table| format!("op_{table}"))
+    table.map_or_else(|| format!("{}_{kind}", index + 2), str::to_owned)
 }
 
 fn sink_name(index: usize, sink_type: &str) -> String {
-    format!("sink_{sink_type}_{index}")
+    format!("{sink_type}_{index}")
 }
 
 /// The nodes that a run of `plan` reports, and the edges between them.
 pub fn topology(plan: &Plan, sinks: &[SinkPlan]) -> Json {
-    let sources: Vec<_> = plan.inputs.iter().map(|input| source_name(&input.relation.name)).collect();
-    let stages =
-        plan.pipeline.stages().enumerate().map(|(index, stage)| vec![stage_name(index, stage.kind, stage.table)]);
-    let sinks = sinks.iter().enumerate().map(|(index, sink)| sink_name(index, &sink.sink_type)).collect();
+    let sources: Vec<_> = plan.inputs.iter().map(|input| Role::Source.full_name(&input.relation.name)).collect();
+    let stages = plan
+        .pipeline
+        .stages()
+        .enumerate()
+        .map(|(index, stage)| vec![Role::Operator.full_name(&stage_name(index, stage.kind, stage.table))]);
+    let sinks = sinks
+        .iter()
+        .enumerate()
+        .map(|(index, sink)| Role::Sink.full_name(&sink_name(index, &sink.sink_type)))
+        .collect();
     let layers: Vec<Vec<String>> = [sources.clone()].into_iter().chain(stages).chain([sinks]).collect();
     let edges = layers.windows(2).flat_map(|pair| pair[0].iter().map(|node| (node.clone(), json!(pair[1]))));
     json!({"sources": sources, "edges": edges.collect::<Map<_, _>>()})
-}
-
-struct Report {
-    figures: Vec<(String, Json)>,
-    node: String,
-    latency: Duration,
-}
-
-impl Report {
-    fn add(&mut self, name: &str, figure: impl Into<Json>) {
-        self.figures.push((format!("{}_0_{name}", self.node), figure.into()));
-    }
-
-    fn node(&mut self, name: String, node: &Node) {
-        self.node = name;
-        let (reason, time) = node.last_exception.as_ref().map_or(("", 0), |(error, time)| (error.reason(), *time));
-        self.add("records_in_total", node.records_in);
-        self.add("records_out_total", node.records_out);
-        self.add("messages_processed_total", node.records_in);
-        self.add("process_latency_us", self.latency.as_micros() as u64);
-        self.add("buffer_length", node.waiting);
-        self.add("last_invocation", node.last_invocation);
-        self.add("exceptions_total", node.exceptions);
-        self.add("last_exception", reason);
-        self.add("last_exception_time", time);
-    }
-
-    fn link(&mut self, link: &Link) {
-        let status = link.status();
-        let code = match status.state {
-            LinkState::Up => 1,
-            LinkState::Connecting => 0,
-            LinkState::Down => -1,
-        };
-        self.add("connection_status", code);
-        self.add("connection_last_connected_time", status.last_up);
-        self.add("connection_last_disconnected_time", status.last_down);
-        self.add("connection_last_disconnected_message", status.last_failure);
-        self.add("connection_last_try_time", status.last_try);
-    }
 }
 
 /// One sink's way to its figures.
@@ -279,24 +252,30 @@ impl SinkProbe {
 
     pub fn note_accepted(&self, rows: usize, template_misses: u64, now: Timestamp) {
         let mut figures = self.figures();
-        figures.node.records_in += rows as u64;
-        (figures.node.last_invocation, figures.template_misses) = (now, template_misses);
+        figures.counts.records_in += rows as u64;
+        figures.last_rows = if rows > 0 { Some(now) } else { figures.last_rows };
+        (figures.counts.last_invocation, figures.template_misses) = (now, template_misses);
     }
 
     pub fn note_sent(&self, messages: usize) {
-        self.figures().node.records_out += messages as u64;
+        self.figures().counts.records_out += messages as u64;
     }
 
     pub fn note_backlog(&self, batches: usize) {
-        self.figures().node.waiting = batches;
+        self.figures().counts.waiting = batches;
     }
 
     pub fn note_errors(&self, errors: &[RowError], now: Timestamp) {
         let Some(last) = errors.last() else { return };
-        self.gauges.life.errors.record(&self.gauges.rule, errors, now);
-        let node = &mut self.figures().node;
-        node.exceptions += errors.len() as u64;
-        node.last_exception = Some((last.clone(), now));
+        let Self { gauges, index } = self;
+        let place = format!("sink {}", gauges.sinks[*index].sink_type);
+        match gauges.is_dead_letter(*index) {
+            true => gauges.life.errors.record(&gauges.rule, errors, &place, now),
+            false => gauges.note_failed(errors, &place, now),
+        }
+        let counts = &mut self.figures().counts;
+        counts.exceptions += errors.len() as u64;
+        counts.last_exception = Some((last.abridged(), now));
     }
 
     pub fn note_shed(&self, messages: usize, reason: RowError, now: Timestamp) {

@@ -3,9 +3,11 @@
 //! Invariant: stopping loses nothing. Whatever has reached the rule is either processed and
 //! delivered within a short grace, or saved on disk for its next run.
 
+mod dead_letters;
 mod durable;
 mod feeds;
 mod fetching;
+mod figures;
 mod gauges;
 mod outbox;
 mod output;
@@ -22,6 +24,7 @@ pub use durable::Standstill;
 use durable::{Durable, Question};
 pub use feeds::Feeds;
 use feeds::Tap;
+pub use figures::{Counts, Figures, Node, Role};
 pub use gauges::{Gauges, topology};
 use output::Output;
 use parking_lot::Mutex;

@@ -18,6 +18,7 @@ use foldhash::fast::RandomState;
 pub use self::pane::Pane;
 pub use self::per_result::{GroupResults, ShareAggregates, for_each_result};
 pub use self::queue::PaneQueue;
+use super::meter::Drops;
 use crate::data::{
     Batch, Column, Envelope, EventRef, Key, RowError, RowKind, RowRef, Shape, ShapeMemo, Timestamp, Value,
 };
@@ -70,6 +71,8 @@ pub struct Fold {
     may_clash: bool,
     /// Whether a `min` or `max` has ever taken anything but a number. Until then no number can outrank it.
     pub(super) has_met_text: bool,
+    /// The rows that failed the condition.
+    pub(super) rejected: Drops,
     added_columns: Vec<Column>,
     output_shapes: ShapeMemo<Arc<Shape>>,
     no_columns: Arc<Shape>,
@@ -89,6 +92,7 @@ impl Fold {
             inputs: vec![None; aggregates.len()],
             may_clash: false,
             has_met_text: false,
+            rejected: Drops::default(),
             aggregates,
             edges,
             forgets_first: grouping.forgets_first,
@@ -118,7 +122,7 @@ impl Fold {
         cx: &Context<'_>,
         out: &mut Batch,
     ) -> bool {
-        self.try_add(event, pane, earlier, cx, out).map_err(|error| out.push_fault(error)).is_ok()
+        self.try_add(event, pane, earlier, cx, out).map_err(|error| out.push_fault(error.of(event.row))).is_ok()
     }
 
     /// Text in a `min` or `max` proves to be a bad reading only once a number follows it.
@@ -164,6 +168,7 @@ impl Fold {
         if let Some(condition) = &mut self.condition
             && !condition.test(event, cx)?
         {
+            self.rejected.note();
             return Ok(false);
         }
         eval_key(&mut self.keys, event, cx, &mut self.key)?;

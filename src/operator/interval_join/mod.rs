@@ -244,7 +244,7 @@ impl State {
                 Ok(true) => self.counts.matches += 1,
                 Ok(false) => continue,
                 Err(error) => {
-                    out.push_fault(error);
+                    out.push_fault(error.of(newcomer.event.row));
                     // Neither row is known to be unmatched now, nor to be matched.
                     if self.solos.contains(&Solo::OnFirstMatch) {
                         continue;
@@ -360,7 +360,7 @@ impl Operator for IntervalJoin {
             match entry {
                 Entry::Row { event, .. } => {
                     let matches = state.counts.matches;
-                    state.on_row(side, event, &cx, out).unwrap_or_else(|error| out.push_fault(error));
+                    state.on_row(side, event, &cx, out).unwrap_or_else(|error| out.push_fault(error.of(event.row)));
                     if state.emits_pairs && state.counts.matches > matches + 1 {
                         check_output(out, &cx)?;
                     }

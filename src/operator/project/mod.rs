@@ -79,7 +79,7 @@ impl Project {
                             Ok(true) => {}
                             Ok(false) => continue,
                             Err(error) => {
-                                out.push_fault(meter.note(error, now));
+                                out.push_fault(meter.note(error.of(event.row), "filter", now));
                                 continue;
                             }
                         }
@@ -88,7 +88,7 @@ impl Project {
                     if room > 0 {
                         match self.list.write(event, cx, room, out) {
                             Ok(rows) => room -= rows,
-                            Err(error) => out.push_fault(self.meter.note(error, now)),
+                            Err(error) => out.push_fault(self.meter.note(error.of(event.row), "project", now)),
                         }
                     }
                 }

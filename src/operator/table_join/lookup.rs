@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Pairing;
 use crate::data::{Batch, Timestamp};
 use crate::expr::Environment;
+use crate::operator::insight::Insight;
 use crate::operator::probing::{Answered, Prober};
 use crate::operator::{Halt, Operator, Side};
 
@@ -32,7 +33,14 @@ impl Operator for LookupJoin {
                 outcome = pairing.join(event, rows.map(|it| it.iter().copied().enumerate()), &cx, out, drop);
             }
         });
+        if !prober.is_paused() {
+            pairing.misses.count.end_batch(batch.row_count());
+        }
         outcome
+    }
+
+    fn insight(&mut self, now: Timestamp) -> Option<Insight> {
+        Some(self.pairing.insight(self.prober.key_exprs(), &self.environment.at(now)))
     }
 
     fn prober(&mut self) -> Option<&mut Prober> {

@@ -4,12 +4,15 @@
 //! table's part. A side that has no match adds no columns. A row's matches stay in its result.
 
 mod lookup;
+mod misses;
 mod scan;
 
 use std::sync::Arc;
 
+use self::misses::Misses;
 use super::Halt;
 use super::compute::with_hidden;
+use super::insight::Insight;
 use super::results::copied_bytes;
 use crate::data::{Batch, Column, EventRef, Part, RowError, RowRef, Shape, ShapeMemo, Text, Value};
 use crate::expr::{Context, Expr};
@@ -50,6 +53,7 @@ pub struct Pairing {
     lefts: ShapeMemo<LeftLayout>,
     /// What has been written for the current result.
     result_bytes: usize,
+    misses: Misses,
 }
 
 struct LeftLayout {
@@ -65,7 +69,19 @@ struct PairLayout {
 
 impl Pairing {
     pub fn new(part: Part, wanted: Option<Vec<Text>>, residual: Option<Expr>, on_miss: OnMiss) -> Self {
-        Self { part, wanted, residual, on_miss, lefts: ShapeMemo::default(), result_bytes: 0 }
+        Self {
+            part,
+            wanted,
+            residual,
+            on_miss,
+            lefts: ShapeMemo::default(),
+            result_bytes: 0,
+            misses: Misses::default(),
+        }
+    }
+
+    fn insight(&self, left_keys: &mut [Expr], cx: &Context<'_>) -> Insight {
+        self.misses.insight(self.part, self.on_miss == OnMiss::Keep, left_keys, cx)
     }
 
     #[inline]
@@ -85,7 +101,7 @@ impl Pairing {
         out: &mut Batch,
         mut on_match: impl FnMut(usize),
     ) -> Result<(), Halt> {
-        let Self { part, wanted, residual, on_miss, lefts, result_bytes } = self;
+        let Self { part, wanted, residual, on_miss, lefts, result_bytes, misses } = self;
         let LeftLayout { marked, rights } = lefts.get(left.row.shape, LeftLayout::new);
         let Some(marked) = marked else {
             out.push(left);
@@ -116,6 +132,9 @@ impl Pairing {
             on_match(position);
         }
 
+        if !has_matched && failure.is_none() {
+            misses.note(left, cx.now);
+        }
         match *on_miss {
             _ if has_matched => {}
             OnMiss::Keep if failure.is_none() => out.push(left),
@@ -126,7 +145,7 @@ impl Pairing {
                 out.commit(marked, left.envelope);
             }
         }
-        failure.into_iter().for_each(|error| out.push_fault(error));
+        failure.into_iter().for_each(|error| out.push_fault(error.of(left.row)));
         Ok(())
     }
 }

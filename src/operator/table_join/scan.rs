@@ -12,6 +12,7 @@ use crate::data::{
     Batch, Entry, Envelope, EventRef, Key, Row, RowRef, StateError, StateReader, StateWriter, Timestamp, Value,
 };
 use crate::expr::{Context, Environment, Expr, eval_key};
+use crate::operator::insight::Insight;
 use crate::operator::results::{Piece, pieces};
 use crate::operator::{Halt, Operator, Side};
 
@@ -59,7 +60,7 @@ impl ScanJoin {
             match entry {
                 Entry::Row { event, .. } => match eval_key(&mut self.right_keys, event, cx, &mut key) {
                     Ok(()) => self.table.add(key, event.row.to_row()),
-                    Err(error) => out.push_fault(error),
+                    Err(error) => out.push_fault(error.of(event.row)),
                 },
                 Entry::Fault(error) => out.push_fault(error.clone()),
                 Entry::Watermark(_) | Entry::EmptyResult => {}
@@ -94,6 +95,7 @@ impl ScanJoin {
                 }
             }
         }
+        pairing.misses.count.end_batch(batch.row_count());
         Ok(())
     }
 }
@@ -163,5 +165,9 @@ impl Operator for ScanJoin {
 
     fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
         figure("table_rows", self.table.rows.len() as u64);
+    }
+
+    fn insight(&mut self, now: Timestamp) -> Option<Insight> {
+        Some(self.pairing.insight(&mut self.left_keys, &self.environment.at(now)))
     }
 }

@@ -133,7 +133,7 @@ impl<F: Frame> Schedule for Keyed<F> {
     fn on_event(&mut self, arrival: &Arrival<'_>, work: &mut Work<'_>) -> Result<(), Halt> {
         self.run_timers(arrival.time, work)?;
         if let Err(error) = eval_key(&mut self.keys, arrival.event, &work.cx, &mut self.key) {
-            work.out.push_fault(error);
+            work.out.push_fault(error.of(arrival.event.row));
             return Ok(());
         }
         self.update(|frame, partition| {

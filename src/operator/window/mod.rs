@@ -27,6 +27,7 @@ pub use self::session::Session;
 pub use self::sliding::Sliding;
 pub use self::state::State;
 use super::aggregate::{Fold, Grouping, Pane, PaneQueue};
+use super::insight::{Insight, WindowInsight};
 use super::{Halt, Operator, Side};
 use crate::data::{Batch, Entry, EventRef, StateError, StateReader, StateWriter, Timestamp, Value};
 use crate::expr::{Context, Environment, Expr, Hits};
@@ -99,7 +100,7 @@ impl Work<'_> {
     /// `None` if the condition fails on this event, which has then become a fault.
     fn test(&mut self, condition: &mut Expr, hits: &mut Hits, arrival: &Arrival<'_>) -> Option<bool> {
         let outcome = condition.test(arrival.event, &self.cx.with_hits(*hits));
-        let passes = outcome.map_err(|error| self.out.push_fault(error)).ok()?;
+        let passes = outcome.map_err(|error| self.out.push_fault(error.of(arrival.event.row))).ok()?;
         if passes && condition.is_stateful() {
             hits.record(arrival.time);
         }
@@ -173,6 +174,7 @@ impl<S: Schedule> Operator for Window<S> {
                 (Entry::Watermark(_) | Entry::EmptyResult, _) => {}
             }
         }
+        self.fold.rejected.end_batch(batch.row_count());
         Ok(())
     }
 
@@ -210,5 +212,10 @@ impl<S: Schedule> Operator for Window<S> {
 
     fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
         self.schedule.report(figure);
+    }
+
+    fn insight(&mut self, _: Timestamp) -> Option<Insight> {
+        let (is_in_event_time, due) = (self.domain == TimeDomain::Event, self.schedule.due(&self.fold));
+        Some(Insight::Window(WindowInsight { is_in_event_time, due, rejected: self.fold.rejected }))
     }
 }

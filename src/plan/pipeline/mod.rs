@@ -13,6 +13,7 @@ pub use self::state::Kept;
 use self::waiting::Waiting;
 use super::lineage::Lineage;
 use crate::data::{Batch, Entry, RowError, Text, Timestamp, Value};
+use crate::operator::insight::Insight;
 use crate::operator::meter::Meter;
 use crate::operator::probing::Prober;
 use crate::operator::project::Project;
@@ -73,6 +74,8 @@ pub struct StageReport<'a> {
     pub table: Option<&'a str>,
     pub records_in: u64,
     pub records_out: u64,
+    /// The rows that have come in since one last went out.
+    pub dry: u64,
     pub exceptions: u64,
     pub last_exception: Option<(&'a RowError, Timestamp)>,
     pub figures: Vec<(&'static str, u64)>,
@@ -95,7 +98,7 @@ impl Stage {
             return Ok(Some(fetch));
         }
         self.meter.count(batch.row_count(), out.row_count());
-        self.meter.note_new(batch.faults(), out.faults(), now);
+        self.meter.note_new(batch.faults(), out.faults_mut(), self.kind, now);
         Ok(None)
     }
 }
@@ -237,7 +240,7 @@ impl Pipeline {
                 let mut buffers = self.buffers.take().unwrap_or_default();
                 call(&mut *stage.operator, &mut buffers.back)?;
                 stage.meter.count(0, buffers.back.row_count());
-                stage.meter.note_new(&[], buffers.back.faults(), now);
+                stage.meter.note_new(&[], buffers.back.faults_mut(), stage.kind, now);
                 let next = stage.next;
                 self.flow(next, buffers, None, now, out)?;
             }
@@ -284,6 +287,11 @@ impl Pipeline {
         }
     }
 
+    /// One for each of the first of [`Pipeline::stages`].
+    pub fn insights(&mut self, now: Timestamp) -> Vec<Option<Insight>> {
+        self.stages.iter_mut().map(|stage| stage.operator.insight(now)).collect()
+    }
+
     /// In the order in which rows pass through them.
     pub fn stages(&self) -> impl Iterator<Item = StageReport<'_>> {
         let stages = self.stages.iter().map(|stage| {
@@ -298,8 +306,8 @@ impl Pipeline {
 
 impl<'a> StageReport<'a> {
     fn of(kind: &'static str, meter: &'a Meter) -> Self {
-        let Meter { records_in, records_out, exceptions, .. } = *meter;
+        let Meter { records_in, records_out, dry, exceptions, .. } = *meter;
         let last_exception = meter.last_exception.as_ref().map(|(error, time)| (error, *time));
-        Self { kind, table: None, records_in, records_out, exceptions, last_exception, figures: Vec::new() }
+        Self { kind, table: None, records_in, records_out, dry, exceptions, last_exception, figures: Vec::new() }
     }
 }

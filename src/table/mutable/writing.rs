@@ -37,7 +37,7 @@ impl MutableStream {
         let outcome = self.take_turn(false, batch.hops, |turn, writer| {
             for event in batch.events() {
                 let is_delete = event.envelope.kind == RowKind::Delete;
-                errors.extend(turn.write(writer, event.row, is_delete, delete_key).err());
+                errors.extend(turn.write(writer, event.row, is_delete, delete_key).err().map(|it| it.of(event.row)));
             }
             Ok(())
         });

@@ -153,6 +153,7 @@ impl Worker {
             self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(batch)) });
         }
         let now = self.clock.now();
+        self.send_dead_letters(now);
         self.outputs.iter_mut().for_each(|output| output.flush(now));
         // A rule that has finished its input has all the time that its links need.
         let is_patient = ending == Ending::Done;
@@ -293,10 +294,17 @@ impl Worker {
                 None => std::future::pending().await,
             }
         };
+        let dead_letters = async {
+            match &self.gauges.dead_letters {
+                Some(letters) => Box::pin(letters.ready()).await,
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
             biased;
             () = self.inbox.ready(), if self.loading_tables == 0 => {}
             () = table_rows => {}
+            () = dead_letters => {}
             () = stop.cancelled() => {}
             () = self.clock.sleep_until(deadline.unwrap_or_default()), if deadline.is_some() => {}
         }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::{Ending, Worker};
 use crate::bus::{Delivery, Item};
 use crate::data::{Batch, RowError, Timestamp};
-use crate::engine::run::Output;
 use crate::engine::run::fetching::gather;
 use crate::engine::run::recovery::{Step, guarded};
+use crate::engine::run::{Gauges, Output};
 use crate::operator::Halt;
 use crate::plan::Pipeline;
 
@@ -148,7 +148,7 @@ impl Worker {
     fn recover(&mut self, panic: &str, has_culprit: bool) -> Result<(), Halt> {
         let (now, cost) = (self.clock.now(), if has_culprit { " and skipped the row that caused it" } else { "" });
         let reason = format!("the rule restarted after an internal error{cost} ({panic}); please report it");
-        self.gauges.life.errors.record(&self.gauges.rule, &[RowError::new(reason)], now);
+        self.gauges.life.errors.record(&self.gauges.rule, &[RowError::new(reason)], "rule", now);
         let pause = self.panics.note(has_culprit, now).ok_or_else(|| given_up(panic))?;
         self.paused_until = Some(tokio::time::Instant::now() + pause);
         self.rebuild(panic)
@@ -189,26 +189,42 @@ impl Worker {
         if self.is_on_cycle && results.row_count() > 0 {
             results.hops = results.hops.saturating_add(1);
             if results.hops > MOST_HOPS {
-                let reason =
-                    format!("a row went round a cycle of rules {MOST_HOPS} times and is dropped; break the cycle");
-                self.gauges.note_dropped(&RowError::new(reason), results.row_count(), now);
+                self.gauges.note_dropped(&went_round(), results.row_count(), now);
                 results.clear();
             }
         }
         if !results.is_empty() {
-            self.gauges.life.errors.record(&self.gauges.rule, results.faults(), now);
-            let last = self.outputs.len() - 1;
-            for (index, output) in self.outputs.iter_mut().enumerate() {
+            self.gauges.note_failed(results.faults(), "source", now);
+            let last = self.outputs.len() - 1 - usize::from(self.gauges.dead_letters.is_some());
+            for (index, output) in self.outputs[..=last].iter_mut().enumerate() {
                 output.accept(results, index == last, now, &mut self.debts);
             }
         }
         results.clear();
+        self.send_dead_letters(now);
         if ends_round {
-            results.trim();
+            self.results.trim();
             let due = self.outputs.iter_mut().filter(|output| output.deadline().is_some_and(|it| it <= now));
             due.for_each(|output| output.flush(now));
         }
     }
+
+    /// They count as a further hop of the input, so that a rule which reads its own comes to an end.
+    #[inline]
+    pub(super) fn send_dead_letters(&mut self, now: Timestamp) {
+        let Gauges { rule, dead_letters: Some(waiting), .. } = &*self.gauges else { return };
+        let (Some(mut letters), Some(output)) = (waiting.take(rule, now), self.outputs.last_mut()) else { return };
+        letters.hops = self.held_hops.saturating_add(self.is_on_cycle.into());
+        match letters.hops > MOST_HOPS {
+            true => self.gauges.note_dropped(&went_round(), letters.row_count(), now),
+            false => output.accept(&mut letters, true, now, &mut self.debts),
+        }
+        self.note_change(true);
+    }
+}
+
+fn went_round() -> RowError {
+    RowError::new(format!("a row went round a cycle of rules {MOST_HOPS} times and is dropped; break the cycle"))
 }
 
 fn given_up(panic: &str) -> Halt {

@@ -1,0 +1,146 @@
+//! Routes for monitoring: Prometheus's metrics, health and readiness.
+//!
+//! Nothing is kept for them: a scrape reads the figures that the engine has anyway.
+
+mod exposition;
+mod rules;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use serde_json::Value as Json;
+
+use self::exposition::Exposition;
+use super::reply::{Refusal, Reply};
+use super::routes::Routes;
+use super::{Api, server};
+use crate::broker::Broker;
+use crate::data::Value;
+use crate::engine::Engine;
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .read("GET /metrics", "Metrics, in Prometheus's text format", scrape)
+        .open("GET /healthz", "Answers while the server runs", || async { "ok\n" })
+        .open("GET /readyz", "Answers 200 while the server can take work, and otherwise 503", readiness)
+}
+
+async fn readiness(State(api): State<Api>) -> (StatusCode, String) {
+    match api.engine.unreadiness() {
+        None => (StatusCode::OK, "ready\n".to_owned()),
+        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n")),
+    }
+}
+
+async fn scrape(State(api): State<Api>) -> Reply {
+    // A failing disk must not take the other metrics with it.
+    let queues = api.engine.queue_figures(None).await.unwrap_or_default();
+    let write = move || {
+        let mut page = Exposition::default();
+        add_server(&api, &mut page);
+        rules::add(&api.engine, &mut page);
+        add_lookups(&api.engine, &mut page);
+        queues.iter().for_each(|queue| add_queue(queue, &mut page));
+        api.broker.iter().for_each(|broker| add_broker(broker, &mut page));
+        page.into_text()
+    };
+    let text = tokio::task::spawn_blocking(write).await.map_err(|panic| {
+        Refusal::bad(format!("an internal error ({panic}); please report it"))
+            .with_status(StatusCode::INTERNAL_SERVER_ERROR)
+    })?;
+    Ok(([(CONTENT_TYPE, exposition::CONTENT_TYPE)], text).into_response())
+}
+
+fn add_server(api: &Api, page: &mut Exposition) {
+    page.add("brooklet_build_info", "Always 1.", &[("version", env!("CARGO_PKG_VERSION"))], 1);
+    page.add("brooklet_uptime_seconds", "How long the server has run.", &[], api.started.elapsed().as_secs());
+    if let Some(seconds) = server::cpu_seconds() {
+        page.add("process_cpu_seconds_total", "User and system time.", &[], seconds);
+    }
+    if let Some(size) = server::kibibytes("/proc/self/status", "VmRSS:") {
+        page.add("process_resident_memory_bytes", "Resident memory.", &[], size * 1024);
+    }
+    let problems = api.folder.as_ref().map_or(0, |folder| folder.problems().len());
+    page.add("brooklet_rule_file_problems", "What is wrong in the rules folder.", &[], problems);
+    let (time, is_failing) = api.engine.checkpoint_state();
+    page.add("brooklet_checkpoint_failing", "1 while checkpoints fail.", &[], u8::from(is_failing));
+    page.add("brooklet_last_checkpoint_timestamp_seconds", "When the last was taken.", &[], time as f64 / 1000.0);
+}
+
+fn add_lookups(engine: &Engine, page: &mut Exposition) {
+    const FIGURES: [(&str, &str, &str); 5] = [
+        ("held", "held", "Rows that are loaded, or keys that are cached."),
+        ("hits", "hits_total", "Keys that were answered from what is held."),
+        ("misses", "misses_total", "Keys that were not."),
+        ("queries", "queries_total", "Fetches and loads."),
+        ("failures", "failures_total", "Fetches and loads that failed."),
+    ];
+    for (table, rows) in engine.table_sizes() {
+        page.add("brooklet_table_rows", "Rows in a keyed table or mutable stream.", &[("table", &table)], rows);
+    }
+    for row in engine.dictionary_figures() {
+        let text = |column| row.get(column).and_then(Value::as_str).unwrap_or_default();
+        let (labels, is_down) = (&[("dictionary", text("name"))], matches!(text("status"), "down" | "broken"));
+        page.add("brooklet_dictionary_down", "1 while its source fails.", labels, u8::from(is_down));
+        for (column, name, help) in FIGURES {
+            row.get(column)
+                .iter()
+                .for_each(|value| page.add(&format!("brooklet_dictionary_{name}"), help, labels, value));
+        }
+    }
+}
+
+fn add_queue(figures: &Json, page: &mut Exposition) {
+    let queue = ("queue", figures["name"].as_str().unwrap_or_default());
+    page.add("brooklet_queue_rows", "Rows that a queue keeps.", &[queue], &figures["rows"]);
+    page.add("brooklet_queue_bytes", "What they take on disk.", &[queue], &figures["bytes"]);
+    let readers = figures["readers"].as_array().map_or(&[][..], Vec::as_slice);
+    let mut seen = Vec::new();
+    for reader in readers {
+        let [rule, stream] = ["rule", "stream"].map(|label| (label, reader[label].as_str().unwrap_or_default()));
+        // A rule that joins a stream with itself reads it twice, at about one place.
+        if !seen.contains(&(rule, stream)) {
+            page.add(
+                "brooklet_queue_lag_rows",
+                "Rows that a reader has yet to read.",
+                &[queue, rule, stream],
+                &reader["lag"],
+            );
+            seen.push((rule, stream));
+        }
+    }
+}
+
+fn add_broker(broker: &Broker, page: &mut Exposition) {
+    let stats = broker.stats();
+    let figures = [
+        ("clients", "Connected clients.", stats.clients as u64),
+        ("offline_sessions", "Sessions whose clients are away.", stats.offline_sessions as u64),
+        ("subscriptions", "Subscriptions.", stats.subscriptions as u64),
+        ("retained_messages", "Retained messages.", stats.retained_messages as u64),
+        ("retained_bytes", "Their size.", stats.retained_bytes as u64),
+        ("queued_bytes", "What waits for clients, or for their acknowledgements.", stats.queued_bytes as u64),
+        ("received_messages_total", "Messages from clients and from rules.", stats.received),
+        ("sent_messages_total", "Messages to clients, resends included.", stats.sent),
+        ("waits_total", "Times that a publisher waited for a stream.", stats.waits),
+        ("log_waits_total", "Times that a publisher waited for the disk.", stats.log_waits),
+        ("refused_connections_total", "Connections that were refused.", stats.refused_connections),
+        ("refused_subscriptions_total", "Subscriptions that were refused.", stats.refused_subscriptions),
+        ("protocol_errors_total", "Connections that broke the protocol.", stats.protocol_errors),
+        ("takeovers_total", "Connections ended by another with the same client id.", stats.takeovers),
+        ("evicted_sessions_total", "Sessions that were dropped to make room.", stats.evicted_sessions),
+    ];
+    for (name, help, value) in figures {
+        page.add(&format!("brooklet_broker_{name}"), help, &[], value);
+    }
+    // By the names that `GET /broker` has, so that a new reason shows here too.
+    for (reason, messages) in serde_json::json!(stats.dropped).as_object().into_iter().flatten() {
+        page.add(
+            "brooklet_broker_dropped_messages_total",
+            "Messages that did not arrive.",
+            &[("reason", reason)],
+            messages,
+        );
+    }
+}

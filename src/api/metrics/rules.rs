@@ -1,0 +1,66 @@
+//! The metrics of rules. Those that eKuiper has go by its names and labels, so that its dashboards work.
+
+use super::exposition::Exposition;
+use crate::engine::{Engine, Figures, Node, RuleVitals};
+
+pub fn add(engine: &Engine, page: &mut Exposition) {
+    let (mut running, mut stopped) = (0, 0);
+    for RuleVitals { id, is_running, has_failed, failed_rows, figures } in engine.rule_vitals() {
+        *(if is_running { &mut running } else { &mut stopped }) += 1;
+        let (rule, status) = (&[("rule", id.as_str())], i8::from(is_running) - i8::from(has_failed));
+        page.add("kuiper_rule_status", "1 running, 0 stopped, -1 stopped by an error.", rule, status);
+        page.add("brooklet_rule_errors_total", "Rows that failed.", rule, failed_rows);
+        let Some(figures) = figures else { continue };
+        for (position, node) in figures.nodes.iter().enumerate() {
+            // A stream or table that is joined twice is two nodes of one name.
+            let twins = figures.nodes[..position].iter().filter(|it| (it.role, &it.name) == (node.role, &node.name));
+            add_node(page, &id, (node, twins.count()), &figures);
+        }
+        add_overall(page, &id, &figures);
+    }
+    for (status, count) in [("running", running), ("stop", stopped)] {
+        page.add("kuiper_rule_count", "Rules, by whether they run.", &[("status", status)], count);
+    }
+}
+
+fn add_node(page: &mut Exposition, rule: &str, (node, instance): (&Node, usize), figures: &Figures) {
+    let (role, counts, instance) = (node.role.name(), &node.counts, instance.to_string());
+    let labels = &[("rule", rule), ("type", role), ("op", &node.name), ("op_instance", &instance)];
+    let common = [
+        ("records_in_total", "Rows that came in.", counts.records_in),
+        ("records_out_total", "Rows that went out; from a sink, messages.", counts.records_out),
+        ("messages_processed_total", "Rows that were processed.", counts.records_in),
+        ("exceptions_total", "Rows that failed here.", counts.exceptions),
+        ("process_latency_us", "How long the rule's last round took.", figures.last_round.as_micros() as u64),
+        ("buffer_length", "What waits: rows after a source, batches before a sink.", counts.waiting as u64),
+    ];
+    for (name, help, value) in common {
+        page.add(&format!("kuiper_{role}_{name}"), help, labels, value);
+    }
+    if let Some(status) = node.connection_status() {
+        page.add(&format!("kuiper_{role}_connection_status"), "1 up, 0 connecting, -1 down.", labels, status);
+    }
+    for (name, value) in &node.own {
+        page.add(&format!("brooklet_{role}_{name}"), "The figure of this name in the rule's status.", labels, value);
+    }
+}
+
+fn add_overall(page: &mut Exposition, rule: &str, figures: &Figures) {
+    let overall = [
+        ("backlog_rows", "Rows that wait for the rule in memory.", figures.waiting_rows as u64),
+        ("spilled_batches", "Batches that wait for the rule behind those.", figures.spilled_batches as u64),
+        ("held_up", "1 while the rule waits for another rule.", figures.held_up_by.is_some().into()),
+        ("waiting_for_dictionary", "1 while the rule waits for a dictionary.", figures.waiting_for.is_some().into()),
+    ];
+    for (name, help, value) in overall {
+        page.add(&format!("brooklet_rule_{name}"), help, &[("rule", rule)], value);
+    }
+    for (reason, rows) in [("behind", figures.dropped_input), ("cycle", figures.dropped_on_cycle)] {
+        let labels = &[("rule", rule), ("reason", reason)];
+        page.add("brooklet_rule_dropped_rows_total", "Rows that were dropped unprocessed.", labels, rows);
+    }
+    if let Some(time) = figures.last_result {
+        let (name, help) = ("brooklet_rule_last_result_timestamp_seconds", "When a row last reached the sinks.");
+        page.add(name, help, &[("rule", rule)], time as f64 / 1000.0);
+    }
+}

@@ -1,0 +1,89 @@
+//! `brooklet why` and `brooklet errors`.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::Failure;
+use super::client::{Remote, escaped};
+use super::output::{self, harmless};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    rule: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Deserialize)]
+struct Diagnosis {
+    flowing: bool,
+    findings: Vec<Finding>,
+    stages: Vec<Stage>,
+}
+
+#[derive(Deserialize)]
+struct Finding {
+    message: String,
+    remedy: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stage {
+    name: String,
+    rows_in: u64,
+    rows_out: u64,
+}
+
+#[derive(Deserialize)]
+struct Errors {
+    total: u64,
+    recent: Vec<FailedRow>,
+}
+
+#[derive(Deserialize)]
+struct FailedRow {
+    time: i64,
+    stage: String,
+    reason: String,
+    row: Option<Box<RawValue>>,
+}
+
+/// `None` where the reply was printed as it came.
+fn ask<T: DeserializeOwned>(Arguments { rule, remote }: &Arguments, route: &str) -> Result<Option<T>, Failure> {
+    let reply = remote.client()?.get(&format!("/rules/{}/{route}", escaped(rule)))?;
+    if remote.json { output::line(reply.text()?).map(|()| None) } else { reply.json().map(Some) }
+}
+
+pub fn why(arguments: &Arguments) -> Result<(), Failure> {
+    let Some(Diagnosis { flowing, findings, stages }) = ask(arguments, "why")? else { return Ok(()) };
+    let verdict = match (flowing, findings.is_empty()) {
+        (true, true) => "is giving results.",
+        (true, false) => "is giving results, but:",
+        (false, _) => "is giving no results.",
+    };
+    output::line(format!("{} {verdict}", arguments.rule))?;
+    for Finding { message, remedy } in &findings {
+        output::line(format!("\n* {}\n  {}", harmless(message), harmless(remedy)))?;
+    }
+    if stages.is_empty() {
+        return Ok(());
+    }
+    let cells = |stage: Stage| vec![stage.name, stage.rows_in.to_string(), stage.rows_out.to_string()];
+    output::line("")?;
+    output::table(&["STAGE", "IN", "OUT"], &stages.into_iter().map(cells).collect::<Vec<_>>())
+}
+
+pub fn errors(arguments: &Arguments) -> Result<(), Failure> {
+    let Some(Errors { total, recent }) = ask(arguments, "errors")? else { return Ok(()) };
+    for FailedRow { time, stage, reason, row } in &recent {
+        output::line(format!("{}  {}: {}", output::time(*time), harmless(stage), harmless(reason)))?;
+        row.iter().try_for_each(|row| output::line(format!("    {row}")))?;
+    }
+    output::line(match recent.len() as u64 {
+        0 => format!("No row of {} has failed.", arguments.rule),
+        shown if shown < total => format!("These are the last {shown} of {total}."),
+        _ => format!("{total} in all."),
+    })
+}

@@ -1,0 +1,158 @@
+//! All that is known of a running rule, gathered once.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::words;
+use crate::bus::{SAMPLE_ROWS, Sample};
+use crate::data::{Envelope, Row, Text, Timestamp, Value};
+use crate::engine::Core;
+use crate::engine::catalog::Dry;
+use crate::engine::connectors::SinkPlan;
+use crate::engine::error::{EngineError, Result};
+use crate::engine::rule::{Rule, prepare};
+use crate::engine::run::{Counts, Figures, Gauges, Node, Role};
+use crate::operator::insight::Insight;
+use crate::operator::meter::Drops;
+use crate::plan::{Catalog, Mention, Relation};
+use crate::sql::{self, Select, Statement};
+
+/// What is older than this has not happened lately.
+const RECENT_MILLIS: Timestamp = 60_000;
+/// A step is stuck once it has gone this many times as long without a row as it does on average.
+const UNUSUAL: u64 = 10;
+
+pub struct Evidence<'a> {
+    pub core: &'a Core,
+    pub gauges: &'a Gauges,
+    pub now: Timestamp,
+    pub started: Timestamp,
+    pub select: Box<Select>,
+    pub mentions: Vec<Mention>,
+    pub sinks: Vec<SinkPlan>,
+    pub figures: Figures,
+    pub has_recent_result: bool,
+    /// By the name of the stream or table. What is in another system has none.
+    samples: HashMap<Text, Sample>,
+    insights: Vec<Option<Insight>>,
+}
+
+/// How rows have fared at one step.
+#[derive(Clone, Copy)]
+pub struct Passage {
+    pub rows: u64,
+    pub passed: u64,
+    /// The rows since one last passed.
+    pub dry: u64,
+}
+
+impl From<&Counts> for Passage {
+    fn from(counts: &Counts) -> Self {
+        Self { rows: counts.records_in, passed: counts.records_out, dry: counts.dry }
+    }
+}
+
+impl From<Drops> for Passage {
+    fn from(drops: Drops) -> Self {
+        Self { rows: drops.rows, passed: drops.rows - drops.dropped, dry: drops.streak }
+    }
+}
+
+impl<'a> Evidence<'a> {
+    pub fn gather(core: &'a Core, rule: &Rule, gauges: &'a Gauges) -> Result<Self> {
+        let (now, text) = (core.settings.clock.now(), rule.definition.body()?.sql);
+        let statement = sql::parse(&text, &core.settings.limits).map_err(EngineError::invalid)?.pop();
+        let Some(Statement::Select(select)) = statement.map(|parsed| parsed.statement) else {
+            return Err(EngineError::Invalid("the rule's SQL is not a SELECT".to_owned()));
+        };
+        // A rule may run on with streams that it could no longer be planned for.
+        let prepared = prepare(core, &rule.definition, &Dry(core)).ok();
+        let (mut mentions, equality, sinks) =
+            prepared.map(|it| (it.plan.mentions, it.plan.equality, it.sinks)).unwrap_or_default();
+        // The planner may read a clause more than once.
+        mentions.sort_by_key(|mention| mention.span.start);
+        mentions.dedup_by_key(|mention| mention.span.clone());
+
+        let (figures, insights) = (gauges.figures(), gauges.pipeline.lock().insights(now));
+        let inputs = figures.of(Role::Source).map(|source| source.kind.clone());
+        let mut samples: HashMap<_, _> = inputs.zip(gauges.samples()).collect();
+        for name in select.sources().map(|source| &source.name.text) {
+            if !samples.contains_key(name) {
+                samples.extend(first_rows(core, name).map(|rows| (name.clone(), Sample { rows, last_arrival: None })));
+            }
+        }
+        let has_recent_result = figures.last_result.is_some_and(|time| now - time < RECENT_MILLIS);
+        let started = rule.life.state.lock().last_start;
+        let mut evidence =
+            Self { core, gauges, now, started, select, mentions, sinks, figures, has_recent_result, samples, insights };
+        equality.iter().for_each(|(column, value)| evidence.count_spared_rows(column, value));
+        Ok(evidence)
+    }
+
+    /// The source's index keeps rows from the rule that its filter would drop. They count as dropped there.
+    fn count_spared_rows(&mut self, column: &str, value: &Value) {
+        let Some(source) = self.figures.of(Role::Source).next() else { return };
+        let carried = source.counts.records_out.saturating_sub(self.figures.waiting_rows as u64);
+        let others = self.rows(&source.kind).iter().rev().take_while(|row| row.get(column) != Some(value)).count();
+        let is_backed_up = self.figures.waiting_rows + self.figures.spilled_batches > 0;
+        let is_filter = |node: &&mut Node| node.role == Role::Operator && node.kind == "filter";
+        let Some(Node { counts, .. }) = self.figures.nodes.iter_mut().find(is_filter) else { return };
+        if !is_backed_up && carried > counts.records_in {
+            let spared = carried - counts.records_in;
+            counts.dry = if counts.records_out == 0 { carried } else { counts.dry.max(spared.min(others as u64)) };
+            counts.records_in = carried;
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.gauges.rule
+    }
+
+    pub fn relation(&self, name: &str) -> Option<Arc<Relation>> {
+        self.core.relation(name)
+    }
+
+    pub fn sample(&self, relation: &str) -> Option<&Sample> {
+        self.samples.get(relation)
+    }
+
+    pub fn rows(&self, relation: &str) -> &[Row] {
+        self.sample(relation).map_or(&[], |sample| &sample.rows)
+    }
+
+    pub fn operators(&self) -> impl Iterator<Item = (&Node, Option<&Insight>)> {
+        let insights = self.insights.iter().map(Option::as_ref).chain(std::iter::repeat(None));
+        self.figures.of(Role::Operator).zip(insights)
+    }
+
+    pub fn is_recent(&self, time: Timestamp) -> bool {
+        self.now - time < RECENT_MILLIS
+    }
+
+    /// Old trouble is news only while the rule gives nothing.
+    pub fn is_news(&self, time: Timestamp) -> bool {
+        self.is_recent(time) || !self.has_recent_result
+    }
+
+    /// Whether the rows end at this step. One that is meant to pass few is given the benefit of the doubt.
+    pub fn is_blocked(&self, passage: impl Into<Passage>) -> bool {
+        let Passage { rows, passed, dry } = passage.into();
+        let is_unusual = || dry >= SAMPLE_ROWS as u64 && dry / UNUSUAL >= rows.saturating_sub(dry) / passed;
+        dry > 0 && (passed == 0 || !self.has_recent_result || is_unusual())
+    }
+
+    pub fn time(&self, time: Timestamp) -> String {
+        words::time(time, &self.core.settings.zone)
+    }
+}
+
+fn first_rows(core: &Core, table: &str) -> Option<Vec<Row>> {
+    let (_, table) = core.followed(table).ok()?.table?;
+    let mut rows = Vec::new();
+    let scanned = table.scan(&[], Envelope::default(), |piece| {
+        rows.extend(piece.events().take(SAMPLE_ROWS - rows.len()).map(|event| event.row.abridged()));
+        rows.len() < SAMPLE_ROWS
+    });
+    scanned.ok().map(|()| rows)
+}

@@ -1,0 +1,122 @@
+//! Follows rows through a rule, and says where they stop.
+//!
+//! Invariant: it only reads what the rule and its sources have already noted, so it answers at once and
+//! changes nothing. A rule that is not flowing always has a finding.
+
+mod columns;
+mod evidence;
+mod finding;
+mod joins;
+mod operators;
+mod sinks;
+mod sources;
+mod topics;
+mod waits;
+mod words;
+
+use serde::Serialize;
+
+use self::evidence::Evidence;
+use self::finding::{Cause, Finding};
+use super::error::Result;
+use super::rule::{LifeState, Metrics, Phase, Rule};
+use super::run::{Figures, Node};
+use super::{Core, Engine, blocking};
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    rule: String,
+    /// Whether a result has lately reached the sinks, and nothing now stops the rows.
+    flowing: bool,
+    /// Those that stop the rows come first.
+    findings: Vec<Finding>,
+    stages: Vec<Stage>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Stage {
+    name: String,
+    rows_in: u64,
+    rows_out: u64,
+}
+
+impl Engine {
+    pub async fn diagnose(&self, id: &str) -> Result<Diagnosis> {
+        let (core, rule) = (self.core.clone(), self.core.rule(id)?);
+        // A table's rows may have to come from the disk.
+        blocking(move || diagnose(&core, &rule)).await
+    }
+}
+
+fn diagnose(core: &Core, rule: &Rule) -> Result<Diagnosis> {
+    let id = rule.definition.id.clone();
+    let (halted, metrics, warnings) = {
+        let state = rule.life.state.lock();
+        (halted(core, &id, &state), state.metrics.clone(), state.warnings.clone())
+    };
+    let (None, Metrics::Live(gauges)) = (&halted, &metrics) else {
+        let stages = stages(&metrics.figures().unwrap_or_default());
+        return Ok(Diagnosis { rule: id, flowing: false, findings: halted.into_iter().collect(), stages });
+    };
+
+    let evidence = Evidence::gather(core, rule, gauges)?;
+    let checks = [sources::check, columns::check, operators::check, sinks::check, sinks::check_pressure];
+    let mut findings: Vec<_> = checks.iter().flat_map(|check| check(&evidence)).collect();
+    let is_stopped = findings.iter().any(|finding| finding.stops_rows);
+    if !evidence.has_recent_result {
+        if !is_stopped {
+            findings.extend(waits::check(&evidence));
+        }
+        // A source that is made to wait is not a silent one.
+        if evidence.figures.held_up_by.is_none() && evidence.figures.waiting_rows == 0 {
+            findings.extend(sources::check_silence(&evidence));
+        }
+        let warning = |text| Finding::new(Cause::Warning, text, "Change the rule, unless this is what you meant.");
+        findings.extend(warnings.into_iter().map(warning));
+        if findings.is_empty() {
+            let message = "No result has come of the latest rows, and none of them was seen to be dropped.";
+            findings.push(Finding::new(Cause::Waiting, message, "They may still be on their way. Ask again."));
+        }
+    }
+    findings.sort_by_key(|finding| !finding.stops_rows && finding.cause != Cause::AbsentColumn);
+    let flowing = evidence.has_recent_result && !is_stopped;
+    Ok(Diagnosis { rule: id, flowing, findings, stages: stages(&evidence.figures) })
+}
+
+/// Why the rule is not running, if it is not.
+fn halted(core: &Core, id: &str, state: &LifeState) -> Option<Finding> {
+    let start = format!("`brooklet rules start {id}`");
+    let next = words::time(state.next_start, &core.settings.zone);
+    let (cause, message, remedy) = match (state.phase, state.message.as_str()) {
+        (Phase::Running, _) => return None,
+        (Phase::Failed, reason) => {
+            let then =
+                if state.next_start > 0 { format!("it is tried again at {next}") } else { format!("run {start}") };
+            (Cause::Failed, format!("The rule was stopped by an error: {reason}"), format!("Mend that; then {then}."))
+        }
+        (Phase::Scheduled, _) => (
+            Cause::Scheduled,
+            format!("The rule is outside its schedule, and starts at {next}."),
+            "Wait, or change its options `cron` and `cronDatetimeRange`.".to_owned(),
+        ),
+        (Phase::Stopped | Phase::Stopping, reason) => {
+            let message = match reason {
+                "" => "The rule is stopped.".to_owned(),
+                "done" => "The rule has stopped, because it has read its input to the end.".to_owned(),
+                reason => format!("The rule is stopped: {reason}."),
+            };
+            (Cause::Stopped, message, format!("Start it with {start}."))
+        }
+    };
+    Some(Finding::new(cause, message, remedy))
+}
+
+fn stages(figures: &Figures) -> Vec<Stage> {
+    let stage = |node: &Node| Stage {
+        name: words::stage(node),
+        rows_in: node.counts.records_in,
+        rows_out: node.counts.records_out,
+    };
+    figures.nodes.iter().map(stage).collect()
+}

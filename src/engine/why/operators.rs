@@ -1,0 +1,91 @@
+//! The steps at which rows fail, are filtered out, or come too late.
+
+use super::evidence::{Evidence, Passage};
+use super::finding::{Cause, Finding};
+use super::{columns, joins, words};
+use crate::data::nearest;
+use crate::engine::run::Node;
+use crate::operator::insight::Insight;
+use crate::sql::Expr;
+
+pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
+    let (select, mut findings) = (&evidence.select, Vec::new());
+    let mut has_no_matches = false;
+    for (node, insight) in evidence.operators() {
+        findings.extend(failures(evidence, node));
+        findings.extend(late_rows(evidence, node, insight));
+        let own = Passage::from(&node.counts);
+        let (clause, condition, passage) = match (node.kind.as_str(), insight) {
+            ("join", insight) => {
+                let finding = joins::check(evidence, node, insight);
+                has_no_matches |= finding.as_ref().is_some_and(|finding| finding.stops_rows);
+                findings.extend(finding);
+                continue;
+            }
+            (_, Some(Insight::Window(window))) => ("WHERE", select.condition.as_ref(), window.rejected.into()),
+            ("filter" | "aggregate", _) => ("WHERE", select.condition.as_ref(), own),
+            ("windowFilter", _) => ("FILTER", select.window.as_ref().and_then(|it| it.filter.as_ref()), own),
+            ("having", _) => ("HAVING", select.having.as_ref(), own),
+            _ => continue,
+        };
+        // Before a window, a row without a match is dropped along with those that fail `WHERE`.
+        let is_to_blame = !has_no_matches && node.counts.exceptions < node.counts.records_in;
+        if let Some(condition) = condition.filter(|_| is_to_blame && evidence.is_blocked(passage)) {
+            findings.push(filter(evidence, clause, condition, passage));
+        }
+    }
+    findings
+}
+
+/// Of an operator or a sink.
+pub fn failures(evidence: &Evidence<'_>, node: &Node) -> Option<Finding> {
+    let counts = &node.counts;
+    let (error, _) = counts.last_exception.as_ref().filter(|(_, time)| evidence.is_news(*time))?;
+    let (failed, all) = (counts.exceptions, words::count(counts.records_in.max(counts.exceptions), "row"));
+    let message = format!("{failed} of {all} failed at the {}. The last: {error}", words::step(node));
+    let remedy = format!("Mend the rule or the data. `brooklet errors {}` shows the rows.", evidence.id());
+    let fails_all = counts.exceptions >= counts.records_in && counts.records_out == 0;
+    Some(Finding::new(Cause::RowsFail, message, remedy).stopping(fails_all))
+}
+
+fn filter(evidence: &Evidence<'_>, clause: &str, condition: &Expr, passage: Passage) -> Finding {
+    let verdict = match passage {
+        Passage { rows, passed: 0, .. } => format!("has passed 0 of {}", words::count(rows, "row")),
+        Passage { dry, passed, .. } => format!("has dropped {}, after passing {passed}", words::last_rows(dry)),
+    };
+    let seen = columns::seen(evidence, columns::mentions_in(evidence, &condition.span));
+    let remedy =
+        match columns::mentions_in(evidence, &condition.span).find(|it| columns::absence(evidence, it).is_some()) {
+            Some(absent) => {
+                format!("Mend `{}` first: a comparison with an absent column never holds.", columns::name(absent))
+            }
+            None => (condition.conjuncts().into_iter().find_map(|term| near_literal(evidence, term)))
+                .unwrap_or_else(|| "Loosen the condition, unless no such row was to be expected yet.".to_owned()),
+        };
+    Finding::new(Cause::Filter, format!("`{clause} {condition}` {verdict}.{seen}"), remedy).stopping(true)
+}
+
+/// For `column = 'text'`, a value of the column that differs from the text by a slip.
+fn near_literal(evidence: &Evidence<'_>, term: &Expr) -> Option<String> {
+    let sought = term.as_equality()?.into_iter().find_map(Expr::as_literal)?.as_str()?;
+    let values = columns::values(evidence, columns::mentions_in(evidence, &term.span).next()?);
+    let texts = || values.iter().filter_map(|value| value.as_str());
+    let near = nearest(sought, texts()).filter(|_| texts().all(|text| text != sought))?;
+    Some(format!("Did you mean {near:?}, and not {sought:?}?"))
+}
+
+fn late_rows(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) -> Option<Finding> {
+    let late = node.figure("late_records_total").or(node.figure("late_events")).filter(|&late| late > 0)?;
+    let last = if let Some(Insight::Watermark(watermark)) = insight { watermark.last_late } else { None };
+    let all = words::count(node.counts.records_in.max(late), "row");
+    let mut message = format!("{late} of {all} came too late for the {}, and were dropped.", words::step(node));
+    if let Some(last) = last {
+        evidence.is_news(last.arrival).then_some(())?;
+        let (time, behind) = (evidence.time(last.time), words::span(last.mark - last.time));
+        message += &format!(" The last had the time {time}, which was {behind} behind the watermark.");
+    }
+    let remedy =
+        "Raise the rule's `lateTolerance`, or set the senders' clocks: one that is ahead makes the others late.";
+    let stops_rows = last.is_some() && late >= node.counts.dry && evidence.is_blocked(&node.counts);
+    Some(Finding::new(Cause::LateRows, message, remedy).stopping(stops_rows))
+}

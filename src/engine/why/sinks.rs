@@ -1,0 +1,94 @@
+//! Results that do not leave, and rules that are kept waiting.
+
+use super::evidence::Evidence;
+use super::finding::{Cause, Finding};
+use super::{operators, words};
+use crate::connector::LinkState;
+use crate::engine::connectors::SinkKind;
+use crate::engine::run::{Node, Role};
+
+pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (index, sink) in evidence.figures.of(Role::Sink).enumerate() {
+        let failures = || operators::failures(evidence, sink).filter(|_| sink.figure("dropped_total") == Some(0));
+        let trouble = retrying(sink).or_else(failures).or_else(|| holding(sink)).or_else(|| unread(evidence, index));
+        let takes_results = !evidence.gauges.is_dead_letter(index);
+        findings.extend(trouble.map(|finding| if takes_results { finding } else { finding.stopping(false) }));
+        if let Some(shed @ 1..) = sink.figure("dropped_total") {
+            let message = format!(
+                "The {} has dropped {} from its full outbox.",
+                words::step(sink),
+                words::count(shed, "message")
+            );
+            let remedy = "Raise `limits.outbox_bytes`, or set the rule's `qos` to 1 so that it waits.";
+            findings.push(Finding::new(Cause::RowsDropped, message, remedy));
+        }
+    }
+    findings
+}
+
+fn retrying(sink: &Node) -> Option<Finding> {
+    let (name, link, counts) = (words::step(sink), sink.link.as_ref()?, &sink.counts);
+    let message = match link.state {
+        LinkState::Down => format!("The {name} cannot deliver, and keeps trying: {}", link.last_failure),
+        LinkState::Connecting if counts.waiting > 0 => format!("The {name} is still connecting."),
+        LinkState::Connecting | LinkState::Up => return None,
+    };
+    let remedy = "Check that the other side is up, and the action's properties. Results wait in order until it is.";
+    Some(Finding::new(Cause::SinkRetrying, message, remedy).stopping(true))
+}
+
+fn holding(sink: &Node) -> Option<Finding> {
+    let counts = &sink.counts;
+    (counts.records_in > 0 && counts.records_out == 0 && counts.waiting == 0).then(|| {
+        let message = format!(
+            "The {} has taken {}, and sent nothing.",
+            words::step(sink),
+            words::count(counts.records_in, "row")
+        );
+        let remedy = "It waits for `batchSize` rows or for `lingerInterval`, or `omitIfEmpty` leaves them out.";
+        Finding::new(Cause::SinkHolds, message, remedy).stopping(true)
+    })
+}
+
+fn unread(evidence: &Evidence<'_>, sink: usize) -> Option<Finding> {
+    let SinkKind::Memory { topic, .. } = &evidence.sinks.get(sink)?.kind else { return None };
+    (!topic.contains("{{") && !evidence.core.topics.is_read(topic)).then(|| {
+        let message = format!("Nothing reads the memory topic `{topic}`: no running rule, and no table.");
+        let remedy = "Read it with a stream of TYPE=\"memory\". For MQTT clients to get it, use an mqtt action.";
+        Finding::new(Cause::NoReader, message, remedy)
+    })
+}
+
+pub fn check_pressure(evidence: &Evidence<'_>) -> Vec<Finding> {
+    let (figures, mut findings) = (&evidence.figures, Vec::new());
+    if let Some(reason) = &figures.waiting_for {
+        let remedy = "Check the dictionary's source; `SHOW DICTIONARIES` has its state. Rows wait in order meanwhile.";
+        findings.push(
+            Finding::new(Cause::DictionaryDown, format!("The rule is waiting for {reason}"), remedy).stopping(true),
+        );
+    }
+    if let Some(other) = &figures.held_up_by {
+        let message = format!("The rule is held up by `{other}`, which has no room for more rows.");
+        let remedy =
+            format!("Ask `brooklet why {other}`. A stream with BUFFER_FULL_POLICY=\"dropOldest\" never waits.");
+        findings.push(Finding::new(Cause::HeldUp, message, remedy));
+    }
+    let dropped = [
+        (
+            figures.dropped_input,
+            "the rule was behind",
+            "Raise its `bufferLength`, or remove the stream's BUFFER_FULL_POLICY.",
+        ),
+        (figures.dropped_on_cycle, "of a cycle of rules", "Keep the rule's results off the topics that it reads."),
+    ];
+    for (rows, reason, remedy) in dropped.into_iter().filter(|(rows, ..)| *rows > 0) {
+        let message = format!("{} had to be dropped, because {reason}.", words::count(rows, "row"));
+        findings.push(Finding::new(Cause::RowsDropped, message, remedy));
+    }
+    if let Some(failure) = evidence.core.checkpoints.health().failure.filter(|_| evidence.gauges.is_durable) {
+        let remedy = "Free or mend the disk of the data folder. What must be durable waits until then.";
+        findings.push(Finding::new(Cause::CheckpointFails, format!("Checkpoints fail: {failure}"), remedy));
+    }
+    findings
+}

@@ -1,0 +1,81 @@
+//! Whether rows come in at all.
+
+use super::evidence::Evidence;
+use super::finding::{Cause, Finding};
+use super::{topics, words};
+use crate::connector::LinkState;
+use crate::data::Timestamp;
+use crate::engine::run::{Node, Role};
+use crate::plan::RelationKind;
+
+pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for source in evidence.figures.of(Role::Source) {
+        let is_stream = is_stream(evidence, source);
+        let trouble = connection(source).or_else(|| {
+            let since = format!("in the {} since the rule started", words::span(evidence.now - evidence.started));
+            (is_stream && source.counts.records_in == 0).then(|| no_input(evidence, source, &since))
+        });
+        // An outer join gives results with one of its streams alone.
+        let stops_rows = is_stream && (evidence.select.joins.is_empty() || !evidence.has_recent_result);
+        findings.extend(trouble.map(|finding| finding.stopping(stops_rows)));
+        findings.extend(undecodable(evidence, source));
+    }
+    findings
+}
+
+/// The streams that once had messages, and have had none lately.
+pub fn check_silence(evidence: &Evidence<'_>) -> Vec<Finding> {
+    let streams = evidence.figures.of(Role::Source).filter(|source| is_stream(evidence, source));
+    let silence = |source: &Node| {
+        let last = last_row(evidence, source).max(source.counts.last_exception.as_ref().map(|(_, time)| *time))?;
+        let is_silent = source.counts.records_in > 0 && !evidence.is_recent(last) && connection(source).is_none();
+        is_silent.then(|| no_input(evidence, source, &format!("for {}", words::span(evidence.now - last))))
+    };
+    streams.filter_map(silence).collect()
+}
+
+pub fn is_stream(evidence: &Evidence<'_>, source: &Node) -> bool {
+    evidence.relation(&source.kind).is_none_or(|relation| relation.kind != RelationKind::ScanTable)
+}
+
+fn last_row(evidence: &Evidence<'_>, source: &Node) -> Option<Timestamp> {
+    evidence.sample(&source.kind)?.last_arrival
+}
+
+fn connection(source: &Node) -> Option<Finding> {
+    let (name, link) = (&source.kind, source.link.as_ref()?);
+    let message = match link.state {
+        LinkState::Down => format!("The source of `{name}` is not connected: {}", link.last_failure),
+        LinkState::Connecting if source.counts.records_in == 0 => {
+            format!("The source of `{name}` is still connecting.")
+        }
+        LinkState::Connecting | LinkState::Up => return None,
+    };
+    let remedy = "Check that the other side is up, and the address and login in the stream's options. It keeps trying.";
+    Some(Finding::new(Cause::NotConnected, message, remedy))
+}
+
+fn no_input(evidence: &Evidence<'_>, source: &Node, when: &str) -> Finding {
+    let name = &source.kind;
+    let topics = evidence.relation(name).and_then(|relation| topics::explain(evidence, &relation, when));
+    let (message, remedy) = topics.unwrap_or_else(|| {
+        let remedy = format!("Check the stream's DATASOURCE, and that it has something new: `DESCRIBE STREAM {name}`.");
+        (format!("The source of `{name}` has given no row {when}."), remedy)
+    });
+    Finding::new(Cause::NoInput, message, remedy)
+}
+
+fn undecodable(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {
+    let (name, counts) = (&source.kind, &source.counts);
+    let (error, time) = counts.last_exception.as_ref().filter(|(_, time)| evidence.is_news(*time))?;
+    let (failed, all) = (counts.exceptions, words::count(counts.records_in, "message"));
+    let message = format!("{failed} of {all} of `{name}` could not be read. The last: {error}");
+    let format = evidence.relation(name).map(|relation| relation.options.format.clone()).unwrap_or_default();
+    let remedy = format!(
+        "The stream's FORMAT is {format}; mend the sender, or set another. `brooklet errors {}` shows the messages.",
+        evidence.id()
+    );
+    let has_only_faults = last_row(evidence, source).is_none_or(|last| last < *time && !evidence.is_recent(last));
+    Some(Finding::new(Cause::Undecodable, message, remedy).stopping(has_only_faults && is_stream(evidence, source)))
+}

@@ -1,0 +1,82 @@
+//! Rows that are not lost, but wait in a window or behind a watermark.
+
+use super::evidence::Evidence;
+use super::finding::{Cause, Finding};
+use super::words;
+use crate::data::Timestamp;
+use crate::operator::insight::{Insight, WatermarkInsight, WindowInsight};
+use crate::sql::WindowKind;
+
+/// Seconds since 1970, from 2001 on, that were taken for milliseconds.
+const SECONDS_AS_MILLIS: std::ops::Range<Timestamp> = 1_000_000_000..10_000_000_000;
+
+pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
+    let watermark = evidence.operators().find_map(|(_, insight)| match insight {
+        Some(Insight::Watermark(watermark)) => Some(watermark),
+        _ => None,
+    });
+    for (node, insight) in evidence.operators().filter(|(node, _)| node.counts.dry > 0) {
+        let rows = words::count(node.counts.dry, "row");
+        match (insight, watermark) {
+            (Some(Insight::Window(window)), Some(mark))
+                if window.is_in_event_time && closes(evidence, window).is_some() =>
+            {
+                let end = evidence.time(window.due?);
+                return Some(behind(evidence, mark, &format!("The window has taken {rows}, and closes at {end}")));
+            }
+            (Some(Insight::Window(window)), _) => return Some(open_window(evidence, window, &rows)),
+            (None, _) if node.counts.exceptions == 0 && !matches!(node.kind.as_str(), "join" | "filter" | "having") => {
+                let message = format!("The {} has taken {rows} since it last gave one.", words::step(node));
+                let remedy =
+                    "It gives a row only when what the query asks for has happened; check that against the data.";
+                return Some(Finding::new(Cause::Waiting, message, remedy));
+            }
+            _ => {}
+        }
+    }
+    let mark = watermark.filter(|mark| mark.held_rows > 0)?;
+    Some(behind(
+        evidence,
+        mark,
+        &format!("The rule holds {} to put them in order", words::count(mark.held_rows as u64, "row")),
+    ))
+}
+
+/// When time closes the window. The timers of other kinds only tidy up.
+fn closes(evidence: &Evidence<'_>, window: &WindowInsight) -> Option<Timestamp> {
+    let kind = &evidence.select.window.as_ref()?.kind;
+    window.due.filter(|&due| due > 0 && !matches!(kind, WindowKind::Count { .. } | WindowKind::State { .. }))
+}
+
+fn open_window(evidence: &Evidence<'_>, window: &WindowInsight, rows: &str) -> Finding {
+    let written = evidence.select.window.as_ref();
+    let each = if written.is_some_and(|it| !it.partition_by.is_empty()) { " in one partition" } else { "" };
+    let until = match (written.map(|it| (&it.kind, &it.when)), closes(evidence, window)) {
+        (Some((WindowKind::Count { size, .. }, _)), _) => format!("needs {}{each}", words::count(*size, "row")),
+        (Some((WindowKind::State { open, close: Some(close) }, _)), _) => {
+            format!("waits for `{open}` and then `{close}`")
+        }
+        (Some((WindowKind::State { open, .. }, _) | (_, Some(open))), _) => format!("waits for `{open}`"),
+        (_, Some(due)) if !window.is_in_event_time => format!("closes in {}", words::span(due - evidence.now)),
+        _ => "waits for later rows".to_owned(),
+    };
+    let message = format!("The window has taken {rows} since it last gave a result, and {until}.");
+    Finding::new(Cause::WindowOpen, message, "Wait, or try the query with a shorter window.")
+}
+
+fn behind(evidence: &Evidence<'_>, watermark: &WatermarkInsight, what: &str) -> Finding {
+    let slowest = watermark.streams.iter().min_by_key(|(_, highest)| *highest);
+    let mark = watermark.mark.map_or_else(|| "has not started".to_owned(), |it| format!("is at {}", evidence.time(it)));
+    let reason = match slowest {
+        Some((stream, Some(time))) => format!(": the latest time in `{stream}` is {}", evidence.time(*time)),
+        Some((stream, None)) => format!(": `{stream}` has sent no row"),
+        None => String::new(),
+    };
+    let remedy = match slowest {
+        Some((_, Some(time))) if SECONDS_AS_MILLIS.contains(time) => {
+            "The timestamps look like seconds, and are read as milliseconds; end the query with WITH (TIMESTAMP='…', TIMEUNIT='ss')."
+        }
+        _ => "Only rows with later times move it. For it to move on in silence, set the rule option `idleTimeout`.",
+    };
+    Finding::new(Cause::Watermark, format!("{what}, but the watermark {mark}{reason}."), remedy)
+}

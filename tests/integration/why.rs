@@ -1,0 +1,41 @@
+//! `brooklet why` and `brooklet errors`.
+
+use serde_json::{Value as Json, json};
+
+use crate::server::Server;
+
+#[test]
+fn why_names_a_mistyped_column_and_errors_shows_the_rows() {
+    let server = Server::started(None);
+    let url = format!("http://127.0.0.1:{}", server.http_port);
+    let run = |arguments: &[&str]| {
+        let output = server.command(arguments).args(["--url", &url]).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    server.sql(r#"CREATE STREAM readings () WITH (DATASOURCE="sensors/#")"#);
+    server.rule("overheat", "SELECT * FROM readings WHERE tmep > 8", &json!({"nop": {}}));
+    assert_eq!(run(&["errors", "overheat"]), (true, "No row of overheat has failed.\n".to_owned()));
+
+    let payloads = json!([{"temp": 9}, {"temp": 4}, "\u{1b}[2J"]);
+    server.ok("POST /topics/publish", &json!({"topic": "sensors/7", "kind": "mqtt", "payloads": payloads}));
+    server.wait_for_figure("overheat", "op_2_filter_0_records_in_total", 2);
+    crate::server::wait_until("the row has failed", || {
+        server.ok("GET /rules/overheat/errors", &Json::Null)["total"] == 1
+    });
+
+    let (is_success, why) = run(&["why", "overheat"]);
+    assert!(is_success && why.starts_with("overheat is giving no results.\n"), "{why}");
+    assert!(why.contains("* `tmep` is absent in 2 of 2 rows of `readings`.\n  Did you mean `temp`?\n"), "{why}");
+    assert!(why.contains("\nfilter            2    0\n"), "{why}");
+    let json: Json = serde_json::from_str(&run(&["why", "overheat", "--json"]).1).unwrap();
+    assert_eq!(json["findings"][0]["cause"], "absent_column");
+
+    let (_, errors) = run(&["errors", "overheat"]);
+    assert!(
+        errors.contains("  source: cannot read") && errors.contains(r#"{"payload":"\u001b[2J","topic":"sensors/7"}"#)
+    );
+    assert!(!errors.contains('\u{1b}') && !why.contains('\u{1b}'));
+
+    let (is_success, refusal) = run(&["why", "overhaet"]);
+    assert!(!is_success && refusal.contains("did you mean `overheat`"), "{refusal}");
+}
