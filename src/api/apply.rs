@@ -4,8 +4,8 @@ use axum::extract::State;
 
 use super::Api;
 use super::reply::{self, JsonBody, Reply};
-use crate::engine::Bundle;
+use crate::engine::Submission;
 
-pub async fn apply(State(api): State<Api>, JsonBody(bundle): JsonBody<Bundle>) -> Reply {
-    Ok(reply::json(&api.engine.apply(bundle).await?))
+pub async fn apply(State(api): State<Api>, JsonBody(submission): JsonBody<Submission>) -> Reply {
+    Ok(reply::json(&api.engine.apply(submission).await?))
 }

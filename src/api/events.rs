@@ -14,6 +14,7 @@ use serde_json::{Value as Json, json};
 use super::reply::{Refusal, Reply};
 use crate::data::{Entry, EventRef, RowError};
 use crate::engine::{Engine, Seat, Sighting, Watch};
+use crate::secrets::hide_secrets;
 
 /// A comment this often keeps proxies from closing the connection, and shows up a client that has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -32,7 +33,11 @@ pub fn seat(engine: &Engine) -> Reply<Seat> {
 
 pub fn respond(watch: Watch, wording: Wording) -> Response {
     let mut ready = Vec::new();
-    write_event("ready", &json!({"live": watch.is_live, "warnings": watch.warnings}), &mut ready);
+    write_event(
+        "ready",
+        &json!({"live": watch.is_live, "columns": watch.columns, "warnings": watch.warnings}),
+        &mut ready,
+    );
     let rest = stream::unfold(Some(watch), move |watch| async move {
         let (watch, mut piece) = (watch?, Vec::new());
         // Wording a flood must not keep a core from the rules.
@@ -62,7 +67,8 @@ fn write_event(name: &str, data: &Json, out: &mut Vec<u8>) {
 }
 
 fn write_sighting(sighting: &Sighting, wording: Wording, out: &mut Vec<u8>) {
-    let notice = |message: &str, out: &mut Vec<u8>| write_event("notice", &json!({"message": message}), out);
+    let notice =
+        |message: &str, out: &mut Vec<u8>| write_event("notice", &json!({"message": hide_secrets(message)}), out);
     match sighting {
         Sighting::Rows(batch) => batch.entries().for_each(|entry| match entry {
             Entry::Row { event, .. } => {
@@ -82,6 +88,6 @@ fn write_sighting(sighting: &Sighting, wording: Wording, out: &mut Vec<u8>) {
         Sighting::Missed(count) => write_event("missed", &json!({"count": count}), out),
         Sighting::Notice(message) => notice(message, out),
         Sighting::End(Ok(())) => write_event("end", &json!({}), out),
-        Sighting::End(Err(reason)) => write_event("end", &json!({"error": reason}), out),
+        Sighting::End(Err(reason)) => write_event("end", &json!({"error": hide_secrets(reason)}), out),
     }
 }

@@ -7,7 +7,7 @@ use similar::TextDiff;
 use super::Failure;
 use super::client::Remote;
 use super::output;
-use crate::engine::{Applied, Bundle, Change};
+use crate::engine::{Applied, Change, Submission};
 use crate::settings::Limits;
 
 #[derive(clap::Args)]
@@ -29,8 +29,8 @@ pub struct Arguments {
 }
 
 pub fn run(&Arguments { ref folder, diff, prune, delete_rows, ref remote }: &Arguments) -> Result<(), Failure> {
-    let bundle = Bundle { prune, delete_rows, dry_run: diff, ..Bundle::read(folder, &Limits::default())? };
-    let reply = remote.client()?.call("POST /apply", serde_json::to_string(&bundle)?)?;
+    let submission = Submission { prune, delete_rows, dry_run: diff, ..Submission::read(folder, &Limits::default())? };
+    let reply = remote.client()?.call("POST /apply", serde_json::to_string(&submission)?)?;
     if remote.json {
         return output::line(reply.text()?);
     }

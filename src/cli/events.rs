@@ -15,6 +15,7 @@ use super::{Failure, output};
 #[serde(default)]
 struct Remark {
     live: bool,
+    columns: Vec<String>,
     warnings: Vec<String>,
     count: usize,
     message: String,
@@ -25,16 +26,18 @@ pub struct Events {
     reply: BufReader<Reply>,
     /// False where the rows are an answer, which ends.
     pub is_live: bool,
+    /// Those that are known beforehand.
+    pub columns: Vec<String>,
 }
 
 impl Events {
     /// Returns once the server is watching.
     pub fn open(reply: Reply) -> Result<Self, Failure> {
-        let mut events = Self { reply: BufReader::new(reply), is_live: true };
+        let mut events = Self { reply: BufReader::new(reply), is_live: true, columns: Vec::new() };
         let (_, ready) = events.next_event()?;
-        let Remark { live, warnings, .. } = serde_json::from_str(&ready)?;
+        let Remark { live, columns, warnings, .. } = serde_json::from_str(&ready)?;
         warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
-        Ok(Self { is_live: live, ..events })
+        Ok(Self { is_live: live, columns, ..events })
     }
 
     /// Hands over the JSON of each row, up to the end or to `count` rows.

@@ -12,8 +12,8 @@ const NARROWEST_COLUMN: usize = 8;
 const WIDEST_COLUMN: usize = 40;
 
 /// Ends with the number of rows, so that none at all is an answer too.
-pub fn print_table(rows: Vec<Members>) -> Result<(), Failure> {
-    let names: IndexSet<_> = rows.iter().flat_map(|row| &row.0).map(|(name, _)| name).collect();
+pub fn print_table(columns: &[String], rows: Vec<Members>) -> Result<(), Failure> {
+    let names: IndexSet<_> = columns.iter().chain(rows.iter().flat_map(|row| &row.0).map(|(name, _)| name)).collect();
     if names.len() > MOST_COLUMNS {
         rows.iter().try_for_each(output::line)?;
     } else if !names.is_empty() {
@@ -28,12 +28,17 @@ fn cell_of(Members(members): &Members, name: &str) -> String {
 }
 
 /// A table whose later rows are not known. Its header is printed again whenever the columns change.
-#[derive(Default)]
 pub struct Rolling {
     widths: IndexMap<String, usize>,
+    has_header: bool,
 }
 
 impl Rolling {
+    pub fn new(columns: &[String]) -> Self {
+        let widths = columns.iter().map(|name| (name.clone(), harmless(name).width().max(NARROWEST_COLUMN))).collect();
+        Self { widths, has_header: false }
+    }
+
     pub fn print(&mut self, json: &str) -> Result<(), Failure> {
         match serde_json::from_str(json)? {
             Members(members) if members.len() == 1 && members[0].0 == "error" => {
@@ -45,10 +50,10 @@ impl Rolling {
 
     fn lay_out(&mut self, row: &Members) -> Option<String> {
         let unknown = row.0.iter().filter(|(name, _)| !self.widths.contains_key(name)).count();
-        if row.0.is_empty() || self.widths.len() + unknown > MOST_COLUMNS {
+        if !(1..=MOST_COLUMNS).contains(&(self.widths.len() + unknown)) {
             return None;
         }
-        let mut has_changed = false;
+        let mut has_changed = !std::mem::replace(&mut self.has_header, true);
         for (name, value) in &row.0 {
             let needed = harmless(&cell(value)).width().min(WIDEST_COLUMN).max(harmless(name).width());
             let width = self.widths.entry(name.clone()).or_default();
@@ -75,11 +80,11 @@ mod tests {
 
     #[test]
     fn the_header_comes_again_only_when_the_columns_change() {
-        let mut table = Rolling::default();
+        let mut table = Rolling::new(&["id".to_owned(), "temp".to_owned()]);
         let mut next = |json| table.lay_out(&serde_json::from_str(json).unwrap());
-        assert_eq!(next(r#"{"id":"a","temp":1}"#).unwrap(), "id        temp\na         1");
+        assert_eq!(next(r#"{"temp":1,"id":"a"}"#).unwrap(), "id        temp\na         1");
         assert_eq!(next(r#"{"temp":-12.5}"#).unwrap(), "          -12.5");
         assert_eq!(next(r#"{"id":"b","door":"a\nb"}"#).unwrap(), "id        temp      door\nb                   a\\nb");
-        assert_eq!(next("{}"), None);
+        assert_eq!(Rolling::new(&[]).lay_out(&Members(Vec::new())), None);
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::Failure;
 use super::client::{Client, Remote, escaped};
 use super::output::{self, Members, cell};
-use crate::engine::read_text;
+use crate::engine::{read_text, read_text_from};
 use crate::settings::Limits;
 
 #[derive(clap::Args)]
@@ -86,7 +86,7 @@ pub fn explain(Explain { rule, remote }: &Explain) -> Result<(), Failure> {
 /// The text of a file, or with `-` of standard input.
 pub fn read_document(path: &Path) -> Result<String, Failure> {
     let text = match path == Path::new("-") {
-        true => std::io::read_to_string(std::io::stdin()).map_err(|error| error.to_string()),
+        true => read_text_from(std::io::stdin(), Limits::default().document_bytes),
         false => read_text(path, Limits::default().document_bytes),
     };
     Ok(text.map_err(|cause| format!("cannot read {}: {cause}", path.display()))?)

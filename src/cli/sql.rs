@@ -144,7 +144,7 @@ impl Session<'_> {
         match (serde_json::from_str(&reply)?, self.arguments.remote.json) {
             (Answer { rows: Some(rows), .. }, true) => rows.iter().try_for_each(output::line),
             (Answer { rows: Some(rows), .. }, false) => {
-                print_table(rows.iter().map(|row| serde_json::from_str(row.get())).collect::<Result<_, _>>()?)
+                print_table(&[], rows.iter().map(|row| serde_json::from_str(row.get())).collect::<Result<_, _>>()?)
             }
             (_, true) => output::line(reply),
             (Answer { changed: Some(rows), .. }, false) => output::line(output::counted(rows, "row") + " changed"),
@@ -162,12 +162,12 @@ impl Session<'_> {
         if remote.json {
             events.each(*count, |row| output::line(row))
         } else if events.is_live {
-            let mut table = Rolling::default();
+            let mut table = Rolling::new(&events.columns);
             events.each(*count, |row| table.print(row))
         } else {
-            let mut rows: Vec<Members> = Vec::new();
+            let (columns, mut rows) = (events.columns.clone(), Vec::<Members>::new());
             events.each(*count, |row| Ok(serde_json::from_str(row).map(|row| rows.push(row))?))?;
-            print_table(rows)
+            print_table(&columns, rows)
         }
     }
 }

@@ -123,6 +123,7 @@ struct Message<'a> {
 pub fn tail(Tail { filter, count, kind, remote }: &Tail) -> Result<(), Failure> {
     let events = Events::open(remote.client()?.get(&format!("/topics/watch?{}", kind.query(filter)))?)?;
     output::note(format!("watching {filter}; press Ctrl-C to stop"));
+    let zone = jiff::tz::TimeZone::system();
     events.each(*count, |json| {
         if remote.json {
             return output::line(json);
@@ -130,7 +131,8 @@ pub fn tail(Tail { filter, count, kind, remote }: &Tail) -> Result<(), Failure> 
         let Message { kind, topic, time, payload, text, base64, deleted } = serde_json::from_str(json)?;
         let shown = payload.map(|json| json.get().to_owned()).or(text).or(base64.map(|it| format!("(base64) {it}")));
         let (shown, deleted) = (shown.as_deref().unwrap_or("null"), if deleted { "(deleted) " } else { "" });
-        output::line(format!("{}  {kind:6}  {}  {deleted}{}", output::time(time), harmless(&topic), harmless(shown)))
+        let time = jiff::Timestamp::from_millisecond(time)?.to_zoned_datetime(zone.clone()).strftime("%H:%M:%S%.3f");
+        output::line(format!("{time}  {kind:6}  {}  {deleted}{}", harmless(&topic), harmless(shown)))
     })
 }
 
@@ -187,10 +189,11 @@ fn send_lines(input: impl Read, send: &mut impl FnMut(Vec<Vec<u8>>) -> Result<()
             return if has_sent && lines.is_empty() { Ok(()) } else { send(lines) };
         }
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-        let line = line.strip_suffix(b"\n").unwrap_or(line);
-        if !line.trim_ascii().is_empty() {
-            lines.push(line.strip_suffix(b"\r").unwrap_or(line).to_vec());
+        if line.starts_with(b"\xff\xfe") || line.starts_with(b"\xfe\xff") {
+            return Err("the input is UTF-16; convert it to UTF-8, or send its bytes with `--file`".into());
         }
+        let parts = line.split(|byte| b"\r\n".contains(byte));
+        lines.extend(parts.filter(|part| !part.trim_ascii().is_empty()).map(<[u8]>::to_vec));
         if !(lines.is_empty() || input.buffer().contains(&b'\n')) {
             send(std::mem::take(&mut lines))?;
             has_sent = true;

@@ -51,7 +51,9 @@ pub use error::{EngineError, Result};
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use rule::Rule;
-pub use rule_files::{Applied, Bundle, Change, FileProblem, Listing, RuleFolder, fill_in_json, read_text};
+pub use rule_files::{
+    Applied, Change, FileProblem, Listing, RuleFolder, Submission, fill_in_json, read_text, read_text_from,
+};
 pub use rules::{Accepted, TagChange};
 use run::{Feeds, Run};
 pub use run::{Figures, Node};

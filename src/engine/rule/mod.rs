@@ -8,7 +8,7 @@ mod schedule;
 
 use std::sync::Arc;
 
-pub use definition::RuleDefinition;
+pub use definition::{RuleDefinition, hide_in_rule};
 pub use life::{FailedRow, Life, LifeState, Metrics, Phase};
 pub use options::RuleOptions;
 pub use prepare::{Prepared, prepare};
@@ -36,6 +36,6 @@ impl Rule {
             Some(triggered) => self.definition.text_with("triggered", triggered.into()),
             None => self.definition.text.to_string(),
         };
-        if secrets == Secrets::Shown { text } else { definition::hide_in_rule(text) }
+        if secrets == Secrets::Shown { text } else { hide_in_rule(text) }
     }
 }

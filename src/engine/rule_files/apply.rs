@@ -1,7 +1,7 @@
 //! Rule files that are sent to the server, and not read from its own folder.
 //!
 //! Invariant: all the files make one draft, so their definitions take effect together or not at all.
-//! What has not changed is not touched, and a table's rows go only where the bundle says that they may.
+//! What has not changed is not touched, and a table's rows go only where the submission says that they may.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,14 +12,14 @@ use serde_json::Value as Json;
 
 use super::contents::Contents;
 use super::listing::Listing;
-use super::sync::{Seed, digest_of, seeds};
+use super::sync::{self, Seed, digest_of, seeds};
 use super::{FileProblem, read_text};
 use crate::data::Text;
 use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::dictionaries::tables_of;
 use crate::engine::draft::{Changes, Draft, OnConflict};
 use crate::engine::error::{EngineError, Result};
-use crate::engine::rule::RuleDefinition;
+use crate::engine::rule::{RuleDefinition, hide_in_rule};
 use crate::engine::{Control, Core, Engine, blocking};
 use crate::plan::{Catalog, Relation};
 use crate::settings::Limits;
@@ -31,7 +31,7 @@ const MARK_PREFIX: &str = "applied/";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Bundle {
+pub struct Submission {
     /// Each file's text, by its name.
     pub files: BTreeMap<Text, String>,
     /// For `${NAME}`. The server's own environment is not read.
@@ -61,7 +61,7 @@ pub struct Change {
     pub inserted_rows: usize,
 }
 
-impl Bundle {
+impl Submission {
     /// The rule files in a folder, or one file, with the variables of this process that they name.
     pub fn read(path: &Path, limits: &Limits) -> Result<Self, String> {
         let (folder, Listing { files, unreadable }) = match path.is_file() {
@@ -71,7 +71,7 @@ impl Bundle {
         if let Some((folder, error)) = unreadable.first() {
             return Err(format!("cannot list the rule files in {}: {error}", folder.display()));
         }
-        let (mut bundle, named, mut problems) = (Self::default(), RefCell::new(BTreeMap::new()), Vec::new());
+        let (mut submission, named, mut problems) = (Self::default(), RefCell::new(BTreeMap::new()), Vec::new());
         let variable = |name: &str| {
             std::env::var(name).ok().inspect(|value| drop(named.borrow_mut().insert(name.to_owned(), value.clone())))
         };
@@ -80,12 +80,12 @@ impl Bundle {
             match read_text(&file, limits.document_bytes) {
                 Ok(text) => {
                     problems.extend(Contents::read(&name, &text, &variable, limits).err().map(|it| it.to_string()));
-                    bundle.files.insert(name, text);
+                    submission.files.insert(name, text);
                 }
                 Err(cause) => problems.push(format!("{name}: {cause}")),
             }
         }
-        if problems.is_empty() { Ok(Self { variables: named.take(), ..bundle }) } else { Err(problems.join("\n")) }
+        if problems.is_empty() { Ok(Self { variables: named.take(), ..submission }) } else { Err(problems.join("\n")) }
     }
 
     fn contents(&self, limits: &Limits) -> Result<Vec<Contents>> {
@@ -114,18 +114,19 @@ fn at<E: ToString>(file: &Contents, line: usize) -> impl Fn(E) -> EngineError {
 }
 
 impl Engine {
-    pub async fn apply(&self, bundle: Bundle) -> Result<Applied> {
+    pub async fn apply(&self, submission: Submission) -> Result<Applied> {
         let limits = *self.limits();
-        let (files, bundle) = blocking(move || bundle.contents(&limits).map(|files| (files, bundle))).await?;
-        self.in_turn(move |control| Box::pin(control.apply(files, bundle))).await
+        let (files, submission) =
+            blocking(move || submission.contents(&limits).map(|files| (files, submission))).await?;
+        self.in_turn(move |control| Box::pin(control.apply(files, submission))).await
     }
 }
 
 impl Control {
-    async fn apply(&mut self, files: Vec<Contents>, bundle: Bundle) -> Result<Applied> {
+    async fn apply(&mut self, files: Vec<Contents>, submission: Submission) -> Result<Applied> {
         let core = self.core.clone();
         let mut draft = self.draft();
-        let unchanged = draft_files(&mut draft, &core, &files, bundle.prune)?;
+        let unchanged = draft_files(&mut draft, &core, &files, submission.prune)?;
         let seeds = files.iter().map(|file| seeds(file, &draft, &core)).collect::<Result<Vec<_>, _>>();
         let seeds: Vec<_> = seeds.map_err(EngineError::invalid)?.into_iter().flatten().collect();
         seeds.iter().try_for_each(|seed| try_out(seed, &draft, &core.settings.limits))?;
@@ -134,21 +135,24 @@ impl Control {
 
         let mut applied = Applied { unchanged, ..describe(&changes, &core, &survivors) };
         let losing: Vec<_> = applied.changes.iter().filter(|it| it.deleted_rows > 0).collect();
-        if !(losing.is_empty() || bundle.delete_rows) {
+        if !(losing.is_empty() || submission.delete_rows) {
             let tables: Vec<_> = losing.iter().map(|it| format!("`{}` ({})", it.name, it.deleted_rows)).collect();
             let remedy = "leave those definitions as they are, or give `--delete-rows`";
             let reason = format!("this would delete the rows of {}; {remedy}", tables.join(", "));
-            if !bundle.dry_run {
+            if !submission.dry_run {
                 return Err(EngineError::Invalid(reason));
             }
             applied.warnings.push(reason);
         }
         let stored = core.store.list(Section::Settings)?.into_iter().map(|(name, _)| name);
-        let marks: BTreeSet<_> = stored.filter(|name| name.starts_with(MARK_PREFIX)).collect();
+        let (marks, others): (BTreeSet<_>, BTreeSet<_>) = stored.partition(|name| name.starts_with(MARK_PREFIX));
+        let own_marks = others.iter().filter(|name| name.starts_with(sync::MARK_PREFIX));
+        let done: BTreeSet<_> = marks.iter().chain(own_marks).map(|mark| digest_of(mark)).collect();
         let starts_empty = |table: &Text| {
             losing.iter().any(|it| it.name == *table) || core.keyed_table(table).map_or(true, |it| it.len() == 0)
         };
-        let due: Vec<_> = seeds.iter().filter(|it| !marks.contains(&mark(it)) || starts_empty(&it.table)).collect();
+        let due: Vec<_> =
+            seeds.iter().filter(|it| !done.contains(&digest_of(&it.mark)) || starts_empty(&it.table)).collect();
         applied.changes.extend(due.iter().map(|seed| Change {
             action: "insert".to_owned(),
             object: "table".to_owned(),
@@ -156,7 +160,7 @@ impl Control {
             inserted_rows: seed.rows.len(),
             ..Change::default()
         }));
-        if bundle.dry_run || applied.changes.is_empty() {
+        if submission.dry_run || applied.changes.is_empty() {
             return Ok(applied);
         }
 
@@ -176,7 +180,7 @@ impl Control {
         })
     }
 
-    /// Runs the INSERTs that are `due`. Only the marks of the latest bundle are kept for each table.
+    /// Runs the INSERTs that are `due`. Only the marks of the latest submission are kept for each table.
     async fn sow_applied(
         &mut self,
         due: &[&Seed],
@@ -231,7 +235,9 @@ fn draft_files(draft: &mut Draft<'_>, core: &Core, files: &[Contents], prunes: b
     }
     pruned.iter().try_for_each(|old| draft.drop_relation(&old.relation.name, old.relation.object(), &Origin::Api))?;
     relations.retain(|(_, (_, new))| draft.declaration(&new.relation.name).is_none_or(|old| old.sql != new.sql));
-    rules.retain(|(_, (_, new))| core.rule(&new.id).map_or(true, |old| laid_out(&old.definition) != laid_out(new)));
+    rules.retain(|(_, (_, new))| {
+        core.rule(&new.id).map_or(true, |old| laid_out(&old.definition.text) != laid_out(&new.text))
+    });
 
     // What changes is taken out first, so that no step is judged against a half of the old state.
     for (file, (line, new)) in rules.iter().filter(|(_, (_, new))| core.rules.contains_key(new.id.as_str())) {
@@ -267,8 +273,12 @@ fn refuse_if_needed(draft: &Draft<'_>, name: &Text) -> Result<()> {
 }
 
 /// One text for all the ways of writing the same JSON.
-fn laid_out(rule: &RuleDefinition) -> String {
-    format!("{:#}", serde_json::from_str::<Json>(&rule.text).unwrap_or_default())
+fn laid_out(json: &str) -> String {
+    format!("{:#}", serde_json::from_str::<Json>(json).unwrap_or_default())
+}
+
+fn shown(rule: &RuleDefinition) -> String {
+    laid_out(&hide_in_rule(rule.text.to_string()))
 }
 
 fn keeps_rows_of(new: &Relation, old: &Relation) -> bool {
@@ -310,8 +320,8 @@ fn describe(changes: &Changes, core: &Core, survivors: &[std::sync::Arc<Relation
         applied.warnings.extend(new.iter().flat_map(|it| &it.relation.notes).map(|note| format!("`{name}`: {note}")));
     }
     for (id, new) in &changes.rules {
-        let before = core.rule(id).ok().map(|old| laid_out(&old.definition));
-        applied.changes.push(change("rule", id, before, new.as_ref().map(|new| laid_out(&new.definition))));
+        let before = core.rule(id).ok().map(|old| shown(&old.definition));
+        applied.changes.push(change("rule", id, before, new.as_ref().map(|new| shown(&new.definition))));
         applied
             .warnings
             .extend(new.iter().flat_map(|it| &it.warnings).map(|warning| format!("rule `{id}`: {warning}")));

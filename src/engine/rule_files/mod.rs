@@ -15,10 +15,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use apply::{Applied, Bundle, Change};
+pub use apply::{Applied, Change, Submission};
 use contents::Contents;
 pub use listing::Listing;
-pub use text::{fill_in_json, read_text};
+pub use text::{fill_in_json, read_text, read_text_from};
 
 use super::catalog::Origin;
 use super::error::{EngineError, Result};

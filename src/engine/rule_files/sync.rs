@@ -39,7 +39,7 @@ struct Attempt {
     lingering: Vec<FileProblem>,
 }
 
-const MARK_PREFIX: &str = "inserted/";
+pub(super) const MARK_PREFIX: &str = "inserted/";
 
 /// A mark names its file too, but an INSERT that moves to another has still run.
 pub(super) fn digest_of(mark: &str) -> String {

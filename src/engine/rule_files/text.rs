@@ -12,9 +12,13 @@ pub fn read_text(path: &Path, limit: usize) -> Result<String, String> {
     if !std::fs::metadata(path).map_err(|error| error.to_string())?.is_file() {
         return Err("it is not a plain file".to_owned());
     }
+    read_text_from(std::fs::File::open(path).map_err(|error| error.to_string())?, limit)
+}
+
+/// As [`read_text`], up to the end of `source`.
+pub fn read_text_from(source: impl Read, limit: usize) -> Result<String, String> {
     let mut bytes = Vec::new();
-    let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
-    file.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    source.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     if bytes.len() > limit {
         return Err(format!("it is larger than `limits.document_bytes` ({limit}); split it, or raise the limit"));
     }

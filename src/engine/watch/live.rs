@@ -83,11 +83,15 @@ impl Engine {
         watch.is_live = query.follow || !(select.from.is_bounded || from.is_ok_and(|it| it != RelationKind::Stream));
         if watch.is_live {
             let definition = definition(query)?;
-            watch.warnings = self.in_turn(|control| Box::pin(control.begin_live_query(definition, spool))).await?;
+            (watch.columns, watch.warnings) =
+                self.in_turn(|control| Box::pin(control.begin_live_query(definition, spool))).await?;
         } else {
             let (core, text) = (self.core.clone(), query.sql);
             watch.warnings.extend(query.options.keys().map(|name| format!("`{name}` has no effect on a table")));
-            tokio::spawn(send_answer(blocking(move || core.query(&select, &text, finish_fetch)).await?, spool));
+            let rows = blocking(move || core.query(&select, &text, finish_fetch)).await?;
+            watch.columns =
+                rows.iter().take(1).flat_map(|row| row.view().iter()).map(|(name, _)| name.into()).collect();
+            tokio::spawn(send_answer(rows, spool));
         }
         Ok(watch)
     }
@@ -144,8 +148,12 @@ fn as_visitor(relation: &Relation) -> Relation {
 }
 
 impl Control {
-    /// Returns the query's warnings.
-    async fn begin_live_query(&mut self, definition: RuleDefinition, spool: Arc<Spool>) -> Result<Vec<String>> {
+    /// Returns the query's columns and warnings.
+    async fn begin_live_query(
+        &mut self,
+        definition: RuleDefinition,
+        spool: Arc<Spool>,
+    ) -> Result<(Vec<Text>, Vec<String>)> {
         let (core, id) = (self.core.clone(), Text::from(&definition.id));
         let mut prepared = core.prepare_live_query(&definition)?;
         let results = TopicFilter::parse(&format!("{PRIVATE_PREFIX}{id}")).map_err(EngineError::invalid)?;
@@ -153,7 +161,7 @@ impl Control {
         let is_patient = prepared.sources.iter().all(|source| source.sharing.is_none());
         let names: Vec<_> =
             prepared.plan.inputs.iter().map(|it| Text::from(format!("`{}`", it.relation.name))).collect();
-        let warnings = std::mem::take(&mut prepared.warnings);
+        let (columns, warnings) = (prepared.plan.output_columns.clone(), std::mem::take(&mut prepared.warnings));
 
         let intake = Intake::attach(&id, &mut prepared, false, &mut self.feeds, None);
         let (input, links) = (intake.inbox().clone(), names.into_iter().zip(intake.links()).collect());
@@ -175,7 +183,7 @@ impl Control {
             Relay { siphon, input, links, is_patient, ended }.run(&spool).await;
             _ = events.send(Event::Ended { rule: id, serial });
         });
-        Ok(warnings)
+        Ok((columns.unwrap_or_default(), warnings))
     }
 
     /// For a query that has run out of input, has failed, or has lost its watcher.

@@ -87,9 +87,7 @@ impl Engine {
             for payload in some {
                 decoder.decode(payload, Envelope::default(), &mut batch);
                 if let Some(fault) = batch.faults().first() {
-                    let start: String = String::from_utf8_lossy(payload).chars().take(60).collect();
-                    let reason = format!("a memory topic takes JSON objects, and {start:?} is not one: {fault}");
-                    return Err(EngineError::Invalid(reason));
+                    return Err(EngineError::Invalid(format!("a memory topic takes JSON objects: {fault}")));
                 }
             }
             batches.push(batch);

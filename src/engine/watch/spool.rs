@@ -60,6 +60,8 @@ pub struct Watch {
     spool: Arc<Spool>,
     /// False for the answer to a query on a table.
     pub is_live: bool,
+    /// In the order of the SELECT, where they are known.
+    pub columns: Vec<Text>,
     pub warnings: Vec<String>,
 }
 
@@ -67,7 +69,7 @@ impl Watch {
     pub(super) fn new(seat: Seat) -> (Self, Arc<Spool>) {
         let (state, readable, writable, deserted) = Default::default();
         let spool = Arc::new(Spool { state, readable, writable, deserted, _seat: seat });
-        (Self { spool: spool.clone(), is_live: true, warnings: Vec::new() }, spool)
+        (Self { spool: spool.clone(), is_live: true, columns: Vec::new(), warnings: Vec::new() }, spool)
     }
 
     pub fn try_next(&self) -> Option<Sighting> {

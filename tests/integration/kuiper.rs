@@ -1,0 +1,60 @@
+//! The verbs of eKuiper's command, as its users' scripts call them.
+
+use serde_json::Value as Json;
+
+use crate::remote::{fails, run};
+use crate::server::Server;
+
+const RULE: &str = r#"{"sql": "SELECT * FROM demo", "actions": [{"log": {}}]}"#;
+
+fn json(server: &Server, arguments: &[&str]) -> Json {
+    serde_json::from_str(&run(server, arguments)).unwrap()
+}
+
+#[test]
+fn a_script_creates_inspects_and_drops() {
+    let server = Server::started(None);
+    let says = |arguments: &[&str], expected: &str| assert_eq!(run(&server, arguments).trim_end(), expected);
+    says(&["show", "streams"], "No stream definitions are found.");
+    says(&["create", "stream", "demo", r#"(temp float) WITH (DATASOURCE="demo")"#], "Stream demo is created.");
+    server.write(
+        "table.txt",
+        "\u{feff}sites(id bigint)\r\n WITH (TYPE=\"memory\", DATASOURCE=\"sites\", KEY=\"id\");\r\n",
+    );
+    says(&["create", "table", "-f", "table.txt"], "Table sites is created.");
+    says(&["show", "tables"], "sites");
+    assert!(run(&server, &["describe", "stream", "demo"]).contains("temp\tfloat"));
+    assert_eq!(json(&server, &["describe", "stream", "demo", "-json"])["Name"], "demo");
+
+    server.write("rule.txt", RULE);
+    assert!(run(&server, &["validate", "rule", "r1", RULE]).contains("successfully validated"));
+    says(&["show", "rules"], "No rule definitions are found.");
+    says(&["create", "rule", "r1", "-f", "rule.txt"], "Rule r1 was created successfully.");
+    fails(&server, &["create", "rule", "r1", RULE], "already exists");
+    fails(&server, &["create", "rule", "r2", r#"{"id": "r3"}"#], "make them agree");
+    assert_eq!(json(&server, &["describe", "rule", "r1"])["sql"], "SELECT * FROM demo");
+    assert_eq!(json(&server, &["gettopo", "rule", "r1"])["sources"][0], "source_demo");
+    says(&["stop", "rule", "r1"], "Rule r1 was stopped.");
+    assert_eq!(json(&server, &["show", "rules"])[0]["status"], "stopped");
+    says(&["start", "rule", "r1"], "Rule r1 was started");
+    says(&["restart", "rule", "r1"], "Rule r1 was restarted");
+    assert_eq!(json(&server, &["getstatus", "rule", "r1"])["status"], "running");
+    says(&["drop", "rule", "r1"], "Rule r1 is dropped.");
+    says(&["drop", "stream", "demo"], "Stream demo is dropped.");
+
+    fails(&server, &["drop", "table", "sites`; DROP TABLE `sites"], "not found");
+    fails(&server, &["show", "plugins", "sink"], "no plugins");
+    fails(&server, &["start", "rule"], "is not a command");
+}
+
+#[test]
+#[cfg(unix)]
+fn under_ekuiper_s_name_it_has_ekuiper_s_habits() {
+    let server = Server::started(None);
+    std::os::unix::fs::symlink(server.command(&[]).get_program(), server.path("kuiper")).unwrap();
+    let address = format!("127.0.0.1:{}", server.http_port);
+    let mut kuiper = std::process::Command::new(server.path("kuiper"));
+    let output = kuiper.args(["drop", "rule", "absent", "--url", &address]).output().unwrap();
+    assert!(output.status.success());
+    assert_eq!(output.stdout, format!("Connecting to {address}... \nRule `absent` is not found\n").as_bytes());
+}
