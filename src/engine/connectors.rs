@@ -121,7 +121,7 @@ impl Core {
         Surroundings { limits: &self.settings.limits, zone: &self.settings.zone, clock: self.settings.clock }
     }
 
-    fn overlay_connection(&self, connector: &str, props: &mut Props) -> Result<(), SettingError> {
+    pub(super) fn overlay_connection(&self, connector: &str, props: &mut Props) -> Result<(), SettingError> {
         let Some(name) = props.take::<String>("connectionSelector")? else { return Ok(()) };
         let key = without_connector(&name, connector);
         let members = self.conf_keys.get(ConfKind::Connections, connector, key).ok_or_else(|| {

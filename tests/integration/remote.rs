@@ -50,7 +50,10 @@ impl Watching {
 
     fn expect_note(&mut self, words: &str) {
         let mut note = String::new();
-        self.1.read_line(&mut note).unwrap();
+        while note.is_empty() || note.starts_with("warning: ") {
+            note.clear();
+            assert!(self.1.read_line(&mut note).unwrap() > 0, "the command ended before it said {words}");
+        }
         assert!(note.contains(words), "{note}");
     }
 
@@ -77,7 +80,7 @@ fn sql_prints_tables_for_people_and_json_for_scripts() {
     assert_eq!(outcome(command(&server, &["sql"]), script).unwrap(), "Table sites is created.\n2 rows changed\n");
     let query = "SELECT name, id FROM sites ORDER BY id";
     assert_eq!(run(&server, &["sql", query]), "name   id\na;b     7\nsouth  12\n(2 rows)\n");
-    assert_eq!(run(&server, &["sql", "--json", "-n", "1", query]), "{\"name\":\"a;b\",\"id\":7}\n");
+    assert_eq!(run(&server, &["sql", "--json", "-n", "1", query]), "{\"id\":7,\"name\":\"a;b\"}\n");
     assert_eq!(run(&server, &["sql", "SHOW STREAMS"]), "(0 rows)\n");
     fails(&server, &["sql", "DELETE FROM sites; SELEC 1"], "SELEC");
     fails(&server, &["sql", "SHOW TABLES;\nSELECT * FROM sties"], "statement 2 of 2, on line 2");
@@ -138,6 +141,17 @@ fn topics_of_an_outside_broker_are_watched_through_an_outage() {
     tail.expect_note("connected again");
     run(&server, &["pub", "late", "-2"]);
     assert!(tail.output().ends_with("  late  -2\n"));
+}
+
+#[test]
+fn a_topic_is_reached_on_the_broker_that_its_stream_names() {
+    let (server, other) = (Server::started(None), Server::started(None));
+    let address = json!({"server": format!("tcp://127.0.0.1:{}", other.mqtt_port)});
+    server.ok("PUT /metadata/sources/mqtt/confKeys/far", &address);
+    server.sql(r#"CREATE STREAM far () WITH (DATASOURCE="far/+", CONF_KEY="far")"#);
+    let watchers = [&server, &other].map(|it| Watching::start(it, &["tail", "far/#", "-n", "1"]));
+    assert!(run(&server, &["pub", "far/1", "hello"]).ends_with("read by far\n"));
+    assert!(watchers.into_iter().all(|watcher| watcher.output().ends_with("far/1  hello\n")));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::filter::Filter;
 use super::outside::random_client_id;
 use super::reading::Reading;
-use super::{Home, Mqtt};
+use super::{Home, Mqtt, Route};
 use crate::codec::Decoding;
 use crate::connector::Source;
 use crate::data::Timestamp;
@@ -18,9 +18,9 @@ pub struct BrokerCensus {
     pub epoch: Timestamp,
 }
 
-/// Whether a stream with this DATASOURCE reads `topic`.
-pub fn reads(datasource: &str, topic: &str) -> bool {
-    Filter::parse_list(datasource).is_ok_and(|filters| filters.iter().any(|filter| filter.topics.matches(topic)))
+/// Whether a stream with this DATASOURCE reads some of `topics`.
+pub fn reads(datasource: &str, topics: &TopicFilter) -> bool {
+    Filter::parse_list(datasource).is_ok_and(|filters| filters.iter().any(|filter| filter.topics.overlaps(topics)))
 }
 
 /// A DATASOURCE for the same topics, which is in no group.
@@ -46,6 +46,14 @@ impl Mqtt {
         (reading.filters, reading.qos) = (vec![filter], 0);
         props.set("clientid", random_client_id().into());
         self.source_for(reading, props)
+    }
+
+    /// The address of the broker that `props` lead to. `None` is the built-in one.
+    pub fn broker_of(&self, mut props: Props) -> Result<Option<String>, SettingError> {
+        Ok(match self.route(&mut props, |_| false)? {
+            Route::BuiltIn(_) => None,
+            Route::Outside(config) => Some(config.server.to_string()),
+        })
     }
 
     pub fn censuses(&self) -> Vec<BrokerCensus> {

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 use tokio::sync::oneshot;
 
-use super::SESSION_PROPERTIES;
 use super::spool::{BURST_ROWS, Seat, Sighting, Siphon, Spool, Watch};
+use super::visit::as_visitor;
 use crate::bus::{FullPolicy, Inbox};
 use crate::connector::Link;
 use crate::data::{BATCH_ROWS, Batch, Envelope, Row, Text};
@@ -21,7 +21,7 @@ use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{Prepared, Rule, RuleDefinition, prepare};
 use crate::engine::run::{Ending, Intake, Launch, Run};
 use crate::engine::{Control, Core, Engine, Event, blocking};
-use crate::plan::{Relation, RelationKind};
+use crate::plan::RelationKind;
 use crate::sql::{self, Parsed, Statement};
 use crate::topic::TopicFilter;
 
@@ -135,16 +135,6 @@ impl Core {
         }
         Ok(prepared)
     }
-}
-
-/// An MQTT stream without its session and its place in a group.
-fn as_visitor(relation: &Relation) -> Relation {
-    let mut relation = relation.clone();
-    let options = &mut relation.options;
-    options.datasource = crate::connector::mqtt::unshared(&options.datasource).into();
-    options.extra.retain(|name, _| !SESSION_PROPERTIES.iter().any(|it| it.eq_ignore_ascii_case(name)));
-    options.extra.extend(SESSION_PROPERTIES.map(|name| (name.to_owned(), Json::Null)));
-    relation
 }
 
 impl Control {

@@ -9,6 +9,7 @@ mod publish;
 mod spool;
 mod topics;
 mod traffic;
+mod visit;
 
 use std::sync::Arc;
 
@@ -16,14 +17,12 @@ pub(super) use live::LiveQueries;
 pub use live::LiveQuery;
 pub use publish::Posting;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 pub use spool::{Seat, Sighting, Watch};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::conf_keys::ConfKind;
-use super::{Core, Engine};
-use crate::settings::{Limits, Props};
+use super::Engine;
+use crate::settings::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -59,17 +58,5 @@ impl Engine {
     /// `None` while `limits.watchers` are watching.
     pub fn watcher_seat(&self) -> Option<Seat> {
         self.core.watchers.seats.clone().try_acquire_owned().ok()
-    }
-}
-
-/// The MQTT properties that name a session. A visitor who used them would take a rule's messages.
-const SESSION_PROPERTIES: [&str; 3] = ["clientid", "enableClientSession", "sessionExpiryIntervalSeconds"];
-
-impl Core {
-    /// The broker and the login of an MQTT stream that names none.
-    fn visitor_props(&self) -> Props {
-        let mut props = Props::new(&self.conf_keys.get(ConfKind::Sources, "mqtt", "default").unwrap_or_default());
-        SESSION_PROPERTIES.iter().for_each(|name| props.set(name, Json::Null));
-        props
     }
 }

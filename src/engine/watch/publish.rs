@@ -42,7 +42,8 @@ impl Engine {
         if let Some(size) = posting.payloads.iter().map(Vec::len).find(|size| *size > limit) {
             return Err(EngineError::invalid(crate::broker::PublishError::TooLarge { size, limit }));
         }
-        let readers = |kind| self.streams_on(topic, kind);
+        let filter = TopicFilter::parse(topic).map_err(EngineError::invalid)?;
+        let readers = |kind| self.core.readers_of(&filter, kind).iter().map(|it| it.name.clone()).collect::<Vec<_>>();
         let kind = match (posting.kind, &readers(TopicKind::Memory)[..], &readers(TopicKind::Mqtt)[..]) {
             (Some(kind), ..) => kind,
             (None, [], _) => TopicKind::Mqtt,
@@ -53,26 +54,21 @@ impl Engine {
                 )));
             }
         };
-        match kind {
-            TopicKind::Memory => self.post_rows(&posting).await?,
-            TopicKind::Mqtt => self.post_messages(&posting).await?,
-        }
-        Ok(Posted { kind, published: posting.payloads.len(), streams: readers(kind) })
-    }
-
-    fn streams_on(&self, topic: &str, kind: TopicKind) -> Vec<Text> {
-        let reads = |datasource: &str| match kind {
-            TopicKind::Memory => TopicFilter::parse(datasource).is_ok_and(|filter| filter.matches(topic)),
-            TopicKind::Mqtt => crate::connector::mqtt::reads(datasource, topic),
+        let streams = match kind {
+            TopicKind::Memory => self.post_rows(&posting, &filter).await.map(|()| readers(kind))?,
+            TopicKind::Mqtt => {
+                let visit = self.core.visit(&filter).map_err(EngineError::invalid)?;
+                self.post_messages(&posting, visit.props).await.map(|()| visit.streams)?
+            }
         };
-        let relations = self.core.relations.iter().map(|declared| declared.declaration.relation.clone());
-        let readers = relations.filter(|it| it.link.is_none() && it.options.source_type == kind.name());
-        let mut names: Vec<_> = readers.filter(|it| reads(&it.options.datasource)).map(|it| it.name.clone()).collect();
-        names.sort();
-        names
+        Ok(Posted { kind, published: posting.payloads.len(), streams })
     }
 
-    async fn post_rows(&self, Posting { topic, payloads, qos, retain, .. }: &Posting) -> Result<()> {
+    async fn post_rows(
+        &self,
+        Posting { topic, payloads, qos, retain, .. }: &Posting,
+        filter: &TopicFilter,
+    ) -> Result<()> {
         if qos.is_some() || *retain {
             let reason = format!("{topic:?} is a memory topic, which has no `qos` or `retain`; leave them out");
             return Err(EngineError::Invalid(reason));
@@ -96,11 +92,14 @@ impl Engine {
         for batch in batches {
             outcome = outcome.and(self.publish_batch(topic, batch).await);
         }
-        self.secure_write(&TopicFilter::parse(topic).map_err(EngineError::invalid)?).await.and(outcome)
+        self.secure_write(filter).await.and(outcome)
     }
 
-    async fn post_messages(&self, Posting { topic, payloads, qos, retain, .. }: &Posting) -> Result<()> {
-        let mut props = self.core.visitor_props();
+    async fn post_messages(
+        &self,
+        Posting { topic, payloads, qos, retain, .. }: &Posting,
+        mut props: Props,
+    ) -> Result<()> {
         props.set("topic", topic.as_str().into());
         props.set("qos", qos.unwrap_or(1).into());
         props.set("retained", (*retain).into());

@@ -40,7 +40,7 @@ impl Outlet for Listener {
 impl Engine {
     /// Watches the topics of one kind, or of both. Whatever is published once this has returned is seen.
     pub async fn watch_topics(&self, seat: Seat, filter: TopicFilter, kind: Option<TopicKind>) -> Result<Watch> {
-        let (core, (watch, spool)) = (&self.core, Watch::new(seat));
+        let (core, (mut watch, spool)) = (&self.core, Watch::new(seat));
         let closed = core.watchers.closed.clone();
         if closed.is_cancelled() {
             return Err(EngineError::ShuttingDown);
@@ -52,8 +52,12 @@ impl Engine {
         if kind == Some(TopicKind::Memory) {
             subscribed.cancel();
         } else {
+            let mut visit = core.visit(&filter).map_err(EngineError::invalid)?;
+            watch.warnings.extend(visit.detour.map(|broker| format!("watching {broker}, where the streams read this")));
+            let unseen = |name| format!("`{name}` reads from another broker, which is not watched; query that stream");
+            watch.warnings.extend(visit.elsewhere.iter().map(unseen));
             let bytes = Decoding::new("binary", None, &Schema::default(), &mut Props::default(), self.limits());
-            let source = bytes.and_then(|bytes| core.mqtt.watcher(&filter, bytes, &mut core.visitor_props()));
+            let source = bytes.and_then(|bytes| core.mqtt.watcher(&filter, bytes, &mut visit.props));
             let (listener, link) = (Listener { spool: spool.clone(), subscribed: subscribed.clone() }, Link::default());
             links.push(("the MQTT broker".into(), Arc::new(link)));
             subscription =
