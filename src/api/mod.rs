@@ -16,6 +16,7 @@ mod reply;
 mod routes;
 mod rules;
 mod ruleset;
+mod schemas;
 mod server;
 mod sql;
 mod topics;
@@ -55,6 +56,7 @@ fn routes() -> Routes {
         .merge(data::routes())
         .merge(conf_keys::routes())
         .merge(console::routes())
+        .merge(schemas::routes())
         .merge(sql::routes())
         .merge(topics::routes())
 }

@@ -3,8 +3,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::delimited::LineWriter;
+use super::protobuf::MessageType;
 use super::{Format, json, urlencoded};
-use crate::data::{RowError, RowRef, Text, Value};
+use crate::data::{RowError, RowRef, StateWriter, Text, Value};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Item<'a> {
@@ -21,15 +22,24 @@ pub enum Encoder {
     Binary,
     Delimited(Box<LineWriter>),
     UrlEncoded,
+    /// A format that has no lists, so that each item must leave as a message of its own.
+    Apart(Box<Apart>),
+}
+
+#[derive(Debug)]
+pub enum Apart {
+    Protobuf(MessageType),
+    Rows,
 }
 
 impl Encoder {
-    pub fn new(format: Format, delimiter: &Text, first_columns: &[String]) -> Self {
+    pub fn new(format: Format, delimiter: &Text, first_columns: &[String], message: Option<MessageType>) -> Self {
         match format {
             Format::Json => Self::Json(json::RowWriter::default()),
             Format::Binary => Self::Binary,
             Format::Delimited => Self::Delimited(Box::new(LineWriter::new(delimiter.clone(), first_columns))),
             Format::UrlEncoded => Self::UrlEncoded,
+            Format::Protobuf | Format::Rows => Self::Apart(Box::new(message.map_or(Apart::Rows, Apart::Protobuf))),
         }
     }
 
@@ -55,6 +65,7 @@ impl Encoder {
                 "the format `binary` sends one column, not {}; name it `self`, or choose it with `dataField`",
                 row.values.len()
             ))),
+            (Self::Apart(apart), item) => apart.write(item, out),
             (_, Item::Text(text)) => {
                 out.extend_from_slice(text.as_bytes());
                 Ok(())
@@ -67,7 +78,7 @@ impl Encoder {
     pub fn separator(&self) -> Option<u8> {
         match self {
             Self::Json(_) => Some(b','),
-            Self::Binary => None,
+            Self::Binary | Self::Apart(_) => None,
             Self::Delimited(_) => Some(b'\n'),
             Self::UrlEncoded => Some(b'&'),
         }
@@ -77,6 +88,39 @@ impl Encoder {
     #[inline]
     pub fn header(&self) -> &str {
         if let Self::Delimited(lines) = self { lines.header() } else { "" }
+    }
+}
+
+impl Apart {
+    /// Puts the item's length before it.
+    fn write(&self, item: Item<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
+        let head = out.len()..out.len() + size_of::<usize>();
+        out.resize(head.end, 0);
+        match (self, item) {
+            (Self::Protobuf(message), Item::Row(row)) => message.write(row, out)?,
+            (Self::Rows, Item::Row(row)) => {
+                let mut into = StateWriter::default();
+                into.put_row(row);
+                out.extend_from_slice(into.as_bytes());
+            }
+            (_, Item::Value(value)) => {
+                return Err(RowError::new(format!("this sink needs an object, not {}", value.describe())));
+            }
+            (_, Item::Text(text)) => out.extend_from_slice(text.as_bytes()),
+        }
+        let length = out.len() - head.end;
+        out[head].copy_from_slice(&length.to_le_bytes());
+        Ok(())
+    }
+
+    /// The items that were written to `body`.
+    pub fn items(mut body: &[u8]) -> impl Iterator<Item = &[u8]> {
+        std::iter::from_fn(move || {
+            let (length, rest) = body.split_first_chunk()?;
+            let (item, rest) = rest.split_at_checked(usize::from_le_bytes(*length))?;
+            body = rest;
+            Some(item)
+        })
     }
 }
 

@@ -13,13 +13,17 @@ pub enum Format {
     Binary,
     Delimited,
     UrlEncoded,
+    Protobuf,
+    /// Rows with their types, for a sink that stores them. No user can name it.
+    Rows,
 }
 
-const FORMATS: [(&str, Format); 4] = [
+const FORMATS: [(&str, Format); 5] = [
     ("json", Format::Json),
     ("binary", Format::Binary),
     ("delimited", Format::Delimited),
     ("urlencoded", Format::UrlEncoded),
+    ("protobuf", Format::Protobuf),
 ];
 
 impl Format {
@@ -32,10 +36,7 @@ impl Format {
             return Ok(format);
         }
         let names = FORMATS.map(|(known, _)| known);
-        Err(SettingError(if name.eq_ignore_ascii_case("protobuf") {
-            "the format `protobuf` is not supported; use json, or binary to pass payloads on unread".to_owned()
-        } else {
-            format!("the format must be one of {}, not {name:?}{}", names.join(", "), did_you_mean(name, names))
-        }))
+        let hint = did_you_mean(name, names);
+        Err(SettingError(format!("the format must be one of {}, not {name:?}{hint}", names.join(", "))))
     }
 }

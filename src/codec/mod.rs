@@ -9,6 +9,7 @@ mod delimited;
 mod encoder;
 mod format;
 pub mod json;
+mod protobuf;
 mod shaping;
 mod template;
 mod urlencoded;
@@ -16,6 +17,7 @@ mod urlencoded;
 pub use decoding::{Decoder, Decoding, excerpt};
 pub use delimited::cell_value;
 pub use format::Format;
+pub use protobuf::{SchemaFile, Schemas};
 pub use shaping::{
     HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, ParcelShaper, RowShaper, Shaping, Target, TargetKind, parse_template,
 };

@@ -19,6 +19,7 @@ pub mod queue;
 #[cfg(feature = "redis")]
 mod redis;
 pub mod remote;
+mod rows;
 pub mod simulator;
 mod sink;
 mod source;
@@ -26,6 +27,7 @@ mod tls;
 pub mod web;
 
 pub use link::{Link, LinkState, LinkStatus};
+pub use rows::Action;
 pub use sink::{Addressing, Participant, Receipt, Sink, Transport};
 pub use source::{Bookmark, OpenSource, Outlet, Source};
 pub use tls::Tls;

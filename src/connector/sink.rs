@@ -27,6 +27,11 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// True where each parcel is to hold one row with its types, and not bytes in a format.
+    fn stores_rows(&self) -> bool {
+        false
+    }
+
     fn open(&self, link: Arc<Link>) -> Box<dyn Transport>;
 }
 

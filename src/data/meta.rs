@@ -8,6 +8,7 @@ pub enum Meta {
     Memory { topic: Text },
     File { path: Text },
     Queue { queue: Text, offset: u64, time: Timestamp },
+    Redis { channel: Text },
 }
 
 impl Meta {
@@ -23,12 +24,13 @@ impl Meta {
             Self::Queue { queue, .. } if is("queue") => Some(queue.clone().into()),
             Self::Queue { offset, .. } if is("offset") => i64::try_from(*offset).ok().map(Value::Int),
             Self::Queue { time, .. } if is("timestamp") => Some(Value::Int(*time)),
+            Self::Redis { channel } if is("channel") => Some(channel.clone().into()),
             _ => None,
         }
     }
 
     pub fn to_row(&self) -> Row {
-        let keys = ["topic", "qos", "messageId", "properties", "file", "queue", "offset", "timestamp"];
+        let keys = ["topic", "qos", "messageId", "properties", "file", "queue", "offset", "timestamp", "channel"];
         Row::from_pairs(keys.into_iter().filter_map(|key| Some((key, self.get(key)?))))
     }
 }

@@ -359,6 +359,7 @@ impl Persist for Arc<Meta> {
             Meta::Memory { topic } => into.put(&(1u8, topic.clone())),
             Meta::File { path } => into.put(&(2u8, path.clone())),
             Meta::Queue { queue, offset, time } => into.put(&((3u8, queue.clone()), (*offset, *time))),
+            Meta::Redis { channel } => into.put(&(8u8, channel.clone())),
         }
     }
 
@@ -368,6 +369,7 @@ impl Persist for Arc<Meta> {
             (1, topic) => Meta::Memory { topic },
             (2, path) => Meta::File { path },
             (3, queue) => Meta::Queue { queue, offset: from.get()?, time: from.get()? },
+            (8, channel) => Meta::Redis { channel },
             _ => return Err(StateError("a row's origin is of no known kind")),
         }))
     }

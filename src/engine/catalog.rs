@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{EngineError, Result};
 use super::{Core, Engine};
+use crate::codec::Schemas;
 use crate::data::{Text, Value};
 use crate::plan::{Catalog, Relation, RelationKind};
 use crate::secrets::{HIDDEN, Secrets};
@@ -96,6 +97,10 @@ impl Declaration {
 }
 
 impl Catalog for Core {
+    fn schemas(&self) -> Schemas {
+        self.schemas.lock().clone()
+    }
+
     fn relation(&self, name: &str) -> Option<Arc<Relation>> {
         self.relations.get(name).map(|declared| declared.declaration.relation.clone())
     }
@@ -152,6 +157,10 @@ pub fn wrong_object(relation: &Relation) -> EngineError {
 pub struct Dry<'a>(pub &'a Core);
 
 impl Catalog for Dry<'_> {
+    fn schemas(&self) -> Schemas {
+        self.0.schemas()
+    }
+
     fn relation(&self, name: &str) -> Option<Arc<Relation>> {
         self.0.relation(name)
     }

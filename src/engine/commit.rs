@@ -58,14 +58,18 @@ impl Control {
 
     /// The first half of a commit. Returns the rules that are to be started, stopped or restarted.
     pub(super) async fn install(&mut self, changes: Changes) -> Result<BTreeSet<Text>> {
-        let Changes { relations, rules, records: mut writes } = changes;
+        let Changes { relations, rules, schemas, records: mut writes } = changes;
         self.secure(rules.keys().cloned().collect()).await;
         writes.extend(relations.iter().map(|(name, it)| records::relation_write(name, it.as_ref())));
         for (id, rule) in &rules {
             writes.extend(self.rule_writes(id, rule.as_ref()));
         }
+        writes.extend(schemas.iter().flat_map(|new| super::schemas::writes(&self.core.schemas.lock(), new)));
         let core = self.core.clone();
         let relations = blocking(move || core.acquire_and_write(relations, writes)).await?;
+        if let Some(schemas) = schemas {
+            *self.core.schemas.lock() = schemas;
+        }
 
         let (dropped, put): (Vec<_>, Vec<_>) = rules.into_iter().partition(|(_, rule)| rule.is_none());
         self.remove_rules(dropped.into_iter().map(|(id, _)| id).collect()).await?;

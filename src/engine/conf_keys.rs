@@ -229,6 +229,7 @@ impl Engine {
         match connector {
             "mqtt" => self.core.mqtt.probe(&mut Props::new(members)).await.map_err(EngineError::Invalid),
             "sql" | "redis" => self.test_database(connector, members).await,
+            "redisSub" | "redisPub" => self.test_database("redis", members).await,
             "memory" | "queue" | "file" | "simulator" | "log" | "nop" => Ok(()),
             unknown => Err(EngineError::invalid(super::connectors::unknown_type(
                 "connection",

@@ -8,16 +8,19 @@ use super::Core;
 use super::conf_keys::{ConfKind, without_connector};
 use super::queues::QUEUE;
 use crate::bus::FullPolicy;
-use crate::codec::{Decoding, Shaping, Target, TargetKind};
-use crate::connector::{Addressing, Sink, Source, Surroundings, file, log, nop, queue, simulator, with_feature};
+use crate::codec::{Decoding, Schemas, Shaping, Target, TargetKind};
+use crate::connector::{
+    Addressing, Sink, Source, Surroundings, file, log, nop, queue, remote, simulator, with_feature,
+};
 use crate::data::{Text, did_you_mean};
 use crate::plan::{BufferFullPolicy, Relation, RelationKind};
 use crate::settings::{Props, SettingError};
 use crate::topic::{TopicFilter, check_topic};
 
 pub const SOURCE_TYPES: &[&str] =
-    &["mqtt", "memory", "queue", "file", "simulator", "httppull", "httppush", "websocket"];
-const SINK_TYPES: &[&str] = &["mqtt", "memory", "queue", "file", "log", "nop", "rest", "websocket"];
+    &["mqtt", "memory", "queue", "file", "simulator", "httppull", "httppush", "websocket", "sql", "redissub"];
+const SINK_TYPES: &[&str] =
+    &["mqtt", "memory", "queue", "file", "log", "nop", "rest", "websocket", "sql", "redis", "redisPub"];
 
 const BOUNDED_IN_BYTES: &str = "results wait in memory and then on disk, up to `limits.outbox_bytes`";
 const IN_ORDER: &str = "results are resent in order, to their own destination";
@@ -134,15 +137,32 @@ impl Core {
     }
 
     /// Also returns the warnings about its properties.
-    pub(super) fn source(&self, relation: &Relation) -> Result<(SourcePlan, Vec<String>), SettingError> {
+    pub(super) fn source(
+        &self,
+        relation: &Relation,
+        schemas: &Schemas,
+    ) -> Result<(SourcePlan, Vec<String>), SettingError> {
         let (options, limits, clock) = (&relation.options, &self.settings.limits, self.settings.clock);
         let mut props = self.source_props(relation)?;
         let (source_type, datasource) = (options.source_type.as_str(), options.datasource.as_str());
-        let identity = format!("{source_type} {datasource:?} {:?} {props:?}", (&options.format, &options.delimiter));
+        options.schema_id.iter().for_each(|id| props.set("schemaId", id.as_str().into()));
+        let mut identity =
+            format!("{source_type} {datasource:?} {:?} {props:?}", (&options.format, &options.delimiter));
+        // A rule that starts after a schema has changed must not join a source that reads by the old one.
+        if identity.to_ascii_lowercase().contains("protobuf") {
+            identity += &schemas.digest().to_string();
+        }
         props.disregard("bufferLength", "a full queue waits and drops nothing; the rule option of this name sizes it");
         self.spare_files(relation, &mut props);
         let decoding = |props: &mut Props| {
-            Decoding::new(&options.format, options.delimiter.as_deref(), &relation.schema, props, limits)
+            Decoding::with_schemas(
+                &options.format,
+                options.delimiter.as_deref(),
+                &relation.schema,
+                props,
+                limits,
+                schemas,
+            )
         };
         let kind = match source_type {
             "memory" => SourceKind::Memory(TopicFilter::parse(datasource).map_err(|it| SettingError(it.to_string()))?),
@@ -150,6 +170,8 @@ impl Core {
                 "mqtt" => self.mqtt_for(&mut props)?.source(datasource, decoding(&mut props)?, &mut props)?,
                 "file" => file::source(datasource, decoding(&mut props)?, &mut props, &self.file_roots, clock, limits)?,
                 QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
+                "sql" => remote::sql_source(datasource, &mut props, self.wanted(&relation.schema, &[]), clock)?,
+                "redissub" => remote::redis_source(datasource, decoding(&mut props)?, &mut props, clock, limits)?,
                 "simulator" => simulator::source(&mut props, clock)?,
                 "httppush" => self.web.push_source(datasource, decoding(&mut props)?, &mut props)?,
                 "websocket" => self.web.socket_source(datasource, decoding(&mut props)?, &mut props)?,
@@ -164,6 +186,9 @@ impl Core {
         }
         if source_type == QUEUE && options.format != "json" {
             props.warn("FORMAT has no effect: a queue holds rows, with their types".to_owned());
+        }
+        if source_type == "sql" && options.format != "json" {
+            props.warn("FORMAT has no effect: a database gives rows, with their types".to_owned());
         }
         let sharing = match &kind {
             _ if source_type == QUEUE => None,
@@ -189,6 +214,7 @@ impl Core {
         sink_type: &str,
         members: &Map<String, Json>,
         send_error: bool,
+        schemas: &Schemas,
     ) -> Result<(SinkPlan, Vec<String>), SettingError> {
         let mut props = Props::new(&self.conf_keys.presets().sink);
         props.overlay(members);
@@ -210,6 +236,9 @@ impl Core {
             let (sink, kind) = match sink_type {
                 "mqtt" => (self.mqtt_for(&mut props)?.sink(&mut props)?, TargetKind::Topic),
                 "file" => (file::sink(&mut props, &self.file_roots, self.settings.clock)?, TargetKind::Path),
+                "sql" | "redis" | "redisPub" => {
+                    (remote::store_sink(sink_type, &mut props, &self.file_roots)?, TargetKind::Other)
+                }
                 "log" => (log::sink(rule, &mut props)?, TargetKind::Other),
                 "nop" => (nop::sink(rule, &mut props)?, TargetKind::Other),
                 "websocket" => (self.web.socket_sink(resending.is_asked_for, &mut props)?, TargetKind::Other),
@@ -224,11 +253,11 @@ impl Core {
                 unknown => return Err(unknown_type("sink", unknown, SINK_TYPES)),
             };
             let Addressing { destination, attributes } = sink.addressing();
-            let shaping = Shaping::new(
-                &mut props,
-                Target { destination, attributes, kind, send_error, zone: self.settings.zone.clone() },
-                limits,
-            )?;
+            let target = Target { destination, attributes, kind, send_error, zone: self.settings.zone.clone() };
+            let shaping = match sink.stores_rows() {
+                true => Shaping::for_stores(&mut props, target, limits)?,
+                false => Shaping::new(&mut props, target, limits, schemas)?,
+            };
             (shaping, SinkKind::Connector { sink, resending })
         };
         let plan = SinkPlan { sink_type: sink_type.into(), shaping, kind, is_dead_letter: false };

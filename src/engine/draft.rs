@@ -14,6 +14,7 @@ use super::records::Write;
 use super::rule::{RuleDefinition, prepare};
 use super::wiring::{Edges, Graph, Wiring};
 use super::{Control, Core};
+use crate::codec::Schemas;
 use crate::data::Text;
 use crate::plan::{Catalog, Relation, RelationKind};
 use crate::sql::Object;
@@ -33,6 +34,8 @@ pub struct Changes {
     pub rules: BTreeMap<Text, Option<NewRule>>,
     /// What else must reach the disk with them, or not at all.
     pub records: Vec<Write>,
+    /// All of them, if any has changed.
+    pub schemas: Option<Schemas>,
 }
 
 pub struct NewRule {
@@ -67,6 +70,10 @@ impl Drop for Draft<'_> {
 impl Draft<'_> {
     pub fn finish(mut self) -> Changes {
         std::mem::take(&mut self.changes)
+    }
+
+    pub(super) fn set_schemas(&mut self, schemas: Schemas) {
+        self.changes.schemas = Some(schemas);
     }
 
     pub fn declaration(&self, name: &str) -> Option<Declaration> {
@@ -214,6 +221,10 @@ fn check_version(name: &str, old: &str, new: &str) -> Result<(), String> {
 }
 
 impl Catalog for Draft<'_> {
+    fn schemas(&self) -> Schemas {
+        self.changes.schemas.clone().unwrap_or_else(|| self.core.schemas())
+    }
+
     fn relation(&self, name: &str) -> Option<Arc<Relation>> {
         self.declaration(name).map(|declaration| declaration.relation)
     }

@@ -27,6 +27,7 @@ mod rules;
 mod ruleset;
 mod run;
 pub mod sandbox;
+mod schemas;
 mod statements;
 mod status;
 mod vitals;
@@ -57,6 +58,7 @@ pub use rule_files::{
 pub use rules::{Accepted, TagChange};
 use run::{Feeds, Run};
 pub use run::{Figures, Node};
+pub use schemas::{SchemaRequest, check_schema_type};
 pub use statements::Outcome;
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::JoinSet;
@@ -68,6 +70,7 @@ use wiring::Graph;
 
 use crate::bus::{Patience, Topics};
 use crate::clock::Clock;
+use crate::codec::Schemas;
 use crate::connector::BoxFuture;
 use crate::connector::file::FileRoots;
 use crate::connector::mqtt::{Home, Mqtt};
@@ -119,6 +122,7 @@ pub struct Core {
     mqtt: Arc<Mqtt>,
     file_roots: FileRoots,
     conf_keys: ConfKeys,
+    schemas: parking_lot::Mutex<Schemas>,
     dictionaries: Dictionaries,
     /// Set in an engine that must not touch the outside.
     sandbox: std::sync::OnceLock<Arc<sandbox::Sandbox>>,
@@ -201,6 +205,7 @@ impl Engine {
             mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?.into(),
             file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
             conf_keys: ConfKeys::load(&store, presets)?,
+            schemas: schemas::load(&store)?.into(),
             dictionaries: Dictionaries::default(),
             sandbox: Default::default(),
             relations: DashMap::new(),

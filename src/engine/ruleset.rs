@@ -6,11 +6,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
 
-use super::Engine;
 use super::catalog::{Declaration, Origin};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::rule::RuleDefinition;
+use super::{Core, Engine};
 use crate::secrets::Secrets;
 use crate::sql::Object;
 
@@ -51,6 +51,18 @@ impl Imported {
             Ok(()) => *counter(self) += 1,
             Err(error) => self.skipped.push(format!("{name}: {error}")),
         }
+    }
+}
+
+impl Core {
+    /// The text at a `file://` address inside the folders that connectors may read. Blocking.
+    pub(super) fn read_location(&self, location: &str) -> Result<String> {
+        let path = location.strip_prefix("file://").ok_or_else(|| {
+            EngineError::Invalid(format!("{location:?} is not a file:// address; send the text as `content`"))
+        })?;
+        let path = self.file_roots.resolve(path.as_ref()).map_err(EngineError::invalid)?;
+        let text = super::rule_files::read_text(&path, self.settings.limits.document_bytes);
+        text.map_err(|error| EngineError::Invalid(format!("{}: {error}", path.display())))
     }
 }
 
@@ -107,16 +119,8 @@ impl Engine {
 
     /// Reads a file inside the folders that connectors may read.
     pub async fn read_document(&self, location: &str) -> Result<String> {
-        let path = location.strip_prefix("file://").ok_or_else(|| {
-            EngineError::Invalid(format!("{location:?} is not a file:// address; send the text as `content`"))
-        })?;
-        let path = self.core.file_roots.resolve(path.as_ref()).map_err(EngineError::invalid)?;
-        let limit = self.limits().document_bytes;
-        let read = move || {
-            super::rule_files::read_text(&path, limit)
-                .map_err(|it| EngineError::Invalid(format!("{}: {it}", path.display())))
-        };
-        super::blocking(read).await
+        let (core, location) = (self.core.clone(), location.to_owned());
+        super::blocking(move || core.read_location(&location)).await
     }
 
     pub fn export_ruleset(&self, secrets: Secrets) -> Json {

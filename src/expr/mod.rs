@@ -24,6 +24,8 @@ mod tests;
 pub use analytic::{Analytic, Over};
 pub use build::BinaryOp;
 pub use context::{Context, Environment, Hits};
+#[cfg(feature = "redis")]
+pub use convert::cast_to_text;
 pub use convert::{Converter, Strictness, TimeReader};
 pub use eval::eval_key;
 pub use functions::{ChangedColumns, Function, Param, Role, extract_members, unnest_items};

@@ -43,6 +43,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
+use crate::codec::Schemas;
 use crate::data::{Text, Timestamp, Value};
 use crate::expr::Environment;
 use crate::operator::interval_join::Encoding;
@@ -73,6 +74,11 @@ pub trait Catalog {
     /// As `lookup`, in the table as it is now. A catalog that cannot copy a table gives the table itself.
     fn snapshot(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
         self.lookup(table, columns)
+    }
+
+    /// What `SCHEMAID` and a sink's `schemaId` may name.
+    fn schemas(&self) -> Schemas {
+        Schemas::default()
     }
 }
 

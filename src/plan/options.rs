@@ -16,7 +16,7 @@ pub(super) enum Form {
 }
 
 /// Each option's name in SQL, its name in the REST API, and its form.
-pub(super) const OPTIONS: [(&str, &str, Form); 17] = [
+pub(super) const OPTIONS: [(&str, &str, Form); 18] = [
     ("BUFFER_FULL_POLICY", "bufferFullPolicy", Form::Text),
     ("CONF_KEY", "confKey", Form::Text),
     ("DATASOURCE", "datasource", Form::Text),
@@ -27,6 +27,7 @@ pub(super) const OPTIONS: [(&str, &str, Form); 17] = [
     ("KIND", "kind", Form::Text),
     ("PERSIST", "persist", Form::Flag),
     ("RETAIN_SIZE", "retainSize", Form::Count),
+    ("SCHEMAID", "schemaid", Form::Text),
     ("SHARED", "shared", Form::Flag),
     ("STRICT_VALIDATION", "strictValidation", Form::Flag),
     ("TEMP", "temp", Form::Flag),
@@ -36,7 +37,7 @@ pub(super) const OPTIONS: [(&str, &str, Form); 17] = [
     ("VERSION", "version", Form::Text),
 ];
 
-const FORMATS: [&str; 4] = ["json", "binary", "delimited", "urlencoded"];
+const FORMATS: [&str; 5] = ["json", "binary", "delimited", "urlencoded", "protobuf"];
 
 /// A file is usually wanted whole, and of other sources the latest row.
 const FILE_RETAIN_SIZE: usize = 9999;
@@ -48,6 +49,7 @@ pub struct RelationOptions {
     pub datasource: Text,
     pub format: Text,
     pub delimiter: Option<Text>,
+    pub schema_id: Option<Text>,
     pub conf_key: Option<Text>,
     pub extra: Map<String, Json>,
     pub strict_validation: bool,
@@ -82,14 +84,9 @@ impl<'a> Written<'a> {
             let known = names.into_iter().find(|known| name.text.eq_ignore_ascii_case(known));
             if let Some(known) = known {
                 options.insert(known, option);
-            } else if !name.text.eq_ignore_ascii_case("SCHEMAID") {
+            } else {
                 let hint = did_you_mean(&name.text, names);
                 return Err(PlanError::at(&name.span, format!("unknown option `{}`{hint}", name.text)));
-            } else if !option.value.is_empty() {
-                return Err(PlanError::at(
-                    &name.span,
-                    "SCHEMAID is not supported; declare the columns in the statement",
-                ));
             }
         }
         options.retain(|_, option| !option.value.is_empty());
@@ -161,6 +158,7 @@ impl RelationOptions {
             datasource: written.text("DATASOURCE").unwrap_or(default_datasource),
             format: written.choice("FORMAT", &FORMATS)?.unwrap_or("json").into(),
             delimiter: written.text("DELIMITER"),
+            schema_id: written.text("SCHEMAID"),
             conf_key: written.text("CONF_KEY"),
             extra: written.extra()?,
             strict_validation: written.flag("STRICT_VALIDATION", false)?,

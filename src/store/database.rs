@@ -35,6 +35,7 @@ pub enum Section {
     Queues,
     ConfKeys,
     Settings,
+    Schemas,
 }
 
 impl Section {
@@ -47,6 +48,7 @@ impl Section {
             Self::Queues => "queues",
             Self::ConfKeys => "conf_keys",
             Self::Settings => "settings",
+            Self::Schemas => "schemas",
         })
     }
 }

@@ -18,4 +18,5 @@ mod remote;
 mod serve;
 mod server;
 mod servers;
+mod stores;
 mod why;

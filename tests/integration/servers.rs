@@ -69,9 +69,9 @@ impl Server {
         server
     }
 
-    /// Runs statements, or Redis commands one to a line.
-    pub fn run(&self, script: &str) {
-        self.client(true, script).unwrap();
+    /// Runs statements, or Redis commands one to a line, and returns what they print.
+    pub fn run(&self, script: &str) -> String {
+        self.client(true, script).unwrap()
     }
 
     /// Its address and login, as parameters of a dictionary's source.

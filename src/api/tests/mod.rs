@@ -18,6 +18,7 @@ mod power;
 mod queues;
 mod routes;
 mod rule_files;
+mod schemas;
 mod secrets;
 mod watch;
 #[cfg(feature = "http")]

@@ -14,7 +14,8 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::compression::Compression;
 use super::delimited::LineReader;
-use super::{Format, json, urlencoded};
+use super::protobuf::{MessageReader, MessageType};
+use super::{Format, Schemas, json, urlencoded};
 use crate::data::{Batch, DataType, Envelope, EventRef, Row, RowError, Schema, Shape, ShapeCache, Text, Value};
 use crate::settings::{Limits, Props, SettingError};
 
@@ -36,12 +37,14 @@ pub struct Decoding {
 struct Syntax {
     format: Format,
     delimiter: Text,
+    /// Set for the format protobuf.
+    message: Option<MessageType>,
 }
 
 impl Syntax {
     fn new(format: &str, delimiter: Option<&str>) -> Result<Self, SettingError> {
         let delimiter = delimiter.filter(|delimiter| !delimiter.is_empty()).unwrap_or(",").into();
-        Ok(Self { format: Format::parse(format)?, delimiter })
+        Ok(Self { format: Format::parse(format)?, delimiter, message: None })
     }
 }
 
@@ -53,8 +56,31 @@ impl Decoding {
         props: &mut Props,
         limits: &Limits,
     ) -> Result<Self, SettingError> {
-        let syntax = Syntax::new(format, delimiter)?;
-        let embedded = take_embedded(props)?;
+        Self::with_schemas(format, delimiter, schema, props, limits, &Schemas::default())
+    }
+
+    /// For a format that may name one of `schemas`, in the property `schemaId`.
+    pub fn with_schemas(
+        format: &str,
+        delimiter: Option<&str>,
+        schema: &Schema,
+        props: &mut Props,
+        limits: &Limits,
+        schemas: &Schemas,
+    ) -> Result<Self, SettingError> {
+        let mut syntax = Syntax::new(format, delimiter)?;
+        let mut embedded = take_embedded(props)?;
+        if let Some((_, inner)) = &mut embedded {
+            // The stream's own SCHEMAID serves the payload where nothing else needs it.
+            let is_free = inner.format == Format::Protobuf && syntax.format != Format::Protobuf;
+            let id = match props.take("payloadSchemaId")? {
+                None if is_free => props.take("schemaId")?,
+                own => own,
+            };
+            props.set("payloadSchemaId", id.unwrap_or_default());
+            inner.message = schemas.take_message(inner.format, "payloadSchemaId", props)?;
+        }
+        syntax.message = schemas.take_message(syntax.format, "schemaId", props)?;
         let only_bytes = schema.fields.len() <= 1 && schema.fields.iter().all(|it| it.data_type == DataType::Bytea);
         if syntax.format == Format::Binary && embedded.is_none() && !only_bytes {
             let remedy = "declare one BYTEA column, or none to get the payload as `self`";
@@ -112,8 +138,11 @@ impl Decoding {
     }
 
     fn reader(&self, syntax: &Syntax, schema: Arc<Schema>) -> Reader {
+        if let Some(message) = &syntax.message {
+            return Reader::Protobuf(Box::new(message.reader(&self.limits)));
+        }
         match syntax.format {
-            Format::Json => {
+            Format::Json | Format::Protobuf | Format::Rows => {
                 let mut parser = json::Parser::new(&self.limits);
                 parser.integers = self.integers;
                 Reader::Json(parser)
@@ -130,7 +159,6 @@ impl Decoding {
 
 fn take_embedded(props: &mut Props) -> Result<Option<(Text, Syntax)>, SettingError> {
     props.refuse("payloadBatchField", "select the array with unnest() instead")?;
-    props.refuse("payloadSchemaId", "no format here takes a schema file")?;
     let delimiter = props.take::<String>("payloadDelimiter")?;
     match (props.take::<String>("payloadField")?, props.take::<String>("payloadFormat")?) {
         (Some(field), Some(format)) => Ok(Some((field.into(), Syntax::new(&format, delimiter.as_deref())?))),
@@ -196,6 +224,7 @@ enum Reader {
     Binary(Arc<Shape>),
     Delimited(LineReader),
     UrlEncoded(Arc<Schema>, ShapeCache),
+    Protobuf(Box<MessageReader>),
 }
 
 impl Reader {
@@ -208,6 +237,7 @@ impl Reader {
             Self::UrlEncoded(schema, shapes) => {
                 urlencoded::read_row(text_of(payload)?, schema, shapes, envelope, out).map_err(fault)
             }
+            Self::Protobuf(message) => message.read(payload, envelope, out).map_err(fault),
             Self::Binary(shape) => {
                 out.stage(Value::Bytes(payload.into()));
                 out.begin_result();

@@ -206,8 +206,8 @@ fn what_cannot_be_read_is_refused() {
         decoding("json", &[], &json!({"decompression": "rar"})),
     ];
     expect![[r#"
-        the format `protobuf` is not supported; use json, or binary to pass payloads on unread
-        the format must be one of json, binary, delimited, urlencoded, not "jsno"; did you mean `json`?
+        the format `protobuf` needs `schemaId`: a schema and its message, as "plant.Reading"
+        the format must be one of json, binary, delimited, urlencoded, protobuf, not "jsno"; did you mean `json`?
         the format `binary` gives the whole payload as one column; declare one BYTEA column, or none to get the payload as `self`
         a payload within a field needs both `payloadField` and `payloadFormat`
         `decompression` must be one of zlib, gzip, flate, zstd, none, not "rar"

@@ -16,6 +16,14 @@ pub use write::{write_row, write_string, write_value};
 use crate::data::{RowError, Value};
 use crate::settings::Limits;
 
+/// A value as JSON text.
+#[cfg(any(feature = "databases", feature = "redis"))]
+pub fn text_of(value: &Value) -> Result<String, RowError> {
+    let mut text = Vec::new();
+    write_value(value, &mut text)?;
+    String::from_utf8(text).map_err(RowError::new)
+}
+
 /// Reads one JSON value of any kind.
 pub fn parse_value(text: &str, limits: &Limits) -> Result<Value, RowError> {
     Parser::new(limits).value_of(text)

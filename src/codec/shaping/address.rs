@@ -1,7 +1,7 @@
 //! Where a message goes: its destination and attributes, rendered from its rows.
 //!
 //! Invariant: whatever a row holds, a rendered topic is one that can be published to, and a rendered
-//! path stays within the folder that its template starts with.
+//! path has the folders that its template gives it.
 
 use super::{HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, Target, TargetKind, parse_template};
 use crate::codec::json;
@@ -57,7 +57,11 @@ impl Addressing {
         let destination = target.destination.as_deref().filter(|text| is_dynamic(text));
         let destination =
             destination.map(|text| parse_template(target.kind.noun(), text, limits, &target.zone)).transpose()?;
-        let destination = if target.kind == TargetKind::Url { destination.map(Template::for_url) } else { destination };
+        let destination = match target.kind {
+            TargetKind::Url => destination.map(Template::for_url),
+            TargetKind::Path => destination.map(Template::for_path),
+            _ => destination,
+        };
         let has_wildcard = |template: &Template| template.fixed_texts().any(|text| text.contains(['+', '#', '\0']));
         if target.kind == TargetKind::Topic && destination.as_ref().is_some_and(has_wildcard) {
             return Err(SettingError("a topic to publish to cannot hold `+`, `#` or NUL".to_owned()));
@@ -150,11 +154,8 @@ impl TargetKind {
 
     fn flaw(self, template: &Template, rendered: &str) -> Option<&'static str> {
         const SEPARATORS: [char; 2] = ['/', '\\'];
-        let leaves_folder = || {
-            let folder = fixed_levels(template);
-            let within = &rendered[folder.len()..];
-            (folder.is_empty() && within.starts_with(SEPARATORS)) || within.split(SEPARATORS).any(|part| part == "..")
-        };
+        let leaves_folder =
+            || rendered[fixed_levels(template).len()..].split(SEPARATORS).any(|part| matches!(part, "" | "." | ".."));
         match self {
             _ if rendered.is_empty() => Some("is empty"),
             Self::Topic if rendered.bytes().any(|byte| matches!(byte, b'+' | b'#' | 0)) => {

@@ -22,9 +22,10 @@ use self::address::Addressing;
 pub use self::parcels::ParcelShaper;
 pub use self::rows::RowShaper;
 use self::transform::Selection;
-use super::Format;
 use super::compression::Compression;
+use super::protobuf::MessageType;
 use super::template::Template;
+use super::{Format, Schemas};
 use crate::data::{Text, Timestamp};
 use crate::settings::{Limits, Props, SettingError};
 
@@ -77,6 +78,8 @@ struct Settings {
 #[derive(Clone, Debug, Default)]
 struct Packing {
     format: Format,
+    /// Set for the format protobuf.
+    message: Option<MessageType>,
     delimiter: Text,
     has_header: bool,
     /// In rows.
@@ -87,17 +90,22 @@ struct Packing {
 
 impl Shaping {
     /// For a sink that takes bytes.
-    pub fn new(props: &mut Props, target: Target, limits: &Limits) -> Result<Self, SettingError> {
-        let packing = Packing::take(props)?;
+    pub fn new(props: &mut Props, target: Target, limits: &Limits, schemas: &Schemas) -> Result<Self, SettingError> {
+        let packing = Packing::take(props, schemas)?;
+        Self::with_packing(props, target, Some(packing), limits)
+    }
+
+    /// For a sink that stores rows in another system. Each parcel holds one row, with its types.
+    pub fn for_stores(props: &mut Props, target: Target, limits: &Limits) -> Result<Self, SettingError> {
+        disregard_encoding(props, "this sink stores rows without encoding them")?;
+        let packing = Packing { format: Format::Rows, ..Packing::take(props, &Schemas::default())? };
         Self::with_packing(props, target, Some(packing), limits)
     }
 
     /// For a sink that takes rows.
     pub fn for_rows(props: &mut Props, target: Target, limits: &Limits) -> Result<Self, SettingError> {
-        if props.take::<String>("format")?.map_or(Ok(Format::Json), |name| Format::parse(&name))? != Format::Json {
-            props.warn("`format` has no effect: this sink passes rows on without encoding them".to_owned());
-        }
-        for name in ["schemaId", "delimiter", "hasHeader", "compression", "batchSize", "lingerInterval"] {
+        disregard_encoding(props, "this sink passes rows on without encoding them")?;
+        for name in ["batchSize", "lingerInterval"] {
             props.disregard(name, "this sink passes each row on at once, without encoding it");
         }
         Self::with_packing(props, target, None, limits)
@@ -155,9 +163,9 @@ impl Shaping {
 }
 
 impl Packing {
-    fn take(props: &mut Props) -> Result<Self, SettingError> {
+    fn take(props: &mut Props, schemas: &Schemas) -> Result<Self, SettingError> {
         let format = Format::parse(&props.take_or("format", String::new())?)?;
-        props.disregard("schemaId", "no format here takes a schema file");
+        let message = schemas.take_message(format, "schemaId", props)?;
         let delimiter: Text = props.take_or("delimiter", ",".to_owned())?.into();
         let has_header = props.take_or("hasHeader", false)?;
         if format != Format::Delimited && (has_header || delimiter != ",") {
@@ -166,6 +174,7 @@ impl Packing {
         let linger = props.take::<Duration>("lingerInterval")?.filter(|linger| !linger.is_zero());
         Ok(Self {
             format,
+            message,
             delimiter,
             has_header: has_header && format == Format::Delimited,
             batch_size: props.take("batchSize")?.filter(|&size| size > 0),
@@ -173,6 +182,14 @@ impl Packing {
             compression: Compression::take(props, "compression")?,
         })
     }
+}
+
+fn disregard_encoding(props: &mut Props, why: &str) -> Result<(), SettingError> {
+    if props.take::<String>("format")?.map_or(Ok(Format::Json), |name| Format::parse(&name))? != Format::Json {
+        props.warn(format!("`format` has no effect: {why}"));
+    }
+    ["schemaId", "delimiter", "hasHeader", "compression"].into_iter().for_each(|name| props.disregard(name, why));
+    Ok(())
 }
 
 pub fn parse_template(

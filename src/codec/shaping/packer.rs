@@ -12,7 +12,7 @@ use super::address::Address;
 use super::transform::{Frame, Selection};
 use super::{Packing, Settings};
 use crate::codec::Format;
-use crate::codec::encoder::{Encoder, Item};
+use crate::codec::encoder::{Apart, Encoder, Item};
 use crate::data::{Parcels, RowError, Timestamp};
 
 /// What all of a sink's batches may hold together, in multiples of `limits.payload_bytes`.
@@ -61,7 +61,7 @@ impl Packer {
     pub fn new(settings: &Settings) -> Self {
         let packing = settings.packing.clone().unwrap_or_default();
         let first_columns = if let Some(Selection::Keep(names)) = &settings.selection { &names[..] } else { &[] };
-        let encoder = Encoder::new(packing.format, &packing.delimiter, first_columns);
+        let encoder = Encoder::new(packing.format, &packing.delimiter, first_columns, packing.message.clone());
         Self {
             sealer: Sealer { encoder, packing, wants_header: settings.addressing.wants_header, plain: Vec::new() },
             draft: Draft::default(),
@@ -164,6 +164,15 @@ impl Sealer {
     /// Frames and compresses the draft, and empties it.
     #[inline]
     fn seal(&mut self, draft: &mut Draft, address: &Address, frame: Frame, out: &mut Output<'_>) {
+        match self.encoder {
+            Encoder::Apart(_) => Apart::items(&draft.body).for_each(|item| self.seal_one(item, address, frame, out)),
+            _ => self.seal_one(&draft.body, address, frame, out),
+        }
+        draft.clear();
+    }
+
+    #[inline]
+    fn seal_one(&mut self, body: &[u8], address: &Address, frame: Frame, out: &mut Output<'_>) {
         let Self { encoder, packing, plain, .. } = self;
         let header = encoder.header();
         let write = |payload: &mut Vec<u8>| {
@@ -173,7 +182,7 @@ impl Sealer {
             } else if packing.has_header && !header.is_empty() {
                 payload.extend(header.bytes().chain([b'\n']));
             }
-            payload.extend_from_slice(&draft.body);
+            payload.extend_from_slice(body);
             payload.extend(brackets.then_some(b']'));
         };
         let attributes = if self.wants_header { header } else { address.attributes() };
@@ -191,6 +200,5 @@ impl Sealer {
         if let Err(error) = outcome {
             out.errors.push(error);
         }
-        draft.clear();
     }
 }

@@ -173,7 +173,7 @@ impl ParcelShaper {
         let input =
             if self.settings.send_single || addressing.is_by_row { Input::Row(rows[0]) } else { Input::Rows(&rows) };
         let item = match (addressing.kind, self.packer.format()) {
-            (TargetKind::Path, Format::Json) => Item::Row(row.view()),
+            (TargetKind::Path, Format::Json) | (_, Format::Rows) => Item::Row(row.view()),
             (TargetKind::Path, Format::Delimited) => Item::Value(&reason),
             _ => Item::Text(error.reason()),
         };

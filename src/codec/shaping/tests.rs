@@ -20,7 +20,8 @@ fn shaping(props: &Json, for_rows: bool) -> Result<(Shaping, Vec<String>), Setti
         send_error: props.take_or("sendError", false)?,
         zone: TimeZone::UTC,
     };
-    let make = if for_rows { Shaping::for_rows } else { Shaping::new };
+    let for_bytes = |props: &mut _, target, limits: &_| Shaping::new(props, target, limits, &Default::default());
+    let make = if for_rows { Shaping::for_rows } else { for_bytes };
     Ok((make(&mut props, target, &Limits { payload_bytes: 64, ..Limits::default() })?, props.finish()))
 }
 
@@ -398,20 +399,29 @@ fn a_value_cannot_add_wildcards_or_leave_its_folder() {
         json!({"path": "../logs/{{.k}}", "sendSingle": true}),
         climbs.clone(),
         expect![[r#"
-            ../logs/a..b/c {"k":"a..b/c"}
-            ../logs//etc/x {"k":"/etc/x"}
+            ../logs/a..b%2Fc {"k":"a..b/c"}
+            ../logs/%2Fetc%2Fx {"k":"/etc/x"}
             ! the path "../logs/.." leaves its folder
-            ! the path "../logs/a/../../b" leaves its folder
+            ! the path fails at line 1, column 11: "a/../../b" leaves its folder
+        "#]],
+    );
+    check(
+        json!({"path": r#"{{.k}}/{{dateInZone "2006/01" 0 "UTC"}}"#, "sendSingle": true}),
+        rows(&["a\\b\n", ".", ""]),
+        expect![[r#"
+            a%5Cb%0A/1970/01 {"k":"a\\b\n"}
+            ! the path "./1970/01" leaves its folder
+            ! the path "/1970/01" leaves its folder
         "#]],
     );
     check(
         json!({"path": "{{.k}}.json", "sendSingle": true}),
         climbs,
         expect![[r#"
-            a..b/c.json {"k":"a..b/c"}
+            a..b%2Fc.json {"k":"a..b/c"}
             ...json {"k":".."}
-            ! the path "a/../../b.json" leaves its folder
-            ! the path "/etc/x.json" leaves its folder
+            %2Fetc%2Fx.json {"k":"/etc/x"}
+            ! the path fails at line 1, column 3: "a/../../b" leaves its folder
         "#]],
     );
 }
@@ -471,7 +481,7 @@ fn what_cannot_work_is_refused_or_warned_of() {
         shaping(&props, for_rows).map_or_else(|it| format!("! {it}"), |(_, it)| it.concat()) + "\n"
     });
     expect![[r#"
-        ! the format must be one of json, binary, delimited, urlencoded, not "morse"
+        ! the format must be one of json, binary, delimited, urlencoded, protobuf, not "morse"
         ! `encryption` is not supported; protect the connection with TLS instead
         ! set `fields` or `excludeFields`, not both
         ! `dataTemplate` is not valid at line 1, column 1: this `{{` has no `}}`

@@ -8,6 +8,7 @@ mod datum;
 mod functions;
 mod lex;
 mod parse;
+mod path;
 mod reads;
 mod run;
 #[cfg(test)]
@@ -33,7 +34,14 @@ pub struct Template {
     limits: Limits,
     /// What the time functions take for local.
     zone: TimeZone,
-    is_url: bool,
+    /// What each printed value is escaped for, if anything.
+    place: Option<Place>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    Url,
+    Path,
 }
 
 /// What went wrong, and at which byte of the template.
@@ -62,12 +70,17 @@ type Outcome<T> = Result<T, Box<Problem>>;
 impl Template {
     pub fn parse(source: &str, limits: &Limits, zone: &TimeZone) -> Result<Self, String> {
         let (nodes, slots) = parse::parse(source, limits).map_err(|problem| problem.explain(source))?;
-        Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits, zone: zone.clone(), is_url: false })
+        Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits, zone: zone.clone(), place: None })
     }
 
     /// Has it escape each value that it prints, to suit that value's place in a URL.
     pub fn for_url(self) -> Self {
-        Self { is_url: true, ..self }
+        Self { place: Some(Place::Url), ..self }
+    }
+
+    /// Has it keep each value that it prints within one name of a path.
+    pub fn for_path(self) -> Self {
+        Self { place: Some(Place::Path), ..self }
     }
 
     /// Replaces the contents of `out`, and says how often it printed `<no value>`.

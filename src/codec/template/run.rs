@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use super::ast::{Expr, Form, Node, ROOT, Range, Slot};
 use super::datum::{Datum, Input};
 use super::functions::{Body, Call, Function, Plain};
-use super::{Outcome, Problem, Template, url};
+use super::{Outcome, Place, Problem, Template, path, url};
 use crate::data::{Timestamp, Value};
 
 /// The budget, in multiples of `limits.template_bytes`.
@@ -99,7 +99,7 @@ impl<'a> Run<'a, '_> {
     fn node(&mut self, node: &'a Node) -> Outcome<Flow> {
         match node {
             Node::Text(text) => self.out.push_str(text),
-            Node::Print(value) if self.template.is_url => self.print_in_url(value)?,
+            Node::Print(value) if let Some(place) = self.template.place => self.print_escaped(value, place)?,
             Node::Print(value) => {
                 let datum = self.expr(value)?;
                 self.print(datum);
@@ -146,11 +146,17 @@ impl<'a> Run<'a, '_> {
     }
 
     #[inline(never)]
-    fn print_in_url(&mut self, value: &'a Expr) -> Outcome<()> {
+    fn print_escaped(&mut self, value: &'a Expr, place: Place) -> Outcome<()> {
         let (start, datum) = (self.out.len(), self.expr(value)?);
         self.print(datum);
-        let is_encoded = matches!(&value.form, Form::Call { function, .. } if function.name == "urlquery");
-        url::escape(self.out, start, is_encoded).map_err(|reason| Problem::new(value.at, reason))
+        let maker = if let Form::Call { function, .. } = &value.form { function.name } else { "" };
+        match place {
+            Place::Url => url::escape(self.out, start, maker == "urlquery"),
+            // The slashes in a date's layout are the template's own.
+            Place::Path if matches!(maker, "date" | "dateInZone" | "date_in_zone" | "Format") => Ok(()),
+            Place::Path => path::escape(self.out, start),
+        }
+        .map_err(|reason| Problem::new(value.at, reason))
     }
 
     fn range(&mut self, range: &'a Range) -> Outcome<Flow> {

@@ -1,14 +1,24 @@
 //! What differs from one database to the next.
 
 use std::future::poll_fn;
+use std::time::Duration;
 
+use sqlx::error::DatabaseError;
 use sqlx::{AssertSqlSafe, Database, Executor, IntoArguments};
+use tokio::time::timeout;
 
 use super::kind::Kind;
+use super::name::TableName;
 use crate::data::{RowError, Text, Value};
 use crate::settings::Limits;
 use crate::table::BoxFuture;
 use crate::table::dictionary::Outage;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A network that has gone silent gives no error of its own.
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
+/// A new connection looks at the columns afresh, and finds a file or server that has been replaced.
+pub(super) const CONNECTION_LIFE: Duration = Duration::from_secs(600);
 
 /// A column of a result, or a parameter of a query.
 #[derive(Clone, Debug)]
@@ -27,6 +37,34 @@ pub(super) struct Description {
 pub(super) struct Statement {
     pub sql: String,
     pub arguments: Vec<Value>,
+}
+
+impl Statement {
+    pub fn bare(sql: &str) -> Self {
+        Self { sql: sql.to_owned(), arguments: Vec::new() }
+    }
+}
+
+/// The arguments of a statement that is being written, from left to right.
+pub(super) struct Parameters<'a> {
+    pub driver: &'a dyn Driver,
+    arguments: Vec<Value>,
+}
+
+impl<'a> Parameters<'a> {
+    pub fn new(driver: &'a dyn Driver) -> Self {
+        Self { driver, arguments: Vec::new() }
+    }
+
+    /// Takes what [`Driver::stored`] gave, and returns the SQL that stands for it.
+    pub fn add(&mut self, column: &Column, sent: Value) -> String {
+        self.arguments.push(sent);
+        self.driver.placeholder(self.arguments.len() - 1, Some(column))
+    }
+
+    pub fn finish(self, sql: String) -> Statement {
+        Statement { sql, arguments: self.arguments }
+    }
 }
 
 /// The cells of one row of a result. One that fails does not stop the others from being read.
@@ -49,7 +87,19 @@ fn reason(error: &sqlx::Error) -> String {
     }
 }
 
+/// What would have to change for a statement to succeed.
+pub(super) enum Blame {
+    Row,
+    /// It is missing, barred, or not as it was described.
+    Table,
+    Server,
+}
+
 impl Failure {
+    pub fn blame(&self, driver: &dyn Driver) -> Blame {
+        if let Self::Database(sqlx::Error::Database(error)) = self { driver.blame(&**error) } else { Blame::Server }
+    }
+
     /// The SQLSTATE, if the fault lies in a value and not in the query or the server.
     pub fn data_exception(&self) -> Option<String> {
         let Self::Database(sqlx::Error::Database(error)) = self else { return None };
@@ -73,7 +123,12 @@ pub(super) trait Driver: Send + Sync {
         column.kind.write(probe).map(Value::from)
     }
 
-    /// The parameter of this number, counted from 0, for a template. Its type is not known at first.
+    /// A value as it is sent to be stored in the column.
+    fn stored(&self, column: &Column, value: &Value) -> Result<Value, RowError> {
+        column.kind.store(value)
+    }
+
+    /// The parameter of this number, counted from 0. A template's has no known type at first.
     fn placeholder(&self, _number: usize, _parameter: Option<&Column>) -> String {
         "?".to_owned()
     }
@@ -87,6 +142,19 @@ pub(super) trait Driver: Send + Sync {
     /// Selects the number of the key that a row matches, and then `select`. `arguments` holds one
     /// key after another.
     fn join(&self, select: &str, from: &str, key: &[&Column], arguments: Vec<Value>) -> Statement;
+
+    /// Selects the name and a column of each unique index, where the database's own upsert saves time.
+    fn unique_indexes(&self, _table: &TableName) -> Option<Statement> {
+        None
+    }
+
+    /// What follows an `INSERT` to make it an upsert. The names are quoted.
+    fn on_conflict(&self, key: &[String], others: &[String]) -> String {
+        let set = joined(others.iter().map(|name| format!("{name} = excluded.{name}")), ", ");
+        format!(" ON CONFLICT ({}) DO UPDATE SET {set}", key.join(", "))
+    }
+
+    fn blame(&self, error: &dyn DatabaseError) -> Blame;
 }
 
 pub(super) trait Session: Send {
@@ -94,7 +162,25 @@ pub(super) trait Session: Send {
 
     fn run<'a>(&'a mut self, statement: Statement, reader: Reader<'a>) -> BoxFuture<'a, Result<(), Failure>>;
 
+    /// Returns how many rows the statement matched.
+    fn change(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<u64>>;
+
+    /// In bytes. A server hangs up on a larger one instead of refusing it.
+    fn largest_row(&mut self) -> BoxFuture<'_, sqlx::Result<usize>> {
+        Box::pin(async { Ok(500 << 20) })
+    }
+
     fn close(self: Box<Self>) -> BoxFuture<'static, sqlx::Result<()>>;
+}
+
+pub(super) async fn connect(driver: &dyn Driver) -> Result<Box<dyn Session>, Failure> {
+    let late = |_| Outage(format!("no connection within {CONNECT_TIMEOUT:?}"));
+    Ok(timeout(CONNECT_TIMEOUT, driver.connect()).await.map_err(late)??)
+}
+
+pub(super) async fn in_time<T, E: Into<Failure>>(work: impl Future<Output = Result<T, E>>) -> Result<T, Failure> {
+    let late = |_| Outage(format!("no answer within {STATEMENT_TIMEOUT:?}"));
+    timeout(STATEMENT_TIMEOUT, work).await.map_err(late)?.map_err(Into::into)
 }
 
 pub(super) struct Reader<'a> {

@@ -7,10 +7,13 @@ use std::fmt::Write as _;
 
 use jiff::civil;
 use jiff::tz::Offset;
+use serde::de::IgnoredAny;
 
-use crate::codec::json::parse_value;
+use crate::codec::json::{parse_value, text_of};
 use crate::data::{DataType, DateTime, Number, Refined, RowError, Value};
 use crate::settings::Limits;
+
+const TIME_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.6f";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -92,13 +95,52 @@ impl Kind {
                     _ => jiff::Timestamp::from_millisecond(probe.as_i64()?).ok()?,
                 };
                 let is_held = Offset::UTC.to_datetime(at).year() > 0 && at.subsec_nanosecond() % 1000 == 0;
-                is_held.then(|| at.strftime("%Y-%m-%d %H:%M:%S%.6f").to_string())
+                is_held.then(|| at.strftime(TIME_FORMAT).to_string())
             }
             (Self::Uuid, _) => Some(uuid::Uuid::try_parse(probe.as_str()?).ok()?.to_string()),
             (_, Value::Null | Value::Bytes(_) | Value::Array(_) | Value::Object(_)) => None,
             (Self::Text | Self::Json | Self::Other, _) => Some(probe.to_string()),
         }
     }
+
+    /// A value for a column of this kind: null, an integer, bytes, or text for the database to judge.
+    pub fn store(self, value: &Value) -> Result<Value, RowError> {
+        let wrong = |needed| RowError::new(format_args!("{} is not {needed}", value.describe()));
+        let number = || {
+            let flag = if let Value::Bool(flag) = value { Some(Number::Integer((*flag).into())) } else { None };
+            value.as_number().or(flag).or_else(|| number(value.as_str()?.trim())).ok_or_else(|| wrong("a number"))
+        };
+        Ok(match (self, value) {
+            (_, Value::Null) | (Self::Bytes, Value::Bytes(_)) => value.clone(),
+            (Self::Signed | Self::Unsigned, _) => {
+                // As the database rounds a literal.
+                let whole =
+                    number()?.to_integer().or_else(|| Number::Float(number().ok()?.to_f64().round()).to_integer());
+                let whole = whole.ok_or_else(|| wrong("within the range of an integer"))?;
+                i64::try_from(whole).map_or_else(|_| whole.to_string().into(), Value::Int)
+            }
+            // Text may have more digits than a number holds.
+            (Self::Float32 | Self::Float64 | Self::Decimal, Value::Str(text)) => number().map(|_| text.trim())?.into(),
+            (Self::Float32 | Self::Float64 | Self::Decimal, _) => match number()? {
+                Number::Integer(integer) => integer.to_string().into(),
+                Number::Float(float) => float.to_string().into(),
+            },
+            (Self::Date | Self::Timestamp, Value::Str(text)) => instant(text).map_or_else(|| value.clone(), utc_text),
+            (Self::Date | Self::Timestamp, Value::Time(time)) => utc_text(time.instant()),
+            (Self::Date | Self::Timestamp, _) => {
+                let at = value.as_i64().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
+                utc_text(at.ok_or_else(|| wrong("a time"))?)
+            }
+            (Self::Json, Value::Str(text)) if serde_json::from_str::<IgnoredAny>(text).is_ok() => value.clone(),
+            (Self::Json, _) | (_, Value::Array(_) | Value::Object(_)) => text_of(value)?.into(),
+            (_, Value::Str(_)) => value.clone(),
+            _ => value.to_string().into(),
+        })
+    }
+}
+
+fn utc_text(at: jiff::Timestamp) -> Value {
+    at.strftime(TIME_FORMAT).to_string().into()
 }
 
 fn integer(text: &str) -> Option<Value> {

@@ -1,13 +1,17 @@
-//! MySQL, MariaDB, PostgreSQL and SQLite, as the sources of dictionaries and lookup tables.
+//! MySQL, MariaDB, PostgreSQL and SQLite, behind dictionaries, lookup tables, streams and sinks.
 //!
 //! Invariant: no message from here quotes a URL, which may hold a password.
 
 mod driver;
 mod kind;
+mod lookup;
 mod mysql;
+mod name;
 mod postgres;
-mod source;
+mod projection;
+mod sink;
 mod sqlite;
+mod stream;
 mod template;
 
 use std::path::Path;
@@ -16,8 +20,12 @@ use std::sync::Arc;
 use serde_json::{Map, Value as Json};
 
 use self::driver::{Driver, joined};
-use self::source::{DatabaseSource, Pool, Relation};
+use self::lookup::{DatabaseSource, Pool, Relation};
+use self::name::TableName;
+pub(super) use self::sink::sink;
+pub(super) use self::stream::source;
 use self::template::Template;
+use super::file::FileRoots;
 use super::remote::{Built, Selection, Wanted, take_address, without_semicolon};
 use crate::settings::{Props, SettingError};
 
@@ -30,12 +38,33 @@ enum Product {
     Sqlite,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Read,
+    Write,
+}
+
+struct Database {
+    product: Product,
+    driver: Box<dyn Driver>,
+}
+
+impl Database {
+    /// By eKuiper's `dburl`, or its older `url`.
+    fn take(props: &mut Props, roots: &FileRoots, mode: Mode) -> Result<Self, SettingError> {
+        let (url, other_name) = (props.take::<String>("dburl")?, props.take::<String>("url")?);
+        let missing =
+            || SettingError("`dburl` is missing; set it to the database's URL, in CONF_KEY for a source".into());
+        database_at(&url.or(other_name).ok_or_else(missing)?, props, roots, mode)
+    }
+}
+
 fn escape(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
 /// Takes the schemes that eKuiper takes, and the Go driver's way to ask MySQL for TLS.
-fn driver_for(url: &str, props: &mut Props, wanted: Wanted<'_>) -> Result<(Product, Box<dyn Driver>), SettingError> {
+fn database_at(url: &str, props: &mut Props, roots: &FileRoots, mode: Mode) -> Result<Database, SettingError> {
     let (scheme, rest) = url.split_once(':').unwrap_or_default();
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (product, driver) = match scheme.to_lowercase().as_str() {
@@ -55,17 +84,15 @@ fn driver_for(url: &str, props: &mut Props, wanted: Wanted<'_>) -> Result<(Produ
             (Product::Postgres, postgres::driver(&format!("postgres:{rest}")))
         }
         "sqlite" | "sqlite3" | "sq" | "file" => {
-            let path =
-                wanted.roots.resolve(Path::new(place.strip_prefix("//").unwrap_or(place))).map_err(SettingError)?;
-            (Product::Sqlite, Ok(sqlite::driver(&path)))
+            let path = roots.resolve(Path::new(place.strip_prefix("//").unwrap_or(place))).map_err(SettingError)?;
+            (Product::Sqlite, Ok(sqlite::driver(&path, mode)))
         }
         _ => return Err(SettingError("the database's URL must start with mysql://, postgres:// or sqlite://".into())),
     };
     let remedy = "write it as scheme://user:password@host:port/database, with %-escapes in the password";
-    Ok((
-        product,
-        driver.map_err(|_| SettingError(format!("the database's URL or an option in it is wrong; {remedy}")))?,
-    ))
+    let driver =
+        driver.map_err(|_| SettingError(format!("the database's URL or an option in it is wrong; {remedy}")))?;
+    Ok(Database { product, driver })
 }
 
 fn build(driver: Box<dyn Driver>, relation: Relation, connections: usize, wanted: Wanted<'_>) -> Built {
@@ -112,20 +139,19 @@ pub(super) fn server(scheme: &str, props: &mut Props, wanted: Wanted<'_>) -> Bui
             format!("{scheme}://{user}{password}@{host}:{port}{database}?{options}")
         }
     };
-    dictionary(driver_for(&url, props, wanted)?.1, props, wanted)
+    dictionary(database_at(&url, props, wanted.roots, Mode::Read)?.driver, props, wanted)
 }
 
 /// A dictionary's `SQLITE(…)`.
 pub(super) fn file(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let path: String = props.take("DB")?.map_or_else(|| props.require("PATH"), Ok)?;
-    dictionary(sqlite::driver(&wanted.roots.resolve(Path::new(&path)).map_err(SettingError)?), props, wanted)
+    let path = wanted.roots.resolve(Path::new(&path)).map_err(SettingError)?;
+    dictionary(sqlite::driver(&path, Mode::Read), props, wanted)
 }
 
 /// eKuiper's `TYPE="sql"`.
 pub(super) fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
-    let (url, other_name) = (props.take::<String>("dburl")?, props.take::<String>("url")?);
-    let missing = || SettingError("`dburl` is missing; set it in the table's CONF_KEY".to_owned());
-    let (product, driver) = driver_for(&url.or(other_name).ok_or_else(missing)?, props, wanted)?;
+    let database = Database::take(props, wanted.roots, Mode::Read)?;
     for name in ["interval", "internalSqlQueryCfg"] {
         props.disregard(name, "a lookup table is read by key, and not polled");
     }
@@ -133,15 +159,8 @@ pub(super) fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> 
     let relation = match template.map(|mut it| it.take::<String>("templateSql")).transpose()?.flatten() {
         Some(sql) => Relation::Template(Template::parse(without_semicolon(&sql)).map_err(SettingError)?),
         None if datasource.is_empty() => return Err(SettingError("DATASOURCE must name the database's table".into())),
-        None => {
-            // eKuiper writes the name into its SQL as it is, so PostgreSQL folds one that is not quoted.
-            let name = |part: &str| match part.trim_matches(['"', '`']) {
-                bare if bare == part && product == Product::Postgres => driver.quote(&bare.to_ascii_lowercase()),
-                bare => driver.quote(bare),
-            };
-            Relation::Fixed(joined(datasource.split('.').map(name), "."))
-        }
+        None => Relation::Fixed(TableName::parse(datasource, &database).sql),
     };
     let connections = props.take("maxConnections")?.filter(|&count| count > 0).unwrap_or(CONNECTIONS);
-    build(driver, relation, connections, wanted)
+    build(database.driver, relation, connections, wanted)
 }

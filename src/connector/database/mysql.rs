@@ -1,13 +1,15 @@
 //! MySQL and MariaDB. The keys of a batch travel as a derived table of parameters.
 
-use sqlx::mysql::{MySqlArguments, MySqlConnectOptions, MySqlRow};
+use sqlx::error::DatabaseError;
+use sqlx::mysql::{MySqlArguments, MySqlConnectOptions, MySqlDatabaseError, MySqlRow};
 use sqlx::{
     Arguments, AssertSqlSafe, Column as _, ConnectOptions, Connection, Executor, MySqlConnection, Row, SqlSafeStr,
     Statement as _, TypeInfo,
 };
 
-use super::driver::{Column, Description, Driver, Failure, Reader, Session, Statement, joined, pad};
+use super::driver::{Blame, Column, Description, Driver, Failure, Reader, Session, Statement, joined, pad};
 use super::kind::Kind;
+use super::name::TableName;
 use crate::data::{RowError, Value};
 use crate::settings::Limits;
 use crate::table::BoxFuture;
@@ -58,6 +60,11 @@ impl Driver for MySqlConnectOptions {
         }
     }
 
+    fn placeholder(&self, _number: usize, parameter: Option<&Column>) -> String {
+        // As text, it would be compared as a float.
+        if parameter.is_some_and(|it| it.kind == Kind::Decimal) { "CAST(? AS DECIMAL(65, 30))" } else { "?" }.to_owned()
+    }
+
     fn join(&self, select: &str, from: &str, key: &[&Column], mut arguments: Vec<Value>) -> Statement {
         // Typed, or else the server would compare as floats, and find 'pump' equal to 0.
         let parameter = |(number, column): (usize, &&Column)| {
@@ -94,6 +101,48 @@ impl Driver for MySqlConnectOptions {
             arguments,
         }
     }
+
+    fn unique_indexes(&self, table: &TableName) -> Option<Statement> {
+        let sql = "SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS \
+             WHERE TABLE_NAME = ? AND TABLE_SCHEMA = COALESCE(?, DATABASE()) AND NON_UNIQUE = 0";
+        let mut parts = table.parts.iter().rev().map(String::as_str);
+        Some(Statement { sql: sql.to_owned(), arguments: vec![parts.next().into(), parts.next().into()] })
+    }
+
+    fn on_conflict(&self, _key: &[String], others: &[String]) -> String {
+        let set = joined(others.iter().map(|name| format!("{name} = VALUES({name})")), ", ");
+        format!(" ON DUPLICATE KEY UPDATE {set}")
+    }
+
+    fn blame(&self, error: &dyn DatabaseError) -> Blame {
+        let Some(error) = error.try_downcast_ref::<MySqlDatabaseError>() else { return Blame::Server };
+        match (error.number(), error.code().and_then(|state| state.get(..2)).unwrap_or_default()) {
+            // Too large; characters that the column lacks; no default; a bad value; a view's or the
+            // table's check; no partition; a trigger's signal; a value for a generated column.
+            (
+                1118 | 1267 | 1300 | 3854 | 3988 | 1364 | 1423 | 1366 | 1411 | 1369 | 3819 | 1526 | 1644 | 1906 | 3105,
+                _,
+            )
+            | (_, "01" | "21" | "22" | "23" | "44" | "45") => Blame::Row,
+            // Out of a user's quota, which has the state of a bad name.
+            (1203 | 1226, _) => Blame::Server,
+            (1288 | 1471, _) | (_, "42") => Blame::Table,
+            _ => Blame::Server,
+        }
+    }
+}
+
+fn arguments(values: &[Value]) -> sqlx::Result<MySqlArguments> {
+    let mut arguments = MySqlArguments::default();
+    for value in values {
+        match value {
+            Value::Int(integer) => arguments.add(integer),
+            Value::Bytes(bytes) => arguments.add(&**bytes),
+            text_or_null => arguments.add(text_or_null.as_str()),
+        }
+        .map_err(sqlx::Error::Encode)?;
+    }
+    Ok(arguments)
 }
 
 fn cell(row: &MySqlRow, index: usize, kind: Kind, limits: &Limits) -> Result<Value, RowError> {
@@ -104,6 +153,7 @@ fn cell(row: &MySqlRow, index: usize, kind: Kind, limits: &Limits) -> Result<Val
 impl Session for MySqlConnection {
     fn describe<'a>(&'a mut self, from: &'a str, parameters: usize) -> BoxFuture<'a, sqlx::Result<Description>> {
         Box::pin(async move {
+            self.clear_cached_statements().await?;
             let prepared = self.prepare(AssertSqlSafe(format!("SELECT * FROM {from} t")).into_sql_str()).await?;
             let column = |name: &str, kind| Column { name: name.into(), kind, detail: String::new() };
             let described = prepared.columns().iter();
@@ -126,10 +176,24 @@ impl Session for MySqlConnection {
     }
 
     fn run<'a>(&'a mut self, statement: Statement, reader: Reader<'a>) -> BoxFuture<'a, Result<(), Failure>> {
+        Box::pin(async move { reader.read(self, statement.sql, arguments(&statement.arguments)?, cell).await })
+    }
+
+    fn change(&mut self, Statement { sql, arguments: values }: Statement) -> BoxFuture<'_, sqlx::Result<u64>> {
         Box::pin(async move {
-            let mut arguments = MySqlArguments::default();
-            statement.arguments.iter().try_for_each(|it| arguments.add(it.as_str())).map_err(sqlx::Error::Encode)?;
-            reader.read(self, statement.sql, arguments, cell).await
+            let done = match values.is_empty() {
+                // MySQL cannot prepare `BEGIN`.
+                true => self.execute(AssertSqlSafe(sql)).await,
+                false => sqlx::query_with(AssertSqlSafe(sql), arguments(&values)?).execute(self).await,
+            };
+            Ok(done?.rows_affected())
+        })
+    }
+
+    fn largest_row(&mut self) -> BoxFuture<'_, sqlx::Result<usize>> {
+        Box::pin(async {
+            let bytes: i64 = sqlx::query_scalar("SELECT CAST(@@max_allowed_packet AS SIGNED)").fetch_one(self).await?;
+            Ok(bytes.try_into().unwrap_or(usize::MAX))
         })
     }
 

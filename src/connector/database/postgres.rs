@@ -1,30 +1,29 @@
 //! PostgreSQL. The keys of a batch travel as one array for each key column.
 
-use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow, PgTypeInfo, PgTypeKind};
+use sqlx::error::DatabaseError;
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgRow, PgTypeInfo, PgTypeKind};
 use sqlx::{
     Arguments, AssertSqlSafe, Column as _, ConnectOptions, Connection, Executor, PgConnection, Row, SqlSafeStr,
     Statement as _, TypeInfo,
 };
 
-use super::driver::{Column, Description, Driver, Failure, Reader, Session, Statement, joined};
+use super::driver::{Blame, Column, Description, Driver, Failure, Reader, Session, Statement, joined};
 use super::kind::Kind;
+use super::name::TableName;
 use crate::data::{RowError, Value};
 use crate::settings::Limits;
 use crate::table::BoxFuture;
-
-/// As a column's detail: it has no text form that is JSON, but can be turned into one.
-const NESTED: &str = "nested";
 
 pub(super) fn driver(url: &str) -> sqlx::Result<Box<dyn Driver>> {
     let options: PgConnectOptions = url.parse()?;
     Ok(Box::new(options.application_name("brooklet").statement_cache_capacity(32).disable_statement_logging()))
 }
 
-/// The detail is the type to which a probe is cast, where that cannot fail.
+/// The detail is the type to which text is cast. Where it is left empty, the server is asked.
 fn column(name: &str, info: &PgTypeInfo) -> Column {
     let (kind, detail) = match (info.kind(), info.name()) {
         (PgTypeKind::Domain(base), _) => return column(name, base),
-        (PgTypeKind::Array(_) | PgTypeKind::Composite(_), _) | (_, "hstore") => (Kind::Json, NESTED),
+        (PgTypeKind::Array(_) | PgTypeKind::Composite(_), _) | (_, "hstore") => (Kind::Json, ""),
         (_, "BOOL") => (Kind::Bool, "bool"),
         (_, "INT2" | "INT4" | "INT8") => (Kind::Signed, "int8"),
         (_, "FLOAT4") => (Kind::Float32, "float4"),
@@ -60,7 +59,7 @@ impl Driver for PgConnectOptions {
         let name = self.quote(&column.name);
         match column.kind {
             Kind::Bytes => format!("t.{name}"),
-            Kind::Json if column.detail == NESTED => format!("to_json(t.{name})::text"),
+            Kind::Json => format!("to_json(t.{name})::text"),
             // A cast to text is not always what the type prints: it adds `/32` to an address.
             Kind::Other => format!("CASE WHEN t.{name} IS NOT NULL THEN concat(t.{name}) END"),
             _ => format!("t.{name}::text"),
@@ -69,6 +68,18 @@ impl Driver for PgConnectOptions {
 
     fn argument(&self, column: &Column, probe: &Value) -> Option<Value> {
         column.kind.write(probe).filter(|text| !text.contains('\0')).map(Value::from)
+    }
+
+    fn stored(&self, column: &Column, value: &Value) -> Result<Value, RowError> {
+        Ok(match (column.kind, value) {
+            (Kind::Json, Value::Array(_)) if column.detail.ends_with("[]") => array_literal(value)?.into(),
+            (Kind::Json, Value::Str(_)) if !matches!(column.detail.as_str(), "json" | "jsonb") => value.clone(),
+            (Kind::Bytes, _) => Kind::Bytes.write(&Kind::Bytes.store(value)?).into(),
+            (kind, _) => match kind.store(value)? {
+                Value::Int(integer) => integer.to_string().into(),
+                text_or_null => text_or_null,
+            },
+        })
     }
 
     fn placeholder(&self, number: usize, parameter: Option<&Column>) -> String {
@@ -102,6 +113,55 @@ impl Driver for PgConnectOptions {
             arguments: (0..key.len()).map(array).collect(),
         }
     }
+
+    fn unique_indexes(&self, table: &TableName) -> Option<Statement> {
+        let sql = "SELECT i.indexrelid::text, a.attname::text FROM pg_index i \
+             JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = ANY(i.indkey[:i.indnkeyatts - 1]) \
+             WHERE i.indrelid = CAST($1 AS regclass) AND i.indisunique AND i.indimmediate AND i.indisvalid \
+             AND i.indpred IS NULL AND i.indexprs IS NULL";
+        Some(Statement { sql: sql.to_owned(), arguments: vec![table.sql.as_str().into()] })
+    }
+
+    /// A trigger may raise any code, so it is the other kinds that are listed.
+    fn blame(&self, error: &dyn DatabaseError) -> Blame {
+        let Some(error) = error.try_downcast_ref::<PgDatabaseError>() else { return Blame::Server };
+        match (error.code(), error.code().get(..2).unwrap_or_default()) {
+            // A value for a generated column, and a row that a security policy bars.
+            ("428C9", _) => Blame::Row,
+            ("42501", _) if error.routine() == Some("ExecWithCheckOptions") => Blame::Row,
+            ("55000", _) | (_, "0A" | "3F" | "42") => Blame::Table,
+            (_, "08" | "25" | "26" | "28" | "3D" | "40" | "53" | "55" | "57" | "58" | "F0" | "HV" | "XX") => {
+                Blame::Server
+            }
+            _ => Blame::Row,
+        }
+    }
+}
+
+fn array_literal(value: &Value) -> Result<String, RowError> {
+    Ok(match value {
+        Value::Null => "NULL".to_owned(),
+        Value::Array(items) => {
+            format!("{{{}}}", items.iter().map(array_literal).collect::<Result<Vec<_>, _>>()?.join(","))
+        }
+        _ => format!("\"{}\"", Kind::Text.store(value)?.to_string().replace('\\', "\\\\").replace('"', "\\\"")),
+    })
+}
+
+fn arguments(values: &[Value]) -> sqlx::Result<PgArguments> {
+    let mut arguments = PgArguments::default();
+    for value in values {
+        match value {
+            Value::Array(items) => arguments.add(items.iter().map(Value::as_str).collect::<Vec<_>>()),
+            single => arguments.add(single.as_str()),
+        }
+        .map_err(sqlx::Error::Encode)?;
+    }
+    Ok(arguments)
+}
+
+async fn type_name(connection: &mut PgConnection, info: &PgTypeInfo) -> sqlx::Result<String> {
+    sqlx::query_scalar("SELECT format_type($1, -1)").bind(info.oid()).fetch_one(connection).await
 }
 
 fn cell(row: &PgRow, index: usize, kind: Kind, limits: &Limits) -> Result<Value, RowError> {
@@ -112,28 +172,31 @@ fn cell(row: &PgRow, index: usize, kind: Kind, limits: &Limits) -> Result<Value,
 impl Session for PgConnection {
     fn describe<'a>(&'a mut self, from: &'a str, _parameters: usize) -> BoxFuture<'a, sqlx::Result<Description>> {
         Box::pin(async move {
+            self.clear_cached_statements().await?;
             let prepared = self.prepare(AssertSqlSafe(format!("SELECT * FROM {from} t")).into_sql_str()).await?;
-            let columns = prepared.columns().iter().map(|it| column(it.name(), it.type_info())).collect();
-            let mut parameters = Vec::new();
+            let (mut columns, mut parameters) = (Vec::new(), Vec::new());
+            for described in prepared.columns() {
+                let mut column = column(described.name(), described.type_info());
+                if column.detail.is_empty() {
+                    column.detail = type_name(self, described.type_info()).await?;
+                }
+                columns.push(column);
+            }
             for info in prepared.parameters().and_then(|either| either.left()).unwrap_or_default() {
-                let name = sqlx::query_scalar("SELECT format_type($1, -1)").bind(info.oid());
-                parameters.push(Column { detail: name.fetch_one(&mut *self).await?, ..column("", info) });
+                parameters.push(Column { detail: type_name(self, info).await?, ..column("", info) });
             }
             Ok(Description { columns, parameters })
         })
     }
 
     fn run<'a>(&'a mut self, statement: Statement, reader: Reader<'a>) -> BoxFuture<'a, Result<(), Failure>> {
+        Box::pin(async move { reader.read(self, statement.sql, arguments(&statement.arguments)?, cell).await })
+    }
+
+    fn change(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<u64>> {
         Box::pin(async move {
-            let mut arguments = PgArguments::default();
-            for argument in &statement.arguments {
-                match argument {
-                    Value::Array(items) => arguments.add(items.iter().map(Value::as_str).collect::<Vec<_>>()),
-                    single => arguments.add(single.as_str()),
-                }
-                .map_err(sqlx::Error::Encode)?;
-            }
-            reader.read(self, statement.sql, arguments, cell).await
+            let query = sqlx::query_with(AssertSqlSafe(statement.sql), arguments(&statement.arguments)?);
+            Ok(query.execute(self).await?.rows_affected())
         })
     }
 

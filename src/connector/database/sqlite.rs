@@ -1,21 +1,23 @@
-//! SQLite, opened for reading only. A value has a type of its own here, whatever its column's is.
+//! SQLite. A value has a type of its own here, whatever its column's is.
 
 use std::path::Path;
 
+use sqlx::error::DatabaseError;
 use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow};
 use sqlx::{
     Arguments, AssertSqlSafe, Column as _, ConnectOptions, Connection, Executor, Row, SqlSafeStr, SqliteConnection,
     Statement as _, TypeInfo, ValueRef,
 };
 
-use super::driver::{Column, Description, Driver, Failure, Reader, Session, Statement, joined, pad};
+use super::Mode;
+use super::driver::{Blame, Column, Description, Driver, Failure, Reader, Session, Statement, joined, pad};
 use super::kind::Kind;
 use crate::data::{RowError, Value};
 use crate::settings::Limits;
 use crate::table::BoxFuture;
 
-pub(super) fn driver(path: &Path) -> Box<dyn Driver> {
-    let options = SqliteConnectOptions::new().filename(path).read_only(true).row_buffer_size(1024);
+pub(super) fn driver(path: &Path, mode: Mode) -> Box<dyn Driver> {
+    let options = SqliteConnectOptions::new().filename(path).read_only(mode == Mode::Read).row_buffer_size(1024);
     Box::new(options.statement_cache_capacity(32).disable_statement_logging())
 }
 
@@ -38,6 +40,16 @@ impl Driver for SqliteConnectOptions {
         }
     }
 
+    fn stored(&self, _column: &Column, value: &Value) -> Result<Value, RowError> {
+        match value {
+            Value::Int(integer) | Value::Whole(integer) => Ok(Value::Int(*integer)),
+            Value::Bool(flag) => Ok(Value::Int((*flag).into())),
+            Value::Float(_) | Value::Bytes(_) => Ok(value.clone()),
+            Value::Time(_) => Kind::Timestamp.store(value),
+            _ => Kind::Text.store(value),
+        }
+    }
+
     fn join(&self, select: &str, from: &str, key: &[&Column], mut arguments: Vec<Value>) -> Statement {
         // The `+` lets the column's affinity convert the probe, as it would a literal.
         let test = |(number, column): (usize, &&Column)| match column.kind {
@@ -52,6 +64,33 @@ impl Driver for SqliteConnectOptions {
             arguments,
         }
     }
+
+    fn blame(&self, error: &dyn DatabaseError) -> Blame {
+        const ERROR: u32 = 1;
+        const TOO_BIG: u32 = 18;
+        const CONSTRAINT: u32 = 19;
+        const MISMATCH: u32 = 20;
+        let is_about_table = ["no such", "no column", "cannot modify", "may not be modified", "foreign key mismatch"];
+        match error.code().and_then(|code| code.parse::<u32>().ok()).map(|extended| extended & 0xff) {
+            Some(ERROR) if is_about_table.iter().any(|words| error.message().contains(words)) => Blame::Table,
+            Some(ERROR | TOO_BIG | CONSTRAINT | MISMATCH) => Blame::Row,
+            _ => Blame::Server,
+        }
+    }
+}
+
+fn arguments(values: &[Value]) -> sqlx::Result<SqliteArguments> {
+    let mut arguments = SqliteArguments::default();
+    for value in values {
+        match value {
+            Value::Int(integer) => arguments.add(integer),
+            Value::Float(float) => arguments.add(float),
+            Value::Bytes(bytes) => arguments.add(&**bytes),
+            text_or_null => arguments.add(text_or_null.as_str()),
+        }
+        .map_err(sqlx::Error::Encode)?;
+    }
+    Ok(arguments)
 }
 
 fn cell(row: &SqliteRow, index: usize, kind: Kind, limits: &Limits) -> Result<Value, RowError> {
@@ -72,6 +111,9 @@ fn cell(row: &SqliteRow, index: usize, kind: Kind, limits: &Limits) -> Result<Va
 impl Session for SqliteConnection {
     fn describe<'a>(&'a mut self, from: &'a str, parameters: usize) -> BoxFuture<'a, sqlx::Result<Description>> {
         Box::pin(async move {
+            // A connection learns of another's `ALTER TABLE` only by running something.
+            self.clear_cached_statements().await?;
+            self.execute("SELECT 1 FROM sqlite_master LIMIT 1").await?;
             let prepared = self.prepare(AssertSqlSafe(format!("SELECT * FROM {from} t")).into_sql_str()).await?;
             let column = |name: &str, type_name: &str| {
                 let kind = match type_name {
@@ -88,18 +130,13 @@ impl Session for SqliteConnection {
     }
 
     fn run<'a>(&'a mut self, statement: Statement, reader: Reader<'a>) -> BoxFuture<'a, Result<(), Failure>> {
+        Box::pin(async move { reader.read(self, statement.sql, arguments(&statement.arguments)?, cell).await })
+    }
+
+    fn change(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<u64>> {
         Box::pin(async move {
-            let mut arguments = SqliteArguments::default();
-            for argument in &statement.arguments {
-                match argument {
-                    Value::Int(integer) => arguments.add(integer),
-                    Value::Float(float) => arguments.add(float),
-                    Value::Bytes(bytes) => arguments.add(&**bytes),
-                    text_or_null => arguments.add(text_or_null.as_str()),
-                }
-                .map_err(sqlx::Error::Encode)?;
-            }
-            reader.read(self, statement.sql, arguments, cell).await
+            let query = sqlx::query_with(AssertSqlSafe(statement.sql), arguments(&statement.arguments)?);
+            Ok(query.execute(self).await?.rows_affected())
         })
     }
 

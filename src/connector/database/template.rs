@@ -1,8 +1,9 @@
-//! eKuiper's `templateSql`, in which `{{.column}}` stands for a join key.
+//! eKuiper's `templateSql`, in which `{{.column}}` stands for a join key or an index.
 //!
 //! Invariant: a key never becomes SQL. Each use is a parameter, and a quoted string that mentions
 //! a key is one parameter as a whole.
 
+use super::driver::{Description, Driver, Session};
 use crate::data::{Text, Value};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +25,7 @@ fn take_key(rest: &mut &str) -> Result<Option<Piece>, String> {
     let (action, after) = inside.split_once("}}").ok_or("`templateSql` has a `{{` that is never closed")?;
     let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
     let name = action.trim_matches(['-', ' ']).strip_prefix('.').filter(is_name).ok_or_else(|| {
-        format!("`templateSql` can name only join keys, as {{{{.id}}}}; do the work of {{{{{action}}}}} in its SQL")
+        format!("`templateSql` can name only join keys and indexes, as {{{{.id}}}}; do the work of {{{{{action}}}}} in its SQL")
     })?;
     *rest = after;
     Ok(Some(Piece::Key(name.into())))
@@ -77,8 +78,9 @@ impl Template {
         Ok(Self { fragments, parameters })
     }
 
-    pub fn parameter_count(&self) -> usize {
-        self.parameters.len()
+    pub async fn describe(&self, driver: &dyn Driver, session: &mut dyn Session) -> sqlx::Result<Description> {
+        let from = format!("({}\n)", self.sql(|number| driver.placeholder(number, None)));
+        session.describe(&from, self.parameters.len()).await
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Text> {
@@ -128,7 +130,10 @@ mod tests {
     #[test]
     fn logic_is_refused() {
         let error = Template::parse("SELECT {{if .a}}1{{end}}").unwrap_err();
-        assert_eq!(error, "`templateSql` can name only join keys, as {{.id}}; do the work of {{if .a}} in its SQL");
+        assert_eq!(
+            error,
+            "`templateSql` can name only join keys and indexes, as {{.id}}; do the work of {{if .a}} in its SQL"
+        );
         assert!(Template::parse("SELECT '{{.a}}").is_err() && Template::parse("SELECT {{.a").is_err());
     }
 }

@@ -42,7 +42,11 @@ impl Layout {
             Some(method) => method.reader(file)?,
             None => file,
         };
-        if self.decoding.format() == Format::Binary { Ok(plain) } else { to_utf8(plain, self.encoding) }
+        if matches!(self.decoding.format(), Format::Binary | Format::Protobuf) {
+            Ok(plain)
+        } else {
+            to_utf8(plain, self.encoding)
+        }
     }
 
     fn input(&self, path: &Path) -> io::Result<Input> {

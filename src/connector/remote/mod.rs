@@ -1,4 +1,4 @@
-//! Which outside system a dictionary or lookup table names. Nothing here connects to it.
+//! Which outside system a dictionary, lookup table, stream or sink names. Nothing here connects to it.
 
 #![cfg_attr(not(all(feature = "databases", feature = "redis")), allow(unused))]
 
@@ -10,7 +10,9 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 
 use super::file::FileRoots;
-use super::{document, with_feature};
+use super::{Sink, Source, document, with_feature};
+use crate::clock::Clock;
+use crate::codec::Decoding;
 use crate::data::{Schema, Text, did_you_mean};
 use crate::settings::{Limits, Props, SettingError};
 use crate::table::dictionary::RemoteSource;
@@ -55,6 +57,36 @@ pub fn table_source(kind: &str, datasource: &str, props: &mut Props, wanted: Wan
         _ => Err(SettingError(format!(
             "a lookup table's TYPE must be memory, sql, redis, httppull or simulator, not `{kind}`"
         ))),
+    }
+}
+
+/// A stream of the `TYPE` sql.
+pub fn sql_source(
+    datasource: &str,
+    props: &mut Props,
+    wanted: Wanted<'_>,
+    clock: Clock,
+) -> Result<Box<dyn Source>, SettingError> {
+    with_feature!("databases", "sql", super::database::source(datasource, props, wanted, clock))
+}
+
+/// A stream of the `TYPE` redisSub.
+pub fn redis_source(
+    datasource: &str,
+    decoding: Decoding,
+    props: &mut Props,
+    clock: Clock,
+    limits: &Limits,
+) -> Result<Box<dyn Source>, SettingError> {
+    with_feature!("redis", "redisSub", super::redis::subscriber(datasource, decoding, props, clock, limits))
+}
+
+/// An action of the type sql, redis or redisPub.
+pub fn store_sink(kind: &str, props: &mut Props, roots: &FileRoots) -> Result<Box<dyn Sink>, SettingError> {
+    match kind {
+        "sql" => with_feature!("databases", kind, super::database::sink(props, roots)),
+        "redis" => with_feature!("redis", kind, super::redis::sink(props)),
+        _ => with_feature!("redis", kind, super::redis::publisher(props)),
     }
 }
 

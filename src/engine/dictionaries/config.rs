@@ -82,7 +82,7 @@ impl Core {
         }
     }
 
-    pub(super) fn wanted<'a>(&'a self, schema: &'a Schema, primary_key: &'a [Text]) -> Wanted<'a> {
+    pub(in crate::engine) fn wanted<'a>(&'a self, schema: &'a Schema, primary_key: &'a [Text]) -> Wanted<'a> {
         Wanted {
             schema,
             primary_key,

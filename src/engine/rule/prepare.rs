@@ -37,7 +37,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     let mut plan = plan_rule(&body.sql, catalog, &options.plan).map_err(EngineError::invalid)?;
     warnings.append(&mut plan.warnings);
     let mut fingerprint = format!("{} {}", options.plan.is_event_time, body.sql.trim());
-    let mut sources = Vec::new();
+    let (mut sources, schemas) = (Vec::new(), catalog.schemas());
     for relation in plan.inputs.iter().map(|input| &input.relation) {
         let name = &relation.name;
         if relation.options.temp && !definition.is_temp {
@@ -45,7 +45,8 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
                 "`{name}` is TEMP, so a rule that reads it needs \"temp\": true"
             )));
         }
-        let (source, notes) = core.source(relation).map_err(|it| EngineError::Invalid(format!("in `{name}`, {it}")))?;
+        let (source, notes) =
+            core.source(relation, &schemas).map_err(|it| EngineError::Invalid(format!("in `{name}`, {it}")))?;
         warnings.extend(notes.iter().map(|note| format!("in `{name}`, {note}")));
         fingerprint += &relation.describe();
         sources.push(source);
@@ -59,7 +60,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     for (sink_type, members) in &body.actions {
         let place = format!("in action {} ({sink_type})", sinks.len() + 1);
         let (sink, mut notes) = core
-            .sink(&definition.id, sink_type, members, options.send_error)
+            .sink(&definition.id, sink_type, members, options.send_error, &schemas)
             .map_err(|error| EngineError::Invalid(format!("{place}, {error}")))?;
         if let Some(selected) = &plan.output_columns {
             let missing =

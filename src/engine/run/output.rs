@@ -8,7 +8,8 @@ use super::queue_sink::QueueSink;
 use super::{Gauges, Launch, queue_prefix};
 use crate::bus::{Debts, Inbox, Patience, Publication, Topics};
 use crate::codec::{ParcelShaper, RowShaper};
-use crate::data::{Batch, Envelope, EventRef, Parcels, RowError, RowKind, Text, Timestamp, Value};
+use crate::connector::Action;
+use crate::data::{Batch, Envelope, EventRef, Parcels, RowError, RowKind, Text, Timestamp};
 use crate::engine::Core;
 use crate::engine::checkpoint::OutputCut;
 use crate::engine::connectors::{RowKindFields, SinkKind, SinkPlan};
@@ -187,25 +188,14 @@ impl MemorySink {
 fn mark_row_kinds(results: &Batch, field: &str, errors: &mut Vec<RowError>) -> Batch {
     let mut marked = Batch::with_capacity(results.len(), results.value_count());
     results.map_rows(&mut marked, |EventRef { row, envelope }, out| {
-        match row_kind(row.get(field).unwrap_or(&Value::Null), field) {
-            Ok(kind) => out.push(EventRef { row, envelope: Envelope { kind, ..envelope } }),
+        match Action::of(row.get(field), field) {
+            Ok(action) => {
+                let kind = if action == Some(Action::Delete) { RowKind::Delete } else { RowKind::Upsert };
+                out.push(EventRef { row, envelope: Envelope { kind, ..envelope } });
+            }
             Err(error) => errors.push(error),
         }
         Ok(())
     });
     marked
-}
-
-fn row_kind(value: &Value, field: &str) -> Result<RowKind, RowError> {
-    let is = |word: &str| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(word));
-    if value.is_null() || is("insert") || is("update") || is("upsert") {
-        Ok(RowKind::Upsert)
-    } else if is("delete") {
-        Ok(RowKind::Delete)
-    } else {
-        Err(RowError::new(format!(
-            "`{field}` is {}; a row's kind is insert, update, upsert or delete",
-            value.describe()
-        )))
-    }
 }

@@ -21,7 +21,7 @@ use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{Prepared, Rule, RuleDefinition, prepare};
 use crate::engine::run::{Ending, Intake, Launch, Run};
 use crate::engine::{Control, Core, Engine, Event, blocking};
-use crate::plan::RelationKind;
+use crate::plan::{Catalog, RelationKind};
 use crate::sql::{self, Parsed, Statement};
 use crate::topic::TopicFilter;
 
@@ -127,7 +127,7 @@ impl Core {
         let mut prepared = prepare(self, definition, self)?;
         for (input, source) in prepared.plan.inputs.iter().zip(&mut prepared.sources) {
             if input.relation.options.source_type == "mqtt" {
-                *source = self.source(&as_visitor(&input.relation)).map_err(EngineError::invalid)?.0;
+                *source = self.source(&as_visitor(&input.relation), &self.schemas()).map_err(EngineError::invalid)?.0;
             }
             if source.sharing.is_some() {
                 source.policy = FullPolicy::DropOldest;

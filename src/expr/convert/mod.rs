@@ -13,7 +13,8 @@ mod time;
 use std::sync::Arc;
 
 pub(super) use pattern::{MONTHS, TimePattern, WEEKDAYS};
-pub(super) use scalar::{cast_to_text, plain_text};
+pub use scalar::cast_to_text;
+pub(super) use scalar::plain_text;
 pub use time::TimeReader;
 pub(super) use time::{civil, read_time};
 

@@ -17,7 +17,6 @@ fn definitions_are_typed_and_checked() {
         "STREAM r () WITH (FORMAT='xml')",
         "STREAM r () WITH (SHARED='yes')",
         "STREAM r () WITH (EXTRA='[1]')",
-        "STREAM r () WITH (SCHEMAID='a.B')",
         "STREAM r () WITH (PERSIST=false)",
         "STREAM r (a BYTEA, b BYTEA) WITH (FORMAT='binary')",
         "TABLE r () WITH (RETAIN_SIZE='-1')",
@@ -43,10 +42,9 @@ fn definitions_are_typed_and_checked() {
         LookupTable sql "limits" json [] 1
         `a/b` cannot be a name; use ASCII letters, digits, `_` and `-`
         unknown option `DATASORCE`; did you mean `DATASOURCE`?
-        FORMAT cannot be "xml"; use one of json, binary, delimited, urlencoded
+        FORMAT cannot be "xml"; use one of json, binary, delimited, urlencoded, protobuf
         SHARED cannot be "yes"; use one of true, false
         EXTRA must be a JSON object: invalid type: sequence, expected a map at line 1 column 0
-        SCHEMAID is not supported; declare the columns in the statement
         PERSIST applies only to a table with a KEY; remove it
         a binary stream takes one BYTEA column for the payload, or no columns
         RETAIN_SIZE must be a whole number of rows

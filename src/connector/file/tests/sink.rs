@@ -88,7 +88,7 @@ async fn rows_with_changing_columns_keep_their_names_across_restarts() {
             send_error: false,
             zone: jiff::tz::TimeZone::UTC,
         };
-        let mut shaper = Shaping::new(&mut props, target, &Limits::default()).unwrap().parcels();
+        let mut shaper = Shaping::new(&mut props, target, &Limits::default(), &Default::default()).unwrap().parcels();
         assert!(props.finish().is_empty());
         let rows: Vec<_> =
             rows.as_array().unwrap().iter().map(|row| Row::from_json(row.as_object().unwrap())).collect();

@@ -4,25 +4,24 @@
 //! A connection goes back to the pool only after a query has run to its end.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use compact_str::ToCompactString;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::driver::{Cells, Column, Description, Driver, Failure, Reader, Session, Statement, joined};
+use super::driver::{
+    CONNECTION_LIFE, Cells, Column, Description, Driver, Failure, Reader, Session, Statement, connect, joined,
+};
 use super::kind::Kind;
+use super::projection::{Projection, find, row_of};
 use super::template::Template;
-use crate::data::{Key, Row, RowError, Schema, Shape, Text, Value, did_you_mean};
+use crate::data::{Key, RowError, Schema, Shape, Text, Value};
 use crate::settings::Limits;
 use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, Reply, Rows, TakeRow};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A new connection looks at the columns afresh, and finds a file or server that has been replaced.
-const CONNECTION_LIFE: Duration = Duration::from_secs(600);
 /// A template is repeated for each key, and SQLite joins at most 500 queries into one.
 const KEYS_PER_TEMPLATE: usize = 256;
 
@@ -66,49 +65,16 @@ struct Connection {
 /// For the first cell of a result's row, the keys that the row answers.
 type Labels = HashMap<Text, SmallVec<[usize; 2]>>;
 
-fn find<'a>(columns: &'a [Column], name: &str) -> Result<&'a Column, Outage> {
-    let in_any_case = || columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
-    columns.iter().find(|column| column.name == name).or_else(in_any_case).ok_or_else(|| {
-        Outage(format!("it has no column `{name}`{}", did_you_mean(name, columns.iter().map(|it| it.name.as_str()))))
-    })
-}
-
-fn row_of(shape: &Arc<Shape>, cells: Cells<'_>) -> Result<Row, RowError> {
-    let mut values = Vec::with_capacity(shape.len());
-    for (cell, column) in cells.zip(shape.columns()) {
-        values.push(cell.map_err(|error| RowError::new(format_args!("column `{}`: {error}", column.name)))?);
-    }
-    Ok(Row::new(shape.clone(), values))
-}
-
 impl DatabaseSource {
     async fn connect(&self) -> Result<Connection, Failure> {
-        let late = |_| Outage(format!("no connection within {CONNECT_TIMEOUT:?}"));
-        let mut session = timeout(CONNECT_TIMEOUT, self.driver.connect()).await.map_err(late)??;
+        let mut session = connect(&*self.driver).await?;
         let description = match &self.relation {
             Relation::Fixed(from) => session.describe(from, 0).await?,
-            Relation::Template(template) => {
-                let from = format!("({}\n)", template.sql(|number| self.driver.placeholder(number, None)));
-                session.describe(&from, template.parameter_count()).await?
-            }
+            Relation::Template(template) => template.describe(&*self.driver, &mut *session).await?,
         };
-        let mut selected: Vec<(&Text, &Column, Kind)> = Vec::new();
-        if self.schema.is_schemaless() {
-            selected.extend(description.columns.iter().map(|column| (&column.name, column, column.kind)));
-        }
-        for field in &self.schema.fields {
-            match find(&description.columns, &field.name) {
-                Ok(column) => selected.push((&field.name, column, column.kind.read_as(&field.data_type))),
-                Err(missing) if self.needs_all_columns && field.default.is_none() => return Err(missing.into()),
-                Err(_) => {}
-            }
-        }
-        let shape = Shape::of(selected.iter().map(|&(name, ..)| name.clone()));
-        if shape.is_empty() || shape.has_duplicates() {
-            return Err(Outage::new("it must have the declared columns, and no two with one name").into());
-        }
-        let select = joined(selected.iter().map(|(_, column, _)| self.driver.select(column)), ", ");
-        let kinds = [Kind::Text].into_iter().chain(selected.iter().map(|&(.., kind)| kind)).collect();
+        let Projection { select, mut kinds, shape } =
+            Projection::new(&*self.driver, &description.columns, &self.schema, self.needs_all_columns)?;
+        kinds.insert(0, Kind::Text);
         Ok(Connection { session, opened: Instant::now(), description, select, kinds, shape })
     }
 

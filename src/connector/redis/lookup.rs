@@ -1,21 +1,20 @@
 //! Redis, as the source of a dictionary or lookup table. A batch's keys go in one round trip.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisConnectionInfo, Value as Resp};
+use redis::{Client, Value as Resp};
 use tokio::sync::Semaphore;
 
-use super::remote::{Built, Wanted, take_address};
+use super::{client, connect, login, take_client};
 use crate::codec::json::parse_value;
+use crate::connector::remote::{Built, Wanted, take_address};
 use crate::data::{Key, Row, RowError, ShapeCache, Text, Value};
 use crate::settings::{Limits, Props, SettingError};
 use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, Reply, Rows, TakeRow};
 
 const CONNECTIONS: usize = 4;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Between the parts of a composite key, as is the custom.
 const SEPARATOR: &str = ":";
 
@@ -43,10 +42,7 @@ struct RedisSource {
     limits: Limits,
 }
 
-fn build(address: &str, login: RedisConnectionInfo, storage: Storage, prefix: String, wanted: Wanted<'_>) -> Built {
-    let info = format!("redis://{address}").into_connection_info();
-    let client = info.and_then(|info| Client::open(info.set_redis_settings(login.set_skip_set_lib_name())));
-    let client = client.map_err(|_| SettingError("Redis's address must be a host and a port".to_owned()))?;
+fn build(client: Client, storage: Storage, prefix: String, wanted: Wanted<'_>) -> Built {
     let others: Vec<_> = wanted.schema.names().filter(|name| !wanted.primary_key.iter().any(|it| it == name)).collect();
     let attribute = (others.len() == 1 && !wanted.primary_key.is_empty()).then(|| others[0].into());
     if storage == Storage::Simple && attribute.is_none() {
@@ -57,29 +53,22 @@ fn build(address: &str, login: RedisConnectionInfo, storage: Storage, prefix: St
     Ok(Arc::new(RedisSource { client, idle, permits, storage, prefix, primary_key, attribute, limits }))
 }
 
-fn login(user: Option<String>, password: Option<String>, database: u64) -> RedisConnectionInfo {
-    let login = RedisConnectionInfo::default().set_db(database.try_into().unwrap_or(i64::MAX));
-    let login = user.into_iter().fold(login, RedisConnectionInfo::set_username);
-    password.into_iter().fold(login, RedisConnectionInfo::set_password)
-}
-
 /// A dictionary's `REDIS(…)`.
-pub(super) fn dictionary(props: &mut Props, wanted: Wanted<'_>) -> Built {
+pub fn dictionary(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let (host, port) = take_address(props, 6379)?;
     let database = props.take("DB_INDEX")?.or(props.take("DB")?).unwrap_or(0);
     let login = login(props.take("USER")?, props.take("PASSWORD")?, database);
     let choices = [("json", Storage::Json), ("simple", Storage::Simple), ("hash", Storage::Hash)];
     let storage = props.take_choice("STORAGE_TYPE", &choices)?.unwrap_or(Storage::Json);
-    build(&format!("{host}:{port}"), login, storage, props.take("PREFIX")?.unwrap_or_default(), wanted)
+    build(client(&format!("{host}:{port}"), login)?, storage, props.take("PREFIX")?.unwrap_or_default(), wanted)
 }
 
 /// eKuiper's `TYPE="redis"`.
-pub(super) fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
+pub fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
     let no_number = |_| SettingError(format!("DATASOURCE must be the number of a Redis database, not {datasource:?}"));
-    let login = login(props.take("username")?, props.take("password")?, datasource.parse().map_err(no_number)?);
+    let client = take_client(props, datasource.parse().map_err(no_number)?)?;
     let storage = props.take_choice("dataType", &[("string", Storage::Json), ("list", Storage::List)])?;
-    let address = props.take_or("addr", "127.0.0.1:6379".to_owned())?;
-    build(&address, login, storage.unwrap_or(Storage::Json), String::new(), wanted)
+    build(client, storage.unwrap_or(Storage::Json), String::new(), wanted)
 }
 
 fn text_or_bytes(bytes: Vec<u8>) -> Value {
@@ -107,11 +96,7 @@ impl RedisSource {
             let was_known = known.is_some();
             let mut connection = match known.take() {
                 Some(connection) => connection,
-                None => {
-                    let config = AsyncConnectionConfig::new().set_connection_timeout(Some(CONNECT_TIMEOUT));
-                    let config = config.set_response_timeout(None);
-                    self.client.get_multiplexed_async_connection_with_config(&config).await.map_err(Outage::new)?
-                }
+                None => connect(&self.client).await.map_err(Outage::new)?,
             };
             let replies = match connection.req_packed_commands(commands, 0, commands.len()).await {
                 Ok(replies) => replies,

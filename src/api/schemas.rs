@@ -1,0 +1,105 @@
+//! `/schemas`: the `.proto` files that the protobuf format reads.
+
+use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Path, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::LOCATION;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use super::Api;
+use super::reply::{self, JsonBody, Refusal, Reply};
+use super::routes::Routes;
+use crate::engine::{SchemaRequest, check_schema_type, read_text_from};
+
+type Named = Path<(String, String)>;
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .read("GET /schemas/{type}", "List the schemas", list)
+        .write("POST /schemas/{type}", "Store a new schema", create)
+        .read("GET /schemas/{type}/{name}", "Show a schema", show)
+        .write("PUT /schemas/{type}/{name}", "Store or replace a schema", replace)
+        .write("DELETE /schemas/{type}/{name}", "Drop a schema", delete)
+        .write("PUT /schemas/{type}/{name}/upload", "Store or replace a schema from a form's file", upload)
+}
+
+async fn list(State(api): State<Api>, Path(kind): Path<String>) -> Reply {
+    check_schema_type(&kind)?;
+    Ok(reply::json(&Vec::from_iter(api.engine.schemas().iter().map(|(name, _)| name))))
+}
+
+async fn create(State(api): State<Api>, Path(kind): Path<String>, JsonBody(request): JsonBody<SchemaRequest>) -> Reply {
+    check_schema_type(&kind)?;
+    let done = format!("{kind} schema {} is created", request.name.as_deref().unwrap_or_default());
+    api.engine.put_schema(request, false).await?;
+    Ok((StatusCode::CREATED, done).into_response())
+}
+
+async fn show(State(api): State<Api>, Path((kind, name)): Named) -> Reply {
+    check_schema_type(&kind)?;
+    let file = api.engine.schema_file(&name)?;
+    let mut shown = json!({"type": kind, "name": name, "content": file.content});
+    if !file.version.is_empty() {
+        shown["version"] = file.version.into();
+    }
+    Ok(reply::json(&shown))
+}
+
+async fn replace(
+    State(api): State<Api>,
+    Path((kind, name)): Named,
+    JsonBody(mut request): JsonBody<SchemaRequest>,
+) -> Reply<String> {
+    check_schema_type(&kind)?;
+    if *request.name.get_or_insert_with(|| name.clone()) != name {
+        return Err(Refusal::bad(format!("the body's `name` must be {name:?}, as in the path, or be left out")));
+    }
+    api.engine.put_schema(request, true).await?;
+    Ok(format!("{kind} schema {name} is updated"))
+}
+
+async fn delete(State(api): State<Api>, Path((kind, name)): Named) -> Reply<String> {
+    check_schema_type(&kind)?;
+    api.engine.drop_schema(name.clone()).await?;
+    Ok(format!("{kind} schema {name} is deleted"))
+}
+
+async fn upload(State(api): State<Api>, Path((kind, name)): Named, mut http: Request) -> Reply<Response> {
+    check_schema_type(&kind)?;
+    DefaultBodyLimit::max(api.engine.limits().document_bytes).apply(&mut http);
+    let mut form = Multipart::from_request(http, &api).await.map_err(|_| {
+        Refusal::bad("the body must be multipart/form-data, with the schema as `file`".to_owned())
+            .with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE)
+    })?;
+    let unreadable = |error: axum::extract::multipart::MultipartError| {
+        Refusal::bad(format!(
+            "the form cannot be read ({}); it may hold up to `limits.document_bytes`",
+            error.body_text()
+        ))
+    };
+    let mut request = SchemaRequest { name: Some(name.clone()), ..SchemaRequest::default() };
+    while let Some(part) = form.next_field().await.map_err(unreadable)? {
+        let member = match part.name() {
+            Some("file") => &mut request.content,
+            Some("version") => &mut request.version,
+            _ => continue,
+        };
+        let bytes = part.bytes().await.map_err(unreadable)?;
+        if bytes.starts_with(b"PK\x03\x04") {
+            return Err(Refusal::bad(
+                "a zip is not supported; store each .proto file as a schema of its own".to_owned(),
+            ));
+        }
+        let text = read_text_from(&*bytes, bytes.len())
+            .map_err(|reason| Refusal::bad(format!("the schema cannot be read: {reason}")))?;
+        if member.replace(text).is_some() {
+            return Err(Refusal::bad("the form may have `file` and `version` only once each".to_owned()));
+        }
+    }
+    if request.content.is_none() {
+        return Err(Refusal::bad("the form needs the schema as its part `file`".to_owned()));
+    }
+    let status = if api.engine.put_schema(request, true).await? { StatusCode::CREATED } else { StatusCode::OK };
+    let location = [(LOCATION, format!("/schemas/{kind}/{name}"))];
+    Ok((status, location, reply::json(&json!({"type": kind, "name": name}))).into_response())
+}

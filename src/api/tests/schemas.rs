@@ -1,0 +1,83 @@
+use serde_json::{Value as Json, json};
+
+use super::gateway::{Gateway, mqtt, settle};
+
+fn reading(fields: &str) -> Json {
+    json!({"name": "plant", "content": format!("syntax = \"proto3\"; message Reading {{ {fields} }}")})
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schema_is_stored_replaced_and_dropped() {
+    let (mut gateway, first) = (Gateway::start().await, reading("int32 id = 1;"));
+    let created = gateway.http("POST /schemas/protobuf", first.clone()).await;
+    assert_eq!((created.status, created.text.as_str()), (201, "protobuf schema plant is created"));
+    std::fs::write(gateway.path("line.proto"), r#"import "plant.proto"; message Line { repeated Reading all = 1; }"#)
+        .unwrap();
+    let file = format!("file://{}", gateway.path("line.proto").display());
+    let updated = gateway.http("PUT /schemas/protobuf/line", json!({"file": file, "version": "2"})).await;
+    assert_eq!(updated.text, "protobuf schema line is updated");
+
+    for (call, body, expected) in [
+        ("POST /schemas/protobuf", first.clone(), "already exists"),
+        ("POST /schemas/custom", first.clone(), "the only type is protobuf"),
+        ("POST /schemas/protobuf", json!({"name": "../a", "content": "message A {}"}), "letters, digits"),
+        ("POST /schemas/protobuf", json!({"name": "a", "file": "file:///a.proto"}), "file_roots"),
+        ("POST /schemas/protobuf", json!({"name": "a", "soFile": "a.so"}), "Go plugin"),
+        ("PUT /schemas/protobuf/plant", reading("Missing id = 1;"), "'Missing' is not defined"),
+        ("PUT /schemas/protobuf/other", first.clone(), "as in the path"),
+        ("PUT /schemas/protobuf/line", json!({"content": "message A {}", "version": "1"}), "is older"),
+        ("PUT /schemas/protobuf/line/upload", first.clone(), "multipart/form-data"),
+        ("DELETE /schemas/protobuf/plan", Json::Null, "did you mean `plant`?"),
+    ] {
+        let message = gateway.refusal(call, body).await;
+        assert!(message.contains(expected), "{call}: {message}");
+    }
+
+    gateway.crash(1).await;
+    assert_eq!(gateway.get("/schemas/protobuf").await, json!(["line", "plant"]));
+    let shown = json!({"type": "protobuf", "name": "plant", "content": first["content"]});
+    assert_eq!(gateway.get("/schemas/protobuf/plant").await, shown);
+    assert_eq!(gateway.http("DELETE /schemas/protobuf/line", Json::Null).await.text, "protobuf schema line is deleted");
+    gateway.restart().await;
+    assert_eq!(gateway.http("GET /schemas/protobuf/line", Json::Null).await.status, 404);
+}
+
+#[tokio::test(start_paused = true)]
+async fn rules_read_and_write_messages_by_the_schema_that_they_started_with() {
+    let gateway = Gateway::start().await;
+    gateway
+        .sql(r#"CREATE STREAM packed () WITH (DATASOURCE="packed", FORMAT="protobuf", SCHEMAID="plant.Reading")"#)
+        .await;
+    gateway.sql(r#"CREATE STREAM plain () WITH (DATASOURCE="plain")"#).await;
+    let rule = json!({"sql": "SELECT * FROM packed", "actions": [mqtt("old")]});
+    assert!(gateway.refusal("PUT /rules/old", rule.clone()).await.contains("there is no schema `plant`"));
+    gateway.ok("POST /schemas/protobuf", reading("int32 id = 1; string name = 2;")).await;
+    gateway.ok("PUT /rules/old", rule).await;
+    let pack = json!({"mqtt": {"topic": "packed", "format": "protobuf", "schemaId": "plant.Reading"}});
+    gateway.rule("pack", "SELECT * FROM plain GROUP BY CountWindow(3)", pack, json!({})).await;
+    gateway.ok("PUT /schemas/protobuf/plant", reading("int32 number = 1;")).await;
+    gateway.rule("new", "SELECT number / 2 AS half FROM packed", mqtt("new"), json!({})).await;
+
+    gateway.publish("plain", [json!({"id": 7, "name": "pump"}), json!({"id": "seven"}), json!({"id": 9})]).await;
+    assert_eq!(gateway.take("packed"), [json!({"$text": "\x08\x07\x12\x04pump"}), json!({"$text": "\x08\x09"})]);
+    assert_eq!(gateway.take("old"), [json!({"id": 7, "name": "pump"}), json!({"id": 9, "name": ""})]);
+    assert_eq!(gateway.take("new"), [json!({"half": 3}), json!({"half": 4})]);
+    assert!(gateway.get("/rules/pack/errors").await.to_string().contains("does not fit the type int32"));
+
+    gateway.send("packed", &["\x12\x7f".to_owned(), "\x08\x02".to_owned()], false).await;
+    settle().await;
+    assert_eq!(gateway.take("new"), [json!({"half": 1})]);
+    assert!(gateway.get("/rules/new/errors").await.to_string().contains("it is not a `Reading`"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_field_may_hold_a_message() {
+    let gateway = Gateway::start().await;
+    gateway.ok("POST /schemas/protobuf", reading("int32 id = 1;")).await;
+    let within = json!({"payloadField": "data", "payloadFormat": "protobuf"});
+    gateway.ok("PUT /metadata/sources/mqtt/confKeys/within", within).await;
+    gateway.sql(r#"CREATE STREAM up () WITH (DATASOURCE="up", CONF_KEY="within", SCHEMAID="plant.Reading")"#).await;
+    gateway.rule("unpack", "SELECT * FROM up", mqtt("out"), json!({})).await;
+    gateway.publish("up", [json!({"port": 1, "data": "CJYB"})]).await;
+    assert_eq!(gateway.take("out"), [json!({"port": 1, "id": 150})]);
+}

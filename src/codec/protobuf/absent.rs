@@ -1,0 +1,39 @@
+//! Stands in for `message.rs` in a build without the cargo feature, where no schema compiles.
+
+use super::Schemas;
+use crate::data::{Batch, Envelope, RowError, RowRef};
+use crate::settings::{Limits, SettingError};
+
+pub enum Compiled {}
+
+#[derive(Clone, Debug)]
+pub enum MessageType {}
+
+#[derive(Debug)]
+pub enum MessageReader {}
+
+impl Compiled {
+    pub fn new(_name: &str, _schemas: &Schemas) -> Result<Self, SettingError> {
+        Err(SettingError("this build lacks protobuf; build with the cargo feature `protobuf`".to_owned()))
+    }
+
+    pub fn message(&self, _name: &str) -> Result<MessageType, SettingError> {
+        match *self {}
+    }
+}
+
+impl MessageType {
+    pub fn reader(&self, _limits: &Limits) -> MessageReader {
+        match *self {}
+    }
+
+    pub fn write(&self, _row: RowRef<'_>, _out: &mut Vec<u8>) -> Result<(), RowError> {
+        match *self {}
+    }
+}
+
+impl MessageReader {
+    pub fn read(&mut self, _payload: &[u8], _envelope: Envelope<'_>, _out: &mut Batch) -> Result<(), String> {
+        match *self {}
+    }
+}

@@ -1,0 +1,102 @@
+//! The protobuf format, and the `.proto` files that describe its messages.
+//!
+//! Invariant: a schema imports only other schemas and Google's own types, never a file on disk.
+
+#[cfg_attr(not(feature = "protobuf"), path = "absent.rs")]
+mod message;
+#[cfg(feature = "protobuf")]
+mod read;
+#[cfg(all(test, feature = "protobuf"))]
+mod tests;
+#[cfg(feature = "protobuf")]
+mod write;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use self::message::Compiled;
+pub(super) use self::message::{MessageReader, MessageType};
+use super::Format;
+use crate::data::did_you_mean;
+use crate::settings::{Props, SettingError};
+
+/// As the user gave it, and as the data folder keeps it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SchemaFile {
+    pub content: String,
+    pub version: String,
+}
+
+/// Every schema by its name, as of one moment. Each is compiled when it is first used.
+#[derive(Clone, Default)]
+pub struct Schemas(Arc<BTreeMap<String, Entry>>);
+
+struct Entry {
+    file: Arc<SchemaFile>,
+    compiled: OnceLock<Result<Compiled, SettingError>>,
+}
+
+impl Schemas {
+    /// `None` drops. Any schema may import a changed one, so all are compiled anew.
+    pub fn with(&self, changes: impl IntoIterator<Item = (String, Option<SchemaFile>)>) -> Self {
+        let mut files: BTreeMap<_, _> = self.0.iter().map(|(name, entry)| (name.clone(), entry.file.clone())).collect();
+        for (name, file) in changes {
+            match file {
+                Some(file) => files.insert(name, Arc::new(file)),
+                None => files.remove(&name),
+            };
+        }
+        Self(Arc::new(
+            files.into_iter().map(|(name, file)| (name, Entry { file, compiled: OnceLock::new() })).collect(),
+        ))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&SchemaFile> {
+        self.0.get(name).map(|entry| &*entry.file)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &SchemaFile)> + Clone {
+        self.0.iter().map(|(name, entry)| (name.as_str(), &*entry.file))
+    }
+
+    /// Changes whenever a schema does.
+    pub fn digest(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        self.iter().flat_map(|(name, file)| [name, &file.content]).for_each(|text| hasher.update(text.as_bytes()));
+        hasher.finalize()
+    }
+
+    pub fn check(&self, name: &str) -> Result<(), SettingError> {
+        self.compiled(name).map(drop)
+    }
+
+    fn compiled(&self, name: &str) -> Result<&Compiled, SettingError> {
+        let entry = self.0.get(name).ok_or_else(|| {
+            let hint = did_you_mean(name, self.0.keys().map(String::as_str));
+            SettingError(format!("there is no schema `{name}`; POST it at /schemas/protobuf{hint}"))
+        })?;
+        entry.compiled.get_or_init(|| Compiled::new(name, self)).as_ref().map_err(Clone::clone)
+    }
+
+    /// The message that `property` names, as `schema.Message`, where `format` needs one.
+    pub(super) fn take_message(
+        &self,
+        format: Format,
+        property: &'static str,
+        props: &mut Props,
+    ) -> Result<Option<MessageType>, SettingError> {
+        if format != Format::Protobuf {
+            props.disregard(property, "the format is not protobuf");
+            return Ok(None);
+        }
+        let id = props.take_or(property, String::new())?;
+        let (name, message) = id.split_once('.').ok_or_else(|| {
+            SettingError(format!(
+                r#"the format `protobuf` needs `{property}`: a schema and its message, as "plant.Reading""#
+            ))
+        })?;
+        self.compiled(name)?.message(message).map(Some)
+    }
+}

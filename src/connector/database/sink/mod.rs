@@ -1,0 +1,217 @@
+//! The sql sink. Whatever rows are waiting go to the database in one transaction.
+//!
+//! Invariant: a row is settled only by a commit, or by a refusal that concerns it alone. Any other
+//! failure leaves it waiting, and drops the connection with its open transaction.
+
+mod change;
+mod statements;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use self::change::{Change, Steering, Table};
+use super::driver::{Blame, Failure, Session, Statement, connect, in_time};
+use super::name::TableName;
+use super::{Database, Mode};
+use crate::connector::file::FileRoots;
+use crate::connector::rows::row_in;
+use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
+use crate::data::{Parcel, Parcels, RowError};
+use crate::settings::{Props, SettingError};
+
+/// How many tables of a templated name stay described.
+const MOST_TABLES: usize = 256;
+
+struct Config {
+    database: Database,
+    table: String,
+    steering: Steering,
+}
+
+struct SqlSink(Arc<Config>);
+
+pub fn sink(props: &mut Props, roots: &FileRoots) -> Result<Box<dyn Sink>, SettingError> {
+    let database = Database::take(props, roots, Mode::Write)?;
+    props.disregard("maxConnections", "a sink writes in order, over one connection");
+    Ok(Box::new(SqlSink(Arc::new(Config {
+        database,
+        table: props.require("table")?,
+        steering: Steering::take(props)?,
+    }))))
+}
+
+impl Sink for SqlSink {
+    fn addressing(&self) -> Addressing {
+        Addressing { destination: Some(self.0.table.clone()), ..Addressing::default() }
+    }
+
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    fn stores_rows(&self) -> bool {
+        true
+    }
+
+    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
+        Box::new(Writer { config: self.0.clone(), link, idle: None })
+    }
+}
+
+struct Writer {
+    config: Arc<Config>,
+    link: Arc<Link>,
+    idle: Option<Connection>,
+}
+
+struct Connection {
+    session: Box<dyn Session>,
+    largest_row: usize,
+    /// By the parcels' destination.
+    tables: HashMap<String, Result<Arc<Table>, RowError>>,
+}
+
+type Planned = Result<Change, RowError>;
+
+impl Transport for Writer {
+    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            // The server may have restarted, or the table changed, since the connection was last used.
+            if self.idle.is_some() && self.write(parcels, receipt).await.is_ok() {
+                return Ok(());
+            }
+            let outcome = self.write(parcels, receipt).await;
+            outcome.map_err(|failure| format!("cannot write to `{}`: {failure}", self.config.table))
+        })
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            if let Some(connection) = self.idle {
+                _ = connection.session.close().await;
+            }
+        })
+    }
+}
+
+impl Writer {
+    async fn write(&mut self, parcels: &Parcels, receipt: &mut Receipt) -> Result<(), Failure> {
+        let config = &*self.config;
+        let mut on = match self.idle.take() {
+            Some(connection) => connection,
+            None => {
+                let mut session = connect(&*config.database.driver).await?;
+                Connection { largest_row: in_time(session.largest_row()).await?, session, tables: HashMap::default() }
+            }
+        };
+        let mut is_fresh = on.tables.is_empty();
+        let mut plan = config.plan(&mut on, parcels, receipt.settled).await?;
+        // A row is never refused for want of a column or a table that has been added since.
+        if !is_fresh && plan.iter().any(Result::is_err) {
+            on.tables.clear();
+            (plan, is_fresh) = (config.plan(&mut on, parcels, receipt.settled).await?, true);
+        }
+        // A refused row is found by halving the transaction, which then grows again.
+        let (mut rest, mut span) = (plan.as_slice(), plan.len());
+        while !rest.is_empty() {
+            let part = &rest[..span.min(rest.len())];
+            match config.commit(&mut on, part).await {
+                Ok(()) => {
+                    receipt.rejected.extend(part.iter().filter_map(|planned| planned.as_ref().err().cloned()));
+                    span = part.len() * 2;
+                }
+                Err(failure) if config.is_refusal(&failure, is_fresh) => {
+                    match in_time(on.session.change(Statement::bare("ROLLBACK"))).await {
+                        // SQLite objects where the refusal has ended the transaction already.
+                        Err(failure) if !config.is_refusal(&failure, false) => return Err(failure),
+                        _ => {}
+                    }
+                    if part.len() > 1 {
+                        span = part.len() / 2;
+                        continue;
+                    }
+                    receipt.rejected.push(config.refusal(parcels.get(receipt.settled), failure));
+                }
+                Err(failure) => return Err(failure),
+            }
+            receipt.settled += part.len();
+            rest = &rest[part.len()..];
+            self.link.up();
+        }
+        if on.tables.len() > MOST_TABLES {
+            on.tables.clear();
+        }
+        self.idle = Some(on);
+        Ok(())
+    }
+}
+
+impl Config {
+    fn is_templated(&self) -> bool {
+        self.table.contains("{{")
+    }
+
+    /// One row's table must not hold up the others. A fixed table can only be waited for.
+    fn is_refusal(&self, failure: &Failure, is_fresh: bool) -> bool {
+        match failure.blame(&*self.database.driver) {
+            Blame::Row => true,
+            Blame::Table => is_fresh && self.is_templated(),
+            Blame::Server => false,
+        }
+    }
+
+    fn refusal(&self, parcel: Parcel<'_>, reason: impl std::fmt::Display) -> RowError {
+        const SHOWN_BYTES: usize = 100;
+        let table = if self.is_templated() { parcel.destination } else { &self.table };
+        let table = table[..table.floor_char_boundary(SHOWN_BYTES)].escape_debug();
+        RowError::new(format_args!("the table `{table}` does not take the row: {reason}"))
+    }
+
+    async fn plan(&self, on: &mut Connection, parcels: &Parcels, start: usize) -> Result<Vec<Planned>, Failure> {
+        let mut plan = Vec::with_capacity(parcels.len() - start);
+        for index in start..parcels.len() {
+            let parcel = parcels.get(index);
+            if !on.tables.contains_key(parcel.destination) {
+                let table = self.describe(&mut *on.session, parcel.destination).await?;
+                on.tables.insert(parcel.destination.to_owned(), table);
+            }
+            let change = on.tables[parcel.destination].clone().and_then(|table| {
+                let change = self.steering.change(&row_in(parcel)?, table, &*self.database.driver)?;
+                match change.bytes < on.largest_row {
+                    true => Ok(change),
+                    false => Err(RowError::new(format_args!("it is over the server's {} bytes", on.largest_row))),
+                }
+            });
+            plan.push(change.map_err(|reason| self.refusal(parcel, reason)));
+        }
+        Ok(plan)
+    }
+
+    async fn describe(
+        &self,
+        session: &mut dyn Session,
+        rendered: &str,
+    ) -> Result<Result<Arc<Table>, RowError>, Failure> {
+        let name = match self.is_templated().then(|| TableName::rendered(&self.table, rendered, &self.database)) {
+            None => TableName::parse(&self.table, &self.database),
+            Some(Ok(name)) => name,
+            Some(Err(reason)) => return Ok(Err(RowError::new(reason))),
+        };
+        match in_time(Table::describe(name, &self.steering, &*self.database.driver, session)).await {
+            Ok(table) => Ok(Ok(Arc::new(table))),
+            Err(failure) if self.is_templated() && self.is_refusal(&failure, true) => Ok(Err(RowError::new(failure))),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    async fn commit(&self, on: &mut Connection, plan: &[Planned]) -> Result<(), Failure> {
+        let (changes, session) = (Vec::from_iter(plan.iter().flatten()), &mut *on.session);
+        if !changes.is_empty() {
+            in_time(session.change(Statement::bare("BEGIN"))).await?;
+            statements::apply(&changes, on.largest_row / 2, &*self.database.driver, session).await?;
+            in_time(session.change(Statement::bare("COMMIT"))).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,37 @@
+//! The redisPub sink.
+
+use std::sync::Arc;
+
+use super::take_client;
+use super::writer::{Commands, RedisSink, Request};
+use crate::connector::Sink;
+use crate::data::{Parcel, RowError};
+use crate::settings::{Props, SettingError};
+
+struct Publish {
+    channel: String,
+}
+
+pub fn publisher(props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
+    let database = props.take_or("db", 0)?;
+    let commands = Arc::new(Publish { channel: props.require("channel")? });
+    Ok(Box::new(RedisSink { client: take_client(props, database)?, commands }))
+}
+
+impl Commands for Publish {
+    const STORES_ROWS: bool = false;
+
+    fn destination(&self) -> Option<&str> {
+        Some(&self.channel)
+    }
+
+    fn is_by_row(&self) -> bool {
+        self.channel.contains("{{")
+    }
+
+    fn request(&self, parcel: Parcel<'_>) -> Result<Request, RowError> {
+        let mut command = redis::cmd("PUBLISH");
+        command.arg(if self.is_by_row() { parcel.destination } else { &self.channel }).arg(parcel.payload);
+        Ok(Request { commands: vec![command], pops: false })
+    }
+}

@@ -1,0 +1,104 @@
+use std::ops::Range;
+
+use serde_json::{Value as Json, json};
+
+use super::database::Database;
+use super::{numbered, wait_for_outage};
+use crate::client::Client;
+use crate::server::{Server, wait_until};
+use crate::servers::Product;
+
+/// Seven rows share each time, and the times are a microsecond apart.
+fn add_rows(database: &Database, ids: Range<i64>) {
+    let rows: Vec<_> = ids.map(|id| format!("({id}, '2024-02-29 10:00:00.{:06}', {})", id / 7, id % 7)).collect();
+    database.run(&format!("INSERT INTO readings VALUES {}", rows.join(", ")));
+}
+
+fn read(server: &Server, database: &Database, id: &str, mut props: Json, options: &Json) -> Client {
+    (props["dburl"], props["interval"]) = (database.url().into(), "20ms".into());
+    server.ok(&format!("PUT /metadata/sources/sql/confKeys/{id}"), &props);
+    server.sql(&format!(r#"CREATE STREAM {id} () WITH (TYPE="sql", CONF_KEY="{id}")"#));
+    let listener = Client::resuming(server.mqtt_port, id);
+    listener.subscribe(id);
+    let action = json!({"mqtt": {"topic": id, "qos": 1, "sendSingle": true}});
+    let rule = json!({"sql": format!("SELECT id FROM {id}"), "actions": [action], "options": options});
+    server.ok(&format!("PUT /rules/{id}"), &rule);
+    listener
+}
+
+fn sorted(mut rows: Vec<Json>) -> Vec<Json> {
+    rows.sort_by_key(|row| row["id"].as_i64());
+    rows
+}
+
+fn check(product: Option<Product>) {
+    let mut server = Server::started(None);
+    let mut database = Database::start(product, &server);
+    let time = database.pick(["TIMESTAMPTZ", "DATETIME(6)", "DATETIME"]);
+    database.run(&format!("CREATE TABLE readings (id BIGINT PRIMARY KEY, at {time}, part INT)"));
+    add_rows(&database, 0..2100);
+
+    let after_six = json!({"indexField": "at", "indexValue": "2024-02-29 10:00:00.000000", "indexFieldType": "DATETIME",
+        "dateTimeFormat": "YYYY-MM-dd HH:mm:ss"});
+    let template = "SELECT * FROM readings WHERE id > {{.id}} ORDER BY id LIMIT 500;";
+    let listeners = [
+        ("by_id", json!({"internalSqlQueryCfg": {"table": "readings", "indexField": "id", "indexValue": 6}})),
+        ("by_time", json!({"internalSqlQueryCfg": {"table": "readings", "limit": 100, "indexFields": [after_six]}})),
+        ("by_two", json!({"internalSqlQueryCfg": {"table": "readings", "limit": 100, "indexFields": [after_six, {"indexField": "part"}]}})),
+        ("by_query", json!({"templateSqlQueryCfg": {"TemplateSql": template, "indexField": "id", "indexValue": 6}})),
+    ]
+    .map(|(id, props)| (id, read(&server, &database, id, props, &json!({}))));
+    let expect = |ids: Range<i64>| {
+        for (id, listener) in &listeners {
+            assert_eq!(sorted(listener.payloads(ids.clone().count())), numbered(ids.clone()), "{id}");
+        }
+    };
+    expect(7..2100);
+
+    database.go_away("readings");
+    wait_for_outage(&server, "by_id");
+    database.come_back("readings");
+    add_rows(&database, 2100..2240);
+    expect(2100..2240);
+
+    listeners.iter().for_each(|(id, _)| _ = server.ok(&format!("POST /rules/{id}/stop"), &Json::Null));
+    add_rows(&database, 2240..2310);
+    listeners.iter().for_each(|(id, _)| _ = server.ok(&format!("POST /rules/{id}/start"), &Json::Null));
+    expect(2240..2310);
+    listeners.iter().for_each(|(id, _)| _ = server.ok(&format!("DELETE /rules/{id}"), &Json::Null));
+
+    // A durable rule's position outlives a kill, so that a queue gets each row once.
+    server.sql("CREATE STREAM copies () WITH (TYPE=\"queue\")");
+    server.rule("copy", "SELECT id FROM by_two", &json!({"queue": {"queue": "copies"}}));
+    database.run("CREATE TABLE copies (id BIGINT)");
+    server.rule(
+        "store",
+        "SELECT id FROM copies",
+        &json!({"sql": {"dburl": database.url(), "table": "copies", "rowkind": "upsert", "keyField": "id"}}),
+    );
+    let count = || database.run("SELECT count(*) FROM copies")[0].parse::<u64>().unwrap();
+    wait_until("some rows are copied", || count() > 0);
+    server.kill();
+    add_rows(&database, 2310..2317);
+    server.start();
+    wait_until("all rows are copied", || count() == 2310);
+    let queue = server.ok("GET /queues/copies", &Json::Null);
+    assert_eq!(queue["rows"], 2310, "{queue}");
+}
+
+#[test]
+fn sqlite() {
+    check(None);
+}
+
+#[test]
+#[ignore = "needs mariadb"]
+fn mariadb() {
+    check(Some(Product::MariaDb));
+}
+
+#[test]
+#[ignore = "needs postgresql"]
+fn postgres() {
+    check(Some(Product::Postgres));
+}
