@@ -72,7 +72,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     }
     if let Some((sink_type, members)) = &options.dead_letter {
         let (sink, notes) = core
-            .sink(&definition.id, sink_type, members, false)
+            .sink(&definition.id, sink_type, members, false, &schemas)
             .map_err(|error| EngineError::Invalid(format!("in `deadLetter`, {error}")))?;
         warnings.extend(notes.iter().map(|note| format!("in `deadLetter`, {note}")));
         // Under a type of its own, so that no action ever takes over its outbox.
