@@ -14,7 +14,8 @@ COPY --from=build /source/target/release/brooklet /usr/local/bin/brooklet
 USER 10001
 WORKDIR /brooklet
 VOLUME /brooklet/data
-# Inside a container, loopback cannot be reached from outside. BROOKLET_BROKER takes the place of the listener.
+# Inside a container, loopback cannot be reached from outside. So each listener needs credentials, or a place in
+# BROOKLET_ALLOW_ANONYMOUS. BROOKLET_BROKER takes the place of the MQTT listener.
 ENV BROOKLET_HTTP=0.0.0.0:9081 BROOKLET_MQTT_LISTEN=0.0.0.0:1883
 EXPOSE 9081 1883
 HEALTHCHECK --interval=15s --timeout=5s --start-period=30s CMD ["brooklet", "ping"]

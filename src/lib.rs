@@ -12,6 +12,7 @@
 
 #![warn(missing_docs)]
 
+mod access;
 mod api;
 mod broker;
 mod bus;

@@ -14,12 +14,14 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::reply::{Refusal, Reply};
+use crate::access::Credentials;
 
 #[derive(Clone, Default)]
 pub struct Guard {
     pub is_on_loopback: bool,
     /// Names under which a proxy on this machine passes requests on.
     pub hosts: Arc<[String]>,
+    pub credentials: Arc<Credentials>,
 }
 
 impl Guard {
@@ -68,7 +70,9 @@ mod tests {
     fn admits(is_on_loopback: bool, host: &str, origin: Option<&str>) -> bool {
         let headers = [(HOST, host)].into_iter().chain(origin.map(|origin| (ORIGIN, origin)));
         let headers = headers.map(|(name, value)| (name, value.parse().unwrap())).collect();
-        Guard { is_on_loopback, hosts: ["gateway.example".to_owned()].into() }.check(&headers).is_ok()
+        Guard { is_on_loopback, hosts: ["gateway.example".to_owned()].into(), ..Guard::default() }
+            .check(&headers)
+            .is_ok()
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! A handler reads the request, makes one call on the engine, and words the reply.
 
+mod access;
 mod apply;
 mod backup;
 mod conf_keys;
@@ -10,6 +11,7 @@ mod data;
 mod events;
 mod guard;
 mod metrics;
+mod openapi;
 mod queues;
 mod relations;
 mod reply;
@@ -21,6 +23,7 @@ mod server;
 mod sql;
 mod topics;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
@@ -45,8 +48,9 @@ pub struct Api {
 
 fn routes() -> Routes {
     server::routes()
-        .write("POST /backup", "Write the data folder to an archive", backup::take)
         .write("POST /apply", "Apply rule files, all or none", apply::apply)
+        .read("GET /openapi.json", "This interface, as an OpenAPI document", openapi::document)
+        .ticketed("POST /backup", "Write the data folder to an archive", backup::take)
         .merge(relations::routes(Object::Stream))
         .merge(relations::routes(Object::Table))
         .merge(rules::routes())
@@ -62,8 +66,8 @@ fn routes() -> Routes {
 }
 
 pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>, guard: Guard) -> Router {
-    routes()
-        .router
+    let (router, table) = routes().into_parts();
+    router
         .fallback(|uri: Uri| async move {
             let why = lacking::route(uri.path()).map(|why| format!(": {why}")).unwrap_or_default();
             Refusal::not_found(format!("there is no route {}{why}", uri.path()))
@@ -71,14 +75,19 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
         .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
             Refusal::bad(format!("{} does not take {method}", uri.path())).with_status(StatusCode::METHOD_NOT_ALLOWED)
         })
+        .layer(axum::middleware::from_fn_with_state(access::Gate::new(guard.credentials.clone(), table), access::admit))
         .layer(axum::middleware::from_fn_with_state(guard, guard::admit))
         .with_state(Api { engine, folder, broker, imports: Default::default(), started: Instant::now() })
 }
 
-/// The push listener, under the same guard as the routes.
-pub fn push_listening(address: std::net::SocketAddr, guard: Guard) -> crate::connector::web::Listening {
-    let guard = move |paths: Router| paths.layer(axum::middleware::from_fn_with_state(guard.clone(), guard::admit));
-    crate::connector::web::Listening { address, tls: None, guard: Ok(std::sync::Arc::new(guard)) }
+/// What stands in front of the push listener's paths.
+pub fn push_guard(guard: Guard) -> Arc<dyn Fn(Router) -> Router + Send + Sync> {
+    let gate = access::Gate::new(guard.credentials.clone(), Vec::new());
+    Arc::new(move |paths| {
+        paths
+            .layer(axum::middleware::from_fn_with_state(gate.clone(), access::admit_push))
+            .layer(axum::middleware::from_fn_with_state(guard.clone(), guard::admit))
+    })
 }
 
 #[cfg(test)]

@@ -27,12 +27,18 @@ pub fn routes(object: Object) -> Routes {
     let list = |show: fn(&Relation) -> Json| move |api, query| list(api, query, object, show);
     let describe = |show: fn(&Engine, &Relation) -> Json| move |api, name| describe(api, name, object, show);
     let delete = move |api, name, query| delete(api, name, query, object);
+    let example = match object {
+        Object::Stream => r#"{"sql": "CREATE STREAM readings () WITH (DATASOURCE='plant/+')"}"#,
+        _ => r#"{"sql": "CREATE TABLE devices () WITH (TYPE='memory', KEY='id')"}"#,
+    };
     Routes::default()
         .read(&format!("GET /{word}s"), &format!("List the {word}s"), list(|it| json!(it.name)))
         .write(&format!("POST /{word}s"), &format!("Create a {word}"), run)
+        .taking(example)
         .read(&format!("GET /{word}details"), &format!("List the {word}s, with their types"), list(details))
         .read(&format!("GET {one}"), &format!("A {word}'s definition"), describe(|_, it| it.to_json()))
         .write(&format!("PUT {one}"), &format!("Replace a {word}"), replace)
+        .taking(example)
         .write(&format!("DELETE {one}"), &format!("Drop a {word}"), delete)
         .read(&format!("GET {one}/schema"), &format!("A {word}'s columns"), describe(Engine::relation_schema))
 }

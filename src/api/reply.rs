@@ -1,9 +1,8 @@
 //! Request bodies, and replies in eKuiper's forms.
 
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,7 +10,7 @@ use serde_json::json;
 
 use super::Api;
 use crate::engine::EngineError;
-use crate::secrets::{Secrets, hide_secrets};
+use crate::secrets::hide_secrets;
 
 const UNCLASSIFIED: u16 = 1000;
 const NOT_FOUND: u16 = 1002;
@@ -76,20 +75,6 @@ pub fn json(value: &impl Serialize) -> Response {
     match serde_json::to_string(value) {
         Ok(text) => json_text(text),
         Err(error) => Refusal::bad(format!("the reply cannot be written as JSON: {error}")).into_response(),
-    }
-}
-
-/// Secrets are shown only on `?secrets=true`.
-impl FromRequestParts<Api> for Secrets {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(request: &mut Parts, _: &Api) -> Reply<Self> {
-        let mut parameters = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
-        match parameters.find(|(name, _)| name == "secrets").as_ref().map(|(_, value)| &**value) {
-            None | Some("false" | "0") => Ok(Self::Hidden),
-            Some("true" | "1") => Ok(Self::Shown),
-            Some(other) => Err(Refusal::bad(format!("`secrets` must be true or false, not {other:?}"))),
-        }
     }
 }
 

@@ -18,6 +18,10 @@ use crate::secrets::{Secrets, hide_secrets};
 const MOST_WARNINGS: usize = 8;
 const LONGEST_WARNING: usize = 400;
 
+const RULE: &str =
+    r#"{"id": "hot", "sql": "SELECT * FROM readings WHERE temp > 30", "actions": [{"log": {}}], "options": {}}"#;
+const TAGS: &str = r#"{"tags": ["line-1"]}"#;
+
 #[derive(Deserialize)]
 struct Tags {
     tags: Vec<String>,
@@ -40,10 +44,13 @@ pub fn routes() -> Routes {
     Routes::default()
         .read("GET /rules", "List the rules", list)
         .write("POST /rules", "Create a rule", create)
+        .taking(RULE)
         .read("GET /rules/status/all", "The status of every rule", statuses)
         .read("GET /rules/tags/match", "List the rules that have all of some tags", match_tags)
+        .taking(TAGS)
         .read("GET /rules/{id}", "A rule's definition", definition)
         .write("PUT /rules/{id}", "Create or replace a rule", update)
+        .taking(RULE)
         .write("DELETE /rules/{id}", "Drop a rule", delete)
         .write("POST /rules/{id}", "With `validate`, `bulkstart` or `bulkstop` as the id: do that", command)
         .write("POST /rules/{id}/start", "Start a rule", |api, id| trigger(api, id, true, "was started"))
@@ -57,8 +64,11 @@ pub fn routes() -> Routes {
         .read("GET /rules/{id}/explain", "A rule's plan", show(|it, id| Ok(it.explain_rule(id)?.into_response())))
         .read("GET /rules/{id}/schema", "A rule's columns", show(|it, id| Ok(reply::json(&it.rule_schema(id)?))))
         .write("PUT /rules/{id}/tags", "Replace a rule's tags", retag(TagChange::Replace))
+        .taking(TAGS)
         .write("PATCH /rules/{id}/tags", "Add tags to a rule", retag(TagChange::Add))
+        .taking(TAGS)
         .write("DELETE /rules/{id}/tags", "Remove tags from a rule", retag(TagChange::Remove))
+        .taking(TAGS)
 }
 
 /// These words have no routes of their own, which would hide the rules that have them as ids.

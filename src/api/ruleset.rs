@@ -30,11 +30,10 @@ impl Source {
 }
 
 pub fn routes() -> Routes {
-    Routes::default().write("POST /ruleset/import", "Import streams, tables and rules", import).read(
-        "POST /ruleset/export",
-        "Export the streams, tables and rules",
-        export,
-    )
+    Routes::default()
+        .write("POST /ruleset/import", "Import streams, tables and rules", import)
+        .taking(r#"{"content": "{\"rules\": {}}"}"#)
+        .read("POST /ruleset/export", "Export the streams, tables and rules", export)
 }
 
 async fn import(State(api): State<Api>, JsonBody(source): JsonBody<Source>) -> Reply<String> {

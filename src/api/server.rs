@@ -7,12 +7,14 @@ use serde_json::json;
 use super::Api;
 use super::reply::{self, Refusal, Reply};
 use super::routes::Routes;
+use crate::access::Caller;
 
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /", "The server's version, uptime and load", about)
         .read("POST /", "The server's version, uptime and load", about)
         .open("GET /ping", "Answers while the server runs", || async {})
+        .read("GET /whoami", "The caller's name and role", |caller: Caller| async move { reply::json(&caller) })
         .read("GET /rulefiles", "The problems of the rule files", rule_files)
         .read("GET /broker", "The built-in broker's figures", broker)
 }

@@ -4,12 +4,15 @@ use axum::extract::State;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::access::require_admin;
 use super::reply::{self, JsonBody, Refusal, Reply};
 use super::routes::Routes;
 use super::{Api, events};
+use crate::access::Caller;
 use crate::codec::json::write_row;
 use crate::data::RowError;
-use crate::engine::{LiveQuery, Outcome};
+use crate::engine::{EngineError, LiveQuery, Outcome};
+use crate::sql::{self, Parsed, Statement};
 
 #[derive(Deserialize)]
 pub struct SqlBody {
@@ -18,11 +21,11 @@ pub struct SqlBody {
 }
 
 pub fn routes() -> Routes {
-    Routes::default().write("POST /sql", "Run SQL statements", run).read(
-        "POST /sql/live",
-        "Run a query, as server-sent events",
-        run_live,
-    )
+    Routes::default()
+        .read("POST /sql", "Run SQL statements. Only an admin's may change anything", run)
+        .taking(r#"{"sql": "SHOW STREAMS"}"#)
+        .read("POST /sql/live", "Run a query, as server-sent events", run_live)
+        .taking(r#"{"sql": "SELECT * FROM readings"}"#)
 }
 
 async fn run_live(State(api): State<Api>, JsonBody(query): JsonBody<LiveQuery>) -> Reply {
@@ -31,7 +34,8 @@ async fn run_live(State(api): State<Api>, JsonBody(query): JsonBody<LiveQuery>) 
 }
 
 /// The reply is that of the last statement. Those of the ones before it are listed in `earlier`.
-async fn run(State(api): State<Api>, JsonBody(body): JsonBody<SqlBody>) -> Reply {
+async fn run(State(api): State<Api>, caller: Caller, JsonBody(body): JsonBody<SqlBody>) -> Reply {
+    require_reading(&api, &caller, &body.sql)?;
     let outcomes = api.engine.execute(&body.sql).await.map_err(Refusal::statement)?;
     let members: Result<Vec<_>, _> = outcomes.iter().map(member).collect();
     let mut members = members.map_err(|error| Refusal::bad(error.to_string()))?;
@@ -40,6 +44,21 @@ async fn run(State(api): State<Api>, JsonBody(body): JsonBody<SqlBody>) -> Reply
         true => format!("{{{last}}}"),
         false => format!(r#"{{{last},"earlier":[{{{}}}]}}"#, members.join("},{")),
     }))
+}
+
+/// Runs none of a read-only caller's statements if any of them would change something.
+fn require_reading(api: &Api, caller: &Caller, text: &str) -> Reply<()> {
+    let Err(refusal) = require_admin(caller, "run anything but SELECT, SHOW, DESCRIBE and EXPLAIN") else {
+        return Ok(());
+    };
+    let statements = sql::parse(text, api.engine.limits()).map_err(EngineError::statement)?;
+    let only_reads = |Parsed { statement, .. }: &Parsed| {
+        matches!(
+            statement,
+            Statement::Select(_) | Statement::Show(_) | Statement::Describe { .. } | Statement::Explain(_)
+        )
+    };
+    if statements.iter().all(only_reads) { Ok(()) } else { Err(refusal) }
 }
 
 /// Rows are written by the engine's own encoder, so they read as they do from a sink.

@@ -4,9 +4,11 @@ use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::Users;
+
 const MIB: usize = 1 << 20;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BrokerConfig {
     /// Clients connected at once.
@@ -35,6 +37,8 @@ pub struct BrokerConfig {
     pub connect_seconds: NonZeroU16,
     /// The longest keep-alive that an MQTT 5 client is granted. 0 grants what it asks for.
     pub keep_alive_seconds: u16,
+    /// With none, anyone may connect and do anything.
+    pub users: Users,
 }
 
 impl Default for BrokerConfig {
@@ -54,6 +58,7 @@ impl Default for BrokerConfig {
             topic_aliases: 64,
             connect_seconds: const { NonZeroU16::new(10).unwrap() },
             keep_alive_seconds: 0,
+            users: Users::default(),
         }
     }
 }
@@ -99,4 +104,6 @@ pub struct Drops {
     pub not_retained: u64,
     /// Published during shutdown, and so neither routed nor acknowledged.
     pub stopping: u64,
+    /// Published to a topic that is not its user's.
+    pub not_authorized: u64,
 }

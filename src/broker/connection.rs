@@ -3,49 +3,61 @@
 //! Invariant: reading and writing never wait for each other, and a connection that is doing neither
 //! holds no buffer.
 
-use std::future::{pending, poll_fn};
-use std::io::{self, IoSlice};
+use std::future::pending;
+use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
-use std::task::{Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::Broker;
 use super::input::{Flow, Peer};
-use super::packet::{self, Reason, code, decode, encode};
+use super::packet::{self, Connect, Reason, code, decode, encode};
+use super::rights::{BAD_LOGIN, LOGINS_BUSY, NO_LOGIN};
 use super::session::TOO_LARGE;
+use super::socket::{READ_BYTES, Reader, Socket, Writer};
 use super::wire::Chunk;
-use crate::net::is_worth_logging;
+use crate::access::{Login, Rights};
+use crate::net::{ServerTls, is_worth_logging};
 
-const READ_BYTES: usize = 64 << 10;
 /// How long a connection that is over may take to deliver its last bytes.
 const PARTING: Duration = Duration::from_secs(1);
 
 const SILENT: Reason = Reason::new(code::KEEP_ALIVE_TIMEOUT, "nothing came for one and a half times the keep-alive");
-const NOT_MQTT: Reason = Reason::protocol("its first packet is not CONNECT; this port takes MQTT over plain TCP");
+const NOT_MQTT: Reason = Reason::protocol("its first packet is not CONNECT; a client that uses TLS needs `mqtt_tls`");
 const TOO_SLOW: Reason = Reason::protocol("no CONNECT came within `mqtt.connect_seconds`");
 
 struct Connection<'a> {
     broker: &'a Broker,
-    reader: ReadHalf<'a>,
-    writer: WriteHalf<'a>,
+    from: SocketAddr,
+    reader: Reader<'a>,
+    writer: Writer<'a>,
     input: Vec<u8>,
     output: Chunk,
     written: usize,
 }
 
-pub async fn run(broker: Broker, mut stream: TcpStream) {
+pub async fn run(broker: Broker, stream: TcpStream, from: SocketAddr, tls: Option<ServerTls>) {
     // Packets are gathered before each write, so Nagle's delay would gain nothing.
     let _ = stream.set_nodelay(true);
-    let (reader, writer) = stream.split();
+    let seconds = broker.with(|state| state.config.connect_seconds);
+    let deadline = Instant::now() + Duration::from_secs(seconds.get().into());
+    let opened = match tls {
+        Some(tls) => {
+            let handshake = Box::pin(shake_hands(&broker, &tls, stream, from, deadline));
+            broker.shared.closing.run_until_cancelled(handshake).await.flatten()
+        }
+        None => Some(Socket::Plain(stream)),
+    };
+    let Some(mut socket) = opened else { return };
+    let certified_name = socket.certified_name();
+    let (reader, writer) = socket.split();
     let mut connection =
-        Connection { broker: &broker, reader, writer, input: Vec::new(), output: Chunk::default(), written: 0 };
+        Connection { broker: &broker, from, reader, writer, input: Vec::new(), output: Chunk::default(), written: 0 };
     let greeted = tokio::select! {
-        greeted = connection.greet() => greeted,
+        greeted = connection.greet(certified_name.as_deref(), deadline) => greeted,
         () = broker.shared.closing.cancelled() => return,
     };
     let last_bytes = match greeted {
@@ -56,27 +68,60 @@ pub async fn run(broker: Broker, mut stream: TcpStream) {
     let _ = timeout(PARTING, connection.part(&last_bytes)).await;
 }
 
+async fn shake_hands(
+    broker: &Broker,
+    tls: &ServerTls,
+    stream: TcpStream,
+    from: SocketAddr,
+    deadline: Instant,
+) -> Option<Socket> {
+    let reason = match timeout_at(deadline, tls.accept(stream)).await {
+        Ok(Ok(Ok(stream))) => return Some(Socket::Tls(stream)),
+        Ok(Ok(Err(_))) => "this port takes MQTT over TLS only".to_owned(),
+        Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => return None,
+        Ok(Err(error)) => format!("the TLS handshake failed: {error}"),
+        Err(_) => TOO_SLOW.text.to_owned(),
+    };
+    count_refusal(broker, from, None, &reason);
+    None
+}
+
+fn count_refusal(broker: &Broker, from: SocketAddr, client: Option<&str>, reason: &str) {
+    let so_far = broker.with(|state| {
+        state.ledger.stats.refused_connections += 1;
+        state.ledger.stats.refused_connections
+    });
+    if is_worth_logging(so_far) {
+        tracing::warn!(%from, client, so_far, "an MQTT connection was refused: {reason}");
+    }
+}
+
 impl Connection<'_> {
     /// Takes the CONNECT. An error is what to answer with before closing.
-    async fn greet(&mut self) -> Result<Peer, Vec<u8>> {
-        let (seconds, limit) = self.broker.with(|state| (state.config.connect_seconds, state.packet_limit()));
-        let header = match timeout(Duration::from_secs(seconds.get().into()), self.first_packet(limit)).await {
+    async fn greet(&mut self, certified_name: Option<&str>, deadline: Instant) -> Result<Peer, Vec<u8>> {
+        let limit = self.broker.with(|state| state.packet_limit());
+        let header = match timeout_at(deadline, self.first_packet(limit)).await {
             Ok(Ok(Some(header))) => header,
             Ok(Ok(None)) => return Err(Vec::new()),
-            Ok(Err(reason)) => return Err(self.refuse(None, reason, 0)),
-            Err(_) => return Err(self.refuse(None, TOO_SLOW, 0)),
+            Ok(Err(reason)) => return Err(self.refuse(None, None, reason)),
+            Err(_) => return Err(self.refuse(None, None, TOO_SLOW)),
         };
         let connect = decode::connect(&self.input[header.body_start..header.end])
-            .map_err(|(version, reason)| self.refuse(version, reason, packet::LARGEST))?;
-        let peer = self.broker.with(|state| state.connect(&connect));
-        let peer = peer.map_err(|reason| self.refuse(Some(connect.version), reason, connect.maximum_packet_size))?;
+            .map_err(|(version, reason)| self.refuse(version, None, reason))?;
+        let rights = match self.broker.shared.logins.users.is_empty() {
+            true => Ok(None),
+            // Boxed, so that no connection carries room for this ever after.
+            false => Box::pin(log_in(self.broker, &connect, certified_name, deadline)).await.map(Some),
+        };
+        let peer = rights.and_then(|rights| self.broker.with(|state| state.connect(&connect, rights)));
+        let peer = peer.map_err(|reason| self.refuse(Some(connect.version), Some(&connect), reason))?;
         self.input.drain(..header.end);
         Ok(peer)
     }
 
     /// `None` if the peer leaves first, as a health check does.
     async fn first_packet(&mut self, limit: usize) -> Result<Option<packet::Header>, Reason> {
-        while let Ok(1..) = read(&mut self.reader, &mut self.input).await {
+        while let Ok(1..) = self.reader.read(&mut self.input).await {
             if self.input[0] != packet::CONNECT {
                 return Err(NOT_MQTT);
             }
@@ -89,18 +134,11 @@ impl Connection<'_> {
         Ok(None)
     }
 
-    fn refuse(&self, version: Option<packet::Version>, reason: Reason, maximum_packet_size: usize) -> Vec<u8> {
-        let so_far = self.broker.with(|state| {
-            state.ledger.stats.refused_connections += 1;
-            state.ledger.stats.refused_connections
-        });
-        if is_worth_logging(so_far) {
-            let from = self.reader.peer_addr().ok().map(tracing::field::display);
-            tracing::warn!(from, so_far, "an MQTT connection was refused: {}", reason.text);
-        }
+    fn refuse(&self, version: Option<packet::Version>, connect: Option<&Connect<'_>>, reason: Reason) -> Vec<u8> {
+        count_refusal(self.broker, self.from, connect.map(|it| it.client_id), reason.text);
         let mut answer = Vec::new();
         if let Some(version) = version {
-            encode::refusal(&mut answer, version, reason, maximum_packet_size);
+            encode::refusal(&mut answer, version, reason, connect.map_or(packet::LARGEST, |it| it.maximum_packet_size));
         }
         answer
     }
@@ -134,8 +172,9 @@ impl Connection<'_> {
                 // The tasks that were just woken may be waiting for this very thread.
                 tokio::task::yield_now().await;
             }
+            let may_write = self.output.len() > 0 || self.writer.holds_bytes();
             tokio::select! {
-                written = write(&mut self.writer, &self.output, self.written), if self.output.len() > 0 => {
+                written = self.writer.write(&self.output, self.written), if may_write => {
                     // After a failure the output is thrown away, and reading goes on to the end: a
                     // client that has gone may have sent messages that are still to be taken.
                     self.written = written.map_or(self.output.len(), |count| self.written + count);
@@ -143,7 +182,7 @@ impl Connection<'_> {
                         (self.output, self.written) = (Chunk::default(), 0);
                     }
                 }
-                count = read(&mut self.reader, &mut self.input), if may_read => match count {
+                count = self.reader.read(&mut self.input), if may_read => match count {
                     Ok(1..) => heard = Instant::now(),
                     _ => self.broker.with(|state| state.hang_up(&peer, None)),
                 },
@@ -165,45 +204,25 @@ impl Connection<'_> {
 
     async fn part(&mut self, last_bytes: &[u8]) -> io::Result<()> {
         while self.written < self.output.len() {
-            self.written += write(&mut self.writer, &self.output, self.written).await?;
+            self.written += self.writer.write(&self.output, self.written).await?;
         }
-        self.writer.write_all(last_bytes).await?;
-        self.writer.shutdown().await?;
+        self.writer.close_with(last_bytes).await?;
         // Closing with input unread would reset the connection, and could cost the peer those bytes.
-        while read(&mut self.reader, &mut self.input).await? > 0 {
+        while self.reader.read(&mut self.input).await? > 0 {
             self.input.clear();
         }
         Ok(())
     }
 }
 
-/// Appends what has arrived. The room for it is taken only when there is some, and given back before
-/// a wait, unless a large packet is half-way in.
-async fn read(reader: &mut ReadHalf<'_>, input: &mut Vec<u8>) -> io::Result<usize> {
-    poll_fn(|context| {
-        let mut attempt = || {
-            ready!(reader.as_ref().poll_read_ready(context))?;
-            if input.capacity() - input.len() < READ_BYTES / 2 {
-                input.reserve(READ_BYTES);
-            }
-            pin!(reader.read_buf(input)).poll(context)
-        };
-        let outcome: Poll<io::Result<usize>> = attempt();
-        if outcome.is_pending() && input.len() < READ_BYTES {
-            input.shrink_to_fit();
-        }
-        outcome
-    })
-    .await
-}
-
-async fn write(writer: &mut WriteHalf<'_>, chunk: &Chunk, written: usize) -> io::Result<usize> {
-    let packets = chunk.packets.get(written..).unwrap_or_default();
-    let payload = &chunk.payload[written.saturating_sub(chunk.packets.len())..];
-    let count = if payload.is_empty() {
-        writer.write(packets).await?
-    } else {
-        writer.write_vectored(&[IoSlice::new(packets), IoSlice::new(payload)]).await?
-    };
-    if count == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(count) }
+async fn log_in(
+    broker: &Broker,
+    connect: &Connect<'_>,
+    certified_name: Option<&str>,
+    deadline: Instant,
+) -> Result<Box<Rights>, Reason> {
+    let Connect { client_id, user, password, .. } = *connect;
+    let checking = broker.shared.logins.check(Login { client_id, user, password, certified_name });
+    let rights = timeout_at(deadline, checking).await.map_err(|_| LOGINS_BUSY)?;
+    rights.map(Box::new).ok_or(if user.is_some() { BAD_LOGIN } else { NO_LOGIN })
 }

@@ -15,10 +15,12 @@ use super::outbox::Link;
 use super::packet::{
     self, Connect, Options, Packet, Publish, Reason, SendRetained, Step, Version, code, decode, encode,
 };
+use super::rights::MAY_NOT_PUBLISH;
 use super::router::Id;
 use super::session::{SHUTTING_DOWN, TOO_LARGE};
 use super::state::{Phase, Room, State, Unrouted};
 use super::wire::{Chunk, Wire};
+use crate::access::Rights;
 use crate::data::Text;
 use crate::net::is_worth_logging;
 
@@ -35,6 +37,8 @@ pub struct Peer {
     session: Id,
     version: Version,
     is_bridge: bool,
+    /// `None` where the broker has no users.
+    rights: Option<Box<Rights>>,
     pub keep_alive_seconds: u16,
     pub wake: Arc<Notify>,
     /// It is due another turn when the journal is synced to here.
@@ -49,6 +53,7 @@ impl Peer {
     pub fn new(
         session: Id,
         connect: &Connect<'_>,
+        rights: Option<Box<Rights>>,
         keep_alive_seconds: u16,
         wake: Arc<Notify>,
         farewell: oneshot::Receiver<Vec<u8>>,
@@ -58,6 +63,7 @@ impl Peer {
             session,
             version,
             is_bridge,
+            rights,
             keep_alive_seconds,
             wake,
             awaited_mark: None,
@@ -217,6 +223,21 @@ impl State {
         Ok(())
     }
 
+    /// MQTT 3 has no way to say no, and a client that got no answer would send the message for ever.
+    #[cold]
+    fn refuse_forbidden(&mut self, peer: &Peer, publish: &Publish<'_>, topic: &str) {
+        self.ledger.stats.dropped.not_authorized += 1;
+        let so_far = self.ledger.stats.dropped.not_authorized;
+        if let Some(session) = self.sessions.get(&peer.session).filter(|_| is_worth_logging(so_far)) {
+            let (client, user) = (session.client_id.as_str(), session.user.as_str());
+            tracing::warn!(client, user, topic, so_far, "an MQTT client lost a message: {MAY_NOT_PUBLISH}");
+        }
+        if publish.qos > 0 {
+            let step = if publish.qos == 1 { Step::Acknowledged } else { Step::Received };
+            self.answer_step(peer, step, publish.packet_id, code::NOT_AUTHORIZED, 0);
+        }
+    }
+
     /// Routes a message, and then acknowledges it.
     #[inline]
     fn take_publish(&mut self, peer: &mut Peer, publish: &Publish<'_>) -> Result<(), Stop> {
@@ -235,6 +256,11 @@ impl State {
             None => publish.topic,
         };
         if !is_repeat {
+            if peer.rights.as_ref().is_some_and(|rights| !rights.may_publish(topic)) {
+                let topic = Text::from(topic);
+                self.refuse_forbidden(peer, publish, &topic);
+                return Ok(());
+            }
             match self.route(Message { topic, ..publish.as_message() }, Some(peer.session)) {
                 Ok(false) => {}
                 Ok(true) => mark = self.ledger.journal.mark(),
@@ -299,7 +325,7 @@ impl State {
         let subscribe = |(filter, mut options, send_retained): (&str, Options, SendRetained)| {
             options.no_local |= peer.is_bridge;
             options.retain_as_published |= peer.is_bridge;
-            self.subscribe(peer.session, filter, options, send_retained)
+            self.subscribe(peer.session, peer.rights.as_deref(), filter, options, send_retained)
         };
         let codes: Vec<u8> = filters.into_iter().map(subscribe).collect();
         let mark = self.session_mark(peer);

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::state::State;
 use super::{Broker, connection};
-use crate::net::{PAUSE_AFTER_FAILURE, is_worth_logging};
+use crate::net::{PAUSE_AFTER_FAILURE, ServerTls, is_worth_logging};
 
 /// Sockets beyond `mqtt.clients` that may be connecting, being refused or closing. More wait in
 /// the kernel's backlog.
@@ -18,7 +18,7 @@ const SPARE_SOCKETS: usize = 1024;
 /// How long a shutdown waits for subscribers to take what is queued for them.
 const FLUSH: Duration = Duration::from_secs(2);
 
-pub async fn run(broker: Broker, listener: TcpListener) {
+pub async fn run(broker: Broker, listener: TcpListener, tls: Option<ServerTls>) {
     let (sockets, timer) =
         broker.with(|state| (state.config.clients.saturating_add(SPARE_SOCKETS), state.timer.clone()));
     let mut connections = JoinSet::new();
@@ -27,7 +27,7 @@ pub async fn run(broker: Broker, listener: TcpListener) {
         let nap = broker.with(|state| state.run_timers().map(|deadline| deadline.abs_diff(state.ledger.now)));
         tokio::select! {
             accepted = listener.accept(), if connections.len() < sockets => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(connection::run(broker.clone(), stream))),
+                Ok((stream, from)) => drop(connections.spawn(connection::run(broker.clone(), stream, from, tls.clone()))),
                 Err(error) => {
                     failures += 1;
                     if is_worth_logging(failures) {

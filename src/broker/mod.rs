@@ -18,8 +18,10 @@ mod message;
 mod outbox;
 mod packet;
 mod retained;
+mod rights;
 mod router;
 mod session;
+mod socket;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -41,8 +43,10 @@ use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
+use crate::access::Logins;
 use crate::clock::Clock;
 use crate::data::Timestamp;
+use crate::net::ServerTls;
 use crate::settings::Limits;
 use crate::store::{Log, Store, StoreError};
 use crate::topic::{Census, TopicFilter};
@@ -60,6 +64,7 @@ struct Shared {
     clock: Clock,
     /// The journal's, to wait on without the lock.
     log: Log,
+    logins: Logins,
     closing: CancellationToken,
     upkeep: Mutex<JoinSet<()>>,
     listeners: Mutex<Vec<JoinHandle<()>>>,
@@ -84,16 +89,21 @@ impl Broker {
     }
 
     fn with_journal(config: BrokerConfig, limits: &Limits, journal: Journal) -> Self {
-        let log = journal.log.clone();
+        let (log, logins) = (journal.log.clone(), Logins::new(config.users.clone()));
         let state = Mutex::new(State::new(config, limits.payload_bytes, journal));
         let (clock, closing) = (Clock::virtual_from(0), CancellationToken::new());
         let (upkeep, listeners) = Default::default();
-        Self { shared: Arc::new(Shared { state, clock, log, closing, upkeep, listeners }) }
+        Self { shared: Arc::new(Shared { state, clock, log, logins, closing, upkeep, listeners }) }
     }
 
     /// Takes clients from `listener` until [`shutdown`](Self::shutdown).
     pub fn serve(&self, listener: TcpListener) {
-        self.shared.listeners.lock().push(tokio::spawn(listener::run(self.clone(), listener)));
+        self.serve_with(listener, None);
+    }
+
+    /// As [`serve`](Self::serve), over TLS if that is given.
+    pub fn serve_with(&self, listener: TcpListener, tls: Option<ServerTls>) {
+        self.shared.listeners.lock().push(tokio::spawn(listener::run(self.clone(), listener, tls)));
     }
 
     /// Is in effect on return. The retained messages come first, and overlapping filters deliver once.

@@ -15,9 +15,11 @@ use super::message::{Stored, millis};
 use super::outbox::{Ledger, Link, Outbox, Routed, Terms};
 use super::packet::encode::{self, Welcome};
 use super::packet::{Connect, Options, Reason, SendRetained, Version, code};
+use super::rights::{self, MAY_NOT_SUBSCRIBE};
 use super::router::{ClientFilter, Id, Subscriber};
 use super::state::{Phase, State};
 use super::wire::Wire;
+use crate::access::Rights;
 use crate::data::{Text, Timestamp};
 use crate::net::is_worth_logging;
 
@@ -34,6 +36,10 @@ pub struct Will {
 #[derive(Debug, Default)]
 pub struct Session {
     pub client_id: Text,
+    /// Whose it is. Empty if it is nobody's.
+    pub user: Text,
+    /// Whether it has had a connection since the broker started.
+    pub has_been_admitted: bool,
     pub expiry_seconds: u32,
     /// When its last connection ended.
     pub left: Timestamp,
@@ -78,9 +84,9 @@ impl Session {
 
 impl State {
     /// Lets a client in, in place of any connection that has its id, and queues its CONNACK.
-    pub fn connect(&mut self, connect: &Connect<'_>) -> Result<Peer, Reason> {
+    pub fn connect(&mut self, connect: &Connect<'_>, rights: Option<Box<Rights>>) -> Result<Peer, Reason> {
         self.run_timers();
-        self.admit(connect)?;
+        self.admit(connect, rights.as_deref())?;
         let is_anonymous = connect.client_id.is_empty();
         let client_id: Text =
             if is_anonymous { uuid::Uuid::new_v4().simple().to_string().into() } else { connect.client_id.into() };
@@ -92,7 +98,7 @@ impl State {
                     tracing::info!(client, so_far, "an MQTT connection replaced another with the same client id");
                 }
             }
-            if connect.clean_start {
+            if connect.clean_start || !self.may_resume(id, rights.as_deref()) {
                 self.end_session(id);
             }
         }
@@ -113,12 +119,14 @@ impl State {
         let mut wire = Wire::new(connect, self.config.topic_aliases);
         encode::welcome(&mut wire.answers, connect.version, &welcome);
         let (wake, (farewell, last_bytes)) = (Arc::<Notify>::default(), oneshot::channel());
-        let peer = Peer::new(id, connect, welcome.keep_alive.unwrap_or(connect.keep_alive), wake.clone(), last_bytes);
+        let user = rights.as_ref().map(|rights| rights.user.clone()).unwrap_or_default();
+        let peer =
+            Peer::new(id, connect, rights, welcome.keep_alive.unwrap_or(connect.keep_alive), wake.clone(), last_bytes);
         let window = connect.receive_maximum.min(self.config.in_flight.get()).into();
 
         self.session_ids.insert(client_id.clone(), id);
         let session = self.sessions.entry(id).or_default();
-        session.client_id = client_id;
+        (session.client_id, session.user, session.has_been_admitted) = (client_id, user, true);
         session.expiry_seconds = connect.session_expiry;
         session.will = connect.will.as_ref().map(|will| {
             Box::new(Will { message: Stored::new(&will.as_message(), 0), delay_seconds: connect.will_delay })
@@ -129,7 +137,7 @@ impl State {
         Ok(peer)
     }
 
-    fn admit(&self, connect: &Connect<'_>) -> Result<(), Reason> {
+    fn admit(&self, connect: &Connect<'_>, rights: Option<&Rights>) -> Result<(), Reason> {
         let session = self.session_ids.get(connect.client_id).and_then(|id| self.sessions.get(id));
         let takes_over = session.is_some_and(|session| session.outbox.link.is_some());
         if self.phase != Phase::Running {
@@ -141,7 +149,7 @@ impl State {
         } else if connect.will.as_ref().is_some_and(|will| will.payload.len() > self.payload_limit) {
             Err(TOO_LARGE)
         } else {
-            Ok(())
+            rights.map_or(Ok(()), |rights| rights::admit(rights, connect, session.map(Box::as_ref)))
         }
     }
 
@@ -255,7 +263,14 @@ impl State {
     }
 
     /// Adds or replaces a subscription, queues its retained messages, and returns its SUBACK code.
-    pub fn subscribe(&mut self, id: Id, text: &str, options: Options, send_retained: SendRetained) -> u8 {
+    pub fn subscribe(
+        &mut self,
+        id: Id,
+        rights: Option<&Rights>,
+        text: &str,
+        options: Options,
+        send_retained: SendRetained,
+    ) -> u8 {
         let Self { config, ledger, router, retained, sessions, .. } = self;
         let Some(session) = sessions.get_mut(&id) else { return code::UNSPECIFIED };
         let mut refuse = |code, why: &str| {
@@ -271,6 +286,8 @@ impl State {
         let is_new = !session.subscriptions.contains_key(&key);
         if config.refused_filters.iter().any(|refused| refused == key.filter.as_str()) {
             return refuse(code::UNSPECIFIED, "it is in `mqtt.refused_filters`");
+        } else if rights.is_some_and(|rights| !rights.may_subscribe(&key.filter)) {
+            return refuse(code::NOT_AUTHORIZED, MAY_NOT_SUBSCRIBE);
         } else if !is_new {
             router.remove_client(&key, id);
         } else if session.subscriptions.len() >= config.subscriptions_per_client {

@@ -29,6 +29,7 @@ use tokio_rustls::TlsConnector;
 use super::config::{Config, Flags, socket_address};
 use super::{Failure, output};
 use crate::connector::Tls;
+use crate::net::Pem;
 use crate::settings::Props;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
@@ -81,7 +82,9 @@ impl Remote {
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
-        self.client_of(&address.to_string())
+        let Some(certificate) = config.http_tls.certificate()? else { return self.client_of(&address.to_string()) };
+        // Its certificate names it as other machines know it, so it is recognised by the file instead.
+        Ok(Client { tls: Some(self.tls(Some(certificate))?), ..self.client_of(&format!("https://{address}"))? })
     }
 
     /// For the server at `url`, whatever `--url` says. A bare host and port stand for http.
@@ -110,7 +113,7 @@ impl Remote {
         }
         Ok(Client {
             runtime: Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?),
-            tls: is_secure.then(|| self.tls()).transpose()?,
+            tls: is_secure.then(|| self.tls(None)).transpose()?,
             url: whole.trim_end_matches('/').to_owned(),
             prefix: uri.path().trim_end_matches('/').to_owned(),
             patience: USUAL_PATIENCE,
@@ -120,7 +123,7 @@ impl Remote {
         })
     }
 
-    fn tls(&self) -> Result<TlsConnector, Failure> {
+    fn tls(&self, pinned: Option<Pem>) -> Result<TlsConnector, Failure> {
         let files = [
             ("rootCaPath", "--ca-file", or_variable(&self.ca_file, "BROOKLET_CA_FILE")),
             ("certificationPath", "--cert-file", or_variable(&self.cert_file, "BROOKLET_CERT_FILE")),
@@ -130,10 +133,12 @@ impl Remote {
         for (property, _, path) in &files {
             props.set(property, path.as_ref().map(|path| path.to_string_lossy().into_owned()).into());
         }
-        let config = Tls::take(&mut props).and_then(|tls| tls.client_config()).map_err(|error| {
-            let message = error.0.replace(" (or their `Raw` forms)", "");
-            files.iter().fold(message, |message, (property, flag, _)| message.replace(property, flag))
-        })?;
+        let config = Tls::take(&mut props)
+            .and_then(|tls| pinned.into_iter().fold(tls, Tls::pinned_to).client_config())
+            .map_err(|error| {
+                let message = error.0.replace(" (or their `Raw` forms)", "");
+                files.iter().fold(message, |message, (property, flag, _)| message.replace(property, flag))
+            })?;
         Ok(Arc::new(config).into())
     }
 }
@@ -272,7 +277,7 @@ impl Client {
         _ = reply.take(LONGEST_REFUSAL).read_to_end(&mut bytes);
         let text = String::from_utf8_lossy(&bytes);
         let worded = serde_json::from_str::<Json>(&text).ok().and_then(|it| Some(it["message"].as_str()?.to_owned()));
-        let plain = Some(text.trim()).filter(|it| status == StatusCode::UNPROCESSABLE_ENTITY && !it.is_empty());
+        let plain = Some(text.trim()).filter(|it| matches!(status.as_u16(), 400 | 401 | 422) && !it.is_empty());
         let mut message = worded.or(plain.map(str::to_owned)).unwrap_or_else(|| match headers.get(LOCATION) {
             Some(place) => format!("the server at {} has moved to {place:?}; give `--url` that", self.url),
             None => format!("the server at {} answers {status}", self.url),

@@ -1,6 +1,7 @@
 //! The server's configuration: defaults, then a TOML file, `BROOKLET_*` variables and flags, each
 //! over the one before.
 
+use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,11 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use super::Failure;
+use super::home::USUAL_ADDRESS;
 use super::inherited::{Inherited, environment};
+use super::logging::LogFormat;
+use super::security::{HttpTls, Listener, MqttTls};
+use crate::access::Token;
 use crate::broker::BrokerConfig;
 use crate::connector::mqtt::check_server;
 use crate::data::nearest;
@@ -34,13 +39,21 @@ const SETTINGS: &[&str] = &[
     "mqtt_listen",
     "broker",
     "log",
+    "log_format",
     "timezone",
     "file_roots",
     "mqtt",
     "limits",
+    "allow_anonymous",
+    "api_tokens",
+    "jwt_keys",
+    "http_tls",
+    "mqtt_tls",
+    "push_tls",
 ];
 
-const LISTS: &[&str] = &["http_hosts", "file_roots", "mqtt.refused_filters"];
+/// By the last part of their names.
+const LISTS: &[&str] = &["http_hosts", "file_roots", "allow_anonymous", "refused_filters", "publish", "subscribe"];
 
 #[derive(clap::Args, Default, Serialize)]
 pub struct Flags {
@@ -91,12 +104,19 @@ pub struct Config {
     pub mqtt_listen: Option<String>,
     pub broker: Option<String>,
     log: String,
+    pub log_format: LogFormat,
     timezone: Option<String>,
     pub file_roots: Option<Vec<PathBuf>>,
     pub mqtt: BrokerConfig,
     pub limits: Limits,
     #[serde(skip)]
     pub inherited: Inherited,
+    pub allow_anonymous: Vec<Listener>,
+    pub api_tokens: BTreeMap<String, Token>,
+    pub jwt_keys: Option<PathBuf>,
+    pub http_tls: HttpTls,
+    pub mqtt_tls: MqttTls,
+    pub push_tls: HttpTls,
 }
 
 impl Default for Config {
@@ -110,11 +130,18 @@ impl Default for Config {
             mqtt_listen: None,
             broker: None,
             log: "info".to_owned(),
+            log_format: LogFormat::default(),
             timezone: None,
             file_roots: None,
             mqtt: BrokerConfig::default(),
             limits: Limits::default(),
             inherited: Inherited::default(),
+            allow_anonymous: Vec::new(),
+            api_tokens: BTreeMap::new(),
+            jwt_keys: None,
+            http_tls: HttpTls::default(),
+            mqtt_tls: MqttTls::default(),
+            push_tls: HttpTls::default(),
         }
     }
 }
@@ -164,7 +191,15 @@ impl Config {
         if let Some(url) = &choice.1 {
             check_server(url).map_err(|error| error.0.replace("`server`", "`broker`"))?;
         }
+        if choice == (None, None) && config.secures_broker() {
+            choice.0 = Some(USUAL_ADDRESS.to_string());
+        }
         Ok(Self { mqtt_listen: choice.0, broker: choice.1, inherited, ..config })
+    }
+
+    /// Such settings ask for the built-in broker: one that happened to have its port would not heed them.
+    pub fn secures_broker(&self) -> bool {
+        !self.mqtt.users.is_empty() || self.mqtt_tls != MqttTls::default()
     }
 
     pub fn log_level(&self) -> Result<LevelFilter, Failure> {
@@ -191,7 +226,7 @@ impl Config {
 fn variables() -> Figment {
     let given = Env::prefixed(PREFIX).filter(|key| is_setting(key.as_str())).split("__");
     given.iter().filter(|(_, text)| !text.is_empty()).fold(Figment::new(), |all, (key, text)| {
-        let is_list = LISTS.contains(&key.as_str());
+        let is_list = key.as_str().rsplit('.').next().is_some_and(|name| LISTS.contains(&name));
         let value = if is_list && !text.starts_with('[') {
             Value::from(text.split(',').map(str::trim).collect::<Vec<_>>())
         } else if is_list || key.as_str().contains('.') {
@@ -213,7 +248,7 @@ pub fn mistyped_variables() -> Vec<String> {
     let names = std::env::vars_os().filter_map(|(name, _)| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()));
     let warn = |name: String| {
         let lower = name.to_lowercase();
-        let in_section = ["limits", "mqtt"]
+        let in_section = ["limits", "http_tls", "push_tls", "mqtt_tls", "api_tokens", "mqtt"]
             .iter()
             .find_map(|it| Some(format!("{it}__{}", lower.strip_prefix(it)?.strip_prefix('_')?)));
         let meant = nearest(&lower, SETTINGS.iter().copied()).map(str::to_owned).or(in_section)?;

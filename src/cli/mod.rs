@@ -4,15 +4,18 @@ mod apply;
 mod backup;
 mod client;
 mod config;
+mod credentials;
 mod events;
 mod home;
 mod inherited;
 mod init;
 mod kuiper;
+mod logging;
 mod output;
 mod ping;
 mod rows;
 mod rules;
+mod security;
 mod serve;
 mod site;
 mod sql;
@@ -53,6 +56,10 @@ enum Command {
     Backup(backup::Arguments),
     /// Make an empty data folder what an archive holds
     Restore(backup::Arguments),
+    /// Make an API token, and print its table for the configuration
+    Token(credentials::TokenArguments),
+    /// Hash an MQTT user's password, and print its table for the configuration
+    User(credentials::UserArguments),
     /// List, inspect, start, stop, create and drop a server's rules
     Rules(rules::Arguments),
     /// Show the plan of a rule
@@ -84,6 +91,8 @@ pub fn main() -> ExitCode {
         Command::Ping(flags) => ping::run(&flags),
         Command::Backup(arguments) => backup::backup(&arguments),
         Command::Restore(arguments) => backup::restore(&arguments),
+        Command::Token(arguments) => credentials::token(&arguments),
+        Command::User(arguments) => credentials::user(&arguments),
         Command::Rules(arguments) => rules::run(&arguments),
         Command::Explain(arguments) => rules::explain(&arguments),
         Command::Apply(arguments) => apply::run(&arguments),
@@ -97,7 +106,7 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Err(failure) if !failure.is::<output::ClosedPipe>() => {
-            output::note(format!("error: {failure}"));
+            output::note(format!("error: {}", crate::secrets::hide_secrets(&failure.to_string())));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -3,19 +3,17 @@
 //! Start-up restores and attaches every table and rule before anything listens. Shutdown goes the
 //! other way: input stops, the rules drain, and only then do the broker's subscribers go.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use super::Failure;
 use super::config::{Config, Flags, mistyped_variables, socket_address};
 use super::home::{self, Choice};
-use crate::api::{self, Guard};
+use super::logging;
+use super::security::Security;
+use crate::api;
 use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::connector::mqtt::Home;
@@ -28,7 +26,7 @@ const LAST_REQUESTS: Duration = Duration::from_secs(1);
 
 pub fn run(flags: &Flags) -> Result<(), Failure> {
     let config = Config::load(flags)?;
-    start_logging(config.log_level()?);
+    logging::start(config.log_level()?, config.log_format);
     mistyped_variables().iter().chain(&config.inherited.warnings).for_each(|warning| tracing::warn!("{warning}"));
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(config));
@@ -36,20 +34,19 @@ pub fn run(flags: &Flags) -> Result<(), Failure> {
     outcome
 }
 
-fn start_logging(level: LevelFilter) {
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_ansi(std::io::stdout().is_terminal());
-    let levels = Targets::new().with_target("brooklet", level).with_default(level.min(LevelFilter::ERROR));
-    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(levels).init();
-}
-
 async fn serve(config: Config) -> Result<(), Failure> {
     let stop_signal = stop_signal()?;
     let (zone, address) = (config.zone()?, socket_address(&config.http, "http")?);
+    let Security { guard, http_tls, mqtt_tls, push } = Security::new(&config)?;
     let store = Store::open(&config.data)?;
     let cannot_listen = |error| {
         format!("the REST interface cannot listen on {address}: {error}; free the port, or give `--http` another")
     };
     let socket = home::bind(address).map_err(cannot_listen)?;
+    let cannot_listen_tls =
+        |error| format!("the MQTT broker cannot listen on `mqtt_tls.listen`: {error}; free the port, or give another");
+    let mqtt_tls = mqtt_tls.map(|(address, tls)| home::bind(address).map(|socket| (socket, tls)));
+    let mqtt_tls = mqtt_tls.transpose().map_err(cannot_listen_tls)?;
     let (home, built_in) = match home::choose(&config, &store, home::USUAL_ADDRESS)? {
         Choice::Outside(url) => (Home::Outside(url), None),
         Choice::BuiltIn(listener) => {
@@ -59,8 +56,6 @@ async fn serve(config: Config) -> Result<(), Failure> {
     };
     let mut file_roots = config.file_roots.clone().unwrap_or_else(|| vec![std::env::temp_dir()]);
     file_roots.push(config.rules.clone());
-    let push_address = socket_address(&config.push_listen, "push_listen")?;
-    let push_guard = Guard { is_on_loopback: push_address.ip().is_loopback(), hosts: config.http_hosts.clone().into() };
     let settings = Settings {
         limits: config.limits,
         zone,
@@ -68,7 +63,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
         data: config.data.clone(),
         file_roots,
         processors: Default::default(),
-        push: Some(api::push_listening(push_address, push_guard)),
+        push: Some(push),
     };
     let engine = Engine::open_with(config.inherited.presets.clone(), settings, store.clone(), home).await?;
     let folder = RuleFolder::new(&engine, &config.rules);
@@ -84,17 +79,22 @@ async fn serve(config: Config) -> Result<(), Failure> {
         if let Some((broker, listener)) = built_in {
             tracing::info!("the built-in MQTT broker listens on {}", listener.local_addr()?);
             broker.serve(listener);
+            if let Some((socket, tls)) = mqtt_tls {
+                let listener = home::listen(socket).map_err(cannot_listen_tls)?;
+                tracing::info!("the built-in MQTT broker takes TLS on {}", listener.local_addr()?);
+                broker.serve_with(listener, Some(tls));
+            }
         }
         let _watching = JoinSet::from_iter([folder.clone().watch()]);
         let listener = home::listen(socket).map_err(cannot_listen)?;
         tracing::info!(
             rules = engine.rule_summaries().len(),
-            "the REST interface is at http://{}",
+            "the REST interface is at {}://{}",
+            if http_tls.is_some() { "https" } else { "http" },
             listener.local_addr()?
         );
-        let guard = Guard { is_on_loopback: address.ip().is_loopback(), hosts: config.http_hosts.into() };
         let router = api::router(engine.clone(), Some(folder), broker.clone(), guard);
-        let http = tokio::spawn(net::http::serve(listener, router, None, config.limits, stopping.clone()));
+        let http = tokio::spawn(net::http::serve(listener, router, http_tls, config.limits, stopping.clone()));
         stop_signal.await;
         Ok::<_, Failure>(http)
     };

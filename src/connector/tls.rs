@@ -15,6 +15,7 @@ pub struct Tls {
     roots: Option<Pem>,
     identity: Option<(Pem, Pem)>,
     skips_verification: bool,
+    pinned: Option<Pem>,
     requires_tls13: bool,
 }
 
@@ -33,6 +34,7 @@ impl Tls {
             roots: Pem::take(props, "rootCaPath", "rootCARaw")?,
             identity: certificate.zip(key),
             skips_verification: props.take_or("insecureSkipVerify", false)?,
+            pinned: None,
             requires_tls13: props.take_choice("tlsMinVersion", &versions)?.unwrap_or(false),
         };
         let renegotiation = [("never", false), ("once", true), ("freely", true)];
@@ -41,6 +43,11 @@ impl Tls {
         }
         tls.build(RootCertStore::empty)?;
         Ok(tls)
+    }
+
+    /// Trusts the server that has this very certificate, under any name, and no other.
+    pub fn pinned_to(self, certificate: Pem) -> Self {
+        Self { pinned: Some(certificate), ..self }
     }
 
     /// Whether any property differs from its default.
@@ -70,8 +77,9 @@ impl Tls {
             .with_protocol_versions(versions)
             .map_err(|error| SettingError(format!("`tlsMinVersion` cannot be met: {error}")))?;
         let roots = self.roots.as_ref().map(Pem::roots).transpose()?;
-        let builder = if self.skips_verification {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
+        let only = self.pinned.as_ref().map(Pem::certificates).transpose()?.and_then(|chain| chain.into_iter().next());
+        let builder = if self.skips_verification || only.is_some() {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyIssuer { algorithms, only }))
         } else {
             builder.with_root_certificates(roots.unwrap_or_else(default_roots))
         };
@@ -84,20 +92,26 @@ impl Tls {
     }
 }
 
-/// For `insecureSkipVerify`: the server must hold its certificate's key, but anyone may have issued it.
+/// For `insecureSkipVerify` and pinning: the server must hold its certificate's key, but anyone may have issued it.
 #[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
+struct AnyIssuer {
+    algorithms: WebPkiSupportedAlgorithms,
+    only: Option<CertificateDer<'static>>,
+}
 
-impl ServerCertVerifier for AnyCertificate {
+impl ServerCertVerifier for AnyIssuer {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
+        certificate: &CertificateDer<'_>,
         _: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
+        match &self.only {
+            Some(only) if only != certificate => Err(rustls::CertificateError::UnknownIssuer.into()),
+            _ => Ok(ServerCertVerified::assertion()),
+        }
     }
 
     fn verify_tls12_signature(
@@ -106,7 +120,7 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -115,10 +129,10 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: key material never reaches an error, and no process-wide provider is installed or used.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -20,7 +21,7 @@ const LARGEST_PEM_FILE: u64 = 8 << 20;
 /// `property` names the setting in an error.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Pem {
-    File { property: &'static str, path: String },
+    File { property: Cow<'static, str>, path: String },
     Inline { property: &'static str, text: Vec<u8> },
 }
 
@@ -37,7 +38,7 @@ impl Pem {
             return Err(SettingError(format!("`{file}` must be a path; put PEM text in `{inline}`, in base64")));
         }
         let Some(raw) = props.take::<Json>(inline)? else {
-            return Ok(path.map(|path| Self::File { property: file, path }));
+            return Ok(path.map(|path| Self::File { property: file.into(), path }));
         };
         if path.is_some() {
             props.warn(format!("`{file}` has no effect: `{inline}` is set"));
@@ -65,7 +66,10 @@ impl Pem {
             Self::Inline { text, .. } => Ok(text.clone()),
             Self::File { path, .. } => match std::fs::metadata(path) {
                 Ok(file) if !file.is_file() || file.len() > LARGEST_PEM_FILE => Err(self.error("is not a PEM file")),
-                _ => std::fs::read(path).map_err(|error| self.error(format!("cannot be read: {error}"))),
+                // Notepad starts a file with a byte order mark, which would hide its first line.
+                _ => std::fs::read(path)
+                    .map(|text| text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec())
+                    .map_err(|error| self.error(format!("cannot be read: {error}"))),
             },
         }
     }

@@ -93,6 +93,20 @@ impl TopicFilter {
         names.next().is_none()
     }
 
+    /// Whether every topic that `other` matches is matched by this one too.
+    pub fn covers(&self, other: &Self) -> bool {
+        let mut theirs = other.levels();
+        for level in self.levels() {
+            match (level, theirs.next()) {
+                ("#", _) => return !self.hides(&other.0),
+                ("+", Some(name)) if name != "#" => {}
+                (level, Some(name)) if level == name => {}
+                _ => return false,
+            }
+        }
+        theirs.next().is_none() && !self.hides(&other.0)
+    }
+
     /// Whether some topic matches both filters.
     pub fn overlaps(&self, other: &Self) -> bool {
         if self.hides(&other.0) || other.hides(&self.0) {

@@ -94,7 +94,7 @@ fn small_topics() -> Vec<String> {
 }
 
 #[test]
-fn filters_overlap_when_a_topic_matches_both() {
+fn filters_overlap_and_cover_as_their_topics_do() {
     let (filters, topics) = (small_filters(), small_topics());
     let hits = |filter: &TopicFilter| topics.iter().filter(|topic| naive(filter.as_str(), topic)).collect();
     let hits: Vec<BTreeSet<&String>> = filters.iter().map(hits).collect();
@@ -102,6 +102,8 @@ fn filters_overlap_when_a_topic_matches_both() {
         assert!(topics.iter().all(|topic| a.matches(topic) == ours.contains(topic)), "{a}");
         for (b, theirs) in filters.iter().zip(&hits) {
             assert_eq!(a.overlaps(b), !ours.is_disjoint(theirs), "{a} and {b}");
+            assert!(!a.covers(b) || ours.is_superset(theirs), "{a} does not cover {b}");
+            assert!(a.covers(b) || !ours.is_superset(theirs) || b.as_str().ends_with('#'), "{a} covers {b}");
         }
     }
 }

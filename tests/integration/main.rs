@@ -15,6 +15,7 @@ mod pipeline;
 mod publisher;
 mod queues;
 mod remote;
+mod security;
 mod serve;
 mod server;
 mod servers;

@@ -77,12 +77,12 @@ impl Server {
             self.serve_command().envs(variables.iter().copied()).stdout(log()).stderr(log()).spawn().unwrap();
         let port = |words: &str| {
             let log = self.log();
-            log.split_once(words)?.1.split_once([' ', '\n'])?.0.parse::<u16>().ok()
+            log.split_once(words)?.1.split_once([' ', '\n', '"'])?.0.parse::<u16>().ok()
         };
-        wait_until("the server listens", || {
-            port("http://127.0.0.1:").is_some() || process.try_wait().unwrap().is_some()
-        });
-        let ports = (port("http://127.0.0.1:"), self.broker.or_else(|| port("listens on 127.0.0.1:")));
+        let http_port =
+            || port("interface is at http://127.0.0.1:").or_else(|| port("interface is at https://127.0.0.1:"));
+        wait_until("the server listens", || http_port().is_some() || process.try_wait().unwrap().is_some());
+        let ports = (http_port(), self.broker.or_else(|| port("listens on 127.0.0.1:")));
         self.process = Some(process);
         let (Some(http), Some(mqtt)) = ports else { panic!("the server did not start: {}", self.log()) };
         (self.http_port, self.mqtt_port) = (http, mqtt);

@@ -123,7 +123,11 @@ impl Gateway {
 
     /// Restarts with a push listener.
     pub async fn serve_pushes(&mut self, address: SocketAddr) {
-        self.settings.push = Some(crate::api::push_listening(address, Guard::default()));
+        self.settings.push = Some(crate::connector::web::Listening {
+            address,
+            tls: None,
+            guard: Ok(crate::api::push_guard(Guard::default())),
+        });
         self.restart().await;
     }
 
@@ -148,6 +152,11 @@ impl Gateway {
         let address = listener.local_addr().unwrap();
         self.broker.serve(listener);
         address
+    }
+
+    /// The same routes, behind another guard.
+    pub fn router_with(&self, guard: Guard) -> Router {
+        router(self.engine.clone(), Some(self.folder.clone()), Some(self.broker.clone()), guard)
     }
 
     /// A path in the data folder.

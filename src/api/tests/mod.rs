@@ -1,5 +1,6 @@
 //! The whole gateway in one process, on a virtual clock.
 
+mod access;
 mod apply;
 mod bundles;
 mod cases;

@@ -3,6 +3,7 @@
 use axum::http::Method;
 use serde_json::{Value as Json, json};
 
+use super::access::call_of;
 use super::gateway::{Gateway, settle};
 
 const SECRET: &str = "s3cret";
@@ -30,8 +31,7 @@ async fn secrets_kept(gateway: &Gateway) -> usize {
 async fn no_route_that_reads_gives_a_secret_away() {
     let gateway = gateway_with_secrets().await;
     for route in super::super::routes().table.iter().filter(|route| route.method == Method::GET) {
-        let path: Vec<_> = route.path.split('/').map(|part| if part.starts_with('{') { "x" } else { part }).collect();
-        let call = format!("GET {}", path.join("/"));
+        let call = call_of(route);
         // A route that streams has no end to wait for.
         let answer = tokio::time::timeout(std::time::Duration::from_secs(60), gateway.http(&call, Json::Null)).await;
         assert!(!answer.is_ok_and(|answer| answer.text.contains(SECRET)), "{call}");

@@ -27,7 +27,7 @@ pub enum Change {
     /// The message is its topic's retained one.
     Retained,
     Unretained(Text),
-    /// It also takes away the will. `away_for` is `None` while the client is connected.
+    /// It also takes away the will and the user. `away_for` is `None` while the client is connected.
     Session {
         id: Id,
         client_id: Text,
@@ -49,6 +49,8 @@ pub enum Change {
     /// The client's PUBREC has come.
     Received(Id, u64),
     Done(Id, u64),
+    /// The session is this user's.
+    User(Id, Text),
 }
 
 impl Change {
@@ -73,6 +75,7 @@ impl Change {
             Self::Sent(id, number, serial) => into.put(&(14u8, (id, (number, serial)))),
             Self::Received(id, number) => into.put(&(15u8, (id, number))),
             Self::Done(id, number) => into.put(&(16u8, (id, number))),
+            Self::User(id, name) => into.put(&(17u8, (id, name))),
         }
     }
 
@@ -97,6 +100,7 @@ impl Change {
             14 => Self::Sent(from.get()?, from.get()?, from.get()?),
             15 => Self::Received(from.get()?, from.get()?),
             16 => Self::Done(from.get()?, from.get()?),
+            17 => Self::User(from.get()?, from.get()?),
             _ => return Err(StateError("a change is of no known kind")),
         })
     }

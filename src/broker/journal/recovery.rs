@@ -100,6 +100,7 @@ impl State {
                 Change::Session { id, client_id, expiry_seconds, away_for } => {
                     let Draft { session, was_connected, .. } = drafts.of(id);
                     (session.client_id, session.expiry_seconds, session.will) = (client_id, expiry_seconds, None);
+                    session.user.clear();
                     session.left = away_for.map_or(now, |away_for| logged.saturating_sub(away_for));
                     *was_connected = away_for.is_none();
                 }
@@ -107,6 +108,7 @@ impl State {
                     let message = Stored::new(&changes.message(), 0);
                     drafts.of(id).session.will = Some(Box::new(Will { message, delay_seconds }));
                 }
+                Change::User(id, name) => drafts.of(id).session.user = name,
                 Change::SessionGone(id) => _ = drafts.by_id.remove(&id),
                 Change::Subscribed(id, filter, options) => {
                     _ = drafts.of(id).session.subscriptions.insert(filter, options)
@@ -133,6 +135,7 @@ impl State {
         if self.session_ids.contains_key(&session.client_id) {
             return self.ledger.journal.forget(id, &mut session);
         }
+        self.revoke_outdated(&mut session);
         let next_number = deliveries.last_key_value().map_or(0, |(number, _)| number.wrapping_add(1));
         let (mut flights, mut queue) = (VecDeque::new(), VecDeque::new());
         for (number, Progress { delivery, serial, is_received }) in deliveries {

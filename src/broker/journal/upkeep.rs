@@ -47,6 +47,9 @@ impl Journal {
         }
         let (client_id, expiry_seconds) = (session.client_id.clone(), session.expiry_seconds);
         self.note(Change::Session { id, client_id, expiry_seconds, away_for });
+        if !session.user.is_empty() {
+            self.note(Change::User(id, session.user.clone()));
+        }
         if let Some(will) = &session.will {
             self.note(Change::Will(id, will.delay_seconds));
         }

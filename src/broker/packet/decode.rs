@@ -56,6 +56,8 @@ fn connect_fields(mut reader: Reader<'_>, is_bridge: bool) -> Decoded<Connect<'_
         topic_aliases: 0,
         will: None,
         will_delay: 0,
+        user: None,
+        password: None,
     };
     reader.properties(|id, value| connect_property(&mut connect, id, value))?;
     connect.client_id = reader.text()?;
@@ -70,12 +72,8 @@ fn connect_fields(mut reader: Reader<'_>, is_bridge: bool) -> Decoded<Connect<'_
         connect.will =
             Some(Publish { topic, payload, qos: will_qos, retain: will_retain, properties, ..Publish::default() });
     }
-    if has_user {
-        reader.text()?;
-    }
-    if has_password {
-        reader.binary()?;
-    }
+    connect.user = has_user.then(|| reader.text()).transpose()?;
+    connect.password = has_password.then(|| reader.binary()).transpose()?;
     reader.finish(connect)
 }
 

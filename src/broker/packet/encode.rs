@@ -106,6 +106,8 @@ pub fn refusal(out: &mut Vec<u8>, version: Version, reason: Reason, maximum_pack
         (_, code::UNSUPPORTED_VERSION) => out.extend([CONNACK, 2, 0, 1]),
         (_, code::INVALID_CLIENT_ID) => out.extend([CONNACK, 2, 0, 2]),
         (_, code::UNAVAILABLE | code::QUOTA_EXCEEDED) => out.extend([CONNACK, 2, 0, 3]),
+        (_, code::BAD_LOGIN) => out.extend([CONNACK, 2, 0, 4]),
+        (_, code::NOT_AUTHORIZED) => out.extend([CONNACK, 2, 0, 5]),
         _ => {}
     }
 }

@@ -42,6 +42,8 @@ pub mod code {
     pub const PROTOCOL_ERROR: u8 = 0x82;
     pub const UNSUPPORTED_VERSION: u8 = 0x84;
     pub const INVALID_CLIENT_ID: u8 = 0x85;
+    pub const BAD_LOGIN: u8 = 0x86;
+    pub const NOT_AUTHORIZED: u8 = 0x87;
     pub const UNAVAILABLE: u8 = 0x88;
     pub const SHUTTING_DOWN: u8 = 0x8b;
     pub const BAD_AUTHENTICATION_METHOD: u8 = 0x8c;
@@ -115,6 +117,8 @@ pub struct Connect<'a> {
     pub topic_aliases: u16,
     pub will: Option<Publish<'a>>,
     pub will_delay: u32,
+    pub user: Option<&'a str>,
+    pub password: Option<&'a [u8]>,
 }
 
 #[derive(Debug, Default)]

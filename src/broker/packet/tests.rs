@@ -71,7 +71,7 @@ fn damaged_conversations_cause_no_panic_and_leak_nothing() {
         if peers.len() < 3 {
             let bytes = any_connect(&mut random);
             if let Ok(connect) = decode::connect(&mutated(&mut random, bytes[2..].into())) {
-                peers.extend(state.connect(&connect).map(|peer| (peer, connect.version == Version::V5)));
+                peers.extend(state.connect(&connect, None).map(|peer| (peer, connect.version == Version::V5)));
             }
             continue;
         }

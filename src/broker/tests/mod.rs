@@ -6,6 +6,7 @@ mod limits;
 mod protocol;
 mod sessions;
 mod streams;
+mod users;
 
 use std::net::SocketAddr;
 use std::sync::mpsc;

@@ -29,11 +29,15 @@ const SHIPPED: &[(&str, &[&str])] = &[
     ("store.type", &["sqlite"]),
 ];
 
-const REFUSED: &[(&str, &str)] = &[
-    ("basic.ignoreCase", "names match in their own case; spell them as the devices do, and switch it off"),
-    ("basic.authentication", "set up Brooklet's own access control, and switch it off"),
-    ("basic.restTls.certfile", "set up Brooklet's own TLS, and remove it"),
-    ("source.httpServerTls.certfile", "end TLS at a proxy, and remove it"),
+const REFUSED: &[(&str, &str)] =
+    &[("basic.ignoreCase", "names match in their own case; spell them as the devices do, and switch it off")];
+
+/// eKuiper's name, and ours.
+const TLS_FILES: &[(&str, &str)] = &[
+    ("basic.restTls.certfile", "http_tls.cert"),
+    ("basic.restTls.keyfile", "http_tls.key"),
+    ("source.httpServerTls.certfile", "push_tls.cert"),
+    ("source.httpServerTls.keyfile", "push_tls.key"),
 ];
 
 /// Each asks for what always holds.
@@ -101,10 +105,10 @@ impl Inherited {
         overlay(&mut set, "kuiper", variables)?;
         // Listening on every address is asked for only by a variable.
         choices.add("", set, |path, value| path.ends_with("ip") || is_not_shipped(path, value));
-        self.follow(choices).map_err(|reason| format!("{}, or its KUIPER__ variable: {reason}", file.display()))
+        self.follow(choices, file).map_err(|reason| format!("{}, or its KUIPER__ variable: {reason}", file.display()))
     }
 
-    fn follow(&mut self, mut choices: Choices) -> Result<(), String> {
+    fn follow(&mut self, mut choices: Choices, file: &Path) -> Result<(), String> {
         for (path, remedy) in REFUSED {
             if choices.take::<Json>(path)?.is_some() {
                 return Err(format!("`{path}` is not supported; {remedy}"));
@@ -116,6 +120,12 @@ impl Inherited {
         let level = if choices.take("basic.debug")? == Some(true) { Some("debug".to_owned()) } else { level };
         let ours = [("log", level.as_deref().map(level_name)), ("timezone", choices.take("basic.timezone")?)];
         self.settings.extend(ours.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))));
+        if choices.take("basic.authentication")? == Some(true) {
+            self.settings.insert("jwt_keys".to_owned(), file.with_file_name("mgmt").to_string_lossy().into());
+        }
+        for (theirs, ours) in TLS_FILES {
+            self.settings.extend(choices.take::<String>(theirs)?.map(|path| ((*ours).to_owned(), path.into())));
+        }
         (self.presets.options, self.presets.sink) = (choices.take_section("rule"), choices.take_section("sink"));
 
         for (path, why) in WITHOUT_EFFECT {

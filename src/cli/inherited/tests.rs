@@ -77,3 +77,11 @@ fn what_cannot_be_followed_is_named() {
     let warnings = read(&[], &variables).unwrap().warnings;
     assert!(warnings.len() == 2 && warnings.iter().all(|it| it.contains("EdgeX is not supported")), "{warnings:?}");
 }
+
+#[test]
+fn authentication_and_tls_stay_on() {
+    let file = "basic:\n  authentication: true\n  restTls:\n    certfile: /a.crt\n    keyfile: /a.key\n";
+    let settings = read(&[("kuiper.yaml", file)], &[]).unwrap().settings;
+    assert!(settings["jwt_keys"].as_str().unwrap().ends_with("mgmt"));
+    assert_eq!((&settings["http_tls.cert"], &settings["http_tls.key"]), (&json!("/a.crt"), &json!("/a.key")));
+}

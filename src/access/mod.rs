@@ -1,0 +1,25 @@
+//! Who a caller is, and what it may do: API tokens and JWTs, and the broker's users.
+//!
+//! Invariant: the configuration holds only hashes and public keys, and no credential that a caller
+//! sends reaches an error or the log.
+
+mod api;
+mod der;
+mod jwt;
+mod password;
+#[cfg(test)]
+mod tests;
+mod users;
+
+pub use api::{Caller, Credentials, Role, Token, new_token};
+pub use der::common_name;
+pub use jwt::JwtKeys;
+pub use password::PasswordHash;
+use ring::rand::{SecureRandom, SystemRandom};
+pub use users::{Login, Logins, Pattern, Rights, Users};
+
+fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| std::io::Error::other("the system gives no random numbers"))?;
+    Ok(bytes)
+}

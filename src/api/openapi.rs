@@ -1,0 +1,78 @@
+//! `GET /openapi.json`, made from the table of routes each time, so that it cannot fall behind.
+
+use axum::http::Method;
+use axum::response::Response;
+use serde_json::{Value as Json, json};
+
+use super::routes::{Access, Route};
+use super::{TICKET_HEADER, reply};
+
+pub async fn document() -> Response {
+    let mut paths = json!({});
+    for route in super::routes().table {
+        paths[route.path.replace("{*", "{")][route.method.as_str().to_lowercase()] = operation(&route);
+    }
+    let error = json!({
+        "type": "object",
+        "required": ["error", "message"],
+        "properties": {"error": {"type": "integer"}, "message": {"type": "string"}},
+    });
+    reply::json(&json!({
+        "openapi": "3.1.0",
+        "info": {"title": "Brooklet", "description": env!("CARGO_PKG_DESCRIPTION"), "version": env!("CARGO_PKG_VERSION")},
+        "paths": paths,
+        "components": {
+            "securitySchemes": {
+                "token": {"type": "http", "scheme": "bearer", "description": "An API token or a JWT, if the server asks for one"},
+                "ticket": {"type": "apiKey", "in": "header", "name": TICKET_HEADER, "description": "Made by `brooklet backup`"},
+            },
+            "responses": {
+                "refused": {"description": "The cause and the remedy", "content": {"text/plain": {"schema": error}}},
+            },
+        },
+    }))
+}
+
+fn operation(route: &Route) -> Json {
+    let parts = || route.path.split('/').filter(|part| !part.is_empty());
+    let names = parts().filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let parameter = |name: &str| json!({"name": name.trim_start_matches('*'), "in": "path", "required": true, "schema": {"type": "string"}});
+    let words = route.path.replace('{', "by_").replace(['}', '*'], "").replace(['/', '.', '-'], "_");
+    let mut operation = json!({
+        "operationId": route.method.as_str().to_lowercase() + &words,
+        "summary": route.summary,
+        "tags": [parts().find(|part| *part != "v2").unwrap_or("server")],
+        "parameters": names.map(parameter).collect::<Json>(),
+        "security": match route.access {
+            Access::Open => json!([]),
+            Access::Ticket => json!([{"ticket": []}]),
+            Access::Read => json!([{"token": []}]),
+            Access::Write => json!([{"token": ["admin"]}]),
+        },
+        "responses": {"2XX": {"description": "Done"}, "default": {"$ref": "#/components/responses/refused"}},
+    });
+    if matches!(route.access, Access::Read | Access::Write) {
+        operation["responses"]["401"] = json!({"description": "The credentials are missing or wrong"});
+    }
+    if let Some(example) = route.example.and_then(|text| serde_json::from_str::<Json>(text).ok()) {
+        let content = json!({"application/json": {"schema": schema_of(&example), "example": example}});
+        operation["requestBody"] = json!({"required": true, "content": content});
+    } else if [Method::POST, Method::PUT, Method::PATCH].contains(&route.method) {
+        operation["requestBody"] = json!({"content": {"application/json": {}}});
+    }
+    operation
+}
+
+fn schema_of(example: &Json) -> Json {
+    match example {
+        Json::Object(members) => {
+            let properties: Json = members.iter().map(|(name, value)| (name.clone(), schema_of(value))).collect();
+            json!({"type": "object", "properties": properties})
+        }
+        Json::Array(items) => json!({"type": "array", "items": items.first().map_or(json!({}), schema_of)}),
+        Json::String(_) => json!({"type": "string"}),
+        Json::Number(_) => json!({"type": "number"}),
+        Json::Bool(_) => json!({"type": "boolean"}),
+        Json::Null => json!({}),
+    }
+}

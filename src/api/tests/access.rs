@@ -1,0 +1,127 @@
+//! Every route, called by a stranger, a reader and an admin.
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::Request;
+use serde_json::{Value as Json, json};
+use tower::ServiceExt;
+
+use super::gateway::Gateway;
+use crate::access::{Credentials, new_token};
+use crate::api::routes::{Access, Route};
+use crate::api::{Guard, routes};
+
+struct Guarded {
+    gateway: Gateway,
+    router: Router,
+    admin: String,
+    reader: String,
+    device: String,
+}
+
+impl Guarded {
+    async fn start() -> Self {
+        let [(admin, ops), (reader, wall), (device, pump)] = [(); 3].map(|()| new_token().unwrap());
+        let tokens = json!({"ops": {"role": "admin", "hash": ops}, "wall": {"hash": wall}, "pump": {"role": "push", "hash": pump}});
+        let credentials = Credentials { tokens: serde_json::from_value(tokens).unwrap(), ..Credentials::default() };
+        let gateway = Gateway::start().await;
+        let router = gateway.router_with(Guard { credentials: credentials.into(), ..Guard::default() });
+        Self { gateway, router, admin, reader, device }
+    }
+
+    async fn send(&self, token: &str, call: &str, body: Json) -> axum::response::Response {
+        let (method, path) = call.split_once(' ').unwrap();
+        let request = Request::builder().method(method).uri(path);
+        let request =
+            if token.is_empty() { request } else { request.header("authorization", format!("Bearer {token}")) };
+        self.router.clone().oneshot(request.body(Body::from(body.to_string())).unwrap()).await.unwrap()
+    }
+
+    async fn status(&self, token: &str, call: &str) -> u16 {
+        self.send(token, call, json!({})).await.status().as_u16()
+    }
+}
+
+/// With `x` for each name in its path.
+pub fn call_of(route: &Route) -> String {
+    let path: Vec<_> = route.path.split('/').map(|part| if part.starts_with('{') { "x" } else { part }).collect();
+    format!("{} {}", route.method, path.join("/"))
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_route_refuses_whoever_its_access_leaves_out() {
+    let server = Guarded::start().await;
+    for route in routes().table {
+        let (call, mut refusals) = (call_of(&route), Vec::new());
+        for token in ["", "brk_wrong", &server.device, &server.reader, &server.admin] {
+            refusals.push(Some(server.status(token, &call).await).filter(|status| matches!(status, 401 | 403)));
+        }
+        let expected = match route.access {
+            Access::Open => [None; 5],
+            Access::Ticket => [Some(403); 5],
+            Access::Read => [Some(401), Some(401), Some(403), None, None],
+            Access::Write => [Some(401), Some(401), Some(403), Some(403), None],
+        };
+        assert_eq!(refusals, expected, "{call}");
+    }
+    for call in ["GET /no/such/route", "HEAD /rules", "OPTIONS /rules", "DELETE /ping", "GET /ping/../rules"] {
+        assert_eq!(server.status("", call).await, 401, "{call}");
+    }
+    assert_eq!(server.status("", "HEAD /ping").await, 200);
+}
+
+/// Adding to these lists is a decision about security.
+#[test]
+fn few_routes_are_open_and_few_that_take_a_body_only_read() {
+    let names = |is_wanted: fn(&Route) -> bool| {
+        let table = routes().table;
+        let mut names: Vec<_> = table.iter().filter(|route| is_wanted(route)).map(call_of).collect();
+        names.sort();
+        names
+    };
+    assert_eq!(
+        names(|route| route.access == Access::Open && !route.path.starts_with("/ui")),
+        ["GET /healthz", "GET /ping", "GET /readyz"]
+    );
+    assert_eq!(
+        names(|route| route.access < Access::Write && route.method != "GET"),
+        ["POST /", "POST /backup", "POST /data/export", "POST /ruleset/export", "POST /sql", "POST /sql/live"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_only_token_runs_queries_but_changes_nothing_and_sees_no_secret() {
+    let server = Guarded::start().await;
+    server.gateway.sql(r#"CREATE TABLE t () WITH (TYPE="memory", KEY="id"); INSERT INTO t (id) VALUES (1)"#).await;
+    let run = async |sql: &str| server.send(&server.reader, "POST /sql", json!({"sql": sql})).await.status().as_u16();
+    assert_eq!(run("SELECT * FROM t; SHOW TABLES; DESCRIBE t; EXPLAIN TABLE t").await, 200);
+    assert_eq!(run("SELEC").await, 400);
+    for sql in [
+        "INSERT INTO t (id) VALUES (2)",
+        "SELECT * FROM t; DELETE FROM t WHERE id = 1",
+        "UPDATE t SET a = 1 WHERE id = 1",
+        "DROP TABLE t",
+        r#"CREATE STREAM s () WITH (TYPE="memory", DATASOURCE="s")"#,
+        "SYSTEM RELOAD DICTIONARIES",
+    ] {
+        assert_eq!(run(sql).await, 403, "{sql}");
+    }
+    assert_eq!(server.gateway.sql("SELECT * FROM t").await["rows"], json!([{"id": 1}]));
+    for call in ["POST /ruleset/export?secrets=true", "GET /metadata/sources/yaml/mqtt?secrets=1"] {
+        assert_eq!((server.status(&server.reader, call).await, server.status(&server.admin, call).await), (403, 200));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_openapi_document_has_every_route_once() {
+    let (document, table) = (Gateway::start().await.get("/openapi.json").await, routes().table);
+    let mut ids = std::collections::BTreeSet::new();
+    for route in &table {
+        let operation = &document["paths"][route.path.replace('*', "")][route.method.as_str().to_lowercase()];
+        assert_eq!(operation["summary"], route.summary);
+        assert_eq!(operation["parameters"].as_array().unwrap().len(), route.path.matches('{').count());
+        assert_eq!(operation["security"] == json!([]), route.access == Access::Open);
+        assert_eq!(operation["requestBody"]["required"] == true, route.example.is_some(), "{}", route.path);
+        assert!(ids.insert(operation["operationId"].to_string()), "{}", route.path);
+    }
+}
