@@ -3,23 +3,24 @@
 //! Invariant: all the files make one draft, so their definitions take effect together or not at all.
 //! What has not changed is not touched, and a table's rows go only where the submission says that they may.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+mod report;
+mod submission;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
+use std::collections::BTreeSet;
 
+pub use report::{Applied, Change};
+use report::{describe, laid_out};
+pub use submission::Submission;
+use submission::at;
+
+use super::FileProblem;
 use super::contents::Contents;
-use super::listing::Listing;
 use super::sync::{self, Seed, digest_of, seeds};
-use super::{FileProblem, read_text};
-use crate::data::Text;
+use crate::data::{RowError, Text};
 use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::dictionaries::tables_of;
-use crate::engine::draft::{Changes, Draft, OnConflict};
+use crate::engine::draft::{Draft, OnConflict};
 use crate::engine::error::{EngineError, Result};
-use crate::engine::rule::{RuleDefinition, hide_in_rule};
 use crate::engine::{Control, Core, Engine, blocking};
 use crate::plan::{Catalog, Relation};
 use crate::settings::Limits;
@@ -28,90 +29,6 @@ use crate::table::KeyedTable;
 
 /// Followed by a table's name and the digest of an INSERT that has run on it.
 const MARK_PREFIX: &str = "applied/";
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Submission {
-    /// Each file's text, by its name.
-    pub files: BTreeMap<Text, String>,
-    /// For `${NAME}`. The server's own environment is not read.
-    pub variables: BTreeMap<String, String>,
-    pub prune: bool,
-    pub delete_rows: bool,
-    pub dry_run: bool,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Applied {
-    pub changes: Vec<Change>,
-    pub unchanged: usize,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Change {
-    /// `create`, `update`, `drop` or `insert`.
-    pub action: String,
-    pub object: String,
-    pub name: Text,
-    pub before: Option<String>,
-    pub after: Option<String>,
-    pub deleted_rows: usize,
-    pub inserted_rows: usize,
-}
-
-impl Submission {
-    /// The rule files in a folder, or one file, with the variables of this process that they name.
-    pub fn read(path: &Path, limits: &Limits) -> Result<Self, String> {
-        let (folder, Listing { files, unreadable }) = match path.is_file() {
-            true => (path.parent().unwrap_or(path), Listing { files: vec![path.to_owned()], unreadable: Vec::new() }),
-            false => (path, Listing::of(path)),
-        };
-        if let Some((folder, error)) = unreadable.first() {
-            return Err(format!("cannot list the rule files in {}: {error}", folder.display()));
-        }
-        let (mut submission, named, mut problems) = (Self::default(), RefCell::new(BTreeMap::new()), Vec::new());
-        let variable = |name: &str| {
-            std::env::var(name).ok().inspect(|value| drop(named.borrow_mut().insert(name.to_owned(), value.clone())))
-        };
-        for file in files {
-            let name = Text::from(file.strip_prefix(folder).unwrap_or(&file).to_string_lossy());
-            match read_text(&file, limits.document_bytes) {
-                Ok(text) => {
-                    problems.extend(Contents::read(&name, &text, &variable, limits).err().map(|it| it.to_string()));
-                    submission.files.insert(name, text);
-                }
-                Err(cause) => problems.push(format!("{name}: {cause}")),
-            }
-        }
-        if problems.is_empty() { Ok(Self { variables: named.take(), ..submission }) } else { Err(problems.join("\n")) }
-    }
-
-    fn contents(&self, limits: &Limits) -> Result<Vec<Contents>> {
-        let variable = |name: &str| self.variables.get(name).cloned();
-        let read = |(name, text): (&Text, &String)| Contents::read(name, text, &variable, limits);
-        let files: Vec<_> = self.files.iter().map(read).collect::<Result<_, _>>().map_err(EngineError::invalid)?;
-        let mut places = BTreeMap::new();
-        for file in &files {
-            let relations = file.relations.iter().map(|(line, it)| (line, false, it.relation.name.as_str()));
-            for (line, is_rule, name) in relations.chain(file.rules.iter().map(|(line, it)| (line, true, &*it.id))) {
-                if let Some(other) = places.insert((is_rule, name), &file.file) {
-                    return Err(at(file, *line)(format!("`{name}` is also declared in {other}; rename or remove one")));
-                }
-            }
-        }
-        // With `prune`, a wrong path would otherwise empty the server.
-        if places.is_empty() && (self.prune || files.iter().all(|file| file.inserts.is_empty())) {
-            return Err(EngineError::invalid("no .sql or .json file there declares anything; check the path"));
-        }
-        Ok(files)
-    }
-}
-
-fn at<E: ToString>(file: &Contents, line: usize) -> impl Fn(E) -> EngineError {
-    move |error| EngineError::invalid(file.problem(line, error))
-}
 
 impl Engine {
     pub async fn apply(&self, submission: Submission) -> Result<Applied> {
@@ -189,8 +106,7 @@ impl Control {
         redefined: &[Text],
     ) -> Result<()> {
         for seed in due {
-            let refused =
-                |error: crate::data::RowError| FileProblem { message: error.to_string(), ..seed.place.clone() };
+            let refused = |error: RowError| FileProblem { message: error.to_string(), ..seed.place.clone() };
             self.core
                 .keyed_table(&seed.table)?
                 .insert_all(&seed.rows)
@@ -270,61 +186,4 @@ fn refuse_if_needed(draft: &Draft<'_>, name: &Text) -> Result<()> {
     draft.users(name).first().map(Text::to_string).or_else(dependant).map_or(Ok(()), |user| {
         Err(EngineError::Invalid(format!("`{name}` cannot be pruned, because `{user}` uses it; declare it in a file")))
     })
-}
-
-/// One text for all the ways of writing the same JSON.
-fn laid_out(json: &str) -> String {
-    format!("{:#}", serde_json::from_str::<Json>(json).unwrap_or_default())
-}
-
-fn shown(rule: &RuleDefinition) -> String {
-    laid_out(&hide_in_rule(rule.text.to_string()))
-}
-
-fn keeps_rows_of(new: &Relation, old: &Relation) -> bool {
-    let store = |it: &Relation| match &it.mutable {
-        Some(layout) => (layout.identity().into(), BTreeSet::new()),
-        None => (it.options.datasource.clone(), it.options.key.iter().cloned().collect()),
-    };
-    let is_stored = |it: &Relation| it.options.persist && !it.options.temp;
-    let is_alike = (new.kind, &new.options.source_type) == (old.kind, &old.options.source_type) && new.link.is_none();
-    is_alike && store(new) == store(old) && (is_stored(new) || !is_stored(old))
-}
-
-/// `survivors` are all the relations that there will be.
-fn describe(changes: &Changes, core: &Core, survivors: &[std::sync::Arc<Relation>]) -> Applied {
-    let change = |object: &str, name: &Text, before: Option<String>, after: Option<String>| {
-        let action = match (&before, &after) {
-            (None, _) => "create",
-            (_, None) => "drop",
-            _ => "update",
-        };
-        Change {
-            action: action.to_owned(),
-            object: object.to_lowercase(),
-            name: name.clone(),
-            before,
-            after,
-            ..Change::default()
-        }
-    };
-    let mut applied = Applied::default();
-    for (name, new) in &changes.relations {
-        let old = core.declared(name, None).ok();
-        let lost = old.as_ref().filter(|old| !survivors.iter().any(|it| keeps_rows_of(it, &old.declaration.relation)));
-        let deleted_rows = lost.and_then(|old| old.table.as_ref()).map_or(0, |(_, table)| table.len());
-        let (old, new) = (old.as_ref().map(|old| &old.declaration), new.as_ref());
-        let object = new.or(old).map_or("", |it| it.relation.object().title());
-        let change = change(object, name, old.map(Declaration::shown), new.map(Declaration::shown));
-        applied.changes.push(Change { deleted_rows, ..change });
-        applied.warnings.extend(new.iter().flat_map(|it| &it.relation.notes).map(|note| format!("`{name}`: {note}")));
-    }
-    for (id, new) in &changes.rules {
-        let before = core.rule(id).ok().map(|old| shown(&old.definition));
-        applied.changes.push(change("rule", id, before, new.as_ref().map(|new| shown(&new.definition))));
-        applied
-            .warnings
-            .extend(new.iter().flat_map(|it| &it.warnings).map(|warning| format!("rule `{id}`: {warning}")));
-    }
-    applied
 }

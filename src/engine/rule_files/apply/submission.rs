@@ -1,0 +1,78 @@
+//! Rule files on their way from a command line to a server.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::Text;
+use crate::engine::error::{EngineError, Result};
+use crate::engine::rule_files::contents::Contents;
+use crate::engine::rule_files::listing::Listing;
+use crate::engine::rule_files::read_text;
+use crate::settings::Limits;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Submission {
+    /// Each file's text, by its name.
+    pub files: BTreeMap<Text, String>,
+    /// For `${NAME}`. The server's own environment is not read.
+    pub variables: BTreeMap<String, String>,
+    pub prune: bool,
+    pub delete_rows: bool,
+    pub dry_run: bool,
+}
+
+impl Submission {
+    /// The rule files in a folder, or one file, with the variables of this process that they name.
+    pub fn read(path: &Path, limits: &Limits) -> Result<Self, String> {
+        let (folder, Listing { files, unreadable }) = match path.is_file() {
+            true => (path.parent().unwrap_or(path), Listing { files: vec![path.to_owned()], unreadable: Vec::new() }),
+            false => (path, Listing::of(path)),
+        };
+        if let Some((folder, error)) = unreadable.first() {
+            return Err(format!("cannot list the rule files in {}: {error}", folder.display()));
+        }
+        let (mut submission, named, mut problems) = (Self::default(), RefCell::new(BTreeMap::new()), Vec::new());
+        let variable = |name: &str| {
+            std::env::var(name).ok().inspect(|value| drop(named.borrow_mut().insert(name.to_owned(), value.clone())))
+        };
+        for file in files {
+            let name = Text::from(file.strip_prefix(folder).unwrap_or(&file).to_string_lossy());
+            match read_text(&file, limits.document_bytes) {
+                Ok(text) => {
+                    problems.extend(Contents::read(&name, &text, &variable, limits).err().map(|it| it.to_string()));
+                    submission.files.insert(name, text);
+                }
+                Err(cause) => problems.push(format!("{name}: {cause}")),
+            }
+        }
+        if problems.is_empty() { Ok(Self { variables: named.take(), ..submission }) } else { Err(problems.join("\n")) }
+    }
+
+    pub(super) fn contents(&self, limits: &Limits) -> Result<Vec<Contents>> {
+        let variable = |name: &str| self.variables.get(name).cloned();
+        let read = |(name, text): (&Text, &String)| Contents::read(name, text, &variable, limits);
+        let files: Vec<_> = self.files.iter().map(read).collect::<Result<_, _>>().map_err(EngineError::invalid)?;
+        let mut places = BTreeMap::new();
+        for file in &files {
+            let relations = file.relations.iter().map(|(line, it)| (line, false, it.relation.name.as_str()));
+            for (line, is_rule, name) in relations.chain(file.rules.iter().map(|(line, it)| (line, true, &*it.id))) {
+                if let Some(other) = places.insert((is_rule, name), &file.file) {
+                    return Err(at(file, *line)(format!("`{name}` is also declared in {other}; rename or remove one")));
+                }
+            }
+        }
+        // With `prune`, a wrong path would otherwise empty the server.
+        if places.is_empty() && (self.prune || files.iter().all(|file| file.inserts.is_empty())) {
+            return Err(EngineError::invalid("no .sql or .json file there declares anything; check the path"));
+        }
+        Ok(files)
+    }
+}
+
+pub(super) fn at<E: ToString>(file: &Contents, line: usize) -> impl Fn(E) -> EngineError {
+    move |error| EngineError::invalid(file.problem(line, error))
+}
