@@ -54,7 +54,7 @@ impl Default for Limits {
             sql_depth: 128,
             regex_bytes: MIB,
             template_bytes: MIB,
-            state_bytes: 256 * MIB,
+            state_bytes: 512 * MIB,
             table_bytes: 1024 * MIB,
             table_cache_bytes: 16 * MIB,
             outbox_bytes: 256 << 20,
