@@ -38,6 +38,15 @@ pub fn respond(watch: Watch, wording: Wording) -> Response {
         &json!({"live": watch.is_live, "columns": watch.columns, "warnings": watch.warnings}),
         &mut ready,
     );
+    stream(ready, watch, move |sighting, out| write_sighting(sighting, wording, out))
+}
+
+/// Sends `ready` at once, and then each sighting as `write` has it.
+pub fn stream(
+    ready: Vec<u8>,
+    watch: Watch,
+    write: impl Fn(&Sighting, &mut Vec<u8>) + Copy + Send + 'static,
+) -> Response {
     let rest = stream::unfold(Some(watch), move |watch| async move {
         let (watch, mut piece) = (watch?, Vec::new());
         // Wording a flood must not keep a core from the rules.
@@ -46,7 +55,7 @@ pub fn respond(watch: Watch, wording: Wording) -> Response {
             return Some((b":\n\n".to_vec(), Some(watch)));
         };
         loop {
-            write_sighting(&sighting, wording, &mut piece);
+            write(&sighting, &mut piece);
             if matches!(sighting, Sighting::End(_)) {
                 return Some((piece, None));
             }
@@ -64,6 +73,14 @@ pub fn respond(watch: Watch, wording: Wording) -> Response {
 
 fn write_event(name: &str, data: &Json, out: &mut Vec<u8>) {
     _ = write!(out, "event: {name}\ndata: {data}\n\n");
+}
+
+/// One event, whatever lines the payload has.
+pub fn write_message(payload: &[u8], out: &mut Vec<u8>) {
+    for line in String::from_utf8_lossy(payload).replace("\r\n", "\n").split(['\r', '\n']) {
+        _ = writeln!(out, "data: {line}");
+    }
+    out.push(b'\n');
 }
 
 fn write_sighting(sighting: &Sighting, wording: Wording, out: &mut Vec<u8>) {
@@ -85,6 +102,7 @@ fn write_sighting(sighting: &Sighting, wording: Wording, out: &mut Vec<u8>) {
             Entry::Fault(error) => notice(error.reason(), out),
             Entry::Watermark(_) | Entry::EmptyResult => {}
         }),
+        Sighting::Message(payload) => write_message(payload, out),
         Sighting::Missed(count) => write_event("missed", &json!({"count": count}), out),
         Sighting::Notice(message) => notice(message, out),
         Sighting::End(Ok(())) => write_event("end", &json!({}), out),

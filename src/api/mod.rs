@@ -22,6 +22,7 @@ mod schemas;
 mod server;
 mod sql;
 mod topics;
+mod trials;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -58,6 +59,7 @@ fn routes() -> Routes {
         .merge(queues::routes())
         .merge(ruleset::routes())
         .merge(data::routes())
+        .merge(trials::routes())
         .merge(conf_keys::routes())
         .merge(console::routes())
         .merge(schemas::routes())

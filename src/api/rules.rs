@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply, TextBody};
 use super::routes::Routes;
-use crate::engine::{Accepted, Engine, EngineError, TagChange};
+use crate::engine::{Engine, EngineError, TagChange};
 use crate::plan::Kept;
 use crate::secrets::{Secrets, hide_secrets};
 
@@ -63,6 +63,7 @@ pub fn routes() -> Routes {
         .read("GET /rules/{id}/topo", "A rule's stages", show(|it, id| Ok(reply::json(&it.rule_topology(id)?))))
         .read("GET /rules/{id}/explain", "A rule's plan", show(|it, id| Ok(it.explain_rule(id)?.into_response())))
         .read("GET /rules/{id}/schema", "A rule's columns", show(|it, id| Ok(reply::json(&it.rule_schema(id)?))))
+        .read("GET /rules/{id}/scantables", "The rows of a rule's scan tables", show(scan_tables))
         .write("PUT /rules/{id}/tags", "Replace a rule's tags", retag(TagChange::Replace))
         .taking(TAGS)
         .write("PATCH /rules/{id}/tags", "Add tags to a rule", retag(TagChange::Add))
@@ -99,6 +100,11 @@ async fn why(State(api): State<Api>, Path(id): Path<String>) -> Reply {
     Ok(reply::json(&api.engine.diagnose(&id).await?))
 }
 
+fn scan_tables(engine: &Engine, id: &str) -> Result<Response, EngineError> {
+    // eKuiper answers 400 for a missing rule too.
+    engine.scan_tables(id).map(|rows| reply::json(&rows)).map_err(EngineError::invalid)
+}
+
 fn status(
     engine: &Engine,
     id: &str,
@@ -108,9 +114,9 @@ fn status(
 }
 
 /// What we have to say beyond eKuiper's reply goes in headers, which its clients do not read.
-fn remarks(accepted: &Accepted) -> HeaderMap {
+pub fn remarks(warnings: &[String]) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    for warning in accepted.warnings.iter().take(MOST_WARNINGS).map(|warning| hide_secrets(warning)) {
+    for warning in warnings.iter().take(MOST_WARNINGS).map(|warning| hide_secrets(warning)) {
         let plain = |character: char| if character.is_ascii_graphic() { character } else { ' ' };
         if let Ok(value) = HeaderValue::try_from(warning.chars().take(LONGEST_WARNING).map(plain).collect::<String>()) {
             headers.append("brooklet-warning", value);
@@ -121,7 +127,7 @@ fn remarks(accepted: &Accepted) -> HeaderMap {
 
 async fn create(State(api): State<Api>, TextBody(text): TextBody) -> Reply {
     let accepted = api.engine.create_rule(&text).await?;
-    Ok((StatusCode::CREATED, remarks(&accepted), format!("Rule {} was created successfully.", accepted.id))
+    Ok((StatusCode::CREATED, remarks(&accepted.warnings), format!("Rule {} was created successfully.", accepted.id))
         .into_response())
 }
 
@@ -133,13 +139,14 @@ async fn update(State(api): State<Api>, Path(id): Path<String>, TextBody(text): 
         Kept::Nothing => "new",
     };
     let state = [("brooklet-state", kept)];
-    Ok((remarks(&accepted), state, format!("Rule {id} was updated successfully.")).into_response())
+    Ok((remarks(&accepted.warnings), state, format!("Rule {id} was updated successfully.")).into_response())
 }
 
 async fn validate(State(api): State<Api>, TextBody(text): TextBody) -> Response {
     match api.engine.validate_rule(&text).await {
         Ok(accepted) => {
-            (remarks(&accepted), reply::json(&json!({"sources": accepted.sources, "valid": true}))).into_response()
+            (remarks(&accepted.warnings), reply::json(&json!({"sources": accepted.sources, "valid": true})))
+                .into_response()
         }
         Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, hide_secrets(&error.to_string()).into_owned()).into_response(),
     }

@@ -55,7 +55,7 @@ use rule::Rule;
 pub use rule_files::{
     Applied, Change, FileProblem, Listing, RuleFolder, Submission, fill_in_json, read_text, read_text_from,
 };
-pub use rules::{Accepted, TagChange};
+pub use rules::TagChange;
 use run::{Feeds, Run};
 pub use run::{Figures, Node};
 pub use schemas::{SchemaRequest, check_schema_type};
@@ -65,7 +65,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 pub use vitals::RuleVitals;
 use watch::{LiveQueries, Watchers};
-pub use watch::{LiveQuery, Posting, Seat, Sighting, TopicKind, Watch};
+pub use watch::{LiveQuery, Posting, Seat, Sighting, TopicKind, TrialRequest, Watch};
 use wiring::Graph;
 
 use crate::bus::{Patience, Topics};

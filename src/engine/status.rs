@@ -89,6 +89,15 @@ impl Engine {
         self.replan(id).map(|prepared| topology(&prepared.plan, &prepared.sinks))
     }
 
+    pub fn scan_tables(&self, id: &str) -> Result<Vec<Json>> {
+        let metrics = self.core.rule(id)?.life.state.lock().metrics.clone();
+        let tables = if let Metrics::Live(gauges) = metrics { gauges.scan_tables() } else { Vec::new() };
+        let rows = tables.iter().flat_map(|(name, rows)| rows.iter().map(move |row| (name, row.view().to_json())));
+        let rows: Vec<_> = rows.map(|(name, row)| json!({"emitter": name, "content": row})).collect();
+        let none = || EngineError::Invalid(format!("rule `{id}` is not running, or holds no rows of a scan table"));
+        Some(rows).filter(|rows| !rows.is_empty()).ok_or_else(none)
+    }
+
     pub fn explain_rule(&self, id: &str) -> Result<String> {
         self.replan(id).map(|prepared| prepared.plan.explain)
     }

@@ -23,7 +23,7 @@ pub mod watermark;
 pub mod window;
 pub mod window_join;
 
-use crate::data::{Batch, StateError, StateReader, StateWriter, Timestamp};
+use crate::data::{Batch, Row, StateError, StateReader, StateWriter, Timestamp};
 
 /// Which input a batch came in by. 0 is the main one: the output of the operator before.
 pub type Side = usize;
@@ -84,6 +84,11 @@ pub trait Operator: Send {
     /// Called on a new operator of the same plan, before any input.
     fn restore(&mut self, _from: &mut StateReader<'_>) -> Result<(), StateError> {
         Ok(())
+    }
+
+    /// The rows that it keeps of the table on its side 1.
+    fn table_rows(&self) -> Vec<Row> {
+        Vec::new()
     }
 
     /// Figures of its own for the rule's status, such as `late_records_total`.

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use crate::settings::SettingError;
 use crate::sql::{Span, SqlError};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,6 +27,12 @@ impl PlanError {
             Some(span) => SqlError::at(text, span.start, self.message).into(),
             None => self,
         }
+    }
+}
+
+impl From<SettingError> for PlanError {
+    fn from(error: SettingError) -> Self {
+        Self::new(error)
     }
 }
 

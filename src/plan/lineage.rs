@@ -14,7 +14,7 @@ use super::scope::{Scope, Source};
 use crate::data::{Part, Text};
 use crate::sql::{BinaryOp, Expr, ExprKind, Select};
 
-type Digest = u128;
+pub(super) type Digest = u128;
 
 /// One piece of state.
 pub(super) struct Lineage {
@@ -221,7 +221,7 @@ fn mentions(text: &str, name: &str) -> bool {
     })
 }
 
-fn hash(text: &str, inputs: &[Digest]) -> Digest {
+pub(super) fn hash(text: &str, inputs: &[Digest]) -> Digest {
     let hasher = inputs.iter().fold(Sha256::new(), |hasher, input| hasher.chain_update(input.to_le_bytes()));
     hasher.chain_update(text).finalize().iter().take(16).fold(0, |digest, &byte| digest << 8 | Digest::from(byte))
 }

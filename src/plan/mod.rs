@@ -14,6 +14,7 @@ mod dictionary;
 mod error;
 #[cfg(test)]
 mod function_examples;
+mod graph;
 mod grouped;
 mod hidden;
 mod interval;
@@ -55,8 +56,9 @@ use crate::table::Lookup;
 pub use self::change::{TableChange, plan_delete, plan_update, rows_of_insert};
 pub use self::dictionary::{DictionarySpec, LayoutSpec};
 pub use self::error::PlanError;
+pub use self::graph::{Graph, plan_graph};
 pub use self::options::{BufferFullPolicy, RelationOptions};
-pub use self::pipeline::{Kept, Pipeline, Wait};
+pub use self::pipeline::{Kept, Pipeline, Successor, Wait, split_by_action};
 pub use self::query::{Query, plan_query};
 pub use self::relation::{Relation, RelationKind};
 pub use self::scope::Mention;
@@ -139,6 +141,8 @@ pub struct Plan {
     /// The streams and scan tables. A position here is what [`Pipeline::push`] takes.
     pub inputs: Vec<Input>,
     pub lookups: Vec<Arc<Relation>>,
+    /// The inputs that a graph declares itself, and that are not in the catalog.
+    pub own_streams: Vec<Text>,
     pub warnings: Vec<String>,
     pub explain: String,
     /// `None` where the data decides, as under a schemaless `*`.

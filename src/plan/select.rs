@@ -201,7 +201,17 @@ impl Planner<'_> {
         let warnings = take(&mut self.builder.warnings);
         let (pipeline, explain) = self.builder.finish(port, project, explained, &determinants, event_by_event);
         let mentions = self.scope.mentions;
-        Ok(Plan { inputs, lookups, warnings, explain, output_columns, mentions, equality, pipeline })
+        Ok(Plan {
+            inputs,
+            lookups,
+            own_streams: Vec::new(),
+            warnings,
+            explain,
+            output_columns,
+            mentions,
+            equality,
+            pipeline,
+        })
     }
 
     /// Adds the steps from the inputs to the groups, or up to `WHERE` if there are no groups.

@@ -9,6 +9,7 @@ mod durable;
 mod failed_rows;
 mod flow;
 mod gateway;
+mod graphs;
 mod init_files;
 mod lifecycle;
 mod links;
@@ -21,6 +22,7 @@ mod routes;
 mod rule_files;
 mod schemas;
 mod secrets;
+mod trials;
 mod watch;
 #[cfg(feature = "http")]
 mod web;

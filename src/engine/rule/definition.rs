@@ -6,6 +6,7 @@
 use serde_json::{Map, Value as Json};
 
 use crate::engine::error::{EngineError, Result};
+use crate::plan::Graph;
 use crate::secrets::{HIDDEN, hide_value, restore_value};
 use crate::settings::{Props, SettingError};
 
@@ -27,7 +28,9 @@ pub struct RuleDefinition {
 pub type Action = (String, Map<String, Json>);
 
 pub struct RuleBody {
+    /// Empty for a graph rule.
     pub sql: String,
+    pub graph: Option<Graph>,
     pub actions: Vec<Action>,
     pub options: Map<String, Json>,
     pub warnings: Vec<String>,
@@ -52,23 +55,25 @@ impl RuleDefinition {
         if !self.text.contains(HIDDEN) {
             return Ok(self);
         }
-        let mut actions = actions_of(&self.text);
-        restore_value(&mut actions, &old.map_or(Json::Null, |old| actions_of(&old.text)))
+        let (name, mut connectors) = connectors_of(&self.text);
+        restore_value(&mut connectors, &old.map_or(Json::Null, |old| connectors_of(&old.text).1))
             .map_err(EngineError::invalid)?;
-        Self::parse(&self.text_with("actions", actions), Some(&self.id))
+        Self::parse(&self.text_with(name, connectors), Some(&self.id))
     }
 }
 
-/// A rule's JSON without the secrets of its actions. One that has none stays as it was written.
+/// A rule's JSON without the secrets of its connectors. One that has none stays as it was written.
 pub fn hide_in_rule(text: String) -> String {
-    let actions = actions_of(&text);
-    let shown = hide_value("actions", &actions);
-    if shown == actions { text } else { with_member(serde_json::from_str(&text).unwrap_or_default(), "actions", shown) }
+    let (name, connectors) = connectors_of(&text);
+    let shown = hide_value(name, &connectors);
+    if shown == connectors { text } else { with_member(serde_json::from_str(&text).unwrap_or_default(), name, shown) }
 }
 
-fn actions_of(text: &str) -> Json {
-    let members: Map<String, Json> = serde_json::from_str(text).unwrap_or_default();
-    Props::new(&members).take("actions").ok().flatten().unwrap_or_default()
+/// The member that holds the properties of a rule's connectors, after its name.
+fn connectors_of(text: &str) -> (&'static str, Json) {
+    let mut members = Props::new(&serde_json::from_str(text).unwrap_or_default());
+    let member = |name| Some((name, members.take(name).ok()??));
+    ["graph", "actions"].into_iter().find_map(member).unwrap_or(("actions", Json::Null))
 }
 
 fn with_member(mut members: Map<String, Json>, name: &str, value: Json) -> String {
@@ -93,7 +98,6 @@ fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), S
         (None, None) => return Err(SettingError("the rule has no `id`; give it a name".to_owned())),
     };
     check_id(&id)?;
-    props.refuse("graph", "write the rule with `sql` and `actions`")?;
     let definition = RuleDefinition {
         id,
         text: text.into(),
@@ -103,13 +107,25 @@ fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), S
         triggered: props.take_or("triggered", true)?,
         is_temp: props.take_or("temp", false)?,
     };
-    let (sql, actions) = (props.require("sql")?, read_actions(props.take("actions")?)?);
+    let graph = props.take("graph")?.as_ref().map(Graph::read).transpose();
+    let graph = graph.map_err(|error| SettingError(format!("in `graph`, {error}")))?;
+    let (sql, actions) = match &graph {
+        None => (props.require("sql")?, read_actions(props.take("actions")?)?),
+        Some(graph) => {
+            let has_actions =
+                props.take::<Json>("actions")?.is_some_and(|it| it.as_array().is_none_or(|it| !it.is_empty()));
+            if props.take::<Json>("sql")?.is_some() || has_actions {
+                return Err(SettingError("a rule has `sql` and `actions`, or `graph`, and not both".to_owned()));
+            }
+            (String::new(), graph.sinks().into_iter().map(|it| (it.node_type.clone(), it.props.clone())).collect())
+        }
+    };
     let options = props.take_or("options", Map::new())?;
     props.take::<Json>("description")?;
-    Ok((definition, RuleBody { sql, actions, options, warnings: props.finish() }))
+    Ok((definition, RuleBody { sql, graph, actions, options, warnings: props.finish() }))
 }
 
-fn check_id(id: &str) -> Result<(), SettingError> {
+pub fn check_id(id: &str) -> Result<(), SettingError> {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || matches!(character, '_' | '-');
     if id.is_empty() || id.len() > LONGEST_ID || !id.chars().all(is_plain) {
         return Err(SettingError(format!(

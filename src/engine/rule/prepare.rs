@@ -11,7 +11,7 @@ use crate::engine::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::queues::QUEUE;
 use crate::engine::wiring::{Space, Wiring};
-use crate::plan::{Catalog, Plan, RelationKind, plan_rule};
+use crate::plan::{Catalog, Plan, RelationKind, plan_graph, plan_rule};
 use crate::topic::TopicFilter;
 
 pub struct Prepared {
@@ -34,9 +34,13 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         .map_err(|error| EngineError::Invalid(format!("in the rule's options, {error}")))?;
     warnings.extend(props.finish());
 
-    let mut plan = plan_rule(&body.sql, catalog, &options.plan).map_err(EngineError::invalid)?;
+    let (planned, logic) = match &body.graph {
+        Some(graph) => (plan_graph(graph, catalog, &options.plan), graph.describe()),
+        None => (plan_rule(&body.sql, catalog, &options.plan), body.sql.trim().to_owned()),
+    };
+    let mut plan = planned.map_err(EngineError::invalid)?;
     warnings.append(&mut plan.warnings);
-    let mut fingerprint = format!("{} {}", options.plan.is_event_time, body.sql.trim());
+    let mut fingerprint = format!("{} {logic}", options.plan.is_event_time);
     let (mut sources, schemas) = (Vec::new(), catalog.schemas());
     for relation in plan.inputs.iter().map(|input| &input.relation) {
         let name = &relation.name;
@@ -95,7 +99,10 @@ impl Prepared {
         let mut names = Vec::new();
         for (index, (input, source)) in self.plan.inputs.iter().zip(&self.sources).enumerate() {
             let relation = &input.relation;
-            let stream = format!("{}/{}", relation.options.source_type, relation.name);
+            // Many graphs have a node called `source`.
+            let owner =
+                self.plan.own_streams.contains(&relation.name).then(|| format!("{}.", self.options.plan.rule_id));
+            let stream = format!("{}/{}{}", relation.options.source_type, owner.unwrap_or_default(), relation.name);
             let earlier = self.plan.inputs[..index].iter().filter(|it| it.relation.name == relation.name).count();
             names.push(match (&source.kind, &source.sharing) {
                 (SourceKind::Connector(_), Some(_)) => Some(format!("stream/{stream}")),
@@ -125,6 +132,7 @@ impl Prepared {
 
     pub fn wiring(&self) -> Wiring {
         let relations = self.plan.inputs.iter().map(|input| &input.relation).chain(&self.plan.lookups);
+        let relations = relations.filter(|relation| !self.plan.own_streams.contains(&relation.name));
         let mut wiring = Wiring {
             relations: relations.map(|it| it.name.as_str().into()).collect(),
             checkpoint_interval: self.checkpoint_interval(),

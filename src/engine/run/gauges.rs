@@ -12,10 +12,10 @@ use super::feeds::Channel;
 use super::figures::{Counts, Figures, Node, Role};
 use crate::bus::{Blame, Inbox, Sample, Traffic};
 use crate::connector::Link;
-use crate::data::{Batch, RowError, Text, Timestamp};
+use crate::data::{Batch, Row, RowError, Text, Timestamp};
 use crate::engine::connectors::SinkPlan;
 use crate::engine::rule::{Life, Rule};
-use crate::plan::{Pipeline, Plan};
+use crate::plan::{Pipeline, Plan, Successor};
 
 pub struct Gauges {
     pub rule: Text,
@@ -100,6 +100,12 @@ impl Gauges {
     /// How many sinks of its type come before this one. A new action of another type leaves it as it is.
     pub(super) fn rank(&self, sink: usize) -> usize {
         self.sinks[..sink].iter().filter(|earlier| earlier.sink_type == self.sinks[sink].sink_type).count()
+    }
+
+    /// The rows that the rule keeps of each of its scan tables.
+    pub fn scan_tables(&self) -> Vec<(Text, Vec<Row>)> {
+        let tables = self.sources.iter().enumerate().filter(|(_, source)| source.is_table);
+        tables.map(|(input, source)| (source.name.clone(), self.pipeline.lock().table_rows(input))).collect()
     }
 
     pub(super) fn is_table(&self, input: usize) -> bool {
@@ -226,6 +232,15 @@ pub fn topology(plan: &Plan, sinks: &[SinkPlan]) -> Json {
         .map(|(index, sink)| Role::Sink.full_name(&sink_name(index, &sink.sink_type)))
         .collect();
     let layers: Vec<Vec<String>> = [sources.clone()].into_iter().chain(stages).chain([sinks]).collect();
+    if plan.pipeline.is_branched() {
+        let (stages, sinks) = (&layers[1..layers.len() - 1], &layers[layers.len() - 1]);
+        let name = |next| match next {
+            Successor::Stage(stage) => stages[stage][0].clone(),
+            Successor::Action(action) => sinks[action].clone(),
+        };
+        let onward = plan.pipeline.successors().map(|all| all.into_iter().map(name).collect::<Json>());
+        return json!({"sources": sources, "edges": layers.concat().into_iter().zip(onward).collect::<Json>()});
+    }
     let edges = layers.windows(2).flat_map(|pair| pair[0].iter().map(|node| (node.clone(), json!(pair[1]))));
     json!({"sources": sources, "edges": edges.collect::<Map<_, _>>()})
 }

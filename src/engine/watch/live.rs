@@ -83,8 +83,13 @@ impl Engine {
         watch.is_live = query.follow || !(select.from.is_bounded || from.is_ok_and(|it| it != RelationKind::Stream));
         if watch.is_live {
             let definition = definition(query)?;
-            (watch.columns, watch.warnings) =
-                self.in_turn(|control| Box::pin(control.begin_live_query(definition, spool))).await?;
+            let begun = self.in_turn(|control| {
+                Box::pin(async move {
+                    let prepared = control.core.prepare_live_query(&definition)?;
+                    control.begin_live_query(definition, prepared, spool).await
+                })
+            });
+            (watch.columns, watch.warnings) = begun.await?;
         } else {
             let (core, text) = (self.core.clone(), query.sql);
             watch.warnings.extend(query.options.keys().map(|name| format!("`{name}` has no effect on a table")));
@@ -123,7 +128,7 @@ async fn send_answer(rows: Vec<Row>, spool: Arc<Spool>) {
 }
 
 impl Core {
-    fn prepare_live_query(&self, definition: &RuleDefinition) -> Result<Prepared> {
+    pub(super) fn prepare_live_query(&self, definition: &RuleDefinition) -> Result<Prepared> {
         let mut prepared = prepare(self, definition, self)?;
         for (input, source) in prepared.plan.inputs.iter().zip(&mut prepared.sources) {
             if input.relation.options.source_type == "mqtt" {
@@ -139,13 +144,13 @@ impl Core {
 
 impl Control {
     /// Returns the query's columns and warnings.
-    async fn begin_live_query(
+    pub(super) async fn begin_live_query(
         &mut self,
         definition: RuleDefinition,
+        mut prepared: Prepared,
         spool: Arc<Spool>,
     ) -> Result<(Vec<Text>, Vec<String>)> {
         let (core, id) = (self.core.clone(), Text::from(&definition.id));
-        let mut prepared = core.prepare_live_query(&definition)?;
         let results = TopicFilter::parse(&format!("{PRIVATE_PREFIX}{id}")).map_err(EngineError::invalid)?;
         let siphon = Siphon::new(&core.topics, results, FullPolicy::Block);
         let is_patient = prepared.sources.iter().all(|source| source.sharing.is_none());

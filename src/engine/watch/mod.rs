@@ -9,6 +9,7 @@ mod publish;
 mod spool;
 mod topics;
 mod traffic;
+mod trial;
 mod visit;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use spool::{Seat, Sighting, Watch};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+pub use trial::TrialRequest;
 
 use super::Engine;
 use crate::settings::Limits;
@@ -43,6 +45,7 @@ impl TopicKind {
 
 pub(super) struct Watchers {
     seats: Arc<Semaphore>,
+    trials: trial::Trials,
     /// Cancelled once the rules have drained, so that watchers see their last rows.
     pub closed: CancellationToken,
 }
@@ -50,7 +53,7 @@ pub(super) struct Watchers {
 impl Watchers {
     pub fn new(limits: &Limits) -> Self {
         let seats = Arc::new(Semaphore::new(limits.watchers.min(Semaphore::MAX_PERMITS)));
-        Self { seats, closed: CancellationToken::new() }
+        Self { seats, trials: Default::default(), closed: CancellationToken::new() }
     }
 }
 

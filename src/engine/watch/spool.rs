@@ -28,6 +28,8 @@ pub type Seat = OwnedSemaphorePermit;
 
 pub enum Sighting {
     Rows(Arc<Batch>),
+    /// What a sink would send.
+    Message(Box<[u8]>),
     Missed(u64),
     Notice(String),
     /// The last. An error says why there is no more.
@@ -36,7 +38,11 @@ pub enum Sighting {
 
 impl Sighting {
     fn bytes(&self) -> usize {
-        OVERHEAD_BYTES + if let Self::Rows(batch) = self { batch.bytes() } else { 0 }
+        match self {
+            Self::Rows(batch) => OVERHEAD_BYTES + batch.bytes(),
+            Self::Message(payload) => OVERHEAD_BYTES + payload.len(),
+            _ => OVERHEAD_BYTES,
+        }
     }
 }
 
@@ -106,6 +112,7 @@ impl Spool {
             Sighting::Rows(batch) if state.bytes >= CAPACITY_BYTES => {
                 (Sighting::Missed((batch.row_count() + batch.faults().len()) as u64), OVERHEAD_BYTES)
             }
+            Sighting::Message(_) if state.bytes >= CAPACITY_BYTES => (Sighting::Missed(1), OVERHEAD_BYTES),
             Sighting::Notice(_) if state.bytes >= CAPACITY_BYTES => return,
             other => (other, bytes),
         };

@@ -163,6 +163,10 @@ impl Operator for ScanJoin {
         Ok(())
     }
 
+    fn table_rows(&self) -> Vec<Row> {
+        self.table.rows.iter().map(|(_, row)| row.clone()).collect()
+    }
+
     fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
         figure("table_rows", self.table.rows.len() as u64);
     }

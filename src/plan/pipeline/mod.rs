@@ -3,16 +3,19 @@
 //! Invariant: between calls no rows are in flight, but for those that wait for a remote lookup. The
 //! buffers hold little memory, since most of a gateway's rules are idle most of the time.
 
+mod network;
 mod pieces;
 mod state;
 mod waiting;
 
+pub(super) use self::network::{Network, Tap};
+pub use self::network::{Successor, split_by_action};
 pub(super) use self::pieces::Pieces;
 pub use self::pieces::Wait;
 pub use self::state::Kept;
 use self::waiting::Waiting;
 use super::lineage::Lineage;
-use crate::data::{Batch, Entry, RowError, Text, Timestamp, Value};
+use crate::data::{Batch, Entry, Row, RowError, Text, Timestamp, Value};
 use crate::operator::insight::Insight;
 use crate::operator::meter::Meter;
 use crate::operator::probing::Prober;
@@ -47,6 +50,8 @@ pub struct Pipeline {
     inputs: Box<[Route]>,
     stages: Box<[Stage]>,
     project: Project,
+    /// Where a graph rule's rows go several ways. Any other rule has none.
+    forks: Box<[Box<[Route]>]>,
     /// What the state is made of.
     lineages: Box<[Lineage]>,
     /// A rule that only filters and projects never needs them.
@@ -116,6 +121,7 @@ impl Pipeline {
             inputs: inputs.into(),
             stages: stages.into(),
             project,
+            forks: Box::default(),
             lineages: lineages.into(),
             buffers: None,
             waiting: None,
@@ -172,8 +178,7 @@ impl Pipeline {
         out: &mut Batch,
     ) -> Result<(), Halt> {
         let Some(stage) = self.stages.get_mut(route.stage) else {
-            self.project.run(batch, now, out);
-            return self.check_state();
+            return self.leave(route, batch, now, out);
         };
         let mut buffers = self.buffers.take().unwrap_or_default();
         if batch.value_count() > KEPT_BUFFER_SIZE {
@@ -205,9 +210,19 @@ impl Pipeline {
             route = stage.next;
             buffers.turn();
         }
-        self.project.run(&buffers.front, now, out);
+        let outcome = self.leave(route, &buffers.front, now, out);
         buffers.front.clear();
         self.buffers = (!buffers.are_large).then_some(buffers);
+        outcome
+    }
+
+    /// Takes `batch` on from the end of a line of stages.
+    #[inline]
+    fn leave(&mut self, route: Route, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        match self.is_branched() {
+            true => self.branch(route, batch, now, out)?,
+            false => self.project.run(batch, now, out),
+        }
         self.check_state()
     }
 
@@ -269,6 +284,13 @@ impl Pipeline {
             // Merged streams are still known by the sides on which they came in.
             (stage, side) = (next.stage, side.max(next.side));
         }
+    }
+
+    /// The rows that a join keeps of `input`, which is a scan table.
+    pub fn table_rows(&self, input: usize) -> Vec<Row> {
+        let onward = |route: &Route| Some(self.stages.get(route.stage)?.next);
+        let join = std::iter::successors(Some(self.inputs[input]), onward).find(|route| route.side == 1);
+        join.and_then(|route| self.stages.get(route.stage)).map_or_else(Vec::new, |stage| stage.operator.table_rows())
     }
 
     pub fn state_bytes(&self) -> usize {

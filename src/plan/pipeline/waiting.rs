@@ -26,6 +26,11 @@ struct Held {
 }
 
 impl Waiting {
+    /// Other branches may have had these rows already, so they can never go back to being input.
+    pub fn queue_branch(&mut self, route: Route, batch: &Batch, now: Timestamp) {
+        self.held.push_back(Held { route, batch: batch.clone(), now, origin: None });
+    }
+
     pub fn queue(&mut self, input: usize, route: Route, batch: &Batch, now: Timestamp) {
         self.held.push_back(Held { route, batch: batch.clone(), now, origin: Some((input, batch.clone())) });
     }

@@ -58,6 +58,8 @@ pub struct Worker {
     /// When the last row that was processed had arrived.
     reached: Timestamp,
     is_on_cycle: bool,
+    /// Set where each action has results of its own.
+    is_branched: bool,
     /// Set where each row must see what the one before it wrote to a table.
     is_row_by_row: bool,
     /// Whether the pipeline holds rows that wait for a dictionary, and how many rules they have passed.
@@ -99,6 +101,7 @@ impl Worker {
         (durable, replan): (Option<Arc<Durable>>, Replan),
     ) -> Self {
         let is_waiting = gauges.pipeline.lock().is_waiting();
+        let is_branched = gauges.pipeline.lock().is_branched();
         Self {
             gauges,
             inbox: intake.inbox.clone(),
@@ -115,6 +118,7 @@ impl Worker {
             clock,
             reached: Timestamp::MIN,
             is_on_cycle: how.is_on_cycle,
+            is_branched,
             is_row_by_row,
             is_waiting,
             held_hops: 0,

@@ -9,7 +9,7 @@ use crate::engine::run::fetching::gather;
 use crate::engine::run::recovery::{Step, guarded};
 use crate::engine::run::{Gauges, Output};
 use crate::operator::Halt;
-use crate::plan::Pipeline;
+use crate::plan::{Pipeline, split_by_action};
 
 /// How often rows may go round a cycle of rules.
 const MOST_HOPS: u8 = 32;
@@ -196,8 +196,13 @@ impl Worker {
         if !results.is_empty() {
             self.gauges.note_failed(results.faults(), "source", now);
             let last = self.outputs.len() - 1 - usize::from(self.gauges.dead_letters.is_some());
+            let mut shares = if self.is_branched { split_by_action(results, last + 1) } else { Vec::new() };
             for (index, output) in self.outputs[..=last].iter_mut().enumerate() {
-                output.accept(results, index == last, now, &mut self.debts);
+                match shares.get_mut(index) {
+                    None => output.accept(results, index == last, now, &mut self.debts),
+                    Some(share) if share.is_empty() => {}
+                    Some(share) => output.accept(share, true, now, &mut self.debts),
+                }
             }
         }
         results.clear();

@@ -1,0 +1,62 @@
+//! `/ruletest`: trying a query out, with its results as server-sent events.
+
+use std::io::Write;
+
+use axum::extract::{Path, State};
+use axum::http::HeaderMap;
+use axum::http::header::HOST;
+use axum::http::uri::Authority;
+use axum::response::IntoResponse;
+use serde_json::json;
+
+use super::reply::{self, JsonBody, Reply};
+use super::routes::Routes;
+use super::{Api, events};
+use crate::engine::{Sighting, TrialRequest};
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .write("POST /ruletest", "Prepare a trial run of a query", create)
+        .write("POST /ruletest/{id}/start", "Start a trial run", start)
+        .write("DELETE /ruletest/{id}", "End a trial run", end)
+        .write("GET /test/{id}", "The results of a trial run, as server-sent events", results)
+}
+
+/// The results are served here too, so their port is the one by which the caller came.
+fn own_port(headers: &HeaderMap) -> u16 {
+    let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let is_secure = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+    host.and_then(|host| host.port_u16()).unwrap_or(if is_secure { 443 } else { 80 })
+}
+
+async fn create(State(api): State<Api>, headers: HeaderMap, JsonBody(request): JsonBody<TrialRequest>) -> Reply {
+    let reply = reply::json(&json!({"id": request.id, "port": own_port(&headers)}));
+    let warnings = api.engine.create_trial(events::seat(&api.engine)?, request)?;
+    Ok((super::rules::remarks(&warnings), reply).into_response())
+}
+
+async fn start(State(api): State<Api>, Path(id): Path<String>) -> Reply<String> {
+    api.engine.start_trial(&id).await?;
+    Ok(format!("Test rule {id} was started"))
+}
+
+async fn end(State(api): State<Api>, Path(id): Path<String>) -> String {
+    api.engine.end_trial(&id);
+    format!("Test rule {id} was stopped.")
+}
+
+async fn results(State(api): State<Api>, Path(id): Path<String>) -> Reply {
+    Ok(events::stream(b":\n\n".to_vec(), api.engine.watch_trial(&id)?, write_sighting))
+}
+
+/// eKuiper's clients take every `data` for a result or an error, so all else is a comment.
+fn write_sighting(sighting: &Sighting, out: &mut Vec<u8>) {
+    match sighting {
+        Sighting::Message(payload) => events::write_message(payload, out),
+        Sighting::Notice(reason) | Sighting::End(Err(reason)) => {
+            events::write_message(reason.as_bytes(), out);
+        }
+        Sighting::Missed(count) => _ = write!(out, ": {count} missed\n\n"),
+        Sighting::Rows(_) | Sighting::End(Ok(())) => out.extend(b":\n\n"),
+    }
+}

@@ -1,0 +1,165 @@
+//! eKuiper's trial runs: a live query whose streams may be played from a list, and whose results are
+//! the messages that a sink would send.
+//!
+//! Invariant: a trial holds one watcher's seat, and gives it up within five minutes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Map, Value as Json, json};
+
+use super::spool::{BURST_ROWS, Seat, Sighting, Spool, Watch};
+use crate::connector::{BoxFuture, Link, Receipt, Sink, Transport, simulator};
+use crate::data::Parcels;
+use crate::engine::connectors::{SinkKind, SourceKind};
+use crate::engine::error::{EngineError, Result};
+use crate::engine::rule::{Prepared, RuleDefinition, check_id};
+use crate::engine::{Core, Engine};
+use crate::settings::Props;
+
+const LIFETIME: Duration = Duration::from_secs(300);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TrialRequest {
+    pub id: String,
+    sql: String,
+    /// By stream, the properties of a simulator.
+    mock_source: Option<BTreeMap<String, Map<String, Json>>>,
+    sink_props: Option<Map<String, Json>>,
+}
+
+#[derive(Default)]
+pub struct Trials(Mutex<BTreeMap<String, Trial>>);
+
+struct Trial {
+    spool: Arc<Spool>,
+    /// Until it is started.
+    request: Option<TrialRequest>,
+    /// Until somebody reads its results, which wait meanwhile.
+    watch: Option<Watch>,
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        self.spool.offer(Sighting::End(Ok(())));
+        self.spool.deserted.cancel();
+    }
+}
+
+#[derive(Clone)]
+struct SpoolSink(Arc<Spool>);
+
+impl Sink for SpoolSink {
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
+        link.up();
+        Box::new(self.clone())
+    }
+}
+
+impl Transport for SpoolSink {
+    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+        parcels.iter().skip(receipt.settled).for_each(|parcel| self.0.offer(Sighting::Message(parcel.payload.into())));
+        receipt.settled = parcels.len();
+        Box::pin(async { Ok(()) })
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+}
+
+impl TrialRequest {
+    fn prepare(&self, core: &Core, spool: &Arc<Spool>) -> Result<(RuleDefinition, Prepared)> {
+        let rule = json!({
+            "id": format!("trial-{}", uuid::Uuid::new_v4().simple()),
+            "temp": true,
+            "sql": self.sql,
+            "options": {"sendError": true, "bufferLength": BURST_ROWS, "qos": 0},
+            "actions": [{"log": self.sink_props}],
+        });
+        let definition = RuleDefinition::parse(&rule.to_string(), None)?;
+        let mut prepared = core.prepare_live_query(&definition)?;
+        if let SinkKind::Connector { sink, .. } = &mut prepared.sinks[0].kind {
+            *sink = Box::new(SpoolSink(spool.clone()));
+        }
+        for (name, members) in self.mock_source.iter().flatten() {
+            let inputs = prepared.plan.inputs.iter().zip(&mut prepared.sources);
+            let mut mocked = inputs.filter(|(input, _)| input.relation.name == name).map(|(_, it)| it).peekable();
+            if mocked.peek().is_none() {
+                prepared
+                    .warnings
+                    .push(format!("`mockSource` has `{name}`, which is not a stream that the query reads"));
+            }
+            for source in mocked {
+                let mut props = Props::default();
+                props.set("loop", false.into());
+                props.overlay(members);
+                let played = simulator::source(&mut props, core.settings.clock);
+                let played =
+                    played.map_err(|error| EngineError::Invalid(format!("in the mock of `{name}`, {error}")))?;
+                (source.kind, source.sharing) = (SourceKind::Connector(played), None);
+                prepared.warnings.extend(props.finish().iter().map(|it| format!("in the mock of `{name}`, {it}")));
+            }
+        }
+        Ok((definition, prepared))
+    }
+}
+
+fn unknown(id: &str) -> EngineError {
+    EngineError::Invalid(format!("there is no test rule `{id}`, or it has ended; create it with POST /ruletest"))
+}
+
+impl Engine {
+    /// Replaces a trial with the same id. Returns the warnings.
+    pub fn create_trial(&self, seat: Seat, request: TrialRequest) -> Result<Vec<String>> {
+        check_id(&request.id).map_err(EngineError::invalid)?;
+        let ((watch, spool), id) = (Watch::new(seat), request.id.clone());
+        let warnings = request.prepare(&self.core, &spool)?.1.warnings;
+        let trial = Trial { spool: spool.clone(), request: Some(request), watch: Some(watch) };
+        self.core.watchers.trials.0.lock().insert(id.clone(), trial);
+        let core = self.core.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = tokio::time::sleep(LIFETIME) => {}
+                () = spool.deserted.cancelled() => {}
+                () = core.watchers.closed.cancelled() => {}
+            }
+            let mut trials = core.watchers.trials.0.lock();
+            if trials.get(&id).is_some_and(|trial| Arc::ptr_eq(&trial.spool, &spool)) {
+                trials.remove(&id);
+            }
+        });
+        Ok(warnings)
+    }
+
+    /// One that has been started goes on as it is.
+    pub async fn start_trial(&self, id: &str) -> Result<()> {
+        let taken = self.core.watchers.trials.0.lock().get_mut(id).map(|it| (it.request.take(), it.spool.clone()));
+        let (Some(request), spool) = taken.ok_or_else(|| unknown(id))? else { return Ok(()) };
+        let started = self.in_turn(move |control| {
+            Box::pin(async move {
+                let (definition, prepared) = request.prepare(&control.core, &spool)?;
+                control.begin_live_query(definition, prepared, spool).await.map(drop)
+            })
+        });
+        started.await.inspect_err(|_| self.end_trial(id))
+    }
+
+    pub fn end_trial(&self, id: &str) {
+        self.core.watchers.trials.0.lock().remove(id);
+    }
+
+    /// Its results from the start. The trial ends when this is dropped.
+    pub fn watch_trial(&self, id: &str) -> Result<Watch> {
+        let watch = self.core.watchers.trials.0.lock().get_mut(id).ok_or_else(|| unknown(id))?.watch.take();
+        watch.ok_or_else(|| EngineError::Invalid(format!("the test rule `{id}` has a reader already")))
+    }
+}
