@@ -16,8 +16,8 @@ WORKDIR /brooklet
 VOLUME /brooklet/data
 # Inside a container, loopback cannot be reached from outside. So each listener needs credentials, or a place in
 # BROOKLET_ALLOW_ANONYMOUS. BROOKLET_BROKER takes the place of the MQTT listener.
-ENV BROOKLET_HTTP=0.0.0.0:9081 BROOKLET_MQTT_LISTEN=0.0.0.0:1883
-EXPOSE 9081 1883
+ENV BROOKLET_HTTP=0.0.0.0:9081 BROOKLET_MQTT_LISTEN=0.0.0.0:1883 BROOKLET_PUSH_LISTEN=0.0.0.0:10081
+EXPOSE 9081 1883 10081
 HEALTHCHECK --interval=15s --timeout=5s --start-period=30s CMD ["brooklet", "ping"]
 ENTRYPOINT ["brooklet"]
 CMD ["serve"]

@@ -6,6 +6,7 @@ mod access;
 mod apply;
 mod backup;
 mod conf_keys;
+mod connections;
 mod console;
 mod data;
 mod events;
@@ -61,6 +62,7 @@ fn routes() -> Routes {
         .merge(data::routes())
         .merge(trials::routes())
         .merge(conf_keys::routes())
+        .merge(connections::routes())
         .merge(console::routes())
         .merge(schemas::routes())
         .merge(sql::routes())

@@ -28,6 +28,7 @@ use crate::settings::Limits;
 const DEFAULT_FILE: &str = "etc/brooklet.toml";
 /// The addresses that nobody chose: our own, and those that the image sets. eKuiper's settings may replace them.
 const USUAL_HTTP: [&str; 2] = ["127.0.0.1:9081", "0.0.0.0:9081"];
+const USUAL_PUSH: [&str; 2] = ["127.0.0.1:10081", "0.0.0.0:10081"];
 const IMAGE_LISTENER: &str = "0.0.0.0:1883";
 const PREFIX: &str = "BROOKLET_";
 const SETTINGS: &[&str] = &[
@@ -126,7 +127,7 @@ impl Default for Config {
             rules: "rules".into(),
             http: "127.0.0.1:9081".to_owned(),
             http_hosts: Vec::new(),
-            push_listen: "127.0.0.1:10081".to_owned(),
+            push_listen: USUAL_PUSH[0].to_owned(),
             mqtt_listen: None,
             broker: None,
             log: "info".to_owned(),
@@ -182,7 +183,10 @@ impl Config {
         let mut config: Self = merged.extract().map_err(|error| explain(&error, "the configuration"))?;
         config.limits.check()?;
         if flags.http.is_none() && USUAL_HTTP.contains(&config.http.as_str()) {
-            config.http = inherited.rest_address(&config.http);
+            config.http = inherited.rest.address(&config.http);
+        }
+        if flags.push_listen.is_none() && USUAL_PUSH.contains(&config.push_listen.as_str()) {
+            config.push_listen = inherited.push.address(&config.push_listen);
         }
         let has_chosen = flags.mqtt_listen.is_some() || choice.0.as_ref().is_some_and(|it| it != IMAGE_LISTENER);
         if inherited.broker.is_some() && choice.1.is_none() && !has_chosen {

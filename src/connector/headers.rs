@@ -2,7 +2,7 @@
 //!
 //! Invariant: no message from here quotes a value, which may be a secret.
 
-use axum::http::header::{CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use axum::http::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde_json::Value as Json;
 
 use crate::settings::{Props, SettingError};
@@ -42,6 +42,19 @@ pub fn take_headers(props: &mut Props, property: &'static str) -> Result<Vec<(He
         }
     }
     Ok(headers)
+}
+
+/// For headers that are not templates.
+pub fn fixed_headers(written: Vec<(HeaderName, String)>) -> Result<HeaderMap, SettingError> {
+    let mut headers = HeaderMap::new();
+    for (name, text) in written {
+        append(&mut headers, &name, &text).map_err(SettingError)?;
+    }
+    Ok(headers)
+}
+
+pub fn append(headers: &mut HeaderMap, name: &HeaderName, text: &str) -> Result<(), String> {
+    headers.try_append(name, header_value(name, text)?).map(drop).map_err(|_| "there are too many headers".to_owned())
 }
 
 pub fn header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, String> {

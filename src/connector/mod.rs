@@ -48,8 +48,10 @@ macro_rules! with_feature {
         #[cfg(feature = $feature)]
         let built = $call;
         #[cfg(not(feature = $feature))]
-        let built =
-            Err(SettingError(format!("this build lacks {}; build with the cargo feature `{}`", $kind, $feature)));
+        let built = Err($crate::settings::SettingError(format!(
+            "this build lacks {}; build with the cargo feature `{}`",
+            $kind, $feature
+        )));
         built
     }};
 }

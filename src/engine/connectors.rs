@@ -101,6 +101,15 @@ impl Core {
     /// The properties of a relation's source: `default`, CONF_KEY, the named connection and EXTRA,
     /// each laid over the one before.
     pub(super) fn source_props(&self, relation: &Relation) -> Result<Props, SettingError> {
+        let mut props = self.own_source_props(relation);
+        self.overlay_connection(&relation.options.source_type, &mut props)?;
+        props.overlay(&relation.options.extra);
+        props.take::<Json>("connectionSelector")?;
+        Ok(props)
+    }
+
+    /// Without those of the named connection.
+    pub(super) fn own_source_props(&self, relation: &Relation) -> Props {
         let options = &relation.options;
         let section = |key: &str| self.conf_keys.get(ConfKind::Sources, &options.source_type, key);
         let mut props = Props::new(&section("default").unwrap_or_default());
@@ -114,10 +123,7 @@ impl Core {
             }
         }
         props.overlay(&options.extra);
-        self.overlay_connection(&options.source_type, &mut props)?;
-        props.overlay(&options.extra);
-        props.take::<Json>("connectionSelector")?;
-        Ok(props)
+        props
     }
 
     fn surroundings(&self) -> Surroundings<'_> {
@@ -128,9 +134,7 @@ impl Core {
         let Some(name) = props.take::<String>("connectionSelector")? else { return Ok(()) };
         let key = without_connector(&name, connector);
         let members = self.conf_keys.get(ConfKind::Connections, connector, key).ok_or_else(|| {
-            SettingError(format!(
-                "there is no connection `{key}`; PUT it at /metadata/connections/{connector}/confKeys/{key}"
-            ))
+            SettingError(format!("there is no connection `{key}`; POST it to /connections, with the `typ` {connector}"))
         })?;
         props.overlay(&members);
         Ok(())

@@ -9,6 +9,7 @@ mod catalog;
 mod checkpoint;
 mod commit;
 mod conf_keys;
+mod connections;
 mod connectors;
 mod dictionaries;
 mod draft;

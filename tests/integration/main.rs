@@ -13,6 +13,7 @@ mod mosquitto;
 mod offline;
 mod pipeline;
 mod publisher;
+mod push;
 mod queues;
 mod remote;
 mod security;

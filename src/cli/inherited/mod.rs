@@ -31,8 +31,8 @@ pub struct Inherited {
     pub warnings: Vec<String>,
     /// The broker that streams read from, unless that is left as eKuiper ships it.
     pub broker: Option<String>,
-    rest_ip: Option<String>,
-    rest_port: Option<u16>,
+    pub rest: Bound,
+    pub push: Bound,
 }
 
 pub fn environment() -> Variables {
@@ -110,12 +110,21 @@ impl Inherited {
             server.filter(|it| it != SHIPPED_BROKER || variables.contains_key("MQTT_SOURCE__DEFAULT__SERVER"));
         Ok(())
     }
+}
 
-    /// The REST interface's address, where `usual` is what it would be otherwise.
-    pub fn rest_address(&self, usual: &str) -> String {
+/// What eKuiper's settings say of a listener's address.
+#[derive(Clone, Debug, Default)]
+pub struct Bound {
+    ip: Option<String>,
+    port: Option<u16>,
+}
+
+impl Bound {
+    /// `usual` is what the address would be otherwise.
+    pub fn address(&self, usual: &str) -> String {
         let (host, port) = usual.rsplit_once(':').unwrap_or((usual, ""));
         let bracketed = |ip: &String| if ip.contains(':') { format!("[{ip}]") } else { ip.clone() };
-        let host = self.rest_ip.as_ref().map_or_else(|| host.to_owned(), bracketed);
-        format!("{host}:{}", self.rest_port.map_or_else(|| port.to_owned(), |port| port.to_string()))
+        let host = self.ip.as_ref().map_or_else(|| host.to_owned(), bracketed);
+        format!("{host}:{}", self.port.map_or_else(|| port.to_owned(), |port| port.to_string()))
     }
 }

@@ -8,8 +8,8 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 
-use super::Inherited;
 use super::document::{Members, Variables, overlay, read_file};
+use super::{Bound, Inherited};
 use crate::settings::{FromProp, level_name};
 
 /// As they are spelled in any release.
@@ -115,7 +115,9 @@ impl Inherited {
             }
         }
         IMPLIED.iter().for_each(|path| _ = choices.0.remove(*path));
-        (self.rest_ip, self.rest_port) = (choices.take("basic.restIp")?, choices.take_port("basic.restPort")?);
+        self.rest = Bound { ip: choices.take("basic.restIp")?, port: choices.take_port("basic.restPort")? };
+        self.push =
+            Bound { ip: choices.take("source.httpServerIp")?, port: choices.take_port("source.httpServerPort")? };
         let level = choices.take::<String>("basic.logLevel")?;
         let level = if choices.take("basic.debug")? == Some(true) { Some("debug".to_owned()) } else { level };
         let ours = [("log", level.as_deref().map(level_name)), ("timezone", choices.take("basic.timezone")?)];

@@ -46,7 +46,7 @@ fn only_what_was_changed_in_the_server_file_counts() {
                 rule:\n  qos: 1\n  checkpointInterval: 300s\n  restartStrategy:\n    attempts: 3\n\
                 sink:\n  enableCache: false\n  maxDiskCache: 1024000\n";
     let inherited = read(&[("kuiper.yaml", file)], &[]).unwrap();
-    assert_eq!(inherited.rest_address("127.0.0.1:9081"), "127.0.0.1:9081");
+    assert_eq!(inherited.rest.address("127.0.0.1:9081"), "127.0.0.1:9081");
     assert_eq!(Json::from(inherited.settings), json!({"log": "warn"}));
     assert_eq!(Json::from(inherited.presets.options), json!({"qos": 1, "restartstrategy": {"attempts": 3}}));
     assert!(inherited.presets.sink.is_empty());
@@ -54,13 +54,15 @@ fn only_what_was_changed_in_the_server_file_counts() {
 
     let variables = [
         ("KUIPER__BASIC__RESTPORT", "59720"),
+        ("KUIPER__SOURCE__HTTPSERVERPORT", "59721"),
         ("KUIPER__BASIC__CONSOLELOG", "true"),
         ("KUIPER__BASIC__DEBUG", "true"),
         ("KUIPER__RULE__QOS", "0"),
         ("MQTT_SOURCE__DEFAULT__SERVER", "tcp://mosquitto:1883"),
     ];
     let inherited = read(&[("kuiper.yaml", file)], &variables).unwrap();
-    assert_eq!(inherited.rest_address("0.0.0.0:9081"), "0.0.0.0:59720");
+    assert_eq!(inherited.rest.address("0.0.0.0:9081"), "0.0.0.0:59720");
+    assert_eq!(inherited.push.address("127.0.0.1:10081"), "127.0.0.1:59721");
     assert_eq!((inherited.settings["log"].as_str(), inherited.presets.options.get("qos")), (Some("debug"), None));
     assert_eq!(inherited.broker.as_deref(), Some("tcp://mosquitto:1883"));
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 
 use super::client::{Client, Cut, Redirects, Reply, Request};
 use super::oauth::OAuth;
+use super::target::Target;
 use super::wording::no_fields;
 use crate::connector::Surroundings;
 use crate::data::Row;
@@ -31,6 +32,17 @@ impl Failure {
         let (Self::Passing(reason) | Self::Lasting(reason)) = self;
         reason
     }
+}
+
+/// Whether the server in `url` answers at all. It is asked for its root, where a request changes nothing.
+pub async fn probe(props: &mut Props) -> Result<(), SettingError> {
+    let mut url = Target::new(&props.require::<String>("url")?)?.url("/").map_err(|it| SettingError(it.to_owned()))?;
+    url.set_path("/");
+    url.set_query(None);
+    let mut client = Client::take(props, Redirects::Faithful)?;
+    client.timeout = Some(USUAL_TIMEOUT);
+    let request = Request { method: Method::HEAD, url, headers: Default::default(), body: None };
+    client.send(request, 0).await.map(drop).map_err(SettingError)
 }
 
 impl Caller {

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
@@ -62,6 +62,11 @@ impl Client {
     /// An error says why there is no reply. Up to `most_bytes` of its body are read.
     pub async fn send(&self, request: Request, most_bytes: usize) -> Result<Reply, String> {
         let Request { method, url, mut headers, body } = request;
+        let is_empty = body.as_ref().is_none_or(|(_, bytes)| bytes.is_empty());
+        if is_empty && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
+            // Many servers refuse these methods without a length.
+            headers.insert(CONTENT_LENGTH, 0.into());
+        }
         let mut request = self.pool(&url).await?.request(method, url);
         if let Some((content_type, bytes)) = body {
             headers.entry(CONTENT_TYPE).or_insert(content_type);

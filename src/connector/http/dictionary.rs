@@ -17,7 +17,7 @@ use super::wording::no_fields;
 use crate::clock::Clock;
 use crate::connector::Surroundings;
 use crate::connector::document::{Document, Syntax};
-use crate::connector::headers::{header_value, take_headers};
+use crate::connector::headers::{fixed_headers, take_headers};
 use crate::connector::remote::{Built, Selection, Wanted, take_address};
 use crate::data::{Key, Row, Text, Value};
 use crate::settings::{Props, SettingError};
@@ -42,10 +42,9 @@ impl Endpoint {
             let login = format!("{}:{}", user.unwrap_or_default(), password.unwrap_or_default());
             written.push((AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login))));
         }
-        let headers = written.into_iter().map(|(name, text)| header_value(&name, &text).map(|value| (name, value)));
         Ok(Self {
             url: fixed_url(url)?,
-            headers: headers.collect::<Result<_, _>>().map_err(SettingError)?,
+            headers: fixed_headers(written)?,
             client: Client::take(props, Redirects::All)?,
             document: Document::new(syntax, &mut Props::default(), wanted)?,
             most_bytes: wanted.limits.document_bytes,

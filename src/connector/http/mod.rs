@@ -13,6 +13,7 @@ mod sink;
 mod target;
 mod wording;
 
+pub use caller::probe;
 pub(super) use dictionary::{dictionary, peer, table};
 pub use pull::source;
 pub use sink::sink;

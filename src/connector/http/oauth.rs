@@ -64,12 +64,10 @@ impl Grant {
             ["headers", "body"].into_iter().for_each(|name| props.disregard(name, "there is no `url`"));
             return Ok(None);
         };
-        let body =
-            props.take::<Json>("body")?.map(|body| body.as_str().map_or_else(|| body.to_string(), str::to_owned));
         Ok(Some(Self {
             url: fixed_url(&url)?,
             headers: Headers::new(take_headers(props, "headers")?, around)?,
-            body: Wording::new("body", body.unwrap_or_default(), around)?,
+            body: Wording::take_body(props, around)?,
         }))
     }
 

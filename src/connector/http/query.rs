@@ -2,7 +2,6 @@
 
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue};
 use reqwest::{Method, StatusCode};
-use serde_json::Value as Json;
 
 use super::body::{BODY_TYPES, BodyType, METHODS};
 use super::caller::{Caller, Failure};
@@ -49,13 +48,11 @@ impl Query {
             }
             BodyType::Plain(_) => {}
         }
-        let body =
-            props.take::<Json>("body")?.map(|body| body.as_str().map_or_else(|| body.to_string(), str::to_owned));
         Ok(Self {
             caller: Caller::take(props, Redirects::All, around)?,
             path: Wording::new("url", target.template().unwrap_or_default().to_owned(), around)?.for_url(),
             headers: Headers::new(take_headers(props, "headers")?, around)?,
-            body: Wording::new("body", body.unwrap_or_default(), around)?,
+            body: Wording::take_body(props, around)?,
             compression: Compression::take(props, "compression")?,
             most_bytes: around.limits.document_bytes,
             method,

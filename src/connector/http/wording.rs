@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 
 use reqwest::header::{HeaderMap, HeaderName};
+use serde_json::Value as Json;
 
 use crate::clock::Clock;
 use crate::codec::{Input, Template, parse_template};
 use crate::connector::Surroundings;
-use crate::connector::headers::header_value;
+use crate::connector::headers::{append, header_value};
 use crate::data::{Row, Text};
-use crate::settings::SettingError;
+use crate::settings::{Props, SettingError};
 
 pub fn is_template(text: &str) -> bool {
     text.contains("{{")
@@ -28,6 +29,12 @@ impl Wording {
         let property = format!("`{property}`");
         let template = parse_template(&property, &text, around.limits, around.zone)?.into();
         Ok(Self::Template { property, template, clock: around.clock })
+    }
+
+    /// The property `body`: text, or any other JSON as its text.
+    pub fn take_body(props: &mut Props, around: Surroundings<'_>) -> Result<Self, SettingError> {
+        let body = props.take_or("body", Json::from(""))?;
+        Self::new("body", body.as_str().map_or_else(|| body.to_string(), str::to_owned), around)
     }
 
     pub fn for_url(self) -> Self {
@@ -75,8 +82,7 @@ impl Headers {
     pub fn render(&self, fields: &Row) -> Result<HeaderMap, String> {
         let mut headers = HeaderMap::new();
         for (name, wording) in &self.0 {
-            let value = header_value(name, &wording.render(fields)?)?;
-            headers.try_append(name, value).map_err(|_| "there are too many headers")?;
+            append(&mut headers, name, &wording.render(fields)?)?;
         }
         Ok(headers)
     }

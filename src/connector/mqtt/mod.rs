@@ -131,6 +131,11 @@ impl Mqtt {
         })
     }
 
+    /// Refuses the properties of a connection that could not be made.
+    pub fn check(&self, props: &mut Props) -> Result<(), SettingError> {
+        self.route(props, |_| false).map(drop)
+    }
+
     /// Whether the broker can be reached, and takes the login.
     pub async fn probe(&self, props: &mut Props) -> Result<(), String> {
         match self.route(props, |_| false).map_err(|error| error.0)? {

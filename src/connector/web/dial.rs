@@ -20,7 +20,7 @@ use tokio_util::either::Either;
 use super::FAREWELL;
 use super::hub::{Hub, Reach};
 use super::socket::{self, Session};
-use crate::connector::headers::{header_value, take_headers};
+use crate::connector::headers::{fixed_headers, take_headers};
 use crate::connector::tls::Tls;
 use crate::settings::{Limits, Props, SettingError};
 
@@ -59,17 +59,12 @@ impl Dial {
                 "`addr` must be only a host and a port, such as plc.example:8080; the path has its own place".into(),
             )
         })?;
-        let headers = take_headers(props, "requestHeader")?.into_iter();
-        let headers = headers.map(|(name, text)| header_value(&name, &text).map(|value| (name, value)));
+        let headers = fixed_headers(take_headers(props, "requestHeader")?)?;
         let tls = Tls::take(props)?;
         if scheme == "ws" && tls.is_set() {
             props.warn("the TLS properties have no effect unless `scheme` is wss".to_owned());
         }
-        Ok(Self {
-            url,
-            headers: headers.collect::<Result<_, _>>().map_err(SettingError)?,
-            tls: (scheme == "wss").then_some(tls),
-        })
+        Ok(Self { url, headers, tls: (scheme == "wss").then_some(tls) })
     }
 
     pub async fn keep_connected(self: Arc<Self>, hub: Arc<Hub>, limits: Limits) {

@@ -112,11 +112,11 @@ impl Hub {
     }
 
     /// Whether there is a stream, and all have taken the message.
-    pub async fn hand_over(&self, payload: Result<Bytes, RowError>) -> bool {
+    pub async fn hand_over(&self, payload: Bytes) -> bool {
         let mut receipts = Vec::new();
         for inlet in self.inlets() {
             let (taken, receipt) = oneshot::channel();
-            inlet.put(payload.clone(), Some(taken)).await;
+            inlet.put(Ok(payload.clone()), Some(taken)).await;
             receipts.push(receipt);
         }
         !receipts.is_empty() && futures_util::future::try_join_all(receipts).await.is_ok()

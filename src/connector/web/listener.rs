@@ -79,8 +79,8 @@ impl Web {
         let listener = TcpListener::bind(address).await.map_err(|error| {
             format!("the push listener cannot listen on {address}: {error}; free the port, or set `push_listen`")
         })?;
-        let scheme = if tls.is_some() { "https" } else { "http" };
-        tracing::info!("the push listener is at {scheme}://{}", listener.local_addr().unwrap_or(*address));
+        let scheme = if tls.is_some() { "HTTPS" } else { "HTTP" };
+        tracing::info!("the push listener takes {scheme} at {}", listener.local_addr().unwrap_or(*address));
         Ok((listener, router))
     }
 
@@ -135,14 +135,12 @@ impl Web {
                 }
             }
         }
-        // Looked at afterwards too: once a stop has begun, the streams that took it may not be all.
-        match !self.stopping.is_cancelled()
-            && hub.hand_over(Ok(Bytes::from(payload))).await
-            && !self.stopping.is_cancelled()
-        {
-            true => "ok".into_response(),
-            false => not_now(),
+        if self.stopping.is_cancelled() {
+            return not_now();
         }
+        // If a stop begins meanwhile, the streams that took it may not be all.
+        let is_taken = hub.hand_over(Bytes::from(payload)).await && !self.stopping.is_cancelled();
+        if is_taken { "ok".into_response() } else { not_now() }
     }
 
     fn take_socket(&self, hub: Arc<Hub>, mut request: Request) -> Response {

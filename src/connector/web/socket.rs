@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::error::CapacityError;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
@@ -150,10 +151,9 @@ async fn read(
             }
             Some(Err(error)) => {
                 let (code, reason) = match error {
-                    Error::Capacity(tokio_tungstenite::tungstenite::error::CapacityError::MessageTooLong {
-                        max_size,
-                        ..
-                    }) => (CloseCode::Size, too_large(max_size)),
+                    Error::Capacity(CapacityError::MessageTooLong { max_size, .. }) => {
+                        (CloseCode::Size, too_large(max_size))
+                    }
                     Error::Utf8(_) => (CloseCode::Invalid, "a text message is not UTF-8; send it as binary".to_owned()),
                     other => return (CloseCode::Protocol, other.to_string()),
                 };

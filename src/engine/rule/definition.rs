@@ -126,10 +126,14 @@ fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), S
 }
 
 pub fn check_id(id: &str) -> Result<(), SettingError> {
+    check_name("a rule's id", id)
+}
+
+pub fn check_name(what: &str, id: &str) -> Result<(), SettingError> {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || matches!(character, '_' | '-');
     if id.is_empty() || id.len() > LONGEST_ID || !id.chars().all(is_plain) {
         return Err(SettingError(format!(
-            "{id:.200?} cannot be a rule's id; use up to {LONGEST_ID} letters, digits, `_` and `-`"
+            "{id:.200?} cannot be {what}; use up to {LONGEST_ID} letters, digits, `_` and `-`"
         )));
     }
     Ok(())

@@ -8,7 +8,7 @@ mod schedule;
 
 use std::sync::Arc;
 
-pub use definition::{RuleDefinition, check_id, hide_in_rule};
+pub use definition::{RuleDefinition, check_id, check_name, hide_in_rule};
 pub use life::{FailedRow, Life, LifeState, Metrics, Phase};
 pub use options::RuleOptions;
 pub use prepare::{Prepared, prepare};

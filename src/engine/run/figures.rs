@@ -66,7 +66,7 @@ impl Role {
         }
     }
 
-    pub(super) fn full_name(self, name: &str) -> String {
+    pub fn full_name(self, name: &str) -> String {
         format!("{}_{name}", self.name())
     }
 }

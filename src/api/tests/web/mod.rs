@@ -1,6 +1,7 @@
 //! The HTTP and WebSocket connectors, against servers on loopback. These tests run in real time,
 //! since a paused clock would jump to a time-out while a socket is being waited for.
 
+mod connections;
 mod pull;
 mod push;
 mod rest;

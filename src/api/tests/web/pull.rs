@@ -74,6 +74,8 @@ async fn without_an_interval_one_reply_ends_the_stream() {
     let site = Site::start(move |_| ([("content-encoding", "gzip")], packed.clone()));
     let gateway = pulling("", json!({"url": site.url("/"), "interval": 0, "compression": "gzip"}), json!({})).await;
     assert_eq!(gateway.output(2).await, numbered(0..2));
+    let visit = site.visits(1).await.remove(0);
+    assert_eq!(["content-length", "accept-encoding"].map(|name| visit.header(name)), ["0", "gzip"]);
     until("the rule ends", async || gateway.status("r").await["status"] == "stopped").await;
 }
 

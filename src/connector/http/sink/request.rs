@@ -3,7 +3,7 @@
 //! What rows decide is rendered when the message is made, and waits with it in the outbox. The server,
 //! the fixed headers and the token are added when it is sent, so that mending the rule mends the backlog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reqwest::Method;
 use reqwest::header::{CONTENT_ENCODING, HeaderName, HeaderValue};
@@ -11,7 +11,7 @@ use reqwest::header::{CONTENT_ENCODING, HeaderName, HeaderValue};
 use crate::clock::Clock;
 use crate::codec::OPTIONAL_ATTRIBUTE;
 use crate::codec::compression::Compression;
-use crate::connector::headers::{header_value, take_headers, take_pairs};
+use crate::connector::headers::{append, take_headers, take_pairs};
 use crate::connector::http::body::{BODY_TYPES, BodyType, FORM, JSON, METHODS, multipart};
 use crate::connector::http::client::Request;
 use crate::connector::http::target::Target;
@@ -110,7 +110,7 @@ impl Requests {
         let headers = Headers::new(late, around)?;
         of_rows.iter().for_each(|(name, text)| by_row(format!("headers.{name}"), text.clone()));
         // Which of these fields the token has is known only once there is one, so the row's go along.
-        for field in headers.reads().collect::<std::collections::BTreeSet<_>>() {
+        for field in headers.reads().collect::<BTreeSet<_>>() {
             by_row(format!("{OPTIONAL_ATTRIBUTE}{field}"), format!("{{{{json (index . {:?})}}}}", field.as_str()));
         }
         let compression = props.peek("compression").and_then(|name| Compression::from_name(name.as_str()?));
@@ -147,7 +147,7 @@ impl Requests {
         });
         let mut headers = self.headers.render(&overlaid(&Row::from_pairs(columns), token))?;
         for name in &self.row_headers {
-            headers.append(name, header_value(name, rendered(&attributes, &format!("headers.{name}"))?)?);
+            append(&mut headers, name, rendered(&attributes, &format!("headers.{name}"))?)?;
         }
         let method = self.method.of(&attributes)?;
         let body = match self.body_type.as_ref().map_or(Ok(BodyType::usual_for(&method)), |it| it.of(&attributes))? {

@@ -1,0 +1,68 @@
+//! `/connections`: the named connections that streams and sinks select.
+
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Map, Value as Json};
+
+use super::Api;
+use super::reply::{self, JsonBody, Refusal, Reply};
+use super::routes::Routes;
+use crate::secrets::Secrets;
+
+const SUCCESS: &str = "success";
+
+#[derive(Deserialize)]
+struct Definition {
+    id: Option<String>,
+    typ: Option<String>,
+    props: Option<Map<String, Json>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Listing {
+    #[serde(default)]
+    force_all: String,
+}
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .read("GET /connections", "List the named connections and their state", list)
+        .write("POST /connections", "Name a connection", create)
+        .read("GET /connections/{id}", "A named connection and its state", show)
+        .write("PUT /connections/{id}", "Change a connection that no running rule uses", update)
+        .write("DELETE /connections/{id}", "Drop a connection that no running rule uses", remove)
+}
+
+async fn list(State(api): State<Api>, Query(listing): Query<Listing>, secrets: Secrets) -> Response {
+    let all = ["true", "t", "1"].contains(&listing.force_all.to_lowercase().as_str());
+    reply::json(&api.engine.connections(all, secrets).await)
+}
+
+async fn show(State(api): State<Api>, Path(id): Path<String>, secrets: Secrets) -> Reply {
+    Ok(reply::json(&api.engine.connection(&id, secrets).await?))
+}
+
+async fn create(State(api): State<Api>, JsonBody(given): JsonBody<Definition>) -> Reply<(StatusCode, &'static str)> {
+    let (Some(id), Some(typ)) = (given.id, given.typ) else {
+        return Err(Refusal::bad("a connection needs an `id` and a `typ`, such as mqtt".to_owned()));
+    };
+    api.engine.create_connection(&id, &typ, given.props.unwrap_or_default()).await?;
+    Ok((StatusCode::CREATED, SUCCESS))
+}
+
+async fn update(
+    State(api): State<Api>,
+    Path(id): Path<String>,
+    JsonBody(given): JsonBody<Definition>,
+) -> Reply<&'static str> {
+    api.engine.update_connection(&id, given.typ.as_deref(), given.props.unwrap_or_default()).await?;
+    Ok(SUCCESS)
+}
+
+async fn remove(State(api): State<Api>, Path(id): Path<String>) -> Reply<&'static str> {
+    api.engine.drop_connection(&id).await?;
+    Ok(SUCCESS)
+}

@@ -1,0 +1,67 @@
+use super::site::{Port, Site};
+use super::*;
+use crate::api::tests::gateway::{mqtt, numbered};
+
+#[tokio::test]
+async fn a_connection_is_named_used_changed_and_dropped() {
+    let (mut gateway, cloud) = (Gateway::forwarding(mqtt("unused"), json!({})).await, Gateway::start().await);
+    let props = json!({"server": format!("tcp://{}", cloud.listen().await), "username": "gw", "password": "s3cret"});
+    let definition = json!({"id": "Cloud", "typ": "mqtt", "props": props});
+    let created = gateway.http("POST /connections", definition.clone()).await;
+    assert_eq!((created.status, created.text.as_str()), (201, "success"));
+    assert!(gateway.refusal("POST /connections", definition).await.contains("already been created"));
+    gateway.restart().await;
+    let shown = json!({"server": props["server"], "username": "gw", "password": "[HIDDEN]"});
+    let expected = json!([{"id": "Cloud", "typ": "mqtt", "props": shown, "isNamed": true, "status": "connected"}]);
+    until("it is reached", async || gateway.get("/connections").await == expected).await;
+
+    gateway.stream("mqtt", "down", json!({"connectionSelector": "Cloud"})).await;
+    gateway.rule("down", "SELECT * FROM s", mqtt("unused"), json!({})).await;
+    let action = json!({"mqtt": {"connectionSelector": "mqtt.Cloud", "topic": "out", "sendSingle": true}});
+    gateway.rule("r", "SELECT * FROM input", action, json!({})).await;
+    gateway.publish("in", numbered(0..1)).await;
+    assert_eq!(cloud.output(1).await, numbered(0..1));
+    assert_eq!(gateway.get("/connections/Cloud").await["refCount"], 2);
+    let all = gateway.get("/connections?forceAll=true").await;
+    let ids: Vec<_> = all.as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap()).collect();
+    assert_eq!(ids, ["Cloud", "down/sink_mqtt_0", "r/source_input"]);
+    let edit = json!({"typ": "mqtt", "props": shown});
+    for call in ["PUT /connections/Cloud", "DELETE /connections/Cloud"] {
+        assert!(gateway.refusal(call, edit.clone()).await.contains("rule references [down r]"));
+    }
+
+    gateway.post("/rules/down/stop").await;
+    gateway.post("/rules/r/stop").await;
+    gateway.ok("PUT /connections/Cloud", edit).await;
+    let stored = gateway.engine.conf_keys(crate::engine::ConfKind::Connections, "mqtt", crate::secrets::Secrets::Shown);
+    assert_eq!(stored["Cloud"], props);
+    gateway.ok("DELETE /connections/Cloud", Json::Null).await;
+    assert_eq!(gateway.http("GET /connections/Cloud", Json::Null).await.status, 400);
+}
+
+#[tokio::test]
+async fn one_that_cannot_be_reached_says_why() {
+    let (gateway, silent, site) = (Gateway::start().await, Port::reserve(), Site::start(|_| ()));
+    gateway.ok("POST /connections", json!({"id": "c", "typ": "websocket", "props": {"addr": silent.address()}})).await;
+    let shown = gateway.get("/connections/c").await;
+    assert!(shown["status"] == "disconnected" && shown["err"].as_str().unwrap().contains("refused"), "{shown}");
+
+    gateway.ok("PUT /connections/c", json!({"typ": "rest", "props": {"url": site.url("/d/{{.id}}")}})).await;
+    let all = gateway.get("/connections").await;
+    assert!(all[0]["typ"] == "rest" && all[0]["status"] == "connected" && all[1].is_null(), "{all}");
+    assert_eq!(site.calls(1).await, ["HEAD /"]);
+}
+
+#[tokio::test]
+async fn a_definition_that_cannot_work_is_refused() {
+    let gateway = Gateway::start().await;
+    for (definition, expected) in [
+        (json!({"id": "c"}), "needs an `id` and a `typ`"),
+        (json!({"id": "a/b", "typ": "mqtt"}), "cannot be a connection's id"),
+        (json!({"id": "c", "typ": "edgex"}), "`edgex`"),
+        (json!({"id": "c", "typ": "mqtt", "props": {"protocolVersion": "9"}}), "`protocolVersion`"),
+    ] {
+        let refusal = gateway.refusal("POST /connections", definition).await;
+        assert!(refusal.contains(expected), "{refusal}");
+    }
+}

@@ -1,0 +1,220 @@
+//! Named connections, as eKuiper's `/connections` shows them: the sets of properties that
+//! `connectionSelector` names, with their users and their state.
+//!
+//! Invariant: a name holds no socket open by itself. Its state is that of the running rules that use
+//! it, and where there are none it is found by a try.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde::Serialize;
+use serde_json::{Map, Value as Json};
+
+use super::Engine;
+use super::conf_keys::{ConfKind, without_connector};
+use super::connectors::unknown_type;
+use super::error::{EngineError, Result};
+use super::rule::{LifeState, Metrics, Phase, Prepared, Rule, check_name};
+use crate::connector::{LinkState, LinkStatus};
+use crate::plan::Relation;
+use crate::secrets::Secrets;
+use crate::settings::Props;
+
+pub const CONNECTION_TYPES: &[&str] =
+    &["mqtt", "websocket", "httppush", "httppull", "rest", "sql", "redis", "redisSub", "redisPub"];
+/// After this long, a connection that is being tried shows as connecting.
+const TRY_PATIENCE: Duration = Duration::from_secs(2);
+const TRIES_AT_ONCE: usize = 16;
+
+type Members = Map<String, Json>;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Connection {
+    id: String,
+    typ: String,
+    props: Json,
+    is_named: bool,
+    #[serde(flatten)]
+    state: State,
+    #[serde(skip_serializing_if = "is_zero")]
+    ref_count: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(tag = "status", content = "err", rename_all = "lowercase")]
+enum State {
+    Connected,
+    Connecting,
+    Disconnected(String),
+}
+
+impl State {
+    fn of(status: &LinkStatus) -> Self {
+        match status.state {
+            LinkState::Up => Self::Connected,
+            LinkState::Connecting => Self::Connecting,
+            LinkState::Down => Self::Disconnected(status.last_failure.clone()),
+        }
+    }
+}
+
+/// A source, lookup table or sink of a running rule.
+struct User {
+    rule: String,
+    connector: String,
+    selector: Option<String>,
+    /// With the name of its node. A lookup table has none.
+    link: Option<(String, LinkStatus)>,
+}
+
+impl User {
+    fn uses(&self, connector: &str, id: &str) -> bool {
+        let names_it = |selector: &String| {
+            let key = without_connector(selector, connector);
+            key == id || key.to_lowercase() == id
+        };
+        self.connector.eq_ignore_ascii_case(connector) && self.selector.as_ref().is_some_and(names_it)
+    }
+}
+
+impl Engine {
+    /// With `all`, also the connections that running rules have without a name.
+    pub async fn connections(&self, all: bool, secrets: Secrets) -> Vec<Connection> {
+        let users = self.connection_users();
+        let mut views = Vec::new();
+        for connector in CONNECTION_TYPES {
+            let named = self.conf_keys(ConfKind::Connections, connector, secrets);
+            views.extend(named.into_iter().map(|(id, props)| self.view(connector, id, props, &users)));
+        }
+        let mut listed: Vec<_> = futures_util::stream::iter(views).buffered(TRIES_AT_ONCE).collect().await;
+        let unnamed =
+            users.iter().filter(|it| all && it.selector.is_none() && CONNECTION_TYPES.contains(&&*it.connector));
+        listed.extend(unnamed.filter_map(|User { rule, connector, link, .. }| {
+            let (node, link) = link.as_ref()?;
+            let (id, typ, props) = (format!("{rule}/{node}"), connector.clone(), Members::new().into());
+            Some(Connection { id, typ, props, is_named: false, state: State::of(link), ref_count: 1 })
+        }));
+        listed
+    }
+
+    pub async fn connection(&self, id: &str, secrets: Secrets) -> Result<Connection> {
+        let (connector, props) = self.find_connection(id, secrets).ok_or_else(|| missing(id))?;
+        Ok(self.view(connector, id.to_owned(), props, &self.connection_users()).await)
+    }
+
+    pub async fn create_connection(&self, id: &str, connector: &str, members: Members) -> Result<()> {
+        check_name("a connection's id", id).map_err(EngineError::invalid)?;
+        if self.find_connection(id, Secrets::Hidden).is_some() {
+            return Err(EngineError::Invalid(format!(
+                "connection {id} already been created; PUT /connections/{id} changes it"
+            )));
+        }
+        self.set_conf_key(ConfKind::Connections, self.check_connection(connector, &members)?, id, Some(members)).await
+    }
+
+    /// Without `connector`, it keeps its type.
+    pub async fn update_connection(&self, id: &str, connector: Option<&str>, members: Members) -> Result<()> {
+        let (old, _) = self.find_connection(id, Secrets::Hidden).ok_or_else(|| missing(id))?;
+        let new = self.check_connection(connector.unwrap_or(old), &members)?;
+        self.refuse_if_in_use(old, id)?;
+        self.set_conf_key(ConfKind::Connections, new, id, Some(members)).await?;
+        if new == old { Ok(()) } else { self.set_conf_key(ConfKind::Connections, old, id, None).await }
+    }
+
+    /// As in eKuiper, one that is not there counts as dropped.
+    pub async fn drop_connection(&self, id: &str) -> Result<()> {
+        let Some((connector, _)) = self.find_connection(id, Secrets::Hidden) else { return Ok(()) };
+        self.refuse_if_in_use(connector, id)?;
+        self.set_conf_key(ConfKind::Connections, connector, id, None).await
+    }
+
+    fn find_connection(&self, id: &str, secrets: Secrets) -> Option<(&'static str, Json)> {
+        let of_type = |it: &&'static str| Some((*it, self.conf_keys(ConfKind::Connections, it, secrets).remove(id)?));
+        CONNECTION_TYPES.iter().find_map(of_type)
+    }
+
+    /// Returns the type as it is spelt here. The other types' properties are checked by their users.
+    fn check_connection(&self, connector: &str, members: &Members) -> Result<&'static str> {
+        let known = CONNECTION_TYPES.iter().find(|known| known.eq_ignore_ascii_case(connector));
+        let connector =
+            *known.ok_or_else(|| EngineError::invalid(unknown_type("connection", connector, CONNECTION_TYPES)))?;
+        let mut props = Props::new(members);
+        let checked = match connector {
+            // A masked secret is put back only when the set is stored.
+            _ if Json::from(members.clone()).to_string().contains(crate::secrets::HIDDEN) => Ok(()),
+            "mqtt" => self.core.mqtt.check(&mut props),
+            "websocket" | "httppush" => self.core.web.probe(connector, &mut props).map(drop),
+            _ => Ok(()),
+        };
+        checked.map(|()| connector).map_err(EngineError::invalid)
+    }
+
+    fn refuse_if_in_use(&self, connector: &str, id: &str) -> Result<()> {
+        let users = self.connection_users().into_iter().filter(|user| user.uses(connector, id));
+        let mut rules: Vec<_> = users.map(|user| user.rule).collect();
+        rules.dedup();
+        match rules.is_empty() {
+            true => Ok(()),
+            false => Err(EngineError::Invalid(format!(
+                "connection {id} can't be dropped due to rule references [{}]; stop those rules first",
+                rules.join(" ")
+            ))),
+        }
+    }
+
+    async fn view(&self, connector: &str, id: String, props: Json, users: &[User]) -> Connection {
+        let own = || users.iter().filter(|user| user.uses(connector, &id));
+        let worst = own().filter_map(|user| Some(State::of(&user.link.as_ref()?.1))).max();
+        let ref_count = own().count();
+        let state = match worst {
+            Some(state) => state,
+            None => {
+                let members = self.core.conf_keys.get(ConfKind::Connections, connector, &id).unwrap_or_default();
+                match tokio::time::timeout(TRY_PATIENCE, self.test_connection(connector, &members)).await {
+                    Ok(Ok(())) => State::Connected,
+                    Ok(Err(error)) => State::Disconnected(error.to_string()),
+                    Err(_) => State::Connecting,
+                }
+            }
+        };
+        Connection { id, typ: connector.to_owned(), props, is_named: true, state, ref_count }
+    }
+
+    /// In the order of the rules.
+    fn connection_users(&self) -> Vec<User> {
+        self.core.sorted_rules().iter().filter_map(|rule| self.users_in(rule)).flatten().collect()
+    }
+
+    fn users_in(&self, rule: &Rule) -> Option<Vec<User>> {
+        let gauges = match &*rule.life.state.lock() {
+            LifeState { phase: Phase::Running, metrics: Metrics::Live(gauges), .. } => gauges.clone(),
+            _ => return None,
+        };
+        let (id, body) = (&rule.definition.id, rule.definition.body().ok()?);
+        let Prepared { plan, options, .. } = self.replan(id).ok()?;
+        let user = |connector: &str, props: Props, link| User {
+            rule: id.clone(),
+            connector: connector.to_owned(),
+            selector: props.peek("connectionSelector").and_then(|name| Some(name.as_str()?.to_owned())),
+            link,
+        };
+        let reader = |it: &Relation, link| user(&it.options.source_type, self.core.own_source_props(it), link);
+        let nodes = gauges.figures().nodes.into_iter();
+        let mut links = nodes.filter_map(|node| Some((node.role.full_name(&node.name), node.link?)));
+        let mut users: Vec<_> = plan.inputs.iter().map(|input| reader(&input.relation, links.next())).collect();
+        let actions = body.actions.iter().chain(&options.dead_letter);
+        users.extend(actions.map(|(connector, members)| user(connector, Props::new(members), links.next())));
+        users.extend(plan.lookups.iter().map(|table| reader(table, None)));
+        Some(users)
+    }
+}
+
+/// eKuiper answers 400 for this, and not 404.
+fn missing(id: &str) -> EngineError {
+    EngineError::Invalid(format!("connection {id} not existed; POST it to /connections"))
+}
