@@ -37,12 +37,7 @@ async fn create(State(api): State<Api>, Path(kind): Path<String>, JsonBody(reque
 
 async fn show(State(api): State<Api>, Path((kind, name)): Named) -> Reply {
     check_schema_type(&kind)?;
-    let file = api.engine.schema_file(&name)?;
-    let mut shown = json!({"type": kind, "name": name, "content": file.content});
-    if !file.version.is_empty() {
-        shown["version"] = file.version.into();
-    }
-    Ok(reply::json(&shown))
+    Ok(reply::json(&api.engine.show_schema(&name)?))
 }
 
 async fn replace(

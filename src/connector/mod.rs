@@ -27,7 +27,7 @@ mod tls;
 pub mod web;
 
 pub use link::{Link, LinkState, LinkStatus};
-pub use rows::Action;
+pub use rows::{Action, row_in};
 pub use sink::{Addressing, Participant, Receipt, Sink, Transport};
 pub use source::{Bookmark, OpenSource, Outlet, Source};
 pub use tls::Tls;

@@ -32,8 +32,16 @@ impl Action {
 }
 
 /// The row in a parcel that [`Shaping::for_stores`](crate::codec::Shaping::for_stores) has packed.
-pub(super) fn row_in(parcel: Parcel<'_>) -> Result<Row, RowError> {
+pub fn row_in(parcel: Parcel<'_>) -> Result<Row, RowError> {
     StateReader::new(parcel.payload).get().map_err(RowError::new)
+}
+
+/// Lets the rule's errors show the row that was refused.
+pub(super) fn with_row(refusal: RowError, parcel: Parcel<'_>) -> RowError {
+    match row_in(parcel) {
+        Ok(row) => refusal.of(row.view()),
+        Err(_) => refusal,
+    }
 }
 
 /// Keeps `fields` and `excludeFields` from dropping the columns that steer a row. Returns those that

@@ -1,12 +1,17 @@
-//! The catalog's protobuf schemas. A running rule keeps those that it started with.
+//! The catalog's protobuf schemas. After a change through REST, a running rule keeps those that it
+//! started with, as it does its streams.
 
 use serde::Deserialize;
+use serde_json::{Value as Json, json};
 
-use super::draft::{Draft, OnConflict};
+use super::catalog::{Dry, Origin};
+use super::draft::{Changes, Draft, OnConflict};
 use super::error::{EngineError, Result};
 use super::records::{self, Write};
-use super::{Core, Engine, blocking};
+use super::rule::prepare;
+use super::{Control, Core, Engine, blocking};
 use crate::codec::{SchemaFile, Schemas};
+use crate::data::Text;
 use crate::plan::Catalog;
 use crate::store::{Section, Store};
 
@@ -20,7 +25,9 @@ pub struct SchemaRequest {
     pub kind: Option<String>,
     pub name: Option<String>,
     pub content: Option<String>,
+    #[serde(alias = "filePath")]
     pub file: Option<String>,
+    #[serde(alias = "soPath")]
     pub so_file: Option<String>,
     pub version: Option<String>,
 }
@@ -32,10 +39,7 @@ pub fn load(store: &Store) -> Result<Schemas> {
 
 /// What turns the stored schemas into `new`.
 pub fn writes(old: &Schemas, new: &Schemas) -> Vec<Write> {
-    let dropped = old.iter().filter(|(name, _)| new.get(name).is_none()).map(|(name, _)| (name, None));
-    let changed = new.iter().filter(|(name, file)| old.get(name) != Some(file));
-    let changed = changed.map(|(name, file)| (name, Some(records::encode(file))));
-    dropped.chain(changed).map(|(name, record)| (Section::Schemas, name.to_owned(), record)).collect()
+    old.differences(new).map(|name| (Section::Schemas, name.to_owned(), new.get(name).map(records::encode))).collect()
 }
 
 pub fn check_schema_type(kind: &str) -> Result<()> {
@@ -45,6 +49,15 @@ pub fn check_schema_type(kind: &str) -> Result<()> {
             Err(EngineError::Invalid(format!("the schema type {kind:?} is not supported; the only type is {PROTOBUF}")))
         }
     }
+}
+
+/// In eKuiper's form, which [`SchemaRequest`] reads.
+pub fn shown(name: &str, file: &SchemaFile) -> Json {
+    let mut shown = json!({"type": PROTOBUF, "name": name, "content": file.content});
+    if !file.version.is_empty() {
+        shown["version"] = file.version.as_str().into();
+    }
+    shown
 }
 
 fn not_found(name: &str, schemas: &Schemas) -> EngineError {
@@ -58,9 +71,7 @@ impl SchemaRequest {
         let given = |member: Option<String>| member.filter(|text| !text.is_empty());
         check_schema_type(self.kind.as_deref().unwrap_or(PROTOBUF))?;
         let name = self.name.unwrap_or_default();
-        if name.is_empty() || !name.chars().all(|it| it.is_ascii_alphanumeric() || "_-".contains(it)) {
-            return invalid("a schema needs a `name` of letters, digits, `_` and `-`");
-        }
+        check_schema_name(&name)?;
         if given(self.so_file).is_some() {
             return invalid("`soFile` is a Go plugin, which is not supported; leave it out, and give the .proto text");
         }
@@ -74,39 +85,74 @@ impl SchemaRequest {
                 return invalid("a schema needs its .proto text as `content`, or a file:// address as `file`");
             }
         };
-        Ok((name, SchemaFile { content, version: self.version.unwrap_or_default() }))
+        Ok((name, SchemaFile { content, version: self.version.unwrap_or_default(), owner: None }))
     }
 }
 
+pub fn check_schema_name(name: &str) -> Result<()> {
+    match !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || "_-".contains(it)) {
+        true => Ok(()),
+        false => Err(EngineError::invalid("a schema needs a `name` of letters, digits, `_` and `-`")),
+    }
+}
+
+/// Refuses a change by anyone but the rule file that the schema comes from.
+fn admit(name: &str, old: &SchemaFile, changer: Option<&Text>) -> Result<(), String> {
+    let origin = |owner: Option<&Text>| owner.cloned().map_or(Origin::Api, Origin::File);
+    origin(old.owner.as_ref()).admit(&origin(changer), name)
+}
+
+fn check_replacement(name: &str, old: &SchemaFile, new: &SchemaFile, on_conflict: OnConflict) -> Result<(), String> {
+    admit(name, old, new.owner.as_ref())?;
+    if on_conflict == OnConflict::Refuse {
+        return Err(format!("schema `{name}` already exists; replace it with PUT /schemas/{PROTOBUF}/{name}"));
+    }
+    if new.owner.is_none() && old.version > new.version {
+        return Err(format!("schema `{name}` has version {:?}, and {:?} is older", old.version, new.version));
+    }
+    Ok(())
+}
+
 impl Draft<'_> {
-    /// Stores all or none, so that they may import each other.
-    pub fn put_schemas(&mut self, files: Vec<(String, SchemaFile)>, on_conflict: OnConflict) -> Result<()> {
+    /// Stores all or none, so that they may import each other. An error has the index of the one that failed.
+    pub fn put_schemas(
+        &mut self,
+        files: &[(String, SchemaFile)],
+        on_conflict: OnConflict,
+    ) -> Result<(), (usize, EngineError)> {
         let old = self.schemas();
         let new = old.with(files.iter().map(|(name, file)| (name.clone(), Some(file.clone()))));
-        for (name, file) in &files {
-            let conflict = match old.get(name) {
-                Some(_) if on_conflict == OnConflict::Refuse => {
-                    format!("schema `{name}` already exists; replace it with PUT /schemas/{PROTOBUF}/{name}")
-                }
-                Some(old) if old.version > file.version => {
-                    format!("schema `{name}` has version {:?}, and {:?} is older", old.version, file.version)
-                }
-                _ => {
-                    new.check(name).map_err(EngineError::invalid)?;
-                    continue;
-                }
-            };
-            return Err(EngineError::Invalid(conflict));
+        for (index, (name, file)) in files.iter().enumerate() {
+            let failed = |reason| (index, EngineError::Invalid(reason));
+            if files[..index].iter().any(|(earlier, _)| earlier == name) {
+                return Err(failed(format!("there are two schemas named `{name}`; rename or remove one")));
+            }
+            old.get(name).map_or(Ok(()), |old| check_replacement(name, old, file, on_conflict)).map_err(failed)?;
+        }
+        for (index, (name, _)) in files.iter().enumerate() {
+            new.check(name).map_err(|error| (index, EngineError::invalid(error)))?;
         }
         self.set_schemas(new);
         Ok(())
     }
 
-    pub fn drop_schema(&mut self, name: &str) -> Result<()> {
+    pub fn drop_schemas(&mut self, is_dropped: impl Fn(&str, &SchemaFile) -> bool) {
         let old = self.schemas();
-        old.get(name).ok_or_else(|| not_found(name, &old))?;
-        self.set_schemas(old.with([(name.to_owned(), None)]));
-        Ok(())
+        let dropped = old.iter().filter(|(name, file)| is_dropped(name, file));
+        self.set_schemas(old.with(dropped.map(|(name, _)| (name.to_owned(), None))));
+    }
+}
+
+impl Control {
+    /// The running rules that need a schema of which `changes` has another text.
+    pub(super) fn users_of_changed_schemas(&self, changes: &Changes) -> Vec<Text> {
+        let (core, old) = (&*self.core, self.core.schemas());
+        let Some(new) = changes.schemas.as_ref().filter(|new| old.differences(new).next().is_some()) else {
+            return Vec::new();
+        };
+        let is_changed = |name: &String| new.get(name).zip(old.get(name)).is_some_and(|(a, b)| a.content != b.content);
+        let needs = |id: &Text| Some(prepare(core, &core.rule(id).ok()?.definition, &Dry(core)).ok()?.schemas);
+        self.runs.keys().filter(|id| needs(id).is_some_and(|names| names.iter().any(is_changed))).cloned().collect()
     }
 }
 
@@ -115,9 +161,9 @@ impl Engine {
         self.core.schemas()
     }
 
-    pub fn schema_file(&self, name: &str) -> Result<SchemaFile> {
+    pub fn show_schema(&self, name: &str) -> Result<Json> {
         let schemas = self.schemas();
-        schemas.get(name).cloned().ok_or_else(|| not_found(name, &schemas))
+        schemas.get(name).map(|file| shown(name, file)).ok_or_else(|| not_found(name, &schemas))
     }
 
     /// Returns whether the schema is new.
@@ -128,10 +174,8 @@ impl Engine {
             Box::pin(async move {
                 let mut draft = control.draft();
                 let is_new = draft.schemas().get(&name).is_none();
-                draft.put_schemas(
-                    vec![(name, file)],
-                    if may_replace { OnConflict::Replace } else { OnConflict::Refuse },
-                )?;
+                let on_conflict = if may_replace { OnConflict::Replace } else { OnConflict::Refuse };
+                draft.put_schemas(&[(name, file)], on_conflict).map_err(|(_, error)| error)?;
                 let changes = draft.finish();
                 control.commit(changes).await.map(|_| is_new)
             })
@@ -143,7 +187,10 @@ impl Engine {
         self.in_turn(move |control| {
             Box::pin(async move {
                 let mut draft = control.draft();
-                draft.drop_schema(&name)?;
+                let schemas = draft.schemas();
+                let old = schemas.get(&name).ok_or_else(|| not_found(&name, &schemas))?;
+                admit(&name, old, None).map_err(EngineError::Invalid)?;
+                draft.drop_schemas(|it, _| it == name);
                 let changes = draft.finish();
                 control.commit(changes).await.map(drop)
             })

@@ -1,7 +1,8 @@
-//! Rules that read and write real databases and Redis.
+//! Rules that read and write real databases, Redis and folders.
 
 #[cfg(feature = "databases")]
 mod database;
+mod files;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(feature = "databases")]

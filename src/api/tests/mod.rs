@@ -20,6 +20,7 @@ mod power;
 mod queues;
 mod routes;
 mod rule_files;
+#[cfg(feature = "protobuf")]
 mod schemas;
 mod secrets;
 mod trials;

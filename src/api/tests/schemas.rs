@@ -81,3 +81,53 @@ async fn a_field_may_hold_a_message() {
     gateway.publish("up", [json!({"port": 1, "data": "CJYB"})]).await;
     assert_eq!(gateway.take("out"), [json!({"port": 1, "id": 150})]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_bundle_carries_the_schemas_that_its_rules_need() {
+    let gateway = Gateway::start().await;
+    gateway.ok("PUT /schemas/protobuf/unused", json!({"content": "message A {}"})).await;
+    gateway.ok("POST /schemas/protobuf", reading("int32 id = 1;")).await;
+    let line = json!({"content": r#"import "plant.proto"; message Line { repeated Reading all = 1; }"#});
+    gateway.ok("PUT /schemas/protobuf/line", line).await;
+    gateway.sql(r#"CREATE STREAM lines () WITH (DATASOURCE="lines", FORMAT="protobuf", SCHEMAID="line.Line")"#).await;
+    gateway.rule("unpack", "SELECT * FROM lines", mqtt("out"), json!({})).await;
+    let bundle = gateway.ok("POST /data/export", json!(["unpack"])).await;
+    assert_eq!(Vec::from_iter(bundle["Schema"].as_object().unwrap().keys()), ["protobuf_line", "protobuf_plant"]);
+
+    let (other, mut broken) = (Gateway::start().await, bundle.clone());
+    other.ok("PUT /schemas/protobuf/earlier", json!({"content": "message A {}"})).await;
+    broken["rules"]["bad"] = r#"{"sql": "SELECT", "actions": [{"nop": {}}]}"#.into();
+    assert_eq!(other.http("POST /data/import", json!({"content": broken.to_string()})).await.status, 400);
+    assert_eq!(other.get("/schemas/protobuf").await, json!(["earlier"]));
+    other.ok("POST /data/import", json!({"content": bundle.to_string()})).await;
+    assert_eq!(other.get("/schemas/protobuf").await, json!(["line", "plant"]));
+    other.send("lines", &["\x0a\x02\x08\x07".to_owned()], false).await;
+    settle().await;
+    assert_eq!(other.take("out"), [json!({"all": [{"id": 7}]})]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_proto_file_among_the_rule_files_is_a_schema() {
+    let gateway = Gateway::start().await;
+    std::fs::create_dir(gateway.path("rules")).unwrap();
+    let save = async |name: &str, text: &str| {
+        std::fs::write(gateway.path("rules").join(name), text).unwrap();
+        gateway.folder.load().await.unwrap();
+        gateway.send("packed", &["\x08\x07".to_owned()], false).await;
+        settle().await;
+        gateway.take("out")
+    };
+    save("plant.sql", r#"CREATE STREAM packed () WITH (DATASOURCE="packed", FORMAT="protobuf", SCHEMAID="plant.A")"#)
+        .await;
+    save("rule.json", &json!({"id": "unpack", "sql": "SELECT * FROM packed", "actions": [mqtt("out")]}).to_string())
+        .await;
+    assert_eq!(save("plant.proto", "message A { optional int32 id = 1; }").await, [json!({"id": 7})]);
+    assert_eq!(save("plant.proto", "message A { optional int32 n = 1; }").await, [json!({"n": 7})]);
+    assert_eq!(save("plant.proto", "message A {\n n = 1; }").await, [json!({"n": 7})]);
+    assert!(gateway.folder.problems()[0].to_string().contains("plant.proto:2:"));
+    assert!(gateway.refusal("DELETE /schemas/protobuf/plant", Json::Null).await.contains("change it there"));
+    std::fs::remove_dir_all(gateway.path("rules")).unwrap();
+    std::fs::create_dir(gateway.path("rules")).unwrap();
+    gateway.folder.load().await.unwrap();
+    assert_eq!(gateway.get("/schemas/protobuf").await, json!([]));
+}

@@ -17,6 +17,10 @@ impl Compiled {
         Err(SettingError("this build lacks protobuf; build with the cargo feature `protobuf`".to_owned()))
     }
 
+    pub fn schemas(&self) -> Vec<String> {
+        match *self {}
+    }
+
     pub fn message(&self, _name: &str) -> Result<MessageType, SettingError> {
         match *self {}
     }

@@ -31,9 +31,7 @@ impl FileResolver for Resolver {
         if self.opened.replace(self.opened.get() + 1) == MOST_FILES {
             return Err(protox::Error::new(format!("it imports more than {MOST_FILES} files")));
         }
-        // A schema's name cannot hold the folders that its importers may write before it.
-        let name = path.rsplit('/').next().and_then(|file| file.strip_suffix(".proto"));
-        match name.and_then(|name| self.schemas.get(name)).filter(|_| !path.starts_with("google/protobuf/")) {
+        match schema_name(path).and_then(|name| self.schemas.get(name)) {
             Some(file) if depth(&file.content) > DEEPEST => {
                 Err(protox::Error::new(format!("{path} nests more than {DEEPEST} deep")))
             }
@@ -41,6 +39,11 @@ impl FileResolver for Resolver {
             None => GoogleFileResolver::new().open_file(path),
         }
     }
+}
+
+/// A schema's name cannot hold the folders that its importers may write before it.
+fn schema_name(path: &str) -> Option<&str> {
+    path.rsplit('/').next()?.strip_suffix(".proto").filter(|_| !path.starts_with("google/protobuf/"))
 }
 
 /// The most open brackets and dots of one name at any place outside strings and comments.
@@ -83,6 +86,11 @@ impl Compiled {
         }
         let file = compiler.descriptor_pool().get_file_by_name(&path);
         file.map(Self).ok_or_else(|| SettingError(format!("the schema `{name}` cannot have that name")))
+    }
+
+    /// Its own name, and those of all that it imports.
+    pub fn schemas(&self) -> Vec<String> {
+        self.0.parent_pool().files().filter_map(|file| schema_name(file.name()).map(str::to_owned)).collect()
     }
 
     /// With or without the file's package.

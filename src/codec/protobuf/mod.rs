@@ -11,27 +11,33 @@ mod tests;
 #[cfg(feature = "protobuf")]
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::message::Compiled;
 pub(super) use self::message::{MessageReader, MessageType};
 use super::Format;
-use crate::data::did_you_mean;
+use crate::data::{Text, did_you_mean};
 use crate::settings::{Props, SettingError};
 
 /// As the user gave it, and as the data folder keeps it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SchemaFile {
     pub content: String,
     pub version: String,
+    /// The rule file that it comes from, if any.
+    pub owner: Option<Text>,
 }
 
 /// Every schema by its name, as of one moment. Each is compiled when it is first used.
 #[derive(Clone, Default)]
-pub struct Schemas(Arc<BTreeMap<String, Entry>>);
+pub struct Schemas {
+    entries: Arc<BTreeMap<String, Entry>>,
+    used: Option<Arc<Mutex<BTreeSet<String>>>>,
+}
 
 struct Entry {
     file: Arc<SchemaFile>,
@@ -41,24 +47,40 @@ struct Entry {
 impl Schemas {
     /// `None` drops. Any schema may import a changed one, so all are compiled anew.
     pub fn with(&self, changes: impl IntoIterator<Item = (String, Option<SchemaFile>)>) -> Self {
-        let mut files: BTreeMap<_, _> = self.0.iter().map(|(name, entry)| (name.clone(), entry.file.clone())).collect();
+        let mut files: BTreeMap<_, _> =
+            self.entries.iter().map(|(name, entry)| (name.clone(), entry.file.clone())).collect();
         for (name, file) in changes {
             match file {
                 Some(file) => files.insert(name, Arc::new(file)),
                 None => files.remove(&name),
             };
         }
-        Self(Arc::new(
-            files.into_iter().map(|(name, file)| (name, Entry { file, compiled: OnceLock::new() })).collect(),
-        ))
+        let entries = files.into_iter().map(|(name, file)| (name, Entry { file, compiled: OnceLock::new() }));
+        Self { entries: Arc::new(entries.collect()), used: None }
+    }
+
+    /// A copy that notes which schemas are used through it.
+    pub fn noting_use(self) -> Self {
+        Self { used: Some(Arc::default()), ..self }
+    }
+
+    /// Those that were noted, and those that they import.
+    pub fn used(&self) -> BTreeSet<String> {
+        self.used.as_ref().map(|used| used.lock().clone()).unwrap_or_default()
+    }
+
+    /// The names under which `new` has something else, or nothing.
+    pub fn differences<'a>(&'a self, new: &'a Self) -> impl Iterator<Item = &'a str> {
+        let added = new.iter().filter(|(name, _)| self.get(name).is_none());
+        self.iter().filter(|(name, file)| new.get(name) != Some(file)).chain(added).map(|(name, _)| name)
     }
 
     pub fn get(&self, name: &str) -> Option<&SchemaFile> {
-        self.0.get(name).map(|entry| &*entry.file)
+        self.entries.get(name).map(|entry| &*entry.file)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &SchemaFile)> + Clone {
-        self.0.iter().map(|(name, entry)| (name.as_str(), &*entry.file))
+        self.entries.iter().map(|(name, entry)| (name.as_str(), &*entry.file))
     }
 
     /// Changes whenever a schema does.
@@ -73,8 +95,8 @@ impl Schemas {
     }
 
     fn compiled(&self, name: &str) -> Result<&Compiled, SettingError> {
-        let entry = self.0.get(name).ok_or_else(|| {
-            let hint = did_you_mean(name, self.0.keys().map(String::as_str));
+        let entry = self.entries.get(name).ok_or_else(|| {
+            let hint = did_you_mean(name, self.entries.keys().map(String::as_str));
             SettingError(format!("there is no schema `{name}`; POST it at /schemas/protobuf{hint}"))
         })?;
         entry.compiled.get_or_init(|| Compiled::new(name, self)).as_ref().map_err(Clone::clone)
@@ -97,6 +119,10 @@ impl Schemas {
                 r#"the format `protobuf` needs `{property}`: a schema and its message, as "plant.Reading""#
             ))
         })?;
-        self.compiled(name)?.message(message).map(Some)
+        let compiled = self.compiled(name)?;
+        if let Some(used) = &self.used {
+            used.lock().extend(compiled.schemas());
+        }
+        compiled.message(message).map(Some)
     }
 }

@@ -25,7 +25,7 @@ const PLANT: &str = r#"
     }"#;
 
 fn schemas(files: &[(&str, &str)]) -> Schemas {
-    let file = |content: &str| Some(SchemaFile { content: content.to_owned(), version: String::new() });
+    let file = |content: &str| Some(SchemaFile { content: content.to_owned(), ..SchemaFile::default() });
     Schemas::default().with(files.iter().map(|&(name, content)| (name.to_owned(), file(content))))
 }
 

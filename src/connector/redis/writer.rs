@@ -8,6 +8,7 @@ use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Client, Cmd, ServerError, Value as Resp};
 
 use super::{REPLY_TIMEOUT, connect};
+use crate::connector::rows::with_row;
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
 use crate::data::{Parcel, Parcels, RowError};
 
@@ -101,7 +102,8 @@ impl<C: Commands> Writer<C> {
                         _ => {}
                     }
                 }
-                receipt.rejected.extend(refusal);
+                let parcel = parcels.get(receipt.settled);
+                receipt.rejected.extend(refusal.map(|it| if C::STORES_ROWS { with_row(it, parcel) } else { it }));
                 receipt.settled += 1;
             }
             self.link.up();

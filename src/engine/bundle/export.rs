@@ -9,7 +9,8 @@ use crate::engine::catalog::Dry;
 use crate::engine::conf_keys::{self, ConfKind};
 use crate::engine::dictionaries::tables_of;
 use crate::engine::error::{EngineError, Result};
-use crate::engine::rule::prepare;
+use crate::engine::rule::{Prepared, prepare};
+use crate::engine::schemas::{self, PROTOBUF};
 use crate::engine::{Core, Engine};
 use crate::plan::Catalog;
 use crate::secrets::{Secrets, hide_props};
@@ -20,7 +21,12 @@ use crate::sql::Object;
 #[derive(Default)]
 struct Needs {
     relations: BTreeSet<String>,
+    schemas: BTreeSet<String>,
     sets: BTreeSet<(ConfKind, String)>,
+}
+
+fn item_name(schema: &str) -> String {
+    format!("{PROTOBUF}_{schema}")
 }
 
 impl Needs {
@@ -39,9 +45,9 @@ impl Needs {
 
     fn add_rule(&mut self, core: &Core, id: &str) -> Result<()> {
         let definition = &core.rule(id)?.definition;
-        let plan = prepare(core, definition, &Dry(core))
-            .map_err(|error| EngineError::Invalid(format!("what rule `{id}` needs is not known: {error}")))?
-            .plan;
+        let Prepared { plan, schemas, .. } = prepare(core, definition, &Dry(core))
+            .map_err(|error| EngineError::Invalid(format!("what rule `{id}` needs is not known: {error}")))?;
+        self.schemas.extend(schemas.iter().map(|name| item_name(name)));
         definition.body()?.actions.iter().for_each(|(sink, members)| self.add_named(sink, members));
         let mut unvisited: Vec<_> = plan.inputs.into_iter().map(|input| input.relation).chain(plan.lookups).collect();
         while let Some(relation) = unvisited.pop() {
@@ -77,6 +83,9 @@ impl Core {
         for rule in self.sorted_rules().iter().filter(|rule| !rule.definition.is_temp) {
             bundle.insert(Part::Rules, &rule.definition.id, rule.text(secrets));
         }
+        for (name, file) in self.schemas().iter() {
+            bundle.insert(Part::Schemas, item_name(name), schemas::shown(name, file));
+        }
         for (kind, connector, key, members) in self.conf_keys.stored() {
             let set = Json::from(if secrets == Secrets::Shown { members } else { hide_props(&members) });
             bundle.insert(Part::Config(kind), format!("{connector}.{key}"), set);
@@ -96,6 +105,7 @@ impl Engine {
         ids.iter().try_for_each(|id| needs.add_rule(&self.core, id))?;
         bundle.0.retain(|(part, name), _| match part {
             Part::Rules => ids.contains(name),
+            Part::Schemas => needs.schemas.contains(name),
             Part::Config(kind) => needs.sets.contains(&(*kind, name.to_lowercase())),
             _ => part.is_relation() && needs.relations.contains(name),
         });

@@ -13,7 +13,8 @@ use crate::engine::conf_keys::{SetChanges, checked_path};
 use crate::engine::draft::{Draft, OnConflict};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{RuleDefinition, prepare};
-use crate::engine::{Control, Core, Engine};
+use crate::engine::{Control, Core, Engine, SchemaRequest};
+use crate::plan::Catalog;
 use crate::secrets::{Secrets, hide_secrets};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -147,9 +148,7 @@ impl Import<'_> {
         bundle.items().filter_map(|(part, name, _)| Some((part, name, part.lack()?))).for_each(|(part, name, why)| {
             self.failures.insert(part, name, why);
         });
-        for (part, name, _) in bundle.items().filter(|(part, ..)| *part == Part::Schemas) {
-            self.failures.insert(part, name, "schemas cannot be imported; create it with POST /schemas/protobuf");
-        }
+        self.draft_schemas(draft);
         let relations = self.draft_relations(draft);
         for (part, id, text) in bundle.items().filter(|(part, ..)| *part == Part::Rules) {
             if !self.is_left_alone(part, id, text, core.rules.get(id).map(|rule| rule.origin.clone())) {
@@ -164,6 +163,26 @@ impl Import<'_> {
                 let reason = format!("it is in a rule file, and would break ({error}); import with `partial=1`");
                 self.failures.insert(Part::Rules, &rule.id, reason);
             }
+        }
+    }
+
+    fn draft_schemas(&mut self, draft: &mut Draft<'_>) {
+        let (mut items, mut files, old) = (Vec::new(), Vec::new(), draft.schemas());
+        for (part, item, text) in self.bundle.items().filter(|(part, ..)| *part == Part::Schemas) {
+            let request = serde_json::from_str::<SchemaRequest>(text).map_err(EngineError::invalid);
+            match request.and_then(|request| request.resolve(self.core)) {
+                // A rule file's schema may come back from an export.
+                Ok((name, new)) if old.get(&name).is_some_and(|it| it.owner.is_some() && it.content == new.content) => {
+                }
+                Ok(file) => {
+                    items.push(item);
+                    files.push(file);
+                }
+                Err(error) => self.note(part, item, Err(error)),
+            }
+        }
+        if let Err((index, error)) = draft.put_schemas(&files, OnConflict::Replace) {
+            self.note(Part::Schemas, items[index], Err(error));
         }
     }
 
@@ -195,6 +214,7 @@ impl Import<'_> {
 
 /// Drops whatever was made through REST. What a file owns refuses, and so stays.
 fn clear(core: &Core, draft: &mut Draft<'_>) {
+    draft.drop_schemas(|_, file| file.owner.is_none());
     core.sorted_rules().iter().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &Origin::Api));
     let relations: Vec<_> = core.relations.iter().map(|it| it.declaration.relation.clone()).collect();
     relations.iter().for_each(|it| _ = draft.drop_relation(&it.name, it.object(), &Origin::Api));

@@ -1,6 +1,7 @@
 //! Turns a definition into everything that a run needs, touching nothing. So whatever is wrong
 //! with a rule is found before the rule that it replaces is disturbed.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{RuleDefinition, RuleOptions};
@@ -22,6 +23,8 @@ pub struct Prepared {
     pub sources: Vec<SourcePlan>,
     pub sinks: Vec<SinkPlan>,
     pub warnings: Vec<String>,
+    /// The protobuf schemas that its sources and sinks need.
+    pub schemas: BTreeSet<String>,
     /// Equal for two versions of a rule with one query, whose state is the same in every piece.
     pub fingerprint: String,
 }
@@ -41,7 +44,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     let mut plan = planned.map_err(EngineError::invalid)?;
     warnings.append(&mut plan.warnings);
     let mut fingerprint = format!("{} {logic}", options.plan.is_event_time);
-    let (mut sources, schemas) = (Vec::new(), catalog.schemas());
+    let (mut sources, schemas) = (Vec::new(), catalog.schemas().noting_use());
     for relation in plan.inputs.iter().map(|input| &input.relation) {
         let name = &relation.name;
         if relation.options.temp && !definition.is_temp {
@@ -89,7 +92,16 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         warnings
             .push("a temporary rule ends with the server, so `qos` only keeps its outboxes from shedding".to_owned());
     }
-    Ok(Prepared { is_temp: definition.is_temp, plan, options, sources, sinks, warnings, fingerprint })
+    Ok(Prepared {
+        schemas: schemas.used(),
+        is_temp: definition.is_temp,
+        plan,
+        options,
+        sources,
+        sinks,
+        warnings,
+        fingerprint,
+    })
 }
 
 impl Prepared {

@@ -1,15 +1,18 @@
 //! What one rule file declares, with the line of each item.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use serde_json::value::RawValue;
 
 use super::FileProblem;
 use super::text::{Syntax, fill_in};
+use crate::codec::SchemaFile;
 use crate::data::Text;
 use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::rule::RuleDefinition;
 use crate::engine::ruleset::{Ruleset, item_text};
+use crate::engine::schemas::check_schema_name;
 use crate::settings::Limits;
 use crate::sql::{self, Insert, Parsed, Statement};
 
@@ -23,6 +26,8 @@ pub struct Contents {
     pub rules: Vec<(Line, RuleDefinition)>,
     /// The rows that the file puts into keyed tables, with each statement's text.
     pub inserts: Vec<(Line, Insert, sql::Span)>,
+    /// What a `.proto` file is, under its name without that ending.
+    pub schema: Option<(String, SchemaFile)>,
 }
 
 /// Finds the lines of offsets, quickly where they come in order.
@@ -56,7 +61,13 @@ impl Contents {
         limits: &Limits,
     ) -> Result<Self, FileProblem> {
         let (relations, rules, inserts) = Default::default();
-        let mut contents = Self { file: file.clone(), text: String::new(), relations, rules, inserts };
+        let mut contents = Self { file: file.clone(), text: String::new(), relations, rules, inserts, schema: None };
+        if file.to_lowercase().ends_with(".proto") {
+            let name = Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            check_schema_name(&name).map_err(|error| contents.whole_problem(format!("{error}; rename the file")))?;
+            let schema = SchemaFile { content: text.to_owned(), version: String::new(), owner: Some(file.clone()) };
+            return Ok(Self { schema: Some((name, schema)), ..contents });
+        }
         let syntax = if file.to_lowercase().ends_with(".sql") { Syntax::Sql } else { Syntax::Json };
         let text =
             fill_in(text, syntax, variable).map_err(|(at, error)| contents.problem(Lines::new(text).at(at), error))?;
@@ -74,6 +85,10 @@ impl Contents {
 
     pub fn problem(&self, line: Line, message: impl ToString) -> FileProblem {
         FileProblem { file: self.file.clone(), line: Some(line), message: message.to_string() }
+    }
+
+    pub fn whole_problem(&self, message: impl ToString) -> FileProblem {
+        FileProblem { line: None, ..self.problem(1, message) }
     }
 
     fn read_sql(&mut self, text: &str, limits: &Limits) -> Result<(), FileProblem> {

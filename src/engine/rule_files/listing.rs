@@ -50,5 +50,5 @@ fn entries(folder: &Path, visited: &mut HashSet<PathBuf>) -> io::Result<Vec<Path
 }
 
 pub fn is_rule_file(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json") || it.eq_ignore_ascii_case("sql"))
+    path.extension().is_some_and(|it| ["json", "sql", "proto"].iter().any(|known| it.eq_ignore_ascii_case(known)))
 }

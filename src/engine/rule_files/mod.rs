@@ -1,4 +1,4 @@
-//! The rules folder: `*.sql` files of definitions, and `*.json` files of rules.
+//! The rules folder: `*.sql` files of definitions, `*.json` files of rules, and `*.proto` schemas.
 //!
 //! Invariant: a file takes effect whole or not at all. What it declared is stored like anything made
 //! through REST, so its last good version keeps running while it is broken, even over a restart.

@@ -80,7 +80,9 @@ impl Control {
         // Tables are filled before the rules that join them start.
         let (declared, is_boot): (HashSet<_>, _) =
             (changes.relations.keys().cloned().collect(), self.stage == Stage::Loading);
-        let touched = self.install(changes).await?;
+        let users = self.users_of_changed_schemas(&changes);
+        let mut touched = self.install(changes).await?;
+        touched.extend(users);
         let refused = self.sow(seeds, &broken, |seed| declared.contains(&seed.table) || is_boot).await;
         self.restart(touched).await;
         Ok(broken.into_values().chain(lingering).chain(refused?).collect())
@@ -130,6 +132,10 @@ fn attempt(
     // Neither can fail: each definition exists, and is dropped by its owner.
     old_relations.iter().for_each(|it| _ = draft.drop_relation(&it.relation.name, it.relation.object(), &it.origin));
     old_rules.iter().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &rule.origin));
+
+    draft.drop_schemas(|_, schema| schema.owner.as_ref().is_some_and(|file| !is_within(broken, file)));
+    let (files, schemas): (Vec<_>, Vec<_>) = good.values().filter_map(|it| Some((it, it.schema.clone()?))).unzip();
+    draft.put_schemas(&schemas, OnConflict::Replace).map_err(|(index, error)| files[index].whole_problem(error))?;
 
     // A definition that stays where it was goes first, so that a clash is the newcomer's fault.
     // Dictionaries go last, since they may name tables.

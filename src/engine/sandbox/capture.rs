@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
-use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
+use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport, row_in};
 use crate::data::{Parcels, Text, Timestamp};
 
 const MOST_BYTES: usize = 256 << 20;
@@ -58,6 +58,8 @@ struct Recorder {
     capture: Arc<Capture>,
     /// What all the sink's messages have in common.
     pattern: Sent,
+    /// Set where the sink stores rows, which are then kept as JSON.
+    has_rows: bool,
     clock: Clock,
 }
 
@@ -74,7 +76,7 @@ impl CapturingSink {
             time: 0,
             serial: captured.last_serial,
         };
-        Self { real, recorder: Recorder { capture: capture.clone(), pattern, clock } }
+        Self { recorder: Recorder { capture: capture.clone(), pattern, has_rows: real.stores_rows(), clock }, real }
     }
 }
 
@@ -130,6 +132,9 @@ impl Recorder {
         }
         for parcel in parcels.iter() {
             let mut sent = Sent { payload: parcel.payload.to_vec(), time, ..self.pattern.clone() };
+            if let Some(Ok(row)) = self.has_rows.then(|| row_in(parcel)) {
+                sent.payload = serde_json::Value::from(row.view().to_json()).to_string().into();
+            }
             if !parcel.destination.is_empty() {
                 sent.destination = parcel.destination.to_owned();
             }

@@ -70,7 +70,7 @@ fn check(product: Option<Product>) {
     // A durable rule's position outlives a kill, so that a queue gets each row once.
     server.sql("CREATE STREAM copies () WITH (TYPE=\"queue\")");
     server.rule("copy", "SELECT id FROM by_two", &json!({"queue": {"queue": "copies"}}));
-    database.run("CREATE TABLE copies (id BIGINT)");
+    database.run("CREATE TABLE copies (id BIGINT PRIMARY KEY)");
     server.rule(
         "store",
         "SELECT id FROM copies",

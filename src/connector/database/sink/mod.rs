@@ -15,7 +15,7 @@ use super::driver::{Blame, Failure, Session, Statement, connect, in_time};
 use super::name::TableName;
 use super::{Database, Mode};
 use crate::connector::file::FileRoots;
-use crate::connector::rows::row_in;
+use crate::connector::rows::{row_in, with_row};
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
 use crate::data::{Parcel, Parcels, RowError};
 use crate::settings::{Props, SettingError};
@@ -165,7 +165,7 @@ impl Config {
         const SHOWN_BYTES: usize = 100;
         let table = if self.is_templated() { parcel.destination } else { &self.table };
         let table = table[..table.floor_char_boundary(SHOWN_BYTES)].escape_debug();
-        RowError::new(format_args!("the table `{table}` does not take the row: {reason}"))
+        with_row(RowError::new(format_args!("the table `{table}` does not take the row: {reason}")), parcel)
     }
 
     async fn plan(&self, on: &mut Connection, parcels: &Parcels, start: usize) -> Result<Vec<Planned>, Failure> {

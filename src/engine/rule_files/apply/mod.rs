@@ -16,6 +16,7 @@ use submission::at;
 use super::FileProblem;
 use super::contents::Contents;
 use super::sync::{self, Seed, digest_of, seeds};
+use crate::codec::SchemaFile;
 use crate::data::{RowError, Text};
 use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::dictionaries::tables_of;
@@ -43,7 +44,7 @@ impl Control {
     async fn apply(&mut self, files: Vec<Contents>, submission: Submission) -> Result<Applied> {
         let core = self.core.clone();
         let mut draft = self.draft();
-        let unchanged = draft_files(&mut draft, &core, &files, submission.prune)?;
+        let unchanged = draft_schemas(&mut draft, &files)? + draft_files(&mut draft, &core, &files, submission.prune)?;
         let seeds = files.iter().map(|file| seeds(file, &draft, &core)).collect::<Result<Vec<_>, _>>();
         let seeds: Vec<_> = seeds.map_err(EngineError::invalid)?.into_iter().flatten().collect();
         seeds.iter().try_for_each(|seed| try_out(seed, &draft, &core.settings.limits))?;
@@ -85,7 +86,8 @@ impl Control {
         // A link is switched under its rules. A stream's rules would go on with its old definition.
         let restarting =
             changes.relations.iter().filter(|(_, new)| new.as_ref().is_some_and(|it| it.relation.link.is_none()));
-        let users: Vec<_> = restarting.flat_map(|(name, _)| self.graph.users(name)).collect();
+        let mut users: Vec<_> = restarting.flat_map(|(name, _)| self.graph.users(name)).collect();
+        users.extend(self.users_of_changed_schemas(&changes));
         let mut touched = self.install(changes).await?;
         touched.extend(users.into_iter().filter(|id| self.runs.contains_key(id)));
         core.redefined.notify_one();
@@ -133,6 +135,17 @@ fn try_out(seed: &Seed, draft: &Draft<'_>, limits: &Limits) -> Result<()> {
     let Some(table) = draft.relation(&seed.table).filter(|it| it.mutable.is_none()) else { return Ok(()) };
     let tried = KeyedTable::unsaved(&table.options.key, limits.table_bytes).insert_all(&seed.rows);
     tried.map_err(|error| EngineError::invalid(FileProblem { message: error.to_string(), ..seed.place.clone() }))
+}
+
+/// Returns how many schemas are already as the files have them.
+fn draft_schemas(draft: &mut Draft<'_>, files: &[Contents]) -> Result<usize> {
+    let (old, all) = (draft.schemas(), files.iter().filter_map(|file| Some((file, file.schema.as_ref()?))));
+    let changed = all.clone().filter(|(_, (name, new))| old.get(name).is_none_or(|old| old.content != new.content));
+    let (files, schemas): (Vec<_>, Vec<_>) =
+        changed.map(|(file, (name, new))| (file, (name.clone(), SchemaFile { owner: None, ..new.clone() }))).unzip();
+    let put = draft.put_schemas(&schemas, OnConflict::Replace);
+    put.map_err(|(index, error)| EngineError::invalid(files[index].whole_problem(error)))?;
+    Ok(all.count() - schemas.len())
 }
 
 /// Returns how many definitions are already as the files have them.

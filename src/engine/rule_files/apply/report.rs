@@ -6,12 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use crate::codec::Schemas;
 use crate::data::Text;
 use crate::engine::Core;
 use crate::engine::catalog::Declaration;
 use crate::engine::draft::Changes;
 use crate::engine::rule::{RuleDefinition, hide_in_rule};
-use crate::plan::Relation;
+use crate::plan::{Catalog, Relation};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Applied {
@@ -70,6 +71,13 @@ pub fn describe(changes: &Changes, core: &Core, survivors: &[Arc<Relation>]) -> 
         }
     };
     let mut applied = Applied::default();
+    if let Some(new) = &changes.schemas {
+        let old = core.schemas();
+        let text = |of: &Schemas, name: &str| of.get(name).map(|file| file.content.clone());
+        applied
+            .changes
+            .extend(old.differences(new).map(|it| change("schema", &it.into(), text(&old, it), text(new, it))));
+    }
     for (name, new) in &changes.relations {
         let old = core.declared(name, None).ok();
         let lost = old.as_ref().filter(|old| !survivors.iter().any(|it| keeps_rows_of(it, &old.declaration.relation)));

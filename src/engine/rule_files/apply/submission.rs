@@ -66,7 +66,9 @@ impl Submission {
             }
         }
         // With `prune`, a wrong path would otherwise empty the server.
-        if places.is_empty() && (self.prune || files.iter().all(|file| file.inserts.is_empty())) {
+        if places.is_empty()
+            && (self.prune || files.iter().all(|file| file.inserts.is_empty() && file.schema.is_none()))
+        {
             return Err(EngineError::invalid("no .sql or .json file there declares anything; check the path"));
         }
         Ok(files)
