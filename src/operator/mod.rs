@@ -4,6 +4,7 @@
 //! on where batches are cut. So a test, a replay and a live run give the same results.
 
 pub mod aggregate;
+pub mod alert;
 pub mod asof_join;
 pub mod compute;
 pub mod conform;

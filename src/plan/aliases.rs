@@ -154,6 +154,7 @@ fn other_expressions(select: &Select) -> impl Iterator<Item = &sql::Expr> {
     (select.items.iter().filter(is_other).map(|item| &item.expr))
         .chain(select.joins.iter().flat_map(|join| &join.on))
         .chain(select.condition.iter().chain(&select.group_by).chain(&select.having))
+        .chain(select.alert.iter().flat_map(|alert| alert.expressions()))
         .chain(select.window.iter().flat_map(sql::Window::expressions))
         .chain(select.order_by.iter().map(|key| &key.expr))
 }

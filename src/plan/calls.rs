@@ -55,6 +55,7 @@ impl Lowering {
             Role::RowNumber => Self::row_number,
             Role::Meta => Self::meta,
             Role::WindowStart | Role::WindowEnd | Role::WindowTrigger => Self::window_value,
+            Role::AlertValue => Self::alert_value,
             Role::ChangedColumns | Role::Unnest | Role::Extract => {
                 return Err(PlanError::at(span, format!("{}() can only be a whole item of SELECT", call.function)));
             }
@@ -62,7 +63,7 @@ impl Lowering {
         lower(self, function, call, span)
     }
 
-    fn misplaced(&self, call: &Call, span: &Span) -> PlanError {
+    pub fn misplaced(&self, call: &Call, span: &Span) -> PlanError {
         PlanError::at(span, format!("{}() cannot stand in {}", call.function, self.place.name))
     }
 
@@ -156,7 +157,7 @@ impl Lowering {
         Ok(Expr::hidden(name))
     }
 
-    fn check_count(&mut self, function: &Function, call: &Call, span: &Span) -> Result<(), PlanError> {
+    pub fn check_count(&mut self, function: &Function, call: &Call, span: &Span) -> Result<(), PlanError> {
         let placeholders = vec![Expr::column(""); call.arguments.len()];
         function.check(&placeholders).map_err(|error| PlanError::at(span, error))
     }

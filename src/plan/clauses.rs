@@ -1,5 +1,6 @@
 //! The clauses of a `SELECT`, lowered.
 
+use super::alert::{self, AlertPlan};
 use super::builder::Step;
 use super::hidden::Phase;
 use super::joins::{Join, lower_joins};
@@ -19,6 +20,7 @@ pub struct Clauses {
     pub window: Option<Window<Expr>>,
     pub condition: Option<Expr>,
     pub aggregate_condition: Option<Expr>,
+    pub alert: Option<AlertPlan>,
     pub keys: Vec<Expr>,
     pub having: Option<Expr>,
     pub order_by: Vec<SortKey>,
@@ -30,6 +32,7 @@ pub struct Clauses {
 
 impl Clauses {
     pub fn lower(lowering: &mut Lowering, select: &Select, options: &PlanOptions) -> Result<Self, PlanError> {
+        lowering.has_alert = select.alert.is_some();
         lowering.define_aliases(select)?;
         let (everything, process) = process::lower(lowering, select, options)?.unzip();
         let items = everything.as_ref().map_or(&select.items[..], |items| items);
@@ -42,6 +45,7 @@ impl Clauses {
             let (term, facts) = lowering.lower_in(Place::WHERE, term)?;
             if facts.phase < Phase::Grouped { row_terms.push(term) } else { group_terms.push(term) }
         }
+        let alert = AlertPlan::lower(lowering, select, (&joins, &row_terms), options)?;
         let in_window = |expr: &sql::Expr| lowering.lower_in(Place::per_row("a window"), expr).map(|(expr, _)| expr);
         let window = select.window.as_ref().map(|window| window.try_map(in_window)).transpose()?;
         let (keys, _) = lowering.within(Place::per_row("GROUP BY"), |this| this.lower_all(&select.group_by))?;
@@ -50,12 +54,16 @@ impl Clauses {
         output.add(order_facts);
         output.add(Facts { aggregates: false, ..having_facts });
 
+        if let Some(alert) = &select.alert {
+            alert::check_order(alert, lowering, &group_terms)?;
+        }
         Ok(Self {
             one_row_per_group: output.aggregates || !keys.is_empty(),
             reads_row: output.reads_row || !group_terms.is_empty(),
             condition: all_of(row_terms),
             aggregate_condition: all_of(group_terms),
             having: having.pop(),
+            alert,
             list,
             waits,
             process,

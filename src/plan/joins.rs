@@ -44,9 +44,11 @@ impl From<Join> for StreamJoin {
 
 /// The joins in the order in which they run: those of streams, then those of tables.
 pub fn lower_joins(lowering: &mut Lowering, select: &Select) -> Result<Vec<Join>, PlanError> {
-    let scope = &lowering.scope;
+    let (scope, has_silence_alert) = (&lowering.scope, select.alert.as_ref().is_some_and(|it| it.is_of_silence()));
     let mut order: Vec<_> = (select.joins.iter().zip(1..))
         .map(|(join, source)| match (source == scope.driver, join.kind) {
+            // The alert itself stands for the table's rows that nothing matches.
+            (false, JoinKind::Right) if has_silence_alert => (join, source, JoinKind::Inner),
             (false, kind) => (join, source, kind),
             // `FROM table JOIN stream` runs as `FROM stream JOIN table`.
             (true, JoinKind::Left) => (join, 0, JoinKind::Right),

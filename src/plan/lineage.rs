@@ -73,7 +73,7 @@ fn joined(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
 }
 
 /// The condition without the numbers that it compares by size.
-fn without_thresholds(condition: Option<&Expr>) -> String {
+pub(super) fn without_thresholds(condition: Option<&Expr>) -> String {
     let is_number = |expr: &Expr| {
         let unsigned = if let ExprKind::Negate(inner) = &expr.kind { inner } else { expr };
         matches!(&unsigned.kind, ExprKind::Literal(value) if !value.is_null() && value.as_str().is_none())

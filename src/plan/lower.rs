@@ -65,6 +65,9 @@ pub struct Lowering {
     pub environment: Arc<Environment>,
     pub warnings: IndexSet<String>,
     pub has_window: bool,
+    pub has_alert: bool,
+    /// Whether the select list calls `alert_state()`.
+    pub reads_alert_state: bool,
     /// An alias is added once its own expression is lowered, so within that its name is a column.
     pub aliases: HashMap<Text, Alias>,
     /// The nodes that have been copied in place of aliases.
@@ -83,6 +86,8 @@ impl Lowering {
             environment,
             warnings: IndexSet::new(),
             has_window,
+            has_alert: false,
+            reads_alert_state: false,
             aliases: HashMap::default(),
             copied: 0,
             known_aggregates: HashMap::default(),

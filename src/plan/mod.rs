@@ -3,6 +3,7 @@
 //! Invariant: whatever can be refused is refused here, with its place in the text, and every name
 //! is resolved here. Planning does no I/O: it knows the world only through [`Catalog`].
 
+mod alert;
 mod aliases;
 mod builder;
 mod calls;

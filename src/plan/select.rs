@@ -1,7 +1,7 @@
 //! Plans a `SELECT`: lowers every clause, then lays out the steps in the order in which they run.
 //!
-//! conform → watermark → analytic functions → window → joins → `WHERE` → grouping → `HAVING` →
-//! `row_number()` → `ORDER BY` → select list and `LIMIT`
+//! conform → watermark → analytic functions → window → joins → `WHERE` → grouping or `ALERT` →
+//! `HAVING` → `row_number()` → `ORDER BY` → select list and `LIMIT`
 //!
 //! Lowering comes first because what a source must keep and check depends on all the clauses.
 
@@ -178,6 +178,7 @@ impl Planner<'_> {
         let form = |source: &Source| (is_typed(source), stays_whole(source, self.scope.joins_by_time));
         let determinants = Determinants::new(self.select, &self.scope, self.builder.options(), &aggregates, form);
         let mut port = self.add_rows(&ports)?;
+        port = self.add_alert(port)?;
         let output_columns = self.clauses.list.output_columns().filter(|_| self.clauses.process.is_none());
         let steps = self.output_steps();
         let mut explained = vec![("Project", listed("Fields", self.select.items.iter().map(item_text)))];
@@ -287,6 +288,17 @@ impl Planner<'_> {
             over_table,
         };
         window::plan(builder, grouped)
+    }
+
+    /// Adds `WHERE` and the alert, if there is one.
+    fn add_alert(&mut self, port: Port) -> Result<Port, PlanError> {
+        let Self { select, catalog, scope, hidden, builder, clauses, .. } = self;
+        let Some(alert) = clauses.alert.take() else { return Ok(port) };
+        let explain = condition_of("Filter", select.condition.as_ref());
+        let filter = clauses.condition.take().map(|it| builder.filter("filter", explain, it, Verdict::EachRow));
+        let needed = hidden.step(Phase::Joined, alert.expressions(), builder.environment());
+        let alert = alert.step(builder, scope, *catalog)?;
+        Ok(builder.add_steps(filter.into_iter().chain(needed).chain([alert]), port))
     }
 
     /// The steps after `WHERE` and the grouping, and before the select list.

@@ -9,6 +9,7 @@ use super::lower::Lowering;
 use super::{PlanError, PlanOptions};
 use crate::data::{Part, Text};
 use crate::expr::{ChangedColumns, Expr, Role};
+use crate::operator::alert;
 use crate::operator::project::{Columns, IfNull, Spread, Star};
 use crate::sql::{self, Call, ExprKind as K, SelectItem, Span, Wildcard};
 
@@ -33,6 +34,10 @@ impl SelectList {
         let mut list = Self::default();
         list.columns.sends_missing = options.send_nil_field;
         items.iter().try_for_each(|item| list.add(lowering, item))?;
+        // Otherwise a row that clears would look like one that raises.
+        if lowering.has_alert && !lowering.reads_alert_state && !list.claimed.contains("alert") {
+            list.compute("alert".into(), Expr::hidden(alert::STATE), IfNull::Omit, &(0..0))?;
+        }
         if options.send_meta_to_sink && !list.claimed.contains("__meta") {
             lowering.facts.reads_row = true;
             list.compute("__meta".into(), Expr::meta(None), IfNull::Omit, &(0..0))?;

@@ -138,6 +138,7 @@ pub struct Select {
     pub from: Source,
     pub joins: Vec<Join>,
     pub condition: Option<Expr>,
+    pub alert: Option<Box<Alert>>,
     /// The keys of `GROUP BY`, without its window.
     pub group_by: Vec<Expr>,
     pub window: Option<Window>,
@@ -192,6 +193,34 @@ pub enum JoinKind {
 pub struct OrderKey {
     pub expr: Expr,
     pub descending: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Alert {
+    pub keys: Vec<Expr>,
+    pub kind: AlertKind,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AlertKind {
+    /// Without `clear`, it clears when `raise` is false.
+    Threshold {
+        raise: Expr,
+        raise_after: Lasting,
+        clear: Option<Expr>,
+        clear_after: Lasting,
+    },
+    Silence {
+        millis: i64,
+    },
+}
+
+/// For how long a condition must hold: whichever of these is reached first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lasting {
+    pub rows: Option<u64>,
+    pub millis: Option<i64>,
 }
 
 /// `OVER (…)`, after a call or a window.
@@ -297,6 +326,24 @@ impl Select {
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         std::iter::once(&self.from).chain(self.joins.iter().map(|join| &join.source))
     }
+}
+
+impl Alert {
+    pub fn is_of_silence(&self) -> bool {
+        matches!(self.kind, AlertKind::Silence { .. })
+    }
+
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let conditions = match &self.kind {
+            AlertKind::Threshold { raise, clear, .. } => [Some(raise), clear.as_ref()],
+            AlertKind::Silence { .. } => [None, None],
+        };
+        self.keys.iter().chain(conditions.into_iter().flatten())
+    }
+}
+
+impl Lasting {
+    pub const AT_ONCE: Self = Self { rows: Some(1), millis: None };
 }
 
 impl<E> Window<E> {

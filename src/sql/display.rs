@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter, Write as _};
 
 use super::lexer::is_plain_name;
 use super::parser::is_reserved;
-use super::{Call, Case, Expr, ExprKind, Logic, OrderKey, Over, Wildcard};
+use super::{Alert, AlertKind, Call, Case, Expr, ExprKind, Lasting, Logic, OrderKey, Over, Wildcard};
 use crate::data::Value;
 
 /// A name, in backticks if it needs them.
@@ -143,5 +143,26 @@ impl Display for Over {
 impl Display for OrderKey {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.expr, if self.descending { " DESC" } else { "" })
+    }
+}
+
+impl fmt::Display for Alert {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let keys: Vec<_> = self.keys.iter().map(ToString::to_string).collect();
+        write!(f, "ALERT{}{} WHEN ", if keys.is_empty() { "" } else { " BY " }, keys.join(", "))?;
+        match &self.kind {
+            AlertKind::Silence { millis } => write!(f, "SILENT FOR {millis}ms"),
+            AlertKind::Threshold { raise, raise_after, clear, clear_after } => {
+                let clear = clear.as_ref().map_or_else(String::new, |clear| format!("WHEN {clear} "));
+                write!(f, "{raise} {raise_after} CLEAR {clear}{clear_after}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Lasting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let amounts = [self.rows.map(|rows| format!("{rows} ROWS")), self.millis.map(|millis| format!("{millis}ms"))];
+        write!(f, "FOR {}", amounts.into_iter().flatten().collect::<Vec<_>>().join(" OR "))
     }
 }

@@ -1,6 +1,7 @@
 //! The whole gateway in one process, on a virtual clock.
 
 mod access;
+mod alerts;
 mod apply;
 mod bundles;
 mod cases;

@@ -30,6 +30,7 @@ pub enum Role {
     WindowStart,
     WindowEnd,
     WindowTrigger,
+    AlertValue,
 }
 
 #[derive(Clone, Copy, Debug)]

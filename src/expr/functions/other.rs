@@ -47,6 +47,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::planned("window_trigger", &[], Role::WindowTrigger)
         .doc("When the window fired in epoch milliseconds, or null without a window.")
         .example("window_trigger()", "null"),
+    Function::planned("alert_state", &[], Role::AlertValue)
+        .doc("`raised`, `cleared` or `withdrawn`, or null without an [`ALERT`](alerts.md).")
+        .example("alert_state()", "null"),
+    Function::planned("alert_since", &[], Role::AlertValue)
+        .doc("When the trouble behind an alert began in epoch milliseconds, or null without an `ALERT`.")
+        .example("alert_since()", "null"),
     Function::scalar("rule_id", &[], |call| Ok(call.cx.env.rule_id.clone().into()))
         .depends_on(Depends::Setting)
         .doc("The rule's id.")

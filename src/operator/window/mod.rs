@@ -33,7 +33,7 @@ use crate::data::{Batch, Entry, EventRef, StateError, StateReader, StateWriter, 
 use crate::expr::{Context, Environment, Expr, Hits};
 
 /// If the clock goes back by more than this, windows close and start afresh. Otherwise they wait for it.
-const CLOCK_STEP: i64 = 60_000;
+pub(super) const CLOCK_STEP: i64 = 60_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeDomain {

@@ -3,6 +3,7 @@
 //! Invariant: a parser commits once it has read its opening keyword, so an error points at the
 //! token that is wrong and parsing takes linear time.
 
+mod alert;
 mod change;
 mod definition;
 mod dictionary;

@@ -4,6 +4,7 @@ use nom::Parser;
 use nom::branch::alt;
 use nom::combinator::{cut, opt, value};
 
+use super::alert::{alert, at_alert};
 use super::definition::flag;
 use super::expr::{expr, node};
 use super::interval::duration;
@@ -51,6 +52,7 @@ fn body(input: Tokens<'_>) -> Step<'_, Box<Select>> {
         input = rest;
     }
     let (input, condition) = clause("WHERE", expr).parse(input)?;
+    let (input, alert) = alert(input)?;
     let (input, grouping) = clause("GROUP", after("BY", grouping)).parse(input)?;
     let mut with = Vec::new();
     let (input, ()) = streamsql::with(input, &mut with)?;
@@ -61,9 +63,14 @@ fn body(input: Tokens<'_>) -> Step<'_, Box<Select>> {
     let (input, limit) = clause("LIMIT", whole_number).parse(input)?;
     let (input, ()) = streamsql::with(input, &mut with)?;
     let (input, settings) = settings(input)?;
+    if at_alert(input) {
+        let message = "a query has one ALERT, which comes right after WHERE and takes no window";
+        return Err(refuse(input.peek().span.start, message));
+    }
     let (group_by, mut window) = grouping.unwrap_or_default();
     window.iter_mut().for_each(|window| streamsql::partition(window, &group_by, &joins));
-    let select = Select { items, from, joins, condition, group_by, window, having, with, order_by, limit, settings };
+    let select =
+        Select { items, from, joins, condition, alert, group_by, window, having, with, order_by, limit, settings };
     Ok((input, Box::new(select)))
 }
 
@@ -91,7 +98,8 @@ fn alias(input: Tokens<'_>) -> Step<'_, Option<Name>> {
     streamsql::refuse_unsupported(input)?;
     let is_bound = input.at("WITHIN") && duration(input.advance()).is_ok();
     let opens_options = input.at("WITH") && input.advance().at("(");
-    if is_attached || is_bound || opens_options || NOT_BARE_ALIASES.iter().any(|word| input.at(word)) {
+    if is_attached || is_bound || at_alert(input) || opens_options || NOT_BARE_ALIASES.iter().any(|word| input.at(word))
+    {
         return Ok((input, None));
     }
     opt(name).parse(input)

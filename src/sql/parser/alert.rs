@@ -1,0 +1,75 @@
+//! The `ALERT` clause of a `SELECT`.
+//!
+//! Invariant: none of its words is reserved, so each can still name a column.
+
+use nom::Parser;
+
+use super::expr::expr;
+use super::interval::interval;
+use super::tokens::{Step, Tokens, clause, committed, list, refuse, require, whole_number};
+use crate::sql::{Alert, AlertKind, ExprKind, LONGEST_WINDOW, Lasting};
+
+pub fn at_alert(input: Tokens<'_>) -> bool {
+    input.at("ALERT") && (input.advance().at("BY") || input.advance().at("WHEN"))
+}
+
+pub fn alert(input: Tokens<'_>) -> Step<'_, Option<Box<Alert>>> {
+    if !input.at("ALERT") {
+        return Ok((input, None));
+    }
+    let (rest, keys) = clause("BY", list(expr)).parse(input.advance())?;
+    let rest = require(rest, "WHEN")?;
+    let (rest, kind) = committed(if rest.at("SILENT") { silence(rest.advance()) } else { threshold(rest) })?;
+    Ok((rest, Some(Box::new(Alert { keys: keys.unwrap_or_default(), kind, span: input.span_to(rest) }))))
+}
+
+fn silence(input: Tokens<'_>) -> Step<'_, AlertKind> {
+    match lasting(input)? {
+        (rest, _) if rest.at("CLEAR") => {
+            Err(refuse(rest.peek().span.start, "silence is cleared by the device's next row; remove CLEAR"))
+        }
+        (rest, Lasting { rows: None, millis: Some(millis) }) => Ok((rest, AlertKind::Silence { millis })),
+        _ => Err(refuse(
+            input.peek().span.start,
+            "SILENT takes a span of time, as in SILENT FOR 5m; a column of that name needs backticks",
+        )),
+    }
+}
+
+fn threshold(input: Tokens<'_>) -> Step<'_, AlertKind> {
+    let (rest, (raise, raise_after)) = (expr, lasting).parse(input)?;
+    let (rest, (clear, clear_after)) = match rest.at("CLEAR") {
+        true if rest.advance().at("FOR") => lasting.map(|lasting| (None, lasting)).parse(rest.advance())?,
+        true => (expr.map(Some), lasting).parse(require(rest.advance(), "WHEN")?)?,
+        false => (rest, (None, Lasting::AT_ONCE)),
+    };
+    Ok((rest, AlertKind::Threshold { raise, raise_after, clear, clear_after }))
+}
+
+/// `FOR 3 ROWS`, `FOR 5m`, or both with `OR` between them.
+fn lasting(mut input: Tokens<'_>) -> Step<'_, Lasting> {
+    if !input.at("FOR") {
+        return Ok((input, Lasting::AT_ONCE));
+    }
+    let mut found = Lasting::default();
+    loop {
+        let (amount, start) = (input.advance(), input.advance().peek().span.start);
+        let is_new = if ["ROW", "ROWS"].iter().any(|unit| amount.advance().at(unit)) {
+            let (rest, rows) = whole_number(amount)?;
+            input = rest.advance();
+            rows > 0 && found.rows.replace(rows).is_none()
+        } else if let Ok((rest, ExprKind::Interval(millis))) = interval(amount) {
+            input = rest;
+            (1..=LONGEST_WINDOW as i64).contains(&millis) && found.millis.replace(millis).is_none()
+        } else {
+            false
+        };
+        if !is_new {
+            let forms = "FOR 3 ROWS, FOR 90s or FOR 3 ROWS OR 5 MINUTES";
+            return Err(refuse(start, format!("FOR takes a count or a span of time, above zero, as in {forms}")));
+        }
+        if !input.at("OR") {
+            return Ok((input, found));
+        }
+    }
+}
