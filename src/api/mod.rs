@@ -24,6 +24,7 @@ mod server;
 mod sql;
 mod topics;
 mod trials;
+mod transfer;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -34,6 +35,7 @@ pub use backup::TICKET_HEADER;
 pub use guard::Guard;
 use reply::Refusal;
 use routes::Routes;
+pub use transfer::ROWS_HEADER;
 
 use crate::broker::Broker;
 use crate::engine::{Engine, RuleFolder, lacking};
@@ -67,6 +69,7 @@ fn routes() -> Routes {
         .merge(schemas::routes())
         .merge(sql::routes())
         .merge(topics::routes())
+        .merge(transfer::routes())
 }
 
 pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>, guard: Guard) -> Router {

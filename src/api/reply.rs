@@ -1,5 +1,6 @@
 //! Request bodies, and replies in eKuiper's forms.
 
+use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -78,6 +79,21 @@ pub fn json(value: &impl Serialize) -> Response {
     }
 }
 
+pub struct RawBody(pub Bytes);
+
+impl FromRequest<Api> for RawBody {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, api: &Api) -> Reply<Self> {
+        let limit = api.engine.limits().document_bytes;
+        axum::body::to_bytes(request.into_body(), limit).await.map(Self).map_err(|error| {
+            Refusal::bad(format!(
+                "the body cannot be read ({error}); it may hold up to `limits.document_bytes` ({limit})"
+            ))
+        })
+    }
+}
+
 /// The body as text, whatever the request says its type is.
 pub struct TextBody(pub String);
 
@@ -85,12 +101,7 @@ impl FromRequest<Api> for TextBody {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, api: &Api) -> Reply<Self> {
-        let limit = api.engine.limits().document_bytes;
-        let bytes = axum::body::to_bytes(request.into_body(), limit).await.map_err(|error| {
-            Refusal::bad(format!(
-                "the body cannot be read ({error}); it may hold up to `limits.document_bytes` ({limit})"
-            ))
-        })?;
+        let RawBody(bytes) = RawBody::from_request(request, api).await?;
         let text =
             std::str::from_utf8(&bytes).map_err(|error| Refusal::bad(format!("the body must be UTF-8: {error}")))?;
         Ok(Self(text.trim_start_matches('\u{feff}').to_owned()))

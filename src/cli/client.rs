@@ -227,7 +227,8 @@ impl Client {
         let mut request = Request::builder().method(method).uri(format!("{}{path}", self.prefix)).body(body.into())?;
         *request.headers_mut() = self.headers.clone();
         let (head, body) = self.wait(self.send(request))??.into_parts();
-        let reply = Reply { client: self.clone(), pieces: body.into_data_stream(), piece: Bytes::new() };
+        let headers = head.headers.clone();
+        let reply = Reply { client: self.clone(), headers, pieces: body.into_data_stream(), piece: Bytes::new() };
         if !head.status.is_success() {
             return Err(self.refusal(head.status, &head.headers, reply).into());
         }
@@ -309,11 +310,16 @@ fn innermost(error: &(dyn Error + 'static)) -> String {
 /// The body of a successful reply, read as it arrives.
 pub struct Reply {
     client: Client,
+    headers: HeaderMap,
     pieces: BodyDataStream,
     piece: Bytes,
 }
 
 impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
     pub fn text(mut self) -> Result<String, Failure> {
         let mut text = String::new();
         self.read_to_string(&mut text)?;

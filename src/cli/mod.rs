@@ -21,6 +21,7 @@ mod site;
 mod sql;
 mod test;
 mod topics;
+mod transfer;
 mod why;
 
 use std::path::PathBuf;
@@ -80,6 +81,10 @@ enum Command {
     Why(why::Arguments),
     /// List a rule's latest failed rows, with the reasons
     Errors(why::Arguments),
+    /// Write all the rows of a CSV or JSON file to a table, or none
+    Import(transfer::Import),
+    /// Write a table's rows as CSV, JSON or JSON Lines
+    Export(transfer::Export),
 }
 
 /// Runs the `brooklet` command with the arguments of this process.
@@ -94,6 +99,8 @@ pub fn main() -> ExitCode {
         Command::Token(arguments) => credentials::token(&arguments),
         Command::User(arguments) => credentials::user(&arguments),
         Command::Rules(arguments) => rules::run(&arguments),
+        Command::Import(arguments) => transfer::import(&arguments),
+        Command::Export(arguments) => transfer::export(&arguments),
         Command::Explain(arguments) => rules::explain(&arguments),
         Command::Apply(arguments) => apply::run(&arguments),
         Command::Sql(arguments) => sql::run(&arguments, sql::Terminator::Semicolon),

@@ -15,7 +15,7 @@ mod template;
 mod urlencoded;
 
 pub use decoding::{Decoder, Decoding, excerpt};
-pub use delimited::cell_value;
+pub use delimited::{cell_value, write_text};
 pub use format::Format;
 pub use protobuf::{SchemaFile, Schemas};
 pub use shaping::{

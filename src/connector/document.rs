@@ -4,17 +4,18 @@
 //! that was left out would look like an unknown key.
 
 use std::fs::File;
-use std::io::Read as _;
+use std::io::{Cursor, Read as _};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde_json::Value as Json;
 
-use super::file::{FileRoots, to_utf8, utf8_or_western};
+use super::file::{CsvOptions, FileRoots, Spelling, WholeCsv, to_utf8};
 use super::remote::{Built, Wanted};
-use crate::codec::{Decoding, cell_value};
-use crate::data::{Batch, Entry, Envelope, Row, Schema, Shape, Text, Value};
-use crate::settings::{Props, SettingError};
+use crate::codec::Decoding;
+use crate::data::{Batch, Entry, Envelope, Field, Row};
+use crate::settings::{Limits, Props, SettingError};
 use crate::table::dictionary::{Outage, Reading, RemoteSource, TakeRow};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,16 +41,11 @@ const SYNTAXES: [(&str, Syntax); 9] = [
     ("TabSeparatedWithNames", Syntax::Separated { by: b'\t', has_header: true }),
 ];
 
-impl Syntax {
-    pub fn take(props: &mut Props) -> Result<Self, SettingError> {
-        Ok(props.take_choice("FORMAT", &SYNTAXES)?.unwrap_or(Self::Json))
-    }
-}
-
 pub(super) struct Document {
     syntax: Syntax,
+    spelling: Spelling,
     json: Decoding,
-    most_bytes: usize,
+    limits: Limits,
 }
 
 impl Document {
@@ -57,24 +53,51 @@ impl Document {
     pub fn new(syntax: Syntax, props: &mut Props, wanted: Wanted<'_>) -> Result<Self, SettingError> {
         let most_bytes = wanted.limits.document_bytes;
         let json = Decoding::new("json", None, wanted.schema, props, wanted.limits)?;
-        Ok(Self { syntax, json: json.with_payload_limit(most_bytes, "limits.document_bytes"), most_bytes })
+        let json = json.with_payload_limit(most_bytes, "limits.document_bytes");
+        Ok(Self { syntax, spelling: Spelling::default(), json, limits: *wanted.limits })
+    }
+
+    /// In the `FORMAT` that a dictionary's source names.
+    pub fn of_dictionary(props: &mut Props, wanted: Wanted<'_>) -> Result<Self, SettingError> {
+        let syntax = props.take_choice("FORMAT", &SYNTAXES)?.unwrap_or(Syntax::Json);
+        let spelling = matches!(syntax, Syntax::Separated { .. }).then(|| Spelling::take(props)).transpose()?;
+        Ok(Self { spelling: spelling.unwrap_or_default(), ..Self::new(syntax, &mut Props::default(), wanted)? })
     }
 
     fn check_size(&self, bytes: usize) -> Result<(), Outage> {
-        match bytes <= self.most_bytes {
+        match bytes <= self.limits.document_bytes {
             true => Ok(()),
-            false => Err(Outage(format!("it is over {} bytes; raise limits.document_bytes", self.most_bytes))),
+            false => {
+                Err(Outage(format!("it is over {} bytes; raise limits.document_bytes", self.limits.document_bytes)))
+            }
         }
     }
 
     pub fn read(&self, bytes: &[u8], take: TakeRow<'_>) -> Result<(), Outage> {
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let bytes = Bytes::copy_from_slice(bytes);
+        if let Syntax::Separated { by, has_header } = self.syntax {
+            let (is_tabs, schema) = (by == b'\t', self.json.schema().clone());
+            let (delimiter, spelling) = (is_tabs.then(|| "\t".into()), self.spelling);
+            let options = CsvOptions {
+                delimiter,
+                quotes_are_text: is_tabs,
+                has_header,
+                schema,
+                spelling,
+                limits: self.limits,
+                ..Default::default()
+            };
+            return read_separated(&bytes, &options, take);
+        }
+        let mut text = Vec::new();
+        to_utf8(Box::new(Cursor::new(bytes)), None)
+            .and_then(|mut it| it.read_to_end(&mut text))
+            .map_err(Outage::new)?;
         match self.syntax {
-            Syntax::Json => self.read_json([bytes].into_iter(), take),
             Syntax::JsonLines => {
-                self.read_json(bytes.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()), take)
+                self.read_json(text.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()), take)
             }
-            Syntax::Separated { by, has_header } => read_separated(bytes, by, has_header, self.json.schema(), take),
+            _ => self.read_json([&text[..]].into_iter(), take),
         }
     }
 
@@ -95,50 +118,14 @@ impl Document {
     }
 }
 
-/// In a CSV file's header, the separator that is there most often: spreadsheets save with others than the comma.
-fn separator_of(text: &[u8]) -> u8 {
-    let header = text.trim_ascii_start().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    let unquoted = || header.split(|&byte| byte == b'"').step_by(2).flatten();
-    b"|\t;,".iter().copied().max_by_key(|it| unquoted().filter(|&byte| byte == it).count()).unwrap_or(b',')
-}
-
-fn read_separated(bytes: &[u8], by: u8, has_header: bool, schema: &Schema, take: TakeRow<'_>) -> Result<(), Outage> {
-    let text = utf8_or_western(bytes).ok_or_else(|| Outage::new("it is not UTF-8 text; save it as UTF-8"))?;
-    let is_csv = by == b',';
-    let mut reader = csv::ReaderBuilder::new()
-        .delimiter(if is_csv && has_header { separator_of(text.as_bytes()) } else { by })
-        .quoting(is_csv)
-        .trim(csv::Trim::Headers)
-        .has_headers(has_header)
-        .flexible(true)
-        .from_reader(text.as_bytes());
-    let declared = |name: &str| {
-        let alike = || schema.names().find(|known| known.eq_ignore_ascii_case(name));
-        Text::from(if schema.field(name).is_some() { name } else { alike().unwrap_or(name) })
-    };
-    let shape = match has_header {
-        true => Shape::of(reader.headers().map_err(Outage::new)?.iter().map(declared)),
-        false => Shape::of(schema.names()),
-    };
-    if let Some(field) = schema.fields.iter().find(|it| it.default.is_none() && shape.find(&it.name).is_none()) {
-        return Err(Outage(format!("its header has no column `{}`; the header must be its first line", field.name)));
+fn read_separated(bytes: &Bytes, options: &CsvOptions, take: TakeRow<'_>) -> Result<(), Outage> {
+    let mut csv = WholeCsv::open(bytes, options).map_err(Outage::new)?;
+    let is_missing = |field: &&Field| field.default.is_none() && csv.shape().find(&field.name).is_none();
+    if let Some(Field { name, .. }) = options.schema.fields.iter().find(is_missing) {
+        return Err(Outage(format!("its header has no column `{name}`; add it, or give the column a DEFAULT")));
     }
-    if shape.has_duplicates() {
-        return Err(Outage::new("its header names a column twice"));
-    }
-    let types: Vec<_> = shape.columns().iter().map(|it| schema.field(&it.name).map(|field| &field.data_type)).collect();
-    let mut record = csv::StringRecord::new();
-    while reader.read_record(&mut record).map_err(Outage::new)? {
-        if record.iter().all(|cell| cell.trim().is_empty()) {
-            continue;
-        }
-        if record.len() != types.len() {
-            let line = record.position().map_or(0, csv::Position::line);
-            return Err(Outage(format!("line {line} has {} fields for {} columns", record.len(), types.len())));
-        }
-        let cell =
-            |(text, data_type): (&str, &_)| if text == "\\N" { Value::Null } else { cell_value(text, *data_type) };
-        take(Row::new(shape.clone(), record.iter().zip(&types).map(cell).collect::<Vec<_>>()))?;
+    while let Some((_, row)) = csv.next_row().map_err(Outage::new)? {
+        take(row)?;
     }
     Ok(())
 }
@@ -151,7 +138,7 @@ struct FileSource {
 
 pub(super) fn file(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let path = wanted.roots.resolve(Path::new(&props.require::<String>("PATH")?)).map_err(SettingError)?;
-    let document = Document::new(Syntax::take(props)?, &mut Props::default(), wanted)?;
+    let document = Document::of_dictionary(props, wanted)?;
     Ok(Arc::new(FileSource { path, roots: wanted.roots.clone(), document }))
 }
 
@@ -159,11 +146,11 @@ impl RemoteSource for FileSource {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             // Again, in case the path has become a link that leads outside.
-            let (path, most) = (self.roots.resolve(&self.path).map_err(Outage::new)?, self.document.most_bytes as u64);
+            let (path, most) =
+                (self.roots.resolve(&self.path).map_err(Outage::new)?, self.document.limits.document_bytes as u64);
             let read = move || {
                 let mut bytes = Vec::new();
-                let text = to_utf8(Box::new(File::open(path)?), None)?;
-                text.take(most.saturating_add(1)).read_to_end(&mut bytes).map(|_| bytes)
+                File::open(path)?.take(most.saturating_add(1)).read_to_end(&mut bytes).map(|_| bytes)
             };
             let bytes = tokio::task::spawn_blocking(read).await.map_err(Outage::new)?.map_err(Outage::new);
             let bytes = bytes.and_then(|bytes| self.document.check_size(bytes.len()).map(|()| bytes));

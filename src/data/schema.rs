@@ -45,6 +45,11 @@ impl Schema {
 }
 
 impl DataType {
+    /// Whether a source that has only text, such as a CSV file, would hold this type as JSON.
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Struct(_) | Self::Refined(Refined::Json | Refined::Map(_)))
+    }
+
     /// The name without the element or member types.
     pub fn name(&self) -> &'static str {
         match self {

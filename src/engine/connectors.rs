@@ -172,7 +172,10 @@ impl Core {
             "memory" => SourceKind::Memory(TopicFilter::parse(datasource).map_err(|it| SettingError(it.to_string()))?),
             _ => SourceKind::Connector(match source_type {
                 "mqtt" => self.mqtt_for(&mut props)?.source(datasource, decoding(&mut props)?, &mut props)?,
-                "file" => file::source(datasource, decoding(&mut props)?, &mut props, &self.file_roots, clock, limits)?,
+                "file" => {
+                    let (decoding, has_time_format) = (decoding(&mut props)?, options.timestamp_format.is_some());
+                    file::source(datasource, decoding, has_time_format, &mut props, &self.file_roots, clock, limits)?
+                }
                 QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
                 "sql" => remote::sql_source(datasource, &mut props, self.wanted(&relation.schema, &[]), clock)?,
                 "redissub" => remote::redis_source(datasource, decoding(&mut props)?, &mut props, clock, limits)?,

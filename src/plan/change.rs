@@ -28,9 +28,9 @@ pub struct TableChange {
 }
 
 /// A column that is written to.
-struct Target {
-    name: Text,
-    data_type: Option<DataType>,
+pub(super) struct Target {
+    pub name: Text,
+    pub data_type: Option<DataType>,
 }
 
 impl Target {
@@ -47,7 +47,7 @@ impl Target {
         names.into_iter().map(target).collect()
     }
 
-    fn fit(&self, value: Value, converter: &mut Converter) -> Result<Value, RowError> {
+    pub fn fit(&self, value: Value, converter: &mut Converter) -> Result<Value, RowError> {
         let Some(data_type) = &self.data_type else {
             // An untyped number behaves alike whether it came as JSON or as SQL.
             return Ok(if let Value::Int(integer) = value { Value::Whole(integer) } else { value });

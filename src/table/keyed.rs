@@ -86,6 +86,14 @@ impl KeyedTable {
         }
     }
 
+    /// As [`KeyedTable::insert_counting`], and in the same write deletes every other row. Also says how many those were.
+    pub fn replace_all(&self, rows: &[Row]) -> Result<(usize, usize), RowError> {
+        match &self.kind {
+            Kind::Plain(table) => table.write(|table| table.replace_all(rows)).map(|deleted| (rows.len(), deleted)),
+            Kind::Mutable(stream) => stream.replace_all(rows),
+        }
+    }
+
     /// Visits the rows that meet all the equalities.
     pub fn select(&self, equalities: &[(Text, Value)], mut visit: impl FnMut(RowRef<'_>)) -> Result<(), RowError> {
         self.scan(equalities, Envelope::default(), |piece| {

@@ -128,6 +128,15 @@ impl Rows {
         rows.iter().try_for_each(|row| self.place(row.view()).map(|place| self.put(row.view(), place)))
     }
 
+    /// As `upsert_all`, and then deletes every other row and says how many those were.
+    pub fn replace_all(&mut self, rows: &[Row]) -> Result<usize, RowError> {
+        self.upsert_all(rows)?;
+        let kept: HashSet<Slot> = rows.iter().filter_map(|row| self.place(row.view()).ok()?.taken_by).collect();
+        let others: Vec<Slot> = self.slab.slots().filter(|slot| !kept.contains(slot)).collect();
+        others.iter().for_each(|&slot| self.remove(slot));
+        Ok(others.len())
+    }
+
     /// Replaces or deletes all the rows in these slots, which are in rising order, or none of them.
     /// Keys need only be unique afterwards, so rows may swap theirs.
     pub fn change_all(&mut self, changes: &[(Slot, Option<Row>)]) -> Result<(), RowError> {

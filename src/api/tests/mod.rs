@@ -25,6 +25,7 @@ mod rule_files;
 mod schemas;
 mod secrets;
 mod trials;
+mod transfer;
 mod watch;
 #[cfg(feature = "http")]
 mod web;

@@ -12,6 +12,7 @@ mod recording;
 mod roots;
 mod sink;
 mod source;
+mod table;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -19,11 +20,13 @@ mod trips;
 mod unsynced;
 mod visit;
 
+pub use csv::{CsvOptions, Spelling, WholeCsv, check_delimiter};
 pub use recording::read_table;
 pub use roots::FileRoots;
 pub use sink::sink;
 pub use source::source;
-pub use text::{to_utf8, utf8_or_western};
+pub use table::{TableFormat, TableReader, TableWriter};
+pub use text::to_utf8;
 
 use crate::settings::{Props, SettingError};
 

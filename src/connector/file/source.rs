@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use encoding_rs::Encoding;
-
-use super::csv::{CsvOptions, repeated_name};
+use super::csv::{CsvOptions, Spelling, check_delimiter, repeated_name};
 use super::reader::Layout;
+use super::text::take_encoding;
 use super::visit::Visit;
 use super::{FileRoots, FileType};
 use crate::clock::Clock;
@@ -36,9 +35,11 @@ pub struct Config {
 
 struct FileSource(Arc<Config>);
 
+/// `has_time_format` if the stream says how its times are written.
 pub fn source(
     datasource: &str,
     decoding: Decoding,
+    has_time_format: bool,
     props: &mut Props,
     roots: &FileRoots,
     clock: Clock,
@@ -53,7 +54,8 @@ pub fn source(
     let mut period = |name| props.take(name).map(|period| period.filter(|period: &Duration| !period.is_zero()));
     let (interval, send_interval) = (period("interval")?, period("sendInterval")?);
     let after_read = take_after_read(props, roots)?;
-    let layout = take_layout(props, decoding, limits)?;
+    let mut layout = take_layout(props, decoding, limits)?;
+    layout.csv.spelling = layout.csv.spelling.keeping_dates(has_time_format);
     let config = Config { path, layout, interval, send_interval, after_read, roots: roots.clone(), clock };
     Ok(Box::new(FileSource(Arc::new(config))))
 }
@@ -84,16 +86,13 @@ fn take_after_read(props: &mut Props, roots: &FileRoots) -> Result<AfterRead, Se
 
 pub(super) fn take_layout(props: &mut Props, mut decoding: Decoding, limits: &Limits) -> Result<Layout, SettingError> {
     let file_type = FileType::take(props)?.unwrap_or(FileType::Json);
-    let encoding = props.take::<String>("encoding")?.map(|label| {
-        let unknown = || format!("`encoding` must be a name such as utf-8, windows-1251 or gbk, not {label:?}");
-        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| SettingError(unknown()))
-    });
+    let encoding = take_encoding(props)?;
     let layout = Layout {
         file_type,
-        csv: take_csv(props, file_type, &decoding)?,
+        csv: CsvOptions { limits: *limits, ..take_csv(props, file_type, &decoding)? },
         decompression: decoding.take_decompression(),
         decoding,
-        encoding: encoding.transpose()?,
+        encoding,
         ignore_start_lines: props.take_or("ignoreStartLines", 0)?,
         ignore_end_lines: props.take_or("ignoreEndLines", 0)?,
         limits: *limits,
@@ -107,17 +106,14 @@ pub(super) fn take_layout(props: &mut Props, mut decoding: Decoding, limits: &Li
 
 fn take_csv(props: &mut Props, file_type: FileType, decoding: &Decoding) -> Result<CsvOptions, SettingError> {
     if file_type != FileType::Csv {
-        ["hasHeader", "columns", "delimiter"]
+        ["hasHeader", "columns", "delimiter", "decimal", "dates"]
             .into_iter()
             .for_each(|name| props.disregard(name, "`fileType` is not csv"));
         return Ok(CsvOptions::default());
     }
     let of_stream = Some(decoding.delimiter()).filter(|&delimiter| delimiter != ",").map(Text::from);
     let delimiter = of_stream.or(props.take::<String>("delimiter")?.map(Text::from));
-    let delimiter = delimiter.map(|delimiter| if delimiter == r"\t" { "\t".into() } else { delimiter });
-    if delimiter.as_ref().is_some_and(|delimiter| delimiter.contains(['"', '\r', '\n'])) {
-        return Err(SettingError("`delimiter` cannot hold a quote or a line end".to_owned()));
-    }
+    let delimiter = delimiter.map(|delimiter| check_delimiter(&delimiter)).transpose()?;
     let columns: Vec<String> = props.take_or("columns", Vec::new())?;
     if let Some(name) = repeated_name(&columns) {
         return Err(SettingError(format!("`columns` has {name:?} twice; rename one")));
@@ -127,6 +123,8 @@ fn take_csv(props: &mut Props, file_type: FileType, decoding: &Decoding) -> Resu
         has_header: props.take_or("hasHeader", false)?,
         columns,
         schema: decoding.schema().clone(),
+        spelling: Spelling::take(props)?,
+        ..CsvOptions::default()
     })
 }
 

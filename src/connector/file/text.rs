@@ -8,8 +8,17 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::codec::compression::Compression;
+use crate::settings::{Props, SettingError};
 
 pub type Bytes = Box<dyn Read + Send>;
+
+pub fn take_encoding(props: &mut Props) -> Result<Option<&'static Encoding>, SettingError> {
+    let named = |label: String| {
+        let unknown = || format!("`encoding` must be a name such as utf-8, windows-1251 or gbk, not {label:?}");
+        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| SettingError(unknown()))
+    };
+    props.take("encoding")?.map(named).transpose()
+}
 
 /// Drops a byte order mark, which outranks `declared`. UTF-8 passes through unchecked and uncopied.
 pub fn to_utf8(mut raw: Bytes, declared: Option<&'static Encoding>) -> io::Result<Bytes> {

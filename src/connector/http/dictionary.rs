@@ -35,7 +35,7 @@ struct Endpoint {
 }
 
 impl Endpoint {
-    fn new(url: &str, syntax: Syntax, props: &mut Props, wanted: Wanted<'_>) -> Result<Self, SettingError> {
+    fn new(url: &str, document: Document, props: &mut Props, wanted: Wanted<'_>) -> Result<Self, SettingError> {
         let mut written = take_headers(props, "headers")?;
         let (user, password) = (props.take::<String>("USER")?, props.take::<String>("PASSWORD")?);
         if user.is_some() || password.is_some() {
@@ -46,7 +46,7 @@ impl Endpoint {
             url: fixed_url(url)?,
             headers: fixed_headers(written)?,
             client: Client::take(props, Redirects::All)?,
-            document: Document::new(syntax, &mut Props::default(), wanted)?,
+            document,
             most_bytes: wanted.limits.document_bytes,
         })
     }
@@ -59,7 +59,12 @@ impl Endpoint {
 
 /// A dictionary's `HTTP(…)`.
 pub fn dictionary(props: &mut Props, wanted: Wanted<'_>) -> Built {
-    Ok(Arc::new(Endpoint::new(&props.require::<String>("URL")?, Syntax::take(props)?, props, wanted)?))
+    Ok(Arc::new(Endpoint::new(
+        &props.require::<String>("URL")?,
+        Document::of_dictionary(props, wanted)?,
+        props,
+        wanted,
+    )?))
 }
 
 impl RemoteSource for Endpoint {
@@ -118,7 +123,7 @@ pub fn peer(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let (host, port) = take_address(props, 9081)?;
     let is_secure = props.take::<Json>("SECURE")?.is_some_and(|secure| secure == 1 || secure == true);
     let url = format!("{}://{host}:{port}/sql", if is_secure { "https" } else { "http" });
-    let endpoint = Endpoint::new(&url, Syntax::Json, props, wanted)?;
+    let endpoint = Endpoint::new(&url, Document::new(Syntax::Json, &mut Props::default(), wanted)?, props, wanted)?;
     Ok(Arc::new(match Selection::take(props, "STREAM")? {
         Selection::Named(name) => {
             let select = format!("SELECT * FROM {}", backticked(&name).map_err(|outage| SettingError(outage.0))?);

@@ -12,7 +12,8 @@ mod time;
 
 use std::sync::Arc;
 
-pub(super) use pattern::{MONTHS, TimePattern, WEEKDAYS};
+pub use pattern::MONTHS;
+pub(super) use pattern::{TimePattern, WEEKDAYS};
 pub use scalar::cast_to_text;
 pub(super) use scalar::plain_text;
 pub use time::TimeReader;

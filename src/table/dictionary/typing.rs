@@ -32,11 +32,6 @@ fn fits(value: &Value, data_type: &DataType) -> bool {
     )
 }
 
-/// Whether a source that has only text, such as a CSV file, would hold this type as JSON.
-fn is_nested(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Array(_) | DataType::Struct(_) | DataType::Refined(Refined::Json | Refined::Map(_)))
-}
-
 impl Typing {
     pub fn new(config: &DictionaryConfig) -> Self {
         Self {
@@ -57,7 +52,7 @@ impl Typing {
             let Some(value) = row.get(&field.name) else { return Ok(field.default.clone().unwrap_or_default()) };
             match (value, &field.data_type) {
                 (value, data_type) if fits(value, data_type) => Ok(value.clone()),
-                (Value::Str(text), nested) if is_nested(nested) && text.trim_start().starts_with(['[', '{']) => {
+                (Value::Str(text), nested) if nested.is_nested() && text.trim_start().starts_with(['[', '{']) => {
                     parse_value(text, &self.limits).and_then(|value| self.converter.convert(&value, nested))
                 }
                 (value, data_type) => self.converter.convert(value, data_type),

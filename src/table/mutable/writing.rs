@@ -6,10 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use foldhash::HashSet;
+
 use super::storage::{Verdict, Writer};
 use super::typing::Typing;
 use super::{MutableStream, StreamLayout};
-use crate::data::{Batch, Envelope, Row, RowError, RowKind, RowRef, Shape, Text, Timestamp, Value};
+use crate::data::{Batch, Envelope, Key, Row, RowError, RowKind, RowRef, Shape, Text, Timestamp, Value};
 use crate::table::Change;
 
 /// One writer's turn.
@@ -52,6 +54,29 @@ impl MutableStream {
         self.take_turn(true, 0, |turn, writer| {
             rows.iter().try_for_each(|row| turn.write(writer, row.view(), false, None))
         })
+    }
+
+    /// As `insert_all`, and deletes every other row. Also says how many those were.
+    pub fn replace_all(&self, rows: &[Row]) -> Result<(usize, usize), RowError> {
+        let key_of = |stored: &[Value]| self.layout.key.iter().map(|&at| stored[at].clone()).collect::<Key>();
+        let mut deleted = 0;
+        let changed = self.take_turn(true, 0, |turn, writer| {
+            let mut kept = HashSet::default();
+            for row in rows {
+                turn.typing.store(row.view(), false, None, turn.now, &mut turn.stored)?;
+                kept.insert(key_of(&turn.stored));
+            }
+            writer.for_each(&[], &mut |writer, old| {
+                if !kept.contains(&key_of(old)) {
+                    old.clone_into(&mut turn.stored);
+                    turn.settle(writer, Verdict::Remove, true)?;
+                }
+                turn.check_changes(self.change_bytes)
+            })?;
+            deleted = turn.changed;
+            rows.iter().try_for_each(|row| turn.write(writer, row.view(), false, None))
+        })?;
+        Ok((changed - deleted, deleted))
     }
 
     /// Makes all the changes or none, and returns their number.

@@ -23,7 +23,7 @@ impl Site {
             schema.fields = vec![field("id", DataType::BigInt), field("name", DataType::String)];
         }
         let decoding = Decoding::new(&props.take_or("format", String::new())?, None, &schema, &mut props, &limits)?;
-        crate::connector::file::source(name, decoding, &mut props, &self.roots, Clock::virtual_from(0), &limits)
+        crate::connector::file::source(name, decoding, false, &mut props, &self.roots, Clock::virtual_from(0), &limits)
     }
 
     fn start(&self, name: &str, members: &Json) -> Transcript {
@@ -103,6 +103,18 @@ async fn csv_from_spreadsheets_reads_the_same() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_first_lines_or_a_setting_tell_how_numbers_are_spelt() {
+    let ambiguous = r#"!f, line 2: column `id`: "3.000" may be 3.000 or 3000"#;
+    check(&csv(), "id;name\n3.000;'=a\n1.250;b", &[r#"{"id":3000,"name":"'=a"}"#, r#"{"id":1250,"#]).await;
+    check(&csv(), "id;name\n3.000;a\n7;b", &[ambiguous, r#"{"id":7,"#]).await;
+    for (name, value, row) in [("decimal", "comma", r#"{"id":3000,"#), ("delimiter", ";", r#"{"id":3"#)] {
+        let mut members = csv();
+        members[name] = value.into();
+        check(&members, "id;name\n3.000;a", &[row]).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn another_encoding_must_be_named() {
     let contents = encoding_rs::WINDOWS_1251.encode("id,name\n1,Насос\n").0;
     check(&csv(), &contents, &["!f, line 2: it is not UTF-8 text; save the file as UTF-8, or set `encoding`"]).await;
@@ -126,7 +138,8 @@ async fn columns_without_a_header_are_listed_declared_or_numbered() {
 #[tokio::test(start_paused = true)]
 async fn titles_and_totals_are_refused_or_passed_over() {
     let text = format!("Export\n\n{CSV}Total\n");
-    check(&csv(), &text, &["end: cannot read f: line 1 cannot be its header: it names none of the declared"]).await;
+    check(&csv(), &text, &[ROWS[0], ROWS[1], "!f, line 7: it has 1 cells for 2 columns"]).await;
+    check(&csv(), "1,a\n", &["end: cannot read f: line 1 cannot be its header: it names none of the declared"]).await;
     let members =
         json!({"fileType": "csv", "hasHeader": true, "typed": true, "ignoreStartLines": 2, "ignoreEndLines": 1});
     check(&members, &text, &ROWS).await;
@@ -230,7 +243,7 @@ async fn a_folder_is_read_by_age_and_then_watched() {
 #[tokio::test(start_paused = true)]
 async fn a_file_that_failed_in_a_folder_is_reported_once_and_tried_again_at_the_next_start() {
     let site = Site::new();
-    site.write("in/a", "Export\nid,name\n1,x\n");
+    site.write("in/a", "id,id\nid,name\n1,x\n");
     let mut transcript = site.start("in", &csv());
     assert!(transcript.take(2).await[0].contains("line 1 cannot be its header"));
     tokio::time::sleep(Duration::from_secs(2)).await;

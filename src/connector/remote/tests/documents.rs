@@ -18,6 +18,7 @@ async fn files_are_read_in_every_format_or_not_at_all() {
         ("CSV", "1,\"a, b\"\n2,007\n3,\\N"),
         ("CSVWithNames", "\u{feff}name,extra,id\r\n\"a, b\",x,1\r\n007,y,2\r\n"),
         ("CSVWithNames", "ID; Name\n1;a, b\n;\n  \n2;007\n"),
+        ("CSVWithNames", "Parts;\n;\nId;Name\n1,0;a, b\n2;=\"007\"\n"),
         ("TabSeparated", "1\ta, b\n2\t007\n"),
     ] {
         file(format, text).check_names(json!([1, 2, 3]), json!(["a, b", "007", null])).await;
@@ -25,7 +26,7 @@ async fn files_are_read_in_every_format_or_not_at_all() {
     for (format, text, reason) in [
         ("JSON", r#"[{"id": 1, "name": "half a wri"#, "parts: "),
         ("CSVWithNames", "id,title\n1,a", "its header has no column `name`"),
-        ("CSV", "1,a,b", "line 1 has 3 fields for 2 columns"),
+        ("CSV", "1,a,b", "line 1: it has 3 cells for 2 columns"),
         ("CSV", "1,a\nx,b", "row 2, column `id`"),
     ] {
         file(format, text).check_outage(reason).await;

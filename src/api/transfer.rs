@@ -1,0 +1,75 @@
+//! `/tables/{name}/import` and `/export`.
+//!
+//! Invariant: an export that stops short breaks its connection, so it cannot pass for a smaller table.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Path, RawQuery, State};
+use axum::http::HeaderName;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::Api;
+use super::reply::{self, RawBody, Refusal, Reply};
+use super::routes::Routes;
+use crate::connector::file::TableFormat;
+use crate::data::RowError;
+use crate::engine::ImportOptions;
+use crate::settings::{Props, SettingError};
+
+/// About how many rows an export will have.
+pub const ROWS_HEADER: &str = "brooklet-rows";
+/// An export that nobody reads holds on to a thread, and to old blocks of a table on disk.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .write("POST /tables/{name}/import", "Write all the rows of a CSV or JSON file to a table, or none", import)
+        .read("GET /tables/{name}/export", "A table's rows as CSV, JSON or JSON Lines", export)
+}
+
+/// Refuses a parameter that `take` leaves.
+fn parameters<T>(query: Option<String>, take: impl FnOnce(&mut Props) -> Result<T, SettingError>) -> Reply<T> {
+    let mut props = Props::default();
+    for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
+        props.set(&name, value.into_owned().into());
+    }
+    let taken = take(&mut props).map_err(|error| Refusal::bad(error.0))?;
+    props.finish().pop().map_or(Ok(taken), |unknown| Err(Refusal::bad(unknown)))
+}
+
+async fn import(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    RawQuery(query): RawQuery,
+    RawBody(file): RawBody,
+) -> Reply {
+    let options = parameters(query, ImportOptions::take)?;
+    Ok(reply::json(&api.engine.import_rows(&name, file, options).await?))
+}
+
+async fn export(State(api): State<Api>, Path(name): Path<String>, RawQuery(query): RawQuery) -> Reply {
+    let format = parameters(query, TableFormat::take)?.unwrap_or(TableFormat::Csv);
+    let export = api.engine.export_rows(&name, format).await?;
+    let headers = [
+        (CONTENT_TYPE, format.media_type().to_owned()),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.{}\"", format.extension())),
+        (HeaderName::from_static(ROWS_HEADER), export.row_count().to_string()),
+    ];
+    let (sender, pieces) = mpsc::channel(2);
+    let writing = tokio::task::spawn_blocking(move || {
+        let send = |piece| Handle::current().block_on(sender.send_timeout(piece, PATIENCE));
+        let outcome = export.write(|piece| send(piece).map_err(|_| RowError::new("its reader has stopped")));
+        outcome.inspect_err(|error| tracing::warn!("the export of `{name}` broke off: {error}"))
+    });
+    let body = futures_util::stream::try_unfold((pieces, writing), |(mut pieces, writing)| async move {
+        match pieces.recv().await {
+            Some(piece) => Ok(Some((piece, (pieces, writing)))),
+            None => writing.await.map_err(RowError::new)?.map(|()| None),
+        }
+    });
+    Ok((headers, Body::from_stream(body)).into_response())
+}

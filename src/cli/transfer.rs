@@ -1,0 +1,172 @@
+//! `brooklet import` and `brooklet export`.
+//!
+//! Invariant: an export that fails leaves an earlier file of its name as it was.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use axum::body::Body;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::client::{Remote, escaped};
+use super::{Failure, output};
+use crate::api::ROWS_HEADER;
+use crate::engine::Imported;
+
+const PIECE_BYTES: usize = 64 << 10;
+const FORMATS: [&str; 3] = ["csv", "json", "jsonl"];
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// A keyed table, a mutable stream, or a link to one
+    table: String,
+    /// CSV with a header, JSON or JSON Lines; `-` for standard input
+    file: PathBuf,
+    /// Also delete the rows that the file does not have
+    #[arg(long)]
+    replace: bool,
+    /// [default: by the file's extension, or else its contents]
+    #[arg(long, value_parser = FORMATS)]
+    format: Option<String>,
+    /// What stands between the cells of CSV [default: detected]
+    #[arg(long)]
+    delimiter: Option<String>,
+    /// The decimal mark of CSV, where its numbers do not show it
+    #[arg(long, value_parser = ["point", "comma"])]
+    decimal: Option<String>,
+    /// How the dates of CSV are written, where they do not show it
+    #[arg(long, value_parser = ["dmy", "mdy", "serial", "verbatim"])]
+    dates: Option<String>,
+    /// A name such as windows-1251 or gbk [default: UTF-8, UTF-16 or Windows-1252, detected]
+    #[arg(long)]
+    encoding: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// A keyed table, a mutable stream, or a link to one
+    table: String,
+    /// [default: standard output]
+    file: Option<PathBuf>,
+    /// [default: by the file's extension, or else csv]
+    #[arg(long, value_parser = FORMATS, conflicts_with = "json")]
+    format: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+fn format_of(file: &Path) -> Option<&'static str> {
+    let extension = file.extension()?.to_ascii_lowercase();
+    FORMATS.into_iter().find(|&format| extension == format).or((extension == "ndjson").then_some("jsonl"))
+}
+
+/// It is drawn only if standard error is a terminal, and leaves no trace there.
+fn progress(total: Option<u64>, figures: &str) -> Result<ProgressBar, Failure> {
+    let style = ProgressStyle::with_template(&format!("{{spinner}} {{msg:9}} {{wide_bar}} {figures}"))?;
+    let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(100));
+    }
+    Ok(bar.with_finish(ProgressFinish::AndClear))
+}
+
+pub fn import(arguments: &Import) -> Result<(), Failure> {
+    let Import { table, file, replace, format, delimiter, decimal, dates, encoding, remote } = arguments;
+    let cannot_read = |error: io::Error| format!("cannot read {}: {error}", file.display());
+    let (source, size): (Box<dyn Read + Send>, _) = if file == Path::new("-") {
+        (Box::new(io::stdin()), None)
+    } else {
+        let mut opened = BufReader::new(File::open(file).map_err(cannot_read)?);
+        // A folder opens, and fails only here.
+        opened.fill_buf().map_err(cannot_read)?;
+        let size = opened.get_ref().metadata().ok().filter(fs::Metadata::is_file).map(|it| it.len());
+        (Box::new(opened), size)
+    };
+    let settings = [("delimiter", delimiter), ("decimal", decimal), ("dates", dates), ("encoding", encoding)];
+    let parameters = (settings.map(|(name, value)| (name, value.as_deref())).into_iter())
+        .chain([("format", format.as_deref().or(format_of(file))), ("replace", replace.then_some("true"))]);
+    let query: Vec<_> = parameters.filter_map(|(name, value)| Some(format!("{name}={}", escaped(value?)))).collect();
+
+    let (client, bar) = (remote.client()?, progress(size, "{bytes}/{total_bytes}")?.with_message("sending"));
+    let call = format!("POST /tables/{}/import?{}", escaped(table), query.join("&"));
+    let reply = client.call(&call, upload(source, bar.clone()));
+    bar.finish_and_clear();
+    let as_flag = |message: String, (name, _)| message.replace(&format!("set `{name}`"), &format!("set `--{name}`"));
+    let reply = reply.map_err(|failure| settings.into_iter().fold(failure.to_string(), as_flag))?;
+    if remote.json {
+        return output::line(reply.text()?);
+    }
+    let Imported { rows, written, deleted, warnings } = reply.json()?;
+    warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
+    let mut summary = format!("imported {written} row{} into {table}", if written == 1 { "" } else { "s" });
+    if written < rows {
+        summary += &format!(", and left out {} that lost to a higher version", rows - written);
+    }
+    if *replace {
+        summary += &format!(", and deleted {deleted}");
+    }
+    output::line(summary)
+}
+
+/// A read that fails breaks the request, so the server imports nothing.
+fn upload(mut source: impl Read + Send + 'static, bar: ProgressBar) -> Body {
+    let pieces = std::iter::from_fn(move || {
+        let mut piece = Vec::with_capacity(PIECE_BYTES);
+        let read = source.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece);
+        bar.inc(piece.len() as u64);
+        if read.as_ref().is_ok_and(|&count| count == 0) {
+            bar.set_message("importing");
+            return None;
+        }
+        Some(read.map(|_| piece))
+    });
+    Body::from_stream(futures_util::stream::iter(pieces))
+}
+
+pub fn export(Export { table, file, format, remote }: &Export) -> Result<(), Failure> {
+    let file = file.as_deref().filter(|&file| file != Path::new("-"));
+    let format = format.as_deref().or(file.and_then(format_of)).unwrap_or(if remote.json { "json" } else { "csv" });
+    let reply = remote.client()?.get(&format!("/tables/{}/export?format={format}", escaped(table)))?;
+    if file.is_none() && io::stdout().is_terminal() {
+        return BufReader::new(reply).lines().try_for_each(|line| output::line(line?.trim_start_matches('\u{feff}')));
+    }
+    let bar = progress(reply.header(ROWS_HEADER).and_then(|rows| rows.parse().ok()), "{human_pos}/{human_len} rows")?;
+    let download = |write: &mut dyn FnMut(&[u8]) -> Result<(), Failure>| {
+        let mut reply = BufReader::with_capacity(PIECE_BYTES, reply);
+        while let piece @ [_, ..] = reply.fill_buf()? {
+            write(piece)?;
+            let (size, lines) = (piece.len(), memchr::memchr_iter(b'\n', piece).count() as u64);
+            bar.set_position((bar.position() + lines).min(bar.length().unwrap_or(u64::MAX)));
+            reply.consume(size);
+        }
+        Ok(())
+    };
+    bar.set_message("exporting");
+    match file {
+        Some(file) => save(file, download),
+        None => download(&mut output::bytes),
+    }
+}
+
+/// Writes beside the file and then takes its place, unless it is a device, a pipe or a link.
+fn save(
+    path: &Path,
+    download: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<(), Failure>) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let cannot_write = |error: io::Error| Failure::from(format!("cannot write {}: {error}", path.display()));
+    let earlier = path.symlink_metadata().ok();
+    if earlier.as_ref().is_some_and(|it| !it.is_file()) {
+        let mut file = File::create(path).map_err(cannot_write)?;
+        return download(&mut |piece| file.write_all(piece).map_err(cannot_write));
+    }
+    let draft = path.with_added_extension(format!("{}.partial", std::process::id()));
+    let mut file = File::create_new(&draft).map_err(cannot_write)?;
+    let saved = (earlier.map_or(Ok(()), |it| file.set_permissions(it.permissions())).map_err(cannot_write))
+        .and_then(|()| download(&mut |piece| file.write_all(piece).map_err(cannot_write)))
+        .and_then(|()| file.sync_all().and_then(|()| fs::rename(&draft, path)).map_err(cannot_write));
+    saved.inspect_err(|_| _ = fs::remove_file(&draft))
+}

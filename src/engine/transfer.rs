@@ -1,0 +1,185 @@
+//! Imports a file into a table, and exports a table as one.
+//!
+//! Invariant: an import has read and checked its whole file before it touches the table, and then
+//! changes it in one write. So a rule sees all of it or none.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
+
+use super::error::{EngineError, Result};
+use super::{Engine, blocking};
+use crate::connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
+use crate::data::{Envelope, Row, RowError, ShapeMemo, Text};
+use crate::plan::{PlanOptions, Relation, RowFitter};
+use crate::settings::{Props, SettingError};
+use crate::table::KeyedTable;
+
+/// As many as a spreadsheet has.
+const MOST_COLUMNS: usize = 16_384;
+
+pub struct ImportOptions {
+    format: Option<TableFormat>,
+    /// Whether the rows that the file lacks are deleted.
+    replaces: bool,
+    delimiter: Option<Text>,
+    spelling: Spelling,
+}
+
+impl ImportOptions {
+    pub fn take(props: &mut Props) -> Result<Self, SettingError> {
+        Ok(Self {
+            format: TableFormat::take(props)?,
+            replaces: props.take_or("replace", false)?,
+            delimiter: props.take::<String>("delimiter")?.map(|it| check_delimiter(&it)).transpose()?,
+            spelling: Spelling::take(props)?,
+        })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Imported {
+    /// Those of the file.
+    pub rows: usize,
+    /// Fewer, where some lost to a higher version.
+    pub written: usize,
+    pub deleted: usize,
+    pub warnings: Vec<String>,
+}
+
+/// A table, ready to be written out.
+pub struct Export {
+    table: Arc<KeyedTable>,
+    format: TableFormat,
+    columns: Vec<Text>,
+}
+
+impl Engine {
+    /// Upserts every row of the file, or none. When it returns, they are on disk.
+    pub async fn import_rows(&self, name: &str, file: Bytes, options: ImportOptions) -> Result<Imported> {
+        let declared = self.core.followed(name)?;
+        let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
+        let planning = self.core.settings.plan_options();
+        let import = move || {
+            let (rows, warnings) = read_rows(&file, &options, (&table, relation), &planning)?;
+            let (written, deleted) =
+                if options.replaces { table.replace_all(&rows)? } else { (table.insert_counting(&rows)?, 0) };
+            Ok(Imported { rows: rows.len(), written, deleted, warnings })
+        };
+        let refused = |error: RowError| EngineError::Statement(format!("nothing was imported: {error}"));
+        let imported = blocking(move || import().map_err(refused)).await?;
+        if let Some((topic, _)) = &declared.table {
+            self.finish_write(topic).await?;
+        }
+        Ok(imported)
+    }
+
+    pub async fn export_rows(&self, name: &str, format: TableFormat) -> Result<Export> {
+        let declared = self.core.followed(name)?;
+        let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
+        blocking(move || {
+            let is_open = format == TableFormat::Csv && relation.mutable.is_none();
+            let columns = columns_of(&table, &relation, if is_open { usize::MAX } else { 0 });
+            let columns = columns.map_err(EngineError::statement)?;
+            if columns.len() > MOST_COLUMNS {
+                let reason = format!("the rows have more than {MOST_COLUMNS} different columns; export them as JSON");
+                return Err(EngineError::Statement(reason));
+            }
+            Ok(Export { table, format, columns })
+        })
+        .await
+    }
+}
+
+/// The declared columns, the key, and whatever others the first `pieces` of a scan have.
+fn columns_of(table: &KeyedTable, relation: &Relation, mut pieces: usize) -> Result<Vec<Text>, RowError> {
+    let mut names: IndexSet<_> = relation.schema.names().map(Text::from).chain(relation.options.key.clone()).collect();
+    let mut seen = ShapeMemo::default();
+    if pieces > 0 {
+        table.scan(&[], Envelope::default(), |piece| {
+            for event in piece.events() {
+                seen.get(event.row.shape, |shape| names.extend(shape.columns().iter().map(|it| it.name.clone())));
+            }
+            pieces -= 1;
+            pieces > 0 && names.len() <= MOST_COLUMNS
+        })?;
+    }
+    Ok(names.into_iter().collect())
+}
+
+/// The rows as the table is to have them, and the warnings about the file.
+fn read_rows(
+    file: &Bytes,
+    options: &ImportOptions,
+    (table, relation): (&KeyedTable, Arc<Relation>),
+    planning: &PlanOptions,
+) -> Result<(Vec<Row>, Vec<String>), RowError> {
+    let csv = CsvOptions {
+        delimiter: options.delimiter.clone(),
+        has_header: true,
+        schema: relation.schema.clone(),
+        likely_names: columns_of(table, &relation, usize::from(relation.schema.is_schemaless()))?,
+        spelling: options.spelling.keeping_dates(relation.options.timestamp_format.is_some()),
+        infers_types: true,
+        limits: planning.limits,
+        ..CsvOptions::default()
+    };
+    let mut reader = TableReader::open(file, options.format, &csv).map_err(RowError::new)?;
+    let has_csv_settings =
+        options.delimiter.is_some() || options.spelling.decimal.is_some() || options.spelling.dates.is_some();
+    let mut warnings = match &reader {
+        TableReader::Csv(csv) => Vec::from_iter(
+            csv.header_line()
+                .filter(|&line| line > 1)
+                .map(|line| format!("line {line} is taken for the header, and what stands above it is left out")),
+        ),
+        TableReader::Json(_) if has_csv_settings => {
+            return Err(RowError::new("`delimiter`, `decimal` and `dates` are for CSV, and the file is JSON"));
+        }
+        TableReader::Json(_) => Vec::new(),
+    };
+
+    let has_versions = relation.mutable.as_ref().is_some_and(|layout| layout.version.is_some());
+    let mut fitter = RowFitter::new(relation, planning).map_err(RowError::new)?;
+    let (mut rows, mut lines_by_key, mut bytes) = (Vec::new(), HashMap::default(), 0);
+    while let Some((line, row)) = reader.next_row().map_err(RowError::new)? {
+        let (row, key) = fitter.fit(&row).map_err(|error| RowError::new(format!("line {line}: {error}")))?;
+        if !has_versions && let Some(earlier) = lines_by_key.insert(key.clone(), line) {
+            let key = key.iter().map(|part| part.describe()).collect::<Vec<_>>().join(" and ");
+            return Err(RowError::new(format!(
+                "lines {earlier} and {line} have the same key, {key}; keep one of them"
+            )));
+        }
+        bytes += row.view().bytes();
+        if bytes > planning.limits.table_bytes {
+            return Err(RowError::new("the rows take more than `limits.table_bytes`; split the file, or raise that"));
+        }
+        rows.push(row);
+    }
+    warnings.extend(fitter.finish()?);
+    Ok((rows, warnings))
+}
+
+impl Export {
+    /// It may count rows that have expired.
+    pub fn row_count(&self) -> usize {
+        self.table.len()
+    }
+
+    /// Blocking. Hands over the file a piece at a time, for as long as `send` takes them.
+    pub fn write(self, mut send: impl FnMut(Vec<u8>) -> Result<(), RowError>) -> Result<(), RowError> {
+        let (mut out, mut outcome) = (Vec::new(), Ok(()));
+        let mut writer = TableWriter::start(self.format, self.columns, &mut out);
+        self.table.scan(&[], Envelope::default(), |piece| {
+            let written = piece.events().try_for_each(|event| writer.write(event.row, &mut out));
+            outcome = written.and_then(|()| send(std::mem::take(&mut out)));
+            outcome.is_ok()
+        })?;
+        outcome?;
+        writer.finish(&mut out);
+        send(out)
+    }
+}
