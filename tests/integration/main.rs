@@ -21,4 +21,5 @@ mod serve;
 mod server;
 mod servers;
 mod stores;
+mod transfer;
 mod why;
