@@ -23,8 +23,8 @@ mod schemas;
 mod server;
 mod sql;
 mod topics;
-mod trials;
 mod transfer;
+mod trials;
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -131,11 +131,7 @@ fn read_rows(
     let has_csv_settings =
         options.delimiter.is_some() || options.spelling.decimal.is_some() || options.spelling.dates.is_some();
     let mut warnings = match &reader {
-        TableReader::Csv(csv) => Vec::from_iter(
-            csv.header_line()
-                .filter(|&line| line > 1)
-                .map(|line| format!("line {line} is taken for the header, and what stands above it is left out")),
-        ),
+        TableReader::Csv(csv) => csv.warnings(),
         TableReader::Json(_) if has_csv_settings => {
             return Err(RowError::new("`delimiter`, `decimal` and `dates` are for CSV, and the file is JSON"));
         }

@@ -146,23 +146,31 @@ impl Display for OrderKey {
     }
 }
 
-impl fmt::Display for Alert {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Display for Alert {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let keys: Vec<_> = self.keys.iter().map(ToString::to_string).collect();
         write!(f, "ALERT{}{} WHEN ", if keys.is_empty() { "" } else { " BY " }, keys.join(", "))?;
         match &self.kind {
             AlertKind::Silence { millis } => write!(f, "SILENT FOR {millis}ms"),
             AlertKind::Threshold { raise, raise_after, clear, clear_after } => {
-                let clear = clear.as_ref().map_or_else(String::new, |clear| format!("WHEN {clear} "));
-                write!(f, "{raise} {raise_after} CLEAR {clear}{clear_after}")
+                write!(f, "{raise}{raise_after}")?;
+                match clear {
+                    Some(clear) => write!(f, " CLEAR WHEN {clear}{clear_after}"),
+                    None if *clear_after == Lasting::AT_ONCE => Ok(()),
+                    None => write!(f, " CLEAR{clear_after}"),
+                }
             }
         }
     }
 }
 
-impl fmt::Display for Lasting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+/// With a space before it, or nothing.
+impl Display for Lasting {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if *self == Self::AT_ONCE {
+            return Ok(());
+        }
         let amounts = [self.rows.map(|rows| format!("{rows} ROWS")), self.millis.map(|millis| format!("{millis}ms"))];
-        write!(f, "FOR {}", amounts.into_iter().flatten().collect::<Vec<_>>().join(" OR "))
+        write!(f, " FOR {}", amounts.into_iter().flatten().collect::<Vec<_>>().join(" OR "))
     }
 }

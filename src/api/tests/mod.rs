@@ -24,8 +24,8 @@ mod rule_files;
 #[cfg(feature = "protobuf")]
 mod schemas;
 mod secrets;
-mod trials;
 mod transfer;
+mod trials;
 mod watch;
 #[cfg(feature = "http")]
 mod web;

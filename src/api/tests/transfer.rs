@@ -180,6 +180,16 @@ async fn an_untyped_table_exports_every_column_and_lends_a_header_its_names() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_untyped_table_warns_of_what_it_cannot_know() {
+    let gateway = with_tables(Limits::default()).await;
+    let warnings = [
+        "`ID` is taken for `id`, but other names, such as `MOST`, stay as written",
+        r#"the numbers in `MOST` are read as text, because one cell is a string ("n/a")"#,
+    ];
+    assert_eq!(gateway.import("untyped", "ID,MOST\n1,5\n2,n/a\n003,6").await["warnings"], json!(warnings));
+}
+
+#[tokio::test(start_paused = true)]
 async fn wrong_requests_are_refused_by_name() {
     let gateway = with_tables(Limits::default()).await;
     gateway.sql("CREATE STREAM readings ()").await;

@@ -425,6 +425,18 @@ async fn a_dictionary_that_is_down() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_alert_that_no_device_has_raised() {
+    let gateway = running("SELECT dev FROM plain ALERT BY dev WHEN temp > 80 FOR 3 ROWS", Json::Null).await;
+    gateway.publish("in", readings(5)).await;
+    let expected = expect![[r#"
+        flowing: false
+        waiting: No device changed its state in the last 5 rows, with 0 alerts raised.
+          A row is sent only at a change. Check `ALERT BY dev WHEN temp > 80 FOR 3 ROWS` against the data.
+    "#]];
+    check(&gateway, expected).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_window_that_is_still_open() {
     let gateway = running("SELECT count(*) FROM plain GROUP BY dev, TUMBLINGWINDOW(mi, 10)", Json::Null).await;
     gateway.publish("in", readings(5)).await;

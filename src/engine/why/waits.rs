@@ -25,6 +25,16 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
                 return Some(behind(evidence, mark, &format!("The window has taken {rows}, and closes at {end}")));
             }
             (Some(Insight::Window(window)), _) => return Some(open_window(evidence, window, &rows)),
+            (None, _) if node.kind == "alert" => {
+                let raised = node.figure("raised_alerts").unwrap_or(0);
+                let (raised, alert) = (words::count(raised, "alert"), evidence.select.alert.as_ref()?);
+                let message = format!(
+                    "No device changed its state in {}, with {raised} raised.",
+                    words::last_rows(node.counts.dry)
+                );
+                let remedy = format!("A row is sent only at a change. Check `{alert}` against the data.");
+                return Some(Finding::new(Cause::Waiting, message, remedy));
+            }
             (None, _) if node.counts.exceptions == 0 && !matches!(node.kind.as_str(), "join" | "filter" | "having") => {
                 let message = format!("The {} has taken {rows} since it last gave one.", words::step(node));
                 let remedy =

@@ -72,6 +72,11 @@ pub struct Column {
     kind: Option<Kind>,
     decimal: Evidence,
     order: Evidence,
+    /// Of a column whose type is inferred, by how many its numbers outnumber its other cells.
+    lead_of_numbers: i64,
+    /// The first cell that is no number, and is not written as an id either.
+    stray: Option<Text>,
+    is_inferred: bool,
 }
 
 fn as_numbers(text: &str) -> [Option<Text>; 2] {
@@ -131,7 +136,8 @@ pub fn share_evidence(columns: &mut [Column]) {
 impl Column {
     pub fn new(name: Text, data_type: Option<DataType>, is_inferred: bool) -> Self {
         let kind = data_type.as_ref().map(Kind::declared).or((!is_inferred).then_some(Kind::Other));
-        Self { name, data_type, kind, decimal: Evidence::default(), order: Evidence::default() }
+        let (decimal, order, lead_of_numbers, stray) = Default::default();
+        Self { name, data_type, kind, decimal, order, lead_of_numbers, stray, is_inferred: kind.is_none() }
     }
 
     pub fn may_be_text(&self) -> bool {
@@ -149,11 +155,12 @@ impl Column {
 
     /// `is_text` for a cell whose quotes say that it is no number.
     pub fn survey(&mut self, text: &str, is_text: bool, customs: &Customs) {
-        if self.is_text() {
-            return;
-        }
-        if self.data_type.is_none() {
+        if self.is_inferred {
             let kind = if is_text { Kind::Other } else { Kind::of(text) };
+            self.lead_of_numbers += if kind == Kind::Number { 1 } else { -1 };
+            if kind != Kind::Number && !is_text && !text.bytes().all(|byte| byte.is_ascii_digit()) {
+                self.stray.get_or_insert_with(|| text.into());
+            }
             self.kind = Some(if self.kind.is_none_or(|known| known == kind) { kind } else { Kind::Other });
         }
         match self.kind {
@@ -161,6 +168,12 @@ impl Column {
             Some(Kind::Date) if !dates::is_iso(text) => self.order.note(&as_dates(text)),
             _ => {}
         }
+    }
+
+    /// For a column that is mostly numbers, and yet is read as text.
+    pub fn warning(&self) -> Option<String> {
+        let stray = Value::Str(self.stray.clone().filter(|_| self.lead_of_numbers > 0)?).describe();
+        Some(format!("the numbers in `{}` are read as text, because one cell is {stray}", self.name))
     }
 
     /// In a column of integers, the mark that the file's delimiter suggests for thousands is no decimal mark.

@@ -58,8 +58,22 @@ impl WholeCsv {
         &self.0.shape
     }
 
-    pub fn header_line(&self) -> Option<u64> {
-        self.0.header_line
+    /// What was decided about the file, and may not be what was meant. Ask before the first row.
+    pub fn warnings(&self) -> Vec<String> {
+        let CsvReader { header_line, records, options, columns, .. } = &self.0;
+        let title = header_line.filter(|&line| line > 1);
+        let title =
+            title.map(|line| format!("line {line} is taken for the header, and what stands above it is left out"));
+        // If one name needed matching, the others probably do, and a table without columns has nothing to match them to.
+        let is_new = |column: &Column| options.schema.is_schemaless() && !options.likely_names.contains(&column.name);
+        let respelt = records.cells.iter().zip(columns).find(|(cell, it)| !is_new(it) && cell.text.trim() != it.name);
+        let names = respelt.zip(columns.iter().find(|it| is_new(it))).map(|((cell, column), new)| {
+            format!(
+                "`{}` is taken for `{}`, but other names, such as `{}`, stay as written",
+                cell.text, column.name, new.name
+            )
+        });
+        title.into_iter().chain(names).chain(columns.iter().filter_map(Column::warning)).collect()
     }
 
     /// A row, and the line on which it starts.
