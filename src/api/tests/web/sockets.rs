@@ -102,7 +102,6 @@ async fn a_source_connects_again_when_its_server_is_back() {
 }
 
 #[tokio::test]
-#[expect(clippy::result_large_err, reason = "the handshake's callback has this type")]
 async fn a_stream_and_a_sink_share_one_connection_over_tls() {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let pem = |text: String| Pem::Inline { property: "test", text: text.into_bytes() };
