@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value as Json, json};
 
-use super::Failure;
 use super::client::{Client, Remote, escaped};
 use super::output::{self, Members, cell};
 use super::rules::{confirm, read_document};
 use super::sql::{self, Terminator};
+use super::{Failure, definitions};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -37,6 +37,8 @@ pub enum Verb {
     Query(sql::Arguments),
     #[command(hide = true)]
     Register(Defining),
+    #[command(flatten)]
+    Definitions(definitions::Verb),
 }
 
 #[derive(clap::Args)]
@@ -57,19 +59,25 @@ pub struct Defining {
     naming: Naming,
 }
 
-/// The arguments of this process. Go takes a long option after one dash, as in `describe stream s -json`.
+/// The arguments of this process, with what only eKuiper's command line allows put in the usual form.
 pub fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    if arguments
+    if !arguments
         .get(1)
         .is_some_and(|verb| ["create", "describe", "validate", "import", "export"].iter().any(|it| verb == it))
     {
-        for argument in &mut arguments {
-            let name = argument.to_str().and_then(|it| it.split('=').next()).unwrap_or_default();
-            if ["-json", "-file", "-partial", "-stop", "-rules"].contains(&name) {
-                *argument = format!("-{}", argument.to_string_lossy()).into();
-            }
+        return arguments;
+    }
+    // Go takes a long option after one dash, as in `describe stream s -json`.
+    for argument in &mut arguments {
+        let name = argument.to_str().and_then(|it| it.split('=').next()).unwrap_or_default();
+        if ["-json", "-file", "-partial", "-stop", "-rules"].contains(&name) {
+            *argument = format!("-{}", argument.to_string_lossy()).into();
         }
+    }
+    let words: Vec<_> = arguments[1..].iter().map(|it| it.to_string_lossy().into_owned()).collect();
+    if definitions::is_meant(&words) {
+        arguments.splice(1..3, [words[..2].join("-").into()]);
     }
     arguments
 }
@@ -89,6 +97,7 @@ pub fn with_client(remote: &Remote, work: impl FnOnce(&Client) -> Result<(), Fai
 pub fn run(verb: &Verb) -> Result<(), Failure> {
     let (name, Naming { object, words, remote }, file) = match verb {
         Verb::Query(arguments) => return sql::run(arguments, Terminator::Line),
+        Verb::Definitions(verb) => return definitions::run(verb),
         Verb::Create(it) => ("create", &it.naming, it.file.as_deref()),
         Verb::Validate(it) => ("validate", &it.naming, it.file.as_deref()),
         Verb::Register(it) => ("register", &it.naming, it.file.as_deref()),

@@ -5,6 +5,7 @@ mod backup;
 mod client;
 mod config;
 mod credentials;
+mod definitions;
 mod events;
 mod home;
 mod inherited;
@@ -75,16 +76,20 @@ enum Command {
     Tail(topics::Tail),
     /// Publish on a memory or MQTT topic
     Pub(topics::Publish),
-    #[command(flatten)]
-    Kuiper(kuiper::Verb),
     /// Follow rows through a rule, and say where they stop
     Why(why::Arguments),
     /// List a rule's latest failed rows, with the reasons
     Errors(why::Arguments),
     /// Write all the rows of a CSV or JSON file to a table, or none
+    ///
+    /// For definitions, as with `kuiper`, see `import ruleset --help` and `import data --help`.
     Import(transfer::Import),
     /// Write a table's rows as CSV, JSON or JSON Lines
+    ///
+    /// For definitions, as with `kuiper`, see `export ruleset --help` and `export data --help`.
     Export(transfer::Export),
+    #[command(flatten)]
+    Kuiper(kuiper::Verb),
 }
 
 /// Runs the `brooklet` command with the arguments of this process.

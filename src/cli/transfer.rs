@@ -153,7 +153,7 @@ pub fn export(Export { table, file, format, remote }: &Export) -> Result<(), Fai
 }
 
 /// Writes beside the file and then takes its place, unless it is a device, a pipe or a link.
-fn save(
+pub fn save(
     path: &Path,
     download: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<(), Failure>) -> Result<(), Failure>,
 ) -> Result<(), Failure> {

@@ -1,6 +1,6 @@
 //! The verbs of eKuiper's command, as its users' scripts call them.
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use crate::remote::{fails, run};
 use crate::server::Server;
@@ -45,6 +45,51 @@ fn a_script_creates_inspects_and_drops() {
     fails(&server, &["drop", "table", "sites`; DROP TABLE `sites"], "not found");
     fails(&server, &["show", "plugins", "sink"], "no plugins");
     fails(&server, &["start", "rule"], "is not a command");
+}
+
+#[test]
+fn definitions_move_to_another_server() {
+    let (old, new) = (Server::started(None), Server::started(None));
+    old.sql("CREATE STREAM demo ()");
+    old.rule("r1", "SELECT * FROM demo", &json!({"mqtt": {"topic": "out", "username": "me", "password": "hunter2"}}));
+    run(&old, &["create", "rule", "r2", RULE]);
+    let file = new.path("all.json").display().to_string();
+    let rules = || new.ok("POST /ruleset/export?secrets=true", &Json::Null)["rules"].clone();
+
+    assert_eq!(run(&old, &["export", "ruleset", &file]), "exported 1 streams, 0 tables and 2 rules\n");
+    assert!(!std::fs::read_to_string(&file).unwrap().contains("hunter2"));
+    fails(&new, &["import", "ruleset", "-f", &file], "skipped r1");
+    run(&old, &["export", "ruleset", &file, "--secrets"]);
+    assert_eq!(run(&new, &["import", "ruleset", "-file", &file]), "imported 1 streams, 0 tables and 2 rules\n");
+    assert!(rules()["r1"].as_str().unwrap().contains("hunter2"));
+
+    assert_eq!(run(&old, &["export", "data", &file, "-r", r#"["r2"]"#]), "export configuration success\n");
+    assert_eq!(json(&new, &["import", "data", "-f", &file, "-p", "true", "-s", "false"])["ErrorMsg"], "");
+    assert!(rules()["r1"].is_string());
+    run(&new, &["import", "data", "-f", &file]);
+    assert!(rules()["r1"].is_null() && rules()["r2"].is_string());
+    assert_eq!(json(&new, &["getstatus", "import"])["rules"], json!({}));
+}
+
+#[test]
+fn a_table_may_be_named_data() {
+    let server = Server::started(None);
+    server.sql(r#"CREATE TABLE data (id STRING) WITH (TYPE="memory", DATASOURCE="data", KEY="id")"#);
+    server.write("rows.csv", "id\na\n");
+    run(&server, &["import", "data", "rows.csv"]);
+    assert_eq!(run(&server, &["export", "data", "--format", "jsonl"]), "{\"id\":\"a\"}\n");
+}
+
+#[test]
+#[cfg(feature = "protobuf")]
+fn schemas_are_created_shown_and_dropped() {
+    let server = Server::started(None);
+    let schema = json!({"content": "syntax = \"proto3\"; message Door { bool open = 1; }"});
+    run(&server, &["create", "schema", "protobuf", "door", &schema.to_string()]);
+    assert_eq!(run(&server, &["show", "schemas", "protobuf"]), "door\n");
+    assert_eq!(json(&server, &["describe", "schema", "protobuf", "door"])["content"], schema["content"]);
+    run(&server, &["drop", "schema", "protobuf", "door"]);
+    assert_eq!(run(&server, &["show", "schemas", "protobuf"]), "No schema definitions are found.\n");
 }
 
 #[test]
