@@ -125,3 +125,25 @@ fn rows_are_added_edited_and_deleted_as_typed() {
     assert_eq!(rows(), json!([{"id": "008", "serial": 9_007_199_254_740_993_i64, "the site": MARKUP}]));
     assert_all_went_well(&browser);
 }
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn a_guarded_server_asks_for_a_token_and_holds_to_its_role() {
+    let mut server = Server::new(None);
+    let made = server.command(&["token", "viewer", "--read-only"]).output().unwrap();
+    server.write("etc/brooklet.toml", &String::from_utf8(made.stdout).unwrap());
+    server.start();
+    let browser = visit(&server);
+    browser.write("Token", "a guess");
+    browser.screenshot("token");
+    browser.press("Sign in");
+    browser.wait_for("invalid_token");
+    browser.write("Token", String::from_utf8(made.stderr).unwrap().split_whitespace().last().unwrap());
+    browser.press("Sign in");
+    browser.wait_for("No rules here.");
+    browser.press("SQL");
+    browser.write("SQL", "CREATE STREAM probes ()");
+    browser.press("Run");
+    browser.wait_for("read-only");
+    assert_all_went_well(&browser);
+}

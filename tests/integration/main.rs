@@ -15,6 +15,7 @@ mod pipeline;
 mod publisher;
 mod push;
 mod queues;
+mod readme;
 mod remote;
 mod security;
 mod serve;
