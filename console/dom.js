@@ -88,6 +88,13 @@ export function form(submit, ...children) {
  */
 export const panel = (title, ...children) => html("section", {}, html("h2", {}, title), ...children);
 
+/**
+ * The server's wording, in which names stand between backticks.
+ * @param {string} text
+ */
+export const prose = (text) =>
+  text.split(/`([^`]*)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
 /** @param {Child[]} children */
 export const hint = (...children) => html("p", { className: "hint" }, ...children);
 

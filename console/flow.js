@@ -75,7 +75,7 @@ function line(from, to, { rows, rate }) {
   const bend = x2 - GAP / 2;
   const course =
     x2 > x1 ? `H${x2 - GAP} C${bend},${y1} ${bend},${y2} ${x2},${y2}` : `h12 V${below} H${x2 - 12} V${y2} H${x2}`;
-  const label = { x: x2 > x1 ? bend : (x1 + x2) / 2, y: (x2 > x1 ? (y1 + y2) / 2 : below) - 6 };
+  const label = { x: x2 > x1 ? bend : (x1 + x2) / 2, y: x2 <= x1 ? below - 6 : y1 === y2 ? y1 - 9 : (y1 + y2) / 2 + 4 };
   return svg(
     "g",
     { class: `edge ${rows === null ? "lookup" : rate ? "busy" : "idle"}` },

@@ -3,7 +3,8 @@
 import { fill, html, svg } from "./dom.js";
 import { perSecond } from "./values.js";
 
-const SECONDS = 120;
+/** The plot widens from the first span to the second as samples come, in seconds. */
+const [SHORTEST, LONGEST] = [15, 300];
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [560, 170, 52, 10, 22];
 
 /** @typedef {{time: number, in: number, out: number}} Sample */
@@ -23,7 +24,7 @@ export class Plot {
    */
   add(rowsIn, rowsOut) {
     const time = performance.now() / 1000;
-    const kept = this.#samples.filter((sample) => time - sample.time <= SECONDS);
+    const kept = this.#samples.filter((sample) => time - sample.time <= LONGEST);
     this.#samples = [...kept, { time, in: rowsIn, out: rowsOut }];
     this.#draw(time);
   }
@@ -31,7 +32,8 @@ export class Plot {
   /** @param {number} now */
   #draw(now) {
     const top = roundedUp(Math.max(1, ...this.#samples.flatMap((sample) => [sample.in, sample.out])));
-    const x = (/** @type {number} */ age) => WIDTH - ((WIDTH - LEFT) * age) / SECONDS;
+    const span = Math.max(SHORTEST, now - (this.#samples[0]?.time ?? now));
+    const x = (/** @type {number} */ age) => WIDTH - ((WIDTH - LEFT) * age) / span;
     const y = (/** @type {number} */ rate) => HEIGHT - BOTTOM - ((HEIGHT - BOTTOM - TOP) * rate) / top;
     const levels = [0, top / 2, top].flatMap((rate) => [
       svg("line", { x1: LEFT, x2: WIDTH, y1: y(rate), y2: y(rate) }),
@@ -43,7 +45,7 @@ export class Plot {
       return svg("polyline", { class: side, points: points.join(" ") });
     });
     const ends = [
-      svg("text", { x: LEFT, y: HEIGHT - 4 }, `${SECONDS / 60} minutes ago`),
+      svg("text", { x: LEFT, y: HEIGHT - 4 }, `${Math.round(span)} s ago`),
       svg("text", { x: WIDTH, y: HEIGHT - 4, "text-anchor": "end" }, "now"),
     ];
     const last = this.#samples.at(-1);

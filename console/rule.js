@@ -1,7 +1,7 @@
 // One rule: its status, where its rows stop, its errors and its throughput.
 
 import { call, get } from "./api.js";
-import { Notice, address, button, fill, hint, html, keepFresh, panel, table } from "./dom.js";
+import { Notice, address, button, fill, hint, html, keepFresh, panel, prose, table } from "./dom.js";
 import { Plot } from "./plot.js";
 import { Rate, counted, shown, timeOf } from "./values.js";
 
@@ -23,6 +23,8 @@ export function rulePage(parameters, leaving) {
   const path = `rules/${encodeURIComponent(id)}`;
   const [badge, why, errors, definition] = [html("span"), html("div"), html("div"), html("div")];
   const [notice, plot, rateIn, rateOut] = [new Notice(), new Plot(), new Rate(2), new Rate(2)];
+  const command = (/** @type {string} */ verb) => () => notice.attempt(() => call("POST", `${path}/${verb}`));
+  const start = button("Start", command("start"));
 
   const problem = keepFresh(leaving, async () => {
     const [rule, status, findings, failures] = await Promise.all([
@@ -32,6 +34,7 @@ export function rulePage(parameters, leaving) {
       get(`${path}/errors`),
     ]);
     fill(badge, statusBadge(status.status));
+    start.hidden = status.status === "running";
     fill(why, ...explained(findings, status.warnings));
     fill(errors, ...listed(failures));
     fill(definition, ...described(rule, status.file));
@@ -40,14 +43,13 @@ export function rulePage(parameters, leaving) {
     if (rowsIn !== undefined && rowsOut !== undefined) plot.add(rowsIn, rowsOut);
   });
 
-  const command = (/** @type {string} */ verb) => () => notice.attempt(() => call("POST", `${path}/${verb}`));
   const drop = () =>
     confirm(`Drop the rule ${id}, and the state of its windows?`) &&
     notice.attempt(async () => {
       await call("DELETE", path);
       location.hash = "#/rules";
     });
-  const commands = [button("Start", command("start")), button("Stop", command("stop")), button("Drop", drop, "bad")];
+  const commands = [start, button("Stop", command("stop")), button("Drop", drop, "bad")];
   return [
     html("div", { className: "bar" }, html("h1", {}, id, " ", badge), ...commands),
     problem,
@@ -73,7 +75,12 @@ function counters(status, prefix) {
  */
 function explained({ flowing, findings, stages }, warnings) {
   const finding = (/** @type {Why["findings"][number]} */ { message, remedy }) =>
-    html("div", { className: "notice warning" }, html("strong", {}, message), html("div", {}, remedy));
+    html(
+      "div",
+      { className: "notice warning" },
+      html("strong", {}, ...prose(message)),
+      html("div", {}, ...prose(remedy)),
+    );
   const rows = stages.map(({ name, rowsIn, rowsOut }) => [
     name,
     rowsIn.toLocaleString("en"),

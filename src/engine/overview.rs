@@ -154,9 +154,11 @@ impl Topics {
         filters.into_iter().map(|filter| Self(connector.clone(), filter)).collect()
     }
 
-    fn written_by(sink: &SinkPlan) -> Option<Self> {
-        let filter = sink.topics().filter(|_| matches!(sink.sink_type.as_str(), "memory" | "mqtt"))?;
-        Some(Self(sink.sink_type.clone(), filter))
+    /// The topics that a sink usually writes, and all that it may.
+    fn written_by(sink: &SinkPlan) -> Option<[Self; 2]> {
+        let possible = sink.topics().filter(|_| matches!(sink.sink_type.as_str(), "memory" | "mqtt"))?;
+        let usual = TopicFilter::parse(&sink.shaping.usual_destination_pattern()?).ok()?;
+        Some([usual, possible].map(|filter| Self(sink.sink_type.clone(), filter)))
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -227,17 +229,18 @@ impl Drawing<'_> {
         }
     }
 
-    /// Whatever reads some of the `written` topics or, if nothing does, a node for those topics.
-    fn targets(&mut self, written: &Topics, tables: &[Arc<Relation>]) -> Vec<String> {
+    /// Whatever reads the topics that a sink writes or, if nothing does, a node for those topics.
+    fn targets(&mut self, written: &[Topics; 2], tables: &[Arc<Relation>]) -> Vec<String> {
+        let readers = written.iter().map(|topics| self.readers(topics, tables)).find(|found| !found.is_empty());
+        let [Topics(connector, usual), _] = written;
+        readers.unwrap_or_else(|| vec![self.add(Node::new(Kind::Topic, usual.as_str(), connector))])
+    }
+
+    fn readers(&mut self, written: &Topics, tables: &[Arc<Relation>]) -> Vec<String> {
         let is_read = |topics: &[Topics]| topics.iter().any(|read| read.overlaps(written));
         for table in tables.iter().filter(|table| is_read(&Topics::read_by(table))) {
             self.add_relation(table);
         }
-        let readers: Vec<_> = self.nodes.values().filter(|it| is_read(&it.topics)).map(|it| it.id.clone()).collect();
-        if readers.is_empty() {
-            vec![self.add(Node::new(Kind::Topic, written.1.as_str(), &written.0))]
-        } else {
-            readers
-        }
+        self.nodes.values().filter(|node| is_read(&node.topics)).map(|node| node.id.clone()).collect()
     }
 }

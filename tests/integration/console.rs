@@ -29,10 +29,11 @@ fn the_graph_shows_the_example_and_leads_to_its_rules() {
     assert!(server.command(&["init"]).output().unwrap().status.success());
     server.start();
     let browser = visit(&server);
-    for text in ["simulated", "sensors/#", "plant/+/readings", "table, 3 rows", "alerts/#", "/s"] {
+    for text in ["simulated", "sensors/#", "plant/+/readings", "table, 3 rows", "alerts/+", "/s"] {
         browser.wait_for(text);
     }
     wait_until("rows flow on every edge", || browser.evaluate("document.querySelector('.edge.idle')").is_null());
+    assert_eq!(browser.evaluate("document.querySelectorAll('.edge').length"), 8);
     browser.screenshot("flow");
 
     browser.click("//*[@href = '#/rules?id=overheat']");
@@ -75,7 +76,7 @@ fn a_live_query_becomes_a_rule_whose_silence_is_explained() {
     browser.wait_for("Where the rows go");
     assert_eq!(server.ok("GET /rules/warm", &Json::Null)["actions"][0]["mqtt"]["topic"], "alerts/warm");
     device.publish("probes/1", (0..30).map(|temp| json!({"temp": temp, "note": MARKUP})), false);
-    browser.wait_for("Did you mean `temp`?");
+    browser.wait_for("Did you mean temp?");
     browser.wait_for("30 errors");
     browser.screenshot("why");
 

@@ -19,7 +19,7 @@ async fn writers_point_at_whatever_reads_their_topics() {
             r#"CREATE STREAM raw () WITH (DATASOURCE="in/#");
                CREATE STREAM routed () WITH (TYPE="memory", DATASOURCE="line/#");
                CREATE TABLE latest () WITH (TYPE="memory", DATASOURCE="line/+", KEY="n");
-               CREATE TABLE limits (n bigint) WITH (TYPE="memory", DATASOURCE="limits", KEY="n");
+               CREATE TABLE limits (n bigint) WITH (TYPE="memory", DATASOURCE="line/all/limits", KEY="n");
                INSERT INTO limits (n) VALUES (1)"#,
         )
         .await;

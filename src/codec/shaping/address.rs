@@ -102,6 +102,15 @@ impl Addressing {
             .or_else(|| self.written.clone())
     }
 
+    /// As [`Self::pattern`], if no value holds a `/`.
+    pub fn usual_pattern(&self) -> Option<String> {
+        let mut pieces = self.written.as_ref()?.split("{{");
+        let start = pieces.next()?.to_owned();
+        let marked = pieces.fold(start, |text, piece| text + "+" + piece.split_once("}}").map_or("", |it| it.1));
+        let levels: Vec<_> = marked.split('/').map(|level| if level.contains('+') { "+" } else { level }).collect();
+        Some(levels.join("/"))
+    }
+
     /// Says how many fields the templates missed.
     pub fn render(&self, input: Input<'_>, now: Timestamp, address: &mut Address) -> Result<u64, RowError> {
         let mut misses = 0;

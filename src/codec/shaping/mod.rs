@@ -153,6 +153,11 @@ impl Shaping {
         self.0.addressing.pattern()
     }
 
+    /// Narrower: each action of the template is taken to stay within one level.
+    pub fn usual_destination_pattern(&self) -> Option<String> {
+        self.0.addressing.usual_pattern()
+    }
+
     pub fn parcels(&self) -> ParcelShaper {
         ParcelShaper::new(self.0.clone())
     }
