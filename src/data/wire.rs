@@ -447,6 +447,7 @@ mod tests {
         let meta = Arc::new(Meta::Mqtt { topic: "a/b".into(), qos: 1, message_id: 300, properties: None });
         let mut batch = Batch::of_rows([&row, &row], Envelope { time: 5, kind: RowKind::Delete, meta: Some(&meta) });
         batch.push_fault(RowError::new("bad"));
+        batch.push_fault(RowError::new("worse").of(row.view()));
         batch.push_watermark(-3);
         batch.push_empty_result();
         batch.hops = 2;

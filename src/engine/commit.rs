@@ -33,7 +33,9 @@ impl Control {
         for rule in rules {
             let id = Text::from(&rule.definition.id);
             // A rule that no longer plans says why when it is started.
-            self.graph.set(&id, prepare(&self.core, &rule.definition, &Dry(&self.core)).ok().map(|it| it.wiring()));
+            let wiring = prepare(&self.core, &rule.definition, &Dry(&self.core)).ok().map(|it| it.wiring());
+            rule.life.state.lock().writes = wiring.as_ref().map(|it| it.writes.clone()).unwrap_or_default();
+            self.graph.set(&id, wiring);
             self.core.rules.insert(id, Arc::new(rule));
         }
         self.refresh_scope();
@@ -131,7 +133,7 @@ impl Control {
         }
         {
             let mut state = life.state.lock();
-            (state.triggered, state.warnings) = (triggered, warnings);
+            (state.triggered, state.warnings, state.writes) = (triggered, warnings, wiring.writes.clone());
             (state.since, state.failures_in_a_row) = (self.core.settings.clock.now(), 0);
         }
         self.graph.set(id, Some(wiring));

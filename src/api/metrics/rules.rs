@@ -1,4 +1,4 @@
-//! The metrics of rules. Those that eKuiper has go by its names and labels, so that its dashboards work.
+//! The metrics of rules. Those that eKuiper has go by its names and labels.
 
 use super::exposition::Exposition;
 use crate::engine::{Engine, Figures, Node, RuleVitals};

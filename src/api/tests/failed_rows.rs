@@ -3,6 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, START, memory, mqtt, settle};
+use crate::secrets::{HIDDEN, Secrets};
 
 async fn gateway() -> Gateway {
     let gateway = Gateway::start().await;
@@ -92,4 +93,15 @@ async fn a_dead_letter_option_that_cannot_work_is_refused() {
         assert!(refusal.contains(expected), "{refusal}");
     }
     assert_eq!(gateway.ok("GET /rules", Json::Null).await, json!([]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_password_of_a_dead_letter_action_is_masked_and_outlasts_an_edit() {
+    let gateway = gateway().await;
+    let action = json!({"mqtt": {"topic": "dead", "username": "u", "password": "hunter2"}});
+    gateway.rule("r", "SELECT * FROM demo", mqtt("out"), json!({"deadLetter": action})).await;
+    let shown = gateway.get("/rules/r").await;
+    assert_eq!(shown["options"]["deadLetter"]["mqtt"]["password"], HIDDEN);
+    gateway.ok("PUT /rules/r", shown).await;
+    assert!(gateway.engine.rule_json("r", Secrets::Shown).unwrap().contains("hunter2"));
 }

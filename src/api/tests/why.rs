@@ -168,6 +168,28 @@ async fn no_message_on_a_memory_topic() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_writer_of_a_topic_is_known_while_it_is_stopped() {
+    let mut gateway = gateway().await;
+    gateway.sql(r#"CREATE STREAM mid () WITH (TYPE="memory", DATASOURCE="clean/#")"#).await;
+    gateway.rule("r", "SELECT * FROM mid", mqtt("out"), Json::Null).await;
+    gateway.rule("first", "SELECT * FROM plain", memory("clean/{{.dev}}"), Json::Null).await;
+    gateway.post("/rules/first/stop").await;
+    gateway.restart().await;
+    let remedy = &gateway.get("/rules/r/why").await["findings"][0]["remedy"];
+    assert_eq!(remedy, "`first` is not running; ask `brooklet why first`.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retained_message_is_input_to_a_rule_that_joins_later() {
+    let gateway = running("SELECT * FROM plain", Json::Null).await;
+    gateway.send("in", &[json!({"temp": 20}).to_string()], true).await;
+    settle().await;
+    gateway.rule("later", "SELECT * FROM plain", mqtt("out"), Json::Null).await;
+    settle().await;
+    assert_eq!(gateway.get("/rules/later/why").await["flowing"], true);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_source_that_has_fallen_silent() {
     let gateway = running("SELECT * FROM plain", Json::Null).await;
     gateway.publish("in", readings(3)).await;
@@ -560,6 +582,7 @@ async fn a_rule_that_another_holds_up() {
             "#]],
         )
         .await;
+        assert_eq!(causes(&gateway, "archive").await, ["sink_retrying", "behind"]);
         std::fs::remove_file(gateway.path("archive")).unwrap();
     });
     tokio::join!(gateway.send("in", &rows, false), looking);

@@ -45,10 +45,11 @@ impl Needs {
 
     fn add_rule(&mut self, core: &Core, id: &str) -> Result<()> {
         let definition = &core.rule(id)?.definition;
-        let Prepared { plan, schemas, .. } = prepare(core, definition, &Dry(core))
+        let Prepared { plan, schemas, options, .. } = prepare(core, definition, &Dry(core))
             .map_err(|error| EngineError::Invalid(format!("what rule `{id}` needs is not known: {error}")))?;
         self.schemas.extend(schemas.iter().map(|name| item_name(name)));
-        definition.body()?.actions.iter().for_each(|(sink, members)| self.add_named(sink, members));
+        let actions = definition.body()?.actions;
+        actions.iter().chain(&options.dead_letter).for_each(|(sink, members)| self.add_named(sink, members));
         let mut unvisited: Vec<_> = plan.inputs.into_iter().map(|input| input.relation).chain(plan.lookups).collect();
         while let Some(relation) = unvisited.pop() {
             let options = &relation.options;

@@ -11,6 +11,8 @@ use crate::secrets::{HIDDEN, hide_value, restore_value};
 use crate::settings::{Props, SettingError};
 
 const LONGEST_ID: usize = 128;
+/// The members of a rule that hold connectors' properties. Among the options, `deadLetter` does.
+const WITH_SECRETS: [&str; 3] = ["actions", "graph", "options"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleDefinition {
@@ -55,25 +57,30 @@ impl RuleDefinition {
         if !self.text.contains(HIDDEN) {
             return Ok(self);
         }
-        let (name, mut connectors) = connectors_of(&self.text);
-        restore_value(&mut connectors, &old.map_or(Json::Null, |old| connectors_of(&old.text).1))
-            .map_err(EngineError::invalid)?;
-        Self::parse(&self.text_with(name, connectors), Some(&self.id))
+        let mut text = self.text.to_string();
+        for name in WITH_SECRETS {
+            let Some(mut value) = member_of(&text, name) else { continue };
+            restore_value(&mut value, &old.and_then(|old| member_of(&old.text, name)).unwrap_or_default())
+                .map_err(EngineError::invalid)?;
+            text = with_member(serde_json::from_str(&text).unwrap_or_default(), name, value);
+        }
+        Self::parse(&text, Some(&self.id))
     }
 }
 
 /// A rule's JSON without the secrets of its connectors. One that has none stays as it was written.
 pub fn hide_in_rule(text: String) -> String {
-    let (name, connectors) = connectors_of(&text);
-    let shown = hide_value(name, &connectors);
-    if shown == connectors { text } else { with_member(serde_json::from_str(&text).unwrap_or_default(), name, shown) }
+    WITH_SECRETS.into_iter().fold(text, |text, name| {
+        match member_of(&text, name).and_then(|value| Some(hide_value(name, &value)).filter(|shown| *shown != value)) {
+            Some(shown) => with_member(serde_json::from_str(&text).unwrap_or_default(), name, shown),
+            None => text,
+        }
+    })
 }
 
-/// The member that holds the properties of a rule's connectors, after its name.
-fn connectors_of(text: &str) -> (&'static str, Json) {
-    let mut members = Props::new(&serde_json::from_str(text).unwrap_or_default());
-    let member = |name| Some((name, members.take(name).ok()??));
-    ["graph", "actions"].into_iter().find_map(member).unwrap_or(("actions", Json::Null))
+fn member_of(text: &str, name: &'static str) -> Option<Json> {
+    let members: Map<String, Json> = serde_json::from_str(text).ok()?;
+    Props::new(&members).take(name).ok()?
 }
 
 fn with_member(mut members: Map<String, Json>, name: &str, value: Json) -> String {

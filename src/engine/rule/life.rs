@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::data::{RowError, Text, Timestamp};
 use crate::engine::run::{Figures, Gauges};
+use crate::engine::wiring::Address;
 
 const RECENT_ERRORS: usize = 32;
 /// A rule whose every row fails must not flood the log.
@@ -32,6 +33,8 @@ pub struct LifeState {
     pub since: Timestamp,
     pub failures_in_a_row: u32,
     pub warnings: Vec<String>,
+    /// As in its wiring, for those who may not wait for a turn.
+    pub writes: Vec<Address>,
     pub metrics: Metrics,
 }
 

@@ -28,6 +28,7 @@ pub enum Cause {
     SinkHolds,
     NoReader,
     HeldUp,
+    Behind,
     RowsDropped,
     CheckpointFails,
     Warning,

@@ -4,14 +4,19 @@ use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{operators, words};
 use crate::connector::LinkState;
+use crate::data::BATCH_ROWS;
 use crate::engine::connectors::SinkKind;
 use crate::engine::run::{Node, Role};
+
+/// Up to these, what waits is the ordinary slack between tasks.
+const SLACK_ROWS: usize = 2 * BATCH_ROWS;
+const SLACK_BATCHES: usize = 32;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (index, sink) in evidence.figures.of(Role::Sink).enumerate() {
         let failures = || operators::failures(evidence, sink).filter(|_| sink.figure("dropped_total") == Some(0));
-        let trouble = retrying(sink).or_else(failures).or_else(|| holding(sink)).or_else(|| unread(evidence, index));
+        let trouble = delivery(sink).or_else(failures).or_else(|| holding(sink)).or_else(|| unread(evidence, index));
         let takes_results = !evidence.gauges.is_dead_letter(index);
         findings.extend(trouble.map(|finding| if takes_results { finding } else { finding.stopping(false) }));
         if let Some(shed @ 1..) = sink.figure("dropped_total") {
@@ -27,11 +32,16 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     findings
 }
 
-fn retrying(sink: &Node) -> Option<Finding> {
+fn delivery(sink: &Node) -> Option<Finding> {
     let (name, link, counts) = (words::step(sink), sink.link.as_ref()?, &sink.counts);
     let message = match link.state {
         LinkState::Down => format!("The {name} cannot deliver, and keeps trying: {}", link.last_failure),
         LinkState::Connecting if counts.waiting > 0 => format!("The {name} is still connecting."),
+        LinkState::Up if counts.waiting > SLACK_BATCHES => {
+            let message = format!("The {name} is connected but behind: {} batches wait for it.", counts.waiting);
+            let remedy = "The other side takes results more slowly than they come; send fewer, or set `batchSize`.";
+            return Some(Finding::new(Cause::Behind, message, remedy));
+        }
         LinkState::Connecting | LinkState::Up => return None,
     };
     let remedy = "Check that the other side is up, and the action's properties. Results wait in order until it is.";
@@ -73,6 +83,12 @@ pub fn check_pressure(evidence: &Evidence<'_>) -> Vec<Finding> {
         let remedy =
             format!("Ask `brooklet why {other}`. A stream with BUFFER_FULL_POLICY=\"dropOldest\" never waits.");
         findings.push(Finding::new(Cause::HeldUp, message, remedy));
+    }
+    if findings.is_empty() && (figures.waiting_rows > SLACK_ROWS || figures.spilled_batches > 0) {
+        let message =
+            format!("The rule is behind its input: {} wait for it.", words::count(figures.waiting_rows as u64, "row"));
+        let remedy = "If a sink is retrying, its outbox is full. Otherwise the query is too slow for this rate.";
+        findings.push(Finding::new(Cause::Behind, message, remedy));
     }
     let dropped = [
         (

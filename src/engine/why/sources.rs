@@ -9,12 +9,15 @@ use crate::engine::run::{Node, Role};
 use crate::plan::RelationKind;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
-    let mut findings = Vec::new();
+    let (mut findings, figures) = (Vec::new(), &evidence.figures);
+    // Retained messages for a newcomer, and input saved by an earlier run, do not pass the source's count.
+    let first = figures.of(Role::Operator).next().filter(|_| figures.of(Role::Source).count() == 1);
+    let has_had_rows = first.is_some_and(|operator| operator.counts.records_in > 0);
     for source in evidence.figures.of(Role::Source) {
         let is_stream = is_stream(evidence, source);
         let trouble = connection(source).or_else(|| {
             let since = format!("in the {} since the rule started", words::span(evidence.now - evidence.started));
-            (is_stream && source.counts.records_in == 0).then(|| no_input(evidence, source, &since))
+            (is_stream && source.counts.records_in == 0 && !has_had_rows).then(|| no_input(evidence, source, &since))
         });
         // An outer join gives results with one of its streams alone.
         let stops_rows = is_stream && (evidence.select.joins.is_empty() || !evidence.has_recent_result);

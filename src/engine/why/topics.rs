@@ -2,8 +2,8 @@
 
 use super::evidence::Evidence;
 use super::words;
-use crate::engine::catalog::Dry;
-use crate::engine::rule::{Phase, Rule, prepare};
+use crate::connector::mqtt::filters_of;
+use crate::engine::rule::{Phase, Rule};
 use crate::engine::watch::TopicKind;
 use crate::engine::wiring::Space;
 use crate::plan::Relation;
@@ -17,7 +17,7 @@ pub fn explain(evidence: &Evidence<'_>, stream: &Relation, when: &str) -> Option
     let (name, written) = (&stream.name, &stream.options.datasource);
     let (kind, space, filters) = match stream.options.source_type.as_str() {
         "memory" => (TopicKind::Memory, Space::Memory, Vec::from_iter(TopicFilter::parse(written))),
-        "mqtt" => (TopicKind::Mqtt, Space::Broker, crate::connector::mqtt::filters_of(written)),
+        "mqtt" => (TopicKind::Mqtt, Space::Broker, filters_of(written)),
         _ => return None,
     };
     let message = format!("No message has come for `{name}` on the {} topic `{written}` {when}", title(kind));
@@ -49,9 +49,8 @@ fn title(kind: TopicKind) -> &'static str {
 /// The other rules that may write what `filters` read, and whether each is running.
 fn writers(evidence: &Evidence<'_>, space: Space, filters: &[TopicFilter]) -> Vec<(String, bool)> {
     let writes = |rule: &Rule| {
-        let Ok(prepared) = prepare(evidence.core, &rule.definition, &Dry(evidence.core)) else { return false };
-        let mut writes = prepared.wiring().writes.into_iter().filter(|(written, _)| *written == space);
-        writes.any(|(_, topics)| filters.iter().any(|filter| filter.overlaps(&topics)))
+        let is_read = |topics: &TopicFilter| filters.iter().any(|filter| filter.overlaps(topics));
+        rule.life.state.lock().writes.iter().any(|(written, topics)| *written == space && is_read(topics))
     };
     // Devices write to a broker too, so there only a filter that names the rule's topic points at it.
     let has_wildcards = filters.iter().any(TopicFilter::has_wildcards);
