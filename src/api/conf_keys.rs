@@ -7,8 +7,8 @@ use serde_json::{Map, Value as Json};
 use super::Api;
 use super::reply::{self, JsonBody, Reply};
 use super::routes::Routes;
-use crate::engine::ConfKind;
-use crate::secrets::Secrets;
+use crate::engine::{ConfKind, EngineError};
+use crate::secrets::{Secrets, restore_props};
 
 type Props = JsonBody<Map<String, Json>>;
 
@@ -45,6 +45,8 @@ async fn set(
     Ok(api.engine.set_conf_key(kind, &connector, &key, props).await?)
 }
 
-async fn test(State(api): State<Api>, Path(connector): Path<String>, JsonBody(props): Props) -> Reply<()> {
+async fn test(State(api): State<Api>, Path(connector): Path<String>, JsonBody(mut props): Props) -> Reply<()> {
+    // No server is sent the mask as a password.
+    restore_props(&mut props, &Map::new()).map_err(EngineError::invalid)?;
     Ok(api.engine.test_connection(&connector, &props).await?)
 }

@@ -133,6 +133,7 @@ impl Remote {
         for (property, _, path) in &files {
             props.set(property, path.as_ref().map(|path| path.to_string_lossy().into_owned()).into());
         }
+        let pinned = pinned.filter(|_| self.ca_file.is_none());
         let config = Tls::take(&mut props)
             .and_then(|tls| pinned.into_iter().fold(tls, Tls::pinned_to).client_config())
             .map_err(|error| {

@@ -107,8 +107,9 @@ impl Draft<'_> {
     pub fn put_relation(&mut self, declaration: Declaration, on_conflict: OnConflict) -> Result<()> {
         let replaced = self.declaration(&declaration.relation.name);
         // A file is all there is to its definitions, so it cannot lean on an earlier one.
-        let lender = replaced.as_ref().filter(|_| declaration.origin == Origin::Api);
-        let declaration = declaration.with_secrets_of(lender, &self.core.settings.limits)?;
+        let stored = self.core.relations.get(&declaration.relation.name).map(|it| it.declaration.clone());
+        let lender = stored.filter(|_| declaration.origin == Origin::Api);
+        let declaration = declaration.with_secrets_of(lender.as_ref(), &self.core.settings.limits)?;
         let new = &*declaration.relation;
         if let Some(Declaration { relation: old, origin, .. }) = replaced {
             origin.admit(&declaration.origin, &new.name).map_err(EngineError::Statement)?;

@@ -353,7 +353,7 @@ async fn what_is_wrong_with_a_definition_is_said() {
         refused: line 1, column 45: `di` is not a declared column; did you mean `id`?
         refused: there is no source `CLICKHOUSE`: the sources are MYSQL, POSTGRESQL, SQLITE, REDIS, FILE, HTTP, TIMEPLUS
         refused: there is no mutable stream or keyed table `parts`; create it first
-        refused: `dburl` is missing; set it in the table's CONF_KEY
+        refused: `dburl` is missing; set it to the database's URL, in CONF_KEY for a source
         Table t is created.
         refused: line 1, column 25: `t`: Redis finds rows by one key; join on one column, and move the other tests to WHERE
     "#]]).await;

@@ -158,11 +158,12 @@ async fn a_live_query_has_windows_and_errors_and_leaves_nothing_behind() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_query_on_a_file_waits_for_its_watcher_and_ends() {
+async fn a_query_on_a_file_waits_for_its_watcher_and_ends_and_leaves_the_file() {
     let gateway = Gateway::start().await;
     let lines: Vec<_> = (0..3000).map(|n| json!({"n": n, "padding": "x".repeat(4000)}).to_string()).collect();
     std::fs::write(gateway.path("rows.jsonl"), lines.join("\n")).unwrap();
-    let options = r#"TYPE="file", DATASOURCE="rows.jsonl", EXTRA='{"fileType": "lines", "path": "."}'"#;
+    let options =
+        r#"TYPE="file", DATASOURCE="rows.jsonl", EXTRA='{"fileType": "lines", "path": ".", "actionAfterRead": 1}'"#;
     gateway.sql(&format!("CREATE STREAM recorded () WITH ({options})")).await;
     let mut query = Watcher::query(&gateway, "SELECT * FROM recorded").await;
     pass(Duration::from_secs(60)).await;
@@ -171,6 +172,7 @@ async fn a_query_on_a_file_waits_for_its_watcher_and_ends() {
         events.extend(query.take().await);
     }
     assert!(events.iter().filter_map(|row| row["n"].as_u64()).eq(0..3000));
+    assert!(gateway.path("rows.jsonl").exists());
 }
 
 #[tokio::test(start_paused = true)]

@@ -194,9 +194,7 @@ impl Import<'_> {
             if !seen.insert(name) {
                 self.failures.insert(part, name, "the bundle has two streams or tables of this name; rename one");
             } else if !self.is_left_alone(part, name, text, old.as_ref().map(|it| it.origin.clone())) {
-                let limits = &self.core.settings.limits;
-                let parsed = Declaration::parse(text, name, Origin::Api, limits);
-                match parsed.and_then(|it| it.with_secrets_of(old.as_ref(), limits)) {
+                match Declaration::parse(text, name, Origin::Api, &self.core.settings.limits) {
                     Ok(declaration) => relations.push((part, name.to_owned(), declaration)),
                     Err(error) => self.note(part, name, Err(error)),
                 }

@@ -24,6 +24,7 @@ use super::catalog::Origin;
 use super::error::{EngineError, Result};
 use super::{Core, Engine, blocking};
 use crate::data::Text;
+use crate::secrets::hide_secrets;
 use crate::settings::Limits;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -98,7 +99,8 @@ impl RuleFolder {
 
     /// What was wrong at the last load.
     pub fn problems(&self) -> Vec<FileProblem> {
-        self.problems.lock().clone()
+        let shown = |it: &FileProblem| FileProblem { message: hide_secrets(&it.message).into_owned(), ..it.clone() };
+        self.problems.lock().iter().map(shown).collect()
     }
 }
 

@@ -131,7 +131,7 @@ impl Core {
     pub(super) fn prepare_live_query(&self, definition: &RuleDefinition) -> Result<Prepared> {
         let mut prepared = prepare(self, definition, self)?;
         for (input, source) in prepared.plan.inputs.iter().zip(&mut prepared.sources) {
-            if input.relation.options.source_type == "mqtt" {
+            if matches!(input.relation.options.source_type.as_str(), "mqtt" | "file") {
                 *source = self.source(&as_visitor(&input.relation), &self.schemas()).map_err(EngineError::invalid)?.0;
             }
             if source.sharing.is_some() {

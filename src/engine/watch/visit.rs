@@ -27,13 +27,18 @@ pub struct Visit {
     pub elsewhere: Vec<Text>,
 }
 
-/// An MQTT stream as a visitor reads it.
+/// A stream on MQTT or on files as a visitor reads it, who leaves the files where they are.
 pub fn as_visitor(relation: &Relation) -> Relation {
     let mut relation = relation.clone();
     let options = &mut relation.options;
-    options.datasource = mqtt::unshared(&options.datasource).into();
-    options.extra.retain(|name, _| !SESSION_PROPERTIES.iter().any(|it| it.eq_ignore_ascii_case(name)));
-    options.extra.extend(SESSION_PROPERTIES.map(|name| (name.to_owned(), Json::Null)));
+    let unset: &[&str] = if options.source_type == "file" {
+        &["actionAfterRead", "moveTo"]
+    } else {
+        options.datasource = mqtt::unshared(&options.datasource).into();
+        &SESSION_PROPERTIES
+    };
+    options.extra.retain(|name, _| !unset.iter().any(|it| it.eq_ignore_ascii_case(name)));
+    options.extra.extend(unset.iter().map(|name| ((*name).to_owned(), Json::Null)));
     relation
 }
 
