@@ -184,7 +184,8 @@ impl Call<'_> {
     }
 
     fn statement(&self, sql: &str) -> Result<(), Failure> {
-        self.say("POST /streams", json!({"sql": sql}).to_string())
+        let answer: Json = self.client.call("POST /sql", json!({"sql": sql}).to_string())?.json()?;
+        confirm(self.remote, cell(answer.get("message").unwrap_or(&answer)).trim_end())
     }
 
     fn say(&self, call: &str, body: String) -> Result<(), Failure> {
