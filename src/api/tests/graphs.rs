@@ -254,3 +254,15 @@ async fn the_secrets_of_its_sinks_are_masked() {
     gateway.ok("PUT /rules/g", masked).await;
     assert!(gateway.get("/data/export?secrets=true").await.to_string().contains("s3cret"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn why_follows_rows_through_a_graph() {
+    let gateway = running(line(&[expr("filter", "temp > 5 AND hmu < 50")])).await;
+    let findings = async || gateway.get("/rules/g/why").await["findings"].to_string();
+    gateway.publish("in/1", [json!({"temp": 9, "hum": 40})]).await;
+    let before = findings().await;
+    assert!(before.contains("no_input") && before.contains("`in/1` has had 1 message"), "{before}");
+    gateway.publish("in", [json!({"temp": 9, "hum": 40})]).await;
+    let after = findings().await;
+    assert!(after.contains("Did you mean `hum`?") && after.contains("has passed 0 of 1 row"), "{after}");
+}

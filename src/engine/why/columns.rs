@@ -15,7 +15,7 @@ const MOST_FINDINGS: usize = 8;
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let mut seen = IndexSet::new();
     // Those of `WHERE` come first, since they are the ones that stop rows.
-    let deciding = evidence.select.condition.iter().flat_map(|condition| mentions_in(evidence, &condition.span));
+    let deciding = evidence.condition().into_iter().flat_map(|condition| mentions_in(evidence, &condition.span));
     let distinct = deciding.chain(&evidence.mentions).filter(|it| seen.insert((&it.column, &it.members, &it.holders)));
     distinct.filter_map(|mention| absence(evidence, mention)).take(MOST_FINDINGS).collect()
 }
@@ -100,7 +100,7 @@ pub fn seen<'a>(evidence: &Evidence<'_>, mentions: impl Iterator<Item = &'a Ment
     let sampled = mentions.filter(|it| it.holders.iter().any(|holder| !evidence.rows(holder).is_empty()));
     let describe = |mention: &Mention| {
         let holder = match &mention.holders[..] {
-            [only] if !evidence.select.joins.is_empty() => Some(only.as_str()),
+            [only] if !evidence.joins().is_empty() => Some(only.as_str()),
             _ => None,
         };
         format!("`{}` was {}", dotted(holder.into_iter().chain(path(mention))), range(&values(evidence, mention)))

@@ -10,7 +10,7 @@ use crate::data::{Envelope, Row, Text, Timestamp, Value};
 use crate::engine::Core;
 use crate::engine::catalog::Dry;
 use crate::engine::connectors::SinkPlan;
-use crate::engine::error::{EngineError, Result};
+use crate::engine::error::Result;
 use crate::engine::rule::{Rule, prepare};
 use crate::engine::run::{Counts, Figures, Gauges, Node, Role};
 use crate::operator::insight::Insight;
@@ -28,7 +28,9 @@ pub struct Evidence<'a> {
     pub gauges: &'a Gauges,
     pub now: Timestamp,
     pub started: Timestamp,
-    pub select: Box<Select>,
+    /// A graph rule has none.
+    pub select: Option<Box<Select>>,
+    relations: Vec<Arc<Relation>>,
     pub mentions: Vec<Mention>,
     pub sinks: Vec<SinkPlan>,
     pub figures: Figures,
@@ -61,31 +63,46 @@ impl From<Drops> for Passage {
 
 impl<'a> Evidence<'a> {
     pub fn gather(core: &'a Core, rule: &Rule, gauges: &'a Gauges) -> Result<Self> {
-        let (now, text) = (core.settings.clock.now(), rule.definition.body()?.sql);
-        let statement = sql::parse(&text, &core.settings.limits).map_err(EngineError::invalid)?.pop();
-        let Some(Statement::Select(select)) = statement.map(|parsed| parsed.statement) else {
-            return Err(EngineError::Invalid("the rule's SQL is not a SELECT".to_owned()));
+        let now = core.settings.clock.now();
+        let mut statements = sql::parse(&rule.definition.body()?.sql, &core.settings.limits).unwrap_or_default();
+        let select = match statements.pop().map(|parsed| parsed.statement) {
+            Some(Statement::Select(select)) => Some(select),
+            _ => None,
         };
         // A rule may run on with streams that it could no longer be planned for.
         let prepared = prepare(core, &rule.definition, &Dry(core)).ok();
-        let (mut mentions, equality, sinks) =
-            prepared.map(|it| (it.plan.mentions, it.plan.equality, it.sinks)).unwrap_or_default();
+        let (mut mentions, equality, sinks, inputs, lookups) = prepared
+            .map(|it| (it.plan.mentions, it.plan.equality, it.sinks, it.plan.inputs, it.plan.lookups))
+            .unwrap_or_default();
+        let relations: Vec<_> = inputs.into_iter().map(|input| input.relation).chain(lookups).collect();
         // The planner may read a clause more than once.
         mentions.sort_by_key(|mention| mention.span.start);
-        mentions.dedup_by_key(|mention| mention.span.clone());
+        mentions.dedup_by_key(|mention| (mention.span.clone(), mention.column.clone(), mention.members.clone()));
 
         let (figures, insights) = (gauges.figures(), gauges.pipeline.lock().insights(now));
         let inputs = figures.of(Role::Source).map(|source| source.kind.clone());
         let mut samples: HashMap<_, _> = inputs.zip(gauges.samples()).collect();
-        for name in select.sources().map(|source| &source.name.text) {
+        for name in relations.iter().map(|relation| &relation.name) {
             if !samples.contains_key(name) {
                 samples.extend(first_rows(core, name).map(|rows| (name.clone(), Sample { rows, last_arrival: None })));
             }
         }
         let has_recent_result = figures.last_result.is_some_and(|time| now - time < RECENT_MILLIS);
         let started = rule.life.state.lock().last_start;
-        let mut evidence =
-            Self { core, gauges, now, started, select, mentions, sinks, figures, has_recent_result, samples, insights };
+        let mut evidence = Self {
+            core,
+            gauges,
+            now,
+            started,
+            select,
+            relations,
+            mentions,
+            sinks,
+            figures,
+            has_recent_result,
+            samples,
+            insights,
+        };
         equality.iter().for_each(|(column, value)| evidence.count_spared_rows(column, value));
         Ok(evidence)
     }
@@ -110,7 +127,25 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn relation(&self, name: &str) -> Option<Arc<Relation>> {
-        self.core.relation(name)
+        // The sources that a graph declares for itself are in no catalog.
+        self.relations.iter().find(|relation| relation.name == name).cloned().or_else(|| self.core.relation(name))
+    }
+
+    pub fn condition(&self) -> Option<&sql::Expr> {
+        self.select.as_ref()?.condition.as_ref()
+    }
+
+    pub fn joins(&self) -> &[sql::Join] {
+        self.select.as_ref().map_or(&[], |select| &select.joins)
+    }
+
+    pub fn window(&self) -> Option<&sql::Window> {
+        self.select.as_ref()?.window.as_ref()
+    }
+
+    /// In a graph, the other branches may go on while one is blocked.
+    pub fn is_one_line(&self) -> bool {
+        self.select.is_some() || !self.has_recent_result
     }
 
     pub fn sample(&self, relation: &str) -> Option<&Sample> {

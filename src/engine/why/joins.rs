@@ -7,20 +7,20 @@ use crate::data::{Key, Value};
 use crate::engine::run::{Node, Role};
 use crate::operator::insight::{Insight, JoinInsight};
 use crate::plan::Mention;
-use crate::sql::Source;
 
 pub fn check(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) -> Option<Finding> {
     match insight {
         Some(Insight::Join(join)) => {
-            let table = evidence.select.sources().nth(join.table.0.into())?;
-            empty_table(evidence, node, join, table).or_else(|| misses(evidence, join, table))
+            let written = evidence.select.as_ref().and_then(|select| select.sources().nth(join.table.0.into()));
+            let name = written.map_or(node.name.as_str(), |table| table.name.text.as_str());
+            let is_snapshot = written.is_some_and(|table| table.is_bounded);
+            empty_table(evidence, node, join, name).or_else(|| misses(evidence, join, name, is_snapshot))
         }
         _ => no_pairs(evidence, node),
     }
 }
 
-fn empty_table(evidence: &Evidence<'_>, node: &Node, join: &JoinInsight, table: &Source) -> Option<Finding> {
-    let name = &table.name.text;
+fn empty_table(evidence: &Evidence<'_>, node: &Node, join: &JoinInsight, name: &str) -> Option<Finding> {
     let rows = node.figure("table_rows").or_else(|| Some(evidence.sample(name)?.rows.len() as u64));
     rows.filter(|&rows| rows == 0)?;
     let options = &evidence.core.followed(name).ok()?.declaration.relation.options;
@@ -38,12 +38,12 @@ fn empty_table(evidence: &Evidence<'_>, node: &Node, join: &JoinInsight, table: 
 
 /// The columns that the conditions of the joins name.
 fn joined_on<'a>(evidence: &'a Evidence<'_>) -> impl Iterator<Item = &'a Mention> {
-    let conditions = evidence.select.joins.iter().filter_map(|join| join.on.as_ref());
+    let conditions = evidence.joins().iter().filter_map(|join| join.on.as_ref());
     conditions.flat_map(|on| columns::mentions_in(evidence, &on.span))
 }
 
-fn misses(evidence: &Evidence<'_>, join: &JoinInsight, table: &Source) -> Option<Finding> {
-    let (name, passage) = (&table.name.text, Passage::from(join.misses));
+fn misses(evidence: &Evidence<'_>, join: &JoinInsight, name: &str, is_snapshot: bool) -> Option<Finding> {
+    let passage = Passage::from(join.misses);
     // An outer join is meant to miss now and then.
     let misses_all = evidence.is_blocked(passage);
     if !misses_all && (join.is_outer || join.misses.dropped == 0 || !evidence.is_news(join.last_miss)) {
@@ -57,8 +57,9 @@ fn misses(evidence: &Evidence<'_>, join: &JoinInsight, table: &Source) -> Option
     if join.keys.iter().any(|key| !key.is_empty()) {
         message += &format!(" It looked for {}.", words::list(join.keys.iter().map(shown)));
     }
-    let held =
-        joined_on(evidence).find(|it| it.holders == [name.clone()]).map(|it| (it, columns::values(evidence, it)));
+    let held = joined_on(evidence)
+        .find(|it| matches!(&it.holders[..], [only] if only.as_str() == name))
+        .map(|it| (it, columns::values(evidence, it)));
     let held = held.filter(|(_, values)| !values.is_empty());
     if let Some((mention, values)) = &held {
         let examples = words::list(values.iter().take(3).map(|value| words::value(value)));
@@ -66,7 +67,7 @@ fn misses(evidence: &Evidence<'_>, join: &JoinInsight, table: &Source) -> Option
     }
     let remedy = match slip(&join.keys, held.as_ref().map_or(&[], |(_, values)| values)) {
         Some(remedy) => remedy,
-        None if table.is_bounded => {
+        None if is_snapshot => {
             "The rule joins the table as it was at its start; restart it to see new rows.".to_owned()
         }
         None if join.is_outer => "Add those keys to the table, or mend the join's ON.".to_owned(),

@@ -8,8 +8,10 @@ use crate::engine::run::Node;
 use crate::operator::insight::Insight;
 use crate::sql::Expr;
 
+const LOOSEN: &str = "Loosen the condition, unless no such row was to be expected yet.";
+
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
-    let (select, mut findings) = (&evidence.select, Vec::new());
+    let (select, mut findings) = (evidence.select.as_deref(), Vec::new());
     let mut has_no_matches = false;
     for (node, insight) in evidence.operators() {
         findings.extend(failures(evidence, node));
@@ -22,16 +24,19 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
                 findings.extend(finding);
                 continue;
             }
-            (_, Some(Insight::Window(window))) => ("WHERE", select.condition.as_ref(), window.rejected.into()),
-            ("filter" | "aggregate", _) => ("WHERE", select.condition.as_ref(), own),
-            ("windowFilter", _) => ("FILTER", select.window.as_ref().and_then(|it| it.filter.as_ref()), own),
-            ("having", _) => ("HAVING", select.having.as_ref(), own),
+            (_, Some(Insight::Window(window))) => ("WHERE", evidence.condition(), window.rejected.into()),
+            ("filter" | "aggregate", _) => ("WHERE", evidence.condition(), own),
+            ("windowFilter", _) => ("FILTER", evidence.window().and_then(|it| it.filter.as_ref()), own),
+            ("having", _) => ("HAVING", select.and_then(|it| it.having.as_ref()), own),
             _ => continue,
         };
         // Before a window, a row without a match is dropped along with those that fail `WHERE`.
         let is_to_blame = !has_no_matches && node.counts.exceptions < node.counts.records_in;
-        if let Some(condition) = condition.filter(|_| is_to_blame && evidence.is_blocked(passage)) {
-            findings.push(filter(evidence, clause, condition, passage));
+        if is_to_blame && evidence.is_blocked(passage) {
+            findings.extend(match select {
+                Some(_) => condition.map(|condition| filter(evidence, clause, condition, passage)),
+                None => Some(graph_filter(evidence, node, passage)),
+            });
         }
     }
     findings
@@ -48,11 +53,21 @@ pub fn failures(evidence: &Evidence<'_>, node: &Node) -> Option<Finding> {
     Some(Finding::new(Cause::RowsFail, message, remedy).stopping(fails_all))
 }
 
-fn filter(evidence: &Evidence<'_>, clause: &str, condition: &Expr, passage: Passage) -> Finding {
-    let verdict = match passage {
+fn verdict(passage: Passage) -> String {
+    match passage {
         Passage { rows, passed: 0, .. } => format!("has passed 0 of {}", words::count(rows, "row")),
         Passage { dry, passed, .. } => format!("has dropped {}, after passing {passed}", words::last_rows(dry)),
-    };
+    }
+}
+
+fn graph_filter(evidence: &Evidence<'_>, node: &Node, passage: Passage) -> Finding {
+    let seen = columns::seen(evidence, evidence.mentions.iter());
+    let message = format!("The filter at `op_{}` {}.{seen}", node.name, verdict(passage));
+    Finding::new(Cause::Filter, message, LOOSEN).stopping(evidence.is_one_line())
+}
+
+fn filter(evidence: &Evidence<'_>, clause: &str, condition: &Expr, passage: Passage) -> Finding {
+    let verdict = verdict(passage);
     let seen = columns::seen(evidence, columns::mentions_in(evidence, &condition.span));
     let remedy =
         match columns::mentions_in(evidence, &condition.span).find(|it| columns::absence(evidence, it).is_some()) {
@@ -60,7 +75,7 @@ fn filter(evidence: &Evidence<'_>, clause: &str, condition: &Expr, passage: Pass
                 format!("Mend `{}` first: a comparison with an absent column never holds.", columns::name(absent))
             }
             None => (condition.conjuncts().into_iter().find_map(|term| near_literal(evidence, term)))
-                .unwrap_or_else(|| "Loosen the condition, unless no such row was to be expected yet.".to_owned()),
+                .unwrap_or_else(|| LOOSEN.to_owned()),
         };
     Finding::new(Cause::Filter, format!("`{clause} {condition}` {verdict}.{seen}"), remedy).stopping(true)
 }

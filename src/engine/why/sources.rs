@@ -20,7 +20,7 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
             (is_stream && source.counts.records_in == 0 && !has_had_rows).then(|| no_input(evidence, source, &since))
         });
         // An outer join gives results with one of its streams alone.
-        let stops_rows = is_stream && (evidence.select.joins.is_empty() || !evidence.has_recent_result);
+        let stops_rows = is_stream && (first.is_some() || !evidence.has_recent_result);
         findings.extend(trouble.map(|finding| finding.stopping(stops_rows)));
         findings.extend(undecodable(evidence, source));
     }

@@ -27,7 +27,7 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
             (Some(Insight::Window(window)), _) => return Some(open_window(evidence, window, &rows)),
             (None, _) if node.kind == "alert" => {
                 let raised = node.figure("raised_alerts").unwrap_or(0);
-                let (raised, alert) = (words::count(raised, "alert"), evidence.select.alert.as_ref()?);
+                let (raised, alert) = (words::count(raised, "alert"), evidence.select.as_ref()?.alert.as_ref()?);
                 let message = format!(
                     "No device changed its state in {}, with {raised} raised.",
                     words::last_rows(node.counts.dry)
@@ -54,12 +54,12 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
 
 /// When time closes the window. The timers of other kinds only tidy up.
 fn closes(evidence: &Evidence<'_>, window: &WindowInsight) -> Option<Timestamp> {
-    let kind = &evidence.select.window.as_ref()?.kind;
-    window.due.filter(|&due| due > 0 && !matches!(kind, WindowKind::Count { .. } | WindowKind::State { .. }))
+    let kind = evidence.window().map(|window| &window.kind);
+    window.due.filter(|&due| due > 0 && !matches!(kind, Some(WindowKind::Count { .. } | WindowKind::State { .. })))
 }
 
 fn open_window(evidence: &Evidence<'_>, window: &WindowInsight, rows: &str) -> Finding {
-    let written = evidence.select.window.as_ref();
+    let written = evidence.window();
     let each = if written.is_some_and(|it| !it.partition_by.is_empty()) { " in one partition" } else { "" };
     let until = match (written.map(|it| (&it.kind, &it.when)), closes(evidence, window)) {
         (Some((WindowKind::Count { size, .. }, _)), _) => format!("needs {}{each}", words::count(*size, "row")),
