@@ -5,8 +5,11 @@
 
 use std::sync::Arc;
 
+use serde_json::{Map, Value as Json};
+
 use super::{BoxFuture, Link};
 use crate::data::Batch;
+use crate::settings::SettingError;
 
 /// Where a source that can be rewound had got to, in a form of its own.
 pub type Bookmark = Vec<u8>;
@@ -18,6 +21,11 @@ pub trait Source: Send + Sync {
     /// The filters that this reads from the built-in broker, which can close a cycle of rules.
     fn broker_filters(&self) -> &[String] {
         &[]
+    }
+
+    /// The bookmark for a place that a user describes.
+    fn bookmark_at(&self, _place: &Map<String, Json>) -> Result<Bookmark, SettingError> {
+        Err(SettingError("this source has no position that can be set".to_owned()))
     }
 
     /// Starts reading, from `bookmark` if there is one. A system that is down is waited for.

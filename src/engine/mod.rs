@@ -22,6 +22,7 @@ mod mutable;
 mod overview;
 mod queues;
 mod records;
+mod reposition;
 mod rule;
 mod rule_files;
 mod rules;

@@ -147,6 +147,10 @@ impl Engine {
 
     /// Has the rule `id` go on reading `stream` from where `input` says. Its operators keep their state.
     pub async fn reposition(&self, id: &str, stream: &str, input: &Map<String, Json>) -> Result<()> {
+        if self.core.declared(stream, None).is_ok_and(|it| it.declaration.relation.options.source_type == "sql") {
+            let (id, stream, input) = (Text::from(id), Text::from(stream), input.clone());
+            return self.in_turn(move |it| Box::pin(async move { it.move_source(&id, &stream, &input).await })).await;
+        }
         let mut props = Props::new(input);
         let start = Start::read(&mut props, "offset", "time").map_err(EngineError::invalid)?;
         let (Some(start), []) = (start, props.finish().as_slice()) else {
@@ -165,7 +169,7 @@ impl Control {
         let sources: Vec<_> = prepared.source_names().into_iter().flatten().filter(is_wanted).collect();
         if sources.is_empty() || rule.definition.is_temp {
             return Err(EngineError::Invalid(format!(
-                "the rule `{id}` keeps no position in `{stream}`; only a lasting rule that reads a queue stream does"
+                "the rule `{id}` keeps no position in `{stream}`; only an sql stream has one, and a queue stream in a lasting rule"
             )));
         }
         let queue = self.core.queues.get(&self.core.declared(stream, None)?.declaration.relation.options.datasource)?;

@@ -157,6 +157,17 @@ impl Feeds {
         }
     }
 
+    /// Has a source that is yet to open start at `bookmark`, whatever was saved for it.
+    pub fn start_at(&mut self, intake: &Intake, input: usize, bookmark: Bookmark) {
+        let Some(tap) = intake.taps.get(input) else { return };
+        if let Some(place) = &tap.channel.place {
+            self.checkpoints.ledger.lock().stage((Section::Checkpoint, place.name.clone(), Some(bookmark.clone())));
+        }
+        if let Some(State::Unopened(_, start)) = self.entries.get_mut(&tap.id).map(|entry| &mut entry.state) {
+            *start = Some(bookmark);
+        }
+    }
+
     /// Returns a signal for each subscription that is being made.
     pub fn open_new(&mut self) -> Vec<CancellationToken> {
         let unopened = std::mem::take(&mut self.unopened);

@@ -14,14 +14,14 @@ fn add_rows(database: &Database, ids: Range<i64>) {
     database.run(&format!("INSERT INTO readings VALUES {}", rows.join(", ")));
 }
 
-fn read(server: &Server, database: &Database, id: &str, mut props: Json, options: &Json) -> Client {
+fn read(server: &Server, database: &Database, id: &str, mut props: Json) -> Client {
     (props["dburl"], props["interval"]) = (database.url().into(), "20ms".into());
     server.ok(&format!("PUT /metadata/sources/sql/confKeys/{id}"), &props);
     server.sql(&format!(r#"CREATE STREAM {id} () WITH (TYPE="sql", CONF_KEY="{id}")"#));
     let listener = Client::resuming(server.mqtt_port, id);
     listener.subscribe(id);
     let action = json!({"mqtt": {"topic": id, "qos": 1, "sendSingle": true}});
-    let rule = json!({"sql": format!("SELECT id FROM {id}"), "actions": [action], "options": options});
+    let rule = json!({"sql": format!("SELECT id FROM {id}"), "actions": [action]});
     server.ok(&format!("PUT /rules/{id}"), &rule);
     listener
 }
@@ -45,9 +45,10 @@ fn check(product: Option<Product>) {
         ("by_id", json!({"internalSqlQueryCfg": {"table": "readings", "indexField": "id", "indexValue": 6}})),
         ("by_time", json!({"internalSqlQueryCfg": {"table": "readings", "limit": 100, "indexFields": [after_six]}})),
         ("by_two", json!({"internalSqlQueryCfg": {"table": "readings", "limit": 100, "indexFields": [after_six, {"indexField": "part"}]}})),
+        ("by_quoted", json!({"templateSqlQueryCfg": {"templateSql": "SELECT * FROM readings WHERE at > '{{.at}}'", "indexFields": [after_six]}})),
         ("by_query", json!({"templateSqlQueryCfg": {"TemplateSql": template, "indexField": "id", "indexValue": 6}})),
     ]
-    .map(|(id, props)| (id, read(&server, &database, id, props, &json!({}))));
+    .map(|(id, props)| (id, read(&server, &database, id, props)));
     let expect = |ids: Range<i64>| {
         for (id, listener) in &listeners {
             assert_eq!(sorted(listener.payloads(ids.clone().count())), numbered(ids.clone()), "{id}");
@@ -65,6 +66,10 @@ fn check(product: Option<Product>) {
     add_rows(&database, 2240..2310);
     listeners.iter().for_each(|(id, _)| _ = server.ok(&format!("POST /rules/{id}/start"), &Json::Null));
     expect(2240..2310);
+    let reset = |input: Json| json!({"type": 1, "params": {"streamName": "by_id", "input": input}});
+    assert_eq!(server.http("PUT /rules/by_id/reset_state", &[], &reset(json!({"at": 1}))).0, 400);
+    server.ok("PUT /rules/by_id/reset_state", &reset(json!({"id": 2299})));
+    assert_eq!(listeners[0].1.payloads(10), numbered(2300..2310));
     listeners.iter().for_each(|(id, _)| _ = server.ok(&format!("DELETE /rules/{id}"), &Json::Null));
 
     // A durable rule's position outlives a kill, so that a queue gets each row once.
@@ -84,6 +89,9 @@ fn check(product: Option<Product>) {
     wait_until("all rows are copied", || count() == 2310);
     let queue = server.ok("GET /queues/copies", &Json::Null);
     assert_eq!(queue["rows"], 2310, "{queue}");
+    let input = json!({"at": "2024-02-29 10:00:00.000330", "part": 3});
+    server.ok("PUT /rules/copy/reset_state", &json!({"type": 1, "params": {"streamName": "by_two", "input": input}}));
+    wait_until("three rows are read again", || server.ok("GET /queues/copies", &Json::Null)["rows"] == 2313);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod query;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::{Map, Value as Json};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +19,7 @@ use super::{Database, Mode};
 use crate::clock::Clock;
 use crate::connector::remote::Wanted;
 use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
-use crate::data::{Schema, StateReader, StateWriter};
+use crate::data::{Schema, StateReader, StateWriter, Value};
 use crate::settings::{Limits, Props, SettingError};
 
 const PAGE_ROWS: usize = 1024;
@@ -57,6 +58,15 @@ pub fn source(
 impl Source for SqlSource {
     fn is_pushed(&self) -> bool {
         false
+    }
+
+    fn bookmark_at(&self, place: &Map<String, Json>) -> Result<Bookmark, SettingError> {
+        let names: Vec<_> = self.0.query.indexes.iter().map(|index| index.name.as_str()).collect();
+        let value = |name: &&str| place.get(*name).filter(|it| it.is_string() || it.is_number()).map(Value::from_json);
+        match names.iter().map(value).collect::<Option<Position>>() {
+            Some(position) if !position.is_empty() && position.len() == place.len() => Ok(self.0.bookmark(&position)),
+            _ => Err(SettingError(format!("`input` must have a value for each of the stream's indexes, {names:?}"))),
+        }
     }
 
     fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
