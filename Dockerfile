@@ -8,12 +8,14 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --system --uid 10001 --home-dir /brooklet brooklet \
-    && install -d -o brooklet -g brooklet /brooklet /brooklet/data /brooklet/rules /brooklet/etc
+    && install -d -o brooklet -g brooklet /brooklet /brooklet/data /brooklet/rules /brooklet/etc \
+    && ln -s brooklet /kuiper
 COPY --from=build /source/target/release/brooklet /usr/local/bin/brooklet
 
 USER 10001
 WORKDIR /brooklet
-VOLUME /brooklet/data
+# A compose file for eKuiper mounts under /kuiper. The volume is one level up, so that such a mount is always laid over it.
+VOLUME /brooklet
 # Inside a container, loopback cannot be reached from outside. So each listener needs credentials, or a place in
 # BROOKLET_ALLOW_ANONYMOUS. BROOKLET_BROKER takes the place of the MQTT listener.
 ENV BROOKLET_HTTP=0.0.0.0:9081 BROOKLET_MQTT_LISTEN=0.0.0.0:1883 BROOKLET_PUSH_LISTEN=0.0.0.0:10081

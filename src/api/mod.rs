@@ -6,6 +6,7 @@ mod access;
 mod apply;
 mod backup;
 mod conf_keys;
+mod configs;
 mod connections;
 mod console;
 mod data;
@@ -32,6 +33,7 @@ use std::time::Instant;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 pub use backup::TICKET_HEADER;
+pub use configs::LogControl;
 pub use guard::Guard;
 use reply::Refusal;
 use routes::Routes;
@@ -61,6 +63,7 @@ fn routes() -> Routes {
         .merge(metrics::routes())
         .merge(queues::routes())
         .merge(ruleset::routes())
+        .merge(configs::routes())
         .merge(data::routes())
         .merge(trials::routes())
         .merge(conf_keys::routes())

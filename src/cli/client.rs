@@ -44,7 +44,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 pub struct Remote {
     /// The server [default: BROOKLET_URL, or the `http` of the configuration here, or 127.0.0.1:9081]
     #[arg(long, global = true, value_name = "URL")]
-    url: Option<String>,
+    pub url: Option<String>,
     /// An API token or a JWT [default: BROOKLET_TOKEN]
     #[arg(long, global = true, value_name = "TOKEN")]
     token: Option<String>,
@@ -141,6 +141,13 @@ impl Remote {
                 files.iter().fold(message, |message, (property, flag, _)| message.replace(property, flag))
             })?;
         Ok(Arc::new(config).into())
+    }
+
+    /// eKuiper takes its JWT bare, and must never be sent the token of a Brooklet.
+    pub fn ekuiper_client(&self, url: &str) -> Result<Client, Failure> {
+        let mut client = self.client_of(url)?;
+        client.headers.remove(AUTHORIZATION);
+        self.token.iter().try_fold(client, |client, token| client.with_header("authorization", token.trim()))
     }
 }
 

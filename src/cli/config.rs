@@ -23,7 +23,7 @@ use crate::broker::BrokerConfig;
 use crate::connector::mqtt::check_server;
 use crate::data::nearest;
 use crate::engine::read_text;
-use crate::settings::Limits;
+use crate::settings::{Limits, time_zone};
 
 const DEFAULT_FILE: &str = "etc/brooklet.toml";
 /// The addresses that nobody chose: our own, and those that the image sets. eKuiper's settings may replace them.
@@ -217,11 +217,7 @@ impl Config {
     }
 
     pub fn zone(&self) -> Result<TimeZone, Failure> {
-        match self.timezone.as_deref().filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("local")) {
-            None => Ok(TimeZone::try_system().unwrap_or(TimeZone::UTC)),
-            Some(name) => TimeZone::get(name)
-                .map_err(|_| format!("`timezone` {name:?} is unknown; use a name such as Europe/Oslo").into()),
-        }
+        Ok(time_zone(self.timezone.as_deref().unwrap_or_default())?)
     }
 }
 

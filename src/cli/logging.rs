@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -14,6 +15,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
+use crate::api::LogControl;
 use crate::secrets::{hide_secrets, hide_value};
 
 const LOG_SINK: &str = "brooklet::connector::log";
@@ -26,15 +28,17 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn start(level: LevelFilter, format: LogFormat) {
+pub fn start(level: LevelFilter, format: LogFormat) -> LogControl {
     let output = Output { hides: Some(format) };
     let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false).with_writer(output);
     let lines = match format {
         LogFormat::Text => lines.with_ansi(io::stdout().is_terminal()).boxed(),
         LogFormat::Json => lines.with_ansi(false).json().flatten_event(true).boxed(),
     };
-    let levels = Targets::new().with_target("brooklet", level).with_default(level.min(LevelFilter::ERROR));
-    tracing_subscriber::registry().with(lines).with(levels).init();
+    let levels = |level| Targets::new().with_target("brooklet", level).with_default(LevelFilter::ERROR.min(level));
+    let (filter, handle) = tracing_subscriber::reload::Layer::new(levels(level));
+    tracing_subscriber::registry().with(lines).with(filter).init();
+    LogControl { configured: level, set: Arc::new(move |level| _ = handle.reload(levels(level))) }
 }
 
 #[derive(Clone, Copy)]

@@ -12,6 +12,7 @@ mod inherited;
 mod init;
 mod kuiper;
 mod logging;
+mod migrate;
 mod output;
 mod ping;
 mod rows;
@@ -58,6 +59,8 @@ enum Command {
     Backup(backup::Arguments),
     /// Make an empty data folder what an archive holds
     Restore(backup::Arguments),
+    /// Turn an eKuiper's rules into rule files and configuration, and report on each
+    Migrate(migrate::Arguments),
     /// Make an API token, and print its table for the configuration
     Token(credentials::TokenArguments),
     /// Hash an MQTT user's password, and print its table for the configuration
@@ -100,6 +103,7 @@ pub fn main() -> ExitCode {
         Command::Test(arguments) => return test::run(&arguments),
         Command::Ping(flags) => ping::run(&flags),
         Command::Backup(arguments) => backup::backup(&arguments),
+        Command::Migrate(arguments) => migrate::run(&arguments),
         Command::Restore(arguments) => backup::restore(&arguments),
         Command::Token(arguments) => credentials::token(&arguments),
         Command::User(arguments) => credentials::user(&arguments),

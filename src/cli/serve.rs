@@ -26,15 +26,15 @@ const LAST_REQUESTS: Duration = Duration::from_secs(1);
 
 pub fn run(flags: &Flags) -> Result<(), Failure> {
     let config = Config::load(flags)?;
-    logging::start(config.log_level()?, config.log_format);
+    let log = logging::start(config.log_level()?, config.log_format);
     mistyped_variables().iter().chain(&config.inherited.warnings).for_each(|warning| tracing::warn!("{warning}"));
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(config));
+    let outcome = runtime.block_on(serve(config, log));
     runtime.shutdown_timeout(LAST_REQUESTS);
     outcome
 }
 
-async fn serve(config: Config) -> Result<(), Failure> {
+async fn serve(config: Config, log: api::LogControl) -> Result<(), Failure> {
     let stop_signal = stop_signal()?;
     let (zone, address) = (config.zone()?, socket_address(&config.http, "http")?);
     let Security { guard, http_tls, mqtt_tls, push } = Security::new(&config)?;
@@ -93,7 +93,7 @@ async fn serve(config: Config) -> Result<(), Failure> {
             if http_tls.is_some() { "https" } else { "http" },
             listener.local_addr()?
         );
-        let router = api::router(engine.clone(), Some(folder), broker.clone(), guard);
+        let router = api::router(engine.clone(), Some(folder), broker.clone(), guard).layer(axum::Extension(log));
         let http = tokio::spawn(net::http::serve(listener, router, http_tls, config.limits, stopping.clone()));
         stop_signal.await;
         Ok::<_, Failure>(http)

@@ -231,7 +231,7 @@ impl Core {
         let resending = Resending::read(&mut props)?;
         let limits = &self.settings.limits;
         let for_rows = |props: &mut Props, destination: &str, kind| {
-            let (destination, zone) = (Some(destination.to_owned()), self.settings.zone.clone());
+            let (destination, zone) = (Some(destination.to_owned()), self.zone());
             Shaping::for_rows(props, Target { destination, attributes: Vec::new(), kind, send_error, zone }, limits)
         };
         let (shaping, kind) = if let Some(name) = queue {
@@ -260,7 +260,7 @@ impl Core {
                 unknown => return Err(unknown_type("sink", unknown, SINK_TYPES)),
             };
             let Addressing { destination, attributes } = sink.addressing();
-            let target = Target { destination, attributes, kind, send_error, zone: self.settings.zone.clone() };
+            let target = Target { destination, attributes, kind, send_error, zone: self.zone() };
             let shaping = match sink.stores_rows() {
                 true => Shaping::for_stores(&mut props, target, limits)?,
                 false => Shaping::new(&mut props, target, limits, schemas)?,

@@ -129,7 +129,7 @@ impl Control {
 
     fn options(&self, rule: &Rule) -> Result<RuleOptions> {
         let mut props = self.core.conf_keys.presets().options_under(&rule.definition.body()?.options);
-        RuleOptions::read(&rule.definition.id, &mut props, &self.core.settings).map_err(EngineError::invalid)
+        RuleOptions::read(&rule.definition.id, &mut props, &self.core).map_err(EngineError::invalid)
     }
 
     /// Starts a run. One that is there hands over to it without a gap.

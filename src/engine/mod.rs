@@ -43,7 +43,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use bundle::{DataBundle, ImportError, ImportScope};
+pub use bundle::{DataBundle, ImportError, ImportScope, Part};
 pub use catalog::Declaration;
 use catalog::Declared;
 use checkpoint::{Checkpoints, Scope};
@@ -126,6 +126,8 @@ pub struct Core {
     mqtt: Arc<Mqtt>,
     file_roots: FileRoots,
     conf_keys: ConfKeys,
+    /// That of the settings, unless it has been changed since the start.
+    zone: parking_lot::Mutex<TimeZone>,
     schemas: parking_lot::Mutex<Schemas>,
     dictionaries: Dictionaries,
     /// Set in an engine that must not touch the outside.
@@ -179,13 +181,17 @@ enum Event {
     Due { rule: Text },
 }
 
-impl Settings {
+impl Core {
+    fn zone(&self) -> TimeZone {
+        self.zone.lock().clone()
+    }
+
     fn plan_options(&self) -> PlanOptions {
         PlanOptions {
-            zone: self.zone.clone(),
-            started: self.clock.now(),
-            limits: self.limits,
-            processors: self.processors.clone(),
+            zone: self.zone(),
+            started: self.settings.clock.now(),
+            limits: self.settings.limits,
+            processors: self.settings.processors.clone(),
             ..PlanOptions::default()
         }
     }
@@ -208,6 +214,7 @@ impl Engine {
             web: Web::new(settings.push.clone(), store.clone(), settings.clock, &settings.limits),
             mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?.into(),
             file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
+            zone: settings.zone.clone().into(),
             conf_keys: ConfKeys::load(&store, presets)?,
             schemas: schemas::load(&store)?.into(),
             dictionaries: Dictionaries::default(),
@@ -291,6 +298,20 @@ impl Engine {
             Box::pin(async {
                 _ = control.checkpoint().await;
                 blocking(move || same.backup().map(Some).map_err(EngineError::invalid)).await
+            })
+        })
+        .await
+    }
+
+    /// For rules and queries, until the engine stops. Running rules restart, with their state.
+    pub async fn set_zone(&self, zone: TimeZone) -> Result<()> {
+        self.in_turn(move |control| {
+            Box::pin(async move {
+                *control.core.zone.lock() = zone;
+                let waiting = control.timers.keys().filter(|id| !control.runs.contains_key(*id));
+                let touched = control.runs.keys().chain(waiting).cloned().collect();
+                control.restart(touched).await;
+                Ok(())
             })
         })
         .await

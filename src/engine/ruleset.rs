@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
 
+use super::bundle::{DataBundle, Part};
 use super::catalog::{Declaration, Origin};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
@@ -32,6 +33,14 @@ pub struct Ruleset<'a> {
 /// eKuiper writes an item as a string that holds its text. A rule may also be a plain object.
 pub fn item_text(item: &RawValue) -> String {
     serde_json::from_str(item.get()).unwrap_or_else(|_| item.get().to_owned())
+}
+
+/// What a bundle that is given as a ruleset holds in vain, each item with the reason.
+pub fn beyond_a_ruleset(text: &str) -> Vec<String> {
+    let bundle = DataBundle::from_json(text).unwrap_or_default();
+    let others = bundle.items().filter(|(part, ..)| !part.is_relation() && *part != Part::Rules);
+    let reason = |part: Part| part.lack().unwrap_or("a ruleset cannot hold it; send the bundle to POST /data/import");
+    others.map(|(part, name, _)| format!("{name} in {}: {}", part.name(), reason(part))).collect()
 }
 
 #[derive(Default)]
@@ -85,6 +94,7 @@ impl Engine {
                         ))
                     })?;
                 let (mut draft, mut imported) = (control.draft(), Imported::default());
+                imported.skipped = beyond_a_ruleset(&text);
                 let mut relations = Vec::new();
                 for (items, counter) in [
                     (&streams, (|it| &mut it.streams) as Counter),
@@ -117,8 +127,15 @@ impl Engine {
         .await
     }
 
-    /// Reads a file inside the folders that connectors may read.
+    /// Reads a URL, or a file inside the folders that connectors may read.
     pub async fn read_document(&self, location: &str) -> Result<String> {
+        #[cfg(feature = "http")]
+        if location.starts_with("http://") || location.starts_with("https://") {
+            let limit = self.limits().document_bytes;
+            let bytes = crate::connector::http::download(location, limit).await;
+            let text = bytes.and_then(|bytes| super::rule_files::read_text_from(&bytes[..], limit));
+            return text.map_err(|reason| EngineError::Invalid(format!("the `file` cannot be fetched: {reason}")));
+        }
         let (core, location) = (self.core.clone(), location.to_owned());
         super::blocking(move || core.read_location(&location)).await
     }

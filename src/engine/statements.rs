@@ -81,7 +81,7 @@ impl Engine {
             }
             Statement::Explain(Explain::Relation { object, name }) => self.declaration(&name.text, object)?.shown(),
             Statement::Explain(Explain::Select(select)) => {
-                let plan = plan::plan_select(&select, &Dry(&self.core), &self.core.settings.plan_options());
+                let plan = plan::plan_select(&select, &Dry(&self.core), &self.core.plan_options());
                 plan.map_err(located(text))?.explain
             }
             Statement::Select(select) => {
@@ -154,8 +154,7 @@ impl Engine {
     async fn insert(&self, insert: Insert, text: Arc<str>) -> Result<usize> {
         let declared = self.core.followed(&insert.table.text)?;
         let relation = &declared.declaration.relation;
-        let rows =
-            plan::rows_of_insert(&insert, relation, &self.core.settings.plan_options()).map_err(located(&text))?;
+        let rows = plan::rows_of_insert(&insert, relation, &self.core.plan_options()).map_err(located(&text))?;
         let Some((topic, table)) = declared.table else {
             return self.publish(relation, &rows).await.map(|()| rows.len());
         };
@@ -203,7 +202,7 @@ impl Engine {
     ) -> Result<Outcome> {
         let declared = self.core.followed(name)?;
         let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
-        let mut change = plan(&relation, &self.core.settings.plan_options()).map_err(located(text))?;
+        let mut change = plan(&relation, &self.core.plan_options()).map_err(located(text))?;
         let equalities = change.equalities().to_vec();
         let changed =
             blocking(move || table.modify(&equalities, |row| change.apply(row)).map_err(EngineError::statement))
@@ -218,7 +217,7 @@ impl Engine {
 impl Core {
     /// Blocking. `wait` sees the fetches of the dictionaries that it joins to their ends.
     pub(super) fn query(&self, select: &Select, text: &str, wait: plan::Wait) -> Result<Vec<Row>> {
-        let mut query = plan::plan_query(select, self, &self.settings.plan_options()).map_err(located(text))?;
+        let mut query = plan::plan_query(select, self, &self.plan_options()).map_err(located(text))?;
         let (declared, now) = (self.followed(&query.table.name)?, self.settings.clock.now());
         if let Some(dictionary) = self.dictionary(&declared.declaration.relation.name) {
             let rows =

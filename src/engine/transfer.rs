@@ -62,7 +62,7 @@ impl Engine {
     pub async fn import_rows(&self, name: &str, file: Bytes, options: ImportOptions) -> Result<Imported> {
         let declared = self.core.followed(name)?;
         let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
-        let planning = self.core.settings.plan_options();
+        let planning = self.core.plan_options();
         let import = move || {
             let (rows, warnings) = read_rows(&file, &options, (&table, relation), &planning)?;
             let (written, deleted) =

@@ -30,6 +30,11 @@ pub struct Site {
 }
 
 impl Site {
+    pub async fn engine_for_checking(&self) -> crate::engine::Result<crate::engine::Engine> {
+        let home = crate::connector::mqtt::Home::Outside(self.broker.clone());
+        crate::engine::sandbox::Confined::for_checking(self.settings(Clock::Wall), home).await
+    }
+
     fn settings(&self, clock: Clock) -> Settings {
         Settings {
             limits: self.limits,

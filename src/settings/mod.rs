@@ -10,6 +10,16 @@ pub use limits::Limits;
 pub use props::{FromProp, Props, SettingError, choose};
 pub use yaml::{parse_yaml, write_yaml};
 
+/// Empty, or `Local`, is the system's.
+pub fn time_zone(name: &str) -> Result<jiff::tz::TimeZone, SettingError> {
+    use jiff::tz::TimeZone;
+    if name.is_empty() || name.eq_ignore_ascii_case("local") {
+        return Ok(TimeZone::try_system().unwrap_or(TimeZone::UTC));
+    }
+    TimeZone::get(name)
+        .map_err(|_| SettingError(format!("`timezone` {name:?} is unknown; use a name such as Europe/Oslo")))
+}
+
 /// Our name for one of eKuiper's log levels.
 pub fn level_name(level: &str) -> String {
     match level.to_lowercase().as_str() {

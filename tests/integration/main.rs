@@ -22,5 +22,6 @@ mod serve;
 mod server;
 mod servers;
 mod stores;
+mod switching;
 mod transfer;
 mod why;

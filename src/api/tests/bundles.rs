@@ -167,3 +167,17 @@ async fn the_routes_of_what_is_lacking_say_so() {
         assert!(gateway.refusal(call, json!({})).await.contains(words), "{call}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+#[cfg(feature = "protobuf")]
+async fn the_schemas_in_the_data_folder_are_imported_once() {
+    let mut gateway = Gateway::start().await;
+    let folder = gateway.path("schemas/protobuf");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("plant@2.proto"), r#"syntax = "proto3"; message M {}"#).unwrap();
+    gateway.restart().await;
+    assert_eq!(gateway.get("/schemas/protobuf/plant").await["version"], "2");
+    gateway.ok("DELETE /schemas/protobuf/plant", Json::Null).await;
+    gateway.restart().await;
+    assert_eq!(gateway.get("/schemas/protobuf").await, json!([]));
+}

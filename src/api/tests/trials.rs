@@ -73,3 +73,18 @@ async fn a_rule_shows_the_rows_of_its_scan_tables() {
     let row = |n| json!({"emitter": "last", "content": {"n": n}});
     assert_eq!(gateway.get("/rules/r/scantables").await, json!([row(1), row(2)]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_time_zone_changes_under_running_rules_until_a_restart() {
+    let mut gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in")"#).await;
+    gateway.rule("r", "SELECT hour(now()) AS h FROM demo", mqtt("out"), json!({})).await;
+    for (wrong, words) in [(json!({"timezone": "Mars"}), "unknown"), (json!({"fileLog": true}), "standard output")] {
+        assert!(gateway.refusal("PATCH /configs", wrong).await.contains(words));
+    }
+    assert_eq!(gateway.http("PATCH /configs", json!({"timezone": "Asia/Tokyo"})).await.status, 204);
+    gateway.publish("in", numbered(0..1)).await;
+    gateway.restart().await;
+    gateway.publish("in", numbered(0..1)).await;
+    assert_eq!(gateway.take("out"), [json!({"h": 9}), json!({"h": 0})]);
+}

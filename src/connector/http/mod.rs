@@ -6,6 +6,7 @@ mod body;
 mod caller;
 mod client;
 mod dictionary;
+mod download;
 mod oauth;
 mod pull;
 mod query;
@@ -15,5 +16,6 @@ mod wording;
 
 pub use caller::probe;
 pub(super) use dictionary::{dictionary, peer, table};
+pub use download::download;
 pub use pull::source;
 pub use sink::sink;

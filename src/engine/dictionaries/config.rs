@@ -163,7 +163,7 @@ impl Core {
                 let Ok([Parsed { statement: Statement::Select(select), .. }]) = <[_; 1]>::try_from(parsed) else {
                     return Err(in_query(&"there must be one SELECT"));
                 };
-                let query = plan::plan_query(&select, catalog, &self.settings.plan_options());
+                let query = plan::plan_query(&select, catalog, &self.plan_options());
                 let query = query.map_err(|error| in_query(&error.located(&text)))?;
                 // A dictionary that reads dictionaries could come to wait for itself.
                 query.lookups.iter().chain([&query.table]).try_for_each(|it| keyed(&it.name, catalog).map(drop))?;

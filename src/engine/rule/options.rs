@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::definition::{Action, read_actions};
 use super::schedule::Schedule;
-use crate::engine::Settings;
+use crate::engine::Core;
 use crate::operator::interval_join::Encoding;
 use crate::plan::PlanOptions;
 use crate::settings::{Props, SettingError};
@@ -49,7 +49,7 @@ pub struct RestartStrategy {
 }
 
 impl RuleOptions {
-    pub fn read(id: &str, props: &mut Props, settings: &Settings) -> Result<Self, SettingError> {
+    pub fn read(id: &str, props: &mut Props, core: &Core) -> Result<Self, SettingError> {
         let defaults = PlanOptions::default();
         let positive = |duration: Option<Duration>| duration.filter(|it| !it.is_zero());
         let plan = PlanOptions {
@@ -62,7 +62,7 @@ impl RuleOptions {
             max_future: props.take_or("maxFuture", defaults.max_future)?,
             send_nil_field: props.take_or("sendNilField", false)?,
             send_meta_to_sink: props.take_or("sendMetaToSink", false)?,
-            ..settings.plan_options()
+            ..core.plan_options()
         };
         let qos = props.take_choice("qos", &[("0", 0), ("1", 1), ("2", 2)])?.unwrap_or(0);
         if qos == 0 {
@@ -84,7 +84,7 @@ impl RuleOptions {
             dead_letter: props.take("deadLetter")?.map(dead_letter).transpose()?,
             qos,
             checkpoint_interval,
-            schedule: Schedule::read(props, &settings.zone)?,
+            schedule: Schedule::read(props, &core.zone())?,
             restart: RestartStrategy::read(props)?,
         })
     }

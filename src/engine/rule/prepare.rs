@@ -33,7 +33,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     let body = definition.body()?;
     let mut warnings = body.warnings;
     let mut props = core.conf_keys.presets().options_under(&body.options);
-    let options = RuleOptions::read(&definition.id, &mut props, &core.settings)
+    let options = RuleOptions::read(&definition.id, &mut props, core)
         .map_err(|error| EngineError::Invalid(format!("in the rule's options, {error}")))?;
     warnings.extend(props.finish());
 

@@ -12,7 +12,7 @@ use super::text::{Syntax, fill_in, read_text};
 use super::{FileProblem, RuleFolder};
 use crate::engine::blocking;
 use crate::engine::error::{EngineError, Result};
-use crate::engine::ruleset::{Ruleset, item_text};
+use crate::engine::ruleset::{Ruleset, beyond_a_ruleset, item_text};
 use crate::store::Section;
 
 pub const INIT_FILE: &str = "init.json";
@@ -34,7 +34,7 @@ fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
     let text = read_text(path, limit)?;
     let Ruleset { streams, tables, dictionaries, rules } = serde_json::from_str(&text)
         .map_err(|error| format!("not a ruleset, which is an object with `streams`, `tables` and `rules`: {error}"))?;
-    let (mut ruleset, mut skipped) = (Map::new(), Vec::new());
+    let (mut ruleset, mut skipped) = (Map::new(), beyond_a_ruleset(&text));
     for (part, items) in [("streams", streams), ("tables", tables), ("dictionaries", dictionaries), ("rules", rules)] {
         let (Some(items), mut filled) = (items, Map::new()) else { continue };
         for (name, item) in items {
@@ -56,10 +56,9 @@ fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
 
 impl RuleFolder {
     /// Returns whether any was imported. Those in the data and etc folders are looked at only at the start.
-    pub(super) async fn load_init_files(&self) -> Result<bool> {
+    pub(super) async fn load_init_files(&self, is_first: bool) -> Result<bool> {
         let core = &self.engine.core;
         let at_start = [("data", Some(&core.settings.data)), ("etc", core.conf_keys.presets().folder.as_ref())];
-        let is_first = self.init_problems.lock().is_empty();
         let mut has_imported = false;
         for (place, folder) in at_start.into_iter().filter(|_| is_first).chain([("rules", Some(&self.path))]) {
             let Some(path) = folder.map(|folder| folder.join(INIT_FILE)) else { continue };

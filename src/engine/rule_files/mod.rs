@@ -7,6 +7,7 @@ mod apply;
 mod contents;
 mod init;
 mod listing;
+mod schema_files;
 mod sync;
 mod text;
 mod watch;
@@ -51,7 +52,7 @@ pub struct RuleFolder {
     /// Laid over those of the environment.
     variables: Vec<(String, String)>,
     problems: std::sync::Arc<parking_lot::Mutex<Vec<FileProblem>>>,
-    /// Those of each folder's `init.json`, when it was last imported.
+    /// Those of the schemas' files and of each folder's `init.json`, when it was last imported.
     init_problems: std::sync::Arc<parking_lot::Mutex<BTreeMap<&'static str, Vec<FileProblem>>>>,
 }
 
@@ -76,9 +77,14 @@ impl RuleFolder {
 
     /// Reads every file and applies what has changed. New problems are logged.
     pub async fn load(&self) -> Result<()> {
+        let is_first = self.init_problems.lock().is_empty();
+        if is_first {
+            let problems = self.load_schema_files().await?;
+            self.init_problems.lock().insert("schemas", problems);
+        }
         let mut problems = self.sync().await?;
         // Each kind of file may need what the other declares.
-        if self.load_init_files().await? && !problems.is_empty() {
+        if self.load_init_files(is_first).await? && !problems.is_empty() {
             problems = self.sync().await?;
         }
         problems.extend(self.init_problems.lock().values().flatten().cloned());

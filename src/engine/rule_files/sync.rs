@@ -216,7 +216,7 @@ pub(super) fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<V
         let Declaration { relation, .. } = declaration.ok_or_else(|| {
             file.problem(*line, format!("INSERT in a file needs a memory table with a KEY, and `{table}` is not one"))
         })?;
-        let rows = rows_of_insert(insert, &relation, &core.settings.plan_options());
+        let rows = rows_of_insert(insert, &relation, &core.plan_options());
         let rows = rows.map_err(|error| file.problem(*line, located(&file.text)(error)))?;
         let options = &relation.options;
         let digest = Sha256::digest(format!("{:?} {:?} {}", options.datasource, options.key, &file.text[span.clone()]));

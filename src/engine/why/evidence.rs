@@ -178,7 +178,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn time(&self, time: Timestamp) -> String {
-        words::time(time, &self.core.settings.zone)
+        words::time(time, &self.core.zone())
     }
 }
 

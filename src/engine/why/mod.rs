@@ -87,7 +87,7 @@ fn diagnose(core: &Core, rule: &Rule) -> Result<Diagnosis> {
 /// Why the rule is not running, if it is not.
 fn halted(core: &Core, id: &str, state: &LifeState) -> Option<Finding> {
     let start = format!("`brooklet rules start {id}`");
-    let next = words::time(state.next_start, &core.settings.zone);
+    let next = words::time(state.next_start, &core.zone());
     let (cause, message, remedy) = match (state.phase, state.message.as_str()) {
         (Phase::Running, _) => return None,
         (Phase::Failed, reason) => {

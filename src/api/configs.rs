@@ -1,0 +1,67 @@
+//! `PATCH /configs`: the settings that can change while the server runs, until it stops.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use serde_json::{Map, Value as Json};
+use tracing::level_filters::LevelFilter;
+
+use super::Api;
+use super::reply::{JsonBody, Refusal, Reply};
+use super::routes::Routes;
+use crate::engine::EngineError;
+use crate::settings::{Props, SettingError, level_name, time_zone};
+
+/// Sets the level of the process's log. Whoever owns that log adds this to the router, as an extension.
+#[derive(Clone)]
+pub struct LogControl {
+    pub configured: LevelFilter,
+    pub set: Arc<dyn Fn(LevelFilter) + Send + Sync>,
+}
+
+pub fn routes() -> Routes {
+    Routes::default().write("PATCH /configs", "Change the log level or the time zone, until the server stops", change)
+}
+
+/// The level that is asked for, where `None` within is the configured one.
+fn read_log(props: &mut Props) -> Result<Option<Option<LevelFilter>>, SettingError> {
+    props.refuse("fileLog", "the log goes to standard output, for the service manager to keep")?;
+    if props.take("consoleLog")? == Some(false) {
+        return Err(SettingError("`consoleLog` cannot be switched off; set `logLevel` to \"off\"".to_owned()));
+    }
+    let mut dump = Props::new(&props.take_or("metricsDumpConfig", Map::new())?);
+    dump.refuse("enable", "there is no metrics dump; scrape /metrics")?;
+    let parse = |name: String| {
+        let unknown = || format!("`logLevel` must be off, error, warn, info, debug or trace, not {name:?}");
+        level_name(&name).parse().map_err(|_| SettingError(unknown()))
+    };
+    Ok(match (props.take("logLevel")?.map(parse).transpose()?, props.take("debug")?) {
+        (_, Some(true)) => Some(Some(LevelFilter::DEBUG)),
+        (None, None) => None,
+        (level, _) => Some(level),
+    })
+}
+
+async fn change(
+    State(api): State<Api>,
+    log: Option<Extension<LogControl>>,
+    JsonBody(members): JsonBody<Map<String, Json>>,
+) -> Reply {
+    let mut props = Props::new(&members);
+    let level = read_log(&mut props).map_err(EngineError::invalid)?;
+    let zone = props.take::<String>("timezone").and_then(|name| name.as_deref().map(time_zone).transpose());
+    let zone = zone.map_err(EngineError::invalid)?;
+    if level.is_some() && log.is_none() {
+        return Err(Refusal::bad("the log belongs to the program that embeds this engine; set it there".to_owned()));
+    }
+    if let Some(zone) = zone {
+        api.engine.set_zone(zone).await?;
+    }
+    if let Some((Extension(log), level)) = log.zip(level) {
+        (log.set)(level.unwrap_or(log.configured));
+    }
+    Ok((StatusCode::NO_CONTENT, super::rules::remarks(&props.finish())).into_response())
+}

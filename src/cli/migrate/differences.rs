@@ -1,0 +1,77 @@
+//! The ways in which a rule that is accepted may still give other results than it did in eKuiper.
+//!
+//! These are the entries of the page on compatibility that can be told from a rule's text.
+
+use std::sync::LazyLock;
+
+use regex::RegexSet;
+use serde_json::Value as Json;
+
+use crate::plan::Relation;
+
+/// Patterns of SQL, each with what differs.
+const IN_SQL: &[(&str, &str)] = &[
+    (r"\btrunc\s*\(", "`trunc` truncates, and does not round"),
+    (r"\bchr\s*\(", "`chr` gives the character, not its number"),
+    (r"\bpercentile_cont\s*\(", "`percentile_cont` interpolates at rank p × (n − 1), as SQL does"),
+    (r"\b(stddevs|vars)\s*\(", "`stddevs` and `vars` of one value are null"),
+    (r"\bnewuuid\s*\(", "`newuuid` gives a random UUID, of version 4"),
+    (r"\bdelay\s*\(", "`delay` does not block the rule, so the delays of successive rows do not add up"),
+    (r"\brow_number\s*\(\s*\)\s*over\b", "the OVER of `row_number` is honoured"),
+    (r"\b(indexof|substring)\s*\(", "positions in text count characters, not bytes"),
+    (r"\blimit\s+\d", "LIMIT drops the further rows"),
+    (r"\bcount\s*\(.*\b(tumbling|hopping)window\b", "`count` over an empty window is 0"),
+    (
+        r"\bwindow_(start|end)\s*\(.*\bcountwindow\b",
+        "a count window's bounds are the times of its first and last events",
+    ),
+    (r"\bjoin\b.*window\s*\(", "a table is read when the event arrives, not when the window closes"),
+];
+
+static PATTERNS: LazyLock<RegexSet> =
+    LazyLock::new(|| RegexSet::new(IN_SQL.iter().map(|(it, _)| format!("(?is){it}"))).expect("they are fixed"));
+
+fn member<'a>(object: &'a Json, name: &str) -> &'a Json {
+    let found = object.as_object().and_then(|it| it.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)));
+    found.map_or(&Json::Null, |(_, value)| value)
+}
+
+/// The type and properties of each action, or sink node.
+pub fn sinks(rule: &Json) -> Vec<(&str, &Json)> {
+    let actions = member(rule, "actions").as_array().into_iter().flatten().filter_map(Json::as_object).flatten();
+    actions.map(|(sink, props)| (sink.as_str(), props)).chain(nodes(rule, "sink")).collect()
+}
+
+/// The type and properties of each node of a graph that has this role.
+pub fn nodes<'a>(rule: &'a Json, role: &str) -> impl Iterator<Item = (&'a str, &'a Json)> {
+    let all = member(rule, "graph")["nodes"].as_object().into_iter().flatten().map(|(_, node)| node);
+    all.filter(move |node| node["type"] == role).filter_map(|node| Some((node["nodeType"].as_str()?, &node["props"])))
+}
+
+/// `relations` are those that it reads.
+pub fn of_rule(rule: &Json, relations: &[&Relation]) -> Vec<String> {
+    let logic = member(rule, "sql").as_str().map_or_else(|| member(rule, "graph").to_string(), str::to_owned);
+    let has_table = relations.iter().any(|it| it.kind != crate::plan::RelationKind::Stream);
+    let in_sql = PATTERNS.matches(&logic).into_iter().map(|index| IN_SQL[index]);
+    let mut found: Vec<_> =
+        in_sql.filter(|(pattern, _)| has_table || !pattern.contains("join")).map(|it| it.1).collect();
+
+    let sinks = sinks(rule);
+    let is_set = |value: &Json| value.as_f64().is_some_and(|it| it > 0.0);
+    let is_wild = |it: &&Relation| it.options.source_type == "memory" && it.options.datasource.contains(['+', '#']);
+    let others = [
+        (
+            sinks.iter().any(|(_, it)| is_set(member(it, "batchSize"))),
+            "`batchSize` counts rows, not results, and gives a flat array",
+        ),
+        (sinks.iter().any(|(sink, _)| *sink == "file"), "the file sink appends, where eKuiper truncates at each start"),
+        (relations.iter().any(is_wild), "a wildcard in a memory topic matches whole levels, as in MQTT"),
+        (
+            is_set(member(member(rule, "options"), "qos")),
+            "with `qos`, input is logged to the disk, and the rules that feed this one become durable too",
+        ),
+        (!member(rule, "graph").is_null(), "its status names the steps as for an SQL rule, not by the graph's nodes"),
+    ];
+    found.extend(others.into_iter().filter(|(applies, _)| *applies).map(|(_, difference)| difference));
+    found.into_iter().map(str::to_owned).collect()
+}

@@ -1,0 +1,83 @@
+//! Gets the bundle that is to be migrated.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::{Map, Value as Json};
+
+use super::differences::nodes;
+use super::files::parsed;
+use crate::cli::Failure;
+use crate::cli::client::{Client, Refused, Remote, escaped};
+use crate::engine::{ConfKind, DataBundle, Part, read_text};
+use crate::settings::Limits;
+
+const FILE_NOTE: &str = "An export lacks what eKuiper reads from its etc folder and its variables, such as the default \
+                         broker. Copy its mqtt_source.yaml, sources and connections into etc, or keep the variables.";
+
+/// Also gives what the user should know of it.
+pub fn read(source: &str, remote: &Remote) -> Result<(DataBundle, Vec<String>), Failure> {
+    let has_port = source.rsplit_once(':').is_some_and(|(_, port)| port.trim_end_matches('/').parse::<u16>().is_ok());
+    if !Path::new(source).exists() && (source.contains("://") || has_port) {
+        return fetch(&remote.ekuiper_client(source)?);
+    }
+    let text = read_text(source.as_ref(), Limits::default().document_bytes);
+    let read = |text: String| match text.trim_start().starts_with(['{', '[']) {
+        true => DataBundle::from_json(&text),
+        false => DataBundle::from_yaml(&text),
+    };
+    let bundle = text.and_then(read).map_err(|reason| format!("{source}: {reason}"))?;
+    Ok((bundle, vec![FILE_NOTE.to_owned()]))
+}
+
+fn fetch(client: &Client) -> Result<(DataBundle, Vec<String>), Failure> {
+    let is_missing = |failure: &Failure| failure.downcast_ref::<Refused>().is_some_and(|it| it.status.as_u16() == 404);
+    let reply = match client.get("/data/export") {
+        // Early releases export nothing more.
+        Err(failure) if is_missing(&failure) => client.call("POST /ruleset/export", ()),
+        reply => reply,
+    };
+    let mut bundle =
+        DataBundle::from_json(&reply?.text()?).map_err(|reason| format!("the server's export: {reason}"))?;
+
+    // A schema that was loaded from a file is exported without its text.
+    let schemas = bundle.items().filter(|(part, ..)| *part == Part::Schemas);
+    for (item, mut schema) in Vec::from_iter(schemas.map(|(_, item, text)| (item.to_owned(), parsed(text)))) {
+        let name = schema["name"].as_str().filter(|_| schema["content"].as_str().is_none_or(str::is_empty));
+        let asked = name.map(|name| client.get(&format!("/schemas/protobuf/{}", escaped(name)))?.json::<Json>());
+        if let Some(Ok(shown)) = asked {
+            schema["content"] = shown["content"].clone();
+            bundle.insert(Part::Schemas, item, schema);
+        }
+    }
+
+    // The sets in its files and variables are not exported, but can be asked for.
+    let relations = super::report::relations(&bundle).filter_map(|(.., it)| it.ok());
+    let mut connectors: BTreeSet<_> = relations.map(|it| it.relation.options.source_type.to_string()).collect();
+    for (.., rule) in bundle.items().filter(|(part, ..)| *part == Part::Rules) {
+        connectors.extend(nodes(&parsed(rule), "source").map(|(connector, _)| connector.to_lowercase()));
+    }
+    let (sources, mut notes) = (connectors.iter().map(|it| (ConfKind::Sources, it.as_str())), Vec::new());
+    for (kind, connector) in sources.chain([(ConfKind::Connections, "mqtt")]) {
+        let mentions: String = bundle.items().map(|(.., text)| text.to_lowercase()).collect();
+        let spelling = if connector == "redissub" { "redisSub" } else { connector };
+        let path = format!("/metadata/{}/yaml/{}", kind.word(), escaped(spelling));
+        let sets = match client.get(&path).and_then(|reply| reply.json::<Option<Map<String, Json>>>()) {
+            Ok(sets) => sets.unwrap_or_default(),
+            // Most types have no file.
+            Err(failure) if failure.is::<Refused>() && (connector, kind) != ("mqtt", ConfKind::Sources) => continue,
+            Err(failure) => {
+                notes.push(format!("GET {path} failed ({failure}). Copy that type's YAML file into etc."));
+                continue;
+            }
+        };
+        for (key, set) in sets {
+            let (part, name) = (Part::Config(kind), format!("{spelling}.{key}"));
+            let is_used = key == "default" || mentions.contains(&key.to_lowercase());
+            if is_used && set.is_object() && bundle.get(part, &name).is_none() {
+                bundle.insert(part, name, set);
+            }
+        }
+    }
+    Ok((bundle, notes))
+}

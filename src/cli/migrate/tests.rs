@@ -1,0 +1,99 @@
+use std::path::Path;
+use std::process::Command;
+
+use expect_test::expect;
+use serde_json::{Value as Json, json};
+
+use super::report::Verdict;
+use super::variables::Variables;
+use super::*;
+use crate::engine::{DataBundle, fill_in_json};
+
+fn migrate(export: &Json, out: &Path) -> Result<report::Report, Failure> {
+    let bundle = DataBundle::from_json(&export.to_string()).unwrap();
+    convert(&bundle, Vec::new(), out, false)
+}
+
+fn rule(sql: &str, action: Json) -> String {
+    json!({"sql": sql, "actions": [action], "triggered": true, "graph": null}).to_string()
+}
+
+#[test]
+fn each_rule_is_unchanged_differs_or_is_not_supported() {
+    let log = || json!({"log": {}});
+    let export = json!({
+        "streams": {
+            "demo": r#"CREATE STREAM demo () WITH (DATASOURCE="in");"#,
+            "bus": r#"CREATE STREAM bus () WITH (TYPE="edgex")"#,
+        },
+        "rules": {
+            "init": rule("SELECT a FROM demo", log()),
+            "cut": rule("SELECT trunc(a, 1) FROM demo", json!({"file": {"path": "/srv/out/{{.a}}.json", "runAsync": true}})),
+            "edge": rule("SELECT * FROM bus", log()),
+            "script": rule("SELECT surface(a) FROM demo", log()),
+            "far": rule("SELECT a FROM demo", json!({"kafka": {"saslPassword": "s3cret"}})),
+        },
+        "scripts": {"surface": "{}"},
+        "uploads": {"sites.csv": r#"{"content": "a\n1"}"#, "../out": r#"{"content": "a"}"#},
+    });
+    let out = tempfile::tempdir().unwrap();
+    let report = migrate(&export, out.path()).unwrap();
+    for (id, verdict, words) in [
+        ("init", Verdict::Unchanged, &[][..]),
+        ("cut", Verdict::Differs, &["`trunc`", "appends", "`runAsync` has no effect"]),
+        ("edge", Verdict::Unsupported, &["it needs `bus`", "EdgeX is not supported"]),
+        ("script", Verdict::Unsupported, &["it needs `surface`", "JavaScript functions"]),
+        ("far", Verdict::Unsupported, &["Kafka is not supported; use"]),
+    ] {
+        let (finding, reasons) = (&report.rules[id], report.rules[id].reasons.join("\n"));
+        assert!(finding.verdict == verdict && words.iter().all(|it| reasons.contains(it)), "{id}: {finding:?}");
+    }
+    expect![[r#"
+        data/uploads/sites.csv
+        etc/brooklet.toml
+        migration.txt
+        rules/cut.json
+        rules/init-2.json
+        rules/streams/demo.sql
+        secrets.env
+        unsupported/edge.json
+        unsupported/far.json
+        unsupported/script.json
+        unsupported/streams/bus.sql"#]]
+    .assert_eq(&report.files.join("\n"));
+    let read = |name: &str| std::fs::read_to_string(out.path().join(name)).unwrap();
+    assert!(read("unsupported/far.json").starts_with("{\n  \"id\": \"far\",\n  \"sql\": "));
+    assert_eq!(read("secrets.env"), "KAFKA_SASLPASSWORD='s3cret'\n");
+    assert!(read("etc/brooklet.toml").contains("\"/srv/out\""));
+    assert!(migrate(&export, out.path()).unwrap_err().to_string().contains("nothing was written"));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_shell_fills_the_secrets_back_in() {
+    let real = json!([
+        {"mqtt": {"password": "it's \"$HOME\" `x` \\ \n!", "topic": "${not} a $${variable}"}},
+        {"rest": {"url": "https://me:p@ss@host/a?token=abc&page=2", "headers": {"X-Key": "abc", "Accept": "a/b"}}},
+    ]);
+    let mut variables = Variables::default();
+    let written = variables.take_from_json("", &real);
+    assert_eq!(written[1]["rest"]["url"], "https://me:${REST_URL}@host/a?token=${REST_X_KEY}&page=2");
+    let variable = |name: &str| {
+        let script = format!("{}printf %s \"${name}\"", variables.file());
+        String::from_utf8(Command::new("sh").args(["-c", &script]).output().unwrap().stdout).ok()
+    };
+    assert_eq!(fill_in_json(&written, &variable).unwrap(), real);
+}
+
+#[test]
+fn a_statement_gives_up_its_secrets_and_a_masked_one_is_asked_for() {
+    let mut variables = Variables::default();
+    let statement = r#"CREATE STREAM s () WITH (EXTRA="{\"password\": \"a'b\\\"c\"}")"#;
+    assert_eq!(
+        variables.take_from_statement("s", statement),
+        r#"CREATE STREAM s () WITH (EXTRA='{"password":"${S_SECRET}"}')"#
+    );
+    assert_eq!(variables.take_from_json("mqtt", &json!({"password": "*"})), json!({"password": "${MQTT_PASSWORD}"}));
+    assert_eq!(variables.file(), "S_SECRET=\"a'b\\\\\\\"c\"\n# MQTT_PASSWORD=\n");
+    assert_eq!(Vec::from_iter(variables.unknown()), ["MQTT_PASSWORD"]);
+}

@@ -1,0 +1,131 @@
+//! Moves secrets out of definitions and into variables.
+//!
+//! Whatever a reply of the REST interface would mask is a secret. Invariant: filling the variables
+//! in gives the definition back.
+
+use std::fmt::Write as _;
+
+use serde_json::Value as Json;
+
+use crate::secrets::{HIDDEN, hide_value};
+use crate::sql::{hide_in_definition, restore_definition};
+
+/// Each name with its value, which is `None` where eKuiper did not give it away.
+#[derive(Default)]
+pub struct Variables(Vec<(String, Option<String>)>);
+
+fn literally(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
+/// What stands in `real` where `masked` has its masks.
+fn masked_parts<'a>(masked: &str, real: &'a str) -> Option<Vec<&'a str>> {
+    let pieces: Vec<_> = masked.split(HIDDEN).collect();
+    let [first, middle @ .., last] = &pieces[..] else { return None };
+    let (mut rest, mut parts) = (real.strip_prefix(first)?.strip_suffix(last)?, Vec::new());
+    for piece in middle {
+        let part;
+        (part, rest) = rest.split_once(piece)?;
+        parts.push(part);
+    }
+    parts.push(rest);
+    Some(parts)
+}
+
+/// The text that a part of an SQL string stands for.
+fn unescaped(written: &str) -> String {
+    let (mut text, mut characters) = (String::new(), written.chars().peekable());
+    while let Some(character) = characters.next() {
+        let is_escaped = |next: &char| matches!((character, next), ('\\', '\\' | '\'' | '"') | ('\'', '\''));
+        text.push(characters.next_if(is_escaped).unwrap_or(character));
+    }
+    text
+}
+
+impl Variables {
+    /// One secret is one variable, however often it occurs.
+    fn reference(&mut self, hint: &str, value: Option<String>) -> String {
+        let value = value.filter(|it| it != HIDDEN && !it.bytes().all(|byte| byte == b'*'));
+        if let Some((name, _)) = self.0.iter().find(|(_, known)| known.is_some() && *known == value) {
+            return format!("${{{name}}}");
+        }
+        let words = hint.split(|it: char| !it.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let stem = words.collect::<Vec<_>>().join("_").to_uppercase();
+        let stem = if stem.starts_with(|it: char| it.is_ascii_alphabetic()) { stem } else { format!("SECRET_{stem}") };
+        let numbered = (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}_{number}") });
+        let name = numbered.into_iter().find(|name| self.0.iter().all(|(known, _)| known != name)).unwrap_or_default();
+        self.0.push((name.clone(), value));
+        format!("${{{name}}}")
+    }
+
+    fn fill_masks(&mut self, hint: &str, masked: &str, parts: Option<Vec<String>>) -> String {
+        let (mut pieces, mut parts) = (masked.split(HIDDEN), parts.into_iter().flatten());
+        let mut text = literally(pieces.next().unwrap_or_default());
+        for piece in pieces {
+            // Before a reference, a dollar sign would make it literal.
+            let dollars = text.split_off(text.trim_end_matches('$').len());
+            text += &(self.reference(hint, parts.next().map(|part| dollars + &part)) + &literally(piece));
+        }
+        text
+    }
+
+    /// `owner` starts the names of the variables.
+    pub fn take_from_json(&mut self, owner: &str, value: &Json) -> Json {
+        self.walk(owner, "", value, &hide_value("", value))
+    }
+
+    fn walk(&mut self, owner: &str, name: &str, real: &Json, masked: &Json) -> Json {
+        let hint = format!("{owner} {name}");
+        match (real, masked) {
+            (Json::Object(members), _) => {
+                let owner = real["nodeType"].as_str().unwrap_or(if owner.is_empty() { name } else { owner });
+                let member =
+                    |(name, value): (&String, _)| (literally(name), self.walk(owner, name, value, &masked[name]));
+                members.iter().map(member).collect()
+            }
+            (Json::Array(items), _) => {
+                items.iter().enumerate().map(|(at, item)| self.walk(owner, name, item, &masked[at])).collect()
+            }
+            // eKuiper's own mask.
+            (Json::String(text), _) if text == "*" && name.to_lowercase().contains("pass") => {
+                self.reference(&hint, None).into()
+            }
+            (Json::String(text), Json::String(masked)) => {
+                let parts = masked_parts(masked, text).map(|parts| parts.into_iter().map(str::to_owned).collect());
+                self.fill_masks(&hint, masked, parts).into()
+            }
+            (_, Json::String(_)) => self.reference(&hint, Some(real.to_string())).into(),
+            _ => real.clone(),
+        }
+    }
+
+    pub fn take_from_statement(&mut self, name: &str, text: &str) -> String {
+        let masked = hide_in_definition(text);
+        // Masking may have quoted EXTRA anew.
+        let real = restore_definition(&masked, text).unwrap_or_default();
+        let parts = masked_parts(&masked, &real).map(|parts| parts.into_iter().map(unescaped).collect());
+        self.fill_masks(&format!("{name} secret"), &masked, parts)
+    }
+
+    pub fn unknown(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.as_str())
+    }
+
+    /// In a form that a shell, systemd and Compose all read. Empty if there are no secrets.
+    pub fn file(&self) -> String {
+        let mut file = String::new();
+        for (name, value) in &self.0 {
+            _ = match value {
+                None => writeln!(file, "# {name}="),
+                Some(value) if !value.contains('\'') => writeln!(file, "{name}='{value}'"),
+                Some(value) => {
+                    let escaped = ['\\', '"', '$', '`']
+                        .iter()
+                        .fold(value.clone(), |it, mark| it.replace(*mark, &format!("\\{mark}")));
+                    writeln!(file, "{name}=\"{escaped}\"")
+                }
+            };
+        }
+        file
+    }
+}

@@ -1,0 +1,16 @@
+//! A document at a URL, for an import.
+
+use reqwest::{Method, Url};
+
+use super::client::{Client, Redirects, Request};
+use crate::settings::Props;
+
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
+
+pub async fn download(url: &str, most_bytes: usize) -> Result<Vec<u8>, String> {
+    let url = Url::parse(url).map_err(|error| format!("it is not a URL: {error}"))?;
+    let mut client = Client::take(&mut Props::default(), Redirects::All).map_err(|error| error.0)?;
+    client.timeout = Some(TIMEOUT);
+    let request = Request { method: Method::GET, url, headers: Default::default(), body: None };
+    client.send(request, most_bytes).await?.successful()?.whole_body()
+}
