@@ -127,7 +127,7 @@ pub fn remarks(warnings: &[String]) -> HeaderMap {
 
 async fn create(State(api): State<Api>, TextBody(text): TextBody) -> Reply {
     let accepted = api.engine.create_rule(&text).await?;
-    Ok((StatusCode::CREATED, remarks(&accepted.warnings), format!("Rule {} was created successfully.", accepted.id))
+    Ok((StatusCode::CREATED, remarks(&accepted.remarks()), format!("Rule {} was created successfully.", accepted.id))
         .into_response())
 }
 
@@ -139,13 +139,13 @@ async fn update(State(api): State<Api>, Path(id): Path<String>, TextBody(text): 
         Kept::Nothing => "new",
     };
     let state = [("brooklet-state", kept)];
-    Ok((remarks(&accepted.warnings), state, format!("Rule {id} was updated successfully.")).into_response())
+    Ok((remarks(&accepted.remarks()), state, format!("Rule {id} was updated successfully.")).into_response())
 }
 
 async fn validate(State(api): State<Api>, TextBody(text): TextBody) -> Response {
     match api.engine.validate_rule(&text).await {
         Ok(accepted) => {
-            (remarks(&accepted.warnings), reply::json(&json!({"sources": accepted.sources, "valid": true})))
+            (remarks(&accepted.remarks()), reply::json(&json!({"sources": accepted.sources, "valid": true})))
                 .into_response()
         }
         Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, hide_secrets(&error.to_string()).into_owned()).into_response(),

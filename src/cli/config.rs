@@ -58,6 +58,10 @@ const LISTS: &[&str] = &["http_hosts", "file_roots", "allow_anonymous", "refused
 
 #[derive(clap::Args, Default, Serialize)]
 pub struct Flags {
+    /// Where `etc` is, if not in the current folder.
+    #[arg(skip)]
+    #[serde(skip)]
+    folder: PathBuf,
     /// Where definitions, tables and queued messages are kept [default: data]
     #[arg(long, value_name = "DIR")]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,8 +93,8 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn with_file(config: Option<PathBuf>) -> Self {
-        Self { config, ..Self::default() }
+    pub fn in_folder(folder: PathBuf, config: Option<PathBuf>) -> Self {
+        Self { folder, config, ..Self::default() }
     }
 }
 
@@ -151,12 +155,13 @@ impl Config {
     pub fn load(flags: &Flags) -> Result<Self, Failure> {
         let variable = std::env::var_os("BROOKLET_CONFIG").filter(|name| !name.is_empty());
         let named = flags.config.clone().or(variable.map(PathBuf::from));
-        let path = named.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists()));
+        let usual = flags.folder.join(DEFAULT_FILE);
+        let path = named.or_else(|| Some(usual.clone()).filter(|path| path.exists()));
         let read = |path: &Path| {
             read_text(path, Limits::default().document_bytes).map_err(|it| format!("{}: {it}", path.display()))
         };
         let text = path.as_deref().map(read).transpose()?.unwrap_or_default();
-        let etc = path.as_deref().unwrap_or(DEFAULT_FILE.as_ref()).parent().unwrap_or(".".as_ref());
+        let etc = path.as_deref().unwrap_or(&usual).parent().unwrap_or(".".as_ref());
         let inherited = Inherited::read(etc, &environment())?;
         let theirs = inherited.settings.iter().fold(Figment::new(), |all, (key, it)| all.merge((key, it)));
         let layers = [

@@ -2,7 +2,9 @@
 
 mod apply;
 mod backup;
+mod check;
 mod client;
+mod completions;
 mod config;
 mod credentials;
 mod definitions;
@@ -51,8 +53,12 @@ enum Command {
         #[arg(value_name = "DIR", default_value = ".")]
         folder: PathBuf,
     },
+    /// Find errors and likely mistakes in the rule files, with no server
+    Check(check::Arguments),
     /// Run the *.test files beside the rules, with no server
     Test(test::Arguments),
+    /// Print the script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Exit with 0 if the server that this configuration describes answers
     Ping(config::Flags),
     /// Write the data folder's store to an archive, whether or not its server is running
@@ -100,6 +106,8 @@ pub fn main() -> ExitCode {
     let outcome = match Arguments::parse_from(kuiper::arguments()).command {
         Command::Serve(flags) => serve::run(&flags),
         Command::Init { folder } => init::run(&folder),
+        Command::Check(arguments) => return check::run(&arguments),
+        Command::Completions { shell } => completions::run(shell),
         Command::Test(arguments) => return test::run(&arguments),
         Command::Ping(flags) => ping::run(&flags),
         Command::Backup(arguments) => backup::backup(&arguments),

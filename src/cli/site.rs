@@ -31,7 +31,7 @@ impl Place {
     pub fn site(&self) -> Result<Site, Failure> {
         let named = self.path.as_deref().map(|path| if self.file().is_some() { parent(path) } else { path });
         let (base, named) = match named {
-            Some(folder) if folder.join("rules").is_dir() => (folder, None),
+            Some(folder) if ["rules", "etc"].iter().any(|it| folder.join(it).is_dir()) => (folder, None),
             Some(folder) => match folder.ancestors().find(|it| it.ends_with("rules")) {
                 Some(rules) if self.file().is_some() || rules == folder => (parent(rules), Some(rules)),
                 _ => (Path::new("."), Some(folder)),
@@ -39,10 +39,11 @@ impl Place {
             None => (Path::new("."), None),
         };
         let within = |path: &Path| if base == Path::new(".") { path.to_owned() } else { base.join(path) };
-        let own_file = Some(within(Path::new("etc/brooklet.toml"))).filter(|it| base != Path::new(".") && it.exists());
-        let config = Config::load(&Flags::with_file(self.config.clone().or(own_file)))?;
+        let config = Config::load(&Flags::in_folder(within(Path::new("")), self.config.clone()))?;
         let rules = named.map_or_else(|| within(&config.rules), Path::to_owned);
-        if let Some(missing) = self.path.iter().chain([&rules]).find(|path| !path.exists()) {
+        // eKuiper keeps its rules in `etc` or `data`.
+        let needed = self.path.as_ref().or(Some(&rules).filter(|_| !Path::new("etc").is_dir()));
+        if let Some(missing) = needed.filter(|path| !path.exists()) {
             return Err(
                 format!("there is no {}; name the rules folder, or run `brooklet init`", missing.display()).into()
             );
@@ -58,6 +59,7 @@ impl Place {
             zone: if config.has_zone() { config.zone()? } else { TimeZone::UTC },
             broker: named_broker.unwrap_or_else(|| USUAL_ADDRESS.to_string()),
             has_own_broker: config.broker.is_none(),
+            presets: config.inherited.presets,
         })
     }
 }

@@ -33,6 +33,7 @@ mod schemas;
 mod statements;
 mod status;
 mod transfer;
+mod unwritten;
 mod vitals;
 mod watch;
 mod why;
@@ -56,7 +57,8 @@ use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use rule::Rule;
 pub use rule_files::{
-    Applied, Change, FileProblem, Listing, RuleFolder, Submission, fill_in_json, read_text, read_text_from,
+    Applied, Change, Checked, FileProblem, Listing, Remark, RuleFolder, Severity, Submission, fill_in_json, read_text,
+    read_text_from,
 };
 pub use rules::TagChange;
 use run::{Feeds, Run};

@@ -17,8 +17,17 @@ pub struct Accepted {
     /// The streams and tables that it reads.
     pub sources: Vec<Text>,
     pub warnings: Vec<String>,
+    /// Warnings that hold only while no other rule, or program, writes what this one reads.
+    unwritten: Vec<String>,
     /// How much of its state it has from its earlier version.
     pub kept_state: Kept,
+}
+
+impl Accepted {
+    /// All that a person is warned of.
+    pub fn remarks(&self) -> Vec<String> {
+        [&self.warnings[..], &self.unwritten].concat()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -71,10 +80,11 @@ impl Engine {
                 }
                 let rule = draft.put_rule(definition, Origin::Api, on_conflict)?;
                 let (sources, warnings) = (rule.wiring.relations.clone(), rule.warnings.clone());
-                let changes = draft.finish();
+                let (wiring, changes) = (rule.wiring.clone(), draft.finish());
+                let unwritten = control.unwritten(&wiring, &control.written());
                 let mut kept = if commits { control.commit(changes).await? } else { BTreeMap::new() };
                 let kept_state = kept.remove(id.as_str()).unwrap_or_default();
-                Ok(Accepted { id, sources, warnings, kept_state })
+                Ok(Accepted { id, sources, warnings, unwritten, kept_state })
             })
         })
         .await

@@ -1,7 +1,8 @@
-//! What can be done with rules and no server: testing them.
+//! What can be done with rules and no server: checking them, testing them, and running a query over a file.
 //!
 //! Invariant: nothing here opens a socket or changes the data folder.
 
+pub mod check;
 #[cfg(test)]
 mod fixture;
 pub mod test;
@@ -12,7 +13,7 @@ use jiff::tz::TimeZone;
 
 use crate::clock::Clock;
 use crate::connector::web::Listening;
-use crate::engine::Settings;
+use crate::engine::{Presets, Settings};
 use crate::settings::Limits;
 
 /// The gateway that some rules are meant for, as its configuration describes it.
@@ -27,6 +28,7 @@ pub struct Site {
     /// The address of the broker that is meant where none is named.
     pub broker: String,
     pub has_own_broker: bool,
+    pub presets: Presets,
 }
 
 impl Site {

@@ -34,4 +34,11 @@ impl SqlError {
         let excerpt = format!("{shown}\n{}^", " ".repeat(lead.chars().count()));
         Self { message: message.into(), line, column, offset, excerpt }
     }
+
+    /// The line, the column and the message of an error that has been turned into text.
+    pub fn split(shown: &str) -> Option<(usize, usize, &str)> {
+        let (line, rest) = shown.strip_prefix("line ")?.split_once(", column ")?;
+        let (column, rest) = rest.split_once(": ")?;
+        Some((line.parse().ok()?, column.parse().ok().filter(|&column| column > 0)?, rest.rsplitn(3, '\n').nth(2)?))
+    }
 }

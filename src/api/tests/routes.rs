@@ -54,6 +54,20 @@ async fn refusals_name_the_cause_and_the_remedy() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_topic_that_nobody_writes_is_warned_of_until_a_rule_does() {
+    let gateway = Gateway::start().await;
+    gateway.sql("CREATE STREAM first (); CREATE STREAM second ()").await;
+    let reader = json!({"id": "r", "sql": "SELECT * FROM second", "actions": [{"log": {}}]});
+    for call in ["POST /rules/validate", "POST /rules"] {
+        let answer = gateway.http(call, reader.clone()).await;
+        assert_eq!(answer.headers["brooklet-warning"], "in `second`, no rule writes the memory topic `second`");
+        assert!(answer.status < 300 && !answer.text.contains("topic"), "{}", answer.text);
+    }
+    gateway.rule("w", "SELECT * FROM first", json!({"memory": {"topic": "second"}}), json!({})).await;
+    assert!(!gateway.http("PUT /rules/r", reader).await.headers.contains_key("brooklet-warning"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_has_no_effect_is_warned_of() {
     let gateway = Gateway::start().await;
     gateway.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in", CONF_KEY="absent")"#).await;

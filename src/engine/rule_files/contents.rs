@@ -68,7 +68,7 @@ impl Contents {
             let schema = SchemaFile { content: text.to_owned(), version: String::new(), owner: Some(file.clone()) };
             return Ok(Self { schema: Some((name, schema)), ..contents });
         }
-        let syntax = if file.to_lowercase().ends_with(".sql") { Syntax::Sql } else { Syntax::Json };
+        let syntax = Syntax::of(file);
         let text =
             fill_in(text, syntax, variable).map_err(|(at, error)| contents.problem(Lines::new(text).at(at), error))?;
         match syntax {

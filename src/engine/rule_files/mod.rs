@@ -4,6 +4,7 @@
 //! through REST, so its last good version keeps running while it is broken, even over a restart.
 
 mod apply;
+mod check;
 mod contents;
 mod init;
 mod listing;
@@ -17,6 +18,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub use apply::{Applied, Change, Submission};
+pub use check::{Checked, Remark, Severity};
 use contents::Contents;
 pub use listing::Listing;
 pub use text::{fill_in_json, read_text, read_text_from};

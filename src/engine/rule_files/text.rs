@@ -35,6 +35,12 @@ pub enum Syntax {
     Sql,
 }
 
+impl Syntax {
+    pub fn of(file: &str) -> Self {
+        if file.to_lowercase().ends_with(".sql") { Self::Sql } else { Self::Json }
+    }
+}
+
 /// Replaces `${VAR}` and `${VAR:-default}`; `$${` stands for `${`. Inside a string a variable's
 /// value is escaped, so it stays text. An error gives its place as an offset into `text`.
 pub fn fill_in(

@@ -19,7 +19,7 @@ use super::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
 use super::error::{EngineError, Result};
 use super::queues::QUEUE;
 pub use super::wiring::Space;
-use super::{Core, Engine, Settings};
+use super::{Core, Engine, Presets, Settings};
 use crate::broker::{Broker, BrokerConfig, Message};
 use crate::connector::mqtt::{Home, Mqtt, server_identity};
 use crate::data::{Batch, Row, Text};
@@ -120,17 +120,23 @@ pub struct Confined {
 
 impl Confined {
     /// An engine that accepts, refuses and warns as a server with that `home` does. It must not be started.
-    pub async fn for_checking(settings: Settings, home: Home) -> Result<Engine> {
-        Ok(Self::open(settings, home, Sandbox::default()).await?.engine)
+    pub async fn for_checking(presets: Presets, settings: Settings, home: Home) -> Result<Engine> {
+        Ok(Self::open(presets, settings, home, Sandbox::default()).await?.engine)
     }
 
     /// `home` is the address of the default broker. `given` names the tables whose files are not to be read.
-    pub async fn for_testing(settings: Settings, home: &str, given: BTreeSet<Text>) -> Result<Self> {
-        Self::open(settings, Home::Absent, Sandbox { home: Some(home.to_owned()), given, ..Sandbox::default() }).await
+    pub async fn for_testing(presets: Presets, settings: Settings, home: &str, given: BTreeSet<Text>) -> Result<Self> {
+        Self::open(
+            presets,
+            settings,
+            Home::Absent,
+            Sandbox { home: Some(home.to_owned()), given, ..Sandbox::default() },
+        )
+        .await
     }
 
-    async fn open(settings: Settings, home: Home, sandbox: Sandbox) -> Result<Self> {
-        let engine = Engine::open(settings, Store::in_memory(), home).await?;
+    async fn open(presets: Presets, settings: Settings, home: Home, sandbox: Sandbox) -> Result<Self> {
+        let engine = Engine::open_with(presets, settings, Store::in_memory(), home).await?;
         let sandbox = engine.core.sandbox.get_or_init(|| sandbox.into()).clone();
         Ok(Self { engine, sandbox })
     }
@@ -204,14 +210,5 @@ impl Confined {
     /// Whether a rule or a mutable stream can publish on some topic that `filter` matches.
     pub async fn is_written(&self, space: Space, filter: &TopicFilter) -> bool {
         self.engine.control.lock().await.written().iter().any(|it| it.0 == space && it.1.overlaps(filter))
-    }
-}
-
-impl super::Control {
-    /// The topics on which rules and mutable streams can publish.
-    pub(super) fn written(&self) -> Vec<(Space, TopicFilter)> {
-        let by_rules = self.graph.rules().flat_map(|(_, wiring)| wiring.writes.iter().cloned());
-        let streams = self.core.relations.iter().filter(|it| it.declaration.relation.mutable.is_some());
-        by_rules.chain(streams.filter_map(|it| Some((Space::Memory, it.table.as_ref()?.0.clone())))).collect()
     }
 }

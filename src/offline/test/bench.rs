@@ -68,12 +68,14 @@ impl<'a> Bench<'a> {
             _ => None,
         });
         let (spring, given) = (Spring::new(start), given.collect::<BTreeSet<_>>());
-        let gateway = Confined::for_testing(site.settings(Clock::Wound(spring)), &site.broker, given).await;
+        let gateway =
+            Confined::for_testing(site.presets.clone(), site.settings(Clock::Wound(spring)), &site.broker, given).await;
         let gateway = gateway.map_err(|error| failed(&error))?;
         let rules = RuleFolder::new(&gateway.engine, &site.rules).with_variables(test.setting.variables.clone());
         rules.load().await.map_err(|error| failed(&error))?;
-        if !rules.problems().is_empty() {
-            return Err(Unready::Rules(rules.problems()));
+        let problems = rules.problems();
+        if !problems.is_empty() {
+            return Err(Unready::Rules(problems));
         }
 
         let (inbox, feed) = (Inbox::new("the test", ["#".into()], MOST_ROWS), Arc::new(Feed::default()));

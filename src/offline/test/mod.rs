@@ -17,6 +17,8 @@ use self::script::{Action, Subject, Test};
 use self::update::Revision;
 use super::Site;
 use crate::engine::{FileProblem, read_text};
+use crate::secrets::hide_secrets;
+use crate::settings::Limits;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -61,11 +63,17 @@ pub fn is_test_file(path: &Path) -> bool {
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case("test"))
 }
 
+pub(super) fn read(path: &Path, limits: &Limits) -> Result<(String, Vec<Test>), FileProblem> {
+    let problem = |line, message| FileProblem { file: path.to_string_lossy().into(), line, message };
+    let text = read_text(path, limits.document_bytes).map_err(|message| problem(None, message))?;
+    let tests = script::parse(&text).map_err(|flaw| problem(Some(flaw.line), flaw.message))?;
+    Ok((text, tests))
+}
+
 /// Fails where the file or the rules cannot be loaded, with each problem's file as a path.
 pub fn run_file(site: &Site, path: &Path, options: Options<'_>) -> Result<Vec<Report>, Vec<FileProblem>> {
     let problem = |line, message| vec![FileProblem { file: path.to_string_lossy().into(), line, message }];
-    let text = read_text(path, site.limits.document_bytes).map_err(|message| problem(None, message))?;
-    let tests = script::parse(&text).map_err(|flaw| problem(Some(flaw.line), flaw.message))?;
+    let (text, tests) = read(path, &site.limits).map_err(|problem| vec![problem])?;
     let (mut revision, mut reports) = (Revision::of(&text), Vec::new());
     for test in tests.iter().filter(|test| test.name.to_lowercase().contains(&options.filter.to_lowercase())) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
@@ -75,7 +83,12 @@ pub fn run_file(site: &Site, path: &Path, options: Options<'_>) -> Result<Vec<Re
             Ok(report) => reports.push(report),
             Err(Unready::Test(flaw)) => return Err(problem(Some(flaw.line), flaw.message)),
             Err(Unready::Rules(mut problems)) => {
-                problems.iter_mut().for_each(|it| it.file = site.rules.join(&it.file).to_string_lossy().into());
+                for problem in &mut problems {
+                    // An `init.json` is named from the gateway's folder, and any other file from the rules folder.
+                    let path = Some(site.rules.join(&problem.file)).filter(|path| path.exists());
+                    path.inspect(|path| problem.file = path.to_string_lossy().into());
+                    problem.message = hide_secrets(&problem.message).into_owned();
+                }
                 return Err(problems);
             }
         }

@@ -223,6 +223,16 @@ expect rule joined
 }
 
 #[test]
+#[cfg(feature = "protobuf")]
+fn a_binary_payload_is_decoded_by_its_schema() {
+    let stream = r#"CREATE STREAM s () WITH (DATASOURCE = "in", FORMAT = "protobuf", SCHEMAID = "a.Reading");"#;
+    let folder = gateway(stream, &[to_mqtt("r", "SELECT inner_->n AS n FROM s")]);
+    folder.write("a.proto", r#"syntax = "proto3"; import "b.proto"; message Reading { Inner inner_ = 1; }"#);
+    folder.write("b.proto", r#"syntax = "proto3"; message Inner { int32 n = 1; }"#);
+    passes(&folder, "send stream s base64:CgIIBw==\nexpect mqtt #\n  out/r {\"n\": 7}");
+}
+
+#[test]
 fn variables_and_the_zone_are_a_tests_own() {
     let rules = [to_mqtt("r", "SELECT ${BROOKLET_TEST_UNSET:-1} AS v, format_time(now(), 'HH') AS hour FROM s")];
     let script = "set BROOKLET_TEST_UNSET=2\nzone Asia/Tokyo\nclock 2030-06-01 08:00\nsend mqtt in/a {}\n\

@@ -1,0 +1,58 @@
+//! `brooklet check`.
+
+use std::process::ExitCode;
+
+use super::Failure;
+use super::output::{self, counted};
+use super::site::Place;
+use crate::engine::{Checked, Severity};
+use crate::offline::check::check;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    place: Place,
+    /// Exit with 1 after a warning too
+    #[arg(long)]
+    strict: bool,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+/// Exits with 1 where something is wrong, and with 2 where nothing can be checked.
+pub fn run(arguments: &Arguments) -> ExitCode {
+    match check_place(&arguments.place) {
+        Ok(checked) => {
+            let errors = checked.remarks.iter().filter(|remark| remark.severity == Severity::Error).count();
+            let warnings = checked.remarks.len() - errors;
+            // Whether or not anyone reads the output, the exit code must tell the truth.
+            _ = if arguments.json {
+                output::line(serde_json::json!(checked))
+            } else {
+                print(&checked, errors, warnings)
+            };
+            ExitCode::from(u8::from(errors > 0 || arguments.strict && warnings > 0))
+        }
+        Err(failure) => {
+            output::note(format!("error: {failure}"));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn check_place(place: &Place) -> Result<Checked, Failure> {
+    let site = place.site()?;
+    let checked = check(&site)?;
+    if checked.files == 0 && checked.remarks.is_empty() {
+        return Err(format!("there is no *.sql or *.json file in {}", site.rules.display()).into());
+    }
+    Ok(checked)
+}
+
+fn print(checked: &Checked, errors: usize, warnings: usize) -> Result<(), Failure> {
+    checked.remarks.iter().try_for_each(|remark| output::line(format!("{remark}\n")))?;
+    let (rules, definitions) = (counted(checked.rules, "rule"), counted(checked.definitions, "definition"));
+    let (errors, warnings) = (counted(errors, "error"), counted(warnings, "warning"));
+    output::line(format!("{rules} and {definitions} in {}: {errors}, {warnings}", counted(checked.files, "file")))
+}

@@ -1,0 +1,256 @@
+//! Finds all that is wrong with the rule files, where a load stops at each file's first error.
+//!
+//! Invariant: every definition is judged by the code that a server uses, and one fault is reported
+//! once, not again by each rule that depends on it.
+
+mod place;
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use self::place::{File, Item};
+use super::contents::Contents;
+use super::init::INIT_FILE;
+use super::listing::Listing;
+use super::sync::seeds;
+use super::text::{Syntax, fill_in, read_text};
+use super::{FileProblem, RuleFolder};
+use crate::data::Text;
+use crate::engine::Control;
+use crate::engine::draft::OnConflict;
+use crate::engine::error::Result;
+use crate::engine::rule::RuleDefinition;
+use crate::plan::Catalog;
+use crate::settings::Limits;
+use crate::sql::{self, Statement};
+
+/// Finding a place takes a pass over the file, so later remarks have only a line.
+const MOST_CARETS: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Remark {
+    pub severity: Severity,
+    pub file: Text,
+    pub line: Option<usize>,
+    pub column: Option<usize>,
+    pub message: String,
+    /// The line, and a caret under it.
+    pub excerpt: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Checked {
+    pub files: usize,
+    pub rules: usize,
+    /// Streams, tables, links and dictionaries.
+    pub definitions: usize,
+    pub remarks: Vec<Remark>,
+}
+
+impl Remark {
+    pub fn error(FileProblem { file, line, message }: FileProblem) -> Self {
+        Self { severity: Severity::Error, file, line, column: None, message, excerpt: None }
+    }
+}
+
+impl std::fmt::Display for Remark {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let place: String = self.line.iter().chain(&self.column).map(|number| format!(":{number}")).collect();
+        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
+        write!(f, "{}{place}: {severity}: {}", self.file, self.message)?;
+        self.excerpt.iter().flat_map(|excerpt| excerpt.lines()).try_for_each(|line| write!(f, "\n    {line}"))
+    }
+}
+
+struct Note {
+    remark: Remark,
+    item: Item,
+}
+
+#[derive(Default)]
+struct Checking {
+    notes: Vec<Note>,
+    /// What could not be declared: names, and the texts of whole files.
+    failed: Vec<String>,
+}
+
+impl RuleFolder {
+    /// For an empty engine that is never started. Files are named by their paths.
+    pub async fn check(&self) -> Result<Checked> {
+        let (core, limits, mut checking) = (&self.engine.core, *self.engine.limits(), Checking::default());
+        let Listing { files: mut paths, unreadable } = Listing::of(&self.path);
+        for (folder, error) in unreadable.into_iter().filter(|(folder, _)| folder.exists()) {
+            checking.fail_file(&folder, format!("the folder cannot be listed: {error}"));
+        }
+        let homes = [Some(&core.settings.data), core.conf_keys.presets().folder.as_ref(), Some(&self.path)];
+        let inits: Vec<_> = homes.into_iter().flatten().map(|it| it.join(INIT_FILE)).filter(|it| it.exists()).collect();
+        inits.iter().for_each(|init| paths.extend((!paths.contains(init)).then(|| init.clone())));
+
+        let (mut files, mut good) = (Vec::new(), Vec::new());
+        for path in &paths {
+            let (name, is_init) = (Text::from(path.to_string_lossy()), inits.contains(path));
+            let saved = match read_text(path, limits.document_bytes) {
+                Ok(saved) => saved,
+                Err(message) => {
+                    checking.fail_file(path, message);
+                    continue;
+                }
+            };
+            // eKuiper has no variables, so there this is a dollar sign and a template.
+            let text = if is_init { saved.replace("${{", "$${{") } else { saved.clone() };
+            let (variable, syntax) = (|name: &str| std::env::var(name).ok(), Syntax::of(&name));
+            match Contents::read(&name, &text, &variable, &limits) {
+                Ok(contents) => good.push(contents),
+                Err(problem) => {
+                    checking.failed.push(saved.clone());
+                    checking.add(Severity::Error, problem, Item::Unknown);
+                }
+            }
+            let filled = fill_in(&text, syntax, &variable).map_err(|(offset, _)| offset);
+            files.push(File { name, syntax, saved, filled });
+        }
+        let rules = good.iter().map(|file| file.rules.len()).sum();
+        let definitions = good.iter().map(|file| file.relations.len()).sum();
+        let judged = self.engine.in_turn(move |control| {
+            Box::pin(async move {
+                checking.declare(control, &good).await?;
+                checking.add_rules(control, &good).await.map(|()| checking.notes)
+            })
+        });
+        let mut remarks = Vec::new();
+        for Note { mut remark, item } in judged.await? {
+            let file = files.iter().find(|file| file.name == remark.file).filter(|_| remarks.len() < MOST_CARETS);
+            file.inspect(|file| file.point(&mut remark, &item));
+            remarks.push(remark);
+        }
+        Ok(Checked { files: paths.len(), rules, definitions, remarks })
+    }
+}
+
+impl Checking {
+    fn add(&mut self, severity: Severity, problem: FileProblem, item: Item) {
+        let remark = Remark { severity, ..Remark::error(problem) };
+        let is_about_it = |it: &Note| it.item == item && it.remark.message == remark.message;
+        if !(matches!(item, Item::Relation(_)) && self.notes.iter().any(is_about_it)) {
+            self.notes.push(Note { remark, item });
+        }
+    }
+
+    fn fail_file(&mut self, path: &Path, message: String) {
+        self.add(
+            Severity::Error,
+            FileProblem { file: path.to_string_lossy().into(), line: None, message },
+            Item::Unknown,
+        );
+    }
+
+    async fn declare(&mut self, control: &mut Control, files: &[Contents]) -> Result<()> {
+        let mut all: Vec<_> = files.iter().flat_map(|file| file.relations.iter().map(move |it| (file, it))).collect();
+        // Dictionaries may name tables, and links name both.
+        all.sort_by_key(|(_, (_, new))| (new.relation.link.is_some(), new.relation.is_remote()));
+        let (core, mut draft) = (control.core.clone(), control.draft());
+        let (mut owners, mut schemas): (Vec<_>, Vec<_>) =
+            files.iter().filter_map(|it| Some((it, it.schema.clone()?))).unzip();
+        while let Err((index, error)) = draft.put_schemas(&schemas, OnConflict::Replace) {
+            self.failed.push(schemas.remove(index).0);
+            self.add(Severity::Error, owners.remove(index).whole_problem(error), Item::Unknown);
+        }
+        for (file, (line, new)) in &all {
+            if let Err(error) = draft.put_relation(new.clone(), OnConflict::Replace) {
+                self.failed.push(new.relation.name.to_string());
+                self.add(Severity::Error, file.problem(*line, error), Item::Relation(new.relation.name.clone()));
+            }
+        }
+        let mut rows = Vec::new();
+        for file in files {
+            let is_orphan = |(_, insert, _): &(_, sql::Insert, _)| self.is_lost(&insert.table.text, &draft);
+            match seeds(file, &draft, &core) {
+                Ok(seeds) => rows.extend(seeds),
+                Err(_) if file.inserts.iter().any(is_orphan) => {}
+                Err(problem) => self.add(Severity::Error, problem, Item::Unknown),
+            }
+        }
+        let changes = draft.finish();
+        control.install(changes).await?;
+        for seed in rows {
+            if let Err(error) = core.keyed_table(&seed.table)?.insert_all(&seed.rows) {
+                self.add(Severity::Error, FileProblem { message: error.to_string(), ..seed.place }, Item::Unknown);
+            }
+        }
+        for (file, (line, new)) in all {
+            let name = &new.relation.name;
+            for note in new.relation.notes.iter().cloned().chain(core.dictionary_warnings(name)) {
+                self.add(
+                    Severity::Warning,
+                    file.problem(*line, format!("in `{name}`, {note}")),
+                    Item::Relation(name.clone()),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_rules(&mut self, control: &mut Control, files: &[Contents]) -> Result<()> {
+        let (limits, mut draft) = (control.core.settings.limits, control.draft());
+        let (mut accepted, mut is_whole) = (Vec::new(), self.failed.is_empty());
+        for (file, (line, rule)) in files.iter().flat_map(|file| file.rules.iter().map(move |it| (file, it))) {
+            match draft.put_rule(rule.clone(), file.origin(), OnConflict::Replace) {
+                Ok(new) => accepted.push((file, *line, rule, new.wiring.clone(), new.warnings.clone())),
+                Err(error) => {
+                    is_whole = false;
+                    if !sources_of(rule, &limits).iter().any(|name| self.is_lost(name, &draft)) {
+                        self.add_about_rule(Severity::Error, files, file.problem(*line, error), &rule.id);
+                    }
+                }
+            }
+        }
+        let changes = draft.finish();
+        control.install(changes).await?;
+        let written = control.written();
+        for (file, line, rule, wiring, mut warnings) in accepted {
+            // Otherwise the writer may be among the rules that failed.
+            if is_whole {
+                warnings.extend(control.unwritten(&wiring, &written));
+            }
+            for warning in warnings {
+                self.add_about_rule(Severity::Warning, files, file.problem(line, warning), &rule.id);
+            }
+        }
+        Ok(())
+    }
+
+    /// What a rule finds wrong with a stream is put at the stream, where it must be mended.
+    fn add_about_rule(&mut self, severity: Severity, files: &[Contents], problem: FileProblem, id: &str) {
+        let named = problem.message.strip_prefix("in `").and_then(|rest| rest.split_once("`, ")).map(|it| it.0);
+        let mut relations = files.iter().flat_map(|file| file.relations.iter().map(move |it| (file, it)));
+        match named.and_then(|name| relations.find(|(_, (_, it))| it.relation.name == name)) {
+            Some((file, (line, it))) => {
+                self.add(severity, file.problem(*line, problem.message), Item::Relation(it.relation.name.clone()));
+            }
+            None => self.add(severity, problem, Item::Rule(id.into())),
+        }
+    }
+
+    /// Whether `name` is probably missing only because of an error that has been reported.
+    fn is_lost(&self, name: &str, catalog: &dyn Catalog) -> bool {
+        catalog.relation(name).is_none() && self.failed.iter().any(|text| place::find_word(text, name).is_some())
+    }
+}
+
+fn sources_of(rule: &RuleDefinition, limits: &Limits) -> Vec<Text> {
+    let statements = rule.body().ok().and_then(|body| sql::parse(&body.sql, limits).ok());
+    match statements.as_deref() {
+        Some([sql::Parsed { statement: Statement::Select(select), .. }]) => {
+            select.sources().map(|source| source.name.text.clone()).collect()
+        }
+        _ => Vec::new(),
+    }
+}
