@@ -19,6 +19,7 @@ mod output;
 mod ping;
 mod rows;
 mod rules;
+mod run;
 mod security;
 mod serve;
 mod site;
@@ -57,6 +58,8 @@ enum Command {
     Check(check::Arguments),
     /// Run the *.test files beside the rules, with no server
     Test(test::Arguments),
+    /// Run one query over a file or standard input, with no server
+    Run(run::Arguments),
     /// Print the script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Exit with 0 if the server that this configuration describes answers
@@ -107,6 +110,7 @@ pub fn main() -> ExitCode {
         Command::Serve(flags) => serve::run(&flags),
         Command::Init { folder } => init::run(&folder),
         Command::Check(arguments) => return check::run(&arguments),
+        Command::Run(arguments) => run::run(&arguments),
         Command::Completions { shell } => completions::run(shell),
         Command::Test(arguments) => return test::run(&arguments),
         Command::Ping(flags) => ping::run(&flags),

@@ -27,6 +27,15 @@ pub struct Import {
     /// Also delete the rows that the file does not have
     #[arg(long)]
     replace: bool,
+    #[command(flatten)]
+    saved: Saved,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+/// How a file of rows is written, where it does not show that by itself.
+#[derive(clap::Args)]
+pub struct Saved {
     /// [default: by the file's extension, or else its contents]
     #[arg(long, value_parser = FORMATS)]
     format: Option<String>,
@@ -42,8 +51,22 @@ pub struct Import {
     /// A name such as windows-1251 or gbk [default: UTF-8, UTF-16 or Windows-1252, detected]
     #[arg(long)]
     encoding: Option<String>,
-    #[command(flatten)]
-    remote: Remote,
+}
+
+impl Saved {
+    /// Those that are given, by their names as properties.
+    pub fn settings(&self, file: &Path) -> impl Iterator<Item = (&'static str, &str)> {
+        let Self { format, delimiter, decimal, dates, encoding } = self;
+        let given = [("delimiter", delimiter), ("decimal", decimal), ("dates", dates), ("encoding", encoding)];
+        let all = given.map(|(name, value)| (name, value.as_deref())).into_iter();
+        all.chain([("format", format.as_deref().or(format_of(file)))]).filter_map(|(name, value)| Some((name, value?)))
+    }
+
+    /// Turns the properties that a reader's message recommends into flags.
+    pub fn in_flags(message: impl ToString) -> String {
+        let as_flag = |message: String, name| message.replace(&format!("set `{name}`"), &format!("set `--{name}`"));
+        ["delimiter", "decimal", "dates", "encoding"].into_iter().fold(message.to_string(), as_flag)
+    }
 }
 
 #[derive(clap::Args)]
@@ -75,7 +98,7 @@ fn progress(total: Option<u64>, figures: &str) -> Result<ProgressBar, Failure> {
 }
 
 pub fn import(arguments: &Import) -> Result<(), Failure> {
-    let Import { table, file, replace, format, delimiter, decimal, dates, encoding, remote } = arguments;
+    let Import { table, file, replace, saved, remote } = arguments;
     let cannot_read = |error: io::Error| format!("cannot read {}: {error}", file.display());
     let (source, size): (Box<dyn Read + Send>, _) = if file == Path::new("-") {
         (Box::new(io::stdin()), None)
@@ -86,17 +109,14 @@ pub fn import(arguments: &Import) -> Result<(), Failure> {
         let size = opened.get_ref().metadata().ok().filter(fs::Metadata::is_file).map(|it| it.len());
         (Box::new(opened), size)
     };
-    let settings = [("delimiter", delimiter), ("decimal", decimal), ("dates", dates), ("encoding", encoding)];
-    let parameters = (settings.map(|(name, value)| (name, value.as_deref())).into_iter())
-        .chain([("format", format.as_deref().or(format_of(file))), ("replace", replace.then_some("true"))]);
-    let query: Vec<_> = parameters.filter_map(|(name, value)| Some(format!("{name}={}", escaped(value?)))).collect();
+    let parameters = saved.settings(file).chain(replace.then_some(("replace", "true")));
+    let query: Vec<_> = parameters.map(|(name, value)| format!("{name}={}", escaped(value))).collect();
 
     let (client, bar) = (remote.client()?, progress(size, "{bytes}/{total_bytes}")?.with_message("sending"));
     let call = format!("POST /tables/{}/import?{}", escaped(table), query.join("&"));
     let reply = client.call(&call, upload(source, bar.clone()));
     bar.finish_and_clear();
-    let as_flag = |message: String, (name, _)| message.replace(&format!("set `{name}`"), &format!("set `--{name}`"));
-    let reply = reply.map_err(|failure| settings.into_iter().fold(failure.to_string(), as_flag))?;
+    let reply = reply.map_err(Saved::in_flags)?;
     if remote.json {
         return output::line(reply.text()?);
     }

@@ -7,13 +7,11 @@ use std::sync::Arc;
 
 use super::{Error, Table};
 use crate::data::Text;
-use crate::plan::{Catalog, Plan, PlanError, PlanOptions, Relation, RelationKind, plan_select};
+use crate::plan::{Catalog, Plan, PlanOptions, Relation, RelationKind, plan_select};
 use crate::sql::{self, Parsed, Statement};
 use crate::table::Lookup;
 
 struct Implied {
-    /// A schemaless memory stream, of which each source is a copy.
-    pattern: Relation,
     stream: Text,
     tables: Vec<Table>,
 }
@@ -24,7 +22,7 @@ pub(super) fn compile(text: &str, options: &PlanOptions) -> Result<(Plan, Vec<Ta
         return Err(Error::new("a query is exactly one SELECT, and needs no DDL; run other statements on an Engine"));
     };
     let stream = select.from.name.text.clone();
-    let mut catalog = Implied { pattern: pattern().map_err(Error::new)?, stream, tables: Vec::new() };
+    let mut catalog = Implied { stream, tables: Vec::new() };
     for name in select.sources().map(|source| &source.name.text) {
         if *name != catalog.stream && catalog.table(name).is_none() {
             catalog.tables.push(Table::new(name.clone(), options.limits));
@@ -32,13 +30,6 @@ pub(super) fn compile(text: &str, options: &PlanOptions) -> Result<(Plan, Vec<Ta
     }
     let plan = plan_select(select, &catalog, options).map_err(|error| Error::new(error.located(text)))?;
     Ok((plan, catalog.tables))
-}
-
-fn pattern() -> Result<Relation, PlanError> {
-    match &sql::parse("CREATE STREAM stream ()", &Default::default())?[..] {
-        [Parsed { statement: Statement::Create(create), .. }] => Relation::define(create),
-        _ => unreachable!("the text is one CREATE"),
-    }
 }
 
 impl Implied {
@@ -53,9 +44,7 @@ impl Catalog for Implied {
             Some(_) => RelationKind::LookupTable,
             None => (name == self.stream).then_some(RelationKind::Stream)?,
         };
-        let mut relation = self.pattern.clone();
-        (relation.name, relation.kind) = (name.into(), kind);
-        Some(Arc::new(relation))
+        Some(Arc::new(Relation::implied(name, kind)))
     }
 
     fn names(&self) -> Vec<String> {

@@ -5,6 +5,7 @@
 pub mod check;
 #[cfg(test)]
 mod fixture;
+pub mod replay;
 pub mod test;
 
 use std::path::PathBuf;

@@ -8,7 +8,7 @@ use super::options::Written;
 use super::{DictionarySpec, PlanError, RelationOptions};
 use crate::data::{DataType, Field, Schema, Text, did_you_mean, nearest};
 use crate::expr::{Converter, Strictness, TimeReader};
-use crate::sql::{Create, Object};
+use crate::sql::{self, Create, Object, Parsed, Statement};
 use crate::table::StreamLayout;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +64,15 @@ impl Relation {
         };
         relation.check().map_err(|(option, message)| written.refuse(option, message))?;
         relation.extend(create).map(|()| relation)
+    }
+
+    /// One that has no schema and reads no source, for a query whose names are not declared.
+    pub fn implied(name: &str, kind: RelationKind) -> Self {
+        let pattern = match sql::parse("CREATE STREAM stream ()", &Default::default()).as_deref() {
+            Ok([Parsed { statement: Statement::Create(create), .. }]) => Self::define(create).ok(),
+            _ => None,
+        };
+        Self { name: name.into(), kind, ..pattern.expect("the statement is fixed") }
     }
 
     /// The option at fault, and why.

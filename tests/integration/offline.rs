@@ -1,6 +1,6 @@
 //! The commands that need no server.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -64,4 +64,83 @@ fn the_examples_tests_pass_fail_and_are_updated() {
     edit(&home.join("rules/plant.json"), "FROM sensors", "FROM sensor");
     assert_eq!(brooklet(home, &["test"]).0, 2);
     assert!(!home.join("data").exists());
+}
+
+#[test]
+fn check_exits_by_what_it_finds() {
+    let example = example();
+    let (home, rules) = (example.path(), example.path().join("rules/plant.json"));
+    let clean = "3 rules and 4 definitions in 3 files: 0 errors, 0 warnings\n";
+    assert_eq!(brooklet(home, &["check", "--strict"]), (0, clean.to_owned()));
+
+    edit(&rules, r#""qos": 1"#, r#""qso": 1"#);
+    let (code, said) = brooklet(home, &["check"]);
+    assert!(code == 0 && said.starts_with("rules/plant.json:17:") && said.contains("did you mean `qos`"), "{said}");
+    assert_eq!(brooklet(home, &["check", "--strict"]).0, 1);
+
+    edit(&rules, "FROM sensors", "FROM sensor");
+    let (code, said) = brooklet(home, &["check", "--json"]);
+    let first = &serde_json::from_str::<Json>(&said).unwrap()["remarks"][0];
+    assert_eq!((code, &first["severity"], &first["line"]), (1, &"error".into(), &9.into()));
+    assert_eq!(brooklet(home, &["check", "elsewhere"]).0, 2);
+    assert!(!home.join("data").exists());
+}
+
+#[test]
+fn the_example_loads_however_its_files_were_saved() {
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let forms: [&dyn Fn(&str) -> Vec<u8>; 5] = [
+        &|text| format!("\u{feff}{text}").into(),
+        &|text| text.trim_end().replace('\n', " \r\n").into(),
+        &|text| text.replace('\n', "\r").replace("  ", "\t").into(),
+        &|text| utf16(&format!("\u{feff}{}", text.replace('\n', "\r\n"))),
+        &|text| format!("\n\n{text}\n\n").into(),
+    ];
+    for (number, save) in forms.iter().enumerate() {
+        let example = example();
+        for name in ["rules/plant.sql", "rules/plant.json", "rules/plant.test", "etc/brooklet.toml"] {
+            let path = example.path().join(name);
+            std::fs::write(&path, save(&std::fs::read_to_string(&path).unwrap())).unwrap();
+        }
+        for command in [&["check", "--strict"][..], &["test"]] {
+            let (code, said) = brooklet(example.path(), command);
+            assert_eq!(code, 0, "form {number}: {said}");
+        }
+    }
+}
+
+#[test]
+fn run_joins_standard_input_with_a_file_and_reports_bad_rows() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("sites.csv"), "id;site\r\n007;north\r\n").unwrap();
+    let sql = "SELECT m.site, avg(t) AS t FROM s JOIN m ON s.id = m.id GROUP BY m.site, TumblingWindow(ss, 60)";
+    let rows = "{\"id\":\"007\",\"at\":1,\"t\":1}\noops\n{\"id\":\"007\",\"at\":2,\"t\":2}\n{\"id\":\"007\",\"at\":61,\"t\":5}";
+    let arguments = ["run", sql, "--table", "m=sites.csv", "--time", "at", "--time-unit", "s"];
+    let (code, out, error) = piped(home.path(), &arguments, rows);
+    assert_eq!((code, &*out), (1, "{\"site\":\"north\",\"t\":1.5}\n{\"site\":\"north\",\"t\":5}\n"), "{error}");
+    assert!(error.starts_with("error: standard input, line 2: ") && error.ends_with("1 row failed\n"), "{error}");
+}
+
+#[test]
+fn run_answers_each_line_as_it_comes_and_ends_quietly_once_nobody_reads() {
+    let home = tempfile::tempdir().unwrap();
+    let mut child = command(home.path(), &["run", "SELECT n FROM s"]).spawn().unwrap();
+    let (mut input, mut results) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    for n in 0..3 {
+        input.write_all(format!("{{\"n\":{n}}}\r\n").as_bytes()).unwrap();
+        assert_eq!(results.next().unwrap().unwrap(), format!("{{\"n\":{n}}}"));
+    }
+    drop(results);
+    while input.write_all(b"{\"n\":3}\n").is_ok() {}
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), &*String::from_utf8_lossy(&output.stderr)), (Some(0), ""));
+}
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    let home = tempfile::tempdir().unwrap();
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        let (code, script) = brooklet(home.path(), &["completions", shell]);
+        assert!(code == 0 && script.contains("restore") && script.contains("time-unit"), "{shell}");
+    }
 }

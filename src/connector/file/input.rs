@@ -67,6 +67,12 @@ impl Input {
         Ok(Some(if is_too_long || length > self.longest_line { Line::TooLong } else { Line::Text(line) }))
     }
 
+    /// How many whole lines the buffer holds, up to `most`.
+    pub fn lines_at_hand(&self, most: usize) -> usize {
+        let ends = memchr::memchr_iter(b'\n', &self.buffer[self.start..self.end]);
+        ends.filter(|&at| at > 0 || !self.after_cr).take(most).count()
+    }
+
     /// Passes over lines, and tells how many have been read in all.
     pub fn skip_lines(&mut self, count: u64) -> io::Result<u64> {
         let target = self.lines_read.saturating_add(count);

@@ -21,7 +21,7 @@ mod unsynced;
 mod visit;
 
 pub use csv::{CsvOptions, Spelling, WholeCsv, check_delimiter};
-pub use recording::read_table;
+pub use recording::{Recording, read_table};
 pub use roots::FileRoots;
 pub use sink::sink;
 pub use source::source;

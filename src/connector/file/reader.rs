@@ -119,6 +119,21 @@ impl FileReader {
         Ok(Self { meta, records, bytes_hint: 0, records_read: 0 })
     }
 
+    /// For what can be read only once, such as a pipe. `name` is what errors call it.
+    pub fn over(name: &str, input: Input, file_type: FileType, csv: &CsvOptions) -> io::Result<Self> {
+        let records = match file_type {
+            FileType::Lines => Records::Lines(input),
+            FileType::Csv => Records::Csv(Box::new(CsvReader::new(input, csv.clone())?)),
+            FileType::Json => Records::Elements(Elements::new(input, csv.limits.document_bytes)),
+        };
+        Ok(Self { meta: Arc::new(Meta::File { path: name.into() }), records, bytes_hint: 0, records_read: 0 })
+    }
+
+    /// How many records to cut, up to `most`, so that a line which has come does not wait for another.
+    pub fn records_at_hand(&self, most: usize) -> usize {
+        if let Records::Lines(input) = &self.records { input.lines_at_hand(most).max(1) } else { most }
+    }
+
     /// Passes over records that an earlier run has sent.
     pub fn skip(&mut self, count: u64) -> io::Result<()> {
         while self.records_read < count {

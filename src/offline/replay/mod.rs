@@ -1,0 +1,233 @@
+//! One query over recorded rows.
+//!
+//! Invariant: the results depend on the rows alone, not on how fast they are read. Every row arrives at
+//! the instant of the start, so only the times within the rows move a window on.
+
+mod catalog;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::catalog::Files;
+use self::survey::Survey;
+use crate::connector::file::Recording;
+use crate::data::{Batch, Entry, Envelope, Row, RowError, Text, Timestamp, did_you_mean};
+use crate::plan::{self, Plan, PlanOptions, Query, Relation, RelationKind};
+use crate::sql::{self, AlertKind, Parsed, Select, Statement, WindowKind};
+
+pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub struct Request<'a> {
+    pub sql: &'a str,
+    /// For the name after `FROM`.
+    pub recording: Recording,
+    /// Further streams, for joins by time.
+    pub streams: Vec<(Text, Recording)>,
+    pub tables: Vec<(Text, Vec<Row>)>,
+    /// The column of each stream that has the rows' times, and the pattern that they are written in.
+    pub time: Option<(Text, Option<Text>)>,
+    pub options: PlanOptions,
+}
+
+pub struct Replay {
+    work: Work,
+    streams: Vec<Stream>,
+    now: Timestamp,
+    /// Set where the query goes by time, and the rows have none.
+    lacks_time: bool,
+    /// Those that are known beforehand.
+    pub columns: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+enum Work {
+    /// Gives what a rule would.
+    Rule(Box<Plan>),
+    /// Gives what a query over a table would.
+    Whole(Box<Query>),
+}
+
+struct Stream {
+    name: Text,
+    recording: Recording,
+    /// More than one where it is joined with itself.
+    inputs: Vec<usize>,
+    survey: Survey,
+    has_ended: bool,
+}
+
+impl Replay {
+    pub fn plan(Request { sql, recording, mut streams, tables, time, options }: Request<'_>) -> Result<Self, Failure> {
+        let statements = sql::parse(sql, &options.limits)?;
+        let [Parsed { statement: Statement::Select(select), .. }] = &statements[..] else {
+            return Err("the query must be exactly one SELECT; the names in it need no CREATE".into());
+        };
+        streams.insert(0, (select.from.name.text.clone(), recording));
+        check_names(select, streams.iter().map(|it| &it.0).chain(tables.iter().map(|it| &it.0)).collect())?;
+        // A rule cannot group without a window, so nothing else can be meant.
+        let is_whole = select.window.is_none() && (select.from.is_bounded || !select.group_by.is_empty());
+        if is_whole && (time.is_some() || streams.len() > 1) {
+            return Err("a query over the whole file takes no `--time` or `--stream`; give it a window".into());
+        }
+
+        let mut files = Files::default();
+        for (name, _) in &streams {
+            let mut relation =
+                Relation::implied(name, if is_whole { RelationKind::LookupTable } else { RelationKind::Stream });
+            if let Some((column, pattern)) = time.clone() {
+                (relation.options.timestamp, relation.options.timestamp_format) = (Some(column), pattern);
+            }
+            files.relations.push(Arc::new(relation));
+        }
+        for (name, rows) in tables {
+            files.relations.push(Arc::new(Relation::implied(&name, RelationKind::LookupTable)));
+            files.tables.insert(name, rows.into());
+        }
+        let has_own_time = select.with.iter().any(|option| option.name.text.eq_ignore_ascii_case("TIMESTAMP"));
+        let options = PlanOptions {
+            is_event_time: time.is_some() || has_own_time,
+            // Neither says anything of rows that were recorded at another time.
+            max_future: Duration::from_millis(sql::LONGEST_WINDOW),
+            idle_timeout: Some(Duration::ZERO),
+            ..options
+        };
+        let located = |error: plan::PlanError| error.located(sql);
+        let mut work = match is_whole {
+            true => Work::Whole(Box::new(plan::plan_query(select, &files, &options).map_err(located)?)),
+            false => Work::Rule(Box::new(plan::plan_select(select, &files, &options).map_err(located)?)),
+        };
+
+        let has_unit = select.with.iter().any(|option| option.name.text.eq_ignore_ascii_case("TIMEUNIT"));
+        let counts_millis = options.timestamp_unit == Duration::from_millis(1) && !has_unit;
+        let stream = |(name, recording): (Text, Recording)| {
+            let Work::Rule(plan) = &work else {
+                return Stream { name, recording, inputs: Vec::new(), survey: Survey::default(), has_ended: false };
+            };
+            let inputs: Vec<_> = (0..plan.inputs.len()).filter(|&at| plan.inputs[at].relation.name == name).collect();
+            let first = inputs.first().map(|&at| &plan.inputs[at]);
+            // In a join, a column without a source is sought in every one.
+            let used = first.and_then(|it| it.used_columns.clone()).filter(|_| select.joins.is_empty());
+            let millis = first.and_then(|it| it.relation.options.timestamp.clone()).filter(|_| counts_millis);
+            Stream { name, recording, inputs, survey: Survey::new(used.unwrap_or_default(), millis), has_ended: false }
+        };
+        let streams = streams.into_iter().map(stream).collect();
+        let (mut columns, mut warnings) = (Vec::new(), Vec::new());
+        if let Work::Rule(plan) = &mut work {
+            columns.extend(plan.output_columns.iter().flatten().map(Text::to_string));
+            warnings.append(&mut plan.warnings);
+            let aggregates = plan.pipeline.stages().any(|stage| stage.kind == "aggregate");
+            if select.window.is_none() && (aggregates || select.limit.is_some() || !select.order_by.is_empty()) {
+                let name = &select.from.name.text;
+                warnings.push(format!(
+                    "as in a rule, aggregates, ORDER BY and LIMIT see one row at a time; \
+                     for the whole file, write FROM table({name})"
+                ));
+            }
+        }
+        let lacks_time = !options.is_event_time && goes_by_time(select);
+        Ok(Self { work, streams, now: options.started, lacks_time, columns, warnings })
+    }
+
+    /// Hands over the results and the failed rows as they come. Returns the warnings that only the rows could show.
+    pub fn run(mut self, emit: &mut dyn FnMut(&Batch) -> Result<(), Failure>) -> Result<Vec<String>, Failure> {
+        let (now, mut out) = (self.now, Batch::default());
+        let plan = match self.work {
+            Work::Rule(ref mut plan) => plan,
+            Work::Whole(query) => {
+                return run_whole(*query, &mut self.streams[0].recording, now, emit).map(|()| Vec::new());
+            }
+        };
+        let (pipeline, mut turn) = (&mut plan.pipeline, 0);
+        loop {
+            // The stream that is behind in time is read first, so that a join holds little.
+            let count = self.streams.len();
+            let open = (turn..turn + count).map(|at| at % count).filter(|&at| !self.streams[at].has_ended);
+            let reached = |&at: &usize| self.streams[at].inputs.first().and_then(|&input| pipeline.reached(input));
+            let Some(next) = open.min_by_key(reached) else { break };
+            let stream = &mut self.streams[next];
+            turn = next + 1;
+            let Some(batch) = stream.recording.next_batch(now)? else {
+                stream.has_ended = true;
+                continue;
+            };
+            stream.survey.note(&batch);
+            out.clear();
+            let pushed = stream.inputs.iter().try_for_each(|&input| pipeline.push(input, &batch, now, &mut out));
+            emit(&out)?;
+            pushed?;
+        }
+        out.clear();
+        let flushed = pipeline.on_end(now, &mut out).and_then(|()| pipeline.flush(now, &mut out));
+        emit(&out)?;
+        flushed?;
+
+        let mut warnings: Vec<_> = self.streams.iter().flat_map(|it| it.survey.warnings(&it.name)).collect();
+        let figures = pipeline.stages().flat_map(|stage| stage.figures);
+        let late: u64 = figures.filter(|(name, _)| name.starts_with("late_")).map(|(_, rows)| rows).sum();
+        if late > 0 {
+            warnings.push(format!(
+                "{late} of the rows came too late to count; sort them by time, or give `--late`, such as 1h"
+            ));
+        }
+        if self.lacks_time {
+            let column = self.streams[0].survey.likely_time().unwrap_or("COLUMN");
+            warnings.push(format!(
+                "all rows were taken to come at one instant; to go by their own times, give `--time {column}`"
+            ));
+        }
+        Ok(warnings)
+    }
+}
+
+fn run_whole(
+    mut query: Query,
+    recording: &mut Recording,
+    now: Timestamp,
+    emit: &mut dyn FnMut(&Batch) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let never_waits = |_| Err(RowError::new("a file cannot be waited for"));
+    while let Some(batch) = recording.next_batch(now)? {
+        let (mut rows, mut faults) = (Batch::default(), Batch::default());
+        for entry in batch.entries() {
+            match entry {
+                Entry::Row { event, .. } => rows.push(event),
+                other => faults.push_entry(other),
+            }
+        }
+        emit(&faults)?;
+        if !query.push(&rows, now, never_waits)? {
+            break;
+        }
+    }
+    emit(&Batch::of_rows(&query.finish(now, never_waits)?, Envelope::at(now)))
+}
+
+/// `given` are the names that have files. Each must be used, and no other.
+fn check_names(select: &Select, given: Vec<&Text>) -> Result<(), String> {
+    let used: Vec<_> = select.sources().map(|source| &source.name.text).collect();
+    if let Some((_, name)) = given.iter().enumerate().find(|(at, name)| given[..*at].contains(name)) {
+        return Err(format!("`{name}` is given two files; the name after FROM reads FILE"));
+    }
+    if let Some(name) = used.iter().find(|name| !given.contains(name)) {
+        let hint = did_you_mean(name, given.iter().map(|it| it.as_str()));
+        return Err(format!("`{name}` has no file; give `--table {name}=FILE`, or `--stream {name}=FILE`{hint}"));
+    }
+    given
+        .iter()
+        .find(|name| !used.contains(name))
+        .map_or(Ok(()), |name| Err(format!("the query does not join `{name}`")))
+}
+
+fn goes_by_time(select: &Select) -> bool {
+    let is_timed = |window: &sql::Window| !matches!(window.kind, WindowKind::Count { .. } | WindowKind::State { .. });
+    let waits = |alert: &sql::Alert| match alert.kind {
+        AlertKind::Threshold { raise_after, clear_after, .. } => raise_after.millis.or(clear_after.millis).is_some(),
+        AlertKind::Silence { .. } => true,
+    };
+    select.window.as_ref().is_some_and(is_timed)
+        || select.joins.iter().any(|join| join.within.is_some())
+        || select.alert.as_deref().is_some_and(waits)
+}

@@ -1,0 +1,127 @@
+use std::io::{Cursor, Write};
+use std::time::Duration;
+
+use expect_test::{Expect, expect};
+
+use super::{Failure, Replay, Request};
+use crate::connector::file::{CsvOptions, Recording};
+use crate::data::{Batch, Row, Value};
+use crate::offline::fixture::saved_forms;
+use crate::plan::PlanOptions;
+
+const READINGS: &str = r#"{"id":"a","ts":1000,"t":1}
+{"id":"b","ts":4000,"t":2}
+{"id":"a","ts":12000,"t":3}
+"#;
+const WINDOWS: &str = "SELECT sum(t) AS t, window_end() AS e FROM s GROUP BY TumblingWindow(ss, 10)";
+
+fn recording(bytes: impl Into<Vec<u8>>) -> Recording {
+    let csv = CsvOptions { has_header: true, infers_types: true, ..CsvOptions::default() };
+    Recording::open("in", Box::new(Cursor::new(bytes.into())), None, &csv).unwrap()
+}
+
+fn request(sql: &str, bytes: impl Into<Vec<u8>>) -> Request<'_> {
+    let options = PlanOptions { started: 1_800_000_000_000, ..PlanOptions::default() };
+    Request { sql, recording: recording(bytes), streams: Vec::new(), tables: Vec::new(), time: None, options }
+}
+
+fn timed(sql: &str, bytes: impl Into<Vec<u8>>) -> Request<'_> {
+    Request { time: Some(("ts".into(), None)), ..request(sql, bytes) }
+}
+
+fn transcript(request: Request<'_>) -> String {
+    let mut lines = Vec::new();
+    let run = || -> Result<Vec<String>, Failure> {
+        let mut replay = Replay::plan(request)?;
+        let early = std::mem::take(&mut replay.warnings);
+        let late = replay.run(&mut |batch: &Batch| {
+            lines.extend(batch.faults().iter().map(|fault| format!("failed: {fault}")));
+            lines.extend(batch.events().map(|event| serde_json::json!(event.row.to_json()).to_string()));
+            Ok(())
+        })?;
+        Ok(early.into_iter().chain(late).map(|warning| format!("warning: {warning}")).collect())
+    };
+    let ending = run().unwrap_or_else(|error| vec![format!("error: {error}")]);
+    lines.into_iter().chain(ending).map(|line| line + "\n").collect()
+}
+
+fn check<const N: usize>(requests: [Request<'_>; N], expected: Expect) {
+    expected.assert_eq(&requests.map(transcript).join("--\n"));
+}
+
+#[test]
+fn windows_go_by_the_rows_times_and_the_last_is_flushed() {
+    let unsorted = format!("{READINGS}{{\"ts\":2000,\"t\":10}}");
+    let mut patient = timed(WINDOWS, unsorted.clone());
+    patient.options.late_tolerance = Duration::from_secs(60);
+    check(
+        [
+            timed(WINDOWS, READINGS),
+            request(&format!("{WINDOWS} WITH (TIMESTAMP='ts')"), READINGS),
+            timed(WINDOWS, unsorted),
+            patient,
+            timed(WINDOWS, r#"{"ts": "2099-01-01T00:00:01Z", "t": 1}"#),
+            timed(WINDOWS, r#"{"ts": 1800000000, "t": 1}"#),
+            request("SELECT count(*) AS n FROM s GROUP BY TumblingWindow(ss, 1)", READINGS),
+            timed("SELECT count(*) AS n FROM s GROUP BY SessionWindow(ss, 60, 5)", READINGS),
+        ],
+        expect![[""]],
+    );
+}
+
+#[test]
+fn a_recording_is_read_however_it_was_saved() {
+    let expected = transcript(timed(WINDOWS, READINGS));
+    let rows: Vec<serde_json::Value> = READINGS.lines().map(|line| line.parse().unwrap()).collect();
+    let texts = [
+        READINGS.to_owned(),
+        format!("{:#}", serde_json::json!(rows)),
+        rows.iter().map(|row| format!("{row:#}\n")).collect(),
+        "id,ts,t\na,1000,1\nb,4000,2\n\na,12000,3".to_owned(),
+        "Readings;;\nid;ts;t\na;1000;0,5\nb;4000;2,5\na;12000;3\n;;\n".to_owned(),
+    ];
+    for text in texts {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packed.write_all(text.as_bytes()).unwrap();
+        for (form, bytes) in saved_forms(&text).into_iter().chain([("gzip", packed.finish().unwrap())]) {
+            assert_eq!(transcript(timed(WINDOWS, bytes)), expected, "{form} of {text}");
+        }
+    }
+}
+
+#[test]
+fn tables_and_other_streams_are_joined() {
+    let site =
+        |id: &str, site: &str| Row::from_pairs([("id", Value::Str(id.into())), ("site", Value::Str(site.into()))]);
+    let with_sites =
+        |sql| Request { tables: vec![("m".into(), vec![site("a", "x"), site("a", "y")])], ..request(sql, READINGS) };
+    let doors = "SELECT s.t, d.open FROM s LEFT JOIN d ON s.id = d.id WITHIN 2s";
+    check(
+        [
+            with_sites("SELECT t, m.site FROM s LEFT JOIN m ON s.id = m.id"),
+            with_sites("SELECT m.site, sum(t) AS t FROM s JOIN m ON s.id = m.id GROUP BY m.site"),
+            with_sites("SELECT * FROM s JOIN m ON s.id = m.ID"),
+            with_sites("SELECT * FROM s JOIN n ON s.id = n.id"),
+            with_sites("SELECT * FROM s"),
+            Request { streams: vec![("d".into(), recording("id,ts,open\na,2000,true"))], ..timed(doors, READINGS) },
+        ],
+        expect![[""]],
+    );
+}
+
+#[test]
+fn slips_are_named_and_a_bad_line_fails_alone() {
+    check(
+        [
+            request("SELECT t FROM s", "{\"t\":1\n{\"t\":2}"),
+            request("SELECT * FROM s WHERE tS > 1", READINGS),
+            request("SELECT count(*) AS n FROM s", READINGS),
+            request("SELECT count(*) AS n FROM table(s)", format!("{READINGS}oops")),
+            request("SELECT id FROM table(s) ORDER BY t DESC LIMIT 2", READINGS),
+            request("SELECT t FROM s", ""),
+            request("SELECT t FROM s", "[{\"t\":1},"),
+            request("DROP STREAM s", ""),
+        ],
+        expect![[""]],
+    );
+}
