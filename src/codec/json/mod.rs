@@ -10,8 +10,7 @@ mod tests;
 mod write;
 
 pub(super) use parse::Parser;
-pub(super) use write::RowWriter;
-pub use write::{write_row, write_string, write_value};
+pub use write::{RowWriter, write_row, write_string, write_value};
 
 use crate::data::{RowError, Value};
 use crate::settings::Limits;

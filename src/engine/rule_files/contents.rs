@@ -119,7 +119,7 @@ impl Contents {
         let malformed = |error: serde_json::Error| FileProblem {
             file: file.clone(),
             line: Some(error.line().max(1)),
-            message: format!("not a rule, a list of rules or a ruleset in JSON: {error}"),
+            message: format!("not a rule, a list of rules or a ruleset in JSON{}: {error}", habit_at(text, &error)),
         };
         let (mut lines, whole) = (Lines::new(text), serde_json::from_str::<&RawValue>(text).map_err(malformed)?);
         let rules: Vec<(Option<String>, &RawValue)> = if whole.get().starts_with('[') {
@@ -151,5 +151,17 @@ impl Contents {
         relations.chain(rules).find(|(_, name)| !seen.insert(*name)).map_or(Ok(()), |(line, (kind, name))| {
             Err(self.problem(*line, format!("the {kind} `{name}` is declared twice; rename or remove one")))
         })
+    }
+}
+
+/// Names what people are used to writing, where the parser only says what it expected.
+fn habit_at(text: &str, error: &serde_json::Error) -> &'static str {
+    let line = text.lines().nth(error.line().saturating_sub(1)).filter(|_| error.is_syntax()).unwrap_or_default();
+    match line[line.floor_char_boundary(error.column().saturating_sub(1))..].chars().next() {
+        Some('/' | '#') => " (it has no comments; give the rule a \"description\")",
+        Some('\'' | '“' | '”' | '„') => " (its strings take plain double quotes)",
+        Some('`') => " (remove the code fence)",
+        Some('\u{a0}') => " (that is a no-break space; type a plain one)",
+        _ => "",
     }
 }

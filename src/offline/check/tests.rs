@@ -78,6 +78,9 @@ fn a_broken_file_is_reported_once_and_not_by_its_readers() {
             ("e.sql", "CREATE TABLE k () WITH (TYPE = \"memory\", KEY = \"id\");\nINSERT INTO k (a) VALUES (1);"),
             ("f.test", "test t\nwiat 1s"),
             ("g.json", ""),
+            ("h.json", "// the first rule\n{}"),
+            ("i.json", "{“id”: 1}"),
+            ("j.proto", "message {"),
         ],
         expect![[""]],
     );
