@@ -156,10 +156,10 @@ impl Confined {
         Ok(())
     }
 
-    /// Sends rows into a stream or scan table that does not read MQTT.
+    /// Sends rows into a stream or scan table that reads no topic.
     pub async fn feed(&self, relation: &Relation, batch: Batch) -> Result<()> {
         let Relation { name, kind, options, .. } = relation;
-        if matches!(options.source_type.as_str(), "memory" | QUEUE) {
+        if options.source_type == QUEUE {
             batch.faults().first().map_or(Ok(()), |fault| Err(EngineError::invalid(fault)))?;
             let rows: Vec<_> = batch.events().map(|event| event.row.to_row()).collect();
             return self.engine.publish(relation, &rows).await;

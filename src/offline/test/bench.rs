@@ -47,6 +47,8 @@ pub struct Bench<'a> {
     decoder: Decoder,
     /// Reads every memory topic.
     inbox: Arc<Inbox>,
+    /// The memory topic on which the test has just published. What comes back on it is no output.
+    echoing: Option<String>,
     has_started: bool,
     on_mqtt: Vec<Output>,
     on_memory: Vec<Output>,
@@ -83,8 +85,20 @@ impl<'a> Bench<'a> {
         gateway.engine.topics().add_feed(&TopicFilter::parse("#").map_err(|error| failed(&error))?, &feed);
         let decoding = Decoding::new("json", None, &Schema::default(), &mut Props::default(), &site.limits);
         let decoder = decoding.map_err(|error| failed(&error))?.decoder();
-        let (on_mqtt, on_memory, by_rule, reported) = Default::default();
-        Ok(Self { gateway, folder, spring, decoder, inbox, has_started: false, on_mqtt, on_memory, by_rule, reported })
+        let (echoing, on_mqtt, on_memory, by_rule, reported) = Default::default();
+        Ok(Self {
+            gateway,
+            folder,
+            spring,
+            decoder,
+            inbox,
+            echoing,
+            has_started: false,
+            on_mqtt,
+            on_memory,
+            by_rule,
+            reported,
+        })
     }
 
     /// Returns the outputs that an `expect` asks for.
@@ -155,15 +169,16 @@ impl<'a> Bench<'a> {
         let payload = payload_bytes(written)?;
         match to {
             Inlet::Mqtt(topic) => self.gateway.publish_mqtt(topic, &payload).await?,
-            Inlet::Memory(topic) => {
-                let batch = Batch::of_rows(&self.rows_of(&payload)?, Envelope::default());
-                self.gateway.engine.publish_batch(topic, batch).await?;
-                // No rule has run yet, so this is only the test's own echo.
-                self.take_published();
-            }
+            Inlet::Memory(topic) => self.publish(topic, &payload).await?,
             Inlet::Stream(name) => self.feed(name, &payload).await?,
         }
         self.settle().await
+    }
+
+    async fn publish(&mut self, topic: &str, payload: &[u8]) -> Outcome {
+        let batch = Batch::of_rows(&self.rows_of(payload)?, Envelope::default());
+        self.echoing = Some(topic.to_owned());
+        Ok(self.gateway.engine.publish_batch(topic, batch).await?)
     }
 
     async fn feed(&mut self, name: &str, payload: &[u8]) -> Outcome {
@@ -174,11 +189,7 @@ impl<'a> Bench<'a> {
         }
         match kind {
             "mqtt" => self.gateway.publish_mqtt(topic, payload).await?,
-            "memory" => {
-                let batch = Batch::of_rows(&self.rows_of(payload)?, Envelope::default());
-                self.gateway.engine.publish_batch(topic, batch).await?;
-                self.take_published();
-            }
+            "memory" => self.publish(topic, payload).await?,
             _ => {
                 let batch = self.decode(payload);
                 self.gateway.feed(&relation, batch).await?;
@@ -188,8 +199,12 @@ impl<'a> Bench<'a> {
     }
 
     async fn fill(&mut self, name: &str, rows: Vec<Row>) -> Outcome {
-        match self.gateway.relation(name)?.kind {
-            RelationKind::LookupTable => self.gateway.fill(name, rows).await?,
+        let relation = self.gateway.relation(name)?;
+        match relation.kind {
+            RelationKind::LookupTable => {
+                self.echoing = relation.mutable.as_ref().map(|_| relation.options.datasource.to_string());
+                self.gateway.fill(name, rows).await?;
+            }
             RelationKind::ScanTable => {
                 self.start().await?;
                 let rows: Vec<_> = rows.iter().map(|row| to_json(row.view())).collect();
@@ -197,7 +212,6 @@ impl<'a> Bench<'a> {
             }
             RelationKind::Stream => return Err(format!("`{name}` is a stream; use `send stream {name}`").into()),
         }
-        self.take_published();
         self.settle().await
     }
 
@@ -230,7 +244,8 @@ impl<'a> Bench<'a> {
             self.by_rule.entry(sent.rule.to_string()).or_default().push(output(format!("{}{place}", sent.sink_type)));
             self.on_mqtt.extend((sent.sink_type == "mqtt").then(|| output(sent.destination.clone())));
         }
-        let mut published = self.take_published();
+        let (mut published, echoing) = (self.take_published(), self.echoing.take());
+        published.retain(|(_, output)| Some(label_of(output)) != echoing.as_deref());
         published.sort_by(|a, b| (a.0, label_of(&a.1)).cmp(&(b.0, label_of(&b.1))));
         self.on_memory.extend(published.into_iter().map(|(_, output)| output));
         if self.inbox.dropped() > 0 || self.on_memory.len() > MOST_ROWS { Err(too_much.into()) } else { Ok(()) }

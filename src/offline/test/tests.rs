@@ -233,6 +233,13 @@ fn a_binary_payload_is_decoded_by_its_schema() {
 }
 
 #[test]
+fn what_rules_make_of_a_filled_table_is_output_and_its_own_rows_are_not() {
+    let stream = "CREATE MUTABLE STREAM m (id int64, v int64) PRIMARY KEY (id);";
+    let folder = gateway(stream, &[rule("r", "SELECT v FROM m", "memory", json!({"topic": "seen"}))]);
+    passes(&folder, "wait 1s\ntable m\n  {\"id\": 1, \"v\": 2}\nexpect memory #\n  seen {\"v\": 2}");
+}
+
+#[test]
 fn variables_and_the_zone_are_a_tests_own() {
     let rules = [to_mqtt("r", "SELECT ${BROOKLET_TEST_UNSET:-1} AS v, format_time(now(), 'HH') AS hour FROM s")];
     let script = "set BROOKLET_TEST_UNSET=2\nzone Asia/Tokyo\nclock 2030-06-01 08:00\nsend mqtt in/a {}\n\
