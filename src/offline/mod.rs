@@ -35,7 +35,7 @@ pub struct Site {
 impl Site {
     pub async fn engine_for_checking(&self) -> crate::engine::Result<crate::engine::Engine> {
         let home = crate::connector::mqtt::Home::Outside(self.broker.clone());
-        crate::engine::sandbox::Confined::for_checking(self.settings(Clock::Wall), home).await
+        crate::engine::sandbox::Confined::for_checking(self.presets.clone(), self.settings(Clock::Wall), home).await
     }
 
     fn settings(&self, clock: Clock) -> Settings {

@@ -124,6 +124,7 @@ fn usual_site(out: &Path, file_roots: &[PathBuf]) -> Site {
         zone: jiff::tz::TimeZone::UTC,
         broker: USUAL_ADDRESS.to_string(),
         has_own_broker: false,
+        presets: Default::default(),
     }
 }
 
