@@ -42,7 +42,7 @@ async fn pour(mut backup: Backup, pieces: mpsc::Sender<Vec<u8>>) -> Option<Infal
 
 struct Pieces(mpsc::Receiver<Vec<u8>>);
 
-impl futures_core::Stream for Pieces {
+impl futures_util::Stream for Pieces {
     type Item = Result<Vec<u8>, Infallible>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {

@@ -1,7 +1,5 @@
 //! `PATCH /configs`: the settings that can change while the server runs, until it stops.
 
-use std::sync::Arc;
-
 use axum::Extension;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -13,14 +11,7 @@ use super::Api;
 use super::reply::{JsonBody, Refusal, Reply};
 use super::routes::Routes;
 use crate::engine::EngineError;
-use crate::settings::{Props, SettingError, level_name, time_zone};
-
-/// Sets the level of the process's log. Whoever owns that log adds this to the router, as an extension.
-#[derive(Clone)]
-pub struct LogControl {
-    pub configured: LevelFilter,
-    pub set: Arc<dyn Fn(LevelFilter) + Send + Sync>,
-}
+use crate::settings::{LogControl, Props, SettingError, level_name, time_zone};
 
 pub fn routes() -> Routes {
     Routes::default().write("PATCH /configs", "Change the log level or the time zone, until the server stops", change)

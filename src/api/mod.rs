@@ -33,7 +33,6 @@ use std::time::Instant;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 pub use backup::TICKET_HEADER;
-pub use configs::LogControl;
 pub use guard::Guard;
 use reply::Refusal;
 use routes::Routes;

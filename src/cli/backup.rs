@@ -7,10 +7,9 @@ use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::Failure;
-use super::client::{Refused, Remote};
 use super::config::{Config, Flags};
-use crate::api::TICKET_HEADER;
-use crate::store::{self, BackupError, Contents, Store, StoreError, Ticket};
+use super::remote;
+use crate::store::{self, BackupError, Contents, Store, StoreError};
 
 const STANDARD_STREAM: &str = "-";
 
@@ -33,7 +32,7 @@ pub fn backup(Arguments { archive, flags }: &Arguments) -> Result<(), Failure> {
     }
     let source: Box<dyn Read> = match Store::backup_folder(&config.data) {
         Ok(backup) => Box::new(backup.into_reader()),
-        Err(BackupError::Store(StoreError::InUse { .. })) => Box::new(ask_server(&config)?),
+        Err(BackupError::Store(StoreError::InUse { .. })) => remote::backup(&config)?,
         Err(error) => return Err(error.into()),
     };
     let Contents { files, bytes } = if is_piped { copy(source, io::stdout().lock())? } else { save(source, archive)? };
@@ -51,22 +50,6 @@ pub fn restore(Arguments { archive, flags }: &Arguments) -> Result<(), Failure> 
     let Contents { files, bytes } = store::restore(BufReader::new(source), &data)?;
     eprintln!("restored {files} files ({bytes} bytes) into {}", data.display());
     Ok(())
-}
-
-/// The body of the answer of the server that has the data folder open.
-fn ask_server(config: &Config) -> Result<impl Read + use<>, Failure> {
-    let ticket = Ticket::new(&config.data)?;
-    let client = Remote::default().local_client(config)?.with_header(TICKET_HEADER, &ticket.code)?;
-    client.call("POST /backup", ()).map_err(|failure| {
-        let data = config.data.display();
-        let what = match failure.downcast_ref::<Refused>().map(|refused| refused.status.as_u16()) {
-            Some(400 | 401 | 503) => return format!("the server gives no backup: {failure}").into(),
-            Some(_) => format!("the server at {} is not the one ({failure})", config.http),
-            None => failure.to_string(),
-        };
-        format!("{data} is in use, and {what}; give `--http` the address of the server that uses it, or stop that")
-            .into()
-    })
 }
 
 fn save(source: impl Read, archive: &Path) -> Result<Contents, Failure> {

@@ -23,7 +23,7 @@ use crate::broker::BrokerConfig;
 use crate::connector::mqtt::check_server;
 use crate::data::nearest;
 use crate::engine::read_text;
-use crate::settings::{Limits, time_zone};
+use crate::settings::{Limits, SettingError, time_zone};
 
 const DEFAULT_FILE: &str = "etc/brooklet.toml";
 /// The addresses that nobody chose: our own, and those that the image sets. eKuiper's settings may replace them.
@@ -53,6 +53,22 @@ const SETTINGS: &[&str] = &[
     "push_tls",
 ];
 
+/// A build without the cargo feature `server` refuses these.
+const SERVER_SETTINGS: &[&str] = &[
+    "http",
+    "http_hosts",
+    "push_listen",
+    "api_tokens",
+    "jwt_keys",
+    "http_tls",
+    "push_tls",
+    "limits.watchers",
+    "limits.http_connections",
+    "limits.http_header_seconds",
+    "limits.http_idle_seconds",
+];
+const LACKS_SERVER: bool = !cfg!(feature = "server");
+
 /// By the last part of their names.
 const LISTS: &[&str] = &["http_hosts", "file_roots", "allow_anonymous", "refused_filters", "publish", "subscribe"];
 
@@ -75,11 +91,11 @@ pub struct Flags {
     #[serde(skip)]
     config: Option<PathBuf>,
     /// The address of the REST interface [default: 127.0.0.1:9081]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", hide = LACKS_SERVER)]
     #[serde(skip_serializing_if = "Option::is_none")]
     http: Option<String>,
     /// The address for httppush and websocket paths, open while a rule has one [default: 127.0.0.1:10081]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", hide = LACKS_SERVER)]
     #[serde(skip_serializing_if = "Option::is_none")]
     push_listen: Option<String>,
     /// The address of the built-in MQTT broker [default: 127.0.0.1:1883]
@@ -162,7 +178,11 @@ impl Config {
         };
         let text = path.as_deref().map(read).transpose()?.unwrap_or_default();
         let etc = path.as_deref().unwrap_or(&usual).parent().unwrap_or(".".as_ref());
-        let inherited = Inherited::read(etc, &environment())?;
+        let mut inherited = Inherited::read(etc, &environment())?;
+        if LACKS_SERVER && [&inherited.rest, &inherited.push].iter().any(|it| it.is_chosen()) {
+            let lacking = SettingError::lacking("the HTTP server", "server");
+            inherited.warnings.push(format!("eKuiper's HTTP addresses have no effect: {lacking}"));
+        }
         let theirs = inherited.settings.iter().fold(Figment::new(), |all, (key, it)| all.merge((key, it)));
         let layers = [
             ("eKuiper's configuration".to_owned(), theirs),
@@ -174,6 +194,10 @@ impl Config {
         let (mut merged, mut choice) = (Figment::new(), (None, None));
         for (place, layer) in layers {
             let alone: Self = layer.extract().map_err(|error| explain(&error, &place))?;
+            if LACKS_SERVER && let Some(setting) = server_setting(&layer, &alone) {
+                let lacking = SettingError::lacking("the HTTP server", "server");
+                return Err(format!("{place}: {setting} can have no effect: {lacking}, or remove the setting").into());
+            }
             match (alone.mqtt_listen.filter(|it| !it.is_empty()), alone.broker.filter(|it| !it.is_empty())) {
                 // An image sets the listener's variable, and its user adds the broker's.
                 (Some(_), broker @ Some(_)) if place.contains(PREFIX) => choice = (None, broker),
@@ -224,6 +248,12 @@ impl Config {
     pub fn zone(&self) -> Result<TimeZone, Failure> {
         Ok(time_zone(self.timezone.as_deref().unwrap_or_default())?)
     }
+}
+
+fn server_setting(layer: &Figment, alone: &Config) -> Option<String> {
+    let waiver = alone.allow_anonymous.iter().any(|it| *it != Listener::Mqtt);
+    let named = SERVER_SETTINGS.iter().find(|name| layer.contains(name)).map(|name| format!("`{name}`"));
+    named.or(waiver.then(|| "`allow_anonymous` for http or push".to_owned()))
 }
 
 /// Each is read as its setting needs, not as it looks: `2024` may name a folder. An empty one is

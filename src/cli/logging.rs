@@ -15,8 +15,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
-use crate::api::LogControl;
 use crate::secrets::{hide_secrets, hide_value};
+use crate::settings::LogControl;
 
 const LOG_SINK: &str = "brooklet::connector::log";
 

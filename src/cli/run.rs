@@ -11,7 +11,7 @@ use super::Failure;
 use super::config::{Config, Flags};
 use super::output::{self, counted};
 use super::rows::Rolling;
-use super::transfer::Saved;
+use super::saved::Saved;
 use crate::codec::json::RowWriter;
 use crate::connector::file::{CsvOptions, Recording, Spelling, TableFormat, check_delimiter, read_table};
 use crate::data::{Batch, RowError, Schema, Text, now};

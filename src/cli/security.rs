@@ -4,19 +4,12 @@
 //! `allow_anonymous`.
 
 use std::net::SocketAddr;
-use std::path::Path;
 
 use serde::Deserialize;
 
 use super::Failure;
 use super::config::{Config, socket_address};
-use crate::access::{Credentials, JwtKeys};
-use crate::api::{Guard, push_guard};
-use crate::connector::web::Listening;
-use crate::engine::read_text;
 use crate::net::{ClientCertificates, Pem, ServerTls};
-
-const LARGEST_KEY_FILE: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,7 +25,7 @@ pub enum Listener {
 pub struct HttpTls {
     cert: Option<String>,
     key: Option<String>,
-    client_ca: Option<String>,
+    pub client_ca: Option<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Deserialize)]
@@ -45,76 +38,29 @@ pub struct MqttTls {
     client_cert_optional: bool,
 }
 
-pub struct Security {
-    pub guard: Guard,
-    pub http_tls: Option<ServerTls>,
-    pub mqtt_tls: Option<(SocketAddr, ServerTls)>,
-    pub push: Listening,
-}
-
-impl Security {
-    /// Reads the files that the settings name.
-    pub fn new(config: &Config) -> Result<Self, Failure> {
-        let credentials = Credentials {
-            tokens: config.api_tokens.clone(),
-            jwt_keys: config.jwt_keys.as_deref().map(jwt_keys).transpose()?.unwrap_or_default(),
-            needs_certificate: config.http_tls.client_ca.is_some(),
-        };
-        if let Some((first, second)) = credentials.twins() {
-            return Err(format!("`api_tokens.{first}` and `api_tokens.{second}` are the same token; keep one").into());
-        }
-        check_users(config)?;
-        let (http_tls, mqtt_tls) = (config.http_tls.load("http_tls")?, config.mqtt_tls.load()?);
-
-        let has_users = !config.mqtt.users.is_empty();
-        let http = Door { listener: Listener::Http, config, asks: credentials.are_asked_for() };
-        let address = socket_address(&config.http, "http")?;
-        http.check(address, http_tls.is_some(), false)?;
-        let mqtt = Door { listener: Listener::Mqtt, config, asks: has_users };
-        if let Some(address) = &config.mqtt_listen {
-            mqtt.check(socket_address(address, "mqtt_listen")?, false, false)?;
-        }
-        if let Some((address, _)) = &mqtt_tls {
-            mqtt.check(*address, true, config.mqtt_tls.client_ca.is_some())?;
-        }
-        let push = push_listener(config, &credentials)?;
-        Ok(Self { guard: guard(config, address, credentials), http_tls, mqtt_tls, push })
+/// Checks the broker's listeners, and gives the one with TLS. It reads the files that the settings name.
+pub fn secure_broker(config: &Config) -> Result<Option<(SocketAddr, ServerTls)>, Failure> {
+    check_users(config)?;
+    let tls = config.mqtt_tls.load()?;
+    let door = Door { listener: Listener::Mqtt, config, asks: !config.mqtt.users.is_empty() };
+    if let Some(address) = &config.mqtt_listen {
+        door.check(socket_address(address, "mqtt_listen")?, false, false)?;
     }
-}
-
-fn guard(config: &Config, address: SocketAddr, credentials: Credentials) -> Guard {
-    Guard {
-        is_on_loopback: address.ip().is_loopback(),
-        hosts: config.http_hosts.clone().into(),
-        credentials: credentials.into(),
+    if let Some((address, _)) = &tls {
+        door.check(*address, true, config.mqtt_tls.client_ca.is_some())?;
     }
+    Ok(tls)
 }
 
-/// It opens only for a rule that needs it, so a lack of credentials is that rule's failure and not the server's.
-fn push_listener(config: &Config, of_rest: &Credentials) -> Result<Listening, Failure> {
-    let (address, tls) = (socket_address(&config.push_listen, "push_listen")?, config.push_tls.load("push_tls")?);
-    let credentials = match config.push_tls.client_ca {
-        Some(_) => Credentials { needs_certificate: true, ..Credentials::default() },
-        None if config.allow_anonymous.contains(&Listener::Push) => Credentials::default(),
-        None => Credentials { needs_certificate: false, ..of_rest.clone() },
-    };
-    let checked = Door { listener: Listener::Push, config, asks: credentials.are_asked_for() }.check(
-        address,
-        tls.is_some(),
-        false,
-    );
-    Ok(Listening { address, tls, guard: checked.map(|()| push_guard(guard(config, address, credentials))) })
-}
-
-struct Door<'a> {
-    listener: Listener,
-    config: &'a Config,
+pub struct Door<'a> {
+    pub listener: Listener,
+    pub config: &'a Config,
     /// Whether it asks every caller for credentials.
-    asks: bool,
+    pub asks: bool,
 }
 
 impl Door<'_> {
-    fn check(&self, address: SocketAddr, has_tls: bool, needs_certificate: bool) -> Result<(), String> {
+    pub fn check(&self, address: SocketAddr, has_tls: bool, needs_certificate: bool) -> Result<(), String> {
         let (name, what, command) = match self.listener {
             Listener::Http => ("http", "the REST interface", "brooklet token NAME"),
             Listener::Mqtt => ("mqtt", "the MQTT broker", "brooklet user NAME"),
@@ -173,7 +119,7 @@ impl HttpTls {
         self.cert.is_some().then(|| file("http_tls", "cert", &self.cert)).transpose()
     }
 
-    fn load(&self, section: &str) -> Result<Option<ServerTls>, Failure> {
+    pub fn load(&self, section: &str) -> Result<Option<ServerTls>, Failure> {
         if *self == Self::default() {
             return Ok(None);
         }
@@ -201,25 +147,5 @@ impl MqttTls {
         };
         let tls = ServerTls::new(file("mqtt_tls", "cert", &self.cert)?, file("mqtt_tls", "key", &self.key)?, clients)?;
         Ok(Some((socket_address(listen, "mqtt_tls.listen")?, tls)))
-    }
-}
-
-/// eKuiper's folder often holds private keys and notes as well.
-fn jwt_keys(folder: &Path) -> Result<JwtKeys, String> {
-    let failure = |cause: &dyn std::fmt::Display| format!("`jwt_keys` ({}): {cause}", folder.display());
-    let mut keys = JwtKeys::default();
-    for entry in std::fs::read_dir(folder).map_err(|error| failure(&error))? {
-        let entry = entry.map_err(|error| failure(&error))?;
-        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-        if !name.starts_with('.')
-            && let Err(cause) = read_text(&path, LARGEST_KEY_FILE).and_then(|pem| Ok(keys.add(name, &pem)?))
-        {
-            tracing::warn!("{} is not used for JWTs: {cause}", path.display());
-        }
-    }
-    if keys.is_empty() {
-        Err(failure(&"it holds no RSA public key; add one, named as the tokens' `iss`"))
-    } else {
-        Ok(keys)
     }
 }

@@ -9,16 +9,16 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::Failure;
-use super::config::{Config, Flags, mistyped_variables, socket_address};
+use super::config::{Config, Flags, mistyped_variables};
 use super::home::{self, Choice};
 use super::logging;
-use super::security::Security;
-use crate::api;
+use super::rest::Rest;
+use super::security::secure_broker;
 use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::connector::mqtt::Home;
 use crate::engine::{Engine, RuleFolder, Settings};
-use crate::net;
+use crate::settings::LogControl;
 use crate::store::Store;
 
 /// How long requests in progress may take once the rules have stopped.
@@ -34,15 +34,11 @@ pub fn run(flags: &Flags) -> Result<(), Failure> {
     outcome
 }
 
-async fn serve(config: Config, log: api::LogControl) -> Result<(), Failure> {
+async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
     let stop_signal = stop_signal()?;
-    let (zone, address) = (config.zone()?, socket_address(&config.http, "http")?);
-    let Security { guard, http_tls, mqtt_tls, push } = Security::new(&config)?;
+    let (zone, rest, mqtt_tls) = (config.zone()?, Rest::new(&config, log)?, secure_broker(&config)?);
     let store = Store::open(&config.data)?;
-    let cannot_listen = |error| {
-        format!("the REST interface cannot listen on {address}: {error}; free the port, or give `--http` another")
-    };
-    let socket = home::bind(address).map_err(cannot_listen)?;
+    let (push, rest) = (rest.push.clone(), rest.bind()?);
     let cannot_listen_tls =
         |error| format!("the MQTT broker cannot listen on `mqtt_tls.listen`: {error}; free the port, or give another");
     let mqtt_tls = mqtt_tls.map(|(address, tls)| home::bind(address).map(|socket| (socket, tls)));
@@ -63,7 +59,7 @@ async fn serve(config: Config, log: api::LogControl) -> Result<(), Failure> {
         data: config.data.clone(),
         file_roots,
         processors: Default::default(),
-        push: Some(push),
+        push,
     };
     let engine = Engine::open_with(config.inherited.presets.clone(), settings, store.clone(), home).await?;
     let folder = RuleFolder::new(&engine, &config.rules);
@@ -86,15 +82,7 @@ async fn serve(config: Config, log: api::LogControl) -> Result<(), Failure> {
             }
         }
         let _watching = JoinSet::from_iter([folder.clone().watch()]);
-        let listener = home::listen(socket).map_err(cannot_listen)?;
-        tracing::info!(
-            rules = engine.rule_summaries().len(),
-            "the REST interface is at {}://{}",
-            if http_tls.is_some() { "https" } else { "http" },
-            listener.local_addr()?
-        );
-        let router = api::router(engine.clone(), Some(folder), broker.clone(), guard).layer(axum::Extension(log));
-        let http = tokio::spawn(net::http::serve(listener, router, http_tls, config.limits, stopping.clone()));
+        let http = rest.serve(&engine, folder, broker.clone(), stopping.clone())?;
         stop_signal.await;
         Ok::<_, Failure>(http)
     };

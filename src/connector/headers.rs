@@ -2,7 +2,7 @@
 //!
 //! Invariant: no message from here quotes a value, which may be a secret.
 
-use axum::http::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde_json::Value as Json;
 
 use crate::settings::{Props, SettingError};

@@ -6,6 +6,7 @@ mod bookmark;
 mod database;
 mod document;
 pub mod file;
+#[cfg(any(feature = "http", feature = "server"))]
 mod headers;
 #[cfg(feature = "http")]
 pub mod http;
@@ -24,6 +25,7 @@ pub mod simulator;
 mod sink;
 mod source;
 mod tls;
+#[cfg_attr(not(feature = "server"), path = "web/absent.rs")]
 pub mod web;
 
 pub use link::{Link, LinkState, LinkStatus};
@@ -48,10 +50,7 @@ macro_rules! with_feature {
         #[cfg(feature = $feature)]
         let built = $call;
         #[cfg(not(feature = $feature))]
-        let built = Err($crate::settings::SettingError(format!(
-            "this build lacks {}; build with the cargo feature `{}`",
-            $kind, $feature
-        )));
+        let built = Err($crate::settings::SettingError::lacking($kind, $feature));
         built
     }};
 }

@@ -2,10 +2,12 @@
 //!
 //! Invariant: a peer cannot hold a connection by doing nothing, unless it is the server's turn to speak.
 
+#[cfg(feature = "server")]
 pub mod http;
 mod pem;
+#[cfg(feature = "server")]
 mod stalls;
-#[cfg(test)]
+#[cfg(all(test, feature = "server"))]
 mod tests;
 mod tls;
 

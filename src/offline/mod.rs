@@ -46,8 +46,7 @@ impl Site {
             data: self.data.clone(),
             file_roots: self.file_roots.clone(),
             processors: Default::default(),
-            // Rules that serve a path are refused where there could be no listener at all.
-            push: Some(Listening { address: ([127, 0, 0, 1], 0).into(), tls: None, guard: Err("offline".to_owned()) }),
+            push: Some(Listening::closed()),
         }
     }
 }

@@ -2,11 +2,13 @@
 
 mod duration;
 mod limits;
+mod log;
 mod props;
 mod yaml;
 
 pub use duration::parse_duration;
 pub use limits::Limits;
+pub use log::{LogControl, level_name};
 pub use props::{FromProp, Props, SettingError, choose};
 pub use yaml::{parse_yaml, write_yaml};
 
@@ -18,15 +20,6 @@ pub fn time_zone(name: &str) -> Result<jiff::tz::TimeZone, SettingError> {
     }
     TimeZone::get(name)
         .map_err(|_| SettingError(format!("`timezone` {name:?} is unknown; use a name such as Europe/Oslo")))
-}
-
-/// Our name for one of eKuiper's log levels.
-pub fn level_name(level: &str) -> String {
-    match level.to_lowercase().as_str() {
-        "fatal" | "panic" => "error".to_owned(),
-        "warning" => "warn".to_owned(),
-        other => other.to_owned(),
-    }
 }
 
 /// What `props` in SQL and `prop` in a template read. No other variable of the environment is open to rules.

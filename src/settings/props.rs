@@ -16,6 +16,13 @@ use crate::secrets::hide_value;
 #[error("{0}")]
 pub struct SettingError(pub String);
 
+impl SettingError {
+    /// The refusal of what a cargo feature would bring.
+    pub fn lacking(what: impl std::fmt::Display, feature: &str) -> Self {
+        Self(format!("this build lacks {what}; build with the cargo feature `{feature}`"))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Props {
     unread: Vec<(String, Json)>,

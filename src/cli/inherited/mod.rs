@@ -120,6 +120,10 @@ pub struct Bound {
 }
 
 impl Bound {
+    pub fn is_chosen(&self) -> bool {
+        self.ip.is_some() || self.port.is_some()
+    }
+
     /// `usual` is what the address would be otherwise.
     pub fn address(&self, usual: &str) -> String {
         let (host, port) = usual.rsplit_once(':').unwrap_or((usual, ""));

@@ -9,12 +9,13 @@ pub enum Compiled {}
 #[derive(Clone, Debug)]
 pub enum MessageType {}
 
+/// Not an empty enum, which would have the code that makes one reported as unreachable.
 #[derive(Debug)]
-pub enum MessageReader {}
+pub struct MessageReader(MessageType);
 
 impl Compiled {
     pub fn new(_name: &str, _schemas: &Schemas) -> Result<Self, SettingError> {
-        Err(SettingError("this build lacks protobuf; build with the cargo feature `protobuf`".to_owned()))
+        Err(SettingError::lacking("protobuf", "protobuf"))
     }
 
     pub fn schemas(&self) -> Vec<String> {
@@ -38,6 +39,6 @@ impl MessageType {
 
 impl MessageReader {
     pub fn read(&mut self, _payload: &[u8], _envelope: Envelope<'_>, _out: &mut Batch) -> Result<(), String> {
-        match *self {}
+        match self.0 {}
     }
 }

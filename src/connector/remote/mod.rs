@@ -2,7 +2,7 @@
 
 #![cfg_attr(not(all(feature = "databases", feature = "redis")), allow(unused))]
 
-#[cfg(all(test, feature = "databases", feature = "redis", feature = "http"))]
+#[cfg(all(test, feature = "databases", feature = "redis", feature = "http", feature = "server"))]
 mod tests;
 
 use std::sync::Arc;

@@ -37,6 +37,13 @@ pub struct Listening {
     pub guard: Result<Arc<dyn Fn(Router) -> Router + Send + Sync>, String>,
 }
 
+impl Listening {
+    /// For checks and tests, where rules that serve a path must be taken, and no port may open.
+    pub fn closed() -> Self {
+        Self { address: ([127, 0, 0, 1], 0).into(), tls: None, guard: Err("offline".to_owned()) }
+    }
+}
+
 pub(super) fn decoded(path: &str) -> Cow<'_, str> {
     percent_encoding::percent_decode_str(path).decode_utf8_lossy()
 }

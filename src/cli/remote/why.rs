@@ -4,9 +4,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::Failure;
 use super::client::{Remote, escaped};
-use super::output::{self, harmless};
+use crate::cli::Failure;
+use crate::cli::output::{self, harmless};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -9,7 +9,7 @@ use super::client::Remote;
 use super::kuiper::with_client;
 use super::rules::{confirm, read_document};
 use super::transfer::save;
-use super::{Failure, output};
+use crate::cli::{Failure, output};
 use crate::secrets::HIDDEN;
 
 /// Users write a space for the dash. [`is_meant`] tells these from the import and export of a table.

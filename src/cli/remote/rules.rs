@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value as Json, json};
 
-use super::Failure;
 use super::client::{Client, Remote, escaped};
-use super::output::{self, Members, cell};
+use crate::cli::Failure;
+use crate::cli::output::{self, Members, cell};
 use crate::engine::{read_text, read_text_from};
 use crate::settings::Limits;
 

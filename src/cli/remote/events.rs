@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader};
 use serde::Deserialize;
 
 use super::client::Reply;
-use super::{Failure, output};
+use crate::cli::{Failure, output};
 
 /// What the server has to say besides rows.
 #[derive(Default, Deserialize)]

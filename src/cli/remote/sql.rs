@@ -9,12 +9,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
 
-use super::Failure;
 use super::client::{Client, Interrupted, Remote};
 use super::events::Events;
-use super::output::{self, ClosedPipe, Members};
-use super::rows::{Rolling, print_table};
 use super::rules::read_document;
+use crate::cli::Failure;
+use crate::cli::output::{self, ClosedPipe, Members};
+use crate::cli::rows::{Rolling, print_table};
 use crate::settings::Limits;
 use crate::sql::{self, Parsed, Statement};
 

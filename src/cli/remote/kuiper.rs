@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value as Json, json};
 
 use super::client::{Client, Remote, escaped};
-use super::output::{self, Members, cell};
+use super::definitions;
 use super::rules::{confirm, read_document};
 use super::sql::{self, Terminator};
-use super::{Failure, definitions};
+use crate::cli::Failure;
+use crate::cli::output::{self, Members, cell};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {

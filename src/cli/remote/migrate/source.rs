@@ -8,7 +8,7 @@ use serde_json::{Map, Value as Json};
 use super::differences::nodes;
 use super::files::parsed;
 use crate::cli::Failure;
-use crate::cli::client::{Client, Refused, Remote, escaped};
+use crate::cli::remote::client::{Client, Refused, Remote, escaped};
 use crate::engine::{ConfKind, DataBundle, Part, read_text};
 use crate::settings::Limits;
 

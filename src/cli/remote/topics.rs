@@ -10,10 +10,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
 
-use super::Failure;
 use super::client::{Remote, escaped};
 use super::events::Events;
-use super::output::{self, cell, harmless};
+use crate::cli::Failure;
+use crate::cli::output::{self, cell, harmless};
 use crate::settings::Limits;
 
 /// The lines of standard input that are at hand go in one request, up to about this much.

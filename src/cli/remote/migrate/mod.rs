@@ -13,7 +13,7 @@ mod variables;
 use std::path::{Path, PathBuf};
 
 use super::client::Remote;
-use super::{Failure, output};
+use crate::cli::{Failure, output};
 use crate::engine::DataBundle;
 
 #[derive(clap::Args)]

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Failure;
 use super::client::Remote;
-use super::config::{Config, Flags};
+use crate::cli::Failure;
+use crate::cli::config::{Config, Flags};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 

@@ -26,8 +26,8 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::config::{Config, Flags, socket_address};
-use super::{Failure, output};
+use crate::cli::config::{Config, Flags, socket_address};
+use crate::cli::{Failure, output};
 use crate::connector::Tls;
 use crate::net::Pem;
 use crate::settings::Props;

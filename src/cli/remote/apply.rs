@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use similar::TextDiff;
 
-use super::Failure;
 use super::client::Remote;
-use super::output;
+use crate::cli::Failure;
+use crate::cli::output;
 use crate::engine::{Applied, Change, Submission};
 use crate::settings::Limits;
 

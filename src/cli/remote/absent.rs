@@ -1,0 +1,34 @@
+//! Stands in for this folder in a build without the cargo feature `server`.
+
+use std::ffi::OsString;
+use std::io::Read;
+
+use super::Failure;
+use super::config::Config;
+use crate::settings::SettingError;
+
+const NAMES: &str = "migrate token ping rules explain apply sql topics tail pub why errors import export
+    create show describe drop start stop restart getstatus gettopo validate query register";
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+/// Those of this process. It exits if they name one of the missing commands, which clap would call unknown.
+pub fn arguments() -> Vec<OsString> {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let word = arguments.iter().skip(1).find(|word| *word != "help");
+    if let Some(name) = NAMES.split_whitespace().find(|name| word.is_some_and(|word| word == name)) {
+        let lacking = SettingError::lacking(format!("`brooklet {name}`"), "server");
+        clap::Error::raw(clap::error::ErrorKind::InvalidSubcommand, format!("{lacking}\n")).exit();
+    }
+    arguments
+}
+
+pub fn run(command: Command) -> Result<(), Failure> {
+    match command {}
+}
+
+pub fn backup(config: &Config) -> Result<Box<dyn Read>, Failure> {
+    let lacking = SettingError::lacking("the backup of a running gateway", "server");
+    Err(format!("{} is in use, and {lacking}, or stop the gateway first", config.data.display()).into())
+}

@@ -1,0 +1,87 @@
+//! The commands that are of use only with a REST interface, ours or an eKuiper's.
+
+mod apply;
+mod backup;
+mod client;
+mod definitions;
+mod events;
+mod kuiper;
+mod migrate;
+mod ping;
+mod rules;
+mod sql;
+mod topics;
+mod transfer;
+mod why;
+
+pub use backup::backup;
+pub use kuiper::arguments;
+
+use super::{Failure, config, credentials};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Turn an eKuiper's rules into rule files and configuration, and report on each
+    Migrate(migrate::Arguments),
+    /// Make an API token, and print its table for the configuration
+    Token(credentials::TokenArguments),
+    /// Exit with 0 if the server that this configuration describes answers
+    Ping(config::Flags),
+    /// List, inspect, start, stop, create and drop a server's rules
+    Rules(rules::Arguments),
+    /// Show the plan of a rule
+    Explain(rules::Explain),
+    /// Make a server's rules, streams and tables those of a folder of rule files, all or none
+    Apply(apply::Arguments),
+    /// Run SQL on a server, or open a prompt; a query on a stream prints its rows as they come
+    Sql(sql::Arguments),
+    /// List the memory and MQTT topics that have had traffic
+    Topics(topics::List),
+    /// Print what is published on memory and MQTT topics
+    Tail(topics::Tail),
+    /// Publish on a memory or MQTT topic
+    Pub(topics::Publish),
+    /// Follow rows through a rule, and say where they stop
+    Why(why::Arguments),
+    /// List a rule's latest failed rows, with the reasons
+    Errors(why::Arguments),
+    /// Write all the rows of a CSV or JSON file to a table, or none
+    ///
+    /// For definitions, as with `kuiper`, see `import ruleset --help` and `import data --help`.
+    Import(transfer::Import),
+    /// Write a table's rows as CSV, JSON or JSON Lines
+    ///
+    /// For definitions, as with `kuiper`, see `export ruleset --help` and `export data --help`.
+    Export(transfer::Export),
+    #[command(flatten)]
+    Kuiper(kuiper::Verb),
+}
+
+pub fn run(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Ping(flags) => ping::run(&flags),
+        Command::Migrate(arguments) => migrate::run(&arguments),
+        Command::Token(arguments) => credentials::token(&arguments),
+        Command::Rules(arguments) => rules::run(&arguments),
+        Command::Import(arguments) => transfer::import(&arguments),
+        Command::Export(arguments) => transfer::export(&arguments),
+        Command::Explain(arguments) => rules::explain(&arguments),
+        Command::Apply(arguments) => apply::run(&arguments),
+        Command::Sql(arguments) => sql::run(&arguments, sql::Terminator::Semicolon),
+        Command::Topics(arguments) => topics::list(&arguments),
+        Command::Tail(arguments) => topics::tail(&arguments),
+        Command::Pub(arguments) => topics::publish(&arguments),
+        Command::Kuiper(verb) => kuiper::run(&verb),
+        Command::Why(arguments) => why::why(&arguments),
+        Command::Errors(arguments) => why::errors(&arguments),
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_build_without_these_commands_knows_their_names() {
+    let all = <Command as clap::Subcommand>::augment_subcommands(clap::Command::new("brooklet"));
+    let listed = include_str!("absent.rs").split('"').nth(1).unwrap();
+    let names = all.get_subcommands().map(clap::Command::get_name).filter(|name| !name.contains('-'));
+    assert_eq!(Vec::from_iter(names), Vec::from_iter(listed.split_whitespace()));
+}

@@ -1,0 +1,36 @@
+//! Stands in for `mod.rs` in a build without the cargo feature `server`, where [`Config::load`] refuses its settings.
+
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::Failure;
+use super::config::Config;
+use crate::broker::Broker;
+use crate::connector::web::Listening;
+use crate::engine::{Engine, RuleFolder};
+use crate::settings::LogControl;
+
+pub struct Rest {
+    pub push: Option<Listening>,
+}
+
+impl Rest {
+    pub fn new(_config: &Config, _log: LogControl) -> Result<Self, Failure> {
+        Ok(Self { push: None })
+    }
+
+    pub fn bind(self) -> Result<Self, Failure> {
+        Ok(self)
+    }
+
+    pub fn serve(
+        self,
+        engine: &Engine,
+        _folder: RuleFolder,
+        _broker: Option<Broker>,
+        stopping: CancellationToken,
+    ) -> Result<JoinHandle<()>, Failure> {
+        tracing::info!(rules = engine.rule_summaries().len(), "the gateway is running, with no REST interface");
+        Ok(tokio::spawn(stopping.cancelled_owned()))
+    }
+}

@@ -1,0 +1,125 @@
+//! What `serve` adds for HTTP: the REST interface and the push listener, with their credentials.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use tokio::net::TcpSocket;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::config::{Config, socket_address};
+use super::security::{Door, Listener};
+use super::{Failure, home};
+use crate::access::{Credentials, JwtKeys};
+use crate::api::{self, Guard, push_guard};
+use crate::broker::Broker;
+use crate::connector::web::Listening;
+use crate::engine::{Engine, RuleFolder, read_text};
+use crate::net::{self, ServerTls};
+use crate::settings::LogControl;
+
+const LARGEST_KEY_FILE: usize = 1 << 20;
+
+pub struct Rest {
+    pub push: Option<Listening>,
+    address: SocketAddr,
+    tls: Option<ServerTls>,
+    guard: Guard,
+    log: LogControl,
+}
+
+/// Its address is held, but nobody can connect yet.
+pub struct Bound(Rest, TcpSocket);
+
+impl Rest {
+    /// Reads the files that the settings name.
+    pub fn new(config: &Config, log: LogControl) -> Result<Self, Failure> {
+        let credentials = Credentials {
+            tokens: config.api_tokens.clone(),
+            jwt_keys: config.jwt_keys.as_deref().map(jwt_keys).transpose()?.unwrap_or_default(),
+            needs_certificate: config.http_tls.client_ca.is_some(),
+        };
+        if let Some((first, second)) = credentials.twins() {
+            return Err(format!("`api_tokens.{first}` and `api_tokens.{second}` are the same token; keep one").into());
+        }
+        let (address, tls) = (socket_address(&config.http, "http")?, config.http_tls.load("http_tls")?);
+        let door = Door { listener: Listener::Http, config, asks: credentials.are_asked_for() };
+        door.check(address, tls.is_some(), false)?;
+        let push = Some(push_listener(config, &credentials)?);
+        Ok(Self { push, address, tls, guard: guard(config, address, credentials), log })
+    }
+
+    pub fn bind(self) -> Result<Bound, Failure> {
+        let socket = home::bind(self.address).map_err(|error| cannot_listen(self.address, &error))?;
+        Ok(Bound(self, socket))
+    }
+}
+
+impl Bound {
+    pub fn serve(
+        self,
+        engine: &Engine,
+        folder: RuleFolder,
+        broker: Option<Broker>,
+        stopping: CancellationToken,
+    ) -> Result<JoinHandle<()>, Failure> {
+        let Self(Rest { address, tls, guard, log, .. }, socket) = self;
+        let listener = home::listen(socket).map_err(|error| cannot_listen(address, &error))?;
+        tracing::info!(
+            rules = engine.rule_summaries().len(),
+            "the REST interface is at {}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            listener.local_addr()?
+        );
+        let router = api::router(engine.clone(), Some(folder), broker, guard).layer(axum::Extension(log));
+        Ok(tokio::spawn(net::http::serve(listener, router, tls, *engine.limits(), stopping)))
+    }
+}
+
+fn cannot_listen(address: SocketAddr, error: &std::io::Error) -> String {
+    format!("the REST interface cannot listen on {address}: {error}; free the port, or give `--http` another")
+}
+
+fn guard(config: &Config, address: SocketAddr, credentials: Credentials) -> Guard {
+    Guard {
+        is_on_loopback: address.ip().is_loopback(),
+        hosts: config.http_hosts.clone().into(),
+        credentials: credentials.into(),
+    }
+}
+
+/// It opens only for a rule that needs it, so a lack of credentials is that rule's failure and not the server's.
+fn push_listener(config: &Config, of_rest: &Credentials) -> Result<Listening, Failure> {
+    let (address, tls) = (socket_address(&config.push_listen, "push_listen")?, config.push_tls.load("push_tls")?);
+    let credentials = match config.push_tls.client_ca {
+        Some(_) => Credentials { needs_certificate: true, ..Credentials::default() },
+        None if config.allow_anonymous.contains(&Listener::Push) => Credentials::default(),
+        None => Credentials { needs_certificate: false, ..of_rest.clone() },
+    };
+    let checked = Door { listener: Listener::Push, config, asks: credentials.are_asked_for() }.check(
+        address,
+        tls.is_some(),
+        false,
+    );
+    Ok(Listening { address, tls, guard: checked.map(|()| push_guard(guard(config, address, credentials))) })
+}
+
+/// eKuiper's folder often holds private keys and notes as well.
+fn jwt_keys(folder: &Path) -> Result<JwtKeys, String> {
+    let failure = |cause: &dyn std::fmt::Display| format!("`jwt_keys` ({}): {cause}", folder.display());
+    let mut keys = JwtKeys::default();
+    for entry in std::fs::read_dir(folder).map_err(|error| failure(&error))? {
+        let entry = entry.map_err(|error| failure(&error))?;
+        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        if !name.starts_with('.')
+            && let Err(cause) = read_text(&path, LARGEST_KEY_FILE).and_then(|pem| Ok(keys.add(name, &pem)?))
+        {
+            tracing::warn!("{} is not used for JWTs: {cause}", path.display());
+        }
+    }
+    if keys.is_empty() {
+        Err(failure(&"it holds no RSA public key; add one, named as the tokens' `iss`"))
+    } else {
+        Ok(keys)
+    }
+}
