@@ -132,6 +132,11 @@ impl Topics {
         let subscribers = self.0.read();
         subscribers.tables.for_each_match(how.topic, |table| table.apply(&batch, how.delete_key, errors));
         if let Some(stream) = subscribers.streams.get(how.topic).and_then(|(table, _)| table.as_stream()) {
+            if stream.layout().is_shared {
+                let remedy = format!(r#"write it with the action {{"nats": {{"table": "{}"}}}}"#, how.topic);
+                let refusal = RowError::new(format!("`{}` is shared by several nodes; {remedy}", how.topic));
+                return errors.extend(batch.events().map(|event| refusal.clone().of(event.row)));
+            }
             stream.apply(&batch, how.delete_key, errors);
             return subscribers.send_changes(stream, how.time, how.patience, debts);
         }

@@ -21,7 +21,7 @@ use super::security::{HttpTls, Listener, MqttTls};
 use crate::access::Token;
 use crate::broker::BrokerConfig;
 use crate::connector::mqtt::check_server;
-use crate::data::nearest;
+use crate::data::{Share, nearest};
 use crate::engine::read_text;
 use crate::settings::{Limits, SettingError, time_zone};
 
@@ -39,6 +39,7 @@ const SETTINGS: &[&str] = &[
     "push_listen",
     "mqtt_listen",
     "broker",
+    "partition",
     "log",
     "log_format",
     "timezone",
@@ -106,6 +107,10 @@ pub struct Flags {
     #[arg(long, value_name = "URL")]
     #[serde(skip_serializing_if = "Option::is_none")]
     broker: Option<String>,
+    /// This node's share of each stream that has a PARTITION_KEY, as 2/4 is the second of four [default: 1/1]
+    #[arg(long, value_name = "N/M")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partition: Option<String>,
 }
 
 impl Flags {
@@ -124,6 +129,7 @@ pub struct Config {
     pub push_listen: String,
     pub mqtt_listen: Option<String>,
     pub broker: Option<String>,
+    partition: Option<String>,
     log: String,
     pub log_format: LogFormat,
     timezone: Option<String>,
@@ -150,6 +156,7 @@ impl Default for Config {
             push_listen: USUAL_PUSH[0].to_owned(),
             mqtt_listen: None,
             broker: None,
+            partition: None,
             log: "info".to_owned(),
             log_format: LogFormat::default(),
             timezone: None,
@@ -239,6 +246,10 @@ impl Config {
         self.log
             .parse()
             .map_err(|_| format!("`log` must be off, error, warn, info, debug or trace, not {:?}", self.log).into())
+    }
+
+    pub fn share(&self) -> Result<Share, Failure> {
+        Ok(self.partition.as_deref().map_or(Ok(Share::default()), str::parse)?)
     }
 
     pub fn has_zone(&self) -> bool {

@@ -60,6 +60,7 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
         file_roots,
         processors: Default::default(),
         push,
+        share: config.share()?,
     };
     let engine = Engine::open_with(config.inherited.presets.clone(), settings, store.clone(), home).await?;
     let folder = RuleFolder::new(&engine, &config.rules);

@@ -1,5 +1,7 @@
 //! Whether a source or sink can reach its outside system, for the rule's status.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use parking_lot::Mutex;
 
 use crate::data::{Timestamp, now};
@@ -23,7 +25,7 @@ pub struct LinkStatus {
 
 /// Written by the connector and read by the engine.
 #[derive(Debug, Default)]
-pub struct Link(Mutex<LinkStatus>);
+pub struct Link(Mutex<LinkStatus>, AtomicU32);
 
 impl Link {
     pub fn up(&self) {
@@ -42,6 +44,16 @@ impl Link {
             (status.state, status.last_down) = (LinkState::Down, status.last_try);
         }
         status.last_failure = reason.to_string();
+    }
+
+    /// For a source that reads a log: whatever tells that log from all others.
+    #[cfg(feature = "nats")]
+    pub fn name_log(&self, identity: &str) {
+        self.1.store(crc32fast::hash(identity.as_bytes()), Ordering::Relaxed);
+    }
+
+    pub fn log_name(&self) -> u32 {
+        self.1.load(Ordering::Relaxed)
     }
 
     pub fn state(&self) -> LinkState {

@@ -2,6 +2,7 @@
 //! open one. Checking touches nothing, so a rule can be validated without connecting.
 
 mod bookmark;
+mod bucket;
 #[cfg(feature = "databases")]
 mod database;
 mod document;
@@ -14,6 +15,8 @@ mod input_log;
 mod link;
 pub mod log;
 pub mod mqtt;
+#[cfg(feature = "nats")]
+pub mod nats;
 pub mod nop;
 mod polling;
 pub mod queue;
@@ -28,10 +31,11 @@ mod tls;
 #[cfg_attr(not(feature = "server"), path = "web/absent.rs")]
 pub mod web;
 
+pub use bucket::{Bucket, LocalCopy};
 pub use link::{Link, LinkState, LinkStatus};
 pub use rows::{Action, row_in};
 pub use sink::{Addressing, Participant, Receipt, Sink, Transport};
-pub use source::{Bookmark, OpenSource, Outlet, Source};
+pub use source::{Bookmark, Nature, OpenSource, Outlet, Source};
 pub use tls::Tls;
 
 pub use crate::table::BoxFuture;

@@ -1,6 +1,6 @@
 //! What the sinks that store rows have in common.
 
-#![cfg_attr(not(any(feature = "databases", feature = "redis")), allow(unused))]
+#![cfg_attr(not(any(feature = "databases", feature = "nats", feature = "redis")), allow(unused))]
 
 use crate::data::{Parcel, Row, RowError, StateReader, Value};
 use crate::settings::{Props, SettingError};

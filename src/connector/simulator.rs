@@ -41,6 +41,10 @@ impl Source for Simulator {
         false
     }
 
+    fn nature(&self) -> super::Nature {
+        super::Nature { is_fleeting: true, ..Default::default() }
+    }
+
     fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
         let Self { rows, interval, repeats, clock } = self.clone();
         let marked = bookmark.and_then(|bytes| String::from_utf8(bytes).ok()?.parse().ok());

@@ -32,6 +32,11 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// True where the receiver drops a message whose id it has seen. The engine makes each parcel's attributes one.
+    fn wants_ids(&self) -> bool {
+        false
+    }
+
     fn open(&self, link: Arc<Link>) -> Box<dyn Transport>;
 }
 

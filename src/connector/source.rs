@@ -14,9 +14,24 @@ use crate::settings::SettingError;
 /// Where a source that can be rewound had got to, in a form of its own.
 pub type Bookmark = Vec<u8>;
 
+/// What decides the checkpoints of a source's rules, and the ids of their messages.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Nature {
+    /// Another system keeps its messages, numbered and with their times, and is told when a checkpoint has them.
+    pub is_log: bool,
+    /// What it has given cannot be had again after a crash.
+    pub is_fleeting: bool,
+    /// Each message goes to any one of several nodes.
+    pub is_load_shared: bool,
+}
+
 pub trait Source: Send + Sync {
     /// True where messages come unasked. Such a source is opened once, for all the rules that read it.
     fn is_pushed(&self) -> bool;
+
+    fn nature(&self) -> Nature {
+        Nature::default()
+    }
 
     /// The filters that this reads from the built-in broker, which can close a cycle of rules.
     fn broker_filters(&self) -> &[String] {
@@ -74,6 +89,10 @@ pub trait Outlet: Send + Sync {
 
     /// Asks for a checkpoint now, because the source holds much that one would free.
     fn ask_for_checkpoint(&self) {}
+
+    /// For a source that is closing, and so will not be told: runs `work` once a checkpoint holds all that it sent.
+    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
+    fn after_checkpoint(&self, _work: BoxFuture<'static, ()>) {}
 
     /// Nothing that comes later will be missed: the subscription stands, what the file or log held has
     /// been sent, or the system is down. Calls after the first do nothing.

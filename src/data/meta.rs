@@ -9,6 +9,8 @@ pub enum Meta {
     File { path: Text },
     Queue { queue: Text, offset: u64, time: Timestamp },
     Redis { channel: Text },
+    /// JetStream gives a message a sequence, and the time at which it was stored.
+    Nats { subject: Text, stored: Option<(u64, Timestamp)> },
 }
 
 impl Meta {
@@ -25,12 +27,16 @@ impl Meta {
             Self::Queue { offset, .. } if is("offset") => i64::try_from(*offset).ok().map(Value::Int),
             Self::Queue { time, .. } if is("timestamp") => Some(Value::Int(*time)),
             Self::Redis { channel } if is("channel") => Some(channel.clone().into()),
+            Self::Nats { subject, .. } if is("subject") => Some(subject.clone().into()),
+            Self::Nats { subject, .. } if is("topic") => Some(subject.replace('.', "/").as_str().into()),
+            Self::Nats { stored, .. } if is("offset") => i64::try_from((*stored)?.0).ok().map(Value::Int),
+            Self::Nats { stored, .. } if is("timestamp") => stored.map(|(_, time)| Value::Int(time)),
             _ => None,
         }
     }
 
     pub fn to_row(&self) -> Row {
-        let keys = ["topic", "qos", "messageId", "properties", "file", "queue", "offset", "timestamp", "channel"];
+        let keys = ["topic", "qos", "messageId", "properties", "file", "queue", "offset", "timestamp", "channel", "subject"];
         Row::from_pairs(keys.into_iter().filter_map(|key| Some((key, self.get(key)?))))
     }
 }

@@ -201,6 +201,18 @@ impl Hash for Value {
 }
 
 /// The value as plain text, in the forms that eKuiper's templates and string functions give.
+impl Value {
+    /// The text by which other systems know a key. Equal numbers have the same, and null has none.
+    pub fn key_text(&self) -> std::borrow::Cow<'_, str> {
+        match self {
+            Self::Str(text) => text.as_str().into(),
+            Self::Null => "".into(),
+            Self::Float(float) if float.fract() == 0.0 => format!("{:.0}", float + 0.0).into(),
+            other => other.to_string().into(),
+        }
+    }
+}
+
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gap = |position| if position == 0 { "" } else { " " };

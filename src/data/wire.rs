@@ -360,6 +360,7 @@ impl Persist for Arc<Meta> {
             Meta::File { path } => into.put(&(2u8, path.clone())),
             Meta::Queue { queue, offset, time } => into.put(&((3u8, queue.clone()), (*offset, *time))),
             Meta::Redis { channel } => into.put(&(8u8, channel.clone())),
+            Meta::Nats { subject, stored } => into.put(&((9u8, subject.clone()), *stored)),
         }
     }
 
@@ -370,6 +371,7 @@ impl Persist for Arc<Meta> {
             (2, path) => Meta::File { path },
             (3, queue) => Meta::Queue { queue, offset: from.get()?, time: from.get()? },
             (8, channel) => Meta::Redis { channel },
+            (9, subject) => Meta::Nats { subject, stored: from.get()? },
             _ => return Err(StateError("a row's origin is of no known kind")),
         }))
     }

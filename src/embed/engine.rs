@@ -314,6 +314,7 @@ impl EngineBuilder {
             file_roots: self.file_roots,
             processors: processors.clone(),
             push: None,
+            share: Default::default(),
         };
         let home = self.mqtt_server.map_or(Home::Absent, Home::Outside);
         let engine = engine::Engine::open(settings, store, home).await.map_err(Error::new)?;

@@ -23,12 +23,14 @@ impl Control {
                 let name = declaration.relation.name.clone();
                 core.install(&name, Some(core.acquire(declaration)?), false);
             }
+            core.claim_share()?;
             core.queues.load()?;
             core.refresh_queues();
             core.queues.sweep(core.settings.clock.now());
             records::load_rules(&core.store)
         });
         let rules = rules.await?;
+        self.refresh_shared_tables();
         self.refresh_dictionaries();
         for rule in rules {
             let id = Text::from(&rule.definition.id);
@@ -94,6 +96,7 @@ impl Control {
         }
         if has_relations {
             self.core.refresh_queues();
+            self.refresh_shared_tables();
             restarted.extend(self.refresh_dictionaries());
         }
         restarted.extend(switched.iter().flat_map(|link| self.feeders_of_own_lookup(link)));

@@ -176,6 +176,7 @@ impl Control {
     pub(super) fn follow_conf_keys(&self) -> Vec<Text> {
         self.core.redefined.notify_one();
         self.core.refresh_queues();
+        self.refresh_shared_tables();
         self.refresh_dictionaries()
     }
 }
@@ -240,6 +241,8 @@ impl Engine {
                     with_feature!("http", connector, crate::connector::http::probe(&mut Props::new(members)).await);
                 outcome.map_err(EngineError::invalid)
             }
+            "nats" => with_feature!("nats", connector, crate::connector::nats::probe(&mut Props::new(members)).await)
+                .map_err(EngineError::invalid),
             "memory" | "queue" | "file" | "simulator" | "log" | "nop" => Ok(()),
             unknown => Err(EngineError::invalid(super::connectors::unknown_type(
                 "connection",

@@ -21,7 +21,7 @@ use crate::secrets::Secrets;
 use crate::settings::Props;
 
 pub const CONNECTION_TYPES: &[&str] =
-    &["mqtt", "websocket", "httppush", "httppull", "rest", "sql", "redis", "redisSub", "redisPub"];
+    &["mqtt", "websocket", "httppush", "httppull", "rest", "sql", "redis", "redisSub", "redisPub", "nats"];
 /// After this long, a connection that is being tried shows as connecting.
 const TRY_PATIENCE: Duration = Duration::from_secs(2);
 const TRIES_AT_ONCE: usize = 16;
@@ -203,7 +203,7 @@ impl Engine {
             selector: props.peek("connectionSelector").and_then(|name| Some(name.as_str()?.to_owned())),
             link,
         };
-        let reader = |it: &Relation, link| user(&it.options.source_type, self.core.own_source_props(it), link);
+        let reader = |it: &Relation, link| user(it.connector(), self.core.own_source_props(it), link);
         let nodes = gauges.figures().nodes.into_iter();
         let mut links = nodes.filter_map(|node| Some((node.role.full_name(&node.name), node.link?)));
         let mut users: Vec<_> = plan.inputs.iter().map(|input| reader(&input.relation, links.next())).collect();

@@ -10,17 +10,17 @@ use super::queues::QUEUE;
 use crate::bus::FullPolicy;
 use crate::codec::{Decoding, Schemas, Shaping, Target, TargetKind};
 use crate::connector::{
-    Addressing, Sink, Source, Surroundings, file, log, nop, queue, remote, simulator, with_feature,
+    Addressing, Nature, Sink, Source, Surroundings, file, log, nop, queue, remote, simulator, with_feature,
 };
 use crate::data::{Text, did_you_mean};
-use crate::plan::{BufferFullPolicy, Relation, RelationKind};
+use crate::plan::{BufferFullPolicy, Catalog, Relation, RelationKind};
 use crate::settings::{Props, SettingError};
 use crate::topic::{TopicFilter, check_topic};
 
 pub const SOURCE_TYPES: &[&str] =
-    &["mqtt", "memory", "queue", "file", "simulator", "httppull", "httppush", "websocket", "sql", "redissub"];
+    &["mqtt", "memory", "queue", "file", "simulator", "httppull", "httppush", "websocket", "sql", "redissub", "nats"];
 const SINK_TYPES: &[&str] =
-    &["mqtt", "memory", "queue", "file", "log", "nop", "rest", "websocket", "sql", "redis", "redisPub"];
+    &["mqtt", "memory", "queue", "file", "log", "nop", "rest", "websocket", "sql", "redis", "redisPub", "nats"];
 
 const BOUNDED_IN_BYTES: &str = "results wait in memory and then on disk, up to `limits.outbox_bytes`";
 const IN_ORDER: &str = "results are resent in order, to their own destination";
@@ -41,6 +41,7 @@ pub struct SourcePlan {
     /// Sources with the same key are opened once. Without one, the rule has the source to itself.
     pub sharing: Option<String>,
     pub policy: FullPolicy,
+    pub nature: Nature,
 }
 
 pub enum SourceKind {
@@ -102,7 +103,7 @@ impl Core {
     /// each laid over the one before.
     pub(super) fn source_props(&self, relation: &Relation) -> Result<Props, SettingError> {
         let mut props = self.own_source_props(relation);
-        self.overlay_connection(&relation.options.source_type, &mut props)?;
+        self.overlay_connection(relation.connector(), &mut props)?;
         props.overlay(&relation.options.extra);
         props.take::<Json>("connectionSelector")?;
         Ok(props)
@@ -111,14 +112,14 @@ impl Core {
     /// Without those of the named connection.
     pub(super) fn own_source_props(&self, relation: &Relation) -> Props {
         let options = &relation.options;
-        let section = |key: &str| self.conf_keys.get(ConfKind::Sources, &options.source_type, key);
+        let section = |key: &str| self.conf_keys.get(ConfKind::Sources, relation.connector(), key);
         let mut props = Props::new(&section("default").unwrap_or_default());
         if let Some(key) = options.conf_key.as_deref().filter(|key| !key.eq_ignore_ascii_case("default")) {
             match section(key) {
                 Some(members) => props.overlay(&members),
                 None => props.warn(format!(
                     "CONF_KEY `{key}` is not defined, so the defaults apply; PUT it at /metadata/sources/{}/confKeys/{key}",
-                    options.source_type
+                    relation.connector()
                 )),
             }
         }
@@ -179,6 +180,9 @@ impl Core {
                 QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
                 "sql" => remote::sql_source(datasource, &mut props, self.wanted(&relation.schema, &[]), clock)?,
                 "redissub" => remote::redis_source(datasource, decoding(&mut props)?, &mut props, clock, limits)?,
+                "nats" => with_feature!("nats", source_type, {
+                    crate::connector::nats::source(datasource, decoding(&mut props)?, &mut props, (self.settings.share, clock))
+                })?,
                 "simulator" => simulator::source(&mut props, clock)?,
                 "httppush" => self.web.push_source(datasource, decoding(&mut props)?, &mut props)?,
                 "websocket" => self.web.socket_source(datasource, decoding(&mut props)?, &mut props)?,
@@ -211,7 +215,11 @@ impl Core {
         } else {
             FullPolicy::Block
         };
-        Ok((self.confine_source(relation, SourcePlan { kind, sharing, policy }), props.finish()))
+        let mut nature = if let SourceKind::Connector(source) = &kind { source.nature() } else { Nature::default() };
+        // A single node may well have such a subscription to itself, as it had under eKuiper.
+        let has_group = datasource.split(',').any(|it| ["$share/", "$queue/"].iter().any(|start| it.trim().starts_with(start)));
+        nature.is_load_shared |= source_type == "mqtt" && has_group && !self.settings.share.is_whole();
+        Ok((self.confine_source(relation, SourcePlan { kind, sharing, policy, nature }), props.finish()))
     }
 
     /// Also returns the warnings about its properties.
@@ -221,7 +229,7 @@ impl Core {
         sink_type: &str,
         members: &Map<String, Json>,
         send_error: bool,
-        schemas: &Schemas,
+        (catalog, schemas): (&dyn Catalog, &Schemas),
     ) -> Result<(SinkPlan, Vec<String>), SettingError> {
         let mut props = Props::new(&self.conf_keys.presets().sink);
         props.overlay(members);
@@ -246,6 +254,7 @@ impl Core {
                 "sql" | "redis" | "redisPub" => {
                     (remote::store_sink(sink_type, &mut props, &self.file_roots)?, TargetKind::Other)
                 }
+                "nats" => (self.nats_sink(&mut props, catalog)?, TargetKind::Other),
                 "log" => (log::sink(rule, &mut props)?, TargetKind::Other),
                 "nop" => (nop::sink(rule, &mut props)?, TargetKind::Other),
                 "websocket" => (self.web.socket_sink(resending.is_asked_for, &mut props)?, TargetKind::Other),

@@ -122,6 +122,7 @@ impl Draft<'_> {
         let source_type = new.options.source_type.as_str();
         match (new.kind, declaration.keyed_topic()?) {
             _ if new.link.is_some() => Ok(()),
+            _ if new.bucket.is_some() => self.core.bucket(new).map(drop),
             (RelationKind::LookupTable, None) => self.core.check_remote(new, self).map(drop),
             _ if source_type == QUEUE => self.core.queue_reading(new).map(drop),
             _ if !SOURCE_TYPES.contains(&source_type) => Err(unknown_type("source", source_type, SOURCE_TYPES)),
@@ -173,7 +174,7 @@ impl Draft<'_> {
         let prepared = prepare(self.core, &definition, self)?;
         let wiring = prepared.wiring();
         let before = self.graph.set(&id, Some(wiring.clone()));
-        if let Err(error) = refuse_cycle(self.graph, &id) {
+        if let Err(error) = check_wiring(self.graph, &id) {
             self.graph.set(&id, before);
             return Err(error);
         }
@@ -195,13 +196,15 @@ impl Draft<'_> {
     }
 }
 
-pub fn refuse_cycle(graph: &Graph, rule: &str) -> Result<()> {
+pub fn check_wiring(graph: &Graph, rule: &str) -> Result<()> {
     graph.cycle(rule, Edges::Certain).map_or(Ok(()), |cycle| {
         Err(EngineError::Invalid(format!(
             "the rule closes a cycle of memory topics ({}), round which rows would go for ever; write to another topic",
             cycle.join(" -> ")
         )))
-    })
+    })?;
+    let is_wired = graph.get(rule).is_some_and(|it| !it.writes.is_empty() || it.division.gathers.is_some());
+    if is_wired { super::division::refuse_partial_input(graph) } else { Ok(()) }
 }
 
 fn check_replacement(old: &Relation, new: &Relation, on_conflict: OnConflict) -> Result<(), String> {

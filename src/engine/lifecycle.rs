@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::catalog::Origin;
-use super::draft::refuse_cycle;
+use super::draft::check_wiring;
 use super::error::{EngineError, Result};
 use super::records::{self, Write};
 use super::rule::{Metrics, Phase, Prepared, Rule, RuleOptions, Verdict, prepare};
@@ -136,6 +136,7 @@ impl Control {
     async fn run(&mut self, rule: &Arc<Rule>) -> Result<Kept> {
         let id = Text::from(&rule.definition.id);
         let mut prepared = self.prepare_to_run(rule)?;
+        let (numbering, awaited) = (prepared.numbering(), self.core.tables_behind(&prepared.plan.lookups));
         let (is_durable, old) = (self.scope.rules.contains(&id), self.runs.get(&id));
         let mut intake = Intake::attach(&id, &mut prepared, is_durable, &mut self.feeds, old.map(|run| &run.intake));
         // Durable rules have subscriptions of their own. An overlap may double a message; a gap would lose it.
@@ -159,7 +160,7 @@ impl Control {
 
         self.last_serial += 1;
         let is_on_cycle = self.graph.cycle(&id, Edges::Possible).is_some();
-        let how = Launch { serial: self.last_serial, saved, is_on_cycle, is_durable, booted: self.booted.clone() };
+        let how = Launch { serial: self.last_serial, saved, is_on_cycle, is_durable, booted: self.booted.clone(), numbering, awaited: awaited.iter().map(|table| table.caught_up()).collect() };
         let warnings = std::mem::take(&mut prepared.warnings);
         match Run::launch(&self.core, rule, prepared, (intake, &mut self.feeds), how) {
             Ok((run, kept_state)) => {
@@ -183,7 +184,7 @@ impl Control {
         let prepared = prepare(&self.core, &rule.definition, &*self.core)?;
         let before = self.graph.set(id, Some(prepared.wiring()));
         let has_changed = before.as_ref() != self.graph.get(id);
-        refuse_cycle(&self.graph, id).inspect_err(|_| drop(self.graph.set(id, before)))?;
+        check_wiring(&self.graph, id).inspect_err(|_| drop(self.graph.set(id, before)))?;
         if has_changed {
             self.refresh_scope();
         }

@@ -12,6 +12,7 @@ mod conf_keys;
 mod connections;
 mod connectors;
 mod dictionaries;
+mod division;
 mod draft;
 mod error;
 pub mod lacking;
@@ -30,6 +31,7 @@ mod ruleset;
 mod run;
 pub mod sandbox;
 mod schemas;
+mod shared_tables;
 mod statements;
 mod status;
 mod transfer;
@@ -82,7 +84,7 @@ use crate::connector::file::FileRoots;
 use crate::connector::mqtt::{Home, Mqtt};
 use crate::connector::queue::Queues;
 use crate::connector::web::{Listening, Web};
-use crate::data::Text;
+use crate::data::{Share, Text};
 use crate::operator::process::Processors;
 use crate::plan::PlanOptions;
 use crate::settings::Limits;
@@ -106,6 +108,8 @@ pub struct Settings {
     pub processors: Processors,
     /// Where httppush and websocket paths are served, if they can be.
     pub push: Option<Listening>,
+    /// This node's part of each stream that has a `PARTITION_KEY`.
+    pub share: Share,
 }
 
 #[derive(Clone)]
@@ -132,6 +136,7 @@ pub struct Core {
     zone: parking_lot::Mutex<TimeZone>,
     schemas: parking_lot::Mutex<Schemas>,
     dictionaries: Dictionaries,
+    shared_tables: shared_tables::SharedTables,
     /// Set in an engine that must not touch the outside.
     sandbox: std::sync::OnceLock<Arc<sandbox::Sandbox>>,
     relations: DashMap<Text, Declared>,
@@ -194,6 +199,7 @@ impl Core {
             started: self.settings.clock.now(),
             limits: self.settings.limits,
             processors: self.settings.processors.clone(),
+            share: self.settings.share,
             ..PlanOptions::default()
         }
     }
@@ -220,6 +226,7 @@ impl Engine {
             conf_keys: ConfKeys::load(&store, presets)?,
             schemas: schemas::load(&store)?.into(),
             dictionaries: Dictionaries::default(),
+            shared_tables: Default::default(),
             sandbox: Default::default(),
             relations: DashMap::new(),
             links: DashMap::new(),
@@ -278,6 +285,7 @@ impl Engine {
                 control.core.is_serving.store(false, Ordering::Release);
                 control.timers.clear();
                 control.core.web.stop_taking();
+                control.core.shared_tables.close();
                 control.end_live_queries().await;
                 control.stop_all().await;
                 control.core.watchers.closed.cancel();

@@ -155,6 +155,10 @@ impl Engine {
         let declared = self.core.followed(&insert.table.text)?;
         let relation = &declared.declaration.relation;
         let rows = plan::rows_of_insert(&insert, relation, &self.core.plan_options()).map_err(located(&text))?;
+        if let Some(shared) = self.core.shared_tables.get(&relation.name) {
+            let count = rows.len();
+            return shared.insert(rows, false).await.map(|_| count);
+        }
         let Some((topic, table)) = declared.table else {
             return self.publish(relation, &rows).await.map(|()| rows.len());
         };
@@ -204,6 +208,9 @@ impl Engine {
         let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
         let mut change = plan(&relation, &self.core.plan_options()).map_err(located(text))?;
         let equalities = change.equalities().to_vec();
+        if let Some(shared) = self.core.shared_tables.get(&relation.name) {
+            return shared.modify(&equalities, |row| change.apply(row)).await.map(Outcome::Changed);
+        }
         let changed =
             blocking(move || table.modify(&equalities, |row| change.apply(row)).map_err(EngineError::statement))
                 .await?;

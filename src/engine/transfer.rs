@@ -63,13 +63,20 @@ impl Engine {
         let declared = self.core.followed(name)?;
         let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
         let planning = self.core.plan_options();
+        let refused = |error: RowError| EngineError::Statement(format!("nothing was imported: {error}"));
+        if let Some(shared) = self.core.shared_tables.get(&relation.name) {
+            let replaces = options.replaces;
+            let read = move || read_rows(&file, &options, (&table, relation), &planning).map_err(refused);
+            let (rows, warnings) = blocking(read).await?;
+            let count = rows.len();
+            return Ok(Imported { rows: count, written: count, deleted: shared.insert(rows, replaces).await?, warnings });
+        }
         let import = move || {
             let (rows, warnings) = read_rows(&file, &options, (&table, relation), &planning)?;
             let (written, deleted) =
                 if options.replaces { table.replace_all(&rows)? } else { (table.insert_counting(&rows)?, 0) };
             Ok(Imported { rows: rows.len(), written, deleted, warnings })
         };
-        let refused = |error: RowError| EngineError::Statement(format!("nothing was imported: {error}"));
         let imported = blocking(move || import().map_err(refused)).await?;
         if let Some((topic, _)) = &declared.table {
             self.finish_write(topic).await?;

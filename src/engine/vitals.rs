@@ -53,6 +53,9 @@ impl Engine {
         if !self.core.is_serving.load(Ordering::Acquire) {
             return Some("starting or stopping");
         }
+        if !self.core.shared_tables.have_caught_up() {
+            return Some("a shared table has not caught up");
+        }
         self.checkpoint_state().1.then_some("the data folder cannot be written")
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 
+use super::division::Division;
 use crate::data::Text;
 use crate::topic::TopicFilter;
 
@@ -32,6 +33,7 @@ pub struct Wiring {
     pub is_temp: bool,
     /// The names that its sources have while it is durable.
     pub sources: Vec<String>,
+    pub division: Division,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +47,7 @@ pub struct Graph {
     rules: HashMap<Text, Wiring>,
     exact: HashMap<Address, BTreeSet<Text>>,
     wild: HashMap<Address, BTreeSet<Text>>,
+    divided_writers: BTreeSet<Text>,
 }
 
 impl Graph {
@@ -56,9 +59,15 @@ impl Graph {
         self.rules.iter()
     }
 
+    /// The rules that write topics, and have only this node's part of their input.
+    pub fn divided_writers(&self) -> impl Iterator<Item = &Text> {
+        self.divided_writers.iter()
+    }
+
     /// Sets or removes a rule's wiring, and returns what it was.
     pub fn set(&mut self, rule: &str, wiring: Option<Wiring>) -> Option<Wiring> {
         let before = self.rules.remove(rule);
+        self.divided_writers.remove(rule);
         for address in before.iter().flat_map(|wiring| &wiring.reads) {
             let readers = self.readers_mut(address);
             if readers.get_mut(address).is_some_and(|rules| rules.remove(rule) && rules.is_empty()) {
@@ -69,6 +78,7 @@ impl Graph {
             for address in &wiring.reads {
                 self.readers_mut(address).entry(address.clone()).or_default().insert(rule.into());
             }
+            self.divided_writers.extend((wiring.division.is_divided && !wiring.writes.is_empty()).then(|| rule.into()));
             self.rules.insert(rule.into(), wiring);
         }
         before
@@ -86,7 +96,7 @@ impl Graph {
         users
     }
 
-    fn successors(&self, rule: &str, edges: Edges) -> Vec<&Text> {
+    pub fn successors(&self, rule: &str, edges: Edges) -> Vec<&Text> {
         let mut found = Vec::new();
         for write @ (space, topics) in self.get(rule).iter().flat_map(|wiring| &wiring.writes) {
             let is_template = topics.has_wildcards();

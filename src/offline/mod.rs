@@ -47,6 +47,8 @@ impl Site {
             file_roots: self.file_roots.clone(),
             processors: Default::default(),
             push: Some(Listening::closed()),
+            // Tests see the whole of each stream, whichever node's configuration is at hand.
+            share: Default::default(),
         }
     }
 }

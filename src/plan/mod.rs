@@ -25,6 +25,7 @@ mod lineage;
 mod lower;
 mod mutable;
 mod options;
+mod partition;
 mod pipeline;
 mod process;
 mod query;
@@ -33,6 +34,7 @@ mod scope;
 mod select;
 mod select_list;
 mod settings;
+mod shared;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -47,7 +49,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use crate::codec::Schemas;
-use crate::data::{Text, Timestamp, Value};
+use crate::data::{Share, Text, Timestamp, Value};
 use crate::expr::Environment;
 use crate::operator::interval_join::Encoding;
 use crate::operator::process::Processors;
@@ -105,6 +107,7 @@ pub struct PlanOptions {
     pub started: Timestamp,
     pub limits: Limits,
     pub processors: Processors,
+    pub share: Share,
 }
 
 impl Default for PlanOptions {
@@ -124,6 +127,7 @@ impl Default for PlanOptions {
             started: 0,
             limits: Limits::default(),
             processors: Processors::default(),
+            share: Share::default(),
         }
     }
 }
@@ -154,6 +158,8 @@ pub struct Plan {
     /// A row of the one input causes no output, error or change of state if this column is missing,
     /// null, or a different value of the same kind as this number, string or boolean.
     pub equality: Option<(Text, Value)>,
+    /// The first part of the query that puts several rows together, in words.
+    pub gathers: Option<String>,
     pub pipeline: Pipeline,
 }
 

@@ -25,7 +25,8 @@ impl Relation {
         let mut settings = Settings::of(&create.settings);
         match &create.form {
             CreateForm::Mutable(mutable) => {
-                let layout = self.layout(&create.name, mutable, &mut settings)?;
+                let mut layout = self.layout(&create.name, mutable, &mut settings)?;
+                self.share_stream(&create.name, &mut layout, &mut settings)?;
                 (self.kind, self.options.key) = (RelationKind::LookupTable, layout.names(&layout.key));
                 self.mutable = Some(Arc::new(layout));
                 self.notes.extend(mutable.hints.iter().map(|&hint| match hint {
@@ -97,6 +98,7 @@ impl Relation {
             version,
             keeps_first_of_version,
             is_on_disk: settings.choice("storage", &["memory", "disk"])? == Some(1),
+            is_shared: false,
         })
     }
 
@@ -137,6 +139,7 @@ impl Relation {
             ("ttl_seconds", layout.ttl.map_or_else(String::new, |ttl| (ttl / 1000).to_string())),
             ("ttl_column", list(layout.ttl_column.as_slice())),
             ("version_column", list(layout.version.as_slice())),
+            ("nats_bucket", self.bucket.as_deref().unwrap_or_default().to_owned()),
         ];
         lines.retain(|(_, value)| !value.is_empty());
         lines

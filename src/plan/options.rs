@@ -16,7 +16,7 @@ pub(super) enum Form {
 }
 
 /// Each option's name in SQL, its name in the REST API, and its form.
-pub(super) const OPTIONS: [(&str, &str, Form); 18] = [
+pub(super) const OPTIONS: [(&str, &str, Form); 19] = [
     ("BUFFER_FULL_POLICY", "bufferFullPolicy", Form::Text),
     ("CONF_KEY", "confKey", Form::Text),
     ("DATASOURCE", "datasource", Form::Text),
@@ -25,6 +25,7 @@ pub(super) const OPTIONS: [(&str, &str, Form); 18] = [
     ("FORMAT", "format", Form::Text),
     ("KEY", "key", Form::Text),
     ("KIND", "kind", Form::Text),
+    ("PARTITION_KEY", "partitionKey", Form::Text),
     ("PERSIST", "persist", Form::Flag),
     ("RETAIN_SIZE", "retainSize", Form::Count),
     ("SCHEMAID", "schemaid", Form::Text),
@@ -57,6 +58,7 @@ pub struct RelationOptions {
     pub timestamp_format: Option<Text>,
     pub shared: bool,
     pub key: Vec<Text>,
+    pub partition_key: Option<Text>,
     pub retain_size: usize,
     pub version: Text,
     pub temp: bool,
@@ -169,6 +171,7 @@ impl RelationOptions {
                 Some(clauses) => clauses.primary_key.iter().map(|column| column.text.clone()).collect(),
                 None => written.key()?,
             },
+            partition_key: written.text("PARTITION_KEY"),
             retain_size: written.retain_size(&source_type)?,
             version: written.text("VERSION").unwrap_or_default().to_lowercase(),
             temp: written.flag("TEMP", false)?,

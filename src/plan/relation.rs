@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::options::Written;
 use super::{DictionarySpec, PlanError, RelationOptions};
-use crate::data::{DataType, Field, Schema, Text, did_you_mean, nearest};
+use crate::data::{DataType, Field, PARTITION_LEVEL, Schema, Text, did_you_mean, nearest};
 use crate::expr::{Converter, Strictness, TimeReader};
 use crate::sql::{self, Create, Object, Parsed, Statement};
 use crate::table::StreamLayout;
@@ -20,6 +20,8 @@ pub struct Relation {
     pub mutable: Option<Arc<StreamLayout>>,
     /// A link's target.
     pub link: Option<Text>,
+    /// For a table that several nodes share, the bucket that holds its rows.
+    pub bucket: Option<Text>,
     /// Warnings about what its statement asks for in vain.
     pub notes: Vec<String>,
     pub dictionary: Option<Box<DictionarySpec>>,
@@ -44,7 +46,7 @@ impl Relation {
         let written = Written::of(create)?;
         let options = RelationOptions::read(create, &written)?;
         let dictionary = create.dictionary().map(|it| DictionarySpec::read(create, it).map(Box::new)).transpose()?;
-        let is_keyed_memory = options.source_type == "memory" && !options.key.is_empty();
+        let is_keyed_memory = matches!(options.source_type.as_str(), "memory" | "nats") && !options.key.is_empty();
         let is_database = matches!(options.source_type.as_str(), "sql" | "redis");
         let kind = match (create.object, written.choice("KIND", &["scan", "lookup"])?) {
             (Object::Stream, _) => RelationKind::Stream,
@@ -60,8 +62,12 @@ impl Relation {
             dictionary,
             mutable: None,
             link: None,
+            bucket: None,
             notes: Vec::new(),
         };
+        if kind == RelationKind::LookupTable && relation.options.source_type == "nats" {
+            relation.share_table();
+        }
         relation.check().map_err(|(option, message)| written.refuse(option, message))?;
         relation.extend(create).map(|()| relation)
     }
@@ -101,6 +107,19 @@ impl Relation {
             }
         } else if options.written.contains_key("PERSIST") {
             return Err(("PERSIST", "PERSIST applies only to a table with a KEY; remove it".into()));
+        }
+        match &options.partition_key {
+            Some(_) if *kind != RelationKind::Stream => {
+                return Err(("PARTITION_KEY", "only a stream is partitioned; each node needs the whole of a table".into()));
+            }
+            Some(column) if column.contains(',') || !self.may_have(column) => {
+                let hint = did_you_mean(column, schema.names());
+                return Err(("PARTITION_KEY", format!("PARTITION_KEY must be one column of the stream{hint}")));
+            }
+            None if options.source_type == "nats" && options.datasource.contains(PARTITION_LEVEL) => {
+                return Err(("DATASOURCE", format!("{PARTITION_LEVEL} needs PARTITION_KEY, the column that decides it")));
+            }
+            _ => {}
         }
         self.time_reader(&TimeZone::UTC).map(drop).map_err(|error| ("TIMESTAMP_FORMAT", error.message))
     }

@@ -21,7 +21,7 @@ use super::scope::{Path, Scope, Source};
 use super::select_list::SelectList;
 use super::settings::QuerySettings;
 use super::waits::Waits;
-use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, timing, window};
+use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, partition, timing, window};
 use crate::data::{Part, Text, Value};
 use crate::expr::{Expr, Strictness};
 use crate::operator::conform::{Conform, Demands};
@@ -70,6 +70,8 @@ pub fn plan(
     lowering.warnings.extend(settings.warnings);
     use_event_time(&mut lowering, options)?;
     let clauses = Clauses::lower(&mut lowering, select, options)?;
+    let gathers = if is_rule { partition::check(select, &lowering, &clauses)? } else { None };
+    lowering.scope.sources.iter_mut().for_each(|source| partition::use_key(source, options));
     let terms = select.condition.iter().flat_map(sql::Expr::conjuncts);
     let mut equalities: Vec<_> = terms.map(|term| equality(&mut lowering, term)).collect();
     // These see the rows that WHERE drops, so no index may skip any.
@@ -84,7 +86,7 @@ pub fn plan(
     let planner = Planner { select, catalog, purpose, scope, hidden, builder, clauses };
     // A later term may be reached only through one that can fail, so only the first will do.
     let first_equality = equalities.first().cloned().flatten().filter(|_| planner.starts_with_where());
-    Ok((planner.build(first_equality, lookups)?, equalities.into_iter().flatten().collect()))
+    Ok((Plan { gathers, ..planner.build(first_equality, lookups)? }, equalities.into_iter().flatten().collect()))
 }
 
 fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(), PlanError> {
@@ -165,7 +167,8 @@ impl Planner<'_> {
                 ports.push(None);
             } else {
                 inputs.push(Input { relation: source.relation.clone(), used_columns: source.used_columns() });
-                ports.push(Some(add_input(&mut self.builder, source, self.scope.joins_by_time)?));
+                let port = add_input(&mut self.builder, source, self.scope.joins_by_time)?;
+                ports.push(Some(partition::add_filter(&mut self.builder, source, port)?));
             }
         }
         let event_by_event = self.clauses.multiplies_events();
@@ -211,6 +214,7 @@ impl Planner<'_> {
             output_columns,
             mentions,
             equality,
+            gathers: None,
             pipeline,
         })
     }

@@ -1,6 +1,7 @@
 //! Keyed tables, and the one way in which a join reads them.
 
 pub mod dictionary;
+mod form;
 mod index;
 mod journal;
 mod keyed;
@@ -14,6 +15,9 @@ mod slab;
 #[cfg(test)]
 mod tests;
 
+pub use form::TableForm;
+#[cfg(feature = "nats")]
+pub use form::{Settled, Settler};
 pub use keyed::{Change, KeyedTable};
 pub use link::{Converting, Link};
 pub use lookup::{BoxFuture, Fetch, Lookup, Matches};

@@ -102,6 +102,7 @@ impl Gateway {
         let store = Store::on(&disk);
         let (clock, data) = (Clock::virtual_from(START), home.path().to_owned());
         let settings = Settings {
+            share: Default::default(),
             limits,
             zone: TimeZone::UTC,
             clock,

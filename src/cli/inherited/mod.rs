@@ -19,8 +19,8 @@ use crate::engine::{ConfKind, Presets, lacking};
 use crate::settings::Props;
 
 /// The types whose variables count even where there is no file for them.
-const SOURCE_TYPES: [&str; 10] =
-    ["mqtt", "file", "memory", "simulator", "httppull", "httppush", "websocket", "sql", "redis", "redissub"];
+const SOURCE_TYPES: [&str; 11] =
+    ["mqtt", "file", "memory", "simulator", "httppull", "httppush", "websocket", "sql", "redis", "redissub", "nats"];
 const SHIPPED_BROKER: &str = "tcp://127.0.0.1:1883";
 
 #[derive(Clone, Debug, Default)]

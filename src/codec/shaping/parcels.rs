@@ -34,6 +34,18 @@ impl ParcelShaper {
 
     /// `errors` gets what fails here, and not the faults that the batch already has.
     pub fn shape(&mut self, batch: &Batch, now: Timestamp, out: &mut Parcels, errors: &mut Vec<RowError>) {
+        self.shape_noting(batch, now, (out, errors), |_, _| {});
+    }
+
+    /// As [`ParcelShaper::shape`]. After each entry, `note` is told how many parcels there are.
+    #[inline]
+    pub fn shape_noting(
+        &mut self,
+        batch: &Batch,
+        now: Timestamp,
+        (out, errors): (&mut Parcels, &mut Vec<RowError>),
+        mut note: impl FnMut(Entry<'_>, usize),
+    ) {
         out.hops = out.hops.max(batch.hops);
         let out = &mut Output { parcels: out, errors };
         if self.deadline().is_some_and(|deadline| deadline <= now) {
@@ -63,6 +75,7 @@ impl ParcelShaper {
                     self.send_error(&out.errors[position].clone(), now, out);
                 }
             }
+            note(entry, out.parcels.len());
         }
     }
 

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::{CONNECT_TIMEOUT, REPLY_TIMEOUT, take_client};
 use crate::clock::Clock;
 use crate::codec::{Decoder, Decoding};
-use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
+use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source, polling};
 use crate::data::{BATCH_ROWS, Batch, Envelope, Meta, RowError, Text};
 use crate::settings::{Limits, Props, SettingError};
 
@@ -58,6 +58,10 @@ pub fn subscriber(
 impl Source for Subscriber {
     fn is_pushed(&self) -> bool {
         true
+    }
+
+    fn nature(&self) -> Nature {
+        Nature { is_fleeting: true, ..Nature::default() }
     }
 
     fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {

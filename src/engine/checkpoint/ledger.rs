@@ -25,6 +25,8 @@ pub struct QueueCut {
 pub struct OutputCut {
     pub queue: QueueCut,
     pub participant: Option<Arc<dyn Participant>>,
+    /// How far the ids of its messages have got, if they have any.
+    pub ids: Option<Vec<u8>>,
 }
 
 pub struct Ledger {
@@ -44,6 +46,10 @@ const UNKNOWN: u64 = 0;
 
 fn items_key(queue: &str) -> String {
     format!("{queue}#items")
+}
+
+pub fn ids_key(queue: &str) -> String {
+    format!("{queue}#ids")
 }
 
 impl Ledger {
@@ -115,7 +121,8 @@ impl Ledger {
         self.upkeep.extend(upkeep);
     }
 
-    pub fn stage_output(&mut self, OutputCut { queue, participant }: OutputCut) {
+    pub fn stage_output(&mut self, OutputCut { queue, participant, ids }: OutputCut) {
+        ids.into_iter().for_each(|ids| self.stage((Section::Checkpoint, ids_key(&queue.name), Some(ids))));
         self.stage_queue(queue);
         participant.into_iter().for_each(|participant| self.enlist(participant));
     }

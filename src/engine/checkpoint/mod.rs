@@ -12,13 +12,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use ledger::{Ledger, OutputCut, QueueCut};
+pub use ledger::{Ledger, OutputCut, QueueCut, ids_key};
 use parking_lot::Mutex;
 pub use scope::Scope;
 use tokio::sync::{Notify, RwLock};
 
 use super::Engine;
 use super::error::Result;
+use crate::connector::BoxFuture;
 use crate::data::Timestamp;
 use crate::store::Store;
 use crate::topic::TopicFilter;
@@ -42,6 +43,8 @@ pub struct Checkpoints {
     /// The memory topics on which a write concerns a durable rule.
     topics: Mutex<Vec<TopicFilter>>,
     health: Mutex<Health>,
+    /// What closed sources have left to be done after the next checkpoint.
+    bequests: Mutex<Vec<BoxFuture<'static, ()>>>,
 }
 
 #[derive(Clone, Default)]
@@ -62,6 +65,7 @@ impl Checkpoints {
             interval: Mutex::new(USUAL_INTERVAL),
             topics: Mutex::default(),
             health: Mutex::default(),
+            bequests: Mutex::default(),
         }
     }
 
@@ -75,6 +79,11 @@ impl Checkpoints {
     pub fn hurry(&self) {
         self.is_urgent.store(true, Ordering::SeqCst);
         self.stirred.notify_one();
+    }
+
+    pub fn bequeath(&self, work: BoxFuture<'static, ()>) {
+        self.bequests.lock().push(work);
+        self.note_change();
     }
 
     pub fn health(&self) -> Health {

@@ -15,6 +15,8 @@ use crate::engine::run::{Run, Standstill, rule_of_queue, rule_of_source};
 use crate::engine::{Control, Core, Stage, blocking};
 use crate::store::{Section, StoreError};
 
+const BEQUEST_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
+
 impl Control {
     /// Brings the rules in line with the scope, opens the new sources, and commits what the turn has
     /// changed. Also returns a signal for each subscription that is being made.
@@ -104,9 +106,12 @@ impl Control {
         let checkpoints = self.core.checkpoints.clone();
         checkpoints.has_changes.store(false, Ordering::SeqCst);
         checkpoints.is_urgent.store(false, Ordering::SeqCst);
-        let bookmarks = self.feeds.cut();
+        let (bookmarks, bequests) = (self.feeds.cut(), std::mem::take(&mut *checkpoints.bequests.lock()));
         let core = self.core.clone();
         let outcome = blocking(move || core.commit_cut(gate, rules)).await;
+        if outcome.is_ok() && !bequests.is_empty() {
+            _ = tokio::time::timeout(BEQUEST_PATIENCE, futures_util::future::join_all(bequests)).await;
+        }
 
         let mut health = checkpoints.health.lock();
         if let Err(error) = outcome {

@@ -9,8 +9,10 @@ use crate::data::Text;
 use crate::engine::Core;
 use crate::engine::checkpoint::{OUTPUT_INTERVAL, USUAL_INTERVAL};
 use crate::engine::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
+use crate::engine::division::Division;
 use crate::engine::error::{EngineError, Result};
 use crate::engine::queues::QUEUE;
+use crate::engine::run::Numbering;
 use crate::engine::wiring::{Space, Wiring};
 use crate::plan::{Catalog, Plan, RelationKind, plan_graph, plan_rule};
 use crate::topic::TopicFilter;
@@ -22,6 +24,7 @@ pub struct Prepared {
     /// One for each of the plan's inputs.
     pub sources: Vec<SourcePlan>,
     pub sinks: Vec<SinkPlan>,
+    division: Division,
     pub warnings: Vec<String>,
     /// The protobuf schemas that its sources and sinks need.
     pub schemas: BTreeSet<String>,
@@ -33,7 +36,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     let body = definition.body()?;
     let mut warnings = body.warnings;
     let mut props = core.conf_keys.presets().options_under(&body.options);
-    let options = RuleOptions::read(&definition.id, &mut props, core)
+    let mut options = RuleOptions::read(&definition.id, &mut props, core)
         .map_err(|error| EngineError::Invalid(format!("in the rule's options, {error}")))?;
     warnings.extend(props.finish());
 
@@ -59,6 +62,15 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         sources.push(source);
     }
 
+    // A log is acknowledged by checkpoints.
+    if !definition.is_temp && sources.iter().any(|source| source.nature.is_log) {
+        options.qos = options.qos.max(1);
+    }
+
+    for table in plan.lookups.iter().filter(|table| table.bucket.is_some()) {
+        let (_, notes) = core.bucket(table).map_err(|it| EngineError::Invalid(format!("in `{}`, {it}", table.name)))?;
+        warnings.extend(notes.iter().map(|note| format!("in `{}`, {note}", table.name)));
+    }
     for name in plan.lookups.iter().map(|table| &table.name) {
         warnings.extend(core.dictionary_warnings(name).iter().map(|note| format!("in `{name}`, {note}")));
     }
@@ -67,7 +79,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     for (sink_type, members) in &body.actions {
         let place = format!("in action {} ({sink_type})", sinks.len() + 1);
         let (sink, mut notes) = core
-            .sink(&definition.id, sink_type, members, options.send_error, &schemas)
+            .sink(&definition.id, sink_type, members, options.send_error, (catalog, &schemas))
             .map_err(|error| EngineError::Invalid(format!("{place}, {error}")))?;
         if let Some(selected) = &plan.output_columns {
             let missing =
@@ -79,7 +91,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     }
     if let Some((sink_type, members)) = &options.dead_letter {
         let (sink, notes) = core
-            .sink(&definition.id, sink_type, members, false, &schemas)
+            .sink(&definition.id, sink_type, members, false, (catalog, &schemas))
             .map_err(|error| EngineError::Invalid(format!("in `deadLetter`, {error}")))?;
         warnings.extend(notes.iter().map(|note| format!("in `deadLetter`, {note}")));
         // Under a type of its own, so that no action ever takes over its outbox.
@@ -95,6 +107,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     Ok(Prepared {
         schemas: schemas.used(),
         is_temp: definition.is_temp,
+        division: Division::of(&plan, &sources)?,
         plan,
         options,
         sources,
@@ -149,6 +162,7 @@ impl Prepared {
             relations: relations.map(|it| it.name.as_str().into()).collect(),
             checkpoint_interval: self.checkpoint_interval(),
             is_temp: self.is_temp,
+            division: self.division.clone(),
             sources: self.source_names().into_iter().flatten().collect(),
             ..Wiring::default()
         };
@@ -170,6 +184,19 @@ impl Prepared {
             wiring.writes.extend(sink.topics().map(|topics| (space, topics)));
         }
         wiring
+    }
+
+    /// To be asked before its sources are taken.
+    pub fn numbering(&self) -> Numbering {
+        let inputs = self.plan.inputs.iter().zip(&self.sources);
+        let streams = inputs.filter(|(input, _)| input.relation.kind == RelationKind::Stream);
+        let mut natures = streams.map(|(_, source)| source.nature);
+        match (natures.clone().all(|it| it.is_log), self.options.plan.is_event_time) {
+            (true, false) if self.plan.gathers.is_none() && natures.clone().count() == 1 => Numbering::ByOrigin,
+            (true, true) if natures.clone().all(|it| !it.is_load_shared) => Numbering::ByTime,
+            _ if natures.any(|it| it.is_fleeting || it.is_load_shared) => Numbering::ByRun,
+            _ => Numbering::ByCount,
+        }
     }
 
     /// True where the rule may write to a table that it joins.

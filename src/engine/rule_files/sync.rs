@@ -216,6 +216,10 @@ pub(super) fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<V
         let Declaration { relation, .. } = declaration.ok_or_else(|| {
             file.problem(*line, format!("INSERT in a file needs a memory table with a KEY, and `{table}` is not one"))
         })?;
+        if relation.bucket.is_some() {
+            let remedy = "fill it once, with `brooklet import` or `brooklet sql`";
+            return Err(file.problem(*line, format!("`{table}` is shared, and each new node would repeat this INSERT; {remedy}")));
+        }
         let rows = rows_of_insert(insert, &relation, &core.plan_options());
         let rows = rows.map_err(|error| file.problem(*line, located(&file.text)(error)))?;
         let options = &relation.options;

@@ -54,6 +54,7 @@ pub struct Channel {
     pub link: Arc<Link>,
     patience: Patience,
     is_pushed: bool,
+    is_log: bool,
     caught_up: CancellationToken,
     has_ended: AtomicBool,
     place: Option<Place>,
@@ -271,12 +272,13 @@ impl Feeds {
 }
 
 impl Entry {
-    fn new(SourcePlan { kind, sharing, .. }: SourcePlan, place: Option<Place>, samples: &SampleBudget) -> Self {
+    fn new(SourcePlan { kind, sharing, nature, .. }: SourcePlan, place: Option<Place>, samples: &SampleBudget) -> Self {
         let channel = Channel {
             feed: Arc::new(Feed::sampled(samples)),
             link: Arc::default(),
             patience: if sharing.is_some() { Patience::WhileBusy } else { Patience::Endless },
             is_pushed: matches!(&kind, SourceKind::Connector(source) if source.is_pushed()),
+            is_log: nature.is_log,
             caught_up: CancellationToken::new(),
             has_ended: AtomicBool::new(false),
             place,
@@ -347,7 +349,7 @@ impl Channel {
 
     /// For a source with a log: cancelled once all that was logged before it opened has been sent.
     pub(super) fn replay(&self) -> Option<CancellationToken> {
-        (self.is_pushed && self.place.is_some()).then(|| self.caught_up.clone())
+        (self.is_log || (self.is_pushed && self.place.is_some())).then(|| self.caught_up.clone())
     }
 
     fn signal(&self, item: &Item) {
@@ -382,6 +384,12 @@ impl Outlet for Channel {
 
     fn ask_for_checkpoint(&self) {
         self.place.iter().for_each(|place| place.checkpoints.hurry());
+    }
+
+    fn after_checkpoint(&self, work: BoxFuture<'static, ()>) {
+        if let Some(place) = &self.place {
+            place.checkpoints.bequeath(work);
+        }
     }
 
     fn caught_up(&self) {

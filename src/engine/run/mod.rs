@@ -9,6 +9,7 @@ mod feeds;
 mod fetching;
 mod figures;
 mod gauges;
+mod message_ids;
 mod outbox;
 mod output;
 mod queue_sink;
@@ -26,6 +27,7 @@ pub use feeds::Feeds;
 use feeds::Tap;
 pub use figures::{Counts, Figures, Node, Role};
 pub use gauges::{Gauges, topology};
+pub use message_ids::Numbering;
 use output::Output;
 use parking_lot::Mutex;
 use recovery::{Replan, Trail};
@@ -101,6 +103,9 @@ pub struct Launch {
     pub is_durable: bool,
     /// The rule waits for this.
     pub booted: CancellationToken,
+    /// And for these, which are of shared tables that have yet to catch up.
+    pub awaited: Vec<CancellationToken>,
+    pub numbering: Numbering,
 }
 
 impl Intake {
@@ -188,7 +193,7 @@ impl Run {
         let spill = core.checkpoints.ledger.lock().open_queue(&inbox_name(id), quota, Spilled::bytes, how.is_durable);
         let opened = spill.map_err(EngineError::from).and_then(|spill| {
             intake.inbox.spill_to(spill, how.is_durable);
-            let open = |(index, sink)| Output::open(core, sink, (&gauges, index), &intake.inbox, &how, options.qos);
+            let open = |(index, sink)| Output::open(core, sink, (&gauges, index), &intake, &how, options.qos);
             sinks.into_iter().enumerate().map(open).collect::<Result<Vec<_>>>()
         });
         let outputs = match opened {

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use super::gauges::SinkProbe;
+use super::message_ids::MessageIds;
 use super::outbox::{Outbox, OutboxPlan};
 use super::queue_sink::QueueSink;
-use super::{Gauges, Launch, queue_prefix};
-use crate::bus::{Debts, Inbox, Patience, Publication, Topics};
+use super::{Gauges, Intake, Launch, queue_prefix};
+use crate::bus::{Debts, Patience, Publication, Topics};
 use crate::codec::{ParcelShaper, RowShaper};
 use crate::connector::Action;
 use crate::data::{Batch, Envelope, EventRef, Parcels, RowError, RowKind, Text, Timestamp};
 use crate::engine::Core;
-use crate::engine::checkpoint::OutputCut;
+use crate::engine::checkpoint::{OutputCut, ids_key};
 use crate::engine::connectors::{RowKindFields, SinkKind, SinkPlan};
 use crate::engine::error::Result;
+use crate::store::Section;
 
 pub struct Output {
     probe: SinkProbe,
@@ -23,7 +25,7 @@ pub struct Output {
 enum Route {
     Memory(MemorySink),
     Queue(QueueSink),
-    Connector(Box<(ParcelShaper, Outbox)>),
+    Connector(Box<(ParcelShaper, Outbox, Option<Box<MessageIds>>)>),
 }
 
 struct MemorySink {
@@ -40,8 +42,8 @@ impl Output {
         core: &Core,
         plan: SinkPlan,
         (gauges, index): (&Arc<Gauges>, usize),
-        inbox: &Arc<Inbox>,
-        &Launch { is_on_cycle, is_durable, ref booted, .. }: &Launch,
+        intake: &Intake,
+        &Launch { is_on_cycle, is_durable, ref booted, numbering, .. }: &Launch,
         qos: u8,
     ) -> Result<Self> {
         let probe = SinkProbe::new(gauges.clone(), index);
@@ -55,13 +57,23 @@ impl Output {
             }
             SinkKind::Queue(name) => {
                 probe.link().up();
-                Route::Queue(QueueSink::new(core.queues.get(&name)?, row_shaper(), &core.checkpoints, inbox))
+                Route::Queue(QueueSink::new(core.queues.get(&name)?, row_shaper(), &core.checkpoints, intake.inbox()))
             }
             SinkKind::Connector { sink, resending } => {
                 let name = format!("{}out/{}-{}", queue_prefix(&gauges.rule), gauges.rank(index), plan.sink_type);
                 let never_waits = is_on_cycle && sink.writes_to_broker();
                 let quota = core.settings.limits.outbox_bytes;
                 let spill = core.checkpoints.ledger.lock().open_queue(&name, quota, Parcels::bytes, is_durable)?;
+                let ids = match sink.wants_ids() {
+                    true => {
+                        let saved = core.checkpoints.ledger.lock().read(Section::Checkpoint, &ids_key(&name))?;
+                        // A group's messages may come again on any node, and no two nodes have the same.
+                        let share = if numbering == super::Numbering::ByOrigin { Default::default() } else { core.settings.share };
+                        let (scope, saved) = (format!("{name} {share}"), saved.as_deref().filter(|_| is_durable));
+                        Some(Box::new(MessageIds::new(numbering, scope, intake.links().collect(), saved)))
+                    }
+                    false => None,
+                };
                 let outbox = Outbox::open(OutboxPlan {
                     name,
                     checkpoints: is_durable.then(|| core.checkpoints.clone()),
@@ -75,7 +87,7 @@ impl Output {
                     probe: probe.clone(),
                     clock: core.settings.clock,
                 });
-                Route::Connector(Box::new((plan.shaping.parcels(), outbox)))
+                Route::Connector(Box::new((plan.shaping.parcels(), outbox, ids)))
             }
         };
         Ok(Self { probe, route })
@@ -95,8 +107,11 @@ impl Output {
                 0
             }
             Route::Connector(connector) => {
-                let (shaper, outbox) = &mut **connector;
-                shaper.shape(results, now, outbox.open_parcels(), &mut errors);
+                let (shaper, outbox, ids) = &mut **connector;
+                match ids {
+                    None => shaper.shape(results, now, outbox.open_parcels(), &mut errors),
+                    Some(ids) => ids.shape((shaper, results), now, outbox.open_parcels(), &mut errors),
+                }
                 shaper.template_misses()
             }
         };
@@ -111,8 +126,11 @@ impl Output {
 
     pub fn flush(&mut self, now: Timestamp) {
         if let Route::Connector(connector) = &mut self.route {
-            let ((shaper, outbox), mut errors) = (&mut **connector, Vec::new());
-            shaper.flush(outbox.open_parcels(), &mut errors);
+            let ((shaper, outbox, ids), mut errors) = (&mut **connector, Vec::new());
+            match ids {
+                None => shaper.flush(outbox.open_parcels(), &mut errors),
+                Some(ids) => ids.flush(shaper, outbox.open_parcels(), &mut errors),
+            }
             self.probe.note_errors(&errors, now);
         }
     }
@@ -136,13 +154,15 @@ impl Output {
     /// For a checkpoint. After a crash, results that were held for `batchSize` leave as a short batch.
     pub fn cut(&mut self) -> Option<OutputCut> {
         let Route::Connector(connector) = &mut self.route else { return None };
-        Some(connector.1.cut(&connector.0.held()))
+        let (shaper, outbox, ids) = &mut **connector;
+        Some(OutputCut { ids: ids.as_ref().map(|ids| ids.save()), ..outbox.cut(&shaper.held()) })
     }
 
     /// Returns what a durable rule's next checkpoint must hold.
     pub async fn close(self) -> Option<OutputCut> {
         let Route::Connector(connector) = self.route else { return None };
-        connector.1.close().await
+        let (_, outbox, ids) = *connector;
+        Some(OutputCut { ids: ids.map(|ids| ids.save()), ..outbox.close().await? })
     }
 }
 

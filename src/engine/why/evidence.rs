@@ -30,7 +30,7 @@ pub struct Evidence<'a> {
     pub started: Timestamp,
     /// A graph rule has none.
     pub select: Option<Box<Select>>,
-    relations: Vec<Arc<Relation>>,
+    pub relations: Vec<Arc<Relation>>,
     pub mentions: Vec<Mention>,
     pub sinks: Vec<SinkPlan>,
     pub figures: Figures,

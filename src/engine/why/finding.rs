@@ -20,6 +20,7 @@ pub enum Cause {
     JoinMisses,
     EmptyTable,
     DictionaryDown,
+    TableBehind,
     LateRows,
     Watermark,
     WindowOpen,

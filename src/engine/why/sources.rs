@@ -10,6 +10,10 @@ use crate::plan::RelationKind;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let (mut findings, figures) = (Vec::new(), &evidence.figures);
+    for table in evidence.core.tables_behind(&evidence.relations) {
+        let remedy = "The rule goes on by itself once it has. Check that NATS is up, and the table's options.";
+        findings.push(Finding::new(Cause::TableBehind, format!("The rule waits: {}", table.trouble()), remedy).stopping(true));
+    }
     // Retained messages for a newcomer, and input saved by an earlier run, do not pass the source's count.
     let first = figures.of(Role::Operator).next().filter(|_| figures.of(Role::Source).count() == 1);
     let has_had_rows = first.is_some_and(|operator| operator.counts.records_in > 0);

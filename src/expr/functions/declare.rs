@@ -158,6 +158,10 @@ impl Function {
         Self { example: Example { call, result, ..self.example }, ..self }
     }
 
+    pub fn counts_hits(&self) -> bool {
+        self.depends == Depends::Hits
+    }
+
     pub fn role(&self) -> Role {
         match self.body {
             Body::Scalar(_) | Body::Coalesce => Role::Scalar,

@@ -1,4 +1,4 @@
-//! Digests of text or bytes, in lower-case hexadecimal.
+//! Digests of text or bytes, in lower-case hexadecimal, and the partition of a key.
 
 use compact_str::format_compact;
 use md5::Md5;
@@ -6,8 +6,9 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha384, Sha512};
 
 use super::call::{Call, Outcome};
+use super::declare::OnNull;
 use super::{Function, Param};
-use crate::data::Text;
+use crate::data::{Text, partition_of};
 
 const S: &[Param] = &[Param::text("s")];
 
@@ -30,7 +31,17 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("crc32", S, |call| Ok(format_compact!("{:x}", crc32fast::hash(&call.bytes(0))).into()))
         .doc("The IEEE checksum, without leading zeros.")
         .example(r#"crc32("abc")"#, r#""352441c2""#),
+    Function::scalar("partition_of", &[Param::any("key"), Param::integer("n")], partition)
+        .on_null(OnNull::Run)
+        .doc("Which of `n` [partitions](scale-out.md) has the key: a number, counted from 0.")
+        .example(r#"partition_of("foobar", 7)"#, "0"),
 ];
+
+fn partition(call: &mut Call<'_>) -> Outcome {
+    let count = u32::try_from(call.integer(1)?).ok().filter(|&count| count > 0);
+    let count = count.ok_or_else(|| call.error("the number of partitions must be from 1 to 4294967295"))?;
+    Ok(i64::from(partition_of(call.get(0), count)).into())
+}
 
 fn digest<D: Digest>(call: &mut Call<'_>) -> Outcome {
     let nibbles = D::digest(call.bytes(0)).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);

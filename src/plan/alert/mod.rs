@@ -41,7 +41,7 @@ impl AlertPlan {
         let Some(alert) = &select.alert else { return Ok(None) };
         check_sources(select, &lowering.scope, &alert.span)?;
         let mut keys = lowering.within(ALERT, |this| this.lower_all(&alert.keys))?.0;
-        let roster = RosterPlan::lower(lowering, select, (joins, terms), &mut keys)?;
+        let roster = RosterPlan::lower(lowering, select, (joins, terms), &mut keys, options.share)?;
         let (watch, essence) = match &alert.kind {
             &AlertKind::Silence { millis } => {
                 if options.is_event_time && options.idle_timeout.is_none_or(|timeout| timeout.is_zero()) {

@@ -1,12 +1,12 @@
 //! The `RIGHT JOIN` of a silence alert, whose table lists the devices that should be reporting.
 
-use crate::data::{Column, Part, Text};
+use crate::data::{Column, Part, Share, Text};
 use crate::expr::Expr;
 use crate::operator::alert::{Listing, Roster};
 use crate::plan::joins::Join;
 use crate::plan::lower::{Lowering, all_of};
 use crate::plan::scope::{Scope, Source};
-use crate::plan::{Catalog, LayoutSpec, PlanError, Relation, RelationKind};
+use crate::plan::{Catalog, LayoutSpec, PlanError, Relation, RelationKind, partition};
 use crate::sql::{JoinKind, Select, Span};
 
 pub struct RosterPlan {
@@ -44,6 +44,7 @@ impl RosterPlan {
         select: &Select,
         (joins, terms): (&[Join], &[Expr]),
         keys: &mut Vec<Expr>,
+        share: Share,
     ) -> Result<Option<Self>, PlanError> {
         let (Some(alert), Some(join)) = (select.alert.as_ref().filter(|it| it.is_of_silence()), joins.first()) else {
             return Ok(None);
@@ -92,7 +93,11 @@ impl RosterPlan {
         echoes.sort();
         echoes.dedup_by(|later, earlier| later.0 == earlier.0);
         *keys = key.iter().map(|name| Expr::column_of(*part, name.clone())).collect();
-        let condition = all_of(terms.iter().filter(is_of_table).cloned());
+        // The devices of other nodes are not silent, only elsewhere.
+        let partition_key = lowering.scope.sources[lowering.scope.driver].relation.options.partition_key.as_ref();
+        let listed = echoes.iter().find(|(column, _)| Some(&column.name) == partition_key && !share.is_whole());
+        let is_own = |(_, name): &(_, Text)| partition::is_own(Expr::column_of(*part, name.clone()), share, &lowering.environment);
+        let condition = all_of(terms.iter().filter(is_of_table).cloned().chain(listed.map(is_own).transpose()?));
         Ok(Some(Self { source: join.source, key, echoes, condition, span: join.span.clone() }))
     }
 

@@ -173,6 +173,9 @@ impl Planner<'_> {
         if source.kind != RelationKind::Stream {
             return Ok(None);
         }
+        if source.options.partition_key.is_some() {
+            return Err(PlanError::new("a graph cannot read a stream that has a PARTITION_KEY; write the rule in SQL"));
+        }
         self.plan.warnings.extend(source.warnings());
         let mut strand = Strand { tap: self.add_input(source.clone()), source, columns: None };
         if !strand.source.schema.is_schemaless() {
@@ -343,6 +346,7 @@ impl Planner<'_> {
         };
         let feeds: Vec<_> = plan.inputs.into_iter().map(feed).collect();
         self.plan.lookups.extend(plan.lookups);
+        self.plan.gathers = self.plan.gathers.take().or(plan.gathers);
         // Further on, a column may be one that a node has added.
         if feeds.iter().flatten().all(|&tap| self.network.is_input(tap)) {
             self.plan.mentions.extend(plan.mentions.into_iter().map(|mention| Mention { span: 0..0, ..mention }));

@@ -21,6 +21,8 @@ pub struct StreamLayout {
     /// Whether a write loses to a stored row of the same version.
     pub keeps_first_of_version: bool,
     pub is_on_disk: bool,
+    /// Whether it is a copy, which only its bucket may change.
+    pub is_shared: bool,
 }
 
 /// How rows are found by the values of some columns, without a scan.

@@ -26,7 +26,7 @@ use self::in_memory::InMemory;
 pub use self::layout::{DELTA, StreamLayout};
 use self::on_disk::OnDisk;
 use self::storage::Storage;
-use self::typing::Typing;
+pub(super) use self::typing::Typing;
 use super::Lookup;
 use super::memory::MemoryTable;
 use crate::clock::Clock;

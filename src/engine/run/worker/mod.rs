@@ -72,6 +72,8 @@ pub struct Worker {
     /// Until these are cancelled, input from before a crash may still come.
     replays: Vec<CancellationToken>,
     booted: CancellationToken,
+    /// Of the shared tables that have yet to catch up.
+    awaited: Vec<CancellationToken>,
     replan: Replan,
     panics: Panics,
     /// When the rule goes on after a panic.
@@ -127,6 +129,7 @@ impl Worker {
             durable,
             replays: intake.taps.iter().filter_map(|tap| tap.channel.replay()).collect(),
             booted: how.booted.clone(),
+            awaited: how.awaited.clone(),
             replan,
             panics: Panics::default(),
             paused_until: None,
@@ -209,6 +212,14 @@ impl Worker {
     async fn work(&mut self, stop: &CancellationToken) -> Ending {
         // Saved rows and windows must not flow before the rules that they feed are attached.
         stop.run_until_cancelled(self.booted.cancelled()).await;
+        while let Some(table) = self.awaited.last() {
+            self.inbox.set_stalled(true);
+            if Box::pin(stop.run_until_cancelled(table.cancelled())).await.is_none() {
+                return Ending::Stopped;
+            }
+            self.inbox.set_stalled(false);
+            self.awaited.pop();
+        }
         self.settle().await;
         let mut busy = Duration::ZERO;
         loop {

@@ -1,0 +1,88 @@
+//! The nats sink that writes a shared table.
+
+use std::sync::Arc;
+
+use super::entry::Entry;
+use super::{KeyValue, message};
+use crate::connector::nats::publishing::Publisher;
+use crate::connector::rows::{let_through, with_row};
+use crate::connector::{Action, BoxFuture, Link, Receipt, Sink, Transport, row_in};
+use crate::data::{Parcel, Parcels, Row, RowError, RowKind};
+use crate::settings::{Limits, Props, SettingError};
+use crate::table::{Settler, TableForm};
+
+#[derive(Clone)]
+struct TableSink {
+    bucket: KeyValue,
+    kind_field: Option<String>,
+    /// Columns that only steer the row.
+    unstored: Vec<String>,
+}
+
+/// `server` holds the table's own properties, and `props` the action's.
+pub fn table_sink(
+    (name, form): (&str, TableForm),
+    server: &mut Props,
+    props: &mut Props,
+    limits: &Limits,
+) -> Result<Box<dyn Sink>, SettingError> {
+    let kind_field = props.take("rowkindField")?;
+    let unstored = let_through(props, &kind_field)?;
+    Ok(Box::new(TableSink { bucket: KeyValue::take(name, form, server, limits)?, kind_field, unstored }))
+}
+
+impl Sink for TableSink {
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    fn stores_rows(&self) -> bool {
+        true
+    }
+
+    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
+        Box::new(Writing { settler: self.bucket.form.settler(), sink: self.clone(), link, publisher: None })
+    }
+}
+
+impl TableSink {
+    fn entry(&self, settler: &mut Settler, parcel: Parcel<'_>) -> Result<Entry, RowError> {
+        let row = row_in(parcel)?;
+        let action = self.kind_field.as_ref().map(|field| Action::of(row.get(field), field)).transpose()?.flatten();
+        let kind = if action == Some(Action::Delete) { RowKind::Delete } else { RowKind::Upsert };
+        let stored = row.view().iter().filter(|(name, _)| !self.unstored.iter().any(|it| it == name));
+        Entry::of(settler, Row::from_pairs(stored.map(|(name, value)| (name, value.clone()))).view(), kind)
+    }
+}
+
+struct Writing {
+    sink: TableSink,
+    settler: Settler,
+    link: Arc<Link>,
+    publisher: Option<Publisher>,
+}
+
+impl Transport for Writing {
+    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            let Self { sink, settler, .. } = self;
+            let mut publisher = match self.publisher.take() {
+                Some(publisher) => publisher,
+                None => sink.bucket.publisher().await?,
+            };
+            let (door, stream) = (sink.bucket.door(&publisher.connection), sink.bucket.stream());
+            let messages = (receipt.settled..parcels.len()).map(|at| {
+                let entry = sink.entry(settler, parcels.get(at)).map_err(|it| with_row(it, parcels.get(at)))?;
+                Ok(message(&door, entry))
+            });
+            publisher.store(&stream, messages, receipt).await?;
+            self.link.up();
+            self.publisher = Some(publisher);
+            Ok(())
+        })
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+}

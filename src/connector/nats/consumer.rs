@@ -1,0 +1,208 @@
+//! Pulls the messages of a JetStream consumer.
+//!
+//! Invariant: a consumer of one reader's own gives each message once and in order, or fails. Its reader
+//! then makes another, after the last message that it has. Waiting for redelivery would lose the order.
+
+use std::time::Duration;
+
+use async_nats::{Message, Subscriber};
+use futures_util::{FutureExt, StreamExt};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::connection::{Connection, NOT_FOUND};
+use crate::data::Timestamp;
+
+const PULL_MESSAGES: usize = 1024;
+const PULL_BYTES: usize = 8 << 20;
+/// Below the connection's patience, so that a pull which finds nothing is still a sign of life.
+const PULL_TIME: Duration = Duration::from_secs(2);
+const EXPIRED: u16 = 408;
+pub const MOST_UNACKNOWLEDGED: usize = 100_000;
+/// After this long unused, the server deletes a reader's own consumer. The reader keeps its place itself.
+const DURABLE_LIFE: Duration = Duration::from_secs(7 * 86_400);
+const PASSING_LIFE: Duration = Duration::from_secs(30);
+
+pub struct Stored {
+    pub message: Message,
+    pub sequence: u64,
+    pub time: Timestamp,
+    /// How many more wait for this consumer.
+    pub pending: u64,
+    /// Counts what the consumer has sent.
+    delivery: u64,
+}
+
+impl Stored {
+    /// The reply subject is `$JS.ACK.stream.consumer.tries.sequence.delivery.time.pending`, or the same
+    /// with a domain and an account before the stream.
+    fn of(message: Message) -> Option<Self> {
+        let tokens = message.reply.as_ref()?.strip_prefix("$JS.ACK.")?.split('.');
+        let skipped = if tokens.clone().count() == 7 { 3 } else { 5 };
+        let mut numbers = tokens.skip(skipped).map(|token| token.parse::<u64>().ok());
+        let (sequence, delivery) = (numbers.next()??, numbers.next()??);
+        let (time, pending) = ((numbers.next()?? / 1_000_000).try_into().ok()?, numbers.next()??);
+        Some(Self { message, sequence, time, pending, delivery })
+    }
+}
+
+#[derive(Deserialize)]
+struct ConsumerInfo {
+    num_pending: u64,
+    config: Json,
+}
+
+pub struct Consumer {
+    pub connection: Connection,
+    pub name: String,
+    /// What waited for it when it was opened.
+    pub pending: u64,
+    next_subject: String,
+    inbox: String,
+    messages: Subscriber,
+    pulls: u64,
+    /// What the latest pull has yet to bring.
+    awaited: usize,
+    /// For a reader's own consumer, the last delivery and its sequence.
+    last: Option<(u64, u64)>,
+}
+
+fn nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX).min(i64::MAX as u64)
+}
+
+/// Which messages of which stream.
+#[derive(Clone, Copy)]
+pub struct Selection<'a> {
+    pub stream: &'a str,
+    pub filter: &'a str,
+}
+
+impl Consumer {
+    /// Makes a consumer that starts after the sequence `after`. Its name is `stem` and something new.
+    pub async fn own(
+        connection: Connection,
+        of: Selection<'_>,
+        stem: &str,
+        (after, is_acknowledged): (u64, bool),
+    ) -> Result<Self, String> {
+        let name = format!("{stem}_{:08x}", fastrand::u32(..));
+        let mut config = json!({"deliver_policy": "by_start_sequence", "opt_start_seq": after.saturating_add(1)});
+        // Replicas would only save making another.
+        (config["num_replicas"], config["mem_storage"]) = (1.into(), (!is_acknowledged).into());
+        config["ack_policy"] = if is_acknowledged { "all" } else { "none" }.into();
+        config["inactive_threshold"] = nanos(if is_acknowledged { DURABLE_LIFE } else { PASSING_LIFE }).into();
+        if is_acknowledged {
+            (config["ack_wait"], config["max_ack_pending"]) = (nanos(DURABLE_LIFE).into(), MOST_UNACKNOWLEDGED.into());
+        }
+        let info = create(&connection, of, &name, config).await?;
+        Self::open(connection, of.stream, name, info, Some((0, after))).await
+    }
+
+    /// Joins the consumer that the nodes of a group share, or makes it.
+    pub async fn shared(
+        connection: Connection,
+        of: Selection<'_>,
+        name: String,
+        (starts_with_new, ack_wait): (bool, Duration),
+    ) -> Result<Self, String> {
+        let call = format!("CONSUMER.INFO.{}.{name}", of.stream);
+        let mut config = match connection.ask::<ConsumerInfo>(&call, &Json::Null).await? {
+            Ok(info) if info.config["filter_subject"] == of.filter && info.config["ack_wait"] == nanos(ack_wait) => {
+                return Self::open(connection, of.stream, name, info, None).await;
+            }
+            Ok(ConsumerInfo { config: config @ Json::Object(_), .. }) => config,
+            Err(refusal) if refusal.code != NOT_FOUND => return Err(refusal.description),
+            _ => {
+                let start = if starts_with_new { "new" } else { "all" };
+                json!({"deliver_policy": start, "ack_policy": "explicit", "max_ack_pending": MOST_UNACKNOWLEDGED})
+            }
+        };
+        config["ack_wait"] = nanos(ack_wait).into();
+        let info = create(&connection, of, &name, config).await?;
+        Self::open(connection, of.stream, name, info, None).await
+    }
+
+    async fn open(
+        connection: Connection,
+        stream: &str,
+        name: String,
+        ConsumerInfo { num_pending: pending, .. }: ConsumerInfo,
+        last: Option<(u64, u64)>,
+    ) -> Result<Self, String> {
+        let (messages, inbox) = connection.replies().await?;
+        let next_subject = format!("{}.CONSUMER.MSG.NEXT.{stream}.{name}", connection.api);
+        Ok(Self { connection, name, pending, next_subject, inbox, messages, pulls: 0, awaited: 0, last })
+    }
+
+    /// Does not wait, since the server that had it may be down. It also goes by itself in time.
+    pub async fn delete(connection: &Connection, stream: &str, name: &str) {
+        let Connection { client, api, .. } = connection;
+        let call = format!("{api}.CONSUMER.DELETE.{stream}.{name}");
+        _ = connection.in_time(client.publish_with_reply(call, client.new_inbox(), Default::default())).await;
+    }
+
+    async fn pull(&mut self) -> Result<(), String> {
+        let client = &self.connection.client;
+        let most_bytes = PULL_BYTES.max(2 * client.max_payload());
+        let request = json!({"batch": PULL_MESSAGES, "max_bytes": most_bytes, "expires": nanos(PULL_TIME)});
+        (self.pulls, self.awaited) = (self.pulls + 1, PULL_MESSAGES);
+        let reply = format!("{}.{}", self.inbox, self.pulls);
+        let sent = client.publish_with_reply(self.next_subject.clone(), reply, request.to_string().into());
+        self.connection.in_time(sent).await?.map_err(|error| error.to_string())
+    }
+
+    /// Whatever is ready, up to `most`. Nothing means that the consumer has no more for now.
+    pub async fn next(&mut self, most: usize) -> Result<Vec<Stored>, String> {
+        let mut ready = Vec::new();
+        while ready.len() < most {
+            if self.awaited == 0 {
+                self.pull().await?;
+            }
+            let message = match self.messages.next().now_or_never() {
+                Some(message) => message,
+                None if ready.is_empty() => self.connection.in_time(self.messages.next()).await?,
+                None => break,
+            };
+            let message = message.ok_or("the connection to NATS was closed")?;
+            let Some(status) = message.status.filter(|_| message.reply.is_none()) else {
+                self.awaited = self.awaited.saturating_sub(1);
+                ready.extend(self.check(message)?);
+                continue;
+            };
+            let description = message.description.unwrap_or_default();
+            let is_latest = message.subject.rsplit('.').next() == Some(&self.pulls.to_string());
+            match status.as_u16() {
+                _ if !is_latest => {}
+                EXPIRED => {
+                    self.awaited = 0;
+                    break;
+                }
+                _ if description.contains("MaxBytes") || description.contains("Batch Completed") => self.awaited = 0,
+                code => return Err(format!("the consumer `{}` stopped sending ({code} {description})", self.name)),
+            }
+        }
+        Ok(ready)
+    }
+
+    /// `None` for a message that has come before.
+    fn check(&mut self, message: Message) -> Result<Option<Stored>, String> {
+        let stored = Stored::of(message).ok_or("a message came without JetStream's numbers")?;
+        let Some((delivery, sequence)) = &mut self.last else { return Ok(Some(stored)) };
+        *delivery += 1;
+        if stored.delivery != *delivery {
+            return Err("a message was lost on its way from NATS, and is asked for again".to_owned());
+        }
+        let is_new = stored.sequence > *sequence;
+        *sequence = stored.sequence.max(*sequence);
+        Ok(is_new.then_some(stored))
+    }
+}
+
+async fn create(connection: &Connection, of: Selection<'_>, name: &str, mut config: Json) -> Result<ConsumerInfo, String> {
+    let Selection { stream, filter } = of;
+    (config["durable_name"], config["filter_subject"]) = (name.into(), filter.into());
+    let request = json!({"stream_name": stream, "config": config});
+    let answer = connection.ask(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), &request).await?;
+    answer.map_err(|refusal| format!("`{filter}` cannot be read from the stream `{stream}`: {}", refusal.description))
+}

@@ -1,0 +1,70 @@
+//! NATS: core subjects, JetStream, and key-value buckets as shared tables.
+//!
+//! Invariant: a connection that has failed is dropped and made anew, never resumed. So nothing that
+//! was buffered for it is sent late, and each reader starts again from a place that it knows.
+
+mod bucket;
+mod connection;
+mod consumer;
+mod publishing;
+mod reading;
+mod sink;
+mod stream;
+mod subject;
+mod subscription;
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::bucket::{bucket, table_sink};
+use self::connection::Server;
+pub use self::sink::sink;
+use super::Source;
+use crate::clock::Clock;
+use crate::codec::Decoding;
+use crate::data::Share;
+use crate::settings::{Props, SettingError};
+
+pub fn source(
+    datasource: &str,
+    decoding: Decoding,
+    props: &mut Props,
+    (share, clock): (Share, Clock),
+) -> Result<Box<dyn Source>, SettingError> {
+    let (server, filter) = (Server::take(props)?, subject::filter(datasource, share)?);
+    let reading = reading::Reading { server, filter, decoding, group: take_name(props, "group")?, clock };
+    match take_name(props, "stream")? {
+        Some(stream) => stream::source(reading, stream, props),
+        None => Ok(subscription::source(reading, props)),
+    }
+}
+
+pub async fn probe(props: &mut Props) -> Result<(), SettingError> {
+    Server::take(props)?.connect().await.map(drop).map_err(SettingError)
+}
+
+fn take_name(props: &mut Props, property: &'static str) -> Result<Option<String>, SettingError> {
+    props.take::<String>(property)?.map(|name| check_name(&format!("`{property}`"), name)).transpose()
+}
+
+/// A name goes into the subjects of JetStream's interface, so it must be one plain token.
+fn check_name(what: &str, name: String) -> Result<String, SettingError> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    if is_plain && (1..=128).contains(&name.len()) {
+        return Ok(name);
+    }
+    Err(SettingError(format!("{what} cannot be {name:?}; use up to 128 ASCII letters, digits, `_` and `-`")))
+}
+
+/// The growing pause between the attempts of a reader.
+struct Retry(Duration);
+
+impl Retry {
+    const FIRST: Self = Self(Duration::from_millis(50));
+
+    async fn pause(&mut self, stop: &CancellationToken) {
+        stop.run_until_cancelled(tokio::time::sleep(self.0)).await;
+        self.0 = (self.0 * 2).min(Duration::from_secs(2));
+    }
+}

@@ -1,0 +1,343 @@
+//! The source for a JetStream stream.
+//!
+//! Invariant: a message is acknowledged only once a checkpoint holds what came of it. A reader by itself
+//! goes by its own bookmark, so it counts each message once; a group goes by the server's acknowledgements.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::Subject;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
+use tokio_util::sync::CancellationToken;
+
+use super::Retry;
+use super::connection::{Connection, NOT_FOUND, StreamInfo};
+use super::consumer::{Consumer, MOST_UNACKNOWLEDGED, Selection};
+use super::reading::{Reading, decode};
+use crate::connector::polling::{self, Commits};
+use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source};
+use crate::data::{BATCH_ROWS, Batch, RowError, Timestamp};
+use crate::settings::{Props, SettingError};
+
+struct Config {
+    reading: Reading,
+    stream: String,
+    starts_with_new: bool,
+    ack_wait: Duration,
+}
+
+struct Stream(Arc<Config>);
+
+pub fn source(reading: Reading, stream: String, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
+    let starts_with_new = props.take_choice("startAt", &[("all", false), ("new", true)])?.unwrap_or(false);
+    if reading.group.is_none() {
+        props.disregard("ackWait", "only a `group` has its messages delivered again");
+    }
+    let ack_wait = props.take_or("ackWait", Duration::from_secs(30))?;
+    if ack_wait < Duration::from_secs(1) {
+        return Err(SettingError("`ackWait` must be at least 1s, since a checkpoint has to fit in it".to_owned()));
+    }
+    Ok(Box::new(Stream(Arc::new(Config { reading, stream, starts_with_new, ack_wait }))))
+}
+
+/// The bookmark, as JSON.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Place {
+    stream: String,
+    /// When the stream was made, in the server's words.
+    created: String,
+    /// Of the last message that was read.
+    sequence: u64,
+    time: Timestamp,
+    /// Counts batches, for their acknowledgements.
+    batch: u64,
+    consumer: Option<String>,
+}
+
+impl Place {
+    fn bookmark(&self) -> Bookmark {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    fn of(bookmark: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bookmark).ok()
+    }
+
+    /// A server may give `created` anew when it restarts, so that alone proves nothing.
+    fn is_of_an_earlier_stream(&self, StreamInfo { created, state, .. }: &StreamInfo) -> bool {
+        let has_younger_start = state.first_seq <= self.sequence && millis(&state.first_ts) > self.time;
+        *created != self.created && state.messages > 0 && has_younger_start
+    }
+}
+
+fn millis(time: &str) -> Timestamp {
+    time.parse::<jiff::Timestamp>().map_or(0, jiff::Timestamp::as_millisecond)
+}
+
+impl Source for Stream {
+    fn is_pushed(&self) -> bool {
+        false
+    }
+
+    fn nature(&self) -> Nature {
+        Nature { is_log: true, is_load_shared: self.0.reading.group.is_some(), ..Nature::default() }
+    }
+
+    fn bookmark_at(&self, place: &Map<String, Json>) -> Result<Bookmark, SettingError> {
+        let offset = place.get("offset").and_then(Json::as_u64).filter(|_| place.len() == 1);
+        let Some(offset) = offset.filter(|_| self.0.reading.group.is_none()) else {
+            let needs = "`input` must be {\"offset\": the next sequence}, and the stream must have no `group`";
+            return Err(SettingError(needs.to_owned()));
+        };
+        let (stream, sequence) = (self.0.stream.clone(), offset.saturating_sub(1));
+        Ok(Place { stream, sequence, time: Timestamp::MAX, ..Place::default() }.bookmark())
+    }
+
+    /// With no checkpoints nothing is acknowledged, so such a reader stays out of the group.
+    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
+        self.start(None, outlet, link, bookmark)
+    }
+
+    fn open_durable(
+        &self,
+        name: &str,
+        outlet: Arc<dyn Outlet>,
+        link: Arc<Link>,
+        bookmark: Option<Bookmark>,
+    ) -> Box<dyn OpenSource> {
+        // The owner is a rule or a shared stream. The checksum keeps apart names that read alike here.
+        let owner = name.strip_prefix("rule/").and_then(|rest| rest.split('/').next()).or(name.rsplit('/').next());
+        let owner = owner.unwrap_or_default().chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '-' });
+        let group = self.0.reading.group.as_deref().unwrap_or("brooklet");
+        let stem = format!("{group}_{}_{:08x}", String::from_iter(owner.take(64)), crc32fast::hash(name.as_bytes()));
+        self.start(Some(stem), outlet, link, bookmark)
+    }
+}
+
+impl Stream {
+    fn start(
+        &self,
+        durable: Option<String>,
+        outlet: Arc<dyn Outlet>,
+        link: Arc<Link>,
+        bookmark: Option<Bookmark>,
+    ) -> Box<dyn OpenSource> {
+        let (config, receipts) = (self.0.clone(), Arc::new(Receipts::default()));
+        let place = bookmark.as_deref().and_then(Place::of).filter(|place| place.stream == config.stream);
+        place.iter().for_each(|place| link.name_log(&place.created));
+        polling::spawn_durable(|stop, commits| async move {
+            let patience = config.ack_wait / 4;
+            let acknowledging = receipts.follow(commits, &*outlet, patience);
+            let mut reader = Reader { config, durable, place, receipts: &receipts, outlet: &*outlet, is_live: false };
+            tokio::select! {
+                () = reader.run(&link, &stop) => {}
+                () = acknowledging => {}
+            }
+            let last = receipts.clone();
+            outlet.after_checkpoint(Box::pin(async move { last.acknowledge(u64::MAX).await }));
+            reader.place.map(|place| place.bookmark())
+        })
+    }
+}
+
+struct Reader<'a> {
+    config: Arc<Config>,
+    /// What the name of a durable rule's consumer starts with.
+    durable: Option<String>,
+    place: Option<Place>,
+    receipts: &'a Receipts,
+    outlet: &'a dyn Outlet,
+    /// Until it has caught up, a message arrives at the time at which it was stored.
+    is_live: bool,
+}
+
+impl Reader<'_> {
+    fn is_in_group(&self) -> bool {
+        self.durable.is_some() && self.config.reading.group.is_some()
+    }
+
+    async fn run(&mut self, link: &Link, stop: &CancellationToken) {
+        let (mut retry, mut notices) = (Retry::FIRST, Batch::default());
+        while let Some(opened) = stop.run_until_cancelled(self.open(link, &mut notices)).await {
+            let outcome = match opened {
+                Ok(consumer) => {
+                    link.up();
+                    self.forward(consumer, std::mem::take(&mut notices), (stop, &mut retry)).await
+                }
+                Err(failure) => Err(failure),
+            };
+            outcome.unwrap_or_else(|failure| link.down(failure));
+            retry.pause(stop).await;
+        }
+    }
+
+    async fn open(&mut self, link: &Link, notices: &mut Batch) -> Result<Consumer, String> {
+        let config = self.config.clone();
+        let Config { reading, stream, starts_with_new, ack_wait } = &*config;
+        let connection = reading.server.connect().await?;
+        let info = connection.stream(stream).await?.map_err(|refusal| match refusal.code {
+            NOT_FOUND => format!("JetStream has no stream `{stream}`; create it, as with `nats stream add`"),
+            _ => refusal.description,
+        })?;
+        let of = Selection { stream, filter: &reading.filter };
+        if let Some(name) = self.durable.clone().filter(|_| self.is_in_group()) {
+            self.place.get_or_insert_with(|| Place { stream: stream.clone(), ..Place::default() });
+            self.receipts.0.lock().connection = Some(connection.clone());
+            return Consumer::shared(connection, of, name, (*starts_with_new, *ack_wait)).await;
+        }
+        let place = self.settle_place(&info, notices)?;
+        link.name_log(&place.created);
+        let stem = self.durable.as_deref().unwrap_or("brooklet");
+        let consumer = Consumer::own(connection.clone(), of, stem, (place.sequence, self.durable.is_some())).await?;
+        if let Some(former) = &place.consumer {
+            Consumer::delete(&connection, stream, former).await;
+        }
+        self.place = Some(Place { consumer: Some(consumer.name.clone()), ..place });
+        *self.receipts.0.lock() = Owed { connection: Some(connection), is_cumulative: true, ..Owed::default() };
+        Ok(consumer)
+    }
+
+    /// Where to go on in the stream as it now is.
+    fn settle_place(&mut self, info: &StreamInfo, notices: &mut Batch) -> Result<Place, String> {
+        let (stream, StreamInfo { state, created, config }) = (&self.config.stream, info);
+        if config.retention != "limits" {
+            let remedy = "give it the retention `limits`, or read it with a `group`";
+            return Err(format!("the stream `{stream}` deletes what is acknowledged, so it cannot be replayed; {remedy}"));
+        }
+        let start = Place { stream: stream.clone(), created: created.clone(), ..Place::default() };
+        let place = match self.place.clone() {
+            None if self.config.starts_with_new => Place { sequence: state.last_seq, time: millis(&state.last_ts), ..start },
+            None => start,
+            Some(place) if place.is_of_an_earlier_stream(info) => {
+                let notice = format!("the stream `{stream}` was deleted and made again, so it is read from its start");
+                notices.push_fault(RowError::new(notice));
+                Place { batch: place.batch, ..start }
+            }
+            Some(place) if place.sequence > state.last_seq => {
+                let (end, reached) = (state.last_seq, place.sequence);
+                return Err(format!("the stream `{stream}` ends at {end}, before the rule's place at {reached}"));
+            }
+            Some(place) if place.sequence > 0 && place.sequence + 1 < state.first_seq => {
+                let missed = state.first_seq - place.sequence - 1;
+                notices.push_fault(RowError::new(format!(
+                    "the stream `{stream}` dropped {missed} messages before they were read, some perhaps on other \
+                     subjects; let it keep more"
+                )));
+                Place { sequence: state.first_seq - 1, ..place }
+            }
+            Some(place) if place.created.is_empty() => Place { created: start.created, ..place },
+            Some(place) => place,
+        };
+        Ok(self.place.insert(place).clone())
+    }
+
+    async fn forward(
+        &mut self,
+        mut consumer: Consumer,
+        mut rows: Batch,
+        (stop, retry): (&CancellationToken, &mut Retry),
+    ) -> Result<(), String> {
+        let (mut decoder, is_in_group) = (self.config.reading.decoding.decoder(), self.is_in_group());
+        let Some(place) = &mut self.place else { return Ok(()) };
+        self.outlet.send_marked(rows.take(), place.bookmark()).await;
+        let mut is_behind = consumer.pending > 0;
+        loop {
+            if !is_behind {
+                self.is_live = true;
+                self.outlet.caught_up();
+            }
+            let Some(ready) = stop.run_until_cancelled(consumer.next(BATCH_ROWS)).await else { return Ok(()) };
+            let (ready, now) = (ready?, self.config.reading.clock.now());
+            (*retry, is_behind) = (Retry::FIRST, ready.last().is_some_and(|last| last.pending > 0));
+            let Some(last) = ready.last() else { continue };
+            (place.sequence, place.time, place.batch) = (last.sequence, last.time, place.batch + 1);
+            for stored in &ready {
+                let arrival = if self.is_live { now } else { stored.time.min(now) };
+                decode(&mut decoder, (&stored.message, Some((stored.sequence, stored.time))), arrival, &mut rows);
+            }
+            let (count, skipped) = (ready.len(), if is_in_group { 0 } else { ready.len() - 1 });
+            let replies = ready.into_iter().skip(skipped).filter_map(|stored| stored.message.reply);
+            if self.durable.is_some() && self.receipts.owe(place.batch, count, replies.collect()) {
+                self.outlet.ask_for_checkpoint();
+            }
+            self.outlet.send_marked(rows.take(), place.bookmark()).await;
+        }
+    }
+}
+
+/// The acknowledgements that wait for a checkpoint. The server's limit on them is their bound.
+#[derive(Default)]
+struct Receipts(Mutex<Owed>);
+
+#[derive(Default)]
+struct Owed {
+    connection: Option<Connection>,
+    /// Whether one acknowledgement covers all before it.
+    is_cumulative: bool,
+    /// Each batch's number, its messages and their reply subjects.
+    batches: VecDeque<(u64, usize, Vec<Subject>)>,
+    messages: usize,
+    since_checkpoint_was_asked: usize,
+}
+
+impl Receipts {
+    /// Returns whether to ask for a checkpoint, so that the server need not stop sending.
+    fn owe(&self, batch: u64, messages: usize, replies: Vec<Subject>) -> bool {
+        let owed = &mut *self.0.lock();
+        owed.batches.push_back((batch, messages, replies));
+        owed.messages += messages;
+        // While checkpoints fail, a group's messages come again and again.
+        while owed.messages > 2 * MOST_UNACKNOWLEDGED {
+            owed.messages -= owed.batches.pop_front().map_or(owed.messages, |(_, messages, _)| messages);
+        }
+        owed.since_checkpoint_was_asked += messages;
+        let is_due = owed.since_checkpoint_was_asked >= MOST_UNACKNOWLEDGED / 4;
+        if is_due {
+            owed.since_checkpoint_was_asked = 0;
+        }
+        is_due
+    }
+
+    async fn follow(&self, mut commits: Commits, outlet: &dyn Outlet, patience: Duration) {
+        loop {
+            match tokio::time::timeout(patience, commits.changed()).await {
+                Ok(Ok(())) => {
+                    let batch = Place::of(&commits.borrow_and_update()).map_or(0, |place| place.batch);
+                    self.acknowledge(batch).await;
+                }
+                Ok(Err(_)) => return std::future::pending().await,
+                Err(_) if self.is_awaited() => outlet.ask_for_checkpoint(),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Whether the server will deliver some message again, unless it hears of it.
+    fn is_awaited(&self) -> bool {
+        let owed = self.0.lock();
+        !owed.is_cumulative && owed.messages > 0
+    }
+
+    /// One that is lost costs a group a repeat, and a reader by itself nothing.
+    async fn acknowledge(&self, through: u64) {
+        let (connection, replies) = {
+            let (owed, mut replies) = (&mut *self.0.lock(), Vec::new());
+            while let Some((_, messages, more)) = owed.batches.pop_front_if(|(batch, ..)| *batch <= through) {
+                owed.messages -= messages;
+                if owed.is_cumulative { replies = more } else { replies.extend(more) }
+            }
+            (owed.connection.clone(), replies)
+        };
+        let Some(connection) = connection.filter(|_| !replies.is_empty()) else { return };
+        let send = async {
+            for reply in replies {
+                _ = connection.client.publish(reply, Default::default()).await;
+            }
+            connection.client.flush().await
+        };
+        _ = connection.while_up(send).await;
+    }
+}

@@ -1,0 +1,169 @@
+//! Ids by which a receiver drops the messages that a replay sends again.
+//!
+//! An id is a place in the sink's output, and a digest of the message. Invariant: no two messages of one
+//! history have the same place. So where a replay takes another course, a message may repeat, but none is
+//! mistaken for another and lost.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use crate::codec::ParcelShaper;
+use crate::connector::Link;
+use crate::data::{Batch, Entry, Meta, Parcel, Parcels, RowError, StateReader, StateWriter, Timestamp};
+
+/// What a rule's places go by. The first two need nothing from the disk, so another node gives the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Numbering {
+    /// The sequence of the input's message, where each row goes its own way.
+    ByOrigin,
+    /// Event time, where all the input is from logs.
+    ByTime,
+    /// A count, which a checkpoint keeps.
+    ByCount,
+    /// A count that starts afresh with each run, since new input would take the places of what was lost.
+    ByRun,
+}
+
+pub struct MessageIds {
+    numbering: Numbering,
+    /// Sets this action apart from all others that write to the receiver.
+    scope: String,
+    inputs: Vec<Arc<Link>>,
+    state: State,
+    unnumbered: Parcels,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    token: u64,
+    /// A sequence or a time, and when the message of that sequence was stored.
+    anchor: (i64, Timestamp),
+    count: u64,
+}
+
+impl MessageIds {
+    pub fn new(numbering: Numbering, scope: String, inputs: Vec<Arc<Link>>, saved: Option<&[u8]>) -> Self {
+        let saved = saved.filter(|_| numbering != Numbering::ByRun).and_then(|it| StateReader::new(it).get().ok());
+        let ((token, count), anchor) = saved.unwrap_or(((fastrand::u64(..), 0), (i64::MIN, 0)));
+        Self { numbering, scope, inputs, state: State { token, anchor, count }, unnumbered: Parcels::default() }
+    }
+
+    pub fn save(&self) -> Vec<u8> {
+        let (mut into, State { token, anchor, count }) = (StateWriter::default(), self.state);
+        into.put(&((token, count), anchor));
+        into.into_bytes()
+    }
+
+    /// As [`ParcelShaper::shape`], with each parcel's id as its attributes.
+    pub fn shape(
+        &mut self,
+        (shaper, results): (&mut ParcelShaper, &Batch),
+        now: Timestamp,
+        out: &mut Parcels,
+        errors: &mut Vec<RowError>,
+    ) {
+        let (mut anchors, numbering) = (Vec::new(), self.numbering);
+        let note = |entry: Entry<'_>, parcels: usize| anchors.resize(parcels, anchor_of(entry, numbering));
+        shaper.shape_noting(results, now, (&mut self.unnumbered, errors), note);
+        self.number(&anchors, out);
+    }
+
+    pub fn flush(&mut self, shaper: &mut ParcelShaper, out: &mut Parcels, errors: &mut Vec<RowError>) {
+        shaper.flush(&mut self.unnumbered, errors);
+        self.number(&[], out);
+    }
+
+    fn number(&mut self, anchors: &[Option<(i64, Timestamp)>], out: &mut Parcels) {
+        let (mut scope, mut id, state) = (Sha256::new_with_prefix(&self.scope), String::new(), &mut self.state);
+        match self.numbering {
+            Numbering::ByOrigin => {}
+            Numbering::ByTime => self.inputs.iter().for_each(|input| scope.update(input.log_name().to_le_bytes())),
+            Numbering::ByCount | Numbering::ByRun => scope.update(state.token.to_le_bytes()),
+        }
+        for (position, parcel) in self.unnumbered.iter().enumerate() {
+            // A group gets earlier messages again, so there any other sequence is a new start.
+            let is_new = |new: &(i64, _)| *new > state.anchor || (self.numbering == Numbering::ByOrigin && *new != state.anchor);
+            (state.anchor, state.count) = match anchors.get(position).copied().flatten().filter(is_new) {
+                Some(new) => (new, 0),
+                None => (state.anchor, state.count + 1),
+            };
+            let mut digest = scope.clone().chain_update(state.anchor.1.to_le_bytes());
+            [parcel.destination.as_bytes(), b"\0", parcel.payload].iter().for_each(|part| digest.update(part));
+            let digest = digest.finalize().iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte));
+            id.clear();
+            _ = write!(id, "{}-{}-{digest:016x}", state.anchor.0.max(0), state.count);
+            out.push(Parcel { attributes: &id, ..parcel });
+        }
+        out.hops = out.hops.max(self.unnumbered.hops);
+        self.unnumbered.clear();
+    }
+}
+
+fn anchor_of(entry: Entry<'_>, numbering: Numbering) -> Option<(i64, Timestamp)> {
+    let Entry::Row { event, .. } = entry else { return None };
+    match (numbering, event.envelope.meta.map(|meta| &**meta)) {
+        (Numbering::ByOrigin, Some(&Meta::Nats { stored: Some((sequence, time)), .. })) => Some((sequence.try_into().ok()?, time)),
+        (Numbering::ByTime, _) if event.envelope.time > 0 => Some((event.envelope.time, 0)),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use foldhash::HashSet;
+    use jiff::tz::TimeZone;
+
+    use super::*;
+    use crate::codec::{Schemas, Shaping, Target, TargetKind};
+    use crate::data::{Envelope, Row, Value};
+    use crate::settings::{Limits, Props};
+
+    fn numbered(numbering: Numbering, saved: Option<&[u8]>) -> MessageIds {
+        MessageIds::new(numbering, "rule".to_owned(), Vec::new(), saved)
+    }
+
+    /// One row for each number, which is its sequence and its time. All have the value `level`.
+    fn send(ids: &mut MessageIds, numbers: &[u64], level: i64) -> Vec<String> {
+        let (kind, zone) = (TargetKind::Other, TimeZone::UTC);
+        let target = Target { destination: None, attributes: Vec::new(), kind, send_error: false, zone };
+        let shaping = Shaping::new(&mut Props::default(), target, &Limits::default(), &Schemas::default()).unwrap();
+        let (row, mut out) = (Row::from_pairs([("level", Value::Int(level))]), Parcels::default());
+        for &number in numbers {
+            let meta = Arc::new(Meta::Nats { subject: "in".into(), stored: Some((number, 5)) });
+            let batch = Batch::of_rows([&row], Envelope { meta: Some(&meta), ..Envelope::at(number as i64) });
+            ids.shape((&mut shaping.parcels(), &batch), 0, &mut out, &mut Vec::new());
+        }
+        out.iter().map(|parcel| parcel.attributes.to_owned()).collect()
+    }
+
+    #[test]
+    fn equal_messages_have_different_ids_and_a_replay_has_the_same() {
+        for numbering in [Numbering::ByOrigin, Numbering::ByTime, Numbering::ByCount] {
+            let mut ids = numbered(numbering, None);
+            let (before, saved) = (send(&mut ids, &[1, 2, 2], 7), ids.save());
+            let after = send(&mut ids, &[2, 3], 7);
+            assert_eq!(before.iter().chain(&after).collect::<HashSet<_>>().len(), 5, "{numbering:?}");
+            assert_eq!(send(&mut numbered(numbering, Some(&saved)), &[2, 3], 7), after);
+            assert_ne!(send(&mut numbered(numbering, Some(&saved)), &[2], 8)[0], after[0]);
+        }
+    }
+
+    #[test]
+    fn only_places_in_a_log_are_the_same_on_another_node() {
+        let agree = |numbering| {
+            send(&mut numbered(numbering, None), &[1, 2, 3], 7)[2..] == send(&mut numbered(numbering, None), &[3], 7)
+        };
+        assert_eq!([Numbering::ByOrigin, Numbering::ByTime, Numbering::ByCount].map(agree), [true, true, false]);
+        let saved = numbered(Numbering::ByRun, None).save();
+        let [first, second] = [(); 2].map(|()| send(&mut numbered(Numbering::ByRun, Some(&saved)), &[1], 7));
+        assert_ne!(first, second);
+    }
+
+    #[test]
+    fn time_that_goes_back_repeats_no_place() {
+        let ids = send(&mut numbered(Numbering::ByTime, None), &[5, 9, 5, 9], 7);
+        assert_eq!(ids.iter().collect::<HashSet<_>>().len(), 4);
+    }
+}

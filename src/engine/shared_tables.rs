@@ -1,0 +1,209 @@
+//! Tables that several nodes share: the task that keeps each copy up to date, and writes through SQL.
+//!
+//! Invariant: no rule joins a copy before it has caught up once, and a statement is answered only when
+//! this node's copy shows it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::error::{EngineError, Result};
+use super::{Control, Core};
+use crate::bus::{Blame, Patience};
+use crate::connector::{BoxFuture, Bucket, Link, LinkState, LocalCopy, Sink, with_feature};
+use crate::data::{Row, RowError, RowKind, RowRef, Text, Value};
+use crate::plan::{Catalog, Relation};
+use crate::settings::{Props, SettingError};
+use crate::table::{Change, TableForm};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct SharedTables(Mutex<HashMap<Text, (Arc<SharedTable>, JoinSet<()>)>>);
+
+pub struct SharedTable {
+    name: Text,
+    /// All that it was opened from.
+    fingerprint: String,
+    bucket: Result<Arc<dyn Bucket>, SettingError>,
+    form: TableForm,
+    copy: Arc<LocalCopy>,
+}
+
+impl SharedTables {
+    pub fn get(&self, name: &str) -> Option<Arc<SharedTable>> {
+        self.0.lock().get(name).map(|(table, _)| table.clone())
+    }
+
+    pub fn have_caught_up(&self) -> bool {
+        self.0.lock().values().all(|(table, _)| table.copy.caught_up.is_cancelled())
+    }
+
+    pub fn close(&self) {
+        self.0.lock().clear();
+    }
+}
+
+impl Core {
+    fn table_form(&self, Relation { options, mutable, .. }: &Relation) -> TableForm {
+        let (zone, clock) = (self.settings.zone.clone(), self.settings.clock);
+        TableForm { key: options.key.clone(), layout: mutable.clone(), zone, clock }
+    }
+
+    /// Also returns the warnings about its properties. It touches nothing.
+    pub(super) fn bucket(&self, relation: &Relation) -> Result<(Arc<dyn Bucket>, Vec<String>), SettingError> {
+        #[cfg_attr(not(feature = "nats"), expect(unused_mut))]
+        let mut props = self.source_props(relation)?;
+        let bucket = with_feature!("nats", "nats", {
+            let (name, form) = (relation.bucket.as_deref().unwrap_or_default(), self.table_form(relation));
+            crate::connector::nats::bucket(name, form, &mut props, &self.settings.limits)
+        });
+        Ok((bucket?, props.finish()))
+    }
+
+    pub(super) fn nats_sink(&self, props: &mut Props, catalog: &dyn Catalog) -> Result<Box<dyn Sink>, SettingError> {
+        let Some(name) = props.take::<String>("table")? else {
+            return with_feature!("nats", "nats", crate::connector::nats::sink(props));
+        };
+        let Some(_relation) = catalog.relation(&name).filter(|relation| relation.bucket.is_some()) else {
+            return Err(SettingError(format!("`{name}` is not a shared table; create it with TYPE=\"nats\" and a KEY")));
+        };
+        with_feature!("nats", "nats", {
+            let table = (_relation.bucket.as_deref().unwrap_or_default(), self.table_form(&_relation));
+            crate::connector::nats::table_sink(table, &mut self.source_props(&_relation)?, props, &self.settings.limits)
+        })
+    }
+
+    /// Those among `lookups` that have yet to catch up, links followed.
+    pub(super) fn tables_behind(&self, lookups: &[Arc<Relation>]) -> Vec<Arc<SharedTable>> {
+        let shared = |it: &Arc<Relation>| self.shared_tables.get(it.link.as_ref().unwrap_or(&it.name));
+        lookups.iter().filter_map(shared).filter(|table| !table.copy.caught_up.is_cancelled()).collect()
+    }
+}
+
+impl Control {
+    /// Follows the buckets that the catalog now names, and no others.
+    pub(super) fn refresh_shared_tables(&self) {
+        let core = &self.core;
+        let is_shared = |relation: &Relation| relation.bucket.is_some() && core.sandbox.get().is_none();
+        let declared = core.relations.iter().filter(|it| is_shared(&it.declaration.relation)).map(|it| it.clone());
+        let declared: Vec<_> = declared.collect();
+        let mut followed = core.shared_tables.0.lock();
+        let mut before = std::mem::take(&mut *followed);
+        for declared in declared {
+            let (relation, Some((_, table))) = (&declared.declaration.relation, declared.table) else { continue };
+            let name = relation.name.clone();
+            let fingerprint = format!("{} {:?}", declared.declaration.sql, core.source_props(relation));
+            let caught_up = match before.remove(&name).filter(|(old, _)| Arc::ptr_eq(&old.copy.table, &table)) {
+                Some(same) if same.0.fingerprint == fingerprint => {
+                    followed.insert(name, same);
+                    continue;
+                }
+                // Rules may be waiting on it.
+                old => old.map(|(old, _)| old.copy.caught_up.clone()).unwrap_or_default(),
+            };
+            let (link, reached, announce) = (Link::default(), Default::default(), announcer(core));
+            let copy = Arc::new(LocalCopy { table, link, caught_up, reached, announce });
+            let (bucket, mut task) = (core.bucket(relation).map(|(bucket, _)| bucket), JoinSet::new());
+            match &bucket {
+                Ok(bucket) => {
+                    let (booted, following) = (self.booted.clone(), bucket.follow(copy.clone()));
+                    task.spawn(async move {
+                        booted.cancelled().await;
+                        following.await;
+                    });
+                }
+                Err(error) => copy.link.down(error),
+            }
+            let shared = SharedTable { name: name.clone(), fingerprint, bucket, form: core.table_form(relation), copy };
+            followed.insert(name, (Arc::new(shared), task));
+        }
+    }
+}
+
+fn announcer(core: &Arc<Core>) -> Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync> {
+    let core = Arc::downgrade(core);
+    Box::new(move || {
+        let mut debts = core.upgrade().map(|core| core.send_changes(Patience::WhileBusy)).unwrap_or_default();
+        Box::pin(async move { debts.settle(&Blame::default()).await })
+    })
+}
+
+impl SharedTable {
+    pub fn caught_up(&self) -> CancellationToken {
+        self.copy.caught_up.clone()
+    }
+
+    /// Why it has not caught up.
+    pub fn trouble(&self) -> String {
+        let status = self.copy.link.status();
+        let reason = if status.state == LinkState::Down { &status.last_failure } else { "it is still loading" };
+        format!("the shared table `{}` has not caught up with its bucket: {reason}", self.name)
+    }
+
+    /// For a change that depends on the rows that are there.
+    async fn wait_for_rows(&self) -> Result<()> {
+        let caught_up = tokio::time::timeout(PATIENCE, self.copy.caught_up.cancelled()).await;
+        caught_up.map_err(|_| EngineError::Statement(self.trouble()))
+    }
+
+    /// With `replaces`, it also deletes every other row. Returns how many those were.
+    pub async fn insert(&self, rows: Vec<Row>, replaces: bool) -> Result<usize> {
+        let mut writes = Vec::new();
+        if replaces {
+            self.wait_for_rows().await?;
+            let (mut settler, values) = (self.form.settler(), |key: Row| key.view().values.to_vec());
+            let keys = rows.iter().map(|row| Ok(values(settler.settle(row.view(), RowKind::Upsert)?.key)));
+            let kept: HashSet<Vec<Value>> = keys.collect::<Result<_, RowError>>().map_err(EngineError::statement)?;
+            let mut doom = |row: RowRef<'_>| {
+                let key = self.form.key_of(row).ok().filter(|key| !kept.contains(key.view().values));
+                writes.extend(key.map(|key| (key, RowKind::Delete)));
+            };
+            self.copy.table.select(&[], &mut doom).map_err(EngineError::statement)?;
+        }
+        let deleted = writes.len();
+        writes.extend(rows.into_iter().map(|row| (row, RowKind::Upsert)));
+        self.write(writes).await.map(|()| deleted)
+    }
+
+    /// As [`crate::table::KeyedTable::modify`], on the rows that this node has.
+    pub async fn modify(
+        &self,
+        equalities: &[(Text, Value)],
+        mut decide: impl FnMut(RowRef<'_>) -> Result<Change, RowError>,
+    ) -> Result<usize> {
+        self.wait_for_rows().await?;
+        let (mut writes, mut outcome) = (Vec::new(), Ok(()));
+        let mut change = |row: RowRef<'_>| {
+            match decide(row)? {
+                Change::Keep => {}
+                Change::Delete => writes.push((self.form.key_of(row)?, RowKind::Delete)),
+                Change::Replace(new) if self.form.key_of(new.view())?.view().values != self.form.key_of(row)?.view().values => {
+                    return Err(RowError::new("the key of a shared table cannot change; delete the row and insert another"));
+                }
+                Change::Replace(new) => writes.push((new, RowKind::Upsert)),
+            }
+            Ok(())
+        };
+        let scanned = self.copy.table.select(equalities, |row| outcome = outcome.clone().and_then(|()| change(row)));
+        scanned.and(outcome).map_err(EngineError::statement)?;
+        let changed = writes.len();
+        self.write(writes).await.map(|()| changed)
+    }
+
+    async fn write(&self, writes: Vec<(Row, RowKind)>) -> Result<()> {
+        let bucket = self.bucket.as_ref().map_err(EngineError::statement)?;
+        let revision = bucket.write(writes).await.map_err(EngineError::Statement)?;
+        let mut reached = self.copy.reached.subscribe();
+        while *reached.borrow_and_update() < revision {
+            if tokio::time::timeout(PATIENCE, reached.changed()).await.is_err() {
+                return Err(EngineError::Statement(format!("the rows are written, but {}", self.trouble())));
+            }
+        }
+        Ok(())
+    }
+}
