@@ -35,7 +35,12 @@ pub fn start(level: LevelFilter, format: LogFormat) -> LogControl {
         LogFormat::Text => lines.with_ansi(io::stdout().is_terminal()).boxed(),
         LogFormat::Json => lines.with_ansi(false).json().flatten_event(true).boxed(),
     };
-    let levels = |level| Targets::new().with_target("brooklet", level).with_target("async_nats", LevelFilter::OFF).with_default(LevelFilter::ERROR.min(level));
+    let levels = |level| {
+        Targets::new()
+            .with_target("brooklet", level)
+            .with_target("async_nats", LevelFilter::OFF)
+            .with_default(LevelFilter::ERROR.min(level))
+    };
     let (filter, handle) = tracing_subscriber::reload::Layer::new(levels(level));
     tracing_subscriber::registry().with(lines).with(filter).init();
     LogControl { configured: level, set: Arc::new(move |level| _ = handle.reload(levels(level))) }

@@ -4,13 +4,31 @@ use super::{Row, Text, Timestamp, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Meta {
-    Mqtt { topic: Text, qos: u8, message_id: u16, properties: Option<Row> },
-    Memory { topic: Text },
-    File { path: Text },
-    Queue { queue: Text, offset: u64, time: Timestamp },
-    Redis { channel: Text },
+    Mqtt {
+        topic: Text,
+        qos: u8,
+        message_id: u16,
+        properties: Option<Row>,
+    },
+    Memory {
+        topic: Text,
+    },
+    File {
+        path: Text,
+    },
+    Queue {
+        queue: Text,
+        offset: u64,
+        time: Timestamp,
+    },
+    Redis {
+        channel: Text,
+    },
     /// JetStream gives a message a sequence, and the time at which it was stored.
-    Nats { subject: Text, stored: Option<(u64, Timestamp)> },
+    Nats {
+        subject: Text,
+        stored: Option<(u64, Timestamp)>,
+    },
 }
 
 impl Meta {
@@ -36,7 +54,8 @@ impl Meta {
     }
 
     pub fn to_row(&self) -> Row {
-        let keys = ["topic", "qos", "messageId", "properties", "file", "queue", "offset", "timestamp", "channel", "subject"];
+        let keys =
+            ["topic", "qos", "messageId", "properties", "file", "queue", "offset", "timestamp", "channel", "subject"];
         Row::from_pairs(keys.into_iter().filter_map(|key| Some((key, self.get(key)?))))
     }
 }

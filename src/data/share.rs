@@ -40,14 +40,16 @@ impl Share {
 
 /// By 32-bit FNV-1a. `count` is at least 1.
 pub fn partition_of(key: &Value, count: u32) -> u32 {
-    key.key_text().bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)) % count
+    key.key_text().bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+        % count
 }
 
 impl FromStr for Share {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let numbers = text.split_once('/').and_then(|(node, count)| node.trim().parse().ok().zip(count.trim().parse().ok()));
+        let numbers =
+            text.split_once('/').and_then(|(node, count)| node.trim().parse().ok().zip(count.trim().parse().ok()));
         match numbers {
             Some((node @ 1u32.., count)) if node <= count => Ok(Self { index: node - 1, count }),
             _ => Err(format!("`partition` cannot be {text:?}; the shares of four nodes are 1/4, 2/4, 3/4 and 4/4")),

@@ -181,7 +181,12 @@ impl Core {
                 "sql" => remote::sql_source(datasource, &mut props, self.wanted(&relation.schema, &[]), clock)?,
                 "redissub" => remote::redis_source(datasource, decoding(&mut props)?, &mut props, clock, limits)?,
                 "nats" => with_feature!("nats", source_type, {
-                    crate::connector::nats::source(datasource, decoding(&mut props)?, &mut props, (self.settings.share, clock))
+                    crate::connector::nats::source(
+                        datasource,
+                        decoding(&mut props)?,
+                        &mut props,
+                        (self.settings.share, clock),
+                    )
                 })?,
                 "simulator" => simulator::source(&mut props, clock)?,
                 "httppush" => self.web.push_source(datasource, decoding(&mut props)?, &mut props)?,
@@ -217,7 +222,8 @@ impl Core {
         };
         let mut nature = if let SourceKind::Connector(source) = &kind { source.nature() } else { Nature::default() };
         // A single node may well have such a subscription to itself, as it had under eKuiper.
-        let has_group = datasource.split(',').any(|it| ["$share/", "$queue/"].iter().any(|start| it.trim().starts_with(start)));
+        let has_group =
+            datasource.split(',').any(|it| ["$share/", "$queue/"].iter().any(|start| it.trim().starts_with(start)));
         nature.is_load_shared |= source_type == "mqtt" && has_group && !self.settings.share.is_whole();
         Ok((self.confine_source(relation, SourcePlan { kind, sharing, policy, nature }), props.finish()))
     }

@@ -31,12 +31,16 @@ impl Division {
             is_divided |= is_keyed || source.nature.is_load_shared;
             let problem = match &plan.gathers {
                 _ if !source.nature.is_load_shared => continue,
-                _ if is_keyed => "a row would miss the node of its key; remove the group or the PARTITION_KEY".to_owned(),
+                _ if is_keyed => {
+                    "a row would miss the node of its key; remove the group or the PARTITION_KEY".to_owned()
+                }
                 _ if relation.kind != RelationKind::Stream => "a table needs all its rows; remove the group".to_owned(),
                 Some(what) => format!("{what} would have only some of the rows; give it a PARTITION_KEY instead"),
                 None => continue,
             };
-            return Err(EngineError::Invalid(format!("`{name}` sends each message to any one node of a group, so {problem}")));
+            return Err(EngineError::Invalid(format!(
+                "`{name}` sends each message to any one node of a group, so {problem}"
+            )));
         }
         Ok(Self { is_divided, gathers: plan.gathers.as_deref().filter(|_| !is_divided).map(Text::from) })
     }

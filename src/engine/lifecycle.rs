@@ -160,7 +160,15 @@ impl Control {
 
         self.last_serial += 1;
         let is_on_cycle = self.graph.cycle(&id, Edges::Possible).is_some();
-        let how = Launch { serial: self.last_serial, saved, is_on_cycle, is_durable, booted: self.booted.clone(), numbering, awaited: awaited.iter().map(|table| table.caught_up()).collect() };
+        let how = Launch {
+            serial: self.last_serial,
+            saved,
+            is_on_cycle,
+            is_durable,
+            booted: self.booted.clone(),
+            numbering,
+            awaited: awaited.iter().map(|table| table.caught_up()).collect(),
+        };
         let warnings = std::mem::take(&mut prepared.warnings);
         match Run::launch(&self.core, rule, prepared, (intake, &mut self.feeds), how) {
             Ok((run, kept_state)) => {

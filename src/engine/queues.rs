@@ -147,7 +147,11 @@ impl Engine {
 
     /// Has the rule `id` go on reading `stream` from where `input` says. Its operators keep their state.
     pub async fn reposition(&self, id: &str, stream: &str, input: &Map<String, Json>) -> Result<()> {
-        if self.core.declared(stream, None).is_ok_and(|it| matches!(&*it.declaration.relation.options.source_type, "sql" | "nats")) {
+        if self
+            .core
+            .declared(stream, None)
+            .is_ok_and(|it| matches!(&*it.declaration.relation.options.source_type, "sql" | "nats"))
+        {
             let (id, stream, input) = (Text::from(id), Text::from(stream), input.clone());
             return self.in_turn(move |it| Box::pin(async move { it.move_source(&id, &stream, &input).await })).await;
         }

@@ -70,7 +70,9 @@ impl Core {
             return with_feature!("nats", "nats", crate::connector::nats::sink(props));
         };
         let Some(_relation) = catalog.relation(&name).filter(|relation| relation.bucket.is_some()) else {
-            return Err(SettingError(format!("`{name}` is not a shared table; create it with TYPE=\"nats\" and a KEY")));
+            return Err(SettingError(format!(
+                "`{name}` is not a shared table; create it with TYPE=\"nats\" and a KEY"
+            )));
         };
         with_feature!("nats", "nats", {
             let table = (_relation.bucket.as_deref().unwrap_or_default(), self.table_form(&_relation));
@@ -182,8 +184,12 @@ impl SharedTable {
             match decide(row)? {
                 Change::Keep => {}
                 Change::Delete => writes.push((self.form.key_of(row)?, RowKind::Delete)),
-                Change::Replace(new) if self.form.key_of(new.view())?.view().values != self.form.key_of(row)?.view().values => {
-                    return Err(RowError::new("the key of a shared table cannot change; delete the row and insert another"));
+                Change::Replace(new)
+                    if self.form.key_of(new.view())?.view().values != self.form.key_of(row)?.view().values =>
+                {
+                    return Err(RowError::new(
+                        "the key of a shared table cannot change; delete the row and insert another",
+                    ));
                 }
                 Change::Replace(new) => writes.push((new, RowKind::Upsert)),
             }

@@ -69,7 +69,12 @@ impl Engine {
             let read = move || read_rows(&file, &options, (&table, relation), &planning).map_err(refused);
             let (rows, warnings) = blocking(read).await?;
             let count = rows.len();
-            return Ok(Imported { rows: count, written: count, deleted: shared.insert(rows, replaces).await?, warnings });
+            return Ok(Imported {
+                rows: count,
+                written: count,
+                deleted: shared.insert(rows, replaces).await?,
+                warnings,
+            });
         }
         let import = move || {
             let (rows, warnings) = read_rows(&file, &options, (&table, relation), &planning)?;

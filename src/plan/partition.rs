@@ -30,7 +30,8 @@ pub fn check(select: &Select, lowering: &Lowering, clauses: &Clauses) -> Result<
     let sources = &lowering.scope.sources;
     let gatherings = gatherings(select, lowering, clauses);
     let joins_streams = sources.iter().filter(|it| it.relation.kind == RelationKind::Stream).count() > 1;
-    let first = gatherings.first().map(|it| it.what.clone()).or(joins_streams.then(|| "the join of streams".to_owned()));
+    let first =
+        gatherings.first().map(|it| it.what.clone()).or(joins_streams.then(|| "the join of streams".to_owned()));
     let Some((stream, key)) = sources.iter().find_map(|it| Some((&it.relation.name, key_of(it)?))) else {
         return Ok(first);
     };
@@ -90,13 +91,16 @@ fn gatherings<'a>(select: &'a Select, lowering: &Lowering, clauses: &Clauses) ->
         unvisited.extend(expr.children());
         let ExprKind::Call(call) = &expr.kind else { continue };
         let what = format!("{}()", call.function);
-        let (over, remedy) = (call.over.as_ref().map_or(&[][..], |it| &it.partition_by), "give it OVER (PARTITION BY KEY)");
+        let (over, remedy) =
+            (call.over.as_ref().map_or(&[][..], |it| &it.partition_by), "give it OVER (PARTITION BY KEY)");
         match function_of(call, &expr.span) {
             _ if call.function == "process" => add(&what, &call.arguments, "add KEY to its keys", &expr.span),
             Ok(function) if function.counts_hits() => add(&what, &[], DOWNSTREAM, &expr.span),
             Ok(function) => match function.role() {
                 Role::Analytic => add(&what, over, remedy, &expr.span),
-                Role::RowNumber if select.window.is_some() && own_partition.is_empty() => add(&what, over, remedy, &expr.span),
+                Role::RowNumber if select.window.is_some() && own_partition.is_empty() => {
+                    add(&what, over, remedy, &expr.span)
+                }
                 Role::ChangedColumns => add(&what, &[], "use changed_col() OVER (PARTITION BY KEY)", &expr.span),
                 _ => {}
             },
@@ -130,15 +134,18 @@ impl<'a> Keys<'a> {
         let (sources, driver) = (&lowering.scope.sources, lowering.scope.driver);
         let is_whole = |it: &&Source| it.relation.kind == RelationKind::Stream && key_of(it).is_none();
         if let Some(Source { relation, label, .. }) = sources.iter().find(is_whole) {
-            let message = "has no PARTITION_KEY, but is joined with a stream that has; partition both by the join's key";
+            let message =
+                "has no PARTITION_KEY, but is joined with a stream that has; partition both by the join's key";
             return Err(PlanError::at(&label.span, format!("`{}` {message}", relation.name)));
         }
         let own = Vec::from_iter(key_of(&sources[driver]).map(|key| (driver, key)));
         let mut keys = Self { select, lowering, all: own.clone(), never_null: own };
         for (join, position) in select.joins.iter().zip(1..).filter(|(_, position)| *position != driver) {
             let equalities = join.on.iter().flat_map(sql::Expr::conjuncts).filter_map(sql::Expr::as_equality);
-            let pairs = equalities.flat_map(|[a, b]| [(a, b), (b, a)]).filter(|(known, _)| keys.is_among(known, &keys.all));
-            let mut equated: Vec<_> = pairs.filter_map(|(_, new)| keys.column(new)).filter(|it| it.0 == position).collect();
+            let pairs =
+                equalities.flat_map(|[a, b]| [(a, b), (b, a)]).filter(|(known, _)| keys.is_among(known, &keys.all));
+            let mut equated: Vec<_> =
+                pairs.filter_map(|(_, new)| keys.column(new)).filter(|it| it.0 == position).collect();
             if let Some(key) = key_of(&sources[position]) {
                 equated.retain(|(_, column)| *column == key);
                 if equated.is_empty() {

@@ -110,14 +110,20 @@ impl Relation {
         }
         match &options.partition_key {
             Some(_) if *kind != RelationKind::Stream => {
-                return Err(("PARTITION_KEY", "only a stream is partitioned; each node needs the whole of a table".into()));
+                return Err((
+                    "PARTITION_KEY",
+                    "only a stream is partitioned; each node needs the whole of a table".into(),
+                ));
             }
             Some(column) if column.contains(',') || !self.may_have(column) => {
                 let hint = did_you_mean(column, schema.names());
                 return Err(("PARTITION_KEY", format!("PARTITION_KEY must be one column of the stream{hint}")));
             }
             None if options.source_type == "nats" && options.datasource.contains(PARTITION_LEVEL) => {
-                return Err(("DATASOURCE", format!("{PARTITION_LEVEL} needs PARTITION_KEY, the column that decides it")));
+                return Err((
+                    "DATASOURCE",
+                    format!("{PARTITION_LEVEL} needs PARTITION_KEY, the column that decides it"),
+                ));
             }
             _ => {}
         }

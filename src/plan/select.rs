@@ -21,7 +21,9 @@ use super::scope::{Path, Scope, Source};
 use super::select_list::SelectList;
 use super::settings::QuerySettings;
 use super::waits::Waits;
-use super::{Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, partition, timing, window};
+use super::{
+    Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, partition, timing, window,
+};
 use crate::data::{Part, Text, Value};
 use crate::expr::{Expr, Strictness};
 use crate::operator::conform::{Conform, Demands};

@@ -33,7 +33,8 @@ impl Relation {
         self.options.conf_key = settings.take("nats_conf_key").map(|setting| setting.value.clone());
         if let Some(extra) = settings.take("nats_extra") {
             let members = serde_json::from_str::<Map<String, Json>>(&extra.value);
-            let unshown = || wrong_value(&crate::sql::CreateOption { value: Text::from("…"), ..extra.clone() }, "a JSON object");
+            let unshown =
+                || wrong_value(&crate::sql::CreateOption { value: Text::from("…"), ..extra.clone() }, "a JSON object");
             self.options.extra = members.map_err(|_| unshown())?;
         }
         let problem = if layout.is_on_disk {

@@ -199,7 +199,12 @@ impl Consumer {
     }
 }
 
-async fn create(connection: &Connection, of: Selection<'_>, name: &str, mut config: Json) -> Result<ConsumerInfo, String> {
+async fn create(
+    connection: &Connection,
+    of: Selection<'_>,
+    name: &str,
+    mut config: Json,
+) -> Result<ConsumerInfo, String> {
     let Selection { stream, filter } = of;
     (config["durable_name"], config["filter_subject"]) = (name.into(), filter.into());
     let request = json!({"stream_name": stream, "config": config});

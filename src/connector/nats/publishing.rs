@@ -62,7 +62,12 @@ impl Publisher {
     }
 
     /// A message is settled once `stream` has stored or refused it, and all before it are settled.
-    pub async fn store(&mut self, stream: &str, mut messages: impl Messages, receipt: &mut Receipt) -> Result<(), String> {
+    pub async fn store(
+        &mut self,
+        stream: &str,
+        mut messages: impl Messages,
+        receipt: &mut Receipt,
+    ) -> Result<(), String> {
         loop {
             let (first, window) = (self.sent, Vec::from_iter(messages.by_ref().take(WINDOW)));
             if window.is_empty() {
@@ -85,7 +90,10 @@ impl Publisher {
         }
     }
 
-    async fn send(&mut self, window: Vec<Result<Outgoing, RowError>>) -> Result<(Vec<Option<Fate>>, Vec<String>), String> {
+    async fn send(
+        &mut self,
+        window: Vec<Result<Outgoing, RowError>>,
+    ) -> Result<(Vec<Option<Fate>>, Vec<String>), String> {
         let Self { connection, inbox, sent, .. } = self;
         let (mut fates, mut subjects) = (Vec::new(), Vec::new());
         for message in window {

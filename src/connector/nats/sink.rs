@@ -79,7 +79,8 @@ impl Config {
             return Err(RowError::new(format!("`{ID}` must have all its values, and at most {LONGEST_ID} bytes")));
         }
         let mut headers = HeaderMap::new();
-        for (name, text) in [(NATS_MESSAGE_ID, id), (NATS_EXPECTED_STREAM, self.stream.as_deref().unwrap_or_default())] {
+        for (name, text) in [(NATS_MESSAGE_ID, id), (NATS_EXPECTED_STREAM, self.stream.as_deref().unwrap_or_default())]
+        {
             let value = text.parse::<HeaderValue>().map_err(|_| RowError::new(format!("`{ID}` holds a line break")))?;
             if !text.is_empty() {
                 headers.insert(name, value);

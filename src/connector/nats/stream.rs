@@ -205,11 +205,15 @@ impl Reader<'_> {
         let (stream, StreamInfo { state, created, config }) = (&self.config.stream, info);
         if config.retention != "limits" {
             let remedy = "give it the retention `limits`, or read it with a `group`";
-            return Err(format!("the stream `{stream}` deletes what is acknowledged, so it cannot be replayed; {remedy}"));
+            return Err(format!(
+                "the stream `{stream}` deletes what is acknowledged, so it cannot be replayed; {remedy}"
+            ));
         }
         let start = Place { stream: stream.clone(), created: created.clone(), ..Place::default() };
         let place = match self.place.clone() {
-            None if self.config.starts_with_new => Place { sequence: state.last_seq, time: millis(&state.last_ts), ..start },
+            None if self.config.starts_with_new => {
+                Place { sequence: state.last_seq, time: millis(&state.last_ts), ..start }
+            }
             None => start,
             Some(place) if place.is_of_an_earlier_stream(info) => {
                 let notice = format!("the stream `{stream}` was deleted and made again, so it is read from its start");

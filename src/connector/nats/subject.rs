@@ -10,7 +10,9 @@ const LONGEST: usize = 2048;
 const RESERVED: [&str; 2] = ["$", "_INBOX"];
 
 fn is_plain(token: &str) -> bool {
-    !token.is_empty() && !matches!(token, "*" | ">") && !token.contains(|it: char| it.is_whitespace() || it.is_control())
+    !token.is_empty()
+        && !matches!(token, "*" | ">")
+        && !token.contains(|it: char| it.is_whitespace() || it.is_control())
 }
 
 /// The subjects that a DATASOURCE stands for on the node that has `share`.

@@ -36,7 +36,13 @@ impl Source for Subscription {
     }
 
     /// Durable rules have a subscription of their own, which must not take turns with that of the others.
-    fn open_durable(&self, _: &str, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
+    fn open_durable(
+        &self,
+        _: &str,
+        outlet: Arc<dyn Outlet>,
+        link: Arc<Link>,
+        _: Option<Bookmark>,
+    ) -> Box<dyn OpenSource> {
         self.start(self.0.group.as_ref().map(|group| format!("{group}.durable")), outlet, link)
     }
 }
@@ -70,7 +76,8 @@ type Subscribed = (Connection, SelectAll<async_nats::Subscriber>);
 async fn subscribe(reading: &Reading, group: Option<&String>) -> Result<Subscribed, String> {
     let (connection, mut subscriptions) = (reading.server.connect().await?, Vec::new());
     // As in MQTT, `a/#` takes in `a`.
-    for subject in [Some(&*reading.filter), reading.filter.strip_suffix(".>")].into_iter().flatten().map(str::to_owned) {
+    for subject in [Some(&*reading.filter), reading.filter.strip_suffix(".>")].into_iter().flatten().map(str::to_owned)
+    {
         let subscribed = match group {
             Some(group) => connection.in_time(connection.client.queue_subscribe(subject, group.clone())).await?,
             None => connection.in_time(connection.client.subscribe(subject)).await?,

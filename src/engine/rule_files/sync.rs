@@ -218,7 +218,8 @@ pub(super) fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<V
         })?;
         if relation.bucket.is_some() {
             let remedy = "fill it once, with `brooklet import` or `brooklet sql`";
-            return Err(file.problem(*line, format!("`{table}` is shared, and each new node would repeat this INSERT; {remedy}")));
+            return Err(file
+                .problem(*line, format!("`{table}` is shared, and each new node would repeat this INSERT; {remedy}")));
         }
         let rows = rows_of_insert(insert, &relation, &core.plan_options());
         let rows = rows.map_err(|error| file.problem(*line, located(&file.text)(error)))?;

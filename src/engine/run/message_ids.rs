@@ -84,7 +84,8 @@ impl MessageIds {
         }
         for (position, parcel) in self.unnumbered.iter().enumerate() {
             // A group gets earlier messages again, so there any other sequence is a new start.
-            let is_new = |new: &(i64, _)| *new > state.anchor || (self.numbering == Numbering::ByOrigin && *new != state.anchor);
+            let is_new =
+                |new: &(i64, _)| *new > state.anchor || (self.numbering == Numbering::ByOrigin && *new != state.anchor);
             (state.anchor, state.count) = match anchors.get(position).copied().flatten().filter(is_new) {
                 Some(new) => (new, 0),
                 None => (state.anchor, state.count + 1),
@@ -104,7 +105,9 @@ impl MessageIds {
 fn anchor_of(entry: Entry<'_>, numbering: Numbering) -> Option<(i64, Timestamp)> {
     let Entry::Row { event, .. } = entry else { return None };
     match (numbering, event.envelope.meta.map(|meta| &**meta)) {
-        (Numbering::ByOrigin, Some(&Meta::Nats { stored: Some((sequence, time)), .. })) => Some((sequence.try_into().ok()?, time)),
+        (Numbering::ByOrigin, Some(&Meta::Nats { stored: Some((sequence, time)), .. })) => {
+            Some((sequence.try_into().ok()?, time))
+        }
         (Numbering::ByTime, _) if event.envelope.time > 0 => Some((event.envelope.time, 0)),
         _ => None,
     }

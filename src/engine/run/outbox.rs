@@ -228,7 +228,11 @@ impl Outbox {
         let after: Vec<_> = [&unsettled, held].into_iter().filter(|parcels| !parcels.is_empty()).collect();
         let Queue { backlog, carried, .. } = &mut *self.shared.queue.lock();
         let (image, upkeep) = backlog.cut(carried.as_deref().as_slice(), &after);
-        OutputCut { queue: QueueCut { name: self.name.clone(), image, upkeep }, participant: self.participant.clone(), ids: None }
+        OutputCut {
+            queue: QueueCut { name: self.name.clone(), image, upkeep },
+            participant: self.participant.clone(),
+            ids: None,
+        }
     }
 
     fn enqueue(&mut self) {

@@ -68,7 +68,11 @@ impl Output {
                     true => {
                         let saved = core.checkpoints.ledger.lock().read(Section::Checkpoint, &ids_key(&name))?;
                         // A group's messages may come again on any node, and no two nodes have the same.
-                        let share = if numbering == super::Numbering::ByOrigin { Default::default() } else { core.settings.share };
+                        let share = if numbering == super::Numbering::ByOrigin {
+                            Default::default()
+                        } else {
+                            core.settings.share
+                        };
                         let (scope, saved) = (format!("{name} {share}"), saved.as_deref().filter(|_| is_durable));
                         Some(Box::new(MessageIds::new(numbering, scope, intake.links().collect(), saved)))
                     }

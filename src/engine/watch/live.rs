@@ -162,7 +162,15 @@ impl Control {
         let (input, links) = (intake.inbox().clone(), names.into_iter().zip(intake.links()).collect());
         self.last_serial += 1;
         let (serial, booted) = (self.last_serial, self.booted.clone());
-        let how = Launch { serial, saved: None, is_on_cycle: false, is_durable: false, booted };
+        let how = Launch {
+            serial,
+            saved: None,
+            is_on_cycle: false,
+            is_durable: false,
+            booted,
+            numbering: prepared.numbering(),
+            awaited: Vec::new(),
+        };
         let rule = Arc::new(Rule { definition, origin: Origin::Api, life: Arc::default() });
         let run = match Run::launch(&core, &rule, prepared, (intake, &mut self.feeds), how) {
             Ok((run, _)) => run,

@@ -12,7 +12,9 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let (mut findings, figures) = (Vec::new(), &evidence.figures);
     for table in evidence.core.tables_behind(&evidence.relations) {
         let remedy = "The rule goes on by itself once it has. Check that NATS is up, and the table's options.";
-        findings.push(Finding::new(Cause::TableBehind, format!("The rule waits: {}", table.trouble()), remedy).stopping(true));
+        findings.push(
+            Finding::new(Cause::TableBehind, format!("The rule waits: {}", table.trouble()), remedy).stopping(true),
+        );
     }
     // Retained messages for a newcomer, and input saved by an earlier run, do not pass the source's count.
     let first = figures.of(Role::Operator).next().filter(|_| figures.of(Role::Source).count() == 1);

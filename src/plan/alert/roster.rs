@@ -96,7 +96,9 @@ impl RosterPlan {
         // The devices of other nodes are not silent, only elsewhere.
         let partition_key = lowering.scope.sources[lowering.scope.driver].relation.options.partition_key.as_ref();
         let listed = echoes.iter().find(|(column, _)| Some(&column.name) == partition_key && !share.is_whole());
-        let is_own = |(_, name): &(_, Text)| partition::is_own(Expr::column_of(*part, name.clone()), share, &lowering.environment);
+        let is_own = |(_, name): &(_, Text)| {
+            partition::is_own(Expr::column_of(*part, name.clone()), share, &lowering.environment)
+        };
         let condition = all_of(terms.iter().filter(is_of_table).cloned().chain(listed.map(is_own).transpose()?));
         Ok(Some(Self { source: join.source, key, echoes, condition, span: join.span.clone() }))
     }

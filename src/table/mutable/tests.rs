@@ -18,6 +18,7 @@ type Named = Vec<(Text, Value)>;
 
 fn layout(is_on_disk: bool, has_ttl: bool, has_version: bool) -> Arc<StreamLayout> {
     Arc::new(StreamLayout {
+        is_shared: false,
         name: "parts".into(),
         fields: COLUMNS.map(|name| Field { name: name.into(), data_type: DataType::BigInt, default: None }).into(),
         key: vec![0, 1],

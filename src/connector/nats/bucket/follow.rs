@@ -103,7 +103,8 @@ impl Follower {
 
     /// Returns the row's key.
     fn put(&mut self, name: &str, payload: &[u8]) -> Result<Row, RowError> {
-        let Value::Object(row) = parse_value(str::from_utf8(payload).map_err(RowError::new)?, &self.bucket.limits)? else {
+        let Value::Object(row) = parse_value(str::from_utf8(payload).map_err(RowError::new)?, &self.bucket.limits)?
+        else {
             return Err(RowError::new("its value must be a JSON object"));
         };
         let mut row = row.view().to_row();
@@ -132,7 +133,11 @@ impl Follower {
         let deleted = self.copy.table.modify(&[], |row| {
             let key = self.bucket.form.key_of(row)?;
             let held = self.held.get(key_text(&key.view()).as_str());
-            Ok(if held.is_some_and(|it| it.key.view().values == key.view().values) { Change::Keep } else { Change::Delete })
+            Ok(if held.is_some_and(|it| it.key.view().values == key.view().values) {
+                Change::Keep
+            } else {
+                Change::Delete
+            })
         });
         deleted.map(drop).map_err(|error| error.to_string())
     }

@@ -33,7 +33,12 @@ struct KeyValue {
     limits: Limits,
 }
 
-pub fn bucket(name: &str, form: TableForm, props: &mut Props, limits: &Limits) -> Result<Arc<dyn Bucket>, SettingError> {
+pub fn bucket(
+    name: &str,
+    form: TableForm,
+    props: &mut Props,
+    limits: &Limits,
+) -> Result<Arc<dyn Bucket>, SettingError> {
     Ok(Arc::new(KeyValue::take(name, form, props, limits)?))
 }
 
@@ -98,7 +103,8 @@ impl Bucket for KeyValue {
         Box::pin(async move {
             let mut settler = self.form.settler();
             let entries = rows.iter().map(|(row, kind)| Entry::of(&mut settler, row.view(), *kind));
-            let entries: Vec<_> = entries.collect::<Result<_, _>>().map_err(|it| format!("nothing was written: {it}"))?;
+            let entries: Vec<_> =
+                entries.collect::<Result<_, _>>().map_err(|it| format!("nothing was written: {it}"))?;
             let mut publisher = self.publisher().await.map_err(|failure| format!("nothing was written: {failure}"))?;
             let (door, mut receipt) = (self.door(&publisher.connection), Receipt::default());
             let messages = entries.into_iter().map(|entry| Ok(message(&door, entry)));
