@@ -27,6 +27,8 @@ mod data;
 mod embed;
 mod engine;
 mod expr;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod net;
 mod offline;
 mod operator;

@@ -10,6 +10,8 @@
 mod config;
 mod connection;
 mod durable;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod input;
 mod journal;
 mod listener;

@@ -8,6 +8,8 @@ mod decoding;
 mod delimited;
 mod encoder;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod json;
 mod protobuf;
 mod shaping;

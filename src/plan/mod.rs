@@ -35,7 +35,7 @@ mod select;
 mod select_list;
 mod settings;
 mod shared;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod testing;
 #[cfg(test)]
 mod tests;

@@ -14,8 +14,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use expect_test::Expect;
-
 use super::{Catalog, Plan, PlanError, PlanOptions, Relation, RelationKind, plan_rule};
 use crate::data::{Batch, Entry, Envelope, EventRef, Meta, Row, StateReader, StateWriter, Text, Timestamp};
 use crate::operator::Halt;
@@ -61,20 +59,27 @@ impl Catalog for World {
     }
 }
 
-pub fn check(ddl: &str, sql: &str, script: &str, expected: Expect) {
+#[cfg(test)]
+pub fn check(ddl: &str, sql: &str, script: &str, expected: expect_test::Expect) {
     expected.assert_eq(&transcript(ddl, sql, script));
 }
 
 /// A line for each warning, result and fault; or the refusal.
+#[cfg(test)]
 pub fn transcript(ddl: &str, sql: &str, script: &str) -> String {
-    let run = |is_stepwise| Run::start(ddl, sql, script).map(|run| run.finish(script, is_stepwise));
-    match run(true) {
-        Ok(stepwise) => {
-            assert_eq!(run(false).unwrap(), stepwise, "batches (left) and restores (right) give different output");
+    match both_transcripts(ddl, sql, script) {
+        Ok([batched, stepwise]) => {
+            assert_eq!(batched, stepwise, "batches (left) and restores (right) give different output");
             stepwise
         }
         Err(error) => format!("refused: {}\n", error.message.lines().next().unwrap_or_default()),
     }
+}
+
+/// In batches, and a line at a time.
+pub fn both_transcripts(ddl: &str, sql: &str, script: &str) -> Result<[String; 2], PlanError> {
+    let run = |is_stepwise| Run::start(ddl, sql, script).map(|run| run.finish(script, is_stepwise));
+    Ok([run(false)?, run(true)?])
 }
 
 struct Run<'a> {
@@ -104,6 +109,7 @@ fn options_of(script: &str) -> PlanOptions {
             "stateTtl" => options.state_ttl = Some(Duration::from_millis(number)),
             "maxFuture" => options.max_future = Duration::from_millis(number),
             "limits.state_bytes" => options.limits.state_bytes = number as usize,
+            "limits.payload_bytes" => options.limits.payload_bytes = number as usize,
             other => panic!("unknown option {other}"),
         }
     }

@@ -8,6 +8,8 @@ mod database;
 mod disk;
 mod error;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod log;
 mod record;
 mod segments;

@@ -4,6 +4,8 @@
 
 mod append;
 mod csv;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod input;
 mod json;
 mod reader;

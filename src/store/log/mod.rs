@@ -9,6 +9,8 @@
 //! log and never leaves a hole in it.
 
 mod entry;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod reader;
 mod retention;
 #[cfg(test)]

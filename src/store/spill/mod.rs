@@ -5,6 +5,8 @@
 //! been popped: a crash may repeat spilled items, and never skips one.
 
 mod cut;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 
 use std::collections::VecDeque;
 

@@ -1,0 +1,52 @@
+//! What the targets in `fuzz/` call. Each takes any bytes, and panics only where it finds a fault.
+//! It returns how much output there was, which shows that a seed reaches the code it is meant for.
+//!
+//! Invariant: none opens a socket or a file, and no ordinary build holds any of this.
+
+mod grammar;
+mod statements;
+#[cfg(test)]
+mod tests;
+
+use std::sync::LazyLock;
+
+use crate::data::Schema;
+use crate::sql::Statement;
+
+/// A column of each type.
+const COLUMNS: &str = "k BIGINT, ts BIGINT, n BIGINT, f FLOAT, s STRING, b BOOLEAN, t DATETIME, y BYTEA, a ARRAY(FLOAT), \
+    o STRUCT(n BIGINT, a ARRAY(STRING)), i int8, u uint64, m decimal(9, 2), x fixed_string(3), id uuid, ip ipv4, \
+    e enum('on' = 1, 'off' = 2), mp map(string, int16), j json";
+
+static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+    let mut parsed = crate::sql::parse(&format!("CREATE STREAM s ({COLUMNS})"), &Default::default()).unwrap();
+    let Statement::Create(create) = parsed.remove(0).statement else { unreachable!() };
+    Schema { fields: create.fields }
+});
+
+/// SQL text or, after a NUL, the choices from which a grammar writes some.
+pub fn sql(input: &[u8]) -> usize {
+    match input {
+        [0, choices @ ..] => statements::check(&grammar::write(choices)),
+        _ => statements::check(&String::from_utf8_lossy(input)),
+    }
+}
+
+/// A letter for the format, two bytes of settings, and the data.
+pub fn payloads(input: &[u8]) -> usize {
+    match *input {
+        [b'c', first, second, ref file @ ..] => crate::connector::file::fuzz::read([first, second], &SCHEMA, file),
+        [format, first, second, ref data @ ..] => crate::codec::fuzz::decode(format, [first, second], &SCHEMA, data),
+        _ => 0,
+    }
+}
+
+/// A script of what clients and rules do to a broker.
+pub fn broker(input: &[u8]) -> usize {
+    crate::broker::fuzz::play(input)
+}
+
+/// A script of writes, damage and restarts.
+pub fn recovery(input: &[u8]) -> usize {
+    crate::store::fuzz::play(input)
+}
