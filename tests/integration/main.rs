@@ -10,6 +10,7 @@ mod kills;
 mod kuiper;
 mod library;
 mod mosquitto;
+mod nats;
 mod offline;
 mod pipeline;
 mod publisher;

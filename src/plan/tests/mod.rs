@@ -1,6 +1,7 @@
 mod aliases;
 mod edits;
 mod joins;
+mod partitions;
 mod plans;
 mod relations;
 mod select;

@@ -1,0 +1,83 @@
+//! Core subjects, and logging in.
+
+use serde_json::{Value as Json, json};
+
+use super::server::PASSWORD;
+use super::{Nats, declare, node, refusal, wait_for_source, wait_for_words};
+
+#[test]
+#[ignore = "needs nats-server"]
+fn mqtt_filters_and_topics_are_subjects_and_results_wait_out_an_outage() {
+    let mut nats = Nats::start();
+    let node = node(&nats, "1/1");
+    declare(&node, "readings", "plant/+/temp/#", (json!({}), ""));
+    let action = json!({"nats": nats.props(&json!({"topic": "out/{{.site}}", "sendSingle": true}))});
+    node.rule("relay", "SELECT site, meta(topic) AS topic, meta(subject) AS subject FROM readings", &action);
+    wait_for_source(&node, "relay", "readings");
+
+    let mut client = nats.client().subscribed("out.>");
+    for (subject, site) in [("plant.a.level", "a"), ("plant.b.temp", "* 0\r\n"), ("plant.c.temp", "c")] {
+        client.publish(subject, &json!({"site": site}));
+    }
+    let relayed = json!({"site": "c", "topic": "plant/c/temp", "subject": "plant.c.temp"});
+    assert_eq!(client.receive(), ("out.c".to_owned(), relayed));
+    wait_for_words(&node, "/rules/relay/errors", "is a wildcard or holds a space");
+
+    nats.create_stream("OUT", "out.>");
+    node.sql("CREATE STREAM local (site string)");
+    node.rule("uplink", "SELECT site FROM local", &action);
+    nats.kill();
+    node.sql("INSERT INTO local (site) VALUES ('d'), ('e')");
+    node.wait_for_figure("relay", "source_readings_0_connection_status", -1);
+    nats.restart();
+    assert_eq!(nats.payloads("OUT", 2), [json!({"site": "d"}), json!({"site": "e"})]);
+    wait_for_source(&node, "relay", "readings");
+    nats.client().publish("plant.f.temp.inner", &json!({"site": "f"}));
+    assert_eq!(nats.payloads("OUT", 3)[2]["topic"], "plant/f/temp/inner");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn tls_and_the_login_are_checked_and_the_password_is_not_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    let [(cert, key), (stranger, _)] = ["own", "other"].map(|name| {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let (cert, key) = (folder.path().join(name), folder.path().join(format!("{name}.key")));
+        std::fs::write(&cert, made.cert.pem()).and(std::fs::write(&key, made.signing_key.serialize_pem())).unwrap();
+        (cert, key)
+    });
+    let nats = Nats::start_with(&format!("tls {{ cert_file: {cert:?}, key_file: {key:?} }}\nallow_non_tls: true"));
+    let node = node(&nats, "1/1");
+    let attempts = [
+        ("trusting", json!({"rootCaPath": cert})),
+        ("doubting", json!({"rootCaPath": stranger})),
+        ("mistaken", json!({"password": "guess"})),
+    ];
+    for (name, props) in attempts {
+        declare(&node, name, "in", (props, ""));
+        node.rule(name, &format!("SELECT * FROM {name}"), &json!({"nop": {}}));
+    }
+    wait_for_source(&node, "trusting", "trusting");
+    wait_for_words(&node, "/rules/doubting/why", "certificate");
+    wait_for_words(&node, "/rules/mistaken/why", "authorization");
+    let shown = node.ok("GET /metadata/sources/yaml/nats", &Json::Null).to_string() + &node.log();
+    assert!(shown.contains("gateway") && !shown.contains(PASSWORD), "{shown}");
+}
+
+#[test]
+fn wrong_properties_are_refused_with_the_remedy() {
+    let node = crate::server::Server::started(None);
+    node.sql("CREATE STREAM local (site string)");
+    for (props, words) in [
+        (json!({}), "name one `subject`"),
+        (json!({"subject": "out/#"}), "is a wildcard"),
+        (json!({"subject": "out", "stream": "a.b"}), "ASCII letters"),
+        (json!({"subject": "out", "messageId": "same"}), "write a template"),
+        (json!({"subject": "out", "server": "nats://me:pw@127.0.0.1:1"}), "give a login its own properties"),
+        (json!({"subject": "out", "token": "t", "username": "u"}), "log in by one of"),
+        (json!({"table": "local"}), "not a shared table"),
+    ] {
+        let refusal = refusal(&node, "SELECT * FROM local", &json!({"nats": props}));
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
