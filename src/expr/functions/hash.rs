@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256, Sha384, Sha512};
 use super::call::{Call, Outcome};
 use super::declare::OnNull;
 use super::{Function, Param};
-use crate::data::{Text, partition_of};
+use crate::data::{Text, Value, partition_of};
 
 const S: &[Param] = &[Param::text("s")];
 
@@ -38,6 +38,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 fn partition(call: &mut Call<'_>) -> Outcome {
+    // A null key has a partition like any other, or no node would take its row.
+    if call.get(1).is_null() {
+        return Ok(Value::Null);
+    }
     let count = u32::try_from(call.integer(1)?).ok().filter(|&count| count > 0);
     let count = count.ok_or_else(|| call.error("the number of partitions must be from 1 to 4294967295"))?;
     Ok(i64::from(partition_of(call.get(0), count)).into())

@@ -3,8 +3,8 @@ use expect_test::expect;
 use super::{check_each, transcript};
 
 const DDL: &str = r#"
-    CREATE STREAM readings () WITH (TIMESTAMP="ts", PARTITION_KEY="device");
-    CREATE STREAM doors () WITH (TIMESTAMP="ts", PARTITION_KEY="unit");
+    CREATE STREAM readings () WITH (PARTITION_KEY="device");
+    CREATE STREAM doors () WITH (PARTITION_KEY="unit");
     CREATE STREAM relayed () WITH (TYPE="memory", DATASOURCE="relayed", PARTITION_KEY="device");
     CREATE TABLE assets () WITH (TYPE="memory", DATASOURCE="assets", KEY="id")"#;
 
@@ -55,12 +55,38 @@ fn whatever_would_mix_keys_is_refused() {
          SELECT * FROM readings r JOIN demo d ON r.device = d.device WITHIN 5s
          SELECT count(*) FROM readings r LEFT JOIN assets a ON r.device = a.id GROUP BY a.id, TUMBLINGWINDOW(ss, 1)",
         "",
-        expect![[""]],
+        expect![[r#"
+            -- SELECT site, avg(temp) FROM readings GROUP BY site, TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 53: `readings` is partitioned by `device`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add device to GROUP BY, and total the groups on one node
+            -- SELECT device, count(*) FROM readings GROUP BY device, COUNTWINDOW(5)
+            refused: line 1, column 56: `readings` is partitioned by `device`, so each node has the rows of only some keys, but the window puts together rows of different keys; write OVER (PARTITION BY device) after it
+            -- SELECT device FROM readings GROUP BY device, TUMBLINGWINDOW(ss, 1) LIMIT 3
+            refused: line 1, column 46: `readings` is partitioned by `device`, so each node has the rows of only some keys, but LIMIT puts together rows of different keys; do that in a rule on one node, which reads the results of all
+            -- SELECT lag(temp) FROM readings
+            refused: line 1, column 8: `readings` is partitioned by `device`, so each node has the rows of only some keys, but lag() puts together rows of different keys; give it OVER (PARTITION BY device)
+            -- SELECT * FROM readings ALERT BY site WHEN temp > 8
+            refused: line 1, column 24: `readings` is partitioned by `device`, so each node has the rows of only some keys, but the alert puts together rows of different keys; write ALERT BY device
+            -- SELECT * FROM readings r JOIN doors d ON r.site = d.site WITHIN 5s
+            refused: line 1, column 31: rows with different partition keys are on different nodes, and never meet; equate the streams' keys in ON, each written with its source
+            -- SELECT * FROM readings r JOIN demo d ON r.device = d.device WITHIN 5s
+            refused: line 1, column 36: `demo` has no PARTITION_KEY, but is joined with a stream that has; partition both by the join's key
+            -- SELECT count(*) FROM readings r LEFT JOIN assets a ON r.device = a.id GROUP BY a.id, TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 86: `readings` is partitioned by `device`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add device to GROUP BY, and total the groups on one node
+        "#]],
     );
 }
 
 #[test]
 fn a_row_that_no_other_node_gets_is_not_dropped_in_silence() {
     let script = "option shareOfTwo 1\nrelayed {\"device\": \"a\"}\nrelayed {\"device\": \"b\"}";
-    check_each(DDL, "SELECT * FROM relayed", script, expect![[""]]);
+    check_each(
+        DDL,
+        "SELECT * FROM relayed",
+        script,
+        expect![[r#"
+        -- SELECT * FROM relayed
+        {"device":"a"}
+        error: by its `device`, this row is not of the share 1/2; partition the stream that it comes from by the same key
+    "#]],
+    );
 }

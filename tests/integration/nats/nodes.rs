@@ -20,7 +20,8 @@ fn counter(nats: &Nats, share: &str, datasource: &str) -> Server {
     let node = node(nats, share);
     declare(&node, "input", datasource, (json!({"stream": "IN"}), KEYED));
     let sql = "SELECT device, count(*) AS n, window_end() AS until FROM input GROUP BY device, TUMBLINGWINDOW(ss, 1)";
-    node.ok("PUT /rules/count", &json!({"sql": sql, "actions": [to_stream(nats)], "options": {"isEventTime": true}}));
+    let options = json!({"isEventTime": true, "lateTolerance": 0});
+    node.ok("PUT /rules/count", &json!({"sql": sql, "actions": [to_stream(nats)], "options": options}));
     node
 }
 

@@ -7,8 +7,12 @@ use crate::server::{Server, wait_until};
 
 const DEVICES: &str = r#"CREATE TABLE devices () WITH (TYPE="nats", DATASOURCE="assets", KEY="id")"#;
 
+fn select(node: &Server, query: &str) -> Vec<Json> {
+    sorted(node.sql(query)["rows"].as_array().unwrap().clone())
+}
+
 fn wait_for_rows(node: &Server, table: &str, rows: &Json) {
-    let held = || sorted(node.sql(&format!("SELECT * FROM {table}")).as_array().unwrap().clone());
+    let held = || select(node, &format!("SELECT * FROM {table}"));
     wait_until(&format!("{table} has {rows}"), || held() == *rows.as_array().unwrap());
 }
 
@@ -19,7 +23,7 @@ fn every_node_follows_statements_rules_and_other_clients() {
     let [mut first, second] = ["1/2", "2/2"].map(|share| node(&nats, share));
     [&first, &second].iter().for_each(|node| _ = node.sql(DEVICES));
     first.sql("INSERT INTO devices (id, site) VALUES ('a', 'north'), ('b *', 'south')");
-    assert_eq!(first.sql("SELECT site FROM devices WHERE id = 'b *'"), json!([{"site": "south"}]));
+    assert_eq!(select(&first, "SELECT site FROM devices WHERE id = 'b *'"), [json!({"site": "south"})]);
     wait_for_rows(&second, "devices", &json!([{"id": "a", "site": "north"}, {"id": "b *", "site": "south"}]));
 
     second.sql("UPDATE devices SET site = 'west' WHERE id = 'a'");
@@ -31,7 +35,7 @@ fn every_node_follows_statements_rules_and_other_clients() {
     second.sql("CREATE STREAM changes (id string, site string, kind string)");
     second.rule("keep", "SELECT * FROM changes", &json!({"nats": {"table": "devices", "rowkindField": "kind"}}));
     second.sql("INSERT INTO changes (id, site, kind) VALUES ('a', '', 'delete'), ('d', 'dock', 'upsert')");
-    let sites = |node: &Server| sorted(node.sql("SELECT site FROM devices").as_array().unwrap().clone());
+    let sites = |node: &Server| select(node, "SELECT site FROM devices");
     wait_until("the rule has written", || sites(&second) == [json!({"site": "dock"}), json!({"site": "east"})]);
     // Not even the mark of the delete is left.
     nats.api("STREAM.PURGE.KV_assets", &json!({"filter": "$KV.assets.a"}));
