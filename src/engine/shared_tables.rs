@@ -22,8 +22,11 @@ use crate::table::{Change, TableForm};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// With the task that follows its bucket.
+type Followed = (Arc<SharedTable>, JoinSet<()>);
+
 #[derive(Default)]
-pub struct SharedTables(Mutex<HashMap<Text, (Arc<SharedTable>, JoinSet<()>)>>);
+pub struct SharedTables(Mutex<HashMap<Text, Followed>>);
 
 pub struct SharedTable {
     name: Text,

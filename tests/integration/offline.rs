@@ -89,7 +89,8 @@ fn check_exits_by_what_it_finds() {
 #[test]
 fn the_example_loads_however_its_files_were_saved() {
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let forms: [&dyn Fn(&str) -> Vec<u8>; 5] = [
+    type Form<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let forms: [Form<'_>; 5] = [
         &|text| format!("\u{feff}{text}").into(),
         &|text| text.trim_end().replace('\n', " \r\n").into(),
         &|text| text.replace('\n', "\r").replace("  ", "\t").into(),

@@ -192,10 +192,10 @@ impl Prepared {
         let streams = inputs.filter(|(input, _)| input.relation.kind == RelationKind::Stream);
         let mut natures = streams.map(|(_, source)| source.nature);
         match (natures.clone().all(|it| it.is_log), self.options.plan.is_event_time) {
-            (true, false) if self.plan.gathers.is_none() && natures.clone().count() == 1 => Numbering::ByOrigin,
-            (true, true) if natures.clone().all(|it| !it.is_load_shared) => Numbering::ByTime,
-            _ if natures.any(|it| it.is_fleeting || it.is_load_shared) => Numbering::ByRun,
-            _ => Numbering::ByCount,
+            (true, false) if self.plan.gathers.is_none() && natures.clone().count() == 1 => Numbering::Origin,
+            (true, true) if natures.clone().all(|it| !it.is_load_shared) => Numbering::Time,
+            _ if natures.any(|it| it.is_fleeting || it.is_load_shared) => Numbering::Run,
+            _ => Numbering::Count,
         }
     }
 

@@ -17,13 +17,13 @@ use crate::data::{Batch, Entry, Meta, Parcel, Parcels, RowError, StateReader, St
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Numbering {
     /// The sequence of the input's message, where each row goes its own way.
-    ByOrigin,
+    Origin,
     /// Event time, where all the input is from logs.
-    ByTime,
+    Time,
     /// A count, which a checkpoint keeps.
-    ByCount,
+    Count,
     /// A count that starts afresh with each run, since new input would take the places of what was lost.
-    ByRun,
+    Run,
 }
 
 pub struct MessageIds {
@@ -45,7 +45,7 @@ struct State {
 
 impl MessageIds {
     pub fn new(numbering: Numbering, scope: String, inputs: Vec<Arc<Link>>, saved: Option<&[u8]>) -> Self {
-        let saved = saved.filter(|_| numbering != Numbering::ByRun).and_then(|it| StateReader::new(it).get().ok());
+        let saved = saved.filter(|_| numbering != Numbering::Run).and_then(|it| StateReader::new(it).get().ok());
         let ((token, count), anchor) = saved.unwrap_or(((fastrand::u64(..), 0), (i64::MIN, 0)));
         Self { numbering, scope, inputs, state: State { token, anchor, count }, unnumbered: Parcels::default() }
     }
@@ -78,14 +78,14 @@ impl MessageIds {
     fn number(&mut self, anchors: &[Option<(i64, Timestamp)>], out: &mut Parcels) {
         let (mut scope, mut id, state) = (Sha256::new_with_prefix(&self.scope), String::new(), &mut self.state);
         match self.numbering {
-            Numbering::ByOrigin => {}
-            Numbering::ByTime => self.inputs.iter().for_each(|input| scope.update(input.log_name().to_le_bytes())),
-            Numbering::ByCount | Numbering::ByRun => scope.update(state.token.to_le_bytes()),
+            Numbering::Origin => {}
+            Numbering::Time => self.inputs.iter().for_each(|input| scope.update(input.log_name().to_le_bytes())),
+            Numbering::Count | Numbering::Run => scope.update(state.token.to_le_bytes()),
         }
         for (position, parcel) in self.unnumbered.iter().enumerate() {
             // A group gets earlier messages again, so there any other sequence is a new start.
             let is_new =
-                |new: &(i64, _)| *new > state.anchor || (self.numbering == Numbering::ByOrigin && *new != state.anchor);
+                |new: &(i64, _)| *new > state.anchor || (self.numbering == Numbering::Origin && *new != state.anchor);
             (state.anchor, state.count) = match anchors.get(position).copied().flatten().filter(is_new) {
                 Some(new) => (new, 0),
                 None => (state.anchor, state.count + 1),
@@ -105,10 +105,10 @@ impl MessageIds {
 fn anchor_of(entry: Entry<'_>, numbering: Numbering) -> Option<(i64, Timestamp)> {
     let Entry::Row { event, .. } = entry else { return None };
     match (numbering, event.envelope.meta.map(|meta| &**meta)) {
-        (Numbering::ByOrigin, Some(&Meta::Nats { stored: Some((sequence, time)), .. })) => {
+        (Numbering::Origin, Some(&Meta::Nats { stored: Some((sequence, time)), .. })) => {
             Some((sequence.try_into().ok()?, time))
         }
-        (Numbering::ByTime, _) if event.envelope.time > 0 => Some((event.envelope.time, 0)),
+        (Numbering::Time, _) if event.envelope.time > 0 => Some((event.envelope.time, 0)),
         _ => None,
     }
 }
@@ -143,7 +143,7 @@ mod tests {
 
     #[test]
     fn equal_messages_have_different_ids_and_a_replay_has_the_same() {
-        for numbering in [Numbering::ByOrigin, Numbering::ByTime, Numbering::ByCount] {
+        for numbering in [Numbering::Origin, Numbering::Time, Numbering::Count] {
             let mut ids = numbered(numbering, None);
             let (before, saved) = (send(&mut ids, &[1, 2, 2], 7), ids.save());
             let after = send(&mut ids, &[2, 3], 7);
@@ -158,15 +158,15 @@ mod tests {
         let agree = |numbering| {
             send(&mut numbered(numbering, None), &[1, 2, 3], 7)[2..] == send(&mut numbered(numbering, None), &[3], 7)
         };
-        assert_eq!([Numbering::ByOrigin, Numbering::ByTime, Numbering::ByCount].map(agree), [true, true, false]);
-        let saved = numbered(Numbering::ByRun, None).save();
-        let [first, second] = [(); 2].map(|()| send(&mut numbered(Numbering::ByRun, Some(&saved)), &[1], 7));
+        assert_eq!([Numbering::Origin, Numbering::Time, Numbering::Count].map(agree), [true, true, false]);
+        let saved = numbered(Numbering::Run, None).save();
+        let [first, second] = [(); 2].map(|()| send(&mut numbered(Numbering::Run, Some(&saved)), &[1], 7));
         assert_ne!(first, second);
     }
 
     #[test]
     fn time_that_goes_back_repeats_no_place() {
-        let ids = send(&mut numbered(Numbering::ByTime, None), &[5, 9, 5, 9], 7);
+        let ids = send(&mut numbered(Numbering::Time, None), &[5, 9, 5, 9], 7);
         assert_eq!(ids.iter().collect::<HashSet<_>>().len(), 4);
     }
 }

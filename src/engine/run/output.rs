@@ -68,7 +68,7 @@ impl Output {
                     true => {
                         let saved = core.checkpoints.ledger.lock().read(Section::Checkpoint, &ids_key(&name))?;
                         // A group's messages may come again on any node, and no two nodes have the same.
-                        let share = if numbering == super::Numbering::ByOrigin {
+                        let share = if numbering == super::Numbering::Origin {
                             Default::default()
                         } else {
                             core.settings.share

@@ -310,7 +310,7 @@ impl<'a> Bench<'a> {
             lines.extend(recent.iter().filter_map(|error| error["reason"].as_str().map(str::to_owned)));
 
             let figure = |name: &str| status.iter().find(|it| it.0 == name).and_then(|it| it.1.as_str());
-            let is_failed = summary["status"] == Json::from("stopped by error");
+            let is_failed = summary["status"] == "stopped by error";
             let now = match (figure("waitingFor"), figure("message")) {
                 (_, Some(reason)) if is_failed => format!("stopped: {reason}"),
                 (Some(reason), _) => format!("waiting for {reason}"),

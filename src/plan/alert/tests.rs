@@ -377,7 +377,8 @@ fn random_readings_give_what_a_naive_reference_does() {
         let ((raise, raise_after), (clear, clear_after)) = (lasting(), lasting());
         let (band, clears_below) = if seed % 3 == 0 { ("WHEN t < 4", 4) } else { ("", 6) };
         let (millis, by) = (random.i64(1..30) * 5, "WHERE r.skip IS NULL ALERT BY d WHEN");
-        let references: [(String, &dyn Fn(&[Reading]) -> Vec<Change>); 3] = [
+        type Reference<'a> = &'a dyn Fn(&[Reading]) -> Vec<Change>;
+        let references: [(String, Reference<'_>); 3] = [
             (format!("{by} t > 5 {raise} CLEAR {band} {clear}"), &|it| {
                 naive_threshold(it, clears_below, [raise_after, clear_after])
             }),
