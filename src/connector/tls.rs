@@ -92,6 +92,16 @@ impl Tls {
     }
 }
 
+/// The cause of a failure to connect, with what to do if that is the server's certificate.
+pub fn with_remedy(cause: impl ToString) -> String {
+    let cause = cause.to_string();
+    match cause.contains("invalid peer certificate") {
+        true if cause.contains("UnknownIssuer") => cause + "; set `rootCaPath` to the certificate of its issuer",
+        true => cause + "; give the server a valid one, or accept any with `insecureSkipVerify`",
+        false => cause,
+    }
+}
+
 /// For `insecureSkipVerify` and pinning: the server must hold its certificate's key, but anyone may have issued it.
 #[derive(Debug)]
 struct AnyIssuer {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 use super::body::Body;
-use crate::connector::tls::Tls;
+use crate::connector::tls::{Tls, with_remedy};
 use crate::settings::{Props, SettingError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -118,7 +118,7 @@ impl Client {
         }
         let error = error.without_url();
         let innermost = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-        innermost.unwrap_or(&error).to_string()
+        with_remedy(innermost.unwrap_or(&error))
     }
 }
 

@@ -21,7 +21,7 @@ use super::FAREWELL;
 use super::hub::{Hub, Reach};
 use super::socket::{self, Session};
 use crate::connector::headers::{fixed_headers, take_headers};
-use crate::connector::tls::Tls;
+use crate::connector::tls::{Tls, with_remedy};
 use crate::settings::{Limits, Props, SettingError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -100,7 +100,7 @@ impl Dial {
         let server = self.url.authority().map_or("", |it| it.as_str());
         outcome
             .unwrap_or_else(|_| Err("it does not answer".into()))
-            .map_err(|it| format!("cannot connect to {server}: {it}"))
+            .map_err(|it| format!("cannot connect to {server}: {}", with_remedy(it)))
     }
 
     async fn shake_hands(&self, limits: &Limits) -> Result<Socket, Box<dyn std::error::Error + Send + Sync>> {

@@ -170,7 +170,7 @@ impl Web {
         if let Some(addr) = props.take::<String>("addr")? {
             return Ok(Address::Dialed(Dial::take(&addr, &path, props)?.into()));
         }
-        ["scheme", "requestHeader"]
+        ["scheme", "requestHeader", "insecureSkipVerify"]
             .into_iter()
             .for_each(|it| props.disregard(it, "without `addr`, Brooklet is the server"));
         self.served(Method::GET, path)

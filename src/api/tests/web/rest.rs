@@ -96,6 +96,35 @@ async fn passing_failures_are_retried_in_order_and_a_refusal_blocks_nothing() {
 }
 
 #[tokio::test]
+async fn a_pause_that_the_server_asks_for_is_kept_and_ends_with_the_rule() {
+    let site = Site::start(|visit| {
+        let pause = match visit.call.as_str() {
+            "POST /seconds" => "200",
+            "POST /date" => "Fri, 31 Dec 2100 23:59:59 GMT",
+            "POST /past" => "Sun, 06 Nov 1994 08:49:37 GMT",
+            "POST /nonsense" => "soon",
+            _ => return StatusCode::OK.into_response(),
+        };
+        (StatusCode::TOO_MANY_REQUESTS, [("retry-after", pause)]).into_response()
+    });
+    let gateway = posting(&site, "/seconds", json!({})).await;
+    for id in ["date", "past", "nonsense"] {
+        gateway.rule(id, "SELECT * FROM input", rest(&site.url(&format!("/{id}")), json!({})), json!({})).await;
+    }
+    gateway.publish("in", numbered(0..1)).await;
+
+    // The sinks that were given no pause are the clock.
+    let mut calls = Vec::new();
+    let tries = |calls: &[String], path: &str| calls.iter().filter(|call| call.ends_with(path)).count();
+    while [("/seconds", 1), ("/date", 1), ("/past", 4), ("/nonsense", 4)].iter().any(|it| tries(&calls, it.0) < it.1) {
+        calls.extend(site.calls(1).await);
+    }
+    assert_eq!((tries(&calls, "/seconds"), tries(&calls, "/date")), (1, 1));
+    gateway.rule("r", "SELECT * FROM input", rest(&site.url("/free"), json!({})), json!({})).await;
+    await_sent(&gateway, 1).await;
+}
+
+#[tokio::test]
 async fn the_code_in_a_reply_can_be_its_status() {
     let mut codes = [500, 200, 0].into_iter();
     let site = Site::start(move |_| json!({"code": codes.next()}).to_string());

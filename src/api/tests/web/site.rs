@@ -13,8 +13,10 @@ use parking_lot::Mutex;
 use serde_json::Value as Json;
 use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
+use tokio_util::either::Either;
 
 use super::until;
+use crate::net::ServerTls;
 
 /// Keeps a port from other tests while nothing listens on it.
 pub struct Port(TcpSocket);
@@ -61,6 +63,7 @@ impl Visit {
 pub struct Site {
     port: Port,
     router: Router,
+    tls: Option<ServerTls>,
     visits: Arc<Mutex<Vec<Visit>>>,
     serving: JoinSet<()>,
 }
@@ -85,13 +88,20 @@ impl Site {
                 }
             }
         });
-        let mut site = Self { port: Port::reserve(), router, visits, serving: JoinSet::new() };
+        let mut site = Self { port: Port::reserve(), router, tls: None, visits, serving: JoinSet::new() };
         site.come_back();
         site
     }
 
+    /// From now on it speaks only HTTPS.
+    pub async fn secure(&mut self, tls: ServerTls) {
+        self.go_away().await;
+        self.tls = Some(tls);
+        self.come_back();
+    }
+
     pub fn url(&self, path: &str) -> String {
-        format!("http://{}{path}", self.port.address())
+        format!("{}://{}{path}", if self.tls.is_some() { "https" } else { "http" }, self.port.address())
     }
 
     /// Its connections go with it.
@@ -101,11 +111,21 @@ impl Site {
 
     pub fn come_back(&mut self) {
         let (listener, service) = (self.port.listen(), TowerToHyperService::new(self.router.clone()));
+        let tls = self.tls.clone();
         self.serving.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                let builder = hyper::server::conn::http1::Builder::new();
-                connections.spawn(builder.serve_connection(TokioIo::new(stream), service.clone()));
+                let (tls, service) = (tls.clone(), service.clone());
+                connections.spawn(async move {
+                    let stream = match tls {
+                        Some(tls) => Either::Right(tls.accept(stream).await.ok()?.ok()?),
+                        None => Either::Left(stream),
+                    };
+                    hyper::server::conn::http1::Builder::new()
+                        .serve_connection(TokioIo::new(stream), service)
+                        .await
+                        .ok()
+                });
             }
         });
     }

@@ -15,6 +15,7 @@ use tokio_rustls::TlsConnector;
 
 use super::wire::{Incoming, Input, Output, Terms};
 use crate::connector::mqtt::config::Config;
+use crate::connector::tls::with_remedy;
 
 /// For each step of dialling, so that a slow mobile link gets through.
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -151,7 +152,8 @@ async fn start_tls(config: &Config, tcp: TcpStream) -> io::Result<impl Stream + 
     let tls = config.tls.clone();
     let client = tokio::task::spawn_blocking(move || tls.client_config()).await?.map_err(io::Error::other)?;
     let name = ServerName::try_from(config.server.host.clone()).map_err(io::Error::other)?;
-    TlsConnector::from(Arc::new(client)).connect(name, tcp).await
+    let secured = TlsConnector::from(Arc::new(client)).connect(name, tcp).await;
+    secured.map_err(|error| io::Error::new(error.kind(), with_remedy(error)))
 }
 
 #[cfg(test)]

@@ -62,7 +62,7 @@ async fn the_server_s_certificate_is_checked_unless_that_is_switched_off() {
     let port = serve_tls(&server, None).await;
     assert_eq!(check(port, json!({"rootCARaw": trust(&server)})).await, Ok(()));
     assert_eq!(check(port, json!({"insecureSkipVerify": true})).await, Ok(()));
-    assert!(check(port, json!({})).await.unwrap_err().contains("invalid peer certificate"));
+    assert!(check(port, json!({})).await.unwrap_err().contains("UnknownIssuer; set `rootCaPath`"));
     let newest_only = json!({"rootCARaw": trust(&server), "tlsMinVersion": "tls1.3"});
     assert!(check(port, newest_only).await.unwrap_err().contains("handshake failed"));
 
