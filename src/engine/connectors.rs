@@ -22,6 +22,9 @@ pub const SOURCE_TYPES: &[&str] =
 const SINK_TYPES: &[&str] =
     &["mqtt", "memory", "queue", "file", "log", "nop", "rest", "websocket", "sql", "redis", "redisPub", "nats"];
 
+/// eKuiper's sources that do not poll, and for which `interval` means down-sampling.
+const PUSHED_TYPES: &[&str] = &["mqtt", "memory", "httppush", "websocket", "redissub"];
+
 const BOUNDED_IN_BYTES: &str = "results wait in memory and then on disk, up to `limits.outbox_bytes`";
 const IN_ORDER: &str = "results are resent in order, to their own destination";
 const SINK_PROPS_WITHOUT_EFFECT: &[(&str, &str)] = &[
@@ -159,6 +162,9 @@ impl Core {
         }
         props.disregard("bufferLength", "a full queue waits and drops nothing; the rule option of this name sizes it");
         self.spare_files(relation, &mut props);
+        if PUSHED_TYPES.contains(&source_type) {
+            refuse_down_sampling(&mut props)?;
+        }
         let decoding = |props: &mut Props| {
             Decoding::with_schemas(
                 &options.format,
@@ -285,6 +291,19 @@ impl Core {
         let plan = SinkPlan { sink_type: sink_type.into(), shaping, kind, is_dead_letter: false };
         Ok((self.confine_sink(rule, plan), props.finish()))
     }
+}
+
+fn refuse_down_sampling(props: &mut Props) -> Result<(), SettingError> {
+    if let Some(interval) = props.take::<Duration>("interval")?.filter(|it| !it.is_zero()) {
+        let aggregate = if props.peek("mergeField").is_some() { "merge_agg(*)" } else { "last_value(*, true)" };
+        return Err(SettingError(format!(
+            "down-sampling with `interval` is not supported; remove it, and select {aggregate} with \
+             GROUP BY TUMBLINGWINDOW(ms, {})",
+            interval.as_millis().max(1)
+        )));
+    }
+    props.disregard("mergeField", "the source is not down-sampled");
+    Ok(())
 }
 
 fn memory_sink(props: &mut Props) -> Result<(Text, Option<RowKindFields>), SettingError> {
