@@ -61,6 +61,7 @@ async fn a_bad_item_is_skipped_and_named() {
     let with_script = json!({"rules": {}, "scripts": {"area": "{}"}}).to_string();
     assert!(save(&gateway, &[("init.json", &with_script)]).await.contains("skipped area in scripts: JavaScript"));
     assert!(save(&gateway, &[("init.json", "{")]).await.contains("not a ruleset"));
+    assert!(save(&gateway, &[("init.json", "// line 1\n{}")]).await.contains("it has no comments"));
     assert_eq!(save(&gateway, &[("init.json", "")]).await, "");
 }
 

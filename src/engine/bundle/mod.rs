@@ -12,6 +12,7 @@ use serde_json::{Map, Value as Json};
 
 use super::conf_keys::ConfKind;
 use super::lacking;
+use super::rule_files::habit_at;
 use super::ruleset::item_text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -104,8 +105,10 @@ impl DataBundle {
     }
 
     pub fn from_json(text: &str) -> Result<Self, String> {
-        let members: BTreeMap<String, &RawValue> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| format!("a bundle is a JSON object with `streams`, `tables` and `rules`: {error}"))?;
+        let text = text.trim_start_matches('\u{feff}');
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(text).map_err(|error| {
+            format!("a bundle is a JSON object with `streams`, `tables` and `rules`{}: {error}", habit_at(text, &error))
+        })?;
         let mut bundle = Self::default();
         for (part, items) in known_parts(members.into_iter().collect(), |it| it.get().starts_with('{'))? {
             let items: Option<BTreeMap<String, &RawValue>> = serde_json::from_str(items.get())

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::value::RawValue;
 
 use super::FileProblem;
-use super::text::{Syntax, fill_in};
+use super::text::{Syntax, fill_in, habit_at};
 use crate::codec::SchemaFile;
 use crate::data::Text;
 use crate::engine::catalog::{Declaration, Origin};
@@ -151,17 +151,5 @@ impl Contents {
         relations.chain(rules).find(|(_, name)| !seen.insert(*name)).map_or(Ok(()), |(line, (kind, name))| {
             Err(self.problem(*line, format!("the {kind} `{name}` is declared twice; rename or remove one")))
         })
-    }
-}
-
-/// Names what people are used to writing, where the parser only says what it expected.
-fn habit_at(text: &str, error: &serde_json::Error) -> &'static str {
-    let line = text.lines().nth(error.line().saturating_sub(1)).filter(|_| error.is_syntax()).unwrap_or_default();
-    match line[line.floor_char_boundary(error.column().saturating_sub(1))..].chars().next() {
-        Some('/' | '#') => " (it has no comments; give the rule a \"description\")",
-        Some('\'' | '“' | '”' | '„') => " (its strings take plain double quotes)",
-        Some('`') => " (remove the code fence)",
-        Some('\u{a0}') => " (that is a no-break space; type a plain one)",
-        _ => "",
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value as Json};
 use sha2::{Digest, Sha256};
 
-use super::text::{Syntax, fill_in, read_text};
+use super::text::{Syntax, fill_in, habit_at, read_text};
 use super::{FileProblem, RuleFolder};
 use crate::engine::blocking;
 use crate::engine::error::{EngineError, Result};
@@ -32,8 +32,10 @@ fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
         found => found.and_then(|it| it.modified()).map_err(|error| error.to_string())?,
     };
     let text = read_text(path, limit)?;
-    let Ruleset { streams, tables, dictionaries, rules } = serde_json::from_str(&text)
-        .map_err(|error| format!("not a ruleset, which is an object with `streams`, `tables` and `rules`: {error}"))?;
+    let Ruleset { streams, tables, dictionaries, rules } = serde_json::from_str(&text).map_err(|error| {
+        let habit = habit_at(&text, &error);
+        format!("not a ruleset, which is an object with `streams`, `tables` and `rules` in JSON{habit}: {error}")
+    })?;
     let (mut ruleset, mut skipped) = (Map::new(), beyond_a_ruleset(&text));
     for (part, items) in [("streams", streams), ("tables", tables), ("dictionaries", dictionaries), ("rules", rules)] {
         let (Some(items), mut filled) = (items, Map::new()) else { continue };

@@ -21,7 +21,7 @@ pub use apply::{Applied, Change, Submission};
 pub use check::{Checked, Remark, Severity};
 use contents::Contents;
 pub use listing::Listing;
-pub use text::{fill_in_json, read_text, read_text_from};
+pub use text::{fill_in_json, habit_at, read_text, read_text_from};
 
 use super::catalog::Origin;
 use super::error::{EngineError, Result};

@@ -82,6 +82,18 @@ pub fn fill_in(
     Ok(filled)
 }
 
+/// Names what people are used to writing, where the parser only says what it expected.
+pub fn habit_at(text: &str, error: &serde_json::Error) -> &'static str {
+    let line = text.lines().nth(error.line().saturating_sub(1)).filter(|_| error.is_syntax()).unwrap_or_default();
+    match line[line.floor_char_boundary(error.column().saturating_sub(1))..].chars().next() {
+        Some('/' | '#') => " (it has no comments; give the rule a \"description\")",
+        Some('\'' | '“' | '”' | '„') => " (its strings take plain double quotes)",
+        Some('`') => " (remove the code fence)",
+        Some('\u{a0}') => " (that is a no-break space; type a plain one)",
+        _ => "",
+    }
+}
+
 /// Fills in the variables in a document's strings.
 pub fn fill_in_json(document: &Json, variable: &dyn Fn(&str) -> Option<String>) -> Result<Json, String> {
     let filled = fill_in(&document.to_string(), Syntax::Json, variable).map_err(|(_, reason)| reason)?;
