@@ -31,7 +31,7 @@ const IN_SQL: &[(&str, &str)] = &[
 static PATTERNS: LazyLock<RegexSet> =
     LazyLock::new(|| RegexSet::new(IN_SQL.iter().map(|(it, _)| format!("(?is){it}"))).expect("they are fixed"));
 
-fn member<'a>(object: &'a Json, name: &str) -> &'a Json {
+pub fn member<'a>(object: &'a Json, name: &str) -> &'a Json {
     let found = object.as_object().and_then(|it| it.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)));
     found.map_or(&Json::Null, |(_, value)| value)
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: it changes nothing on the eKuiper, overwrites no file, and writes secrets to one file only.
 
+mod defaults;
 mod differences;
 mod files;
 mod report;
@@ -32,9 +33,11 @@ pub struct Arguments {
 }
 
 fn convert(bundle: &DataBundle, notes: Vec<String>, out: &Path, is_dry_run: bool) -> Result<report::Report, Failure> {
+    let bundle = &defaults::without_defaults(bundle);
     let file_roots = files::file_roots(bundle);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut report = report::Report { notes, ..runtime.block_on(report::judge(bundle, out, &file_roots))? };
+    report.note_stopped(bundle);
     let files = files::Files::of(bundle, &mut report, &file_roots)?;
     if !is_dry_run {
         report.files = files.write(out, &report.to_string())?;

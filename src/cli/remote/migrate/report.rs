@@ -47,6 +47,19 @@ impl Report {
         }
     }
 
+    pub fn note_stopped(&mut self, bundle: &DataBundle) {
+        let is_stopped = |text| *differences::member(&files::parsed(text), "triggered") == false;
+        let rules = bundle.items().filter(|&(part, id, _)| part == Part::Rules && self.is_supported(part, id));
+        let ids: Vec<_> = rules.filter(|&(.., text)| is_stopped(text)).map(|(_, id, _)| id).collect();
+        if !ids.is_empty() {
+            self.notes.push(format!(
+                "These rules stay stopped until `\"triggered\": false` is taken out of their files: {}. An export in \
+                 YAML also says that of a running rule that was created without `triggered`.",
+                ids.join(", ")
+            ));
+        }
+    }
+
     fn refuse(&mut self, part: Part, name: &str, reason: &str) {
         self.unsupported.entry(part.name()).or_default().insert(name.to_owned(), hide_secrets(reason).into());
     }

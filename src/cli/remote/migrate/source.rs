@@ -13,7 +13,8 @@ use crate::engine::{ConfKind, DataBundle, Part, read_text};
 use crate::settings::Limits;
 
 const FILE_NOTE: &str = "An export lacks what eKuiper reads from its etc folder and its variables, such as the default \
-                         broker. Copy its mqtt_source.yaml, sources and connections into etc, or keep the variables.";
+                         broker. Add the sets in its mqtt_source.yaml, sources and connections to those in etc, or keep the \
+                         variables.";
 
 /// Also gives what the user should know of it.
 pub fn read(source: &str, remote: &Remote) -> Result<(DataBundle, Vec<String>), Failure> {
@@ -22,12 +23,25 @@ pub fn read(source: &str, remote: &Remote) -> Result<(DataBundle, Vec<String>), 
         return fetch(&remote.ekuiper_client(source)?);
     }
     let text = read_text(source.as_ref(), Limits::default().document_bytes);
-    let read = |text: String| match text.trim_start().starts_with(['{', '[']) {
-        true => DataBundle::from_json(&text),
-        false => DataBundle::from_yaml(&text),
-    };
-    let bundle = text.and_then(read).map_err(|reason| format!("{source}: {reason}"))?;
+    let bundle = text.and_then(|text| parse(source, &text)).map_err(|reason| format!("{source}: {reason}"))?;
     Ok((bundle, vec![FILE_NOTE.to_owned()]))
+}
+
+pub fn parse(file: &str, text: &str) -> Result<DataBundle, String> {
+    let is_json = text.trim_start().starts_with(['{', '[']);
+    let bundle = match text.trim() {
+        "" => DataBundle::default(),
+        _ if is_json => DataBundle::from_json(text)?,
+        // The YAML export is often saved under the name of the other.
+        _ if file.to_lowercase().ends_with(".json") => {
+            DataBundle::from_yaml(text).or_else(|_| DataBundle::from_json(text))?
+        }
+        _ => DataBundle::from_yaml(text)?,
+    };
+    if bundle.is_empty() {
+        return Err("it defines nothing; export again, or give the URL of the running eKuiper".to_owned());
+    }
+    Ok(bundle)
 }
 
 fn fetch(client: &Client) -> Result<(DataBundle, Vec<String>), Failure> {

@@ -73,11 +73,14 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
 fn a_shell_fills_the_secrets_back_in() {
     let real = json!([
         {"mqtt": {"password": "it's \"$HOME\" `x` \\ \n!", "topic": "${not} a $${variable}"}},
-        {"rest": {"url": "https://me:p@ss@host/a?token=abc&page=2", "headers": {"X-Key": "abc", "Accept": "a/b"}}},
+        {"rest": {"url": "https://me:p@ss@host/a?token=abc&page=2&apikey=k", "headers": {"X-Key": "abc", "Accept": "a/b"}}},
     ]);
     let mut variables = Variables::default();
     let written = variables.take_from_json("", &real);
-    assert_eq!(written[1]["rest"]["url"], "https://me:${REST_URL}@host/a?token=${REST_X_KEY}&page=2");
+    assert_eq!(
+        written[1]["rest"]["url"],
+        "https://me:${REST_URL_PASSWORD}@host/a?token=${REST_X_KEY}&page=2&apikey=${REST_URL_APIKEY}"
+    );
     let variable = |name: &str| {
         let script = format!("{}printf %s \"${name}\"", variables.file());
         String::from_utf8(Command::new("sh").args(["-c", &script]).output().unwrap().stdout).ok()
@@ -96,4 +99,53 @@ fn a_statement_gives_up_its_secrets_and_a_masked_one_is_asked_for() {
     assert_eq!(variables.take_from_json("mqtt", &json!({"password": "*"})), json!({"password": "${MQTT_PASSWORD}"}));
     assert_eq!(variables.file(), "S_SECRET=\"a'b\\\\\\\"c\"\n# MQTT_PASSWORD=\n");
     assert_eq!(Vec::from_iter(variables.unknown()), ["MQTT_PASSWORD"]);
+}
+
+#[test]
+fn tuning_that_nobody_chose_makes_no_difference_and_a_stopped_rule_is_named() {
+    let export = "
+streams:
+  demo: {sql: 'CREATE STREAM demo () WITH (DATASOURCE=\"in\")'}
+sourceConfig:
+  sources.mqtt.default: {qos: 1, bufferLength: 1024}
+rules:
+  filled:
+    triggered: false
+    sql: SELECT a FROM demo
+    actions:
+      - mqtt: {topic: out, bufferLength: 1024, concurrency: 1, enableCache: false, resourceId: cloud}
+    options:
+      concurrency: 0
+      sendError: true
+      checkpointInterval: 5m0s
+      restartStrategy: {attempts: 0, delay: 1s, jitter: 0.1}
+      planOptimizeStrategy: {enableIncrementalWindow: false, optimizeControl: {disableOptimizeRules: []}}
+  tuned:
+    sql: SELECT a FROM demo
+    actions: [log: {}]
+    options: {concurrency: 4, qos: 1, checkpointInterval: 5m0s}
+";
+    let out = tempfile::tempdir().unwrap();
+    let report = convert(&DataBundle::from_yaml(export).unwrap(), Vec::new(), out.path(), false).unwrap();
+    assert_eq!(report.rules["filled"].verdict, Verdict::Unchanged, "{report}");
+    assert!(report.rules["tuned"].reasons.iter().any(|it| it.contains("`concurrency` has no effect")), "{report}");
+    assert!(report.notes[0].contains("their files: filled."), "{report}");
+    let read = |id: &str| files::parsed(&std::fs::read_to_string(out.path().join(format!("rules/{id}.json"))).unwrap());
+    assert_eq!(read("filled")["actions"], json!([{"mqtt": {"topic": "out"}}]));
+    assert_eq!(read("filled")["options"], json!({"sendError": true}));
+    assert_eq!(read("tuned")["options"], json!({"concurrency": 4, "qos": 1, "checkpointInterval": "5m0s"}));
+}
+
+#[test]
+fn a_file_that_is_no_export_is_refused_with_its_cause() {
+    for (file, text, cause) in [
+        ("export.json", "", "it defines nothing"),
+        ("export.yaml", "streams: {}\nrules: {}\n", "it defines nothing"),
+        ("export.json", "// Monday\n{\n  \"rules\": {}\n}", "it has no comments"),
+        ("export.yaml", "rules:\n\ta: 1", "not valid YAML"),
+    ] {
+        let refusal = source::parse(file, text).unwrap_err();
+        assert!(refusal.contains(cause), "{text}: {refusal}");
+    }
+    assert!(source::parse("export.json", "streams:\n  a: {sql: CREATE STREAM a ()}").is_ok());
 }

@@ -42,6 +42,14 @@ fn unescaped(written: &str) -> String {
     text
 }
 
+/// What a secret between these texts is, if it is a part of a URL.
+fn role_in_url<'a>(before: &'a str, after: &str) -> &'a str {
+    if before.ends_with(':') && after.starts_with('@') {
+        return "password";
+    }
+    before.strip_suffix('=').and_then(|it| it.rsplit_once(['?', '&'])).map_or("", |(_, name)| name)
+}
+
 impl Variables {
     /// One secret is one variable, however often it occurs.
     fn reference(&mut self, hint: &str, value: Option<String>) -> String {
@@ -64,7 +72,8 @@ impl Variables {
         for piece in pieces {
             // Before a reference, a dollar sign would make it literal.
             let dollars = text.split_off(text.trim_end_matches('$').len());
-            text += &(self.reference(hint, parts.next().map(|part| dollars + &part)) + &literally(piece));
+            let hint = format!("{hint} {}", role_in_url(&text, piece));
+            text += &(self.reference(&hint, parts.next().map(|part| dollars + &part)) + &literally(piece));
         }
         text
     }
