@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::Value as Json;
+use tracing::level_filters::LevelFilter;
 
 use super::document::{Members, Variables, overlay, read_file};
 use super::{Bound, Inherited};
@@ -27,6 +28,41 @@ const SHIPPED: &[(&str, &[&str])] = &[
     ("source.httpserverip", &["0.0.0.0"]),
     ("source.httpserverport", &["10081"]),
     ("store.type", &["sqlite"]),
+    // The rest have no effect here. They are listed so that a warning names only what someone has changed.
+    ("basic.allowexternalfileaccess", &["true"]),
+    ("basic.connection.backoffmaxelapsedduration", &["3m"]),
+    ("basic.gracefulshutdowntimeout", &["10s"]),
+    ("basic.ip", &["0.0.0.0"]),
+    ("basic.maxage", &["72"]),
+    ("basic.metricsdumpconfig.retainedduration", &["6h"]),
+    ("basic.pluginhosts", &["https://packages.emqx.io"]),
+    ("basic.port", &["20498"]),
+    ("basic.pprof", &["true"]),
+    ("basic.pprofip", &["127.0.0.1"]),
+    ("basic.pprofport", &["6060"]),
+    ("basic.prometheusport", &["20499"]),
+    ("basic.resourceprofileconfig.interval", &["5s"]),
+    ("basic.rotatecount", &["3"]),
+    ("basic.rotatesize", &["10485760"]),
+    ("basic.rotatetime", &["24"]),
+    ("basic.rulepatrolinterval", &["10s"]),
+    ("basic.sql.maxconnections", &["0"]),
+    ("basic.syslog.address", &["localhost:514"]),
+    ("basic.syslog.level", &["info"]),
+    ("basic.syslog.network", &["udp"]),
+    ("basic.syslog.tag", &["kuiper"]),
+    ("opentelemetry.localtracecapacity", &["2048"]),
+    ("opentelemetry.remoteendpoint", &["localhost:4318"]),
+    ("opentelemetry.servicename", &["kuiperd-service"]),
+    ("portable.inittimeout", &["60s"]),
+    ("portable.pythonbin", &["python"]),
+    ("portable.recvtimeout", &["5s"]),
+    ("portable.sendtimeout", &["5s"]),
+    ("store.extstatetype", &["sqlite"]),
+    ("store.pebble.name", &["pebble"]),
+    ("store.redis.host", &["localhost"]),
+    ("store.redis.port", &["6379"]),
+    ("store.redis.timeout", &["1s"]),
 ];
 
 const REFUSED: &[(&str, &str)] =
@@ -44,6 +80,7 @@ const TLS_FILES: &[(&str, &str)] = &[
 const IMPLIED: &[&str] = &["basic.consolelog", "basic.enableprivatenet", "sink.enablecache"];
 
 const WITHOUT_EFFECT: &[(&str, &str)] = &[
+    ("basic.filelog", "the log goes to standard output"),
     ("basic.prometheus", "/metrics is always served, on the REST port"),
     ("store.type", "everything is kept in the data folder"),
 ];
@@ -119,6 +156,9 @@ impl Inherited {
         self.push =
             Bound { ip: choices.take("source.httpServerIp")?, port: choices.take_port("source.httpServerPort")? };
         let level = choices.take::<String>("basic.logLevel")?;
+        if let Some(name) = level.as_ref().filter(|name| level_name(name).parse::<LevelFilter>().is_err()) {
+            return Err(format!("`basic.logLevel` must be debug, info, warn, error or fatal, not {name:?}"));
+        }
         let level = if choices.take("basic.debug")? == Some(true) { Some("debug".to_owned()) } else { level };
         let ours = [("log", level.as_deref().map(level_name)), ("timezone", choices.take("basic.timezone")?)];
         self.settings.extend(ours.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))));

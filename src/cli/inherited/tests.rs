@@ -42,7 +42,7 @@ fn variables_lie_over_the_files() {
 
 #[test]
 fn only_what_was_changed_in_the_server_file_counts() {
-    let file = "basic:\n  restIp: 0.0.0.0\n  restPort: 9081\n  logLevel: warn\n  ignoreCase: false\n  maxAge: 72\n\
+    let file = "basic:\n  restIp: 0.0.0.0\n  restPort: 9081\n  logLevel: warn\n  ignoreCase: false\n  maxAge: 48\n  port: 20498\n\
                 rule:\n  qos: 1\n  checkpointInterval: 300s\n  restartStrategy:\n    attempts: 3\n\
                 sink:\n  enableCache: false\n  maxDiskCache: 1024000\n";
     let inherited = read(&[("kuiper.yaml", file)], &[]).unwrap();
@@ -72,6 +72,7 @@ fn what_cannot_be_followed_is_named() {
     let refusal = |files: &[_], variables: &[_]| read(files, variables).unwrap_err();
     assert!(refusal(&[], &[("KUIPER__BASIC__IGNORECASE", "true")]).contains("`basic.ignoreCase` is not supported"));
     assert!(refusal(&[], &[("KUIPER__BASIC__RESTPORT", "90810")]).contains("below 65536"));
+    assert!(refusal(&[("kuiper.yaml", "basic:\n  logLevel: loud")], &[]).contains("`basic.logLevel` must be"));
     assert!(refusal(&[], &[("MQTT_SOURCE__SERVER", "tcp://a")]).contains("`server` must be a section"));
     assert!(refusal(&[], &[("FILE__A__B", "1"), ("FILE__A__B__C", "1")]).contains("FILE__A__B__C"));
     assert!(refusal(&[("sources/file.yaml", "default:\n  path: ${DIR}")], &[]).contains("DIR is not set"));
