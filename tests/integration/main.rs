@@ -18,6 +18,7 @@ mod push;
 mod queues;
 mod readme;
 mod remote;
+mod resources;
 mod security;
 mod serve;
 mod server;

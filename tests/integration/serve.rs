@@ -86,25 +86,6 @@ fn a_kill_keeps_acknowledged_input_and_retained_messages() {
     assert_eq!(client.payloads(2), [json!("kept"), json!([{"sum": 11}])]);
 }
 
-#[cfg(target_os = "linux")]
-#[test]
-fn an_idle_rule_costs_less_than_20_kib() {
-    let memory_with = |count: usize| {
-        let rule = |n| {
-            let sql = format!("SELECT * FROM demo WHERE t > {n}");
-            json!({"id": format!("r{n}"), "sql": sql, "actions": [{"mqtt": {"topic": "out"}}]})
-        };
-        let mut server = Server::new(None);
-        server.write("rules/demo.sql", r#"CREATE STREAM demo () WITH (DATASOURCE="in")"#);
-        server.write("rules/all.json", &(0..count).map(rule).collect::<Json>().to_string());
-        server.start();
-        assert_eq!(server.status(&format!("r{}", count - 1))["status"], "running");
-        server.ok("GET /", &Json::Null)["memoryUsed"].as_str().unwrap().parse::<usize>().unwrap()
-    };
-    let each = (memory_with(1000) - memory_with(1)) / 1000;
-    assert!(each < 20 << 10, "{each} bytes");
-}
-
 #[test]
 fn a_second_server_on_the_same_data_is_refused() {
     let server = Server::started(None);
