@@ -196,7 +196,7 @@ impl Engine {
             _ => return None,
         };
         let (id, body) = (&rule.definition.id, rule.definition.body().ok()?);
-        let Prepared { plan, options, .. } = self.replan(id).ok()?;
+        let Prepared { plan, options, .. } = self.core.replan(id).ok()?;
         let user = |connector: &str, props: Props, link| User {
             rule: id.clone(),
             connector: connector.to_owned(),

@@ -4,10 +4,8 @@
 //! takes a single step, and links cannot loop.
 
 use super::Control;
-use super::catalog::Dry;
 use super::draft::Draft;
 use super::error::{EngineError, Result};
-use super::rule::prepare;
 use crate::data::Text;
 use crate::plan::{Catalog, Relation, RelationKind};
 
@@ -75,9 +73,8 @@ impl Control {
     /// The rules that now write to the table that they join through `link`. They must start afresh,
     /// to go row by row.
     pub(super) fn feeders_of_own_lookup(&self, link: &str) -> Vec<Text> {
-        let prepared = |id: &Text| prepare(&self.core, &self.core.rule(id)?.definition, &Dry(&self.core));
         let mut users = self.graph.users(link);
-        users.retain(|id| prepared(id).is_ok_and(|prepared| prepared.feeds_its_own_lookup()));
+        users.retain(|id| self.core.replan(id).is_ok_and(|prepared| prepared.feeds_its_own_lookup()));
         users
     }
 }

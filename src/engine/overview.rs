@@ -183,7 +183,7 @@ impl Drawing<'_> {
         let status = figures.0.get("status").and_then(Json::as_str).unwrap_or_default();
         let errors = self.engine.core.rule(id).ok()?.life.errors.recent().0;
         let rule = self.add(Node { errors, ..Node::new(Kind::Rule, id, status) });
-        let Prepared { plan, sinks, .. } = self.engine.replan(id).ok()?;
+        let Prepared { plan, sinks, .. } = self.engine.core.replan(id).ok()?;
         for relation in plan.inputs.iter().map(|input| &input.relation) {
             let (source, from) = (format!("source_{}", relation.name), self.add_relation(relation));
             self.nodes[&rule].backlog = figures.of(&source, "buffer_length");

@@ -1,19 +1,17 @@
-//! What can be asked of queues: their figures, an INSERT, a replay, and deletion.
+//! What can be asked of queues: their figures, an INSERT, and deletion.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
-use super::catalog::Dry;
 use super::error::{EngineError, Result};
-use super::rule::prepare;
 use super::run::rule_of_source;
-use super::{Control, Core, Engine, blocking};
-use crate::connector::queue::{Queue, Reading, Retention, Start};
+use super::{Core, Engine, blocking};
+use crate::connector::queue::{Queue, Reading, Retention};
 use crate::data::{Batch, Text};
 use crate::plan::Relation;
-use crate::settings::{Props, SettingError};
+use crate::settings::SettingError;
 use crate::store::Section;
 
 pub const QUEUE: &str = "queue";
@@ -88,7 +86,7 @@ impl Core {
 }
 
 /// The stream in the last part of a source's name, if that reads a queue.
-fn queue_stream(source: &str) -> Option<&str> {
+pub(super) fn queue_stream(source: &str) -> Option<&str> {
     source.split_once('/')?.1.strip_prefix(QUEUE)?.strip_prefix('/')
 }
 
@@ -143,58 +141,6 @@ impl Engine {
             Box::pin(async move { if queue.end() < end { control.checkpoint().await } else { Ok(()) } })
         });
         committed.await.map_err(|error| EngineError::Invalid(format!("the rows may or may not be stored: {error}")))
-    }
-
-    /// Has the rule `id` go on reading `stream` from where `input` says. Its operators keep their state.
-    pub async fn reposition(&self, id: &str, stream: &str, input: &Map<String, Json>) -> Result<()> {
-        if self
-            .core
-            .declared(stream, None)
-            .is_ok_and(|it| matches!(&*it.declaration.relation.options.source_type, "sql" | "nats"))
-        {
-            let (id, stream, input) = (Text::from(id), Text::from(stream), input.clone());
-            return self.in_turn(move |it| Box::pin(async move { it.move_source(&id, &stream, &input).await })).await;
-        }
-        let mut props = Props::new(input);
-        let start = Start::read(&mut props, "offset", "time").map_err(EngineError::invalid)?;
-        let (Some(start), []) = (start, props.finish().as_slice()) else {
-            return Err(EngineError::invalid("`input` must have an `offset` or a `time`, and nothing else"));
-        };
-        let (id, stream) = (Text::from(id), Text::from(stream));
-        self.in_turn(move |control| Box::pin(async move { control.reposition(&id, &stream, start).await })).await
-    }
-}
-
-impl Control {
-    async fn reposition(&mut self, id: &Text, stream: &str, start: Start) -> Result<()> {
-        let rule = self.core.rule(id)?;
-        let prepared = prepare(&self.core, &rule.definition, &Dry(&self.core))?;
-        let is_wanted = |name: &String| rule_of_source(name).and_then(|(_, it)| queue_stream(it)) == Some(stream);
-        let sources: Vec<_> = prepared.source_names().into_iter().flatten().filter(is_wanted).collect();
-        if sources.is_empty() || rule.definition.is_temp {
-            return Err(EngineError::Invalid(format!(
-                "the rule `{id}` keeps no position in `{stream}`; only an sql stream has one, and a queue stream in a lasting rule"
-            )));
-        }
-        let queue = self.core.queues.get(&self.core.declared(stream, None)?.declaration.relation.options.datasource)?;
-        if let Start::Offset(offset) = start
-            && !(queue.first()..=queue.end()).contains(&offset)
-        {
-            let (name, first, end) = (queue.name(), queue.first(), queue.end());
-            let reason = format!("`offset` must be from {first} to {end} in the queue `{name}`, not {offset}");
-            return Err(EngineError::Invalid(reason));
-        }
-        let place = blocking(move || queue.locate(start)).await?;
-        // The old run's source saves its place as it closes, and the new one's opens when the turn ends.
-        if let Some(serial) = self.runs.get(id).map(|run| run.serial) {
-            self.reconcile(id, true).await;
-            if self.runs.get(id).is_some_and(|run| run.serial == serial) {
-                return Err(EngineError::Invalid(format!("the rule `{id}` cannot be restarted; its status says why")));
-            }
-        }
-        let mut ledger = self.core.checkpoints.ledger.lock();
-        sources.into_iter().for_each(|name| ledger.stage((Section::Checkpoint, name, Some(place.bookmark()))));
-        Ok(())
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::catalog::Origin;
+use super::catalog::{Dry, Origin};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
-use super::rule::{Phase, Rule, RuleDefinition};
+use super::rule::{Phase, Prepared, Rule, RuleDefinition, prepare};
 use super::{Control, Core, Engine, records};
 use crate::data::Text;
 use crate::plan::Kept;
@@ -41,6 +41,11 @@ impl Core {
     pub(super) fn rule(&self, id: &str) -> Result<Arc<Rule>> {
         let found = self.rules.get(id).map(|rule| rule.clone());
         found.ok_or_else(|| self.unknown_rule(id))
+    }
+
+    /// Plans a rule only to look at it. Planning is quick, so no rule keeps its plan's texts in memory.
+    pub(super) fn replan(&self, id: &str) -> Result<Prepared> {
+        prepare(self, &self.rule(id)?.definition, &Dry(self))
     }
 
     pub(super) fn unknown_rule(&self, id: &str) -> EngineError {

@@ -4,11 +4,10 @@
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::catalog::{Dry, Origin};
+use super::catalog::Origin;
 use super::draft::{Changes, Draft, OnConflict};
 use super::error::{EngineError, Result};
 use super::records::{self, Write};
-use super::rule::prepare;
 use super::{Control, Core, Engine, blocking};
 use crate::codec::{SchemaFile, Schemas};
 use crate::data::Text;
@@ -146,13 +145,13 @@ impl Draft<'_> {
 impl Control {
     /// The running rules that need a schema of which `changes` has another text.
     pub(super) fn users_of_changed_schemas(&self, changes: &Changes) -> Vec<Text> {
-        let (core, old) = (&*self.core, self.core.schemas());
+        let old = self.core.schemas();
         let Some(new) = changes.schemas.as_ref().filter(|new| old.differences(new).next().is_some()) else {
             return Vec::new();
         };
         let is_changed = |name: &String| new.get(name).zip(old.get(name)).is_some_and(|(a, b)| a.content != b.content);
-        let needs = |id: &Text| Some(prepare(core, &core.rule(id).ok()?.definition, &Dry(core)).ok()?.schemas);
-        self.runs.keys().filter(|id| needs(id).is_some_and(|names| names.iter().any(is_changed))).cloned().collect()
+        let is_affected = |id: &&Text| self.core.replan(id).is_ok_and(|it| it.schemas.iter().any(is_changed));
+        self.runs.keys().filter(is_affected).cloned().collect()
     }
 }
 

@@ -3,9 +3,9 @@
 use serde_json::{Map, Value as Json, json};
 
 use super::Engine;
-use super::catalog::{Dry, Origin};
+use super::catalog::Origin;
 use super::error::{EngineError, Result};
-use super::rule::{FailedRow, Metrics, Phase, Prepared, Rule, prepare};
+use super::rule::{FailedRow, Metrics, Phase, Rule};
 use super::run::{Figures, topology};
 use crate::plan::Relation;
 use crate::secrets::{Secrets, hide_secrets};
@@ -86,7 +86,7 @@ impl Engine {
     }
 
     pub fn rule_topology(&self, id: &str) -> Result<Json> {
-        self.replan(id).map(|prepared| topology(&prepared.plan, &prepared.sinks))
+        self.core.replan(id).map(|prepared| topology(&prepared.plan, &prepared.sinks))
     }
 
     pub fn scan_tables(&self, id: &str) -> Result<Vec<Json>> {
@@ -99,7 +99,7 @@ impl Engine {
     }
 
     pub fn explain_rule(&self, id: &str) -> Result<String> {
-        self.replan(id).map(|prepared| prepared.plan.explain)
+        self.core.replan(id).map(|prepared| prepared.plan.explain)
     }
 
     /// The columns that a running rule puts out, where they are known.
@@ -107,7 +107,7 @@ impl Engine {
         if self.core.rule(id)?.life.state.lock().phase != Phase::Running {
             return Err(EngineError::Invalid(format!("rule `{id}` is not running; start it first")));
         }
-        let columns = self.replan(id)?.plan.output_columns.into_iter().flatten().enumerate();
+        let columns = self.core.replan(id)?.plan.output_columns.into_iter().flatten().enumerate();
         Ok(columns.map(|(index, name)| (name.into(), json!({"hasIndex": true, "index": index}))).collect())
     }
 
@@ -116,15 +116,10 @@ impl Engine {
         if !relation.schema.is_schemaless() {
             return relation.schema_json();
         }
-        let plans = self.core.sorted_rules().into_iter().filter_map(|rule| self.replan(&rule.definition.id).ok());
+        let plans = self.core.sorted_rules().into_iter().filter_map(|rule| self.core.replan(&rule.definition.id).ok());
         let inputs = plans.flat_map(|it| it.plan.inputs).filter(|input| input.relation.name == relation.name);
         let names = inputs.flat_map(|input| input.used_columns).flatten();
         let columns: Map<_, _> = names.map(|name| (name.into(), Json::Null)).collect();
         if columns.is_empty() { Json::Null } else { columns.into() }
-    }
-
-    /// Planning is quick, so no rule keeps its plan's texts in memory.
-    pub(super) fn replan(&self, id: &str) -> Result<Prepared> {
-        prepare(&self.core, &self.core.rule(id)?.definition, &Dry(&self.core))
     }
 }
