@@ -9,7 +9,6 @@ use serde_json::{Map, Value as Json};
 use super::error::{EngineError, Result};
 use super::records::Write;
 use super::{Control, Engine, blocking};
-use crate::connector::with_feature;
 use crate::data::Text;
 use crate::secrets::{Secrets, hide_props, restore_props};
 use crate::settings::Props;
@@ -224,31 +223,5 @@ impl Engine {
             })
         })
         .await
-    }
-
-    /// Tries to reach the system that `members` describe.
-    pub async fn test_connection(&self, connector: &str, members: &Members) -> Result<()> {
-        match connector {
-            "mqtt" => self.core.mqtt.probe(&mut Props::new(members)).await.map_err(EngineError::Invalid),
-            "sql" | "redis" => self.test_database(connector, members).await,
-            "redisSub" | "redisPub" => self.test_database("redis", members).await,
-            "websocket" | "httppush" => {
-                let attempt = self.core.web.probe(connector, &mut Props::new(members));
-                attempt.map_err(EngineError::invalid)?.await.map_err(EngineError::Invalid)
-            }
-            "rest" | "httppull" => {
-                let outcome =
-                    with_feature!("http", connector, crate::connector::http::probe(&mut Props::new(members)).await);
-                outcome.map_err(EngineError::invalid)
-            }
-            "nats" => with_feature!("nats", connector, crate::connector::nats::probe(&mut Props::new(members)).await)
-                .map_err(EngineError::invalid),
-            "memory" | "queue" | "file" | "simulator" | "log" | "nop" => Ok(()),
-            unknown => Err(EngineError::invalid(super::connectors::unknown_type(
-                "connection",
-                unknown,
-                super::connections::CONNECTION_TYPES,
-            ))),
-        }
     }
 }

@@ -8,17 +8,19 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde::Serialize;
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 
 use super::Engine;
 use super::conf_keys::{ConfKind, without_connector};
 use super::connectors::unknown_type;
 use super::error::{EngineError, Result};
 use super::rule::{LifeState, Metrics, Phase, Prepared, Rule, check_name};
-use crate::connector::{LinkState, LinkStatus};
+use crate::connector::{LinkState, LinkStatus, remote, with_feature};
+use crate::data::{Schema, Value};
 use crate::plan::Relation;
 use crate::secrets::Secrets;
 use crate::settings::Props;
+use crate::table::dictionary::Policy;
 
 pub const CONNECTION_TYPES: &[&str] =
     &["mqtt", "websocket", "httppush", "httppull", "rest", "sql", "redis", "redisSub", "redisPub", "nats"];
@@ -131,6 +133,41 @@ impl Engine {
         let Some((connector, _)) = self.find_connection(id, Secrets::Hidden) else { return Ok(()) };
         self.refuse_if_in_use(connector, id)?;
         self.set_conf_key(ConfKind::Connections, connector, id, None).await
+    }
+
+    /// Tries to reach the system that `members` describe.
+    pub async fn test_connection(&self, connector: &str, members: &Members) -> Result<()> {
+        match connector {
+            "mqtt" => self.core.mqtt.probe(&mut Props::new(members)).await.map_err(EngineError::Invalid),
+            "sql" | "redis" => self.test_database(connector, members).await,
+            "redisSub" | "redisPub" => self.test_database("redis", members).await,
+            "websocket" | "httppush" => {
+                let attempt = self.core.web.probe(connector, &mut Props::new(members));
+                attempt.map_err(EngineError::invalid)?.await.map_err(EngineError::Invalid)
+            }
+            "rest" | "httppull" => {
+                let outcome =
+                    with_feature!("http", connector, crate::connector::http::probe(&mut Props::new(members)).await);
+                outcome.map_err(EngineError::invalid)
+            }
+            "nats" => with_feature!("nats", connector, crate::connector::nats::probe(&mut Props::new(members)).await)
+                .map_err(EngineError::invalid),
+            "memory" | "queue" | "file" | "simulator" | "log" | "nop" => Ok(()),
+            unknown => Err(EngineError::invalid(unknown_type("connection", unknown, CONNECTION_TYPES))),
+        }
+    }
+
+    /// Asks the database that `members` describe a question that any can answer.
+    async fn test_database(&self, kind: &str, members: &Members) -> Result<()> {
+        let (mut props, schema) = (Props::new(members), Schema::default());
+        props.set("templateSqlQueryCfg", json!({"templateSql": "SELECT 1 AS one"}));
+        let database = props.take::<String>("datasource").ok().flatten().filter(|it| it.parse::<u8>().is_ok());
+        let source =
+            remote::table_source(kind, database.as_deref().unwrap_or("0"), &mut props, self.core.wanted(&schema, &[]));
+        let (source, columns, keys) = (source.map_err(EngineError::invalid)?, ["key".into()], [[Value::Int(0)].into()]);
+        let Some(query) = source.fetch(&columns, &keys) else { return Ok(()) };
+        let outcome = tokio::time::timeout(Policy::default().query_timeout, query).await;
+        outcome.map_err(EngineError::invalid)?.map(drop).map_err(EngineError::invalid)
     }
 
     fn find_connection(&self, id: &str, secrets: Secrets) -> Option<(&'static str, Json)> {

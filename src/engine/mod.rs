@@ -13,6 +13,7 @@ mod connections;
 mod connectors;
 mod dictionaries;
 mod division;
+mod documents;
 mod draft;
 mod error;
 pub mod lacking;

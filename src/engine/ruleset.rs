@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
 
+use super::Engine;
 use super::bundle::{DataBundle, Part};
 use super::catalog::{Declaration, Origin};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::rule::RuleDefinition;
-use super::{Core, Engine};
 use crate::secrets::Secrets;
 use crate::sql::Object;
 
@@ -60,18 +60,6 @@ impl Imported {
             Ok(()) => *counter(self) += 1,
             Err(error) => self.skipped.push(format!("{name}: {error}")),
         }
-    }
-}
-
-impl Core {
-    /// The text at a `file://` address inside the folders that connectors may read. Blocking.
-    pub(super) fn read_location(&self, location: &str) -> Result<String> {
-        let path = location.strip_prefix("file://").ok_or_else(|| {
-            EngineError::Invalid(format!("{location:?} is not a file:// address; send the text as `content`"))
-        })?;
-        let path = self.file_roots.resolve(path.as_ref()).map_err(EngineError::invalid)?;
-        let text = super::rule_files::read_text(&path, self.settings.limits.document_bytes);
-        text.map_err(|error| EngineError::Invalid(format!("{}: {error}", path.display())))
     }
 }
 
@@ -125,19 +113,6 @@ impl Engine {
             })
         })
         .await
-    }
-
-    /// Reads a URL, or a file inside the folders that connectors may read.
-    pub async fn read_document(&self, location: &str) -> Result<String> {
-        #[cfg(feature = "http")]
-        if location.starts_with("http://") || location.starts_with("https://") {
-            let limit = self.limits().document_bytes;
-            let bytes = crate::connector::http::download(location, limit).await;
-            let text = bytes.and_then(|bytes| super::rule_files::read_text_from(&bytes[..], limit));
-            return text.map_err(|reason| EngineError::Invalid(format!("the `file` cannot be fetched: {reason}")));
-        }
-        let (core, location) = (self.core.clone(), location.to_owned());
-        super::blocking(move || core.read_location(&location)).await
     }
 
     pub fn export_ruleset(&self, secrets: Secrets) -> Json {

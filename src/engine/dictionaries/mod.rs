@@ -10,18 +10,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use serde_json::{Map, Value as Json, json};
 
 pub(super) use self::config::tables_of;
 use super::catalog::{Declaration, Dry};
 use super::error::{EngineError, Result};
 use super::{Control, Core, Engine};
-use crate::connector::remote;
-use crate::data::{Row, RowError, Schema, Text, Value};
+use crate::data::{Row, RowError, Text, Value};
 use crate::plan::{Query, Relation};
-use crate::settings::Props;
 use crate::sql::Object;
-use crate::table::dictionary::{Dictionary, Policy, Report};
+use crate::table::dictionary::{Dictionary, Report};
 use crate::table::{Fetch, Lookup, Matches};
 
 #[derive(Default)]
@@ -205,18 +202,5 @@ impl Engine {
             (true, Some(name)) => Ok(format!("Dictionary {name} is reloaded.")),
             (true, None) => Ok("Every dictionary is reloaded.".to_owned()),
         }
-    }
-
-    /// Asks the database that `members` describe a question that any can answer.
-    pub(super) async fn test_database(&self, kind: &str, members: &Map<String, Json>) -> Result<()> {
-        let (mut props, schema) = (Props::new(members), Schema::default());
-        props.set("templateSqlQueryCfg", json!({"templateSql": "SELECT 1 AS one"}));
-        let database = props.take::<String>("datasource").ok().flatten().filter(|it| it.parse::<u8>().is_ok());
-        let source =
-            remote::table_source(kind, database.as_deref().unwrap_or("0"), &mut props, self.core.wanted(&schema, &[]));
-        let (source, columns, keys) = (source.map_err(EngineError::invalid)?, ["key".into()], [[Value::Int(0)].into()]);
-        let Some(query) = source.fetch(&columns, &keys) else { return Ok(()) };
-        let outcome = tokio::time::timeout(Policy::default().query_timeout, query).await;
-        outcome.map_err(EngineError::invalid)?.map(drop).map_err(EngineError::invalid)
     }
 }

@@ -15,6 +15,7 @@ mod output;
 mod queue_sink;
 mod recovery;
 mod saved;
+mod topology;
 mod worker;
 
 use std::sync::Arc;
@@ -26,7 +27,7 @@ use durable::{Durable, Question};
 pub use feeds::Feeds;
 use feeds::Tap;
 pub use figures::{Counts, Figures, Node, Role};
-pub use gauges::{Gauges, topology};
+pub use gauges::Gauges;
 pub use message_ids::Numbering;
 use output::Output;
 use parking_lot::Mutex;
@@ -35,6 +36,7 @@ use saved::Restored;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
+pub use topology::topology;
 use worker::Worker;
 pub use worker::{Ending, Leftovers};
 
