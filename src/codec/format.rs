@@ -27,6 +27,10 @@ const FORMATS: [(&str, Format); 5] = [
 ];
 
 impl Format {
+    pub fn names() -> [&'static str; FORMATS.len()] {
+        FORMATS.map(|(name, _)| name)
+    }
+
     /// In any case. An empty name means JSON.
     pub(super) fn parse(name: &str) -> Result<Self, SettingError> {
         if name.is_empty() {
@@ -35,7 +39,7 @@ impl Format {
         if let Some(&(_, format)) = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
             return Ok(format);
         }
-        let names = FORMATS.map(|(known, _)| known);
+        let names = Self::names();
         let hint = did_you_mean(name, names);
         Err(SettingError(format!("the format must be one of {}, not {name:?}{hint}", names.join(", "))))
     }

@@ -38,6 +38,7 @@ use serde_json::{Map, Value as Json};
 
 pub use self::config::{IntervalJoinBuilder, JoinKind, RowEncoding};
 use super::Error;
+use super::rows::to_json;
 use crate::data::{
     Batch, Column, Envelope, EventRef, Part, Shape, ShapeCache, ShapeMemo, StateReader, StateWriter, Value,
 };
@@ -298,16 +299,6 @@ impl IntervalJoin {
         restored.operator.restore(&mut state).map_err(Error::new)?;
         *self = restored;
         Ok(())
-    }
-}
-
-/// Unlike a rule's output, this keeps 2.0 a float, so a row comes out equal to what went in.
-fn to_json(value: &Value) -> Json {
-    match value {
-        Value::Float(float) => (*float).into(),
-        Value::Array(items) => items.iter().map(to_json).collect(),
-        Value::Object(row) => row.view().iter().map(|(name, value)| (name, to_json(value))).collect(),
-        other => other.to_json(),
     }
 }
 

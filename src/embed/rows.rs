@@ -56,12 +56,12 @@ pub(super) fn to_row(row: RowRef<'_>) -> Row {
     row.iter().map(to_member).collect()
 }
 
-/// Unlike in a payload, a whole float stays a float: `serde_json` tells 31.0 from 31.
 pub(super) fn to_member((name, value): (&str, &Value)) -> (String, Json) {
     (name.to_owned(), to_json(value))
 }
 
-fn to_json(value: &Value) -> Json {
+/// Unlike in a payload, a whole float stays a float: `serde_json` tells 31.0 from 31.
+pub(super) fn to_json(value: &Value) -> Json {
     match value {
         Value::Float(float) => (*float).into(),
         Value::Array(items) => items.iter().map(to_json).collect(),

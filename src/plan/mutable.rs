@@ -114,9 +114,7 @@ impl Relation {
         let position = |name: &Name| {
             let position = self.column(name)?;
             let problem = match &self.schema.fields[position].data_type {
-                DataType::Array(_) | DataType::Struct(_) | DataType::Refined(Refined::Json | Refined::Map(_)) => {
-                    "holds arrays or objects, which cannot be in a key or an index"
-                }
+                nested if nested.is_nested() => "holds arrays or objects, which cannot be in a key or an index",
                 _ if !seen.insert(position) => "is named twice",
                 _ => return Ok(position),
             };

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value as Json};
 
 use super::PlanError;
+use crate::codec::Format;
 use crate::data::{Text, did_you_mean};
 use crate::sql::{Create, CreateOption, Object};
 
@@ -37,8 +38,6 @@ pub(super) const OPTIONS: [(&str, &str, Form); 19] = [
     ("TYPE", "type", Form::Text),
     ("VERSION", "version", Form::Text),
 ];
-
-const FORMATS: [&str; 5] = ["json", "binary", "delimited", "urlencoded", "protobuf"];
 
 /// A file is usually wanted whole, and of other sources the latest row.
 const FILE_RETAIN_SIZE: usize = 9999;
@@ -158,7 +157,7 @@ impl RelationOptions {
         let default_datasource = if is_local { create.name.text.clone() } else { Text::default() };
         Ok(Self {
             datasource: written.text("DATASOURCE").unwrap_or(default_datasource),
-            format: written.choice("FORMAT", &FORMATS)?.unwrap_or("json").into(),
+            format: written.choice("FORMAT", &Format::names())?.unwrap_or("json").into(),
             delimiter: written.text("DELIMITER"),
             schema_id: written.text("SCHEMAID"),
             conf_key: written.text("CONF_KEY"),

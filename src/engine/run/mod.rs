@@ -278,7 +278,7 @@ impl Stopping {
     pub async fn finish(self, checkpoints: &Checkpoints) -> Stopped {
         let Run { gauges, intake, fingerprint, is_temp, task, questions, .. } = self.run;
         let Leftovers { ending, unread, outputs } = task.await.unwrap_or_else(|panic| Leftovers {
-            ending: Ending::Failed(format!("an internal error stopped the rule ({panic}); please report it")),
+            ending: recovery::given_up(&panic.to_string()).into(),
             unread: Default::default(),
             outputs: Vec::new(),
         });

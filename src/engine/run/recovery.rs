@@ -90,6 +90,10 @@ impl Panics {
     }
 }
 
+pub fn given_up(panic: &str) -> Halt {
+    Halt(format!("an internal error stopped the rule ({panic}); please report it"))
+}
+
 fn message(panic: &(dyn Any + Send)) -> String {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
     text.unwrap_or("a panic").to_owned()

@@ -98,11 +98,7 @@ fn inlet(
             inherited: None,
         },
         Time::Read { part, expr, written } => {
-            let relation = &scope.sources[usize::from(part.0)].relation;
-            let reader =
-                TimeReader::new(relation.options.timestamp_format.as_deref(), &options.zone).map_err(|error| {
-                    PlanError::new(format!("the TIMESTAMP_FORMAT of {} cannot be used: {error}", relation.name))
-                })?;
+            let reader = scope.sources[usize::from(part.0)].relation.time_reader(&options.zone)?;
             TimeColumn { expr, reader, written, max_future: Some(millis(options.max_future)), inherited: None }
         }
     };

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::call::CENTURY;
-use crate::expr::TimeReader;
 use crate::operator::watermark::{EventTime, Order, TimedStream, Watermark};
 use crate::plan::PlanError;
 use crate::plan::builder::{Builder, Port};
@@ -23,8 +22,7 @@ pub(super) fn add(
                 "the rule has isEventTime, but {name} has no event time; add TIMESTAMP=\"column\" to the stream"
             ))
         })?;
-        let reader = TimeReader::new(options.timestamp_format.as_deref(), &builder.environment().zone)
-            .map_err(|error| PlanError::new(format!("the TIMESTAMP_FORMAT of {name} cannot be used: {error}")))?;
+        let reader = stream.relation.time_reader(&builder.environment().zone)?;
         Ok(TimedStream::new(name.clone(), stream.part, column, reader).counting_in(builder.options().timestamp_unit))
     };
     let streams = streams.iter().map(timed).collect::<Result<_, PlanError>>()?;

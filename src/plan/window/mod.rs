@@ -13,9 +13,10 @@ use self::call::WindowCall;
 use super::PlanError;
 use super::builder::{Builder, Port};
 use super::grouped::{AggregateCall, Grouped, StreamJoin, StreamPort, WindowValue};
+use super::lower::all_of;
 use crate::data::{Column, Part, Value};
+use crate::expr::Expr;
 use crate::expr::aggregates::Aggregate;
-use crate::expr::{BinaryOp, Expr};
 use crate::operator::aggregate::{Edge, GroupResults, Grouping, ShareAggregates};
 use crate::operator::watermark::Order;
 use crate::operator::window_join::{JoinStep, Merge, WindowJoin};
@@ -190,7 +191,7 @@ impl Tail {
         let filters_first = !self.groups || self.has_stateful_condition();
         port = share(builder, self.where_aggregates, port);
         let terms = self.grouping.condition.take().into_iter().chain(self.aggregate_condition);
-        match terms.reduce(|left, right| Expr::binary(BinaryOp::And, left, right)) {
+        match all_of(terms) {
             Some(condition) if filters_first => port = builder.add_filter("filter", condition, port),
             // Within the grouping, so that a table whose rows all fail still has its count of 0.
             condition => self.grouping.condition = condition,

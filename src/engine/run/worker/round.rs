@@ -6,7 +6,7 @@ use super::{Ending, Worker};
 use crate::bus::{Delivery, Item};
 use crate::data::{Batch, RowError, Timestamp};
 use crate::engine::run::fetching::gather;
-use crate::engine::run::recovery::{Step, guarded};
+use crate::engine::run::recovery::{Step, given_up, guarded};
 use crate::engine::run::{Gauges, Output};
 use crate::operator::Halt;
 use crate::plan::{Pipeline, split_by_action};
@@ -230,8 +230,4 @@ impl Worker {
 
 fn went_round() -> RowError {
     RowError::new(format!("a row went round a cycle of rules {MOST_HOPS} times and is dropped; break the cycle"))
-}
-
-fn given_up(panic: &str) -> Halt {
-    Halt(format!("an internal error stopped the rule ({panic}); please report it"))
 }
