@@ -200,7 +200,6 @@ impl Hash for Value {
     }
 }
 
-/// The value as plain text, in the forms that eKuiper's templates and string functions give.
 impl Value {
     /// The text by which other systems know a key. Equal numbers have the same, and null has none.
     pub fn key_text(&self) -> std::borrow::Cow<'_, str> {
@@ -213,6 +212,7 @@ impl Value {
     }
 }
 
+/// The value as plain text, in the forms that eKuiper's templates and string functions give.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gap = |position| if position == 0 { "" } else { " " };

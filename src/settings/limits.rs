@@ -26,7 +26,7 @@ pub struct Limits {
     pub table_bytes: usize,
     /// What one mutable stream on disk may keep of its file in memory.
     pub table_cache_bytes: usize,
-    /// What one sink may keep on disk while its link is down.
+    /// What one sink, or one waiting rule's input, may keep on disk.
     pub outbox_bytes: u64,
     /// The input that one log may hold for durable rules, until a checkpoint covers it.
     pub log_bytes: u64,

@@ -1,7 +1,7 @@
 //! The keyed tables of one engine, and when each is loaded, saved and erased.
 //!
-//! Invariant: there is one table for a topic and key, or for a mutable stream's identity, and it stays here until its last holder has
-//! gone and its last change is on disk. Only a commit writes.
+//! Invariant: there is one table for a topic and key, or for a mutable stream's identity, and it
+//! stays here until its last holder has gone and its last change is on disk. Only a commit writes.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::sync::{Arc, Weak};

@@ -133,7 +133,7 @@ impl IntervalJoinBuilder {
     }
 
     /// The bytes of state at which [`IntervalJoin::push`] refuses rows, until a watermark or the
-    /// clock frees some. The default is 256 MiB.
+    /// clock frees some. The default is 512 MiB.
     pub fn state_limit(self, state_limit: usize) -> Self {
         Self { state_limit, ..self }
     }
