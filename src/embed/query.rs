@@ -48,8 +48,9 @@ const LATEST: Timestamp = 253_402_300_799_999;
 /// # Errors
 ///
 /// A row that fails makes its call fail, and the query goes on. Results that the same call made, such
-/// as a window that fell due, come first in the next call that succeeds. Only state that outgrows
-/// the limit `state_bytes` ends a query: every later call then fails too.
+/// as a window that fell due, come first in the next call that succeeds. A query ends only if its
+/// state outgrows the limit `state_bytes`, or more than `query_rows` results wait for such a call. Every
+/// later call then fails too.
 pub struct Query {
     pipeline: Pipeline,
     /// More than one where the stream is joined with itself.
