@@ -17,6 +17,7 @@
 mod access;
 #[cfg(feature = "server")]
 mod api;
+mod backoff;
 mod broker;
 mod bus;
 mod cli;

@@ -8,7 +8,7 @@ use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::JwtKeys;
-use crate::data::Timestamp;
+use crate::data::{Timestamp, hex};
 
 const HASH_PREFIX: &str = "sha256:";
 
@@ -47,7 +47,7 @@ struct TokenHash(String);
 impl TokenHash {
     fn of(token: &str) -> Self {
         let digest = digest(&SHA256, token.as_bytes());
-        Self(digest.as_ref().iter().fold(HASH_PREFIX.to_owned(), |text, byte| text + &format!("{byte:02x}")))
+        Self(format!("{HASH_PREFIX}{}", hex(digest.as_ref())))
     }
 }
 

@@ -5,6 +5,7 @@
 mod batch;
 mod excerpt;
 mod fault;
+mod hex;
 mod json;
 mod meta;
 mod number;
@@ -21,6 +22,7 @@ mod wire;
 
 pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, RowKind};
 pub use fault::RowError;
+pub use hex::hex;
 pub use meta::Meta;
 pub use number::{Number, write_json_float};
 pub use parcel::{Parcel, Parcels};

@@ -18,12 +18,13 @@ use super::database::{explain, open_file};
 use super::disk::unless_absent;
 use super::error::Context;
 use super::{Store, StoreError};
+use crate::data::hex;
 
 const ENTRIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entries");
 
 /// A name may be of any length and hold any character.
 fn file_of(store: &Store, name: &str) -> PathBuf {
-    let digest: String = Sha256::digest(name).iter().take(12).map(|byte| format!("{byte:02x}")).collect();
+    let digest = hex(&Sha256::digest(name)[..12]);
     store.0.root.join(format!("table-{digest}.redb"))
 }
 

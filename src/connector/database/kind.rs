@@ -3,14 +3,12 @@
 //! They cross the wire as text, which has no precision to lose and exists for every type. Times
 //! without a zone are in UTC, as every session is.
 
-use std::fmt::Write as _;
-
 use jiff::civil;
 use jiff::tz::Offset;
 use serde::de::IgnoredAny;
 
 use crate::codec::json::{parse_value, text_of};
-use crate::data::{DataType, DateTime, Number, Refined, RowError, Value};
+use crate::data::{DataType, DateTime, Number, Refined, RowError, Value, hex};
 use crate::settings::Limits;
 
 const TIME_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.6f";
@@ -176,13 +174,6 @@ fn instant(text: &str) -> Option<jiff::Timestamp> {
     let without_zone = || Offset::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
     let has_zone = text.get(10..).is_some_and(|time| time.contains(['+', '-', 'Z', 'z']));
     if has_zone { text.parse().ok() } else { without_zone() }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
 }
 
 #[cfg(test)]

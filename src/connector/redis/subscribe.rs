@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{CONNECT_TIMEOUT, REPLY_TIMEOUT, take_client};
+use crate::backoff::Backoff;
 use crate::clock::Clock;
 use crate::codec::{Decoder, Decoding};
 use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source, polling};
@@ -67,11 +68,11 @@ impl Source for Subscriber {
     fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
         let config = self.0.clone();
         polling::spawn(|stop| async move {
-            let mut pause = FIRST_PAUSE;
+            let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
             while let Some(subscribed) = stop.run_until_cancelled(Subscription::open(&config)).await {
                 let outcome = match subscribed {
                     Ok(subscription) => {
-                        pause = FIRST_PAUSE;
+                        backoff.reset();
                         link.up();
                         outlet.caught_up();
                         subscription.forward(&*outlet, &stop).await
@@ -82,8 +83,7 @@ impl Source for Subscriber {
                     link.down(format_args!("cannot read from Redis: {error}"));
                     outlet.caught_up();
                 }
-                stop.run_until_cancelled(sleep(pause)).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
+                stop.run_until_cancelled(sleep(backoff.next_pause())).await;
             }
             None
         })

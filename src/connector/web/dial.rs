@@ -20,6 +20,7 @@ use tokio_util::either::Either;
 use super::FAREWELL;
 use super::hub::{Hub, Reach};
 use super::socket::{self, Session};
+use crate::backoff::Backoff;
 use crate::connector::headers::{fixed_headers, take_headers};
 use crate::connector::tls::{Tls, with_remedy};
 use crate::settings::{Limits, Props, SettingError};
@@ -68,7 +69,7 @@ impl Dial {
     }
 
     pub async fn keep_connected(self: Arc<Self>, hub: Arc<Hub>, limits: Limits) {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         hub.closed.run_until_cancelled(hub.begun.cancelled()).await;
         while !hub.closed.is_cancelled()
             && let Some(outcome) = hub.closed.run_until_cancelled(self.connect(&limits)).await
@@ -80,13 +81,12 @@ impl Dial {
                     hub.report(Err(session.run(socket).await));
                     // A server that hangs up at once gets the same pauses as one that is down.
                     if since.elapsed() > LONGEST_PAUSE {
-                        pause = FIRST_PAUSE;
+                        backoff.reset();
                     }
                 }
                 Err(reason) => hub.report(Err(reason)),
             }
-            hub.closed.run_until_cancelled(sleep(pause)).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            hub.closed.run_until_cancelled(sleep(backoff.next_pause())).await;
         }
     }
 

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::contents::Contents;
 use super::{FileProblem, Files};
-use crate::data::{Row, Text};
+use crate::data::{Row, Text, hex};
 use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::draft::{Changes, Draft, OnConflict};
 use crate::engine::error::Result;
@@ -225,7 +225,7 @@ pub(super) fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<V
         let rows = rows.map_err(|error| file.problem(*line, located(&file.text)(error)))?;
         let options = &relation.options;
         let digest = Sha256::digest(format!("{:?} {:?} {}", options.datasource, options.key, &file.text[span.clone()]));
-        let digest: String = digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+        let digest = hex(&digest[..16]);
         seeds.push(Seed {
             place: file.problem(*line, ""),
             table: table.clone(),

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::GRACE;
 use super::gauges::SinkProbe;
+use crate::backoff::Backoff;
 use crate::bus::Backlog;
 use crate::clock::Clock;
 use crate::connector::{LinkState, Participant, Receipt, Transport};
@@ -384,14 +385,13 @@ impl Shared {
     }
 
     async fn insist(&self, load: &mut Load, transport: &mut dyn Transport) {
-        let (mut pause, mut settled) = (FIRST_PAUSE, load.receipt.settled);
+        let (mut backoff, mut settled) = (Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), load.receipt.settled);
         while load.deliver(transport, self).await.is_err() {
             // The pause grows with the failures of one message, and not of those before it.
             if std::mem::replace(&mut settled, load.receipt.settled) < load.receipt.settled {
-                pause = FIRST_PAUSE;
+                backoff.reset();
             }
-            sleep(self.resending.interval.unwrap_or(pause)).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            sleep(self.resending.interval.unwrap_or_else(|| backoff.next_pause())).await;
         }
     }
 

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256, Sha384, Sha512};
 use super::call::{Call, Outcome};
 use super::declare::OnNull;
 use super::{Function, Param};
-use crate::data::{Text, Value, partition_of};
+use crate::data::{Text, Value, hex, partition_of};
 
 const S: &[Param] = &[Param::text("s")];
 
@@ -48,6 +48,5 @@ fn partition(call: &mut Call<'_>) -> Outcome {
 }
 
 fn digest<D: Digest>(call: &mut Call<'_>) -> Outcome {
-    let nibbles = D::digest(call.bytes(0)).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    Ok(nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect::<Text>().into())
+    Ok(Text::from(hex(&D::digest(call.bytes(0)))).into())
 }

@@ -25,9 +25,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::planned("meta", &[Param::any("key")], Role::Meta)
         .aliases(&["mqtt"])
         .doc(
-            "The event's metadata, by an unquoted key: `topic`, `qos`, `messageId`, `properties`, `file`, or a \
-             queue row's `offset`, `timestamp` or `queue`. `*` \
-             gives all of it.",
+            "The event's metadata, by an unquoted key: `topic`, `qos`, `messageId`, `properties`, `file`, `channel`, \
+             `subject`, or a stored row's `offset`, `timestamp` or `queue`. `*` gives all of it.",
         )
         .example("meta(topic)", r#""demo""#),
     Function::scalar("tstamp", &[], |call| Ok(call.cx.now.into()))

@@ -8,8 +8,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value as Json;
-
 use super::Flaw;
 use super::compare::Output;
 use super::script::{Action, Inlet, Item, Step, Subject, Test};

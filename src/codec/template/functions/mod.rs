@@ -20,7 +20,7 @@ use regex::Regex;
 
 pub use self::date::{FORMAT, time_member};
 pub use self::logic::is_true;
-use crate::data::{RowRef, Timestamp, Value, did_you_mean};
+use crate::data::{RowRef, Timestamp, Value, did_you_mean, hex};
 use crate::settings::Limits;
 
 type Answer = Result<Value, String>;
@@ -164,8 +164,4 @@ fn text_of(value: &Value) -> Cow<'_, str> {
 
 fn list_of<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
     Value::Array(items.into_iter().map(Into::into).collect())
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).filter_map(|it| char::from_digit(it.into(), 16)).collect()
 }

@@ -16,6 +16,7 @@ use super::pool::MemberId;
 use super::socket::Socket;
 use super::stream::Stream;
 use super::wire::{Ack, Incoming, Terms};
+use crate::backoff::Backoff;
 use crate::connector::mqtt::config::Config;
 use crate::connector::{Link, Outlet};
 use crate::topic::Census;
@@ -117,7 +118,7 @@ impl Connection {
     async fn stay_connected(&mut self) -> Option<()> {
         let client_id = self.config.client_id.clone().unwrap_or_else(random_client_id);
         let mut clean = true;
-        let mut pause = FIRST_RETRY;
+        let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
         loop {
             let config = self.config.clone();
             clean &= !config.resumes_session;
@@ -131,7 +132,7 @@ impl Connection {
                         return None;
                     };
                     if since.elapsed() >= STEADY {
-                        pause = FIRST_RETRY;
+                        backoff.reset();
                     }
                     self.outbound.disconnected(&socket.output, matches!(loss, Loss::HungUp(_)));
                     let (Loss::HungUp(reason) | Loss::GaveUp(reason)) = loss else {
@@ -144,8 +145,7 @@ impl Connection {
             };
             self.report_down(&reason);
             // The jitter keeps a fleet of gateways from returning all at once.
-            self.meanwhile(sleep(pause.mul_f32(1.0 - fastrand::f32() / 4.0))).await?;
-            pause = (pause * 2).min(SLOWEST_RETRY);
+            self.meanwhile(sleep(backoff.next_pause().mul_f32(1.0 - fastrand::f32() / 4.0))).await?;
         }
     }
 
