@@ -119,6 +119,10 @@ impl Relation {
                 let hint = did_you_mean(column, schema.names());
                 return Err(("PARTITION_KEY", format!("PARTITION_KEY must be one column of the stream{hint}")));
             }
+            Some(_) if options.source_type != "nats" && options.datasource.contains(PARTITION_LEVEL) => {
+                let remedy = "write `+`, and each node keeps its own rows";
+                return Err(("DATASOURCE", format!("only a nats stream can have {PARTITION_LEVEL}; {remedy}")));
+            }
             None if options.source_type == "nats" && options.datasource.contains(PARTITION_LEVEL) => {
                 return Err((
                     "DATASOURCE",

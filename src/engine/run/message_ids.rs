@@ -4,6 +4,7 @@
 //! history have the same place. So where a replay takes another course, a message may repeat, but none is
 //! mistaken for another and lost.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -26,12 +27,17 @@ pub enum Numbering {
     Run,
 }
 
+const NO_ANCHOR: (i64, Timestamp) = (i64::MIN, 0);
+
 pub struct MessageIds {
     numbering: Numbering,
     /// Sets this action apart from all others that write to the receiver.
     scope: String,
     inputs: Vec<Arc<Link>>,
     state: State,
+    /// Of the last row, which may still be held for a batch.
+    latest: Option<(i64, Timestamp)>,
+    recent: Option<Recent>,
     unnumbered: Parcels,
 }
 
@@ -43,16 +49,51 @@ struct State {
     count: u64,
 }
 
+/// An event time, and the digest of a message.
+type Content = (i64, u64);
+
+/// How often each of the latest messages has come. The order of a join's results depends on how its inputs
+/// happened to mix, so there a place is the count of equal messages before it.
+struct Recent {
+    counts: BTreeMap<Content, u64>,
+    /// Up to here, the counts are no longer known.
+    forgotten: Content,
+}
+
+impl Recent {
+    const MOST: usize = 4096;
+
+    fn count(&mut self, content: Content) -> Option<u64> {
+        if content <= self.forgotten {
+            return None;
+        }
+        let count = *self.counts.entry(content).and_modify(|count| *count += 1).or_default();
+        if self.counts.len() > Self::MOST {
+            self.forgotten = self.counts.pop_first()?.0;
+        }
+        Some(count)
+    }
+}
+
 impl MessageIds {
     pub fn new(numbering: Numbering, scope: String, inputs: Vec<Arc<Link>>, saved: Option<&[u8]>) -> Self {
-        let saved = saved.filter(|_| numbering != Numbering::Run).and_then(|it| StateReader::new(it).get().ok());
-        let ((token, count), anchor) = saved.unwrap_or(((fastrand::u64(..), 0), (i64::MIN, 0)));
-        Self { numbering, scope, inputs, state: State { token, anchor, count }, unnumbered: Parcels::default() }
+        let mut saved = StateReader::new(saved.filter(|_| numbering != Numbering::Run).unwrap_or_default());
+        let ((token, count), anchor) = saved.get().unwrap_or(((fastrand::u64(..), 0), NO_ANCHOR));
+        let recent = (numbering == Numbering::Time && inputs.len() > 1).then(|| {
+            let unknown = ((anchor.0, u64::MAX), Vec::new());
+            let (forgotten, counts): (Content, Vec<(Content, u64)>) = saved.get().unwrap_or(unknown);
+            Recent { counts: counts.into_iter().collect(), forgotten }
+        });
+        let state = State { token, anchor, count };
+        Self { numbering, scope, inputs, state, latest: None, recent, unnumbered: Parcels::default() }
     }
 
     pub fn save(&self) -> Vec<u8> {
         let (mut into, State { token, anchor, count }) = (StateWriter::default(), self.state);
         into.put(&((token, count), anchor));
+        if let Some(Recent { counts, forgotten }) = &self.recent {
+            into.put(&(*forgotten, Vec::from_iter(counts.iter().map(|(&content, &count)| (content, count)))));
+        }
         into.into_bytes()
     }
 
@@ -64,15 +105,18 @@ impl MessageIds {
         out: &mut Parcels,
         errors: &mut Vec<RowError>,
     ) {
-        let (mut anchors, numbering) = (Vec::new(), self.numbering);
-        let note = |entry: Entry<'_>, parcels: usize| anchors.resize(parcels, anchor_of(entry, numbering));
+        let (mut anchors, numbering, latest) = (Vec::new(), self.numbering, &mut self.latest);
+        let note = |entry: Entry<'_>, parcels: usize| {
+            *latest = anchor_of(entry, numbering).or(*latest);
+            anchors.resize(parcels, *latest);
+        };
         shaper.shape_noting(results, now, (&mut self.unnumbered, errors), note);
         self.number(&anchors, out);
     }
 
     pub fn flush(&mut self, shaper: &mut ParcelShaper, out: &mut Parcels, errors: &mut Vec<RowError>) {
         shaper.flush(&mut self.unnumbered, errors);
-        self.number(&[], out);
+        self.number(&vec![self.latest; self.unnumbered.len()], out);
     }
 
     fn number(&mut self, anchors: &[Option<(i64, Timestamp)>], out: &mut Parcels) {
@@ -86,15 +130,23 @@ impl MessageIds {
             // A group gets earlier messages again, so there any other sequence is a new start.
             let is_new =
                 |new: &(i64, _)| *new > state.anchor || (self.numbering == Numbering::Origin && *new != state.anchor);
-            (state.anchor, state.count) = match anchors.get(position).copied().flatten().filter(is_new) {
+            let own = anchors.get(position).copied().flatten();
+            (state.anchor, state.count) = match own.filter(is_new) {
                 Some(new) => (new, 0),
                 None => (state.anchor, state.count + 1),
             };
             let mut digest = scope.clone().chain_update(state.anchor.1.to_le_bytes());
+            // Before its first row, every node of a group is at the same place.
+            if self.numbering == Numbering::Origin && state.anchor == NO_ANCHOR {
+                digest.update(state.token.to_le_bytes());
+            }
             [parcel.destination.as_bytes(), b"\0", parcel.payload].iter().for_each(|part| digest.update(part));
             let digest = digest.finalize().iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte));
             id.clear();
-            _ = write!(id, "{}-{}-{digest:016x}", state.anchor.0.max(0), state.count);
+            _ = match own.and_then(|(time, _)| Some((time, self.recent.as_mut()?.count((time, digest))?))) {
+                Some((time, count)) => write!(id, "{time}+{count}-{digest:016x}"),
+                None => write!(id, "{}-{}-{digest:016x}", state.anchor.0.max(0), state.count),
+            };
             out.push(Parcel { attributes: &id, ..parcel });
         }
         out.hops = out.hops.max(self.unnumbered.hops);
@@ -162,6 +214,19 @@ mod tests {
         let saved = numbered(Numbering::Run, None).save();
         let [first, second] = [(); 2].map(|()| send(&mut numbered(Numbering::Run, Some(&saved)), &[1], 7));
         assert_ne!(first, second);
+    }
+
+    #[test]
+    fn the_results_of_a_join_have_their_ids_in_any_order() {
+        let joined = |saved| MessageIds::new(Numbering::Time, "rule".to_owned(), vec![Arc::default(); 2], saved);
+        let mut first = joined(None);
+        let (before, saved) = (send(&mut first, &[5, 9], 7), first.save());
+        let ids = HashSet::from_iter(before.into_iter().chain(send(&mut joined(Some(&saved)), &[5, 7], 7)));
+        assert_eq!(ids.len(), 4);
+        assert_eq!(HashSet::from_iter(send(&mut joined(None), &[9, 7, 5, 5], 7)), ids);
+
+        let twice: Vec<_> = (0..2).flat_map(|_| 1..=Recent::MOST as u64 + 10).collect();
+        assert_eq!(HashSet::from_iter(send(&mut joined(None), &twice, 7)).len(), twice.len());
     }
 
     #[test]

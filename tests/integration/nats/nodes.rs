@@ -136,3 +136,51 @@ fn a_total_is_refused_downstream_of_a_partitioned_rule() {
     let refusal = refusal(&node, &sql("parts"), &json!({"nop": {}}));
     assert!(refusal.contains("each node has only a part of what the rule `clean` reads"), "{refusal}");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn equal_batches_from_two_nodes_are_both_stored() {
+    let nats = with_streams("");
+    let action = json!({"nats": nats.props(&json!({"subject": "out", "stream": "OUT", "lingerInterval": 20}))});
+    let nodes = ["1/2", "2/2"].map(|share| {
+        let node = node(&nats, share);
+        declare(&node, "input", "in/#", (json!({"stream": "IN"}), r#", PARTITION_KEY="device""#));
+        node.rule("copy", "SELECT level FROM input", &action);
+        node
+    });
+    nats.store(["a", "b"].map(|device| ("in.x", json!({"device": device, "level": 1}))));
+    nodes.iter().for_each(|node| node.wait_for_figure("copy", "sink_nats_0_0_records_out_total", 1));
+    assert_eq!(nats.count("OUT"), 2);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_join_that_is_replayed_on_an_empty_disk_repeats_nothing() {
+    let nats = with_streams("");
+    let joiner = || {
+        let node = node(&nats, "1/1");
+        for name in ["orders", "payments"] {
+            declare(&node, name, &format!("in/{name}"), (json!({"stream": "IN"}), KEYED));
+        }
+        let sql = "SELECT o.ts, p.ts AS paid FROM orders o LEFT JOIN payments p ON o.device = p.device WITHIN 100ms";
+        let options = json!({"isEventTime": true, "lateTolerance": 0});
+        node.ok("PUT /rules/pair", &json!({"sql": sql, "actions": [to_stream(&nats)], "options": options}));
+        node
+    };
+    let first = joiner();
+    for step in 1..=6 {
+        let row = |device, delay: u64| json!({"device": device, "ts": step * 1000 + delay});
+        nats.store([("in.orders", row("a", 0)), ("in.orders", row("b", 0)), ("in.payments", row("b", 10))]);
+        nats.payloads("OUT", 2 * step - 1);
+    }
+    drop(first);
+    joiner().wait_for_figure("pair", "sink_nats_0_0_records_out_total", 11);
+    assert_eq!(nats.count("OUT"), 11);
+}
+
+#[test]
+fn only_nats_has_a_level_for_the_partition() {
+    let sql = r#"CREATE STREAM input () WITH (DATASOURCE="in/{partition}", PARTITION_KEY="device")"#;
+    let (_, reply) = Server::started(None).http("POST /sql", &[], &json!({"sql": sql}));
+    assert!(reply.to_string().contains("only a nats stream can have {partition}"), "{reply}");
+}
