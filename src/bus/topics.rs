@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
 use super::{Debts, Feed, Item, Patience};
-use crate::data::{Batch, Meta, RowError, Text, Timestamp};
+use crate::data::{Batch, Meta, RowError, SHARED_TABLE_PREFIX, Text, Timestamp};
 use crate::table::{KeyedTable, MutableStream};
 use crate::topic::{Census, TopicFilter, TopicTree};
 
@@ -130,13 +130,15 @@ impl Topics {
         self.1.lock().count(how.topic, batch.row_count() as u64, how.time);
         batch.restamp(how.time, Arc::new(Meta::Memory { topic: how.topic.into() }));
         let subscribers = self.0.read();
+        let stream = subscribers.streams.get(how.topic).and_then(|(table, _)| table.as_stream());
+        let shared_stream = stream.filter(|stream| stream.layout().is_shared).map(|_| how.topic);
+        if let Some(name) = shared_stream.or(how.topic.strip_prefix(SHARED_TABLE_PREFIX)) {
+            let remedy = format!(r#"write it with the action {{"nats": {{"table": "{name}"}}}}"#);
+            let refusal = RowError::new(format!("`{name}` is shared by several nodes; {remedy}"));
+            return errors.extend(batch.events().map(|event| refusal.clone().of(event.row)));
+        }
         subscribers.tables.for_each_match(how.topic, |table| table.apply(&batch, how.delete_key, errors));
-        if let Some(stream) = subscribers.streams.get(how.topic).and_then(|(table, _)| table.as_stream()) {
-            if stream.layout().is_shared {
-                let remedy = format!(r#"write it with the action {{"nats": {{"table": "{}"}}}}"#, how.topic);
-                let refusal = RowError::new(format!("`{}` is shared by several nodes; {remedy}", how.topic));
-                return errors.extend(batch.events().map(|event| refusal.clone().of(event.row)));
-            }
+        if let Some(stream) = stream {
             stream.apply(&batch, how.delete_key, errors);
             return subscribers.send_changes(stream, how.time, how.patience, debts);
         }

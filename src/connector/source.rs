@@ -94,6 +94,10 @@ pub trait Outlet: Send + Sync {
     #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     fn after_checkpoint(&self, _work: BoxFuture<'static, ()>) {}
 
+    /// For a source that is closing: runs `work` once no rule has its place any more, unless the process ends first.
+    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
+    fn when_forgotten(&self, _work: BoxFuture<'static, ()>) {}
+
     /// Nothing that comes later will be missed: the subscription stands, what the file or log held has
     /// been sent, or the system is down. Calls after the first do nothing.
     fn caught_up(&self);

@@ -30,7 +30,7 @@ pub use refined::Refined;
 pub use row::{Row, RowRef};
 pub use schema::{DataType, Field, Schema};
 pub use shape::{Column, Part, Shape, ShapeCache, ShapeMemo};
-pub use share::{PARTITION_LEVEL, Share, partition_of};
+pub use share::{PARTITION_LEVEL, SHARED_TABLE_PREFIX, Share, partition_of};
 pub use suggest::{did_you_mean, nearest};
 pub use time::{DateTime, Timestamp, now};
 pub use value::{Key, Value};

@@ -10,6 +10,8 @@ use super::Value;
 
 /// In a NATS stream's DATASOURCE, the level that holds the number of the partition.
 pub const PARTITION_LEVEL: &str = "{partition}";
+/// What the memory topic of a shared table starts with. Only its bucket may change such a table.
+pub const SHARED_TABLE_PREFIX: &str = "$nats/";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share {

@@ -4,7 +4,7 @@ use serde_json::{Map, Value as Json};
 
 use super::settings::{Settings, wrong_value};
 use super::{PlanError, Relation};
-use crate::data::Text;
+use crate::data::{SHARED_TABLE_PREFIX, Text};
 use crate::sql::Name;
 use crate::table::StreamLayout;
 
@@ -16,7 +16,8 @@ impl Relation {
 
     /// For `CREATE TABLE … WITH (TYPE="nats", KEY=…)`.
     pub(super) fn share_table(&mut self) {
-        let written = std::mem::replace(&mut self.options.datasource, format!("$nats/{}", self.name).into());
+        let topic = format!("{SHARED_TABLE_PREFIX}{}", self.name);
+        let written = std::mem::replace(&mut self.options.datasource, topic.into());
         self.bucket = Some(if written.is_empty() { self.name.clone() } else { written });
         self.options.source_type = "memory".into();
     }

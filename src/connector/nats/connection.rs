@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_nats::{Client, ConnectOptions, Event, RequestErrorKind, ServerAddr, Subscriber};
+use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
@@ -103,6 +104,7 @@ struct News {
     lost: CancellationToken,
     /// The server's latest complaint, which is mostly of a permission.
     complaint: watch::Sender<Option<String>>,
+    complaints: AtomicUsize,
     overflows: AtomicUsize,
 }
 
@@ -111,7 +113,10 @@ impl News {
         match event {
             Event::Disconnected | Event::Closed => self.lost.cancel(),
             Event::SlowConsumer(_) => _ = self.overflows.fetch_add(1, Ordering::Relaxed),
-            Event::ServerError(error) => _ = self.complaint.send_replace(Some(error.to_string())),
+            Event::ServerError(error) => {
+                self.complaint.send_replace(Some(error.to_string()));
+                self.complaints.fetch_add(1, Ordering::Release);
+            }
             _ => {}
         }
     }
@@ -158,8 +163,10 @@ impl Connection {
         heard.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or_default()
     }
 
-    pub fn take_complaint(&self) -> Option<String> {
-        self.news.complaint.send_replace(None)
+    /// The latest complaint, once for each that has been heard since the last call.
+    pub fn take_complaints(&self) -> Vec<String> {
+        let count = self.news.complaints.swap(0, Ordering::Acquire);
+        self.news.complaint.borrow().iter().flat_map(|it| std::iter::repeat_n(it.clone(), count)).collect()
     }
 
     /// At least how many messages have found their subscription full since the last call.
@@ -167,9 +174,14 @@ impl Connection {
         self.news.overflows.swap(0, Ordering::Relaxed)
     }
 
-    /// Returns once the server has read all that was sent before. The client has no call for a ping.
-    pub async fn round_trip(&self) -> Result<(), String> {
-        self.in_time(self.client.request(self.client.new_inbox(), Default::default())).await.map(drop)
+    /// Returns once the server has read all that was sent before. The client has no call for a ping, so
+    /// this is a message to itself. A request to nobody would go unanswered while anyone listens to `>`.
+    pub async fn round_trip(&self, replies: &mut Subscriber, inbox: &str) -> Result<(), String> {
+        let echo = async {
+            self.client.publish(format!("{inbox}.echo"), Default::default()).await.ok()?;
+            replies.next().await
+        };
+        self.in_time(echo).await?.map(drop).ok_or_else(|| "the connection to NATS was closed".to_owned())
     }
 
     /// A subscription to `inbox.N` for every N, and that inbox.
@@ -219,7 +231,8 @@ pub struct StreamConfig {
     #[serde(default)]
     pub subjects: Vec<String>,
     pub retention: String,
-    pub max_age: u64,
+    #[serde(default)]
+    pub max_msgs_per_subject: i64,
 }
 
 #[derive(Deserialize)]

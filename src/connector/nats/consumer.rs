@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::connection::{Connection, NOT_FOUND};
+use super::connection::{Connection, NOT_FOUND, Refusal};
 use crate::data::Timestamp;
 
 const PULL_MESSAGES: usize = 1024;
@@ -78,16 +78,28 @@ pub struct Selection<'a> {
     pub filter: &'a str,
 }
 
+#[derive(Clone, Copy)]
+pub enum Start {
+    After(u64),
+    /// Leaves out what a later message on the same subject has replaced.
+    LastOfEachSubject,
+}
+
 impl Consumer {
-    /// Makes a consumer that starts after the sequence `after`. Its name is `stem` and something new.
+    /// Makes a consumer for one reader. Its name is `stem` and something new.
     pub async fn own(
         connection: Connection,
         of: Selection<'_>,
         stem: &str,
-        (after, is_acknowledged): (u64, bool),
+        (start, is_acknowledged): (Start, bool),
     ) -> Result<Self, String> {
         let name = format!("{stem}_{:08x}", fastrand::u32(..));
-        let mut config = json!({"deliver_policy": "by_start_sequence", "opt_start_seq": after.saturating_add(1)});
+        let (after, mut config) = match start {
+            Start::After(after) => {
+                (after, json!({"deliver_policy": "by_start_sequence", "opt_start_seq": after.saturating_add(1)}))
+            }
+            Start::LastOfEachSubject => (0, json!({"deliver_policy": "last_per_subject"})),
+        };
         // Replicas would only save making another.
         (config["num_replicas"], config["mem_storage"]) = (1.into(), (!is_acknowledged).into());
         config["ack_policy"] = if is_acknowledged { "all" } else { "none" }.into();
@@ -209,5 +221,14 @@ async fn create(
     (config["durable_name"], config["filter_subject"]) = (name.into(), filter.into());
     let request = json!({"stream_name": stream, "config": config});
     let answer = connection.ask(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), &request).await?;
-    answer.map_err(|refusal| format!("`{filter}` cannot be read from the stream `{stream}`: {}", refusal.description))
+    answer.map_err(|Refusal { description, .. }| {
+        let remedy = if description.contains("subset") {
+            "; write a DATASOURCE that lies within one of the stream's subjects"
+        } else if description.contains("workqueue") {
+            "; a work queue serves one rule, so delete the other's consumer, as with `nats consumer rm`"
+        } else {
+            ""
+        };
+        format!("`{filter}` cannot be read from the stream `{stream}`: {description}{remedy}")
+    })
 }

@@ -32,9 +32,10 @@ pub fn source(
     props: &mut Props,
     (share, clock): (Share, Clock),
 ) -> Result<Box<dyn Source>, SettingError> {
+    let stream = take_stream(props)?;
     let (server, filter) = (Server::take(props)?, subject::filter(datasource, share)?);
     let reading = reading::Reading { server, filter, decoding, group: take_name(props, "group")?, clock };
-    match take_name(props, "stream")? {
+    match stream {
         Some(stream) => stream::source(reading, stream, props),
         None => Ok(subscription::source(reading, props)),
     }
@@ -42,6 +43,15 @@ pub fn source(
 
 pub async fn probe(props: &mut Props) -> Result<(), SettingError> {
     Server::take(props)?.connect().await.map(drop).map_err(SettingError)
+}
+
+/// `None` stands for core NATS.
+fn take_stream(props: &mut Props) -> Result<Option<String>, SettingError> {
+    let stream = take_name(props, "stream")?;
+    if stream.is_none() {
+        props.disregard("domain", "only JetStream has domains; name its stream in `stream`");
+    }
+    Ok(stream)
 }
 
 fn take_name(props: &mut Props, property: &'static str) -> Result<Option<String>, SettingError> {

@@ -1,5 +1,7 @@
 //! Sends messages without waiting for each, and learns what became of them.
 
+use std::time::Duration;
+
 use async_nats::{HeaderMap, Message, PublishError, PublishErrorKind, StatusCode, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -12,6 +14,8 @@ use crate::data::RowError;
 
 /// How many messages may be on their way to JetStream.
 const WINDOW: usize = 1024;
+/// The client passes on a complaint by another way than a message, and so perhaps a little later.
+const COMPLAINT_LAG: Duration = Duration::from_millis(20);
 
 pub struct Outgoing {
     pub subject: String,
@@ -47,7 +51,7 @@ impl Publisher {
     }
 
     /// A message is settled once the server has read it, whether or not anybody listens.
-    pub async fn broadcast(&self, messages: impl Messages, receipt: &mut Receipt) -> Result<(), String> {
+    pub async fn broadcast(&mut self, messages: impl Messages, receipt: &mut Receipt) -> Result<(), String> {
         let (connection, mut count, mut rejected) = (&self.connection, 0, Vec::new());
         for message in messages {
             count += 1;
@@ -55,9 +59,15 @@ impl Publisher {
             let sent = connection.in_time(connection.client.publish_with_headers(subject, headers, payload)).await?;
             rejected.extend(sent.err().as_ref().map(refusal).transpose()?);
         }
-        connection.round_trip().await?;
+        connection.round_trip(&mut self.replies, &self.inbox).await?;
+        // A later one that lags is reported with the next messages.
+        if self.sent == 0 {
+            _ = tokio::time::timeout(COMPLAINT_LAG, connection.complaint()).await;
+        }
+        self.sent = self.sent.saturating_add(count);
         receipt.settled += count;
-        receipt.rejected.extend(rejected.into_iter().chain(connection.take_complaint().map(RowError::new)));
+        receipt.rejected.extend(rejected);
+        receipt.rejected.extend(connection.take_complaints().into_iter().map(RowError::new));
         Ok(())
     }
 
@@ -77,7 +87,10 @@ impl Publisher {
             let mut taken = None;
             for position in 0..fates.len() {
                 while fates[position].is_none() {
-                    let reply = self.connection.in_time(self.replies.next()).await?;
+                    let reply = self.connection.in_time(self.replies.next()).await.map_err(|failure| {
+                        let subject = &subjects[position];
+                        format!("{failure}; if this lasts, check that the stream `{stream}` takes `{subject}`")
+                    })?;
                     let reply = reply.ok_or("the connection to NATS was closed")?;
                     let number = reply.subject.rsplit('.').next().and_then(|it| it.parse::<usize>().ok());
                     if let Some(at) = number.and_then(|it| it.checked_sub(first)).filter(|&at| at < fates.len()) {

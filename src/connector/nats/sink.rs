@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use super::connection::Server;
 use super::publishing::{Outgoing, Publisher};
 use super::subject::Destination;
-use super::take_name;
+use super::take_stream;
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
 use crate::data::{Parcel, Parcels, RowError};
 use crate::settings::{Props, SettingError};
@@ -33,7 +33,7 @@ pub fn sink(props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
         (Some(written), None) | (None, Some(written)) => written,
         _ => return Err(SettingError("name one `subject` to publish on, or a shared `table` to write".to_owned())),
     };
-    let (destination, stream) = (Destination::new(written)?, take_name(props, "stream")?);
+    let (destination, stream) = (Destination::new(written)?, take_stream(props)?);
     let id_template = props.take::<String>(ID)?;
     if id_template.as_ref().is_some_and(|template| !template.contains("{{")) {
         let remedy = "write a template such as \"{{.order}}\", or leave it out";

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Retry;
 use super::connection::{Connection, NOT_FOUND, StreamInfo};
-use super::consumer::{Consumer, MOST_UNACKNOWLEDGED, Selection};
+use super::consumer::{Consumer, MOST_UNACKNOWLEDGED, Selection, Start};
 use super::reading::{Reading, decode};
 use crate::connector::polling::{self, Commits};
 use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source};
@@ -138,8 +138,18 @@ impl Stream {
             }
             let last = receipts.clone();
             outlet.after_checkpoint(Box::pin(async move { last.acknowledge(u64::MAX).await }));
+            if let Some(consumer) = reader.place.as_ref().and_then(|place| place.consumer.clone()) {
+                outlet.when_forgotten(Box::pin(delete_consumer(reader.config.clone(), consumer)));
+            }
             reader.place.map(|place| place.bookmark())
         })
+    }
+}
+
+/// One that cannot be deleted now goes by itself in time.
+async fn delete_consumer(config: Arc<Config>, name: String) {
+    if let Ok(connection) = config.reading.server.connect().await {
+        _ = connection.ask::<Json>(&format!("CONSUMER.DELETE.{}.{name}", config.stream), &Json::Null).await;
     }
 }
 
@@ -191,7 +201,8 @@ impl Reader<'_> {
         let place = self.settle_place(&info, notices)?;
         link.name_log(&place.created);
         let stem = self.durable.as_deref().unwrap_or("brooklet");
-        let consumer = Consumer::own(connection.clone(), of, stem, (place.sequence, self.durable.is_some())).await?;
+        let start = (Start::After(place.sequence), self.durable.is_some());
+        let consumer = Consumer::own(connection.clone(), of, stem, start).await?;
         if let Some(former) = &place.consumer {
             Consumer::delete(&connection, stream, former).await;
         }

@@ -35,6 +35,11 @@ pub fn filter(datasource: &str, share: Share) -> Result<String, SettingError> {
     })
 }
 
+/// Whether `subject` is one of the server's own, which the filter or template `written` does not ask for by name.
+pub fn is_hidden(subject: &str, written: &str) -> bool {
+    RESERVED.iter().any(|start| subject.starts_with(start) && !written.starts_with(start))
+}
+
 pub fn matches(filter: &str, subject: &str) -> bool {
     let mut tokens = subject.split('.');
     for wanted in filter.split('.') {
@@ -72,7 +77,7 @@ impl Destination {
             "is over 2048 bytes"
         } else if !subject.split('.').all(|token| is_plain(token) && !matches!(token, "+" | "#")) {
             "has a level that is empty, is a wildcard or holds a space"
-        } else if RESERVED.iter().any(|start| subject.starts_with(start) && !self.written.starts_with(start)) {
+        } else if is_hidden(&subject, &self.written) {
             "starts as the server's own subjects do"
         } else {
             return Ok(subject);

@@ -6,9 +6,9 @@ use futures_util::StreamExt;
 use futures_util::stream::{SelectAll, select_all};
 use tokio_util::sync::CancellationToken;
 
-use super::Retry;
 use super::connection::{Connection, WAITING_MESSAGES};
 use super::reading::{Reading, decode};
+use super::{Retry, subject};
 use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source, polling};
 use crate::data::{BATCH_ROWS, Batch, RowError};
 use crate::settings::Props;
@@ -84,7 +84,8 @@ async fn subscribe(reading: &Reading, group: Option<&String>) -> Result<Subscrib
         };
         subscriptions.push(subscribed.map_err(|error| error.to_string())?);
     }
-    connection.round_trip().await?;
+    let (mut replies, inbox) = connection.replies().await?;
+    connection.round_trip(&mut replies, &inbox).await?;
     Ok((connection, select_all(subscriptions)))
 }
 
@@ -105,7 +106,8 @@ async fn forward(
             outcome = connection.while_up(connection.complaint()) => return Err(outcome?),
         };
         let (mut rows, now) = (Batch::default(), reading.clock.now());
-        ready.iter().for_each(|message| decode(&mut decoder, (message, None), now, &mut rows));
+        let wanted = ready.iter().filter(|message| !subject::is_hidden(&message.subject, &reading.filter));
+        wanted.for_each(|message| decode(&mut decoder, (message, None), now, &mut rows));
         if let dropped @ 1.. = connection.take_overflows() {
             rows.push_fault(RowError::new(format!(
                 "at least {dropped} messages were dropped, because core NATS does not wait for a busy rule; \

@@ -8,6 +8,7 @@ mod ledger;
 mod scope;
 mod take;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -45,6 +46,8 @@ pub struct Checkpoints {
     health: Mutex<Health>,
     /// What closed sources have left to be done after the next checkpoint.
     bequests: Mutex<Vec<BoxFuture<'static, ()>>>,
+    /// What each closed source, by its name, has left to be done once its place is discarded.
+    pub farewells: Mutex<BTreeMap<String, BoxFuture<'static, ()>>>,
 }
 
 #[derive(Clone, Default)]
@@ -66,6 +69,7 @@ impl Checkpoints {
             topics: Mutex::default(),
             health: Mutex::default(),
             bequests: Mutex::default(),
+            farewells: Mutex::default(),
         }
     }
 

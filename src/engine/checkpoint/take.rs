@@ -58,6 +58,15 @@ impl Control {
             if sweeps {
                 self.has_obsolete_records = false;
                 let (core, kept) = (self.core.clone(), self.sources_in_use());
+                let farewells: Vec<_> = checkpoints
+                    .farewells
+                    .lock()
+                    .extract_if(.., |name, _| !kept.contains(name))
+                    .map(|it| it.1)
+                    .collect();
+                if !farewells.is_empty() {
+                    _ = tokio::time::timeout(BEQUEST_PATIENCE, futures_util::future::join_all(farewells)).await;
+                }
                 let sweep = move || {
                     let keep = |name: &str| kept.contains(name);
                     core.mqtt.retain_logs(&keep).and_then(|()| core.web.retain_logs(&keep))

@@ -392,6 +392,12 @@ impl Outlet for Channel {
         }
     }
 
+    fn when_forgotten(&self, work: BoxFuture<'static, ()>) {
+        if let Some(place) = &self.place {
+            place.checkpoints.farewells.lock().insert(place.name.clone(), work);
+        }
+    }
+
     fn caught_up(&self) {
         if !self.caught_up.is_cancelled() {
             self.caught_up.cancel();

@@ -23,8 +23,11 @@ pub fn check(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) ->
 fn empty_table(evidence: &Evidence<'_>, node: &Node, join: &JoinInsight, name: &str) -> Option<Finding> {
     let rows = node.figure("table_rows").or_else(|| Some(evidence.sample(name)?.rows.len() as u64));
     rows.filter(|&rows| rows == 0)?;
-    let options = &evidence.core.followed(name).ok()?.declaration.relation.options;
-    let remedy = match (node.figure("table_rows"), options.datasource.as_str()) {
+    let relation = &evidence.core.followed(name).ok()?.declaration.relation;
+    let remedy = match (node.figure("table_rows"), relation.options.datasource.as_str()) {
+        _ if relation.bucket.is_some() => format!(
+            r#"Fill it with `brooklet import {name} FILE`, with INSERT, or with the action {{"nats": {{"table": "{name}"}}}}."#
+        ),
         (Some(_), source) => {
             format!("It holds only what `{source}` has given since the rule started; check that source.")
         }

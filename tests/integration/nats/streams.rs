@@ -109,3 +109,30 @@ fn what_jetstream_never_takes_holds_up_nothing_else() {
     wait_until("three have failed", || node.ok("GET /rules/send/errors", &Json::Null)["total"] == 3);
     assert_eq!(nats.count("IN"), 0);
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_consumer_outlasts_a_stop_and_goes_with_its_rule() {
+    let nats = with_streams("");
+    let node = reader(&nats, json!({"stream": "IN"}), "SELECT n FROM input");
+    node.rule("other", "SELECT n FROM input", &json!({"nop": {}}));
+    ["copy", "other"].iter().for_each(|rule| wait_for_source(&node, rule, "input"));
+    node.ok("POST /rules/copy/stop", &Json::Null);
+    assert_eq!(nats.consumers("IN").len(), 2);
+    for (rule, left) in [("other", 1), ("copy", 0)] {
+        node.ok(&format!("DELETE /rules/{rule}"), &Json::Null);
+        wait_until("its consumer is gone", || nats.consumers("IN").len() == left);
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_subject_that_is_not_the_streams_is_named_with_the_remedy() {
+    let nats = with_streams("");
+    let (node, _listener) = (node(&nats, "1/1"), nats.client().subscribed("elsewhere"));
+    node.sql("CREATE STREAM local (n int)");
+    let props = json!({"subject": "elsewhere", "stream": "OUT"});
+    node.rule("say", "SELECT n FROM local", &json!({"nats": nats.props(&props)}));
+    node.sql("INSERT INTO local (n) VALUES (1)");
+    wait_for_words(&node, "/rules/say/why", "check that the stream `OUT` takes `elsewhere`");
+}

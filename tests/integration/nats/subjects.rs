@@ -4,6 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::server::PASSWORD;
 use super::{Nats, declare, node, refusal, wait_for_source, wait_for_words};
+use crate::server::wait_until;
 
 #[test]
 #[ignore = "needs nats-server"]
@@ -80,4 +81,49 @@ fn wrong_properties_are_refused_with_the_remedy() {
         let refusal = refusal(&node, "SELECT * FROM local", &json!({"nats": props}));
         assert!(refusal.contains(words), "{refusal}");
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_listener_to_every_subject_disturbs_nothing_and_a_rule_hears_none_of_the_servers_own() {
+    let nats = Nats::start();
+    let (node, _listener) = (node(&nats, "1/1"), nats.client().subscribed(">"));
+    declare(&node, "all", "#", (json!({}), ""));
+    node.rule("hear", "SELECT meta(subject) FROM all", &json!({"nop": {}}));
+    wait_for_source(&node, "hear", "all");
+    node.sql("CREATE STREAM local (n int)");
+    node.rule("say", "SELECT n FROM local", &json!({"nats": nats.props(&json!({"subject": "out"}))}));
+    for count in 1..=2 {
+        node.sql("INSERT INTO local (n) VALUES (1)");
+        node.wait_for_figure("say", "sink_nats_0_0_records_out_total", count);
+    }
+    node.wait_for_figure("hear", "sink_nop_0_0_records_out_total", 2);
+    assert_eq!(node.ok("GET /rules/hear/errors", &Json::Null)["total"], 0);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn each_message_that_the_user_may_not_publish_is_an_error() {
+    let user = r#"{user: limited, password: secret, permissions: {publish: ["open", "_INBOX.>"]}}"#;
+    let nats = Nats::start_with(&format!("authorization {{ users: [{user}] }}"));
+    let node = node(&nats, "1/1");
+    node.sql("CREATE STREAM local (route string)");
+    let props = json!({"subject": "{{.route}}", "sendSingle": true, "username": "limited", "password": "secret"});
+    node.rule("say", "SELECT route FROM local", &json!({"nats": nats.props(&props)}));
+    node.sql("INSERT INTO local (route) VALUES ('shut'), ('shut'), ('shut')");
+    wait_until("three have failed", || {
+        node.sql("INSERT INTO local (route) VALUES ('open')");
+        node.ok("GET /rules/say/errors", &Json::Null)["total"] == 3
+    });
+    wait_for_words(&node, "/rules/say/errors", "Permissions Violation");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_property_of_jetstream_without_a_stream_is_warned_of() {
+    let nats = Nats::start();
+    let node = node(&nats, "1/1");
+    declare(&node, "input", "in", (json!({"domain": "hub"}), ""));
+    node.rule("hear", "SELECT * FROM input", &json!({"nop": {}}));
+    wait_until("it has warned", || node.log().contains("`domain` has no effect"));
 }

@@ -91,3 +91,59 @@ fn a_shared_mutable_stream_has_types_and_changes_in_a_jetstream_domain() {
     wait_for_rows(&reader, "table(stock)", &json!([{"site": "a.b", "part": 7, "count": 2}]));
     assert_eq!(nats.count("KV_stock"), 1);
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_copy_follows_what_leaves_no_mark_and_says_when_it_cannot() {
+    let mut nats = Nats::start();
+    let node = node(&nats, "1/1");
+    node.sql(DEVICES);
+    node.sql("INSERT INTO devices (id) VALUES ('a'), ('b'), ('c')");
+    wait_for_rows(&node, "devices", &json!([{"id": "a"}, {"id": "b"}, {"id": "c"}]));
+    nats.api("STREAM.PURGE.KV_assets", &json!({"keep": 1}));
+    wait_for_rows(&node, "devices", &json!([{"id": "c"}]));
+
+    nats.api("STREAM.DELETE.KV_assets", &Json::Null);
+    wait_for_rows(&node, "devices", &json!([]));
+    assert!(node.log().contains("`assets` was deleted or emptied"), "{}", node.log());
+    nats.kill();
+    wait_until("it has warned again", || node.log().matches("`assets` cannot be followed").count() >= 2);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_buckets_history_does_not_pass_through_a_copy() {
+    let mut nats = with_streams("");
+    let bucket = json!({"name": "KV_stock", "subjects": ["$KV.stock.>"], "max_msgs_per_subject": 5});
+    nats.api("STREAM.CREATE.KV_stock", &bucket);
+    let put = |nats: &Nats, count: u64| nats.store([("$KV.stock.hall=201.7", json!({"count": count}))]);
+    put(&nats, 1);
+    put(&nats, 2);
+    let node = node(&nats, "1/1");
+    node.sql(
+        "CREATE MUTABLE STREAM stock (site string, part uint32, count int32) PRIMARY KEY (site, part)
+         SETTINGS nats_bucket = 'stock'",
+    );
+    wait_for_rows(&node, "table(stock)", &json!([{"site": "hall 1", "part": 7, "count": 2}]));
+    node.rule("changes", "SELECT count FROM stock", &to_stream(&nats));
+    nats.restart();
+    wait_until("it has connected", || node.log().contains("`stock` is followed again"));
+    put(&nats, 3);
+    wait_until("the change is out", || nats.payloads("OUT", 1).last() == Some(&json!({"count": 3})));
+    assert!(!nats.payloads("OUT", 1).contains(&json!({"count": 1})));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn no_memory_topic_writes_one_nodes_copy() {
+    let nats = Nats::start();
+    let node = node(&nats, "1/1");
+    node.sql(DEVICES);
+    node.sql("CREATE STREAM local (id string)");
+    node.rule("write", "SELECT id FROM local", &json!({"memory": {"topic": "$nats/devices"}}));
+    node.rule("join", "SELECT * FROM local l JOIN devices d ON l.id = d.id", &json!({"nop": {}}));
+    node.sql("INSERT INTO local (id) VALUES ('a')");
+    wait_for_words(&node, "/rules/write/errors", "`devices` is shared by several nodes");
+    wait_for_words(&node, "/rules/join/why", "or with the action");
+    assert_eq!(select(&node, "SELECT * FROM devices"), [] as [Json; 0]);
+}

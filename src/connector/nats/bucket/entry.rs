@@ -44,6 +44,21 @@ pub fn key_text(key: &RowRef<'_>) -> String {
     key.values.iter().map(escaped).collect::<Vec<_>>().join(".")
 }
 
+/// The values that [`key_text`] made `name` of, as text.
+pub fn key_values(name: &str, columns: usize) -> Option<Vec<Value>> {
+    let unescaped = |part: &str| {
+        let mut pieces = part.strip_suffix('=').unwrap_or(part).split('=');
+        let mut bytes = pieces.next()?.as_bytes().to_vec();
+        for piece in pieces {
+            let (digits, rest) = piece.split_at_checked(2)?;
+            bytes.push(u8::from_str_radix(digits, 16).ok()?);
+            bytes.extend(rest.bytes());
+        }
+        Some(str::from_utf8(&bytes).ok()?.into())
+    };
+    name.splitn(columns, '.').map(unescaped).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -57,5 +72,12 @@ mod tests {
         assert_eq!(key(&["a b\r\n*>=é".into()]), "a=20b=0D=0A=2A=3E=3D=C3=A9");
         assert_eq!([key(&["".into()]), key(&["a..".into()])], ["=", "a=2E=2E"]);
         assert_eq!([key(&["a.b".into(), "c".into()]), key(&["a".into(), "b.c".into()])], ["a=2Eb.c", "a.b=2Ec"]);
+    }
+
+    #[test]
+    fn a_key_gives_its_values_back() {
+        assert_eq!(key_values("a=20b.c=C3=A9", 1), Some(vec!["a b.cé".into()]));
+        assert_eq!(key_values("a=2Eb.=", 2), Some(vec!["a.b".into(), "".into()]));
+        assert_eq!(["a=b", "=FF", "=é1"].map(|name| key_values(name, 1)), [None, None, None]);
     }
 }

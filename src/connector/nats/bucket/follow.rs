@@ -2,23 +2,27 @@
 //!
 //! Each connection reads the whole bucket, since the marks of deletes may have been purged meanwhile.
 //! Rows that it already has are passed over, and those that it has not met by the end are deleted.
+//! A TTL or a purge of the whole leaves no mark, so it also asks now and then where the bucket starts.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use tokio_util::sync::CancellationToken;
 
-use super::entry::key_text;
+use super::entry::{key_text, key_values};
 use super::{KeyValue, OPERATION};
 use crate::codec::json::parse_value;
-use crate::connector::LocalCopy;
 use crate::connector::nats::Retry;
-use crate::connector::nats::consumer::{Consumer, Selection, Stored};
+use crate::connector::nats::connection::StreamState;
+use crate::connector::nats::consumer::{Consumer, Selection, Start, Stored};
+use crate::connector::{LinkState, LocalCopy};
 use crate::data::{BATCH_ROWS, Batch, Envelope, Row, RowError, RowKind, Text, Timestamp, Value};
 use crate::table::{Change, Settled, Settler};
 
 /// How many entries are named in the log, for each connection.
 const MOST_WARNINGS: usize = 10;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Held {
     key: Row,
@@ -41,6 +45,10 @@ pub async fn follow(bucket: KeyValue, copy: Arc<LocalCopy>) {
     let (mut retry, never) = (Retry::FIRST, CancellationToken::new());
     loop {
         let Err(failure) = follower.read(&mut retry).await;
+        if follower.copy.link.state() != LinkState::Down {
+            let name = &follower.bucket.name;
+            tracing::warn!("the bucket `{name}` cannot be followed, so its copy stays as it is meanwhile: {failure}");
+        }
         follower.copy.link.down(failure);
         retry.pause(&never).await;
     }
@@ -51,27 +59,42 @@ impl Follower {
         let (connection, info) = self.bucket.connect().await?;
         let (stream, prefix) = (self.bucket.stream(), self.bucket.prefix());
         let of = Selection { stream: &stream, filter: &format!("{prefix}>") };
-        let mut consumer = Consumer::own(connection, of, "brooklet", (0, false)).await?;
+        // A bucket's history must not pass through a copy that rules are joining.
+        let start = if info.config.max_msgs_per_subject == 1 { Start::After(0) } else { Start::LastOfEachSubject };
+        let mut consumer = Consumer::own(connection, of, "brooklet", (start, false)).await?;
+        let name = &self.bucket.name;
+        if self.copy.link.state() == LinkState::Down {
+            tracing::info!("the bucket `{name}` is followed again");
+        }
         self.copy.link.up();
-        if info.config.max_age > 0 {
-            let name = &self.bucket.name;
-            tracing::warn!("the bucket `{name}` has a TTL; a copy keeps its expired rows until it next connects");
+        if info.state.messages == 0 && !self.held.is_empty() {
+            tracing::warn!("the bucket `{name}` was deleted or emptied, so its copy is emptied too");
         }
         self.held.values_mut().for_each(|held| held.is_met = false);
         self.warnings = 0;
         let (mut is_loading, mut is_at_end, mut reached) = (true, info.state.messages == 0, 0);
+        let (mut asked, mut swept, mut due) = (Instant::now(), info.state.first_seq, None::<StreamState>);
         loop {
             if is_loading && is_at_end {
                 self.delete_unmet()?;
-                is_loading = false;
+                (is_loading, reached) = (false, reached.max(info.state.last_seq));
                 self.copy.caught_up.cancel();
+            }
+            if !is_loading && due.is_none() && asked.elapsed() >= SWEEP_INTERVAL {
+                let answer = consumer.connection.stream(&stream).await.ok().and_then(Result::ok);
+                (asked, due) = (Instant::now(), answer.map(|it| it.state).filter(|it| it.first_seq > swept));
+            }
+            // Until then, an entry may be gone only because its successor is on the way.
+            if let Some(state) = due.take_if(|state| reached >= state.last_seq || state.messages == 0) {
+                swept = state.first_seq;
+                self.delete_before(swept);
             }
             self.copy.reached.send_replace(reached);
             (self.copy.announce)().await;
             let ready = consumer.next(BATCH_ROWS).await?;
             *retry = Retry::FIRST;
             ready.iter().for_each(|stored| self.take(stored, &prefix));
-            reached = ready.last().map_or(reached, |last| last.sequence);
+            reached = ready.last().map_or(reached, |last| last.sequence.max(reached));
             is_at_end = ready.is_empty() || reached >= info.state.last_seq;
         }
     }
@@ -108,11 +131,11 @@ impl Follower {
             return Err(RowError::new("its value must be a JSON object"));
         };
         let mut row = row.view().to_row();
-        if let [column] = &self.bucket.form.key[..]
-            && row.get(column).is_none()
-        {
+        let columns = &self.bucket.form.key;
+        if columns.iter().any(|column| row.get(column).is_none()) {
+            let named = columns.iter().map(Text::as_str).zip(key_values(name, columns.len()).unwrap_or_default());
             let members = row.view().iter().map(|(name, value)| (name, value.clone()));
-            row = Row::from_pairs(members.chain([(column.as_str(), name.into())]));
+            row = Row::from_pairs(members.chain(named.filter(|(column, _)| row.get(column).is_none())));
         }
         let Settled { row, key, .. } = self.settler.settle(row.view(), RowKind::Upsert)?;
         match key_text(&key.view()) {
@@ -125,6 +148,13 @@ impl Follower {
         let mut errors = Vec::new();
         self.copy.table.apply(&Batch::of_rows([row], Envelope { kind, ..Envelope::default() }), None, &mut errors);
         errors.pop().map_or(Ok(()), Err)
+    }
+
+    fn delete_before(&mut self, sequence: u64) {
+        let gone: Vec<_> = self.held.extract_if(|_, held| held.stored.0 < sequence).collect();
+        for (_, held) in gone {
+            _ = self.apply(&held.key, RowKind::Delete);
+        }
     }
 
     /// The copy may also have rows from the node's last run.
