@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use crate::client::Client;
 use crate::mosquitto::Mosquitto;
-use crate::server::{Server, wait_until};
+use crate::server::{Server, outcome, wait_until};
 
 const SENSORS: &str = r#"CREATE STREAM sensors () WITH (DATASOURCE="plant/+")"#;
 
@@ -16,15 +16,6 @@ pub fn command(server: &Server, arguments: &[&str]) -> Command {
     command.env("BROOKLET_URL", format!("127.0.0.1:{}", server.http_port));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
-}
-
-/// Standard output, or for a failure standard error.
-pub fn outcome(mut command: Command, input: &str) -> Result<String, String> {
-    let mut process = command.spawn().unwrap();
-    process.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let output = process.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
 pub fn run(server: &Server, arguments: &[&str]) -> String {

@@ -1,22 +1,12 @@
 //! Credentials and TLS, set up with the program's own commands.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value as Json, json};
 
 use crate::client::Client;
-use crate::server::{Server, wait_until};
-
-/// What it printed on standard output if it succeeded, and else on standard error.
-fn outcome(mut command: Command, input: &str) -> Result<String, String> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
+use crate::server::{Server, outcome, wait_until};
 
 fn run(server: &Server, line: &str) -> Result<String, String> {
     outcome(server.command(&line.split(' ').collect::<Vec<_>>()), "")

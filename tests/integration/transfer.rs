@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::client::Client;
-use crate::remote::{command, fails, outcome, run};
-use crate::server::Server;
+use crate::remote::{command, fails, run};
+use crate::server::{Server, outcome};
 
 const ASSETS: &str = r#"CREATE TABLE assets (id string, note string, since datetime) WITH (TYPE="memory", KEY="id")"#;
 
