@@ -39,7 +39,32 @@ const DOUBTFUL_RULES: &str = r#"[
 
 #[test]
 fn warnings_point_at_their_causes() {
-    check(&[("a.sql", DOUBTFUL_SQL), ("a.json", DOUBTFUL_RULES)], expect![[""]]);
+    check(&[("a.sql", DOUBTFUL_SQL), ("a.json", DOUBTFUL_RULES)], expect![[r#"
+        rules/a.json:4:30: warning: rule `first`: `s` has TIMESTAMP="ts", but the rule goes by arrival time; set the rule option isEventTime to use it
+                "sql": "SELECT temp FROM s WHERE site = \"é\u00e9\" AND temp!=nil",
+                                         ^
+        rules/a.json:4:61: warning: rule `first`: `temp != nil` is always false: nothing equals or differs from null, and `nil` is just a column that is missing; use IS NULL, IS NOT NULL or isNull()
+                "sql": "SELECT temp FROM s WHERE site = \"é\u00e9\" AND temp!=nil",
+                                                                        ^
+        rules/a.json:7:33: warning: rule `first`: in action 2 (mqtt), a template reads `site`, which the rule does not select
+                  {"mqtt": {"topic": "out/{{.site}}", "sendSingel": true}}
+                                            ^
+        rules/a.json:7:43: warning: rule `first`: in action 2 (mqtt), `sendSingel` is unknown and has no effect; did you mean `sendSingle`?
+                  {"mqtt": {"topic": "out/{{.site}}", "sendSingel": true}}
+                                                      ^
+        rules/a.json:9:17: warning: rule `first`: `isEventime` is unknown and has no effect; did you mean `isEventTime`?
+                "options": {"isEventime": true}
+                            ^
+        rules/a.sql:3:17: warning: in `s`, `qso` is unknown and has no effect; did you mean `qos`?
+                EXTRA = "{\"qso\": 1}");
+                            ^
+        rules/a.sql:4:56: warning: in `m`, no rule writes the memory topic `plant/redings`; did you mean `plant/readings`?
+            CREATE STREAM m () WITH (TYPE = "memory", DATASOURCE = "plant/redings");
+                                                                   ^
+        rules/a.sql:5:47: warning: in `forgetful`, `plant/readings` is an MQTT topic, but a rule writes the memory topic of that name; add TYPE="memory"
+            CREATE STREAM forgetful () WITH (DATASOURCE = "plant/readings");
+                                                          ^
+    "#]]);
 }
 
 #[test]
@@ -62,7 +87,23 @@ fn every_bad_rule_of_a_file_is_reported() {
 {"id": "d", "sql": "SELECT * FROM s", "actions": [{"mqtt": {"password": "hunter2", "topic": "t", "qos": 3}}]},
 {"id": "e", "sql": "SELECT * FROM s", "actions": [{"log": {}}], "options": {"qos": "many"}}
 ]"#;
-    check(&[("a.sql", STREAMS), ("a.json", rules)], expect![[""]]);
+    check(&[("a.sql", STREAMS), ("a.json", rules)], expect![[r#"
+        rules/a.json:2:73: error: rule `a`: there is no function `rond`; did you mean `rand`?
+            …"sql": "SELECT \"x\",\n ${BROOKLET_TEST_UNSET:-a + b} AS c, rond(d) FROM s", "actions": [{"log": {}}]},
+                                                                         ^
+        rules/a.json:3:42: error: rule `b`: expected an expression, found the end of the text
+            {"id": "b", "sql": "SELECT * FROM s WHERE", "actions": [{"log": {}}]},
+                                                     ^
+        rules/a.json:4:65: error: rule `c`: in action 2 (mqqt), the sink type `mqqt` is not supported; the types are mqtt, memory, queue, file, log, nop, rest, websocket, sql, redis, redisPub, nats; did you mean `mqtt`?
+            …": "c", "sql": "SELECT * FROM s", "actions": [{"log": {}}, {"mqqt": {}}]},
+                                                                         ^
+        rules/a.json:5:98: error: rule `d`: in action 1 (mqtt), `qos` must be 0, 1 or 2, not 3
+            … "actions": [{"mqtt": {"password": "*******", "topic": "t", "qos": 3}}]},
+                                                                         ^
+        rules/a.json:6:77: error: rule `e`: in the rule's options, `qos` must be one of 0, 1, 2, not "many"
+            …": "SELECT * FROM s", "actions": [{"log": {}}], "options": {"qos": "many"}}
+                                                                         ^
+    "#]]);
 }
 
 #[test]
@@ -82,7 +123,34 @@ fn a_broken_file_is_reported_once_and_not_by_its_readers() {
             ("i.json", "{“id”: 1}"),
             ("j.proto", "message {"),
         ],
-        expect![[""]],
+        expect![[r#"
+            rules/a.sql:1:26: error: unknown option `DATASORCE`; did you mean `DATASOURCE`?
+                CREATE STREAM s () WITH (DATASORCE = "in");
+                                         ^
+            rules/b.json:1:137: error: rule `reads_nothing`: there is no stream or table named `t`; did you mean `k`?
+                …ons":[{"log":{}}],"id":"reads_nothing","sql":"SELECT * FROM t"}]
+                                                                             ^
+            rules/c.json:3:1: error: not a rule, a list of rules or a ruleset in JSON: key must be a string
+                }
+                ^
+            rules/d.json:1:9: error: the variable BROOKLET_TEST_UNSET is not set; set it, or write ${BROOKLET_TEST_UNSET:-default}
+                {"id": "${BROOKLET_TEST_UNSET}"}
+                        ^
+            rules/e.sql:2:1: error: the table's key column `id` is missing; give every row a value for it
+                INSERT INTO k (a) VALUES (1);
+                ^
+            rules/f.test:2: error: `wiat` is not a step; they are test, send, expect, wait, table, sql, start, stop, clock, zone, set; did you mean `wait`?
+            rules/g.json:1:1: error: not a rule, a list of rules or a ruleset in JSON: EOF while parsing a value
+    
+                ^
+            rules/h.json:1:1: error: not a rule, a list of rules or a ruleset in JSON (it has no comments; give the rule a "description"): expected value
+                // the first rule
+                ^
+            rules/i.json:1:2: error: not a rule, a list of rules or a ruleset in JSON (its strings take plain double quotes): key must be a string
+                {“id”: 1}
+                 ^
+            rules/j.proto: error: the schema `j` does not compile: j.proto:1:9: expected an identifier, but found '{'
+        "#]],
     );
 }
 
@@ -90,5 +158,9 @@ fn a_broken_file_is_reported_once_and_not_by_its_readers() {
 fn a_ruleset_has_its_sql_in_a_string_in_a_string() {
     let rule = json!({"sql": "SELECT \"a\" AS a, nope(b) FROM s", "actions": [{"log": {}}]});
     let ruleset = json!({"streams": {"s": STREAMS}, "rules": {"r": rule.to_string()}});
-    check(&[("init.json", &format!("{ruleset:#}"))], expect![[""]]);
+    check(&[("init.json", &format!("{ruleset:#}"))], expect![[r#"
+        rules/init.json:3:72: error: rule `r`: there is no function `nope`; did you mean `now`?
+            …\"actions\":[{\"log\":{}}],\"sql\":\"SELECT \\\"a\\\" AS a, nope(b) FROM s\"}"
+                                                                         ^
+    "#]]);
 }

@@ -65,7 +65,31 @@ fn windows_go_by_the_rows_times_and_the_last_is_flushed() {
             request("SELECT count(*) AS n FROM s GROUP BY TumblingWindow(ss, 1)", READINGS),
             timed("SELECT count(*) AS n FROM s GROUP BY SessionWindow(ss, 60, 5)", READINGS),
         ],
-        expect![[""]],
+        expect![[r#"
+            {"e":10000,"t":3}
+            {"e":20000,"t":3}
+            --
+            {"e":10000,"t":3}
+            {"e":20000,"t":3}
+            --
+            {"e":10000,"t":3}
+            {"e":20000,"t":3}
+            warning: 1 of the rows came too late to count; sort them by time, or give `--late`, such as 1h
+            --
+            {"e":10000,"t":13}
+            {"e":20000,"t":3}
+            --
+            {"e":4070908810000,"t":1}
+            --
+            {"e":1800010000,"t":1}
+            warning: `ts` looks like seconds, and is read as milliseconds; give `--time-unit s`
+            --
+            {"n":3}
+            warning: all rows were taken to come at one instant; to go by their own times, give `--time ts`
+            --
+            {"n":2}
+            {"n":1}
+        "#]],
     );
 }
 
@@ -105,7 +129,28 @@ fn tables_and_other_streams_are_joined() {
             with_sites("SELECT * FROM s"),
             Request { streams: vec![("d".into(), recording("id,ts,open\na,2000,true"))], ..timed(doors, READINGS) },
         ],
-        expect![[""]],
+        expect![[r#"
+            {"site":"x","t":1}
+            {"site":"y","t":1}
+            {"t":2}
+            {"site":"x","t":3}
+            {"site":"y","t":3}
+            --
+            {"site":"x","t":4}
+            {"site":"y","t":4}
+            --
+            error: line 1, column 22: no row of `m` has the column `ID`; did you mean `id`?
+            SELECT * FROM s JOIN m ON s.id = m.ID
+                                 ^
+            --
+            error: `n` has no file; give `--table n=FILE`, or `--stream n=FILE`; did you mean `m`?
+            --
+            error: the query does not join `m`
+            --
+            {"open":true,"t":1}
+            {"t":2}
+            {"t":3}
+        "#]],
     );
 }
 
@@ -122,6 +167,27 @@ fn slips_are_named_and_a_bad_line_fails_alone() {
             request("SELECT t FROM s", "[{\"t\":1},"),
             request("DROP STREAM s", ""),
         ],
-        expect![[""]],
+        expect![[r#"
+            failed: in, line 1: cannot read `{"t":1`: invalid JSON: expected `,` or `}`, but the text ends
+            {"t":2}
+            --
+            --
+            {"n":1}
+            {"n":1}
+            {"n":1}
+            warning: as in a rule, aggregates, ORDER BY and LIMIT see one row at a time; for the whole file, write FROM table(s)
+            --
+            failed: in, line 4: cannot read `oops`: invalid JSON: expected a value at byte 1, not 'o'
+            {"n":3}
+            --
+            {"id":"a"}
+            {"id":"b"}
+            --
+            --
+            {"t":1}
+            error: in: it ends before the `]` of its array, so it may be cut short
+            --
+            error: the query must be exactly one SELECT; the names in it need no CREATE
+        "#]],
     );
 }
