@@ -67,6 +67,8 @@ fn diagnose(core: &Core, rule: &Rule) -> Result<Diagnosis> {
     if !evidence.has_recent_result {
         if !is_stopped {
             findings.extend(waits::check(&evidence));
+        } else if waits::has_rows_past_the_drops(&evidence, &findings) {
+            findings.splice(0..0, waits::check(&evidence).map(|finding| finding.stopping(true)));
         }
         // A source that is made to wait is not a silent one.
         if evidence.figures.held_up_by.is_none() && evidence.figures.waiting_rows == 0 {

@@ -78,6 +78,11 @@ fn no_input(evidence: &Evidence<'_>, source: &Node, when: &str) -> Finding {
 fn undecodable(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {
     let (name, counts) = (&source.kind, &source.counts);
     let (error, time) = counts.last_exception.as_ref().filter(|(_, time)| evidence.is_news(*time))?;
+    // A poll that fails counts as a message, but is the link's trouble and not the format's.
+    let failure = source.link.as_ref().map(|link| &link.last_failure).filter(|failure| !failure.is_empty());
+    if failure.is_some_and(|failure| error.to_string().ends_with(failure)) {
+        return None;
+    }
     let (failed, all) = (counts.exceptions, words::count(counts.records_in, "message"));
     let message = format!("{failed} of {all} of `{name}` could not be read. The last: {error}");
     let format = evidence.relation(name).map(|relation| relation.options.format.clone()).unwrap_or_default();

@@ -52,6 +52,17 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
     ))
 }
 
+/// Whether a filter or a join has only dropped the latest rows, while earlier ones wait in a window or an alert.
+pub fn has_rows_past_the_drops(evidence: &Evidence<'_>, findings: &[Finding]) -> bool {
+    let mut stops = findings.iter().filter(|finding| finding.stops_rows);
+    stops.all(|finding| matches!(finding.cause, Cause::Filter | Cause::JoinMisses))
+        && match evidence.operators().filter(|(node, _)| node.counts.dry > 0).last() {
+            Some((node, Some(Insight::Window(window)))) => node.counts.dry > window.rejected.streak,
+            Some((node, _)) => node.kind == "alert",
+            None => false,
+        }
+}
+
 /// When time closes the window. The timers of other kinds only tidy up.
 fn closes(evidence: &Evidence<'_>, window: &WindowInsight) -> Option<Timestamp> {
     let kind = evidence.window().map(|window| &window.kind);

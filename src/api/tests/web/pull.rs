@@ -55,6 +55,16 @@ async fn a_repeat_is_skipped_and_a_bad_reply_is_an_error() {
 }
 
 #[tokio::test]
+async fn polls_that_are_refused_are_not_blamed_on_the_format() {
+    let site = Site::start(|_| (StatusCode::UNAUTHORIZED, ""));
+    let gateway = pulling("", json!({"url": site.url("/"), "interval": "5ms"}), json!({})).await;
+    gateway.errors(1).await;
+    let why = gateway.get("/rules/r/why").await;
+    let causes: Vec<_> = why["findings"].as_array().unwrap().iter().map(|finding| &finding["cause"]).collect();
+    assert_eq!(causes, ["not_connected"], "{why}");
+}
+
+#[tokio::test]
 async fn the_times_of_good_polls_leave_no_gap() {
     let mut is_good = false;
     let site = Site::start(move |visit| {

@@ -397,6 +397,22 @@ async fn a_join_that_misses_before_a_window_is_not_taken_for_its_filter() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stray_last_row_does_not_hide_what_the_others_wait_for() {
+    let gateway = gateway().await;
+    gateway.sql("INSERT INTO assets (id) VALUES ('d0'), ('d1')").await;
+    for (rest, expected) in [
+        ("JOIN assets ON dev = assets.id GROUP BY dev, TUMBLINGWINDOW(mi, 5)", ["window_open", "join_misses"]),
+        ("WHERE temp < 20 GROUP BY dev, TUMBLINGWINDOW(mi, 5)", ["window_open", "filter"]),
+        ("WHERE temp < 20 ALERT BY dev WHEN temp > 80", ["waiting", "filter"]),
+    ] {
+        gateway.rule("r", &format!("SELECT dev FROM plain {rest}"), mqtt("out"), Json::Null).await;
+        gateway.publish("in", readings(2)).await;
+        gateway.publish("in", readings(3).skip(2)).await;
+        assert_eq!(causes(&gateway, "r").await, expected, "{rest}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_scan_table_that_is_empty_or_lacks_the_key() {
     let gateway = gateway().await;
     gateway.sql(r#"CREATE TABLE limits () WITH (TYPE="mqtt", DATASOURCE="limits", RETAIN_SIZE="5")"#).await;
