@@ -35,7 +35,7 @@ pub fn run(arguments: &Arguments) -> ExitCode {
             ExitCode::from(u8::from(errors > 0 || arguments.strict && warnings > 0))
         }
         Err(failure) => {
-            output::note(format!("error: {failure}"));
+            output::failure(&failure);
             ExitCode::from(2)
         }
     }

@@ -81,7 +81,7 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Err(failure) if !failure.is::<output::ClosedPipe>() => {
-            output::note(format!("error: {}", crate::secrets::hide_secrets(&failure.to_string())));
+            output::failure(&failure);
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use unicode_width::UnicodeWidthStr;
 
 use super::Failure;
+use crate::secrets::hide_secrets;
 
 /// A longer cell is shown whole, but does not push the other rows' columns out with it.
 const WIDEST_COLUMN: usize = 80;
@@ -62,6 +63,11 @@ pub fn line(text: impl Display) -> Result<(), Failure> {
 /// As [`line`], to standard error.
 pub fn note(text: impl Display) {
     _ = io::stderr().write_all(harmless_lines(&text.to_string()).as_bytes());
+}
+
+/// Says why a command has failed, which may quote its configuration.
+pub fn failure(failure: &Failure) {
+    note(format!("error: {}", hide_secrets(&failure.to_string())));
 }
 
 /// Prints data just as it is.

@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments) -> ExitCode {
             ExitCode::from(if problems.is_empty() { u8::from(*failed > 0) } else { 2 })
         }
         Err(failure) => {
-            output::note(format!("error: {failure}"));
+            output::failure(&failure);
             ExitCode::from(2)
         }
     }

@@ -1,5 +1,9 @@
 //! Secrets in the properties of connectors, which are known by their names.
 
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::{Map, Value as Json};
 
 use super::text::{hide_secrets, restore_text, reveals_nothing};
@@ -7,7 +11,7 @@ use super::{HIDDEN, UnknownSecret};
 
 type Members = Map<String, Json>;
 
-const SECRET_PARTS: [&str; 5] = ["password", "passwd", "passphrase", "secret", "credential"];
+const SECRET_PARTS: [&str; 5] = ["passw", "pasw", "passphrase", "secret", "credential"];
 const SECRET_ENDINGS: [&str; 6] = ["token", "apikey", "accesskey", "privatekey", "privatekeyraw", "authorization"];
 /// Any other header may carry a key, under a name of its service's choosing.
 const HARMLESS_HEADERS: [&str; 5] = ["contenttype", "contentencoding", "accept", "acceptencoding", "useragent"];
@@ -62,6 +66,54 @@ fn hide(value: &Json, within: Within) -> Json {
         Json::Number(_) if is_secret => HIDDEN.into(),
         other => other.clone(),
     }
+}
+
+/// A brace, or a member's name with the backslashes that tell how deep in strings it lies.
+static LANDMARK: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"[{}]|"([A-Za-z0-9_.-]+)(\\*)"\s*:\s*"#).expect("it is fixed"));
+
+/// Where [`hide_props`] would put masks in JSON as it is written, which may lie in a string or be broken.
+pub(super) fn secret_spans(text: &str) -> Vec<Range<usize>> {
+    let (mut open, mut spans, mut at) = (Vec::new(), Vec::new(), 0);
+    while let Some(found) = LANDMARK.captures_at(text, at) {
+        at = found.get_match().end();
+        let outer = open.last().copied().unwrap_or(Within::Plain);
+        let (Some(name), Some(escape)) = (found.get(1), found.get(2)) else {
+            match &found[0] {
+                "{" => open.push(outer),
+                _ => _ = open.pop(),
+            }
+            continue;
+        };
+        let within = outer.enter(name.as_str());
+        if text[at..].starts_with('{') {
+            open.push(within);
+            at += 1;
+        } else if matches!(within, Within::Headers | Within::Secret) {
+            let value = scalar(&text[at..], escape.as_str());
+            let span = at + value.start..at + value.end;
+            at = span.end;
+            spans.extend(Some(span).filter(|span| !reveals_nothing(&text[span.clone()])));
+        }
+    }
+    spans
+}
+
+/// The number at the start of `text`, or the inside of the string whose quotes have `escape` before them.
+fn scalar(text: &str, escape: &str) -> Range<usize> {
+    let Some(rest) = text.strip_prefix(escape).and_then(|rest| rest.strip_prefix('"')) else {
+        return 0..text.bytes().take_while(u8::is_ascii_digit).count();
+    };
+    let (start, mut backslashes) = (escape.len() + 1, 0);
+    for (at, byte) in rest.bytes().enumerate() {
+        match byte {
+            b'"' if backslashes % (2 * start) == escape.len() => return start..start + at - escape.len(),
+            b'\n' => return start..start + at,
+            b'\\' => backslashes += 1,
+            _ => backslashes = 0,
+        }
+    }
+    start..text.len()
 }
 
 /// Gives each mask in `new` the secret that stands in its place in `old`, which is empty if `new` replaces nothing.

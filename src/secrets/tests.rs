@@ -60,6 +60,23 @@ fn properties_are_hidden_by_their_names() {
 }
 
 #[test]
+fn an_excerpt_loses_the_secret_properties_however_deep_in_strings_they_lie() {
+    let props = |secret: &str| {
+        let headers = json!({"Accept": "text/csv", "X-Key": secret, "X-Row": "{{.id}}"});
+        json!({"headers": headers, "oauth": {"access": {"body": secret}}, "pasword": secret, "topic": "a/{{.b}}"})
+    };
+    let quoted = |text: String, depth| (0..depth).fold(text, |text, _| json!(text).to_string());
+    for depth in 0..3 {
+        let written = |secret: &str| quoted(props(secret).to_string(), depth);
+        for secret in ["s3cret", "é\"}s3cret\\"] {
+            let stars = "*".repeat((written(secret).len() - written("").len()) / 3);
+            assert_eq!(blank_secrets(&written(secret)), written(&stars));
+        }
+    }
+    assert_eq!(blank_secrets("{\"pwd\": 1234, \"pass\": \"cut\n\"a\": 1"), "{\"pwd\": ****, \"pass\": \"***\n\"a\": 1");
+}
+
+#[test]
 fn an_action_never_gets_the_password_of_another() {
     let action = |server: &str, topic: &str, password: &str| json!({"mqtt": {"server": server, "topic": topic, "password": password}});
     let check = |new: &[(&str, &str)], old: &[Json]| {

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use super::props::secret_spans;
 use super::{HIDDEN, UnknownSecret};
 
 /// Each alternative captures the secret.
@@ -90,8 +91,9 @@ pub fn hide_secrets(text: &str) -> Cow<'_, str> {
 
 /// For an excerpt, in which every offset and line must stay where it is.
 pub fn blank_secrets(text: &str) -> String {
-    [&*SECRET, &*UNQUOTED].into_iter().fold(text.to_owned(), |text, pattern| {
-        let stars = |secret: &str| secret.bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
+    let stars = |secret: &str| secret.bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
+    let without_props = replace(text, secret_spans(text).into_iter().map(|span| (span.clone(), stars(&text[span]))));
+    [&*SECRET, &*UNQUOTED].into_iter().fold(without_props.into_owned(), |text, pattern| {
         let found = pattern.captures_iter(&text).filter_map(|captures| captured(&text, 0, &captures));
         replace(&text, found.map(|it| (it.span.clone(), stars(&text[it.span])))).into_owned()
     })
