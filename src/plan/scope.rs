@@ -167,8 +167,11 @@ impl Scope {
             return Err(PlanError::at(span, format!("there is no row to read `{column}` from; a string needs quotes")));
         }
         let names: Vec<_> = searched.iter().map(|source| format!("`{}`", source.relation.name)).collect();
-        let hint =
-            did_you_mean(column, searched.iter().flat_map(|source| source.relation.schema.names()).chain(aliases));
+        let known = searched.iter().flat_map(|source| source.relation.schema.names()).chain(aliases);
+        let hint = match column.eq_ignore_ascii_case("nil") {
+            true => "; to test for a missing value, use IS NULL or IS NOT NULL".to_owned(),
+            false => did_you_mean(column, known),
+        };
         Err(PlanError::at(span, format!("there is no column `{column}` in {}{hint}", names.join(" or "))))
     }
 }

@@ -60,6 +60,19 @@ impl Contents {
         variable: &dyn Fn(&str) -> Option<String>,
         limits: &Limits,
     ) -> Result<Self, FileProblem> {
+        let mut bad_rules = Vec::new();
+        let contents = Self::read_past_bad_rules(file, text, variable, limits, &mut bad_rules);
+        bad_rules.into_iter().next().map_or(contents, Err)
+    }
+
+    /// Leaves out each rule that is not shaped like one, so that the others can still be checked.
+    pub fn read_past_bad_rules(
+        file: &Text,
+        text: &str,
+        variable: &dyn Fn(&str) -> Option<String>,
+        limits: &Limits,
+        bad_rules: &mut Vec<FileProblem>,
+    ) -> Result<Self, FileProblem> {
         let (relations, rules, inserts) = Default::default();
         let mut contents = Self { file: file.clone(), text: String::new(), relations, rules, inserts, schema: None };
         if file.to_lowercase().ends_with(".proto") {
@@ -73,7 +86,7 @@ impl Contents {
             fill_in(text, syntax, variable).map_err(|(at, error)| contents.problem(Lines::new(text).at(at), error))?;
         match syntax {
             Syntax::Sql => contents.read_sql(&text, limits),
-            Syntax::Json => contents.read_json(&text, limits),
+            Syntax::Json => contents.read_json(&text, limits, bad_rules),
         }?;
         contents.text = text;
         contents.refuse_repeats().map(|()| contents)
@@ -114,7 +127,7 @@ impl Contents {
         Ok(())
     }
 
-    fn read_json(&mut self, text: &str, limits: &Limits) -> Result<(), FileProblem> {
+    fn read_json(&mut self, text: &str, limits: &Limits, bad_rules: &mut Vec<FileProblem>) -> Result<(), FileProblem> {
         let file = self.file.clone();
         let malformed = |error: serde_json::Error| FileProblem {
             file: file.clone(),
@@ -139,7 +152,10 @@ impl Contents {
         };
         for (id, item) in rules {
             let (line, parsed) = (lines.of(item), RuleDefinition::parse(&item_text(item), id.as_deref()));
-            self.rules.push((line, parsed.map_err(|error| self.problem(line, error))?));
+            match parsed {
+                Ok(rule) => self.rules.push((line, rule)),
+                Err(error) => bad_rules.push(self.problem(line, error)),
+            }
         }
         Ok(())
     }

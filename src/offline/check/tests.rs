@@ -39,7 +39,9 @@ const DOUBTFUL_RULES: &str = r#"[
 
 #[test]
 fn warnings_point_at_their_causes() {
-    check(&[("a.sql", DOUBTFUL_SQL), ("a.json", DOUBTFUL_RULES)], expect![[r#"
+    check(
+        &[("a.sql", DOUBTFUL_SQL), ("a.json", DOUBTFUL_RULES)],
+        expect![[r#"
         rules/a.json:4:30: warning: rule `first`: `s` has TIMESTAMP="ts", but the rule goes by arrival time; set the rule option isEventTime to use it
                 "sql": "SELECT temp FROM s WHERE site = \"é\u00e9\" AND temp!=nil",
                                          ^
@@ -64,7 +66,8 @@ fn warnings_point_at_their_causes() {
         rules/a.sql:5:47: warning: in `forgetful`, `plant/readings` is an MQTT topic, but a rule writes the memory topic of that name; add TYPE="memory"
             CREATE STREAM forgetful () WITH (DATASOURCE = "plant/readings");
                                                           ^
-    "#]]);
+    "#]],
+    );
 }
 
 #[test]
@@ -85,25 +88,37 @@ fn every_bad_rule_of_a_file_is_reported() {
 {"id": "b", "sql": "SELECT * FROM s WHERE", "actions": [{"log": {}}]},
 {"id": "c", "sql": "SELECT * FROM s", "actions": [{"log": {}}, {"mqqt": {}}]},
 {"id": "d", "sql": "SELECT * FROM s", "actions": [{"mqtt": {"password": "hunter2", "topic": "t", "qos": 3}}]},
+{"id": "no_sink", "sql": "SELECT * FROM s", "actions": []},
+{"id": "typed", "sql": "SELECT * FROM typed WHERE temp != nil", "actions": [{"log": {}}]},
 {"id": "e", "sql": "SELECT * FROM s", "actions": [{"log": {}}], "options": {"qos": "many"}}
 ]"#;
-    check(&[("a.sql", STREAMS), ("a.json", rules)], expect![[r#"
-        rules/a.json:2:73: error: rule `a`: there is no function `rond`; did you mean `rand`?
-            …"sql": "SELECT \"x\",\n ${BROOKLET_TEST_UNSET:-a + b} AS c, rond(d) FROM s", "actions": [{"log": {}}]},
-                                                                         ^
-        rules/a.json:3:42: error: rule `b`: expected an expression, found the end of the text
-            {"id": "b", "sql": "SELECT * FROM s WHERE", "actions": [{"log": {}}]},
-                                                     ^
-        rules/a.json:4:65: error: rule `c`: in action 2 (mqqt), the sink type `mqqt` is not supported; the types are mqtt, memory, queue, file, log, nop, rest, websocket, sql, redis, redisPub, nats; did you mean `mqtt`?
-            …": "c", "sql": "SELECT * FROM s", "actions": [{"log": {}}, {"mqqt": {}}]},
-                                                                         ^
-        rules/a.json:5:98: error: rule `d`: in action 1 (mqtt), `qos` must be 0, 1 or 2, not 3
-            … "actions": [{"mqtt": {"password": "*******", "topic": "t", "qos": 3}}]},
-                                                                         ^
-        rules/a.json:6:77: error: rule `e`: in the rule's options, `qos` must be one of 0, 1, 2, not "many"
-            …": "SELECT * FROM s", "actions": [{"log": {}}], "options": {"qos": "many"}}
-                                                                         ^
-    "#]]);
+    let typed = "CREATE STREAM typed (temp float)";
+    check(
+        &[("a.sql", STREAMS), ("b.sql", typed), ("a.json", rules)],
+        expect![[r#"
+            rules/a.json:2:73: error: rule `a`: there is no function `rond`; did you mean `rand`?
+                …"sql": "SELECT \"x\",\n ${BROOKLET_TEST_UNSET:-a + b} AS c, rond(d) FROM s", "actions": [{"log": {}}]},
+                                                                             ^
+            rules/a.json:3:42: error: rule `b`: expected an expression, found the end of the text
+                {"id": "b", "sql": "SELECT * FROM s WHERE", "actions": [{"log": {}}]},
+                                                         ^
+            rules/a.json:4:65: error: rule `c`: in action 2 (mqqt), the sink type `mqqt` is not supported; the types are mqtt, memory, queue, file, log, nop, rest, websocket, sql, redis, redisPub, nats; did you mean `mqtt`?
+                …": "c", "sql": "SELECT * FROM s", "actions": [{"log": {}}, {"mqqt": {}}]},
+                                                                             ^
+            rules/a.json:5:98: error: rule `d`: in action 1 (mqtt), `qos` must be 0, 1 or 2, not 3
+                … "actions": [{"mqtt": {"password": "*******", "topic": "t", "qos": 3}}]},
+                                                                             ^
+            rules/a.json:6:46: error: `actions` must list at least one sink, such as [{"log": {}}]
+                {"id": "no_sink", "sql": "SELECT * FROM s", "actions": []},
+                                                             ^
+            rules/a.json:7:59: error: rule `typed`: there is no column `nil` in `typed`; to test for a missing value, use IS NULL or IS NOT NULL
+                {"id": "typed", "sql": "SELECT * FROM typed WHERE temp != nil", "actions": [{"log": {}}]},
+                                                                          ^
+            rules/a.json:8:77: error: rule `e`: in the rule's options, `qos` must be one of 0, 1, 2, not "many"
+                …": "SELECT * FROM s", "actions": [{"log": {}}], "options": {"qos": "many"}}
+                                                                             ^
+        "#]],
+    );
 }
 
 #[test]
@@ -130,7 +145,7 @@ fn a_broken_file_is_reported_once_and_not_by_its_readers() {
             rules/b.json:1:137: error: rule `reads_nothing`: there is no stream or table named `t`; did you mean `k`?
                 …ons":[{"log":{}}],"id":"reads_nothing","sql":"SELECT * FROM t"}]
                                                                              ^
-            rules/c.json:3:1: error: not a rule, a list of rules or a ruleset in JSON: key must be a string
+            rules/c.json:3:1: error: not a rule, a list of rules or a ruleset in JSON (remove the comma before this bracket): key must be a string
                 }
                 ^
             rules/d.json:1:9: error: the variable BROOKLET_TEST_UNSET is not set; set it, or write ${BROOKLET_TEST_UNSET:-default}
@@ -140,7 +155,7 @@ fn a_broken_file_is_reported_once_and_not_by_its_readers() {
                 INSERT INTO k (a) VALUES (1);
                 ^
             rules/f.test:2: error: `wiat` is not a step; they are test, send, expect, wait, table, sql, start, stop, clock, zone, set; did you mean `wait`?
-            rules/g.json:1:1: error: not a rule, a list of rules or a ruleset in JSON: EOF while parsing a value
+            rules/g.json:1:1: error: not a rule, a list of rules or a ruleset in JSON (the file is empty): EOF while parsing a value
     
                 ^
             rules/h.json:1:1: error: not a rule, a list of rules or a ruleset in JSON (it has no comments; give the rule a "description"): expected value
@@ -158,9 +173,12 @@ fn a_broken_file_is_reported_once_and_not_by_its_readers() {
 fn a_ruleset_has_its_sql_in_a_string_in_a_string() {
     let rule = json!({"sql": "SELECT \"a\" AS a, nope(b) FROM s", "actions": [{"log": {}}]});
     let ruleset = json!({"streams": {"s": STREAMS}, "rules": {"r": rule.to_string()}});
-    check(&[("init.json", &format!("{ruleset:#}"))], expect![[r#"
+    check(
+        &[("init.json", &format!("{ruleset:#}"))],
+        expect![[r#"
         rules/init.json:3:72: error: rule `r`: there is no function `nope`; did you mean `now`?
             …\"actions\":[{\"log\":{}}],\"sql\":\"SELECT \\\"a\\\" AS a, nope(b) FROM s\"}"
                                                                          ^
-    "#]]);
+    "#]],
+    );
 }

@@ -80,6 +80,7 @@ struct Checking {
     notes: Vec<Note>,
     /// What could not be declared: names, and the texts of whole files.
     failed: Vec<String>,
+    unread_rules: usize,
 }
 
 impl RuleFolder {
@@ -107,17 +108,20 @@ impl RuleFolder {
             // eKuiper has no variables, so there this is a dollar sign and a template.
             let text = if is_init { saved.replace("${{", "$${{") } else { saved.clone() };
             let (variable, syntax) = (|name: &str| std::env::var(name).ok(), Syntax::of(&name));
-            match Contents::read(&name, &text, &variable, &limits) {
+            let mut bad_rules = Vec::new();
+            match Contents::read_past_bad_rules(&name, &text, &variable, &limits, &mut bad_rules) {
                 Ok(contents) => good.push(contents),
                 Err(problem) => {
                     checking.failed.push(saved.clone());
                     checking.add(Severity::Error, problem, Item::Unknown);
                 }
             }
+            checking.unread_rules += bad_rules.len();
+            bad_rules.into_iter().for_each(|problem| checking.add(Severity::Error, problem, Item::Unknown));
             let filled = fill_in(&text, syntax, &variable).map_err(|(offset, _)| offset);
             files.push(File { name, syntax, saved, filled });
         }
-        let rules = good.iter().map(|file| file.rules.len()).sum();
+        let rules = good.iter().map(|file| file.rules.len()).sum::<usize>() + checking.unread_rules;
         let definitions = good.iter().map(|file| file.relations.len()).sum();
         let judged = self.engine.in_turn(move |control| {
             Box::pin(async move {
@@ -200,7 +204,7 @@ impl Checking {
 
     async fn add_rules(&mut self, control: &mut Control, files: &[Contents]) -> Result<()> {
         let (limits, mut draft) = (control.core.settings.limits, control.draft());
-        let (mut accepted, mut is_whole) = (Vec::new(), self.failed.is_empty());
+        let (mut accepted, mut is_whole) = (Vec::new(), self.failed.is_empty() && self.unread_rules == 0);
         for (file, (line, rule)) in files.iter().flat_map(|file| file.rules.iter().map(move |it| (file, it))) {
             match draft.put_rule(rule.clone(), file.origin(), OnConflict::Replace) {
                 Ok(new) => accepted.push((file, *line, rule, new.wiring.clone(), new.warnings.clone())),
