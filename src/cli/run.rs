@@ -104,6 +104,11 @@ impl Arguments {
     fn open(&self, path: Option<&Path>, limits: &Limits) -> Result<Recording, Failure> {
         let mut props = Props::default();
         self.saved.settings(path.unwrap_or(Path::new("-"))).for_each(|(name, value)| props.set(name, value.into()));
+        if self.saved.has_day_numbers() {
+            return Err("`--dates serial` needs a column that is declared as a datetime, which a recording lacks; \
+                        format the column as dates, and save the file again"
+                .into());
+        }
         let csv = CsvOptions {
             delimiter: props.take::<String>("delimiter")?.as_deref().map(check_delimiter).transpose()?,
             has_header: true,

@@ -33,10 +33,17 @@ impl Saved {
         all.chain([("format", format.as_deref().or(format_of(file)))]).filter_map(|(name, value)| Some((name, value?)))
     }
 
-    /// Turns the properties that a reader's message recommends into flags.
+    pub fn has_day_numbers(&self) -> bool {
+        self.dates.as_deref() == Some("serial")
+    }
+
+    /// Turns the properties that a reader's message recommends into flags, or into what can be done without one.
     pub fn in_flags(message: impl ToString) -> String {
+        let message = (message.to_string())
+            .replace("pass over titles and totals with `ignoreStartLines` and `ignoreEndLines`", "delete any notes")
+            .replace("set `ignoreStartLines`", "delete the lines above the header");
         let as_flag = |message: String, name| message.replace(&format!("set `{name}`"), &format!("set `--{name}`"));
-        ["delimiter", "decimal", "dates", "encoding"].into_iter().fold(message.to_string(), as_flag)
+        ["delimiter", "decimal", "dates", "encoding"].into_iter().fold(message, as_flag)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::change::indexable;
 use super::pipeline::{Pieces, Wait};
 use super::select::{self, Purpose};
-use super::{Catalog, PlanError, PlanOptions, Relation};
+use super::{Catalog, Mention, PlanError, PlanOptions, Relation};
 use crate::data::{Batch, Row, Text, Timestamp, Value};
 use crate::sql::Select;
 
@@ -13,6 +13,7 @@ pub struct Query {
     pub table: Arc<Relation>,
     /// The other tables that it reads.
     pub lookups: Vec<Arc<Relation>>,
+    pub mentions: Vec<Mention>,
     equalities: Vec<(Text, Value)>,
     pieces: Pieces,
     answer: Answer,
@@ -30,7 +31,8 @@ pub fn plan_query(select: &Select, catalog: &dyn Catalog, options: &PlanOptions)
     let equalities = indexable(equalities, &table);
     let limit = select.limit.and_then(|limit| usize::try_from(limit).ok());
     let answer = Answer { rows: Vec::new(), limit: limit.unwrap_or(usize::MAX), most_rows: options.limits.query_rows };
-    Ok(Query { table, lookups: plan.lookups, equalities, pieces: Pieces::new(plan.pipeline, limit), answer })
+    let pieces = Pieces::new(plan.pipeline, limit);
+    Ok(Query { table, lookups: plan.lookups, mentions: plan.mentions, equalities, pieces, answer })
 }
 
 impl Query {

@@ -87,6 +87,16 @@ fn check_exits_by_what_it_finds() {
 }
 
 #[test]
+fn a_configuration_that_does_not_parse_is_quoted_without_its_secrets() {
+    let example = example();
+    std::fs::write(example.path().join("etc/brooklet.toml"), "broker = 'tcp://u:s3cret@127.0.0.1:1").unwrap();
+    for command in ["check", "test"] {
+        let (code, said) = brooklet(example.path(), &[command]);
+        assert!(code == 2 && said.contains("tcp://u:[HIDDEN]@"), "{said}");
+    }
+}
+
+#[test]
 fn the_example_loads_however_its_files_were_saved() {
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     type Form<'a> = &'a dyn Fn(&str) -> Vec<u8>;
@@ -120,6 +130,16 @@ fn run_joins_standard_input_with_a_file_and_reports_bad_rows() {
     let (code, out, error) = piped(home.path(), &arguments, rows);
     assert_eq!((code, &*out), (1, "{\"site\":\"north\",\"t\":1.5}\n{\"site\":\"north\",\"t\":5}\n"), "{error}");
     assert!(error.starts_with("error: standard input, line 2: ") && error.ends_with("1 row failed\n"), "{error}");
+}
+
+#[test]
+fn run_recommends_and_takes_only_what_it_can_act_on() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("in.csv"), "a,b\n1,2\nthe end\n").unwrap();
+    let (code, said) = brooklet(home.path(), &["run", "SELECT * FROM s", "in.csv"]);
+    assert!(code == 1 && said.contains("and delete any notes"), "{said}");
+    let (code, said) = brooklet(home.path(), &["run", "SELECT * FROM s", "in.csv", "--dates", "serial"]);
+    assert!(code == 1 && said.starts_with("error: `--dates serial` needs"), "{said}");
 }
 
 #[test]

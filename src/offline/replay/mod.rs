@@ -35,6 +35,7 @@ pub struct Request<'a> {
 pub struct Replay {
     work: Work,
     streams: Vec<Stream>,
+    survey: Survey,
     now: Timestamp,
     /// Set where the query goes by time, and the rows have none.
     lacks_time: bool,
@@ -55,7 +56,6 @@ struct Stream {
     recording: Recording,
     /// More than one where it is joined with itself.
     inputs: Vec<usize>,
-    survey: Survey,
     has_ended: bool,
 }
 
@@ -102,22 +102,27 @@ impl Replay {
 
         let has_unit = select.with.iter().any(|option| option.name.text.eq_ignore_ascii_case("TIMEUNIT"));
         let counts_millis = options.timestamp_unit == Duration::from_millis(1) && !has_unit;
+        let mut survey = Survey::new(match &work {
+            Work::Rule(plan) => &plan.mentions,
+            Work::Whole(query) => &query.mentions,
+        });
+        files.tables.iter().for_each(|(name, rows)| survey.note(name, rows.iter().map(Row::view)));
         let stream = |(name, recording): (Text, Recording)| {
             let Work::Rule(plan) = &work else {
-                return Stream { name, recording, inputs: Vec::new(), survey: Survey::default(), has_ended: false };
+                return Stream { name, recording, inputs: Vec::new(), has_ended: false };
             };
             let inputs: Vec<_> = (0..plan.inputs.len()).filter(|&at| plan.inputs[at].relation.name == name).collect();
-            let first = inputs.first().map(|&at| &plan.inputs[at]);
-            // In a join, a column without a source is sought in every one.
-            let used = first.and_then(|it| it.used_columns.clone()).filter(|_| select.joins.is_empty());
-            let millis = first.and_then(|it| it.relation.options.timestamp.clone()).filter(|_| counts_millis);
-            Stream { name, recording, inputs, survey: Survey::new(used.unwrap_or_default(), millis), has_ended: false }
+            if let Some(column) = inputs.first().and_then(|&at| plan.inputs[at].relation.options.timestamp.as_ref()) {
+                survey.expect_time(&name, column, counts_millis);
+            }
+            Stream { name, recording, inputs, has_ended: false }
         };
         let streams = streams.into_iter().map(stream).collect();
         let (mut columns, mut warnings) = (Vec::new(), Vec::new());
         if let Work::Rule(plan) = &mut work {
             columns.extend(plan.output_columns.iter().flatten().map(Text::to_string));
-            warnings.append(&mut plan.warnings);
+            // A recording is never idle, and there is no such option here.
+            warnings.extend(plan.warnings.drain(..).filter(|warning| !warning.contains("idleTimeout")));
             let aggregates = plan.pipeline.stages().any(|stage| stage.kind == "aggregate");
             if select.window.is_none() && (aggregates || select.limit.is_some() || !select.order_by.is_empty()) {
                 let name = &select.from.name.text;
@@ -128,7 +133,7 @@ impl Replay {
             }
         }
         let lacks_time = !options.is_event_time && goes_by_time(select);
-        Ok(Self { work, streams, now: options.started, lacks_time, columns, warnings })
+        Ok(Self { work, streams, survey, now: options.started, lacks_time, columns, warnings })
     }
 
     /// Hands over the results and the failed rows as they come. Returns the warnings that only the rows could show.
@@ -137,7 +142,8 @@ impl Replay {
         let plan = match self.work {
             Work::Rule(ref mut plan) => plan,
             Work::Whole(query) => {
-                return run_whole(*query, &mut self.streams[0].recording, now, emit).map(|()| Vec::new());
+                run_whole(*query, &mut self.streams[0], &mut self.survey, now, emit)?;
+                return Ok(self.survey.warnings());
             }
         };
         let (pipeline, mut turn) = (&mut plan.pipeline, 0);
@@ -153,7 +159,7 @@ impl Replay {
                 stream.has_ended = true;
                 continue;
             };
-            stream.survey.note(&batch);
+            self.survey.note(&stream.name, batch.events().map(|event| event.row));
             out.clear();
             let pushed = stream.inputs.iter().try_for_each(|&input| pipeline.push(input, &batch, now, &mut out));
             emit(&out)?;
@@ -164,7 +170,7 @@ impl Replay {
         emit(&out)?;
         flushed?;
 
-        let mut warnings: Vec<_> = self.streams.iter().flat_map(|it| it.survey.warnings(&it.name)).collect();
+        let mut warnings = self.survey.warnings();
         let figures = pipeline.stages().flat_map(|stage| stage.figures);
         let late: u64 = figures.filter(|(name, _)| name.starts_with("late_")).map(|(_, rows)| rows).sum();
         if late > 0 {
@@ -173,7 +179,7 @@ impl Replay {
             ));
         }
         if self.lacks_time {
-            let column = self.streams[0].survey.likely_time().unwrap_or("COLUMN");
+            let column = self.survey.likely_time(&self.streams[0].name).unwrap_or("COLUMN");
             warnings.push(format!(
                 "all rows were taken to come at one instant; to go by their own times, give `--time {column}`"
             ));
@@ -184,12 +190,14 @@ impl Replay {
 
 fn run_whole(
     mut query: Query,
-    recording: &mut Recording,
+    stream: &mut Stream,
+    survey: &mut Survey,
     now: Timestamp,
     emit: &mut dyn FnMut(&Batch) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let never_waits = |_| Err(RowError::new("a file cannot be waited for"));
-    while let Some(batch) = recording.next_batch(now)? {
+    while let Some(batch) = stream.recording.next_batch(now)? {
+        survey.note(&stream.name, batch.events().map(|event| event.row));
         let (mut rows, mut faults) = (Batch::default(), Batch::default());
         for entry in batch.entries() {
             match entry {

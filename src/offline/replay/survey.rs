@@ -1,57 +1,86 @@
-//! Watches a recording go by, for the slips that would otherwise give no output or a wrong one.
+//! Watches the files go by, for the slips that would otherwise give no output or a wrong one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
 
-use crate::data::{Batch, Text, Value, did_you_mean};
+use indexmap::IndexSet;
+
+use crate::data::{RowRef, Shape, Text, Value, did_you_mean};
+use crate::plan::Mention;
 
 /// Some devices use ids as keys.
 const MOST_NAMES: usize = 1000;
 const TIME_NAMES: [&str; 6] = ["ts", "timestamp", "time", "datetime", "event_time", "date"];
 /// The years 2001 to 2286 in seconds, and a few weeks of 1970 in milliseconds.
-const LIKE_SECONDS: std::ops::Range<f64> = 1e9..1e10;
+const LIKE_SECONDS: Range<f64> = 1e9..1e10;
+/// The years 2000 to 2099, as a spreadsheet counts days.
+const LIKE_DAYS: Range<f64> = 36_526.0..73_051.0;
 
-#[derive(Default)]
 pub struct Survey {
-    /// The columns that the query reads, and that no row has had yet.
-    unseen: Vec<Text>,
-    seen: BTreeSet<Text>,
-    /// The time column, where its numbers are taken for milliseconds.
-    millis: Option<Text>,
-    has_seconds: bool,
-    has_rows: bool,
+    /// The columns that the query reads and that no row has had yet, each with the files that may have it.
+    unseen: IndexSet<(Text, Vec<Text>)>,
+    /// The columns of each file that has had a row.
+    seen: BTreeMap<Text, BTreeSet<Text>>,
+    /// The time column of each stream whose numbers are taken for milliseconds, until its first row.
+    millis: BTreeMap<Text, Text>,
+    odd_times: IndexSet<String>,
 }
 
 impl Survey {
-    pub fn new(used: Vec<Text>, millis: Option<Text>) -> Self {
-        Self { unseen: used, millis, ..Self::default() }
+    pub fn new(mentions: &[Mention]) -> Self {
+        // The planner has warned of `nil` already.
+        let columns = mentions.iter().filter(|it| !it.column.eq_ignore_ascii_case("nil"));
+        let unseen = columns.map(|it| (it.column.clone(), it.holders.clone())).collect();
+        Self { unseen, seen: BTreeMap::new(), millis: BTreeMap::new(), odd_times: IndexSet::new() }
     }
 
-    pub fn note(&mut self, batch: &Batch) {
-        for row in batch.events().map(|event| event.row) {
-            if !std::mem::replace(&mut self.has_rows, true) {
-                let time = self.millis.as_ref().and_then(|column| row.get(column)).and_then(Value::as_f64);
-                self.has_seconds = time.is_some_and(|time| LIKE_SECONDS.contains(&time));
-            } else if self.unseen.is_empty() {
+    pub fn expect_time(&mut self, stream: &Text, column: &Text, counts_millis: bool) {
+        self.unseen.insert((column.clone(), vec![stream.clone()]));
+        self.millis.extend(counts_millis.then(|| (stream.clone(), column.clone())));
+    }
+
+    pub fn note<'a>(&mut self, file: &Text, rows: impl Iterator<Item = RowRef<'a>>) {
+        let mut last_shape: Option<&Arc<Shape>> = None;
+        for row in rows {
+            if self.unseen.is_empty() && self.seen.contains_key(file) {
                 return;
             }
-            self.unseen.retain(|column| row.get(column).is_none());
-            self.seen
-                .extend(row.iter().map(|(name, _)| Text::from(name)).take(MOST_NAMES.saturating_sub(self.seen.len())));
+            if last_shape.replace(row.shape).is_some_and(|last| Arc::ptr_eq(last, row.shape)) {
+                continue;
+            }
+            if let Some(column) = self.millis.remove(file) {
+                self.odd_times.extend(row.get(&column).and_then(|time| odd_time(&column, time)));
+            }
+            self.unseen.retain(|(column, files)| !files.contains(file) || row.get(column).is_none());
+            let seen = self.seen.entry(file.clone()).or_default();
+            seen.extend(row.iter().map(|(name, _)| Text::from(name)).take(MOST_NAMES.saturating_sub(seen.len())));
         }
     }
 
-    pub fn likely_time(&self) -> Option<&str> {
-        TIME_NAMES.iter().find_map(|usual| self.seen.iter().find(|it| it.eq_ignore_ascii_case(usual))).map(Text::as_str)
+    pub fn likely_time(&self, stream: &Text) -> Option<&str> {
+        let seen = self.seen.get(stream)?;
+        TIME_NAMES.iter().find_map(|usual| seen.iter().find(|it| it.eq_ignore_ascii_case(usual))).map(Text::as_str)
     }
 
-    pub fn warnings(&self, stream: &str) -> Vec<String> {
-        let absent = self.unseen.iter().filter(|_| self.has_rows).map(|column| {
-            format!("no row of `{stream}` has `{column}`{}", did_you_mean(column, self.seen.iter().map(Text::as_str)))
+    pub fn warnings(&self) -> Vec<String> {
+        let absent = self.unseen.iter().filter_map(|(column, files)| {
+            let seen: Vec<_> = files.iter().map(|file| self.seen.get(file)).collect::<Option<_>>()?;
+            let hint = did_you_mean(column, seen.into_iter().flatten().map(Text::as_str));
+            let files: Vec<_> = files.iter().map(|file| format!("`{file}`")).collect();
+            Some(format!("no row of {} has `{column}`{hint}", files.join(" or ")))
         });
-        let in_seconds =
-            self.millis.iter().filter(|_| self.has_seconds).map(|column| {
-                format!("`{column}` looks like seconds, and is read as milliseconds; give `--time-unit s`")
-            });
-        absent.chain(in_seconds).collect()
+        absent.chain(self.odd_times.iter().cloned()).collect()
     }
+}
+
+fn odd_time(column: &str, time: &Value) -> Option<String> {
+    let (unit, remedy) = match time.as_f64()? {
+        time if LIKE_SECONDS.contains(&time) => ("seconds", "give `--time-unit s`"),
+        time if LIKE_DAYS.contains(&time) && time.fract() != 0.0 => {
+            ("a spreadsheet's day numbers", "format the column as dates, and save the file again")
+        }
+        _ => return None,
+    };
+    Some(format!("`{column}` looks like {unit}, and is read as milliseconds; {remedy}"))
 }

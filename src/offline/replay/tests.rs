@@ -62,6 +62,8 @@ fn windows_go_by_the_rows_times_and_the_last_is_flushed() {
             patient,
             timed(WINDOWS, r#"{"ts": "2099-01-01T00:00:01Z", "t": 1}"#),
             timed(WINDOWS, r#"{"ts": 1800000000, "t": 1}"#),
+            timed(WINDOWS, "ts,t\n45253.4167,1"),
+            timed("SELECT id FROM s ALERT BY id WHEN SILENT FOR 10s", READINGS),
             request("SELECT count(*) AS n FROM s GROUP BY TumblingWindow(ss, 1)", READINGS),
             timed("SELECT count(*) AS n FROM s GROUP BY SessionWindow(ss, 60, 5)", READINGS),
         ],
@@ -83,6 +85,12 @@ fn windows_go_by_the_rows_times_and_the_last_is_flushed() {
             --
             {"e":1800010000,"t":1}
             warning: `ts` looks like seconds, and is read as milliseconds; give `--time-unit s`
+            --
+            {"e":50000,"t":1}
+            warning: `ts` looks like a spreadsheet's day numbers, and is read as milliseconds; format the column as dates, and save the file again
+            --
+            {"alert":"raised","id":"a"}
+            {"alert":"cleared","id":"a"}
             --
             {"n":3}
             warning: all rows were taken to come at one instant; to go by their own times, give `--time ts`
@@ -125,6 +133,7 @@ fn tables_and_other_streams_are_joined() {
             with_sites("SELECT t, m.site FROM s LEFT JOIN m ON s.id = m.id"),
             with_sites("SELECT m.site, sum(t) AS t FROM s JOIN m ON s.id = m.id GROUP BY m.site"),
             with_sites("SELECT * FROM s JOIN m ON s.id = m.ID"),
+            with_sites("SELECT t, site, stie FROM s JOIN m ON s.di = m.id"),
             with_sites("SELECT * FROM s JOIN n ON s.id = n.id"),
             with_sites("SELECT * FROM s"),
             Request { streams: vec![("d".into(), recording("id,ts,open\na,2000,true"))], ..timed(doors, READINGS) },
@@ -142,6 +151,9 @@ fn tables_and_other_streams_are_joined() {
             error: line 1, column 22: no row of `m` has the column `ID`; did you mean `id`?
             SELECT * FROM s JOIN m ON s.id = m.ID
                                  ^
+            --
+            warning: no row of `s` or `m` has `stie`; did you mean `site`?
+            warning: no row of `s` has `di`; did you mean `id`?
             --
             error: `n` has no file; give `--table n=FILE`, or `--stream n=FILE`; did you mean `m`?
             --
@@ -163,6 +175,7 @@ fn slips_are_named_and_a_bad_line_fails_alone() {
             request("SELECT count(*) AS n FROM s", READINGS),
             request("SELECT count(*) AS n FROM table(s)", format!("{READINGS}oops")),
             request("SELECT id FROM table(s) ORDER BY t DESC LIMIT 2", READINGS),
+            request("SELECT max(st) AS last FROM table(s)", READINGS),
             request("SELECT t FROM s", ""),
             request("SELECT t FROM s", "[{\"t\":1},"),
             request("DROP STREAM s", ""),
@@ -171,6 +184,7 @@ fn slips_are_named_and_a_bad_line_fails_alone() {
             failed: in, line 1: cannot read `{"t":1`: invalid JSON: expected `,` or `}`, but the text ends
             {"t":2}
             --
+            warning: no row of `s` has `tS`; did you mean `ts`?
             --
             {"n":1}
             {"n":1}
@@ -182,6 +196,9 @@ fn slips_are_named_and_a_bad_line_fails_alone() {
             --
             {"id":"a"}
             {"id":"b"}
+            --
+            {}
+            warning: no row of `s` has `st`; did you mean `t`?
             --
             --
             {"t":1}
