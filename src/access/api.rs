@@ -111,7 +111,7 @@ impl Credentials {
             _ => authorization.trim(),
         };
         if token.is_empty() {
-            return Err("missing_token: send the header `Authorization: Bearer TOKEN`".to_owned());
+            return Err("missing_token: send `Bearer` and a token in the header `Authorization`".to_owned());
         }
         let hash = TokenHash::of(token);
         if let Some((name, known)) = self.tokens.iter().find(|(_, known)| known.hash == hash) {

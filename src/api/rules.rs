@@ -117,8 +117,8 @@ fn status(
 pub fn remarks(warnings: &[String]) -> HeaderMap {
     let mut headers = HeaderMap::new();
     for warning in warnings.iter().take(MOST_WARNINGS).map(|warning| hide_secrets(warning)) {
-        let plain = |character: char| if character.is_ascii_graphic() { character } else { ' ' };
-        if let Ok(value) = HeaderValue::try_from(warning.chars().take(LONGEST_WARNING).map(plain).collect::<String>()) {
+        let line = warning[..warning.floor_char_boundary(LONGEST_WARNING)].replace(char::is_control, " ");
+        if let Ok(value) = HeaderValue::try_from(line) {
             headers.append("brooklet-warning", value);
         }
     }

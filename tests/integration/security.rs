@@ -46,6 +46,8 @@ fn a_token_that_the_command_made_opens_the_server_and_stays_out_of_its_json_log(
     assert_eq!(ask(admin["token"].as_str().unwrap()).1["role"], "admin");
     assert_eq!(ask(admin["hash"].as_str().unwrap()).0, 401);
     assert_eq!(ask(&format!("{token}x")).0, 401);
+    let refusal = run(&server, &format!("rules --url 127.0.0.1:{}", server.http_port)).unwrap_err();
+    assert!(refusal.contains("give `--token`") && !refusal.contains("[HIDDEN]"), "{refusal}");
     run(&server, &format!("backup archive --http 127.0.0.1:{}", server.http_port)).unwrap();
 
     let lines: Vec<Json> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -173,10 +175,12 @@ fn the_push_listener_takes_push_tokens_and_stays_closed_where_it_would_be_open_t
     let tokens = [make("token pump --push --json"), make("token wall --read-only --json")];
     let table = |it: &Json| format!("[api_tokens.{}]\nrole = {}\nhash = {}\n", it["name"], it["role"], it["hash"]);
     let push = |server: &Server, token: &Json| {
-        wait_until("it listens", || server.log().contains("the push listener is at "));
-        let url = server.log().split_once("the push listener is at ").unwrap().1.lines().next().unwrap().to_owned();
+        wait_until("it listens", || server.log().contains("the push listener takes HTTP at "));
+        let address =
+            server.log().split_once("the push listener takes HTTP at ").unwrap().1.lines().next().unwrap().to_owned();
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
-        let request = agent.post(url + "/in").header("Authorization", token.as_str().unwrap_or_default());
+        let request =
+            agent.post(format!("http://{address}/in")).header("Authorization", token.as_str().unwrap_or_default());
         request.send("{}").unwrap().status().as_u16()
     };
     let settings = format!("push_listen = '127.0.0.1:0'\n{}", tokens.iter().map(table).collect::<String>());
@@ -191,5 +195,5 @@ fn the_push_listener_takes_push_tokens_and_stays_closed_where_it_would_be_open_t
     server.write("etc/brooklet.toml", "push_listen = '0.0.0.0:0'");
     server.start();
     wait_until("the rule says why", || server.status("r").to_string().contains("`brooklet token NAME --push`"));
-    assert!(!server.log().contains("the push listener is at "));
+    assert!(!server.log().contains("the push listener takes HTTP at "));
 }

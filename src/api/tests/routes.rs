@@ -88,6 +88,16 @@ async fn a_topic_that_nobody_writes_is_warned_of_until_a_rule_does() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_warning_keeps_the_letters_of_a_name_and_stays_on_one_line() {
+    let gateway = Gateway::start().await;
+    gateway.sql("CREATE STREAM s () WITH (DATASOURCE='in')").await;
+    let rule = json!({"id": "r", "sql": "SELECT * FROM s", "actions": [{"log": {"größe\n温度": 1}}]});
+    let answer = gateway.http("POST /rules/validate", rule).await;
+    let warning = std::str::from_utf8(answer.headers["brooklet-warning"].as_bytes());
+    assert_eq!(warning, Ok("in action 1 (log), `größe 温度` is unknown and has no effect"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_has_no_effect_is_warned_of() {
     let gateway = Gateway::start().await;
     gateway.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in", CONF_KEY="absent")"#).await;
