@@ -26,6 +26,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use super::lenient::Lenient;
 use crate::cli::config::{Config, Flags, socket_address};
 use crate::cli::{Failure, output};
 use crate::connector::Tls;
@@ -305,7 +306,7 @@ async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: Request<Body>,
 ) -> Result<Response<Body>, Failure> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(Lenient(stream))).await?;
     // It runs only while the reply is being read, so a slow reader slows the server and fills no memory.
     tokio::spawn(connection);
     Ok(sender.send_request(request).await?.map(Body::new))

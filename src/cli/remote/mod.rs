@@ -6,6 +6,7 @@ mod client;
 mod definitions;
 mod events;
 mod kuiper;
+mod lenient;
 mod migrate;
 mod ping;
 mod rules;
