@@ -112,9 +112,11 @@ impl Core {
 
 /// Sees a fetch to its end for a statement, which unlike a rule does not wait out an outage. Blocking.
 pub(super) fn finish_fetch(Fetch { answers, mut outage, .. }: Fetch) -> Result<Option<Box<dyn Lookup>>, RowError> {
+    // Read before the fetch starts, since that may fail at its first poll.
+    let was_down = outage.borrow().is_some();
     let fails_again = async {
         // An old failure says nothing of now, so the source gets the time for another try.
-        if outage.borrow().is_some() {
+        if was_down {
             tokio::time::sleep(Duration::from_secs(3)).await;
         }
         outage.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone())
