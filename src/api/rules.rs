@@ -118,7 +118,7 @@ pub fn remarks(warnings: &[String]) -> HeaderMap {
     let mut headers = HeaderMap::new();
     for warning in warnings.iter().take(MOST_WARNINGS).map(|warning| hide_secrets(warning)) {
         let line = warning[..warning.floor_char_boundary(LONGEST_WARNING)].replace(char::is_control, " ");
-        if let Ok(value) = HeaderValue::try_from(line) {
+        if let Ok(value) = HeaderValue::from_bytes(line.as_bytes()) {
             headers.append("brooklet-warning", value);
         }
     }
