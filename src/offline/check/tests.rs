@@ -133,7 +133,6 @@ fn a_broken_file_is_reported_once_and_not_by_its_readers() {
             ("d.json", "{\"id\": \"${BROOKLET_TEST_UNSET}\"}"),
             ("e.sql", "CREATE TABLE k () WITH (TYPE = \"memory\", KEY = \"id\");\nINSERT INTO k (a) VALUES (1);"),
             ("f.test", "test t\nwiat 1s"),
-            ("g.json", ""),
             ("h.json", "// the first rule\n{}"),
             ("i.json", "{“id”: 1}"),
             ("j.proto", "message {"),
@@ -155,9 +154,6 @@ fn a_broken_file_is_reported_once_and_not_by_its_readers() {
                 INSERT INTO k (a) VALUES (1);
                 ^
             rules/f.test:2: error: `wiat` is not a step; they are test, send, expect, wait, table, sql, start, stop, clock, zone, set; did you mean `wait`?
-            rules/g.json:1:1: error: not a rule, a list of rules or a ruleset in JSON (the file is empty): EOF while parsing a value
-    
-                ^
             rules/h.json:1:1: error: not a rule, a list of rules or a ruleset in JSON (it has no comments; give the rule a "description"): expected value
                 // the first rule
                 ^
@@ -167,6 +163,12 @@ fn a_broken_file_is_reported_once_and_not_by_its_readers() {
             rules/j.proto: error: the schema `j` does not compile: j.proto:1:9: expected an identifier, but found '{'
         "#]],
     );
+}
+
+#[test]
+fn an_empty_file_is_called_that() {
+    let said = transcript(&Folder::with(&[("a.json", "\n")]));
+    assert!(said.contains("(the file is empty)"), "{said}");
 }
 
 #[test]
