@@ -45,6 +45,8 @@ pub struct SourcePlan {
     pub sharing: Option<String>,
     pub policy: FullPolicy,
     pub nature: Nature,
+    /// The period of which only the last row counts.
+    pub sampling: Option<Duration>,
 }
 
 pub enum SourceKind {
@@ -162,9 +164,7 @@ impl Core {
         }
         props.disregard("bufferLength", "a full queue waits and drops nothing; the rule option of this name sizes it");
         self.spare_files(relation, &mut props);
-        if PUSHED_TYPES.contains(&source_type) {
-            refuse_down_sampling(&mut props)?;
-        }
+        let sampling = if PUSHED_TYPES.contains(&source_type) { take_sampling(&mut props)? } else { None };
         let decoding = |props: &mut Props| {
             Decoding::with_schemas(
                 &options.format,
@@ -231,7 +231,7 @@ impl Core {
         let has_group =
             datasource.split(',').any(|it| ["$share/", "$queue/"].iter().any(|start| it.trim().starts_with(start)));
         nature.is_load_shared |= source_type == "mqtt" && has_group && !self.settings.share.is_whole();
-        Ok((self.confine_source(relation, SourcePlan { kind, sharing, policy, nature }), props.finish()))
+        Ok((self.confine_source(relation, SourcePlan { kind, sharing, policy, nature, sampling }), props.finish()))
     }
 
     /// Also returns the warnings about its properties.
@@ -293,17 +293,17 @@ impl Core {
     }
 }
 
-fn refuse_down_sampling(props: &mut Props) -> Result<(), SettingError> {
-    if let Some(interval) = props.take::<Duration>("interval")?.filter(|it| !it.is_zero()) {
-        let aggregate = if props.peek("mergeField").is_some() { "merge_agg(*)" } else { "last_value(*, true)" };
+fn take_sampling(props: &mut Props) -> Result<Option<Duration>, SettingError> {
+    let period = props.take::<Duration>("interval")?.filter(|it| !it.is_zero());
+    if let Some(period) = period.filter(|_| props.peek("mergeField").is_some_and(|it| it != "")) {
         return Err(SettingError(format!(
-            "down-sampling with `interval` is not supported; remove it, and select {aggregate} with \
+            "`mergeField` is not supported; remove it and `interval`, and select merge_agg(*) with \
              GROUP BY TUMBLINGWINDOW(ms, {})",
-            interval.as_millis().max(1)
+            period.as_millis().max(1)
         )));
     }
-    props.disregard("mergeField", "the source is not down-sampled");
-    Ok(())
+    props.disregard("mergeField", "messages are not merged");
+    Ok(period)
 }
 
 fn memory_sink(props: &mut Props) -> Result<(Text, Option<RowKindFields>), SettingError> {

@@ -30,6 +30,10 @@ impl Division {
             let (name, is_keyed) = (&relation.name, relation.options.partition_key.is_some());
             is_divided |= is_keyed || source.nature.is_load_shared;
             let problem = match &plan.gathers {
+                _ if is_keyed && source.sampling.is_some() => {
+                    let problem = "has a PARTITION_KEY, but `interval` keeps one row of all keys; remove either";
+                    return Err(EngineError::Invalid(format!("`{name}` {problem}")));
+                }
                 _ if !source.nature.is_load_shared => continue,
                 _ if is_keyed => {
                     "a row would miss the node of its key; remove the group or the PARTITION_KEY".to_owned()

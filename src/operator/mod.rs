@@ -19,6 +19,7 @@ pub mod probing;
 pub mod process;
 pub mod project;
 mod results;
+pub mod sample;
 pub mod table_join;
 pub mod watermark;
 pub mod window;

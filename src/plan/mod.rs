@@ -108,6 +108,8 @@ pub struct PlanOptions {
     pub limits: Limits,
     pub processors: Processors,
     pub share: Share,
+    /// The sources that are down-sampled, each with its period.
+    pub sampled: Vec<(Text, Duration)>,
 }
 
 impl Default for PlanOptions {
@@ -128,6 +130,7 @@ impl Default for PlanOptions {
             limits: Limits::default(),
             processors: Processors::default(),
             share: Share::default(),
+            sampled: Vec::new(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Plans a `SELECT`: lowers every clause, then lays out the steps in the order in which they run.
 //!
-//! conform → watermark → analytic functions → window → joins → `WHERE` → grouping or `ALERT` →
+//! down-sampling → conform → watermark → analytic functions → window → joins → `WHERE` → grouping or `ALERT` →
 //! `HAVING` → `row_number()` → `ORDER BY` → select list and `LIMIT`
 //!
 //! Lowering comes first because what a source must keep and check depends on all the clauses.
@@ -31,6 +31,7 @@ use crate::operator::filter::{Filter, Verdict};
 use crate::operator::hold::Hold;
 use crate::operator::order::Order;
 use crate::operator::project::{Project, Projection};
+use crate::operator::sample::Sample;
 use crate::operator::table_join::UNMATCHED;
 use crate::sql::{self, Select, Window};
 
@@ -154,9 +155,10 @@ impl Planner<'_> {
         self.clauses.window.is_some() || !self.clauses.keys.is_empty() || !self.hidden.aggregates.is_empty()
     }
 
-    /// Whether a row that `WHERE` drops has passed no check, join, watermark or window before.
+    /// Whether a row that `WHERE` drops has passed no check, sampling, join, watermark or window before.
     fn starts_with_where(&self) -> bool {
-        matches!(&self.scope.sources[..], [only] if !is_typed(only))
+        self.builder.options().sampled.is_empty()
+            && matches!(&self.scope.sources[..], [only] if !is_typed(only))
             && !(self.is_grouped() || self.builder.options().is_event_time)
     }
 
@@ -364,7 +366,10 @@ fn stays_whole(source: &Source, is_joined_by_time: bool) -> bool {
 fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool) -> Result<Port, PlanError> {
     let (relation, used) = (&source.relation, source.used_columns());
     let fields = used.as_ref().map_or_else(String::new, |columns| format!(", {}", listed("StreamFields", columns)));
-    let port = builder.add_input(format!("StreamName: {}{fields}", relation.name));
+    let mut port = builder.add_input(format!("StreamName: {}{fields}", relation.name));
+    if let Some(&(_, period)) = builder.options().sampled.iter().find(|(name, _)| *name == relation.name) {
+        port = builder.add("ratelimit", ("RateLimit", format!("{period:?}")), Sample::new(period), &[port]);
+    }
     if stays_whole(source, is_joined_by_time) {
         return Ok(port);
     }

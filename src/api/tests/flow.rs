@@ -245,3 +245,24 @@ async fn two_files_are_read_at_one_pace_in_event_time() {
         assert_eq!((&status["message"], &status["sink_nop_0_0_records_out_total"]), (&json!("done"), &json!(pairs)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_interval_down_samples_a_stream_before_its_rules_filter_it() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM slow () WITH (DATASOURCE="in", EXTRA='{"interval": "1h"}')"#).await;
+    gateway.rule("all", "SELECT n FROM slow", mqtt("all"), json!({})).await;
+    gateway.rule("one", "SELECT n FROM slow WHERE n = 1", mqtt("one"), json!({})).await;
+    gateway.publish("in", numbered(0..5)).await;
+    pass(Duration::from_secs(3 * 3600)).await;
+    assert_eq!(gateway.take_all(), [("all".to_owned(), json!({"n": 4}))]);
+
+    for (options, words) in [
+        (r#"EXTRA='{"interval": 2000, "mergeField": "id"}'"#, "merge_agg(*) with GROUP BY TUMBLINGWINDOW(ms, 2000)"),
+        (r#"EXTRA='{"interval": 2000}', PARTITION_KEY="id""#, "keeps one row of all keys"),
+    ] {
+        gateway.sql(&format!(r#"CREATE OR REPLACE STREAM other () WITH (DATASOURCE="in", {options})"#)).await;
+        let refusal =
+            gateway.refusal("PUT /rules/r", json!({"sql": "SELECT * FROM other", "actions": [mqtt("out")]})).await;
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}

@@ -54,26 +54,6 @@ async fn refusals_name_the_cause_and_the_remedy() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn down_sampling_is_refused_with_the_window_that_does_it() {
-    let gateway = Gateway::start().await;
-    let declare = async |props: Json| {
-        gateway.sql(&format!(r#"CREATE OR REPLACE STREAM demo () WITH (DATASOURCE="in", EXTRA='{props}')"#)).await;
-    };
-    for (props, aggregate) in [
-        (json!({"interval": "2s"}), "last_value(*, true)"),
-        (json!({"interval": 2000, "mergeField": "id"}), "merge_agg(*)"),
-    ] {
-        declare(props).await;
-        let refusal =
-            gateway.refusal("PUT /rules/r", json!({"sql": "SELECT * FROM demo", "actions": [mqtt("out")]})).await;
-        assert!(refusal.ends_with(&format!("select {aggregate} with GROUP BY TUMBLINGWINDOW(ms, 2000)")), "{refusal}");
-    }
-    declare(json!({"interval": 0})).await;
-    gateway.rule("r", "SELECT * FROM demo", mqtt("out"), json!({})).await;
-    assert_eq!(gateway.status("r").await["warnings"], Json::Null);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_topic_that_nobody_writes_is_warned_of_until_a_rule_does() {
     let gateway = Gateway::start().await;
     gateway.sql("CREATE STREAM first (); CREATE STREAM second ()").await;

@@ -59,7 +59,20 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
             core.source(relation, &schemas).map_err(|it| EngineError::Invalid(format!("in `{name}`, {it}")))?;
         warnings.extend(notes.iter().map(|note| format!("in `{name}`, {note}")));
         fingerprint += &relation.describe();
+        if let Some(period) = source.sampling {
+            fingerprint += &format!("{period:?}");
+            options.plan.sampled.push((name.clone(), period));
+        }
         sources.push(source);
+    }
+    // Which sources a rule has is known only from its plan.
+    if let Some((name, _)) = options.plan.sampled.first() {
+        if body.graph.is_some() {
+            let problem = "is down-sampled by `interval`, which a graph cannot be; write the rule in SQL";
+            return Err(EngineError::Invalid(format!("`{name}` {problem}")));
+        }
+        plan = plan_rule(&body.sql, catalog, &options.plan).map_err(EngineError::invalid)?;
+        plan.gathers.get_or_insert_with(|| format!("the `interval` of `{name}`"));
     }
 
     // A log is acknowledged by checkpoints.

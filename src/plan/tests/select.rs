@@ -354,3 +354,34 @@ fn refusals_name_the_cause() {
         "#]],
     );
 }
+
+#[test]
+fn down_sampling_keeps_the_last_row_of_each_period() {
+    check_each(
+        "",
+        "SELECT n, event_time() AS at FROM demo
+         SELECT n FROM demo WHERE n = 1
+         SELECT collect(n) AS all FROM demo GROUP BY TUMBLINGWINDOW(ms, 1000)",
+        r#"
+        option interval 100
+        {"n": 1}
+        {"n": 2}
+        at 100
+        {"n": 3}
+        at 450
+        {"n": 4}
+        at 499
+        {"n": 5}
+        at 1000
+        "#,
+        expect![[r#"
+            -- SELECT n, event_time() AS at FROM demo
+            {"at":100,"n":2}
+            {"at":200,"n":3}
+            {"at":500,"n":5}
+            -- SELECT n FROM demo WHERE n = 1
+            -- SELECT collect(n) AS all FROM demo GROUP BY TUMBLINGWINDOW(ms, 1000)
+            {"all":[2,3,5]}
+        "#]],
+    );
+}
