@@ -133,6 +133,15 @@ fn run_joins_standard_input_with_a_file_and_reports_bad_rows() {
 }
 
 #[test]
+fn run_reads_times_in_json_by_a_pattern() {
+    let home = tempfile::tempdir().unwrap();
+    let sql = "SELECT count(*) AS n FROM s GROUP BY TumblingWindow(mi, 1)";
+    let rows = ["10:00:01", "10:00:59", "10:01:00"].map(|time| format!("{{\"at\":\"03.02.2024 {time}\"}}\n")).concat();
+    let arguments = ["run", sql, "--time", "at", "--time-format", "dd.MM.yyyy HH:mm:ss"];
+    assert_eq!(piped(home.path(), &arguments, &rows), (0, "{\"n\":2}\n{\"n\":1}\n".to_owned(), String::new()));
+}
+
+#[test]
 fn run_recommends_and_takes_only_what_it_can_act_on() {
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join("in.csv"), "a,b\n1,2\nthe end\n").unwrap();

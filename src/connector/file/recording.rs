@@ -4,6 +4,7 @@
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
+use super::csv::Dates;
 use super::input::Input;
 use super::reader::FileReader;
 use super::text::{Bytes, compression_of, invalid, to_utf8};
@@ -49,7 +50,9 @@ impl Recording {
                 (_, found) => found,
             };
             let Spelling { decimal, dates, .. } = csv.spelling;
-            if file_type != FileType::Csv && (csv.delimiter.is_some() || decimal.is_some() || dates.is_some()) {
+            // JSON's text is left as it is anyway.
+            let reads_dates = dates.is_some_and(|it| it != Dates::Verbatim);
+            if file_type != FileType::Csv && (csv.delimiter.is_some() || decimal.is_some() || reads_dates) {
                 return Err(invalid("`delimiter`, `decimal` and `dates` are for CSV, and this is JSON"));
             }
             FileReader::over(name, input, file_type, csv)
