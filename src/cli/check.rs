@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use super::Failure;
-use super::output::{self, counted};
+use super::output::{self};
 use super::site::Place;
+use crate::data::counted;
 use crate::engine::{Checked, Severity};
 use crate::offline::check::check;
 

@@ -140,11 +140,6 @@ impl Display for Members {
     }
 }
 
-/// As in "1 row" and "2 rows".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// JSON as a table shows it: a string has no quotes, and null is nothing.
 pub fn cell(json: impl Display) -> String {
     let json = json.to_string();

@@ -5,6 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Failure;
 use super::output::{self, Members, cell, harmless};
+use crate::data::counted;
 
 /// Rows with more names than this, such as those with ids as keys, are shown as JSON.
 const MOST_COLUMNS: usize = 64;
@@ -20,7 +21,7 @@ pub fn print_table(columns: &[String], rows: Vec<Members>) -> Result<(), Failure
         let cells = |row: &Members| names.iter().map(|name| cell_of(row, name)).collect();
         output::table(&Vec::from_iter(&names), &rows.iter().map(cells).collect::<Vec<_>>())?;
     }
-    output::line(format!("({})", output::counted(rows.len(), "row")))
+    output::line(format!("({})", counted(rows.len(), "row")))
 }
 
 fn cell_of(Members(members): &Members, name: &str) -> String {

@@ -9,12 +9,12 @@ use jiff::tz::TimeZone;
 
 use super::Failure;
 use super::config::{Config, Flags};
-use super::output::{self, counted};
+use super::output::{self};
 use super::rows::Rolling;
 use super::saved::Saved;
 use crate::codec::json::RowWriter;
 use crate::connector::file::{CsvOptions, Recording, Spelling, TableFormat, check_delimiter, read_table};
-use crate::data::{Batch, RowError, Schema, Text, now};
+use crate::data::{Batch, RowError, Schema, Text, counted, now};
 use crate::offline::replay::{Replay, Request};
 use crate::plan::PlanOptions;
 use crate::settings::{Limits, Props, parse_duration};

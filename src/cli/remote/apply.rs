@@ -7,6 +7,7 @@ use similar::TextDiff;
 use super::client::Remote;
 use crate::cli::Failure;
 use crate::cli::output;
+use crate::data::counted;
 use crate::engine::{Applied, Change, Submission};
 use crate::settings::Limits;
 
@@ -50,7 +51,7 @@ pub fn run(&Arguments { ref folder, diff, prune, delete_rows, ref remote }: &Arg
 fn summary(Change { action, object, name, deleted_rows, inserted_rows, .. }: &Change) -> String {
     match (*deleted_rows, *inserted_rows) {
         (0, 0) => format!("{action} {object} {name}"),
-        (0, rows) => format!("{action} {} into {object} {name}", output::counted(rows, "row")),
-        (rows, _) => format!("{action} {object} {name}, and delete its {}", output::counted(rows, "row")),
+        (0, rows) => format!("{action} {} into {object} {name}", counted(rows, "row")),
+        (rows, _) => format!("{action} {object} {name}, and delete its {}", counted(rows, "row")),
     }
 }

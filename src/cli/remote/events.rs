@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::client::Reply;
 use crate::cli::{Failure, output};
+use crate::data::counted;
 
 /// What the server has to say besides rows.
 #[derive(Default, Deserialize)]
@@ -56,7 +57,7 @@ impl Events {
             }
             let Remark { count, message, error, .. } = serde_json::from_str(&data)?;
             match name.as_str() {
-                "missed" => output::note(format!("warning: fell behind, and missed {}", output::counted(count, "row"))),
+                "missed" => output::note(format!("warning: fell behind, and missed {}", counted(count, "row"))),
                 "notice" => output::note(message),
                 "end" => return error.map_or(Ok(()), |reason| Err(reason.into())),
                 _ => {}

@@ -11,6 +11,7 @@ use super::rules::{confirm, read_document};
 use super::sql::{self, Terminator};
 use crate::cli::Failure;
 use crate::cli::output::{self, Members, cell};
+use crate::data::counted;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -167,7 +168,7 @@ impl Call<'_> {
             }
             _ => Err(format!(
                 "`{verb} {object}` with {} is not a command; see `brooklet {verb} --help`",
-                output::counted(words.len(), "argument")
+                counted(words.len(), "argument")
             )
             .into()),
         }

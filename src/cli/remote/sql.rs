@@ -15,6 +15,7 @@ use super::rules::read_document;
 use crate::cli::Failure;
 use crate::cli::output::{self, ClosedPipe, Members};
 use crate::cli::rows::{Rolling, print_table};
+use crate::data::counted;
 use crate::settings::Limits;
 use crate::sql::{self, Parsed, Statement};
 
@@ -147,7 +148,7 @@ impl Session<'_> {
                 print_table(&[], rows.iter().map(|row| serde_json::from_str(row.get())).collect::<Result<_, _>>()?)
             }
             (_, true) => output::line(reply),
-            (Answer { changed: Some(rows), .. }, false) => output::line(output::counted(rows, "row") + " changed"),
+            (Answer { changed: Some(rows), .. }, false) => output::line(counted(rows, "row") + " changed"),
             (Answer { message, .. }, false) => output::line(message.unwrap_or_default().trim_end()),
         }
     }

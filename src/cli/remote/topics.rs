@@ -14,6 +14,7 @@ use super::client::{Remote, escaped};
 use super::events::Events;
 use crate::cli::Failure;
 use crate::cli::output::{self, cell, harmless};
+use crate::data::counted;
 use crate::settings::Limits;
 
 /// The lines of standard input that are at hand go in one request, up to about this much.
@@ -145,7 +146,7 @@ pub fn publish(Publish { topic, message, file, qos, retain, kind, remote }: &Pub
         });
         let reply = client.call("POST /topics/publish", body.to_string()).map_err(|failure| {
             let cause = failure.to_string().replace("say which `kind`", "give `--memory` or `--mqtt`");
-            if published == 0 { cause } else { format!("after {}: {cause}", output::counted(published, "message")) }
+            if published == 0 { cause } else { format!("after {}: {cause}", counted(published, "message")) }
         })?;
         (last, published) = (reply.json()?, published + payloads.len());
         Ok(())
@@ -171,7 +172,7 @@ pub fn publish(Publish { topic, message, file, qos, retain, kind, remote }: &Pub
     }
     let streams: Vec<_> = last["streams"].as_array().into_iter().flatten().map(cell).collect();
     let readers = if streams.is_empty() { "no stream".to_owned() } else { streams.join(", ") };
-    let (messages, kind) = (output::counted(published, "message"), cell(&last["kind"]));
+    let (messages, kind) = (counted(published, "message"), cell(&last["kind"]));
     output::line(format!("published {messages} on the {kind} topic {topic}, read by {readers}"))
 }
 

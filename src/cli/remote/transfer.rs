@@ -14,6 +14,7 @@ use super::client::{Remote, escaped};
 use crate::api::ROWS_HEADER;
 use crate::cli::saved::{FORMATS, Saved, format_of};
 use crate::cli::{Failure, output};
+use crate::data::counted;
 use crate::engine::Imported;
 
 const PIECE_BYTES: usize = 64 << 10;
@@ -81,7 +82,7 @@ pub fn import(arguments: &Import) -> Result<(), Failure> {
     }
     let Imported { rows, written, deleted, warnings } = reply.json()?;
     warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
-    let mut summary = format!("imported {written} row{} into {table}", if written == 1 { "" } else { "s" });
+    let mut summary = format!("imported {} into {table}", counted(written, "row"));
     if written < rows {
         summary += &format!(", and left out {} that lost to a higher version", rows - written);
     }

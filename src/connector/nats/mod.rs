@@ -15,16 +15,17 @@ mod subscription;
 
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
-
 pub use self::bucket::{bucket, table_sink};
 use self::connection::Server;
 pub use self::sink::sink;
 use super::Source;
+use crate::backoff::Backoff;
 use crate::clock::Clock;
 use crate::codec::Decoding;
 use crate::data::Share;
 use crate::settings::{Props, SettingError};
+
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 
 pub fn source(
     datasource: &str,
@@ -65,16 +66,4 @@ fn check_name(what: &str, name: String) -> Result<String, SettingError> {
         return Ok(name);
     }
     Err(SettingError(format!("{what} cannot be {name:?}; use up to 128 ASCII letters, digits, `_` and `-`")))
-}
-
-/// The growing pause between the attempts of a reader.
-struct Retry(Duration);
-
-impl Retry {
-    const FIRST: Self = Self(Duration::from_millis(50));
-
-    async fn pause(&mut self, stop: &CancellationToken) {
-        stop.run_until_cancelled(tokio::time::sleep(self.0)).await;
-        self.0 = (self.0 * 2).min(Duration::from_secs(2));
-    }
 }

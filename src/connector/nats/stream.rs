@@ -11,12 +11,14 @@ use async_nats::Subject;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::Retry;
+use super::RETRIES;
 use super::connection::{Connection, NOT_FOUND, StreamInfo};
 use super::consumer::{Consumer, MOST_UNACKNOWLEDGED, Selection, Start};
 use super::reading::{Reading, decode};
+use crate::backoff::Backoff;
 use crate::connector::polling::{self, Commits};
 use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source};
 use crate::data::{BATCH_ROWS, Batch, RowError, Timestamp};
@@ -170,7 +172,7 @@ impl Reader<'_> {
     }
 
     async fn run(&mut self, link: &Link, stop: &CancellationToken) {
-        let (mut retry, mut notices) = (Retry::FIRST, Batch::default());
+        let (mut retry, mut notices) = (RETRIES, Batch::default());
         while let Some(opened) = stop.run_until_cancelled(self.open(link, &mut notices)).await {
             let outcome = match opened {
                 Ok(consumer) => {
@@ -180,7 +182,7 @@ impl Reader<'_> {
                 Err(failure) => Err(failure),
             };
             outcome.unwrap_or_else(|failure| link.down(failure));
-            retry.pause(stop).await;
+            stop.run_until_cancelled(sleep(retry.next_pause())).await;
         }
     }
 
@@ -253,7 +255,7 @@ impl Reader<'_> {
         &mut self,
         mut consumer: Consumer,
         mut rows: Batch,
-        (stop, retry): (&CancellationToken, &mut Retry),
+        (stop, retry): (&CancellationToken, &mut Backoff),
     ) -> Result<(), String> {
         let (mut decoder, is_in_group) = (self.config.reading.decoding.decoder(), self.is_in_group());
         let Some(place) = &mut self.place else { return Ok(()) };
@@ -266,7 +268,8 @@ impl Reader<'_> {
             }
             let Some(ready) = stop.run_until_cancelled(consumer.next(BATCH_ROWS)).await else { return Ok(()) };
             let (ready, now) = (ready?, self.config.reading.clock.now());
-            (*retry, is_behind) = (Retry::FIRST, ready.last().is_some_and(|last| last.pending > 0));
+            retry.reset();
+            is_behind = ready.last().is_some_and(|last| last.pending > 0);
             let Some(last) = ready.last() else { continue };
             (place.sequence, place.time, place.batch) = (last.sequence, last.time, place.batch + 1);
             for stored in &ready {

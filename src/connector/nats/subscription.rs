@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::{SelectAll, select_all};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, WAITING_MESSAGES};
 use super::reading::{Reading, decode};
-use super::{Retry, subject};
+use super::{RETRIES, subject};
 use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source, polling};
 use crate::data::{BATCH_ROWS, Batch, RowError};
 use crate::settings::Props;
@@ -51,11 +52,11 @@ impl Subscription {
     fn start(&self, group: Option<String>, outlet: Arc<dyn Outlet>, link: Arc<Link>) -> Box<dyn OpenSource> {
         let reading = self.0.clone();
         polling::spawn(|stop| async move {
-            let mut retry = Retry::FIRST;
+            let mut retry = RETRIES;
             while let Some(subscribed) = stop.run_until_cancelled(subscribe(&reading, group.as_ref())).await {
                 let outcome = match subscribed {
                     Ok(subscribed) => {
-                        retry = Retry::FIRST;
+                        retry.reset();
                         link.up();
                         outlet.caught_up();
                         forward(&reading, subscribed, &*outlet, &stop).await
@@ -64,7 +65,7 @@ impl Subscription {
                 };
                 outcome.unwrap_or_else(|failure| link.down(failure));
                 outlet.caught_up();
-                retry.pause(&stop).await;
+                stop.run_until_cancelled(sleep(retry.next_pause())).await;
             }
             None
         })

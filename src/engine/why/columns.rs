@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::words;
-use crate::data::{Row, Text, Value, nearest};
+use crate::data::{Row, Text, Value, counted, nearest};
 use crate::plan::Mention;
 use crate::sql::Span;
 
@@ -54,7 +54,7 @@ pub fn absence(evidence: &Evidence<'_>, mention: &Mention) -> Option<Finding> {
         let values: Vec<_> = rows.iter().filter_map(|row| row.get(name)).collect();
         if values.is_empty() {
             let holders = words::list(mention.holders.iter().map(|holder| format!("`{holder}`")));
-            let (column, rows_seen) = (dotted(path(mention).take(depth + 1)), words::count(all, "row"));
+            let (column, rows_seen) = (dotted(path(mention).take(depth + 1)), counted(all, "row"));
             let message = format!("`{column}` is absent in {all} of {rows_seen} of {holders}.");
             let remedy = suggestion(&rows, &path(mention).take(depth).collect::<Vec<_>>(), name);
             return Some(Finding::new(Cause::AbsentColumn, message, remedy));

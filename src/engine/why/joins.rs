@@ -3,7 +3,7 @@
 use super::evidence::{Evidence, Passage};
 use super::finding::{Cause, Finding};
 use super::{columns, sources, words};
-use crate::data::{Key, Value};
+use crate::data::{Key, Value, counted};
 use crate::engine::run::{Node, Role};
 use crate::operator::insight::{Insight, JoinInsight};
 use crate::plan::Mention;
@@ -54,7 +54,7 @@ fn misses(evidence: &Evidence<'_>, join: &JoinInsight, name: &str, is_snapshot: 
     }
     let how_many = match misses_all && passage.passed > 0 {
         true => words::last_rows(passage.dry),
-        false => format!("{} of {}", join.misses.dropped, words::count(passage.rows, "row")),
+        false => format!("{} of {}", join.misses.dropped, counted(passage.rows, "row")),
     };
     let mut message = format!("The join with `{name}` found no match for {how_many}.");
     if join.keys.iter().any(|key| !key.is_empty()) {

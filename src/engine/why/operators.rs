@@ -3,7 +3,7 @@
 use super::evidence::{Evidence, Passage};
 use super::finding::{Cause, Finding};
 use super::{columns, joins, words};
-use crate::data::nearest;
+use crate::data::{counted, nearest};
 use crate::engine::run::Node;
 use crate::operator::insight::Insight;
 use crate::sql::Expr;
@@ -46,7 +46,7 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
 pub fn failures(evidence: &Evidence<'_>, node: &Node) -> Option<Finding> {
     let counts = &node.counts;
     let (error, _) = counts.last_exception.as_ref().filter(|(_, time)| evidence.is_news(*time))?;
-    let (failed, all) = (counts.exceptions, words::count(counts.records_in.max(counts.exceptions), "row"));
+    let (failed, all) = (counts.exceptions, counted(counts.records_in.max(counts.exceptions), "row"));
     let message = format!("{failed} of {all} failed at the {}. The last: {error}", words::step(node));
     let remedy = format!("Mend the rule or the data. `brooklet errors {}` shows the rows.", evidence.id());
     let fails_all = counts.exceptions >= counts.records_in && counts.records_out == 0;
@@ -55,7 +55,7 @@ pub fn failures(evidence: &Evidence<'_>, node: &Node) -> Option<Finding> {
 
 fn verdict(passage: Passage) -> String {
     match passage {
-        Passage { rows, passed: 0, .. } => format!("has passed 0 of {}", words::count(rows, "row")),
+        Passage { rows, passed: 0, .. } => format!("has passed 0 of {}", counted(rows, "row")),
         Passage { dry, passed, .. } => format!("has dropped {}, after passing {passed}", words::last_rows(dry)),
     }
 }
@@ -92,7 +92,7 @@ fn near_literal(evidence: &Evidence<'_>, term: &Expr) -> Option<String> {
 fn late_rows(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) -> Option<Finding> {
     let late = node.figure("late_records_total").or(node.figure("late_events")).filter(|&late| late > 0)?;
     let last = if let Some(Insight::Watermark(watermark)) = insight { watermark.last_late } else { None };
-    let all = words::count(node.counts.records_in.max(late), "row");
+    let all = counted(node.counts.records_in.max(late), "row");
     let mut message = format!("{late} of {all} came too late for the {}, and were dropped.", words::step(node));
     if let Some(last) = last {
         evidence.is_news(last.arrival).then_some(())?;

@@ -4,7 +4,7 @@ use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{operators, words};
 use crate::connector::LinkState;
-use crate::data::BATCH_ROWS;
+use crate::data::{BATCH_ROWS, counted};
 use crate::engine::connectors::SinkKind;
 use crate::engine::run::{Node, Role};
 
@@ -20,11 +20,8 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
         let takes_results = !evidence.gauges.is_dead_letter(index);
         findings.extend(trouble.map(|finding| if takes_results { finding } else { finding.stopping(false) }));
         if let Some(shed @ 1..) = sink.figure("dropped_total") {
-            let message = format!(
-                "The {} has dropped {} from its full outbox.",
-                words::step(sink),
-                words::count(shed, "message")
-            );
+            let message =
+                format!("The {} has dropped {} from its full outbox.", words::step(sink), counted(shed, "message"));
             let remedy = "Raise `limits.outbox_bytes`, or set the rule's `qos` to 1 so that it waits.";
             findings.push(Finding::new(Cause::RowsDropped, message, remedy));
         }
@@ -51,11 +48,8 @@ fn delivery(sink: &Node) -> Option<Finding> {
 fn holding(sink: &Node) -> Option<Finding> {
     let counts = &sink.counts;
     (counts.records_in > 0 && counts.records_out == 0 && counts.waiting == 0).then(|| {
-        let message = format!(
-            "The {} has taken {}, and sent nothing.",
-            words::step(sink),
-            words::count(counts.records_in, "row")
-        );
+        let message =
+            format!("The {} has taken {}, and sent nothing.", words::step(sink), counted(counts.records_in, "row"));
         let remedy = "It waits for `batchSize` rows or for `lingerInterval`, or `omitIfEmpty` leaves them out.";
         Finding::new(Cause::SinkHolds, message, remedy).stopping(true)
     })
@@ -86,7 +80,7 @@ pub fn check_pressure(evidence: &Evidence<'_>) -> Vec<Finding> {
     }
     if findings.is_empty() && (figures.waiting_rows > SLACK_ROWS || figures.spilled_batches > 0) {
         let message =
-            format!("The rule is behind its input: {} wait for it.", words::count(figures.waiting_rows as u64, "row"));
+            format!("The rule is behind its input: {} wait for it.", counted(figures.waiting_rows as u64, "row"));
         let remedy = "If a sink is retrying, its outbox is full. Otherwise the query is too slow for this rate.";
         findings.push(Finding::new(Cause::Behind, message, remedy));
     }
@@ -99,7 +93,7 @@ pub fn check_pressure(evidence: &Evidence<'_>) -> Vec<Finding> {
         (figures.dropped_on_cycle, "of a cycle of rules", "Keep the rule's results off the topics that it reads."),
     ];
     for (rows, reason, remedy) in dropped.into_iter().filter(|(rows, ..)| *rows > 0) {
-        let message = format!("{} had to be dropped, because {reason}.", words::count(rows, "row"));
+        let message = format!("{} had to be dropped, because {reason}.", counted(rows, "row"));
         findings.push(Finding::new(Cause::RowsDropped, message, remedy));
     }
     if let Some(failure) = evidence.core.checkpoints.health().failure.filter(|_| evidence.gauges.is_durable) {

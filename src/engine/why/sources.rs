@@ -4,7 +4,7 @@ use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{topics, words};
 use crate::connector::LinkState;
-use crate::data::Timestamp;
+use crate::data::{Timestamp, counted};
 use crate::engine::run::{Node, Role};
 use crate::plan::RelationKind;
 
@@ -83,7 +83,7 @@ fn undecodable(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {
     if failure.is_some_and(|failure| error.to_string().ends_with(failure)) {
         return None;
     }
-    let (failed, all) = (counts.exceptions, words::count(counts.records_in, "message"));
+    let (failed, all) = (counts.exceptions, counted(counts.records_in, "message"));
     let message = format!("{failed} of {all} of `{name}` could not be read. The last: {error}");
     let format = evidence.relation(name).map(|relation| relation.options.format.clone()).unwrap_or_default();
     let remedy = format!(

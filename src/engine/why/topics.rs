@@ -3,6 +3,7 @@
 use super::evidence::Evidence;
 use super::words;
 use crate::connector::mqtt::filters_of;
+use crate::data::counted;
 use crate::engine::rule::{Phase, Rule};
 use crate::engine::watch::TopicKind;
 use crate::engine::wiring::Space;
@@ -85,7 +86,7 @@ fn neighbour(evidence: &Evidence<'_>, kind: TopicKind, filters: &[TopicFilter]) 
         Some(((slips + usize::from(entry.kind != kind), u64::MAX - entry.messages), entry))
     });
     let (_, near) = scored.min_by_key(|(score, _)| *score)?;
-    let (topic, messages) = (&near.topic, words::count(near.messages, "message"));
+    let (topic, messages) = (&near.topic, counted(near.messages, "message"));
     let remedy = match near.kind == kind {
         true => format!("Set the stream's DATASOURCE to a filter that matches `{topic}`; case and slashes count."),
         false => format!(

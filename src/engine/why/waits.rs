@@ -3,7 +3,7 @@
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::words;
-use crate::data::Timestamp;
+use crate::data::{Timestamp, counted};
 use crate::operator::insight::{Insight, WatermarkInsight, WindowInsight};
 use crate::sql::WindowKind;
 
@@ -16,7 +16,7 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
         _ => None,
     });
     for (node, insight) in evidence.operators().filter(|(node, _)| node.counts.dry > 0) {
-        let rows = words::count(node.counts.dry, "row");
+        let rows = counted(node.counts.dry, "row");
         match (insight, watermark) {
             (Some(Insight::Window(window)), Some(mark))
                 if window.is_in_event_time && closes(evidence, window).is_some() =>
@@ -27,7 +27,7 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
             (Some(Insight::Window(window)), _) => return Some(open_window(evidence, window, &rows)),
             (None, _) if node.kind == "alert" => {
                 let raised = node.figure("raised_alerts").unwrap_or(0);
-                let (raised, alert) = (words::count(raised, "alert"), evidence.select.as_ref()?.alert.as_ref()?);
+                let (raised, alert) = (counted(raised, "alert"), evidence.select.as_ref()?.alert.as_ref()?);
                 let message = format!(
                     "No device changed its state in {}, with {raised} raised.",
                     words::last_rows(node.counts.dry)
@@ -48,7 +48,7 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
     Some(behind(
         evidence,
         mark,
-        &format!("The rule holds {} to put them in order", words::count(mark.held_rows as u64, "row")),
+        &format!("The rule holds {} to put them in order", counted(mark.held_rows as u64, "row")),
     ))
 }
 
@@ -73,7 +73,7 @@ fn open_window(evidence: &Evidence<'_>, window: &WindowInsight, rows: &str) -> F
     let written = evidence.window();
     let each = if written.is_some_and(|it| !it.partition_by.is_empty()) { " in one partition" } else { "" };
     let until = match (written.map(|it| (&it.kind, &it.when)), closes(evidence, window)) {
-        (Some((WindowKind::Count { size, .. }, _)), _) => format!("needs {}{each}", words::count(*size, "row")),
+        (Some((WindowKind::Count { size, .. }, _)), _) => format!("needs {}{each}", counted(*size, "row")),
         (Some((WindowKind::State { open, close: Some(close) }, _)), _) => {
             format!("waits for `{open}` and then `{close}`")
         }

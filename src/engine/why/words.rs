@@ -10,11 +10,6 @@ use crate::engine::run::{Node, Role};
 const SHOWN_CHARACTERS: usize = 60;
 const SHOWN_ITEMS: usize = 4;
 
-/// "1 row", "2 rows".
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// "the last row", "the last 2 rows".
 pub fn last_rows(number: u64) -> String {
     if number == 1 { "the last row".to_owned() } else { format!("the last {number} rows") }

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tokio_util::sync::CancellationToken;
+use tokio::time::sleep;
 
 use super::entry::{key_text, key_values};
 use super::{KeyValue, OPERATION};
+use crate::backoff::Backoff;
 use crate::codec::json::parse_value;
-use crate::connector::nats::Retry;
+use crate::connector::nats::RETRIES;
 use crate::connector::nats::connection::StreamState;
 use crate::connector::nats::consumer::{Consumer, Selection, Start, Stored};
 use crate::connector::{LinkState, LocalCopy};
@@ -42,7 +43,7 @@ struct Follower {
 
 pub async fn follow(bucket: KeyValue, copy: Arc<LocalCopy>) {
     let mut follower = Follower { settler: bucket.form.settler(), bucket, copy, held: HashMap::default(), warnings: 0 };
-    let (mut retry, never) = (Retry::FIRST, CancellationToken::new());
+    let mut retry = RETRIES;
     loop {
         let Err(failure) = follower.read(&mut retry).await;
         if follower.copy.link.state() != LinkState::Down {
@@ -50,12 +51,12 @@ pub async fn follow(bucket: KeyValue, copy: Arc<LocalCopy>) {
             tracing::warn!("the bucket `{name}` cannot be followed, so its copy stays as it is meanwhile: {failure}");
         }
         follower.copy.link.down(failure);
-        retry.pause(&never).await;
+        sleep(retry.next_pause()).await;
     }
 }
 
 impl Follower {
-    async fn read(&mut self, retry: &mut Retry) -> Result<std::convert::Infallible, String> {
+    async fn read(&mut self, retry: &mut Backoff) -> Result<std::convert::Infallible, String> {
         let (connection, info) = self.bucket.connect().await?;
         let (stream, prefix) = (self.bucket.stream(), self.bucket.prefix());
         let of = Selection { stream: &stream, filter: &format!("{prefix}>") };
@@ -92,7 +93,7 @@ impl Follower {
             self.copy.reached.send_replace(reached);
             (self.copy.announce)().await;
             let ready = consumer.next(BATCH_ROWS).await?;
-            *retry = Retry::FIRST;
+            retry.reset();
             ready.iter().for_each(|stored| self.take(stored, &prefix));
             reached = ready.last().map_or(reached, |last| last.sequence.max(reached));
             is_at_end = ready.is_empty() || reached >= info.state.last_seq;

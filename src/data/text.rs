@@ -1,0 +1,13 @@
+//! Bytes and counts as text.
+
+use std::fmt::Display;
+
+/// In lower case.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).filter_map(|it| char::from_digit(it.into(), 16)).collect()
+}
+
+/// As in "1 row" and "2 rows".
+pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
+}
