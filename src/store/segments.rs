@@ -105,6 +105,13 @@ impl Segments {
         written.doing("write", &path)
     }
 
+    /// Drops what was appended past `length`. A failure is left for whoever reads the segment to report.
+    pub fn shorten(&self, number: u64, length: u64) {
+        if self.read(number).is_ok_and(|contents| contents.len() as u64 > length) {
+            _ = self.open(number).map(|file| file.set_length(length));
+        }
+    }
+
     /// Atomic and durable.
     pub fn replace(&self, number: u64, bytes: &[u8]) -> Result<(), StoreError> {
         self.create_folder()?;

@@ -254,7 +254,7 @@ async fn an_interval_down_samples_a_stream_before_its_rules_filter_it() {
     gateway.rule("one", "SELECT n FROM slow WHERE n = 1", mqtt("one"), json!({})).await;
     gateway.publish("in", numbered(0..5)).await;
     pass(Duration::from_secs(3 * 3600)).await;
-    assert_eq!(gateway.take_all(), [("all".to_owned(), json!({"n": 4}))]);
+    assert_eq!((gateway.take("all"), gateway.take("one")), (vec![json!({"n": 4})], vec![]));
 
     for (options, words) in [
         (r#"EXTRA='{"interval": 2000, "mergeField": "id"}'"#, "merge_agg(*) with GROUP BY TUMBLINGWINDOW(ms, 2000)"),

@@ -5,7 +5,7 @@ use std::io::{self, Cursor};
 use bytes::Bytes;
 use serde_json::json;
 
-use super::csv::CsvReader;
+use super::csv::{CsvReader, Kind};
 use super::input::Input;
 use super::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, to_utf8};
 use crate::data::{Batch, Envelope, Row, Schema};
@@ -67,7 +67,9 @@ fn import(file: &[u8], format: Option<TableFormat>, options: &CsvOptions) -> io:
 }
 
 fn export_and_import(rows: &[Row]) {
-    let Some(first) = rows.first() else { return };
+    let passes_for_other = |text: &str| text.contains(',') && Kind::of(text) != Kind::Other;
+    let is_plain = |row: &Row| !row.view().values.iter().filter_map(|it| it.as_str()).any(passes_for_other);
+    let Some(first) = rows.first().filter(|_| rows.iter().all(is_plain)) else { return };
     let (columns, mut file) = (first.view().iter().map(|(name, _)| name.into()).collect(), Vec::new());
     let mut writer = TableWriter::start(TableFormat::Csv, columns, &mut file);
     rows.iter().for_each(|row| writer.write(row.view(), &mut file).unwrap());

@@ -78,6 +78,9 @@ impl<T: Persist> SpillQueue<T> {
         let first = queue.segments.front().map_or(queue.next_number, |first| first.number);
         let mut numbers = queue.files.list()?;
         numbers.iter().filter(|&&it| it >= queue.next_number).for_each(|&it| queue.files.remove(it, false));
+        if let Some(last) = queue.segments.back() {
+            queue.files.shorten(last.number, last.bytes);
+        }
         // The image may be newer than the last checkpoint, which then still needs these.
         numbers.retain(|&number| number < first);
         queue.spent = Some(numbers);

@@ -83,6 +83,8 @@ pub struct Header {
     pub position: usize,
     pub width: usize,
     known_names: usize,
+    /// False where the delimiter seems to cut through a quoted name.
+    keeps_quotes: bool,
     /// The lines from the header on that have its columns.
     agreeing: usize,
 }
@@ -91,7 +93,7 @@ impl Header {
     /// By whichever usual delimiter makes the best table of the lines.
     pub fn find_any(lines: &[&str], syntax: &Syntax, known: &Known) -> Self {
         let by = |delimiter: &str| Self::find(lines, &Syntax { delimiter: delimiter.into(), ..*syntax }, known);
-        let merit = |header: &Self| (header.known_names, header.agreeing, header.width);
+        let merit = |header: &Self| (header.known_names, header.keeps_quotes, header.agreeing, header.width);
         let others = USUAL_DELIMITERS[1..].iter().map(|delimiter| by(delimiter));
         others.fold(by(USUAL_DELIMITERS[0]), |best, other| if merit(&other) > merit(&best) { other } else { best })
     }
@@ -113,6 +115,7 @@ impl Header {
             position,
             width: columns,
             known_names: named.get(position).copied().unwrap_or(0),
+            keeps_quotes: rows.get(position).into_iter().flatten().all(|it| it.is_quoted || !it.text.contains('"')),
             agreeing: rows.iter().skip(position).filter(agrees).count(),
         }
     }

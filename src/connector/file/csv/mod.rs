@@ -19,6 +19,8 @@ use std::sync::Arc;
 
 use encoding_rs::Encoding;
 
+#[cfg(any(test, fuzzing))]
+pub use self::column::Kind;
 use self::column::{Column, Customs, share_evidence};
 pub use self::dates::Dates;
 pub use self::header::repeated_name;

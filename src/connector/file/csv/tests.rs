@@ -203,3 +203,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_delimiter_inside_a_quoted_name_is_not_the_files() {
+    for inner in [";", "\t", "|"] {
+        let text = format!("id,\"a{inner}b{inner}c\"\nx,\"d{inner}e{inner}f\"");
+        assert_eq!(
+            read(&text, Schema::default(), &json!({})),
+            format!("{}\n", json!([format!("d{inner}e{inner}f"), "x"]))
+        );
+    }
+}

@@ -1,6 +1,7 @@
 //! Writes rows for a spreadsheet to open, and for an import to read back.
 //!
 //! Invariant: no text is taken for a formula by the one, or for a number, a date or a null by the other.
+//! Quotes say so, except of text such as `12,5`, which needs them anyway for its comma.
 
 use super::column::Kind;
 use super::formula::guard;
