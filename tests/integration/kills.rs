@@ -81,8 +81,8 @@ fn check(broker: Option<&Mosquitto>, qos: u8) {
     let (mut server, mut chance) = (Server::started(broker.map(Mosquitto::port)), Rng::with_seed(seed));
     create_pipeline(&server, qos);
     let (mut publisher, mut orders, mut killed) = (Publisher::new(qos), 0, 0);
+    publisher.connect(server.mqtt_port);
     while killed < kills {
-        publisher.connect(server.mqtt_port);
         let (end, most) =
             (Instant::now() + Duration::from_micros(chance.u64(..120_000)), orders + MOST_ORDERS_PER_LIFE);
         while Instant::now() < end && orders < most {
@@ -103,10 +103,13 @@ fn check(broker: Option<&Mosquitto>, qos: u8) {
             killed += 1;
         }
         server.start();
+        // An outside broker has stayed up.
+        if broker.is_none() {
+            publisher.connect(server.mqtt_port);
+        }
     }
 
     // These close the last window, and tell when each rule has seen all that came before them.
-    publisher.connect(server.mqtt_port);
     let last = orders + 10 * ORDERS_PER_WINDOW;
     (last..=last + 5 * ORDERS_PER_WINDOW).step_by(100).for_each(|id| publish_order(&mut publisher, id, DEVICES));
     wait_until("every message is acknowledged", || {
