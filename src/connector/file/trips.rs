@@ -40,8 +40,9 @@ impl Trips {
     pub async fn next(&mut self) -> Result<Load, String> {
         let is_paced = self.config.send_interval.is_some();
         let cores = tokio::runtime::Handle::current().metrics().num_workers();
-        let (rows, batches, lanes) =
-            if is_paced { (1, 1, 1) } else { (BATCH_ROWS, BATCHES_PER_TRIP, cores.min(MOST_LANES)) };
+        // One more than the cores, so that none idles while a finished trip's rows are handed on.
+        let lanes = if cores == 1 { 1 } else { MOST_LANES.min(cores + 1) };
+        let (rows, batches, lanes) = if is_paced { (1, 1, 1) } else { (BATCH_ROWS, BATCHES_PER_TRIP, lanes) };
         while self.under_way.len() < lanes
             && let Some(reader) = self.reader.take()
         {
