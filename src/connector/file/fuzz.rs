@@ -69,7 +69,9 @@ fn import(file: &[u8], format: Option<TableFormat>, options: &CsvOptions) -> io:
 fn export_and_import(rows: &[Row]) {
     let passes_for_other = |text: &str| text.contains(',') && Kind::of(text) != Kind::Other;
     let is_plain = |row: &Row| !row.view().values.iter().filter_map(|it| it.as_str()).any(passes_for_other);
-    let Some(first) = rows.first().filter(|_| rows.iter().all(is_plain)) else { return };
+    // A row of nulls is an empty line, but a table's rows have keys.
+    let has_value = |row: &Row| row.view().values.iter().any(|value| !value.is_null());
+    let Some(first) = rows.first().filter(|_| rows.iter().all(|it| is_plain(it) && has_value(it))) else { return };
     let (columns, mut file) = (first.view().iter().map(|(name, _)| name.into()).collect(), Vec::new());
     let mut writer = TableWriter::start(TableFormat::Csv, columns, &mut file);
     rows.iter().for_each(|row| writer.write(row.view(), &mut file).unwrap());
