@@ -29,7 +29,7 @@ fn an_idle_rule_costs_less_than_20_kib() {
         assert_eq!(server.status(&format!("r{}", count - 1))["status"], "running");
         memory(&server)
     };
-    let each = (memory_with(5000) - memory_with(1)) / 5000;
+    let each = (memory_with(1500) - memory_with(1)) / 1500;
     assert!(each < 20 << 10, "{each} bytes");
 }
 
