@@ -11,8 +11,12 @@
 //! A row goes in as anything that serializes as a JSON object, and comes out as a [`Row`].
 
 #![warn(missing_docs)]
-// Much of the engine is called only by REST. The linker drops it, and the builds that have the server find what is truly dead.
-#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
+// Much of the engine is called only by REST or by one connector. The linker drops it, and the full build finds what is
+// truly dead.
+#![cfg_attr(
+    not(all(feature = "server", feature = "http", feature = "databases", feature = "redis", feature = "nats")),
+    allow(dead_code, unused_imports)
+)]
 
 mod access;
 #[cfg(feature = "server")]
