@@ -49,7 +49,8 @@ impl Place {
             );
         }
         let roots = config.file_roots.clone().unwrap_or_else(|| vec![std::env::temp_dir()]);
-        let named_broker = config.broker.clone().or(config.mqtt_listen.clone());
+        // Port 0 is whichever is free, which no rule can name.
+        let named_broker = config.broker.clone().or(config.mqtt_listen.clone().filter(|it| !it.ends_with(":0")));
         Ok(Site {
             data: self.data.clone().unwrap_or_else(|| within(&config.data)),
             file_roots: roots.iter().map(|root| within(root)).chain([rules.clone()]).collect(),
