@@ -81,6 +81,8 @@ fn check(broker: Option<&Mosquitto>, qos: u8) {
     let (mut server, mut chance) = (Server::started(broker.map(Mosquitto::port)), Rng::with_seed(seed));
     create_pipeline(&server, qos);
     let (mut publisher, mut orders, mut killed) = (Publisher::new(qos), 0, 0);
+    // Mosquitto 2.0.11 sometimes drops a QoS 2 publisher while a subscriber is being killed.
+    publisher.redial = broker.map(Mosquitto::port);
     publisher.connect(server.mqtt_port);
     while killed < kills {
         let (end, most) =

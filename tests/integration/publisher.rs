@@ -16,6 +16,8 @@ const PUBREL: u8 = 0x62;
 pub struct Publisher {
     qos: u8,
     socket: Option<TcpStream>,
+    /// The port to connect to again if the broker hangs up. Without one, that fails the test.
+    pub redial: Option<u16>,
     unread: Vec<u8>,
     last_id: u16,
     /// The packet id of each message in flight, and the packet that awaits an answer.
@@ -30,7 +32,7 @@ fn packet(kind: u8, parts: &[&[u8]]) -> Vec<u8> {
 
 impl Publisher {
     pub fn new(qos: u8) -> Self {
-        Self { qos, socket: None, unread: Vec::new(), last_id: 0, in_flight: VecDeque::new() }
+        Self { qos, socket: None, redial: None, unread: Vec::new(), last_id: 0, in_flight: VecDeque::new() }
     }
 
     pub fn connect(&mut self, port: u16) {
@@ -44,7 +46,7 @@ impl Publisher {
         socket.set_read_timeout(Some(Duration::from_millis(1))).unwrap();
         for (_, packet) in &mut self.in_flight {
             packet[0] |= if packet[0] == PUBREL { 0 } else { DUPLICATE };
-            socket.write_all(packet).unwrap();
+            _ = socket.write_all(packet);
         }
         (self.socket, self.unread) = (Some(socket), Vec::new());
     }
@@ -57,7 +59,8 @@ impl Publisher {
         self.last_id = self.last_id % u16::MAX + 1;
         let (length, id) = ((topic.len() as u16).to_be_bytes(), self.last_id.to_be_bytes());
         let packet = packet(PUBLISH | self.qos << 1, &[&length, topic.as_bytes(), &id, payload.as_bytes()]);
-        self.socket.as_ref().unwrap().write_all(&packet).unwrap();
+        // A lost connection shows at the next read.
+        _ = self.socket.as_ref().unwrap().write_all(&packet);
         self.in_flight.push_back((self.last_id, packet));
     }
 
@@ -65,16 +68,16 @@ impl Publisher {
     pub fn listen(&mut self) {
         let (mut socket, mut buffer) = (self.socket.as_ref().unwrap(), [0; 1024]);
         match socket.read(&mut buffer) {
-            Ok(0) => panic!("the broker has closed the connection"),
-            Ok(count) => self.unread.extend(&buffer[..count]),
-            Err(error) => assert!(matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut), "{error}"),
+            Ok(count @ 1..) => self.unread.extend(&buffer[..count]),
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
+            end => return self.connect(self.redial.unwrap_or_else(|| panic!("the broker has hung up: {end:?}"))),
         }
         while let [kind, _, high, low, ..] = self.unread[..] {
             self.unread.drain(..4);
             let position = self.in_flight.iter().position(|(id, _)| id.to_be_bytes() == [high, low]).unwrap();
             if kind == PUBREC {
                 self.in_flight[position].1 = packet(PUBREL, &[&[high, low]]);
-                socket.write_all(&self.in_flight[position].1).unwrap();
+                _ = socket.write_all(&self.in_flight[position].1);
             } else {
                 self.in_flight.remove(position);
             }
