@@ -1,6 +1,6 @@
 //! A data folder with something of every kind that is stored, which every later build must open.
 //!
-//! All its times are event times, so it does not age. `tests/fixtures/README.md` says how to make it again.
+//! All its times are event times, so it does not age.
 
 use std::path::{Path, PathBuf};
 
@@ -107,9 +107,6 @@ fn check(archive: &Path) {
 
 #[test]
 fn the_committed_data_folder_opens_and_goes_on() {
-    if std::env::var_os("REMAKE_FIXTURE").is_some() {
-        std::fs::write(committed(), std::fs::read(make(&mut Server::new(None))).unwrap()).unwrap();
-    }
     check(&committed());
 }
 

@@ -26,4 +26,5 @@ mod servers;
 mod stores;
 mod switching;
 mod transfer;
+mod upgrade;
 mod why;
