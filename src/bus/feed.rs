@@ -37,6 +37,8 @@ impl Reader {
 pub struct Traffic {
     pub rows: u64,
     pub faults: u64,
+    /// The payloads that gave rows although they were not valid JSON.
+    pub repaired: u64,
 }
 
 #[derive(Default)]
@@ -137,9 +139,14 @@ impl Traffic {
     fn count(&mut self, batch: &Batch) {
         self.rows += batch.row_count() as u64;
         self.faults += batch.faults().len() as u64;
+        self.repaired += u64::from(batch.repaired);
     }
 
     pub fn since(self, start: Self) -> Self {
-        Self { rows: self.rows - start.rows, faults: self.faults - start.faults }
+        Self {
+            rows: self.rows - start.rows,
+            faults: self.faults - start.faults,
+            repaired: self.repaired - start.repaired,
+        }
     }
 }

@@ -107,5 +107,5 @@ fn an_indexed_reader_gets_its_rows_and_those_that_it_must_report() {
     assert_eq!(drain(&readers[3].inbox), ["3", "x", "3", "!torn"]);
     assert_eq!(drain(&readers[4].inbox), ["4", "x", "!torn"]);
     assert!(readers[9].inbox.is_empty());
-    assert_eq!(feed.traffic(), Traffic { rows: 6, faults: 1 });
+    assert_eq!(feed.traffic(), Traffic { rows: 6, faults: 1, repaired: 0 });
 }

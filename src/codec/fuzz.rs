@@ -101,7 +101,7 @@ fn read(decoder: &mut Decoder, payload: &[u8]) -> (Vec<Row>, bool) {
 }
 
 fn compare_with_serde_json(payload: &[u8], rows: &[Row], limits: &Limits) {
-    let Ok(text) = str::from_utf8(payload) else { return assert!(rows.is_empty()) };
+    let Ok(text) = str::from_utf8(payload) else { return };
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     match (json::parse_value(text, limits), serde_json::from_str::<Json>(text)) {
         // With `raw_value`, serde_json gives this key a meaning of its own.
@@ -114,7 +114,8 @@ fn compare_with_serde_json(payload: &[u8], rows: &[Row], limits: &Limits) {
         // It refuses half of a surrogate pair, which we read as U+FFFD.
         (Ok(_), Err(error)) => assert!(text.to_lowercase().contains(r"\ud"), "only serde_json refuses it: {error}"),
         (Err(error), Ok(_)) => assert!(error.reason().contains("json_depth"), "only we refuse it: {error}"),
-        (Err(_), Err(_)) => assert!(rows.is_empty()),
+        // A payload may still give rows, where it has only the faults that firmware makes.
+        (Err(_), Err(_)) => {}
     }
 }
 

@@ -118,6 +118,8 @@ pub struct Batch {
     pub position: Option<u64>,
     /// How many rules these rows have passed through, so that a run-time cycle ends.
     pub hops: u8,
+    /// How many payloads gave these rows although they were not valid JSON.
+    pub repaired: u32,
 }
 
 impl Batch {
@@ -176,6 +178,7 @@ impl Batch {
         self.faults.clear();
         (self.committed, self.rows, self.result_has_rows) = (0, 0, false);
         (self.position, self.hops) = (None, 0);
+        self.repaired = 0;
     }
 
     /// Gives back the memory of an empty batch that once held an unusually large result.

@@ -29,6 +29,24 @@ async fn scrape(gateway: &Gateway) -> BTreeMap<String, f64> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn repaired_messages_show_in_the_status_the_metrics_and_why() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in")"#).await;
+    gateway.rule("r", "SELECT rh FROM demo", mqtt("out"), Json::Null).await;
+    let payloads = [r#"{"t":nan,"rh":61}"#, r#"{"rh":62}"#, "{\"rh\":063}\0"];
+    gateway.send("in", &payloads.map(str::to_owned), false).await;
+    pass(Duration::from_millis(1)).await;
+
+    assert_eq!(gateway.take("out"), [json!({"rh": 61}), json!({"rh": 62}), json!({"rh": 63})]);
+    assert_eq!(gateway.status("r").await["source_demo_0_repaired_messages_total"], 2);
+    let series = r#"brooklet_source_repaired_messages_total{rule="r",type="source",op="demo",op_instance="0"}"#;
+    assert_eq!(scrape(&gateway).await[series], 2.0);
+    let diagnosis = gateway.get("/rules/r/why").await;
+    assert_eq!(diagnosis["flowing"], true);
+    assert_eq!(diagnosis["findings"][0]["cause"], "repaired");
+}
+
+#[tokio::test(start_paused = true)]
 async fn metrics_cover_rules_tables_dictionaries_queues_and_the_broker() {
     let gateway = Gateway::start().await;
     gateway

@@ -109,6 +109,12 @@ impl Decoding {
         &self.schema
     }
 
+    /// Whether streams that declare different columns would get different rows from one payload.
+    pub fn depends_on_columns(&self) -> bool {
+        let innermost = self.embedded.as_ref().map_or(&self.syntax, |(_, inner)| inner);
+        innermost.format != Format::Json
+    }
+
     /// For a source that decompresses a whole file, and not each payload in it.
     pub fn take_decompression(&mut self) -> Option<Compression> {
         self.decompression.take()
@@ -143,7 +149,7 @@ impl Decoding {
         }
         match syntax.format {
             Format::Json | Format::Protobuf | Format::Rows => {
-                let mut parser = json::Parser::new(&self.limits);
+                let mut parser = json::Parser::for_payloads(&self.limits);
                 parser.integers = self.integers;
                 Reader::Json(parser)
             }
@@ -232,7 +238,7 @@ impl Reader {
     fn read(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {
         let fault = |reason| payload_fault(reason, payload);
         match self {
-            Self::Json(parser) => parser.rows_of(text_of(payload)?, envelope, out),
+            Self::Json(parser) => parser.rows_of(without_byte_order_mark(payload), envelope, out),
             Self::Delimited(lines) => lines.rows_of(text_of(payload)?, envelope, out).map_err(fault),
             Self::UrlEncoded(schema, shapes) => {
                 urlencoded::read_row(text_of(payload)?, schema, shapes, envelope, out).map_err(fault)
@@ -268,7 +274,10 @@ impl Embedded {
     ) -> Result<(), RowError> {
         let mut outer = std::mem::take(&mut self.outer);
         let outcome = outer_reader.read(payload, envelope, &mut outer);
+        let repaired_before = out.repaired;
         outer.map_rows(out, |event, out| self.unpack(event, out));
+        // One message counts once, however many of its parts were repaired.
+        out.repaired = repaired_before + u32::from(outer.repaired > 0 || out.repaired > repaired_before);
         outer.clear();
         self.outer = outer;
         outcome
@@ -278,7 +287,7 @@ impl Embedded {
         let field = self.field.as_str();
         let payload: Cow<[u8]> = match outer.row.get(field).unwrap_or(&Value::Null) {
             Value::Bytes(bytes) => Cow::Borrowed(bytes),
-            Value::Str(text) => BASE64_STANDARD.decode(text).map_or(text.as_bytes().into(), Cow::Owned),
+            Value::Str(text) => self.base64_payload(text).map_or(text.as_bytes().into(), Cow::Owned),
             other => {
                 let found = other.describe();
                 return Err(RowError::new(format!("`{field}`, the `payloadField`, must be a string, not {found}")));
@@ -286,6 +295,7 @@ impl Embedded {
         };
         self.inner.clear();
         let outcome = self.reader.read(&payload, outer.envelope, &mut self.inner);
+        out.repaired += self.inner.repaired;
         for EventRef { row, .. } in self.inner.events() {
             let kept = outer.row.iter().filter(|(name, _)| *name != field && row.get(name).is_none());
             let members = kept.chain(row.iter());
@@ -295,11 +305,24 @@ impl Embedded {
         }
         outcome
     }
+
+    /// The bytes that `text` spells in base64. A reading such as `1234` is valid base64 too, so for a format of
+    /// text they count only if they are text themselves.
+    fn base64_payload(&self, text: &str) -> Option<Vec<u8>> {
+        let decoded = BASE64_STANDARD.decode(text).ok()?;
+        let needs_text = matches!(self.reader, Reader::Delimited(_) | Reader::UrlEncoded(..));
+        (!needs_text || str::from_utf8(&decoded).is_ok()).then_some(decoded)
+    }
+}
+
+#[inline]
+fn without_byte_order_mark(payload: &[u8]) -> &[u8] {
+    payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload)
 }
 
 #[inline]
 fn text_of(payload: &[u8]) -> Result<&str, RowError> {
-    let unmarked = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload);
+    let unmarked = without_byte_order_mark(payload);
     str::from_utf8(unmarked).map_err(|error| {
         payload_fault(format!("the text is not UTF-8 from byte {} on", error.valid_up_to() + 1), unmarked)
     })

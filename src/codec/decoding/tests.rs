@@ -73,11 +73,58 @@ fn a_bad_payload_fails_alone() {
             ! cannot read `42`: a row must be a JSON object, not a number
             {"a":4}
             ! cannot read `[1,{"a":4},null]`: a row must be a JSON object, not a number
-            ! cannot read `{"unit":"�C"}\n`: the text is not UTF-8 from byte 10 on
+            {"unit":"�C"}
             ! cannot read `7777777777777777777777777777777777777777777777777777777777777777…`: 101 bytes is over the limit of 100; send less at once, or raise limits.payload_bytes
             {"a":5}
         "#]],
     );
+}
+
+#[test]
+fn what_firmware_prints_does_not_cost_the_good_readings() {
+    let payloads: [&[u8]; _] = [
+        br#"{"a":[nan,NaN,-nan,+NAN,inf,-Inf,Infinity,-INFINITY],"rh":61}"#,
+        br#"{"a":[07,-09,000,007.50,21.,-0.,21.e2,.5,-.5,+3,09007199254740993]}"#,
+        b"{\"a\":1}\0",
+        b"[{\"a\":2}]\r\n\0\0\0",
+        b"{\"a\":\"x\xff\x01\ty\\n\",\"\xb0\":\"nan 07\"}",
+    ];
+    check("json", &[], json!({}), &payloads, expect![[r#""#]]);
+}
+
+#[test]
+fn what_has_no_clear_meaning_still_fails() {
+    let payloads: [&[u8]; _] = [
+        br#"{"a":nano}"#,
+        br#"{"a":.}"#,
+        br#"{"a":+-1}"#,
+        br#"{"a":01.2.3}"#,
+        br#"{"a":0x1f}"#,
+        br#"{"a":21,5}"#,
+        br#"{"a":nan,"b":}"#,
+        b"{\"a\":1}\0{\"a\":2}",
+        b"{\"a\":2\xff1}",
+    ];
+    check("json", &[], json!({}), &payloads, expect![[r#""#]]);
+}
+
+#[test]
+fn each_repaired_message_counts_once() {
+    let count = |props: Json, payloads: &[&[u8]]| {
+        let mut decoder = decoding("json", &[], &props).unwrap().decoder();
+        let mut batch = Batch::default();
+        payloads.iter().for_each(|payload| decoder.decode(payload, Envelope::at(0), &mut batch));
+        batch.repaired
+    };
+    assert_eq!(count(json!({}), &[b"[{\"a\":nan},{\"a\":07}]\0", br#"{"a":nan,"#, br#"{"a":1}"#]), 1);
+    let embedded = json!({"payloadField": "p", "payloadFormat": "json"});
+    assert_eq!(count(embedded, &[br#"{"n":07,"p":"{\"a\":nan}"}"#, br#"{"p":"{\"a\":1.}"}"#, br#"{"p":"{}"}"#]), 2);
+}
+
+#[test]
+fn a_reading_in_a_field_is_not_taken_for_base64() {
+    let props = json!({"payloadField": "p", "payloadFormat": "delimited"});
+    check("json", &[], props, &[br#"{"p":"1234"}"#, br#"{"p":"MSwy"}"#], expect![[r#""#]]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! JSON, read straight into rows and written straight from them.
 
+mod firmware;
 mod keys;
 mod number;
 mod parse;
@@ -10,6 +11,7 @@ mod tests;
 mod write;
 
 pub(super) use parse::Parser;
+pub use string::read_escape;
 pub use write::{RowWriter, write_row, write_string, write_value};
 
 use crate::data::{RowError, Value};
@@ -23,7 +25,7 @@ pub fn text_of(value: &Value) -> Result<String, RowError> {
     String::from_utf8(text).map_err(RowError::new)
 }
 
-/// Reads one JSON value of any kind.
+/// Reads one value of any kind, by the strict grammar of JSON.
 pub fn parse_value(text: &str, limits: &Limits) -> Result<Value, RowError> {
     Parser::new(limits).value_of(text)
 }

@@ -1,9 +1,10 @@
 //! Reads JSON text into values, and a payload's objects straight into a batch.
 //!
-//! Invariant: text that is not JSON from end to end yields no row at all.
+//! Invariant: text that cannot be read from end to end yields no row at all.
 
 use std::mem;
 
+use super::firmware::{self, Repaired};
 use super::keys::{KeyId, Keys};
 use super::number::{self, Scanned};
 use super::problem::{Cause, Problem, Step, expected};
@@ -57,12 +58,35 @@ pub struct Parser {
     depth_limit: usize,
     /// Whether whole numbers divide as integers.
     pub integers: bool,
+    grammar: Grammar,
+    /// Set once the payload being read has needed the firmware grammar.
+    has_repaired: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Grammar {
+    Strict,
+    /// JSON, and what [`firmware`] reads besides.
+    Firmware,
 }
 
 impl Parser {
     pub fn new(limits: &Limits) -> Self {
         let depth_limit = limits.json_depth.min(DEEPEST);
-        Self { keys: Keys::default(), scratch: String::new(), spare_lists: Vec::new(), depth_limit, integers: false }
+        Self {
+            keys: Keys::default(),
+            scratch: String::new(),
+            spare_lists: Vec::new(),
+            depth_limit,
+            integers: false,
+            grammar: Grammar::Strict,
+            has_repaired: false,
+        }
+    }
+
+    /// A parser for what devices send, where one misprinted value must not cost the readings beside it.
+    pub fn for_payloads(limits: &Limits) -> Self {
+        Self { grammar: Grammar::Firmware, ..Self::new(limits) }
     }
 
     pub fn value_of(&mut self, text: &str) -> Result<Value, RowError> {
@@ -74,9 +98,18 @@ impl Parser {
         outcome.map(|_| value).map_err(|problem| problem.explain(text))
     }
 
-    /// Adds a row for an object, or for each object of an array.
+    /// Adds a row for an object, or for each object of an array. `out` counts a payload that had to be repaired.
     #[inline]
-    pub fn rows_of(&mut self, text: &str, envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {
+    pub fn rows_of(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {
+        let lossy;
+        let text = match str::from_utf8(payload) {
+            Ok(text) => text,
+            Err(_) => {
+                self.has_repaired = true;
+                lossy = String::from_utf8_lossy(payload);
+                &lossy
+            }
+        };
         let (before, start) = (out.len(), skip_blanks(text, 0));
         let mut stray = None;
         let end = match text.as_bytes().get(start) {
@@ -84,14 +117,30 @@ impl Parser {
             Some(b'[') => self.rows(text, start, envelope, out, &mut stray),
             _ => self.stray(text, start, Place::TOP, &mut stray),
         };
-        if let Err(problem) = end.and_then(|end| expect_end(text, end)) {
+        if let Err(problem) = end.and_then(|end| self.expect_payload_end(text, end)) {
             out.retract_rows(before);
             self.keys.trim();
+            self.has_repaired = false;
             return Err(problem.explain(text));
+        }
+        if self.has_repaired {
+            self.has_repaired = false;
+            out.repaired += u32::from(out.len() > before);
         }
         match stray {
             Some(kind) => Err(payload_fault(format!("a row must be a JSON object, not {kind}"), text.as_bytes())),
             None => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn expect_payload_end(&mut self, text: &str, at: usize) -> Step {
+        match expect_end(text, at) {
+            Err(_) if self.grammar == Grammar::Firmware && firmware::is_padding(&text[at..]) => {
+                self.has_repaired = true;
+                Ok(text.len())
+            }
+            outcome => outcome,
         }
     }
 
@@ -201,7 +250,10 @@ impl Parser {
         let rest = &text.as_bytes()[at..];
         let (value, end) = match rest.first() {
             Some(b'0'..=b'9' | b'-') => {
-                let (scanned, end) = number::scan(text, at)?;
+                let (scanned, end) = match number::scan(text, at) {
+                    Ok(found) => found,
+                    Err(problem) => return self.repair(text, at, problem, out),
+                };
                 match scanned {
                     Scanned::Whole(whole) if self.integers => out.stage(Value::Int(whole)),
                     Scanned::Whole(whole) => out.stage(Value::Whole(whole)),
@@ -211,7 +263,10 @@ impl Parser {
                 return Ok(end);
             }
             Some(b'"') => {
-                let (string, end) = string::scan(text, at + 1, &mut self.scratch)?;
+                let (string, end) = match string::scan(text, at + 1, &mut self.scratch) {
+                    Ok(found) => found,
+                    Err(problem) => return self.repair(text, at, problem, out),
+                };
                 out.stage(string.into());
                 return Ok(end);
             }
@@ -220,9 +275,29 @@ impl Parser {
             _ if rest.starts_with(b"true") => (Value::Bool(true), at + 4),
             _ if rest.starts_with(b"false") => (Value::Bool(false), at + 5),
             _ if rest.starts_with(b"null") => (Value::Null, at + 4),
-            _ => return Err(expected("a value", at)),
+            _ => return self.repair(text, at, expected("a value", at), out),
         };
         out.stage(value);
+        Ok(end)
+    }
+
+    /// Stages the value at `at`, which is not JSON because of `problem`, if firmware is known to print it.
+    #[cold]
+    #[inline(never)]
+    fn repair(&mut self, text: &str, at: usize, problem: Box<Problem>, out: &mut impl Stage) -> Step {
+        if self.grammar == Grammar::Strict {
+            return Err(problem);
+        }
+        let (repaired, end) = firmware::scan(text, at).ok_or(problem)?;
+        out.stage(match repaired {
+            Repaired::NotFinite => Value::Null,
+            Repaired::Number(Scanned::Whole(whole)) if self.integers => Value::Int(whole),
+            Repaired::Number(Scanned::Whole(whole)) => Value::Whole(whole),
+            Repaired::Number(Scanned::Float(float)) => Value::Float(float),
+            Repaired::Number(Scanned::Big(big)) => Value::Big(big),
+            Repaired::String(string) => string.into(),
+        });
+        self.has_repaired = true;
         Ok(end)
     }
 

@@ -48,6 +48,29 @@ fn unescape(text: &str, mut at: usize, out: &mut String) -> Step {
     }
 }
 
+/// As [`scan`], for a string with raw control characters. A tab or a line break stays, and any other is noise.
+pub fn scan_with_controls(text: &str, mut at: usize) -> Option<(String, usize)> {
+    let bytes = text.as_bytes();
+    let mut out = String::new();
+    loop {
+        let stop = plain_end(bytes, at);
+        out.push_str(&text[at..stop]);
+        at = stop + 1;
+        match *bytes.get(stop)? {
+            b'"' => return Some((out, at)),
+            b'\\' => at = escape(bytes, at, &mut out).ok()?,
+            blank @ (b'\t' | b'\n' | b'\r') => out.push(blank.into()),
+            _ => out.push(char::REPLACEMENT_CHARACTER),
+        }
+    }
+}
+
+/// Appends the character that the escape at the start of `text` stands for, and returns the text after it.
+/// The backslash is already taken off. `None` if JSON has no such escape.
+pub fn read_escape<'a>(text: &'a str, out: &mut String) -> Option<&'a str> {
+    escape(text.as_bytes(), 0, out).ok().map(|end| &text[end..])
+}
+
 /// Reads what follows a backslash.
 fn escape(bytes: &[u8], at: usize, out: &mut String) -> Step {
     out.push(match bytes.get(at) {

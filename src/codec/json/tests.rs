@@ -126,6 +126,7 @@ fn random_json(chance: &mut fastrand::Rng, depth: u32) -> String {
 fn agrees_with_serde_json_on_good_and_damaged_text() {
     let mut chance = fastrand::Rng::with_seed(7);
     let mut parser = Parser::new(&Limits::default());
+    let mut payload_parser = Parser::for_payloads(&Limits::default());
     for _ in 0..10_000 {
         let mut text: Vec<char> = random_json(&mut chance, 3).chars().collect();
         let (at, other) = (chance.usize(..text.len()), chance.choice(r#"{}[]",:.-e0 \é"#.chars().collect::<Vec<_>>()));
@@ -140,6 +141,8 @@ fn agrees_with_serde_json_on_good_and_damaged_text() {
         let oracle = serde_json::from_str::<Json>(&text).ok().map(|json| Value::from_json(&json));
         let ours = parser.value_of(&text).ok();
         assert_eq!(ours, oracle, "{text}");
+        let repaired = payload_parser.value_of(&text).ok();
+        assert!(ours.is_none() || repaired == ours, "valid JSON is read differently as a payload: {text}");
         if let Some(value) = ours {
             let again: Json = serde_json::from_str(&written(&value)).unwrap();
             assert_eq!(written(&Value::from_json(&again)), written(&value), "{text}");

@@ -161,7 +161,8 @@ impl Gauges {
         let (mut nodes, mut blamed, mut last_result) = (Vec::new(), self.blame.lock().clone(), None);
         for source in &self.sources {
             let end = *source.end.lock();
-            let Traffic { rows, faults } = end.unwrap_or_else(|| source.channel.feed.traffic()).since(source.start);
+            let Traffic { rows, faults, repaired } =
+                end.unwrap_or_else(|| source.channel.feed.traffic()).since(source.start);
             let counts = Counts {
                 records_in: rows + faults,
                 records_out: rows,
@@ -172,7 +173,8 @@ impl Gauges {
                 last_exception: source.last_fault.lock().clone(),
             };
             let (kind, link) = (source.name.clone(), Some(source.channel.link.status()));
-            nodes.push(Node { role: Role::Source, name: kind.to_string(), kind, counts, own: Vec::new(), link });
+            let own = vec![("repaired_messages_total", repaired)];
+            nodes.push(Node { role: Role::Source, name: kind.to_string(), kind, counts, own, link });
             blamed = blamed.or(source.channel.blame().filter(|rule| *rule != self.rule));
         }
         for (index, stage) in self.pipeline.lock().stages().enumerate() {

@@ -14,6 +14,7 @@ pub enum Cause {
     NotConnected,
     NoInput,
     Undecodable,
+    Repaired,
     AbsentColumn,
     RowsFail,
     Filter,

@@ -29,6 +29,7 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
         let stops_rows = is_stream && (first.is_some() || !evidence.has_recent_result);
         findings.extend(trouble.map(|finding| finding.stopping(stops_rows)));
         findings.extend(undecodable(evidence, source));
+        findings.extend(repaired(source));
     }
     findings
 }
@@ -92,4 +93,15 @@ fn undecodable(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {
     );
     let has_only_faults = last_row(evidence, source).is_none_or(|last| last < *time && !evidence.is_recent(last));
     Some(Finding::new(Cause::Undecodable, message, remedy).stopping(has_only_faults && is_stream(evidence, source)))
+}
+
+fn repaired(source: &Node) -> Option<Finding> {
+    let count = source.figure("repaired_messages_total").filter(|&count| count > 0)?;
+    let message = format!(
+        "{} of `{}` had to be repaired to be read as JSON. NaN and infinities became null, and stray bytes U+FFFD.",
+        counted(count, "message"),
+        source.kind
+    );
+    let remedy = "Their other readings were kept. A sensor that has failed often prints nan; check the sender.";
+    Some(Finding::new(Cause::Repaired, message, remedy))
 }
