@@ -1,7 +1,5 @@
 //! What a sink sends, in its format. A message is one item, or a list of items.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
-
 use super::delimited::LineWriter;
 use super::protobuf::MessageType;
 use super::{Format, json, urlencoded};
@@ -55,11 +53,7 @@ impl Encoder {
             (Self::UrlEncoded, Item::Value(value)) => {
                 Err(RowError::new(format!("the format `urlencoded` needs an object, not {}", value.describe())))
             }
-            (Self::Binary, Item::Row(row)) if let Some(payload) = row.get("self") => {
-                // Bytes that have been through JSON are base64 text.
-                let decoded = payload.as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
-                write_bytes(decoded.map(Value::from).as_ref().unwrap_or(payload), out)
-            }
+            (Self::Binary, Item::Row(row)) if let Some(payload) = row.get("self") => write_bytes(payload, out),
             (Self::Binary, Item::Value(value) | Item::Row(RowRef { values: [value], .. })) => write_bytes(value, out),
             (Self::Binary, Item::Row(row)) => Err(RowError::new(format!(
                 "the format `binary` sends one column, not {}; name it `self`, or choose it with `dataField`",

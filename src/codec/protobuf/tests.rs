@@ -49,10 +49,19 @@ fn decode(payload: &[u8], limits: &Limits) -> Result<Json, String> {
 #[test]
 fn the_bytes_are_those_of_the_specification() {
     let bytes = b"\x08\x96\x01\x12\x07testing\x1a\x02\x01\x04";
-    assert_eq!(encode(&json!({"id": 150.9, "name": "testing", "levels": [-1, 2], "other": 1})).unwrap(), bytes);
+    assert_eq!(encode(&json!({"id": 150.0, "name": "testing", "levels": [-1, 2], "other": 1})).unwrap(), bytes);
     let defaults = json!({"id": 150, "name": "testing", "levels": [-1, 2], "place": null, "state": 0, "total": 0,
         "probes": {}, "ratio": null, "parts": []});
     assert_eq!(decode(bytes, &Limits::default()).unwrap(), defaults);
+}
+
+#[test]
+fn a_fraction_is_never_cut_off() {
+    let error = encode(&json!({"id": 21.9})).unwrap_err();
+    assert!(error.contains("in `id`") && error.contains("21.9") && error.contains("round()"), "{error}");
+    for row in [json!({"id": 1, "levels": [1, -0.5]}), json!({"id": 1, "total": 2.5}), json!({"id": 1, "state": 1.5})] {
+        assert!(encode(&row).unwrap_err().contains("does not fit"), "{row}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value as Field};
 
 use super::message::is_wrapper;
-use crate::data::{Number, Row, RowRef, Value};
+use crate::data::{Row, RowRef, Value};
 
 /// Columns that the message lacks are left out, and null is absent.
 pub fn message(descriptor: &MessageDescriptor, row: RowRef<'_>) -> Result<DynamicMessage, String> {
@@ -65,7 +65,12 @@ fn single(kind: &Kind, value: &Value) -> Result<Field, String> {
         (Kind::Bool | Kind::Bytes, _) | (Kind::String, Value::Null | Value::Array(_) | Value::Object(_)) => None,
         (Kind::String, _) => Some(Field::String(value.to_string())),
     };
-    field.ok_or_else(|| format!("{} does not fit the type {kind:?}", value.describe()))
+    field.ok_or_else(|| {
+        let has_fraction = matches!(value, Value::Float(float) if float.fract() != 0.0);
+        let is_rounding_enough = has_fraction && !matches!(kind, Kind::Bool | Kind::Bytes);
+        let remedy = if is_rounding_enough { "; round() it in the rule, or make the field a double" } else { "" };
+        format!("{} does not fit the type {kind:?}{remedy}", value.describe())
+    })
 }
 
 fn nested(descriptor: &MessageDescriptor, value: &Value) -> Result<DynamicMessage, String> {
@@ -83,10 +88,9 @@ fn nested(descriptor: &MessageDescriptor, value: &Value) -> Result<DynamicMessag
     message(descriptor, row.view())
 }
 
-/// A fraction is cut off, as in eKuiper. A time is in epoch milliseconds.
+/// A number with a fraction is no integer. A time is in epoch milliseconds.
 fn integer<T: TryFrom<i128>>(value: &Value) -> Option<T> {
     let whole = match value {
-        Value::Float(float) => Number::Float(float.trunc()).to_integer()?,
         Value::Str(text) => text.parse().ok()?,
         Value::Time(time) => time.millis().into(),
         _ => value.as_number()?.to_integer()?,

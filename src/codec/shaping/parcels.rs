@@ -164,6 +164,9 @@ impl ParcelShaper {
             Ok(()) => {}
             Err(error) => out.errors.push(error),
         });
+        if !self.transform.failed_rows.is_empty() {
+            out.errors.append(&mut self.transform.failed_rows);
+        }
         match frame {
             Ok(frame) if packer.has_items() => packer.send(&self.address, frame, out),
             // Only JSON has a way to write an empty list.

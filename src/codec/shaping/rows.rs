@@ -118,6 +118,7 @@ impl RowShaper {
                 _ => out.errors.push(RowError::new("this sink's `dataTemplate` or `dataField` must give objects")),
             })
         });
+        out.errors.append(&mut self.transform.failed_rows);
         out.errors.extend(outcome.err());
     }
 

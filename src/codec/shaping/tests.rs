@@ -199,6 +199,18 @@ fn fields_and_data_field_choose_what_is_sent() {
 }
 
 #[test]
+fn data_field_covers_every_row_of_a_result() {
+    let results = json!([[{"t": {"a": 1}}, {"other": 0}, {"t": [{"a": 2}, {"a": 3}]}], [{"t": 4}, {"t": 5}]]);
+    check(json!({"dataField": "t"}), results.clone(), expect![[r#""#]]);
+    check(json!({"dataField": "t", "dataTemplate": "{{json .}}", "omitIfEmpty": true}), results, expect![[r#""#]]);
+}
+
+#[test]
+fn text_that_looks_like_base64_is_sent_as_text() {
+    check(json!({"format": "binary"}), json!([{"self": "cool"}, {"self": "cGluZw==", "n": 1}]), expect![[r#""#]]);
+}
+
+#[test]
 fn a_template_comes_before_data_field_and_fields() {
     let results = json!([[{"v": 1}, {"v": "x"}], []]);
     check(

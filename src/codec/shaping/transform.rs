@@ -61,6 +61,8 @@ pub struct Transform {
     parser: Option<Box<json::Parser>>,
     layouts: ShapeMemo<Layout>,
     values: Vec<Value>,
+    /// The rows that were left out of a message whose other rows went on. The caller takes them after each one.
+    pub failed_rows: Vec<RowError>,
 }
 
 impl Transform {
@@ -68,7 +70,7 @@ impl Transform {
         let is_text = settings.packing.as_ref().is_some_and(|it| matches!(it.format, Format::Json | Format::Delimited));
         let is_verbatim = is_text && settings.data_field.is_none() && settings.selection.is_none();
         let (text, parser, layouts, values) = Default::default();
-        Self { settings, is_verbatim, text, parser, layouts, values }
+        Self { settings, is_verbatim, text, parser, layouts, values, failed_rows: Vec::new() }
     }
 
     /// Hands each item of the message for `input` to `emit`, and says how they are framed.
@@ -95,7 +97,7 @@ impl Transform {
     }
 
     fn rebuild(&mut self, input: Input<'_>, now: Timestamp, emit: &mut dyn FnMut(Item<'_>)) -> Result<Frame, RowError> {
-        let settings = &*self.settings;
+        let settings = self.settings.clone();
         let mut parsed = None;
         if let Some(template) = &settings.template {
             let failed = |reason| RowError::new(format!("`dataTemplate` fails at {reason}"));
@@ -114,16 +116,35 @@ impl Transform {
         let Some(name) = &settings.data_field else {
             return self.emit_value(&parsed.unwrap_or_default(), emit);
         };
-        let first_row = match (&parsed, input) {
-            (Some(Value::Array(items)), _) if items.is_empty() => return Ok(Frame::Alone),
-            (Some(Value::Array(items)), _) => as_row(&items[0]),
-            (Some(value), _) => as_row(value),
-            (None, Input::Row(row) | Input::Rows(&[row, ..])) => Some(row),
-            (None, Input::Rows(_)) => return Ok(Frame::Alone),
+        let rows: Vec<_> = match (&parsed, input) {
+            (Some(Value::Array(items)), _) => items.iter().map(as_row).collect(),
+            (Some(value), _) => vec![as_row(value)],
+            (None, Input::Row(row)) => return self.emit_member(Some(row), name, emit),
+            (None, Input::Rows(rows)) => rows.iter().copied().map(Some).collect(),
         };
-        match first_row.and_then(|row| row.get(name)).filter(|member| !member.is_null()) {
+        if let [only] = rows[..] {
+            return self.emit_member(only, name, emit);
+        }
+        let mut has_members = false;
+        for row in rows {
+            has_members |= member(row, name).is_some();
+            if let Err(error) = self.emit_member(row, name, emit) {
+                self.failed_rows.push(row.into_iter().fold(error, RowError::of));
+            }
+        }
+        Ok(if has_members { Frame::List } else { Frame::Alone })
+    }
+
+    /// Emits the `dataField` of one row, which is `name`.
+    fn emit_member(
+        &mut self,
+        row: Option<RowRef<'_>>,
+        name: &str,
+        emit: &mut dyn FnMut(Item<'_>),
+    ) -> Result<Frame, RowError> {
+        match member(row, name) {
             Some(member) => self.emit_value(member, emit),
-            None if settings.omit_if_empty => Ok(Frame::Alone),
+            None if self.settings.omit_if_empty => Ok(Frame::Alone),
             None => {
                 Err(RowError::new(format!("the row has no `{name}`, the `dataField`; set `omitIfEmpty` to skip it")))
             }
@@ -152,6 +173,10 @@ impl Transform {
         self.values.extend(slots.iter().map(|slot| slot.map_or(Value::Null, |slot| row.values[slot].clone())));
         RowRef { shape, values: &self.values }
     }
+}
+
+fn member<'a>(row: Option<RowRef<'a>>, name: &str) -> Option<&'a Value> {
+    row?.get(name).filter(|member| !member.is_null())
 }
 
 fn as_row(value: &Value) -> Option<RowRef<'_>> {

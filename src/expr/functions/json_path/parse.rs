@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use regex::Regex;
 
 use super::{Filter, JsonPath, Operand, Segment, Selector};
+use crate::codec::json::read_escape;
 use crate::data::{Text, Value};
 use crate::expr::functions::declare::Compile;
 use crate::settings::Limits;
@@ -30,6 +31,15 @@ impl Compile for JsonPath {
             format!("{} is not a JSON path: {why} at character {position}", Value::from(source).describe())
         })
     }
+}
+
+/// What becomes of an escape that JSON does not have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OtherEscape {
+    /// `\.` is a dot.
+    Character,
+    /// It stays as it is, so that `\d` reaches a regular expression.
+    Kept,
 }
 
 struct Parser<'a> {
@@ -120,25 +130,32 @@ impl<'a> Parser<'a> {
     }
 
     fn string(&mut self) -> Parsed<Option<Text>> {
+        self.quoted(OtherEscape::Character)
+    }
+
+    /// Reads text in either kind of quotes, with the escapes of JSON.
+    fn quoted(&mut self, other_escape: OtherEscape) -> Parsed<Option<Text>> {
         let Some(quote) = ["\"", "'"].into_iter().find(|quote| self.eat(quote)) else { return Ok(None) };
-        let mut text = Text::default();
-        let mut chars = self.rest.chars();
-        while let Some(next) = chars.next() {
-            match next {
-                '\\' => text.extend(chars.next().map(|escaped| match escaped {
-                    'n' => '\n',
-                    'r' => '\r',
-                    't' => '\t',
-                    other => other,
-                })),
-                _ if quote.starts_with(next) => {
-                    self.rest = chars.as_str();
-                    return Ok(Some(text));
-                }
-                _ => text.push(next),
+        let mut text = String::new();
+        loop {
+            text.push_str(self.take_while(|next| next != '\\' && !quote.starts_with(next)));
+            if let Some(after) = self.rest.strip_prefix(quote) {
+                self.rest = after;
+                return Ok(Some(text.into()));
             }
+            let escaped = self.rest.strip_prefix('\\').ok_or("a quote is not closed")?;
+            if let Some(after) = read_escape(escaped, &mut text) {
+                self.rest = after;
+                continue;
+            }
+            let mut after = escaped.chars();
+            match after.next().ok_or("a quote is not closed")? {
+                'u' => return Err("expected four hexadecimal digits after `\\u`".to_owned()),
+                other if other_escape == OtherEscape::Kept && other != '\'' => text.extend(['\\', other]),
+                other => text.push(other),
+            }
+            self.rest = after.as_str();
         }
-        Err("a quote is not closed".to_owned())
     }
 
     fn filter(&mut self) -> Parsed<Filter> {
@@ -166,7 +183,7 @@ impl<'a> Parser<'a> {
     fn test(&mut self) -> Parsed<Filter> {
         let left = self.operand()?;
         if self.eat("=~") {
-            let pattern = self.string()?.ok_or("expected a quoted regular expression")?;
+            let pattern = self.quoted(OtherEscape::Kept)?.ok_or("expected a quoted regular expression")?;
             // Each may take half of what is left, so that together they keep to the limit.
             self.regex_bytes /= 2;
             let limits = Limits { regex_bytes: self.regex_bytes, ..*self.limits };
