@@ -204,12 +204,14 @@ pub struct Alert {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum AlertKind {
-    /// Without `clear`, it clears when `raise` is false.
+    /// With neither `clear` nor `clear_silence`, it clears when `raise` is false.
     Threshold {
         raise: Expr,
         raise_after: Lasting,
         clear: Option<Expr>,
         clear_after: Lasting,
+        /// The milliseconds of `CLEAR WHEN SILENT FOR`.
+        clear_silence: Option<i64>,
     },
     Silence {
         millis: i64,

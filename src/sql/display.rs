@@ -152,8 +152,11 @@ impl Display for Alert {
         write!(f, "ALERT{}{} WHEN ", if keys.is_empty() { "" } else { " BY " }, keys.join(", "))?;
         match &self.kind {
             AlertKind::Silence { millis } => write!(f, "SILENT FOR {millis}ms"),
-            AlertKind::Threshold { raise, raise_after, clear, clear_after } => {
+            AlertKind::Threshold { raise, raise_after, clear, clear_after, clear_silence } => {
                 write!(f, "{raise}{raise_after}")?;
+                if let Some(millis) = clear_silence {
+                    return write!(f, " CLEAR WHEN SILENT FOR {millis}ms");
+                }
                 match clear {
                     Some(clear) => write!(f, " CLEAR WHEN {clear}{clear_after}"),
                     None if *clear_after == Lasting::AT_ONCE => Ok(()),

@@ -232,6 +232,7 @@ fn check_names(select: &Select, given: Vec<&Text>) -> Result<(), String> {
 fn goes_by_time(select: &Select) -> bool {
     let is_timed = |window: &sql::Window| !matches!(window.kind, WindowKind::Count { .. } | WindowKind::State { .. });
     let waits = |alert: &sql::Alert| match alert.kind {
+        AlertKind::Threshold { clear_silence: Some(_), .. } => true,
         AlertKind::Threshold { raise_after, clear_after, .. } => raise_after.millis.or(clear_after.millis).is_some(),
         AlertKind::Silence { .. } => true,
     };

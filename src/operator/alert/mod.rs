@@ -39,9 +39,24 @@ pub struct Trigger {
     pub lasting: Lasting,
 }
 
+impl Trigger {
+    /// The trigger that every row speaks against.
+    pub fn never() -> Self {
+        Self { holds: Expr::literal(false.into()), fails: Expr::literal(true.into()), lasting: Lasting::AT_ONCE }
+    }
+}
+
 pub enum Watch {
-    Threshold { raise: Trigger, clear: Trigger },
-    Silence { millis: i64, roster: Option<Roster> },
+    /// A device that sends nothing for `clear_silence` milliseconds is well again.
+    Threshold {
+        raise: Trigger,
+        clear: Trigger,
+        clear_silence: Option<i64>,
+    },
+    Silence {
+        millis: i64,
+        roster: Option<Roster>,
+    },
 }
 
 /// When a device has something due. Durations are in milliseconds, and far from overflowing.
@@ -50,6 +65,7 @@ struct Timing {
     silence: Option<i64>,
     raise: Lasting,
     clear: Lasting,
+    clear_silence: Option<i64>,
     ttl: Option<i64>,
     /// The time before this, when the rule was not running, is nobody's silence.
     listening_since: Timestamp,
@@ -71,6 +87,11 @@ impl Timing {
         }
     }
 
+    /// When `CLEAR WHEN SILENT` ends the device's alert, or its run towards one.
+    fn recovery(&self, device: &Device) -> Option<Timestamp> {
+        self.clear_silence.map(|millis| device.heard.max(self.listening_since).saturating_add(millis))
+    }
+
     fn expiry(&self, device: &Device) -> Option<Timestamp> {
         self.ttl.map(|ttl| self.silent_at(device).saturating_add(ttl))
     }
@@ -78,7 +99,9 @@ impl Timing {
     /// Under a threshold, a device that is well needs no state.
     fn fate(&self, device: &Device) -> Fate {
         match self.silence.is_some() || device.raised.is_some() || device.streak.is_some() {
-            true => Fate::Keep(self.change(device).into_iter().chain(self.expiry(device)).min()),
+            true => Fate::Keep(
+                [self.change(device), self.recovery(device), self.expiry(device)].into_iter().flatten().min(),
+            ),
             false => Fate::Forget,
         }
     }
@@ -136,7 +159,9 @@ impl Alert {
         let listening_since = if domain == TimeDomain::Processing { environment.rule_start } else { Timestamp::MIN };
         let usual = Timing { ttl, listening_since, ..Timing::default() };
         let timing = match &watch {
-            Watch::Threshold { raise, clear } => Timing { raise: raise.lasting, clear: clear.lasting, ..usual },
+            Watch::Threshold { raise, clear, clear_silence } => {
+                Timing { raise: raise.lasting, clear: clear.lasting, clear_silence: *clear_silence, ..usual }
+            }
             // A roster says for itself when a device is gone.
             Watch::Silence { millis, roster } => {
                 Timing { silence: Some(*millis), ttl: ttl.filter(|_| roster.is_none()), ..usual }
@@ -170,7 +195,7 @@ impl Alert {
         if key.iter().any(Value::is_null) {
             return Err(RowError::new("the key of ALERT BY is null or missing; keep such rows out with WHERE"));
         }
-        let Watch::Threshold { raise, clear } = watch else {
+        let Watch::Threshold { raise, clear, .. } = watch else {
             devices.update(key, |device| {
                 (device.heard, device.latest) = (time, Some(event.to_event()));
                 if device.raised.is_some() {
@@ -256,6 +281,12 @@ impl Alert {
         let Self { watch, timing, devices, announcer, .. } = self;
         while let Some((timer, key)) = devices.take_timer(time) {
             devices.update(&key, |device| {
+                if timing.recovery(device).is_some_and(|due| due <= timer) {
+                    if device.raised.is_some() {
+                        announcer.flip(device, device.heard, timer, out);
+                    }
+                    return Fate::Forget;
+                }
                 if timing.change(device).is_some_and(|due| due <= timer) {
                     if let Watch::Silence { roster: Some(roster), .. } = watch {
                         let latest = device.latest.take();

@@ -42,22 +42,22 @@ impl AlertPlan {
         check_sources(select, &lowering.scope, &alert.span)?;
         let mut keys = lowering.within(ALERT, |this| this.lower_all(&alert.keys))?.0;
         let roster = RosterPlan::lower(lowering, select, (joins, terms), &mut keys, options.share)?;
+        let watches_silence = !matches!(alert.kind, AlertKind::Threshold { clear_silence: None, .. });
+        if watches_silence && options.is_event_time && options.idle_timeout.is_none_or(|timeout| timeout.is_zero()) {
+            let warning = "in event time, silence is noticed only while other rows arrive; set idleTimeout";
+            lowering.warnings.insert(warning.to_owned());
+        }
         let (watch, essence) = match &alert.kind {
-            &AlertKind::Silence { millis } => {
-                if options.is_event_time && options.idle_timeout.is_none_or(|timeout| timeout.is_zero()) {
-                    let warning = "in event time, silence is noticed only while other rows arrive; set idleTimeout";
-                    lowering.warnings.insert(warning.to_owned());
-                }
-                (Watch::Silence { millis, roster: None }, "silent".to_owned())
-            }
-            AlertKind::Threshold { raise, raise_after, clear, clear_after } => {
+            &AlertKind::Silence { millis } => (Watch::Silence { millis, roster: None }, "silent".to_owned()),
+            AlertKind::Threshold { raise, raise_after, clear, clear_after, clear_silence } => {
                 let essence = without_thresholds(Some(raise));
                 let raise = lowering.trigger(raise, *raise_after)?;
                 let clear = match clear {
                     Some(clear) => lowering.trigger(clear, *clear_after)?,
+                    None if clear_silence.is_some() => Trigger::never(),
                     None => Trigger { holds: raise.fails.clone(), fails: raise.holds.clone(), lasting: *clear_after },
                 };
-                (Watch::Threshold { raise, clear }, essence)
+                (Watch::Threshold { raise, clear, clear_silence: *clear_silence }, essence)
             }
         };
         let by: Vec<_> = alert.keys.iter().map(ToString::to_string).collect();
@@ -71,7 +71,7 @@ impl AlertPlan {
 
     pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
         let triggers = match &self.watch {
-            Watch::Threshold { raise, clear } => Some([&raise.holds, &raise.fails, &clear.holds, &clear.fails]),
+            Watch::Threshold { raise, clear, .. } => Some([&raise.holds, &raise.fails, &clear.holds, &clear.fails]),
             Watch::Silence { .. } => None,
         };
         self.keys.iter().chain(triggers.into_iter().flatten())

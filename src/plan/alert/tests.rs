@@ -54,6 +54,46 @@ fn a_duration_raises_without_another_row_and_a_band_keeps_it_from_flapping() {
 }
 
 #[test]
+fn silence_clears_an_alert_and_any_row_postpones_that() {
+    check(
+        "SELECT d, seen, TIMES FROM demo ALERT BY d WHEN seen CLEAR WHEN SILENT FOR 1s",
+        r#"at 100
+           {"d":"a","seen":true}
+           {"d":"b","seen":true}
+           at 600
+           {"d":"a","seen":false}
+           at 5000
+           {"d":"a","seen":true}
+           at 9000"#,
+        expect![[r#""#]],
+    );
+}
+
+#[test]
+fn silence_that_would_clear_an_alert_also_ends_the_run_towards_it() {
+    check(
+        "SELECT TIMES FROM demo ALERT WHEN seen FOR 2s CLEAR WHEN SILENT FOR 1500ms",
+        r#"at 100
+           {"seen":true}
+           at 5000
+           {"seen":true}
+           at 6000
+           {"seen":true}
+           at 9000"#,
+        expect![[r#""#]],
+    );
+}
+
+#[test]
+fn silent_is_a_column_only_where_it_cannot_be_the_keyword() {
+    let script = "{\"t\":9}\n{\"t\":1,\"silent\":true}";
+    check("SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN silent = true", script, expect![[r#""#]]);
+    check("SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN `silent` FOR 1 ROW", script, expect![[r#""#]]);
+    check("SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN SILENT", "", expect![[r#""#]]);
+    check("SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN t < 6 OR SILENT FOR 5m", "", expect![[r#""#]]);
+}
+
+#[test]
 fn a_row_that_says_nothing_neither_counts_nor_clears() {
     check(
         "SELECT d, t FROM demo ALERT BY d WHEN t > 8 AND NOT (mode = 'defrost') FOR 2 ROWS",

@@ -7,7 +7,7 @@ use nom::Parser;
 use super::expr::expr;
 use super::interval::interval;
 use super::tokens::{Step, Tokens, clause, committed, list, refuse, require, whole_number};
-use crate::sql::{Alert, AlertKind, ExprKind, LONGEST_WINDOW, Lasting};
+use crate::sql::{Alert, AlertKind, Expr, ExprKind, LONGEST_WINDOW, Lasting};
 
 pub fn at_alert(input: Tokens<'_>) -> bool {
     input.at("ALERT") && (input.advance().at("BY") || input.advance().at("WHEN"))
@@ -24,11 +24,17 @@ pub fn alert(input: Tokens<'_>) -> Step<'_, Option<Box<Alert>>> {
 }
 
 fn silence(input: Tokens<'_>) -> Step<'_, AlertKind> {
+    let (rest, millis) = span_of_silence(input)?;
+    if rest.at("CLEAR") {
+        return Err(refuse(rest.peek().span.start, "silence is cleared by the device's next row; remove CLEAR"));
+    }
+    Ok((rest, AlertKind::Silence { millis }))
+}
+
+/// What follows `SILENT`, in milliseconds.
+fn span_of_silence(input: Tokens<'_>) -> Step<'_, i64> {
     match lasting(input)? {
-        (rest, _) if rest.at("CLEAR") => {
-            Err(refuse(rest.peek().span.start, "silence is cleared by the device's next row; remove CLEAR"))
-        }
-        (rest, Lasting { rows: None, millis: Some(millis) }) => Ok((rest, AlertKind::Silence { millis })),
+        (rest, Lasting { rows: None, millis: Some(millis) }) => Ok((rest, millis)),
         _ => Err(refuse(
             input.peek().span.start,
             "SILENT takes a span of time, as in SILENT FOR 5m; a column of that name needs backticks",
@@ -37,13 +43,39 @@ fn silence(input: Tokens<'_>) -> Step<'_, AlertKind> {
 }
 
 fn threshold(input: Tokens<'_>) -> Step<'_, AlertKind> {
-    let (rest, (raise, raise_after)) = (expr, lasting).parse(input)?;
-    let (rest, (clear, clear_after)) = match rest.at("CLEAR") {
-        true if rest.advance().at("FOR") => lasting.map(|lasting| (None, lasting)).parse(rest.advance())?,
-        true => (expr.map(Some), lasting).parse(require(rest.advance(), "WHEN")?)?,
-        false => (rest, (None, Lasting::AT_ONCE)),
-    };
-    Ok((rest, AlertKind::Threshold { raise, raise_after, clear, clear_after }))
+    let (mut rest, (raise, raise_after)) = (condition, lasting).parse(input)?;
+    let mut clear = None;
+    let mut clear_after = Lasting::AT_ONCE;
+    let mut clear_silence = None;
+    if rest.at("CLEAR") && rest.advance().at("FOR") {
+        (rest, clear_after) = lasting(rest.advance())?;
+    } else if rest.at("CLEAR") {
+        let start = require(rest.advance(), "WHEN")?;
+        let (after, written) = condition(start)?;
+        if start.at("SILENT") && matches!(written.kind, ExprKind::Name(_)) {
+            (rest, clear_silence) = span_of_silence.map(Some).parse(after)?;
+        } else {
+            clear = Some(written);
+            (rest, clear_after) = lasting(after)?;
+        }
+    }
+    Ok((rest, AlertKind::Threshold { raise, raise_after, clear, clear_after, clear_silence }))
+}
+
+/// Refuses `… OR SILENT FOR 5m`, which would otherwise test a column of that name.
+fn condition(input: Tokens<'_>) -> Step<'_, Expr> {
+    let (rest, condition) = expr(input)?;
+    let mut token = input;
+    while token.read_to() < rest.read_to() {
+        let next = token.advance();
+        if ["OR", "AND", "NOT"].iter().any(|word| token.at(word)) && next.at("SILENT") && next.advance().at("FOR") {
+            let message = "SILENT cannot be combined with a condition; give it a WHEN or a rule of its own, or put \
+                           a column of that name in backticks";
+            return Err(refuse(next.peek().span.start, message));
+        }
+        token = next;
+    }
+    Ok((rest, condition))
 }
 
 /// `FOR 3 ROWS`, `FOR 5m`, or both with `OR` between them.
