@@ -45,6 +45,8 @@ async fn change(
     let level = read_log(&mut props).map_err(EngineError::invalid)?;
     let zone = props.take::<String>("timezone").and_then(|name| name.as_deref().map(time_zone).transpose());
     let zone = zone.map_err(EngineError::invalid)?;
+    let review = props.review();
+    review.check().map_err(EngineError::invalid)?;
     if level.is_some() && log.is_none() {
         return Err(Refusal::bad("the log belongs to the program that embeds this engine; set it there".to_owned()));
     }
@@ -54,5 +56,5 @@ async fn change(
     if let Some((Extension(log), level)) = log.zip(level) {
         (log.set)(level.unwrap_or(log.configured));
     }
-    Ok((StatusCode::NO_CONTENT, super::rules::remarks(&props.finish())).into_response())
+    Ok((StatusCode::NO_CONTENT, super::rules::remarks(&review.warnings)).into_response())
 }

@@ -16,10 +16,11 @@ use crate::store::{Section, StoreError};
 
 impl Control {
     /// Fills the catalog from the data folder.
-    pub(super) async fn load(&mut self) -> Result<()> {
+    /// `pending` holds the definitions that an upgrade has rewritten and not yet stored.
+    pub(super) async fn load(&mut self, pending: Vec<Write>) -> Result<()> {
         let core = self.core.clone();
         let rules = blocking(move || {
-            for declaration in records::load_relations(&core.store, &core.settings.limits)? {
+            for declaration in records::load_relations(&core.store, &pending, &core.settings.limits)? {
                 let name = declaration.relation.name.clone();
                 core.install(&name, Some(core.acquire(declaration)?), false);
             }
@@ -27,7 +28,7 @@ impl Control {
             core.queues.load()?;
             core.refresh_queues();
             core.queues.sweep(core.settings.clock.now());
-            records::load_rules(&core.store)
+            records::load_rules(&core.store, &pending)
         });
         let rules = rules.await?;
         self.refresh_shared_tables();

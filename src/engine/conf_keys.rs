@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 use serde_json::{Map, Value as Json};
 
 use super::error::{EngineError, Result};
+use super::keyed_state::KeyedStateStore;
 use super::records::Write;
 use super::{Control, Engine, blocking};
 use crate::data::Text;
@@ -47,6 +48,8 @@ pub struct Presets {
     pub options: Members,
     /// The defaults of every sink's properties.
     pub sink: Members,
+    /// The store that `get_keyed_state` reads, if one is named.
+    pub keyed_state: Option<KeyedStateStore>,
     /// The folder that the configuration is in.
     pub folder: Option<PathBuf>,
 }
@@ -132,6 +135,14 @@ impl ConfKeys {
         stored.or_else(|| self.1.get(kind, connector, key)).cloned()
     }
 
+    /// The keys of one connector's sets, whether stored or preset.
+    pub fn keys(&self, kind: ConfKind, connector: &str) -> Vec<String> {
+        let prefix = path(kind, connector, "");
+        let stored = self.0.read();
+        let paths = self.1.sets.keys().chain(stored.keys());
+        paths.filter_map(|path| path.strip_prefix(&prefix)).map(str::to_owned).collect()
+    }
+
     pub fn presets(&self) -> &Presets {
         &self.1
     }
@@ -205,10 +216,12 @@ impl Engine {
         if members.is_none() && !is_stored && self.core.conf_keys.1.get(kind, connector, key).is_some() {
             return Err(EngineError::Invalid(format!("`{key}` is set by a YAML file or a variable; remove it there")));
         }
+        let connector = connector.to_owned();
         self.in_turn(move |control| {
             Box::pin(async move {
                 if let Some(members) = &mut members {
                     control.core.conf_keys.restore_secrets(&path, members)?;
+                    control.core.review_set(kind, &connector, members).check().map_err(EngineError::invalid)?;
                 }
                 let change = (Section::ConfKeys, path.clone(), members.as_ref().map(super::records::encode));
                 let store = control.core.store.clone();

@@ -14,7 +14,7 @@ use crate::connector::{
 };
 use crate::data::{Text, did_you_mean};
 use crate::plan::{BufferFullPolicy, Catalog, Relation, RelationKind};
-use crate::settings::{Props, SettingError};
+use crate::settings::{FromProp, Props, Review, SettingError, Subject, intended_name};
 use crate::topic::{TopicFilter, check_topic};
 
 pub const SOURCE_TYPES: &[&str] =
@@ -122,14 +122,25 @@ impl Core {
         if let Some(key) = options.conf_key.as_deref().filter(|key| !key.eq_ignore_ascii_case("default")) {
             match section(key) {
                 Some(members) => props.overlay(&members),
-                None => props.warn(format!(
-                    "CONF_KEY `{key}` is not defined, so the defaults apply; PUT it at /metadata/sources/{}/confKeys/{key}",
-                    relation.connector()
-                )),
+                None => self.note_missing_conf_key(relation.connector(), key, &mut props),
             }
         }
         props.overlay(&options.extra);
         props
+    }
+
+    /// eKuiper's rules often name a set that does not exist and rely on the defaults, so only a slip is refused.
+    fn note_missing_conf_key(&self, connector: &str, key: &str, props: &mut Props) {
+        let defined = self.conf_keys.keys(ConfKind::Sources, connector);
+        let known: Vec<_> = defined.iter().map(String::as_str).chain(["default"]).collect();
+        let remedy = format!("PUT it at /metadata/sources/{connector}/confKeys/{key}");
+        match intended_name(key, &known) {
+            Some(intended) => props.note_refusal(
+                Subject::ConfKey,
+                format!("CONF_KEY `{key}` is not defined; did you mean `{intended}`? Correct it, or {remedy}"),
+            ),
+            None => props.warn(format!("CONF_KEY `{key}` is not defined, so the defaults apply; {remedy}")),
+        }
     }
 
     fn surroundings(&self) -> Surroundings<'_> {
@@ -146,12 +157,8 @@ impl Core {
         Ok(())
     }
 
-    /// Also returns the warnings about its properties.
-    pub(super) fn source(
-        &self,
-        relation: &Relation,
-        schemas: &Schemas,
-    ) -> Result<(SourcePlan, Vec<String>), SettingError> {
+    /// Also returns the review of its properties.
+    pub(super) fn source(&self, relation: &Relation, schemas: &Schemas) -> Result<(SourcePlan, Review), SettingError> {
         let (options, limits, clock) = (&relation.options, &self.settings.limits, self.settings.clock);
         let mut props = self.source_props(relation)?;
         let (source_type, datasource) = (options.source_type.as_str(), options.datasource.as_str());
@@ -165,15 +172,11 @@ impl Core {
         props.disregard("bufferLength", "a full queue waits and drops nothing; the rule option of this name sizes it");
         self.spare_files(relation, &mut props);
         let sampling = if PUSHED_TYPES.contains(&source_type) { take_sampling(&mut props)? } else { None };
-        let decoding = |props: &mut Props| {
-            Decoding::with_schemas(
-                &options.format,
-                options.delimiter.as_deref(),
-                &relation.schema,
-                props,
-                limits,
-                schemas,
-            )
+        let mut depends_on_columns = true;
+        let mut decoding = |props: &mut Props| {
+            let delimiter = options.delimiter.as_deref();
+            Decoding::with_schemas(&options.format, delimiter, &relation.schema, props, limits, schemas)
+                .inspect(|decoding| depends_on_columns = decoding.depends_on_columns())
         };
         let kind = match source_type {
             "memory" => SourceKind::Memory(TopicFilter::parse(datasource).map_err(|it| SettingError(it.to_string()))?),
@@ -215,8 +218,7 @@ impl Core {
         let sharing = match &kind {
             _ if source_type == QUEUE => None,
             SourceKind::Memory(filter) => Some(format!("memory {filter}")),
-            // Only JSON decodes the same whatever the columns are.
-            SourceKind::Connector(source) if source.is_pushed() && options.format == "json" => Some(identity),
+            SourceKind::Connector(source) if source.is_pushed() && !depends_on_columns => Some(identity),
             SourceKind::Connector(source) if source.is_pushed() => Some(format!("{identity} {:?}", relation.schema)),
             SourceKind::Connector(_) => (options.shared && relation.kind == RelationKind::Stream)
                 .then(|| format!("{identity} {:?} {}", relation.schema, relation.name)),
@@ -231,10 +233,10 @@ impl Core {
         let has_group =
             datasource.split(',').any(|it| ["$share/", "$queue/"].iter().any(|start| it.trim().starts_with(start)));
         nature.is_load_shared |= source_type == "mqtt" && has_group && !self.settings.share.is_whole();
-        Ok((self.confine_source(relation, SourcePlan { kind, sharing, policy, nature, sampling }), props.finish()))
+        Ok((self.confine_source(relation, SourcePlan { kind, sharing, policy, nature, sampling }), props.review()))
     }
 
-    /// Also returns the warnings about its properties.
+    /// Also returns the review of its properties.
     pub(super) fn sink(
         &self,
         rule: &str,
@@ -242,10 +244,14 @@ impl Core {
         members: &Map<String, Json>,
         send_error: bool,
         (catalog, schemas): (&dyn Catalog, &Schemas),
-    ) -> Result<(SinkPlan, Vec<String>), SettingError> {
+    ) -> Result<(SinkPlan, Review), SettingError> {
         let mut props = Props::new(&self.conf_keys.presets().sink);
         props.overlay(members);
         self.overlay_connection(sink_type, &mut props)?;
+        // In eKuiper too, `resendDestination` does nothing on its own.
+        if props.peek("resendAlterQueue").and_then(bool::from_prop) == Some(true) {
+            props.take_unhonoured("resendDestination", &format!("{IN_ORDER}; remove it"));
+        }
         SINK_PROPS_WITHOUT_EFFECT.iter().for_each(|(name, why)| props.disregard(name, why));
         let queue = (sink_type == QUEUE).then(|| queue::sink_name(&mut props)).transpose()?;
         let resending = Resending::read(&mut props)?;
@@ -289,7 +295,7 @@ impl Core {
             (shaping, SinkKind::Connector { sink, resending })
         };
         let plan = SinkPlan { sink_type: sink_type.into(), shaping, kind, is_dead_letter: false };
-        Ok((self.confine_sink(rule, plan), props.finish()))
+        Ok((self.confine_sink(rule, plan), props.review()))
     }
 }
 

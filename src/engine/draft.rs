@@ -11,12 +11,13 @@ use super::connectors::{SOURCE_TYPES, unknown_type};
 use super::error::{EngineError, Result};
 use super::queues::QUEUE;
 use super::records::Write;
-use super::rule::{RuleDefinition, prepare};
+use super::rule::{RuleDefinition, prepare, prepare_new};
 use super::wiring::{Edges, Graph, Wiring};
 use super::{Control, Core};
 use crate::codec::Schemas;
 use crate::data::Text;
 use crate::plan::{Catalog, Relation, RelationKind};
+use crate::settings::Review;
 use crate::sql::Object;
 use crate::table::Lookup;
 
@@ -95,8 +96,9 @@ impl Draft<'_> {
     pub fn check_users(&self, relation: &str) -> Result<()> {
         for id in self.users(relation).iter().filter(|id| !self.changes.rules.contains_key(*id)) {
             let rule = self.core.rule(id)?;
-            if let Err(error) = prepare(self.core, &rule.definition, self)
-                && prepare(self.core, &rule.definition, &Dry(self.core)).is_ok()
+            if let Err(error) = prepare_new(self.core, &rule.definition, self)
+                && let Ok(before) = prepare(self.core, &rule.definition, &Dry(self.core))
+                && before.refusal.is_none_or(|known| known != error.to_string())
             {
                 return Err(EngineError::Statement(format!("this would break rule `{id}`; change that too: {error}")));
             }
@@ -108,6 +110,7 @@ impl Draft<'_> {
         let replaced = self.declaration(&declaration.relation.name);
         // A file is all there is to its definitions, so it cannot lean on an earlier one.
         let stored = self.core.relations.get(&declaration.relation.name).map(|it| it.declaration.clone());
+        let is_stored = stored.as_ref().is_some_and(|stored| stored.sql == declaration.sql);
         let lender = stored.filter(|_| declaration.origin == Origin::Api);
         let declaration = declaration.with_secrets_of(lender.as_ref(), &self.core.settings.limits)?;
         let new = &*declaration.relation;
@@ -120,10 +123,13 @@ impl Draft<'_> {
         self.core.check_rows_survive(new)?;
         self.check_links(new)?;
         let source_type = new.options.source_type.as_str();
+        let check_review = |review: Review| if is_stored { Ok(()) } else { review.check() };
         match (new.kind, declaration.keyed_topic()?) {
             _ if new.link.is_some() => Ok(()),
-            _ if new.bucket.is_some() => self.core.bucket(new).map(drop),
-            (RelationKind::LookupTable, None) => self.core.check_remote(new, self).map(drop),
+            _ if new.bucket.is_some() => self.core.bucket(new).and_then(|(_, review)| check_review(review)),
+            (RelationKind::LookupTable, None) => {
+                self.core.check_remote(new, self).and_then(|checked| check_review(checked.review))
+            }
             _ if source_type == QUEUE => self.core.queue_reading(new).map(drop),
             _ if !SOURCE_TYPES.contains(&source_type) => Err(unknown_type("source", source_type, SOURCE_TYPES)),
             _ => Ok(()),
@@ -171,7 +177,7 @@ impl Draft<'_> {
         }
         let lender = self.core.rules.get(&id).map(|rule| rule.clone()).filter(|_| origin == Origin::Api);
         let definition = definition.with_secrets_of(lender.as_ref().map(|rule| &rule.definition))?;
-        let prepared = prepare(self.core, &definition, self)?;
+        let prepared = prepare_new(self.core, &definition, self)?;
         let wiring = prepared.wiring();
         let before = self.graph.set(&id, Some(wiring.clone()));
         if let Err(error) = check_wiring(self.graph, &id) {

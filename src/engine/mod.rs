@@ -16,6 +16,7 @@ mod division;
 mod documents;
 mod draft;
 mod error;
+mod keyed_state;
 pub mod lacking;
 mod lifecycle;
 mod links;
@@ -25,6 +26,7 @@ mod overview;
 mod queues;
 mod records;
 mod reposition;
+mod review;
 mod rule;
 mod rule_files;
 mod rules;
@@ -37,6 +39,7 @@ mod statements;
 mod status;
 mod transfer;
 mod unwritten;
+mod upgrade;
 mod vitals;
 mod watch;
 mod why;
@@ -58,6 +61,7 @@ use dictionaries::Dictionaries;
 pub use error::{EngineError, Result};
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
+pub use keyed_state::KeyedStateStore;
 use rule::Rule;
 pub use rule_files::{
     Applied, Change, Checked, FileProblem, Listing, Remark, RuleFolder, Severity, Submission, fill_in_json, read_text,
@@ -87,7 +91,7 @@ use crate::connector::queue::Queues;
 use crate::connector::web::{Listening, Web};
 use crate::data::{Share, Text};
 use crate::operator::process::Processors;
-use crate::plan::PlanOptions;
+use crate::plan::{KeyedState, PlanOptions};
 use crate::settings::Limits;
 use crate::store::{Backup, Store};
 use crate::table::{Link, Tables};
@@ -137,6 +141,8 @@ pub struct Core {
     zone: parking_lot::Mutex<TimeZone>,
     schemas: parking_lot::Mutex<Schemas>,
     dictionaries: Dictionaries,
+    /// Opened when a query is first planned.
+    keyed_state: std::sync::OnceLock<KeyedState>,
     shared_tables: shared_tables::SharedTables,
     /// Set in an engine that must not touch the outside.
     sandbox: std::sync::OnceLock<Arc<sandbox::Sandbox>>,
@@ -201,6 +207,7 @@ impl Core {
             limits: self.settings.limits,
             processors: self.settings.processors.clone(),
             share: self.settings.share,
+            keyed_state: self.keyed_state(),
             ..PlanOptions::default()
         }
     }
@@ -227,6 +234,7 @@ impl Engine {
             conf_keys: ConfKeys::load(&store, presets)?,
             schemas: schemas::load(&store)?.into(),
             dictionaries: Dictionaries::default(),
+            keyed_state: Default::default(),
             shared_tables: Default::default(),
             sandbox: Default::default(),
             relations: DashMap::new(),
@@ -254,7 +262,7 @@ impl Engine {
             events: Some(receiver),
             chores: JoinSet::new(),
         };
-        control.load().await?;
+        control.load_and_upgrade().await?;
         Ok(Self { core, control: Arc::new(Mutex::new(control)) })
     }
 

@@ -3,6 +3,7 @@
 //! Invariant: these records are part of the data format. They hold what the user wrote, not what it
 //! was parsed into, so they stay readable as the engine changes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -56,18 +57,29 @@ pub fn rule_write(definition: &RuleDefinition, origin: &Origin, triggered: Optio
     (Section::Rules, definition.id.clone(), (!definition.is_temp).then(|| encode(&record)))
 }
 
-pub fn load_relations(store: &Store, limits: &Limits) -> Result<Vec<Declaration>> {
-    // What was accepted once must load again, though the limits may have been lowered since.
-    let limits =
-        Limits { sql_bytes: usize::MAX, sql_depth: limits.sql_depth.max(Limits::default().sql_depth), ..*limits };
+/// The records of a section, with those that `pending` replaces as they will be.
+fn list(store: &Store, section: Section, pending: &[Write]) -> Result<BTreeMap<String, Vec<u8>>> {
+    let mut records = BTreeMap::from_iter(store.list(section)?);
+    let replacements = pending.iter().filter(|(changed, ..)| *changed == section);
+    records.extend(replacements.filter_map(|(_, name, bytes)| Some((name.clone(), bytes.clone()?))));
+    Ok(records)
+}
+
+/// What was accepted once must parse again, though the limits may have been lowered since.
+pub fn limits_for_stored(limits: &Limits) -> Limits {
+    Limits { sql_bytes: usize::MAX, sql_depth: limits.sql_depth.max(Limits::default().sql_depth), ..*limits }
+}
+
+pub fn load_relations(store: &Store, pending: &[Write], limits: &Limits) -> Result<Vec<Declaration>> {
+    let limits = limits_for_stored(limits);
     let load = |(name, bytes): (String, Vec<u8>)| {
         let RelationRecord { sql, origin } = decode(&name, &bytes)?;
         Declaration::parse(&sql, &name, origin, &limits).map_err(|error| unreadable(&name, &error))
     };
-    store.list(Section::Relations)?.into_iter().map(load).collect()
+    list(store, Section::Relations, pending)?.into_iter().map(load).collect()
 }
 
-pub fn load_rules(store: &Store) -> Result<Vec<Rule>> {
+pub fn load_rules(store: &Store, pending: &[Write]) -> Result<Vec<Rule>> {
     let load = |(id, bytes): (String, Vec<u8>)| {
         let RuleRecord { json, origin, triggered } = decode(&id, &bytes)?;
         let definition = RuleDefinition::parse(&json, Some(&id)).map_err(|error| unreadable(&id, &error))?;
@@ -75,5 +87,5 @@ pub fn load_rules(store: &Store) -> Result<Vec<Rule>> {
         life.state.lock().triggered = triggered;
         Ok(Rule { definition, origin, life })
     };
-    store.list(Section::Rules)?.into_iter().map(load).collect()
+    list(store, Section::Rules, pending)?.into_iter().map(load).collect()
 }

@@ -17,7 +17,7 @@ use crate::bus::{Blame, Patience};
 use crate::connector::{BoxFuture, Bucket, Link, LinkState, LocalCopy, Sink, with_feature};
 use crate::data::{Row, RowError, RowKind, RowRef, Text, Value};
 use crate::plan::{Catalog, Relation};
-use crate::settings::{Props, SettingError};
+use crate::settings::{Props, Review, SettingError};
 use crate::table::{Change, TableForm};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -57,15 +57,15 @@ impl Core {
         TableForm { key: options.key.clone(), layout: mutable.clone(), zone, clock }
     }
 
-    /// Also returns the warnings about its properties. It touches nothing.
-    pub(super) fn bucket(&self, relation: &Relation) -> Result<(Arc<dyn Bucket>, Vec<String>), SettingError> {
+    /// Also returns the review of its properties. It touches nothing.
+    pub(super) fn bucket(&self, relation: &Relation) -> Result<(Arc<dyn Bucket>, Review), SettingError> {
         #[cfg_attr(not(feature = "nats"), expect(unused_mut))]
         let mut props = self.source_props(relation)?;
         let bucket = with_feature!("nats", "nats", {
             let (name, form) = (relation.bucket.as_deref().unwrap_or_default(), self.table_form(relation));
             crate::connector::nats::bucket(name, form, &mut props, &self.settings.limits)
         });
-        Ok((bucket?, props.finish()))
+        Ok((bucket?, props.review()))
     }
 
     pub(super) fn nats_sink(&self, props: &mut Props, catalog: &dyn Catalog) -> Result<Box<dyn Sink>, SettingError> {

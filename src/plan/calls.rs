@@ -47,7 +47,11 @@ impl Lowering {
             return self.lookup_call(form, call, span);
         }
         let function = function_of(call, span)?;
-        self.warnings.extend(function.caveat.map(str::to_owned));
+        if function.name == super::KeyedState::FUNCTION
+            && let Some(stored) = self.keyed_state_call(call, span)?
+        {
+            return Ok(stored);
+        }
         let lower = match function.role() {
             Role::Scalar => Self::scalar,
             Role::Analytic => Self::analytic,

@@ -24,10 +24,16 @@ pub enum Form {
     Has,
 }
 
+/// Where a lookup's step goes among the others, and the hidden column that it fills.
+pub struct Slot {
+    pub index: usize,
+    pub column: Text,
+}
+
 /// A call whose dictionary has yet to be found in the catalog.
 pub struct LookupCall {
     form: Form,
-    column: Text,
+    slot: Slot,
     dictionary: Name,
     attributes: Vec<Name>,
     keys: Vec<Expr>,
@@ -117,24 +123,37 @@ impl Lowering {
             Name { text: dictionary.text.strip_prefix("default.").unwrap_or(&dictionary.text).into(), ..dictionary };
         let ((keys, defaults), facts) =
             self.within(self.place, |this| Ok((this.lower_all(members(key))?, this.lower_all(defaults)?)))?;
+        let (slot, read) = self.reserve_lookup(call, span, facts, keys.iter().chain(&defaults))?;
+        let written = call.to_string();
+        self.hidden.lookup_calls.push(LookupCall { form, slot, dictionary, attributes, keys, defaults, written });
+        Ok(read)
+    }
+
+    /// Makes room for the step of a lookup that reads `inputs`. Also returns the expression that reads its answer.
+    pub fn reserve_lookup<'a>(
+        &mut self,
+        call: &Call,
+        span: &Span,
+        facts: Facts,
+        inputs: impl IntoIterator<Item = &'a Expr>,
+    ) -> Result<(Slot, Expr), PlanError> {
         if self.place == Place::ON && facts.phase == Phase::Joined {
             let message = format!("{}() in ON cannot read a joined table; move the term to WHERE", call.function);
             return Err(PlanError::at(span, message));
         }
         self.facts.add(Facts { size: 4, calls_function: false, reads_row: true, ..facts });
 
-        let (column, written) = (self.hidden.new_name("lookup"), call.to_string());
-        let (reads, work) = (hidden_reads(keys.iter().chain(&defaults)), Work::Lookup(self.hidden.lookup_calls.len()));
-        let read = Computation::read_alias(&column);
+        let slot = Slot { index: self.hidden.lookup_steps.len(), column: self.hidden.new_name("lookup") };
+        self.hidden.lookup_steps.push(None);
         self.hidden.pending.push(Pending {
-            name: column.clone(),
-            work,
+            name: slot.column.clone(),
+            work: Work::Lookup(slot.index),
             phase: facts.phase,
-            reads,
-            written: written.clone(),
+            reads: hidden_reads(inputs),
+            written: call.to_string(),
         });
-        self.hidden.lookup_calls.push(LookupCall { form, column, dictionary, attributes, keys, defaults, written });
-        Ok(read)
+        let read = Computation::read_alias(&slot.column);
+        Ok((slot, read))
     }
 
     /// Makes a step of each call, and returns the tables that they read.
@@ -148,15 +167,15 @@ impl Lowering {
                 let hint = did_you_mean(text, catalog.names().iter().map(String::as_str).filter(|it| it != text));
                 PlanError::at(span, format!("there is no dictionary, or table with a key, named `{text}`{hint}"))
             })?;
-            let step = self.lookup_step(call, &table, catalog)?;
-            self.hidden.lookup_steps.push(Some(step));
+            let index = call.slot.index;
+            self.hidden.lookup_steps[index] = Some(self.lookup_step(call, &table, catalog)?);
             tables.push(table);
         }
         Ok(tables)
     }
 
     fn lookup_step(&self, call: LookupCall, table: &Relation, catalog: &dyn Catalog) -> Result<Step, PlanError> {
-        let LookupCall { form, column, dictionary: Name { text, span }, attributes, keys, defaults, written } = call;
+        let LookupCall { form, slot, dictionary: Name { text, span }, attributes, keys, defaults, written } = call;
         let (key, environment) = (&table.options.key, &self.environment);
         if keys.len() != key.len() {
             let message = format!("the key of `{text}` is ({}); give a value for each, as a tuple", key.join(", "));
@@ -180,7 +199,7 @@ impl Lowering {
         };
         let prober = prober(catalog, (table, false), key, keys, environment, &span)?;
         let converter = table.converter(Strictness::Cast, &environment.zone)?;
-        let operator = DictGet::new(column, prober, wanted, converter, environment.clone());
+        let operator = DictGet::new(slot.column, prober, wanted, converter, environment.clone());
         Ok(Step::new("lookup", ("Lookup", written), operator))
     }
 }

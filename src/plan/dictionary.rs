@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json};
 
 use super::PlanError;
 use crate::data::{Text, did_you_mean};
-use crate::settings::{Props, SettingError};
+use crate::settings::{Props, Review, SettingError};
 use crate::sql::{Create, DictionaryClauses};
 use crate::table::dictionary::{Lifetime, OnOutage, Policy};
 
@@ -25,7 +25,7 @@ pub struct DictionarySpec {
     pub layout: LayoutSpec,
     pub lifetime: Option<Lifetime>,
     pub policy: Policy,
-    pub warnings: Vec<String>,
+    pub review: Review,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,12 +70,13 @@ impl DictionarySpec {
                 .filter(|&(_, most)| most > 0)
                 .map(|(least, most)| Lifetime { shortest: seconds(least), longest: seconds(most) }),
             policy: Policy::default(),
-            warnings: Vec::new(),
+            review: Review::default(),
         };
         let (mut parameters, mut settings) = (Props::new(&layout.parameters), Props::new(settings));
         spec.read_layout(&mut parameters).map_err(|error| PlanError::at(&layout.kind.span, error))?;
         spec.read_settings(&mut settings).map_err(|error| PlanError::new(format_args!("in SETTINGS, {error}")))?;
-        spec.warnings.extend(parameters.finish().into_iter().chain(settings.finish()));
+        spec.review.extend(parameters.review());
+        spec.review.extend(settings.review());
         Ok(spec)
     }
 

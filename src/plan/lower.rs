@@ -66,6 +66,7 @@ pub struct Lowering {
     pub warnings: IndexSet<String>,
     pub has_window: bool,
     pub has_alert: bool,
+    pub keyed_state: super::KeyedState,
     /// Whether the select list calls `alert_state()`.
     pub reads_alert_state: bool,
     /// An alias is added once its own expression is lowered, so within that its name is a column.
@@ -87,6 +88,7 @@ impl Lowering {
             warnings: IndexSet::new(),
             has_window,
             has_alert: false,
+            keyed_state: Default::default(),
             reads_alert_state: false,
             aliases: HashMap::default(),
             copied: 0,

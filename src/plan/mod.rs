@@ -21,6 +21,7 @@ mod hidden;
 mod import;
 mod interval;
 mod joins;
+mod keyed_state;
 mod lineage;
 mod lower;
 mod mutable;
@@ -62,6 +63,7 @@ pub use self::dictionary::{DictionarySpec, LayoutSpec};
 pub use self::error::PlanError;
 pub use self::graph::{Graph, plan_graph};
 pub use self::import::RowFitter;
+pub use self::keyed_state::KeyedState;
 pub use self::options::{BufferFullPolicy, RelationOptions};
 pub use self::pipeline::{Kept, Pipeline, Successor, Wait, split_by_action};
 pub use self::query::{Query, plan_query};
@@ -108,6 +110,7 @@ pub struct PlanOptions {
     pub limits: Limits,
     pub processors: Processors,
     pub share: Share,
+    pub keyed_state: KeyedState,
     /// The sources that are down-sampled, each with its period.
     pub sampled: Vec<(Text, Duration)>,
 }
@@ -130,6 +133,7 @@ impl Default for PlanOptions {
             limits: Limits::default(),
             processors: Processors::default(),
             share: Share::default(),
+            keyed_state: KeyedState::default(),
             sampled: Vec::new(),
         }
     }

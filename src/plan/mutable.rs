@@ -29,10 +29,12 @@ impl Relation {
                 self.share_stream(&create.name, &mut layout, &mut settings)?;
                 (self.kind, self.options.key) = (RelationKind::LookupTable, layout.names(&layout.key));
                 self.mutable = Some(Arc::new(layout));
-                self.notes.extend(mutable.hints.iter().map(|&hint| match hint {
-                    "UNIQUE" => "`UNIQUE` is not enforced: several rows may share an index's values".to_owned(),
-                    _ => no_effect(hint),
-                }));
+                if mutable.hints.contains(&"UNIQUE") {
+                    let message = "an index cannot be UNIQUE: several rows may share its values; remove UNIQUE, or \
+                                   make those columns the PRIMARY KEY";
+                    return Err(PlanError::at(&create.name.span, message));
+                }
+                self.notes.extend(mutable.hints.iter().copied().map(no_effect));
             }
             CreateForm::Link(target) => {
                 self.options.source_type = "link".into();

@@ -71,6 +71,7 @@ pub fn plan(
     let mut lowering = Lowering::new(scope, options.environment(), select.window.is_some());
     lowering.warnings.extend(lowering.scope.sources.iter().flat_map(|source| source.relation.warnings()));
     lowering.warnings.extend(settings.warnings);
+    lowering.keyed_state = options.keyed_state.clone();
     use_event_time(&mut lowering, options)?;
     let clauses = Clauses::lower(&mut lowering, select, options)?;
     let gathers = if is_rule { partition::check(select, &lowering, &clauses)? } else { None };

@@ -123,10 +123,12 @@ impl QuerySettings {
             }
             is_direct = list.contains("direct");
         }
-        let wants_defaults = settings.flag("join_use_nulls")? == Some(false);
-        let mut warnings = settings.finish(QUERY_TUNING)?;
-        let nulls = "`join_use_nulls` cannot be switched off: an unmatched row's columns are null";
-        warnings.extend(wants_defaults.then(|| nulls.to_owned()));
-        Ok(Self { is_direct, warnings })
+        if settings.flag("join_use_nulls")? == Some(false) {
+            return Err(PlanError::new(
+                "`join_use_nulls` cannot be switched off: an unmatched row's columns are null; remove the setting, \
+                 and give defaults with coalesce()",
+            ));
+        }
+        Ok(Self { is_direct, warnings: settings.finish(QUERY_TUNING)? })
     }
 }

@@ -4,12 +4,14 @@ mod duration;
 mod limits;
 mod log;
 mod props;
+mod review;
 mod yaml;
 
 pub use duration::parse_duration;
 pub use limits::Limits;
 pub use log::{LogControl, level_name};
-pub use props::{FromProp, Props, SettingError, choose};
+pub use props::{FromProp, Props, SettingError, choose, intended_name};
+pub use review::{Refusal, Review, Subject};
 pub use yaml::{parse_yaml, write_yaml};
 
 /// Empty, or `Local`, is the system's.

@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use serde_json::{Map, Value as Json};
 
-use super::parse_duration;
+use super::{Refusal, Review, Subject, parse_duration};
 use crate::data::did_you_mean;
 use crate::secrets::hide_value;
+
+/// A longer name is no slip of the keys, and comparing it would take long.
+const MAX_NAME_BYTES: usize = 128;
 
 /// A setting that cannot be used. The text names it, and says what would do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,7 +30,7 @@ impl SettingError {
 pub struct Props {
     unread: Vec<(String, Json)>,
     asked: Vec<&'static str>,
-    warnings: Vec<String>,
+    review: Review,
 }
 
 impl Props {
@@ -85,7 +88,7 @@ impl Props {
         self.take::<String>(name)?.map(|word| choose(name, &word, choices)).transpose()
     }
 
-    /// Accepts a property that has no effect here, with a warning that says why.
+    /// Accepts a property that has no effect here and would change no result, with a warning that says why.
     pub fn disregard(&mut self, name: &'static str, why: &str) {
         if self.take::<Json>(name).is_ok_and(|value| value.is_some_and(|value| value != false)) {
             self.warn(format!("`{name}` has no effect: {why}"));
@@ -101,17 +104,71 @@ impl Props {
     }
 
     pub fn warn(&mut self, warning: String) {
-        self.warnings.push(warning);
+        self.review.warnings.push(warning);
     }
 
-    /// The warnings so far, and one for each property that nobody read.
-    pub fn finish(mut self) -> Vec<String> {
-        for (name, _) in &self.unread {
-            let hint = did_you_mean(name, self.asked.iter().copied());
-            self.warnings.push(format!("`{name}` is unknown and has no effect{hint}"));
-        }
-        self.warnings
+    /// Notes that the property `name` asks for a result that it will not get. `name` may be a path with dots.
+    pub fn cannot_honour(&mut self, name: &str, message: impl Into<String>) {
+        self.note_refusal(Subject::Property(name.split('.').map(str::to_owned).collect()), message.into());
     }
+
+    /// Takes a property that cannot be honoured here, and notes that unless it is switched off.
+    pub fn take_unhonoured(&mut self, name: &'static str, why: &str) {
+        if self.take::<Json>(name).is_ok_and(|value| value.is_some_and(|value| value != false)) {
+            self.cannot_honour(name, format!("`{name}` cannot be honoured: {why}"));
+        }
+    }
+
+    pub fn note_refusal(&mut self, subject: Subject, message: String) {
+        self.review.refusals.push(Refusal { subject, message });
+    }
+
+    /// Takes in what was found in `inner`, the members of the property `name`.
+    pub fn absorb(&mut self, name: &str, inner: Self) {
+        self.review.extend(inner.review().nested_in(name));
+    }
+
+    /// Keeps an unknown name from counting as a misspelling of one of `names`.
+    pub fn allow_lookalikes_of(&mut self, names: &[&str]) {
+        self.asked.retain(|asked| !names.contains(asked));
+    }
+
+    /// All that was found. Of the properties that nobody read, a near miss is refused and any other warned of.
+    pub fn review(mut self) -> Review {
+        for (name, _) in std::mem::take(&mut self.unread) {
+            match intended_name(&name, &self.asked) {
+                Some(intended) => {
+                    let message = format!("`{name}` is unknown; did you mean `{intended}`? Correct it, or remove it");
+                    self.note_refusal(Subject::Misspelling(vec![name]), message);
+                }
+                None => {
+                    let hint = did_you_mean(&name, self.asked.iter().copied());
+                    self.warn(format!("`{name}` is unknown and has no effect{hint}"));
+                }
+            }
+        }
+        self.review
+    }
+
+    /// The messages of [`Props::review`], for a caller that treats warnings and refusals alike.
+    pub fn finish(self) -> Vec<String> {
+        self.review().messages()
+    }
+}
+
+/// The one of `known` that `name` is a slip for. This is stricter than a hint, since it turns a definition
+/// down: `path` is no slip for `oauth`.
+pub fn intended_name<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    let letters = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
+    let typed = letters(name);
+    let allowed_slips = match typed.len() {
+        0..=4 => 1,
+        5..=9 => 2,
+        10..=MAX_NAME_BYTES => 3,
+        _ => return None,
+    };
+    let candidates = known.iter().map(|&candidate| (strsim::osa_distance(&typed, &letters(candidate)), candidate));
+    candidates.filter(|&(slips, _)| slips <= allowed_slips).min().map(|(_, candidate)| candidate)
 }
 
 /// What `word`, in any case, stands for as the value of the property `name`.
@@ -233,6 +290,25 @@ mod tests {
         assert_eq!(props.take::<bool>("sendSingle"), Ok(None));
         let error = props.take::<u64>("qos").unwrap_err();
         assert_eq!(error.0, r#"`qos` must be a whole number, 0 or more, not "high""#);
-        assert_eq!(props.finish(), ["`sendSingel` is unknown and has no effect; did you mean `sendSingle`?"]);
+        let refusal = props.review().check().unwrap_err();
+        assert_eq!(refusal.0, "`sendSingel` is unknown; did you mean `sendSingle`? Correct it, or remove it");
+    }
+
+    #[test]
+    fn only_a_near_miss_is_taken_for_a_slip() {
+        let known = ["qos", "oauth", "server", "retained", "clientid", "insecureSkipVerify"];
+        let slips = [
+            ("qso", "qos"),
+            ("servers", "server"),
+            ("retain", "retained"),
+            ("client_id", "clientid"),
+            ("insecure-skip-verfy", "insecureSkipVerify"),
+        ];
+        for (typed, intended) in slips {
+            assert_eq!(intended_name(typed, &known), Some(intended));
+        }
+        for unrelated in ["path", "comment", "retryCount"] {
+            assert_eq!(intended_name(unrelated, &known), None);
+        }
     }
 }

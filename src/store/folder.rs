@@ -5,6 +5,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::disk::{Disk, OsDisk};
 use super::error::{Context, StoreError};
@@ -12,12 +13,14 @@ use super::error::{Context, StoreError};
 /// The part of the data folder that is Brooklet's own. The rest is for users' files.
 pub const STORE_FOLDER: &str = "store";
 
-pub(super) const FORMAT_VERSION: u64 = 1;
+/// The format that this build writes. The engine upgrades a folder of an older one when it opens it.
+pub const FORMAT_VERSION: u64 = 2;
 pub(super) const VERSION_FILE: &str = "format-version";
 pub(super) const LOCK_FILE: &str = "lock";
 
 pub(super) struct Folder {
     path: PathBuf,
+    version: AtomicU64,
     _lock: Lock,
 }
 
@@ -27,18 +30,30 @@ pub(super) struct Lock(File);
 impl Folder {
     pub fn claim(data: &Path) -> Result<Self, StoreError> {
         let path = std::path::absolute(data.join(STORE_FOLDER)).doing("find", data)?;
-        let version_file = path.join(VERSION_FILE);
-        let is_versioned = check_version(data, &version_file)?;
+        let version = read_version(data, &path.join(VERSION_FILE))?;
 
         fs::create_dir_all(data).doing("create", data)?;
         create_private_folder(&path).doing("create", &path)?;
         let lock = lock(data, &path)?;
-        if !is_versioned {
-            let disk: &dyn Disk = &OsDisk;
-            disk.replace(&version_file, format!("{FORMAT_VERSION}\n").as_bytes()).doing("write", &version_file)?;
-            disk.sync_folder(data).doing("write", data)?;
+        let folder = Self { path, version: version.unwrap_or(FORMAT_VERSION).into(), _lock: lock };
+        if version.is_none() {
+            folder.mark_current()?;
+            OsDisk.sync_folder(data).doing("write", data)?;
         }
-        Ok(Self { path, _lock: lock })
+        Ok(folder)
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    /// Records, durably, that the folder has the format of this build.
+    pub fn mark_current(&self) -> Result<(), StoreError> {
+        let file = self.path.join(VERSION_FILE);
+        let disk: &dyn Disk = &OsDisk;
+        disk.replace(&file, format!("{FORMAT_VERSION}\n").as_bytes()).doing("write", &file)?;
+        self.version.store(FORMAT_VERSION, Ordering::Release);
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
@@ -64,15 +79,15 @@ impl Drop for Lock {
     }
 }
 
-/// False where the folder has no version yet.
-fn check_version(data: &Path, file: &Path) -> Result<bool, StoreError> {
+/// `None` where the folder has no version yet.
+fn read_version(data: &Path, file: &Path) -> Result<Option<u64>, StoreError> {
     let bytes = match fs::read(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.doing("read", file)?,
     };
     match String::from_utf8_lossy(&bytes).trim().parse() {
-        Ok(FORMAT_VERSION) => Ok(true),
-        Ok(found @ FORMAT_VERSION..) => {
+        Ok(found @ 1..=FORMAT_VERSION) => Ok(Some(found)),
+        Ok(found) if found > FORMAT_VERSION => {
             Err(StoreError::NewerFormat { folder: data.to_owned(), found, known: FORMAT_VERSION })
         }
         _ => Err(StoreError::unusable(file, "it does not hold a format version")),

@@ -29,7 +29,7 @@ pub use disk::SimulatedDisk;
 use disk::{Disk, ImagedDisk, MemoryDisk, OsDisk};
 pub use error::StoreError;
 use folder::Folder;
-pub use folder::STORE_FOLDER;
+pub use folder::{FORMAT_VERSION, STORE_FOLDER};
 pub use log::{Log, LogReader, Record};
 use segments::{Segments, Shelf};
 pub use spill::{QueueImage, Refused, SpillQueue, Upkeep};
@@ -46,7 +46,7 @@ struct Shared {
     disk: ImagedDisk,
     root: PathBuf,
     /// Last, so that the lock outlives the database.
-    _folder: Option<Folder>,
+    folder: Option<Folder>,
 }
 
 impl Store {
@@ -65,6 +65,16 @@ impl Store {
     /// A store that lasts as long as its clones do.
     pub fn in_memory() -> Self {
         Self::new(Arc::new(MemoryDisk::default()), "(memory)".into(), None)
+    }
+
+    /// The format of what the store holds. Below [`FORMAT_VERSION`], it has yet to be upgraded.
+    pub fn format_version(&self) -> u64 {
+        self.0.folder.as_ref().map_or(FORMAT_VERSION, Folder::version)
+    }
+
+    /// Ends an upgrade. From then on, older builds refuse the folder.
+    pub fn mark_upgraded(&self) -> Result<(), StoreError> {
+        self.0.folder.as_ref().map_or(Ok(()), Folder::mark_current)
     }
 
     /// In the order of the names.
@@ -162,7 +172,7 @@ impl Store {
     fn new(disk: Arc<dyn Disk>, root: PathBuf, folder: Option<Folder>) -> Self {
         let disk = ImagedDisk::new(disk);
         let database = Database::new(Arc::new(disk.clone()), root.join("brooklet.redb"));
-        Self(Arc::new(Shared { database, disk, root, _folder: folder }))
+        Self(Arc::new(Shared { database, disk, root, folder }))
     }
 
     fn disk(&self) -> &(dyn Disk + 'static) {

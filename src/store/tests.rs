@@ -84,11 +84,28 @@ fn a_second_server_is_refused_until_the_first_has_gone() {
 fn a_newer_format_is_refused_untouched() {
     let folder = tempdir().unwrap();
     fs::create_dir(folder.path().join("store")).unwrap();
-    fs::write(folder.path().join("store/format-version"), "2\n").unwrap();
+    fs::write(folder.path().join("store/format-version"), "3\n").unwrap();
     let before = files(folder.path());
-    let refusal = StoreError::NewerFormat { folder: folder.path().into(), found: 2, known: 1 };
+    let refusal = StoreError::NewerFormat { folder: folder.path().into(), found: 3, known: 2 };
     assert_eq!(Store::open(folder.path()).err(), Some(refusal));
     assert_eq!(files(folder.path()), before);
+}
+
+#[test]
+fn an_older_format_stays_marked_as_such_until_it_is_upgraded() {
+    let (folder, store) = on_disk();
+    assert_eq!(store.format_version(), FORMAT_VERSION);
+    drop(store);
+    fs::write(folder.path().join("store/format-version"), "1\n").unwrap();
+
+    let copy = tempdir().unwrap();
+    restore(Store::backup_folder(folder.path()).unwrap().into_reader(), copy.path()).unwrap();
+    let store = Store::open(copy.path()).unwrap();
+    assert_eq!(store.format_version(), 1);
+    store.mark_upgraded().unwrap();
+    assert_eq!(store.format_version(), FORMAT_VERSION);
+    drop(store);
+    assert_eq!(Store::open(copy.path()).unwrap().format_version(), FORMAT_VERSION);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 #[cfg(feature = "databases")]
 mod database;
 mod files;
+#[cfg(all(feature = "databases", feature = "redis"))]
+mod keyed_state;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(feature = "databases")]

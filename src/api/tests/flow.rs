@@ -266,3 +266,16 @@ async fn an_interval_down_samples_a_stream_before_its_rules_filter_it() {
         assert!(refusal.contains(words), "{refusal}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn streams_on_one_topic_read_an_embedded_payload_by_their_own_columns() {
+    let gateway = Gateway::start().await;
+    let extra = r#"{"payloadField": "p", "payloadFormat": "delimited"}"#;
+    for (name, columns) in [("a", "x bigint, y bigint"), ("b", "u string, v float")] {
+        gateway.sql(&format!("CREATE STREAM {name} ({columns}) WITH (DATASOURCE='in', EXTRA='{extra}')")).await;
+        gateway.rule(name, &format!("SELECT * FROM {name}"), mqtt(name), json!({})).await;
+    }
+    gateway.publish("in", [json!({"p": "1,2"})]).await;
+    assert_eq!(gateway.take("a"), [json!({"x": 1, "y": 2})]);
+    assert_eq!(gateway.take("b"), [json!({"u": "1", "v": 2})]);
+}

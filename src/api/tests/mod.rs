@@ -19,6 +19,7 @@ mod mutable;
 mod overview;
 mod power;
 mod queues;
+mod refusals;
 mod routes;
 mod rule_files;
 #[cfg(feature = "protobuf")]

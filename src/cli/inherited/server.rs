@@ -11,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::document::{Members, Variables, overlay, read_file};
 use super::{Bound, Inherited};
+use crate::engine::KeyedStateStore;
 use crate::settings::{FromProp, level_name};
 
 /// As they are spelled in any release.
@@ -28,6 +29,8 @@ const SHIPPED: &[(&str, &[&str])] = &[
     ("source.httpserverip", &["0.0.0.0"]),
     ("source.httpserverport", &["10081"]),
     ("store.type", &["sqlite"]),
+    ("store.redis.host", &["localhost"]),
+    ("store.redis.port", &["6379"]),
     // The rest have no effect here. They are listed so that a warning names only what someone has changed.
     ("basic.allowexternalfileaccess", &["true"]),
     ("basic.connection.backoffmaxelapsedduration", &["3m"]),
@@ -58,10 +61,7 @@ const SHIPPED: &[(&str, &[&str])] = &[
     ("portable.pythonbin", &["python"]),
     ("portable.recvtimeout", &["5s"]),
     ("portable.sendtimeout", &["5s"]),
-    ("store.extstatetype", &["sqlite"]),
     ("store.pebble.name", &["pebble"]),
-    ("store.redis.host", &["localhost"]),
-    ("store.redis.port", &["6379"]),
     ("store.redis.timeout", &["1s"]),
 ];
 
@@ -114,6 +114,20 @@ impl Choices {
 
     fn take_port(&mut self, path: &str) -> Result<Option<u16>, String> {
         self.take::<u64>(path)?.map(|it| it.try_into().map_err(|_| format!("`{path}` must be below 65536"))).transpose()
+    }
+
+    /// The settings of a store that is not the one named are left, to be warned of.
+    fn take_keyed_state(&mut self) -> Result<Option<KeyedStateStore>, String> {
+        let Some(kind) = self.take::<String>("store.extStateType")? else { return Ok(None) };
+        Ok(Some(match kind.to_lowercase().as_str() {
+            "redis" => KeyedStateStore::Redis {
+                host: self.take("store.redis.host")?.unwrap_or_else(|| "localhost".to_owned()),
+                port: self.take_port("store.redis.port")?.unwrap_or(6379),
+                password: self.take("store.redis.password")?,
+            },
+            "sqlite" => KeyedStateStore::Sqlite { file: self.take("store.sqlite.name")? },
+            _ => KeyedStateStore::Unsupported(kind),
+        }))
     }
 
     fn take_section(&mut self, name: &str) -> Members {
@@ -169,6 +183,7 @@ impl Inherited {
             self.settings.extend(choices.take::<String>(theirs)?.map(|path| ((*ours).to_owned(), path.into())));
         }
         (self.presets.options, self.presets.sink) = (choices.take_section("rule"), choices.take_section("sink"));
+        self.presets.keyed_state = choices.take_keyed_state()?;
 
         for (path, why) in WITHOUT_EFFECT {
             self.warnings.extend(choices.0.remove(*path).map(|_| format!("eKuiper's `{path}` has no effect: {why}")));

@@ -27,7 +27,7 @@ use super::protobuf::MessageType;
 use super::template::Template;
 use super::{Format, Schemas};
 use crate::data::{Text, Timestamp};
-use crate::settings::{Limits, Props, SettingError};
+use crate::settings::{FromProp, Limits, Props, SettingError};
 
 /// A sink that names this attribute gets the delimited header line as each parcel's attributes.
 pub const HEADER_ATTRIBUTE: &str = "$header";
@@ -169,7 +169,11 @@ impl Shaping {
 
 impl Packing {
     fn take(props: &mut Props, schemas: &Schemas) -> Result<Self, SettingError> {
-        let format = Format::parse(&props.take_or("format", String::new())?)?;
+        let chosen_format = props.take::<String>("format")?;
+        let format = Format::parse(chosen_format.as_deref().unwrap_or_default())?;
+        if chosen_format.is_none() {
+            refuse_what_needs_a_format(props);
+        }
         let message = schemas.take_message(format, "schemaId", props)?;
         let delimiter: Text = props.take_or("delimiter", ",".to_owned())?.into();
         let has_header = props.take_or("hasHeader", false)?;
@@ -186,6 +190,18 @@ impl Packing {
             linger: linger.map(|linger| linger.as_millis() as Timestamp),
             compression: Compression::take(props, "compression")?,
         })
+    }
+}
+
+/// These properties show that JSON is not what was wanted. Beside a `format` they are only left over from another.
+fn refuse_what_needs_a_format(props: &mut Props) {
+    props.take_unhonoured("schemaId", "the format is JSON unless it is set; set `format` to protobuf");
+    let why = "the format is JSON unless it is set; set `format` to delimited";
+    if props.peek("hasHeader").and_then(bool::from_prop) == Some(true) {
+        props.take_unhonoured("hasHeader", why);
+    }
+    if props.peek("delimiter").is_some_and(|delimiter| delimiter != ",") {
+        props.take_unhonoured("delimiter", why);
     }
 }
 

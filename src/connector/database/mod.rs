@@ -27,7 +27,7 @@ pub(super) use self::stream::source;
 use self::template::Template;
 use super::file::FileRoots;
 use super::remote::{Built, Selection, Wanted, take_address, without_semicolon};
-use crate::settings::{Props, SettingError};
+use crate::settings::{Props, SettingError, Subject};
 
 const CONNECTIONS: usize = 4;
 
@@ -76,7 +76,8 @@ fn database_at(url: &str, props: &mut Props, roots: &FileRoots, mode: Mode) -> R
                 other => other,
             });
             if query.split('&').any(|option| option.starts_with("loc=") && option != "loc=UTC") {
-                props.warn("`loc` in the URL has no effect: times without a zone are read as UTC".to_owned());
+                let message = "`loc` in the URL cannot be honoured: times without a zone are taken as UTC; remove it";
+                props.note_refusal(Subject::UrlOption("loc"), message.to_owned());
             }
             (Product::MySql, mysql::driver(&format!("mysql:{place}?{}", Vec::from_iter(options).join("&"))))
         }

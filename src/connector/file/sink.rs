@@ -94,7 +94,8 @@ fn take_framing(props: &mut Props) -> Result<Framing, SettingError> {
     let mut has_header = file_type == FileType::Csv && props.take_or("hasHeader", false)?;
     let mut is_set = |name| peek(props, name).map(|value| value.is_some());
     if has_header && is_set("dataTemplate")? && !is_set("fields")? && !is_set("dataField")? {
-        props.warn("`hasHeader` has no effect: the lines of `dataTemplate` have no column names".to_owned());
+        let message = "`hasHeader` needs column names, which the lines of `dataTemplate` lack; remove one of the two";
+        props.cannot_honour("hasHeader", message);
         has_header = false;
     }
     let methods = [("gzip", Some(Compression::Gzip)), ("zstd", Some(Compression::Zstd)), ("none", None)];
@@ -108,8 +109,13 @@ fn take_rolling(props: &mut Props) -> Result<Option<Rolling>, SettingError> {
     let (count, bytes) = (props.take::<u64>("rollingCount")?, props.take_or("rollingSize", 0u64)?);
     let millis = props.take_or("rollingInterval", Duration::ZERO)?.as_millis() as u64;
     let Some(naming) = naming else {
-        if count.unwrap_or(0) > 0 || bytes > 0 || millis > 0 {
-            props.warn("the file is added to and never rolls; set `rollingNamePattern` to prefix or suffix".to_owned());
+        // eKuiper's manager fills in its default count of a million, whether or not anyone chose it.
+        let count = count.filter(|&count| count != 1_000_000).unwrap_or(0);
+        for (name, limit) in [("rollingCount", count), ("rollingSize", bytes), ("rollingInterval", millis)] {
+            if limit > 0 {
+                let remedy = "set `rollingNamePattern` to prefix or suffix";
+                props.cannot_honour(name, format!("`{name}` needs a new name for each file; {remedy}"));
+            }
         }
         return Ok(None);
     };

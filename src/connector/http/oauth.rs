@@ -92,7 +92,7 @@ impl OAuth {
             Grant::take(&mut refresh, around).map_err(within("oauth.refresh"))?,
         );
         for (place, rest) in [("oauth", oauth), ("oauth.access", access), ("oauth.refresh", refresh)] {
-            rest.finish().into_iter().for_each(|warning| props.warn(format!("in `{place}`, {warning}")));
+            props.absorb(place, rest);
         }
         match grants {
             (Some(access), refresh) => Ok(Some(Self { access, refresh, expire, token: Mutex::default() })),

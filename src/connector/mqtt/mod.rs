@@ -124,7 +124,7 @@ impl Mqtt {
             Route::BuiltIn(broker) => Box::new(BuiltInSink::new(broker.clone(), publishing)),
             Route::Outside(config) => {
                 if config.version == Version::V3 && publishing.drop_properties() {
-                    props.warn(r#"`properties` has no effect: it needs `protocolVersion` "5""#.to_owned());
+                    props.cannot_honour("properties", r#"`properties` needs MQTT 5; set `protocolVersion` to "5""#);
                 }
                 Box::new(OutsideSink::new(self.pool.clone(), config, publishing))
             }

@@ -50,7 +50,7 @@ pub async fn probe(props: &mut Props) -> Result<(), SettingError> {
 fn take_stream(props: &mut Props) -> Result<Option<String>, SettingError> {
     let stream = take_name(props, "stream")?;
     if stream.is_none() {
-        props.disregard("domain", "only JetStream has domains; name its stream in `stream`");
+        props.take_unhonoured("domain", "only JetStream has domains; name its stream in `stream`");
     }
     Ok(stream)
 }

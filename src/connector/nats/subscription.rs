@@ -17,9 +17,9 @@ use crate::settings::Props;
 struct Subscription(Arc<Reading>);
 
 pub fn source(reading: Reading, props: &mut Props) -> Box<dyn Source> {
-    for name in ["startAt", "ackWait"] {
-        props.disregard(name, "only JetStream keeps messages; name its stream in `stream`");
-    }
+    let why = "only JetStream keeps messages; name its stream in `stream`";
+    props.take_unhonoured("startAt", why);
+    props.disregard("ackWait", why);
     Box::new(Subscription(Arc::new(reading)))
 }
 

@@ -32,6 +32,6 @@ impl Commands for Publish {
     fn request(&self, parcel: Parcel<'_>) -> Result<Request, RowError> {
         let mut command = redis::cmd("PUBLISH");
         command.arg(if self.is_by_row() { parcel.destination } else { &self.channel }).arg(parcel.payload);
-        Ok(Request { commands: vec![command], pops: false })
+        Ok(Request { commands: vec![command], removes: false })
     }
 }

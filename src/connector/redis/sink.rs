@@ -42,9 +42,9 @@ pub fn sink(props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
         field.or(key).ok_or_else(|| SettingError(missing.to_owned()))?
     };
     let is_list = props.take_choice("dataType", &[("string", false), ("list", true)])? == Some(true);
-    let expiration = take_expiration(props)?;
-    if is_list && expiration.is_some() {
-        props.warn("`expiration` has no effect: only strings expire".to_owned());
+    let mut expiration = take_expiration(props)?;
+    if expiration.take_if(|_| is_list).is_some() {
+        props.cannot_honour("expiration", "`expiration` cannot be honoured: only strings expire; remove it");
     }
     let kind_field: Option<String> = props.take("rowkindField")?;
     let key_field = if let Keys::Field(name) = &keys { Some(name) } else { None };
@@ -72,20 +72,37 @@ fn bytes_of(value: &Value) -> Result<Vec<u8>, RowError> {
 
 impl Store {
     fn command(&self, is_delete: bool, key: &[u8], value: &Value) -> Result<redis::Cmd, RowError> {
-        let mut command = redis::cmd(match (self.is_list, is_delete) {
-            (true, true) => "LPOP",
-            (true, false) => "LPUSH",
-            (false, true) => "DEL",
-            (false, false) => "SET",
-        });
-        command.arg(key);
-        if !is_delete {
-            command.arg(bytes_of(value)?);
-        }
-        if let Some(expiration) = self.expiration.filter(|_| !is_delete && !self.is_list) {
+        let mut command = redis::Cmd::new();
+        match (self.is_list, is_delete) {
+            (true, true) => command.arg("LREM").arg(key).arg(1).arg(bytes_of(value)?),
+            (true, false) => command.arg("LPUSH").arg(key).arg(bytes_of(value)?),
+            (false, true) => command.arg("DEL").arg(key),
+            (false, false) => command.arg("SET").arg(key).arg(bytes_of(value)?),
+        };
+        if let Some(expiration) = self.expiration.filter(|_| !is_delete) {
             command.arg("PX").arg(expiration.as_millis().max(1) as u64);
         }
         Ok(command)
+    }
+
+    /// Each form in which a list may hold the row that `delete` names. A row is stored with its own kind, which
+    /// was not `delete`.
+    fn stored_forms(&self, delete: Row) -> Vec<Row> {
+        let Some((field, kind)) = self.kind_field.as_deref().and_then(|field| Some((field, delete.get(field)?))) else {
+            return vec![delete];
+        };
+        let with_kind = |kind: Option<Value>| {
+            let others = delete.view().iter().filter(|(name, _)| *name != field);
+            Row::from_pairs(others.map(|(name, value)| (name, value.clone())).chain(kind.map(|kind| (field, kind))))
+        };
+        // A sender spells all its kinds in one way.
+        let writes = match kind.as_str() {
+            Some("DELETE") => ["INSERT", "UPDATE", "UPSERT"],
+            Some("Delete") => ["Insert", "Update", "Upsert"],
+            _ => ["insert", "update", "upsert"],
+        };
+        let kinds = [None, Some(Value::Null)].into_iter().chain(writes.map(|kind| Some(kind.into())));
+        kinds.map(with_kind).collect()
     }
 }
 
@@ -110,7 +127,8 @@ impl Commands for Store {
                 true => row.clone(),
                 false => Row::from_pairs(stored.clone().map(|(name, value)| (name, value.clone()))),
             };
-            self.command(is_delete, key, &value.into()).map(|command| vec![command])
+            let forms = if is_delete && self.is_list { self.stored_forms(value) } else { vec![value] };
+            forms.into_iter().map(|form| self.command(is_delete, key, &form.into())).collect()
         };
         let commands = match &self.keys {
             Keys::Named(_) if self.is_by_row() => whole(parcel.destination.as_bytes()),
@@ -121,6 +139,6 @@ impl Commands for Store {
             },
             Keys::Columns => stored.clone().map(|(name, it)| self.command(is_delete, name.as_bytes(), it)).collect(),
         };
-        Ok(Request { commands: commands?, pops: is_delete && self.is_list })
+        Ok(Request { commands: commands?, removes: is_delete && self.is_list })
     }
 }

@@ -27,7 +27,7 @@ pub trait Commands: Send + Sync + 'static {
 pub struct Request {
     pub commands: Vec<Cmd>,
     /// Set where it must not be sent behind a write that may fail, since both would be sent again.
-    pub pops: bool,
+    pub removes: bool,
 }
 
 pub struct RedisSink<C> {
@@ -117,11 +117,11 @@ impl<C: Commands> Writer<C> {
         let (mut pipeline, mut counts, mut has_writes) = (redis::pipe(), Vec::new(), false);
         for parcel in parcels.iter().skip(start) {
             let request = self.commands.request(parcel);
-            if let Ok(Request { pops, .. }) = request {
-                if pops && has_writes {
+            if let Ok(Request { removes, .. }) = request {
+                if removes && has_writes {
                     break;
                 }
-                has_writes |= !pops;
+                has_writes |= !removes;
             }
             counts.push(
                 request.map(|it| it.commands.into_iter().map(|command| _ = pipeline.add_command(command)).count()),

@@ -10,7 +10,7 @@ use crate::connector::remote::{self, Wanted};
 use crate::data::{RowError, Schema, Text};
 use crate::engine::{Core, blocking};
 use crate::plan::{self, Catalog, DictionarySpec, LayoutSpec, Relation, RelationKind};
-use crate::settings::{Props, SettingError};
+use crate::settings::{Props, Review, SettingError};
 use crate::sql::{self, Parsed, Select, Statement};
 use crate::table::dictionary::{
     DictionaryConfig, Layout, Lifetime, Outage, Policy, Reading, RemoteSource, TableSource, TakeRow,
@@ -29,7 +29,7 @@ pub struct Checked {
     lifetime: Option<Lifetime>,
     policy: Policy,
     schema: Schema,
-    pub warnings: Vec<String>,
+    pub review: Review,
 }
 
 enum Origin {
@@ -133,8 +133,9 @@ impl Core {
                 Stored::InTable { name: stream.clone(), refresh: refreshes.then(|| ttl.unwrap_or(absent_life) / 2) }
             }
         };
-        let warnings = spec.warnings.iter().cloned().chain(props.finish()).collect();
-        Ok(Checked { source, layout, lifetime, policy: spec.policy, schema: relation.schema.clone(), warnings })
+        let mut review = spec.review.clone();
+        review.extend(props.review());
+        Ok(Checked { source, layout, lifetime, policy: spec.policy, schema: relation.schema.clone(), review })
     }
 
     fn local_source(
@@ -189,6 +190,7 @@ impl Core {
         };
         let wanted = self.wanted(&relation.schema, &[]);
         let source = remote::table_source(kind, &relation.options.datasource, &mut props, wanted)?;
+        props.absorb("lookup", lookup);
         Ok(Checked {
             source: Origin::Outside(source),
             layout: Stored::Ready(layout),
@@ -196,7 +198,7 @@ impl Core {
             policy,
             // As in eKuiper, what a database gives keeps its own types, whatever is declared.
             schema: if matches!(kind, "sql" | "redis") { Schema::default() } else { relation.schema.clone() },
-            warnings: props.finish().into_iter().chain(lookup.finish()).collect(),
+            review: props.review(),
         })
     }
 

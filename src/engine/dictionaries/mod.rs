@@ -70,8 +70,8 @@ impl Core {
 
     /// Also returns whether the rules that read `old` now read this.
     fn open(self: &Arc<Self>, relation: Arc<Relation>, fingerprint: String, old: Option<&Opened>) -> (Opened, bool) {
-        let mut checked = self.check_remote(&relation, &Dry(self)).map_err(|error| error.0);
-        let warnings = checked.as_mut().map(|it| std::mem::take(&mut it.warnings)).unwrap_or_default();
+        let checked = self.check_remote(&relation, &Dry(self)).map_err(|error| error.0);
+        let warnings = checked.as_ref().map(|it| it.review.messages()).unwrap_or_default();
         let config = checked.and_then(|checked| self.configure(&relation, checked));
         let is_alike = |old: &&Opened| {
             (&old.relation.schema, &old.relation.options.key) == (&relation.schema, &relation.options.key)

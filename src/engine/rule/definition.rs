@@ -8,7 +8,7 @@ use serde_json::{Map, Value as Json};
 use crate::engine::error::{EngineError, Result};
 use crate::plan::Graph;
 use crate::secrets::{HIDDEN, hide_value, restore_value};
-use crate::settings::{Props, SettingError};
+use crate::settings::{Props, Review, SettingError};
 
 const LONGEST_ID: usize = 128;
 /// The members of a rule that hold connectors' properties. Among the options, `deadLetter` does.
@@ -35,7 +35,8 @@ pub struct RuleBody {
     pub graph: Option<Graph>,
     pub actions: Vec<Action>,
     pub options: Map<String, Json>,
-    pub warnings: Vec<String>,
+    /// Of the rule's own members.
+    pub review: Review,
 }
 
 impl RuleDefinition {
@@ -129,7 +130,9 @@ fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), S
     };
     let options = props.take_or("options", Map::new())?;
     props.take::<Json>("description")?;
-    Ok((definition, RuleBody { sql, graph, actions, options, warnings: props.finish() }))
+    // Clients add members of their own, such as `uid`. A slip for one of these either fails or changes no result.
+    props.allow_lookalikes_of(&["id", "sql", "name", "tags", "description"]);
+    Ok((definition, RuleBody { sql, graph, actions, options, review: props.review() }))
 }
 
 pub fn check_id(id: &str) -> Result<(), SettingError> {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use definition::{RuleDefinition, check_id, check_name, hide_in_rule};
 pub use life::{FailedRow, Life, LifeState, Metrics, Phase};
 pub use options::RuleOptions;
-pub use prepare::{Prepared, prepare};
+pub use prepare::{Prepared, prepare, prepare_new};
 pub use schedule::Verdict;
 
 use super::catalog::Origin;

@@ -9,7 +9,7 @@ use super::schedule::Schedule;
 use crate::engine::Core;
 use crate::operator::interval_join::Encoding;
 use crate::plan::PlanOptions;
-use crate::settings::{Props, SettingError};
+use crate::settings::{FromProp, Props, SettingError};
 
 const LONGEST_QUEUE: usize = 1 << 20;
 
@@ -72,6 +72,7 @@ impl RuleOptions {
         // Both ask for what always holds: a full queue waits, and a stop saves the state.
         props.take::<bool>("disableBufferFullDiscard")?;
         props.take::<bool>("enableSaveStateBeforeStop")?;
+        check_early_windows(props);
         WITHOUT_EFFECT.iter().for_each(|(name, why)| props.disregard(name, why));
         let buffer_length = props.take("bufferLength")?.filter(|rows| *rows > 0).unwrap_or(1024);
         if buffer_length > LONGEST_QUEUE {
@@ -87,6 +88,18 @@ impl RuleOptions {
             schedule: Schedule::read(props, &core.zone())?,
             restart: RestartStrategy::read(props)?,
         })
+    }
+}
+
+/// Of eKuiper's `planOptimizeStrategy`, only this member changes what a rule sends.
+fn check_early_windows(options: &mut Props) {
+    const PATH: [&str; 3] = ["planOptimizeStrategy", "windowOption", "enableSendSlidingWindowTwice"];
+    let member = |object: Json, name: &&str| Props::new(object.as_object()?).peek(name).cloned();
+    let asked = options.peek(PATH[0]).cloned().and_then(|strategy| PATH[1..].iter().try_fold(strategy, member));
+    if asked.is_some_and(|asked| bool::from_prop(&asked) == Some(true)) {
+        let message = "`enableSendSlidingWindowTwice` cannot be honoured: a delayed sliding window is sent once, \
+                       whole; remove it, and send the first part from a rule without the delay";
+        options.cannot_honour(&PATH.join("."), message);
     }
 }
 
@@ -120,7 +133,7 @@ impl RestartStrategy {
             delay: props.take_or("delay", Duration::from_secs(1))?,
             max_delay: props.take_or("maxDelay", Duration::from_secs(10))?,
         };
-        props.finish().into_iter().for_each(|warning| options.warn(format!("in `restartStrategy`, {warning}")));
+        options.absorb("restartStrategy", props);
         Ok((attempts > 0).then_some(strategy))
     }
 

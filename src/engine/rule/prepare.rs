@@ -26,26 +26,37 @@ pub struct Prepared {
     pub sinks: Vec<SinkPlan>,
     division: Division,
     pub warnings: Vec<String>,
+    /// The first thing that the rule asks for and will not get. It is among the warnings too.
+    pub refusal: Option<String>,
     /// The protobuf schemas that its sources and sinks need.
     pub schemas: BTreeSet<String>,
     /// Equal for two versions of a rule with one query, whose state is the same in every piece.
     pub fingerprint: String,
 }
 
+/// For a definition that is not stored yet, which is refused unless all that it asks for is honoured.
+pub fn prepare_new(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) -> Result<Prepared> {
+    let mut prepared = prepare(core, definition, catalog)?;
+    prepared.refusal.take().map_or(Ok(prepared), |refusal| Err(EngineError::Invalid(refusal)))
+}
+
 pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) -> Result<Prepared> {
     let body = definition.body()?;
-    let mut warnings = body.warnings;
+    let mut review = body.review;
     let mut props = core.conf_keys.presets().options_under(&body.options);
     let mut options = RuleOptions::read(&definition.id, &mut props, core)
         .map_err(|error| EngineError::Invalid(format!("in the rule's options, {error}")))?;
-    warnings.extend(props.finish());
+    review.extend(props.review());
 
     let (planned, logic) = match &body.graph {
         Some(graph) => (plan_graph(graph, catalog, &options.plan), graph.describe()),
         None => (plan_rule(&body.sql, catalog, &options.plan), body.sql.trim().to_owned()),
     };
     let mut plan = planned.map_err(EngineError::invalid)?;
-    warnings.append(&mut plan.warnings);
+    review.warnings.append(&mut plan.warnings);
+    for node in body.graph.iter().flat_map(|graph| graph.review_nodes(catalog, &options.plan.limits)) {
+        review.extend(node.review.at(&format!("in the node `{}`", node.name)));
+    }
     let mut fingerprint = format!("{} {logic}", options.plan.is_event_time);
     let (mut sources, schemas) = (Vec::new(), catalog.schemas().noting_use());
     for relation in plan.inputs.iter().map(|input| &input.relation) {
@@ -57,7 +68,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         }
         let (source, notes) =
             core.source(relation, &schemas).map_err(|it| EngineError::Invalid(format!("in `{name}`, {it}")))?;
-        warnings.extend(notes.iter().map(|note| format!("in `{name}`, {note}")));
+        review.extend(notes.at(&format!("in `{name}`")));
         fingerprint += &relation.describe();
         if let Some(period) = source.sampling {
             fingerprint += &format!("{period:?}");
@@ -82,10 +93,10 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
 
     for table in plan.lookups.iter().filter(|table| table.bucket.is_some()) {
         let (_, notes) = core.bucket(table).map_err(|it| EngineError::Invalid(format!("in `{}`, {it}", table.name)))?;
-        warnings.extend(notes.iter().map(|note| format!("in `{}`, {note}", table.name)));
+        review.extend(notes.at(&format!("in `{}`", table.name)));
     }
     for name in plan.lookups.iter().map(|table| &table.name) {
-        warnings.extend(core.dictionary_warnings(name).iter().map(|note| format!("in `{name}`, {note}")));
+        review.warnings.extend(core.dictionary_warnings(name).iter().map(|note| format!("in `{name}`, {note}")));
     }
 
     let mut sinks = Vec::new();
@@ -97,16 +108,18 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         if let Some(selected) = &plan.output_columns {
             let missing =
                 sink.shaping.template_fields().into_iter().filter(|it| !selected.iter().any(|column| column == it));
-            notes.extend(missing.map(|field| format!("a template reads `{field}`, which the rule does not select")));
+            notes
+                .warnings
+                .extend(missing.map(|field| format!("a template reads `{field}`, which the rule does not select")));
         }
-        warnings.extend(notes.iter().map(|note| format!("{place}, {note}")));
+        review.extend(notes.at(&place));
         sinks.push(sink);
     }
     if let Some((sink_type, members)) = &options.dead_letter {
         let (sink, notes) = core
             .sink(&definition.id, sink_type, members, false, (catalog, &schemas))
             .map_err(|error| EngineError::Invalid(format!("in `deadLetter`, {error}")))?;
-        warnings.extend(notes.iter().map(|note| format!("in `deadLetter`, {note}")));
+        review.extend(notes.at("in `deadLetter`"));
         // Under a type of its own, so that no action ever takes over its outbox.
         sinks.push(SinkPlan { sink_type: format!("deadLetter_{sink_type}").into(), is_dead_letter: true, ..sink });
     }
@@ -114,7 +127,8 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         return Err(EngineError::Invalid("a temporary rule has no checkpoints, which a queue sink needs".to_owned()));
     }
     if definition.is_temp && options.qos > 0 {
-        warnings
+        review
+            .warnings
             .push("a temporary rule ends with the server, so `qos` only keeps its outboxes from shedding".to_owned());
     }
     Ok(Prepared {
@@ -125,7 +139,8 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         options,
         sources,
         sinks,
-        warnings,
+        warnings: review.messages(),
+        refusal: review.check().err().map(|refusal| refusal.0),
         fingerprint,
     })
 }

@@ -39,7 +39,9 @@ impl Schedule {
         let duration = props.take::<Duration>("duration")?.map(|it| it.as_millis() as Timestamp).filter(|it| *it > 0);
         let mut cron = props.take::<String>("cron")?.map(|text| parse_cron(&text)).transpose()?;
         if duration.is_none() && cron.take().is_some() {
-            props.warn("`cron` has no effect without `duration`, which says how long each run lasts".to_owned());
+            let message = "`cron` needs `duration`, which says how long each run lasts; set it, as in \"10m\", or \
+                           remove `cron` to run all the time";
+            props.cannot_honour("cron", message);
         }
         let ranges = match props.take("cronDatetimeRange")? {
             None => Vec::new(),

@@ -18,7 +18,7 @@ use crate::data::{BATCH_ROWS, Batch, Envelope, Row, Text};
 use crate::engine::catalog::Origin;
 use crate::engine::dictionaries::finish_fetch;
 use crate::engine::error::{EngineError, Result};
-use crate::engine::rule::{Prepared, Rule, RuleDefinition, prepare};
+use crate::engine::rule::{Prepared, Rule, RuleDefinition, prepare_new};
 use crate::engine::run::{Ending, Intake, Launch, Run};
 use crate::engine::{Control, Core, Engine, Event, blocking};
 use crate::plan::{Catalog, RelationKind};
@@ -129,7 +129,7 @@ async fn send_answer(rows: Vec<Row>, spool: Arc<Spool>) {
 
 impl Core {
     pub(super) fn prepare_live_query(&self, definition: &RuleDefinition) -> Result<Prepared> {
-        let mut prepared = prepare(self, definition, self)?;
+        let mut prepared = prepare_new(self, definition, self)?;
         for (input, source) in prepared.plan.inputs.iter().zip(&mut prepared.sources) {
             if matches!(input.relation.options.source_type.as_str(), "mqtt" | "file") {
                 *source = self.source(&as_visitor(&input.relation), &self.schemas()).map_err(EngineError::invalid)?.0;

@@ -106,7 +106,9 @@ impl TrialRequest {
                 let played =
                     played.map_err(|error| EngineError::Invalid(format!("in the mock of `{name}`, {error}")))?;
                 (source.kind, source.sharing) = (SourceKind::Connector(played), None);
-                prepared.warnings.extend(props.finish().iter().map(|it| format!("in the mock of `{name}`, {it}")));
+                let review = props.review().at(&format!("in the mock of `{name}`"));
+                review.check().map_err(EngineError::invalid)?;
+                prepared.warnings.extend(review.warnings);
             }
         }
         Ok((definition, prepared))

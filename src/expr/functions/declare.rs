@@ -75,8 +75,6 @@ pub struct Function {
     pub(in crate::expr) depends: Depends,
     extra_check: Option<ExtraCheck>,
     pub(super) doc: &'static str,
-    /// What a rule that calls it is warned of.
-    pub caveat: Option<&'static str>,
     pub example: Example,
 }
 
@@ -100,7 +98,6 @@ impl Function {
             depends: Depends::Nothing,
             extra_check: None,
             doc: "",
-            caveat: None,
             example: Example { rows: "", call: "", result: "" },
         }
     }
@@ -140,10 +137,6 @@ impl Function {
     /// A further check at creation, after those of the arguments' number and types.
     pub(super) const fn checked_by(self, check: ExtraCheck) -> Self {
         Self { extra_check: Some(check), ..self }
-    }
-
-    pub(super) const fn warns(self, caveat: &'static str) -> Self {
-        Self { caveat: Some(caveat), ..self }
     }
 
     pub const fn doc(self, doc: &'static str) -> Self {

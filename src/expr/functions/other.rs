@@ -99,11 +99,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[Param::text("key"), Param::compiled::<DataType>("type"), Param::any("default")],
         |call| Ok(call.get(2).clone()),
     )
-    .warns(
-        "get_keyed_state always gives its default, as there is no external state store; join a keyed table \
-         instead",
+    .doc(
+        "The value of `key` in [eKuiper's external state store](ekuiper.md#external-state), cast to `type`. Without \
+         such a key or store, `default`.",
     )
-    .doc("Always `default`, with a warning: there is no external state store. Join a keyed table instead.")
     .example(r#"get_keyed_state("offset", "float", 1.5)"#, "1.5"),
     Function::scalar("delay", &[Param::number("ms"), Param::any("v")], |call| {
         call.number(0).map(|_| call.get(1).clone())

@@ -5,6 +5,7 @@
 //! its query for as long as they fit, so that they see its groups, bounds and sources.
 
 mod query;
+mod review;
 mod shape;
 mod source;
 mod step;
@@ -115,8 +116,6 @@ pub fn plan_graph(graph: &Graph, catalog: &dyn Catalog, options: &PlanOptions) -
         let place = format!("in the node `{}`, ", node.name);
         let flows = planner.add_node(node, &mut props, &outputs);
         outputs.push(flows.map_err(|error| PlanError::new(format!("{place}{error}")))?);
-        let warnings = props.finish().into_iter().filter(|_| node.role != Role::Sink);
-        planner.plan.warnings.extend(warnings.map(|warning| format!("{place}{warning}")));
     }
     let Planner { network, mut plan, .. } = planner;
     plan.pipeline = network.finish(plan.pipeline);

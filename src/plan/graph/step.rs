@@ -78,7 +78,7 @@ fn each<T>(
     let read = |members| {
         let mut inner = Props::new(members);
         let value = read(&mut inner).map_err(|error| SettingError(format!("in `{name}`, {error}")))?;
-        inner.finish().into_iter().for_each(|warning| props.warn(format!("in `{name}`, {warning}")));
+        props.absorb(name, inner);
         Ok(value)
     };
     objects.into_iter().map(read).collect()

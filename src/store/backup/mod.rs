@@ -16,7 +16,7 @@ pub use restore::restore;
 
 use super::disk::{Image, unless_absent};
 use super::error::Context;
-use super::folder::{FORMAT_VERSION, LOCK_FILE, VERSION_FILE};
+use super::folder::{LOCK_FILE, VERSION_FILE};
 use super::{STORE_FOLDER, Store, StoreError};
 
 /// The files of a backup in progress have names that start with this.
@@ -110,7 +110,7 @@ impl Store {
         let is_wanted = |path: &Path| is_entry(&self.entry_of(path));
         let image = self.0.disk.image(root, root.join(format!("{SCRATCH_PREFIX}blocks")), is_wanted);
         let image = image.doing("read", root)?.ok_or(BackupError::Busy)?;
-        Ok(Backup { image: Some(image), writer: Writer::new(FORMAT_VERSION), store: self.clone() })
+        Ok(Backup { image: Some(image), writer: Writer::new(self.format_version()), store: self.clone() })
     }
 
     /// Of a folder that no server has open, which is left exactly as it is.

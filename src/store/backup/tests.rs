@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use super::*;
-use crate::store::{Section, SimulatedDisk};
+use crate::store::{FORMAT_VERSION, Section, SimulatedDisk};
 
 fn archive(version: u64, parts: impl IntoIterator<Item = Part>) -> Vec<u8> {
     let mut writer = Writer::new(version);

@@ -31,10 +31,17 @@ fn the_sink_keeps_strings_and_lists() {
     send(
         &server,
         "lists",
-        vec![row("a", 1, "insert"), row("b", 2, "insert"), row("a", 3, "insert"), row("a", 0, "delete")],
+        vec![row("a", 1, "insert"), row("b", 2, "insert"), row("a", 3, "insert"), row("a", 1, "delete")],
     );
-    assert_eq!(redis.run("LRANGE log:a 0 -1"), "{\"id\":1}\n");
+    assert_eq!(redis.run("LRANGE log:a 0 -1"), "{\"id\":3}\n");
     assert!(errors(&server, "lists").contains("WRONGTYPE"));
+
+    sink("kinds", json!({"key": "kinds", "dataType": "list", "rowkindField": "op"}));
+    let change = |id, op| json!({"id": id, "op": op});
+    let writes = [json!({"id": 1}), change(2, "insert"), change(3, "upsert")];
+    let deletes = [change(1, "delete"), change(2, "delete"), change(9, "delete")];
+    send(&server, "kinds", [writes, deletes].concat());
+    assert_eq!(redis.run("LRANGE kinds 0 -1"), "{\"id\":3,\"op\":\"upsert\"}\n");
 
     sink("all", json!({"key": "all", "dataType": "list"}));
     send(&server, "all", numbered(0..500));

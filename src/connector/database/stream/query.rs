@@ -61,7 +61,7 @@ impl Query {
             let limit = own.take("limit")?.filter(|&limit| limit > 0);
             (Origin::Table { sql: TableName::parse(&table, database).sql, limit }, table)
         };
-        own.finish().into_iter().for_each(|warning| props.warn(warning));
+        props.absorb(if is_template { "templateSqlQueryCfg" } else { "internalSqlQueryCfg" }, own);
         let starts = indexes.iter().map(|it| (it.name.as_str(), it.start.as_ref().map(Value::to_json)));
         let identity = serde_json::json!([written, Vec::from_iter(starts)]).to_string();
         Ok(Self { origin, indexes, identity })
@@ -76,7 +76,7 @@ fn take_indexes(props: &mut Props) -> Result<Vec<Index>, SettingError> {
     for item in props.take_or("indexFields", Json::Array(Vec::new()))?.as_array().ok_or_else(wrong)? {
         let mut own = Props::new(item.as_object().ok_or_else(wrong)?);
         indexes.push(Index::take(&mut own)?.ok_or_else(wrong)?);
-        own.finish().into_iter().for_each(|warning| props.warn(warning));
+        props.absorb("indexFields", own);
     }
     Ok(indexes)
 }

@@ -95,7 +95,9 @@ impl Requests {
         };
         known_type.map_or(Ok(()), |body_type| fit_format(body_type, props))?;
         if known_type.is_some_and(|body_type| body_type != BodyType::FormData) {
-            ["formData", "fileFieldName"].into_iter().for_each(|it| props.disregard(it, "`bodyType` is not formdata"));
+            // Beside a `bodyType` that was chosen, they are left over from another.
+            let leave_out = if body_type.is_some() { Props::disregard } else { Props::take_unhonoured };
+            ["formData", "fileFieldName"].into_iter().for_each(|it| leave_out(props, it, "`bodyType` is not formdata"));
         }
         let mut by_row = |name: String, text: String| attributes.push((name, text));
         let mut form_fields = Vec::new();

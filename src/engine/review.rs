@@ -1,0 +1,48 @@
+//! Reviews the properties of a stream, a table or a property set, apart from any rule.
+
+use serde_json::{Map, Value as Json};
+
+use super::Core;
+use super::catalog::Dry;
+use super::conf_keys::ConfKind;
+use crate::plan::{Catalog, Relation, RelationKind};
+use crate::settings::{Review, SettingError, Subject};
+
+impl Core {
+    /// Fails where the relation's source could not be made at all.
+    pub(super) fn review_relation(&self, relation: &Relation, catalog: &dyn Catalog) -> Result<Review, SettingError> {
+        if relation.bucket.is_some() {
+            self.bucket(relation).map(|(_, review)| review)
+        } else if relation.is_remote() {
+            self.check_remote(relation, catalog).map(|checked| checked.review)
+        } else if relation.kind == RelationKind::LookupTable {
+            Ok(Review::default())
+        } else {
+            self.source(relation, &catalog.schemas()).map(|(_, review)| review)
+        }
+    }
+
+    /// The misspellings in a property set. A set may hold only a part of what a connector needs, so whatever
+    /// else is wrong with it is found when a rule uses it.
+    pub(super) fn review_set(&self, kind: ConfKind, connector: &str, members: &Map<String, Json>) -> Review {
+        let connector = connector.to_lowercase();
+        let relation_kind = if connector == "redis" { RelationKind::LookupTable } else { RelationKind::Stream };
+        let mut reader = Relation::implied("set", relation_kind);
+        let is_served_at_path = matches!(connector.as_str(), "httppush" | "httppull" | "websocket");
+        reader.options.datasource = if is_served_at_path { "/" } else { "0" }.into();
+        reader.options.source_type = connector.into();
+        reader.options.extra = members.clone();
+        let mut review = match kind {
+            ConfKind::Sources | ConfKind::Connections => self.review_relation(&reader, &Dry(self)).unwrap_or_default(),
+            // No rule reads these: they are kept for eKuiper's manager.
+            ConfKind::Sinks => Review::default(),
+        };
+        review.refusals.retain(|refusal| match &refusal.subject {
+            // A connection also serves sinks, where `compression` is no slip for `decompression`.
+            Subject::Misspelling(path) if kind == ConfKind::Connections && path[0] == "compression" => false,
+            Subject::Misspelling(path) => members.keys().any(|name| name.eq_ignore_ascii_case(&path[0])),
+            _ => false,
+        });
+        review
+    }
+}
