@@ -1,8 +1,8 @@
 //! One cell of a row.
 //!
 //! Invariant: equality, order and hash go by value and agree with each other. 7 equals 7.0 and is
-//! not "7", so any value, or list of them, can be a key. SQL's own comparison, in which null
-//! equals nothing, belongs to expressions.
+//! not "7", and bytes equal the string that they spell. So any value, or list of them, can be a
+//! key. SQL's own comparison, in which null equals nothing, belongs to expressions.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -23,9 +23,9 @@ pub enum Value {
     #[default]
     Null,
     Bool(bool),
-    /// A declared integer or an integer literal: it divides and averages as an integer.
+    /// A declared integer or an integer literal: it divides as an integer.
     Int(i64),
-    /// A whole number from untyped JSON: held exactly, but it divides and averages as a float.
+    /// A whole number from untyped JSON: held exactly, but it divides as a float.
     Whole(i64),
     /// A whole number above `i64::MAX`. It behaves as [`Value::Whole`] does.
     Big(u64),
@@ -88,6 +88,16 @@ impl Value {
         }
     }
 
+    /// The text of a string, or of bytes that are UTF-8.
+    #[inline]
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Str(text) => Some(text),
+            Self::Bytes(bytes) => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+
     /// What an error message calls this value: "a string".
     pub fn kind(&self) -> &'static str {
         match self {
@@ -132,12 +142,11 @@ impl Value {
         match self {
             Self::Bool(_) => 0,
             Self::Int(_) | Self::Whole(_) | Self::Big(_) | Self::Float(_) => 1,
-            Self::Str(_) => 2,
-            Self::Bytes(_) => 3,
-            Self::Time(_) => 4,
-            Self::Array(_) => 5,
-            Self::Object(_) => 6,
-            Self::Null => 7,
+            Self::Str(_) | Self::Bytes(_) => 2,
+            Self::Time(_) => 3,
+            Self::Array(_) => 4,
+            Self::Object(_) => 5,
+            Self::Null => 6,
         }
     }
 }
@@ -148,6 +157,8 @@ impl Ord for Value {
             (Self::Str(a), Self::Str(b)) => a.cmp(b),
             (Self::Bool(a), Self::Bool(b)) => a.cmp(b),
             (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
+            (Self::Bytes(a), Self::Str(b)) => a[..].cmp(b.as_bytes()),
+            (Self::Str(a), Self::Bytes(b)) => a.as_bytes().cmp(b),
             (Self::Time(a), Self::Time(b)) => a.instant().cmp(&b.instant()),
             (Self::Array(a), Self::Array(b)) => a.cmp(b),
             (Self::Object(a), Self::Object(b)) => a.view().sorted().cmp(b.view().sorted()),
@@ -192,7 +203,10 @@ impl Hash for Value {
             }),
             Self::Null => state.write_u8(2),
             Self::Bool(flag) => flag.hash(state),
-            Self::Bytes(bytes) => bytes.hash(state),
+            Self::Bytes(bytes) => match self.as_text() {
+                Some(text) => text.hash(state),
+                None => bytes.hash(state),
+            },
             Self::Time(time) => time.instant().hash(state),
             Self::Array(items) => items.hash(state),
             Self::Object(row) => row.view().sorted().for_each(|member| member.hash(state)),
@@ -286,6 +300,8 @@ mod tests {
         assert!(same_key(&Value::Float(-0.0), &Value::Whole(0)));
         assert!(same_key(&Value::Big(1 << 63), &Value::Float(2f64.powi(63))));
         assert!(!same_key(&Value::Int(7), &"7".into()));
+        assert!(same_key(&b"on".to_vec().into(), &"on".into()));
+        assert!(!same_key(&vec![0xff_u8].into(), &"\u{fffd}".into()));
         assert!(!same_key(&Value::Whole(9_007_199_254_740_993), &Value::Float(9_007_199_254_740_992.0)));
     }
 

@@ -76,7 +76,7 @@ pub(super) fn element<'a>(container: &'a Value, index: &Value) -> Result<Cow<'a,
         (Value::Null, _) | (_, Value::Null) => Cow::Borrowed(&NULL),
         (Value::Array(items), _) => Cow::Borrowed(&items[position(index, items.len(), items.len())?]),
         (Value::Bytes(bytes), _) => Cow::Owned(Value::Int(bytes[position(index, bytes.len(), bytes.len())?].into())),
-        (Value::Object(row), Value::Str(name)) => Cow::Borrowed(row.get(name).unwrap_or(&NULL)),
+        (Value::Object(row), _) if let Some(name) = index.as_text() => Cow::Borrowed(row.get(name).unwrap_or(&NULL)),
         _ => return Err(RowError::new(format_args!("cannot index {} by {}", container.describe(), index.describe()))),
     })
 }

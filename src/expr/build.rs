@@ -124,7 +124,7 @@ impl Expr {
         }
     }
 
-    /// `NOT x`, which is false where `x` is null.
+    /// `NOT x`, which is null where `x` is.
     pub fn inverted(self) -> Self {
         Condition::Not(Box::new(self)).into()
     }
@@ -153,6 +153,11 @@ impl Expr {
     }
 
     pub fn case(subject: Option<Self>, arms: Vec<(Self, Self)>, otherwise: Option<Self>) -> Self {
+        if subject.is_none()
+            && let Some((column, arms)) = as_choice_by_value(&arms)
+        {
+            return Self::case(Some(column), arms, otherwise);
+        }
         Self(Node::Case(Box::new(Case { subject: subject.map(Self::used_as_number), arms, otherwise })))
     }
 
@@ -200,6 +205,23 @@ impl From<Condition> for Expr {
 fn appended(mut terms: Vec<Expr>, term: Expr) -> Vec<Expr> {
     terms.push(term);
     terms
+}
+
+/// Reads `WHEN id = 31 … WHEN id = "c7" …` as `CASE id WHEN 31 … WHEN "c7" …`, in which a constant
+/// of another type is passed over. `None` unless each arm equates one and the same column with a constant.
+fn as_choice_by_value(arms: &[(Expr, Expr)]) -> Option<(Expr, Vec<(Expr, Expr)>)> {
+    let mut subject = None;
+    let mut choices = Vec::new();
+    for (when, then) in arms {
+        let Node::Condition(Condition::Threshold(threshold)) = &when.0 else { return None };
+        let (column, Comparison::Equal, constant) = &**threshold else { return None };
+        let first = *subject.get_or_insert(column);
+        if first.part != column.part || first.name != column.name {
+            return None;
+        }
+        choices.push((Expr::literal(constant.clone()), then.clone()));
+    }
+    Some((Expr(Node::Column(subject?.clone())), choices))
 }
 
 fn hashed(list: &[Expr]) -> Option<Among> {

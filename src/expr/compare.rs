@@ -1,4 +1,5 @@
 //! SQL's comparison: null compares false with everything, and unlike kinds do not compare.
+//! Bytes are of one kind with strings.
 
 use std::cmp::Ordering;
 
@@ -53,6 +54,7 @@ impl Comparison {
                 let instant = |value| read_time(value, cx).map_err(|error| failure(error.reason()));
                 Ok(self.accepts(instant(left)?.instant().cmp(&instant(right)?.instant())))
             }
+            (Value::Bytes(_), Value::Str(_)) | (Value::Str(_), Value::Bytes(_)) => Ok(self.accepts(left.cmp(right))),
             _ if left.kind() != right.kind() => Err(failure("cast() one of them to the other's type")),
             (Value::Bool(_) | Value::Array(_) | Value::Object(_), _)
                 if !matches!(self, Self::Equal | Self::NotEqual) =>
@@ -70,6 +72,8 @@ impl Comparison {
 pub(super) struct Search {
     compared: bool,
     mismatch: Option<RowError>,
+    /// Why a candidate could not be computed. It might have been the value sought.
+    failure: Option<RowError>,
 }
 
 impl Search {
@@ -87,8 +91,13 @@ impl Search {
         }
     }
 
+    #[cold]
+    pub fn note_failed_candidate(&mut self, error: RowError) {
+        self.failure.get_or_insert(error);
+    }
+
     #[inline]
     pub fn not_found(self) -> Result<bool, RowError> {
-        self.mismatch.filter(|_| !self.compared).map_or(Ok(false), Err)
+        self.failure.or(self.mismatch.filter(|_| !self.compared)).map_or(Ok(false), Err)
     }
 }

@@ -85,6 +85,9 @@ impl Node {
             Self::Negate(operand) => operand.on(event, cx).and_then(|value| negate(&value)),
             Self::Arithmetic(operation) => operation.eval(event, cx),
             Self::Call(site) => site.eval(event, cx),
+            Self::Condition(Condition::Not(operand)) => {
+                operand.0.truth(event, cx).map(|truth| truth.map(|truth| !truth).into())
+            }
             Self::Condition(condition) => condition.holds(event, cx).map(Value::Bool),
             Self::Failure(reason) => reason.on(event, cx).and_then(|reason| Err(RowError::new(reason))),
         };
@@ -140,15 +143,17 @@ impl Operation {
 impl Case {
     fn eval<'a>(&'a mut self, event: &EventRef<'a>, cx: &Context<'_>) -> Evaluated<'a> {
         let subject = self.subject.as_mut().map(|subject| subject.on(event, cx)).transpose()?;
+        let mut search = Search::default();
         for (when, then) in &mut self.arms {
             let is_chosen = match &subject {
-                Some(subject) => Comparison::Equal.test(subject, &*when.on(event, cx)?, cx)?,
+                Some(subject) => search.finds(subject, &*when.on(event, cx)?, cx),
                 None => when.holds(event, cx)?,
             };
             if is_chosen {
                 return then.on(event, cx);
             }
         }
+        search.not_found()?;
         self.otherwise.as_mut().map_or(Ok(Cow::Borrowed(&NULL)), |otherwise| otherwise.on(event, cx))
     }
 }
@@ -179,15 +184,19 @@ fn compare(
     how.test(&*left.on(event, cx)?, &*right.on(event, cx)?, cx)
 }
 
-/// Stops at the first term that is `sought`.
+/// Stops at the first term that is `sought`. That term decides the result even if an earlier one
+/// failed, so the order of the terms does not matter.
 #[inline]
 fn any_is(sought: bool, terms: &mut [Expr], event: &EventRef<'_>, cx: &Context<'_>) -> Result<bool, RowError> {
+    let mut failure = None;
     for term in terms {
-        if term.holds(event, cx)? == sought {
-            return Ok(true);
+        match term.holds(event, cx) {
+            Ok(holds) if holds == sought => return Ok(true),
+            Ok(_) => {}
+            Err(error) => failure = failure.or(Some(error)),
         }
     }
-    Ok(false)
+    failure.map_or(Ok(false), Err)
 }
 
 fn between(operands: &mut [Expr; 3], negated: bool, event: &EventRef<'_>, cx: &Context<'_>) -> Result<bool, RowError> {
@@ -196,8 +205,13 @@ fn between(operands: &mut [Expr; 3], negated: bool, event: &EventRef<'_>, cx: &C
     if value.is_null() || low.is_null() || high.is_null() {
         return Ok(false);
     }
-    let inside =
-        Comparison::GreaterOrEqual.test(&value, &low, cx)? & Comparison::LessOrEqual.test(&value, &high, cx)?;
+    let reaches_low = Comparison::GreaterOrEqual.test(&value, &low, cx);
+    let keeps_to_high = Comparison::LessOrEqual.test(&value, &high, cx);
+    let inside = match (reaches_low, keeps_to_high) {
+        (Ok(false), _) | (_, Ok(false)) => false,
+        (Err(error), _) | (_, Err(error)) => return Err(error),
+        (Ok(true), Ok(true)) => true,
+    };
     Ok(inside != negated)
 }
 
@@ -216,10 +230,13 @@ impl Membership {
                 members.iter().any(|member| search.finds(&sought, member, cx))
             }
             Among::Set { members, sample } => members.contains(&*sought) || search.finds(&sought, sample, cx),
-            Among::List(items) => {
-                let mut matches = items.iter_mut().map(|item| Ok(search.finds(&sought, &*item.on(event, cx)?, cx)));
-                matches.find(|matched: &Result<bool, RowError>| !matches!(matched, Ok(false))).unwrap_or(Ok(false))?
-            }
+            Among::List(items) => items.iter_mut().any(|item| match item.on(event, cx) {
+                Ok(item) => search.finds(&sought, &item, cx),
+                Err(error) => {
+                    search.note_failed_candidate(error);
+                    false
+                }
+            }),
         };
         Ok((found || search.not_found()?) != self.negated)
     }
@@ -227,17 +244,15 @@ impl Membership {
 
 impl Like {
     fn holds(&mut self, event: &EventRef<'_>, cx: &Context<'_>) -> Result<bool, RowError> {
-        match (&*self.text.on(event, cx)?, &*self.pattern.on(event, cx)?) {
-            (Value::Str(text), Value::Str(pattern)) => {
-                let compiled = self.compiled.get(pattern, |pattern| LikePattern::compile(pattern, &cx.env.limits));
-                Ok(compiled.map_err(RowError::new)?.matches(text) != self.negated)
-            }
-            (Value::Null, _) | (_, Value::Null) => Ok(false),
-            (text, pattern) => Err(RowError::new(format_args!(
-                "LIKE takes two strings, not {} and {}",
-                text.describe(),
-                pattern.describe()
-            ))),
+        let text = self.text.on(event, cx)?;
+        let pattern = self.pattern.on(event, cx)?;
+        if let (Some(text), Some(pattern)) = (text.as_text(), pattern.as_text()) {
+            let compiled = self.compiled.get(pattern, |pattern| LikePattern::compile(pattern, &cx.env.limits));
+            return Ok(compiled.map_err(RowError::new)?.matches(text) != self.negated);
         }
+        if text.is_null() || pattern.is_null() {
+            return Ok(false);
+        }
+        Err(RowError::new(format_args!("LIKE takes two strings, not {} and {}", text.describe(), pattern.describe())))
     }
 }

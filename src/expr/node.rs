@@ -36,7 +36,7 @@ pub(super) enum Node {
     Failure(Box<Expr>),
 }
 
-/// The nodes that are always true or false, and so can be tested without building a value.
+/// The nodes that can be tested without building a value. All but `Not` are always true or false.
 #[derive(Clone, Debug)]
 pub(super) enum Condition {
     /// The commonest test of all: a column against a constant.

@@ -76,10 +76,15 @@ impl Operator for Compute {
             columns.iter().for_each(|_| out.stage(Value::Null));
             let values = out.staged();
             let mut slot = event.row.values.len();
+            // The row fails only at the end, so that one bad value does not hide it from the other functions.
+            let mut failure = None;
             for computation in computations.iter_mut() {
                 let event = EventRef { row: RowRef { shape, values }, envelope: event.envelope };
                 match computation {
-                    Computation::Analytic(analytic) => values[slot] = analytic.eval(event, &cx)?,
+                    Computation::Analytic(analytic) => match analytic.eval(event, &cx) {
+                        Ok(value) => values[slot] = value,
+                        Err(error) => failure = failure.or(Some(error)),
+                    },
                     Computation::Alias(expr) => {
                         match expr.value(event, &cx) {
                             Ok(value) => values[slot] = value,
@@ -89,6 +94,9 @@ impl Operator for Compute {
                     }
                 }
                 slot += 1;
+            }
+            if let Some(error) = failure {
+                return Err(error);
             }
             out.commit(shape, event.envelope);
             Ok(())

@@ -92,7 +92,9 @@ fn comparison_and_logic() {
             "2024-03-01" > cast(t, "datetime") => true
             missing != 1 => false
             missing OR yes => true
-            NOT missing => false
+            NOT missing => null
+            NOT NOT missing => null
+            NOT (missing > 1) => true
             missing IS NULL => true
             false AND s => false
             yes AND s => error: a condition must be true or false, not a string ("v1.2")
@@ -106,6 +108,53 @@ fn comparison_and_logic() {
             missing NOT LIKE "%" => false
             n LIKE "9%" => error: LIKE takes two strings, not a number (9007199254740993) and a string ("9%")
             CASE missing WHEN 1 THEN 1 / 0 ELSE s END => "v1.2"
+        "#]],
+    );
+}
+
+#[test]
+fn a_term_that_decides_outweighs_one_that_fails() {
+    check(
+        r#"{"id":"c7","zero":0}"#,
+        expect![[r#"
+            id = 31 OR id = "c7" => true
+            id = 31 OR id = "c8" => error: cannot compare a string ("c7") with a number (31): cast() one of them to the other's type
+            1 / zero > 1 AND id = "c8" => false
+            1 / zero > 1 AND id = "c7" => error: cannot compute a number (1) / a number (0): division by zero
+            NOT (id = 31 OR id = "c7") => false
+            id IN (1 / zero, "c7") => true
+            id NOT IN (1 / zero, "c7") => false
+            id IN (1 / zero, "c8") => error: cannot compute a number (1) / a number (0): division by zero
+            id BETWEEN 1 AND "b" => false
+            id BETWEEN 1 AND "d" => error: cannot compare a string ("c7") with a number (1): cast() one of them to the other's type
+            CASE id WHEN 31 THEN "old" WHEN "c7" THEN "new" END => "new"
+            CASE WHEN id = 31 THEN "old" WHEN id = "c8" THEN "new" ELSE "other" END => "other"
+            CASE id WHEN 31 THEN "old" ELSE "other" END => error: cannot compare a string ("c7") with a number (31): cast() one of them to the other's type
+            CASE WHEN id > 31 THEN "high" WHEN zero = 0 THEN "low" END => error: cannot compare a string ("c7") with a number (31): cast() one of them to the other's type
+        "#]],
+    );
+}
+
+#[test]
+fn bytes_that_are_text_work_as_text() {
+    check(
+        r#"{"on":"T04=","reading":"MTcuMjUNCg==","count":"NDI=","day":"MjAyNC0wMi0yOQ==","noise":"/w==","o":{"ON":1}}"#,
+        expect![[r#"
+            decode(`on`, "base64") = "ON" => true
+            "OFF" < decode(`on`, "base64") => true
+            decode(`on`, "base64") IN ("OFF", "ON") => true
+            decode(`on`, "base64") IN ("a", "b", "c", "d", "e", "f", "g", "h", "i", "ON") => true
+            decode(`on`, "base64") LIKE "O_" => true
+            CASE decode(`on`, "base64") WHEN "OFF" THEN 0 WHEN "ON" THEN 1 END => 1
+            array_contains(array_create("ON"), decode(`on`, "base64")) => true
+            o[decode(`on`, "base64")] => 1
+            max(decode(`on`, "base64")) => "ON"
+            cast(decode(reading, "base64"), "float") => 17.25
+            cast(decode(count, "base64"), "bigint") => 42
+            hex2dec(decode(count, "base64")) => 66
+            cast(decode(day, "base64"), "datetime") => "2024-02-29T00:00:00Z"
+            decode(noise, "base64") = "ON" => false
+            cast(decode(noise, "base64"), "float") => error: cast(v, type): bytes is not a FLOAT
         "#]],
     );
 }

@@ -35,11 +35,6 @@ pub enum Accumulator {
 }
 
 impl Accumulator {
-    /// Whether `value` is text or a time in a `min` or `max` that has met numbers.
-    pub fn clashes_with(&self, value: &Value) -> bool {
-        matches!(self, Self::Extreme(_, best) if is_number(best) && !is_number(value))
-    }
-
     /// What a `min` or `max` has met, if anything.
     pub fn extreme(&self) -> Option<&Value> {
         match self {

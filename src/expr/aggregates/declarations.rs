@@ -20,7 +20,7 @@ pub const FUNCTIONS: &[Function] = &[
         .given(READINGS)
         .example("sum(v)", "9"),
     Function::aggregate("avg", NUMBER)
-        .doc("The mean. Of a `BIGINT` column it is truncated to an integer.")
+        .doc("The mean. It keeps its fraction, also of a `BIGINT` column.")
         .given(READINGS)
         .example("avg(v)", "3"),
     Function::aggregate("min", ANY)

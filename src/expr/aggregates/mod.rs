@@ -1,7 +1,7 @@
 //! The aggregate functions.
 //!
-//! Invariant: only [`Aggregate::read`] can fail, and it changes nothing. So a row is checked against
-//! every aggregate of a query before any of them counts it.
+//! Invariant: only [`Aggregate::read`] can fail, and it changes nothing. So a bad value is left out
+//! of its aggregate and leaves no trace there.
 
 mod accumulator;
 mod declarations;
@@ -114,6 +114,7 @@ impl Aggregate {
                 Ok(Some(value))
             }
             _ if is_number(&value) => Ok(Some(value)),
+            (Kind::Extreme(_), Value::Bytes(_)) if let Some(text) = value.as_text() => Ok(Some(text.into())),
             _ => Err(self.refuse(&value)),
         }
     }

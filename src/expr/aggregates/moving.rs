@@ -67,10 +67,6 @@ impl Moving {
         aggregate.finish(&mut all)
     }
 
-    pub fn clashes_with(&self, value: &Value) -> bool {
-        self.older.last().into_iter().chain([&self.total]).any(|total| total.clashes_with(value))
-    }
-
     /// Of a `min` or `max`, a number that it holds, or failing that any other value.
     pub fn extreme(&self) -> Option<&Value> {
         self.older.last().into_iter().chain([&self.total]).filter_map(Accumulator::extreme).min()

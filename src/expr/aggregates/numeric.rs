@@ -55,11 +55,10 @@ impl Sum {
     }
 
     pub fn mean(&self) -> Value {
-        match self.arithmetic {
-            _ if self.count == 0 => Value::Null,
-            Arithmetic::Int => Value::Int((self.integers / i128::from(self.count)) as i64),
-            _ => finite(self.as_float() / self.count as f64),
+        if self.count == 0 {
+            return Value::Null;
         }
+        finite(self.as_float() / self.count as f64)
     }
 
     fn as_float(&self) -> f64 {

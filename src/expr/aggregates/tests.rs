@@ -143,7 +143,7 @@ fn sums_are_exact_and_keep_their_kind() {
     assert_eq!(result("sum", None, [Value::Whole(1 << 53), Value::Whole(1)]), "Whole(9007199254740993)");
     assert_eq!(result("sum", None, [Value::Int(i64::MAX), Value::Int(1)]), "Big(9223372036854775808)");
     assert_eq!(result("sum", None, [Value::Float(f64::MAX), Value::Float(f64::MAX)]), "Null");
-    assert_eq!(result("avg", None, [Value::Int(3), Value::Int(4)]), "Int(3)");
+    assert_eq!(result("avg", None, [Value::Int(3), Value::Int(4)]), "Float(3.5)");
     assert_eq!(result("avg", None, [Value::Whole(3), Value::Whole(4)]), "Float(3.5)");
     assert_eq!(result("avg", None, [Value::Float(3.0), Value::Int(4)]), "Float(3.5)");
 }

@@ -66,6 +66,7 @@ impl Converter {
         let is_exact = match (value.as_number(), &key) {
             (Some(_), Value::Bool(flag)) => value.as_i64() == Some((*flag).into()),
             (Some(_), Value::Int(_) | Value::Whole(_) | Value::Float(_)) => *value == key,
+            (None, Value::Str(_)) if matches!(value, Value::Bytes(_)) => value.as_text().is_some(),
             _ => true,
         };
         is_exact.then_some(key)
@@ -81,7 +82,8 @@ impl Converter {
             (_, DataType::String) => scalar::to_text(value, is_cast).map(Value::Str),
             (_, DataType::Boolean) => scalar::to_boolean(value).map(Value::Bool),
             (_, DataType::Bytea) => scalar::to_bytes(value).map(Value::Bytes),
-            (Value::Bool(_) | Value::Bytes(_) | Value::Array(_) | Value::Object(_), DataType::DateTime) => None,
+            (Value::Bool(_) | Value::Array(_) | Value::Object(_), DataType::DateTime) => None,
+            (Value::Bytes(_), DataType::DateTime) if value.as_text().is_none() => None,
             (_, DataType::DateTime) if self.strictness == Strictness::Declared => Some(value.clone()),
             (_, DataType::DateTime) => Some(Value::Time(match self.arrival {
                 Some(arrival) => self.times.read_near(value, arrival)?,

@@ -16,7 +16,7 @@ const FLOAT_DIGITS: usize = 15;
 impl Converter {
     pub(super) fn refine(&mut self, value: &Value, to: &Refined) -> Result<Value, RowError> {
         let is_cast = self.strictness == Strictness::Cast;
-        let text = value.as_str();
+        let text = value.as_text();
         let converted = match (to, value) {
             (Refined::Json, _) => Some(value.clone()),
             (&Refined::Integer { is_signed, bits }, _) => integer(value, is_cast)
@@ -53,7 +53,7 @@ impl Converter {
 
 fn integer(value: &Value, is_cast: bool) -> Option<i128> {
     match value {
-        Value::Str(text) if is_cast => text.parse().ok(),
+        Value::Str(_) | Value::Bytes(_) if is_cast => scalar::bare_text(value)?.parse().ok(),
         Value::Bool(flag) if is_cast => Some((*flag).into()),
         Value::Time(time) if is_cast => Some(time.millis().into()),
         _ => value.as_number()?.to_integer(),
@@ -68,7 +68,7 @@ fn normal_form<T: std::str::FromStr + std::fmt::Display>(text: &str) -> Option<V
 /// is rounded, since its last digits are noise.
 fn decimal(value: &Value, precision: usize, scale: usize) -> Option<Value> {
     let mut text = match value {
-        Value::Str(text) => text.clone(),
+        Value::Str(_) | Value::Bytes(_) => scalar::bare_text(value)?.into(),
         _ => value.as_number().map(|_| scalar::cast_to_text(value))?,
     };
     if let Value::Float(float) = value

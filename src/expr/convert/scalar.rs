@@ -8,10 +8,15 @@ use compact_str::format_compact;
 
 use crate::data::{Text, Value};
 
+/// The text of a value, without the padding, line end or NUL that a device sends around a reading.
+pub(super) fn bare_text(value: &Value) -> Option<&str> {
+    Some(value.as_text()?.trim_matches(|character: char| character.is_ascii_whitespace() || character == '\0'))
+}
+
 pub(super) fn to_integer(value: &Value, is_cast: bool) -> Option<i64> {
     match value {
         Value::Float(float) if is_cast => Value::Float(float.trunc()).as_i64(),
-        Value::Str(text) if is_cast => parse_integer(text),
+        Value::Str(_) | Value::Bytes(_) if is_cast => parse_integer(bare_text(value)?),
         Value::Bool(flag) if is_cast => Some((*flag).into()),
         Value::Time(time) if is_cast => Some(time.millis()),
         _ => value.as_i64(),
@@ -33,7 +38,9 @@ fn parse_integer(text: &str) -> Option<i64> {
 
 pub(super) fn to_float(value: &Value, is_cast: bool) -> Option<f64> {
     match value {
-        Value::Str(text) if is_cast => text.parse().ok().filter(|float: &f64| float.is_finite()),
+        Value::Str(_) | Value::Bytes(_) if is_cast => {
+            bare_text(value)?.parse().ok().filter(|float: &f64| float.is_finite())
+        }
         Value::Bool(flag) if is_cast => Some(u8::from(*flag).into()),
         Value::Time(time) if is_cast => Some(time.millis() as f64),
         _ => value.as_f64(),
@@ -41,7 +48,7 @@ pub(super) fn to_float(value: &Value, is_cast: bool) -> Option<f64> {
 }
 
 pub(super) fn to_text(value: &Value, is_cast: bool) -> Option<Text> {
-    (is_cast || value.as_str().is_some() || value.as_number().is_some()).then(|| cast_to_text(value))
+    (is_cast || value.as_text().is_some() || value.as_number().is_some()).then(|| cast_to_text(value))
 }
 
 /// As [`plain_text`], but a float never has an exponent.
@@ -66,7 +73,7 @@ pub fn plain_text(value: &Value) -> Cow<'_, str> {
 pub(super) fn to_boolean(value: &Value) -> Option<bool> {
     match value {
         Value::Bool(flag) => Some(*flag),
-        Value::Str(text) => match text.as_str() {
+        Value::Str(_) | Value::Bytes(_) => match bare_text(value)? {
             "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
             "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
             _ => None,

@@ -3,6 +3,7 @@
 use jiff::tz::TimeZone;
 
 use super::TimePattern;
+use super::scalar::bare_text;
 use super::scan::{Fields, scan_by_pattern, scan_usual_forms};
 use crate::data::{DateTime, RowError, Timestamp, Value};
 use crate::expr::{Context, ExprError};
@@ -69,7 +70,7 @@ fn read(
 ) -> Result<DateTime, RowError> {
     let time = match value {
         Value::Time(time) => Some(*time),
-        Value::Str(text) => pattern
+        _ if let Some(text) = bare_text(value) => pattern
             .and_then(|pattern| scan_by_pattern(text, pattern).and_then(resolve))
             .or_else(|| scan_usual_forms(text).and_then(resolve)),
         Value::Float(float) if float.is_finite() => DateTime::from_millis(*float as i64, zone),

@@ -188,9 +188,9 @@ impl<'a> Args<'a> {
         }
     }
 
-    /// Only a string.
+    /// Only a string, or bytes that are text.
     pub fn string(&self, position: usize) -> Result<&'a str, RowError> {
-        self.get(position).as_str().ok_or_else(|| self.mismatch(position))
+        self.get(position).as_text().ok_or_else(|| self.mismatch(position))
     }
 
     /// Bytes as they are, and any other value printed.

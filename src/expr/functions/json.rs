@@ -75,7 +75,7 @@ fn parse(call: &Call<'_>, text: &str) -> Outcome {
 
 fn document<'a>(call: &Call<'a>) -> Result<Cow<'a, Value>, RowError> {
     match call.get(0) {
-        Value::Str(text) => parse(call, text).map(Cow::Owned),
+        value if let Some(text) = value.as_text() => parse(call, text).map(Cow::Owned),
         other => Ok(Cow::Borrowed(other)),
     }
 }

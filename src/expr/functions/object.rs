@@ -115,7 +115,7 @@ fn each_member(call: &Call<'_>, item: impl Fn(&str, &Value) -> Value) -> Outcome
 }
 
 fn key<'a>(call: &Call<'_>, key: &'a Value) -> Result<&'a str, RowError> {
-    key.as_str().ok_or_else(|| call.error(not_a_key(key)))
+    key.as_text().ok_or_else(|| call.error(not_a_key(key)))
 }
 
 fn not_a_key(key: &Value) -> String {

@@ -18,7 +18,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("cast", &[Param::any("v"), Param::compiled::<DataType>("type")], cast)
         .doc(
             "As a `bigint`, `float`, `string`, `boolean`, `datetime` or `bytea`. Fractions are cut off, a number \
-             is a time in milliseconds, and text for bytes is read as base64 where it is that.",
+             is a time in milliseconds, bytes are read as text, and text for bytes is read as base64 where it is that.",
         )
         .example(r#"cast("0x1F", "bigint")"#, "31"),
     Function::scalar("chr", &[Param::any("code")], chr)

@@ -4,7 +4,8 @@
 //! the panes that overlapping windows share. A group comes out as its first row, followed by hidden
 //! columns for its aggregates and its window's bounds.
 //!
-//! Invariant: a row is either counted by every aggregate or is a fault, and then no group knows of it.
+//! Invariant: a bad value is left out of its own aggregate only, and its row is reported once. A row
+//! whose condition or key fails belongs to no group.
 
 mod pane;
 mod per_result;
@@ -69,6 +70,8 @@ pub struct Fold {
     key: Key,
     inputs: Vec<Option<Value>>,
     may_clash: bool,
+    /// Why the first of those inputs that was left out was refused.
+    bad_input: Option<RowError>,
     /// Whether a `min` or `max` has ever taken anything but a number. Until then no number can outrank it.
     pub(super) has_met_text: bool,
     /// The rows that failed the condition.
@@ -91,6 +94,7 @@ impl Fold {
             key: Key::new(),
             inputs: vec![None; aggregates.len()],
             may_clash: false,
+            bad_input: None,
             has_met_text: false,
             rejected: Drops::default(),
             aggregates,
@@ -111,8 +115,8 @@ impl Fold {
         self.keys.is_empty() && self.aggregates.is_empty()
     }
 
-    /// Folds a row into `pane`, which is to follow the panes of `earlier`. A row that fails becomes a
-    /// fault in `out`, and gives `false`.
+    /// Folds a row into `pane`, which is to follow the panes of `earlier`. A row whose condition or
+    /// key fails becomes a fault in `out`, and gives `false`.
     #[inline]
     pub fn add(
         &mut self,
@@ -151,9 +155,10 @@ impl Fold {
             return Ok(());
         }
         if self.may_clash {
-            pane.check(self)?;
-            earlier.map_or(Ok(()), |earlier| earlier.check(self))?;
-            self.has_met_text = true;
+            self.leave_out_clashes(pane, earlier);
+        }
+        if let Some(error) = self.bad_input.take() {
+            out.push_fault(error.of(event.row));
         }
         if self.has_met_text {
             self.report_outranked(pane, earlier, out);
@@ -174,20 +179,32 @@ impl Fold {
         eval_key(&mut self.keys, event, cx, &mut self.key)?;
         self.may_clash = false;
         for (aggregate, input) in self.aggregates.iter_mut().zip(&mut self.inputs) {
-            *input = aggregate.read(event, cx)?;
+            *input = aggregate.read(event, cx).unwrap_or_else(|error| {
+                self.bad_input.get_or_insert(error);
+                None
+            });
             self.may_clash |= input.as_ref().is_some_and(|value| aggregate.may_clash(value));
         }
         Ok(true)
     }
 
-    /// Fails if one of the inputs last read clashes with its aggregate's state.
-    fn check<T>(&self, states: &[T], clashes: impl Fn(&T, &Value) -> bool) -> Result<(), RowError> {
-        for ((aggregate, input), state) in self.aggregates.iter().zip(&self.inputs).zip(states) {
-            if let Some(value) = input.as_ref().filter(|value| clashes(state, value)) {
-                return Err(aggregate.refuse(value));
+    /// Leaves out the text or time that the row last read gives to a `min` or `max` that has met numbers.
+    fn leave_out_clashes(&mut self, pane: &Pane, earlier: Option<&PaneQueue>) {
+        for position in 0..self.aggregates.len() {
+            let aggregate = &self.aggregates[position];
+            let Some(input) = self.inputs[position].as_ref().filter(|input| aggregate.may_clash(input)) else {
+                continue;
+            };
+            let is_number = |best: Option<&Value>| best.is_some_and(|best| !aggregate.may_clash(best));
+            let has_met_numbers = is_number(pane.extreme(self, position))
+                || is_number(earlier.and_then(|earlier| earlier.extreme(self, position)));
+            if has_met_numbers {
+                self.bad_input.get_or_insert_with(|| aggregate.refuse(input));
+                self.inputs[position] = None;
+            } else {
+                self.has_met_text = true;
             }
         }
-        Ok(())
     }
 
     #[inline]

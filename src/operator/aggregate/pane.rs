@@ -5,7 +5,7 @@
 use hashbrown::HashTable;
 
 use super::{Bounds, Fold, key_bytes};
-use crate::data::{Batch, Event, EventRef, Key, RowError, StateError, StateReader, StateWriter, Value};
+use crate::data::{Batch, Event, EventRef, Key, StateError, StateReader, StateWriter, Value};
 use crate::expr::aggregates::{Accumulator, Aggregate};
 
 #[derive(Debug)]
@@ -43,11 +43,6 @@ impl Pane {
             return (!self.is_empty() && !fold.keeps_rows()).then_some(0);
         }
         self.index.find(fold.hash(&fold.key), |&group| self.groups[group].key == fold.key).copied()
-    }
-
-    pub(super) fn check(&self, fold: &Fold) -> Result<(), RowError> {
-        let Some(group) = self.find(fold) else { return Ok(()) };
-        fold.check(&self.accumulators[group * fold.aggregates.len()..], Accumulator::clashes_with)
     }
 
     /// What one aggregate has met in the group of the row that `fold` last read.

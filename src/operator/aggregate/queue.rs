@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{Bounds, Fold, Pane, key_bytes};
-use crate::data::{Batch, Event, Key, RowError, StateError, StateReader, StateWriter, Value};
+use crate::data::{Batch, Event, Key, StateError, StateReader, StateWriter, Value};
 use crate::expr::aggregates::{Accumulator, Moving};
 
 /// What one group, or one kept row, had in one pane.
@@ -58,10 +58,6 @@ impl PaneQueue {
 
     pub fn bytes(&self) -> usize {
         self.bytes
-    }
-
-    pub(super) fn check(&self, fold: &Fold) -> Result<(), RowError> {
-        self.lanes.get(&fold.key).map_or(Ok(()), |lane| fold.check(&lane.totals, Moving::clashes_with))
     }
 
     pub(super) fn extreme(&self, fold: &Fold, aggregate: usize) -> Option<&Value> {

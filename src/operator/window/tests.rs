@@ -77,7 +77,7 @@ fn operators(query: Query) -> Vec<Box<dyn Operator>> {
     let aggregate = |(name, column)| {
         (Aggregate::new(Function::find(name).unwrap(), vec![Expr::column(column)]).unwrap(), hidden(name))
     };
-    let calls = [("count", "serial"), ("sum", "value"), ("max", "value"), ("median", "value"), ("collect", "serial")];
+    let calls = [("count", "serial"), ("sum", "value"), ("max", "number"), ("median", "value"), ("collect", "serial")];
     let calls = &calls[..if query.aggregates { 4 + usize::from(query.sorted) } else { 0 }];
     let grouping = Grouping {
         condition: Some(Expr::column("kept")),
@@ -128,6 +128,7 @@ fn row_of(reading: &Reading) -> Row {
         ("partition", reading.partition.into()),
         ("key", reading.key.into()),
         ("value", reading.value.clone()),
+        ("number", reading.value.as_f64().into()),
         ("kept", reading.kept.into()),
         ("opens", reading.opens.into()),
         ("closes", reading.closes.into()),
@@ -260,7 +261,7 @@ fn windows<'a>(query: Query, all: &[&'a Reading], until: Timestamp) -> Vec<([Tim
 }
 
 fn grouped(query: Query, bounds: [Timestamp; 2], mut rows: Vec<&Reading>) -> Option<Emitted> {
-    rows.retain(|row| row.kept && !(query.aggregates && row.value.as_str().is_some()));
+    rows.retain(|row| row.kept);
     if rows.is_empty() && (query.keyed || !matches!(query.kind, Kind::Grid { .. })) {
         return None;
     }

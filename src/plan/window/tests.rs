@@ -100,7 +100,7 @@ fn count_skips_missing_columns() {
 }
 
 #[test]
-fn a_bad_row_is_counted_by_no_aggregate_and_makes_no_group() {
+fn a_bad_value_is_left_out_of_its_own_aggregate_only() {
     check(
         "SELECT k, count(*) AS n, max(v) AS high, sum(w) AS s FROM demo GROUP BY k, COUNTWINDOW(5)",
         r#"{"k":"p","v":1,"w":1}
@@ -112,7 +112,36 @@ fn a_bad_row_is_counted_by_no_aggregate_and_makes_no_group() {
             error: sum(w) needs a number, and got a string ("n/a")
             error: max(v) needs a number, and got a string ("offline")
             error: sum(w) needs a number, and got a boolean (true)
-            {"high":1,"k":"p","n":1,"s":1} {"high":"text","k":"r","n":1,"s":2}
+            {"high":9,"k":"p","n":3,"s":6} {"high":2,"k":"q","n":1} {"high":"text","k":"r","n":1,"s":2}
+        "#]],
+    );
+}
+
+#[test]
+fn a_row_with_a_bad_value_is_reported_once_and_stays_in_overlapping_windows() {
+    check(
+        "SELECT sum(kwh) AS used, avg(v) AS mean, max(v) AS high, sum(1 / kwh) AS s FROM demo GROUP BY COUNTWINDOW(2, 1)",
+        r#"{"kwh":1,"v":20}
+           {"kwh":2,"v":"offline"}
+           {"kwh":0,"v":22}"#,
+        expect![[r#"
+            error: avg(v) needs a number, and got a string ("offline")
+            {"high":20,"mean":20,"s":1.5,"used":3}
+            error: cannot compute a number (1) / a number (0): division by zero
+            {"high":22,"mean":22,"s":0.5,"used":2}
+        "#]],
+    );
+}
+
+#[test]
+fn a_bad_value_is_left_out_of_its_own_running_total_only() {
+    check(
+        "SELECT acc_avg(v) AS mean, acc_sum(kwh) AS used FROM demo",
+        r#"{"kwh":1,"v":"offline"}
+           {"kwh":2,"v":20}"#,
+        expect![[r#"
+            error: acc_avg(e[, start[, reset]]): `e` must be a number, not a string ("offline")
+            {"mean":20,"used":3}
         "#]],
     );
 }
