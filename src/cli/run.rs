@@ -39,7 +39,7 @@ pub struct Arguments {
     /// The column with each row's time, by which windows and joins then go
     #[arg(long, value_name = "COLUMN")]
     time: Option<String>,
-    /// What a number in that column counts [default: ms]
+    /// What a number in that column counts [default: ms, or the unit that puts it within a year of now]
     #[arg(long, requires = "time", value_parser = ["s", "ms", "us", "ns"])]
     time_unit: Option<String>,
     /// How text in that column is written, such as "dd.MM.yyyy HH:mm"
@@ -71,7 +71,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let usual = PlanOptions::default();
     let unit = arguments.time_unit.as_ref().map(|unit| duration(&format!("1{unit}"))).transpose()?;
     let options = PlanOptions {
-        timestamp_unit: unit.unwrap_or(usual.timestamp_unit),
+        timestamp_unit: unit,
         late_tolerance: arguments.late.unwrap_or(usual.late_tolerance),
         zone: if config.has_zone() { config.zone()? } else { TimeZone::UTC },
         started: now(),

@@ -32,7 +32,7 @@ pub use shape::{Column, Part, Shape, ShapeCache, ShapeMemo};
 pub use share::{PARTITION_LEVEL, SHARED_TABLE_PREFIX, Share, partition_of};
 pub use suggest::{did_you_mean, nearest};
 pub use text::{counted, hex};
-pub use time::{DateTime, Timestamp, now};
+pub use time::{CLOCK_IS_SET_FROM, DateTime, Timestamp, now};
 pub use value::{Key, Value};
 pub use wire::{Persist, StateError, StateReader, StateWriter};
 

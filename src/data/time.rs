@@ -8,6 +8,9 @@ use jiff::tz::{Offset, TimeZone};
 /// Milliseconds since the Unix epoch.
 pub type Timestamp = i64;
 
+/// The start of the year of this release. A clock before it has not been set, and cannot tell what is the future.
+pub const CLOCK_IS_SET_FROM: Timestamp = 1_767_225_600_000;
+
 /// Reads the wall clock. Operators never call this: they are handed the time.
 pub fn now() -> Timestamp {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Timestamp)

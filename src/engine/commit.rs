@@ -178,7 +178,7 @@ impl Core {
         let options = &declaration.relation.options;
         let acquire = |topic| {
             let table = match &declaration.relation.mutable {
-                Some(layout) => self.tables.acquire_stream(layout, self.settings.clock, &self.settings.zone),
+                Some(layout) => self.tables.acquire_stream(layout, self.settings.clock, &self.zone()),
                 None => self.tables.acquire(&options.datasource, &options.key, options.persist && !options.temp),
             };
             table.map(|table| (topic, table))

@@ -162,8 +162,12 @@ impl Engine {
         let (mut props, schema) = (Props::new(members), Schema::default());
         props.set("templateSqlQueryCfg", json!({"templateSql": "SELECT 1 AS one"}));
         let database = props.take::<String>("datasource").ok().flatten().filter(|it| it.parse::<u8>().is_ok());
-        let source =
-            remote::table_source(kind, database.as_deref().unwrap_or("0"), &mut props, self.core.wanted(&schema, &[]));
+        let source = remote::table_source(
+            kind,
+            database.as_deref().unwrap_or("0"),
+            &mut props,
+            self.core.wanted(&schema, &[], &self.core.zone()),
+        );
         let (source, columns, keys) = (source.map_err(EngineError::invalid)?, ["key".into()], [[Value::Int(0)].into()]);
         let Some(query) = source.fetch(&columns, &keys) else { return Ok(()) };
         let outcome = tokio::time::timeout(Policy::default().query_timeout, query).await;

@@ -143,8 +143,8 @@ impl Core {
         }
     }
 
-    fn surroundings(&self) -> Surroundings<'_> {
-        Surroundings { limits: &self.settings.limits, zone: &self.settings.zone, clock: self.settings.clock }
+    fn surroundings<'a>(&'a self, zone: &'a jiff::tz::TimeZone) -> Surroundings<'a> {
+        Surroundings { limits: &self.settings.limits, zone, clock: self.settings.clock }
     }
 
     pub(super) fn overlay_connection(&self, connector: &str, props: &mut Props) -> Result<(), SettingError> {
@@ -187,7 +187,9 @@ impl Core {
                     file::source(datasource, decoding, has_time_format, &mut props, &self.file_roots, clock, limits)?
                 }
                 QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
-                "sql" => remote::sql_source(datasource, &mut props, self.wanted(&relation.schema, &[]), clock)?,
+                "sql" => {
+                    remote::sql_source(datasource, &mut props, self.wanted(&relation.schema, &[], &self.zone()), clock)?
+                }
                 "redissub" => remote::redis_source(datasource, decoding(&mut props)?, &mut props, clock, limits)?,
                 "nats" => with_feature!("nats", source_type, {
                     crate::connector::nats::source(
@@ -201,7 +203,15 @@ impl Core {
                 "httppush" => self.web.push_source(datasource, decoding(&mut props)?, &mut props)?,
                 "websocket" => self.web.socket_source(datasource, decoding(&mut props)?, &mut props)?,
                 "httppull" => with_feature!("http", source_type, {
-                    crate::connector::http::source(datasource, decoding(&mut props)?, &mut props, self.surroundings())
+                    // Its templates write times, so a source that was opened in another zone is not the same.
+                    let zone = self.zone();
+                    identity += &format!(" {zone:?}");
+                    crate::connector::http::source(
+                        datasource,
+                        decoding(&mut props)?,
+                        &mut props,
+                        self.surroundings(&zone),
+                    )
                 })?,
                 unknown => return Err(unknown_type("source", unknown, SOURCE_TYPES)),
             }),
@@ -280,7 +290,7 @@ impl Core {
                     let sink = with_feature!(
                         "http",
                         sink_type,
-                        crate::connector::http::sink(rule, &mut props, self.surroundings())
+                        crate::connector::http::sink(rule, &mut props, self.surroundings(&self.zone()))
                     );
                     (sink?, TargetKind::Url)
                 }

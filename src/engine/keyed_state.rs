@@ -77,7 +77,7 @@ impl Core {
         let field = |name: &str| Field { name: name.into(), data_type: DataType::String, default: None };
         let schema = Schema { fields: vec![field(KeyedState::KEY), field(KeyedState::VALUE)] };
         let mut props = props.as_object().map(Props::new).unwrap_or_default();
-        remote::dictionary_source(kind, &mut props, self.wanted(&schema, &[KeyedState::KEY.into()]))
+        remote::dictionary_source(kind, &mut props, self.wanted(&schema, &[KeyedState::KEY.into()], &self.zone()))
     }
 
     fn keyed_state_lookup(&self, source: Arc<dyn RemoteSource>) -> Result<Arc<dyn Lookup>, SettingError> {

@@ -55,7 +55,7 @@ impl Core {
     fn converting(&self, lookup: Arc<dyn Lookup>, table: &Declared, columns: &[Text]) -> Arc<dyn Lookup> {
         let Relation { schema, mutable, .. } = &*table.declaration.relation;
         let types = columns.iter().map(|column| schema.field(column).map(|field| field.data_type.clone())).collect();
-        let converter = Converter::new(Strictness::Cast, TimeReader::in_zone(&self.settings.zone));
+        let converter = Converter::new(Strictness::Cast, TimeReader::in_zone(&self.zone()));
         Arc::new(Converting { lookup, types, converter, tries_unconverted: mutable.is_none() })
     }
 

@@ -322,11 +322,23 @@ impl Engine {
         .await
     }
 
-    /// For rules and queries, until the engine stops. Running rules restart, with their state.
+    /// Changes the zone of everything, until the engine stops. Running rules restart, with their
+    /// state, dictionaries are read again, and live queries end.
     pub async fn set_zone(&self, zone: TimeZone) -> Result<()> {
         self.in_turn(move |control| {
             Box::pin(async move {
-                *control.core.zone.lock() = zone;
+                if control.core.zone() == zone {
+                    return Ok(());
+                }
+                control.core.zone.lock().clone_from(&zone);
+                for declared in control.core.relations.iter() {
+                    let stream = declared.table.as_ref().and_then(|(_, table)| table.as_stream());
+                    stream.into_iter().for_each(|stream| stream.set_zone(&zone));
+                }
+                control.refresh_shared_tables();
+                // The rules that use a dictionary are among those that restart below.
+                _ = control.refresh_dictionaries();
+                control.fail_live_queries("the server's time zone has changed; run the query again").await;
                 let waiting = control.timers.keys().filter(|id| !control.runs.contains_key(*id));
                 let touched = control.runs.keys().chain(waiting).cloned().collect();
                 control.restart(touched).await;

@@ -53,8 +53,7 @@ impl SharedTables {
 
 impl Core {
     fn table_form(&self, Relation { options, mutable, .. }: &Relation) -> TableForm {
-        let (zone, clock) = (self.settings.zone.clone(), self.settings.clock);
-        TableForm { key: options.key.clone(), layout: mutable.clone(), zone, clock }
+        TableForm { key: options.key.clone(), layout: mutable.clone(), zone: self.zone(), clock: self.settings.clock }
     }
 
     /// Also returns the review of its properties. It touches nothing.
@@ -102,7 +101,8 @@ impl Control {
         for declared in declared {
             let (relation, Some((_, table))) = (&declared.declaration.relation, declared.table) else { continue };
             let name = relation.name.clone();
-            let fingerprint = format!("{} {:?}", declared.declaration.sql, core.source_props(relation));
+            let fingerprint =
+                format!("{} {:?} {:?}", declared.declaration.sql, core.source_props(relation), core.zone());
             let caught_up = match before.remove(&name).filter(|(old, _)| Arc::ptr_eq(&old.copy.table, &table)) {
                 Some(same) if same.0.fingerprint == fingerprint => {
                     followed.insert(name, same);

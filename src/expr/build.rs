@@ -76,6 +76,11 @@ impl Expr {
         }
     }
 
+    /// The first of `operands` that is not null.
+    pub fn coalesce(operands: Vec<Self>) -> Self {
+        Self(Node::Coalesce(operands))
+    }
+
     pub fn member(self, name: impl Into<Text>) -> Self {
         Self(Node::Member(Box::new(self), ColumnRef::new(None, name.into())))
     }

@@ -115,7 +115,7 @@ impl AsofJoin {
         }
         self.events[side] += 1;
         self.traffic[side].record(self.progress.clock());
-        let (time, key) = self.inlets[side].read(event, cx)?;
+        let (time, key) = self.inlets[side].read(event, self.progress.highest(side), cx)?;
         self.progress.hear(side, time);
         match (side, key) {
             (LEFT, key) if self.waits => self.wait(Event { time, ..event.to_event() }, key),

@@ -1,27 +1,24 @@
 //! Event time: gives each row the time in its `TIMESTAMP` column, and tells how far time has come.
 //!
-//! The watermark is the least of the streams' highest timestamps, less the tolerance.
+//! The watermark is the least of the streams' highest timestamps and the clock, less the tolerance.
+//! So a device whose clock is fast cannot make the rows of the others late.
 //!
 //! Invariant: the watermark never falls, and no row that leaves is older than the watermark before
 //! it. A row that would be is late: it is dropped, and counted.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::sync::Arc;
 
 use super::insight::{Insight, LateRow, WatermarkInsight};
 use super::window_join::Origins;
 use super::{Halt, Operator, Side};
 use crate::data::{
-    Batch, Entry, Event, EventRef, Part, RowError, ShapeMemo, StateError, StateReader, StateWriter, Text, Timestamp,
-    Value,
+    Batch, CLOCK_IS_SET_FROM, Entry, Event, EventRef, RowError, StateError, StateReader, StateWriter, Text, Timestamp,
 };
-use crate::expr::TimeReader;
+use crate::expr::{Context, Environment, Expr, TimeReader};
 
-/// The start of the year of this release. A clock before it has not been set, and cannot tell what is the future.
-pub(super) const CLOCK_IS_SET_FROM: Timestamp = 1_767_225_600_000;
-/// The longest wait between watermarks while all streams are idle.
-const IDLE_TICK: i64 = 1000;
-const NANOS_PER_MILLI: i64 = 1_000_000;
+/// The longest wait between watermarks while the clock moves them.
+const TICK: i64 = 1000;
 
 /// Durations are in milliseconds, and far from overflowing.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +28,8 @@ pub struct EventTime {
     /// At least 1.
     pub idle_timeout: Option<i64>,
     pub order: Order,
+    /// False for a recording, whose times have nothing to do with the clock.
+    pub follows_clock: bool,
 }
 
 /// How much sorting the next operator needs. A row is held until the watermark reaches it.
@@ -44,12 +43,10 @@ pub enum Order {
 
 pub struct TimedStream {
     name: Text,
-    part: Part,
+    /// The `TIMESTAMP` as the stream has it, for errors.
     column: Text,
+    time: Expr,
     reader: TimeReader,
-    /// What a number in the column counts, in nanoseconds, if not milliseconds.
-    unit: Option<i64>,
-    slots: ShapeMemo<Option<usize>>,
     highest: Option<Timestamp>,
     /// When its last row arrived. Not kept across a restart, as time spent stopped is not idleness.
     heard: Timestamp,
@@ -57,46 +54,24 @@ pub struct TimedStream {
 }
 
 impl TimedStream {
-    pub fn new(name: Text, part: Part, column: Text, reader: TimeReader) -> Self {
-        Self {
-            name,
-            part,
-            column,
-            reader,
-            unit: None,
-            slots: ShapeMemo::default(),
-            highest: None,
-            heard: 0,
-            is_idle: false,
-        }
-    }
-
-    pub fn counting_in(self, unit: Duration) -> Self {
-        Self { unit: i64::try_from(unit.as_nanos()).ok().filter(|&nanos| nanos != NANOS_PER_MILLI), ..self }
+    pub fn new(name: Text, column: Text, time: Expr, reader: TimeReader) -> Self {
+        Self { name, column, time, reader, highest: None, heard: 0, is_idle: false }
     }
 
     #[inline]
-    fn millis(&self, value: &Value, arrival: Timestamp) -> Result<Timestamp, RowError> {
-        let millis = match (self.unit, value) {
-            (Some(unit), &(Value::Int(count) | Value::Whole(count))) => {
-                let millis = (i128::from(count) * i128::from(unit)).div_euclid(NANOS_PER_MILLI.into());
-                i64::try_from(millis).unwrap_or(i64::MAX)
-            }
-            (Some(unit), Value::Float(count)) => (count * unit as f64 / NANOS_PER_MILLI as f64).round() as i64,
-            _ => return self.reader.millis(value, arrival),
-        };
-        self.reader.millis(&Value::Int(millis), arrival)
-    }
-
-    #[inline]
-    fn time_of(&mut self, event: EventRef<'_>, max_future: Option<i64>) -> Result<Timestamp, RowError> {
-        let slot = *self.slots.get(event.row.shape, |shape| shape.find_in(self.part, &self.column));
-        let Some(value) = slot.map(|slot| &event.row.values[slot]).filter(|value| !value.is_null()) else {
-            return Err(self.fault(format_args!("is missing")));
-        };
-        let time =
-            self.millis(value, event.envelope.time).map_err(|error| self.fault(format_args!("is no time: {error}")))?;
+    fn time_of(
+        &mut self,
+        event: EventRef<'_>,
+        max_future: Option<i64>,
+        cx: &Context<'_>,
+    ) -> Result<Timestamp, RowError> {
         let arrival = event.envelope.time;
+        let time = match self.time.eval(event, cx) {
+            Ok(value) if value.is_null() => None,
+            value => Some(value.and_then(|value| self.reader.event_time(&value, arrival, self.highest))),
+        };
+        let time = time.ok_or_else(|| self.fault(format_args!("is missing")))?;
+        let time = time.map_err(|error| self.fault(format_args!("is no time: {error}")))?;
         match max_future {
             Some(limit) if time > arrival + limit && arrival >= CLOCK_IS_SET_FROM => Err(self.fault(format_args!(
                 "({time}) is {} s ahead of the clock; set the sender's clock, or raise the rule's maxFuture",
@@ -114,6 +89,7 @@ impl TimedStream {
 
 pub struct Watermark {
     streams: Vec<TimedStream>,
+    environment: Arc<Environment>,
     origins: Origins,
     settings: EventTime,
     mark: Timestamp,
@@ -132,9 +108,10 @@ pub struct Watermark {
 
 impl Watermark {
     /// The rows of several streams come through a [`Merge`](super::window_join::Merge).
-    pub fn new(streams: Vec<TimedStream>, settings: EventTime) -> Self {
+    pub fn new(streams: Vec<TimedStream>, settings: EventTime, environment: Arc<Environment>) -> Self {
         Self {
             streams,
+            environment,
             origins: Origins::default(),
             settings,
             mark: Timestamp::MIN,
@@ -152,10 +129,10 @@ impl Watermark {
     #[inline]
     fn on_row(&mut self, mut event: EventRef<'_>, out: &mut Batch) -> Result<(), RowError> {
         let arrival = event.envelope.time;
-        self.check_idleness(arrival, out);
+        self.pass_time(arrival, out);
         let origin = if self.streams.len() == 1 { 0 } else { self.origins.of(event.row) };
         let stream = &mut self.streams[origin];
-        let time = stream.time_of(event, self.settings.max_future)?;
+        let time = stream.time_of(event, self.settings.max_future, &self.environment.at(arrival))?;
         (stream.heard, stream.is_idle) = (arrival, false);
         stream.highest = stream.highest.max(Some(time));
         if let Some(timeout) = self.settings.idle_timeout {
@@ -167,7 +144,7 @@ impl Watermark {
             return Ok(());
         }
         event.envelope.time = time;
-        let reached = self.slowest_active();
+        let reached = self.reached_by(arrival);
         let is_due =
             self.held.is_empty() && reached.is_some_and(|reached| time <= reached - self.settings.late_tolerance);
         if self.holds && !(is_due && self.settings.order == Order::Sorted) {
@@ -185,6 +162,35 @@ impl Watermark {
     #[inline]
     fn slowest_active(&self) -> Option<Timestamp> {
         self.streams.iter().filter(|stream| !stream.is_idle).map(|stream| stream.highest).min().flatten()
+    }
+
+    /// How far event time has come when the clock shows `now`.
+    #[inline]
+    fn reached_by(&self, now: Timestamp) -> Option<Timestamp> {
+        self.slowest_active().map(|slowest| slowest.min(self.cap(now)))
+    }
+
+    /// The latest that event time can be when the clock shows `now`.
+    #[inline]
+    fn cap(&self, now: Timestamp) -> Timestamp {
+        if self.settings.follows_clock && now >= CLOCK_IS_SET_FROM { now } else { Timestamp::MAX }
+    }
+
+    /// When the clock next moves the watermark, if the streams are ahead of it.
+    #[inline]
+    fn catch_up_due(&self) -> Option<Timestamp> {
+        let tolerance = self.settings.late_tolerance;
+        let slowest = self.slowest_active().filter(|slowest| slowest - tolerance > self.mark)?;
+        // Windows end on whole seconds, so the watermark steps from one to the next.
+        let next_mark = self.mark.saturating_sub(self.mark.rem_euclid(TICK)) + TICK;
+        Some(slowest.min(next_mark + tolerance).max(0))
+    }
+
+    /// Does all that the clock has made due by `now`, so that a late timer changes no result.
+    #[inline]
+    fn pass_time(&mut self, now: Timestamp, out: &mut Batch) {
+        self.advance(self.reached_by(now), false, out);
+        self.check_idleness(now, out);
     }
 
     fn hold(&mut self, event: Event) {
@@ -238,10 +244,10 @@ impl Watermark {
                 return;
             }
             stream.is_idle = true;
-            self.advance(self.slowest_active(), false, out);
+            self.advance(self.reached_by(now), false, out);
         }
         let heard = self.streams.iter().map(|stream| stream.heard).max().unwrap_or(now);
-        let tick = timeout.min(IDLE_TICK);
+        let tick = timeout.min(TICK);
         let silence = now - heard - (now - heard - timeout) % tick;
         let highest = self.streams.iter().filter_map(|stream| stream.highest).max();
         self.idle_check = highest.map(|_| heard + silence + tick);
@@ -270,8 +276,12 @@ impl Operator for Watermark {
     }
 
     fn on_deadline(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
-        self.check_idleness(now, out);
+        self.pass_time(now, out);
         Ok(())
+    }
+
+    fn on_end(&mut self, out: &mut Batch) {
+        self.advance(self.slowest_active(), false, out);
     }
 
     fn flush(&mut self, _: Timestamp, out: &mut Batch) -> Result<(), Halt> {
@@ -285,7 +295,7 @@ impl Operator for Watermark {
     }
 
     fn deadline(&self) -> Option<Timestamp> {
-        self.idle_check
+        self.idle_check.into_iter().chain(self.catch_up_due()).min()
     }
 
     fn state_bytes(&self) -> usize {

@@ -40,6 +40,7 @@ mod shared;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod timestamp;
 mod timing;
 mod waits;
 mod window;
@@ -69,6 +70,7 @@ pub use self::pipeline::{Kept, Pipeline, Successor, Wait, split_by_action};
 pub use self::query::{Query, plan_query};
 pub use self::relation::{Relation, RelationKind};
 pub use self::scope::Mention;
+pub use self::timestamp::TimestampPath;
 
 pub trait Catalog {
     fn relation(&self, name: &str) -> Option<Arc<Relation>>;
@@ -95,8 +97,10 @@ pub trait Catalog {
 pub struct PlanOptions {
     pub rule_id: Text,
     pub is_event_time: bool,
-    /// What a number in a stream's `TIMESTAMP` column counts.
-    pub timestamp_unit: Duration,
+    /// What a number in a stream's `TIMESTAMP` column counts, whatever the stream says.
+    pub timestamp_unit: Option<Duration>,
+    /// The rows were recorded at another time, so the clock says nothing about them.
+    pub is_recording: bool,
     pub late_tolerance: Duration,
     /// Zero is for ever. `None` is that too, but for a join by time, which has a default.
     pub idle_timeout: Option<Duration>,
@@ -120,7 +124,8 @@ impl Default for PlanOptions {
         Self {
             rule_id: Text::default(),
             is_event_time: false,
-            timestamp_unit: Duration::from_millis(1),
+            timestamp_unit: None,
+            is_recording: false,
             late_tolerance: Duration::from_secs(1),
             idle_timeout: None,
             join_encoding: Encoding::default(),

@@ -1,6 +1,7 @@
 //! The `WITH` options of a stream or table, typed and checked.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Map, Value as Json};
 
@@ -17,7 +18,7 @@ pub(super) enum Form {
 }
 
 /// Each option's name in SQL, its name in the REST API, and its form.
-pub(super) const OPTIONS: [(&str, &str, Form); 19] = [
+pub(super) const OPTIONS: [(&str, &str, Form); 20] = [
     ("BUFFER_FULL_POLICY", "bufferFullPolicy", Form::Text),
     ("CONF_KEY", "confKey", Form::Text),
     ("DATASOURCE", "datasource", Form::Text),
@@ -35,6 +36,7 @@ pub(super) const OPTIONS: [(&str, &str, Form); 19] = [
     ("TEMP", "temp", Form::Flag),
     ("TIMESTAMP", "timestamp", Form::Text),
     ("TIMESTAMP_FORMAT", "timestampFormat", Form::Text),
+    ("TIMESTAMP_UNIT", "timestampUnit", Form::Text),
     ("TYPE", "type", Form::Text),
     ("VERSION", "version", Form::Text),
 ];
@@ -55,6 +57,8 @@ pub struct RelationOptions {
     pub strict_validation: bool,
     pub timestamp: Option<Text>,
     pub timestamp_format: Option<Text>,
+    /// What a number in the `TIMESTAMP` or in a `DATETIME` column counts. `None` leaves that to its size.
+    pub timestamp_unit: Option<Duration>,
     pub shared: bool,
     pub key: Vec<Text>,
     pub partition_key: Option<Text>,
@@ -116,6 +120,20 @@ impl<'a> Written<'a> {
         Ok(self.choice(name, &["true", "false"])?.map_or(default, |choice| choice == "true"))
     }
 
+    fn timestamp_unit(&self) -> Result<Option<Duration>, PlanError> {
+        let Some(name) = self.text("TIMESTAMP_UNIT") else { return Ok(None) };
+        Ok(Some(match name.to_lowercase().as_str() {
+            "s" | "ss" | "second" | "seconds" => Duration::from_secs(1),
+            "ms" | "millisecond" | "milliseconds" => Duration::from_millis(1),
+            "us" | "microsecond" | "microseconds" => Duration::from_micros(1),
+            "ns" | "nanosecond" | "nanoseconds" => Duration::from_nanos(1),
+            _ => {
+                let message = format!("TIMESTAMP_UNIT cannot be {name:?}; use one of s, ms, us, ns");
+                return Err(self.refuse("TIMESTAMP_UNIT", message));
+            }
+        }))
+    }
+
     fn extra(&self) -> Result<Map<String, Json>, PlanError> {
         let parsed = self.text("EXTRA").map(|text| serde_json::from_str(&text)).transpose();
         parsed
@@ -165,6 +183,7 @@ impl RelationOptions {
             strict_validation: written.flag("STRICT_VALIDATION", false)?,
             timestamp: written.text("TIMESTAMP"),
             timestamp_format: written.text("TIMESTAMP_FORMAT"),
+            timestamp_unit: written.timestamp_unit()?,
             shared: written.flag("SHARED", false)?,
             key: match create.dictionary() {
                 Some(clauses) => clauses.primary_key.iter().map(|column| column.text.clone()).collect(),

@@ -182,7 +182,8 @@ impl Relation {
     }
 
     pub(super) fn time_reader(&self, zone: &TimeZone) -> Result<TimeReader, PlanError> {
-        TimeReader::new(self.options.timestamp_format.as_deref(), zone).map_err(PlanError::new)
+        let reader = TimeReader::new(self.options.timestamp_format.as_deref(), zone).map_err(PlanError::new)?;
+        Ok(reader.counting_in(self.options.timestamp_unit))
     }
 
     pub(super) fn converter(&self, strictness: Strictness, zone: &TimeZone) -> Result<Converter, PlanError> {

@@ -17,7 +17,7 @@ use super::hidden::{Hidden, Pending, Phase, RowNumber, hidden_reads};
 use super::joins::{Join, table_join};
 use super::lineage::Determinants;
 use super::lower::{Lowering, all_of, equality};
-use super::scope::{Path, Scope, Source};
+use super::scope::{Scope, Source};
 use super::select_list::SelectList;
 use super::settings::QuerySettings;
 use super::waits::Waits;
@@ -131,8 +131,10 @@ fn use_event_time(lowering: &mut Lowering, options: &PlanOptions) -> Result<(), 
             lowering
                 .warnings
                 .insert(format!("`{name}` has TIMESTAMP=\"{column}\", but the rule goes by arrival time; {remedy}"));
-        } else if relation.may_have(column) || !relation.is_decoded() {
-            source.use_column(column, Path::new());
+        } else if let Some(path) = super::TimestampPath::of(&relation)
+            && (path.is_among(|column| relation.may_have(column)) || !relation.is_decoded())
+        {
+            path.mark_used(source);
         } else {
             let message =
                 format!("the TIMESTAMP of `{name}` is `{column}`, which is not among its columns; declare it");

@@ -8,7 +8,7 @@
 //! | `NAME {json}` | a row of a stream or table; a bare `{json}` is one of `demo` |
 //! | `at MILLIS` | the clock moves on, and deadlines pass |
 //! | `end streams` | every stream has ended |
-//! | `option NAME [MILLIS or BYTES]` | a rule option, before any row |
+//! | `option NAME [MILLIS, BYTES or ZONE]` | a rule option, before any row |
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -99,6 +99,10 @@ fn lines(script: &str) -> impl Iterator<Item = (&str, &str)> {
 fn options_of(script: &str) -> PlanOptions {
     let mut options = PlanOptions { rule_id: "rule1".into(), ..PlanOptions::default() };
     for (_, option) in lines(script).filter(|(first, _)| *first == "option") {
+        if let Some(zone) = option.strip_prefix("zone ") {
+            options.zone = jiff::tz::TimeZone::get(zone).unwrap();
+            continue;
+        }
         let (name, number) = option.split_once(' ').map_or((option, 0), |(name, it)| (name, it.parse().unwrap()));
         match name {
             "isEventTime" => options.is_event_time = true,

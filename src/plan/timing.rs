@@ -1,7 +1,7 @@
 //! The `WITH` of a `SELECT`: streamsql's way to ask for event time.
 //!
-//! Invariant: it sets nothing that a rule's options and a stream's `TIMESTAMP` could not, but for the
-//! unit of the timestamps. Where both speak, it wins.
+//! Invariant: it sets nothing that a rule's options and a stream's `TIMESTAMP` could not. Where both
+//! speak, it wins.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ const UNITS: [(&str, Duration); 7] = [
     ("ns", Duration::from_nanos(1)),
 ];
 
-/// Gives the streams in `scope` their timestamp column, and returns the options to plan with.
+/// Gives the streams in `scope` their timestamp column and its unit, and returns the options to plan with.
 pub fn apply(with: &[CreateOption], given: &PlanOptions, scope: &mut Scope) -> Result<PlanOptions, PlanError> {
     let mut options = given.clone();
     if let Some(column) = with.iter().rfind(|option| option.name.text.eq_ignore_ascii_case("TIMESTAMP")) {
@@ -36,15 +36,20 @@ pub fn apply(with: &[CreateOption], given: &PlanOptions, scope: &mut Scope) -> R
         }
     }
     with.iter().try_for_each(|option| set(option, &mut options).map_err(|it| PlanError::at(&option.name.span, it)))?;
+    if let Some(unit) = options.timestamp_unit {
+        for source in scope.sources.iter_mut().filter(|source| source.relation.kind == RelationKind::Stream) {
+            Arc::make_mut(&mut source.relation).options.timestamp_unit = Some(unit);
+        }
+    }
     Ok(options)
 }
 
-/// A join by time reads its own time columns, and only as milliseconds.
+/// A join by time reads its own time columns, so the unit of each is its stream's to declare.
 pub fn check_unit(with: &[CreateOption], scope: &Scope) -> Result<(), PlanError> {
     let is_other_unit = |option: &&CreateOption| {
         option.name.text.eq_ignore_ascii_case("TIMEUNIT") && !option.value.eq_ignore_ascii_case("ms")
     };
-    let message = "a join of streams by time takes no other TIMEUNIT than 'ms'; convert the times in an earlier rule";
+    let message = "a join of streams by time takes no other TIMEUNIT than 'ms'; give each stream a TIMESTAMP_UNIT";
     let refused = with.iter().find(is_other_unit).filter(|_| scope.joins_by_time);
     refused.map_or(Ok(()), |option| Err(PlanError::at(&option.name.span, message)))
 }
@@ -66,7 +71,7 @@ fn set(CreateOption { name, value }: &CreateOption, options: &mut PlanOptions) -
             let unit = UNITS.iter().find(|(unit, _)| value.eq_ignore_ascii_case(unit));
             let all = || UNITS.map(|(unit, _)| unit).join(", ");
             options.timestamp_unit =
-                unit.ok_or_else(|| format!("TIMEUNIT cannot be {value:?}; use one of {}", all()))?.1;
+                Some(unit.ok_or_else(|| format!("TIMEUNIT cannot be {value:?}; use one of {}", all()))?.1);
         }
         "MAXOUTOFORDERNESS" => options.late_tolerance = duration()?,
         "IDLETIMEOUT" => options.idle_timeout = Some(duration()?),

@@ -31,3 +31,4 @@ mod watch;
 #[cfg(feature = "http")]
 mod web;
 mod why;
+mod zones;

@@ -154,7 +154,8 @@ impl IntervalJoinBuilder {
         }
         let inlet = |side: usize| {
             let column = |name: &String| Expr::column_of(Part(side as u8), name);
-            let (reader, written) = (TimeReader::in_zone(&TimeZone::UTC), times[side].clone());
+            let reader = TimeReader::in_zone(&TimeZone::UTC).counting_millis();
+            let written = times[side].clone();
             let time = TimeColumn { expr: column(&times[side]), reader, written, max_future: None, inherited: None };
             let keys = self.keys.iter().map(|names| column(&names[side])).collect();
             Inlet { time: Some(time), timing: Timing::Own, keys, filter: None }
@@ -164,7 +165,11 @@ impl IntervalJoinBuilder {
             bounds,
             inlets: [LEFT, RIGHT].map(inlet),
             residual: None,
-            patience: Patience { discounts_waits: false, ..Patience::new(self.late_tolerance, self.idle_timeout) },
+            patience: Patience {
+                discounts_waits: false,
+                follows_clock: false,
+                ..Patience::new(self.late_tolerance, self.idle_timeout)
+            },
             encoding: if self.row_encoding == RowEncoding::Compact { Encoding::Compact } else { Encoding::CpuFriendly },
             keeps_meta: false,
             stamp: Some(STAMP.into()),

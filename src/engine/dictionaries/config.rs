@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
 use crate::connector::remote::{self, Wanted};
@@ -82,14 +83,13 @@ impl Core {
         }
     }
 
-    pub(in crate::engine) fn wanted<'a>(&'a self, schema: &'a Schema, primary_key: &'a [Text]) -> Wanted<'a> {
-        Wanted {
-            schema,
-            primary_key,
-            roots: &self.file_roots,
-            limits: &self.settings.limits,
-            zone: &self.settings.zone,
-        }
+    pub(in crate::engine) fn wanted<'a>(
+        &'a self,
+        schema: &'a Schema,
+        primary_key: &'a [Text],
+        zone: &'a TimeZone,
+    ) -> Wanted<'a> {
+        Wanted { schema, primary_key, roots: &self.file_roots, limits: &self.settings.limits, zone }
     }
 
     fn check_dictionary(
@@ -99,7 +99,8 @@ impl Core {
         catalog: &dyn Catalog,
     ) -> Result<Checked, SettingError> {
         let (mut props, mut lifetime) = (Props::new(&spec.source), spec.lifetime);
-        let wanted = self.wanted(&relation.schema, &relation.options.key);
+        let zone = self.zone();
+        let wanted = self.wanted(&relation.schema, &relation.options.key, &zone);
         let source = match is_local(spec) {
             true => self.local_source(relation, &mut props, catalog)?,
             false => Origin::Outside(remote::dictionary_source(&spec.source_kind, &mut props, wanted)?),
@@ -188,7 +189,8 @@ impl Core {
             _ if is_cached => Layout::Cache { keys, keeps_absent },
             _ => Layout::Direct,
         };
-        let wanted = self.wanted(&relation.schema, &[]);
+        let zone = self.zone();
+        let wanted = self.wanted(&relation.schema, &[], &zone);
         let source = remote::table_source(kind, &relation.options.datasource, &mut props, wanted)?;
         props.absorb("lookup", lookup);
         Ok(Checked {
@@ -223,7 +225,7 @@ impl Core {
                 Stored::InTable { name, refresh } => Layout::Table { table: table(&name)?, refresh },
             },
             clock: self.settings.clock,
-            zone: self.settings.zone.clone(),
+            zone: self.zone(),
             limits: self.settings.limits,
             schema,
             lifetime,

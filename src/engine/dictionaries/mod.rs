@@ -65,7 +65,7 @@ impl Core {
         let tables: Vec<_> = tables_of(relation).iter().map(|name| self.declared(name, None).ok()).collect();
         let tables =
             tables.iter().flatten().map(|it| (&it.declaration.sql, it.table.as_ref().map(|it| Arc::as_ptr(&it.1))));
-        format!("{sql} {:?} {:?}", Vec::from_iter(tables), self.source_props(relation))
+        format!("{sql} {:?} {:?} {:?}", Vec::from_iter(tables), self.source_props(relation), self.zone())
     }
 
     /// Also returns whether the rules that read `old` now read this.

@@ -189,6 +189,14 @@ impl Control {
         Ok((columns.unwrap_or_default(), warnings))
     }
 
+    /// Ends every query, and tells its watcher the `reason`.
+    pub(in crate::engine) async fn fail_live_queries(&mut self, reason: &str) {
+        for (run, end) in std::mem::take(&mut self.live_queries).into_values() {
+            run.abandon(&mut self.feeds).await;
+            _ = end.send(Err(reason.to_owned()));
+        }
+    }
+
     /// For a query that has run out of input, has failed, or has lost its watcher.
     pub(in crate::engine) async fn end_live_query(&mut self, id: &str) {
         let Some((run, end)) = self.live_queries.remove(id) else { return };

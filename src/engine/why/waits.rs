@@ -95,7 +95,10 @@ fn behind(evidence: &Evidence<'_>, watermark: &WatermarkInsight, what: &str) -> 
     };
     let remedy = match slowest {
         Some((_, Some(time))) if SECONDS_AS_MILLIS.contains(time) => {
-            "The timestamps look like seconds, and are read as milliseconds; end the query with WITH (TIMESTAMP='…', TIMEUNIT='ss')."
+            "The timestamps look like seconds, and are read as milliseconds; give the stream TIMESTAMP_UNIT=\"s\"."
+        }
+        Some((_, Some(time))) if *time > evidence.now => {
+            "The rows are ahead of the gateway's clock, which the watermark never passes. Wait, or set the clock that is wrong."
         }
         _ => "Only rows with later times move it. For it to move on in silence, set the rule option `idleTimeout`.",
     };

@@ -2,6 +2,7 @@
 //!
 //! Invariant: only [`Strictness::Cast`] may lose information, and a key probe never does.
 
+mod epoch;
 mod pattern;
 mod refined;
 mod scalar;
@@ -35,7 +36,7 @@ pub enum Strictness {
 pub struct Converter {
     strictness: Strictness,
     times: TimeReader,
-    /// Completes a time that lacks its year or date.
+    /// Completes a time that lacks its unit, year or date.
     arrival: Option<Timestamp>,
     shapes: ShapeCache,
 }

@@ -106,8 +106,14 @@ impl TimePattern {
         &self.source
     }
 
+    /// Whether it ends in a quoted `Z`, as `yyyy-MM-dd'T'HH:mm:ss'Z'` does. Such text is in UTC.
+    pub(super) fn ends_in_z(&self) -> bool {
+        matches!(self.tokens[..], [.., Token::Number(..) | Token::Fraction(_), Token::Plain('Z')])
+    }
+
     /// `zone` gives the name for `z`, where the time is shown in it.
     pub fn format(&self, time: DateTime, zone: &TimeZone) -> Text {
+        let time = if self.ends_in_z() { DateTime::new(time.instant(), Offset::UTC) } else { time };
         let mut out = Text::default();
         // Writing to a string cannot fail.
         let _ = self.write(&mut out, time, zone);
@@ -160,9 +166,27 @@ fn take_token<'a>(text: &'a str, tokens: &mut Vec<Token>) -> Result<&'a str, Str
             tokens.push(token);
             return Ok(rest);
         }
+        Some('D') if let Some(width) = capital_day_width(text, tokens) => {
+            tokens.push(Token::Number(Unit::Day, width));
+            return Ok(&text[width..]);
+        }
         other => tokens.extend(other.map(Token::Plain)),
     }
     Ok(chars.as_str())
+}
+
+/// Reads the `DD` or `D` at the start of `text` as the day of the month, as in `YYYY-MM-DD`. A single
+/// `D` that is part of a word, such as `ID`, stays text.
+fn capital_day_width(text: &str, before: &[Token]) -> Option<usize> {
+    let rest = text.trim_start_matches('D');
+    let follows = |is_match: fn(&char) -> bool| matches!(before.last(), Some(Token::Plain(last)) if is_match(last));
+    match text.len() - rest.len() {
+        2 if !follows(|last| *last == 'D') => Some(2),
+        1 if !follows(char::is_ascii_alphabetic) && !rest.starts_with(|next: char| next.is_ascii_alphabetic()) => {
+            Some(1)
+        }
+        _ => None,
+    }
 }
 
 fn letters(letter: char, count: usize) -> Option<Token> {

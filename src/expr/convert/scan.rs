@@ -35,6 +35,8 @@ pub(super) struct Fields {
     nanosecond: i32,
     is_pm: Option<bool>,
     offset: Option<Offset>,
+    /// The text says `Z`, `UTC` or `GMT`, which tells the instant and nothing of the sender's place.
+    is_utc: bool,
 }
 
 impl Fields {
@@ -55,6 +57,7 @@ impl Fields {
             jiff::civil::DateTime::new(year, month, day, hour, self.minute, self.second, self.nanosecond).ok()?;
         match self.offset {
             Some(offset) => Some(DateTime::new(offset.to_timestamp(clock).ok()?, offset)),
+            None if self.is_utc => Some(DateTime::in_zone(Offset::UTC.to_timestamp(clock).ok()?, zone)),
             None => Some(DateTime::in_zone(zone.to_timestamp(clock).ok()?, zone)),
         }
     }
@@ -63,6 +66,7 @@ impl Fields {
 pub(super) fn scan_by_pattern(text: &str, pattern: &TimePattern) -> Option<Fields> {
     let mut scanner = Scanner::new(text);
     scanner.pattern(pattern)?;
+    scanner.fields.is_utc |= pattern.ends_in_z();
     scanner.finish()
 }
 
@@ -120,7 +124,9 @@ impl<'a> Scanner<'a> {
             (&[':'], Unit::Second),
         ];
         for (separators, unit) in fields {
-            if self.skip(separators).is_none() && (!is_compact || unit == Unit::Hour) {
+            // In the compact form the time of day may be left out, or follow the date as `HHmmss`.
+            let follows_at_once = is_compact && (unit != Unit::Hour || self.digits_ahead() == 6);
+            if self.skip(separators).is_none() && !follows_at_once {
                 return Some(());
             }
             self.unit(unit, width)?;
@@ -155,6 +161,10 @@ impl<'a> Scanner<'a> {
             }
         }
         Some(())
+    }
+
+    fn digits_ahead(&self) -> usize {
+        self.rest.bytes().take_while(u8::is_ascii_digit).count()
     }
 
     fn skip(&mut self, any_of: &[char]) -> Option<()> {
@@ -220,7 +230,7 @@ impl<'a> Scanner<'a> {
             return Some(());
         }
         match self.take_while(5, u8::is_ascii_alphabetic) {
-            "Z" | "z" | "UTC" | "GMT" => _ = self.fields.offset.get_or_insert(Offset::UTC),
+            "Z" | "z" | "UTC" | "GMT" => self.fields.is_utc = true,
             name if name.len() >= 3 && name.bytes().all(|letter| letter.is_ascii_uppercase()) => {}
             _ => return None,
         }

@@ -39,7 +39,7 @@ fn to_bigint() {
             "010": - - 10 10
             "-0x1F": - - -31 -31
             "0x-1": - - - -
-            " 3": - - - -
+            " 3": - - 3 3
             "2.5": - - - -
             true: - - 1 1
             null: null - null -
@@ -143,19 +143,25 @@ fn times_are_read_by_their_pattern_or_in_a_usual_form() {
     for (pattern, text, expected) in [
         ("", "2024-02-29", "2024-02-29T00:00:00+01:00"),
         ("", "2024/7/1 8:05", "2024-07-01T08:05:00+02:00"),
-        ("", "20240229T123456Z", "2024-02-29T12:34:56Z"),
+        ("", "20240229T123456Z", "2024-02-29T13:34:56+01:00"),
+        ("", "20240229123456", "2024-02-29T12:34:56+01:00"),
+        ("", "1709210096789", "2024-02-29T13:34:56.789+01:00"),
+        ("", "2024-02-29T12:34:56+00:00", "2024-02-29T12:34:56Z"),
+        ("yyyy-MM-dd'T'HH:mm:ss'Z'", "2024-07-01T12:00:00Z", "2024-07-01T14:00:00+02:00"),
+        ("DD.MM.YYYY", "04.06.2026", "2026-06-04T00:00:00+02:00"),
+        ("'ID' D/M/YY", "ID 4/6/26", "2026-06-04T00:00:00+02:00"),
         ("", "2024-02-29T12:34:56,1234567891-0530", "2024-02-29T12:34:56.123456789-05:30"),
         ("", "2024-02-29 12:34:56.5 +0800 CST", "2024-02-29T12:34:56.5+08:00"),
-        ("", "Thu, 29 Feb 2024 12:34:56 GMT", "2024-02-29T12:34:56Z"),
+        ("", "Thu, 29 Feb 2024 12:34:56 GMT", "2024-02-29T13:34:56+01:00"),
         ("", "Thu Feb  1 12:34:56 2024", "2024-02-01T12:34:56+01:00"),
         ("", "2/1/2024", "2024-02-01T00:00:00+01:00"),
         ("", "2024-03-31 02:30:00", "2024-03-31T03:30:00+02:00"),
-        ("ISO8601", "2024-02-29T12:34:56.789Z", "2024-02-29T12:34:56.789Z"),
+        ("ISO8601", "2024-02-29T12:34:56.789Z", "2024-02-29T13:34:56.789+01:00"),
         ("ISO8601", "2024-02-29T12:34:56", "2024-02-29T12:34:56+01:00"),
         ("dd/MM/yy h:mm a", "01/02/24 12:05 am", "2024-02-01T00:05:00+01:00"),
-        ("dd/MM/yy h:mm a", "2024-02-29T12:00:00Z", "2024-02-29T12:00:00Z"),
+        ("dd/MM/yy h:mm a", "2024-02-29T12:00:00Z", "2024-02-29T13:00:00+01:00"),
         ("yyyyMMddHHmmssSSS", "20240229123456789", "2024-02-29T12:34:56.789+01:00"),
-        ("dd.MM.yyyy HH:mm:ss.SSSXXX", "29.02.2024 12:34:56.7Z", "2024-02-29T12:34:56.7Z"),
+        ("dd.MM.yyyy HH:mm:ss.SSSXXX", "29.02.2024 12:34:56.7Z", "2024-02-29T13:34:56.7+01:00"),
         ("02.01.2006 15:04", "29.02.2024 12:34", "2024-02-29T12:34:00+01:00"),
         ("d MMMM yyyy 'at' HH", "1 march 2024 at 07", "2024-03-01T07:00:00+01:00"),
     ] {
@@ -168,7 +174,7 @@ fn times_are_read_by_their_pattern_or_in_a_usual_form() {
 fn what_is_not_a_time_is_an_error() {
     let texts = ["", "2023-02-29", "2024-13-01", "2024-02-29 24:00", "2024-02-29T", "2024-02-29 12:00+01:99", "12:60"];
     for value in texts.map(Value::from).into_iter().chain([Value::Null, i64::MAX.into(), 1e300.into(), true.into()]) {
-        assert!(TimeReader::in_zone(&berlin()).millis(&value, 0).is_err(), "{value}");
+        assert!(TimeReader::in_zone(&berlin()).event_time(&value, 0, None).is_err(), "{value}");
     }
     for pattern in ["yyy", "HH\\"] {
         assert!(TimeReader::new(Some(pattern), &berlin()).is_err(), "{pattern}");
@@ -183,9 +189,9 @@ proptest! {
     #[test]
     fn what_is_written_reads_back(millis in 0..4_000_000_000_000_i64) {
         let time = DateTime::from_millis(millis, &berlin()).unwrap();
-        for pattern in ["ISO8601", "EEEE d MMM yyyy G h:m:sSSS a Z", "yyyyMMddHHmmss.SSSSSSX"] {
+        for pattern in ["ISO8601", "YYYY-MM-DDTHH:mm:ss.SSS'Z'", "EEEE d MMM yyyy G h:m:sSSS a Z", "yyyyMMddHHmmss.SSSSSSX"] {
             let text = TimePattern::new(pattern).unwrap().format(time, &berlin());
-            prop_assert_eq!(TimeReader::new(Some(pattern), &TimeZone::UTC).unwrap().millis(&text.into(), 0), Ok(millis));
+            prop_assert_eq!(TimeReader::new(Some(pattern), &TimeZone::UTC).unwrap().event_time(&text.into(), 0, None), Ok(millis));
         }
     }
 
@@ -211,6 +217,64 @@ fn a_time_without_its_year_or_date_is_the_one_nearest_its_arrival() {
         ("HH:mm:ss", "23:59:58", "2024-12-31T23:59:58+01"),
     ] {
         let reader = TimeReader::new(Some(pattern), &berlin()).unwrap();
-        assert_eq!(reader.millis(&text.into(), millis("2025-01-01T00:00:05+01")), Ok(millis(expected)), "{text}");
+        assert_eq!(
+            reader.event_time(&text.into(), millis("2025-01-01T00:00:05+01"), None),
+            Ok(millis(expected)),
+            "{text}"
+        );
     }
+}
+
+/// 2026-06-04T08:30:00Z.
+const ARRIVAL: Timestamp = 1_780_561_800_000;
+
+fn event_time(reader: &TimeReader, value: Json, arrival: Timestamp, highest: Option<Timestamp>) -> Timestamp {
+    reader.event_time(&Value::from_json(&value), arrival, highest).unwrap()
+}
+
+#[test]
+fn a_number_counts_the_unit_that_puts_it_near_its_arrival() {
+    let reader = TimeReader::in_zone(&berlin());
+    for value in [
+        json!(1_780_561_800.25),
+        json!(1_780_561_800_250_i64),
+        json!(1_780_561_800_250.9),
+        json!(1_780_561_800_250_999_i64),
+        json!(1_780_561_800_250_999_999_i64),
+        json!("1780561800.25"),
+        json!("1780561800250"),
+        json!("1780561800250999999"),
+    ] {
+        assert_eq!(event_time(&reader, value.clone(), ARRIVAL, None), ARRIVAL + 250, "{value}");
+        assert_eq!(event_time(&reader, value.clone(), ARRIVAL, Some(ARRIVAL)), ARRIVAL + 250, "{value}");
+        assert_eq!(event_time(&reader, value.clone(), 5000, None), ARRIVAL + 250, "{value} with no clock");
+    }
+}
+
+#[test]
+fn any_other_number_counts_milliseconds() {
+    let reader = TimeReader::in_zone(&berlin());
+    assert_eq!(event_time(&reader, json!(1_700_000_000), ARRIVAL, None), 1_700_000_000);
+    assert_eq!(event_time(&reader, json!(61_000), 0, None), 61_000);
+    assert_eq!(event_time(&reader, json!("2000"), ARRIVAL, None), 2000);
+    let uptime = 1_780_561_800;
+    assert_eq!(event_time(&reader, json!(uptime), ARRIVAL, Some(uptime - 60_000)), uptime);
+}
+
+#[test]
+fn a_declared_unit_holds_for_any_number() {
+    let reader = TimeReader::in_zone(&berlin());
+    let seconds = reader.clone().counting_in(Some(std::time::Duration::from_secs(1)));
+    assert_eq!(event_time(&seconds, json!(61.5), ARRIVAL, Some(61)), 61_500);
+    assert_eq!(event_time(&seconds, json!("20260604"), ARRIVAL, None), 20_260_604_000);
+    assert_eq!(event_time(&reader.counting_millis(), json!(1_780_561_800), ARRIVAL, None), 1_780_561_800);
+}
+
+#[test]
+fn digits_that_spell_a_date_are_one() {
+    let reader = TimeReader::in_zone(&TimeZone::UTC);
+    assert_eq!(event_time(&reader, json!("20260604083000"), ARRIVAL, None), ARRIVAL);
+    assert_eq!(event_time(&reader, json!("20260604"), ARRIVAL, None), ARRIVAL - 30_600_000);
+    let reader = TimeReader::new(Some("yyMMddHHmm"), &TimeZone::UTC).unwrap();
+    assert_eq!(event_time(&reader, json!("2606040830"), ARRIVAL, None), ARRIVAL);
 }

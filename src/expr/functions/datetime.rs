@@ -1,5 +1,5 @@
 //! Dates and times. A time argument is a datetime, epoch milliseconds or text, and is read on the
-//! clock of its own offset if it has one, and else of the engine's zone.
+//! clock of its own offset if it has one, and else of the engine's zone. `Z` is no offset.
 
 use compact_str::format_compact;
 use jiff::civil::{Date, DateTime as Clock};
@@ -39,10 +39,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     .doc("As text, by a [pattern](#time-patterns).")
     .given(LEAP_DAY)
     .example(r#"format_time(ts, "EEE d MMM, HH:mm:ss.SSS")"#, r#""Thu 29 Feb, 12:34:56.789""#),
-    Function::scalar("convert_tz", &[T, Param::compiled::<TimeZone>("zone")], |call| {
-        Ok(DateTime::in_zone(call.time(0)?.instant(), call.compiled()).into())
+    Function::scalar("convert_tz", &[T, Param::compiled::<NamedZone>("zone")], |call| {
+        let zone = call.compiled::<NamedZone>().0.as_ref().unwrap_or(&call.cx.env.zone);
+        Ok(DateTime::in_zone(call.time(0)?.instant(), zone).into())
     })
-    .doc("The same instant in an IANA time zone.")
+    .doc("The same instant in an IANA time zone. `Local` is the engine's.")
     .given(LEAP_DAY)
     .example(r#"convert_tz(ts, "Asia/Tokyo")"#, r#""2024-02-29T21:34:56.789+09:00""#),
     Function::scalar("date_calc", &[T, Param::compiled::<SignedDuration>("duration")], date_calc)
@@ -60,11 +61,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .doc("As epoch seconds.")
         .given(LEAP_DAY)
         .example("to_seconds(ts)", "1709210096"),
-    Function::scalar("from_unix_time", &[Param::integer("seconds")], |call| {
-        let instant = Timestamp::from_second(call.integer(0)?).map_err(|_| out_of_range(call))?;
+    Function::scalar("from_unix_time", &[Param::number("seconds")], |call| {
+        let instant = Timestamp::from_second(call.number(0)?.floor() as i64).map_err(|_| out_of_range(call))?;
         Ok(date_and_time(call.cx.env.zone.to_datetime(instant)).into())
     })
-    .doc("Epoch seconds as text.")
+    .doc("Epoch seconds as text, without their fraction.")
     .example("from_unix_time(60)", r#""1970-01-01 00:01:00""#),
     Function::scalar("from_days", &[Param::integer("n")], from_days)
         .doc("The date of day `n` as text, where day 1 is 1970-01-01. Zero gives null.")
@@ -121,12 +122,16 @@ impl Compile for TimePattern {
     }
 }
 
-impl Compile for TimeZone {
+/// `None` for the engine's zone.
+struct NamedZone(Option<TimeZone>);
+
+impl Compile for NamedZone {
     fn compile(source: &str, _: &Limits) -> Result<Self, String> {
         match source {
-            "" => Ok(Self::UTC),
-            "Local" => Ok(Self::system()),
-            _ => Self::get(source)
+            "" => Ok(Self(Some(TimeZone::UTC))),
+            "Local" => Ok(Self(None)),
+            _ => TimeZone::get(source)
+                .map(|zone| Self(Some(zone)))
                 .map_err(|_| format!("{} is not a time zone, such as Europe/Berlin", Value::from(source).describe())),
         }
     }

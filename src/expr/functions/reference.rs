@@ -41,8 +41,9 @@ const NOTES: &[(&str, &str)] = &[
     (
         "Dates and times",
         "A time is a datetime, epoch milliseconds, or text: ISO 8601, the same order with `/`, `.` or no separators,\n\
-         `M/d/yyyy`, the date of an HTTP or mail header, or a time of day, which means today. Text with an offset is\n\
-         read on that offset's clock, and any other time in the engine's zone.",
+         `M/d/yyyy`, the date of an HTTP or mail header, a time of day, which means today, or epoch milliseconds in\n\
+         digits. Text with an offset such as `+09:00` is shown on that offset's clock, and any other time in the\n\
+         engine's zone. That includes text that ends in `Z`, `UTC` or `GMT`, which is an instant.",
     ),
 ];
 
@@ -51,13 +52,13 @@ const APPENDICES: &str = r#"
 
 `format_time` and the stream option `TIMESTAMP_FORMAT` take these letters, the name `ISO8601`, or a numeric Go layout
 such as `2006-01-02 15:04:05`. `'text'` and `\c` quote. A timestamp that does not fit its pattern is still tried as
-ISO 8601.
+ISO 8601. A pattern that ends in a quoted `'Z'` reads and writes UTC.
 
 | Letters | Meaning |
 |---|---|
 | `yyyy`, `yy` (or `Y`) | Year |
 | `M`, `MM`, `MMM`, `MMMM` | Month: 2, 02, Feb, February |
-| `d`, `dd` | Day of the month |
+| `d`, `dd` (or `D`) | Day of the month |
 | `EEE`, `EEEE` | Day of the week: Thu, Thursday |
 | `H`, `HH` | Hour, 0 to 23 |
 | `h`, `hh`, `a` | Hour, 1 to 12; AM or PM |

@@ -15,7 +15,7 @@ use self::catalog::Files;
 use self::survey::Survey;
 use crate::connector::file::Recording;
 use crate::data::{Batch, Entry, Envelope, Row, RowError, Text, Timestamp, did_you_mean};
-use crate::plan::{self, Plan, PlanOptions, Query, Relation, RelationKind};
+use crate::plan::{self, Plan, PlanOptions, Query, Relation, RelationKind, TimestampPath};
 use crate::sql::{self, AlertKind, Parsed, Select, Statement, WindowKind};
 
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -89,7 +89,8 @@ impl Replay {
         let has_own_time = select.with.iter().any(|option| option.name.text.eq_ignore_ascii_case("TIMESTAMP"));
         let options = PlanOptions {
             is_event_time: time.is_some() || has_own_time,
-            // Neither says anything of rows that were recorded at another time.
+            // The clock says nothing of rows that were recorded at another time.
+            is_recording: true,
             max_future: Duration::from_millis(sql::LONGEST_WINDOW),
             idle_timeout: Some(Duration::ZERO),
             ..options
@@ -101,19 +102,23 @@ impl Replay {
         };
 
         let has_unit = select.with.iter().any(|option| option.name.text.eq_ignore_ascii_case("TIMEUNIT"));
-        let counts_millis = options.timestamp_unit == Duration::from_millis(1) && !has_unit;
-        let mut survey = Survey::new(match &work {
-            Work::Rule(plan) => &plan.mentions,
-            Work::Whole(query) => &query.mentions,
-        });
+        let may_be_misread = options.timestamp_unit.is_none() && !has_unit;
+        let mut survey = Survey::new(
+            match &work {
+                Work::Rule(plan) => &plan.mentions,
+                Work::Whole(query) => &query.mentions,
+            },
+            options.started,
+        );
         files.tables.iter().for_each(|(name, rows)| survey.note(name, rows.iter().map(Row::view)));
         let stream = |(name, recording): (Text, Recording)| {
             let Work::Rule(plan) = &work else {
                 return Stream { name, recording, inputs: Vec::new(), has_ended: false };
             };
             let inputs: Vec<_> = (0..plan.inputs.len()).filter(|&at| plan.inputs[at].relation.name == name).collect();
-            if let Some(column) = inputs.first().and_then(|&at| plan.inputs[at].relation.options.timestamp.as_ref()) {
-                survey.expect_time(&name, column, counts_millis);
+            let path = inputs.first().and_then(|&at| TimestampPath::of(&plan.inputs[at].relation));
+            if let Some(column) = path.as_ref().and_then(TimestampPath::plain_column) {
+                survey.expect_time(&name, column, may_be_misread);
             }
             Stream { name, recording, inputs, has_ended: false }
         };

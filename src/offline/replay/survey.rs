@@ -5,15 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use jiff::tz::TimeZone;
 
-use crate::data::{RowRef, Shape, Text, Value, did_you_mean};
+use crate::data::{RowRef, Shape, Text, Timestamp, Value, did_you_mean};
+use crate::expr::TimeReader;
 use crate::plan::Mention;
 
 /// Some devices use ids as keys.
 const MOST_NAMES: usize = 1000;
 const TIME_NAMES: [&str; 6] = ["ts", "timestamp", "time", "datetime", "event_time", "date"];
 /// The years 2001 to 2286 in seconds, and a few weeks of 1970 in milliseconds.
-const LIKE_SECONDS: Range<f64> = 1e9..1e10;
+const LIKE_SECONDS: Range<Timestamp> = 1_000_000_000..10_000_000_000;
 /// The years 2000 to 2099, as a spreadsheet counts days.
 const LIKE_DAYS: Range<f64> = 36_526.0..73_051.0;
 
@@ -22,22 +24,23 @@ pub struct Survey {
     unseen: IndexSet<(Text, Vec<Text>)>,
     /// The columns of each file that has had a row.
     seen: BTreeMap<Text, BTreeSet<Text>>,
-    /// The time column of each stream whose numbers are taken for milliseconds, until its first row.
+    /// The time column of each stream whose numbers have no declared unit, until its first row.
     millis: BTreeMap<Text, Text>,
     odd_times: IndexSet<String>,
+    arrival: Timestamp,
 }
 
 impl Survey {
-    pub fn new(mentions: &[Mention]) -> Self {
+    pub fn new(mentions: &[Mention], arrival: Timestamp) -> Self {
         // The planner has warned of `nil` already.
         let columns = mentions.iter().filter(|it| !it.column.eq_ignore_ascii_case("nil"));
         let unseen = columns.map(|it| (it.column.clone(), it.holders.clone())).collect();
-        Self { unseen, seen: BTreeMap::new(), millis: BTreeMap::new(), odd_times: IndexSet::new() }
+        Self { unseen, seen: BTreeMap::new(), millis: BTreeMap::new(), odd_times: IndexSet::new(), arrival }
     }
 
-    pub fn expect_time(&mut self, stream: &Text, column: &Text, counts_millis: bool) {
+    pub fn expect_time(&mut self, stream: &Text, column: &Text, may_be_misread: bool) {
         self.unseen.insert((column.clone(), vec![stream.clone()]));
-        self.millis.extend(counts_millis.then(|| (stream.clone(), column.clone())));
+        self.millis.extend(may_be_misread.then(|| (stream.clone(), column.clone())));
     }
 
     pub fn note<'a>(&mut self, file: &Text, rows: impl Iterator<Item = RowRef<'a>>) {
@@ -50,7 +53,7 @@ impl Survey {
                 continue;
             }
             if let Some(column) = self.millis.remove(file) {
-                self.odd_times.extend(row.get(&column).and_then(|time| odd_time(&column, time)));
+                self.odd_times.extend(row.get(&column).and_then(|time| odd_time(&column, time, self.arrival)));
             }
             self.unseen.retain(|(column, files)| !files.contains(file) || row.get(column).is_none());
             let seen = self.seen.entry(file.clone()).or_default();
@@ -74,9 +77,10 @@ impl Survey {
     }
 }
 
-fn odd_time(column: &str, time: &Value) -> Option<String> {
+fn odd_time(column: &str, time: &Value, arrival: Timestamp) -> Option<String> {
+    let millis = TimeReader::in_zone(&TimeZone::UTC).event_time(time, arrival, None).ok()?;
     let (unit, remedy) = match time.as_f64()? {
-        time if LIKE_SECONDS.contains(&time) => ("seconds", "give `--time-unit s`"),
+        _ if LIKE_SECONDS.contains(&millis) => ("seconds", "give `--time-unit s`"),
         time if LIKE_DAYS.contains(&time) && time.fract() != 0.0 => {
             ("a spreadsheet's day numbers", "format the column as dates, and save the file again")
         }

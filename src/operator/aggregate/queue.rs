@@ -90,6 +90,11 @@ impl PaneQueue {
         self.members.push_back(member);
     }
 
+    /// Gives each pane a new position. `moved` keeps their order.
+    pub fn move_positions(&mut self, moved: impl Fn(i64) -> i64) {
+        self.members.iter_mut().for_each(|member| member.position = moved(member.position));
+    }
+
     pub fn evict_before(&mut self, fold: &Fold, position: i64) {
         while let Some(member) = self.members.pop_front_if(|member| member.position < position) {
             self.evicted += 1;

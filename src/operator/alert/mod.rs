@@ -11,12 +11,11 @@ use std::sync::Arc;
 use self::devices::{Device, Devices, Fate, Streak};
 pub use self::roster::{Listing, Roster};
 use super::compute::with_hidden;
-use super::watermark::CLOCK_IS_SET_FROM;
 use super::window::{CLOCK_STEP, TimeDomain};
 use super::{Halt, Operator, Side};
 use crate::data::{
-    Batch, Entry, Envelope, Event, EventRef, Key, Row, RowError, Shape, ShapeMemo, StateError, StateReader,
-    StateWriter, Timestamp, Value,
+    Batch, CLOCK_IS_SET_FROM, Entry, Envelope, Event, EventRef, Key, Row, RowError, Shape, ShapeMemo, StateError,
+    StateReader, StateWriter, Timestamp, Value,
 };
 use crate::expr::{Context, Environment, Expr, eval_key};
 use crate::sql::Lasting;

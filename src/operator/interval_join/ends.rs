@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use super::progress::{NEVER, Timing, in_range, is_known};
 use crate::data::{
-    Batch, Column, Envelope, EventRef, Key, Meta, Part, RowError, RowRef, Shape, ShapeMemo, Text, Timestamp, Value,
+    Batch, CLOCK_IS_SET_FROM, Column, Envelope, EventRef, Key, Meta, Part, RowError, RowRef, Shape, ShapeMemo, Text,
+    Timestamp, Value,
 };
 use crate::expr::{Context, Expr, TimeReader, eval_key};
 use crate::operator::Halt;
-use crate::operator::watermark::CLOCK_IS_SET_FROM;
 
 pub struct TimeColumn {
     pub expr: Expr,
@@ -33,12 +33,17 @@ pub struct Inlet {
 }
 
 impl Inlet {
-    /// The row's time, and its key if it can match anything.
+    /// The row's time, and its key if it can match anything. `highest` is the highest time of its side so far.
     #[inline]
-    pub fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<(Timestamp, Option<Key>), RowError> {
+    pub fn read(
+        &mut self,
+        event: EventRef<'_>,
+        highest: Timestamp,
+        cx: &Context<'_>,
+    ) -> Result<(Timestamp, Option<Key>), RowError> {
         let time = match &mut self.time {
             None => in_range(event.envelope.time),
-            Some(column) => match column.read(event, cx)? {
+            Some(column) => match column.read(event, highest, cx)? {
                 Some(time) => time,
                 None => return column.stand_in(event, cx).map(|time| (time, None)),
             },
@@ -64,10 +69,15 @@ impl TimeColumn {
     }
 
     #[inline]
-    fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<Option<Timestamp>, RowError> {
+    fn read(
+        &mut self,
+        event: EventRef<'_>,
+        highest: Timestamp,
+        cx: &Context<'_>,
+    ) -> Result<Option<Timestamp>, RowError> {
         let time = match &*self.expr.eval(event, cx)? {
             Value::Null => return Ok(None),
-            value => self.reader.millis(value, event.envelope.time),
+            value => self.reader.event_time(value, event.envelope.time, Some(highest)),
         };
         let time = time.map_err(|error| self.fault(format_args!("cannot be read: {error}")))?;
         let arrival = in_range(event.envelope.time);

@@ -177,7 +177,7 @@ impl State {
         let (clock, other) = (self.progress.clock(), 1 - side);
         self.counts.events[side] += 1;
         self.traffic[side].record(clock);
-        let (time, key) = self.inlets[side].read(event, cx)?;
+        let (time, key) = self.inlets[side].read(event, self.progress.highest(side), cx)?;
         let is_late = self.progress.is_late(side, time);
         self.progress.hear(side, time);
         if is_late {

@@ -1,7 +1,8 @@
 //! How far each side of a join has come: its watermark, and whether it has fallen silent.
 //!
 //! A watermark has two parts. The *floor* follows from the side's own rows and never falls. The
-//! rest is assumed, from the clock, and is withdrawn when a silent side speaks again.
+//! rest is assumed, from the clock, and is withdrawn when a silent side speaks again. Neither part
+//! passes the clock, so a device whose clock is fast cannot make the rows of the others late.
 //!
 //! Invariant: silence is measured in time spent listening. While a side could still fall idle, a
 //! deadline is never more than a tick away, so a call that comes long after it shows that the rule
@@ -9,7 +10,7 @@
 
 use std::time::Duration;
 
-use crate::data::{StateError, StateReader, StateWriter, Timestamp};
+use crate::data::{CLOCK_IS_SET_FROM, StateError, StateReader, StateWriter, Timestamp};
 use crate::operator::Side;
 
 /// A door that never opens sends nothing, so a join does not wait for ever unless told to.
@@ -53,13 +54,15 @@ pub struct Patience {
     pub idle_timeout: Option<i64>,
     /// False where the caller does not keep deadlines, so that a gap says nothing about waiting.
     pub discounts_waits: bool,
+    /// False where the rows' times have nothing to do with the clock, as in a recording.
+    pub follows_clock: bool,
 }
 
 impl Patience {
     /// A timeout of zero is none.
     pub fn new(late_tolerance: Duration, idle_timeout: Option<Duration>) -> Self {
         let idle_timeout = idle_timeout.map(millis).filter(|&timeout| timeout > 0);
-        Self { late_tolerance: millis(late_tolerance), idle_timeout, discounts_waits: true }
+        Self { late_tolerance: millis(late_tolerance), idle_timeout, discounts_waits: true, follows_clock: true }
     }
 }
 
@@ -121,7 +124,31 @@ impl Progress {
         }
         (self.clock, self.drained) = (now, self.drained.min(now));
         self.due = Some(now + TICK);
+        self.raise_floor(0);
+        self.raise_floor(1);
         true
+    }
+
+    /// The latest that a side's time can be.
+    #[inline]
+    fn cap(&self) -> Timestamp {
+        if self.patience.follows_clock && self.clock >= CLOCK_IS_SET_FROM { self.clock } else { FARTHEST }
+    }
+
+    /// Moves the floor of a side that has its own times up to the highest of them, or to the clock.
+    #[inline]
+    fn raise_floor(&mut self, side: Side) {
+        let cap = self.cap();
+        let lane = &mut self.lanes[side];
+        if lane.timing == Timing::Own {
+            lane.floor = lane.floor.max(lane.highest.min(cap) - self.patience.late_tolerance);
+        }
+    }
+
+    /// Whether only the clock keeps the side's floor from rising.
+    fn is_ahead_of_clock(&self, side: Side) -> bool {
+        let lane = &self.lanes[side];
+        lane.timing == Timing::Own && lane.highest > self.cap()
     }
 
     pub fn resume_at(&mut self, now: Timestamp) {
@@ -142,9 +169,7 @@ impl Progress {
         let lane = &mut self.lanes[side];
         lane.heard = self.listened;
         lane.highest = lane.highest.max(time);
-        if lane.timing == Timing::Own {
-            lane.floor = lane.floor.max(lane.highest - self.patience.late_tolerance);
-        }
+        self.raise_floor(side);
     }
 
     /// Takes a watermark that came with a side's rows.
@@ -187,7 +212,7 @@ impl Progress {
         if !self.is_adrift(side) {
             return lane.floor;
         }
-        let present = |side: Side| self.lanes[side].highest + self.silence(side);
+        let present = |side: Side| self.cap().min(self.lanes[side].highest + self.silence(side));
         match lane.timing {
             Timing::Own => lane.floor.max(present(0).max(present(1)) - tolerance),
             Timing::Arrival => self.drained.max(self.clock - tolerance),
@@ -200,17 +225,20 @@ impl Progress {
     pub fn schedule(&mut self, awaited: [Option<Timestamp>; 2], is_followed: bool) {
         let wait = |side: Side| {
             let mark = self.watermark(side);
-            if self.is_adrift(side) && is_known(mark) {
+            let moves_with_clock = self.is_adrift(side) || self.is_ahead_of_clock(side);
+            let until_idle = self.patience.idle_timeout.map(|timeout| timeout - self.silence(side));
+            let until_idle = until_idle.filter(|&left| left > 0);
+            if moves_with_clock && is_known(mark) {
                 let mark = if self.timing(side) == Timing::Arrival { self.clock } else { mark };
                 let tick = self.patience.idle_timeout.unwrap_or(TICK).min(TICK);
                 return awaited[side]
                     .map(|awaited| awaited - mark)
                     .into_iter()
                     .chain(is_followed.then_some(tick))
+                    .chain(until_idle.filter(|_| !self.is_adrift(side)))
                     .min();
             }
-            let left = self.patience.idle_timeout.map(|timeout| timeout - self.silence(side));
-            left.filter(|&left| left > 0)
+            until_idle
         };
         let soonest = wait(0).into_iter().chain(wait(1)).min();
         self.due = soonest.map(|wait| self.clock.max(0) + wait.clamp(1, TICK));

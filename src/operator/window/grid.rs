@@ -5,7 +5,9 @@
 
 use std::collections::VecDeque;
 
-use super::period::{Period, next_tick};
+use jiff::tz::TimeZone;
+
+use super::period::{Period, Ticks};
 use super::{Arrival, Schedule, TimeDomain, Work, check_output};
 use crate::data::{StateError, StateReader, StateWriter, Timestamp};
 use crate::operator::Halt;
@@ -52,16 +54,25 @@ impl Grid {
         if self.open.get(position).is_some_and(|slice| slice.start <= time) {
             return Some(position);
         }
-        let tick = self.next_end.unwrap_or_else(|| self.hop.first_tick_after(time, &work.cx.env.zone));
-        let hop = self.hop.millis;
-        let (next_end, next_start) = (next_tick(time, tick, hop), next_tick(time, tick - self.length, hop));
-        self.next_end = Some(tick.min(next_end));
-        if time < next_end - self.length {
+        let ends = self.ends(time, &work.cx.env.zone);
+        let between_ends = ends.around(time);
+        self.next_end = Some(self.next_end.unwrap_or(Timestamp::MAX).min(between_ends.end));
+        if time < ends.start_of(between_ends.end, self.length) {
             return None;
         }
-        let (start, end) = (next_end.max(next_start) - hop, next_end.min(next_start));
+        let between_starts = ends.earlier_by(self.length).around(time);
+        let start = between_ends.start.max(between_starts.start);
+        let end = between_ends.end.min(between_starts.end);
         self.open.insert(position, Slice { start, end, pane: std::mem::take(&mut self.spare) });
         Some(position)
+    }
+
+    /// The ends of the windows. `time` fixes them if it is the first instant.
+    fn ends<'a>(&self, time: Timestamp, zone: &'a TimeZone) -> Ticks<'a> {
+        match self.next_end {
+            Some(end) => self.hop.ticks_through(end, zone),
+            None => self.hop.ticks_from(time, zone),
+        }
     }
 
     /// Emits the window if it has rows, and says whether it had.
@@ -86,15 +97,16 @@ impl Grid {
 
     #[inline(never)]
     fn emit_until(&mut self, time: Timestamp, work: &mut Work<'_>) -> Result<(), Halt> {
-        let mut end = self.next_end.unwrap_or_else(|| self.hop.first_tick_after(time, &work.cx.env.zone));
+        let ends = self.ends(time, &work.cx.env.zone);
+        let mut end = self.next_end.unwrap_or_else(|| ends.after(time));
         let mut empty_windows = if self.is_in_gap { EMPTY_WINDOWS_PER_GAP } else { 0 };
         // Nothing is known of the time before the rule started, unless the clock has since been set back.
         let started = Some(work.cx.env.rule_start)
             .filter(|&started| work.domain == TimeDomain::Processing && started <= work.cx.now);
         while end <= time {
             let stopped_until = started.filter(|&started| end <= started);
-            let bounds = Bounds { start: end - self.length, end };
-            end += self.hop.millis;
+            let bounds = Bounds { start: ends.start_of(end, self.length), end };
+            end = ends.after(end);
             if self.emit_rows(bounds, work) {
                 empty_windows = 0;
             } else if work.fold.keeps_empty() && stopped_until.is_none() && empty_windows < EMPTY_WINDOWS_PER_GAP {
@@ -103,7 +115,7 @@ impl Grid {
             } else {
                 let gap_end = stopped_until.map_or(time, |started| started.min(time));
                 let gap_end = self.open.front().map_or(gap_end, |slice| slice.start.min(gap_end));
-                end = end.max(next_tick(gap_end, end, self.hop.millis));
+                end = end.max(ends.after(gap_end));
             }
             check_output(work.out, work.cx.env)?;
         }
@@ -141,12 +153,33 @@ impl Schedule for Grid {
 
     fn flush(&mut self, work: &mut Work<'_>) -> Result<(), Halt> {
         while let Some(end) = self.next_end.take() {
-            if self.emit_rows(Bounds { start: end - self.length, end }, work) || !self.open.is_empty() {
-                self.next_end = Some(end + self.hop.millis);
+            let ends = self.hop.ticks_through(end, &work.cx.env.zone);
+            if self.emit_rows(Bounds { start: ends.start_of(end, self.length), end }, work) || !self.open.is_empty() {
+                self.next_end = Some(ends.after(end));
             }
             check_output(work.out, work.cx.env)?;
         }
         Ok(())
+    }
+
+    fn realign(&mut self, last_row: Option<Timestamp>, zone: &TimeZone) {
+        let Some(end) = self.next_end else { return };
+        let shift = self.hop.realign(end, last_row, zone) - end;
+        self.next_end = Some(end + shift);
+        let ends = self.hop.ticks_through(end + shift, zone);
+        let length = self.length;
+        // Days differ in length, so a shifted cut may still be an hour from where this zone has it.
+        let moved = |cut: Timestamp| {
+            let cut = cut + shift;
+            let candidates = [ends.around(cut), ends.earlier_by(length).around(cut)];
+            let candidates = candidates.into_iter().flat_map(|range| [range.start, range.end]);
+            candidates.min_by_key(|candidate| candidate.abs_diff(cut)).unwrap_or(cut)
+        };
+        self.complete.move_positions(moved);
+        for slice in &mut self.open {
+            slice.start = moved(slice.start);
+            slice.end = moved(slice.end);
+        }
     }
 
     fn bytes(&self) -> usize {

@@ -19,6 +19,8 @@ mod tests;
 
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
+
 pub use self::count::Count;
 pub use self::grid::Grid;
 pub use self::keyed::Keyed;
@@ -52,6 +54,10 @@ pub trait Schedule: Send {
 
     /// Emits the windows that only wait for time to pass, so that time can start again anywhere.
     fn flush(&mut self, work: &mut Work<'_>) -> Result<(), Halt>;
+
+    /// Moves restored windows onto the ticks of `zone`, since they may have been saved in another.
+    /// In processing time, no row in them is later than `last_row`.
+    fn realign(&mut self, _last_row: Option<Timestamp>, _zone: &TimeZone) {}
 
     fn bytes(&self) -> usize;
 
@@ -207,7 +213,10 @@ impl<S: Schedule> Operator for Window<S> {
 
     fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
         (self.clock, self.fold.has_met_text) = from.get()?;
-        self.schedule.restore(&self.fold, from)
+        self.schedule.restore(&self.fold, from)?;
+        let last_row = (self.domain == TimeDomain::Processing).then_some(self.clock);
+        self.schedule.realign(last_row, &self.environment.zone);
+        Ok(())
     }
 
     fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {

@@ -29,7 +29,10 @@ impl Frame for Session {
 
     fn on_event(&mut self, state: &mut Activity, arrival: &Arrival<'_>, work: &mut Work<'_>) {
         state.start.get_or_insert(arrival.time);
-        state.cut.get_or_insert_with(|| self.max.first_tick_after(arrival.time, &work.cx.env.zone) + self.max.millis);
+        state.cut.get_or_insert_with(|| {
+            let ticks = self.max.ticks_from(arrival.time, &work.cx.env.zone);
+            ticks.after(ticks.after(arrival.time))
+        });
         state.last_event = arrival.time;
         work.fill(arrival, &mut state.pane, None);
     }

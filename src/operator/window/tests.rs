@@ -114,9 +114,10 @@ fn operators(query: Query) -> Vec<Box<dyn Operator>> {
             Kind::Grid { hop, .. } if period(hop).has_fixed_ticks() => Order::Any,
             _ => Order::EarliestFirst,
         };
-        let stream = TimedStream::new("demo".into(), Part::FIRST, "time".into(), TimeReader::in_zone(&TimeZone::UTC));
-        let settings = EventTime { late_tolerance, max_future: None, idle_timeout: None, order };
-        Box::new(Watermark::new(vec![stream], settings)) as Box<dyn Operator>
+        let reader = TimeReader::in_zone(&TimeZone::UTC);
+        let stream = TimedStream::new("demo".into(), "time".into(), Expr::column("time"), reader);
+        let settings = EventTime { late_tolerance, max_future: None, idle_timeout: None, order, follows_clock: true };
+        Box::new(Watermark::new(vec![stream], settings, Arc::default())) as Box<dyn Operator>
     });
     watermark.into_iter().chain([window]).collect()
 }

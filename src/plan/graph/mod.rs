@@ -20,7 +20,7 @@ use step::Step;
 
 use super::pipeline::{Network, Tap};
 use super::select::{self, Purpose};
-use super::{Catalog, Input, Mention, Plan, PlanError, PlanOptions, Relation, RelationKind};
+use super::{Catalog, Input, Mention, Plan, PlanError, PlanOptions, Relation, RelationKind, TimestampPath};
 use crate::data::Text;
 use crate::settings::Props;
 use crate::sql::{self, ExprKind, Parsed, Statement};
@@ -262,14 +262,15 @@ impl Planner<'_> {
         for Strand { source, tap, columns } in &flow.strands {
             let (name, time) = (&source.name, source.options.timestamp.clone().filter(|_| flow.is_timed));
             let is_timed = flow.is_timed && self.options.is_event_time;
-            if let Some(time) =
-                time.as_ref().filter(|it| is_timed && columns.as_ref().is_some_and(|all| !all.contains(it)))
+            if let (true, Some(time), Some(path), Some(columns)) = (is_timed, &time, TimestampPath::of(source), columns)
+                && !path.is_among(|name| columns.iter().any(|column| column == name))
             {
                 return Err(PlanError::new(format!("the rows of `{name}` have lost their TIMESTAMP; keep `{time}`")));
             }
             let mut stream = source::schemaless(name, Vec::new())?;
             (stream.options.timestamp, stream.options.timestamp_format) =
                 (time, source.options.timestamp_format.clone());
+            stream.options.timestamp_unit = source.options.timestamp_unit;
             if flow.reads_results {
                 stream.kind = RelationKind::LookupTable;
             }

@@ -3,11 +3,14 @@
 //! Invariant: a term is taken only if the bounds say exactly what it says, for times in whole
 //! milliseconds. Any other stays a condition on the pair.
 
-use crate::data::{Part, Text};
+use std::time::Duration;
+
+use crate::data::{DataType, Part};
 use crate::expr::Expr;
-use crate::plan::PlanError;
 use crate::plan::joins::parts_of;
 use crate::plan::lower::{Lowering, Place};
+use crate::plan::scope::Scope;
+use crate::plan::{PlanError, TimestampPath};
 use crate::sql::{self, BinaryOp, ExprKind as K};
 
 pub const WITHIN_FUNCTION: &str = "date_diff_within";
@@ -31,6 +34,23 @@ impl Time {
             Self::Read { expr, .. } => expr.as_column().map(|(_, name)| name),
             _ => None,
         }
+    }
+
+    /// Whether it is its stream's `TIMESTAMP`.
+    pub fn is_timestamp(&self, scope: &Scope) -> bool {
+        let Self::Read { part, written, .. } = self else { return false };
+        let source = &scope.sources[usize::from(part.0)];
+        let unqualified = written.strip_prefix(&format!("{}.", source.label.text)).unwrap_or(written);
+        TimestampPath::of(&source.relation).is_some_and(|path| path.is_named_by(self.column().unwrap_or(unqualified)))
+    }
+
+    /// Its stream's `TIMESTAMP_UNIT`, if it is a column that this option is for.
+    pub fn declared_unit(&self, scope: &Scope) -> Option<Duration> {
+        let Self::Read { part, .. } = self else { return None };
+        let relation = &scope.sources[usize::from(part.0)].relation;
+        let field = self.column().and_then(|column| relation.schema.field(column));
+        let is_datetime = field.is_some_and(|field| field.data_type == DataType::DateTime);
+        relation.options.timestamp_unit.filter(|_| is_datetime || self.is_timestamp(scope))
     }
 }
 
@@ -138,9 +158,9 @@ impl Finder<'_> {
 
     fn own_time(&mut self, part: Part) -> Time {
         let source = &mut self.lowering.scope.sources[usize::from(part.0)];
-        let Some(column): Option<Text> = source.relation.options.timestamp.clone() else { return Time::Arrival };
-        source.use_column(&column, Vec::new());
-        Time::Read { part, written: format!("{}.{column}", source.label.text), expr: Expr::column_of(part, column) }
+        let Some(path) = TimestampPath::of(&source.relation) else { return Time::Arrival };
+        path.mark_used(source);
+        Time::Read { part, written: format!("{}.{}", source.label.text, path.written()), expr: path.expr(part) }
     }
 
     /// What `smaller + margin <= larger` says.

@@ -25,6 +25,8 @@ pub struct Timed {
     times: [Time; 2],
     reach: Reach,
     filters: [Option<Expr>; 2],
+    /// The bound adds a plain number to the times, so their numbers must be taken as they are.
+    is_in_plain_numbers: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -98,7 +100,13 @@ pub fn lower<'a>(
         }
     }
     *terms = others;
-    Ok(Timed { times: bound.times, reach, filters: filters.map(all_of) })
+    let is_in_plain_numbers = !bound.is_explicit && !matches!(reach, Reach::Latest { gap: 0 | 1 });
+    let has_other_unit = |time: &Time| time.declared_unit(&lowering.scope).is_some_and(|unit| unit.as_millis() != 1);
+    if is_in_plain_numbers && bound.times.iter().any(has_other_unit) {
+        let remedy = "write it with a unit, such as INTERVAL '30' SECOND";
+        return Err(refuse(format!("a number in a time bound is milliseconds, unlike this TIMESTAMP_UNIT; {remedy}")));
+    }
+    Ok(Timed { times: bound.times, reach, filters: filters.map(all_of), is_in_plain_numbers })
 }
 
 impl Timed {
@@ -131,10 +139,7 @@ fn candidates(finder: &mut Finder<'_>, join: &sql::Join, terms: &[&sql::Expr]) -
 
 fn is_on_timestamps(bound: &Bound, scope: &Scope) -> bool {
     bound.times.iter().all(|time| match time {
-        Time::Read { part, .. } => {
-            let timestamp = scope.sources[usize::from(part.0)].relation.options.timestamp.as_deref();
-            timestamp.is_some() && timestamp == time.column()
-        }
+        Time::Read { .. } => time.is_timestamp(scope),
         Time::Arrival | Time::Inherited => true,
     })
 }

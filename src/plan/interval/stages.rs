@@ -33,22 +33,23 @@ pub fn add(
 ) -> Result<StreamPort, PlanError> {
     let (options, environment, count) = (builder.options(), builder.environment().clone(), joins.len());
     let patience = Patience::new(options.late_tolerance, options.idle_timeout.or(Some(IDLE_TIMEOUT)));
+    let patience = Patience { follows_clock: !options.is_recording, ..patience };
     let first = streams.remove(0);
     // How far apart any two times in a joined row can be.
     let (mut port, mut spread) = (first.port, 0);
     for (number, (join, right)) in joins.into_iter().zip(streams).enumerate() {
         let Join { kind, on: JoinCondition { left_keys, right_keys, residual }, timed, span, written, .. } = join;
-        let Some(Timed { times: [left_time, right_time], reach, filters: [left_filter, right_filter] }) = timed else {
-            continue;
-        };
+        let Some(Timed { times, reach, filters, is_in_plain_numbers }) = timed else { continue };
+        let [left_time, right_time] = times;
+        let [left_filter, right_filter] = filters;
         let info = format!("{written}, {}", describe(&left_time, &right_time, reach));
         let lag = if left_time == Time::Inherited { 0 } else { spread };
-        let mut left = inlet(left_time, left_keys, left_filter, number, scope, options)?;
+        let mut left = inlet(left_time, left_keys, left_filter, is_in_plain_numbers, number, scope, options)?;
         if number > 0 {
             left.timing = Timing::Upstream { lag };
             left.time.iter_mut().for_each(|time| time.inherited = Some(Expr::hidden(stamp_of(number - 1))));
         }
-        let inlets = [left, inlet(right_time, right_keys, right_filter, number, scope, options)?];
+        let inlets = [left, inlet(right_time, right_keys, right_filter, is_in_plain_numbers, number, scope, options)?];
         let stamp = (number + 1 < count || options.is_event_time).then(|| stamp_of(number));
         let from = [port, right.port];
         port = match reach {
@@ -84,21 +85,24 @@ fn inlet(
     time: Time,
     keys: Vec<Expr>,
     filter: Option<Expr>,
+    is_in_plain_numbers: bool,
     number: usize,
     scope: &Scope,
     options: &PlanOptions,
 ) -> Result<Inlet, PlanError> {
+    let unit = time.declared_unit(scope);
     let time = match time {
         Time::Arrival => return Ok(Inlet { time: None, timing: Timing::Arrival, keys, filter }),
         Time::Inherited => TimeColumn {
             expr: Expr::hidden(stamp_of(number - 1)),
-            reader: TimeReader::in_zone(&options.zone),
+            reader: TimeReader::in_zone(&options.zone).counting_millis(),
             written: String::new(),
             max_future: None,
             inherited: None,
         },
         Time::Read { part, expr, written } => {
             let reader = scope.sources[usize::from(part.0)].relation.time_reader(&options.zone)?;
+            let reader = if is_in_plain_numbers { reader.counting_millis() } else { reader.counting_in(unit) };
             TimeColumn { expr, reader, written, max_future: Some(millis(options.max_future)), inherited: None }
         }
     };

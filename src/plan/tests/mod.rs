@@ -6,6 +6,7 @@ mod plans;
 mod relations;
 mod select;
 mod statements;
+mod times;
 
 use expect_test::Expect;
 

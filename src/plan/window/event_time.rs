@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::call::CENTURY;
 use crate::operator::watermark::{EventTime, Order, TimedStream, Watermark};
-use crate::plan::PlanError;
 use crate::plan::builder::{Builder, Port};
 use crate::plan::grouped::StreamPort;
 use crate::plan::lineage::Traits;
+use crate::plan::{PlanError, TimestampPath};
 
 pub(super) fn add(
     builder: &mut Builder<'_>,
@@ -16,14 +16,14 @@ pub(super) fn add(
     from: Port,
 ) -> Result<Port, PlanError> {
     let timed = |stream: &StreamPort| {
-        let (name, options) = (&stream.relation.name, &stream.relation.options);
-        let column = options.timestamp.clone().ok_or_else(|| {
+        let name = &stream.relation.name;
+        let path = TimestampPath::of(&stream.relation).ok_or_else(|| {
             PlanError::new(format!(
                 "the rule has isEventTime, but {name} has no event time; add TIMESTAMP=\"column\" to the stream"
             ))
         })?;
         let reader = stream.relation.time_reader(&builder.environment().zone)?;
-        Ok(TimedStream::new(name.clone(), stream.part, column, reader).counting_in(builder.options().timestamp_unit))
+        Ok(TimedStream::new(name.clone(), path.written().clone(), path.expr(stream.part), reader))
     };
     let streams = streams.iter().map(timed).collect::<Result<_, PlanError>>()?;
 
@@ -34,10 +34,12 @@ pub(super) fn add(
         max_future: Some(millis(options.max_future)),
         idle_timeout: options.idle_timeout.map(millis).filter(|&timeout| timeout > 0),
         order,
+        follows_clock: !options.is_recording,
     };
     let sorting = if order == Order::Sorted { "sorts rows" } else { "does not sort rows" };
     let info = format!("lateTolerance {} ms, {sorting}", settings.late_tolerance);
-    let port = builder.add("watermark", ("Watermark", info), Watermark::new(streams, settings), &[from]);
+    let watermark = Watermark::new(streams, settings, builder.environment().clone());
+    let port = builder.add("watermark", ("Watermark", info), watermark, &[from]);
     // A new tolerance only moves the watermark from here on.
     Ok(builder.with_traits(port, Traits { own: sorting.to_owned(), ..Traits::default() }))
 }

@@ -329,7 +329,8 @@ fn a_row_from_the_future_is_the_one_rejected() {
            a {"ts":1800000000500}
            a {"ts":"soon"}
            a {}
-           a {"ts":1800000001000}"#,
+           a {"ts":1800000001000}
+           at 1800000001000"#,
         expect![[r#"
             error: the TIMESTAMP column `ts` of a (1831536000000) is 31536000 s ahead of the clock; set the sender's clock, or raise the rule's maxFuture
             error: the TIMESTAMP column `ts` of a is no time: a string ("soon") is not a time: use epoch milliseconds up to the year 9999, or text like 2024-02-29T12:34:56Z

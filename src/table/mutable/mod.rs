@@ -97,6 +97,11 @@ impl MutableStream {
         &self.layout
     }
 
+    /// Sets the zone of the times without one that are written from now on.
+    pub fn set_zone(&self, zone: &TimeZone) {
+        *self.turn.lock() = Typing::new(self.layout.clone(), zone);
+    }
+
     /// It counts the expired rows that have yet to be collected.
     pub(super) fn len(&self) -> usize {
         self.storage.len()
