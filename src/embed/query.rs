@@ -145,7 +145,8 @@ impl Query {
 
     /// Lets arrival time pass with no row, and returns the windows that have closed by `time`.
     ///
-    /// In event time only rows move time on, unless the query has an `IDLETIMEOUT`.
+    /// In event time this moves time on only as far as rows that were ahead of their arrival, unless
+    /// the query has an `IDLETIMEOUT`.
     pub fn advance_to(&mut self, time: SystemTime) -> Result<Vec<Row>, Error> {
         self.run(millis(time)?, Pipeline::on_deadline)
     }

@@ -154,7 +154,7 @@ fn bytes_that_are_text_work_as_text() {
             hex2dec(decode(count, "base64")) => 66
             cast(decode(day, "base64"), "datetime") => "2024-02-29T00:00:00Z"
             decode(noise, "base64") = "ON" => false
-            cast(decode(noise, "base64"), "float") => error: cast(v, type): bytes is not a FLOAT
+            cast(decode(noise, "base64"), "float") => error: cast(v, type): bytes is not a float
         "#]],
     );
 }

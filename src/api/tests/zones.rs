@@ -42,10 +42,13 @@ async fn tables_and_dictionaries_read_times_in_the_new_zone() {
     let source = "SOURCE(FILE(PATH 'due.csv' FORMAT 'CSVWithNames')) LAYOUT(HASHED())";
     gateway.sql(&format!("CREATE DICTIONARY plans (id int64, due datetime) PRIMARY KEY id {source}")).await;
     gateway.rule("write", "SELECT id, seen FROM demo", json!({"memory": {"topic": "visits"}}), json!({})).await;
-    assert_eq!(gateway.sql("SELECT due FROM plans").await, json!([{"due": "2030-01-01T12:00:00Z"}]));
+    assert_eq!(gateway.sql("SELECT due FROM plans").await["rows"], json!([{"due": "2030-01-01T12:00:00Z"}]));
 
     move_to(&gateway, "Asia/Tokyo").await;
     gateway.publish("in", [json!({"id": 1, "seen": "2030-01-01 12:00:00"})]).await;
-    assert_eq!(gateway.sql("SELECT seen FROM table(visits)").await, json!([{"seen": "2030-01-01T12:00:00+09:00"}]));
-    assert_eq!(gateway.sql("SELECT due FROM plans").await, json!([{"due": "2030-01-01T12:00:00+09:00"}]));
+    assert_eq!(
+        gateway.sql("SELECT seen FROM table(visits)").await["rows"],
+        json!([{"seen": "2030-01-01T12:00:00+09:00"}])
+    );
+    assert_eq!(gateway.sql("SELECT due FROM plans").await["rows"], json!([{"due": "2030-01-01T12:00:00+09:00"}]));
 }

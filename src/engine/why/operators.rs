@@ -99,8 +99,7 @@ fn late_rows(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) ->
         let (time, behind) = (evidence.time(last.time), words::span(last.mark - last.time));
         message += &format!(" The last had the time {time}, which was {behind} behind the watermark.");
     }
-    let remedy =
-        "Raise the rule's `lateTolerance`, or set the senders' clocks: one that is ahead makes the others late.";
+    let remedy = "Raise the rule's `lateTolerance`, or set the clock of the sender that is behind.";
     let stops_rows = last.is_some() && late >= node.counts.dry && evidence.is_blocked(&node.counts);
     Some(Finding::new(Cause::LateRows, message, remedy).stopping(stops_rows))
 }

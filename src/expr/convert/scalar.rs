@@ -8,9 +8,10 @@ use compact_str::format_compact;
 
 use crate::data::{Text, Value};
 
-/// The text of a value, without the padding, line end or NUL that a device sends around a reading.
+/// The text of a value. A raw payload loses the padding, line end or NUL that a device sends around a reading.
 pub(super) fn bare_text(value: &Value) -> Option<&str> {
-    Some(value.as_text()?.trim_matches(|character: char| character.is_ascii_whitespace() || character == '\0'))
+    let is_padding = |character: char| character.is_ascii_whitespace() || character == '\0';
+    value.as_str().or_else(|| Some(value.as_text()?.trim_matches(is_padding)))
 }
 
 pub(super) fn to_integer(value: &Value, is_cast: bool) -> Option<i64> {

@@ -61,7 +61,7 @@ fn windows_go_by_the_rows_times_and_the_last_is_flushed() {
             timed(WINDOWS, unsorted),
             patient,
             timed(WINDOWS, r#"{"ts": "2099-01-01T00:00:01Z", "t": 1}"#),
-            timed(WINDOWS, r#"{"ts": 1800000000, "t": 1}"#),
+            timed(WINDOWS, r#"{"ts": 1500000000, "t": 1}"#),
             timed(WINDOWS, "ts,t\n45253.4167,1"),
             timed("SELECT id FROM s ALERT BY id WHEN SILENT FOR 10s", READINGS),
             request("SELECT count(*) AS n FROM s GROUP BY TumblingWindow(ss, 1)", READINGS),
@@ -83,7 +83,7 @@ fn windows_go_by_the_rows_times_and_the_last_is_flushed() {
             --
             {"e":4070908810000,"t":1}
             --
-            {"e":1800010000,"t":1}
+            {"e":1500010000,"t":1}
             warning: `ts` looks like seconds, and is read as milliseconds; give `--time-unit s`
             --
             {"e":50000,"t":1}

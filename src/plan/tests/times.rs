@@ -158,6 +158,7 @@ fn a_bound_in_plain_numbers_takes_the_times_as_they_are() {
            b {"n":2,"ts":1800000006}"#,
         expect![[r#"
             -- SELECT b.n FROM a JOIN b ON b.ts BETWEEN a.ts AND a.ts + 5
+            warning: the join with `b` has no equality, so it tries every pair of rows; add a term such as `id = b.id`
             {"n":1}
             -- SELECT b.n FROM seconds s JOIN b ON b.ts BETWEEN s.ts AND s.ts + 5
             refused: line 1, column 32: a number in a time bound is milliseconds, unlike this TIMESTAMP_UNIT; write it with a unit, such as INTERVAL '30' SECOND
@@ -262,7 +263,8 @@ fn an_hour_that_the_clock_repeats_has_a_window_of_its_own() {
         4,
         expect![[r#"
             {"n":2,"w":"07 00:00 to 07 01:00"}
-            {"n":3,"w":"07 01:00 to 07 02:00"}
+            {"n":2,"w":"07 01:00 to 07 01:30"}
+            {"n":1,"w":"07 01:30 to 07 02:00"}
             {"n":2,"w":"07 02:00 to 07 03:00"}
         "#]],
     );

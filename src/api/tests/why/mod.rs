@@ -506,6 +506,8 @@ async fn a_window_that_waits_for_its_watermark_and_rows_that_are_late() {
     let sql = "SELECT count(*) FROM demo GROUP BY TUMBLINGWINDOW(ss, 10)";
     let gateway = running(sql, json!({"isEventTime": true})).await;
     gateway.publish("in", [json!({"ts": START + 1000}), json!({"ts": START + 4000})]).await;
+    assert!(gateway.get("/rules/r/why").await.to_string().contains("ahead of the gateway's clock"));
+    pass(Duration::from_secs(5)).await;
     check(&gateway, expect![[r#"
         flowing: false
         watermark: The window has taken 2 rows, and closes at 2030-01-01T00:00:10Z, but the watermark is at 2030-01-01T00:00:03Z: the latest time in `demo` is 2030-01-01T00:00:04Z.
@@ -515,22 +517,23 @@ async fn a_window_that_waits_for_its_watermark_and_rows_that_are_late() {
     check(&gateway, expect![[r#"
         flowing: false
         late_rows: 1 of 3 rows came too late for the watermark, and were dropped. The last had the time 2029-12-31T23:59:00Z, which was 1m 3s behind the watermark.
-          Raise the rule's `lateTolerance`, or set the senders' clocks: one that is ahead makes the others late.
+          Raise the rule's `lateTolerance`, or set the clock of the sender that is behind.
     "#]]).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_watermark_that_a_silent_stream_holds_back_or_that_counts_in_seconds() {
     let gateway = running("SELECT * FROM demo", json!({"isEventTime": true})).await;
-    gateway.publish("in", [json!({"ts": START / 1000})]).await;
+    gateway.publish("in", [json!({"ts": 1_500_000_000})]).await;
     check(&gateway, expect![[r#"
         flowing: false
-        watermark: The rule holds 1 row to put them in order, but the watermark is at 1970-01-22T21:57:35Z: the latest time in `demo` is 1970-01-22T21:57:36Z.
-          The timestamps look like seconds, and are read as milliseconds; end the query with WITH (TIMESTAMP='…', TIMEUNIT='ss').
+        watermark: The rule holds 1 row to put them in order, but the watermark is at 1970-01-18T08:39:59Z: the latest time in `demo` is 1970-01-18T08:40:00Z.
+          The timestamps look like seconds, and are read as milliseconds; give the stream TIMESTAMP_UNIT="s".
     "#]]).await;
 
     let sql = "SELECT * FROM demo JOIN doors ON demo.dev = doors.dev GROUP BY TUMBLINGWINDOW(ss, 10)";
     gateway.rule("r", sql, mqtt("out"), json!({"isEventTime": true})).await;
+    pass(Duration::from_secs(30)).await;
     gateway.publish("doors", [json!({"dev": 1, "ts": START + 2000})]).await;
     gateway.publish("in", [json!({"dev": 1, "ts": START + 1000}), json!({"dev": 1, "ts": START + 30_000})]).await;
     check(
