@@ -23,4 +23,4 @@ pub use protobuf::{SchemaFile, Schemas};
 pub use shaping::{
     HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, ParcelShaper, RowShaper, Shaping, Target, TargetKind, parse_template,
 };
-pub use template::{Input, Template, url_flaw};
+pub use template::{Input, Template, starts_as_json, url_flaw};

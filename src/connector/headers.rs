@@ -57,8 +57,9 @@ pub fn append(headers: &mut HeaderMap, name: &HeaderName, text: &str) -> Result<
     headers.try_append(name, header_value(name, text)?).map(drop).map_err(|_| "there are too many headers".to_owned())
 }
 
+/// Text beyond ASCII is sent as UTF-8. A control character is refused, since it could end the header.
 pub fn header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, String> {
-    HeaderValue::try_from(text).map_err(|_| not_allowed(name.as_str()))
+    HeaderValue::from_bytes(text.as_bytes()).map_err(|_| not_allowed(name.as_str()))
 }
 
 fn not_allowed(name: &str) -> String {

@@ -60,7 +60,7 @@ impl Addressing {
         let destination = match target.kind {
             TargetKind::Url => destination.map(Template::for_url),
             TargetKind::Path => destination.map(Template::for_path),
-            _ => destination,
+            TargetKind::Topic | TargetKind::Other => destination.map(Template::for_name),
         };
         let has_wildcard = |template: &Template| template.fixed_texts().any(|text| text.contains(['+', '#', '\0']));
         if target.kind == TargetKind::Topic && destination.as_ref().is_some_and(has_wildcard) {
@@ -111,13 +111,12 @@ impl Addressing {
         Some(levels.join("/"))
     }
 
-    /// Says how many fields the templates missed.
+    /// Says how many fields the attributes missed. One that the destination misses fails the row.
     pub fn render(&self, input: Input<'_>, now: Timestamp, address: &mut Address) -> Result<u64, RowError> {
         let mut misses = 0;
         if let Some(template) = &self.destination {
             let (noun, rendered) = (self.kind.noun(), address.destination.get_or_insert_default());
-            misses +=
-                template.render(input, now, rendered).map_err(|it| RowError::new(format!("{noun} fails at {it}")))?;
+            template.render(input, now, rendered).map_err(|it| RowError::new(format!("{noun} fails at {it}")))?;
             if let Some(flaw) = self.kind.flaw(template, rendered) {
                 if self.kind == TargetKind::Url {
                     // It is not shown, since it may hold a key.
@@ -146,6 +145,13 @@ impl Addressing {
     }
 }
 
+/// A broker may hang up on a topic that has one, and it can forge a line in any listing of names.
+#[inline]
+fn has_control_character(text: &str) -> bool {
+    // Most names are printable ASCII, which this finds out without decoding them.
+    !text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.contains(char::is_control)
+}
+
 /// The levels or folders that every output of the template starts with, up to their last `/`.
 fn fixed_levels(template: &Template) -> &str {
     template.fixed_start().trim_end_matches(|character| character != '/')
@@ -170,6 +176,7 @@ impl TargetKind {
             Self::Topic if rendered.bytes().any(|byte| matches!(byte, b'+' | b'#' | 0)) => {
                 Some("holds `+`, `#` or NUL")
             }
+            Self::Topic | Self::Other if has_control_character(rendered) => Some("holds a control character"),
             Self::Topic if rendered.len() > LONGEST_TOPIC => Some("is over 65535 bytes"),
             Self::Path if rendered.contains('\0') => Some("holds NUL"),
             Self::Path if leaves_folder() => Some("leaves its folder"),

@@ -369,8 +369,7 @@ fn rows_choose_their_topic_and_attributes() {
         expect![[r#"
             out/a [{"site":"a"},{"site":"a"}]
             out/b [{"site":"b"}]
-            out/<no value> [{"v":1}]
-            1 missed
+            ! the topic fails at line 1, column 7: `site` has no value; select it, or give a default as in {{.site | default "unknown"}}
         "#]],
     );
     check(
@@ -378,8 +377,7 @@ fn rows_choose_their_topic_and_attributes() {
         results,
         expect![[r#"
             out/a [{"site":"a"},{"site":"b"},{"site":"a"}]
-            out/<no value> [{"v":1}]
-            1 missed
+            ! the topic fails at line 1, column 7: a value is missing; select it, or give a default as in {{.site | default "unknown"}}
         "#]],
     );
     let props = json!({"topic": "out", "properties": {"from": "{{.site}}", "unit": "C"}, "sendSingle": true});
@@ -446,8 +444,7 @@ fn rows_for_memory_keep_their_envelopes() {
         results.clone(),
         expect![[r#"
             zone/n {"z":"n"}@0 {"z":"n"}@1
-            zone/<no value> {"z":null}@2
-            1 missed
+            ! the topic fails at line 1, column 8: `z` has no value; select it, or give a default as in {{.z | default "unknown"}}
         "#]],
     );
     check_rows(

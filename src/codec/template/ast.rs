@@ -15,12 +15,22 @@ pub const ROOT: Slot = 0;
 pub enum Node {
     Text(Text),
     Print(Expr),
+    /// Prints between the quotes of a JSON string.
+    PrintInString(Expr, Quoting),
     Assign(Slot, Expr),
     /// `if` or `with`, and each `else if` or `else with` after it.
     Choice(Vec<Branch>, Vec<Node>),
     Range(Box<Range>),
     Break,
     Continue,
+}
+
+/// Whether a template escapes a value for JSON by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quoting {
+    None,
+    /// The value is escaped again only if it would still break its string.
+    ByHand,
 }
 
 #[derive(Debug)]

@@ -6,6 +6,7 @@
 mod ast;
 mod datum;
 mod functions;
+mod json;
 mod lex;
 mod parse;
 mod path;
@@ -16,6 +17,7 @@ mod tests;
 mod url;
 
 pub use datum::Input;
+pub use json::starts_as_json;
 pub use reads::Reads;
 pub use url::url_flaw;
 
@@ -34,7 +36,7 @@ pub struct Template {
     limits: Limits,
     /// What the time functions take for local.
     zone: TimeZone,
-    /// What each printed value is escaped for, if anything.
+    /// The kind of address that it renders, if it renders one.
     place: Option<Place>,
 }
 
@@ -42,6 +44,8 @@ pub struct Template {
 enum Place {
     Url,
     Path,
+    /// A topic, subject, channel, key or table.
+    Name,
 }
 
 /// What went wrong, and at which byte of the template.
@@ -69,7 +73,8 @@ type Outcome<T> = Result<T, Box<Problem>>;
 
 impl Template {
     pub fn parse(source: &str, limits: &Limits, zone: &TimeZone) -> Result<Self, String> {
-        let (nodes, slots) = parse::parse(source, limits).map_err(|problem| problem.explain(source))?;
+        let (mut nodes, slots) = parse::parse(source, limits).map_err(|problem| problem.explain(source))?;
+        json::escape_strings(&mut nodes);
         Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits, zone: zone.clone(), place: None })
     }
 
@@ -81,6 +86,11 @@ impl Template {
     /// Has it keep each value that it prints within one name of a path.
     pub fn for_path(self) -> Self {
         Self { place: Some(Place::Path), ..self }
+    }
+
+    /// Has it fail on a missing value, as it does for a URL or a path.
+    pub fn for_name(self) -> Self {
+        Self { place: Some(Place::Name), ..self }
     }
 
     /// Replaces the contents of `out`, and says how often it printed `<no value>`.

@@ -39,7 +39,7 @@ impl Walk {
         for node in nodes {
             match node {
                 Node::Text(_) | Node::Break | Node::Continue => {}
-                Node::Print(value) => _ = self.expr(value),
+                Node::Print(value) | Node::PrintInString(value, _) => _ = self.expr(value),
                 Node::Assign(slot, value) => self.origins[*slot] = self.expr(value),
                 Node::Choice(branches, otherwise) => {
                     for branch in branches {

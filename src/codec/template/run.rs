@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use super::ast::{Expr, Form, Node, ROOT, Range, Slot};
 use super::datum::{Datum, Input};
 use super::functions::{Body, Call, Function, Plain};
-use super::{Outcome, Place, Problem, Template, path, url};
+use super::{Outcome, Place, Problem, Template, json, path, url};
 use crate::data::{Timestamp, Value};
 
 /// The budget, in multiples of `limits.template_bytes`.
@@ -99,10 +99,18 @@ impl<'a> Run<'a, '_> {
     fn node(&mut self, node: &'a Node) -> Outcome<Flow> {
         match node {
             Node::Text(text) => self.out.push_str(text),
-            Node::Print(value) if let Some(place) = self.template.place => self.print_escaped(value, place)?,
+            Node::Print(value) | Node::PrintInString(value, _) if let Some(place) = self.template.place => {
+                self.print_in_address(value, place)?;
+            }
             Node::Print(value) => {
                 let datum = self.expr(value)?;
                 self.print(datum);
+            }
+            Node::PrintInString(value, quoting) => {
+                let start = self.out.len();
+                let datum = self.expr(value)?;
+                self.print(datum);
+                json::escape(self.out, start, *quoting);
             }
             Node::Assign(slot, value) => self.slots[*slot] = self.expr(value)?,
             Node::Choice(branches, otherwise) => {
@@ -145,12 +153,17 @@ impl<'a> Run<'a, '_> {
         }
     }
 
-    #[inline(never)]
-    fn print_escaped(&mut self, value: &'a Expr, place: Place) -> Outcome<()> {
+    #[inline]
+    fn print_in_address(&mut self, value: &'a Expr, place: Place) -> Outcome<()> {
         let (start, datum) = (self.out.len(), self.expr(value)?);
         self.print(datum);
         let maker = if let Form::Call { function, .. } = &value.form { function.name } else { "" };
+        // `print` and `printf` spell a missing value as Go does.
+        if self.misses > 0 || (!maker.is_empty() && self.out[start..].contains("<nil>")) {
+            return Err(missing(value));
+        }
         match place {
+            Place::Name => Ok(()),
             Place::Url => url::escape(self.out, start, maker == "urlquery"),
             // The slashes in a date's layout are the template's own.
             Place::Path if matches!(maker, "date" | "dateInZone" | "date_in_zone" | "Format") => Ok(()),
@@ -264,6 +277,17 @@ impl<'a> Run<'a, '_> {
         let value = self.expr(arg)?.into_value();
         self.pay_for(&value, 0).map(|()| value)
     }
+}
+
+#[cold]
+fn missing(value: &Expr) -> Box<Problem> {
+    let reason = match &value.form {
+        Form::Field(_, name) => {
+            format!(r#"`{name}` has no value; select it, or give a default as in {{{{.{name} | default "unknown"}}}}"#)
+        }
+        _ => r#"a value is missing; select it, or give a default as in {{.site | default "unknown"}}"#.to_owned(),
+    };
+    Problem::new(value.at, reason)
 }
 
 /// Only a string that the run owns is copied; every other value is shared.
