@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 use super::reply::{Refusal, Reply};
 use crate::data::{Entry, EventRef, RowError};
 use crate::engine::{Engine, Seat, Sighting, Watch};
-use crate::secrets::hide_secrets;
+use crate::secrets::{KnownSecrets, hide_secrets};
 
 /// A comment this often keeps proxies from closing the connection, and shows up a client that has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -31,28 +31,23 @@ pub fn seat(engine: &Engine) -> Reply<Seat> {
     })
 }
 
-pub fn respond(watch: Watch, wording: Wording) -> Response {
+pub fn respond(engine: &Engine, watch: Watch, wording: Wording) -> Response {
+    let secrets = engine.secrets().clone();
+    let warnings: Vec<_> = watch.warnings.iter().map(|warning| secrets.redact(warning)).collect();
     let mut ready = Vec::new();
-    write_event(
-        "ready",
-        &json!({"live": watch.is_live, "columns": watch.columns, "warnings": watch.warnings}),
-        &mut ready,
-    );
-    stream(ready, watch, move |sighting, out| write_sighting(sighting, wording, out))
+    write_event("ready", &json!({"live": watch.is_live, "columns": watch.columns, "warnings": warnings}), &mut ready);
+    stream(ready, watch, move |sighting, out| write_sighting(sighting, wording, &secrets, out))
 }
 
 /// Sends `ready` at once, and then each sighting as `write` has it.
-pub fn stream(
-    ready: Vec<u8>,
-    watch: Watch,
-    write: impl Fn(&Sighting, &mut Vec<u8>) + Copy + Send + 'static,
-) -> Response {
-    let rest = stream::unfold(Some(watch), move |watch| async move {
-        let (watch, mut piece) = (watch?, Vec::new());
+pub fn stream(ready: Vec<u8>, watch: Watch, write: impl Fn(&Sighting, &mut Vec<u8>) + Send + 'static) -> Response {
+    let rest = stream::unfold(Some((watch, write)), |state| async move {
+        let (watch, write) = state?;
+        let mut piece = Vec::new();
         // Wording a flood must not keep a core from the rules.
         tokio::task::yield_now().await;
         let Ok(mut sighting) = tokio::time::timeout(HEARTBEAT, watch.next()).await else {
-            return Some((b":\n\n".to_vec(), Some(watch)));
+            return Some((b":\n\n".to_vec(), Some((watch, write))));
         };
         loop {
             write(&sighting, &mut piece);
@@ -61,7 +56,7 @@ pub fn stream(
             }
             match (piece.len() < PIECE_BYTES).then(|| watch.try_next()).flatten() {
                 Some(next) => sighting = next,
-                None => return Some((piece, Some(watch))),
+                None => return Some((piece, Some((watch, write)))),
             }
         }
     });
@@ -83,7 +78,7 @@ pub fn write_message(payload: &[u8], out: &mut Vec<u8>) {
     out.push(b'\n');
 }
 
-fn write_sighting(sighting: &Sighting, wording: Wording, out: &mut Vec<u8>) {
+fn write_sighting(sighting: &Sighting, wording: Wording, secrets: &KnownSecrets, out: &mut Vec<u8>) {
     let notice =
         |message: &str, out: &mut Vec<u8>| write_event("notice", &json!({"message": hide_secrets(message)}), out);
     match sighting {
@@ -99,13 +94,15 @@ fn write_sighting(sighting: &Sighting, wording: Wording, out: &mut Vec<u8>) {
                     }
                 }
             }
-            Entry::Fault(error) => notice(error.reason(), out),
+            // A query words its own errors, and could use a mask in one to test a guess at a secret.
+            Entry::Fault(error) if error.stage().is_some() => notice(error.reason(), out),
+            Entry::Fault(error) => notice(&secrets.remove_from(error.reason()), out),
             Entry::Watermark(_) | Entry::EmptyResult => {}
         }),
         Sighting::Message(payload) => write_message(payload, out),
         Sighting::Missed(count) => write_event("missed", &json!({"count": count}), out),
-        Sighting::Notice(message) => notice(message, out),
+        Sighting::Notice(message) => notice(&secrets.remove_from(message), out),
         Sighting::End(Ok(())) => write_event("end", &json!({}), out),
-        Sighting::End(Err(reason)) => write_event("end", &json!({"error": hide_secrets(reason)}), out),
+        Sighting::End(Err(reason)) => write_event("end", &json!({"error": secrets.redact(reason)}), out),
     }
 }

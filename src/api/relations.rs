@@ -79,7 +79,8 @@ async fn describe(
     object: Object,
     show: fn(&Engine, &Relation) -> Json,
 ) -> Reply {
-    Ok(reply::json(&show(&api.engine, &api.engine.declaration(&name, object).map_err(Refusal::statement)?.relation)))
+    let declaration = api.engine.declaration(&name, object).map_err(Refusal::statement)?;
+    Ok(reply::json(&show(&api.engine, &declaration.shown_relation())))
 }
 
 async fn replace(State(api): State<Api>, Path(name): Path<String>, JsonBody(body): JsonBody<SqlBody>) -> Reply<String> {

@@ -89,7 +89,11 @@ async fn command(State(api): State<Api>, Path(word): Path<String>, request: Requ
 type Answer = fn(&Engine, &str) -> Result<Response, EngineError>;
 
 async fn show(State(api): State<Api>, Path(id): Path<String>, answer: Answer) -> Reply {
-    Ok(answer(&api.engine, &id)?)
+    answer(&api.engine, &id).map_err(|error| match error {
+        // Why a rule cannot be planned may quote its definition.
+        EngineError::Invalid(reason) => EngineError::Invalid(api.engine.secrets().redact(&reason)).into(),
+        other => other.into(),
+    })
 }
 
 async fn definition(State(api): State<Api>, Path(id): Path<String>, secrets: Secrets) -> Reply {

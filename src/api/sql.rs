@@ -28,14 +28,16 @@ pub fn routes() -> Routes {
         .taking(r#"{"sql": "SELECT * FROM readings"}"#)
 }
 
-async fn run_live(State(api): State<Api>, JsonBody(query): JsonBody<LiveQuery>) -> Reply {
+async fn run_live(State(api): State<Api>, caller: Caller, JsonBody(query): JsonBody<LiveQuery>) -> Reply {
+    guard_environment(&caller, &query.sql)?;
     let watch = api.engine.watch_query(events::seat(&api.engine)?, query).await.map_err(Refusal::statement)?;
-    Ok(events::respond(watch, |event, out| write_row(event.row, out)))
+    Ok(events::respond(&api.engine, watch, |event, out| write_row(event.row, out)))
 }
 
 /// The reply is that of the last statement. Those of the ones before it are listed in `earlier`.
 async fn run(State(api): State<Api>, caller: Caller, JsonBody(body): JsonBody<SqlBody>) -> Reply {
     require_reading(&api, &caller, &body.sql)?;
+    guard_environment(&caller, &body.sql)?;
     let outcomes = api.engine.execute(&body.sql).await.map_err(Refusal::statement)?;
     let members: Result<Vec<_>, _> = outcomes.iter().map(member).collect();
     let mut members = members.map_err(|error| Refusal::bad(error.to_string()))?;
@@ -59,6 +61,12 @@ fn require_reading(api: &Api, caller: &Caller, text: &str) -> Reply<()> {
         )
     };
     if statements.iter().all(only_reads) { Ok(()) } else { Err(refusal) }
+}
+
+/// `props` gives the server's variables, which hold keys.
+fn guard_environment(caller: &Caller, text: &str) -> Reply<()> {
+    let Err(refusal) = require_admin(caller, "call props(), which reads the server's variables") else { return Ok(()) };
+    if sql::reads_environment(text) { Err(refusal) } else { Ok(()) }
 }
 
 /// Rows are written by the engine's own encoder, so they read as they do from a sink.

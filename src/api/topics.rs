@@ -73,7 +73,7 @@ async fn watch(State(api): State<Api>, asked: Asked) -> Reply {
     let (filter, kind) = selection(asked)?;
     let missing = || Refusal::bad("give the `filter` to watch; in a URL, `#` is written %23 and `+` %2B".to_owned());
     let watch = api.engine.watch_topics(events::seat(&api.engine)?, filter.ok_or_else(missing)?, kind).await?;
-    Ok(events::respond(watch, write_message))
+    Ok(events::respond(&api.engine, watch, write_message))
 }
 
 fn write_message(EventRef { row, envelope }: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {

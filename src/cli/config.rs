@@ -133,7 +133,7 @@ pub struct Config {
     log: String,
     pub log_format: LogFormat,
     timezone: Option<String>,
-    pub file_roots: Option<Vec<PathBuf>>,
+    pub file_roots: Vec<PathBuf>,
     pub mqtt: BrokerConfig,
     pub limits: Limits,
     #[serde(skip)]
@@ -160,7 +160,7 @@ impl Default for Config {
             log: "info".to_owned(),
             log_format: LogFormat::default(),
             timezone: None,
-            file_roots: None,
+            file_roots: Vec::new(),
             mqtt: BrokerConfig::default(),
             limits: Limits::default(),
             inherited: Inherited::default(),

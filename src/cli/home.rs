@@ -1,9 +1,8 @@
 //! Which broker a stream or sink with no server uses: the built-in one, or an outside one.
 //!
-//! With nothing configured, the first start decides by whether the usual port is free, and the data
-//! folder remembers. Otherwise a boot in which the other broker came second would take its port.
+//! Invariant: an outside broker is used only if the configuration names it, or the data folder has
+//! chosen it before. Whatever happens to hold the usual port is not handed the plant's messages.
 
-use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 use tokio::net::{TcpListener, TcpSocket};
@@ -28,31 +27,26 @@ pub fn choose(config: &Config, store: &Store, usual: SocketAddr) -> Result<Choic
     }
     let asked = config.mqtt_listen.as_deref().map(|text| socket_address(text, "mqtt_listen")).transpose()?;
     let (address, remembered) = (asked.unwrap_or(usual), store.get(Section::Settings, CHOICE)?);
-    let is_open_question = asked.is_none() && remembered.is_none();
-    let outside = |why: &str| {
-        tracing::warn!("using the MQTT broker at {usual}, {why}; `--mqtt-listen ADDR` starts the built-in one instead");
-        Choice::Outside(format!("tcp://{usual}"))
+    let outside_because = match remembered.as_deref() {
+        _ if asked.is_some() => None,
+        Some(OUTSIDE) => Some("as at the first start with this data folder"),
+        None if config.inherited.names_usual_broker => Some("which eKuiper's mqtt_source.yaml names"),
+        _ => None,
     };
-    let (choice, name) = if asked.is_none() && remembered.as_deref() == Some(OUTSIDE) {
-        (outside("as at the first start with this data folder"), OUTSIDE)
-    } else {
-        match bind(address).and_then(listen) {
-            Ok(listener) => (Choice::BuiltIn(listener), BUILT_IN),
-            Err(error) if error.kind() == ErrorKind::AddrInUse && is_open_question => {
-                (outside("since that port is taken"), OUTSIDE)
-            }
-            Err(error) => {
-                let remedy = format!(
-                    "free the port, give `--mqtt-listen` another, or use the broker there with `--broker tcp://{address}`"
-                );
-                return Err(format!("the built-in MQTT broker cannot listen on {address}: {error}; {remedy}").into());
-            }
-        }
-    };
-    if address == usual && remembered.as_deref() != Some(name) {
-        store.write([(Section::Settings, CHOICE.to_owned(), Some(name.to_vec()))])?;
+    if let Some(why) = outside_because {
+        tracing::info!("using the MQTT broker at {usual}, {why}; `--mqtt-listen ADDR` starts the built-in one instead");
+        return Ok(Choice::Outside(format!("tcp://{usual}")));
     }
-    Ok(choice)
+    let listener = bind(address).and_then(listen).map_err(|error| {
+        let remedy = format!(
+            "free the port, give `--mqtt-listen` another, or use the broker there with `--broker tcp://{address}`"
+        );
+        format!("the built-in MQTT broker cannot listen on {address}: {error}; {remedy}")
+    })?;
+    if address == usual && remembered.as_deref() != Some(BUILT_IN) {
+        store.write([(Section::Settings, CHOICE.to_owned(), Some(BUILT_IN.to_vec()))])?;
+    }
+    Ok(Choice::BuiltIn(listener))
 }
 
 /// Finds out whether the address can be had, without yet letting anyone connect.
@@ -79,21 +73,44 @@ mod tests {
         }
     }
 
-    #[tokio::test]
-    async fn boot_order_cannot_change_the_first_choice() {
-        let other_broker = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let (usual, mut config) = (other_broker.local_addr().unwrap(), Config::default());
-        let (came_second, came_first) = (Store::in_memory(), Store::in_memory());
-        assert_eq!(decide(&config, &came_second, usual), format!("tcp://{usual}"));
-        drop(other_broker);
-        assert_eq!(decide(&config, &came_second, usual), format!("tcp://{usual}"));
-        assert_eq!(decide(&config, &came_first, usual), "built-in");
+    fn other_broker() -> (std::net::TcpListener, SocketAddr) {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        (listener, address)
+    }
 
-        let other_broker = std::net::TcpListener::bind(usual).unwrap();
-        assert!(decide(&config, &came_first, usual).contains("free the port"));
-        drop(other_broker);
+    #[tokio::test]
+    async fn a_taken_port_is_refused_and_decides_nothing() {
+        let (other, usual) = other_broker();
+        let store = Store::in_memory();
+        let refusal = decide(&Config::default(), &store, usual);
+        assert!(refusal.contains("`--mqtt-listen`") && refusal.contains("`--broker tcp://"), "{refusal}");
+        drop(other);
+        assert_eq!(decide(&Config::default(), &store, usual), "built-in");
+    }
+
+    #[tokio::test]
+    async fn a_data_folder_keeps_its_choice_until_a_setting_overrides_it() {
+        let (_, usual) = other_broker();
+        let store = Store::in_memory();
+        store.write([(Section::Settings, CHOICE.to_owned(), Some(OUTSIDE.to_vec()))]).unwrap();
+        assert_eq!(decide(&Config::default(), &store, usual), format!("tcp://{usual}"));
+        let mut config = Config::default();
         config.mqtt_listen = Some(usual.to_string());
-        assert_eq!(decide(&config, &came_second, usual), "built-in");
-        assert_eq!(decide(&Config::default(), &came_second, usual), "built-in");
+        assert_eq!(decide(&config, &store, usual), "built-in");
+        assert_eq!(decide(&Config::default(), &store, usual), "built-in");
+    }
+
+    #[tokio::test]
+    async fn ekuiper_s_own_configuration_names_the_broker_of_a_folder_that_has_not_chosen() {
+        let (other, usual) = other_broker();
+        let mut config = Config::default();
+        config.inherited.names_usual_broker = true;
+        let store = Store::in_memory();
+        assert_eq!(decide(&config, &store, usual), format!("tcp://{usual}"));
+        drop(other);
+        assert_eq!(decide(&config, &store, usual), format!("tcp://{usual}"));
+        assert_eq!(decide(&Config::default(), &store, usual), "built-in");
+        assert_eq!(decide(&config, &store, usual), "built-in");
     }
 }

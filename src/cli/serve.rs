@@ -26,7 +26,7 @@ const LAST_REQUESTS: Duration = Duration::from_secs(1);
 
 pub fn run(flags: &Flags) -> Result<(), Failure> {
     let config = Config::load(flags)?;
-    let log = logging::start(config.log_level()?, config.log_format);
+    let log = logging::start(config.log_level()?, config.log_format, config.inherited.presets.secrets.clone());
     mistyped_variables().iter().chain(&config.inherited.warnings).for_each(|warning| tracing::warn!("{warning}"));
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(config, log));
@@ -50,7 +50,7 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
             (Home::BuiltIn { broker: broker.clone(), address: Some(listener.local_addr()?) }, Some((broker, listener)))
         }
     };
-    let mut file_roots = config.file_roots.clone().unwrap_or_else(|| vec![std::env::temp_dir()]);
+    let mut file_roots = config.file_roots.clone();
     file_roots.push(config.rules.clone());
     let settings = Settings {
         limits: config.limits,

@@ -48,12 +48,11 @@ impl Place {
                 format!("there is no {}; name the rules folder, or run `brooklet init`", missing.display()).into()
             );
         }
-        let roots = config.file_roots.clone().unwrap_or_else(|| vec![std::env::temp_dir()]);
         // Port 0 is whichever is free, which no rule can name.
         let named_broker = config.broker.clone().or(config.mqtt_listen.clone().filter(|it| !it.ends_with(":0")));
         Ok(Site {
             data: self.data.clone().unwrap_or_else(|| within(&config.data)),
-            file_roots: roots.iter().map(|root| within(root)).chain([rules.clone()]).collect(),
+            file_roots: config.file_roots.iter().map(|root| within(root)).chain([rules.clone()]).collect(),
             rules,
             limits: config.limits,
             // The machine's own zone would make a test pass here and fail there.

@@ -99,7 +99,7 @@ fn test_files(place: &Place, site: &Site) -> Result<Vec<PathBuf>, Failure> {
     if let Some(file) = place.file().filter(|file| is_test_file(file)) {
         return Ok(vec![file.to_owned()]);
     }
-    let Listing { files, unreadable } = Listing::matching(&site.rules, is_test_file);
+    let Listing { files, unreadable, .. } = Listing::matching(&site.rules, is_test_file);
     match unreadable.first() {
         Some((folder, error)) => Err(format!("cannot list {}: {error}", folder.display()).into()),
         None if files.is_empty() => {

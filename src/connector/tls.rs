@@ -55,6 +55,28 @@ impl Tls {
         *self != Self::default()
     }
 
+    /// Whether a property asks for protection, so that a connection must use TLS whatever its address says.
+    ///
+    /// `insecureSkipVerify` does not: it only waives a check, and eKuiper's manager sets it beside plain addresses.
+    pub fn is_required(&self) -> bool {
+        self.roots.is_some() || self.identity.is_some() || self.pinned.is_some() || self.requires_tls13
+    }
+
+    /// The properties one by one, for a driver that sets TLS up by itself.
+    #[cfg(feature = "databases")]
+    pub fn parts(&self) -> Result<TlsParts, SettingError> {
+        if self.requires_tls13 {
+            let remedy = "set the lowest version on the server, and remove the property";
+            return Err(SettingError(format!("`tlsMinVersion` cannot be enforced for a database; {remedy}")));
+        }
+        let identity = self.identity.as_ref().map(|(certificate, key)| Ok((certificate.text()?, key.text()?)));
+        Ok(TlsParts {
+            roots: self.roots.as_ref().map(Pem::text).transpose()?,
+            identity: identity.transpose()?,
+            skips_verification: self.skips_verification,
+        })
+    }
+
     /// Reads the files again, so that a renewed certificate is used. This blocks.
     pub fn client_config(&self) -> Result<ClientConfig, SettingError> {
         self.build(|| {
@@ -92,12 +114,24 @@ impl Tls {
     }
 }
 
+/// Certificates and keys as PEM text.
+#[cfg(feature = "databases")]
+pub struct TlsParts {
+    pub roots: Option<Vec<u8>>,
+    /// A client certificate and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub skips_verification: bool,
+}
+
 /// The cause of a failure to connect, with what to do if that is the server's certificate.
 pub fn with_remedy(cause: impl ToString) -> String {
     let cause = cause.to_string();
     match cause.contains("invalid peer certificate") {
         true if cause.contains("UnknownIssuer") => cause + "; set `rootCaPath` to the certificate of its issuer",
         true => cause + "; give the server a valid one, or accept any with `insecureSkipVerify`",
+        false if ["corrupt message", "handshake eof"].iter().any(|sign| cause.contains(sign)) => {
+            cause + "; use the server's TLS port, or for a plain connection a plain address and no TLS properties"
+        }
         false => cause,
     }
 }

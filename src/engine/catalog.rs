@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::error::{EngineError, Result};
+use super::variables::{Form, Syntax, Version, Written};
 use super::{Core, Engine};
 use crate::codec::Schemas;
 use crate::data::{Text, Value};
 use crate::plan::{Catalog, Relation, RelationKind};
-use crate::secrets::{HIDDEN, Secrets};
+use crate::secrets::{KnownSecrets, Secrets};
 use crate::settings::Limits;
 use crate::sql::{self, Create, Object, Statement};
 use crate::table::{KeyedTable, Lookup, Matches};
@@ -29,8 +30,12 @@ pub struct Declaration {
     pub relation: Arc<Relation>,
     /// The CREATE statement.
     pub sql: Arc<str>,
+    /// The statement before its variables were filled in, if it has any.
+    pub written: Option<Arc<Written>>,
     pub origin: Origin,
 }
+
+const STATEMENT: Form = Form { syntax: Syntax::Sql, hide: sql::hide_in_definition, restore: sql::restore_definition };
 
 #[derive(Clone)]
 pub struct Declared {
@@ -56,7 +61,7 @@ impl Declaration {
     /// `create` was parsed from `span` of `text`.
     pub fn new(create: &Create, text: &str, span: sql::Span, origin: Origin) -> Result<Self> {
         let relation = Relation::define(create).map_err(|error| EngineError::statement(error.located(text)))?;
-        Ok(Self { relation: Arc::new(relation), sql: text[span].into(), origin })
+        Ok(Self { relation: Arc::new(relation), sql: text[span].into(), written: None, origin })
     }
 
     /// From text that must be one CREATE statement, for `name`.
@@ -69,23 +74,43 @@ impl Declaration {
         }
     }
 
-    /// The statement without its secrets.
+    pub fn written_as(self, written: Option<Arc<Written>>) -> Self {
+        Self { written, ..self }
+    }
+
+    pub(super) fn version(&self) -> Version<'_> {
+        Version { text: &self.sql, written: self.written.as_deref() }
+    }
+
+    pub(super) fn has_text_of(&self, other: &Self) -> bool {
+        self.sql == other.sql && self.written == other.written
+    }
+
+    /// The statement as it was written, without its secrets.
     pub fn shown(&self) -> String {
-        sql::hide_in_definition(&self.sql)
+        sql::hide_in_definition(self.version().as_written())
+    }
+
+    /// The relation with the options that [`Declaration::shown`] has. It is only for describing.
+    pub fn shown_relation(&self) -> Arc<Relation> {
+        let shown = self.shown();
+        if shown == *self.sql { self.relation.clone() } else { Arc::new(self.relation.with_options_of(&shown)) }
+    }
+
+    pub(super) fn add_secrets_to(&self, known: &KnownSecrets) {
+        self.written.iter().for_each(|written| written.add_to(known));
+        sql::learn_secrets(&self.sql, known);
     }
 
     pub fn text(&self, secrets: Secrets) -> String {
         if secrets == Secrets::Shown { self.sql.to_string() } else { self.shown() }
     }
 
-    /// With each mask replaced by the secret that it stands for in the declaration that this one replaces.
+    /// With each mask and variable replaced by what it stands for in the declaration that this one replaces.
     pub(super) fn with_secrets_of(self, old: Option<&Self>, limits: &Limits) -> Result<Self> {
-        if !self.sql.contains(HIDDEN) {
-            return Ok(self);
-        }
-        let text =
-            sql::restore_definition(&self.sql, old.map_or("", |old| &old.sql)).map_err(EngineError::statement)?;
-        Self::parse(&text, &self.relation.name, self.origin, limits)
+        let completed = STATEMENT.complete(self.version(), old.map(Self::version).unwrap_or_default());
+        let Some(completed) = completed.map_err(EngineError::Statement)? else { return Ok(self) };
+        Ok(Self::parse(&completed.text, &self.relation.name, self.origin, limits)?.written_as(completed.written))
     }
 
     /// The topic of a table whose rows are kept here.
@@ -119,6 +144,24 @@ impl Catalog for Core {
 }
 
 impl Core {
+    /// Reads a statement for `name` that may have come from a masked export. Its variables are filled
+    /// in first, since it may not parse without their values.
+    pub(super) fn read_declaration(
+        &self,
+        text: &str,
+        name: &str,
+        written: Option<Arc<Written>>,
+    ) -> Result<Declaration> {
+        let old = self.relations.get(name).map(|it| it.declaration.clone()).filter(|it| it.written.is_some());
+        let new = Version { text, written: written.as_deref() };
+        let completed = old.map(|old| STATEMENT.complete(new, old.version())).transpose();
+        let parse = |text| Declaration::parse(text, name, Origin::Api, &self.settings.limits);
+        match &completed.map_err(EngineError::Statement)?.flatten() {
+            Some(completed) => Ok(parse(&completed.text)?.written_as(completed.written.clone())),
+            None => Ok(parse(text)?.written_as(written)),
+        }
+    }
+
     /// With `object`, a relation of the other kind counts as missing.
     pub(super) fn declared(&self, name: &str, object: Option<Object>) -> Result<Declared> {
         let found = self.relations.get(name).map(|declared| declared.clone());

@@ -21,6 +21,7 @@ impl Control {
         let core = self.core.clone();
         let rules = blocking(move || {
             for declaration in records::load_relations(&core.store, &pending, &core.settings.limits)? {
+                declaration.add_secrets_to(core.secrets());
                 let name = declaration.relation.name.clone();
                 core.install(&name, Some(core.acquire(declaration)?), false);
             }
@@ -35,6 +36,7 @@ impl Control {
         self.refresh_dictionaries();
         for rule in rules {
             let id = Text::from(&rule.definition.id);
+            rule.definition.add_secrets_to(self.core.secrets());
             // A rule that no longer plans says why when it is started.
             let wiring = prepare(&self.core, &rule.definition, &Dry(&self.core)).ok().map(|it| it.wiring());
             rule.life.state.lock().writes = wiring.as_ref().map(|it| it.writes.clone()).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use parking_lot::RwLock;
 use serde_json::{Map, Value as Json};
@@ -9,9 +10,10 @@ use serde_json::{Map, Value as Json};
 use super::error::{EngineError, Result};
 use super::keyed_state::KeyedStateStore;
 use super::records::Write;
+use super::variables::{Form, Syntax, Version, Written};
 use super::{Control, Engine, blocking};
 use crate::data::Text;
-use crate::secrets::{Secrets, hide_props, restore_props};
+use crate::secrets::{KnownSecrets, Secrets, UnknownSecret, hide_props, restore_props};
 use crate::settings::Props;
 use crate::store::{Section, Store};
 
@@ -40,10 +42,29 @@ type Sets = BTreeMap<String, Members>;
 /// `None` deletes.
 pub type SetChanges = BTreeMap<String, Option<Members>>;
 
+const SET: Form = Form { syntax: Syntax::Json, hide: hide_in_set, restore: restore_in_set };
+
+fn parsed(set: &str) -> Members {
+    serde_json::from_str(set).unwrap_or_default()
+}
+
+fn hide_in_set(set: &str) -> String {
+    Json::from(hide_props(&parsed(set))).to_string()
+}
+
+fn restore_in_set(new: &str, old: &str) -> Result<String, UnknownSecret> {
+    let mut members = parsed(new);
+    restore_props(&mut members, &parsed(old)).map(|()| Json::from(members).to_string())
+}
+
 /// What the configuration gives, and so is not stored.
 #[derive(Clone, Debug, Default)]
 pub struct Presets {
     sets: Sets,
+    /// The sets that name variables, as their files have them.
+    written: BTreeMap<String, Arc<Written>>,
+    /// The secrets of the configuration. The engine adds those of its definitions, and the log shares them.
+    pub secrets: KnownSecrets,
     /// The defaults of every rule's options.
     pub options: Members,
     /// The defaults of every sink's properties.
@@ -56,7 +77,13 @@ pub struct Presets {
 
 impl Presets {
     pub fn insert(&mut self, kind: ConfKind, connector: &str, key: &str, members: Members) {
+        self.secrets.add_props(&members.clone().into());
         self.sets.insert(path(kind, connector, &key.to_lowercase()), members);
+    }
+
+    pub fn insert_written(&mut self, kind: ConfKind, connector: &str, key: &str, written: Arc<Written>) {
+        written.add_to(&self.secrets);
+        self.written.insert(path(kind, connector, &key.to_lowercase()), written);
     }
 
     pub fn get(&self, kind: ConfKind, connector: &str, key: &str) -> Option<&Members> {
@@ -126,7 +153,9 @@ impl ConfKeys {
     pub fn load(store: &Store, presets: Presets) -> Result<Self> {
         let stored = store.list(Section::ConfKeys)?.into_iter();
         let members = stored.map(|(path, bytes)| super::records::decode(&path, &bytes).map(|members| (path, members)));
-        Ok(Self(RwLock::new(members.collect::<Result<_>>()?), presets))
+        let sets: Sets = members.collect::<Result<_>>()?;
+        sets.values().for_each(|members| presets.secrets.add_props(&members.clone().into()));
+        Ok(Self(RwLock::new(sets), presets))
     }
 
     pub fn get(&self, kind: ConfKind, connector: &str, key: &str) -> Option<Members> {
@@ -158,9 +187,19 @@ impl ConfKeys {
         self.0.read().iter().filter_map(entry).collect()
     }
 
-    /// Gives each mask the secret that the set at `path` has in its place.
+    /// Gives each mask and variable the value that the set at `path` has in its place.
     pub fn restore_secrets(&self, path: &str, members: &mut Members) -> Result<()> {
-        restore_props(members, &self.0.read().get(path).cloned().unwrap_or_default()).map_err(EngineError::invalid)
+        let stored = self.0.read().get(path).cloned();
+        let preset_path = path.to_lowercase();
+        let written = self.1.written.get(&preset_path).filter(|_| stored.is_none()).map(Arc::as_ref);
+        let old = Json::from(stored.or_else(|| self.1.sets.get(&preset_path).cloned()).unwrap_or_default()).to_string();
+        let new = Json::from(members.clone()).to_string();
+        let completed = SET.complete(Version { text: &new, written: None }, Version { text: &old, written });
+        if let Some(completed) = completed.map_err(EngineError::Invalid)? {
+            *members = serde_json::from_str(&completed.text).map_err(EngineError::invalid)?;
+        }
+        self.1.secrets.add_props(&members.clone().into());
+        Ok(())
     }
 
     pub fn deleting_all(&self) -> SetChanges {
@@ -199,7 +238,11 @@ impl Engine {
             let key = path.strip_prefix(&prefix)?.to_owned();
             Some((key, if secrets == Secrets::Shown { members.clone() } else { hide_props(members) }.into()))
         };
-        self.core.conf_keys.1.sets.iter().chain(sets.iter()).filter_map(entry).collect()
+        let presets = self.core.conf_keys.presets();
+        let written = presets.written.iter().filter(|_| secrets == Secrets::Hidden);
+        let written: Sets = written.map(|(path, written)| (path.clone(), parsed(&written.text))).collect();
+        // Of two sets with one key, the later counts.
+        presets.sets.iter().chain(&written).chain(sets.iter()).filter_map(entry).collect()
     }
 
     /// Stores a set, or with `None` deletes it. Rules see the change at their next start, and lookup

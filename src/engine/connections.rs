@@ -18,7 +18,7 @@ use super::rule::{LifeState, Metrics, Phase, Prepared, Rule, check_name};
 use crate::connector::{LinkState, LinkStatus, remote, with_feature};
 use crate::data::{Schema, Value};
 use crate::plan::Relation;
-use crate::secrets::Secrets;
+use crate::secrets::{HIDDEN, KnownSecrets, Secrets, references};
 use crate::settings::Props;
 use crate::table::dictionary::Policy;
 
@@ -56,6 +56,10 @@ enum State {
 }
 
 impl State {
+    fn redacted(self, secrets: &KnownSecrets) -> Self {
+        if let Self::Disconnected(reason) = self { Self::Disconnected(secrets.redact(&reason)) } else { self }
+    }
+
     fn of(status: &LinkStatus) -> Self {
         match status.state {
             LinkState::Up => Self::Connected,
@@ -99,7 +103,14 @@ impl Engine {
         listed.extend(unnamed.filter_map(|User { rule, connector, link, .. }| {
             let (node, link) = link.as_ref()?;
             let (id, typ, props) = (format!("{rule}/{node}"), connector.clone(), Members::new().into());
-            Some(Connection { id, typ, props, is_named: false, state: State::of(link), ref_count: 1 })
+            Some(Connection {
+                id,
+                typ,
+                props,
+                is_named: false,
+                state: State::of(link).redacted(self.secrets()),
+                ref_count: 1,
+            })
         }));
         listed
     }
@@ -137,6 +148,14 @@ impl Engine {
 
     /// Tries to reach the system that `members` describe.
     pub async fn test_connection(&self, connector: &str, members: &Members) -> Result<()> {
+        let sent = KnownSecrets::default();
+        sent.add_props(&members.clone().into());
+        self.try_connection(connector, members)
+            .await
+            .map_err(|error| EngineError::Invalid(sent.redact(&error.to_string())))
+    }
+
+    async fn try_connection(&self, connector: &str, members: &Members) -> Result<()> {
         match connector {
             "mqtt" => self.core.mqtt.probe(&mut Props::new(members)).await.map_err(EngineError::Invalid),
             "sql" | "redis" => self.test_database(connector, members).await,
@@ -185,9 +204,10 @@ impl Engine {
         let connector =
             *known.ok_or_else(|| EngineError::invalid(unknown_type("connection", connector, CONNECTION_TYPES)))?;
         let mut props = Props::new(members);
+        let text = Json::from(members.clone()).to_string();
         let checked = match connector {
-            // A masked secret is put back only when the set is stored.
-            _ if Json::from(members.clone()).to_string().contains(crate::secrets::HIDDEN) => Ok(()),
+            // Masks and variables get their values only when the set is stored.
+            _ if text.contains(HIDDEN) || references(&text).next().is_some() => Ok(()),
             "mqtt" => self.core.mqtt.check(&mut props),
             "websocket" | "httppush" => self.core.web.probe(connector, &mut props).map(drop),
             _ => Ok(()),
@@ -223,7 +243,14 @@ impl Engine {
                 }
             }
         };
-        Connection { id, typ: connector.to_owned(), props, is_named: true, state, ref_count }
+        Connection {
+            id,
+            typ: connector.to_owned(),
+            props,
+            is_named: true,
+            state: state.redacted(self.secrets()),
+            ref_count,
+        }
     }
 
     /// In the order of the rules.

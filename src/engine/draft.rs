@@ -113,7 +113,11 @@ impl Draft<'_> {
         let is_stored = stored.as_ref().is_some_and(|stored| stored.sql == declaration.sql);
         let lender = stored.filter(|_| declaration.origin == Origin::Api);
         let declaration = declaration.with_secrets_of(lender.as_ref(), &self.core.settings.limits)?;
+        declaration.add_secrets_to(self.core.secrets());
         let new = &*declaration.relation;
+        if let Some(warning) = declaration.version().unfilled_variable() {
+            tracing::warn!("in `{}`, {warning}", new.name);
+        }
         if let Some(Declaration { relation: old, origin, .. }) = replaced {
             origin.admit(&declaration.origin, &new.name).map_err(EngineError::Statement)?;
             if declaration.origin == Origin::Api {
@@ -177,6 +181,7 @@ impl Draft<'_> {
         }
         let lender = self.core.rules.get(&id).map(|rule| rule.clone()).filter(|_| origin == Origin::Api);
         let definition = definition.with_secrets_of(lender.as_ref().map(|rule| &rule.definition))?;
+        definition.add_secrets_to(self.core.secrets());
         let prepared = prepare_new(self.core, &definition, self)?;
         let wiring = prepared.wiring();
         let before = self.graph.set(&id, Some(wiring.clone()));

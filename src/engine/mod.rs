@@ -40,6 +40,7 @@ mod status;
 mod transfer;
 mod unwritten;
 mod upgrade;
+mod variables;
 mod vitals;
 mod watch;
 mod why;
@@ -64,8 +65,7 @@ use jiff::tz::TimeZone;
 pub use keyed_state::KeyedStateStore;
 use rule::Rule;
 pub use rule_files::{
-    Applied, Change, Checked, FileProblem, Listing, Remark, RuleFolder, Severity, Submission, fill_in_json, read_text,
-    read_text_from,
+    Applied, Change, Checked, FileProblem, Listing, Remark, RuleFolder, Severity, Submission, read_text, read_text_from,
 };
 pub use rules::TagChange;
 use run::{Feeds, Run};
@@ -76,6 +76,7 @@ use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 pub use transfer::{ImportOptions, Imported};
+pub use variables::{Position, Syntax, Written, fill_in_json};
 pub use vitals::RuleVitals;
 use watch::{LiveQueries, Watchers};
 pub use watch::{LiveQuery, Posting, Seat, Sighting, TopicKind, TrialRequest, Watch};
@@ -92,6 +93,7 @@ use crate::connector::web::{Listening, Web};
 use crate::data::{Share, Text};
 use crate::operator::process::Processors;
 use crate::plan::{KeyedState, PlanOptions};
+use crate::secrets::KnownSecrets;
 use crate::settings::Limits;
 use crate::store::{Backup, Store};
 use crate::table::{Link, Tables};
@@ -200,6 +202,11 @@ impl Core {
         self.zone.lock().clone()
     }
 
+    /// The secrets of every definition and set of properties that this engine has been given.
+    fn secrets(&self) -> &KnownSecrets {
+        &self.conf_keys.presets().secrets
+    }
+
     fn plan_options(&self) -> PlanOptions {
         PlanOptions {
             zone: self.zone(),
@@ -229,7 +236,7 @@ impl Engine {
             queues: Arc::new(Queues::new(store.clone(), &settings.limits)),
             web: Web::new(settings.push.clone(), store.clone(), settings.clock, &settings.limits),
             mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?.into(),
-            file_roots: FileRoots::new(&settings.data, settings.file_roots.clone()),
+            file_roots: rule_files::guarded_roots(&settings, presets.folder.as_deref()),
             zone: settings.zone.clone().into(),
             conf_keys: ConfKeys::load(&store, presets)?,
             schemas: schemas::load(&store)?.into(),
@@ -350,6 +357,11 @@ impl Engine {
 
     pub fn limits(&self) -> &Limits {
         &self.core.settings.limits
+    }
+
+    /// For a message that may quote a definition, or what an outside system has answered.
+    pub fn secrets(&self) -> &KnownSecrets {
+        self.core.secrets()
     }
 
     pub fn topics(&self) -> &Arc<Topics> {

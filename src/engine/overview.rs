@@ -101,7 +101,16 @@ impl Engine {
             let tables: Vec<_> = engine.declarations(Object::Table).into_iter().map(|it| it.relation).collect();
             // Sinks come second, so that they can point at the topics that rules read.
             drawn.iter().for_each(|(id, sinks, figures)| drawing.add_sinks(id, sinks, figures, &tables));
-            let Drawing { nodes, edges, .. } = drawing;
+            let Drawing { mut nodes, mut edges, .. } = drawing;
+            // A topic or a queue may be named by a variable.
+            let redact = |text: &mut String| *text = engine.secrets().remove_from(text).into_owned();
+            for node in nodes.values_mut() {
+                redact(&mut node.id);
+                if matches!(node.kind, Kind::Topic | Kind::Queue) {
+                    redact(&mut node.label);
+                }
+            }
+            edges.iter_mut().flat_map(|edge| [&mut edge.from, &mut edge.to]).for_each(redact);
             Ok::<_, EngineError>(Flow { nodes: nodes.into_values().collect(), edges, omitted_rules: ids.count() })
         })
         .await

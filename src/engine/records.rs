@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::catalog::{Declaration, Origin};
 use super::error::{EngineError, Result};
 use super::rule::{Life, Rule, RuleDefinition};
+use super::variables::Written;
 use crate::settings::Limits;
 use crate::store::{Section, Store};
 
@@ -21,12 +22,16 @@ pub type Write = (Section, String, Option<Vec<u8>>);
 #[derive(Serialize, Deserialize)]
 struct RelationRecord {
     sql: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    written: Option<Arc<Written>>,
     origin: Origin,
 }
 
 #[derive(Serialize, Deserialize)]
 struct RuleRecord {
     json: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    written: Option<Arc<Written>>,
     origin: Origin,
     /// What the last start or stop asked for.
     triggered: Option<bool>,
@@ -48,12 +53,19 @@ fn unreadable(name: &str, error: &dyn std::error::Error) -> EngineError {
 
 pub fn relation_write(name: &str, declaration: Option<&Declaration>) -> Write {
     let stored = declaration.filter(|declaration| !declaration.relation.options.temp);
-    let record = stored.map(|it| encode(&RelationRecord { sql: it.sql.to_string(), origin: it.origin.clone() }));
+    let record = stored.map(|it| {
+        encode(&RelationRecord { sql: it.sql.to_string(), written: it.written.clone(), origin: it.origin.clone() })
+    });
     (Section::Relations, name.to_owned(), record)
 }
 
 pub fn rule_write(definition: &RuleDefinition, origin: &Origin, triggered: Option<bool>) -> Write {
-    let record = RuleRecord { json: definition.text.to_string(), origin: origin.clone(), triggered };
+    let record = RuleRecord {
+        json: definition.text.to_string(),
+        written: definition.written.clone(),
+        origin: origin.clone(),
+        triggered,
+    };
     (Section::Rules, definition.id.clone(), (!definition.is_temp).then(|| encode(&record)))
 }
 
@@ -73,19 +85,21 @@ pub fn limits_for_stored(limits: &Limits) -> Limits {
 pub fn load_relations(store: &Store, pending: &[Write], limits: &Limits) -> Result<Vec<Declaration>> {
     let limits = limits_for_stored(limits);
     let load = |(name, bytes): (String, Vec<u8>)| {
-        let RelationRecord { sql, origin } = decode(&name, &bytes)?;
-        Declaration::parse(&sql, &name, origin, &limits).map_err(|error| unreadable(&name, &error))
+        let RelationRecord { sql, written, origin } = decode(&name, &bytes)?;
+        Declaration::parse(&sql, &name, origin, &limits)
+            .map(|it| it.written_as(written))
+            .map_err(|error| unreadable(&name, &error))
     };
     list(store, Section::Relations, pending)?.into_iter().map(load).collect()
 }
 
 pub fn load_rules(store: &Store, pending: &[Write]) -> Result<Vec<Rule>> {
     let load = |(id, bytes): (String, Vec<u8>)| {
-        let RuleRecord { json, origin, triggered } = decode(&id, &bytes)?;
+        let RuleRecord { json, written, origin, triggered } = decode(&id, &bytes)?;
         let definition = RuleDefinition::parse(&json, Some(&id)).map_err(|error| unreadable(&id, &error))?;
         let life = Arc::<Life>::default();
         life.state.lock().triggered = triggered;
-        Ok(Rule { definition, origin, life })
+        Ok(Rule { definition: definition.written_as(written), origin, life })
     };
     list(store, Section::Rules, pending)?.into_iter().map(load).collect()
 }

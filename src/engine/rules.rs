@@ -138,8 +138,7 @@ impl Engine {
                     TagChange::Add => known.iter().chain(&given).collect(),
                     TagChange::Remove => known.iter().filter(|tag| !given.contains(tag)).collect(),
                 };
-                let text = rule.definition.text_with("tags", tags.into_iter().cloned().collect());
-                let definition = RuleDefinition::parse(&text, Some(&id))?;
+                let definition = rule.definition.with("tags", &tags.into_iter().cloned().collect())?;
                 let triggered = rule.life.state.lock().triggered;
                 control.write(vec![records::rule_write(&definition, &rule.origin, triggered)]).await?;
                 control

@@ -1,6 +1,7 @@
 //! eKuiper's ruleset: streams, tables and rules, each a map from a name to its text.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -8,10 +9,11 @@ use serde_json::{Map, Value as Json, json};
 
 use super::Engine;
 use super::bundle::{DataBundle, Part};
-use super::catalog::{Declaration, Origin};
+use super::catalog::Origin;
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::rule::RuleDefinition;
+use super::variables::Written;
 use crate::secrets::Secrets;
 use crate::sql::Object;
 
@@ -43,6 +45,13 @@ pub fn beyond_a_ruleset(text: &str) -> Vec<String> {
     others.map(|(part, name, _)| format!("{name} in {}: {}", part.name(), reason(part))).collect()
 }
 
+/// How those items of a ruleset were written that had variables, by name.
+#[derive(Default)]
+pub struct WrittenItems {
+    pub relations: BTreeMap<String, Arc<Written>>,
+    pub rules: BTreeMap<String, Arc<Written>>,
+}
+
 #[derive(Default)]
 pub struct Imported {
     pub streams: usize,
@@ -66,9 +75,14 @@ impl Imported {
 impl Engine {
     /// Replaces by name, and skips what is wrong.
     pub async fn import_ruleset(&self, text: String) -> Result<Imported> {
-        let limits = *self.limits();
+        self.import_written_ruleset(text, WrittenItems::default()).await
+    }
+
+    /// For a ruleset whose variables have been filled in.
+    pub(super) async fn import_written_ruleset(&self, text: String, written: WrittenItems) -> Result<Imported> {
         self.in_turn(move |control| {
             Box::pin(async move {
+                let core = control.core.clone();
                 let Ruleset { streams, tables, dictionaries, rules } =
                     match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
                         Ok(Ruleset { streams: None, tables: None, dictionaries: None, rules: None }) => {
@@ -92,7 +106,7 @@ impl Engine {
                     for (name, item) in items.iter().flatten() {
                         relations.push((
                             name,
-                            Declaration::parse(&item_text(item), name, Origin::Api, &limits),
+                            core.read_declaration(&item_text(item), name, written.relations.get(name).cloned()),
                             counter,
                         ));
                     }
@@ -104,6 +118,7 @@ impl Engine {
                 }
                 for (id, item) in rules.iter().flatten() {
                     let definition = RuleDefinition::parse(&item_text(item), Some(id));
+                    let definition = definition.map(|it| it.written_as(written.rules.get(id).cloned()));
                     let put = definition.and_then(|it| draft.put_rule(it, Origin::Api, OnConflict::Replace).map(drop));
                     imported.count(id, put, |it| &mut it.rules);
                 }

@@ -77,7 +77,7 @@ impl Engine {
             Statement::Describe { object, name } => {
                 let declaration = self.core.declared(&name.text, object)?.declaration;
                 let statement = declaration.relation.dictionary.as_ref().map(|_| declaration.shown() + "\n");
-                declaration.relation.describe() + &statement.unwrap_or_default()
+                declaration.shown_relation().describe() + &statement.unwrap_or_default()
             }
             Statement::Explain(Explain::Relation { object, name }) => self.declaration(&name.text, object)?.shown(),
             Statement::Explain(Explain::Select(select)) => {
@@ -103,7 +103,7 @@ impl Engine {
 
     /// Creates a stream or table, or replaces it. Running rules keep a stream's old definition.
     pub async fn put_relation(&self, name: &str, text: &str) -> Result<Object> {
-        let declaration = Declaration::parse(text, name, Origin::Api, self.limits())?;
+        let declaration = self.core.read_declaration(text, name, None)?;
         let object = declaration.relation.object();
         self.declare(declaration, OnConflict::Replace).await.map(|()| object)
     }

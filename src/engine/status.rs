@@ -8,7 +8,7 @@ use super::error::{EngineError, Result};
 use super::rule::{FailedRow, Metrics, Phase, Rule};
 use super::run::{Figures, topology};
 use crate::plan::Relation;
-use crate::secrets::{Secrets, hide_secrets};
+use crate::secrets::Secrets;
 
 impl Engine {
     pub fn rule_json(&self, id: &str, secrets: Secrets) -> Result<String> {
@@ -53,9 +53,9 @@ impl Engine {
             status.extend(health.failure.map(|failure| ("checkpointError".to_owned(), json!(failure))));
         }
         status.extend(metrics.figures().iter().flat_map(Figures::report));
-        for (_, figure) in &mut status {
+        for (_, figure) in status.iter_mut().filter(|(name, _)| name != "status" && name != "file") {
             if let Json::String(text) = figure {
-                *text = hide_secrets(text).into_owned();
+                *text = self.secrets().redact(text);
             }
         }
         Ok(status)
@@ -70,7 +70,7 @@ impl Engine {
                 Phase::Failed => state.message.as_str(),
                 _ => recent.last().map_or("", |failed| failed.error.reason()),
             };
-            let (status, last) = (state.phase.name(), hide_secrets(last));
+            let (status, last) = (state.phase.name(), self.secrets().redact(last));
             (rule.definition.id.clone(), json!({"status": status, "last_exception": last, "exceptions_total": total}))
         };
         self.core.sorted_rules().iter().map(|rule| entry(rule)).collect()
@@ -79,8 +79,9 @@ impl Engine {
     pub fn rule_errors(&self, id: &str) -> Result<Json> {
         let (total, recent) = self.core.rule(id)?.life.errors.recent();
         let entry = |FailedRow { time, stage, error }: &FailedRow| {
-            let row = error.row().map(|row| row.visible().view().to_json());
-            json!({"time": time, "stage": stage, "reason": hide_secrets(error.reason()), "row": row})
+            let mut row = json!(error.row().map(|row| row.visible().view().to_json()));
+            self.secrets().remove_from_row(&mut row);
+            json!({"time": time, "stage": stage, "reason": self.secrets().redact(error.reason()), "row": row})
         };
         Ok(json!({"total": total, "recent": recent.iter().map(entry).collect::<Vec<_>>()}))
     }
@@ -99,7 +100,7 @@ impl Engine {
     }
 
     pub fn explain_rule(&self, id: &str) -> Result<String> {
-        self.core.replan(id).map(|prepared| prepared.plan.explain)
+        self.core.replan(id).map(|prepared| self.secrets().remove_from(&prepared.plan.explain).into_owned())
     }
 
     /// The columns that a running rule puts out, where they are known.

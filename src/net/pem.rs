@@ -61,7 +61,7 @@ impl Pem {
         std::fs::metadata(path).and_then(|file| Ok((file.modified()?, file.len()))).ok()
     }
 
-    fn text(&self) -> Result<Vec<u8>, SettingError> {
+    pub fn text(&self) -> Result<Vec<u8>, SettingError> {
         match self {
             Self::Inline { text, .. } => Ok(text.clone()),
             Self::File { path, .. } => match std::fs::metadata(path) {

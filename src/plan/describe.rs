@@ -5,7 +5,8 @@ use serde_json::{Map, Value as Json, json};
 use super::options::{Form, OPTIONS};
 use super::{Relation, RelationKind};
 use crate::data::{DataType, Field};
-use crate::secrets::{hide_props, hide_secrets};
+use crate::secrets::{HIDDEN, hide_props, hide_secrets};
+use crate::sql::written_option;
 
 impl Relation {
     /// The reply to `DESCRIBE`. It leaves out `EXTRA`, which may hold a password.
@@ -39,6 +40,23 @@ impl Relation {
             "StreamType": u8::from(self.kind != RelationKind::Stream),
             "Statement": null,
         })
+    }
+
+    /// For describing: this relation with the options that `shown`, its statement without secrets, spells out.
+    pub fn with_options_of(&self, shown: &str) -> Self {
+        let mut relation = self.clone();
+        for (name, value) in &mut relation.options.written {
+            let is_text = OPTIONS.iter().any(|(known, _, form)| known == name && matches!(form, Form::Text));
+            match written_option(shown, name).filter(|_| is_text) {
+                Some(text) => *value = text.into(),
+                // A variable holds the option with its name, or a comment is in the way.
+                None if matches!(*name, "DATASOURCE" | "EXTRA") => *value = HIDDEN.into(),
+                None => {}
+            }
+        }
+        // What `EXTRA` now says is masked already.
+        relation.options.extra.clear();
+        relation
     }
 
     fn shown_extra(&self, written: &str) -> String {

@@ -3,13 +3,18 @@
 //! Invariant: the mask is never stored. A definition that comes back with [`HIDDEN`] in it gets the
 //! secret of the definition that it replaces, or is refused.
 
+mod known;
 mod props;
+mod spans;
 #[cfg(test)]
 mod tests;
 mod text;
+mod urls;
 
-pub use props::{hide_props, hide_value, restore_props, restore_value};
-pub use text::{blank_secrets, hide_secrets, restore_text};
+pub use known::KnownSecrets;
+pub use props::{hide_props, hide_value, restore_props, restore_value, shows_header};
+pub use spans::{references, secret_reference};
+pub use text::{Datasource, blank_secrets, hide_in_statement, hide_secrets, restore_statement};
 
 pub const HIDDEN: &str = "[HIDDEN]";
 

@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value as Json};
 
-use super::text::{hide_secrets, restore_text, reveals_nothing};
+use super::spans::{Found, find_whole, mask, restore};
+use super::text::{Datasource, find_labelled};
+use super::urls::{find_in_path, find_in_url};
 use super::{HIDDEN, UnknownSecret};
 
 type Members = Map<String, Json>;
@@ -18,53 +20,129 @@ const HARMLESS_HEADERS: [&str; 5] = ["contenttype", "contentencoding", "accept",
 /// The properties that say whom a secret is given to.
 const RECIPIENT: [&str; 6] = ["server", "url", "dburl", "addr", "address", "username"];
 
-/// What a property lies in.
+/// What a property is, by its name and by what it lies in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Within {
+pub(super) enum Kind {
     Plain,
     OAuth,
-    Headers,
+    Header,
     Secret,
+    Url,
+    UrlPath,
+    /// The properties of a graph's node whose `datasource` is the path of a URL.
+    CallingNode,
+    /// More properties, which may be written as JSON in a string.
+    Extra,
 }
 
-impl Within {
+impl Kind {
     fn enter(self, name: &str) -> Self {
         let name = name.replace(['_', '-'], "").to_ascii_lowercase();
         match (self, name.as_str()) {
-            (Self::Headers, name) if HARMLESS_HEADERS.contains(&name) => Self::Plain,
-            (Self::Headers | Self::Secret, _) | (Self::OAuth, "body") | (_, "pass" | "pwd") => Self::Secret,
-            (_, "headers" | "requestheader") => Self::Headers,
-            (_, "oauth") => Self::OAuth,
+            (Self::Header, name) if HARMLESS_HEADERS.contains(&name) => Self::Plain,
+            (Self::Secret, _) | (Self::OAuth, "body") | (_, "pass" | "pwd") => Self::Secret,
             _ if SECRET_PARTS.iter().any(|part| name.contains(part)) => Self::Secret,
             _ if SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)) => Self::Secret,
-            _ => self,
+            (Self::Header, _) | (_, "headers" | "requestheader") => Self::Header,
+            (_, "oauth") => Self::OAuth,
+            (_, "server" | "addr" | "address" | "endpoint") => Self::Url,
+            _ if name.ends_with("url") => Self::Url,
+            (Self::CallingNode, "datasource" | "path") => Self::UrlPath,
+            (_, "extra") => Self::Extra,
+            (Self::OAuth, _) => Self::OAuth,
+            _ => Self::Plain,
         }
     }
+
+    /// As [`Kind::enter`], with the other members to tell the path of a URL from that of a file.
+    fn of_member(self, name: &str, members: &Members) -> Self {
+        let member = |name: &str| members.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|it| it.1);
+        let text = |name: &str| member(name).and_then(Json::as_str).unwrap_or_default();
+        let has = |name: &str| !text(name).is_empty();
+        let is_path = text(name).starts_with(['/', '?']);
+        match (self.enter(name), name.to_ascii_lowercase().as_str()) {
+            (Self::Plain, "props") if Datasource::of_type(&text("nodeType").to_lowercase()) == Datasource::UrlPath => {
+                Self::CallingNode
+            }
+            (Self::Plain, "path") if is_path && (has("addr") || has("connectionSelector")) => Self::UrlPath,
+            (Self::Plain, "datasource") if is_path && (has("addr") || has("url")) => Self::UrlPath,
+            (kind, _) => kind,
+        }
+    }
+
+    fn is_wholly_secret(self) -> bool {
+        matches!(self, Self::Header | Self::Secret)
+    }
+
+    fn find(self, text: &str) -> Vec<Found<'_>> {
+        match self {
+            Self::Header | Self::Secret => find_whole(text),
+            Self::Url => find_in_url(text),
+            Self::UrlPath => find_in_path(text),
+            _ => find_labelled(text),
+        }
+    }
+
+    fn nested_props(self, text: &str) -> Option<Json> {
+        (self == Self::Extra).then(|| serde_json::from_str(text).ok()).flatten().filter(Json::is_object)
+    }
+}
+
+/// Whether the value of an HTTP header of this name is no secret.
+pub fn shows_header(name: &str) -> bool {
+    Kind::Header.enter(name) == Kind::Plain
 }
 
 /// A connector's properties as they may be shown.
 pub fn hide_props(members: &Members) -> Members {
-    hide_members(members, Within::Plain)
+    hide_members(members, Kind::Plain)
 }
 
 /// The value of the property `name`, or any JSON that holds properties, as it may be shown.
 pub fn hide_value(name: &str, value: &Json) -> Json {
-    hide(value, Within::Plain.enter(name))
+    hide(value, Kind::Plain.enter(name))
 }
 
-fn hide_members(members: &Members, within: Within) -> Members {
-    members.iter().map(|(name, value)| (name.clone(), hide(value, within.enter(name)))).collect()
+fn hide_members(members: &Members, kind: Kind) -> Members {
+    members.iter().map(|(name, value)| (name.clone(), hide(value, kind.of_member(name, members)))).collect()
 }
 
-fn hide(value: &Json, within: Within) -> Json {
-    let is_secret = matches!(within, Within::Headers | Within::Secret);
+fn hide(value: &Json, kind: Kind) -> Json {
     match value {
-        Json::Object(members) => hide_members(members, within).into(),
-        Json::Array(items) => items.iter().map(|item| hide(item, within)).collect(),
-        Json::String(text) if is_secret && !reveals_nothing(text) => HIDDEN.into(),
-        Json::String(text) => hide_secrets(text).into(),
-        Json::Number(_) if is_secret => HIDDEN.into(),
+        Json::Object(members) => hide_members(members, kind).into(),
+        Json::Array(items) => items.iter().map(|item| hide(item, kind)).collect(),
+        Json::String(text) if let Some(props) = kind.nested_props(text) => match hide(&props, Kind::Plain) {
+            shown if shown == props => value.clone(),
+            shown => shown.to_string().into(),
+        },
+        Json::String(text) => mask(text, kind.find(text)).into(),
+        Json::Number(_) if kind.is_wholly_secret() => HIDDEN.into(),
         other => other.clone(),
+    }
+}
+
+/// Each secret that [`hide_value`] would mask, after the kind of its property and its label.
+pub(super) fn secrets_in(props: &Json) -> Vec<(Kind, String, String)> {
+    let mut secrets = Vec::new();
+    collect(props, Kind::Plain, &mut secrets);
+    secrets
+}
+
+fn collect(value: &Json, kind: Kind, secrets: &mut Vec<(Kind, String, String)>) {
+    match value {
+        Json::Object(members) => {
+            members.iter().for_each(|(name, value)| collect(value, kind.of_member(name, members), secrets));
+        }
+        Json::Array(items) => items.iter().for_each(|item| collect(item, kind, secrets)),
+        Json::String(text) if let Some(props) = kind.nested_props(text) => collect(&props, Kind::Plain, secrets),
+        Json::String(text) => {
+            // A login's body is hidden whole, and a server repeats only the secret within it.
+            let inner = if kind == Kind::Secret { find_labelled(text) } else { Vec::new() };
+            let found = kind.find(text).into_iter().chain(inner);
+            secrets.extend(found.map(|it| (kind, it.label.to_owned(), text[it.span].to_owned())));
+        }
+        Json::Number(number) if kind.is_wholly_secret() => secrets.push((kind, String::new(), number.to_string())),
+        _ => {}
     }
 }
 
@@ -77,7 +155,7 @@ pub(super) fn secret_spans(text: &str) -> Vec<Range<usize>> {
     let (mut open, mut spans, mut at) = (Vec::new(), Vec::new(), 0);
     while let Some(found) = LANDMARK.captures_at(text, at) {
         at = found.get_match().end();
-        let outer = open.last().copied().unwrap_or(Within::Plain);
+        let outer = open.last().copied().unwrap_or(Kind::Plain);
         let (Some(name), Some(escape)) = (found.get(1), found.get(2)) else {
             match &found[0] {
                 "{" => open.push(outer),
@@ -89,11 +167,11 @@ pub(super) fn secret_spans(text: &str) -> Vec<Range<usize>> {
         if text[at..].starts_with('{') {
             open.push(within);
             at += 1;
-        } else if matches!(within, Within::Headers | Within::Secret) {
+        } else if within.is_wholly_secret() || within == Kind::Url {
             let value = scalar(&text[at..], escape.as_str());
             let span = at + value.start..at + value.end;
             at = span.end;
-            spans.extend(Some(span).filter(|span| !reveals_nothing(&text[span.clone()])));
+            spans.extend(within.find(&text[span.clone()]).into_iter().map(|it| it.shifted(span.start).span));
         }
     }
     spans
@@ -118,43 +196,81 @@ fn scalar(text: &str, escape: &str) -> Range<usize> {
 
 /// Gives each mask in `new` the secret that stands in its place in `old`, which is empty if `new` replaces nothing.
 pub fn restore_props(new: &mut Members, old: &Members) -> Result<(), UnknownSecret> {
-    new.iter_mut().try_for_each(|(name, value)| {
-        let in_any_case = || old.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value);
-        restore_value(value, old.get(name).or_else(in_any_case).unwrap_or(&Json::Null))
-    })
+    restore_members(new, old, Kind::Plain)
 }
 
 /// As [`restore_props`], for any JSON that holds properties.
 pub fn restore_value(new: &mut Json, old: &Json) -> Result<(), UnknownSecret> {
+    restore_any(new, old, Kind::Plain)
+}
+
+fn restore_members(new: &mut Members, old: &Members, kind: Kind) -> Result<(), UnknownSecret> {
+    let kinds: Vec<_> = new.keys().map(|name| kind.of_member(name, new)).collect();
+    new.iter_mut().zip(kinds).try_for_each(|((name, value), kind)| {
+        let in_any_case = || old.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value);
+        restore_any(value, old.get(name).or_else(in_any_case).unwrap_or(&Json::Null), kind)
+    })
+}
+
+fn restore_any(new: &mut Json, old: &Json, kind: Kind) -> Result<(), UnknownSecret> {
     match new {
-        Json::Object(members) => restore_props(members, old.as_object().unwrap_or(&Members::new()))?,
-        Json::Array(items) => restore_items(items, old.as_array().map_or(&[], Vec::as_slice))?,
+        Json::Object(members) => restore_members(members, old.as_object().unwrap_or(&Members::new()), kind)?,
+        Json::Array(items) => restore_items(items, old.as_array().map_or(&[], Vec::as_slice), kind)?,
         Json::String(text) if text == HIDDEN && (old.is_string() || old.is_number()) => *new = old.clone(),
         Json::String(text) if text == HIDDEN => return Err(UnknownSecret),
-        Json::String(text) => *text = restore_text(text, old.as_str().unwrap_or_default())?.into_owned(),
+        Json::String(text) if text.contains(HIDDEN) => {
+            *text = restore_string(text, old.as_str().unwrap_or_default(), kind)?;
+        }
         _ => {}
     }
     Ok(())
 }
 
+fn restore_string(new: &str, old: &str, kind: Kind) -> Result<String, UnknownSecret> {
+    if let Some(mut props) = kind.nested_props(new) {
+        restore_value(&mut props, &kind.nested_props(old).unwrap_or_default())?;
+        return Ok(props.to_string());
+    }
+    // A path stays one though the `addr` beside it was edited away.
+    let kind = if kind == Kind::Plain && new.strip_prefix('/') == Some(HIDDEN) { Kind::UrlPath } else { kind };
+    let restored = restore(new, &kind.find(new), old, &kind.find(old)).or_else(|unknown| {
+        // The admin may have written a URL out, and left the mask for its password or key alone.
+        let restored = restore(new, &find_labelled(new), old, &find_labelled(old))?;
+        if restored.contains(HIDDEN) { Err(unknown) } else { Ok(restored) }
+    });
+    restored.map(Into::into)
+}
+
 /// The actions of a rule may have been moved, added or removed, and one server must never be given
 /// the password of another.
-fn restore_items(new: &mut [Json], old: &[Json]) -> Result<(), UnknownSecret> {
-    let is_masked = |item: &Json| restore_value(&mut item.clone(), &Json::Null).is_err();
-    let masked: Vec<usize> = (0..new.len()).filter(|&index| is_masked(&new[index])).collect();
-    let shown: Vec<Json> = old.iter().map(|item| hide(item, Within::Plain)).collect();
-    let is_in_place = new.len() == old.len();
+fn restore_items(new: &mut [Json], old: &[Json], kind: Kind) -> Result<(), UnknownSecret> {
+    let is_masked = |item: &Json| restore_any(&mut item.clone(), &Json::Null, kind).is_err();
+    let sent = new.to_vec();
+    let masked: Vec<usize> = (0..sent.len()).filter(|&index| is_masked(&sent[index])).collect();
+    let shown: Vec<Json> = old.iter().map(|item| hide(item, kind)).collect();
+    let is_in_place = sent.len() == old.len();
     for &index in &masked {
-        let (item, addressee) = (&new[index], recipient(&new[index]));
-        let tests: [&dyn Fn(usize) -> bool; 4] = [
+        let item = &sent[index];
+        let addressee = recipient(item);
+        // Webhooks on one server look alike, and only their order tells them apart.
+        let to_addressee = |items: &[Json]| -> Vec<usize> {
+            (0..items.len()).filter(|&at| recipient(&items[at]) == addressee && is_masked(&items[at])).collect()
+        };
+        let sent_alike = to_addressee(&sent);
+        let old_alike = to_addressee(&shown);
+        let pairs = || sent_alike.iter().copied().zip(old_alike.iter().copied());
+        let has_moved = |(from, at): (usize, usize)| sent[from] != shown[at] && shown.contains(&sent[from]);
+        let is_in_order = sent_alike.len() == old_alike.len() && !pairs().any(has_moved);
+        let tests: [&dyn Fn(usize) -> bool; 5] = [
             &|at| is_in_place && at == index && (shown[at] == *item || item == HIDDEN),
+            &|at| is_in_order && pairs().any(|pair| pair == (index, at)) && is_nearest(item, &shown, at, &old_alike),
             &|at| shown[at] == *item,
             &|at| recipient(&shown[at]) == addressee,
             &|_| masked.len() == 1,
         ];
         let restored = |at: usize| {
             let mut item = item.clone();
-            restore_value(&mut item, &old[at]).ok().map(|()| item)
+            restore_any(&mut item, &old[at], kind).ok().map(|()| item)
         };
         let candidates = |test: &dyn Fn(usize) -> bool| -> Vec<Json> {
             (0..old.len()).filter(|&at| test(at)).filter_map(restored).collect()
@@ -165,9 +281,22 @@ fn restore_items(new: &mut [Json], old: &[Json]) -> Result<(), UnknownSecret> {
     Ok(())
 }
 
+/// Whether none of the `rivals` in `shown` has more in common with `item` than the one at `at` has.
+fn is_nearest(item: &Json, shown: &[Json], at: usize, rivals: &[usize]) -> bool {
+    let own = common_values(item, &shown[at]);
+    rivals.iter().all(|&rival| common_values(item, &shown[rival]) <= own)
+}
+
+fn common_values(left: &Json, right: &Json) -> usize {
+    match left {
+        Json::Object(members) => members.iter().map(|(name, value)| common_values(value, &right[name])).sum(),
+        _ => usize::from(left == right),
+    }
+}
+
 fn recipient(value: &Json) -> Vec<Json> {
     let part = |(name, value): (&String, &Json)| match RECIPIENT.iter().any(|it| it.eq_ignore_ascii_case(name)) {
-        true => vec![hide(value, Within::Plain)],
+        true => vec![hide_value(name, value)],
         false => recipient(value),
     };
     value.as_object().into_iter().flatten().flat_map(part).collect()

@@ -2,6 +2,10 @@ use serde_json::{Value as Json, json};
 
 use super::*;
 
+fn restore_text(new: &str, old: &str) -> Result<String, UnknownSecret> {
+    restore_statement(new, old, Datasource::Plain).map(Into::into)
+}
+
 #[test]
 fn secrets_are_hidden_wherever_they_stand_and_come_back() {
     for (text, expected) in [
@@ -11,6 +15,8 @@ fn secrets_are_hidden_wherever_they_stand_and_come_back() {
         ("'password' 'x'", "'password' '[HIDDEN]'"),
         ("TABLE 'passwords' DB 'b'", "TABLE 'passwords' DB 'b'"),
         ("'mysql://a:two words, it''s@host' DB 'a@b'", "'mysql://a:[HIDDEN]@host' DB 'a@b'"),
+        ("URL 'https://me@h:1/a?key=k' DB 'b'", "URL 'https://[HIDDEN]@h:1/[HIDDEN]' DB 'b'"),
+        ("PASSWORD '${PW}' URL '${BASE}/hook'", "PASSWORD '${PW}' URL '${BASE}/[HIDDEN]'"),
         ("PASSWORD '' PATH 'p'", "PASSWORD '' PATH 'p'"),
         ("'mysql://a:p@ss/w@host/db'", "'mysql://a:[HIDDEN]@host/db'"),
         ("pump:s3cret@10.0.0.5:1883", "pump:[HIDDEN]@10.0.0.5:1883"),
@@ -25,8 +31,8 @@ fn secrets_are_hidden_wherever_they_stand_and_come_back() {
         (r#"{"access_token": "x\"y", "a": "b"}"#, r#"{"access_token": "[HIDDEN]", "a": "b"}"#),
         (r#"{"token": "{{.token}}"}"#, r#"{"token": "{{.token}}"}"#),
     ] {
-        assert_eq!(hide_secrets(text), expected);
-        assert_eq!(hide_secrets(expected), expected);
+        assert_eq!(hide_in_statement(text, Datasource::Plain), expected);
+        assert_eq!(hide_in_statement(expected, Datasource::Plain), expected);
         assert_eq!(restore_text(expected, text).as_deref(), Ok(text));
         assert_eq!(blank_secrets(text).len(), text.len());
     }
@@ -36,7 +42,7 @@ fn secrets_are_hidden_wherever_they_stand_and_come_back() {
 #[test]
 fn an_edited_text_keeps_its_secrets_unless_it_is_unclear_which() {
     let old = "URL 'http://a:one@h/?key=two' PASSWORD 'three'";
-    let restored = restore_text("password  '[HIDDEN]' DB '[HIDDEN]' URL 'http://a:[HIDDEN]@h/v2?key=new'", old);
+    let restored = restore_text("password  '[HIDDEN]' DB '[HIDDEN]' URL 'http://[HIDDEN]@h/v2?key=new'", old);
     assert_eq!(restored.as_deref(), Ok("password  'three' DB '[HIDDEN]' URL 'http://a:one@h/v2?key=new'"));
     for new in ["'http://b:[HIDDEN]@h'", "PASSWORD '[HIDDEN]4'", "PASSWORD \"[HIDDEN]\""] {
         assert_eq!(restore_text(new, old), Err(UnknownSecret), "{new}");
@@ -48,9 +54,9 @@ fn an_edited_text_keeps_its_secrets_unless_it_is_unclear_which() {
 fn properties_are_hidden_by_their_names() {
     let props = |secret: &str, number: Json| {
         json!({
-            "server": format!("tcp://a:{secret}@h"), "PassWord": number, "privateKeyRaw": secret, "privateKeyPath": "k.pem",
+            "server": format!("tcp://{secret}@h"), "PassWord": number, "privateKeyRaw": secret, "privateKeyPath": "k.pem",
             "key": "id", "token": "", "headers": {"X-Mine": secret, "Content-Type": "text/csv", "X-Row": "{{.id}}"},
-            "oauth": {"access": {"url": "http://h/token", "body": secret, "expire": "3600"}},
+            "oauth": {"access": {"url": format!("http://h/{secret}"), "body": secret, "expire": "3600"}},
         })
     };
     let (real, mut shown) = (props("s3cret", json!(1234)), props(HIDDEN, json!(HIDDEN)));
@@ -93,4 +99,78 @@ fn an_action_never_gets_the_password_of_another() {
     let twins = [action("a", "t", "A"), action("a", "t", "B")];
     assert_eq!(check(&[("a", "t"), ("a", "t")], &twins).as_deref(), Some("AB"));
     assert_eq!(check(&[("a", "t")], &twins), None);
+}
+
+#[test]
+fn a_url_shows_its_scheme_host_and_port_and_comes_back() {
+    for (url, expected) in [
+        ("https://hooks.example/services/T0/B0/x", "https://hooks.example/[HIDDEN]"),
+        ("http://h:8086?u=a&p=b", "http://h:8086?[HIDDEN]"),
+        ("http://token:@[::1]:80/", "http://[HIDDEN]@[::1]:80/"),
+        ("https://h/hook/a@b/c", "https://h/[HIDDEN]"),
+        ("postgres://u:it's@h:5432/plant", "postgres://[HIDDEN]@h:5432/[HIDDEN]"),
+        ("mysql://u:12/34@h/plant", "mysql://[HIDDEN]"),
+        ("http://u:a#b@h/x", "http://[HIDDEN]"),
+        ("pump:x@10.0.0.5:1883", "[HIDDEN]@10.0.0.5:1883"),
+        ("nats://a:1,nats://b:2", "nats://a:1,nats://b:2"),
+        ("sqlite://plant.db", "sqlite://plant.db"),
+        ("http://{{.host}}:80/key/{{.id}}", "http://{{.host}}:80/[HIDDEN]"),
+        (r#"{{printf "http://h/key/%s" .id}}"#, "[HIDDEN]"),
+        ("http://${HOST}/key/${HOOK}", "http://${HOST}/[HIDDEN]/${HOOK}"),
+        ("${URL:-http://h/key}", "${URL:-http://h/[HIDDEN]}"),
+    ] {
+        let real = json!({"url": url});
+        let mut shown = hide_value("", &real);
+        assert_eq!(shown["url"], expected);
+        assert_eq!(restore_value(&mut shown.clone(), &Json::Null).is_ok(), url == expected, "{url}");
+        assert_eq!((restore_value(&mut shown, &real), shown), (Ok(()), real));
+    }
+    let message = "cannot call http://h:1/a/b, nor 'postgres://u:a'b@h/d'; start with http:// or tcp://h:1.";
+    let expected =
+        "cannot call http://h:1/[HIDDEN], nor 'postgres://[HIDDEN]@h/[HIDDEN]'; start with http:// or tcp://h:1.";
+    assert_eq!(hide_secrets(message), expected);
+}
+
+#[test]
+fn the_path_of_a_url_is_hidden_where_it_has_a_property_of_its_own() {
+    let props = |path: &str| {
+        json!([
+            {"websocket": {"addr": "h:1", "path": path}},
+            {"nodeType": "httppull", "props": {"datasource": path, "extra": json!({"url": format!("http://h{path}")}).to_string()}},
+            {"file": {"path": "/data/out"}},
+        ])
+    };
+    let mut shown = hide_value("", &props("/key"));
+    assert_eq!(shown, props("/[HIDDEN]"));
+    assert_eq!((restore_value(&mut shown, &props("/key")), shown), (Ok(()), props("/key")));
+}
+
+#[test]
+fn webhooks_on_one_server_keep_their_own_paths_through_an_edit() {
+    let hook = |path: &str, method: &str| json!({"rest": {"url": format!("http://h/{path}"), "method": method}});
+    let old = json!([hook("a", "post"), hook("b", "post"), hook("c", "put")]);
+    let check = |mut new: Json| restore_value(&mut new, &old).ok().map(|()| new);
+    let edited = |[a, b, c]: [&str; 3]| json!([{"log": {}}, hook(a, "post"), hook(b, "patch"), hook(c, "put")]);
+    assert_eq!(check(edited([HIDDEN; 3])), Some(edited(["a", "b", "c"])));
+    assert_eq!(check(json!([hook(HIDDEN, "put")])), Some(json!([hook("c", "put")])));
+    assert_eq!(check(json!([hook(HIDDEN, "post")])), None);
+}
+
+#[test]
+fn a_known_secret_is_removed_in_each_form_in_which_it_is_repeated() {
+    let known = KnownSecrets::default();
+    let headers = json!({"Authorization": "Bearer t0ken-123456", "X-Site": "north"});
+    known.add_props(
+        &json!({"password": "a/b \"c\"", "pwd": "pump", "url": "http://h/hooks/X9y8Z7w6", "headers": headers}),
+    );
+    known.add_variable("SITE", "Tromsø");
+    for (message, expected) in [
+        (r#"a/b "c", a\/b \"c\", a%2Fb+%22c%22"#, "[HIDDEN], [HIDDEN], [HIDDEN]"),
+        ("bad t0ken-123456 for north, in Tromsø", "bad [HIDDEN] for north, in ${SITE}"),
+        ("no hooks/X9y8Z7w6", "no hooks/[HIDDEN]"),
+        ("pump, but not pumps", "[HIDDEN], but not pumps"),
+        ("`bad t0ken-12…` is cut", "`bad [HIDDEN]…` is cut"),
+    ] {
+        assert_eq!(known.redact(message), expected);
+    }
 }

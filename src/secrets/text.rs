@@ -10,6 +10,8 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::props::secret_spans;
+use super::spans::{Found, blank, mask, restore};
+use super::urls::{find_in_path, find_in_quoted_urls, find_in_url};
 use super::{HIDDEN, UnknownSecret};
 
 /// Each alternative captures the secret.
@@ -42,10 +44,33 @@ static HEADER: LazyLock<Regex> = LazyLock::new(|| {
 /// A password that lacks its quotes. Only an error can hold one, and elsewhere this is a column and its type.
 static UNQUOTED: LazyLock<Regex> = LazyLock::new(|| compiled(r#"\bsource\s*\(.*?\bpassword[\s=]+([^\s'")]+)"#));
 
-struct Found<'a> {
-    /// What gave it away, such as `PASSWORD '`. It tells one secret of a text from another.
-    label: &'a str,
-    span: Range<usize>,
+/// The value of a dictionary's `URL`, or of a stream's `DATASOURCE`.
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+    let gap = r"`?(?:[\s=]|/\*.*?\*/|--[^\n]*\n)*";
+    compiled(&format!(r#"(?-u:\b)(url|datasource){gap}(?:'((?:[^'\\]|\\.|'')*)|"((?:[^"\\]|\\.|"")*))"#))
+});
+
+static CALLING_TYPE: LazyLock<Regex> = LazyLock::new(|| compiled(r#"type`?\s*=\s*\\*['"]?(?:httppull|websocket)"#));
+
+/// What the `DATASOURCE` of a statement is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Datasource {
+    /// A topic, a file or a table.
+    Plain,
+    /// The path of a URL that the source calls.
+    UrlPath,
+}
+
+impl Datasource {
+    pub fn of_type(source_type: &str) -> Self {
+        if matches!(source_type, "httppull" | "websocket") { Self::UrlPath } else { Self::Plain }
+    }
+
+    pub fn of_statement(text: &str) -> Self {
+        let lower = text.to_ascii_lowercase();
+        let may_call = lower.contains("httppull") || lower.contains("websocket");
+        if may_call && CALLING_TYPE.is_match(text) { Self::UrlPath } else { Self::Plain }
+    }
 }
 
 fn captured<'a>(text: &'a str, offset: usize, captures: &Captures<'_>) -> Option<Found<'a>> {
@@ -54,8 +79,10 @@ fn captured<'a>(text: &'a str, offset: usize, captures: &Captures<'_>) -> Option
     Some(Found { label: &text[offset + captures.get_match().start()..span.start], span })
 }
 
-fn find(text: &str) -> Vec<Found<'_>> {
-    let (lower, mut found) = (text.to_ascii_lowercase(), Vec::new());
+/// The secrets that a word before them gives away.
+pub(super) fn find_labelled(text: &str) -> Vec<Found<'_>> {
+    let lower = text.to_ascii_lowercase();
+    let mut found = Vec::new();
     if !CLUES.iter().any(|clue| lower.contains(clue)) {
         return found;
     }
@@ -66,61 +93,71 @@ fn find(text: &str) -> Vec<Found<'_>> {
             None => found.extend(captured(text, 0, &captures)),
         }
     }
-    found.retain(|it| !reveals_nothing(&text[it.span.clone()]));
+    found.into_iter().flat_map(|it| it.literal_parts(text)).collect()
+}
+
+/// The place of each address in a statement, with its secrets.
+fn find_in_addresses(text: &str, datasource: Datasource) -> Vec<(Range<usize>, Vec<Found<'static>>)> {
+    if datasource == Datasource::Plain && !text.to_ascii_lowercase().contains("url") {
+        return Vec::new();
+    }
+    let in_address = |captures: Captures<'_>| {
+        let value = captures.get(2).or(captures.get(3))?;
+        // A quote straight after the word closes a string, as in `"url": …`.
+        if text[..captures.get_match().start()].ends_with(['"', '\'']) {
+            return None;
+        }
+        let found = match datasource {
+            _ if captures[1].eq_ignore_ascii_case("url") => find_in_url(value.as_str()),
+            Datasource::UrlPath => find_in_path(value.as_str()),
+            Datasource::Plain => return None,
+        };
+        Some((value.range(), found.into_iter().map(|it| it.shifted(value.start())).collect()))
+    };
+    ADDRESS.captures_iter(text).filter_map(in_address).collect()
+}
+
+pub(super) fn find_in_statement(text: &str, datasource: Datasource) -> Vec<Found<'_>> {
+    let mut found = find_labelled(text);
+    for (address, secrets) in find_in_addresses(text, datasource) {
+        let overlaps = |other: &Found<'_>| other.span.start < address.end && address.start < other.span.end;
+        // What looks like an address inside another secret, such as a header's value, is hidden with that.
+        if found.iter().filter(|it| overlaps(it)).all(|it| address.start <= it.span.start && it.span.end <= address.end)
+        {
+            found.retain(|it| !overlaps(it));
+            found.extend(secrets);
+        }
+    }
+    found.sort_by_key(|it| it.span.start);
     found
 }
 
-/// What has been blanked already, or is one action of a template and so only says where a secret comes from.
-pub(super) fn reveals_nothing(secret: &str) -> bool {
-    let action = secret.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
-    secret.bytes().all(|byte| byte == b'*') || action.is_some_and(|inner| !inner.contains(['}', '"', '`']))
-}
-
-fn replace<'a, 'b>(text: &'a str, changes: impl IntoIterator<Item = (Range<usize>, Cow<'b, str>)>) -> Cow<'a, str> {
-    let (mut changed, mut done) = (String::new(), 0);
-    for (span, replacement) in changes {
-        changed.extend([&text[done..span.start], &*replacement]);
-        done = span.end;
-    }
-    if done == 0 { text.into() } else { (changed + &text[done..]).into() }
-}
-
+/// An error or a line of the log, as it may be shown.
 pub fn hide_secrets(text: &str) -> Cow<'_, str> {
-    replace(text, find(text).into_iter().map(|found| (found.span, HIDDEN.into())))
+    let text = mask(text, find_labelled(text));
+    let in_urls = find_in_quoted_urls(&text);
+    if in_urls.is_empty() { text } else { mask(&text, in_urls).into_owned().into() }
+}
+
+/// A statement, or a part of one, as it may be shown.
+pub fn hide_in_statement(text: &str, datasource: Datasource) -> Cow<'_, str> {
+    mask(text, find_in_statement(text, datasource))
 }
 
 /// For an excerpt, in which every offset and line must stay where it is.
 pub fn blank_secrets(text: &str) -> String {
-    let stars = |secret: &str| secret.bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
-    let without_props = replace(text, secret_spans(text).into_iter().map(|span| (span.clone(), stars(&text[span]))));
-    [&*SECRET, &*UNQUOTED].into_iter().fold(without_props.into_owned(), |text, pattern| {
-        let found = pattern.captures_iter(&text).filter_map(|captures| captured(&text, 0, &captures));
-        replace(&text, found.map(|it| (it.span.clone(), stars(&text[it.span])))).into_owned()
-    })
+    let spans = |found: Vec<Found<'_>>| found.into_iter().map(|it| it.span).collect::<Vec<_>>();
+    let text = blank(text, secret_spans(text));
+    let text = blank(&text, spans(find_in_statement(&text, Datasource::of_statement(&text))));
+    let unquoted = UNQUOTED.captures_iter(&text).filter_map(|captures| captured(&text, 0, &captures));
+    let text = blank(&text, spans(unquoted.collect()));
+    blank(&text, spans(find_in_quoted_urls(&text)))
 }
 
 /// Gives each mask in `new` the secret that has the same label in `old`.
-pub fn restore_text<'a>(new: &'a str, old: &str) -> Result<Cow<'a, str>, UnknownSecret> {
+pub fn restore_statement<'a>(new: &'a str, old: &str, datasource: Datasource) -> Result<Cow<'a, str>, UnknownSecret> {
     if !new.contains(HIDDEN) {
         return Ok(new.into());
     }
-    let (places, secrets) = (find(new), find(old));
-    let restore = |(index, place): (usize, &Found<'_>)| {
-        let is_alike = |other: &&Found<'_>| without_spaces(other.label).eq(without_spaces(place.label));
-        let candidates: Vec<_> = secrets.iter().filter(is_alike).map(|it| &old[it.span.clone()]).collect();
-        let secret = if candidates.len() == places.iter().filter(is_alike).count() {
-            candidates.get(places[..index].iter().filter(is_alike).count())
-        } else {
-            candidates.first().filter(|first| candidates.iter().all(|other| other == *first))
-        };
-        // Text that merely holds the mask was edited around it, and what was meant cannot be known.
-        let secret = secret.filter(|_| &new[place.span.clone()] == HIDDEN).ok_or(UnknownSecret)?;
-        Ok((place.span.clone(), Cow::from(*secret)))
-    };
-    let masked = places.iter().enumerate().filter(|(_, place)| new[place.span.clone()].contains(HIDDEN));
-    Ok(replace(new, masked.map(restore).collect::<Result<Vec<_>, _>>()?))
-}
-
-fn without_spaces(label: &str) -> impl Iterator<Item = u8> {
-    label.bytes().filter(|byte| !byte.is_ascii_whitespace()).map(|byte| byte.to_ascii_lowercase())
+    restore(new, &find_in_statement(new, datasource), old, &find_in_statement(old, datasource))
 }

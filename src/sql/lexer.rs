@@ -120,6 +120,13 @@ fn number(written: &str) -> Result<Value, String> {
     integer.ok().or_else(float).ok_or_else(|| "this number is too large for a float".to_owned())
 }
 
+/// The content of `literal`, if it is one whole string with its quotes.
+pub fn unquote(literal: &str) -> Option<String> {
+    let quote = literal.chars().next().filter(|first| matches!(first, '"' | '\''))?;
+    let ("", TokenKind::String(text)) = string(literal, quote).ok()? else { return None };
+    Some(text.into())
+}
+
 pub(super) fn string(input: &str, quote: char) -> Result<(&str, TokenKind), Fault<'_>> {
     // Bytes, because `\x` and octal escapes may spell a character piece by piece.
     let mut bytes = Vec::new();

@@ -17,6 +17,6 @@ mod tests;
 pub use ast::*;
 pub use error::SqlError;
 pub use expr::{BinaryOp, Call, Case, Expr, ExprKind, Logic, Wildcard};
-pub use lexer::{Token, TokenKind, tokens};
+pub use lexer::{Token, TokenKind, tokens, unquote};
 pub use parser::{Parsed, parse};
-pub use secrets::{hide_in_definition, restore_definition};
+pub use secrets::{hide_in_definition, learn_secrets, reads_environment, restore_definition, written_option};

@@ -2,8 +2,10 @@
 
 use serde_json::{Map, Value as Json};
 
-use super::lexer::{TokenKind, string};
-use crate::secrets::{UnknownSecret, hide_props, hide_secrets, restore_props, restore_text};
+use super::lexer::{TokenKind, string, tokens};
+use crate::secrets::{
+    Datasource, KnownSecrets, UnknownSecret, hide_in_statement, hide_props, restore_props, restore_statement,
+};
 
 /// A statement, cut around the value of its `EXTRA` if it has one.
 #[derive(Default)]
@@ -40,15 +42,50 @@ impl<'a> Parts<'a> {
 /// The statement as it may be shown. It still parses.
 pub fn hide_in_definition(text: &str) -> String {
     let parts = Parts::of(text);
-    parts.joined(&hide_secrets(parts.before), hide_props(&parts.extra), &hide_secrets(parts.after))
+    let datasource = Datasource::of_statement(text);
+    let [before, after] = [parts.before, parts.after].map(|part| hide_in_statement(part, datasource));
+    parts.joined(&before, hide_props(&parts.extra), &after)
 }
 
 /// Gives each mask in `new` the secret that it stands for in `old`.
 pub fn restore_definition(new: &str, old: &str) -> Result<String, UnknownSecret> {
+    let datasource = Datasource::of_statement(new);
     let (new, old) = (Parts::of(new), Parts::of(old));
     let (mut extra, around) = (new.extra.clone(), [old.before, old.after].concat());
     restore_props(&mut extra, &old.extra)?;
-    Ok(new.joined(&restore_text(new.before, &around)?, extra, &restore_text(new.after, &around)?))
+    let before = restore_statement(new.before, &around, datasource)?;
+    let after = restore_statement(new.after, &around, datasource)?;
+    Ok(new.joined(&before, extra, &after))
+}
+
+/// Adds the secrets of a CREATE statement to `known`.
+pub fn learn_secrets(text: &str, known: &KnownSecrets) {
+    let parts = Parts::of(text);
+    let datasource = Datasource::of_statement(text);
+    known.add_statement(parts.before, datasource);
+    known.add_statement(parts.after, datasource);
+    known.add_props(&parts.extra.into());
+}
+
+/// The string that `text` gives the option `name`. The statement need not parse, as with a `${VAR}` outside a string.
+pub fn written_option(text: &str, name: &str) -> Option<String> {
+    let mut done = 0;
+    while let Some(found) = text[done..].find(['"', '\'']) {
+        let (before, rest) = text.split_at(done + found);
+        let Ok((after, TokenKind::String(value))) = string(rest, rest.chars().next()?) else { return None };
+        let option = before.trim_end().strip_suffix('=').unwrap_or_default().trim_end().trim_end_matches('`');
+        if option.rsplit(|it: char| !it.is_alphanumeric() && it != '_').next()?.eq_ignore_ascii_case(name) {
+            return Some(value.into());
+        }
+        done = text.len() - after.len();
+    }
+    None
+}
+
+/// Whether a statement calls `props`, which reads the server's environment. One that cannot be read calls nothing.
+pub fn reads_environment(text: &str) -> bool {
+    let tokens = tokens(text).unwrap_or_default();
+    tokens.windows(2).any(|pair| pair[0].text.eq_ignore_ascii_case("props") && pair[1].text == "(")
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ mod queues;
 mod readme;
 mod remote;
 mod resources;
+mod secrets;
 mod security;
 mod serve;
 mod server;

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write as _;
 use std::net::TcpListener;
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -27,6 +27,7 @@ pub struct Server {
     product: Product,
     folder: TempDir,
     process: Option<Child>,
+    has_tls: bool,
 }
 
 fn output_of(command: &mut Command, input: &str) -> Result<String, String> {
@@ -41,7 +42,7 @@ fn output_of(command: &mut Command, input: &str) -> Result<String, String> {
 impl Server {
     pub fn start(product: Product) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut server = Self { port, product, folder: tempfile::tempdir().unwrap(), process: None };
+        let mut server = Self { port, product, folder: tempfile::tempdir().unwrap(), process: None, has_tls: false };
         let install = match product {
             Product::MariaDb => {
                 let mut install = server.mariadb("mariadb-install-db");
@@ -67,6 +68,19 @@ impl Server {
         };
         server.client(false, &setup).unwrap();
         server
+    }
+
+    /// Restarts a database with a certificate and its key, in PEM. It still takes plain connections too.
+    #[allow(dead_code, reason = "the unit tests share this file, and do not call it")]
+    pub fn offer_tls(&mut self, certificate: &str, key: &str) {
+        let owner = self.folder.path().metadata().unwrap();
+        for (name, text) in [("tls.pem", certificate), ("tls.key", key)] {
+            fs::write(self.path(name), text).unwrap();
+            fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o600)).unwrap();
+            chown(self.path(name), Some(owner.uid()), Some(owner.gid())).unwrap();
+        }
+        self.has_tls = true;
+        self.restart();
     }
 
     /// Runs statements, or Redis commands one to a line, and returns what they print.
@@ -134,6 +148,17 @@ impl Server {
                 .args(["--bind", "127.0.0.1", "--port", &port, "--appendonly", "yes", "--requirepass", PASSWORD])
                 .current_dir(self.folder.path()),
         };
+        if self.has_tls {
+            let [certificate, key] = ["tls.pem", "tls.key"].map(|name| self.path(name).display().to_string());
+            match self.product {
+                Product::Postgres => command.args([
+                    "-l".into(),
+                    format!("--ssl_cert_file={certificate}"),
+                    format!("--ssl_key_file={key}"),
+                ]),
+                _ => command.args([format!("--ssl-cert={certificate}"), format!("--ssl-key={key}")]),
+            };
+        }
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         let process = command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn();
         self.process = Some(process.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", self.product)));

@@ -11,6 +11,8 @@ mod redis;
 mod sql_sink;
 #[cfg(feature = "databases")]
 mod sql_source;
+#[cfg(feature = "databases")]
+mod tls;
 
 use serde_json::{Value as Json, json};
 

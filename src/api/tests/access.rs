@@ -107,6 +107,14 @@ async fn a_read_only_token_runs_queries_but_changes_nothing_and_sees_no_secret()
         assert_eq!(run(sql).await, 403, "{sql}");
     }
     assert_eq!(server.gateway.sql("SELECT * FROM t").await["rows"], json!([{"id": 1}]));
+    for sql in ["SELECT props('key') AS p FROM t", "SELECT * FROM t WHERE `PROPS` /* */ ('key') > 'a'"] {
+        for call in ["POST /sql", "POST /sql/live"] {
+            assert_eq!(server.send(&server.reader, call, json!({"sql": sql})).await.status(), 403, "{call} {sql}");
+        }
+    }
+    assert_eq!(run("SELECT props, 'props(a)' AS b FROM t").await, 200);
+    let by_admin = server.send(&server.admin, "POST /sql", json!({"sql": "SELECT props('key') AS p FROM t"})).await;
+    assert_eq!(by_admin.status(), 200);
     for call in ["POST /ruleset/export?secrets=true", "GET /metadata/sources/yaml/mqtt?secrets=1"] {
         assert_eq!((server.status(&server.reader, call).await, server.status(&server.admin, call).await), (403, 200));
     }

@@ -49,7 +49,7 @@ async fn a_changed_secret_is_applied_but_not_shown() {
     for word in ["hunter2", "hunter3"] {
         let body = submission(&[STREAM], &rule.to_string(), json!({"variables": {"WORD": word}}));
         let reply = gateway.ok("POST /apply", body).await.to_string();
-        assert!(reply.contains("HIDDEN") && !reply.contains("hunter"), "{reply}");
+        assert!(reply.contains("${WORD}") && !reply.contains("hunter"), "{reply}");
     }
 }
 

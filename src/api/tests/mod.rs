@@ -17,6 +17,7 @@ mod links;
 mod monitoring;
 mod mutable;
 mod overview;
+mod own_files;
 mod power;
 mod queues;
 mod refusals;
@@ -25,8 +26,10 @@ mod rule_files;
 #[cfg(feature = "protobuf")]
 mod schemas;
 mod secrets;
+mod text;
 mod transfer;
 mod trials;
+mod variables;
 mod watch;
 #[cfg(feature = "http")]
 mod web;

@@ -11,13 +11,17 @@ use crate::settings::{Limits, parse_yaml};
 pub type Members = Map<String, Json>;
 pub type Variables = BTreeMap<String, String>;
 
-/// A file that is not there is empty.
-pub fn read_file(path: &Path, variables: &Variables) -> Result<Members, String> {
+/// The file before its variables are filled in. One that is not there is empty.
+pub fn read_as_written(path: &Path) -> Result<Members, String> {
     if !path.exists() {
         return Ok(Members::new());
     }
     let members = read_text(path, Limits::default().document_bytes).and_then(|text| parse_yaml(&text));
-    let filled = members.and_then(|members| fill_in_json(&members.into(), &|name| variables.get(name).cloned()));
+    members.map_err(|reason| format!("{}: {reason}", path.display()))
+}
+
+pub fn read_file(path: &Path, variables: &Variables) -> Result<Members, String> {
+    let filled = fill_in_json(&read_as_written(path)?.into(), &|name| variables.get(name).cloned());
     let filled = filled.map_err(|reason| format!("{}: {reason}", path.display()))?;
     Ok(filled.as_object().cloned().unwrap_or_default())
 }

@@ -10,12 +10,13 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use document::Variables;
-use document::{Members, overlay, read_file};
+use document::{Members, overlay, read_as_written, read_file};
 use serde_json::Value as Json;
 
-use crate::engine::{ConfKind, Presets, lacking};
+use crate::engine::{ConfKind, Presets, Written, lacking};
 use crate::settings::Props;
 
 /// The types whose variables count even where there is no file for them.
@@ -31,6 +32,8 @@ pub struct Inherited {
     pub warnings: Vec<String>,
     /// The broker that streams read from, unless that is left as eKuiper ships it.
     pub broker: Option<String>,
+    /// Whether they name the usual address, as eKuiper ships them. That gives way to any other choice.
+    pub names_usual_broker: bool,
     pub rest: Bound,
     pub push: Bound,
 }
@@ -59,10 +62,18 @@ fn sections(members: Members, file: &Path) -> Result<Vec<(String, Members)>, Str
     members.into_iter().map(section).collect()
 }
 
-fn read_sections(file: &Path, variables: &Variables) -> Result<Vec<(String, Members)>, String> {
-    let mut members = read_file(file, variables)?;
+/// The sections of a file that has these `members`, with the variables that belong to it laid over them.
+fn overlaid_sections(
+    mut members: Members,
+    file: &Path,
+    variables: &Variables,
+) -> Result<Vec<(String, Members)>, String> {
     overlay(&mut members, &file.file_stem().unwrap_or_default().to_string_lossy(), variables)?;
     sections(members, file)
+}
+
+fn written_set(members: Members, variables: &Variables) -> Option<Arc<Written>> {
+    Written::new(Json::from(members).to_string(), &|name| variables.get(name).cloned())
 }
 
 impl Inherited {
@@ -71,11 +82,20 @@ impl Inherited {
         inherited.presets.folder = Some(etc.to_owned());
         inherited.read_sources(etc, variables)?;
         let file = etc.join(CONNECTION_FILE);
-        for (connector, connections) in read_sections(&file, variables)? {
+        for (connector, connections) in overlaid_sections(read_file(&file, variables)?, &file, variables)? {
             for (key, members) in sections(connections, &file)? {
                 inherited.presets.insert(ConfKind::Connections, &connector, &key, members);
             }
         }
+        for (connector, connections) in overlaid_sections(read_as_written(&file)?, &file, variables)? {
+            for (key, members) in sections(connections, &file)? {
+                if let Some(written) = written_set(members, variables) {
+                    inherited.presets.insert_written(ConfKind::Connections, &connector, &key, written);
+                }
+            }
+        }
+        let props = variables.iter().filter(|(name, _)| name.starts_with("KUIPER_PROPS_"));
+        props.for_each(|(_, value)| inherited.presets.secrets.add_if_key(value));
         inherited.read_server(&etc.join("kuiper.yaml"), variables)?;
 
         let connector_of = |name: &String| {
@@ -100,12 +120,19 @@ impl Inherited {
         let unlisted: Vec<_> = SOURCE_TYPES.into_iter().filter(is_unlisted).map(str::to_owned).collect();
         types.extend(unlisted);
         for source_type in types {
-            for (key, members) in read_sections(&etc.join(source_file(&source_type)), variables)? {
+            let file = etc.join(source_file(&source_type));
+            for (key, members) in overlaid_sections(read_file(&file, variables)?, &file, variables)? {
                 self.presets.insert(ConfKind::Sources, &source_type, &key, members);
+            }
+            for (key, members) in overlaid_sections(read_as_written(&file)?, &file, variables)? {
+                if let Some(written) = written_set(members, variables) {
+                    self.presets.insert_written(ConfKind::Sources, &source_type, &key, written);
+                }
             }
         }
         let default = self.presets.get(ConfKind::Sources, "mqtt", "default");
         let server = default.and_then(|members| Props::new(members).take::<String>("server").ok()?);
+        self.names_usual_broker = server.as_deref() == Some(SHIPPED_BROKER);
         self.broker =
             server.filter(|it| it != SHIPPED_BROKER || variables.contains_key("MQTT_SOURCE__DEFAULT__SERVER"));
         Ok(())

@@ -8,9 +8,9 @@ use serde_json::{Value as Json, json};
 use super::client::Remote;
 use super::kuiper::with_client;
 use super::rules::{confirm, read_document};
-use super::transfer::save;
+use super::transfer::{Access, save};
 use crate::cli::{Failure, output};
-use crate::secrets::HIDDEN;
+use crate::secrets::{HIDDEN, references};
 
 /// Users write a space for the dash. [`is_meant`] tells these from the import and export of a table.
 #[derive(clap::Subcommand)]
@@ -61,7 +61,7 @@ pub struct Import {
 pub struct Export {
     /// `-` for standard output
     file: PathBuf,
-    /// Write passwords and tokens as they are, and not as [HIDDEN]
+    /// Write passwords and tokens as they are, and not as [HIDDEN], to a file that only you can read
     #[arg(long)]
     secrets: bool,
     #[command(flatten)]
@@ -121,10 +121,16 @@ impl Export {
             if !self.secrets && text.contains(HIDDEN) {
                 output::note(format!("warning: secrets are written as {HIDDEN}; for another server, give `--secrets`"));
             }
+            if let Some(name) = references(&text).next().filter(|_| !self.secrets) {
+                output::note(format!(
+                    "warning: variables are written as ${{{name}}}; for their values, give `--secrets`"
+                ));
+            }
             if self.file == Path::new("-") {
                 return output::line(text.trim_end());
             }
-            save(&self.file, |write| write(text.as_bytes()))?;
+            let access = if self.secrets { Access::Owner } else { Access::AsBefore };
+            save(&self.file, access, |write| write(text.as_bytes()))?;
             confirm(&self.remote, &summary(&exported))
         })
     }

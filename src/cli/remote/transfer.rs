@@ -127,24 +127,50 @@ pub fn export(Export { table, file, format, remote }: &Export) -> Result<(), Fai
     };
     bar.set_message("exporting");
     match file {
-        Some(file) => save(file, download),
+        Some(file) => save(file, Access::AsBefore, download),
         None => download(&mut output::bytes),
     }
+}
+
+/// Who may read a file that is saved.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Whoever could read the file that it replaces, or else any new file.
+    AsBefore,
+    /// Only its owner, since it holds secrets.
+    Owner,
+}
+
+/// Opens a file for writing, and settles who may read it before it holds anything.
+fn open(path: &Path, options: &mut fs::OpenOptions, access: Access) -> io::Result<File> {
+    #[cfg(unix)]
+    if access == Access::Owner {
+        use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+        let file = options.write(true).mode(0o600).open(path)?;
+        // The mode counts only for a new file, and a link may lead to an old one.
+        if file.metadata()?.is_file() {
+            file.set_permissions(fs::Permissions::from_mode(0o600))?;
+        }
+        return Ok(file);
+    }
+    options.write(true).open(path)
 }
 
 /// Writes beside the file and then takes its place, unless it is a device, a pipe or a link.
 pub fn save(
     path: &Path,
+    access: Access,
     download: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<(), Failure>) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let cannot_write = |error: io::Error| Failure::from(format!("cannot write {}: {error}", path.display()));
     let earlier = path.symlink_metadata().ok();
     if earlier.as_ref().is_some_and(|it| !it.is_file()) {
-        let mut file = File::create(path).map_err(cannot_write)?;
+        let mut file = open(path, File::options().create(true).truncate(true), access).map_err(cannot_write)?;
         return download(&mut |piece| file.write_all(piece).map_err(cannot_write));
     }
     let draft = path.with_added_extension(format!("{}.partial", std::process::id()));
-    let mut file = File::create_new(&draft).map_err(cannot_write)?;
+    let mut file = open(&draft, File::options().create_new(true), access).map_err(cannot_write)?;
+    let earlier = earlier.filter(|_| access == Access::AsBefore);
     let saved = (earlier.map_or(Ok(()), |it| file.set_permissions(it.permissions())).map_err(cannot_write))
         .and_then(|()| download(&mut |piece| file.write_all(piece).map_err(cannot_write)))
         .and_then(|()| file.sync_all().and_then(|()| fs::rename(&draft, path)).map_err(cannot_write));

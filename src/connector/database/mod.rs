@@ -13,6 +13,7 @@ mod sink;
 mod sqlite;
 mod stream;
 mod template;
+mod tls;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use self::name::TableName;
 pub(super) use self::sink::sink;
 pub(super) use self::stream::source;
 use self::template::Template;
+use self::tls::DatabaseTls;
 use super::file::FileRoots;
 use super::remote::{Built, Selection, Wanted, take_address, without_semicolon};
 use crate::settings::{Props, SettingError, Subject};
@@ -79,21 +81,27 @@ fn database_at(url: &str, props: &mut Props, roots: &FileRoots, mode: Mode) -> R
                 let message = "`loc` in the URL cannot be honoured: times without a zone are taken as UTC; remove it";
                 props.note_refusal(Subject::UrlOption("loc"), message.to_owned());
             }
-            (Product::MySql, mysql::driver(&format!("mysql:{place}?{}", Vec::from_iter(options).join("&"))))
+            let url = format!("mysql:{place}?{}", Vec::from_iter(options).join("&"));
+            let options = DatabaseTls::take(query, props)?.for_mysql(parse_url(&url)?)?;
+            (Product::MySql, mysql::driver(options))
         }
         "postgres" | "postgresql" | "pg" | "pgsql" => {
-            (Product::Postgres, postgres::driver(&format!("postgres:{rest}")))
+            let options = DatabaseTls::take(query, props)?.for_postgres(parse_url(&format!("postgres:{rest}"))?)?;
+            (Product::Postgres, postgres::driver(options))
         }
         "sqlite" | "sqlite3" | "sq" | "file" => {
-            let path = roots.resolve(Path::new(place.strip_prefix("//").unwrap_or(place))).map_err(SettingError)?;
-            (Product::Sqlite, Ok(sqlite::driver(&path, mode)))
+            let path = Path::new(place.strip_prefix("//").unwrap_or(place));
+            let path = if mode == Mode::Write { roots.resolve_for_writing(path) } else { roots.resolve(path) };
+            (Product::Sqlite, sqlite::driver(&path.map_err(SettingError)?, mode))
         }
         _ => return Err(SettingError("the database's URL must start with mysql://, postgres:// or sqlite://".into())),
     };
-    let remedy = "write it as scheme://user:password@host:port/database, with %-escapes in the password";
-    let driver =
-        driver.map_err(|_| SettingError(format!("the database's URL or an option in it is wrong; {remedy}")))?;
     Ok(Database { product, driver })
+}
+
+fn parse_url<T: std::str::FromStr>(url: &str) -> Result<T, SettingError> {
+    let remedy = "write it as scheme://user:password@host:port/database, with %-escapes in the password";
+    url.parse().map_err(|_| SettingError(format!("the database's URL or an option in it is wrong; {remedy}")))
 }
 
 fn build(driver: Box<dyn Driver>, relation: Relation, connections: usize, wanted: Wanted<'_>) -> Built {

@@ -14,9 +14,8 @@ use crate::data::{RowError, Value};
 use crate::settings::Limits;
 use crate::table::BoxFuture;
 
-pub(super) fn driver(url: &str) -> sqlx::Result<Box<dyn Driver>> {
-    let options: MySqlConnectOptions = url.parse()?;
-    Ok(Box::new(options.pipes_as_concat(false).statement_cache_capacity(32).disable_statement_logging()))
+pub(super) fn driver(options: MySqlConnectOptions) -> Box<dyn Driver> {
+    Box::new(options.pipes_as_concat(false).statement_cache_capacity(32).disable_statement_logging())
 }
 
 fn quote(name: &str) -> String {

@@ -64,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_value_stays_within_the_name() {
-        let driver = super::super::postgres::driver("postgres://127.0.0.1/plant").unwrap();
+        let driver = super::super::postgres::driver("postgres://127.0.0.1/plant".parse().unwrap());
         let database = Database { product: Product::Postgres, driver };
         assert_eq!(TableName::parse(r#"Plant."Line.1""#, &database).sql, r#""plant"."Line.1""#);
         let name = |template, rendered: &str| TableName::rendered(template, rendered, &database).map(|it| it.sql);

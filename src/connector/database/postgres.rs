@@ -14,9 +14,8 @@ use crate::data::{RowError, Value};
 use crate::settings::Limits;
 use crate::table::BoxFuture;
 
-pub(super) fn driver(url: &str) -> sqlx::Result<Box<dyn Driver>> {
-    let options: PgConnectOptions = url.parse()?;
-    Ok(Box::new(options.application_name("brooklet").statement_cache_capacity(32).disable_statement_logging()))
+pub(super) fn driver(options: PgConnectOptions) -> Box<dyn Driver> {
+    Box::new(options.application_name("brooklet").statement_cache_capacity(32).disable_statement_logging())
 }
 
 /// The detail is the type to which text is cast. Where it is left empty, the server is asked.

@@ -65,7 +65,7 @@ pub fn sink(props: &mut Props, roots: &FileRoots, clock: Clock) -> Result<Box<dy
         Some((before, _)) => before.rfind('/').map_or("", |end| &before[..=end]),
         None => &path,
     };
-    let resolved = roots.resolve(fixed_part.as_ref()).map_err(SettingError)?;
+    let resolved = roots.resolve_for_writing(fixed_part.as_ref()).map_err(SettingError)?;
     if fixed_part == path && (resolved.is_dir() || path.ends_with('/')) {
         return Err(SettingError(format!("`path` must name a file, and {} is a folder", resolved.display())));
     }
@@ -384,7 +384,10 @@ impl Series {
         }
         self.file = None;
         let rolled = config.rolling.as_ref().zip(self.stamp).map(|(rolling, stamp)| rolling.name(named, stamp));
-        let path = config.roots.resolve(rolled.as_deref().unwrap_or(named)).map_err(|error| config.bad_path(error))?;
+        let path = config
+            .roots
+            .resolve_for_writing(rolled.as_deref().unwrap_or(named))
+            .map_err(|error| config.bad_path(error))?;
         let appender = Appender::open(&path, config.framing).map_err(|error| config.failure(&path, &error))?;
         let (path, appender) = self.file.insert((path, appender));
         let _turn = config.roots.turn(path);

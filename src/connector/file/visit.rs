@@ -265,10 +265,15 @@ fn dispose(config: &Config, path: &Path, progress: Progress) -> Result<(), Strin
             Ok(())
         }
         AfterRead::Delete => {
+            config.roots.resolve_for_writing(path)?;
             fs::remove_file(path).map_err(|error| format!("cannot delete {}: {error}", path.display()))
         }
-        AfterRead::MoveTo(folder) => move_into(path, &config.roots.resolve(folder)?)
-            .map_err(|error| format!("cannot move {} to {}: {error}", path.display(), folder.display())),
+        AfterRead::MoveTo(folder) => {
+            config.roots.resolve_for_writing(path)?;
+            config.roots.resolve_for_writing(&folder.join(path.file_name().unwrap_or_default()))?;
+            move_into(path, &config.roots.resolve(folder)?)
+                .map_err(|error| format!("cannot move {} to {}: {error}", path.display(), folder.display()))
+        }
     }
 }
 

@@ -4,23 +4,26 @@ use std::error::Error;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 use super::body::Body;
+use super::credentials::Credentials;
+use crate::codec::excerpt;
 use crate::connector::tls::{Tls, with_remedy};
 use crate::settings::{Props, SettingError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_REDIRECTS: usize = 10;
 
+/// Which redirects are followed within the origin. None is followed out of it, since any header may be a key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Redirects {
     All,
-    /// Only those that repeat the request as it was, to the same server. Others would drop its body.
+    /// Only those that repeat the request as it was. Others would drop its body.
     Faithful,
 }
 
@@ -47,6 +50,8 @@ pub struct Reply {
     pub body: Vec<u8>,
     /// Why `body` is only the start of it.
     pub cut: Option<Cut>,
+    /// The credentials of the request, which the body may repeat.
+    sent: Credentials,
 }
 
 pub enum Cut {
@@ -61,7 +66,11 @@ impl Client {
 
     /// An error says why there is no reply. Up to `most_bytes` of its body are read.
     pub async fn send(&self, request: Request, most_bytes: usize) -> Result<Reply, String> {
-        let Request { method, url, mut headers, body } = request;
+        let Request { method, mut url, mut headers, body } = request;
+        if self.tls.is_required() {
+            url.set_scheme("https").map_err(|()| "the URL cannot be called with TLS")?;
+        }
+        let sent = Credentials { url: url.clone(), headers: headers.clone() };
         let is_empty = body.as_ref().is_none_or(|(_, bytes)| bytes.is_empty());
         if is_empty && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
             // Many servers refuse these methods without a length.
@@ -85,16 +94,17 @@ impl Client {
                 break Some(Cut::TooLarge(most_bytes));
             }
         };
-        Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body, cut })
+        Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body, cut, sent })
     }
 
     async fn pool(&self, url: &Url) -> Result<&reqwest::Client, String> {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        let may_be_secure = url.scheme() == "https" || self.redirects == Redirects::All;
+        let is_secure = url.scheme() == "https";
+        let redirects = self.redirects;
         let build = || async {
             let tls = self.tls.clone();
-            let config = move || if may_be_secure { tls.client_config() } else { tls.unused_config() };
+            let config = move || if is_secure { tls.client_config() } else { tls.unused_config() };
             let config = tokio::task::spawn_blocking(config).await.map_err(|error| error.to_string())?;
             let builder = reqwest::Client::builder()
                 .tls_backend_preconfigured(config.map_err(|error| error.0)?)
@@ -103,13 +113,10 @@ impl Client {
                 // Small devices match header names by their case.
                 .http1_title_case_headers()
                 .referer(false)
-                .redirect(match self.redirects {
-                    Redirects::All => Policy::limited(MOST_REDIRECTS),
-                    Redirects::Faithful => Policy::custom(|it| if is_faithful(&it) { it.follow() } else { it.stop() }),
-                });
+                .redirect(Policy::custom(move |it| if redirects.follows(&it) { it.follow() } else { it.stop() }));
             if is_local { builder.no_proxy() } else { builder }.build().map_err(|error| self.cause(error))
         };
-        self.pools[usize::from(is_local)][usize::from(may_be_secure)].get_or_try_init(build).await
+        self.pools[usize::from(is_local)][usize::from(is_secure)].get_or_try_init(build).await
     }
 
     fn cause(&self, error: reqwest::Error) -> String {
@@ -122,10 +129,13 @@ impl Client {
     }
 }
 
-fn is_faithful(attempt: &Attempt<'_>) -> bool {
-    matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
-        && attempt.previous().len() <= MOST_REDIRECTS
-        && attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin())
+impl Redirects {
+    fn follows(self, attempt: &Attempt<'_>) -> bool {
+        let is_faithful = matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+        (is_faithful || self == Self::All)
+            && attempt.previous().len() <= MOST_REDIRECTS
+            && attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin())
+    }
 }
 
 impl Reply {
@@ -145,16 +155,34 @@ impl Reply {
         Ok(())
     }
 
-    /// The body of a reply that was read up to `limits.document_bytes`.
-    pub fn whole_body(self) -> Result<Vec<u8>, String> {
-        match self.cut {
-            None => Ok(self.body),
+    /// Takes the body of a reply that was read up to `limits.document_bytes`.
+    pub fn whole_body(&mut self) -> Result<Vec<u8>, String> {
+        match self.cut.take() {
+            None => Ok(std::mem::take(&mut self.body)),
             Some(Cut::TooLarge(most)) => Err(format!("the reply is over {most} bytes; raise limits.document_bytes")),
             Some(Cut::Broken(cause)) => Err(cause),
         }
     }
 
     pub fn successful(self) -> Result<Self, String> {
-        if self.status.is_success() { Ok(self) } else { Err(format!("the server answers {}", self.status)) }
+        if self.status.is_success() {
+            return Ok(self);
+        }
+        let origin = self.sent.url.origin();
+        let location = self.headers.get(LOCATION).and_then(|value| self.sent.url.join(value.to_str().ok()?).ok());
+        match location.map(|url| url.origin()).filter(|_| self.status.is_redirection()) {
+            Some(other) if other != origin => Err(format!(
+                "the server answers {}, and redirects to {}, which is another origin; if you trust it, set the URL to it",
+                self.status,
+                other.ascii_serialization()
+            )),
+            Some(_) => Err(format!("the server answers {}, a redirect that is not followed", self.status)),
+            None => Err(format!("the server answers {}", self.status)),
+        }
+    }
+
+    /// The start of a text from this reply, without the credentials of its request.
+    pub fn quote(&self, text: &[u8], most_bytes: usize) -> String {
+        excerpt(self.sent.remove_from(&String::from_utf8_lossy(text)).as_bytes(), most_bytes)
     }
 }

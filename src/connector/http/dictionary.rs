@@ -25,6 +25,7 @@ use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, Rows, Tak
 
 /// Well within the SQL that another Brooklet takes by default.
 const REQUEST_BYTES: usize = 128 << 10;
+const SHOWN_REFUSAL: usize = 400;
 
 struct Endpoint {
     client: Client,
@@ -71,7 +72,7 @@ impl RemoteSource for Endpoint {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             let reply = self.call(Method::GET, None).await?;
-            self.document.read(&reply.successful().and_then(Reply::whole_body).map_err(Outage)?, take)
+            self.document.read(&reply.successful().and_then(|mut it| it.whole_body()).map_err(Outage)?, take)
         })
     }
 }
@@ -162,9 +163,13 @@ impl PeerSource {
         take: &mut (dyn FnMut(usize, Row) -> Result<(), Outage> + Send),
     ) -> Result<(), Outage> {
         let body = JSON.of(json!({"sql": statements.join(";")}).to_string().as_bytes());
-        let reply = self.endpoint.call(Method::POST, body).await?;
-        let (status, bytes) = (reply.status, reply.whole_body().map_err(Outage)?);
-        let refusal = |why: &str| Outage(format!("the server answers {status}: {}", why.lines().next().unwrap_or("")));
+        let mut reply = self.endpoint.call(Method::POST, body).await?;
+        let bytes = reply.whole_body().map_err(Outage)?;
+        let status = reply.status;
+        let refusal = |why: &str| {
+            let first_line = why.lines().next().unwrap_or_default();
+            Outage(format!("the server answers {status}: {}", reply.quote(first_line.as_bytes(), SHOWN_REFUSAL)))
+        };
         let last: Answer<'_> = serde_json::from_slice(&bytes).map_err(|_| refusal("not as Brooklet does"))?;
         if !status.is_success() || last.earlier.len() + 1 != statements.len() {
             return Err(refusal(last.message.as_deref().unwrap_or("not as Brooklet does")));

@@ -5,6 +5,7 @@
 mod body;
 mod caller;
 mod client;
+mod credentials;
 mod dictionary;
 mod download;
 mod oauth;

@@ -72,11 +72,7 @@ impl Config {
         props.disregard("clientStatePath", "messages that are not yet acknowledged are kept in the sink's outbox");
         let keep_alive_seconds = take_seconds(props, "keepAliveSeconds", 1, u16::MAX)?.unwrap_or(KEEP_ALIVE_SECONDS);
 
-        let mut tls = Tls::take(props)?;
-        if tls.is_set() && !server.uses_tls {
-            props.warn("the TLS properties have no effect: `server` does not start with ssl://".to_owned());
-            tls = Tls::default();
-        }
+        let tls = Tls::take(props)?;
         Ok(Self {
             server,
             tls,
@@ -88,6 +84,16 @@ impl Config {
             session_expiry_seconds,
             keep_alive_seconds,
         })
+    }
+
+    /// For a broker outside this process, to which TLS properties imply TLS.
+    pub fn secured(mut self, props: &mut Props) -> Self {
+        self.server.secure_for(&self.tls);
+        if self.tls.is_set() && !self.server.uses_tls {
+            props.warn("`insecureSkipVerify` has no effect: `server` does not start with ssl://".to_owned());
+            self.tls = Tls::default();
+        }
+        self
     }
 
     /// With a session that a durable stream can rely on.

@@ -150,17 +150,23 @@ impl Mqtt {
             Home::BuiltIn { broker, address } => (broker, *address),
             Home::Outside(url) => {
                 let server = named.map_or_else(|| Server::parse(url), Ok)?;
-                return Ok(Route::Outside(Config::take(server, props)?.into()));
+                return Ok(Route::Outside(Config::take(server, props)?.secured(props).into()));
             }
             Home::Absent => {
                 let remedy = "set `server`, call EngineBuilder::mqtt_server, or use the type `memory`";
                 let server = named.ok_or_else(|| SettingError(format!("there is no MQTT broker to use; {remedy}")))?;
-                return Ok(Route::Outside(Config::take(server, props)?.into()));
+                return Ok(Route::Outside(Config::take(server, props)?.secured(props).into()));
             }
         };
         let is_home = named.as_ref().is_none_or(|server| listener.is_some_and(|address| server.is_at(address)));
         let config = Config::take(named.unwrap_or_else(|| Server::of_listener(listener)), props)?;
-        if !is_home || listener.is_some() && needs_client(&config) {
+        if !is_home {
+            return Ok(Route::Outside(config.secured(props).into()));
+        }
+        if config.tls.is_set() {
+            props.warn("the TLS properties have no effect: the built-in broker is on this machine".to_owned());
+        }
+        if listener.is_some() && needs_client(&config) {
             return Ok(Route::Outside(config.into()));
         }
         for name in config.client_properties() {

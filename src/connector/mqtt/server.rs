@@ -5,20 +5,38 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use crate::connector::tls::Tls;
 use crate::settings::SettingError;
 
 const PLAIN_PORT: u16 = 1883;
 const TLS_PORT: u16 = 8883;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Server {
     /// In lower case, and without brackets.
     pub host: String,
     pub port: u16,
     pub uses_tls: bool,
+    /// Which parts the address spells out, and so are not chosen by the TLS properties.
+    written: Written,
     /// The name and password before an `@`.
     pub login: Option<(String, String)>,
 }
+
+#[derive(Clone, Copy, Default)]
+struct Written {
+    scheme: bool,
+    port: bool,
+}
+
+/// Two spellings of one address share a connection.
+impl PartialEq for Server {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.host, self.port, self.uses_tls, &self.login) == (&other.host, other.port, other.uses_tls, &other.login)
+    }
+}
+
+impl Eq for Server {}
 
 impl Server {
     pub fn parse(text: &str) -> Result<Self, SettingError> {
@@ -45,6 +63,7 @@ impl Server {
             host: host.to_ascii_lowercase(),
             port: port.unwrap_or(if uses_tls { TLS_PORT } else { PLAIN_PORT }),
             uses_tls,
+            written: Written { scheme: text.contains("://"), port: port.is_some() },
             login: login.map(|(name, password)| (unescape(name), unescape(password))),
         })
     }
@@ -57,7 +76,15 @@ impl Server {
             _ => Ipv4Addr::LOCALHOST.into(),
         };
         let port = listener.map_or(PLAIN_PORT, |address| address.port());
-        Self { host: host.to_string(), port, uses_tls: false, login: None }
+        Self { host: host.to_string(), port, uses_tls: false, written: Written::default(), login: None }
+    }
+
+    /// Switches to TLS if the properties imply it.
+    pub fn secure_for(&mut self, tls: &Tls) {
+        self.uses_tls |= tls.is_required() || (tls.is_set() && !self.written.scheme);
+        if self.uses_tls && !self.written.port {
+            self.port = TLS_PORT;
+        }
     }
 
     pub fn is_at(&self, listener: SocketAddr) -> bool {

@@ -57,6 +57,7 @@ fn build(client: Client, storage: Storage, prefix: String, wanted: Wanted<'_>) -
 pub fn dictionary(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let (host, port) = take_address(props, 6379)?;
     let database = props.take("DB_INDEX")?.or(props.take("DB")?).unwrap_or(0);
+    super::refuse_tls(props)?;
     let login = login(props.take("USER")?, props.take("PASSWORD")?, database);
     let choices = [("json", Storage::Json), ("simple", Storage::Simple), ("hash", Storage::Hash)];
     let storage = props.take_choice("STORAGE_TYPE", &choices)?.unwrap_or(Storage::Json);

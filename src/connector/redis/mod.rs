@@ -15,6 +15,7 @@ pub(super) use self::lookup::{dictionary, table};
 pub(super) use self::publish::publisher;
 pub(super) use self::sink::sink;
 pub(super) use self::subscribe::subscriber;
+use super::Tls;
 use crate::settings::{Props, SettingError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,8 +35,18 @@ fn client(address: &str, login: RedisConnectionInfo) -> Result<Client, SettingEr
     client.ok_or_else(|| SettingError("Redis's address must be a host and a port".to_owned()))
 }
 
+/// Without this the password would go out in the clear, to a server that nobody has checked.
+fn refuse_tls(props: &mut Props) -> Result<(), SettingError> {
+    if Tls::take(props)?.is_required() {
+        let remedy = "remove the TLS properties, and reach a server that needs TLS through a tunnel such as stunnel";
+        return Err(SettingError(format!("Redis is reached without TLS; {remedy}")));
+    }
+    Ok(())
+}
+
 /// eKuiper calls the address `addr` in some connectors and `address` in others.
 fn take_client(props: &mut Props, database: u64) -> Result<Client, SettingError> {
+    refuse_tls(props)?;
     let (short, long) = (props.take::<String>("addr")?, props.take::<String>("address")?);
     let login = login(props.take("username")?, props.take("password")?, database);
     client(short.or(long).as_deref().unwrap_or("127.0.0.1:6379"), login)

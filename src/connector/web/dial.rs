@@ -49,7 +49,10 @@ impl Dial {
             }
             None => addr,
         };
-        let scheme = props.take_choice("scheme", &[("ws", "ws"), ("wss", "wss")])?.unwrap_or("ws");
+        let written = props.take_choice("scheme", &[("ws", "ws"), ("wss", "wss")])?;
+        let tls = Tls::take(props)?;
+        let implies_tls = tls.is_required() || (tls.is_set() && written.is_none());
+        let scheme = if implies_tls { "wss" } else { written.unwrap_or("ws") };
         let addr = Some(addr.trim_end_matches('/')).filter(|addr| !addr.contains(['/', '@', '?', '#']));
         let url =
             addr.and_then(|addr| format!("{scheme}://{addr}{}", utf8_percent_encode(path, NOT_IN_URL)).parse().ok());
@@ -61,9 +64,8 @@ impl Dial {
             )
         })?;
         let headers = fixed_headers(take_headers(props, "requestHeader")?)?;
-        let tls = Tls::take(props)?;
         if scheme == "ws" && tls.is_set() {
-            props.warn("the TLS properties have no effect unless `scheme` is wss".to_owned());
+            props.warn("`insecureSkipVerify` has no effect unless `scheme` is wss".to_owned());
         }
         Ok(Self { url, headers, tls: (scheme == "wss").then_some(tls) })
     }

@@ -15,7 +15,7 @@ use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{RuleDefinition, prepare};
 use crate::engine::{Control, Core, Engine, SchemaRequest};
 use crate::plan::Catalog;
-use crate::secrets::{Secrets, hide_secrets};
+use crate::secrets::Secrets;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -99,7 +99,7 @@ struct Import<'a> {
 impl Import<'_> {
     fn note(&mut self, part: Part, name: &str, outcome: Result<()>) {
         if let Err(error) = outcome {
-            self.failures.insert(part, name, hide_secrets(&error.to_string()));
+            self.failures.insert(part, name, self.core.secrets().redact(&error.to_string()));
         }
     }
 
@@ -194,7 +194,7 @@ impl Import<'_> {
             if !seen.insert(name) {
                 self.failures.insert(part, name, "the bundle has two streams or tables of this name; rename one");
             } else if !self.is_left_alone(part, name, text, old.as_ref().map(|it| it.origin.clone())) {
-                match Declaration::parse(text, name, Origin::Api, &self.core.settings.limits) {
+                match self.core.read_declaration(text, name, None) {
                     Ok(declaration) => relations.push((part, name.to_owned(), declaration)),
                     Err(error) => self.note(part, name, Err(error)),
                 }

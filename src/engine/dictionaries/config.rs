@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
+use super::redacted::Redacted;
 use crate::connector::remote::{self, Wanted};
 use crate::data::{RowError, Schema, Text};
 use crate::engine::{Core, blocking};
@@ -110,7 +111,8 @@ impl Core {
             LayoutSpec::Loaded => Stored::Ready(Layout::Loaded),
             &LayoutSpec::Cache { keys } => Stored::Ready(Layout::Cache { keys, keeps_absent: true }),
             &LayoutSpec::Hybrid { hot_keys, ref path, disk_bytes } => {
-                let folder = self.file_roots.resolve(&Path::new("dictionaries").join(path)).map_err(SettingError)?;
+                let folder =
+                    self.file_roots.resolve_for_writing(&Path::new("dictionaries").join(path)).map_err(SettingError)?;
                 Stored::Ready(Layout::Hybrid { hot_keys, folder, disk_bytes })
             }
             LayoutSpec::Mutable { stream, refreshes } => {
@@ -215,7 +217,10 @@ impl Core {
             name: relation.name.clone(),
             primary_key: relation.dictionary.as_ref().map_or_else(Vec::new, |_| relation.options.key.clone()),
             source: match source {
-                Origin::Outside(source) => self.confine_dictionary(relation, source),
+                Origin::Outside(source) => Arc::new(Redacted {
+                    source: self.confine_dictionary(relation, source),
+                    secrets: self.secrets().clone(),
+                }),
                 Origin::Table(name) => Arc::new(TableSource::new(table(&name)?)),
                 Origin::Query(select, text) => Arc::new(QuerySource { core: Arc::downgrade(self), select, text }),
             },

@@ -4,6 +4,7 @@
 //! tables now say, or else holds the reason why it cannot be. So none keeps the engine from starting.
 
 mod config;
+mod redacted;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -80,6 +81,7 @@ impl Core {
         let kept = kept.filter(|kept| config.as_ref().is_ok_and(|config| kept.replace(config.clone()).is_ok()));
         let is_continuous = kept.is_some();
         let dictionary = kept.map_or_else(|| Dictionary::new(config?).map_err(|error| error.to_string()), Ok);
+        let dictionary = dictionary.map_err(|reason| self.secrets().redact(&reason));
         for problem in warnings.iter().chain(dictionary.as_ref().err()) {
             tracing::warn!("in `{}`, {}", relation.name, problem.escape_debug());
         }

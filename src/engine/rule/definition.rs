@@ -3,21 +3,27 @@
 //! A definition keeps its text, and is parsed again for each start: a tree of JSON costs several
 //! times its text, and a gateway may hold ten thousand rules.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value as Json};
 
 use crate::engine::error::{EngineError, Result};
+use crate::engine::variables::{Form, Syntax, Version, Written};
 use crate::plan::Graph;
-use crate::secrets::{HIDDEN, hide_value, restore_value};
+use crate::secrets::{KnownSecrets, UnknownSecret, hide_value, restore_value};
 use crate::settings::{Props, Review, SettingError};
 
 const LONGEST_ID: usize = 128;
 /// The members of a rule that hold connectors' properties. Among the options, `deadLetter` does.
 const WITH_SECRETS: [&str; 3] = ["actions", "graph", "options"];
+const RULE: Form = Form { syntax: Syntax::Json, hide: hide_in_rule, restore: restore_in_rule };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleDefinition {
     pub id: String,
     pub text: Box<str>,
+    /// The JSON before its variables were filled in, if it has any.
+    pub written: Option<Arc<Written>>,
     pub name: Option<String>,
     pub version: String,
     pub tags: Vec<String>,
@@ -49,34 +55,64 @@ impl RuleDefinition {
         read(&self.text, Some(&self.id)).map(|(_, body)| body).map_err(EngineError::invalid)
     }
 
-    pub fn text_with(&self, name: &str, value: Json) -> String {
-        with_member(serde_json::from_str(&self.text).unwrap_or_default(), name, value)
+    /// Takes on the form in which it was written. That gets the real id, by which the rule is sent back.
+    pub fn written_as(self, written: Option<Arc<Written>>) -> Self {
+        let with_id = |written: Arc<Written>| {
+            let text = match serde_json::from_str::<Map<String, Json>>(&written.text) {
+                Ok(members) if members.get("id").is_some_and(|id| *id == self.id) => return written,
+                Ok(members) => with_member(members, "id", self.id.as_str().into()),
+                // One variable holds the whole rule.
+                Err(_) => self.text.to_string(),
+            };
+            written.with_text(text)
+        };
+        Self { written: written.map(with_id), ..self }
     }
 
-    /// With each mask replaced by the secret that it stands for in the definition that this one replaces.
+    pub fn version(&self) -> Version<'_> {
+        Version { text: &self.text, written: self.written.as_deref() }
+    }
+
+    /// With a member of its JSON set.
+    pub fn with(&self, name: &str, value: &Json) -> Result<Self> {
+        let changed = |text: &str| with_member(serde_json::from_str(text).unwrap_or_default(), name, value.clone());
+        let written = self.written.as_ref().map(|written| written.with_text(changed(&written.text)));
+        Ok(Self::parse(&changed(&self.text), Some(&self.id))?.written_as(written))
+    }
+
+    /// With each mask and variable replaced by what it stands for in the definition that this one replaces.
     pub fn with_secrets_of(self, old: Option<&Self>) -> Result<Self> {
-        if !self.text.contains(HIDDEN) {
-            return Ok(self);
-        }
-        let mut text = self.text.to_string();
-        for name in WITH_SECRETS {
-            let Some(mut value) = member_of(&text, name) else { continue };
-            restore_value(&mut value, &old.and_then(|old| member_of(&old.text, name)).unwrap_or_default())
-                .map_err(EngineError::invalid)?;
-            text = with_member(serde_json::from_str(&text).unwrap_or_default(), name, value);
-        }
-        Self::parse(&text, Some(&self.id))
+        let completed = RULE.complete(self.version(), old.map(Self::version).unwrap_or_default());
+        let Some(completed) = completed.map_err(EngineError::Invalid)? else { return Ok(self) };
+        Ok(Self::parse(&completed.text, Some(&self.id))?.written_as(completed.written))
+    }
+
+    pub fn add_secrets_to(&self, known: &KnownSecrets) {
+        self.written.iter().for_each(|written| written.add_to(known));
+        let members: Map<String, Json> = serde_json::from_str(&self.text).unwrap_or_default();
+        let has_secrets = |name: &str| WITH_SECRETS.iter().any(|it| it.eq_ignore_ascii_case(name));
+        members.iter().filter(|(name, _)| has_secrets(name)).for_each(|(_, value)| known.add_props(value));
     }
 }
 
 /// A rule's JSON without the secrets of its connectors. One that has none stays as it was written.
-pub fn hide_in_rule(text: String) -> String {
-    WITH_SECRETS.into_iter().fold(text, |text, name| {
+pub fn hide_in_rule(text: &str) -> String {
+    WITH_SECRETS.into_iter().fold(text.to_owned(), |text, name| {
         match member_of(&text, name).and_then(|value| Some(hide_value(name, &value)).filter(|shown| *shown != value)) {
             Some(shown) => with_member(serde_json::from_str(&text).unwrap_or_default(), name, shown),
             None => text,
         }
     })
+}
+
+fn restore_in_rule(new: &str, old: &str) -> Result<String, UnknownSecret> {
+    let mut text = new.to_owned();
+    for name in WITH_SECRETS {
+        let Some(mut value) = member_of(&text, name) else { continue };
+        restore_value(&mut value, &member_of(old, name).unwrap_or_default())?;
+        text = with_member(serde_json::from_str(&text).unwrap_or_default(), name, value);
+    }
+    Ok(text)
 }
 
 fn member_of(text: &str, name: &'static str) -> Option<Json> {
@@ -109,6 +145,7 @@ fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), S
     let definition = RuleDefinition {
         id,
         text: text.into(),
+        written: None,
         name: props.take("name")?,
         version: props.take_or("version", String::new())?,
         tags: props.take_or("tags", Vec::new())?,

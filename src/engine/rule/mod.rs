@@ -32,10 +32,9 @@ impl Rule {
 
     /// The JSON as it was sent, with `triggered` brought up to date.
     pub fn text(&self, secrets: Secrets) -> String {
-        let text = match self.life.state.lock().triggered {
-            Some(triggered) => self.definition.text_with("triggered", triggered.into()),
-            None => self.definition.text.to_string(),
-        };
-        if secrets == Secrets::Shown { text } else { hide_in_rule(text) }
+        let triggered = self.life.state.lock().triggered;
+        let updated = triggered.and_then(|triggered| self.definition.with("triggered", &triggered.into()).ok());
+        let version = updated.as_ref().unwrap_or(&self.definition).version();
+        if secrets == Secrets::Shown { version.text.to_owned() } else { hide_in_rule(version.as_written()) }
     }
 }

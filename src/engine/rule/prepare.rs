@@ -54,6 +54,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     };
     let mut plan = planned.map_err(EngineError::invalid)?;
     review.warnings.append(&mut plan.warnings);
+    review.warnings.extend(definition.version().unfilled_variable());
     for node in body.graph.iter().flat_map(|graph| graph.review_nodes(catalog, &options.plan.limits)) {
         review.extend(node.review.at(&format!("in the node `{}`", node.name)));
     }

@@ -1,18 +1,22 @@
 //! What one rule file declares, with the line of each item.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
 use super::FileProblem;
-use super::text::{Syntax, fill_in, habit_at};
+use super::text::habit_at;
 use crate::codec::SchemaFile;
 use crate::data::Text;
 use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::rule::RuleDefinition;
 use crate::engine::ruleset::{Ruleset, item_text};
 use crate::engine::schemas::check_schema_name;
+use crate::engine::variables::{Filled, Syntax, Written, fill_in};
+use crate::secrets::KnownSecrets;
 use crate::settings::Limits;
 use crate::sql::{self, Insert, Parsed, Statement};
 
@@ -28,6 +32,20 @@ pub struct Contents {
     pub inserts: Vec<(Line, Insert, sql::Span)>,
     /// What a `.proto` file is, under its name without that ending.
     pub schema: Option<(String, SchemaFile)>,
+    /// The values of its variables, which its problems do not show.
+    secrets: KnownSecrets,
+}
+
+/// `item` is a part of `text`.
+fn span_of(item: &RawValue, text: &str) -> Range<usize> {
+    let start = item.get().as_ptr().addr() - text.as_ptr().addr();
+    start..start + item.get().len()
+}
+
+/// How a rule, or an item of a ruleset, was written.
+fn written_item(item: &RawValue, filled: &Filled) -> Option<Arc<Written>> {
+    let written = filled.written_at(span_of(item, &filled.text))?;
+    Some(serde_json::from_str(&written.text).map_or_else(|_| written.clone(), |content| written.with_text(content)))
 }
 
 /// Finds the lines of offsets, quickly where they come in order.
@@ -49,7 +67,7 @@ impl<'a> Lines<'a> {
 
     /// `item` is a part of the text.
     fn of(&mut self, item: &RawValue) -> Line {
-        self.at(item.get().as_ptr().addr() - self.text.as_ptr().addr())
+        self.at(span_of(item, self.text).start)
     }
 }
 
@@ -73,8 +91,9 @@ impl Contents {
         limits: &Limits,
         bad_rules: &mut Vec<FileProblem>,
     ) -> Result<Self, FileProblem> {
-        let (relations, rules, inserts) = Default::default();
-        let mut contents = Self { file: file.clone(), text: String::new(), relations, rules, inserts, schema: None };
+        let (relations, rules, inserts, secrets) = Default::default();
+        let mut contents =
+            Self { file: file.clone(), text: String::new(), relations, rules, inserts, schema: None, secrets };
         if file.to_lowercase().ends_with(".proto") {
             let name = Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into_owned();
             check_schema_name(&name).map_err(|error| contents.whole_problem(format!("{error}; rename the file")))?;
@@ -82,13 +101,14 @@ impl Contents {
             return Ok(Self { schema: Some((name, schema)), ..contents });
         }
         let syntax = Syntax::of(file);
-        let text =
+        let filled =
             fill_in(text, syntax, variable).map_err(|(at, error)| contents.problem(Lines::new(text).at(at), error))?;
+        filled.values.iter().for_each(|(name, value)| contents.secrets.add_variable(name, value));
         match syntax {
-            Syntax::Sql => contents.read_sql(&text, limits),
-            Syntax::Json => contents.read_json(&text, limits, bad_rules),
+            Syntax::Json => contents.read_json(&filled, limits, bad_rules),
+            _ => contents.read_sql(&filled, limits),
         }?;
-        contents.text = text;
+        contents.text = filled.text;
         contents.refuse_repeats().map(|()| contents)
     }
 
@@ -97,14 +117,16 @@ impl Contents {
     }
 
     pub fn problem(&self, line: Line, message: impl ToString) -> FileProblem {
-        FileProblem { file: self.file.clone(), line: Some(line), message: message.to_string() }
+        let message = self.secrets.remove_from(&message.to_string()).into_owned();
+        FileProblem { file: self.file.clone(), line: Some(line), message }
     }
 
     pub fn whole_problem(&self, message: impl ToString) -> FileProblem {
         FileProblem { line: None, ..self.problem(1, message) }
     }
 
-    fn read_sql(&mut self, text: &str, limits: &Limits) -> Result<(), FileProblem> {
+    fn read_sql(&mut self, filled: &Filled, limits: &Limits) -> Result<(), FileProblem> {
+        let text = filled.text.as_str();
         let whole_file = Limits { sql_bytes: limits.sql_bytes.max(limits.document_bytes), ..*limits };
         let mut lines = Lines::new(text);
         for Parsed { statement, span } in
@@ -113,7 +135,9 @@ impl Contents {
             let line = lines.at(span.start);
             match statement {
                 Statement::Create(create) => {
-                    let declaration = Declaration::new(&create, text, span, self.origin());
+                    let written = filled.written_at(span.clone());
+                    let declaration =
+                        Declaration::new(&create, text, span, self.origin()).map(|it| it.written_as(written));
                     self.relations.push((line, declaration.map_err(|error| self.problem(line, error))?));
                 }
                 Statement::Insert(insert) => self.inserts.push((line, insert, span)),
@@ -127,12 +151,17 @@ impl Contents {
         Ok(())
     }
 
-    fn read_json(&mut self, text: &str, limits: &Limits, bad_rules: &mut Vec<FileProblem>) -> Result<(), FileProblem> {
-        let file = self.file.clone();
-        let malformed = |error: serde_json::Error| FileProblem {
-            file: file.clone(),
-            line: Some(error.line().max(1)),
-            message: format!("not a rule, a list of rules or a ruleset in JSON{}: {error}", habit_at(text, &error)),
+    fn read_json(
+        &mut self,
+        filled: &Filled,
+        limits: &Limits,
+        bad_rules: &mut Vec<FileProblem>,
+    ) -> Result<(), FileProblem> {
+        let text = filled.text.as_str();
+        let malformed = |error: serde_json::Error| {
+            let message =
+                format!("not a rule, a list of rules or a ruleset in JSON{}: {error}", habit_at(text, &error));
+            self.problem(error.line().max(1), message)
         };
         let (mut lines, whole) = (Lines::new(text), serde_json::from_str::<&RawValue>(text).map_err(malformed)?);
         let rules: Vec<(Option<String>, &RawValue)> = if whole.get().starts_with('[') {
@@ -142,8 +171,9 @@ impl Contents {
                 Ruleset { streams: None, tables: None, dictionaries: None, rules: None } => vec![(None, whole)],
                 Ruleset { streams, tables, dictionaries, rules } => {
                     for (name, item) in streams.into_iter().chain(tables).chain(dictionaries).flatten() {
-                        let (line, parsed) =
-                            (lines.of(item), Declaration::parse(&item_text(item), &name, self.origin(), limits));
+                        let line = lines.of(item);
+                        let parsed = Declaration::parse(&item_text(item), &name, self.origin(), limits);
+                        let parsed = parsed.map(|it| it.written_as(written_item(item, filled)));
                         self.relations.push((line, parsed.map_err(|error| self.problem(line, error))?));
                     }
                     rules.into_iter().flatten().map(|(id, rule)| (Some(id), rule)).collect()
@@ -153,7 +183,7 @@ impl Contents {
         for (id, item) in rules {
             let (line, parsed) = (lines.of(item), RuleDefinition::parse(&item_text(item), id.as_deref()));
             match parsed {
-                Ok(rule) => self.rules.push((line, rule)),
+                Ok(rule) => self.rules.push((line, rule.written_as(written_item(item, filled)))),
                 Err(error) => bad_rules.push(self.problem(line, error)),
             }
         }

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value as Json};
 use sha2::{Digest, Sha256};
 
-use super::text::{Syntax, fill_in, habit_at, read_text};
+use super::text::{habit_at, read_text};
 use super::{FileProblem, RuleFolder};
 use crate::engine::blocking;
 use crate::engine::error::{EngineError, Result};
-use crate::engine::ruleset::{Ruleset, beyond_a_ruleset, item_text};
+use crate::engine::ruleset::{Ruleset, WrittenItems, beyond_a_ruleset, item_text};
+use crate::engine::variables::{Syntax, fill_in};
 use crate::store::Section;
 
 pub const INIT_FILE: &str = "init.json";
@@ -20,6 +21,7 @@ pub const INIT_FILE: &str = "init.json";
 struct InitFile {
     /// With its variables filled in.
     ruleset: String,
+    written: WrittenItems,
     /// The items whose variables could not be.
     skipped: Vec<String>,
     /// Differs when the file has been touched, or a variable has changed.
@@ -37,6 +39,7 @@ fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
         format!("not a ruleset, which is an object with `streams`, `tables` and `rules` in JSON{habit}: {error}")
     })?;
     let (mut ruleset, mut skipped) = (Map::new(), beyond_a_ruleset(&text));
+    let mut written = WrittenItems::default();
     for (part, items) in [("streams", streams), ("tables", tables), ("dictionaries", dictionaries), ("rules", rules)] {
         let (Some(items), mut filled) = (items, Map::new()) else { continue };
         for (name, item) in items {
@@ -44,7 +47,11 @@ fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
             let text = item_text(item).replace("${{", "$${{");
             let syntax = if part == "rules" { Syntax::Json } else { Syntax::Sql };
             match fill_in(&text, syntax, &|name| std::env::var(name).ok()) {
-                Ok(text) => _ = filled.insert(name, text.into()),
+                Ok(item) => {
+                    let items = if part == "rules" { &mut written.rules } else { &mut written.relations };
+                    items.extend(item.written().map(|it| (name.clone(), it)));
+                    filled.insert(name, item.text.into());
+                }
                 Err((_, reason)) => skipped.push(format!("{name}: {reason}")),
             }
         }
@@ -53,7 +60,7 @@ fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
     let ruleset = Json::from(ruleset).to_string();
     let millis = modified.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_millis();
     let stamp = Sha256::digest(format!("{millis} {ruleset}")).to_vec();
-    Ok(Some(InitFile { ruleset, skipped, stamp }))
+    Ok(Some(InitFile { ruleset, written, skipped, stamp }))
 }
 
 impl RuleFolder {
@@ -90,8 +97,8 @@ impl RuleFolder {
             let done = store.get(Section::Settings, &name)?;
             Ok::<_, EngineError>(file.filter(|file| Some(&file.stamp) != done.as_ref()))
         });
-        let Some(InitFile { ruleset, mut skipped, stamp }) = changed.await? else { return Ok(None) };
-        let mut imported = self.engine.import_ruleset(ruleset).await?;
+        let Some(InitFile { ruleset, written, mut skipped, stamp }) = changed.await? else { return Ok(None) };
+        let mut imported = self.engine.import_written_ruleset(ruleset, written).await?;
         let (streams, tables, rules) = (imported.streams, imported.tables, imported.rules);
         tracing::info!(streams, tables, rules, "imported {INIT_FILE} from the {place} folder");
         skipped.append(&mut imported.skipped);

@@ -7,10 +7,14 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub const RULE_EXTENSIONS: [&str; 3] = ["json", "sql", "proto"];
+
 #[derive(Default)]
 pub struct Listing {
     /// In order.
     pub files: Vec<PathBuf>,
+    /// The root, and each folder below it.
+    pub folders: Vec<PathBuf>,
     pub unreadable: Vec<(PathBuf, io::Error)>,
 }
 
@@ -23,6 +27,7 @@ impl Listing {
         let (mut listing, mut visited) = (Self::default(), HashSet::new());
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
+            listing.folders.push(folder.clone());
             match entries(&folder, &mut visited) {
                 Ok(entries) => {
                     let (inner, files): (Vec<_>, Vec<_>) = entries.into_iter().partition(|path| path.is_dir());
@@ -50,5 +55,5 @@ fn entries(folder: &Path, visited: &mut HashSet<PathBuf>) -> io::Result<Vec<Path
 }
 
 pub fn is_rule_file(path: &Path) -> bool {
-    path.extension().is_some_and(|it| ["json", "sql", "proto"].iter().any(|known| it.eq_ignore_ascii_case(known)))
+    path.extension().is_some_and(|it| RULE_EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)))
 }

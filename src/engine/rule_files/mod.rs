@@ -6,6 +6,7 @@
 mod apply;
 mod check;
 mod contents;
+mod guard;
 mod init;
 mod listing;
 mod schema_files;
@@ -20,15 +21,15 @@ use std::path::{Path, PathBuf};
 pub use apply::{Applied, Change, Submission};
 pub use check::{Checked, Remark, Severity};
 use contents::Contents;
+use guard::guard_rules;
+pub use guard::guarded_roots;
 pub use listing::Listing;
-pub use text::{fill_in_json, habit_at, read_text, read_text_from};
+pub use text::{habit_at, read_text, read_text_from};
 
 use super::catalog::Origin;
 use super::error::{EngineError, Result};
 use super::{Core, Engine, blocking};
 use crate::data::Text;
-use crate::secrets::hide_secrets;
-use crate::settings::Limits;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct FileProblem {
@@ -64,6 +65,7 @@ type Files = Vec<(Text, Result<Contents, FileProblem>)>;
 
 impl RuleFolder {
     pub fn new(engine: &Engine, path: &Path) -> Self {
+        guard_rules(&engine.core.file_roots, [path], []);
         Self {
             engine: engine.clone(),
             path: path.to_owned(),
@@ -99,15 +101,16 @@ impl RuleFolder {
     }
 
     async fn sync(&self) -> Result<Vec<FileProblem>> {
-        let (folder, limits) = (self.path.clone(), *self.engine.limits());
+        let folder = self.path.clone();
+        let core = self.engine.core.clone();
         let (is_needed, variables) = (self.engine.core.has_definitions_from_files(), self.variables.clone());
-        let files = blocking(move || read_folder(&folder, is_needed, &variables, &limits)).await?;
+        let files = blocking(move || read_folder(&folder, is_needed, &variables, &core)).await?;
         self.engine.in_turn(|control| Box::pin(control.sync_files(files))).await
     }
 
     /// What was wrong at the last load.
     pub fn problems(&self) -> Vec<FileProblem> {
-        let shown = |it: &FileProblem| FileProblem { message: hide_secrets(&it.message).into_owned(), ..it.clone() };
+        let shown = |it: &FileProblem| FileProblem { message: self.engine.secrets().redact(&it.message), ..it.clone() };
         self.problems.lock().iter().map(shown).collect()
     }
 }
@@ -120,9 +123,11 @@ impl Core {
 }
 
 /// Unless it `is_needed`, the folder may be missing.
-fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], limits: &Limits) -> Result<Files> {
+fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], core: &Core) -> Result<Files> {
+    let limits = &core.settings.limits;
     let name_of = |path: &Path| Text::from(path.strip_prefix(folder).unwrap_or(path).to_string_lossy());
-    let Listing { files: paths, unreadable } = Listing::of(folder);
+    let Listing { files: paths, folders, unreadable } = Listing::of(folder);
+    guard_rules(&core.file_roots, folders.iter().map(PathBuf::as_path), paths.iter().map(PathBuf::as_path));
     let mut files = Files::new();
     for (path, error) in unreadable {
         if path == folder && !is_needed {

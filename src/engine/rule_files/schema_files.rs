@@ -13,6 +13,7 @@ use crate::engine::error::Result;
 use crate::engine::{Core, blocking};
 use crate::store::Section;
 
+pub const SCHEMA_FOLDER: &str = "schemas/protobuf";
 const MARK: &str = "initialized/schemas";
 
 fn problem(path: &Path, message: String) -> FileProblem {
@@ -23,7 +24,7 @@ fn problem(path: &Path, message: String) -> FileProblem {
 fn read_all(core: &Core) -> (DataBundle, Vec<FileProblem>) {
     let (mut bundle, mut problems) = (DataBundle::default(), Vec::new());
     let homes = core.conf_keys.presets().folder.iter().chain([&core.settings.data]);
-    let entries = homes.filter_map(|home| std::fs::read_dir(home.join("schemas/protobuf")).ok()).flatten().flatten();
+    let entries = homes.filter_map(|home| std::fs::read_dir(home.join(SCHEMA_FOLDER)).ok()).flatten().flatten();
     for path in entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "proto")) {
         // eKuiper writes a schema's version after its name.
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();

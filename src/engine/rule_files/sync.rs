@@ -198,7 +198,7 @@ fn attempt(
         let old = core.relations.get(name);
         !new.as_ref()
             .zip(old)
-            .is_some_and(|(new, old)| new.sql == old.declaration.sql && new.origin == old.declaration.origin)
+            .is_some_and(|(new, old)| new.has_text_of(&old.declaration) && new.origin == old.declaration.origin)
     });
     changes.rules.retain(|id, new| {
         !new.as_ref()

@@ -65,7 +65,7 @@ impl RuleFolder {
     async fn survey(&self) -> Survey {
         let folder = self.path.clone();
         let look = move || {
-            let Listing { files, unreadable } = Listing::of(&folder);
+            let Listing { files, unreadable, .. } = Listing::of(&folder);
             let stamp = |path: PathBuf| {
                 let stamp = path.metadata().ok().map(|it| (it.len(), it.modified().ok()));
                 (path.canonicalize().unwrap_or(path), stamp)

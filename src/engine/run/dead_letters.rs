@@ -8,18 +8,22 @@ use tokio::sync::Notify;
 
 use crate::data::{Batch, Envelope, Row, RowError, Shape, Timestamp, Value};
 use crate::engine::rule::FailedRow;
-use crate::secrets::hide_secrets;
+use crate::secrets::KnownSecrets;
 
 /// Beyond this, failures are only counted.
 const MOST_WAITING: usize = 1 << 16;
 
-#[derive(Default)]
 pub struct DeadLetters {
     waiting: Mutex<Vec<FailedRow>>,
     posted: Notify,
+    secrets: KnownSecrets,
 }
 
 impl DeadLetters {
+    pub fn new(secrets: KnownSecrets) -> Self {
+        Self { waiting: Mutex::default(), posted: Notify::new(), secrets }
+    }
+
     pub fn post(&self, errors: &[RowError], place: &str, now: Timestamp) {
         let mut waiting = self.waiting.lock();
         let room = MOST_WAITING - waiting.len();
@@ -44,7 +48,7 @@ impl DeadLetters {
                 rule.into(),
                 Value::Int(*time),
                 stage.clone().into(),
-                (*hide_secrets(error.reason())).into(),
+                self.secrets.redact(error.reason()).as_str().into(),
                 row.into(),
             ];
             Row::new(shape.clone(), values)

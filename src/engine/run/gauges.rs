@@ -16,6 +16,7 @@ use crate::data::{Batch, Row, RowError, Text, Timestamp};
 use crate::engine::connectors::SinkPlan;
 use crate::engine::rule::{Life, Rule};
 use crate::plan::{Pipeline, Plan};
+use crate::secrets::KnownSecrets;
 
 pub struct Gauges {
     pub rule: Text,
@@ -67,7 +68,14 @@ struct Pace {
 }
 
 impl Gauges {
-    pub(super) fn new(rule: &Rule, plan: Plan, intake: &Intake, sinks: &[SinkPlan], is_durable: bool) -> Self {
+    pub(super) fn new(
+        rule: &Rule,
+        plan: Plan,
+        intake: &Intake,
+        sinks: &[SinkPlan],
+        is_durable: bool,
+        secrets: &KnownSecrets,
+    ) -> Self {
         let sources = plan.inputs.iter().zip(&intake.taps).map(|(input, tap)| SourceGauge {
             name: input.relation.name.as_str().into(),
             channel: tap.channel.clone(),
@@ -91,7 +99,10 @@ impl Gauges {
             pipeline: Mutex::new(plan.pipeline),
             blame: Blame::default(),
             waiting_for: Mutex::default(),
-            dead_letters: sinks.last().filter(|sink| sink.is_dead_letter).map(|_| Box::default()),
+            dead_letters: sinks
+                .last()
+                .filter(|sink| sink.is_dead_letter)
+                .map(|_| Box::new(DeadLetters::new(secrets.clone()))),
             inbox: intake.inbox.clone(),
             pace: Mutex::default(),
         }

@@ -190,7 +190,7 @@ impl Run {
         let (is_row_by_row, queues) = (prepared.feeds_its_own_lookup(), prepared.queues().collect());
         let Prepared { plan, options, sinks, fingerprint, .. } = prepared;
         let fingerprint = Arc::<str>::from(fingerprint);
-        let gauges = Arc::new(Gauges::new(rule, plan, &intake, &sinks, how.is_durable));
+        let gauges = Arc::new(Gauges::new(rule, plan, &intake, &sinks, how.is_durable, core.secrets()));
         let quota = core.settings.limits.outbox_bytes;
         let spill = core.checkpoints.ledger.lock().open_queue(&inbox_name(id), quota, Spilled::bytes, how.is_durable);
         let opened = spill.map_err(EngineError::from).and_then(|spill| {

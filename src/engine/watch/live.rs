@@ -48,7 +48,7 @@ pub(super) fn is_private(topic: &str) -> bool {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LiveQuery {
-    sql: String,
+    pub sql: String,
     #[serde(default)]
     options: Map<String, Json>,
     /// Asks for the changes of a mutable stream, in place of the rows that it holds.

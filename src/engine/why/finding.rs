@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::secrets::hide_secrets;
+use crate::secrets::KnownSecrets;
 
 /// Scripts match on these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -48,8 +48,12 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(cause: Cause, message: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
-        let [message, remedy] = [message.as_ref(), remedy.as_ref()].map(|text| hide_secrets(text).into_owned());
-        Self { cause, message, remedy, stops_rows: false }
+        Self { cause, message: message.as_ref().to_owned(), remedy: remedy.as_ref().to_owned(), stops_rows: false }
+    }
+
+    pub fn redact(&mut self, secrets: &KnownSecrets) {
+        self.message = secrets.redact(&self.message);
+        self.remedy = secrets.redact(&self.remedy);
     }
 
     pub fn stopping(self, stops_rows: bool) -> Self {

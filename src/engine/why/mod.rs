@@ -45,7 +45,9 @@ impl Engine {
     pub async fn diagnose(&self, id: &str) -> Result<Diagnosis> {
         let (core, rule) = (self.core.clone(), self.core.rule(id)?);
         // A table's rows may have to come from the disk.
-        blocking(move || diagnose(&core, &rule)).await
+        let mut diagnosis = blocking(move || diagnose(&core, &rule)).await?;
+        diagnosis.findings.iter_mut().for_each(|finding| finding.redact(self.secrets()));
+        Ok(diagnosis)
     }
 }
 

@@ -74,3 +74,24 @@ async fn a_stream_reads_only_from_a_server_that_it_trusts() {
     gateway.post("/rules/r/restart").await;
     assert_eq!(gateway.output(1).await, numbered(0..1));
 }
+
+#[tokio::test]
+async fn tls_properties_imply_tls_or_are_refused() {
+    let server = Identity::of("127.0.0.1");
+    let site = site(&server, None).await;
+    let mut action = rest(&site, json!({"rootCARaw": raw(&server.0)}));
+    action["rest"]["url"] = site.url("/").replace("https:", "http:").into();
+    let gateway = Gateway::forwarding(action, json!({})).await;
+    gateway.publish("in", numbered(0..1)).await;
+    assert_eq!(site.bodies(1).await, numbered(0..1));
+
+    let address = site.url("").replace("https://", "");
+    let socket = json!({"addr": address, "path": "/socket", "rootCARaw": raw(&server.0)});
+    gateway.rule("r", "SELECT * FROM input", json!({"websocket": socket}), json!({})).await;
+    assert_eq!(site.calls(1).await, ["GET /socket"]);
+
+    if cfg!(feature = "redis") {
+        let redis = json!({"redis": {"addr": address, "key": "k", "rootCARaw": raw(&server.0)}});
+        assert!(gateway.refusal_of("SELECT * FROM input", redis).await.contains("Redis is reached without TLS"));
+    }
+}

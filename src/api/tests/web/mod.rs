@@ -6,6 +6,7 @@ mod https;
 mod pull;
 mod push;
 mod rest;
+mod secrets;
 mod site;
 mod sockets;
 

@@ -55,7 +55,7 @@ pub fn file_roots(bundle: &DataBundle) -> Vec<PathBuf> {
         let paths = sinks(&item).into_iter().filter(|(sink, _)| *sink == "file").filter_map(|(_, it)| text(it, "path"));
         roots.extend(paths.filter_map(|path| Some(PathBuf::from(path.split("{{").next()?.rsplit_once('/')?.0))));
     }
-    let is_outside = |it: &PathBuf| it.is_absolute() && it.parent().is_some() && !it.starts_with(std::env::temp_dir());
+    let is_outside = |it: &PathBuf| it.is_absolute() && it.parent().is_some();
     roots.into_iter().filter(is_outside).collect()
 }
 
@@ -124,7 +124,7 @@ impl Files {
             files.texts.insert(format!("etc/{}", path.display()), write_yaml(&serde_json::from_value(sets)?)?);
         }
         if !file_roots.is_empty() {
-            let roots = serde_json::to_string(&Vec::from_iter([&std::env::temp_dir()].into_iter().chain(file_roots)))?;
+            let roots = serde_json::to_string(file_roots)?;
             let text =
                 format!("# Beside the data and rules folders, rules may use files in these.\nfile_roots = {roots}\n");
             files.texts.insert("etc/brooklet.toml".to_owned(), text);

@@ -132,7 +132,7 @@ fn usual_site(out: &Path, file_roots: &[PathBuf]) -> Site {
     Site {
         rules: out.join("rules"),
         data: out.join("data"),
-        file_roots: file_roots.iter().cloned().chain([std::env::temp_dir()]).collect(),
+        file_roots: file_roots.to_vec(),
         limits: Limits::default(),
         zone: jiff::tz::TimeZone::UTC,
         broker: USUAL_ADDRESS.to_string(),

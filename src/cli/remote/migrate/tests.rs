@@ -74,13 +74,11 @@ fn a_shell_fills_the_secrets_back_in() {
     let real = json!([
         {"mqtt": {"password": "it's \"$HOME\" `x` \\ \n!", "topic": "${not} a $${variable}"}},
         {"rest": {"url": "https://me:p@ss@host/a?token=abc&page=2&apikey=k", "headers": {"X-Key": "abc", "Accept": "a/b"}}},
+        {"rest": {"url": "https://host/${x}/{{.id}}", "dataTemplate": r#"{"token": "a\\b\"c"}"#, "password": "a${B}c"}},
     ]);
     let mut variables = Variables::default();
     let written = variables.take_from_json("", &real);
-    assert_eq!(
-        written[1]["rest"]["url"],
-        "https://me:${REST_URL_PASSWORD}@host/a?token=${REST_X_KEY}&page=2&apikey=${REST_URL_APIKEY}"
-    );
+    assert_eq!(written[1]["rest"]["url"], "https://${REST_URL_LOGIN}@host/${REST_URL_PATH}");
     let variable = |name: &str| {
         let script = format!("{}printf %s \"${name}\"", variables.file());
         String::from_utf8(Command::new("sh").args(["-c", &script]).output().unwrap().stdout).ok()
@@ -97,7 +95,7 @@ fn a_statement_gives_up_its_secrets_and_a_masked_one_is_asked_for() {
         r#"CREATE STREAM s () WITH (EXTRA='{"password":"${S_SECRET}"}')"#
     );
     assert_eq!(variables.take_from_json("mqtt", &json!({"password": "*"})), json!({"password": "${MQTT_PASSWORD}"}));
-    assert_eq!(variables.file(), "S_SECRET=\"a'b\\\\\\\"c\"\n# MQTT_PASSWORD=\n");
+    assert_eq!(variables.file(), "S_SECRET=\"a'b\\\"c\"\n# MQTT_PASSWORD=\n");
     assert_eq!(Vec::from_iter(variables.unknown()), ["MQTT_PASSWORD"]);
 }
 

@@ -7,7 +7,8 @@ use std::fmt::Write as _;
 
 use serde_json::Value as Json;
 
-use crate::secrets::{HIDDEN, hide_value};
+use crate::engine::{Position, Syntax};
+use crate::secrets::{HIDDEN, hide_value, restore_value};
 use crate::sql::{hide_in_definition, restore_definition};
 
 /// Each name with its value, which is `None` where eKuiper did not give it away.
@@ -32,22 +33,33 @@ fn masked_parts<'a>(masked: &str, real: &'a str) -> Option<Vec<&'a str>> {
     Some(parts)
 }
 
-/// The text that a part of an SQL string stands for.
-fn unescaped(written: &str) -> String {
-    let (mut text, mut characters) = (String::new(), written.chars().peekable());
-    while let Some(character) = characters.next() {
-        let is_escaped = |next: &char| matches!((character, next), ('\\', '\\' | '\'' | '"') | ('\'', '\''));
-        text.push(characters.next_if(is_escaped).unwrap_or(character));
-    }
-    text
+/// `text` as it stands between the quotes of a JSON string.
+fn in_json(text: &str) -> String {
+    let quoted = Json::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
 }
 
 /// What a secret between these texts is, if it is a part of a URL.
 fn role_in_url<'a>(before: &'a str, after: &str) -> &'a str {
-    if before.ends_with(':') && after.starts_with('@') {
-        return "password";
+    match before.chars().next_back() {
+        Some(':') if after.starts_with('@') => "password",
+        _ if after.starts_with('@') => "login",
+        Some('/' | '?') => "path",
+        _ => before.strip_suffix('=').and_then(|it| it.rsplit_once(['?', '&'])).map_or("", |(_, name)| name),
     }
-    before.strip_suffix('=').and_then(|it| it.rsplit_once(['?', '&'])).map_or("", |(_, name)| name)
+}
+
+/// The values that, filled in for the masks of `masked`, give `real` back.
+///
+/// `position` is that before the text in its file, and `encode` gives the text as the file has it.
+fn masked_values(masked: &str, real: &str, mut position: Position, encode: fn(&str) -> String) -> Option<Vec<String>> {
+    let mut values = Vec::new();
+    for (piece, part) in masked.split(HIDDEN).zip(masked_parts(masked, real)?) {
+        position.advance(&encode(piece));
+        values.push(position.unescape(&encode(part)));
+        position.pass_value();
+    }
+    Some(values)
 }
 
 impl Variables {
@@ -80,7 +92,11 @@ impl Variables {
 
     /// `owner` starts the names of the variables.
     pub fn take_from_json(&mut self, owner: &str, value: &Json) -> Json {
-        self.walk(owner, "", value, &hide_value("", value))
+        let masked = hide_value("", value);
+        // Masking may have laid out the JSON in a string anew.
+        let mut real = masked.clone();
+        let is_restored = restore_value(&mut real, value).is_ok();
+        self.walk(owner, "", if is_restored { &real } else { value }, &masked)
     }
 
     fn walk(&mut self, owner: &str, name: &str, real: &Json, masked: &Json) -> Json {
@@ -100,7 +116,9 @@ impl Variables {
                 self.reference(&hint, None).into()
             }
             (Json::String(text), Json::String(masked)) => {
-                let parts = masked_parts(masked, text).map(|parts| parts.into_iter().map(str::to_owned).collect());
+                let mut position = Position::new(Syntax::Json);
+                position.advance(&format!("{{\"{}\":\"", in_json(name)));
+                let parts = masked_values(masked, text, position, in_json);
                 self.fill_masks(&hint, masked, parts).into()
             }
             (_, Json::String(_)) => self.reference(&hint, Some(real.to_string())).into(),
@@ -112,7 +130,7 @@ impl Variables {
         let masked = hide_in_definition(text);
         // Masking may have quoted EXTRA anew.
         let real = restore_definition(&masked, text).unwrap_or_default();
-        let parts = masked_parts(&masked, &real).map(|parts| parts.into_iter().map(unescaped).collect());
+        let parts = masked_values(&masked, &real, Position::new(Syntax::Sql), str::to_owned);
         self.fill_masks(&format!("{name} secret"), &masked, parts)
     }
 

@@ -97,9 +97,9 @@ impl Delivery {
         let Settings { caller, requests, logged_as } = &*self.settings;
         let reply = caller.call(|token: &Row| requests.of(parcel, token), READ_BYTES).await?;
         if let Some(rule) = logged_as {
-            tracing::info!(rule, "the server answers {}: {}", reply.status, excerpt(&reply.body, READ_BYTES));
+            tracing::info!(rule, "the server answers {}: {}", reply.status, reply.quote(&reply.body, READ_BYTES));
         }
-        let answer = |remedy: &str| match excerpt(reply.body.trim_ascii(), SHOWN_REPLY) {
+        let answer = |remedy: &str| match reply.quote(reply.body.trim_ascii(), SHOWN_REPLY) {
             text if text.is_empty() => format!("the server answers {}{remedy}", reply.status),
             text => format!("the server answers {} ({text}){remedy}", reply.status),
         };

@@ -77,7 +77,7 @@ fn a_bad_or_useless_property_is_named() {
         (json!({"properties": {"a": "b"}}), "`properties` has no effect"),
         (json!({"sessionExpiryIntervalSeconds": 5}), "has no effect"),
         (json!({"enableClientSession": true}), "not a restart"),
-        (json!({"insecureSkipVerify": true}), "does not start with ssl://"),
+        (json!({"server": "tcp://a", "insecureSkipVerify": true}), "does not start with ssl://"),
         (json!({"server": "localhost", "username": "pat"}), "`username` has no effect"),
         (json!({"rootCaPath": "/no/such/file"}), "`rootCaPath` (/no/such/file) cannot be read"),
         (json!({"rootCARaw": "bm90IFBFTQ=="}), "holds no PEM certificate"),

@@ -90,3 +90,18 @@ async fn a_client_certificate_is_read_from_files() {
     let gateway = Gateway::at(port, props);
     assert!(gateway.source("a", &mut gateway.props(json!({}))).err().unwrap().0.contains("does not go with"));
 }
+
+#[tokio::test]
+async fn tls_properties_imply_tls() {
+    let server = identity("127.0.0.1");
+    let port = serve_tls(&server, None).await;
+    let trust = BASE64_STANDARD.encode(server.cert.pem());
+    for address in [format!("127.0.0.1:{port}"), format!("tcp://127.0.0.1:{port}")] {
+        assert_eq!(check(port, json!({"server": address, "rootCARaw": trust})).await, Ok(()));
+    }
+    assert_eq!(check(port, json!({"server": format!("127.0.0.1:{port}"), "insecureSkipVerify": true})).await, Ok(()));
+
+    let (_broker, plain) = serve_broker().await;
+    let failure = check(port, json!({"server": plain.to_string(), "rootCARaw": trust})).await.unwrap_err();
+    assert!(failure.contains("TLS handshake failed"), "{failure}");
+}

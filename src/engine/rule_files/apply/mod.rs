@@ -22,6 +22,7 @@ use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::dictionaries::tables_of;
 use crate::engine::draft::{Draft, OnConflict};
 use crate::engine::error::{EngineError, Result};
+use crate::engine::rule::RuleDefinition;
 use crate::engine::{Control, Core, Engine, blocking};
 use crate::plan::{Catalog, Relation};
 use crate::settings::Limits;
@@ -163,9 +164,10 @@ fn draft_files(draft: &mut Draft<'_>, core: &Core, files: &[Contents], prunes: b
         }
     }
     pruned.iter().try_for_each(|old| draft.drop_relation(&old.relation.name, old.relation.object(), &Origin::Api))?;
-    relations.retain(|(_, (_, new))| draft.declaration(&new.relation.name).is_none_or(|old| old.sql != new.sql));
+    relations.retain(|(_, (_, new))| draft.declaration(&new.relation.name).is_none_or(|old| !old.has_text_of(new)));
     rules.retain(|(_, (_, new))| {
-        core.rule(&new.id).map_or(true, |old| laid_out(&old.definition.text) != laid_out(&new.text))
+        let texts = |rule: &RuleDefinition| [laid_out(&rule.text), laid_out(rule.version().as_written())];
+        core.rule(&new.id).map_or(true, |old| texts(&old.definition) != texts(new))
     });
 
     // What changes is taken out first, so that no step is judged against a half of the old state.

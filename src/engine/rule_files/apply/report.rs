@@ -40,7 +40,7 @@ pub fn laid_out(json: &str) -> String {
 }
 
 fn shown(rule: &RuleDefinition) -> String {
-    laid_out(&hide_in_rule(rule.text.to_string()))
+    laid_out(&hide_in_rule(rule.version().as_written()))
 }
 
 fn keeps_rows_of(new: &Relation, old: &Relation) -> bool {

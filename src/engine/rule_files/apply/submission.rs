@@ -28,8 +28,8 @@ pub struct Submission {
 impl Submission {
     /// The rule files in a folder, or one file, with the variables of this process that they name.
     pub fn read(path: &Path, limits: &Limits) -> Result<Self, String> {
-        let (folder, Listing { files, unreadable }) = match path.is_file() {
-            true => (path.parent().unwrap_or(path), Listing { files: vec![path.to_owned()], unreadable: Vec::new() }),
+        let (folder, Listing { files, unreadable, .. }) = match path.is_file() {
+            true => (path.parent().unwrap_or(path), Listing { files: vec![path.to_owned()], ..Listing::default() }),
             false => (path, Listing::of(path)),
         };
         if let Some((folder, error)) = unreadable.first() {

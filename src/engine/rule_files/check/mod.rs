@@ -14,13 +14,14 @@ use super::contents::Contents;
 use super::init::INIT_FILE;
 use super::listing::Listing;
 use super::sync::seeds;
-use super::text::{Syntax, fill_in, read_text};
+use super::text::read_text;
 use super::{FileProblem, RuleFolder};
 use crate::data::Text;
 use crate::engine::Control;
 use crate::engine::draft::OnConflict;
 use crate::engine::error::Result;
 use crate::engine::rule::RuleDefinition;
+use crate::engine::variables::{Syntax, fill_in};
 use crate::plan::Catalog;
 use crate::settings::Limits;
 use crate::sql::{self, Statement};
@@ -87,7 +88,7 @@ impl RuleFolder {
     /// For an empty engine that is never started. Files are named by their paths.
     pub async fn check(&self) -> Result<Checked> {
         let (core, limits, mut checking) = (&self.engine.core, *self.engine.limits(), Checking::default());
-        let Listing { files: mut paths, unreadable } = Listing::of(&self.path);
+        let Listing { files: mut paths, unreadable, .. } = Listing::of(&self.path);
         for (folder, error) in unreadable.into_iter().filter(|(folder, _)| folder.exists()) {
             checking.fail_file(&folder, format!("the folder cannot be listed: {error}"));
         }
@@ -118,7 +119,7 @@ impl RuleFolder {
             }
             checking.unread_rules += bad_rules.len();
             bad_rules.into_iter().for_each(|problem| checking.add(Severity::Error, problem, Item::Unknown));
-            let filled = fill_in(&text, syntax, &variable).map_err(|(offset, _)| offset);
+            let filled = fill_in(&text, syntax, &variable).map(|it| it.text).map_err(|(offset, _)| offset);
             files.push(File { name, syntax, saved, filled });
         }
         let rules = good.iter().map(|file| file.rules.len()).sum::<usize>() + checking.unread_rules;

@@ -11,7 +11,7 @@ use similar::{Algorithm, DiffOp, capture_diff_slices};
 
 use super::Remark;
 use crate::data::Text;
-use crate::engine::rule_files::text::Syntax;
+use crate::engine::variables::Syntax;
 use crate::sql::SqlError;
 
 pub struct File {
@@ -159,7 +159,7 @@ impl File {
         let first_line = line_of(text, line).trim_start();
         let start = offset_in(text, first_line);
         let (definition, sql) = match self.syntax {
-            Syntax::Sql => (Passage::of(text, &text[start..]), Some(Passage::of(text, text))),
+            Syntax::Sql | Syntax::DatabaseSql => (Passage::of(text, &text[start..]), Some(Passage::of(text, text))),
             Syntax::Json => {
                 let Some(definition) = json_item(text, first_line, item) else {
                     return take_json_place(text, message).unwrap_or(start);

@@ -1,0 +1,76 @@
+//! A definition that was read with masks and `${VAR}`, and is sent back.
+//!
+//! Invariant: a `${VAR}` that arrives through REST gets only the value that it had in the definition
+//! that is replaced. The server's environment is not read, and a reference is never stored as a secret.
+
+use std::sync::Arc;
+
+use super::{Syntax, Written, fill_in};
+use crate::secrets::{HIDDEN, UnknownSecret, references, secret_reference};
+
+/// One version of a definition.
+#[derive(Clone, Copy, Default)]
+pub struct Version<'a> {
+    pub text: &'a str,
+    pub written: Option<&'a Written>,
+}
+
+impl<'a> Version<'a> {
+    pub fn as_written(self) -> &'a str {
+        self.written.map_or(self.text, |written| &written.text)
+    }
+
+    fn value(self, name: &str) -> Option<String> {
+        self.written?.values.get(name).cloned()
+    }
+
+    fn mentions(self, name: &str) -> bool {
+        references(self.as_written()).any(|known| known == name)
+    }
+
+    /// A warning for a definition that seems to come from a masked export of another gateway.
+    pub fn unfilled_variable(self) -> Option<String> {
+        let is_usual = |name: &&str| name.starts_with(|first: char| first.is_ascii_uppercase());
+        let name = references(self.text).find(is_usual).filter(|_| self.written.is_none())?;
+        Some(format!("`${{{name}}}` is taken as it stands: variables are filled in only in files"))
+    }
+}
+
+/// How the secrets of one kind of definition are masked and restored.
+pub struct Form {
+    pub syntax: Syntax,
+    pub hide: fn(&str) -> String,
+    /// Takes the new text, and the old.
+    pub restore: fn(&str, &str) -> Result<String, UnknownSecret>,
+}
+
+/// A definition with its secrets and the values of its variables.
+pub struct Completed {
+    pub text: String,
+    pub written: Option<Arc<Written>>,
+}
+
+impl Form {
+    /// Gives `new` what its masks and variables stand for in `old`. `None` where it is complete as it is.
+    pub fn complete(&self, new: Version<'_>, old: Version<'_>) -> Result<Option<Completed>, String> {
+        let sent = new.as_written();
+        let restored = sent.contains(HIDDEN).then(|| (self.restore)(sent, old.as_written()));
+        let restored = restored.transpose().map_err(|unknown| unknown.to_string())?;
+        let text = restored.as_deref().unwrap_or(sent);
+        let has_variables = match new.written {
+            Some(_) if restored.is_none() => return Ok(None),
+            Some(_) => true,
+            None => old.written.is_some() && references(text).any(|name| old.mentions(name)),
+        };
+        if has_variables {
+            let variable = |name: &str| new.value(name).or_else(|| old.value(name));
+            let filled = fill_in(text, self.syntax, &variable).map_err(|(_, reason)| reason)?;
+            return Ok(Some(Completed { written: filled.written(), text: filled.text }));
+        }
+        if let Some(name) = secret_reference(text, self.hide).filter(|name| !old.mentions(name)) {
+            let reason = "variables are filled in only in files, and no earlier definition here has this one";
+            return Err(format!("put the real secret in the place of ${{{name}}}; {reason}"));
+        }
+        Ok(restored.map(|text| Completed { text, written: None }))
+    }
+}
