@@ -98,7 +98,7 @@ impl Draft<'_> {
             let rule = self.core.rule(id)?;
             if let Err(error) = prepare_new(self.core, &rule.definition, self)
                 && let Ok(before) = prepare(self.core, &rule.definition, &Dry(self.core))
-                && before.refusal.is_none_or(|known| known != error.to_string())
+                && !before.refusals.contains(&error.to_string())
             {
                 return Err(EngineError::Statement(format!("this would break rule `{id}`; change that too: {error}")));
             }

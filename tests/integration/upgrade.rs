@@ -3,6 +3,7 @@
 //!
 //! `tests/fixtures/README.md` says how they were made.
 
+mod definitions;
 mod rules;
 mod sessions;
 

@@ -319,7 +319,8 @@ async fn what_is_wrong_with_a_definition_is_said() {
         parts("LAYOUT(DIRECT()) LIFETIME(5)"),
         parts("LAYOUT(CACHE())"),
         parts("LAYOUT(CACHE(SIZE_IN_CELLS 0))"),
-        parts("LAYOUT(CACHE(SIZE_IN_CELLS 5 SIZE 1)) SETTINGS on_outgae = 'fail'"),
+        parts("LAYOUT(CACHE(SIZE_IN_CELLS 5)) SETTINGS on_outgae = 'fail'"),
+        parts("LAYOUT(CACHE(SIZE_IN_CELLS 5 SIZE 1))"),
         parts("LAYOUT(HASHED()) LIFETIME(MIN 5 MAX 1)"),
         parts("LAYOUT(HASHED()) LAYOUT(FLAT())"),
         parts("LAYOUT(HASHED()) RANGE(MIN a MAX b)"),
@@ -340,10 +341,10 @@ async fn what_is_wrong_with_a_definition_is_said() {
         refused: line 2, column 70: DIRECT keeps no rows, so it takes no LIFETIME; use CACHE
         refused: line 2, column 70: `SIZE_IN_CELLS` is missing; set it to a whole number, 0 or more
         refused: line 2, column 70: `SIZE_IN_CELLS` must be more than 0
+        refused: `on_outgae` is unknown; did you mean `on_outage`? Correct it, or remove it
         Dictionary parts is created.
         Warning: without a LIFETIME, a change in the source is seen only after SYSTEM RELOAD
         Warning: `SIZE` is unknown and has no effect
-        Warning: `on_outgae` is unknown and has no effect; did you mean `on_outage`?
         refused: line 1, column 30: the MIN of LIFETIME must not be above its MAX
         refused: line 2, column 80: this clause is given twice
         refused: line 2, column 80: RANGE is not supported; put the bounds in the join's ON, as in `ts BETWEEN d.since AND d.until`

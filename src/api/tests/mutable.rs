@@ -334,7 +334,7 @@ async fn a_stream_without_with_is_a_memory_topic() {
 #[tokio::test(start_paused = true)]
 async fn what_is_not_implemented_is_warned_of_or_refused_by_name() {
     let script = "
-        CREATE MUTABLE STREAM p (id int, name string, index decimal(9, 2), INDEX i (name) UNIQUE STORING (id), FAMILY f (name)) PRIMARY KEY id SETTINGS storage = 'disk', logstore_codec = 'lz4', ttl_seconds = -1
+        CREATE MUTABLE STREAM p (id int, name string, index decimal(9, 2), INDEX i (name) STORING (id), FAMILY f (name)) PRIMARY KEY id SETTINGS storage = 'disk', logstore_codec = 'lz4', ttl_seconds = -1
         DESCRIBE STREAM p
         GET /tables/p
         CREATE OR REPLACE MUTABLE STREAM p (id int) PRIMARY KEY id
@@ -359,7 +359,6 @@ async fn what_is_not_implemented_is_warned_of_or_refused_by_name() {
     ";
     check(script, expect![[r#"
         Stream p is created.
-        Warning: `UNIQUE` is not enforced: several rows may share an index's values
         Warning: `STORING` has no effect: it only tunes Timeplus
         Warning: `FAMILY` has no effect: it only tunes Timeplus
         Warning: `logstore_codec` has no effect: it only tunes Timeplus

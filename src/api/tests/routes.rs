@@ -81,8 +81,8 @@ async fn a_warning_keeps_the_letters_of_a_name_and_stays_on_one_line() {
 async fn what_has_no_effect_is_warned_of() {
     let gateway = Gateway::start().await;
     gateway.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in", CONF_KEY="absent")"#).await;
-    let sink = json!({"mqtt": {"topic": "out/{{.site}}", "sendSingle": true, "retianed": true}});
-    let options = json!({"runAsync": false, "cron": "", "isEventTim": true, "qos": null});
+    let sink = json!({"mqtt": {"topic": "out/{{.site}}", "sendSingle": true, "colour": "red"}});
+    let options = json!({"runAsync": false, "cron": "", "owner": "Ada", "qos": null});
     let answer = gateway
         .http("POST /rules", json!({"id": "r", "sql": "SELECT n FROM demo", "actions": [sink], "options": options}))
         .await;
@@ -92,9 +92,9 @@ async fn what_has_no_effect_is_warned_of() {
     let status = gateway.status("r").await;
     assert_eq!(status["sink_mqtt_0_0_template_misses_total"], 3);
     expect![[r#"
-        `isEventTim` is unknown and has no effect; did you mean `isEventTime`?
+        `owner` is unknown and has no effect
         in `demo`, CONF_KEY `absent` is not defined, so the defaults apply; PUT it at /metadata/sources/mqtt/confKeys/absent
-        in action 1 (mqtt), `retianed` is unknown and has no effect; did you mean `retained`?
+        in action 1 (mqtt), `colour` is unknown and has no effect
         in action 1 (mqtt), a template reads `site`, which the rule does not select"#]].assert_eq(status["warnings"].as_str().unwrap());
 }
 

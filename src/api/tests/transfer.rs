@@ -203,7 +203,7 @@ async fn wrong_requests_are_refused_by_name() {
         The stream or table `keyd` is not found; did you mean `keyed`?
         `readings` holds no rows of its own; only a memory table with a KEY does
         `format` must be one of csv, json, jsonl, not "xlsx"
-        `decimals` is unknown and has no effect; did you mean `decimal`?
+        `decimals` is unknown; did you mean `decimal`? Correct it, or remove it
         nothing was imported: `delimiter`, `decimal` and `dates` are for CSV, and the file is JSON
         `delimiter` cannot hold a quote or a line end
     "#]]

@@ -89,7 +89,19 @@ fn what_firmware_prints_does_not_cost_the_good_readings() {
         b"[{\"a\":2}]\r\n\0\0\0",
         b"{\"a\":\"x\xff\x01\ty\\n\",\"\xb0\":\"nan 07\"}",
     ];
-    check("json", &[], json!({}), &payloads, expect![[r#""#]]);
+    check(
+        "json",
+        &[],
+        json!({}),
+        &payloads,
+        expect![[r#"
+        {"a":[null,null,null,null,null,null,null,null],"rh":61}
+        {"a":[7,-9,0,7.5,21,0,2100,0.5,-0.5,3,9007199254740993]}
+        {"a":1}
+        {"a":2}
+        {"a":"x��\ty\n","�":"nan 07"}
+    "#]],
+    );
 }
 
 #[test]
@@ -105,7 +117,23 @@ fn what_has_no_clear_meaning_still_fails() {
         b"{\"a\":1}\0{\"a\":2}",
         b"{\"a\":2\xff1}",
     ];
-    check("json", &[], json!({}), &payloads, expect![[r#""#]]);
+    check(
+        "json",
+        &[],
+        json!({}),
+        &payloads,
+        expect![[r#"
+        ! cannot read `{"a":nano}`: invalid JSON: expected `,` or `}` at byte 9, not 'o'
+        ! cannot read `{"a":.}`: invalid JSON: expected a value at byte 6, not '.'
+        ! cannot read `{"a":+-1}`: invalid JSON: expected a value at byte 6, not '+'
+        ! cannot read `{"a":01.2.3}`: invalid JSON: expected a number with no leading zero at byte 6, not '0'
+        ! cannot read `{"a":0x1f}`: invalid JSON: expected `,` or `}` at byte 7, not 'x'
+        ! cannot read `{"a":21,5}`: invalid JSON: expected a key in double quotes at byte 9, not '5'
+        ! cannot read `{"a":nan,"b":}`: invalid JSON: expected a value at byte 14, not '}'
+        ! cannot read `{"a":1}\u{0}{"a":2}`: invalid JSON: expected the end of the text at byte 8, not '\0'
+        ! cannot read `{"a":2�1}`: invalid JSON: expected `,` or `}` at byte 7, not '�'
+    "#]],
+    );
 }
 
 #[test]
@@ -117,6 +145,8 @@ fn each_repaired_message_counts_once() {
         batch.repaired
     };
     assert_eq!(count(json!({}), &[b"[{\"a\":nan},{\"a\":07}]\0", br#"{"a":nan,"#, br#"{"a":1}"#]), 1);
+    let noisy_key: &[u8] = b"{\"temperature\x01\":21.5,\"humidity\":61}";
+    assert_eq!(count(json!({}), &[noisy_key, noisy_key]), 2);
     let embedded = json!({"payloadField": "p", "payloadFormat": "json"});
     assert_eq!(count(embedded, &[br#"{"n":07,"p":"{\"a\":nan}"}"#, br#"{"p":"{\"a\":1.}"}"#, br#"{"p":"{}"}"#]), 2);
 }
@@ -124,7 +154,16 @@ fn each_repaired_message_counts_once() {
 #[test]
 fn a_reading_in_a_field_is_not_taken_for_base64() {
     let props = json!({"payloadField": "p", "payloadFormat": "delimited"});
-    check("json", &[], props, &[br#"{"p":"1234"}"#, br#"{"p":"MSwy"}"#], expect![[r#""#]]);
+    check(
+        "json",
+        &[],
+        props,
+        &[br#"{"p":"1234"}"#, br#"{"p":"MSwy"}"#],
+        expect![[r#"
+        {"col0":"1234"}
+        {"col0":"1","col1":"2"}
+    "#]],
+    );
 }
 
 #[test]

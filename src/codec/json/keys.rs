@@ -58,6 +58,9 @@ impl Lead {
     const NEVER: Self = Self { head: 1, mask: 0, text: Text::const_new("") };
 
     fn new(text: &str) -> Self {
+        if text.is_empty() {
+            return Self::NEVER;
+        }
         let (mut head, mut mask) = ([0; 16], [0; 16]);
         let size = text.len().min(16);
         head[..size].copy_from_slice(&text.as_bytes()[..size]);
@@ -123,7 +126,8 @@ impl Keys {
         lead.starts(rest).then(|| lead.text.len())
     }
 
-    /// Notes that `lead` led from `parent` to the key `name`, in an object within `owner`.
+    /// Notes that `lead` led from `parent` to the key `name`, in an object within `owner`. An empty lead is
+    /// never predicted.
     pub fn learn(&mut self, owner: KeyId, parent: KeyId, name: &str, lead: &str) -> KeyId {
         let Self { nodes, children, hasher, bytes } = self;
         let identity = |key: &KeyId| (nodes[key.0 as usize].parent, nodes[key.0 as usize].name.as_str());

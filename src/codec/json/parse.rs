@@ -239,7 +239,16 @@ impl Parser {
         if previous != KeyId::ROOT {
             at = expect(text, at, b',', "`,` or `}`")?;
         }
-        let (name, end) = string::scan(text, expect(text, at, b'"', "a key in double quotes")?, &mut self.scratch)?;
+        let name_start = expect(text, at, b'"', "a key in double quotes")?;
+        let (name, end) = match string::scan(text, name_start, &mut self.scratch) {
+            Ok(found) => found,
+            Err(problem) => {
+                let (name, end) = self.repair_key(text, name_start).ok_or(problem)?;
+                let value_start = skip_blanks(text, expect(text, end, b':', "`:`")?);
+                // Without a lead, the next payload that has this key comes here too, and is counted.
+                return Ok((Some(self.keys.learn(owner, previous, &name, "")), value_start));
+            }
+        };
         let value_start = skip_blanks(text, expect(text, end, b':', "`:`")?);
         Ok((Some(self.keys.learn(owner, previous, name, &text[start..value_start])), value_start))
     }
@@ -279,6 +288,13 @@ impl Parser {
         };
         out.stage(value);
         Ok(end)
+    }
+
+    /// Reads a key that holds raw control characters, and says where it ends.
+    #[cold]
+    fn repair_key(&mut self, text: &str, at: usize) -> Option<(String, usize)> {
+        self.has_repaired = self.grammar == Grammar::Firmware;
+        string::scan_with_controls(text, at).filter(|_| self.has_repaired)
     }
 
     /// Stages the value at `at`, which is not JSON because of `problem`, if firmware is known to print it.

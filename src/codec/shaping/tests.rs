@@ -184,7 +184,7 @@ fn fields_and_data_field_choose_what_is_sent() {
         json!({"tableDataField": "tele", "omitIfEmpty": true}),
         results.clone(),
         expect![[r#"
-            {"a":1,"b":2}
+            [{"a":1,"b":2},{"a":3}]
         "#]],
     );
     check(
@@ -201,13 +201,35 @@ fn fields_and_data_field_choose_what_is_sent() {
 #[test]
 fn data_field_covers_every_row_of_a_result() {
     let results = json!([[{"t": {"a": 1}}, {"other": 0}, {"t": [{"a": 2}, {"a": 3}]}], [{"t": 4}, {"t": 5}]]);
-    check(json!({"dataField": "t"}), results.clone(), expect![[r#""#]]);
-    check(json!({"dataField": "t", "dataTemplate": "{{json .}}", "omitIfEmpty": true}), results, expect![[r#""#]]);
+    check(
+        json!({"dataField": "t"}),
+        results.clone(),
+        expect![[r#"
+        [{"a":1},{"a":2},{"a":3}]
+        [4,5]
+        ! the row has no `t`, the `dataField`; set `omitIfEmpty` to skip it
+    "#]],
+    );
+    check(
+        json!({"dataField": "t", "dataTemplate": "{{json .}}", "omitIfEmpty": true}),
+        results,
+        expect![[r#"
+        [{"a":1},{"a":2},{"a":3}]
+        [4,5]
+    "#]],
+    );
 }
 
 #[test]
 fn text_that_looks_like_base64_is_sent_as_text() {
-    check(json!({"format": "binary"}), json!([{"self": "cool"}, {"self": "cGluZw==", "n": 1}]), expect![[r#""#]]);
+    check(
+        json!({"format": "binary"}),
+        json!([{"self": "cool"}, {"self": "cGluZw==", "n": 1}]),
+        expect![[r#"
+        cool
+        cGluZw==
+    "#]],
+    );
 }
 
 #[test]
@@ -496,7 +518,7 @@ fn what_cannot_work_is_refused_or_warned_of() {
         ! `dataTemplate` is not valid at line 1, column 1: this `{{` has no `}}`
         ! a topic to publish to cannot hold `+`, `#` or NUL
         `dataTemplate` reads `.a` but is given an array of rows; set `sendSingle`, or use `range .`
-        `delimiter` and `hasHeader` have no effect unless `format` is delimited
+        `hasHeader` cannot be honoured: the format is JSON unless it is set; set `format` to delimited
         `batchSize` has no effect: this sink passes each row on at once, without encoding it
     "#]]
     .assert_eq(&outcomes.concat());

@@ -73,7 +73,7 @@ pub fn sink(props: &mut Props, roots: &FileRoots, clock: Clock) -> Result<Box<dy
     let framing = take_framing(props)?;
     let must_check_json = framing.file_type == FileType::Json && peek(props, "dataTemplate")?.is_some();
     let delimiter = peek(props, "delimiter")?.and_then(|it| String::from_prop(&it)).unwrap_or_else(|| ",".to_owned());
-    let (rolling, roots) = (take_rolling(props)?, roots.clone());
+    let (rolling, roots) = (take_rolling(props, &path)?, roots.clone());
     Ok(Box::new(FileSink(Arc::new(Config { path, framing, rolling, must_check_json, delimiter, roots, clock }))))
 }
 
@@ -102,7 +102,7 @@ fn take_framing(props: &mut Props) -> Result<Framing, SettingError> {
     Ok(Framing { file_type, has_header, compression: props.take_choice("compression", &methods)?.flatten() })
 }
 
-fn take_rolling(props: &mut Props) -> Result<Option<Rolling>, SettingError> {
+fn take_rolling(props: &mut Props, path: &str) -> Result<Option<Rolling>, SettingError> {
     props.disregard("checkInterval", "a file is whole after every write, and rolls at the next one that is due");
     let namings = [("prefix", Some(Naming::Prefix)), ("suffix", Some(Naming::Suffix)), ("none", None)];
     let naming = props.take_choice("rollingNamePattern", &namings)?.flatten();
@@ -112,9 +112,13 @@ fn take_rolling(props: &mut Props) -> Result<Option<Rolling>, SettingError> {
         // eKuiper's manager fills in its default count of a million, whether or not anyone chose it.
         let count = count.filter(|&count| count != 1_000_000).unwrap_or(0);
         for (name, limit) in [("rollingCount", count), ("rollingSize", bytes), ("rollingInterval", millis)] {
-            if limit > 0 {
-                let remedy = "set `rollingNamePattern` to prefix or suffix";
-                props.cannot_honour(name, format!("`{name}` needs a new name for each file; {remedy}"));
+            let message =
+                format!("`{name}` needs a new name for each file; set `rollingNamePattern` to prefix or suffix");
+            match limit {
+                0 => {}
+                // The rows name their files, which is the usual way to a file for each message.
+                _ if path.contains("{{") => props.warn(message),
+                _ => props.cannot_honour(name, message),
             }
         }
         return Ok(None);

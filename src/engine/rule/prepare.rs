@@ -26,8 +26,8 @@ pub struct Prepared {
     pub sinks: Vec<SinkPlan>,
     division: Division,
     pub warnings: Vec<String>,
-    /// The first thing that the rule asks for and will not get. It is among the warnings too.
-    pub refusal: Option<String>,
+    /// What the rule asks for and will not get. Each is among the warnings too.
+    pub refusals: Vec<String>,
     /// The protobuf schemas that its sources and sinks need.
     pub schemas: BTreeSet<String>,
     /// Equal for two versions of a rule with one query, whose state is the same in every piece.
@@ -36,8 +36,11 @@ pub struct Prepared {
 
 /// For a definition that is not stored yet, which is refused unless all that it asks for is honoured.
 pub fn prepare_new(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) -> Result<Prepared> {
-    let mut prepared = prepare(core, definition, catalog)?;
-    prepared.refusal.take().map_or(Ok(prepared), |refusal| Err(EngineError::Invalid(refusal)))
+    let prepared = prepare(core, definition, catalog)?;
+    match prepared.refusals.first() {
+        Some(refusal) => Err(EngineError::Invalid(refusal.clone())),
+        None => Ok(prepared),
+    }
 }
 
 pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) -> Result<Prepared> {
@@ -141,7 +144,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         sources,
         sinks,
         warnings: review.messages(),
-        refusal: review.check().err().map(|refusal| refusal.0),
+        refusals: review.refusals.into_iter().map(|refusal| refusal.message).collect(),
         fingerprint,
     })
 }

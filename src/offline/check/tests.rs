@@ -16,7 +16,7 @@ fn check(files: &[(&str, &str)], expected: Expect) {
 
 const DOUBTFUL_SQL: &str = r#"-- Kühlraum
 CREATE STREAM s () WITH (DATASOURCE = "in/#", TIMESTAMP = "ts",
-    EXTRA = "{\"qso\": 1}");
+    EXTRA = "{\"note\": 1}");
 CREATE STREAM m () WITH (TYPE = "memory", DATASOURCE = "plant/redings");
 CREATE STREAM forgetful () WITH (DATASOURCE = "plant/readings");
 "#;
@@ -27,9 +27,9 @@ const DOUBTFUL_RULES: &str = r#"[
     "sql": "SELECT temp FROM s WHERE site = \"é\u00e9\" AND temp!=nil",
     "actions": [
       {"memory": {"topic": "plant/readings", "sendSingle": true}},
-      {"mqtt": {"topic": "out/{{.site}}", "sendSingel": true}}
+      {"mqtt": {"topic": "out/{{.site}}", "sendSingle": true, "runAsync": true}}
     ],
-    "options": {"isEventime": true}
+    "options": {"owner": "Ada"}
   },
   {"id": "second", "sql": "SELECT * FROM m", "actions": [{"log": {}}]},
   {"id": "third", "sql": "SELECT * FROM m", "actions": [{"log": {}}]},
@@ -38,35 +38,63 @@ const DOUBTFUL_RULES: &str = r#"[
 "#;
 
 #[test]
+fn all_that_a_rule_would_not_get_is_listed_at_once() {
+    let streams = r#"CREATE STREAM s () WITH (DATASOURCE = "in/#", EXTRA = '{"qso": 1}');"#;
+    let rule = r#"{"id": "r", "sql": "SELECT * FROM s",
+  "actions": [{"mqtt": {"topic": "out", "sendSingel": true, "runAsync": true}}],
+  "options": {"isEventime": true, "cron": "0 3 * * *"}}"#;
+    check(
+        &[("a.sql", streams), ("a.json", rule)],
+        expect![[r#"
+        rules/a.json:2:41: error: rule `r`: in action 1 (mqtt), `sendSingel` is unknown; did you mean `sendSingle`? Correct it, or remove it
+              "actions": [{"mqtt": {"topic": "out", "sendSingel": true, "runAsync": true}}],
+                                                    ^
+        rules/a.json:2:61: warning: rule `r`: in action 1 (mqtt), `runAsync` has no effect: a sink never holds its rule up
+              "actions": [{"mqtt": {"topic": "out", "sendSingel": true, "runAsync": true}}],
+                                                                        ^
+        rules/a.json:3:15: error: rule `r`: `isEventime` is unknown; did you mean `isEventTime`? Correct it, or remove it
+              "options": {"isEventime": true, "cron": "0 3 * * *"}}
+                          ^
+        rules/a.json:3:36: error: rule `r`: `cron` needs `duration`, which says how long each run lasts; set it, as in "10m", or remove `cron` to run all the time
+              "options": {"isEventime": true, "cron": "0 3 * * *"}}
+                                               ^
+        rules/a.sql:1:57: error: in `s`, `qso` is unknown; did you mean `qos`? Correct it, or remove it
+            CREATE STREAM s () WITH (DATASOURCE = "in/#", EXTRA = '{"qso": 1}');
+                                                                    ^
+    "#]],
+    );
+}
+
+#[test]
 fn warnings_point_at_their_causes() {
     check(
         &[("a.sql", DOUBTFUL_SQL), ("a.json", DOUBTFUL_RULES)],
         expect![[r#"
-        rules/a.json:4:30: warning: rule `first`: `s` has TIMESTAMP="ts", but the rule goes by arrival time; set the rule option isEventTime to use it
-                "sql": "SELECT temp FROM s WHERE site = \"é\u00e9\" AND temp!=nil",
-                                         ^
-        rules/a.json:4:61: warning: rule `first`: `temp != nil` is always false: nothing equals or differs from null, and `nil` is just a column that is missing; use IS NULL, IS NOT NULL or isNull()
-                "sql": "SELECT temp FROM s WHERE site = \"é\u00e9\" AND temp!=nil",
-                                                                        ^
-        rules/a.json:7:33: warning: rule `first`: in action 2 (mqtt), a template reads `site`, which the rule does not select
-                  {"mqtt": {"topic": "out/{{.site}}", "sendSingel": true}}
-                                            ^
-        rules/a.json:7:43: warning: rule `first`: in action 2 (mqtt), `sendSingel` is unknown and has no effect; did you mean `sendSingle`?
-                  {"mqtt": {"topic": "out/{{.site}}", "sendSingel": true}}
-                                                      ^
-        rules/a.json:9:17: warning: rule `first`: `isEventime` is unknown and has no effect; did you mean `isEventTime`?
-                "options": {"isEventime": true}
-                            ^
-        rules/a.sql:3:17: warning: in `s`, `qso` is unknown and has no effect; did you mean `qos`?
-                EXTRA = "{\"qso\": 1}");
-                            ^
-        rules/a.sql:4:56: warning: in `m`, no rule writes the memory topic `plant/redings`; did you mean `plant/readings`?
-            CREATE STREAM m () WITH (TYPE = "memory", DATASOURCE = "plant/redings");
-                                                                   ^
-        rules/a.sql:5:47: warning: in `forgetful`, `plant/readings` is an MQTT topic, but a rule writes the memory topic of that name; add TYPE="memory"
-            CREATE STREAM forgetful () WITH (DATASOURCE = "plant/readings");
-                                                          ^
-    "#]],
+            rules/a.json:4:30: warning: rule `first`: `s` has TIMESTAMP="ts", but the rule goes by arrival time; set the rule option isEventTime to use it
+                    "sql": "SELECT temp FROM s WHERE site = \"é\u00e9\" AND temp!=nil",
+                                             ^
+            rules/a.json:4:61: warning: rule `first`: `temp != nil` is always false: nothing equals or differs from null, and `nil` is just a column that is missing; use IS NULL, IS NOT NULL or isNull()
+                    "sql": "SELECT temp FROM s WHERE site = \"é\u00e9\" AND temp!=nil",
+                                                                            ^
+            rules/a.json:7:33: warning: rule `first`: in action 2 (mqtt), a template reads `site`, which the rule does not select
+                      {"mqtt": {"topic": "out/{{.site}}", "sendSingle": true, "runAsync": true}}
+                                                ^
+            rules/a.json:7:63: warning: rule `first`: in action 2 (mqtt), `runAsync` has no effect: a sink never holds its rule up
+                …    {"mqtt": {"topic": "out/{{.site}}", "sendSingle": true, "runAsync": true}}
+                                                                             ^
+            rules/a.json:9:17: warning: rule `first`: `owner` is unknown and has no effect
+                    "options": {"owner": "Ada"}
+                                ^
+            rules/a.sql:3:17: warning: in `s`, `note` is unknown and has no effect
+                    EXTRA = "{\"note\": 1}");
+                                ^
+            rules/a.sql:4:56: warning: in `m`, no rule writes the memory topic `plant/redings`; did you mean `plant/readings`?
+                CREATE STREAM m () WITH (TYPE = "memory", DATASOURCE = "plant/redings");
+                                                                       ^
+            rules/a.sql:5:47: warning: in `forgetful`, `plant/readings` is an MQTT topic, but a rule writes the memory topic of that name; add TYPE="memory"
+                CREATE STREAM forgetful () WITH (DATASOURCE = "plant/readings");
+                                                              ^
+        "#]],
     );
 }
 

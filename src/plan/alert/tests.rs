@@ -65,7 +65,14 @@ fn silence_clears_an_alert_and_any_row_postpones_that() {
            at 5000
            {"d":"a","seen":true}
            at 9000"#,
-        expect![[r#""#]],
+        expect![[r#"
+            {"alert":"raised","at":100,"d":"a","seen":true,"since":100}
+            {"alert":"raised","at":100,"d":"b","seen":true,"since":100}
+            {"alert":"cleared","at":1100,"d":"b","seen":true,"since":100}
+            {"alert":"cleared","at":1600,"d":"a","seen":false,"since":100}
+            {"alert":"raised","at":5000,"d":"a","seen":true,"since":5000}
+            {"alert":"cleared","at":6000,"d":"a","seen":true,"since":5000}
+        "#]],
     );
 }
 
@@ -80,17 +87,46 @@ fn silence_that_would_clear_an_alert_also_ends_the_run_towards_it() {
            at 6000
            {"seen":true}
            at 9000"#,
-        expect![[r#""#]],
+        expect![[r#"
+            {"alert":"raised","at":7000,"since":5000}
+            {"alert":"cleared","at":7500,"since":5000}
+        "#]],
     );
 }
 
 #[test]
 fn silent_is_a_column_only_where_it_cannot_be_the_keyword() {
     let script = "{\"t\":9}\n{\"t\":1,\"silent\":true}";
-    check("SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN silent = true", script, expect![[r#""#]]);
-    check("SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN `silent` FOR 1 ROW", script, expect![[r#""#]]);
-    check("SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN SILENT", "", expect![[r#""#]]);
-    check("SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN t < 6 OR SILENT FOR 5m", "", expect![[r#""#]]);
+    check(
+        "SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN silent = true",
+        script,
+        expect![[r#"
+        {"alert":"raised","t":9}
+        {"alert":"cleared","t":1}
+    "#]],
+    );
+    check(
+        "SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN `silent` FOR 1 ROW",
+        script,
+        expect![[r#"
+        {"alert":"raised","t":9}
+        {"alert":"cleared","t":1}
+    "#]],
+    );
+    check(
+        "SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN SILENT",
+        "",
+        expect![[r#"
+        refused: line 1, column 54: SILENT takes a span of time, as in SILENT FOR 5m; a column of that name needs backticks
+    "#]],
+    );
+    check(
+        "SELECT t FROM demo ALERT WHEN t > 8 CLEAR WHEN t < 6 OR SILENT FOR 5m",
+        "",
+        expect![[r#"
+        refused: line 1, column 57: SILENT cannot be combined with a condition; give it a WHEN or a rule of its own, or put a column of that name in backticks
+    "#]],
+    );
 }
 
 #[test]

@@ -159,7 +159,7 @@ async fn a_bad_record_is_named_and_costs_no_other() {
 
     let expected =
         ["{}", "!f, line 2: cannot read", "!f, line 3: cannot read", "{}", "end: cannot read f: it ends before"];
-    check(&json!({}), "[{},\r\n{\"a\":NaN},\r\n7,{}", &expected).await;
+    check(&json!({}), "[{},\r\n{\"a\":None},\r\n7,{}", &expected).await;
     check(&json!({}), "{".repeat(401), &["end: cannot read f: the value at line 1 is larger than 400 bytes"]).await;
 
     let expected = [

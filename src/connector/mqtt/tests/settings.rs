@@ -74,7 +74,7 @@ fn a_bad_or_useless_property_is_named() {
         (json!({"clientid": "x".repeat(70_000)}), "`clientid` must be a string"),
         (json!({"protocolVersion": 5, "sessionExpiryIntervalSeconds": 1_u64 << 32}), "from 0 to 4294967295"),
         (json!({"properties": {"a": []}}), "`properties.a` must be a string"),
-        (json!({"properties": {"a": "b"}}), "`properties` has no effect"),
+        (json!({"properties": {"a": "b"}}), "`properties` needs MQTT 5"),
         (json!({"sessionExpiryIntervalSeconds": 5}), "has no effect"),
         (json!({"enableClientSession": true}), "not a restart"),
         (json!({"server": "tcp://a", "insecureSkipVerify": true}), "does not start with ssl://"),

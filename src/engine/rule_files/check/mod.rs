@@ -17,11 +17,11 @@ use super::sync::seeds;
 use super::text::read_text;
 use super::{FileProblem, RuleFolder};
 use crate::data::Text;
-use crate::engine::Control;
 use crate::engine::draft::OnConflict;
 use crate::engine::error::Result;
-use crate::engine::rule::RuleDefinition;
+use crate::engine::rule::{RuleDefinition, prepare};
 use crate::engine::variables::{Syntax, fill_in};
+use crate::engine::{Control, Core};
 use crate::plan::Catalog;
 use crate::settings::Limits;
 use crate::sql::{self, Statement};
@@ -204,15 +204,19 @@ impl Checking {
     }
 
     async fn add_rules(&mut self, control: &mut Control, files: &[Contents]) -> Result<()> {
-        let (limits, mut draft) = (control.core.settings.limits, control.draft());
+        let core = control.core.clone();
+        let mut draft = control.draft();
         let (mut accepted, mut is_whole) = (Vec::new(), self.failed.is_empty() && self.unread_rules == 0);
         for (file, (line, rule)) in files.iter().flat_map(|file| file.rules.iter().map(move |it| (file, it))) {
             match draft.put_rule(rule.clone(), file.origin(), OnConflict::Replace) {
                 Ok(new) => accepted.push((file, *line, rule, new.wiring.clone(), new.warnings.clone())),
                 Err(error) => {
                     is_whole = false;
-                    if !sources_of(rule, &limits).iter().any(|name| self.is_lost(name, &draft)) {
-                        self.add_about_rule(Severity::Error, files, file.problem(*line, error), &rule.id);
+                    if sources_of(rule, &core.settings.limits).iter().any(|name| self.is_lost(name, &draft)) {
+                        continue;
+                    }
+                    for (severity, message) in remarks_on_refused(&core, rule, &draft, error.to_string()) {
+                        self.add_about_rule(severity, files, file.problem(*line, message), &rule.id);
                     }
                 }
             }
@@ -248,6 +252,23 @@ impl Checking {
     fn is_lost(&self, name: &str, catalog: &dyn Catalog) -> bool {
         catalog.relation(name).is_none() && self.failed.iter().any(|text| place::find_word(text, name).is_some())
     }
+}
+
+/// A server stops at `error`. Where that is a property which cannot be honoured, the others are known too.
+fn remarks_on_refused(
+    core: &Core,
+    rule: &RuleDefinition,
+    catalog: &dyn Catalog,
+    error: String,
+) -> Vec<(Severity, String)> {
+    let Some(prepared) = prepare(core, rule, catalog).ok().filter(|it| it.refusals.contains(&error)) else {
+        return vec![(Severity::Error, error)];
+    };
+    let judge = |message: String| {
+        let severity = if prepared.refusals.contains(&message) { Severity::Error } else { Severity::Warning };
+        (severity, message)
+    };
+    prepared.warnings.into_iter().map(judge).collect()
 }
 
 fn sources_of(rule: &RuleDefinition, limits: &Limits) -> Vec<Text> {

@@ -181,7 +181,8 @@ impl File {
         let find = |name: &&str| {
             let in_template = message.contains("template").then(|| scope.find(&format!(".{name}"))).flatten();
             let as_string = || scope.find_exactly(&format!("\"{name}\""));
-            let is_about_options = message.contains("has no effect") || message.starts_with("in ");
+            let is_about_options =
+                message.contains("has no effect") || message.contains("is unknown") || message.starts_with("in ");
             let as_option = || is_about_options.then(as_string).flatten();
             in_template.or_else(as_option).or_else(|| in_sql.as_ref()?.find(name)).or_else(|| scope.find(name))
         };

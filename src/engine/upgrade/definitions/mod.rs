@@ -71,7 +71,8 @@ pub fn rewrite(core: &Core) -> Result<Vec<Write>> {
 
 fn log_changes(name: &str, changes: &[String]) {
     for change in changes {
-        tracing::warn!("`{name}` was rewritten to say what it has been doing: {}", change.escape_debug());
+        let change = change.replace(char::is_control, " ");
+        tracing::warn!("`{name}` was rewritten to say what it has been doing: {change}");
     }
 }
 
