@@ -29,7 +29,7 @@ pub enum LogFormat {
 }
 
 pub fn start(level: LevelFilter, format: LogFormat, secrets: KnownSecrets) -> LogControl {
-    let output = Output { hides: Some(format), secrets: Some(secrets) };
+    let output = Output { hides: Some(format), secrets, is_progress: false };
     let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false).with_writer(output);
     let lines = match format {
         LogFormat::Text => lines.with_ansi(io::stdout().is_terminal()).boxed(),
@@ -49,8 +49,9 @@ pub fn start(level: LevelFilter, format: LogFormat, secrets: KnownSecrets) -> Lo
 #[derive(Clone)]
 struct Output {
     hides: Option<LogFormat>,
-    /// Removed by value, from the lines that may quote an error.
-    secrets: Option<KnownSecrets>,
+    secrets: KnownSecrets,
+    /// Whether the line only tells of progress. It keeps the values of variables, such as an address.
+    is_progress: bool,
 }
 
 impl MakeWriter<'_> for Output {
@@ -62,7 +63,7 @@ impl MakeWriter<'_> for Output {
 
     fn make_writer_for(&self, event: &Metadata<'_>) -> Self {
         let hides = self.hides.filter(|_| event.target() != LOG_SINK);
-        Self { hides, secrets: self.secrets.clone().filter(|_| *event.level() != Level::INFO) }
+        Self { hides, secrets: self.secrets.clone(), is_progress: *event.level() == Level::INFO }
     }
 }
 
@@ -70,12 +71,7 @@ impl Write for Output {
     /// It is given one whole line at a time.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         match self.hides {
-            Some(format) => {
-                let line = String::from_utf8_lossy(line);
-                let line =
-                    self.secrets.as_ref().map_or(Cow::from(&*line), |secrets| without_values(&line, format, secrets));
-                io::stdout().write_all(without_secrets(&line, format).as_bytes())
-            }
+            Some(format) => io::stdout().write_all(self.shown(&String::from_utf8_lossy(line), format).as_bytes()),
             None => io::stdout().write_all(line),
         }
         .map(|()| line.len())
@@ -86,34 +82,29 @@ impl Write for Output {
     }
 }
 
-fn without_values<'a>(line: &'a str, format: LogFormat, secrets: &KnownSecrets) -> Cow<'a, str> {
-    let shown = secrets.remove_from(line);
-    if format == LogFormat::Text || shown == line {
-        return shown;
-    }
-    // Only the fields' own texts are changed, so that the line keeps its names and stays JSON.
-    let Ok(Json::Object(mut fields)) = serde_json::from_str(line) else { return shown };
-    for (_, field) in fields.iter_mut().filter(|(name, _)| !matches!(name.as_str(), "timestamp" | "level")) {
-        if let Json::String(text) = field {
-            *text = secrets.remove_from(text).into_owned();
+impl Output {
+    fn redact(&self, text: &str) -> String {
+        match self.is_progress {
+            true => hide_secrets(&self.secrets.remove_from_data(text)).into_owned(),
+            false => self.secrets.redact(text),
         }
     }
-    format!("{}\n", Json::Object(fields)).into()
-}
 
-fn without_secrets(line: &str, format: LogFormat) -> Cow<'_, str> {
-    // A mask could swallow a quote of the JSON, or the end of the line.
-    match (format == LogFormat::Json).then(|| serde_json::from_str::<Json>(line)) {
-        Some(Ok(fields)) => {
-            let mut shown = hide_value("", &fields);
-            for field in shown.as_object_mut().into_iter().flat_map(|members| members.values_mut()) {
-                if let Json::String(text) = field {
-                    *text = hide_secrets(text).into_owned();
-                }
+    fn shown<'a>(&self, line: &'a str, format: LogFormat) -> Cow<'a, str> {
+        // A mask could swallow a quote of the JSON, or the end of the line.
+        let Some(Ok(fields)) = (format == LogFormat::Json).then(|| serde_json::from_str::<Json>(line)) else {
+            return format!("{}\n", self.redact(line.trim_end_matches('\n'))).into();
+        };
+        let mut shown = fields.clone();
+        for (name, field) in shown.as_object_mut().into_iter().flatten() {
+            if let Json::String(text) = field
+                && !matches!(name.as_str(), "timestamp" | "level")
+            {
+                *text = self.redact(text);
             }
-            if shown == fields { line.into() } else { format!("{shown}\n").into() }
         }
-        _ => format!("{}\n", hide_secrets(line.trim_end_matches('\n'))).into(),
+        let shown = hide_value("", &shown);
+        if shown == fields { line.into() } else { format!("{shown}\n").into() }
     }
 }
 
@@ -122,18 +113,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_line_loses_the_secrets_that_a_server_repeats() {
-        let secrets = KnownSecrets::default();
-        secrets.add("message");
-        assert_eq!(without_values("WARN bad message\n", LogFormat::Text, &secrets), "WARN bad [HIDDEN]\n");
-        let line = without_values("{\"message\":\"bad message\"}\n", LogFormat::Json, &secrets);
-        assert_eq!(line, "{\"message\":\"bad [HIDDEN]\"}\n");
-    }
-
-    #[test]
     fn a_line_loses_its_secrets_and_keeps_its_form() {
-        assert_eq!(without_secrets("WARN PASSWORD 'cut short\n", LogFormat::Text), "WARN PASSWORD '[HIDDEN]\n");
-        let line = without_secrets("{\"a\":\"password \\\"x\",\"b\":\"http://u:p@h\"}\n", LogFormat::Json);
-        assert_eq!(line, "{\"a\":\"password \\\"[HIDDEN]\",\"b\":\"http://[HIDDEN]@h\"}\n");
+        let output = Output { hides: None, secrets: KnownSecrets::default(), is_progress: false };
+        output.secrets.add("message");
+        assert_eq!(output.shown("WARN PASSWORD 'cut short\n", LogFormat::Text), "WARN PASSWORD '[HIDDEN]\n");
+        assert_eq!(output.shown("WARN bad message\n", LogFormat::Text), "WARN bad [HIDDEN]\n");
+        let line = r#"{"a":"password \"x","b":"http://u:p@h/key","message":"bad message"}"#;
+        let shown = r#"{"a":"password \"[HIDDEN]","b":"http://[HIDDEN]@h/[HIDDEN]","message":"bad [HIDDEN]"}"#;
+        assert_eq!(output.shown(line, LogFormat::Json), format!("{shown}\n"));
     }
 }

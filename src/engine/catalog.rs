@@ -144,6 +144,19 @@ impl Catalog for Core {
 }
 
 impl Core {
+    /// As [`Core::read_declaration`], for an item of a ruleset or a bundle.
+    pub(super) fn import_declaration(
+        &self,
+        text: &str,
+        name: &str,
+        written: Option<Arc<Written>>,
+    ) -> Result<Declaration> {
+        let old = self.relations.get(name).map(|it| it.declaration.clone());
+        let old = old.as_ref().map(Declaration::version).unwrap_or_default();
+        Version { text, written: written.as_deref() }.check_imported(old).map_err(EngineError::Statement)?;
+        self.read_declaration(text, name, written)
+    }
+
     /// Reads a statement for `name` that may have come from a masked export. Its variables are filled
     /// in first, since it may not parse without their values.
     pub(super) fn read_declaration(

@@ -7,6 +7,7 @@ use super::catalog::{Dry, Origin};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::rule::{Phase, Prepared, Rule, RuleDefinition, prepare};
+use super::variables::{Version, Written};
 use super::{Control, Core, Engine, records};
 use crate::data::Text;
 use crate::plan::Kept;
@@ -41,6 +42,14 @@ impl Core {
     pub(super) fn rule(&self, id: &str) -> Result<Arc<Rule>> {
         let found = self.rules.get(id).map(|rule| rule.clone());
         found.ok_or_else(|| self.unknown_rule(id))
+    }
+
+    /// Reads an item of a ruleset or a bundle.
+    pub(super) fn import_rule(&self, text: &str, id: &str, written: Option<Arc<Written>>) -> Result<RuleDefinition> {
+        let old = self.rules.get(id).map(|rule| rule.clone());
+        let old = old.as_ref().map(|rule| rule.definition.version()).unwrap_or_default();
+        Version { text, written: written.as_deref() }.check_imported(old).map_err(EngineError::Invalid)?;
+        Ok(RuleDefinition::parse(text, Some(id))?.written_as(written))
     }
 
     /// Plans a rule only to look at it. Planning is quick, so no rule keeps its plan's texts in memory.

@@ -12,7 +12,6 @@ use super::bundle::{DataBundle, Part};
 use super::catalog::Origin;
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
-use super::rule::RuleDefinition;
 use super::variables::Written;
 use crate::secrets::Secrets;
 use crate::sql::Object;
@@ -106,7 +105,7 @@ impl Engine {
                     for (name, item) in items.iter().flatten() {
                         relations.push((
                             name,
-                            core.read_declaration(&item_text(item), name, written.relations.get(name).cloned()),
+                            core.import_declaration(&item_text(item), name, written.relations.get(name).cloned()),
                             counter,
                         ));
                     }
@@ -117,8 +116,7 @@ impl Engine {
                     imported.count(name, put, *counter);
                 }
                 for (id, item) in rules.iter().flatten() {
-                    let definition = RuleDefinition::parse(&item_text(item), Some(id));
-                    let definition = definition.map(|it| it.written_as(written.rules.get(id).cloned()));
+                    let definition = core.import_rule(&item_text(item), id, written.rules.get(id).cloned());
                     let put = definition.and_then(|it| draft.put_rule(it, Origin::Api, OnConflict::Replace).map(drop));
                     imported.count(id, put, |it| &mut it.rules);
                 }

@@ -19,6 +19,8 @@ use super::{HIDDEN, urls};
 const MIN_BYTES: usize = 3;
 /// A shorter value is removed only where it stands as a word.
 const DISTINCT_BYTES: usize = 8;
+/// A shorter part of a URL or a header is not taken for a key.
+const MIN_KEY_BYTES: usize = 5;
 /// An excerpt that starts a secret with this many bytes, and is then cut off, loses its end.
 const CUT_PREFIX_BYTES: usize = 6;
 /// Beyond this size, the values that were learnt first are forgotten.
@@ -47,6 +49,8 @@ struct Entry {
     value: Arc<str>,
     /// The name of the variable that has this value, if one has.
     variable: Option<Arc<str>>,
+    /// False for a value that is known only as a variable's.
+    is_secret: bool,
 }
 
 impl KnownSecrets {
@@ -110,6 +114,10 @@ impl KnownSecrets {
                 }
             }
             urls::PATH => {
+                // A key of plain letters cannot be told from a word, except within the rest of its path.
+                if secret.len() >= DISTINCT_BYTES && secret.trim_matches('/').contains(['/', '=']) {
+                    self.add(secret);
+                }
                 let parts = secret.split(['/', '?', '&', '=', '#']);
                 parts.for_each(|part| self.add_if_key(part));
             }
@@ -149,23 +157,28 @@ impl KnownSecrets {
         self.remove(text, true)
     }
 
-    /// Masks the secrets in a row's strings. The values of variables stay, since there they are data.
+    /// As [`KnownSecrets::remove_from`], for data: a variable's value stays unless it is also used as a secret.
+    pub fn remove_from_data<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.remove(text, false)
+    }
+
+    /// As [`KnownSecrets::remove_from_data`], for each string of a row.
     pub fn remove_from_row(&self, row: &mut Json) {
         match row {
-            Json::String(text) => *text = self.remove(text, false).into_owned(),
+            Json::String(text) => *text = self.remove_from_data(text).into_owned(),
             Json::Array(items) => items.iter_mut().for_each(|item| self.remove_from_row(item)),
             Json::Object(members) => members.values_mut().for_each(|value| self.remove_from_row(value)),
             _ => {}
         }
     }
 
-    fn remove<'a>(&self, text: &'a str, names_variables: bool) -> Cow<'a, str> {
+    fn remove<'a>(&self, text: &'a str, with_variables: bool) -> Cow<'a, str> {
         let values = self.0.read();
         let mut shown = String::new();
         let mut done = 0;
         for (at, _) in text.char_indices() {
             let Some((length, entry)) = (at >= done).then(|| values.longest_at(text, at)).flatten() else { continue };
-            if entry.variable.is_some() && !names_variables {
+            if !(entry.is_secret || with_variables) {
                 continue;
             }
             shown += &text[done..at];
@@ -182,7 +195,7 @@ impl KnownSecrets {
 /// Tells `T0B0x9Qk` from `readings`.
 fn looks_like_key(word: &str) -> bool {
     let is_plain_word = word.len() < 20 && word.chars().skip(1).all(|it| it.is_ascii_lowercase());
-    word.len() >= CUT_PREFIX_BYTES && !is_plain_word && !word.contains("{{")
+    word.len() >= MIN_KEY_BYTES && !is_plain_word && !word.contains("{{")
 }
 
 fn prefix_of(text: &str) -> Option<[u8; MIN_BYTES]> {
@@ -196,13 +209,14 @@ impl Values {
         };
         let alike = self.by_prefix.entry(prefix).or_default();
         if let Some(known) = alike.iter_mut().find(|known| *known.value == *value) {
+            known.is_secret |= variable.is_none();
             known.variable = variable.or(known.variable.take());
             return;
         }
         let value = Arc::<str>::from(value);
         self.bytes += value.len() + ENTRY_BYTES;
         self.oldest_first.push_back(value.clone());
-        alike.push(Entry { value, variable });
+        alike.push(Entry { value, is_secret: variable.is_none(), variable });
         while self.bytes > MAX_BYTES
             && let Some(oldest) = self.oldest_first.pop_front()
         {

@@ -167,10 +167,21 @@ fn a_known_secret_is_removed_in_each_form_in_which_it_is_repeated() {
     for (message, expected) in [
         (r#"a/b "c", a\/b \"c\", a%2Fb+%22c%22"#, "[HIDDEN], [HIDDEN], [HIDDEN]"),
         ("bad t0ken-123456 for north, in Tromsø", "bad [HIDDEN] for north, in ${SITE}"),
-        ("no hooks/X9y8Z7w6", "no hooks/[HIDDEN]"),
+        ("no X9y8Z7w6 at /hooks/X9y8Z7w6", "no [HIDDEN] at /[HIDDEN]"),
         ("pump, but not pumps", "[HIDDEN], but not pumps"),
         ("`bad t0ken-12…` is cut", "`bad [HIDDEN]…` is cut"),
     ] {
         assert_eq!(known.redact(message), expected);
     }
+}
+
+#[test]
+fn a_row_keeps_the_value_of_a_variable_unless_that_is_a_secret() {
+    let known = KnownSecrets::default();
+    known.add_variable("SITE", "north");
+    known.add_variable("WORD", "hunter2");
+    known.add_props(&json!({"password": "hunter2"}));
+    let mut row = json!({"site": "north", "replies": ["bad hunter2"]});
+    known.remove_from_row(&mut row);
+    assert_eq!(row, json!({"site": "north", "replies": ["bad ${WORD}"]}));
 }

@@ -92,7 +92,7 @@ fn a_configuration_that_does_not_parse_is_quoted_without_its_secrets() {
     std::fs::write(example.path().join("etc/brooklet.toml"), "broker = 'tcp://u:s3cret@127.0.0.1:1").unwrap();
     for command in ["check", "test"] {
         let (code, said) = brooklet(example.path(), &[command]);
-        assert!(code == 2 && said.contains("tcp://u:[HIDDEN]@"), "{said}");
+        assert!(code == 2 && said.contains("tcp://[HIDDEN]@"), "{said}");
     }
 }
 

@@ -230,7 +230,10 @@ fn apply_shows_makes_and_prunes() {
         outcome(command, "")
     };
     let diff = apply(&["--diff"]).unwrap();
-    assert!(diff.contains("+CREATE STREAM other () WITH (DATASOURCE=\"a/b\")") && diff.contains("drop rule"), "{diff}");
+    assert!(
+        diff.contains("+CREATE STREAM other () WITH (DATASOURCE=\"${TOPIC}\")") && diff.contains("drop rule"),
+        "{diff}"
+    );
     assert!(apply(&[]).unwrap_err().contains("--delete-rows"));
     assert_ne!(server.ok("GET /rules", &Json::Null), json!([]));
     apply(&["--delete-rows"]).unwrap();

@@ -70,6 +70,9 @@ async fn a_definition_that_is_sent_back_keeps_the_values_of_its_variables() {
     assert_eq!(gateway.get("/rules/x").await["sql"], QUERY);
     assert_runs(&gateway).await;
 
+    let elsewhere = Gateway::start().await.http("POST /ruleset/import", json!({"content": export.to_string()})).await;
+    assert_eq!(elsewhere.text.matches("the import lacks the value of ${").count(), 2, "{}", elsewhere.text);
+
     let rule = |sql: &str, action: Json| json!({"sql": sql, "actions": [action]});
     let with_another = rule("SELECT '${SITE}', '${PATH}' FROM x", mqtt("out"));
     assert!(gateway.refusal("PUT /rules/x", with_another).await.contains("the variable PATH is not set"));

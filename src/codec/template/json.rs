@@ -9,11 +9,15 @@ use regex::Regex;
 use serde::de::IgnoredAny;
 
 use super::ast::{Expr, Form, Node, Quoting};
+use super::functions::IN_JSON_STRING;
 use crate::data::Value;
 
 /// An object or array, up to the quote of its first string.
 static JSON_START: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"^\s*[\[{](?:[\[{,:.+0-9 \t\r\n-]|true|false|null)*""#).expect("it is fixed"));
+
+/// A verb of `printf`, or `%%`.
+static VERB: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"%[-+# 0-9.*]*[A-Za-z%]").expect("it is fixed"));
 
 /// Tells the start of `{"state": "` from that of `[warning] "`.
 pub fn starts_as_json(text: &str) -> bool {
@@ -36,6 +40,9 @@ fn write_outline(nodes: &[Node], outline: &mut String) {
     for node in nodes {
         match node {
             Node::Text(text) => outline.push_str(text),
+            Node::Print(value) if let Some(format) = quoting_format(value) => {
+                outline.push_str(&VERB.replace_all(format, "0"));
+            }
             Node::Print(value) => outline.push_str(constant_text(value).unwrap_or("0")),
             Node::Choice(branches, otherwise) => {
                 branches.iter().for_each(|branch| write_outline(&branch.body, outline));
@@ -78,7 +85,7 @@ fn mark(nodes: &mut [Node], mut position: Position) -> Position {
                     }
                     position = Position::InString;
                 }
-                None => {}
+                None => position = mark_printf(value),
             },
             Node::Choice(branches, otherwise) => {
                 let start = position;
@@ -95,6 +102,36 @@ fn mark(nodes: &mut [Node], mut position: Position) -> Position {
         }
     }
     position
+}
+
+/// The format of a `printf` that writes quotes of its own, as in `printf "{\"id\":\"%s\"}" .id`.
+fn quoting_format(value: &Expr) -> Option<&str> {
+    let Form::Call { function, args, .. } = &value.form else { return None };
+    constant_text(args.first()?).filter(|format| function.name == "printf" && format.contains('"'))
+}
+
+/// Has a `printf` outside a string escape the arguments that it puts inside one. Returns the position after it.
+fn mark_printf(value: &mut Expr) -> Position {
+    let mut position = Position::Outside;
+    let (Some(format), Form::Call { args, .. }) = (quoting_format(value).map(str::to_owned), &mut value.form) else {
+        return position;
+    };
+    let mut done = 0;
+    let mut args = args.iter_mut().skip(1);
+    for verb in VERB.find_iter(&format).filter(|verb| verb.as_str() != "%%") {
+        position = position.after(&format[done..verb.start()]);
+        done = verb.end();
+        // Each `*` takes an argument too.
+        let Some(arg) = args.nth(verb.as_str().matches('*').count()) else { break };
+        if position != Position::Outside && verb.as_str().ends_with(['s', 'v']) && !escapes_by_hand(arg) {
+            let call = Form::Call { function: &IN_JSON_STRING, args: Vec::new(), pattern: None };
+            let inner = Expr { at: arg.at, height: arg.height, form: std::mem::replace(&mut arg.form, call) };
+            if let Form::Call { args, .. } = &mut arg.form {
+                args.push(inner);
+            }
+        }
+    }
+    position.after(&format[done..])
 }
 
 /// The text of an action such as `{{"\n"}}`, which is the template's own and no row's.
@@ -167,6 +204,8 @@ mod tests {
                 r#"{{with .v}} { {{- if .}}"a":"{{.}}"{{else}}"b":"{{.}}"{{end}}}{{end}}"#,
                 r#"{ {{range $k, $v := .}}"{{$k}}":0,"a":"{{$v}}"{{end}} }"#,
                 r#"{"a":"{{js .v}}"}"#,
+                r#"{{printf "{\"n\":%.1f,\"b\":\"5%%\",\"a\":\"%s\"}" 1.5 .v}}"#,
+                r#"{"b":{{printf "%q" .v}},"a":{{.v | printf "\"%v\""}}}"#,
                 r#"{"a":"{{json .v | trimPrefix "\"" | trimSuffix "\""}}"}"#,
             ] {
                 let text = render(template, value);

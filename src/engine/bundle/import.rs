@@ -152,7 +152,7 @@ impl Import<'_> {
         let relations = self.draft_relations(draft);
         for (part, id, text) in bundle.items().filter(|(part, ..)| *part == Part::Rules) {
             if !self.is_left_alone(part, id, text, core.rules.get(id).map(|rule| rule.origin.clone())) {
-                let definition = RuleDefinition::parse(text, Some(id));
+                let definition = core.import_rule(text, id, None);
                 let put = definition.and_then(|it| draft.put_rule(it, Origin::Api, OnConflict::Replace).map(drop));
                 self.note(part, id, put);
             }
@@ -194,7 +194,7 @@ impl Import<'_> {
             if !seen.insert(name) {
                 self.failures.insert(part, name, "the bundle has two streams or tables of this name; rename one");
             } else if !self.is_left_alone(part, name, text, old.as_ref().map(|it| it.origin.clone())) {
-                match self.core.read_declaration(text, name, None) {
+                match self.core.import_declaration(text, name, None) {
                     Ok(declaration) => relations.push((part, name.to_owned(), declaration)),
                     Err(error) => self.note(part, name, Err(error)),
                 }

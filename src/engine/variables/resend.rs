@@ -28,11 +28,23 @@ impl<'a> Version<'a> {
         references(self.as_written()).any(|known| known == name)
     }
 
-    /// A warning for a definition that seems to come from a masked export of another gateway.
+    /// The names that look like variables, and were not filled in. `${1}` is more likely a part of a pattern.
+    fn unfilled(self) -> impl Iterator<Item = &'a str> {
+        let text = if self.written.is_none() { self.text } else { "" };
+        references(text).filter(|name| name.starts_with(|first: char| first.is_ascii_uppercase()))
+    }
+
+    /// A warning for a definition that seems to expect a variable to be filled in.
     pub fn unfilled_variable(self) -> Option<String> {
-        let is_usual = |name: &&str| name.starts_with(|first: char| first.is_ascii_uppercase());
-        let name = references(self.text).find(is_usual).filter(|_| self.written.is_none())?;
+        let name = self.unfilled().next()?;
         Some(format!("`${{{name}}}` is taken as it stands: variables are filled in only in files"))
+    }
+
+    /// Refuses an imported item that comes from a masked export of another gateway, and so lacks a value.
+    pub fn check_imported(self, old: Self) -> Result<(), String> {
+        let Some(name) = self.unfilled().find(|name| !old.mentions(name)) else { return Ok(()) };
+        let remedy = "export with `--secrets`, or if the text itself is meant, create this definition by itself";
+        Err(format!("the import lacks the value of ${{{name}}}; {remedy}"))
     }
 }
 

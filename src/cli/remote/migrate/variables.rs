@@ -84,7 +84,8 @@ impl Variables {
         for piece in pieces {
             // Before a reference, a dollar sign would make it literal.
             let dollars = text.split_off(text.trim_end_matches('$').len());
-            let hint = format!("{hint} {}", role_in_url(&text, piece));
+            let role = role_in_url(&text, piece);
+            let hint = if hint.ends_with(role) { hint.to_owned() } else { format!("{hint} {role}") };
             text += &(self.reference(&hint, parts.next().map(|part| dollars + &part)) + &literally(piece));
         }
         text

@@ -53,6 +53,16 @@ const fn pure(name: &'static str, arguments: RangeInclusive<usize>, run: fn(&Cal
     Function { name, arguments, body: Body::Pure(run) }
 }
 
+/// Wraps an argument that `printf` puts in a JSON string. No template can name it.
+pub static IN_JSON_STRING: Function = pure("printf", 1..=1, |call| match &call.args[0] {
+    value @ (Value::Str(_) | Value::Array(_) | Value::Object(_)) => {
+        let mut text = Plain(value).to_string();
+        super::json::escape(&mut text, 0, super::ast::Quoting::None);
+        Ok(text.into())
+    }
+    other => Ok(other.clone()),
+});
+
 pub fn all() -> impl Iterator<Item = &'static Function> {
     [logic::ALL, string::ALL, printf::ALL, math::ALL, collection::ALL, date::ALL, encoding::ALL].into_iter().flatten()
 }
