@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
+use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use parking_lot::Mutex;
@@ -133,8 +134,10 @@ fn success() -> Json {
 async fn import(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
     let (scope, remarks) = (flags.scope()?, flags.remarks()?);
     let bundle = DataBundle::from_json(&source.text(&api.engine).await?).map_err(Refusal::bad)?;
+    let spared = api.engine.spared_tables_warning(&bundle, scope).and_then(|it| HeaderValue::try_from(it).ok());
+    let spared = AppendHeaders(spared.map(|warning| ("brooklet-warning", warning)));
     match api.import(bundle, scope, || true).await {
-        Ok(()) => Ok((remarks, reply::json(&success())).into_response()),
+        Ok(()) => Ok((remarks, spared, reply::json(&success())).into_response()),
         Err(ImportError::Items(failures)) => Err(Refusal::bad(failures.texts().to_string())),
         Err(ImportError::Engine(error)) => Err(error.into()),
     }

@@ -27,7 +27,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn routes() -> Routes {
     Routes::default()
-        .write("POST /tables/{name}/import", "Write all the rows of a CSV or JSON file to a table, or none", import)
+        .write(
+            "POST /tables/{name}/import",
+            "Write all the rows of a CSV, JSON or .xlsx file to a table, or none",
+            import,
+        )
         .read("GET /tables/{name}/export", "A table's rows as CSV, JSON or JSON Lines", export)
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use figment::Figment;
 use figment::error::Kind;
 use figment::providers::{Env, Format, Serialized, Toml};
-use figment::value::Value;
+use figment::value::{Dict, Value};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
@@ -21,7 +21,7 @@ use super::security::{HttpTls, Listener, MqttTls};
 use crate::access::Token;
 use crate::broker::BrokerConfig;
 use crate::connector::mqtt::check_server;
-use crate::data::{Share, nearest};
+use crate::data::{Share, nearest, no_break_space_hint};
 use crate::engine::read_text;
 use crate::settings::{Limits, SettingError, time_zone};
 
@@ -200,6 +200,8 @@ impl Config {
         // The two ways to name a broker are one choice, which the last layer to make it decides.
         let (mut merged, mut choice) = (Figment::new(), (None, None));
         for (place, layer) in layers {
+            let layer = without_empty_settings(&layer)
+                .map_err(|error| explain(&error, &format!("{place}{}", no_break_space_hint(&text))))?;
             let alone: Self = layer.extract().map_err(|error| explain(&error, &place))?;
             if LACKS_SERVER && let Some(setting) = server_setting(&layer, &alone) {
                 let lacking = SettingError::lacking("the HTTP server", "server");
@@ -259,6 +261,22 @@ impl Config {
     pub fn zone(&self) -> Result<TimeZone, Failure> {
         Ok(time_zone(self.timezone.as_deref().unwrap_or_default())?)
     }
+}
+
+/// An empty setting is unset, as a template leaves one that it has no value for.
+fn without_empty_settings(layer: &Figment) -> Result<Figment, Box<figment::Error>> {
+    fn prune(settings: &mut Dict) {
+        // An empty password is a mistake to report. Unset, it would let the user in by a certificate.
+        settings.retain(|name, value| name == "password" || value.as_str().is_none_or(|text| !text.trim().is_empty()));
+        for value in settings.values_mut() {
+            if let Value::Dict(_, section) = value {
+                prune(section);
+            }
+        }
+    }
+    let mut settings: Dict = layer.extract()?;
+    prune(&mut settings);
+    Ok(Figment::from(Serialized::defaults(settings)))
 }
 
 fn server_setting(layer: &Figment, alone: &Config) -> Option<String> {

@@ -1,6 +1,5 @@
 //! `brooklet run`.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -28,7 +27,7 @@ const MOST_ANSWER_ROWS: usize = 10_000_000;
 pub struct Arguments {
     /// One SELECT; the name after FROM stands for FILE
     sql: String,
-    /// JSON Lines, JSON, or CSV with a header [default: standard input]
+    /// JSON Lines, JSON, CSV with a header or .xlsx, compressed or not [default: standard input]
     file: Option<PathBuf>,
     /// A table that the query joins
     #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]
@@ -78,7 +77,15 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         limits,
         ..usual
     };
-    let table = |(name, path): &(Text, PathBuf)| Ok((name.clone(), read_table(path, &Schema::default(), &limits)?));
+    let table = |(name, path): &(Text, PathBuf)| {
+        let (rows, warnings) = read_table(path, &Schema::default(), &limits)?;
+        // The flags describe the recordings only.
+        let warn = |warning: &String| {
+            output::note(format!("warning: {}", warning.replace("set `encoding`", "save it as UTF-8")))
+        };
+        warnings.iter().for_each(warn);
+        Ok((name.clone(), rows))
+    };
     let stream = |(name, path): &(Text, PathBuf)| Ok((name.clone(), arguments.open(Some(path), &limits)?));
     let mut replay = Replay::plan(Request {
         sql: &arguments.sql,
@@ -89,7 +96,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         options,
     })?;
 
-    let warn = |warning: String| output::note(format!("warning: {warning}"));
+    let warn = |warning: String| output::note(format!("warning: {}", Saved::in_flags(warning)));
     replay.warnings.drain(..).for_each(warn);
     let table = (!arguments.json && io::stdout().is_terminal()).then(|| Rolling::new(&replay.columns));
     let mut printer = Printer { table, writer: RowWriter::default(), failed: 0 };
@@ -104,25 +111,22 @@ impl Arguments {
     fn open(&self, path: Option<&Path>, limits: &Limits) -> Result<Recording, Failure> {
         let mut props = Props::default();
         self.saved.settings(path.unwrap_or(Path::new("-"))).for_each(|(name, value)| props.set(name, value.into()));
-        if self.saved.has_day_numbers() {
-            return Err("`--dates serial` needs a column that is declared as a datetime, which a recording lacks; \
-                        format the column as dates, and save the file again"
-                .into());
+        if self.saved.has_day_numbers() && self.time.is_none() {
+            return Err("`--dates serial` needs to know which column holds them; name it with `--time`".into());
         }
         let csv = CsvOptions {
             delimiter: props.take::<String>("delimiter")?.as_deref().map(check_delimiter).transpose()?,
             has_header: true,
             infers_types: true,
             spelling: Spelling::take(&mut props)?.keeping_dates(self.time_format.is_some()),
+            // With a unit, its numbers leave no doubt.
+            time_column: self.time.as_ref().filter(|_| self.time_unit.is_none()).map(Text::from),
             limits: *limits,
             ..CsvOptions::default()
         };
         let format = TableFormat::take(&mut props)?;
         Ok(match path {
-            Some(path) => {
-                let file = File::open(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-                Recording::open(&path.display().to_string(), Box::new(file), format, &csv).map_err(Saved::in_flags)?
-            }
+            Some(path) => Recording::of_file(path, format, &csv).map_err(Saved::in_flags)?,
             None if io::stdin().is_terminal() => return Err("name a FILE, or pipe the rows in".into()),
             None => Recording::open("standard input", Box::new(io::stdin()), format, &csv).map_err(Saved::in_flags)?,
         })

@@ -4,10 +4,17 @@ use std::path::Path;
 
 pub const FORMATS: [&str; 3] = ["csv", "json", "jsonl"];
 
+/// The extensions of formats that no export is written in.
+const FOREIGN_EXTENSIONS: [&str; 32] = [
+    "7z", "arrow", "avro", "bz2", "db", "doc", "docx", "feather", "gz", "htm", "html", "numbers", "ods", "orc",
+    "parquet", "pdf", "sql", "sqlite", "tar", "tgz", "toml", "tsv", "xls", "xlsb", "xlsm", "xlsx", "xml", "xz", "yaml",
+    "yml", "zip", "zst",
+];
+
 /// How a file of rows is written, where it does not show that by itself.
 #[derive(clap::Args)]
 pub struct Saved {
-    /// [default: by the file's extension, or else its contents]
+    /// [default: by the file's contents]
     #[arg(long, value_parser = FORMATS)]
     format: Option<String>,
     /// What stands between the cells of CSV [default: detected]
@@ -16,10 +23,10 @@ pub struct Saved {
     /// The decimal mark of CSV, where its numbers do not show it
     #[arg(long, value_parser = ["point", "comma"])]
     decimal: Option<String>,
-    /// How the dates of CSV are written, where they do not show it
-    #[arg(long, value_parser = ["dmy", "mdy", "serial", "verbatim"])]
+    /// How dates are written, where they do not show it
+    #[arg(long, value_parser = ["dmy", "mdy", "ymd", "serial", "verbatim"])]
     dates: Option<String>,
-    /// A name such as windows-1251 or gbk [default: UTF-8, UTF-16 or Windows-1252, detected]
+    /// A name such as windows-1251 or gbk [default: Unicode, or else a guess]
     #[arg(long)]
     encoding: Option<String>,
 }
@@ -30,24 +37,57 @@ impl Saved {
         let Self { format, delimiter, decimal, dates, encoding } = self;
         let given = [("delimiter", delimiter), ("decimal", decimal), ("dates", dates), ("encoding", encoding)];
         let all = given.map(|(name, value)| (name, value.as_deref())).into_iter();
-        all.chain([("format", format.as_deref().or(format_of(file)))]).filter_map(|(name, value)| Some((name, value?)))
+        // The name of a JSON file gets it the errors of JSON, whatever it starts with. An array may have any name.
+        let by_name = format_of(file).filter(|&format| format != "csv");
+        all.chain([("format", format.as_deref().or(by_name))]).filter_map(|(name, value)| Some((name, value?)))
     }
 
     pub fn has_day_numbers(&self) -> bool {
         self.dates.as_deref() == Some("serial")
     }
 
-    /// Turns the properties that a reader's message recommends into flags, or into what can be done without one.
+    /// Turns the properties that a reader's message recommends into flags.
     pub fn in_flags(message: impl ToString) -> String {
-        let message = (message.to_string())
-            .replace("pass over titles and totals with `ignoreStartLines` and `ignoreEndLines`", "delete any notes")
-            .replace("set `ignoreStartLines`", "delete the lines above the header");
         let as_flag = |message: String, name| message.replace(&format!("set `{name}`"), &format!("set `--{name}`"));
-        ["delimiter", "decimal", "dates", "encoding"].into_iter().fold(message, as_flag)
+        ["delimiter", "decimal", "dates", "encoding"].into_iter().fold(message.to_string(), as_flag)
     }
 }
 
 pub fn format_of(file: &Path) -> Option<&'static str> {
     let extension = file.extension()?.to_ascii_lowercase();
     FORMATS.into_iter().find(|&format| extension == format).or((extension == "ndjson").then_some("jsonl"))
+}
+
+/// Refuses a name under which other programs would take an export in `format` for something else.
+pub fn check_export_name(file: &Path, format: &str) -> Result<(), String> {
+    let extension = file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_misleading = match format_of(file) {
+        // JSON Lines often go by .json.
+        Some(named) => named != format && (named, format) != ("json", "jsonl"),
+        None => FOREIGN_EXTENSIONS.contains(&extension.as_str()),
+    };
+    if !is_misleading {
+        return Ok(());
+    }
+    let better = file.with_extension("").file_name().map(|stem| Path::new(stem).with_extension(format));
+    Err(format!("this export is {format}, not {extension}; name it {}", better.unwrap_or_default().display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_export_is_refused_under_the_name_of_another_format() {
+        for (file, format) in
+            [("a.csv", "csv"), ("a.txt", "csv"), ("a", "json"), ("a.json", "jsonl"), ("a.2024", "csv")]
+        {
+            assert_eq!(check_export_name(file.as_ref(), format), Ok(()), "{file}");
+        }
+        for (file, format) in [("a.XLSX", "csv"), ("a.tsv", "csv"), ("a.csv", "json"), ("a.jsonl", "json")] {
+            assert!(check_export_name(file.as_ref(), format).is_err(), "{file}");
+        }
+        let refusal = check_export_name("out/a.csv.gz".as_ref(), "csv").unwrap_err();
+        assert_eq!(refusal, "this export is csv, not gz; name it a.csv");
+    }
 }

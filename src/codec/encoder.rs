@@ -1,6 +1,6 @@
 //! What a sink sends, in its format. A message is one item, or a list of items.
 
-use super::delimited::LineWriter;
+use super::csv::{CsvWriter, Style};
 use super::protobuf::MessageType;
 use super::{Format, json, urlencoded};
 use crate::data::{RowError, RowRef, StateWriter, Text, Value};
@@ -18,7 +18,7 @@ pub enum Item<'a> {
 pub enum Encoder {
     Json(json::RowWriter),
     Binary,
-    Delimited(Box<LineWriter>),
+    Delimited(Box<CsvWriter>),
     UrlEncoded,
     /// A format that has no lists, so that each item must leave as a message of its own.
     Apart(Box<Apart>),
@@ -35,7 +35,10 @@ impl Encoder {
         match format {
             Format::Json => Self::Json(json::RowWriter::default()),
             Format::Binary => Self::Binary,
-            Format::Delimited => Self::Delimited(Box::new(LineWriter::new(delimiter.clone(), first_columns))),
+            Format::Delimited => {
+                let columns = first_columns.iter().map(Text::from);
+                Self::Delimited(Box::new(CsvWriter::new(delimiter.clone(), Style::Plain, columns)))
+            }
             Format::UrlEncoded => Self::UrlEncoded,
             Format::Protobuf | Format::Rows => Self::Apart(Box::new(message.map_or(Apart::Rows, Apart::Protobuf))),
         }
@@ -48,7 +51,7 @@ impl Encoder {
             (Self::Json(rows), Item::Row(row)) => rows.write(row, out),
             (Self::Json(_), Item::Value(value)) => json::write_value(value, out),
             (Self::Delimited(lines), Item::Row(row)) => lines.write(row, out),
-            (Self::Delimited(lines), Item::Value(value)) => lines.write_cell(value, out),
+            (Self::Delimited(lines), Item::Value(value)) => lines.write_value(value, out),
             (Self::UrlEncoded, Item::Row(row)) => urlencoded::write_row(row, out),
             (Self::UrlEncoded, Item::Value(value)) => {
                 Err(RowError::new(format!("the format `urlencoded` needs an object, not {}", value.describe())))

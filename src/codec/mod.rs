@@ -4,8 +4,8 @@
 //! fails alone.
 
 pub mod compression;
+pub mod csv;
 mod decoding;
-mod delimited;
 mod encoder;
 mod format;
 #[cfg(any(test, fuzzing))]
@@ -14,10 +14,10 @@ pub mod json;
 mod protobuf;
 mod shaping;
 mod template;
+pub mod text;
 mod urlencoded;
 
 pub use decoding::{Decoder, Decoding, excerpt};
-pub use delimited::{cell_value, write_text};
 pub use format::Format;
 pub use protobuf::{SchemaFile, Schemas};
 pub use shaping::{

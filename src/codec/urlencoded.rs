@@ -4,7 +4,7 @@ use form_urlencoded::byte_serialize;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use super::delimited::{cell_value, write_text};
+use super::csv::{cell_value, write_text};
 use super::format::MOST_FIELDS;
 use crate::data::{Batch, DataType, Envelope, RowError, RowRef, Schema, ShapeCache, Value};
 

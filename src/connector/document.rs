@@ -4,17 +4,21 @@
 //! that was left out would look like an unknown key.
 
 use std::fs::File;
-use std::io::{Cursor, Read as _};
-use std::path::{Path, PathBuf};
+use std::hash::BuildHasher as _;
+use std::io::Read as _;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::fast::FixedState;
+use parking_lot::Mutex;
 use serde_json::Value as Json;
 
-use super::file::{CsvOptions, FileRoots, Spelling, WholeCsv, to_utf8};
+use super::file::{CsvOptions, FileRoots, Spelling, Stamp, TableFormat, TableReader};
 use super::remote::{Built, Wanted};
 use crate::codec::Decoding;
-use crate::data::{Batch, Entry, Envelope, Field, Row};
+use crate::codec::text::decode_unicode;
+use crate::data::{Batch, DataType, Entry, Envelope, Field, Refined, Row, Value};
 use crate::settings::{Limits, Props, SettingError};
 use crate::table::dictionary::{Outage, Reading, RemoteSource, TakeRow};
 
@@ -42,10 +46,15 @@ const SYNTAXES: [(&str, Syntax); 9] = [
 ];
 
 pub(super) struct Document {
+    /// What a warning calls it.
+    name: String,
     syntax: Syntax,
-    spelling: Spelling,
+    /// Set for a dictionary, whose document is read as an imported file is. Any other is one payload of `json`.
+    table: Option<CsvOptions>,
     json: Decoding,
     limits: Limits,
+    /// Those that have been logged, since a document may be read for every lookup.
+    warnings: Mutex<Vec<String>>,
 }
 
 impl Document {
@@ -54,14 +63,24 @@ impl Document {
         let most_bytes = wanted.limits.document_bytes;
         let json = Decoding::new("json", None, wanted.schema, props, wanted.limits)?;
         let json = json.with_payload_limit(most_bytes, "limits.document_bytes");
-        Ok(Self { syntax, spelling: Spelling::default(), json, limits: *wanted.limits })
+        let name = "the document of a dictionary".to_owned();
+        Ok(Self { name, syntax, table: None, json, limits: *wanted.limits, warnings: Mutex::default() })
     }
 
     /// In the `FORMAT` that a dictionary's source names.
     pub fn of_dictionary(props: &mut Props, wanted: Wanted<'_>) -> Result<Self, SettingError> {
         let syntax = props.take_choice("FORMAT", &SYNTAXES)?.unwrap_or(Syntax::Json);
-        let spelling = matches!(syntax, Syntax::Separated { .. }).then(|| Spelling::take(props)).transpose()?;
-        Ok(Self { spelling: spelling.unwrap_or_default(), ..Self::new(syntax, &mut Props::default(), wanted)? })
+        let is_tabs = matches!(syntax, Syntax::Separated { by: b'\t', .. });
+        let table = CsvOptions {
+            delimiter: is_tabs.then(|| "\t".into()),
+            quotes_are_text: is_tabs,
+            has_header: matches!(syntax, Syntax::Separated { has_header: true, .. }),
+            schema: wanted.schema.clone(),
+            spelling: Spelling::take(props)?,
+            limits: *wanted.limits,
+            ..CsvOptions::default()
+        };
+        Ok(Self { table: Some(table), ..Self::new(syntax, &mut Props::default(), wanted)? })
     }
 
     fn check_size(&self, bytes: usize) -> Result<(), Outage> {
@@ -74,75 +93,83 @@ impl Document {
     }
 
     pub fn read(&self, bytes: &[u8], take: TakeRow<'_>) -> Result<(), Outage> {
-        let bytes = Bytes::copy_from_slice(bytes);
-        if let Syntax::Separated { by, has_header } = self.syntax {
-            let (is_tabs, schema) = (by == b'\t', self.json.schema().clone());
-            let (delimiter, spelling) = (is_tabs.then(|| "\t".into()), self.spelling);
-            let options = CsvOptions {
-                delimiter,
-                quotes_are_text: is_tabs,
-                has_header,
-                schema,
-                spelling,
-                limits: self.limits,
-                ..Default::default()
-            };
-            return read_separated(&bytes, &options, take);
-        }
-        let mut text = Vec::new();
-        to_utf8(Box::new(Cursor::new(bytes)), None)
-            .and_then(|mut it| it.read_to_end(&mut text))
-            .map_err(Outage::new)?;
-        match self.syntax {
-            Syntax::JsonLines => {
-                self.read_json(text.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()), take)
-            }
-            _ => self.read_json([&text[..]].into_iter(), take),
+        match &self.table {
+            Some(options) => self.read_table(&Bytes::copy_from_slice(bytes), options, take),
+            None => self.read_payload(&decode_unicode(bytes).map_err(Outage)?, take),
         }
     }
 
-    fn read_json<'a>(&self, payloads: impl Iterator<Item = &'a [u8]>, take: TakeRow<'_>) -> Result<(), Outage> {
-        let (mut decoder, mut batch) = (self.json.decoder(), Batch::default());
-        for payload in payloads {
-            batch.clear();
-            decoder.decode(payload, Envelope::default(), &mut batch);
-            for entry in batch.entries() {
-                match entry {
-                    Entry::Row { event, .. } => take(event.row.to_row())?,
-                    Entry::Fault(error) => return Err(Outage::new(error)),
-                    Entry::Watermark(_) | Entry::EmptyResult => {}
+    fn read_payload(&self, text: &str, take: TakeRow<'_>) -> Result<(), Outage> {
+        let mut batch = Batch::default();
+        self.json.decoder().decode(text.as_bytes(), Envelope::default(), &mut batch);
+        batch.entries().try_for_each(|entry| match entry {
+            Entry::Row { event, .. } => take(event.row.to_row()),
+            Entry::Fault(error) => Err(Outage::new(error)),
+            Entry::Watermark(_) | Entry::EmptyResult => Ok(()),
+        })
+    }
+
+    fn read_table(&self, bytes: &Bytes, options: &CsvOptions, take: TakeRow<'_>) -> Result<(), Outage> {
+        let format = if matches!(self.syntax, Syntax::Separated { .. }) { TableFormat::Csv } else { TableFormat::Json };
+        let mut reader = TableReader::open(bytes, Some(format), options).map_err(Outage::new)?;
+        // With no rows, these still have their brackets or their header.
+        if reader.is_blank() && (self.syntax == Syntax::Json || options.has_header) {
+            return Err(Outage::new("it is empty"));
+        }
+        let is_missing = |field: &&Field| {
+            field.default.is_none() && reader.header().is_some_and(|header| header.find(&field.name).is_none())
+        };
+        if let Some(Field { name, .. }) = options.schema.fields.iter().find(is_missing) {
+            return Err(Outage(format!("its header has no column `{name}`; add it, or give the column a DEFAULT")));
+        }
+        let is_integer =
+            |field: &&Field| matches!(field.data_type, DataType::BigInt | DataType::Refined(Refined::Integer { .. }));
+        while let Some((line, row)) = reader.next_row().map_err(Outage::new)? {
+            // The dictionary's own conversion would cut the fraction off, which an import refuses to do.
+            for Field { name, .. } in options.schema.fields.iter().filter(is_integer) {
+                if let Some(number) = row.get(name).and_then(Value::as_f64).filter(|number| number.fract() != 0.0) {
+                    return Err(Outage(format!(
+                        "line {line}: column `{name}`: {number} is not a whole number; declare it a float"
+                    )));
                 }
             }
+            take(row)?;
         }
+        let mut logged = self.warnings.lock();
+        let warnings = reader.warnings();
+        for warning in warnings.iter().filter(|warning| !logged.contains(warning)) {
+            tracing::warn!("{}: {}", self.name, warning.escape_debug());
+        }
+        *logged = warnings;
         Ok(())
     }
 }
 
-fn read_separated(bytes: &Bytes, options: &CsvOptions, take: TakeRow<'_>) -> Result<(), Outage> {
-    let mut csv = WholeCsv::open(bytes, options).map_err(Outage::new)?;
-    let is_missing = |field: &&Field| field.default.is_none() && csv.shape().find(&field.name).is_none();
-    if let Some(Field { name, .. }) = options.schema.fields.iter().find(is_missing) {
-        return Err(Outage(format!("its header has no column `{name}`; add it, or give the column a DEFAULT")));
-    }
-    while let Some((_, row)) = csv.next_row().map_err(Outage::new)? {
-        take(row)?;
-    }
-    Ok(())
-}
-
 struct FileSource {
+    /// Not resolved, because a link in it may be pointed elsewhere later.
     path: PathBuf,
     roots: FileRoots,
     document: Document,
 }
 
 pub(super) fn file(props: &mut Props, wanted: Wanted<'_>) -> Built {
-    let path = wanted.roots.resolve(Path::new(&props.require::<String>("PATH")?)).map_err(SettingError)?;
-    let document = Document::of_dictionary(props, wanted)?;
+    let path = PathBuf::from(props.require::<String>("PATH")?);
+    let name = wanted.roots.resolve(&path).map_err(SettingError)?.display().to_string();
+    let document = Document { name, ..Document::of_dictionary(props, wanted)? };
     Ok(Arc::new(FileSource { path, roots: wanted.roots.clone(), document }))
 }
 
 impl RemoteSource for FileSource {
+    fn has_versions(&self) -> bool {
+        true
+    }
+
+    fn version(&self) -> Option<u64> {
+        let path = self.roots.resolve(&self.path).ok()?;
+        let stamp = Stamp::of(&std::fs::metadata(&path).ok()?);
+        Some(FixedState::default().hash_one((path, stamp)))
+    }
+
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             // Again, in case the path has become a link that leads outside.
@@ -155,7 +182,7 @@ impl RemoteSource for FileSource {
             let bytes = tokio::task::spawn_blocking(read).await.map_err(Outage::new)?.map_err(Outage::new);
             let bytes = bytes.and_then(|bytes| self.document.check_size(bytes.len()).map(|()| bytes));
             let outcome = bytes.and_then(|bytes| self.document.read(&bytes, take));
-            outcome.map_err(|outage| Outage(format!("{}: {outage}", self.path.display())))
+            outcome.map_err(|outage| Outage(format!("{}: {outage}", self.document.name)))
         })
     }
 }

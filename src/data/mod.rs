@@ -31,8 +31,8 @@ pub use schema::{DataType, Field, Schema};
 pub use shape::{Column, Part, Shape, ShapeCache, ShapeMemo};
 pub use share::{PARTITION_LEVEL, SHARED_TABLE_PREFIX, Share, partition_of};
 pub use suggest::{did_you_mean, nearest};
-pub use text::{counted, hex};
-pub use time::{CLOCK_IS_SET_FROM, DateTime, Timestamp, now};
+pub use text::{counted, hex, no_break_space_hint};
+pub use time::{CLOCK_IS_SET_FROM, DateTime, MONTHS, Timestamp, now};
 pub use value::{Key, Value};
 pub use wire::{Persist, StateError, StateReader, StateWriter};
 

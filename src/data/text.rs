@@ -11,3 +11,9 @@ pub fn hex(bytes: &[u8]) -> String {
 pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
     format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
 }
+
+/// Points out what text copied from a web page has, and no parser's message shows. Empty if there is none.
+pub fn no_break_space_hint(text: &str) -> String {
+    let line = text.lines().position(|line| line.contains('\u{a0}'));
+    line.map(|index| format!(" (line {} has a no-break space; type a plain one)", index + 1)).unwrap_or_default()
+}

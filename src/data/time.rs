@@ -11,6 +11,21 @@ pub type Timestamp = i64;
 /// The start of the year of this release. A clock before it has not been set, and cannot tell what is the future.
 pub const CLOCK_IS_SET_FROM: Timestamp = 1_767_225_600_000;
 
+pub const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+
 /// Reads the wall clock. Operators never call this: they are handed the time.
 pub fn now() -> Timestamp {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Timestamp)

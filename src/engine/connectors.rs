@@ -183,8 +183,26 @@ impl Core {
             _ => SourceKind::Connector(match source_type {
                 "mqtt" => self.mqtt_for(&mut props)?.source(datasource, decoding(&mut props)?, &mut props)?,
                 "file" => {
-                    let (decoding, has_time_format) = (decoding(&mut props)?, options.timestamp_format.is_some());
-                    file::source(datasource, decoding, has_time_format, &mut props, &self.file_roots, clock, limits)?
+                    let time_format = options.timestamp_format.as_deref();
+                    let stream = file::Stream {
+                        has_time_format: time_format.is_some() || options.timestamp_unit.is_some(),
+                        is_whole_table: relation.kind == RelationKind::ScanTable && options.retain_size == usize::MAX,
+                        row_check: file::RowCheck::new(
+                            &relation.schema,
+                            options.strict_validation,
+                            time_format,
+                            &self.zone(),
+                        ),
+                    };
+                    file::source(
+                        datasource,
+                        decoding(&mut props)?,
+                        stream,
+                        &mut props,
+                        &self.file_roots,
+                        clock,
+                        limits,
+                    )?
                 }
                 QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
                 "sql" => {

@@ -143,6 +143,12 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// Replaces by name, unless that would delete rows.
+    pub fn import_relation(&mut self, declaration: Declaration) -> Result<()> {
+        self.core.check_import_keeps_rows(&declaration.relation)?;
+        self.put_relation(declaration, OnConflict::Replace)
+    }
+
     pub fn drop_relation(&mut self, name: &str, object: Object, changer: &Origin) -> Result<()> {
         let old = self.declaration(name).ok_or_else(|| EngineError::not_found(object.title(), name, &self.names()))?;
         if !old.relation.answers_to(object) {

@@ -16,6 +16,7 @@ mod division;
 mod documents;
 mod draft;
 mod error;
+mod kept_columns;
 mod keyed_state;
 pub mod lacking;
 mod lifecycle;

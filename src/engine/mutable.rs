@@ -43,6 +43,31 @@ impl Core {
         )))
     }
 
+    /// The definition of the table `name`, if it has rows that would go with it.
+    pub(super) fn table_with_rows(&self, name: &str) -> Option<Arc<Relation>> {
+        let Declared { declaration, table } = self.declared(name, None).ok()?;
+        // The rows of a shared table are its bucket's.
+        (table?.1.len() > 0 && declaration.relation.bucket.is_none()).then_some(declaration.relation)
+    }
+
+    /// Refuses an imported definition under which the table of that name would lose its rows.
+    pub(super) fn check_import_keeps_rows(&self, new: &Relation) -> Result<()> {
+        self.check_rows_survive(new)?;
+        let Some(old) = self.table_with_rows(&new.name).filter(|old| old.mutable.is_none()) else { return Ok(()) };
+        let key_of =
+            |relation: &Relation| relation.options.key.iter().cloned().collect::<std::collections::BTreeSet<_>>();
+        let is_plain = new.kind == old.kind && new.mutable.is_none() && new.bucket.is_none() && new.link.is_none();
+        let has_same_source =
+            new.options.source_type == old.options.source_type && new.options.datasource == old.options.datasource;
+        if is_plain && has_same_source && key_of(new) == key_of(&old) {
+            return Ok(());
+        }
+        Err(EngineError::Statement(format!(
+            "`{0}` has rows, which it would lose with another TYPE, DATASOURCE or KEY; export them, and DROP TABLE {0} first",
+            new.name
+        )))
+    }
+
     fn next_sweep(&self) -> Option<(Timestamp, Arc<KeyedTable>)> {
         let sweep = |declared: &Declared| {
             let (_, table) = declared.table.as_ref()?;

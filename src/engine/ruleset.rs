@@ -112,7 +112,7 @@ impl Engine {
                 }
                 relations.sort_by_key(|(_, parsed, _)| parsed.as_ref().is_ok_and(|it| it.relation.link.is_some()));
                 for (name, parsed, counter) in &relations {
-                    let put = parsed.clone().and_then(|it| draft.put_relation(it, OnConflict::Replace));
+                    let put = parsed.clone().and_then(|it| draft.import_relation(it));
                     imported.count(name, put, *counter);
                 }
                 for (id, item) in rules.iter().flatten() {

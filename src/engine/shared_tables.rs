@@ -151,7 +151,7 @@ impl SharedTable {
     }
 
     /// For a change that depends on the rows that are there.
-    async fn wait_for_rows(&self) -> Result<()> {
+    pub async fn wait_for_rows(&self) -> Result<()> {
         let caught_up = tokio::time::timeout(PATIENCE, self.copy.caught_up.cancelled()).await;
         caught_up.map_err(|_| EngineError::Statement(self.trouble()))
     }

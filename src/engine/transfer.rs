@@ -1,7 +1,7 @@
 //! Imports a file into a table, and exports a table as one.
 //!
 //! Invariant: an import has read and checked its whole file before it touches the table, and then
-//! changes it in one write. So a rule sees all of it or none.
+//! changes it in one write. So a rule sees all of it or none. It takes away only what it was asked to.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::error::{EngineError, Result};
+use super::kept_columns::keep_stored_values;
 use super::{Engine, blocking};
 use crate::connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
 use crate::data::{Envelope, Row, RowError, ShapeMemo, Text};
@@ -66,6 +67,7 @@ impl Engine {
         let refused = |error: RowError| EngineError::Statement(format!("nothing was imported: {error}"));
         if let Some(shared) = self.core.shared_tables.get(&relation.name) {
             let replaces = options.replaces;
+            shared.wait_for_rows().await?;
             let read = move || read_rows(&file, &options, (&table, relation), &planning).map_err(refused);
             let (rows, warnings) = blocking(read).await?;
             let count = rows.len();
@@ -140,20 +142,18 @@ fn read_rows(
         ..CsvOptions::default()
     };
     let mut reader = TableReader::open(file, options.format, &csv).map_err(RowError::new)?;
-    let has_csv_settings =
-        options.delimiter.is_some() || options.spelling.decimal.is_some() || options.spelling.dates.is_some();
-    let mut warnings = match &reader {
-        TableReader::Csv(csv) => csv.warnings(),
-        TableReader::Json(_) if has_csv_settings => {
-            return Err(RowError::new("`delimiter`, `decimal` and `dates` are for CSV, and the file is JSON"));
-        }
-        TableReader::Json(_) => Vec::new(),
-    };
+    if reader.is_blank() {
+        return Err(RowError::new("the file is empty"));
+    }
 
     let has_versions = relation.mutable.as_ref().is_some_and(|layout| layout.version.is_some());
-    let mut fitter = RowFitter::new(relation, planning).map_err(RowError::new)?;
-    let (mut rows, mut lines_by_key, mut bytes) = (Vec::new(), HashMap::default(), 0);
+    let mut fitter = RowFitter::new(relation.clone(), planning).map_err(RowError::new)?;
+    let mut rows = Vec::new();
+    let mut given = Vec::new();
+    let mut lines_by_key = HashMap::default();
+    let mut bytes = 0;
     while let Some((line, row)) = reader.next_row().map_err(RowError::new)? {
+        given.push(row.view().shape.clone());
         let (row, key) = fitter.fit(&row).map_err(|error| RowError::new(format!("line {line}: {error}")))?;
         if !has_versions && let Some(earlier) = lines_by_key.insert(key.clone(), line) {
             let key = key.iter().map(|part| part.describe()).collect::<Vec<_>>().join(" and ");
@@ -167,7 +167,15 @@ fn read_rows(
         }
         rows.push(row);
     }
+    if rows.is_empty() && options.replaces && table.len() > 0 {
+        let name = &relation.name;
+        return Err(RowError::new(format!(
+            "the file has no rows; to delete all of the table's, use DELETE FROM {name}"
+        )));
+    }
+    let mut warnings = reader.warnings();
     warnings.extend(fitter.finish()?);
+    keep_stored_values(&mut rows, &given, table, &relation)?;
     Ok((rows, warnings))
 }
 

@@ -26,7 +26,7 @@ pub use build::BinaryOp;
 pub use context::{Context, Environment, Hits};
 #[cfg(feature = "redis")]
 pub use convert::cast_to_text;
-pub use convert::{Converter, MONTHS, Strictness, TimeReader};
+pub use convert::{Converter, Strictness, TimeReader};
 pub use eval::eval_key;
 pub use functions::{ChangedColumns, Function, Param, Role, extract_members, unnest_items};
 pub use node::Expr;

@@ -27,7 +27,7 @@ impl Relation {
                 Form::Text if name == "EXTRA" => self.shown_extra(value).into(),
                 Form::Text => hide_secrets(value).into(),
                 Form::Flag => value.eq_ignore_ascii_case("true").into(),
-                Form::Count => self.options.retain_size.into(),
+                Form::Count => value.parse::<u64>().unwrap_or_default().into(),
             };
             Some((key.to_owned(), value))
         });

@@ -104,7 +104,8 @@ impl RowFitter {
         }
         let ignored: Vec<_> = self.ignored.iter().map(Text::as_str).collect();
         let listed = |lead: &str, names: &[&str]| names.first().map(|_| format!("{lead}: `{}`", names.join("`, `")));
-        let lacking = listed("not in the file, so null or their DEFAULT", &missing).filter(|_| !self.given.is_empty());
+        let lacking = listed("not in the file, so kept as they are, and null or their DEFAULT in new rows", &missing)
+            .filter(|_| !self.given.is_empty());
         Ok(listed("not in the table, so left out", &ignored).into_iter().chain(lacking).collect())
     }
 }

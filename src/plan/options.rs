@@ -41,8 +41,8 @@ pub(super) const OPTIONS: [(&str, &str, Form); 20] = [
     ("VERSION", "version", Form::Text),
 ];
 
-/// A file is usually wanted whole, and of other sources the latest row.
-const FILE_RETAIN_SIZE: usize = 9999;
+/// A file table keeps all its rows, within `limits.state_bytes`.
+const FILE_RETAIN_SIZE: usize = usize::MAX;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RelationOptions {

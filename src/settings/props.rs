@@ -212,6 +212,7 @@ impl FromProp for String {
         match value {
             Json::String(text) => Some(text.clone()),
             Json::Number(number) => Some(number.to_string()),
+            Json::Bool(flag) => Some(flag.to_string()),
             _ => None,
         }
     }
@@ -229,8 +230,16 @@ impl FromProp for u64 {
     const EXPECTED: &'static str = "a whole number, 0 or more";
 
     fn from_prop(value: &Json) -> Option<Self> {
-        let from_float = || value.as_f64().filter(|it| it.fract() == 0.0 && *it >= 0.0).map(|it| it as Self);
-        value.as_u64().or_else(from_float).or_else(|| value.as_str()?.trim().parse().ok())
+        let whole = |float: f64| (float.fract() == 0.0 && float >= 0.0).then_some(float as Self);
+        let Some(text) = value.as_str() else { return value.as_u64().or_else(|| whole(value.as_f64()?)) };
+        // YAML hands over as text the numbers that it writes in ways of its own.
+        let text = text.trim().replace('_', "").to_lowercase();
+        match text.split_at_checked(2) {
+            Some(("0x", digits)) => Self::from_str_radix(digits, 16).ok(),
+            Some(("0o", digits)) => Self::from_str_radix(digits, 8).ok(),
+            Some(("0b", digits)) => Self::from_str_radix(digits, 2).ok(),
+            _ => text.parse().ok().or_else(|| whole(text.parse().ok()?)),
+        }
     }
 }
 

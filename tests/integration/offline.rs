@@ -174,3 +174,33 @@ fn completions_know_the_commands_and_their_flags() {
         assert!(code == 0 && script.contains("restore") && script.contains("time-unit"), "{shell}");
     }
 }
+
+#[test]
+fn run_reads_a_file_by_its_contents_and_all_its_cells() {
+    let home = tempfile::tempdir().unwrap();
+    let run = |name: &str, contents: &[u8], more: &[&str]| {
+        std::fs::write(home.path().join(name), contents).unwrap();
+        brooklet(home.path(), &[&["run", "SELECT id FROM s WHERE t = 2", name], more].concat())
+    };
+    for name in ["a.jsonl", "a.csv", "a.txt"] {
+        assert_eq!(run(name, b"[\n{\"id\": 1, \"t\": 2}\n]\n", &[]), (0, "{\"id\":1}\n".to_owned()), "{name}");
+    }
+    let late_id = format!("id,t\n100,2\n{}007,1\n", "100,1\n".repeat(1100));
+    assert_eq!(run("ids.csv", late_id.as_bytes(), &[]), (0, "{\"id\":\"100\"}\n".to_owned()));
+
+    let (code, said) = run("days.csv", b"id,t\n45355,2\n", &["--time", "id"]);
+    assert!(code == 1 && said.contains("set `--dates` to serial"), "{said}");
+    let serial = run("days.csv", b"id,t\n45355,2\n", &["--time", "id", "--dates", "serial"]);
+    assert_eq!(serial, (0, "{\"id\":\"2024-03-04\"}\n".to_owned()));
+}
+
+#[test]
+fn an_empty_setting_is_unset() {
+    let home = example();
+    let settings = "rules = ''\nlog = ''\nlog_format = ''\npartition = ''\n[limits]\npayload_bytes = ''\n";
+    std::fs::write(home.path().join("etc/brooklet.toml"), settings).unwrap();
+    let with_empty = brooklet(home.path(), &["check"]);
+    std::fs::write(home.path().join("etc/brooklet.toml"), "").unwrap();
+    assert_eq!(with_empty, brooklet(home.path(), &["check"]));
+    assert_eq!(with_empty.0, 0);
+}

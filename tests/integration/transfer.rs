@@ -30,6 +30,13 @@ fn a_table_goes_out_to_each_format_and_comes_back() {
     }
     fails(&server, &["export", "asets", "out.csv"], "did you mean `assets`?");
     assert_eq!(std::fs::read_to_string(server.path("out.csv")).unwrap(), exported);
+    fails(&server, &["export", "assets", "out.xlsx"], "this export is csv, not xlsx; name it out.csv");
+    assert!(!server.path("out.xlsx").exists());
+
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut packed, exported.as_bytes()).unwrap();
+    std::fs::write(server.path("a.csv.gz"), packed.finish().unwrap()).unwrap();
+    assert_eq!(run(&server, &["import", "assets", "a.csv.gz"]), "imported 1 row into assets\n");
     fails(&server, &["import", "assets", "."], "cannot read .");
 }
 

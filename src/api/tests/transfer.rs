@@ -49,7 +49,7 @@ async fn a_spreadsheet_is_imported_and_outlasts_a_power_cut() {
         let warnings = [
             "line 3 is taken for the header, and what stands above it is left out",
             "not in the table, so left out: `Note`",
-            "not in the file, so null or their DEFAULT: `site`, `tags`",
+            "not in the file, so kept as they are, and null or their DEFAULT in new rows: `site`, `tags`",
         ];
         assert_eq!(
             gateway.import(table, file).await,
@@ -143,6 +143,38 @@ async fn replacing_deletes_the_other_rows_and_rules_see_each_change() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_the_file_lacks_is_kept() {
+    let gateway = with_tables(Limits::default()).await;
+    for table in TABLES.into_iter().chain(["untyped"]) {
+        gateway.import(table, "id,site,most\na,dock,75\nb,dock,76").await;
+        gateway.import(table, "id,most\na,\nc,3").await;
+        gateway
+            .import(&format!("{table}?replace=true"), r#"[{"id": "a"}, {"id": "b", "site": "roof"}, {"id": "c"}]"#)
+            .await;
+        for blank in ["id,site\n", "[]"] {
+            let refusal = gateway.import(&format!("{table}?replace=true"), blank).await;
+            assert!(refusal.as_str().unwrap().contains("the file has no rows"), "{refusal}");
+        }
+        let rows = gateway.rows(table).await;
+        let values: Json = rows.as_array().unwrap().iter().map(|row| json!([row["site"], row["most"]])).collect();
+        let default = (table != "untyped").then_some("yard");
+        assert_eq!(values, json!([["dock", null], ["roof", 76], [default, 3]]), "{table}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn json_gets_the_checks_of_csv() {
+    let gateway = with_tables(Limits::default()).await;
+    for (since, refusal) in [("45355", "day number"), (r#""03/04/2024""#, "set `dates` to dmy or mdy")] {
+        let answer = gateway.import("keyed", &format!(r#"[{{"id": "a", "since": {since}}}]"#)).await;
+        assert!(answer.as_str().unwrap().contains(refusal), "{answer}");
+    }
+    gateway.import("keyed?dates=dmy", r#"[{"id": 89445012345678901234, "since": "03/04/2024"}]"#).await;
+    let expected = json!([{"id": "89445012345678901234", "since": "2024-04-03T00:00:00Z"}]);
+    assert_eq!(gateway.sql("SELECT id, since FROM keyed").await["rows"], expected);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_export_imports_as_the_same_rows() {
     let gateway = with_tables(Limits::default()).await;
     let rows = json!([
@@ -184,9 +216,10 @@ async fn an_untyped_table_warns_of_what_it_cannot_know() {
     let gateway = with_tables(Limits::default()).await;
     let warnings = [
         "`ID` is taken for `id`, but other names, such as `MOST`, stay as written",
-        r#"the numbers in `MOST` are read as text, because one cell is a string ("n/a")"#,
+        r#""n/a" in `MOST` is read as null"#,
+        r#"the numbers in `kg` are read as text, because one cell is a string ("2 kg")"#,
     ];
-    assert_eq!(gateway.import("untyped", "ID,MOST\n1,5\n2,n/a\n003,6").await["warnings"], json!(warnings));
+    assert_eq!(gateway.import("untyped", "ID,MOST,kg\n1,5,1\n2,n/a,2 kg\n003,6,3").await["warnings"], json!(warnings));
 }
 
 #[tokio::test(start_paused = true)]
@@ -195,7 +228,7 @@ async fn wrong_requests_are_refused_by_name() {
     gateway.sql("CREATE STREAM readings ()").await;
     let mut refusals = String::new();
     for call in
-        ["keyd", "readings", "keyed?format=xlsx", "keyed?decimals=comma", "keyed?dates=dmy", "keyed?delimiter=%22"]
+        ["keyd", "readings", "keyed?format=xlsx", "keyed?decimals=comma", "keyed?decimal=comma", "keyed?delimiter=%22"]
     {
         refusals += &format!("{}\n", gateway.import(call, "[]").await.as_str().unwrap());
     }
@@ -204,7 +237,7 @@ async fn wrong_requests_are_refused_by_name() {
         `readings` holds no rows of its own; only a memory table with a KEY does
         `format` must be one of csv, json, jsonl, not "xlsx"
         `decimals` is unknown; did you mean `decimal`? Correct it, or remove it
-        nothing was imported: `delimiter`, `decimal` and `dates` are for CSV, and the file is JSON
+        nothing was imported: `delimiter` and `decimal` are for CSV, and the file is JSON
         `delimiter` cannot hold a quote or a line end
     "#]]
     .assert_eq(&refusals);

@@ -9,6 +9,7 @@ use super::client::Remote;
 use super::kuiper::with_client;
 use super::rules::{confirm, read_document};
 use super::transfer::{Access, save};
+use crate::cli::saved::check_export_name;
 use crate::cli::{Failure, output};
 use crate::secrets::{HIDDEN, references};
 
@@ -18,7 +19,7 @@ pub enum Verb {
     /// Import streams, tables and rules, replacing those of the same names
     #[command(hide = true, override_usage = "brooklet import ruleset [OPTIONS] -f <FILE>")]
     ImportRuleset(Import),
-    /// Replace all the server's definitions and settings by those of an export
+    /// Replace all the server's definitions and settings by those of an export; tables with rows stay
     #[command(hide = true, override_usage = "brooklet import data [OPTIONS] -f <FILE>")]
     ImportData {
         /// Keep what the file does not name
@@ -115,6 +116,7 @@ impl Import {
 impl Export {
     fn fetch(&self, call: &str, body: &str, summary: impl FnOnce(&Json) -> String) -> Result<(), Failure> {
         with_client(&self.remote, |client| {
+            check_export_name(&self.file, "json")?;
             let query = if self.secrets { "?secrets=true" } else { "" };
             let exported: Json = client.call(&format!("{call}{query}"), body.to_owned())?.json()?;
             let text = format!("{exported:#}\n");

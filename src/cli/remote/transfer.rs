@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::client::{Remote, escaped};
 use crate::api::ROWS_HEADER;
-use crate::cli::saved::{FORMATS, Saved, format_of};
+use crate::cli::saved::{FORMATS, Saved, check_export_name, format_of};
 use crate::cli::{Failure, output};
 use crate::data::counted;
 use crate::engine::Imported;
@@ -23,7 +23,7 @@ const PIECE_BYTES: usize = 64 << 10;
 pub struct Import {
     /// A keyed table, a mutable stream, or a link to one
     table: String,
-    /// CSV with a header, JSON or JSON Lines; `-` for standard input
+    /// CSV with a header, .xlsx, JSON or JSON Lines, compressed or not; `-` for standard input
     file: PathBuf,
     /// Also delete the rows that the file does not have
     #[arg(long)]
@@ -81,7 +81,7 @@ pub fn import(arguments: &Import) -> Result<(), Failure> {
         return output::line(reply.text()?);
     }
     let Imported { rows, written, deleted, warnings } = reply.json()?;
-    warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
+    warnings.iter().for_each(|warning| output::note(format!("warning: {}", Saved::in_flags(warning))));
     let mut summary = format!("imported {} into {table}", counted(written, "row"));
     if written < rows {
         summary += &format!(", and left out {} that lost to a higher version", rows - written);
@@ -110,6 +110,7 @@ fn upload(mut source: impl Read + Send + 'static, bar: ProgressBar) -> Body {
 pub fn export(Export { table, file, format, remote }: &Export) -> Result<(), Failure> {
     let file = file.as_deref().filter(|&file| file != Path::new("-"));
     let format = format.as_deref().or(file.and_then(format_of)).unwrap_or(if remote.json { "json" } else { "csv" });
+    file.map_or(Ok(()), |file| check_export_name(file, format))?;
     let reply = remote.client()?.get(&format!("/tables/{}/export?format={format}", escaped(table)))?;
     if file.is_none() && io::stdout().is_terminal() {
         return BufReader::new(reply).lines().try_for_each(|line| output::line(line?.trim_start_matches('\u{feff}')));

@@ -13,9 +13,8 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::compression::Compression;
-use super::delimited::LineReader;
 use super::protobuf::{MessageReader, MessageType};
-use super::{Format, Schemas, json, urlencoded};
+use super::{Format, Schemas, csv, json, urlencoded};
 use crate::data::{Batch, DataType, Envelope, EventRef, Row, RowError, Schema, Shape, ShapeCache, Text, Value};
 use crate::settings::{Limits, Props, SettingError};
 
@@ -157,7 +156,9 @@ impl Decoding {
                 let column = schema.fields.iter().find(|field| field.data_type == DataType::Bytea);
                 Reader::Binary(Shape::of([column.map_or("self", |field| &field.name)]))
             }
-            Format::Delimited => Reader::Delimited(LineReader::new(syntax.delimiter.clone(), schema)),
+            Format::Delimited => {
+                Reader::Delimited(Box::new(csv::MessageReader::new(syntax.delimiter.clone(), &schema, &self.limits)))
+            }
             Format::UrlEncoded => Reader::UrlEncoded(schema, ShapeCache::default()),
         }
     }
@@ -228,7 +229,7 @@ impl Decoder {
 enum Reader {
     Json(json::Parser),
     Binary(Arc<Shape>),
-    Delimited(LineReader),
+    Delimited(Box<csv::MessageReader>),
     UrlEncoded(Arc<Schema>, ShapeCache),
     Protobuf(Box<MessageReader>),
 }
@@ -239,7 +240,7 @@ impl Reader {
         let fault = |reason| payload_fault(reason, payload);
         match self {
             Self::Json(parser) => parser.rows_of(without_byte_order_mark(payload), envelope, out),
-            Self::Delimited(lines) => lines.rows_of(text_of(payload)?, envelope, out).map_err(fault),
+            Self::Delimited(lines) => lines.rows_of(text_of(payload)?, envelope, out),
             Self::UrlEncoded(schema, shapes) => {
                 urlencoded::read_row(text_of(payload)?, schema, shapes, envelope, out).map_err(fault)
             }

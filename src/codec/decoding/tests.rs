@@ -200,7 +200,8 @@ fn binary_payloads_are_one_column() {
 
 #[test]
 fn delimited_cells_are_named_by_position() {
-    let payloads: [&[u8]; _] = [b"p1,,0\r\n", "温度\n\na,".as_bytes(), b"\"a,\"\"b\"\"\nc\",5\" pipe,\"x\"y,\"open"];
+    let payloads: [&[u8]; _] =
+        [b"p1,,0\r\n", "温度\n\na,".as_bytes(), b"\"a,\"\"b\"\"\nc\",5\" pipe,\"x\"y", b"1,\"open"];
     check(
         "delimited",
         &[],
@@ -210,7 +211,8 @@ fn delimited_cells_are_named_by_position() {
             {"col0":"p1","col1":"","col2":"0"}
             {"col0":"温度"}
             {"col0":"a","col1":""}
-            {"col0":"a,\"b\"\nc","col1":"5\" pipe","col2":"\"x\"y","col3":"\"open"}
+            {"col0":"a,\"b\"\nc","col1":"5\" pipe","col2":"\"x\"y"}
+            ! cannot read `1,"open`: a quote is opened and not closed; a quote inside a quoted cell is written twice
         "#]],
     );
     check(
@@ -232,10 +234,12 @@ fn declared_columns_name_and_type_text() {
         "delimited",
         &columns,
         json!({}),
-        &[b"007, 12,20.5,true,extra", b"p2,,n/a"],
+        &[b"007, 12,20.5,true,", b"p2,,n/a", b"p3,1,18,7,true\np4,1,\"18,7\",WAHR"],
         expect![[r#"
             {"id":"007","n":12,"ok":true,"t":20.5}
             {"id":"p2","n":null,"t":"n/a"}
+            ! cannot read `p3,1,18,7,true`: it has 5 cells for 4 columns; declare them all, or quote any cell that holds ","
+            {"id":"p4","n":1,"ok":true,"t":18.7}
         "#]],
     );
     check(

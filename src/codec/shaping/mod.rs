@@ -69,6 +69,8 @@ struct Settings {
     template: Option<Template>,
     data_field: Option<String>,
     selection: Option<Selection>,
+    /// The first columns of a CSV file, unless `fields` names them.
+    selected_columns: Vec<String>,
     /// `None` for a sink that takes rows.
     packing: Option<Packing>,
     limits: Limits,
@@ -135,9 +137,20 @@ impl Shaping {
             template,
             data_field: props.take("dataField")?.or(props.take("tableDataField")?),
             selection: Selection::take(props)?,
+            selected_columns: Vec::new(),
             packing,
             limits: *limits,
         })))
+    }
+
+    /// Gives a CSV file the columns that the rule selects, in their order. Call it before the shaping is shared.
+    pub fn order_columns(&mut self, selected: &[Text]) {
+        let Some(settings) = Arc::get_mut(&mut self.0) else { return };
+        if settings.addressing.wants_header && settings.template.is_none() && settings.data_field.is_none() {
+            let dropped = if let Some(Selection::Drop(names)) = &settings.selection { &names[..] } else { &[] };
+            let names = selected.iter().map(Text::to_string);
+            settings.selected_columns = names.filter(|name| !dropped.contains(name)).collect();
+        }
     }
 
     /// The columns that the templates name.

@@ -60,7 +60,10 @@ pub struct Packer {
 impl Packer {
     pub fn new(settings: &Settings) -> Self {
         let packing = settings.packing.clone().unwrap_or_default();
-        let first_columns = if let Some(Selection::Keep(names)) = &settings.selection { &names[..] } else { &[] };
+        let first_columns = match &settings.selection {
+            Some(Selection::Keep(names)) => names,
+            _ => &settings.selected_columns,
+        };
         let encoder = Encoder::new(packing.format, &packing.delimiter, first_columns, packing.message.clone());
         Self {
             sealer: Sealer { encoder, packing, wants_header: settings.addressing.wants_header, plain: Vec::new() },

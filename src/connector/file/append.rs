@@ -9,8 +9,8 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use super::FileType;
+use super::contents::compression_of;
 use super::input::{Input, Line};
-use super::text::compression_of;
 use crate::codec::compression::Compression;
 
 /// How much of a file's ends is searched for its brackets.
@@ -40,7 +40,10 @@ pub struct Appender {
     framing: Framing,
     /// `None` until the file has been looked at, and after a failure.
     tail: Option<Tail>,
-    header: Option<String>,
+    /// Of a CSV file that is not empty.
+    first_line: Option<String>,
+    /// Counts the times that the file was found changed by others.
+    pub revision: u64,
 }
 
 impl Appender {
@@ -50,7 +53,7 @@ impl Appender {
         }
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-        Ok(Self { opened: file.metadata()?, file, framing, tail: None, header: None })
+        Ok(Self { opened: file.metadata()?, file, framing, tail: None, first_line: None, revision: 0 })
     }
 
     /// Takes in what others have done to the file. False where it has been moved or deleted.
@@ -58,15 +61,20 @@ impl Appender {
         let Some(now) = fs::metadata(path).ok().filter(|now| is_same_file(now, &self.opened)) else { return Ok(false) };
         if self.tail.as_ref().is_none_or(|tail| tail.offset + tail.footer.len() as u64 != now.len()) {
             self.tail = None;
-            self.header = if self.framing.has_header { self.read_header()? } else { None };
+            self.revision += 1;
+            self.first_line = if self.framing.file_type == FileType::Csv { self.read_first_line()? } else { None };
             self.tail = Some(self.find_tail(now.len())?);
         }
         Ok(true)
     }
 
-    /// The first line of a file that is to have a header, unless it is empty.
-    pub fn header(&self) -> Option<&str> {
-        self.header.as_deref()
+    pub fn is_empty(&self) -> bool {
+        self.tail.as_ref().is_none_or(|tail| tail.offset == 0)
+    }
+
+    /// The first line that a CSV file had at its latest `revision`.
+    pub fn first_line(&self) -> Option<&str> {
+        self.first_line.as_deref()
     }
 
     /// Follows [`Appender::refresh`]. An empty file gets `header` first.
@@ -80,10 +88,9 @@ impl Appender {
         let is_json = self.framing.file_type == FileType::Json;
         buffer.clear();
         buffer.extend_from_slice(tail.joint);
-        if self.framing.has_header && self.header.is_none() {
+        if self.framing.has_header && tail.offset == 0 {
             buffer.extend_from_slice(header.as_bytes());
             buffer.push(b'\n');
-            self.header = Some(header.to_owned());
         }
         for message in messages {
             buffer.extend_from_slice(message);
@@ -147,7 +154,7 @@ impl Appender {
         }
     }
 
-    fn read_header(&mut self) -> io::Result<Option<String>> {
+    fn read_first_line(&mut self) -> io::Result<Option<String>> {
         if self.read_edge(0)?.is_empty() {
             return Ok(None);
         }
@@ -190,12 +197,12 @@ fn unfit(reason: &str) -> io::Error {
 }
 
 #[cfg(unix)]
-fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
+pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
     use std::os::unix::fs::MetadataExt;
     (a.dev(), a.ino()) == (b.dev(), b.ino())
 }
 
 #[cfg(not(unix))]
-fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
+pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
     a.created().ok() == b.created().ok()
 }

@@ -5,9 +5,11 @@ use std::io::{self, Cursor};
 use bytes::Bytes;
 use serde_json::json;
 
-use super::csv::{CsvReader, Kind};
-use super::input::Input;
-use super::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, to_utf8};
+use super::contents::open_text;
+use super::csv::CsvReader;
+use super::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter};
+use crate::codec::csv::Kind;
+use crate::codec::text::Guess;
 use crate::data::{Batch, Envelope, Row, Schema};
 use crate::settings::Props;
 
@@ -38,7 +40,8 @@ pub fn read([first, second]: [u8; 2], typed: &Schema, file: &[u8]) -> usize {
         ..CsvOptions::default()
     };
     let (streamed, rows) = (stream(file, &options).unwrap_or(0), import(file, None, &options).unwrap_or_default());
-    if first & 0xf == 0 && !matches!(TableReader::open(&file.to_vec().into(), None, &options), Ok(TableReader::Json(_)))
+    if first & 0xf == 0
+        && TableReader::open(&file.to_vec().into(), None, &options).is_ok_and(|it| it.header().is_some())
     {
         export_and_import(&rows);
     }
@@ -46,7 +49,7 @@ pub fn read([first, second]: [u8; 2], typed: &Schema, file: &[u8]) -> usize {
 }
 
 fn stream(file: &[u8], options: &CsvOptions) -> io::Result<usize> {
-    let input = Input::new(to_utf8(Box::new(Cursor::new(file.to_vec())), options.spelling.encoding)?, 200);
+    let input = open_text(Box::new(Cursor::new(file.to_vec())), options.spelling.encoding, &Guess::default(), 200)?;
     let (mut reader, mut batch) = (CsvReader::new(input, options.clone())?, Batch::default());
     let (mut last_line, mut accepted) = (0, 0);
     while let Some(record) = reader.read_row(Envelope::at(0), &mut batch)? {
@@ -60,9 +63,7 @@ fn stream(file: &[u8], options: &CsvOptions) -> io::Result<usize> {
 
 fn import(file: &[u8], format: Option<TableFormat>, options: &CsvOptions) -> io::Result<Vec<Row>> {
     let mut reader = TableReader::open(&Bytes::copy_from_slice(file), format, options)?;
-    if let TableReader::Csv(csv) = &reader {
-        assert!(csv.warnings().iter().all(|warning| !warning.is_empty()));
-    }
+    assert!(reader.warnings().iter().all(|warning| !warning.is_empty()));
     std::iter::from_fn(|| reader.next_row().transpose()).map(|row| Ok(row?.1)).collect()
 }
 

@@ -1,11 +1,12 @@
 //! The lines of a file, through one large buffer.
 //!
 //! Invariant: memory is bounded by the longest line allowed, however long a line is. A line ends
-//! at LF, CR or CRLF, and lines are numbered as an editor shows them.
+//! at LF, CR or CRLF, and lines are numbered as an editor shows them. An error of the reader loses
+//! nothing, so a growing file can be asked again.
 
 use std::io::{self, Read};
 
-use super::text::Bytes;
+use crate::codec::text::Reader;
 
 const READ_BYTES: usize = 128 << 10;
 
@@ -15,13 +16,15 @@ pub enum Line<'a> {
 }
 
 pub struct Input {
-    bytes: Bytes,
+    bytes: Reader,
     buffer: Vec<u8>,
     /// The part of the buffer that is unread.
     start: usize,
     end: usize,
     /// Whether the last byte taken was a CR, to which an LF would belong.
     after_cr: bool,
+    /// Whether the start of the current line has been dropped for its length.
+    is_too_long: bool,
     /// How many lines have been taken whole.
     pub lines_read: u64,
     /// Later lines are left unread.
@@ -30,9 +33,19 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn new(bytes: Bytes, longest_line: usize) -> Self {
+    pub fn new(bytes: Reader, longest_line: usize) -> Self {
         let buffer = vec![0; READ_BYTES];
-        Self { bytes, buffer, start: 0, end: 0, after_cr: false, lines_read: 0, last_line: u64::MAX, longest_line }
+        Self {
+            bytes,
+            buffer,
+            start: 0,
+            end: 0,
+            after_cr: false,
+            is_too_long: false,
+            lines_read: 0,
+            last_line: u64::MAX,
+            longest_line,
+        }
     }
 
     #[inline]
@@ -40,10 +53,11 @@ impl Input {
         if self.lines_read >= self.last_line {
             return Ok(None);
         }
-        if std::mem::take(&mut self.after_cr) && self.peek(0)? == Some(b'\n') {
+        if self.after_cr && self.peek(0)? == Some(b'\n') {
             self.start += 1;
         }
-        let (mut searched, mut is_too_long) = (0, false);
+        self.after_cr = false;
+        let mut searched = 0;
         let (length, ending) = loop {
             let unread = &self.buffer[self.start..self.end];
             if let Some(found) = memchr::memchr2(b'\n', b'\r', &unread[searched..]) {
@@ -52,10 +66,12 @@ impl Input {
             }
             searched = unread.len();
             if searched > self.longest_line {
-                (self.start, searched, is_too_long) = (self.end, 0, true);
+                self.start = self.end;
+                self.is_too_long = true;
+                searched = 0;
             }
             if !self.fill()? {
-                if searched == 0 && !is_too_long {
+                if searched == 0 && !self.is_too_long {
                     return Ok(None);
                 }
                 break (searched, 0);
@@ -64,7 +80,18 @@ impl Input {
         let line = &self.buffer[self.start..][..length];
         self.start += length + ending;
         self.lines_read += 1;
-        Ok(Some(if is_too_long || length > self.longest_line { Line::TooLong } else { Line::Text(line) }))
+        let is_too_long = std::mem::take(&mut self.is_too_long) || length > self.longest_line;
+        Ok(Some(if is_too_long { Line::TooLong } else { Line::Text(line) }))
+    }
+
+    /// The bytes that have been read from the file and not yet taken.
+    pub fn at_hand(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// After an error: whether a line had begun.
+    pub fn has_unended_line(&self) -> bool {
+        self.is_too_long || !self.at_hand().is_empty()
     }
 
     /// How many whole lines the buffer holds, up to `most`.

@@ -3,20 +3,35 @@
 //! It only finds where an element ends, and leaves judging it to the decoder. So a file of any
 //! size is streamed, and an element that is wrong but has its brackets costs no other.
 
+use std::borrow::Cow;
 use std::io;
 
+use super::contents::invalid;
 use super::input::Input;
-use super::text::invalid;
+
+/// The fewest digits that a whole number beyond 64 bits has.
+const LONG_ID_DIGITS: usize = 20;
 
 pub struct Elements {
     input: Input,
     in_array: bool,
+    has_had_array: bool,
     largest: usize,
 }
 
 impl Elements {
     pub fn new(input: Input, largest: usize) -> Self {
-        Self { input, in_array: false, largest }
+        Self { input, in_array: false, has_had_array: false, largest }
+    }
+
+    /// After an error: whether an element or an array had begun.
+    pub fn has_unfinished_value(&self) -> bool {
+        self.in_array || self.input.has_unended_line()
+    }
+
+    /// An array grows by overwriting its closing bracket, which may have been read already.
+    pub fn can_resume(&self) -> bool {
+        self.in_array || !self.has_had_array
     }
 
     /// An element, and the line on which it starts.
@@ -27,7 +42,10 @@ impl Elements {
                 (None, false) => return Ok(None),
                 (None, true) => return Err(invalid("it ends before the `]` of its array, so it may be cut short")),
                 (Some(b' ' | b'\t' | b'\r' | b'\n' | b','), _) => {}
-                (Some(b'['), false) | (Some(b']'), true) => self.in_array = !self.in_array,
+                (Some(b'['), false) | (Some(b']'), true) => {
+                    self.in_array = !self.in_array;
+                    self.has_had_array = true;
+                }
                 _ => break,
             }
             self.input.take(1);
@@ -61,5 +79,63 @@ impl Elements {
             }
         }
         Ok(length)
+    }
+}
+
+/// Makes a string of each whole number whose digits neither an integer nor a float can hold, such as that of a SIM card.
+#[inline]
+pub fn quote_long_ids(json: &[u8]) -> Cow<'_, [u8]> {
+    // Any such number covers one of these blocks, so most text is passed after a look at every tenth byte.
+    const BLOCK: usize = LONG_ID_DIGITS / 2;
+    let is_in_long_number = |start: usize| {
+        let after = json[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        after >= BLOCK
+            && after + json[..start].iter().rev().take_while(|byte| byte.is_ascii_digit()).count() >= LONG_ID_DIGITS
+    };
+    if (0..json.len()).step_by(BLOCK).any(is_in_long_number) { with_long_ids_quoted(json) } else { json.into() }
+}
+
+fn with_long_ids_quoted(json: &[u8]) -> Cow<'_, [u8]> {
+    let is_of_number = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
+    let mut quoted = Vec::new();
+    let mut copied = 0;
+    let mut at = 0;
+    let mut in_string = false;
+    while let Some(byte) = json.get(at) {
+        let length = match byte {
+            b'\\' if in_string => 2,
+            b'0'..=b'9' | b'-' if !in_string => json[at..].iter().take_while(|byte| is_of_number(byte)).count(),
+            _ => 1,
+        };
+        in_string ^= *byte == b'"';
+        if length >= LONG_ID_DIGITS && loses_digits(&json[at..at + length]) {
+            quoted.extend([&json[copied..at], b"\"", &json[at..at + length], b"\""].concat());
+            copied = at + length;
+        }
+        at += length;
+    }
+    if copied == 0 { json.into() } else { [&quoted, &json[copied..]].concat().into() }
+}
+
+fn loses_digits(number: &[u8]) -> bool {
+    let Ok(text) = str::from_utf8(number) else { return false };
+    number.iter().all(u8::is_ascii_digit)
+        && text.parse::<u64>().is_err()
+        && text.parse::<f64>().is_ok_and(|float| float.to_string() != text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::quote_long_ids;
+
+    #[test]
+    fn only_whole_numbers_that_would_lose_digits_are_quoted() {
+        let others = r#""\" 89445012345678901234",18446744073709551615,0.89445012345678901234,1000000000000000000000"#;
+        for padding in (0..12).map(|count| " ".repeat(count)) {
+            let json = format!("[{padding}89445012345678901234]");
+            assert_eq!(*quote_long_ids(json.as_bytes()), *format!("[{padding}\"89445012345678901234\"]").as_bytes());
+            let json = format!("[{padding}{others}]");
+            assert_eq!(*quote_long_ids(json.as_bytes()), *json.as_bytes());
+        }
     }
 }

@@ -3,32 +3,43 @@
 //! Invariant: every path goes through [`FileRoots`] each time before it is opened.
 
 mod append;
+mod columns;
+mod contents;
 mod csv;
+mod disposal;
+mod export;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod growing;
 mod input;
 mod json;
+mod listing;
+mod progress;
 mod reader;
-mod realign;
 mod recording;
+mod rewrite;
 mod roots;
+mod row_check;
 mod sink;
 mod source;
 mod table;
 #[cfg(test)]
 mod tests;
-mod text;
 mod trips;
 mod unsynced;
 mod visit;
+#[cfg(feature = "xlsx")]
+mod workbook;
 
-pub use csv::{CsvOptions, Spelling, WholeCsv, check_delimiter};
+pub use csv::{CsvOptions, Spelling, check_delimiter};
+pub use export::{TableFormat, TableWriter};
+pub use progress::Stamp;
 pub use recording::{Recording, read_table};
 pub use roots::FileRoots;
+pub use row_check::RowCheck;
 pub use sink::sink;
-pub use source::source;
-pub use table::{TableFormat, TableReader, TableWriter};
-pub use text::to_utf8;
+pub use source::{Stream, source};
+pub use table::TableReader;
 
 use crate::settings::{Props, SettingError};
 

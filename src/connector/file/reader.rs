@@ -1,9 +1,9 @@
 //! One open file, cut into records that any thread can then decode. Everything here blocks.
 //!
-//! A record is a line, a CSV record or a JSON element. Invariant: an unchanged file gives the same
-//! records every time, so their count is a place to resume from.
+//! A record is a line, a CSV record or a JSON element. Invariant: a file gives the same
+//! records every time, and more of them once it has grown, so their count is a place to resume from.
 
-use std::fs::File;
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -11,13 +11,16 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 
 use super::FileType;
+use super::append::is_same_file;
+use super::contents::open_text;
 use super::csv::{CsvOptions, CsvReader, Record};
+use super::growing::{Ending, Growing};
 use super::input::{Input, Line};
-use super::json::Elements;
-use super::text::{Bytes, to_utf8};
+use super::json::{Elements, quote_long_ids};
 use crate::codec::compression::Compression;
+use crate::codec::text::{self, Guess, Reader};
 use crate::codec::{Decoder, Decoding, Format};
-use crate::data::{BATCH_ROWS, Batch, Envelope, Meta, RowError, Timestamp};
+use crate::data::{BATCH_ROWS, Batch, DataType, Envelope, Meta, RowError, Timestamp};
 use crate::settings::Limits;
 
 /// A batch of large records ends early, once they add up to this.
@@ -36,27 +39,59 @@ pub struct Layout {
 }
 
 impl Layout {
-    fn bytes(&self, path: &Path) -> io::Result<Bytes> {
-        let file = Box::new(File::open(path)?);
+    fn is_text(&self) -> bool {
+        !matches!(self.decoding.format(), Format::Binary | Format::Protobuf)
+    }
+
+    fn plain_bytes(&self, path: &Path, ending: Ending) -> io::Result<Reader> {
+        let file = File::open(path)?;
+        let packed = Box::new(file.try_clone()?);
         let plain = match self.decompression {
-            Some(method) => method.reader(file)?,
-            None => file,
+            Some(method) => method.reader(packed)?,
+            None => packed,
         };
-        if matches!(self.decoding.format(), Format::Binary | Format::Protobuf) {
-            Ok(plain)
-        } else {
-            to_utf8(plain, self.encoding)
+        Ok(Box::new(Growing { plain, file, ending }))
+    }
+
+    fn open(&self, path: &Path, ending: Ending, guess: &Guess) -> io::Result<Input> {
+        let plain = self.plain_bytes(path, ending)?;
+        match self.is_text() {
+            true => open_text(plain, self.encoding, guess, self.limits.payload_bytes),
+            false => Ok(Input::new(plain, self.limits.payload_bytes)),
         }
     }
 
-    fn input(&self, path: &Path) -> io::Result<Input> {
-        let open = || self.bytes(path).map(|bytes| Input::new(bytes, self.limits.payload_bytes));
-        let mut input = open()?;
+    /// The lines that are not to be ignored.
+    fn input(&self, path: &Path, ending: Ending, guess: &Guess) -> io::Result<Input> {
+        let mut input = self.open(path, ending, guess)?;
         if self.ignore_end_lines > 0 {
-            input.last_line = open()?.skip_lines(u64::MAX)?.saturating_sub(self.ignore_end_lines);
+            let lines = self.open(path, Ending::Always, guess)?.skip_lines(u64::MAX)?;
+            input.last_line = lines.saturating_sub(self.ignore_end_lines);
         }
         input.skip_lines(self.ignore_start_lines)?;
         Ok(input)
+    }
+
+    /// The whole file, or one byte more than a document may have.
+    fn payload(&self, path: &Path, guess: &Guess) -> io::Result<Vec<u8>> {
+        let mut plain = self.plain_bytes(path, Ending::Always)?;
+        if self.is_text() {
+            plain = text::decode(plain, self.encoding, guess)?;
+        }
+        let mut payload = Vec::new();
+        plain.take((self.limits.document_bytes as u64).saturating_add(1)).read_to_end(&mut payload)?;
+        Ok(payload)
+    }
+
+    /// Whether the last bytes of the file are those of its last line, and that is a record.
+    pub fn ends_with_record(&self) -> bool {
+        self.file_type != FileType::Json && self.decompression.is_none() && self.ignore_end_lines == 0
+    }
+
+    /// A declared float would not take the string that a long id becomes.
+    fn keeps_long_ids(&self) -> bool {
+        let has_float = self.decoding.schema().fields.iter().any(|field| field.data_type == DataType::Float);
+        self.decoding.format() == Format::Json && !has_float
     }
 
     pub fn decoder(&self) -> Decoder {
@@ -84,6 +119,10 @@ enum Records {
 pub struct FileReader {
     meta: Arc<Meta>,
     records: Records,
+    guess: Guess,
+    keeps_long_ids: bool,
+    /// Of a source's file, as it was opened.
+    opened: Option<Metadata>,
     /// Of the latest cut, to size the next.
     bytes_hint: usize,
     pub records_read: u64,
@@ -93,6 +132,7 @@ pub struct FileReader {
 pub struct Cut {
     meta: Arc<Meta>,
     time: Timestamp,
+    keeps_long_ids: bool,
     /// The rows of a CSV file, which has no payloads: its reader decodes as it cuts.
     decoded: Batch,
     bytes: Vec<u8>,
@@ -103,30 +143,69 @@ pub struct Cut {
 }
 
 impl FileReader {
-    pub fn open(path: &Path, layout: &Layout) -> io::Result<Self> {
-        let largest = layout.limits.document_bytes;
-        let records = match layout.file_type {
-            FileType::Lines => Records::Lines(layout.input(path)?),
-            FileType::Csv => Records::Csv(Box::new(CsvReader::new(layout.input(path)?, layout.csv.clone())?)),
-            FileType::Json if layout.is_whole() => {
-                let mut payload = Vec::new();
-                layout.bytes(path)?.take((largest as u64).saturating_add(1)).read_to_end(&mut payload)?;
-                Records::Whole(Some(payload).filter(|payload| !payload.is_empty()))
-            }
-            FileType::Json => Records::Elements(Elements::new(layout.input(path)?, largest)),
-        };
-        let meta = Arc::new(Meta::File { path: path.to_string_lossy().into() });
-        Ok(Self { meta, records, bytes_hint: 0, records_read: 0 })
+    fn new(name: &str, records: Records, guess: Guess) -> Self {
+        let meta = Arc::new(Meta::File { path: name.into() });
+        Self { meta, records, guess, keeps_long_ids: true, opened: None, bytes_hint: 0, records_read: 0 }
     }
 
-    /// For what can be read only once, such as a pipe. `name` is what errors call it.
-    pub fn over(name: &str, input: Input, file_type: FileType, csv: &CsvOptions) -> io::Result<Self> {
+    pub fn open(path: &Path, layout: &Layout, ending: Ending) -> io::Result<Self> {
+        let opened = Some(fs::metadata(path)?);
+        let guess = Guess::default();
+        let input = || layout.input(path, ending, &guess);
+        let records = match layout.file_type {
+            FileType::Lines => Records::Lines(input()?),
+            FileType::Csv => Records::Csv(Box::new(CsvReader::new(input()?, layout.csv.clone())?)),
+            FileType::Json if layout.is_whole() => {
+                Records::Whole(Some(layout.payload(path, &guess)?).filter(|payload| !payload.is_empty()))
+            }
+            FileType::Json => Records::Elements(Elements::new(input()?, layout.limits.document_bytes)),
+        };
+        Ok(Self {
+            opened,
+            keeps_long_ids: layout.keeps_long_ids(),
+            ..Self::new(&path.to_string_lossy(), records, guess)
+        })
+    }
+
+    /// For a recording. `name` is what errors call it.
+    pub fn of_csv(name: &str, csv: CsvReader, guess: Guess) -> Self {
+        Self::new(name, Records::Csv(Box::new(csv)), guess)
+    }
+
+    /// For a recording of JSON or of JSON Lines.
+    pub fn of_json(name: &str, input: Input, file_type: FileType, limits: &Limits, guess: Guess) -> Self {
         let records = match file_type {
             FileType::Lines => Records::Lines(input),
-            FileType::Csv => Records::Csv(Box::new(CsvReader::new(input, csv.clone())?)),
-            FileType::Json => Records::Elements(Elements::new(input, csv.limits.document_bytes)),
+            _ => Records::Elements(Elements::new(input, limits.document_bytes)),
         };
-        Ok(Self { meta: Arc::new(Meta::File { path: name.into() }), records, bytes_hint: 0, records_read: 0 })
+        Self::new(name, records, guess)
+    }
+
+    /// What has been decided about the file so far, and may not be what was meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let of_csv = if let Records::Csv(csv) = &self.records { csv.warnings() } else { Vec::new() };
+        self.guess.warning().into_iter().chain(of_csv).collect()
+    }
+
+    /// At the end of a growing file: whether that lies within a record.
+    pub fn has_unfinished_record(&self) -> bool {
+        match &self.records {
+            Records::Lines(input) => input.has_unended_line(),
+            Records::Elements(elements) => elements.has_unfinished_value(),
+            Records::Csv(csv) => csv.has_unfinished_record(),
+            Records::Whole(_) => false,
+        }
+    }
+
+    /// At the end of a growing file: whether this reader can go on once there is more.
+    pub fn can_resume(&self, layout: &Layout) -> bool {
+        let has_closed_array = matches!(&self.records, Records::Elements(elements) if !elements.can_resume());
+        self.records_read > 0 && layout.decompression.is_none() && layout.ignore_end_lines == 0 && !has_closed_array
+    }
+
+    /// False where another file has taken the place of the one that this reads.
+    pub fn is_of(&self, path: &Path) -> bool {
+        self.opened.as_ref().zip(fs::metadata(path).ok()).is_some_and(|(opened, now)| is_same_file(opened, &now))
     }
 
     /// How many records to cut, up to `most`, so that a line which has come does not wait for another.
@@ -148,8 +227,15 @@ impl FileReader {
     /// Up to `records` records, and whether the file goes on. An error comes after those records.
     pub fn cut(&mut self, records: usize, time: Timestamp) -> (Cut, io::Result<bool>) {
         let (bytes, payloads) = (Vec::with_capacity(self.bytes_hint), Vec::with_capacity(records.min(BATCH_ROWS)));
-        let mut cut =
-            Cut { meta: self.meta.clone(), time, decoded: Batch::default(), bytes, payloads, last_fault: None };
+        let mut cut = Cut {
+            meta: self.meta.clone(),
+            time,
+            keeps_long_ids: self.keeps_long_ids,
+            decoded: Batch::default(),
+            bytes,
+            payloads,
+            last_fault: None,
+        };
         let outcome = self.fill(&mut cut, records);
         self.bytes_hint = cut.bytes.len().min(BATCH_BYTES) * 9 / 8;
         (cut, outcome)
@@ -214,7 +300,9 @@ impl Cut {
         let (envelope, mut start) = (Envelope { meta: Some(&self.meta), ..Envelope::at(self.time) }, 0);
         for (line, end) in self.payloads {
             let known_faults = batch.faults().len();
-            decoder.decode(&self.bytes[start..end], envelope, &mut batch);
+            let payload = &self.bytes[start..end];
+            let payload = if self.keeps_long_ids { quote_long_ids(payload) } else { payload.into() };
+            decoder.decode(&payload, envelope, &mut batch);
             batch.faults_mut()[known_faults..].iter_mut().for_each(|fault| *fault = locate(&self.meta, line, fault));
             start = end;
         }

@@ -1,20 +1,24 @@
 //! Files that are named on the command line: a table, read as an import reads it, and a recording,
 //! read as the file source does.
 
-use std::io::{self, Cursor, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor};
 use std::path::Path;
 
-use super::csv::Dates;
-use super::input::Input;
+use super::contents::{compression_of, invalid, is_zip, open_text, read_document, type_of};
+use super::csv::CsvReader;
 use super::reader::FileReader;
-use super::text::{Bytes, compression_of, invalid, to_utf8};
+use super::table::Sheet;
 use super::{CsvOptions, FileType, Spelling, TableFormat, TableReader};
+use crate::codec::csv::Dates;
+use crate::codec::text::{Guess, Reader};
 use crate::codec::{Decoder, Decoding};
 use crate::data::{BATCH_ROWS, Batch, Row, Schema, Timestamp};
 use crate::settings::{Limits, Props};
 
-/// Fails at the first bad record, since a row that is left out of a table looks like an unknown key.
-pub fn read_table(path: &Path, schema: &Schema, limits: &Limits) -> Result<Vec<Row>, String> {
+/// The rows of a file, and the warnings about it. It fails at the first bad record, since a row that is left
+/// out of a table looks like an unknown key.
+pub fn read_table(path: &Path, schema: &Schema, limits: &Limits) -> Result<(Vec<Row>, Vec<String>), String> {
     let csv = CsvOptions {
         has_header: true,
         infers_types: true,
@@ -22,44 +26,87 @@ pub fn read_table(path: &Path, schema: &Schema, limits: &Limits) -> Result<Vec<R
         limits: *limits,
         ..Default::default()
     };
-    let read = || -> io::Result<Vec<Row>> {
+    let read = || {
         let mut reader = TableReader::open(&std::fs::read(path)?.into(), None, &csv)?;
-        std::iter::from_fn(|| reader.next_row().transpose()).map(|row| row.map(|(_, row)| row)).collect()
+        if reader.is_blank() {
+            return Err(invalid("the file is empty"));
+        }
+        let rows = std::iter::from_fn(|| reader.next_row().transpose()).map(|row| row.map(|(_, row)| row));
+        let rows = rows.collect::<io::Result<_>>()?;
+        Ok((rows, reader.warnings().iter().map(|warning| format!("{}: {warning}", path.display())).collect()))
     };
     read().map_err(|error| format!("{}: {error}", path.display()))
 }
+
+/// Opens the bytes of a recording once more.
+type Reopen<'a> = &'a dyn Fn() -> io::Result<Reader>;
 
 /// Rows that were recorded, read as they come: a bad record fails alone, as in the file source.
 pub struct Recording {
     name: String,
     reader: FileReader,
     decoder: Decoder,
+    sheet_warning: Option<String>,
     /// What ends the reading, once the rows before it have been taken.
     end: Option<io::Result<()>>,
 }
 
 impl Recording {
-    /// Without a format, what starts with a bracket is JSON. It may be compressed.
-    pub fn open(name: &str, raw: Bytes, format: Option<TableFormat>, csv: &CsvOptions) -> Result<Self, String> {
-        let open = || {
-            let mut input = Input::new(to_utf8(unpacked(raw)?, csv.spelling.encoding)?, csv.limits.payload_bytes);
-            let file_type = match (format, type_of(&mut input)?) {
-                (Some(TableFormat::Csv), _) => FileType::Csv,
-                (Some(TableFormat::JsonLines), _) => FileType::Lines,
-                (Some(TableFormat::Json), FileType::Csv) => FileType::Json,
-                (_, found) => found,
-            };
-            let Spelling { decimal, dates, .. } = csv.spelling;
-            // JSON's text is left as it is anyway.
-            let reads_dates = dates.is_some_and(|it| it != Dates::Verbatim);
-            if file_type != FileType::Csv && (csv.delimiter.is_some() || decimal.is_some() || reads_dates) {
-                return Err(invalid("`delimiter`, `decimal` and `dates` are for CSV, and this is JSON"));
-            }
-            FileReader::over(name, input, file_type, csv)
+    /// For what can be read only once, such as a pipe. It may be compressed, or a workbook. Without a format,
+    /// its contents tell CSV from JSON.
+    pub fn open(name: &str, raw: Reader, format: Option<TableFormat>, csv: &CsvOptions) -> Result<Self, String> {
+        Self::start(name, raw, None, format, csv).map_err(|error| format!("{name}: {error}"))
+    }
+
+    /// As [`Recording::open`]. All the cells of a plain file have a say in the types of its columns.
+    pub fn of_file(path: &Path, format: Option<TableFormat>, csv: &CsvOptions) -> Result<Self, String> {
+        let name = path.display().to_string();
+        let open = || File::open(path).map(|file| Box::new(file) as Reader);
+        let raw = open().map_err(|error| format!("cannot read {name}: {error}"))?;
+        let reopen = path.is_file().then_some(&open as Reopen<'_>);
+        Self::start(&name, raw, reopen, format, csv).map_err(|error| format!("{name}: {error}"))
+    }
+
+    fn start(
+        name: &str,
+        raw: Reader,
+        reopen: Option<Reopen<'_>>,
+        format: Option<TableFormat>,
+        csv: &CsvOptions,
+    ) -> io::Result<Self> {
+        let mut plain = BufReader::new(unpacked(raw)?);
+        if is_zip(plain.fill_buf()?) {
+            let sheet = Sheet::of(&read_document(plain, csv.limits.document_bytes)?, csv)?;
+            let open = || Ok(Box::new(Cursor::new(sheet.csv.clone())) as Reader);
+            let recording = Self::start(name, open()?, Some(&open), Some(TableFormat::Csv), &sheet.options)?;
+            return Ok(Self { sheet_warning: sheet.warning, ..recording });
+        }
+        let guess = Guess::default();
+        let as_text = |plain: Reader| open_text(plain, csv.spelling.encoding, &guess, csv.limits.payload_bytes);
+        let mut input = as_text(Box::new(plain))?;
+        let file_type = match (format, type_of(&mut input)?) {
+            (Some(TableFormat::Csv), _) => FileType::Csv,
+            (Some(TableFormat::Json), Some(FileType::Csv)) => FileType::Json,
+            (Some(TableFormat::JsonLines), Some(FileType::Csv)) | (_, None) => FileType::Lines,
+            (_, Some(found)) => found,
         };
-        let reader = open().map_err(|error| format!("{name}: {error}"))?;
+        let Spelling { decimal, dates, .. } = csv.spelling;
+        // JSON's text is left as it is anyway.
+        let reads_dates = dates.is_some_and(|it| it != Dates::Verbatim);
+        if file_type != FileType::Csv && (csv.delimiter.is_some() || decimal.is_some() || reads_dates) {
+            return Err(invalid("`delimiter`, `decimal` and `dates` are for CSV, and this is JSON"));
+        }
+        let reader = match (file_type, reopen) {
+            (FileType::Csv, Some(reopen)) => {
+                let reader = CsvReader::with_full_survey(|| as_text(unpacked(reopen()?)?), csv)?;
+                FileReader::of_csv(name, reader, guess)
+            }
+            (FileType::Csv, None) => FileReader::of_csv(name, CsvReader::new(input, csv.clone())?, guess),
+            _ => FileReader::of_json(name, input, file_type, &csv.limits, guess),
+        };
         let decoding = Decoding::new("json", None, &Schema::default(), &mut Props::default(), &csv.limits);
-        Ok(Self { name: name.to_owned(), reader, decoder: decoding.map_err(|error| error.0)?.decoder(), end: None })
+        let decoder = decoding.map_err(|error| invalid(error.0))?.decoder();
+        Ok(Self { name: name.to_owned(), reader, decoder, sheet_warning: None, end: None })
     }
 
     /// Of JSON Lines, a batch has only what has come, so that the rows of a pipe never wait for later ones.
@@ -71,32 +118,18 @@ impl Recording {
         self.end = has_more.map_or_else(|error| Some(Err(error)), |has_more| (!has_more).then_some(Ok(())));
         Ok(Some(cut.decode(&mut self.decoder, 0)))
     }
-}
 
-fn unpacked(mut raw: Bytes) -> io::Result<Bytes> {
-    let mut start = Vec::new();
-    raw.by_ref().take(4).read_to_end(&mut start)?;
-    let (compression, whole) = (compression_of(&start), Cursor::new(start).chain(raw));
-    match compression {
-        Some(method) => method.reader(whole),
-        None => Ok(Box::new(whole)),
+    /// What has been decided about the file so far, and may not be what was meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let warnings = self.sheet_warning.clone().into_iter().chain(self.reader.warnings());
+        warnings.map(|warning| format!("{}: {warning}", self.name)).collect()
     }
 }
 
-/// By the first line. Lines are preferred, since there a missing bracket costs only its own.
-fn type_of(input: &mut Input) -> io::Result<FileType> {
-    let (mut first, mut last) = (None, None);
-    for offset in 0..input.longest_line {
-        match input.peek(offset)? {
-            Some(b'\n' | b'\r') if first.is_some() => break,
-            Some(byte) if byte.is_ascii_whitespace() => {}
-            Some(byte) => (first, last) = (first.or(Some(byte)), Some(byte)),
-            None => break,
-        }
+fn unpacked(raw: Reader) -> io::Result<Reader> {
+    let mut raw = BufReader::new(raw);
+    match compression_of(raw.fill_buf()?) {
+        Some(method) => method.reader(raw),
+        None => Ok(Box::new(raw)),
     }
-    Ok(match (first, last) {
-        (Some(b'['), _) | (Some(b'{'), Some(b'{' | b'[' | b',')) => FileType::Json,
-        (Some(b'{') | None, _) => FileType::Lines,
-        _ => FileType::Csv,
-    })
 }

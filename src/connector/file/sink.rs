@@ -14,12 +14,14 @@ use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 
 use super::append::{Appender, Framing};
-use super::realign::Realignment;
+use super::columns::FileColumns;
+use super::rewrite::Rewriter;
 use super::unsynced::Unsynced;
 use super::{FileRoots, FileType};
 use crate::clock::Clock;
 use crate::codec::HEADER_ATTRIBUTE;
 use crate::codec::compression::Compression;
+use crate::codec::csv::Syntax;
 use crate::connector::{Addressing, BoxFuture, Link, Participant, Receipt, Sink, Transport};
 use crate::data::{Parcel, Parcels, RowError, Timestamp};
 use crate::settings::{FromProp, Props, SettingError};
@@ -52,7 +54,12 @@ struct Config {
     rolling: Option<Rolling>,
     /// True where a template writes the messages of a JSON file.
     must_check_json: bool,
-    delimiter: String,
+    /// Set for a file that a spreadsheet may open.
+    csv: Option<Syntax>,
+    /// Whether each message comes with the names of its columns.
+    names_columns: bool,
+    /// Whether a CSV file that has no header is in the order of `fields`.
+    has_fields: bool,
     roots: FileRoots,
     clock: Clock,
 }
@@ -73,8 +80,23 @@ pub fn sink(props: &mut Props, roots: &FileRoots, clock: Clock) -> Result<Box<dy
     let framing = take_framing(props)?;
     let must_check_json = framing.file_type == FileType::Json && peek(props, "dataTemplate")?.is_some();
     let delimiter = peek(props, "delimiter")?.and_then(|it| String::from_prop(&it)).unwrap_or_else(|| ",".to_owned());
-    let (rolling, roots) = (take_rolling(props, &path)?, roots.clone());
-    Ok(Box::new(FileSink(Arc::new(Config { path, framing, rolling, must_check_json, delimiter, roots, clock }))))
+    let has_fields = props.peek("fields").and_then(Json::as_array).is_some_and(|fields| !fields.is_empty());
+    let is_verbatim = props.peek("dataTemplate").is_some() && !has_fields && props.peek("dataField").is_none();
+    let is_delimited =
+        props.peek("format").and_then(Json::as_str).is_some_and(|it| it.eq_ignore_ascii_case("delimited"));
+    let has_csv_name = [".csv", ".tsv"].iter().any(|extension| path.to_lowercase().ends_with(extension));
+    let is_csv = framing.file_type == FileType::Csv || (has_csv_name && (is_delimited || is_verbatim));
+    Ok(Box::new(FileSink(Arc::new(Config {
+        rolling: take_rolling(props, &path)?,
+        path,
+        framing,
+        must_check_json,
+        csv: is_csv.then(|| Syntax::exact(delimiter.into())),
+        names_columns: framing.file_type == FileType::Csv && !is_verbatim,
+        has_fields,
+        roots: roots.clone(),
+        clock,
+    }))))
 }
 
 /// Reads a property that the shaping of messages is still to take.
@@ -130,7 +152,7 @@ fn take_rolling(props: &mut Props, path: &str) -> Result<Option<Rolling>, Settin
 
 impl Sink for FileSink {
     fn addressing(&self) -> Addressing {
-        let header = self.0.framing.has_header.then(|| (HEADER_ATTRIBUTE.to_owned(), String::new()));
+        let header = self.0.names_columns.then(|| (HEADER_ATTRIBUTE.to_owned(), String::new()));
         Addressing { destination: Some(self.0.path.clone()), attributes: header.into_iter().collect() }
     }
 
@@ -158,12 +180,21 @@ impl Sink for FileSink {
 #[derive(Default)]
 struct Series {
     file: Option<(PathBuf, Appender)>,
+    /// Those of the latest file, if that is CSV.
+    columns: Option<FileColumns>,
     /// In the latest file's name. `None` before the first.
     stamp: Option<Timestamp>,
     started: Timestamp,
     count: u64,
     bytes: u64,
     last_use: u64,
+}
+
+/// The file that is being written.
+struct Target<'a> {
+    path: &'a Path,
+    file: &'a mut Appender,
+    columns: &'a mut Option<FileColumns>,
 }
 
 struct FileTransport {
@@ -242,7 +273,7 @@ impl FileTransport {
             let (end, bytes) = series.room(config, run.clone(), |index| payload(index).len());
             let messages = (run.start..end).map(payload);
             let has_unnamed =
-                series.with_file(config, named, |file| config.write(file, header, messages, &mut self.buffer))?;
+                series.with_file(config, named, |target| config.write(target, header, messages, &mut self.buffer))?;
             let rejection = |reason| Failure::Rejected(format!("cannot write {}: {reason}", named.display()));
             if has_unnamed.map_err(rejection)? && !std::mem::replace(&mut self.has_warned, true) {
                 tracing::warn!("the header of {named:?} lacks some of the columns {header:?}; list them in `fields`");
@@ -297,7 +328,7 @@ impl Config {
 
     /// The parcels from `start` on that share its fate.
     fn next_run(&self, parcels: &Parcels, start: usize) -> Range<usize> {
-        if !self.is_templated() && !self.framing.has_header && !self.must_check_json {
+        if !self.is_templated() && !self.names_columns && !self.must_check_json {
             return start..parcels.len();
         }
         let kind = |parcel| (self.is_fit(parcel), parcel.destination, parcel.attributes);
@@ -308,25 +339,38 @@ impl Config {
     /// Tells whether some cells have no name in the file's header, or why nothing was written.
     fn write<'a>(
         &self,
-        file: &mut Appender,
+        target: Target<'_>,
         header: &str,
         messages: impl Iterator<Item = &'a [u8]>,
         buffer: &mut Vec<u8>,
     ) -> io::Result<Result<bool, String>> {
-        let own = match file.header() {
-            None if self.framing.has_header && header.is_empty() => {
-                return Ok(Err("a message without column names cannot be the first; list them in `fields`".to_owned()));
+        let Target { path, file, columns } = target;
+        let Some(syntax) = &self.csv else { return file.append("", messages, buffer).map(|()| Ok(false)) };
+        if self.framing.has_header && header.is_empty() && file.is_empty() {
+            return Ok(Err("a message without column names cannot be the first; list them in `fields`".to_owned()));
+        }
+        let mut rewriter = Rewriter::new(syntax);
+        let guarded_header = String::from_utf8_lossy(&rewriter.rewrite(header.as_bytes())).into_owned();
+        let mut has_unnamed = false;
+        if !header.is_empty() {
+            let names = rewriter.names(header);
+            columns.take_if(|columns| !columns.is_current(file));
+            let columns = columns.get_or_insert_with(|| {
+                FileColumns::find(path, file, &rewriter, &names, self.framing.has_header, self.has_fields)
+            });
+            let Some(order) = columns.place(&names) else {
+                let remedy = "move it away, or choose another `path`";
+                return Ok(Err(format!("its header has none of the columns {header:?}; {remedy}")));
+            };
+            // Only its own run adds to a file that rolls, and `fields` gives every run the same order.
+            if self.rolling.is_none() && !self.has_fields {
+                columns.save(path);
             }
-            Some(own) if own != header && !header.is_empty() => own,
-            _ => return file.append(header, messages, buffer).map(|()| Ok(false)),
-        };
-        let Some(realignment) = Realignment::new(own, header, &self.delimiter) else {
-            return Ok(Err(format!(
-                "its header has none of the columns {header:?}; move it away, or choose another `path`"
-            )));
-        };
-        let lines: Vec<_> = messages.map(|message| realignment.apply(message)).collect();
-        file.append(header, lines.iter().map(Vec::as_slice), buffer).map(|()| Ok(realignment.has_unnamed))
+            has_unnamed = columns.has_unnamed();
+            rewriter.reorder(order, columns.required_cells());
+        }
+        let lines: Vec<_> = messages.map(|message| rewriter.rewrite(message)).collect();
+        file.append(&guarded_header, lines.iter().map(|line| &line[..]), buffer).map(|()| Ok(has_unnamed))
     }
 
     fn failure(&self, path: &Path, error: &io::Error) -> Failure {
@@ -378,15 +422,18 @@ impl Series {
         &mut self,
         config: &Config,
         named: &Path,
-        work: impl FnOnce(&mut Appender) -> io::Result<T>,
+        work: impl FnOnce(Target<'_>) -> io::Result<T>,
     ) -> Result<T, Failure> {
         if let Some((path, appender)) = &mut self.file {
             let _turn = config.roots.turn(path);
             if appender.refresh(path).map_err(|error| config.failure(path, &error))? {
-                return work(appender).map_err(|error| config.failure(path, &error));
+                return work(Target { path, file: appender, columns: &mut self.columns })
+                    .map_err(|error| config.failure(path, &error));
             }
         }
         self.file = None;
+        // A file that rolls has no record of its columns but this, and may only have been closed to make room.
+        self.columns.take_if(|_| config.rolling.is_none());
         let rolled = config.rolling.as_ref().zip(self.stamp).map(|(rolling, stamp)| rolling.name(named, stamp));
         let path = config
             .roots
@@ -395,7 +442,10 @@ impl Series {
         let appender = Appender::open(&path, config.framing).map_err(|error| config.failure(&path, &error))?;
         let (path, appender) = self.file.insert((path, appender));
         let _turn = config.roots.turn(path);
-        appender.refresh(path).and_then(|_| work(appender)).map_err(|error| config.failure(path, &error))
+        appender
+            .refresh(path)
+            .and_then(|_| work(Target { path, file: appender, columns: &mut self.columns }))
+            .map_err(|error| config.failure(path, &error))
     }
 }
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::csv::{CsvOptions, Spelling, check_delimiter, repeated_name};
 use super::reader::Layout;
-use super::text::take_encoding;
+use super::row_check::RowCheck;
 use super::visit::Visit;
 use super::{FileRoots, FileType};
 use crate::clock::Clock;
 use crate::codec::Decoding;
+use crate::codec::text::take_encoding;
 use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
 use crate::data::Text;
 use crate::settings::{Limits, Props, SettingError};
@@ -29,17 +30,29 @@ pub struct Config {
     pub interval: Option<Duration>,
     pub send_interval: Option<Duration>,
     pub after_read: AfterRead,
+    /// Set where a file with a row that fails must not be deleted.
+    pub row_check: Option<RowCheck>,
+    /// Whether each reading of a file is to replace the rows of the last, as in a table.
+    pub replaces_rows: bool,
     pub roots: FileRoots,
     pub clock: Clock,
 }
 
 struct FileSource(Arc<Config>);
 
-/// `has_time_format` if the stream says how its times are written.
+/// What the definition of the stream or table says, beyond its properties.
+pub struct Stream {
+    /// Whether it says how its times are written.
+    pub has_time_format: bool,
+    /// Whether it is a table that holds all that its files do.
+    pub is_whole_table: bool,
+    pub row_check: RowCheck,
+}
+
 pub fn source(
     datasource: &str,
     decoding: Decoding,
-    has_time_format: bool,
+    stream: Stream,
     props: &mut Props,
     roots: &FileRoots,
     clock: Clock,
@@ -55,8 +68,18 @@ pub fn source(
     let (interval, send_interval) = (period("interval")?, period("sendInterval")?);
     let after_read = take_after_read(props, roots)?;
     let mut layout = take_layout(props, decoding, limits)?;
-    layout.csv.spelling = layout.csv.spelling.keeping_dates(has_time_format);
-    let config = Config { path, layout, interval, send_interval, after_read, roots: roots.clone(), clock };
+    layout.csv.spelling = layout.csv.spelling.keeping_dates(stream.has_time_format);
+    let config = Config {
+        path,
+        layout,
+        interval,
+        send_interval,
+        row_check: (after_read == AfterRead::Delete).then_some(stream.row_check),
+        replaces_rows: stream.is_whole_table,
+        after_read,
+        roots: roots.clone(),
+        clock,
+    };
     Ok(Box::new(FileSource(Arc::new(config))))
 }
 
@@ -124,6 +147,7 @@ fn take_csv(props: &mut Props, file_type: FileType, decoding: &Decoding) -> Resu
         columns,
         schema: decoding.schema().clone(),
         spelling: Spelling::take(props)?,
+        is_source: true,
         ..CsvOptions::default()
     })
 }

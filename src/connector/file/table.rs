@@ -1,131 +1,197 @@
-//! A table's rows as one file, for import and export.
+//! Reads a file of rows as a whole, for an import, a dictionary, or a table of a test or a recording.
 //!
 //! Invariant: a file with a fault in it gives an error that names the line, and no row after it.
 
 use std::collections::VecDeque;
 use std::io::{self, Cursor};
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::csv::{CsvOptions, CsvWriter, WholeCsv};
+use super::FileType;
+use super::contents::{compression_of, invalid, is_zip, open_text, read_document, type_of};
+use super::csv::{CsvOptions, CsvReader, Spelling};
+use super::export::TableFormat;
 use super::input::Input;
-use super::json::Elements;
-use super::text::{invalid, to_utf8};
-use crate::codec::json::write_row;
+use super::json::{Elements, quote_long_ids};
+#[cfg(feature = "xlsx")]
+use super::workbook::to_csv;
+use crate::codec::csv::{Column, Locale, share_evidence};
+use crate::codec::text::Guess;
 use crate::codec::{Decoder, Decoding};
-use crate::data::{Batch, Envelope, Row, RowError, RowRef, Schema, Text};
-use crate::settings::{Limits, Props, SettingError};
+use crate::data::{Batch, DataType, Envelope, Row, Schema, Shape, Value};
+use crate::settings::Props;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TableFormat {
-    Csv,
-    Json,
-    JsonLines,
+pub struct TableReader {
+    rows: Rows,
+    guess: Guess,
+    sheet_warning: Option<String>,
 }
 
-impl TableFormat {
-    pub fn take(props: &mut Props) -> Result<Option<Self>, SettingError> {
-        props.take_choice("format", &[Self::Csv, Self::Json, Self::JsonLines].map(|it| (it.extension(), it)))
-    }
-
-    pub fn extension(self) -> &'static str {
-        match self {
-            Self::Csv => "csv",
-            Self::Json => "json",
-            Self::JsonLines => "jsonl",
-        }
-    }
-
-    pub fn media_type(self) -> &'static str {
-        match self {
-            Self::Csv => "text/csv; charset=utf-8",
-            Self::Json => "application/json",
-            Self::JsonLines => "application/x-ndjson",
-        }
-    }
-}
-
-pub enum TableReader {
-    Csv(Box<WholeCsv>),
+enum Rows {
+    Csv(Box<CsvReader>),
     Json(Box<JsonRows>),
+    /// Of a file with nothing but white space.
+    None,
 }
 
-/// An array of objects, or objects one after another.
-pub struct JsonRows {
-    elements: Elements,
-    decoder: Decoder,
-    ready: VecDeque<(u64, Row)>,
+/// A workbook as CSV, and how that is to be read.
+pub(super) struct Sheet {
+    pub csv: Bytes,
+    pub options: CsvOptions,
+    pub warning: Option<String>,
+}
+
+impl Sheet {
+    pub fn of(workbook: &[u8], options: &CsvOptions) -> io::Result<Self> {
+        let Spelling { encoding, decimal, dates } = options.spelling;
+        if options.delimiter.is_some() || encoding.is_some() || decimal.is_some() {
+            return Err(invalid("`delimiter`, `decimal` and `encoding` are for text, and the file is a workbook"));
+        }
+        let (csv, warning) = to_csv(workbook, options)?;
+        let spelling = Spelling { encoding: Some(encoding_rs::UTF_8), decimal: None, dates };
+        let options = CsvOptions { delimiter: Some(",".into()), spelling, ..options.clone() };
+        Ok(Self { csv: csv.into(), options, warning })
+    }
+}
+
+#[cfg(not(feature = "xlsx"))]
+fn to_csv(_workbook: &[u8], _options: &CsvOptions) -> io::Result<(Vec<u8>, Option<String>)> {
+    let lacking = crate::settings::SettingError::lacking("the reader of .xlsx workbooks", "xlsx");
+    Err(invalid(format!("{lacking}, or save the file as CSV")))
 }
 
 impl TableReader {
-    /// Without a format, a file that starts with a bracket is JSON.
-    pub fn open(bytes: &Bytes, format: Option<TableFormat>, csv: &CsvOptions) -> io::Result<Self> {
-        let Limits { document_bytes, .. } = csv.limits;
-        let mut input = Input::new(to_utf8(Box::new(Cursor::new(bytes.clone())), csv.spelling.encoding)?, usize::MAX);
-        let mut blanks = 0;
-        while input.peek(blanks)?.is_some_and(|byte| byte.is_ascii_whitespace()) {
-            blanks += 1;
+    /// The file may be compressed, or a workbook. Without a format, its contents tell CSV from JSON.
+    pub fn open(bytes: &Bytes, format: Option<TableFormat>, options: &CsvOptions) -> io::Result<Self> {
+        let bytes = match compression_of(bytes) {
+            Some(method) => read_document(method.reader(&bytes[..])?, options.limits.document_bytes)?.into(),
+            None => bytes.clone(),
+        };
+        if !is_zip(&bytes) {
+            return Self::of_text(&bytes, format, options);
         }
-        let first = input.peek(blanks)?.ok_or_else(|| invalid("the file is empty"))?;
-        if format.map_or(!matches!(first, b'[' | b'{'), |format| format == TableFormat::Csv) {
-            return WholeCsv::open(bytes, csv).map(|csv| Self::Csv(Box::new(csv)));
-        }
-        let decoding = Decoding::new("json", None, &Schema::default(), &mut Props::default(), &csv.limits);
-        let decoder = decoding.map_err(|error| invalid(error.0))?.decoder();
-        let (elements, ready) = (Elements::new(input, document_bytes), VecDeque::new());
-        Ok(Self::Json(Box::new(JsonRows { elements, decoder, ready })))
+        let Sheet { csv, options, warning } = Sheet::of(&bytes, options)?;
+        Ok(Self { sheet_warning: warning, ..Self::of_text(&csv, Some(TableFormat::Csv), &options)? })
+    }
+
+    fn of_text(bytes: &Bytes, format: Option<TableFormat>, options: &CsvOptions) -> io::Result<Self> {
+        let guess = Guess::default();
+        let open = || open_text(Box::new(Cursor::new(bytes.clone())), options.spelling.encoding, &guess, usize::MAX);
+        let rows = match (format, type_of(&mut open()?)?) {
+            (_, None) => Rows::None,
+            (Some(TableFormat::Csv), _) | (None, Some(FileType::Csv)) => {
+                Rows::Csv(Box::new(CsvReader::with_full_survey(open, options)?))
+            }
+            _ => Rows::Json(Box::new(JsonRows::with_full_survey(open, options)?)),
+        };
+        Ok(Self { rows, guess, sheet_warning: None })
+    }
+
+    pub fn is_blank(&self) -> bool {
+        matches!(self.rows, Rows::None)
+    }
+
+    /// The columns of every row, where the file is CSV.
+    pub fn header(&self) -> Option<&Arc<Shape>> {
+        if let Rows::Csv(csv) = &self.rows { Some(csv.shape()) } else { None }
+    }
+
+    /// What was decided about the file, and may not be what was meant. Ask after the last row.
+    pub fn warnings(&self) -> Vec<String> {
+        let of_csv = if let Rows::Csv(csv) = &self.rows { csv.warnings() } else { Vec::new() };
+        self.guess.warning().into_iter().chain(self.sheet_warning.clone()).chain(of_csv).collect()
     }
 
     /// A row, and the line on which it starts.
     pub fn next_row(&mut self) -> io::Result<Option<(u64, Row)>> {
-        let JsonRows { elements, decoder, ready } = match self {
-            Self::Csv(csv) => return csv.next_row(),
-            Self::Json(json) => &mut **json,
-        };
-        while ready.is_empty()
-            && let Some((line, element)) = elements.next()?
+        match &mut self.rows {
+            Rows::Csv(csv) => csv.next_row(),
+            Rows::Json(json) => json.next_row(),
+            Rows::None => Ok(None),
+        }
+    }
+}
+
+/// An array of objects, or objects one after another.
+struct JsonRows {
+    elements: Elements,
+    decoder: Decoder,
+    ready: VecDeque<(u64, Row)>,
+    /// The declared datetime columns. JSON has no type for those, so they get the checks that CSV's do.
+    times: Vec<Column>,
+    locale: Locale,
+}
+
+/// The text that a cell of CSV would have for a time.
+fn time_text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned).or_else(|| value.as_number().map(|_| value.to_string()))
+}
+
+impl JsonRows {
+    fn with_full_survey(open: impl Fn() -> io::Result<Input>, options: &CsvOptions) -> io::Result<Self> {
+        if options.delimiter.is_some() || options.spelling.decimal.is_some() {
+            return Err(invalid("`delimiter` and `decimal` are for CSV, and the file is JSON"));
+        }
+        let declared = options.schema.fields.iter().filter(|field| field.data_type == DataType::DateTime);
+        let mut times: Vec<_> =
+            declared.map(|it| Column::new(it.name.clone(), Some(DataType::DateTime), false)).collect();
+        let mut first = Self::new(open()?, options)?;
+        while !times.is_empty()
+            && let Some((_, row)) = first.next_row()?
+        {
+            for column in &mut times {
+                if let Some(text) = row.get(&column.name).and_then(time_text) {
+                    column.survey(&text, false, &first.locale);
+                }
+            }
+        }
+        share_evidence(&mut times);
+        Ok(Self { times, ..Self::new(open()?, options)? })
+    }
+
+    fn new(input: Input, options: &CsvOptions) -> io::Result<Self> {
+        let limits = &options.limits;
+        let decoding = Decoding::new("json", None, &Schema::default(), &mut Props::default(), limits);
+        let decoding = decoding.map_err(|error| invalid(error.0))?;
+        Ok(Self {
+            elements: Elements::new(input, limits.document_bytes),
+            decoder: decoding.with_payload_limit(limits.document_bytes, "limits.document_bytes").decoder(),
+            ready: VecDeque::new(),
+            times: Vec::new(),
+            locale: options.locale(","),
+        })
+    }
+
+    fn next_row(&mut self) -> io::Result<Option<(u64, Row)>> {
+        while self.ready.is_empty()
+            && let Some((line, element)) = self.elements.next()?
         {
             let mut batch = Batch::default();
-            decoder.decode(element, Envelope::default(), &mut batch);
+            self.decoder.decode(&quote_long_ids(element), Envelope::default(), &mut batch);
             if let Some(fault) = batch.faults().first() {
                 return Err(invalid(format!("line {line}: {fault}")));
             }
-            ready.extend(batch.events().map(|event| (line, event.row.to_row())));
+            self.ready.extend(batch.events().map(|event| (line, event.row.to_row())));
         }
-        Ok(ready.pop_front())
-    }
-}
-
-pub enum TableWriter {
-    Csv(CsvWriter),
-    Json { has_rows: bool },
-    JsonLines,
-}
-
-impl TableWriter {
-    /// `columns` are for CSV, and must take in those of every row.
-    pub fn start(format: TableFormat, columns: Vec<Text>, out: &mut Vec<u8>) -> Self {
-        match format {
-            TableFormat::Csv => Self::Csv(CsvWriter::new(columns, out)),
-            TableFormat::Json => Self::Json { has_rows: false },
-            TableFormat::JsonLines => Self::JsonLines,
-        }
+        let Some((line, row)) = self.ready.pop_front() else { return Ok(None) };
+        let row = self.with_times_read(row).map_err(|reason| invalid(format!("line {line}: {reason}")))?;
+        Ok(Some((line, row)))
     }
 
-    pub fn write(&mut self, row: RowRef<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
-        match self {
-            Self::Csv(csv) => csv.write(row, out),
-            Self::Json { has_rows } => {
-                out.extend_from_slice(if std::mem::replace(has_rows, true) { b",\n" } else { b"[\n" });
-                write_row(row, out)
+    fn with_times_read(&self, row: Row) -> Result<Row, String> {
+        if self.times.is_empty() {
+            return Ok(row);
+        }
+        let row = row.view();
+        let mut values = row.values.to_vec();
+        for column in &self.times {
+            if let Some(slot) = row.shape.find(&column.name)
+                && let Some(text) = time_text(&values[slot])
+            {
+                values[slot] = column.read(&text, &self.locale)?;
             }
-            Self::JsonLines => write_row(row, out).map(|()| out.push(b'\n')),
         }
-    }
-
-    pub fn finish(self, out: &mut Vec<u8>) {
-        if let Self::Json { has_rows } = self {
-            out.extend_from_slice(if has_rows { b"\n]\n" } else { b"[]\n" });
-        }
+        Ok(Row::new(row.shape.clone(), values))
     }
 }

@@ -13,28 +13,46 @@ use tokio::task::JoinHandle;
 use super::reader::FileReader;
 use super::source::Config;
 use crate::codec::Decoder;
-use crate::data::{BATCH_ROWS, Batch};
+use crate::data::{BATCH_ROWS, Batch, Timestamp};
 
 /// A trip to the blocking pool costs as much as some dozens of rows, so each brings back many.
 const BATCHES_PER_TRIP: usize = 8;
 /// Beyond this, cutting records or the rule itself is the limit.
 const MOST_LANES: usize = 4;
 
-/// Batches, each with the count of records read by its end, and then whether the file goes on.
-type Load = (Vec<(Batch, u64)>, io::Result<bool>);
+pub struct Decoded {
+    pub batch: Batch,
+    /// How many records had been read by its end.
+    pub records: u64,
+    pub has_failed_row: bool,
+}
+
+/// Batches, and then whether the file goes on.
+type Load = (Vec<Decoded>, io::Result<bool>);
 
 pub struct Trips {
     config: Arc<Config>,
     /// `None` once the file has been cut to its end.
     reader: Option<FileReader>,
-    under_way: VecDeque<JoinHandle<(Load, Decoder)>>,
+    /// The trip that reaches the end of the file brings the reader back.
+    under_way: VecDeque<JoinHandle<(Load, Decoder, Option<FileReader>)>>,
+    ended_reader: Option<FileReader>,
+    /// The time of all the rows of a table, by which a join tells one reading of a file from the next.
+    table_time: Option<Timestamp>,
     /// Kept between trips for the shapes that they have learnt.
     idle_decoders: Vec<Decoder>,
 }
 
 impl Trips {
     pub fn new(config: Arc<Config>, reader: FileReader) -> Self {
-        Self { config, reader: Some(reader), under_way: VecDeque::new(), idle_decoders: Vec::new() }
+        let table_time = config.replaces_rows.then(|| config.clock.now());
+        let under_way = VecDeque::new();
+        Self { config, reader: Some(reader), under_way, ended_reader: None, table_time, idle_decoders: Vec::new() }
+    }
+
+    /// The reader, once it has reached the end of the file.
+    pub fn into_reader(self) -> Option<FileReader> {
+        self.ended_reader
     }
 
     pub async fn next(&mut self) -> Result<Load, String> {
@@ -49,7 +67,8 @@ impl Trips {
             self.reader = self.set_out(reader, rows, batches).await.ok();
         }
         let Some(oldest) = self.under_way.pop_front() else { return Ok((Vec::new(), Ok(false))) };
-        let (load, decoder) = oldest.await.map_err(|error| error.to_string())?;
+        let (load, decoder, ended_reader) = oldest.await.map_err(|error| error.to_string())?;
+        self.ended_reader = ended_reader;
         self.idle_decoders.push(decoder);
         Ok(load)
     }
@@ -59,23 +78,28 @@ impl Trips {
         let (hand_on, handed_on) = oneshot::channel();
         let mut decoder = self.idle_decoders.pop().unwrap_or_else(|| self.config.layout.decoder());
         let clock = self.config.clock;
+        let table_time = self.table_time;
+        let mut row_check = self.config.row_check.clone();
         self.under_way.push_back(tokio::task::spawn_blocking(move || {
             let (mut cuts, mut outcome) = (Vec::with_capacity(most), Ok(true));
             while cuts.len() < most && matches!(outcome, Ok(true)) {
                 let cut;
-                (cut, outcome) = reader.cut(rows, clock.now());
+                (cut, outcome) = reader.cut(rows, table_time.unwrap_or_else(|| clock.now()));
                 cuts.push((cut, reader.records_read));
             }
-            if let Ok(true) = outcome {
-                _ = hand_on.send(reader);
+            let mut ended_reader = None;
+            match outcome {
+                Ok(true) => _ = hand_on.send(reader),
+                _ => ended_reader = Some(reader),
             }
             let mut values_hint = 0;
             let batches = cuts.into_iter().map(|(cut, records)| {
                 let batch = cut.decode(&mut decoder, values_hint);
                 values_hint = batch.value_count();
-                (batch, records)
+                let has_misfit = row_check.as_mut().is_some_and(|check| !check.passes(&batch));
+                Decoded { has_failed_row: has_misfit || !batch.faults().is_empty(), batch, records }
             });
-            ((batches.collect(), outcome), decoder)
+            ((batches.collect(), outcome), decoder, ended_reader)
         }));
         handed_on
     }

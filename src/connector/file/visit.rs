@@ -1,23 +1,25 @@
 //! The task of an open file source: which files to read and when, and what becomes of them.
 //!
 //! Invariant: the bookmark counts only records that were sent, and a file is deleted only when all
-//! of it was sent as rows and it has not changed since; for a durable rule, only once a checkpoint
-//! holds those rows. Disk work runs on the blocking pool.
+//! of it was sent as sound rows and its writer has finished; for a durable rule, only once a
+//! checkpoint holds those rows. Disk work runs on the blocking pool.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::collections::{BTreeMap, HashSet};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::disposal::{dispose, files_being_written};
+use super::growing::{Ending, is_cut_short, is_unfinished};
+use super::listing::{Listing, list, unreadable};
+use super::progress::{Prefix, Progress, Stamp};
 use super::reader::FileReader;
 use super::source::{AfterRead, Config};
-use super::trips::Trips;
+use super::trips::{Decoded, Trips};
 use crate::connector::polling::Commits;
 use crate::connector::{Bookmark, Link, Outlet};
 use crate::data::{Batch, RowError};
@@ -25,35 +27,51 @@ use crate::data::{Batch, RowError};
 /// How often a folder is looked at where no `interval` is set.
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
 
-/// What tells one version of a file from the next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Stamp {
-    modified: Duration,
-    bytes: u64,
+/// How long a file must be unchanged for its writer to count as finished.
+const QUIET_PERIOD: Duration = Duration::from_secs(10);
+
+/// How many growing files stay open between rounds. Any other is read again up to its place when it grows.
+const MAX_OPEN_READERS: usize = 16;
+
+/// How long a growing file stays open after it has gone quiet.
+const IDLE_READER_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// What is known of a file beyond its bookmark. It is forgotten at a stop, so that a rule with mended
+/// settings tries a failed file again.
+struct Watch {
+    /// When the file will have been unchanged for [`QUIET_PERIOD`].
+    quiet_at: Instant,
+    /// Whether it ends within a record, which waits for its rest or for the file to go quiet.
+    is_unended: bool,
+    /// Whether nothing more is to be done until it changes, because it has failed or cannot be disposed of.
+    is_set_aside: bool,
+    reader: Option<FileReader>,
+    /// The warnings that have been logged.
+    warnings: Vec<String>,
 }
 
-impl Stamp {
-    fn of(metadata: &fs::Metadata) -> Self {
-        let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        Self { modified: modified.unwrap_or_default(), bytes: metadata.len() }
+impl Watch {
+    fn new(age: Duration) -> Self {
+        let quiet_at = Instant::now() + QUIET_PERIOD.saturating_sub(age);
+        Self { quiet_at, is_unended: false, is_set_aside: false, reader: None, warnings: Vec::new() }
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.quiet_at <= Instant::now()
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Progress {
-    stamp: Stamp,
-    records: u64,
-    had_faults: bool,
-    is_done: bool,
-    /// Not in the bookmark, so that a rule with mended settings tries the file again.
-    #[serde(skip)]
-    has_failed: bool,
-}
-
-struct Listing {
+/// One look at the source's files.
+#[derive(Default)]
+struct Round {
+    is_first: bool,
+    /// False between intervals, where only what has waited for a file to go quiet is done.
+    is_scheduled: bool,
     is_folder: bool,
-    /// The oldest first.
-    files: Vec<(Stamp, PathBuf)>,
+    /// Whether this is the only round, in which nothing can be waited for.
+    is_only: bool,
+    /// Found when it is first needed.
+    being_written: Option<Arc<HashSet<PathBuf>>>,
 }
 
 pub struct Visit {
@@ -65,7 +83,12 @@ pub struct Visit {
     stop: CancellationToken,
     /// By path, for the files of the latest listing only.
     progress: BTreeMap<String, Progress>,
+    watches: BTreeMap<String, Watch>,
     next_send: Instant,
+}
+
+fn name_of(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
 }
 
 impl Visit {
@@ -78,18 +101,25 @@ impl Visit {
         stop: CancellationToken,
     ) -> Self {
         let progress = bookmark.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-        Self { config, outlet, link, commits, stop, progress, next_send: Instant::now() }
+        Self { config, outlet, link, commits, stop, progress, watches: BTreeMap::new(), next_send: Instant::now() }
     }
 
     pub async fn run(mut self) -> Option<Bookmark> {
         let mut is_first = true;
-        let mut reads_once = self.config.interval.is_none();
+        let mut is_only = self.config.interval.is_none();
+        let mut next_round = Instant::now();
         loop {
-            let next_round = Instant::now() + self.config.interval.unwrap_or(WATCH_PERIOD);
+            let started = Instant::now();
+            let is_scheduled = next_round <= started;
+            if is_scheduled {
+                next_round = started + self.config.interval.unwrap_or(WATCH_PERIOD);
+            }
             let listing = self.blocking(list).await;
-            reads_once &= !listing.as_ref().is_ok_and(|listing| listing.is_folder);
+            let is_folder = listing.as_ref().is_ok_and(|listing| listing.is_folder);
+            is_only &= !is_folder;
+            let round = Round { is_first, is_scheduled, is_folder, is_only, being_written: None };
             let outcome = match listing {
-                Ok(listing) => self.read_listed(listing, is_first).await,
+                Ok(listing) => self.read_listed(listing, round).await,
                 Err(error) => Err(error),
             };
             if self.stop.is_cancelled() {
@@ -100,86 +130,235 @@ impl Visit {
                 Err(error) => self.link.down(error),
             }
             self.outlet.caught_up();
-            if reads_once {
+            if is_only {
                 self.outlet.end(outcome);
                 return None;
             }
             is_first = false;
-            if !self.wait_until(next_round).await {
+            let next_quiet = self.next_quiet(started).filter(|_| self.config.interval > Some(WATCH_PERIOD));
+            if !self.wait_until(next_quiet.map_or(next_round, |quiet| quiet.min(next_round))).await {
                 break;
             }
         }
         serde_json::to_vec(&self.progress).ok()
     }
 
-    async fn read_listed(&mut self, listing: Listing, is_first: bool) -> Result<(), String> {
-        let is_watched = listing.is_folder && self.config.interval.is_none();
-        let is_reread = !listing.is_folder && self.config.after_read == AfterRead::Keep;
-        let mut known = std::mem::take(&mut self.progress);
-        let mut due = Vec::new();
+    /// When the next file goes quiet that something waits for.
+    fn next_quiet(&self, after: Instant) -> Option<Instant> {
+        let waiting = self.watches.values().filter(|it| it.is_unended || self.config.after_read != AfterRead::Keep);
+        waiting.map(|watch| watch.quiet_at).filter(|&quiet_at| quiet_at > after).min()
+    }
+
+    async fn read_listed(&mut self, listing: Listing, mut round: Round) -> Result<(), String> {
+        let listed: HashSet<_> = listing.files.iter().map(|(_, path)| name_of(path)).collect();
+        self.progress.retain(|name, _| listed.contains(name));
+        self.watches.retain(|name, _| listed.contains(name));
         for (stamp, path) in listing.files {
-            let name = path.to_string_lossy().into_owned();
-            let unchanged = known.remove(&name).filter(|it| it.stamp == stamp && !(is_reread && it.is_done));
-            let progress = unchanged.unwrap_or(Progress { stamp, ..Progress::default() });
-            // A file that has just appeared may still be growing, so it waits for one more round.
-            if !progress.is_done && !progress.has_failed && (unchanged.is_some() || is_first || !is_watched) {
-                due.push((name.clone(), path, progress));
-            }
-            self.progress.insert(name, progress);
-        }
-        for (name, path, mut progress) in due {
-            let outcome = self.read_file(&name, path, &mut progress).await;
-            progress.has_failed = outcome.is_err() && listing.is_folder;
-            self.progress.insert(name, progress);
-            match outcome {
-                Err(error) if listing.is_folder => self.report(error).await,
-                outcome => outcome?,
-            }
             if self.stop.is_cancelled() {
                 break;
+            }
+            let name = name_of(&path);
+            let is_ready = self.take_note(&name, &path, stamp, &round).await?;
+            let Some(mut watch) = is_ready.then(|| self.watches.remove(&name)).flatten() else { continue };
+            let outcome = self.attend(&name, &path, &mut watch, &mut round).await;
+            watch.is_set_aside |= outcome.is_err() && round.is_folder;
+            self.watches.insert(name, watch);
+            match outcome {
+                Err(error) if round.is_folder => self.report(error).await,
+                outcome => outcome?,
             }
         }
         Ok(())
     }
 
-    async fn read_file(&mut self, name: &str, path: PathBuf, progress: &mut Progress) -> Result<(), String> {
-        let (listed, sent) = (path.clone(), progress.records);
-        let reader = self.blocking(move |config| open(config, &listed, sent)).await?;
-        let mut trips = Trips::new(self.config.clone(), reader);
-        self.link.up();
-        let pace = self.config.send_interval;
-        let mut outcome = Ok(true);
-        while let Ok(true) = outcome {
-            if pace.is_some() && !self.wait_until(self.next_send).await {
-                return Ok(());
+    /// Brings what is known of a file up to date with its `stamp`, and says whether this round may read it.
+    async fn take_note(&mut self, name: &str, path: &Path, stamp: Stamp, round: &Round) -> Result<bool, String> {
+        let is_replayed = !round.is_folder && !round.is_only && self.config.after_read == AfterRead::Keep;
+        let known = self.progress.get(name).copied();
+        if let Some(progress) = known.filter(|progress| progress.stamp == stamp) {
+            if is_replayed && round.is_scheduled && progress.is_done && !progress.has_grown {
+                self.progress.insert(name.to_owned(), Progress::new(stamp));
             }
-            let batches;
-            (batches, outcome) = trips.next().await?;
-            for (batch, records) in batches {
-                if self.stop.is_cancelled() {
-                    return Ok(());
-                }
-                progress.had_faults |= !batch.faults().is_empty();
-                progress.records = records;
-                if !batch.is_empty() {
-                    self.next_send = Instant::now() + pace.unwrap_or_default();
-                    match self.commits {
-                        Some(_) => {
-                            let bookmark = self.mark(name, *progress);
-                            self.outlet.send_marked(batch, bookmark).await;
-                        }
-                        None => self.outlet.send(batch).await,
-                    }
-                }
+            self.watches.entry(name.to_owned()).or_insert_with(|| Watch::new(stamp.age()));
+            return Ok(true);
+        }
+        if !round.is_scheduled {
+            return Ok(false);
+        }
+        let progress = match known.filter(|_| !self.config.replaces_rows) {
+            Some(known) => {
+                let path = path.to_owned();
+                let follow = move |config: &Config| Ok(known.after_change(&path, stamp, &config.layout, is_replayed));
+                self.blocking(follow).await?
+            }
+            None => Progress::new(stamp),
+        };
+        let watch = match self.watches.remove(name) {
+            // A change that was seen has just happened, whatever the clock of a file server says.
+            Some(old) => {
+                let reader = old.reader.filter(|_| progress.has_grown);
+                Watch { reader, warnings: old.warnings, ..Watch::new(Duration::ZERO) }
+            }
+            None => Watch::new(stamp.age()),
+        };
+        self.progress.insert(name.to_owned(), progress);
+        self.watches.insert(name.to_owned(), watch);
+        // A file that has just appeared in a watched folder waits one round, in which most writers finish.
+        Ok(progress.has_grown || round.is_first || self.config.interval.is_some())
+    }
+
+    /// Reads what is new in a file, and disposes of the file if its time has come.
+    async fn attend(&mut self, name: &str, path: &Path, watch: &mut Watch, round: &mut Round) -> Result<(), String> {
+        let Some(mut progress) = self.progress.get(name).copied().filter(|_| !watch.is_set_aside) else {
+            return Ok(());
+        };
+        let is_finished = round.is_only || watch.is_quiet();
+        if !progress.is_done && (is_finished || !watch.is_unended) {
+            let ending = match is_finished {
+                _ if round.is_only || self.config.replaces_rows || self.config.layout.is_whole() => Ending::Always,
+                true => Ending::AtSize(progress.stamp.bytes),
+                false => Ending::NotYet,
+            };
+            let outcome = self.read_file(name, path, ending, &mut progress, watch).await;
+            self.progress.insert(name.to_owned(), progress);
+            outcome?;
+        }
+        watch.reader.take_if(|_| watch.quiet_at + IDLE_READER_TIMEOUT <= Instant::now());
+        if progress.is_done && is_finished && self.config.after_read != AfterRead::Keep {
+            self.dispose_of(name, path, progress, watch, round).await?;
+        }
+        Ok(())
+    }
+
+    async fn read_file(
+        &mut self,
+        name: &str,
+        path: &Path,
+        ending: Ending,
+        progress: &mut Progress,
+        watch: &mut Watch,
+    ) -> Result<(), String> {
+        let kept = watch.reader.take().filter(|_| ending == Ending::NotYet);
+        let listed = path.to_owned();
+        let place = *progress;
+        let (prefix, reader) = self.blocking(move |config| open(config, &listed, place, ending, kept)).await?;
+        progress.prefix = prefix;
+        let Some(reader) = reader else {
+            watch.is_unended = true;
+            return Ok(());
+        };
+        self.link.up();
+        let mut trips = Trips::new(self.config.clone(), reader);
+        let Some(outcome) = self.send_rows(name, &mut trips, progress).await? else { return Ok(()) };
+        let reader = trips.into_reader();
+        for warning in reader.iter().flat_map(FileReader::warnings) {
+            if !watch.warnings.contains(&warning) {
+                tracing::warn!("{path:?}: {}", warning.escape_debug());
             }
         }
-        outcome.map_err(|error| unreadable(&path, &error))?;
-        if self.config.after_read != AfterRead::Keep && !self.secure(name, *progress).await {
+        watch.warnings = reader.as_ref().map(FileReader::warnings).unwrap_or_default();
+        watch.is_unended = match &outcome {
+            Ok(()) => false,
+            Err(error) if is_unfinished(error) => {
+                is_cut_short(error) || reader.as_ref().is_none_or(FileReader::has_unfinished_record)
+            }
+            Err(error) => return Err(unreadable(path, error)),
+        };
+        progress.is_done = !watch.is_unended;
+        progress.was_finished = outcome.is_ok();
+        let has_room = || self.watches.values().filter(|it| it.reader.is_some()).count() < MAX_OPEN_READERS;
+        let may_go_on = progress.has_grown && ending == Ending::NotYet && outcome.is_err();
+        watch.reader = reader.filter(|reader| may_go_on && reader.can_resume(&self.config.layout) && has_room());
+        Ok(())
+    }
+
+    /// Gives how the file ended, or `None` where the source is stopped first.
+    async fn send_rows(
+        &mut self,
+        name: &str,
+        trips: &mut Trips,
+        progress: &mut Progress,
+    ) -> Result<Option<io::Result<()>>, String> {
+        let pace = self.config.send_interval;
+        // A table's rows go together, so that no join sees a part of them.
+        let is_gathered = self.config.replaces_rows && pace.is_none();
+        let mut gathered = Batch::default();
+        let mut gathered_bytes = 0;
+        loop {
+            if pace.is_some() && !self.wait_until(self.next_send).await {
+                return Ok(None);
+            }
+            let (batches, outcome) = trips.next().await?;
+            for Decoded { batch, records, has_failed_row } in batches {
+                if self.stop.is_cancelled() {
+                    return Ok(None);
+                }
+                progress.had_faults |= has_failed_row;
+                progress.records = records;
+                if is_gathered {
+                    gathered_bytes += batch.bytes();
+                    batch.entries().for_each(|entry| gathered.push_entry(entry));
+                } else {
+                    self.send(name, batch, *progress).await;
+                }
+            }
+            let is_complete = matches!(outcome, Ok(false));
+            if is_complete || gathered_bytes > self.config.layout.limits.table_bytes {
+                gathered_bytes = 0;
+                self.send(name, std::mem::take(&mut gathered), *progress).await;
+            }
+            if !matches!(outcome, Ok(true)) {
+                return Ok(Some(outcome.map(drop)));
+            }
+        }
+    }
+
+    async fn send(&mut self, name: &str, batch: Batch, progress: Progress) {
+        if batch.is_empty() {
+            return;
+        }
+        self.next_send = Instant::now() + self.config.send_interval.unwrap_or_default();
+        match self.commits {
+            Some(_) => {
+                let bookmark = self.mark(name, progress);
+                self.outlet.send_marked(batch, bookmark).await;
+            }
+            None => self.outlet.send(batch).await,
+        }
+    }
+
+    async fn dispose_of(
+        &mut self,
+        name: &str,
+        path: &Path,
+        progress: Progress,
+        watch: &mut Watch,
+        round: &mut Round,
+    ) -> Result<(), String> {
+        if progress.had_faults && self.config.after_read == AfterRead::Delete {
+            tracing::warn!("{path:?} is not deleted, because some of its rows failed");
+            watch.is_set_aside = true;
             return Ok(());
         }
-        progress.is_done = true;
-        let finished = *progress;
-        self.blocking(move |config| dispose(config, &path, finished)).await
+        if !self.make_durable(name, progress).await {
+            return Ok(());
+        }
+        if round.being_written.is_none() {
+            let find = |config: &Config| Ok(files_being_written(&config.roots.resolve(&config.path)?));
+            round.being_written = Some(Arc::new(self.blocking(find).await?));
+        }
+        let being_written = round.being_written.clone().unwrap_or_default();
+        let listed = path.to_owned();
+        if self.blocking(move |config| dispose(config, &listed, progress.stamp, &being_written)).await? {
+            // A file that takes its name is a new one, even if it is just the same.
+            self.progress.remove(name);
+            *watch = Watch::new(Duration::ZERO);
+        } else if round.is_only {
+            tracing::warn!("{path:?} is left in place, because it is still being written");
+        } else {
+            watch.quiet_at = Instant::now() + QUIET_PERIOD;
+        }
+        Ok(())
     }
 
     /// The bookmark for when the file `name` has got to `progress`.
@@ -191,7 +370,7 @@ impl Visit {
 
     /// Waits until no crash can make a durable rule need the file again. False where the source is
     /// stopped first.
-    async fn secure(&mut self, name: &str, progress: Progress) -> bool {
+    async fn make_durable(&mut self, name: &str, progress: Progress) -> bool {
         let Some(mut commits) = self.commits.clone() else { return true };
         let bookmark = self.mark(name, progress);
         self.outlet.send_marked(Batch::default(), bookmark.clone()).await;
@@ -200,19 +379,19 @@ impl Visit {
         self.stop.run_until_cancelled(committed).await == Some(true)
     }
 
-    async fn report(&self, error: String) {
+    async fn report(&mut self, error: String) {
         let mut batch = Batch::default();
         batch.push_fault(RowError::new(error));
         self.outlet.send(batch).await;
     }
 
     /// False where the source is stopped first.
-    async fn wait_until(&self, deadline: Instant) -> bool {
+    async fn wait_until(&mut self, deadline: Instant) -> bool {
         self.stop.run_until_cancelled(tokio::time::sleep_until(deadline)).await.is_some()
     }
 
     async fn blocking<T: Send + 'static>(
-        &self,
+        &mut self,
         work: impl FnOnce(&Config) -> Result<T, String> + Send + 'static,
     ) -> Result<T, String> {
         let config = self.config.clone();
@@ -220,90 +399,24 @@ impl Visit {
     }
 }
 
-fn list(config: &Config) -> Result<Listing, String> {
-    let path = config.roots.resolve(&config.path)?;
-    let is_refilled = config.interval.is_some() && config.after_read != AfterRead::Keep;
-    let metadata = match fs::metadata(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound && is_refilled => {
-            return Ok(Listing { is_folder: false, files: Vec::new() });
-        }
-        found => found.map_err(|error| unreadable(&path, &error))?,
-    };
-    if metadata.is_file() {
-        return Ok(Listing { is_folder: false, files: vec![(Stamp::of(&metadata), path)] });
+/// The file's prefix, and a reader at its place, unless what lies before that has yet to be written.
+fn open(
+    config: &Config,
+    listed: &Path,
+    progress: Progress,
+    ending: Ending,
+    kept: Option<FileReader>,
+) -> Result<(Option<Prefix>, Option<FileReader>), String> {
+    let path = config.roots.resolve(listed)?;
+    let prefix = Prefix::of(&path, progress.stamp.bytes, config.layout.file_type).ok();
+    if let Some(reader) = kept.filter(|reader| reader.is_of(&path)) {
+        return Ok((prefix, Some(reader)));
     }
-    if !metadata.is_dir() {
-        return Err(format!("cannot read {}: it is neither a plain file nor a folder", path.display()));
-    }
-    let mut files = Vec::new();
-    for entry in fs::read_dir(&path).map_err(|error| unreadable(&path, &error))? {
-        let entry = entry.map_err(|error| unreadable(&path, &error))?;
-        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        if let Some(metadata) = fs::metadata(entry.path()).ok().filter(|it| it.is_file() && !is_hidden) {
-            files.push((Stamp::of(&metadata), entry.path()));
-        }
-    }
-    files.sort_by(|(a, a_path), (b, b_path)| (a.modified, a_path).cmp(&(b.modified, b_path)));
-    Ok(Listing { is_folder: true, files })
-}
-
-fn open(config: &Config, path: &Path, sent: u64) -> Result<FileReader, String> {
-    let opened = FileReader::open(&config.roots.resolve(path)?, &config.layout);
-    opened.and_then(|mut reader| reader.skip(sent).map(|()| reader)).map_err(|error| unreadable(path, &error))
-}
-
-fn dispose(config: &Config, path: &Path, progress: Progress) -> Result<(), String> {
-    let is_unchanged = || fs::metadata(path).is_ok_and(|metadata| Stamp::of(&metadata) == progress.stamp);
-    match &config.after_read {
-        AfterRead::Keep => Ok(()),
-        _ if !is_unchanged() => {
-            tracing::warn!("{path:?} is left in place, because it changed while it was read");
-            Ok(())
-        }
-        AfterRead::Delete if progress.had_faults => {
-            tracing::warn!("{path:?} is not deleted, because some of it could not be read");
-            Ok(())
-        }
-        AfterRead::Delete => {
-            config.roots.resolve_for_writing(path)?;
-            fs::remove_file(path).map_err(|error| format!("cannot delete {}: {error}", path.display()))
-        }
-        AfterRead::MoveTo(folder) => {
-            config.roots.resolve_for_writing(path)?;
-            config.roots.resolve_for_writing(&folder.join(path.file_name().unwrap_or_default()))?;
-            move_into(path, &config.roots.resolve(folder)?)
-                .map_err(|error| format!("cannot move {} to {}: {error}", path.display(), folder.display()))
-        }
-    }
-}
-
-/// An earlier file of the same name is kept, and this one gets a number before its name.
-fn move_into(path: &Path, folder: &Path) -> io::Result<()> {
-    if path.parent() == Some(folder) {
-        return Err(io::Error::other("it is there already; set `moveTo` to another folder"));
-    }
-    fs::create_dir_all(folder)?;
-    let name = path.file_name().unwrap_or_default();
-    let mut target = folder.join(name);
-    for copy in 2u64.. {
-        if target.symlink_metadata().is_err() {
-            break;
-        }
-        target = folder.join(format!("{copy}-{}", name.display()));
-    }
-    match fs::rename(path, &target) {
-        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
-            fs::copy(path, &target)?;
-            fs::File::open(&target)?.sync_all()?;
-            fs::remove_file(path)
-        }
-        moved => moved,
-    }
-}
-
-fn unreadable(path: &Path, error: &io::Error) -> String {
-    match error.kind() {
-        ErrorKind::NotFound => format!("{} does not exist; check DATASOURCE and `path`", path.display()),
-        _ => format!("cannot read {}: {error}", path.display()),
+    let sent = if config.replaces_rows { 0 } else { progress.records };
+    let opened = FileReader::open(&path, &config.layout, ending);
+    match opened.and_then(|mut reader| reader.skip(sent).map(|()| reader)) {
+        Ok(reader) => Ok((prefix, Some(reader))),
+        Err(error) if is_unfinished(&error) => Ok((prefix, None)),
+        Err(error) => Err(unreadable(listed, &error)),
     }
 }

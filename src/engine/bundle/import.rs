@@ -8,6 +8,7 @@ use std::fmt;
 use serde_json::Value as Json;
 
 use super::{DataBundle, Part};
+use crate::data::Text;
 use crate::engine::catalog::{Declaration, Dry, Origin};
 use crate::engine::conf_keys::{SetChanges, checked_path};
 use crate::engine::draft::{Draft, OnConflict};
@@ -19,7 +20,7 @@ use crate::secrets::Secrets;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// Whatever else was made through REST is deleted.
+    /// Whatever else was made through REST is deleted, except a table that has rows.
     Whole,
     /// Replaces by name.
     Partial,
@@ -43,6 +44,13 @@ impl fmt::Display for Listed<'_> {
 }
 
 impl Engine {
+    /// Says which tables an import of `bundle` leaves in place, though the bundle lacks them.
+    pub fn spared_tables_warning(&self, bundle: &DataBundle, scope: Scope) -> Option<String> {
+        let names = Vec::from_iter(spared_tables(&self.core, bundle));
+        (scope == Scope::Whole && !names.is_empty())
+            .then(|| format!("not in the bundle, but kept for their rows: `{}`; DROP deletes them", names.join("`, `")))
+    }
+
     /// `goes_ahead` is asked once every item has passed, and may still call the import off.
     pub async fn import_bundle(
         &self,
@@ -143,7 +151,7 @@ impl Import<'_> {
     fn draft(&mut self, draft: &mut Draft<'_>, staying: &[RuleDefinition]) {
         let (core, bundle) = (self.core, self.bundle);
         if self.scope == Scope::Whole {
-            clear(core, draft);
+            clear(core, bundle, draft);
         }
         bundle.items().filter_map(|(part, name, _)| Some((part, name, part.lack()?))).for_each(|(part, name, why)| {
             self.failures.insert(part, name, why);
@@ -203,7 +211,7 @@ impl Import<'_> {
         // A dictionary may name tables, and a link either.
         relations.sort_by_key(|(.., it)| (it.relation.link.is_some(), it.relation.is_remote()));
         let put = |(part, name, declaration): (Part, String, Declaration)| {
-            self.note(part, &name, draft.put_relation(declaration, OnConflict::Replace));
+            self.note(part, &name, draft.import_relation(declaration));
             (part, name)
         };
         relations.into_iter().map(put).collect()
@@ -211,9 +219,20 @@ impl Import<'_> {
 }
 
 /// Drops whatever was made through REST. What a file owns refuses, and so stays.
-fn clear(core: &Core, draft: &mut Draft<'_>) {
+fn clear(core: &Core, bundle: &DataBundle, draft: &mut Draft<'_>) {
     draft.drop_schemas(|_, file| file.owner.is_none());
     core.sorted_rules().iter().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &Origin::Api));
     let relations: Vec<_> = core.relations.iter().map(|it| it.declaration.relation.clone()).collect();
-    relations.iter().for_each(|it| _ = draft.drop_relation(&it.name, it.object(), &Origin::Api));
+    let kept = spared_tables(core, bundle);
+    for relation in relations.iter().filter(|relation| !kept.contains(&relation.name)) {
+        _ = draft.drop_relation(&relation.name, relation.object(), &Origin::Api);
+    }
+}
+
+/// The tables that a whole import would drop, but for their rows.
+fn spared_tables(core: &Core, bundle: &DataBundle) -> BTreeSet<Text> {
+    let named: BTreeSet<_> = bundle.items().filter(|(part, ..)| part.is_relation()).map(|(_, name, _)| name).collect();
+    let of_api = core.relations.iter().filter(|it| it.declaration.origin == Origin::Api);
+    let names: Vec<_> = of_api.map(|it| it.key().clone()).collect();
+    names.into_iter().filter(|name| !named.contains(name.as_str()) && core.table_with_rows(name).is_some()).collect()
 }

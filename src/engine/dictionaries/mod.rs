@@ -82,6 +82,10 @@ impl Core {
         let is_continuous = kept.is_some();
         let dictionary = kept.map_or_else(|| Dictionary::new(config?).map_err(|error| error.to_string()), Ok);
         let dictionary = dictionary.map_err(|reason| self.secrets().redact(&reason));
+        // A test or a check jumps through time, and reads each file once.
+        if let (Ok(dictionary), None) = (&dictionary, self.sandbox.get()) {
+            dictionary.follow_source();
+        }
         for problem in warnings.iter().chain(dictionary.as_ref().err()) {
             tracing::warn!("in `{}`, {}", relation.name, problem.escape_debug());
         }

@@ -26,6 +26,14 @@ impl RemoteSource for Redacted {
         self.source.is_local()
     }
 
+    fn has_versions(&self) -> bool {
+        self.source.has_versions()
+    }
+
+    fn version(&self) -> Option<u64> {
+        self.source.version()
+    }
+
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         let reading = self.source.load(take);
         Box::pin(async move { reading.await.map_err(|outage| self.redact(&outage)) })

@@ -106,10 +106,11 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     let mut sinks = Vec::new();
     for (sink_type, members) in &body.actions {
         let place = format!("in action {} ({sink_type})", sinks.len() + 1);
-        let (sink, mut notes) = core
+        let (mut sink, mut notes) = core
             .sink(&definition.id, sink_type, members, options.send_error, (catalog, &schemas))
             .map_err(|error| EngineError::Invalid(format!("{place}, {error}")))?;
         if let Some(selected) = &plan.output_columns {
+            sink.shaping.order_columns(selected);
             let missing =
                 sink.shaping.template_fields().into_iter().filter(|it| !selected.iter().any(|column| column == it));
             notes

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8};
+use crate::codec::text::decode_unicode;
 
 /// Reads UTF-8, or UTF-16 with a byte order mark. Every line then ends in a line feed alone.
 pub fn read_text(path: &Path, limit: usize) -> Result<String, String> {
@@ -21,11 +21,7 @@ pub fn read_text_from(source: impl Read, limit: usize) -> Result<String, String>
     if bytes.len() > limit {
         return Err(format!("it is larger than `limits.document_bytes` ({limit}); split it, or raise the limit"));
     }
-    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-    let text =
-        encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]).filter(|it| !it.contains('\0'));
-    let text = text.ok_or_else(|| format!("it is not valid {}; save it as UTF-8", encoding.name()))?;
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(decode_unicode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Names what people are used to writing, where the parser only says what it expected.

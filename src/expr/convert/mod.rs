@@ -13,7 +13,6 @@ mod time;
 
 use std::sync::Arc;
 
-pub use pattern::MONTHS;
 pub(super) use pattern::{TimePattern, WEEKDAYS};
 pub use scalar::cast_to_text;
 pub(super) use scalar::plain_text;

@@ -5,22 +5,8 @@ use std::fmt::{self, Write as _};
 use jiff::tz::{Offset, TimeZone};
 
 use super::civil;
-use crate::data::{DateTime, Text, Value};
+use crate::data::{DateTime, MONTHS, Text, Value};
 
-pub const MONTHS: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
 pub const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
 #[derive(Clone, Debug)]

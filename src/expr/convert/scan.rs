@@ -3,8 +3,8 @@
 use jiff::tz::{Offset, TimeZone};
 
 use super::pattern::{Token, Unit};
-use super::{MONTHS, TimePattern, WEEKDAYS, civil};
-use crate::data::{DateTime, Timestamp};
+use super::{TimePattern, WEEKDAYS, civil};
+use crate::data::{DateTime, MONTHS, Timestamp};
 
 /// Longer than any of the usual forms.
 const LONGEST_USUAL: usize = 64;

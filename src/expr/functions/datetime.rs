@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::call::{Call, Outcome};
 use super::declare::Compile;
 use super::{Depends, Function, Param};
-use crate::data::{DateTime, RowError, Text, Value};
-use crate::expr::convert::{MONTHS, TimePattern, WEEKDAYS, civil};
+use crate::data::{DateTime, MONTHS, RowError, Text, Value};
+use crate::expr::convert::{TimePattern, WEEKDAYS, civil};
 use crate::settings::{Limits, parse_duration};
 
 const T: Param = Param::time("t");

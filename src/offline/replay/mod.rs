@@ -148,7 +148,7 @@ impl Replay {
             Work::Rule(ref mut plan) => plan,
             Work::Whole(query) => {
                 run_whole(*query, &mut self.streams[0], &mut self.survey, now, emit)?;
-                return Ok(self.survey.warnings());
+                return Ok([self.streams[0].recording.warnings(), self.survey.warnings()].concat());
             }
         };
         let (pipeline, mut turn) = (&mut plan.pipeline, 0);
@@ -175,7 +175,8 @@ impl Replay {
         emit(&out)?;
         flushed?;
 
-        let mut warnings = self.survey.warnings();
+        let mut warnings: Vec<_> = self.streams.iter().flat_map(|stream| stream.recording.warnings()).collect();
+        warnings.extend(self.survey.warnings());
         let figures = pipeline.stages().flat_map(|stage| stage.figures);
         let late: u64 = figures.filter(|(name, _)| name.starts_with("late_")).map(|(_, rows)| rows).sum();
         if late > 0 {

@@ -116,9 +116,45 @@ fn a_recording_is_read_however_it_was_saved() {
         let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         packed.write_all(text.as_bytes()).unwrap();
         for (form, bytes) in saved_forms(&text).into_iter().chain([("gzip", packed.finish().unwrap())]) {
-            assert_eq!(transcript(timed(WINDOWS, bytes)), expected, "{form} of {text}");
+            let title = "warning: in: line 2 is taken for the header, and what stands above it is left out\n";
+            assert_eq!(transcript(timed(WINDOWS, bytes)).replace(title, ""), expected, "{form} of {text}");
         }
     }
+}
+
+#[test]
+fn a_recording_gets_the_checks_of_an_import() {
+    let late_id = format!("id,t\n{}007,2\n", "100,1\n".repeat(1100));
+    check(
+        [
+            request("SELECT max(t) AS x FROM table(s)", "d,t\na,9.5\nb,n/a\nc,100\n"),
+            request("SELECT sum(t) AS x FROM table(s)", "d,t\na,1\nb,2\nTotal,3\n"),
+            request("SELECT id FROM s WHERE t = 2", late_id),
+            request("SELECT id FROM s", r#"[{"id": 89445012345678901234}]"#),
+            request("SELECT d FROM s", encoding_rs::WINDOWS_1251.encode("d\nНасос\n").0),
+            request("SELECT `2023` FROM s", "site,2023,2024\na,1,2"),
+        ],
+        expect![[r#"
+            {"x":100}
+            warning: in: "n/a" in `t` is read as null
+            --
+            failed: in, line 4: it looks like a row of totals; delete it or, if it is data, put its first cell in quotes
+            {"x":3}
+            --
+            {"id":"007"}
+            warning: in: line 1102: "007" in `id` is read as text, and the cells above it as numbers
+            --
+            {"id":"89445012345678901234"}
+            --
+            {"d":"Насос"}
+            warning: in: it is not Unicode, and is read as windows-1251; if letters come out wrong, set `encoding`
+            --
+            {"2023":1}
+        "#]],
+    );
+    let csv = CsvOptions { has_header: true, infers_types: true, ..CsvOptions::default() };
+    let refusal = Recording::open("in", Box::new(Cursor::new("a,1\nb,2\n")), None, &csv).err().unwrap();
+    assert!(refusal.starts_with("in: line 1 is to be its header, and looks like a row of data"), "{refusal}");
 }
 
 #[test]

@@ -215,7 +215,7 @@ impl<'a> Bench<'a> {
 
     fn read_rows(&self, name: &str, file: &str) -> Outcome<Vec<Row>> {
         let (relation, path) = (self.gateway.relation(name)?, self.folder.join(file));
-        Ok(read_table(&path, &relation.schema, self.gateway.engine.limits())?)
+        Ok(read_table(&path, &relation.schema, self.gateway.engine.limits())?.0)
     }
 
     fn decode(&mut self, payload: &[u8]) -> Batch {

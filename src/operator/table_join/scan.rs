@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::Pairing;
 use crate::data::{
-    Batch, Entry, Envelope, EventRef, Key, Row, RowRef, StateError, StateReader, StateWriter, Timestamp, Value,
+    Batch, Entry, Envelope, EventRef, Key, Meta, Row, RowRef, StateError, StateReader, StateWriter, Timestamp, Value,
 };
 use crate::expr::{Context, Environment, Expr, eval_key};
 use crate::operator::insight::Insight;
@@ -17,6 +17,7 @@ use crate::operator::results::{Piece, pieces};
 use crate::operator::{Halt, Operator, Side};
 
 pub struct Retention {
+    /// With `usize::MAX` it keeps all, and a file that is read again replaces its earlier rows.
     pub rows: usize,
     /// False where the source gives its rows again at every start.
     pub is_saved: bool,
@@ -40,6 +41,15 @@ struct Retained {
     /// The numbers of the rows that have each key, ascending. Keys that hold a null are left out.
     index: HashMap<Key, VecDeque<u64>>,
     bytes: usize,
+    /// Where all rows are kept, the files that they came from, in the order of `rows`.
+    files: Vec<FileReading>,
+}
+
+/// One reading of a file, whose rows all have the same time.
+struct FileReading {
+    meta: Arc<Meta>,
+    time: Timestamp,
+    rows: usize,
 }
 
 impl ScanJoin {
@@ -50,7 +60,14 @@ impl ScanJoin {
         retention: Retention,
         environment: Arc<Environment>,
     ) -> Self {
-        let table = Retained { retention, rows: VecDeque::new(), evicted: 0, index: HashMap::default(), bytes: 0 };
+        let table = Retained {
+            retention,
+            rows: VecDeque::new(),
+            evicted: 0,
+            index: HashMap::default(),
+            bytes: 0,
+            files: Vec::new(),
+        };
         Self { left_keys, right_keys, pairing, keeps_unmatched_rows, table, environment }
     }
 
@@ -59,7 +76,10 @@ impl ScanJoin {
             let mut key = Key::new();
             match entry {
                 Entry::Row { event, .. } => match eval_key(&mut self.right_keys, event, cx, &mut key) {
-                    Ok(()) => self.table.add(key, event.row.to_row()),
+                    Ok(()) => {
+                        self.table.note_file(event.envelope);
+                        self.table.add(key, event.row.to_row());
+                    }
                     Err(error) => out.push_fault(error.of(event.row)),
                 },
                 Entry::Fault(error) => out.push_fault(error.clone()),
@@ -110,6 +130,26 @@ impl Retained {
         }
         self.bytes += entry_bytes(&key, &row);
         self.rows.push_back((key, row));
+    }
+
+    /// Counts the next row towards its file. The first row of a new reading drops those of the last.
+    fn note_file(&mut self, Envelope { meta, time, .. }: Envelope<'_>) {
+        let Some(meta) = meta.filter(|_| self.retention.rows == usize::MAX) else { return };
+        let is_same =
+            |last: &&mut FileReading| Arc::ptr_eq(&last.meta, meta) || (last.meta == *meta && last.time == time);
+        if let Some(last) = self.files.last_mut().filter(is_same) {
+            last.rows += 1;
+            return;
+        }
+        if let Some(position) = self.files.iter().position(|file| file.meta == *meta) {
+            let start: usize = self.files[..position].iter().map(|file| file.rows).sum();
+            let mut rows = std::mem::take(&mut self.rows);
+            rows.drain(start..start + self.files.remove(position).rows);
+            self.index.clear();
+            self.bytes = 0;
+            rows.into_iter().for_each(|(key, row)| self.add(key, row));
+        }
+        self.files.push(FileReading { meta: meta.clone(), time, rows: 1 });
     }
 
     fn evict(&mut self) {

@@ -36,7 +36,7 @@ fn definitions_are_typed_and_checked() {
     expect![[r#"
         Stream mqtt "a/b" json [] 1
         Stream memory "r" json [] 1
-        ScanTable file "a.json" json [] 9999
+        ScanTable file "a.json" json [] 18446744073709551615
         LookupTable memory "r" json ["site", "id"] 1
         ScanTable memory "r" json ["id"] 1
         LookupTable sql "limits" json [] 1

@@ -6,6 +6,7 @@ mod cache;
 mod config;
 mod disk;
 mod fetched;
+mod follow;
 mod health;
 mod keyed;
 mod loaded;
@@ -21,6 +22,7 @@ use std::borrow::Cow;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
+use tokio_util::sync::DropGuard;
 
 use self::cache::{Cache, KeyCache};
 pub use self::config::{DictionaryConfig, Layout, Lifetime, OnOutage, Policy};
@@ -131,6 +133,8 @@ struct State {
     views: Vec<Weak<View>>,
     /// Keeps the cache of the primary key warm while no rule uses it.
     primary: Option<Arc<View>>,
+    /// Dropping it ends the task that watches the source.
+    follower: Option<Arc<DropGuard>>,
 }
 
 impl State {
@@ -157,12 +161,12 @@ impl State {
         let currents: Vec<_> = views.iter().map(|view| edition.serve(&view.columns)).collect::<Result<_, _>>()?;
         let next = Self::new(edition, views.iter().map(Arc::downgrade).collect())?;
         views.iter().zip(currents).for_each(|(view, current)| *view.current.write() = current);
-        Ok(next)
+        Ok(Self { follower: self.follower.clone(), ..next })
     }
 
     fn new(edition: Edition, views: Vec<Weak<View>>) -> Result<Self, RowError> {
         let key = edition.supply.config.primary_key.clone();
-        let mut state = Self { edition, views, primary: None };
+        let mut state = Self { edition, views, primary: None, follower: None };
         state.primary = if key.is_empty() { None } else { Some(state.view(&key)?) };
         Ok(state)
     }

@@ -40,6 +40,16 @@ pub trait RemoteSource: Send + Sync {
         false
     }
 
+    /// True for a source that can tell when it has changed, as a file can.
+    fn has_versions(&self) -> bool {
+        false
+    }
+
+    /// A number that changes when the rows may have. `None` while the source is missing. It may block.
+    fn version(&self) -> Option<u64> {
+        None
+    }
+
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a>;
 
     /// One reply for each key, in order. The keys are distinct, and hold no null. `None` from a source

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use compact_str::format_compact;
 use foldhash::{HashMap, HashSet};
 
-use super::records::{Cell, Syntax, width};
+use crate::codec::csv::{Cell, Syntax, filled_width};
 use crate::data::Text;
 
 /// In the order of preference.
@@ -102,14 +102,15 @@ impl Header {
         let rows: Vec<_> = lines.iter().map(|line| syntax.cells_of(line)).collect();
         let named: Vec<_> =
             rows.iter().map(|row| row.iter().filter(|cell| known.find(&cell.text).is_some()).count()).collect();
-        let first = rows.iter().position(|row| width(row) > 0).unwrap_or(0);
+        let first = rows.iter().position(|row| filled_width(row) > 0).unwrap_or(0);
         let position = match named.iter().any(|&count| count > 0) {
             true => by_names(&rows, &named),
             false => by_shape(&rows, first, &syntax.delimiter),
         };
         let position = position.unwrap_or(first);
-        let columns = rows.get(position).map_or(0, |row| width(row));
-        let agrees = |row: &&Vec<Cell>| columns > 1 && row.len() >= columns && (1..=columns).contains(&width(row));
+        let columns = rows.get(position).map_or(0, |row| filled_width(row));
+        let agrees =
+            |row: &&Vec<Cell>| columns > 1 && row.len() >= columns && (1..=columns).contains(&filled_width(row));
         Self {
             delimiter: syntax.delimiter.clone(),
             position,
@@ -134,12 +135,12 @@ fn by_names(rows: &[Vec<Cell>], named: &[usize]) -> Option<usize> {
 
 /// The first full row of words, if those above it hold much less.
 fn by_shape(rows: &[Vec<Cell>], first: usize, delimiter: &str) -> Option<usize> {
-    let widest = rows.iter().map(|row| width(row)).max()?;
+    let widest = rows.iter().map(|row| filled_width(row)).max()?;
     let best = rows.iter().position(|row| filled(row) == widest)?;
-    let is_title = |row: &Vec<Cell>| width(row) == 0 || (!row[0].text.is_empty() && 2 * filled(row) <= widest);
+    let is_title = |row: &Vec<Cell>| filled_width(row) == 0 || (!row[0].text.is_empty() && 2 * filled(row) <= widest);
     let is_word = |cell: &Cell| !cell.text.starts_with(|it: char| it.is_ascii_digit() || it == '-');
     // Otherwise it may be a file of one column, whose values hold this delimiter.
-    let is_set_off = delimiter == "," || rows[first..best].iter().any(|row| row.len() > 1 || width(row) == 0);
-    let has_data = rows[best + 1..].iter().find(|row| width(row) > 0).is_some_and(|row| row.len() >= widest);
+    let is_set_off = delimiter == "," || rows[first..best].iter().any(|row| row.len() > 1 || filled_width(row) == 0);
+    let has_data = rows[best + 1..].iter().find(|row| filled_width(row) > 0).is_some_and(|row| row.len() >= widest);
     (is_set_off && has_data && rows[..best].iter().all(is_title) && rows[best].iter().all(is_word)).then_some(best)
 }

@@ -1,170 +1,137 @@
-//! Reads CSV as spreadsheets and people save it, and writes it so that spreadsheets open it safely.
+//! Reads a CSV file as spreadsheets and people save it, for sources, imports, recordings and dictionaries alike.
 //!
 //! Invariant: a value never lands under the wrong name in silence. A record that does not fit the
 //! header is refused alone, and a header that cannot be one is an error of the whole file.
 
-mod column;
-mod dates;
-mod formula;
 mod header;
-mod numbers;
+mod options;
 mod records;
 #[cfg(test)]
 mod tests;
-mod whole;
-mod write;
 
 use std::io;
 use std::sync::Arc;
 
-use encoding_rs::Encoding;
-
-#[cfg(any(test, fuzzing))]
-pub use self::column::Kind;
-use self::column::{Column, Customs, share_evidence};
-pub use self::dates::Dates;
 pub use self::header::repeated_name;
 use self::header::{Header, Known, SEARCHED_LINES, announced_delimiter, delimiter_without_header, numbered_name};
-use self::numbers::Decimal;
+pub use self::options::{CsvOptions, Spelling, check_delimiter};
 pub use self::records::Record;
-use self::records::{Cell, Records, Syntax, width};
-pub use self::whole::WholeCsv;
-pub use self::write::CsvWriter;
+use self::records::{Records, is_total};
+use super::contents::invalid;
 use super::input::Input;
-use super::text::{invalid, take_encoding};
-use crate::data::{Batch, Envelope, Schema, Shape, Text, Value};
-use crate::settings::{Limits, Props, SettingError};
+use crate::codec::csv::{Cell, Column, Kind, Locale, Syntax, filled_width, formula, share_evidence};
+use crate::data::{Batch, DataType, Envelope, Row, Shape, Text, Value};
 
-/// How many lines of a streamed file tell how its numbers and dates are spelt.
+/// How many lines of a file that is read only once tell how its numbers and dates are spelt.
 const SURVEYED_LINES: usize = 1000;
-
-/// The settings for what a file does not show by itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Spelling {
-    pub encoding: Option<&'static Encoding>,
-    pub decimal: Option<Decimal>,
-    pub dates: Option<Dates>,
-}
-
-impl Spelling {
-    pub fn take(props: &mut Props) -> Result<Self, SettingError> {
-        use Dates::{DayFirst, MonthFirst, Serial, Verbatim};
-        let dates = [("dmy", DayFirst), ("mdy", MonthFirst), ("serial", Serial), ("verbatim", Verbatim)];
-        Ok(Self {
-            encoding: take_encoding(props)?,
-            decimal: props.take_choice("decimal", &[("point", Decimal::Point), ("comma", Decimal::Comma)])?,
-            dates: props.take_choice("dates", &dates)?,
-        })
-    }
-
-    /// For columns whose times are read by a pattern of their own.
-    pub fn keeping_dates(self, has_pattern: bool) -> Self {
-        Self { dates: self.dates.or(has_pattern.then_some(Dates::Verbatim)), ..self }
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct CsvOptions {
-    /// Found from the file where it is not given.
-    pub delimiter: Option<Text>,
-    pub quotes_are_text: bool,
-    pub has_header: bool,
-    /// The names, where there is no header. Failing these, the schema's are used.
-    pub columns: Vec<String>,
-    pub schema: Schema,
-    /// Names that the header may have besides the schema's.
-    pub likely_names: Vec<Text>,
-    pub spelling: Spelling,
-    /// Whether a column without a declared type holds numbers or booleans if all its cells do, and
-    /// an empty cell is null in any column.
-    pub infers_types: bool,
-    pub limits: Limits,
-}
-
-/// Takes `\t` for a tab.
-pub fn check_delimiter(written: &str) -> Result<Text, SettingError> {
-    match written {
-        r"\t" => Ok("\t".into()),
-        _ if written.contains(['"', '\r', '\n']) => {
-            Err(SettingError("`delimiter` cannot hold a quote or a line end".to_owned()))
-        }
-        _ => Ok(written.into()),
-    }
-}
 
 pub struct CsvReader {
     records: Records,
     options: CsvOptions,
-    customs: Customs,
-    /// Whether the file is read all or nothing, and not as a source.
-    is_whole: bool,
+    locale: Locale,
     /// Whether quotes are used sparingly, so that needless ones mean text.
     quotes_mean_text: bool,
-    header_line: Option<u64>,
     /// Whether columns are named by their positions, as many as each record has.
     is_numbered: bool,
     shape: Arc<Shape>,
     columns: Vec<Column>,
+    /// What was decided about the header.
+    header_warnings: Vec<String>,
+    /// About the first cell that is not of the type which the survey gave its column.
+    misfit_warning: Option<String>,
 }
 
 impl CsvReader {
-    /// Reads as far as the first record.
+    /// Reads as far as the first record, and learns from the lines that follow it.
     pub fn new(input: Input, options: CsvOptions) -> io::Result<Self> {
-        let mut reader = Self::open(input, options, false)?;
+        let mut reader = Self::open(input, options)?;
         if reader.columns.iter().any(Column::wants_survey) {
-            let Self { records, columns, customs, quotes_mean_text, .. } = &mut reader;
-            let delimiter = records.syntax.delimiter.clone();
-            let marks = quotes_mean_text.then_some(delimiter.as_str());
-            records.peek_records(SURVEYED_LINES, |cells| survey(columns, cells, marks, customs));
+            let Self { records, columns, locale, quotes_mean_text, .. } = &mut reader;
+            let marks = quotes_mean_text.then(|| records.syntax.delimiter.clone());
+            records.peek_records(SURVEYED_LINES, |cells| survey(columns, cells, marks.as_deref(), locale));
             share_evidence(columns);
         }
         Ok(reader)
     }
 
-    fn open(input: Input, options: CsvOptions, is_whole: bool) -> io::Result<Self> {
-        let mut records =
-            Records::new(input, Syntax { delimiter: ",".into(), quotes_are_text: options.quotes_are_text });
-        let known = Known::new(options.schema.names().chain(options.likely_names.iter().map(Text::as_str)));
-        let mut names = listed_names(&options);
-        find_start(&mut records, &options, &known, names.len())?;
-        let mut header_line = None;
-        if options.has_header
-            && let Some(record) = records.next()?
-        {
-            header_line = Some(record.line);
-            names = names_of_header(record, &records.cells, &known, &options.schema, is_whole)?;
+    /// For a file that can be read twice, so that every cell has a say in how numbers and dates are spelt.
+    pub fn with_full_survey(open: impl Fn() -> io::Result<Input>, options: &CsvOptions) -> io::Result<Self> {
+        let Self { mut records, mut columns, locale, quotes_mean_text, .. } = Self::open(open()?, options.clone())?;
+        let marks = quotes_mean_text.then(|| records.syntax.delimiter.clone());
+        let wants_survey = columns.iter().any(Column::wants_survey);
+        // An error is left for the second reading, which meets it after the rows before it.
+        while wants_survey && let Ok(Some(record)) = records.next() {
+            if record.outcome.is_ok() {
+                survey(&mut columns, &records.cells, marks.as_deref(), &locale);
+            }
         }
-        let delimiter = records.syntax.delimiter.as_str();
-        let customs = Customs {
-            decimal: options.spelling.decimal,
-            dates: options.spelling.dates,
-            has_semicolons: delimiter == ";",
-            has_commas: delimiter == ",",
-            presumes_point: delimiter != ";" || options.delimiter.is_some(),
-            suspects_serials: is_whole,
-            limits: options.limits,
+        share_evidence(&mut columns);
+        Ok(Self { columns, ..Self::open(open()?, options.clone())? })
+    }
+
+    fn open(input: Input, options: CsvOptions) -> io::Result<Self> {
+        let syntax = Syntax { delimiter: ",".into(), quotes_are_text: options.quotes_are_text, keeps_padding: false };
+        let mut records = Records::new(input, syntax, options.totals_remedy());
+        let known = Known::new(options.schema.names().chain(options.likely_names.iter().map(Text::as_str)));
+        let mut names = options.listed_names();
+        let mut header_warnings = Vec::new();
+        let has_titles = find_start(&mut records, &options, &known, names.len())?;
+        if options.has_header
+            && let Some(record) = records.next_header()?
+        {
+            let line = record.line;
+            names = names_of_header(record, &records.cells, &known, &options)?;
+            if has_titles {
+                header_warnings
+                    .push(format!("line {line} is taken for the header, and what stands above it is left out"));
+            }
+            header_warnings.extend(review_header(line, &names, &mut records, &options)?);
+        }
+        let mut reader = Self {
+            locale: options.locale(&records.syntax.delimiter),
+            quotes_mean_text: records.cells.iter().any(|cell| !cell.is_quoted && !cell.text.is_empty()),
+            is_numbered: names.is_empty(),
+            shape: Shape::new([]),
+            columns: Vec::new(),
+            misfit_warning: None,
+            header_warnings,
+            records,
+            options,
         };
-        let quotes_mean_text = records.cells.iter().any(|cell| !cell.is_quoted && !cell.text.is_empty());
-        let (is_numbered, shape, columns) = (names.is_empty(), Shape::new([]), Vec::new());
-        let mut reader =
-            Self { records, options, customs, is_whole, quotes_mean_text, header_line, is_numbered, shape, columns };
         reader.name_columns(names);
         Ok(reader)
     }
 
     fn name_columns(&mut self, names: Vec<Text>) {
-        let CsvOptions { schema, infers_types, .. } = &self.options;
+        let CsvOptions { schema, infers_types, time_column, .. } = &self.options;
         let column = |name: &Text| {
-            Column::new(name.clone(), schema.field(name).map(|field| field.data_type.clone()), *infers_types)
+            let declared = schema.field(name).map(|field| field.data_type.clone());
+            let of_times = (time_column.as_ref() == Some(name)).then_some(DataType::DateTime);
+            Column::new(name.clone(), declared.or(of_times), *infers_types)
         };
         self.columns = names.iter().map(column).collect();
         self.shape = Shape::of(names);
     }
 
+    pub fn shape(&self) -> &Arc<Shape> {
+        &self.shape
+    }
+
+    /// What has been decided about the file so far, and may not be what was meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let of_columns = self.columns.iter().filter_map(Column::warning);
+        self.header_warnings.iter().cloned().chain(of_columns).chain(self.misfit_warning.clone()).collect()
+    }
+
+    /// Whether text has been read that is no whole record yet.
+    pub fn has_unfinished_record(&self) -> bool {
+        self.records.has_unread_text()
+    }
+
     /// Adds a row to `out`, unless the record is refused.
     pub fn read_row(&mut self, envelope: Envelope<'_>, out: &mut Batch) -> io::Result<Option<Record>> {
         let Some(Record { line, outcome }) = self.records.next()? else { return Ok(None) };
-        let outcome = outcome.and_then(|()| self.read_cells(|value| out.stage(value)));
+        let outcome = outcome.and_then(|()| self.read_cells(line, |value| out.stage(value)));
         if outcome.is_ok() {
             out.begin_result();
             out.commit(&self.shape, envelope);
@@ -173,42 +140,67 @@ impl CsvReader {
         Ok(Some(Record { line, outcome }))
     }
 
+    /// A row and the line on which it starts, for a file that is wanted all or nothing.
+    pub fn next_row(&mut self) -> io::Result<Option<(u64, Row)>> {
+        let Some(Record { line, outcome }) = self.records.next()? else { return Ok(None) };
+        let mut values = Vec::with_capacity(self.columns.len());
+        let outcome = outcome.and_then(|()| self.read_cells(line, |value| values.push(value)));
+        outcome.map_err(|reason| invalid(format!("line {line}: {reason}")))?;
+        Ok(Some((line, Row::new(self.shape.clone(), values))))
+    }
+
     /// The size of the latest record's cells.
     pub fn record_bytes(&self) -> usize {
         self.records.cells.iter().map(|cell| cell.text.len() + 1).sum()
     }
 
     /// Hands over a value of the latest record for each column.
-    fn read_cells(&mut self, mut put: impl FnMut(Value)) -> Result<(), String> {
+    fn read_cells(&mut self, line: u64, mut put: impl FnMut(Value)) -> Result<(), String> {
         let found = self.records.cells.len();
         if self.is_numbered && self.columns.len() != found {
             self.name_columns((0..found).map(numbered_name).collect());
         }
-        let (Records { cells, syntax, .. }, wanted) = (&self.records, self.columns.len());
-        // A list in `columns` may name just the first few.
-        let may_be_wider = !self.options.has_header && !self.options.columns.is_empty();
-        if found < wanted || (!may_be_wider && width(cells) > wanted) {
-            let remedy = match self.is_whole {
-                true => "delete any notes around the table",
-                false => "pass over titles and totals with `ignoreStartLines` and `ignoreEndLines`",
+        self.check_width()?;
+        let Self { records, options, locale, columns, misfit_warning, .. } = self;
+        let marks = self.quotes_mean_text.then_some(records.syntax.delimiter.as_str());
+        for (cell, column) in records.cells.iter().zip(columns) {
+            if column.is_undecided() {
+                survey_cell(column, cell, marks, locale);
+            }
+            let text = formula::unguard(&cell.text);
+            let is_text = column.may_be_text() && is_marked(cell, marks);
+            if !is_text {
+                column.check_digits(&text)?;
+            }
+            let value = match &*text {
+                text if is_text && options.infers_types => text.into(),
+                "" if options.infers_types => Value::Null,
+                r"\N" if !cell.is_quoted => Value::Null,
+                text => column.read(text, locale)?,
             };
-            let delimiter = &syntax.delimiter;
-            return Err(format!(
-                "it has {found} cells for {wanted} columns; quote any cell that holds {delimiter:?}, and {remedy}"
-            ));
-        }
-        for (cell, column) in cells.iter().zip(&self.columns) {
-            let is_text =
-                || column.may_be_text() && is_marked(cell, self.quotes_mean_text.then_some(&syntax.delimiter));
-            put(match cell.text.as_str() {
-                text if self.options.infers_types && is_text() => formula::unguard(text).as_ref().into(),
-                "" if self.options.infers_types => Value::Null,
-                r"\N" if self.is_whole && !cell.is_quoted => Value::Null,
-                text if self.is_whole => column.read(&formula::unguard(text), &self.customs)?,
-                text => column.read(text, &self.customs)?,
-            });
+            if misfit_warning.is_none() && column.is_misfit(&value) {
+                let name = &column.name;
+                *misfit_warning = Some(format!(
+                    "line {line}: {text:?} in `{name}` is read as text, and the cells above it as numbers"
+                ));
+            }
+            put(value);
         }
         Ok(())
+    }
+
+    fn check_width(&self) -> Result<(), String> {
+        let Records { cells, syntax, .. } = &self.records;
+        let found = cells.len();
+        let wanted = self.columns.len();
+        // A list in `columns` may name just the first few.
+        let may_be_wider = !self.options.has_header && !self.options.columns.is_empty();
+        if found >= wanted && (may_be_wider || filled_width(cells) <= wanted) {
+            return Ok(());
+        }
+        let delimiter = &syntax.delimiter;
+        let remedy = self.options.notes_remedy();
+        Err(format!("it has {found} cells for {wanted} columns; quote any cell that holds {delimiter:?}, and {remedy}"))
     }
 }
 
@@ -217,34 +209,31 @@ fn is_marked(Cell { text, is_quoted }: &Cell, marks: Option<&str>) -> bool {
     *is_quoted && marks.is_some_and(|delimiter| !text.contains(delimiter)) && !text.contains(['"', '\n'])
 }
 
-fn survey(columns: &mut [Column], cells: &[Cell], marks: Option<&str>, customs: &Customs) {
-    for (column, cell) in columns.iter_mut().zip(cells) {
-        let is_text = is_marked(cell, marks);
-        if is_text || !(cell.text.is_empty() || cell.text == r"\N") {
-            column.survey(&cell.text, is_text, customs);
-        }
+fn survey(columns: &mut [Column], cells: &[Cell], marks: Option<&str>, locale: &Locale) {
+    if !is_total(cells) {
+        columns.iter_mut().zip(cells).for_each(|(column, cell)| survey_cell(column, cell, marks, locale));
     }
 }
 
-fn listed_names(CsvOptions { has_header, columns, schema, .. }: &CsvOptions) -> Vec<Text> {
-    let is_numbered = |name: &str| name.strip_prefix("cols").is_some_and(|number| number.parse::<u32>().is_ok());
-    match (has_header, columns.is_empty()) {
-        (false, false) => columns.iter().map(Text::from).collect(),
-        (false, true) if !schema.names().any(is_numbered) => schema.names().map(Text::from).collect(),
-        _ => Vec::new(),
+fn survey_cell(column: &mut Column, cell: &Cell, marks: Option<&str>, locale: &Locale) {
+    let is_text = is_marked(cell, marks);
+    if is_text || !(cell.text.is_empty() || cell.text == r"\N") {
+        column.survey(&cell.text, is_text, locale);
     }
 }
 
-/// Settles the delimiter, and passes over what stands above the header or the first record.
-fn find_start(records: &mut Records, options: &CsvOptions, known: &Known, expected: usize) -> io::Result<()> {
+/// Settles the delimiter, and passes over what stands above the header or the first record. Says whether
+/// that held any text.
+fn find_start(records: &mut Records, options: &CsvOptions, known: &Known, expected: usize) -> io::Result<bool> {
     records.skip_blank_lines();
     let announced = records.peek_lines(1).first().and_then(|line| announced_delimiter(line));
     records.skip_lines(usize::from(announced.is_some()));
-    let (given, syntax) = (announced.or_else(|| options.delimiter.clone()), records.syntax.clone());
+    let given = announced.or_else(|| options.delimiter.clone());
+    let syntax = records.syntax.clone();
     if !options.has_header {
         let found = delimiter_without_header(records.peek_lines(1).first().unwrap_or(&""), expected);
         records.syntax.delimiter = given.unwrap_or_else(|| found.into());
-        return Ok(());
+        return Ok(false);
     }
     let lines = records.peek_lines(SEARCHED_LINES);
     let found = Header::find_any(&lines, &syntax, known);
@@ -255,27 +244,24 @@ fn find_start(records: &mut Records, options: &CsvOptions, known: &Known, expect
         }
         given => given.unwrap_or(found),
     };
+    let has_titles = lines[..header.position].iter().any(|line| line.contains(char::is_alphanumeric));
     records.skip_lines(header.position);
     records.syntax.delimiter = header.delimiter;
-    Ok(())
+    Ok(has_titles)
 }
 
-fn names_of_header(
-    Record { line, outcome }: Record,
-    cells: &[Cell],
-    known: &Known,
-    schema: &Schema,
-    is_whole: bool,
-) -> io::Result<Vec<Text>> {
+fn names_of_header(record: Record, cells: &[Cell], known: &Known, options: &CsvOptions) -> io::Result<Vec<Text>> {
+    let Record { line, outcome } = record;
     let refuse = |reason: String| invalid(format!("line {line} cannot be its header: {reason}"));
     outcome.map_err(refuse)?;
-    let mut cells = cells[..width(cells)].to_vec();
-    cells.iter_mut().filter(|_| is_whole).for_each(|cell| cell.text = formula::unguard(&cell.text).into());
+    let mut cells = cells[..filled_width(cells)].to_vec();
+    cells.iter_mut().for_each(|cell| cell.text = formula::unguard(&cell.text).into());
     let names = known.names_of(&cells);
-    let remedy = if is_whole { "delete the lines above the header" } else { "set `ignoreStartLines`" };
+    let remedy = options.titles_remedy();
     if let Some(name) = repeated_name(&names) {
         return Err(refuse(format!("it has the column `{name}` twice; rename one or, if it is a title, {remedy}")));
     }
+    let schema = &options.schema;
     if !schema.is_schemaless() && names.iter().all(|name| schema.field(name).is_none()) {
         let declared = schema.names().collect::<Vec<_>>().join(", ");
         return Err(refuse(format!(
@@ -283,4 +269,42 @@ fn names_of_header(
         )));
     }
     Ok(names)
+}
+
+/// Warns of what is doubtful about the header, which is the latest of `records` and starts on `line`.
+fn review_header(line: u64, names: &[Text], records: &mut Records, options: &CsvOptions) -> io::Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    // If one name needed matching, the others probably do, and a table without columns has nothing to match them to.
+    let is_new = |name: &Text| options.schema.is_schemaless() && !options.likely_names.contains(name);
+    let respelt = records.cells.iter().zip(names).find(|(cell, name)| !is_new(name) && cell.text.trim() != **name);
+    if let (Some((cell, name)), Some(new)) = (respelt, names.iter().find(|name| is_new(name))) {
+        warnings
+            .push(format!("`{}` is taken for `{name}`, but other names, such as `{new}`, stay as written", cell.text));
+    }
+    let missing: Vec<_> = options.schema.names().filter(|&declared| !names.iter().any(|it| it == declared)).collect();
+    if options.is_source && !missing.is_empty() {
+        warnings.push(format!("its header lacks the declared `{}`", missing.join("`, `")));
+    }
+
+    let syntax = records.syntax.clone();
+    let below = syntax.cells_of(records.peek_lines(1).first().unwrap_or(&""));
+    if names.iter().all(is_new) && looks_like_data(&records.cells, &below) {
+        let doubt = format!("line {line} is to be its header, and looks like a row of data");
+        // A source has been told that there is a header, and quotes say the same.
+        if !options.is_source && records.cells.iter().all(|cell| !cell.is_quoted) {
+            return Err(invalid(format!("{doubt}; add a header or, if these are names, put them in quotes")));
+        }
+        warnings.push(doubt);
+    }
+    Ok(warnings)
+}
+
+/// Whether a line has numbers or dates just where the line below has. Years are usual as names.
+fn looks_like_data(cells: &[Cell], below: &[Cell]) -> bool {
+    let is_year = |cell: &Cell| cell.text.parse().is_ok_and(|year: u16| (1900..2100).contains(&year));
+    let is_value = |cell: &Cell| matches!(Kind::of(&cell.text), Kind::Number | Kind::Date) && !is_year(cell);
+    let is_alike = |(cell, below): (&Cell, &Cell)| {
+        cell.text.is_empty() || below.text.is_empty() || Kind::of(&cell.text) == Kind::of(&below.text)
+    };
+    !below.is_empty() && cells.iter().any(is_value) && cells.iter().zip(below).all(is_alike)
 }

@@ -1,33 +1,22 @@
-//! Cuts lines into cells.
+//! Gathers a file's lines into records.
 //!
 //! Invariant: looking ahead changes nothing that is read afterwards, not even where an error comes.
 
 use std::collections::VecDeque;
 use std::io;
 
+use crate::codec::csv::{Cell, Kind, Split, Syntax, UNCLOSED_QUOTE, filled_width};
+use crate::connector::file::growing::is_unfinished;
 use crate::connector::file::input::{Input, Line};
-use crate::connector::file::text::utf8_or_western;
-use crate::data::Text;
 
 /// A quote that is still open after this many lines was never meant to span them.
-const LONGEST_RECORD_LINES: usize = 1000;
+const MAX_RECORD_LINES: usize = 1000;
 
-const MOST_COLUMNS: usize = 16_384;
+/// How many lines of notes may follow a row of totals.
+const MAX_FOOTER_LINES: usize = 30;
 
 /// A look ahead ends early once its lines add up to this.
 const SAMPLE_BYTES: usize = 1 << 20;
-
-#[derive(Clone, Debug, Default)]
-pub struct Cell {
-    pub text: Text,
-    pub is_quoted: bool,
-}
-
-#[derive(Clone)]
-pub struct Syntax {
-    pub delimiter: Text,
-    pub quotes_are_text: bool,
-}
 
 /// What became of one record, which starts on the given line.
 pub struct Record {
@@ -41,28 +30,75 @@ pub struct Records {
     ahead: VecDeque<(u64, Result<String, String>)>,
     /// What ended the input after those lines.
     failure: Option<io::Error>,
+    /// Whether the latest look ahead wanted a line that is still being written.
+    needs_more: bool,
+    /// How many records have been read below the header.
+    count: u64,
+    totals_remedy: &'static str,
     pub syntax: Syntax,
     /// Of the latest record.
     pub cells: Vec<Cell>,
 }
 
+/// The word for it, and then only numbers.
+pub fn is_total(cells: &[Cell]) -> bool {
+    let mut filled = cells.iter().filter(|cell| !cell.text.is_empty()).peekable();
+    filled.next().is_some_and(|first| !first.is_quoted && Kind::is_total_word(&first.text))
+        && filled.peek().is_some()
+        && filled.all(|cell| Kind::of(&cell.text) == Kind::Number)
+}
+
 impl Records {
-    pub fn new(input: Input, syntax: Syntax) -> Self {
-        Self { input, ahead: VecDeque::new(), failure: None, syntax, cells: Vec::new() }
+    pub fn new(input: Input, syntax: Syntax, totals_remedy: &'static str) -> Self {
+        let ahead = VecDeque::new();
+        Self { input, ahead, failure: None, needs_more: false, count: 0, totals_remedy, syntax, cells: Vec::new() }
     }
 
-    /// Passes over records whose cells are all empty.
+    pub fn next_header(&mut self) -> io::Result<Option<Record>> {
+        self.next().inspect(|_| self.count = 0)
+    }
+
+    /// Passes over records whose cells are all empty, and refuses a last row of totals.
     pub fn next(&mut self) -> io::Result<Option<Record>> {
         while self.look_ahead(0) {
             let line = self.ahead[0].0;
+            self.needs_more = false;
+            let mut outcome = self.split_record(0);
+            if self.count > 1 && outcome.is_ok() && is_total(&self.cells) && self.is_last_row() {
+                let remedy = self.totals_remedy;
+                outcome = Err(format!(
+                    "it looks like a row of totals; {remedy} or, if it is data, put its first cell in quotes"
+                ));
+            }
+            if self.needs_more {
+                break;
+            }
             // A record that fails takes only its first line with it.
-            let outcome = self.split_record(0);
             self.ahead.drain(..*outcome.as_ref().unwrap_or(&1));
-            if outcome.is_err() || width(&self.cells) > 0 {
+            if outcome.is_err() || filled_width(&self.cells) > 0 {
+                self.count += 1;
                 return Ok(Some(Record { line, outcome: outcome.map(drop) }));
             }
         }
         self.failure.take().map_or(Ok(None), Err)
+    }
+
+    pub fn has_unread_text(&self) -> bool {
+        !self.ahead.is_empty() || self.input.has_unended_line()
+    }
+
+    /// Whether only blank lines and notes follow the next line.
+    fn is_last_row(&mut self) -> bool {
+        for position in 1..=MAX_FOOTER_LINES {
+            if !self.look_ahead(position) {
+                return true;
+            }
+            let Ok(line) = &self.ahead[position].1 else { return false };
+            if filled_width(&self.syntax.cells_of(line)) > 1 {
+                return false;
+            }
+        }
+        true
     }
 
     /// Up to `count` of the next lines, which stay unread. One that is not text is empty.
@@ -73,7 +109,8 @@ impl Records {
 
     /// Shows the records in up to `lines` of the next lines, which stay unread.
     pub fn peek_records(&mut self, lines: usize, mut visit: impl FnMut(&[Cell])) {
-        let (mut position, lines) = (0, self.sample(lines));
+        let lines = self.sample(lines);
+        let mut position = 0;
         while position < lines {
             position += self.split_record(position).inspect(|_| visit(&self.cells)).unwrap_or(1);
         }
@@ -90,9 +127,10 @@ impl Records {
         self.ahead.drain(..count);
     }
 
-    fn sample(&mut self, most_lines: usize) -> usize {
-        let (mut lines, mut bytes) = (0, 0);
-        while lines < most_lines && bytes < SAMPLE_BYTES && self.look_ahead(lines) {
+    fn sample(&mut self, max_lines: usize) -> usize {
+        let mut lines = 0;
+        let mut bytes = 0;
+        while lines < max_lines && bytes < SAMPLE_BYTES && self.look_ahead(lines) {
             bytes += self.ahead[lines].1.as_ref().map_or(0, String::len);
             lines += 1;
         }
@@ -102,9 +140,10 @@ impl Records {
     /// Fills `cells` from the line at `start` in `ahead`, and gives the number of lines that they took.
     fn split_record(&mut self, start: usize) -> Result<usize, String> {
         self.cells.clear();
-        let (mut open_cell, mut bytes) = (None, 0);
-        for taken in 0..LONGEST_RECORD_LINES {
-            if !self.look_ahead(start + taken) || bytes > self.input.longest_line {
+        let mut open_cell = None;
+        let mut bytes = 0;
+        for taken in 0..MAX_RECORD_LINES {
+            if bytes > self.input.longest_line || !self.look_ahead(start + taken) {
                 break;
             }
             let line = match &self.ahead[start + taken].1 {
@@ -115,103 +154,30 @@ impl Records {
             bytes += line.len();
             match self.syntax.split_line(line, open_cell.take(), &mut self.cells) {
                 Split::Done => return Ok(taken + 1),
-                Split::InsideQuotes(cell) => open_cell = Some(cell),
-                Split::StrayQuote => break,
-                Split::TooWide => return Err(format!("it has more than {MOST_COLUMNS} cells")),
+                Split::InsideQuotes(cell) => open_cell = Some(cell + "\n"),
+                Split::Failed(reason) => return Err(reason.to_owned()),
             }
         }
-        Err("a quote is opened and not closed; a quote inside a quoted cell is written twice".to_owned())
+        Err(UNCLOSED_QUOTE.to_owned())
     }
 
     /// Whether there is a line at `position` in `ahead`.
     fn look_ahead(&mut self, position: usize) -> bool {
         if position == self.ahead.len() && self.failure.is_none() {
-            let unreadable = || "it is not UTF-8 text; save the file as UTF-8, or set `encoding`".to_owned();
+            let unreadable = |_| "it is not UTF-8 text; save the file as UTF-8, or set `encoding`".to_owned();
             let line = match self.input.next_line() {
-                Ok(None) => return false,
-                Ok(Some(Line::Text(bytes))) => utf8_or_western(bytes).map(String::from).ok_or_else(unreadable),
-                Ok(Some(Line::TooLong)) => Err(self.input.too_long()),
+                Ok(None) => None,
+                Ok(Some(Line::Text(bytes))) => Some(str::from_utf8(bytes).map(String::from).map_err(unreadable)),
+                Ok(Some(Line::TooLong)) => Some(Err(self.input.too_long())),
                 Err(error) => {
                     self.failure = Some(error);
-                    return false;
+                    None
                 }
             };
-            self.ahead.push_back((self.input.lines_read, line));
+            self.ahead.extend(line.map(|line| (self.input.lines_read, line)));
         }
-        position < self.ahead.len()
-    }
-}
-
-/// The number of cells up to the last that is not empty.
-pub fn width(cells: &[Cell]) -> usize {
-    cells.iter().rposition(|cell| !cell.text.is_empty()).map_or(0, |last| last + 1)
-}
-
-enum Split {
-    Done,
-    /// The line ended inside this cell.
-    InsideQuotes(Text),
-    StrayQuote,
-    TooWide,
-}
-
-impl Syntax {
-    /// The cells that begin on one line.
-    pub fn cells_of(&self, line: &str) -> Vec<Cell> {
-        let mut cells = Vec::new();
-        if let Split::InsideQuotes(text) = self.split_line(line, None, &mut cells) {
-            cells.push(Cell { text, is_quoted: true });
-        }
-        cells
-    }
-
-    /// Adds a line's cells, the first of which continues `open_cell`. Spaces around a cell are dropped,
-    /// and quotes are plain text unless they enclose a whole cell.
-    fn split_line(&self, mut rest: &str, mut open_cell: Option<Text>, cells: &mut Vec<Cell>) -> Split {
-        let delimiter = self.delimiter.as_str();
-        let is_padding = |character| matches!(character, ' ' | '\t') && !delimiter.contains(character);
-        while cells.len() < MOST_COLUMNS {
-            let is_continued = open_cell.is_some();
-            let inside = if is_continued { Some(rest) } else { rest.trim_start_matches(is_padding).strip_prefix('"') };
-            let mut quoted = None;
-            if let Some(inside) = inside.filter(|_| !self.quotes_are_text) {
-                let mut text = open_cell.take().unwrap_or_default();
-                let Some(after) = unquote(inside, &mut text) else { return Split::InsideQuotes(text + "\n") };
-                let after = after.trim_start_matches(is_padding);
-                if after.is_empty() || after.starts_with(delimiter) {
-                    quoted = Some((Cell { text, is_quoted: true }, after));
-                } else if is_continued {
-                    return Split::StrayQuote;
-                }
-            }
-            let (cell, after) = quoted.unwrap_or_else(|| {
-                let (text, after) = rest.split_at(find(rest, delimiter).unwrap_or(rest.len()));
-                (Cell { text: text.trim_matches([' ', '\t']).into(), is_quoted: false }, after)
-            });
-            cells.push(cell);
-            let Some(next) = after.strip_prefix(delimiter) else { return Split::Done };
-            rest = next;
-        }
-        Split::TooWide
-    }
-}
-
-/// Adds to `cell` up to the closing quote, and gives what follows it.
-fn unquote<'a>(mut inside: &'a str, cell: &mut Text) -> Option<&'a str> {
-    while let Some((text, after)) = inside.split_once('"') {
-        cell.push_str(text);
-        let Some(after_pair) = after.strip_prefix('"') else { return Some(after) };
-        cell.push('"');
-        inside = after_pair;
-    }
-    cell.push_str(inside);
-    None
-}
-
-/// Setting up a substring search costs more than a short cell does.
-fn find(text: &str, delimiter: &str) -> Option<usize> {
-    match delimiter.as_bytes() {
-        [single] => text.bytes().position(|byte| byte == *single),
-        _ => text.find(delimiter),
+        let has_line = position < self.ahead.len();
+        self.needs_more = !has_line && self.failure.as_ref().is_some_and(is_unfinished);
+        has_line
     }
 }

@@ -3,8 +3,9 @@ use expect_test::expect;
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
-use super::formula::{guard, unguard};
-use super::{CsvOptions, CsvWriter, Spelling, WholeCsv};
+use super::{CsvOptions, Spelling};
+use crate::codec::csv::formula::{guard, unguard};
+use crate::connector::file::{TableFormat, TableReader, TableWriter};
 use crate::data::{DataType, Field, Row, Schema, Text, Value};
 use crate::settings::Props;
 
@@ -19,7 +20,8 @@ fn typed() -> Schema {
 fn rows(text: &[u8], schema: Schema, settings: &Json) -> Result<Vec<Row>, String> {
     let spelling = Spelling::take(&mut Props::new(settings.as_object().unwrap())).unwrap();
     let options = CsvOptions { has_header: true, infers_types: true, schema, spelling, ..CsvOptions::default() };
-    let mut csv = WholeCsv::open(&Bytes::copy_from_slice(text), &options).map_err(|it| it.to_string())?;
+    let mut csv = TableReader::open(&Bytes::copy_from_slice(text), Some(TableFormat::Csv), &options)
+        .map_err(|it| it.to_string())?;
     std::iter::from_fn(|| csv.next_row().transpose())
         .map(|row| row.map(|it| it.1).map_err(|it| it.to_string()))
         .collect()
@@ -99,16 +101,55 @@ fn what_has_two_meanings_needs_another_cell_or_a_setting() {
         line 2: column `since`: 45356 looks like a spreadsheet's day number; format the column as dates, or set `dates` to serial, or to verbatim if it is in epoch milliseconds
         ["a","2024-03-05"] ["b","2024-03-05 18:00:00"]
         ["a",45356] ["b","03/04/2024"]
-        line 4 looks like a row of totals; delete it or, if it is data, put its first cell in quotes
+        line 4: it looks like a row of totals; delete it or, if it is data, put its first cell in quotes
         ["a",1] ["b",2] ["Total",3]
         line 1 cannot be its header: it names none of the declared columns (id, max_temp, litres, since, active); add a header or, if this is a title, delete the lines above the header
     "#]].assert_eq(&cases.map(|(text, settings)| read(text, typed(), &settings)).concat());
 }
 
 #[test]
+fn numbers_are_not_taken_for_other_dates_or_ids() {
+    let cases = [
+        ("since\n20240304\n202403041230\n1709210096\n1709210096500\n1709210096500000", json!({})),
+        ("since\n24/11/23\n24/12/01", json!({})),
+        ("since\n24/11/23\n24-12-01", json!({"dates": "ymd"})),
+        ("since\n13/04/24\n14/04/24", json!({})),
+        ("since\n5000\n45356", json!({})),
+        ("id\tlitres\na\t1.000\nb\t15", json!({})),
+        ("id\tlitres\na\t1.000\nb\t1.250.000", json!({})),
+        ("id\n89445012345678901234", json!({})),
+        ("id\n8.9445E+19", json!({})),
+        ("litres\n1.23457E+11", json!({})),
+    ];
+    expect![[r#"
+        ["2024-03-04"] ["2024-03-04 12:30:00"] ["2024-02-29T12:34:56Z"] [1709210096500] ["2024-02-29T12:34:56.5Z"]
+        line 2: column `since`: "24/11/23" may be 2023-11-24 or 2024-11-23, and the other rows do not tell; set `dates` to dmy, mdy or ymd
+        ["2024-11-23"] ["2024-12-01"]
+        ["2024-04-13"] ["2024-04-14"]
+        [5000] [45356]
+        line 2: column `litres`: "1.000" may be 1.000 or 1000, and the other rows do not tell; set `decimal` to point or comma
+        ["a",1000] ["b",1250000]
+        ["89445012345678901234"]
+        line 2: column `id`: 8.9445E+19 is a long number that a spreadsheet has shortened; format the column as text, and enter its values again
+        line 2: column `litres`: 1.23457E+11 is a long number that a spreadsheet has shortened; format the column as text, and enter its values again
+    "#]]
+    .assert_eq(&cases.map(|(text, settings)| read(text, typed(), &settings)).concat());
+}
+
+#[test]
 fn an_undeclared_column_holds_numbers_only_if_none_of_its_cells_is_an_id() {
     let columns = ["7 8.5", "7 07", "7 12E3", "7 +4930123", "7 10.100.100.200", "7 123456789012345678901", "7 \"8\""];
-    let more = ["18446744073709551615 -1", "true FALSE", "true 1", "1.2.24 1.3.24", "7 n/a", "7 \\N"];
+    let more = [
+        "18446744073709551615 -1",
+        "true FALSE",
+        "true 1",
+        "1.2.24 1.3.24",
+        "7 n/a",
+        "7 \\N",
+        "7 (3) 4.5-",
+        "(1) (2)",
+        "7 －８",
+    ];
     let read = |cells: &&str| read(&format!("n\n{}", cells.replace(' ', "\n")), Schema::default(), &json!({}));
     expect![[r#"
         [7] [8.5]
@@ -122,8 +163,11 @@ fn an_undeclared_column_holds_numbers_only_if_none_of_its_cells_is_an_id() {
         [true] [false]
         ["true"] ["1"]
         ["1.2.24"] ["1.3.24"]
-        ["7"] ["n/a"]
         [7] [null]
+        [7] [null]
+        [7] [-3] [-4.5]
+        ["(1)"] ["(2)"]
+        [7] [-8]
     "#]]
     .assert_eq(&columns.iter().chain(&more).map(read).collect::<String>());
 }
@@ -143,7 +187,11 @@ fn a_first_line_that_can_be_the_header_is_the_header() {
 
 fn written(rows: &[Row]) -> Vec<u8> {
     let mut out = Vec::new();
-    let mut writer = CsvWriter::new(rows[0].view().iter().map(|(name, _)| Text::from(name)).collect(), &mut out);
+    let mut writer = TableWriter::start(
+        TableFormat::Csv,
+        rows[0].view().iter().map(|(name, _)| Text::from(name)).collect(),
+        &mut out,
+    );
     rows.iter().for_each(|row| writer.write(row.view(), &mut out).unwrap());
     out
 }

@@ -1,5 +1,8 @@
+mod growing;
 mod sink;
 mod source;
+#[cfg(feature = "xlsx")]
+mod workbook;
 
 use std::fs;
 use std::path::{Path, PathBuf};

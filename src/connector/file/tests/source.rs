@@ -8,13 +8,14 @@ use crate::clock::Clock;
 use crate::codec::Decoding;
 use crate::codec::compression::Compression;
 use crate::connector::Source;
+use crate::connector::file::{RowCheck, Stream};
 use crate::connector::polling::testing::Transcript;
 use crate::data::{DataType, Field, Schema};
 use crate::settings::{Limits, SettingError};
 
 impl Site {
     /// The property `typed` stands for the columns `id BIGINT, name STRING`.
-    fn source(&self, name: &str, members: &Json) -> Result<Box<dyn Source>, SettingError> {
+    pub(super) fn source(&self, name: &str, members: &Json) -> Result<Box<dyn Source>, SettingError> {
         let (mut props, limits) =
             (props(members), Limits { payload_bytes: 200, document_bytes: 400, ..Limits::default() });
         let field = |name: &str, data_type| Field { name: name.into(), data_type, default: None };
@@ -23,10 +24,12 @@ impl Site {
             schema.fields = vec![field("id", DataType::BigInt), field("name", DataType::String)];
         }
         let decoding = Decoding::new(&props.take_or("format", String::new())?, None, &schema, &mut props, &limits)?;
-        crate::connector::file::source(name, decoding, false, &mut props, &self.roots, Clock::virtual_from(0), &limits)
+        let row_check = RowCheck::new(&schema, false, None, &jiff::tz::TimeZone::UTC);
+        let stream = Stream { has_time_format: false, is_whole_table: false, row_check };
+        crate::connector::file::source(name, decoding, stream, &mut props, &self.roots, Clock::virtual_from(0), &limits)
     }
 
-    fn start(&self, name: &str, members: &Json) -> Transcript {
+    pub(super) fn start(&self, name: &str, members: &Json) -> Transcript {
         Transcript::of(&*self.source(name, members).unwrap(), None)
     }
 }
@@ -58,7 +61,6 @@ fn spellings(text: &str) -> Vec<Vec<u8>> {
         format!("\n{}\n\n", text.replacen('\n', "\n  \n", 1)).into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ]
 }
 
@@ -105,9 +107,9 @@ async fn csv_from_spreadsheets_reads_the_same() {
 #[tokio::test(start_paused = true)]
 async fn the_first_lines_or_a_setting_tell_how_numbers_are_spelt() {
     let ambiguous = r#"!f, line 2: column `id`: "3.000" may be 3.000 or 3000"#;
-    check(&csv(), "id;name\n3.000;'=a\n1.250;b", &[r#"{"id":3000,"name":"'=a"}"#, r#"{"id":1250,"#]).await;
+    check(&csv(), "id;name\n3.000;'=a\n1.250;b", &[r#"{"id":3000,"name":"=a"}"#, r#"{"id":1250,"#]).await;
     check(&csv(), "id;name\n3.000;a\n7;b", &[ambiguous, r#"{"id":7,"#]).await;
-    for (name, value, row) in [("decimal", "comma", r#"{"id":3000,"#), ("delimiter", ";", r#"{"id":3"#)] {
+    for (name, value, row) in [("decimal", "comma", r#"{"id":3000,"#), ("delimiter", ";", ambiguous)] {
         let mut members = csv();
         members[name] = value.into();
         check(&members, "id;name\n3.000;a", &[row]).await;
@@ -115,9 +117,12 @@ async fn the_first_lines_or_a_setting_tell_how_numbers_are_spelt() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_encoding_must_be_named() {
+async fn another_encoding_is_guessed_or_named() {
     let contents = encoding_rs::WINDOWS_1251.encode("id,name\n1,Насос\n").0;
-    check(&csv(), &contents, &["!f, line 2: it is not UTF-8 text; save the file as UTF-8, or set `encoding`"]).await;
+    check(&csv(), &contents, &[r#"{"id":1,"name":"Насос"}"#]).await;
+    let damaged = ["!f, line 3: it is not UTF-8 text; save the file as UTF-8, or set `encoding`"];
+    check(&csv(), b"id,name\n1,Caf\xc3\xa9\n2,\xff\n", &[ROWS[0], damaged[0]]).await;
+    check(&csv(), b"i\0d\0", &["end: cannot read f: it starts with zero bytes"]).await;
     let members = json!({"fileType": "csv", "hasHeader": true, "encoding": "cp1251"});
     check(&members, &contents, &[r#"{"id":"1","name":"Насос"}"#]).await;
     check(&csv(), b"PK\x03\x04", &["end: cannot read f: it is a spreadsheet"]).await;
@@ -139,6 +144,8 @@ async fn columns_without_a_header_are_listed_declared_or_numbered() {
 async fn titles_and_totals_are_refused_or_passed_over() {
     let text = format!("Export\n\n{CSV}Total\n");
     check(&csv(), &text, &[ROWS[0], ROWS[1], "!f, line 7: it has 1 cells for 2 columns"]).await;
+    let totals = "!f, line 4: it looks like a row of totals; set `ignoreEndLines`";
+    check(&csv(), "name,id\na,1\nb,2\nTotal,3\n,\n", &[r#"{"id":1,"#, r#"{"id":2,"#, totals]).await;
     check(&csv(), "1,a\n", &["end: cannot read f: line 1 cannot be its header: it names none of the declared"]).await;
     let members =
         json!({"fileType": "csv", "hasHeader": true, "typed": true, "ignoreStartLines": 2, "ignoreEndLines": 1});
@@ -182,7 +189,7 @@ async fn a_compressed_file_is_streamed_and_a_binary_one_is_one_row() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stopped_read_resumes_unless_the_file_has_changed() {
+async fn a_stopped_read_resumes_unless_the_file_has_been_rewritten() {
     let rows: Vec<_> = (0..12_000).map(|id| format!(r#"{{"id":{id},"name":"x"}}"#)).collect();
     let as_csv: String = (0..rows.len()).map(|id| format!("{id},x\r\n")).collect();
     for (members, text) in [
@@ -202,7 +209,10 @@ async fn a_stopped_read_resumes_unless_the_file_has_changed() {
         assert_eq!(lines.split_off(rows.len()), ["caught up", "end"]);
         assert!(lines.iter().zip(&rows).all(|(line, row)| line.ends_with(row)));
 
-        site.write("f", text + "\n");
+        site.write("f", format!("{text}\n"));
+        let resumed = Transcript::of(&*source, bookmark.clone()).take(1).await;
+        assert_ne!(resumed, lines[..1]);
+        site.write("f", format!(" {text}"));
         assert_eq!(Transcript::of(&*source, bookmark).take(1).await, lines[..1]);
     }
 }
@@ -259,7 +269,10 @@ async fn deleting_and_moving_lose_nothing() {
     site.write("in/good", "{}");
     site.write("in/bad", "{oops}");
     site.write("done/bad", "earlier");
-    assert_eq!(site.start("in", &json!({"actionAfterRead": 1})).take(3).await[2], "caught up");
+    let mut transcript = site.start("in", &json!({"actionAfterRead": 1}));
+    assert_eq!(transcript.take(3).await[2], "caught up");
+    tokio::time::sleep(Duration::from_secs(11)).await;
+    transcript.close().await;
     assert_eq!(site.names("in"), ["bad"]);
     assert_eq!(site.start("in/bad", &json!({"actionAfterRead": 2, "moveTo": "done"})).take(3).await[2], "end");
     assert_eq!(

@@ -11,6 +11,13 @@ pub enum Decimal {
 
 /// The number in plain digits, if `text` is one where `decimal` is the custom.
 pub fn plain(text: &str, decimal: Decimal) -> Option<Text> {
+    // East Asian keyboards type these wide forms of ASCII.
+    let is_wide = |character: char| ('\u{ff01}'..='\u{ff5e}').contains(&character);
+    if !text.is_ascii() && text.contains(is_wide) {
+        let narrow =
+            |it: char| char::from_u32(u32::from(it).wrapping_sub(0xfee0)).filter(|_| is_wide(it)).unwrap_or(it);
+        return plain(&text.chars().map(narrow).collect::<Text>(), decimal);
+    }
     let (mark, other) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
     let text = text.trim();
     let in_brackets = || text.strip_prefix('(')?.strip_suffix(')');
@@ -41,4 +48,23 @@ pub fn looks_like_id(text: &str) -> bool {
         || (unsigned.contains(['e', 'E']) && !unsigned.contains(['.', ',', '+', '-']))
         || unsigned.contains(' ')
         || unsigned.matches('.').count() > 2
+}
+
+/// Whether text is a negative number as ledgers write it: `(18.5)` or `18.5-`.
+pub fn is_accounting_negative(text: &str) -> bool {
+    let size = text.strip_suffix('-').or_else(|| text.strip_prefix('(')?.strip_suffix(')'));
+    size.is_some_and(|size| {
+        !looks_like_id(size) && plain(text, Decimal::Point).or_else(|| plain(text, Decimal::Comma)).is_some()
+    })
+}
+
+/// Whether text has the form in which a spreadsheet shows a number of twelve digits or more, as `8.9445E+19`.
+#[inline]
+pub fn is_shortened(text: &str) -> bool {
+    let [b'1'..=b'9', fraction @ .., b'E', b'+', tens @ b'1'..=b'3', units @ b'0'..=b'9'] = text.as_bytes() else {
+        return false;
+    };
+    let exponent = usize::from((tens - b'0') * 10 + (units - b'0'));
+    let digits = fraction.strip_prefix(b".").or(fraction.strip_prefix(b",")).unwrap_or_default();
+    exponent >= 11 && (1..exponent).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit)
 }

@@ -4,6 +4,8 @@
 
 use std::borrow::Cow;
 
+use super::numbers::{self, Decimal};
+
 /// A spreadsheet that expects another delimiter than the comma starts a cell after these, even within quotes.
 const CELL_ENDS: [char; 4] = [';', '\t', '\n', '\r'];
 
@@ -31,4 +33,10 @@ pub fn unguard(text: &str) -> Cow<'_, str> {
         true => pieces.map(|piece| piece.strip_prefix('\'').filter(|it| is_formula(it)).unwrap_or(piece)).collect(),
         false => text.into(),
     }
+}
+
+/// As [`guard`], for a cell that may hold a number, which a spreadsheet is to see as one.
+pub fn guard_unless_number(text: &str) -> Cow<'_, str> {
+    let is_number = [Decimal::Point, Decimal::Comma].into_iter().any(|mark| numbers::plain(text, mark).is_some());
+    if is_number && text.starts_with('-') && text.is_ascii() { text.into() } else { guard(text) }
 }

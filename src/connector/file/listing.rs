@@ -1,0 +1,48 @@
+//! Finds the files that a source's path stands for. Everything here blocks.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::progress::Stamp;
+use super::source::{AfterRead, Config};
+
+pub struct Listing {
+    pub is_folder: bool,
+    /// The oldest first.
+    pub files: Vec<(Stamp, PathBuf)>,
+}
+
+pub fn list(config: &Config) -> Result<Listing, String> {
+    let path = config.roots.resolve(&config.path)?;
+    let is_refilled = config.interval.is_some() && config.after_read != AfterRead::Keep;
+    let metadata = match fs::metadata(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && is_refilled => {
+            return Ok(Listing { is_folder: false, files: Vec::new() });
+        }
+        found => found.map_err(|error| unreadable(&path, &error))?,
+    };
+    if metadata.is_file() {
+        return Ok(Listing { is_folder: false, files: vec![(Stamp::of(&metadata), path)] });
+    }
+    if !metadata.is_dir() {
+        return Err(format!("cannot read {}: it is neither a plain file nor a folder", path.display()));
+    }
+    let mut files = Vec::new();
+    for entry in fs::read_dir(&path).map_err(|error| unreadable(&path, &error))? {
+        let entry = entry.map_err(|error| unreadable(&path, &error))?;
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        if let Some(metadata) = fs::metadata(entry.path()).ok().filter(|it| it.is_file() && !is_hidden) {
+            files.push((Stamp::of(&metadata), entry.path()));
+        }
+    }
+    files.sort_by(|(a, a_path), (b, b_path)| (a.modified, a_path).cmp(&(b.modified, b_path)));
+    Ok(Listing { is_folder: true, files })
+}
+
+pub fn unreadable(path: &Path, error: &io::Error) -> String {
+    match error.kind() {
+        ErrorKind::NotFound => format!("{} does not exist; check DATASOURCE and `path`", path.display()),
+        _ => format!("cannot read {}: {error}", path.display()),
+    }
+}
