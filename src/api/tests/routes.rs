@@ -90,7 +90,7 @@ async fn what_has_no_effect_is_warned_of() {
     assert_eq!(answer.headers.get_all("brooklet-warning").iter().count(), 4);
     gateway.publish("in", numbered(0..3)).await;
     let status = gateway.status("r").await;
-    assert_eq!(status["sink_mqtt_0_0_template_misses_total"], 3);
+    assert_eq!(status["sink_mqtt_0_0_exceptions_total"], 3);
     expect![[r#"
         `owner` is unknown and has no effect
         in `demo`, CONF_KEY `absent` is not defined, so the defaults apply; PUT it at /metadata/sources/mqtt/confKeys/absent

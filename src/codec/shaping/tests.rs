@@ -405,9 +405,11 @@ fn rows_choose_their_topic_and_attributes() {
     let props = json!({"topic": "out", "properties": {"from": "{{.site}}", "unit": "C"}, "sendSingle": true});
     check(
         props,
-        json!([{"site": "\"a\""}]),
+        json!([{"site": "\"a\""}, {"v": 1}]),
         expect![[r#"
             {"from":"\"a\"","unit":"C"} {"site":"\"a\""}
+            {"from":"\u003cno value\u003e","unit":"C"} {"v":1}
+            1 missed
         "#]],
     );
 }
