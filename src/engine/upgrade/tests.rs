@@ -201,6 +201,18 @@ async fn get_keyed_state_becomes_its_default_only_if_its_store_cannot_be_read() 
     assert_eq!(folder.upgraded_rule(rule_of(old)).await, rule_of(new));
 }
 
+#[cfg(feature = "databases")]
+#[tokio::test(start_paused = true)]
+async fn get_keyed_state_becomes_its_default_where_no_store_can_be_asked() {
+    let join = |term: &str| rule_of(&format!("SELECT * FROM s JOIN t ON s.d = t.id AND s.v > {term}"));
+    let of_stream = "get_keyed_state(s.d, 'float', 0)";
+    for (old, new) in [("get_keyed_state(t.site, 'float', 0)", "(0)"), (of_stream, of_stream)] {
+        let mut folder = Folder::new();
+        folder.presets.keyed_state = Some(KeyedStateStore::Sqlite { file: None });
+        assert_eq!(folder.upgraded_rule(join(old)).await, join(new));
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_rule_loses_the_properties_that_had_no_effect() {
     let old = json!({

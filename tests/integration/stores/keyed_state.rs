@@ -46,6 +46,8 @@ fn sqlite_is_read_once_its_writer_has_made_it() {
     assert_eq!(look_up(&server, "pump"), 7);
     database.run("UPDATE keyed_state SET val = '8.5'");
     assert_eq!(look_up(&server, "pump"), 8.5);
+    database.run("UPDATE keyed_state SET val = CAST('9' AS BLOB)");
+    assert_eq!(look_up(&server, "pump"), 9);
     assert_eq!(look_up(&server, "fan"), -1);
 }
 

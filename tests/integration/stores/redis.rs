@@ -36,12 +36,12 @@ fn the_sink_keeps_strings_and_lists() {
     assert_eq!(redis.run("LRANGE log:a 0 -1"), "{\"id\":3}\n");
     assert!(errors(&server, "lists").contains("WRONGTYPE"));
 
-    sink("kinds", json!({"key": "kinds", "dataType": "list", "rowkindField": "op"}));
-    let change = |id, op| json!({"id": id, "op": op});
+    sink("kinds", json!({"key": "kinds", "dataType": "list", "rowkindField": "action"}));
+    let change = |id, action| json!({"id": id, "action": action});
     let writes = [json!({"id": 1}), change(2, "insert"), change(3, "upsert")];
     let deletes = [change(1, "delete"), change(2, "delete"), change(9, "delete")];
     send(&server, "kinds", [writes, deletes].concat());
-    assert_eq!(redis.run("LRANGE kinds 0 -1"), "{\"id\":3,\"op\":\"upsert\"}\n");
+    assert_eq!(redis.run("LRANGE kinds 0 -1"), "{\"action\":\"upsert\",\"id\":3}\n");
 
     sink("all", json!({"key": "all", "dataType": "list"}));
     send(&server, "all", numbered(0..500));

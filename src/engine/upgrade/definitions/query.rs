@@ -3,7 +3,7 @@
 use super::Rewrite;
 use super::text::{Edit, closing, is, is_any, tokens};
 use crate::data::Value;
-use crate::plan::{Catalog, KeyedState, PlanOptions, RelationKind};
+use crate::plan::{Catalog, KeyedState, PlanOptions, RelationKind, plan_rule};
 use crate::settings::Limits;
 use crate::sql::{self, AlertKind, Expr, ExprKind, JoinKind, Select, Statement, Token, TokenKind, WindowKind};
 
@@ -23,8 +23,14 @@ pub fn rewrite_select(text: &str, catalog: &dyn Catalog, options: &PlanOptions) 
     // This goes by tokens, since the parser refuses some of what it mends.
     rewrite.apply_all(|text| column_named_silent(text, &context));
     // A key of GROUP BY may become a literal by the rewrite of its expression, so that comes first.
-    let finders: [Finder; 5] =
-        [constant_expression, outer_join_of_table, unused_window_clause, literal_key, join_without_nulls];
+    let finders: [Finder; 6] = [
+        constant_expression,
+        outer_join_of_table,
+        unused_window_clause,
+        literal_key,
+        join_without_nulls,
+        keyed_state_in_on,
+    ];
     for find in finders {
         rewrite.apply_all(|text| find(&*parse(text, &options.limits)?, text, &context));
     }
@@ -51,6 +57,10 @@ fn expressions(select: &Select) -> Vec<&Expr> {
     found.extend(select.alert.iter().flat_map(|alert| alert.expressions()));
     found.extend(select.window.iter().flat_map(|window| window.expressions()));
     found.extend(select.order_by.iter().map(|key| &key.expr));
+    with_descendants(found)
+}
+
+fn with_descendants(mut found: Vec<&Expr>) -> Vec<&Expr> {
     let mut visited = 0;
     while let Some(&next) = found.get(visited) {
         found.extend(next.children());
@@ -151,6 +161,20 @@ fn join_without_nulls(select: &Select, text: &str, _: &Context<'_>) -> Option<Ed
     let tokens = tokens(text);
     let value = tokens.iter().find(|token| token.span.start >= setting.name.span.end && !is(token, "="))?;
     Some(Edit::new(value.span.clone(), "1", "`join_use_nulls` is now 1"))
+}
+
+/// A store cannot be asked for a key that comes from the joined table, so such a call goes on giving its default.
+fn keyed_state_in_on(select: &Select, text: &str, context: &Context<'_>) -> Option<Edit> {
+    let in_on = with_descendants(select.joins.iter().flat_map(|join| &join.on).collect());
+    let (span, default) = in_on.into_iter().find_map(|expr| match &expr.kind {
+        ExprKind::Call(call) if call.function == KeyedState::FUNCTION => Some((&expr.span, call.arguments.get(2)?)),
+        _ => None,
+    })?;
+    let without_store = PlanOptions { keyed_state: KeyedState::NoStore, ..context.options.clone() };
+    let plans = |options| plan_rule(text, context.catalog, options).is_ok();
+    let change = "get_keyed_state() in ON is now its default; to read the store, move the term to WHERE";
+    let edit = Edit::new(span.clone(), format!("({})", &text[default.span.clone()]), change);
+    (!plans(context.options) && plans(&without_store)).then_some(edit)
 }
 
 /// In a threshold alert, `SILENT` was always a column. It is put in backticks wherever it would now be the keyword,
