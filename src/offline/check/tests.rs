@@ -66,6 +66,13 @@ fn all_that_a_rule_would_not_get_is_listed_at_once() {
 }
 
 #[test]
+fn a_slip_is_found_in_a_stream_that_no_file_reads() {
+    let stream = r#"CREATE STREAM s () WITH (DATASOURCE = "in/#", EXTRA = '{"qso": 1}');"#;
+    let transcript = transcript(&Folder::with(&[("a.sql", stream)]));
+    assert!(transcript.starts_with("rules/a.sql:1:57: warning: in `s`, `qso` is unknown"), "{transcript}");
+}
+
+#[test]
 fn warnings_point_at_their_causes() {
     check(
         &[("a.sql", DOUBTFUL_SQL), ("a.json", DOUBTFUL_RULES)],

@@ -22,7 +22,7 @@ use crate::engine::error::Result;
 use crate::engine::rule::{RuleDefinition, prepare};
 use crate::engine::variables::{Syntax, fill_in};
 use crate::engine::{Control, Core};
-use crate::plan::Catalog;
+use crate::plan::{Catalog, RelationKind};
 use crate::settings::Limits;
 use crate::sql::{self, Statement};
 
@@ -127,7 +127,9 @@ impl RuleFolder {
         let judged = self.engine.in_turn(move |control| {
             Box::pin(async move {
                 checking.declare(control, &good).await?;
-                checking.add_rules(control, &good).await.map(|()| checking.notes)
+                checking.add_rules(control, &good).await?;
+                checking.review_streams(&control.core, &good);
+                Ok(checking.notes)
             })
         });
         let mut remarks = Vec::new();
@@ -234,6 +236,22 @@ impl Checking {
             }
         }
         Ok(())
+    }
+
+    /// Warns of what a stream would get its rules refused for, since those may have been made through REST.
+    fn review_streams(&mut self, core: &Core, files: &[Contents]) {
+        for file in files {
+            for (line, declaration) in &file.relations {
+                let name = &declaration.relation.name;
+                let Some(relation) = core.relation(name).filter(|it| it.kind != RelationKind::LookupTable) else {
+                    continue;
+                };
+                let review = core.review_relation(&relation, core).unwrap_or_default();
+                for refusal in review.at(&format!("in `{name}`")).refusals {
+                    self.add(Severity::Warning, file.problem(*line, refusal.message), Item::Relation(name.clone()));
+                }
+            }
+        }
     }
 
     /// What a rule finds wrong with a stream is put at the stream, where it must be mended.
