@@ -73,10 +73,14 @@ fn check_exits_by_what_it_finds() {
     let clean = "3 rules and 4 definitions in 3 files: 0 errors, 0 warnings\n";
     assert_eq!(brooklet(home, &["check", "--strict"]), (0, clean.to_owned()));
 
-    edit(&rules, r#""qos": 1"#, r#""qso": 1"#);
+    edit(&rules, r#""qos": 1"#, r#""note": 1"#);
     let (code, said) = brooklet(home, &["check"]);
-    assert!(code == 0 && said.starts_with("rules/plant.json:17:") && said.contains("did you mean `qos`"), "{said}");
+    assert!(code == 0 && said.starts_with("rules/plant.json:17:") && said.contains("has no effect"), "{said}");
     assert_eq!(brooklet(home, &["check", "--strict"]).0, 1);
+
+    edit(&rules, r#""note": 1"#, r#""qso": 1"#);
+    let (code, said) = brooklet(home, &["check"]);
+    assert!(code == 1 && said.contains("did you mean `qos`"), "{said}");
 
     edit(&rules, "FROM sensors", "FROM sensor");
     let (code, said) = brooklet(home, &["check", "--json"]);
