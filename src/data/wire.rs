@@ -84,16 +84,23 @@ impl StateWriter {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct StateReader<'a> {
     rest: &'a [u8],
     shapes: Vec<Arc<Shape>>,
     depth: usize,
+    /// New names for the hidden columns of the rows that it reads.
+    new_names: Option<&'a HashMap<Text, Text>>,
 }
 
 impl<'a> StateReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, shapes: Vec::new(), depth: 0 }
+        Self { rest: bytes, shapes: Vec::new(), depth: 0, new_names: None }
+    }
+
+    /// For state of an earlier format, which named its hidden columns otherwise.
+    pub fn renaming(bytes: &'a [u8], new_names: &'a HashMap<Text, Text>) -> Self {
+        Self { new_names: Some(new_names), ..Self::new(bytes) }
     }
 
     pub fn get<T: Persist>(&mut self) -> Result<T, StateError> {
@@ -111,6 +118,10 @@ impl<'a> StateReader<'a> {
 
     pub fn get_str(&mut self) -> Result<&'a str, StateError> {
         str::from_utf8(self.get_bytes()?).map_err(|_| StateError("text is not UTF-8"))
+    }
+
+    pub fn unread(&self) -> &'a [u8] {
+        self.rest
     }
 
     pub fn is_finished(&self) -> bool {
@@ -310,7 +321,10 @@ impl Persist for Column {
     }
 
     fn load(from: &mut StateReader<'_>) -> Result<Self, StateError> {
-        Ok(Self { name: from.get()?, part: Part(from.get()?) })
+        let name: Text = from.get()?;
+        let part = Part(from.get()?);
+        let new_name = from.new_names.filter(|_| part == Part::HIDDEN).and_then(|names| names.get(&name));
+        Ok(Self { name: new_name.cloned().unwrap_or(name), part })
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Halt, Operator, Side};
+use super::{Halt, Kept, Operator, Side};
 use crate::data::{
     Batch, Column, EventRef, Part, RowRef, Shape, ShapeMemo, StateError, StateReader, StateWriter, Text, Timestamp,
     Value,
@@ -21,6 +21,8 @@ pub enum Computation {
 pub struct Compute {
     computations: Vec<Computation>,
     columns: Vec<Text>,
+    /// A row that fails it passes unseen, and gets none of the columns.
+    gate: Option<Expr>,
     shapes: ShapeMemo<Arc<Shape>>,
     environment: Arc<Environment>,
 }
@@ -44,18 +46,14 @@ pub fn with_hidden(shape: &Shape, names: &[Text]) -> Arc<Shape> {
 }
 
 impl Compute {
-    pub fn new(named: Vec<(Text, Computation)>, environment: Arc<Environment>) -> Self {
+    pub fn new(named: Vec<(Text, Computation)>, gate: Option<Expr>, environment: Arc<Environment>) -> Self {
         let (mut columns, mut computations) = (Vec::new(), Vec::new());
         for (name, computation) in named {
             let error = matches!(computation, Computation::Alias(_)).then(|| error_column(&name));
             columns.extend([name].into_iter().chain(error));
             computations.push(computation);
         }
-        Self { computations, columns, shapes: ShapeMemo::default(), environment }
-    }
-
-    pub fn is_stateful(&self) -> bool {
-        self.analytics().next().is_some()
+        Self { computations, columns, gate, shapes: ShapeMemo::default(), environment }
     }
 
     fn analytics(&self) -> impl Iterator<Item = &Analytic> {
@@ -68,9 +66,13 @@ impl Compute {
 
 impl Operator for Compute {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
-        let Self { computations, columns, shapes, environment } = self;
+        let Self { computations, columns, gate, shapes, environment } = self;
         let cx = environment.at(now);
         batch.map_rows(out, |event, out| {
+            if !gate.as_mut().map_or(Ok(true), |gate| gate.test(event, &cx))? {
+                out.push(event);
+                return Ok(());
+            }
             let shape = shapes.get(event.row.shape, |shape| with_hidden(shape, columns));
             out.stage_all(event.row.values);
             columns.iter().for_each(|_| out.stage(Value::Null));
@@ -108,14 +110,16 @@ impl Operator for Compute {
         self.analytics().map(Analytic::state_bytes).sum()
     }
 
-    fn snapshot(&self, into: &mut StateWriter) {
-        self.analytics().for_each(|analytic| analytic.snapshot(into));
+    /// Each analytic function is a part of its own.
+    fn snapshot_part(&self, part: usize, into: &mut StateWriter) {
+        self.analytics().nth(part).into_iter().for_each(|analytic| analytic.snapshot(into));
     }
 
-    fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
-        self.computations.iter_mut().try_for_each(|computation| match computation {
-            Computation::Analytic(analytic) => analytic.restore(from),
-            Computation::Alias(_) => Ok(()),
-        })
+    fn restore_part(&mut self, part: usize, from: &mut StateReader<'_>) -> Result<Kept, StateError> {
+        let mut analytics = self.computations.iter_mut().filter_map(|computation| match computation {
+            Computation::Analytic(analytic) => Some(analytic),
+            Computation::Alias(_) => None,
+        });
+        analytics.nth(part).map_or(Ok(Kept::Nothing), |analytic| analytic.restore(from).map(|()| Kept::All))
     }
 }

@@ -21,6 +21,7 @@ pub mod project;
 mod results;
 pub mod sample;
 pub mod table_join;
+pub mod unnest;
 pub mod watermark;
 pub mod window;
 pub mod window_join;
@@ -34,6 +35,22 @@ pub type Side = usize;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Halt(pub String);
+
+/// How much of its saved state an operator or a pipeline has taken up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kept {
+    #[default]
+    Nothing,
+    Part,
+    All,
+}
+
+impl Kept {
+    /// How much is kept of two things together.
+    pub fn and(self, other: Self) -> Self {
+        if self == other { self } else { Self::Part }
+    }
+}
 
 pub trait Operator: Send {
     /// Appends to `out`. Faults pass through in their places, and a row that fails becomes one.
@@ -86,6 +103,16 @@ pub trait Operator: Send {
     /// Called on a new operator of the same plan, before any input.
     fn restore(&mut self, _from: &mut StateReader<'_>) -> Result<(), StateError> {
         Ok(())
+    }
+
+    /// Saves one part of its state. An operator with several, such as one for each call, numbers them from 0.
+    fn snapshot_part(&self, _part: usize, into: &mut StateWriter) {
+        self.snapshot(into);
+    }
+
+    /// Takes up one part, which an earlier version of the rule may have saved.
+    fn restore_part(&mut self, _part: usize, from: &mut StateReader<'_>) -> Result<Kept, StateError> {
+        self.restore(from).map(|()| Kept::All)
     }
 
     /// The rows that it keeps of the table on its side 1.

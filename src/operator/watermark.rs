@@ -310,6 +310,8 @@ impl Operator for Watermark {
 
     fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
         (self.mark, self.holds) = from.get()?;
+        // An edit may have made the order matter.
+        self.holds |= self.settings.order == Order::Sorted;
         for stream in &mut self.streams {
             stream.highest = from.get()?;
         }

@@ -14,12 +14,12 @@ use smallvec::SmallVec;
 use super::aggregate::{extended, for_each_result};
 use super::window::check_output;
 use super::{Halt, Operator, Side};
-use crate::data::{Batch, Column, EventRef, Key, Part, RowRef, Shape, ShapeMemo, Timestamp, Value};
+use crate::data::{Batch, Column, EventRef, Key, Part, RowRef, Shape, ShapeMemo, Text, Timestamp, Value};
 use crate::expr::{Context, Environment, Expr, eval_key};
 use crate::sql::JoinKind;
 
 /// The hidden column that holds the side by which a row entered a [`Merge`].
-const ORIGIN: &str = "origin";
+pub const ORIGIN: &str = "origin";
 
 #[derive(Default)]
 pub struct Merge {
@@ -54,14 +54,17 @@ impl Origins {
 struct Layout {
     shape: Arc<Shape>,
     right_slots: Vec<usize>,
+    /// The left and the right slot of each hidden column in which the right row's value counts.
+    overridden: Vec<(usize, usize)>,
 }
 
 impl Layout {
-    fn new(left: &Shape, right: &Shape) -> Self {
+    fn new(left: &Shape, right: &Shape, right_owns: &[Text]) -> Self {
         let new_columns = right.columns().iter().cloned().enumerate();
         let (right_slots, columns): (_, Vec<_>) =
             new_columns.filter(|(_, column)| left.find_in(column.part, &column.name).is_none()).unzip();
-        Self { shape: extended(left, &columns), right_slots }
+        let slots = |name: &Text| left.find_in(Part::HIDDEN, name).zip(right.find_in(Part::HIDDEN, name));
+        Self { shape: extended(left, &columns), right_slots, overridden: right_owns.iter().filter_map(slots).collect() }
     }
 }
 
@@ -72,12 +75,19 @@ pub struct JoinStep {
     right_keys: Vec<Expr>,
     /// What `ON` asks beyond equal keys.
     residual: Option<Expr>,
+    own_columns: Vec<Text>,
     layouts: ShapeMemo<ShapeMemo<Layout>>,
 }
 
 impl JoinStep {
     pub fn new(kind: JoinKind, left_keys: Vec<Expr>, right_keys: Vec<Expr>, residual: Option<Expr>) -> Self {
-        Self { kind, left_keys, right_keys, residual, layouts: ShapeMemo::default() }
+        Self { kind, left_keys, right_keys, residual, own_columns: Vec::new(), layouts: ShapeMemo::default() }
+    }
+
+    /// Names the hidden columns that are computed from the joined stream. The other streams' rows have them too, as
+    /// computed from nulls, which is right only where they find no partner.
+    pub fn owning(self, own_columns: Vec<Text>) -> Self {
+        Self { own_columns, ..self }
     }
 
     /// A row or a pair for which `ON` fails becomes a fault, and its rows do not count as unmatched.
@@ -122,9 +132,12 @@ impl JoinStep {
     /// Adds the joined row or its fault, and says so, unless the residual rejects it.
     fn pair(&mut self, left: EventRef<'_>, right: RowRef<'_>, cx: &Context<'_>, out: &mut Batch) -> bool {
         let layouts = self.layouts.get(left.row.shape, |_| ShapeMemo::default());
-        let layout = layouts.get(right.shape, |right| Layout::new(left.row.shape, right));
+        let layout = layouts.get(right.shape, |right| Layout::new(left.row.shape, right, &self.own_columns));
         out.stage_all(left.row.values);
         layout.right_slots.iter().for_each(|&slot| out.stage(right.values[slot].clone()));
+        for &(left_slot, right_slot) in &layout.overridden {
+            out.staged()[left_slot] = right.values[right_slot].clone();
+        }
         let joined = EventRef { row: RowRef { shape: &layout.shape, values: out.staged() }, ..left };
         match self.residual.as_mut().map_or(Ok(true), |residual| residual.test(joined, cx)) {
             Ok(true) => out.commit(&layout.shape, left.envelope),

@@ -1,290 +1,160 @@
-//! Lowers calls. One that needs more than its own row becomes a hidden column, which an earlier
-//! step of the rule fills.
+//! Lowers calls. One that needs more than its own row becomes a hidden column, which an earlier step of the rule fills.
 
 use super::PlanError;
-use super::grouped::{AggregateCall, WindowValue};
-use super::hidden::{Pending, Phase, RowNumber, Work, hidden_reads};
-use super::lower::{Facts, Lowering, Place};
-use super::waits::{DEDUP_TRIGGER, DELAY};
+use super::builder::Step;
+use super::digest::Digest;
+use super::grouped::AggregateCall;
+use super::hidden::{HiddenColumn, RowNumber, Work, hidden_name};
+use super::logical::{self, Facts, Node, Phase, WindowValue};
+use super::lower::Lowering;
+use super::state_keys::StateKind;
+use super::view::View;
 use crate::data::{Column, Part, Text, Value};
-use crate::expr::{Analytic, Expr, Function, Over, Role};
-use crate::operator::compute::Computation;
+use crate::expr::{Expr, Function};
 use crate::operator::order::SortKey;
-use crate::sql::{self, Call, ExprKind as K, Span, Wildcard};
+use crate::operator::unnest::Unnest;
+use crate::sql::Span;
 
 /// Each is a step that sorts and copies every row.
 const MOST_ROW_NUMBERS: usize = 64;
 
-/// The hidden column that `window_end()` reads.
-pub const WINDOW_END: &str = "window_end";
-
-const AGGREGATE_ARGUMENT: Place = Place { name: "the argument of an aggregate", latest: Phase::Grouped };
-
-impl Place {
-    /// Whether an aggregate may stand here. The bounds of a window may stand in more places.
-    pub fn takes_aggregates(self) -> bool {
-        self.latest >= Phase::Grouped && self != AGGREGATE_ARGUMENT
-    }
-}
-
-/// Finds the function, and checks that `OVER` suits it.
-pub fn function_of(call: &Call, span: &Span) -> Result<&'static Function, PlanError> {
-    let function = Function::find(&call.function).map_err(|error| PlanError::at(span, error))?;
-    let problem = match (&call.over, function.role()) {
-        (None, _) => return Ok(function),
-        (Some(over), Role::Analytic) if over.order_by.is_empty() => return Ok(function),
-        (Some(over), Role::RowNumber) if over.when.is_none() => return Ok(function),
-        (Some(_), Role::Analytic) => "takes rows as they arrive, so its OVER cannot have ORDER BY",
-        (Some(_), Role::RowNumber) => "numbers every row, so its OVER cannot have WHEN",
-        (Some(_), _) => "cannot have OVER, which is for analytic functions such as lag and acc_sum",
-    };
-    Err(PlanError::at(span, format!("{}() {problem}", call.function)))
-}
-
-impl Lowering {
-    pub fn call(&mut self, call: &Call, span: &Span) -> Result<Expr, PlanError> {
-        if let Some(form) = super::dict_get::Form::of(call) {
-            return self.lookup_call(form, call, span);
-        }
-        let function = function_of(call, span)?;
-        if function.name == super::KeyedState::FUNCTION
-            && let Some(stored) = self.keyed_state_call(call, span)?
-        {
-            return Ok(stored);
-        }
-        let lower = match function.role() {
-            Role::Scalar => Self::scalar,
-            Role::Analytic => Self::analytic,
-            Role::Aggregate => Self::aggregate,
-            Role::RowNumber => Self::row_number,
-            Role::Meta => Self::meta,
-            Role::WindowStart | Role::WindowEnd | Role::WindowTrigger => Self::window_value,
-            Role::AlertValue => Self::alert_value,
-            Role::ChangedColumns | Role::Unnest | Role::Extract => {
-                return Err(PlanError::at(span, format!("{}() can only be a whole item of SELECT", call.function)));
-            }
+impl Lowering<'_> {
+    /// Describes the hidden column of a value that is computed in the view in hand.
+    pub fn column_for(&self, stem: &str, meaning: Digest, facts: &Facts) -> HiddenColumn {
+        let sources = facts.sources & self.view.sources;
+        let meaning_in_view = match sources == facts.sources {
+            true => meaning,
+            false => Digest::of("in a view").with(&meaning).list(sources.iter()).finish(),
         };
-        lower(self, function, call, span)
-    }
-
-    pub fn misplaced(&self, call: &Call, span: &Span) -> PlanError {
-        PlanError::at(span, format!("{}() cannot stand in {}", call.function, self.place.name))
-    }
-
-    fn scalar(&mut self, function: &'static Function, call: &Call, span: &Span) -> Result<Expr, PlanError> {
-        let arguments = self.lower_all(&call.arguments)?;
-        self.facts.calls_function = true;
-        if function.name == DELAY && self.place != Place::SELECT {
-            self.warnings
-                .insert(format!("delay() holds no row back in {}; move it to the SELECT list", self.place.name));
-        }
-        // They count windows, so they make the query one of aggregates.
-        self.facts.aggregates |= call.function.starts_with("last_agg_hit_") && self.has_window;
-        let call = Expr::call(function, arguments, &self.environment).map_err(|error| PlanError::at(span, error))?;
-        // HAVING judges a window, and so goes by its end even where the rows keep their own times.
-        if self.has_window && self.place == Place::HAVING && function.name == "event_time" {
-            return Ok(self.window_column(WindowValue::End, WINDOW_END));
-        }
-        if self.has_window && function.name.starts_with("last_agg_hit_") {
-            self.keep_window_value(WindowValue::End, WINDOW_END);
-        }
-        Ok(call)
-    }
-
-    fn analytic(&mut self, function: &'static Function, call: &Call, span: &Span) -> Result<Expr, PlanError> {
-        let ((arguments, over), facts) = self.within(Place::per_row("an analytic function"), |this| {
-            let (arguments, mut over) = (this.lower_all(&call.arguments)?, Over::default());
-            if let Some(written) = &call.over {
-                over.partition_by = this.lower_all(&written.partition_by)?;
-                over.when = this.lower_all(&written.when)?.pop();
-            }
-            Ok((arguments, over))
-        })?;
-        if self.place == Place::ON && facts.phase == Phase::Joined {
-            return Err(PlanError::at(span, "an analytic function in ON cannot read a table; move the term to WHERE"));
-        }
-        // It sees a row once that has passed every condition and has been held.
-        let phase = if function.name == DEDUP_TRIGGER { Phase::Numbered } else { facts.phase };
-        if phase > self.place.latest {
-            return Err(self.misplaced(call, span));
-        }
-        let reads = hidden_reads(arguments.iter().chain(&over.partition_by).chain(&over.when));
-        let analytic = Analytic::new(function, arguments, over, &self.environment);
-        let computation = Computation::Analytic(Box::new(analytic.map_err(|error| PlanError::at(span, error))?));
-        let name = self.hidden.new_name(function.name);
-        let read = Expr::hidden(name.clone());
-        self.hidden.pending.push(Pending {
-            name,
-            work: Work::Compute(computation),
+        let phase = if facts.phase >= Phase::Grouped { facts.phase } else { self.scope.phase_of_all(sources) };
+        let is_of_one_stream = self.scope.joins_in_window() && phase == Phase::Event;
+        HiddenColumn {
+            name: hidden_name(stem, meaning_in_view),
+            meaning,
+            meaning_in_view,
             phase,
-            reads,
-            written: call.to_string(),
-        });
-        self.facts.add(Facts::of_row(phase));
-        Ok(read)
+            stream: is_of_one_stream.then(|| sources.single().unwrap_or(self.scope.driver)),
+            follows_unnest: facts.reads_element,
+        }
     }
 
-    fn aggregate(&mut self, function: &'static Function, call: &Call, span: &Span) -> Result<Expr, PlanError> {
-        if !self.place.takes_aggregates() {
-            return Err(self.misplaced(call, span));
-        }
-        self.facts.add(Facts { phase: Phase::Grouped, aggregates: true, ..Facts::default() });
-        // In WHERE it covers the rows before that filter, and elsewhere those after.
-        let identity = (call.to_string(), self.place == Place::WHERE);
-        if let Some(name) = self.known_aggregates.get(&identity) {
-            return Ok(Expr::hidden(name.clone()));
-        }
+    /// Whether the clause in hand runs late enough to read what is computed after every join that `facts` needs.
+    pub fn sees_whole(&self, facts: &Facts) -> bool {
+        self.view.has(facts.sources, self.scope.phase_of_all(facts.sources))
+    }
 
-        let star =
-            matches!(call.arguments.first().map(|it| &it.kind), Some(K::Wildcard(it)) if **it == Wildcard::default());
-        let arguments = match call.arguments[..] {
-            // It reads no column, so it must not make the rule check or keep any.
-            [_] if star && function.name == "count" => vec![Expr::row(None)],
-            _ => self.within(AGGREGATE_ARGUMENT, |this| this.lower_all(&call.arguments))?.0,
+    /// The refusal of a value whose hidden column is filled only after the clause in hand has run.
+    pub fn too_early(&self, expr: &logical::Expr<'_>) -> PlanError {
+        let message = match self.view.computed {
+            None => {
+                "the ON of a join by time cannot read an analytic function, a dictionary or the elements of unnest; \
+                     move the term to WHERE"
+                    .to_owned()
+            }
+            Some(_) => format!(
+                "`{}` is known only after a join that this clause comes before; move the term to WHERE, or compute \
+                 it in an earlier rule",
+                expr.syntax
+            ),
         };
-        if function.name == "deduplicate" {
-            self.scope.sources.iter_mut().for_each(|source| source.use_all(&[]));
+        PlanError::at(expr.span(), message)
+    }
+
+    /// Gives `read` back, if the clause in hand can read its hidden columns.
+    pub fn if_computed(&self, read: Expr, expr: &logical::Expr<'_>) -> Result<Expr, PlanError> {
+        if self.hidden.latest_phase_in([&read]) <= self.view.computed { Ok(read) } else { Err(self.too_early(expr)) }
+    }
+
+    pub fn scalar(
+        &mut self,
+        function: &'static Function,
+        arguments: Vec<Expr>,
+        span: &Span,
+    ) -> Result<Expr, PlanError> {
+        if self.has_window && function.counts_windows() {
+            // The end of a window is the time of its hit.
+            self.hidden.window_value(WindowValue::End);
         }
-        let name = self.hidden.new_name(function.name);
-        let column = Column { name: name.clone(), part: Part::HIDDEN };
-        let (span, written) = (span.clone(), identity.0.clone());
-        self.hidden.aggregates.push(AggregateCall {
-            function,
-            arguments,
-            star,
-            column,
-            in_where: false,
-            written,
-            span,
-        });
-        self.known_aggregates.insert(identity, name.clone());
+        Expr::call(function, arguments, &self.environment).map_err(|error| PlanError::at(span, error))
+    }
+
+    pub fn aggregate(&mut self, expr: &logical::Expr<'_>) -> Result<Expr, PlanError> {
+        let Node::Aggregate { function, .. } = expr.node else { unreachable!("the node is an aggregate") };
+        let name = aggregate_name(function, expr.meaning);
+        if self.hidden.aggregates.iter().all(|call| call.column.name != name) {
+            let mut arguments = self.lower_all(&expr.operands)?;
+            if arguments.is_empty() {
+                // `count(*)` counts rows without building them.
+                arguments.push(Expr::literal(Value::Bool(true)));
+            }
+            let column = Column { name: name.clone(), part: Part::HIDDEN };
+            let span = expr.span().clone();
+            self.hidden.aggregates.push(AggregateCall { function, arguments, column, in_where: false, span });
+        }
         Ok(Expr::hidden(name))
     }
 
-    pub fn check_count(&mut self, function: &Function, call: &Call, span: &Span) -> Result<(), PlanError> {
-        let placeholders = vec![Expr::column(""); call.arguments.len()];
-        function.check(&placeholders).map_err(|error| PlanError::at(span, error))
-    }
-
-    fn window_value(&mut self, function: &'static Function, call: &Call, span: &Span) -> Result<Expr, PlanError> {
-        self.check_count(function, call, span)?;
-        if !self.has_window {
-            self.warnings.insert(format!("`{call}` is always null, because the rule has no window"));
-            return Ok(Expr::literal(Value::Null));
-        }
-        if self.place.latest < Phase::Grouped {
-            return Err(self.misplaced(call, span));
-        }
-        let value = match function.role() {
-            Role::WindowStart => WindowValue::Start,
-            Role::WindowEnd => WindowValue::End,
-            _ => WindowValue::Trigger,
-        };
-        Ok(self.window_column(value, function.name))
-    }
-
-    fn keep_window_value(&mut self, value: WindowValue, name: &str) {
-        if !self.hidden.window_values.iter().any(|(known, _)| *known == value) {
-            self.hidden.window_values.push((value, Column { name: name.into(), part: Part::HIDDEN }));
-        }
-    }
-
-    fn window_column(&mut self, value: WindowValue, name: &str) -> Expr {
-        self.keep_window_value(value, name);
-        self.facts.add(Facts { phase: Phase::Grouped, ..Facts::default() });
-        Expr::hidden(name)
-    }
-
-    fn row_number(&mut self, function: &'static Function, call: &Call, span: &Span) -> Result<Expr, PlanError> {
-        self.check_count(function, call, span)?;
-        if self.place.latest < Phase::Numbered {
-            return Err(self.misplaced(call, span));
+    /// `operands` are the keys of `PARTITION BY`, then one for each of `descending`.
+    pub fn row_number(
+        &mut self,
+        expr: &logical::Expr<'_>,
+        mut operands: Vec<Expr>,
+        descending: &[bool],
+    ) -> Result<Expr, PlanError> {
+        let column = hidden_name("row_number", expr.meaning);
+        if self.hidden.row_numbers.iter().any(|known| known.column == column) {
+            return Ok(Expr::hidden(column));
         }
         if self.hidden.row_numbers.len() == MOST_ROW_NUMBERS {
             let message =
                 format!("a query can call row_number() {MOST_ROW_NUMBERS} times at most; reuse it by an alias");
-            return Err(PlanError::at(span, message));
+            return Err(PlanError::at(expr.span(), message));
         }
-        let over = call.over.clone().unwrap_or_default();
-        let place = Place { name: "the OVER of row_number()", latest: Phase::Grouped };
-        let ((partition_by, order_by), facts) =
-            self.within(place, |this| Ok((this.lower_all(&over.partition_by)?, this.sort_keys(&over.order_by)?)))?;
-        self.facts.add(Facts { phase: Phase::Numbered, size: 0, calls_function: false, ..facts });
-        let column = self.hidden.new_name(function.name);
-        let read = Expr::hidden(column.clone());
-        self.hidden.row_numbers.push(RowNumber { column, partition_by, order_by, written: call.to_string() });
-        Ok(read)
+        let keys = operands.split_off(operands.len() - descending.len());
+        self.hidden.row_numbers.push(RowNumber {
+            column: column.clone(),
+            partition_by: operands,
+            order_by: keys
+                .into_iter()
+                .zip(descending)
+                .map(|(expr, &descending)| SortKey { expr, descending })
+                .collect(),
+            written: expr.syntax.to_string(),
+        });
+        Ok(Expr::hidden(column))
     }
 
-    pub fn sort_keys(&mut self, keys: &[sql::OrderKey]) -> Result<Vec<SortKey>, PlanError> {
-        let sort_key = |key: &sql::OrderKey| match key.expr.as_literal() {
-            Some(_) => {
-                Err(PlanError::at(&key.expr.span, "ORDER BY takes a column or alias, not a position or a string"))
-            }
-            None => Ok(SortKey { expr: self.lower(&key.expr)?, descending: key.descending }),
-        };
-        keys.iter().map(sort_key).collect()
+    /// An element of `unnest`. Its step makes a row of each, just before the first clause that reads them.
+    pub fn element(&mut self, expr: &logical::Expr<'_>) -> Result<Expr, PlanError> {
+        let mut column = self.in_view(self.unnest_view, |this| this.column_for("element", expr.meaning, &expr.facts));
+        if self.scope.joins_in_window() {
+            // A window takes whole events, so they are split only once it has closed and they are joined.
+            column.phase = column.phase.max(Phase::Streams);
+            column.stream = None;
+        }
+        let read = Expr::hidden(column.name.clone());
+        if !self.hidden.has(&column.name) {
+            let array = self.in_view(self.unnest_view, |this| this.lower(&expr.operands[0]))?;
+            let check = Function::find("unnest").and_then(|unnest| unnest.check(std::slice::from_ref(&array)));
+            check.map_err(|error| PlanError::at(expr.span(), error))?;
+            let operator = Unnest::new(array.clone(), column.name.clone(), self.environment.clone());
+            let step = Step::new(Unnest::KIND, ("ProjectSet", expr.syntax.to_string()), operator);
+            self.hidden.declare(column, Work::Step { step, inputs: vec![array] }, expr.syntax.to_string());
+        }
+        self.if_computed(read, expr)
     }
 
-    /// Its argument is a key of the metadata, and not a column.
-    fn meta(&mut self, _: &'static Function, call: &Call, span: &Span) -> Result<Expr, PlanError> {
-        let usage = || PlanError::at(span, format!("{0}() takes one key, as in {0}(topic), or `*`", call.function));
-        let [argument] = &call.arguments[..] else { return Err(usage()) };
-        let (root, members) = self.split_path(argument);
-        let (source, key) = match (&root.kind, self.qualified(root)) {
-            (_, Some((source, key))) => (Some(source), Some(key)),
-            (K::Name(key) | K::Literal(Value::Str(key)), _) => (None, Some(key)),
-            (K::Wildcard(it), _) if it.except.is_empty() && it.replace.is_empty() => {
-                (it.source.as_ref().map(|name| self.scope.require(name)).transpose()?, None)
-            }
-            _ => return Err(usage()),
-        };
-        self.facts.add(Facts::of_row(source.map(|source| self.scope.phase(source)).unwrap_or_default()));
-        let base = match source.filter(|_| self.scope.sources.len() > 1) {
-            None => {
-                self.scope.reads_meta = true;
-                Expr::meta(key.map(Text::as_str))
-            }
-            Some(source) => {
-                self.scope.sources[source].uses_meta = true;
-                key.cloned().into_iter().fold(Expr::hidden(self.scope.sources[source].meta_column()), Expr::member)
-            }
-        };
-        Ok(members.into_iter().fold(base, Expr::member))
+    /// The view in which to look up a key for the clause in hand.
+    pub fn lookup_view(&self, expr: &logical::Expr<'_>, facts: &Facts) -> Result<View, PlanError> {
+        if self.sees_whole(facts) {
+            return Ok(self.view);
+        }
+        let early = View::early_ones(&self.scope, facts);
+        early.into_iter().find(|early| self.view.includes(*early)).ok_or_else(|| self.too_early(expr))
     }
+}
 
-    /// Marks what a wildcard covers as used, and gives its part and the names that it leaves out.
-    pub fn wildcard(&mut self, wildcard: &Wildcard) -> Result<(Option<Part>, Vec<Text>), PlanError> {
-        let source = wildcard.source.as_ref().map(|name| self.scope.require(name)).transpose()?;
-        for name in &wildcard.except {
-            self.scope.holders(source, &name.text, &name.span, std::iter::empty())?;
-        }
-        let except: Vec<_> = wildcard.except.iter().map(|name| name.text.clone()).collect();
-        let covered = self.scope.range(source);
-        self.facts.add(Facts::of_row(covered.clone().map(|index| self.scope.phase(index)).min().unwrap_or_default()));
-        self.scope.sources[covered].iter_mut().for_each(|source| source.use_all(&except));
-        Ok((source.map(|source| self.scope.sources[source].part), except))
-    }
-
-    /// A wildcard as an argument: the row as an object.
-    pub fn whole_row(&mut self, wildcard: &Wildcard, span: &Span) -> Result<Expr, PlanError> {
-        let (part, except) = self.wildcard(wildcard)?;
-        let mut members = Vec::new();
-        for (name, value) in &wildcard.replace {
-            members.extend([Expr::literal(name.text.clone().into()), self.lower(value)?]);
-        }
-        let apply = |name, arguments| {
-            let call = Function::find(name).and_then(|function| Expr::call(function, arguments, &self.environment));
-            call.map_err(|error| PlanError::at(span, error))
-        };
-        let mut row = Expr::row(part);
-        if !except.is_empty() {
-            row = apply("erase", vec![row, Expr::literal(Value::Array(except.into_iter().map(Value::Str).collect()))])?;
-        }
-        if !members.is_empty() {
-            row = apply("object_concat", vec![row, apply("object_construct", members)?])?;
-        }
-        self.facts.calls_function = true;
-        Ok(row)
-    }
+/// The hidden column of an aggregate, by which its saved state is found too.
+pub fn aggregate_name(function: &Function, meaning: Digest) -> Text {
+    hidden_name(function.name, StateKind::Aggregate.key().with(&meaning).finish())
 }

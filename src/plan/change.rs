@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::lower::{Lowering, Place, equality};
+use super::logical::{self, Place, Resolver};
+use super::lower::{Lowering, equality};
 use super::scope::{Scope, Source};
 use super::{PlanError, PlanOptions, Relation, RelationKind};
 use crate::data::{
@@ -66,9 +67,18 @@ fn scope_of(relation: Arc<Relation>, name: &Name) -> Scope {
     Scope { sources: vec![Source::new(relation, Part::FIRST, name.clone())], ..Scope::default() }
 }
 
-/// Lowers an expression that has only one row to go by.
-fn lower_alone(lowering: &mut Lowering, place: &'static str, expr: &sql::Expr) -> Result<Expr, PlanError> {
-    let (lowered, _) = lowering.lower_in(Place::per_row(place), expr)?;
+/// Resolves an expression that has only one row to go by.
+fn resolve<'q>(
+    lowering: &mut Lowering<'_>,
+    place: &'static str,
+    expr: &'q sql::Expr,
+) -> Result<logical::Expr<'q>, PlanError> {
+    Resolver::new(&mut lowering.scope, lowering.environment.limits).resolve(expr, Place::per_row(place))
+}
+
+fn lower_alone(lowering: &mut Lowering<'_>, place: &'static str, expr: &sql::Expr) -> Result<Expr, PlanError> {
+    let resolved = resolve(lowering, place, expr)?;
+    let lowered = lowering.lower(&resolved)?;
     match lowering.hidden.pending.first() {
         Some(analytic) => Err(PlanError::at(&expr.span, format!("`{}` cannot stand in {place}", analytic.written))),
         None => Ok(lowered),
@@ -90,8 +100,8 @@ pub fn rows_of_insert(insert: &Insert, relation: &Relation, options: &PlanOption
         omitted.filter_map(|it| Some((&it.name, it.default.clone()?))).unzip();
     let shape = Shape::of(targets.iter().map(|target| &target.name).chain(defaulted).cloned());
 
-    let environment = options.environment();
-    let mut lowering = Lowering::new(Scope::default(), environment.clone(), false);
+    let mut lowering = Lowering::new(Scope::default(), options);
+    let environment = lowering.environment.clone();
     let mut converter = relation.converter(Strictness::Cast, &options.zone)?;
     let nothing = Row::new(Shape::new([]), []);
     let event = EventRef { row: nothing.view(), envelope: Envelope::at(options.started) };
@@ -147,18 +157,21 @@ impl TableChange {
         condition: Option<&sql::Expr>,
         table: &Arc<Relation>,
         options: &PlanOptions,
-    ) -> Result<(Self, Lowering), PlanError> {
+    ) -> Result<(Self, Lowering<'static>), PlanError> {
         if table.kind != RelationKind::LookupTable {
             let message = format!("`{}` keeps no rows to change; only a table with a KEY does", name.text);
             return Err(PlanError::at(&name.span, message));
         }
-        let environment = options.environment();
-        let mut lowering = Lowering::new(scope_of(table.clone(), name), environment.clone(), false);
+        let mut lowering = Lowering::new(scope_of(table.clone(), name), options);
+        let environment = lowering.environment.clone();
         let lowered = condition.map(|condition| lower_alone(&mut lowering, "this WHERE", condition)).transpose()?;
-        let terms = condition.into_iter().flat_map(sql::Expr::conjuncts);
+        let mut equalities = Vec::new();
+        for term in condition.into_iter().flat_map(sql::Expr::conjuncts) {
+            equalities.extend(equality(&resolve(&mut lowering, "this WHERE", term)?, &[], &lowering.scope));
+        }
         let change = Self {
             condition: lowered,
-            equalities: indexable(terms.filter_map(|term| equality(&mut lowering, term)).collect(), table),
+            equalities: indexable(equalities, table),
             assignments: None,
             layouts: ShapeMemo::default(),
             converter: table.converter(Strictness::Cast, &options.zone)?,

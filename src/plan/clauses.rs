@@ -1,16 +1,17 @@
 //! The clauses of a `SELECT`, lowered.
 
-use super::alert::{self, AlertPlan};
+use super::alert::AlertPlan;
 use super::builder::Step;
-use super::hidden::Phase;
 use super::joins::{Join, lower_joins};
-use super::lower::{Facts, Lowering, Place, all_of};
+use super::logical::{LogicalPlan, Phase};
+use super::lower::{Lowering, all_of};
 use super::select_list::SelectList;
+use super::view::View;
 use super::waits::Waits;
 use super::{PlanError, PlanOptions, process};
 use crate::expr::Expr;
 use crate::operator::order::SortKey;
-use crate::sql::{self, Select, Window, WindowKind};
+use crate::sql::{JoinKind, Window, WindowKind};
 
 pub struct Clauses {
     pub list: SelectList,
@@ -18,8 +19,12 @@ pub struct Clauses {
     pub process: Option<Step>,
     pub joins: Vec<Join>,
     pub window: Option<Window<Expr>>,
+    /// The terms of `WHERE` that are judged row by row.
     pub condition: Option<Expr>,
+    /// Those that read an aggregate or the window's bounds.
     pub aggregate_condition: Option<Expr>,
+    /// Those that read the elements of an array which the grouping makes.
+    pub element_condition: Option<Expr>,
     pub alert: Option<AlertPlan>,
     pub keys: Vec<Expr>,
     pub having: Option<Expr>,
@@ -31,38 +36,52 @@ pub struct Clauses {
 }
 
 impl Clauses {
-    pub fn lower(lowering: &mut Lowering, select: &Select, options: &PlanOptions) -> Result<Self, PlanError> {
-        lowering.has_alert = select.alert.is_some();
-        lowering.define_aliases(select)?;
-        let (everything, process) = process::lower(lowering, select, options)?.unzip();
-        let items = everything.as_ref().map_or(&select.items[..], |items| items);
-        let (list, mut output) = lowering.within(Place::SELECT, |this| SelectList::lower(this, items, options))?;
-        let waits = Waits::lower(lowering, items)?;
-        let joins = lower_joins(lowering, select)?;
-
-        let (mut row_terms, mut group_terms) = (Vec::new(), Vec::new());
-        for term in select.condition.iter().flat_map(sql::Expr::conjuncts) {
-            let (term, facts) = lowering.lower_in(Place::WHERE, term)?;
-            if facts.phase < Phase::Grouped { row_terms.push(term) } else { group_terms.push(term) }
+    pub fn lower<'a>(
+        lowering: &mut Lowering<'a>,
+        plan: &'a LogicalPlan<'a>,
+        options: &PlanOptions,
+    ) -> Result<Self, PlanError> {
+        lowering.has_window = plan.window.is_some();
+        lowering.retimes_rows = plan.window.is_some() || plan.alert.is_some();
+        let mut join_terms = plan.joins.iter().flat_map(|join| &join.terms);
+        if join_terms.any(|term| term.facts.reads_element) {
+            lowering.unnest_view = View::of_streams(&lowering.scope);
         }
-        let alert = AlertPlan::lower(lowering, select, (&joins, &row_terms), options)?;
-        let in_window = |expr: &sql::Expr| lowering.lower_in(Place::per_row("a window"), expr).map(|(expr, _)| expr);
-        let window = select.window.as_ref().map(|window| window.try_map(in_window)).transpose()?;
-        let (keys, _) = lowering.within(Place::per_row("GROUP BY"), |this| this.lower_all(&select.group_by))?;
-        let (mut having, having_facts) = lowering.within(Place::HAVING, |this| this.lower_all(&select.having))?;
-        let (order_by, order_facts) = lowering.within(Place::SELECT, |this| this.sort_keys(&select.order_by))?;
-        output.add(order_facts);
-        output.add(Facts { aggregates: false, ..having_facts });
+        lowering.define_aliases(&plan.aliases)?;
+        let process = plan.process.as_ref().map(|call| process::lower(lowering, call, options)).transpose()?;
+        let list = SelectList::lower(lowering, plan, options)?;
+        let waits = Waits::lower(lowering, plan)?;
+        let joins = lower_joins(lowering, plan)?;
 
-        if let Some(alert) = &select.alert {
-            alert::check_order(alert, lowering, &group_terms)?;
+        let mut row_terms = Vec::new();
+        let mut aggregate_terms = Vec::new();
+        let mut element_terms = Vec::new();
+        for term in &plan.condition {
+            let lowered = lowering.lower(term)?;
+            match lowering.hidden.latest_phase_in([&lowered]) {
+                _ if term.facts.phase < Phase::Grouped => row_terms.push(lowered),
+                Some(Phase::Grouped) if term.facts.reads_element => element_terms.push(lowered),
+                _ => aggregate_terms.push(lowered),
+            }
+        }
+        let alert = AlertPlan::lower(lowering, plan, &joins, &row_terms, options)?;
+        let window_view = if window_precedes_joins(lowering, plan) { View::before_window } else { View::whole };
+        let window = lowering.in_view(window_view(&lowering.scope), |this| {
+            plan.window.as_ref().map(|window| window.try_map(|expr| this.lower(expr))).transpose()
+        })?;
+        let keys = lowering.lower_all(&plan.group_by)?;
+        let having = lowering.lower_all(&plan.having)?.pop();
+        let mut order_by = Vec::new();
+        for key in &plan.order_by {
+            order_by.push(SortKey { expr: lowering.lower(&key.expr)?, descending: key.descending });
         }
         Ok(Self {
-            one_row_per_group: output.aggregates || !keys.is_empty(),
-            reads_row: output.reads_row || !group_terms.is_empty(),
+            one_row_per_group: plan.has_one_row_per_group(),
+            reads_row: plan.reads_first_row() || options.send_meta_to_sink,
             condition: all_of(row_terms),
-            aggregate_condition: all_of(group_terms),
-            having: having.pop(),
+            aggregate_condition: all_of(aggregate_terms),
+            element_condition: all_of(element_terms),
+            having,
             alert,
             list,
             waits,
@@ -85,4 +104,10 @@ impl Clauses {
         let is_incremental = self.aggregate_condition.is_none() && self.joins.is_empty();
         (overlaps && !(is_one_row && is_incremental)) || self.joins.iter().any(|join| join.on.left_keys.is_empty())
     }
+}
+
+/// Whether the joins work on the rows of a closed window: to pair streams, or to find a table's unmatched rows.
+fn window_precedes_joins(lowering: &Lowering<'_>, plan: &LogicalPlan<'_>) -> bool {
+    let mut table_joins = plan.joins.iter().filter(|join| !lowering.scope.streams().contains(join.source));
+    lowering.scope.joins_in_window() || table_joins.any(|join| matches!(join.kind, JoinKind::Right | JoinKind::Full))
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::Relation;
 use super::builder::{Port, Step};
-use crate::data::{Column, Part};
+use super::logical::WindowValue;
+use crate::data::{Column, Part, Text};
 use crate::expr::{Expr, Function};
 use crate::operator::table_join::JoinCondition;
 use crate::sql::{JoinKind, Span, Window};
@@ -52,23 +53,15 @@ pub(super) struct StreamPort {
 pub(super) struct StreamJoin {
     pub kind: JoinKind,
     pub on: JoinCondition,
+    /// The hidden columns that are computed from the joined stream alone.
+    pub own_columns: Vec<Text>,
 }
 
 pub(super) struct AggregateCall {
     pub function: &'static Function,
     pub arguments: Vec<Expr>,
-    /// Whether the first argument is a bare `*`.
-    pub star: bool,
     pub column: Column,
     /// Whether `aggregate_condition` reads it.
     pub in_where: bool,
-    pub written: String,
     pub span: Span,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum WindowValue {
-    Start,
-    End,
-    Trigger,
 }

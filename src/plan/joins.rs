@@ -1,16 +1,21 @@
 //! Splits each `ON` into keys to hash on and a residual, and builds the joins with tables.
 
-use super::builder::{Builder, Port, Step};
+use super::builder::{Builder, Port, State, Step};
 use super::grouped::StreamJoin;
+use super::hidden::Hidden;
 use super::interval::{self, Timed};
-use super::lower::{Lowering, Place, all_of};
-use super::scope::{Scope, Source};
+use super::logical::{self, LogicalPlan, Phase};
+use super::lower::{Lowering, all_of};
+use super::pieces::{Intake, RowPart};
+use super::scope::{Source, SourceSet};
+use super::view::View;
 use super::{Catalog, PlanError, Relation, RelationKind};
 use crate::data::{Part, Text};
 use crate::expr::{BinaryOp, Environment, Expr, Strictness};
+use crate::operator::compute::error_column;
 use crate::operator::probing::{Prober, Probing};
 use crate::operator::table_join::{JoinCondition, LookupJoin, OnMiss, Pairing, Retention, ScanJoin};
-use crate::sql::{self, JoinKind, Select, Span};
+use crate::sql::{JoinKind, Span};
 
 pub struct Join {
     /// The position of the joined source.
@@ -34,69 +39,60 @@ impl Join {
     pub fn drops_misses(&self) -> bool {
         !matches!(self.kind, JoinKind::Left | JoinKind::Full)
     }
-}
 
-impl From<Join> for StreamJoin {
-    fn from(Join { kind, on, .. }: Join) -> Self {
-        Self { kind, on }
+    pub fn in_window(self, hidden: &Hidden) -> StreamJoin {
+        let own_columns = hidden.columns.values().filter(|column| column.stream == Some(self.source));
+        let own_columns = own_columns.flat_map(|column| [column.name.clone(), error_column(&column.name)]).collect();
+        StreamJoin { kind: self.kind, on: self.on, own_columns }
     }
 }
 
-/// The joins in the order in which they run: those of streams, then those of tables.
-pub fn lower_joins(lowering: &mut Lowering, select: &Select) -> Result<Vec<Join>, PlanError> {
-    let (scope, has_silence_alert) = (&lowering.scope, select.alert.as_ref().is_some_and(|it| it.is_of_silence()));
-    let mut order: Vec<_> = (select.joins.iter().zip(1..))
-        .map(|(join, source)| match (source == scope.driver, join.kind) {
-            // The alert itself stands for the table's rows that nothing matches.
-            (false, JoinKind::Right) if has_silence_alert => (join, source, JoinKind::Inner),
-            (false, kind) => (join, source, kind),
-            // `FROM table JOIN stream` runs as `FROM stream JOIN table`.
-            (true, JoinKind::Left) => (join, 0, JoinKind::Right),
-            (true, JoinKind::Right) => (join, 0, JoinKind::Left),
-            (true, kind) => (join, 0, kind),
-        })
-        .collect();
-    order.sort_by_key(|&(_, source, _)| scope.sources[source].relation.kind != RelationKind::Stream);
-
-    let mut earlier = vec![scope.sources[scope.driver].part];
-    let mut joins = Vec::new();
-    for (written, source, kind) in order {
-        let (scope, mut terms) = (&lowering.scope, Vec::from_iter(written.on.iter().flat_map(sql::Expr::conjuncts)));
-        let (part, before) = (scope.sources[source].part, joins.iter().filter_map(|join: &Join| join.timed.as_ref()));
-        let is_timed = scope.joins_by_time && scope.sources[source].relation.kind == RelationKind::Stream;
-        let timed = is_timed.then(|| interval::lower(lowering, written, &mut terms, (&earlier, part), before));
-        joins.push(Join { timed: timed.transpose()?, ..lower_join(lowering, written, terms, source, kind, &earlier)? });
-        earlier.push(part);
+pub fn lower_joins(lowering: &mut Lowering<'_>, plan: &LogicalPlan<'_>) -> Result<Vec<Join>, PlanError> {
+    let mut joins: Vec<Join> = Vec::new();
+    for join in &plan.joins {
+        let scope = &lowering.scope;
+        let is_stream = scope.streams().contains(join.source);
+        let is_timed = is_stream && scope.joins_by_time;
+        let computed = (!is_timed).then_some(if is_stream { Phase::Event } else { Phase::Streams });
+        let view = View { sources: join.earlier | SourceSet::only(join.source), computed };
+        let earlier: Vec<_> = join.earlier.iter().map(|source| scope.sources[source].part).collect();
+        let lowered = lowering.in_view(view, |lowering| {
+            let mut terms = Vec::from_iter(&join.terms);
+            let before = joins.iter().filter_map(|join| join.timed.as_ref());
+            let timed = is_timed.then(|| interval::lower(lowering, join, &mut terms, &earlier, before)).transpose()?;
+            lower_join(lowering, join, terms, &earlier).map(|join| Join { timed, ..join })
+        });
+        joins.push(lowered?);
     }
     Ok(joins)
 }
 
 fn lower_join(
-    lowering: &mut Lowering,
-    join: &sql::Join,
-    terms: Vec<&sql::Expr>,
-    source: usize,
-    mut kind: JoinKind,
+    lowering: &mut Lowering<'_>,
+    &logical::Join { syntax: join, source, kind, .. }: &logical::Join<'_>,
+    terms: Vec<&logical::Expr<'_>>,
     earlier: &[Part],
 ) -> Result<Join, PlanError> {
-    let (relation, part) = (lowering.scope.sources[source].relation.clone(), lowering.scope.sources[source].part);
+    let Source { relation, part, .. } = &lowering.scope.sources[source];
+    let relation = relation.clone();
+    let part = *part;
     let is_lookup = relation.kind == RelationKind::LookupTable;
     let (mut on, mut residual) = (JoinCondition::default(), Vec::new());
     for term in terms {
-        let sides = term.as_equality().map(|sides| lowering.within(Place::ON, |this| this.lower_all(sides)));
-        let sides = sides.transpose()?.and_then(|(sides, _)| <[Expr; 2]>::try_from(sides).ok());
+        let sides = term.as_equality().map(|sides| lowering.lower_all(sides));
+        let sides = sides.transpose()?.and_then(|sides| <[Expr; 2]>::try_from(sides).ok());
         let whole = match sides.clone() {
             Some([left, right]) => Expr::binary(BinaryOp::Equal, left, right),
-            None => lowering.lower_in(Place::ON, term)?.0,
+            None => lowering.lower(term)?,
         };
         if let Some(&later) =
-            parts_of(&whole, &lowering.scope).iter().flatten().find(|it| **it != part && !earlier.contains(it))
+            parts_of(&whole, lowering).iter().flatten().find(|it| **it != part && !earlier.contains(it))
         {
             let label = &lowering.scope.sources[usize::from(later.0)].label.text;
             let message = format!(
                 "`{label}` is joined later, so this ON cannot read it; streams are joined first, then tables in order"
             );
-            return Err(PlanError::at(&term.span, message));
+            return Err(PlanError::at(term.span(), message));
         }
         let pair = sides.and_then(|sides| keys(lowering, sides, source, earlier));
         let is_new = |right: &Expr| on.right_keys.iter().all(|known| known.as_column() != right.as_column());
@@ -118,12 +114,7 @@ fn lower_join(
     }
     on.residual = all_of(residual);
 
-    let (name, keyword) = (&relation.name, kind.keyword());
-    if is_lookup && matches!(kind, JoinKind::Right | JoinKind::Full) {
-        let reason = "a lookup table's unmatched rows are never sent; use LEFT JOIN to keep the stream's";
-        lowering.warnings.insert(format!("{keyword} JOIN `{name}` acts as an INNER JOIN: {reason}"));
-        kind = JoinKind::Inner;
-    }
+    let name = &relation.name;
     if on.left_keys.is_empty() && kind != JoinKind::Cross {
         let remedy = format!("add a term such as `id = {}.id`", lowering.scope.sources[source].label.text);
         lowering
@@ -136,18 +127,23 @@ fn lower_join(
 }
 
 /// The part of each column that `expr` reads; `None` where only the row can tell.
-pub fn parts_of(expr: &Expr, scope: &Scope) -> Vec<Option<Part>> {
+pub fn parts_of(expr: &Expr, lowering: &Lowering<'_>) -> Vec<Option<Part>> {
     let reads = expr.reads();
-    let owner = |name: &Text| scope.sources.iter().find(|source| source.meta_column() == *name).map(|it| it.part);
+    let sources = &lowering.scope.sources;
+    let owner = |name: &Text| {
+        let stream = lowering.hidden.columns.get(name.strip_suffix(" error").unwrap_or(name)).and_then(|it| it.stream);
+        let source = stream.or_else(|| sources.iter().position(|source| source.meta_column() == *name));
+        source.map(|source| sources[source].part)
+    };
     let parts = reads.columns.iter().map(|(part, name)| if *part == Some(Part::HIDDEN) { owner(name) } else { *part });
     parts.chain((reads.meta || reads.event_time || reads.whole_row).then_some(None)).collect()
 }
 
 /// The sides of an equality as the left and the right key, if one reads only the joined source and
 /// the other does not read it.
-fn keys(lowering: &Lowering, sides: [Expr; 2], source: usize, earlier: &[Part]) -> Option<[Expr; 2]> {
+fn keys(lowering: &Lowering<'_>, sides: [Expr; 2], source: usize, earlier: &[Part]) -> Option<[Expr; 2]> {
     let joined = &lowering.scope.sources[source];
-    let [first, second] = sides.each_ref().map(|side| parts_of(side, &lowering.scope));
+    let [first, second] = sides.each_ref().map(|side| parts_of(side, lowering));
     let is_right = |parts: &[Option<Part>]| !parts.is_empty() && parts.iter().all(|part| *part == Some(joined.part));
     let is_left = |parts: &[Option<Part>]| parts.iter().flatten().all(|part| earlier.contains(part));
     let [a, b] = sides;
@@ -195,14 +191,21 @@ pub fn table_join(
         let is_saved = matches!(relation.options.source_type.as_str(), "mqtt" | "memory");
         let retention = Retention { rows: relation.options.retain_size, is_saved };
         let operator = ScanJoin::new([left_keys, right_keys], pairing, keeps_unmatched_rows, retention, environment);
-        let step = Step::new("join", ("Join", join.written), operator);
-        return Ok(Step { is_stateful: is_saved, second_input: input, ..step });
+        let state = is_saved.then(|| State::with_rows(builder.keys().scan_table(join.source)));
+        return Ok(Step { second_input: input, ..Step::new("join", ("Join", join.written), operator).keeping(state) });
     }
 
     let columns: Vec<Text> = right_keys.iter().filter_map(|key| Some(key.as_column()?.1.into())).collect();
     let prober = prober(catalog, (relation, source.is_snapshot), &columns, left_keys, &environment, &join.span)?;
     let operator = LookupJoin::new(prober, pairing, environment);
-    Ok(Step { table: Some(relation.name.clone()), ..Step::new("join", ("Lookup", join.written), operator) })
+    let lookup = Some(builder.keys().lookup(join.source));
+    let adds = RowPart::all_of(source, Intake::Narrowed);
+    Ok(Step {
+        table: Some(relation.name.clone()),
+        lookup,
+        adds,
+        ..Step::new("join", ("Lookup", join.written), operator)
+    })
 }
 
 /// Looks for the values of `keys` in `columns` of a lookup table.

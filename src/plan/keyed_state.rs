@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::PlanError;
-use super::builder::Step;
+use super::digest::Digest;
+use super::logical;
 use super::lower::Lowering;
+use crate::data::Value;
 use crate::expr::{Converter, Expr, Function, Strictness, TimeReader};
 use crate::operator::dict_get::{Attribute, DictGet, Wanted};
 use crate::operator::probing::{Prober, Probing};
-use crate::sql::{Call, Span};
 use crate::table::Lookup;
 
 /// What `get_keyed_state` reads.
@@ -40,32 +41,40 @@ impl fmt::Debug for KeyedState {
     }
 }
 
-impl Lowering {
-    /// `None` where there is no store, so that the call is an ordinary one.
-    pub fn keyed_state_call(&mut self, call: &Call, span: &Span) -> Result<Option<Expr>, PlanError> {
-        let (store, [key, data_type, default]) = match (&self.keyed_state, call.arguments.as_slice()) {
+impl Lowering<'_> {
+    /// Where there is no store, the call is an ordinary one.
+    pub fn reads_keyed_state(&self, function: &Function) -> bool {
+        function.name == KeyedState::FUNCTION && !matches!(self.keyed_state, KeyedState::NoStore)
+    }
+
+    pub fn stored_value(&mut self, call: &logical::Expr<'_>) -> Result<Expr, PlanError> {
+        let (store, [key, data_type, default]) = match (&self.keyed_state, &call.operands[..]) {
             (KeyedState::Store(store), [key, data_type, default]) => (store.clone(), [key, data_type, default]),
             (KeyedState::Unreadable(reason), _) => {
-                return Err(PlanError::at(span, format!("{}() cannot read its store: {reason}", call.function)));
+                let message = format!("{}() cannot read its store: {reason}", KeyedState::FUNCTION);
+                return Err(PlanError::at(call.span(), message));
             }
-            _ => return Ok(None),
+            _ => {
+                let arguments = self.lower_all(&call.operands)?;
+                return self.call_by_name(KeyedState::FUNCTION, arguments, call.span());
+            }
         };
-        let (key, facts) = self.lower_in(self.place, key)?;
-        let (slot, stored) = self.reserve_lookup(call, span, facts, [&key])?;
+        let view = self.lookup_view(call, &key.facts)?;
+        let meaning = Digest::of("keyed state").with(&key.meaning).finish();
+        let column = self.in_view(view, |this| this.column_for("lookup", meaning, &key.facts));
+        let keys = self.in_view(view, |this| this.lower_all([key]))?;
 
         let converter = Converter::new(Strictness::Cast, TimeReader::in_zone(&self.environment.zone));
         let probing =
-            Probing { exprs: vec![key], types: vec![None], converter: converter.clone(), tries_unconverted: false };
-        let value =
-            Attribute { name: KeyedState::VALUE.into(), fallback: Expr::literal(Default::default()), data_type: None };
+            Probing { exprs: keys.clone(), types: vec![None], converter: converter.clone(), tries_unconverted: false };
+        let value = Attribute { name: KeyedState::VALUE.into(), fallback: Expr::literal(Value::Null), data_type: None };
         let prober = Prober::new(store, probing);
-        let operator = DictGet::new(slot.column, prober, Wanted::One(value), converter, self.environment.clone());
-        self.hidden.lookup_steps[slot.index] = Some(Step::new("lookup", ("Lookup", call.to_string()), operator));
+        let operator =
+            DictGet::new(column.name.clone(), prober, Wanted::One(value), converter, self.environment.clone());
+        let stored = self.declare_lookup(column, operator, keys, call)?;
 
-        let cast = Function::find("cast").expect("cast is a built-in function");
         let arguments = vec![stored.clone(), self.lower(data_type)?];
-        let converted = Expr::call(cast, arguments, &self.environment).map_err(|error| PlanError::at(span, error))?;
-        self.facts.calls_function = true;
-        Ok(Some(Expr::case(None, vec![(stored.null_test(false), self.lower(default)?)], Some(converted))))
+        let converted = self.call_by_name("cast", arguments, call.span())?;
+        Ok(Expr::case(None, vec![(stored.null_test(false), self.lower(default)?)], Some(converted)))
     }
 }

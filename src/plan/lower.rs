@@ -1,121 +1,97 @@
-//! Lowers expressions as written to their compiled form, and resolves their names.
+//! Lowers resolved expressions to the form that operators evaluate.
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use indexmap::IndexSet;
 
-use super::PlanError;
-use super::aliases::Alias;
-use super::dict_get::as_operand;
-use super::hidden::{Hidden, Phase};
-use super::scope::{Mention, Path, Scope};
+use super::hidden::{Hidden, Work};
+use super::logical::{self, Alias, AliasId, Node, Operator};
+use super::scope::{Scope, SourceSet};
+use super::view::View;
+use super::{Catalog, KeyedState, PlanError, PlanOptions, Relation};
 use crate::data::{Text, Value};
-use crate::expr::{BinaryOp, Environment, Expr};
-use crate::sql::{self, ExprKind as K, Logic, Span};
+use crate::expr::{BinaryOp, Environment, Expr, Function};
+use crate::operator::compute::Computation;
+use crate::sql::{self, Logic};
 
-/// Where an expression stands, which decides what it may read.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Place {
-    /// For errors: "… cannot stand in GROUP BY".
-    pub name: &'static str,
-    pub latest: Phase,
-}
-
-impl Place {
-    pub const SELECT: Self = Self { name: "SELECT", latest: Phase::Numbered };
-    pub const ON: Self = Self::per_row("ON");
-    pub const WHERE: Self = Self { name: "WHERE", latest: Phase::Grouped };
-    pub const HAVING: Self = Self { name: "HAVING", latest: Phase::Grouped };
-
-    pub const fn per_row(name: &'static str) -> Self {
-        Self { name, latest: Phase::Joined }
-    }
-}
-
-/// What lowering an expression found out about it.
-#[derive(Clone, Copy, Default)]
-pub struct Facts {
-    pub phase: Phase,
-    /// Nodes, with long strings counted as several.
-    pub size: usize,
-    pub calls_function: bool,
-    pub aggregates: bool,
-    /// Whether it reads a row, other than through an aggregate.
-    pub reads_row: bool,
-}
-
-impl Facts {
-    pub fn add(&mut self, other: Self) {
-        self.phase = self.phase.max(other.phase);
-        self.size += other.size;
-        self.calls_function |= other.calls_function;
-        self.aggregates |= other.aggregates;
-        self.reads_row |= other.reads_row;
-    }
-
-    pub fn of_row(phase: Phase) -> Self {
-        Self { phase, reads_row: true, ..Self::default() }
-    }
-}
-
-pub struct Lowering {
+/// Lowers the expressions of one statement, and gathers the hidden columns that they need.
+pub struct Lowering<'a> {
     pub scope: Scope,
     pub hidden: Hidden,
     pub environment: Arc<Environment>,
     pub warnings: IndexSet<String>,
+    /// `None` for a statement that cannot read a dictionary.
+    pub catalog: Option<&'a dyn Catalog>,
+    /// The tables that calls of `dict_get` read.
+    pub dictionaries: Vec<Arc<Relation>>,
+    pub keyed_state: KeyedState,
     pub has_window: bool,
-    pub has_alert: bool,
-    pub keyed_state: super::KeyedState,
-    /// Whether the select list calls `alert_state()`.
-    pub reads_alert_state: bool,
-    /// An alias is added once its own expression is lowered, so within that its name is a column.
-    pub aliases: HashMap<Text, Alias>,
+    /// Whether a window or an alert gives rows other times than they came with.
+    pub retimes_rows: bool,
+    /// The view of the clause in hand.
+    pub view: View,
+    /// The view in which the array of `unnest` is read.
+    pub unnest_view: View,
+    pub aliases: &'a [Alias<'a>],
+    /// What reads each of `aliases` in the whole view.
+    lowered_aliases: Vec<Expr>,
     /// The nodes that have been copied in place of aliases.
-    pub copied: usize,
-    /// The hidden columns of aggregate calls, by their text and whether they stand in `WHERE`.
-    pub known_aggregates: HashMap<(String, bool), Text>,
-    pub place: Place,
-    pub facts: Facts,
+    copied: usize,
+    /// The height of the aliases that are being written out, one within another.
+    depth: usize,
 }
 
-impl Lowering {
-    pub fn new(scope: Scope, environment: Arc<Environment>, has_window: bool) -> Self {
+impl<'a> Lowering<'a> {
+    pub fn new(scope: Scope, options: &PlanOptions) -> Self {
         Self {
+            view: View::whole(&scope),
+            unnest_view: View::whole(&scope),
             scope,
             hidden: Hidden::default(),
-            environment,
+            environment: options.environment(),
             warnings: IndexSet::new(),
-            has_window,
-            has_alert: false,
-            keyed_state: Default::default(),
-            reads_alert_state: false,
-            aliases: HashMap::default(),
+            catalog: None,
+            dictionaries: Vec::new(),
+            keyed_state: options.keyed_state.clone(),
+            has_window: false,
+            retimes_rows: false,
+            aliases: &[],
+            lowered_aliases: Vec::new(),
             copied: 0,
-            known_aggregates: HashMap::default(),
-            place: Place::SELECT,
-            facts: Facts::default(),
+            depth: 0,
         }
     }
 
-    /// Runs `lower` in `place`, and keeps what it finds apart from the facts gathered so far.
-    pub fn within<T>(
+    /// Lowers every alias. Each comes after those that it reads, so a long chain needs no deep recursion.
+    pub fn define_aliases(&mut self, aliases: &'a [Alias<'a>]) -> Result<(), PlanError> {
+        self.aliases = aliases;
+        for alias in aliases {
+            let mut lowered = self.lower(&alias.expr)?;
+            // `event_time()` must give a window's end after the grouping, even if WHERE has read it for each row.
+            let moves_in_time = self.retimes_rows && alias.expr.facts.calls.read_event_time;
+            let is_short = alias.expr.facts.size <= self.environment.limits.sql_depth;
+            if alias.is_computed_once && !(moves_in_time && is_short && !alias.expr.facts.calls.are_volatile) {
+                let written = format!("{} AS {}", alias.expr.syntax, alias.name.text);
+                let column = self.column_for("alias", alias.meaning, &alias.expr.facts);
+                lowered = Computation::read_alias(&self.hidden.declare(column, Work::Alias(lowered), written));
+            }
+            self.lowered_aliases.push(lowered);
+        }
+        Ok(())
+    }
+
+    /// Runs `lower` for a clause that has another view than the one in hand.
+    pub fn in_view<T>(&mut self, view: View, lower: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.view, view);
+        let lowered = lower(self);
+        self.view = outer;
+        lowered
+    }
+
+    pub fn lower_all<'e, 'q: 'e>(
         &mut self,
-        place: Place,
-        lower: impl FnOnce(&mut Self) -> Result<T, PlanError>,
-    ) -> Result<(T, Facts), PlanError> {
-        let outer = (std::mem::replace(&mut self.place, place), std::mem::take(&mut self.facts));
-        let lowered = lower(self)?;
-        let facts = self.facts;
-        (self.place, self.facts) = outer;
-        Ok((lowered, facts))
-    }
-
-    pub fn lower_in(&mut self, place: Place, expr: &sql::Expr) -> Result<(Expr, Facts), PlanError> {
-        self.within(place, |this| this.lower(expr))
-    }
-
-    pub fn lower_all<'a>(&mut self, exprs: impl IntoIterator<Item = &'a sql::Expr>) -> Result<Vec<Expr>, PlanError> {
+        exprs: impl IntoIterator<Item = &'e logical::Expr<'q>>,
+    ) -> Result<Vec<Expr>, PlanError> {
         let mut lowered = Vec::new();
         for expr in exprs {
             lowered.push(self.lower(expr)?);
@@ -123,117 +99,159 @@ impl Lowering {
         Ok(lowered)
     }
 
-    pub fn lower(&mut self, expr: &sql::Expr) -> Result<Expr, PlanError> {
-        self.facts.size += 1;
-        match &expr.kind {
-            K::Name(_) | K::Member { .. } => self.path(expr),
-            K::Wildcard(wildcard) => self.whole_row(wildcard, &expr.span),
-            K::Call(call) => self.call(call, &expr.span),
-            _ => self.lower_all(expr.children()).map(|operands| self.combine(expr, operands)),
+    pub fn lower(&mut self, expr: &logical::Expr<'_>) -> Result<Expr, PlanError> {
+        match &expr.node {
+            Node::Alias(id) => self.alias(*id, expr),
+            Node::Analytic { .. } => self.analytic(expr),
+            Node::Aggregate { .. } => self.aggregate(expr),
+            Node::Dictionary(call) => self.dictionary(call, expr),
+            Node::Element => self.element(expr),
+            Node::Scalar(function) if self.reads_keyed_state(function) => self.stored_value(expr),
+            _ => self.lower_all(&expr.operands).and_then(|operands| self.combine(expr, operands)),
         }
     }
 
-    /// Builds a node from its lowered children. Apart from `lower`, whose frames pile up.
-    fn combine(&mut self, expr: &sql::Expr, operands: Vec<Expr>) -> Expr {
-        let mut operands = operands.into_iter();
-        let mut next = || operands.next().unwrap_or_else(|| Expr::literal(Value::Null));
-        match &expr.kind {
-            K::Literal(value) => {
-                self.facts.size += value.heap_bytes() / size_of::<Value>();
-                Expr::literal(value.clone())
-            }
-            K::Interval(millis) => Expr::literal(Value::Int(*millis)),
-            K::Index { .. } => next().index(next()),
-            K::Slice { from, to, .. } => next().slice(from.as_ref().map(|_| next()), to.as_ref().map(|_| next())),
-            K::Negate(_) => next().negated(),
-            K::Not(_) => next().inverted(),
-            K::Binary { op, left, right } => {
-                self.warn_of_slips(expr, *op, [left, right]);
-                Expr::binary(compiled(*op), as_operand(left, right, next()), as_operand(right, left, next()))
-            }
-            K::Logic { op, .. } => {
-                let op = if *op == Logic::And { BinaryOp::And } else { BinaryOp::Or };
-                let first = next();
-                operands.fold(first, |left, right| Expr::binary(op, left, right))
-            }
-            K::IsNull { negated, .. } => next().null_test(*negated),
-            K::Between { negated, .. } => next().between(next(), next(), *negated),
-            K::InList { negated, .. } => next().in_list(operands.collect(), *negated),
-            K::InArray { negated, .. } => next().in_array(next(), *negated),
-            K::Like { negated, .. } => next().like(next(), *negated),
-            K::Case(case) => {
-                let subject = case.subject.as_ref().map(|_| next());
-                let arms = case.branches.iter().map(|_| (next(), next())).collect();
-                Expr::case(subject, arms, operands.next())
-            }
-            K::Parenthesised(_) | K::Name(_) | K::Member { .. } | K::Wildcard(_) | K::Call(_) => next(),
+    /// The value of a select item, which is its alias's own expression and no copy of it.
+    pub fn lower_item(&mut self, expr: &logical::Expr<'_>) -> Result<Expr, PlanError> {
+        match expr.node {
+            Node::Alias(id) => Ok(self.lowered_aliases[id].clone()),
+            _ => self.lower(expr),
         }
     }
 
-    /// The source and column of `source.column`.
-    pub fn qualified<'a>(&self, expr: &'a sql::Expr) -> Option<(usize, &'a Text)> {
-        let K::Member { base, name, dotted: true } = &expr.kind else { return None };
-        let K::Name(qualifier) = &base.kind else { return None };
-        self.scope.find(qualifier).map(|source| (source, name))
-    }
-
-    /// Splits `a.b->c` into what it starts from and its members. A qualified column stays whole.
-    pub fn split_path<'a>(&self, mut root: &'a sql::Expr) -> (&'a sql::Expr, Path) {
-        let mut members = Path::new();
-        while let (K::Member { base, name, .. }, None) = (&root.kind, self.qualified(root)) {
-            members.push(name.clone());
-            root = base;
-        }
-        members.reverse();
-        (root, members)
-    }
-
-    fn path(&mut self, expr: &sql::Expr) -> Result<Expr, PlanError> {
-        let (root, members) = self.split_path(expr);
-        self.facts.size += members.len();
-        let base = match (&root.kind, self.qualified(root)) {
-            (_, Some((source, name))) => self.column(Some(source), name, &members, &root.span),
-            (K::Name(name), _) => match self.alias(name, &root.span).transpose() {
-                Some(aliased) => aliased,
-                None => self.column(None, name, &members, &root.span),
-            },
-            _ => self.lower(root),
-        };
-        base.map(|base| members.into_iter().fold(base, Expr::member))
-    }
-
-    fn column(&mut self, source: Option<usize>, name: &str, members: &Path, span: &Span) -> Result<Expr, PlanError> {
-        let holders = self.scope.holders(source, name, span, self.aliases.keys().map(Text::as_str))?;
-        holders.iter().for_each(|&holder| self.scope.sources[holder].use_column(name, members.clone()));
-        let names = holders.iter().map(|&holder| self.scope.sources[holder].relation.name.clone()).collect();
-        let mention = Mention { column: name.into(), members: members.clone(), holders: names, span: span.clone() };
-        self.scope.mentions.push(mention);
-        self.facts.add(Facts::of_row(holders.iter().map(|&holder| self.scope.phase(holder)).min().unwrap_or_default()));
-        Ok(match holders[..] {
-            [only] if self.scope.sources.len() > 1 => Expr::column_of(self.scope.sources[only].part, name),
-            _ => Expr::column(name),
+    /// Builds a node from its lowered operands. It is apart from `lower`, whose frames pile up.
+    fn combine(&mut self, expr: &logical::Expr<'_>, mut operands: Vec<Expr>) -> Result<Expr, PlanError> {
+        Ok(match &expr.node {
+            Node::Literal(value) => Expr::literal(value.clone()),
+            Node::Column { holders, name } => self.column(*holders, name),
+            Node::Member(name) => operands.remove(0).member(name.clone()),
+            Node::Row { source, except, replaced } => self.row(*source, except, replaced, operands, expr.span())?,
+            Node::Meta { source: None, key } => Expr::meta(key.as_deref()),
+            Node::Meta { source: Some(source), key } => {
+                key.iter().cloned().fold(Expr::hidden(self.scope.sources[*source].meta_column()), Expr::member)
+            }
+            Node::Operator(operator) => apply(*operator, operands),
+            Node::Scalar(function) => self.scalar(function, operands, expr.span())?,
+            Node::RowNumber { descending } => self.row_number(expr, operands, descending)?,
+            Node::WindowValue(value) => self.hidden.window_value(*value),
+            Node::AlertValue(function) => Expr::hidden(function.name),
+            Node::Within => {
+                let message = "can only be a whole term of the ON that joins two streams by time";
+                return Err(PlanError::at(expr.span(), format!("{}() {message}", logical::WITHIN_FUNCTION)));
+            }
+            Node::Alias(_) | Node::Analytic { .. } | Node::Aggregate { .. } | Node::Dictionary(_) | Node::Element => {
+                unreachable!("`lower` does not combine these")
+            }
         })
     }
 
-    /// Warns of comparisons that are valid, but cannot mean what their author meant.
-    fn warn_of_slips(&mut self, comparison: &sql::Expr, op: sql::BinaryOp, sides: [&sql::Expr; 2]) {
-        use sql::BinaryOp as B;
-        let is_null = |side: &&sql::Expr| match &side.bare().kind {
-            K::Name(name) => name.eq_ignore_ascii_case("nil") && !self.aliases.contains_key(name),
-            other => matches!(other, K::Literal(Value::Null)),
-        };
-        let [left, right] = sides.map(sql::Expr::as_literal);
-        let warning = match op {
-            B::Equal | B::NotEqual if sides.iter().any(is_null) => {
-                "is always false: nothing equals or differs from null, and `nil` is just a column that is missing; \
-                 use IS NULL, IS NOT NULL or isNull()"
-            }
-            _ if matches!((left, right), (Some(Value::Str(_)), Some(_))) => {
-                "reads no column: quotes of either kind make a string; put a column's name in backticks"
-            }
-            _ => return,
-        };
-        self.warnings.insert(format!("`{comparison}` {warning}"));
+    /// Reads a column of whichever of `holders` the view has.
+    pub fn column(&self, holders: SourceSet, name: &Text) -> Expr {
+        let in_view = Some(holders & self.view.sources).filter(|in_view| !in_view.is_empty());
+        match in_view.unwrap_or(holders).single() {
+            Some(only) if self.scope.sources.len() > 1 => Expr::column_of(self.scope.sources[only].part, name.clone()),
+            _ => Expr::column(name.clone()),
+        }
+    }
+
+    fn alias(&mut self, id: AliasId, read: &logical::Expr<'_>) -> Result<Expr, PlanError> {
+        let definition = &self.aliases[id].expr;
+        let lowered = &self.lowered_aliases[id];
+        let is_in_view = definition.facts.sources.without(self.view.sources).is_empty()
+            && self.hidden.latest_phase_in([lowered]) <= self.view.computed;
+        if !is_in_view {
+            // The clause runs before the alias's hidden column is filled, so it computes the value for itself.
+            return self.written_out(id, read, |this| this.lower(definition)).map(Expr::behind_alias);
+        }
+        self.count_copy(read.facts.size, read)?;
+        Ok(self.lowered_aliases[id].clone().behind_alias())
+    }
+
+    /// Runs `lower` on an alias's definition in place of `read`. A chain of aliases can stand for a huge tree, so
+    /// both the size and the depth are bounded.
+    pub fn written_out(
+        &mut self,
+        id: AliasId,
+        read: &logical::Expr<'_>,
+        lower: impl FnOnce(&mut Self) -> Result<Expr, PlanError>,
+    ) -> Result<Expr, PlanError> {
+        let definition = &self.aliases[id].expr;
+        self.count_copy(definition.facts.size, read)?;
+        self.depth += definition.syntax.height();
+        if self.depth > self.environment.limits.sql_depth {
+            let message = "with its aliases written out, this nests deeper than limits.sql_depth";
+            return Err(PlanError::at(read.span(), message));
+        }
+        let lowered = lower(self);
+        self.depth -= definition.syntax.height();
+        lowered
+    }
+
+    fn count_copy(&mut self, size: usize, read: &logical::Expr<'_>) -> Result<(), PlanError> {
+        self.copied += size;
+        if self.copied > self.environment.limits.sql_bytes {
+            let message = "with its aliases written out, the rule is larger than limits.sql_bytes";
+            return Err(PlanError::at(read.span(), message));
+        }
+        Ok(())
+    }
+
+    /// The row as an object. `values` are those of `replaced`.
+    fn row(
+        &mut self,
+        source: Option<usize>,
+        except: &[Text],
+        replaced: &[Text],
+        values: Vec<Expr>,
+        span: &sql::Span,
+    ) -> Result<Expr, PlanError> {
+        let mut row = Expr::row(source.map(|source| self.scope.sources[source].part));
+        if !except.is_empty() {
+            let names = Expr::literal(Value::Array(except.iter().cloned().map(Value::Str).collect()));
+            row = self.call_by_name("erase", vec![row, names], span)?;
+        }
+        if !replaced.is_empty() {
+            let members =
+                replaced.iter().zip(values).flat_map(|(name, value)| [Expr::literal(name.clone().into()), value]);
+            let replacements = self.call_by_name("object_construct", members.collect(), span)?;
+            row = self.call_by_name("object_concat", vec![row, replacements], span)?;
+        }
+        Ok(row)
+    }
+
+    pub fn call_by_name(&self, function: &str, arguments: Vec<Expr>, span: &sql::Span) -> Result<Expr, PlanError> {
+        let call = Function::find(function).and_then(|function| Expr::call(function, arguments, &self.environment));
+        call.map_err(|error| PlanError::at(span, error))
+    }
+}
+
+fn apply(operator: Operator, operands: Vec<Expr>) -> Expr {
+    let mut operands = operands.into_iter();
+    let mut next = || operands.next().unwrap_or_else(|| Expr::literal(Value::Null));
+    match operator {
+        Operator::Index => next().index(next()),
+        Operator::Slice { has_from, has_to } => next().slice(has_from.then(&mut next), has_to.then(&mut next)),
+        Operator::Negate => next().negated(),
+        Operator::Not => next().inverted(),
+        Operator::Binary(operator) => Expr::binary(compiled(operator), next(), next()),
+        Operator::Logic(logic) => {
+            let operator = if logic == Logic::And { BinaryOp::And } else { BinaryOp::Or };
+            let first = next();
+            operands.fold(first, |left, right| Expr::binary(operator, left, right))
+        }
+        Operator::IsNull { negated } => next().null_test(negated),
+        Operator::Between { negated } => next().between(next(), next(), negated),
+        Operator::InList { negated } => next().in_list(operands.collect(), negated),
+        Operator::InArray { negated } => next().in_array(next(), negated),
+        Operator::Like { negated } => next().like(next(), negated),
+        Operator::Case { has_subject, branches } => {
+            let subject = has_subject.then(&mut next);
+            let arms = (0..branches).map(|_| (next(), next())).collect();
+            Expr::case(subject, arms, operands.next())
+        }
+        Operator::AsNumber => {
+            Expr::case(None, vec![(next(), Expr::literal(Value::Int(1)))], Some(Expr::literal(Value::Int(0))))
+        }
     }
 }
 
@@ -242,18 +260,16 @@ pub fn all_of(terms: impl IntoIterator<Item = Expr>) -> Option<Expr> {
     terms.into_iter().reduce(|left, right| Expr::binary(BinaryOp::And, left, right))
 }
 
-/// The column and the value of `column = constant`, where the value is not null.
-pub fn equality(lowering: &mut Lowering, term: &sql::Expr) -> Option<(Text, Value)> {
+/// The column and the value of `column = constant`, where the column is the driving source's and the value is not null.
+pub fn equality(term: &logical::Expr<'_>, aliases: &[Alias<'_>], scope: &Scope) -> Option<(Text, Value)> {
     let [left, right] = term.as_equality()?;
     let (column, value) = right.as_literal().map(|it| (left, it)).or(left.as_literal().map(|it| (right, it)))?;
-    if value.is_null() || !(matches!(column.kind, K::Name(_)) || lowering.qualified(column).is_some()) {
-        return None;
+    match &column.behind_aliases(aliases).node {
+        Node::Column { holders, name } if holders.single() == Some(scope.driver) && !value.is_null() => {
+            Some((name.clone(), value.clone()))
+        }
+        _ => None,
     }
-    let (column, _) = lowering.lower_in(Place::WHERE, column).ok()?;
-    let (part, name) = column.as_column()?;
-    let is_drivers =
-        part.map_or(lowering.scope.sources.len() == 1, |part| usize::from(part.0) == lowering.scope.driver);
-    is_drivers.then(|| (name.into(), value.clone()))
 }
 
 fn compiled(op: sql::BinaryOp) -> BinaryOp {

@@ -4,7 +4,7 @@
 //! is resolved here. Planning does no I/O: it knows the world only through [`Catalog`].
 
 mod alert;
-mod aliases;
+mod analytic;
 mod builder;
 mod calls;
 mod change;
@@ -12,7 +12,9 @@ mod clauses;
 mod describe;
 mod dict_get;
 mod dictionary;
+mod digest;
 mod error;
+mod format_1;
 #[cfg(test)]
 mod function_examples;
 mod graph;
@@ -22,11 +24,12 @@ mod import;
 mod interval;
 mod joins;
 mod keyed_state;
-mod lineage;
+mod logical;
 mod lower;
 mod mutable;
 mod options;
 mod partition;
+mod pieces;
 mod pipeline;
 mod process;
 mod query;
@@ -36,12 +39,14 @@ mod select;
 mod select_list;
 mod settings;
 mod shared;
+mod state_keys;
 #[cfg(any(test, fuzzing))]
 pub mod testing;
 #[cfg(test)]
 mod tests;
 mod timestamp;
 mod timing;
+mod view;
 mod waits;
 mod window;
 
@@ -61,16 +66,18 @@ use crate::table::Lookup;
 
 pub use self::change::{TableChange, plan_delete, plan_update, rows_of_insert};
 pub use self::dictionary::{DictionarySpec, LayoutSpec};
+pub use self::digest::Digest;
 pub use self::error::PlanError;
 pub use self::graph::{Graph, plan_graph};
 pub use self::import::RowFitter;
 pub use self::keyed_state::KeyedState;
 pub use self::options::{BufferFullPolicy, RelationOptions};
-pub use self::pipeline::{Kept, Pipeline, Successor, Wait, split_by_action};
+pub use self::pipeline::{Pipeline, Successor, Wait, split_by_action};
 pub use self::query::{Query, plan_query};
 pub use self::relation::{Relation, RelationKind};
 pub use self::scope::Mention;
 pub use self::timestamp::TimestampPath;
+pub use crate::operator::Kept;
 
 pub trait Catalog {
     fn relation(&self, name: &str) -> Option<Arc<Relation>>;
@@ -117,6 +124,8 @@ pub struct PlanOptions {
     pub keyed_state: KeyedState,
     /// The sources that are down-sampled, each with its period.
     pub sampled: Vec<(Text, Duration)>,
+    /// Whether the pipeline is to take up state that was saved in format 1.
+    pub reads_format_1: bool,
 }
 
 impl Default for PlanOptions {
@@ -140,6 +149,7 @@ impl Default for PlanOptions {
             share: Share::default(),
             keyed_state: KeyedState::default(),
             sampled: Vec::new(),
+            reads_format_1: false,
         }
     }
 }
@@ -172,6 +182,8 @@ pub struct Plan {
     pub equality: Option<(Text, Value)>,
     /// The first part of the query that puts several rows together, in words.
     pub gathers: Option<String>,
+    /// Equal for two versions of a rule that give the same results, however they are written.
+    pub meaning: Digest,
     pub pipeline: Pipeline,
 }
 

@@ -3,21 +3,20 @@
 //! Invariant: a query over a stream with a `PARTITION_KEY` is refused unless all that it keeps from row
 //! to row is kept for each value of that key.
 
-use super::builder::{Builder, Port};
-use super::calls::function_of;
-use super::clauses::Clauses;
-use super::lower::Lowering;
-use super::scope::Source;
+use super::builder::{Builder, Port, Step};
+use super::logical::{self, Item, LogicalPlan, Node, Phase};
+use super::scope::{Scope, Source};
 use super::{PlanError, PlanOptions, RelationKind};
 use crate::data::{PARTITION_LEVEL, Share, Text};
 use crate::expr::{BinaryOp, Environment, Expr, Function, Role};
-use crate::sql::{self, ExprKind, JoinKind, Select, Span, WindowKind};
+use crate::operator::filter::{Filter, Verdict};
+use crate::sql::{self, JoinKind, Span, WindowKind};
 
 /// A part of a query that puts several rows together.
 struct Gathering<'a> {
     what: String,
     /// It keeps apart the rows that differ in any of these.
-    keys: Vec<&'a sql::Expr>,
+    keys: Vec<&'a logical::Expr<'a>>,
     /// Has `KEY` where the key belongs.
     remedy: &'static str,
     span: &'a Span,
@@ -26,16 +25,16 @@ struct Gathering<'a> {
 const DOWNSTREAM: &str = "do that in a rule on one node, which reads the results of all";
 
 /// Returns what the query puts together, if it does.
-pub fn check(select: &Select, lowering: &Lowering, clauses: &Clauses) -> Result<Option<String>, PlanError> {
-    let sources = &lowering.scope.sources;
-    let gatherings = gatherings(select, lowering, clauses);
-    let joins_streams = sources.iter().filter(|it| it.relation.kind == RelationKind::Stream).count() > 1;
+pub fn check(plan: &LogicalPlan<'_>, scope: &Scope) -> Result<Option<String>, PlanError> {
+    let sources = &scope.sources;
+    let gatherings = gatherings(plan, scope);
+    let joins_streams = scope.streams().len() > 1;
     let first =
         gatherings.first().map(|it| it.what.clone()).or(joins_streams.then(|| "the join of streams".to_owned()));
     let Some((stream, key)) = sources.iter().find_map(|it| Some((&it.relation.name, key_of(it)?))) else {
         return Ok(first);
     };
-    let keys = Keys::of(select, lowering)?;
+    let keys = Keys::of(plan, scope)?;
     match gatherings.iter().find(|it| !it.keys.iter().any(|key| keys.is_among(key, &keys.never_null))) {
         None => Ok(first),
         Some(Gathering { what, remedy, span, .. }) => Err(PlanError::at(
@@ -53,68 +52,73 @@ fn key_of(source: &Source) -> Option<&Text> {
     source.relation.options.partition_key.as_ref()
 }
 
-fn gatherings<'a>(select: &'a Select, lowering: &Lowering, clauses: &Clauses) -> Vec<Gathering<'a>> {
+fn gatherings<'a>(plan: &'a LogicalPlan<'a>, scope: &Scope) -> Vec<Gathering<'a>> {
     let mut found = Vec::new();
-    let mut add = |what: &str, keys: &'a [sql::Expr], remedy, span| {
+    let mut add = |what: &str, keys: &'a [logical::Expr<'a>], remedy, span| {
         found.push(Gathering { what: what.to_owned(), keys: keys.iter().collect(), remedy, span });
     };
-    let mut own_partition: &[sql::Expr] = &[];
-    if let Some(window @ sql::Window { span, .. }) = &select.window {
+    let nodes = logical::Expr::nodes(plan.expressions(), &plan.aliases);
+    let mut own_partition: &[logical::Expr<'_>] = &[];
+    if let Some(window @ sql::Window { span, .. }) = &plan.window {
         own_partition = &window.partition_by;
+        let has_aggregates = nodes.iter().any(|expr| matches!(expr.node, Node::Aggregate { .. }));
         if !matches!(window.kind, WindowKind::Tumbling { .. } | WindowKind::Hopping { .. }) {
             match window.is_streamsql {
-                true => add("the window", &select.group_by, "add KEY to GROUP BY", span),
+                true => add("the window", &plan.group_by, "add KEY to GROUP BY", span),
                 false => add("the window", own_partition, "write OVER (PARTITION BY KEY) after it", span),
             }
-        } else if !(select.group_by.is_empty() && lowering.hidden.aggregates.is_empty()) {
-            add("the grouping", &select.group_by, "add KEY to GROUP BY, and total the groups on one node", span);
+        } else if has_aggregates || !plan.group_by.is_empty() {
+            add("the grouping", &plan.group_by, "add KEY to GROUP BY, and total the groups on one node", span);
         }
-        if clauses.aggregate_condition.is_some() {
+        if plan.condition.iter().any(|term| term.facts.phase >= Phase::Grouped) {
             add("the aggregate in WHERE", own_partition, DOWNSTREAM, span);
         }
-        if select.limit.is_some() {
+        if plan.syntax.limit.is_some() {
             add("LIMIT", own_partition, DOWNSTREAM, span);
         }
     }
-    if let Some(alert) = &select.alert {
-        add("the alert", &alert.keys, "write ALERT BY KEY", &alert.span);
+    if let Some(alert) = &plan.alert {
+        add("the alert", &alert.keys, "write ALERT BY KEY", &alert.syntax.span);
     }
-    let has_roster = select.alert.as_ref().is_some_and(|alert| alert.is_of_silence());
-    for (join, source) in select.joins.iter().zip(&lowering.scope.sources[1..]) {
+    for join in &plan.joins {
         let keeps_table = matches!(join.kind, JoinKind::Right | JoinKind::Full);
-        if keeps_table && source.relation.kind == RelationKind::ScanTable && !has_roster {
-            add("the search for unmatched rows of the table", &[], DOWNSTREAM, &join.source.name.span);
+        if keeps_table && scope.sources[join.source].relation.kind == RelationKind::ScanTable {
+            add("the search for unmatched rows of the table", &[], DOWNSTREAM, &join.syntax.source.name.span);
         }
     }
-    let mut unvisited = expressions(select);
-    while let Some(expr) = unvisited.pop() {
-        unvisited.extend(expr.children());
-        let ExprKind::Call(call) = &expr.kind else { continue };
-        let what = format!("{}()", call.function);
-        let (over, remedy) =
-            (call.over.as_ref().map_or(&[][..], |it| &it.partition_by), "give it OVER (PARTITION BY KEY)");
-        match function_of(call, &expr.span) {
-            _ if call.function == "process" => add(&what, &call.arguments, "add KEY to its keys", &expr.span),
-            Ok(function) if function.counts_hits() => add(&what, &[], DOWNSTREAM, &expr.span),
-            Ok(function) => match function.role() {
-                Role::Analytic => add(&what, over, remedy, &expr.span),
-                Role::RowNumber if select.window.is_some() && own_partition.is_empty() => {
-                    add(&what, over, remedy, &expr.span)
-                }
-                Role::ChangedColumns => add(&what, &[], "use changed_col() OVER (PARTITION BY KEY)", &expr.span),
-                _ => {}
-            },
-            Err(_) => {}
+    for item in &plan.items {
+        if let Item::Spread(call) = item
+            && call.function.role() == Role::ChangedColumns
+        {
+            add("changed_cols()", &[], "use changed_col() OVER (PARTITION BY KEY)", &call.name.span);
         }
+    }
+    let over_remedy = "give it OVER (PARTITION BY KEY)";
+    for expr in nodes {
+        match &expr.node {
+            Node::Scalar(function) if function.counts_hits() => {
+                add(&format!("{}()", function.name), &[], DOWNSTREAM, expr.span());
+            }
+            Node::Analytic { function, arguments, has_when } => {
+                let keys = &expr.operands[*arguments..expr.operands.len() - usize::from(*has_when)];
+                add(&format!("{}()", function.name), keys, over_remedy, expr.span());
+            }
+            Node::RowNumber { descending } if plan.window.is_some() && own_partition.is_empty() => {
+                add("row_number()", &expr.operands[..expr.operands.len() - descending.len()], over_remedy, expr.span());
+            }
+            _ => {}
+        }
+    }
+    if let Some(call) = &plan.process {
+        let keys = call.key.iter().map(|(_, key)| key).collect();
+        found.push(Gathering {
+            what: "process()".to_owned(),
+            keys,
+            remedy: "add KEY to its keys",
+            span: &call.syntax.span,
+        });
     }
     found
-}
-
-fn expressions(select: &Select) -> Vec<&sql::Expr> {
-    let items = select.items.iter().map(|item| &item.expr).chain(select.order_by.iter().map(|key| &key.expr));
-    let conditions = select.joins.iter().flat_map(|join| &join.on).chain(&select.condition).chain(&select.having);
-    let grouping = select.group_by.iter().chain(select.window.iter().flat_map(sql::Window::expressions));
-    items.chain(conditions).chain(grouping).chain(select.alert.iter().flat_map(|alert| alert.expressions())).collect()
 }
 
 /// A source's position, and the name of one of its columns.
@@ -122,16 +126,16 @@ type Column<'a> = (usize, &'a Text);
 
 /// The columns that hold the partition key, or a value that a join makes equal to it.
 struct Keys<'a> {
-    select: &'a Select,
-    lowering: &'a Lowering,
+    aliases: &'a [logical::Alias<'a>],
     all: Vec<Column<'a>>,
     /// An outer join leaves the others null, on every node.
     never_null: Vec<Column<'a>>,
 }
 
 impl<'a> Keys<'a> {
-    fn of(select: &'a Select, lowering: &'a Lowering) -> Result<Self, PlanError> {
-        let (sources, driver) = (&lowering.scope.sources, lowering.scope.driver);
+    fn of(plan: &'a LogicalPlan<'a>, scope: &'a Scope) -> Result<Self, PlanError> {
+        let Scope { sources, driver, .. } = scope;
+        let driver = *driver;
         let is_whole = |it: &&Source| it.relation.kind == RelationKind::Stream && key_of(it).is_none();
         if let Some(Source { relation, label, .. }) = sources.iter().find(is_whole) {
             let message =
@@ -139,9 +143,10 @@ impl<'a> Keys<'a> {
             return Err(PlanError::at(&label.span, format!("`{}` {message}", relation.name)));
         }
         let own = Vec::from_iter(key_of(&sources[driver]).map(|key| (driver, key)));
-        let mut keys = Self { select, lowering, all: own.clone(), never_null: own };
-        for (join, position) in select.joins.iter().zip(1..).filter(|(_, position)| *position != driver) {
-            let equalities = join.on.iter().flat_map(sql::Expr::conjuncts).filter_map(sql::Expr::as_equality);
+        let mut keys = Self { aliases: &plan.aliases, all: own.clone(), never_null: own };
+        for join in &plan.joins {
+            let position = join.source;
+            let equalities = join.terms.iter().filter_map(logical::Expr::as_equality);
             let pairs =
                 equalities.flat_map(|[a, b]| [(a, b), (b, a)]).filter(|(known, _)| keys.is_among(known, &keys.all));
             let mut equated: Vec<_> =
@@ -151,13 +156,11 @@ impl<'a> Keys<'a> {
                 if equated.is_empty() {
                     let message = "rows with different partition keys are on different nodes, and never meet; \
                                    equate the streams' keys in ON, each written with its source";
-                    return Err(PlanError::at(&join.source.name.span, message));
+                    return Err(PlanError::at(&join.syntax.source.name.span, message));
                 }
             }
-            let is_lookup = sources[position].relation.kind == RelationKind::LookupTable;
             match join.kind {
                 JoinKind::Inner | JoinKind::Asof => keys.never_null.extend(&equated),
-                JoinKind::Right | JoinKind::Full if is_lookup => keys.never_null.extend(&equated),
                 JoinKind::Right | JoinKind::RightSemi | JoinKind::RightAnti => keys.never_null.clone_from(&equated),
                 JoinKind::Full => keys.never_null.clear(),
                 _ => {}
@@ -167,29 +170,14 @@ impl<'a> Keys<'a> {
         Ok(keys)
     }
 
-    fn is_among(&self, expr: &'a sql::Expr, columns: &[Column<'a>]) -> bool {
+    fn is_among(&self, expr: &'a logical::Expr<'a>, columns: &[Column<'a>]) -> bool {
         self.column(expr).is_some_and(|column| columns.contains(&column))
     }
 
-    /// Follows one alias, if it only renames a column.
-    fn column(&self, expr: &'a sql::Expr) -> Option<Column<'a>> {
-        let alias = |expr: &'a sql::Expr| {
-            let ExprKind::Name(name) = &expr.kind else { return None };
-            let is_it = |item: &&sql::SelectItem| item.alias.as_ref().is_some_and(|alias| alias.text == name);
-            let aliased = self.select.items.iter().find(is_it)?.expr.bare();
-            (aliased.kind != expr.kind).then_some(aliased)
-        };
-        let (expr, scope) = (alias(expr.bare()).unwrap_or(expr.bare()), &self.lowering.scope);
-        match &expr.kind {
-            ExprKind::Name(name) if alias(expr).is_none() => {
-                Some((scope.sources.iter().position(|source| source.relation.may_have(name))?, name))
-            }
-            ExprKind::Member { base, name, dotted: true } => match &base.kind {
-                ExprKind::Name(qualifier) => Some((scope.find(qualifier)?, name)),
-                _ => None,
-            },
-            _ => None,
-        }
+    /// A column that several sources may have is the earliest one's.
+    fn column(&self, expr: &'a logical::Expr<'a>) -> Option<Column<'a>> {
+        let Node::Column { holders, name } = &expr.behind_aliases(self.aliases).node else { return None };
+        Some((holders.iter().next()?, name))
     }
 }
 
@@ -225,5 +213,6 @@ pub fn add_filter(builder: &mut Builder<'_>, source: &Source, port: Port) -> Res
         let reason = format!("by its `{key}`, this row is not of the share {share}; {remedy}");
         condition = Expr::binary(BinaryOp::Or, condition, Expr::failure(Expr::literal(reason.as_str().into())));
     }
-    Ok(builder.add_filter("partition", condition, port))
+    let filter = Filter::new(condition, Verdict::EachRow, builder.environment().clone());
+    Ok(builder.add(Step::new("partition", ("Filter", String::new()), filter), &[port]))
 }

@@ -1,10 +1,11 @@
 //! The sources of a statement, and which of their columns it uses.
 
+use std::ops::{BitAnd, BitOr};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::hidden::Phase;
+use super::logical::Phase;
 use super::mutable::resolve;
 use super::{Catalog, PlanError, Relation, RelationKind};
 use crate::data::{DataType, Field, Part, Text, did_you_mean};
@@ -16,6 +17,63 @@ const MOST_SOURCES: usize = 64;
 /// The members that lead from a column to a value that is used; none for the column itself.
 pub type Path = Vec<Text>;
 
+/// Some of a statement's sources, by their positions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SourceSet(u64);
+
+impl SourceSet {
+    pub fn only(source: usize) -> Self {
+        Self(1 << source)
+    }
+
+    pub fn contains(self, source: usize) -> bool {
+        self.0 & (1 << source) != 0
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    /// The source, if there is exactly one.
+    pub fn single(self) -> Option<usize> {
+        self.iter().next().filter(|_| self.len() == 1)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        (0..MOST_SOURCES - self.0.leading_zeros() as usize).filter(move |&source| self.contains(source))
+    }
+}
+
+impl FromIterator<usize> for SourceSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(sources: I) -> Self {
+        sources.into_iter().map(Self::only).fold(Self::default(), BitOr::bitor)
+    }
+}
+
+impl BitOr for SourceSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitAnd for SourceSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
 #[derive(Default)]
 pub struct Scope {
     /// In the order in which they are written, which is that of their parts.
@@ -24,6 +82,8 @@ pub struct Scope {
     pub driver: usize,
     /// Whether streams are joined by time, and not within a window.
     pub joins_by_time: bool,
+    /// Whether each event of the driving stream gets through the joins, matched or not.
+    pub keeps_every_event: bool,
     /// Whether the metadata in a row's envelope is read.
     pub reads_meta: bool,
     pub mentions: Vec<Mention>,
@@ -135,8 +195,37 @@ impl Scope {
         })
     }
 
+    pub fn all(&self) -> SourceSet {
+        (0..self.sources.len()).collect()
+    }
+
+    pub fn streams(&self) -> SourceSet {
+        self.all().iter().filter(|&source| self.sources[source].relation.kind == RelationKind::Stream).collect()
+    }
+
+    /// Whether several streams go into one window, and are paired when it closes.
+    pub fn joins_in_window(&self) -> bool {
+        !self.joins_by_time && self.streams().len() > 1
+    }
+
+    /// From when on a row holds the columns of all of `sources`. Before a window that joins streams, the rows of each
+    /// are events of their own.
+    pub fn phase_of_all(&self, sources: SourceSet) -> Phase {
+        match sources.iter().map(|source| self.phase(source)).max().unwrap_or_default() {
+            Phase::Event if self.joins_by_time => Phase::Streams,
+            Phase::Streams if self.joins_in_window() && sources.len() == 1 => Phase::Event,
+            phase => phase,
+        }
+    }
+
+    /// Whether only the rows can tell which of `holders` has a column. The earliest wins if it declares the column.
+    pub fn is_in_doubt(&self, holders: SourceSet, column: &str) -> bool {
+        let declares = |source: usize| self.sources[source].relation.schema.field(column).is_some();
+        holders.len() > 1 && !holders.iter().next().is_some_and(declares)
+    }
+
     /// The one source, or all.
-    pub fn range(&self, source: Option<usize>) -> std::ops::Range<usize> {
+    fn range(&self, source: Option<usize>) -> std::ops::Range<usize> {
         source.map_or(0..self.sources.len(), |index| index..index + 1)
     }
 
@@ -156,8 +245,8 @@ impl Scope {
         column: &str,
         span: &Span,
         aliases: impl Iterator<Item = &'a str>,
-    ) -> Result<Vec<usize>, PlanError> {
-        let holders: Vec<_> =
+    ) -> Result<SourceSet, PlanError> {
+        let holders: SourceSet =
             self.range(source).filter(|&index| self.sources[index].relation.may_have(column)).collect();
         if !holders.is_empty() {
             return Ok(holders);

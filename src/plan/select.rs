@@ -1,28 +1,31 @@
-//! Plans a `SELECT`: lowers every clause, then lays out the steps in the order in which they run.
+//! Plans a `SELECT`: resolves and lowers every clause, then lays out the steps in the order in which they run.
 //!
 //! down-sampling → conform → watermark → analytic functions → window → joins → `WHERE` → grouping or `ALERT` →
 //! `HAVING` → `row_number()` → `ORDER BY` → select list and `LIMIT`
 //!
-//! Lowering comes first because what a source must keep and check depends on all the clauses.
+//! Resolving comes first because what a source must keep and check depends on all the clauses.
 
 use std::fmt::Display;
 use std::mem::take;
 use std::sync::Arc;
 
-use super::builder::{Builder, Explain, Port, Step};
-use super::calls::WINDOW_END;
+use indexmap::IndexSet;
+
+use super::builder::{Builder, Ending, Explain, KeptRows, Port, State, Step};
 use super::clauses::Clauses;
 use super::grouped::{Grouped, StreamPort};
-use super::hidden::{Hidden, Pending, Phase, RowNumber, hidden_reads};
+use super::hidden::{Hidden, Pending, RowNumber, hidden_reads, window_column};
 use super::joins::{Join, table_join};
-use super::lineage::Determinants;
+use super::logical::{LogicalPlan, Phase, WindowValue};
 use super::lower::{Lowering, all_of, equality};
+use super::pieces::{Intake, RowPart};
 use super::scope::{Scope, Source};
 use super::select_list::SelectList;
 use super::settings::QuerySettings;
+use super::state_keys::{Counted, StateKeys};
 use super::waits::Waits;
 use super::{
-    Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, interval, partition, timing, window,
+    Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, format_1, interval, partition, timing, window,
 };
 use crate::data::{Part, Text, Value};
 use crate::expr::{Expr, Strictness};
@@ -43,6 +46,7 @@ pub enum Purpose {
 }
 
 struct Planner<'a> {
+    logical: &'a LogicalPlan<'a>,
     select: &'a Select,
     catalog: &'a dyn Catalog,
     purpose: Purpose,
@@ -68,26 +72,30 @@ pub fn plan(
     check_sources(select, &scope, purpose)?;
     scope.joins_by_time = interval::goes_by_time(select, &scope)?;
     timing::check_unit(&select.with, &scope)?;
-    let mut lowering = Lowering::new(scope, options.environment(), select.window.is_some());
-    lowering.warnings.extend(lowering.scope.sources.iter().flat_map(|source| source.relation.warnings()));
-    lowering.warnings.extend(settings.warnings);
-    lowering.keyed_state = options.keyed_state.clone();
-    use_event_time(&mut lowering, options)?;
-    let clauses = Clauses::lower(&mut lowering, select, options)?;
-    let gathers = if is_rule { partition::check(select, &lowering, &clauses)? } else { None };
-    lowering.scope.sources.iter_mut().for_each(|source| partition::use_key(source, options));
-    let terms = select.condition.iter().flat_map(sql::Expr::conjuncts);
-    let mut equalities: Vec<_> = terms.map(|term| equality(&mut lowering, term)).collect();
+    let mut warnings: IndexSet<_> = scope.sources.iter().flat_map(|source| source.relation.warnings()).collect();
+    warnings.extend(settings.warnings);
+    use_event_time(&mut scope, select, options, &mut warnings)?;
+    let logical = LogicalPlan::resolve(select, &mut scope, options.limits, &mut warnings)?;
+    scope.sources.iter_mut().for_each(|source| partition::use_key(source, options));
+
+    let keys = StateKeys::new(&logical, &scope, options);
+    let mut lowering = Lowering::new(scope, options);
+    lowering.warnings = warnings;
+    lowering.catalog = Some(catalog);
+    lowering.hidden.keys = keys.clone();
+    let clauses = Clauses::lower(&mut lowering, &logical, options)?;
+    let gathers = if is_rule { partition::check(&logical, &lowering.scope)? } else { None };
+    let terms = logical.condition.iter();
+    let mut equalities: Vec<_> = terms.map(|term| equality(term, &logical.aliases, &lowering.scope)).collect();
     // These see the rows that WHERE drops, so no index may skip any.
     let has_analytic = lowering.hidden.pending.iter().any(Pending::is_analytic);
     if has_analytic || clauses.aggregate_condition.is_some() {
         equalities.clear();
     }
 
-    let lookups = lowering.bind_lookups(catalog)?;
-    let Lowering { scope, hidden, environment, warnings, .. } = lowering;
-    let builder = Builder::new(options, environment, warnings.into_iter().collect());
-    let planner = Planner { select, catalog, purpose, scope, hidden, builder, clauses };
+    let Lowering { scope, hidden, environment, warnings, dictionaries: lookups, .. } = lowering;
+    let builder = Builder::new(options, environment, keys, warnings.into_iter().collect());
+    let planner = Planner { logical: &logical, select, catalog, purpose, scope, hidden, builder, clauses };
     // A later term may be reached only through one that can fail, so only the first will do.
     let first_equality = equalities.first().cloned().flatten().filter(|_| planner.starts_with_where());
     Ok((Plan { gathers, ..planner.build(first_equality, lookups)? }, equalities.into_iter().flatten().collect()))
@@ -120,16 +128,20 @@ fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(),
     }
 }
 
-fn use_event_time(lowering: &mut Lowering, options: &PlanOptions) -> Result<(), PlanError> {
+fn use_event_time(
+    scope: &mut Scope,
+    select: &Select,
+    options: &PlanOptions,
+    warnings: &mut IndexSet<String>,
+) -> Result<(), PlanError> {
     // A join by time reads its own times, with or without the option. A window after it needs the option.
-    let is_all_timed = lowering.scope.joins_by_time && !lowering.has_window;
-    for source in lowering.scope.sources.iter_mut().filter(|source| source.relation.kind == RelationKind::Stream) {
+    let is_all_timed = scope.joins_by_time && select.window.is_none();
+    for source in scope.sources.iter_mut().filter(|source| source.relation.kind == RelationKind::Stream) {
         let relation = source.relation.clone();
         let (name, Some(column)) = (&relation.name, &relation.options.timestamp) else { continue };
         if !options.is_event_time && !is_all_timed {
             let remedy = "set the rule option isEventTime to use it";
-            lowering
-                .warnings
+            warnings
                 .insert(format!("`{name}` has TIMESTAMP=\"{column}\", but the rule goes by arrival time; {remedy}"));
         } else if let Some(path) = super::TimestampPath::of(&relation)
             && (path.is_among(|column| relation.may_have(column)) || !relation.is_decoded())
@@ -178,15 +190,17 @@ impl Planner<'_> {
                 ports.push(Some(partition::add_filter(&mut self.builder, source, port)?));
             }
         }
+        let has_elements = self.hidden.columns.values().any(|column| column.follows_unnest);
         let event_by_event = self.clauses.multiplies_events();
-        if self.purpose == Purpose::Rule && self.clauses.window.is_none() && self.clauses.joins.is_empty() {
+        if self.purpose == Purpose::Rule
+            && self.clauses.window.is_none()
+            && self.clauses.joins.is_empty()
+            && !has_elements
+        {
             let warning = "ORDER BY has no effect without a window or join, since each result is one row";
             self.builder.warnings.extend(self.clauses.order_by.first().map(|_| warning.to_owned()));
         }
 
-        let aggregates: Vec<_> = self.hidden.aggregates.iter().map(|call| call.written.clone()).collect();
-        let form = |source: &Source| (is_typed(source), stays_whole(source, self.scope.joins_by_time));
-        let determinants = Determinants::new(self.select, &self.scope, self.builder.options(), &aggregates, form);
         let mut port = self.add_rows(&ports)?;
         port = self.add_alert(port)?;
         let output_columns = self.clauses.list.output_columns().filter(|_| self.clauses.process.is_none());
@@ -197,20 +211,31 @@ impl Planner<'_> {
             let explain = condition_of("Filter", self.select.condition.as_ref());
             if steps.is_empty() {
                 explained.push(explain);
+                if condition.is_stateful() {
+                    self.clauses.list.state.push((Project::FILTER_HITS, self.builder.keys().hits(Counted::Where)));
+                }
                 fused = Some(condition);
             } else {
-                let filter = self.builder.filter("filter", explain, condition, Verdict::EachRow);
+                let filter = self.builder.filter(Counted::Where, explain, condition);
                 port = self.builder.add_steps([filter], port);
             }
         }
         port = self.builder.add_steps(steps, port);
 
-        let SelectList { columns, spreads, .. } = self.clauses.list;
+        let SelectList { columns, spreads, state, .. } = self.clauses.list;
         let keeps_results = self.select.window.is_some() || self.purpose == Purpose::TableQuery;
         let projection = Projection { columns, spreads, keeps_results, limit: self.select.limit };
         let project = Project::new(fused, projection, self.builder.environment().clone());
         let warnings = take(&mut self.builder.warnings);
-        let (pipeline, explain) = self.builder.finish(port, project, explained, &determinants, event_by_event);
+        let meaning = self.builder.keys().whole(self.logical, &self.scope);
+        let reads_format_1 = self.builder.options().reads_format_1;
+        let window_has_groups = self.builder.window_has_groups;
+        let (mut pipeline, explain) = self.builder.finish(port, Ending { project, explained, state }, event_by_event);
+        if reads_format_1 {
+            pipeline.expect_format_1(|pieces, project| {
+                format_1::Layout::of(self.logical, &self.hidden, pieces, project, window_has_groups)
+            });
+        }
         let mentions = self.scope.mentions;
         Ok(Plan {
             inputs,
@@ -222,6 +247,7 @@ impl Planner<'_> {
             mentions,
             equality,
             gathers: None,
+            meaning,
             pipeline,
         })
     }
@@ -249,14 +275,22 @@ impl Planner<'_> {
         let window_is_first = joins.is_empty() || joins_after_window || !stream_joins.is_empty();
         let early = stream_joins.iter().flat_map(Join::expressions);
         let early = early.chain(clauses.window.iter().filter(|_| window_is_first).flat_map(Window::expressions));
-        let analytic = hidden.step(Phase::Streams, early, &environment);
+        let mut table_joins = Vec::new();
+        let analytic = if scope.joins_in_window() {
+            hidden.sides = [scope.driver].into_iter().chain(stream_joins.iter().map(|join| join.source)).collect();
+            let of_single_streams = hidden.step(Phase::Event, early, &environment);
+            table_joins = hidden.step(Phase::Streams, [], &environment);
+            of_single_streams
+        } else {
+            hidden.step(Phase::Streams, early, &environment)
+        };
 
         let marks_misses = clauses.window.is_some() || (over_table && is_grouped);
-        if marks_misses && joins.iter().any(Join::drops_misses) {
+        hidden.has_marked_rows = marks_misses && joins.iter().any(Join::drops_misses);
+        if hidden.has_marked_rows {
             clauses.condition =
                 all_of([Expr::hidden(UNMATCHED).null_test(false)].into_iter().chain(clauses.condition.take()));
         }
-        let mut table_joins = Vec::new();
         for join in joins {
             table_joins.extend(hidden.step(Phase::Streams, join.expressions(), &environment));
             let (source, input) = (&scope.sources[join.source], ports[join.source]);
@@ -284,7 +318,7 @@ impl Planner<'_> {
         aggregates.iter_mut().for_each(|call| call.in_where = read_by_where.contains(&call.column.name));
         let grouped = Grouped {
             streams,
-            stream_joins: stream_joins.into_iter().map(Into::into).collect(),
+            stream_joins: stream_joins.into_iter().map(|join| join.in_window(hidden)).collect(),
             analytic,
             table_joins,
             joins_after_window,
@@ -306,7 +340,7 @@ impl Planner<'_> {
         let Self { select, catalog, scope, hidden, builder, clauses, .. } = self;
         let Some(alert) = clauses.alert.take() else { return Ok(port) };
         let explain = condition_of("Filter", select.condition.as_ref());
-        let filter = clauses.condition.take().map(|it| builder.filter("filter", explain, it, Verdict::EachRow));
+        let filter = clauses.condition.take().map(|it| builder.filter(Counted::Where, explain, it));
         let needed = hidden.step(Phase::Joined, alert.expressions(), builder.environment());
         let alert = alert.step(builder, scope, *catalog)?;
         Ok(builder.add_steps(filter.into_iter().chain(needed).chain([alert]), port))
@@ -317,20 +351,28 @@ impl Planner<'_> {
         let Self { select, hidden, builder, clauses, .. } = self;
         let environment = builder.environment();
         let mut steps = Vec::new();
+        if let Some(condition) = clauses.element_condition.take() {
+            steps.extend(hidden.step(Phase::Grouped, [&condition], environment));
+            steps.push(builder.filter(Counted::Where, condition_of("Filter", select.condition.as_ref()), condition));
+        }
         if let Some(having) = clauses.having.take() {
             let is_ungrouped_window = !clauses.one_row_per_group && select.window.is_some();
-            let verdict = if is_ungrouped_window { Verdict::WholeResult } else { Verdict::EachGroup };
+            let judges_elements = self.logical.having.as_ref().is_some_and(|having| having.facts.reads_element);
+            let verdict =
+                if is_ungrouped_window && !judges_elements { Verdict::WholeResult } else { Verdict::EachGroup };
             steps.extend(hidden.step(Phase::Grouped, [&having], environment));
             let (is_stateful, explain) = (having.is_stateful(), condition_of("Having", select.having.as_ref()));
-            let window_end = (is_stateful && is_ungrouped_window).then(|| Expr::hidden(WINDOW_END));
+            let window_end =
+                (is_stateful && is_ungrouped_window).then(|| Expr::hidden(window_column(WindowValue::End)));
             let filter = Filter::new(having, verdict, environment.clone()).timed_by(window_end);
-            steps.push(Step { is_stateful, ..Step::new("having", explain, filter) });
+            let hits = is_stateful.then(|| State::without_rows(builder.keys().hits(Counted::Having)));
+            steps.push(Step::new("having", explain, filter).keeping(hits));
         }
         let Waits { terms, by_range } = take(&mut clauses.waits);
         if !terms.is_empty() {
             steps.extend(hidden.step(Phase::Grouped, &terms, environment));
             let (explain, hold) = (("Hold", String::new()), Hold::new(terms, !by_range, environment.clone()));
-            steps.push(Step { is_stateful: true, ..Step::new("hold", explain, hold) });
+            steps.push(Step::new("hold", explain, hold).keeping([State::with_rows(builder.keys().hold())]));
         }
         for RowNumber { column, partition_by, order_by, written } in take(&mut hidden.row_numbers) {
             let readers = partition_by.iter().chain(order_by.iter().map(|key| &key.expr));
@@ -369,11 +411,18 @@ fn stays_whole(source: &Source, is_joined_by_time: bool) -> bool {
 fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool) -> Result<Port, PlanError> {
     let (relation, used) = (&source.relation, source.used_columns());
     let fields = used.as_ref().map_or_else(String::new, |columns| format!(", {}", listed("StreamFields", columns)));
-    let mut port = builder.add_input(format!("StreamName: {}{fields}", relation.name));
+    let intake = match is_typed(source) {
+        true => Intake::Typed,
+        false if stays_whole(source, is_joined_by_time) => Intake::Whole,
+        false => Intake::Narrowed,
+    };
+    let mut port = builder.add_input(format!("StreamName: {}{fields}", relation.name), RowPart::all_of(source, intake));
     if let Some(&(_, period)) = builder.options().sampled.iter().find(|(name, _)| *name == relation.name) {
-        port = builder.add("ratelimit", ("RateLimit", format!("{period:?}")), Sample::new(period), &[port]);
+        let state = State { key: builder.keys().sampling(source.part.0.into()), rows: KeptRows::Lenient };
+        let sample = Step::new("ratelimit", ("RateLimit", format!("{period:?}")), Sample::new(period));
+        port = builder.add(sample.keeping([state]), &[port]);
     }
-    if stays_whole(source, is_joined_by_time) {
+    if intake == Intake::Whole {
         return Ok(port);
     }
 

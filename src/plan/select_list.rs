@@ -1,17 +1,16 @@
-//! The items of `SELECT`: their names, and how each is sent.
+//! The items of `SELECT`, lowered: which columns a result has, and how each is sent.
 
-use compact_str::format_compact;
 use indexmap::IndexSet;
 
-use super::aliases::role_of;
-use super::calls::function_of;
+use super::logical::{self, Item, LogicalPlan, Node, SpreadCall};
 use super::lower::Lowering;
+use super::state_keys::{Counted, StateKey};
 use super::{PlanError, PlanOptions};
-use crate::data::{Part, Text};
+use crate::data::Text;
 use crate::expr::{ChangedColumns, Expr, Role};
 use crate::operator::alert;
-use crate::operator::project::{Columns, IfNull, Spread, Star};
-use crate::sql::{self, Call, ExprKind as K, SelectItem, Span, Wildcard};
+use crate::operator::project::{Columns, IfNull, Project, Spread, Star};
+use crate::sql::{ExprKind, Name, Span};
 
 #[derive(Default)]
 pub struct SelectList {
@@ -19,28 +18,34 @@ pub struct SelectList {
     pub spreads: Vec<Spread>,
     /// Every expression of the list, for finding the hidden columns that it needs.
     pub expressions: Vec<Expr>,
+    /// The parts of the projection's state that the list uses.
+    pub state: Vec<(usize, StateKey)>,
     /// The names of the output, in order.
     names: IndexSet<Text>,
     /// Those of `names` that an item claims for itself, as a wildcard does not.
     claimed: IndexSet<Text>,
     /// Whether the data can add columns to `names`.
     is_open: bool,
-    /// How many items have been given a `kuiper_field_N` name.
-    unnamed: usize,
 }
 
 impl SelectList {
-    pub fn lower(lowering: &mut Lowering, items: &[SelectItem], options: &PlanOptions) -> Result<Self, PlanError> {
+    pub fn lower(
+        lowering: &mut Lowering<'_>,
+        plan: &LogicalPlan<'_>,
+        options: &PlanOptions,
+    ) -> Result<Self, PlanError> {
         let mut list = Self::default();
         list.columns.sends_missing = options.send_nil_field;
-        items.iter().try_for_each(|item| list.add(lowering, item))?;
+        plan.items.iter().try_for_each(|item| list.add(lowering, item))?;
+        if list.expressions.iter().any(Expr::is_stateful) {
+            list.state.push((Project::LIST_HITS, lowering.hidden.keys.hits(Counted::SelectList)));
+        }
         // Otherwise a row that clears would look like one that raises.
-        if lowering.has_alert && !lowering.reads_alert_state && !list.claimed.contains("alert") {
-            list.compute("alert".into(), Expr::hidden(alert::STATE), IfNull::Omit, &(0..0))?;
+        if plan.alert.is_some() && !plan.shows_alert_state && !list.claimed.contains("alert") {
+            list.compute(&"alert".into(), Expr::hidden(alert::STATE), IfNull::Omit, &(0..0))?;
         }
         if options.send_meta_to_sink && !list.claimed.contains("__meta") {
-            lowering.facts.reads_row = true;
-            list.compute("__meta".into(), Expr::meta(None), IfNull::Omit, &(0..0))?;
+            list.compute(&"__meta".into(), Expr::meta(None), IfNull::Omit, &(0..0))?;
         }
         Ok(list)
     }
@@ -49,37 +54,27 @@ impl SelectList {
         (!self.is_open).then(|| self.names.iter().cloned().collect())
     }
 
-    fn add(&mut self, lowering: &mut Lowering, item: &SelectItem) -> Result<(), PlanError> {
-        let SelectItem { expr, alias, invisible } = item;
-        let (name, span) = match alias {
-            Some(alias) => (alias.text.clone(), &alias.span),
-            None => (self.default_name(lowering, expr), &expr.span),
-        };
-        let named = if self.columns.sends_missing { IfNull::Send } else { IfNull::Omit };
-        match (&expr.kind, role_of(expr)) {
-            (K::Wildcard(_), _) | (_, Some(Role::Unnest | Role::Extract | Role::ChangedColumns)) if *invisible => {
-                Err(PlanError::at(&expr.span, "only an item that gives one value can be INVISIBLE; remove this one"))
+    fn add(&mut self, lowering: &mut Lowering<'_>, item: &Item<'_>) -> Result<(), PlanError> {
+        match item {
+            Item::Wildcard(row) => self.add_wildcard(lowering, row),
+            Item::Column { name, expr } => {
+                let part = lowering.lower(expr)?.as_column().and_then(|(part, _)| part);
+                self.columns.plain.push((part, name.text.clone()));
+                self.claim(&name.text, &name.span)
             }
-            (K::Wildcard(wildcard), _) => self.add_wildcard(lowering, wildcard),
-            (K::Call(call), Some(Role::Unnest | Role::Extract | Role::ChangedColumns)) => {
-                self.add_spread(lowering, call, item, name)
+            Item::Aliased { name, expr } => {
+                let if_null = if self.columns.sends_missing { IfNull::Send } else { IfNull::Omit };
+                self.compute(&name.text, lowering.lower_item(expr)?, if_null, &name.span)
             }
-            _ => {
-                let lowered = lowering.lower_item(item)?;
-                match lowered.as_column().filter(|_| alias.is_none() && is_column(lowering, expr)) {
-                    _ if *invisible => Ok(()),
-                    Some((part, _)) => self.add_plain(part, name, span),
-                    None => self.compute(name, lowered, if alias.is_some() { named } else { IfNull::Omit }, span),
-                }
+            Item::Unnamed { name, expr } => self.compute(&name.text, lowering.lower(expr)?, IfNull::Omit, &name.span),
+            Item::Invisible(expr) => lowering.lower_item(expr).map(drop),
+            Item::Element { name, expr } => {
+                let element = lowering.lower_item(expr)?;
+                self.expressions.push(element.clone());
+                self.add_unnest(Spread::Element { element, column: name.text.clone() }, name)
             }
+            Item::Spread(call) => self.add_spread(lowering, call),
         }
-    }
-
-    fn default_name(&mut self, lowering: &Lowering, expr: &sql::Expr) -> Text {
-        own_name(lowering, expr).unwrap_or_else(|| {
-            self.unnamed += 1;
-            format_compact!("kuiper_field_{}", self.unnamed - 1)
-        })
     }
 
     fn claim(&mut self, name: &Text, span: &Span) -> Result<(), PlanError> {
@@ -90,95 +85,58 @@ impl SelectList {
         Ok(())
     }
 
-    fn add_plain(&mut self, part: Option<Part>, name: Text, span: &Span) -> Result<(), PlanError> {
-        self.claim(&name, span)?;
-        self.columns.plain.push((part, name));
-        Ok(())
-    }
-
-    fn compute(&mut self, name: Text, expr: Expr, if_null: IfNull, span: &Span) -> Result<(), PlanError> {
-        self.claim(&name, span)?;
+    fn compute(&mut self, name: &Text, expr: Expr, if_null: IfNull, span: &Span) -> Result<(), PlanError> {
+        self.claim(name, span)?;
         self.expressions.push(expr.clone());
-        self.columns.computed.push((name, expr, if_null));
+        self.columns.computed.push((name.clone(), expr, if_null));
         Ok(())
     }
 
-    fn add_wildcard(&mut self, lowering: &mut Lowering, wildcard: &Wildcard) -> Result<(), PlanError> {
-        let (part, except) = lowering.wildcard(wildcard)?;
+    fn add_wildcard(&mut self, lowering: &mut Lowering<'_>, row: &logical::Expr<'_>) -> Result<(), PlanError> {
+        let Node::Row { source, except, replaced } = &row.node else { unreachable!("a wildcard is a row") };
+        let part = source.map(|source| lowering.scope.sources[source].part);
         for source in lowering.scope.sources.iter().filter(|source| part.is_none_or(|part| part == source.part)) {
             let schema = &source.relation.schema;
             self.is_open |= schema.is_schemaless();
             self.names.extend(schema.names().map(Text::from).filter(|name| !except.contains(name)));
         }
-        self.columns.stars.push(Star { part, except });
+        self.columns.stars.push(Star { part, except: except.clone() });
         let if_null = if self.columns.sends_missing { IfNull::Send } else { IfNull::Replace };
-        (wildcard.replace.iter())
-            .try_for_each(|(name, value)| self.compute(name.text.clone(), lowering.lower(value)?, if_null, &name.span))
-    }
-
-    fn add_spread(
-        &mut self,
-        lowering: &mut Lowering,
-        call: &Call,
-        item: &SelectItem,
-        name: Text,
-    ) -> Result<(), PlanError> {
-        let span = &item.expr.span;
-        let function = function_of(call, span)?;
-        let mut arguments = match (function.role(), &item.alias, &call.arguments[..]) {
-            (Role::Unnest, Some(_), [_]) => vec![lowering.lower_item(item)?],
-            _ => lowering.lower_all(&call.arguments)?,
-        };
-        function.check(&arguments).map_err(|error| PlanError::at(span, error))?;
-        self.expressions.extend(arguments.iter().cloned());
-        self.is_open = true;
-        let spread = match function.role() {
-            Role::Unnest if self.spreads.iter().any(|spread| matches!(spread, Spread::Unnest { .. })) => {
-                return Err(PlanError::at(span, "a query can have only one unnest(); use a second rule for the other"));
-            }
-            Role::Unnest => {
-                self.claim(&name, span)?;
-                Spread::Unnest { array: arguments.remove(0), column: name }
-            }
-            Role::Extract => Spread::Extract(arguments.remove(0)),
-            _ => {
-                let names = call.arguments.iter().enumerate().map(|(position, argument)| {
-                    // The first two arguments are the prefix and the flag.
-                    let unnamed = || format_compact!("kuiper_field_{}", position.saturating_sub(2));
-                    own_name(lowering, argument).unwrap_or_else(unnamed)
-                });
-                let changed = ChangedColumns::new(names.zip(arguments).collect());
-                Spread::Changed(changed.map_err(|error| PlanError::at(span, error))?)
-            }
-        };
-        self.spreads.push(spread);
+        for (position, (name, value)) in replaced.iter().zip(&row.operands).enumerate() {
+            let span = match &row.syntax.kind {
+                ExprKind::Wildcard(wildcard) => &wildcard.replace[position].0.span,
+                _ => row.span(),
+            };
+            self.compute(name, lowering.lower(value)?, if_null, span)?;
+        }
         Ok(())
     }
-}
 
-impl Lowering {
-    fn lower_item(&mut self, item: &SelectItem) -> Result<Expr, PlanError> {
-        match item.alias.as_ref().and_then(|alias| self.aliases.get(&alias.text)) {
-            Some(alias) => {
-                self.facts.add(alias.facts);
-                Ok(alias.expr.clone())
+    fn add_spread(&mut self, lowering: &mut Lowering<'_>, call: &SpreadCall<'_>) -> Result<(), PlanError> {
+        let refuse = |error| PlanError::at(&call.name.span, error);
+        let mut arguments = lowering.lower_all(&call.arguments)?;
+        call.function.check(&arguments).map_err(refuse)?;
+        self.expressions.extend(arguments.iter().cloned());
+        self.is_open = true;
+        match call.function.role() {
+            Role::Unnest => {
+                let unnest = Spread::Unnest { array: arguments.remove(0), column: call.name.text.clone() };
+                return self.add_unnest(unnest, &call.name);
             }
-            None => self.lower_value(&item.expr),
+            Role::Extract => self.spreads.push(Spread::Extract(arguments.remove(0))),
+            _ => {
+                let changed = ChangedColumns::new(call.argument_names.iter().cloned().zip(arguments).collect());
+                let earlier = self.spreads.iter().filter(|spread| matches!(spread, Spread::Changed(_))).count();
+                self.state.push((Project::FIRST_CHANGED_COLUMNS + earlier, lowering.hidden.keys.changed_columns(call)));
+                self.spreads.push(Spread::Changed(changed.map_err(refuse)?));
+            }
         }
+        Ok(())
     }
-}
 
-/// Whether `expr` is a column of a source, as opposed to an alias or anything computed.
-fn is_column(lowering: &Lowering, expr: &sql::Expr) -> bool {
-    lowering.qualified(expr).is_some() || matches!(&expr.kind, K::Name(name) if !lowering.aliases.contains_key(name))
-}
-
-/// The name of a column or of a function.
-fn own_name(lowering: &Lowering, expr: &sql::Expr) -> Option<Text> {
-    match &expr.kind {
-        K::Name(name) => Some(name.clone()),
-        K::Call(call) => Some(call.function.clone()),
-        K::Wildcard(_) => Some("*".into()),
-        _ => lowering.qualified(expr).map(|(_, name)| name.clone()),
+    fn add_unnest(&mut self, unnest: Spread, name: &Name) -> Result<(), PlanError> {
+        self.is_open = true;
+        self.spreads.push(unnest);
+        self.claim(&name.text, &name.span)
     }
 }

@@ -69,7 +69,7 @@ pub fn check(ddl: &str, sql: &str, script: &str, expected: expect_test::Expect) 
 pub fn transcript(ddl: &str, sql: &str, script: &str) -> String {
     match both_transcripts(ddl, sql, script) {
         Ok([batched, stepwise]) => {
-            assert_eq!(batched, stepwise, "batches (left) and restores (right) give different output");
+            assert_eq!(batched, stepwise, "batches (left) and restores (right) give different output for {sql}");
             stepwise
         }
         Err(error) => format!("refused: {}\n", error.message.lines().next().unwrap_or_default()),
@@ -80,6 +80,12 @@ pub fn transcript(ddl: &str, sql: &str, script: &str) -> String {
 pub fn both_transcripts(ddl: &str, sql: &str, script: &str) -> Result<[String; 2], PlanError> {
     let run = |is_stepwise| Run::start(ddl, sql, script).map(|run| run.finish(script, is_stepwise));
     Ok([run(false)?, run(true)?])
+}
+
+/// Only in batches, which is much quicker.
+#[cfg(test)]
+pub fn batched_transcript(ddl: &str, sql: &str, script: &str) -> Result<String, PlanError> {
+    Run::start(ddl, sql, script).map(|run| run.finish(script, false))
 }
 
 struct Run<'a> {

@@ -4,15 +4,9 @@
 //! just the rows that take its branch.
 
 use super::PlanError;
-use super::hidden::Phase;
-use super::lower::{Lowering, Place};
+use super::logical::{self, DEDUP_TRIGGER, DELAY, LogicalPlan, Node, Operator, Phase};
+use super::lower::Lowering;
 use crate::expr::{BinaryOp, Expr};
-use crate::sql::{self, ExprKind as K, SelectItem};
-
-pub const DELAY: &str = "delay";
-pub const DEDUP_TRIGGER: &str = "dedup_trigger";
-
-const WAIT: Place = Place { name: "what decides how long a row waits", latest: Phase::Grouped };
 
 #[derive(Default)]
 pub struct Waits {
@@ -23,42 +17,58 @@ pub struct Waits {
 }
 
 impl Waits {
-    pub fn lower(lowering: &mut Lowering, items: &[SelectItem]) -> Result<Self, PlanError> {
+    pub fn lower(lowering: &mut Lowering<'_>, plan: &LogicalPlan<'_>) -> Result<Self, PlanError> {
         let mut waits = Self::default();
-        lowering.within(WAIT, |this| items.iter().try_for_each(|item| waits.add(this, &item.expr)))?;
+        plan.written_items().try_for_each(|expr| waits.add(lowering, expr))?;
         Ok(waits)
     }
 
-    fn add(&mut self, lowering: &mut Lowering, expr: &sql::Expr) -> Result<(), PlanError> {
-        match &expr.kind {
-            K::Case(case) => return self.add_case(lowering, case),
-            K::Call(call) => match (call.function.as_str(), &call.arguments[..]) {
-                (DELAY, [millis, _]) => self.terms.push(lowering.lower(millis)?),
-                (DEDUP_TRIGGER, [_, end, now, _]) => {
-                    self.terms.push(Expr::binary(BinaryOp::Subtract, lowering.lower(end)?, lowering.lower(now)?));
-                    self.by_range = true;
-                }
-                _ => {}
-            },
+    fn add(&mut self, lowering: &mut Lowering<'_>, expr: &logical::Expr<'_>) -> Result<(), PlanError> {
+        match (&expr.node, &expr.operands[..]) {
+            (&Node::Operator(Operator::Case { has_subject, branches }), operands) => {
+                return self.add_case(lowering, operands.split_at(usize::from(has_subject)), branches);
+            }
+            (Node::Scalar(function), [millis, _]) if function.name == DELAY => {
+                self.terms.push(early(lowering, millis)?)
+            }
+            (Node::Analytic { function, arguments: 4, .. }, [_, end, now, ..]) if function.name == DEDUP_TRIGGER => {
+                self.terms.push(Expr::binary(BinaryOp::Subtract, early(lowering, end)?, early(lowering, now)?));
+                self.by_range = true;
+            }
             _ => {}
         }
-        expr.children().into_iter().try_for_each(|child| self.add(lowering, child))
+        expr.operands.iter().try_for_each(|operand| self.add(lowering, operand))
     }
 
-    fn add_case(&mut self, lowering: &mut Lowering, case: &sql::Case) -> Result<(), PlanError> {
+    fn add_case(
+        &mut self,
+        lowering: &mut Lowering<'_>,
+        (subject, rest): (&[logical::Expr<'_>], &[logical::Expr<'_>]),
+        branches: usize,
+    ) -> Result<(), PlanError> {
+        let (arms, otherwise) = rest.split_at(2 * branches);
         let mut totals = Vec::new();
-        for result in case.branches.iter().map(|(_, result)| result).chain(&case.otherwise) {
+        for result in arms.iter().skip(1).step_by(2).chain(otherwise) {
             let known = self.terms.len();
             self.add(lowering, result)?;
             totals.push(self.terms.drain(known..).reduce(|sum, term| Expr::binary(BinaryOp::Add, sum, term)));
         }
         if totals.iter().any(Option::is_some) {
             let mut totals = totals.into_iter().map(|total| total.unwrap_or_else(|| Expr::literal(0i64.into())));
-            let subject = lowering.lower_all(&case.subject)?.pop();
-            let conditions = lowering.lower_all(case.branches.iter().map(|(condition, _)| condition))?;
-            let arms = conditions.into_iter().zip(totals.by_ref()).collect();
+            let subject = subject.first().map(|subject| early(lowering, subject)).transpose()?;
+            let conditions = arms.iter().step_by(2).map(|condition| early(lowering, condition));
+            let arms = conditions.collect::<Result<Vec<_>, _>>()?.into_iter().zip(totals.by_ref()).collect();
             self.terms.push(Expr::case(subject, arms, totals.next()));
         }
         Ok(())
     }
+}
+
+/// Lowers what decides a wait, which comes before rows are numbered.
+fn early(lowering: &mut Lowering<'_>, expr: &logical::Expr<'_>) -> Result<Expr, PlanError> {
+    if expr.facts.phase > Phase::Grouped {
+        let message = format!("{} cannot stand in what decides how long a row waits", expr.syntax);
+        return Err(PlanError::at(expr.span(), message));
+    }
+    lowering.lower(expr)
 }

@@ -357,7 +357,7 @@ impl<E> Window<E> {
         open.into_iter().chain(close).chain(&self.filter).chain(&self.when).chain(&self.partition_by)
     }
 
-    pub fn try_map<T, X>(&self, mut map: impl FnMut(&E) -> Result<T, X>) -> Result<Window<T>, X> {
+    pub fn try_map<'a, T, X>(&'a self, mut map: impl FnMut(&'a E) -> Result<T, X>) -> Result<Window<T>, X> {
         let kind = match self.kind {
             WindowKind::Tumbling { unit, length } => WindowKind::Tumbling { unit, length },
             WindowKind::Hopping { unit, length, hop } => WindowKind::Hopping { unit, length, hop },

@@ -30,8 +30,6 @@ pub struct Prepared {
     pub refusals: Vec<String>,
     /// The protobuf schemas that its sources and sinks need.
     pub schemas: BTreeSet<String>,
-    /// Equal for two versions of a rule with one query, whose state is the same in every piece.
-    pub fingerprint: String,
 }
 
 /// For a definition that is not stored yet, which is refused unless all that it asks for is honoured.
@@ -51,9 +49,9 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         .map_err(|error| EngineError::Invalid(format!("in the rule's options, {error}")))?;
     review.extend(props.review());
 
-    let (planned, logic) = match &body.graph {
-        Some(graph) => (plan_graph(graph, catalog, &options.plan), graph.describe()),
-        None => (plan_rule(&body.sql, catalog, &options.plan), body.sql.trim().to_owned()),
+    let planned = match &body.graph {
+        Some(graph) => plan_graph(graph, catalog, &options.plan),
+        None => plan_rule(&body.sql, catalog, &options.plan),
     };
     let mut plan = planned.map_err(EngineError::invalid)?;
     review.warnings.append(&mut plan.warnings);
@@ -61,7 +59,6 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     for node in body.graph.iter().flat_map(|graph| graph.review_nodes(catalog, &options.plan.limits)) {
         review.extend(node.review.at(&format!("in the node `{}`", node.name)));
     }
-    let mut fingerprint = format!("{} {logic}", options.plan.is_event_time);
     let (mut sources, schemas) = (Vec::new(), catalog.schemas().noting_use());
     for relation in plan.inputs.iter().map(|input| &input.relation) {
         let name = &relation.name;
@@ -73,9 +70,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         let (source, notes) =
             core.source(relation, &schemas).map_err(|it| EngineError::Invalid(format!("in `{name}`, {it}")))?;
         review.extend(notes.at(&format!("in `{name}`")));
-        fingerprint += &relation.describe();
         if let Some(period) = source.sampling {
-            fingerprint += &format!("{period:?}");
             options.plan.sampled.push((name.clone(), period));
         }
         sources.push(source);
@@ -146,7 +141,6 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         sinks,
         warnings: review.messages(),
         refusals: review.refusals.into_iter().map(|refusal| refusal.message).collect(),
-        fingerprint,
     })
 }
 

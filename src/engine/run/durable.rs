@@ -14,6 +14,7 @@ use super::recovery::Trail;
 use super::{Gauges, inbox_name, saved};
 use crate::bus::{Delivery, Inbox};
 use crate::engine::checkpoint::{Checkpoints, OutputCut, QueueCut};
+use crate::plan::Digest;
 
 pub type Question = oneshot::Sender<Standstill>;
 
@@ -21,7 +22,8 @@ pub struct Durable {
     pub checkpoints: Arc<Checkpoints>,
     pub gauges: Arc<Gauges>,
     pub inbox: Arc<Inbox>,
-    pub fingerprint: Arc<str>,
+    /// The meaning of the rule's plan.
+    pub query: Digest,
     /// Whether the operators may have changed since their state was last taken.
     pub is_touched: AtomicBool,
     /// Set where the operators have state.
@@ -58,10 +60,10 @@ impl Standstill {
 
     /// The rule's new record of state, unless the last one still holds.
     pub fn changed_state(&self) -> Option<Option<Vec<u8>>> {
-        let Durable { gauges, fingerprint, is_touched, trail, .. } = &*self.rule;
+        let Durable { gauges, query, is_touched, trail, .. } = &*self.rule;
         is_touched.swap(false, Ordering::AcqRel).then(|| {
             let snapshot = saved::snapshot(&gauges.pipeline.lock());
-            let record = saved::record(fingerprint, &[], snapshot.as_deref());
+            let record = saved::record(*query, &[], snapshot.as_deref());
             trail.iter().zip(snapshot).for_each(|(trail, snapshot)| *trail.lock() = Trail::from(snapshot));
             record
         })

@@ -14,7 +14,7 @@ mod outbox;
 mod output;
 mod queue_sink;
 mod recovery;
-mod saved;
+pub(super) mod saved;
 mod topology;
 mod worker;
 
@@ -43,10 +43,12 @@ pub use worker::{Ending, Leftovers};
 use super::checkpoint::Checkpoints;
 use super::error::{EngineError, Result};
 use super::rule::{Prepared, Rule, prepare};
+use super::upgrade;
 use super::{Core, Event};
 use crate::bus::{Inbox, Reader, Spilled};
 use crate::connector::Link;
 use crate::data::Text;
+use crate::plan::Digest;
 use crate::plan::{Kept, RelationKind};
 use crate::store::Section;
 
@@ -88,7 +90,8 @@ pub struct Run {
     pub intake: Intake,
     /// The durable queues that it reads or writes.
     pub queues: Vec<Text>,
-    fingerprint: Arc<str>,
+    /// The meaning of its plan.
+    query: Digest,
     is_temp: bool,
     stop: CancellationToken,
     task: JoinHandle<Leftovers>,
@@ -173,8 +176,9 @@ impl Run {
         mut how: Launch,
     ) -> Result<(Self, Kept), (Intake, EngineError)> {
         let id = &rule.definition.id;
-        let record = how.saved.take();
-        let restored = record.as_ref().map(|it| saved::restore(it, &prepared.fingerprint, &mut prepared.plan.pipeline));
+        let query = prepared.plan.meaning;
+        let record = how.saved.take().and_then(|record| upgrade::rule_state(core, &rule.definition, &prepared, record));
+        let restored = record.as_ref().map(|it| saved::restore(it, query, &mut prepared.plan.pipeline));
         let Restored { kept, bookmarks, snapshot } = match restored.transpose() {
             Ok(restored) => restored.unwrap_or_default(),
             Err(error) => {
@@ -188,8 +192,7 @@ impl Run {
         }
 
         let (is_row_by_row, queues) = (prepared.feeds_its_own_lookup(), prepared.queues().collect());
-        let Prepared { plan, options, sinks, fingerprint, .. } = prepared;
-        let fingerprint = Arc::<str>::from(fingerprint);
+        let Prepared { plan, options, sinks, .. } = prepared;
         let gauges = Arc::new(Gauges::new(rule, plan, &intake, &sinks, how.is_durable, core.secrets()));
         let quota = core.settings.limits.outbox_bytes;
         let spill = core.checkpoints.ledger.lock().open_queue(&inbox_name(id), quota, Spilled::bytes, how.is_durable);
@@ -205,13 +208,13 @@ impl Run {
 
         let durable = how.is_durable.then(|| {
             let (checkpoints, gauges, inbox) = (core.checkpoints.clone(), gauges.clone(), intake.inbox.clone());
-            let (fingerprint, is_touched) = (fingerprint.clone(), AtomicBool::new(snapshot.is_none()));
+            let is_touched = AtomicBool::new(snapshot.is_none());
             let snapshot = snapshot.map(Vec::from).or_else(|| saved::snapshot(&gauges.pipeline.lock()));
             let trail = snapshot.map(|snapshot| Mutex::new(Trail::from(snapshot)));
-            Arc::new(Durable { checkpoints, gauges, inbox, fingerprint, is_touched, trail })
+            Arc::new(Durable { checkpoints, gauges, inbox, query, is_touched, trail })
         });
         let (questions, asked) = how.is_durable.then(mpsc::unbounded_channel).unzip();
-        let (clock, replan) = (core.settings.clock, replan(core, rule, &fingerprint));
+        let (clock, replan) = (core.settings.clock, replan(core, rule, query));
         let worker = Worker::new(gauges.clone(), &intake, outputs, clock, &how, is_row_by_row, (durable, replan));
         let stop = CancellationToken::new();
         let farewell = Farewell { events: core.events.clone(), rule: id.into(), serial: how.serial };
@@ -221,7 +224,7 @@ impl Run {
             Box::new(worker).run(stopped, asked).await
         });
         let is_temp = rule.definition.is_temp;
-        Ok((Self { serial: how.serial, gauges, intake, queues, fingerprint, is_temp, stop, task, questions }, kept))
+        Ok((Self { serial: how.serial, gauges, intake, queues, query, is_temp, stop, task, questions }, kept))
     }
 
     pub fn is_durable(&self) -> bool {
@@ -250,12 +253,13 @@ impl Run {
     }
 }
 
-fn replan(core: &Arc<Core>, rule: &Arc<Rule>, fingerprint: &Arc<str>) -> Replan {
-    let (core, rule, fingerprint) = (Arc::downgrade(core), rule.clone(), fingerprint.clone());
+fn replan(core: &Arc<Core>, rule: &Arc<Rule>, query: Digest) -> Replan {
+    let core = Arc::downgrade(core);
+    let rule = rule.clone();
     Box::new(move || {
         let core = core.upgrade()?;
         let prepared = prepare(&core, &rule.definition, &*core).ok()?;
-        (*prepared.fingerprint == *fingerprint).then_some(prepared.plan.pipeline)
+        (prepared.plan.meaning == query).then_some(prepared.plan.pipeline)
     })
 }
 
@@ -276,7 +280,7 @@ pub struct Stopped {
 impl Stopping {
     /// Stages what the rule's next run is to start from.
     pub async fn finish(self, checkpoints: &Checkpoints) -> Stopped {
-        let Run { gauges, intake, fingerprint, is_temp, task, questions, .. } = self.run;
+        let Run { gauges, intake, query, is_temp, task, questions, .. } = self.run;
         let Leftovers { ending, unread, outputs } = task.await.unwrap_or_else(|panic| Leftovers {
             ending: recovery::given_up(&panic.to_string()).into(),
             unread: Default::default(),
@@ -285,7 +289,7 @@ impl Stopping {
         // A finished rule reads its input afresh next time, and a failed one may have failed by its state.
         let mut state = match ending {
             Ending::Stopped => {
-                saved::record(&fingerprint, &self.bookmarks, saved::snapshot(&gauges.pipeline.lock()).as_deref())
+                saved::record(query, &self.bookmarks, saved::snapshot(&gauges.pipeline.lock()).as_deref())
             }
             Ending::Done | Ending::Failed(_) => None,
         };

@@ -2,7 +2,10 @@
 
 use crate::connector::Bookmark;
 use crate::data::{StateError, StateReader, StateWriter};
-use crate::plan::{Kept, Pipeline};
+use crate::plan::{Digest, Kept, Pipeline};
+
+/// Starts a record. One of format 1 starts with the text of its query instead.
+pub const MARK: &[u8] = b"2";
 
 #[derive(Default)]
 pub struct Restored<'a> {
@@ -22,11 +25,12 @@ pub fn snapshot(pipeline: &Pipeline) -> Option<Vec<u8>> {
     })
 }
 
-/// `None` where there is nothing to keep, so that stopping such a rule writes nothing.
-pub fn record(fingerprint: &str, bookmarks: &[Option<Bookmark>], snapshot: Option<&[u8]>) -> Option<Vec<u8>> {
+/// `query` is the meaning of the rule's plan. `None` where there is nothing to keep, so that stopping such a rule writes nothing.
+pub fn record(query: Digest, bookmarks: &[Option<Bookmark>], snapshot: Option<&[u8]>) -> Option<Vec<u8>> {
     (snapshot.is_some() || bookmarks.iter().any(Option::is_some)).then(|| {
         let mut into = StateWriter::default();
-        into.put_bytes(fingerprint.as_bytes());
+        into.put_bytes(MARK);
+        into.put(&query);
         into.put_all(bookmarks.iter());
         into.put_bytes(snapshot.unwrap_or_default());
         into.into_bytes()
@@ -34,9 +38,12 @@ pub fn record(fingerprint: &str, bookmarks: &[Option<Bookmark>], snapshot: Optio
 }
 
 /// Another query that keeps none of the state reads its files afresh.
-pub fn restore<'a>(record: &'a [u8], fingerprint: &str, pipeline: &mut Pipeline) -> Result<Restored<'a>, StateError> {
+pub fn restore<'a>(record: &'a [u8], query: Digest, pipeline: &mut Pipeline) -> Result<Restored<'a>, StateError> {
     let mut from = StateReader::new(record);
-    let is_same_query = from.get_str()? == fingerprint;
+    if from.get_bytes()? != MARK {
+        return Err(StateError("it is of no known format"));
+    }
+    let is_same_query = from.get::<Digest>()? == query;
     let (bookmarks, snapshot) = (from.get()?, Some(from.get_bytes()?).filter(|bytes| !bytes.is_empty()));
     let kept = snapshot.map(|bytes| pipeline.restore(&mut StateReader::new(bytes), is_same_query)).transpose()?;
     Ok(match (kept.unwrap_or_default(), is_same_query) {

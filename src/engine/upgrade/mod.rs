@@ -4,9 +4,11 @@
 //! upgrade was killed is either as the older build left it, or lacks only its new format version.
 
 mod definitions;
+mod state;
 #[cfg(test)]
 mod tests;
 
+pub(super) use self::state::rule_state;
 use super::error::Result;
 use super::{Control, blocking};
 use crate::store::{FORMAT_VERSION, Section};
@@ -35,10 +37,8 @@ impl Control {
         let core = self.core.clone();
         let mut writes = blocking(move || definitions::rewrite(&core)).await?;
         self.load(writes.clone()).await?;
-
-        // The conversion of rules' saved state goes here, and adds its records to `writes`. The catalog now has the
-        // rewritten definitions, and the store still has the old ones.
-
+        let core = self.core.clone();
+        let mut writes = blocking(move || state::follow_rewritten_graphs(&core, &mut writes).map(|()| writes)).await?;
         writes.push((Section::Settings, UPGRADED.to_owned(), Some(Vec::new())));
         let store = self.core.store.clone();
         blocking(move || store.write(writes)).await

@@ -83,6 +83,15 @@ impl Aggregate {
         Ok(Self { name, kind, argument, row })
     }
 
+    /// An aggregate that keeps its state in the same form as any call of `function`.
+    pub fn stand_in(function: &str) -> Option<Self> {
+        let function = Function::find(function).ok()?;
+        // Each takes nothing more than its argument, or a flag, or a fraction. None changes the form of the state.
+        [None, Some(Value::Bool(true)), Some(Value::Float(0.5))].into_iter().find_map(|setting| {
+            Self::new(function, [Expr::column("")].into_iter().chain(setting.map(Expr::literal)).collect()).ok()
+        })
+    }
+
     pub fn name(&self) -> &'static str {
         self.name
     }

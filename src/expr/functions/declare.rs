@@ -155,6 +155,25 @@ impl Function {
         self.depends == Depends::Hits
     }
 
+    /// Whether the hits that it counts are those of whole windows.
+    pub fn counts_windows(&self) -> bool {
+        self.name.starts_with("last_agg_hit_")
+    }
+
+    pub fn takes_array_at(&self, position: usize) -> bool {
+        // `cardinality` is declared to take anything, since it gives 0 for what is no array.
+        self.name == "cardinality" || self.param(position).is_some_and(|param| matches!(param.kind, Kind::Array))
+    }
+
+    pub fn reads_event_time(&self) -> bool {
+        self.depends == Depends::EventTime
+    }
+
+    /// Whether it reads the clock or goes by chance.
+    pub fn is_volatile(&self) -> bool {
+        self.depends == Depends::Moment
+    }
+
     pub fn role(&self) -> Role {
         match self.body {
             Body::Scalar(_) | Body::Coalesce => Role::Scalar,

@@ -10,6 +10,7 @@
 mod pane;
 mod per_result;
 mod queue;
+mod saved;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use foldhash::fast::RandomState;
 pub use self::pane::Pane;
 pub use self::per_result::{GroupResults, ShareAggregates, for_each_result};
 pub use self::queue::PaneQueue;
+use self::saved::SavedAggregate;
 use super::meter::Drops;
 use crate::data::{
     Batch, Column, Envelope, EventRef, Key, RowError, RowKind, RowRef, Shape, ShapeMemo, Timestamp, Value,
@@ -79,6 +81,8 @@ pub struct Fold {
     added_columns: Vec<Column>,
     output_shapes: ShapeMemo<Arc<Shape>>,
     no_columns: Arc<Shape>,
+    /// The aggregates of the snapshot that is being restored.
+    saved: Vec<SavedAggregate>,
 }
 
 impl Fold {
@@ -103,6 +107,7 @@ impl Fold {
             added_columns: [results, bounds].concat(),
             output_shapes: ShapeMemo::default(),
             no_columns: Shape::new([]),
+            saved: Vec::new(),
         }
     }
 

@@ -144,8 +144,9 @@ impl Pane {
             let position = pane.insert(fold, from.get()?, from.get()?);
             pane.groups[position].serial = from.get()?;
         }
-        for aggregate in pane.groups.iter().flat_map(|_| &fold.aggregates) {
-            pane.accumulators.push(aggregate.start().restored(from)?);
+        for _ in 0..pane.groups.len() {
+            let restored = fold.restore_group(|aggregate| aggregate.start().restored(from), Aggregate::start)?;
+            pane.accumulators.extend(restored);
         }
         pane.bytes += pane.accumulators.iter().map(Accumulator::heap_bytes).sum::<usize>();
         pane.next_serial = from.get()?;

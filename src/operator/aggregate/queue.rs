@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::{Bounds, Fold, Pane, key_bytes};
 use crate::data::{Batch, Event, Key, StateError, StateReader, StateWriter, Value};
-use crate::expr::aggregates::{Accumulator, Moving};
+use crate::expr::aggregates::{Accumulator, Aggregate, Moving};
 
 /// What one group, or one kept row, had in one pane.
 #[derive(Debug)]
@@ -154,8 +154,12 @@ impl PaneQueue {
         lanes.sort_unstable_by_key(|lane| lane.members[0]);
         for lane in lanes {
             queue.bytes -= lane.bytes();
-            lane.totals =
-                fold.aggregates.iter().map(|aggregate| Moving::restore(aggregate, from)).collect::<Result<_, _>>()?;
+            let of_empty_panes = |aggregate: &Aggregate| {
+                let mut total = Moving::new(aggregate);
+                lane.members.iter().for_each(|_| total.push(aggregate, aggregate.start()));
+                total
+            };
+            lane.totals = fold.restore_group(|aggregate| Moving::restore(aggregate, from), of_empty_panes)?;
             queue.bytes += lane.bytes();
         }
         Ok(queue)

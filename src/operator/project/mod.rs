@@ -49,6 +49,11 @@ struct SelectList {
 }
 
 impl Project {
+    /// The parts of its state: the hits of its filter, those of its list, and then each call of `changed_cols`.
+    pub const FILTER_HITS: usize = 0;
+    pub const LIST_HITS: usize = 1;
+    pub const FIRST_CHANGED_COLUMNS: usize = 2;
+
     pub fn new(filter: Option<Expr>, projection: Projection, environment: Arc<Environment>) -> Self {
         let Projection { columns, spreads, keeps_results, limit } = projection;
         let list = SelectList {
@@ -122,16 +127,33 @@ impl Project {
         self.list.spreading.as_ref().map_or(0, |spreading| spreading.state_bytes())
     }
 
-    pub fn snapshot(&self, into: &mut StateWriter) {
-        self.filter.iter().for_each(|(condition, _)| condition.snapshot(into));
-        into.put(&self.list.hits);
-        self.list.spreading.iter().for_each(|spreading| spreading.snapshot(into));
+    /// The numbers of the parts of its state.
+    pub fn parts(&self) -> std::ops::Range<usize> {
+        let first = if self.filter.is_some() { Self::FILTER_HITS } else { Self::LIST_HITS };
+        let changed = self.list.spreading.as_ref().map_or(0, |spreading| spreading.changed().count());
+        first..Self::FIRST_CHANGED_COLUMNS + changed
     }
 
-    pub fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
-        self.filter.iter_mut().try_for_each(|(condition, _)| condition.restore(from))?;
-        self.list.hits = from.get()?;
-        self.list.spreading.iter_mut().try_for_each(|spreading| spreading.restore(from))
+    pub fn snapshot_part(&self, part: usize, into: &mut StateWriter) {
+        match part {
+            Self::FILTER_HITS => self.filter.iter().for_each(|(condition, _)| condition.snapshot(into)),
+            Self::LIST_HITS => into.put(&self.list.hits),
+            _ => {
+                let mut calls = self.list.spreading.iter().flat_map(|spreading| spreading.changed());
+                calls.nth(part - Self::FIRST_CHANGED_COLUMNS).into_iter().for_each(|call| call.snapshot(into));
+            }
+        }
+    }
+
+    pub fn restore_part(&mut self, part: usize, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        match part {
+            Self::FILTER_HITS => self.filter.iter_mut().try_for_each(|(condition, _)| condition.restore(from)),
+            Self::LIST_HITS => from.get().map(|hits| self.list.hits = hits),
+            _ => {
+                let mut calls = self.list.spreading.iter_mut().flat_map(|spreading| spreading.changed_mut());
+                calls.nth(part - Self::FIRST_CHANGED_COLUMNS).map_or(Ok(()), |call| call.restore(from))
+            }
+        }
     }
 }
 

@@ -3,9 +3,9 @@
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use crate::data::{Batch, EventRef, RowError, RowRef, ShapeCache, StateError, StateReader, StateWriter, Text, Value};
+use crate::data::{Batch, EventRef, RowError, RowRef, ShapeCache, Text, Value};
 use crate::expr::{ChangedColumns, Context, Expr, extract_members, unnest_items};
-use crate::operator::results::copied_bytes;
+use crate::operator::unnest::check_copies;
 
 pub enum Spread {
     Changed(ChangedColumns),
@@ -13,6 +13,11 @@ pub enum Spread {
     /// An element that is not an object goes in `column`. A select list has at most one of these.
     Unnest {
         array: Expr,
+        column: Text,
+    },
+    /// Takes the place of `Unnest` where an earlier step has made a row of each element.
+    Element {
+        element: Expr,
         column: Text,
     },
 }
@@ -46,27 +51,27 @@ impl Spreading {
 
         let mut add = |row: RowRef<'_>| members.extend(row.iter().map(|(name, value)| (name.into(), value.clone())));
         let mut unnested = None;
+        let mut is_one_element = false;
         for spread in spreads {
             match spread {
                 Spread::Changed(changed) => add(changed.eval(event, cx)?.view()),
                 Spread::Extract(object) => extract_members(&object.value(event, cx)?)?.into_iter().for_each(&mut add),
                 Spread::Unnest { array, column } => unnested = Some((array.value(event, cx)?, column.as_str())),
+                Spread::Element { element, column } => {
+                    unnested = Some((element.value(event, cx)?, column.as_str()));
+                    is_one_element = true;
+                }
             }
         }
-        let Some((array, column)) = unnested else {
+        let Some((value, column)) = unnested else {
             members.values_mut().for_each(|value| out.stage(std::mem::take(value)));
             out.commit(shapes.get(members.keys().map(Text::as_str)), event.envelope);
             return Ok(1);
         };
 
-        let items = unnest_items(&array)?;
+        let items = if is_one_element { std::slice::from_ref(&value) } else { unnest_items(&value)? };
         let items = &items[..items.len().min(room.try_into().unwrap_or(usize::MAX))];
-        if copied_bytes(members.values()).saturating_mul(items.len()) > cx.env.limits.state_bytes {
-            let rows = items.len();
-            return Err(RowError::new(format!(
-                "unnest would make {rows} rows that outgrow limits.state_bytes together"
-            )));
-        }
+        check_copies(members.values(), items.len(), cx.env)?;
         for item in items {
             if !*keeps_results {
                 out.begin_result();
@@ -82,7 +87,13 @@ impl Spreading {
         Ok(items.len() as u64)
     }
 
-    fn changed(&self) -> impl Iterator<Item = &ChangedColumns> {
+    pub fn changed_mut(&mut self) -> impl Iterator<Item = &mut ChangedColumns> {
+        self.spreads
+            .iter_mut()
+            .filter_map(|spread| if let Spread::Changed(changed) = spread { Some(changed) } else { None })
+    }
+
+    pub fn changed(&self) -> impl Iterator<Item = &ChangedColumns> {
         self.spreads
             .iter()
             .filter_map(|spread| if let Spread::Changed(changed) = spread { Some(changed) } else { None })
@@ -91,22 +102,12 @@ impl Spreading {
     pub fn is_stateful(&self) -> bool {
         self.spreads.iter().any(|spread| match spread {
             Spread::Changed(_) => true,
+            Spread::Element { .. } => false,
             Spread::Extract(expr) | Spread::Unnest { array: expr, .. } => expr.is_stateful(),
         })
     }
 
     pub fn state_bytes(&self) -> usize {
         self.changed().map(ChangedColumns::state_bytes).sum()
-    }
-
-    pub fn snapshot(&self, into: &mut StateWriter) {
-        self.changed().for_each(|changed| changed.snapshot(into));
-    }
-
-    pub fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
-        self.spreads.iter_mut().try_for_each(|spread| match spread {
-            Spread::Changed(changed) => changed.restore(from),
-            _ => Ok(()),
-        })
     }
 }

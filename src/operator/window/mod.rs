@@ -30,7 +30,7 @@ pub use self::sliding::Sliding;
 pub use self::state::State;
 use super::aggregate::{Fold, Grouping, Pane, PaneQueue};
 use super::insight::{Insight, WindowInsight};
-use super::{Halt, Operator, Side};
+use super::{Halt, Kept, Operator, Side};
 use crate::data::{Batch, Entry, EventRef, StateError, StateReader, StateWriter, Timestamp, Value};
 use crate::expr::{Context, Environment, Expr, Hits};
 
@@ -207,16 +207,25 @@ impl<S: Schedule> Operator for Window<S> {
     }
 
     fn snapshot(&self, into: &mut StateWriter) {
+        self.fold.name_aggregates(into);
         into.put(&(self.clock, self.fold.has_met_text));
         self.schedule.snapshot(into);
     }
 
     fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        self.restore_part(0, from).map(drop)
+    }
+
+    fn restore_part(&mut self, _: usize, from: &mut StateReader<'_>) -> Result<Kept, StateError> {
+        let kept = self.fold.match_aggregates(from)?;
+        if kept == Kept::Nothing {
+            return Ok(kept);
+        }
         (self.clock, self.fold.has_met_text) = from.get()?;
         self.schedule.restore(&self.fold, from)?;
         let last_row = (self.domain == TimeDomain::Processing).then_some(self.clock);
         self.schedule.realign(last_row, &self.environment.zone);
-        Ok(())
+        Ok(kept)
     }
 
     fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {

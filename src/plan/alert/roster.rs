@@ -40,7 +40,7 @@ fn table_column(key: &Expr, join: &Join, table: Part) -> Option<Text> {
 impl RosterPlan {
     /// Makes `keys` those of the table. `terms` are those of `WHERE`.
     pub fn lower(
-        lowering: &mut Lowering,
+        lowering: &mut Lowering<'_>,
         select: &Select,
         (joins, terms): (&[Join], &[Expr]),
         keys: &mut Vec<Expr>,

@@ -20,7 +20,8 @@ use step::Step;
 
 use super::pipeline::{Network, Tap};
 use super::select::{self, Purpose};
-use super::{Catalog, Input, Mention, Plan, PlanError, PlanOptions, Relation, RelationKind, TimestampPath};
+use super::state_keys::{definition_meaning, origin_meaning};
+use super::{Catalog, Digest, Input, Mention, Plan, PlanError, PlanOptions, Relation, RelationKind, TimestampPath};
 use crate::data::Text;
 use crate::settings::Props;
 use crate::sql::{self, ExprKind, Parsed, Statement};
@@ -118,6 +119,8 @@ pub fn plan_graph(graph: &Graph, catalog: &dyn Catalog, options: &PlanOptions) -
         outputs.push(flows.map_err(|error| PlanError::new(format!("{place}{error}")))?);
     }
     let Planner { network, mut plan, .. } = planner;
+    let inputs = plan.inputs.iter().map(|input| definition_meaning(&input.relation));
+    plan.meaning = Digest::of("graph rule").with(&network.meaning()).list(inputs).finish();
     plan.pipeline = network.finish(plan.pipeline);
     Ok(plan)
 }
@@ -159,7 +162,7 @@ impl Planner<'_> {
     }
 
     fn add_input(&mut self, relation: Arc<Relation>) -> Tap {
-        let tap = self.network.add_input(&relation.describe());
+        let tap = self.network.add_input(origin_meaning(&relation));
         self.plan.inputs.push(Input { relation, used_columns: None });
         tap
     }
@@ -355,7 +358,7 @@ impl Planner<'_> {
             self.plan.warnings.extend((!self.plan.warnings.contains(&warning)).then_some(warning));
         }
         self.plan.explain += &format!("{}{text}\n{}", if self.planned.is_empty() { "" } else { "\n\n" }, plan.explain);
-        let planned = (self.network.add_query(text, plan.pipeline, &feeds), plan.output_columns);
+        let planned = (self.network.add_query(plan.meaning, plan.pipeline, &feeds), plan.output_columns);
         self.planned.insert(key, planned.clone());
         Ok(planned)
     }

@@ -9,7 +9,7 @@ use std::fmt::{Display, Write as _};
 use super::step::Join;
 use crate::data::Text;
 use crate::expr::Role;
-use crate::plan::aliases::role_of;
+use crate::plan::logical::role_of;
 use crate::sql::{Expr, ExprKind, OrderKey, SelectItem};
 
 #[derive(Clone, Default)]

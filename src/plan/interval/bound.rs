@@ -8,12 +8,11 @@ use std::time::Duration;
 use crate::data::{DataType, Part};
 use crate::expr::Expr;
 use crate::plan::joins::parts_of;
-use crate::plan::lower::{Lowering, Place};
+use crate::plan::logical::{self, Node, Operator, WITHIN_FUNCTION};
+use crate::plan::lower::Lowering;
 use crate::plan::scope::Scope;
 use crate::plan::{PlanError, TimestampPath};
 use crate::sql::{self, BinaryOp, ExprKind as K};
-
-pub const WITHIN_FUNCTION: &str = "date_diff_within";
 
 /// What gives a side's rows their times.
 #[derive(Clone)]
@@ -102,49 +101,50 @@ pub fn names_a_span(expr: &sql::Expr) -> bool {
 /// Operands that are added up, with their signs, and a constant.
 #[derive(Default)]
 struct Sum<'a> {
-    operands: Vec<(i128, &'a sql::Expr)>,
+    operands: Vec<(i128, &'a logical::Expr<'a>)>,
     constant: i128,
 }
 
-pub struct Finder<'a> {
-    pub lowering: &'a mut Lowering,
+pub struct Finder<'a, 'l> {
+    pub lowering: &'a mut Lowering<'l>,
     pub earlier: &'a [Part],
     pub joined: Part,
 }
 
-impl Finder<'_> {
-    pub fn bound_in(&mut self, term: &sql::Expr) -> Result<Option<Bound>, PlanError> {
-        let bound = match &term.kind {
-            K::Binary { op: BinaryOp::Less, left, right } => self.at_most(left, right, 1)?,
-            K::Binary { op: BinaryOp::LessOrEqual, left, right } => self.at_most(left, right, 0)?,
-            K::Binary { op: BinaryOp::Greater, left, right } => self.at_most(right, left, 1)?,
-            K::Binary { op: BinaryOp::GreaterOrEqual, left, right } => self.at_most(right, left, 0)?,
-            K::Between { operand, low, high, negated: false } => {
+impl<'l> Finder<'_, 'l> {
+    pub fn bound_in(&mut self, term: &logical::Expr<'_>) -> Result<Option<Bound>, PlanError> {
+        let bound = match (&term.node, &term.operands[..]) {
+            (Node::Operator(Operator::Binary(operator)), [left, right]) => match operator {
+                BinaryOp::Less => self.at_most(left, right, 1)?,
+                BinaryOp::LessOrEqual => self.at_most(left, right, 0)?,
+                BinaryOp::Greater => self.at_most(right, left, 1)?,
+                BinaryOp::GreaterOrEqual => self.at_most(right, left, 0)?,
+                _ => None,
+            },
+            (Node::Operator(Operator::Between { negated: false }), [operand, low, high]) => {
                 let ends = self.at_most(low, operand, 0)?.zip(self.at_most(operand, high, 0)?);
                 ends.and_then(|(low, high)| low.and(&high))
             }
-            K::Call(call) if call.function == WITHIN_FUNCTION => match &call.arguments[..] {
-                [span] => Some(self.within(span, None)?),
-                [span, first, second] => Some(self.within(span, Some([first, second]))?),
-                _ => {
-                    let message = format!("{WITHIN_FUNCTION}() takes a span of time, then two times or none");
-                    return Err(PlanError::at(&term.span, message));
-                }
-            },
+            (Node::Within, [span]) => Some(self.within(span.syntax, None)?),
+            (Node::Within, [span, first, second]) => Some(self.within(span.syntax, Some([first, second]))?),
+            (Node::Within, _) => {
+                let message = format!("{WITHIN_FUNCTION}() takes a span of time, then two times or none");
+                return Err(PlanError::at(term.span(), message));
+            }
             _ => None,
         };
-        Ok(bound.map(|bound| Bound { is_explicit: names_a_span(term), ..bound }))
+        Ok(bound.map(|bound| Bound { is_explicit: names_a_span(term.syntax), ..bound }))
     }
 
     /// The symmetric bound, on `times` or else on each side's own.
-    pub fn within(&mut self, span: &sql::Expr, times: Option<[&sql::Expr; 2]>) -> Result<Bound, PlanError> {
+    pub fn within(&mut self, span: &sql::Expr, times: Option<[&logical::Expr<'_>; 2]>) -> Result<Bound, PlanError> {
         let K::Interval(millis @ 0..) = span.kind else {
             return Err(PlanError::at(&span.span, "this span of time cannot be negative"));
         };
         let times = match times {
             None => self.own_times(),
             Some([first, second]) => self.sides_of(first, second)?.map(|(times, _)| times).ok_or_else(|| {
-                PlanError::at(&first.span, "one time must be of each side; qualify them, as in `a.ts, b.ts`")
+                PlanError::at(first.span(), "one time must be of each side; qualify them, as in `a.ts, b.ts`")
             })?,
         };
         Ok(Bound { is_explicit: true, ..Bound::between(times, Some((-millis).into()), Some(millis.into())) })
@@ -164,16 +164,21 @@ impl Finder<'_> {
     }
 
     /// What `smaller + margin <= larger` says.
-    fn at_most(&mut self, smaller: &sql::Expr, larger: &sql::Expr, margin: i128) -> Result<Option<Bound>, PlanError> {
+    fn at_most(
+        &mut self,
+        smaller: &logical::Expr<'_>,
+        larger: &logical::Expr<'_>,
+        margin: i128,
+    ) -> Result<Option<Bound>, PlanError> {
         let mut sum = Sum { constant: margin, ..Sum::default() };
         self.add_to(&mut sum, 1, smaller)?;
         self.add_to(&mut sum, -1, larger)?;
         match sum.operands[..] {
-            [(1, sql::Expr { kind: K::Call(call), .. })] if call.function == "abs" && call.arguments.len() == 1 => {
+            [(1, call)] if matches!(call.node, Node::Scalar(it) if it.name == "abs") && call.operands.len() == 1 => {
                 let (mut forward, mut backward) = (Sum::default(), Sum::default());
                 (forward.constant, backward.constant) = (sum.constant, sum.constant);
-                self.add_to(&mut forward, 1, &call.arguments[0])?;
-                self.add_to(&mut backward, -1, &call.arguments[0])?;
+                self.add_to(&mut forward, 1, &call.operands[0])?;
+                self.add_to(&mut backward, -1, &call.operands[0])?;
                 let ends = self.not_positive(&forward)?.zip(self.not_positive(&backward)?);
                 Ok(ends.and_then(|(forward, backward)| forward.and(&backward)))
             }
@@ -189,15 +194,24 @@ impl Finder<'_> {
         }))
     }
 
-    fn add_to<'e>(&mut self, sum: &mut Sum<'e>, sign: i128, expr: &'e sql::Expr) -> Result<(), PlanError> {
-        let expr = expr.bare();
-        match &expr.kind {
-            K::Negate(operand) => self.add_to(sum, -sign, operand)?,
-            K::Binary { op: op @ (BinaryOp::Add | BinaryOp::Subtract), left, right } => {
-                self.add_to(sum, sign, left)?;
-                self.add_to(sum, if *op == BinaryOp::Add { sign } else { -sign }, right)?;
+    fn add_to<'e>(&mut self, sum: &mut Sum<'e>, sign: i128, expr: &'e logical::Expr<'e>) -> Result<(), PlanError>
+    where
+        'l: 'e,
+    {
+        // An alias that is copied to its uses is small, so it can be searched as if it were written out.
+        let expr = match expr.node {
+            Node::Alias(id) if !self.lowering.aliases[id].is_computed_once => {
+                expr.behind_aliases(self.lowering.aliases)
             }
-            _ => match self.lowering.lower_in(Place::ON, expr)?.0.as_constant().and_then(|it| it.as_i64()) {
+            _ => expr,
+        };
+        match (&expr.node, &expr.operands[..]) {
+            (Node::Operator(Operator::Negate), [operand]) => self.add_to(sum, -sign, operand)?,
+            (Node::Operator(Operator::Binary(operator @ (BinaryOp::Add | BinaryOp::Subtract))), [left, right]) => {
+                self.add_to(sum, sign, left)?;
+                self.add_to(sum, if *operator == BinaryOp::Add { sign } else { -sign }, right)?;
+            }
+            _ => match self.lowering.lower(expr)?.as_constant().and_then(|it| it.as_i64()) {
                 Some(constant) => sum.constant += sign * i128::from(constant),
                 None => sum.operands.push((sign, expr)),
             },
@@ -206,7 +220,11 @@ impl Finder<'_> {
     }
 
     /// The two as the left and the right time, and whether they were in that order.
-    fn sides_of(&mut self, first: &sql::Expr, second: &sql::Expr) -> Result<Option<([Time; 2], bool)>, PlanError> {
+    fn sides_of(
+        &mut self,
+        first: &logical::Expr<'_>,
+        second: &logical::Expr<'_>,
+    ) -> Result<Option<([Time; 2], bool)>, PlanError> {
         let Some(((a, first), (b, second))) = self.time_of(first)?.zip(self.time_of(second)?) else { return Ok(None) };
         Ok(match () {
             () if self.earlier.contains(&a) && b == self.joined => Some(([first, second], true)),
@@ -216,13 +234,13 @@ impl Finder<'_> {
     }
 
     /// `None` unless it is a function of one source's columns.
-    fn time_of(&mut self, written: &sql::Expr) -> Result<Option<(Part, Time)>, PlanError> {
-        let (expr, _) = self.lowering.lower_in(Place::ON, written)?;
-        let mut parts = parts_of(&expr, &self.lowering.scope);
+    fn time_of(&mut self, time: &logical::Expr<'_>) -> Result<Option<(Part, Time)>, PlanError> {
+        let expr = self.lowering.lower(time)?;
+        let mut parts = parts_of(&expr, self.lowering);
         parts.dedup();
         Ok(match parts[..] {
             [Some(part)] if expr.is_deterministic() => {
-                Some((part, Time::Read { part, expr, written: written.to_string() }))
+                Some((part, Time::Read { part, expr, written: time.syntax.to_string() }))
             }
             _ => None,
         })

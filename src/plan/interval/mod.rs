@@ -10,9 +10,9 @@ mod tests;
 
 use self::bound::{Bound, Finder, Time, names_a_span};
 pub use self::stages::add;
-use super::hidden::hidden_reads;
 use super::joins::parts_of;
-use super::lower::{Lowering, Place, all_of};
+use super::logical;
+use super::lower::{Lowering, all_of};
 use super::scope::Scope;
 use super::{PlanError, RelationKind};
 use crate::data::Part;
@@ -59,13 +59,14 @@ pub fn goes_by_time(select: &Select, scope: &Scope) -> Result<bool, PlanError> {
 
 /// Takes the time bound and the one-sided terms out of `terms`. `before` holds the joins so far.
 pub fn lower<'a>(
-    lowering: &mut Lowering,
-    join: &sql::Join,
-    terms: &mut Vec<&sql::Expr>,
-    (earlier, joined): (&[Part], Part),
+    lowering: &mut Lowering<'_>,
+    &logical::Join { syntax: join, source, .. }: &logical::Join<'_>,
+    terms: &mut Vec<&logical::Expr<'_>>,
+    earlier: &[Part],
     before: impl Iterator<Item = &'a Timed>,
 ) -> Result<Timed, PlanError> {
     let refuse = |message: String| PlanError::at(&join.source.name.span, message);
+    let joined = lowering.scope.sources[source].part;
     let mut finder = Finder { lowering, earlier, joined };
     let candidates = candidates(&mut finder, join, terms)?;
     let (bound, reach) = match join.kind {
@@ -84,14 +85,11 @@ pub fn lower<'a>(
 
     let (mut filters, mut others) = ([Vec::new(), Vec::new()], Vec::new());
     for (_, &term) in terms.iter().enumerate().filter(|(position, _)| !bound.terms.contains(position)) {
-        let (expr, _) = lowering.lower_in(Place::ON, term)?;
-        let is_meta = |name: &_| lowering.scope.sources.iter().any(|source| source.meta_column() == *name);
-        if !hidden_reads([&expr]).iter().all(is_meta) || expr.is_stateful() {
-            let remedy = "write the alias out, or move the term to WHERE";
-            let message = format!("the ON of a join by time cannot read an analytic function or this alias; {remedy}");
-            return Err(PlanError::at(&term.span, message));
+        let expr = lowering.lower(term)?;
+        if expr.is_stateful() {
+            return Err(PlanError::at(term.span(), "the ON of a join by time counts no hits; move the term to WHERE"));
         }
-        let parts = parts_of(&expr, &lowering.scope);
+        let parts = parts_of(&expr, lowering);
         let reads_only = |side: &[Part]| parts.iter().all(|part| part.is_some_and(|part| side.contains(&part)));
         match () {
             () if reads_only(&[joined]) => filters[RIGHT].push(expr),
@@ -117,7 +115,11 @@ impl Timed {
 }
 
 /// One for each pair of times that the join compares, the likeliest to be about time first.
-fn candidates(finder: &mut Finder<'_>, join: &sql::Join, terms: &[&sql::Expr]) -> Result<Vec<Bound>, PlanError> {
+fn candidates(
+    finder: &mut Finder<'_, '_>,
+    join: &sql::Join,
+    terms: &[&logical::Expr<'_>],
+) -> Result<Vec<Bound>, PlanError> {
     let mut candidates = Vec::from_iter(join.within.as_ref().map(|span| finder.within(span, None)).transpose()?);
     for (position, term) in terms.iter().enumerate() {
         let Some(bound) = finder.bound_in(term)? else { continue };
@@ -144,7 +146,7 @@ fn is_on_timestamps(bound: &Bound, scope: &Scope) -> bool {
     })
 }
 
-fn within(lowering: &mut Lowering, join: &sql::Join, candidates: Vec<Bound>) -> Result<(Bound, Reach), String> {
+fn within(lowering: &mut Lowering<'_>, join: &sql::Join, candidates: Vec<Bound>) -> Result<(Bound, Reach), String> {
     let has_one_end = !candidates.is_empty();
     let Some(((lower, upper), bound)) = candidates.into_iter().find_map(|it| Some((it.lower.zip(it.upper)?, it)))
     else {
@@ -167,7 +169,7 @@ fn within(lowering: &mut Lowering, join: &sql::Join, candidates: Vec<Bound>) -> 
     Ok((bound, Reach::Within(Bounds::new(lower, upper)?)))
 }
 
-fn latest(finder: &mut Finder<'_>, candidates: Vec<Bound>) -> Result<(Bound, Reach), String> {
+fn latest(finder: &mut Finder<'_, '_>, candidates: Vec<Bound>) -> Result<(Bound, Reach), String> {
     let own_times = |times| Bound { times, lower: None, upper: Some(0), is_explicit: false, terms: Vec::new() };
     let bound = candidates.into_iter().next().unwrap_or_else(|| own_times(finder.own_times()));
     match (bound.lower, bound.upper) {

@@ -11,7 +11,7 @@ use crate::operator::interval_join::{
     self, Bounds, IDLE_TIMEOUT, Inlet, IntervalJoin, Patience, Retime, TimeColumn, Timing, millis,
 };
 use crate::operator::table_join::JoinCondition;
-use crate::plan::builder::Builder;
+use crate::plan::builder::{Builder, KeptRows, State, Step};
 use crate::plan::grouped::StreamPort;
 use crate::plan::joins::Join;
 use crate::plan::scope::Scope;
@@ -38,7 +38,7 @@ pub fn add(
     // How far apart any two times in a joined row can be.
     let (mut port, mut spread) = (first.port, 0);
     for (number, (join, right)) in joins.into_iter().zip(streams).enumerate() {
-        let Join { kind, on: JoinCondition { left_keys, right_keys, residual }, timed, span, written, .. } = join;
+        let Join { kind, on: JoinCondition { left_keys, right_keys, residual }, timed, span, written, source } = join;
         let Some(Timed { times, reach, filters, is_in_plain_numbers }) = timed else { continue };
         let [left_time, right_time] = times;
         let [left_filter, right_filter] = filters;
@@ -52,13 +52,16 @@ pub fn add(
         let inlets = [left, inlet(right_time, right_keys, right_filter, is_in_plain_numbers, number, scope, options)?];
         let stamp = (number + 1 < count || options.is_event_time).then(|| stamp_of(number));
         let from = [port, right.port];
+        let keeps_meta = scope.reads_meta || options.send_meta_to_sink;
+        let state = State { key: builder.keys().time_join(source), rows: KeptRows::Joinable { has_meta: keeps_meta } };
         port = match reach {
             Reach::Within(bounds) => {
                 spread += bounds.lower.abs().max(bounds.upper.abs());
-                let (encoding, keeps_meta) = (options.join_encoding, scope.reads_meta || options.send_meta_to_sink);
+                let encoding = options.join_encoding;
                 let design =
                     interval_join::Design { kind, bounds, inlets, residual, patience, encoding, keeps_meta, stamp };
-                builder.add("join", ("IntervalJoin", info), IntervalJoin::new(design, environment.clone()), &from)
+                let operator = IntervalJoin::new(design, environment.clone());
+                builder.add(Step::new("join", ("IntervalJoin", info), operator).keeping([state]), &from)
             }
             Reach::Latest { .. } if residual.is_some() => {
                 let remedy = "qualify each column, and test the pair in WHERE";
@@ -69,14 +72,16 @@ pub fn add(
             Reach::Latest { gap } => {
                 let (keeps_unmatched, waits) = (kind == JoinKind::LeftAsof, options.is_event_time);
                 let design = asof_join::Design { keeps_unmatched, gap, waits, inlets, patience, stamp };
-                builder.add("join", ("AsofJoin", info), AsofJoin::new(design, environment.clone()), &from)
+                let operator = AsofJoin::new(design, environment.clone());
+                builder.add(Step::new("join", ("AsofJoin", info), operator).keeping([state]), &from)
             }
         };
     }
     if options.is_event_time {
         let info = if has_window { "of the join, sorts rows" } else { "of the join, does not sort rows" };
         let retime = Retime::new(stamp_of(count - 1), has_window);
-        port = builder.add("watermark", ("Watermark", info.to_owned()), retime, &[port]);
+        let state = State::with_rows(builder.keys().watermark_of_joins(has_window));
+        port = builder.add(Step::new("watermark", ("Watermark", info.to_owned()), retime).keeping([state]), &[port]);
     }
     Ok(StreamPort { port, has_event_time: options.is_event_time, ..first })
 }

@@ -99,7 +99,7 @@ fn what_cannot_work_is_refused_with_its_remedy() {
             refused: this is no span of time in whole milliseconds; write one as 30s or INTERVAL '30' SECOND, in MILLISECOND, SECOND, MINUTE, HOUR or DAY
             refused: one time must be of each side; qualify them, as in `a.ts, b.ts`
             refused: date_diff_within() takes a span of time, then two times or none
-            refused: the ON of a join by time cannot read an analytic function or this alias; write the alias out, or move the term to WHERE
+            refused: the ON of a join by time cannot read an analytic function, a dictionary or the elements of unnest; move the term to WHERE
             refused: LEFT SEMI joins two streams, and one side here is a table; use JOIN or LEFT JOIN
             refused: WITHIN joins two streams, and one side here is a table; use JOIN or LEFT JOIN
             refused: an ASOF JOIN takes the latest earlier row, so it needs one inequality such as `l.ts >= r.ts`; test any other in WHERE

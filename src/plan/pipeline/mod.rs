@@ -3,6 +3,7 @@
 //! Invariant: between calls no rows are in flight, but for those that wait for a remote lookup. The
 //! buffers hold little memory, since most of a gateway's rules are idle most of the time.
 
+mod format_1;
 mod network;
 mod pieces;
 mod state;
@@ -12,9 +13,10 @@ pub(super) use self::network::{Network, Tap};
 pub use self::network::{Successor, split_by_action};
 pub(super) use self::pieces::Pieces;
 pub use self::pieces::Wait;
-pub use self::state::Kept;
 use self::waiting::Waiting;
-use super::lineage::Lineage;
+use super::digest::Digest;
+use super::format_1::Layout;
+use super::pieces::Piece;
 use crate::data::{Batch, Entry, Row, RowError, Text, Timestamp, Value};
 use crate::operator::insight::Insight;
 use crate::operator::meter::Meter;
@@ -26,7 +28,7 @@ use crate::table::Fetch;
 /// A buffer that has held more values or entries than this is freed after use.
 const KEPT_BUFFER_SIZE: usize = 64;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Route {
     /// Past the last stage stands the projection.
     pub stage: usize,
@@ -41,6 +43,8 @@ pub(super) struct Stage {
     pub operator: Box<dyn Operator>,
     pub kind: &'static str,
     pub table: Option<Text>,
+    /// What names it, if rows may have to wait in front of it for a lookup.
+    pub lookup: Option<Digest>,
     pub is_stateful: bool,
     pub next: Route,
     pub meter: Meter,
@@ -53,7 +57,9 @@ pub struct Pipeline {
     /// Where a graph rule's rows go several ways. Any other rule has none.
     forks: Box<[Box<[Route]>]>,
     /// What the state is made of.
-    lineages: Box<[Lineage]>,
+    pieces: Box<[Piece]>,
+    /// One for each of its queries, if it is planned to read state of that format.
+    format_1: Vec<Layout>,
     /// A rule that only filters and projects never needs them.
     buffers: Option<Box<Buffers>>,
     /// While there is one, later input queues behind it and no deadline passes.
@@ -113,7 +119,7 @@ impl Pipeline {
         inputs: Vec<Route>,
         stages: Vec<Stage>,
         project: Project,
-        lineages: Vec<Lineage>,
+        pieces: Vec<Piece>,
         state_limit: usize,
         event_by_event: bool,
     ) -> Self {
@@ -122,7 +128,8 @@ impl Pipeline {
             stages: stages.into(),
             project,
             forks: Box::default(),
-            lineages: lineages.into(),
+            pieces: pieces.into(),
+            format_1: Vec::new(),
             buffers: None,
             waiting: None,
             state_limit,

@@ -7,8 +7,11 @@ use super::{Pipeline, Route, Stage};
 use crate::data::{Batch, Entry, StateError, StateReader, StateWriter, Timestamp};
 use crate::operator::meter::Meter;
 use crate::operator::project::Project;
-use crate::operator::{Halt, Operator, Side};
-use crate::plan::lineage::{Digest, Holder, Lineage, hash};
+use crate::operator::{Halt, Kept, Operator, Side};
+use crate::plan::digest::Digest;
+use crate::plan::format_1::Layout;
+use crate::plan::pieces::{Holder, Piece};
+use crate::plan::state_keys::{StateKey, StateKind};
 
 /// A route to this stage leads to every route of the fork that its side numbers.
 const FORK: usize = usize::MAX - 1;
@@ -25,7 +28,8 @@ pub struct Network {
     /// For each tap, its readers, and a digest of how its rows are made.
     taps: Vec<(Vec<Route>, Digest)>,
     stages: Vec<Stage>,
-    lineages: Vec<Lineage>,
+    pieces: Vec<Piece>,
+    format_1: Vec<Layout>,
     can_wait: bool,
     event_by_event: bool,
 }
@@ -50,12 +54,12 @@ impl Operator for Projecting {
         self.0.state_bytes()
     }
 
-    fn snapshot(&self, into: &mut StateWriter) {
-        self.0.snapshot(into);
+    fn snapshot_part(&self, part: usize, into: &mut StateWriter) {
+        self.0.snapshot_part(part, into);
     }
 
-    fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
-        self.0.restore(from)
+    fn restore_part(&mut self, part: usize, from: &mut StateReader<'_>) -> Result<Kept, StateError> {
+        self.0.restore_part(part, from).map(|()| Kept::All)
     }
 }
 
@@ -65,8 +69,9 @@ impl Network {
         Tap(self.taps.len() - 1)
     }
 
-    pub fn add_input(&mut self, description: &str) -> Tap {
-        let tap = self.add_tap(hash(description, &[]));
+    /// `origin` is the meaning of where its rows come from.
+    pub fn add_input(&mut self, origin: Digest) -> Tap {
+        let tap = self.add_tap(origin);
         self.inputs.push(tap);
         tap
     }
@@ -77,30 +82,44 @@ impl Network {
 
     /// Input `n` of the query reads all of `feeds[n]`. Its state is kept for as long as they are made
     /// as they were.
-    pub fn add_query(&mut self, text: &str, query: Pipeline, feeds: &[Vec<Tap>]) -> Tap {
+    pub fn add_query(&mut self, meaning: Digest, query: Pipeline, feeds: &[Vec<Tap>]) -> Tap {
         let (first, last) = (self.stages.len(), self.stages.len() + query.stages.len());
         let moved = |Route { stage, side }| Route { stage: first.saturating_add(stage).min(last), side };
         let histories: Vec<_> = feeds.iter().flatten().map(|tap| self.taps[tap.0].1).collect();
         for (route, taps) in query.inputs.iter().zip(feeds) {
             taps.iter().for_each(|tap| self.taps[tap.0].0.push(moved(*route)));
         }
-        let (tap, earlier) = (self.add_tap(hash(text, &histories)), self.lineages.len());
-        for Lineage { holder, digest, needs, after } in query.lineages {
-            let holder = match holder {
-                Holder::Stage(stage) => Holder::Stage(first + stage),
-                Holder::Project => Holder::Stage(last),
-                Holder::Waiting => {
-                    self.can_wait = true;
-                    continue;
-                }
-            };
-            let after = after.into_iter().map(|piece| earlier + piece).collect();
-            self.lineages.push(Lineage { holder, digest: hash(&digest.to_string(), &histories), needs, after });
+        let in_graph = |digest: Digest| Digest::of("in a graph").with(&digest).with(&histories).finish();
+        let tap = self.add_tap(in_graph(meaning));
+        let moved_holder = |holder| match holder {
+            Holder::Stage { stage, part } => Holder::Stage { stage: first + stage, part },
+            Holder::Project { part } => Holder::Stage { stage: last, part },
+            Holder::Waiting => Holder::Waiting,
+        };
+        let earlier = self.pieces.len();
+        for mut piece in query.pieces {
+            if piece.holder == Holder::Waiting {
+                self.can_wait = true;
+                continue;
+            }
+            piece.holder = moved_holder(piece.holder);
+            piece.key.digest = in_graph(piece.key.digest);
+            piece.after.iter_mut().for_each(|position| *position += earlier);
+            self.pieces.push(piece);
         }
-        self.stages.extend(query.stages.into_iter().map(|stage| Stage { next: moved(stage.next), ..stage }));
+        for mut layout in query.format_1 {
+            let holders = layout.values.iter_mut().flat_map(|value| &mut value.holders);
+            holders.for_each(|holder| *holder = moved_holder(*holder));
+            self.format_1.push(layout);
+        }
+        for stage in query.stages {
+            let lookup = stage.lookup.map(|lookup| Digest::of("lookup in a graph").with(&lookup).with(&tap.0).finish());
+            self.stages.push(Stage { next: moved(stage.next), lookup, ..stage });
+        }
         self.stages.push(Stage {
             kind: if query.project.meters().0.is_some() { "filter" } else { "project" },
             table: None,
+            lookup: None,
             is_stateful: query.project.is_stateful(),
             next: Route { stage: FORK, side: tap.0 },
             meter: Meter::default(),
@@ -114,6 +133,15 @@ impl Network {
         self.taps[tap.0].0.push(Route { stage: EXIT, side: action });
     }
 
+    /// The meaning of all of its queries, and of where their rows go.
+    pub fn meaning(&self) -> Digest {
+        let tap_meaning = |(routes, history): &(Vec<Route>, Digest)| {
+            let readers = routes.iter().map(|route| (route.stage == EXIT, route.side));
+            Digest::of("tap").with(history).list(readers).finish()
+        };
+        Digest::of("graph").list(self.taps.iter().map(tap_meaning)).finish()
+    }
+
     /// Every result leaves through the select list of `last`, which has no stages.
     pub fn finish(mut self, last: Pipeline) -> Pipeline {
         let route = |tap: usize| match self.taps[tap].0[..] {
@@ -124,16 +152,16 @@ impl Network {
         at_forks.for_each(|stage| stage.next = route(stage.next.side));
         let inputs = self.inputs.iter().map(|tap| route(tap.0)).collect();
         if self.can_wait {
-            // Rows that wait are known by their routes, so any change to those lets go of them.
-            let routes = self.taps.iter().flat_map(|(routes, _)| routes).map(|it| (it.stage as u32, it.side));
-            let histories: Vec<_> = self.taps.iter().map(|(_, history)| *history).collect();
-            let digest = hash(&format!("waiting {:?}", Vec::from_iter(routes)), &histories);
-            self.lineages.push(Lineage { holder: Holder::Waiting, digest, needs: Vec::new(), after: Vec::new() });
+            // Rows that wait are known by the branches that they are on, so any change to those lets go of them.
+            let key =
+                StateKey { kind: StateKind::Waiting, digest: StateKind::Waiting.key().with(&self.meaning()).finish() };
+            self.pieces.push(Piece { holder: Holder::Waiting, key, has: None, needs: Vec::new(), after: Vec::new() });
         }
         Pipeline {
             inputs,
             stages: self.stages.into(),
-            lineages: self.lineages.into(),
+            pieces: self.pieces.into(),
+            format_1: self.format_1,
             forks: self.taps.into_iter().map(|(routes, _)| routes.into()).collect(),
             event_by_event: self.event_by_event,
             ..last

@@ -1,22 +1,21 @@
 //! Saving a pipeline's state piece by piece, and taking up the pieces that fit.
 
 use super::Pipeline;
-use crate::data::{StateError, StateReader, StateWriter, Text};
-use crate::plan::lineage::Holder;
+use crate::data::{StateError, StateReader, StateWriter};
+use crate::operator::Kept;
+use crate::plan::digest::Digest;
+use crate::plan::pieces::Holder;
 
-/// How much of its state a pipeline has taken up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kept {
-    #[default]
-    Nothing,
-    Part,
-    All,
+struct SavedPiece<'a> {
+    key: Digest,
+    has: Option<Vec<Digest>>,
+    state: StateReader<'a>,
 }
 
 impl Pipeline {
     /// If false, a new pipeline behaves as a restored one would.
     pub fn is_stateful(&self) -> bool {
-        self.lineages.iter().any(|piece| !matches!(piece.holder, Holder::Waiting)) || self.is_waiting()
+        self.pieces.iter().any(|piece| piece.holder != Holder::Waiting) || self.is_waiting()
     }
 
     /// Takes over from a pipeline of the same plan that has panicked: its counters, and the tables
@@ -31,46 +30,54 @@ impl Pipeline {
     }
 
     pub fn snapshot(&self, into: &mut StateWriter) {
-        into.put(&self.lineages.len());
-        for piece in &self.lineages {
-            into.put(&piece.digest);
-            into.put(&piece.needs);
+        into.put(&self.pieces.len());
+        for piece in &self.pieces {
+            into.put(&piece.key.digest);
+            into.put(&piece.has);
             into.put_apart(|into| match piece.holder {
-                Holder::Stage(stage) => self.stages[stage].operator.snapshot(into),
-                Holder::Project => self.project.snapshot(into),
+                Holder::Stage { stage, part } => self.stages[stage].operator.snapshot_part(part, into),
+                Holder::Project { part } => self.project.snapshot_part(part, into),
                 Holder::Waiting => self.snapshot_held(into),
             });
         }
     }
 
-    /// For a new pipeline. With `is_same_query` the pieces are taken in order, so that state outlasts
-    /// a build that describes them otherwise. After an error it is partly restored: plan it again.
+    /// Takes up each saved piece whose key this pipeline has. The same query can use any rows that it saved, even where
+    /// another release computes its hidden columns at other steps.
+    ///
+    /// It is for a new pipeline. After an error that is partly restored: plan it again.
     pub fn restore(&mut self, from: &mut StateReader<'_>, is_same_query: bool) -> Result<Kept, StateError> {
-        let count: usize = from.get()?;
-        let saved = (0..count).map(|_| Ok((from.get::<(u128, Vec<Text>)>()?, from.get_apart()?)));
-        let mut saved: Vec<_> = saved.collect::<Result<_, StateError>>()?;
-        let is_in_order = is_same_query && count == self.lineages.len();
-        let (mut is_kept, mut verdicts) = (Vec::new(), Vec::new());
-        for index in 0..self.lineages.len() {
-            let piece = &self.lineages[index];
-            let found = saved.iter().position(|((digest, columns), _)| is_in_order || piece.accepts(*digest, columns));
-            let found = found.filter(|_| piece.after.iter().all(|&earlier| is_kept[earlier]));
-            is_kept.push(found.is_some());
-            verdicts.extend((!matches!(piece.holder, Holder::Waiting)).then_some(found.is_some()));
-            let Some((_, mut from)) = found.map(|position| saved.remove(position)) else { continue };
-            match piece.holder {
-                Holder::Stage(stage) => self.stages[stage].operator.restore(&mut from)?,
-                Holder::Project => self.project.restore(&mut from)?,
-                Holder::Waiting => self.restore_held(&mut from)?,
-            }
-            if !from.is_finished() {
+        let mut saved = Vec::new();
+        for _ in 0..from.get::<usize>()? {
+            saved.push(SavedPiece { key: from.get()?, has: from.get()?, state: from.get_apart()? });
+        }
+        let mut verdicts = Vec::new();
+        for index in 0..self.pieces.len() {
+            let piece = &self.pieces[index];
+            let fits = |saved: &SavedPiece<'_>| {
+                saved.key == piece.key.digest && (is_same_query || piece.can_use_rows_with(saved.has.as_deref()))
+            };
+            let has_its_time = piece.after.iter().all(|&earlier| verdicts[earlier] != Kept::Nothing);
+            let Some(position) = saved.iter().position(fits).filter(|_| has_its_time) else {
+                verdicts.push(Kept::Nothing);
+                continue;
+            };
+            let mut state = saved.remove(position).state;
+            let kept = self.restore_piece(piece.holder, &mut state)?;
+            if kept != Kept::Nothing && !state.is_finished() {
                 return Err(StateError("an operator's state is longer than it should be"));
             }
+            verdicts.push(kept);
         }
-        Ok(match (verdicts.contains(&true), verdicts.contains(&false)) {
-            (false, _) => Kept::Nothing,
-            (true, true) => Kept::Part,
-            (true, false) => Kept::All,
-        })
+        let of_operators = verdicts.into_iter().zip(&self.pieces).filter(|(_, piece)| piece.holder != Holder::Waiting);
+        Ok(of_operators.map(|(kept, _)| kept).reduce(Kept::and).unwrap_or_default())
+    }
+
+    pub(super) fn restore_piece(&mut self, holder: Holder, from: &mut StateReader<'_>) -> Result<Kept, StateError> {
+        match holder {
+            Holder::Stage { stage, part } => self.stages[stage].operator.restore_part(part, from),
+            Holder::Project { part } => self.project.restore_part(part, from).map(|()| Kept::All),
+            Holder::Waiting => self.restore_held(from).map(|()| Kept::All),
+        }
     }
 }

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use super::{Pipeline, Route};
 use crate::data::{Batch, StateError, StateReader, StateWriter, Timestamp};
 use crate::operator::Halt;
+use crate::plan::digest::Digest;
 use crate::table::{Fetch, Lookup};
 
 pub(super) struct Waiting {
@@ -91,21 +92,43 @@ impl Pipeline {
         inputs
     }
 
+    /// Every place where rows can wait, each with a name that does not depend on how many stages the plan has.
+    fn waiting_places(&self) -> impl Iterator<Item = (Digest, Route)> {
+        let numbered = |tag, (number, route): (usize, &Route)| (Digest::of(tag).with(&number).finish(), *route);
+        let inputs = self.inputs.iter().enumerate().map(move |input| numbered("input", input));
+        let branches = self.forks.iter().flatten().enumerate().map(move |branch| numbered("branch", branch));
+        let stages = self.stages.iter().enumerate();
+        let lookups = stages.filter_map(|(stage, it)| Some((it.lookup?, Route { stage, side: 0 })));
+        inputs.chain(branches).chain(lookups)
+    }
+
     pub(super) fn snapshot_held(&self, into: &mut StateWriter) {
         into.put(&self.waiting.as_ref().map_or(0, |waiting| waiting.held.len()));
         for Held { route, batch, now, .. } in self.waiting.iter().flat_map(|waiting| &waiting.held) {
-            into.put(&(route.stage, route.side));
+            let place = self.waiting_places().find(|(_, place)| place == route);
+            into.put(&place.map(|(name, _)| name).unwrap_or_default());
             into.put(now);
             into.put(batch);
         }
     }
 
     pub(super) fn restore_held(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
-        let held = (0..from.get::<usize>()?).map(|_| {
-            let (stage, side) = from.get()?;
-            Ok(Held { route: Route { stage, side }, now: from.get()?, batch: from.get()?, origin: None })
-        });
-        let held: VecDeque<Held> = held.collect::<Result<_, _>>()?;
+        self.restore_held_with(from, |pipeline, from| {
+            let saved: Digest = from.get()?;
+            let place = pipeline.waiting_places().find(|(name, _)| *name == saved);
+            place.map(|(_, route)| route).ok_or(StateError("rows wait for a lookup that the rule does not make"))
+        })
+    }
+
+    pub(super) fn restore_held_with(
+        &mut self,
+        from: &mut StateReader<'_>,
+        read_route: impl Fn(&Self, &mut StateReader<'_>) -> Result<Route, StateError>,
+    ) -> Result<(), StateError> {
+        let mut held = VecDeque::new();
+        for _ in 0..from.get::<usize>()? {
+            held.push_back(Held { route: read_route(self, from)?, now: from.get()?, batch: from.get()?, origin: None });
+        }
         self.waiting = (!held.is_empty()).then(|| Box::new(Waiting { fetch: None, held }));
         Ok(())
     }

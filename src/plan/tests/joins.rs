@@ -223,8 +223,7 @@ fn a_count_window_counts_the_rows_that_a_join_drops() {
             -- SELECT t, lead FROM demo JOIN assets a ON dev = a.id JOIN owners o ON o.area = a.site GROUP BY COUNTWINDOW(2)
             {"lead":"Okafor","t":72}
             -- SELECT t, a.id FROM demo RIGHT JOIN assets a ON dev = a.id GROUP BY COUNTWINDOW(4)
-            warning: RIGHT JOIN `assets` acts as an INNER JOIN: a lookup table's unmatched rows are never sent; use LEFT JOIN to keep the stream's
-            {"id":1,"t":72} {"id":2,"t":64}
+            refused: line 1, column 37: RIGHT JOIN cannot keep the unmatched rows of `assets`, which is asked for one key at a time; write JOIN or LEFT JOIN, or find the devices that do not report with ALERT … WHEN SILENT
         "#]],
     );
     check_each(

@@ -1,6 +1,9 @@
 mod aliases;
+#[cfg(feature = "databases")]
+mod differential;
 mod edits;
 mod joins;
+mod names;
 mod partitions;
 mod plans;
 mod relations;

@@ -7,9 +7,9 @@ use crate::expr::Expr;
 use crate::operator::aggregate::Grouping;
 use crate::operator::watermark::Order;
 use crate::operator::window::{Count, Grid, Keyed, Period, Schedule, Session, Sliding, State, TimeDomain, Window};
-use crate::plan::PlanError;
-use crate::plan::builder::{Builder, Port};
-use crate::plan::lineage::Traits;
+use crate::plan::builder::{Builder, KeptRows, Port, State as SavedState, Step};
+use crate::plan::state_keys::WindowForm;
+use crate::plan::{PlanError, PlanOptions};
 use crate::sql::{self, TimeUnit, WindowKind};
 
 /// In milliseconds.
@@ -33,18 +33,19 @@ pub(super) struct WindowCall {
 }
 
 impl WindowCall {
-    pub fn check(window: sql::Window<Expr>, builder: &mut Builder<'_>) -> Result<Self, PlanError> {
+    pub fn check(window: sql::Window<Expr>, options: &PlanOptions) -> Result<Self, PlanError> {
         let sql::Window { kind, filter, mut when, partition_by, is_streamsql, span } = window;
-        let domain = if builder.options().is_event_time { TimeDomain::Event } else { TimeDomain::Processing };
+        let domain = if options.is_event_time { TimeDomain::Event } else { TimeDomain::Processing };
         let (kind, title) = check_kind(kind, &mut when, domain).map_err(|message| PlanError::at(&span, message))?;
         if when.is_some() {
-            builder.warn(
-                "OVER (WHEN …) only picks the triggers of a SLIDINGWINDOW, and has no effect here; use FILTER(WHERE …)",
-            );
+            let message = "OVER (WHEN …) picks the triggers of a SLIDINGWINDOW, and this window has none; to choose \
+                           its rows, write FILTER(WHERE …)";
+            return Err(PlanError::at(&span, message));
         }
         if matches!(kind, Kind::Grid { .. }) && !partition_by.is_empty() {
-            builder
-                .warn("OVER (PARTITION BY …) has no effect on a tumbling or hopping window; add the keys to GROUP BY");
+            let message = "a tumbling or hopping window is the same for every key, so it takes no OVER (PARTITION BY …); \
+                           add the keys to GROUP BY";
+            return Err(PlanError::at(&span, message));
         }
         Ok(Self { kind, title, filter, partition_by, domain, is_streamsql })
     }
@@ -76,10 +77,17 @@ impl WindowCall {
             && (self.domain == TimeDomain::Processing || !has_where)
     }
 
-    pub fn add(self, builder: &mut Builder<'_>, grouping: Grouping, joined: bool, from: Port) -> Port {
+    pub fn add(
+        self,
+        builder: &mut Builder<'_>,
+        grouping: Grouping,
+        form: WindowForm,
+        joined: bool,
+        from: Port,
+    ) -> Port {
         let (keys, ttl) = (self.partition_by, builder.environment().state_ttl);
         let info = format!("{}, {}", self.title, describe(&grouping));
-        let stage = Stage { builder, grouping, info, domain: self.domain, joined, from };
+        let stage = Stage { builder, grouping, form, info, domain: self.domain, joined, from };
         match self.kind {
             Kind::Grid { length, hop } => stage.add(Grid::new(length, hop)),
             Kind::Sliding(frame) => stage.add(Keyed::new(*frame, keys, ttl)),
@@ -94,6 +102,7 @@ impl WindowCall {
 struct Stage<'a, 'b> {
     builder: &'a mut Builder<'b>,
     grouping: Grouping,
+    form: WindowForm,
     info: String,
     domain: TimeDomain,
     joined: bool,
@@ -102,17 +111,18 @@ struct Stage<'a, 'b> {
 
 impl Stage<'_, '_> {
     fn add(self, schedule: impl Schedule + 'static) -> Port {
-        let Grouping { condition, keys, aggregates, forgets_first, unsorted, .. } = &self.grouping;
-        let traits = Traits {
-            own: format!("{} {:?}", self.info, (forgets_first, unsorted, self.joined)),
-            applies_where: condition.is_some(),
-            is_grouped: !(keys.is_empty() && aggregates.is_empty()),
-            keeps_no_rows: *forgets_first,
-            ..Traits::default()
+        let Grouping { condition, keys, aggregates, forgets_first, .. } = &self.grouping;
+        let has_groups = !(keys.is_empty() && aggregates.is_empty());
+        let form = WindowForm {
+            follows_where: self.form.follows_where || condition.is_some(),
+            group_width: has_groups.then_some(keys.len()),
+            ..self.form
         };
+        let rows = if *forgets_first { KeptRows::Blank } else { KeptRows::Complete };
+        let state = SavedState { key: self.builder.keys().window(form), rows };
+        self.builder.window_has_groups = has_groups;
         let window = Window::new(schedule, self.grouping, self.builder.environment().clone(), self.domain, self.joined);
-        let port = self.builder.add("window", ("Window", self.info), window, &[self.from]);
-        self.builder.with_traits(port, traits)
+        self.builder.add(Step::new("window", ("Window", self.info), window).keeping([state]), &[self.from])
     }
 }
 

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use super::call::CENTURY;
 use crate::operator::watermark::{EventTime, Order, TimedStream, Watermark};
-use crate::plan::builder::{Builder, Port};
+use crate::plan::builder::{Builder, KeptRows, Port, State, Step};
 use crate::plan::grouped::StreamPort;
-use crate::plan::lineage::Traits;
 use crate::plan::{PlanError, TimestampPath};
 
 pub(super) fn add(
@@ -38,8 +37,8 @@ pub(super) fn add(
     };
     let sorting = if order == Order::Sorted { "sorts rows" } else { "does not sort rows" };
     let info = format!("lateTolerance {} ms, {sorting}", settings.late_tolerance);
+    let rows = if order == Order::Any { KeptRows::None } else { KeptRows::Complete };
+    let state = State { key: builder.keys().watermark(), rows };
     let watermark = Watermark::new(streams, settings, builder.environment().clone());
-    let port = builder.add("watermark", ("Watermark", info), watermark, &[from]);
-    // A new tolerance only moves the watermark from here on.
-    Ok(builder.with_traits(port, Traits { own: sorting.to_owned(), ..Traits::default() }))
+    Ok(builder.add(Step::new("watermark", ("Watermark", info), watermark).keeping([state]), &[from]))
 }

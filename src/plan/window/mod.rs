@@ -11,13 +11,16 @@ mod tests;
 
 use self::call::WindowCall;
 use super::PlanError;
-use super::builder::{Builder, Port};
-use super::grouped::{AggregateCall, Grouped, StreamJoin, StreamPort, WindowValue};
+use super::builder::{Builder, Port, Step};
+use super::grouped::{AggregateCall, Grouped, StreamJoin, StreamPort};
+use super::logical::WindowValue;
 use super::lower::all_of;
+use super::state_keys::{Counted, WindowForm};
 use crate::data::{Column, Part, Value};
 use crate::expr::Expr;
 use crate::expr::aggregates::Aggregate;
 use crate::operator::aggregate::{Edge, GroupResults, Grouping, ShareAggregates};
+use crate::operator::unnest::Unnest;
 use crate::operator::watermark::Order;
 use crate::operator::window_join::{JoinStep, Merge, WindowJoin};
 
@@ -39,7 +42,7 @@ pub(super) fn plan(builder: &mut Builder<'_>, mut query: Grouped) -> Result<Port
             "this query joins its tables after the window, which so cannot read them; join them in an earlier rule";
         return Err(PlanError::at(&window.span, message));
     }
-    let window = query.window.take().map(|window| WindowCall::check(window, builder)).transpose()?;
+    let window = query.window.take().map(|window| WindowCall::check(window, builder.options())).transpose()?;
     let (in_where, others): (Vec<_>, Vec<_>) = query.aggregates.drain(..).partition(|call| call.in_where);
     let mut tail = Tail {
         where_aggregates: compile(in_where)?,
@@ -78,41 +81,55 @@ fn plan_window(
     let mut edges: Vec<(Edge, Column)> = query.window_values.into_iter().map(edge).collect();
     let joins_after = !query.stream_joins.is_empty() || query.joins_after_window;
     let keeps_rows = joins_after || tail.reads_any(&edges) || tail.needs_whole_result();
-    let depends_on_order = keeps_rows
-        || tail.depends_on_order()
-        || query.analytic.iter().chain(&query.table_joins).any(|step| step.kind == "analytic" && step.is_stateful);
+    let depends_on_order =
+        keeps_rows || tail.depends_on_order() || query.analytic.iter().chain(&query.table_joins).any(has_calls);
     let order = if depends_on_order { Order::Sorted } else { window.order() };
     let (early_joins, late_joins) =
         if joins_after { (Vec::new(), query.table_joins) } else { (query.table_joins, Vec::new()) };
-    let is_joined = early_joins.iter().any(|step| step.kind != "analytic");
+    let follows_unnest = query.analytic.iter().chain(&early_joins).any(|step| step.kind == Unnest::KIND);
+    let is_joined = follows_unnest || early_joins.iter().any(|step| step.kind != "analytic");
+    let mut form = WindowForm { follows_joins: !joins_after, follows_unnest, follows_where: false, group_width: None };
 
     let mut port = input(builder, &query.streams, order)?;
     port = builder.add_steps(query.analytic, port);
-    // Before the joins where it can be, so that it saves their lookups.
+    // Before the joins where it can be, so that it saves their lookups. Analytic functions must see every row.
     let mut filter = window.take_filter();
     let is_streams = |part: Option<Part>| query.streams.iter().any(|stream| part == Some(stream.part));
-    if let Some(filter) = filter.take_if(|filter| filter.reads().columns.into_iter().all(|(part, _)| is_streams(part)))
-    {
-        port = builder.add_filter("windowFilter", filter, port);
+    let reads_streams = |filter: &mut Expr| filter.reads().columns.into_iter().all(|(part, _)| is_streams(part));
+    if let Some(filter) = filter.take_if(|filter| reads_streams(filter) && !early_joins.iter().any(has_calls)) {
+        port = builder.add_filter(Counted::WindowFilter, filter, port);
     }
     port = builder.add_steps(early_joins, port);
     if let Some(filter) = filter {
-        port = builder.add_filter("windowFilter", filter, port);
+        port = builder.add_filter(Counted::WindowFilter, filter, port);
     }
     if let Some(condition) = tail.grouping.condition.take_if(|_| window.follows_where(is_joined) && !joins_after) {
-        port = builder.add_filter("filter", condition, port);
+        port = builder.add_filter(Counted::Where, condition, port);
+        form.follows_where = true;
     }
 
     if !keeps_rows {
         let keeps_empty = window.keeps_empty(tail.grouping.condition.is_some());
         let unsorted = builder.options().is_event_time && order != Order::Sorted;
-        return Ok(window.add(builder, Grouping { edges, keeps_empty, unsorted, ..tail.grouping }, is_joined, port));
+        return Ok(window.add(
+            builder,
+            Grouping { edges, keeps_empty, unsorted, ..tail.grouping },
+            form,
+            is_joined,
+            port,
+        ));
     }
+    // The window's bounds reach a later grouping on its rows.
+    tail.grouping.forgets_first &= edges.is_empty();
     edges.push((Edge::End, Column { name: CLOSED_AT.into(), part: Part::HIDDEN }));
-    port = window.add(builder, Grouping { edges, ..Grouping::default() }, is_joined, port);
+    port = window.add(builder, Grouping { edges, ..Grouping::default() }, form, is_joined, port);
     port = add_join(builder, query.stream_joins, port);
     port = builder.add_steps(late_joins, port);
     Ok(tail.add(builder, Some(Expr::hidden(CLOSED_AT)), port))
+}
+
+fn has_calls(step: &Step) -> bool {
+    step.kind == "analytic" && !step.state.is_empty()
 }
 
 /// The parts that the expressions name besides those of the streams: tables, and hidden columns.
@@ -138,17 +155,15 @@ fn add_join(builder: &mut Builder<'_>, joins: Vec<StreamJoin>, from: Port) -> Po
     }
     let describe = |join: &StreamJoin| format!("{} on {} hashed keys", join.kind.keyword(), join.on.left_keys.len());
     let info = joins.iter().map(describe).collect::<Vec<_>>().join(", then ");
-    let step = |StreamJoin { kind, on }| JoinStep::new(kind, on.left_keys, on.right_keys, on.residual);
+    let step = |StreamJoin { kind, on, own_columns }| {
+        JoinStep::new(kind, on.left_keys, on.right_keys, on.residual).owning(own_columns)
+    };
     let join = WindowJoin::new(builder.environment().clone(), joins.into_iter().map(step).collect());
     builder.add_stateless("join", ("Join", info), join, &[from])
 }
 
 fn compile(calls: Vec<AggregateCall>) -> Result<Vec<(Aggregate, Column)>, PlanError> {
-    let compile = |mut call: AggregateCall| {
-        if call.star && call.function.name == "count" {
-            // Counting rows need not build them.
-            call.arguments[0] = Expr::literal(Value::Bool(true));
-        }
+    let compile = |call: AggregateCall| {
         let aggregate =
             Aggregate::new(call.function, call.arguments).map_err(|error| PlanError::at(&call.span, error.0))?;
         Ok((aggregate, call.column))
@@ -192,7 +207,7 @@ impl Tail {
         port = share(builder, self.where_aggregates, port);
         let terms = self.grouping.condition.take().into_iter().chain(self.aggregate_condition);
         match all_of(terms) {
-            Some(condition) if filters_first => port = builder.add_filter("filter", condition, port),
+            Some(condition) if filters_first => port = builder.add_filter(Counted::Where, condition, port),
             // Within the grouping, so that a table whose rows all fail still has its count of 0.
             condition => self.grouping.condition = condition,
         }

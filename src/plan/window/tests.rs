@@ -477,8 +477,8 @@ fn senseless_windows_are_refused_or_warned_of() {
         refused: line 1, column 29: the timeout of a window must be at least 1
         refused: line 1, column 29: the size of a COUNTWINDOW must be from 1 to 4294967295
         refused: line 1, column 29: the interval of this COUNTWINDOW must be from 1 to its size, 2
-        warning: OVER (WHEN …) only picks the triggers of a SLIDINGWINDOW, and has no effect here; use FILTER(WHERE …)
-        warning: OVER (PARTITION BY …) has no effect on a tumbling or hopping window; add the keys to GROUP BY
+        refused: line 1, column 29: OVER (WHEN …) picks the triggers of a SLIDINGWINDOW, and this window has none; to choose its rows, write FILTER(WHERE …)
+        refused: line 1, column 29: a tumbling or hopping window is the same for every key, so it takes no OVER (PARTITION BY …); add the keys to GROUP BY
     "#]]
     .assert_eq(&windows.map(outcome).concat());
     check_event_time(

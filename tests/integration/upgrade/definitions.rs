@@ -91,7 +91,6 @@ fn definitions_that_are_now_refused_are_rewritten_and_run_on() {
 }
 
 #[test]
-#[ignore = "needs the conversion of saved state"]
 fn a_rewritten_rule_keeps_its_state() {
     if std::env::var_os("REMAKE_FIXTURE").is_some() {
         return;
