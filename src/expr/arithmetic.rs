@@ -85,6 +85,9 @@ impl Arithmetic {
     fn on_times(self, left: &Value, right: &Value) -> Option<Value> {
         let (time, millis) = match (self, left, right) {
             (Self::Subtract, Value::Time(a), Value::Time(b)) => return Some(whole((a.millis() - b.millis()).into())),
+            (Self::Subtract, millis, Value::Time(time)) => {
+                return integer(millis)?.checked_sub(time.millis().into()).map(whole);
+            }
             (Self::Subtract, Value::Time(time), span) => (time, integer(span)?.checked_neg()?),
             (Self::Add, Value::Time(time), span) | (Self::Add, span, Value::Time(time)) => (time, integer(span)?),
             _ => return None,

@@ -4,7 +4,7 @@
 use std::cmp::Ordering;
 
 use super::Context;
-use super::convert::read_time;
+use super::convert::read_time_beside;
 use crate::data::{RowError, Value};
 
 /// The bits say which of less, equal and greater satisfy it.
@@ -50,8 +50,8 @@ impl Comparison {
         };
         match (left, right) {
             (Value::Null, _) | (_, Value::Null) => Ok(false),
-            (Value::Time(_), _) | (_, Value::Time(_)) => {
-                let instant = |value| read_time(value, cx).map_err(|error| failure(error.reason()));
+            (Value::Time(time), _) | (_, Value::Time(time)) => {
+                let instant = |value| read_time_beside(value, *time, cx).map_err(|error| failure(error.reason()));
                 Ok(self.accepts(instant(left)?.instant().cmp(&instant(right)?.instant())))
             }
             (Value::Bytes(_), Value::Str(_)) | (Value::Str(_), Value::Bytes(_)) => Ok(self.accepts(left.cmp(right))),

@@ -85,6 +85,7 @@ impl Node {
             Self::Negate(operand) => operand.on(event, cx).and_then(|value| negate(&value)),
             Self::Arithmetic(operation) => operation.eval(event, cx),
             Self::Call(site) => site.eval(event, cx),
+            Self::ReadTime(read) => read.eval(event, cx),
             Self::Condition(Condition::Not(operand)) => {
                 operand.0.truth(event, cx).map(|truth| truth.map(|truth| !truth).into())
             }

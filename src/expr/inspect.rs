@@ -96,6 +96,7 @@ impl Node {
             }
             Self::Coalesce(operands) => list.extend(operands),
             Self::Call(site) => list.extend(&site.args),
+            Self::ReadTime(read) => list.push(&read.operand),
             Self::Condition(condition) => condition.add_operands_to(list),
         }
     }

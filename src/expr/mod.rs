@@ -17,6 +17,7 @@ mod functions;
 mod inspect;
 mod like;
 mod node;
+mod read_time;
 mod recent;
 #[cfg(test)]
 mod tests;

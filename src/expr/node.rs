@@ -9,6 +9,7 @@ use super::arithmetic::Arithmetic;
 use super::compare::Comparison;
 use super::functions::CallSite;
 use super::like::LikePattern;
+use super::read_time::ReadTime;
 use super::recent::Recent;
 use crate::data::{Text, Value};
 
@@ -33,6 +34,7 @@ pub(super) enum Node {
     Coalesce(Vec<Expr>),
     Call(Box<CallSite>),
     Condition(Condition),
+    ReadTime(Box<ReadTime>),
     Failure(Box<Expr>),
 }
 

@@ -82,7 +82,8 @@ impl Lowering<'_> {
         let Node::Aggregate { function, .. } = expr.node else { unreachable!("the node is an aggregate") };
         let name = aggregate_name(function, expr.meaning);
         if self.hidden.aggregates.iter().all(|call| call.column.name != name) {
-            let mut arguments = self.lower_all(&expr.operands)?;
+            let arguments = self.lower_all(&expr.operands)?;
+            let mut arguments = self.read_times(expr, arguments);
             if arguments.is_empty() {
                 // `count(*)` counts rows without building them.
                 arguments.push(Expr::literal(Value::Bool(true)));

@@ -73,7 +73,8 @@ impl Clauses {
         let having = lowering.lower_all(&plan.having)?.pop();
         let mut order_by = Vec::new();
         for key in &plan.order_by {
-            order_by.push(SortKey { expr: lowering.lower(&key.expr)?, descending: key.descending });
+            let lowered = lowering.lower(&key.expr)?;
+            order_by.push(SortKey { expr: lowering.as_time(&key.expr, lowered), descending: key.descending });
         }
         Ok(Self {
             one_row_per_group: plan.has_one_row_per_group(),

@@ -82,7 +82,7 @@ fn lower_join(
         let sides = term.as_equality().map(|sides| lowering.lower_all(sides));
         let sides = sides.transpose()?.and_then(|sides| <[Expr; 2]>::try_from(sides).ok());
         let whole = match sides.clone() {
-            Some([left, right]) => Expr::binary(BinaryOp::Equal, left, right),
+            Some(sides) => lowering.equate(term, sides),
             None => lowering.lower(term)?,
         };
         if let Some(&later) =
@@ -94,6 +94,7 @@ fn lower_join(
             );
             return Err(PlanError::at(term.span(), message));
         }
+        let sides = sides.map(|sides| lowering.as_join_keys(term, sides, source));
         let pair = sides.and_then(|sides| keys(lowering, sides, source, earlier));
         let is_new = |right: &Expr| on.right_keys.iter().all(|known| known.as_column() != right.as_column());
         match pair.filter(|[_, right]| !is_lookup || (right.as_column().is_some() && is_new(right))) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
+use super::datetimes::{Declared, is_spelled_time};
 use super::hidden::{Hidden, Work};
 use super::logical::{self, Alias, AliasId, Node, Operator};
 use super::scope::{Scope, SourceSet};
@@ -35,6 +36,8 @@ pub struct Lowering<'a> {
     pub aliases: &'a [Alias<'a>],
     /// What reads each of `aliases` in the whole view.
     lowered_aliases: Vec<Expr>,
+    /// The declared type of each of `aliases` that has one.
+    pub declared_aliases: Vec<Option<Declared>>,
     /// The nodes that have been copied in place of aliases.
     copied: usize,
     /// The height of the aliases that are being written out, one within another.
@@ -57,6 +60,7 @@ impl<'a> Lowering<'a> {
             retimes_rows: false,
             aliases: &[],
             lowered_aliases: Vec::new(),
+            declared_aliases: Vec::new(),
             copied: 0,
             depth: 0,
         }
@@ -76,6 +80,7 @@ impl<'a> Lowering<'a> {
                 lowered = Computation::read_alias(&self.hidden.declare(column, Work::Alias(lowered), written));
             }
             self.lowered_aliases.push(lowered);
+            self.declared_aliases.push(self.declared(&alias.expr));
         }
         Ok(())
     }
@@ -120,7 +125,8 @@ impl<'a> Lowering<'a> {
     }
 
     /// Builds a node from its lowered operands. It is apart from `lower`, whose frames pile up.
-    fn combine(&mut self, expr: &logical::Expr<'_>, mut operands: Vec<Expr>) -> Result<Expr, PlanError> {
+    fn combine(&mut self, expr: &logical::Expr<'_>, operands: Vec<Expr>) -> Result<Expr, PlanError> {
+        let mut operands = self.read_times(expr, operands);
         Ok(match &expr.node {
             Node::Literal(value) => Expr::literal(value.clone()),
             Node::Column { holders, name } => self.column(*holders, name),
@@ -266,7 +272,7 @@ pub fn equality(term: &logical::Expr<'_>, aliases: &[Alias<'_>], scope: &Scope) 
     let (column, value) = right.as_literal().map(|it| (left, it)).or(left.as_literal().map(|it| (right, it)))?;
     match &column.behind_aliases(aliases).node {
         Node::Column { holders, name } if holders.single() == Some(scope.driver) && !value.is_null() => {
-            Some((name.clone(), value.clone()))
+            (!is_spelled_time(scope, scope.driver, name)).then(|| (name.clone(), value.clone()))
         }
         _ => None,
     }

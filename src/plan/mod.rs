@@ -9,6 +9,7 @@ mod builder;
 mod calls;
 mod change;
 mod clauses;
+mod datetimes;
 mod describe;
 mod dict_get;
 mod dictionary;

@@ -16,6 +16,8 @@ pub struct Relation {
     pub name: Text,
     pub kind: RelationKind,
     pub schema: Schema,
+    /// For the rows between the nodes of a graph, which may have any columns: those that their stream declares.
+    pub(super) upstream_schema: Schema,
     pub options: RelationOptions,
     pub mutable: Option<Arc<StreamLayout>>,
     /// A link's target.
@@ -64,6 +66,7 @@ impl Relation {
             link: None,
             bucket: None,
             notes: Vec::new(),
+            upstream_schema: Schema::default(),
         };
         if kind == RelationKind::LookupTable && relation.options.source_type == "nats" {
             relation.share_table();

@@ -266,3 +266,13 @@ async fn why_follows_rows_through_a_graph() {
     let after = findings().await;
     assert!(after.contains("Did you mean `hum`?") && after.contains("has passed 0 of 1 row"), "{after}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_declared_datetime_is_a_time_in_later_nodes() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM visits (seen DATETIME) WITH (DATASOURCE="in", TIMESTAMP_FORMAT="dd/MM/yyyy")"#).await;
+    let nodes = json!({"s": named("stream", "visits"), "f": expr("filter", "seen > '2026-06-01'"), "o": sink("out")});
+    gateway.ok("PUT /rules/g", graph(nodes, json!({"s": ["f"], "f": ["o"]}))).await;
+    gateway.publish("in", [json!({"seen": "25/05/2026"}), json!({"seen": "04/06/2026"})]).await;
+    assert_eq!(gateway.take("out"), [json!([{"seen": "04/06/2026"}])]);
+}

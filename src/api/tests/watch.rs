@@ -211,3 +211,11 @@ async fn publishing_goes_to_the_kind_of_topic_that_is_read() {
     gateway.sql(r#"CREATE STREAM twin () WITH (TYPE="memory", DATASOURCE="plant/a")"#).await;
     assert!(refusal(json!({"topic": "plant/a", "payload": {}})).await.contains("say which `kind`"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_live_query_does_not_go_on_in_the_old_time_zone() {
+    let gateway = gateway().await;
+    let mut query = Watcher::query(&gateway, "SELECT now() FROM sensors").await;
+    assert_eq!(gateway.http("PATCH /configs", json!({"timezone": "Asia/Tokyo"})).await.status, 204);
+    assert!(query.take().await[0]["end"]["error"].as_str().unwrap().contains("time zone has changed"));
+}

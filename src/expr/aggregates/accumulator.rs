@@ -130,7 +130,7 @@ impl Accumulator {
     }
 
     /// Fills a new accumulator of the aggregate that took the snapshot.
-    pub fn restored(mut self, from: &mut StateReader<'_>) -> Result<Self, StateError> {
+    pub(super) fn restored(mut self, from: &mut StateReader<'_>) -> Result<Self, StateError> {
         match &mut self {
             Self::Count(count) => *count = from.get()?,
             Self::Sum(sum) => *sum = from.get()?,

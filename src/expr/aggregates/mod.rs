@@ -19,8 +19,9 @@ pub use moving::Moving;
 
 use self::accumulator::is_number;
 use self::numeric::{Percentile, finite};
-use super::{Context, Expr, ExprError, Function};
-use crate::data::{EventRef, Row, RowError, Value};
+use super::node::Node;
+use super::{Context, Expr, ExprError, Function, TimeReader};
+use crate::data::{EventRef, Row, RowError, StateError, StateReader, Timestamp, Value};
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -45,6 +46,9 @@ pub struct Aggregate {
     argument: Expr,
     /// The whole row, for `deduplicate`.
     row: Option<Box<Expr>>,
+    /// Set for the `min` or `max` of a `DATETIME`. Its accumulators hold pairs of a time and the value
+    /// as it came, so that they are ordered by the one and give the other.
+    time_reader: Option<Box<TimeReader>>,
 }
 
 impl Aggregate {
@@ -80,7 +84,11 @@ impl Aggregate {
         };
         let argument = args.into_iter().next().ok_or_else(|| ExprError(format!("{name} needs an argument")))?;
         let row = matches!(kind, Kind::Deduplicate { .. }).then(|| Box::new(Expr::row(None)));
-        Ok(Self { name, kind, argument, row })
+        let (argument, time_reader) = match (kind, argument) {
+            (Kind::Extreme(_), Expr(Node::ReadTime(read))) => (read.operand, Some(Box::new(read.reader))),
+            (_, argument) => (argument, None),
+        };
+        Ok(Self { name, kind, argument, row, time_reader })
     }
 
     /// An aggregate that keeps its state in the same form as any call of `function`.
@@ -115,6 +123,9 @@ impl Aggregate {
         let value = self.argument.value(event, cx)?;
         if let Some(row) = &mut self.row {
             return Ok(Some(Value::Array(Arc::new([value, row.value(event, cx)?]))));
+        }
+        if let Some(reader) = self.time_reader.as_ref().filter(|_| !value.is_null()) {
+            return with_its_time(value, reader, event.envelope.time).map(Some);
         }
         match (self.kind, &value) {
             (Kind::Collect | Kind::Last { skips_null: false }, _) | (Kind::Merge, Value::Object(_)) => Ok(Some(value)),
@@ -155,6 +166,18 @@ impl Aggregate {
         }
     }
 
+    /// Reads what [`Accumulator::snapshot`] wrote.
+    pub fn restore(&self, from: &mut StateReader<'_>) -> Result<Accumulator, StateError> {
+        let mut accumulator = self.start().restored(from)?;
+        // Data folders of format 1 hold the value alone.
+        if let (Some(reader), Accumulator::Extreme(_, best)) = (&self.time_reader, &mut accumulator)
+            && !matches!(best, Value::Array(_))
+        {
+            *best = with_its_time(std::mem::take(best), reader, 0).unwrap_or_default();
+        }
+        Ok(accumulator)
+    }
+
     /// The result. What is left in the accumulator is of no further use.
     pub fn finish(&self, accumulator: &mut Accumulator) -> Value {
         let list = |items: Vec<Value>| if items.is_empty() { Value::Null } else { items.into() };
@@ -168,6 +191,7 @@ impl Aggregate {
             (Kind::Deviation { of_sample }, Accumulator::Spread(spread)) => {
                 spread.variance(of_sample).map(f64::sqrt).map_or(Value::Null, finite)
             }
+            (_, Accumulator::Extreme(_, Value::Array(pair))) => pair.last().cloned().into(),
             (_, Accumulator::Extreme(_, value) | Accumulator::Last(Some(value))) => std::mem::take(value),
             (Kind::Percentile(percentile), Accumulator::Numbers(numbers)) => {
                 numbers.sort_unstable_by(f64::total_cmp);
@@ -184,4 +208,9 @@ impl Aggregate {
             _ => Value::Null,
         }
     }
+}
+
+fn with_its_time(value: Value, reader: &TimeReader, arrival: Timestamp) -> Result<Value, RowError> {
+    let time = reader.read_near(&value, arrival)?;
+    Ok(Value::Array(Arc::new([time.into(), value])))
 }

@@ -84,10 +84,10 @@ impl Moving {
     pub fn restore(aggregate: &Aggregate, from: &mut StateReader<'_>) -> Result<Self, StateError> {
         let mut moving = Self::new(aggregate);
         let (older, newer): (usize, usize) = from.get()?;
-        moving.older = (0..older).map(|_| aggregate.start().restored(from)).collect::<Result<_, _>>()?;
+        moving.older = (0..older).map(|_| aggregate.restore(from)).collect::<Result<_, _>>()?;
         moving.bytes = moving.older.iter().map(bytes_of).sum();
         for _ in 0..newer {
-            moving.push(aggregate, aggregate.start().restored(from)?);
+            moving.push(aggregate, aggregate.restore(from)?);
         }
         Ok(moving)
     }

@@ -186,3 +186,17 @@ fn bad_values_and_settings_are_explained() {
         "the second argument of percentile_cont must be a constant from 0 to 1, such as 0.95"
     );
 }
+
+#[test]
+fn the_greatest_datetime_goes_on_from_one_that_was_saved_without_its_time() {
+    let reader = TimeReader::new(Some("dd/MM/yyyy"), &jiff::tz::TimeZone::UTC).unwrap();
+    let argument = Expr::column("seen").read_as_time(reader.clone());
+    let aggregate = Aggregate::new(Function::find("max").unwrap(), vec![argument]).unwrap();
+    let mut saved = StateWriter::default();
+    saved.put(&Value::from("25/05/2026"));
+
+    let mut accumulator = aggregate.restore(&mut StateReader::new(saved.as_bytes())).unwrap();
+    assert_eq!(aggregate.finish(&mut accumulator.clone()), "25/05/2026".into());
+    accumulator.add(&with_its_time("04/06/2026".into(), &reader, 0).unwrap());
+    assert_eq!(aggregate.finish(&mut accumulator), "04/06/2026".into());
+}

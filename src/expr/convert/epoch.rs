@@ -22,8 +22,19 @@ pub(super) fn likely_unit(count: f64, arrival: Timestamp, highest: Option<Timest
     if highest.is_some_and(|highest| (count - highest as f64).abs() <= DAY as f64) {
         return MILLISECOND;
     }
-    let present = present(arrival);
-    let fitting = OTHER_UNITS.iter().find(|(_, millis)| present.contains(&((count * millis) as Timestamp)));
+    unit_within(count, present(arrival))
+}
+
+/// What `count` counts where it is compared with the time `other`. If that is in this century, it is
+/// the unit that puts the count there too, so that `seen > 1800000000` means what it seems to.
+pub(super) fn unit_beside(count: f64, other: Timestamp) -> Duration {
+    const YEARS_2001_TO_2099: RangeInclusive<Timestamp> = 978_307_200_000..=4_102_444_800_000;
+    if YEARS_2001_TO_2099.contains(&other) { unit_within(count, YEARS_2001_TO_2099) } else { MILLISECOND }
+}
+
+#[inline]
+fn unit_within(count: f64, times: RangeInclusive<Timestamp>) -> Duration {
+    let fitting = OTHER_UNITS.iter().find(|(_, millis)| times.contains(&((count * millis) as Timestamp)));
     fitting.map_or(MILLISECOND, |(unit, _)| *unit)
 }
 

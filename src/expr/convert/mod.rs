@@ -17,7 +17,7 @@ pub(super) use pattern::{TimePattern, WEEKDAYS};
 pub use scalar::cast_to_text;
 pub(super) use scalar::plain_text;
 pub use time::TimeReader;
-pub(super) use time::{civil, read_time};
+pub(super) use time::{civil, read_time, read_time_beside};
 
 use crate::data::{DataType, Field, Row, RowError, RowRef, ShapeCache, Timestamp, Value};
 

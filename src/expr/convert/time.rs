@@ -117,6 +117,12 @@ pub fn read_time(value: &Value, cx: &Context<'_>) -> Result<DateTime, RowError> 
     read(value, None, &cx.env.zone, |fields| fields.resolve(&cx.env.zone, Some(cx.now)), |_| MILLISECOND)
 }
 
+/// As [`read_time`], for a value that is compared with `other`, whose century gives a number its unit.
+pub fn read_time_beside(value: &Value, other: DateTime, cx: &Context<'_>) -> Result<DateTime, RowError> {
+    let resolve = |fields: Fields| fields.resolve(&cx.env.zone, Some(cx.now));
+    read(value, None, &cx.env.zone, resolve, |count| epoch::unit_beside(count, other.millis()))
+}
+
 /// The date and time on the clock where `time` is shown.
 pub fn civil(time: DateTime) -> jiff::civil::DateTime {
     time.offset().to_datetime(time.instant())

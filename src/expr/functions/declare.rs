@@ -174,6 +174,11 @@ impl Function {
         self.depends == Depends::Moment
     }
 
+    /// Whether the argument at `position` is read as a time.
+    pub fn takes_time_at(&self, position: usize) -> bool {
+        self.params.get(position).is_some_and(|param| matches!(param.kind, Kind::Time))
+    }
+
     pub fn role(&self) -> Role {
         match self.body {
             Body::Scalar(_) | Body::Coalesce => Role::Scalar,

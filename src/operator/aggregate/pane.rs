@@ -145,7 +145,7 @@ impl Pane {
             pane.groups[position].serial = from.get()?;
         }
         for _ in 0..pane.groups.len() {
-            let restored = fold.restore_group(|aggregate| aggregate.start().restored(from), Aggregate::start)?;
+            let restored = fold.restore_group(|aggregate| aggregate.restore(from), Aggregate::start)?;
             pane.accumulators.extend(restored);
         }
         pane.bytes += pane.accumulators.iter().map(Accumulator::heap_bytes).sum::<usize>();

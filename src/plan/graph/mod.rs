@@ -274,6 +274,7 @@ impl Planner<'_> {
             (stream.options.timestamp, stream.options.timestamp_format) =
                 (time, source.options.timestamp_format.clone());
             stream.options.timestamp_unit = source.options.timestamp_unit;
+            stream.upstream_schema = source.schema.clone();
             if flow.reads_results {
                 stream.kind = RelationKind::LookupTable;
             }

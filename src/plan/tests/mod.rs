@@ -1,4 +1,5 @@
 mod aliases;
+mod datetimes;
 #[cfg(feature = "databases")]
 mod differential;
 mod edits;
