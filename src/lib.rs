@@ -18,32 +18,16 @@
     allow(dead_code, unused_imports)
 )]
 
-mod access;
 #[cfg(feature = "server")]
 mod api;
-mod backoff;
-mod broker;
 mod bus;
 mod cli;
-mod clock;
-mod codec;
 mod connector;
-mod data;
 mod embed;
 mod engine;
-mod expr;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod net;
 mod offline;
-mod operator;
-mod plan;
-mod secrets;
-mod settings;
-mod sql;
-mod store;
-mod table;
-mod topic;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -13,15 +13,15 @@ use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use brooklet_broker::access::{Caller, Credentials, Role};
+use brooklet_broker::net::http::Peer;
+use brooklet_broker::net::is_worth_logging;
+use brooklet_core::clock::Clock;
+use brooklet_core::secrets::Secrets;
 
 use super::Api;
 use super::reply::{Refusal, Reply};
 use super::routes::{Access, Route};
-use crate::access::{Caller, Credentials, Role};
-use crate::clock::Clock;
-use crate::net::http::Peer;
-use crate::net::is_worth_logging;
-use crate::secrets::Secrets;
 
 pub struct Gate {
     credentials: Arc<Credentials>,

@@ -10,11 +10,11 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
+use brooklet_store::Backup;
 use tokio::sync::mpsc;
 
 use super::Api;
 use super::reply::{Refusal, Reply};
-use crate::store::Backup;
 
 pub const TICKET_HEADER: &str = "brooklet-ticket";
 /// A backup that nobody reads holds on to old blocks, and keeps other backups out.

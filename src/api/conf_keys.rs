@@ -2,13 +2,13 @@
 
 use axum::extract::{Path, State};
 use axum::response::Response;
+use brooklet_core::secrets::{Secrets, restore_props};
 use serde_json::{Map, Value as Json};
 
 use super::Api;
 use super::reply::{self, JsonBody, Reply};
 use super::routes::Routes;
 use crate::engine::{ConfKind, EngineError};
-use crate::secrets::{Secrets, restore_props};
 
 type Props = JsonBody<Map<String, Json>>;
 

@@ -4,6 +4,7 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use brooklet_core::settings::{LogControl, Props, SettingError, level_name, time_zone};
 use serde_json::{Map, Value as Json};
 use tracing::level_filters::LevelFilter;
 
@@ -11,7 +12,6 @@ use super::Api;
 use super::reply::{JsonBody, Refusal, Reply};
 use super::routes::Routes;
 use crate::engine::EngineError;
-use crate::settings::{LogControl, Props, SettingError, level_name, time_zone};
 
 pub fn routes() -> Routes {
     Routes::default().write("PATCH /configs", "Change the log level or the time zone, until the server stops", change)

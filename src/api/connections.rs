@@ -3,13 +3,13 @@
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::Response;
+use brooklet_core::secrets::Secrets;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply};
 use super::routes::Routes;
-use crate::secrets::Secrets;
 
 const SUCCESS: &str = "success";
 

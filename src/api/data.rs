@@ -7,6 +7,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{AppendHeaders, IntoResponse, Response};
+use brooklet_core::secrets::Secrets;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -16,7 +17,6 @@ use super::reply::{self, JsonBody, Refusal, Reply};
 use super::routes::Routes;
 use super::ruleset::Source;
 use crate::engine::{DataBundle, ImportError, ImportScope};
-use crate::secrets::Secrets;
 
 const MOST_TASKS: usize = 64;
 /// Each holds a document.

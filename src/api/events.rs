@@ -8,13 +8,13 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
 use axum::response::{IntoResponse, Response};
+use brooklet_core::data::{Entry, EventRef, RowError};
+use brooklet_core::secrets::{KnownSecrets, hide_secrets};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value as Json, json};
 
 use super::reply::{Refusal, Reply};
-use crate::data::{Entry, EventRef, RowError};
 use crate::engine::{Engine, Seat, Sighting, Watch};
-use crate::secrets::{KnownSecrets, hide_secrets};
 
 /// A comment this often keeps proxies from closing the connection, and shows up a client that has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);

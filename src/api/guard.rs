@@ -12,9 +12,9 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
+use brooklet_broker::access::Credentials;
 
 use super::reply::{Refusal, Reply};
-use crate::access::Credentials;
 
 #[derive(Clone, Default)]
 pub struct Guard {

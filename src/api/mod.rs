@@ -33,14 +33,14 @@ use std::time::Instant;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 pub use backup::TICKET_HEADER;
+use brooklet_broker::Broker;
+use brooklet_sql::Object;
 pub use guard::Guard;
 use reply::Refusal;
 use routes::Routes;
 pub use transfer::ROWS_HEADER;
 
-use crate::broker::Broker;
 use crate::engine::{Engine, RuleFolder, lacking};
-use crate::sql::Object;
 
 #[derive(Clone)]
 pub struct Api {

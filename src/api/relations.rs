@@ -3,6 +3,8 @@
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use brooklet_plan::{Relation, RelationKind};
+use brooklet_sql::Object;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -11,8 +13,6 @@ use super::reply::{self, JsonBody, Refusal, Reply};
 use super::routes::Routes;
 use super::sql::SqlBody;
 use crate::engine::{Declaration, Engine, Outcome};
-use crate::plan::{Relation, RelationKind};
-use crate::sql::Object;
 
 #[derive(Deserialize)]
 struct Parameters {

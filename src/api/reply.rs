@@ -5,13 +5,13 @@ use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use brooklet_core::secrets::hide_secrets;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::Api;
 use crate::engine::EngineError;
-use crate::secrets::hide_secrets;
 
 const UNCLASSIFIED: u16 = 1000;
 const NOT_FOUND: u16 = 1002;

@@ -4,6 +4,8 @@ use axum::extract::{Path, Request, State};
 use axum::handler::Handler;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use brooklet_core::secrets::{Secrets, hide_secrets};
+use brooklet_plan::Kept;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value as Json, json};
 
@@ -11,8 +13,6 @@ use super::Api;
 use super::reply::{self, JsonBody, Refusal, Reply, TextBody};
 use super::routes::Routes;
 use crate::engine::{Engine, EngineError, TagChange};
-use crate::plan::Kept;
-use crate::secrets::{Secrets, hide_secrets};
 
 /// Clients cap the size of headers; the rule's status has every warning in full.
 const MOST_WARNINGS: usize = 8;

@@ -2,6 +2,7 @@
 
 use axum::extract::State;
 use axum::response::IntoResponse;
+use brooklet_core::secrets::{Secrets, hide_secrets};
 use serde::Deserialize;
 
 use super::Api;
@@ -9,7 +10,6 @@ use super::data::attachment;
 use super::reply::{JsonBody, Reply};
 use super::routes::Routes;
 use crate::engine::{Engine, EngineError};
-use crate::secrets::{Secrets, hide_secrets};
 
 /// A document, or where it is.
 #[derive(Deserialize)]

@@ -2,12 +2,12 @@
 
 use axum::extract::State;
 use axum::response::Response;
+use brooklet_broker::access::Caller;
 use serde_json::json;
 
 use super::Api;
 use super::reply::{self, Refusal, Reply};
 use super::routes::Routes;
-use crate::access::Caller;
 
 pub fn routes() -> Routes {
     Routes::default()

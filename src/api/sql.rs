@@ -1,6 +1,10 @@
 //! `/sql`: any statements, with their results as JSON, and queries whose results keep coming.
 
 use axum::extract::State;
+use brooklet_broker::access::Caller;
+use brooklet_codec::json::write_row;
+use brooklet_core::data::RowError;
+use brooklet_sql::{self as sql, Parsed, Statement};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -8,11 +12,7 @@ use super::access::require_admin;
 use super::reply::{self, JsonBody, Refusal, Reply};
 use super::routes::Routes;
 use super::{Api, events};
-use crate::access::Caller;
-use crate::codec::json::write_row;
-use crate::data::RowError;
 use crate::engine::{EngineError, LiveQuery, Outcome};
-use crate::sql::{self, Parsed, Statement};
 
 #[derive(Deserialize)]
 pub struct SqlBody {

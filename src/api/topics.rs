@@ -5,16 +5,16 @@ use std::io::Write;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use brooklet_codec::json::{write_row, write_string};
+use brooklet_core::data::{EventRef, Meta, RowError, RowKind, Value};
+use brooklet_core::topic::TopicFilter;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::reply::{self, JsonBody, Refusal, Reply};
 use super::routes::Routes;
 use super::{Api, events};
-use crate::codec::json::{write_row, write_string};
-use crate::data::{EventRef, Meta, RowError, RowKind, Value};
 use crate::engine::{Posting, TopicKind};
-use crate::topic::TopicFilter;
 
 #[derive(Deserialize)]
 struct Parameters {

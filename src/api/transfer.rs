@@ -9,6 +9,8 @@ use axum::extract::{Path, RawQuery, State};
 use axum::http::HeaderName;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
+use brooklet_core::data::RowError;
+use brooklet_core::settings::{Props, SettingError};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -16,9 +18,7 @@ use super::Api;
 use super::reply::{self, RawBody, Refusal, Reply};
 use super::routes::Routes;
 use crate::connector::file::TableFormat;
-use crate::data::RowError;
 use crate::engine::ImportOptions;
-use crate::settings::{Props, SettingError};
 
 /// About how many rows an export will have.
 pub const ROWS_HEADER: &str = "brooklet-rows";

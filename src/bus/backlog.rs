@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::data::Persist;
-use crate::store::{QueueImage, Refused, SpillQueue, StoreError, Upkeep};
+use brooklet_core::data::Persist;
+use brooklet_store::{QueueImage, Refused, SpillQueue, StoreError, Upkeep};
 
 pub struct Backlog<T> {
     spill: SpillQueue<T>,

@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Batch, Text, Value};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::index::EqualityIndex;
 use super::sample::{Sample, SampleBudget, Sampler};
 use super::{Blame, Debts, Delivery, FullPolicy, Inbox, Item, Patience};
-use crate::data::{Batch, Text, Value};
 
 #[derive(Clone)]
 pub struct Reader {

@@ -7,12 +7,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use brooklet_core::data::{BATCH_ROWS, Batch, Persist, RowError, StateError, StateReader, StateWriter, Text};
+use brooklet_store::{QueueImage, SpillQueue, StoreError, Upkeep};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Backlog;
-use crate::data::{BATCH_ROWS, Batch, Persist, RowError, StateError, StateReader, StateWriter, Text};
-use crate::store::{QueueImage, SpillQueue, StoreError, Upkeep};
 
 #[derive(Clone, Debug)]
 pub enum Item {

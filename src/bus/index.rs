@@ -7,10 +7,10 @@
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
+use brooklet_core::data::{Batch, Entry, ShapeMemo, Text, Value};
 use foldhash::HashMap;
 
 use super::{Item, Reader};
-use crate::data::{Batch, Entry, ShapeMemo, Text, Value};
 
 /// With fewer values than this, sharing the whole batch is cheaper than copying rows out of it.
 const WORTH_ROUTING: usize = 4;

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::data::{Batch, Column, Entry, Row, Timestamp};
+use brooklet_core::data::{Batch, Column, Entry, Row, Timestamp};
 
 /// How many rows are kept, and how many are copied in a second.
 pub const SAMPLE_ROWS: usize = 200;
@@ -80,7 +80,7 @@ impl Sampler {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::{Envelope, Shape, Value};
+    use brooklet_core::data::{Envelope, Shape, Value};
 
     fn batch(values: impl Iterator<Item = Value>, time: Timestamp) -> Batch {
         let shape = Shape::of(["n"]);

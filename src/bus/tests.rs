@@ -2,9 +2,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::{Batch, Entry, Envelope, Row, RowError, Value};
+use brooklet_store::Store;
+
 use super::*;
-use crate::data::{Batch, Entry, Envelope, Row, RowError, Value};
-use crate::store::Store;
 
 fn rows(values: impl IntoIterator<Item = Value>) -> Item {
     let rows: Vec<_> = values.into_iter().map(|value| Row::from_pairs([("n", value)])).collect();

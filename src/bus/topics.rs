@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Batch, Meta, RowError, SHARED_TABLE_PREFIX, Text, Timestamp};
+use brooklet_core::topic::{Census, TopicFilter, TopicTree};
+use brooklet_table::{KeyedTable, MutableStream};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
 use super::{Debts, Feed, Item, Patience};
-use crate::data::{Batch, Meta, RowError, SHARED_TABLE_PREFIX, Text, Timestamp};
-use crate::table::{KeyedTable, MutableStream};
-use crate::topic::{Census, TopicFilter, TopicTree};
 
 #[derive(Default)]
 pub struct Topics(RwLock<Subscribers>, Mutex<Census>);

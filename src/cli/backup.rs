@@ -6,10 +6,11 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
+use brooklet_store::{self as store, BackupError, Contents, Store, StoreError};
+
 use super::Failure;
 use super::config::{Config, Flags};
 use super::remote;
-use crate::store::{self, BackupError, Contents, Store, StoreError};
 
 const STANDARD_STREAM: &str = "-";
 

@@ -2,10 +2,11 @@
 
 use std::process::ExitCode;
 
+use brooklet_core::data::counted;
+
 use super::Failure;
 use super::output::{self};
 use super::site::Place;
-use crate::data::counted;
 use crate::engine::{Checked, Severity};
 use crate::offline::check::check;
 

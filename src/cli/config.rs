@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
+use brooklet_broker::BrokerConfig;
+use brooklet_broker::access::Token;
+use brooklet_core::data::{Share, nearest, no_break_space_hint};
+use brooklet_core::settings::{Limits, SettingError, time_zone};
 use figment::Figment;
 use figment::error::Kind;
 use figment::providers::{Env, Format, Serialized, Toml};
@@ -18,12 +22,8 @@ use super::home::USUAL_ADDRESS;
 use super::inherited::{Inherited, environment};
 use super::logging::LogFormat;
 use super::security::{HttpTls, Listener, MqttTls};
-use crate::access::Token;
-use crate::broker::BrokerConfig;
 use crate::connector::mqtt::check_server;
-use crate::data::{Share, nearest, no_break_space_hint};
 use crate::engine::read_text;
-use crate::settings::{Limits, SettingError, time_zone};
 
 const DEFAULT_FILE: &str = "etc/brooklet.toml";
 /// The addresses that nobody chose: our own, and those that the image sets. eKuiper's settings may replace them.
@@ -324,7 +324,7 @@ pub fn mistyped_variables() -> Vec<String> {
 fn explain(error: &figment::Error, place: &str) -> String {
     let cause = match &error.kind {
         Kind::UnknownField(name, known) => {
-            let hint = crate::data::did_you_mean(name, known.iter().copied());
+            let hint = brooklet_core::data::did_you_mean(name, known.iter().copied());
             format!("there is no such setting; the choices are {}{hint}", known.join(", "))
         }
         Kind::InvalidType(found, wanted) | Kind::InvalidValue(found, wanted)

@@ -6,10 +6,10 @@
 use std::io::{BufRead, IsTerminal, Read};
 use std::num::NonZeroU32;
 
+use brooklet_broker::access::{PasswordHash, Pattern, Role, new_token};
 use serde_json::json;
 
 use super::{Failure, output};
-use crate::access::{PasswordHash, Pattern, Role, new_token};
 
 /// MQTT writes its length in two bytes.
 const LONGEST_PASSWORD: usize = u16::MAX as usize;

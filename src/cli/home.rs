@@ -5,11 +5,11 @@
 
 use std::net::SocketAddr;
 
+use brooklet_store::{Section, Store};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::Failure;
 use super::config::{Config, socket_address};
-use crate::store::{Section, Store};
 
 pub const USUAL_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 1883);
 const CHOICE: &str = "default_broker";

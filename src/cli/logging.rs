@@ -7,6 +7,8 @@ use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 
+use brooklet_core::secrets::{KnownSecrets, hide_secrets, hide_value};
+use brooklet_core::settings::LogControl;
 use serde::Deserialize;
 use serde_json::Value as Json;
 use tracing::level_filters::LevelFilter;
@@ -14,9 +16,6 @@ use tracing::{Level, Metadata};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
-
-use crate::secrets::{KnownSecrets, hide_secrets, hide_value};
-use crate::settings::LogControl;
 
 const LOG_SINK: &str = "brooklet::connector::log";
 

@@ -7,12 +7,12 @@ use std::borrow::Cow;
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
 
+use brooklet_core::secrets::hide_secrets;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use unicode_width::UnicodeWidthStr;
 
 use super::Failure;
-use crate::secrets::hide_secrets;
 
 /// A longer cell is shown whole, but does not push the other rows' columns out with it.
 const WIDEST_COLUMN: usize = 80;
@@ -148,7 +148,8 @@ pub fn cell(json: impl Display) -> String {
 
 /// Shows an instant in this machine's time zone. Zero stands for never.
 pub fn time(millis: i64) -> String {
-    let instant = crate::data::DateTime::from_millis(millis, &jiff::tz::TimeZone::system()).filter(|_| millis != 0);
+    let instant =
+        brooklet_core::data::DateTime::from_millis(millis, &jiff::tz::TimeZone::system()).filter(|_| millis != 0);
     instant.map(|instant| instant.to_string()).unwrap_or_default()
 }
 

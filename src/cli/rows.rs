@@ -1,11 +1,11 @@
 //! Rows of JSON as tables, whole or as they come.
 
+use brooklet_core::data::counted;
 use indexmap::{IndexMap, IndexSet};
 use unicode_width::UnicodeWidthStr;
 
 use super::Failure;
 use super::output::{self, Members, cell, harmless};
-use crate::data::counted;
 
 /// Rows with more names than this, such as those with ids as keys, are shown as JSON.
 const MOST_COLUMNS: usize = 64;

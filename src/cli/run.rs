@@ -4,6 +4,10 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use brooklet_codec::json::RowWriter;
+use brooklet_core::data::{Batch, RowError, Schema, Text, counted, now};
+use brooklet_core::settings::{Limits, Props, parse_duration};
+use brooklet_plan::PlanOptions;
 use jiff::tz::TimeZone;
 
 use super::Failure;
@@ -11,12 +15,8 @@ use super::config::{Config, Flags};
 use super::output::{self};
 use super::rows::Rolling;
 use super::saved::Saved;
-use crate::codec::json::RowWriter;
 use crate::connector::file::{CsvOptions, Recording, Spelling, TableFormat, check_delimiter, read_table};
-use crate::data::{Batch, RowError, Schema, Text, counted, now};
 use crate::offline::replay::{Replay, Request};
-use crate::plan::PlanOptions;
-use crate::settings::{Limits, Props, parse_duration};
 
 /// More would bury the first, which is usually the one to mend.
 const SHOWN_FAILURES: usize = 20;

@@ -5,11 +5,11 @@
 
 use std::net::SocketAddr;
 
+use brooklet_broker::net::{ClientCertificates, Pem, ServerTls};
 use serde::Deserialize;
 
 use super::Failure;
 use super::config::{Config, socket_address};
-use crate::net::{ClientCertificates, Pem, ServerTls};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -5,6 +5,10 @@
 
 use std::time::Duration;
 
+use brooklet_broker::Broker;
+use brooklet_core::clock::Clock;
+use brooklet_core::settings::LogControl;
+use brooklet_store::Store;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -14,12 +18,8 @@ use super::home::{self, Choice};
 use super::logging;
 use super::rest::Rest;
 use super::security::secure_broker;
-use crate::broker::Broker;
-use crate::clock::Clock;
 use crate::connector::mqtt::Home;
 use crate::engine::{Engine, RuleFolder, Settings};
-use crate::settings::LogControl;
-use crate::store::Store;
 
 /// How long requests in progress may take once the rules have stopped.
 const LAST_REQUESTS: Duration = Duration::from_secs(1);

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Row, RowKind};
+use brooklet_table::KeyedTable;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{BoxFuture, Link};
-use crate::data::{Row, RowKind};
-use crate::table::KeyedTable;
 
 pub trait Bucket: Send + Sync {
     /// Keeps `copy` up to date, through any outage, until it is dropped.

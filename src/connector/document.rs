@@ -9,6 +9,11 @@ use std::io::Read as _;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use brooklet_codec::Decoding;
+use brooklet_codec::text::decode_unicode;
+use brooklet_core::data::{Batch, DataType, Entry, Envelope, Field, Refined, Row, Value};
+use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_table::dictionary::{Outage, Reading, RemoteSource, TakeRow};
 use bytes::Bytes;
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
@@ -16,11 +21,6 @@ use serde_json::Value as Json;
 
 use super::file::{CsvOptions, FileRoots, Spelling, Stamp, TableFormat, TableReader};
 use super::remote::{Built, Wanted};
-use crate::codec::Decoding;
-use crate::codec::text::decode_unicode;
-use crate::data::{Batch, DataType, Entry, Envelope, Field, Refined, Row, Value};
-use crate::settings::{Limits, Props, SettingError};
-use crate::table::dictionary::{Outage, Reading, RemoteSource, TakeRow};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Syntax {

@@ -2,10 +2,9 @@
 //!
 //! Invariant: no message from here quotes a value, which may be a secret.
 
+use brooklet_core::settings::{Props, SettingError};
 use http::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde_json::Value as Json;
-
-use crate::settings::{Props, SettingError};
 
 /// An object, or the JSON text of one. A name that has a list is repeated for each of its items.
 pub fn take_pairs(props: &mut Props, property: &'static str) -> Result<Vec<(String, String)>, SettingError> {

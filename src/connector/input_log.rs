@@ -7,13 +7,13 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::{Batch, RowError, StateReader, StateWriter};
+use brooklet_store::{Log, Record, StoreError};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::bookmark::LogKind;
 use super::{Bookmark, BoxFuture, Link, LinkState, Outlet};
-use crate::data::{Batch, RowError, StateReader, StateWriter};
-use crate::store::{Log, Record, StoreError};
 
 const RETRY: Duration = Duration::from_secs(1);
 

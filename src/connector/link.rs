@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use brooklet_core::data::{Timestamp, now};
 use parking_lot::Mutex;
-
-use crate::data::{Timestamp, now};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LinkState {

@@ -6,9 +6,10 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
+use brooklet_core::data::Parcels;
+use brooklet_core::settings::{Props, SettingError};
+
 use super::{BoxFuture, Link, Receipt, Sink, Transport};
-use crate::data::Parcels;
-use crate::settings::{Props, SettingError};
 
 #[derive(Clone)]
 pub(super) struct Log {

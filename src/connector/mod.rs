@@ -38,14 +38,14 @@ pub use sink::{Addressing, Participant, Receipt, Sink, Transport};
 pub use source::{Bookmark, Nature, OpenSource, Outlet, Source};
 pub use tls::Tls;
 
-pub use crate::table::BoxFuture;
+pub use brooklet_table::BoxFuture;
 
 /// What a connector that renders templates of its own takes from its engine.
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
-    pub limits: &'a crate::settings::Limits,
+    pub limits: &'a brooklet_core::settings::Limits,
     pub zone: &'a jiff::tz::TimeZone,
-    pub clock: crate::clock::Clock,
+    pub clock: brooklet_core::clock::Clock,
 }
 
 /// Calls a constructor that exists only with a cargo feature.
@@ -54,7 +54,7 @@ macro_rules! with_feature {
         #[cfg(feature = $feature)]
         let built = $call;
         #[cfg(not(feature = $feature))]
-        let built = Err($crate::settings::SettingError::lacking($kind, $feature));
+        let built = Err(brooklet_core::settings::SettingError::lacking($kind, $feature));
         built
     }};
 }

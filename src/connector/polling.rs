@@ -51,7 +51,7 @@ pub mod testing {
 
     use super::*;
     use crate::connector::{Outlet, Source};
-    use crate::data::{Batch, Entry};
+    use brooklet_core::data::{Batch, Entry};
 
     /// Writes down what a source does: `time row`, `!fault`, `caught up` and `end`.
     pub struct Transcript {

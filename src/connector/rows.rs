@@ -2,8 +2,8 @@
 
 #![cfg_attr(not(any(feature = "databases", feature = "nats", feature = "redis")), allow(unused))]
 
-use crate::data::{Parcel, Row, RowError, StateReader, Value};
-use crate::settings::{Props, SettingError};
+use brooklet_core::data::{Parcel, Row, RowError, StateReader, Value};
+use brooklet_core::settings::{Props, SettingError};
 
 /// What a row asks for, by its `rowkindField`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Action {
     }
 }
 
-/// The row in a parcel that [`Shaping::for_stores`](crate::codec::Shaping::for_stores) has packed.
+/// The row in a parcel that [`Shaping::for_stores`](brooklet_codec::Shaping::for_stores) has packed.
 pub fn row_in(parcel: Parcel<'_>) -> Result<Row, RowError> {
     StateReader::new(parcel.payload).get().map_err(RowError::new)
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Batch, Envelope, Row};
+use brooklet_core::settings::{Props, SettingError};
 use serde_json::{Value as Json, json};
 use tokio::time::MissedTickBehavior;
 
 use super::{Bookmark, Link, OpenSource, Outlet, Source, polling};
-use crate::clock::Clock;
-use crate::data::{Batch, Envelope, Row};
-use crate::settings::{Props, SettingError};
 
 #[derive(Clone)]
 struct Simulator {

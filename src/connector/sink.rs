@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Parcels, RowError};
+use brooklet_store::{StoreError, Transaction};
+
 use super::{BoxFuture, Link};
-use crate::data::{Parcels, RowError};
-use crate::store::{StoreError, Transaction};
 
 /// The properties of a sink that may be templates, as the user wrote them.
 #[derive(Clone, Debug, Default)]

@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::Batch;
+use brooklet_core::settings::SettingError;
 use serde_json::{Map, Value as Json};
 
 use super::{BoxFuture, Link};
-use crate::data::Batch;
-use crate::settings::SettingError;
 
 /// Where a source that can be rewound had got to, in a form of its own.
 pub type Bookmark = Vec<u8>;

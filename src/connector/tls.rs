@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
+use brooklet_broker::net::{Pem, provider};
+use brooklet_core::settings::{Props, SettingError};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-
-use crate::net::{Pem, provider};
-use crate::settings::{Props, SettingError};
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Tls {

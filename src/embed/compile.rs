@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::Text;
+use brooklet_plan::{Catalog, Plan, PlanOptions, Relation, RelationKind, plan_select};
+use brooklet_sql::{self as sql, Parsed, Statement};
+use brooklet_table::Lookup;
+
 use super::{Error, Table};
-use crate::data::Text;
-use crate::plan::{Catalog, Plan, PlanOptions, Relation, RelationKind, plan_select};
-use crate::sql::{self, Parsed, Statement};
-use crate::table::Lookup;
 
 struct Implied {
     stream: Text,

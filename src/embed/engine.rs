@@ -7,6 +7,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{BATCH_ROWS, Batch, Envelope};
+use brooklet_core::settings::Limits;
+use brooklet_core::topic::{TopicFilter, check_topic};
+use brooklet_plan::operator::process::Processors;
+use brooklet_store::Store;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::runtime::Handle;
@@ -18,14 +24,8 @@ use super::rows::{Encoder, to_row};
 use super::tuning::Tuning;
 use super::{BoxError, Error, Message, Output, Row, Subscription};
 use crate::bus::Inbox;
-use crate::clock::Clock;
 use crate::connector::mqtt::Home;
-use crate::data::{BATCH_ROWS, Batch, Envelope};
 use crate::engine::{self, Outcome, Settings};
-use crate::operator::process::Processors;
-use crate::settings::Limits;
-use crate::store::Store;
-use crate::topic::{TopicFilter, check_topic};
 
 /// Streams, tables and rules, as on a server, but within this process and with no listener.
 ///

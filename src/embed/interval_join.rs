@@ -33,17 +33,17 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
+use brooklet_core::data::{
+    Batch, Column, Envelope, EventRef, Part, Shape, ShapeCache, ShapeMemo, StateReader, StateWriter, Value,
+};
+use brooklet_plan::operator::Operator;
+use brooklet_plan::operator::interval_join::{self, Counts, LEFT, RIGHT};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 pub use self::config::{IntervalJoinBuilder, JoinKind, RowEncoding};
 use super::Error;
 use super::rows::to_json;
-use crate::data::{
-    Batch, Column, Envelope, EventRef, Part, Shape, ShapeCache, ShapeMemo, StateReader, StateWriter, Value,
-};
-use crate::operator::Operator;
-use crate::operator::interval_join::{self, Counts, LEFT, RIGHT};
 
 /// The hidden column that holds a joined row's time.
 const STAMP: &str = "time";

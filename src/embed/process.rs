@@ -5,13 +5,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use brooklet_core::data::{Batch, Entry, Envelope, Part, RowError, RowRef, Text};
+use brooklet_core::settings::Limits;
+use brooklet_plan::operator::process::{Parts, Processor, Processors};
 use serde::Serialize;
 
 use super::rows::{Encoder, to_member, to_row};
 use super::{BoxError, Error, Row};
-use crate::data::{Batch, Entry, Envelope, Part, RowError, RowRef, Text};
-use crate::operator::process::{Parts, Processor, Processors};
-use crate::settings::Limits;
 
 pub(super) type Function = Arc<dyn Fn(&Message, &mut Output<'_>) -> Result<(), BoxError> + Send + Sync>;
 

@@ -7,15 +7,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use brooklet_core::data::{Batch, Envelope, Timestamp, did_you_mean, now};
+use brooklet_plan::operator::Halt;
+use brooklet_plan::{Pipeline, PlanOptions};
 use serde::Serialize;
 
 use super::compile::compile;
 use super::rows::{Encoder, to_row};
 use super::tuning::Tuning;
 use super::{Error, Lookup, Row, Table};
-use crate::data::{Batch, Envelope, Timestamp, did_you_mean, now};
-use crate::operator::Halt;
-use crate::plan::{Pipeline, PlanOptions};
 
 /// The end of the year 9999, which keeps arithmetic on times far from overflowing.
 const LATEST: Timestamp = 253_402_300_799_999;

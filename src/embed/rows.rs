@@ -3,13 +3,13 @@
 //! Invariant: a row goes in through the decoder that reads MQTT payloads, so it has the same types
 //! and limits as on a server.
 
+use brooklet_codec::{Decoder, Decoding};
+use brooklet_core::data::{Batch, Envelope, RowRef, Schema, Value};
+use brooklet_core::settings::{Limits, Props};
 use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::Error;
-use crate::codec::{Decoder, Decoding};
-use crate::data::{Batch, Envelope, RowRef, Schema, Value};
-use crate::settings::{Limits, Props};
 
 /// A row that comes out: a JSON object. One that goes in may be anything that serializes as one.
 pub type Row = serde_json::Map<String, Json>;

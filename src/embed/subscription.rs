@@ -6,13 +6,13 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
+use brooklet_core::data::{EventRef, Meta};
+use brooklet_core::topic::TopicFilter;
 use tokio_util::sync::CancellationToken;
 
 use super::Row;
 use super::rows::to_row;
 use crate::bus::{Feed, FullPolicy, Inbox, Item, Reader, Topics};
-use crate::data::{EventRef, Meta};
-use crate::topic::TopicFilter;
 
 const CAPACITY: usize = 1024;
 

@@ -6,14 +6,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use brooklet_core::data::{Batch, Envelope, RowError, RowKind, Text, Value};
+use brooklet_core::settings::Limits;
+use brooklet_table::{self as table, KeyedTable, Matches};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
 use super::rows::{Encoder, to_member};
 use super::{BoxError, Error, Row};
-use crate::data::{Batch, Envelope, RowError, RowKind, Text, Value};
-use crate::settings::Limits;
-use crate::table::{self, KeyedTable, Matches};
 
 /// A table that the program answers for itself, such as a database or a cache.
 ///

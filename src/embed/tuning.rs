@@ -1,9 +1,9 @@
 //! The settings that a query and an engine share. They are checked when either is built.
 
+use brooklet_core::settings::Limits;
 use jiff::tz::TimeZone;
 
 use super::{Error, Row};
-use crate::settings::Limits;
 
 #[derive(Debug, Default)]
 pub(super) struct Tuning {

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
+use brooklet_codec::Schemas;
+use brooklet_core::data::{Text, Value};
+use brooklet_core::secrets::{KnownSecrets, Secrets};
+use brooklet_core::settings::Limits;
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::{Catalog, Relation, RelationKind};
+use brooklet_sql::{self as sql, Create, Object, Statement};
+use brooklet_table::{KeyedTable, Lookup, Matches};
 use serde::{Deserialize, Serialize};
 
 use super::error::{EngineError, Result};
 use super::variables::{Form, Syntax, Version, Written};
 use super::{Core, Engine};
-use crate::codec::Schemas;
-use crate::data::{Text, Value};
-use crate::plan::{Catalog, Relation, RelationKind};
-use crate::secrets::{KnownSecrets, Secrets};
-use crate::settings::Limits;
-use crate::sql::{self, Create, Object, Statement};
-use crate::table::{KeyedTable, Lookup, Matches};
-use crate::topic::TopicFilter;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

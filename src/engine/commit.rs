@@ -3,6 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use brooklet_core::data::Text;
+use brooklet_plan::Kept;
+use brooklet_store::{Section, StoreError};
+
 use super::catalog::{Declaration, Declared, Dry, Origin};
 use super::draft::{Changes, NewRule};
 use super::error::Result;
@@ -10,9 +14,6 @@ use super::records::{self, Write};
 use super::rule::{Rule, prepare};
 use super::run::queue_prefix;
 use super::{Control, Core, blocking};
-use crate::data::Text;
-use crate::plan::Kept;
-use crate::store::{Section, StoreError};
 
 impl Control {
     /// Fills the catalog from the data folder.

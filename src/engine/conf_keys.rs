@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use brooklet_core::data::Text;
+use brooklet_core::secrets::{KnownSecrets, Secrets, UnknownSecret, hide_props, restore_props};
+use brooklet_core::settings::Props;
+use brooklet_store::{Section, Store};
 use parking_lot::RwLock;
 use serde_json::{Map, Value as Json};
 
@@ -12,10 +16,6 @@ use super::keyed_state::KeyedStateStore;
 use super::records::Write;
 use super::variables::{Form, Syntax, Version, Written};
 use super::{Control, Engine, blocking};
-use crate::data::Text;
-use crate::secrets::{KnownSecrets, Secrets, UnknownSecret, hide_props, restore_props};
-use crate::settings::Props;
-use crate::store::{Section, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ConfKind {

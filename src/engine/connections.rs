@@ -6,6 +6,11 @@
 
 use std::time::Duration;
 
+use brooklet_core::data::{Schema, Value};
+use brooklet_core::secrets::{HIDDEN, KnownSecrets, Secrets, references};
+use brooklet_core::settings::Props;
+use brooklet_plan::Relation;
+use brooklet_table::dictionary::Policy;
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
@@ -16,11 +21,6 @@ use super::connectors::unknown_type;
 use super::error::{EngineError, Result};
 use super::rule::{LifeState, Metrics, Phase, Prepared, Rule, check_name};
 use crate::connector::{LinkState, LinkStatus, remote, with_feature};
-use crate::data::{Schema, Value};
-use crate::plan::Relation;
-use crate::secrets::{HIDDEN, KnownSecrets, Secrets, references};
-use crate::settings::Props;
-use crate::table::dictionary::Policy;
 
 pub const CONNECTION_TYPES: &[&str] =
     &["mqtt", "websocket", "httppush", "httppull", "rest", "sql", "redis", "redisSub", "redisPub", "nats"];

@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
+use brooklet_codec::{Decoding, Schemas, Shaping, Target, TargetKind};
+use brooklet_core::data::{Text, did_you_mean};
+use brooklet_core::settings::{FromProp, Props, Review, SettingError, Subject, intended_name};
+use brooklet_core::topic::{TopicFilter, check_topic};
+use brooklet_plan::{BufferFullPolicy, Catalog, Relation, RelationKind};
 use serde_json::{Map, Value as Json};
 
 use super::Core;
 use super::conf_keys::{ConfKind, without_connector};
 use super::queues::QUEUE;
 use crate::bus::FullPolicy;
-use crate::codec::{Decoding, Schemas, Shaping, Target, TargetKind};
 use crate::connector::{
     Addressing, Nature, Sink, Source, Surroundings, file, log, nop, queue, remote, simulator, with_feature,
 };
-use crate::data::{Text, did_you_mean};
-use crate::plan::{BufferFullPolicy, Catalog, Relation, RelationKind};
-use crate::settings::{FromProp, Props, Review, SettingError, Subject, intended_name};
-use crate::topic::{TopicFilter, check_topic};
 
 pub const SOURCE_TYPES: &[&str] =
     &["mqtt", "memory", "queue", "file", "simulator", "httppull", "httppush", "websocket", "sql", "redissub", "nats"];

@@ -3,15 +3,15 @@
 //! Invariant: no rule puts rows together unless its node has all the rows that belong together. The
 //! planner sees to that within one query; here it is followed through groups and memory topics.
 
+use brooklet_core::data::{Share, Text};
+use brooklet_plan::{Plan, RelationKind};
+use brooklet_store::Section;
 use foldhash::HashSet;
 
 use super::Core;
 use super::connectors::SourcePlan;
 use super::error::{EngineError, Result};
 use super::wiring::{Address, Edges, Graph};
-use crate::data::{Share, Text};
-use crate::plan::{Plan, RelationKind};
-use crate::store::Section;
 
 const SHARE_RECORD: &str = "partition";
 

@@ -6,6 +6,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_codec::Schemas;
+use brooklet_core::data::Text;
+use brooklet_core::settings::Review;
+use brooklet_plan::{Catalog, Relation, RelationKind};
+use brooklet_sql::Object;
+use brooklet_table::Lookup;
+
 use super::catalog::{Declaration, Dry, NeverProbed, Origin, wrong_object};
 use super::connectors::{SOURCE_TYPES, unknown_type};
 use super::error::{EngineError, Result};
@@ -14,12 +21,6 @@ use super::records::Write;
 use super::rule::{RuleDefinition, prepare, prepare_new};
 use super::wiring::{Edges, Graph, Wiring};
 use super::{Control, Core};
-use crate::codec::Schemas;
-use crate::data::Text;
-use crate::plan::{Catalog, Relation, RelationKind};
-use crate::settings::Review;
-use crate::sql::Object;
-use crate::table::Lookup;
 
 /// What to do where the name is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Why the engine turned a request down.
 
-use crate::data::did_you_mean;
-use crate::store::StoreError;
+use brooklet_core::data::did_you_mean;
+use brooklet_store::StoreError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum EngineError {

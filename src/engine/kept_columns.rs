@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::data::{Row, RowError, RowRef, Shape, ShapeCache, Value};
-use crate::plan::Relation;
-use crate::table::{KeyedTable, Matches};
+use brooklet_core::data::{Row, RowError, RowRef, Shape, ShapeCache, Value};
+use brooklet_plan::Relation;
+use brooklet_table::{KeyedTable, Matches};
 
 /// How many rows are looked up at once, so that no writer waits long for the table.
 const PROBED_ROWS: usize = 1024;

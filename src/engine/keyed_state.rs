@@ -7,17 +7,17 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use brooklet_core::data::{DataType, Field, Key, Schema, Text};
+use brooklet_core::settings::{Props, SettingError};
+use brooklet_plan::KeyedState;
+use brooklet_table::Lookup;
+use brooklet_table::dictionary::{
+    Dictionary, DictionaryConfig, Layout, Policy, Reading, RemoteSource, Replies, Rows, TakeRow,
+};
 use serde_json::{Value as Json, json};
 
 use super::Core;
 use crate::connector::remote;
-use crate::data::{DataType, Field, Key, Schema, Text};
-use crate::plan::KeyedState;
-use crate::settings::{Props, SettingError};
-use crate::table::Lookup;
-use crate::table::dictionary::{
-    Dictionary, DictionaryConfig, Layout, Policy, Reading, RemoteSource, Replies, Rows, TakeRow,
-};
 
 const DEFAULT_FILE: &str = "extState.db";
 

@@ -6,6 +6,9 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Text, Timestamp};
+use brooklet_plan::Kept;
+use brooklet_store::Section;
 use tokio::task::JoinSet;
 
 use super::catalog::Origin;
@@ -16,9 +19,6 @@ use super::rule::{Metrics, Phase, Prepared, Rule, RuleOptions, Verdict, prepare}
 use super::run::{Ending, Intake, Launch, Run, Stopped};
 use super::wiring::Edges;
 use super::{Control, Event, SUBSCRIBE_PATIENCE, Stage, blocking, subscribed};
-use crate::data::{Text, Timestamp};
-use crate::plan::Kept;
-use crate::store::Section;
 
 /// A run that lasted this long ends a row of failures.
 const HEALTHY_MILLIS: Timestamp = 60_000;

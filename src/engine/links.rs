@@ -3,11 +3,12 @@
 //! Invariant: every link points to a lookup table that exists and is not a link. So following one
 //! takes a single step, and links cannot loop.
 
+use brooklet_core::data::Text;
+use brooklet_plan::{Catalog, Relation, RelationKind};
+
 use super::Control;
 use super::draft::Draft;
 use super::error::{EngineError, Result};
-use crate::data::Text;
-use crate::plan::{Catalog, Relation, RelationKind};
 
 impl Draft<'_> {
     /// The links that point to `name`, in order.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::Text;
+use brooklet_expr::{Converter, Strictness, TimeReader};
+use brooklet_plan::Relation;
+use brooklet_table::{Converting, Lookup};
+
 use super::Core;
 use super::catalog::Declared;
 use super::error::{EngineError, Result};
-use crate::data::Text;
-use crate::expr::{Converter, Strictness, TimeReader};
-use crate::plan::Relation;
-use crate::table::{Converting, Lookup};
 
 impl Core {
     /// Finds the rows of a table by `columns`, as they are at each probe. A lookup through a link

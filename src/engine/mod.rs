@@ -52,6 +52,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use brooklet_codec::Schemas;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Share, Text};
+use brooklet_core::secrets::KnownSecrets;
+use brooklet_core::settings::Limits;
+use brooklet_plan::operator::process::Processors;
+use brooklet_plan::{KeyedState, PlanOptions};
+use brooklet_store::{Backup, Store};
+use brooklet_table::{Link, Tables};
 pub use bundle::{DataBundle, ImportError, ImportScope, Part};
 pub use catalog::Declaration;
 use catalog::Declared;
@@ -84,20 +93,11 @@ pub use watch::{LiveQuery, Posting, Seat, Sighting, TopicKind, TrialRequest, Wat
 use wiring::Graph;
 
 use crate::bus::{Patience, Topics};
-use crate::clock::Clock;
-use crate::codec::Schemas;
 use crate::connector::BoxFuture;
 use crate::connector::file::FileRoots;
 use crate::connector::mqtt::{Home, Mqtt};
 use crate::connector::queue::Queues;
 use crate::connector::web::{Listening, Web};
-use crate::data::{Share, Text};
-use crate::operator::process::Processors;
-use crate::plan::{KeyedState, PlanOptions};
-use crate::secrets::KnownSecrets;
-use crate::settings::Limits;
-use crate::store::{Backup, Store};
-use crate::table::{Link, Tables};
 
 /// Changes to tables are gathered for this long, which with the write itself keeps within a second.
 const GROUP_COMMIT: Duration = Duration::from_millis(400);
@@ -314,7 +314,7 @@ impl Engine {
         .await
     }
 
-    /// The data as it is now. `None` unless `ticket` is that of a [`crate::store::Ticket`] for it.
+    /// The data as it is now. `None` unless `ticket` is that of a [`brooklet_store::Ticket`] for it.
     pub async fn backup(&self, ticket: String) -> Result<Option<Backup>> {
         let (store, same) = (self.core.store.clone(), self.core.store.clone());
         if !blocking(move || Ok::<_, EngineError>(store.redeem(&ticket))).await? {

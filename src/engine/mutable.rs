@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::Timestamp;
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::Relation;
+use brooklet_table::KeyedTable;
+
 use super::catalog::Declared;
 use super::error::{EngineError, Result};
 use super::{Core, Engine, blocking};
 use crate::bus::{Blame, Debts, Patience};
-use crate::data::Timestamp;
-use crate::plan::Relation;
-use crate::table::KeyedTable;
-use crate::topic::TopicFilter;
 
 impl Engine {
     /// Puts a statement's writes to the table on `topic` on disk, and waits until the rules that read

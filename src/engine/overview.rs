@@ -4,6 +4,10 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::Text;
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::{Relation, RelationKind};
+use brooklet_sql::Object;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -15,10 +19,6 @@ use super::queues::QUEUE;
 use super::rule::Prepared;
 use super::{Engine, blocking};
 use crate::connector::mqtt::Filter;
-use crate::data::Text;
-use crate::plan::{Relation, RelationKind};
-use crate::sql::Object;
-use crate::topic::TopicFilter;
 
 /// More cannot be read as a drawing.
 const MOST_RULES: usize = 200;

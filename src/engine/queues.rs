@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::data::{Batch, Text};
+use brooklet_core::settings::SettingError;
+use brooklet_plan::Relation;
+use brooklet_store::Section;
 use serde_json::{Value as Json, json};
 
 use super::error::{EngineError, Result};
 use super::run::rule_of_source;
 use super::{Core, Engine, blocking};
 use crate::connector::queue::{Queue, Reading, Retention};
-use crate::data::{Batch, Text};
-use crate::plan::Relation;
-use crate::settings::SettingError;
-use crate::store::Section;
 
 pub const QUEUE: &str = "queue";
 

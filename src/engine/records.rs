@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::settings::Limits;
+use brooklet_store::{Section, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +15,6 @@ use super::catalog::{Declaration, Origin};
 use super::error::{EngineError, Result};
 use super::rule::{Life, Rule, RuleDefinition};
 use super::variables::Written;
-use crate::settings::Limits;
-use crate::store::{Section, Store};
 
 /// One change to the store. `None` deletes.
 pub type Write = (Section, String, Option<Vec<u8>>);

@@ -1,5 +1,8 @@
 //! Moves a rule to another place in one of its streams: in a queue, or in a source that knows its places by value.
 
+use brooklet_core::data::Text;
+use brooklet_core::settings::Props;
+use brooklet_store::Section;
 use serde_json::{Map, Value as Json};
 
 use super::connectors::SourceKind;
@@ -8,9 +11,6 @@ use super::queues::queue_stream;
 use super::run::rule_of_source;
 use super::{Control, Engine, blocking};
 use crate::connector::queue::Start;
-use crate::data::Text;
-use crate::settings::Props;
-use crate::store::Section;
 
 impl Engine {
     /// Has the rule `id` go on reading `stream` from where `input` says. Its operators keep their state.

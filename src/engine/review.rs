@@ -1,12 +1,12 @@
 //! Reviews the properties of a stream, a table or a property set, apart from any rule.
 
+use brooklet_core::settings::{Review, SettingError, Subject};
+use brooklet_plan::{Catalog, Relation, RelationKind};
 use serde_json::{Map, Value as Json};
 
 use super::Core;
 use super::catalog::Dry;
 use super::conf_keys::ConfKind;
-use crate::plan::{Catalog, Relation, RelationKind};
-use crate::settings::{Review, SettingError, Subject};
 
 impl Core {
     /// Fails where the relation's source could not be made at all.

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::data::Text;
+use brooklet_plan::Kept;
+
 use super::catalog::{Dry, Origin};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::rule::{Phase, Prepared, Rule, RuleDefinition, prepare};
 use super::variables::{Version, Written};
 use super::{Control, Core, Engine, records};
-use crate::data::Text;
-use crate::plan::Kept;
 
 /// A rule that passed its checks.
 pub struct Accepted {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::secrets::Secrets;
+use brooklet_sql::Object;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
@@ -13,8 +15,6 @@ use super::catalog::Origin;
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::variables::Written;
-use crate::secrets::Secrets;
-use crate::sql::Object;
 
 type Items<'a> = Option<BTreeMap<String, &'a RawValue>>;
 

@@ -1,6 +1,10 @@
 //! The catalog's protobuf schemas. After a change through REST, a running rule keeps those that it
 //! started with, as it does its streams.
 
+use brooklet_codec::{SchemaFile, Schemas};
+use brooklet_core::data::Text;
+use brooklet_plan::Catalog;
+use brooklet_store::{Section, Store};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -9,10 +13,6 @@ use super::draft::{Changes, Draft, OnConflict};
 use super::error::{EngineError, Result};
 use super::records::{self, Write};
 use super::{Control, Core, Engine, blocking};
-use crate::codec::{SchemaFile, Schemas};
-use crate::data::Text;
-use crate::plan::Catalog;
-use crate::store::{Section, Store};
 
 pub const PROTOBUF: &str = "protobuf";
 

@@ -6,6 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::{Row, RowError, RowKind, RowRef, Text, Value};
+use brooklet_core::settings::{Props, Review, SettingError};
+use brooklet_plan::{Catalog, Relation};
+use brooklet_table::{Change, TableForm};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -15,10 +19,6 @@ use super::error::{EngineError, Result};
 use super::{Control, Core};
 use crate::bus::{Blame, Patience};
 use crate::connector::{BoxFuture, Bucket, Link, LinkState, LocalCopy, Sink, with_feature};
-use crate::data::{Row, RowError, RowKind, RowRef, Text, Value};
-use crate::plan::{Catalog, Relation};
-use crate::settings::{Props, Review, SettingError};
-use crate::table::{Change, TableForm};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -175,7 +175,7 @@ impl SharedTable {
         self.write(writes).await.map(|()| deleted)
     }
 
-    /// As [`crate::table::KeyedTable::modify`], on the rows that this node has.
+    /// As [`brooklet_table::KeyedTable::modify`], on the rows that this node has.
     pub async fn modify(
         &self,
         equalities: &[(Text, Value)],

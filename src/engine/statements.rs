@@ -2,6 +2,11 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Batch, Envelope, EventRef, Row, Text};
+use brooklet_core::topic::{TopicFilter, check_topic};
+use brooklet_plan::{self as plan, PlanError, Relation, RelationKind, TableChange};
+use brooklet_sql::{self as sql, Explain, Insert, Object, Parsed, Select, Statement};
+
 use super::catalog::{Declaration, Dry, Origin};
 use super::dictionaries::{finish_fetch, rows_for};
 use super::draft::OnConflict;
@@ -9,10 +14,6 @@ use super::error::{EngineError, Result};
 use super::queues::QUEUE;
 use super::{Core, Engine, blocking};
 use crate::bus::{Blame, Debts, Patience, Publication};
-use crate::data::{Batch, Envelope, EventRef, Row, Text};
-use crate::plan::{self, PlanError, Relation, RelationKind, TableChange};
-use crate::sql::{self, Explain, Insert, Object, Parsed, Select, Statement};
-use crate::topic::{TopicFilter, check_topic};
 
 pub enum Outcome {
     /// In eKuiper's words.

@@ -1,5 +1,7 @@
 //! What can be read about rules, in the forms that eKuiper's clients expect.
 
+use brooklet_core::secrets::Secrets;
+use brooklet_plan::Relation;
 use serde_json::{Map, Value as Json, json};
 
 use super::Engine;
@@ -7,8 +9,6 @@ use super::catalog::Origin;
 use super::error::{EngineError, Result};
 use super::rule::{FailedRow, Metrics, Phase, Rule};
 use super::run::{Figures, topology};
-use crate::plan::Relation;
-use crate::secrets::Secrets;
 
 impl Engine {
     pub fn rule_json(&self, id: &str, secrets: Secrets) -> Result<String> {

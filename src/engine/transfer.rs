@@ -5,6 +5,10 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Envelope, Row, RowError, ShapeMemo, Text};
+use brooklet_core::settings::{Props, SettingError};
+use brooklet_plan::{PlanOptions, Relation, RowFitter};
+use brooklet_table::KeyedTable;
 use bytes::Bytes;
 use foldhash::HashMap;
 use indexmap::IndexSet;
@@ -14,10 +18,6 @@ use super::error::{EngineError, Result};
 use super::kept_columns::keep_stored_values;
 use super::{Engine, blocking};
 use crate::connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
-use crate::data::{Envelope, Row, RowError, ShapeMemo, Text};
-use crate::plan::{PlanOptions, Relation, RowFitter};
-use crate::settings::{Props, SettingError};
-use crate::table::KeyedTable;
 
 /// As many as a spreadsheet has.
 const MOST_COLUMNS: usize = 16_384;

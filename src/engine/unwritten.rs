@@ -2,12 +2,13 @@
 //!
 //! This depends on every other rule, so it is said when a rule is checked or made, and never kept in its status.
 
+use brooklet_core::data::did_you_mean;
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::{Catalog, Relation, RelationKind};
+
 use super::Control;
 use super::wiring::{Address, Space, Wiring};
 use crate::connector::mqtt::filters_of;
-use crate::data::did_you_mean;
-use crate::plan::{Catalog, Relation, RelationKind};
-use crate::topic::TopicFilter;
 
 impl Control {
     /// The topics on which rules and mutable streams can publish.

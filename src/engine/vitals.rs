@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
+use brooklet_core::data::{Text, Timestamp};
+
 use super::Engine;
 use super::rule::Phase;
 use super::run::Figures;
-use crate::data::{Text, Timestamp};
 
 pub struct RuleVitals {
     pub id: String,

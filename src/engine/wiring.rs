@@ -7,11 +7,11 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use brooklet_core::data::Text;
+use brooklet_core::topic::TopicFilter;
 use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::division::Division;
-use crate::data::Text;
-use crate::topic::TopicFilter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {

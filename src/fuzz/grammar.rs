@@ -6,8 +6,8 @@
 use std::slice::Iter;
 use std::sync::LazyLock;
 
-use crate::expr::{Function, Role};
-use crate::sql::{self, ExprKind, Statement};
+use brooklet_expr::{Function, Role};
+use brooklet_sql::{self as sql, ExprKind, Statement};
 
 const MOST_CHOICES: usize = 96;
 

@@ -10,8 +10,10 @@ mod tests;
 
 use std::sync::LazyLock;
 
-use crate::data::Schema;
-use crate::sql::Statement;
+use brooklet_core::data::{Row, Schema};
+use brooklet_expr::{Converter, Strictness, TimeReader};
+use brooklet_sql::Statement;
+use jiff::tz::TimeZone;
 
 /// A column of each type.
 const COLUMNS: &str = "k BIGINT, ts BIGINT, n BIGINT, f FLOAT, s STRING, b BOOLEAN, t DATETIME, y BYTEA, a ARRAY(FLOAT), \
@@ -19,7 +21,7 @@ const COLUMNS: &str = "k BIGINT, ts BIGINT, n BIGINT, f FLOAT, s STRING, b BOOLE
     e enum('on' = 1, 'off' = 2), mp map(string, int16), j json";
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
-    let mut parsed = crate::sql::parse(&format!("CREATE STREAM s ({COLUMNS})"), &Default::default()).unwrap();
+    let mut parsed = brooklet_sql::parse(&format!("CREATE STREAM s ({COLUMNS})"), &Default::default()).unwrap();
     let Statement::Create(create) = parsed.remove(0).statement else { unreachable!() };
     Schema { fields: create.fields }
 });
@@ -36,17 +38,29 @@ pub fn sql(input: &[u8]) -> usize {
 pub fn payloads(input: &[u8]) -> usize {
     match *input {
         [b'c', first, second, ref file @ ..] => crate::connector::file::fuzz::read([first, second], &SCHEMA, file),
-        [format, first, second, ref data @ ..] => crate::codec::fuzz::decode(format, [first, second], &SCHEMA, data),
+        [format, first, second, ref data @ ..] => {
+            brooklet_codec::fuzz::decode(format, [first, second], &SCHEMA, data, convert)
+        }
         _ => 0,
+    }
+}
+
+/// Converts a row as a typed stream, a strict one and an insert do.
+fn convert(row: &Row) {
+    for strictness in [Strictness::Declared, Strictness::Strict, Strictness::Cast] {
+        let mut converter = Converter::new(strictness, TimeReader::in_zone(&TimeZone::UTC));
+        for field in &SCHEMA.fields {
+            row.get(&field.name).into_iter().for_each(|value| _ = converter.convert(value, &field.data_type));
+        }
     }
 }
 
 /// A script of what clients and rules do to a broker.
 pub fn broker(input: &[u8]) -> usize {
-    crate::broker::fuzz::play(input)
+    brooklet_broker::fuzz::play(input)
 }
 
 /// A script of writes, damage and restarts.
 pub fn recovery(input: &[u8]) -> usize {
-    crate::store::fuzz::play(input)
+    brooklet_store::fuzz::play(input)
 }

@@ -6,14 +6,14 @@
 use std::mem::discriminant;
 use std::sync::LazyLock;
 
+use brooklet_core::data::{Batch, Envelope, Row};
+use brooklet_core::settings::Limits;
+use brooklet_plan::testing::{World, both_transcripts};
+use brooklet_plan::{self as plan, Catalog, PlanError, PlanOptions, Relation, RelationKind};
+use brooklet_sql::{self as sql, Explain, Expr, Parsed, Select, Statement};
 use serde_json::{Map, Value as Json};
 
 use super::COLUMNS;
-use crate::data::{Batch, Envelope, Row};
-use crate::plan::testing::{World, both_transcripts};
-use crate::plan::{self, Catalog, PlanError, PlanOptions, Relation, RelationKind};
-use crate::settings::Limits;
-use crate::sql::{self, Explain, Expr, Parsed, Select, Statement};
 
 /// Small, so that a query that grows is stopped before the fuzzer takes it for a hang.
 const LIMIT_BYTES: usize = 64 << 10;

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use brooklet_core::settings::Limits;
 use jiff::tz::TimeZone;
 use tempfile::TempDir;
 
 use super::Site;
-use crate::settings::Limits;
 
 pub struct Folder {
     pub site: Site,

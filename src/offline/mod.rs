@@ -10,12 +10,12 @@ pub mod test;
 
 use std::path::PathBuf;
 
+use brooklet_core::clock::Clock;
+use brooklet_core::settings::Limits;
 use jiff::tz::TimeZone;
 
-use crate::clock::Clock;
 use crate::connector::web::Listening;
 use crate::engine::{Presets, Settings};
-use crate::settings::Limits;
 
 /// The gateway that some rules are meant for, as its configuration describes it.
 #[derive(Clone)]

@@ -9,14 +9,14 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use brooklet_broker::Broker;
+use brooklet_core::data::Value;
 use serde_json::Value as Json;
 
 use self::exposition::Exposition;
 use super::reply::{Refusal, Reply};
 use super::routes::Routes;
 use super::{Api, server};
-use crate::broker::Broker;
-use crate::data::Value;
 use crate::engine::Engine;
 
 pub fn routes() -> Routes {

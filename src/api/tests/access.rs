@@ -3,11 +3,11 @@
 use axum::Router;
 use axum::body::Body;
 use axum::http::Request;
+use brooklet_broker::access::{Credentials, new_token};
 use serde_json::{Value as Json, json};
 use tower::ServiceExt;
 
 use super::gateway::Gateway;
-use crate::access::{Credentials, new_token};
 use crate::api::routes::{Access, Route};
 use crate::api::{Guard, routes};
 

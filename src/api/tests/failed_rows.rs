@@ -1,9 +1,9 @@
 //! Failed rows: in a rule's errors, and on its dead-letter topic.
 
+use brooklet_core::secrets::{HIDDEN, Secrets};
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, START, memory, mqtt, settle};
-use crate::secrets::{HIDDEN, Secrets};
 
 async fn gateway() -> Gateway {
     let gateway = Gateway::start().await;

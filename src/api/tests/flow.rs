@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use brooklet_core::settings::Limits;
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, memory, mqtt, numbered, pass, settle};
-use crate::settings::Limits;
 
 async fn with_demo() -> Gateway {
     let gateway = Gateway::start().await;

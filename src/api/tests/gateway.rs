@@ -11,6 +11,12 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderMap, Request};
+use brooklet_broker::{Broker, BrokerConfig, Message, Messages};
+use brooklet_core::clock::Clock;
+use brooklet_core::data::Timestamp;
+use brooklet_core::settings::Limits;
+use brooklet_core::topic::TopicFilter;
+use brooklet_store::{SimulatedDisk, Store};
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
@@ -20,14 +26,8 @@ use tokio::task::JoinSet;
 use tower::ServiceExt;
 
 use crate::api::{Guard, router};
-use crate::broker::{Broker, BrokerConfig, Message, Messages};
-use crate::clock::Clock;
 use crate::connector::mqtt::Home;
-use crate::data::Timestamp;
 use crate::engine::{Engine, RuleFolder, Settings};
-use crate::settings::Limits;
-use crate::store::{SimulatedDisk, Store};
-use crate::topic::TopicFilter;
 
 /// The start of 2030, in UTC.
 pub const START: Timestamp = 1_893_456_000_000;

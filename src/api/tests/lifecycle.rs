@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use brooklet_core::settings::Limits;
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, START, memory, mqtt, numbered, pass, settle};
-use crate::settings::Limits;
 
 const DEMO: &str = r#"CREATE STREAM demo () WITH (DATASOURCE="in")"#;
 const SECOND: Duration = Duration::from_secs(1);

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use brooklet_core::settings::Limits;
 use expect_test::{Expect, expect};
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, memory, mqtt, pass, settle};
-use crate::settings::Limits;
 
 pub const DEMO: &str = r#"CREATE STREAM demo () WITH (DATASOURCE="in")"#;
 

@@ -7,10 +7,10 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use brooklet_broker::testing::ExactClient;
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, memory, pass};
-use crate::broker::ExactClient;
 
 const READINGS: i64 = 20;
 const TICK: Duration = Duration::from_millis(1);

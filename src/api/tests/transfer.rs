@@ -1,10 +1,10 @@
 //! Imports and exports, for every kind of table that holds rows.
 
+use brooklet_core::settings::Limits;
 use expect_test::expect;
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, mqtt, settle};
-use crate::settings::Limits;
 
 const COLUMNS: &str = "id string, site string DEFAULT 'yard', most float, since datetime, tags array(string)";
 const TABLES: [&str; 4] = ["keyed", "in_memory", "on_disk", "linked"];

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use axum::body::BodyDataStream;
+use brooklet_core::settings::Limits;
 use futures_util::StreamExt;
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, START, memory, mqtt, numbered, pass, settle};
-use crate::settings::Limits;
 
 struct Watcher(BodyDataStream);
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use brooklet_core::settings::{Limits, parse_yaml};
 use serde_json::{Map, Value as Json};
 
 use crate::engine::{fill_in_json, read_text};
-use crate::settings::{Limits, parse_yaml};
 
 pub type Members = Map<String, Json>;
 pub type Variables = BTreeMap<String, String>;

@@ -12,12 +12,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use brooklet_core::settings::Props;
 pub use document::Variables;
 use document::{Members, overlay, read_as_written, read_file};
 use serde_json::Value as Json;
 
 use crate::engine::{ConfKind, Presets, Written, lacking};
-use crate::settings::Props;
 
 /// The types whose variables count even where there is no file for them.
 const SOURCE_TYPES: [&str; 11] =

@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use brooklet_core::settings::{FromProp, level_name};
 use serde_json::Value as Json;
 use tracing::level_filters::LevelFilter;
 
 use super::document::{Members, Variables, overlay, read_file};
 use super::{Bound, Inherited};
 use crate::engine::KeyedStateStore;
-use crate::settings::{FromProp, level_name};
 
 /// As they are spelled in any release.
 const SHIPPED: &[(&str, &[&str])] = &[

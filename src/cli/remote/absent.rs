@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::io::Read;
 
+use brooklet_core::settings::SettingError;
+
 use super::Failure;
 use super::config::Config;
-use crate::settings::SettingError;
 
 const NAMES: &str = "migrate token ping rules explain apply sql topics tail pub why errors import export
     create show describe drop start stop restart getstatus gettopo validate query register";

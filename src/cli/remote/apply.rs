@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use brooklet_core::data::counted;
+use brooklet_core::settings::Limits;
 use similar::TextDiff;
 
 use super::client::Remote;
 use crate::cli::Failure;
 use crate::cli::output;
-use crate::data::counted;
 use crate::engine::{Applied, Change, Submission};
-use crate::settings::Limits;
 
 #[derive(clap::Args)]
 pub struct Arguments {

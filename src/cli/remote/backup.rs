@@ -2,11 +2,12 @@
 
 use std::io::Read;
 
+use brooklet_store::Ticket;
+
 use super::client::{Refused, Remote};
 use crate::api::TICKET_HEADER;
 use crate::cli::Failure;
 use crate::cli::config::Config;
-use crate::store::Ticket;
 
 /// The body of the answer of the server that has the data folder open.
 pub fn backup(config: &Config) -> Result<Box<dyn Read>, Failure> {

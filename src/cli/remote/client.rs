@@ -13,6 +13,8 @@ use axum::body::{Body, BodyDataStream, Bytes};
 use axum::http::header::{AUTHORIZATION, HOST, LOCATION};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
+use brooklet_broker::net::Pem;
+use brooklet_core::settings::Props;
 use futures_util::StreamExt;
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -30,8 +32,6 @@ use super::lenient::Lenient;
 use crate::cli::config::{Config, Flags, socket_address};
 use crate::cli::{Failure, output};
 use crate::connector::Tls;
-use crate::net::Pem;
-use crate::settings::Props;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 /// For the start of a reply, and then for each piece of it. An event stream is never silent this long.

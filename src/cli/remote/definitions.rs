@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use brooklet_core::secrets::{HIDDEN, references};
 use clap::ArgAction;
 use serde_json::{Value as Json, json};
 
@@ -11,7 +12,6 @@ use super::rules::{confirm, read_document};
 use super::transfer::{Access, save};
 use crate::cli::saved::check_export_name;
 use crate::cli::{Failure, output};
-use crate::secrets::{HIDDEN, references};
 
 /// Users write a space for the dash. [`is_meant`] tells these from the import and export of a table.
 #[derive(clap::Subcommand)]

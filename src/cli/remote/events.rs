@@ -5,11 +5,11 @@
 
 use std::io::{BufRead, BufReader};
 
+use brooklet_core::data::counted;
 use serde::Deserialize;
 
 use super::client::Reply;
 use crate::cli::{Failure, output};
-use crate::data::counted;
 
 /// What the server has to say besides rows.
 #[derive(Default, Deserialize)]

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use brooklet_core::data::counted;
 use serde_json::{Value as Json, json};
 
 use super::client::{Client, Remote, escaped};
@@ -11,7 +12,6 @@ use super::rules::{confirm, read_document};
 use super::sql::{self, Terminator};
 use crate::cli::Failure;
 use crate::cli::output::{self, Members, cell};
-use crate::data::counted;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -177,7 +177,7 @@ impl Call<'_> {
     /// eKuiper's file starts with the name. One that starts before or after that is taken too.
     fn creation(&self, object: &str, last: &str, words: &[&str]) -> String {
         match last.trim_start() {
-            _ if self.has_file && crate::sql::parse(last, &Default::default()).is_ok_and(|it| !it.is_empty()) => {
+            _ if self.has_file && brooklet_sql::parse(last, &Default::default()).is_ok_and(|it| !it.is_empty()) => {
                 last.to_owned()
             }
             text if self.has_file && !text.starts_with('(') => format!("CREATE {object} {last}"),

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use brooklet_core::settings::Limits;
 use serde_json::{Value as Json, json};
 
 use super::client::{Client, Remote, escaped};
 use crate::cli::Failure;
 use crate::cli::output::{self, Members, cell};
 use crate::engine::{read_text, read_text_from};
-use crate::settings::Limits;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -3,6 +3,9 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+use brooklet_core::data::counted;
+use brooklet_core::settings::Limits;
+use brooklet_sql::{self as sql, Parsed, Statement};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde::Deserialize;
@@ -15,9 +18,6 @@ use super::rules::read_document;
 use crate::cli::Failure;
 use crate::cli::output::{self, ClosedPipe, Members};
 use crate::cli::rows::{Rolling, print_table};
-use crate::data::counted;
-use crate::settings::Limits;
-use crate::sql::{self, Parsed, Statement};
 
 #[derive(clap::Args)]
 pub struct Arguments {

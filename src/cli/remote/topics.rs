@@ -6,6 +6,8 @@ use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use brooklet_core::data::counted;
+use brooklet_core::settings::Limits;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
@@ -14,8 +16,6 @@ use super::client::{Remote, escaped};
 use super::events::Events;
 use crate::cli::Failure;
 use crate::cli::output::{self, cell, harmless};
-use crate::data::counted;
-use crate::settings::Limits;
 
 /// The lines of standard input that are at hand go in one request, up to about this much.
 const REQUEST_BYTES: usize = 256 << 10;

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use axum::body::Body;
+use brooklet_core::data::counted;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::client::{Remote, escaped};
 use crate::api::ROWS_HEADER;
 use crate::cli::saved::{FORMATS, Saved, check_export_name, format_of};
 use crate::cli::{Failure, output};
-use crate::data::counted;
 use crate::engine::Imported;
 
 const PIECE_BYTES: usize = 64 << 10;

@@ -1,14 +1,14 @@
 //! Stands in for `mod.rs` in a build without the cargo feature `server`, where [`Config::load`] refuses its settings.
 
+use brooklet_broker::Broker;
+use brooklet_core::settings::LogControl;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::Failure;
 use super::config::Config;
-use crate::broker::Broker;
 use crate::connector::web::Listening;
 use crate::engine::{Engine, RuleFolder};
-use crate::settings::LogControl;
 
 pub struct Rest {
     pub push: Option<Listening>,

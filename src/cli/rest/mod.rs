@@ -3,6 +3,10 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
+use brooklet_broker::Broker;
+use brooklet_broker::access::{Credentials, JwtKeys};
+use brooklet_broker::net::{self, ServerTls};
+use brooklet_core::settings::LogControl;
 use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -10,13 +14,9 @@ use tokio_util::sync::CancellationToken;
 use super::config::{Config, socket_address};
 use super::security::{Door, Listener};
 use super::{Failure, home};
-use crate::access::{Credentials, JwtKeys};
 use crate::api::{self, Guard, push_guard};
-use crate::broker::Broker;
 use crate::connector::web::Listening;
 use crate::engine::{Engine, RuleFolder, read_text};
-use crate::net::{self, ServerTls};
-use crate::settings::LogControl;
 
 const LARGEST_KEY_FILE: usize = 1 << 20;
 

@@ -3,16 +3,16 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
+use brooklet_core::data::{RowError, Text, Value};
+use brooklet_core::settings::Limits;
+use brooklet_table::BoxFuture;
+use brooklet_table::dictionary::Outage;
 use sqlx::error::DatabaseError;
 use sqlx::{AssertSqlSafe, Database, Executor, IntoArguments};
 use tokio::time::timeout;
 
 use super::kind::Kind;
 use super::name::TableName;
-use crate::data::{RowError, Text, Value};
-use crate::settings::Limits;
-use crate::table::BoxFuture;
-use crate::table::dictionary::Outage;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A network that has gone silent gives no error of its own.

@@ -3,13 +3,12 @@
 //! They cross the wire as text, which has no precision to lose and exists for every type. Times
 //! without a zone are in UTC, as every session is.
 
+use brooklet_codec::json::{parse_value, text_of};
+use brooklet_core::data::{DataType, DateTime, Number, Refined, RowError, Value, hex};
+use brooklet_core::settings::Limits;
 use jiff::civil;
 use jiff::tz::Offset;
 use serde::de::IgnoredAny;
-
-use crate::codec::json::{parse_value, text_of};
-use crate::data::{DataType, DateTime, Number, Refined, RowError, Value, hex};
-use crate::settings::Limits;
 
 const TIME_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.6f";
 

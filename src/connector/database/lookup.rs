@@ -5,6 +5,9 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Key, RowError, Schema, Shape, Text, Value};
+use brooklet_core::settings::Limits;
+use brooklet_table::dictionary::{Outage, Reading, RemoteSource, Replies, Reply, Rows, TakeRow};
 use compact_str::ToCompactString;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -18,9 +21,6 @@ use super::driver::{
 use super::kind::Kind;
 use super::projection::{Projection, find, row_of};
 use super::template::Template;
-use crate::data::{Key, RowError, Schema, Shape, Text, Value};
-use crate::settings::Limits;
-use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, Reply, Rows, TakeRow};
 
 /// A template is repeated for each key, and SQLite joins at most 500 queries into one.
 const KEYS_PER_TEMPLATE: usize = 256;

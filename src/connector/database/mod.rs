@@ -18,6 +18,7 @@ mod tls;
 use std::path::Path;
 use std::sync::Arc;
 
+use brooklet_core::settings::{Props, SettingError, Subject};
 use serde_json::{Map, Value as Json};
 
 use self::driver::{Driver, joined};
@@ -29,7 +30,6 @@ use self::template::Template;
 use self::tls::DatabaseTls;
 use super::file::FileRoots;
 use super::remote::{Built, Selection, Wanted, take_address, without_semicolon};
-use crate::settings::{Props, SettingError, Subject};
 
 const CONNECTIONS: usize = 4;
 

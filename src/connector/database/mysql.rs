@@ -1,5 +1,8 @@
 //! MySQL and MariaDB. The keys of a batch travel as a derived table of parameters.
 
+use brooklet_core::data::{RowError, Value};
+use brooklet_core::settings::Limits;
+use brooklet_table::BoxFuture;
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlArguments, MySqlConnectOptions, MySqlDatabaseError, MySqlRow};
 use sqlx::{
@@ -10,9 +13,6 @@ use sqlx::{
 use super::driver::{Blame, Column, Description, Driver, Failure, Reader, Session, Statement, joined, pad};
 use super::kind::Kind;
 use super::name::TableName;
-use crate::data::{RowError, Value};
-use crate::settings::Limits;
-use crate::table::BoxFuture;
 
 pub(super) fn driver(options: MySqlConnectOptions) -> Box<dyn Driver> {
     Box::new(options.pipes_as_concat(false).statement_cache_capacity(32).disable_statement_logging())

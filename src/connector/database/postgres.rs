@@ -1,5 +1,8 @@
 //! PostgreSQL. The keys of a batch travel as one array for each key column.
 
+use brooklet_core::data::{RowError, Value};
+use brooklet_core::settings::Limits;
+use brooklet_table::BoxFuture;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgRow, PgTypeInfo, PgTypeKind};
 use sqlx::{
@@ -10,9 +13,6 @@ use sqlx::{
 use super::driver::{Blame, Column, Description, Driver, Failure, Reader, Session, Statement, joined};
 use super::kind::Kind;
 use super::name::TableName;
-use crate::data::{RowError, Value};
-use crate::settings::Limits;
-use crate::table::BoxFuture;
 
 pub(super) fn driver(options: PgConnectOptions) -> Box<dyn Driver> {
     Box::new(options.application_name("brooklet").statement_cache_capacity(32).disable_statement_logging())

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Row, RowError, Schema, Shape, Text, did_you_mean};
+use brooklet_table::dictionary::Outage;
+
 use super::driver::{Cells, Column, Driver, joined};
 use super::kind::Kind;
-use crate::data::{Row, RowError, Schema, Shape, Text, did_you_mean};
-use crate::table::dictionary::Outage;
 
 pub(super) struct Projection {
     pub select: String,

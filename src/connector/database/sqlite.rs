@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+use brooklet_core::data::{RowError, Value};
+use brooklet_core::settings::Limits;
+use brooklet_table::BoxFuture;
 use sqlx::error::DatabaseError;
 use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow};
 use sqlx::{
@@ -12,9 +15,6 @@ use sqlx::{
 use super::Mode;
 use super::driver::{Blame, Column, Description, Driver, Failure, Reader, Session, Statement, joined, pad};
 use super::kind::Kind;
-use crate::data::{RowError, Value};
-use crate::settings::Limits;
-use crate::table::BoxFuture;
 
 pub(super) fn driver(path: &Path, mode: Mode) -> Box<dyn Driver> {
     let options = SqliteConnectOptions::new().filename(path).read_only(mode == Mode::Read).row_buffer_size(1024);

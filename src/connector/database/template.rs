@@ -3,8 +3,9 @@
 //! Invariant: a key never becomes SQL. Each use is a parameter, and a quoted string that mentions
 //! a key is one parameter as a whole.
 
+use brooklet_core::data::{Text, Value};
+
 use super::driver::{Description, Driver, Session};
-use crate::data::{Text, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 enum Piece {

@@ -3,11 +3,11 @@
 //! Invariant: an authority that is given is checked, and a connection that has a certificate never
 //! falls back to plain text. Left to itself the driver does neither, unless the URL also names a mode.
 
+use brooklet_core::settings::{Props, SettingError};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
 use crate::connector::tls::{Tls, TlsParts};
-use crate::settings::{Props, SettingError};
 
 const AUTHORITY_OPTIONS: [&str; 4] = ["sslrootcert", "ssl-root-cert", "ssl-ca", "sslca"];
 const CERTIFICATE_OPTIONS: [&str; 2] = ["sslcert", "ssl-cert"];

@@ -8,10 +8,11 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
+use brooklet_codec::compression::Compression;
+
 use super::FileType;
 use super::contents::compression_of;
 use super::input::{Input, Line};
-use crate::codec::compression::Compression;
 
 /// How much of a file's ends is searched for its brackets.
 const EDGE_BYTES: u64 = 4096;

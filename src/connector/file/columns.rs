@@ -7,11 +7,11 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use brooklet_core::data::Text;
 use indexmap::IndexSet;
 
 use super::append::Appender;
 use super::rewrite::Rewriter;
-use crate::data::Text;
 
 pub struct FileColumns {
     /// A header may have a name twice, or an empty one.

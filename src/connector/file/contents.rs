@@ -2,12 +2,12 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use brooklet_codec::compression::Compression;
+use brooklet_codec::text::{self, Guess, Reader};
 use encoding_rs::Encoding;
 
 use super::FileType;
 use super::input::Input;
-use crate::codec::compression::Compression;
-use crate::codec::text::{self, Guess, Reader};
 
 /// The error for a file whose contents cannot be used.
 pub fn invalid(reason: impl Into<String>) -> io::Error {

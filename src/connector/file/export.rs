@@ -1,9 +1,9 @@
 //! Writes a table's rows as one file.
 
-use crate::codec::csv::{CsvWriter, Style};
-use crate::codec::json::write_row;
-use crate::data::{RowError, RowRef, Text};
-use crate::settings::{Props, SettingError};
+use brooklet_codec::csv::{CsvWriter, Style};
+use brooklet_codec::json::write_row;
+use brooklet_core::data::{RowError, RowRef, Text};
+use brooklet_core::settings::{Props, SettingError};
 
 /// Without it, Excel reads UTF-8 as a Windows code page.
 const BYTE_ORDER_MARK: &str = "\u{feff}";

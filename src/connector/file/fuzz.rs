@@ -2,16 +2,16 @@
 
 use std::io::{self, Cursor};
 
+use brooklet_codec::csv::Kind;
+use brooklet_codec::text::Guess;
+use brooklet_core::data::{Batch, Envelope, Row, Schema};
+use brooklet_core::settings::Props;
 use bytes::Bytes;
 use serde_json::json;
 
 use super::contents::open_text;
 use super::csv::CsvReader;
 use super::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter};
-use crate::codec::csv::Kind;
-use crate::codec::text::Guess;
-use crate::data::{Batch, Envelope, Row, Schema};
-use crate::settings::Props;
 
 /// Returns how many rows there were.
 ///

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 
-use crate::codec::text::Reader;
+use brooklet_codec::text::Reader;
 
 /// When a file's last byte is its last for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

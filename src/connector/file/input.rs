@@ -6,7 +6,7 @@
 
 use std::io::{self, Read};
 
-use crate::codec::text::Reader;
+use brooklet_codec::text::Reader;
 
 const READ_BYTES: usize = 128 << 10;
 

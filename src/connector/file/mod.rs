@@ -31,6 +31,8 @@ mod visit;
 #[cfg(feature = "xlsx")]
 mod workbook;
 
+use brooklet_core::settings::{Props, SettingError};
+
 pub use csv::{CsvOptions, Spelling, check_delimiter};
 pub use export::{TableFormat, TableWriter};
 pub use progress::Stamp;
@@ -40,8 +42,6 @@ pub use row_check::RowCheck;
 pub use sink::sink;
 pub use source::{Stream, source};
 pub use table::TableReader;
-
-use crate::settings::{Props, SettingError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum FileType {

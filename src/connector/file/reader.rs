@@ -8,6 +8,11 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+use brooklet_codec::compression::Compression;
+use brooklet_codec::text::{self, Guess, Reader};
+use brooklet_codec::{Decoder, Decoding, Format};
+use brooklet_core::data::{BATCH_ROWS, Batch, DataType, Envelope, Meta, RowError, Timestamp};
+use brooklet_core::settings::Limits;
 use encoding_rs::Encoding;
 
 use super::FileType;
@@ -17,11 +22,6 @@ use super::csv::{CsvOptions, CsvReader, Record};
 use super::growing::{Ending, Growing};
 use super::input::{Input, Line};
 use super::json::{Elements, quote_long_ids};
-use crate::codec::compression::Compression;
-use crate::codec::text::{self, Guess, Reader};
-use crate::codec::{Decoder, Decoding, Format};
-use crate::data::{BATCH_ROWS, Batch, DataType, Envelope, Meta, RowError, Timestamp};
-use crate::settings::Limits;
 
 /// A batch of large records ends early, once they add up to this.
 const BATCH_BYTES: usize = 128 << 10;

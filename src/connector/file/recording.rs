@@ -5,16 +5,17 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor};
 use std::path::Path;
 
+use brooklet_codec::csv::Dates;
+use brooklet_codec::text::{Guess, Reader};
+use brooklet_codec::{Decoder, Decoding};
+use brooklet_core::data::{BATCH_ROWS, Batch, Row, Schema, Timestamp};
+use brooklet_core::settings::{Limits, Props};
+
 use super::contents::{compression_of, invalid, is_zip, open_text, read_document, type_of};
 use super::csv::CsvReader;
 use super::reader::FileReader;
 use super::table::Sheet;
 use super::{CsvOptions, FileType, Spelling, TableFormat, TableReader};
-use crate::codec::csv::Dates;
-use crate::codec::text::{Guess, Reader};
-use crate::codec::{Decoder, Decoding};
-use crate::data::{BATCH_ROWS, Batch, Row, Schema, Timestamp};
-use crate::settings::{Limits, Props};
 
 /// The rows of a file, and the warnings about it. It fails at the first bad record, since a row that is left
 /// out of a table looks like an unknown key.

@@ -4,8 +4,8 @@
 
 use std::borrow::Cow;
 
-use crate::codec::csv::{Cell, Syntax, formula, write_cell};
-use crate::data::Text;
+use brooklet_codec::csv::{Cell, Syntax, formula, write_cell};
+use brooklet_core::data::Text;
 
 pub struct Rewriter<'a> {
     syntax: &'a Syntax,

@@ -9,10 +9,9 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use brooklet_store::STORE_FOLDER;
 use foldhash::fast::FixedState;
 use parking_lot::{Mutex, MutexGuard, RwLock};
-
-use crate::store::STORE_FOLDER;
 
 /// One for each engine, because it also gives sinks their turns at a file.
 #[derive(Clone, Debug)]

@@ -1,9 +1,8 @@
 //! Finds the rows that will fail on their stream's declared types, so that their file is not deleted.
 
+use brooklet_core::data::{Batch, DataType, Field, Schema};
+use brooklet_expr::{Converter, Strictness, TimeReader};
 use jiff::tz::TimeZone;
-
-use crate::data::{Batch, DataType, Field, Schema};
-use crate::expr::{Converter, Strictness, TimeReader};
 
 #[derive(Clone)]
 pub struct RowCheck {

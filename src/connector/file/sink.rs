@@ -9,6 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use brooklet_codec::HEADER_ATTRIBUTE;
+use brooklet_codec::compression::Compression;
+use brooklet_codec::csv::Syntax;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Parcel, Parcels, RowError, Timestamp};
+use brooklet_core::settings::{FromProp, Props, SettingError};
 use foldhash::HashMap;
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;
@@ -18,13 +24,7 @@ use super::columns::FileColumns;
 use super::rewrite::Rewriter;
 use super::unsynced::Unsynced;
 use super::{FileRoots, FileType};
-use crate::clock::Clock;
-use crate::codec::HEADER_ATTRIBUTE;
-use crate::codec::compression::Compression;
-use crate::codec::csv::Syntax;
 use crate::connector::{Addressing, BoxFuture, Link, Participant, Receipt, Sink, Transport};
-use crate::data::{Parcel, Parcels, RowError, Timestamp};
-use crate::settings::{FromProp, Props, SettingError};
 
 const MOST_OPEN_FILES: usize = 64;
 

@@ -4,17 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::Decoding;
+use brooklet_codec::text::take_encoding;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::Text;
+use brooklet_core::settings::{Limits, Props, SettingError};
+
 use super::csv::{CsvOptions, Spelling, check_delimiter, repeated_name};
 use super::reader::Layout;
 use super::row_check::RowCheck;
 use super::visit::Visit;
 use super::{FileRoots, FileType};
-use crate::clock::Clock;
-use crate::codec::Decoding;
-use crate::codec::text::take_encoding;
 use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
-use crate::data::Text;
-use crate::settings::{Limits, Props, SettingError};
 
 #[derive(Debug, PartialEq)]
 pub enum AfterRead {

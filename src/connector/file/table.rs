@@ -6,6 +6,11 @@ use std::collections::VecDeque;
 use std::io::{self, Cursor};
 use std::sync::Arc;
 
+use brooklet_codec::csv::{Column, Locale, share_evidence};
+use brooklet_codec::text::Guess;
+use brooklet_codec::{Decoder, Decoding};
+use brooklet_core::data::{Batch, DataType, Envelope, Row, Schema, Shape, Value};
+use brooklet_core::settings::Props;
 use bytes::Bytes;
 
 use super::FileType;
@@ -16,11 +21,6 @@ use super::input::Input;
 use super::json::{Elements, quote_long_ids};
 #[cfg(feature = "xlsx")]
 use super::workbook::to_csv;
-use crate::codec::csv::{Column, Locale, share_evidence};
-use crate::codec::text::Guess;
-use crate::codec::{Decoder, Decoding};
-use crate::data::{Batch, DataType, Envelope, Row, Schema, Shape, Value};
-use crate::settings::Props;
 
 pub struct TableReader {
     rows: Rows,
@@ -57,7 +57,7 @@ impl Sheet {
 
 #[cfg(not(feature = "xlsx"))]
 fn to_csv(_workbook: &[u8], _options: &CsvOptions) -> io::Result<(Vec<u8>, Option<String>)> {
-    let lacking = crate::settings::SettingError::lacking("the reader of .xlsx workbooks", "xlsx");
+    let lacking = brooklet_core::settings::SettingError::lacking("the reader of .xlsx workbooks", "xlsx");
     Err(invalid(format!("{lacking}, or save the file as CSV")))
 }
 

@@ -7,13 +7,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
+use brooklet_codec::Decoder;
+use brooklet_core::data::{BATCH_ROWS, Batch, Timestamp};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::reader::FileReader;
 use super::source::Config;
-use crate::codec::Decoder;
-use crate::data::{BATCH_ROWS, Batch, Timestamp};
 
 /// A trip to the blocking pool costs as much as some dozens of rows, so each brings back many.
 const BATCHES_PER_TRIP: usize = 8;

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::{Batch, RowError};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -22,7 +23,6 @@ use super::source::{AfterRead, Config};
 use super::trips::{Decoded, Trips};
 use crate::connector::polling::Commits;
 use crate::connector::{Bookmark, Link, Outlet};
-use crate::data::{Batch, RowError};
 
 /// How often a folder is looked at where no `interval` is set.
 const WATCH_PERIOD: Duration = Duration::from_millis(500);

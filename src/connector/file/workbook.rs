@@ -4,11 +4,11 @@
 
 use std::io::{self, Cursor, Read};
 
+use brooklet_codec::csv::{Kind, formula, write_cell};
 use calamine::{DataRef, ExcelDateTime, Reader as _, SheetType, SheetVisible, Xlsx};
 
 use super::contents::{invalid, too_large};
 use super::csv::CsvOptions;
-use crate::codec::csv::{Kind, formula, write_cell};
 
 /// How many times `limits.document_bytes` a workbook's XML may be, which is far wordier than CSV.
 const XML_FACTOR: u64 = 8;

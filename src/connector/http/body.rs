@@ -1,10 +1,9 @@
 //! A request's method and the type of its body, by eKuiper's names.
 
+use brooklet_core::data::Timestamp;
 use bytes::Bytes;
 use reqwest::Method;
 use reqwest::header::HeaderValue;
-
-use crate::data::Timestamp;
 
 pub const METHODS: &[(&str, Method)] = &[
     ("get", Method::GET),

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use brooklet_core::data::Row;
+use brooklet_core::settings::{Props, SettingError};
 use reqwest::{Method, StatusCode};
 
 use super::client::{Client, Cut, Redirects, Reply, Request};
@@ -9,8 +11,6 @@ use super::oauth::OAuth;
 use super::target::Target;
 use super::wording::no_fields;
 use crate::connector::Surroundings;
-use crate::data::Row;
-use crate::settings::{Props, SettingError};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -4,6 +4,8 @@ use std::error::Error;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use brooklet_codec::excerpt;
+use brooklet_core::settings::{Props, SettingError};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Method, StatusCode, Url};
@@ -12,9 +14,7 @@ use tokio::sync::OnceCell;
 
 use super::body::Body;
 use super::credentials::Credentials;
-use crate::codec::excerpt;
 use crate::connector::tls::{Tls, with_remedy};
-use crate::settings::{Props, SettingError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_REDIRECTS: usize = 10;

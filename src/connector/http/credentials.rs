@@ -3,11 +3,10 @@
 //! These are the values as they were sent, so they include what a template or an `oauth` login gave.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use brooklet_core::secrets::{KnownSecrets, shows_header};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use reqwest::header::HeaderMap;
-
-use crate::secrets::{KnownSecrets, shows_header};
 
 pub struct Credentials {
     pub url: Url,

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Key, Row, Text, Value};
+use brooklet_core::settings::{Props, SettingError};
+use brooklet_table::dictionary::{Outage, Reading, RemoteSource, Replies, Rows, TakeRow};
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use reqwest::{Method, Url};
 use serde::Deserialize;
@@ -14,14 +18,10 @@ use super::client::{Client, Redirects, Reply, Request};
 use super::query::Query;
 use super::target::fixed_url;
 use super::wording::no_fields;
-use crate::clock::Clock;
 use crate::connector::Surroundings;
 use crate::connector::document::{Document, Syntax};
 use crate::connector::headers::{fixed_headers, take_headers};
 use crate::connector::remote::{Built, Selection, Wanted, take_address};
-use crate::data::{Key, Row, Text, Value};
-use crate::settings::{Props, SettingError};
-use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, Rows, TakeRow};
 
 /// Well within the SQL that another Brooklet takes by default.
 const REQUEST_BYTES: usize = 128 << 10;

@@ -1,9 +1,9 @@
 //! A document at a URL, for an import.
 
+use brooklet_core::settings::Props;
 use reqwest::{Method, Url};
 
 use super::client::{Client, Redirects, Request};
-use crate::settings::Props;
 
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 

@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use brooklet_core::data::Row;
+use brooklet_core::settings::{Props, SettingError};
 use reqwest::{Method, Url};
 use serde_json::{Map, Value as Json};
 use tokio::sync::Mutex;
@@ -15,8 +17,6 @@ use super::target::fixed_url;
 use super::wording::{Headers, Wording, no_fields, overlaid};
 use crate::connector::Surroundings;
 use crate::connector::headers::take_headers;
-use crate::data::Row;
-use crate::settings::{Props, SettingError};
 
 const REPLY_BYTES: usize = 1 << 20;
 /// Keeps a server's "never" from overflowing the clock.

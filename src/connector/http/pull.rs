@@ -6,6 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::{Decoder, Decoding};
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Batch, Envelope, Row, RowError, Timestamp};
+use brooklet_core::settings::{Props, SettingError};
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
@@ -14,11 +18,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::query::Query;
-use crate::clock::Clock;
-use crate::codec::{Decoder, Decoding};
 use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, Surroundings, polling};
-use crate::data::{Batch, Envelope, Row, RowError, Timestamp};
-use crate::settings::{Props, SettingError};
 
 const USUAL_INTERVAL: Duration = Duration::from_secs(10);
 /// Between the tries of a stream that reads only once.

@@ -1,5 +1,9 @@
 //! The request that an httppull stream or lookup table makes, again and again.
 
+use brooklet_codec::compression::Compression;
+use brooklet_codec::url_flaw;
+use brooklet_core::data::{Row, Text};
+use brooklet_core::settings::{Props, SettingError};
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue};
 use reqwest::{Method, StatusCode};
 
@@ -8,12 +12,8 @@ use super::caller::{Caller, Failure};
 use super::client::{Redirects, Request};
 use super::target::Target;
 use super::wording::{Headers, Wording, overlaid};
-use crate::codec::compression::Compression;
-use crate::codec::url_flaw;
 use crate::connector::Surroundings;
 use crate::connector::headers::take_headers;
-use crate::data::{Row, Text};
-use crate::settings::{Props, SettingError};
 
 pub struct Query {
     pub caller: Caller,

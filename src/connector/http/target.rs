@@ -2,10 +2,10 @@
 //!
 //! Invariant: where the property spells out its server, nothing that is rendered leads to another.
 
+use brooklet_core::settings::SettingError;
 use reqwest::Url;
 
 use super::wording::is_template;
-use crate::settings::SettingError;
 
 pub enum Target {
     Fixed(Url),

@@ -2,15 +2,15 @@
 
 use std::borrow::Cow;
 
+use brooklet_codec::{Input, Template, parse_template};
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Row, Text};
+use brooklet_core::settings::{Props, SettingError};
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::Value as Json;
 
-use crate::clock::Clock;
-use crate::codec::{Input, Template, parse_template};
 use crate::connector::Surroundings;
 use crate::connector::headers::{append, header_value};
-use crate::data::{Row, Text};
-use crate::settings::{Props, SettingError};
 
 pub fn is_template(text: &str) -> bool {
     text.contains("{{")

@@ -4,18 +4,18 @@
 
 use std::sync::Arc;
 
+use brooklet_broker::{Broker, Message, Messages, Subscription};
+use brooklet_core::data::{Parcels, RowError};
+use brooklet_core::topic::TopicFilter;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::logged::{Feed, OpenLogged};
 use super::publishing::Publishing;
 use super::reading::{Reader, Reading};
-use crate::broker::{Broker, Message, Messages, Subscription};
 use crate::connector::{
     Addressing, Bookmark, BoxFuture, Link, OpenSource, Outlet, Participant, Receipt, Sink, Source, Transport,
 };
-use crate::data::{Parcels, RowError};
-use crate::topic::TopicFilter;
 
 /// A late reader, and the messages that were retained when it came.
 pub struct Greeting(Arc<dyn Outlet>, Messages);

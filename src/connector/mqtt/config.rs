@@ -2,11 +2,11 @@
 //!
 //! Invariant: the password is never printed, which is why nothing here is `Debug`.
 
+use brooklet_core::settings::{FromProp, Props, SettingError};
 use serde_json::Value as Json;
 
 use super::server::Server;
 use crate::connector::tls::Tls;
-use crate::settings::{FromProp, Props, SettingError};
 
 const KEEP_ALIVE_SECONDS: u16 = 30;
 const SESSION_EXPIRY_SECONDS: u32 = 7_200;

@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::settings::SettingError;
-use crate::topic::TopicFilter;
+use brooklet_core::settings::SettingError;
+use brooklet_core::topic::TopicFilter;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Filter {

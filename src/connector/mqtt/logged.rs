@@ -4,16 +4,16 @@
 
 use std::sync::Arc;
 
+use brooklet_broker::{Backlog, Broker, DurableSubscription, Messages};
+use brooklet_core::data::{Batch, RowError};
+use brooklet_core::topic::TopicFilter;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::built_in::{Greeter, Greeting};
 use super::reading::Reader;
-use crate::broker::{Backlog, Broker, DurableSubscription, Messages};
 use crate::connector::bookmark::LogKind;
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet};
-use crate::data::{Batch, RowError};
-use crate::topic::TopicFilter;
 
 pub struct OpenLogged {
     greeter: Greeter,

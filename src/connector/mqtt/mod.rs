@@ -19,6 +19,13 @@ mod visitor;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use brooklet_broker::Broker;
+use brooklet_codec::Decoding;
+use brooklet_core::clock::Clock;
+use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_core::topic::TopicFilter;
+use brooklet_store::{Store, StoreError};
+
 use self::built_in::{BuiltInSink, BuiltInSource};
 use self::config::{Config, Version, take_string};
 pub use self::filter::Filter;
@@ -28,12 +35,6 @@ use self::reading::Reading;
 use self::server::Server;
 pub use self::visitor::{reads, unshared};
 use super::{Sink, Source};
-use crate::broker::Broker;
-use crate::clock::Clock;
-use crate::codec::Decoding;
-use crate::settings::{Limits, Props, SettingError};
-use crate::store::{Store, StoreError};
-use crate::topic::TopicFilter;
 
 /// The topics that a stream with this DATASOURCE reads.
 pub fn filters_of(datasource: &str) -> Vec<TopicFilter> {

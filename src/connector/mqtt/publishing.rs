@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_broker::{Message, Properties};
+use brooklet_core::data::{Parcel, RowError};
+use brooklet_core::settings::{Props, SettingError};
+use brooklet_core::topic::check_topic;
 use serde_json::{Map, Value as Json};
 
 use super::take_qos;
-use crate::broker::{Message, Properties};
 use crate::connector::Addressing;
-use crate::data::{Parcel, RowError};
-use crate::settings::{Props, SettingError};
-use crate::topic::check_topic;
 
 pub struct Publishing {
     topic: String,

@@ -6,17 +6,17 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use brooklet_broker::{Message, Messages};
+use brooklet_codec::{Decoder, Decoding};
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Meta, Row, RowError, Timestamp};
+use brooklet_core::settings::{Props, SettingError};
 use foldhash::fast::RandomState;
 
 use super::filter::Filter;
 use super::take_qos;
-use crate::broker::{Message, Messages};
-use crate::clock::Clock;
-use crate::codec::{Decoder, Decoding};
 use crate::connector::bookmark::LogKind;
 use crate::connector::{BoxFuture, Outlet};
-use crate::data::{BATCH_ROWS, Batch, Envelope, Meta, Row, RowError, Timestamp};
-use crate::settings::{Props, SettingError};
 
 /// How many topics' metadata a stream keeps for reuse.
 const META_SLOTS: usize = 256;

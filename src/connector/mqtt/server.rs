@@ -5,8 +5,9 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use brooklet_core::settings::SettingError;
+
 use crate::connector::tls::Tls;
-use crate::settings::SettingError;
 
 const PLAIN_PORT: u16 = 1883;
 const TLS_PORT: u16 = 8883;

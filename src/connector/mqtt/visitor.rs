@@ -1,14 +1,15 @@
 //! What someone who only looks in needs of MQTT, without disturbing the streams.
 
+use brooklet_codec::Decoding;
+use brooklet_core::data::Timestamp;
+use brooklet_core::settings::{Props, SettingError};
+use brooklet_core::topic::{Census, TopicFilter};
+
 use super::filter::Filter;
 use super::outside::random_client_id;
 use super::reading::Reading;
 use super::{Home, Mqtt, Route};
-use crate::codec::Decoding;
 use crate::connector::Source;
-use crate::data::Timestamp;
-use crate::settings::{Props, SettingError};
-use crate::topic::{Census, TopicFilter};
 
 /// The traffic of the built-in broker, or of one connection to an outside one.
 pub struct BrokerCensus {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_nats::{Client, ConnectOptions, Event, RequestErrorKind, ServerAddr, Subscriber};
+use brooklet_core::settings::{Props, SettingError};
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -15,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::take_name;
 use crate::connector::Tls;
-use crate::settings::{Props, SettingError};
 
 pub const PATIENCE: Duration = Duration::from_secs(4);
 /// How many messages may wait in one subscription.

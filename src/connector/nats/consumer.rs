@@ -6,12 +6,12 @@
 use std::time::Duration;
 
 use async_nats::{Message, Subscriber};
+use brooklet_core::data::Timestamp;
 use futures_util::{FutureExt, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::connection::{Connection, NOT_FOUND, Refusal};
-use crate::data::Timestamp;
 
 const PULL_MESSAGES: usize = 1024;
 const PULL_BYTES: usize = 8 << 20;

@@ -15,15 +15,16 @@ mod subscription;
 
 use std::time::Duration;
 
+use brooklet_codec::Decoding;
+use brooklet_core::backoff::Backoff;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::Share;
+use brooklet_core::settings::{Props, SettingError};
+
 pub use self::bucket::{bucket, table_sink};
 use self::connection::Server;
 pub use self::sink::sink;
 use super::Source;
-use crate::backoff::Backoff;
-use crate::clock::Clock;
-use crate::codec::Decoding;
-use crate::data::Share;
-use crate::settings::{Props, SettingError};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 

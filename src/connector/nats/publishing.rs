@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_nats::{HeaderMap, Message, PublishError, PublishErrorKind, StatusCode, Subscriber};
+use brooklet_core::data::RowError;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::Deserialize;
@@ -10,7 +11,6 @@ use serde::Deserialize;
 use super::connection::{Connection, answer_in};
 use super::subject;
 use crate::connector::Receipt;
-use crate::data::RowError;
 
 /// How many messages may be on their way to JetStream.
 const WINDOW: usize = 1024;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use async_nats::Message;
+use brooklet_codec::{Decoder, Decoding};
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Batch, Envelope, Meta, Timestamp};
 
 use super::connection::Server;
-use crate::clock::Clock;
-use crate::codec::{Decoder, Decoding};
-use crate::data::{Batch, Envelope, Meta, Timestamp};
 
 pub struct Reading {
     pub server: Server,

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use async_nats::header::{NATS_EXPECTED_STREAM, NATS_MESSAGE_ID};
 use async_nats::{HeaderMap, HeaderValue};
+use brooklet_core::data::{Parcel, Parcels, RowError};
+use brooklet_core::settings::{Props, SettingError};
 use bytes::Bytes;
 use serde_json::Value as Json;
 
@@ -12,8 +14,6 @@ use super::publishing::{Outgoing, Publisher};
 use super::subject::Destination;
 use super::take_stream;
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
-use crate::data::{Parcel, Parcels, RowError};
-use crate::settings::{Props, SettingError};
 
 const ID: &str = "messageId";
 const LONGEST_ID: usize = 1024;

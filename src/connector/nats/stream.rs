@@ -8,6 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Subject;
+use brooklet_core::backoff::Backoff;
+use brooklet_core::data::{BATCH_ROWS, Batch, RowError, Timestamp};
+use brooklet_core::settings::{Props, SettingError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
@@ -18,11 +21,8 @@ use super::RETRIES;
 use super::connection::{Connection, NOT_FOUND, StreamInfo};
 use super::consumer::{Consumer, MOST_UNACKNOWLEDGED, Selection, Start};
 use super::reading::{Reading, decode};
-use crate::backoff::Backoff;
 use crate::connector::polling::{self, Commits};
 use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source};
-use crate::data::{BATCH_ROWS, Batch, RowError, Timestamp};
-use crate::settings::{Props, SettingError};
 
 struct Config {
     reading: Reading,

@@ -2,8 +2,8 @@
 //!
 //! Invariant: whatever a row holds, a rendered subject is one plain subject, outside the server's own.
 
-use crate::data::{PARTITION_LEVEL, RowError, Share};
-use crate::settings::SettingError;
+use brooklet_core::data::{PARTITION_LEVEL, RowError, Share};
+use brooklet_core::settings::SettingError;
 
 /// Well within a server's `max_control_line`, over which it closes the connection.
 const LONGEST: usize = 2048;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{BATCH_ROWS, Batch, RowError};
+use brooklet_core::settings::Props;
 use futures_util::StreamExt;
 use futures_util::stream::{SelectAll, select_all};
 use tokio::time::sleep;
@@ -11,8 +13,6 @@ use super::connection::{Connection, WAITING_MESSAGES};
 use super::reading::{Reading, decode};
 use super::{RETRIES, subject};
 use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source, polling};
-use crate::data::{BATCH_ROWS, Batch, RowError};
-use crate::settings::Props;
 
 struct Subscription(Arc<Reading>);
 

@@ -12,6 +12,9 @@ mod stored;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::data::{Text, Timestamp};
+use brooklet_core::settings::Limits;
+use brooklet_store::{Section, Store, StoreError, Transaction};
 use parking_lot::Mutex;
 use reader::Place;
 pub use reader::source;
@@ -20,9 +23,6 @@ pub use stored::Queue;
 use tokio::sync::Notify;
 
 use super::Participant;
-use crate::data::{Text, Timestamp};
-use crate::settings::Limits;
-use crate::store::{Section, Store, StoreError, Transaction};
 
 /// The logs of queues have names that start with this.
 const LOG_PREFIX: &str = "queue/";

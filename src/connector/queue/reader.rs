@@ -7,13 +7,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{BATCH_ROWS, Batch, RowError, StateReader, StateWriter, Text};
 use tokio_util::sync::CancellationToken;
 
 use super::rows::Decoder;
 use super::{Queue, Queues, Reading, Start};
-use crate::clock::Clock;
 use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
-use crate::data::{BATCH_ROWS, Batch, RowError, StateReader, StateWriter, Text};
 
 const RETRY: Duration = Duration::from_secs(1);
 const OVERTAKEN: &str =

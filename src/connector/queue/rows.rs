@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use crate::data::{
+use brooklet_core::data::{
     Batch, Envelope, EventRef, Meta, RowKind, Shape, StateError, StateReader, StateWriter, Text, Timestamp, Value,
 };
-use crate::store::Record;
+use brooklet_store::Record;
 
 const HAS_SHAPE: u8 = 1;
 const IS_DELETE: u8 = 2;

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use brooklet_core::data::{Text, Timestamp};
+use brooklet_core::settings::{Props, SettingError};
 use serde_json::Value as Json;
-
-use crate::data::{Text, Timestamp};
-use crate::settings::{Props, SettingError};
 
 const LONGEST_NAME: usize = 255;
 const LEAST_RETENTION_BYTES: u64 = 4096;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::data::{BATCH_ROWS, Batch, Persist, StateError, StateReader, StateWriter, Text, Timestamp};
+use brooklet_store::{Log, Section, Store, StoreError, Transaction};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{LOG_PREFIX, Place, Retention, Start, rows};
-use crate::data::{BATCH_ROWS, Batch, Persist, StateError, StateReader, StateWriter, Text, Timestamp};
-use crate::store::{Log, Section, Store, StoreError, Transaction};
 
 /// Finding the oldest row to keep reads the disk, so rows expire in steps.
 const SHORTEST_EXPIRY_STEP: Timestamp = 1000;

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
+use brooklet_codec::json::parse_value;
+use brooklet_core::data::{Key, Row, RowError, ShapeCache, Text, Value};
+use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_table::dictionary::{Outage, Reading, RemoteSource, Replies, Reply, Rows, TakeRow};
 use parking_lot::Mutex;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Client, Value as Resp};
 use tokio::sync::Semaphore;
 
 use super::{client, connect, login, take_client};
-use crate::codec::json::parse_value;
 use crate::connector::remote::{Built, Wanted, take_address};
-use crate::data::{Key, Row, RowError, ShapeCache, Text, Value};
-use crate::settings::{Limits, Props, SettingError};
-use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, Reply, Rows, TakeRow};
 
 const CONNECTIONS: usize = 4;
 /// Between the parts of a composite key, as is the custom.

@@ -8,6 +8,7 @@ mod writer;
 
 use std::time::Duration;
 
+use brooklet_core::settings::{Props, SettingError};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisConnectionInfo, RedisResult};
 
@@ -16,7 +17,6 @@ pub(super) use self::publish::publisher;
 pub(super) use self::sink::sink;
 pub(super) use self::subscribe::subscriber;
 use super::Tls;
-use crate::settings::{Props, SettingError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A network that has gone silent gives no error of its own.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Parcel, RowError};
+use brooklet_core::settings::{Props, SettingError};
+
 use super::take_client;
 use super::writer::{Commands, RedisSink, Request};
 use crate::connector::Sink;
-use crate::data::{Parcel, RowError};
-use crate::settings::{Props, SettingError};
 
 struct Publish {
     channel: String,

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::json::text_of;
+use brooklet_core::data::{Parcel, Row, RowError, Value};
+use brooklet_core::settings::{Props, SettingError};
+use brooklet_expr::cast_to_text;
 use serde_json::Value as Json;
 
 use super::take_client;
 use super::writer::{Commands, RedisSink, Request};
-use crate::codec::json::text_of;
 use crate::connector::Sink;
 use crate::connector::rows::{Action, let_through, row_in};
-use crate::data::{Parcel, Row, RowError, Value};
-use crate::expr::cast_to_text;
-use crate::settings::{Props, SettingError};
 
 enum Keys {
     /// A name, or a template.

@@ -7,6 +7,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::{Decoder, Decoding};
+use brooklet_core::backoff::Backoff;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Meta, RowError, Text};
+use brooklet_core::settings::{Limits, Props, SettingError};
 use redis::{Client, ConnectionAddr};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -14,12 +19,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{CONNECT_TIMEOUT, REPLY_TIMEOUT, take_client};
-use crate::backoff::Backoff;
-use crate::clock::Clock;
-use crate::codec::{Decoder, Decoding};
 use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source, polling};
-use crate::data::{BATCH_ROWS, Batch, Envelope, Meta, RowError, Text};
-use crate::settings::{Limits, Props, SettingError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

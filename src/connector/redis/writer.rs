@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Parcel, Parcels, RowError};
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Client, Cmd, ServerError, Value as Resp};
 
 use super::{REPLY_TIMEOUT, connect};
 use crate::connector::rows::with_row;
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
-use crate::data::{Parcel, Parcels, RowError};
 
 pub trait Commands: Send + Sync + 'static {
     const STORES_ROWS: bool;

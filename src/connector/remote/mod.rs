@@ -7,15 +7,15 @@ mod tests;
 
 use std::sync::Arc;
 
+use brooklet_codec::Decoding;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Schema, Text, did_you_mean};
+use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_table::dictionary::RemoteSource;
 use jiff::tz::TimeZone;
 
 use super::file::FileRoots;
 use super::{Sink, Source, document, with_feature};
-use crate::clock::Clock;
-use crate::codec::Decoding;
-use crate::data::{Schema, Text, did_you_mean};
-use crate::settings::{Limits, Props, SettingError};
-use crate::table::dictionary::RemoteSource;
 
 /// What the rows are wanted as.
 #[derive(Clone, Copy)]

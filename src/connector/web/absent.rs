@@ -3,11 +3,12 @@
 use std::future::Ready;
 use std::sync::Arc;
 
+use brooklet_codec::Decoding;
+use brooklet_core::clock::Clock;
+use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_store::{Store, StoreError};
+
 use super::{Sink, Source};
-use crate::clock::Clock;
-use crate::codec::Decoding;
-use crate::settings::{Limits, Props, SettingError};
-use crate::store::{Store, StoreError};
 
 #[derive(Clone)]
 pub struct Listening;

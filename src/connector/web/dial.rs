@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, Uri};
+use brooklet_core::backoff::Backoff;
+use brooklet_core::settings::{Limits, Props, SettingError};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -20,10 +22,8 @@ use tokio_util::either::Either;
 use super::FAREWELL;
 use super::hub::{Hub, Reach};
 use super::socket::{self, Session};
-use crate::backoff::Backoff;
 use crate::connector::headers::{fixed_headers, take_headers};
 use crate::connector::tls::{Tls, with_remedy};
-use crate::settings::{Limits, Props, SettingError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

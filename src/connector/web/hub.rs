@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::RowError;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
@@ -13,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 use super::Address;
 use super::socket::Peer;
 use crate::connector::Link;
-use crate::data::RowError;
 
 /// What may wait for one stream to decode it.
 const WAITING_BYTES: usize = 1 << 20;

@@ -13,6 +13,8 @@ use axum::extract::{Request, State};
 use axum::http::header::{ALLOW, RETRY_AFTER};
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
+use brooklet_broker::net::{self, ServerTls};
+use brooklet_core::data::RowError;
 use futures_util::StreamExt;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
@@ -24,8 +26,6 @@ use tokio_util::sync::CancellationToken;
 use super::hub::{Hub, Reach};
 use super::socket::{self, Session};
 use super::{Address, FAREWELL, Web};
-use crate::data::RowError;
-use crate::net::{self, ServerTls};
 
 const RETRY: Duration = Duration::from_secs(1);
 

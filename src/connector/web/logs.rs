@@ -1,9 +1,8 @@
 //! The logs of the durable httppush and websocket streams.
 
+use brooklet_store::{Log, Store, StoreError};
 use foldhash::HashMap;
 use parking_lot::Mutex;
-
-use crate::store::{Log, Store, StoreError};
 
 /// Starts their names in the store.
 const PREFIX: &str = "web/";

@@ -15,6 +15,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Method;
+use brooklet_codec::Decoding;
+use brooklet_core::clock::Clock;
+use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_store::{Store, StoreError};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -26,10 +30,6 @@ use self::logs::Logs;
 use self::sink::SocketSink;
 use self::source::PushedSource;
 use super::{Link, Sink, Source};
-use crate::clock::Clock;
-use crate::codec::Decoding;
-use crate::settings::{Limits, Props, SettingError};
-use crate::store::{Store, StoreError};
 
 /// How long sockets and requests get to end in good order.
 const FAREWELL: Duration = Duration::from_secs(1);

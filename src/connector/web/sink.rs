@@ -5,6 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::Parcels;
+use brooklet_core::settings::Props;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio_tungstenite::tungstenite::Message;
@@ -12,8 +14,6 @@ use tokio_tungstenite::tungstenite::Message;
 use super::socket::Peer;
 use super::{Address, Seat, Web};
 use crate::connector::{BoxFuture, Link, Receipt, Sink, Transport};
-use crate::data::Parcels;
-use crate::settings::Props;
 
 /// What is sent in one go, and so the most that a broken connection makes a receiver get twice.
 const RUN_BYTES: usize = 64 << 10;

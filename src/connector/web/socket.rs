@@ -6,6 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::RowError;
+use brooklet_core::settings::Limits;
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -19,8 +21,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::FAREWELL;
 use super::hub::Hub;
-use crate::data::RowError;
-use crate::settings::Limits;
 
 /// After this long in silence the other side is pinged, and after as long again it is given up.
 const SILENCE: Duration = Duration::from_secs(20);

@@ -5,6 +5,9 @@
 
 use std::sync::Arc;
 
+use brooklet_codec::{Decoder, Decoding};
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{BATCH_ROWS, Batch, Envelope};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -12,11 +15,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::hub::{Arrival, Hub, Inlet};
 use super::{Address, Seat, Web};
-use crate::clock::Clock;
-use crate::codec::{Decoder, Decoding};
 use crate::connector::input_log::InputLog;
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
-use crate::data::{BATCH_ROWS, Batch, Envelope};
 
 pub struct PushedSource {
     pub web: Arc<Web>,

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::{Batch, Part};
+use brooklet_core::settings::Limits;
+use brooklet_expr::{Environment, Expr, TimeReader};
+use brooklet_plan::operator::interval_join::{
+    self, Bounds, Design, Encoding, IDLE_TIMEOUT, Inlet, LEFT, Patience, RIGHT, TimeColumn, Timing,
+};
+use brooklet_sql as sql;
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
 use super::{IntervalJoin, STAMP};
-use crate::data::{Batch, Part};
 use crate::embed::Error;
-use crate::expr::{Environment, Expr, TimeReader};
-use crate::operator::interval_join::{
-    self, Bounds, Design, Encoding, IDLE_TIMEOUT, Inlet, LEFT, Patience, RIGHT, TimeColumn, Timing,
-};
-use crate::settings::Limits;
-use crate::sql;
 
 /// Which rows a join gives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

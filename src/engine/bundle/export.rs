@@ -2,6 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use brooklet_core::secrets::{Secrets, hide_props};
+use brooklet_core::settings::Props;
+use brooklet_plan::Catalog;
+use brooklet_sql::Object;
 use serde_json::{Map, Value as Json};
 
 use super::{DataBundle, Part};
@@ -12,10 +16,6 @@ use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{Prepared, prepare};
 use crate::engine::schemas::{self, PROTOBUF};
 use crate::engine::{Core, Engine};
-use crate::plan::Catalog;
-use crate::secrets::{Secrets, hide_props};
-use crate::settings::Props;
-use crate::sql::Object;
 
 /// What some rules need. The sets of properties are named in lower case.
 #[derive(Default)]

@@ -5,18 +5,18 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use brooklet_core::data::Text;
+use brooklet_core::secrets::Secrets;
+use brooklet_plan::Catalog;
 use serde_json::Value as Json;
 
 use super::{DataBundle, Part};
-use crate::data::Text;
 use crate::engine::catalog::{Declaration, Dry, Origin};
 use crate::engine::conf_keys::{SetChanges, checked_path};
 use crate::engine::draft::{Draft, OnConflict};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{RuleDefinition, prepare};
 use crate::engine::{Control, Core, Engine, SchemaRequest};
-use crate::plan::Catalog;
-use crate::secrets::Secrets;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {

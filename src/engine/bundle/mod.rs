@@ -80,7 +80,7 @@ fn known_parts<T>(members: Vec<(String, T)>, holds_items: impl Fn(&T) -> bool) -
     let has_parts = members.iter().any(|(name, _)| find(name).is_some());
     if let Some((name, _)) = members.iter().find(|(name, it)| find(name).is_none() && (holds_items(it) || !has_parts)) {
         let names = PARTS.map(|(name, _)| name);
-        let hint = crate::data::did_you_mean(name, names);
+        let hint = brooklet_core::data::did_you_mean(name, names);
         return Err(format!("{name:.100?} is not a part of a bundle; the parts are {}{hint}", names.join(", ")));
     }
     Ok(members.into_iter().filter_map(|(name, value)| Some((find(&name)?, value))).collect())

@@ -1,9 +1,9 @@
 //! The bundle as YAML, whose items are objects and not texts.
 
+use brooklet_core::settings::{parse_yaml, write_yaml};
 use serde_json::{Map, Value as Json, json};
 
 use super::{DataBundle, Part, known_parts, parsed};
-use crate::settings::{parse_yaml, write_yaml};
 
 impl DataBundle {
     pub fn from_yaml(text: &str) -> Result<Self, String> {

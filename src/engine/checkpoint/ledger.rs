@@ -6,13 +6,13 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use brooklet_core::data::Persist;
+use brooklet_store::{QueueImage, Section, SpillQueue, Store, StoreError, Transaction, Upkeep};
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
 use crate::connector::Participant;
-use crate::data::Persist;
 use crate::engine::records::Write;
-use crate::store::{QueueImage, Section, SpillQueue, Store, StoreError, Transaction, Upkeep};
 
 type Key = (Section, String);
 

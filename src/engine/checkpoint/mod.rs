@@ -13,6 +13,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use brooklet_core::data::Timestamp;
+use brooklet_core::topic::TopicFilter;
+use brooklet_store::Store;
 pub use ledger::{Ledger, OutputCut, QueueCut, ids_key};
 use parking_lot::Mutex;
 pub use scope::Scope;
@@ -21,9 +24,6 @@ use tokio::sync::{Notify, RwLock};
 use super::Engine;
 use super::error::Result;
 use crate::connector::BoxFuture;
-use crate::data::Timestamp;
-use crate::store::Store;
-use crate::topic::TopicFilter;
 
 /// How long a change waits for a checkpoint, where no rule has a `checkpointInterval`.
 pub const USUAL_INTERVAL: Duration = Duration::from_secs(5);

@@ -7,14 +7,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use brooklet_core::data::Text;
+use brooklet_core::topic::TopicFilter;
+use brooklet_table::KeyedTable;
 use foldhash::HashSet;
 
 use super::USUAL_INTERVAL;
-use crate::data::Text;
 use crate::engine::Control;
 use crate::engine::wiring::{Address, Space, Wiring};
-use crate::table::KeyedTable;
-use crate::topic::TopicFilter;
 
 #[derive(Default)]
 pub struct Scope {

@@ -6,14 +6,14 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
+use brooklet_core::data::Text;
+use brooklet_store::{Section, StoreError};
 use tokio::sync::OwnedRwLockWriteGuard;
 use tokio_util::sync::CancellationToken;
 
-use crate::data::Text;
 use crate::engine::error::{EngineError, Result};
 use crate::engine::run::{Run, Standstill, rule_of_queue, rule_of_source};
 use crate::engine::{Control, Core, Stage, blocking};
-use crate::store::{Section, StoreError};
 
 const BEQUEST_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 

@@ -4,19 +4,19 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use brooklet_core::data::{RowError, Schema, Text};
+use brooklet_core::settings::{Props, Review, SettingError};
+use brooklet_plan::{self as plan, Catalog, DictionarySpec, LayoutSpec, Relation, RelationKind};
+use brooklet_sql::{self as sql, Parsed, Select, Statement};
+use brooklet_table::dictionary::{
+    DictionaryConfig, Layout, Lifetime, Outage, Policy, Reading, RemoteSource, TableSource, TakeRow,
+};
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
 use super::redacted::Redacted;
 use crate::connector::remote::{self, Wanted};
-use crate::data::{RowError, Schema, Text};
 use crate::engine::{Core, blocking};
-use crate::plan::{self, Catalog, DictionarySpec, LayoutSpec, Relation, RelationKind};
-use crate::settings::{Props, Review, SettingError};
-use crate::sql::{self, Parsed, Select, Statement};
-use crate::table::dictionary::{
-    DictionaryConfig, Layout, Lifetime, Outage, Policy, Reading, RemoteSource, TableSource, TakeRow,
-};
 
 /// eKuiper's cache has no bound.
 const CACHED_KEYS: usize = 100_000;

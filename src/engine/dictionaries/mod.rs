@@ -10,17 +10,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::{Row, RowError, Text, Value};
+use brooklet_plan::{Query, Relation};
+use brooklet_sql::Object;
+use brooklet_table::dictionary::{Dictionary, Report};
+use brooklet_table::{Fetch, Lookup, Matches};
 use parking_lot::RwLock;
 
 pub(super) use self::config::tables_of;
 use super::catalog::{Declaration, Dry};
 use super::error::{EngineError, Result};
 use super::{Control, Core, Engine};
-use crate::data::{Row, RowError, Text, Value};
-use crate::plan::{Query, Relation};
-use crate::sql::Object;
-use crate::table::dictionary::{Dictionary, Report};
-use crate::table::{Fetch, Lookup, Matches};
 
 #[derive(Default)]
 pub struct Dictionaries(RwLock<BTreeMap<Text, Arc<Opened>>>);

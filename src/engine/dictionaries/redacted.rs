@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::data::{Key, Text};
-use crate::secrets::KnownSecrets;
-use crate::table::dictionary::{Outage, Reading, RemoteSource, Replies, TakeRow};
+use brooklet_core::data::{Key, Text};
+use brooklet_core::secrets::KnownSecrets;
+use brooklet_table::dictionary::{Outage, Reading, RemoteSource, Replies, TakeRow};
 
 pub struct Redacted {
     pub source: Arc<dyn RemoteSource>,

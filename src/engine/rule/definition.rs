@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
+use brooklet_core::secrets::{KnownSecrets, UnknownSecret, hide_value, restore_value};
+use brooklet_core::settings::{Props, Review, SettingError};
+use brooklet_plan::Graph;
 use serde_json::{Map, Value as Json};
 
 use crate::engine::error::{EngineError, Result};
 use crate::engine::variables::{Form, Syntax, Version, Written};
-use crate::plan::Graph;
-use crate::secrets::{KnownSecrets, UnknownSecret, hide_value, restore_value};
-use crate::settings::{Props, Review, SettingError};
 
 const LONGEST_ID: usize = 128;
 /// The members of a rule that hold connectors' properties. Among the options, `deadLetter` does.

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use brooklet_core::data::{RowError, Text, Timestamp};
 use parking_lot::Mutex;
 
-use crate::data::{RowError, Text, Timestamp};
 use crate::engine::run::{Figures, Gauges};
 use crate::engine::wiring::Address;
 

@@ -8,6 +8,8 @@ mod schedule;
 
 use std::sync::Arc;
 
+use brooklet_core::secrets::Secrets;
+
 pub use definition::{RuleDefinition, check_id, check_name, hide_in_rule};
 pub use life::{FailedRow, Life, LifeState, Metrics, Phase};
 pub use options::RuleOptions;
@@ -15,7 +17,6 @@ pub use prepare::{Prepared, prepare, prepare_new};
 pub use schedule::Verdict;
 
 use super::catalog::Origin;
-use crate::secrets::Secrets;
 
 pub struct Rule {
     pub definition: RuleDefinition,

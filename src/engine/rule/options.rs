@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use brooklet_core::settings::{FromProp, Props, SettingError};
+use brooklet_plan::PlanOptions;
+use brooklet_plan::operator::interval_join::Encoding;
 use serde_json::{Map, Value as Json, json};
 
 use super::definition::{Action, read_actions};
 use super::schedule::Schedule;
 use crate::engine::Core;
-use crate::operator::interval_join::Encoding;
-use crate::plan::PlanOptions;
-use crate::settings::{FromProp, Props, SettingError};
 
 const LONGEST_QUEUE: usize = 1 << 20;
 

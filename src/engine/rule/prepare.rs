@@ -4,8 +4,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use brooklet_core::data::Text;
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::{Catalog, Plan, RelationKind, plan_graph, plan_rule};
+
 use super::{RuleDefinition, RuleOptions};
-use crate::data::Text;
 use crate::engine::Core;
 use crate::engine::checkpoint::{OUTPUT_INTERVAL, USUAL_INTERVAL};
 use crate::engine::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
@@ -14,8 +17,6 @@ use crate::engine::error::{EngineError, Result};
 use crate::engine::queues::QUEUE;
 use crate::engine::run::Numbering;
 use crate::engine::wiring::{Space, Wiring};
-use crate::plan::{Catalog, Plan, RelationKind, plan_graph, plan_rule};
-use crate::topic::TopicFilter;
 
 pub struct Prepared {
     is_temp: bool,

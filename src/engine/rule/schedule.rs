@@ -3,12 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use brooklet_core::data::Timestamp;
+use brooklet_core::settings::{Props, SettingError};
 use croner::Cron;
 use jiff::tz::TimeZone;
 use serde_json::Value as Json;
-
-use crate::data::Timestamp;
-use crate::settings::{Props, SettingError};
 
 #[derive(Debug)]
 pub struct Schedule {

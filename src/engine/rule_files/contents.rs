@@ -5,20 +5,20 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use brooklet_codec::SchemaFile;
+use brooklet_core::data::Text;
+use brooklet_core::secrets::KnownSecrets;
+use brooklet_core::settings::Limits;
+use brooklet_sql::{self as sql, Insert, Parsed, Statement};
 use serde_json::value::RawValue;
 
 use super::FileProblem;
 use super::text::habit_at;
-use crate::codec::SchemaFile;
-use crate::data::Text;
 use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::rule::RuleDefinition;
 use crate::engine::ruleset::{Ruleset, item_text};
 use crate::engine::schemas::check_schema_name;
 use crate::engine::variables::{Filled, Syntax, Written, fill_in};
-use crate::secrets::KnownSecrets;
-use crate::settings::Limits;
-use crate::sql::{self, Insert, Parsed, Statement};
 
 type Line = usize;
 

@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use brooklet_store::Section;
 use serde_json::{Map, Value as Json};
 use sha2::{Digest, Sha256};
 
@@ -14,7 +15,6 @@ use crate::engine::blocking;
 use crate::engine::error::{EngineError, Result};
 use crate::engine::ruleset::{Ruleset, WrittenItems, beyond_a_ruleset, item_text};
 use crate::engine::variables::{Syntax, fill_in};
-use crate::store::Section;
 
 pub const INIT_FILE: &str = "init.json";
 

@@ -19,6 +19,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub use apply::{Applied, Change, Submission};
+use brooklet_core::data::Text;
 pub use check::{Checked, Remark, Severity};
 use contents::Contents;
 use guard::guard_rules;
@@ -29,7 +30,6 @@ pub use text::{habit_at, read_text, read_text_from};
 use super::catalog::Origin;
 use super::error::{EngineError, Result};
 use super::{Core, Engine, blocking};
-use crate::data::Text;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct FileProblem {

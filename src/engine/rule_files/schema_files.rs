@@ -4,6 +4,7 @@
 
 use std::path::Path;
 
+use brooklet_store::Section;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -11,7 +12,6 @@ use super::{FileProblem, RuleFolder, read_text};
 use crate::engine::bundle::{DataBundle, ImportError, ImportScope, Part};
 use crate::engine::error::Result;
 use crate::engine::{Core, blocking};
-use crate::store::Section;
 
 pub const SCHEMA_FOLDER: &str = "schemas/protobuf";
 const MARK: &str = "initialized/schemas";

@@ -7,19 +7,19 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
+use brooklet_core::data::{Row, Text, hex};
+use brooklet_plan::rows_of_insert;
+use brooklet_store::Section;
 use sha2::{Digest, Sha256};
 
 use super::contents::Contents;
 use super::{FileProblem, Files};
-use crate::data::{Row, Text, hex};
 use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::draft::{Changes, Draft, OnConflict};
 use crate::engine::error::Result;
 use crate::engine::records::Write;
 use crate::engine::statements::located;
 use crate::engine::{Control, Core, Stage};
-use crate::plan::rows_of_insert;
-use crate::store::Section;
 
 /// The rows of one INSERT.
 pub(super) struct Seed {

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use crate::codec::text::decode_unicode;
+use brooklet_codec::text::decode_unicode;
 
 /// Reads UTF-8, or UTF-16 with a byte order mark. Every line then ends in a line feed alone.
 pub fn read_text(path: &Path, limit: usize) -> Result<String, String> {

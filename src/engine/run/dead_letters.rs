@@ -3,12 +3,12 @@
 //! They wait here only until the rule's task next hands on results, since a sink's courier, which
 //! also finds failures, cannot write to another output.
 
+use brooklet_core::data::{Batch, Envelope, Row, RowError, Shape, Timestamp, Value};
+use brooklet_core::secrets::KnownSecrets;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::data::{Batch, Envelope, Row, RowError, Shape, Timestamp, Value};
 use crate::engine::rule::FailedRow;
-use crate::secrets::KnownSecrets;
 
 /// Beyond this, failures are only counted.
 const MOST_WAITING: usize = 1 << 16;

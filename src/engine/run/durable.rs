@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use brooklet_plan::Digest;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -14,7 +15,6 @@ use super::recovery::Trail;
 use super::{Gauges, inbox_name, saved};
 use crate::bus::{Delivery, Inbox};
 use crate::engine::checkpoint::{Checkpoints, OutputCut, QueueCut};
-use crate::plan::Digest;
 
 pub type Question = oneshot::Sender<Standstill>;
 

@@ -7,6 +7,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
+use brooklet_core::data::{Batch, Text};
+use brooklet_core::topic::TopicFilter;
+use brooklet_store::Section;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -14,11 +17,8 @@ use tokio_util::sync::CancellationToken;
 use super::Intake;
 use crate::bus::{Blame, Debts, Feed, Item, Patience, Reader, SampleBudget, Topics, Traffic};
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
-use crate::data::{Batch, Text};
 use crate::engine::checkpoint::Checkpoints;
 use crate::engine::connectors::{SourceKind, SourcePlan};
-use crate::store::Section;
-use crate::topic::TopicFilter;
 
 pub struct Feeds {
     topics: Arc<Topics>,

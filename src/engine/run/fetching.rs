@@ -7,13 +7,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::{BATCH_ROWS, Batch, RowError};
+use brooklet_table::{Fetch, Lookup};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Gauges;
 use crate::bus::{Delivery, Inbox, Item};
-use crate::data::{BATCH_ROWS, Batch, RowError};
-use crate::table::{Fetch, Lookup};
 
 /// How long a fetch may take before its rule counts as stuck.
 const PATIENCE: Duration = Duration::from_millis(250);

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use brooklet_core::data::{RowError, Text, Timestamp};
 use serde_json::Value as Json;
 
 use crate::connector::{LinkState, LinkStatus};
-use crate::data::{RowError, Text, Timestamp};
 
 #[derive(Clone, Default)]
 pub struct Figures {

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use brooklet_core::data::{Batch, Row, RowError, Text, Timestamp};
+use brooklet_core::secrets::KnownSecrets;
+use brooklet_plan::{Pipeline, Plan};
 use parking_lot::Mutex;
 
 use super::Intake;
@@ -12,11 +15,8 @@ use super::figures::{Counts, Figures, Node, Role};
 use super::topology::{sink_name, stage_name};
 use crate::bus::{Blame, Inbox, Sample, Traffic};
 use crate::connector::Link;
-use crate::data::{Batch, Row, RowError, Text, Timestamp};
 use crate::engine::connectors::SinkPlan;
 use crate::engine::rule::{Life, Rule};
-use crate::plan::{Pipeline, Plan};
-use crate::secrets::KnownSecrets;
 
 pub struct Gauges {
     pub rule: Text,

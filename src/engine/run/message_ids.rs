@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
+use brooklet_codec::ParcelShaper;
+use brooklet_core::data::{Batch, Entry, Meta, Parcel, Parcels, RowError, StateReader, StateWriter, Timestamp};
 use sha2::{Digest, Sha256};
 
-use crate::codec::ParcelShaper;
 use crate::connector::Link;
-use crate::data::{Batch, Entry, Meta, Parcel, Parcels, RowError, StateReader, StateWriter, Timestamp};
 
 /// What a rule's places go by. The first two need nothing from the disk, so another node gives the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,9 +171,9 @@ mod tests {
     use jiff::tz::TimeZone;
 
     use super::*;
-    use crate::codec::{Schemas, Shaping, Target, TargetKind};
-    use crate::data::{Envelope, Row, Value};
-    use crate::settings::{Limits, Props};
+    use brooklet_codec::{Schemas, Shaping, Target, TargetKind};
+    use brooklet_core::data::{Envelope, Row, Value};
+    use brooklet_core::settings::{Limits, Props};
 
     fn numbered(numbering: Numbering, saved: Option<&[u8]>) -> MessageIds {
         MessageIds::new(numbering, "rule".to_owned(), Vec::new(), saved)

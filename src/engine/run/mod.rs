@@ -22,6 +22,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use brooklet_core::data::Text;
+use brooklet_plan::Digest;
+use brooklet_plan::{Kept, RelationKind};
+use brooklet_store::Section;
 pub use durable::Standstill;
 use durable::{Durable, Question};
 pub use feeds::Feeds;
@@ -47,10 +51,6 @@ use super::upgrade;
 use super::{Core, Event};
 use crate::bus::{Inbox, Reader, Spilled};
 use crate::connector::Link;
-use crate::data::Text;
-use crate::plan::Digest;
-use crate::plan::{Kept, RelationKind};
-use crate::store::Section;
 
 /// How long a stopping rule may take to drain.
 const GRACE: Duration = Duration::from_secs(2);

@@ -9,6 +9,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::backoff::Backoff;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{BATCH_ROWS, Parcels, RowError};
+use brooklet_store::{SpillQueue, StoreError};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -17,14 +21,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::GRACE;
 use super::gauges::SinkProbe;
-use crate::backoff::Backoff;
 use crate::bus::Backlog;
-use crate::clock::Clock;
 use crate::connector::{LinkState, Participant, Receipt, Transport};
-use crate::data::{BATCH_ROWS, Parcels, RowError};
 use crate::engine::checkpoint::{Checkpoints, OutputCut, QueueCut};
 use crate::engine::connectors::Resending;
-use crate::store::{SpillQueue, StoreError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

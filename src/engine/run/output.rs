@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
+use brooklet_codec::{ParcelShaper, RowShaper};
+use brooklet_core::data::{Batch, Envelope, EventRef, Parcels, RowError, RowKind, Text, Timestamp};
+use brooklet_store::Section;
+
 use super::gauges::SinkProbe;
 use super::message_ids::MessageIds;
 use super::outbox::{Outbox, OutboxPlan};
 use super::queue_sink::QueueSink;
 use super::{Gauges, Intake, Launch, queue_prefix};
 use crate::bus::{Debts, Patience, Publication, Topics};
-use crate::codec::{ParcelShaper, RowShaper};
 use crate::connector::Action;
-use crate::data::{Batch, Envelope, EventRef, Parcels, RowError, RowKind, Text, Timestamp};
 use crate::engine::Core;
 use crate::engine::checkpoint::{OutputCut, ids_key};
 use crate::engine::connectors::{RowKindFields, SinkKind, SinkPlan};
 use crate::engine::error::Result;
-use crate::store::Section;
 
 pub struct Output {
     probe: SinkProbe,

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::RowShaper;
+use brooklet_core::data::{Batch, RowError, Timestamp};
 use tokio::time::timeout;
 
 use crate::bus::Inbox;
-use crate::codec::RowShaper;
 use crate::connector::Link;
 use crate::connector::queue::Queue;
-use crate::data::{Batch, RowError, Timestamp};
 use crate::engine::checkpoint::Checkpoints;
 
 /// A longer wait is for a disk that is stuck, and must not hold up other rules on the same stream.

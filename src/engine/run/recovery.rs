@@ -11,9 +11,9 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use crate::data::{Batch, StateReader, StateWriter, Timestamp};
-use crate::operator::Halt;
-use crate::plan::Pipeline;
+use brooklet_core::data::{Batch, StateReader, StateWriter, Timestamp};
+use brooklet_plan::Pipeline;
+use brooklet_plan::operator::Halt;
 
 const LEAST_BUDGET: usize = 256 << 10;
 const BUDGET_PER_SNAPSHOT_BYTE: usize = 4;

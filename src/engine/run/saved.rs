@@ -1,8 +1,9 @@
 //! What a rule keeps from one run for the next: operator state, and where its sources had got to.
 
+use brooklet_core::data::{StateError, StateReader, StateWriter};
+use brooklet_plan::{Digest, Kept, Pipeline};
+
 use crate::connector::Bookmark;
-use crate::data::{StateError, StateReader, StateWriter};
-use crate::plan::{Digest, Kept, Pipeline};
 
 /// Starts a record. One of format 1 starts with the text of its query instead.
 pub const MARK: &[u8] = b"2";

@@ -1,10 +1,10 @@
 //! The names of a rule's nodes, and the edges between them.
 
+use brooklet_plan::{Plan, Successor};
 use serde_json::{Map, Value as Json, json};
 
 use super::figures::Role;
 use crate::engine::connectors::SinkPlan;
-use crate::plan::{Plan, Successor};
 
 /// The source counts as the first step.
 pub(super) fn stage_name(index: usize, kind: &str, table: Option<&str>) -> String {

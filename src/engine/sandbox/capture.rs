@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Parcels, Text, Timestamp};
 use parking_lot::Mutex;
 
-use crate::clock::Clock;
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport, row_in};
-use crate::data::{Parcels, Text, Timestamp};
 
 const MOST_BYTES: usize = 256 << 20;
 

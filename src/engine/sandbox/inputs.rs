@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Batch, Row, Text};
+use brooklet_table::dictionary::{Reading, RemoteSource, TakeRow};
 use parking_lot::Mutex;
 
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
-use crate::data::{Batch, Row, Text};
-use crate::table::dictionary::{Reading, RemoteSource, TakeRow};
 
 /// Stands in for the source of one stream or scan table, in each rule that reads it.
 #[derive(Clone, Default)]

@@ -10,6 +10,14 @@ mod inputs;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use brooklet_broker::{Broker, BrokerConfig, Message};
+use brooklet_core::data::{Batch, Row, Text};
+use brooklet_core::settings::{Props, SettingError};
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::{Relation, RelationKind};
+use brooklet_store::{Store, StoreError};
+use brooklet_table::Change;
+use brooklet_table::dictionary::RemoteSource;
 use parking_lot::Mutex;
 
 pub use self::capture::Sent;
@@ -20,15 +28,7 @@ use super::error::{EngineError, Result};
 use super::queues::QUEUE;
 pub use super::wiring::Space;
 use super::{Core, Engine, Presets, Settings};
-use crate::broker::{Broker, BrokerConfig, Message};
 use crate::connector::mqtt::{Home, Mqtt, server_identity};
-use crate::data::{Batch, Row, Text};
-use crate::plan::{Relation, RelationKind};
-use crate::settings::{Props, SettingError};
-use crate::store::{Store, StoreError};
-use crate::table::Change;
-use crate::table::dictionary::RemoteSource;
-use crate::topic::TopicFilter;
 
 #[derive(Default)]
 pub struct Sandbox {

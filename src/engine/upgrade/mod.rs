@@ -8,10 +8,11 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+use brooklet_store::{FORMAT_VERSION, Section};
+
 pub(super) use self::state::rule_state;
 use super::error::Result;
 use super::{Control, blocking};
-use crate::store::{FORMAT_VERSION, Section};
 
 /// The setting that the upgrade's transaction stores, since the file with the format version is no part of it.
 const UPGRADED: &str = "upgraded/2";

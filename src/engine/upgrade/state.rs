@@ -5,16 +5,17 @@
 //!
 //! A record of format 1 starts with the rule's `isEventTime`, its SQL or graph, and the description of each input.
 
+use brooklet_core::data::{StateReader, StateWriter};
+use brooklet_plan::{PlanOptions, plan_graph, plan_rule};
+use brooklet_store::Section;
+
 use super::definitions::rewrite_select;
 use crate::connector::Bookmark;
-use crate::data::{StateReader, StateWriter};
 use crate::engine::Core;
 use crate::engine::error::Result;
 use crate::engine::records::{self, Write};
 use crate::engine::rule::{Prepared, RuleDefinition};
 use crate::engine::run::saved;
-use crate::plan::{PlanOptions, plan_graph, plan_rule};
-use crate::store::Section;
 
 /// Gives the record in today's format. One that cannot be converted is dropped, as that of another query would be.
 pub fn rule_state(core: &Core, definition: &RuleDefinition, prepared: &Prepared, record: Vec<u8>) -> Option<Vec<u8>> {

@@ -1,15 +1,15 @@
 use std::fs;
 
+use brooklet_core::clock::Clock;
+use brooklet_store::{FORMAT_VERSION, Section, Store};
 use jiff::tz::TimeZone;
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
 use super::UPGRADED;
-use crate::clock::Clock;
 use crate::connector::mqtt::Home;
 use crate::engine::records::{decode, encode};
 use crate::engine::{Engine, KeyedStateStore, Presets, Settings};
-use crate::store::{FORMAT_VERSION, Section, Store};
 
 const STREAM: &str = r#"CREATE STREAM s () WITH (TYPE="memory")"#;
 const TABLE: &str = r#"CREATE TABLE t (id string, site string) WITH (TYPE="memory", KEY="id")"#;

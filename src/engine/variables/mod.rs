@@ -12,12 +12,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use brooklet_core::secrets::{KnownSecrets, references};
 pub use position::{Position, Syntax};
 pub use resend::{Form, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
-
-use crate::secrets::{KnownSecrets, references};
 
 /// Gives the value of a variable that is set.
 pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;

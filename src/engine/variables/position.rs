@@ -3,8 +3,8 @@
 //! A rule's JSON holds SQL, whose `EXTRA` holds JSON again. Invariant: a value that is escaped for
 //! its position reads as the same text once each of those languages has been parsed.
 
-use crate::codec::starts_as_json;
-use crate::sql;
+use brooklet_codec::starts_as_json;
+use brooklet_sql as sql;
 
 /// How much of a string is kept, to tell a member's name or the start of JSON.
 const MAX_START_BYTES: usize = 256;

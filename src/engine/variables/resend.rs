@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
+use brooklet_core::secrets::{HIDDEN, UnknownSecret, references, secret_reference};
+
 use super::{Syntax, Written, fill_in};
-use crate::secrets::{HIDDEN, UnknownSecret, references, secret_reference};
 
 /// One version of a definition.
 #[derive(Clone, Copy, Default)]

@@ -1,7 +1,7 @@
+use brooklet_sql::unquote;
 use serde_json::json;
 
 use super::*;
-use crate::sql::unquote;
 
 const AWKWARD: &str = "a' OR \"b\" = 'b\\t\n-- /*";
 

@@ -5,6 +5,10 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, Text};
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::{Catalog, RelationKind};
+use brooklet_sql::{self as sql, Parsed, Statement};
 use foldhash::HashMap;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
@@ -14,16 +18,12 @@ use super::spool::{BURST_ROWS, Seat, Sighting, Siphon, Spool, Watch};
 use super::visit::as_visitor;
 use crate::bus::{FullPolicy, Inbox};
 use crate::connector::Link;
-use crate::data::{BATCH_ROWS, Batch, Envelope, Row, Text};
 use crate::engine::catalog::Origin;
 use crate::engine::dictionaries::finish_fetch;
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{Prepared, Rule, RuleDefinition, prepare_new};
 use crate::engine::run::{Ending, Intake, Launch, Run};
 use crate::engine::{Control, Core, Engine, Event, blocking};
-use crate::plan::{Catalog, RelationKind};
-use crate::sql::{self, Parsed, Statement};
-use crate::topic::TopicFilter;
 
 /// No wildcard at the start of a filter matches it.
 const PRIVATE_PREFIX: &str = "$live/";

@@ -14,6 +14,7 @@ mod visit;
 
 use std::sync::Arc;
 
+use brooklet_core::settings::Limits;
 pub(super) use live::LiveQueries;
 pub use live::LiveQuery;
 pub use publish::Posting;
@@ -24,7 +25,6 @@ use tokio_util::sync::CancellationToken;
 pub use trial::TrialRequest;
 
 use super::Engine;
-use crate::settings::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

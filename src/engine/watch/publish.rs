@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
+use brooklet_codec::Decoding;
+use brooklet_core::data::{Batch, Envelope, Parcel, Parcels, Schema, Text};
+use brooklet_core::settings::Props;
+use brooklet_core::topic::{TopicFilter, check_topic};
 use serde::Serialize;
 
 use super::TopicKind;
 use super::live::is_private;
-use crate::codec::Decoding;
 use crate::connector::Receipt;
-use crate::data::{Batch, Envelope, Parcel, Parcels, Schema, Text};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::{Engine, blocking};
-use crate::settings::Props;
-use crate::topic::{TopicFilter, check_topic};
 
 /// How long a broker may take over the messages of one request.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -40,7 +40,7 @@ impl Engine {
         let (topic, limit) = (&posting.topic, self.limits().payload_bytes);
         check_topic(topic).map_err(EngineError::invalid)?;
         if let Some(size) = posting.payloads.iter().map(Vec::len).find(|size| *size > limit) {
-            return Err(EngineError::invalid(crate::broker::PublishError::TooLarge { size, limit }));
+            return Err(EngineError::invalid(brooklet_broker::PublishError::TooLarge { size, limit }));
         }
         let filter = TopicFilter::parse(topic).map_err(EngineError::invalid)?;
         let readers = |kind| self.core.readers_of(&filter, kind).iter().map(|it| it.name.clone()).collect::<Vec<_>>();
@@ -78,7 +78,7 @@ impl Engine {
         }
         let json = Decoding::new("json", None, &Schema::default(), &mut Props::default(), self.limits());
         let (mut decoder, mut batches) = (json.map_err(EngineError::invalid)?.decoder(), Vec::new());
-        for some in payloads.chunks(crate::data::BATCH_ROWS) {
+        for some in payloads.chunks(brooklet_core::data::BATCH_ROWS) {
             let mut batch = Batch::default();
             for payload in some {
                 decoder.decode(payload, Envelope::default(), &mut batch);

@@ -7,14 +7,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::{Batch, Text};
+use brooklet_core::topic::TopicFilter;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use crate::bus::{Feed, FullPolicy, Inbox, Item, Reader, Topics};
 use crate::connector::{Link, LinkState};
-use crate::data::{Batch, Text};
-use crate::topic::TopicFilter;
 
 const CAPACITY_BYTES: usize = 4 << 20;
 /// What a sighting costs besides its rows.

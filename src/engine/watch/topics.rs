@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
+use brooklet_codec::Decoding;
+use brooklet_core::data::{Batch, Schema};
+use brooklet_core::settings::Props;
+use brooklet_core::topic::TopicFilter;
 use tokio_util::sync::CancellationToken;
 
 use super::TopicKind;
 use super::live::is_private;
 use super::spool::{Seat, Sighting, Siphon, Spool, Watch};
 use crate::bus::FullPolicy;
-use crate::codec::Decoding;
 use crate::connector::{BoxFuture, Link, Outlet};
-use crate::data::{Batch, Schema};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::{Engine, SUBSCRIBE_PATIENCE};
-use crate::settings::Props;
-use crate::topic::TopicFilter;
 
 /// Takes an MQTT subscription's messages, each as a row of its bytes.
 struct Listener {

@@ -1,10 +1,10 @@
 //! The topics that have had traffic since the server started.
 
+use brooklet_core::data::{Text, Timestamp};
 use serde::Serialize;
 
 use super::TopicKind;
 use super::live::is_private;
-use crate::data::{Text, Timestamp};
 use crate::engine::{Core, Engine};
 
 #[derive(Clone, Debug, Serialize)]

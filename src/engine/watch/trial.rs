@@ -7,18 +7,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::Parcels;
+use brooklet_core::settings::Props;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::spool::{BURST_ROWS, Seat, Sighting, Spool, Watch};
 use crate::connector::{BoxFuture, Link, Receipt, Sink, Transport, simulator};
-use crate::data::Parcels;
 use crate::engine::connectors::{SinkKind, SourceKind};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{Prepared, RuleDefinition, check_id};
 use crate::engine::{Core, Engine};
-use crate::settings::Props;
 
 const LIFETIME: Duration = Duration::from_secs(300);
 

@@ -5,16 +5,16 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::Text;
+use brooklet_core::settings::{Props, SettingError};
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::Relation;
 use serde_json::Value as Json;
 
 use super::TopicKind;
 use crate::connector::mqtt;
-use crate::data::Text;
 use crate::engine::Core;
 use crate::engine::conf_keys::ConfKind;
-use crate::plan::Relation;
-use crate::settings::{Props, SettingError};
-use crate::topic::TopicFilter;
 
 const SESSION_PROPERTIES: [&str; 3] = ["clientid", "enableClientSession", "sessionExpiryIntervalSeconds"];
 

@@ -1,13 +1,13 @@
 //! The columns that a query names, against the rows that have come.
 
+use brooklet_core::data::{Row, Text, Value, counted, nearest};
+use brooklet_plan::Mention;
+use brooklet_sql::Span;
 use indexmap::IndexSet;
 
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::words;
-use crate::data::{Row, Text, Value, counted, nearest};
-use crate::plan::Mention;
-use crate::sql::Span;
 
 /// A query may name thousands.
 const MOST_FINDINGS: usize = 8;

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Envelope, Row, Text, Timestamp, Value};
+use brooklet_plan::operator::insight::Insight;
+use brooklet_plan::operator::meter::Drops;
+use brooklet_plan::{Catalog, Mention, Relation};
+use brooklet_sql::{self as sql, Select, Statement};
 use foldhash::HashMap;
 
 use super::words;
 use crate::bus::{SAMPLE_ROWS, Sample};
-use crate::data::{Envelope, Row, Text, Timestamp, Value};
 use crate::engine::Core;
 use crate::engine::catalog::Dry;
 use crate::engine::connectors::SinkPlan;
 use crate::engine::error::Result;
 use crate::engine::rule::{Rule, prepare};
 use crate::engine::run::{Counts, Figures, Gauges, Node, Role};
-use crate::operator::insight::Insight;
-use crate::operator::meter::Drops;
-use crate::plan::{Catalog, Mention, Relation};
-use crate::sql::{self, Select, Statement};
 
 /// What is older than this has not happened lately.
 const RECENT_MILLIS: Timestamp = 60_000;

@@ -1,8 +1,7 @@
 //! One thing that is wrong with a rule, or that it waits for.
 
+use brooklet_core::secrets::KnownSecrets;
 use serde::Serialize;
-
-use crate::secrets::KnownSecrets;
 
 /// Scripts match on these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -1,12 +1,13 @@
 //! Joins that find nothing.
 
+use brooklet_core::data::{Key, Value, counted};
+use brooklet_plan::Mention;
+use brooklet_plan::operator::insight::{Insight, JoinInsight};
+
 use super::evidence::{Evidence, Passage};
 use super::finding::{Cause, Finding};
 use super::{columns, sources, words};
-use crate::data::{Key, Value, counted};
 use crate::engine::run::{Node, Role};
-use crate::operator::insight::{Insight, JoinInsight};
-use crate::plan::Mention;
 
 pub fn check(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) -> Option<Finding> {
     match insight {

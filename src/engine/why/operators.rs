@@ -1,12 +1,13 @@
 //! The steps at which rows fail, are filtered out, or come too late.
 
+use brooklet_core::data::{counted, nearest};
+use brooklet_plan::operator::insight::Insight;
+use brooklet_sql::Expr;
+
 use super::evidence::{Evidence, Passage};
 use super::finding::{Cause, Finding};
 use super::{columns, joins, words};
-use crate::data::{counted, nearest};
 use crate::engine::run::Node;
-use crate::operator::insight::Insight;
-use crate::sql::Expr;
 
 const LOOSEN: &str = "Loosen the condition, unless no such row was to be expected yet.";
 

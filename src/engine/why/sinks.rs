@@ -1,10 +1,11 @@
 //! Results that do not leave, and rules that are kept waiting.
 
+use brooklet_core::data::{BATCH_ROWS, counted};
+
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{operators, words};
 use crate::connector::LinkState;
-use crate::data::{BATCH_ROWS, counted};
 use crate::engine::connectors::SinkKind;
 use crate::engine::run::{Node, Role};
 

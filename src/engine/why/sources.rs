@@ -1,12 +1,13 @@
 //! Whether rows come in at all.
 
+use brooklet_core::data::{Timestamp, counted};
+use brooklet_plan::RelationKind;
+
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{topics, words};
 use crate::connector::LinkState;
-use crate::data::{Timestamp, counted};
 use crate::engine::run::{Node, Role};
-use crate::plan::RelationKind;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let (mut findings, figures) = (Vec::new(), &evidence.figures);

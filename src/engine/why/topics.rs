@@ -1,14 +1,15 @@
 //! Why a topic has no messages: a slip in its name, the wrong kind of topic, or a rule that does not write it.
 
+use brooklet_core::data::counted;
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::Relation;
+
 use super::evidence::Evidence;
 use super::words;
 use crate::connector::mqtt::filters_of;
-use crate::data::counted;
 use crate::engine::rule::{Phase, Rule};
 use crate::engine::watch::TopicKind;
 use crate::engine::wiring::Space;
-use crate::plan::Relation;
-use crate::topic::TopicFilter;
 
 /// Longer text is not a slip of the keys, and comparing it would take quadratic time.
 const LONGEST_FILTER: usize = 256;

@@ -1,11 +1,12 @@
 //! Rows that are not lost, but wait in a window or behind a watermark.
 
+use brooklet_core::data::{Timestamp, counted};
+use brooklet_plan::operator::insight::{Insight, WatermarkInsight, WindowInsight};
+use brooklet_sql::WindowKind;
+
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::words;
-use crate::data::{Timestamp, counted};
-use crate::operator::insight::{Insight, WatermarkInsight, WindowInsight};
-use crate::sql::WindowKind;
 
 /// Seconds since 1970, from 2001 on, that were taken for milliseconds.
 const SECONDS_AS_MILLIS: std::ops::Range<Timestamp> = 1_000_000_000..10_000_000_000;

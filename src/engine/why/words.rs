@@ -1,10 +1,10 @@
 //! Numbers, times and values as a finding shows them.
 
+use brooklet_core::data::{DateTime, Timestamp, Value};
 use indexmap::IndexSet;
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 
-use crate::data::{DateTime, Timestamp, Value};
 use crate::engine::run::{Node, Role};
 
 const SHOWN_CHARACTERS: usize = 60;

@@ -2,15 +2,16 @@
 
 use std::net::SocketAddr;
 
+use brooklet_broker::{Broker, BrokerConfig};
+use brooklet_core::clock::Clock;
+use brooklet_core::secrets::hide_secrets;
+use brooklet_store::Store;
+
 use super::Site;
 use super::test::{self, is_test_file};
-use crate::broker::{Broker, BrokerConfig};
-use crate::clock::Clock;
 use crate::connector::mqtt::Home;
 use crate::engine::sandbox::Confined;
 use crate::engine::{Checked, EngineError, Listing, Remark, RuleFolder};
-use crate::secrets::hide_secrets;
-use crate::store::Store;
 
 /// The remarks are in the order of their places.
 pub fn check(site: &Site) -> Result<Checked, EngineError> {

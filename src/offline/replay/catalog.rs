@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::data::{Key, Row, Text, Value, did_you_mean};
-use crate::plan::{Catalog, Relation};
-use crate::table::{Lookup, Matches};
+use brooklet_core::data::{Key, Row, Text, Value, did_you_mean};
+use brooklet_plan::{Catalog, Relation};
+use brooklet_table::{Lookup, Matches};
 
 #[derive(Default)]
 pub struct Files {

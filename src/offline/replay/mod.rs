@@ -11,12 +11,13 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::data::{Batch, Entry, Envelope, Row, RowError, Text, Timestamp, did_you_mean};
+use brooklet_plan::{self as plan, Plan, PlanOptions, Query, Relation, RelationKind, TimestampPath};
+use brooklet_sql::{self as sql, AlertKind, Parsed, Select, Statement, WindowKind};
+
 use self::catalog::Files;
 use self::survey::Survey;
 use crate::connector::file::Recording;
-use crate::data::{Batch, Entry, Envelope, Row, RowError, Text, Timestamp, did_you_mean};
-use crate::plan::{self, Plan, PlanOptions, Query, Relation, RelationKind, TimestampPath};
-use crate::sql::{self, AlertKind, Parsed, Select, Statement, WindowKind};
 
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 

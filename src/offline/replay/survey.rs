@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use brooklet_core::data::{RowRef, Shape, Text, Timestamp, Value, did_you_mean};
+use brooklet_expr::TimeReader;
+use brooklet_plan::Mention;
 use indexmap::IndexSet;
 use jiff::tz::TimeZone;
-
-use crate::data::{RowRef, Shape, Text, Timestamp, Value, did_you_mean};
-use crate::expr::TimeReader;
-use crate::plan::Mention;
 
 /// Some devices use ids as keys.
 const MOST_NAMES: usize = 1000;

@@ -1,13 +1,13 @@
 use std::io::{Cursor, Write};
 use std::time::Duration;
 
+use brooklet_core::data::{Batch, Row, Value};
+use brooklet_plan::PlanOptions;
 use expect_test::{Expect, expect};
 
 use super::{Failure, Replay, Request};
 use crate::connector::file::{CsvOptions, Recording};
-use crate::data::{Batch, Row, Value};
 use crate::offline::fixture::saved_forms;
-use crate::plan::PlanOptions;
 
 const READINGS: &str = r#"{"id":"a","ts":1000,"t":1}
 {"id":"b","ts":4000,"t":2}

@@ -8,23 +8,24 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::{Decoder, Decoding, json};
+use brooklet_core::clock::{Clock, Spring};
+use brooklet_core::data::{Batch, DateTime, Envelope, Meta, Row, RowRef, Schema, Timestamp, Value};
+use brooklet_core::settings::Props;
+use brooklet_core::topic::{TopicFilter, check_topic};
+use brooklet_expr::TimeReader;
+use brooklet_plan::RelationKind;
+use brooklet_sql::{self as sql, Statement};
+
 use super::Flaw;
 use super::compare::Output;
 use super::script::{Action, Inlet, Item, Step, Subject, Test};
 use super::wording::{Word, payload_bytes};
 use crate::bus::{self, Feed, FullPolicy, Inbox, Reader};
-use crate::clock::{Clock, Spring};
-use crate::codec::{Decoder, Decoding, json};
 use crate::connector::file::read_table;
-use crate::data::{Batch, DateTime, Envelope, Meta, Row, RowRef, Schema, Timestamp, Value};
 use crate::engine::sandbox::{Confined, Space};
 use crate::engine::{FileProblem, RuleFolder};
-use crate::expr::TimeReader;
 use crate::offline::Site;
-use crate::plan::RelationKind;
-use crate::settings::Props;
-use crate::sql::{self, Statement};
-use crate::topic::{TopicFilter, check_topic};
 
 /// The start of 2030, in UTC.
 const START: Timestamp = 1_893_456_000_000;

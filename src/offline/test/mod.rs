@@ -10,6 +10,8 @@ mod wording;
 
 use std::path::Path;
 
+use brooklet_core::secrets::hide_secrets;
+use brooklet_core::settings::Limits;
 use serde::Serialize;
 
 use self::bench::{Bench, Unready};
@@ -17,8 +19,6 @@ use self::script::{Action, Subject, Test};
 use self::update::Revision;
 use super::Site;
 use crate::engine::{FileProblem, read_text};
-use crate::secrets::hide_secrets;
-use crate::settings::Limits;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use brooklet_core::data::did_you_mean;
+use brooklet_core::settings::parse_duration;
+use brooklet_core::topic::{TopicFilter, check_topic};
 use jiff::tz::TimeZone;
 
 use super::Flaw;
 use super::wording::{Word, payload_bytes, split_word};
-use crate::data::did_you_mean;
-use crate::settings::parse_duration;
-use crate::topic::{TopicFilter, check_topic};
 
 const VERBS: [&str; 11] = ["test", "send", "expect", "wait", "table", "sql", "start", "stop", "clock", "zone", "set"];
 const LONGEST_WAIT: Duration = Duration::from_secs(400 * 24 * 3600);

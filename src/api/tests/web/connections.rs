@@ -33,7 +33,8 @@ async fn a_connection_is_named_used_changed_and_dropped() {
     gateway.post("/rules/down/stop").await;
     gateway.post("/rules/r/stop").await;
     gateway.ok("PUT /connections/Cloud", edit).await;
-    let stored = gateway.engine.conf_keys(crate::engine::ConfKind::Connections, "mqtt", crate::secrets::Secrets::Shown);
+    let stored =
+        gateway.engine.conf_keys(crate::engine::ConfKind::Connections, "mqtt", brooklet_core::secrets::Secrets::Shown);
     assert_eq!(stored["Cloud"], props);
     gateway.ok("DELETE /connections/Cloud", Json::Null).await;
     assert_eq!(gateway.http("GET /connections/Cloud", Json::Null).await.status, 400);

@@ -1,9 +1,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
+use brooklet_broker::net::{ClientCertificates, Pem, ServerTls};
 
 use super::site::Site;
 use super::*;
 use crate::api::tests::gateway::{mqtt, numbered};
-use crate::net::{ClientCertificates, Pem, ServerTls};
 
 /// A self-signed certificate and its key, in PEM.
 struct Identity(String, String);

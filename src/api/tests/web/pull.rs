@@ -2,11 +2,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use axum::http::StatusCode;
+use brooklet_codec::compression::Compression;
 
 use super::site::{Site, Visit};
 use super::*;
 use crate::api::tests::gateway::{mqtt, numbered};
-use crate::codec::compression::Compression;
 
 async fn pulling(datasource: &str, props: Json, options: Json) -> Gateway {
     let gateway = Gateway::start().await;

@@ -1,7 +1,8 @@
+use brooklet_core::settings::Limits;
+
 use super::site::Port;
 use super::*;
 use crate::api::tests::gateway::{mqtt, numbered};
-use crate::settings::Limits;
 
 /// `None` where nothing answers.
 async fn push(port: &Port, call: &str, body: impl ToString) -> Option<(u16, String)> {

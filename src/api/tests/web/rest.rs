@@ -1,11 +1,11 @@
 use axum::extract::{FromRequest, Multipart};
 use axum::http::{Request, StatusCode};
 use axum::response::IntoResponse;
+use brooklet_codec::compression::Compression;
 
 use super::site::{Site, Visit};
 use super::*;
 use crate::api::tests::gateway::numbered;
-use crate::codec::compression::Compression;
 
 const SINK: &str = "sink_rest_0";
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::{HeaderMap, Method, Uri};
 use axum::response::{IntoResponse, Response};
+use brooklet_broker::net::ServerTls;
 use bytes::Bytes;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -16,7 +17,6 @@ use tokio::task::JoinSet;
 use tokio_util::either::Either;
 
 use super::until;
-use crate::net::ServerTls;
 
 /// Keeps a port from other tests while nothing listens on it.
 pub struct Port(TcpSocket);

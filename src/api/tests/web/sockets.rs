@@ -1,4 +1,5 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
+use brooklet_broker::net::{ClientCertificates, Pem, ServerTls};
 use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -9,7 +10,6 @@ use tokio_tungstenite::tungstenite::handshake::server::Request;
 use super::site::Port;
 use super::*;
 use crate::api::tests::gateway::{mqtt, numbered};
-use crate::net::{ClientCertificates, Pem, ServerTls};
 
 const SINK: &str = "sink_websocket_0";
 

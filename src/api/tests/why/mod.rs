@@ -4,11 +4,11 @@ mod sinks;
 
 use std::time::Duration;
 
+use brooklet_core::settings::Limits;
 use expect_test::{Expect, expect};
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, START, memory, mqtt, numbered, pass, settle};
-use crate::settings::Limits;
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -4,10 +4,9 @@
 
 use std::sync::LazyLock;
 
+use brooklet_plan::Relation;
 use regex::RegexSet;
 use serde_json::Value as Json;
-
-use crate::plan::Relation;
 
 /// Patterns of SQL, each with what differs.
 const IN_SQL: &[(&str, &str)] = &[
@@ -51,7 +50,7 @@ pub fn nodes<'a>(rule: &'a Json, role: &str) -> impl Iterator<Item = (&'a str, &
 /// `relations` are those that it reads.
 pub fn of_rule(rule: &Json, relations: &[&Relation]) -> Vec<String> {
     let logic = member(rule, "sql").as_str().map_or_else(|| member(rule, "graph").to_string(), str::to_owned);
-    let has_table = relations.iter().any(|it| it.kind != crate::plan::RelationKind::Stream);
+    let has_table = relations.iter().any(|it| it.kind != brooklet_plan::RelationKind::Stream);
     let in_sql = PATTERNS.matches(&logic).into_iter().map(|index| IN_SQL[index]);
     let mut found: Vec<_> =
         in_sql.filter(|(pattern, _)| has_table || !pattern.contains("join")).map(|it| it.1).collect();

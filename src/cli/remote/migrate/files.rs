@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use brooklet_core::settings::{Props, write_yaml};
 use serde_json::{Map, Value as Json};
 
 use super::differences::sinks;
@@ -12,7 +13,6 @@ use super::variables::Variables;
 use crate::cli::Failure;
 use crate::cli::inherited::{CONNECTION_FILE, source_file};
 use crate::engine::{ConfKind, DataBundle, Part};
-use crate::settings::{Props, write_yaml};
 
 pub const SECRETS: &str = "secrets.env";
 const REPORT: &str = "migration.txt";

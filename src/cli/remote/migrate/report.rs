@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use brooklet_core::secrets::{HIDDEN, hide_secrets};
+use brooklet_core::settings::Limits;
 use serde::Serialize;
 
 use super::{differences, files};
@@ -11,8 +13,6 @@ use crate::cli::Failure;
 use crate::cli::home::USUAL_ADDRESS;
 use crate::engine::{ConfKind, DataBundle, Declaration, Engine, EngineError, ImportError, ImportScope, Part, lacking};
 use crate::offline::Site;
-use crate::secrets::{HIDDEN, hide_secrets};
-use crate::settings::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Verdict {

@@ -5,11 +5,11 @@
 
 use std::fmt::Write as _;
 
+use brooklet_core::secrets::{HIDDEN, hide_value, restore_value};
+use brooklet_sql::{hide_in_definition, restore_definition};
 use serde_json::Value as Json;
 
 use crate::engine::{Position, Syntax};
-use crate::secrets::{HIDDEN, hide_value, restore_value};
-use crate::sql::{hide_in_definition, restore_definition};
 
 /// Each name with its value, which is `None` where eKuiper did not give it away.
 #[derive(Default)]

@@ -5,13 +5,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::data::{Key, Row, RowError, Value};
+use brooklet_core::settings::{Limits, Props, SettingError};
+
 use crate::connector::database::driver::{Cells, Column, Driver, Failure, Reader, Session};
 use crate::connector::database::kind::Kind;
 use crate::connector::database::name::{TableName, unquoted};
 use crate::connector::database::projection::position;
 use crate::connector::rows::{Action, let_through};
-use crate::data::{Key, Row, RowError, Value};
-use crate::settings::{Limits, Props, SettingError};
 
 /// The properties that say what is done with a row.
 pub struct Steering {

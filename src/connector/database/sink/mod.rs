@@ -8,6 +8,8 @@ mod statements;
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Parcel, Parcels, RowError};
+use brooklet_core::settings::{Props, SettingError};
 use foldhash::HashMap;
 
 use self::change::{Change, Steering, Table};
@@ -17,8 +19,6 @@ use super::{Database, Mode};
 use crate::connector::file::FileRoots;
 use crate::connector::rows::{row_in, with_row};
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
-use crate::data::{Parcel, Parcels, RowError};
-use crate::settings::{Props, SettingError};
 
 /// How many tables of a templated name stay described.
 const MOST_TABLES: usize = 256;

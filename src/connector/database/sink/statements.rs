@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::Value;
+
 use super::change::Change;
 use crate::connector::database::driver::{Driver, Failure, Parameters, Session, Statement, in_time, joined};
 use crate::connector::rows::Action;
-use crate::data::Value;
 
 const MOST_ROWS: usize = 256;
 /// SQLite takes 32,766, and the others twice as many.

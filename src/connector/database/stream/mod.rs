@@ -8,6 +8,9 @@ mod query;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Schema, StateReader, StateWriter, Value};
+use brooklet_core::settings::{Limits, Props, SettingError};
 use serde_json::{Map, Value as Json};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
@@ -16,11 +19,8 @@ use self::pages::{Page, Pages, Position};
 use self::query::{Origin, Query};
 use super::driver::{CONNECTION_LIFE, Failure};
 use super::{Database, Mode};
-use crate::clock::Clock;
 use crate::connector::remote::Wanted;
 use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
-use crate::data::{Schema, StateReader, StateWriter, Value};
-use crate::settings::{Limits, Props, SettingError};
 
 const PAGE_ROWS: usize = 1024;
 /// A poll that failed is tried again after this, if its interval is longer.

@@ -3,6 +3,8 @@
 //! Invariant: a page of a table never ends between rows with equal indexes, and a position is the
 //! database's own form of the last row's. So "after the position" misses no row and repeats none.
 
+use brooklet_core::data::{Batch, Envelope, EventRef, Value};
+use brooklet_table::dictionary::Outage;
 use tokio::time::Instant;
 
 use super::Config;
@@ -14,8 +16,6 @@ use crate::connector::database::driver::{
 use crate::connector::database::kind::Kind;
 use crate::connector::database::projection::{Projection, find, row_of};
 use crate::connector::database::template::Template;
-use crate::data::{Batch, Envelope, EventRef, Value};
-use crate::table::dictionary::Outage;
 
 /// A value for each index, or for the first few. Empty before the first row.
 pub type Position = Vec<Value>;

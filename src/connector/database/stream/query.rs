@@ -1,5 +1,8 @@
 //! What an sql stream reads: `internalSqlQueryCfg` or `templateSqlQueryCfg`, checked.
 
+use brooklet_core::data::{DateTime, Text, Value};
+use brooklet_core::settings::{Props, SettingError};
+use brooklet_expr::TimeReader;
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
@@ -7,9 +10,6 @@ use crate::connector::database::Database;
 use crate::connector::database::name::{TableName, unquoted};
 use crate::connector::database::template::Template;
 use crate::connector::remote::without_semicolon;
-use crate::data::{DateTime, Text, Value};
-use crate::expr::TimeReader;
-use crate::settings::{Props, SettingError};
 
 pub struct Query {
     pub origin: Origin,

@@ -4,11 +4,10 @@
 
 use std::cmp::Reverse;
 
+use brooklet_codec::csv::{Cell, Syntax, filled_width};
+use brooklet_core::data::Text;
 use compact_str::format_compact;
 use foldhash::{HashMap, HashSet};
-
-use crate::codec::csv::{Cell, Syntax, filled_width};
-use crate::data::Text;
 
 /// In the order of preference.
 const USUAL_DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];

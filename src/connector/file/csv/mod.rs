@@ -12,6 +12,9 @@ mod tests;
 use std::io;
 use std::sync::Arc;
 
+use brooklet_codec::csv::{Cell, Column, Kind, Locale, Syntax, filled_width, formula, share_evidence};
+use brooklet_core::data::{Batch, DataType, Envelope, Row, Shape, Text, Value};
+
 pub use self::header::repeated_name;
 use self::header::{Header, Known, SEARCHED_LINES, announced_delimiter, delimiter_without_header, numbered_name};
 pub use self::options::{CsvOptions, Spelling, check_delimiter};
@@ -19,8 +22,6 @@ pub use self::records::Record;
 use self::records::{Records, is_total};
 use super::contents::invalid;
 use super::input::Input;
-use crate::codec::csv::{Cell, Column, Kind, Locale, Syntax, filled_width, formula, share_evidence};
-use crate::data::{Batch, DataType, Envelope, Row, Shape, Text, Value};
 
 /// How many lines of a file that is read only once tell how its numbers and dates are spelt.
 const SURVEYED_LINES: usize = 1000;

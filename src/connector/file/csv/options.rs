@@ -1,11 +1,10 @@
 //! What is known of a CSV file before it is read.
 
+use brooklet_codec::csv::{Dates, Decimal, Locale};
+use brooklet_codec::text::take_encoding;
+use brooklet_core::data::{Schema, Text};
+use brooklet_core::settings::{Limits, Props, SettingError};
 use encoding_rs::Encoding;
-
-use crate::codec::csv::{Dates, Decimal, Locale};
-use crate::codec::text::take_encoding;
-use crate::data::{Schema, Text};
-use crate::settings::{Limits, Props, SettingError};
 
 /// The settings for what a file does not show by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -5,7 +5,8 @@
 use std::collections::VecDeque;
 use std::io;
 
-use crate::codec::csv::{Cell, Kind, Split, Syntax, UNCLOSED_QUOTE, filled_width};
+use brooklet_codec::csv::{Cell, Kind, Split, Syntax, UNCLOSED_QUOTE, filled_width};
+
 use crate::connector::file::growing::is_unfinished;
 use crate::connector::file::input::{Input, Line};
 

@@ -1,13 +1,13 @@
+use brooklet_codec::csv::formula::{guard, unguard};
+use brooklet_core::data::{DataType, Field, Row, Schema, Text, Value};
+use brooklet_core::settings::Props;
 use bytes::Bytes;
 use expect_test::expect;
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
 use super::{CsvOptions, Spelling};
-use crate::codec::csv::formula::{guard, unguard};
 use crate::connector::file::{TableFormat, TableReader, TableWriter};
-use crate::data::{DataType, Field, Row, Schema, Text, Value};
-use crate::settings::Props;
 
 const CLEAN: &str = "id,max_temp,litres,since,active\n007,-18.5,1200,2024-03-05,true\n12,1234.5,300,2023-11-23,false\n";
 

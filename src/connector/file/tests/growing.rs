@@ -4,11 +4,11 @@ use std::fs;
 use std::io::Write;
 use std::time::Duration;
 
+use brooklet_codec::compression::Compression;
 use serde_json::{Value as Json, json};
 use tokio::time::sleep;
 
 use super::Site;
-use crate::codec::compression::Compression;
 use crate::connector::polling::testing::Transcript;
 
 impl Site {

@@ -7,11 +7,11 @@ mod workbook;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use brooklet_core::settings::Props;
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
 use super::FileRoots;
-use crate::settings::Props;
 
 /// A data folder that is the only root, with room beside it.
 struct Site {

@@ -1,16 +1,16 @@
 use std::fs;
 use std::time::Duration;
 
+use brooklet_codec::compression::Compression;
+use brooklet_codec::{Shaping, Target, TargetKind};
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Batch, Envelope, Parcel, Parcels, Row};
+use brooklet_core::settings::Limits;
 use serde_json::{Value as Json, json};
 
 use super::{Site, props};
-use crate::clock::Clock;
-use crate::codec::compression::Compression;
-use crate::codec::{Shaping, Target, TargetKind};
 use crate::connector::file::sink;
 use crate::connector::{Addressing, Receipt, Transport};
-use crate::data::{Batch, Envelope, Parcel, Parcels, Row};
-use crate::settings::Limits;
 
 impl Site {
     fn transport(&self, members: &Json) -> Box<dyn Transport> {

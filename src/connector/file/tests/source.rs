@@ -1,17 +1,17 @@
 use std::fs;
 use std::time::{Duration, UNIX_EPOCH};
 
+use brooklet_codec::Decoding;
+use brooklet_codec::compression::Compression;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{DataType, Field, Schema};
+use brooklet_core::settings::{Limits, SettingError};
 use serde_json::{Value as Json, json};
 
 use super::{Site, props};
-use crate::clock::Clock;
-use crate::codec::Decoding;
-use crate::codec::compression::Compression;
 use crate::connector::Source;
 use crate::connector::file::{RowCheck, Stream};
 use crate::connector::polling::testing::Transcript;
-use crate::data::{DataType, Field, Schema};
-use crate::settings::{Limits, SettingError};
 
 impl Site {
     /// The property `typed` stands for the columns `id BIGINT, name STRING`.

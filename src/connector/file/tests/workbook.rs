@@ -1,11 +1,11 @@
 use std::io::{Cursor, Write};
 
+use brooklet_core::data::{DataType, Field, Schema};
+use brooklet_core::settings::Limits;
 use serde_json::{Value as Json, json};
 use zip::write::SimpleFileOptions;
 
 use crate::connector::file::{CsvOptions, Recording, TableReader};
-use crate::data::{DataType, Field, Schema};
-use crate::settings::Limits;
 
 /// Each sheet is rows of cells with `|` between them, from B2 on. `'` starts text, and `@` a day number shown as a date.
 fn workbook(sheets: &[&[&str]]) -> Vec<u8> {

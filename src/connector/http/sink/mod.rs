@@ -8,16 +8,16 @@ mod request;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::excerpt;
+use brooklet_core::data::{Parcel, Parcels, Row, RowError};
+use brooklet_core::settings::{Props, SettingError};
 use reqwest::header::RETRY_AFTER;
 use tokio::time::Instant;
 
 use self::request::Requests;
 use super::caller::{Caller, Failure};
 use super::client::{Redirects, Reply};
-use crate::codec::excerpt;
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Surroundings, Transport};
-use crate::data::{Parcel, Parcels, Row, RowError};
-use crate::settings::{Props, SettingError};
 
 /// Of a reply. A longer one costs its connection, and nothing else.
 const READ_BYTES: usize = 64 << 10;

@@ -5,20 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use brooklet_codec::OPTIONAL_ATTRIBUTE;
+use brooklet_codec::compression::Compression;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Parcel, Row, Value};
+use brooklet_core::settings::{Props, SettingError, choose};
 use reqwest::Method;
 use reqwest::header::{CONTENT_ENCODING, HeaderName, HeaderValue};
 
-use crate::clock::Clock;
-use crate::codec::OPTIONAL_ATTRIBUTE;
-use crate::codec::compression::Compression;
 use crate::connector::headers::{append, take_headers, take_pairs};
 use crate::connector::http::body::{BODY_TYPES, BodyType, FORM, JSON, METHODS, multipart};
 use crate::connector::http::client::Request;
 use crate::connector::http::target::Target;
 use crate::connector::http::wording::{Headers, is_template, overlaid};
 use crate::connector::{Addressing, Surroundings};
-use crate::data::{Parcel, Row, Value};
-use crate::settings::{Props, SettingError, choose};
 
 pub struct Requests {
     target: Target,

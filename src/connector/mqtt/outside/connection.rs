@@ -6,6 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::backoff::Backoff;
+use brooklet_core::topic::Census;
 use foldhash::HashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
@@ -16,10 +18,8 @@ use super::pool::MemberId;
 use super::socket::Socket;
 use super::stream::Stream;
 use super::wire::{Ack, Incoming, Terms};
-use crate::backoff::Backoff;
 use crate::connector::mqtt::config::Config;
 use crate::connector::{Link, Outlet};
-use crate::topic::Census;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(3);
@@ -217,7 +217,7 @@ impl Connection {
     }
 
     fn take_packets(&mut self, socket: &mut Socket, pongs: &mut u64) -> Result<(), Loss> {
-        let (output, mut census, now) = (&mut socket.output, self.census.lock(), crate::data::now());
+        let (output, mut census, now) = (&mut socket.output, self.census.lock(), brooklet_core::data::now());
         while let Some(packet) = socket.input.next().map_err(Loss::HungUp)? {
             match packet {
                 Incoming::Publish(publish) => {

@@ -9,6 +9,7 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use brooklet_core::topic::TopicTree;
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
@@ -20,7 +21,6 @@ use super::unclaimed::Unclaimed;
 use super::wire::{Ack, Output, Publish};
 use crate::connector::Outlet;
 use crate::connector::mqtt::filter::Filter;
-use crate::topic::TopicTree;
 
 /// A connection that needs an answer reads on past [`PAUSE_BYTES`]. The broker's window bounds what
 /// it sends at QoS 1 and 2; past this, messages at QoS 0 are dropped, as the broker would drop them.

@@ -7,14 +7,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use brooklet_broker::Message;
+use brooklet_core::data::{Parcels, RowError};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::wire::{Ack, FAILURE, LAST_PUBLISH_ID, Output, Terms, reason};
-use crate::broker::Message;
 use crate::connector::Receipt;
 use crate::connector::mqtt::publishing::Publishing;
-use crate::data::{Parcels, RowError};
 
 /// Ids are given in turn, so with fewer flights than ids no two can share one.
 const MOST_FLIGHTS: usize = 4_096;

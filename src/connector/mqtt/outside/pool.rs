@@ -7,6 +7,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use brooklet_core::settings::Limits;
+use brooklet_core::topic::Census;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
@@ -14,8 +16,6 @@ use tokio::task::JoinHandle;
 use super::connection::{Command, Connection, State};
 use crate::connector::mqtt::config::Config;
 use crate::connector::mqtt::filter::Filter;
-use crate::settings::Limits;
-use crate::topic::Census;
 
 pub type MemberId = u64;
 type Seat = tokio::sync::Mutex<()>;

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use brooklet_store::{Log, Section, Store, StoreError};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,6 @@ use super::connection::random_client_id;
 use super::pool::Pool;
 use crate::connector::mqtt::config::Config;
 use crate::connector::mqtt::filter::Filter;
-use crate::store::{Log, Section, Store, StoreError};
 
 /// Starts the names of the logs, and of the settings that hold the sessions.
 const PREFIX: &str = "mqtt/";

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use brooklet_core::data::Parcels;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -15,7 +16,6 @@ use super::pool::{ENDED, Member, Pool};
 use crate::connector::mqtt::config::Config;
 use crate::connector::mqtt::publishing::Publishing;
 use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
-use crate::data::Parcels;
 
 pub struct OutsideSink {
     pool: Arc<Pool>,

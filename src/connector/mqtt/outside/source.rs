@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use brooklet_broker::Message;
+use brooklet_core::data::{BATCH_ROWS, RowError};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
@@ -12,11 +14,9 @@ use super::pool::{Member, Pool};
 use super::sessions::Sessions;
 use super::stream::{Delivery, Stream};
 use super::wire::Publish;
-use crate::broker::Message;
 use crate::connector::mqtt::config::Config;
 use crate::connector::mqtt::reading::{Reader, Reading};
 use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
-use crate::data::{BATCH_ROWS, RowError};
 
 #[derive(Clone)]
 pub struct OutsideSource {

@@ -3,13 +3,13 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use brooklet_core::data::RowError;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::receipts::Ticket;
 use super::wire::Publish;
 use crate::connector::mqtt::filter::Filter;
 use crate::connector::{Link, Outlet};
-use crate::data::RowError;
 
 /// What a stream's task is to do.
 #[derive(Default)]

@@ -4,15 +4,15 @@
 
 use std::sync::Arc;
 
+use brooklet_broker::{Message, Properties};
+use brooklet_core::data::{RowError, Text};
+use brooklet_core::topic::check_topic;
 use bytes::{Buf, Bytes, BytesMut};
 use rumqttc::mqttbytes::{self as v3_bytes, v4 as v3};
 use rumqttc::v5::mqttbytes::{self as v5_bytes, v5};
 
-use crate::broker::{Message, Properties};
 use crate::connector::mqtt::config::{Config, Version};
 use crate::connector::mqtt::filter::Filter;
-use crate::data::{RowError, Text};
-use crate::topic::check_topic;
 
 /// Publishes take the packet ids up to this. The two above it serve the one SUBSCRIBE and
 /// UNSUBSCRIBE that can be unanswered.

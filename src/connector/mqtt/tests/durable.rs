@@ -2,9 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
+use brooklet_store::SimulatedDisk;
+
 use super::mosquitto::Mosquitto;
 use super::*;
-use crate::store::SimulatedDisk;
 
 const NAME: &str = "stream/mqtt/plant";
 

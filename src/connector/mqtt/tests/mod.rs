@@ -15,18 +15,18 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_broker::{Broker, BrokerConfig};
+use brooklet_codec::Decoding;
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Batch, Entry, Event, Parcel, Parcels, Schema};
+use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_store::Store;
 use serde_json::{Value as Json, json};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::{Home, Mqtt};
-use crate::broker::{Broker, BrokerConfig};
-use crate::clock::Clock;
-use crate::codec::Decoding;
 use crate::connector::{Bookmark, BoxFuture, Link, LinkState, OpenSource, Outlet, Receipt, Source, Transport};
-use crate::data::{Batch, Entry, Event, Parcel, Parcels, Schema};
-use crate::settings::{Limits, Props, SettingError};
-use crate::store::Store;
 
 /// Turns a test that would hang into one that fails.
 async fn soon<T>(work: impl Future<Output = T>) -> T {

@@ -17,7 +17,7 @@ fn identity(name: &str) -> Identity {
 
 /// Speaks TLS 1.2 only. Returns its port.
 async fn serve_tls(server: &Identity, client: Option<&Identity>) -> u16 {
-    let provider = crate::net::provider();
+    let provider = brooklet_broker::net::provider();
     let verifier = client.map_or_else(WebPkiClientVerifier::no_client_auth, |client| {
         let mut roots = RootCertStore::empty();
         roots.add(client.cert.der().clone()).unwrap();

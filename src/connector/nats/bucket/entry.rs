@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use crate::codec::json::write_row;
-use crate::data::{RowError, RowKind, RowRef, Value};
-use crate::table::{Settled, Settler};
+use brooklet_codec::json::write_row;
+use brooklet_core::data::{RowError, RowKind, RowRef, Value};
+use brooklet_table::{Settled, Settler};
 
 const LONGEST_KEY: usize = 1024;
 
@@ -62,7 +62,7 @@ pub fn key_values(name: &str, columns: usize) -> Option<Vec<Value>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::Row;
+    use brooklet_core::data::Row;
 
     #[test]
     fn keys_are_plain_and_stay_apart() {

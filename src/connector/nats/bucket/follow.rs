@@ -7,19 +7,19 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use brooklet_codec::json::parse_value;
+use brooklet_core::backoff::Backoff;
+use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, RowError, RowKind, Text, Timestamp, Value};
+use brooklet_table::{Change, Settled, Settler};
 use foldhash::HashMap;
 use tokio::time::sleep;
 
 use super::entry::{key_text, key_values};
 use super::{KeyValue, OPERATION};
-use crate::backoff::Backoff;
-use crate::codec::json::parse_value;
 use crate::connector::nats::RETRIES;
 use crate::connector::nats::connection::StreamState;
 use crate::connector::nats::consumer::{Consumer, Selection, Start, Stored};
 use crate::connector::{LinkState, LocalCopy};
-use crate::data::{BATCH_ROWS, Batch, Envelope, Row, RowError, RowKind, Text, Timestamp, Value};
-use crate::table::{Change, Settled, Settler};
 
 /// How many entries are named in the log, for each connection.
 const MOST_WARNINGS: usize = 10;

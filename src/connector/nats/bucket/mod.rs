@@ -10,6 +10,9 @@ mod sink;
 use std::sync::Arc;
 
 use async_nats::{HeaderMap, HeaderValue};
+use brooklet_core::data::{Row, RowKind};
+use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_table::TableForm;
 use serde_json::json;
 
 use self::entry::Entry;
@@ -18,9 +21,6 @@ use super::check_name;
 use super::connection::{Connection, NOT_FOUND, Server, StreamInfo};
 use super::publishing::{Outgoing, Publisher};
 use crate::connector::{BoxFuture, Bucket, LocalCopy, Receipt};
-use crate::data::{Row, RowKind};
-use crate::settings::{Limits, Props, SettingError};
-use crate::table::TableForm;
 
 const OPERATION: &str = "KV-Operation";
 

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Parcel, Parcels, Row, RowError, RowKind};
+use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_table::{Settler, TableForm};
+
 use super::entry::Entry;
 use super::{KeyValue, message};
 use crate::connector::nats::publishing::Publisher;
 use crate::connector::rows::{let_through, with_row};
 use crate::connector::{Action, BoxFuture, Link, Receipt, Sink, Transport, row_in};
-use crate::data::{Parcel, Parcels, Row, RowError, RowKind};
-use crate::settings::{Limits, Props, SettingError};
-use crate::table::{Settler, TableForm};
 
 #[derive(Clone)]
 struct TableSink {

@@ -6,15 +6,15 @@ mod servers;
 
 use std::time::Duration;
 
+use brooklet_core::clock::Clock;
+use brooklet_core::data::DataType;
+use brooklet_table::Lookup;
+use brooklet_table::dictionary::testing::{ask, ask_for, config, schema};
+use brooklet_table::dictionary::{Dictionary, DictionaryConfig, Layout, OnOutage};
 use serde_json::{Value as Json, json};
 
 use self::servers::{PASSWORD, Product, Server};
 use super::*;
-use crate::clock::Clock;
-use crate::data::DataType;
-use crate::table::Lookup;
-use crate::table::dictionary::testing::{ask, ask_for, config, schema};
-use crate::table::dictionary::{Dictionary, DictionaryConfig, Layout, OnOutage};
 
 const CACHE: Layout = Layout::Cache { keys: 10_000, keeps_absent: true };
 

@@ -8,6 +8,12 @@ mod submission;
 
 use std::collections::BTreeSet;
 
+use brooklet_codec::SchemaFile;
+use brooklet_core::data::{RowError, Text};
+use brooklet_core::settings::Limits;
+use brooklet_plan::{Catalog, Relation};
+use brooklet_store::Section;
+use brooklet_table::KeyedTable;
 pub use report::{Applied, Change};
 use report::{describe, laid_out};
 pub use submission::Submission;
@@ -16,18 +22,12 @@ use submission::at;
 use super::FileProblem;
 use super::contents::Contents;
 use super::sync::{self, Seed, digest_of, seeds};
-use crate::codec::SchemaFile;
-use crate::data::{RowError, Text};
 use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::dictionaries::tables_of;
 use crate::engine::draft::{Draft, OnConflict};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::RuleDefinition;
 use crate::engine::{Control, Core, Engine, blocking};
-use crate::plan::{Catalog, Relation};
-use crate::settings::Limits;
-use crate::store::Section;
-use crate::table::KeyedTable;
 
 /// Followed by a table's name and the digest of an INSERT that has run on it.
 const MARK_PREFIX: &str = "applied/";

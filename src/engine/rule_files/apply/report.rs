@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use brooklet_codec::Schemas;
+use brooklet_core::data::Text;
+use brooklet_plan::{Catalog, Relation};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::codec::Schemas;
-use crate::data::Text;
 use crate::engine::Core;
 use crate::engine::catalog::Declaration;
 use crate::engine::draft::Changes;
 use crate::engine::rule::{RuleDefinition, hide_in_rule};
-use crate::plan::{Catalog, Relation};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Applied {

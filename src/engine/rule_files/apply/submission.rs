@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use brooklet_core::data::Text;
+use brooklet_core::settings::Limits;
 use serde::{Deserialize, Serialize};
 
-use crate::data::Text;
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule_files::contents::Contents;
 use crate::engine::rule_files::listing::Listing;
 use crate::engine::rule_files::read_text;
-use crate::settings::Limits;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

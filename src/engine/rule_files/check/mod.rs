@@ -7,6 +7,10 @@ mod place;
 
 use std::path::Path;
 
+use brooklet_core::data::Text;
+use brooklet_core::settings::Limits;
+use brooklet_plan::{Catalog, RelationKind};
+use brooklet_sql::{self as sql, Statement};
 use serde::Serialize;
 
 use self::place::{File, Item};
@@ -16,15 +20,11 @@ use super::listing::Listing;
 use super::sync::seeds;
 use super::text::read_text;
 use super::{FileProblem, RuleFolder};
-use crate::data::Text;
 use crate::engine::draft::OnConflict;
 use crate::engine::error::Result;
 use crate::engine::rule::{RuleDefinition, prepare};
 use crate::engine::variables::{Syntax, fill_in};
 use crate::engine::{Control, Core};
-use crate::plan::{Catalog, RelationKind};
-use crate::settings::Limits;
-use crate::sql::{self, Statement};
 
 /// Finding a place takes a pass over the file, so later remarks have only a line.
 const MOST_CARETS: usize = 500;

@@ -6,13 +6,13 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::data::Text;
+use brooklet_sql::SqlError;
 use serde_json::value::RawValue;
 use similar::{Algorithm, DiffOp, capture_diff_slices};
 
 use super::Remark;
-use crate::data::Text;
 use crate::engine::variables::Syntax;
-use crate::sql::SqlError;
 
 pub struct File {
     pub name: Text,

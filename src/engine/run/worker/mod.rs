@@ -11,6 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Batch, Timestamp};
+use brooklet_plan::operator::Halt;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -19,10 +22,7 @@ use super::fetching::{Fetched, Fetching, GATHERED_BATCHES};
 use super::recovery::{Panics, Replan, guarded_async};
 use super::{GRACE, Gauges, Intake, Launch, Output};
 use crate::bus::{Debts, Delivery, Inbox, Item};
-use crate::clock::Clock;
-use crate::data::{Batch, Timestamp};
 use crate::engine::checkpoint::OutputCut;
-use crate::operator::Halt;
 
 /// How long a rule keeps a core before others get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(2);

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use brooklet_core::data::{Batch, RowError, Timestamp};
+use brooklet_plan::operator::Halt;
+use brooklet_plan::{Pipeline, split_by_action};
+
 use super::{Ending, Worker};
 use crate::bus::{Delivery, Item};
-use crate::data::{Batch, RowError, Timestamp};
 use crate::engine::run::fetching::gather;
 use crate::engine::run::recovery::{Step, given_up, guarded};
 use crate::engine::run::{Gauges, Output};
-use crate::operator::Halt;
-use crate::plan::{Pipeline, split_by_action};
 
 /// How often rows may go round a cycle of rules.
 const MOST_HOPS: u8 = 32;

@@ -12,19 +12,19 @@ mod text;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_codec::Schemas;
+use brooklet_core::data::Text;
+use brooklet_plan::{Catalog, PlanOptions, Relation};
+use brooklet_store::Section;
+use brooklet_table::Lookup;
 use serde_json::{Map, Value as Json};
 
 use self::properties::SetUsage;
 pub use self::query::rewrite_select;
-use crate::codec::Schemas;
-use crate::data::Text;
 use crate::engine::Core;
 use crate::engine::catalog::{Declaration, NeverProbed, Origin};
 use crate::engine::error::Result;
 use crate::engine::records::{self, Write};
-use crate::plan::{Catalog, PlanOptions, Relation};
-use crate::store::Section;
-use crate::table::Lookup;
 
 /// The text of one definition while it is rewritten, and what has been changed in it.
 pub struct Rewrite {

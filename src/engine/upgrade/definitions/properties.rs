@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::settings::{Props, Refusal, Review, Subject};
+use brooklet_plan::Relation;
 use serde_json::{Map, Value as Json};
 
 use super::log_changes;
 use crate::engine::Core;
 use crate::engine::conf_keys::{ConfKind, SetChanges, checked_path, without_connector};
-use crate::plan::Relation;
-use crate::settings::{Props, Refusal, Review, Subject};
 
 /// The member `name`, in any case.
 pub fn member<'a>(object: &'a mut Json, name: &str) -> Option<&'a mut Json> {

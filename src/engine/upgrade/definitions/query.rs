@@ -1,11 +1,12 @@
 //! Rewrites of a `SELECT`.
 
+use brooklet_core::data::Value;
+use brooklet_core::settings::Limits;
+use brooklet_plan::{Catalog, KeyedState, PlanOptions, RelationKind, plan_rule};
+use brooklet_sql::{self as sql, AlertKind, Expr, ExprKind, JoinKind, Select, Statement, Token, TokenKind, WindowKind};
+
 use super::Rewrite;
 use super::text::{Edit, closing, is, is_any, tokens};
-use crate::data::Value;
-use crate::plan::{Catalog, KeyedState, PlanOptions, RelationKind, plan_rule};
-use crate::settings::Limits;
-use crate::sql::{self, AlertKind, Expr, ExprKind, JoinKind, Select, Statement, Token, TokenKind, WindowKind};
 
 /// What a statement's meaning depends on, besides its text.
 struct Context<'a> {

@@ -1,13 +1,13 @@
 //! Rewrites of a `CREATE` statement.
 
+use brooklet_core::settings::{Refusal, Subject};
+use brooklet_plan::{Catalog, Relation};
+use brooklet_sql::{Span, Token, TokenKind};
 use serde_json::Value as Json;
 
 use super::properties::{SetUsage, describe_removal, remove_refused, without_url_option};
 use super::text::{Edit, closing, is, is_any, string_literal, tokens};
 use super::{Context, Rewrite};
-use crate::plan::{Catalog, Relation};
-use crate::settings::{Refusal, Subject};
-use crate::sql::{Span, Token, TokenKind};
 
 /// `UNIQUE` on an index was never enforced. This needs no catalog, since a statement that has it cannot enter one.
 pub fn remove_unique(rewrite: &mut Rewrite) {

@@ -1,12 +1,12 @@
 //! Rewrites of a rule's JSON: its SQL or graph, its options and its actions.
 
+use brooklet_core::settings::{Props, Subject};
+use brooklet_plan::{Catalog, Graph, Relation};
 use serde_json::Value as Json;
 
 use super::properties::{SetUsage, describe_removal, elements, member, remove_refused};
 use super::{Context, Rewrite, query};
 use crate::engine::rule::{RuleDefinition, RuleOptions};
-use crate::plan::{Catalog, Graph, Relation};
-use crate::settings::{Props, Subject};
 
 /// Where a graph's operators hold expressions, by the path of names within their properties.
 const EXPRESSION_PATHS: [&[&str]; 6] =

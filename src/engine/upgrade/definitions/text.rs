@@ -1,7 +1,8 @@
 //! Edits of SQL text that leave the rest of it, with its comments and layout, as it was.
 
+use brooklet_sql::{self as sql, Span, Token, TokenKind};
+
 use super::Rewrite;
-use crate::sql::{self, Span, Token, TokenKind};
 
 pub struct Edit {
     span: Span,

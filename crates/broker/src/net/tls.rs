@@ -1,0 +1,110 @@
+//! The server's side of TLS.
+//!
+//! Invariant: renewed files take effect with the next connection, and only if they can all be used.
+
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use brooklet_core::settings::SettingError;
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use rustls::server::WebPkiClientVerifier;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use super::{Pem, provider};
+
+/// The first byte that every TLS client sends.
+const HANDSHAKE: u8 = 0x16;
+
+/// With the authorities that may have issued them.
+pub enum ClientCertificates {
+    NotAsked,
+    /// One that is shown must be valid.
+    Optional(Pem),
+    Required(Pem),
+}
+
+#[derive(Clone)]
+pub struct ServerTls(Arc<Shared>);
+
+struct Shared {
+    files: Files,
+    loaded: Mutex<(Versions, Arc<ServerConfig>)>,
+}
+
+struct Files {
+    certificate: Pem,
+    key: Pem,
+    clients: ClientCertificates,
+}
+
+type Versions = [Option<(SystemTime, u64)>; 3];
+
+impl ServerTls {
+    /// Reads the files, so it blocks.
+    pub fn new(certificate: Pem, key: Pem, clients: ClientCertificates) -> Result<Self, SettingError> {
+        let files = Files { certificate, key, clients };
+        let loaded = Mutex::new((files.versions(), files.load()?));
+        Ok(Self(Arc::new(Shared { files, loaded })))
+    }
+
+    /// The inner error gives back a stream whose peer does not speak TLS, so that it can be told.
+    /// The caller bounds the time.
+    pub async fn accept(&self, stream: TcpStream) -> io::Result<Result<Box<TlsStream<TcpStream>>, TcpStream>> {
+        let mut first = [0];
+        if stream.peek(&mut first).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        if first != [HANDSHAKE] {
+            return Ok(Err(stream));
+        }
+        // Boxed, so that the tasks of plain connections do not carry room for it.
+        Box::pin(TlsAcceptor::from(self.current()).accept(stream)).await.map(|stream| Ok(Box::new(stream)))
+    }
+
+    fn current(&self) -> Arc<ServerConfig> {
+        let (versions, mut loaded) = (self.0.files.versions(), self.0.loaded.lock());
+        if versions != loaded.0 {
+            loaded.0 = versions;
+            match self.0.files.load() {
+                Ok(config) => loaded.1 = config,
+                Err(error) => tracing::warn!("the TLS files have changed, but the earlier ones stay in use: {error}"),
+            }
+        }
+        loaded.1.clone()
+    }
+}
+
+impl Files {
+    fn authorities(&self) -> Option<&Pem> {
+        match &self.clients {
+            ClientCertificates::NotAsked => None,
+            ClientCertificates::Optional(pem) | ClientCertificates::Required(pem) => Some(pem),
+        }
+    }
+
+    fn versions(&self) -> Versions {
+        [Some(&self.certificate), Some(&self.key), self.authorities()].map(|pem| pem?.version())
+    }
+
+    fn load(&self) -> Result<Arc<ServerConfig>, SettingError> {
+        let verifier = match self.authorities() {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(pem) => {
+                let builder = WebPkiClientVerifier::builder_with_provider(pem.roots()?.into(), provider());
+                let is_optional = matches!(self.clients, ClientCertificates::Optional(_));
+                let builder = if is_optional { builder.allow_unauthenticated() } else { builder };
+                builder.build().map_err(|error| pem.error(format!("cannot be used: {error}")))?
+            }
+        };
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| SettingError(format!("TLS cannot be set up: {error}")))?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(self.certificate.certificates()?, self.key.private_key()?);
+        config.map(Arc::new).map_err(|error| self.key.error(format!("does not go with the certificate: {error}")))
+    }
+}

@@ -1,0 +1,399 @@
+//! What is on its way to one client: queued, then encoded, then (at QoS 1 and 2) in flight.
+//!
+//! Invariant: messages leave in the order they came. One skips the queue only when the queue is
+//! empty, and after a reconnect what was in flight is sent again before anything new. At QoS 2 a
+//! lasting session sends a PUBLISH or PUBREL only once the journal holds that step.
+
+use std::collections::VecDeque;
+use std::mem::take;
+use std::sync::Arc;
+
+use brooklet_core::data::Timestamp;
+use smallvec::SmallVec;
+use tokio::sync::{Notify, oneshot};
+
+use super::journal::{Change, Journal};
+use super::message::Stored;
+use super::packet::encode::{self, Outgoing};
+use super::packet::{Reason, Step, code};
+use super::router::Id;
+use super::wire::{SHARED_PAYLOAD_BYTES, Wire};
+use super::{BrokerConfig, BrokerStats, Message};
+
+/// How many packet identifiers there are: 0 is not one.
+const PACKET_IDS: u64 = u16::MAX as u64;
+
+/// What every part of the broker reads and adds to while the lock is held.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub now: Timestamp,
+    pub stats: BrokerStats,
+    pub journal: Journal,
+    /// The tasks to wake once the lock is released.
+    pub wakeups: SmallVec<[Arc<Notify>; 4]>,
+}
+
+/// How a message is to reach one client, given all its subscriptions that match.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub qos: u8,
+    pub retain: bool,
+    pub subscription_ids: SmallVec<[u32; 2]>,
+}
+
+impl Terms {
+    #[inline]
+    fn outgoing<'a>(&'a self, message: Message<'a>, packet_id: u16) -> Outgoing<'a> {
+        let message = Message { qos: self.qos, retain: self.retain, packet_id, ..message };
+        Outgoing { message, is_duplicate: false, subscription_ids: &self.subscription_ids, age_seconds: 0 }
+    }
+}
+
+/// A message that is being routed. It is copied at most once, by the first who must keep it.
+pub struct Routed<'a> {
+    pub message: Message<'a>,
+    pub stored: Option<Arc<Stored>>,
+    pub is_logged: bool,
+}
+
+impl<'a> Routed<'a> {
+    #[inline]
+    pub fn new(message: Message<'a>) -> Self {
+        Self { message, stored: None, is_logged: false }
+    }
+
+    pub fn store(&mut self, now: Timestamp) -> Arc<Stored> {
+        self.stored.get_or_insert_with(|| Arc::new(Stored::new(&self.message, now))).clone()
+    }
+}
+
+#[derive(Debug)]
+pub struct Delivery {
+    pub message: Arc<Stored>,
+    pub terms: Terms,
+    /// Counts the session's deliveries, and names this one in the journal.
+    pub number: u64,
+}
+
+impl Delivery {
+    /// False if the client does not take a packet of this size.
+    fn send(&self, wire: &mut Wire, packet_id: u16, is_duplicate: bool, ledger: &mut Ledger) -> bool {
+        let age_seconds = (ledger.now.saturating_sub(self.message.received) / 1000).clamp(0, u32::MAX.into()) as u32;
+        let outgoing =
+            Outgoing { is_duplicate, age_seconds, ..self.terms.outgoing(self.message.as_message(), packet_id) };
+        count_sent(wire.publish(&outgoing, Some(&self.message.payload)), ledger)
+    }
+}
+
+fn count_sent(fitted: bool, ledger: &mut Ledger) -> bool {
+    *if fitted { &mut ledger.stats.sent } else { &mut ledger.stats.dropped.too_large } += 1;
+    fitted
+}
+
+#[derive(Debug)]
+pub struct Flight {
+    /// Counts the session's flights, and gives the packet identifier.
+    pub serial: u64,
+    /// `None` once a QoS 2 message has been received, and only its PUBCOMP is awaited.
+    pub delivery: Option<Delivery>,
+    /// Its delivery's.
+    pub number: u64,
+    /// It has never been sent.
+    pub is_fresh: bool,
+    /// What the journal must be synced to before its next packet is sent.
+    pub mark: u64,
+}
+
+fn packet_id(serial: u64) -> u16 {
+    (serial % PACKET_IDS) as u16 + 1
+}
+
+/// The broker's end of a connection.
+#[derive(Debug)]
+pub struct Link {
+    pub wire: Wire,
+    /// How many flights the client takes at once.
+    pub window: usize,
+    pub wake: Arc<Notify>,
+    /// Set while the connection's task is sure to look at the wire again without being woken.
+    pub is_awake: bool,
+    /// Tells the task that the connection is over, with the last bytes to write.
+    pub farewell: oneshot::Sender<Vec<u8>>,
+}
+
+impl Link {
+    #[inline]
+    fn rouse(&mut self, ledger: &mut Ledger) {
+        if !self.is_awake {
+            self.is_awake = true;
+            ledger.wakeups.push(self.wake.clone());
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Outbox {
+    pub link: Option<Link>,
+    /// Its session, where that is kept in the journal.
+    pub owner: Option<Id>,
+    queue: VecDeque<Delivery>,
+    flights: VecDeque<Flight>,
+    /// This many flights from the front have been sent on the present connection.
+    flown: usize,
+    next_serial: u64,
+    next_number: u64,
+    stored_bytes: usize,
+    /// This outbox's part of `stats.queued_bytes`.
+    booked_bytes: usize,
+}
+
+impl Outbox {
+    pub fn restored(
+        owner: Id,
+        flights: VecDeque<Flight>,
+        queue: VecDeque<Delivery>,
+        next_number: u64,
+        ledger: &mut Ledger,
+    ) -> Self {
+        let deliveries = flights.iter().filter_map(|flight| flight.delivery.as_ref()).chain(&queue);
+        let stored_bytes = deliveries.map(|delivery| delivery.message.weight()).sum();
+        let next_serial = flights.back().map_or(0, |flight| flight.serial.wrapping_add(1));
+        let mut outbox =
+            Self { owner: Some(owner), queue, flights, next_serial, next_number, stored_bytes, ..Self::default() };
+        outbox.book(ledger);
+        outbox
+    }
+
+    pub fn contents(&self) -> (&VecDeque<Flight>, &VecDeque<Delivery>) {
+        (&self.flights, &self.queue)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.booked_bytes
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.booked_bytes == 0 && self.flights.is_empty() && self.awaited_mark().is_none()
+    }
+
+    /// The nearest mark of the journal that something on the connection waits for.
+    #[inline]
+    pub fn awaited_mark(&self) -> Option<u64> {
+        let link = self.link.as_ref()?;
+        let next = self.flights.get(self.flown).filter(|_| self.flown < link.window);
+        next.map(|flight| flight.mark).into_iter().chain(link.wire.awaited_mark()).min()
+    }
+
+    /// Lets go what waited for the journal, as far as that is synced.
+    #[inline]
+    pub fn release(&mut self, ledger: &mut Ledger) {
+        if self.awaited_mark().is_some() {
+            self.link.iter_mut().for_each(|link| link.wire.release(ledger.journal.log.synced()));
+            self.pump(ledger);
+        }
+    }
+
+    pub fn attach(&mut self, link: Link, ledger: &mut Ledger) {
+        (self.link, self.flown) = (Some(link), 0);
+        self.pump(ledger);
+    }
+
+    /// Ends the connection, if there is one. An MQTT 5 client is told the reason.
+    pub fn detach(&mut self, reason: Option<Reason>, ledger: &mut Ledger) -> bool {
+        let Some(link) = self.link.take() else { return false };
+        let (last_bytes, lost) = link.wire.close(reason);
+        ledger.stats.dropped.client_gone += lost;
+        // The task may have gone already.
+        let _ = link.farewell.send(last_bytes);
+        ledger.wakeups.push(link.wake);
+        self.book(ledger);
+        true
+    }
+
+    pub fn discard(self, ledger: &mut Ledger) {
+        let unacknowledged = self.flights.iter().filter(|flight| flight.delivery.is_some()).count();
+        ledger.stats.dropped.client_gone += (self.queue.len() + unacknowledged) as u64;
+        ledger.stats.queued_bytes -= self.booked_bytes;
+    }
+
+    /// Takes a message, or counts it as dropped. Returns the setting that it was dropped for.
+    #[inline]
+    pub fn offer(
+        &mut self,
+        routed: &mut Routed<'_>,
+        terms: Terms,
+        config: &BrokerConfig,
+        ledger: &mut Ledger,
+    ) -> Result<(), &'static str> {
+        if self.link.is_none() && terms.qos == 0 {
+            ledger.stats.dropped.client_gone += 1;
+            return Ok(());
+        }
+        if self.check_room(config, ledger).is_err() {
+            self.shed_expired(ledger);
+            self.check_room(config, ledger).inspect_err(|_| ledger.stats.dropped.queue_full += 1)?;
+        }
+        let needs_no_copy =
+            terms.qos == 0 && routed.stored.is_none() && routed.message.payload.len() < SHARED_PAYLOAD_BYTES;
+        match &mut self.link {
+            Some(link) if needs_no_copy && self.queue.is_empty() && self.flown == self.flights.len() => {
+                count_sent(link.wire.publish(&terms.outgoing(routed.message, 0), None), ledger);
+                self.book(ledger);
+            }
+            _ => {
+                let message = routed.store(ledger.now);
+                self.stored_bytes += message.weight();
+                let number = self.next_number;
+                self.next_number = number.wrapping_add(1);
+                if let Some(owner) = self.owner.filter(|_| terms.qos > 0) {
+                    ledger.journal.mention(routed, ledger.now);
+                    ledger.journal.note(Change::Queued(owner, number, terms.clone()));
+                }
+                self.queue.push_back(Delivery { message, terms, number });
+                self.pump(ledger);
+            }
+        }
+        Ok(())
+    }
+
+    /// When all queues together are full, only those above an equal share lose, so that clients
+    /// that have stopped reading cannot cost the others anything.
+    #[inline]
+    fn check_room(&self, config: &BrokerConfig, ledger: &Ledger) -> Result<(), &'static str> {
+        let (stats, total) = (&ledger.stats, config.total_queue_bytes);
+        match self.link {
+            Some(_) if self.booked_bytes > config.client_queue_bytes => Err("mqtt.client_queue_bytes"),
+            None if self.booked_bytes > config.offline_queue_bytes => Err("mqtt.offline_queue_bytes"),
+            _ if stats.queued_bytes > total
+                && self.booked_bytes > total / (stats.clients + stats.offline_sessions).max(1) =>
+            {
+                Err("mqtt.total_queue_bytes")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn shed_expired(&mut self, ledger: &mut Ledger) {
+        while let Some(delivery) = self.queue.pop_front_if(|delivery| delivery.message.is_expired(ledger.now)) {
+            self.let_go(&delivery, ledger);
+            ledger.stats.dropped.expired += 1;
+        }
+        self.book(ledger);
+    }
+
+    /// Takes the client's PUBACK, PUBREC or PUBCOMP.
+    pub fn confirm(&mut self, step: Step, id: u16, failed: bool, ledger: &mut Ledger) -> Result<(), Reason> {
+        let Some(Link { wire, .. }) = &mut self.link else { return Ok(()) };
+        let Some(index) = self.flights.iter().position(|flight| packet_id(flight.serial) == id) else {
+            if step == Step::Received && !failed {
+                encode::step(&mut wire.answers, wire.version, Step::Released, id, code::UNKNOWN_PACKET_ID);
+            }
+            return Ok(());
+        };
+        let Flight { delivery, number, mark, .. } = &mut self.flights[index];
+        let is_over = match (step, delivery.as_ref().map(|delivery| delivery.terms.qos)) {
+            (Step::Acknowledged, Some(1)) | (Step::Completed, None) => true,
+            (Step::Received, Some(2) | None) => failed,
+            _ => return Err(Reason::protocol("an acknowledgement does not fit the QoS of its message")),
+        };
+        if let Some(owner) = self.owner.filter(|_| is_over || delivery.is_some()) {
+            *mark = ledger.journal.note(if is_over { Change::Done } else { Change::Received }(owner, *number));
+        }
+        self.stored_bytes -= delivery.take().map_or(0, |delivery| delivery.message.weight());
+        if is_over {
+            self.flights.remove(index);
+            self.flown -= usize::from(index < self.flown);
+        } else {
+            let version = wire.version;
+            encode::step(wire.after(*mark), version, Step::Released, id, code::SUCCESS);
+        }
+        self.pump(ledger);
+        Ok(())
+    }
+
+    /// Encodes all that the client's window allows.
+    fn pump(&mut self, ledger: &mut Ledger) {
+        while self.fly_next(ledger) || self.dequeue_next(ledger) {}
+        if self.queue.is_empty() {
+            self.queue.shrink_to(4);
+        }
+        self.book(ledger);
+    }
+
+    /// Sends the first flight that this connection has not had.
+    fn fly_next(&mut self, ledger: &mut Ledger) -> bool {
+        let Some(link) = self.link.as_mut().filter(|link| self.flown < link.window) else { return false };
+        let Some(flight) = self.flights.get_mut(self.flown) else { return false };
+        if !ledger.journal.is_stored(flight.mark) {
+            // It is the connection's task that waits for the sync.
+            link.rouse(ledger);
+            return false;
+        }
+        let (wire, id, is_fresh) = (&mut link.wire, packet_id(flight.serial), take(&mut flight.is_fresh));
+        match &flight.delivery {
+            None => encode::step(&mut wire.answers, wire.version, Step::Released, id, code::SUCCESS),
+            Some(delivery) if delivery.send(wire, id, !is_fresh, ledger) => {}
+            Some(_) => {
+                if let Some(Flight { serial, delivery: Some(too_large), .. }) = self.flights.remove(self.flown) {
+                    self.next_serial -= u64::from(is_fresh && self.next_serial.checked_sub(1) == Some(serial));
+                    self.let_go(&too_large, ledger);
+                }
+                return true;
+            }
+        }
+        self.flown += 1;
+        true
+    }
+
+    /// Sends the first of the queue if it is at QoS 0, and otherwise makes it a flight.
+    fn dequeue_next(&mut self, ledger: &mut Ledger) -> bool {
+        let Some(link) = &mut self.link else { return false };
+        let (all_have_flown, has_room) = (self.flown == self.flights.len(), self.flights.len() < link.window);
+        let can_go = |next: &mut Delivery| if next.terms.qos == 0 { all_have_flown } else { has_room };
+        let Some(delivery) = self.queue.pop_front_if(can_go) else { return false };
+        if delivery.message.is_expired(ledger.now) {
+            ledger.stats.dropped.expired += 1;
+        } else if delivery.terms.qos == 0 {
+            delivery.send(&mut link.wire, 0, false, ledger);
+        } else {
+            let (serial, number) = (free_serial(&self.flights, self.next_serial), delivery.number);
+            let mark = self.owner.map(|owner| ledger.journal.note(Change::Sent(owner, number, serial)));
+            // A repeat does no harm at QoS 1, so that need not wait.
+            let mark = mark.filter(|_| delivery.terms.qos == 2).unwrap_or(0);
+            self.flights.push_back(Flight { serial, number, delivery: Some(delivery), is_fresh: true, mark });
+            self.next_serial = serial.wrapping_add(1);
+            return true;
+        }
+        self.let_go(&delivery, ledger);
+        true
+    }
+
+    /// For a delivery that will have no acknowledgement.
+    fn let_go(&mut self, delivery: &Delivery, ledger: &mut Ledger) {
+        self.stored_bytes -= delivery.message.weight();
+        if let Some(owner) = self.owner.filter(|_| delivery.terms.qos > 0) {
+            ledger.journal.note(Change::Done(owner, delivery.number));
+        }
+    }
+
+    /// Brings the broker's total up to date, and has the connection woken if it has news.
+    #[inline]
+    pub fn book(&mut self, ledger: &mut Ledger) {
+        let encoded = self.link.as_ref().map_or(0, |link| link.wire.len());
+        let bytes = self.stored_bytes + encoded;
+        ledger.stats.queued_bytes = ledger.stats.queued_bytes - self.booked_bytes + bytes;
+        self.booked_bytes = bytes;
+        if let Some(link) = self.link.as_mut().filter(|_| encoded > 0) {
+            link.rouse(ledger);
+        }
+    }
+}
+
+/// The next serial whose packet identifier is free. One can be taken only by a flight a whole lap old.
+fn free_serial(flights: &VecDeque<Flight>, mut serial: u64) -> u64 {
+    let has_lapped = flights.front().is_some_and(|oldest| serial.wrapping_sub(oldest.serial) >= PACKET_IDS);
+    while has_lapped && flights.iter().any(|flight| packet_id(flight.serial) == packet_id(serial)) {
+        serial = serial.wrapping_add(1);
+    }
+    serial
+}

@@ -1,0 +1,207 @@
+//! All that the broker knows, and the routing of a message through it.
+//!
+//! Invariant: a message is routed to all its recipients or to none. If a stream that it matches is
+//! full, nothing changes, and the publisher offers it again when there is room.
+
+use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use brooklet_core::data::{Text, Timestamp};
+use brooklet_core::topic::{Census, TopicError};
+use foldhash::HashMap;
+use tokio::sync::Notify;
+
+use super::journal::{Journal, Pressure};
+use super::local::Local;
+use super::outbox::{Ledger, Routed, Terms};
+use super::packet::{self, Options};
+use super::retained::Retained;
+use super::router::{Id, Matches, Router, Subscriber};
+use super::session::Session;
+use super::{BrokerConfig, BrokerStats, Message};
+use crate::net::is_worth_logging;
+
+/// What a packet may hold besides its payload: the longest topic, and as much again of properties.
+const HEADROOM: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    #[default]
+    Running,
+    /// Clients' publishes are no longer taken.
+    Deaf,
+    /// Each connection ends as soon as its client has all that was queued for it.
+    Closing,
+}
+
+/// Completes when the stream or the journal that was full may have room.
+pub type Room = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+pub enum Unrouted {
+    Full(Room),
+    BadTopic(TopicError),
+}
+
+#[derive(Debug, Default)]
+pub struct State {
+    pub config: BrokerConfig,
+    pub payload_limit: usize,
+    pub phase: Phase,
+    pub ledger: Ledger,
+    pub router: Router,
+    pub census: Census,
+    pub retained: Retained,
+    pub locals: HashMap<Id, Local>,
+    pub sessions: HashMap<Id, Box<Session>>,
+    pub session_ids: HashMap<Text, Id>,
+    /// Every session whose client is away, by when it ends.
+    pub expiries: BTreeSet<(Timestamp, Id)>,
+    /// The delayed wills, by when they are due.
+    pub wills: BTreeSet<(Timestamp, Id)>,
+    /// Wakes the listener when its next deadline may have come nearer.
+    pub timer: Arc<Notify>,
+    pub last_id: Id,
+}
+
+impl State {
+    pub fn new(config: BrokerConfig, payload_limit: usize, journal: Journal) -> Self {
+        Self { config, payload_limit, ledger: Ledger { journal, ..Ledger::default() }, ..Self::default() }
+    }
+
+    pub fn new_id(&mut self) -> Id {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn packet_limit(&self) -> usize {
+        self.payload_limit.saturating_add(HEADROOM).min(packet::LARGEST)
+    }
+
+    pub fn stats(&self) -> BrokerStats {
+        BrokerStats {
+            subscriptions: self.router.count,
+            retained_messages: self.retained.iter().len(),
+            retained_bytes: self.retained.bytes(),
+            ..self.ledger.stats
+        }
+    }
+
+    /// Routes a message whose publisher can wait. Returns whether it went into the journal.
+    #[inline]
+    pub fn route(&mut self, message: Message<'_>, publisher: Option<Id>) -> Result<bool, Unrouted> {
+        self.router.aim(message.topic).map_err(Unrouted::BadTopic)?;
+        let mut locals = self.router.matches.locals.iter().filter_map(|id| self.locals.get(id));
+        if let Some(full) = locals.find(|local| local.bytes() > self.config.stream_queue_bytes) {
+            self.ledger.stats.waits += 1;
+            if full.stream.is_some() {
+                self.ledger.journal.log.hurry(self.ledger.journal.mark());
+            }
+            return Err(Unrouted::Full(full.room()));
+        }
+        let waiter = if publisher.is_some() { Pressure::Clients } else { Pressure::Everybody };
+        if self.ledger.journal.pressure >= waiter && self.may_log(&message) {
+            return Err(Unrouted::Full(self.wait_for_journal(waiter)));
+        }
+        Ok(self.deliver(message, publisher))
+    }
+
+    /// Whether the message that the router is aimed for may go into the journal.
+    #[cold]
+    fn may_log(&self, message: &Message<'_>) -> bool {
+        let Matches { locals, clients, groups } = &self.router.matches;
+        let members = groups.iter().filter_map(|id| self.router.groups.get(id)).flat_map(|group| &group.members);
+        let is_lasting = |it: &Subscriber| {
+            it.options.qos > 0 && self.sessions.get(&it.session).is_some_and(|session| session.outbox.owner.is_some())
+        };
+        let is_kept =
+            message.retain && self.ledger.journal.keeps_state || clients.iter().chain(members).any(is_lasting);
+        message.qos > 0 && is_kept || locals.iter().filter_map(|id| self.locals.get(id)).any(|it| it.stream.is_some())
+    }
+
+    #[cold]
+    pub fn wait_for_journal(&mut self, waiter: Pressure) -> Room {
+        let Ledger { stats, journal, .. } = &mut self.ledger;
+        stats.log_waits += 1;
+        if is_worth_logging(stats.log_waits) && !journal.log.is_backed_up() {
+            let so_far = stats.log_waits;
+            tracing::warn!(so_far, "MQTT publishers wait for a checkpoint to free the log; raise `limits.log_bytes`");
+        }
+        journal.room(waiter)
+    }
+
+    /// Routes a will. Nobody is left to wait, so a full stream takes it too, within a client's quota.
+    pub fn route_will(&mut self, message: Message<'_>, publisher: Id) {
+        if self.router.aim(message.topic).is_ok() {
+            self.deliver(message, Some(publisher));
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, message: Message<'_>, publisher: Option<Id>) -> bool {
+        let Self { config, ledger, router, census, locals, sessions, .. } = self;
+        let mut routed = Routed::new(message);
+        ledger.stats.received += 1;
+        census.count(message.topic, 1, ledger.now);
+        for id in &router.matches.locals {
+            match locals.get_mut(id) {
+                Some(local) if local.bytes() <= config.stream_queue_bytes.max(config.client_queue_bytes) => {
+                    local.push(&mut routed, ledger);
+                }
+                _ => ledger.stats.dropped.queue_full += 1,
+            }
+        }
+        for subscriptions in router.matches.clients.chunk_by(|a, b| a.session == b.session) {
+            let id = subscriptions[0].session;
+            let wanted = subscriptions.iter().map(|subscriber| &subscriber.options);
+            let wanted = wanted.filter(|options| !(options.no_local && publisher == Some(id)));
+            if let (Some(terms), Some(session)) = (terms(&message, wanted), sessions.get_mut(&id)) {
+                session.offer(&mut routed, terms, config, ledger);
+            }
+        }
+        for id in &router.matches.groups {
+            let rank = |member: &Subscriber| sessions.get(&member.session).map_or(u8::MAX, |it| it.rank(config));
+            if let Some(member) = router.groups.get_mut(id).and_then(|group| group.choose(rank))
+                && let Some(terms) = terms(&message, [&member.options].into_iter())
+                && let Some(session) = sessions.get_mut(&member.session)
+            {
+                session.offer(&mut routed, terms, config, ledger);
+            }
+        }
+        if message.retain {
+            self.retain(&mut routed);
+        }
+        routed.is_logged
+    }
+
+    fn retain(&mut self, routed: &mut Routed<'_>) {
+        let Ledger { now, stats, journal, .. } = &mut self.ledger;
+        let was_kept = journal.keeps_state && self.retained.get(routed.message.topic).is_some();
+        let fits = self.retained.set(routed.store(*now), self.config.retained_bytes, *now);
+        if journal.keeps_state {
+            journal.note_retained(routed, was_kept, fits && !routed.message.payload.is_empty(), *now);
+        }
+        if !fits {
+            stats.dropped.not_retained += 1;
+            if is_worth_logging(stats.dropped.not_retained) {
+                let (topic, so_far) = (routed.message.topic, stats.dropped.not_retained);
+                tracing::warn!(topic, so_far, "a message was not retained; raise `mqtt.retained_bytes`");
+            }
+        }
+    }
+}
+
+/// A client gets one copy, at the highest QoS of its subscriptions and with all their identifiers.
+#[inline]
+fn terms<'a>(message: &Message<'_>, subscriptions: impl Iterator<Item = &'a Options>) -> Option<Terms> {
+    let mut terms = None::<Terms>;
+    for options in subscriptions {
+        let terms = terms.get_or_insert_default();
+        terms.qos = terms.qos.max(options.qos.min(message.qos));
+        terms.retain |= message.retain && options.retain_as_published;
+        if let Some(identifier) = options.identifier {
+            terms.subscription_ids.push(identifier);
+        }
+    }
+    terms
+}

@@ -1,0 +1,350 @@
+//! A source's payloads to rows: decompression, then the stream's format.
+//!
+//! Invariant: each row is a result of its own, and a payload that fails leaves one fault that shows
+//! how the payload began.
+
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use brooklet_core::data::{Batch, DataType, Envelope, EventRef, Row, RowError, Schema, Shape, ShapeCache, Text, Value};
+use brooklet_core::settings::{Limits, Props, SettingError};
+
+use super::compression::Compression;
+use super::protobuf::{MessageReader, MessageType};
+use super::{Format, Schemas, csv, json, urlencoded};
+
+/// How a stream's payloads are read.
+#[derive(Clone, Debug)]
+pub struct Decoding {
+    syntax: Syntax,
+    /// A field that holds a payload of its own, and how that is read.
+    embedded: Option<(Text, Syntax)>,
+    decompression: Option<Compression>,
+    schema: Arc<Schema>,
+    integers: bool,
+    limits: Limits,
+    /// The setting that `limits.payload_bytes` came from.
+    size_setting: &'static str,
+}
+
+#[derive(Clone, Debug)]
+struct Syntax {
+    format: Format,
+    delimiter: Text,
+    /// Set for the format protobuf.
+    message: Option<MessageType>,
+}
+
+impl Syntax {
+    fn new(format: &str, delimiter: Option<&str>) -> Result<Self, SettingError> {
+        let delimiter = delimiter.filter(|delimiter| !delimiter.is_empty()).unwrap_or(",").into();
+        Ok(Self { format: Format::parse(format)?, delimiter, message: None })
+    }
+}
+
+impl Decoding {
+    pub fn new(
+        format: &str,
+        delimiter: Option<&str>,
+        schema: &Schema,
+        props: &mut Props,
+        limits: &Limits,
+    ) -> Result<Self, SettingError> {
+        Self::with_schemas(format, delimiter, schema, props, limits, &Schemas::default())
+    }
+
+    /// For a format that may name one of `schemas`, in the property `schemaId`.
+    pub fn with_schemas(
+        format: &str,
+        delimiter: Option<&str>,
+        schema: &Schema,
+        props: &mut Props,
+        limits: &Limits,
+        schemas: &Schemas,
+    ) -> Result<Self, SettingError> {
+        let mut syntax = Syntax::new(format, delimiter)?;
+        let mut embedded = take_embedded(props)?;
+        if let Some((_, inner)) = &mut embedded {
+            // The stream's own SCHEMAID serves the payload where nothing else needs it.
+            let is_free = inner.format == Format::Protobuf && syntax.format != Format::Protobuf;
+            let id = match props.take("payloadSchemaId")? {
+                None if is_free => props.take("schemaId")?,
+                own => own,
+            };
+            props.set("payloadSchemaId", id.unwrap_or_default());
+            inner.message = schemas.take_message(inner.format, "payloadSchemaId", props)?;
+        }
+        syntax.message = schemas.take_message(syntax.format, "schemaId", props)?;
+        let only_bytes = schema.fields.len() <= 1 && schema.fields.iter().all(|it| it.data_type == DataType::Bytea);
+        if syntax.format == Format::Binary && embedded.is_none() && !only_bytes {
+            let remedy = "declare one BYTEA column, or none to get the payload as `self`";
+            return Err(SettingError(format!("the format `binary` gives the whole payload as one column; {remedy}")));
+        }
+        Ok(Self {
+            syntax,
+            embedded,
+            decompression: Compression::take(props, "decompression")?,
+            schema: Arc::new(schema.clone()),
+            integers: props.take_or("useInt64ForWholeNumber", false)?,
+            limits: *limits,
+            size_setting: "limits.payload_bytes",
+        })
+    }
+
+    pub fn format(&self) -> Format {
+        self.syntax.format
+    }
+
+    pub fn delimiter(&self) -> &str {
+        &self.syntax.delimiter
+    }
+
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    /// Whether streams that declare different columns would get different rows from one payload.
+    pub fn depends_on_columns(&self) -> bool {
+        let innermost = self.embedded.as_ref().map_or(&self.syntax, |(_, inner)| inner);
+        innermost.format != Format::Json
+    }
+
+    /// For a source that decompresses a whole file, and not each payload in it.
+    pub fn take_decompression(&mut self) -> Option<Compression> {
+        self.decompression.take()
+    }
+
+    /// For payloads that another setting bounds, such as whole files.
+    pub fn with_payload_limit(&self, bytes: usize, setting: &'static str) -> Self {
+        Self { limits: Limits { payload_bytes: bytes, ..self.limits }, size_setting: setting, ..self.clone() }
+    }
+
+    pub fn decoder(&self) -> Decoder {
+        // The declared columns describe the innermost payload.
+        let outer_schema = if self.embedded.is_some() { Arc::default() } else { self.schema.clone() };
+        let embedded = self.embedded.as_ref().map(|(field, syntax)| {
+            let reader = self.reader(syntax, self.schema.clone());
+            let (outer, inner, shapes) = Default::default();
+            Box::new(Embedded { field: field.clone(), reader, outer, inner, shapes })
+        });
+        Decoder {
+            reader: self.reader(&self.syntax, outer_schema),
+            embedded,
+            decompression: self.decompression,
+            plain: Vec::new(),
+            size_limit: self.limits.payload_bytes,
+            size_setting: self.size_setting,
+        }
+    }
+
+    fn reader(&self, syntax: &Syntax, schema: Arc<Schema>) -> Reader {
+        if let Some(message) = &syntax.message {
+            return Reader::Protobuf(Box::new(message.reader(&self.limits)));
+        }
+        match syntax.format {
+            Format::Json | Format::Protobuf | Format::Rows => {
+                let mut parser = json::Parser::for_payloads(&self.limits);
+                parser.integers = self.integers;
+                Reader::Json(parser)
+            }
+            Format::Binary => {
+                let column = schema.fields.iter().find(|field| field.data_type == DataType::Bytea);
+                Reader::Binary(Shape::of([column.map_or("self", |field| &field.name)]))
+            }
+            Format::Delimited => {
+                Reader::Delimited(Box::new(csv::MessageReader::new(syntax.delimiter.clone(), &schema, &self.limits)))
+            }
+            Format::UrlEncoded => Reader::UrlEncoded(schema, ShapeCache::default()),
+        }
+    }
+}
+
+fn take_embedded(props: &mut Props) -> Result<Option<(Text, Syntax)>, SettingError> {
+    props.refuse("payloadBatchField", "select the array with unnest() instead")?;
+    let delimiter = props.take::<String>("payloadDelimiter")?;
+    match (props.take::<String>("payloadField")?, props.take::<String>("payloadFormat")?) {
+        (Some(field), Some(format)) => Ok(Some((field.into(), Syntax::new(&format, delimiter.as_deref())?))),
+        (None, None) if delimiter.is_none() => Ok(None),
+        _ => Err(SettingError("a payload within a field needs both `payloadField` and `payloadFormat`".to_owned())),
+    }
+}
+
+/// Reads one source's payloads, and learns their shapes as it goes.
+#[derive(Debug)]
+pub struct Decoder {
+    reader: Reader,
+    embedded: Option<Box<Embedded>>,
+    decompression: Option<Compression>,
+    plain: Vec<u8>,
+    size_limit: usize,
+    size_setting: &'static str,
+}
+
+impl Decoder {
+    #[inline]
+    pub fn decode(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) {
+        if let Err(error) = self.try_decode(payload, envelope, out) {
+            out.push_fault(self.with_message(error, payload, envelope));
+        }
+    }
+
+    /// A payload that gave no row stands in for one, unless its size was the trouble.
+    #[cold]
+    fn with_message(&self, error: RowError, payload: &[u8], envelope: Envelope<'_>) -> RowError {
+        let payload = (payload.len() <= self.size_limit)
+            .then(|| str::from_utf8(payload).map_or_else(|_| Value::Bytes(payload.into()), Value::from));
+        let members = [("topic", envelope.meta.and_then(|meta| meta.get("topic"))), ("payload", payload)];
+        error.of(Row::from_pairs(members.into_iter().filter_map(|(name, value)| Some((name, value?)))).view())
+    }
+
+    fn try_decode(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {
+        if payload.len() > self.size_limit {
+            let (size, limit, setting) = (payload.len(), self.size_limit, self.size_setting);
+            let reason = format!("{size} bytes is over the limit of {limit}; send less at once, or raise {setting}");
+            return Err(payload_fault(reason, payload));
+        }
+        let plain = match self.decompression {
+            Some(method) => {
+                self.plain.clear();
+                method
+                    .decompress(payload, self.size_limit, &mut self.plain)
+                    .map_err(|it| payload_fault(it, payload))?;
+                &self.plain
+            }
+            None => payload,
+        };
+        match &mut self.embedded {
+            Some(embedded) => embedded.read(&mut self.reader, plain, envelope, out),
+            None => self.reader.read(plain, envelope, out),
+        }
+    }
+}
+
+#[derive(Debug)]
+enum Reader {
+    Json(json::Parser),
+    Binary(Arc<Shape>),
+    Delimited(Box<csv::MessageReader>),
+    UrlEncoded(Arc<Schema>, ShapeCache),
+    Protobuf(Box<MessageReader>),
+}
+
+impl Reader {
+    #[inline]
+    fn read(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {
+        let fault = |reason| payload_fault(reason, payload);
+        match self {
+            Self::Json(parser) => parser.rows_of(without_byte_order_mark(payload), envelope, out),
+            Self::Delimited(lines) => lines.rows_of(text_of(payload)?, envelope, out),
+            Self::UrlEncoded(schema, shapes) => {
+                urlencoded::read_row(text_of(payload)?, schema, shapes, envelope, out).map_err(fault)
+            }
+            Self::Protobuf(message) => message.read(payload, envelope, out).map_err(fault),
+            Self::Binary(shape) => {
+                out.stage(Value::Bytes(payload.into()));
+                out.begin_result();
+                out.commit(shape, envelope);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Replaces one field of each row by the columns of the payload that it holds.
+#[derive(Debug)]
+struct Embedded {
+    field: Text,
+    reader: Reader,
+    outer: Batch,
+    inner: Batch,
+    shapes: ShapeCache,
+}
+
+impl Embedded {
+    fn read(
+        &mut self,
+        outer_reader: &mut Reader,
+        payload: &[u8],
+        envelope: Envelope<'_>,
+        out: &mut Batch,
+    ) -> Result<(), RowError> {
+        let mut outer = std::mem::take(&mut self.outer);
+        let outcome = outer_reader.read(payload, envelope, &mut outer);
+        let repaired_before = out.repaired;
+        outer.map_rows(out, |event, out| self.unpack(event, out));
+        // One message counts once, however many of its parts were repaired.
+        out.repaired = repaired_before + u32::from(outer.repaired > 0 || out.repaired > repaired_before);
+        outer.clear();
+        self.outer = outer;
+        outcome
+    }
+
+    fn unpack(&mut self, outer: EventRef<'_>, out: &mut Batch) -> Result<(), RowError> {
+        let field = self.field.as_str();
+        let payload: Cow<[u8]> = match outer.row.get(field).unwrap_or(&Value::Null) {
+            Value::Bytes(bytes) => Cow::Borrowed(bytes),
+            Value::Str(text) => self.base64_payload(text).map_or(text.as_bytes().into(), Cow::Owned),
+            other => {
+                let found = other.describe();
+                return Err(RowError::new(format!("`{field}`, the `payloadField`, must be a string, not {found}")));
+            }
+        };
+        self.inner.clear();
+        let outcome = self.reader.read(&payload, outer.envelope, &mut self.inner);
+        out.repaired += self.inner.repaired;
+        for EventRef { row, .. } in self.inner.events() {
+            let kept = outer.row.iter().filter(|(name, _)| *name != field && row.get(name).is_none());
+            let members = kept.chain(row.iter());
+            members.clone().for_each(|(_, value)| out.stage(value.clone()));
+            out.begin_result();
+            out.commit(self.shapes.get(members.map(|(name, _)| name)), outer.envelope);
+        }
+        outcome
+    }
+
+    /// The bytes that `text` spells in base64. A reading such as `1234` is valid base64 too, so for a format of
+    /// text they count only if they are text themselves.
+    fn base64_payload(&self, text: &str) -> Option<Vec<u8>> {
+        let decoded = BASE64_STANDARD.decode(text).ok()?;
+        let needs_text = matches!(self.reader, Reader::Delimited(_) | Reader::UrlEncoded(..));
+        (!needs_text || str::from_utf8(&decoded).is_ok()).then_some(decoded)
+    }
+}
+
+#[inline]
+fn without_byte_order_mark(payload: &[u8]) -> &[u8] {
+    payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload)
+}
+
+#[inline]
+fn text_of(payload: &[u8]) -> Result<&str, RowError> {
+    let unmarked = without_byte_order_mark(payload);
+    str::from_utf8(unmarked).map_err(|error| {
+        payload_fault(format!("the text is not UTF-8 from byte {} on", error.valid_up_to() + 1), unmarked)
+    })
+}
+
+/// The reason, and the start of the payload on one line.
+#[cold]
+pub(super) fn payload_fault(reason: impl Display, payload: &[u8]) -> RowError {
+    RowError::new(format!("cannot read `{}`: {reason}", excerpt(payload, 64)))
+}
+
+/// Up to `characters` from the start, on one line.
+pub fn excerpt(payload: &[u8], characters: usize) -> String {
+    let start = String::from_utf8_lossy(&payload[..payload.len().min(characters * char::MAX_LEN_UTF8 + 1)]);
+    let mut shown = String::new();
+    for (position, character) in start.chars().take(characters + 1).enumerate() {
+        match character {
+            _ if position == characters => shown.push('…'),
+            _ if character.is_control() => shown.extend(character.escape_default()),
+            _ => shown.push(character),
+        }
+    }
+    shown
+}

@@ -1,0 +1,26 @@
+//! Bytes to rows and back.
+//!
+//! Invariant: nothing here does I/O or reads a clock, and a payload or row that cannot be converted
+//! fails alone.
+
+pub mod compression;
+pub mod csv;
+mod decoding;
+mod encoder;
+mod format;
+#[cfg(any(test, fuzzing, feature = "testing"))]
+pub mod fuzz;
+pub mod json;
+mod protobuf;
+mod shaping;
+mod template;
+pub mod text;
+mod urlencoded;
+
+pub use decoding::{Decoder, Decoding, excerpt};
+pub use format::Format;
+pub use protobuf::{SchemaFile, Schemas};
+pub use shaping::{
+    HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, ParcelShaper, RowShaper, Shaping, Target, TargetKind, parse_template,
+};
+pub use template::{Input, Template, starts_as_json, url_flaw};

@@ -1,0 +1,122 @@
+//! Go's `text/template`, with the common sprig helpers, run directly on rows.
+//!
+//! Invariant: a template that parses has every function, argument count and variable resolved, and
+//! one run of it is bounded in output, work and depth, whatever the template and the row hold.
+
+mod ast;
+mod datum;
+mod functions;
+mod json;
+mod lex;
+mod parse;
+mod path;
+mod reads;
+mod run;
+#[cfg(test)]
+mod tests;
+mod url;
+
+pub use datum::Input;
+pub use json::starts_as_json;
+pub use reads::Reads;
+pub use url::url_flaw;
+
+use brooklet_core::data::Timestamp;
+use brooklet_core::settings::Limits;
+use jiff::tz::TimeZone;
+
+use self::ast::Node;
+
+#[derive(Debug)]
+pub struct Template {
+    source: String,
+    nodes: Vec<Node>,
+    /// How many variables and dots a run keeps.
+    slots: usize,
+    limits: Limits,
+    /// What the time functions take for local.
+    zone: TimeZone,
+    /// The kind of address that it renders, if it renders one.
+    place: Option<Place>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    Url,
+    Path,
+    /// A topic, subject, channel, key or table.
+    Name,
+}
+
+/// What went wrong, and at which byte of the template.
+#[derive(Debug)]
+struct Problem {
+    at: usize,
+    reason: String,
+}
+
+impl Problem {
+    #[cold]
+    fn new(at: usize, reason: impl Into<String>) -> Box<Self> {
+        Box::new(Self { at, reason: reason.into() })
+    }
+
+    #[cold]
+    fn explain(&self, source: &str) -> String {
+        let before = source.get(..self.at).unwrap_or(source);
+        let (line, column) = before.split('\n').fold((0, 0), |(line, _), text| (line + 1, text.chars().count() + 1));
+        format!("line {line}, column {column}: {}", self.reason)
+    }
+}
+
+type Outcome<T> = Result<T, Box<Problem>>;
+
+impl Template {
+    pub fn parse(source: &str, limits: &Limits, zone: &TimeZone) -> Result<Self, String> {
+        let (mut nodes, slots) = parse::parse(source, limits).map_err(|problem| problem.explain(source))?;
+        json::escape_strings(&mut nodes);
+        Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits, zone: zone.clone(), place: None })
+    }
+
+    /// Has it escape each value that it prints, to suit that value's place in a URL.
+    pub fn for_url(self) -> Self {
+        Self { place: Some(Place::Url), ..self }
+    }
+
+    /// Has it keep each value that it prints within one name of a path.
+    pub fn for_path(self) -> Self {
+        Self { place: Some(Place::Path), ..self }
+    }
+
+    /// Has it fail on a missing value, as it does for a URL or a path.
+    pub fn for_name(self) -> Self {
+        Self { place: Some(Place::Name), ..self }
+    }
+
+    /// Replaces the contents of `out`, and says how often it printed `<no value>`.
+    #[inline]
+    pub fn render(&self, input: Input<'_>, now: Timestamp, out: &mut String) -> Result<u64, String> {
+        out.clear();
+        run::run(self, input, now, out).map_err(|problem| problem.explain(&self.source))
+    }
+
+    pub fn reads(&self) -> Reads {
+        Reads::of(&self.nodes, self.slots)
+    }
+
+    /// The text before the first action, which all output starts with.
+    pub fn fixed_start(&self) -> &str {
+        match self.nodes.first() {
+            Some(Node::Text(text)) => text,
+            _ => "",
+        }
+    }
+
+    /// The text that lies outside every action and block.
+    pub fn fixed_texts(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().filter_map(|node| match node {
+            Node::Text(text) => Some(text.as_str()),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,216 @@
+//! The aggregate functions.
+//!
+//! Invariant: only [`Aggregate::read`] can fail, and it changes nothing. So a bad value is left out
+//! of its aggregate and leaves no trace there.
+
+mod accumulator;
+mod declarations;
+mod moving;
+mod numeric;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+pub use accumulator::Accumulator;
+use brooklet_core::data::{EventRef, Row, RowError, StateError, StateReader, Timestamp, Value};
+pub(super) use declarations::FUNCTIONS;
+pub use moving::Moving;
+
+use self::accumulator::is_number;
+use self::numeric::{Percentile, finite};
+use super::node::Node;
+use super::{Context, Expr, ExprError, Function, TimeReader};
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Count,
+    Sum,
+    Mean,
+    Extreme(Ordering),
+    Variance { of_sample: bool },
+    Deviation { of_sample: bool },
+    Percentile(Percentile),
+    Collect,
+    Last { skips_null: bool },
+    Merge,
+    Deduplicate { all: bool },
+}
+
+/// One call of an aggregate function. Its state is in [`Accumulator`]s, one for each group.
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    name: &'static str,
+    kind: Kind,
+    argument: Expr,
+    /// The whole row, for `deduplicate`.
+    row: Option<Box<Expr>>,
+    /// Set for the `min` or `max` of a `DATETIME`. Its accumulators hold pairs of a time and the value
+    /// as it came, so that they are ordered by the one and give the other.
+    time_reader: Option<Box<TimeReader>>,
+}
+
+impl Aggregate {
+    pub fn new(function: &'static Function, args: Vec<Expr>) -> Result<Self, ExprError> {
+        function.check(&args)?;
+        let name = function.name;
+        let setting = args.get(1).and_then(Expr::as_constant);
+        let refusal = |wanted: &str| ExprError(format!("the second argument of {name} must be {wanted}"));
+        let flag = || match setting {
+            Some(&Value::Bool(flag)) => Ok(flag),
+            _ => Err(refusal("TRUE or FALSE")),
+        };
+        let percentile = |interpolates| match setting.and_then(Value::as_f64) {
+            Some(fraction @ 0.0..=1.0) => Ok(Kind::Percentile(Percentile { fraction, interpolates })),
+            _ => Err(refusal("a constant from 0 to 1, such as 0.95")),
+        };
+        let kind = match name {
+            "count" => Kind::Count,
+            "sum" => Kind::Sum,
+            "avg" => Kind::Mean,
+            "min" => Kind::Extreme(Ordering::Less),
+            "max" => Kind::Extreme(Ordering::Greater),
+            "var" | "vars" => Kind::Variance { of_sample: name == "vars" },
+            "stddev" | "stddevs" => Kind::Deviation { of_sample: name == "stddevs" },
+            "median" => Kind::Percentile(Percentile { fraction: 0.5, interpolates: true }),
+            "percentile_cont" => percentile(true)?,
+            "percentile_disc" => percentile(false)?,
+            "collect" => Kind::Collect,
+            "last_value" => Kind::Last { skips_null: flag()? },
+            "merge_agg" => Kind::Merge,
+            "deduplicate" => Kind::Deduplicate { all: flag()? },
+            _ => return Err(ExprError(format!("{name} is not an aggregate"))),
+        };
+        let argument = args.into_iter().next().ok_or_else(|| ExprError(format!("{name} needs an argument")))?;
+        let row = matches!(kind, Kind::Deduplicate { .. }).then(|| Box::new(Expr::row(None)));
+        let (argument, time_reader) = match (kind, argument) {
+            (Kind::Extreme(_), Expr(Node::ReadTime(read))) => (read.operand, Some(Box::new(read.reader))),
+            (_, argument) => (argument, None),
+        };
+        Ok(Self { name, kind, argument, row, time_reader })
+    }
+
+    /// An aggregate that keeps its state in the same form as any call of `function`.
+    pub fn stand_in(function: &str) -> Option<Self> {
+        let function = Function::find(function).ok()?;
+        // Each takes nothing more than its argument, or a flag, or a fraction. None changes the form of the state.
+        [None, Some(Value::Bool(true)), Some(Value::Float(0.5))].into_iter().find_map(|setting| {
+            Self::new(function, [Expr::column("")].into_iter().chain(setting.map(Expr::literal)).collect()).ok()
+        })
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub fn argument(&self) -> &Expr {
+        &self.argument
+    }
+
+    /// Whether the result changes if the same rows come in another order.
+    pub fn depends_on_order(&self) -> bool {
+        self.gathers_rows() || matches!(self.kind, Kind::Last { .. })
+    }
+
+    fn gathers_rows(&self) -> bool {
+        matches!(self.kind, Kind::Collect | Kind::Merge | Kind::Deduplicate { .. })
+    }
+
+    /// What the row gives to this aggregate, if anything.
+    #[inline]
+    pub fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<Option<Value>, RowError> {
+        let value = self.argument.value(event, cx)?;
+        if let Some(row) = &mut self.row {
+            return Ok(Some(Value::Array(Arc::new([value, row.value(event, cx)?]))));
+        }
+        if let Some(reader) = self.time_reader.as_ref().filter(|_| !value.is_null()) {
+            return with_its_time(value, reader, event.envelope.time).map(Some);
+        }
+        match (self.kind, &value) {
+            (Kind::Collect | Kind::Last { skips_null: false }, _) | (Kind::Merge, Value::Object(_)) => Ok(Some(value)),
+            (Kind::Merge, _) | (_, Value::Null) => Ok(None),
+            (Kind::Count | Kind::Last { .. }, _) | (Kind::Extreme(_), Value::Str(_) | Value::Time(_)) => {
+                Ok(Some(value))
+            }
+            _ if is_number(&value) => Ok(Some(value)),
+            (Kind::Extreme(_), Value::Bytes(_)) if let Some(text) = value.as_text() => Ok(Some(text.into())),
+            _ => Err(self.refuse(&value)),
+        }
+    }
+
+    /// Whether what [`Aggregate::read`] gave might clash with an accumulator.
+    #[inline]
+    pub fn may_clash(&self, value: &Value) -> bool {
+        matches!(self.kind, Kind::Extreme(_)) && !is_number(value)
+    }
+
+    #[cold]
+    pub fn refuse(&self, value: &Value) -> RowError {
+        let column = self.argument.as_column().map_or("…", |(_, name)| name);
+        RowError::new(format_args!("{}({column}) needs a number, and got {}", self.name, value.describe()))
+    }
+
+    #[inline]
+    pub fn start(&self) -> Accumulator {
+        match self.kind {
+            Kind::Count => Accumulator::Count(0),
+            Kind::Sum | Kind::Mean => Accumulator::Sum(Default::default()),
+            Kind::Extreme(side) => Accumulator::Extreme(side, Value::Null),
+            Kind::Variance { .. } | Kind::Deviation { .. } => Accumulator::Spread(Default::default()),
+            Kind::Percentile(_) => Accumulator::Numbers(Vec::new()),
+            Kind::Collect => Accumulator::Items { items: Vec::new(), bytes: 0 },
+            Kind::Last { .. } => Accumulator::Last(None),
+            Kind::Merge => Accumulator::Members(Box::default()),
+            Kind::Deduplicate { .. } => Accumulator::Distinct { rows: Box::default(), newest_is_new: false },
+        }
+    }
+
+    /// Reads what [`Accumulator::snapshot`] wrote.
+    pub fn restore(&self, from: &mut StateReader<'_>) -> Result<Accumulator, StateError> {
+        let mut accumulator = self.start().restored(from)?;
+        // Data folders of format 1 hold the value alone.
+        if let (Some(reader), Accumulator::Extreme(_, best)) = (&self.time_reader, &mut accumulator)
+            && !matches!(best, Value::Array(_))
+        {
+            *best = with_its_time(std::mem::take(best), reader, 0).unwrap_or_default();
+        }
+        Ok(accumulator)
+    }
+
+    /// The result. What is left in the accumulator is of no further use.
+    pub fn finish(&self, accumulator: &mut Accumulator) -> Value {
+        let list = |items: Vec<Value>| if items.is_empty() { Value::Null } else { items.into() };
+        match (self.kind, accumulator) {
+            (_, Accumulator::Count(count)) => Value::Int(*count as i64),
+            (Kind::Mean, Accumulator::Sum(sum)) => sum.mean(),
+            (_, Accumulator::Sum(sum)) => sum.total(),
+            (Kind::Variance { of_sample }, Accumulator::Spread(spread)) => {
+                spread.variance(of_sample).map_or(Value::Null, finite)
+            }
+            (Kind::Deviation { of_sample }, Accumulator::Spread(spread)) => {
+                spread.variance(of_sample).map(f64::sqrt).map_or(Value::Null, finite)
+            }
+            (_, Accumulator::Extreme(_, Value::Array(pair))) => pair.last().cloned().into(),
+            (_, Accumulator::Extreme(_, value) | Accumulator::Last(Some(value))) => std::mem::take(value),
+            (Kind::Percentile(percentile), Accumulator::Numbers(numbers)) => {
+                numbers.sort_unstable_by(f64::total_cmp);
+                percentile.of(numbers)
+            }
+            (_, Accumulator::Items { items, .. }) => list(std::mem::take(items)),
+            (_, Accumulator::Members(members)) if !members.map.is_empty() => {
+                Row::from_pairs(members.map.drain(..)).into()
+            }
+            (Kind::Deduplicate { all: true }, Accumulator::Distinct { rows, .. }) => {
+                list(rows.map.drain(..).map(|(_, row)| row).collect())
+            }
+            (_, Accumulator::Distinct { rows, newest_is_new: true }) => rows.map.pop().map(|(_, row)| row).into(),
+            _ => Value::Null,
+        }
+    }
+}
+
+fn with_its_time(value: Value, reader: &TimeReader, arrival: Timestamp) -> Result<Value, RowError> {
+    let time = reader.read_near(&value, arrival)?;
+    Ok(Value::Array(Arc::new([time.into(), value])))
+}

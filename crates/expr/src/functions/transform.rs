@@ -1,0 +1,128 @@
+//! A value as another type, or in another encoding.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use brooklet_codec::compression::Compression;
+use brooklet_core::data::{DataType, RowError, Text, Value, did_you_mean};
+use brooklet_core::settings::Limits;
+use compact_str::format_compact;
+
+use super::call::{Call, Outcome};
+use super::declare::Compile;
+use super::{Function, Param};
+use crate::{Converter, Strictness, TimeReader};
+
+const WITH_ENCODING: &[Param] = &[Param::text("s"), Param::compiled::<Base64>("encoding")];
+const WITH_ALGORITHM: &[Param] = &[Param::text("v"), Param::compiled::<Compression>("algorithm")];
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function::scalar("cast", &[Param::any("v"), Param::compiled::<DataType>("type")], cast)
+        .doc(
+            "As a `bigint`, `float`, `string`, `boolean`, `datetime` or `bytea`. Fractions are cut off, a number \
+             is a time in milliseconds, bytes are read as text, and text for bytes is read as base64 where it is that.",
+        )
+        .example(r#"cast("0x1F", "bigint")"#, "31"),
+    Function::scalar("chr", &[Param::any("code")], chr)
+        .doc("The character with this code point.")
+        .example("chr(65)", r#""A""#),
+    Function::scalar("hex2dec", &[Param::text("s")], hex2dec)
+        .doc("Hexadecimal text, with or without `0x`, as an integer.")
+        .example(r#"hex2dec("0xff")"#, "255"),
+    Function::scalar("dec2hex", &[Param::integer("n")], |call| {
+        let number = if let Value::Big(big) = *call.get(0) { big.into() } else { i128::from(call.integer(0)?) };
+        Ok(format_compact!("0x{}{:x}", if number < 0 { "-" } else { "" }, number.unsigned_abs()).into())
+    })
+    .doc("An integer as hexadecimal text.")
+    .example("dec2hex(255)", r#""0xff""#),
+    Function::scalar("encode", WITH_ENCODING, |call| Ok(BASE64_STANDARD.encode(text_or_bytes(call)?).into()))
+        .doc("Text or bytes as `base64` text.")
+        .example(r#"encode("OK", "base64")"#, r#""T0s=""#),
+    Function::scalar("decode", WITH_ENCODING, |call| {
+        let bytes = BASE64_STANDARD.decode(call.string(0)?.replace(['\r', '\n'], ""));
+        bytes.map(Value::from).map_err(|_| call.error(format_args!("{} is not base64", call.get(0).describe())))
+    })
+    .doc("`base64` text as bytes.")
+    .example(r#"cast(decode("T0s=", "base64"), "string")"#, r#""OK""#),
+    Function::scalar("compress", WITH_ALGORITHM, |call| {
+        let mut packed = Vec::new();
+        call.compiled::<Compression>().compress(text_or_bytes(call)?, &mut packed).map_err(|why| call.error(why))?;
+        Ok(packed.into())
+    })
+    .doc("Text or bytes compressed with `zlib`, `gzip`, `flate` or `zstd`, as bytes.")
+    .example(r#"compress("on", "gzip")[0]"#, "31"),
+    Function::scalar("decompress", WITH_ALGORITHM, |call| {
+        let (mut plain, limit) = (Vec::new(), call.cx.env.limits.payload_bytes);
+        let algorithm = call.compiled::<Compression>();
+        algorithm.decompress(text_or_bytes(call)?, limit, &mut plain).map_err(|why| call.error(why))?;
+        Ok(plain.into())
+    })
+    .doc("The bytes that `compress` was given.")
+    .example(r#"cast(decompress(compress("on", "zstd"), "zstd"), "string")"#, r#""on""#),
+];
+
+impl Compile for DataType {
+    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
+        let types = [Self::BigInt, Self::Float, Self::String, Self::Boolean, Self::DateTime, Self::Bytea];
+        let names = types.each_ref().map(Self::name);
+        types.into_iter().find(|known| known.name().eq_ignore_ascii_case(source)).ok_or_else(|| {
+            format!(
+                "{} is not one of {}{}",
+                Value::from(source).describe(),
+                names.join(", "),
+                did_you_mean(source, names)
+            )
+        })
+    }
+}
+
+/// The only encoding.
+struct Base64;
+
+impl Compile for Base64 {
+    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
+        let refusal = || format!("the encoding must be base64, not {}", Value::from(source).describe());
+        source.eq_ignore_ascii_case("base64").then_some(Self).ok_or_else(refusal)
+    }
+}
+
+impl Compile for Compression {
+    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
+        Self::from_name(source)
+            .ok_or_else(|| format!("{} is not one of zlib, gzip, flate, zstd", Value::from(source).describe()))
+    }
+}
+
+fn cast(call: &mut Call<'_>) -> Outcome {
+    match call.compiled() {
+        DataType::DateTime => call.time(0).map(Value::Time),
+        DataType::String if matches!(call.get(0), Value::Time(_)) => Ok(call.text(0).as_ref().into()),
+        to => Converter::new(Strictness::Cast, TimeReader::in_zone(&call.cx.env.zone))
+            .convert(call.get(0), to)
+            .map_err(|why| call.error(why)),
+    }
+}
+
+fn chr(call: &mut Call<'_>) -> Outcome {
+    let character = match call.get(0) {
+        Value::Str(text) => text.parse().ok(),
+        other => other.as_i64().and_then(|code| char::from_u32(code.try_into().ok()?)),
+    };
+    character
+        .map(|character: char| Text::from_iter([character]).into())
+        .ok_or_else(|| call.error(format_args!("{} is not a code point", call.get(0).describe())))
+}
+
+fn hex2dec(call: &mut Call<'_>) -> Outcome {
+    let text = call.string(0)?;
+    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
+    i64::from_str_radix(digits, 16)
+        .map(Value::Int)
+        .or_else(|_| u64::from_str_radix(digits, 16).map(Value::Big))
+        .map_err(|_| call.error(format_args!("{} is not a hexadecimal number of 64 bits", call.get(0).describe())))
+}
+
+fn text_or_bytes<'a>(call: &Call<'a>) -> Result<&'a [u8], RowError> {
+    match call.get(0) {
+        Value::Bytes(bytes) => Ok(bytes),
+        _ => call.string(0).map(str::as_bytes),
+    }
+}

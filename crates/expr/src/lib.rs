@@ -1,0 +1,37 @@
+//! Compiled expressions, and the functions that they call.
+//!
+//! Invariant: an [`Expr`] holds caches but no state, and reads no clock: its value depends on the
+//! event and the [`Context`] alone (`rand` and its like aside). It never yields a float that is
+//! not finite, and a null operand never makes it fail.
+
+mod access;
+pub mod aggregates;
+mod analytic;
+mod arithmetic;
+mod build;
+mod compare;
+mod context;
+mod convert;
+mod eval;
+mod functions;
+mod inspect;
+mod like;
+mod node;
+mod read_time;
+mod recent;
+#[cfg(test)]
+mod tests;
+
+pub use analytic::{Analytic, Over};
+pub use build::BinaryOp;
+pub use context::{Context, Environment, Hits};
+pub use convert::cast_to_text;
+pub use convert::{Converter, Strictness, TimeReader};
+pub use eval::eval_key;
+pub use functions::{ChangedColumns, Function, Param, Role, extract_members, unnest_items};
+pub use node::Expr;
+
+/// Why an expression is refused when its rule is created.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ExprError(pub String);

@@ -1,0 +1,133 @@
+//! A rule's `graph` as it is written: its nodes, checked and put in the order in which rows pass them.
+
+use std::collections::BTreeMap;
+
+use brooklet_core::data::did_you_mean;
+use brooklet_core::settings::{Props, SettingError};
+use serde_json::{Map, Value as Json};
+
+/// Planning, and rows on their way through forks, recurse this deep.
+const MOST_NODES: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Source,
+    Operator,
+    Sink,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub name: String,
+    pub role: Role,
+    pub node_type: String,
+    pub props: Map<String, Json>,
+    /// The nodes that feed it, which come before it, each with the number of its output.
+    pub feeders: Vec<(usize, usize)>,
+}
+
+#[derive(Debug)]
+pub struct Graph {
+    pub(super) nodes: Vec<Node>,
+}
+
+/// The names of each node's feeders, with the numbers of their outputs.
+type Feeders<'a> = BTreeMap<&'a str, Vec<(&'a str, usize)>>;
+
+fn read_node(name: &str, node: &Json) -> Result<Node, SettingError> {
+    let mut members = Props::new(node.as_object().ok_or_else(|| SettingError("it must be an object".to_owned()))?);
+    let roles = [("source", Role::Source), ("operator", Role::Operator), ("sink", Role::Sink)];
+    let role = members.take_choice("type", &roles)?;
+    let role = role.ok_or_else(|| SettingError("`type` is missing; set it to source, operator or sink".to_owned()))?;
+    let (node_type, props) = (members.require("nodeType")?, members.take_or("props", Map::new())?);
+    Ok(Node { name: name.to_owned(), role, node_type, props, feeders: Vec::new() })
+}
+
+fn read_edges<'a>(edges: &'a Map<String, Json>, nodes: &BTreeMap<String, Node>) -> Result<Feeders<'a>, SettingError> {
+    let find = |name: &str| {
+        let hint = || did_you_mean(name, nodes.keys().map(String::as_str));
+        nodes.get(name).ok_or_else(|| SettingError(format!("an edge names `{name}`, which is not a node{}", hint())))
+    };
+    let mut feeders = Feeders::new();
+    for (from, targets) in edges.iter().filter(|(_, targets)| !targets.is_null()) {
+        let misshapen =
+            || SettingError(format!("the edges of `{from}` must be a list of names, or for a switch of lists"));
+        let is_sink = find(from)?.role == Role::Sink;
+        for (position, target) in targets.as_array().ok_or_else(misshapen)?.iter().enumerate() {
+            let (output, names) = target.as_array().map_or((0, std::slice::from_ref(target)), |it| (position, it));
+            for name in names {
+                let to = name.as_str().ok_or_else(misshapen)?;
+                if is_sink || find(to)?.role == Role::Source {
+                    let reason = "no edge may leave a sink or enter a source";
+                    return Err(SettingError(format!("there is an edge from `{from}` to `{to}`, but {reason}")));
+                }
+                let known = feeders.entry(to).or_default();
+                known.extend((!known.contains(&(from, output))).then_some((from.as_str(), output)));
+            }
+        }
+    }
+    Ok(feeders)
+}
+
+impl Graph {
+    pub fn read(members: &Map<String, Json>) -> Result<Self, SettingError> {
+        let mut graph = Props::new(members);
+        let (written, mut topo) = (graph.require::<Map<String, Json>>("nodes")?, Props::new(&graph.require("topo")?));
+        let (sources, edges) = (topo.require::<Vec<String>>("sources")?, topo.require::<Map<String, Json>>("edges")?);
+        if written.len() > MOST_NODES {
+            return Err(SettingError(format!("a graph has at most {MOST_NODES} nodes; split it at a memory topic")));
+        }
+        let read = |(name, node): (&String, &Json)| match read_node(name, node) {
+            Ok(node) => Ok((name.clone(), node)),
+            Err(error) => Err(SettingError(format!("in the node `{name}`, {error}"))),
+        };
+        let mut waiting: BTreeMap<_, _> = written.iter().map(read).collect::<Result<_, _>>()?;
+        let feeders = read_edges(&edges, &waiting)?;
+        if let Some(name) = sources.iter().find(|name| waiting.get(*name).is_none_or(|it| it.role != Role::Source)) {
+            return Err(SettingError(format!("`topo.sources` lists `{name}`, which is not a source node")));
+        }
+        for Node { name, role, .. } in waiting.values() {
+            let problem = match role {
+                Role::Source if !sources.contains(name) => "is not in `topo.sources`",
+                Role::Operator | Role::Sink if !feeders.contains_key(name.as_str()) => "has no edge that leads to it",
+                Role::Source | Role::Operator if !feeders.values().flatten().any(|(from, _)| from == name) => {
+                    "has no edge that leads on from it"
+                }
+                _ => continue,
+            };
+            return Err(SettingError(format!("the node `{name}` {problem}; connect it, or remove it")));
+        }
+
+        let mut nodes: Vec<Node> = Vec::new();
+        while let Some(first) = waiting.keys().next() {
+            let placed = |name: &String| {
+                let place = |&(from, output)| Some((nodes.iter().position(|node| node.name == from)?, output));
+                let feeders = feeders.get(name.as_str()).into_iter().flatten().map(place);
+                Some((name.clone(), feeders.collect::<Option<Vec<_>>>()?))
+            };
+            let cycle = || SettingError(format!("the edges form a cycle, at or before `{first}`; remove one"));
+            let (name, feeders) = waiting.keys().find_map(placed).ok_or_else(cycle)?;
+            nodes.extend(waiting.remove(&name).map(|node| Node { feeders, ..node }));
+        }
+        if nodes.is_empty() {
+            return Err(SettingError("it needs a source node, a sink node and an edge between them".to_owned()));
+        }
+        Ok(Self { nodes })
+    }
+
+    /// In the order of their names, which is that of the rule's actions.
+    pub fn sinks(&self) -> Vec<&Node> {
+        let mut sinks: Vec<_> = self.nodes.iter().filter(|node| node.role == Role::Sink).collect();
+        sinks.sort_by_key(|node| &node.name);
+        sinks
+    }
+
+    /// Whatever decides the rule's results. Sinks' properties and the editor's positions do not.
+    pub fn describe(&self) -> String {
+        let line = |node: &Node| {
+            let props = Json::from((node.role != Role::Sink).then(|| node.props.clone()));
+            format!("{:?} {} {props} {:?}\n", node.name, node.node_type, node.feeders)
+        };
+        self.nodes.iter().map(line).collect()
+    }
+}

@@ -1,0 +1,155 @@
+//! A run of rows, folded into groups.
+//!
+//! Invariant: memory grows with the groups and not with the rows, unless the query asks for the rows.
+
+use brooklet_core::data::{Batch, Event, EventRef, Key, StateError, StateReader, StateWriter, Value};
+use brooklet_expr::aggregates::{Accumulator, Aggregate};
+use hashbrown::HashTable;
+
+use super::{Bounds, Fold, key_bytes};
+
+#[derive(Debug)]
+pub(super) struct Group {
+    pub key: Key,
+    pub first: Event,
+    /// Of `first`, to order groups whose first rows have the same time.
+    serial: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Pane {
+    /// In the order first seen. Where rows are kept, each is a group.
+    groups: Vec<Group>,
+    /// Those of one group after another.
+    accumulators: Vec<Accumulator>,
+    /// Positions in `groups`, by key.
+    index: HashTable<usize>,
+    next_serial: u64,
+    bytes: usize,
+}
+
+impl Pane {
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
+    fn find(&self, fold: &Fold) -> Option<usize> {
+        if fold.keys.is_empty() {
+            return (!self.is_empty() && !fold.keeps_rows()).then_some(0);
+        }
+        self.index.find(fold.hash(&fold.key), |&group| self.groups[group].key == fold.key).copied()
+    }
+
+    /// What one aggregate has met in the group of the row that `fold` last read.
+    pub(super) fn extreme(&self, fold: &Fold, aggregate: usize) -> Option<&Value> {
+        self.accumulators[self.find(fold)? * fold.aggregates.len() + aggregate].extreme()
+    }
+
+    /// Counts the row that `fold` last read.
+    #[inline]
+    pub(super) fn add(&mut self, fold: &Fold, event: EventRef<'_>) {
+        let position = self.find(fold).unwrap_or_else(|| {
+            self.accumulators.extend(fold.aggregates.iter().map(Aggregate::start));
+            self.insert(fold, fold.key.clone(), event.to_event())
+        });
+        let group = &mut self.groups[position];
+        if fold.unsorted && event.envelope.time < group.first.time {
+            self.bytes = self.bytes + event.row.bytes() - group.first.row.view().bytes();
+            (group.first, group.serial) = (event.to_event(), self.next_serial);
+            self.next_serial += 1;
+        }
+        for (accumulator, input) in self.accumulators[position * fold.inputs.len()..].iter_mut().zip(&fold.inputs) {
+            if let Some(value) = input {
+                let before = accumulator.heap_bytes();
+                accumulator.add(value);
+                self.bytes = self.bytes + accumulator.heap_bytes() - before;
+            }
+        }
+    }
+
+    fn insert(&mut self, fold: &Fold, key: Key, first: Event) -> usize {
+        let position = self.groups.len();
+        if !key.is_empty() {
+            self.index.insert_unique(fold.hash(&key), position, |&group| fold.hash(&self.groups[group].key));
+        }
+        self.bytes += size_of::<Group>() + key_bytes(&key) + first.row.view().bytes();
+        self.bytes += fold.aggregates.len() * size_of::<Accumulator>();
+        self.groups.push(Group { key, first, serial: self.next_serial });
+        self.next_serial += 1;
+        position
+    }
+
+    /// Hands out the groups in order, and leaves the pane empty with its memory kept.
+    pub(super) fn drain(&mut self, fold: &mut Fold, mut take: impl FnMut(&mut Fold, Group, &mut [Accumulator])) {
+        let width = fold.aggregates.len();
+        let rank = |group: &Group| (group.first.time, group.serial);
+        let is_sorted = !fold.unsorted || self.groups.is_sorted_by_key(rank);
+        let groups = self.groups.drain(..).enumerate();
+        let give = |(position, group)| take(fold, group, &mut self.accumulators[position * width..][..width]);
+        if is_sorted {
+            groups.for_each(give);
+        } else {
+            let mut groups: Vec<_> = groups.collect();
+            groups.sort_by_key(|(_, group)| rank(group));
+            groups.into_iter().for_each(give);
+        }
+        self.accumulators.clear();
+        self.index.clear();
+        (self.next_serial, self.bytes) = (0, 0);
+    }
+
+    /// Gives the groups as one result, and empties the pane.
+    pub fn emit(&mut self, fold: &mut Fold, bounds: Bounds, out: &mut Batch) {
+        if self.is_empty() {
+            return fold.emit_empty(bounds, out);
+        }
+        out.begin_result();
+        self.drain(fold, |fold, group, accumulators| {
+            fold.emit(
+                group.first.view(),
+                |position, aggregate| aggregate.finish(&mut accumulators[position]),
+                bounds,
+                out,
+            );
+        });
+    }
+
+    /// The aggregates of a pane that has no keys, which is then empty.
+    pub(super) fn take_results(&mut self, fold: &mut Fold, results: &mut Vec<Value>) {
+        results.clear();
+        self.drain(fold, |fold, _, accumulators| {
+            results.extend(fold.aggregates.iter().zip(accumulators).map(|(aggregate, state)| aggregate.finish(state)));
+        });
+    }
+
+    pub fn snapshot(&self, into: &mut StateWriter) {
+        into.put(&self.groups.len());
+        for group in &self.groups {
+            into.put(&group.key);
+            into.put(&group.first);
+            into.put(&group.serial);
+        }
+        self.accumulators.iter().for_each(|accumulator| accumulator.snapshot(into));
+        into.put(&self.next_serial);
+    }
+
+    pub fn restore(fold: &Fold, from: &mut StateReader<'_>) -> Result<Self, StateError> {
+        let mut pane = Self::default();
+        for _ in 0..from.get::<usize>()? {
+            let position = pane.insert(fold, from.get()?, from.get()?);
+            pane.groups[position].serial = from.get()?;
+        }
+        for _ in 0..pane.groups.len() {
+            let restored = fold.restore_group(|aggregate| aggregate.restore(from), Aggregate::start)?;
+            pane.accumulators.extend(restored);
+        }
+        pane.bytes += pane.accumulators.iter().map(Accumulator::heap_bytes).sum::<usize>();
+        pane.next_serial = from.get()?;
+        Ok(pane)
+    }
+}

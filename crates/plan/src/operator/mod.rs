@@ -1,0 +1,130 @@
+//! The steps of a rule, as state machines with no I/O, clock or runtime.
+//!
+//! Invariant: an operator's output depends only on the entries and times that it is handed, never
+//! on where batches are cut. So a test, a replay and a live run give the same results.
+
+pub mod aggregate;
+pub mod alert;
+pub mod asof_join;
+pub mod compute;
+pub mod conform;
+pub mod dict_get;
+pub mod filter;
+pub mod hold;
+pub mod insight;
+pub mod interval_join;
+pub mod meter;
+pub mod order;
+pub mod probing;
+pub mod process;
+pub mod project;
+mod results;
+pub mod sample;
+pub mod table_join;
+pub mod unnest;
+pub mod watermark;
+pub mod window;
+pub mod window_join;
+
+use brooklet_core::data::{Batch, Row, StateError, StateReader, StateWriter, Timestamp};
+
+/// Which input a batch came in by. 0 is the main one: the output of the operator before.
+pub type Side = usize;
+
+/// Why a rule cannot go on, such as state beyond its limit. The text names the setting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Halt(pub String);
+
+/// How much of its saved state an operator or a pipeline has taken up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kept {
+    #[default]
+    Nothing,
+    Part,
+    All,
+}
+
+impl Kept {
+    /// How much is kept of two things together.
+    pub fn and(self, other: Self) -> Self {
+        if self == other { self } else { Self::Part }
+    }
+}
+
+pub trait Operator: Send {
+    /// Appends to `out`. Faults pass through in their places, and a row that fails becomes one.
+    /// Watermarks arrive among the rows.
+    fn on_batch(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt>;
+
+    /// The lookup that the operator reads. If that is waiting after `on_batch`, the operator has
+    /// written nothing, and is to be given the same batch again once the fetch has ended.
+    fn prober(&mut self) -> Option<&mut probing::Prober> {
+        None
+    }
+
+    /// Takes in some rows of a result that the next `on_batch` completes, if it can do so without
+    /// keeping them. Otherwise it does nothing and says false.
+    fn absorb(&mut self, _rows: &Batch, _now: Timestamp, _out: &mut Batch) -> bool {
+        false
+    }
+
+    /// Harmless if called early. The driver calls it only after the input that arrived before
+    /// `now`, so that time spent waiting is not taken for silence.
+    fn on_deadline(&mut self, _now: Timestamp, _out: &mut Batch) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    /// Emits whatever only waits for time to pass. More input may follow.
+    fn flush(&mut self, _now: Timestamp, _out: &mut Batch) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    /// Every stream has ended, so no row need wait for another. It may be called again.
+    fn on_end(&mut self, _out: &mut Batch) {}
+
+    /// When `on_deadline` next has work. Ask again after any `on_*` call.
+    fn deadline(&self) -> Option<Timestamp> {
+        None
+    }
+
+    /// The highest time seen on `side`, for an operator that holds whatever one side is ahead by.
+    fn reached(&self, _side: Side) -> Option<Timestamp> {
+        None
+    }
+
+    /// Roughly the memory that the operator's state holds. Cheap: it is asked after every batch.
+    fn state_bytes(&self) -> usize {
+        0
+    }
+
+    fn snapshot(&self, _into: &mut StateWriter) {}
+
+    /// Called on a new operator of the same plan, before any input.
+    fn restore(&mut self, _from: &mut StateReader<'_>) -> Result<(), StateError> {
+        Ok(())
+    }
+
+    /// Saves one part of its state. An operator with several, such as one for each call, numbers them from 0.
+    fn snapshot_part(&self, _part: usize, into: &mut StateWriter) {
+        self.snapshot(into);
+    }
+
+    /// Takes up one part, which an earlier version of the rule may have saved.
+    fn restore_part(&mut self, _part: usize, from: &mut StateReader<'_>) -> Result<Kept, StateError> {
+        self.restore(from).map(|()| Kept::All)
+    }
+
+    /// The rows that it keeps of the table on its side 1.
+    fn table_rows(&self) -> Vec<Row> {
+        Vec::new()
+    }
+
+    /// Figures of its own for the rule's status, such as `late_records_total`.
+    fn report(&self, _figure: &mut dyn FnMut(&'static str, u64)) {}
+
+    /// What it knows of the rows that have not come out, beyond their number.
+    fn insight(&mut self, _now: Timestamp) -> Option<insight::Insight> {
+        None
+    }
+}

@@ -1,0 +1,198 @@
+//! The last step of every rule: the select list and `LIMIT`, with the filter before them fused in,
+//! so that a plain rule reads its input and writes its output with no batch between.
+//!
+//! Invariant: neither a hidden column nor a watermark gets past here.
+
+mod layout;
+mod spread;
+
+use std::sync::Arc;
+
+use brooklet_core::data::{
+    Batch, Entry, EventRef, RowError, ShapeCache, ShapeMemo, StateError, StateReader, StateWriter, Timestamp, Value,
+};
+use brooklet_expr::{Context, Environment, Expr, Hits};
+
+use self::layout::{Cell, Layout};
+use self::spread::Spreading;
+use super::filter::Condition;
+use super::meter::Meter;
+
+pub use self::layout::{Columns, IfNull, Star};
+pub use self::spread::Spread;
+
+pub struct Projection {
+    pub columns: Columns,
+    pub spreads: Vec<Spread>,
+    /// Whether the rows that `unnest` makes stay in their result, or are each one of their own.
+    pub keeps_results: bool,
+    /// Rows for each result of the input.
+    pub limit: Option<u64>,
+}
+
+pub struct Project {
+    filter: Option<(Condition, Meter)>,
+    list: SelectList,
+    limit: u64,
+    meter: Meter,
+    environment: Arc<Environment>,
+}
+
+struct SelectList {
+    columns: Columns,
+    layouts: ShapeMemo<Layout>,
+    /// The cells of the staged row that were left out for being null.
+    omitted: Vec<usize>,
+    /// The shapes of rows that differ from their layout.
+    shapes: ShapeCache,
+    spreading: Option<Box<Spreading>>,
+    hits: Hits,
+}
+
+impl Project {
+    /// The parts of its state: the hits of its filter, those of its list, and then each call of `changed_cols`.
+    pub const FILTER_HITS: usize = 0;
+    pub const LIST_HITS: usize = 1;
+    pub const FIRST_CHANGED_COLUMNS: usize = 2;
+
+    pub fn new(filter: Option<Expr>, projection: Projection, environment: Arc<Environment>) -> Self {
+        let Projection { columns, spreads, keeps_results, limit } = projection;
+        let list = SelectList {
+            columns,
+            layouts: ShapeMemo::default(),
+            omitted: Vec::new(),
+            shapes: ShapeCache::default(),
+            spreading: (!spreads.is_empty()).then(|| Box::new(Spreading::new(spreads, keeps_results))),
+            hits: Hits::default(),
+        };
+        let filter = filter.map(|condition| (Condition::new(condition), Meter::default()));
+        Self { filter, list, limit: limit.unwrap_or(u64::MAX), meter: Meter::default(), environment }
+    }
+
+    pub fn run(&mut self, batch: &Batch, now: Timestamp, out: &mut Batch) {
+        let cx = self.environment.at(now);
+        let rows_before = out.row_count();
+        let (mut passed, mut room) = (0, self.limit);
+        for entry in batch.entries() {
+            match entry {
+                Entry::Row { event, starts_result } => {
+                    if starts_result {
+                        out.begin_result();
+                        room = self.limit;
+                    }
+                    if let Some((condition, meter)) = &mut self.filter {
+                        match condition.passes(event, cx) {
+                            Ok(true) => {}
+                            Ok(false) => continue,
+                            Err(error) => {
+                                out.push_fault(meter.note(error.of(event.row), "filter", now));
+                                continue;
+                            }
+                        }
+                    }
+                    passed += 1;
+                    if room > 0 {
+                        match self.list.write(event, cx, room, out) {
+                            Ok(rows) => room -= rows,
+                            Err(error) => out.push_fault(self.meter.note(error.of(event.row), "project", now)),
+                        }
+                    }
+                }
+                Entry::Watermark(_) => {}
+                other => out.push_entry(other),
+            }
+        }
+        if let Some((_, meter)) = &mut self.filter {
+            meter.count(batch.row_count(), passed);
+        }
+        self.meter.count(passed, out.row_count() - rows_before);
+    }
+
+    /// The meters of the filter, if there is one, and of the select list.
+    pub fn meters(&self) -> (Option<&Meter>, &Meter) {
+        (self.filter.as_ref().map(|(_, meter)| meter), &self.meter)
+    }
+
+    /// Whether each row that comes in is one row that goes out, up to the limit.
+    pub fn is_one_to_one(&self) -> bool {
+        self.filter.is_none() && self.list.spreading.is_none()
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.filter.as_ref().is_some_and(|(condition, _)| condition.is_stateful())
+            || self.list.columns.computed.iter().any(|(_, expr, _)| expr.is_stateful())
+            || self.list.spreading.as_ref().is_some_and(|spreading| spreading.is_stateful())
+    }
+
+    pub fn state_bytes(&self) -> usize {
+        self.list.spreading.as_ref().map_or(0, |spreading| spreading.state_bytes())
+    }
+
+    /// The numbers of the parts of its state.
+    pub fn parts(&self) -> std::ops::Range<usize> {
+        let first = if self.filter.is_some() { Self::FILTER_HITS } else { Self::LIST_HITS };
+        let changed = self.list.spreading.as_ref().map_or(0, |spreading| spreading.changed().count());
+        first..Self::FIRST_CHANGED_COLUMNS + changed
+    }
+
+    pub fn snapshot_part(&self, part: usize, into: &mut StateWriter) {
+        match part {
+            Self::FILTER_HITS => self.filter.iter().for_each(|(condition, _)| condition.snapshot(into)),
+            Self::LIST_HITS => into.put(&self.list.hits),
+            _ => {
+                let mut calls = self.list.spreading.iter().flat_map(|spreading| spreading.changed());
+                calls.nth(part - Self::FIRST_CHANGED_COLUMNS).into_iter().for_each(|call| call.snapshot(into));
+            }
+        }
+    }
+
+    pub fn restore_part(&mut self, part: usize, from: &mut StateReader<'_>) -> Result<(), StateError> {
+        match part {
+            Self::FILTER_HITS => self.filter.iter_mut().try_for_each(|(condition, _)| condition.restore(from)),
+            Self::LIST_HITS => from.get().map(|hits| self.list.hits = hits),
+            _ => {
+                let mut calls = self.list.spreading.iter_mut().flat_map(|spreading| spreading.changed_mut());
+                calls.nth(part - Self::FIRST_CHANGED_COLUMNS).map_or(Ok(()), |call| call.restore(from))
+            }
+        }
+    }
+}
+
+impl SelectList {
+    /// Writes at most `room` rows, which is at least 1, and says how many.
+    #[inline]
+    fn write(&mut self, event: EventRef<'_>, cx: Context<'_>, room: u64, out: &mut Batch) -> Result<u64, RowError> {
+        let cx = cx.with_hits(self.hits);
+        let layout = self.layouts.get(event.row.shape, |shape| self.columns.layout(shape));
+        let values = event.row.values;
+        self.omitted.clear();
+        for (position, cell) in layout.cells.iter().enumerate() {
+            match *cell {
+                Cell::Slot(slot) => out.stage(values[slot].clone()),
+                Cell::Null => out.stage(Value::Null),
+                Cell::Kept { item } => out.stage(self.columns.computed[item].1.value(event, &cx)?),
+                Cell::Optional { item, beneath } => match (self.columns.computed[item].1.value(event, &cx)?, beneath) {
+                    (Value::Null, Some(slot)) => out.stage(values[slot].clone()),
+                    (Value::Null, None) => self.omitted.push(position),
+                    (value, _) => out.stage(value),
+                },
+            }
+        }
+
+        let columns = layout.shape.columns().iter().enumerate();
+        let names = columns.filter(|(position, _)| self.omitted.binary_search(position).is_err());
+        let names = names.map(|(_, column)| column.name.as_str());
+        let rows = match &mut self.spreading {
+            Some(spreading) => spreading.write(names, event, &cx, room, out)?,
+            None => {
+                out.commit(
+                    if self.omitted.is_empty() { &layout.shape } else { self.shapes.get(names) },
+                    event.envelope,
+                );
+                1
+            }
+        };
+        self.hits.record(event.envelope.time);
+        Ok(rows)
+    }
+}

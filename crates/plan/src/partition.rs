@@ -1,0 +1,219 @@
+//! Whether a query gives the same results when each node has only the rows of its own keys.
+//!
+//! Invariant: a query over a stream with a `PARTITION_KEY` is refused unless all that it keeps from row
+//! to row is kept for each value of that key.
+
+use brooklet_core::data::{PARTITION_LEVEL, Share, Text};
+use brooklet_expr::{BinaryOp, Environment, Expr, Function, Role};
+use brooklet_sql::{self as sql, JoinKind, Span, WindowKind};
+
+use super::builder::{Builder, Port, Step};
+use super::logical::{self, Item, LogicalPlan, Node, Phase};
+use super::scope::{Scope, Source};
+use super::{PlanError, PlanOptions, RelationKind};
+use crate::operator::filter::{Filter, Verdict};
+
+/// A part of a query that puts several rows together.
+struct Gathering<'a> {
+    what: String,
+    /// It keeps apart the rows that differ in any of these.
+    keys: Vec<&'a logical::Expr<'a>>,
+    /// Has `KEY` where the key belongs.
+    remedy: &'static str,
+    span: &'a Span,
+}
+
+const DOWNSTREAM: &str = "do that in a rule on one node, which reads the results of all";
+
+/// Returns what the query puts together, if it does.
+pub fn check(plan: &LogicalPlan<'_>, scope: &Scope) -> Result<Option<String>, PlanError> {
+    let sources = &scope.sources;
+    let gatherings = gatherings(plan, scope);
+    let joins_streams = scope.streams().len() > 1;
+    let first =
+        gatherings.first().map(|it| it.what.clone()).or(joins_streams.then(|| "the join of streams".to_owned()));
+    let Some((stream, key)) = sources.iter().find_map(|it| Some((&it.relation.name, key_of(it)?))) else {
+        return Ok(first);
+    };
+    let keys = Keys::of(plan, scope)?;
+    match gatherings.iter().find(|it| !it.keys.iter().any(|key| keys.is_among(key, &keys.never_null))) {
+        None => Ok(first),
+        Some(Gathering { what, remedy, span, .. }) => Err(PlanError::at(
+            span,
+            format!(
+                "`{stream}` is partitioned by `{key}`, so each node has the rows of only some keys, but {what} puts \
+                 together rows of different keys; {}",
+                remedy.replace("KEY", key)
+            ),
+        )),
+    }
+}
+
+fn key_of(source: &Source) -> Option<&Text> {
+    source.relation.options.partition_key.as_ref()
+}
+
+fn gatherings<'a>(plan: &'a LogicalPlan<'a>, scope: &Scope) -> Vec<Gathering<'a>> {
+    let mut found = Vec::new();
+    let mut add = |what: &str, keys: &'a [logical::Expr<'a>], remedy, span| {
+        found.push(Gathering { what: what.to_owned(), keys: keys.iter().collect(), remedy, span });
+    };
+    let nodes = logical::Expr::nodes(plan.expressions(), &plan.aliases);
+    let mut own_partition: &[logical::Expr<'_>] = &[];
+    if let Some(window @ sql::Window { span, .. }) = &plan.window {
+        own_partition = &window.partition_by;
+        let has_aggregates = nodes.iter().any(|expr| matches!(expr.node, Node::Aggregate { .. }));
+        if !matches!(window.kind, WindowKind::Tumbling { .. } | WindowKind::Hopping { .. }) {
+            match window.is_streamsql {
+                true => add("the window", &plan.group_by, "add KEY to GROUP BY", span),
+                false => add("the window", own_partition, "write OVER (PARTITION BY KEY) after it", span),
+            }
+        } else if has_aggregates || !plan.group_by.is_empty() {
+            add("the grouping", &plan.group_by, "add KEY to GROUP BY, and total the groups on one node", span);
+        }
+        if plan.condition.iter().any(|term| term.facts.phase >= Phase::Grouped) {
+            add("the aggregate in WHERE", own_partition, DOWNSTREAM, span);
+        }
+        if plan.syntax.limit.is_some() {
+            add("LIMIT", own_partition, DOWNSTREAM, span);
+        }
+    }
+    if let Some(alert) = &plan.alert {
+        add("the alert", &alert.keys, "write ALERT BY KEY", &alert.syntax.span);
+    }
+    for join in &plan.joins {
+        let keeps_table = matches!(join.kind, JoinKind::Right | JoinKind::Full);
+        if keeps_table && scope.sources[join.source].relation.kind == RelationKind::ScanTable {
+            add("the search for unmatched rows of the table", &[], DOWNSTREAM, &join.syntax.source.name.span);
+        }
+    }
+    for item in &plan.items {
+        if let Item::Spread(call) = item
+            && call.function.role() == Role::ChangedColumns
+        {
+            add("changed_cols()", &[], "use changed_col() OVER (PARTITION BY KEY)", &call.name.span);
+        }
+    }
+    let over_remedy = "give it OVER (PARTITION BY KEY)";
+    for expr in nodes {
+        match &expr.node {
+            Node::Scalar(function) if function.counts_hits() => {
+                add(&format!("{}()", function.name), &[], DOWNSTREAM, expr.span());
+            }
+            Node::Analytic { function, arguments, has_when } => {
+                let keys = &expr.operands[*arguments..expr.operands.len() - usize::from(*has_when)];
+                add(&format!("{}()", function.name), keys, over_remedy, expr.span());
+            }
+            Node::RowNumber { descending } if plan.window.is_some() && own_partition.is_empty() => {
+                add("row_number()", &expr.operands[..expr.operands.len() - descending.len()], over_remedy, expr.span());
+            }
+            _ => {}
+        }
+    }
+    if let Some(call) = &plan.process {
+        let keys = call.key.iter().map(|(_, key)| key).collect();
+        found.push(Gathering {
+            what: "process()".to_owned(),
+            keys,
+            remedy: "add KEY to its keys",
+            span: &call.syntax.span,
+        });
+    }
+    found
+}
+
+/// A source's position, and the name of one of its columns.
+type Column<'a> = (usize, &'a Text);
+
+/// The columns that hold the partition key, or a value that a join makes equal to it.
+struct Keys<'a> {
+    aliases: &'a [logical::Alias<'a>],
+    all: Vec<Column<'a>>,
+    /// An outer join leaves the others null, on every node.
+    never_null: Vec<Column<'a>>,
+}
+
+impl<'a> Keys<'a> {
+    fn of(plan: &'a LogicalPlan<'a>, scope: &'a Scope) -> Result<Self, PlanError> {
+        let Scope { sources, driver, .. } = scope;
+        let driver = *driver;
+        let is_whole = |it: &&Source| it.relation.kind == RelationKind::Stream && key_of(it).is_none();
+        if let Some(Source { relation, label, .. }) = sources.iter().find(is_whole) {
+            let message =
+                "has no PARTITION_KEY, but is joined with a stream that has; partition both by the join's key";
+            return Err(PlanError::at(&label.span, format!("`{}` {message}", relation.name)));
+        }
+        let own = Vec::from_iter(key_of(&sources[driver]).map(|key| (driver, key)));
+        let mut keys = Self { aliases: &plan.aliases, all: own.clone(), never_null: own };
+        for join in &plan.joins {
+            let position = join.source;
+            let equalities = join.terms.iter().filter_map(logical::Expr::as_equality);
+            let pairs =
+                equalities.flat_map(|[a, b]| [(a, b), (b, a)]).filter(|(known, _)| keys.is_among(known, &keys.all));
+            let mut equated: Vec<_> =
+                pairs.filter_map(|(_, new)| keys.column(new)).filter(|it| it.0 == position).collect();
+            if let Some(key) = key_of(&sources[position]) {
+                equated.retain(|(_, column)| *column == key);
+                if equated.is_empty() {
+                    let message = "rows with different partition keys are on different nodes, and never meet; \
+                                   equate the streams' keys in ON, each written with its source";
+                    return Err(PlanError::at(&join.syntax.source.name.span, message));
+                }
+            }
+            match join.kind {
+                JoinKind::Inner | JoinKind::Asof => keys.never_null.extend(&equated),
+                JoinKind::Right | JoinKind::RightSemi | JoinKind::RightAnti => keys.never_null.clone_from(&equated),
+                JoinKind::Full => keys.never_null.clear(),
+                _ => {}
+            }
+            keys.all.extend(equated);
+        }
+        Ok(keys)
+    }
+
+    fn is_among(&self, expr: &'a logical::Expr<'a>, columns: &[Column<'a>]) -> bool {
+        self.column(expr).is_some_and(|column| columns.contains(&column))
+    }
+
+    /// A column that several sources may have is the earliest one's.
+    fn column(&self, expr: &'a logical::Expr<'a>) -> Option<Column<'a>> {
+        let Node::Column { holders, name } = &expr.behind_aliases(self.aliases).node else { return None };
+        Some((holders.iter().next()?, name))
+    }
+}
+
+/// True for a row whose `key` is this node's.
+pub fn is_own(key: Expr, share: Share, environment: &Environment) -> Result<Expr, PlanError> {
+    let number = |number: u32| Expr::literal(i64::from(number).into());
+    let call = |function| Expr::call(function, vec![key, number(share.count())], environment);
+    let partition = Function::find("partition_of").and_then(call).map_err(PlanError::new)?;
+    Ok(Expr::binary(BinaryOp::Equal, partition, number(share.index())))
+}
+
+/// Makes sure that `source` is read with its key, where this node has only a share of it.
+pub fn use_key(source: &mut Source, options: &PlanOptions) {
+    if let Some(key) = key_of(source).filter(|_| !options.share.is_whole()).cloned() {
+        source.use_column(&key, Vec::new());
+    }
+}
+
+/// Lets only this node's rows through.
+pub fn add_filter(builder: &mut Builder<'_>, source: &Source, port: Port) -> Result<Port, PlanError> {
+    let (share, options) = (builder.options().share, &source.relation.options);
+    let Some(key) = key_of(source).filter(|_| !share.is_whole()) else { return Ok(port) };
+    let mut condition = is_own(Expr::column_of(source.part, key.clone()), share, builder.environment())?;
+    // No other node gets these rows, so to drop one would be to lose it.
+    let remedy = match options.source_type.as_str() {
+        "memory" | "queue" => Some("partition the stream that it comes from by the same key".to_owned()),
+        _ if options.datasource.contains(PARTITION_LEVEL) => {
+            Some(format!("have the server map its subject by the key, to {} partitions", share.count()))
+        }
+        _ => None,
+    };
+    if let Some(remedy) = remedy {
+        let reason = format!("by its `{key}`, this row is not of the share {share}; {remedy}");
+        condition = Expr::binary(BinaryOp::Or, condition, Expr::failure(Expr::literal(reason.as_str().into())));
+    }
+    let filter = Filter::new(condition, Verdict::EachRow, builder.environment().clone());
+    Ok(builder.add(Step::new("partition", ("Filter", String::new()), filter), &[port]))
+}

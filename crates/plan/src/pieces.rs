@@ -1,0 +1,94 @@
+//! A rule's state as pieces, each of which an edited rule keeps or drops by itself.
+
+use brooklet_core::data::Text;
+
+use super::digest::Digest;
+use super::scope::Source;
+use super::state_keys::StateKey;
+
+/// One piece of state: a window, a call, a join, an alert and so on.
+pub struct Piece {
+    pub holder: Holder,
+    pub key: StateKey,
+    /// What the rows in it have. `None` where it never holds any.
+    pub has: Option<Vec<Digest>>,
+    /// What rows in a saved piece must have, to serve this query.
+    pub needs: Vec<RowPart>,
+    /// The earlier pieces without which it is not kept.
+    pub after: Vec<usize>,
+}
+
+/// Where in a pipeline a piece lives. `part` counts the pieces of one operator.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Holder {
+    Stage {
+        stage: usize,
+        part: usize,
+    },
+    Project {
+        part: usize,
+    },
+    /// The rows that wait for a remote lookup.
+    Waiting,
+}
+
+/// Something that a kept row carries, such as a column.
+#[derive(Clone, Copy)]
+pub struct RowPart {
+    pub digest: Digest,
+    /// A larger part that includes it.
+    within: Option<Digest>,
+}
+
+/// How a source's rows are changed on their way in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intake {
+    /// They stay as they came.
+    Whole,
+    /// They keep the columns that the rule reads.
+    Narrowed,
+    /// Those columns are also converted to their declared types.
+    Typed,
+}
+
+impl RowPart {
+    fn alone(digest: Digest) -> Self {
+        Self { digest, within: None }
+    }
+
+    pub fn hidden(name: &Text) -> Self {
+        Self::alone(Digest::of("hidden column").with(name).finish())
+    }
+
+    /// The metadata in a row's envelope, which a join by time keeps only for a rule that reads it.
+    pub fn envelope_meta() -> Self {
+        Self::alone(Digest::of("envelope's metadata").finish())
+    }
+
+    pub fn all_of(source: &Source, intake: Intake) -> Vec<Self> {
+        let of_source = |tag| Digest::of(tag).with(&source.part.0);
+        let every_column = of_source("every column").finish();
+        let mut parts = match source.used_columns().filter(|_| intake != Intake::Whole) {
+            None => vec![Self::alone(every_column)],
+            Some(names) => {
+                let column =
+                    |name| Self { digest: of_source("column").with(name).finish(), within: Some(every_column) };
+                names.iter().map(column).collect()
+            }
+        };
+        for field in source.used_fields().into_iter().filter(|_| intake == Intake::Typed) {
+            let typed = of_source("typed column").with(&field.name).text(&field.data_type.to_string());
+            parts.push(Self::alone(typed.finish()));
+        }
+        parts.extend(source.uses_meta.then(|| Self::alone(of_source("metadata").finish())));
+        parts
+    }
+}
+
+impl Piece {
+    /// Whether a saved piece whose rows have `saved` can stand for this one.
+    pub fn can_use_rows_with(&self, saved: Option<&[Digest]>) -> bool {
+        let Some(saved) = saved else { return true };
+        self.needs.iter().all(|need| saved.contains(&need.digest) || need.within.is_some_and(|it| saved.contains(&it)))
+    }
+}

@@ -1,0 +1,343 @@
+//! Runs a rule's operators back to back.
+//!
+//! Invariant: between calls no rows are in flight, but for those that wait for a remote lookup. The
+//! buffers hold little memory, since most of a gateway's rules are idle most of the time.
+
+mod format_1;
+mod network;
+mod pieces;
+mod state;
+mod waiting;
+
+use brooklet_core::data::{Batch, Entry, Row, RowError, Text, Timestamp, Value};
+use brooklet_table::Fetch;
+
+pub(super) use self::network::{Network, Tap};
+pub use self::network::{Successor, split_by_action};
+pub(super) use self::pieces::Pieces;
+pub use self::pieces::Wait;
+use self::waiting::Waiting;
+use super::digest::Digest;
+use super::format_1::Layout;
+use super::pieces::Piece;
+use crate::operator::insight::Insight;
+use crate::operator::meter::Meter;
+use crate::operator::probing::Prober;
+use crate::operator::project::Project;
+use crate::operator::{Halt, Operator, Side};
+
+/// A buffer that has held more values or entries than this is freed after use.
+const KEPT_BUFFER_SIZE: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Route {
+    /// Past the last stage stands the projection.
+    pub stage: usize,
+    pub side: Side,
+}
+
+impl Route {
+    pub const END: Self = Self { stage: usize::MAX, side: 0 };
+}
+
+pub(super) struct Stage {
+    pub operator: Box<dyn Operator>,
+    pub kind: &'static str,
+    pub table: Option<Text>,
+    /// What names it, if rows may have to wait in front of it for a lookup.
+    pub lookup: Option<Digest>,
+    pub is_stateful: bool,
+    pub next: Route,
+    pub meter: Meter,
+}
+
+pub struct Pipeline {
+    inputs: Box<[Route]>,
+    stages: Box<[Stage]>,
+    project: Project,
+    /// Where a graph rule's rows go several ways. Any other rule has none.
+    forks: Box<[Box<[Route]>]>,
+    /// What the state is made of.
+    pieces: Box<[Piece]>,
+    /// One for each of its queries, if it is planned to read state of that format.
+    format_1: Vec<Layout>,
+    /// A rule that only filters and projects never needs them.
+    buffers: Option<Box<Buffers>>,
+    /// While there is one, later input queues behind it and no deadline passes.
+    waiting: Option<Box<Waiting>>,
+    state_limit: usize,
+    /// For a rule that would otherwise multiply a whole batch by a whole table or window.
+    event_by_event: bool,
+}
+
+#[derive(Default)]
+struct Buffers {
+    /// What the next stage reads.
+    front: Batch,
+    /// What a stage writes.
+    back: Batch,
+    are_large: bool,
+}
+
+pub struct StageReport<'a> {
+    /// One of eKuiper's kinds of operator.
+    pub kind: &'static str,
+    /// The table of a lookup join.
+    pub table: Option<&'a str>,
+    pub records_in: u64,
+    pub records_out: u64,
+    /// The rows that have come in since one last went out.
+    pub dry: u64,
+    pub exceptions: u64,
+    pub last_exception: Option<(&'a RowError, Timestamp)>,
+    pub figures: Vec<(&'static str, u64)>,
+}
+
+impl Buffers {
+    /// Makes what was written the next to be read.
+    fn turn(&mut self) {
+        self.are_large |= self.back.len().max(self.back.value_count()) > KEPT_BUFFER_SIZE;
+        std::mem::swap(&mut self.front, &mut self.back);
+        self.back.clear();
+    }
+}
+
+impl Stage {
+    /// Returns what must be waited for, if the batch could not be processed yet.
+    fn run(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<Option<Fetch>, Halt> {
+        self.operator.on_batch(side, batch, now, out)?;
+        if let Some(fetch) = self.operator.prober().and_then(Prober::take_fetch) {
+            return Ok(Some(fetch));
+        }
+        self.meter.count(batch.row_count(), out.row_count());
+        self.meter.note_new(batch.faults(), out.faults_mut(), self.kind, now);
+        Ok(None)
+    }
+}
+
+impl Pipeline {
+    pub(super) fn new(
+        inputs: Vec<Route>,
+        stages: Vec<Stage>,
+        project: Project,
+        pieces: Vec<Piece>,
+        state_limit: usize,
+        event_by_event: bool,
+    ) -> Self {
+        Self {
+            inputs: inputs.into(),
+            stages: stages.into(),
+            project,
+            forks: Box::default(),
+            pieces: pieces.into(),
+            format_1: Vec::new(),
+            buffers: None,
+            waiting: None,
+            state_limit,
+            event_by_event,
+        }
+    }
+
+    /// Appends to `out` what the rule makes of `batch`. Each row is an event of its own, whatever
+    /// result it was part of in the rule that sent it.
+    pub fn push(&mut self, input: usize, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let is_plain = |entry| matches!(entry, Entry::Row { starts_result: true, .. } | Entry::Fault(_));
+        if !self.event_by_event && batch.entries().all(is_plain) {
+            return self.push_results(input, batch, now, out);
+        }
+        let mut events = Batch::default();
+        events.hops = batch.hops;
+        for entry in batch.entries().filter(|entry| matches!(entry, Entry::Row { .. } | Entry::Fault(_))) {
+            events.begin_result();
+            events.push_entry(entry);
+            if self.event_by_event {
+                self.push_results(input, &events, now, out)?;
+                events.clear();
+                if out.value_count() * size_of::<Value>() > self.state_limit {
+                    let remedy = "give fewer rows for each event, or raise the limit";
+                    return Err(Halt(format!("the rule's unsent output outgrew limits.state_bytes; {remedy}")));
+                }
+            }
+        }
+        self.push_results(input, &events, now, out)
+    }
+
+    pub(super) fn push_results(
+        &mut self,
+        input: usize,
+        batch: &Batch,
+        now: Timestamp,
+        out: &mut Batch,
+    ) -> Result<(), Halt> {
+        match &mut self.waiting {
+            Some(waiting) => waiting.queue(input, self.inputs[input], batch, now),
+            None => self.enter(self.inputs[input], batch, Some((input, batch)), now, out)?,
+        }
+        Ok(())
+    }
+
+    /// Takes `batch` from `route` to the end. `origin` is the input that it was made of.
+    fn enter(
+        &mut self,
+        route: Route,
+        batch: &Batch,
+        origin: Option<(usize, &Batch)>,
+        now: Timestamp,
+        out: &mut Batch,
+    ) -> Result<(), Halt> {
+        let Some(stage) = self.stages.get_mut(route.stage) else {
+            return self.leave(route, batch, now, out);
+        };
+        let mut buffers = self.buffers.take().unwrap_or_default();
+        if batch.value_count() > KEPT_BUFFER_SIZE {
+            // One allocation each is cheaper than growing, and leaves room for a join's columns.
+            let sized = || Batch::with_capacity(batch.len(), 2 * batch.value_count());
+            *buffers = Buffers { front: sized(), back: sized(), are_large: true };
+        }
+        if let Some(fetch) = stage.run(route.side, batch, now, &mut buffers.back)? {
+            return self.hold(fetch, route, batch.clone(), origin, now);
+        }
+        let next = stage.next;
+        self.flow(next, buffers, origin, now, out)
+    }
+
+    /// Takes what a stage has just written from `route` to the end.
+    fn flow(
+        &mut self,
+        mut route: Route,
+        mut buffers: Box<Buffers>,
+        origin: Option<(usize, &Batch)>,
+        now: Timestamp,
+        out: &mut Batch,
+    ) -> Result<(), Halt> {
+        buffers.turn();
+        while let Some(stage) = self.stages.get_mut(route.stage).filter(|_| !buffers.front.is_empty()) {
+            if let Some(fetch) = stage.run(route.side, &buffers.front, now, &mut buffers.back)? {
+                return self.hold(fetch, route, buffers.front, origin, now);
+            }
+            route = stage.next;
+            buffers.turn();
+        }
+        let outcome = self.leave(route, &buffers.front, now, out);
+        buffers.front.clear();
+        self.buffers = (!buffers.are_large).then_some(buffers);
+        outcome
+    }
+
+    /// Takes `batch` on from the end of a line of stages.
+    #[inline]
+    fn leave(&mut self, route: Route, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        match self.is_branched() {
+            true => self.branch(route, batch, now, out)?,
+            false => self.project.run(batch, now, out),
+        }
+        self.check_state()
+    }
+
+    /// Harmless if called early.
+    pub fn on_deadline(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let is_due = |operator: &dyn Operator| operator.deadline().is_some_and(|deadline| deadline <= now);
+        self.prompt(is_due, |operator, out| operator.on_deadline(now, out), now, out)
+    }
+
+    /// For when every stream has ended. If it is left waiting, call this again once it has resumed.
+    pub fn on_end(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        let end = |operator: &mut dyn Operator, out: &mut Batch| {
+            operator.on_end(out);
+            Ok(())
+        };
+        self.prompt(|_| true, end, now, out)
+    }
+
+    /// Lets each stage that is due write without input, and takes what it writes to the end.
+    fn prompt(
+        &mut self,
+        is_due: impl Fn(&dyn Operator) -> bool,
+        call: impl Fn(&mut dyn Operator, &mut Batch) -> Result<(), Halt>,
+        now: Timestamp,
+        out: &mut Batch,
+    ) -> Result<(), Halt> {
+        for index in 0..self.stages.len() {
+            let stage = &mut self.stages[index];
+            if self.waiting.is_none() && is_due(&*stage.operator) {
+                let mut buffers = self.buffers.take().unwrap_or_default();
+                call(&mut *stage.operator, &mut buffers.back)?;
+                stage.meter.count(0, buffers.back.row_count());
+                stage.meter.note_new(&[], buffers.back.faults_mut(), stage.kind, now);
+                let next = stage.next;
+                self.flow(next, buffers, None, now, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Emits whatever only waits for time to pass, from each stage in turn. Not while it waits for a fetch.
+    pub fn flush(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        self.prompt(|_| true, |operator, out| operator.flush(now, out), now, out)
+    }
+
+    /// When `on_deadline` next has work. Ask again after every call that takes `&mut self`.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.stages.iter().filter_map(|stage| stage.operator.deadline()).min().filter(|_| self.waiting.is_none())
+    }
+
+    /// How far in time `input` has got, where the rule holds whatever one input is ahead by.
+    pub fn reached(&self, input: usize) -> Option<Timestamp> {
+        let Route { mut stage, mut side } = self.inputs[input];
+        loop {
+            let Stage { operator, next, .. } = self.stages.get(stage)?;
+            if let Some(time) = operator.reached(side) {
+                return Some(time);
+            }
+            // Merged streams are still known by the sides on which they came in.
+            (stage, side) = (next.stage, side.max(next.side));
+        }
+    }
+
+    /// The rows that a join keeps of `input`, which is a scan table.
+    pub fn table_rows(&self, input: usize) -> Vec<Row> {
+        let onward = |route: &Route| Some(self.stages.get(route.stage)?.next);
+        let join = std::iter::successors(Some(self.inputs[input]), onward).find(|route| route.side == 1);
+        join.and_then(|route| self.stages.get(route.stage)).map_or_else(Vec::new, |stage| stage.operator.table_rows())
+    }
+
+    pub fn state_bytes(&self) -> usize {
+        self.stages.iter().map(|stage| stage.operator.state_bytes()).sum::<usize>() + self.project.state_bytes()
+    }
+
+    #[inline]
+    fn check_state(&self) -> Result<(), Halt> {
+        match self.state_bytes() {
+            bytes if bytes > self.state_limit => Err(Halt(format!(
+                "the rule's state has grown to {bytes} bytes, past limits.state_bytes ({}); \
+                 keep fewer rows or keys, set the rule option stateTtl, or raise the limit",
+                self.state_limit
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// One for each of the first of [`Pipeline::stages`].
+    pub fn insights(&mut self, now: Timestamp) -> Vec<Option<Insight>> {
+        self.stages.iter_mut().map(|stage| stage.operator.insight(now)).collect()
+    }
+
+    /// In the order in which rows pass through them.
+    pub fn stages(&self) -> impl Iterator<Item = StageReport<'_>> {
+        let stages = self.stages.iter().map(|stage| {
+            let mut report = StageReport { table: stage.table.as_deref(), ..StageReport::of(stage.kind, &stage.meter) };
+            stage.operator.report(&mut |name, figure| report.figures.push((name, figure)));
+            report
+        });
+        let (filter, project) = self.project.meters();
+        stages.chain(filter.map(|meter| StageReport::of("filter", meter))).chain([StageReport::of("project", project)])
+    }
+}
+
+impl<'a> StageReport<'a> {
+    fn of(kind: &'static str, meter: &'a Meter) -> Self {
+        let Meter { records_in, records_out, dry, exceptions, .. } = *meter;
+        let last_exception = meter.last_exception.as_ref().map(|(error, time)| (error, *time));
+        Self { kind, table: None, records_in, records_out, dry, exceptions, last_exception, figures: Vec::new() }
+    }
+}

@@ -1,0 +1,442 @@
+//! Plans a `SELECT`: resolves and lowers every clause, then lays out the steps in the order in which they run.
+//!
+//! down-sampling → conform → watermark → analytic functions → window → joins → `WHERE` → grouping or `ALERT` →
+//! `HAVING` → `row_number()` → `ORDER BY` → select list and `LIMIT`
+//!
+//! Resolving comes first because what a source must keep and check depends on all the clauses.
+
+use std::fmt::Display;
+use std::mem::take;
+use std::sync::Arc;
+
+use brooklet_core::data::{Part, Text, Value};
+use brooklet_expr::{Expr, Strictness};
+use brooklet_sql::{self as sql, Select, Window};
+use indexmap::IndexSet;
+
+use super::builder::{Builder, Ending, Explain, KeptRows, Port, State, Step};
+use super::clauses::Clauses;
+use super::grouped::{Grouped, StreamPort};
+use super::hidden::{Hidden, Pending, RowNumber, hidden_reads, window_column};
+use super::joins::{Join, table_join};
+use super::logical::{LogicalPlan, Phase, WindowValue};
+use super::lower::{Lowering, all_of, equality};
+use super::pieces::{Intake, RowPart};
+use super::scope::{Scope, Source};
+use super::select_list::SelectList;
+use super::settings::QuerySettings;
+use super::state_keys::{Counted, StateKeys};
+use super::waits::Waits;
+use super::{
+    Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, format_1, interval, partition, timing, window,
+};
+use crate::operator::conform::{Conform, Demands};
+use crate::operator::filter::{Filter, Verdict};
+use crate::operator::hold::Hold;
+use crate::operator::order::Order;
+use crate::operator::project::{Project, Projection};
+use crate::operator::sample::Sample;
+use crate::operator::table_join::UNMATCHED;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Rule,
+    /// One run over the rows of a keyed table.
+    TableQuery,
+}
+
+struct Planner<'a> {
+    logical: &'a LogicalPlan<'a>,
+    select: &'a Select,
+    catalog: &'a dyn Catalog,
+    purpose: Purpose,
+    scope: Scope,
+    hidden: Hidden,
+    builder: Builder<'a>,
+    clauses: Clauses,
+}
+
+/// Also gives the terms of `WHERE` that compare a column of the first source with a constant.
+pub fn plan(
+    select: &Select,
+    catalog: &dyn Catalog,
+    options: &PlanOptions,
+    purpose: Purpose,
+) -> Result<(Plan, Vec<(Text, Value)>), PlanError> {
+    let (is_rule, settings) = (purpose == Purpose::Rule, QuerySettings::of(select)?);
+    let mut scope = Scope::of(select, catalog, is_rule)?;
+    for (source, written) in scope.sources.iter_mut().zip(select.sources()) {
+        source.is_snapshot = is_rule && written.is_bounded && !settings.is_direct;
+    }
+    let options = &timing::apply(&select.with, options, &mut scope)?;
+    check_sources(select, &scope, purpose)?;
+    scope.joins_by_time = interval::goes_by_time(select, &scope)?;
+    timing::check_unit(&select.with, &scope)?;
+    let mut warnings: IndexSet<_> = scope.sources.iter().flat_map(|source| source.relation.warnings()).collect();
+    warnings.extend(settings.warnings);
+    use_event_time(&mut scope, select, options, &mut warnings)?;
+    let logical = LogicalPlan::resolve(select, &mut scope, options.limits, &mut warnings)?;
+    scope.sources.iter_mut().for_each(|source| partition::use_key(source, options));
+
+    let keys = StateKeys::new(&logical, &scope, options);
+    let mut lowering = Lowering::new(scope, options);
+    lowering.warnings = warnings;
+    lowering.catalog = Some(catalog);
+    lowering.hidden.keys = keys.clone();
+    let clauses = Clauses::lower(&mut lowering, &logical, options)?;
+    let gathers = if is_rule { partition::check(&logical, &lowering.scope)? } else { None };
+    let terms = logical.condition.iter();
+    let mut equalities: Vec<_> = terms.map(|term| equality(term, &logical.aliases, &lowering.scope)).collect();
+    // These see the rows that WHERE drops, so no index may skip any.
+    let has_analytic = lowering.hidden.pending.iter().any(Pending::is_analytic);
+    if has_analytic || clauses.aggregate_condition.is_some() {
+        equalities.clear();
+    }
+
+    let Lowering { scope, hidden, environment, warnings, dictionaries: lookups, .. } = lowering;
+    let builder = Builder::new(options, environment, keys, warnings.into_iter().collect());
+    let planner = Planner { logical: &logical, select, catalog, purpose, scope, hidden, builder, clauses };
+    // A later term may be reached only through one that can fail, so only the first will do.
+    let first_equality = equalities.first().cloned().flatten().filter(|_| planner.starts_with_where());
+    Ok((Plan { gathers, ..planner.build(first_equality, lookups)? }, equalities.into_iter().flatten().collect()))
+}
+
+fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(), PlanError> {
+    for (index, Source { relation, label, .. }) in scope.sources.iter().enumerate() {
+        let problem = match (purpose, relation.kind, index == scope.driver) {
+            (Purpose::Rule, RelationKind::ScanTable | RelationKind::LookupTable, true) => {
+                "is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table"
+            }
+            (Purpose::TableQuery, RelationKind::Stream | RelationKind::ScanTable, _) => {
+                "keeps no rows to query; create a rule that reads it, or query a table that has a KEY"
+            }
+            _ => continue,
+        };
+        return Err(PlanError::at(&label.span, format!("`{}` {problem}", relation.name)));
+    }
+    if let (Purpose::TableQuery, Some(option)) = (purpose, select.with.first()) {
+        return Err(PlanError::at(&option.name.span, "a query over a table does not go by time; remove its WITH"));
+    }
+    match (purpose, &select.window, select.group_by.first()) {
+        (Purpose::Rule, None, Some(key)) => {
+            Err(PlanError::at(&key.span, "GROUP BY needs a window among its items, such as TUMBLINGWINDOW(ss, 10)"))
+        }
+        (Purpose::TableQuery, Some(window), _) => {
+            Err(PlanError::at(&window.span, "a query over a table cannot have a window; remove it"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn use_event_time(
+    scope: &mut Scope,
+    select: &Select,
+    options: &PlanOptions,
+    warnings: &mut IndexSet<String>,
+) -> Result<(), PlanError> {
+    // A join by time reads its own times, with or without the option. A window after it needs the option.
+    let is_all_timed = scope.joins_by_time && select.window.is_none();
+    for source in scope.sources.iter_mut().filter(|source| source.relation.kind == RelationKind::Stream) {
+        let relation = source.relation.clone();
+        let (name, Some(column)) = (&relation.name, &relation.options.timestamp) else { continue };
+        if !options.is_event_time && !is_all_timed {
+            let remedy = "set the rule option isEventTime to use it";
+            warnings
+                .insert(format!("`{name}` has TIMESTAMP=\"{column}\", but the rule goes by arrival time; {remedy}"));
+        } else if let Some(path) = super::TimestampPath::of(&relation)
+            && (path.is_among(|column| relation.may_have(column)) || !relation.is_decoded())
+        {
+            path.mark_used(source);
+        } else {
+            let message =
+                format!("the TIMESTAMP of `{name}` is `{column}`, which is not among its columns; declare it");
+            return Err(PlanError::at(&source.label.span, message));
+        }
+    }
+    Ok(())
+}
+
+fn listed(label: &str, items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    format!("{label}:[ {} ]", items.join(", "))
+}
+
+fn condition_of(name: &'static str, written: Option<&sql::Expr>) -> Explain {
+    (name, written.map_or_else(String::new, |condition| format!("Condition:{{ {condition} }}")))
+}
+
+impl Planner<'_> {
+    fn is_grouped(&self) -> bool {
+        self.clauses.window.is_some() || !self.clauses.keys.is_empty() || !self.hidden.aggregates.is_empty()
+    }
+
+    /// Whether a row that `WHERE` drops has passed no check, sampling, join, watermark or window before.
+    fn starts_with_where(&self) -> bool {
+        self.builder.options().sampled.is_empty()
+            && matches!(&self.scope.sources[..], [only] if !is_typed(only))
+            && !(self.is_grouped() || self.builder.options().is_event_time)
+    }
+
+    /// `lookups` are the tables that functions read.
+    fn build(mut self, equality: Option<(Text, Value)>, mut lookups: Vec<Arc<Relation>>) -> Result<Plan, PlanError> {
+        let (mut inputs, mut ports) = (Vec::new(), Vec::new());
+        for (index, source) in self.scope.sources.iter().enumerate() {
+            if source.relation.kind == RelationKind::LookupTable && index != self.scope.driver {
+                lookups.push(source.relation.clone());
+                ports.push(None);
+            } else {
+                inputs.push(Input { relation: source.relation.clone(), used_columns: source.used_columns() });
+                let port = add_input(&mut self.builder, source, self.scope.joins_by_time)?;
+                ports.push(Some(partition::add_filter(&mut self.builder, source, port)?));
+            }
+        }
+        let has_elements = self.hidden.columns.values().any(|column| column.follows_unnest);
+        let event_by_event = self.clauses.multiplies_events();
+        if self.purpose == Purpose::Rule
+            && self.clauses.window.is_none()
+            && self.clauses.joins.is_empty()
+            && !has_elements
+        {
+            let warning = "ORDER BY has no effect without a window or join, since each result is one row";
+            self.builder.warnings.extend(self.clauses.order_by.first().map(|_| warning.to_owned()));
+        }
+
+        let mut port = self.add_rows(&ports)?;
+        port = self.add_alert(port)?;
+        let output_columns = self.clauses.list.output_columns().filter(|_| self.clauses.process.is_none());
+        let steps = self.output_steps();
+        let mut explained = vec![("Project", listed("Fields", self.select.items.iter().map(item_text)))];
+        let mut fused = None;
+        if let Some(condition) = self.clauses.condition.take() {
+            let explain = condition_of("Filter", self.select.condition.as_ref());
+            if steps.is_empty() {
+                explained.push(explain);
+                if condition.is_stateful() {
+                    self.clauses.list.state.push((Project::FILTER_HITS, self.builder.keys().hits(Counted::Where)));
+                }
+                fused = Some(condition);
+            } else {
+                let filter = self.builder.filter(Counted::Where, explain, condition);
+                port = self.builder.add_steps([filter], port);
+            }
+        }
+        port = self.builder.add_steps(steps, port);
+
+        let SelectList { columns, spreads, state, .. } = self.clauses.list;
+        let keeps_results = self.select.window.is_some() || self.purpose == Purpose::TableQuery;
+        let projection = Projection { columns, spreads, keeps_results, limit: self.select.limit };
+        let project = Project::new(fused, projection, self.builder.environment().clone());
+        let warnings = take(&mut self.builder.warnings);
+        let meaning = self.builder.keys().whole(self.logical, &self.scope);
+        let reads_format_1 = self.builder.options().reads_format_1;
+        let window_has_groups = self.builder.window_has_groups;
+        let (mut pipeline, explain) = self.builder.finish(port, Ending { project, explained, state }, event_by_event);
+        if reads_format_1 {
+            pipeline.expect_format_1(|pieces, project| {
+                format_1::Layout::of(self.logical, &self.hidden, pieces, project, window_has_groups)
+            });
+        }
+        let mentions = self.scope.mentions;
+        Ok(Plan {
+            inputs,
+            lookups,
+            own_streams: Vec::new(),
+            warnings,
+            explain,
+            output_columns,
+            mentions,
+            equality,
+            gathers: None,
+            meaning,
+            pipeline,
+        })
+    }
+
+    /// Adds the steps from the inputs to the groups, or up to `WHERE` if there are no groups.
+    fn add_rows(&mut self, ports: &[Option<Port>]) -> Result<Port, PlanError> {
+        let (is_grouped, environment) = (self.is_grouped(), self.builder.environment().clone());
+        let Self { scope, hidden, builder, clauses, .. } = self;
+        let over_table = self.purpose == Purpose::TableQuery;
+
+        let (mut stream_joins, joins): (Vec<_>, Vec<_>) =
+            take(&mut clauses.joins).into_iter().partition(|join| scope.phase(join.source) == Phase::Streams);
+        let streams =
+            [scope.driver].into_iter().chain(stream_joins.iter().map(|join| join.source)).filter_map(|index| {
+                let Source { relation, part, .. } = &scope.sources[index];
+                Some(StreamPort { port: ports[index]?, part: *part, relation: relation.clone(), has_event_time: false })
+            });
+        let mut streams: Vec<_> = streams.collect();
+        if scope.joins_by_time {
+            streams = vec![interval::add(builder, scope, streams, take(&mut stream_joins), clauses.window.is_some())?];
+        }
+
+        let joins_after_window = joins.iter().any(Join::keeps_unmatched_right);
+        // Where tables are joined first, the window's clauses may read them, so their aliases wait for that.
+        let window_is_first = joins.is_empty() || joins_after_window || !stream_joins.is_empty();
+        let early = stream_joins.iter().flat_map(Join::expressions);
+        let early = early.chain(clauses.window.iter().filter(|_| window_is_first).flat_map(Window::expressions));
+        let mut table_joins = Vec::new();
+        let analytic = if scope.joins_in_window() {
+            hidden.sides = [scope.driver].into_iter().chain(stream_joins.iter().map(|join| join.source)).collect();
+            let of_single_streams = hidden.step(Phase::Event, early, &environment);
+            table_joins = hidden.step(Phase::Streams, [], &environment);
+            of_single_streams
+        } else {
+            hidden.step(Phase::Streams, early, &environment)
+        };
+
+        let marks_misses = clauses.window.is_some() || (over_table && is_grouped);
+        hidden.has_marked_rows = marks_misses && joins.iter().any(Join::drops_misses);
+        if hidden.has_marked_rows {
+            clauses.condition =
+                all_of([Expr::hidden(UNMATCHED).null_test(false)].into_iter().chain(clauses.condition.take()));
+        }
+        for join in joins {
+            table_joins.extend(hidden.step(Phase::Streams, join.expressions(), &environment));
+            let (source, input) = (&scope.sources[join.source], ports[join.source]);
+            table_joins.push(table_join(builder, self.catalog, source, input, join, marks_misses)?);
+        }
+        let readers = (clauses.condition.iter().chain(&clauses.aggregate_condition).chain(&clauses.keys))
+            .chain(clauses.window.iter().flat_map(Window::expressions))
+            .chain(hidden.aggregates.iter().flat_map(|call| &call.arguments));
+        let readers: Vec<_> = readers.cloned().collect();
+        table_joins.extend(hidden.step(Phase::Joined, &readers, &environment));
+
+        if !is_grouped {
+            let is_event_time = builder.options().is_event_time && !over_table;
+            let port = if is_event_time { window::watermark(builder, &streams)? } else { streams[0].port };
+            return Ok(builder.add_steps(analytic.into_iter().chain(table_joins), port));
+        }
+
+        let read_early = hidden_reads(&readers);
+        if let Some(late) = hidden.pending.iter().find(|pending| read_early.contains(&pending.name)) {
+            let remedy = "cannot be computed in time for WHERE or an aggregate; write its expression out there";
+            return Err(PlanError::new(format!("`{}` {remedy}", late.written)));
+        }
+        let read_by_where = hidden_reads(&clauses.aggregate_condition);
+        let mut aggregates = take(&mut hidden.aggregates);
+        aggregates.iter_mut().for_each(|call| call.in_where = read_by_where.contains(&call.column.name));
+        let grouped = Grouped {
+            streams,
+            stream_joins: stream_joins.into_iter().map(|join| join.in_window(hidden)).collect(),
+            analytic,
+            table_joins,
+            joins_after_window,
+            window: clauses.window.take(),
+            condition: clauses.condition.take(),
+            aggregate_condition: clauses.aggregate_condition.take(),
+            keys: take(&mut clauses.keys),
+            aggregates,
+            window_values: take(&mut hidden.window_values),
+            one_row_per_group: clauses.one_row_per_group,
+            reads_only_hidden: !clauses.reads_row,
+            over_table,
+        };
+        window::plan(builder, grouped)
+    }
+
+    /// Adds `WHERE` and the alert, if there is one.
+    fn add_alert(&mut self, port: Port) -> Result<Port, PlanError> {
+        let Self { select, catalog, scope, hidden, builder, clauses, .. } = self;
+        let Some(alert) = clauses.alert.take() else { return Ok(port) };
+        let explain = condition_of("Filter", select.condition.as_ref());
+        let filter = clauses.condition.take().map(|it| builder.filter(Counted::Where, explain, it));
+        let needed = hidden.step(Phase::Joined, alert.expressions(), builder.environment());
+        let alert = alert.step(builder, scope, *catalog)?;
+        Ok(builder.add_steps(filter.into_iter().chain(needed).chain([alert]), port))
+    }
+
+    /// The steps after `WHERE` and the grouping, and before the select list.
+    fn output_steps(&mut self) -> Vec<Step> {
+        let Self { select, hidden, builder, clauses, .. } = self;
+        let environment = builder.environment();
+        let mut steps = Vec::new();
+        if let Some(condition) = clauses.element_condition.take() {
+            steps.extend(hidden.step(Phase::Grouped, [&condition], environment));
+            steps.push(builder.filter(Counted::Where, condition_of("Filter", select.condition.as_ref()), condition));
+        }
+        if let Some(having) = clauses.having.take() {
+            let is_ungrouped_window = !clauses.one_row_per_group && select.window.is_some();
+            let judges_elements = self.logical.having.as_ref().is_some_and(|having| having.facts.reads_element);
+            let verdict =
+                if is_ungrouped_window && !judges_elements { Verdict::WholeResult } else { Verdict::EachGroup };
+            steps.extend(hidden.step(Phase::Grouped, [&having], environment));
+            let (is_stateful, explain) = (having.is_stateful(), condition_of("Having", select.having.as_ref()));
+            let window_end =
+                (is_stateful && is_ungrouped_window).then(|| Expr::hidden(window_column(WindowValue::End)));
+            let filter = Filter::new(having, verdict, environment.clone()).timed_by(window_end);
+            let hits = is_stateful.then(|| State::without_rows(builder.keys().hits(Counted::Having)));
+            steps.push(Step::new("having", explain, filter).keeping(hits));
+        }
+        let Waits { terms, by_range } = take(&mut clauses.waits);
+        if !terms.is_empty() {
+            steps.extend(hidden.step(Phase::Grouped, &terms, environment));
+            let (explain, hold) = (("Hold", String::new()), Hold::new(terms, !by_range, environment.clone()));
+            steps.push(Step::new("hold", explain, hold).keeping([State::with_rows(builder.keys().hold())]));
+        }
+        for RowNumber { column, partition_by, order_by, written } in take(&mut hidden.row_numbers) {
+            let readers = partition_by.iter().chain(order_by.iter().map(|key| &key.expr));
+            steps.extend(hidden.step(Phase::Grouped, readers, environment));
+            let numbering = Order::numbering(column, partition_by, order_by, environment.clone());
+            steps.push(Step::new("windowFunc", ("WindowFunc", written), numbering));
+        }
+        let order_by = take(&mut clauses.order_by);
+        let readers = order_by.iter().map(|key| &key.expr).chain(&clauses.list.expressions);
+        steps.extend(hidden.step(Phase::Numbered, readers, environment));
+        if !order_by.is_empty() {
+            let explain = ("Order", listed("SortFields", &select.order_by));
+            steps.push(Step::new("order", explain, Order::sorting(order_by, environment.clone())));
+        }
+        steps.extend(clauses.process.take());
+        steps
+    }
+}
+
+fn item_text(item: &sql::SelectItem) -> String {
+    item.alias.as_ref().map_or_else(|| item.expr.to_string(), |alias| format!("{} AS {}", item.expr, alias.text))
+}
+
+/// Whether the source's rows must be converted to its declared types.
+fn is_typed(Source { relation, .. }: &Source) -> bool {
+    let is_strict = relation.options.strict_validation && relation.kind != RelationKind::LookupTable;
+    !relation.schema.is_schemaless() && (relation.is_decoded() || is_strict)
+}
+
+/// Rows that a join keeps are conformed even if untyped, to keep only the columns that the rule reads.
+fn stays_whole(source: &Source, is_joined_by_time: bool) -> bool {
+    let is_kept = is_joined_by_time || source.relation.kind == RelationKind::ScanTable;
+    !is_typed(source) && source.part == Part::FIRST && !source.uses_meta && !is_kept
+}
+
+fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool) -> Result<Port, PlanError> {
+    let (relation, used) = (&source.relation, source.used_columns());
+    let fields = used.as_ref().map_or_else(String::new, |columns| format!(", {}", listed("StreamFields", columns)));
+    let intake = match is_typed(source) {
+        true => Intake::Typed,
+        false if stays_whole(source, is_joined_by_time) => Intake::Whole,
+        false => Intake::Narrowed,
+    };
+    let mut port = builder.add_input(format!("StreamName: {}{fields}", relation.name), RowPart::all_of(source, intake));
+    if let Some(&(_, period)) = builder.options().sampled.iter().find(|(name, _)| *name == relation.name) {
+        let state = State { key: builder.keys().sampling(source.part.0.into()), rows: KeptRows::Lenient };
+        let sample = Step::new("ratelimit", ("RateLimit", format!("{period:?}")), Sample::new(period));
+        port = builder.add(sample.keeping([state]), &[port]);
+    }
+    if intake == Intake::Whole {
+        return Ok(port);
+    }
+
+    let strict = relation.options.strict_validation;
+    let demands = Demands {
+        fields: if is_typed(source) { source.used_fields() } else { Vec::new() },
+        strict,
+        others: used,
+        part: source.part,
+        meta_column: source.uses_meta.then(|| source.meta_column()),
+    };
+    let types = demands.fields.iter().map(|field| format!("{} {}", field.name, field.data_type));
+    let explain = ("Preprocessor", if is_typed(source) { listed("Types", types) } else { "untyped".to_owned() });
+    let converter =
+        relation.converter(if strict { Strictness::Strict } else { Strictness::Declared }, &builder.options().zone)?;
+    Ok(builder.add_stateless("preprocessor", explain, Conform::new(demands, converter), &[port]))
+}

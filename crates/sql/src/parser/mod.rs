@@ -1,0 +1,78 @@
+//! The grammar, as nom parsers over tokens: a file for each family of statements.
+//!
+//! Invariant: a parser commits once it has read its opening keyword, so an error points at the
+//! token that is wrong and parsing takes linear time.
+
+mod alert;
+mod change;
+mod definition;
+mod dictionary;
+mod expr;
+mod interval;
+mod mutable;
+mod operand;
+mod select;
+mod streamsql;
+mod tokens;
+mod types;
+mod window;
+
+use brooklet_core::settings::Limits;
+use nom::Parser;
+use nom::branch::alt;
+
+use self::tokens::{Expected, Failure, Step, Tokens, refuse};
+use super::lexer::{self, TokenKind};
+use super::{Span, SqlError, Statement};
+
+pub(super) use self::tokens::is_reserved;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parsed {
+    pub statement: Statement,
+    /// Without the semicolon, or the comments before and after.
+    pub span: Span,
+}
+
+/// Parses any number of statements, with semicolons between them.
+pub fn parse(text: &str, limits: &Limits) -> Result<Vec<Parsed>, SqlError> {
+    if text.len() > limits.sql_bytes {
+        let (size, limit) = (text.len(), limits.sql_bytes);
+        let message =
+            format!("the SQL is {size} bytes long and the limit is {limit}; split it, or raise limits.sql_bytes");
+        return Err(SqlError::at(text, limit, message));
+    }
+    let tokens = lexer::tokens(text)?;
+    statements(Tokens::new(&tokens, limits.sql_depth)).map_err(|error| match error {
+        nom::Err::Error(failure) | nom::Err::Failure(failure) => {
+            SqlError::at(text, failure.offset, failure.message(&tokens))
+        }
+        nom::Err::Incomplete(_) => SqlError::at(text, text.len(), "the statement is incomplete"),
+    })
+}
+
+fn statements(mut input: Tokens<'_>) -> Result<Vec<Parsed>, nom::Err<Failure>> {
+    let mut parsed = Vec::new();
+    while input.peek().kind != TokenKind::End {
+        if input.at(";") {
+            input = input.advance();
+            continue;
+        }
+        let (rest, statement) = statement(input)?;
+        if rest.at("UNION") {
+            let message = "UNION is not supported; write both rules to one memory topic instead";
+            return Err(refuse(rest.peek().span.start, message));
+        }
+        if !rest.at(";") && rest.peek().kind != TokenKind::End {
+            return Err(rest.expected(Expected::Thing("the end of the statement")));
+        }
+        parsed.push(Parsed { statement, span: input.span_to(rest) });
+        input = rest;
+    }
+    Ok(parsed)
+}
+
+fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
+    alt((select::select.map(Statement::Select), definition::statement, change::statement, dictionary::reload))
+        .parse(input)
+}

@@ -1,0 +1,133 @@
+//! Reading a log from a position.
+//!
+//! Invariant: a reader always moves on. Items that it cannot give, because they are damaged or
+//! missing, are reported once, in their place. Only what was trimmed is passed over in silence.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
+use super::{Log, Record};
+use crate::error::Context;
+use crate::{StoreError, record};
+
+/// What one read aims for.
+const READ_BYTES: u64 = 256 << 10;
+
+pub struct LogReader {
+    log: Log,
+    position: u64,
+    /// The segment that is being read, and how far.
+    place: Option<(u64, u64)>,
+}
+
+/// Some records in order, with an error in the place of any that are lost.
+#[derive(Debug, Default)]
+pub struct Records {
+    bytes: Vec<u8>,
+    parts: Vec<Result<Range<usize>, StoreError>>,
+}
+
+impl Records {
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, &StoreError>> {
+        self.parts.iter().filter_map(|part| match part {
+            Ok(range) => Record::parse(&self.bytes[range.clone()]).map(|(record, _)| Ok(record)),
+            Err(loss) => Some(Err(loss)),
+        })
+    }
+}
+
+impl LogReader {
+    pub(super) fn new(log: Log, position: u64) -> Self {
+        Self { log, position, place: None }
+    }
+
+    /// The position after the last record that was read.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The next records, and none at the synced end. After an error it can be called again. It blocks.
+    pub fn read(&mut self) -> Result<Records, StoreError> {
+        loop {
+            let state = self.log.0.state.lock();
+            let synced = self.log.0.synced.load(Ordering::Acquire);
+            self.position = self.position.max(state.segments.front().map_or(0, |oldest| oldest.first));
+            let Some(index) = state.index_of(self.position).filter(|_| self.position < synced) else {
+                return Ok(Records::default());
+            };
+            let (segment, end) = (state.segments[index], state.segments.get(index + 1).map_or(synced, |it| it.first));
+            drop(state);
+            match self.read_from(segment.first, segment.bytes, end) {
+                Ok(records) if records.is_empty() => {}
+                Err(_) if self.log.0.state.lock().trimmed >= end => self.position = end,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// As [`read`](Self::read), on a blocking thread. If it is cancelled, nothing has been read.
+    pub async fn fetch(&mut self) -> Result<Records, StoreError> {
+        if self.position >= self.log.synced() || self.log.0.files.disk().is_memory() {
+            return self.read();
+        }
+        let mut copy = Self { log: self.log.clone(), ..*self };
+        match tokio::task::spawn_blocking(move || (copy.read(), copy)).await {
+            Ok((records, copy)) => {
+                *self = copy;
+                records
+            }
+            Err(error) => Err(StoreError::io("read", &self.log.0.files.path(self.position), &error.into())),
+        }
+    }
+
+    /// Reads on in the segment `first`, which has `length` bytes and holds the items up to `end`.
+    fn read_from(&mut self, first: u64, length: u64, end: u64) -> Result<Records, StoreError> {
+        let files = &self.log.0.files;
+        let (file, path) = (files.open(first)?, files.path(first));
+        let offset = self.place.filter(|place| place.0 == first).map_or(0, |place| place.1);
+        let left = length.min(file.length().doing("read", &path)?).saturating_sub(offset);
+        let read = |count| {
+            let mut bytes = vec![0; count as usize];
+            file.read(offset, &mut bytes).doing("read", &path).map(|()| bytes)
+        };
+        let mut bytes = read(left.min(READ_BYTES))?;
+        if left > READ_BYTES && record::intact(&bytes).is_none() {
+            // A large record, or damage whose end has to be found.
+            bytes = read(left)?;
+        }
+        let is_all = bytes.len() as u64 == left;
+
+        let (mut parts, mut rest) = (Vec::new(), bytes.as_slice());
+        let loss = |count: u64| {
+            let detail = format!("{count} items of the log {:?} are lost; the rest of it is kept", files.name());
+            Err(StoreError::Damaged { path: path.clone(), detail })
+        };
+        loop {
+            let framed = match record::intact(rest) {
+                Some(framed) => {
+                    rest = &rest[record::HEADER_BYTES + framed.len()..];
+                    framed
+                }
+                None if is_all && record::next(&mut rest).is_some() => continue,
+                None => break,
+            };
+            let is_due = |(record, _): &(Record<'_>, bool)| (self.position + 1..=end).contains(&record.end());
+            if let Some((record, _)) = Record::parse(framed).filter(is_due) {
+                parts.extend((record.first > self.position).then(|| loss(record.first - self.position)));
+                let until = bytes.len() - rest.len();
+                parts.push(Ok(until - framed.len()..until));
+                self.position = record.end();
+            }
+        }
+        if is_all && self.position < end {
+            parts.push(loss(end - self.position));
+            self.position = end;
+        }
+        self.place = Some((first, offset + (bytes.len() - rest.len()) as u64));
+        Ok(Records { bytes, parts })
+    }
+}

@@ -1,0 +1,104 @@
+//! A dictionary's figures, and whether its source is up.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use brooklet_core::data::{RowError, Timestamp};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    /// Keys answered from what the dictionary held.
+    pub hits: u64,
+    /// Keys for which the source had to be asked, or that a loaded dictionary lacks.
+    pub misses: u64,
+    /// Fetches and loads, with those that failed.
+    pub queries: u64,
+    pub failures: u64,
+    pub query_time: Duration,
+    pub longest_query: Duration,
+    pub last_success: Option<Timestamp>,
+    pub outage: Option<RowError>,
+    /// The rows that are loaded, or the keys that are cached in memory.
+    pub held: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Health {
+    hits: AtomicU64,
+    misses: AtomicU64,
+    queries: Mutex<Queries>,
+    outage: watch::Sender<Option<RowError>>,
+}
+
+#[derive(Debug, Default)]
+struct Queries {
+    figures: Report,
+    pause: Duration,
+    next_try: Option<Instant>,
+}
+
+impl Health {
+    #[inline]
+    pub fn count(&self, hits: usize, misses: usize) {
+        self.hits.fetch_add(hits as u64, Relaxed);
+        self.misses.fetch_add(misses as u64, Relaxed);
+    }
+
+    pub fn record(&self, started: Instant, now: Timestamp, failure: Option<RowError>) {
+        let took = started.elapsed();
+        let Queries { figures, pause, next_try } = &mut *self.queries.lock();
+        figures.queries += 1;
+        figures.query_time += took;
+        figures.longest_query = figures.longest_query.max(took);
+        if failure.is_some() {
+            figures.failures += 1;
+            *pause = (*pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            *next_try = Some(started + took + *pause);
+        } else {
+            figures.last_success = Some(now);
+            (*pause, *next_try) = (Duration::ZERO, None);
+        }
+        self.outage.send_if_modified(|known| {
+            match (&*known, &failure) {
+                (None, Some(reason)) => tracing::warn!("{reason}"),
+                (Some(reason), None) => tracing::info!("over now: {reason}"),
+                _ => {}
+            }
+            std::mem::replace(known, failure) != *known
+        });
+    }
+
+    /// The last failure, while it is too early to trouble the source again.
+    pub fn resting(&self) -> Option<RowError> {
+        let queries = self.queries.lock();
+        queries.next_try.filter(|&at| Instant::now() < at).and_then(|_| self.outage.borrow().clone())
+    }
+
+    pub async fn rest(&self) {
+        let next_try = self.queries.lock().next_try;
+        if let Some(at) = next_try {
+            tokio::time::sleep_until(at).await;
+        }
+    }
+
+    /// Lets the next query go at once.
+    pub fn end_rest(&self) {
+        self.queries.lock().next_try = None;
+    }
+
+    pub fn outage(&self) -> watch::Receiver<Option<RowError>> {
+        self.outage.subscribe()
+    }
+
+    pub fn report(&self, held: usize) -> Report {
+        let figures = self.queries.lock().figures.clone();
+        let (hits, misses) = (self.hits.load(Relaxed), self.misses.load(Relaxed));
+        Report { hits, misses, held, outage: self.outage.borrow().clone(), ..figures }
+    }
+}

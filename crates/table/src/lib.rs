@@ -1,0 +1,24 @@
+//! Keyed tables, and the one way in which a join reads them.
+
+pub mod dictionary;
+mod form;
+mod index;
+mod journal;
+mod keyed;
+mod link;
+mod lookup;
+mod memory;
+mod mutable;
+mod registry;
+mod rows;
+mod slab;
+#[cfg(test)]
+mod tests;
+
+pub use form::TableForm;
+pub use form::{Settled, Settler};
+pub use keyed::{Change, KeyedTable};
+pub use link::{Converting, Link};
+pub use lookup::{BoxFuture, Fetch, Lookup, Matches};
+pub use mutable::{DELTA, MutableStream, StreamLayout};
+pub use registry::Tables;

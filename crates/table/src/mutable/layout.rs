@@ -1,0 +1,95 @@
+//! What a mutable stream's statement fixes: its columns, key, indexes and rules for writes.
+
+use brooklet_core::data::{Field, Text, Timestamp, Value};
+
+/// The column of a change that is 1 for a row that was written, and -1 for one that was deleted.
+pub const DELTA: &str = "_tp_delta";
+
+/// Columns are given by their positions in `fields`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StreamLayout {
+    pub name: Text,
+    pub fields: Vec<Field>,
+    pub default_to_now: Vec<usize>,
+    pub key: Vec<usize>,
+    pub indexes: Vec<Vec<usize>>,
+    /// In milliseconds.
+    pub ttl: Option<Timestamp>,
+    /// Without one, the TTL counts from a row's last write.
+    pub ttl_column: Option<usize>,
+    pub version: Option<usize>,
+    /// Whether a write loses to a stored row of the same version.
+    pub keeps_first_of_version: bool,
+    pub is_on_disk: bool,
+    /// Whether it is a copy, which only its bucket may change.
+    pub is_shared: bool,
+}
+
+/// How rows are found by the values of some columns, without a scan.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Access<'a> {
+    /// 0 for the key, and from 1 the indexes.
+    pub order: usize,
+    /// The first columns of that order.
+    pub prefix: &'a [usize],
+}
+
+impl StreamLayout {
+    pub fn position(&self, column: &str) -> Option<usize> {
+        self.fields.iter().position(|field| field.name == column)
+    }
+
+    pub fn names(&self, positions: &[usize]) -> Vec<Text> {
+        positions.iter().map(|&position| self.fields[position].name.clone()).collect()
+    }
+
+    /// Refuses a join that would have to scan the disk. In memory, any columns can be given an index.
+    pub fn check_join(&self, columns: &[Text]) -> Result<(), String> {
+        let known: Vec<_> = columns.iter().filter_map(|column| self.position(column)).collect();
+        let (name, key) = (&self.name, &self.fields[self.key[0]].name);
+        match columns.first() {
+            _ if !self.is_on_disk || self.access(&known).is_some() => Ok(()),
+            None => Err(format!("`{name}` is on disk, so a join with it needs an equality; join on `{key}`")),
+            Some(column) => Err(format!(
+                "cannot look up `{name}` by `{}`: it is on disk, and neither its key nor an index starts there; \
+                 join on `{key}`, or declare it with `INDEX by_{column} ({column})`",
+                columns.join("`, `")
+            )),
+        }
+    }
+
+    /// The whole key if `known` covers it, and otherwise the longest prefix. The key wins a tie.
+    pub(super) fn access(&self, known: &[usize]) -> Option<Access<'_>> {
+        let orders = std::iter::once(&self.key).chain(&self.indexes).enumerate();
+        let accesses = orders.map(|(order, columns)| Access {
+            order,
+            prefix: &columns[..columns.iter().take_while(|it| known.contains(it)).count()],
+        });
+        let rank = |it: &Access<'_>| std::cmp::Reverse((self.is_whole_key(*it), it.prefix.len()));
+        accesses.filter(|access| !access.prefix.is_empty()).min_by_key(rank)
+    }
+
+    pub(super) fn is_whole_key(&self, access: Access<'_>) -> bool {
+        access.order == 0 && access.prefix.len() == self.key.len()
+    }
+
+    /// How many values a stored row has. With a TTL, the last is when its time began to run.
+    pub(super) fn stride(&self) -> usize {
+        self.fields.len() + usize::from(self.ttl.is_some())
+    }
+
+    /// When a stored row expires.
+    #[inline]
+    pub(super) fn expiry(&self, stored: &[Value]) -> Timestamp {
+        let since = |ttl| Some(stored.last()?.as_i64()?.saturating_add(ttl));
+        self.ttl.and_then(since).unwrap_or(Timestamp::MAX)
+    }
+
+    /// Names the stored rows, and differs for any layout that could not read them. It is part of
+    /// the data format.
+    pub fn identity(&self) -> String {
+        let columns: Vec<_> = self.fields.iter().map(|field| format!("{} {}", field.name, field.data_type)).collect();
+        let rest = (&self.key, &self.indexes, self.ttl.is_some(), self.is_on_disk);
+        serde_json::json!(["mutable", self.name, columns, rest]).to_string()
+    }
+}

@@ -1,0 +1,204 @@
+//! What a write to a mutable stream means, whichever way it comes and wherever the rows are kept.
+//!
+//! Invariant: writers take turns, and a write's changes are queued within its turn. So readers of
+//! the changes get them in the order in which they took effect. An expired row counts as absent.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use brooklet_core::data::{Batch, Envelope, Key, Row, RowError, RowKind, RowRef, Shape, Text, Timestamp, Value};
+use foldhash::HashSet;
+
+use super::storage::{Verdict, Writer};
+use super::typing::Typing;
+use super::{MutableStream, StreamLayout};
+use crate::Change;
+
+/// One writer's turn.
+struct Turn<'a> {
+    layout: &'a StreamLayout,
+    typing: &'a mut Typing,
+    now: Timestamp,
+    stored: Vec<Value>,
+    /// `None` while nothing reads them.
+    changes: Option<Changes<'a>>,
+    first_expiry: Timestamp,
+    changed: usize,
+}
+
+struct Changes<'a> {
+    batch: Batch,
+    shape: &'a Arc<Shape>,
+    bytes: usize,
+}
+
+impl MutableStream {
+    /// Upserts or deletes each row. One that fails, fails alone.
+    pub fn apply(&self, batch: &Batch, delete_key: Option<&str>, errors: &mut Vec<RowError>) {
+        let before = errors.len();
+        let outcome = self.take_turn(false, batch.hops, |turn, writer| {
+            for event in batch.events() {
+                let is_delete = event.envelope.kind == RowKind::Delete;
+                errors.extend(turn.write(writer, event.row, is_delete, delete_key).err().map(|it| it.of(event.row)));
+            }
+            Ok(())
+        });
+        if let Err(error) = outcome {
+            errors.truncate(before);
+            errors.resize(before + batch.row_count(), error);
+        }
+    }
+
+    /// Upserts all the rows or none, and says how many did not lose to a higher version.
+    pub fn insert_all(&self, rows: &[Row]) -> Result<usize, RowError> {
+        self.take_turn(true, 0, |turn, writer| {
+            rows.iter().try_for_each(|row| turn.write(writer, row.view(), false, None))
+        })
+    }
+
+    /// As `insert_all`, and deletes every other row. Also says how many those were.
+    pub fn replace_all(&self, rows: &[Row]) -> Result<(usize, usize), RowError> {
+        let key_of = |stored: &[Value]| self.layout.key.iter().map(|&at| stored[at].clone()).collect::<Key>();
+        let mut deleted = 0;
+        let changed = self.take_turn(true, 0, |turn, writer| {
+            let mut kept = HashSet::default();
+            for row in rows {
+                turn.typing.store(row.view(), false, None, turn.now, &mut turn.stored)?;
+                kept.insert(key_of(&turn.stored));
+            }
+            writer.for_each(&[], &mut |writer, old| {
+                if !kept.contains(&key_of(old)) {
+                    old.clone_into(&mut turn.stored);
+                    turn.settle(writer, Verdict::Remove, true)?;
+                }
+                turn.check_changes(self.change_bytes)
+            })?;
+            deleted = turn.changed;
+            rows.iter().try_for_each(|row| turn.write(writer, row.view(), false, None))
+        })?;
+        Ok((changed - deleted, deleted))
+    }
+
+    /// Makes all the changes or none, and returns their number.
+    pub fn modify(
+        &self,
+        equalities: &[(Text, Value)],
+        mut decide: impl FnMut(RowRef<'_>) -> Result<Change, RowError>,
+    ) -> Result<usize, RowError> {
+        let Some(equalities) = self.by_position(equalities) else { return Ok(0) };
+        self.take_turn(true, 0, |turn, writer| {
+            writer.for_each(&equalities, &mut |writer, old| {
+                if self.layout.expiry(old) <= turn.now {
+                    return Ok(());
+                }
+                match decide(self.visible(old))? {
+                    Change::Keep => return Ok(()),
+                    Change::Delete => {
+                        old.clone_into(&mut turn.stored);
+                        turn.settle(writer, Verdict::Remove, true)?;
+                    }
+                    Change::Replace(row) => turn.update(writer, old, row.view())?,
+                }
+                turn.check_changes(self.change_bytes)
+            })
+        })
+    }
+
+    fn take_turn(
+        &self,
+        is_atomic: bool,
+        hops: u8,
+        mut work: impl FnMut(&mut Turn<'_>, &mut dyn Writer) -> Result<(), RowError>,
+    ) -> Result<usize, RowError> {
+        let mut typing = self.turn.lock();
+        let changes = Changes { batch: Batch::default(), shape: &self.change_shape, bytes: 0 };
+        let mut turn = Turn {
+            layout: &self.layout,
+            typing: &mut typing,
+            now: self.clock.now(),
+            stored: Vec::with_capacity(self.layout.stride()),
+            changes: self.is_watched.load(Ordering::Acquire).then_some(changes),
+            first_expiry: Timestamp::MAX,
+            changed: 0,
+        };
+        self.storage.write(is_atomic, &mut |writer| work(&mut turn, writer))?;
+        self.schedule.note(turn.first_expiry);
+        if let Some(Changes { mut batch, .. }) = turn.changes.filter(|changes| !changes.batch.is_empty()) {
+            batch.hops = hops;
+            self.unsent.lock().push(batch);
+            self.dirtied.notify_one();
+        }
+        Ok(turn.changed)
+    }
+}
+
+impl Turn<'_> {
+    fn write(
+        &mut self,
+        writer: &mut dyn Writer,
+        row: RowRef<'_>,
+        is_delete: bool,
+        delete_key: Option<&str>,
+    ) -> Result<(), RowError> {
+        match self.typing.store(row, is_delete, delete_key, self.now, &mut self.stored)? {
+            true => self.settle(writer, Verdict::Remove, true),
+            false => self.settle(writer, Verdict::Put, !self.layout.keeps_first_of_version),
+        }
+    }
+
+    fn update(&mut self, writer: &mut dyn Writer, old: &[Value], new: RowRef<'_>) -> Result<(), RowError> {
+        self.typing.store(new, false, None, self.now, &mut self.stored)?;
+        if let Some(&position) = self.layout.key.iter().find(|&&position| old[position] != self.stored[position]) {
+            let column = &self.layout.fields[position].name;
+            let remedy = "delete the row and insert another";
+            return Err(RowError::new(format!("`{column}` is in the primary key, which cannot change; {remedy}")));
+        }
+        self.settle(writer, Verdict::Put, true)
+    }
+
+    /// Puts or removes `self.stored`, unless the row that is there has a higher version.
+    fn settle(&mut self, writer: &mut dyn Writer, wish: Verdict, wins_ties: bool) -> Result<(), RowError> {
+        let Self { layout, now, stored, changes, .. } = self;
+        fn version<'a>(layout: &StreamLayout, row: &'a [Value]) -> Option<&'a Value> {
+            layout.version.map(|position| &row[position]).filter(|version| !version.is_null())
+        }
+        let (mut removed, own) = (None, version(layout, stored));
+        let is_contested = layout.version.is_some() && (wish == Verdict::Put || own.is_some());
+        let verdict = writer.change(stored, &mut |old| match old.filter(|old| layout.expiry(old) > *now) {
+            None if wish == Verdict::Remove => Verdict::Keep,
+            Some(old) if is_contested && (own, wins_ties) <= (version(layout, old), false) => Verdict::Keep,
+            old => {
+                removed = old.filter(|_| wish == Verdict::Remove && changes.is_some()).map(<[Value]>::to_vec);
+                wish
+            }
+        })?;
+        if verdict == Verdict::Keep {
+            return Ok(());
+        }
+        if let Some(Changes { batch, shape, bytes }) = changes {
+            let values = &removed.as_ref().unwrap_or(stored)[..layout.fields.len()];
+            let (delta, kind) = if removed.is_some() { (-1, RowKind::Delete) } else { (1, RowKind::Upsert) };
+            *bytes += size_of_val(values) + values.iter().map(Value::heap_bytes).sum::<usize>();
+            batch.begin_result();
+            batch.stage_all(values);
+            batch.stage(Value::Int(delta));
+            batch.commit(shape, Envelope { kind, ..Envelope::at(*now) });
+        }
+        if verdict == Verdict::Put {
+            self.first_expiry = self.first_expiry.min(self.layout.expiry(&self.stored));
+        }
+        self.changed += 1;
+        Ok(())
+    }
+
+    fn check_changes(&self, limit: usize) -> Result<(), RowError> {
+        if self.changes.as_ref().is_none_or(|changes| changes.bytes <= limit) {
+            return Ok(());
+        }
+        Err(RowError::new(format!(
+            "rules read the changes of `{}`, and these would take more than {limit} bytes; \
+             change fewer rows at a time, or raise `limits.state_bytes`",
+            self.layout.name
+        )))
+    }
+}
