@@ -20,7 +20,7 @@ use brooklet_core::clock::Clock;
 use brooklet_core::secrets::Secrets;
 
 use super::Api;
-use super::reply::{Refusal, Reply};
+use super::reply::{ApiError, Reply};
 use super::routes::{Access, Route};
 
 pub struct Gate {
@@ -97,14 +97,14 @@ pub fn require_admin(caller: &Caller, to: &str) -> Reply<()> {
     }
 }
 
-fn forbidden(caller: &Caller, remedy: &str) -> Refusal {
+fn forbidden(caller: &Caller, remedy: &str) -> ApiError {
     let name = caller.name.as_deref().unwrap_or_default();
     let role = if caller.role == Role::Push { "only for the push listener" } else { "read-only" };
-    Refusal::bad(format!("the token `{name}` is {role}; {remedy}")).with_status(StatusCode::FORBIDDEN)
+    ApiError::bad(format!("the token `{name}` is {role}; {remedy}")).with_status(StatusCode::FORBIDDEN)
 }
 
 impl FromRequestParts<Api> for Caller {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     /// The caller of an open route is nobody in particular.
     async fn from_request_parts(request: &mut Parts, _: &Api) -> Reply<Self> {
@@ -114,7 +114,7 @@ impl FromRequestParts<Api> for Caller {
 
 /// Secrets are shown only to an admin who asks with `?secrets=true`.
 impl FromRequestParts<Api> for Secrets {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, api: &Api) -> Reply<Self> {
         let caller = Caller::from_request_parts(request, api).await?;
@@ -122,7 +122,7 @@ impl FromRequestParts<Api> for Secrets {
         match parameters.find(|(name, _)| name == "secrets").as_ref().map(|(_, value)| &**value) {
             None | Some("false" | "0") => Ok(Self::Hidden),
             Some("true" | "1") => require_admin(&caller, "see secrets").map(|()| Self::Shown),
-            Some(other) => Err(Refusal::bad(format!("`secrets` must be true or false, not {other:?}"))),
+            Some(other) => Err(ApiError::bad(format!("`secrets` must be true or false, not {other:?}"))),
         }
     }
 }

@@ -14,17 +14,17 @@ use brooklet_store::Backup;
 use tokio::sync::mpsc;
 
 use super::Api;
-use super::reply::{Refusal, Reply};
+use super::reply::{ApiError, Reply};
 
 pub const TICKET_HEADER: &str = "brooklet-ticket";
 /// A backup that nobody reads holds on to old blocks, and keeps other backups out.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn take(State(api): State<Api>, headers: HeaderMap) -> Reply {
     let ticket = headers.get(TICKET_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let backup = api.engine.backup(ticket.to_owned()).await?.ok_or_else(|| {
         let reason = "a backup is only given to `brooklet backup`, run with this server's own --data";
-        Refusal::bad(reason.to_owned()).with_status(StatusCode::FORBIDDEN)
+        ApiError::bad(reason.to_owned()).with_status(StatusCode::FORBIDDEN)
     })?;
     let (sender, receiver) = mpsc::channel(2);
     tokio::spawn(pour(backup, sender));
@@ -36,7 +36,7 @@ async fn pour(mut backup: Backup, pieces: mpsc::Sender<Vec<u8>>) -> Option<Infal
     loop {
         let bytes;
         (bytes, backup) = tokio::task::spawn_blocking(move || (backup.next_bytes(), backup)).await.ok()?;
-        pieces.send_timeout(bytes?, PATIENCE).await.ok()?;
+        pieces.send_timeout(bytes?, TIMEOUT).await.ok()?;
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value as Json};
 use tracing::level_filters::LevelFilter;
 
 use super::Api;
-use super::reply::{JsonBody, Refusal, Reply};
+use super::reply::{ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use crate::engine::EngineError;
 
@@ -48,7 +48,7 @@ async fn change(
     let review = props.review();
     review.check().map_err(EngineError::invalid)?;
     if level.is_some() && log.is_none() {
-        return Err(Refusal::bad("the log belongs to the program that embeds this engine; set it there".to_owned()));
+        return Err(ApiError::bad("the log belongs to the program that embeds this engine; set it there".to_owned()));
     }
     if let Some(zone) = zone {
         api.engine.set_zone(zone).await?;
@@ -56,5 +56,5 @@ async fn change(
     if let Some((Extension(log), level)) = log.zip(level) {
         (log.set)(level.unwrap_or(log.configured));
     }
-    Ok((StatusCode::NO_CONTENT, super::rules::remarks(&review.warnings)).into_response())
+    Ok((StatusCode::NO_CONTENT, super::rules::diagnostics(&review.warnings)).into_response())
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::Api;
-use super::reply::{self, JsonBody, Refusal, Reply};
+use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 
 const SUCCESS: &str = "success";
@@ -47,7 +47,7 @@ async fn show(State(api): State<Api>, Path(id): Path<String>, secrets: Secrets) 
 
 async fn create(State(api): State<Api>, JsonBody(given): JsonBody<Definition>) -> Reply<(StatusCode, &'static str)> {
     let (Some(id), Some(typ)) = (given.id, given.typ) else {
-        return Err(Refusal::bad("a connection needs an `id` and a `typ`, such as mqtt".to_owned()));
+        return Err(ApiError::bad("a connection needs an `id` and a `typ`, such as mqtt".to_owned()));
     };
     api.engine.create_connection(&id, &typ, given.props.unwrap_or_default()).await?;
     Ok((StatusCode::CREATED, SUCCESS))

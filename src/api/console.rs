@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
 
 use super::Api;
-use super::reply::{self, Refusal, Reply};
+use super::reply::{self, ApiError, Reply};
 use super::routes::Routes;
 
 /// Only our own files run, nothing is fetched from elsewhere, and no other site may frame the page.
@@ -57,7 +57,7 @@ pub fn routes() -> Routes {
 
 async fn file(Path(name): Path<String>) -> Reply {
     let found = FILES.iter().find(|(known, _)| *known == name);
-    let (_, text) = found.ok_or_else(|| Refusal::not_found(format!("the console has no file {name:?}")))?;
+    let (_, text) = found.ok_or_else(|| ApiError::not_found(format!("the console has no file {name:?}")))?;
     let media_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",

@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::Api;
-use super::reply::{self, JsonBody, Refusal, Reply};
+use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use super::ruleset::Source;
 use crate::engine::{DataBundle, ImportError, ImportScope};
 
-const MOST_TASKS: usize = 64;
+const MAX_TASKS: usize = 64;
 /// Each holds a document.
-const MOST_OPEN_TASKS: usize = 4;
+const MAX_OPEN_TASKS: usize = 4;
 
 /// What is remembered of imports, until the server stops.
 #[derive(Default)]
@@ -64,7 +64,7 @@ fn is_on(name: &str, flag: &Option<String>) -> Reply<bool> {
     match flag.as_deref().map(str::to_lowercase).as_deref() {
         Some("1" | "true") => Ok(true),
         None | Some("0" | "false") => Ok(false),
-        Some(other) => Err(Refusal::bad(format!("`{name}` must be 1 or 0, not {other:?}"))),
+        Some(other) => Err(ApiError::bad(format!("`{name}` must be 1 or 0, not {other:?}"))),
     }
 }
 
@@ -73,7 +73,7 @@ impl Flags {
         Ok(if is_on("partial", &self.partial)? { ImportScope::Partial } else { ImportScope::Whole })
     }
 
-    fn remarks(&self) -> Reply<AppendHeaders<Option<(&'static str, &'static str)>>> {
+    fn diagnostics(&self) -> Reply<AppendHeaders<Option<(&'static str, &'static str)>>> {
         let warning = "`stop` has no effect: an import needs no restart";
         Ok(AppendHeaders(is_on("stop", &self.stop)?.then_some(("brooklet-warning", warning))))
     }
@@ -107,7 +107,7 @@ async fn export_some(State(api): State<Api>, secrets: Secrets, JsonBody(ids): Js
 }
 
 async fn export_yaml(State(api): State<Api>, secrets: Secrets) -> Reply {
-    Ok(attachment("export.yaml", api.engine.export_bundle(secrets).to_yaml().map_err(Refusal::bad)?))
+    Ok(attachment("export.yaml", api.engine.export_bundle(secrets).to_yaml().map_err(ApiError::bad)?))
 }
 
 impl Api {
@@ -132,23 +132,23 @@ fn success() -> Json {
 }
 
 async fn import(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
-    let (scope, remarks) = (flags.scope()?, flags.remarks()?);
-    let bundle = DataBundle::from_json(&source.text(&api.engine).await?).map_err(Refusal::bad)?;
+    let (scope, diagnostics) = (flags.scope()?, flags.diagnostics()?);
+    let bundle = DataBundle::from_json(&source.text(&api.engine).await?).map_err(ApiError::bad)?;
     let spared = api.engine.spared_tables_warning(&bundle, scope).and_then(|it| HeaderValue::try_from(it).ok());
     let spared = AppendHeaders(spared.map(|warning| ("brooklet-warning", warning)));
     match api.import(bundle, scope, || true).await {
-        Ok(()) => Ok((remarks, spared, reply::json(&success())).into_response()),
-        Err(ImportError::Items(failures)) => Err(Refusal::bad(failures.texts().to_string())),
+        Ok(()) => Ok((diagnostics, spared, reply::json(&success())).into_response()),
+        Err(ImportError::Items(failures)) => Err(ApiError::bad(failures.texts().to_string())),
         Err(ImportError::Engine(error)) => Err(error.into()),
     }
 }
 
 async fn import_yaml(State(api): State<Api>, JsonBody(source): JsonBody<Source>) -> Reply<&'static str> {
-    let bundle = DataBundle::from_yaml(&source.text(&api.engine).await?).map_err(Refusal::bad)?;
+    let bundle = DataBundle::from_yaml(&source.text(&api.engine).await?).map_err(ApiError::bad)?;
     match api.import(bundle, ImportScope::Partial, || true).await {
         Ok(()) => Ok("success"),
         Err(ImportError::Engine(error)) => Err(error.into()),
-        Err(items) => Err(Refusal::bad(items.to_string())),
+        Err(items) => Err(ApiError::bad(items.to_string())),
     }
 }
 
@@ -159,11 +159,10 @@ fn now() -> i64 {
 impl Imports {
     fn begin(&self) -> Reply<Arc<Mutex<Task>>> {
         let mut tasks = self.tasks.lock();
-        if tasks.iter().filter(|task| !task.lock().has_ended).count() >= MOST_OPEN_TASKS {
-            return Err(Refusal::bad(format!("{MOST_OPEN_TASKS} imports are under way; wait for one to end")));
+        if tasks.iter().filter(|task| !task.lock().has_ended).count() >= MAX_OPEN_TASKS {
+            return Err(ApiError::bad(format!("{MAX_OPEN_TASKS} imports are under way; wait for one to end")));
         }
-        if let Some(oldest) = tasks.iter().position(|task| task.lock().has_ended).filter(|_| tasks.len() >= MOST_TASKS)
-        {
+        if let Some(oldest) = tasks.iter().position(|task| task.lock().has_ended).filter(|_| tasks.len() >= MAX_TASKS) {
             tasks.remove(oldest);
         }
         let task = Arc::new(Mutex::new(Task {
@@ -181,12 +180,12 @@ impl Imports {
 
     fn task(&self, id: &str) -> Reply<Arc<Mutex<Task>>> {
         let found = self.tasks.lock().iter().find(|task| task.lock().id == id).cloned();
-        found.ok_or_else(|| Refusal::bad(format!("there is no task `{id}`; the last {MOST_TASKS} are remembered")))
+        found.ok_or_else(|| ApiError::bad(format!("there is no task `{id}`; the last {MAX_TASKS} are remembered")))
     }
 }
 
 async fn import_later(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
-    let (scope, remarks) = (flags.scope()?, flags.remarks()?);
+    let (scope, diagnostics) = (flags.scope()?, flags.diagnostics()?);
     let task = api.imports.begin()?;
     let (id, asked) = (task.lock().id.clone(), task.clone());
     let goes_ahead = move || {
@@ -207,7 +206,7 @@ async fn import_later(State(api): State<Api>, Query(flags): Query<Flags>, JsonBo
             Err(reason) => (task.status, task.message) = (Status::Error, reason),
         }
     });
-    Ok((remarks, reply::json(&json!({"id": id}))).into_response())
+    Ok((diagnostics, reply::json(&json!({"id": id}))).into_response())
 }
 
 async fn task(State(api): State<Api>, Path(id): Path<String>) -> Reply {
@@ -218,7 +217,7 @@ async fn cancel(State(api): State<Api>, Path(id): Path<String>) -> Reply<&'stati
     let task = api.imports.task(&id)?;
     let mut task = task.lock();
     if task.is_decided && task.status != Status::Cancel {
-        return Err(Refusal::bad(format!("it is too late to cancel `{id}`; GET /async/task/{id} says how it ended")));
+        return Err(ApiError::bad(format!("it is too late to cancel `{id}`; GET /async/task/{id} says how it ended")));
     }
     (task.status, task.updated_timestamp) = (Status::Cancel, now());
     Ok("cancel success")

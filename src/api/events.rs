@@ -13,49 +13,51 @@ use brooklet_core::secrets::{KnownSecrets, hide_secrets};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value as Json, json};
 
-use super::reply::{Refusal, Reply};
-use crate::engine::{Engine, Seat, Sighting, Watch};
+use super::reply::{ApiError, Reply};
+use crate::engine::{Engine, Watch, WatchEvent, WatchPermit};
 
 /// A comment this often keeps proxies from closing the connection, and shows up a client that has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const PIECE_BYTES: usize = 32 << 10;
 
 /// Writes a row as JSON, on one line.
-type Wording = fn(EventRef<'_>, &mut Vec<u8>) -> Result<(), RowError>;
+type RowFormatter = fn(EventRef<'_>, &mut Vec<u8>) -> Result<(), RowError>;
 
-pub fn seat(engine: &Engine) -> Reply<Seat> {
-    engine.watcher_seat().ok_or_else(|| {
+pub fn permit(engine: &Engine) -> Reply<WatchPermit> {
+    engine.watcher_permit().ok_or_else(|| {
         let most = engine.limits().watchers;
-        Refusal::bad(format!("there are {most} watchers and live queries already; end one, or raise `limits.watchers`"))
-            .with_status(StatusCode::TOO_MANY_REQUESTS)
+        ApiError::bad(format!(
+            "there are {most} watchers and live queries already; end one, or raise `limits.watchers`"
+        ))
+        .with_status(StatusCode::TOO_MANY_REQUESTS)
     })
 }
 
-pub fn respond(engine: &Engine, watch: Watch, wording: Wording) -> Response {
+pub fn respond(engine: &Engine, watch: Watch, formatter: RowFormatter) -> Response {
     let secrets = engine.secrets().clone();
     let warnings: Vec<_> = watch.warnings.iter().map(|warning| secrets.redact(warning)).collect();
     let mut ready = Vec::new();
     write_event("ready", &json!({"live": watch.is_live, "columns": watch.columns, "warnings": warnings}), &mut ready);
-    stream(ready, watch, move |sighting, out| write_sighting(sighting, wording, &secrets, out))
+    stream(ready, watch, move |watch_event, out| write_watch_event(watch_event, formatter, &secrets, out))
 }
 
-/// Sends `ready` at once, and then each sighting as `write` has it.
-pub fn stream(ready: Vec<u8>, watch: Watch, write: impl Fn(&Sighting, &mut Vec<u8>) + Send + 'static) -> Response {
+/// Sends `ready` at once, and then each watch event as `write` has it.
+pub fn stream(ready: Vec<u8>, watch: Watch, write: impl Fn(&WatchEvent, &mut Vec<u8>) + Send + 'static) -> Response {
     let rest = stream::unfold(Some((watch, write)), |state| async move {
         let (watch, write) = state?;
         let mut piece = Vec::new();
         // Wording a flood must not keep a core from the rules.
         tokio::task::yield_now().await;
-        let Ok(mut sighting) = tokio::time::timeout(HEARTBEAT, watch.next()).await else {
+        let Ok(mut watch_event) = tokio::time::timeout(HEARTBEAT, watch.next()).await else {
             return Some((b":\n\n".to_vec(), Some((watch, write))));
         };
         loop {
-            write(&sighting, &mut piece);
-            if matches!(sighting, Sighting::End(_)) {
+            write(&watch_event, &mut piece);
+            if matches!(watch_event, WatchEvent::End(_)) {
                 return Some((piece, None));
             }
             match (piece.len() < PIECE_BYTES).then(|| watch.try_next()).flatten() {
-                Some(next) => sighting = next,
+                Some(next) => watch_event = next,
                 None => return Some((piece, Some((watch, write)))),
             }
         }
@@ -78,15 +80,15 @@ pub fn write_message(payload: &[u8], out: &mut Vec<u8>) {
     out.push(b'\n');
 }
 
-fn write_sighting(sighting: &Sighting, wording: Wording, secrets: &KnownSecrets, out: &mut Vec<u8>) {
+fn write_watch_event(watch_event: &WatchEvent, formatter: RowFormatter, secrets: &KnownSecrets, out: &mut Vec<u8>) {
     let notice =
         |message: &str, out: &mut Vec<u8>| write_event("notice", &json!({"message": hide_secrets(message)}), out);
-    match sighting {
-        Sighting::Rows(batch) => batch.entries().for_each(|entry| match entry {
+    match watch_event {
+        WatchEvent::Rows(batch) => batch.entries().for_each(|entry| match entry {
             Entry::Row { event, .. } => {
                 let start = out.len();
                 out.extend(b"data: ");
-                match wording(event, out) {
+                match formatter(event, out) {
                     Ok(()) => out.extend(b"\n\n"),
                     Err(error) => {
                         out.truncate(start);
@@ -99,10 +101,10 @@ fn write_sighting(sighting: &Sighting, wording: Wording, secrets: &KnownSecrets,
             Entry::Fault(error) => notice(&secrets.remove_from(error.reason()), out),
             Entry::Watermark(_) | Entry::EmptyResult => {}
         }),
-        Sighting::Message(payload) => write_message(payload, out),
-        Sighting::Missed(count) => write_event("missed", &json!({"count": count}), out),
-        Sighting::Notice(message) => notice(&secrets.remove_from(message), out),
-        Sighting::End(Ok(())) => write_event("end", &json!({}), out),
-        Sighting::End(Err(reason)) => write_event("end", &json!({"error": secrets.redact(reason)}), out),
+        WatchEvent::Message(payload) => write_message(payload, out),
+        WatchEvent::Missed(count) => write_event("missed", &json!({"count": count}), out),
+        WatchEvent::Notice(message) => notice(&secrets.remove_from(message), out),
+        WatchEvent::End(Ok(())) => write_event("end", &json!({}), out),
+        WatchEvent::End(Err(reason)) => write_event("end", &json!({"error": secrets.redact(reason)}), out),
     }
 }

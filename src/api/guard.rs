@@ -14,7 +14,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use brooklet_broker::access::Credentials;
 
-use super::reply::{Refusal, Reply};
+use super::reply::{ApiError, Reply};
 
 #[derive(Clone, Default)]
 pub struct Guard {
@@ -56,7 +56,7 @@ fn is_local(authority: &str) -> bool {
 }
 
 pub async fn admit(State(guard): State<Guard>, request: Request, next: Next) -> Reply<Response> {
-    guard.check(request.headers()).map_err(|reason| Refusal::bad(reason).with_status(StatusCode::FORBIDDEN))?;
+    guard.check(request.headers()).map_err(|reason| ApiError::bad(reason).with_status(StatusCode::FORBIDDEN))?;
     let mut response = next.run(request).await;
     // Replies quote users' text, which a browser must not take for a page.
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

@@ -36,11 +36,11 @@ pub use backup::TICKET_HEADER;
 use brooklet_broker::Broker;
 use brooklet_sql::Object;
 pub use guard::Guard;
-use reply::Refusal;
+use reply::ApiError;
 use routes::Routes;
 pub use transfer::ROWS_HEADER;
 
-use crate::engine::{Engine, RuleFolder, lacking};
+use crate::engine::{Engine, RuleFolder, unsupported};
 
 #[derive(Clone)]
 pub struct Api {
@@ -78,11 +78,11 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
     let (router, table) = routes().into_parts();
     router
         .fallback(|uri: Uri| async move {
-            let why = lacking::route(uri.path()).map(|why| format!(": {why}")).unwrap_or_default();
-            Refusal::not_found(format!("there is no route {}{why}", uri.path()))
+            let why = unsupported::route(uri.path()).map(|why| format!(": {why}")).unwrap_or_default();
+            ApiError::not_found(format!("there is no route {}{why}", uri.path()))
         })
         .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
-            Refusal::bad(format!("{} does not take {method}", uri.path())).with_status(StatusCode::METHOD_NOT_ALLOWED)
+            ApiError::bad(format!("{} does not take {method}", uri.path())).with_status(StatusCode::METHOD_NOT_ALLOWED)
         })
         .layer(axum::middleware::from_fn_with_state(access::Gate::new(guard.credentials.clone(), table), access::admit))
         .layer(axum::middleware::from_fn_with_state(guard, guard::admit))

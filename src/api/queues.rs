@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::Api;
-use super::reply::{self, JsonBody, Refusal, Reply};
+use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 
 /// The one kind of state that eKuiper lets a caller set.
@@ -34,11 +34,11 @@ pub fn routes() -> Routes {
 }
 
 async fn list(State(api): State<Api>) -> Reply {
-    Ok(reply::json(&api.engine.queue_figures(None).await?))
+    Ok(reply::json(&api.engine.queue_metrics(None).await?))
 }
 
 async fn describe(State(api): State<Api>, Path(name): Path<String>) -> Reply {
-    Ok(reply::json(&api.engine.queue_figures(Some(&name)).await?.first()))
+    Ok(reply::json(&api.engine.queue_metrics(Some(&name)).await?.first()))
 }
 
 async fn delete(State(api): State<Api>, Path(name): Path<String>) -> Reply<String> {
@@ -52,7 +52,7 @@ async fn reset(
     JsonBody(reset): JsonBody<Reset>,
 ) -> Reply<&'static str> {
     if reset.kind != SOURCE_OFFSET {
-        return Err(Refusal::bad(format!("`type` must be {SOURCE_OFFSET}, which sets a source's offset")));
+        return Err(ApiError::bad(format!("`type` must be {SOURCE_OFFSET}, which sets a source's offset")));
     }
     api.engine.reposition(&id, &reset.params.stream_name, &reset.params.input).await?;
     Ok("success")

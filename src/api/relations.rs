@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::Api;
-use super::reply::{self, JsonBody, Refusal, Reply};
+use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use super::sql::SqlBody;
 use crate::engine::{Declaration, Engine, Outcome};
@@ -53,7 +53,7 @@ async fn list(
         None => None,
         Some("scan") => Some(RelationKind::ScanTable),
         Some("lookup") => Some(RelationKind::LookupTable),
-        Some(other) => return Err(Refusal::bad(format!("`kind` must be scan or lookup, not {other:?}"))),
+        Some(other) => return Err(ApiError::bad(format!("`kind` must be scan or lookup, not {other:?}"))),
     };
     let relations = api.engine.declarations(object).into_iter().map(|Declaration { relation, .. }| relation);
     let shown = relations.filter(|relation| kind.is_none_or(|kind| kind == relation.kind)).map(|it| show(&it));
@@ -69,7 +69,7 @@ async fn run(State(api): State<Api>, JsonBody(SqlBody { sql }): JsonBody<SqlBody
             .map(|row| row.view().iter().map(|(_, value)| value.to_string()).collect::<Vec<_>>().join("\t"))
             .collect(),
     };
-    let outcomes = api.engine.execute(&sql).await.map_err(Refusal::statement)?;
+    let outcomes = api.engine.execute(&sql).await.map_err(ApiError::statement)?;
     Ok((StatusCode::CREATED, outcomes.into_iter().flat_map(lines).collect::<Vec<_>>().join("\n")).into_response())
 }
 
@@ -79,12 +79,12 @@ async fn describe(
     object: Object,
     show: fn(&Engine, &Relation) -> Json,
 ) -> Reply {
-    let declaration = api.engine.declaration(&name, object).map_err(Refusal::statement)?;
+    let declaration = api.engine.declaration(&name, object).map_err(ApiError::statement)?;
     Ok(reply::json(&show(&api.engine, &declaration.shown_relation())))
 }
 
 async fn replace(State(api): State<Api>, Path(name): Path<String>, JsonBody(body): JsonBody<SqlBody>) -> Reply<String> {
-    let object = api.engine.put_relation(&name, &body.sql).await.map_err(Refusal::statement)?;
+    let object = api.engine.put_relation(&name, &body.sql).await.map_err(ApiError::statement)?;
     Ok(format!("{} {name} is replaced.", object.title()))
 }
 

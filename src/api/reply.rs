@@ -18,15 +18,15 @@ const NOT_FOUND: u16 = 1002;
 const IO: u16 = 1003;
 const STATEMENT: u16 = 3000;
 
-pub type Reply<T = Response> = Result<T, Refusal>;
+pub type Reply<T = Response> = Result<T, ApiError>;
 
-pub struct Refusal {
+pub struct ApiError {
     status: StatusCode,
     code: u16,
     message: String,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn bad(message: String) -> Self {
         Self { status: StatusCode::BAD_REQUEST, code: UNCLASSIFIED, message }
     }
@@ -48,7 +48,7 @@ impl Refusal {
     }
 }
 
-impl From<EngineError> for Refusal {
+impl From<EngineError> for ApiError {
     fn from(error: EngineError) -> Self {
         let (status, code) = match error {
             EngineError::NotFound(_) => (StatusCode::NOT_FOUND, NOT_FOUND),
@@ -61,7 +61,7 @@ impl From<EngineError> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.status, format!("{}\n", json!({"error": self.code, "message": hide_secrets(&self.message)})))
             .into_response()
@@ -75,19 +75,19 @@ pub fn json_text(text: String) -> Response {
 pub fn json(value: &impl Serialize) -> Response {
     match serde_json::to_string(value) {
         Ok(text) => json_text(text),
-        Err(error) => Refusal::bad(format!("the reply cannot be written as JSON: {error}")).into_response(),
+        Err(error) => ApiError::bad(format!("the reply cannot be written as JSON: {error}")).into_response(),
     }
 }
 
 pub struct RawBody(pub Bytes);
 
 impl FromRequest<Api> for RawBody {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Api) -> Reply<Self> {
         let limit = api.engine.limits().document_bytes;
         axum::body::to_bytes(request.into_body(), limit).await.map(Self).map_err(|error| {
-            Refusal::bad(format!(
+            ApiError::bad(format!(
                 "the body cannot be read ({error}); it may hold up to `limits.document_bytes` ({limit})"
             ))
         })
@@ -98,12 +98,12 @@ impl FromRequest<Api> for RawBody {
 pub struct TextBody(pub String);
 
 impl FromRequest<Api> for TextBody {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Api) -> Reply<Self> {
         let RawBody(bytes) = RawBody::from_request(request, api).await?;
         let text =
-            std::str::from_utf8(&bytes).map_err(|error| Refusal::bad(format!("the body must be UTF-8: {error}")))?;
+            std::str::from_utf8(&bytes).map_err(|error| ApiError::bad(format!("the body must be UTF-8: {error}")))?;
         Ok(Self(text.trim_start_matches('\u{feff}').to_owned()))
     }
 }
@@ -111,12 +111,12 @@ impl FromRequest<Api> for TextBody {
 pub struct JsonBody<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<Api> for JsonBody<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Api) -> Reply<Self> {
         let TextBody(text) = TextBody::from_request(request, api).await?;
         serde_json::from_str(&text)
             .map(Self)
-            .map_err(|error| Refusal::bad(format!("the body is not the JSON that this route takes: {error}")))
+            .map_err(|error| ApiError::bad(format!("the body is not the JSON that this route takes: {error}")))
     }
 }

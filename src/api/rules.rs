@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value as Json, json};
 
 use super::Api;
-use super::reply::{self, JsonBody, Refusal, Reply, TextBody};
+use super::reply::{self, ApiError, JsonBody, Reply, TextBody};
 use super::routes::Routes;
 use crate::engine::{Engine, EngineError, TagChange};
 
 /// Clients cap the size of headers; the rule's status has every warning in full.
-const MOST_WARNINGS: usize = 8;
-const LONGEST_WARNING: usize = 400;
+const MAX_WARNINGS: usize = 8;
+const MAX_WARNING_LENGTH: usize = 400;
 
 const RULE: &str =
     r#"{"id": "hot", "sql": "SELECT * FROM readings WHERE temp > 30", "actions": [{"log": {}}], "options": {}}"#;
@@ -80,7 +80,7 @@ async fn command(State(api): State<Api>, Path(word): Path<String>, request: Requ
             let triggered = word == "bulkstart";
             Handler::call(move |api, body| trigger_tagged(api, body, triggered), request, api).await
         }
-        _ => Refusal::bad(format!("/rules/{word} does not take POST; create or replace the rule with PUT"))
+        _ => ApiError::bad(format!("/rules/{word} does not take POST; create or replace the rule with PUT"))
             .with_status(StatusCode::METHOD_NOT_ALLOWED)
             .into_response(),
     }
@@ -118,10 +118,10 @@ fn status(
 }
 
 /// What we have to say beyond eKuiper's reply goes in headers, which its clients do not read.
-pub fn remarks(warnings: &[String]) -> HeaderMap {
+pub fn diagnostics(warnings: &[String]) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    for warning in warnings.iter().take(MOST_WARNINGS).map(|warning| hide_secrets(warning)) {
-        let line = warning[..warning.floor_char_boundary(LONGEST_WARNING)].replace(char::is_control, " ");
+    for warning in warnings.iter().take(MAX_WARNINGS).map(|warning| hide_secrets(warning)) {
+        let line = warning[..warning.floor_char_boundary(MAX_WARNING_LENGTH)].replace(char::is_control, " ");
         if let Ok(value) = HeaderValue::from_bytes(line.as_bytes()) {
             headers.append("brooklet-warning", value);
         }
@@ -131,7 +131,11 @@ pub fn remarks(warnings: &[String]) -> HeaderMap {
 
 async fn create(State(api): State<Api>, TextBody(text): TextBody) -> Reply {
     let accepted = api.engine.create_rule(&text).await?;
-    Ok((StatusCode::CREATED, remarks(&accepted.remarks()), format!("Rule {} was created successfully.", accepted.id))
+    Ok((
+        StatusCode::CREATED,
+        diagnostics(&accepted.diagnostics()),
+        format!("Rule {} was created successfully.", accepted.id),
+    )
         .into_response())
 }
 
@@ -143,13 +147,13 @@ async fn update(State(api): State<Api>, Path(id): Path<String>, TextBody(text): 
         Kept::Nothing => "new",
     };
     let state = [("brooklet-state", kept)];
-    Ok((remarks(&accepted.remarks()), state, format!("Rule {id} was updated successfully.")).into_response())
+    Ok((diagnostics(&accepted.diagnostics()), state, format!("Rule {id} was updated successfully.")).into_response())
 }
 
 async fn validate(State(api): State<Api>, TextBody(text): TextBody) -> Response {
     match api.engine.validate_rule(&text).await {
         Ok(accepted) => {
-            (remarks(&accepted.remarks()), reply::json(&json!({"sources": accepted.sources, "valid": true})))
+            (diagnostics(&accepted.diagnostics()), reply::json(&json!({"sources": accepted.sources, "valid": true})))
                 .into_response()
         }
         Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, hide_secrets(&error.to_string()).into_owned()).into_response(),
@@ -158,7 +162,7 @@ async fn validate(State(api): State<Api>, TextBody(text): TextBody) -> Response 
 
 async fn delete(State(api): State<Api>, Path(id): Path<String>) -> Reply<String> {
     api.engine.delete_rule(&id).await.map_err(|error| match error {
-        EngineError::NotFound(message) => Refusal::bad(message),
+        EngineError::NotFound(message) => ApiError::bad(message),
         other => other.into(),
     })?;
     Ok(format!("Rule {id} is dropped."))
@@ -172,7 +176,7 @@ async fn trigger(State(api): State<Api>, Path(id): Path<String>, triggered: bool
 async fn trigger_tagged(State(api): State<Api>, JsonBody(Tags { tags }): JsonBody<Tags>, triggered: bool) -> Reply {
     let ids = api.engine.rules_tagged(&tags);
     if ids.is_empty() {
-        return Err(Refusal::bad(format!("no rule has all of the tags {}", json!(tags))));
+        return Err(ApiError::bad(format!("no rule has all of the tags {}", json!(tags))));
     }
     let entry = |(id, outcome): (_, Result<(), EngineError>)| match outcome {
         Ok(()) => json!({"ruleId": id, "success": true}),

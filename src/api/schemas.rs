@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 use super::Api;
-use super::reply::{self, JsonBody, Refusal, Reply};
+use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use crate::engine::{SchemaRequest, check_schema_type, read_text_from};
 
@@ -47,7 +47,7 @@ async fn replace(
 ) -> Reply<String> {
     check_schema_type(&kind)?;
     if *request.name.get_or_insert_with(|| name.clone()) != name {
-        return Err(Refusal::bad(format!("the body's `name` must be {name:?}, as in the path, or be left out")));
+        return Err(ApiError::bad(format!("the body's `name` must be {name:?}, as in the path, or be left out")));
     }
     api.engine.put_schema(request, true).await?;
     Ok(format!("{kind} schema {name} is updated"))
@@ -63,11 +63,11 @@ async fn upload(State(api): State<Api>, Path((kind, name)): Named, mut http: Req
     check_schema_type(&kind)?;
     DefaultBodyLimit::max(api.engine.limits().document_bytes).apply(&mut http);
     let mut form = Multipart::from_request(http, &api).await.map_err(|_| {
-        Refusal::bad("the body must be multipart/form-data, with the schema as `file`".to_owned())
+        ApiError::bad("the body must be multipart/form-data, with the schema as `file`".to_owned())
             .with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE)
     })?;
     let unreadable = |error: axum::extract::multipart::MultipartError| {
-        Refusal::bad(format!(
+        ApiError::bad(format!(
             "the form cannot be read ({}); it may hold up to `limits.document_bytes`",
             error.body_text()
         ))
@@ -81,18 +81,18 @@ async fn upload(State(api): State<Api>, Path((kind, name)): Named, mut http: Req
         };
         let bytes = part.bytes().await.map_err(unreadable)?;
         if bytes.starts_with(b"PK\x03\x04") {
-            return Err(Refusal::bad(
+            return Err(ApiError::bad(
                 "a zip is not supported; store each .proto file as a schema of its own".to_owned(),
             ));
         }
         let text = read_text_from(&*bytes, bytes.len())
-            .map_err(|reason| Refusal::bad(format!("the schema cannot be read: {reason}")))?;
+            .map_err(|reason| ApiError::bad(format!("the schema cannot be read: {reason}")))?;
         if member.replace(text).is_some() {
-            return Err(Refusal::bad("the form may have `file` and `version` only once each".to_owned()));
+            return Err(ApiError::bad("the form may have `file` and `version` only once each".to_owned()));
         }
     }
     if request.content.is_none() {
-        return Err(Refusal::bad("the form needs the schema as its part `file`".to_owned()));
+        return Err(ApiError::bad("the form needs the schema as its part `file`".to_owned()));
     }
     let status = if api.engine.put_schema(request, true).await? { StatusCode::CREATED } else { StatusCode::OK };
     let location = [(LOCATION, format!("/schemas/{kind}/{name}"))];

@@ -6,7 +6,7 @@ use brooklet_broker::access::Caller;
 use serde_json::json;
 
 use super::Api;
-use super::reply::{self, Refusal, Reply};
+use super::reply::{self, ApiError, Reply};
 use super::routes::Routes;
 
 pub fn routes() -> Routes {
@@ -51,6 +51,6 @@ async fn rule_files(State(api): State<Api>) -> Response {
 }
 
 async fn broker(State(api): State<Api>) -> Reply {
-    let broker = api.broker.ok_or_else(|| Refusal::not_found("this server uses an outside broker".to_owned()))?;
+    let broker = api.broker.ok_or_else(|| ApiError::not_found("this server uses an outside broker".to_owned()))?;
     Ok(reply::json(&broker.stats()))
 }

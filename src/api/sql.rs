@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::access::require_admin;
-use super::reply::{self, JsonBody, Refusal, Reply};
+use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use super::{Api, events};
 use crate::engine::{EngineError, LiveQuery, Outcome};
@@ -30,7 +30,7 @@ pub fn routes() -> Routes {
 
 async fn run_live(State(api): State<Api>, caller: Caller, JsonBody(query): JsonBody<LiveQuery>) -> Reply {
     guard_environment(&caller, &query.sql)?;
-    let watch = api.engine.watch_query(events::seat(&api.engine)?, query).await.map_err(Refusal::statement)?;
+    let watch = api.engine.watch_query(events::permit(&api.engine)?, query).await.map_err(ApiError::statement)?;
     Ok(events::respond(&api.engine, watch, |event, out| write_row(event.row, out)))
 }
 
@@ -38,9 +38,9 @@ async fn run_live(State(api): State<Api>, caller: Caller, JsonBody(query): JsonB
 async fn run(State(api): State<Api>, caller: Caller, JsonBody(body): JsonBody<SqlBody>) -> Reply {
     require_reading(&api, &caller, &body.sql)?;
     guard_environment(&caller, &body.sql)?;
-    let outcomes = api.engine.execute(&body.sql).await.map_err(Refusal::statement)?;
+    let outcomes = api.engine.execute(&body.sql).await.map_err(ApiError::statement)?;
     let members: Result<Vec<_>, _> = outcomes.iter().map(member).collect();
-    let mut members = members.map_err(|error| Refusal::bad(error.to_string()))?;
+    let mut members = members.map_err(|error| ApiError::bad(error.to_string()))?;
     let last = members.pop().unwrap_or_default();
     Ok(reply::json_text(match members.is_empty() {
         true => format!("{{{last}}}"),

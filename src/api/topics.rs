@@ -11,7 +11,7 @@ use brooklet_core::topic::TopicFilter;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::reply::{self, JsonBody, Refusal, Reply};
+use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use super::{Api, events};
 use crate::engine::{Posting, TopicKind};
@@ -51,15 +51,15 @@ pub fn routes() -> Routes {
 type Asked = Result<Query<Parameters>, QueryRejection>;
 
 fn selection(asked: Asked) -> Reply<(Option<TopicFilter>, Option<TopicKind>)> {
-    let Query(Parameters { filter, kind }) = asked.map_err(|error| Refusal::bad(error.body_text()))?;
+    let Query(Parameters { filter, kind }) = asked.map_err(|error| ApiError::bad(error.body_text()))?;
     let filter = filter.filter(|it| !it.is_empty()).map(|text| TopicFilter::parse(&text)).transpose();
     let kind = match kind.as_deref() {
         None | Some("") => None,
         Some("memory") => Some(TopicKind::Memory),
         Some("mqtt") => Some(TopicKind::Mqtt),
-        Some(other) => return Err(Refusal::bad(format!("`kind` must be memory or mqtt, not {other:?}"))),
+        Some(other) => return Err(ApiError::bad(format!("`kind` must be memory or mqtt, not {other:?}"))),
     };
-    Ok((filter.map_err(|error| Refusal::bad(error.to_string()))?, kind))
+    Ok((filter.map_err(|error| ApiError::bad(error.to_string()))?, kind))
 }
 
 async fn list(State(api): State<Api>, asked: Asked) -> Reply {
@@ -71,8 +71,8 @@ async fn list(State(api): State<Api>, asked: Asked) -> Reply {
 
 async fn watch(State(api): State<Api>, asked: Asked) -> Reply {
     let (filter, kind) = selection(asked)?;
-    let missing = || Refusal::bad("give the `filter` to watch; in a URL, `#` is written %23 and `+` %2B".to_owned());
-    let watch = api.engine.watch_topics(events::seat(&api.engine)?, filter.ok_or_else(missing)?, kind).await?;
+    let missing = || ApiError::bad("give the `filter` to watch; in a URL, `#` is written %23 and `+` %2B".to_owned());
+    let watch = api.engine.watch_topics(events::permit(&api.engine)?, filter.ok_or_else(missing)?, kind).await?;
     Ok(events::respond(&api.engine, watch, write_message))
 }
 
@@ -121,14 +121,14 @@ async fn publish(State(api): State<Api>, JsonBody(body): JsonBody<Publication>) 
     let given = match (payload, payloads) {
         (Some(payload), None) => vec![payload],
         (None, Some(payloads)) => payloads,
-        _ => return Err(Refusal::bad("give either `payload`, or a list of `payloads`".to_owned())),
+        _ => return Err(ApiError::bad("give either `payload`, or a list of `payloads`".to_owned())),
     };
     let bytes = |json: Box<RawValue>| {
         let text = serde_json::from_str::<String>(json.get()).unwrap_or_else(|_| json.get().to_owned());
         match encoding {
             None => Ok(text.into_bytes()),
             Some(Encoding::Base64) => {
-                BASE64_STANDARD.decode(text).map_err(|error| Refusal::bad(format!("a payload is not base64: {error}")))
+                BASE64_STANDARD.decode(text).map_err(|error| ApiError::bad(format!("a payload is not base64: {error}")))
             }
         }
     };

@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::Api;
-use super::reply::{self, RawBody, Refusal, Reply};
+use super::reply::{self, ApiError, RawBody, Reply};
 use super::routes::Routes;
 use crate::connector::file::TableFormat;
 use crate::engine::ImportOptions;
@@ -23,7 +23,7 @@ use crate::engine::ImportOptions;
 /// About how many rows an export will have.
 pub const ROWS_HEADER: &str = "brooklet-rows";
 /// An export that nobody reads holds on to a thread, and to old blocks of a table on disk.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -41,8 +41,8 @@ fn parameters<T>(query: Option<String>, take: impl FnOnce(&mut Props) -> Result<
     for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
         props.set(&name, value.into_owned().into());
     }
-    let taken = take(&mut props).map_err(|error| Refusal::bad(error.0))?;
-    props.finish().pop().map_or(Ok(taken), |unknown| Err(Refusal::bad(unknown)))
+    let taken = take(&mut props).map_err(|error| ApiError::bad(error.0))?;
+    props.finish().pop().map_or(Ok(taken), |unknown| Err(ApiError::bad(unknown)))
 }
 
 async fn import(
@@ -65,7 +65,7 @@ async fn export(State(api): State<Api>, Path(name): Path<String>, RawQuery(query
     ];
     let (sender, pieces) = mpsc::channel(2);
     let writing = tokio::task::spawn_blocking(move || {
-        let send = |piece| Handle::current().block_on(sender.send_timeout(piece, PATIENCE));
+        let send = |piece| Handle::current().block_on(sender.send_timeout(piece, TIMEOUT));
         let outcome = export.write(|piece| send(piece).map_err(|_| RowError::new("its reader has stopped")));
         outcome.inspect_err(|error| tracing::warn!("the export of `{name}` broke off: {error}"))
     });

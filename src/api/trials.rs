@@ -12,7 +12,7 @@ use serde_json::json;
 use super::reply::{self, JsonBody, Reply};
 use super::routes::Routes;
 use super::{Api, events};
-use crate::engine::{Sighting, TrialRequest};
+use crate::engine::{TrialRequest, WatchEvent};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -31,8 +31,8 @@ fn own_port(headers: &HeaderMap) -> u16 {
 
 async fn create(State(api): State<Api>, headers: HeaderMap, JsonBody(request): JsonBody<TrialRequest>) -> Reply {
     let reply = reply::json(&json!({"id": request.id, "port": own_port(&headers)}));
-    let warnings = api.engine.create_trial(events::seat(&api.engine)?, request)?;
-    Ok((super::rules::remarks(&warnings), reply).into_response())
+    let warnings = api.engine.create_trial(events::permit(&api.engine)?, request)?;
+    Ok((super::rules::diagnostics(&warnings), reply).into_response())
 }
 
 async fn start(State(api): State<Api>, Path(id): Path<String>) -> Reply<String> {
@@ -46,17 +46,17 @@ async fn end(State(api): State<Api>, Path(id): Path<String>) -> String {
 }
 
 async fn results(State(api): State<Api>, Path(id): Path<String>) -> Reply {
-    Ok(events::stream(b":\n\n".to_vec(), api.engine.watch_trial(&id)?, write_sighting))
+    Ok(events::stream(b":\n\n".to_vec(), api.engine.watch_trial(&id)?, write_watch_event))
 }
 
 /// eKuiper's clients take every `data` for a result or an error, so all else is a comment.
-fn write_sighting(sighting: &Sighting, out: &mut Vec<u8>) {
-    match sighting {
-        Sighting::Message(payload) => events::write_message(payload, out),
-        Sighting::Notice(reason) | Sighting::End(Err(reason)) => {
+fn write_watch_event(watch_event: &WatchEvent, out: &mut Vec<u8>) {
+    match watch_event {
+        WatchEvent::Message(payload) => events::write_message(payload, out),
+        WatchEvent::Notice(reason) | WatchEvent::End(Err(reason)) => {
             events::write_message(reason.as_bytes(), out);
         }
-        Sighting::Missed(count) => _ = write!(out, ": {count} missed\n\n"),
-        Sighting::Rows(_) | Sighting::End(Ok(())) => out.extend(b":\n\n"),
+        WatchEvent::Missed(count) => _ = write!(out, ": {count} missed\n\n"),
+        WatchEvent::Rows(_) | WatchEvent::End(Ok(())) => out.extend(b":\n\n"),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use brooklet_core::data::Persist;
-use brooklet_store::{QueueImage, Refused, SpillQueue, StoreError, Upkeep};
+use brooklet_store::{Cleanup, QueueImage, Refused, SpillQueue, StoreError};
 
 pub struct Backlog<T> {
     spill: SpillQueue<T>,
@@ -77,9 +77,9 @@ impl<T: Persist> Backlog<T> {
     }
 
     /// For a checkpoint: what is queued, between the items that the caller has in hand.
-    pub fn cut(&mut self, before: &[&T], after: &[&T]) -> (QueueImage, Option<Upkeep>) {
+    pub fn snapshot(&mut self, before: &[&T], after: &[&T]) -> (QueueImage, Option<Cleanup>) {
         let after: Vec<_> = self.overflow.iter().map(|(item, _)| item).chain(after.iter().copied()).collect();
-        self.spill.cut(before, &after)
+        self.spill.snapshot(before, &after)
     }
 
     /// Writes everything to disk, past the quota if need be.

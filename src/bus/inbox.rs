@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use brooklet_core::data::{BATCH_ROWS, Batch, Persist, RowError, StateError, StateReader, StateWriter, Text};
-use brooklet_store::{QueueImage, SpillQueue, StoreError, Upkeep};
+use brooklet_store::{Cleanup, QueueImage, SpillQueue, StoreError};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -39,7 +39,7 @@ pub enum FullPolicy {
 
 /// When a sender can afford to wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
+pub enum BackpressureMode {
     /// It feeds this rule alone.
     Endless,
     /// It feeds others too, so it waits for a busy rule and not for a stuck one.
@@ -100,16 +100,16 @@ impl State {
         self.backlog.as_ref().is_none_or(|backlog| backlog.is_full())
     }
 
-    fn may_spill(&self, patience: Patience) -> bool {
-        patience == Patience::None || (patience == Patience::WhileBusy && self.is_stalled)
+    fn may_spill(&self, backpressure: BackpressureMode) -> bool {
+        backpressure == BackpressureMode::None || (backpressure == BackpressureMode::WhileBusy && self.is_stalled)
     }
 
-    fn has_room(&self, capacity: usize, input: usize, patience: Patience) -> bool {
+    fn has_room(&self, capacity: usize, input: usize, backpressure: BackpressureMode) -> bool {
         self.is_released
             || match self.backlog_len() {
                 _ if self.held_back.contains(&input) => false,
-                0 => self.entries < capacity || (self.may_spill(patience) && !self.is_backlog_full()),
-                _ => patience != Patience::Endless && !self.is_backlog_full(),
+                0 => self.entries < capacity || (self.may_spill(backpressure) && !self.is_backlog_full()),
+                _ => backpressure != BackpressureMode::Endless && !self.is_backlog_full(),
             }
     }
 
@@ -151,11 +151,17 @@ impl Inbox {
         }
     }
 
-    pub fn push(self: &Arc<Self>, delivery: Delivery, policy: FullPolicy, patience: Patience, debts: &mut Debts) {
+    pub fn push(
+        self: &Arc<Self>,
+        delivery: Delivery,
+        policy: FullPolicy,
+        backpressure: BackpressureMode,
+        pending: &mut PendingBackpressure,
+    ) {
         let mut state = self.state.lock();
         let (input, entries) = (delivery.input, delivery.item.entries());
-        let never_waits = policy == FullPolicy::DropOldest || patience == Patience::None;
-        let overflows = state.entries >= self.capacity && policy == FullPolicy::Block && state.may_spill(patience);
+        let never_waits = policy == FullPolicy::DropOldest || backpressure == BackpressureMode::None;
+        let overflows = state.entries >= self.capacity && policy == FullPolicy::Block && state.may_spill(backpressure);
         let spills = overflows || state.backlog_len() > 0;
         if spills && never_waits && entries > 0 && state.is_backlog_full() {
             state.dropped += entries as u64;
@@ -168,8 +174,8 @@ impl Inbox {
                 state.shed(input, self.capacity);
             }
         }
-        if !never_waits && !state.has_room(self.capacity, input, patience) {
-            debts.0.push((self.clone(), input, patience));
+        if !never_waits && !state.has_room(self.capacity, input, backpressure) {
+            pending.0.push((self.clone(), input, backpressure));
         }
         drop(state);
         self.readable.notify_one();
@@ -276,14 +282,14 @@ impl Inbox {
     }
 
     /// For a checkpoint: `unread` and everything still queued.
-    pub fn cut(&self, unread: &VecDeque<Delivery>) -> (QueueImage, Option<Upkeep>) {
+    pub fn snapshot(&self, unread: &VecDeque<Delivery>) -> (QueueImage, Option<Cleanup>) {
         let State { queue, backlog, .. } = &mut *self.state.lock();
         let rows = |delivery: &Delivery| match &delivery.item {
             Item::Rows(batch) => Some(self.spilled(delivery.input, batch)),
             _ => None,
         };
         let held: Vec<_> = unread.iter().chain(&*queue).filter_map(rows).collect();
-        backlog.as_mut().map(|backlog| backlog.cut(&held.iter().collect::<Vec<_>>(), &[])).unwrap_or_default()
+        backlog.as_mut().map(|backlog| backlog.snapshot(&held.iter().collect::<Vec<_>>(), &[])).unwrap_or_default()
     }
 
     /// The rows in memory, and the batches in the backlog.
@@ -296,10 +302,10 @@ impl Inbox {
         self.state.lock().dropped
     }
 
-    async fn room(&self, input: usize, patience: Patience) {
+    async fn room(&self, input: usize, backpressure: BackpressureMode) {
         loop {
             let writable = self.writable.notified();
-            if self.state.lock().has_room(self.capacity, input, patience) {
+            if self.state.lock().has_room(self.capacity, input, backpressure) {
                 return;
             }
             writable.await;
@@ -310,23 +316,23 @@ impl Inbox {
 /// The inboxes that a sender has filled, and must wait for before it sends again.
 #[derive(Default)]
 #[must_use]
-pub struct Debts(Vec<(Arc<Inbox>, usize, Patience)>);
+pub struct PendingBackpressure(Vec<(Arc<Inbox>, usize, BackpressureMode)>);
 
 /// The rule that a sender is waiting for, if any.
-pub type Blame = Mutex<Option<Text>>;
+pub type BlockedOn = Mutex<Option<Text>>;
 
-impl Debts {
+impl PendingBackpressure {
     /// Cancel-safe.
-    pub async fn settle(&mut self, blame: &Blame) {
+    pub async fn wait_for_capacity(&mut self, blocked_on: &BlockedOn) {
         if self.0.is_empty() {
             return;
         }
-        while let Some((inbox, input, patience)) = self.0.last() {
-            *blame.lock() = Some(inbox.rule.clone());
-            inbox.room(*input, *patience).await;
+        while let Some((inbox, input, backpressure)) = self.0.last() {
+            *blocked_on.lock() = Some(inbox.rule.clone());
+            inbox.room(*input, *backpressure).await;
             self.0.pop();
         }
-        *blame.lock() = None;
+        *blocked_on.lock() = None;
     }
 }
 

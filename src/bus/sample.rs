@@ -1,6 +1,6 @@
-//! A few of the rows that a feed has carried lately, to explain what its rules make of them.
+//! A few of the rows that a fan-out has carried lately, to explain what its rules make of them.
 //!
-//! Invariant: the cost grows with neither the traffic nor the readers. A feed copies a bounded number
+//! Invariant: the cost grows with neither the traffic nor the readers. A fan-out copies a bounded number
 //! of rows each second, and all feeds together keep a bounded number of bytes.
 
 use std::collections::VecDeque;

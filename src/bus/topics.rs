@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{Batch, Meta, RowError, SHARED_TABLE_PREFIX, Text, Timestamp};
-use brooklet_core::topic::{Census, TopicFilter, TopicTree};
+use brooklet_core::topic::{TopicFilter, TopicStatistics, TopicTree};
 use brooklet_table::{KeyedTable, MutableStream};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
-use super::{Debts, Feed, Item, Patience};
+use super::{BackpressureMode, FanOut, Item, PendingBackpressure};
 
 #[derive(Default)]
-pub struct Topics(RwLock<Subscribers>, Mutex<Census>);
+pub struct Topics(RwLock<Subscribers>, Mutex<TopicStatistics>);
 
 #[derive(Default)]
 struct Subscribers {
@@ -23,7 +23,7 @@ struct Subscribers {
     holds: Vec<Arc<KeyedTable>>,
     /// By its name, which is its topic, each mutable stream and how many definitions hold it.
     streams: HashMap<Text, (Arc<KeyedTable>, usize)>,
-    feeds: TopicTree<Arc<Feed>>,
+    fan_outs: TopicTree<Arc<FanOut>>,
 }
 
 impl Subscribers {
@@ -35,17 +35,23 @@ impl Subscribers {
     fn update_watches(&self) {
         for stream in self.streams() {
             let mut is_watched = false;
-            self.feeds.for_each_match(&stream.layout().name, |_| is_watched = true);
+            self.fan_outs.for_each_match(&stream.layout().name, |_| is_watched = true);
             stream.watch(is_watched);
         }
     }
 
-    fn send_changes(&self, stream: &MutableStream, time: Timestamp, patience: Patience, debts: &mut Debts) {
+    fn send_changes(
+        &self,
+        stream: &MutableStream,
+        time: Timestamp,
+        backpressure: BackpressureMode,
+        pending: &mut PendingBackpressure,
+    ) {
         let topic = &stream.layout().name;
         stream.send_changes(|mut changes| {
             changes.restamp(time, Arc::new(Meta::Memory { topic: topic.clone() }));
             let item = Item::Rows(Arc::new(changes));
-            self.feeds.for_each_match(topic, |feed| feed.send(&item, patience, debts));
+            self.fan_outs.for_each_match(topic, |fan_out| fan_out.send(&item, backpressure, pending));
         });
     }
 }
@@ -57,7 +63,7 @@ pub struct Publication<'a> {
     pub time: Timestamp,
     /// The column that names the row to delete, for a table whose own key the row lacks.
     pub delete_key: Option<&'a str>,
-    pub patience: Patience,
+    pub backpressure: BackpressureMode,
 }
 
 impl Topics {
@@ -91,15 +97,15 @@ impl Topics {
         }
     }
 
-    pub fn add_feed(&self, filter: &TopicFilter, feed: &Arc<Feed>) {
+    pub fn add_fan_out(&self, filter: &TopicFilter, fan_out: &Arc<FanOut>) {
         let mut subscribers = self.0.write();
-        subscribers.feeds.insert(filter, feed.clone());
+        subscribers.fan_outs.insert(filter, fan_out.clone());
         subscribers.update_watches();
     }
 
-    pub fn remove_feed(&self, filter: &TopicFilter, feed: &Arc<Feed>) {
+    pub fn remove_fan_out(&self, filter: &TopicFilter, fan_out: &Arc<FanOut>) {
         let mut subscribers = self.0.write();
-        subscribers.feeds.remove(filter, |known| Arc::ptr_eq(known, feed));
+        subscribers.fan_outs.remove(filter, |known| Arc::ptr_eq(known, fan_out));
         subscribers.update_watches();
     }
 
@@ -108,22 +114,28 @@ impl Topics {
         let subscribers = self.0.read();
         let mut is_read = subscribers.streams.contains_key(topic);
         subscribers.tables.for_each_match(topic, |_| is_read = true);
-        subscribers.feeds.for_each_match(topic, |_| is_read = true);
+        subscribers.fan_outs.for_each_match(topic, |_| is_read = true);
         is_read
     }
 
     /// Sends the changes that mutable streams have had other than by a publish.
-    pub fn send_changes(&self, time: Timestamp, patience: Patience, debts: &mut Debts) {
+    pub fn send_changes(&self, time: Timestamp, backpressure: BackpressureMode, pending: &mut PendingBackpressure) {
         let subscribers = self.0.read();
-        subscribers.streams().for_each(|stream| subscribers.send_changes(stream, time, patience, debts));
+        subscribers.streams().for_each(|stream| subscribers.send_changes(stream, time, backpressure, pending));
     }
 
-    pub fn census(&self) -> Census {
+    pub fn statistics(&self) -> TopicStatistics {
         self.1.lock().clone()
     }
 
     /// `errors` gets the rows that a table refuses.
-    pub fn publish(&self, how: Publication<'_>, mut batch: Batch, debts: &mut Debts, errors: &mut Vec<RowError>) {
+    pub fn publish(
+        &self,
+        how: Publication<'_>,
+        mut batch: Batch,
+        pending: &mut PendingBackpressure,
+        errors: &mut Vec<RowError>,
+    ) {
         if batch.row_count() == 0 {
             return;
         }
@@ -140,9 +152,9 @@ impl Topics {
         subscribers.tables.for_each_match(how.topic, |table| table.apply(&batch, how.delete_key, errors));
         if let Some(stream) = stream {
             stream.apply(&batch, how.delete_key, errors);
-            return subscribers.send_changes(stream, how.time, how.patience, debts);
+            return subscribers.send_changes(stream, how.time, how.backpressure, pending);
         }
         let item = Item::Rows(Arc::new(batch));
-        subscribers.feeds.for_each_match(how.topic, |feed| feed.send(&item, how.patience, debts));
+        subscribers.fan_outs.for_each_match(how.topic, |fan_out| fan_out.send(&item, how.backpressure, pending));
     }
 }

@@ -6,14 +6,14 @@ use brooklet_core::data::counted;
 
 use super::Failure;
 use super::output::{self};
-use super::site::Place;
+use super::site::SiteArguments;
 use crate::engine::{Checked, Severity};
 use crate::offline::check::check;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    place: Place,
+    place: SiteArguments,
     /// Exit with 1 after a warning too
     #[arg(long)]
     strict: bool,
@@ -26,8 +26,8 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> ExitCode {
     match check_place(&arguments.place) {
         Ok(checked) => {
-            let errors = checked.remarks.iter().filter(|remark| remark.severity == Severity::Error).count();
-            let warnings = checked.remarks.len() - errors;
+            let errors = checked.diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Error).count();
+            let warnings = checked.diagnostics.len() - errors;
             // Whether or not anyone reads the output, the exit code must tell the truth.
             _ = if arguments.json {
                 output::line(serde_json::json!(checked))
@@ -43,17 +43,17 @@ pub fn run(arguments: &Arguments) -> ExitCode {
     }
 }
 
-fn check_place(place: &Place) -> Result<Checked, Failure> {
+fn check_place(place: &SiteArguments) -> Result<Checked, Failure> {
     let site = place.site()?;
     let checked = check(&site)?;
-    if checked.files == 0 && checked.remarks.is_empty() {
+    if checked.files == 0 && checked.diagnostics.is_empty() {
         return Err(format!("there is no *.sql or *.json file in {}", site.rules.display()).into());
     }
     Ok(checked)
 }
 
 fn print(checked: &Checked, errors: usize, warnings: usize) -> Result<(), Failure> {
-    checked.remarks.iter().try_for_each(|remark| output::line(format!("{remark}\n")))?;
+    checked.diagnostics.iter().try_for_each(|diagnostic| output::line(format!("{diagnostic}\n")))?;
     let (rules, definitions) = (counted(checked.rules, "rule"), counted(checked.definitions, "definition"));
     let (errors, warnings) = (counted(errors, "error"), counted(warnings, "warning"));
     output::line(format!("{rules} and {definitions} in {}: {errors}, {warnings}", counted(checked.files, "file")))

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use brooklet_broker::BrokerConfig;
 use brooklet_broker::access::Token;
-use brooklet_core::data::{Share, nearest, no_break_space_hint};
+use brooklet_core::data::{Assignment, nearest, no_break_space_hint};
 use brooklet_core::settings::{Limits, SettingError, time_zone};
 use figment::Figment;
 use figment::error::Kind;
@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use super::Failure;
-use super::home::USUAL_ADDRESS;
-use super::inherited::{Inherited, environment};
+use super::default_broker::USUAL_ADDRESS;
+use super::ekuiper_config::{EkuiperConfig, environment};
 use super::logging::LogFormat;
 use super::security::{HttpTls, Listener, MqttTls};
 use crate::connector::mqtt::check_server;
@@ -137,7 +137,7 @@ pub struct Config {
     pub mqtt: BrokerConfig,
     pub limits: Limits,
     #[serde(skip)]
-    pub inherited: Inherited,
+    pub ekuiper_config: EkuiperConfig,
     pub allow_anonymous: Vec<Listener>,
     pub api_tokens: BTreeMap<String, Token>,
     pub jwt_keys: Option<PathBuf>,
@@ -163,7 +163,7 @@ impl Default for Config {
             file_roots: Vec::new(),
             mqtt: BrokerConfig::default(),
             limits: Limits::default(),
-            inherited: Inherited::default(),
+            ekuiper_config: EkuiperConfig::default(),
             allow_anonymous: Vec::new(),
             api_tokens: BTreeMap::new(),
             jwt_keys: None,
@@ -185,12 +185,12 @@ impl Config {
         };
         let text = path.as_deref().map(read).transpose()?.unwrap_or_default();
         let etc = path.as_deref().unwrap_or(&usual).parent().unwrap_or(".".as_ref());
-        let mut inherited = Inherited::read(etc, &environment())?;
-        if LACKS_SERVER && [&inherited.rest, &inherited.push].iter().any(|it| it.is_chosen()) {
-            let lacking = SettingError::lacking("the HTTP server", "server");
-            inherited.warnings.push(format!("eKuiper's HTTP addresses have no effect: {lacking}"));
+        let mut ekuiper_config = EkuiperConfig::read(etc, &environment())?;
+        if LACKS_SERVER && [&ekuiper_config.rest, &ekuiper_config.push].iter().any(|it| it.is_chosen()) {
+            let unsupported = SettingError::unsupported("the HTTP server", "server");
+            ekuiper_config.warnings.push(format!("eKuiper's HTTP addresses have no effect: {unsupported}"));
         }
-        let theirs = inherited.settings.iter().fold(Figment::new(), |all, (key, it)| all.merge((key, it)));
+        let theirs = ekuiper_config.settings.iter().fold(Figment::new(), |all, (key, it)| all.merge((key, it)));
         let layers = [
             ("eKuiper's configuration".to_owned(), theirs),
             (path.map_or_else(String::new, |path| path.display().to_string()), Figment::from(Toml::string(&text))),
@@ -204,8 +204,10 @@ impl Config {
                 .map_err(|error| explain(&error, &format!("{place}{}", no_break_space_hint(&text))))?;
             let alone: Self = layer.extract().map_err(|error| explain(&error, &place))?;
             if LACKS_SERVER && let Some(setting) = server_setting(&layer, &alone) {
-                let lacking = SettingError::lacking("the HTTP server", "server");
-                return Err(format!("{place}: {setting} can have no effect: {lacking}, or remove the setting").into());
+                let unsupported = SettingError::unsupported("the HTTP server", "server");
+                return Err(
+                    format!("{place}: {setting} can have no effect: {unsupported}, or remove the setting").into()
+                );
             }
             match (alone.mqtt_listen.filter(|it| !it.is_empty()), alone.broker.filter(|it| !it.is_empty())) {
                 // An image sets the listener's variable, and its user adds the broker's.
@@ -221,14 +223,14 @@ impl Config {
         let mut config: Self = merged.extract().map_err(|error| explain(&error, "the configuration"))?;
         config.limits.check()?;
         if flags.http.is_none() && USUAL_HTTP.contains(&config.http.as_str()) {
-            config.http = inherited.rest.address(&config.http);
+            config.http = ekuiper_config.rest.address(&config.http);
         }
         if flags.push_listen.is_none() && USUAL_PUSH.contains(&config.push_listen.as_str()) {
-            config.push_listen = inherited.push.address(&config.push_listen);
+            config.push_listen = ekuiper_config.push.address(&config.push_listen);
         }
         let has_chosen = flags.mqtt_listen.is_some() || choice.0.as_ref().is_some_and(|it| it != IMAGE_LISTENER);
-        if inherited.broker.is_some() && choice.1.is_none() && !has_chosen {
-            choice = (None, inherited.broker.clone());
+        if ekuiper_config.broker.is_some() && choice.1.is_none() && !has_chosen {
+            choice = (None, ekuiper_config.broker.clone());
         }
         if let Some(url) = &choice.1 {
             check_server(url).map_err(|error| error.0.replace("`server`", "`broker`"))?;
@@ -236,7 +238,7 @@ impl Config {
         if choice == (None, None) && config.secures_broker() {
             choice.0 = Some(USUAL_ADDRESS.to_string());
         }
-        Ok(Self { mqtt_listen: choice.0, broker: choice.1, inherited, ..config })
+        Ok(Self { mqtt_listen: choice.0, broker: choice.1, ekuiper_config, ..config })
     }
 
     /// Such settings ask for the built-in broker: one that happened to have its port would not heed them.
@@ -250,8 +252,8 @@ impl Config {
             .map_err(|_| format!("`log` must be off, error, warn, info, debug or trace, not {:?}", self.log).into())
     }
 
-    pub fn share(&self) -> Result<Share, Failure> {
-        Ok(self.partition.as_deref().map_or(Ok(Share::default()), str::parse)?)
+    pub fn assignment(&self) -> Result<Assignment, Failure> {
+        Ok(self.partition.as_deref().map_or(Ok(Assignment::default()), str::parse)?)
     }
 
     pub fn has_zone(&self) -> bool {

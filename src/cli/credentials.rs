@@ -12,7 +12,7 @@ use serde_json::json;
 use super::{Failure, output};
 
 /// MQTT writes its length in two bytes.
-const LONGEST_PASSWORD: usize = u16::MAX as usize;
+const MAX_PASSWORD_LENGTH: usize = u16::MAX as usize;
 
 #[derive(clap::Args)]
 pub struct TokenArguments {
@@ -43,7 +43,7 @@ pub struct UserArguments {
     subscribe: Vec<Pattern>,
     /// The cost of checking the password. A long random one needs few
     #[arg(long, value_name = "N", default_value_t = PasswordHash::ROUNDS)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(PasswordHash::MOST_ROUNDS)))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(PasswordHash::MAX_ROUNDS)))]
     rounds: u32,
 }
 
@@ -101,14 +101,15 @@ fn read_password() -> Result<Vec<u8>, Failure> {
             return Err("the two passwords differ; try again".into());
         }
     } else {
-        std::io::stdin().lock().take(2 * LONGEST_PASSWORD as u64).read_until(b'\n', &mut line)?;
+        std::io::stdin().lock().take(2 * MAX_PASSWORD_LENGTH as u64).read_until(b'\n', &mut line)?;
     }
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     match line.strip_suffix(b"\r").unwrap_or(line) {
-        password if (1..=LONGEST_PASSWORD).contains(&password.len()) => Ok(password.to_vec()),
+        password if (1..=MAX_PASSWORD_LENGTH).contains(&password.len()) => Ok(password.to_vec()),
         _ => {
-            Err(format!("give a password of 1 to {LONGEST_PASSWORD} bytes, at the prompt or on standard input").into())
+            Err(format!("give a password of 1 to {MAX_PASSWORD_LENGTH} bytes, at the prompt or on standard input")
+                .into())
         }
     }
 }

@@ -8,14 +8,14 @@ use super::Failure;
 use super::output::{self, Members, cell, harmless};
 
 /// Rows with more names than this, such as those with ids as keys, are shown as JSON.
-const MOST_COLUMNS: usize = 64;
+const MAX_COLUMNS: usize = 64;
 const NARROWEST_COLUMN: usize = 8;
 const WIDEST_COLUMN: usize = 40;
 
 /// Ends with the number of rows, so that none at all is an answer too.
 pub fn print_table(columns: &[String], rows: Vec<Members>) -> Result<(), Failure> {
     let names: IndexSet<_> = columns.iter().chain(rows.iter().flat_map(|row| &row.0).map(|(name, _)| name)).collect();
-    if names.len() > MOST_COLUMNS {
+    if names.len() > MAX_COLUMNS {
         rows.iter().try_for_each(output::line)?;
     } else if !names.is_empty() {
         let cells = |row: &Members| names.iter().map(|name| cell_of(row, name)).collect();
@@ -51,7 +51,7 @@ impl Rolling {
 
     fn lay_out(&mut self, row: &Members) -> Option<String> {
         let unknown = row.0.iter().filter(|(name, _)| !self.widths.contains_key(name)).count();
-        if !(1..=MOST_COLUMNS).contains(&(self.widths.len() + unknown)) {
+        if !(1..=MAX_COLUMNS).contains(&(self.widths.len() + unknown)) {
             return None;
         }
         let mut has_changed = !std::mem::replace(&mut self.has_header, true);

@@ -21,7 +21,7 @@ use crate::offline::replay::{Replay, Request};
 /// More would bury the first, which is usually the one to mend.
 const SHOWN_FAILURES: usize = 20;
 /// In place of `limits.query_rows`, which is meant for a reply.
-const MOST_ANSWER_ROWS: usize = 10_000_000;
+const MAX_ANSWER_ROWS: usize = 10_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -66,7 +66,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 /// Rows that fail are left out and reported, and the command then fails.
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let config = Config::load(&Flags::default())?;
-    let limits = Limits { query_rows: config.limits.query_rows.max(MOST_ANSWER_ROWS), ..config.limits };
+    let limits = Limits { query_rows: config.limits.query_rows.max(MAX_ANSWER_ROWS), ..config.limits };
     let usual = PlanOptions::default();
     let unit = arguments.time_unit.as_ref().map(|unit| duration(&format!("1{unit}"))).transpose()?;
     let options = PlanOptions {

@@ -42,24 +42,24 @@ pub struct MqttTls {
 pub fn secure_broker(config: &Config) -> Result<Option<(SocketAddr, ServerTls)>, Failure> {
     check_users(config)?;
     let tls = config.mqtt_tls.load()?;
-    let door = Door { listener: Listener::Mqtt, config, asks: !config.mqtt.users.is_empty() };
+    let policy = ListenerPolicy { listener: Listener::Mqtt, config, asks: !config.mqtt.users.is_empty() };
     if let Some(address) = &config.mqtt_listen {
-        door.check(socket_address(address, "mqtt_listen")?, false, false)?;
+        policy.check(socket_address(address, "mqtt_listen")?, false, false)?;
     }
     if let Some((address, _)) = &tls {
-        door.check(*address, true, config.mqtt_tls.client_ca.is_some())?;
+        policy.check(*address, true, config.mqtt_tls.client_ca.is_some())?;
     }
     Ok(tls)
 }
 
-pub struct Door<'a> {
+pub struct ListenerPolicy<'a> {
     pub listener: Listener,
     pub config: &'a Config,
     /// Whether it asks every caller for credentials.
     pub asks: bool,
 }
 
-impl Door<'_> {
+impl ListenerPolicy<'_> {
     pub fn check(&self, address: SocketAddr, has_tls: bool, needs_certificate: bool) -> Result<(), String> {
         let (name, what, command) = match self.listener {
             Listener::Http => ("http", "the REST interface", "brooklet token NAME"),

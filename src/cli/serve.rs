@@ -14,11 +14,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::Failure;
 use super::config::{Config, Flags, mistyped_variables};
-use super::home::{self, Choice};
+use super::default_broker::{self, Choice};
 use super::logging;
 use super::rest::Rest;
 use super::security::secure_broker;
-use crate::connector::mqtt::Home;
+use crate::connector::mqtt::DefaultBroker;
 use crate::engine::{Engine, RuleFolder, Settings};
 
 /// How long requests in progress may take once the rules have stopped.
@@ -26,8 +26,8 @@ const LAST_REQUESTS: Duration = Duration::from_secs(1);
 
 pub fn run(flags: &Flags) -> Result<(), Failure> {
     let config = Config::load(flags)?;
-    let log = logging::start(config.log_level()?, config.log_format, config.inherited.presets.secrets.clone());
-    mistyped_variables().iter().chain(&config.inherited.warnings).for_each(|warning| tracing::warn!("{warning}"));
+    let log = logging::start(config.log_level()?, config.log_format, config.ekuiper_config.presets.secrets.clone());
+    mistyped_variables().iter().chain(&config.ekuiper_config.warnings).for_each(|warning| tracing::warn!("{warning}"));
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(config, log));
     runtime.shutdown_timeout(LAST_REQUESTS);
@@ -41,13 +41,16 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
     let (push, rest) = (rest.push.clone(), rest.bind()?);
     let cannot_listen_tls =
         |error| format!("the MQTT broker cannot listen on `mqtt_tls.listen`: {error}; free the port, or give another");
-    let mqtt_tls = mqtt_tls.map(|(address, tls)| home::bind(address).map(|socket| (socket, tls)));
+    let mqtt_tls = mqtt_tls.map(|(address, tls)| default_broker::bind(address).map(|socket| (socket, tls)));
     let mqtt_tls = mqtt_tls.transpose().map_err(cannot_listen_tls)?;
-    let (home, built_in) = match home::choose(&config, &store, home::USUAL_ADDRESS)? {
-        Choice::Outside(url) => (Home::Outside(url), None),
+    let (default_broker, built_in) = match default_broker::choose(&config, &store, default_broker::USUAL_ADDRESS)? {
+        Choice::Outside(url) => (DefaultBroker::Outside(url), None),
         Choice::BuiltIn(listener) => {
             let broker = Broker::open(config.mqtt.clone(), &config.limits, &store, Clock::Wall)?;
-            (Home::BuiltIn { broker: broker.clone(), address: Some(listener.local_addr()?) }, Some((broker, listener)))
+            (
+                DefaultBroker::BuiltIn { broker: broker.clone(), address: Some(listener.local_addr()?) },
+                Some((broker, listener)),
+            )
         }
     };
     let mut file_roots = config.file_roots.clone();
@@ -60,9 +63,10 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
         file_roots,
         processors: Default::default(),
         push,
-        share: config.share()?,
+        assignment: config.assignment()?,
     };
-    let engine = Engine::open_with(config.inherited.presets.clone(), settings, store.clone(), home).await?;
+    let engine =
+        Engine::open_with(config.ekuiper_config.presets.clone(), settings, store.clone(), default_broker).await?;
     let folder = RuleFolder::new(&engine, &config.rules);
     if config.rules != Config::default().rules && !config.rules.exists() {
         tracing::warn!("there is no rules folder {}; it is read once it appears", config.rules.display());
@@ -77,7 +81,7 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
             tracing::info!("the built-in MQTT broker listens on {}", listener.local_addr()?);
             broker.serve(listener);
             if let Some((socket, tls)) = mqtt_tls {
-                let listener = home::listen(socket).map_err(cannot_listen_tls)?;
+                let listener = default_broker::listen(socket).map_err(cannot_listen_tls)?;
                 tracing::info!("the built-in MQTT broker takes TLS on {}", listener.local_addr()?);
                 broker.serve_with(listener, Some(tls));
             }

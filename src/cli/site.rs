@@ -6,11 +6,11 @@ use jiff::tz::TimeZone;
 
 use super::Failure;
 use super::config::{Config, Flags};
-use super::home::USUAL_ADDRESS;
+use super::default_broker::USUAL_ADDRESS;
 use crate::offline::Site;
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct SiteArguments {
     /// The rules folder, a file in it, or a gateway's folder that has `rules` [default: rules]
     #[arg(value_name = "DIR")]
     path: Option<PathBuf>,
@@ -22,7 +22,7 @@ pub struct Place {
     config: Option<PathBuf>,
 }
 
-impl Place {
+impl SiteArguments {
     /// The one file that was named, if it was not a folder.
     pub fn file(&self) -> Option<&Path> {
         self.path.as_deref().filter(|path| path.is_file())
@@ -59,7 +59,7 @@ impl Place {
             zone: if config.has_zone() { config.zone()? } else { TimeZone::UTC },
             broker: named_broker.unwrap_or_else(|| USUAL_ADDRESS.to_string()),
             has_own_broker: config.broker.is_none(),
-            presets: config.inherited.presets,
+            presets: config.ekuiper_config.presets,
         })
     }
 }

@@ -5,19 +5,19 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::site::Place;
+use super::site::SiteArguments;
 use super::{Failure, output};
 use crate::engine::{FileProblem, Listing};
 use crate::offline::Site;
 use crate::offline::test::{self, Options, Outcome, Report, is_test_file};
 
 /// More of one diff would bury the other failures. `--json` has it all.
-const LONGEST_DIFF: usize = 60;
+const MAX_DIFF_LENGTH: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    place: Place,
+    place: SiteArguments,
     /// Run only the tests whose names have this in them
     #[arg(long, value_name = "TEXT")]
     filter: Option<String>,
@@ -95,7 +95,7 @@ fn run_all(arguments: &Arguments, say: &dyn Fn(String)) -> Result<Summary, Failu
     Ok(summary)
 }
 
-fn test_files(place: &Place, site: &Site) -> Result<Vec<PathBuf>, Failure> {
+fn test_files(place: &SiteArguments, site: &Site) -> Result<Vec<PathBuf>, Failure> {
     if let Some(file) = place.file().filter(|file| is_test_file(file)) {
         return Ok(vec![file.to_owned()]);
     }
@@ -121,9 +121,9 @@ impl Located {
         let mut text = format!("{word:<8}{file}:{line}  {name}");
         for flaw in flaws {
             text += &format!("\n  {file}:{}: {}", flaw.line, flaw.message.replace('\n', "\n    "));
-            flaw.diff.iter().take(LONGEST_DIFF).for_each(|line| text += &format!("\n    {line}"));
-            if flaw.diff.len() > LONGEST_DIFF {
-                text += &format!("\n    and {} more lines", flaw.diff.len() - LONGEST_DIFF);
+            flaw.diff.iter().take(MAX_DIFF_LENGTH).for_each(|line| text += &format!("\n    {line}"));
+            if flaw.diff.len() > MAX_DIFF_LENGTH {
+                text += &format!("\n    and {} more lines", flaw.diff.len() - MAX_DIFF_LENGTH);
             }
         }
         text

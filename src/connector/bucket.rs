@@ -7,7 +7,7 @@ use brooklet_table::KeyedTable;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{BoxFuture, Link};
+use super::{BoxFuture, Connectivity};
 
 pub trait Bucket: Send + Sync {
     /// Keeps `copy` up to date, through any outage, until it is dropped.
@@ -19,7 +19,7 @@ pub trait Bucket: Send + Sync {
 
 pub struct LocalCopy {
     pub table: Arc<KeyedTable>,
-    pub link: Link,
+    pub connectivity: Connectivity,
     /// Cancelled once it has had all that the bucket held.
     pub caught_up: CancellationToken,
     /// The revision of its latest change.

@@ -60,9 +60,9 @@ pub(super) struct Document {
 impl Document {
     /// `props` may say how JSON is decoded, as for a stream.
     pub fn new(syntax: Syntax, props: &mut Props, wanted: Wanted<'_>) -> Result<Self, SettingError> {
-        let most_bytes = wanted.limits.document_bytes;
+        let max_bytes = wanted.limits.document_bytes;
         let json = Decoding::new("json", None, wanted.schema, props, wanted.limits)?;
-        let json = json.with_payload_limit(most_bytes, "limits.document_bytes");
+        let json = json.with_payload_limit(max_bytes, "limits.document_bytes");
         let name = "the document of a dictionary".to_owned();
         Ok(Self { name, syntax, table: None, json, limits: *wanted.limits, warnings: Mutex::default() })
     }

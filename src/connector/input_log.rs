@@ -12,14 +12,14 @@ use brooklet_store::{Log, Record, StoreError};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::bookmark::LogKind;
-use super::{Bookmark, BoxFuture, Link, LinkState, Outlet};
+use super::offset::LogKind;
+use super::{BoxFuture, Connectivity, ConnectivityState, Outlet, SourceOffset};
 
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct InputLog {
     pub outlet: Arc<dyn Outlet>,
-    pub link: Arc<Link>,
+    pub connectivity: Arc<Connectivity>,
     /// Ends the waits for a disk that fails or is full.
     pub closed: CancellationToken,
     /// The position that the stream starts from.
@@ -29,9 +29,9 @@ pub struct InputLog {
 }
 
 impl InputLog {
-    pub fn new(outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Self {
-        let after = bookmark.and_then(|bookmark| LogKind::Own.position(&bookmark)).unwrap_or(0);
-        Self { outlet, link, closed: CancellationToken::new(), after, kept: Mutex::default() }
+    pub fn new(outlet: Arc<dyn Outlet>, connectivity: Arc<Connectivity>, offset: Option<SourceOffset>) -> Self {
+        let after = offset.and_then(|offset| LogKind::Own.position(&offset)).unwrap_or(0);
+        Self { outlet, connectivity, closed: CancellationToken::new(), after, kept: Mutex::default() }
     }
 
     /// Calls `open`, which may block, until it works. `None` if the stream is closed first.
@@ -89,13 +89,14 @@ impl InputLog {
     pub async fn wait_for_room(&self, log: &Log) {
         if !log.has_room() {
             self.outlet.ask_for_checkpoint();
-            let was_up = self.link.state() == LinkState::Up;
+            let was_up = self.connectivity.state() == ConnectivityState::Up;
             let mut waiting = std::pin::pin!(self.closed.run_until_cancelled(log.room()));
             if tokio::time::timeout(RETRY, &mut waiting).await.is_err() {
-                self.link.down("input waits for a checkpoint to free the stream's log; raise `limits.log_bytes`");
+                self.connectivity
+                    .down("input waits for a checkpoint to free the stream's log; raise `limits.log_bytes`");
                 waiting.await;
                 if was_up {
-                    self.link.up();
+                    self.connectivity.up();
                 }
             }
         }
@@ -105,12 +106,12 @@ impl InputLog {
     pub async fn stored(&self, log: &Log) -> bool {
         let mut was_up = false;
         let on_failure = |error| {
-            was_up = self.link.state() == LinkState::Up;
+            was_up = self.connectivity.state() == ConnectivityState::Up;
             self.report(error);
         };
         let is_stored = log.reach_unless(log.end(), on_failure, self.closed.cancelled()).await;
         if was_up && is_stored {
-            self.link.up();
+            self.connectivity.up();
         }
         is_stored
     }
@@ -129,8 +130,8 @@ impl InputLog {
         }
     }
 
-    pub fn committed(&self, bookmark: &Bookmark) {
-        let Some(position) = LogKind::Own.position(bookmark) else { return };
+    pub fn committed(&self, offset: &SourceOffset) {
+        let Some(position) = LogKind::Own.position(offset) else { return };
         let (log, committed) = &mut *self.kept.lock();
         *committed = position;
         log.iter().for_each(|log| log.trim(position));
@@ -139,14 +140,14 @@ impl InputLog {
     /// `None` is the end of the stream.
     async fn send(&self, batch: Option<Batch>, after: u64) {
         let ends = batch.is_none();
-        self.outlet.send_marked(batch.unwrap_or_default(), LogKind::Own.bookmark(after)).await;
+        self.outlet.send_marked(batch.unwrap_or_default(), LogKind::Own.offset(after)).await;
         if ends {
             self.outlet.end(Ok(()));
         }
     }
 
     fn report(&self, error: StoreError) {
-        self.link.down(error);
+        self.connectivity.down(error);
         self.outlet.caught_up();
     }
 }

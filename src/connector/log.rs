@@ -6,10 +6,10 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use brooklet_core::data::Parcels;
+use brooklet_core::data::EncodedMessages;
 use brooklet_core::settings::{Props, SettingError};
 
-use super::{BoxFuture, Link, Receipt, Sink, Transport};
+use super::{BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
 
 #[derive(Clone)]
 pub(super) struct Log {
@@ -26,21 +26,25 @@ impl Sink for Log {
         true
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        link.up();
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        connectivity.up();
         Box::new(self.clone())
     }
 }
 
 impl Transport for Log {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
             if let Some(rule_id) = &self.rule_id {
-                for parcel in parcels.iter().skip(receipt.settled) {
-                    tracing::info!("sink result for rule {rule_id}: {}", OneLine(parcel.payload));
+                for message in messages.iter().skip(progress.settled) {
+                    tracing::info!("sink result for rule {rule_id}: {}", OneLine(message.payload));
                 }
             }
-            receipt.settled = parcels.len();
+            progress.settled = messages.len();
             Ok(())
         })
     }

@@ -1,8 +1,8 @@
 //! Outside systems, all of one shape: properties, then a checked [`Source`] or [`Sink`], then an
 //! open one. Checking touches nothing, so a rule can be validated without connecting.
 
-mod bookmark;
 mod bucket;
+mod connectivity;
 #[cfg(feature = "databases")]
 mod database;
 mod document;
@@ -12,12 +12,12 @@ mod headers;
 #[cfg(feature = "http")]
 pub mod http;
 mod input_log;
-mod link;
 pub mod log;
 pub mod mqtt;
 #[cfg(feature = "nats")]
 pub mod nats;
 pub mod nop;
+mod offset;
 mod polling;
 pub mod queue;
 #[cfg(feature = "redis")]
@@ -32,17 +32,17 @@ mod tls;
 pub mod web;
 
 pub use bucket::{Bucket, LocalCopy};
-pub use link::{Link, LinkState, LinkStatus};
+pub use connectivity::{Connectivity, ConnectivityState, ConnectivityStatus};
 pub use rows::{Action, row_in};
-pub use sink::{Addressing, Participant, Receipt, Sink, Transport};
-pub use source::{Bookmark, Nature, OpenSource, Outlet, Source};
+pub use sink::{Addressing, DeliveryProgress, Participant, Sink, Transport};
+pub use source::{Capabilities, OpenSource, Outlet, Source, SourceOffset};
 pub use tls::Tls;
 
 pub use brooklet_table::BoxFuture;
 
 /// What a connector that renders templates of its own takes from its engine.
 #[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
+pub struct ConnectorContext<'a> {
     pub limits: &'a brooklet_core::settings::Limits,
     pub zone: &'a jiff::tz::TimeZone,
     pub clock: brooklet_core::clock::Clock,
@@ -54,7 +54,7 @@ macro_rules! with_feature {
         #[cfg(feature = $feature)]
         let built = $call;
         #[cfg(not(feature = $feature))]
-        let built = Err(brooklet_core::settings::SettingError::lacking($kind, $feature));
+        let built = Err(brooklet_core::settings::SettingError::unsupported($kind, $feature));
         built
     }};
 }

@@ -4,39 +4,39 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Bookmark, BoxFuture, OpenSource};
+use super::{BoxFuture, OpenSource, SourceOffset};
 
-/// The bookmark of the latest checkpoint.
-pub type Commits = watch::Receiver<Bookmark>;
+/// The offset of the latest checkpoint.
+pub type Commits = watch::Receiver<SourceOffset>;
 
 struct Polling {
-    commits: watch::Sender<Bookmark>,
-    task: JoinHandle<Option<Bookmark>>,
+    commits: watch::Sender<SourceOffset>,
+    task: JoinHandle<Option<SourceOffset>>,
     stop: DropGuard,
 }
 
 /// Runs `read`, which is to return soon after its token is cancelled.
 pub fn spawn<F>(read: impl FnOnce(CancellationToken) -> F) -> Box<dyn OpenSource>
 where
-    F: Future<Output = Option<Bookmark>> + Send + 'static,
+    F: Future<Output = Option<SourceOffset>> + Send + 'static,
 {
     spawn_durable(|stop, _| read(stop))
 }
 
 pub fn spawn_durable<F>(read: impl FnOnce(CancellationToken, Commits) -> F) -> Box<dyn OpenSource>
 where
-    F: Future<Output = Option<Bookmark>> + Send + 'static,
+    F: Future<Output = Option<SourceOffset>> + Send + 'static,
 {
-    let (stop, (commits, heard)) = (CancellationToken::new(), watch::channel(Bookmark::new()));
+    let (stop, (commits, heard)) = (CancellationToken::new(), watch::channel(SourceOffset::new()));
     Box::new(Polling { commits, task: tokio::spawn(read(stop.clone(), heard)), stop: stop.drop_guard() })
 }
 
 impl OpenSource for Polling {
-    fn committed(&self, bookmark: &Bookmark) {
-        self.commits.send_replace(bookmark.clone());
+    fn committed(&self, offset: &SourceOffset) {
+        self.commits.send_replace(offset.clone());
     }
 
-    fn close(self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
+    fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
         let Self { task, stop, .. } = *self;
         drop(stop);
         Box::pin(async { task.await.ok().flatten() })
@@ -95,10 +95,10 @@ pub mod testing {
     }
 
     impl Transcript {
-        pub fn of(source: &dyn Source, bookmark: Option<Bookmark>) -> Self {
+        pub fn of(source: &dyn Source, offset: Option<SourceOffset>) -> Self {
             let (sender, lines) = mpsc::channel(8);
             let recorder = Recorder(sender, std::sync::Once::new());
-            Self { lines, source: source.open(Arc::new(recorder), Arc::default(), bookmark) }
+            Self { lines, source: source.open(Arc::new(recorder), Arc::default(), offset) }
         }
 
         /// Fewer where the source ends first.
@@ -113,7 +113,7 @@ pub mod testing {
         }
 
         /// Also gives the lines that had not been taken.
-        pub async fn close(mut self) -> (Option<Bookmark>, Vec<String>) {
+        pub async fn close(mut self) -> (Option<SourceOffset>, Vec<String>) {
             let closing = self.source.close();
             let mut rest = Vec::new();
             while let Some(line) = self.lines.recv().await {

@@ -2,7 +2,7 @@
 
 #![cfg_attr(not(any(feature = "databases", feature = "nats", feature = "redis")), allow(unused))]
 
-use brooklet_core::data::{Parcel, Row, RowError, StateReader, Value};
+use brooklet_core::data::{EncodedMessage, Row, RowError, StateReader, Value};
 use brooklet_core::settings::{Props, SettingError};
 
 /// What a row asks for, by its `rowkindField`.
@@ -31,14 +31,14 @@ impl Action {
     }
 }
 
-/// The row in a parcel that [`Shaping::for_stores`](brooklet_codec::Shaping::for_stores) has packed.
-pub fn row_in(parcel: Parcel<'_>) -> Result<Row, RowError> {
-    StateReader::new(parcel.payload).get().map_err(RowError::new)
+/// The row in an encoded message that [`SinkEncoding::for_stores`](brooklet_codec::SinkEncoding::for_stores) has packed.
+pub fn row_in(message: EncodedMessage<'_>) -> Result<Row, RowError> {
+    StateReader::new(message.payload).get().map_err(RowError::new)
 }
 
 /// Lets the rule's errors show the row that was refused.
-pub(super) fn with_row(refusal: RowError, parcel: Parcel<'_>) -> RowError {
-    match row_in(parcel) {
+pub(super) fn with_row(refusal: RowError, message: EncodedMessage<'_>) -> RowError {
+    match row_in(message) {
         Ok(row) => refusal.of(row.view()),
         Err(_) => refusal,
     }

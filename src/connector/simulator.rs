@@ -9,7 +9,7 @@ use brooklet_core::settings::{Props, SettingError};
 use serde_json::{Value as Json, json};
 use tokio::time::MissedTickBehavior;
 
-use super::{Bookmark, Link, OpenSource, Outlet, Source, polling};
+use super::{Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
 
 #[derive(Clone)]
 struct Simulator {
@@ -41,15 +41,20 @@ impl Source for Simulator {
         false
     }
 
-    fn nature(&self) -> super::Nature {
-        super::Nature { is_fleeting: true, ..Default::default() }
+    fn capabilities(&self) -> super::Capabilities {
+        super::Capabilities { is_not_replayable: true, ..Default::default() }
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
         let Self { rows, interval, repeats, clock } = self.clone();
-        let marked = bookmark.and_then(|bytes| String::from_utf8(bytes).ok()?.parse().ok());
+        let marked = offset.and_then(|bytes| String::from_utf8(bytes).ok()?.parse().ok());
         let mut next: usize = marked.filter(|&next| next < rows.len()).unwrap_or(0);
-        link.up();
+        connectivity.up();
         outlet.caught_up();
         polling::spawn(|stop| async move {
             let mut ticks = tokio::time::interval(interval);
@@ -84,12 +89,12 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_loop_resumes_at_its_bookmark() {
+    async fn a_loop_resumes_at_its_offset() {
         let source = simulator(json!({"data": [{"n": 1}, {"n": 2}]})).unwrap();
         let mut first = Transcript::of(&*source, None);
         first.take(2).await;
-        let (bookmark, _) = first.close().await;
-        let lines = Transcript::of(&*source, bookmark).take(3).await;
+        let (offset, _) = first.close().await;
+        let lines = Transcript::of(&*source, offset).take(3).await;
         assert_eq!(lines, ["caught up", r#"0 {"n":2}"#, r#"1000 {"n":1}"#]);
     }
 

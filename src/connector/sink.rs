@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Parcels, RowError};
+use brooklet_core::data::{EncodedMessages, RowError};
 use brooklet_store::{StoreError, Transaction};
 
-use super::{BoxFuture, Link};
+use super::{BoxFuture, Connectivity};
 
 /// The properties of a sink that may be templates, as the user wrote them.
 #[derive(Clone, Debug, Default)]
@@ -28,32 +28,36 @@ pub trait Sink: Send + Sync {
         false
     }
 
-    /// True where each parcel is to hold one row with its types, and not bytes in a format.
+    /// True where each encoded message is to hold one row with its types, and not bytes in a format.
     fn stores_rows(&self) -> bool {
         false
     }
 
-    /// True where the receiver drops a message whose id it has seen. The engine makes each parcel's attributes one.
+    /// True where the receiver drops a message whose id it has seen. The engine makes each encoded message's attributes one.
     fn wants_ids(&self) -> bool {
         false
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport>;
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport>;
 }
 
 /// How far a delivery has got. It is kept up to date, because a delivery can be dropped half-way.
 #[derive(Debug, Default)]
-pub struct Receipt {
-    /// This many parcels from the start are done with: delivered or rejected.
+pub struct DeliveryProgress {
+    /// This many encoded messages from the start are done with: delivered or rejected.
     pub settled: usize,
-    /// One for each parcel that the receiver will never take.
+    /// One for each encoded message that the receiver will never take.
     pub rejected: Vec<RowError>,
 }
 
 pub trait Transport: Send {
-    /// Delivers the parcels from `receipt.settled` on, in order. After an error, which says what is
-    /// wrong with the link, the engine calls again with the same parcels and receipt.
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>>;
+    /// Delivers the encoded messages from `progress.settled` on, in order. After an error, which says what is
+    /// wrong with the link, the engine calls again with the same encoded messages and progress.
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>>;
 
     /// For a sink whose deliveries a crash could still undo. It is asked for once, and outlives `close`.
     fn participant(&self) -> Option<Arc<dyn Participant>> {
@@ -65,10 +69,10 @@ pub trait Transport: Send {
 }
 
 /// A sink's part in each checkpoint: the methods are called in this order, on a thread that may
-/// block. After a failure anywhere, the next checkpoint starts again at `cut`.
+/// block. After a failure anywhere, the next checkpoint starts again at `snapshot`.
 pub trait Participant: Send + Sync {
     /// The durable rules stand still. What has been delivered by now belongs to this checkpoint.
-    fn cut(&self) {}
+    fn snapshot(&self) {}
 
     /// Makes that safe from a power cut.
     fn sync(&self) -> Result<(), String>;

@@ -1,6 +1,6 @@
 //! What the engine asks of a source.
 //!
-//! A durable rule needs its sources to be rewindable: opened at the bookmark of a batch, a source
+//! A durable rule needs its sources to be rewindable: opened at the offset of a batch, a source
 //! sends exactly what came after that batch, until it is told that a checkpoint holds a later one.
 
 use std::sync::Arc;
@@ -9,18 +9,18 @@ use brooklet_core::data::Batch;
 use brooklet_core::settings::SettingError;
 use serde_json::{Map, Value as Json};
 
-use super::{BoxFuture, Link};
+use super::{BoxFuture, Connectivity};
 
 /// Where a source that can be rewound had got to, in a form of its own.
-pub type Bookmark = Vec<u8>;
+pub type SourceOffset = Vec<u8>;
 
 /// What decides the checkpoints of a source's rules, and the ids of their messages.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Nature {
+pub struct Capabilities {
     /// Another system keeps its messages, numbered and with their times, and is told when a checkpoint has them.
     pub is_log: bool,
     /// What it has given cannot be had again after a crash.
-    pub is_fleeting: bool,
+    pub is_not_replayable: bool,
     /// Each message goes to any one of several nodes.
     pub is_load_shared: bool,
 }
@@ -29,8 +29,8 @@ pub trait Source: Send + Sync {
     /// True where messages come unasked. Such a source is opened once, for all the rules that read it.
     fn is_pushed(&self) -> bool;
 
-    fn nature(&self) -> Nature {
-        Nature::default()
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
     }
 
     /// The filters that this reads from the built-in broker, which can close a cycle of rules.
@@ -38,38 +38,43 @@ pub trait Source: Send + Sync {
         &[]
     }
 
-    /// The bookmark for a place that a user describes.
-    fn bookmark_at(&self, _place: &Map<String, Json>) -> Result<Bookmark, SettingError> {
+    /// The offset for a position that a user describes.
+    fn offset_at(&self, _position: &Map<String, Json>) -> Result<SourceOffset, SettingError> {
         Err(SettingError("this source has no position that can be set".to_owned()))
     }
 
-    /// Starts reading, from `bookmark` if there is one. A system that is down is waited for.
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource>;
+    /// Starts reading, from `offset` if there is one. A system that is down is waited for.
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource>;
 
     /// As [`Source::open`], for durable rules: rows go to [`Outlet::send_marked`]. `name` is the same
-    /// from boot to boot, and no two open sources have it. Without a bookmark, whatever is logged
+    /// from boot to boot, and no two open sources have it. Without an offset, whatever is logged
     /// under that name is sent. A failure is the link's to report, or the outlet's `end`.
     fn open_durable(
         &self,
         _name: &str,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        bookmark: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        self.open(outlet, link, bookmark)
+        self.open(outlet, connectivity, offset)
     }
 }
 
 pub trait OpenSource: Send + Sync {
     /// Sends a reader that joins late what it would have had at the start (retained messages), and
     /// sends the other readers nothing. Returns at once.
-    fn greet(&self, _newcomer: Arc<dyn Outlet>) {}
+    fn send_retained(&self, _late_subscriber: Arc<dyn Outlet>) {}
 
-    /// A checkpoint holds `bookmark`, so what came up to it will never be asked for again. Returns at once.
-    fn committed(&self, _bookmark: &Bookmark) {}
+    /// A checkpoint holds `offset`, so what came up to it will never be asked for again. Returns at once.
+    fn committed(&self, _offset: &SourceOffset) {}
 
     /// Takes no more input, sends what it had already taken, and ends its tasks.
-    fn close(self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>>;
+    fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>>;
 }
 
 /// Where a source's rows go.
@@ -78,14 +83,14 @@ pub trait Outlet: Send + Sync {
     /// its own, and a message that cannot be decoded is a fault in its place.
     fn send(&self, batch: Batch) -> BoxFuture<'_, ()>;
 
-    /// As [`Outlet::send`], and in the same step moves the source's place to just after `batch`.
-    fn send_marked(&self, batch: Batch, _after: Bookmark) -> BoxFuture<'_, ()> {
+    /// As [`Outlet::send`], and in the same step moves the source's position to just after `batch`.
+    fn send_marked(&self, batch: Batch, _after: SourceOffset) -> BoxFuture<'_, ()> {
         self.send(batch)
     }
 
-    /// For a source that opens without a bookmark, and whose start depends on the moment: gives it its
-    /// place before it sends anything.
-    fn starts_at(&self, _bookmark: Bookmark) {}
+    /// For a source that opens without an offset, and whose start depends on the moment: gives it its
+    /// position before it sends anything.
+    fn starts_at(&self, _offset: SourceOffset) {}
 
     /// Asks for a checkpoint now, because the source holds much that one would free.
     fn ask_for_checkpoint(&self) {}
@@ -94,7 +99,7 @@ pub trait Outlet: Send + Sync {
     #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     fn after_checkpoint(&self, _work: BoxFuture<'static, ()>) {}
 
-    /// For a source that is closing: runs `work` once no rule has its place any more, unless the process ends first.
+    /// For a source that is closing: runs `work` once no rule has its position any more, unless the process ends first.
     #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     fn when_forgotten(&self, _work: BoxFuture<'static, ()>) {}
 

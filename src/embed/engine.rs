@@ -24,7 +24,7 @@ use super::rows::{Encoder, to_row};
 use super::tuning::Tuning;
 use super::{BoxError, Error, Message, Output, Row, Subscription};
 use crate::bus::Inbox;
-use crate::connector::mqtt::Home;
+use crate::connector::mqtt::DefaultBroker;
 use crate::engine::{self, Outcome, Settings};
 
 /// Streams, tables and rules, as on a server, but within this process and with no listener.
@@ -314,10 +314,10 @@ impl EngineBuilder {
             file_roots: self.file_roots,
             processors: processors.clone(),
             push: None,
-            share: Default::default(),
+            assignment: Default::default(),
         };
-        let home = self.mqtt_server.map_or(Home::Absent, Home::Outside);
-        let engine = engine::Engine::open(settings, store, home).await.map_err(Error::new)?;
+        let default_broker = self.mqtt_server.map_or(DefaultBroker::Absent, DefaultBroker::Outside);
+        let engine = engine::Engine::open(settings, store, default_broker).await.map_err(Error::new)?;
         let running = Mutex::new(Some(Running { engine: engine.clone(), subscribers: Vec::new() }));
         let (encoders, closed) = Default::default();
         // Made before the start, so that a start that fails or is abandoned is shut down too.

@@ -241,15 +241,15 @@ impl IntervalJoin {
 
     /// How busy a side is, and how far it has come.
     pub fn side_stats(&self, side: JoinSide) -> SideStats {
-        let figures = self.operator.side(side.index());
+        let metrics_snapshot = self.operator.side(side.index());
         SideStats {
             events_received: self.operator.counts().events[side.index()],
-            events_this_window: figures.traffic.in_window,
-            write_rate: figures.write_rate(),
-            last_event_time: figures.traffic.last_arrival.filter(|_| self.clock.is_some()),
-            is_idle: figures.is_idle,
-            watermark: figures.watermark,
-            rows: figures.rows,
+            events_this_window: metrics_snapshot.traffic.in_window,
+            write_rate: metrics_snapshot.write_rate(),
+            last_event_time: metrics_snapshot.traffic.last_arrival.filter(|_| self.clock.is_some()),
+            is_idle: metrics_snapshot.is_idle,
+            watermark: metrics_snapshot.watermark,
+            rows: metrics_snapshot.rows,
         }
     }
 

@@ -63,7 +63,7 @@ pub struct Query {
     /// The time of the latest call.
     clock: Timestamp,
     results: Vec<Row>,
-    most_results: usize,
+    max_results: usize,
     callback: Option<Box<dyn FnMut(Row) + Send>>,
     halt: Option<Halt>,
 }
@@ -193,7 +193,7 @@ impl Query {
             self.results.drain(..).for_each(callback);
         }
         let faults = self.output.faults();
-        if !faults.is_empty() && self.results.len() > self.most_results {
+        if !faults.is_empty() && self.results.len() > self.max_results {
             self.halt.get_or_insert_with(|| {
                 Halt("more than limits.query_rows results wait for a call that succeeds; use on_result".to_owned())
             });
@@ -257,7 +257,7 @@ impl QueryBuilder {
             output: Batch::default(),
             clock: options.started,
             results: Vec::new(),
-            most_results: limits.query_rows,
+            max_results: limits.query_rows,
             callback: None,
             halt: None,
         };

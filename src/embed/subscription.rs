@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Row;
 use super::rows::to_row;
-use crate::bus::{Feed, FullPolicy, Inbox, Item, Reader, Topics};
+use crate::bus::{FanOut, FullPolicy, Inbox, Item, Reader, Topics};
 
 const CAPACITY: usize = 1024;
 
@@ -24,7 +24,7 @@ pub struct Subscription {
     /// Weak, because a topic's tables would keep the data folder locked.
     topics: Weak<Topics>,
     filter: TopicFilter,
-    feed: Arc<Feed>,
+    fan_out: Arc<FanOut>,
     inbox: Arc<Inbox>,
     taken: VecDeque<(String, Row)>,
     closed: CancellationToken,
@@ -33,10 +33,10 @@ pub struct Subscription {
 impl Subscription {
     pub(super) fn new(topics: &Arc<Topics>, filter: TopicFilter, closed: CancellationToken) -> Self {
         let inbox = Inbox::new(&format!("a subscriber to {}", filter.as_str()), [filter.as_str().into()], CAPACITY);
-        let feed = Arc::new(Feed::default());
-        feed.attach(Reader { inbox: inbox.clone(), input: 0, policy: FullPolicy::Block, equality: None }, None);
-        topics.add_feed(&filter, &feed);
-        Self { topics: Arc::downgrade(topics), filter, feed, inbox, taken: VecDeque::new(), closed }
+        let fan_out = Arc::new(FanOut::default());
+        fan_out.attach(Reader { inbox: inbox.clone(), input: 0, policy: FullPolicy::Block, equality: None }, None);
+        topics.add_fan_out(&filter, &fan_out);
+        Self { topics: Arc::downgrade(topics), filter, fan_out, inbox, taken: VecDeque::new(), closed }
     }
 
     pub(super) fn inbox(&self) -> Weak<Inbox> {
@@ -82,7 +82,7 @@ fn topic_of(event: EventRef<'_>) -> String {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.topics.upgrade().inspect(|topics| topics.remove_feed(&self.filter, &self.feed));
+        self.topics.upgrade().inspect(|topics| topics.remove_fan_out(&self.filter, &self.fan_out));
         self.inbox.release_senders();
     }
 }

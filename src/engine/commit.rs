@@ -13,9 +13,9 @@ use super::error::Result;
 use super::records::{self, Write};
 use super::rule::{Rule, prepare};
 use super::run::queue_prefix;
-use super::{Control, Core, blocking};
+use super::{Controller, Core, blocking};
 
-impl Control {
+impl Controller {
     /// Fills the catalog from the data folder.
     /// `pending` holds the definitions that an upgrade has rewritten and not yet stored.
     pub(super) async fn load(&mut self, pending: Vec<Write>) -> Result<()> {
@@ -26,7 +26,7 @@ impl Control {
                 let name = declaration.relation.name.clone();
                 core.install(&name, Some(core.acquire(declaration)?), false);
             }
-            core.claim_share()?;
+            core.claim_assignment()?;
             core.queues.load()?;
             core.refresh_queues();
             core.queues.sweep(core.settings.clock.now());
@@ -39,9 +39,9 @@ impl Control {
             let id = Text::from(&rule.definition.id);
             rule.definition.add_secrets_to(self.core.secrets());
             // A rule that no longer plans says why when it is started.
-            let wiring = prepare(&self.core, &rule.definition, &Dry(&self.core)).ok().map(|it| it.wiring());
-            rule.life.state.lock().writes = wiring.as_ref().map(|it| it.writes.clone()).unwrap_or_default();
-            self.graph.set(&id, wiring);
+            let dependencies = prepare(&self.core, &rule.definition, &Dry(&self.core)).ok().map(|it| it.dependencies());
+            rule.status.state.lock().writes = dependencies.as_ref().map(|it| it.writes.clone()).unwrap_or_default();
+            self.graph.set(&id, dependencies);
             self.core.rules.insert(id, Arc::new(rule));
         }
         self.refresh_scope();
@@ -67,7 +67,7 @@ impl Control {
     /// The first half of a commit. Returns the rules that are to be started, stopped or restarted.
     pub(super) async fn install(&mut self, changes: Changes) -> Result<BTreeSet<Text>> {
         let Changes { relations, rules, schemas, records: mut writes } = changes;
-        self.secure(rules.keys().cloned().collect()).await;
+        self.make_durable(rules.keys().cloned().collect()).await;
         writes.extend(relations.iter().map(|(name, it)| records::relation_write(name, it.as_ref())));
         for (id, rule) in &rules {
             writes.extend(self.rule_writes(id, rule.as_ref()));
@@ -128,23 +128,23 @@ impl Control {
     fn surviving_trigger(&self, id: &str, new: &NewRule) -> Option<bool> {
         let old = self.core.rules.get(id)?;
         let survives = new.origin != Origin::Api && old.definition.triggered == new.definition.triggered;
-        old.life.state.lock().triggered.filter(|_| survives)
+        old.status.state.lock().triggered.filter(|_| survives)
     }
 
     fn install_rule(&mut self, id: &Text, rule: NewRule) {
         let triggered = self.surviving_trigger(id, &rule);
-        let NewRule { definition, origin, wiring, warnings } = rule;
-        let life = self.core.rules.get(id).map(|old| old.life.clone()).unwrap_or_default();
+        let NewRule { definition, origin, dependencies, warnings } = rule;
+        let status = self.core.rules.get(id).map(|old| old.status.clone()).unwrap_or_default();
         for warning in &warnings {
             tracing::warn!(rule = %id, "{}", warning.escape_debug());
         }
         {
-            let mut state = life.state.lock();
-            (state.triggered, state.warnings, state.writes) = (triggered, warnings, wiring.writes.clone());
+            let mut state = status.state.lock();
+            (state.triggered, state.warnings, state.writes) = (triggered, warnings, dependencies.writes.clone());
             (state.since, state.failures_in_a_row) = (self.core.settings.clock.now(), 0);
         }
-        self.graph.set(id, Some(wiring));
-        self.core.rules.insert(id.clone(), Arc::new(Rule { definition, origin, life }));
+        self.graph.set(id, Some(dependencies));
+        self.core.rules.insert(id.clone(), Arc::new(Rule { definition, origin, status }));
     }
 
     async fn remove_rules(&mut self, ids: Vec<Text>) -> Result<()> {
@@ -156,7 +156,7 @@ impl Control {
             self.timers.remove(id);
             self.graph.set(id, None);
             self.core.rules.remove(id);
-            self.core.checkpoints.ledger.lock().overtaken(Section::RuleState, id.to_string());
+            self.core.checkpoints.pending_writes.lock().overtaken(Section::RuleState, id.to_string());
         }
         self.discard_queues(&ids)?;
         let store = self.core.store.clone();
@@ -171,8 +171,8 @@ impl Core {
     pub(super) fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         let names: Vec<_> = writes.iter().map(|(section, name, _)| (*section, name.clone())).collect();
         self.store.write(writes)?;
-        let mut ledger = self.checkpoints.ledger.lock();
-        names.into_iter().for_each(|(section, name)| ledger.overtaken(section, name));
+        let mut pending_writes = self.checkpoints.pending_writes.lock();
+        names.into_iter().for_each(|(section, name)| pending_writes.overtaken(section, name));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use super::error::{EngineError, Result};
 use super::keyed_state::KeyedStateStore;
 use super::records::Write;
 use super::variables::{Form, Syntax, Version, Written};
-use super::{Control, Engine, blocking};
+use super::{Controller, Engine, blocking};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ConfKind {
@@ -138,7 +138,7 @@ pub fn checked_path(kind: ConfKind, connector: &str, key: &str, members: Option<
     if connector.contains(['/', '.']) {
         return Err(EngineError::Invalid(format!("{connector:?} is not a type of connector")));
     }
-    if let Some(why) = members.and(super::lacking::connector(connector)) {
+    if let Some(why) = members.and(super::unsupported::connector(connector)) {
         return Err(EngineError::invalid(why));
     }
     Ok(path(kind, connector, key))
@@ -206,7 +206,7 @@ impl ConfKeys {
         self.0.read().keys().map(|path| (path.clone(), None)).collect()
     }
 
-    /// For the holder of the turn.
+    /// For the holder of the transaction.
     pub fn try_out<'a>(&'a self, changes: &'a SetChanges) -> Trial<'a> {
         let mut sets = self.0.write();
         let before = Some(sets.clone());
@@ -220,7 +220,7 @@ impl ConfKeys {
     }
 }
 
-impl Control {
+impl Controller {
     /// After a change to the sets. Returns the rules that must restart.
     pub(super) fn follow_conf_keys(&self) -> Vec<Text> {
         self.core.redefined.notify_one();
@@ -260,21 +260,21 @@ impl Engine {
             return Err(EngineError::Invalid(format!("`{key}` is set by a YAML file or a variable; remove it there")));
         }
         let connector = connector.to_owned();
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
                 if let Some(members) = &mut members {
-                    control.core.conf_keys.restore_secrets(&path, members)?;
-                    control.core.review_set(kind, &connector, members).check().map_err(EngineError::invalid)?;
+                    controller.core.conf_keys.restore_secrets(&path, members)?;
+                    controller.core.review_set(kind, &connector, members).check().map_err(EngineError::invalid)?;
                 }
                 let change = (Section::ConfKeys, path.clone(), members.as_ref().map(super::records::encode));
-                let store = control.core.store.clone();
+                let store = controller.core.store.clone();
                 blocking(move || store.write([change])).await?;
                 match members {
-                    Some(members) => control.core.conf_keys.0.write().insert(path, members),
-                    None => control.core.conf_keys.0.write().remove(&path),
+                    Some(members) => controller.core.conf_keys.0.write().insert(path, members),
+                    None => controller.core.conf_keys.0.write().remove(&path),
                 };
-                let touched = control.follow_conf_keys().into_iter().collect();
-                control.restart(touched).await;
+                let touched = controller.follow_conf_keys().into_iter().collect();
+                controller.restart(touched).await;
                 Ok(())
             })
         })

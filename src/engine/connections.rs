@@ -19,13 +19,13 @@ use super::Engine;
 use super::conf_keys::{ConfKind, without_connector};
 use super::connectors::unknown_type;
 use super::error::{EngineError, Result};
-use super::rule::{LifeState, Metrics, Phase, Prepared, Rule, check_name};
-use crate::connector::{LinkState, LinkStatus, remote, with_feature};
+use super::rule::{MetricsSource, Phase, Prepared, Rule, RuleStatusState, check_name};
+use crate::connector::{ConnectivityState, ConnectivityStatus, remote, with_feature};
 
 pub const CONNECTION_TYPES: &[&str] =
     &["mqtt", "websocket", "httppush", "httppull", "rest", "sql", "redis", "redisSub", "redisPub", "nats"];
 /// After this long, a connection that is being tried shows as connecting.
-const TRY_PATIENCE: Duration = Duration::from_secs(2);
+const TRY_TIMEOUT: Duration = Duration::from_secs(2);
 const TRIES_AT_ONCE: usize = 16;
 
 type Members = Map<String, Json>;
@@ -60,11 +60,11 @@ impl State {
         if let Self::Disconnected(reason) = self { Self::Disconnected(secrets.redact(&reason)) } else { self }
     }
 
-    fn of(status: &LinkStatus) -> Self {
+    fn of(status: &ConnectivityStatus) -> Self {
         match status.state {
-            LinkState::Up => Self::Connected,
-            LinkState::Connecting => Self::Connecting,
-            LinkState::Down => Self::Disconnected(status.last_failure.clone()),
+            ConnectivityState::Up => Self::Connected,
+            ConnectivityState::Connecting => Self::Connecting,
+            ConnectivityState::Down => Self::Disconnected(status.last_failure.clone()),
         }
     }
 }
@@ -75,7 +75,7 @@ struct User {
     connector: String,
     selector: Option<String>,
     /// With the name of its node. A lookup table has none.
-    link: Option<(String, LinkStatus)>,
+    connectivity: Option<(String, ConnectivityStatus)>,
 }
 
 impl User {
@@ -100,15 +100,15 @@ impl Engine {
         let mut listed: Vec<_> = futures_util::stream::iter(views).buffered(TRIES_AT_ONCE).collect().await;
         let unnamed =
             users.iter().filter(|it| all && it.selector.is_none() && CONNECTION_TYPES.contains(&&*it.connector));
-        listed.extend(unnamed.filter_map(|User { rule, connector, link, .. }| {
-            let (node, link) = link.as_ref()?;
+        listed.extend(unnamed.filter_map(|User { rule, connector, connectivity, .. }| {
+            let (node, connectivity) = connectivity.as_ref()?;
             let (id, typ, props) = (format!("{rule}/{node}"), connector.clone(), Members::new().into());
             Some(Connection {
                 id,
                 typ,
                 props,
                 is_named: false,
-                state: State::of(link).redacted(self.secrets()),
+                state: State::of(connectivity).redacted(self.secrets()),
                 ref_count: 1,
             })
         }));
@@ -230,13 +230,13 @@ impl Engine {
 
     async fn view(&self, connector: &str, id: String, props: Json, users: &[User]) -> Connection {
         let own = || users.iter().filter(|user| user.uses(connector, &id));
-        let worst = own().filter_map(|user| Some(State::of(&user.link.as_ref()?.1))).max();
+        let worst = own().filter_map(|user| Some(State::of(&user.connectivity.as_ref()?.1))).max();
         let ref_count = own().count();
         let state = match worst {
             Some(state) => state,
             None => {
                 let members = self.core.conf_keys.get(ConfKind::Connections, connector, &id).unwrap_or_default();
-                match tokio::time::timeout(TRY_PATIENCE, self.test_connection(connector, &members)).await {
+                match tokio::time::timeout(TRY_TIMEOUT, self.test_connection(connector, &members)).await {
                     Ok(Ok(())) => State::Connected,
                     Ok(Err(error)) => State::Disconnected(error.to_string()),
                     Err(_) => State::Connecting,
@@ -259,24 +259,27 @@ impl Engine {
     }
 
     fn users_in(&self, rule: &Rule) -> Option<Vec<User>> {
-        let gauges = match &*rule.life.state.lock() {
-            LifeState { phase: Phase::Running, metrics: Metrics::Live(gauges), .. } => gauges.clone(),
+        let metrics = match &*rule.status.state.lock() {
+            RuleStatusState { phase: Phase::Running, metrics_source: MetricsSource::Live(metrics), .. } => {
+                metrics.clone()
+            }
             _ => return None,
         };
         let (id, body) = (&rule.definition.id, rule.definition.body().ok()?);
         let Prepared { plan, options, .. } = self.core.replan(id).ok()?;
-        let user = |connector: &str, props: Props, link| User {
+        let user = |connector: &str, props: Props, connectivity| User {
             rule: id.clone(),
             connector: connector.to_owned(),
             selector: props.peek("connectionSelector").and_then(|name| Some(name.as_str()?.to_owned())),
-            link,
+            connectivity,
         };
-        let reader = |it: &Relation, link| user(it.connector(), self.core.own_source_props(it), link);
-        let nodes = gauges.figures().nodes.into_iter();
-        let mut links = nodes.filter_map(|node| Some((node.role.full_name(&node.name), node.link?)));
-        let mut users: Vec<_> = plan.inputs.iter().map(|input| reader(&input.relation, links.next())).collect();
+        let reader = |it: &Relation, connectivity| user(it.connector(), self.core.own_source_props(it), connectivity);
+        let nodes = metrics.metrics_snapshot().nodes.into_iter();
+        let mut connectivities = nodes.filter_map(|node| Some((node.role.full_name(&node.name), node.connectivity?)));
+        let mut users: Vec<_> =
+            plan.inputs.iter().map(|input| reader(&input.relation, connectivities.next())).collect();
         let actions = body.actions.iter().chain(&options.dead_letter);
-        users.extend(actions.map(|(connector, members)| user(connector, Props::new(members), links.next())));
+        users.extend(actions.map(|(connector, members)| user(connector, Props::new(members), connectivities.next())));
         users.extend(plan.lookups.iter().map(|table| reader(table, None)));
         Some(users)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brooklet_codec::{Decoding, Schemas, Shaping, Target, TargetKind};
+use brooklet_codec::{Decoding, Schemas, SinkEncoding, Target, TargetKind};
 use brooklet_core::data::{Text, did_you_mean};
 use brooklet_core::settings::{FromProp, Props, Review, SettingError, Subject, intended_name};
 use brooklet_core::topic::{TopicFilter, check_topic};
@@ -14,7 +14,7 @@ use super::conf_keys::{ConfKind, without_connector};
 use super::queues::QUEUE;
 use crate::bus::FullPolicy;
 use crate::connector::{
-    Addressing, Nature, Sink, Source, Surroundings, file, log, nop, queue, remote, simulator, with_feature,
+    Addressing, Capabilities, ConnectorContext, Sink, Source, file, log, nop, queue, remote, simulator, with_feature,
 };
 
 pub const SOURCE_TYPES: &[&str] =
@@ -44,7 +44,7 @@ pub struct SourcePlan {
     /// Sources with the same key are opened once. Without one, the rule has the source to itself.
     pub sharing: Option<String>,
     pub policy: FullPolicy,
-    pub nature: Nature,
+    pub capabilities: Capabilities,
     /// The period of which only the last row counts.
     pub sampling: Option<Duration>,
 }
@@ -56,7 +56,7 @@ pub enum SourceKind {
 
 pub struct SinkPlan {
     pub sink_type: Text,
-    pub shaping: Shaping,
+    pub encoding: SinkEncoding,
     pub kind: SinkKind,
     /// Set on the last sink of a rule, where that takes failed rows and no results.
     pub is_dead_letter: bool,
@@ -81,7 +81,7 @@ pub struct Resending {
     pub is_asked_for: bool,
     pub discards_at_stop: bool,
     /// How many messages may wait, besides the limit in bytes.
-    pub most_messages: Option<usize>,
+    pub max_messages: Option<usize>,
 }
 
 impl SinkPlan {
@@ -91,12 +91,12 @@ impl SinkPlan {
 
     /// The topics that the sink may write to.
     pub fn topics(&self) -> Option<TopicFilter> {
-        TopicFilter::parse(&self.shaping.destination_pattern()?).ok()
+        TopicFilter::parse(&self.encoding.destination_pattern()?).ok()
     }
 }
 
 pub fn unknown_type(role: &str, name: &str, known: &[&str]) -> SettingError {
-    if let Some(why) = super::lacking::connector(name) {
+    if let Some(why) = super::unsupported::connector(name) {
         return SettingError(format!("there is no {role} type `{name}`: {why}"));
     }
     let hint = did_you_mean(name, known.iter().copied());
@@ -143,8 +143,8 @@ impl Core {
         }
     }
 
-    fn surroundings<'a>(&'a self, zone: &'a jiff::tz::TimeZone) -> Surroundings<'a> {
-        Surroundings { limits: &self.settings.limits, zone, clock: self.settings.clock }
+    fn context<'a>(&'a self, zone: &'a jiff::tz::TimeZone) -> ConnectorContext<'a> {
+        ConnectorContext { limits: &self.settings.limits, zone, clock: self.settings.clock }
     }
 
     pub(super) fn overlay_connection(&self, connector: &str, props: &mut Props) -> Result<(), SettingError> {
@@ -214,7 +214,7 @@ impl Core {
                         datasource,
                         decoding(&mut props)?,
                         &mut props,
-                        (self.settings.share, clock),
+                        (self.settings.assignment, clock),
                     )
                 })?,
                 "simulator" => simulator::source(&mut props, clock)?,
@@ -224,12 +224,7 @@ impl Core {
                     // Its templates write times, so a source that was opened in another zone is not the same.
                     let zone = self.zone();
                     identity += &format!(" {zone:?}");
-                    crate::connector::http::source(
-                        datasource,
-                        decoding(&mut props)?,
-                        &mut props,
-                        self.surroundings(&zone),
-                    )
+                    crate::connector::http::source(datasource, decoding(&mut props)?, &mut props, self.context(&zone))
                 })?,
                 unknown => return Err(unknown_type("source", unknown, SOURCE_TYPES)),
             }),
@@ -256,12 +251,16 @@ impl Core {
         } else {
             FullPolicy::Block
         };
-        let mut nature = if let SourceKind::Connector(source) = &kind { source.nature() } else { Nature::default() };
+        let mut capabilities =
+            if let SourceKind::Connector(source) = &kind { source.capabilities() } else { Capabilities::default() };
         // A single node may well have such a subscription to itself, as it had under eKuiper.
         let has_group =
             datasource.split(',').any(|it| ["$share/", "$queue/"].iter().any(|start| it.trim().starts_with(start)));
-        nature.is_load_shared |= source_type == "mqtt" && has_group && !self.settings.share.is_whole();
-        Ok((self.confine_source(relation, SourcePlan { kind, sharing, policy, nature, sampling }), props.review()))
+        capabilities.is_load_shared |= source_type == "mqtt" && has_group && !self.settings.assignment.is_whole();
+        Ok((
+            self.confine_source(relation, SourcePlan { kind, sharing, policy, capabilities, sampling }),
+            props.review(),
+        ))
     }
 
     /// Also returns the review of its properties.
@@ -286,9 +285,13 @@ impl Core {
         let limits = &self.settings.limits;
         let for_rows = |props: &mut Props, destination: &str, kind| {
             let (destination, zone) = (Some(destination.to_owned()), self.zone());
-            Shaping::for_rows(props, Target { destination, attributes: Vec::new(), kind, send_error, zone }, limits)
+            SinkEncoding::for_rows(
+                props,
+                Target { destination, attributes: Vec::new(), kind, send_error, zone },
+                limits,
+            )
         };
-        let (shaping, kind) = if let Some(name) = queue {
+        let (encoding, kind) = if let Some(name) = queue {
             (for_rows(&mut props, &name, TargetKind::Other)?, SinkKind::Queue(name))
         } else if sink_type == "memory" {
             let (topic, row_kind) = memory_sink(&mut props)?;
@@ -308,7 +311,7 @@ impl Core {
                     let sink = with_feature!(
                         "http",
                         sink_type,
-                        crate::connector::http::sink(rule, &mut props, self.surroundings(&self.zone()))
+                        crate::connector::http::sink(rule, &mut props, self.context(&self.zone()))
                     );
                     (sink?, TargetKind::Url)
                 }
@@ -316,13 +319,13 @@ impl Core {
             };
             let Addressing { destination, attributes } = sink.addressing();
             let target = Target { destination, attributes, kind, send_error, zone: self.zone() };
-            let shaping = match sink.stores_rows() {
-                true => Shaping::for_stores(&mut props, target, limits)?,
-                false => Shaping::new(&mut props, target, limits, schemas)?,
+            let encoding = match sink.stores_rows() {
+                true => SinkEncoding::for_stores(&mut props, target, limits)?,
+                false => SinkEncoding::new(&mut props, target, limits, schemas)?,
             };
-            (shaping, SinkKind::Connector { sink, resending })
+            (encoding, SinkKind::Connector { sink, resending })
         };
-        let plan = SinkPlan { sink_type: sink_type.into(), shaping, kind, is_dead_letter: false };
+        let plan = SinkPlan { sink_type: sink_type.into(), encoding, kind, is_dead_letter: false };
         Ok((self.confine_sink(rule, plan), props.review()))
     }
 }
@@ -368,7 +371,7 @@ impl Resending {
         let sizes = [props.take::<usize>("memoryCacheThreshold")?, props.take("maxDiskCache")?];
         let sum = || sizes[0].unwrap_or(1024).saturating_add(sizes[1].unwrap_or(1_024_000)).max(1);
         Ok(Self {
-            most_messages: sizes.iter().any(Option::is_some).then(sum),
+            max_messages: sizes.iter().any(Option::is_some).then(sum),
             interval: props.take::<Duration>("resendInterval")?.filter(|interval| !interval.is_zero()),
             is_asked_for: is_enabled == Some(true),
             discards_at_stop: props.take_or("cleanCacheAtStop", false)?,

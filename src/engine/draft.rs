@@ -15,12 +15,12 @@ use brooklet_table::Lookup;
 
 use super::catalog::{Declaration, Dry, NeverProbed, Origin, wrong_object};
 use super::connectors::{SOURCE_TYPES, unknown_type};
+use super::dependencies::{Dependencies, Edges, Graph};
 use super::error::{EngineError, Result};
 use super::queues::QUEUE;
 use super::records::Write;
 use super::rule::{RuleDefinition, prepare, prepare_new};
-use super::wiring::{Edges, Graph, Wiring};
-use super::{Control, Core};
+use super::{Controller, Core};
 
 /// What to do where the name is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,19 +43,19 @@ pub struct Changes {
 pub struct NewRule {
     pub definition: RuleDefinition,
     pub origin: Origin,
-    pub wiring: Wiring,
+    pub dependencies: Dependencies,
     pub warnings: Vec<String>,
 }
 
 pub struct Draft<'a> {
     core: &'a Core,
-    /// Holds the draft's wiring while the draft lives, so that cycles are found across both.
+    /// Holds the draft's dependencies while the draft lives, so that cycles are found across both.
     graph: &'a mut Graph,
-    rewired: Vec<(Text, Option<Wiring>)>,
+    rewired: Vec<(Text, Option<Dependencies>)>,
     changes: Changes,
 }
 
-impl Control {
+impl Controller {
     pub(super) fn draft(&mut self) -> Draft<'_> {
         Draft { core: &self.core, graph: &mut self.graph, rewired: Vec::new(), changes: Changes::default() }
     }
@@ -63,8 +63,8 @@ impl Control {
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
-        for (rule, wiring) in self.rewired.drain(..).rev() {
-            self.graph.set(&rule, wiring);
+        for (rule, dependencies) in self.rewired.drain(..).rev() {
+            self.graph.set(&rule, dependencies);
         }
     }
 }
@@ -190,9 +190,9 @@ impl Draft<'_> {
         let definition = definition.with_secrets_of(lender.as_ref().map(|rule| &rule.definition))?;
         definition.add_secrets_to(self.core.secrets());
         let prepared = prepare_new(self.core, &definition, self)?;
-        let wiring = prepared.wiring();
-        let before = self.graph.set(&id, Some(wiring.clone()));
-        if let Err(error) = check_wiring(self.graph, &id) {
+        let dependencies = prepared.dependencies();
+        let before = self.graph.set(&id, Some(dependencies.clone()));
+        if let Err(error) = check_dependencies(self.graph, &id) {
             self.graph.set(&id, before);
             return Err(error);
         }
@@ -200,7 +200,7 @@ impl Draft<'_> {
         Ok(self.changes.rules.entry(id).or_default().insert(NewRule {
             definition,
             origin,
-            wiring,
+            dependencies,
             warnings: prepared.warnings,
         }))
     }
@@ -214,15 +214,15 @@ impl Draft<'_> {
     }
 }
 
-pub fn check_wiring(graph: &Graph, rule: &str) -> Result<()> {
+pub fn check_dependencies(graph: &Graph, rule: &str) -> Result<()> {
     graph.cycle(rule, Edges::Certain).map_or(Ok(()), |cycle| {
         Err(EngineError::Invalid(format!(
             "the rule closes a cycle of memory topics ({}), round which rows would go for ever; write to another topic",
             cycle.join(" -> ")
         )))
     })?;
-    let is_wired = graph.get(rule).is_some_and(|it| !it.writes.is_empty() || it.division.gathers.is_some());
-    if is_wired { super::division::refuse_partial_input(graph) } else { Ok(()) }
+    let is_wired = graph.get(rule).is_some_and(|it| !it.writes.is_empty() || it.partitioning.gathers.is_some());
+    if is_wired { super::partitioning::refuse_partial_input(graph) } else { Ok(()) }
 }
 
 fn check_replacement(old: &Relation, new: &Relation, on_conflict: OnConflict) -> Result<(), String> {

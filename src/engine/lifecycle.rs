@@ -2,7 +2,7 @@
 //!
 //! Invariant: saved state is deleted when a run takes it up, unless checkpoints keep it current.
 //! After a crash a rule is therefore empty or replays, and never goes on from a stale state. What
-//! is staged here is committed when the turn ends.
+//! is staged here is committed when the transaction ends.
 
 use std::sync::Arc;
 
@@ -12,29 +12,29 @@ use brooklet_store::Section;
 use tokio::task::JoinSet;
 
 use super::catalog::Origin;
-use super::draft::check_wiring;
+use super::dependencies::Edges;
+use super::draft::check_dependencies;
 use super::error::{EngineError, Result};
 use super::records::{self, Write};
-use super::rule::{Metrics, Phase, Prepared, Rule, RuleOptions, Verdict, prepare};
-use super::run::{Ending, Intake, Launch, Run, Stopped};
-use super::wiring::Edges;
-use super::{Control, Event, SUBSCRIBE_PATIENCE, Stage, blocking, subscribed};
+use super::rule::{MetricsSource, Phase, Prepared, Rule, RuleOptions, Verdict, prepare};
+use super::run::{ExitReason, Launch, RuleInputs, Run, Stopped};
+use super::{Controller, Event, SUBSCRIBE_TIMEOUT, Stage, blocking, subscribed};
 
 /// A run that lasted this long ends a row of failures.
 const HEALTHY_MILLIS: Timestamp = 60_000;
 const CANCELED: &str = "canceled manually";
 
-impl Control {
+impl Controller {
     pub(super) async fn start_all(&mut self) {
         let now = self.core.settings.clock.now();
         for rule in self.core.sorted_rules() {
-            rule.life.state.lock().since = now;
+            rule.status.state.lock().since = now;
             self.reconcile(&rule.definition.id.as_str().into(), false).await;
         }
     }
 
     pub(super) async fn stop_all(&mut self) {
-        self.feeds.close_outside_sources().await;
+        self.open_sources.close_outside_sources().await;
         for layer in self.graph.layers(self.runs.keys().cloned()) {
             self.halt(&layer).await;
         }
@@ -63,14 +63,14 @@ impl Control {
     pub(super) async fn reap(&mut self, ids: &[Text]) {
         for (id, stopped) in self.halt(ids).await {
             let Ok(rule) = self.core.rule(&id) else { continue };
-            match stopped.ending {
-                Ending::Failed(reason) => self.fail(&rule, reason),
-                Ending::Done | Ending::Stopped => self.retire(&rule, "done"),
+            match stopped.exit_reason {
+                ExitReason::Failed(reason) => self.fail(&rule, reason),
+                ExitReason::Done | ExitReason::Stopped => self.retire(&rule, "done"),
             }
         }
     }
 
-    /// Writes at once, where staging would leave it to the end of the turn.
+    /// Writes at once, where staging would leave it to the end of the transaction.
     pub(super) async fn write(&self, writes: Vec<Write>) -> Result<()> {
         if writes.is_empty() {
             return Ok(());
@@ -80,7 +80,7 @@ impl Control {
     }
 
     fn stage(&self, write: Write) {
-        self.core.checkpoints.ledger.lock().stage(write);
+        self.core.checkpoints.pending_writes.lock().stage(write);
     }
 
     /// Brings one rule in line with what is wanted of it; with `restarts`, by a new run even if it is
@@ -89,7 +89,7 @@ impl Control {
     pub(super) async fn reconcile(&mut self, id: &Text, restarts: bool) -> Kept {
         let (Ok(rule), Stage::Running) = (self.core.rule(id), self.stage) else { return Kept::Nothing };
         self.timers.remove(id);
-        let (now, since) = (self.core.settings.clock.now(), rule.life.state.lock().since);
+        let (now, since) = (self.core.settings.clock.now(), rule.status.state.lock().since);
         let verdict =
             rule.is_triggered().then(|| self.options(&rule).map(|options| options.schedule.verdict(now, since)));
         let failure = match verdict {
@@ -103,7 +103,7 @@ impl Control {
                     Err(error) if self.runs.contains_key(id) => {
                         let warning = format!("the rule runs on with the streams as they were, because now {error}");
                         tracing::warn!(rule = %id, "{}", warning.escape_debug());
-                        rule.life.state.lock().warnings = vec![warning];
+                        rule.status.state.lock().warnings = vec![warning];
                         return Kept::Nothing;
                     }
                     Err(error) => Some(error),
@@ -121,7 +121,7 @@ impl Control {
                 self.wake(id, until);
                 set_phase(&rule, Phase::Scheduled, "", until);
             }
-            _ if message.is_empty() && rule.life.state.lock().phase == Phase::Stopped => {}
+            _ if message.is_empty() && rule.status.state.lock().phase == Phase::Stopped => {}
             _ => set_phase(&rule, Phase::Stopped, CANCELED, 0),
         }
         Kept::Nothing
@@ -138,22 +138,23 @@ impl Control {
         let mut prepared = self.prepare_to_run(rule)?;
         let (numbering, awaited) = (prepared.numbering(), self.core.tables_behind(&prepared.plan.lookups));
         let (is_durable, old) = (self.scope.rules.contains(&id), self.runs.get(&id));
-        let mut intake = Intake::attach(&id, &mut prepared, is_durable, &mut self.feeds, old.map(|run| &run.intake));
+        let mut rule_inputs =
+            RuleInputs::attach(&id, &mut prepared, is_durable, &mut self.open_sources, old.map(|run| &run.rule_inputs));
         // Durable rules have subscriptions of their own. An overlap may double a message; a gap would lose it.
         if old.is_some_and(|old| old.is_durable() != is_durable) {
-            _ = tokio::time::timeout(SUBSCRIBE_PATIENCE, subscribed(self.feeds.open_early(&intake))).await;
+            _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed(self.open_sources.open_early(&rule_inputs))).await;
         }
         let handed_over = self.halt(std::slice::from_ref(&id)).await.pop().and_then(|(_, stopped)| stopped.state);
-        let saved = self.core.checkpoints.ledger.lock().read(Section::RuleState, &id);
+        let saved = self.core.checkpoints.pending_writes.lock().read(Section::RuleState, &id);
         let saved = match saved {
             Ok(saved) => handed_over.or(saved),
             Err(error) => {
-                intake.detach(&mut self.feeds).await;
+                rule_inputs.detach(&mut self.open_sources).await;
                 return Err(error.into());
             }
         };
         if is_durable {
-            self.core.checkpoints.ledger.lock().has_news = true;
+            self.core.checkpoints.pending_writes.lock().has_news = true;
         } else {
             self.stage((Section::RuleState, id.to_string(), None));
         }
@@ -170,17 +171,17 @@ impl Control {
             awaited: awaited.iter().map(|table| table.caught_up()).collect(),
         };
         let warnings = std::mem::take(&mut prepared.warnings);
-        match Run::launch(&self.core, rule, prepared, (intake, &mut self.feeds), how) {
+        match Run::launch(&self.core, rule, prepared, (rule_inputs, &mut self.open_sources), how) {
             Ok((run, kept_state)) => {
                 set_phase(rule, Phase::Running, "", 0);
-                let mut state = rule.life.state.lock();
+                let mut state = rule.status.state.lock();
                 (state.last_start, state.warnings) = (self.core.settings.clock.now(), warnings);
-                state.metrics = Metrics::Live(run.gauges.clone());
+                state.metrics_source = MetricsSource::Live(run.metrics.clone());
                 self.runs.insert(id, run);
                 Ok(kept_state)
             }
-            Err((mut intake, error)) => {
-                intake.detach(&mut self.feeds).await;
+            Err((mut rule_inputs, error)) => {
+                rule_inputs.detach(&mut self.open_sources).await;
                 Err(error)
             }
         }
@@ -190,9 +191,9 @@ impl Control {
     pub(super) fn prepare_to_run(&mut self, rule: &Rule) -> Result<Prepared> {
         let id = &rule.definition.id;
         let prepared = prepare(&self.core, &rule.definition, &*self.core)?;
-        let before = self.graph.set(id, Some(prepared.wiring()));
+        let before = self.graph.set(id, Some(prepared.dependencies()));
         let has_changed = before.as_ref() != self.graph.get(id);
-        check_wiring(&self.graph, id).inspect_err(|_| drop(self.graph.set(id, before)))?;
+        check_dependencies(&self.graph, id).inspect_err(|_| drop(self.graph.set(id, before)))?;
         if has_changed {
             self.refresh_scope();
         }
@@ -204,15 +205,16 @@ impl Control {
         let mut stopping = Vec::new();
         for id in ids {
             let Some(run) = self.runs.remove(id) else { continue };
-            run.gauges.life.state.lock().phase = Phase::Stopping;
-            stopping.push((id.clone(), run.begin_stop(&mut self.feeds).await));
+            run.metrics.status.state.lock().phase = Phase::Stopping;
+            stopping.push((id.clone(), run.begin_stop(&mut self.open_sources).await));
         }
         let mut halted = Vec::new();
         for (id, run) in stopping {
             let stopped = run.finish(&self.core.checkpoints).await;
-            let metrics = Metrics::Final(stopped.gauges.figures().into());
-            let mut state = stopped.gauges.life.state.lock();
-            (state.phase, state.last_stop, state.metrics) = (Phase::Stopped, self.core.settings.clock.now(), metrics);
+            let metrics_source = MetricsSource::Final(stopped.metrics.metrics_snapshot().into());
+            let mut state = stopped.metrics.status.state.lock();
+            (state.phase, state.last_stop, state.metrics_source) =
+                (Phase::Stopped, self.core.settings.clock.now(), metrics_source);
             drop(state);
             halted.push((id, stopped));
         }
@@ -224,7 +226,7 @@ impl Control {
         self.timers.remove(rule.definition.id.as_str());
         set_phase(rule, Phase::Stopped, reason, 0);
         if rule.origin == Origin::Api {
-            rule.life.state.lock().triggered = Some(false);
+            rule.status.state.lock().triggered = Some(false);
             self.stage(records::rule_write(&rule.definition, &rule.origin, Some(false)));
         }
     }
@@ -233,7 +235,7 @@ impl Control {
         let (id, now) = (Text::from(&rule.definition.id), self.core.settings.clock.now());
         tracing::error!(rule = %id, reason = ?reason, "a rule stopped");
         let failures = {
-            let mut state = rule.life.state.lock();
+            let mut state = rule.status.state.lock();
             let was_healthy = state.phase != Phase::Failed && now - state.last_start > HEALTHY_MILLIS;
             state.failures_in_a_row = if was_healthy { 1 } else { state.failures_in_a_row.saturating_add(1) };
             state.failures_in_a_row
@@ -254,6 +256,6 @@ impl Control {
 }
 
 fn set_phase(rule: &Rule, phase: Phase, message: &str, next_start: Timestamp) {
-    let mut state = rule.life.state.lock();
+    let mut state = rule.status.state.lock();
     (state.phase, state.message, state.next_start) = (phase, message.to_owned(), next_start);
 }

@@ -6,7 +6,7 @@
 use brooklet_core::data::Text;
 use brooklet_plan::{Catalog, Relation, RelationKind};
 
-use super::Control;
+use super::Controller;
 use super::draft::Draft;
 use super::error::{EngineError, Result};
 
@@ -59,7 +59,7 @@ impl Draft<'_> {
     }
 }
 
-impl Control {
+impl Controller {
     /// Moves every join that goes through a link to what that link's target now is. Returns the
     /// rules that must restart, because one of their joins cannot move.
     pub(super) fn follow_links(&self) -> Vec<Text> {

@@ -1,8 +1,8 @@
 //! The catalog of streams, tables and rules, and the tasks that run them. [`Engine`] is the one door
 //! for REST, the command line and rule files.
 //!
-//! Invariant: changes take turns, and each runs to its end even if its caller goes away. Reads and
-//! rows never wait for a turn. When a change returns, it is on disk and has taken effect on the bus.
+//! Invariant: changes are serial transactions, and each runs to its end even if its caller goes away. Reads and
+//! rows never wait for a transaction. When a change returns, it is on disk and has taken effect on the bus.
 
 mod bundle;
 mod catalog;
@@ -11,19 +11,21 @@ mod commit;
 mod conf_keys;
 mod connections;
 mod connectors;
+mod dependencies;
 mod dictionaries;
-mod division;
 mod documents;
 mod draft;
 mod error;
+mod health;
 mod kept_columns;
 mod keyed_state;
-pub mod lacking;
 mod lifecycle;
 mod links;
 mod lookups;
 mod mutable;
+mod no_publisher;
 mod overview;
+mod partitioning;
 mod queues;
 mod records;
 mod reposition;
@@ -39,13 +41,11 @@ mod shared_tables;
 mod statements;
 mod status;
 mod transfer;
-mod unwritten;
+pub mod unsupported;
 mod upgrade;
 mod variables;
-mod vitals;
 mod watch;
 mod why;
-mod wiring;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -54,13 +54,13 @@ use std::time::Duration;
 
 use brooklet_codec::Schemas;
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{Share, Text};
+use brooklet_core::data::{Assignment, Text};
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_core::settings::Limits;
 use brooklet_plan::operator::process::Processors;
 use brooklet_plan::{KeyedState, PlanOptions};
 use brooklet_store::{Backup, Store};
-use brooklet_table::{Link, Tables};
+use brooklet_table::{TableLink, Tables};
 pub use bundle::{DataBundle, ImportError, ImportScope, Part};
 pub use catalog::Declaration;
 use catalog::Declared;
@@ -68,18 +68,21 @@ use checkpoint::{Checkpoints, Scope};
 use conf_keys::ConfKeys;
 pub use conf_keys::{ConfKind, Presets};
 use dashmap::DashMap;
+use dependencies::Graph;
 use dictionaries::Dictionaries;
 pub use error::{EngineError, Result};
 use foldhash::HashMap;
+pub use health::RuleHealth;
 use jiff::tz::TimeZone;
 pub use keyed_state::KeyedStateStore;
 use rule::Rule;
 pub use rule_files::{
-    Applied, Change, Checked, FileProblem, Listing, Remark, RuleFolder, Severity, Submission, read_text, read_text_from,
+    Applied, Change, Checked, Diagnostic, FileProblem, Listing, RuleFolder, Severity, Submission, read_text,
+    read_text_from,
 };
 pub use rules::TagChange;
-use run::{Feeds, Run};
-pub use run::{Figures, Node};
+pub use run::{MetricsSnapshot, Node};
+use run::{OpenSources, Run};
 pub use schemas::{SchemaRequest, check_schema_type};
 pub use statements::Outcome;
 use tokio::sync::{Mutex, Notify, mpsc};
@@ -87,22 +90,20 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 pub use transfer::{ImportOptions, Imported};
 pub use variables::{Position, Syntax, Written, fill_in_json};
-pub use vitals::RuleVitals;
 use watch::{LiveQueries, Watchers};
-pub use watch::{LiveQuery, Posting, Seat, Sighting, TopicKind, TrialRequest, Watch};
-use wiring::Graph;
+pub use watch::{LiveQuery, Posting, TopicKind, TrialRequest, Watch, WatchEvent, WatchPermit};
 
-use crate::bus::{Patience, Topics};
+use crate::bus::{BackpressureMode, Topics};
 use crate::connector::BoxFuture;
 use crate::connector::file::FileRoots;
-use crate::connector::mqtt::{Home, Mqtt};
+use crate::connector::mqtt::{DefaultBroker, Mqtt};
 use crate::connector::queue::Queues;
 use crate::connector::web::{Listening, Web};
 
 /// Changes to tables are gathered for this long, which with the write itself keeps within a second.
 const GROUP_COMMIT: Duration = Duration::from_millis(400);
 /// How long a change waits for a broker to confirm its subscriptions before it is answered anyway.
-const SUBSCRIBE_PATIENCE: Duration = Duration::from_secs(2);
+const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -117,13 +118,13 @@ pub struct Settings {
     /// Where httppush and websocket paths are served, if they can be.
     pub push: Option<Listening>,
     /// This node's part of each stream that has a `PARTITION_KEY`.
-    pub share: Share,
+    pub assignment: Assignment,
 }
 
 #[derive(Clone)]
 pub struct Engine {
     core: Arc<Core>,
-    control: Arc<Mutex<Control>>,
+    controller: Arc<Mutex<Controller>>,
 }
 
 /// What reads and running rules share.
@@ -151,7 +152,7 @@ pub struct Core {
     sandbox: std::sync::OnceLock<Arc<sandbox::Sandbox>>,
     relations: DashMap<Text, Declared>,
     /// The joins that go through each link.
-    links: DashMap<Text, Link>,
+    links: DashMap<Text, TableLink>,
     rules: DashMap<Text, Arc<Rule>>,
     /// Told of each change to a definition or a setting that did not come from a rule file.
     redefined: Notify,
@@ -160,16 +161,16 @@ pub struct Core {
     events: mpsc::UnboundedSender<Event>,
 }
 
-/// What only the holder of the turn touches.
-struct Control {
+/// What only the holder of the transaction touches.
+struct Controller {
     core: Arc<Core>,
     stage: Stage,
-    feeds: Feeds,
+    open_sources: OpenSources,
     graph: Graph,
     scope: Scope,
     /// Set where the scope may have changed since the last checkpoint.
     has_new_scope: bool,
-    /// Set where the disk may hold bookmarks, logs or queues that no rule has a use for.
+    /// Set where the disk may hold offsets, logs or queues that no rule has a use for.
     has_obsolete_records: bool,
     /// Cancelled once the first rules are all attached and their sources open.
     booted: CancellationToken,
@@ -180,7 +181,7 @@ struct Control {
     last_serial: u64,
     /// Taken by the task that handles them.
     events: Option<mpsc::UnboundedReceiver<Event>>,
-    chores: JoinSet<()>,
+    background_tasks: JoinSet<()>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -214,7 +215,7 @@ impl Core {
             started: self.settings.clock.now(),
             limits: self.settings.limits,
             processors: self.settings.processors.clone(),
-            share: self.settings.share,
+            assignment: self.settings.assignment,
             keyed_state: self.keyed_state(),
             ..PlanOptions::default()
         }
@@ -223,11 +224,16 @@ impl Core {
 
 impl Engine {
     /// Loads what `store` holds. No rule runs until [`Engine::start`].
-    pub async fn open(settings: Settings, store: Store, home: Home) -> Result<Self> {
-        Self::open_with(Presets::default(), settings, store, home).await
+    pub async fn open(settings: Settings, store: Store, default_broker: DefaultBroker) -> Result<Self> {
+        Self::open_with(Presets::default(), settings, store, default_broker).await
     }
 
-    pub async fn open_with(presets: Presets, settings: Settings, store: Store, home: Home) -> Result<Self> {
+    pub async fn open_with(
+        presets: Presets,
+        settings: Settings,
+        store: Store,
+        default_broker: DefaultBroker,
+    ) -> Result<Self> {
         let (events, receiver) = mpsc::unbounded_channel();
         let core = Arc::new(Core {
             tables: Tables::open(store.clone(), &settings.limits),
@@ -236,7 +242,7 @@ impl Engine {
             topics: Arc::default(),
             queues: Arc::new(Queues::new(store.clone(), &settings.limits)),
             web: Web::new(settings.push.clone(), store.clone(), settings.clock, &settings.limits),
-            mqtt: Mqtt::new(home, store.clone(), settings.clock, &settings.limits)?.into(),
+            mqtt: Mqtt::new(default_broker, store.clone(), settings.clock, &settings.limits)?.into(),
             file_roots: rule_files::guarded_roots(&settings, presets.folder.as_deref()),
             zone: settings.zone.clone().into(),
             conf_keys: ConfKeys::load(&store, presets)?,
@@ -254,10 +260,10 @@ impl Engine {
             store,
             events,
         });
-        let mut control = Control {
+        let mut controller = Controller {
             core: core.clone(),
             stage: Stage::Loading,
-            feeds: Feeds::new(core.topics.clone(), core.checkpoints.clone()),
+            open_sources: OpenSources::new(core.topics.clone(), core.checkpoints.clone()),
             graph: Graph::default(),
             scope: Scope::default(),
             has_new_scope: false,
@@ -268,26 +274,26 @@ impl Engine {
             timers: HashMap::default(),
             last_serial: 0,
             events: Some(receiver),
-            chores: JoinSet::new(),
+            background_tasks: JoinSet::new(),
         };
-        control.load_and_upgrade().await?;
-        Ok(Self { core, control: Arc::new(Mutex::new(control)) })
+        controller.load_and_upgrade().await?;
+        Ok(Self { core, controller: Arc::new(Mutex::new(controller)) })
     }
 
     /// Starts every rule that should run. All are attached before any source is opened.
     pub async fn start(&self) -> Result<()> {
         let engine = self.clone();
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                let Some(events) = control.events.take() else { return Ok(()) };
-                control.stage = Stage::Running;
-                control.chores.spawn(commit_tables(control.core.clone()));
-                control.chores.spawn(mutable::collect_expired(control.core.clone()));
-                control.chores.spawn(queues::keep_retention(control.core.clone()));
-                control.chores.spawn(engine.clone().keep_checkpoints());
-                control.chores.spawn(engine.handle_events(events));
-                control.start_all().await;
-                control.core.is_serving.store(true, Ordering::Release);
+                let Some(events) = controller.events.take() else { return Ok(()) };
+                controller.stage = Stage::Running;
+                controller.background_tasks.spawn(commit_tables(controller.core.clone()));
+                controller.background_tasks.spawn(mutable::collect_expired(controller.core.clone()));
+                controller.background_tasks.spawn(queues::keep_retention(controller.core.clone()));
+                controller.background_tasks.spawn(engine.clone().keep_checkpoints());
+                controller.background_tasks.spawn(engine.handle_events(events));
+                controller.start_all().await;
+                controller.core.is_serving.store(true, Ordering::Release);
                 Ok(())
             })
         })
@@ -296,19 +302,19 @@ impl Engine {
 
     /// Stops the sources, drains each rule before those that it feeds, and saves state and tables.
     pub async fn shutdown(&self) -> Result<()> {
-        self.in_turn(|control| {
+        self.in_transaction(|controller| {
             Box::pin(async {
-                control.stage = Stage::Closed;
-                control.core.is_serving.store(false, Ordering::Release);
-                control.timers.clear();
-                control.core.web.stop_taking();
-                control.core.shared_tables.close();
-                control.end_live_queries().await;
-                control.stop_all().await;
-                control.core.watchers.closed.cancel();
-                control.core.web.finish().await;
-                control.chores.shutdown().await;
-                control.checkpoint().await
+                controller.stage = Stage::Closed;
+                controller.core.is_serving.store(false, Ordering::Release);
+                controller.timers.clear();
+                controller.core.web.stop_taking();
+                controller.core.shared_tables.close();
+                controller.end_live_queries().await;
+                controller.stop_all().await;
+                controller.core.watchers.closed.cancel();
+                controller.core.web.finish().await;
+                controller.background_tasks.shutdown().await;
+                controller.checkpoint().await
             })
         })
         .await
@@ -320,10 +326,10 @@ impl Engine {
         if !blocking(move || Ok::<_, EngineError>(store.redeem(&ticket))).await? {
             return Ok(None);
         }
-        // In a turn, so that it has no half of a change. If the disk is failing, what it holds is worth having.
-        self.in_turn(|control| {
+        // In a transaction, so that it has no half of a change. If the disk is failing, what it holds is worth having.
+        self.in_transaction(|controller| {
             Box::pin(async {
-                _ = control.checkpoint().await;
+                _ = controller.checkpoint().await;
                 blocking(move || same.backup().map(Some).map_err(EngineError::invalid)).await
             })
         })
@@ -333,23 +339,23 @@ impl Engine {
     /// Changes the zone of everything, until the engine stops. Running rules restart, with their
     /// state, dictionaries are read again, and live queries end.
     pub async fn set_zone(&self, zone: TimeZone) -> Result<()> {
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                if control.core.zone() == zone {
+                if controller.core.zone() == zone {
                     return Ok(());
                 }
-                control.core.zone.lock().clone_from(&zone);
-                for declared in control.core.relations.iter() {
+                controller.core.zone.lock().clone_from(&zone);
+                for declared in controller.core.relations.iter() {
                     let stream = declared.table.as_ref().and_then(|(_, table)| table.as_stream());
                     stream.into_iter().for_each(|stream| stream.set_zone(&zone));
                 }
-                control.refresh_shared_tables();
+                controller.refresh_shared_tables();
                 // The rules that use a dictionary are among those that restart below.
-                _ = control.refresh_dictionaries();
-                control.fail_live_queries("the server's time zone has changed; run the query again").await;
-                let waiting = control.timers.keys().filter(|id| !control.runs.contains_key(*id));
-                let touched = control.runs.keys().chain(waiting).cloned().collect();
-                control.restart(touched).await;
+                _ = controller.refresh_dictionaries();
+                controller.fail_live_queries("the server's time zone has changed; run the query again").await;
+                let waiting = controller.timers.keys().filter(|id| !controller.runs.contains_key(*id));
+                let touched = controller.runs.keys().chain(waiting).cloned().collect();
+                controller.restart(touched).await;
                 Ok(())
             })
         })
@@ -369,31 +375,31 @@ impl Engine {
         &self.core.topics
     }
 
-    async fn in_turn<T: Send + 'static>(
+    async fn in_transaction<T: Send + 'static>(
         &self,
-        change: impl for<'a> FnOnce(&'a mut Control) -> BoxFuture<'a, Result<T>> + Send + 'static,
+        change: impl for<'a> FnOnce(&'a mut Controller) -> BoxFuture<'a, Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let control = self.control.clone();
-        let turn = tokio::spawn(async move {
-            let mut control = control.lock().await;
-            if control.stage == Stage::Closed {
+        let controller = self.controller.clone();
+        let transaction = tokio::spawn(async move {
+            let mut controller = controller.lock().await;
+            if controller.stage == Stage::Closed {
                 return (Err(EngineError::ShuttingDown), Vec::new());
             }
-            let outcome = change(&mut control).await;
-            let (committed, subscribing) = control.finish_turn().await;
+            let outcome = change(&mut controller).await;
+            let (committed, subscribing) = controller.finish_transaction().await;
             (outcome.and_then(|outcome| committed.map(|()| outcome)), subscribing)
         });
-        let (outcome, subscribing) = turn.await.map_err(internal_error)?;
-        _ = tokio::time::timeout(SUBSCRIBE_PATIENCE, subscribed(subscribing)).await;
+        let (outcome, subscribing) = transaction.await.map_err(internal_error)?;
+        _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed(subscribing)).await;
         outcome
     }
 
     async fn handle_events(self, mut events: mpsc::UnboundedReceiver<Event>) {
         while let Some(event) = events.recv().await {
-            let mut control = self.control.lock().await;
-            control.handle(event).await;
+            let mut controller = self.controller.lock().await;
+            controller.handle(event).await;
             // A checkpoint that fails says so itself, and is tried again.
-            _ = control.finish_turn().await;
+            _ = controller.finish_transaction().await;
         }
     }
 }
@@ -416,7 +422,7 @@ async fn commit_tables(core: Arc<Core>) {
     loop {
         core.tables.dirtied().notified().await;
         tokio::time::sleep(GROUP_COMMIT).await;
-        drop(core.send_changes(Patience::None));
+        drop(core.send_changes(BackpressureMode::None));
         let outcome = core.commit_tables().await;
         match &outcome {
             Err(error) if !was_failing => tracing::error!("changes to tables are held in memory only: {error}"),

@@ -10,25 +10,25 @@ use brooklet_table::KeyedTable;
 use super::catalog::Declared;
 use super::error::{EngineError, Result};
 use super::{Core, Engine, blocking};
-use crate::bus::{Blame, Debts, Patience};
+use crate::bus::{BackpressureMode, BlockedOn, PendingBackpressure};
 
 impl Engine {
     /// Puts a statement's writes to the table on `topic` on disk, and waits until the rules that read
     /// them have room.
     pub(super) async fn finish_write(&self, topic: &TopicFilter) -> Result<()> {
-        let mut debts = self.core.send_changes(Patience::WhileBusy);
-        self.secure_write(topic).await?;
-        debts.settle(&Blame::default()).await;
+        let mut pending = self.core.send_changes(BackpressureMode::WhileBusy);
+        self.make_write_durable(topic).await?;
+        pending.wait_for_capacity(&BlockedOn::default()).await;
         Ok(())
     }
 }
 
 impl Core {
     /// Sends the changes of the writes that did not come by a topic.
-    pub(super) fn send_changes(&self, patience: Patience) -> Debts {
-        let mut debts = Debts::default();
-        self.topics.send_changes(self.settings.clock.now(), patience, &mut debts);
-        debts
+    pub(super) fn send_changes(&self, backpressure: BackpressureMode) -> PendingBackpressure {
+        let mut pending = PendingBackpressure::default();
+        self.topics.send_changes(self.settings.clock.now(), backpressure, &mut pending);
+        pending
     }
 
     /// Refuses a definition under which the rows of the mutable stream of that name would be lost.

@@ -21,7 +21,7 @@ use super::{Engine, blocking};
 use crate::connector::mqtt::Filter;
 
 /// More cannot be read as a drawing.
-const MOST_RULES: usize = 200;
+const MAX_RULES: usize = 200;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -80,8 +80,8 @@ pub struct TableSummary {
     rows: Option<usize>,
 }
 
-/// A rule's figures, by the names that its status gives them.
-struct Figures(HashMap<String, Json>);
+/// A rule's metrics, by the names that its status gives them.
+struct NamedMetrics(HashMap<String, Json>);
 
 struct Drawing<'a> {
     engine: &'a Engine,
@@ -97,10 +97,12 @@ impl Engine {
             let rules = engine.core.sorted_rules();
             let mut ids = rules.iter().map(|rule| rule.definition.id.as_str()).filter(|id| id.contains(&text));
             let mut drawing = Drawing { engine: &engine, nodes: IndexMap::new(), edges: Vec::new() };
-            let drawn: Vec<_> = ids.by_ref().take(MOST_RULES).filter_map(|id| drawing.add_rule(id)).collect();
+            let drawn: Vec<_> = ids.by_ref().take(MAX_RULES).filter_map(|id| drawing.add_rule(id)).collect();
             let tables: Vec<_> = engine.declarations(Object::Table).into_iter().map(|it| it.relation).collect();
             // Sinks come second, so that they can point at the topics that rules read.
-            drawn.iter().for_each(|(id, sinks, figures)| drawing.add_sinks(id, sinks, figures, &tables));
+            drawn
+                .iter()
+                .for_each(|(id, sinks, metrics_snapshot)| drawing.add_sinks(id, sinks, metrics_snapshot, &tables));
             let Drawing { mut nodes, mut edges, .. } = drawing;
             // A topic or a queue may be named by a variable.
             let redact = |text: &mut String| *text = engine.secrets().remove_from(text).into_owned();
@@ -166,7 +168,7 @@ impl Topics {
     /// The topics that a sink usually writes, and all that it may.
     fn written_by(sink: &SinkPlan) -> Option<[Self; 2]> {
         let possible = sink.topics().filter(|_| matches!(sink.sink_type.as_str(), "memory" | "mqtt"))?;
-        let usual = TopicFilter::parse(&sink.shaping.usual_destination_pattern()?).ok()?;
+        let usual = TopicFilter::parse(&sink.encoding.usual_destination_pattern()?).ok()?;
         Some([usual, possible].map(|filter| Self(sink.sink_type.clone(), filter)))
     }
 
@@ -175,9 +177,9 @@ impl Topics {
     }
 }
 
-impl Figures {
-    fn of(&self, node: &str, figure: &str) -> u64 {
-        self.0.get(&format!("{node}_0_{figure}")).and_then(Json::as_u64).unwrap_or(0)
+impl NamedMetrics {
+    fn of(&self, node: &str, metric: &str) -> u64 {
+        self.0.get(&format!("{node}_0_{metric}")).and_then(Json::as_u64).unwrap_or(0)
     }
 }
 
@@ -187,22 +189,26 @@ impl Drawing<'_> {
     }
 
     /// `None` if the rule has gone, or no longer has a plan; the latter is drawn by itself.
-    fn add_rule(&mut self, id: &str) -> Option<(String, Vec<SinkPlan>, Figures)> {
-        let figures = Figures(self.engine.rule_status(id).ok()?.into_iter().collect());
-        let status = figures.0.get("status").and_then(Json::as_str).unwrap_or_default();
-        let errors = self.engine.core.rule(id).ok()?.life.errors.recent().0;
+    fn add_rule(&mut self, id: &str) -> Option<(String, Vec<SinkPlan>, NamedMetrics)> {
+        let metrics_snapshot = NamedMetrics(self.engine.rule_status(id).ok()?.into_iter().collect());
+        let status = metrics_snapshot.0.get("status").and_then(Json::as_str).unwrap_or_default();
+        let errors = self.engine.core.rule(id).ok()?.status.errors.recent().0;
         let rule = self.add(Node { errors, ..Node::new(Kind::Rule, id, status) });
         let Prepared { plan, sinks, .. } = self.engine.core.replan(id).ok()?;
         for relation in plan.inputs.iter().map(|input| &input.relation) {
             let (source, from) = (format!("source_{}", relation.name), self.add_relation(relation));
-            self.nodes[&rule].backlog = figures.of(&source, "buffer_length");
-            self.edges.push(Edge { from, to: rule.clone(), rows: Some(figures.of(&source, "records_in_total")) });
+            self.nodes[&rule].backlog = metrics_snapshot.of(&source, "buffer_length");
+            self.edges.push(Edge {
+                from,
+                to: rule.clone(),
+                rows: Some(metrics_snapshot.of(&source, "records_in_total")),
+            });
         }
         for relation in &plan.lookups {
             let from = self.add_relation(relation);
             self.edges.push(Edge { from, to: rule.clone(), rows: None });
         }
-        Some((rule, sinks, figures))
+        Some((rule, sinks, metrics_snapshot))
     }
 
     fn add_relation(&mut self, relation: &Relation) -> String {
@@ -220,7 +226,7 @@ impl Drawing<'_> {
         self.add(Node { topics, ..node })
     }
 
-    fn add_sinks(&mut self, rule: &str, sinks: &[SinkPlan], figures: &Figures, tables: &[Arc<Relation>]) {
+    fn add_sinks(&mut self, rule: &str, sinks: &[SinkPlan], metrics_snapshot: &NamedMetrics, tables: &[Arc<Relation>]) {
         for (index, sink) in sinks.iter().enumerate() {
             let name = format!("sink_{}_{index}", sink.sink_type);
             let targets = match (Topics::written_by(sink), sink.queue()) {
@@ -232,8 +238,12 @@ impl Drawing<'_> {
                 }
             };
             for to in targets {
-                self.nodes[&to].backlog += figures.of(&name, "buffer_length");
-                self.edges.push(Edge { from: rule.to_owned(), to, rows: Some(figures.of(&name, "records_in_total")) });
+                self.nodes[&to].backlog += metrics_snapshot.of(&name, "buffer_length");
+                self.edges.push(Edge {
+                    from: rule.to_owned(),
+                    to,
+                    rows: Some(metrics_snapshot.of(&name, "records_in_total")),
+                });
             }
         }
     }

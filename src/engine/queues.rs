@@ -1,4 +1,4 @@
-//! What can be asked of queues: their figures, an INSERT, and deletion.
+//! What can be asked of queues: their metrics, an INSERT, and deletion.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -54,19 +54,20 @@ impl Core {
 
     /// Blocking.
     fn describe_queues(&self, queues: &[Arc<Queue>]) -> Result<Vec<Json>> {
-        let mut bookmarks = Vec::new();
+        let mut offsets = Vec::new();
         for name in self.store.names(Section::Checkpoint)? {
             if let Some((rule, stream)) = rule_of_source(&name).and_then(|(rule, it)| Some((rule, queue_stream(it)?))) {
-                bookmarks.push((json!(rule), json!(stream), self.store.get(Section::Checkpoint, &name)?, name));
+                offsets.push((json!(rule), json!(stream), self.store.get(Section::Checkpoint, &name)?, name));
             }
         }
         let describe = |queue: &Arc<Queue>| {
-            let readers = bookmarks.iter().filter_map(|(rule, stream, bookmark, name)| {
-                let place = queue.place_of(name, bookmark.as_deref())?;
+            let readers = offsets.iter().filter_map(|(rule, stream, offset, name)| {
+                let position = queue.position_of(name, offset.as_deref())?;
                 let (first, end) = (queue.first(), queue.end());
-                let (lag, overtaken) = (end.saturating_sub(place.next.max(first)), first.saturating_sub(place.next));
-                let missed = place.missed.saturating_add(overtaken);
-                Some(json!({"rule": rule, "stream": stream, "nextOffset": place.next, "lag": lag, "missed": missed}))
+                let (lag, overtaken) =
+                    (end.saturating_sub(position.next.max(first)), first.saturating_sub(position.next));
+                let missed = position.missed.saturating_add(overtaken);
+                Some(json!({"rule": rule, "stream": stream, "nextOffset": position.next, "lag": lag, "missed": missed}))
             });
             let (first, end) = (queue.first(), queue.end());
             json!({
@@ -91,8 +92,8 @@ pub(super) fn queue_stream(source: &str) -> Option<&str> {
 }
 
 impl Engine {
-    /// The figures of the queue `name`, or of all.
-    pub async fn queue_figures(&self, name: Option<&str>) -> Result<Vec<Json>> {
+    /// The metrics of the queue `name`, or of all.
+    pub async fn queue_metrics(&self, name: Option<&str>) -> Result<Vec<Json>> {
         let core = self.core.clone();
         let queues = name.map_or_else(|| Ok(core.queues.all()), |name| core.queue(name).map(|queue| vec![queue]))?;
         blocking(move || core.describe_queues(&queues)).await
@@ -101,10 +102,10 @@ impl Engine {
     /// Refused while a running rule reads or writes it.
     pub async fn delete_queue(&self, name: &str) -> Result<()> {
         let name = Text::from(name);
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                let (core, queue) = (control.core.clone(), control.core.queue(&name)?);
-                let users = control.runs.iter().filter(|(_, run)| run.queues.contains(&name));
+                let (core, queue) = (controller.core.clone(), controller.core.queue(&name)?);
+                let users = controller.runs.iter().filter(|(_, run)| run.queues.contains(&name));
                 let mut users: Vec<_> = users.map(|(id, _)| id.as_str()).collect();
                 if !users.is_empty() {
                     users.sort_unstable();
@@ -113,14 +114,14 @@ impl Engine {
                     return Err(EngineError::Invalid(reason));
                 }
                 let deleted = blocking(move || core.queues.delete(&queue)).await;
-                control.core.refresh_queues();
+                controller.core.refresh_queues();
                 deleted
             })
         })
         .await
     }
 
-    /// Returns once the rows are committed. Appending and committing are two turns, so that the
+    /// Returns once the rows are committed. Appending and committing are two transactions, so that the
     /// statements that come meanwhile share one checkpoint.
     pub(super) async fn append_to_queue(&self, stream: &Relation, batch: Batch) -> Result<()> {
         let name = self.core.queue_reading(stream).map_err(EngineError::statement)?.queue;
@@ -136,9 +137,10 @@ impl Engine {
             core.checkpoints.note_change();
             Ok((queue, end))
         };
-        let (queue, end) = self.in_turn(move |control| Box::pin(async move { append(&control.core) })).await?;
-        let committed = self.in_turn(move |control| {
-            Box::pin(async move { if queue.end() < end { control.checkpoint().await } else { Ok(()) } })
+        let (queue, end) =
+            self.in_transaction(move |controller| Box::pin(async move { append(&controller.core) })).await?;
+        let committed = self.in_transaction(move |controller| {
+            Box::pin(async move { if queue.end() < end { controller.checkpoint().await } else { Ok(()) } })
         });
         committed.await.map_err(|error| EngineError::Invalid(format!("the rows may or may not be stored: {error}")))
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{Declaration, Origin};
 use super::error::{EngineError, Result};
-use super::rule::{Life, Rule, RuleDefinition};
+use super::rule::{Rule, RuleDefinition, RuleStatus};
 use super::variables::Written;
 
 /// One change to the store. `None` deletes.
@@ -97,9 +97,9 @@ pub fn load_rules(store: &Store, pending: &[Write]) -> Result<Vec<Rule>> {
     let load = |(id, bytes): (String, Vec<u8>)| {
         let RuleRecord { json, written, origin, triggered } = decode(&id, &bytes)?;
         let definition = RuleDefinition::parse(&json, Some(&id)).map_err(|error| unreadable(&id, &error))?;
-        let life = Arc::<Life>::default();
-        life.state.lock().triggered = triggered;
-        Ok(Rule { definition: definition.written_as(written), origin, life })
+        let status = Arc::<RuleStatus>::default();
+        status.state.lock().triggered = triggered;
+        Ok(Rule { definition: definition.written_as(written), origin, status })
     };
     list(store, Section::Rules, pending)?.into_iter().map(load).collect()
 }

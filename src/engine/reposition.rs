@@ -1,4 +1,4 @@
-//! Moves a rule to another place in one of its streams: in a queue, or in a source that knows its places by value.
+//! Moves a rule to another position in one of its streams: in a queue, or in a source that knows its positions by value.
 
 use brooklet_core::data::Text;
 use brooklet_core::settings::Props;
@@ -9,7 +9,7 @@ use super::connectors::SourceKind;
 use super::error::{EngineError, Result};
 use super::queues::queue_stream;
 use super::run::rule_of_source;
-use super::{Control, Engine, blocking};
+use super::{Controller, Engine, blocking};
 use crate::connector::queue::Start;
 
 impl Engine {
@@ -19,18 +19,20 @@ impl Engine {
         let declared = self.core.declared(&stream, None);
         if declared.is_ok_and(|it| matches!(&*it.declaration.relation.options.source_type, "sql" | "nats")) {
             let input = input.clone();
-            return self.in_turn(move |it| Box::pin(async move { it.move_source(&id, &stream, &input).await })).await;
+            return self
+                .in_transaction(move |it| Box::pin(async move { it.move_source(&id, &stream, &input).await }))
+                .await;
         }
         let mut props = Props::new(input);
         let start = Start::read(&mut props, "offset", "time").map_err(EngineError::invalid)?;
         let (Some(start), []) = (start, props.finish().as_slice()) else {
             return Err(EngineError::invalid("`input` must have an `offset` or a `time`, and nothing else"));
         };
-        self.in_turn(move |it| Box::pin(async move { it.move_in_queue(&id, &stream, start).await })).await
+        self.in_transaction(move |it| Box::pin(async move { it.move_in_queue(&id, &stream, start).await })).await
     }
 }
 
-impl Control {
+impl Controller {
     async fn move_in_queue(&mut self, id: &Text, stream: &str, start: Start) -> Result<()> {
         let rule = self.core.rule(id)?;
         let prepared = self.core.replan(id)?;
@@ -50,21 +52,21 @@ impl Control {
             let reason = format!("`offset` must be from {first} to {end} in the queue `{name}`, not {offset}");
             return Err(EngineError::Invalid(reason));
         }
-        let place = blocking(move || queue.locate(start)).await?;
+        let position = blocking(move || queue.locate(start)).await?;
         self.reopen_sources(id).await?;
-        let mut ledger = self.core.checkpoints.ledger.lock();
-        sources.into_iter().for_each(|name| ledger.stage((Section::Checkpoint, name, Some(place.bookmark()))));
+        let mut pending_writes = self.core.checkpoints.pending_writes.lock();
+        sources.into_iter().for_each(|name| pending_writes.stage((Section::Checkpoint, name, Some(position.offset()))));
         Ok(())
     }
 
-    async fn move_source(&mut self, id: &Text, stream: &str, place: &Map<String, Json>) -> Result<()> {
+    async fn move_source(&mut self, id: &Text, stream: &str, position: &Map<String, Json>) -> Result<()> {
         let prepared = self.core.replan(id)?;
         let mut moves = Vec::new();
         for (index, (input, plan)) in prepared.plan.inputs.iter().zip(&prepared.sources).enumerate() {
             if let (SourceKind::Connector(source), None) = (&plan.kind, &plan.sharing)
                 && input.relation.name == stream
             {
-                moves.push((index, source.bookmark_at(place).map_err(EngineError::invalid)?));
+                moves.push((index, source.offset_at(position).map_err(EngineError::invalid)?));
             }
         }
         if moves.is_empty() || !self.runs.contains_key(id) {
@@ -73,14 +75,14 @@ impl Control {
         }
         self.reopen_sources(id).await?;
         let run = self.runs.get(id).ok_or_else(|| cannot_restart(id))?;
-        for (index, bookmark) in moves {
-            self.feeds.start_at(&run.intake, index, bookmark);
+        for (index, offset) in moves {
+            self.open_sources.start_at(&run.rule_inputs, index, offset);
         }
         Ok(())
     }
 
-    /// Restarts the rule if it is running. The old run's sources save their places as they close, and the
-    /// new one's open when the turn ends, so a place that is set in between wins.
+    /// Restarts the rule if it is running. The old run's sources save their positions as they close, and the
+    /// new one's open when the transaction ends, so a position that is set in between wins.
     async fn reopen_sources(&mut self, id: &Text) -> Result<()> {
         let Some(serial) = self.runs.get(id).map(|run| run.serial) else { return Ok(()) };
         self.reconcile(id, true).await;

@@ -11,7 +11,7 @@ use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::rule::{Phase, Prepared, Rule, RuleDefinition, prepare};
 use super::variables::{Version, Written};
-use super::{Control, Core, Engine, records};
+use super::{Controller, Core, Engine, records};
 
 /// A rule that passed its checks.
 pub struct Accepted {
@@ -27,7 +27,7 @@ pub struct Accepted {
 
 impl Accepted {
     /// All that a person is warned of.
-    pub fn remarks(&self) -> Vec<String> {
+    pub fn diagnostics(&self) -> Vec<String> {
         [&self.warnings[..], &self.unwritten].concat()
     }
 }
@@ -84,20 +84,20 @@ impl Engine {
     }
 
     async fn accept(&self, definition: RuleDefinition, on_conflict: OnConflict, commits: bool) -> Result<Accepted> {
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
                 let id = definition.id.clone();
                 // Validation is of the rule itself, whoever owns its id and whatever its version.
-                let owner = control.core.rules.get(id.as_str()).map(|rule| rule.origin.clone()).filter(|_| !commits);
-                let mut draft = control.draft();
+                let owner = controller.core.rules.get(id.as_str()).map(|rule| rule.origin.clone()).filter(|_| !commits);
+                let mut draft = controller.draft();
                 if let Some(owner) = owner {
                     draft.drop_rule(&id, &owner)?;
                 }
                 let rule = draft.put_rule(definition, Origin::Api, on_conflict)?;
-                let (sources, warnings) = (rule.wiring.relations.clone(), rule.warnings.clone());
-                let (wiring, changes) = (rule.wiring.clone(), draft.finish());
-                let unwritten = control.unwritten(&wiring, &control.written());
-                let mut kept = if commits { control.commit(changes).await? } else { BTreeMap::new() };
+                let (sources, warnings) = (rule.dependencies.relations.clone(), rule.warnings.clone());
+                let (dependencies, changes) = (rule.dependencies.clone(), draft.finish());
+                let unwritten = controller.unwritten(&dependencies, &controller.written());
+                let mut kept = if commits { controller.commit(changes).await? } else { BTreeMap::new() };
                 let kept_state = kept.remove(id.as_str()).unwrap_or_default();
                 Ok(Accepted { id, sources, warnings, unwritten, kept_state })
             })
@@ -108,12 +108,12 @@ impl Engine {
     /// Also deletes the rule's saved state, and whatever it had not yet delivered.
     pub async fn delete_rule(&self, id: &str) -> Result<()> {
         let id = Text::from(id);
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                let mut draft = control.draft();
+                let mut draft = controller.draft();
                 draft.drop_rule(&id, &Origin::Api)?;
                 let changes = draft.finish();
-                control.commit(changes).await.map(drop)
+                controller.commit(changes).await.map(drop)
             })
         })
         .await
@@ -126,7 +126,7 @@ impl Engine {
 
     /// As [`Engine::trigger_rule`], with one write to the disk for all.
     pub async fn trigger_rules(&self, ids: Vec<Text>, triggered: bool) -> Result<Vec<(Text, Result<()>)>> {
-        self.in_turn(move |control| Box::pin(control.trigger(ids, triggered))).await
+        self.in_transaction(move |controller| Box::pin(controller.trigger(ids, triggered))).await
     }
 
     /// The rules that have all of `tags`.
@@ -138,9 +138,9 @@ impl Engine {
 
     pub async fn change_tags(&self, id: &str, change: TagChange, given: Vec<String>) -> Result<()> {
         let id = Text::from(id);
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                let rule = control.core.rule(&id)?;
+                let rule = controller.core.rule(&id)?;
                 rule.origin.admit(&Origin::Api, &id).map_err(EngineError::Invalid)?;
                 let known = &rule.definition.tags;
                 let tags: indexmap::IndexSet<_> = match change {
@@ -149,12 +149,12 @@ impl Engine {
                     TagChange::Remove => known.iter().filter(|tag| !given.contains(tag)).collect(),
                 };
                 let definition = rule.definition.with("tags", &tags.into_iter().cloned().collect())?;
-                let triggered = rule.life.state.lock().triggered;
-                control.write(vec![records::rule_write(&definition, &rule.origin, triggered)]).await?;
-                control
+                let triggered = rule.status.state.lock().triggered;
+                controller.write(vec![records::rule_write(&definition, &rule.origin, triggered)]).await?;
+                controller
                     .core
                     .rules
-                    .insert(id, Arc::new(Rule { definition, origin: Origin::Api, life: rule.life.clone() }));
+                    .insert(id, Arc::new(Rule { definition, origin: Origin::Api, status: rule.status.clone() }));
                 Ok(())
             })
         })
@@ -162,7 +162,7 @@ impl Engine {
     }
 }
 
-impl Control {
+impl Controller {
     async fn trigger(&mut self, ids: Vec<Text>, triggered: bool) -> Result<Vec<(Text, Result<()>)>> {
         let mut outcomes = Vec::new();
         let mut rules = Vec::new();
@@ -178,7 +178,7 @@ impl Control {
             }
         }
         let leaving: Vec<_> = rules.iter().filter(|_| !triggered).map(|(id, _)| id.clone()).collect();
-        self.secure(leaving.clone()).await;
+        self.make_durable(leaving.clone()).await;
         let record = |(_, rule): &(_, Arc<Rule>)| records::rule_write(&rule.definition, &rule.origin, Some(triggered));
         self.write(rules.iter().map(record).collect()).await?;
         self.cancel(leaving).await;
@@ -186,11 +186,11 @@ impl Control {
         let now = self.core.settings.clock.now();
         for (id, rule) in rules {
             {
-                let mut state = rule.life.state.lock();
+                let mut state = rule.status.state.lock();
                 (state.triggered, state.since, state.failures_in_a_row) = (Some(triggered), now, 0);
             }
             self.reconcile(&id, true).await;
-            let state = rule.life.state.lock();
+            let state = rule.status.state.lock();
             let failure = (state.phase == Phase::Failed).then(|| EngineError::Invalid(state.message.clone()));
             outcomes.push((id, failure.map_or(Ok(()), Err)));
         }

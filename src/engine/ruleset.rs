@@ -79,9 +79,9 @@ impl Engine {
 
     /// For a ruleset whose variables have been filled in.
     pub(super) async fn import_written_ruleset(&self, text: String, written: WrittenItems) -> Result<Imported> {
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                let core = control.core.clone();
+                let core = controller.core.clone();
                 let Ruleset { streams, tables, dictionaries, rules } =
                     match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
                         Ok(Ruleset { streams: None, tables: None, dictionaries: None, rules: None }) => {
@@ -94,7 +94,7 @@ impl Engine {
                             "a ruleset is an object with `streams`, `tables` and `rules`: {cause}"
                         ))
                     })?;
-                let (mut draft, mut imported) = (control.draft(), Imported::default());
+                let (mut draft, mut imported) = (controller.draft(), Imported::default());
                 imported.skipped = beyond_a_ruleset(&text);
                 let mut relations = Vec::new();
                 for (items, counter) in [
@@ -122,7 +122,7 @@ impl Engine {
                 }
                 relations.iter().try_for_each(|(name, ..)| draft.check_joins_through_links(name))?;
                 let changes = draft.finish();
-                control.commit(changes).await.map(|_| imported)
+                controller.commit(changes).await.map(|_| imported)
             })
         })
         .await

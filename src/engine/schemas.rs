@@ -12,7 +12,7 @@ use super::catalog::Origin;
 use super::draft::{Changes, Draft, OnConflict};
 use super::error::{EngineError, Result};
 use super::records::{self, Write};
-use super::{Control, Core, Engine, blocking};
+use super::{Controller, Core, Engine, blocking};
 
 pub const PROTOBUF: &str = "protobuf";
 
@@ -142,7 +142,7 @@ impl Draft<'_> {
     }
 }
 
-impl Control {
+impl Controller {
     /// The running rules that need a schema of which `changes` has another text.
     pub(super) fn users_of_changed_schemas(&self, changes: &Changes) -> Vec<Text> {
         let old = self.core.schemas();
@@ -169,29 +169,29 @@ impl Engine {
     pub async fn put_schema(&self, request: SchemaRequest, may_replace: bool) -> Result<bool> {
         let core = self.core.clone();
         let (name, file) = blocking(move || request.resolve(&core)).await?;
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                let mut draft = control.draft();
+                let mut draft = controller.draft();
                 let is_new = draft.schemas().get(&name).is_none();
                 let on_conflict = if may_replace { OnConflict::Replace } else { OnConflict::Refuse };
                 draft.put_schemas(&[(name, file)], on_conflict).map_err(|(_, error)| error)?;
                 let changes = draft.finish();
-                control.commit(changes).await.map(|_| is_new)
+                controller.commit(changes).await.map(|_| is_new)
             })
         })
         .await
     }
 
     pub async fn drop_schema(&self, name: String) -> Result<()> {
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                let mut draft = control.draft();
+                let mut draft = controller.draft();
                 let schemas = draft.schemas();
                 let old = schemas.get(&name).ok_or_else(|| not_found(&name, &schemas))?;
                 admit(&name, old, None).map_err(EngineError::Invalid)?;
                 draft.drop_schemas(|it, _| it == name);
                 let changes = draft.finish();
-                control.commit(changes).await.map(drop)
+                controller.commit(changes).await.map(drop)
             })
         })
         .await

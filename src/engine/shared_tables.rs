@@ -16,11 +16,11 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::error::{EngineError, Result};
-use super::{Control, Core};
-use crate::bus::{Blame, Patience};
-use crate::connector::{BoxFuture, Bucket, Link, LinkState, LocalCopy, Sink, with_feature};
+use super::{Controller, Core};
+use crate::bus::{BackpressureMode, BlockedOn};
+use crate::connector::{BoxFuture, Bucket, Connectivity, ConnectivityState, LocalCopy, Sink, with_feature};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// With the task that follows its bucket.
 type Followed = (Arc<SharedTable>, JoinSet<()>);
@@ -89,7 +89,7 @@ impl Core {
     }
 }
 
-impl Control {
+impl Controller {
     /// Follows the buckets that the catalog now names, and no others.
     pub(super) fn refresh_shared_tables(&self) {
         let core = &self.core;
@@ -111,8 +111,8 @@ impl Control {
                 // Rules may be waiting on it.
                 old => old.map(|(old, _)| old.copy.caught_up.clone()).unwrap_or_default(),
             };
-            let (link, reached, announce) = (Link::default(), Default::default(), announcer(core));
-            let copy = Arc::new(LocalCopy { table, link, caught_up, reached, announce });
+            let (connectivity, reached, announce) = (Connectivity::default(), Default::default(), announcer(core));
+            let copy = Arc::new(LocalCopy { table, connectivity, caught_up, reached, announce });
             let (bucket, mut task) = (core.bucket(relation).map(|(bucket, _)| bucket), JoinSet::new());
             match &bucket {
                 Ok(bucket) => {
@@ -122,7 +122,7 @@ impl Control {
                         following.await;
                     });
                 }
-                Err(error) => copy.link.down(error),
+                Err(error) => copy.connectivity.down(error),
             }
             let shared = SharedTable { name: name.clone(), fingerprint, bucket, form: core.table_form(relation), copy };
             followed.insert(name, (Arc::new(shared), task));
@@ -133,8 +133,8 @@ impl Control {
 fn announcer(core: &Arc<Core>) -> Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync> {
     let core = Arc::downgrade(core);
     Box::new(move || {
-        let mut debts = core.upgrade().map(|core| core.send_changes(Patience::WhileBusy)).unwrap_or_default();
-        Box::pin(async move { debts.settle(&Blame::default()).await })
+        let mut pending = core.upgrade().map(|core| core.send_changes(BackpressureMode::WhileBusy)).unwrap_or_default();
+        Box::pin(async move { pending.wait_for_capacity(&BlockedOn::default()).await })
     })
 }
 
@@ -145,14 +145,14 @@ impl SharedTable {
 
     /// Why it has not caught up.
     pub fn trouble(&self) -> String {
-        let status = self.copy.link.status();
-        let reason = if status.state == LinkState::Down { &status.last_failure } else { "it is still loading" };
+        let status = self.copy.connectivity.status();
+        let reason = if status.state == ConnectivityState::Down { &status.last_failure } else { "it is still loading" };
         format!("the shared table `{}` has not caught up with its bucket: {reason}", self.name)
     }
 
     /// For a change that depends on the rows that are there.
     pub async fn wait_for_rows(&self) -> Result<()> {
-        let caught_up = tokio::time::timeout(PATIENCE, self.copy.caught_up.cancelled()).await;
+        let caught_up = tokio::time::timeout(TIMEOUT, self.copy.caught_up.cancelled()).await;
         caught_up.map_err(|_| EngineError::Statement(self.trouble()))
     }
 
@@ -209,7 +209,7 @@ impl SharedTable {
         let revision = bucket.write(writes).await.map_err(EngineError::Statement)?;
         let mut reached = self.copy.reached.subscribe();
         while *reached.borrow_and_update() < revision {
-            if tokio::time::timeout(PATIENCE, reached.changed()).await.is_err() {
+            if tokio::time::timeout(TIMEOUT, reached.changed()).await.is_err() {
                 return Err(EngineError::Statement(format!("the rows are written, but {}", self.trouble())));
             }
         }

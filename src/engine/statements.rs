@@ -13,7 +13,7 @@ use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::queues::QUEUE;
 use super::{Core, Engine, blocking};
-use crate::bus::{Blame, Debts, Patience, Publication};
+use crate::bus::{BackpressureMode, BlockedOn, PendingBackpressure, Publication};
 
 pub enum Outcome {
     /// In eKuiper's words.
@@ -66,7 +66,7 @@ impl Engine {
                 outcome => outcome.map(|()| format!("{} {} is dropped.", object.title(), name.text))?,
             },
             Statement::Reload(name) => self.reload_dictionaries(name.as_ref().map(|it| it.text.as_str())).await?,
-            Statement::Show(Object::Dictionary) => return Ok(Outcome::Rows(self.dictionary_figures())),
+            Statement::Show(Object::Dictionary) => return Ok(Outcome::Rows(self.dictionary_metrics())),
             Statement::Show(object) => {
                 let row = |Declaration { relation, .. }: &Declaration| {
                     let target =
@@ -110,14 +110,14 @@ impl Engine {
     }
 
     async fn declare(&self, declaration: Declaration, on_conflict: OnConflict) -> Result<()> {
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                let mut draft = control.draft();
+                let mut draft = controller.draft();
                 let name = declaration.relation.name.clone();
                 draft.put_relation(declaration, on_conflict)?;
                 draft.check_joins_through_links(&name)?;
                 let changes = draft.finish();
-                control.commit(changes).await.map(drop)
+                controller.commit(changes).await.map(drop)
             })
         })
         .await
@@ -126,17 +126,17 @@ impl Engine {
     /// Refused while a running rule uses it, unless forced. A lookup table cannot be forced.
     pub async fn drop_relation(&self, name: &str, object: Object, is_forced: bool) -> Result<()> {
         let name = Text::from(name);
-        self.in_turn(move |control| {
+        self.in_transaction(move |controller| {
             Box::pin(async move {
-                let is_lookup =
-                    control.core.declared(&name, Some(object))?.declaration.relation.kind == RelationKind::LookupTable;
-                if let Some(dictionary) = control.core.dictionary_using(&name) {
+                let is_lookup = controller.core.declared(&name, Some(object))?.declaration.relation.kind
+                    == RelationKind::LookupTable;
+                if let Some(dictionary) = controller.core.dictionary_using(&name) {
                     let reason = format!("`{name}` is used by the dictionary `{dictionary}`; drop that first");
                     return Err(EngineError::Statement(reason));
                 }
-                let mut users = control.graph.users(&name);
-                users.retain(|rule| control.runs.contains_key(rule));
-                let mut draft = control.draft();
+                let mut users = controller.graph.users(&name);
+                users.retain(|rule| controller.runs.contains_key(rule));
+                let mut draft = controller.draft();
                 draft.drop_relation(&name, object, &Origin::Api)?;
                 draft.refuse_if_linked(&name)?;
                 let changes = draft.finish();
@@ -146,7 +146,7 @@ impl Engine {
                         "`{name}` is used by running rules ({named}); stop them first"
                     )));
                 }
-                control.commit(changes).await.map(drop)
+                controller.commit(changes).await.map(drop)
             })
         })
         .await
@@ -182,15 +182,16 @@ impl Engine {
             .and_then(|()| TopicFilter::parse(topic))
             .map_err(|error| EngineError::Statement(format!("`{name}` has no one topic to publish on: {error}")))?;
         let published = self.publish_batch(topic, Batch::of_rows(rows, Envelope::default())).await;
-        self.secure_write(&filter).await.and(published)
+        self.make_write_durable(&filter).await.and(published)
     }
 
     /// Publishes on a memory topic, and waits while a rule that reads it is busy.
     pub async fn publish_batch(&self, topic: &str, batch: Batch) -> Result<()> {
-        let (time, mut debts, mut errors) = (self.core.settings.clock.now(), Debts::default(), Vec::new());
-        let how = Publication { topic, time, delete_key: None, patience: Patience::WhileBusy };
-        self.core.topics.publish(how, batch, &mut debts, &mut errors);
-        debts.settle(&Blame::default()).await;
+        let (time, mut pending, mut errors) =
+            (self.core.settings.clock.now(), PendingBackpressure::default(), Vec::new());
+        let how = Publication { topic, time, delete_key: None, backpressure: BackpressureMode::WhileBusy };
+        self.core.topics.publish(how, batch, &mut pending, &mut errors);
+        pending.wait_for_capacity(&BlockedOn::default()).await;
         errors.first().map_or(Ok(()), |first| {
             Err(EngineError::Statement(format!(
                 "the rows were published, but a table refused {} of them: {first}",

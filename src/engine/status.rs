@@ -7,8 +7,8 @@ use serde_json::{Map, Value as Json, json};
 use super::Engine;
 use super::catalog::Origin;
 use super::error::{EngineError, Result};
-use super::rule::{FailedRow, Metrics, Phase, Rule};
-use super::run::{Figures, topology};
+use super::rule::{FailedRow, MetricsSource, Phase, Rule};
+use super::run::{MetricsSnapshot, topology};
 
 impl Engine {
     pub fn rule_json(&self, id: &str, secrets: Secrets) -> Result<String> {
@@ -21,7 +21,7 @@ impl Engine {
             json!({
                 "id": definition.id,
                 "name": definition.name.as_ref().unwrap_or(&definition.id),
-                "status": rule.life.state.lock().phase.name(),
+                "status": rule.status.state.lock().phase.name(),
                 "version": definition.version,
                 "trace": false,
                 "tags": Some(&definition.tags).filter(|tags| !tags.is_empty()),
@@ -30,11 +30,15 @@ impl Engine {
         self.core.sorted_rules().iter().map(|rule| summary(rule)).collect()
     }
 
-    /// Names and figures, in the order in which they are shown.
+    /// Names and metrics, in the order in which they are shown.
     pub fn rule_status(&self, id: &str) -> Result<Vec<(String, Json)>> {
         let rule = self.core.rule(id)?;
-        let state = rule.life.state.lock();
-        let waiting = if let Metrics::Live(gauges) = &state.metrics { gauges.waiting_for.lock().clone() } else { None };
+        let state = rule.status.state.lock();
+        let waiting = if let MetricsSource::Live(metrics) = &state.metrics_source {
+            metrics.waiting_for.lock().clone()
+        } else {
+            None
+        };
         let always = [
             ("status", json!(state.phase.name())),
             ("message", json!(waiting.map_or_else(|| state.message.clone(), |reason| format!("waiting for {reason}")))),
@@ -45,16 +49,16 @@ impl Engine {
         let file = if let Origin::File(file) = &rule.origin { Some(("file", json!(file))) } else { None };
         let warnings = (!state.warnings.is_empty()).then(|| ("warnings", json!(state.warnings.join("\n"))));
         let named = always.into_iter().chain(file).chain(warnings).map(|(name, value)| (name.to_owned(), value));
-        let (mut status, metrics): (Vec<_>, _) = (named.collect(), state.metrics.clone());
+        let (mut status, metrics_source): (Vec<_>, _) = (named.collect(), state.metrics_source.clone());
         drop(state);
-        if matches!(&metrics, Metrics::Live(gauges) if gauges.is_durable) {
+        if matches!(&metrics_source, MetricsSource::Live(metrics) if metrics.is_durable) {
             let health = self.core.checkpoints.health();
             status.push(("lastCheckpointTimestamp".to_owned(), json!(health.last_commit)));
             status.extend(health.failure.map(|failure| ("checkpointError".to_owned(), json!(failure))));
         }
-        status.extend(metrics.figures().iter().flat_map(Figures::report));
-        for (_, figure) in status.iter_mut().filter(|(name, _)| name != "status" && name != "file") {
-            if let Json::String(text) = figure {
+        status.extend(metrics_source.metrics_snapshot().iter().flat_map(MetricsSnapshot::report));
+        for (_, metric) in status.iter_mut().filter(|(name, _)| name != "status" && name != "file") {
+            if let Json::String(text) = metric {
                 *text = self.secrets().redact(text);
             }
         }
@@ -64,8 +68,8 @@ impl Engine {
     /// Each rule's status and latest error, by id.
     pub fn all_statuses(&self) -> Map<String, Json> {
         let entry = |rule: &Rule| {
-            let (total, recent) = rule.life.errors.recent();
-            let state = rule.life.state.lock();
+            let (total, recent) = rule.status.errors.recent();
+            let state = rule.status.state.lock();
             let last = match state.phase {
                 Phase::Failed => state.message.as_str(),
                 _ => recent.last().map_or("", |failed| failed.error.reason()),
@@ -77,7 +81,7 @@ impl Engine {
     }
 
     pub fn rule_errors(&self, id: &str) -> Result<Json> {
-        let (total, recent) = self.core.rule(id)?.life.errors.recent();
+        let (total, recent) = self.core.rule(id)?.status.errors.recent();
         let entry = |FailedRow { time, stage, error }: &FailedRow| {
             let mut row = json!(error.row().map(|row| row.visible().view().to_json()));
             self.secrets().remove_from_row(&mut row);
@@ -91,8 +95,8 @@ impl Engine {
     }
 
     pub fn scan_tables(&self, id: &str) -> Result<Vec<Json>> {
-        let metrics = self.core.rule(id)?.life.state.lock().metrics.clone();
-        let tables = if let Metrics::Live(gauges) = metrics { gauges.scan_tables() } else { Vec::new() };
+        let metrics_source = self.core.rule(id)?.status.state.lock().metrics_source.clone();
+        let tables = if let MetricsSource::Live(metrics) = metrics_source { metrics.scan_tables() } else { Vec::new() };
         let rows = tables.iter().flat_map(|(name, rows)| rows.iter().map(move |row| (name, row.view().to_json())));
         let rows: Vec<_> = rows.map(|(name, row)| json!({"emitter": name, "content": row})).collect();
         let none = || EngineError::Invalid(format!("rule `{id}` is not running, or holds no rows of a scan table"));
@@ -105,7 +109,7 @@ impl Engine {
 
     /// The columns that a running rule puts out, where they are known.
     pub fn rule_schema(&self, id: &str) -> Result<Map<String, Json>> {
-        if self.core.rule(id)?.life.state.lock().phase != Phase::Running {
+        if self.core.rule(id)?.status.state.lock().phase != Phase::Running {
             return Err(EngineError::Invalid(format!("rule `{id}` is not running; start it first")));
         }
         let columns = self.core.replan(id)?.plan.output_columns.into_iter().flatten().enumerate();

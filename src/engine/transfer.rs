@@ -20,7 +20,7 @@ use super::{Engine, blocking};
 use crate::connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
 
 /// As many as a spreadsheet has.
-const MOST_COLUMNS: usize = 16_384;
+const MAX_COLUMNS: usize = 16_384;
 
 pub struct ImportOptions {
     format: Option<TableFormat>,
@@ -98,8 +98,8 @@ impl Engine {
             let is_open = format == TableFormat::Csv && relation.mutable.is_none();
             let columns = columns_of(&table, &relation, if is_open { usize::MAX } else { 0 });
             let columns = columns.map_err(EngineError::statement)?;
-            if columns.len() > MOST_COLUMNS {
-                let reason = format!("the rows have more than {MOST_COLUMNS} different columns; export them as JSON");
+            if columns.len() > MAX_COLUMNS {
+                let reason = format!("the rows have more than {MAX_COLUMNS} different columns; export them as JSON");
                 return Err(EngineError::Statement(reason));
             }
             Ok(Export { table, format, columns })
@@ -118,7 +118,7 @@ fn columns_of(table: &KeyedTable, relation: &Relation, mut pieces: usize) -> Res
                 seen.get(event.row.shape, |shape| names.extend(shape.columns().iter().map(|it| it.name.clone())));
             }
             pieces -= 1;
-            pieces > 0 && names.len() <= MOST_COLUMNS
+            pieces > 0 && names.len() <= MAX_COLUMNS
         })?;
     }
     Ok(names.into_iter().collect())

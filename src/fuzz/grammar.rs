@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use brooklet_expr::{Function, Role};
 use brooklet_sql::{self as sql, ExprKind, Statement};
 
-const MOST_CHOICES: usize = 96;
+const MAX_CHOICES: usize = 96;
 
 /// Alternatives are separated by ` ¦ `. `$F`, `$G` and `$A` are calls: scalar, aggregate and analytic.
 const RULES: &[(char, &str)] = &[
@@ -98,7 +98,7 @@ struct Writer<'a> {
 }
 
 pub fn write(choices: &[u8]) -> String {
-    let choices = choices[..choices.len().min(MOST_CHOICES)].iter();
+    let choices = choices[..choices.len().min(MAX_CHOICES)].iter();
     let mut writer = Writer { choices, text: String::new(), rows: String::new() };
     writer.expand("$Q");
     writer.text + &writer.rows

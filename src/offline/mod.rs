@@ -34,8 +34,9 @@ pub struct Site {
 
 impl Site {
     pub async fn engine_for_checking(&self) -> crate::engine::Result<crate::engine::Engine> {
-        let home = crate::connector::mqtt::Home::Outside(self.broker.clone());
-        crate::engine::sandbox::Confined::for_checking(self.presets.clone(), self.settings(Clock::Wall), home).await
+        let default_broker = crate::connector::mqtt::DefaultBroker::Outside(self.broker.clone());
+        crate::engine::sandbox::Confined::for_checking(self.presets.clone(), self.settings(Clock::Wall), default_broker)
+            .await
     }
 
     fn settings(&self, clock: Clock) -> Settings {
@@ -48,7 +49,7 @@ impl Site {
             processors: Default::default(),
             push: Some(Listening::closed()),
             // Tests see the whole of each stream, whichever node's configuration is at hand.
-            share: Default::default(),
+            assignment: Default::default(),
         }
     }
 }

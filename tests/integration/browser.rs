@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
-use crate::server::{PATIENCE, wait_until};
+use crate::server::{TIMEOUT, wait_until};
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 const FLAGS: [&str; 7] = [
@@ -55,7 +55,7 @@ impl Browser {
 
     fn send(&self, method: &str, path: &str, body: Option<Json>) -> Result<Json, String> {
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
+        let agent = config.timeout_global(Some(TIMEOUT)).build().new_agent();
         let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
         let sent = match body {
             Some(body) => agent.run(request.body(body.to_string()).unwrap()),
@@ -117,7 +117,7 @@ impl Browser {
             if page.as_str().unwrap().contains(text) {
                 return;
             }
-            assert!(started.elapsed() < PATIENCE, "{text:?} is not on the page: {page}");
+            assert!(started.elapsed() < TIMEOUT, "{text:?} is not on the page: {page}");
             std::thread::sleep(std::time::Duration::from_millis(50));
         }
     }

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, channel};
 use rumqttc::{Event, MqttOptions, Packet, QoS};
 use serde_json::Value as Json;
 
-use crate::server::PATIENCE;
+use crate::server::TIMEOUT;
 
 pub struct Client {
     client: rumqttc::Client,
@@ -51,7 +51,7 @@ impl Client {
 
     pub fn subscribe(&self, filter: &str) {
         self.client.subscribe(filter, QoS::AtLeastOnce).unwrap();
-        self.acknowledgements.recv_timeout(PATIENCE).unwrap();
+        self.acknowledgements.recv_timeout(TIMEOUT).unwrap();
     }
 
     pub fn disconnect(&self) {
@@ -63,11 +63,11 @@ impl Client {
         let sent = payloads
             .into_iter()
             .map(|it| self.client.publish(topic, QoS::AtLeastOnce, retain, it.to_string()).unwrap());
-        (0..sent.count()).for_each(|_| self.acknowledgements.recv_timeout(PATIENCE).unwrap());
+        (0..sent.count()).for_each(|_| self.acknowledgements.recv_timeout(TIMEOUT).unwrap());
     }
 
     pub fn receive(&self) -> (String, Json) {
-        self.messages.recv_timeout(PATIENCE).expect("a message")
+        self.messages.recv_timeout(TIMEOUT).expect("a message")
     }
 
     pub fn payloads(&self, count: usize) -> Vec<Json> {

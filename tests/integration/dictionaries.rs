@@ -60,9 +60,9 @@ fn check_outages(product: Product, kind: &str) {
     let (devices, before) = (Client::connect(server.mqtt_port), database.key_queries());
     devices.publish("orders", orders(0..1200), false);
     assert_eq!((first.payloads(1200), second.payloads(1200)), (enriched(0..1200), enriched(0..1200)));
-    let figures = server.sql("SHOW DICTIONARIES")["rows"][0].clone();
-    assert_eq!((&figures["hits"], &figures["misses"]), (&json!(2340), &json!(60)), "{figures}");
-    assert_eq!(figures["queries"], database.key_queries() - before);
+    let metrics = server.sql("SHOW DICTIONARIES")["rows"][0].clone();
+    assert_eq!((&metrics["hits"], &metrics["misses"]), (&json!(2340), &json!(60)), "{metrics}");
+    assert_eq!(metrics["queries"], database.key_queries() - before);
 
     // The database dies under load. The cache goes on, and the direct join waits.
     server.sql(&format!("CREATE DICTIONARY direct {columns} LAYOUT(DIRECT())"));

@@ -59,7 +59,7 @@ fn make(server: &mut Server) -> PathBuf {
     device.publish("readings", [json!({"v": 1, "ts": 1000}), json!({"v": 2, "ts": 2000})], false);
     device.publish("orders", [json!({"id": 7, "item": "valve", "ts": 1000})], false);
     server.sql("INSERT INTO jobs VALUES (2, '2020-06-01T00:00:00Z')");
-    server.wait_for_figure("jobs", "sink_mqtt_0_0_records_out_total", 1);
+    server.wait_for_metric("jobs", "sink_mqtt_0_0_records_out_total", 1);
     server.ok("POST /rules/jobs/stop", &Json::Null);
     server.sql("INSERT INTO jobs VALUES (1, '2021-06-01T00:00:00Z')");
     assert!(server.terminate().success());

@@ -17,8 +17,8 @@ use crate::server::{Server, wait_until};
 const DEVICES: u64 = 7;
 /// Orders are 10 ms apart, and a window lasts a second.
 const ORDERS_PER_WINDOW: u64 = 100;
-const MOST_IN_FLIGHT: usize = 16;
-const MOST_ORDERS_PER_LIFE: u64 = 400;
+const MAX_IN_FLIGHT: usize = 16;
+const MAX_ORDERS_PER_LIFETIME: u64 = 400;
 
 pub fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
@@ -86,10 +86,10 @@ fn check(broker: Option<&Mosquitto>, qos: u8) {
     publisher.connect(server.mqtt_port);
     while killed < kills {
         let (end, most) =
-            (Instant::now() + Duration::from_micros(chance.u64(..120_000)), orders + MOST_ORDERS_PER_LIFE);
+            (Instant::now() + Duration::from_micros(chance.u64(..120_000)), orders + MAX_ORDERS_PER_LIFETIME);
         while Instant::now() < end && orders < most {
             publisher.listen();
-            while publisher.in_flight() < MOST_IN_FLIGHT {
+            while publisher.in_flight() < MAX_IN_FLIGHT {
                 publish_order(&mut publisher, orders, orders % DEVICES);
                 orders += 1;
             }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 const CONFIG_FILE: &str = "mosquitto.conf";
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Mosquitto {
     folder: TempDir,
@@ -67,7 +67,7 @@ impl Mosquitto {
             if process.try_wait().unwrap().is_some() {
                 return false;
             }
-            assert!(started.elapsed() < PATIENCE, "mosquitto does not start");
+            assert!(started.elapsed() < TIMEOUT, "mosquitto does not start");
             std::thread::sleep(Duration::from_millis(5));
         }
         true

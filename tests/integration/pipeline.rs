@@ -87,11 +87,11 @@ fn readings_pass_a_mosquitto_that_is_down_at_first_and_killed_later() {
     let server = Server::started(Some(mosquitto.port()));
     set_up(&server);
     for numbers in [0..1000, 1000..2000] {
-        server.wait_for_figure("route", "source_sensors_0_connection_status", -1);
+        server.wait_for_metric("route", "source_sensors_0_connection_status", -1);
         mosquitto.restart();
-        server.wait_for_figure("route", "source_sensors_0_connection_status", 1);
+        server.wait_for_metric("route", "source_sensors_0_connection_status", 1);
         check_with_mosquitto_tools(mosquitto.port(), numbers.clone());
-        server.wait_for_figure("alert", "sink_mqtt_0_0_records_out_total", alerts(0..numbers.end).len() as i64);
+        server.wait_for_metric("alert", "sink_mqtt_0_0_records_out_total", alerts(0..numbers.end).len() as i64);
         mosquitto.kill();
     }
 }

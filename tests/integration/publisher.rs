@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use crate::server::PATIENCE;
+use crate::server::TIMEOUT;
 
 const PUBLISH: u8 = 0x30;
 const DUPLICATE: u8 = 0x08;
@@ -38,7 +38,7 @@ impl Publisher {
     pub fn connect(&mut self, port: u16) {
         let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
         socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.write_all(&packet(0x10, &[b"\0\x04MQTT\x04\0\0\0", b"\0\x06device"])).unwrap();
         let mut answer = [0; 4];
         socket.read_exact(&mut answer).unwrap();

@@ -10,7 +10,7 @@ fn memory(server: &Server) -> usize {
     server.ok("GET /", &Json::Null)["memoryUsed"].as_str().unwrap().parse().unwrap()
 }
 
-fn broker_figure(broker: &Server, name: &str) -> Json {
+fn broker_metric(broker: &Server, name: &str) -> Json {
     broker.ok("GET /broker", &Json::Null)[name].clone()
 }
 
@@ -42,13 +42,13 @@ fn rules_with_one_client_id_share_one_connection() {
         server.sql(&format!(r#"CREATE STREAM {id} () WITH (DATASOURCE="in/{id}")"#));
         server.rule(id, &format!("SELECT * FROM {id}"), &json!({"mqtt": {"topic": "out", "clientid": "gateway"}}));
     }
-    wait_until("all have subscribed", || broker_figure(&broker, "subscriptions") == 3);
+    wait_until("all have subscribed", || broker_metric(&broker, "subscriptions") == 3);
     let device = Client::subscribed(broker.mqtt_port, "out");
     for id in ["a", "b", "c"] {
         device.publish(&format!("in/{id}"), [json!({"to": id})], false);
         assert_eq!(device.receive().1, json!([{"to": id}]));
     }
-    assert_eq!(["clients", "takeovers"].map(|name| broker_figure(&broker, name)), [2, 0]);
+    assert_eq!(["clients", "takeovers"].map(|name| broker_metric(&broker, name)), [2, 0]);
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn a_rule_that_is_replaced_1000_times_leaves_no_memory_or_connection_behind() {
     };
     let (warm, last) = (memory_after(0..200), memory_after(200..1000));
     assert!(last < warm + (2 << 20), "from {warm} to {last} bytes");
-    wait_until("the stream and the sink have a connection each", || broker_figure(&broker, "clients") == 2);
+    wait_until("the stream and the sink have a connection each", || broker_metric(&broker, "clients") == 2);
     server.ok("DELETE /rules/busy", &Json::Null);
-    wait_until("no connection is left", || broker_figure(&broker, "clients") == 0);
+    wait_until("no connection is left", || broker_metric(&broker, "clients") == 0);
 }

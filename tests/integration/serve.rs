@@ -44,7 +44,7 @@ fn a_table_of_100_000_rows_is_whole_after_kill_9() {
     server.rule("load", "SELECT * FROM feed", &json!({"memory": {"topic": "devices"}}));
     let thousand = |block: usize| (0..1000).map(|n| json!({"id": format!("d{}", block * 1000 + n), "n": n})).collect();
     Client::connect(server.mqtt_port).publish("feed", (0..100).map(thousand), false);
-    server.wait_for_figure("load", "sink_memory_0_0_records_out_total", 100_000);
+    server.wait_for_metric("load", "sink_memory_0_0_records_out_total", 100_000);
     // This is on disk when it is answered, and with it everything before.
     server.sql("UPDATE devices SET n = 1 WHERE id = 'd0'");
     server.kill();

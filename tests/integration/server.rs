@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Server {
     home: TempDir,
@@ -23,7 +23,7 @@ pub struct Server {
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_done() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -124,7 +124,7 @@ impl Server {
             ureq::http::Request::builder().method(method).uri(format!("http://127.0.0.1:{}{path}", self.http_port));
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let config =
-            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE));
+            ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(TIMEOUT));
         let agent = config.build().new_agent();
         let mut response = match body {
             Json::Null => agent.run(request.body(()).unwrap()),
@@ -153,7 +153,7 @@ impl Server {
         self.ok(&format!("GET /rules/{rule}/status"), &Json::Null)
     }
 
-    pub fn wait_for_figure(&self, rule: &str, name: &str, value: i64) {
+    pub fn wait_for_metric(&self, rule: &str, name: &str, value: i64) {
         wait_until(&format!("{name} of {rule} is {value}"), || self.status(rule)[name] == value);
     }
 }

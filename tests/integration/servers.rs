@@ -108,8 +108,8 @@ impl Server {
             Product::MariaDb => count("queries", ["Execute", "k.n"]),
             Product::Postgres => count("log", ["execute", "$1"]),
             Product::Redis => {
-                let figures = self.client(true, "INFO commandstats").unwrap();
-                let calls = figures.split_once("cmdstat_mget:calls=").and_then(|(_, rest)| rest.split_once(','));
+                let metrics = self.client(true, "INFO commandstats").unwrap();
+                let calls = metrics.split_once("cmdstat_mget:calls=").and_then(|(_, rest)| rest.split_once(','));
                 calls.map_or(0, |(calls, _)| calls.parse().unwrap())
             }
         }

@@ -25,15 +25,15 @@ fn feed(server: &Server, id: &str, action: &Json) {
     server.rule(id, &format!("SELECT * FROM {id}_in"), action);
 }
 
-/// The sum of the rule's figures whose names start and end so.
-fn figure(server: &Server, rule: &str, start: &str, end: &str) -> u64 {
+/// The sum of the rule's metrics whose names start and end so.
+fn metric(server: &Server, rule: &str, start: &str, end: &str) -> u64 {
     let status = server.status(rule);
-    let figures = status.as_object().unwrap().iter().filter(|(name, _)| name.starts_with(start) && name.ends_with(end));
-    figures.filter_map(|(_, value)| value.as_u64()).sum()
+    let metrics = status.as_object().unwrap().iter().filter(|(name, _)| name.starts_with(start) && name.ends_with(end));
+    metrics.filter_map(|(_, value)| value.as_u64()).sum()
 }
 
 fn settled(server: &Server, rule: &str) -> u64 {
-    figure(server, rule, "sink_", "_records_out_total") + figure(server, rule, "sink_", "_exceptions_total")
+    metric(server, rule, "sink_", "_records_out_total") + metric(server, rule, "sink_", "_exceptions_total")
 }
 
 /// Returns once the rule's sink has taken or refused them all.

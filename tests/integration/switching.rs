@@ -73,7 +73,7 @@ fn the_log_level_changes_while_the_server_runs() {
     {
         assert_eq!(server.http("PATCH /configs", &[], &change).0, 204);
         server.sql(&format!("INSERT INTO s (word) VALUES ('{word}')"));
-        server.wait_for_figure("show", "sink_log_0_0_records_out_total", count);
+        server.wait_for_metric("show", "sink_log_0_0_records_out_total", count);
     }
     assert!(server.log().contains("shown") && !server.log().contains("unseen"), "{}", server.log());
 }

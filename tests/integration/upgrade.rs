@@ -15,7 +15,7 @@ use serde_json::{Value as Json, json};
 use self::rules::{DEFINITIONS, EARLY_RESULTS, GRAPH_RESULT, RULES, graph};
 use crate::backup::{restored, succeeds};
 use crate::client::Client;
-use crate::server::{PATIENCE, Server, wait_until};
+use crate::server::{Server, TIMEOUT, wait_until};
 
 /// How the server that wrote a folder ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -94,7 +94,7 @@ fn make(exit: Exit) {
     // A write through SQL takes a checkpoint, so only the next row is left to the log.
     server.sql("INSERT INTO sites (k, town) VALUES ('z', 'Pune')");
     device.publish("a", [json!({"k": "p", "v": 3, "ts": 3000})], false);
-    server.wait_for_figure("calls", "sink_file_0_0_records_out_total", 3);
+    server.wait_for_metric("calls", "sink_file_0_0_records_out_total", 3);
     match exit {
         Exit::Stopped => assert!(server.terminate().success()),
         Exit::Killed => server.kill(),
@@ -112,7 +112,7 @@ fn check_results(server: &Server, path: &str, expected: &[&str]) {
         if Vec::from_iter(text.lines()).ends_with(expected) {
             return;
         }
-        assert!(started.elapsed() < PATIENCE, "{path} does not end with {expected:?}:\n{text}\n{}", server.log());
+        assert!(started.elapsed() < TIMEOUT, "{path} does not end with {expected:?}:\n{text}\n{}", server.log());
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
 }

@@ -18,7 +18,7 @@ fn why_names_a_mistyped_column_and_errors_shows_the_rows() {
 
     let payloads = json!([{"temp": 9}, {"temp": 4}, "\u{1b}[2J"]);
     server.ok("POST /topics/publish", &json!({"topic": "sensors/7", "kind": "mqtt", "payloads": payloads}));
-    server.wait_for_figure("overheat", "op_2_filter_0_records_in_total", 2);
+    server.wait_for_metric("overheat", "op_2_filter_0_records_in_total", 2);
     crate::server::wait_until("the row has failed", || {
         server.ok("GET /rules/overheat/errors", &Json::Null)["total"] == 1
     });

@@ -56,11 +56,11 @@ pub async fn run(broker: Broker, stream: TcpStream, from: SocketAddr, tls: Optio
     let (reader, writer) = socket.split();
     let mut connection =
         Connection { broker: &broker, from, reader, writer, input: Vec::new(), output: Chunk::default(), written: 0 };
-    let greeted = tokio::select! {
-        greeted = connection.greet(certified_name.as_deref(), deadline) => greeted,
+    let outcome = tokio::select! {
+        outcome = connection.handshake(certified_name.as_deref(), deadline) => outcome,
         () = broker.shared.closing.cancelled() => return,
     };
-    let last_bytes = match greeted {
+    let last_bytes = match outcome {
         Ok(peer) => connection.converse(peer).await,
         Err(refusal) => refusal,
     };
@@ -88,8 +88,8 @@ async fn shake_hands(
 
 fn count_refusal(broker: &Broker, from: SocketAddr, client: Option<&str>, reason: &str) {
     let so_far = broker.with(|state| {
-        state.ledger.stats.refused_connections += 1;
-        state.ledger.stats.refused_connections
+        state.accounting.stats.refused_connections += 1;
+        state.accounting.stats.refused_connections
     });
     if is_worth_logging(so_far) {
         tracing::warn!(%from, client, so_far, "an MQTT connection was refused: {reason}");
@@ -98,7 +98,7 @@ fn count_refusal(broker: &Broker, from: SocketAddr, client: Option<&str>, reason
 
 impl Connection<'_> {
     /// Takes the CONNECT. An error is what to answer with before closing.
-    async fn greet(&mut self, certified_name: Option<&str>, deadline: Instant) -> Result<Peer, Vec<u8>> {
+    async fn handshake(&mut self, certified_name: Option<&str>, deadline: Instant) -> Result<Peer, Vec<u8>> {
         let limit = self.broker.with(|state| state.packet_limit());
         let header = match timeout_at(deadline, self.first_packet(limit)).await {
             Ok(Ok(Some(header))) => header,
@@ -138,7 +138,12 @@ impl Connection<'_> {
         count_refusal(self.broker, self.from, connect.map(|it| it.client_id), reason.text);
         let mut answer = Vec::new();
         if let Some(version) = version {
-            encode::refusal(&mut answer, version, reason, connect.map_or(packet::LARGEST, |it| it.maximum_packet_size));
+            encode::refusal(
+                &mut answer,
+                version,
+                reason,
+                connect.map_or(packet::MAX_PACKET_LENGTH, |it| it.maximum_packet_size),
+            );
         }
         answer
     }

@@ -54,7 +54,7 @@ impl Broker {
     /// because a crash must not hand those to a new stream of the same name.
     pub fn retain_streams(&self, keep: &dyn Fn(&str) -> bool) -> Result<(), StoreError> {
         let has_changed = self.with(|state| {
-            let journal = &mut state.ledger.journal;
+            let journal = &mut state.accounting.journal;
             let unwanted = journal.streams.extract_if(|_, stream| stream.closed_since.is_some() && !keep(&stream.name));
             let ids: Vec<Id> = unwanted.map(|(id, _)| id).collect();
             ids.into_iter().for_each(|id| _ = journal.note(Change::StreamGone(id)));
@@ -66,20 +66,20 @@ impl Broker {
 
 impl State {
     fn open_stream(&mut self, name: &str, filters: &[TopicFilter], after: Option<u64>) -> (Id, Range<u64>) {
-        let known = self.ledger.journal.streams.iter().find(|(_, stream)| stream.name == name);
+        let known = self.accounting.journal.streams.iter().find(|(_, stream)| stream.name == name);
         let known = known.map(|(&id, stream)| (id, stream.needed.end > 0));
         let (id, has_had_messages) = known.unwrap_or_else(|| (self.new_id(), false));
         let is_new = after.is_none() && !has_had_messages;
         let retained = if is_new { self.retained_for(filters) } else { Messages::default() };
 
-        let journal = &mut self.ledger.journal;
+        let journal = &mut self.accounting.journal;
         journal.pass(after.unwrap_or(0));
         if known.is_none() {
             journal.streams.insert(id, Stream { name: name.into(), ..Stream::default() });
             journal.note(Change::Stream(id, name.into()));
         }
         for message in retained.iter() {
-            journal.mention(&mut Routed::new(message), self.ledger.now);
+            journal.mention(&mut Routed::new(message), self.accounting.now);
             journal.note_for_stream(id);
         }
         let stream = journal.streams.entry(id).or_default();
@@ -109,7 +109,7 @@ impl DurableSubscription {
 
     /// Whether a checkpoint would free much of the log.
     pub fn holds_much(&self) -> bool {
-        self.broker.with(|state| state.ledger.journal.held_bytes()) > self.log().quota() / 4
+        self.broker.with(|state| state.accounting.journal.held_bytes()) > self.log().quota() / 4
     }
 
     pub fn close(&self) {
@@ -122,7 +122,7 @@ impl DurableSubscription {
 
     fn change_stream(&self, change: impl FnOnce(&mut Stream, Timestamp)) {
         self.broker.with(|state| {
-            let (journal, now) = (&mut state.ledger.journal, state.ledger.now);
+            let (journal, now) = (&mut state.accounting.journal, state.accounting.now);
             if let Some(stream) = journal.streams.get_mut(&self.stream) {
                 change(stream, now);
                 journal.ease(now);

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::Message;
 use super::journal::{Change, Pressure};
-use super::outbox::Link;
+use super::outbox::ConnectionHandle;
 use super::packet::{
     self, Connect, Options, Packet, Publish, Reason, SendRetained, Step, Version, code, decode, encode,
 };
@@ -43,7 +43,7 @@ pub struct Peer {
     pub wake: Arc<Notify>,
     /// It is due another turn when the journal is synced to here.
     pub awaited_mark: Option<u64>,
-    farewell: oneshot::Receiver<Vec<u8>>,
+    closing_bytes: oneshot::Receiver<Vec<u8>>,
     aliases: HashMap<u16, Text>,
     /// How much of a packet that is too large is still to be passed over.
     skipping: usize,
@@ -56,7 +56,7 @@ impl Peer {
         rights: Option<Box<Rights>>,
         keep_alive_seconds: u16,
         wake: Arc<Notify>,
-        farewell: oneshot::Receiver<Vec<u8>>,
+        closing_bytes: oneshot::Receiver<Vec<u8>>,
     ) -> Self {
         let (version, is_bridge, aliases) = (connect.version, connect.is_bridge, HashMap::default());
         Self {
@@ -67,7 +67,7 @@ impl Peer {
             keep_alive_seconds,
             wake,
             awaited_mark: None,
-            farewell,
+            closing_bytes,
             aliases,
             skipping: 0,
         }
@@ -75,7 +75,7 @@ impl Peer {
 
     /// False once the connection has been ended, after which the session may be another's.
     fn is_attached(&self) -> bool {
-        self.farewell.is_empty() && !self.farewell.is_terminated()
+        self.closing_bytes.is_empty() && !self.closing_bytes.is_terminated()
     }
 }
 
@@ -108,37 +108,37 @@ impl State {
     /// `output` if that has been written.
     pub fn turn(&mut self, peer: &mut Peer, input: &mut &[u8], output: &mut Chunk) -> Flow {
         let mut room = None;
-        if let Some(link) = self.link(peer) {
-            link.is_awake = true;
+        if let Some(handle) = self.handle(peer) {
+            handle.is_awake = true;
             match self.take_packets(peer, input) {
                 Ok(()) => {}
                 Err(Stop::Full(full)) => room = Some(full),
                 Err(Stop::Goodbye) => self.hang_up(peer, None),
                 Err(Stop::Fault(reason)) => {
-                    self.ledger.stats.protocol_errors += 1;
-                    self.complain(peer, self.ledger.stats.protocol_errors, "was disconnected", reason);
+                    self.accounting.stats.protocol_errors += 1;
+                    self.complain(peer, self.accounting.stats.protocol_errors, "was disconnected", reason);
                     self.hang_up(peer, Some(reason));
                 }
             }
         }
         let mut session = self.sessions.get_mut(&peer.session).filter(|_| peer.is_attached());
-        session.iter_mut().for_each(|session| session.outbox.release(&mut self.ledger));
+        session.iter_mut().for_each(|session| session.outbox.release(&mut self.accounting));
         if let Some(session) = session
-            && let Some(link) = &mut session.outbox.link
+            && let Some(handle) = &mut session.outbox.handle
         {
             if output.len() == 0 {
-                *output = link.wire.next_chunk();
+                *output = handle.wire.next_chunk();
             }
-            link.is_awake = output.len() > 0;
-            let is_choked = link.wire.is_choked(UNREAD_ANSWER_BYTES);
+            handle.is_awake = output.len() > 0;
+            let is_choked = handle.wire.is_choked(UNREAD_ANSWER_BYTES);
             peer.awaited_mark = session.outbox.awaited_mark();
-            session.outbox.book(&mut self.ledger);
+            session.outbox.book(&mut self.accounting);
             if !(self.phase == Phase::Closing && output.len() == 0 && session.outbox.is_drained()) {
                 return room.map_or(if is_choked { Flow::Write } else { Flow::Read }, Flow::Hold);
             }
             self.hang_up(peer, Some(SHUTTING_DOWN));
         }
-        Flow::Close(peer.farewell.try_recv().unwrap_or_default())
+        Flow::Close(peer.closing_bytes.try_recv().unwrap_or_default())
     }
 
     /// Ends the connection, unless that has been done. Its next turn closes it.
@@ -153,13 +153,13 @@ impl State {
         self.answer(peer, |wire| encode::pong(wire.in_turn()));
     }
 
-    fn link(&mut self, peer: &Peer) -> Option<&mut Link> {
-        self.sessions.get_mut(&peer.session).filter(|_| peer.is_attached())?.outbox.link.as_mut()
+    fn handle(&mut self, peer: &Peer) -> Option<&mut ConnectionHandle> {
+        self.sessions.get_mut(&peer.session).filter(|_| peer.is_attached())?.outbox.handle.as_mut()
     }
 
     fn answer(&mut self, peer: &Peer, write: impl FnOnce(&mut Wire)) {
-        if let Some(link) = self.link(peer) {
-            write(&mut link.wire);
+        if let Some(handle) = self.handle(peer) {
+            write(&mut handle.wire);
         }
     }
 
@@ -170,7 +170,7 @@ impl State {
     /// What must be synced before the client is told that its session has changed, or 0.
     fn session_mark(&self, peer: &Peer) -> u64 {
         let mark = self.sessions.get(&peer.session).map_or(0, |session| session.mark);
-        if self.ledger.journal.is_stored(mark) { 0 } else { mark }
+        if self.accounting.journal.is_stored(mark) { 0 } else { mark }
     }
 
     fn complain(&self, peer: &Peer, so_far: u64, outcome: &str, reason: Reason) {
@@ -215,19 +215,19 @@ impl State {
 
     /// An MQTT 3 client was never told the limit, so where no answer is owed it loses only that message.
     fn refuse_too_large(&mut self, peer: &Peer, is_qos_0: bool) -> Result<(), Reason> {
-        self.ledger.stats.dropped.too_large += 1;
+        self.accounting.stats.dropped.too_large += 1;
         if peer.version == Version::V5 || !is_qos_0 {
             return Err(TOO_LARGE);
         }
-        self.complain(peer, self.ledger.stats.dropped.too_large, "lost a message", TOO_LARGE);
+        self.complain(peer, self.accounting.stats.dropped.too_large, "lost a message", TOO_LARGE);
         Ok(())
     }
 
     /// MQTT 3 has no way to say no, and a client that got no answer would send the message for ever.
     #[cold]
     fn refuse_forbidden(&mut self, peer: &Peer, publish: &Publish<'_>, topic: &str) {
-        self.ledger.stats.dropped.not_authorized += 1;
-        let so_far = self.ledger.stats.dropped.not_authorized;
+        self.accounting.stats.dropped.not_authorized += 1;
+        let so_far = self.accounting.stats.dropped.not_authorized;
         if let Some(session) = self.sessions.get(&peer.session).filter(|_| is_worth_logging(so_far)) {
             let (client, user) = (session.client_id.as_str(), session.user.as_str());
             tracing::warn!(client, user, topic, so_far, "an MQTT client lost a message: {MAY_NOT_PUBLISH}");
@@ -243,7 +243,7 @@ impl State {
     fn take_publish(&mut self, peer: &mut Peer, publish: &Publish<'_>) -> Result<(), Stop> {
         let Publish { qos, packet_id, .. } = *publish;
         if self.phase != Phase::Running {
-            self.ledger.stats.dropped.stopping += 1;
+            self.accounting.stats.dropped.stopping += 1;
             return Ok(());
         }
         if publish.payload.len() > self.payload_limit {
@@ -263,7 +263,7 @@ impl State {
             }
             match self.route(Message { topic, ..publish.as_message() }, Some(peer.session)) {
                 Ok(false) => {}
-                Ok(true) => mark = self.ledger.journal.mark(),
+                Ok(true) => mark = self.accounting.journal.mark(),
                 Err(Unrouted::Full(room)) => return Err(Stop::Full(room)),
                 Err(Unrouted::BadTopic(_)) => return Err(decode::BAD_TOPIC.into()),
             }
@@ -277,8 +277,8 @@ impl State {
                 session.unreleased.insert(packet_id, mark > 0);
             }
             if !is_repeat && mark > 0 {
-                self.ledger.journal.note_for(session, self.ledger.now, |id| Change::Held(id, packet_id));
-                session.mark = self.ledger.journal.mark();
+                self.accounting.journal.note_for(session, self.accounting.now, |id| Change::Held(id, packet_id));
+                session.mark = self.accounting.journal.mark();
             }
             self.answer_step(peer, Step::Received, packet_id, code::SUCCESS, mark);
         }
@@ -296,11 +296,11 @@ impl State {
     fn take_step(&mut self, peer: &Peer, step: Step, packet_id: u16, failed: bool) -> Result<(), Reason> {
         let Some(session) = self.sessions.get_mut(&peer.session) else { return Ok(()) };
         if step != Step::Released {
-            return session.outbox.confirm(step, packet_id, failed, &mut self.ledger);
+            return session.outbox.confirm(step, packet_id, failed, &mut self.accounting);
         }
         let was_logged = session.unreleased.remove(&packet_id);
         if was_logged == Some(true) {
-            self.ledger.journal.note_for(session, self.ledger.now, |id| Change::Released(id, packet_id));
+            self.accounting.journal.note_for(session, self.accounting.now, |id| Change::Released(id, packet_id));
         }
         // If a crash brought the id back, the client's next message with it would pass for a repeat.
         let mark = self.session_mark(peer);
@@ -318,8 +318,8 @@ impl State {
         if filters.iter().any(|(filter, options, _)| options.no_local && filter.starts_with("$share/")) {
             return Err(Reason::protocol("a shared subscription cannot have the no local option").into());
         }
-        let is_lasting = self.sessions.get(&peer.session).is_some_and(|session| session.outbox.owner.is_some());
-        if is_lasting && self.ledger.journal.pressure == Pressure::Everybody {
+        let is_persistent = self.sessions.get(&peer.session).is_some_and(|session| session.outbox.owner.is_some());
+        if is_persistent && self.accounting.journal.pressure == Pressure::Everybody {
             return Err(Stop::Full(self.wait_for_journal(Pressure::Everybody)));
         }
         let subscribe = |(filter, mut options, send_retained): (&str, Options, SendRetained)| {

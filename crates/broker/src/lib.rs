@@ -39,7 +39,7 @@ use std::sync::Arc;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::Timestamp;
 use brooklet_core::settings::Limits;
-use brooklet_core::topic::{Census, TopicFilter};
+use brooklet_core::topic::{TopicFilter, TopicStatistics};
 use brooklet_store::{Log, Store, StoreError};
 pub use config::{BrokerConfig, BrokerStats};
 pub use durable::{Backlog, DurableSubscription};
@@ -70,7 +70,7 @@ struct Shared {
     log: Log,
     logins: Logins,
     closing: CancellationToken,
-    upkeep: Mutex<JoinSet<()>>,
+    maintenance: Mutex<JoinSet<()>>,
     listeners: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -85,10 +85,10 @@ impl Broker {
     /// `clock` gives the arrival times of durable streams' messages. It blocks, and needs a runtime.
     pub fn open(config: BrokerConfig, limits: &Limits, store: &Store, clock: Clock) -> Result<Self, StoreError> {
         let journal = Journal::new(store.log(journal::LOG_NAME, limits.log_bytes)?, clock, true);
-        let chores = journal.chores.clone();
+        let background_tasks = journal.background_tasks.clone();
         let broker = Self::with_journal(config, limits, journal);
         broker.with(State::recover)?;
-        broker.shared.upkeep.lock().spawn(journal::keep_up(Arc::downgrade(&broker.shared), chores));
+        broker.shared.maintenance.lock().spawn(journal::keep_up(Arc::downgrade(&broker.shared), background_tasks));
         Ok(broker)
     }
 
@@ -96,8 +96,8 @@ impl Broker {
         let (log, logins) = (journal.log.clone(), Logins::new(config.users.clone()));
         let state = Mutex::new(State::new(config, limits.payload_bytes, journal));
         let (clock, closing) = (Clock::virtual_from(0), CancellationToken::new());
-        let (upkeep, listeners) = Default::default();
-        Self { shared: Arc::new(Shared { state, clock, log, logins, closing, upkeep, listeners }) }
+        let (maintenance, listeners) = Default::default();
+        Self { shared: Arc::new(Shared { state, clock, log, logins, closing, maintenance, listeners }) }
     }
 
     /// Takes clients from `listener` until [`shutdown`](Self::shutdown).
@@ -159,8 +159,8 @@ impl Broker {
     }
 
     /// The topics that have had traffic, and the time now by the clock of their tallies.
-    pub fn census(&self) -> (Census, Timestamp) {
-        self.with(|state| (state.census.clone(), state.ledger.now))
+    pub fn statistics(&self) -> (TopicStatistics, Timestamp) {
+        self.with(|state| (state.statistics.clone(), state.accounting.now))
     }
 
     /// Makes all that has been published so far safe from a power cut, where it is kept. It blocks.
@@ -172,15 +172,15 @@ impl Broker {
     /// Tasks are woken after the lock is released, because the first thing they do is take it.
     fn with<R>(&self, act: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.shared.state.lock();
-        state.ledger.now = self.shared.clock.now();
-        if state.ledger.journal.pressure != Pressure::Nobody {
-            state.ledger.journal.gauge_pressure();
+        state.accounting.now = self.shared.clock.now();
+        if state.accounting.journal.pressure != Pressure::Nobody {
+            state.accounting.journal.gauge_pressure();
         }
         let outcome = act(&mut state);
-        if state.ledger.journal.has_record() {
+        if state.accounting.journal.has_record() {
             state.finish_record();
         }
-        let wakeups = take(&mut state.ledger.wakeups);
+        let wakeups = take(&mut state.accounting.wakeups);
         drop(state);
         wakeups.iter().for_each(|task| task.notify_one());
         outcome

@@ -24,7 +24,7 @@ pub async fn run(broker: Broker, listener: TcpListener, tls: Option<ServerTls>) 
     let mut connections = JoinSet::new();
     let mut failures = 0;
     loop {
-        let nap = broker.with(|state| state.run_timers().map(|deadline| deadline.abs_diff(state.ledger.now)));
+        let nap = broker.with(|state| state.run_timers().map(|deadline| deadline.abs_diff(state.accounting.now)));
         tokio::select! {
             accepted = listener.accept(), if connections.len() < sockets => match accepted {
                 Ok((stream, from)) => drop(connections.spawn(connection::run(broker.clone(), stream, from, tls.clone()))),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use brooklet_core::topic::TopicFilter;
 use tokio::sync::Notify;
 
-use super::outbox::{Ledger, Routed};
+use super::outbox::{Accounting, Routed};
 use super::router::Id;
 use super::state::{Phase, Room, State};
 use super::{Broker, Messages};
@@ -37,13 +37,13 @@ impl Local {
     }
 
     #[inline]
-    pub fn push(&mut self, routed: &mut Routed<'_>, ledger: &mut Ledger) {
+    pub fn push(&mut self, routed: &mut Routed<'_>, accounting: &mut Accounting) {
         if self.queue.is_empty() {
-            ledger.wakeups.push(self.ready.clone());
+            accounting.wakeups.push(self.ready.clone());
         }
         let Some(stream) = self.stream else { return self.queue.push(&routed.message) };
-        ledger.journal.mention(routed, ledger.now);
-        let mark = ledger.journal.note_for_stream(stream);
+        accounting.journal.mention(routed, accounting.now);
+        let mark = accounting.journal.note_for_stream(stream);
         if self.filters.is_some() {
             self.queue.push_marked(&routed.message, mark);
         }
@@ -52,7 +52,7 @@ impl Local {
 
 impl State {
     pub fn retained_for(&self, filters: &[TopicFilter]) -> Messages {
-        let matching = filters.iter().flat_map(|filter| self.retained.matching(filter, self.ledger.now));
+        let matching = filters.iter().flat_map(|filter| self.retained.matching(filter, self.accounting.now));
         let by_topic: BTreeMap<_, _> = matching.map(|message| (&message.topic, message)).collect();
         let mut messages = Messages::default();
         by_topic.values().for_each(|message| messages.push(&message.as_message()));

@@ -25,7 +25,7 @@ const PACKET_IDS: u64 = u16::MAX as u64;
 
 /// What every part of the broker reads and adds to while the lock is held.
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct Accounting {
     pub now: Timestamp,
     pub stats: BrokerStats,
     pub journal: Journal,
@@ -77,16 +77,17 @@ pub struct Delivery {
 
 impl Delivery {
     /// False if the client does not take a packet of this size.
-    fn send(&self, wire: &mut Wire, packet_id: u16, is_duplicate: bool, ledger: &mut Ledger) -> bool {
-        let age_seconds = (ledger.now.saturating_sub(self.message.received) / 1000).clamp(0, u32::MAX.into()) as u32;
+    fn send(&self, wire: &mut Wire, packet_id: u16, is_duplicate: bool, accounting: &mut Accounting) -> bool {
+        let age_seconds =
+            (accounting.now.saturating_sub(self.message.received) / 1000).clamp(0, u32::MAX.into()) as u32;
         let outgoing =
             Outgoing { is_duplicate, age_seconds, ..self.terms.outgoing(self.message.as_message(), packet_id) };
-        count_sent(wire.publish(&outgoing, Some(&self.message.payload)), ledger)
+        count_sent(wire.publish(&outgoing, Some(&self.message.payload)), accounting)
     }
 }
 
-fn count_sent(fitted: bool, ledger: &mut Ledger) -> bool {
-    *if fitted { &mut ledger.stats.sent } else { &mut ledger.stats.dropped.too_large } += 1;
+fn count_sent(fitted: bool, accounting: &mut Accounting) -> bool {
+    *if fitted { &mut accounting.stats.sent } else { &mut accounting.stats.dropped.too_large } += 1;
     fitted
 }
 
@@ -110,7 +111,7 @@ fn packet_id(serial: u64) -> u16 {
 
 /// The broker's end of a connection.
 #[derive(Debug)]
-pub struct Link {
+pub struct ConnectionHandle {
     pub wire: Wire,
     /// How many flights the client takes at once.
     pub window: usize,
@@ -118,22 +119,22 @@ pub struct Link {
     /// Set while the connection's task is sure to look at the wire again without being woken.
     pub is_awake: bool,
     /// Tells the task that the connection is over, with the last bytes to write.
-    pub farewell: oneshot::Sender<Vec<u8>>,
+    pub closing_bytes: oneshot::Sender<Vec<u8>>,
 }
 
-impl Link {
+impl ConnectionHandle {
     #[inline]
-    fn rouse(&mut self, ledger: &mut Ledger) {
+    fn rouse(&mut self, accounting: &mut Accounting) {
         if !self.is_awake {
             self.is_awake = true;
-            ledger.wakeups.push(self.wake.clone());
+            accounting.wakeups.push(self.wake.clone());
         }
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Outbox {
-    pub link: Option<Link>,
+    pub handle: Option<ConnectionHandle>,
     /// Its session, where that is kept in the journal.
     pub owner: Option<Id>,
     queue: VecDeque<Delivery>,
@@ -153,14 +154,14 @@ impl Outbox {
         flights: VecDeque<Flight>,
         queue: VecDeque<Delivery>,
         next_number: u64,
-        ledger: &mut Ledger,
+        accounting: &mut Accounting,
     ) -> Self {
         let deliveries = flights.iter().filter_map(|flight| flight.delivery.as_ref()).chain(&queue);
         let stored_bytes = deliveries.map(|delivery| delivery.message.weight()).sum();
         let next_serial = flights.back().map_or(0, |flight| flight.serial.wrapping_add(1));
         let mut outbox =
             Self { owner: Some(owner), queue, flights, next_serial, next_number, stored_bytes, ..Self::default() };
-        outbox.book(ledger);
+        outbox.book(accounting);
         outbox
     }
 
@@ -179,41 +180,41 @@ impl Outbox {
     /// The nearest mark of the journal that something on the connection waits for.
     #[inline]
     pub fn awaited_mark(&self) -> Option<u64> {
-        let link = self.link.as_ref()?;
-        let next = self.flights.get(self.flown).filter(|_| self.flown < link.window);
-        next.map(|flight| flight.mark).into_iter().chain(link.wire.awaited_mark()).min()
+        let handle = self.handle.as_ref()?;
+        let next = self.flights.get(self.flown).filter(|_| self.flown < handle.window);
+        next.map(|flight| flight.mark).into_iter().chain(handle.wire.awaited_mark()).min()
     }
 
     /// Lets go what waited for the journal, as far as that is synced.
     #[inline]
-    pub fn release(&mut self, ledger: &mut Ledger) {
+    pub fn release(&mut self, accounting: &mut Accounting) {
         if self.awaited_mark().is_some() {
-            self.link.iter_mut().for_each(|link| link.wire.release(ledger.journal.log.synced()));
-            self.pump(ledger);
+            self.handle.iter_mut().for_each(|handle| handle.wire.release(accounting.journal.log.synced()));
+            self.pump(accounting);
         }
     }
 
-    pub fn attach(&mut self, link: Link, ledger: &mut Ledger) {
-        (self.link, self.flown) = (Some(link), 0);
-        self.pump(ledger);
+    pub fn attach(&mut self, handle: ConnectionHandle, accounting: &mut Accounting) {
+        (self.handle, self.flown) = (Some(handle), 0);
+        self.pump(accounting);
     }
 
     /// Ends the connection, if there is one. An MQTT 5 client is told the reason.
-    pub fn detach(&mut self, reason: Option<Reason>, ledger: &mut Ledger) -> bool {
-        let Some(link) = self.link.take() else { return false };
-        let (last_bytes, lost) = link.wire.close(reason);
-        ledger.stats.dropped.client_gone += lost;
+    pub fn detach(&mut self, reason: Option<Reason>, accounting: &mut Accounting) -> bool {
+        let Some(handle) = self.handle.take() else { return false };
+        let (last_bytes, lost) = handle.wire.close(reason);
+        accounting.stats.dropped.client_gone += lost;
         // The task may have gone already.
-        let _ = link.farewell.send(last_bytes);
-        ledger.wakeups.push(link.wake);
-        self.book(ledger);
+        let _ = handle.closing_bytes.send(last_bytes);
+        accounting.wakeups.push(handle.wake);
+        self.book(accounting);
         true
     }
 
-    pub fn discard(self, ledger: &mut Ledger) {
+    pub fn discard(self, accounting: &mut Accounting) {
         let unacknowledged = self.flights.iter().filter(|flight| flight.delivery.is_some()).count();
-        ledger.stats.dropped.client_gone += (self.queue.len() + unacknowledged) as u64;
-        ledger.stats.queued_bytes -= self.booked_bytes;
+        accounting.stats.dropped.client_gone += (self.queue.len() + unacknowledged) as u64;
+        accounting.stats.queued_bytes -= self.booked_bytes;
     }
 
     /// Takes a message, or counts it as dropped. Returns the setting that it was dropped for.
@@ -223,34 +224,34 @@ impl Outbox {
         routed: &mut Routed<'_>,
         terms: Terms,
         config: &BrokerConfig,
-        ledger: &mut Ledger,
+        accounting: &mut Accounting,
     ) -> Result<(), &'static str> {
-        if self.link.is_none() && terms.qos == 0 {
-            ledger.stats.dropped.client_gone += 1;
+        if self.handle.is_none() && terms.qos == 0 {
+            accounting.stats.dropped.client_gone += 1;
             return Ok(());
         }
-        if self.check_room(config, ledger).is_err() {
-            self.shed_expired(ledger);
-            self.check_room(config, ledger).inspect_err(|_| ledger.stats.dropped.queue_full += 1)?;
+        if self.check_room(config, accounting).is_err() {
+            self.shed_expired(accounting);
+            self.check_room(config, accounting).inspect_err(|_| accounting.stats.dropped.queue_full += 1)?;
         }
         let needs_no_copy =
             terms.qos == 0 && routed.stored.is_none() && routed.message.payload.len() < SHARED_PAYLOAD_BYTES;
-        match &mut self.link {
-            Some(link) if needs_no_copy && self.queue.is_empty() && self.flown == self.flights.len() => {
-                count_sent(link.wire.publish(&terms.outgoing(routed.message, 0), None), ledger);
-                self.book(ledger);
+        match &mut self.handle {
+            Some(handle) if needs_no_copy && self.queue.is_empty() && self.flown == self.flights.len() => {
+                count_sent(handle.wire.publish(&terms.outgoing(routed.message, 0), None), accounting);
+                self.book(accounting);
             }
             _ => {
-                let message = routed.store(ledger.now);
+                let message = routed.store(accounting.now);
                 self.stored_bytes += message.weight();
                 let number = self.next_number;
                 self.next_number = number.wrapping_add(1);
                 if let Some(owner) = self.owner.filter(|_| terms.qos > 0) {
-                    ledger.journal.mention(routed, ledger.now);
-                    ledger.journal.note(Change::Queued(owner, number, terms.clone()));
+                    accounting.journal.mention(routed, accounting.now);
+                    accounting.journal.note(Change::Queued(owner, number, terms.clone()));
                 }
                 self.queue.push_back(Delivery { message, terms, number });
-                self.pump(ledger);
+                self.pump(accounting);
             }
         }
         Ok(())
@@ -259,9 +260,9 @@ impl Outbox {
     /// When all queues together are full, only those above an equal share lose, so that clients
     /// that have stopped reading cannot cost the others anything.
     #[inline]
-    fn check_room(&self, config: &BrokerConfig, ledger: &Ledger) -> Result<(), &'static str> {
-        let (stats, total) = (&ledger.stats, config.total_queue_bytes);
-        match self.link {
+    fn check_room(&self, config: &BrokerConfig, accounting: &Accounting) -> Result<(), &'static str> {
+        let (stats, total) = (&accounting.stats, config.total_queue_bytes);
+        match self.handle {
             Some(_) if self.booked_bytes > config.client_queue_bytes => Err("mqtt.client_queue_bytes"),
             None if self.booked_bytes > config.offline_queue_bytes => Err("mqtt.offline_queue_bytes"),
             _ if stats.queued_bytes > total
@@ -273,17 +274,17 @@ impl Outbox {
         }
     }
 
-    fn shed_expired(&mut self, ledger: &mut Ledger) {
-        while let Some(delivery) = self.queue.pop_front_if(|delivery| delivery.message.is_expired(ledger.now)) {
-            self.let_go(&delivery, ledger);
-            ledger.stats.dropped.expired += 1;
+    fn shed_expired(&mut self, accounting: &mut Accounting) {
+        while let Some(delivery) = self.queue.pop_front_if(|delivery| delivery.message.is_expired(accounting.now)) {
+            self.let_go(&delivery, accounting);
+            accounting.stats.dropped.expired += 1;
         }
-        self.book(ledger);
+        self.book(accounting);
     }
 
     /// Takes the client's PUBACK, PUBREC or PUBCOMP.
-    pub fn confirm(&mut self, step: Step, id: u16, failed: bool, ledger: &mut Ledger) -> Result<(), Reason> {
-        let Some(Link { wire, .. }) = &mut self.link else { return Ok(()) };
+    pub fn confirm(&mut self, step: Step, id: u16, failed: bool, accounting: &mut Accounting) -> Result<(), Reason> {
+        let Some(ConnectionHandle { wire, .. }) = &mut self.handle else { return Ok(()) };
         let Some(index) = self.flights.iter().position(|flight| packet_id(flight.serial) == id) else {
             if step == Step::Received && !failed {
                 encode::step(&mut wire.answers, wire.version, Step::Released, id, code::UNKNOWN_PACKET_ID);
@@ -297,7 +298,7 @@ impl Outbox {
             _ => return Err(Reason::protocol("an acknowledgement does not fit the QoS of its message")),
         };
         if let Some(owner) = self.owner.filter(|_| is_over || delivery.is_some()) {
-            *mark = ledger.journal.note(if is_over { Change::Done } else { Change::Received }(owner, *number));
+            *mark = accounting.journal.note(if is_over { Change::Done } else { Change::Received }(owner, *number));
         }
         self.stored_bytes -= delivery.take().map_or(0, |delivery| delivery.message.weight());
         if is_over {
@@ -307,36 +308,36 @@ impl Outbox {
             let version = wire.version;
             encode::step(wire.after(*mark), version, Step::Released, id, code::SUCCESS);
         }
-        self.pump(ledger);
+        self.pump(accounting);
         Ok(())
     }
 
     /// Encodes all that the client's window allows.
-    fn pump(&mut self, ledger: &mut Ledger) {
-        while self.fly_next(ledger) || self.dequeue_next(ledger) {}
+    fn pump(&mut self, accounting: &mut Accounting) {
+        while self.fly_next(accounting) || self.dequeue_next(accounting) {}
         if self.queue.is_empty() {
             self.queue.shrink_to(4);
         }
-        self.book(ledger);
+        self.book(accounting);
     }
 
     /// Sends the first flight that this connection has not had.
-    fn fly_next(&mut self, ledger: &mut Ledger) -> bool {
-        let Some(link) = self.link.as_mut().filter(|link| self.flown < link.window) else { return false };
+    fn fly_next(&mut self, accounting: &mut Accounting) -> bool {
+        let Some(handle) = self.handle.as_mut().filter(|handle| self.flown < handle.window) else { return false };
         let Some(flight) = self.flights.get_mut(self.flown) else { return false };
-        if !ledger.journal.is_stored(flight.mark) {
+        if !accounting.journal.is_stored(flight.mark) {
             // It is the connection's task that waits for the sync.
-            link.rouse(ledger);
+            handle.rouse(accounting);
             return false;
         }
-        let (wire, id, is_fresh) = (&mut link.wire, packet_id(flight.serial), take(&mut flight.is_fresh));
+        let (wire, id, is_fresh) = (&mut handle.wire, packet_id(flight.serial), take(&mut flight.is_fresh));
         match &flight.delivery {
             None => encode::step(&mut wire.answers, wire.version, Step::Released, id, code::SUCCESS),
-            Some(delivery) if delivery.send(wire, id, !is_fresh, ledger) => {}
+            Some(delivery) if delivery.send(wire, id, !is_fresh, accounting) => {}
             Some(_) => {
                 if let Some(Flight { serial, delivery: Some(too_large), .. }) = self.flights.remove(self.flown) {
                     self.next_serial -= u64::from(is_fresh && self.next_serial.checked_sub(1) == Some(serial));
-                    self.let_go(&too_large, ledger);
+                    self.let_go(&too_large, accounting);
                 }
                 return true;
             }
@@ -346,45 +347,45 @@ impl Outbox {
     }
 
     /// Sends the first of the queue if it is at QoS 0, and otherwise makes it a flight.
-    fn dequeue_next(&mut self, ledger: &mut Ledger) -> bool {
-        let Some(link) = &mut self.link else { return false };
-        let (all_have_flown, has_room) = (self.flown == self.flights.len(), self.flights.len() < link.window);
+    fn dequeue_next(&mut self, accounting: &mut Accounting) -> bool {
+        let Some(handle) = &mut self.handle else { return false };
+        let (all_have_flown, has_room) = (self.flown == self.flights.len(), self.flights.len() < handle.window);
         let can_go = |next: &mut Delivery| if next.terms.qos == 0 { all_have_flown } else { has_room };
         let Some(delivery) = self.queue.pop_front_if(can_go) else { return false };
-        if delivery.message.is_expired(ledger.now) {
-            ledger.stats.dropped.expired += 1;
+        if delivery.message.is_expired(accounting.now) {
+            accounting.stats.dropped.expired += 1;
         } else if delivery.terms.qos == 0 {
-            delivery.send(&mut link.wire, 0, false, ledger);
+            delivery.send(&mut handle.wire, 0, false, accounting);
         } else {
             let (serial, number) = (free_serial(&self.flights, self.next_serial), delivery.number);
-            let mark = self.owner.map(|owner| ledger.journal.note(Change::Sent(owner, number, serial)));
+            let mark = self.owner.map(|owner| accounting.journal.note(Change::Sent(owner, number, serial)));
             // A repeat does no harm at QoS 1, so that need not wait.
             let mark = mark.filter(|_| delivery.terms.qos == 2).unwrap_or(0);
             self.flights.push_back(Flight { serial, number, delivery: Some(delivery), is_fresh: true, mark });
             self.next_serial = serial.wrapping_add(1);
             return true;
         }
-        self.let_go(&delivery, ledger);
+        self.let_go(&delivery, accounting);
         true
     }
 
     /// For a delivery that will have no acknowledgement.
-    fn let_go(&mut self, delivery: &Delivery, ledger: &mut Ledger) {
+    fn let_go(&mut self, delivery: &Delivery, accounting: &mut Accounting) {
         self.stored_bytes -= delivery.message.weight();
         if let Some(owner) = self.owner.filter(|_| delivery.terms.qos > 0) {
-            ledger.journal.note(Change::Done(owner, delivery.number));
+            accounting.journal.note(Change::Done(owner, delivery.number));
         }
     }
 
     /// Brings the broker's total up to date, and has the connection woken if it has news.
     #[inline]
-    pub fn book(&mut self, ledger: &mut Ledger) {
-        let encoded = self.link.as_ref().map_or(0, |link| link.wire.len());
+    pub fn book(&mut self, accounting: &mut Accounting) {
+        let encoded = self.handle.as_ref().map_or(0, |handle| handle.wire.len());
         let bytes = self.stored_bytes + encoded;
-        ledger.stats.queued_bytes = ledger.stats.queued_bytes - self.booked_bytes + bytes;
+        accounting.stats.queued_bytes = accounting.stats.queued_bytes - self.booked_bytes + bytes;
         self.booked_bytes = bytes;
-        if let Some(link) = self.link.as_mut().filter(|_| encoded > 0) {
-            link.rouse(ledger);
+        if let Some(handle) = self.handle.as_mut().filter(|_| encoded > 0) {
+            handle.rouse(accounting);
         }
     }
 }

@@ -13,7 +13,7 @@ use super::BrokerConfig;
 use super::input::Peer;
 use super::journal::Change;
 use super::message::{Stored, millis};
-use super::outbox::{Ledger, Link, Outbox, Routed, Terms};
+use super::outbox::{Accounting, ConnectionHandle, Outbox, Routed, Terms};
 use super::packet::encode::{self, Welcome};
 use super::packet::{Connect, Options, Reason, SendRetained, Version, code};
 use super::rights::{self, MAY_NOT_SUBSCRIBE};
@@ -58,8 +58,8 @@ pub struct Session {
 
 impl Session {
     #[inline]
-    pub fn offer(&mut self, routed: &mut Routed<'_>, terms: Terms, config: &BrokerConfig, ledger: &mut Ledger) {
-        if let Err(setting) = self.outbox.offer(routed, terms, config, ledger) {
+    pub fn offer(&mut self, routed: &mut Routed<'_>, terms: Terms, config: &BrokerConfig, accounting: &mut Accounting) {
+        if let Err(setting) = self.outbox.offer(routed, terms, config, accounting) {
             self.overflows += 1;
             if 10u64.pow(self.overflows.ilog10()) == self.overflows {
                 let (client, lost) = (self.client_id.as_str(), self.overflows);
@@ -70,7 +70,7 @@ impl Session {
 
     /// Its claim to a shared subscription's next message: 0 if it keeps up, 1 if it lags, 2 if away.
     pub fn rank(&self, config: &BrokerConfig) -> u8 {
-        if self.outbox.link.is_some() { u8::from(self.outbox.bytes() > config.client_queue_bytes / 16) } else { 2 }
+        if self.outbox.handle.is_some() { u8::from(self.outbox.bytes() > config.client_queue_bytes / 16) } else { 2 }
     }
 
     fn expires(&self) -> Timestamp {
@@ -92,8 +92,8 @@ impl State {
             if is_anonymous { uuid::Uuid::new_v4().simple().to_string().into() } else { connect.client_id.into() };
         if let Some(&id) = self.session_ids.get(&client_id) {
             if self.detach(id, Some(TAKEN_OVER)) {
-                self.ledger.stats.takeovers += 1;
-                let (client, so_far) = (connect.client_id, self.ledger.stats.takeovers);
+                self.accounting.stats.takeovers += 1;
+                let (client, so_far) = (connect.client_id, self.accounting.stats.takeovers);
                 if is_worth_logging(so_far) {
                     tracing::info!(client, so_far, "an MQTT connection replaced another with the same client id");
                 }
@@ -118,7 +118,7 @@ impl State {
         };
         let mut wire = Wire::new(connect, self.config.topic_aliases);
         encode::welcome(&mut wire.answers, connect.version, &welcome);
-        let (wake, (farewell, last_bytes)) = (Arc::<Notify>::default(), oneshot::channel());
+        let (wake, (closing_bytes, last_bytes)) = (Arc::<Notify>::default(), oneshot::channel());
         let user = rights.as_ref().map(|rights| rights.user.clone()).unwrap_or_default();
         let peer =
             Peer::new(id, connect, rights, welcome.keep_alive.unwrap_or(connect.keep_alive), wake.clone(), last_bytes);
@@ -131,20 +131,22 @@ impl State {
         session.will = connect.will.as_ref().map(|will| {
             Box::new(Will { message: Stored::new(&will.as_message(), 0), delay_seconds: connect.will_delay })
         });
-        session.outbox.attach(Link { wire, window, wake, is_awake: true, farewell }, &mut self.ledger);
-        self.ledger.journal.touch(id, session, self.ledger.now);
-        self.ledger.stats.clients += 1;
+        session
+            .outbox
+            .attach(ConnectionHandle { wire, window, wake, is_awake: true, closing_bytes }, &mut self.accounting);
+        self.accounting.journal.touch(id, session, self.accounting.now);
+        self.accounting.stats.clients += 1;
         Ok(peer)
     }
 
     fn admit(&self, connect: &Connect<'_>, rights: Option<&Rights>) -> Result<(), Reason> {
         let session = self.session_ids.get(connect.client_id).and_then(|id| self.sessions.get(id));
-        let takes_over = session.is_some_and(|session| session.outbox.link.is_some());
+        let takes_over = session.is_some_and(|session| session.outbox.handle.is_some());
         if self.phase != Phase::Running {
             Err(Reason { code: code::UNAVAILABLE, ..SHUTTING_DOWN })
         } else if connect.client_id.is_empty() && !connect.clean_start && connect.version != Version::V5 {
             Err(Reason::new(code::INVALID_CLIENT_ID, "a session that is to be kept needs a client id"))
-        } else if self.ledger.stats.clients >= self.config.clients && !takes_over {
+        } else if self.accounting.stats.clients >= self.config.clients && !takes_over {
             Err(Reason::new(code::QUOTA_EXCEEDED, "the broker is full; raise `mqtt.clients`"))
         } else if connect.will.as_ref().is_some_and(|will| will.payload.len() > self.payload_limit) {
             Err(TOO_LARGE)
@@ -162,12 +164,12 @@ impl State {
     /// False if the session had no connection.
     fn detach(&mut self, id: Id, reason: Option<Reason>) -> bool {
         let Some(session) = self.sessions.get_mut(&id) else { return false };
-        if !session.outbox.detach(reason, &mut self.ledger) {
+        if !session.outbox.detach(reason, &mut self.accounting) {
             return false;
         }
-        self.ledger.stats.clients -= 1;
-        session.left = self.ledger.now;
-        self.ledger.journal.touch(id, session, self.ledger.now);
+        self.accounting.stats.clients -= 1;
+        session.left = self.accounting.now;
+        self.accounting.journal.touch(id, session, self.accounting.now);
         if session.expiry_seconds == 0 {
             self.end_session(id);
         } else {
@@ -180,9 +182,9 @@ impl State {
     pub fn evict_surplus(&mut self) {
         while let Some(&(_, id)) = self.expiries.first().filter(|_| self.expiries.len() > self.config.offline_sessions)
         {
-            self.ledger.stats.evicted_sessions += 1;
+            self.accounting.stats.evicted_sessions += 1;
             if let Some(session) =
-                self.sessions.get(&id).filter(|_| is_worth_logging(self.ledger.stats.evicted_sessions))
+                self.sessions.get(&id).filter(|_| is_worth_logging(self.accounting.stats.evicted_sessions))
             {
                 let client = session.client_id.as_str();
                 tracing::warn!(client, "an MQTT session was ended early; raise `mqtt.offline_sessions`");
@@ -194,10 +196,10 @@ impl State {
     fn end_session(&mut self, id: Id) {
         self.unschedule(id);
         let Some(mut session) = self.sessions.remove(&id) else { return };
-        self.ledger.journal.forget(id, &mut session);
+        self.accounting.journal.forget(id, &mut session);
         self.session_ids.remove(&session.client_id);
         session.subscriptions.keys().for_each(|key| self.router.remove_client(key, id));
-        session.outbox.discard(&mut self.ledger);
+        session.outbox.discard(&mut self.accounting);
         if let Some(will) = session.will {
             self.route_will(will.message.as_message(), id);
         }
@@ -208,8 +210,8 @@ impl State {
         let Some(session) = self.sessions.get(&id) else { return };
         self.expiries.insert((session.expires(), id));
         self.wills.extend(session.will_due().map(|due| (due, id)));
-        self.ledger.stats.offline_sessions = self.expiries.len();
-        self.ledger.wakeups.push(self.timer.clone());
+        self.accounting.stats.offline_sessions = self.expiries.len();
+        self.accounting.wakeups.push(self.timer.clone());
     }
 
     fn unschedule(&mut self, id: Id) {
@@ -218,12 +220,12 @@ impl State {
         if let Some(due) = session.will_due() {
             self.wills.remove(&(due, id));
         }
-        self.ledger.stats.offline_sessions = self.expiries.len();
+        self.accounting.stats.offline_sessions = self.expiries.len();
     }
 
     /// Publishes the wills and ends the sessions that are due, and returns the next deadline.
     pub fn run_timers(&mut self) -> Option<Timestamp> {
-        let now = self.ledger.now;
+        let now = self.accounting.now;
         while let Some(&(due, id)) = self.wills.first().filter(|(due, _)| *due <= now) {
             self.wills.remove(&(due, id));
             self.publish_will(id);
@@ -238,7 +240,7 @@ impl State {
         if let Some(will) = self.sessions.get_mut(&id).and_then(|session| session.will.take()) {
             self.route_will(will.message.as_message(), id);
             if let Some(session) = self.sessions.get_mut(&id) {
-                self.ledger.journal.touch(id, session, self.ledger.now);
+                self.accounting.journal.touch(id, session, self.accounting.now);
             }
         }
     }
@@ -248,8 +250,8 @@ impl State {
         self.phase = Phase::Closing;
         let mut due = Vec::new();
         for (&id, session) in &self.sessions {
-            let Some(link) = &session.outbox.link else { continue };
-            self.ledger.wakeups.push(link.wake.clone());
+            let Some(handle) = &session.outbox.handle else { continue };
+            self.accounting.wakeups.push(handle.wake.clone());
             if session.will.as_ref().is_some_and(|will| will.delay_seconds.min(session.expiry_seconds) == 0) {
                 due.push(id);
             }
@@ -271,11 +273,11 @@ impl State {
         options: Options,
         send_retained: SendRetained,
     ) -> u8 {
-        let Self { config, ledger, router, retained, sessions, .. } = self;
+        let Self { config, accounting, router, retained, sessions, .. } = self;
         let Some(session) = sessions.get_mut(&id) else { return code::UNSPECIFIED };
         let mut refuse = |code, why: &str| {
-            ledger.stats.refused_subscriptions += 1;
-            if is_worth_logging(ledger.stats.refused_subscriptions) {
+            accounting.stats.refused_subscriptions += 1;
+            if is_worth_logging(accounting.stats.refused_subscriptions) {
                 tracing::warn!(client = session.client_id.as_str(), filter = text, "a subscription was refused: {why}");
             }
             code
@@ -297,16 +299,16 @@ impl State {
         }
         router.add_client(&key, Subscriber { session: id, options });
         if session.subscriptions.get(&key) != Some(&options) {
-            ledger.journal.note_for(session, ledger.now, |id| Change::Subscribed(id, key.clone(), options));
+            accounting.journal.note_for(session, accounting.now, |id| Change::Subscribed(id, key.clone(), options));
         }
         if key.group.is_none()
             && (send_retained == SendRetained::Always || (send_retained == SendRetained::IfNew && is_new))
         {
-            for stored in retained.matching(&key.filter, ledger.now) {
+            for stored in retained.matching(&key.filter, accounting.now) {
                 let subscription_ids = options.identifier.into_iter().collect();
                 let terms = Terms { qos: options.qos.min(stored.qos), retain: true, subscription_ids };
                 let mut routed = Routed { stored: Some(stored.clone()), ..Routed::new(stored.as_message()) };
-                session.offer(&mut routed, terms, config, ledger);
+                session.offer(&mut routed, terms, config, accounting);
             }
         }
         session.subscriptions.insert(key, options);
@@ -321,7 +323,7 @@ impl State {
         };
         session.subscriptions.remove(&key);
         self.router.remove_client(&key, id);
-        self.ledger.journal.note_for(session, self.ledger.now, |id| Change::Unsubscribed(id, key));
+        self.accounting.journal.note_for(session, self.accounting.now, |id| Change::Unsubscribed(id, key));
         code::SUCCESS
     }
 }

@@ -8,13 +8,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use brooklet_core::data::{Text, Timestamp};
-use brooklet_core::topic::{Census, TopicError};
+use brooklet_core::topic::{TopicError, TopicStatistics};
 use foldhash::HashMap;
 use tokio::sync::Notify;
 
 use super::journal::{Journal, Pressure};
 use super::local::Local;
-use super::outbox::{Ledger, Routed, Terms};
+use super::outbox::{Accounting, Routed, Terms};
 use super::packet::{self, Options};
 use super::retained::Retained;
 use super::router::{Id, Matches, Router, Subscriber};
@@ -48,9 +48,9 @@ pub struct State {
     pub config: BrokerConfig,
     pub payload_limit: usize,
     pub phase: Phase,
-    pub ledger: Ledger,
+    pub accounting: Accounting,
     pub router: Router,
-    pub census: Census,
+    pub statistics: TopicStatistics,
     pub retained: Retained,
     pub locals: HashMap<Id, Local>,
     pub sessions: HashMap<Id, Box<Session>>,
@@ -66,7 +66,7 @@ pub struct State {
 
 impl State {
     pub fn new(config: BrokerConfig, payload_limit: usize, journal: Journal) -> Self {
-        Self { config, payload_limit, ledger: Ledger { journal, ..Ledger::default() }, ..Self::default() }
+        Self { config, payload_limit, accounting: Accounting { journal, ..Accounting::default() }, ..Self::default() }
     }
 
     pub fn new_id(&mut self) -> Id {
@@ -75,7 +75,7 @@ impl State {
     }
 
     pub fn packet_limit(&self) -> usize {
-        self.payload_limit.saturating_add(HEADROOM).min(packet::LARGEST)
+        self.payload_limit.saturating_add(HEADROOM).min(packet::MAX_PACKET_LENGTH)
     }
 
     pub fn stats(&self) -> BrokerStats {
@@ -83,7 +83,7 @@ impl State {
             subscriptions: self.router.count,
             retained_messages: self.retained.iter().len(),
             retained_bytes: self.retained.bytes(),
-            ..self.ledger.stats
+            ..self.accounting.stats
         }
     }
 
@@ -93,14 +93,14 @@ impl State {
         self.router.aim(message.topic).map_err(Unrouted::BadTopic)?;
         let mut locals = self.router.matches.locals.iter().filter_map(|id| self.locals.get(id));
         if let Some(full) = locals.find(|local| local.bytes() > self.config.stream_queue_bytes) {
-            self.ledger.stats.waits += 1;
+            self.accounting.stats.waits += 1;
             if full.stream.is_some() {
-                self.ledger.journal.log.hurry(self.ledger.journal.mark());
+                self.accounting.journal.log.hurry(self.accounting.journal.mark());
             }
             return Err(Unrouted::Full(full.room()));
         }
         let waiter = if publisher.is_some() { Pressure::Clients } else { Pressure::Everybody };
-        if self.ledger.journal.pressure >= waiter && self.may_log(&message) {
+        if self.accounting.journal.pressure >= waiter && self.may_log(&message) {
             return Err(Unrouted::Full(self.wait_for_journal(waiter)));
         }
         Ok(self.deliver(message, publisher))
@@ -111,17 +111,17 @@ impl State {
     fn may_log(&self, message: &Message<'_>) -> bool {
         let Matches { locals, clients, groups } = &self.router.matches;
         let members = groups.iter().filter_map(|id| self.router.groups.get(id)).flat_map(|group| &group.members);
-        let is_lasting = |it: &Subscriber| {
+        let is_persistent = |it: &Subscriber| {
             it.options.qos > 0 && self.sessions.get(&it.session).is_some_and(|session| session.outbox.owner.is_some())
         };
         let is_kept =
-            message.retain && self.ledger.journal.keeps_state || clients.iter().chain(members).any(is_lasting);
+            message.retain && self.accounting.journal.keeps_state || clients.iter().chain(members).any(is_persistent);
         message.qos > 0 && is_kept || locals.iter().filter_map(|id| self.locals.get(id)).any(|it| it.stream.is_some())
     }
 
     #[cold]
     pub fn wait_for_journal(&mut self, waiter: Pressure) -> Room {
-        let Ledger { stats, journal, .. } = &mut self.ledger;
+        let Accounting { stats, journal, .. } = &mut self.accounting;
         stats.log_waits += 1;
         if is_worth_logging(stats.log_waits) && !journal.log.is_backed_up() {
             let so_far = stats.log_waits;
@@ -139,16 +139,16 @@ impl State {
 
     #[inline]
     fn deliver(&mut self, message: Message<'_>, publisher: Option<Id>) -> bool {
-        let Self { config, ledger, router, census, locals, sessions, .. } = self;
+        let Self { config, accounting, router, statistics, locals, sessions, .. } = self;
         let mut routed = Routed::new(message);
-        ledger.stats.received += 1;
-        census.count(message.topic, 1, ledger.now);
+        accounting.stats.received += 1;
+        statistics.count(message.topic, 1, accounting.now);
         for id in &router.matches.locals {
             match locals.get_mut(id) {
                 Some(local) if local.bytes() <= config.stream_queue_bytes.max(config.client_queue_bytes) => {
-                    local.push(&mut routed, ledger);
+                    local.push(&mut routed, accounting);
                 }
-                _ => ledger.stats.dropped.queue_full += 1,
+                _ => accounting.stats.dropped.queue_full += 1,
             }
         }
         for subscriptions in router.matches.clients.chunk_by(|a, b| a.session == b.session) {
@@ -156,7 +156,7 @@ impl State {
             let wanted = subscriptions.iter().map(|subscriber| &subscriber.options);
             let wanted = wanted.filter(|options| !(options.no_local && publisher == Some(id)));
             if let (Some(terms), Some(session)) = (terms(&message, wanted), sessions.get_mut(&id)) {
-                session.offer(&mut routed, terms, config, ledger);
+                session.offer(&mut routed, terms, config, accounting);
             }
         }
         for id in &router.matches.groups {
@@ -165,7 +165,7 @@ impl State {
                 && let Some(terms) = terms(&message, [&member.options].into_iter())
                 && let Some(session) = sessions.get_mut(&member.session)
             {
-                session.offer(&mut routed, terms, config, ledger);
+                session.offer(&mut routed, terms, config, accounting);
             }
         }
         if message.retain {
@@ -175,7 +175,7 @@ impl State {
     }
 
     fn retain(&mut self, routed: &mut Routed<'_>) {
-        let Ledger { now, stats, journal, .. } = &mut self.ledger;
+        let Accounting { now, stats, journal, .. } = &mut self.accounting;
         let was_kept = journal.keeps_state && self.retained.get(routed.message.topic).is_some();
         let fits = self.retained.set(routed.store(*now), self.config.retained_bytes, *now);
         if journal.keeps_state {

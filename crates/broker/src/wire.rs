@@ -91,9 +91,9 @@ impl Wire {
     }
 
     /// Whether so many answers wait that no more input should be taken.
-    pub fn is_choked(&self, most_bytes: usize) -> bool {
+    pub fn is_choked(&self, max_bytes: usize) -> bool {
         let held_bytes = || self.held.iter().map(|(_, packets)| packets.len()).sum::<usize>();
-        self.held.len() > HELD_MARKS || self.answers.len() + held_bytes() > most_bytes
+        self.held.len() > HELD_MARKS || self.answers.len() + held_bytes() > max_bytes
     }
 
     /// Where to put an answer that should follow the messages before it, unless they are a backlog.

@@ -4,7 +4,7 @@ use brooklet_core::data::did_you_mean;
 use brooklet_core::settings::SettingError;
 
 /// The most fields in a delimited line or a form. Each costs far more memory than its one byte.
-pub(super) const MOST_FIELDS: usize = 4096;
+pub(super) const MAX_FIELDS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {

@@ -7,20 +7,20 @@ pub mod compression;
 pub mod csv;
 mod decoding;
 mod encoder;
+mod encoding;
 mod format;
 #[cfg(any(test, fuzzing, feature = "testing"))]
 pub mod fuzz;
 pub mod json;
 mod protobuf;
-mod shaping;
 mod template;
 pub mod text;
 mod urlencoded;
 
 pub use decoding::{Decoder, Decoding, excerpt};
+pub use encoding::{
+    HEADER_ATTRIBUTE, MessageEncoder, OPTIONAL_ATTRIBUTE, RowEncoder, SinkEncoding, Target, TargetKind, parse_template,
+};
 pub use format::Format;
 pub use protobuf::{SchemaFile, Schemas};
-pub use shaping::{
-    HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, ParcelShaper, RowShaper, Shaping, Target, TargetKind, parse_template,
-};
 pub use template::{Input, Template, starts_as_json, url_flaw};

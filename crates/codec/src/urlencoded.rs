@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use super::csv::{cell_value, write_text};
-use super::format::MOST_FIELDS;
+use super::format::MAX_FIELDS;
 
 /// Adds the form as one row. A name that is repeated, or declared as an array, gives an array.
 pub fn read_row(
@@ -19,8 +19,8 @@ pub fn read_row(
     let mut fields = IndexMap::<_, SmallVec<[_; 1]>>::new();
     for (name, text) in form_urlencoded::parse(form.trim_ascii().as_bytes()) {
         fields.entry(name).or_default().push(text);
-        if fields.len() > MOST_FIELDS {
-            return Err(format!("the form has more than {MOST_FIELDS} fields"));
+        if fields.len() > MAX_FIELDS {
+            return Err(format!("the form has more than {MAX_FIELDS} fields"));
         }
     }
     for (name, texts) in &fields {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::data::{Timestamp, now};
 
 /// How long a wait goes without looking at the wall clock, which may have been set meanwhile.
-const LONGEST_NAP: Duration = Duration::from_secs(60);
+const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub enum Clock {
@@ -16,13 +16,13 @@ pub enum Clock {
     Wall,
     /// Follows the runtime's timer, so that pausing the runtime's time pauses this.
     Virtual { start: Timestamp, origin: Instant },
-    /// As `Virtual`, but stands still except during [`Spring::pass`].
-    Wound(&'static Spring),
+    /// As `Virtual`, but stands still except during [`ManualClock::pass`].
+    Wound(&'static ManualClock),
 }
 
 /// Lets a paused runtime's timer run on, to find out that every task is idle, with no time passing for rules.
 #[derive(Debug)]
-pub struct Spring(Mutex<Winding>);
+pub struct ManualClock(Mutex<Winding>);
 
 /// The clock reads `until` once the runtime's timer has reached `end`.
 #[derive(Debug)]
@@ -31,7 +31,7 @@ struct Winding {
     end: Instant,
 }
 
-impl Spring {
+impl ManualClock {
     /// Its few bytes are never freed, which keeps [`Clock`] a plain value.
     pub fn new(start: Timestamp) -> &'static Self {
         Box::leak(Box::new(Self(Mutex::new(Winding { until: start, end: Instant::now() }))))
@@ -60,13 +60,13 @@ impl Clock {
         match self {
             Self::Wall => now(),
             Self::Virtual { start, origin } => start + origin.elapsed().as_millis() as Timestamp,
-            Self::Wound(spring) => spring.now(),
+            Self::Wound(manual_clock) => manual_clock.now(),
         }
     }
 
     pub async fn sleep_until(self, deadline: Timestamp) {
         while let Ok(millis @ 1..) = u64::try_from(deadline.saturating_sub(self.now())) {
-            tokio::time::sleep(Duration::from_millis(millis).min(LONGEST_NAP)).await;
+            tokio::time::sleep(Duration::from_millis(millis).min(MAX_SLEEP)).await;
         }
     }
 }

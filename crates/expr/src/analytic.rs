@@ -44,7 +44,7 @@ struct Partition {
 }
 
 /// One row's turn at an analytic function.
-pub(super) struct Turn<'a> {
+pub(super) struct Invocation<'a> {
     pub args: Args<'a>,
     pub starred: &'a [bool],
     /// False where the row fails `WHEN`, and so must leave the memory alone.
@@ -77,7 +77,7 @@ impl Analytic {
         let counts = self.over.when.as_mut().map_or(Ok(true), |when| when.test(event, cx))?;
         eval_key(&mut self.over.partition_by, event, cx, &mut self.key)?;
         let values = evaluate(&mut self.args, &event, cx)?;
-        let turn = Turn { args: Args::new(self.function, &values), starred: &self.starred, counts };
+        let invocation = Invocation { args: Args::new(self.function, &values), starred: &self.starred, counts };
 
         let partition = match self.partitions.get_mut(&self.key) {
             Some(partition) => partition,
@@ -91,7 +91,7 @@ impl Analytic {
             partition.memory = Memory::default();
         }
         partition.touched = self.time;
-        let result = (self.step)(&turn, &mut partition.memory);
+        let result = (self.step)(&invocation, &mut partition.memory);
         self.bytes += partition.memory.bytes;
         result
     }

@@ -14,7 +14,7 @@ use super::node::{Among, Case, Condition, Expr, Like, Membership, Node, Operatio
 use super::recent::Recent;
 
 /// Up to this many constants, comparing each is faster than hashing.
-const LONGEST_SCANNED_LIST: usize = 8;
+const MAX_SCANNED_LIST_LENGTH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BinaryOp {
@@ -231,7 +231,7 @@ fn as_choice_by_value(arms: &[(Expr, Expr)]) -> Option<(Expr, Vec<(Expr, Expr)>)
 }
 
 fn hashed(list: &[Expr]) -> Option<Among> {
-    let sample = list.get(LONGEST_SCANNED_LIST)?.as_constant()?;
+    let sample = list.get(MAX_SCANNED_LIST_LENGTH)?.as_constant()?;
     if sample.as_str().is_none() && sample.as_number().is_none() {
         return None;
     }

@@ -95,7 +95,7 @@ impl Step {
 }
 
 /// The last step of a rule.
-pub(super) struct Ending {
+pub(super) struct FinalStep {
     pub project: Project,
     /// What `EXPLAIN` says of it, from the root down.
     pub explained: Vec<Explain>,
@@ -224,7 +224,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Ends the rule, and also gives the text of `EXPLAIN`.
-    pub fn finish(mut self, last: Port, ending: Ending, event_by_event: bool) -> (Pipeline, String) {
+    pub fn finish(mut self, last: Port, ending: FinalStep, event_by_event: bool) -> (Pipeline, String) {
         for (part, key) in ending.state {
             self.pieces.push(piece(Holder::Project { part }, State::without_rows(key), &[], Vec::new()));
         }

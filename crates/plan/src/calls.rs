@@ -17,7 +17,7 @@ use crate::operator::order::SortKey;
 use crate::operator::unnest::Unnest;
 
 /// Each is a step that sorts and copies every row.
-const MOST_ROW_NUMBERS: usize = 64;
+const MAX_ROW_NUMBERS: usize = 64;
 
 impl Lowering<'_> {
     /// Describes the hidden column of a value that is computed in the view in hand.
@@ -107,9 +107,9 @@ impl Lowering<'_> {
         if self.hidden.row_numbers.iter().any(|known| known.column == column) {
             return Ok(Expr::hidden(column));
         }
-        if self.hidden.row_numbers.len() == MOST_ROW_NUMBERS {
+        if self.hidden.row_numbers.len() == MAX_ROW_NUMBERS {
             let message =
-                format!("a query can call row_number() {MOST_ROW_NUMBERS} times at most; reuse it by an alias");
+                format!("a query can call row_number() {MAX_ROW_NUMBERS} times at most; reuse it by an alias");
             return Err(PlanError::at(expr.span(), message));
         }
         let keys = operands.split_off(operands.len() - descending.len());

@@ -14,7 +14,7 @@ const LAYOUTS: [&str; 6] = ["DIRECT", "HASHED", "FLAT", "CACHE", "HYBRID_HASH_CA
 const HOT_KEYS: usize = 10_000;
 const DISK_BYTES: u64 = 1 << 30;
 /// A century, which keeps every sum of a time and a lifetime in range.
-const LONGEST_SECONDS: u64 = 100 * 366 * 86_400;
+const MAX_SECONDS: u64 = 100 * 366 * 86_400;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DictionarySpec {
@@ -38,7 +38,7 @@ pub enum LayoutSpec {
 }
 
 fn seconds(count: u64) -> Duration {
-    Duration::from_secs(count.min(LONGEST_SECONDS))
+    Duration::from_secs(count.min(MAX_SECONDS))
 }
 
 fn positive<T: Default + PartialEq>(name: &str, number: T) -> Result<T, SettingError> {

@@ -11,7 +11,7 @@ use super::change::Target;
 use super::{PlanError, PlanOptions, Relation};
 
 /// How many of the columns that the table lacks are remembered, to be named.
-const MOST_NAMED: usize = 20;
+const MAX_NAMED: usize = 20;
 
 pub struct RowFitter {
     table: Arc<Relation>,
@@ -65,7 +65,7 @@ impl RowFitter {
             for name in shape.columns().iter().map(|column| &column.name) {
                 if table.schema.field(name).is_some() {
                     given.insert(name.clone());
-                } else if layout.shape.find(name).is_none() && ignored.len() < MOST_NAMED {
+                } else if layout.shape.find(name).is_none() && ignored.len() < MAX_NAMED {
                     ignored.insert(name.clone());
                 }
             }

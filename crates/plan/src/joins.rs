@@ -10,7 +10,7 @@ use super::hidden::Hidden;
 use super::interval::{self, Timed};
 use super::logical::{self, LogicalPlan, Phase};
 use super::lower::{Lowering, all_of};
-use super::pieces::{Intake, RowPart};
+use super::pieces::{InputConversion, RowPart};
 use super::scope::{Source, SourceSet};
 use super::view::View;
 use super::{Catalog, PlanError, Relation, RelationKind};
@@ -201,7 +201,7 @@ pub fn table_join(
     let prober = prober(catalog, (relation, source.is_snapshot), &columns, left_keys, &environment, &join.span)?;
     let operator = LookupJoin::new(prober, pairing, environment);
     let lookup = Some(builder.keys().lookup(join.source));
-    let adds = RowPart::all_of(source, Intake::Narrowed);
+    let adds = RowPart::all_of(source, InputConversion::Narrowed);
     Ok(Step {
         table: Some(relation.name.clone()),
         lookup,

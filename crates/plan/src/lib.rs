@@ -56,7 +56,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_codec::Schemas;
-use brooklet_core::data::{Share, Text, Timestamp, Value};
+use brooklet_core::data::{Assignment, Text, Timestamp, Value};
 use brooklet_core::settings::Limits;
 use brooklet_expr::Environment;
 use brooklet_sql::{self as sql, Parsed, Select, Statement};
@@ -122,7 +122,7 @@ pub struct PlanOptions {
     pub started: Timestamp,
     pub limits: Limits,
     pub processors: Processors,
-    pub share: Share,
+    pub assignment: Assignment,
     pub keyed_state: KeyedState,
     /// The sources that are down-sampled, each with its period.
     pub sampled: Vec<(Text, Duration)>,
@@ -148,7 +148,7 @@ impl Default for PlanOptions {
             started: 0,
             limits: Limits::default(),
             processors: Processors::default(),
-            share: Share::default(),
+            assignment: Assignment::default(),
             keyed_state: KeyedState::default(),
             sampled: Vec::new(),
             reads_format_1: false,

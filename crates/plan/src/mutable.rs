@@ -13,7 +13,7 @@ use super::settings::{Settings, no_effect, wrong_value};
 use super::{Catalog, PlanError, Relation, RelationKind};
 
 /// Each costs every write, and on disk its number takes one byte.
-const MOST_INDEXES: usize = 32;
+const MAX_INDEXES: usize = 32;
 
 impl Relation {
     /// Takes in what only Timeplus's and YTsaurus's statements have.
@@ -66,8 +66,8 @@ impl Relation {
         if self.schema.field(DELTA).is_some() {
             return Err(PlanError::at(&name.span, format!("`{DELTA}` marks the stream's changes; rename that column")));
         }
-        if let Some(index) = mutable.indexes.get(MOST_INDEXES) {
-            return Err(PlanError::at(&index[0].span, format!("a stream can have at most {MOST_INDEXES} indexes")));
+        if let Some(index) = mutable.indexes.get(MAX_INDEXES) {
+            return Err(PlanError::at(&index[0].span, format!("a stream can have at most {MAX_INDEXES} indexes")));
         }
         let fields = &self.schema.fields;
         let seconds = settings.read::<i32>("ttl_seconds", "a whole number of seconds, or -1 for none")?;

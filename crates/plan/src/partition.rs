@@ -3,7 +3,7 @@
 //! Invariant: a query over a stream with a `PARTITION_KEY` is refused unless all that it keeps from row
 //! to row is kept for each value of that key.
 
-use brooklet_core::data::{PARTITION_LEVEL, Share, Text};
+use brooklet_core::data::{Assignment, PARTITION_LEVEL, Text};
 use brooklet_expr::{BinaryOp, Environment, Expr, Function, Role};
 use brooklet_sql::{self as sql, JoinKind, Span, WindowKind};
 
@@ -183,35 +183,35 @@ impl<'a> Keys<'a> {
 }
 
 /// True for a row whose `key` is this node's.
-pub fn is_own(key: Expr, share: Share, environment: &Environment) -> Result<Expr, PlanError> {
+pub fn is_own(key: Expr, assignment: Assignment, environment: &Environment) -> Result<Expr, PlanError> {
     let number = |number: u32| Expr::literal(i64::from(number).into());
-    let call = |function| Expr::call(function, vec![key, number(share.count())], environment);
+    let call = |function| Expr::call(function, vec![key, number(assignment.count())], environment);
     let partition = Function::find("partition_of").and_then(call).map_err(PlanError::new)?;
-    Ok(Expr::binary(BinaryOp::Equal, partition, number(share.index())))
+    Ok(Expr::binary(BinaryOp::Equal, partition, number(assignment.index())))
 }
 
 /// Makes sure that `source` is read with its key, where this node has only a share of it.
 pub fn use_key(source: &mut Source, options: &PlanOptions) {
-    if let Some(key) = key_of(source).filter(|_| !options.share.is_whole()).cloned() {
+    if let Some(key) = key_of(source).filter(|_| !options.assignment.is_whole()).cloned() {
         source.use_column(&key, Vec::new());
     }
 }
 
 /// Lets only this node's rows through.
 pub fn add_filter(builder: &mut Builder<'_>, source: &Source, port: Port) -> Result<Port, PlanError> {
-    let (share, options) = (builder.options().share, &source.relation.options);
-    let Some(key) = key_of(source).filter(|_| !share.is_whole()) else { return Ok(port) };
-    let mut condition = is_own(Expr::column_of(source.part, key.clone()), share, builder.environment())?;
+    let (assignment, options) = (builder.options().assignment, &source.relation.options);
+    let Some(key) = key_of(source).filter(|_| !assignment.is_whole()) else { return Ok(port) };
+    let mut condition = is_own(Expr::column_of(source.part, key.clone()), assignment, builder.environment())?;
     // No other node gets these rows, so to drop one would be to lose it.
     let remedy = match options.source_type.as_str() {
         "memory" | "queue" => Some("partition the stream that it comes from by the same key".to_owned()),
         _ if options.datasource.contains(PARTITION_LEVEL) => {
-            Some(format!("have the server map its subject by the key, to {} partitions", share.count()))
+            Some(format!("have the server map its subject by the key, to {} partitions", assignment.count()))
         }
         _ => None,
     };
     if let Some(remedy) = remedy {
-        let reason = format!("by its `{key}`, this row is not of the share {share}; {remedy}");
+        let reason = format!("by its `{key}`, this row is not of the share {assignment}; {remedy}");
         condition = Expr::binary(BinaryOp::Or, condition, Expr::failure(Expr::literal(reason.as_str().into())));
     }
     let filter = Filter::new(condition, Verdict::EachRow, builder.environment().clone());

@@ -42,7 +42,7 @@ pub struct RowPart {
 
 /// How a source's rows are changed on their way in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Intake {
+pub enum InputConversion {
     /// They stay as they came.
     Whole,
     /// They keep the columns that the rule reads.
@@ -65,10 +65,10 @@ impl RowPart {
         Self::alone(Digest::of("envelope's metadata").finish())
     }
 
-    pub fn all_of(source: &Source, intake: Intake) -> Vec<Self> {
+    pub fn all_of(source: &Source, intake: InputConversion) -> Vec<Self> {
         let of_source = |tag| Digest::of(tag).with(&source.part.0);
         let every_column = of_source("every column").finish();
-        let mut parts = match source.used_columns().filter(|_| intake != Intake::Whole) {
+        let mut parts = match source.used_columns().filter(|_| intake != InputConversion::Whole) {
             None => vec![Self::alone(every_column)],
             Some(names) => {
                 let column =
@@ -76,7 +76,7 @@ impl RowPart {
                 names.iter().map(column).collect()
             }
         };
-        for field in source.used_fields().into_iter().filter(|_| intake == Intake::Typed) {
+        for field in source.used_fields().into_iter().filter(|_| intake == InputConversion::Typed) {
             let typed = of_source("typed column").with(&field.name).text(&field.data_type.to_string());
             parts.push(Self::alone(typed.finish()));
         }

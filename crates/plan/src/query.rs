@@ -23,7 +23,7 @@ pub struct Query {
 struct Answer {
     rows: Vec<Row>,
     limit: usize,
-    most_rows: usize,
+    max_rows: usize,
 }
 
 pub fn plan_query(select: &Select, catalog: &dyn Catalog, options: &PlanOptions) -> Result<Query, PlanError> {
@@ -31,7 +31,7 @@ pub fn plan_query(select: &Select, catalog: &dyn Catalog, options: &PlanOptions)
     let table = plan.inputs.remove(0).relation;
     let equalities = indexable(equalities, &table);
     let limit = select.limit.and_then(|limit| usize::try_from(limit).ok());
-    let answer = Answer { rows: Vec::new(), limit: limit.unwrap_or(usize::MAX), most_rows: options.limits.query_rows };
+    let answer = Answer { rows: Vec::new(), limit: limit.unwrap_or(usize::MAX), max_rows: options.limits.query_rows };
     let pieces = Pieces::new(plan.pipeline, limit);
     Ok(Query { table, lookups: plan.lookups, mentions: plan.mentions, equalities, pieces, answer })
 }
@@ -69,8 +69,8 @@ impl Answer {
         if let Some(fault) = out.faults().first() {
             return Err(PlanError::new(fault));
         }
-        if self.rows.len() + out.row_count().min(room) > self.most_rows {
-            let most = self.most_rows;
+        if self.rows.len() + out.row_count().min(room) > self.max_rows {
+            let most = self.max_rows;
             return Err(PlanError::new(format!(
                 "the answer has more rows than limits.query_rows ({most}); add WHERE or LIMIT"
             )));

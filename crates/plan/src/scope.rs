@@ -12,7 +12,7 @@ use super::mutable::resolve;
 use super::{Catalog, PlanError, Relation, RelationKind};
 
 /// Each source takes a [`Part`], and joined rows grow with each.
-const MOST_SOURCES: usize = 64;
+const MAX_SOURCES: usize = 64;
 
 /// The members that lead from a column to a value that is used; none for the column itself.
 pub type Path = Vec<Text>;
@@ -48,7 +48,7 @@ impl SourceSet {
     }
 
     pub fn iter(self) -> impl Iterator<Item = usize> {
-        (0..MOST_SOURCES - self.0.leading_zeros() as usize).filter(move |&source| self.contains(source))
+        (0..MAX_SOURCES - self.0.leading_zeros() as usize).filter(move |&source| self.contains(source))
     }
 }
 
@@ -169,8 +169,8 @@ impl Scope {
                 let message = format!("`{}` names two sources; give one of them another alias", label.text);
                 return Err(PlanError::at(&label.span, message));
             }
-            if sources.len() == MOST_SOURCES {
-                let message = format!("a rule can join at most {MOST_SOURCES} sources; split it at a memory topic");
+            if sources.len() == MAX_SOURCES {
+                let message = format!("a rule can join at most {MAX_SOURCES} sources; split it at a memory topic");
                 return Err(PlanError::at(&name.span, message));
             }
             sources.push(Source::new(relation, Part(sources.len() as u8), label.clone()));

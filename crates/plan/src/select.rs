@@ -14,14 +14,14 @@ use brooklet_expr::{Expr, Strictness};
 use brooklet_sql::{self as sql, Select, Window};
 use indexmap::IndexSet;
 
-use super::builder::{Builder, Ending, Explain, KeptRows, Port, State, Step};
+use super::builder::{Builder, Explain, FinalStep, KeptRows, Port, State, Step};
 use super::clauses::Clauses;
 use super::grouped::{Grouped, StreamPort};
 use super::hidden::{Hidden, Pending, RowNumber, hidden_reads, window_column};
 use super::joins::{Join, table_join};
 use super::logical::{LogicalPlan, Phase, WindowValue};
 use super::lower::{Lowering, all_of, equality};
-use super::pieces::{Intake, RowPart};
+use super::pieces::{InputConversion, RowPart};
 use super::scope::{Scope, Source};
 use super::select_list::SelectList;
 use super::settings::QuerySettings;
@@ -230,7 +230,8 @@ impl Planner<'_> {
         let meaning = self.builder.keys().whole(self.logical, &self.scope);
         let reads_format_1 = self.builder.options().reads_format_1;
         let window_has_groups = self.builder.window_has_groups;
-        let (mut pipeline, explain) = self.builder.finish(port, Ending { project, explained, state }, event_by_event);
+        let (mut pipeline, explain) =
+            self.builder.finish(port, FinalStep { project, explained, state }, event_by_event);
         if reads_format_1 {
             pipeline.expect_format_1(|pieces, project| {
                 format_1::Layout::of(self.logical, &self.hidden, pieces, project, window_has_groups)
@@ -412,9 +413,9 @@ fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool
     let (relation, used) = (&source.relation, source.used_columns());
     let fields = used.as_ref().map_or_else(String::new, |columns| format!(", {}", listed("StreamFields", columns)));
     let intake = match is_typed(source) {
-        true => Intake::Typed,
-        false if stays_whole(source, is_joined_by_time) => Intake::Whole,
-        false => Intake::Narrowed,
+        true => InputConversion::Typed,
+        false if stays_whole(source, is_joined_by_time) => InputConversion::Whole,
+        false => InputConversion::Narrowed,
     };
     let mut port = builder.add_input(format!("StreamName: {}{fields}", relation.name), RowPart::all_of(source, intake));
     if let Some(&(_, period)) = builder.options().sampled.iter().find(|(name, _)| *name == relation.name) {
@@ -422,7 +423,7 @@ fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool
         let sample = Step::new("ratelimit", ("RateLimit", format!("{period:?}")), Sample::new(period));
         port = builder.add(sample.keeping([state]), &[port]);
     }
-    if intake == Intake::Whole {
+    if intake == InputConversion::Whole {
         return Ok(port);
     }
 

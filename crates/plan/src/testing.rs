@@ -120,7 +120,7 @@ fn options_of(script: &str) -> PlanOptions {
             "stateTtl" => options.state_ttl = Some(Duration::from_millis(number)),
             "maxFuture" => options.max_future = Duration::from_millis(number),
             "interval" => options.sampled.push(("demo".into(), Duration::from_millis(number))),
-            "shareOfTwo" => options.share = format!("{number}/2").parse().unwrap(),
+            "shareOfTwo" => options.assignment = format!("{number}/2").parse().unwrap(),
             "limits.state_bytes" => options.limits.state_bytes = number as usize,
             "limits.payload_bytes" => options.limits.payload_bytes = number as usize,
             other => panic!("unknown option {other}"),
@@ -152,7 +152,7 @@ impl<'a> Run<'a> {
         let warnings: String = self.plan.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();
         match outcome {
             Ok(()) => warnings + &render(&self.out),
-            // How far a rule gets, and the figures, depend on where batches are cut.
+            // How far a rule gets, and the metrics, depend on where batches are cut.
             Err(Halt(reason)) if reason.contains("limits.state_bytes") => warnings + "halted at limits.state_bytes\n",
             Err(Halt(reason)) => format!("{warnings}halted: {reason}\n"),
         }

@@ -246,7 +246,7 @@ pub struct Window<E = Expr> {
 }
 
 /// A century, in milliseconds.
-pub const LONGEST_WINDOW: u64 = 36_525 * 86_400_000;
+pub const MAX_WINDOW: u64 = 36_525 * 86_400_000;
 
 /// Sizes are as written: they may be 0, or overflow when multiplied by their unit.
 #[derive(Clone, Debug, PartialEq)]

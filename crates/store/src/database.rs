@@ -29,7 +29,7 @@ pub enum Section {
     Relations,
     Rules,
     RuleState,
-    /// The bookmarks and queues of durable rules.
+    /// The offsets and queues of durable rules.
     Checkpoint,
     /// Where each durable queue ends.
     Queues,

@@ -9,13 +9,13 @@ use memchr::memmem;
 use super::segments::Segments;
 use super::{log, spill};
 
-const MOST_STEPS: usize = 100;
+const MAX_STEPS: usize = 100;
 
 /// Returns how many items came back.
 pub fn play(input: &[u8]) -> usize {
     let [kind, quota, steps @ ..] = input else { return 0 };
     let (quota, (steps, _)) = (u64::from(*quota) * 64, steps.as_chunks());
-    let steps = &steps[..steps.len().min(MOST_STEPS)];
+    let steps = &steps[..steps.len().min(MAX_STEPS)];
     match kind {
         b'l' => log::fuzz::play(quota, steps),
         b's' => spill::fuzz::play(quota, steps),

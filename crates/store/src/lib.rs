@@ -34,8 +34,8 @@ pub use error::StoreError;
 use folder::Folder;
 pub use folder::{FORMAT_VERSION, STORE_FOLDER};
 pub use log::{Log, LogReader, Record};
-use segments::{Segments, Shelf};
-pub use spill::{QueueImage, Refused, SpillQueue, Upkeep};
+use segments::{SegmentDirectory, Segments};
+pub use spill::{Cleanup, QueueImage, Refused, SpillQueue};
 pub use tree::{Tree, TreeReader, TreeWriter};
 
 /// Every method blocks.
@@ -131,7 +131,7 @@ impl Store {
 
     /// The queue of that name, with whatever it had on disk. Only one may be open at a time.
     pub fn spill_queue<T: Persist>(&self, name: &str, quota: u64) -> Result<SpillQueue<T>, StoreError> {
-        SpillQueue::open(Segments::new(self.clone(), Shelf::SPILL, name), quota)
+        SpillQueue::open(Segments::new(self.clone(), SegmentDirectory::SPILL, name), quota)
     }
 
     /// As [`Store::spill_queue`], but exactly as it was at a cut. `size` is an item's memory.
@@ -142,32 +142,32 @@ impl Store {
         image: &QueueImage,
         size: fn(&T) -> usize,
     ) -> Result<SpillQueue<T>, StoreError> {
-        SpillQueue::restore(Segments::new(self.clone(), Shelf::SPILL, name), quota, image, size)
+        SpillQueue::restore(Segments::new(self.clone(), SegmentDirectory::SPILL, name), quota, image, size)
     }
 
     #[cfg(any(test, feature = "testing"))]
     pub fn has_spilled(&self, name: &str) -> bool {
-        Segments::new(self.clone(), Shelf::SPILL, name).list().is_ok_and(|numbers| !numbers.is_empty())
+        Segments::new(self.clone(), SegmentDirectory::SPILL, name).list().is_ok_and(|numbers| !numbers.is_empty())
     }
 
     /// Deletes the queues whose names start with `prefix`, none of which may be open.
     pub fn remove_spill_queues(&self, prefix: &str) -> Result<(), StoreError> {
-        let mut names = Shelf::SPILL.names(self)?.into_iter().filter(|name| name.starts_with(prefix));
-        names.try_for_each(|name| Segments::new(self.clone(), Shelf::SPILL, &name).delete_all())
+        let mut names = SegmentDirectory::SPILL.names(self)?.into_iter().filter(|name| name.starts_with(prefix));
+        names.try_for_each(|name| Segments::new(self.clone(), SegmentDirectory::SPILL, &name).delete_all())
     }
 
     /// The log of that name, with whatever it had on disk. It has no files until it is appended to.
     pub fn log(&self, name: &str, quota: u64) -> Result<Log, StoreError> {
-        Log::open(Segments::new(self.clone(), Shelf::LOGS, name), quota)
+        Log::open(Segments::new(self.clone(), SegmentDirectory::LOGS, name), quota)
     }
 
     pub fn log_names(&self) -> Result<Vec<String>, StoreError> {
-        Shelf::LOGS.names(self)
+        SegmentDirectory::LOGS.names(self)
     }
 
     /// The log must not be open.
     pub fn remove_log(&self, name: &str) -> Result<(), StoreError> {
-        Segments::new(self.clone(), Shelf::LOGS, name).delete_all()
+        Segments::new(self.clone(), SegmentDirectory::LOGS, name).delete_all()
     }
 
     fn new(disk: Arc<dyn Disk>, root: PathBuf, folder: Option<Folder>) -> Self {

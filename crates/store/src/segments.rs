@@ -19,9 +19,9 @@ const MEMORY_QUOTA: u64 = 16 << 20;
 
 /// A folder of the store that holds a folder of segments for each name.
 #[derive(Clone, Copy)]
-pub(super) struct Shelf(&'static str);
+pub(super) struct SegmentDirectory(&'static str);
 
-impl Shelf {
+impl SegmentDirectory {
     pub const SPILL: Self = Self("spill");
     pub const LOGS: Self = Self("logs");
 
@@ -47,10 +47,10 @@ pub(super) struct Segments {
 }
 
 impl Segments {
-    pub fn new(store: Store, shelf: Shelf, name: &str) -> Self {
+    pub fn new(store: Store, directory: SegmentDirectory, name: &str) -> Self {
         let digest = Sha256::digest(name.as_bytes());
         let hash = digest.iter().take(16).fold(0, |hash, &byte| hash << 8 | u128::from(byte));
-        Self { folder: shelf.root(&store).join(format!("{hash:032x}")), store, name: name.into() }
+        Self { folder: directory.root(&store).join(format!("{hash:032x}")), store, name: name.into() }
     }
 
     pub fn name(&self) -> &str {
@@ -140,8 +140,8 @@ impl Segments {
     /// Durable, so that a later queue or log of this name cannot inherit anything.
     pub fn delete_all(&self) -> Result<(), StoreError> {
         unless_absent(self.disk().remove(&self.folder)).doing("remove", &self.folder)?;
-        let shelf = self.folder.parent().unwrap_or(&self.folder);
-        unless_absent(self.disk().sync_folder(shelf)).doing("write", shelf)
+        let directory = self.folder.parent().unwrap_or(&self.folder);
+        unless_absent(self.disk().sync_folder(directory)).doing("write", directory)
     }
 
     /// A segment that cannot be removed is only delivered again after a restart, so that is no error.

@@ -27,7 +27,7 @@ struct Head {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Link {
+struct ListNode {
     previous: Slot,
     next: Slot,
 }
@@ -37,14 +37,14 @@ pub struct Index {
     hasher: RandomState,
     heads: HashTable<Head>,
     /// By slot. A unique index has none.
-    links: Option<Vec<Link>>,
+    links: Option<Vec<ListNode>>,
     /// By the slab's number for a shape; set whenever a row of that shape is added.
     stored: Vec<Positions>,
     incoming: ShapeMemo<Positions>,
 }
 
 /// Where a row that is not in the table belongs.
-pub struct Place {
+pub struct VacantSlot {
     hash: u32,
     positions: Positions,
     /// The first row that has the same key.
@@ -106,40 +106,40 @@ impl Index {
 
     /// `None` where the row has no key.
     #[inline]
-    pub fn place(&mut self, slab: &Slab, row: RowRef<'_>) -> Option<Place> {
+    pub fn place(&mut self, slab: &Slab, row: RowRef<'_>) -> Option<VacantSlot> {
         let positions = self.incoming.get(row.shape, |shape| positions(&self.columns, shape)).clone();
         let hash = self.hash_row(&positions, row.values)?;
         let taken_by = self.find(slab, hash, pick(&positions, row.values));
-        Some(Place { hash, positions, taken_by })
+        Some(VacantSlot { hash, positions, taken_by })
     }
 
     /// Adds the row that the slab now has in `slot`.
-    pub fn add(&mut self, slab: &Slab, slot: Slot, place: Option<Place>) {
-        let Some(Place { hash, positions, taken_by }) = place else { return };
+    pub fn add(&mut self, slab: &Slab, slot: Slot, place: Option<VacantSlot>) {
+        let Some(VacantSlot { hash, positions, taken_by }) = place else { return };
         self.learn_shape(slab, slot, positions);
         if taken_by.is_none() {
             self.heads.insert_unique(spread(hash), Head { slot, hash }, |head| spread(head.hash));
         }
         if let Some(links) = &mut self.links {
-            links.resize(links.len().max(slot as usize + 1), Link::default());
+            links.resize(links.len().max(slot as usize + 1), ListNode::default());
             let (previous, next) = taken_by.map_or((slot, slot), |first| (links[first as usize].previous, first));
-            links[slot as usize] = Link { previous, next };
+            links[slot as usize] = ListNode { previous, next };
             links[previous as usize].next = slot;
             links[next as usize].previous = slot;
         }
     }
 
     /// Takes note that a row was replaced by one with the same key, and perhaps another shape.
-    pub fn keep(&mut self, slab: &Slab, slot: Slot, place: Place) {
+    pub fn keep(&mut self, slab: &Slab, slot: Slot, place: VacantSlot) {
         self.learn_shape(slab, slot, place.positions);
     }
 
     /// Whether the row in `slot` has the key of `place`, so that it can stay where it is in its ring.
-    pub fn is_at(&mut self, slab: &Slab, slot: Slot, place: &Place) -> bool {
+    pub fn is_at(&mut self, slab: &Slab, slot: Slot, place: &VacantSlot) -> bool {
         place.taken_by.is_some() && self.place_of(slab, slot).is_some_and(|own| own.taken_by == place.taken_by)
     }
 
-    pub fn place_of(&mut self, slab: &Slab, slot: Slot) -> Option<Place> {
+    pub fn place_of(&mut self, slab: &Slab, slot: Slot) -> Option<VacantSlot> {
         self.place(slab, slab.get(slot)?)
     }
 
@@ -147,7 +147,7 @@ impl Index {
         let Some(place) = self.place_of(slab, slot) else { return };
         let mut heir = slot;
         if let Some(links) = &mut self.links {
-            let Link { previous, next } = links[slot as usize];
+            let ListNode { previous, next } = links[slot as usize];
             links[previous as usize].next = next;
             links[next as usize].previous = previous;
             heir = next;

@@ -118,11 +118,11 @@ impl<'a> Save<'a> {
     /// Appends the dirty slots.
     pub fn changes(&mut self, transaction: &Transaction<'_>) -> Result<(), StoreError> {
         // Writers that dirty slots faster than they are saved must not keep a commit going for ever.
-        let patience = 2 * self.table.rows.read().slab.dirty_count();
+        let threshold = 2 * self.table.rows.read().slab.dirty_count();
         loop {
             let mut rows = self.table.rows.write();
             let mut chunks = vec![self.take_chunk(&mut rows.slab)];
-            while self.taken.len() >= patience && rows.slab.dirty_count() > 0 {
+            while self.taken.len() >= threshold && rows.slab.dirty_count() > 0 {
                 chunks.push(self.take_chunk(&mut rows.slab));
             }
             let is_last = rows.slab.dirty_count() == 0;

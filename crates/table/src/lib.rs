@@ -18,7 +18,7 @@ mod tests;
 pub use form::TableForm;
 pub use form::{Settled, Settler};
 pub use keyed::{Change, KeyedTable};
-pub use link::{Converting, Link};
+pub use link::{Converting, TableLink};
 pub use lookup::{BoxFuture, Fetch, Lookup, Matches};
 pub use mutable::{DELTA, MutableStream, StreamLayout};
 pub use registry::Tables;

@@ -14,7 +14,7 @@ use super::{Fetch, Lookup, Matches};
 
 /// The joins that go through one link.
 #[derive(Default)]
-pub struct Link(Mutex<Vec<Weak<Join>>>);
+pub struct TableLink(Mutex<Vec<Weak<Join>>>);
 
 struct Join {
     columns: Vec<Text>,
@@ -27,7 +27,7 @@ struct Target {
     is_replaced: CancellationToken,
 }
 
-impl Link {
+impl TableLink {
     /// `lookup` finds the rows of the present target by `columns`.
     pub fn join(&self, columns: &[Text], lookup: Arc<dyn Lookup>) -> Arc<dyn Lookup> {
         let target = RwLock::new(Target { lookup, is_replaced: CancellationToken::new() });

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use super::journal::{self, Extent, Save};
 use super::keyed::Kind;
 use super::memory::{MemoryTable, sorted_and_distinct};
-use super::mutable::{Home, Surroundings};
+use super::mutable::{StorageLocation, StreamContext};
 use super::rows::Rows;
 use super::{KeyedTable, MutableStream, StreamLayout};
 
@@ -87,16 +87,20 @@ impl Tables {
     ) -> Result<Arc<KeyedTable>, StoreError> {
         let (identity, key) = (Arc::<str>::from(layout.identity()), sorted_and_distinct(&layout.names(&layout.key)));
         let (limits, dirtied, expiring) = (&self.limits, &self.dirtied, &self.expiring);
-        let handle = |home, known: Option<Arc<KeyedTable>>| {
+        let handle = |location, known: Option<Arc<KeyedTable>>| {
             known.filter(|known| known.as_stream().is_some_and(|it| it.layout() == layout)).unwrap_or_else(|| {
-                let stream =
-                    MutableStream::new(layout.clone(), home, &Surroundings { clock, zone, limits, dirtied, expiring });
+                let stream = MutableStream::new(
+                    layout.clone(),
+                    location,
+                    &StreamContext { clock, zone, limits, dirtied, expiring },
+                );
                 Arc::new(KeyedTable::new(identity.clone(), &key, Kind::Mutable(Box::new(stream))))
             })
         };
         if !layout.is_on_disk {
-            return self
-                .hold_in_memory(&identity, &key, true, |table, known| handle(Home::Memory(table.clone()), known));
+            return self.hold_in_memory(&identity, &key, true, |table, known| {
+                handle(StorageLocation::Memory(table.clone()), known)
+            });
         }
         let mut trees = self.trees.lock();
         let (tree, known, holders) = match trees.get(&identity) {
@@ -106,7 +110,7 @@ impl Tables {
                 (Arc::new(self.store.tree(&identity, limits.table_cache_bytes)?), None, 0)
             }
         };
-        let table = handle(Home::Disk(tree.clone()), known);
+        let table = handle(StorageLocation::Disk(tree.clone()), known);
         trees.insert(identity, TreeEntry { tree: Some(tree), handle: Arc::downgrade(&table), holders: holders + 1 });
         Ok(table)
     }

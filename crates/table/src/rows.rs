@@ -9,7 +9,7 @@ use brooklet_core::data::{Row, RowError, RowRef, StateError, Text, Value};
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::index::{Index, Place};
+use super::index::{Index, VacantSlot};
 use super::slab::{Slab, Slot};
 
 pub struct Rows {
@@ -168,7 +168,7 @@ impl Rows {
         self.slab.remove(slot);
     }
 
-    fn put(&mut self, row: RowRef<'_>, place: Place) {
+    fn put(&mut self, row: RowRef<'_>, place: VacantSlot) {
         let slab = &mut self.slab;
         let Some(slot) = place.taken_by else {
             let slot = slab.insert(row);
@@ -202,7 +202,7 @@ impl Rows {
         }
     }
 
-    fn place(&mut self, row: RowRef<'_>) -> Result<Place, RowError> {
+    fn place(&mut self, row: RowRef<'_>) -> Result<VacantSlot, RowError> {
         self.primary.place(&self.slab, row).ok_or_else(|| {
             let columns = self.primary.columns().iter();
             let column = columns.map(Text::as_str).find(|name| row.get(name).is_none_or(Value::is_null)).unwrap_or("");

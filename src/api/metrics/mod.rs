@@ -1,6 +1,6 @@
 //! Routes for monitoring: Prometheus's metrics, health and readiness.
 //!
-//! Nothing is kept for them: a scrape reads the figures that the engine has anyway.
+//! Nothing is kept for them: a scrape reads the metrics that the engine has anyway.
 
 mod exposition;
 mod rules;
@@ -14,7 +14,7 @@ use brooklet_core::data::Value;
 use serde_json::Value as Json;
 
 use self::exposition::Exposition;
-use super::reply::{Refusal, Reply};
+use super::reply::{ApiError, Reply};
 use super::routes::Routes;
 use super::{Api, server};
 use crate::engine::Engine;
@@ -35,7 +35,7 @@ async fn readiness(State(api): State<Api>) -> (StatusCode, String) {
 
 async fn scrape(State(api): State<Api>) -> Reply {
     // A failing disk must not take the other metrics with it.
-    let queues = api.engine.queue_figures(None).await.unwrap_or_default();
+    let queues = api.engine.queue_metrics(None).await.unwrap_or_default();
     let write = move || {
         let mut page = Exposition::default();
         add_server(&api, &mut page);
@@ -46,7 +46,7 @@ async fn scrape(State(api): State<Api>) -> Reply {
         page.into_text()
     };
     let text = tokio::task::spawn_blocking(write).await.map_err(|panic| {
-        Refusal::bad(format!("an internal error ({panic}); please report it"))
+        ApiError::bad(format!("an internal error ({panic}); please report it"))
             .with_status(StatusCode::INTERNAL_SERVER_ERROR)
     })?;
     Ok(([(CONTENT_TYPE, exposition::CONTENT_TYPE)], text).into_response())
@@ -69,7 +69,7 @@ fn add_server(api: &Api, page: &mut Exposition) {
 }
 
 fn add_lookups(engine: &Engine, page: &mut Exposition) {
-    const FIGURES: [(&str, &str, &str); 5] = [
+    const METRICS: [(&str, &str, &str); 5] = [
         ("held", "held", "Rows that are loaded, or keys that are cached."),
         ("hits", "hits_total", "Keys that were answered from what is held."),
         ("misses", "misses_total", "Keys that were not."),
@@ -79,11 +79,11 @@ fn add_lookups(engine: &Engine, page: &mut Exposition) {
     for (table, rows) in engine.table_sizes() {
         page.add("brooklet_table_rows", "Rows in a keyed table or mutable stream.", &[("table", &table)], rows);
     }
-    for row in engine.dictionary_figures() {
+    for row in engine.dictionary_metrics() {
         let text = |column| row.get(column).and_then(Value::as_str).unwrap_or_default();
         let (labels, is_down) = (&[("dictionary", text("name"))], matches!(text("status"), "down" | "broken"));
         page.add("brooklet_dictionary_down", "1 while its source fails.", labels, u8::from(is_down));
-        for (column, name, help) in FIGURES {
+        for (column, name, help) in METRICS {
             row.get(column)
                 .iter()
                 .for_each(|value| page.add(&format!("brooklet_dictionary_{name}"), help, labels, value));
@@ -91,11 +91,11 @@ fn add_lookups(engine: &Engine, page: &mut Exposition) {
     }
 }
 
-fn add_queue(figures: &Json, page: &mut Exposition) {
-    let queue = ("queue", figures["name"].as_str().unwrap_or_default());
-    page.add("brooklet_queue_rows", "Rows that a queue keeps.", &[queue], &figures["rows"]);
-    page.add("brooklet_queue_bytes", "What they take on disk.", &[queue], &figures["bytes"]);
-    let readers = figures["readers"].as_array().map_or(&[][..], Vec::as_slice);
+fn add_queue(metrics_snapshot: &Json, page: &mut Exposition) {
+    let queue = ("queue", metrics_snapshot["name"].as_str().unwrap_or_default());
+    page.add("brooklet_queue_rows", "Rows that a queue keeps.", &[queue], &metrics_snapshot["rows"]);
+    page.add("brooklet_queue_bytes", "What they take on disk.", &[queue], &metrics_snapshot["bytes"]);
+    let readers = metrics_snapshot["readers"].as_array().map_or(&[][..], Vec::as_slice);
     let mut seen = Vec::new();
     for reader in readers {
         let [rule, stream] = ["rule", "stream"].map(|label| (label, reader[label].as_str().unwrap_or_default()));
@@ -114,7 +114,7 @@ fn add_queue(figures: &Json, page: &mut Exposition) {
 
 fn add_broker(broker: &Broker, page: &mut Exposition) {
     let stats = broker.stats();
-    let figures = [
+    let metrics_snapshot = [
         ("clients", "Connected clients.", stats.clients as u64),
         ("offline_sessions", "Sessions whose clients are away.", stats.offline_sessions as u64),
         ("subscriptions", "Subscriptions.", stats.subscriptions as u64),
@@ -131,7 +131,7 @@ fn add_broker(broker: &Broker, page: &mut Exposition) {
         ("takeovers_total", "Connections ended by another with the same client id.", stats.takeovers),
         ("evicted_sessions_total", "Sessions that were dropped to make room.", stats.evicted_sessions),
     ];
-    for (name, help, value) in figures {
+    for (name, help, value) in metrics_snapshot {
         page.add(&format!("brooklet_broker_{name}"), help, &[], value);
     }
     // By the names that `GET /broker` has, so that a new reason shows here too.

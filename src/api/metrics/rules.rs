@@ -1,29 +1,30 @@
 //! The metrics of rules. Those that eKuiper has go by its names and labels.
 
 use super::exposition::Exposition;
-use crate::engine::{Engine, Figures, Node, RuleVitals};
+use crate::engine::{Engine, MetricsSnapshot, Node, RuleHealth};
 
 pub fn add(engine: &Engine, page: &mut Exposition) {
     let (mut running, mut stopped) = (0, 0);
-    for RuleVitals { id, is_running, has_failed, failed_rows, figures } in engine.rule_vitals() {
+    for RuleHealth { id, is_running, has_failed, failed_rows, metrics_snapshot } in engine.rule_health() {
         *(if is_running { &mut running } else { &mut stopped }) += 1;
         let (rule, status) = (&[("rule", id.as_str())], i8::from(is_running) - i8::from(has_failed));
         page.add("kuiper_rule_status", "1 running, 0 stopped, -1 stopped by an error.", rule, status);
         page.add("brooklet_rule_errors_total", "Rows that failed.", rule, failed_rows);
-        let Some(figures) = figures else { continue };
-        for (position, node) in figures.nodes.iter().enumerate() {
+        let Some(metrics_snapshot) = metrics_snapshot else { continue };
+        for (position, node) in metrics_snapshot.nodes.iter().enumerate() {
             // A stream or table that is joined twice is two nodes of one name.
-            let twins = figures.nodes[..position].iter().filter(|it| (it.role, &it.name) == (node.role, &node.name));
-            add_node(page, &id, (node, twins.count()), &figures);
+            let twins =
+                metrics_snapshot.nodes[..position].iter().filter(|it| (it.role, &it.name) == (node.role, &node.name));
+            add_node(page, &id, (node, twins.count()), &metrics_snapshot);
         }
-        add_overall(page, &id, &figures);
+        add_overall(page, &id, &metrics_snapshot);
     }
     for (status, count) in [("running", running), ("stop", stopped)] {
         page.add("kuiper_rule_count", "Rules, by whether they run.", &[("status", status)], count);
     }
 }
 
-fn add_node(page: &mut Exposition, rule: &str, (node, instance): (&Node, usize), figures: &Figures) {
+fn add_node(page: &mut Exposition, rule: &str, (node, instance): (&Node, usize), metrics_snapshot: &MetricsSnapshot) {
     let (role, counts, instance) = (node.role.name(), &node.counts, instance.to_string());
     let labels = &[("rule", rule), ("type", role), ("op", &node.name), ("op_instance", &instance)];
     let common = [
@@ -31,7 +32,7 @@ fn add_node(page: &mut Exposition, rule: &str, (node, instance): (&Node, usize),
         ("records_out_total", "Rows that went out; from a sink, messages.", counts.records_out),
         ("messages_processed_total", "Rows that were processed.", counts.records_in),
         ("exceptions_total", "Rows that failed here.", counts.exceptions),
-        ("process_latency_us", "How long the rule's last round took.", figures.last_round.as_micros() as u64),
+        ("process_latency_us", "How long the rule's last round took.", metrics_snapshot.last_round.as_micros() as u64),
         ("buffer_length", "What waits: rows after a source, batches before a sink.", counts.waiting as u64),
     ];
     for (name, help, value) in common {
@@ -45,21 +46,25 @@ fn add_node(page: &mut Exposition, rule: &str, (node, instance): (&Node, usize),
     }
 }
 
-fn add_overall(page: &mut Exposition, rule: &str, figures: &Figures) {
+fn add_overall(page: &mut Exposition, rule: &str, metrics_snapshot: &MetricsSnapshot) {
     let overall = [
-        ("backlog_rows", "Rows that wait for the rule in memory.", figures.waiting_rows as u64),
-        ("spilled_batches", "Batches that wait for the rule behind those.", figures.spilled_batches as u64),
-        ("held_up", "1 while the rule waits for another rule.", figures.held_up_by.is_some().into()),
-        ("waiting_for_dictionary", "1 while the rule waits for a dictionary.", figures.waiting_for.is_some().into()),
+        ("backlog_rows", "Rows that wait for the rule in memory.", metrics_snapshot.waiting_rows as u64),
+        ("spilled_batches", "Batches that wait for the rule behind those.", metrics_snapshot.spilled_batches as u64),
+        ("held_up", "1 while the rule waits for another rule.", metrics_snapshot.held_up_by.is_some().into()),
+        (
+            "waiting_for_dictionary",
+            "1 while the rule waits for a dictionary.",
+            metrics_snapshot.waiting_for.is_some().into(),
+        ),
     ];
     for (name, help, value) in overall {
         page.add(&format!("brooklet_rule_{name}"), help, &[("rule", rule)], value);
     }
-    for (reason, rows) in [("behind", figures.dropped_input), ("cycle", figures.dropped_on_cycle)] {
+    for (reason, rows) in [("behind", metrics_snapshot.dropped_input), ("cycle", metrics_snapshot.dropped_on_cycle)] {
         let labels = &[("rule", rule), ("reason", reason)];
         page.add("brooklet_rule_dropped_rows_total", "Rows that were dropped unprocessed.", labels, rows);
     }
-    if let Some(time) = figures.last_result {
+    if let Some(time) = metrics_snapshot.last_result {
         let (name, help) = ("brooklet_rule_last_result_timestamp_seconds", "When a row last reached the sinks.");
         page.add(name, help, &[("rule", rule)], time as f64 / 1000.0);
     }

@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 use tower::ServiceExt;
 
 use crate::api::{Guard, router};
-use crate::connector::mqtt::Home;
+use crate::connector::mqtt::DefaultBroker;
 use crate::engine::{Engine, RuleFolder, Settings};
 
 /// The start of 2030, in UTC.
@@ -72,7 +72,7 @@ pub async fn settle() {
 }
 
 async fn boot(settings: &Settings, store: &Store, broker: &Broker) -> (Engine, RuleFolder, Router) {
-    let home = Home::BuiltIn { broker: broker.clone(), address: None };
+    let home = DefaultBroker::BuiltIn { broker: broker.clone(), address: None };
     let engine = Engine::open(settings.clone(), store.clone(), home).await.unwrap();
     let folder = RuleFolder::new(&engine, &settings.data.join("rules"));
     folder.load().await.unwrap();
@@ -102,7 +102,7 @@ impl Gateway {
         let store = Store::on(&disk);
         let (clock, data) = (Clock::virtual_from(START), home.path().to_owned());
         let settings = Settings {
-            share: Default::default(),
+            assignment: Default::default(),
             limits,
             zone: TimeZone::UTC,
             clock,

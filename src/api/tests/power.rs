@@ -15,7 +15,7 @@ use super::gateway::{Gateway, memory, pass};
 const READINGS: i64 = 20;
 const TICK: Duration = Duration::from_millis(1);
 /// In ticks.
-const PATIENCE: u32 = 2000;
+const TIMEOUT: u32 = 2000;
 const RELATIONS: &str = r#"
     CREATE STREAM readings (n BIGINT, ts BIGINT) WITH (DATASOURCE="in", TIMESTAMP="ts");
     CREATE STREAM timed () WITH (TYPE="memory", DATASOURCE="timed");
@@ -61,7 +61,7 @@ async fn run(gateway: &Gateway, address: SocketAddr, client: &mut ExactClient, t
 }
 
 async fn check_outcome(gateway: &Gateway, address: SocketAddr, client: &mut ExactClient, seed: u64) {
-    run(gateway, address, client, PATIENCE).await;
+    run(gateway, address, client, TIMEOUT).await;
     pass(25 * TICK).await;
     assert_eq!(distinct(&client.received), expected_windows(), "seed {seed}");
     let totals = gateway.sql("SELECT sum, seen FROM totals").await["rows"].clone();
@@ -75,7 +75,7 @@ async fn every_aggregate_is_exact_whichever_sync_the_power_cuts() {
         let (mut gateway, mut client) = plant(13).await;
         for syncs in [seed, 16 + seed] {
             gateway.disk.cut_power_after(syncs);
-            run(&gateway, gateway.listen().await, &mut client, PATIENCE).await;
+            run(&gateway, gateway.listen().await, &mut client, TIMEOUT).await;
             gateway.crash(seed).await;
         }
         check_outcome(&gateway, gateway.listen().await, &mut client, seed).await;

@@ -93,9 +93,15 @@ async fn a_position_outlasts_stops_restarts_and_updates_and_goes_with_its_rule()
     gateway.post("/rules/a/stop").await;
     insert(&gateway, 3..5).await;
     gateway.restart().await;
-    let figures = gateway.get("/queues/q").await;
-    assert_eq!([&figures["firstOffset"], &figures["lastOffset"], &figures["rows"]], [0, 4, 5]);
-    assert_eq!(figures["readers"], json!([{"rule": "a", "stream": "q", "nextOffset": 3, "lag": 2, "missed": 0}]));
+    let metrics_snapshot = gateway.get("/queues/q").await;
+    assert_eq!(
+        [&metrics_snapshot["firstOffset"], &metrics_snapshot["lastOffset"], &metrics_snapshot["rows"]],
+        [0, 4, 5]
+    );
+    assert_eq!(
+        metrics_snapshot["readers"],
+        json!([{"rule": "a", "stream": "q", "nextOffset": 3, "lag": 2, "missed": 0}])
+    );
     gateway.post("/rules/a/start").await;
     check(&gateway, "a", 3..5).await;
     gateway.rule("a", "SELECT n FROM q WHERE n >= 0", mqtt("a"), json!({"qos": 1})).await;
@@ -160,9 +166,9 @@ async fn a_reader_that_retention_by_size_overtakes_is_told_what_it_missed() {
     }
     check(&gateway, "prompt", 0..5000).await;
     gateway.restart().await;
-    let figures = gateway.get("/queues/q").await;
-    let first = figures["firstOffset"].as_i64().unwrap();
-    assert!(first > 0 && (2048..=4096).contains(&figures["bytes"].as_u64().unwrap()), "{figures}");
+    let metrics_snapshot = gateway.get("/queues/q").await;
+    let first = metrics_snapshot["firstOffset"].as_i64().unwrap();
+    assert!(first > 0 && (2048..=4096).contains(&metrics_snapshot["bytes"].as_u64().unwrap()), "{metrics_snapshot}");
     gateway.post("/rules/slow/start").await;
     check(&gateway, "slow", first..5000).await;
     let errors = gateway.get("/rules/slow/errors").await;
@@ -197,8 +203,11 @@ async fn rows_expire_by_age_and_offsets_go_on() {
     check(&gateway, "a", 3..5).await;
     pass(6 * SECOND).await;
     gateway.restart().await;
-    let figures = gateway.get("/queues/q").await;
-    assert_eq!(json!([figures["rows"], figures["lastOffset"], figures["nextOffset"]]), json!([0, null, 5]));
+    let metrics_snapshot = gateway.get("/queues/q").await;
+    assert_eq!(
+        json!([metrics_snapshot["rows"], metrics_snapshot["lastOffset"], metrics_snapshot["nextOffset"]]),
+        json!([0, null, 5])
+    );
 }
 
 #[tokio::test(start_paused = true)]

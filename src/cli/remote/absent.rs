@@ -19,8 +19,8 @@ pub fn arguments() -> Vec<OsString> {
     let arguments: Vec<_> = std::env::args_os().collect();
     let word = arguments.iter().skip(1).find(|word| *word != "help");
     if let Some(name) = NAMES.split_whitespace().find(|name| word.is_some_and(|word| word == name)) {
-        let lacking = SettingError::lacking(format!("`brooklet {name}`"), "server");
-        clap::Error::raw(clap::error::ErrorKind::InvalidSubcommand, format!("{lacking}\n")).exit();
+        let unsupported = SettingError::unsupported(format!("`brooklet {name}`"), "server");
+        clap::Error::raw(clap::error::ErrorKind::InvalidSubcommand, format!("{unsupported}\n")).exit();
     }
     arguments
 }
@@ -30,6 +30,6 @@ pub fn run(command: Command) -> Result<(), Failure> {
 }
 
 pub fn backup(config: &Config) -> Result<Box<dyn Read>, Failure> {
-    let lacking = SettingError::lacking("the backup of a running gateway", "server");
-    Err(format!("{} is in use, and {lacking}, or stop the gateway first", config.data.display()).into())
+    let unsupported = SettingError::unsupported("the backup of a running gateway", "server");
+    Err(format!("{} is in use, and {unsupported}, or stop the gateway first", config.data.display()).into())
 }

@@ -33,10 +33,10 @@ use crate::cli::config::{Config, Flags, socket_address};
 use crate::cli::{Failure, output};
 use crate::connector::Tls;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the start of a reply, and then for each piece of it. An event stream is never silent this long.
-const USUAL_PATIENCE: Duration = Duration::from_secs(600);
-const LONGEST_REFUSAL: u64 = 64 << 10;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_ERROR_BYTES: u64 = 64 << 10;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// The options of a command that talks to a server.
@@ -117,7 +117,7 @@ impl Remote {
             tls: is_secure.then(|| self.tls(None)).transpose()?,
             url: whole.trim_end_matches('/').to_owned(),
             prefix: uri.path().trim_end_matches('/').to_owned(),
-            patience: USUAL_PATIENCE,
+            request_timeout: DEFAULT_TIMEOUT,
             interrupts: Arc::default(),
             authority,
             headers,
@@ -162,7 +162,7 @@ pub struct Client {
     prefix: String,
     headers: HeaderMap,
     tls: Option<TlsConnector>,
-    patience: Duration,
+    request_timeout: Duration,
     interrupts: Arc<Notify>,
 }
 
@@ -191,8 +191,8 @@ pub fn escaped(name: &str) -> String {
 }
 
 impl Client {
-    pub fn with_patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn with_timeout(self, request_timeout: Duration) -> Self {
+        Self { request_timeout, ..self }
     }
 
     /// From its first call on, Ctrl-C ends the call in progress and not the program.
@@ -251,12 +251,12 @@ impl Client {
         let url = &self.url;
         let host = self.authority.host().trim_matches(['[', ']']);
         let port = self.authority.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let connecting = timeout(CONNECT_PATIENCE.min(self.patience), TcpStream::connect((host, port)));
+        let connecting = timeout(CONNECT_TIMEOUT.min(self.request_timeout), TcpStream::connect((host, port)));
         let stream = connecting.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
             format!("no server answers at {url}: {error}; start one with `brooklet serve`, or check the address")
         })?;
         _ = stream.set_nodelay(true);
-        let exchanged = timeout(self.patience, async {
+        let exchanged = timeout(self.request_timeout, async {
             match &self.tls {
                 None => exchange(stream, request).await,
                 Some(tls) => {
@@ -264,7 +264,7 @@ impl Client {
                 }
             }
         });
-        let silent = |_| format!("the server at {url} has not answered in {} s", self.patience.as_secs());
+        let silent = |_| format!("the server at {url} has not answered in {} s", self.request_timeout.as_secs());
         exchanged.await.map_err(silent)?.map_err(|error| {
             let cause = innermost(&*error);
             format!("the call to {url} failed: {cause}{}", self.remedy(&cause))
@@ -284,7 +284,7 @@ impl Client {
 
     fn refusal(&self, status: StatusCode, headers: &HeaderMap, reply: Reply) -> Refused {
         let mut bytes = Vec::new();
-        _ = reply.take(LONGEST_REFUSAL).read_to_end(&mut bytes);
+        _ = reply.take(MAX_ERROR_BYTES).read_to_end(&mut bytes);
         let text = String::from_utf8_lossy(&bytes);
         let worded = serde_json::from_str::<Json>(&text).ok().and_then(|it| Some(it["message"].as_str()?.to_owned()));
         let plain = Some(text.trim()).filter(|it| matches!(status.as_u16(), 400 | 401 | 422) && !it.is_empty());
@@ -345,10 +345,10 @@ impl Reply {
     /// `None` at the end.
     fn next_piece(&mut self) -> io::Result<Option<Bytes>> {
         let broken = |cause| io::Error::other(format!("the reply of {} broke off: {cause}", self.client.url));
-        let (patience, next) = (self.client.patience, self.pieces.next());
-        match self.client.wait(async { timeout(patience, next).await })? {
+        let (request_timeout, next) = (self.client.request_timeout, self.pieces.next());
+        match self.client.wait(async { timeout(request_timeout, next).await })? {
             Ok(piece) => piece.transpose().map_err(|error| broken(innermost(&error))),
-            Err(_) => Err(broken(format!("nothing came for {} s", self.client.patience.as_secs()))),
+            Err(_) => Err(broken(format!("nothing came for {} s", self.client.request_timeout.as_secs()))),
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::cli::{Failure, output};
 /// What the server has to say besides rows.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Remark {
+struct Diagnostic {
     live: bool,
     columns: Vec<String>,
     warnings: Vec<String>,
@@ -36,7 +36,7 @@ impl Events {
     pub fn open(reply: Reply) -> Result<Self, Failure> {
         let mut events = Self { reply: BufReader::new(reply), is_live: true, columns: Vec::new() };
         let (_, ready) = events.next_event()?;
-        let Remark { live, columns, warnings, .. } = serde_json::from_str(&ready)?;
+        let Diagnostic { live, columns, warnings, .. } = serde_json::from_str(&ready)?;
         warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
         Ok(Self { is_live: live, columns, ..events })
     }
@@ -55,7 +55,7 @@ impl Events {
                 left -= 1;
                 continue;
             }
-            let Remark { count, message, error, .. } = serde_json::from_str(&data)?;
+            let Diagnostic { count, message, error, .. } = serde_json::from_str(&data)?;
             match name.as_str() {
                 "missed" => output::note(format!("warning: fell behind, and missed {}", counted(count, "row"))),
                 "notice" => output::note(message),

@@ -162,9 +162,11 @@ impl Call<'_> {
                 self.say(&format!("DELETE {}/{}", path(kind), escaped(name)), String::new())
             }
             _ if ["plugin", "service", "service_func", "udf", "script"].contains(&object.trim_end_matches('s')) => {
-                let lacking = "Brooklet has no plugins, external services or JavaScript functions";
-                Err(format!("`{verb} {object}` is not supported: {lacking}; use its built-in functions and connectors")
-                    .into())
+                let unsupported = "Brooklet has no plugins, external services or JavaScript functions";
+                Err(format!(
+                    "`{verb} {object}` is not supported: {unsupported}; use its built-in functions and connectors"
+                )
+                .into())
             }
             _ => Err(format!(
                 "`{verb} {object}` with {} is not a command; see `brooklet {verb} --help`",

@@ -6,8 +6,8 @@ use super::client::Remote;
 use crate::cli::Failure;
 use crate::cli::config::{Config, Flags};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn run(flags: &Flags) -> Result<(), Failure> {
-    Remote::default().local_client(&Config::load(flags)?)?.with_patience(PATIENCE).get("/ping").map(drop)
+    Remote::default().local_client(&Config::load(flags)?)?.with_timeout(TIMEOUT).get("/ping").map(drop)
 }

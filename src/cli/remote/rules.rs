@@ -107,13 +107,13 @@ fn list(client: &Client) -> Result<(), Failure> {
     output::table(&["RULE", "STATUS", "ERRORS", "LAST ERROR"], &rules.iter().map(row).collect::<Vec<_>>())
 }
 
-/// The figures of the rule's nodes go in a table, with a row for each node.
+/// The metrics of the rule's nodes go in a table, with a row for each node.
 fn status(Members(members): Members) -> Result<(), Failure> {
     const COLUMNS: [&str; 5] =
         ["records_in_total", "records_out_total", "exceptions_total", "buffer_length", "last_exception"];
     let nodes: Vec<_> = members.iter().filter_map(|(name, _)| name.strip_suffix("_0_records_in_total")).collect();
-    let figure = |node: &str, figure: &str| {
-        members.iter().find(|(name, _)| *name == format!("{node}_0_{figure}")).map(|it| cell(&it.1)).unwrap_or_default()
+    let metric = |node: &str, metric: &str| {
+        members.iter().find(|(name, _)| *name == format!("{node}_0_{metric}")).map(|it| cell(&it.1)).unwrap_or_default()
     };
     for (name, value) in members.iter().filter(|(name, _)| !nodes.iter().any(|node| name.starts_with(node))) {
         let (name, value) = match name.strip_suffix("Timestamp").zip(value.get().parse().ok()) {
@@ -126,13 +126,13 @@ fn status(Members(members): Members) -> Result<(), Failure> {
         return Ok(());
     }
     let row = |node: &&str| {
-        let link = match figure(node, "connection_status").as_str() {
+        let link = match metric(node, "connection_status").as_str() {
             "1" => "up",
             "0" => "connecting",
             "-1" => "down",
             _ => "",
         };
-        [node, link].map(str::to_owned).into_iter().chain(COLUMNS.map(|name| figure(node, name))).collect()
+        [node, link].map(str::to_owned).into_iter().chain(COLUMNS.map(|name| metric(node, name))).collect()
     };
     output::line("")?;
     let header = ["NODE", "LINK", "IN", "OUT", "ERRORS", "WAITING", "LAST ERROR"];

@@ -155,7 +155,7 @@ pub fn publish(Publish { topic, message, file, qos, retain, kind, remote }: &Pub
         (Some(message), _) => send(vec![message.as_encoded_bytes().to_vec()])?,
         (None, Some(path)) => {
             let mut payload = Vec::new();
-            let read = File::open(path).and_then(|file| file.take(longest_payload()).read_to_end(&mut payload));
+            let read = File::open(path).and_then(|file| file.take(max_payload_length()).read_to_end(&mut payload));
             read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
             send(vec![payload])?;
         }
@@ -177,7 +177,7 @@ pub fn publish(Publish { topic, message, file, qos, retain, kind, remote }: &Pub
 }
 
 /// Anything this long makes a request that the server refuses, so nothing is sent cut short.
-fn longest_payload() -> u64 {
+fn max_payload_length() -> u64 {
     Limits::default().document_bytes as u64
 }
 
@@ -186,7 +186,7 @@ fn send_lines(input: impl Read, send: &mut impl FnMut(Vec<Vec<u8>>) -> Result<()
     let (mut input, mut lines, mut has_sent) = (BufReader::with_capacity(REQUEST_BYTES, input), Vec::new(), false);
     loop {
         let mut line = Vec::new();
-        if input.by_ref().take(longest_payload()).read_until(b'\n', &mut line)? == 0 {
+        if input.by_ref().take(max_payload_length()).read_until(b'\n', &mut line)? == 0 {
             return if has_sent && lines.is_empty() { Ok(()) } else { send(lines) };
         }
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);

@@ -48,8 +48,8 @@ pub struct Export {
 }
 
 /// It is drawn only if standard error is a terminal, and leaves no trace there.
-fn progress(total: Option<u64>, figures: &str) -> Result<ProgressBar, Failure> {
-    let style = ProgressStyle::with_template(&format!("{{spinner}} {{msg:9}} {{wide_bar}} {figures}"))?;
+fn progress(total: Option<u64>, metrics_snapshot: &str) -> Result<ProgressBar, Failure> {
+    let style = ProgressStyle::with_template(&format!("{{spinner}} {{msg:9}} {{wide_bar}} {metrics_snapshot}"))?;
     let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style);
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(100));

@@ -12,13 +12,13 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::config::{Config, socket_address};
-use super::security::{Door, Listener};
-use super::{Failure, home};
+use super::security::{Listener, ListenerPolicy};
+use super::{Failure, default_broker};
 use crate::api::{self, Guard, push_guard};
 use crate::connector::web::Listening;
 use crate::engine::{Engine, RuleFolder, read_text};
 
-const LARGEST_KEY_FILE: usize = 1 << 20;
+const MAX_KEY_FILE_BYTES: usize = 1 << 20;
 
 pub struct Rest {
     pub push: Option<Listening>,
@@ -43,14 +43,14 @@ impl Rest {
             return Err(format!("`api_tokens.{first}` and `api_tokens.{second}` are the same token; keep one").into());
         }
         let (address, tls) = (socket_address(&config.http, "http")?, config.http_tls.load("http_tls")?);
-        let door = Door { listener: Listener::Http, config, asks: credentials.are_asked_for() };
-        door.check(address, tls.is_some(), false)?;
+        let policy = ListenerPolicy { listener: Listener::Http, config, asks: credentials.are_asked_for() };
+        policy.check(address, tls.is_some(), false)?;
         let push = Some(push_listener(config, &credentials)?);
         Ok(Self { push, address, tls, guard: guard(config, address, credentials), log })
     }
 
     pub fn bind(self) -> Result<Bound, Failure> {
-        let socket = home::bind(self.address).map_err(|error| cannot_listen(self.address, &error))?;
+        let socket = default_broker::bind(self.address).map_err(|error| cannot_listen(self.address, &error))?;
         Ok(Bound(self, socket))
     }
 }
@@ -64,7 +64,7 @@ impl Bound {
         stopping: CancellationToken,
     ) -> Result<JoinHandle<()>, Failure> {
         let Self(Rest { address, tls, guard, log, .. }, socket) = self;
-        let listener = home::listen(socket).map_err(|error| cannot_listen(address, &error))?;
+        let listener = default_broker::listen(socket).map_err(|error| cannot_listen(address, &error))?;
         tracing::info!(
             rules = engine.rule_summaries().len(),
             "the REST interface is at {}://{}",
@@ -96,7 +96,7 @@ fn push_listener(config: &Config, of_rest: &Credentials) -> Result<Listening, Fa
         None if config.allow_anonymous.contains(&Listener::Push) => Credentials::default(),
         None => Credentials { needs_certificate: false, ..of_rest.clone() },
     };
-    let checked = Door { listener: Listener::Push, config, asks: credentials.are_asked_for() }.check(
+    let checked = ListenerPolicy { listener: Listener::Push, config, asks: credentials.are_asked_for() }.check(
         address,
         tls.is_some(),
         false,
@@ -112,7 +112,7 @@ fn jwt_keys(folder: &Path) -> Result<JwtKeys, String> {
         let entry = entry.map_err(|error| failure(&error))?;
         let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
         if !name.starts_with('.')
-            && let Err(cause) = read_text(&path, LARGEST_KEY_FILE).and_then(|pem| Ok(keys.add(name, &pem)?))
+            && let Err(cause) = read_text(&path, MAX_KEY_FILE_BYTES).and_then(|pem| Ok(keys.add(name, &pem)?))
         {
             tracing::warn!("{} is not used for JWTs: {cause}", path.display());
         }

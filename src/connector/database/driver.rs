@@ -18,7 +18,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A network that has gone silent gives no error of its own.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A new connection looks at the columns afresh, and finds a file or server that has been replaced.
-pub(super) const CONNECTION_LIFE: Duration = Duration::from_secs(600);
+pub(super) const CONNECTION_LIFETIME: Duration = Duration::from_secs(600);
 
 /// A column of a result, or a parameter of a query.
 #[derive(Clone, Debug)]
@@ -88,7 +88,7 @@ fn reason(error: &sqlx::Error) -> String {
 }
 
 /// What would have to change for a statement to succeed.
-pub(super) enum Blame {
+pub(super) enum FailureKind {
     Row,
     /// It is missing, barred, or not as it was described.
     Table,
@@ -96,8 +96,12 @@ pub(super) enum Blame {
 }
 
 impl Failure {
-    pub fn blame(&self, driver: &dyn Driver) -> Blame {
-        if let Self::Database(sqlx::Error::Database(error)) = self { driver.blame(&**error) } else { Blame::Server }
+    pub fn failure_kind(&self, driver: &dyn Driver) -> FailureKind {
+        if let Self::Database(sqlx::Error::Database(error)) = self {
+            driver.failure_kind(&**error)
+        } else {
+            FailureKind::Server
+        }
     }
 
     /// The SQLSTATE, if the fault lies in a value and not in the query or the server.
@@ -154,7 +158,7 @@ pub(super) trait Driver: Send + Sync {
         format!(" ON CONFLICT ({}) DO UPDATE SET {set}", key.join(", "))
     }
 
-    fn blame(&self, error: &dyn DatabaseError) -> Blame;
+    fn failure_kind(&self, error: &dyn DatabaseError) -> FailureKind;
 }
 
 pub(super) trait Session: Send {

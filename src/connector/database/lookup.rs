@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::driver::{
-    CONNECTION_LIFE, Cells, Column, Description, Driver, Failure, Reader, Session, Statement, connect, joined,
+    CONNECTION_LIFETIME, Cells, Column, Description, Driver, Failure, Reader, Session, Statement, connect, joined,
 };
 use super::kind::Kind;
 use super::projection::{Projection, find, row_of};
@@ -177,7 +177,7 @@ impl DatabaseSource {
     async fn fetch_keys(&self, columns: &[Text], keys: &[Key]) -> Result<Vec<Reply>, Failure> {
         let _permit = self.pool.permits.acquire().await;
         let mut idle = self.pool.idle.lock().pop();
-        if let Some(old) = idle.take_if(|connection| connection.opened.elapsed() > CONNECTION_LIFE) {
+        if let Some(old) = idle.take_if(|connection| connection.opened.elapsed() > CONNECTION_LIFETIME) {
             let _ = old.session.close().await;
         }
         loop {

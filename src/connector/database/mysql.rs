@@ -10,7 +10,7 @@ use sqlx::{
     Statement as _, TypeInfo,
 };
 
-use super::driver::{Blame, Column, Description, Driver, Failure, Reader, Session, Statement, joined, pad};
+use super::driver::{Column, Description, Driver, Failure, FailureKind, Reader, Session, Statement, joined, pad};
 use super::kind::Kind;
 use super::name::TableName;
 
@@ -113,8 +113,8 @@ impl Driver for MySqlConnectOptions {
         format!(" ON DUPLICATE KEY UPDATE {set}")
     }
 
-    fn blame(&self, error: &dyn DatabaseError) -> Blame {
-        let Some(error) = error.try_downcast_ref::<MySqlDatabaseError>() else { return Blame::Server };
+    fn failure_kind(&self, error: &dyn DatabaseError) -> FailureKind {
+        let Some(error) = error.try_downcast_ref::<MySqlDatabaseError>() else { return FailureKind::Server };
         match (error.number(), error.code().and_then(|state| state.get(..2)).unwrap_or_default()) {
             // Too large; characters that the column lacks; no default; a bad value; a view's or the
             // table's check; no partition; a trigger's signal; a value for a generated column.
@@ -122,11 +122,11 @@ impl Driver for MySqlConnectOptions {
                 1118 | 1267 | 1300 | 3854 | 3988 | 1364 | 1423 | 1366 | 1411 | 1369 | 3819 | 1526 | 1644 | 1906 | 3105,
                 _,
             )
-            | (_, "01" | "21" | "22" | "23" | "44" | "45") => Blame::Row,
+            | (_, "01" | "21" | "22" | "23" | "44" | "45") => FailureKind::Row,
             // Out of a user's quota, which has the state of a bad name.
-            (1203 | 1226, _) => Blame::Server,
-            (1288 | 1471, _) | (_, "42") => Blame::Table,
-            _ => Blame::Server,
+            (1203 | 1226, _) => FailureKind::Server,
+            (1288 | 1471, _) | (_, "42") => FailureKind::Table,
+            _ => FailureKind::Server,
         }
     }
 }

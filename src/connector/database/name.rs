@@ -6,7 +6,7 @@ use super::driver::joined;
 use super::{Database, Product};
 
 /// PostgreSQL cuts a longer name short, which could turn it into another table's.
-const LONGEST_NAME: usize = 63;
+const MAX_NAME_LENGTH: usize = 63;
 
 #[derive(Clone)]
 pub(super) struct TableName {
@@ -32,8 +32,8 @@ impl TableName {
         let table = schema.map_or(Some(rendered), |it| rendered.get(it.len() + 1..)).unwrap_or_default();
         let is_quoted = template.ends_with(['"', '`']);
         let table = if is_quoted { table.get(1..table.len().saturating_sub(1)).unwrap_or_default() } else { table };
-        if table.is_empty() || table.len() > LONGEST_NAME || table.contains(char::is_control) {
-            return Err(format!("a table's name must have 1 to {LONGEST_NAME} bytes, and no control character"));
+        if table.is_empty() || table.len() > MAX_NAME_LENGTH || table.contains(char::is_control) {
+            return Err(format!("a table's name must have 1 to {MAX_NAME_LENGTH} bytes, and no control character"));
         }
         let mut parts = schema.map_or_else(Vec::new, |schema| Self::parse(schema, database).parts);
         parts.push(if is_quoted { table.to_owned() } else { fold(table, database.product) });

@@ -10,7 +10,7 @@ use sqlx::{
     Statement as _, TypeInfo,
 };
 
-use super::driver::{Blame, Column, Description, Driver, Failure, Reader, Session, Statement, joined};
+use super::driver::{Column, Description, Driver, Failure, FailureKind, Reader, Session, Statement, joined};
 use super::kind::Kind;
 use super::name::TableName;
 
@@ -122,17 +122,17 @@ impl Driver for PgConnectOptions {
     }
 
     /// A trigger may raise any code, so it is the other kinds that are listed.
-    fn blame(&self, error: &dyn DatabaseError) -> Blame {
-        let Some(error) = error.try_downcast_ref::<PgDatabaseError>() else { return Blame::Server };
+    fn failure_kind(&self, error: &dyn DatabaseError) -> FailureKind {
+        let Some(error) = error.try_downcast_ref::<PgDatabaseError>() else { return FailureKind::Server };
         match (error.code(), error.code().get(..2).unwrap_or_default()) {
             // A value for a generated column, and a row that a security policy bars.
-            ("428C9", _) => Blame::Row,
-            ("42501", _) if error.routine() == Some("ExecWithCheckOptions") => Blame::Row,
-            ("55000", _) | (_, "0A" | "3F" | "42") => Blame::Table,
+            ("428C9", _) => FailureKind::Row,
+            ("42501", _) if error.routine() == Some("ExecWithCheckOptions") => FailureKind::Row,
+            ("55000", _) | (_, "0A" | "3F" | "42") => FailureKind::Table,
             (_, "08" | "25" | "26" | "28" | "3D" | "40" | "53" | "55" | "57" | "58" | "F0" | "HV" | "XX") => {
-                Blame::Server
+                FailureKind::Server
             }
-            _ => Blame::Row,
+            _ => FailureKind::Row,
         }
     }
 }

@@ -13,7 +13,7 @@ use sqlx::{
 };
 
 use super::Mode;
-use super::driver::{Blame, Column, Description, Driver, Failure, Reader, Session, Statement, joined, pad};
+use super::driver::{Column, Description, Driver, Failure, FailureKind, Reader, Session, Statement, joined, pad};
 use super::kind::Kind;
 
 pub(super) fn driver(path: &Path, mode: Mode) -> Box<dyn Driver> {
@@ -65,16 +65,16 @@ impl Driver for SqliteConnectOptions {
         }
     }
 
-    fn blame(&self, error: &dyn DatabaseError) -> Blame {
+    fn failure_kind(&self, error: &dyn DatabaseError) -> FailureKind {
         const ERROR: u32 = 1;
         const TOO_BIG: u32 = 18;
         const CONSTRAINT: u32 = 19;
         const MISMATCH: u32 = 20;
         let is_about_table = ["no such", "no column", "cannot modify", "may not be modified", "foreign key mismatch"];
         match error.code().and_then(|code| code.parse::<u32>().ok()).map(|extended| extended & 0xff) {
-            Some(ERROR) if is_about_table.iter().any(|words| error.message().contains(words)) => Blame::Table,
-            Some(ERROR | TOO_BIG | CONSTRAINT | MISMATCH) => Blame::Row,
-            _ => Blame::Server,
+            Some(ERROR) if is_about_table.iter().any(|words| error.message().contains(words)) => FailureKind::Table,
+            Some(ERROR | TOO_BIG | CONSTRAINT | MISMATCH) => FailureKind::Row,
+            _ => FailureKind::Server,
         }
     }
 }

@@ -17,7 +17,7 @@ use super::input::{Input, Line};
 /// How much of a file's ends is searched for its brackets.
 const EDGE_BYTES: u64 = 4096;
 
-const LONGEST_HEADER: usize = 1 << 20;
+const MAX_HEADER_LENGTH: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Framing {
@@ -165,7 +165,7 @@ impl Appender {
             Some(method) => method.reader(file)?,
             None => Box::new(file),
         };
-        Ok(match Input::new(bytes, LONGEST_HEADER).next_line()? {
+        Ok(match Input::new(bytes, MAX_HEADER_LENGTH).next_line()? {
             Some(Line::Text(line)) => Some(String::from_utf8_lossy(line).trim_start_matches('\u{feff}').to_owned()),
             Some(Line::TooLong) => Some(String::new()),
             None => None,

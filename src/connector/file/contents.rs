@@ -46,7 +46,7 @@ pub fn open_text(
     raw: Reader,
     encoding: Option<&'static Encoding>,
     guess: &Guess,
-    longest_line: usize,
+    max_line_length: usize,
 ) -> io::Result<Input> {
     let mut raw = BufReader::new(raw);
     let start = raw.fill_buf()?;
@@ -59,7 +59,7 @@ pub fn open_text(
     if start.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err(invalid("it is an old .xls workbook, or one with a password; save it as .xlsx or CSV"));
     }
-    let mut input = Input::new(text::decode(Box::new(raw), encoding, guess)?, longest_line);
+    let mut input = Input::new(text::decode(Box::new(raw), encoding, guess)?, max_line_length);
     input.peek(0)?;
     let start = input.at_hand().get(..4).unwrap_or_default();
     if start.contains(&0) && start != [0; 4] {
@@ -76,7 +76,7 @@ pub fn open_text(
 pub fn type_of(input: &mut Input) -> io::Result<Option<FileType>> {
     let mut start = Vec::new();
     let mut last = None;
-    for offset in 0..input.longest_line {
+    for offset in 0..input.max_line_length {
         match input.peek(offset)? {
             Some(b'\n' | b'\r') if last.is_some() => break,
             Some(byte) if byte.is_ascii_whitespace() => {}

@@ -10,7 +10,7 @@ use brooklet_codec::text::Reader;
 
 /// When a file's last byte is its last for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum EndOfFile {
     Always,
     /// For a file that has been this large for a while.
     AtSize(u64),
@@ -21,7 +21,7 @@ pub struct Growing {
     /// The file's bytes, decompressed.
     pub plain: Reader,
     pub file: File,
-    pub ending: Ending,
+    pub ending: EndOfFile,
 }
 
 /// Whether an error says only that the rest has yet to be written.
@@ -37,9 +37,9 @@ pub fn is_cut_short(error: &io::Error) -> bool {
 impl Growing {
     fn has_ended(&self) -> io::Result<bool> {
         Ok(match self.ending {
-            Ending::Always => true,
-            Ending::AtSize(bytes) => self.file.metadata()?.len() == bytes,
-            Ending::NotYet => false,
+            EndOfFile::Always => true,
+            EndOfFile::AtSize(bytes) => self.file.metadata()?.len() == bytes,
+            EndOfFile::NotYet => false,
         })
     }
 }

@@ -29,11 +29,11 @@ pub struct Input {
     pub lines_read: u64,
     /// Later lines are left unread.
     pub last_line: u64,
-    pub longest_line: usize,
+    pub max_line_length: usize,
 }
 
 impl Input {
-    pub fn new(bytes: Reader, longest_line: usize) -> Self {
+    pub fn new(bytes: Reader, max_line_length: usize) -> Self {
         let buffer = vec![0; READ_BYTES];
         Self {
             bytes,
@@ -44,7 +44,7 @@ impl Input {
             is_too_long: false,
             lines_read: 0,
             last_line: u64::MAX,
-            longest_line,
+            max_line_length,
         }
     }
 
@@ -65,7 +65,7 @@ impl Input {
                 break (searched + found, 1);
             }
             searched = unread.len();
-            if searched > self.longest_line {
+            if searched > self.max_line_length {
                 self.start = self.end;
                 self.is_too_long = true;
                 searched = 0;
@@ -80,7 +80,7 @@ impl Input {
         let line = &self.buffer[self.start..][..length];
         self.start += length + ending;
         self.lines_read += 1;
-        let is_too_long = std::mem::take(&mut self.is_too_long) || length > self.longest_line;
+        let is_too_long = std::mem::take(&mut self.is_too_long) || length > self.max_line_length;
         Ok(Some(if is_too_long { Line::TooLong } else { Line::Text(line) }))
     }
 
@@ -131,7 +131,7 @@ impl Input {
     }
 
     pub fn too_long(&self) -> String {
-        format!("it is longer than {} bytes; shorten it, or raise limits.payload_bytes", self.longest_line)
+        format!("it is longer than {} bytes; shorten it, or raise limits.payload_bytes", self.max_line_length)
     }
 
     /// False at the end of the input.

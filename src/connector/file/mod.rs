@@ -23,11 +23,11 @@ mod row_check;
 mod sink;
 mod source;
 mod table;
+mod task;
 #[cfg(test)]
 mod tests;
 mod trips;
 mod unsynced;
-mod visit;
 #[cfg(feature = "xlsx")]
 mod workbook;
 

@@ -73,7 +73,7 @@ fn checksum(file: &mut File, bytes: u64) -> io::Result<u32> {
     Ok(hasher.finalize())
 }
 
-/// One file's part of a bookmark.
+/// One file's part of an offset.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {

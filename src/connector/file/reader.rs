@@ -19,7 +19,7 @@ use super::FileType;
 use super::append::is_same_file;
 use super::contents::open_text;
 use super::csv::{CsvOptions, CsvReader, Record};
-use super::growing::{Ending, Growing};
+use super::growing::{EndOfFile, Growing};
 use super::input::{Input, Line};
 use super::json::{Elements, quote_long_ids};
 
@@ -43,7 +43,7 @@ impl Layout {
         !matches!(self.decoding.format(), Format::Binary | Format::Protobuf)
     }
 
-    fn plain_bytes(&self, path: &Path, ending: Ending) -> io::Result<Reader> {
+    fn plain_bytes(&self, path: &Path, ending: EndOfFile) -> io::Result<Reader> {
         let file = File::open(path)?;
         let packed = Box::new(file.try_clone()?);
         let plain = match self.decompression {
@@ -53,7 +53,7 @@ impl Layout {
         Ok(Box::new(Growing { plain, file, ending }))
     }
 
-    fn open(&self, path: &Path, ending: Ending, guess: &Guess) -> io::Result<Input> {
+    fn open(&self, path: &Path, ending: EndOfFile, guess: &Guess) -> io::Result<Input> {
         let plain = self.plain_bytes(path, ending)?;
         match self.is_text() {
             true => open_text(plain, self.encoding, guess, self.limits.payload_bytes),
@@ -62,10 +62,10 @@ impl Layout {
     }
 
     /// The lines that are not to be ignored.
-    fn input(&self, path: &Path, ending: Ending, guess: &Guess) -> io::Result<Input> {
+    fn input(&self, path: &Path, ending: EndOfFile, guess: &Guess) -> io::Result<Input> {
         let mut input = self.open(path, ending, guess)?;
         if self.ignore_end_lines > 0 {
-            let lines = self.open(path, Ending::Always, guess)?.skip_lines(u64::MAX)?;
+            let lines = self.open(path, EndOfFile::Always, guess)?.skip_lines(u64::MAX)?;
             input.last_line = lines.saturating_sub(self.ignore_end_lines);
         }
         input.skip_lines(self.ignore_start_lines)?;
@@ -74,7 +74,7 @@ impl Layout {
 
     /// The whole file, or one byte more than a document may have.
     fn payload(&self, path: &Path, guess: &Guess) -> io::Result<Vec<u8>> {
-        let mut plain = self.plain_bytes(path, Ending::Always)?;
+        let mut plain = self.plain_bytes(path, EndOfFile::Always)?;
         if self.is_text() {
             plain = text::decode(plain, self.encoding, guess)?;
         }
@@ -129,7 +129,7 @@ pub struct FileReader {
 }
 
 /// About one batch's worth of records.
-pub struct Cut {
+pub struct RecordChunk {
     meta: Arc<Meta>,
     time: Timestamp,
     keeps_long_ids: bool,
@@ -148,7 +148,7 @@ impl FileReader {
         Self { meta, records, guess, keeps_long_ids: true, opened: None, bytes_hint: 0, records_read: 0 }
     }
 
-    pub fn open(path: &Path, layout: &Layout, ending: Ending) -> io::Result<Self> {
+    pub fn open(path: &Path, layout: &Layout, ending: EndOfFile) -> io::Result<Self> {
         let opened = Some(fs::metadata(path)?);
         let guess = Guess::default();
         let input = || layout.input(path, ending, &guess);
@@ -225,9 +225,9 @@ impl FileReader {
     }
 
     /// Up to `records` records, and whether the file goes on. An error comes after those records.
-    pub fn cut(&mut self, records: usize, time: Timestamp) -> (Cut, io::Result<bool>) {
+    pub fn cut(&mut self, records: usize, time: Timestamp) -> (RecordChunk, io::Result<bool>) {
         let (bytes, payloads) = (Vec::with_capacity(self.bytes_hint), Vec::with_capacity(records.min(BATCH_ROWS)));
-        let mut cut = Cut {
+        let mut cut = RecordChunk {
             meta: self.meta.clone(),
             time,
             keeps_long_ids: self.keeps_long_ids,
@@ -241,7 +241,7 @@ impl FileReader {
         (cut, outcome)
     }
 
-    fn fill(&mut self, cut: &mut Cut, records: usize) -> io::Result<bool> {
+    fn fill(&mut self, cut: &mut RecordChunk, records: usize) -> io::Result<bool> {
         let (mut taken, mut bytes) = (0, 0);
         while taken < records && bytes < BATCH_BYTES && cut.last_fault.is_none() {
             let Some(size) = self.records.read(cut)? else { return Ok(false) };
@@ -255,7 +255,7 @@ impl FileReader {
 impl Records {
     /// Gives the record's size.
     #[inline]
-    fn read(&mut self, cut: &mut Cut) -> io::Result<Option<usize>> {
+    fn read(&mut self, cut: &mut RecordChunk) -> io::Result<Option<usize>> {
         Ok(match self {
             Self::Lines(input) => {
                 let number = input.lines_read + 1;
@@ -265,7 +265,7 @@ impl Records {
                     Some(Line::Text(line)) => Some(cut.push(number, line)),
                     Some(Line::TooLong) => {
                         cut.last_fault = Some(locate(&cut.meta, number, &input.too_long()));
-                        Some(input.longest_line)
+                        Some(input.max_line_length)
                     }
                 }
             }
@@ -282,7 +282,7 @@ impl Records {
     }
 }
 
-impl Cut {
+impl RecordChunk {
     #[inline]
     fn push(&mut self, line: u64, payload: &[u8]) -> usize {
         self.bytes.extend_from_slice(payload);

@@ -13,7 +13,7 @@ use brooklet_codec::HEADER_ATTRIBUTE;
 use brooklet_codec::compression::Compression;
 use brooklet_codec::csv::Syntax;
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{Parcel, Parcels, RowError, Timestamp};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError, Timestamp};
 use brooklet_core::settings::{FromProp, Props, SettingError};
 use foldhash::HashMap;
 use serde::de::IgnoredAny;
@@ -24,12 +24,12 @@ use super::columns::FileColumns;
 use super::rewrite::Rewriter;
 use super::unsynced::Unsynced;
 use super::{FileRoots, FileType};
-use crate::connector::{Addressing, BoxFuture, Link, Participant, Receipt, Sink, Transport};
+use crate::connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Participant, Sink, Transport};
 
-const MOST_OPEN_FILES: usize = 64;
+const MAX_OPEN_FILES: usize = 64;
 
 /// How many rendered paths keep their count towards rolling. One that is forgotten rolls early.
-const MOST_SERIES: usize = 4096;
+const MAX_SERIES: usize = 4096;
 
 /// A buffer that a large delivery has grown beyond this is not kept.
 const KEPT_BUFFER_BYTES: usize = 64 << 10;
@@ -160,12 +160,12 @@ impl Sink for FileSink {
         true
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        link.up();
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        connectivity.up();
         let (series, buffer) = Default::default();
         Box::new(FileTransport {
             config: self.0.clone(),
-            link,
+            connectivity,
             series,
             open_files: 0,
             uses: 0,
@@ -199,7 +199,7 @@ struct Target<'a> {
 
 struct FileTransport {
     config: Arc<Config>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
     series: HashMap<String, Series>,
     /// At least as many as there are.
     open_files: usize,
@@ -217,12 +217,16 @@ enum Failure {
 }
 
 impl Transport for FileTransport {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        encoded_messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
-            let outcome = self.write_all(parcels, receipt);
+            let outcome = self.write_all(encoded_messages, progress);
             self.buffer.clear();
             self.buffer.shrink_to(KEPT_BUFFER_BYTES);
-            outcome.inspect(|()| self.link.up()).inspect_err(|error| self.link.down(error))
+            outcome.inspect(|()| self.connectivity.up()).inspect_err(|error| self.connectivity.down(error))
         })
     }
 
@@ -241,19 +245,19 @@ impl Transport for FileTransport {
 }
 
 impl FileTransport {
-    fn write_all(&mut self, parcels: &Parcels, receipt: &mut Receipt) -> Result<(), String> {
-        while receipt.settled < parcels.len() {
-            let run = self.config.next_run(parcels, receipt.settled);
-            let outcome = match self.config.is_fit(parcels.get(run.start)) {
-                true => self.write_run(parcels, run.clone(), receipt),
+    fn write_all(&mut self, encoded_messages: &EncodedMessages, progress: &mut DeliveryProgress) -> Result<(), String> {
+        while progress.settled < encoded_messages.len() {
+            let run = self.config.next_run(encoded_messages, progress.settled);
+            let outcome = match self.config.is_fit(encoded_messages.get(run.start)) {
+                true => self.write_run(encoded_messages, run.clone(), progress),
                 false => Err(Failure::Rejected("`dataTemplate` must write JSON where `fileType` is json".to_owned())),
             };
             match outcome {
                 Ok(()) => {}
                 Err(Failure::Disk(error)) => return Err(error),
                 Err(Failure::Rejected(reason)) => {
-                    receipt.rejected.extend(std::iter::repeat_n(RowError::new(reason), run.end - receipt.settled));
-                    receipt.settled = run.end;
+                    progress.rejected.extend(std::iter::repeat_n(RowError::new(reason), run.end - progress.settled));
+                    progress.settled = run.end;
                 }
             }
         }
@@ -261,13 +265,18 @@ impl FileTransport {
     }
 
     /// Writes messages that have one path and one header, with one write for each file.
-    fn write_run(&mut self, parcels: &Parcels, mut run: Range<usize>, receipt: &mut Receipt) -> Result<(), Failure> {
-        let Parcel { destination, attributes: header, .. } = parcels.get(run.start);
+    fn write_run(
+        &mut self,
+        encoded_messages: &EncodedMessages,
+        mut run: Range<usize>,
+        progress: &mut DeliveryProgress,
+    ) -> Result<(), Failure> {
+        let EncodedMessage { destination, attributes: header, .. } = encoded_messages.get(run.start);
         self.make_room(destination);
         let config = &*self.config;
         let Some(series) = self.series.get_mut(destination) else { return Ok(()) };
         let named = Path::new(if config.is_templated() { destination } else { &config.path });
-        let payload = |index| parcels.get(index).payload;
+        let payload = |index| encoded_messages.get(index).payload;
         while !run.is_empty() {
             series.roll_if_due(config, named);
             let (end, bytes) = series.room(config, run.clone(), |index| payload(index).len());
@@ -283,7 +292,7 @@ impl FileTransport {
             }
             series.count += (end - run.start) as u64;
             series.bytes += bytes;
-            (run.start, receipt.settled) = (end, end);
+            (run.start, progress.settled) = (end, end);
         }
         Ok(())
     }
@@ -292,7 +301,7 @@ impl FileTransport {
     fn make_room(&mut self, destination: &str) {
         self.uses += 1;
         if !self.series.contains_key(destination) {
-            if self.series.len() == MOST_SERIES {
+            if self.series.len() == MAX_SERIES {
                 let median = median_use(self.series.values());
                 self.series.retain(|_, series| series.last_use > median);
             }
@@ -301,7 +310,7 @@ impl FileTransport {
         let Some(series) = self.series.get_mut(destination) else { return };
         series.last_use = self.uses;
         self.open_files += usize::from(series.file.is_none());
-        if self.open_files > MOST_OPEN_FILES {
+        if self.open_files > MAX_OPEN_FILES {
             let median = median_use(self.series.values().filter(|series| series.file.is_some()));
             self.series.values_mut().filter(|series| series.last_use <= median).for_each(|series| series.file = None);
             self.open_files = 1 + self.series.values().filter(|series| series.file.is_some()).count();
@@ -321,19 +330,22 @@ impl Config {
         self.path.contains("{{")
     }
 
-    fn is_fit(&self, parcel: Parcel<'_>) -> bool {
-        let elements = || serde_json::from_slice::<Vec<IgnoredAny>>(&[b"[", parcel.payload, b"]"].concat());
+    fn is_fit(&self, message: EncodedMessage<'_>) -> bool {
+        let elements = || serde_json::from_slice::<Vec<IgnoredAny>>(&[b"[", message.payload, b"]"].concat());
         !self.must_check_json || elements().is_ok_and(|elements| !elements.is_empty())
     }
 
-    /// The parcels from `start` on that share its fate.
-    fn next_run(&self, parcels: &Parcels, start: usize) -> Range<usize> {
+    /// The encoded messages from `start` on that share its fate.
+    fn next_run(&self, encoded_messages: &EncodedMessages, start: usize) -> Range<usize> {
         if !self.is_templated() && !self.names_columns && !self.must_check_json {
-            return start..parcels.len();
+            return start..encoded_messages.len();
         }
-        let kind = |parcel| (self.is_fit(parcel), parcel.destination, parcel.attributes);
-        let first = kind(parcels.get(start));
-        start..(start + 1..parcels.len()).find(|&index| kind(parcels.get(index)) != first).unwrap_or(parcels.len())
+        let kind = |message| (self.is_fit(message), message.destination, message.attributes);
+        let first = kind(encoded_messages.get(start));
+        start
+            ..(start + 1..encoded_messages.len())
+                .find(|&index| kind(encoded_messages.get(index)) != first)
+                .unwrap_or(encoded_messages.len())
     }
 
     /// Tells whether some cells have no name in the file's header, or why nothing was written.

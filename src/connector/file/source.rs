@@ -13,9 +13,9 @@ use brooklet_core::settings::{Limits, Props, SettingError};
 use super::csv::{CsvOptions, Spelling, check_delimiter, repeated_name};
 use super::reader::Layout;
 use super::row_check::RowCheck;
-use super::visit::Visit;
+use super::task::SourceTask;
 use super::{FileRoots, FileType};
-use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
+use crate::connector::{Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
 
 #[derive(Debug, PartialEq)]
 pub enum AfterRead {
@@ -158,19 +158,24 @@ impl Source for FileSource {
         false
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
-        polling::spawn(|stop| Visit::new(self.0.clone(), outlet, link, bookmark, None, stop).run())
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        polling::spawn(|stop| SourceTask::new(self.0.clone(), outlet, connectivity, offset, None, stop).run())
     }
 
     fn open_durable(
         &self,
         _name: &str,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        bookmark: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
         polling::spawn_durable(|stop, commits| {
-            Visit::new(self.0.clone(), outlet, link, bookmark, Some(commits), stop).run()
+            SourceTask::new(self.0.clone(), outlet, connectivity, offset, Some(commits), stop).run()
         })
     }
 }

@@ -57,8 +57,8 @@ impl Sheet {
 
 #[cfg(not(feature = "xlsx"))]
 fn to_csv(_workbook: &[u8], _options: &CsvOptions) -> io::Result<(Vec<u8>, Option<String>)> {
-    let lacking = brooklet_core::settings::SettingError::lacking("the reader of .xlsx workbooks", "xlsx");
-    Err(invalid(format!("{lacking}, or save the file as CSV")))
+    let unsupported = brooklet_core::settings::SettingError::unsupported("the reader of .xlsx workbooks", "xlsx");
+    Err(invalid(format!("{unsupported}, or save the file as CSV")))
 }
 
 impl TableReader {

@@ -18,7 +18,7 @@ use super::source::Config;
 /// A trip to the blocking pool costs as much as some dozens of rows, so each brings back many.
 const BATCHES_PER_TRIP: usize = 8;
 /// Beyond this, cutting records or the rule itself is the limit.
-const MOST_LANES: usize = 4;
+const MAX_LANES: usize = 4;
 
 pub struct Decoded {
     pub batch: Batch,
@@ -28,14 +28,14 @@ pub struct Decoded {
 }
 
 /// Batches, and then whether the file goes on.
-type Load = (Vec<Decoded>, io::Result<bool>);
+type DecodedBatches = (Vec<Decoded>, io::Result<bool>);
 
-pub struct Trips {
+pub struct ParallelReader {
     config: Arc<Config>,
     /// `None` once the file has been cut to its end.
     reader: Option<FileReader>,
     /// The trip that reaches the end of the file brings the reader back.
-    under_way: VecDeque<JoinHandle<(Load, Decoder, Option<FileReader>)>>,
+    under_way: VecDeque<JoinHandle<(DecodedBatches, Decoder, Option<FileReader>)>>,
     ended_reader: Option<FileReader>,
     /// The time of all the rows of a table, by which a join tells one reading of a file from the next.
     table_time: Option<Timestamp>,
@@ -43,7 +43,7 @@ pub struct Trips {
     idle_decoders: Vec<Decoder>,
 }
 
-impl Trips {
+impl ParallelReader {
     pub fn new(config: Arc<Config>, reader: FileReader) -> Self {
         let table_time = config.replaces_rows.then(|| config.clock.now());
         let under_way = VecDeque::new();
@@ -55,11 +55,11 @@ impl Trips {
         self.ended_reader
     }
 
-    pub async fn next(&mut self) -> Result<Load, String> {
+    pub async fn next(&mut self) -> Result<DecodedBatches, String> {
         let is_paced = self.config.send_interval.is_some();
         let cores = tokio::runtime::Handle::current().metrics().num_workers();
         // One more than the cores, so that none idles while a finished trip's rows are handed on.
-        let lanes = if cores == 1 { 1 } else { MOST_LANES.min(cores + 1) };
+        let lanes = if cores == 1 { 1 } else { MAX_LANES.min(cores + 1) };
         let (rows, batches, lanes) = if is_paced { (1, 1, 1) } else { (BATCH_ROWS, BATCHES_PER_TRIP, lanes) };
         while self.under_way.len() < lanes
             && let Some(reader) = self.reader.take()

@@ -6,13 +6,13 @@ use brooklet_core::data::Row;
 use brooklet_core::settings::{Props, SettingError};
 use reqwest::{Method, StatusCode};
 
-use super::client::{Client, Cut, Redirects, Reply, Request};
+use super::client::{Client, Interruption, Redirects, Reply, Request};
 use super::oauth::OAuth;
 use super::target::Target;
-use super::wording::no_fields;
-use crate::connector::Surroundings;
+use super::template::no_fields;
+use crate::connector::ConnectorContext;
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Caller {
     pub client: Client,
@@ -22,14 +22,14 @@ pub struct Caller {
 
 pub enum Failure {
     /// It may work later.
-    Passing(String),
+    Transient(String),
     /// This request will never work.
-    Lasting(String),
+    Permanent(String),
 }
 
 impl Failure {
     pub fn reason(self) -> String {
-        let (Self::Passing(reason) | Self::Lasting(reason)) = self;
+        let (Self::Transient(reason) | Self::Permanent(reason)) = self;
         reason
     }
 }
@@ -40,15 +40,15 @@ pub async fn probe(props: &mut Props) -> Result<(), SettingError> {
     url.set_path("/");
     url.set_query(None);
     let mut client = Client::take(props, Redirects::Faithful)?;
-    client.timeout = Some(USUAL_TIMEOUT);
+    client.timeout = Some(DEFAULT_TIMEOUT);
     let request = Request { method: Method::HEAD, url, headers: Default::default(), body: None };
     client.send(request, 0).await.map(drop).map_err(SettingError)
 }
 
 impl Caller {
-    pub fn take(props: &mut Props, redirects: Redirects, around: Surroundings<'_>) -> Result<Self, SettingError> {
+    pub fn take(props: &mut Props, redirects: Redirects, around: ConnectorContext<'_>) -> Result<Self, SettingError> {
         let mut client = Client::take(props, redirects)?;
-        client.timeout = Some(props.take_or("timeout", USUAL_TIMEOUT)?).filter(|timeout| !timeout.is_zero());
+        client.timeout = Some(props.take_or("timeout", DEFAULT_TIMEOUT)?).filter(|timeout| !timeout.is_zero());
         let has_inner_status = props.take_choice("responseType", &[("code", false), ("body", true)])?.unwrap_or(false);
         Ok(Self { client, oauth: OAuth::take(props, around)?, has_inner_status })
     }
@@ -61,13 +61,13 @@ impl Caller {
     pub async fn call(
         &self,
         request: impl Fn(&Row) -> Result<Request, String>,
-        most_bytes: usize,
+        max_bytes: usize,
     ) -> Result<Reply, Failure> {
-        let Some(oauth) = &self.oauth else { return self.exchange(request(&no_fields()), most_bytes).await };
+        let Some(oauth) = &self.oauth else { return self.exchange(request(&no_fields()), max_bytes).await };
         let mut is_last_try = false;
         loop {
-            let (token, is_new) = oauth.token(&self.client).await.map_err(Failure::Passing)?;
-            let reply = self.exchange(request(&token), most_bytes).await?;
+            let (token, is_new) = oauth.token(&self.client).await.map_err(Failure::Transient)?;
+            let reply = self.exchange(request(&token), max_bytes).await?;
             if reply.status != StatusCode::UNAUTHORIZED || is_new || is_last_try {
                 return Ok(reply);
             }
@@ -76,13 +76,13 @@ impl Caller {
         }
     }
 
-    async fn exchange(&self, request: Result<Request, String>, most_bytes: usize) -> Result<Reply, Failure> {
-        let request = request.map_err(Failure::Lasting)?;
-        let mut reply = self.client.send(request, most_bytes).await.map_err(Failure::Passing)?;
+    async fn exchange(&self, request: Result<Request, String>, max_bytes: usize) -> Result<Reply, Failure> {
+        let request = request.map_err(Failure::Permanent)?;
+        let mut reply = self.client.send(request, max_bytes).await.map_err(Failure::Transient)?;
         match &reply.cut {
             _ if !self.has_inner_status => {}
-            Some(Cut::Broken(cause)) => return Err(Failure::Passing(cause.clone())),
-            _ => reply.adopt_inner_status().map_err(Failure::Lasting)?,
+            Some(Interruption::Broken(cause)) => return Err(Failure::Transient(cause.clone())),
+            _ => reply.adopt_inner_status().map_err(Failure::Permanent)?,
         }
         Ok(reply)
     }

@@ -17,7 +17,7 @@ use super::credentials::Credentials;
 use crate::connector::tls::{Tls, with_remedy};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 /// Which redirects are followed within the origin. None is followed out of it, since any header may be a key.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,12 +49,12 @@ pub struct Reply {
     pub headers: HeaderMap,
     pub body: Vec<u8>,
     /// Why `body` is only the start of it.
-    pub cut: Option<Cut>,
+    pub cut: Option<Interruption>,
     /// The credentials of the request, which the body may repeat.
     sent: Credentials,
 }
 
-pub enum Cut {
+pub enum Interruption {
     TooLarge(usize),
     Broken(String),
 }
@@ -64,8 +64,8 @@ impl Client {
         Ok(Self { tls: Tls::take(props)?, redirects, timeout: None, pools: Default::default() })
     }
 
-    /// An error says why there is no reply. Up to `most_bytes` of its body are read.
-    pub async fn send(&self, request: Request, most_bytes: usize) -> Result<Reply, String> {
+    /// An error says why there is no reply. Up to `max_bytes` of its body are read.
+    pub async fn send(&self, request: Request, max_bytes: usize) -> Result<Reply, String> {
         let Request { method, mut url, mut headers, body } = request;
         if self.tls.is_required() {
             url.set_scheme("https").map_err(|()| "the URL cannot be called with TLS")?;
@@ -88,10 +88,10 @@ impl Client {
             match response.chunk().await {
                 Ok(Some(chunk)) => body.extend_from_slice(&chunk),
                 Ok(None) => break None,
-                Err(error) => break Some(Cut::Broken(self.cause(error))),
+                Err(error) => break Some(Interruption::Broken(self.cause(error))),
             }
-            if body.len() > most_bytes {
-                break Some(Cut::TooLarge(most_bytes));
+            if body.len() > max_bytes {
+                break Some(Interruption::TooLarge(max_bytes));
             }
         };
         Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body, cut, sent })
@@ -133,7 +133,7 @@ impl Redirects {
     fn follows(self, attempt: &Attempt<'_>) -> bool {
         let is_faithful = matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
         (is_faithful || self == Self::All)
-            && attempt.previous().len() <= MOST_REDIRECTS
+            && attempt.previous().len() <= MAX_REDIRECTS
             && attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin())
     }
 }
@@ -159,8 +159,10 @@ impl Reply {
     pub fn whole_body(&mut self) -> Result<Vec<u8>, String> {
         match self.cut.take() {
             None => Ok(std::mem::take(&mut self.body)),
-            Some(Cut::TooLarge(most)) => Err(format!("the reply is over {most} bytes; raise limits.document_bytes")),
-            Some(Cut::Broken(cause)) => Err(cause),
+            Some(Interruption::TooLarge(most)) => {
+                Err(format!("the reply is over {most} bytes; raise limits.document_bytes"))
+            }
+            Some(Interruption::Broken(cause)) => Err(cause),
         }
     }
 
@@ -182,7 +184,7 @@ impl Reply {
     }
 
     /// The start of a text from this reply, without the credentials of its request.
-    pub fn quote(&self, text: &[u8], most_bytes: usize) -> String {
-        excerpt(self.sent.remove_from(&String::from_utf8_lossy(text)).as_bytes(), most_bytes)
+    pub fn quote(&self, text: &[u8], max_bytes: usize) -> String {
+        excerpt(self.sent.remove_from(&String::from_utf8_lossy(text)).as_bytes(), max_bytes)
     }
 }

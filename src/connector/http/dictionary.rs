@@ -17,8 +17,8 @@ use super::body::{Body, JSON};
 use super::client::{Client, Redirects, Reply, Request};
 use super::query::Query;
 use super::target::fixed_url;
-use super::wording::no_fields;
-use crate::connector::Surroundings;
+use super::template::no_fields;
+use crate::connector::ConnectorContext;
 use crate::connector::document::{Document, Syntax};
 use crate::connector::headers::{fixed_headers, take_headers};
 use crate::connector::remote::{Built, Selection, Wanted, take_address};
@@ -32,7 +32,7 @@ struct Endpoint {
     url: Url,
     headers: HeaderMap,
     document: Document,
-    most_bytes: usize,
+    max_bytes: usize,
 }
 
 impl Endpoint {
@@ -48,13 +48,13 @@ impl Endpoint {
             headers: fixed_headers(written)?,
             client: Client::take(props, Redirects::All)?,
             document,
-            most_bytes: wanted.limits.document_bytes,
+            max_bytes: wanted.limits.document_bytes,
         })
     }
 
     async fn call(&self, method: Method, body: Option<Body>) -> Result<Reply, Outage> {
         let request = Request { method, url: self.url.clone(), headers: self.headers.clone(), body };
-        self.client.send(request, self.most_bytes).await.map_err(Outage)
+        self.client.send(request, self.max_bytes).await.map_err(Outage)
     }
 }
 
@@ -87,7 +87,7 @@ pub fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
     for name in ["interval", "incremental", "states"] {
         props.disregard(name, "a lookup table is read when it is joined, and not polled");
     }
-    let around = Surroundings { limits: wanted.limits, zone: wanted.zone, clock: Clock::Wall };
+    let around = ConnectorContext { limits: wanted.limits, zone: wanted.zone, clock: Clock::Wall };
     let mut query = Query::take(datasource, Method::GET, props, around)?;
     if let Some(name) = query.needs().first() {
         return Err(SettingError(format!(

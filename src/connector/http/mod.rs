@@ -13,7 +13,7 @@ mod pull;
 mod query;
 mod sink;
 mod target;
-mod wording;
+mod template;
 
 pub use caller::probe;
 pub(super) use dictionary::{dictionary, peer, table};

@@ -14,19 +14,19 @@ use tokio::time::Instant;
 use super::body::JSON;
 use super::client::{Client, Request};
 use super::target::fixed_url;
-use super::wording::{Headers, Wording, no_fields, overlaid};
-use crate::connector::Surroundings;
+use super::template::{Headers, PropertyTemplate, no_fields, overlaid};
+use crate::connector::ConnectorContext;
 use crate::connector::headers::take_headers;
 
 const REPLY_BYTES: usize = 1 << 20;
 /// Keeps a server's "never" from overflowing the clock.
-const LONGEST_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub struct OAuth {
     access: Grant,
     refresh: Option<Grant>,
     /// In seconds.
-    expire: Wording,
+    expire: PropertyTemplate,
     /// Held during a renewal, so that requests at the same time share one.
     token: Mutex<Option<Token>>,
 }
@@ -34,7 +34,7 @@ pub struct OAuth {
 struct Grant {
     url: Url,
     headers: Headers,
-    body: Wording,
+    body: PropertyTemplate,
 }
 
 struct Token {
@@ -59,7 +59,7 @@ fn section(props: &mut Props, name: &'static str) -> Result<Props, SettingError>
 
 impl Grant {
     /// `None` without a `url`: eKuiper's manager saves every section, filled in or not.
-    fn take(props: &mut Props, around: Surroundings<'_>) -> Result<Option<Self>, SettingError> {
+    fn take(props: &mut Props, around: ConnectorContext<'_>) -> Result<Option<Self>, SettingError> {
         let Some(url) = props.take::<String>("url")? else {
             ["headers", "body"].into_iter().for_each(|name| props.disregard(name, "there is no `url`"));
             return Ok(None);
@@ -67,7 +67,7 @@ impl Grant {
         Ok(Some(Self {
             url: fixed_url(&url)?,
             headers: Headers::new(take_headers(props, "headers")?, around)?,
-            body: Wording::take_body(props, around)?,
+            body: PropertyTemplate::take_body(props, around)?,
         }))
     }
 
@@ -82,7 +82,7 @@ impl Grant {
 }
 
 impl OAuth {
-    pub fn take(props: &mut Props, around: Surroundings<'_>) -> Result<Option<Self>, SettingError> {
+    pub fn take(props: &mut Props, around: ConnectorContext<'_>) -> Result<Option<Self>, SettingError> {
         let mut oauth = section(props, "oauth")?;
         let (mut access, mut refresh) = (section(&mut oauth, "access")?, section(&mut oauth, "refresh")?);
         let within = |place: &'static str| move |error| SettingError(format!("in `{place}`, {error}"));
@@ -140,13 +140,13 @@ impl OAuth {
 
     fn life(&self, fields: &Row) -> Option<Duration> {
         let seconds: f64 = self.expire.render(fields).ok()?.trim().parse().ok()?;
-        Duration::try_from_secs_f64(seconds).ok().filter(|life| !life.is_zero()).map(|life| life.min(LONGEST_LIFE))
+        Duration::try_from_secs_f64(seconds).ok().filter(|life| !life.is_zero()).map(|life| life.min(MAX_LIFETIME))
     }
 }
 
-fn take_expire(access: &mut Props, around: Surroundings<'_>) -> Result<Wording, SettingError> {
-    match Wording::new("expire", access.take_or("expire", "{{.expires_in}}".to_owned())?, around)? {
-        Wording::Fixed(text) if !text.trim().parse().is_ok_and(|seconds: f64| seconds >= 0.0) => {
+fn take_expire(access: &mut Props, around: ConnectorContext<'_>) -> Result<PropertyTemplate, SettingError> {
+    match PropertyTemplate::new("expire", access.take_or("expire", "{{.expires_in}}".to_owned())?, around)? {
+        PropertyTemplate::Fixed(text) if !text.trim().parse().is_ok_and(|seconds: f64| seconds >= 0.0) => {
             Err(SettingError(format!("`expire` must be a number of seconds or a template, not {text:?}")))
         }
         expire => Ok(expire),

@@ -1,6 +1,6 @@
 //! The httppull source: asks a server at each interval, and decodes its reply.
 //!
-//! Invariant: the place that the next request starts from moves only in the step that hands on the
+//! Invariant: the position that the next request starts from moves only in the step that hands on the
 //! reply's rows. So a poll that fails, or a restart, skips nothing that the server still has.
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::query::Query;
-use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, Surroundings, polling};
+use crate::connector::{Connectivity, ConnectorContext, OpenSource, Outlet, Source, SourceOffset, polling};
 
 const USUAL_INTERVAL: Duration = Duration::from_secs(10);
 /// Between the tries of a stream that reads only once.
@@ -40,7 +40,7 @@ struct Pull {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Place {
+struct Position {
     /// The `states` property that this grew from. Editing that starts the stream afresh.
     first_states: Map<String, Json>,
     states: Map<String, Json>,
@@ -53,7 +53,7 @@ pub fn source(
     datasource: &str,
     decoding: Decoding,
     props: &mut Props,
-    around: Surroundings<'_>,
+    around: ConnectorContext<'_>,
 ) -> Result<Box<dyn Source>, SettingError> {
     // As the `default` key that eKuiper ships has it.
     let query = Query::take(datasource, Method::POST, props, around)?;
@@ -77,35 +77,41 @@ impl Source for PullSource {
         false
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
         let (pull, first_states) = (self.0.clone(), &self.0.first_states);
-        let place = bookmark.and_then(|bytes| serde_json::from_slice::<Place>(&bytes).ok());
-        let fresh = || Place { first_states: first_states.clone(), states: first_states.clone(), ..Place::default() };
-        let place = place.filter(|place| place.first_states == *first_states).unwrap_or_else(fresh);
-        polling::spawn(|stop| async move { pull.run(place, &*outlet, &link, stop).await })
+        let position = offset.and_then(|bytes| serde_json::from_slice::<Position>(&bytes).ok());
+        let fresh =
+            || Position { first_states: first_states.clone(), states: first_states.clone(), ..Position::default() };
+        let position = position.filter(|position| position.first_states == *first_states).unwrap_or_else(fresh);
+        polling::spawn(|stop| async move { pull.run(position, &*outlet, &connectivity, stop).await })
     }
 }
 
 impl Pull {
     async fn run(
         &self,
-        mut place: Place,
+        mut position: Position,
         outlet: &dyn Outlet,
-        link: &Link,
+        connectivity: &Connectivity,
         stop: CancellationToken,
-    ) -> Option<Bookmark> {
+    ) -> Option<SourceOffset> {
         let mut decoder = self.decoding.decoder();
         let mut ticks = tokio::time::interval(if self.interval.is_zero() { RETRY } else { self.interval });
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         while !stop.is_cancelled() && stop.run_until_cancelled(ticks.tick()).await.is_some() {
             let now = self.clock.now();
-            let fields = place.fields(now, self.interval);
+            let fields = position.fields(now, self.interval);
             match stop.run_until_cancelled(self.query.ask(&fields)).await {
                 None => break,
                 Some(Ok(body)) => {
-                    link.up();
-                    if let Some(batch) = self.read(&body, now, &mut decoder, &mut place) {
-                        outlet.send_marked(batch, place.bookmark()).await;
+                    connectivity.up();
+                    if let Some(batch) = self.read(&body, now, &mut decoder, &mut position) {
+                        outlet.send_marked(batch, position.offset()).await;
                     }
                     if self.interval.is_zero() {
                         outlet.end(Ok(()));
@@ -113,7 +119,7 @@ impl Pull {
                     }
                 }
                 Some(Err(reason)) => {
-                    link.down(&reason);
+                    connectivity.down(&reason);
                     let mut faults = Batch::default();
                     faults.push_fault(RowError::new(format!("the poll failed: {reason}")));
                     outlet.send(faults).await;
@@ -121,21 +127,21 @@ impl Pull {
             }
             outlet.caught_up();
         }
-        Some(place.bookmark())
+        Some(position.offset())
     }
 
-    /// Moves `place` past a reply to the request made at `asked`. `None` where it has nothing new.
-    fn read(&self, body: &[u8], asked: Timestamp, decoder: &mut Decoder, place: &mut Place) -> Option<Batch> {
+    /// Moves `position` past a reply to the request made at `asked`. `None` where it has nothing new.
+    fn read(&self, body: &[u8], asked: Timestamp, decoder: &mut Decoder, position: &mut Position) -> Option<Batch> {
         let digest = if self.skips_repeats { Sha256::digest(body).to_vec() } else { Vec::new() };
-        let is_repeat = self.skips_repeats && digest == place.digest;
+        let is_repeat = self.skips_repeats && digest == position.digest;
         let mut batch = Batch::default();
         if !is_repeat && !body.is_empty() {
             decoder.decode(body, Envelope::at(self.clock.now()), &mut batch);
         }
         if batch.row_count() > 0 || batch.faults().is_empty() {
-            (place.last_pull, place.digest) = (Some(asked), digest);
+            (position.last_pull, position.digest) = (Some(asked), digest);
         }
-        for (name, state) in &mut place.states {
+        for (name, state) in &mut position.states {
             let values = batch.events().filter_map(|event| event.row.get(name)).filter(|value| !value.is_null());
             values.last().into_iter().for_each(|value| *state = value.to_json());
         }
@@ -143,7 +149,7 @@ impl Pull {
     }
 }
 
-impl Place {
+impl Position {
     /// What the templates read.
     fn fields(&mut self, now: Timestamp, interval: Duration) -> Row {
         let last = *self.last_pull.get_or_insert(now.saturating_sub(interval.as_millis() as Timestamp));
@@ -152,7 +158,7 @@ impl Place {
         Row::from_json(&fields)
     }
 
-    fn bookmark(&self) -> Bookmark {
+    fn offset(&self) -> SourceOffset {
         serde_json::to_vec(self).unwrap_or_default()
     }
 }

@@ -11,8 +11,8 @@ use super::body::{BODY_TYPES, BodyType, METHODS};
 use super::caller::{Caller, Failure};
 use super::client::{Redirects, Request};
 use super::target::Target;
-use super::wording::{Headers, Wording, overlaid};
-use crate::connector::Surroundings;
+use super::template::{Headers, PropertyTemplate, overlaid};
+use crate::connector::ConnectorContext;
 use crate::connector::headers::take_headers;
 
 pub struct Query {
@@ -20,12 +20,12 @@ pub struct Query {
     method: Method,
     is_method_assumed: bool,
     target: Target,
-    path: Wording,
+    path: PropertyTemplate,
     headers: Headers,
     body_type: BodyType,
-    body: Wording,
+    body: PropertyTemplate,
     compression: Option<Compression>,
-    most_bytes: usize,
+    max_bytes: usize,
 }
 
 impl Query {
@@ -33,7 +33,7 @@ impl Query {
         datasource: &str,
         usual_method: Method,
         props: &mut Props,
-        around: Surroundings<'_>,
+        around: ConnectorContext<'_>,
     ) -> Result<Self, SettingError> {
         let named = props.take_choice("method", METHODS)?;
         let (is_method_assumed, method) = (named.is_none(), named.unwrap_or(usual_method));
@@ -50,11 +50,11 @@ impl Query {
         }
         Ok(Self {
             caller: Caller::take(props, Redirects::All, around)?,
-            path: Wording::new("url", target.template().unwrap_or_default().to_owned(), around)?.for_url(),
+            path: PropertyTemplate::new("url", target.template().unwrap_or_default().to_owned(), around)?.for_url(),
             headers: Headers::new(take_headers(props, "headers")?, around)?,
-            body: Wording::take_body(props, around)?,
+            body: PropertyTemplate::take_body(props, around)?,
             compression: Compression::take(props, "compression")?,
-            most_bytes: around.limits.document_bytes,
+            max_bytes: around.limits.document_bytes,
             method,
             is_method_assumed,
             target,
@@ -71,7 +71,7 @@ impl Query {
     /// The body of a good reply. The templates read `fields` and the token.
     pub async fn ask(&self, fields: &Row) -> Result<Vec<u8>, String> {
         let request = |token: &Row| self.request(&overlaid(fields, token));
-        let reply = self.caller.call(request, self.most_bytes).await.map_err(Failure::reason)?;
+        let reply = self.caller.call(request, self.max_bytes).await.map_err(Failure::reason)?;
         let hint = match reply.status {
             StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED
                 if self.is_method_assumed =>
@@ -84,7 +84,7 @@ impl Query {
         let body = reply.successful().map_err(|refusal| refusal + &hint)?.whole_body()?;
         let Some(method) = compression else { return Ok(body) };
         let mut plain = Vec::new();
-        method.decompress(&body, self.most_bytes, &mut plain).map_err(|error| error.to_string())?;
+        method.decompress(&body, self.max_bytes, &mut plain).map_err(|error| error.to_string())?;
         Ok(plain)
     }
 

@@ -5,7 +5,7 @@
 use brooklet_core::settings::SettingError;
 use reqwest::Url;
 
-use super::wording::is_template;
+use super::template::is_template;
 
 pub enum Target {
     Fixed(Url),

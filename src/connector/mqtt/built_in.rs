@@ -5,48 +5,49 @@
 use std::sync::Arc;
 
 use brooklet_broker::{Broker, Message, Messages, Subscription};
-use brooklet_core::data::{Parcels, RowError};
+use brooklet_core::data::{EncodedMessages, RowError};
 use brooklet_core::topic::TopicFilter;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::logged::{Feed, OpenLogged};
+use super::logged::{LogForwarder, OpenLogged};
 use super::publishing::Publishing;
 use super::reading::{Reader, Reading};
 use crate::connector::{
-    Addressing, Bookmark, BoxFuture, Link, OpenSource, Outlet, Participant, Receipt, Sink, Source, Transport,
+    Addressing, BoxFuture, Connectivity, DeliveryProgress, OpenSource, Outlet, Participant, Sink, Source, SourceOffset,
+    Transport,
 };
 
 /// A late reader, and the messages that were retained when it came.
-pub struct Greeting(Arc<dyn Outlet>, Messages);
+pub struct RetainedDelivery(Arc<dyn Outlet>, Messages);
 
-impl Greeting {
+impl RetainedDelivery {
     pub async fn send(self, reader: &mut Reader) {
-        let Self(newcomer, retained) = self;
-        reader.greet(retained.iter().map(Ok), retained.len(), &*newcomer).await;
-        newcomer.caught_up();
+        let Self(late_subscriber, retained) = self;
+        reader.send_retained(retained.iter().map(Ok), retained.len(), &*late_subscriber).await;
+        late_subscriber.caught_up();
     }
 }
 
 /// Hands a stream's task its late readers.
-pub struct Greeter {
+pub struct RetainedSender {
     broker: Broker,
     filters: Vec<TopicFilter>,
-    greetings: mpsc::UnboundedSender<Greeting>,
+    retained_deliveries: mpsc::UnboundedSender<RetainedDelivery>,
 }
 
-impl Greeter {
-    pub fn new(broker: &Broker, filters: Vec<TopicFilter>) -> (Self, mpsc::UnboundedReceiver<Greeting>) {
-        let (greetings, to_greet) = mpsc::unbounded_channel();
-        (Self { broker: broker.clone(), filters, greetings }, to_greet)
+impl RetainedSender {
+    pub fn new(broker: &Broker, filters: Vec<TopicFilter>) -> (Self, mpsc::UnboundedReceiver<RetainedDelivery>) {
+        let (retained_deliveries, retained_requests) = mpsc::unbounded_channel();
+        (Self { broker: broker.clone(), filters, retained_deliveries }, retained_requests)
     }
 
-    pub fn greet(&self, newcomer: Arc<dyn Outlet>) {
+    pub fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
         let retained = self.broker.retained(&self.filters);
         if retained.is_empty() {
-            newcomer.caught_up();
+            late_subscriber.caught_up();
         } else {
-            self.greetings.send(Greeting(newcomer, retained)).ok();
+            self.retained_deliveries.send(RetainedDelivery(late_subscriber, retained)).ok();
         }
     }
 }
@@ -77,29 +78,34 @@ impl Source for BuiltInSource {
         &self.filter_texts
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        _: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
         let subscription = Arc::new(self.broker.subscribe(&self.filters()));
-        link.up();
-        let (greeter, to_greet) = Greeter::new(&self.broker, self.filters());
-        let task = tokio::spawn(read(subscription.clone(), to_greet, self.reading.reader(), outlet));
-        Box::new(OpenBuiltIn { greeter, subscription, task })
+        connectivity.up();
+        let (retained_sender, retained_requests) = RetainedSender::new(&self.broker, self.filters());
+        let task = tokio::spawn(read(subscription.clone(), retained_requests, self.reading.reader(), outlet));
+        Box::new(OpenBuiltIn { retained_sender, subscription, task })
     }
 
     fn open_durable(
         &self,
         name: &str,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        bookmark: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        let feed = Feed { reader: self.reading.reader(), outlet, link };
-        Box::new(OpenLogged::new(&self.broker, name, self.filters(), bookmark, feed))
+        let feed = LogForwarder { reader: self.reading.reader(), outlet, connectivity };
+        Box::new(OpenLogged::new(&self.broker, name, self.filters(), offset, feed))
     }
 }
 
 async fn read(
     subscription: Arc<Subscription>,
-    mut to_greet: mpsc::UnboundedReceiver<Greeting>,
+    mut retained_requests: mpsc::UnboundedReceiver<RetainedDelivery>,
     mut reader: Reader,
     outlet: Arc<dyn Outlet>,
 ) {
@@ -114,7 +120,7 @@ async fn read(
     loop {
         tokio::select! {
             biased;
-            Some(greeting) = to_greet.recv() => greeting.send(&mut reader).await,
+            Some(retained_delivery) = retained_requests.recv() => retained_delivery.send(&mut reader).await,
             is_open = subscription.recv(&mut messages) => {
                 if !is_open {
                     return;
@@ -130,17 +136,17 @@ async fn send(reader: &mut Reader, messages: &Messages, outlet: &dyn Outlet) {
 }
 
 struct OpenBuiltIn {
-    greeter: Greeter,
+    retained_sender: RetainedSender,
     subscription: Arc<Subscription>,
     task: JoinHandle<()>,
 }
 
 impl OpenSource for OpenBuiltIn {
-    fn greet(&self, newcomer: Arc<dyn Outlet>) {
-        self.greeter.greet(newcomer);
+    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
+        self.retained_sender.send_retained(late_subscriber);
     }
 
-    fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
+    fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
         self.subscription.close();
         Box::pin(async move {
             (&mut self.task).await.ok();
@@ -166,11 +172,11 @@ impl BuiltInSink {
         Self { broker, publishing: Arc::new(publishing) }
     }
 
-    /// Publishes a run of parcels that have the same properties, or stops at one that is refused.
-    async fn publish_run(&self, parcels: &Parcels, next: &mut usize, end: usize) -> Result<(), RowError> {
-        let rendered = Publishing::rendered(parcels.get(*next))?;
+    /// Publishes a run of encoded messages that have the same properties, or stops at one that is refused.
+    async fn publish_run(&self, messages: &EncodedMessages, next: &mut usize, end: usize) -> Result<(), RowError> {
+        let rendered = Publishing::rendered(messages.get(*next))?;
         let message =
-            |index| Message { hops: parcels.hops, ..self.publishing.message(parcels.get(index), rendered.as_ref()) };
+            |index| Message { hops: messages.hops, ..self.publishing.message(messages.get(index), rendered.as_ref()) };
         self.broker.publish(next, end, message).await.map_err(RowError::new)
     }
 }
@@ -188,23 +194,27 @@ impl Sink for BuiltInSink {
         true
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        link.up();
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        connectivity.up();
         Box::new(self.clone())
     }
 }
 
 impl Transport for BuiltInSink {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
-            while receipt.settled < parcels.len() {
-                let attributes = parcels.get(receipt.settled).attributes;
-                let differs = |&index: &usize| parcels.get(index).attributes != attributes;
-                let end = (receipt.settled + 1..parcels.len()).find(differs).unwrap_or(parcels.len());
-                while receipt.settled < end {
-                    if let Err(error) = self.publish_run(parcels, &mut receipt.settled, end).await {
-                        receipt.rejected.push(error);
-                        receipt.settled += 1;
+            while progress.settled < messages.len() {
+                let attributes = messages.get(progress.settled).attributes;
+                let differs = |&index: &usize| messages.get(index).attributes != attributes;
+                let end = (progress.settled + 1..messages.len()).find(differs).unwrap_or(messages.len());
+                while progress.settled < end {
+                    if let Err(error) = self.publish_run(messages, &mut progress.settled, end).await {
+                        progress.rejected.push(error);
+                        progress.settled += 1;
                     }
                 }
             }

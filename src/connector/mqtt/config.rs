@@ -11,7 +11,7 @@ use crate::connector::tls::Tls;
 const KEEP_ALIVE_SECONDS: u16 = 30;
 const SESSION_EXPIRY_SECONDS: u32 = 7_200;
 /// A durable stream's session outlasts a gateway that is off for a week.
-const LASTING_EXPIRY_SECONDS: u32 = 7 * 86_400;
+const PERSISTENT_EXPIRY_SECONDS: u32 = 7 * 86_400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -99,7 +99,7 @@ impl Config {
     /// With a session that a durable stream can rely on.
     pub fn lasting(self) -> Self {
         let needs_expiry = self.version == Version::V5 && self.session_expiry_seconds == 0;
-        let session_expiry_seconds = if needs_expiry { LASTING_EXPIRY_SECONDS } else { self.session_expiry_seconds };
+        let session_expiry_seconds = if needs_expiry { PERSISTENT_EXPIRY_SECONDS } else { self.session_expiry_seconds };
         Self { resumes_session: true, session_expiry_seconds, ..self }
     }
 

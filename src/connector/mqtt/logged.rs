@@ -10,39 +10,50 @@ use brooklet_core::topic::TopicFilter;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::built_in::{Greeter, Greeting};
+use super::built_in::{RetainedDelivery, RetainedSender};
 use super::reading::Reader;
-use crate::connector::bookmark::LogKind;
-use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet};
+use crate::connector::offset::LogKind;
+use crate::connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceOffset};
 
 pub struct OpenLogged {
-    greeter: Greeter,
+    retained_sender: RetainedSender,
     subscription: Arc<DurableSubscription>,
     task: JoinHandle<()>,
 }
 
-pub struct Feed {
+pub struct LogForwarder {
     pub reader: Reader,
     pub outlet: Arc<dyn Outlet>,
-    pub link: Arc<Link>,
+    pub connectivity: Arc<Connectivity>,
 }
 
 impl OpenLogged {
-    pub fn new(broker: &Broker, name: &str, filters: Vec<TopicFilter>, bookmark: Option<Bookmark>, feed: Feed) -> Self {
-        let after = bookmark.and_then(|bookmark| LogKind::Broker.position(&bookmark));
+    pub fn new(
+        broker: &Broker,
+        name: &str,
+        filters: Vec<TopicFilter>,
+        offset: Option<SourceOffset>,
+        feed: LogForwarder,
+    ) -> Self {
+        let after = offset.and_then(|offset| LogKind::Broker.position(&offset));
         let (subscription, backlog) = broker.subscribe_durably(name, &filters, after);
-        let (subscription, (greeter, to_greet)) = (Arc::new(subscription), Greeter::new(broker, filters));
-        feed.link.up();
-        Self { greeter, task: tokio::spawn(feed.run(subscription.clone(), backlog, to_greet)), subscription }
+        let (subscription, (retained_sender, retained_requests)) =
+            (Arc::new(subscription), RetainedSender::new(broker, filters));
+        feed.connectivity.up();
+        Self {
+            retained_sender,
+            task: tokio::spawn(feed.run(subscription.clone(), backlog, retained_requests)),
+            subscription,
+        }
     }
 }
 
-impl Feed {
+impl LogForwarder {
     async fn run(
         mut self,
         subscription: Arc<DurableSubscription>,
         mut backlog: Backlog,
-        mut to_greet: mpsc::UnboundedReceiver<Greeting>,
+        mut retained_requests: mpsc::UnboundedReceiver<RetainedDelivery>,
     ) {
         let (mut messages, mut losses) = (Messages::default(), Vec::new());
         if !self.stored(&subscription, backlog.end()).await {
@@ -71,7 +82,7 @@ impl Feed {
             }
             tokio::select! {
                 biased;
-                Some(greeting) = to_greet.recv() => greeting.send(&mut self.reader).await,
+                Some(retained_delivery) = retained_requests.recv() => retained_delivery.send(&mut self.reader).await,
                 is_open = subscription.recv(&mut messages) => {
                     let end = messages.marks().last().map_or(0, |&(_, after)| after);
                     if !is_open || !self.stored(&subscription, end).await {
@@ -88,27 +99,27 @@ impl Feed {
         let mut has_failed = false;
         let on_failure = |error| {
             has_failed = true;
-            self.link.down(error);
+            self.connectivity.down(error);
             self.outlet.caught_up();
         };
         let is_stored = subscription.stored(position, on_failure).await;
         if has_failed && is_stored {
-            self.link.up();
+            self.connectivity.up();
         }
         is_stored
     }
 }
 
 impl OpenSource for OpenLogged {
-    fn greet(&self, newcomer: Arc<dyn Outlet>) {
-        self.greeter.greet(newcomer);
+    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
+        self.retained_sender.send_retained(late_subscriber);
     }
 
-    fn committed(&self, bookmark: &Bookmark) {
-        LogKind::Broker.position(bookmark).into_iter().for_each(|position| self.subscription.commit(position));
+    fn committed(&self, offset: &SourceOffset) {
+        LogKind::Broker.position(offset).into_iter().for_each(|position| self.subscription.commit(position));
     }
 
-    fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
+    fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
         self.subscription.close();
         Box::pin(async move {
             (&mut self.task).await.ok();

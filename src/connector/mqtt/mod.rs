@@ -8,13 +8,13 @@ mod built_in;
 mod config;
 mod filter;
 mod logged;
+mod observer;
 mod outside;
 mod publishing;
 mod reading;
 mod server;
 #[cfg(test)]
 mod tests;
-mod visitor;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -29,11 +29,11 @@ use brooklet_store::{Store, StoreError};
 use self::built_in::{BuiltInSink, BuiltInSource};
 use self::config::{Config, Version, take_string};
 pub use self::filter::Filter;
+pub use self::observer::{reads, unshared};
 use self::outside::{OutsideSink, OutsideSource, Pool, Sessions};
 use self::publishing::Publishing;
 use self::reading::Reading;
 use self::server::Server;
-pub use self::visitor::{reads, unshared};
 use super::{Sink, Source};
 
 /// The topics that a stream with this DATASOURCE reads.
@@ -43,7 +43,7 @@ pub fn filters_of(datasource: &str) -> Vec<TopicFilter> {
 
 /// The broker of a stream or sink that names none.
 #[derive(Clone)]
-pub enum Home {
+pub enum DefaultBroker {
     /// `address` is where it listens, if it does.
     BuiltIn {
         broker: Broker,
@@ -67,7 +67,7 @@ pub fn server_identity(url: &str) -> Result<String, SettingError> {
 }
 
 pub struct Mqtt {
-    home: Home,
+    default_broker: DefaultBroker,
     clock: Clock,
     pool: Arc<Pool>,
     sessions: Arc<Sessions>,
@@ -80,14 +80,19 @@ enum Route<'a> {
 
 impl Mqtt {
     /// It blocks.
-    pub fn new(home: Home, store: Store, clock: Clock, limits: &Limits) -> Result<Self, StoreError> {
+    pub fn new(default_broker: DefaultBroker, store: Store, clock: Clock, limits: &Limits) -> Result<Self, StoreError> {
         let pool = Arc::new(Pool::new(limits));
-        Ok(Self { home, clock, sessions: Arc::new(Sessions::load(store, pool.clone(), limits.log_bytes)?), pool })
+        Ok(Self {
+            default_broker,
+            clock,
+            sessions: Arc::new(Sessions::load(store, pool.clone(), limits.log_bytes)?),
+            pool,
+        })
     }
 
     /// Deletes what is kept for the durable streams of other names, which must be closed. It blocks.
     pub fn retain_logs(&self, keep: &dyn Fn(&str) -> bool) -> Result<(), StoreError> {
-        if let Home::BuiltIn { broker, .. } = &self.home {
+        if let DefaultBroker::BuiltIn { broker, .. } = &self.default_broker {
             broker.retain_streams(keep)?;
         }
         self.sessions.retain(keep)
@@ -147,21 +152,22 @@ impl Mqtt {
 
     fn route(&self, props: &mut Props, needs_client: impl Fn(&Config) -> bool) -> Result<Route<'_>, SettingError> {
         let named = take_string(props, "server")?.as_deref().map(Server::parse).transpose()?;
-        let (broker, listener) = match &self.home {
-            Home::BuiltIn { broker, address } => (broker, *address),
-            Home::Outside(url) => {
+        let (broker, listener) = match &self.default_broker {
+            DefaultBroker::BuiltIn { broker, address } => (broker, *address),
+            DefaultBroker::Outside(url) => {
                 let server = named.map_or_else(|| Server::parse(url), Ok)?;
                 return Ok(Route::Outside(Config::take(server, props)?.secured(props).into()));
             }
-            Home::Absent => {
+            DefaultBroker::Absent => {
                 let remedy = "set `server`, call EngineBuilder::mqtt_server, or use the type `memory`";
                 let server = named.ok_or_else(|| SettingError(format!("there is no MQTT broker to use; {remedy}")))?;
                 return Ok(Route::Outside(Config::take(server, props)?.secured(props).into()));
             }
         };
-        let is_home = named.as_ref().is_none_or(|server| listener.is_some_and(|address| server.is_at(address)));
+        let is_default_broker =
+            named.as_ref().is_none_or(|server| listener.is_some_and(|address| server.is_at(address)));
         let config = Config::take(named.unwrap_or_else(|| Server::of_listener(listener)), props)?;
-        if !is_home {
+        if !is_default_broker {
             return Ok(Route::Outside(config.secured(props).into()));
         }
         if config.tls.is_set() {

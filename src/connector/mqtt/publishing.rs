@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brooklet_broker::{Message, Properties};
-use brooklet_core::data::{Parcel, RowError};
+use brooklet_core::data::{EncodedMessage, RowError};
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_core::topic::check_topic;
 use serde_json::{Map, Value as Json};
@@ -54,23 +54,23 @@ impl Publishing {
         Addressing { destination: Some(self.topic.clone()), attributes }
     }
 
-    /// The parcel's own properties, where the sink's are templates.
-    pub fn rendered(parcel: Parcel<'_>) -> Result<Option<Arc<Properties>>, RowError> {
-        if parcel.attributes.is_empty() {
+    /// The encoded message's own properties, where the sink's are templates.
+    pub fn rendered(encoded: EncodedMessage<'_>) -> Result<Option<Arc<Properties>>, RowError> {
+        if encoded.attributes.is_empty() {
             return Ok(None);
         }
-        let pairs: BTreeMap<String, String> = serde_json::from_str(parcel.attributes)
+        let pairs: BTreeMap<String, String> = serde_json::from_str(encoded.attributes)
             .map_err(|error| RowError::new(format!("the rendered `properties` cannot be read: {error}")))?;
         Ok(user_properties(pairs.into_iter().collect()))
     }
 
     /// The topic is not checked yet: a template may have rendered anything, or nothing.
     #[inline]
-    pub fn message<'a>(&'a self, parcel: Parcel<'a>, rendered: Option<&'a Arc<Properties>>) -> Message<'a> {
-        let is_rendered = self.topic_is_template || !parcel.destination.is_empty();
+    pub fn message<'a>(&'a self, encoded: EncodedMessage<'a>, rendered: Option<&'a Arc<Properties>>) -> Message<'a> {
+        let is_rendered = self.topic_is_template || !encoded.destination.is_empty();
         Message {
-            topic: if is_rendered { parcel.destination } else { &self.topic },
-            payload: parcel.payload,
+            topic: if is_rendered { encoded.destination } else { &self.topic },
+            payload: encoded.payload,
             qos: self.qos,
             retain: self.retain,
             properties: rendered.or(self.properties.as_ref()),

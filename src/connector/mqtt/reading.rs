@@ -15,7 +15,7 @@ use foldhash::fast::RandomState;
 
 use super::filter::Filter;
 use super::take_qos;
-use crate::connector::bookmark::LogKind;
+use crate::connector::offset::LogKind;
 use crate::connector::{BoxFuture, Outlet};
 
 /// How many topics' metadata a stream keeps for reuse.
@@ -82,23 +82,25 @@ impl Reader {
     pub fn read_logged<'a>(&'a mut self, messages: &'a Messages, outlet: &'a dyn Outlet) -> BoxFuture<'a, ()> {
         match messages.marks().last() {
             // Nothing is read after the end, and the log need not keep it.
-            Some(&(_, after)) if self.has_ended => {
-                outlet.send_marked(Batch::default(), LogKind::Broker.bookmark(after))
-            }
+            Some(&(_, after)) if self.has_ended => outlet.send_marked(Batch::default(), LogKind::Broker.offset(after)),
             _ => Box::pin(self.send_batches(messages.iter().map(Ok), messages.len(), messages.marks(), outlet)),
         }
     }
 
     /// As [`Reader::read`], for a late reader. Only the stream's own outlet can be told of the end,
     /// so a retained `eofMessage` is left out.
-    pub fn greet<'a>(
+    pub fn send_retained<'a>(
         &'a mut self,
         retained: impl Iterator<Item = Result<Message<'a>, &'a RowError>> + Send + 'a,
         count: usize,
-        newcomer: &'a dyn Outlet,
+        late_subscriber: &'a dyn Outlet,
     ) -> BoxFuture<'a, ()> {
         let eof = self.eof.clone();
-        self.read(retained.filter(move |it| !it.is_ok_and(|it| eof.as_deref() == Some(it.payload))), count, newcomer)
+        self.read(
+            retained.filter(move |it| !it.is_ok_and(|it| eof.as_deref() == Some(it.payload))),
+            count,
+            late_subscriber,
+        )
     }
 
     async fn send_batches<'a>(
@@ -136,7 +138,7 @@ impl Reader {
                 self.values_per_row = batch.value_count().div_ceil(batch.len()).min(64);
             }
             match mark {
-                Some(&(_, after)) => outlet.send_marked(batch, LogKind::Broker.bookmark(after)).await,
+                Some(&(_, after)) => outlet.send_marked(batch, LogKind::Broker.offset(after)).await,
                 None if batch.is_empty() => {}
                 None => outlet.send(batch).await,
             }

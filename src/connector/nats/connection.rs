@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::take_name;
 use crate::connector::Tls;
 
-pub const PATIENCE: Duration = Duration::from_secs(4);
+pub const TIMEOUT: Duration = Duration::from_secs(4);
 /// How many messages may wait in one subscription.
 pub const WAITING_MESSAGES: usize = 16_384;
 const PING_INTERVAL: Duration = Duration::from_secs(10);
@@ -84,7 +84,7 @@ impl Server {
             .name("brooklet")
             .ignore_discovered_servers()
             .max_reconnects(self.addresses.len())
-            .connection_timeout(PATIENCE)
+            .connection_timeout(TIMEOUT)
             .request_timeout(None)
             .ping_interval(PING_INTERVAL)
             .subscription_capacity(WAITING_MESSAGES)
@@ -133,7 +133,7 @@ pub struct Connection {
 
 /// JetStream's answer to a request that it does not grant.
 #[derive(Debug, Deserialize)]
-pub struct Refusal {
+pub struct JetStreamError {
     /// As in HTTP.
     pub code: u16,
     pub description: String,
@@ -147,10 +147,10 @@ impl Connection {
         self.news.lost.run_until_cancelled(work).await.ok_or_else(|| self.explain("the connection to NATS was lost"))
     }
 
-    /// Also fails after [`PATIENCE`].
+    /// Also fails after [`TIMEOUT`].
     pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
-        let outcome = self.while_up(tokio::time::timeout(PATIENCE, work)).await?;
-        outcome.map_err(|_| self.explain(&format!("NATS gave no answer within {PATIENCE:?}")))
+        let outcome = self.while_up(tokio::time::timeout(TIMEOUT, work)).await?;
+        outcome.map_err(|_| self.explain(&format!("NATS gave no answer within {TIMEOUT:?}")))
     }
 
     fn explain(&self, failure: &str) -> String {
@@ -191,7 +191,7 @@ impl Connection {
         Ok((subscribed.map_err(|error| error.to_string())?, inbox))
     }
 
-    pub async fn ask<T: DeserializeOwned>(&self, call: &str, body: &Json) -> Result<Result<T, Refusal>, String> {
+    pub async fn ask<T: DeserializeOwned>(&self, call: &str, body: &Json) -> Result<Result<T, JetStreamError>, String> {
         let payload = if body.is_null() { String::new() } else { body.to_string() };
         match self.in_time(self.client.request(format!("{}.{call}", self.api), payload.into())).await? {
             Ok(reply) => answer_in(&reply.payload),
@@ -202,15 +202,15 @@ impl Connection {
         }
     }
 
-    pub async fn stream(&self, name: &str) -> Result<Result<StreamInfo, Refusal>, String> {
+    pub async fn stream(&self, name: &str) -> Result<Result<StreamInfo, JetStreamError>, String> {
         self.ask(&format!("STREAM.INFO.{name}"), &Json::Null).await
     }
 }
 
-pub fn answer_in<T: DeserializeOwned>(payload: &[u8]) -> Result<Result<T, Refusal>, String> {
+pub fn answer_in<T: DeserializeOwned>(payload: &[u8]) -> Result<Result<T, JetStreamError>, String> {
     #[derive(Deserialize)]
     struct Outcome {
-        error: Option<Refusal>,
+        error: Option<JetStreamError>,
     }
     let read = || match serde_json::from_slice::<Outcome>(payload)?.error {
         Some(refusal) => Ok(Err(refusal)),

@@ -11,17 +11,17 @@ use futures_util::{FutureExt, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::connection::{Connection, NOT_FOUND, Refusal};
+use super::connection::{Connection, JetStreamError, NOT_FOUND};
 
 const PULL_MESSAGES: usize = 1024;
 const PULL_BYTES: usize = 8 << 20;
-/// Below the connection's patience, so that a pull which finds nothing is still a sign of life.
+/// Below the connection's timeout, so that a pull which finds nothing is still a sign of life.
 const PULL_TIME: Duration = Duration::from_secs(2);
 const EXPIRED: u16 = 408;
-pub const MOST_UNACKNOWLEDGED: usize = 100_000;
-/// After this long unused, the server deletes a reader's own consumer. The reader keeps its place itself.
-const DURABLE_LIFE: Duration = Duration::from_secs(7 * 86_400);
-const PASSING_LIFE: Duration = Duration::from_secs(30);
+pub const MAX_UNACKNOWLEDGED: usize = 100_000;
+/// After this long unused, the server deletes a reader's own consumer. The reader keeps its position itself.
+const DURABLE_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
+const EPHEMERAL_LIFETIME: Duration = Duration::from_secs(30);
 
 pub struct Stored {
     pub message: Message,
@@ -103,9 +103,11 @@ impl Consumer {
         // Replicas would only save making another.
         (config["num_replicas"], config["mem_storage"]) = (1.into(), (!is_acknowledged).into());
         config["ack_policy"] = if is_acknowledged { "all" } else { "none" }.into();
-        config["inactive_threshold"] = nanos(if is_acknowledged { DURABLE_LIFE } else { PASSING_LIFE }).into();
+        config["inactive_threshold"] =
+            nanos(if is_acknowledged { DURABLE_LIFETIME } else { EPHEMERAL_LIFETIME }).into();
         if is_acknowledged {
-            (config["ack_wait"], config["max_ack_pending"]) = (nanos(DURABLE_LIFE).into(), MOST_UNACKNOWLEDGED.into());
+            (config["ack_wait"], config["max_ack_pending"]) =
+                (nanos(DURABLE_LIFETIME).into(), MAX_UNACKNOWLEDGED.into());
         }
         let info = create(&connection, of, &name, config).await?;
         Self::open(connection, of.stream, name, info, Some((0, after))).await
@@ -127,7 +129,7 @@ impl Consumer {
             Err(refusal) if refusal.code != NOT_FOUND => return Err(refusal.description),
             _ => {
                 let start = if starts_with_new { "new" } else { "all" };
-                json!({"deliver_policy": start, "ack_policy": "explicit", "max_ack_pending": MOST_UNACKNOWLEDGED})
+                json!({"deliver_policy": start, "ack_policy": "explicit", "max_ack_pending": MAX_UNACKNOWLEDGED})
             }
         };
         config["ack_wait"] = nanos(ack_wait).into();
@@ -156,8 +158,8 @@ impl Consumer {
 
     async fn pull(&mut self) -> Result<(), String> {
         let client = &self.connection.client;
-        let most_bytes = PULL_BYTES.max(2 * client.max_payload());
-        let request = json!({"batch": PULL_MESSAGES, "max_bytes": most_bytes, "expires": nanos(PULL_TIME)});
+        let max_bytes = PULL_BYTES.max(2 * client.max_payload());
+        let request = json!({"batch": PULL_MESSAGES, "max_bytes": max_bytes, "expires": nanos(PULL_TIME)});
         (self.pulls, self.awaited) = (self.pulls + 1, PULL_MESSAGES);
         let reply = format!("{}.{}", self.inbox, self.pulls);
         let sent = client.publish_with_reply(self.next_subject.clone(), reply, request.to_string().into());
@@ -221,7 +223,7 @@ async fn create(
     (config["durable_name"], config["filter_subject"]) = (name.into(), filter.into());
     let request = json!({"stream_name": stream, "config": config});
     let answer = connection.ask(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), &request).await?;
-    answer.map_err(|Refusal { description, .. }| {
+    answer.map_err(|JetStreamError { description, .. }| {
         let remedy = if description.contains("subset") {
             "; write a DATASOURCE that lies within one of the stream's subjects"
         } else if description.contains("workqueue") {

@@ -18,7 +18,7 @@ use std::time::Duration;
 use brooklet_codec::Decoding;
 use brooklet_core::backoff::Backoff;
 use brooklet_core::clock::Clock;
-use brooklet_core::data::Share;
+use brooklet_core::data::Assignment;
 use brooklet_core::settings::{Props, SettingError};
 
 pub use self::bucket::{bucket, table_sink};
@@ -32,10 +32,10 @@ pub fn source(
     datasource: &str,
     decoding: Decoding,
     props: &mut Props,
-    (share, clock): (Share, Clock),
+    (assignment, clock): (Assignment, Clock),
 ) -> Result<Box<dyn Source>, SettingError> {
     let stream = take_stream(props)?;
-    let (server, filter) = (Server::take(props)?, subject::filter(datasource, share)?);
+    let (server, filter) = (Server::take(props)?, subject::filter(datasource, assignment)?);
     let reading = reading::Reading { server, filter, decoding, group: take_name(props, "group")?, clock };
     match stream {
         Some(stream) => stream::source(reading, stream, props),

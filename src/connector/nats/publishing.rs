@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::connection::{Connection, answer_in};
 use super::subject;
-use crate::connector::Receipt;
+use crate::connector::DeliveryProgress;
 
 /// How many messages may be on their way to JetStream.
 const WINDOW: usize = 1024;
@@ -51,7 +51,7 @@ impl Publisher {
     }
 
     /// A message is settled once the server has read it, whether or not anybody listens.
-    pub async fn broadcast(&mut self, messages: impl Messages, receipt: &mut Receipt) -> Result<(), String> {
+    pub async fn broadcast(&mut self, messages: impl Messages, progress: &mut DeliveryProgress) -> Result<(), String> {
         let (connection, mut count, mut rejected) = (&self.connection, 0, Vec::new());
         for message in messages {
             count += 1;
@@ -65,9 +65,9 @@ impl Publisher {
             _ = tokio::time::timeout(COMPLAINT_LAG, connection.complaint()).await;
         }
         self.sent = self.sent.saturating_add(count);
-        receipt.settled += count;
-        receipt.rejected.extend(rejected);
-        receipt.rejected.extend(connection.take_complaints().into_iter().map(RowError::new));
+        progress.settled += count;
+        progress.rejected.extend(rejected);
+        progress.rejected.extend(connection.take_complaints().into_iter().map(RowError::new));
         Ok(())
     }
 
@@ -76,7 +76,7 @@ impl Publisher {
         &mut self,
         stream: &str,
         mut messages: impl Messages,
-        receipt: &mut Receipt,
+        progress: &mut DeliveryProgress,
     ) -> Result<(), String> {
         loop {
             let (first, window) = (self.sent, Vec::from_iter(messages.by_ref().take(WINDOW)));
@@ -97,8 +97,8 @@ impl Publisher {
                         fates[at] = Some(self.fate(&reply, (stream, &mut taken), &subjects[at]).await?);
                     }
                 }
-                receipt.settled += 1;
-                receipt.rejected.extend(fates[position].clone().and_then(Result::err));
+                progress.settled += 1;
+                progress.rejected.extend(fates[position].clone().and_then(Result::err));
             }
         }
     }

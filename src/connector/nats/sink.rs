@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_nats::header::{NATS_EXPECTED_STREAM, NATS_MESSAGE_ID};
 use async_nats::{HeaderMap, HeaderValue};
-use brooklet_core::data::{Parcel, Parcels, RowError};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError};
 use brooklet_core::settings::{Props, SettingError};
 use bytes::Bytes;
 use serde_json::Value as Json;
@@ -13,10 +13,10 @@ use super::connection::Server;
 use super::publishing::{Outgoing, Publisher};
 use super::subject::Destination;
 use super::take_stream;
-use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
+use crate::connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
 
 const ID: &str = "messageId";
-const LONGEST_ID: usize = 1024;
+const MAX_ID_LENGTH: usize = 1024;
 
 struct Config {
     server: Server,
@@ -56,27 +56,27 @@ impl Sink for NatsSink {
         self.0.stream.is_some() && self.0.id_template.is_none()
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        Box::new(Sending { config: self.0.clone(), link, publisher: None })
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        Box::new(Sending { config: self.0.clone(), connectivity, publisher: None })
     }
 }
 
 struct Sending {
     config: Arc<Config>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
     publisher: Option<Publisher>,
 }
 
 impl Config {
-    fn message(&self, parcel: Parcel<'_>) -> Result<Outgoing, RowError> {
-        // Parcels from before an edit of the rule may have either kind of id.
-        let rendered = parcel.attributes.starts_with('{').then(|| serde_json::from_str::<Json>(parcel.attributes));
+    fn message(&self, message: EncodedMessage<'_>) -> Result<Outgoing, RowError> {
+        // Encoded messages from before an edit of the rule may have either kind of id.
+        let rendered = message.attributes.starts_with('{').then(|| serde_json::from_str::<Json>(message.attributes));
         let id = match &rendered {
             Some(Ok(attributes)) => attributes[ID].as_str().unwrap_or_default(),
-            _ => parcel.attributes,
+            _ => message.attributes,
         };
-        if rendered.is_some() && (id.is_empty() || id.contains("<no value>")) || id.len() > LONGEST_ID {
-            return Err(RowError::new(format!("`{ID}` must have all its values, and at most {LONGEST_ID} bytes")));
+        if rendered.is_some() && (id.is_empty() || id.contains("<no value>")) || id.len() > MAX_ID_LENGTH {
+            return Err(RowError::new(format!("`{ID}` must have all its values, and at most {MAX_ID_LENGTH} bytes")));
         }
         let mut headers = HeaderMap::new();
         for (name, text) in [(NATS_MESSAGE_ID, id), (NATS_EXPECTED_STREAM, self.stream.as_deref().unwrap_or_default())]
@@ -86,25 +86,30 @@ impl Config {
                 headers.insert(name, value);
             }
         }
-        let subject = self.destination.subject(parcel.destination)?;
-        Ok(Outgoing { subject, headers, payload: Bytes::copy_from_slice(parcel.payload) })
+        let subject = self.destination.subject(message.destination)?;
+        Ok(Outgoing { subject, headers, payload: Bytes::copy_from_slice(message.payload) })
     }
 }
 
 impl Transport for Sending {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        encoded_messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
             let config = &*self.config;
             let mut publisher = match self.publisher.take() {
                 Some(publisher) => publisher,
                 None => Publisher::new(config.server.connect().await?).await?,
             };
-            let messages = (receipt.settled..parcels.len()).map(|at| config.message(parcels.get(at)));
+            let messages =
+                (progress.settled..encoded_messages.len()).map(|at| config.message(encoded_messages.get(at)));
             match &config.stream {
-                Some(stream) => publisher.store(stream, messages, receipt).await?,
-                None => publisher.broadcast(messages, receipt).await?,
+                Some(stream) => publisher.store(stream, messages, progress).await?,
+                None => publisher.broadcast(messages, progress).await?,
             }
-            self.link.up();
+            self.connectivity.up();
             self.publisher = Some(publisher);
             Ok(())
         })

@@ -1,7 +1,7 @@
 //! The source for a JetStream stream.
 //!
 //! Invariant: a message is acknowledged only once a checkpoint holds what came of it. A reader by itself
-//! goes by its own bookmark, so it counts each message once; a group goes by the server's acknowledgements.
+//! goes by its own offset, so it counts each message once; a group goes by the server's acknowledgements.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,10 +19,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::RETRIES;
 use super::connection::{Connection, NOT_FOUND, StreamInfo};
-use super::consumer::{Consumer, MOST_UNACKNOWLEDGED, Selection, Start};
+use super::consumer::{Consumer, MAX_UNACKNOWLEDGED, Selection, Start};
 use super::reading::{Reading, decode};
 use crate::connector::polling::{self, Commits};
-use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source};
+use crate::connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset};
 
 struct Config {
     reading: Reading,
@@ -45,9 +45,9 @@ pub fn source(reading: Reading, stream: String, props: &mut Props) -> Result<Box
     Ok(Box::new(Stream(Arc::new(Config { reading, stream, starts_with_new, ack_wait }))))
 }
 
-/// The bookmark, as JSON.
+/// The offset, as JSON.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Place {
+struct Position {
     stream: String,
     /// When the stream was made, in the server's words.
     created: String,
@@ -59,13 +59,13 @@ struct Place {
     consumer: Option<String>,
 }
 
-impl Place {
-    fn bookmark(&self) -> Bookmark {
+impl Position {
+    fn offset(&self) -> SourceOffset {
         serde_json::to_vec(self).unwrap_or_default()
     }
 
-    fn of(bookmark: &[u8]) -> Option<Self> {
-        serde_json::from_slice(bookmark).ok()
+    fn of(offset: &[u8]) -> Option<Self> {
+        serde_json::from_slice(offset).ok()
     }
 
     /// A server may give `created` anew when it restarts, so that alone proves nothing.
@@ -84,38 +84,43 @@ impl Source for Stream {
         false
     }
 
-    fn nature(&self) -> Nature {
-        Nature { is_log: true, is_load_shared: self.0.reading.group.is_some(), ..Nature::default() }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { is_log: true, is_load_shared: self.0.reading.group.is_some(), ..Capabilities::default() }
     }
 
-    fn bookmark_at(&self, place: &Map<String, Json>) -> Result<Bookmark, SettingError> {
-        let offset = place.get("offset").and_then(Json::as_u64).filter(|_| place.len() == 1);
+    fn offset_at(&self, position: &Map<String, Json>) -> Result<SourceOffset, SettingError> {
+        let offset = position.get("offset").and_then(Json::as_u64).filter(|_| position.len() == 1);
         let Some(offset) = offset.filter(|_| self.0.reading.group.is_none()) else {
             let needs = "`input` must be {\"offset\": the next sequence}, and the stream must have no `group`";
             return Err(SettingError(needs.to_owned()));
         };
         let (stream, sequence) = (self.0.stream.clone(), offset.saturating_sub(1));
-        Ok(Place { stream, sequence, time: Timestamp::MAX, ..Place::default() }.bookmark())
+        Ok(Position { stream, sequence, time: Timestamp::MAX, ..Position::default() }.offset())
     }
 
     /// With no checkpoints nothing is acknowledged, so such a reader stays out of the group.
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
-        self.start(None, outlet, link, bookmark)
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        self.start(None, outlet, connectivity, offset)
     }
 
     fn open_durable(
         &self,
         name: &str,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        bookmark: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
         // The owner is a rule or a shared stream. The checksum keeps apart names that read alike here.
         let owner = name.strip_prefix("rule/").and_then(|rest| rest.split('/').next()).or(name.rsplit('/').next());
         let owner = owner.unwrap_or_default().chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '-' });
         let group = self.0.reading.group.as_deref().unwrap_or("brooklet");
         let stem = format!("{group}_{}_{:08x}", String::from_iter(owner.take(64)), crc32fast::hash(name.as_bytes()));
-        self.start(Some(stem), outlet, link, bookmark)
+        self.start(Some(stem), outlet, connectivity, offset)
     }
 }
 
@@ -124,26 +129,27 @@ impl Stream {
         &self,
         durable: Option<String>,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        bookmark: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        let (config, receipts) = (self.0.clone(), Arc::new(Receipts::default()));
-        let place = bookmark.as_deref().and_then(Place::of).filter(|place| place.stream == config.stream);
-        place.iter().for_each(|place| link.name_log(&place.created));
+        let (config, pending_acks) = (self.0.clone(), Arc::new(PendingAcks::default()));
+        let position = offset.as_deref().and_then(Position::of).filter(|position| position.stream == config.stream);
+        position.iter().for_each(|position| connectivity.name_log(&position.created));
         polling::spawn_durable(|stop, commits| async move {
-            let patience = config.ack_wait / 4;
-            let acknowledging = receipts.follow(commits, &*outlet, patience);
-            let mut reader = Reader { config, durable, place, receipts: &receipts, outlet: &*outlet, is_live: false };
+            let progress_interval = config.ack_wait / 4;
+            let acknowledging = pending_acks.follow(commits, &*outlet, progress_interval);
+            let mut reader =
+                Reader { config, durable, position, pending_acks: &pending_acks, outlet: &*outlet, is_live: false };
             tokio::select! {
-                () = reader.run(&link, &stop) => {}
+                () = reader.run(&connectivity, &stop) => {}
                 () = acknowledging => {}
             }
-            let last = receipts.clone();
+            let last = pending_acks.clone();
             outlet.after_checkpoint(Box::pin(async move { last.acknowledge(u64::MAX).await }));
-            if let Some(consumer) = reader.place.as_ref().and_then(|place| place.consumer.clone()) {
+            if let Some(consumer) = reader.position.as_ref().and_then(|position| position.consumer.clone()) {
                 outlet.when_forgotten(Box::pin(delete_consumer(reader.config.clone(), consumer)));
             }
-            reader.place.map(|place| place.bookmark())
+            reader.position.map(|position| position.offset())
         })
     }
 }
@@ -159,8 +165,8 @@ struct Reader<'a> {
     config: Arc<Config>,
     /// What the name of a durable rule's consumer starts with.
     durable: Option<String>,
-    place: Option<Place>,
-    receipts: &'a Receipts,
+    position: Option<Position>,
+    pending_acks: &'a PendingAcks,
     outlet: &'a dyn Outlet,
     /// Until it has caught up, a message arrives at the time at which it was stored.
     is_live: bool,
@@ -171,22 +177,22 @@ impl Reader<'_> {
         self.durable.is_some() && self.config.reading.group.is_some()
     }
 
-    async fn run(&mut self, link: &Link, stop: &CancellationToken) {
+    async fn run(&mut self, connectivity: &Connectivity, stop: &CancellationToken) {
         let (mut retry, mut notices) = (RETRIES, Batch::default());
-        while let Some(opened) = stop.run_until_cancelled(self.open(link, &mut notices)).await {
+        while let Some(opened) = stop.run_until_cancelled(self.open(connectivity, &mut notices)).await {
             let outcome = match opened {
                 Ok(consumer) => {
-                    link.up();
+                    connectivity.up();
                     self.forward(consumer, std::mem::take(&mut notices), (stop, &mut retry)).await
                 }
                 Err(failure) => Err(failure),
             };
-            outcome.unwrap_or_else(|failure| link.down(failure));
+            outcome.unwrap_or_else(|failure| connectivity.down(failure));
             stop.run_until_cancelled(sleep(retry.next_pause())).await;
         }
     }
 
-    async fn open(&mut self, link: &Link, notices: &mut Batch) -> Result<Consumer, String> {
+    async fn open(&mut self, connectivity: &Connectivity, notices: &mut Batch) -> Result<Consumer, String> {
         let config = self.config.clone();
         let Config { reading, stream, starts_with_new, ack_wait } = &*config;
         let connection = reading.server.connect().await?;
@@ -196,25 +202,25 @@ impl Reader<'_> {
         })?;
         let of = Selection { stream, filter: &reading.filter };
         if let Some(name) = self.durable.clone().filter(|_| self.is_in_group()) {
-            self.place.get_or_insert_with(|| Place { stream: stream.clone(), ..Place::default() });
-            self.receipts.0.lock().connection = Some(connection.clone());
+            self.position.get_or_insert_with(|| Position { stream: stream.clone(), ..Position::default() });
+            self.pending_acks.0.lock().connection = Some(connection.clone());
             return Consumer::shared(connection, of, name, (*starts_with_new, *ack_wait)).await;
         }
-        let place = self.settle_place(&info, notices)?;
-        link.name_log(&place.created);
+        let position = self.resolve_position(&info, notices)?;
+        connectivity.name_log(&position.created);
         let stem = self.durable.as_deref().unwrap_or("brooklet");
-        let start = (Start::After(place.sequence), self.durable.is_some());
+        let start = (Start::After(position.sequence), self.durable.is_some());
         let consumer = Consumer::own(connection.clone(), of, stem, start).await?;
-        if let Some(former) = &place.consumer {
+        if let Some(former) = &position.consumer {
             Consumer::delete(&connection, stream, former).await;
         }
-        self.place = Some(Place { consumer: Some(consumer.name.clone()), ..place });
-        *self.receipts.0.lock() = Owed { connection: Some(connection), is_cumulative: true, ..Owed::default() };
+        self.position = Some(Position { consumer: Some(consumer.name.clone()), ..position });
+        *self.pending_acks.0.lock() = Owed { connection: Some(connection), is_cumulative: true, ..Owed::default() };
         Ok(consumer)
     }
 
     /// Where to go on in the stream as it now is.
-    fn settle_place(&mut self, info: &StreamInfo, notices: &mut Batch) -> Result<Place, String> {
+    fn resolve_position(&mut self, info: &StreamInfo, notices: &mut Batch) -> Result<Position, String> {
         let (stream, StreamInfo { state, created, config }) = (&self.config.stream, info);
         if config.retention != "limits" {
             let remedy = "give it the retention `limits`, or read it with a `group`";
@@ -222,33 +228,33 @@ impl Reader<'_> {
                 "the stream `{stream}` deletes what is acknowledged, so it cannot be replayed; {remedy}"
             ));
         }
-        let start = Place { stream: stream.clone(), created: created.clone(), ..Place::default() };
-        let place = match self.place.clone() {
+        let start = Position { stream: stream.clone(), created: created.clone(), ..Position::default() };
+        let position = match self.position.clone() {
             None if self.config.starts_with_new => {
-                Place { sequence: state.last_seq, time: millis(&state.last_ts), ..start }
+                Position { sequence: state.last_seq, time: millis(&state.last_ts), ..start }
             }
             None => start,
-            Some(place) if place.is_of_an_earlier_stream(info) => {
+            Some(position) if position.is_of_an_earlier_stream(info) => {
                 let notice = format!("the stream `{stream}` was deleted and made again, so it is read from its start");
                 notices.push_fault(RowError::new(notice));
-                Place { batch: place.batch, ..start }
+                Position { batch: position.batch, ..start }
             }
-            Some(place) if place.sequence > state.last_seq => {
-                let (end, reached) = (state.last_seq, place.sequence);
+            Some(position) if position.sequence > state.last_seq => {
+                let (end, reached) = (state.last_seq, position.sequence);
                 return Err(format!("the stream `{stream}` ends at {end}, before the rule's place at {reached}"));
             }
-            Some(place) if place.sequence > 0 && place.sequence + 1 < state.first_seq => {
-                let missed = state.first_seq - place.sequence - 1;
+            Some(position) if position.sequence > 0 && position.sequence + 1 < state.first_seq => {
+                let missed = state.first_seq - position.sequence - 1;
                 notices.push_fault(RowError::new(format!(
                     "the stream `{stream}` dropped {missed} messages before they were read, some perhaps on other \
                      subjects; let it keep more"
                 )));
-                Place { sequence: state.first_seq - 1, ..place }
+                Position { sequence: state.first_seq - 1, ..position }
             }
-            Some(place) if place.created.is_empty() => Place { created: start.created, ..place },
-            Some(place) => place,
+            Some(position) if position.created.is_empty() => Position { created: start.created, ..position },
+            Some(position) => position,
         };
-        Ok(self.place.insert(place).clone())
+        Ok(self.position.insert(position).clone())
     }
 
     async fn forward(
@@ -258,8 +264,8 @@ impl Reader<'_> {
         (stop, retry): (&CancellationToken, &mut Backoff),
     ) -> Result<(), String> {
         let (mut decoder, is_in_group) = (self.config.reading.decoding.decoder(), self.is_in_group());
-        let Some(place) = &mut self.place else { return Ok(()) };
-        self.outlet.send_marked(rows.take(), place.bookmark()).await;
+        let Some(position) = &mut self.position else { return Ok(()) };
+        self.outlet.send_marked(rows.take(), position.offset()).await;
         let mut is_behind = consumer.pending > 0;
         loop {
             if !is_behind {
@@ -271,24 +277,24 @@ impl Reader<'_> {
             retry.reset();
             is_behind = ready.last().is_some_and(|last| last.pending > 0);
             let Some(last) = ready.last() else { continue };
-            (place.sequence, place.time, place.batch) = (last.sequence, last.time, place.batch + 1);
+            (position.sequence, position.time, position.batch) = (last.sequence, last.time, position.batch + 1);
             for stored in &ready {
                 let arrival = if self.is_live { now } else { stored.time.min(now) };
                 decode(&mut decoder, (&stored.message, Some((stored.sequence, stored.time))), arrival, &mut rows);
             }
             let (count, skipped) = (ready.len(), if is_in_group { 0 } else { ready.len() - 1 });
             let replies = ready.into_iter().skip(skipped).filter_map(|stored| stored.message.reply);
-            if self.durable.is_some() && self.receipts.owe(place.batch, count, replies.collect()) {
+            if self.durable.is_some() && self.pending_acks.owe(position.batch, count, replies.collect()) {
                 self.outlet.ask_for_checkpoint();
             }
-            self.outlet.send_marked(rows.take(), place.bookmark()).await;
+            self.outlet.send_marked(rows.take(), position.offset()).await;
         }
     }
 }
 
 /// The acknowledgements that wait for a checkpoint. The server's limit on them is their bound.
 #[derive(Default)]
-struct Receipts(Mutex<Owed>);
+struct PendingAcks(Mutex<Owed>);
 
 #[derive(Default)]
 struct Owed {
@@ -301,29 +307,29 @@ struct Owed {
     since_checkpoint_was_asked: usize,
 }
 
-impl Receipts {
+impl PendingAcks {
     /// Returns whether to ask for a checkpoint, so that the server need not stop sending.
     fn owe(&self, batch: u64, messages: usize, replies: Vec<Subject>) -> bool {
         let owed = &mut *self.0.lock();
         owed.batches.push_back((batch, messages, replies));
         owed.messages += messages;
         // While checkpoints fail, a group's messages come again and again.
-        while owed.messages > 2 * MOST_UNACKNOWLEDGED {
+        while owed.messages > 2 * MAX_UNACKNOWLEDGED {
             owed.messages -= owed.batches.pop_front().map_or(owed.messages, |(_, messages, _)| messages);
         }
         owed.since_checkpoint_was_asked += messages;
-        let is_due = owed.since_checkpoint_was_asked >= MOST_UNACKNOWLEDGED / 4;
+        let is_due = owed.since_checkpoint_was_asked >= MAX_UNACKNOWLEDGED / 4;
         if is_due {
             owed.since_checkpoint_was_asked = 0;
         }
         is_due
     }
 
-    async fn follow(&self, mut commits: Commits, outlet: &dyn Outlet, patience: Duration) {
+    async fn follow(&self, mut commits: Commits, outlet: &dyn Outlet, progress_interval: Duration) {
         loop {
-            match tokio::time::timeout(patience, commits.changed()).await {
+            match tokio::time::timeout(progress_interval, commits.changed()).await {
                 Ok(Ok(())) => {
-                    let batch = Place::of(&commits.borrow_and_update()).map_or(0, |place| place.batch);
+                    let batch = Position::of(&commits.borrow_and_update()).map_or(0, |position| position.batch);
                     self.acknowledge(batch).await;
                 }
                 Ok(Err(_)) => return std::future::pending().await,

@@ -2,11 +2,11 @@
 //!
 //! Invariant: whatever a row holds, a rendered subject is one plain subject, outside the server's own.
 
-use brooklet_core::data::{PARTITION_LEVEL, RowError, Share};
+use brooklet_core::data::{Assignment, PARTITION_LEVEL, RowError};
 use brooklet_core::settings::SettingError;
 
 /// Well within a server's `max_control_line`, over which it closes the connection.
-const LONGEST: usize = 2048;
+const MAX_LENGTH: usize = 2048;
 const RESERVED: [&str; 2] = ["$", "_INBOX"];
 
 fn is_plain(token: &str) -> bool {
@@ -15,19 +15,19 @@ fn is_plain(token: &str) -> bool {
         && !token.contains(|it: char| it.is_whitespace() || it.is_control())
 }
 
-/// The subjects that a DATASOURCE stands for on the node that has `share`.
-pub fn filter(datasource: &str, share: Share) -> Result<String, SettingError> {
+/// The subjects that a DATASOURCE stands for on the node that has `assignment`.
+pub fn filter(datasource: &str, assignment: Assignment) -> Result<String, SettingError> {
     let is_topic = datasource.contains('/') || matches!(datasource, "+" | "#");
     let levels: Vec<_> = datasource.split(if is_topic { '/' } else { '.' }).collect();
     let token = |(position, level): (usize, &&str)| match *level {
         "+" | "*" => Some("*".to_owned()),
         "#" | ">" => (position + 1 == levels.len()).then(|| ">".to_owned()),
-        PARTITION_LEVEL if share.is_whole() => Some("*".to_owned()),
-        PARTITION_LEVEL => Some(share.index().to_string()),
+        PARTITION_LEVEL if assignment.is_whole() => Some("*".to_owned()),
+        PARTITION_LEVEL => Some(assignment.index().to_string()),
         level => (is_plain(level) && !level.contains(['.', '+', '#', '{', ','])).then(|| level.to_owned()),
     };
     let tokens: Option<Vec<_>> = levels.iter().enumerate().map(token).collect();
-    tokens.map(|tokens| tokens.join(".")).filter(|filter| filter.len() <= LONGEST).ok_or_else(|| {
+    tokens.map(|tokens| tokens.join(".")).filter(|filter| filter.len() <= MAX_LENGTH).ok_or_else(|| {
         SettingError(format!(
             "DATASOURCE cannot be {datasource:?}; write one filter, as `plant/+/temp` or `plant.*.temp`, with no level \
              that is empty or holds a space or a dot, and `#` or `>` only at the end"
@@ -73,7 +73,7 @@ impl Destination {
     pub fn subject(&self, rendered: &str) -> Result<String, RowError> {
         let text = if rendered.is_empty() { &self.written } else { rendered };
         let subject = if self.is_topic { text.replace('/', ".") } else { text.to_owned() };
-        let flaw = if subject.len() > LONGEST {
+        let flaw = if subject.len() > MAX_LENGTH {
             "is over 2048 bytes"
         } else if !subject.split('.').all(|token| is_plain(token) && !matches!(token, "+" | "#")) {
             "has a level that is empty, is a wildcard or holds a space"
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn mqtt_filters_become_subjects() {
-        let map = |text, share: &str| filter(text, share.parse().unwrap()).ok();
+        let map = |text, assignment: &str| filter(text, assignment.parse().unwrap()).ok();
         for (written, subject) in [("plant/+/temp", "plant.*.temp"), ("a/#", "a.>"), ("#", ">"), ("a.*.>", "a.*.>")] {
             assert_eq!(map(written, "1/1").unwrap(), subject);
         }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{Connection, WAITING_MESSAGES};
 use super::reading::{Reading, decode};
 use super::{RETRIES, subject};
-use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source, polling};
+use crate::connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
 
 struct Subscription(Arc<Reading>);
 
@@ -28,12 +28,17 @@ impl Source for Subscription {
         true
     }
 
-    fn nature(&self) -> Nature {
-        Nature { is_fleeting: true, is_load_shared: self.0.group.is_some(), ..Nature::default() }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { is_not_replayable: true, is_load_shared: self.0.group.is_some(), ..Capabilities::default() }
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
-        self.start(self.0.group.clone(), outlet, link)
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        _: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        self.start(self.0.group.clone(), outlet, connectivity)
     }
 
     /// Durable rules have a subscription of their own, which must not take turns with that of the others.
@@ -41,15 +46,20 @@ impl Source for Subscription {
         &self,
         _: &str,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        _: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        _: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        self.start(self.0.group.as_ref().map(|group| format!("{group}.durable")), outlet, link)
+        self.start(self.0.group.as_ref().map(|group| format!("{group}.durable")), outlet, connectivity)
     }
 }
 
 impl Subscription {
-    fn start(&self, group: Option<String>, outlet: Arc<dyn Outlet>, link: Arc<Link>) -> Box<dyn OpenSource> {
+    fn start(
+        &self,
+        group: Option<String>,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+    ) -> Box<dyn OpenSource> {
         let reading = self.0.clone();
         polling::spawn(|stop| async move {
             let mut retry = RETRIES;
@@ -57,13 +67,13 @@ impl Subscription {
                 let outcome = match subscribed {
                     Ok(subscribed) => {
                         retry.reset();
-                        link.up();
+                        connectivity.up();
                         outlet.caught_up();
                         forward(&reading, subscribed, &*outlet, &stop).await
                     }
                     Err(failure) => Err(failure),
                 };
-                outcome.unwrap_or_else(|failure| link.down(failure));
+                outcome.unwrap_or_else(|failure| connectivity.down(failure));
                 outlet.caught_up();
                 stop.run_until_cancelled(sleep(retry.next_pause())).await;
             }

@@ -16,7 +16,7 @@ use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::settings::Limits;
 use brooklet_store::{Section, Store, StoreError, Transaction};
 use parking_lot::Mutex;
-use reader::Place;
+use reader::Position;
 pub use reader::source;
 pub use settings::{Reading, Retention, Start, sink_name};
 pub use stored::Queue;
@@ -89,8 +89,8 @@ impl Queues {
 }
 
 impl Participant for Queues {
-    fn cut(&self) {
-        self.all().iter().for_each(|queue| queue.cut());
+    fn snapshot(&self) {
+        self.all().iter().for_each(|queue| queue.snapshot());
     }
 
     fn sync(&self) -> Result<(), String> {

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::rows::Decoder;
 use super::{Queue, Queues, Reading, Start};
-use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
+use crate::connector::{Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
 
 const RETRY: Duration = Duration::from_secs(1);
 const OVERTAKEN: &str =
@@ -21,7 +21,7 @@ const OVERTAKEN: &str =
 
 /// How far one rule has read.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct Position {
     pub(super) queue: Text,
     pub(super) id: u64,
     pub next: u64,
@@ -29,17 +29,17 @@ pub struct Place {
     pub missed: u64,
 }
 
-impl Place {
-    pub fn bookmark(&self) -> Bookmark {
+impl Position {
+    pub fn offset(&self) -> SourceOffset {
         let mut into = StateWriter::default();
         into.put(&self.queue);
         into.put(&(self.id, (self.next, self.missed)));
         into.into_bytes()
     }
 
-    /// `None` for a bookmark of another queue. One that was deleted and made again is read from its start.
-    pub(super) fn within(queue: &Queue, bookmark: &[u8]) -> Option<Self> {
-        let mut from = StateReader::new(bookmark);
+    /// `None` for an offset of another queue. One that was deleted and made again is read from its start.
+    pub(super) fn within(queue: &Queue, offset: &[u8]) -> Option<Self> {
+        let mut from = StateReader::new(offset);
         let name = from.get::<Text>().ok().filter(|name| name == queue.name())?;
         let (id, (next, missed)): (u64, _) = from.get().ok()?;
         Some(Self { queue: name, id: queue.id(), next: if id == queue.id() { next } else { 0 }, missed })
@@ -61,18 +61,23 @@ impl Source for QueueSource {
         false
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
-        self.read(None, outlet, link, bookmark)
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        self.read(None, outlet, connectivity, offset)
     }
 
     fn open_durable(
         &self,
         name: &str,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        bookmark: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        self.read(Some(name.to_owned()), outlet, link, bookmark)
+        self.read(Some(name.to_owned()), outlet, connectivity, offset)
     }
 }
 
@@ -81,35 +86,35 @@ impl QueueSource {
         &self,
         name: Option<String>,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        bookmark: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
         let (start, clock) = (self.reading.start, self.clock);
         let opened = self.queues.get(&self.reading.queue).map_err(|error| error.to_string()).map(|queue| {
-            let resumed = bookmark.and_then(|bookmark| Place::within(&queue, &bookmark));
+            let resumed = offset.and_then(|offset| Position::within(&queue, &offset));
             // "Latest" must mean the moment of this call, even if a crash follows it.
-            let place = resumed.or_else(|| if let Start::Time(_) = start { None } else { queue.locate(start).ok() });
-            place.iter().for_each(|place| outlet.starts_at(place.bookmark()));
-            (queue, place)
+            let position = resumed.or_else(|| if let Start::Time(_) = start { None } else { queue.locate(start).ok() });
+            position.iter().for_each(|position| outlet.starts_at(position.offset()));
+            (queue, position)
         });
         polling::spawn(|stop| async move {
             let located = match opened {
-                Ok((queue, Some(place))) => Ok((queue, place)),
+                Ok((queue, Some(position))) => Ok((queue, position)),
                 Ok((queue, None)) => search(queue, start).await,
                 Err(error) => Err(error),
             };
-            let (queue, place) = located.map_err(|error| outlet.end(Err(error))).ok()?;
+            let (queue, position) = located.map_err(|error| outlet.end(Err(error))).ok()?;
             let (decoder, batch) = (Decoder::new(queue.name()), Batch::default());
-            let mut reader = Reader { queue, name, place, decoder, batch, outlet, link, clock, stop };
+            let mut reader = Reader { queue, name, position, decoder, batch, outlet, connectivity, clock, stop };
             reader.run().await;
             reader.name.iter().for_each(|name| reader.queue.note_reader(name, None));
-            Some(reader.place.bookmark())
+            Some(reader.position.offset())
         })
     }
 }
 
-async fn search(queue: Arc<Queue>, start: Start) -> Result<(Arc<Queue>, Place), String> {
-    let found = tokio::task::spawn_blocking(move || queue.locate(start).map(|place| (queue, place))).await;
+async fn search(queue: Arc<Queue>, start: Start) -> Result<(Arc<Queue>, Position), String> {
+    let found = tokio::task::spawn_blocking(move || queue.locate(start).map(|position| (queue, position))).await;
     found.map_err(|panic| panic.to_string())?.map_err(|error| error.to_string())
 }
 
@@ -118,11 +123,11 @@ struct Reader {
     /// Set for a durable rule.
     name: Option<String>,
     /// After the rows in `batch`.
-    place: Place,
+    position: Position,
     decoder: Decoder,
     batch: Batch,
     outlet: Arc<dyn Outlet>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
     clock: Clock,
     stop: CancellationToken,
 }
@@ -130,32 +135,33 @@ struct Reader {
 impl Reader {
     /// Returns once it is told to stop, with nothing unsent.
     async fn run(&mut self) -> Option<Infallible> {
-        self.link.up();
+        self.connectivity.up();
         self.send().await?;
-        let mut log = self.queue.log().reader(self.place.next);
+        let mut log = self.queue.log().reader(self.position.next);
         loop {
-            self.reach(self.place.next + 1).await?;
+            self.reach(self.position.next + 1).await?;
             let first = self.queue.first();
-            if first > self.place.next {
+            if first > self.position.next {
                 self.miss(first, OVERTAKEN);
                 log = self.queue.log().reader(first);
             }
             let records = match log.fetch().await {
                 Ok(records) => records,
                 Err(error) => {
-                    self.link.down(error);
+                    self.connectivity.down(error);
                     self.send().await?;
                     self.stop.run_until_cancelled(tokio::time::sleep(RETRY)).await?;
                     continue;
                 }
             };
-            self.link.up();
+            self.connectivity.up();
             let mut damage = None;
             for record in records.iter() {
                 let Ok(record) = record.map_err(|error| damage = Some(error.to_string())) else { continue };
                 self.reach(record.end()).await?;
                 self.miss(record.first, damage.take().as_deref().unwrap_or(OVERTAKEN));
-                if let Err(error) = self.decoder.decode(record, &mut self.place.next, self.clock.now(), &mut self.batch)
+                if let Err(error) =
+                    self.decoder.decode(record, &mut self.position.next, self.clock.now(), &mut self.batch)
                 {
                     self.batch.unstage();
                     self.miss(record.end(), &error.to_string());
@@ -187,7 +193,7 @@ impl Reader {
 
     /// Passes over the offsets up to `until`.
     fn miss(&mut self, until: u64, cause: &str) {
-        let Place { queue, next, missed, .. } = &mut self.place;
+        let Position { queue, next, missed, .. } = &mut self.position;
         if let Some(count @ 1..) = until.checked_sub(*next) {
             let reason = format!("{count} rows of the queue `{queue}` were missed, from offset {next}: {cause}");
             self.batch.push_fault(RowError::new(reason));
@@ -197,9 +203,9 @@ impl Reader {
 
     /// `None` once the source is to stop.
     async fn send(&mut self) -> Option<()> {
-        self.name.iter().for_each(|name| self.queue.note_reader(name, Some(&self.place)));
+        self.name.iter().for_each(|name| self.queue.note_reader(name, Some(&self.position)));
         if self.name.is_some() || !self.batch.is_empty() {
-            self.outlet.send_marked(self.batch.take(), self.place.bookmark()).await;
+            self.outlet.send_marked(self.batch.take(), self.position.offset()).await;
         }
         (!self.stop.is_cancelled()).then_some(())
     }

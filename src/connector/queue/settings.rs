@@ -6,8 +6,8 @@ use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::settings::{Props, SettingError};
 use serde_json::Value as Json;
 
-const LONGEST_NAME: usize = 255;
-const LEAST_RETENTION_BYTES: u64 = 4096;
+const MAX_NAME_LENGTH: usize = 255;
+const MIN_RETENTION_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
@@ -80,8 +80,8 @@ fn plain(value: &Json) -> String {
 impl Reading {
     pub fn new(datasource: &str, props: &mut Props) -> Result<Self, SettingError> {
         let bytes = props.take("retentionBytes")?;
-        if bytes.is_some_and(|bytes| bytes < LEAST_RETENTION_BYTES) {
-            return Err(SettingError(format!("`retentionBytes` must be at least {LEAST_RETENTION_BYTES}")));
+        if bytes.is_some_and(|bytes| bytes < MIN_RETENTION_BYTES) {
+            return Err(SettingError(format!("`retentionBytes` must be at least {MIN_RETENTION_BYTES}")));
         }
         let millis = props.take::<Duration>("retentionTime")?.map(|age| age.as_millis() as Timestamp);
         if millis.is_some_and(|millis| millis < 1000) {
@@ -107,8 +107,8 @@ pub fn sink_name(props: &mut Props) -> Result<Text, SettingError> {
 }
 
 fn checked_name(name: &str) -> Result<Text, SettingError> {
-    if name.is_empty() || name.len() > LONGEST_NAME {
-        return Err(SettingError(format!("a queue's name must have 1 to {LONGEST_NAME} bytes")));
+    if name.is_empty() || name.len() > MAX_NAME_LENGTH {
+        return Err(SettingError(format!("a queue's name must have 1 to {MAX_NAME_LENGTH} bytes")));
     }
     if name.contains("{{") {
         return Err(SettingError("a queue's name cannot be a template; use one rule for each queue".to_owned()));

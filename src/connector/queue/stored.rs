@@ -7,11 +7,11 @@ use brooklet_store::{Log, Section, Store, StoreError, Transaction};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{LOG_PREFIX, Place, Retention, Start, rows};
+use super::{LOG_PREFIX, Position, Retention, Start, rows};
 
 /// Finding the oldest row to keep reads the disk, so rows expire in steps.
-const SHORTEST_EXPIRY_STEP: Timestamp = 1000;
-const LONGEST_EXPIRY_STEP: Timestamp = 60_000;
+const MIN_EXPIRY_STEP: Timestamp = 1000;
+const MAX_EXPIRY_STEP: Timestamp = 60_000;
 
 pub struct Queue {
     name: Text,
@@ -36,10 +36,10 @@ struct State {
     first: u64,
     retention: Retention,
     /// For the checkpoint that is being taken.
-    cut: Header,
+    snapshot: Header,
     next_expiry: Option<Timestamp>,
     /// The durable sources that are open, by their names.
-    readers: BTreeMap<String, Place>,
+    readers: BTreeMap<String, Position>,
 }
 
 impl Persist for Header {
@@ -63,7 +63,8 @@ impl Queue {
         let log = store.log(&log_name, header.retention.bytes.unwrap_or(usual_bytes))?;
         log.set_end(header.end)?;
         let (first, retention) = (log.start(), header.retention);
-        let state = Mutex::new(State { first, retention, cut: header, next_expiry: None, readers: BTreeMap::new() });
+        let state =
+            Mutex::new(State { first, retention, snapshot: header, next_expiry: None, readers: BTreeMap::new() });
         Ok(Self { name: name.into(), log, usual_bytes, header: watch::Sender::new(header), state })
     }
 
@@ -121,27 +122,27 @@ impl Queue {
         _ = self.header.subscribe().wait_for(|header| header.end >= offset).await;
     }
 
-    /// The place of a reader that is to go on from `start`, which blocks where that is a time.
-    pub fn locate(&self, start: Start) -> Result<Place, StoreError> {
+    /// The position of a reader that is to go on from `start`, which blocks where that is a time.
+    pub fn locate(&self, start: Start) -> Result<Position, StoreError> {
         let next = match start {
             Start::Earliest => self.first(),
             Start::Latest => u64::MAX,
             Start::Offset(offset) => offset,
             Start::Time(time) => self.log.find(self.first(), time)?.map_or(u64::MAX, |(offset, _)| offset),
         };
-        Ok(Place { queue: self.name.clone(), id: self.id(), next: next.min(self.end()), missed: 0 })
+        Ok(Position { queue: self.name.clone(), id: self.id(), next: next.min(self.end()), missed: 0 })
     }
 
-    /// Where the reader of this name is, given its bookmark in the last checkpoint.
-    pub fn place_of(&self, reader: &str, bookmark: Option<&[u8]>) -> Option<Place> {
+    /// Where the reader of this name is, given its offset in the last checkpoint.
+    pub fn position_of(&self, reader: &str, offset: Option<&[u8]>) -> Option<Position> {
         let open = self.state.lock().readers.get(reader).cloned();
-        open.or_else(|| Place::within(self, bookmark?))
+        open.or_else(|| Position::within(self, offset?))
     }
 
-    pub(super) fn note_reader(&self, reader: &str, place: Option<&Place>) {
+    pub(super) fn note_reader(&self, reader: &str, position: Option<&Position>) {
         let readers = &mut self.state.lock().readers;
-        match place {
-            Some(place) => readers.insert(reader.to_owned(), place.clone()),
+        match position {
+            Some(position) => readers.insert(reader.to_owned(), position.clone()),
             None => readers.remove(reader),
         };
     }
@@ -154,23 +155,23 @@ impl Queue {
         Header { id: self.id(), end: self.log.end(), retention: self.retention() }
     }
 
-    pub(super) fn cut(&self) {
+    pub(super) fn snapshot(&self) {
         let latest = self.latest();
-        self.state.lock().cut = latest;
+        self.state.lock().snapshot = latest;
     }
 
     pub(super) fn write(&self, transaction: &Transaction<'_>) -> Result<(), StoreError> {
-        let (cut, mut record) = (self.state.lock().cut, StateWriter::default());
-        if cut == *self.header.borrow() {
+        let (snapshot, mut record) = (self.state.lock().snapshot, StateWriter::default());
+        if snapshot == *self.header.borrow() {
             return Ok(());
         }
-        record.put(&cut);
+        record.put(&snapshot);
         transaction.set(Section::Queues, &self.name, Some(record.as_bytes()))
     }
 
     pub(super) fn committed(&self) {
-        let cut = self.state.lock().cut;
-        self.header.send_if_modified(|header| std::mem::replace(header, cut) != cut);
+        let snapshot = self.state.lock().snapshot;
+        self.header.send_if_modified(|header| std::mem::replace(header, snapshot) != snapshot);
     }
 
     pub(super) fn erase(&self) -> Result<(), StoreError> {
@@ -190,7 +191,7 @@ impl Queue {
         if due.is_some_and(|due| due > now) {
             return due;
         }
-        let soonest = now.saturating_add((age / 20).clamp(SHORTEST_EXPIRY_STEP, LONGEST_EXPIRY_STEP));
+        let soonest = now.saturating_add((age / 20).clamp(MIN_EXPIRY_STEP, MAX_EXPIRY_STEP));
         let synced = self.log.synced();
         let due = match self.log.find(first, now.saturating_sub(age).saturating_add(1)) {
             Ok(oldest) => {
@@ -199,7 +200,7 @@ impl Queue {
             }
             Err(error) => {
                 tracing::warn!(queue = ?self.name, "expired rows cannot be removed: {error}");
-                Some(now.saturating_add(LONGEST_EXPIRY_STEP))
+                Some(now.saturating_add(MAX_EXPIRY_STEP))
             }
         };
         let mut state = self.state.lock();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Parcel, RowError};
+use brooklet_core::data::{EncodedMessage, RowError};
 use brooklet_core::settings::{Props, SettingError};
 
 use super::take_client;
@@ -30,9 +30,9 @@ impl Commands for Publish {
         self.channel.contains("{{")
     }
 
-    fn request(&self, parcel: Parcel<'_>) -> Result<Request, RowError> {
+    fn request(&self, message: EncodedMessage<'_>) -> Result<Request, RowError> {
         let mut command = redis::cmd("PUBLISH");
-        command.arg(if self.is_by_row() { parcel.destination } else { &self.channel }).arg(parcel.payload);
+        command.arg(if self.is_by_row() { message.destination } else { &self.channel }).arg(message.payload);
         Ok(Request { commands: vec![command], removes: false })
     }
 }

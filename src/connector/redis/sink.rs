@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_codec::json::text_of;
-use brooklet_core::data::{Parcel, Row, RowError, Value};
+use brooklet_core::data::{EncodedMessage, Row, RowError, Value};
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_expr::cast_to_text;
 use serde_json::Value as Json;
@@ -117,8 +117,8 @@ impl Commands for Store {
         self.destination().is_none_or(|key| key.contains("{{"))
     }
 
-    fn request(&self, parcel: Parcel<'_>) -> Result<Request, RowError> {
-        let row = row_in(parcel)?;
+    fn request(&self, message: EncodedMessage<'_>) -> Result<Request, RowError> {
+        let row = row_in(message)?;
         let action = self.kind_field.as_ref().map(|field| Action::of(row.get(field), field)).transpose()?;
         let is_delete = action.flatten() == Some(Action::Delete);
         let stored = row.view().iter().filter(|(name, _)| !self.unstored.iter().any(|it| it == name));
@@ -131,7 +131,7 @@ impl Commands for Store {
             forms.into_iter().map(|form| self.command(is_delete, key, &form.into())).collect()
         };
         let commands = match &self.keys {
-            Keys::Named(_) if self.is_by_row() => whole(parcel.destination.as_bytes()),
+            Keys::Named(_) if self.is_by_row() => whole(message.destination.as_bytes()),
             Keys::Named(key) => whole(key.as_bytes()),
             Keys::Field(name) => match row.get(name).filter(|key| !key.is_null()) {
                 Some(key) => whole(&bytes_of(key)?),

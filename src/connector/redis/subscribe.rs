@@ -19,13 +19,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{CONNECT_TIMEOUT, REPLY_TIMEOUT, take_client};
-use crate::connector::{Bookmark, Link, Nature, OpenSource, Outlet, Source, polling};
+use crate::connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_LINE: u64 = 4096;
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+const MAX_LINE_LENGTH: u64 = 4096;
 /// A message has the most: its kind, the pattern, the channel and the payload.
-const MOST_PARTS: u64 = 4;
+const MAX_PARTS: u64 = 4;
 
 struct Config {
     client: Client,
@@ -61,26 +61,31 @@ impl Source for Subscriber {
         true
     }
 
-    fn nature(&self) -> Nature {
-        Nature { is_fleeting: true, ..Nature::default() }
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { is_not_replayable: true, ..Capabilities::default() }
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        _offset: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
         let config = self.0.clone();
         polling::spawn(|stop| async move {
-            let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+            let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
             while let Some(subscribed) = stop.run_until_cancelled(Subscription::open(&config)).await {
                 let outcome = match subscribed {
                     Ok(subscription) => {
                         backoff.reset();
-                        link.up();
+                        connectivity.up();
                         outlet.caught_up();
                         subscription.forward(&*outlet, &stop).await
                     }
                     Err(error) => Err(error),
                 };
                 if let Err(error) = outcome {
-                    link.down(format_args!("cannot read from Redis: {error}"));
+                    connectivity.down(format_args!("cannot read from Redis: {error}"));
                     outlet.caught_up();
                 }
                 stop.run_until_cancelled(sleep(backoff.next_pause())).await;
@@ -161,7 +166,7 @@ impl<'a> Subscription<'a> {
     async fn take_reply(&mut self) -> io::Result<()> {
         let (b'*', count) = self.head().await? else { return Ok(()) };
         let mut parts = Vec::new();
-        for _ in 0..Some(count).filter(|&count| count <= MOST_PARTS).ok_or_else(not_redis)? {
+        for _ in 0..Some(count).filter(|&count| count <= MAX_PARTS).ok_or_else(not_redis)? {
             parts.push(self.part().await?);
         }
         match parts.as_slice() {
@@ -183,7 +188,7 @@ impl<'a> Subscription<'a> {
     /// The type of a reply or of a part, and its length if it has one.
     async fn head(&mut self) -> io::Result<(u8, u64)> {
         let mut line = Vec::new();
-        (&mut self.socket).take(LONGEST_LINE).read_until(b'\n', &mut line).await?;
+        (&mut self.socket).take(MAX_LINE_LENGTH).read_until(b'\n', &mut line).await?;
         let text = String::from_utf8_lossy(line.get(1..).unwrap_or_default());
         match line.first() {
             None => Err(io::Error::other("it closed the connection")),
@@ -197,7 +202,7 @@ impl<'a> Subscription<'a> {
     async fn part(&mut self) -> io::Result<Part> {
         let (b'$', size) = self.head().await? else { return Ok(Ok(Vec::new())) };
         let mut part = Err(size);
-        if size <= self.config.payload_bytes.max(LONGEST_LINE) {
+        if size <= self.config.payload_bytes.max(MAX_LINE_LENGTH) {
             let mut bytes = vec![0; size as usize];
             self.socket.read_exact(&mut bytes).await?;
             part = Ok(bytes);

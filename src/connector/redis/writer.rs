@@ -1,16 +1,16 @@
-//! Delivers parcels as Redis commands, many in each round trip.
+//! Delivers encoded messages as Redis commands, many in each round trip.
 //!
-//! Invariant: a parcel is settled only by Redis's reply to its commands.
+//! Invariant: an encoded message is settled only by Redis's reply to its commands.
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Parcel, Parcels, RowError};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError};
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Client, Cmd, ServerError, Value as Resp};
 
 use super::{REPLY_TIMEOUT, connect};
 use crate::connector::rows::with_row;
-use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
+use crate::connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
 
 pub trait Commands: Send + Sync + 'static {
     const STORES_ROWS: bool;
@@ -21,7 +21,7 @@ pub trait Commands: Send + Sync + 'static {
     /// Whether rows choose their keys or channels, so that one which is barred must not hold up the rest.
     fn is_by_row(&self) -> bool;
 
-    fn request(&self, parcel: Parcel<'_>) -> Result<Request, RowError>;
+    fn request(&self, message: EncodedMessage<'_>) -> Result<Request, RowError>;
 }
 
 pub struct Request {
@@ -48,26 +48,30 @@ impl<C: Commands> Sink for RedisSink<C> {
         C::STORES_ROWS
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        Box::new(Writer { client: self.client.clone(), commands: self.commands.clone(), link, idle: None })
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        Box::new(Writer { client: self.client.clone(), commands: self.commands.clone(), connectivity, idle: None })
     }
 }
 
 struct Writer<C> {
     client: Client,
     commands: Arc<C>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
     idle: Option<MultiplexedConnection>,
 }
 
 impl<C: Commands> Transport for Writer<C> {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
             // The server may have restarted since the connection was last used.
-            if self.idle.is_some() && self.write(parcels, receipt).await.is_ok() {
+            if self.idle.is_some() && self.write(messages, progress).await.is_ok() {
                 return Ok(());
             }
-            self.write(parcels, receipt).await.map_err(|reason| format!("cannot write to Redis: {reason}"))
+            self.write(messages, progress).await.map_err(|reason| format!("cannot write to Redis: {reason}"))
         })
     }
 
@@ -77,13 +81,13 @@ impl<C: Commands> Transport for Writer<C> {
 }
 
 impl<C: Commands> Writer<C> {
-    async fn write(&mut self, parcels: &Parcels, receipt: &mut Receipt) -> Result<(), String> {
+    async fn write(&mut self, messages: &EncodedMessages, progress: &mut DeliveryProgress) -> Result<(), String> {
         let mut connection = match self.idle.take() {
             Some(connection) => connection,
             None => connect(&self.client).await.map_err(|error| error.to_string())?,
         };
-        while receipt.settled < parcels.len() {
-            let (pipeline, counts) = self.next_round(parcels, receipt.settled);
+        while progress.settled < messages.len() {
+            let (pipeline, counts) = self.next_round(messages, progress.settled);
             let mut replies = Vec::new().into_iter();
             if !pipeline.is_empty() {
                 let sent = connection.req_packed_commands(&pipeline, 0, pipeline.len());
@@ -102,21 +106,21 @@ impl<C: Commands> Writer<C> {
                         _ => {}
                     }
                 }
-                let parcel = parcels.get(receipt.settled);
-                receipt.rejected.extend(refusal.map(|it| if C::STORES_ROWS { with_row(it, parcel) } else { it }));
-                receipt.settled += 1;
+                let message = messages.get(progress.settled);
+                progress.rejected.extend(refusal.map(|it| if C::STORES_ROWS { with_row(it, message) } else { it }));
+                progress.settled += 1;
             }
-            self.link.up();
+            self.connectivity.up();
         }
         self.idle = Some(connection);
         Ok(())
     }
 
-    /// The commands of the parcels from `start` on, and how many each has.
-    fn next_round(&self, parcels: &Parcels, start: usize) -> (redis::Pipeline, Vec<Result<usize, RowError>>) {
+    /// The commands of the encoded messages from `start` on, and how many each has.
+    fn next_round(&self, messages: &EncodedMessages, start: usize) -> (redis::Pipeline, Vec<Result<usize, RowError>>) {
         let (mut pipeline, mut counts, mut has_writes) = (redis::pipe(), Vec::new(), false);
-        for parcel in parcels.iter().skip(start) {
-            let request = self.commands.request(parcel);
+        for message in messages.iter().skip(start) {
+            let request = self.commands.request(message);
             if let Ok(Request { removes, .. }) = request {
                 if removes && has_writes {
                     break;

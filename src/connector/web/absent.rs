@@ -22,7 +22,7 @@ impl Listening {
 pub struct Web;
 
 fn refuse<T>(connector: &str) -> Result<T, SettingError> {
-    Err(SettingError::lacking(connector, "server"))
+    Err(SettingError::unsupported(connector, "server"))
 }
 
 impl Web {

@@ -19,7 +19,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tokio_util::either::Either;
 
-use super::FAREWELL;
+use super::CLOSE_TIMEOUT;
 use super::hub::{Hub, Reach};
 use super::socket::{self, Session};
 use crate::connector::headers::{fixed_headers, take_headers};
@@ -27,7 +27,7 @@ use crate::connector::tls::{Tls, with_remedy};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 const NOT_IN_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#');
 
 type Socket = WebSocketStream<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
@@ -71,7 +71,7 @@ impl Dial {
     }
 
     pub async fn keep_connected(self: Arc<Self>, hub: Arc<Hub>, limits: Limits) {
-        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+        let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
         hub.closed.run_until_cancelled(hub.begun.cancelled()).await;
         while !hub.closed.is_cancelled()
             && let Some(outcome) = hub.closed.run_until_cancelled(self.connect(&limits)).await
@@ -82,7 +82,7 @@ impl Dial {
                     hub.report(Ok(()));
                     hub.report(Err(session.run(socket).await));
                     // A server that hangs up at once gets the same pauses as one that is down.
-                    if since.elapsed() > LONGEST_PAUSE {
+                    if since.elapsed() > MAX_PAUSE {
                         backoff.reset();
                     }
                 }
@@ -93,7 +93,7 @@ impl Dial {
     }
 
     pub async fn probe(&self, limits: &Limits) -> Reach {
-        _ = timeout(FAREWELL, self.connect(limits).await?.close(None)).await;
+        _ = timeout(CLOSE_TIMEOUT, self.connect(limits).await?.close(None)).await;
         Ok(())
     }
 

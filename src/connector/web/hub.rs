@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Address;
 use super::socket::Peer;
-use crate::connector::Link;
+use crate::connector::Connectivity;
 
 /// What may wait for one stream to decode it.
 const WAITING_BYTES: usize = 1 << 20;
@@ -26,7 +26,7 @@ pub type Reach = Result<(), String>;
 pub struct Hub {
     pub address: Address,
     /// Always locked before `reach` is changed, so that a new link misses no report.
-    seats: Mutex<Vec<(Arc<Link>, Option<Inlet>)>>,
+    memberships: Mutex<Vec<(Arc<Connectivity>, Option<Inlet>)>>,
     reach: watch::Sender<Option<Reach>>,
     /// The open sockets.
     pub peers: watch::Sender<Vec<Peer>>,
@@ -66,15 +66,15 @@ impl Inlet {
 
 impl Hub {
     pub fn new(address: Address) -> Self {
-        let (seats, reach, peers, begun, closed) = Default::default();
-        Self { address, seats, reach, peers, begun, closed }
+        let (memberships, reach, peers, begun, closed) = Default::default();
+        Self { address, memberships, reach, peers, begun, closed }
     }
 
-    pub fn seat(&self, link: Arc<Link>, inlet: Option<Inlet>) {
-        let mut seats = self.seats.lock();
-        self.reach.borrow().iter().for_each(|reach| tell(&link, reach));
+    pub fn membership(&self, connectivity: Arc<Connectivity>, inlet: Option<Inlet>) {
+        let mut memberships = self.memberships.lock();
+        self.reach.borrow().iter().for_each(|reach| tell(&connectivity, reach));
         let is_stream = inlet.is_some();
-        seats.push((link, inlet));
+        memberships.push((connectivity, inlet));
         // Streams open last, and one that replaces another is waited for.
         if is_stream {
             self.begun.cancel();
@@ -82,16 +82,16 @@ impl Hub {
     }
 
     /// True if that was the last.
-    pub fn unseat(&self, link: &Arc<Link>) -> bool {
-        let mut seats = self.seats.lock();
-        let left = seats.extract_if(.., |(seated, _)| Arc::ptr_eq(seated, link));
+    pub fn unseat(&self, connectivity: &Arc<Connectivity>) -> bool {
+        let mut memberships = self.memberships.lock();
+        let left = memberships.extract_if(.., |(seated, _)| Arc::ptr_eq(seated, connectivity));
         left.filter_map(|(_, inlet)| inlet).for_each(|inlet| inlet.room.close());
-        seats.is_empty()
+        memberships.is_empty()
     }
 
     pub fn report(&self, reach: Reach) {
-        let seats = self.seats.lock();
-        seats.iter().for_each(|(link, _)| tell(link, &reach));
+        let memberships = self.memberships.lock();
+        memberships.iter().for_each(|(connectivity, _)| tell(connectivity, &reach));
         self.reach.send_replace(Some(reach));
     }
 
@@ -115,21 +115,21 @@ impl Hub {
     pub async fn hand_over(&self, payload: Bytes) -> bool {
         let mut receipts = Vec::new();
         for inlet in self.inlets() {
-            let (taken, receipt) = oneshot::channel();
+            let (taken, progress) = oneshot::channel();
             inlet.put(Ok(payload.clone()), Some(taken)).await;
-            receipts.push(receipt);
+            receipts.push(progress);
         }
         !receipts.is_empty() && futures_util::future::try_join_all(receipts).await.is_ok()
     }
 
     fn inlets(&self) -> smallvec::SmallVec<[Inlet; 2]> {
-        self.seats.lock().iter().filter_map(|(_, inlet)| inlet.clone()).collect()
+        self.memberships.lock().iter().filter_map(|(_, inlet)| inlet.clone()).collect()
     }
 }
 
-fn tell(link: &Link, reach: &Reach) {
+fn tell(connectivity: &Connectivity, reach: &Reach) {
     match reach {
-        Ok(()) => link.up(),
-        Err(reason) => link.down(reason),
+        Ok(()) => connectivity.up(),
+        Err(reason) => connectivity.down(reason),
     }
 }

@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::hub::{Hub, Reach};
 use super::socket::{self, Session};
-use super::{Address, FAREWELL, Web};
+use super::{Address, CLOSE_TIMEOUT, Web};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -60,7 +60,7 @@ impl Web {
                     let unwanted = async {
                         self.until_unwanted().await;
                         stop.cancel();
-                        tokio::time::sleep(FAREWELL).await;
+                        tokio::time::sleep(CLOSE_TIMEOUT).await;
                     };
                     tokio::select! {
                         () = net::http::serve(listener, router, listening.tls.clone(), self.limits, stop.clone()) => {}

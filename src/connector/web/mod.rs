@@ -29,10 +29,10 @@ pub use self::listener::Listening;
 use self::logs::Logs;
 use self::sink::SocketSink;
 use self::source::PushedSource;
-use super::{Link, Sink, Source};
+use super::{Connectivity, Sink, Source};
 
 /// How long sockets and requests get to end in good order.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Web {
     listening: Option<Listening>,
@@ -79,10 +79,10 @@ enum Address {
 }
 
 /// A stream's or a sink's place at a hub, which it leaves when this is dropped.
-struct Seat {
+struct Membership {
     web: Arc<Web>,
     hub: Arc<Hub>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
 }
 
 impl Web {
@@ -151,7 +151,7 @@ impl Web {
     /// Waits for the sockets to close, once every stream and sink has.
     pub async fn finish(&self) {
         let mut tasks = std::mem::take(&mut self.state.lock().tasks);
-        _ = tokio::time::timeout(FAREWELL, async { while tasks.join_next().await.is_some() {} }).await;
+        _ = tokio::time::timeout(CLOSE_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;
         tasks.shutdown().await;
     }
 
@@ -191,7 +191,7 @@ impl Web {
     }
 
     /// `inlet` is set for a stream.
-    fn join(self: &Arc<Self>, address: &Address, link: Arc<Link>, inlet: Option<Inlet>) -> Seat {
+    fn join(self: &Arc<Self>, address: &Address, connectivity: Arc<Connectivity>, inlet: Option<Inlet>) -> Membership {
         let mut state = self.state.lock();
         let hub = state.hubs.iter().find(|hub| hub.address == *address).cloned().unwrap_or_else(|| {
             let hub = Arc::new(Hub::new(address.clone()));
@@ -208,15 +208,15 @@ impl Web {
             }
             hub
         });
-        hub.seat(link.clone(), inlet);
-        Seat { web: self.clone(), hub, link }
+        hub.membership(connectivity.clone(), inlet);
+        Membership { web: self.clone(), hub, connectivity }
     }
 }
 
-impl Drop for Seat {
+impl Drop for Membership {
     fn drop(&mut self) {
         let mut state = self.web.state.lock();
-        if self.hub.unseat(&self.link) {
+        if self.hub.unseat(&self.connectivity) {
             state.hubs.retain(|hub| !Arc::ptr_eq(hub, &self.hub));
             self.hub.closed.cancel();
             self.web.is_wanted.send_replace(state.served().next().is_some());

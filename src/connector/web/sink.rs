@@ -5,20 +5,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brooklet_core::data::Parcels;
+use brooklet_core::data::EncodedMessages;
 use brooklet_core::settings::Props;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio_tungstenite::tungstenite::Message;
 
 use super::socket::Peer;
-use super::{Address, Seat, Web};
-use crate::connector::{BoxFuture, Link, Receipt, Sink, Transport};
+use super::{Address, Membership, Web};
+use crate::connector::{BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
 
 /// What is sent in one go, and so the most that a broken connection makes a receiver get twice.
 const RUN_BYTES: usize = 64 << 10;
 /// How long one client may hold up the others.
-const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct SocketSink {
     web: Arc<Web>,
@@ -34,7 +34,7 @@ struct Manner {
     is_binary: bool,
 }
 
-struct OpenSink(Seat, Manner);
+struct OpenSink(Membership, Manner);
 
 impl SocketSink {
     pub fn new(web: Arc<Web>, address: Address, is_cached: bool, props: &Props) -> Self {
@@ -56,8 +56,8 @@ impl Sink for SocketSink {
         false
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        Box::new(OpenSink(self.web.join(&self.address, link, None), self.manner))
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        Box::new(OpenSink(self.web.join(&self.address, connectivity, None), self.manner))
     }
 }
 
@@ -74,31 +74,35 @@ impl Manner {
         if !self.is_server {
             return sending.await;
         }
-        tokio::time::timeout(CLIENT_PATIENCE, sending).await.inspect_err(|_| peer.disconnect()).unwrap_or(false)
+        tokio::time::timeout(CLIENT_TIMEOUT, sending).await.inspect_err(|_| peer.disconnect()).unwrap_or(false)
     }
 }
 
 impl OpenSink {
     async fn receivers(&self) -> Vec<Peer> {
-        let (Self(Seat { hub, link, .. }, manner), mut peers) = (self, self.0.hub.peers.subscribe());
+        let (Self(Membership { hub, connectivity, .. }, manner), mut peers) = (self, self.0.hub.peers.subscribe());
         if manner.keeps_messages {
             hub.tried().await;
             if manner.is_server && peers.borrow().is_empty() && hub.reach() == Some(Ok(())) {
-                link.down("no client is connected, so messages wait for one");
+                connectivity.down("no client is connected, so messages wait for one");
             }
             _ = peers.wait_for(|peers| !peers.is_empty()).await;
-            link.up();
+            connectivity.up();
         }
         peers.borrow().clone()
     }
 }
 
 impl Transport for OpenSink {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
-            while receipt.settled < parcels.len() {
+            while progress.settled < messages.len() {
                 let (peers, manner, mut bytes) = (self.receivers().await, self.1, 0);
-                let payloads = (receipt.settled..parcels.len()).map(|index| parcels.get(index).payload);
+                let payloads = (progress.settled..messages.len()).map(|index| messages.get(index).payload);
                 let mut run = Vec::new();
                 for payload in payloads {
                     run.push(manner.message(payload));
@@ -112,7 +116,7 @@ impl Transport for OpenSink {
                 if manner.keeps_messages && !outcomes.contains(&true) {
                     return Err("the connection broke before the messages were read".to_owned());
                 }
-                receipt.settled += run.len();
+                progress.settled += run.len();
             }
             Ok(())
         })

@@ -19,7 +19,7 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_util::sync::CancellationToken;
 
-use super::FAREWELL;
+use super::CLOSE_TIMEOUT;
 use super::hub::Hub;
 
 /// After this long in silence the other side is pinged, and after as long again it is given up.
@@ -40,11 +40,11 @@ pub fn too_large(limit: usize) -> String {
 /// The sinks' end of a session.
 #[derive(Clone)]
 pub struct Peer {
-    loads: mpsc::Sender<Load>,
+    batches: mpsc::Sender<InFlightBatch>,
     dropped: CancellationToken,
 }
 
-struct Load {
+struct InFlightBatch {
     messages: Arc<[Message]>,
     needs_proof: bool,
     done: oneshot::Sender<()>,
@@ -54,7 +54,7 @@ impl Peer {
     /// Whether the messages were written or, with `needs_proof`, read by the other side.
     pub async fn send(&self, messages: Arc<[Message]>, needs_proof: bool) -> bool {
         let (done, outcome) = oneshot::channel();
-        self.loads.send(Load { messages, needs_proof, done }).await.is_ok() && outcome.await.is_ok()
+        self.batches.send(InFlightBatch { messages, needs_proof, done }).await.is_ok() && outcome.await.is_ok()
     }
 
     pub fn disconnect(&self) {
@@ -66,7 +66,7 @@ impl Peer {
 pub struct Session {
     hub: Arc<Hub>,
     peer: Peer,
-    loads: mpsc::Receiver<Load>,
+    batches: mpsc::Receiver<InFlightBatch>,
 }
 
 /// What the reading half tells the writing half.
@@ -79,10 +79,10 @@ struct Signals {
 
 impl Session {
     pub fn new(hub: Arc<Hub>) -> Self {
-        let (sender, loads) = mpsc::channel(1);
-        let peer = Peer { loads: sender, dropped: CancellationToken::new() };
+        let (sender, batches) = mpsc::channel(1);
+        let peer = Peer { batches: sender, dropped: CancellationToken::new() };
         hub.peers.send_modify(|peers| peers.push(peer.clone()));
-        Self { hub, peer, loads }
+        Self { hub, peer, batches }
     }
 
     /// Returns why it ended.
@@ -90,9 +90,9 @@ impl Session {
         let ((mut writer, mut reader), signals) = (socket.split(), Signals::default());
         // Reading goes on after a write has failed, since messages may have come before the connection broke.
         let writing = async {
-            let failure = write(&mut writer, &mut self.loads, &signals).await.err();
-            self.loads.close();
-            sleep(FAREWELL).await;
+            let failure = write(&mut writer, &mut self.batches, &signals).await.err();
+            self.batches.close();
+            sleep(CLOSE_TIMEOUT).await;
             failure.map_or_else(String::new, |error| error.to_string())
         };
         let (code, reason) = tokio::select! {
@@ -103,19 +103,19 @@ impl Session {
             () = self.hub.closed.cancelled() => (CloseCode::Away, "the rules have stopped".to_owned()),
         };
         drop(self);
-        let farewell = async {
+        let closing = async {
             _ = writer.send(Message::Close(Some(CloseFrame { code, reason: Default::default() }))).await;
             // Closing with input unread would reset the connection, and could cost the other side its last messages.
             while let Some(Ok(_)) = reader.next().await {}
         };
-        _ = timeout(FAREWELL, farewell).await;
+        _ = timeout(CLOSE_TIMEOUT, closing).await;
         reason
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.hub.peers.send_modify(|peers| peers.retain(|peer| !peer.loads.same_channel(&self.peer.loads)));
+        self.hub.peers.send_modify(|peers| peers.retain(|peer| !peer.batches.same_channel(&self.peer.batches)));
     }
 }
 
@@ -166,7 +166,7 @@ async fn read(
 
 async fn write(
     writer: &mut (impl Sink<Message, Error = Error> + Unpin),
-    loads: &mut mpsc::Receiver<Load>,
+    batches: &mut mpsc::Receiver<InFlightBatch>,
     signals: &Signals,
 ) -> Result<(), Error> {
     let (mut answered, mut pings) = (signals.answered.subscribe(), 0);
@@ -175,14 +175,14 @@ async fn write(
         Message::Ping(pings.to_be_bytes().to_vec().into())
     };
     loop {
-        let load = tokio::select! {
-            load = loads.recv() => load,
+        let batch = tokio::select! {
+            batch = batches.recv() => batch,
             () = signals.is_silent.notified() => {
                 writer.send(ping(&mut pings)).await?;
                 continue;
             }
         };
-        let Some(Load { messages, needs_proof, done }) = load else { return Ok(()) };
+        let Some(InFlightBatch { messages, needs_proof, done }) = batch else { return Ok(()) };
         if needs_proof && pings == 0 {
             writer.send(ping(&mut pings)).await?;
             _ = timeout(FIRST_PONG, answered.wait_for(|&number| number > 0)).await;

@@ -14,9 +14,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::hub::{Arrival, Hub, Inlet};
-use super::{Address, Seat, Web};
+use super::{Address, Membership, Web};
 use crate::connector::input_log::InputLog;
-use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
+use crate::connector::{BoxFuture, Connectivity, OpenSource, Outlet, Source, SourceOffset};
 
 pub struct PushedSource {
     pub web: Arc<Web>,
@@ -25,13 +25,13 @@ pub struct PushedSource {
 }
 
 struct OpenPushed {
-    seat: Seat,
+    membership: Membership,
     stop: DropGuard,
     log: Option<Arc<InputLog>>,
     task: JoinHandle<()>,
 }
 
-struct Intake {
+struct Ingester {
     hub: Arc<Hub>,
     arrivals: UnboundedReceiver<Arrival>,
     /// Those that are being decoded.
@@ -42,11 +42,11 @@ struct Intake {
 }
 
 impl PushedSource {
-    fn join(&self, link: Arc<Link>, closed: CancellationToken) -> (Seat, Intake) {
+    fn join(&self, connectivity: Arc<Connectivity>, closed: CancellationToken) -> (Membership, Ingester) {
         let (inlet, arrivals) = Inlet::new();
-        let seat = self.web.join(&self.address, link, Some(inlet));
-        let (hub, decoder) = (seat.hub.clone(), self.decoding.decoder());
-        (seat, Intake { hub, arrivals, run: Vec::new(), decoder, clock: self.web.clock, closed })
+        let membership = self.web.join(&self.address, connectivity, Some(inlet));
+        let (hub, decoder) = (membership.hub.clone(), self.decoding.decoder());
+        (membership, Ingester { hub, arrivals, run: Vec::new(), decoder, clock: self.web.clock, closed })
     }
 }
 
@@ -55,27 +55,37 @@ impl Source for PushedSource {
         true
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        _: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
         let closed = CancellationToken::new();
-        let (seat, intake) = self.join(link, closed.clone());
-        Box::new(OpenPushed { seat, stop: closed.drop_guard(), log: None, task: tokio::spawn(intake.pass_on(outlet)) })
+        let (membership, ingester) = self.join(connectivity, closed.clone());
+        Box::new(OpenPushed {
+            membership,
+            stop: closed.drop_guard(),
+            log: None,
+            task: tokio::spawn(ingester.pass_on(outlet)),
+        })
     }
 
     fn open_durable(
         &self,
         name: &str,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        bookmark: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        let input = Arc::new(InputLog::new(outlet, link.clone(), bookmark));
-        let (seat, intake) = self.join(link, input.closed.clone());
-        let task = tokio::spawn(intake.log_and_pass_on(self.web.clone(), name.into(), input.clone()));
-        Box::new(OpenPushed { seat, stop: input.closed.clone().drop_guard(), log: Some(input), task })
+        let input = Arc::new(InputLog::new(outlet, connectivity.clone(), offset));
+        let (membership, ingester) = self.join(connectivity, input.closed.clone());
+        let task = tokio::spawn(ingester.log_and_pass_on(self.web.clone(), name.into(), input.clone()));
+        Box::new(OpenPushed { membership, stop: input.closed.clone().drop_guard(), log: Some(input), task })
     }
 }
 
-impl Intake {
+impl Ingester {
     async fn pass_on(mut self, outlet: Arc<dyn Outlet>) {
         self.catch_up(&*outlet).await;
         while self.gather().await {
@@ -146,17 +156,17 @@ fn acknowledge(senders: Vec<oneshot::Sender<()>>) {
 }
 
 impl OpenSource for OpenPushed {
-    fn greet(&self, newcomer: Arc<dyn Outlet>) {
-        newcomer.caught_up();
+    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
+        late_subscriber.caught_up();
     }
 
-    fn committed(&self, bookmark: &Bookmark) {
-        self.log.iter().for_each(|log| log.committed(bookmark));
+    fn committed(&self, offset: &SourceOffset) {
+        self.log.iter().for_each(|log| log.committed(offset));
     }
 
-    fn close(self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
-        let Self { seat, stop, task, .. } = *self;
-        drop((seat, stop));
+    fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
+        let Self { membership, stop, task, .. } = *self;
+        drop((membership, stop));
         Box::pin(async { task.await.ok().and(None) })
     }
 }

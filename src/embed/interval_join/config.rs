@@ -7,7 +7,7 @@ use brooklet_core::data::{Batch, Part};
 use brooklet_core::settings::Limits;
 use brooklet_expr::{Environment, Expr, TimeReader};
 use brooklet_plan::operator::interval_join::{
-    self, Bounds, Design, Encoding, IDLE_TIMEOUT, Inlet, LEFT, Patience, RIGHT, TimeColumn, Timing,
+    self, Bounds, Design, Encoding, IDLE_TIMEOUT, Inlet, LEFT, RIGHT, TimeColumn, Timing, WaitPolicy,
 };
 use brooklet_sql as sql;
 use jiff::tz::TimeZone;
@@ -165,10 +165,10 @@ impl IntervalJoinBuilder {
             bounds,
             inlets: [LEFT, RIGHT].map(inlet),
             residual: None,
-            patience: Patience {
+            wait_policy: WaitPolicy {
                 discounts_waits: false,
                 follows_clock: false,
-                ..Patience::new(self.late_tolerance, self.idle_timeout)
+                ..WaitPolicy::new(self.late_tolerance, self.idle_timeout)
             },
             encoding: if self.row_encoding == RowEncoding::Compact { Encoding::Compact } else { Encoding::CpuFriendly },
             keeps_meta: false,

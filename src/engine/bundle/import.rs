@@ -16,7 +16,7 @@ use crate::engine::conf_keys::{SetChanges, checked_path};
 use crate::engine::draft::{Draft, OnConflict};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{RuleDefinition, prepare};
-use crate::engine::{Control, Core, Engine, SchemaRequest};
+use crate::engine::{Controller, Core, Engine, SchemaRequest};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -58,12 +58,13 @@ impl Engine {
         scope: Scope,
         goes_ahead: impl FnOnce() -> bool + Send + 'static,
     ) -> Result<(), ImportError> {
-        let failures = self.in_turn(move |control| Box::pin(control.import(bundle, scope, goes_ahead))).await?;
+        let failures =
+            self.in_transaction(move |controller| Box::pin(controller.import(bundle, scope, goes_ahead))).await?;
         if failures.is_empty() { Ok(()) } else { Err(ImportError::Items(failures)) }
     }
 }
 
-impl Control {
+impl Controller {
     /// Returns the failures.
     async fn import(
         &mut self,

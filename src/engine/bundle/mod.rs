@@ -11,9 +11,9 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json};
 
 use super::conf_keys::ConfKind;
-use super::lacking;
 use super::rule_files::habit_at;
 use super::ruleset::item_text;
+use super::unsupported;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
@@ -60,10 +60,10 @@ impl Part {
     /// Why no item of this part can be taken in, if so.
     pub fn lack(self) -> Option<&'static str> {
         match self {
-            Self::NativePlugins | Self::PortablePlugins => Some(lacking::PLUGINS),
-            Self::Services => Some(lacking::SERVICES),
-            Self::Scripts => Some(lacking::SCRIPTS),
-            Self::Uploads => Some(lacking::UPLOADS),
+            Self::NativePlugins | Self::PortablePlugins => Some(unsupported::PLUGINS),
+            Self::Services => Some(unsupported::SERVICES),
+            Self::Scripts => Some(unsupported::SCRIPTS),
+            Self::Uploads => Some(unsupported::UPLOADS),
             _ => None,
         }
     }

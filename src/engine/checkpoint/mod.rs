@@ -1,10 +1,10 @@
 //! One checkpoint for the whole engine, so that a crash costs durable rules nothing.
 //!
 //! Invariant: what the disk holds of the durable rules is how they all stood at one instant: their
-//! sources' bookmarks, queued input, operator state, undelivered output and tables. A checkpoint is
-//! taken in a turn, so it never sees half of a start, stop or update.
+//! sources' offsets, queued input, operator state, undelivered output and tables. A checkpoint is
+//! taken in a transaction, so it never sees half of a start, stop or update.
 
-mod ledger;
+mod pending_writes;
 mod scope;
 mod take;
 
@@ -16,8 +16,8 @@ use std::time::Duration;
 use brooklet_core::data::Timestamp;
 use brooklet_core::topic::TopicFilter;
 use brooklet_store::Store;
-pub use ledger::{Ledger, OutputCut, QueueCut, ids_key};
 use parking_lot::Mutex;
+pub use pending_writes::{OutputSnapshot, PendingWrites, QueueSnapshot, ids_key};
 pub use scope::Scope;
 use tokio::sync::{Notify, RwLock};
 
@@ -33,10 +33,10 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 /// What durable rules and their sources share with whoever takes a checkpoint.
 pub struct Checkpoints {
-    /// Shut for a cut. Sources pass it with each batch, and rules wait at it once they have answered.
+    /// Shut for a snapshot. Sources pass it with each batch, and rules wait at it once they have answered.
     pub gate: Arc<RwLock<()>>,
-    /// Only the holder of the turn uses it.
-    pub ledger: Mutex<Ledger>,
+    /// Only the holder of the transaction uses it.
+    pub pending_writes: Mutex<PendingWrites>,
     has_changes: AtomicBool,
     is_urgent: AtomicBool,
     stirred: Notify,
@@ -45,9 +45,9 @@ pub struct Checkpoints {
     topics: Mutex<Vec<TopicFilter>>,
     health: Mutex<Health>,
     /// What closed sources have left to be done after the next checkpoint.
-    bequests: Mutex<Vec<BoxFuture<'static, ()>>>,
+    after_commit_hooks: Mutex<Vec<BoxFuture<'static, ()>>>,
     /// What each closed source, by its name, has left to be done once its place is discarded.
-    pub farewells: Mutex<BTreeMap<String, BoxFuture<'static, ()>>>,
+    pub cleanup_hooks: Mutex<BTreeMap<String, BoxFuture<'static, ()>>>,
 }
 
 #[derive(Clone, Default)]
@@ -61,15 +61,15 @@ impl Checkpoints {
     pub fn new(store: Store) -> Self {
         Self {
             gate: Arc::default(),
-            ledger: Mutex::new(Ledger::new(store)),
+            pending_writes: Mutex::new(PendingWrites::new(store)),
             has_changes: AtomicBool::new(false),
             is_urgent: AtomicBool::new(false),
             stirred: Notify::new(),
             interval: Mutex::new(USUAL_INTERVAL),
             topics: Mutex::default(),
             health: Mutex::default(),
-            bequests: Mutex::default(),
-            farewells: Mutex::default(),
+            after_commit_hooks: Mutex::default(),
+            cleanup_hooks: Mutex::default(),
         }
     }
 
@@ -85,8 +85,8 @@ impl Checkpoints {
         self.stirred.notify_one();
     }
 
-    pub fn bequeath(&self, work: BoxFuture<'static, ()>) {
-        self.bequests.lock().push(work);
+    pub fn after_commit(&self, work: BoxFuture<'static, ()>) {
+        self.after_commit_hooks.lock().push(work);
         self.note_change();
     }
 
@@ -118,12 +118,12 @@ impl Engine {
     }
 
     async fn checkpoint(&self) -> Result<()> {
-        self.in_turn(|control| Box::pin(control.checkpoint())).await
+        self.in_transaction(|controller| Box::pin(controller.checkpoint())).await
     }
 
     /// Puts on disk what a statement has written to `topic`, or to a table on it. It is not in any
     /// log, so where durable rules have to do with it, only a checkpoint can.
-    pub(super) async fn secure_write(&self, topic: &TopicFilter) -> Result<()> {
+    pub(super) async fn make_write_durable(&self, topic: &TopicFilter) -> Result<()> {
         let is_covered = self.core.checkpoints.topics.lock().iter().any(|covered| covered.overlaps(topic));
         if is_covered { self.checkpoint().await } else { self.core.commit_tables().await }
     }

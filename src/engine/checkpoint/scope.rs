@@ -13,8 +13,8 @@ use brooklet_table::KeyedTable;
 use foldhash::HashSet;
 
 use super::USUAL_INTERVAL;
-use crate::engine::Control;
-use crate::engine::wiring::{Address, Space, Wiring};
+use crate::engine::Controller;
+use crate::engine::dependencies::{Address, Dependencies, Space};
 
 #[derive(Default)]
 pub struct Scope {
@@ -25,11 +25,11 @@ pub struct Scope {
     pub(super) topics: Vec<TopicFilter>,
 }
 
-fn writes_to(wiring: &Wiring, space: Space, filter: &TopicFilter) -> bool {
-    wiring.writes.iter().any(|(written, topics)| *written == space && topics.overlaps(filter))
+fn writes_to(dependencies: &Dependencies, space: Space, filter: &TopicFilter) -> bool {
+    dependencies.writes.iter().any(|(written, topics)| *written == space && topics.overlaps(filter))
 }
 
-impl Control {
+impl Controller {
     pub(super) fn find_scope(&self) -> Scope {
         let mut scope = Scope::default();
         let (mut found, mut others): (Vec<_>, Vec<_>) =
@@ -37,22 +37,22 @@ impl Control {
         if found.is_empty() {
             return scope;
         }
-        others.retain(|(_, wiring)| !wiring.writes.is_empty());
+        others.retain(|(_, dependencies)| !dependencies.writes.is_empty());
         let mut tables: Vec<_> = self.core.relations.iter().filter_map(|it| it.table.clone()).collect();
         let mut sought = HashSet::<Address>::default();
-        while let Some((id, wiring)) = found.pop() {
+        while let Some((id, dependencies)) = found.pop() {
             scope.rules.insert(id.clone());
-            scope.sources.extend(wiring.sources.iter().cloned());
+            scope.sources.extend(dependencies.sources.iter().cloned());
             let named: Vec<_> =
-                wiring.relations.iter().filter_map(|name| self.core.followed(name).ok()?.table).collect();
+                dependencies.relations.iter().filter_map(|name| self.core.followed(name).ok()?.table).collect();
             let touched = tables.extract_if(.., |(topic, table)| {
-                named.iter().any(|(_, it)| Arc::ptr_eq(it, table)) || writes_to(wiring, Space::Memory, topic)
+                named.iter().any(|(_, it)| Arc::ptr_eq(it, table)) || writes_to(dependencies, Space::Memory, topic)
             });
             let touched = touched.map(|(topic, table)| {
                 scope.tables.push(table);
                 (Space::Memory, topic)
             });
-            for address in touched.chain(wiring.reads.iter().cloned()).filter(|it| sought.insert(it.clone())) {
+            for address in touched.chain(dependencies.reads.iter().cloned()).filter(|it| sought.insert(it.clone())) {
                 found.extend(others.extract_if(.., |(_, other)| writes_to(other, address.0, &address.1)));
             }
         }

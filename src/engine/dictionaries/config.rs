@@ -22,7 +22,7 @@ use crate::engine::{Core, blocking};
 const CACHED_KEYS: usize = 100_000;
 const HTTP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a cache that is a table remembers an absent key, if neither says.
-const ABSENT_LIFE: Duration = Duration::from_secs(60);
+const ABSENT_LIFETIME: Duration = Duration::from_secs(60);
 
 /// A definition that has been checked. Its local tables are named, since they may not be open yet.
 pub struct Checked {
@@ -131,9 +131,9 @@ impl Core {
                     props
                         .warn(format!("`{stream}` has no ttl_seconds, so the rows that are cached in it never expire"));
                 }
-                let absent_life = lifetime.get_or_insert(Lifetime::exactly(ttl.unwrap_or(ABSENT_LIFE))).longest;
+                let absent_lifetime = lifetime.get_or_insert(Lifetime::exactly(ttl.unwrap_or(ABSENT_LIFETIME))).longest;
                 // At half their life, rows in steady use never expire.
-                Stored::InTable { name: stream.clone(), refresh: refreshes.then(|| ttl.unwrap_or(absent_life) / 2) }
+                Stored::InTable { name: stream.clone(), refresh: refreshes.then(|| ttl.unwrap_or(absent_lifetime) / 2) }
             }
         };
         let mut review = spec.review.clone();

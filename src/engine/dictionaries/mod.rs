@@ -20,7 +20,7 @@ use parking_lot::RwLock;
 pub(super) use self::config::tables_of;
 use super::catalog::{Declaration, Dry};
 use super::error::{EngineError, Result};
-use super::{Control, Core, Engine};
+use super::{Controller, Core, Engine};
 
 #[derive(Default)]
 pub struct Dictionaries(RwLock<BTreeMap<Text, Arc<Opened>>>);
@@ -33,7 +33,7 @@ struct Opened {
     warnings: Vec<String>,
 }
 
-impl Control {
+impl Controller {
     /// Returns the rules that must restart: those whose dictionary could not change under them.
     /// Links follow last, since they may point to what has just been opened.
     pub(super) fn refresh_dictionaries(&self) -> Vec<Text> {
@@ -160,7 +160,7 @@ pub(super) fn rows_for(query: &Query, dictionary: &Dictionary) -> Result<Vec<Row
     reply
 }
 
-fn figures(Opened { relation, dictionary, .. }: &Opened) -> Row {
+fn metrics_snapshot(Opened { relation, dictionary, .. }: &Opened) -> Row {
     let Report { hits, misses, queries, failures, query_time, longest_query, last_success, outage, held } =
         dictionary.as_ref().map(Dictionary::report).unwrap_or_default();
     let (status, error) = match (dictionary, outage) {
@@ -188,9 +188,9 @@ fn figures(Opened { relation, dictionary, .. }: &Opened) -> Row {
 }
 
 impl Engine {
-    /// A row of figures for each dictionary and remote lookup table, by name.
-    pub fn dictionary_figures(&self) -> Vec<Row> {
-        self.core.dictionaries.0.read().values().map(|opened| figures(opened)).collect()
+    /// A row of metrics for each dictionary and remote lookup table, by name.
+    pub fn dictionary_metrics(&self) -> Vec<Row> {
+        self.core.dictionaries.0.read().values().map(|opened| metrics_snapshot(opened)).collect()
     }
 
     /// Reloads one, or all. One that fails keeps its rows, and does not keep the others from reloading.

@@ -13,7 +13,7 @@ use serde_json::{Map, Value as Json};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::variables::{Form, Syntax, Version, Written};
 
-const LONGEST_ID: usize = 128;
+const MAX_ID_LENGTH: usize = 128;
 /// The members of a rule that hold connectors' properties. Among the options, `deadLetter` does.
 const WITH_SECRETS: [&str; 3] = ["actions", "graph", "options"];
 const RULE: Form = Form { syntax: Syntax::Json, hide: hide_in_rule, restore: restore_in_rule };
@@ -178,9 +178,9 @@ pub fn check_id(id: &str) -> Result<(), SettingError> {
 
 pub fn check_name(what: &str, id: &str) -> Result<(), SettingError> {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || matches!(character, '_' | '-');
-    if id.is_empty() || id.len() > LONGEST_ID || !id.chars().all(is_plain) {
+    if id.is_empty() || id.len() > MAX_ID_LENGTH || !id.chars().all(is_plain) {
         return Err(SettingError(format!(
-            "{id:.200?} cannot be {what}; use up to {LONGEST_ID} letters, digits, `_` and `-`"
+            "{id:.200?} cannot be {what}; use up to {MAX_ID_LENGTH} letters, digits, `_` and `-`"
         )));
     }
     Ok(())

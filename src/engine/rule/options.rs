@@ -11,7 +11,7 @@ use super::definition::{Action, read_actions};
 use super::schedule::Schedule;
 use crate::engine::Core;
 
-const LONGEST_QUEUE: usize = 1 << 20;
+const MAX_QUEUE_LENGTH: usize = 1 << 20;
 
 const ENCODINGS: &[(&str, Encoding)] =
     &[("cpuFriendly", Encoding::CpuFriendly), ("cpu_friendly", Encoding::CpuFriendly), ("compact", Encoding::Compact)];
@@ -75,12 +75,12 @@ impl RuleOptions {
         check_early_windows(props);
         WITHOUT_EFFECT.iter().for_each(|(name, why)| props.disregard(name, why));
         let buffer_length = props.take("bufferLength")?.filter(|rows| *rows > 0).unwrap_or(1024);
-        if buffer_length > LONGEST_QUEUE {
-            props.warn(format!("`bufferLength` is cut to {LONGEST_QUEUE}: a full queue waits, and drops nothing"));
+        if buffer_length > MAX_QUEUE_LENGTH {
+            props.warn(format!("`bufferLength` is cut to {MAX_QUEUE_LENGTH}: a full queue waits, and drops nothing"));
         }
         Ok(Self {
             plan,
-            buffer_length: buffer_length.min(LONGEST_QUEUE),
+            buffer_length: buffer_length.min(MAX_QUEUE_LENGTH),
             send_error: props.take_or("sendError", false)?,
             dead_letter: props.take("deadLetter")?.map(dead_letter).transpose()?,
             qos,
@@ -139,9 +139,9 @@ impl RestartStrategy {
 
     /// How many milliseconds to wait after the rule has failed `failures` times in a row.
     pub fn pause(self, failures: u32) -> i64 {
-        const SHORTEST: f64 = 100.0;
+        const MIN_PAUSE_MILLIS: f64 = 100.0;
         let grown = self.delay.as_millis() as f64 * self.multiplier.powf(f64::from(failures.saturating_sub(1)));
         let pause = grown.min(self.max_delay.max(self.delay).as_millis() as f64);
-        (pause * (1.0 + self.jitter * (2.0 * fastrand::f64() - 1.0))).max(SHORTEST) as i64
+        (pause * (1.0 + self.jitter * (2.0 * fastrand::f64() - 1.0))).max(MIN_PAUSE_MILLIS) as i64
     }
 }

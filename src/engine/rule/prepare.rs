@@ -12,11 +12,11 @@ use super::{RuleDefinition, RuleOptions};
 use crate::engine::Core;
 use crate::engine::checkpoint::{OUTPUT_INTERVAL, USUAL_INTERVAL};
 use crate::engine::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
-use crate::engine::division::Division;
+use crate::engine::dependencies::{Dependencies, Space};
 use crate::engine::error::{EngineError, Result};
+use crate::engine::partitioning::Partitioning;
 use crate::engine::queues::QUEUE;
 use crate::engine::run::Numbering;
-use crate::engine::wiring::{Space, Wiring};
 
 pub struct Prepared {
     is_temp: bool,
@@ -25,7 +25,7 @@ pub struct Prepared {
     /// One for each of the plan's inputs.
     pub sources: Vec<SourcePlan>,
     pub sinks: Vec<SinkPlan>,
-    division: Division,
+    partitioning: Partitioning,
     pub warnings: Vec<String>,
     /// What the rule asks for and will not get. Each is among the warnings too.
     pub refusals: Vec<String>,
@@ -87,7 +87,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     }
 
     // A log is acknowledged by checkpoints.
-    if !definition.is_temp && sources.iter().any(|source| source.nature.is_log) {
+    if !definition.is_temp && sources.iter().any(|source| source.capabilities.is_log) {
         options.qos = options.qos.max(1);
     }
 
@@ -106,9 +106,9 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
             .sink(&definition.id, sink_type, members, options.send_error, (catalog, &schemas))
             .map_err(|error| EngineError::Invalid(format!("{place}, {error}")))?;
         if let Some(selected) = &plan.output_columns {
-            sink.shaping.order_columns(selected);
+            sink.encoding.order_columns(selected);
             let missing =
-                sink.shaping.template_fields().into_iter().filter(|it| !selected.iter().any(|column| column == it));
+                sink.encoding.template_fields().into_iter().filter(|it| !selected.iter().any(|column| column == it));
             notes
                 .warnings
                 .extend(missing.map(|field| format!("a template reads `{field}`, which the rule does not select")));
@@ -135,7 +135,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     Ok(Prepared {
         schemas: schemas.used(),
         is_temp: definition.is_temp,
-        division: Division::of(&plan, &sources)?,
+        partitioning: Partitioning::of(&plan, &sources)?,
         plan,
         options,
         sources,
@@ -146,7 +146,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
 }
 
 impl Prepared {
-    /// For each input, the name of its bookmark and log while the rule is durable. A memory stream
+    /// For each input, the name of its offset and log while the rule is durable. A memory stream
     /// has none, and nor has a table that the rule loads afresh at each start.
     pub fn source_names(&self) -> Vec<Option<String>> {
         let mut names = Vec::new();
@@ -183,23 +183,23 @@ impl Prepared {
         }
     }
 
-    pub fn wiring(&self) -> Wiring {
+    pub fn dependencies(&self) -> Dependencies {
         let relations = self.plan.inputs.iter().map(|input| &input.relation).chain(&self.plan.lookups);
         let relations = relations.filter(|relation| !self.plan.own_streams.contains(&relation.name));
-        let mut wiring = Wiring {
+        let mut dependencies = Dependencies {
             relations: relations.map(|it| it.name.as_str().into()).collect(),
             checkpoint_interval: self.checkpoint_interval(),
             is_temp: self.is_temp,
-            division: self.division.clone(),
+            partitioning: self.partitioning.clone(),
             sources: self.source_names().into_iter().flatten().collect(),
-            ..Wiring::default()
+            ..Dependencies::default()
         };
         for source in &self.sources {
             match &source.kind {
-                SourceKind::Memory(filter) => wiring.reads.push((Space::Memory, filter.clone())),
+                SourceKind::Memory(filter) => dependencies.reads.push((Space::Memory, filter.clone())),
                 SourceKind::Connector(source) => {
                     let filters = source.broker_filters().iter().filter_map(|it| TopicFilter::parse(it).ok());
-                    wiring.reads.extend(filters.map(|filter| (Space::Broker, filter)));
+                    dependencies.reads.extend(filters.map(|filter| (Space::Broker, filter)));
                 }
             }
         }
@@ -209,20 +209,20 @@ impl Prepared {
                 SinkKind::Connector { sink, .. } if sink.writes_to_broker() => Space::Broker,
                 SinkKind::Queue(_) | SinkKind::Connector { .. } => continue,
             };
-            wiring.writes.extend(sink.topics().map(|topics| (space, topics)));
+            dependencies.writes.extend(sink.topics().map(|topics| (space, topics)));
         }
-        wiring
+        dependencies
     }
 
     /// To be asked before its sources are taken.
     pub fn numbering(&self) -> Numbering {
         let inputs = self.plan.inputs.iter().zip(&self.sources);
         let streams = inputs.filter(|(input, _)| input.relation.kind == RelationKind::Stream);
-        let mut natures = streams.map(|(_, source)| source.nature);
-        match (natures.clone().all(|it| it.is_log), self.options.plan.is_event_time) {
-            (true, false) if self.plan.gathers.is_none() && natures.clone().count() == 1 => Numbering::Origin,
-            (true, true) if natures.clone().all(|it| !it.is_load_shared) => Numbering::Time,
-            _ if natures.any(|it| it.is_fleeting || it.is_load_shared) => Numbering::Run,
+        let mut all_capabilities = streams.map(|(_, source)| source.capabilities);
+        match (all_capabilities.clone().all(|it| it.is_log), self.options.plan.is_event_time) {
+            (true, false) if self.plan.gathers.is_none() && all_capabilities.clone().count() == 1 => Numbering::Origin,
+            (true, true) if all_capabilities.clone().all(|it| !it.is_load_shared) => Numbering::Time,
+            _ if all_capabilities.any(|it| it.is_not_replayable || it.is_load_shared) => Numbering::Run,
             _ => Numbering::Count,
         }
     }

@@ -69,9 +69,9 @@ impl RuleFolder {
         let core = &self.engine.core;
         let at_start = [("data", Some(&core.settings.data)), ("etc", core.conf_keys.presets().folder.as_ref())];
         let mut has_imported = false;
-        for (place, folder) in at_start.into_iter().filter(|_| is_first).chain([("rules", Some(&self.path))]) {
+        for (location, folder) in at_start.into_iter().filter(|_| is_first).chain([("rules", Some(&self.path))]) {
             let Some(path) = folder.map(|folder| folder.join(INIT_FILE)) else { continue };
-            let messages = match self.load_init_file(place, path.clone()).await {
+            let messages = match self.load_init_file(location, path.clone()).await {
                 Ok(None) if path.exists() => None,
                 Ok(skipped) => {
                     has_imported |= skipped.is_some();
@@ -80,17 +80,17 @@ impl RuleFolder {
                 Err(EngineError::Invalid(reason)) => Some(vec![reason]),
                 Err(other) => return Err(other),
             };
-            let problem = |message| FileProblem { file: format!("{place}/{INIT_FILE}").into(), line: None, message };
+            let problem = |message| FileProblem { file: format!("{location}/{INIT_FILE}").into(), line: None, message };
             let mut known = self.init_problems.lock();
-            let known = known.entry(place).or_default();
+            let known = known.entry(location).or_default();
             messages.into_iter().for_each(|messages| *known = messages.into_iter().map(problem).collect());
         }
         Ok(has_imported)
     }
 
     /// Returns the items that were skipped, if it was imported.
-    async fn load_init_file(&self, place: &str, path: PathBuf) -> Result<Option<Vec<String>>> {
-        let (mark, limit) = (format!("initialized/{place}"), self.engine.limits().document_bytes);
+    async fn load_init_file(&self, location: &str, path: PathBuf) -> Result<Option<Vec<String>>> {
+        let (mark, limit) = (format!("initialized/{location}"), self.engine.limits().document_bytes);
         let (store, name) = (self.engine.core.store.clone(), mark.clone());
         let changed = blocking(move || {
             let file = read(&path, limit).map_err(EngineError::Invalid)?;
@@ -100,7 +100,7 @@ impl RuleFolder {
         let Some(InitFile { ruleset, written, mut skipped, stamp }) = changed.await? else { return Ok(None) };
         let mut imported = self.engine.import_written_ruleset(ruleset, written).await?;
         let (streams, tables, rules) = (imported.streams, imported.tables, imported.rules);
-        tracing::info!(streams, tables, rules, "imported {INIT_FILE} from the {place} folder");
+        tracing::info!(streams, tables, rules, "imported {INIT_FILE} from the {location} folder");
         skipped.append(&mut imported.skipped);
         let store = self.engine.core.store.clone();
         blocking(move || store.write([(Section::Settings, mark, Some(stamp))])).await?;

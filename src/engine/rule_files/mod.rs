@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 pub use apply::{Applied, Change, Submission};
 use brooklet_core::data::Text;
-pub use check::{Checked, Remark, Severity};
+pub use check::{Checked, Diagnostic, Severity};
 use contents::Contents;
 use guard::guard_rules;
 pub use guard::guarded_roots;
@@ -105,7 +105,7 @@ impl RuleFolder {
         let core = self.engine.core.clone();
         let (is_needed, variables) = (self.engine.core.has_definitions_from_files(), self.variables.clone());
         let files = blocking(move || read_folder(&folder, is_needed, &variables, &core)).await?;
-        self.engine.in_turn(|control| Box::pin(control.sync_files(files))).await
+        self.engine.in_transaction(|controller| Box::pin(controller.sync_files(files))).await
     }
 
     /// What was wrong at the last load.

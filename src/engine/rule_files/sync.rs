@@ -19,12 +19,12 @@ use crate::engine::draft::{Changes, Draft, OnConflict};
 use crate::engine::error::Result;
 use crate::engine::records::Write;
 use crate::engine::statements::located;
-use crate::engine::{Control, Core, Stage};
+use crate::engine::{Controller, Core, Stage};
 
 /// The rows of one INSERT.
 pub(super) struct Seed {
     /// Where it stands, for an error.
-    pub place: FileProblem,
+    pub location: FileProblem,
     pub table: Text,
     pub rows: Vec<Row>,
     /// Stored once the rows are in, so that a restart does not undo later changes to them.
@@ -51,7 +51,7 @@ fn is_within(broken: &BTreeMap<Text, FileProblem>, name: &str) -> bool {
     Path::new(name).ancestors().any(|it| broken.contains_key(&*it.to_string_lossy()))
 }
 
-impl Control {
+impl Controller {
     pub(super) async fn sync_files(&mut self, files: Files) -> Result<Vec<FileProblem>> {
         let (mut good, mut broken) = (BTreeMap::new(), BTreeMap::new());
         for (name, contents) in files {
@@ -108,7 +108,7 @@ impl Control {
             }
             match self.core.keyed_table(&seed.table)?.insert_all(&seed.rows) {
                 Ok(()) => writes.push((Section::Settings, seed.mark, Some(Vec::new()))),
-                Err(error) => problems.push(FileProblem { message: error.to_string(), ..seed.place }),
+                Err(error) => problems.push(FileProblem { message: error.to_string(), ..seed.location }),
             }
         }
         stale.retain(|mark| !is_within(broken, &mark[MARK_PREFIX.len()..]));
@@ -227,7 +227,7 @@ pub(super) fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<V
         let digest = Sha256::digest(format!("{:?} {:?} {}", options.datasource, options.key, &file.text[span.clone()]));
         let digest = hex(&digest[..16]);
         seeds.push(Seed {
-            place: file.problem(*line, ""),
+            location: file.problem(*line, ""),
             table: table.clone(),
             rows,
             mark: format!("{MARK_PREFIX}{}/{digest}", file.file),

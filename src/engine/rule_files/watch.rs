@@ -19,7 +19,7 @@ use crate::engine::EngineError;
 /// An editor saves in several steps, between which the file may be empty or missing.
 const QUIET: Duration = Duration::from_millis(200);
 /// A folder in which something is always being written is still loaded.
-const MOST_QUIET_WAITS: usize = 10;
+const MAX_QUIET_WAITS: usize = 10;
 const POLL: Duration = Duration::from_secs(1);
 
 /// Where each file or unreadable folder really is, with its size and time.
@@ -53,7 +53,7 @@ impl RuleFolder {
                 () = self.engine.core.redefined.notified(), if has_problems => {}
             }
             last_failure = failure;
-            for _ in 0..MOST_QUIET_WAITS {
+            for _ in 0..MAX_QUIET_WAITS {
                 sleep(QUIET).await;
                 if timeout(Duration::ZERO, changed.notified()).await.is_err() {
                     break;

@@ -1,6 +1,6 @@
 //! Failed rows on their way to a rule's `deadLetter` action.
 //!
-//! They wait here only until the rule's task next hands on results, since a sink's courier, which
+//! They wait here only until the rule's task next hands on results, since a sink's delivery task, which
 //! also finds failures, cannot write to another output.
 
 use brooklet_core::data::{Batch, Envelope, Row, RowError, Shape, Timestamp, Value};
@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use crate::engine::rule::FailedRow;
 
 /// Beyond this, failures are only counted.
-const MOST_WAITING: usize = 1 << 16;
+const MAX_WAITING: usize = 1 << 16;
 
 pub struct DeadLetters {
     waiting: Mutex<Vec<FailedRow>>,
@@ -26,7 +26,7 @@ impl DeadLetters {
 
     pub fn post(&self, errors: &[RowError], place: &str, now: Timestamp) {
         let mut waiting = self.waiting.lock();
-        let room = MOST_WAITING - waiting.len();
+        let room = MAX_WAITING - waiting.len();
         waiting.extend(errors.iter().take(room).map(|error| FailedRow::new(error.clone(), place, now)));
         self.posted.notify_one();
     }

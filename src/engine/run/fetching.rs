@@ -12,11 +12,11 @@ use brooklet_table::{Fetch, Lookup};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Gauges;
+use super::RuleMetrics;
 use crate::bus::{Delivery, Inbox, Item};
 
 /// How long a fetch may take before its rule counts as stuck.
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_millis(250);
 
 /// How many batches of input may share one fetch.
 pub const GATHERED_BATCHES: usize = 4;
@@ -25,7 +25,7 @@ pub struct Fetching {
     fetch: Fetch,
     began: Instant,
     is_stuck: bool,
-    gauges: Arc<Gauges>,
+    metrics: Arc<RuleMetrics>,
     inbox: Arc<Inbox>,
 }
 
@@ -36,11 +36,11 @@ pub enum Fetched {
 }
 
 impl Fetching {
-    pub fn new(mut fetch: Fetch, gauges: Arc<Gauges>, inbox: Arc<Inbox>) -> Self {
+    pub fn new(mut fetch: Fetch, metrics: Arc<RuleMetrics>, inbox: Arc<Inbox>) -> Self {
         if fetch.outage.borrow().is_some() {
             fetch.outage.mark_changed();
         }
-        Self { fetch, began: Instant::now(), is_stuck: false, gauges, inbox }
+        Self { fetch, began: Instant::now(), is_stuck: false, metrics, inbox }
     }
 
     /// Cancel-safe.
@@ -51,11 +51,12 @@ impl Fetching {
                 biased;
                 answers = answers => return Fetched::Answers(answers),
                 () = stop.cancelled(), if self.is_stuck => return Fetched::Abandoned,
-                () = tokio::time::sleep_until(self.began + PATIENCE), if !self.is_stuck => {}
+                () = tokio::time::sleep_until(self.began + TIMEOUT), if !self.is_stuck => {}
                 Ok(()) = outage.changed() => {}
             }
             let reason = outage.borrow().as_ref().map(RowError::to_string);
-            *self.gauges.waiting_for.lock() = Some(reason.unwrap_or_else(|| format!("`{source}`: its source is slow")));
+            *self.metrics.waiting_for.lock() =
+                Some(reason.unwrap_or_else(|| format!("`{source}`: its source is slow")));
             self.is_stuck = true;
             self.inbox.set_stalled(true);
         }
@@ -65,7 +66,7 @@ impl Fetching {
 impl Drop for Fetching {
     fn drop(&mut self) {
         if self.is_stuck {
-            *self.gauges.waiting_for.lock() = None;
+            *self.metrics.waiting_for.lock() = None;
             self.inbox.set_stalled(false);
         }
     }

@@ -8,11 +8,13 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use brooklet_codec::ParcelShaper;
-use brooklet_core::data::{Batch, Entry, Meta, Parcel, Parcels, RowError, StateReader, StateWriter, Timestamp};
+use brooklet_codec::MessageEncoder;
+use brooklet_core::data::{
+    Batch, EncodedMessage, EncodedMessages, Entry, Meta, RowError, StateReader, StateWriter, Timestamp,
+};
 use sha2::{Digest, Sha256};
 
-use crate::connector::Link;
+use crate::connector::Connectivity;
 
 /// What a rule's places go by. The first two need nothing from the disk, so another node gives the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,12 +35,12 @@ pub struct MessageIds {
     numbering: Numbering,
     /// Sets this action apart from all others that write to the receiver.
     scope: String,
-    inputs: Vec<Arc<Link>>,
+    inputs: Vec<Arc<Connectivity>>,
     state: State,
     /// Of the last row, which may still be held for a batch.
     latest: Option<(i64, Timestamp)>,
     recent: Option<Recent>,
-    unnumbered: Parcels,
+    unnumbered: EncodedMessages,
 }
 
 #[derive(Clone, Copy)]
@@ -61,14 +63,14 @@ struct Recent {
 }
 
 impl Recent {
-    const MOST: usize = 4096;
+    const MAX_COUNT: usize = 4096;
 
     fn count(&mut self, content: Content) -> Option<u64> {
         if content <= self.forgotten {
             return None;
         }
         let count = *self.counts.entry(content).and_modify(|count| *count += 1).or_default();
-        if self.counts.len() > Self::MOST {
+        if self.counts.len() > Self::MAX_COUNT {
             self.forgotten = self.counts.pop_first()?.0;
         }
         Some(count)
@@ -76,7 +78,7 @@ impl Recent {
 }
 
 impl MessageIds {
-    pub fn new(numbering: Numbering, scope: String, inputs: Vec<Arc<Link>>, saved: Option<&[u8]>) -> Self {
+    pub fn new(numbering: Numbering, scope: String, inputs: Vec<Arc<Connectivity>>, saved: Option<&[u8]>) -> Self {
         let mut saved = StateReader::new(saved.filter(|_| numbering != Numbering::Run).unwrap_or_default());
         let ((token, count), anchor) = saved.get().unwrap_or(((fastrand::u64(..), 0), NO_ANCHOR));
         let recent = (numbering == Numbering::Time && inputs.len() > 1).then(|| {
@@ -85,7 +87,7 @@ impl MessageIds {
             Recent { counts: counts.into_iter().collect(), forgotten }
         });
         let state = State { token, anchor, count };
-        Self { numbering, scope, inputs, state, latest: None, recent, unnumbered: Parcels::default() }
+        Self { numbering, scope, inputs, state, latest: None, recent, unnumbered: EncodedMessages::default() }
     }
 
     pub fn save(&self) -> Vec<u8> {
@@ -97,36 +99,36 @@ impl MessageIds {
         into.into_bytes()
     }
 
-    /// As [`ParcelShaper::shape`], with each parcel's id as its attributes.
+    /// As [`MessageEncoder::shape`], with each encoded message's id as its attributes.
     pub fn shape(
         &mut self,
-        (shaper, results): (&mut ParcelShaper, &Batch),
+        (encoder, results): (&mut MessageEncoder, &Batch),
         now: Timestamp,
-        out: &mut Parcels,
+        out: &mut EncodedMessages,
         errors: &mut Vec<RowError>,
     ) {
         let (mut anchors, numbering, latest) = (Vec::new(), self.numbering, &mut self.latest);
-        let note = |entry: Entry<'_>, parcels: usize| {
+        let note = |entry: Entry<'_>, messages: usize| {
             *latest = anchor_of(entry, numbering).or(*latest);
-            anchors.resize(parcels, *latest);
+            anchors.resize(messages, *latest);
         };
-        shaper.shape_noting(results, now, (&mut self.unnumbered, errors), note);
+        encoder.shape_noting(results, now, (&mut self.unnumbered, errors), note);
         self.number(&anchors, out);
     }
 
-    pub fn flush(&mut self, shaper: &mut ParcelShaper, out: &mut Parcels, errors: &mut Vec<RowError>) {
-        shaper.flush(&mut self.unnumbered, errors);
+    pub fn flush(&mut self, encoder: &mut MessageEncoder, out: &mut EncodedMessages, errors: &mut Vec<RowError>) {
+        encoder.flush(&mut self.unnumbered, errors);
         self.number(&vec![self.latest; self.unnumbered.len()], out);
     }
 
-    fn number(&mut self, anchors: &[Option<(i64, Timestamp)>], out: &mut Parcels) {
+    fn number(&mut self, anchors: &[Option<(i64, Timestamp)>], out: &mut EncodedMessages) {
         let (mut scope, mut id, state) = (Sha256::new_with_prefix(&self.scope), String::new(), &mut self.state);
         match self.numbering {
             Numbering::Origin => {}
             Numbering::Time => self.inputs.iter().for_each(|input| scope.update(input.log_name().to_le_bytes())),
             Numbering::Count | Numbering::Run => scope.update(state.token.to_le_bytes()),
         }
-        for (position, parcel) in self.unnumbered.iter().enumerate() {
+        for (position, message) in self.unnumbered.iter().enumerate() {
             // A group gets earlier messages again, so there any other sequence is a new start.
             let is_new =
                 |new: &(i64, _)| *new > state.anchor || (self.numbering == Numbering::Origin && *new != state.anchor);
@@ -140,14 +142,14 @@ impl MessageIds {
             if self.numbering == Numbering::Origin && state.anchor == NO_ANCHOR {
                 digest.update(state.token.to_le_bytes());
             }
-            [parcel.destination.as_bytes(), b"\0", parcel.payload].iter().for_each(|part| digest.update(part));
+            [message.destination.as_bytes(), b"\0", message.payload].iter().for_each(|part| digest.update(part));
             let digest = digest.finalize().iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte));
             id.clear();
             _ = match own.and_then(|(time, _)| Some((time, self.recent.as_mut()?.count((time, digest))?))) {
                 Some((time, count)) => write!(id, "{time}+{count}-{digest:016x}"),
                 None => write!(id, "{}-{}-{digest:016x}", state.anchor.0.max(0), state.count),
             };
-            out.push(Parcel { attributes: &id, ..parcel });
+            out.push(EncodedMessage { attributes: &id, ..message });
         }
         out.hops = out.hops.max(self.unnumbered.hops);
         self.unnumbered.clear();
@@ -171,7 +173,7 @@ mod tests {
     use jiff::tz::TimeZone;
 
     use super::*;
-    use brooklet_codec::{Schemas, Shaping, Target, TargetKind};
+    use brooklet_codec::{Schemas, SinkEncoding, Target, TargetKind};
     use brooklet_core::data::{Envelope, Row, Value};
     use brooklet_core::settings::{Limits, Props};
 
@@ -183,14 +185,15 @@ mod tests {
     fn send(ids: &mut MessageIds, numbers: &[u64], level: i64) -> Vec<String> {
         let (kind, zone) = (TargetKind::Other, TimeZone::UTC);
         let target = Target { destination: None, attributes: Vec::new(), kind, send_error: false, zone };
-        let shaping = Shaping::new(&mut Props::default(), target, &Limits::default(), &Schemas::default()).unwrap();
-        let (row, mut out) = (Row::from_pairs([("level", Value::Int(level))]), Parcels::default());
+        let encoding =
+            SinkEncoding::new(&mut Props::default(), target, &Limits::default(), &Schemas::default()).unwrap();
+        let (row, mut out) = (Row::from_pairs([("level", Value::Int(level))]), EncodedMessages::default());
         for &number in numbers {
             let meta = Arc::new(Meta::Nats { subject: "in".into(), stored: Some((number, 5)) });
             let batch = Batch::of_rows([&row], Envelope { meta: Some(&meta), ..Envelope::at(number as i64) });
-            ids.shape((&mut shaping.parcels(), &batch), 0, &mut out, &mut Vec::new());
+            ids.shape((&mut encoding.messages(), &batch), 0, &mut out, &mut Vec::new());
         }
-        out.iter().map(|parcel| parcel.attributes.to_owned()).collect()
+        out.iter().map(|message| message.attributes.to_owned()).collect()
     }
 
     #[test]
@@ -225,7 +228,7 @@ mod tests {
         assert_eq!(ids.len(), 4);
         assert_eq!(HashSet::from_iter(send(&mut joined(None), &[9, 7, 5, 5], 7)), ids);
 
-        let twice: Vec<_> = (0..2).flat_map(|_| 1..=Recent::MOST as u64 + 10).collect();
+        let twice: Vec<_> = (0..2).flat_map(|_| 1..=Recent::MAX_COUNT as u64 + 10).collect();
         assert_eq!(HashSet::from_iter(send(&mut joined(None), &twice, 7)).len(), twice.len());
     }
 

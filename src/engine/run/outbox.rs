@@ -1,7 +1,7 @@
 //! Store and forward: messages wait here, in order, until their sink has taken them.
 //!
 //! A local sink is written by the rule's own task, which saves a hop. Any other sink, and a local
-//! one from its first failure on, gets a backlog and a courier task, so that a dead link holds up
+//! one from its first failure on, gets a backlog and a delivery task, so that a dead link holds up
 //! neither its rule nor the other rules on the same stream.
 //!
 //! Invariant: a message that has reached the disk leaves it only once it has been delivered.
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use brooklet_core::backoff::Backoff;
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{BATCH_ROWS, Parcels, RowError};
+use brooklet_core::data::{BATCH_ROWS, EncodedMessages, RowError};
 use brooklet_store::{SpillQueue, StoreError};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -20,21 +20,21 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::GRACE;
-use super::gauges::SinkProbe;
+use super::metrics::SinkProbe;
 use crate::bus::Backlog;
-use crate::connector::{LinkState, Participant, Receipt, Transport};
-use crate::engine::checkpoint::{Checkpoints, OutputCut, QueueCut};
+use crate::connector::{ConnectivityState, DeliveryProgress, Participant, Transport};
+use crate::engine::checkpoint::{Checkpoints, OutputSnapshot, QueueSnapshot};
 use crate::engine::connectors::Resending;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 /// A link says nothing when it goes down, so whoever waits on one looks again this often.
-const LINK_POLL: Duration = Duration::from_millis(100);
+const CONNECTIVITY_POLL: Duration = Duration::from_millis(100);
 /// Small batches are joined up to this, so that one round trip covers many.
 const LOAD_BYTES: usize = 256 << 10;
 /// How many delivered segments may wait for a checkpoint to delete them.
-const MOST_SPENT: usize = 32;
+const MAX_SPENT: usize = 32;
 
 pub struct OutboxPlan {
     pub name: String,
@@ -42,7 +42,7 @@ pub struct OutboxPlan {
     pub checkpoints: Option<Arc<Checkpoints>>,
     /// Nothing is delivered before this is cancelled.
     pub booted: CancellationToken,
-    pub spill: SpillQueue<Parcels>,
+    pub spill: SpillQueue<EncodedMessages>,
     pub transport: Box<dyn Transport>,
     pub is_direct: bool,
     /// Set on a cycle of rules, where a full outbox sheds because waiting could deadlock.
@@ -55,8 +55,8 @@ pub struct OutboxPlan {
 
 pub struct Outbox {
     shared: Arc<Shared>,
-    load: Load,
-    carrier: Option<Carrier>,
+    in_flight: InFlightBatch,
+    delivery_mode: Option<DeliveryMode>,
     name: String,
     participant: Option<Arc<dyn Participant>>,
     /// Set until there is known to be room, so that a wait that was cut short is taken up again.
@@ -65,9 +65,9 @@ pub struct Outbox {
     sheds_when_down: bool,
 }
 
-enum Carrier {
+enum DeliveryMode {
     Direct(Box<dyn Transport>),
-    Courier(JoinHandle<Box<dyn Transport>>),
+    DeliveryTask(JoinHandle<Box<dyn Transport>>),
 }
 
 struct Shared {
@@ -83,58 +83,58 @@ struct Shared {
 }
 
 struct Queue {
-    backlog: Backlog<Parcels>,
-    /// What the courier is delivering.
-    carried: Option<Arc<Parcels>>,
+    backlog: Backlog<EncodedMessages>,
+    /// What the delivery task is delivering.
+    carried: Option<Arc<EncodedMessages>>,
     /// In the backlog. What an earlier run left is counted only where there is a limit on them.
     messages: usize,
 }
 
 impl Queue {
-    fn pop(&mut self) -> Option<Result<Parcels, StoreError>> {
+    fn pop(&mut self) -> Option<Result<EncodedMessages, StoreError>> {
         let next = self.backlog.pop();
-        let popped = next.iter().flatten().map(Parcels::len).sum();
+        let popped = next.iter().flatten().map(EncodedMessages::len).sum();
         self.messages = if self.backlog.is_empty() { 0 } else { self.messages.saturating_sub(popped) };
         next
     }
 
-    fn push_front(&mut self, parcels: Parcels) {
-        let bytes = parcels.bytes();
-        self.messages += parcels.len();
-        self.backlog.push_front(parcels, bytes);
+    fn push_front(&mut self, encoded_messages: EncodedMessages) {
+        let bytes = encoded_messages.bytes();
+        self.messages += encoded_messages.len();
+        self.backlog.push_front(encoded_messages, bytes);
     }
 }
 
-fn tail(parcels: &Parcels, start: usize) -> Parcels {
-    let mut rest = Parcels::default();
-    rest.hops = parcels.hops;
-    parcels.iter().skip(start).for_each(|parcel| rest.push(parcel));
+fn tail(encoded_messages: &EncodedMessages, start: usize) -> EncodedMessages {
+    let mut rest = EncodedMessages::default();
+    rest.hops = encoded_messages.hops;
+    encoded_messages.iter().skip(start).for_each(|message| rest.push(message));
     rest
 }
 
 /// Messages in the middle of their delivery.
 #[derive(Default)]
-struct Load {
+struct InFlightBatch {
     /// Shared only with [`Queue::carried`].
-    parcels: Arc<Parcels>,
-    receipt: Receipt,
-    /// How many of the settled ones the sink's figures include.
+    encoded_messages: Arc<EncodedMessages>,
+    progress: DeliveryProgress,
+    /// How many of the settled ones the sink's metrics include.
     counted: usize,
 }
 
-impl Load {
+impl InFlightBatch {
     async fn deliver(&mut self, transport: &mut dyn Transport, shared: &Shared) -> Result<(), String> {
-        let outcome = transport.deliver(&self.parcels, &mut self.receipt).await;
+        let outcome = transport.deliver(&self.encoded_messages, &mut self.progress).await;
         self.count(shared);
         match &outcome {
             Ok(()) => self.clear(),
-            Err(failure) => shared.probe.link().down(failure),
+            Err(failure) => shared.probe.connectivity().down(failure),
         }
         outcome
     }
 
     fn count(&mut self, shared: &Shared) {
-        let Receipt { settled, rejected } = &mut self.receipt;
+        let DeliveryProgress { settled, rejected } = &mut self.progress;
         shared.probe.note_sent((*settled - self.counted).saturating_sub(rejected.len()));
         if !rejected.is_empty() {
             shared.probe.note_errors(&std::mem::take(rejected), shared.clock.now());
@@ -143,23 +143,27 @@ impl Load {
     }
 
     fn clear(&mut self) {
-        match Arc::get_mut(&mut self.parcels) {
-            Some(parcels) if parcels.bytes() <= LOAD_BYTES => parcels.clear(),
-            _ => self.parcels = Arc::default(),
+        match Arc::get_mut(&mut self.encoded_messages) {
+            Some(encoded_messages) if encoded_messages.bytes() <= LOAD_BYTES => encoded_messages.clear(),
+            _ => self.encoded_messages = Arc::default(),
         }
-        (self.receipt.settled, self.counted) = (0, 0);
+        (self.progress.settled, self.counted) = (0, 0);
     }
 
     /// Takes out what has not been delivered.
-    fn rest(&mut self, shared: &Shared) -> Option<Parcels> {
+    fn rest(&mut self, shared: &Shared) -> Option<EncodedMessages> {
         self.count(shared);
-        let load = std::mem::take(self);
-        let rest = if load.receipt.settled == 0 { Arc::unwrap_or_clone(load.parcels) } else { load.unsettled() };
+        let in_flight = std::mem::take(self);
+        let rest = if in_flight.progress.settled == 0 {
+            Arc::unwrap_or_clone(in_flight.encoded_messages)
+        } else {
+            in_flight.unsettled()
+        };
         Some(rest).filter(|rest| !rest.is_empty())
     }
 
-    fn unsettled(&self) -> Parcels {
-        tail(&self.parcels, self.receipt.settled)
+    fn unsettled(&self) -> EncodedMessages {
+        tail(&self.encoded_messages, self.progress.settled)
     }
 }
 
@@ -169,15 +173,15 @@ impl Outbox {
         let is_direct = plan.is_direct && spill.is_empty();
         probe.note_backlog(spill.len());
         let participant = checkpoints.as_ref().and_then(|_| transport.participant());
-        let messages = resending.most_messages.map_or(0, |_| spill.total(Parcels::len));
+        let messages = resending.max_messages.map_or(0, |_| spill.total(EncodedMessages::len));
         let queue = Mutex::new(Queue { backlog: Backlog::new(spill), carried: None, messages });
         let (filled, emptied, closing) = Default::default();
         let shared =
             Shared { queue, filled, emptied, booted, closing, checkpoints, resending, probe, clock: plan.clock };
         let mut outbox = Self {
             shared: Arc::new(shared),
-            load: Load::default(),
-            carrier: Some(Carrier::Direct(transport)),
+            in_flight: InFlightBatch::default(),
+            delivery_mode: Some(DeliveryMode::Direct(transport)),
             name,
             participant,
             may_be_full: false,
@@ -185,62 +189,63 @@ impl Outbox {
             sheds_when_down: plan.sheds_when_down,
         };
         if !is_direct {
-            outbox.hire_courier();
+            outbox.spawn_delivery_task();
         }
         outbox
     }
 
-    fn hire_courier(&mut self) {
-        self.carrier = match self.carrier.take() {
-            Some(Carrier::Direct(transport)) => {
-                Some(Carrier::Courier(tokio::spawn(courier(self.shared.clone(), transport))))
+    fn spawn_delivery_task(&mut self) {
+        self.delivery_mode = match self.delivery_mode.take() {
+            Some(DeliveryMode::Direct(transport)) => {
+                Some(DeliveryMode::DeliveryTask(tokio::spawn(delivery_task(self.shared.clone(), transport))))
             }
             hired => hired,
         };
     }
 
     /// Where new messages are added, before [`Outbox::dispatch`].
-    pub fn open_parcels(&mut self) -> &mut Parcels {
-        Arc::make_mut(&mut self.load.parcels)
+    pub fn open_messages(&mut self) -> &mut EncodedMessages {
+        Arc::make_mut(&mut self.in_flight.encoded_messages)
     }
 
     /// Cancel-safe.
     pub async fn dispatch(&mut self) {
-        if !self.load.parcels.is_empty() && !self.deliver_directly().await {
-            self.hire_courier();
+        if !self.in_flight.encoded_messages.is_empty() && !self.deliver_directly().await {
+            self.spawn_delivery_task();
             self.enqueue();
             self.may_be_full = true;
         }
         while self.may_be_full && !self.make_room() {
-            _ = timeout(LINK_POLL, self.shared.emptied.notified()).await;
+            _ = timeout(CONNECTIVITY_POLL, self.shared.emptied.notified()).await;
         }
         self.may_be_full = false;
     }
 
-    /// False where a courier must do it.
+    /// False where a delivery task must do it.
     async fn deliver_directly(&mut self) -> bool {
-        let Some(Carrier::Direct(transport)) = &mut self.carrier else { return false };
-        self.load.deliver(transport.as_mut(), &self.shared).await.is_ok()
+        let Some(DeliveryMode::Direct(transport)) = &mut self.delivery_mode else { return false };
+        self.in_flight.deliver(transport.as_mut(), &self.shared).await.is_ok()
     }
 
     /// What has not been delivered, followed by `held`. A load on its way counts as undelivered.
-    pub fn cut(&self, held: &Parcels) -> OutputCut {
-        let unsettled = self.load.unsettled();
-        let after: Vec<_> = [&unsettled, held].into_iter().filter(|parcels| !parcels.is_empty()).collect();
+    pub fn snapshot(&self, held: &EncodedMessages) -> OutputSnapshot {
+        let unsettled = self.in_flight.unsettled();
+        let after: Vec<_> =
+            [&unsettled, held].into_iter().filter(|encoded_messages| !encoded_messages.is_empty()).collect();
         let Queue { backlog, carried, .. } = &mut *self.shared.queue.lock();
-        let (image, upkeep) = backlog.cut(carried.as_deref().as_slice(), &after);
-        OutputCut {
-            queue: QueueCut { name: self.name.clone(), image, upkeep },
+        let (image, cleanup) = backlog.snapshot(carried.as_deref().as_slice(), &after);
+        OutputSnapshot {
+            queue: QueueSnapshot { name: self.name.clone(), image, cleanup },
             participant: self.participant.clone(),
             ids: None,
         }
     }
 
     fn enqueue(&mut self) {
-        if let Some(parcels) = self.load.rest(&self.shared) {
-            let (Queue { backlog, messages, .. }, bytes) = (&mut *self.shared.queue.lock(), parcels.bytes());
-            *messages += parcels.len();
-            backlog.push(parcels, bytes);
+        if let Some(encoded_messages) = self.in_flight.rest(&self.shared) {
+            let (Queue { backlog, messages, .. }, bytes) = (&mut *self.shared.queue.lock(), encoded_messages.bytes());
+            *messages += encoded_messages.len();
+            backlog.push(encoded_messages, bytes);
             self.shared.probe.note_backlog(backlog.len());
             self.shared.filled.notify_one();
         }
@@ -249,11 +254,11 @@ impl Outbox {
     /// Sheds the oldest messages if it may. Returns whether there is room.
     fn make_room(&self) -> bool {
         let (queue, probe) = (&mut *self.shared.queue.lock(), &self.shared.probe);
-        let most = self.shared.resending.most_messages.unwrap_or(usize::MAX);
+        let most = self.shared.resending.max_messages.unwrap_or(usize::MAX);
         if !queue.backlog.is_full() && queue.messages <= most {
             return true;
         }
-        if !(self.never_waits || (self.sheds_when_down && probe.link().state() != LinkState::Up)) {
+        if !(self.never_waits || (self.sheds_when_down && probe.connectivity().state() != ConnectivityState::Up)) {
             return false;
         }
         let cause = match queue.backlog.disk_failure() {
@@ -279,19 +284,21 @@ impl Outbox {
     }
 
     /// Cancel-safe.
-    pub async fn drain(&mut self, is_patient: impl Fn() -> bool) {
+    pub async fn drain(&mut self, waits_for_delivery: impl Fn() -> bool) {
         self.dispatch().await;
-        while !self.shared.is_idle() && (is_patient() || self.shared.probe.link().state() != LinkState::Down) {
-            _ = timeout(LINK_POLL, self.shared.emptied.notified()).await;
+        while !self.shared.is_idle()
+            && (waits_for_delivery() || self.shared.probe.connectivity().state() != ConnectivityState::Down)
+        {
+            _ = timeout(CONNECTIVITY_POLL, self.shared.emptied.notified()).await;
         }
     }
 
     /// Saves what has not been delivered, for the rule's next run. For a durable rule, a checkpoint must.
-    pub async fn close(mut self) -> Option<OutputCut> {
+    pub async fn close(mut self) -> Option<OutputSnapshot> {
         self.shared.closing.cancel();
-        let transport = match self.carrier.take() {
-            Some(Carrier::Direct(transport)) => Some(transport),
-            Some(Carrier::Courier(task)) => task.await.ok(),
+        let transport = match self.delivery_mode.take() {
+            Some(DeliveryMode::Direct(transport)) => Some(transport),
+            Some(DeliveryMode::DeliveryTask(task)) => task.await.ok(),
             None => None,
         };
         self.enqueue();
@@ -302,7 +309,8 @@ impl Outbox {
         let mut queue = queue.lock();
         let backlog = &mut queue.backlog;
         if resending.discards_at_stop && !backlog.is_empty() {
-            let shed = std::iter::from_fn(|| backlog.pop()).flatten().map(|parcels| parcels.len()).sum();
+            let shed =
+                std::iter::from_fn(|| backlog.pop()).flatten().map(|encoded_messages| encoded_messages.len()).sum();
             probe.note_shed(
                 shed,
                 RowError::new("`cleanCacheAtStop` dropped the messages that were waiting"),
@@ -312,7 +320,7 @@ impl Outbox {
         probe.note_backlog(backlog.len());
         if self.shared.checkpoints.is_some() {
             drop(queue);
-            return Some(self.cut(&Parcels::default()));
+            return Some(self.snapshot(&EncodedMessages::default()));
         }
         if let Err(error) = backlog.persist() {
             probe.note_errors(&[RowError::new(format!("undelivered messages are lost: {error}"))], clock.now());
@@ -333,24 +341,26 @@ impl Shared {
         queue.backlog.is_empty() && queue.carried.is_none()
     }
 
-    fn release_spent(&self, backlog: &mut Backlog<Parcels>) {
+    fn release_spent(&self, backlog: &mut Backlog<EncodedMessages>) {
         match &self.checkpoints {
             None => backlog.release_spent(),
-            Some(checkpoints) if backlog.spent() > MOST_SPENT => checkpoints.hurry(),
+            Some(checkpoints) if backlog.spent() > MAX_SPENT => checkpoints.hurry(),
             Some(checkpoints) => checkpoints.note_change(),
         }
     }
 
-    /// Fills `load`, which is empty, with the oldest messages. The one before it has been delivered.
-    fn load(&self, load: &mut Arc<Parcels>) {
-        let (mut queue, parcels) = (self.queue.lock(), Arc::make_mut(load));
+    /// Fills `in_flight`, which is empty, with the oldest messages. The one before it has been delivered.
+    fn load(&self, in_flight: &mut Arc<EncodedMessages>) {
+        let (mut queue, encoded_messages) = (self.queue.lock(), Arc::make_mut(in_flight));
         if queue.carried.take().is_some() {
             self.release_spent(&mut queue.backlog);
         }
-        while parcels.len() < 4 * BATCH_ROWS && parcels.bytes() < LOAD_BYTES {
+        while encoded_messages.len() < 4 * BATCH_ROWS && encoded_messages.bytes() < LOAD_BYTES {
             match queue.pop() {
-                Some(Ok(next)) if parcels.is_empty() => *parcels = next,
-                Some(Ok(next)) if next.hops == parcels.hops => next.iter().for_each(|parcel| parcels.push(parcel)),
+                Some(Ok(next)) if encoded_messages.is_empty() => *encoded_messages = next,
+                Some(Ok(next)) if next.hops == encoded_messages.hops => {
+                    next.iter().for_each(|message| encoded_messages.push(message))
+                }
                 Some(Ok(next)) => {
                     queue.push_front(next);
                     break;
@@ -359,21 +369,21 @@ impl Shared {
                 None => break,
             }
         }
-        queue.carried = (!load.is_empty()).then(|| load.clone());
+        queue.carried = (!in_flight.is_empty()).then(|| in_flight.clone());
         self.probe.note_backlog(queue.backlog.len() + usize::from(queue.carried.is_some()));
         self.emptied.notify_one();
     }
 
-    async fn carry(&self, load: &mut Load, transport: &mut dyn Transport) {
+    async fn carry(&self, in_flight: &mut InFlightBatch, transport: &mut dyn Transport) {
         self.booted.cancelled().await;
         let mut next_sync = Instant::now() + SYNC_INTERVAL;
         loop {
-            self.load(&mut load.parcels);
-            if load.parcels.is_empty() {
+            self.load(&mut in_flight.encoded_messages);
+            if in_flight.encoded_messages.is_empty() {
                 self.filled.notified().await;
                 continue;
             }
-            let mut delivery = std::pin::pin!(self.insist(load, transport));
+            let mut delivery = std::pin::pin!(self.deliver_with_retry(in_flight, transport));
             loop {
                 tokio::select! {
                     biased;
@@ -384,11 +394,11 @@ impl Shared {
         }
     }
 
-    async fn insist(&self, load: &mut Load, transport: &mut dyn Transport) {
-        let (mut backoff, mut settled) = (Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), load.receipt.settled);
-        while load.deliver(transport, self).await.is_err() {
+    async fn deliver_with_retry(&self, in_flight: &mut InFlightBatch, transport: &mut dyn Transport) {
+        let (mut backoff, mut settled) = (Backoff::new(FIRST_PAUSE, MAX_PAUSE), in_flight.progress.settled);
+        while in_flight.deliver(transport, self).await.is_err() {
             // The pause grows with the failures of one message, and not of those before it.
-            if std::mem::replace(&mut settled, load.receipt.settled) < load.receipt.settled {
+            if std::mem::replace(&mut settled, in_flight.progress.settled) < in_flight.progress.settled {
                 backoff.reset();
             }
             sleep(self.resending.interval.unwrap_or_else(|| backoff.next_pause())).await;
@@ -404,12 +414,12 @@ impl Shared {
     }
 }
 
-async fn courier(shared: Arc<Shared>, mut transport: Box<dyn Transport>) -> Box<dyn Transport> {
-    let mut load = Load::default();
-    shared.closing.run_until_cancelled(shared.carry(&mut load, transport.as_mut())).await;
+async fn delivery_task(shared: Arc<Shared>, mut transport: Box<dyn Transport>) -> Box<dyn Transport> {
+    let mut in_flight = InFlightBatch::default();
+    shared.closing.run_until_cancelled(shared.carry(&mut in_flight, transport.as_mut())).await;
     let mut queue = shared.queue.lock();
     queue.carried = None;
-    if let Some(rest) = load.rest(&shared) {
+    if let Some(rest) = in_flight.rest(&shared) {
         queue.push_front(rest);
     }
     transport

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use brooklet_codec::{ParcelShaper, RowShaper};
-use brooklet_core::data::{Batch, Envelope, EventRef, Parcels, RowError, RowKind, Text, Timestamp};
+use brooklet_codec::{MessageEncoder, RowEncoder};
+use brooklet_core::data::{Batch, EncodedMessages, Envelope, EventRef, RowError, RowKind, Text, Timestamp};
 use brooklet_store::Section;
 
-use super::gauges::SinkProbe;
 use super::message_ids::MessageIds;
+use super::metrics::SinkProbe;
 use super::outbox::{Outbox, OutboxPlan};
 use super::queue_sink::QueueSink;
-use super::{Gauges, Intake, Launch, queue_prefix};
-use crate::bus::{Debts, Patience, Publication, Topics};
+use super::{Launch, RuleInputs, RuleMetrics, queue_prefix};
+use crate::bus::{BackpressureMode, PendingBackpressure, Publication, Topics};
 use crate::connector::Action;
 use crate::engine::Core;
-use crate::engine::checkpoint::{OutputCut, ids_key};
+use crate::engine::checkpoint::{OutputSnapshot, ids_key};
 use crate::engine::connectors::{RowKindFields, SinkKind, SinkPlan};
 use crate::engine::error::Result;
 
@@ -26,56 +26,67 @@ pub struct Output {
 enum Route {
     Memory(MemorySink),
     Queue(QueueSink),
-    Connector(Box<(ParcelShaper, Outbox, Option<Box<MessageIds>>)>),
+    Connector(Box<(MessageEncoder, Outbox, Option<Box<MessageIds>>)>),
 }
 
 struct MemorySink {
     topics: Arc<Topics>,
     topic: Text,
     /// `None` where the rows go on as they are.
-    shaper: Option<Box<RowShaper>>,
+    encoder: Option<Box<RowEncoder>>,
     row_kind: Option<RowKindFields>,
-    patience: Patience,
+    backpressure: BackpressureMode,
 }
 
 impl Output {
     pub(super) fn open(
         core: &Core,
         plan: SinkPlan,
-        (gauges, index): (&Arc<Gauges>, usize),
-        intake: &Intake,
+        (metrics, index): (&Arc<RuleMetrics>, usize),
+        rule_inputs: &RuleInputs,
         &Launch { is_on_cycle, is_durable, ref booted, numbering, .. }: &Launch,
         qos: u8,
     ) -> Result<Self> {
-        let probe = SinkProbe::new(gauges.clone(), index);
-        let row_shaper = || Some(plan.shaping.rows()).filter(|shaper| !shaper.is_identity()).map(Box::new);
+        let probe = SinkProbe::new(metrics.clone(), index);
+        let row_shaper = || Some(plan.encoding.rows()).filter(|encoder| !encoder.is_identity()).map(Box::new);
         let route = match plan.kind {
             SinkKind::Memory { topic, row_kind } => {
-                probe.link().up();
-                let shaper = row_shaper();
-                let patience = if is_on_cycle { Patience::None } else { Patience::WhileBusy };
-                Route::Memory(MemorySink { topics: core.topics.clone(), topic, shaper, row_kind, patience })
+                probe.connectivity().up();
+                let encoder = row_shaper();
+                let backpressure = if is_on_cycle { BackpressureMode::None } else { BackpressureMode::WhileBusy };
+                Route::Memory(MemorySink { topics: core.topics.clone(), topic, encoder, row_kind, backpressure })
             }
             SinkKind::Queue(name) => {
-                probe.link().up();
-                Route::Queue(QueueSink::new(core.queues.get(&name)?, row_shaper(), &core.checkpoints, intake.inbox()))
+                probe.connectivity().up();
+                Route::Queue(QueueSink::new(
+                    core.queues.get(&name)?,
+                    row_shaper(),
+                    &core.checkpoints,
+                    rule_inputs.inbox(),
+                ))
             }
             SinkKind::Connector { sink, resending } => {
-                let name = format!("{}out/{}-{}", queue_prefix(&gauges.rule), gauges.rank(index), plan.sink_type);
+                let name = format!("{}out/{}-{}", queue_prefix(&metrics.rule), metrics.rank(index), plan.sink_type);
                 let never_waits = is_on_cycle && sink.writes_to_broker();
                 let quota = core.settings.limits.outbox_bytes;
-                let spill = core.checkpoints.ledger.lock().open_queue(&name, quota, Parcels::bytes, is_durable)?;
+                let spill = core.checkpoints.pending_writes.lock().open_queue(
+                    &name,
+                    quota,
+                    EncodedMessages::bytes,
+                    is_durable,
+                )?;
                 let ids = match sink.wants_ids() {
                     true => {
-                        let saved = core.checkpoints.ledger.lock().read(Section::Checkpoint, &ids_key(&name))?;
+                        let saved =
+                            core.checkpoints.pending_writes.lock().read(Section::Checkpoint, &ids_key(&name))?;
                         // A group's messages may come again on any node, and no two nodes have the same.
-                        let share = if numbering == super::Numbering::Origin {
+                        let assignment = if numbering == super::Numbering::Origin {
                             Default::default()
                         } else {
-                            core.settings.share
+                            core.settings.assignment
                         };
-                        let (scope, saved) = (format!("{name} {share}"), saved.as_deref().filter(|_| is_durable));
-                        Some(Box::new(MessageIds::new(numbering, scope, intake.links().collect(), saved)))
+                        let (scope, saved) = (format!("{name} {assignment}"), saved.as_deref().filter(|_| is_durable));
+                        Some(Box::new(MessageIds::new(numbering, scope, rule_inputs.connectivities().collect(), saved)))
                     }
                     false => None,
                 };
@@ -84,7 +95,7 @@ impl Output {
                     checkpoints: is_durable.then(|| core.checkpoints.clone()),
                     booted: booted.clone(),
                     spill,
-                    transport: sink.open(probe.link().clone()),
+                    transport: sink.open(probe.connectivity().clone()),
                     is_direct: sink.is_local() && !never_waits,
                     never_waits,
                     sheds_when_down: qos == 0,
@@ -92,32 +103,32 @@ impl Output {
                     probe: probe.clone(),
                     clock: core.settings.clock,
                 });
-                Route::Connector(Box::new((plan.shaping.parcels(), outbox, ids)))
+                Route::Connector(Box::new((plan.encoding.messages(), outbox, ids)))
             }
         };
         Ok(Self { probe, route })
     }
 
     /// The last output may take the rows away instead of copying them.
-    pub fn accept(&mut self, results: &mut Batch, is_last: bool, now: Timestamp, debts: &mut Debts) {
+    pub fn accept(&mut self, results: &mut Batch, is_last: bool, now: Timestamp, pending: &mut PendingBackpressure) {
         let (rows, mut errors) = (results.row_count(), Vec::new());
         let template_misses = match &mut self.route {
             Route::Memory(sink) => {
-                let sent = sink.publish(results, is_last, now, debts, &mut errors);
+                let sent = sink.publish(results, is_last, now, pending, &mut errors);
                 self.probe.note_sent(sent);
-                sink.shaper.as_ref().map_or(0, |shaper| shaper.template_misses())
+                sink.encoder.as_ref().map_or(0, |encoder| encoder.template_misses())
             }
             Route::Queue(sink) => {
                 self.probe.note_sent(sink.append(results, now, &mut errors));
                 0
             }
             Route::Connector(connector) => {
-                let (shaper, outbox, ids) = &mut **connector;
+                let (encoder, outbox, ids) = &mut **connector;
                 match ids {
-                    None => shaper.shape(results, now, outbox.open_parcels(), &mut errors),
-                    Some(ids) => ids.shape((shaper, results), now, outbox.open_parcels(), &mut errors),
+                    None => encoder.shape(results, now, outbox.open_messages(), &mut errors),
+                    Some(ids) => ids.shape((encoder, results), now, outbox.open_messages(), &mut errors),
                 }
-                shaper.template_misses()
+                encoder.template_misses()
             }
         };
         self.probe.note_accepted(rows, template_misses, now);
@@ -131,43 +142,43 @@ impl Output {
 
     pub fn flush(&mut self, now: Timestamp) {
         if let Route::Connector(connector) = &mut self.route {
-            let ((shaper, outbox, ids), mut errors) = (&mut **connector, Vec::new());
+            let ((encoder, outbox, ids), mut errors) = (&mut **connector, Vec::new());
             match ids {
-                None => shaper.flush(outbox.open_parcels(), &mut errors),
-                Some(ids) => ids.flush(shaper, outbox.open_parcels(), &mut errors),
+                None => encoder.flush(outbox.open_messages(), &mut errors),
+                Some(ids) => ids.flush(encoder, outbox.open_messages(), &mut errors),
             }
             self.probe.note_errors(&errors, now);
         }
     }
 
     /// Sends on what was accepted, and waits until there is room for more. Cancel-safe.
-    pub async fn settle(&mut self) {
+    pub async fn wait_for_capacity(&mut self) {
         match &mut self.route {
             Route::Memory(_) => {}
-            Route::Queue(sink) => sink.settle(self.probe.link()).await,
+            Route::Queue(sink) => sink.wait_for_capacity(self.probe.connectivity()).await,
             Route::Connector(connector) => connector.1.dispatch().await,
         }
     }
 
-    /// Waits until all is delivered, or the link is down and `is_patient` says no. Cancel-safe.
-    pub async fn drain(&mut self, is_patient: impl Fn() -> bool) {
+    /// Waits until all is delivered, or the link is down and `waits_for_delivery` says no. Cancel-safe.
+    pub async fn drain(&mut self, waits_for_delivery: impl Fn() -> bool) {
         if let Route::Connector(connector) = &mut self.route {
-            connector.1.drain(is_patient).await;
+            connector.1.drain(waits_for_delivery).await;
         }
     }
 
     /// For a checkpoint. After a crash, results that were held for `batchSize` leave as a short batch.
-    pub fn cut(&mut self) -> Option<OutputCut> {
+    pub fn snapshot(&mut self) -> Option<OutputSnapshot> {
         let Route::Connector(connector) = &mut self.route else { return None };
-        let (shaper, outbox, ids) = &mut **connector;
-        Some(OutputCut { ids: ids.as_ref().map(|ids| ids.save()), ..outbox.cut(&shaper.held()) })
+        let (encoder, outbox, ids) = &mut **connector;
+        Some(OutputSnapshot { ids: ids.as_ref().map(|ids| ids.save()), ..outbox.snapshot(&encoder.held()) })
     }
 
     /// Returns what a durable rule's next checkpoint must hold.
-    pub async fn close(self) -> Option<OutputCut> {
+    pub async fn close(self) -> Option<OutputSnapshot> {
         let Route::Connector(connector) = self.route else { return None };
         let (_, outbox, ids) = *connector;
-        Some(OutputCut { ids: ids.map(|ids| ids.save()), ..outbox.close().await? })
+        Some(OutputSnapshot { ids: ids.map(|ids| ids.save()), ..outbox.close().await? })
     }
 }
 
@@ -178,15 +189,15 @@ impl MemorySink {
         results: &mut Batch,
         may_take: bool,
         now: Timestamp,
-        debts: &mut Debts,
+        pending: &mut PendingBackpressure,
         errors: &mut Vec<RowError>,
     ) -> usize {
         let hops = results.hops;
         let marked = self.row_kind.as_ref().map(|fields| mark_row_kinds(results, &fields.kind, errors));
         let mut by_topic = Vec::new();
-        let whole = match (&mut self.shaper, marked) {
-            (Some(shaper), marked) => {
-                shaper.shape(marked.as_ref().unwrap_or(results), now, &mut by_topic, errors);
+        let whole = match (&mut self.encoder, marked) {
+            (Some(encoder), marked) => {
+                encoder.shape(marked.as_ref().unwrap_or(results), now, &mut by_topic, errors);
                 None
             }
             (None, Some(marked)) => Some(marked),
@@ -198,9 +209,9 @@ impl MemorySink {
             sent += batch.row_count();
             batch.hops = hops;
             self.topics.publish(
-                Publication { topic, time: now, delete_key, patience: self.patience },
+                Publication { topic, time: now, delete_key, backpressure: self.backpressure },
                 batch,
-                debts,
+                pending,
                 errors,
             );
         };

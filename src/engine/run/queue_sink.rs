@@ -4,22 +4,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brooklet_codec::RowShaper;
+use brooklet_codec::RowEncoder;
 use brooklet_core::data::{Batch, RowError, Timestamp};
 use tokio::time::timeout;
 
 use crate::bus::Inbox;
-use crate::connector::Link;
+use crate::connector::Connectivity;
 use crate::connector::queue::Queue;
 use crate::engine::checkpoint::Checkpoints;
 
 /// A longer wait is for a disk that is stuck, and must not hold up other rules on the same stream.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct QueueSink {
     queue: Arc<Queue>,
     /// `None` where the rows go in as they are.
-    shaper: Option<Box<RowShaper>>,
+    encoder: Option<Box<RowEncoder>>,
     checkpoints: Arc<Checkpoints>,
     inbox: Arc<Inbox>,
     has_appended: bool,
@@ -29,20 +29,20 @@ pub struct QueueSink {
 impl QueueSink {
     pub fn new(
         queue: Arc<Queue>,
-        shaper: Option<Box<RowShaper>>,
+        encoder: Option<Box<RowEncoder>>,
         checkpoints: &Arc<Checkpoints>,
         inbox: &Arc<Inbox>,
     ) -> Self {
         let (checkpoints, inbox) = (checkpoints.clone(), inbox.clone());
-        Self { queue, shaper, checkpoints, inbox, has_appended: false, is_stalled: false }
+        Self { queue, encoder, checkpoints, inbox, has_appended: false, is_stalled: false }
     }
 
     /// Returns how many rows were appended.
     pub fn append(&mut self, results: &Batch, now: Timestamp, errors: &mut Vec<RowError>) -> usize {
         let mut shaped = Vec::new();
-        self.shaper.iter_mut().for_each(|shaper| shaper.shape(results, now, &mut shaped, errors));
+        self.encoder.iter_mut().for_each(|encoder| encoder.shape(results, now, &mut shaped, errors));
         let mut rows = 0;
-        for batch in shaped.iter().map(|(_, batch)| batch).chain(self.shaper.is_none().then_some(results)) {
+        for batch in shaped.iter().map(|(_, batch)| batch).chain(self.encoder.is_none().then_some(results)) {
             self.queue.append(batch, now);
             rows += batch.row_count();
         }
@@ -54,7 +54,7 @@ impl QueueSink {
     }
 
     /// Waits until there is room for more. Cancel-safe.
-    pub async fn settle(&mut self, link: &Link) {
+    pub async fn wait_for_capacity(&mut self, connectivity: &Connectivity) {
         let log = self.queue.log();
         while self.has_appended && (log.is_backed_up() || self.queue.awaits_commit()) {
             let progress = async {
@@ -66,16 +66,16 @@ impl QueueSink {
                     self.queue.reach(end).await;
                 }
             };
-            if timeout(PATIENCE, progress).await.is_err() {
+            if timeout(TIMEOUT, progress).await.is_err() {
                 let failure = log.failure().map(|it| it.to_string()).or(self.checkpoints.health().failure);
-                link.down(failure.unwrap_or_else(|| "the disk is slower than the rule".to_owned()));
+                connectivity.down(failure.unwrap_or_else(|| "the disk is slower than the rule".to_owned()));
                 self.inbox.set_stalled(true);
                 self.is_stalled = true;
             }
         }
         self.has_appended = false;
         if std::mem::take(&mut self.is_stalled) {
-            link.up();
+            connectivity.up();
             self.inbox.set_stalled(false);
         }
     }

@@ -15,17 +15,17 @@ use brooklet_core::data::{Batch, StateReader, StateWriter, Timestamp};
 use brooklet_plan::Pipeline;
 use brooklet_plan::operator::Halt;
 
-const LEAST_BUDGET: usize = 256 << 10;
+const MIN_BUDGET: usize = 256 << 10;
 const BUDGET_PER_SNAPSHOT_BYTE: usize = 4;
 /// What a step takes besides its rows, roughly.
 const STEP_BYTES: usize = 256;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 /// A rule that has gone this long without a panic starts again from the first pause.
 const HEALTHY_MILLIS: Timestamp = 60_000;
 /// How many panics in a row, with no row to blame, make a rule fail.
-const MOST_UNEXPLAINED: u32 = 5;
+const MAX_UNEXPLAINED: u32 = 5;
 
 /// Plans the rule's operators afresh, unless the catalog has changed under it.
 pub type Replan = Box<dyn Fn() -> Option<Pipeline> + Send + Sync>;
@@ -36,24 +36,24 @@ pub enum Step {
 }
 
 /// How a durable rule's operators came to be as they are.
-pub struct Trail {
+pub struct ReplayLog {
     snapshot: Vec<u8>,
     steps: Vec<Step>,
     bytes: usize,
 }
 
-impl From<Vec<u8>> for Trail {
+impl From<Vec<u8>> for ReplayLog {
     fn from(snapshot: Vec<u8>) -> Self {
         Self { snapshot, steps: Vec::new(), bytes: 0 }
     }
 }
 
-impl Trail {
+impl ReplayLog {
     /// `pipeline` has just taken the step.
     pub fn add(&mut self, step: Step, pipeline: &Pipeline) {
         self.bytes += STEP_BYTES + if let Step::Push { batch, .. } = &step { batch.bytes() } else { 0 };
         self.steps.push(step);
-        if self.bytes > LEAST_BUDGET.max(BUDGET_PER_SNAPSHOT_BYTE * self.snapshot.len()) {
+        if self.bytes > MIN_BUDGET.max(BUDGET_PER_SNAPSHOT_BYTE * self.snapshot.len()) {
             let mut into = StateWriter::default();
             pipeline.snapshot(&mut into);
             *self = into.into_bytes().into();
@@ -61,7 +61,7 @@ impl Trail {
     }
 
     /// What the steps give has been sent already.
-    pub fn retrace(&self, pipeline: &mut Pipeline) -> Result<(), Halt> {
+    pub fn replay(&self, pipeline: &mut Pipeline) -> Result<(), Halt> {
         pipeline.restore(&mut StateReader::new(&self.snapshot), true).map_err(|error| Halt(error.to_string()))?;
         self.steps.iter().try_for_each(|step| match step {
             Step::Push { input, batch, now } => pipeline.push(*input, batch, *now, &mut Batch::default()),
@@ -83,10 +83,10 @@ impl Panics {
         if now.saturating_sub(self.last) > HEALTHY_MILLIS {
             *self = Self::default();
         }
-        let pause = LONGEST_PAUSE.min(FIRST_PAUSE * 2u32.pow(self.count.min(16)));
+        let pause = MAX_PAUSE.min(FIRST_PAUSE * 2u32.pow(self.count.min(16)));
         (self.last, self.count) = (now, self.count.saturating_add(1));
         self.unexplained = if has_culprit { 0 } else { self.unexplained + 1 };
-        (self.unexplained < MOST_UNEXPLAINED).then_some(pause)
+        (self.unexplained < MAX_UNEXPLAINED).then_some(pause)
     }
 }
 

@@ -3,7 +3,7 @@
 use brooklet_core::data::{StateError, StateReader, StateWriter};
 use brooklet_plan::{Digest, Kept, Pipeline};
 
-use crate::connector::Bookmark;
+use crate::connector::SourceOffset;
 
 /// Starts a record. One of format 1 starts with the text of its query instead.
 pub const MARK: &[u8] = b"2";
@@ -12,7 +12,7 @@ pub const MARK: &[u8] = b"2";
 pub struct Restored<'a> {
     pub kept: Kept,
     /// One for each input, or none.
-    pub bookmarks: Vec<Option<Bookmark>>,
+    pub offsets: Vec<Option<SourceOffset>>,
     /// Set where the record is of this very query, and so is what it would save itself.
     pub snapshot: Option<&'a [u8]>,
 }
@@ -27,12 +27,12 @@ pub fn snapshot(pipeline: &Pipeline) -> Option<Vec<u8>> {
 }
 
 /// `query` is the meaning of the rule's plan. `None` where there is nothing to keep, so that stopping such a rule writes nothing.
-pub fn record(query: Digest, bookmarks: &[Option<Bookmark>], snapshot: Option<&[u8]>) -> Option<Vec<u8>> {
-    (snapshot.is_some() || bookmarks.iter().any(Option::is_some)).then(|| {
+pub fn record(query: Digest, offsets: &[Option<SourceOffset>], snapshot: Option<&[u8]>) -> Option<Vec<u8>> {
+    (snapshot.is_some() || offsets.iter().any(Option::is_some)).then(|| {
         let mut into = StateWriter::default();
         into.put_bytes(MARK);
         into.put(&query);
-        into.put_all(bookmarks.iter());
+        into.put_all(offsets.iter());
         into.put_bytes(snapshot.unwrap_or_default());
         into.into_bytes()
     })
@@ -45,12 +45,12 @@ pub fn restore<'a>(record: &'a [u8], query: Digest, pipeline: &mut Pipeline) -> 
         return Err(StateError("it is of no known format"));
     }
     let is_same_query = from.get::<Digest>()? == query;
-    let (bookmarks, snapshot) = (from.get()?, Some(from.get_bytes()?).filter(|bytes| !bytes.is_empty()));
+    let (offsets, snapshot) = (from.get()?, Some(from.get_bytes()?).filter(|bytes| !bytes.is_empty()));
     let kept = snapshot.map(|bytes| pipeline.restore(&mut StateReader::new(bytes), is_same_query)).transpose()?;
     Ok(match (kept.unwrap_or_default(), is_same_query) {
         (Kept::Nothing, false) => Restored::default(),
-        (kept, false) => Restored { kept, bookmarks, snapshot: None },
-        (Kept::Nothing, true) if snapshot.is_none() => Restored { kept: Kept::All, bookmarks, snapshot },
-        (kept, true) => Restored { kept, bookmarks, snapshot: snapshot.filter(|_| kept == Kept::All) },
+        (kept, false) => Restored { kept, offsets, snapshot: None },
+        (Kept::Nothing, true) if snapshot.is_none() => Restored { kept: Kept::All, offsets, snapshot },
+        (kept, true) => Restored { kept, offsets, snapshot: snapshot.filter(|_| kept == Kept::All) },
     })
 }

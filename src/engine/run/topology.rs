@@ -3,7 +3,7 @@
 use brooklet_plan::{Plan, Successor};
 use serde_json::{Map, Value as Json, json};
 
-use super::figures::Role;
+use super::metrics_snapshot::Role;
 use crate::engine::connectors::SinkPlan;
 
 /// The source counts as the first step.

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{Parcels, Text, Timestamp};
+use brooklet_core::data::{EncodedMessages, Text, Timestamp};
 use parking_lot::Mutex;
 
-use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport, row_in};
+use crate::connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport, row_in};
 
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
 pub struct Sent {
@@ -40,7 +40,7 @@ impl Capture {
         let mut captured = self.0.lock();
         let mut messages = std::mem::take(&mut captured.messages);
         messages.sort_by(|a, b| (a.time, &a.rule, a.serial).cmp(&(b.time, &b.rule, b.serial)));
-        (captured.bytes <= MOST_BYTES).then_some(messages)
+        (captured.bytes <= MAX_BYTES).then_some(messages)
     }
 
     pub fn has_sink_of(&self, rule: &str) -> bool {
@@ -93,9 +93,9 @@ impl Sink for CapturingSink {
         self.real.writes_to_broker()
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        link.up();
-        let broker = self.writes_to_broker().then(|| self.real.open(link));
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        connectivity.up();
+        let broker = self.writes_to_broker().then(|| self.real.open(connectivity));
         Box::new(Capturing { recorder: self.recorder.clone(), broker })
     }
 }
@@ -107,13 +107,17 @@ struct Capturing {
 }
 
 impl Transport for Capturing {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        encoded_messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
             if let Some(broker) = &mut self.broker {
-                broker.deliver(parcels, receipt).await?;
+                broker.deliver(encoded_messages, progress).await?;
             }
-            self.recorder.record(parcels);
-            receipt.settled = parcels.len();
+            self.recorder.record(encoded_messages);
+            progress.settled = encoded_messages.len();
             Ok(())
         })
     }
@@ -124,19 +128,20 @@ impl Transport for Capturing {
 }
 
 impl Recorder {
-    fn record(&self, parcels: &Parcels) {
+    fn record(&self, encoded_messages: &EncodedMessages) {
         let (mut captured, time) = (self.capture.0.lock(), self.clock.now());
-        captured.bytes = captured.bytes.saturating_add(parcels.bytes() + parcels.len() * size_of::<Sent>());
-        if captured.bytes > MOST_BYTES {
+        captured.bytes =
+            captured.bytes.saturating_add(encoded_messages.bytes() + encoded_messages.len() * size_of::<Sent>());
+        if captured.bytes > MAX_BYTES {
             return;
         }
-        for parcel in parcels.iter() {
-            let mut sent = Sent { payload: parcel.payload.to_vec(), time, ..self.pattern.clone() };
-            if let Some(Ok(row)) = self.has_rows.then(|| row_in(parcel)) {
+        for message in encoded_messages.iter() {
+            let mut sent = Sent { payload: message.payload.to_vec(), time, ..self.pattern.clone() };
+            if let Some(Ok(row)) = self.has_rows.then(|| row_in(message)) {
                 sent.payload = serde_json::Value::from(row.view().to_json()).to_string().into();
             }
-            if !parcel.destination.is_empty() {
-                sent.destination = parcel.destination.to_owned();
+            if !message.destination.is_empty() {
+                sent.destination = message.destination.to_owned();
             }
             captured.messages.push(sent);
         }

@@ -6,7 +6,7 @@ use brooklet_core::data::{Batch, Row, Text};
 use brooklet_table::dictionary::{Reading, RemoteSource, TakeRow};
 use parking_lot::Mutex;
 
-use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
+use crate::connector::{BoxFuture, Connectivity, OpenSource, Outlet, Source, SourceOffset};
 
 /// Stands in for the source of one stream or scan table, in each rule that reads it.
 #[derive(Clone, Default)]
@@ -26,8 +26,13 @@ impl Source for Outlets {
         false
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
-        link.up();
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        _: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        connectivity.up();
         outlet.caught_up();
         self.0.lock().push(outlet.clone());
         Box::new(Opened { all: self.clone(), outlet })
@@ -40,7 +45,7 @@ struct Opened {
 }
 
 impl OpenSource for Opened {
-    fn close(self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
+    fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
         self.all.0.lock().retain(|known| !Arc::ptr_eq(known, &self.outlet));
         Box::pin(async { None })
     }

@@ -24,16 +24,16 @@ pub use self::capture::Sent;
 use self::capture::{Capture, CapturingSink};
 use self::inputs::{GivenRows, Outlets};
 use super::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
+pub use super::dependencies::Space;
 use super::error::{EngineError, Result};
 use super::queues::QUEUE;
-pub use super::wiring::Space;
 use super::{Core, Engine, Presets, Settings};
-use crate::connector::mqtt::{Home, Mqtt, server_identity};
+use crate::connector::mqtt::{DefaultBroker, Mqtt, server_identity};
 
 #[derive(Default)]
 pub struct Sandbox {
     /// The address of the broker that is meant where none is named. `None` where no rule will run.
-    home: Option<String>,
+    default_broker: Option<String>,
     /// One for each address, so that a rule that bridges two brokers does not hear itself.
     brokers: Mutex<BTreeMap<String, (Broker, Arc<Mqtt>)>>,
     /// The tables whose files are not read, because their rows will be given.
@@ -51,8 +51,8 @@ impl Sandbox {
         }
         let (store, failed) = (Store::in_memory(), |error: StoreError| SettingError(error.to_string()));
         let broker = Broker::open(BrokerConfig::default(), &settings.limits, &store, settings.clock).map_err(failed)?;
-        let home = Home::BuiltIn { broker: broker.clone(), address: None };
-        let mqtt = Arc::new(Mqtt::new(home, store, settings.clock, &settings.limits).map_err(failed)?);
+        let default_broker = DefaultBroker::BuiltIn { broker: broker.clone(), address: None };
+        let mqtt = Arc::new(Mqtt::new(default_broker, store, settings.clock, &settings.limits).map_err(failed)?);
         brokers.insert(identity, (broker, mqtt.clone()));
         Ok(mqtt)
     }
@@ -60,15 +60,17 @@ impl Sandbox {
 
 impl Core {
     pub(super) fn mqtt_for(&self, props: &mut Props) -> Result<Arc<Mqtt>, SettingError> {
-        match self.sandbox.get().and_then(|sandbox| Some((sandbox, sandbox.home.as_ref()?))) {
-            Some((sandbox, home)) => sandbox.mqtt(&props.take_or("server", home.clone())?, &self.settings),
+        match self.sandbox.get().and_then(|sandbox| Some((sandbox, sandbox.default_broker.as_ref()?))) {
+            Some((sandbox, default_broker)) => {
+                sandbox.mqtt(&props.take_or("server", default_broker.clone())?, &self.settings)
+            }
             None => Ok(self.mqtt.clone()),
         }
     }
 
     /// Keeps a file that a test reads from being moved or deleted.
     pub(super) fn spare_files(&self, relation: &Relation, props: &mut Props) {
-        if relation.options.source_type == "file" && self.sandbox.get().is_some_and(|it| it.home.is_some()) {
+        if relation.options.source_type == "file" && self.sandbox.get().is_some_and(|it| it.default_broker.is_some()) {
             props.set("actionAfterRead", 0.into());
         }
     }
@@ -119,24 +121,34 @@ pub struct Confined {
 }
 
 impl Confined {
-    /// An engine that accepts, refuses and warns as a server with that `home` does. It must not be started.
-    pub async fn for_checking(presets: Presets, settings: Settings, home: Home) -> Result<Engine> {
-        Ok(Self::open(presets, settings, home, Sandbox::default()).await?.engine)
+    /// An engine that accepts, refuses and warns as a server with that `default_broker` does. It must not be started.
+    pub async fn for_checking(presets: Presets, settings: Settings, default_broker: DefaultBroker) -> Result<Engine> {
+        Ok(Self::open(presets, settings, default_broker, Sandbox::default()).await?.engine)
     }
 
-    /// `home` is the address of the default broker. `given` names the tables whose files are not to be read.
-    pub async fn for_testing(presets: Presets, settings: Settings, home: &str, given: BTreeSet<Text>) -> Result<Self> {
+    /// `default_broker` is the address of the default broker. `given` names the tables whose files are not to be read.
+    pub async fn for_testing(
+        presets: Presets,
+        settings: Settings,
+        default_broker: &str,
+        given: BTreeSet<Text>,
+    ) -> Result<Self> {
         Self::open(
             presets,
             settings,
-            Home::Absent,
-            Sandbox { home: Some(home.to_owned()), given, ..Sandbox::default() },
+            DefaultBroker::Absent,
+            Sandbox { default_broker: Some(default_broker.to_owned()), given, ..Sandbox::default() },
         )
         .await
     }
 
-    async fn open(presets: Presets, settings: Settings, home: Home, sandbox: Sandbox) -> Result<Self> {
-        let engine = Engine::open_with(presets, settings, Store::in_memory(), home).await?;
+    async fn open(
+        presets: Presets,
+        settings: Settings,
+        default_broker: DefaultBroker,
+        sandbox: Sandbox,
+    ) -> Result<Self> {
+        let engine = Engine::open_with(presets, settings, Store::in_memory(), default_broker).await?;
         let sandbox = engine.core.sandbox.get_or_init(|| sandbox.into()).clone();
         Ok(Self { engine, sandbox })
     }
@@ -209,6 +221,6 @@ impl Confined {
 
     /// Whether a rule or a mutable stream can publish on some topic that `filter` matches.
     pub async fn is_written(&self, space: Space, filter: &TopicFilter) -> bool {
-        self.engine.control.lock().await.written().iter().any(|it| it.0 == space && it.1.overlaps(filter))
+        self.engine.controller.lock().await.written().iter().any(|it| it.0 == space && it.1.overlaps(filter))
     }
 }

@@ -12,12 +12,12 @@ use brooklet_store::{FORMAT_VERSION, Section};
 
 pub(super) use self::state::rule_state;
 use super::error::Result;
-use super::{Control, blocking};
+use super::{Controller, blocking};
 
 /// The setting that the upgrade's transaction stores, since the file with the format version is no part of it.
 const UPGRADED: &str = "upgraded/2";
 
-impl Control {
+impl Controller {
     /// Loads the definitions, and brings a folder of an older format up to date.
     pub(super) async fn load_and_upgrade(&mut self) -> Result<()> {
         let store = self.core.store.clone();

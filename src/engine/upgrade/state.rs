@@ -10,7 +10,7 @@ use brooklet_plan::{PlanOptions, plan_graph, plan_rule};
 use brooklet_store::Section;
 
 use super::definitions::rewrite_select;
-use crate::connector::Bookmark;
+use crate::connector::SourceOffset;
 use crate::engine::Core;
 use crate::engine::error::Result;
 use crate::engine::records::{self, Write};
@@ -41,7 +41,7 @@ fn convert(
 ) -> Result<Option<Vec<u8>>, Box<dyn std::error::Error>> {
     let mut from = StateReader::new(record);
     let (is_event_time, logic) = logic_of(from.get_str()?);
-    let bookmarks: Vec<Option<Bookmark>> = from.get()?;
+    let offsets: Vec<Option<SourceOffset>> = from.get()?;
     let snapshot = from.get_bytes()?;
 
     let options = PlanOptions { is_event_time, reads_format_1: true, ..prepared.options.plan.clone() };
@@ -53,7 +53,7 @@ fn convert(
     if !snapshot.is_empty() {
         plan.pipeline.restore_format_1(snapshot)?;
     }
-    Ok(saved::record(plan.meaning, &bookmarks, saved::snapshot(&plan.pipeline).as_deref()))
+    Ok(saved::record(plan.meaning, &offsets, saved::snapshot(&plan.pipeline).as_deref()))
 }
 
 /// The rule's `isEventTime`, and its SQL or the description of its graph.

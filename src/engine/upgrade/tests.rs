@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
 use super::UPGRADED;
-use crate::connector::mqtt::Home;
+use crate::connector::mqtt::DefaultBroker;
 use crate::engine::records::{decode, encode};
 use crate::engine::{Engine, KeyedStateStore, Presets, Settings};
 
@@ -68,9 +68,15 @@ impl Folder {
             file_roots: Vec::new(),
             processors: Default::default(),
             push: None,
-            share: Default::default(),
+            assignment: Default::default(),
         };
-        Engine::open_with(self.presets.clone(), settings, self.store(), Home::Outside("tcp://127.0.0.1:1".into())).await
+        Engine::open_with(
+            self.presets.clone(),
+            settings,
+            self.store(),
+            DefaultBroker::Outside("tcp://127.0.0.1:1".into()),
+        )
+        .await
     }
 
     /// Opens the folder, and checks that the rule `r`, if there is one, would be accepted as a new one.

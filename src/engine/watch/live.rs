@@ -14,16 +14,16 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 use tokio::sync::oneshot;
 
-use super::spool::{BURST_ROWS, Seat, Sighting, Siphon, Spool, Watch};
-use super::visit::as_visitor;
+use super::buffer::{BURST_ROWS, TopicSubscriber, Watch, WatchBuffer, WatchEvent, WatchPermit};
+use super::observer::as_visitor;
 use crate::bus::{FullPolicy, Inbox};
-use crate::connector::Link;
+use crate::connector::Connectivity;
 use crate::engine::catalog::Origin;
 use crate::engine::dictionaries::finish_fetch;
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{Prepared, Rule, RuleDefinition, prepare_new};
-use crate::engine::run::{Ending, Intake, Launch, Run};
-use crate::engine::{Control, Core, Engine, Event, blocking};
+use crate::engine::run::{ExitReason, Launch, RuleInputs, Run};
+use crate::engine::{Controller, Core, Engine, Event, blocking};
 
 /// No wildcard at the start of a filter matches it.
 const PRIVATE_PREFIX: &str = "$live/";
@@ -61,17 +61,17 @@ pub type LiveQueries = HashMap<Text, (Run, oneshot::Sender<Result<(), String>>)>
 
 /// A run, as the task that passes its results on sees it.
 struct Relay {
-    siphon: Siphon,
+    subscriber: TopicSubscriber,
     input: Arc<Inbox>,
-    links: Vec<(Text, Arc<Link>)>,
+    connectivities: Vec<(Text, Arc<Connectivity>)>,
     /// Set where the query has its sources to itself, so that they can wait for the watcher.
-    is_patient: bool,
+    waits_for_delivery: bool,
     ended: oneshot::Receiver<Result<(), String>>,
 }
 
 impl Engine {
     /// Runs one SELECT. That on a table sends its rows and ends.
-    pub async fn watch_query(&self, seat: Seat, query: LiveQuery) -> Result<Watch> {
+    pub async fn watch_query(&self, permit: WatchPermit, query: LiveQuery) -> Result<Watch> {
         let mut statements = sql::parse(&query.sql, self.limits()).map_err(EngineError::statement)?;
         let (Some(Parsed { statement: Statement::Select(select), .. }), true) =
             (statements.pop(), statements.is_empty())
@@ -79,14 +79,14 @@ impl Engine {
             return Err(EngineError::statement("`sql` must be one SELECT; send other statements to POST /sql"));
         };
         let from = self.core.followed(&select.from.name.text).map(|it| it.declaration.relation.kind);
-        let (mut watch, spool) = Watch::new(seat);
+        let (mut watch, buffer) = Watch::new(permit);
         watch.is_live = query.follow || !(select.from.is_bounded || from.is_ok_and(|it| it != RelationKind::Stream));
         if watch.is_live {
             let definition = definition(query)?;
-            let begun = self.in_turn(|control| {
+            let begun = self.in_transaction(|controller| {
                 Box::pin(async move {
-                    let prepared = control.core.prepare_live_query(&definition)?;
-                    control.begin_live_query(definition, prepared, spool).await
+                    let prepared = controller.core.prepare_live_query(&definition)?;
+                    controller.begin_live_query(definition, prepared, buffer).await
                 })
             });
             (watch.columns, watch.warnings) = begun.await?;
@@ -96,7 +96,7 @@ impl Engine {
             let rows = blocking(move || core.query(&select, &text, finish_fetch)).await?;
             watch.columns =
                 rows.iter().take(1).flat_map(|row| row.view().iter()).map(|(name, _)| name.into()).collect();
-            tokio::spawn(send_answer(rows, spool));
+            tokio::spawn(send_answer(rows, buffer));
         }
         Ok(watch)
     }
@@ -119,12 +119,12 @@ fn definition(LiveQuery { sql, mut options, .. }: LiveQuery) -> Result<RuleDefin
     RuleDefinition::parse(&rule.to_string(), None)
 }
 
-async fn send_answer(rows: Vec<Row>, spool: Arc<Spool>) {
-    for some in rows.chunks(BATCH_ROWS).take_while(|_| !spool.deserted.is_cancelled()) {
-        spool.room().await;
-        spool.offer(Sighting::Rows(Arc::new(Batch::of_rows(some, Envelope::default()))));
+async fn send_answer(rows: Vec<Row>, buffer: Arc<WatchBuffer>) {
+    for some in rows.chunks(BATCH_ROWS).take_while(|_| !buffer.deserted.is_cancelled()) {
+        buffer.room().await;
+        buffer.offer(WatchEvent::Rows(Arc::new(Batch::of_rows(some, Envelope::default()))));
     }
-    spool.offer(Sighting::End(Ok(())));
+    buffer.offer(WatchEvent::End(Ok(())));
 }
 
 impl Core {
@@ -142,24 +142,25 @@ impl Core {
     }
 }
 
-impl Control {
+impl Controller {
     /// Returns the query's columns and warnings.
     pub(super) async fn begin_live_query(
         &mut self,
         definition: RuleDefinition,
         mut prepared: Prepared,
-        spool: Arc<Spool>,
+        buffer: Arc<WatchBuffer>,
     ) -> Result<(Vec<Text>, Vec<String>)> {
         let (core, id) = (self.core.clone(), Text::from(&definition.id));
         let results = TopicFilter::parse(&format!("{PRIVATE_PREFIX}{id}")).map_err(EngineError::invalid)?;
-        let siphon = Siphon::new(&core.topics, results, FullPolicy::Block);
-        let is_patient = prepared.sources.iter().all(|source| source.sharing.is_none());
+        let subscriber = TopicSubscriber::new(&core.topics, results, FullPolicy::Block);
+        let waits_for_delivery = prepared.sources.iter().all(|source| source.sharing.is_none());
         let names: Vec<_> =
             prepared.plan.inputs.iter().map(|it| Text::from(format!("`{}`", it.relation.name))).collect();
         let (columns, warnings) = (prepared.plan.output_columns.clone(), std::mem::take(&mut prepared.warnings));
 
-        let intake = Intake::attach(&id, &mut prepared, false, &mut self.feeds, None);
-        let (input, links) = (intake.inbox().clone(), names.into_iter().zip(intake.links()).collect());
+        let rule_inputs = RuleInputs::attach(&id, &mut prepared, false, &mut self.open_sources, None);
+        let (input, connectivities) =
+            (rule_inputs.inbox().clone(), names.into_iter().zip(rule_inputs.connectivities()).collect());
         self.last_serial += 1;
         let (serial, booted) = (self.last_serial, self.booted.clone());
         let how = Launch {
@@ -171,11 +172,11 @@ impl Control {
             numbering: prepared.numbering(),
             awaited: Vec::new(),
         };
-        let rule = Arc::new(Rule { definition, origin: Origin::Api, life: Arc::default() });
-        let run = match Run::launch(&core, &rule, prepared, (intake, &mut self.feeds), how) {
+        let rule = Arc::new(Rule { definition, origin: Origin::Api, status: Arc::default() });
+        let run = match Run::launch(&core, &rule, prepared, (rule_inputs, &mut self.open_sources), how) {
             Ok((run, _)) => run,
-            Err((mut intake, error)) => {
-                intake.detach(&mut self.feeds).await;
+            Err((mut rule_inputs, error)) => {
+                rule_inputs.detach(&mut self.open_sources).await;
                 return Err(error);
             }
         };
@@ -183,7 +184,7 @@ impl Control {
         self.live_queries.insert(id.clone(), (run, end));
         let events = core.events.clone();
         tokio::spawn(async move {
-            Relay { siphon, input, links, is_patient, ended }.run(&spool).await;
+            Relay { subscriber, input, connectivities, waits_for_delivery, ended }.run(&buffer).await;
             _ = events.send(Event::Ended { rule: id, serial });
         });
         Ok((columns.unwrap_or_default(), warnings))
@@ -192,7 +193,7 @@ impl Control {
     /// Ends every query, and tells its watcher the `reason`.
     pub(in crate::engine) async fn fail_live_queries(&mut self, reason: &str) {
         for (run, end) in std::mem::take(&mut self.live_queries).into_values() {
-            run.abandon(&mut self.feeds).await;
+            run.abandon(&mut self.open_sources).await;
             _ = end.send(Err(reason.to_owned()));
         }
     }
@@ -200,10 +201,10 @@ impl Control {
     /// For a query that has run out of input, has failed, or has lost its watcher.
     pub(in crate::engine) async fn end_live_query(&mut self, id: &str) {
         let Some((run, end)) = self.live_queries.remove(id) else { return };
-        _ = end.send(match run.abandon(&mut self.feeds).await {
-            Ending::Done => Ok(()),
-            Ending::Failed(reason) => Err(reason),
-            Ending::Stopped => Err(EngineError::ShuttingDown.to_string()),
+        _ = end.send(match run.abandon(&mut self.open_sources).await {
+            ExitReason::Done => Ok(()),
+            ExitReason::Failed(reason) => Err(reason),
+            ExitReason::Stopped => Err(EngineError::ShuttingDown.to_string()),
         });
     }
 
@@ -215,33 +216,33 @@ impl Control {
 }
 
 impl Relay {
-    async fn run(mut self, spool: &Spool) {
+    async fn run(mut self, buffer: &WatchBuffer) {
         let mut reported_drops = 0;
         let mut report_drops = || {
             let dropped = self.input.dropped();
-            spool.offer(Sighting::Missed(dropped - std::mem::replace(&mut reported_drops, dropped)));
+            buffer.offer(WatchEvent::Missed(dropped - std::mem::replace(&mut reported_drops, dropped)));
         };
         let pouring = async {
             loop {
-                self.siphon.ready().await;
-                if self.is_patient {
-                    spool.room().await;
+                self.subscriber.ready().await;
+                if self.waits_for_delivery {
+                    buffer.room().await;
                 }
                 report_drops();
-                self.siphon.pour(spool);
+                self.subscriber.pour(buffer);
             }
         };
         let outcome = tokio::select! {
-            () = spool.deserted.cancelled() => return,
+            () = buffer.deserted.cancelled() => return,
             outcome = &mut self.ended => outcome.unwrap_or_else(|_| Err(EngineError::ShuttingDown.to_string())),
             never = pouring => never,
-            never = spool.report_links(&self.links) => never,
+            never = buffer.report_connectivity(&self.connectivities) => never,
         };
         report_drops();
         loop {
-            spool.room().await;
-            if !self.siphon.pour(spool) {
-                return spool.offer(Sighting::End(outcome));
+            buffer.room().await;
+            if !self.subscriber.pour(buffer) {
+                return buffer.offer(WatchEvent::End(outcome));
             }
         }
     }

@@ -4,22 +4,22 @@
 //! Invariant: no rule and no shared source ever waits for a watcher. One that falls behind misses
 //! rows, and is told how many.
 
+mod buffer;
 mod live;
+mod observer;
 mod publish;
-mod spool;
 mod topics;
 mod traffic;
 mod trial;
-mod visit;
 
 use std::sync::Arc;
 
 use brooklet_core::settings::Limits;
+pub use buffer::{Watch, WatchEvent, WatchPermit};
 pub(super) use live::LiveQueries;
 pub use live::LiveQuery;
 pub use publish::Posting;
 use serde::{Deserialize, Serialize};
-pub use spool::{Seat, Sighting, Watch};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 pub use trial::TrialRequest;
@@ -44,7 +44,7 @@ impl TopicKind {
 }
 
 pub(super) struct Watchers {
-    seats: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     trials: trial::Trials,
     /// Cancelled once the rules have drained, so that watchers see their last rows.
     pub closed: CancellationToken,
@@ -52,14 +52,14 @@ pub(super) struct Watchers {
 
 impl Watchers {
     pub fn new(limits: &Limits) -> Self {
-        let seats = Arc::new(Semaphore::new(limits.watchers.min(Semaphore::MAX_PERMITS)));
-        Self { seats, trials: Default::default(), closed: CancellationToken::new() }
+        let permits = Arc::new(Semaphore::new(limits.watchers.min(Semaphore::MAX_PERMITS)));
+        Self { permits, trials: Default::default(), closed: CancellationToken::new() }
     }
 }
 
 impl Engine {
     /// `None` while `limits.watchers` are watching.
-    pub fn watcher_seat(&self) -> Option<Seat> {
-        self.core.watchers.seats.clone().try_acquire_owned().ok()
+    pub fn watcher_permit(&self) -> Option<WatchPermit> {
+        self.core.watchers.permits.clone().try_acquire_owned().ok()
     }
 }

@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use brooklet_codec::Decoding;
-use brooklet_core::data::{Batch, Envelope, Parcel, Parcels, Schema, Text};
+use brooklet_core::data::{Batch, EncodedMessage, EncodedMessages, Envelope, Schema, Text};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::{TopicFilter, check_topic};
 use serde::Serialize;
 
 use super::TopicKind;
 use super::live::is_private;
-use crate::connector::Receipt;
+use crate::connector::DeliveryProgress;
 use crate::engine::error::{EngineError, Result};
 use crate::engine::{Engine, blocking};
 
 /// How long a broker may take over the messages of one request.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Posting {
     pub topic: String,
@@ -57,8 +57,8 @@ impl Engine {
         let streams = match kind {
             TopicKind::Memory => self.post_rows(&posting, &filter).await.map(|()| readers(kind))?,
             TopicKind::Mqtt => {
-                let visit = self.core.visit(&filter).map_err(EngineError::invalid)?;
-                self.post_messages(&posting, visit.props).await.map(|()| visit.streams)?
+                let observer = self.core.observer(&filter).map_err(EngineError::invalid)?;
+                self.post_messages(&posting, observer.props).await.map(|()| observer.streams)?
             }
         };
         Ok(Posted { kind, published: posting.payloads.len(), streams })
@@ -92,7 +92,7 @@ impl Engine {
         for batch in batches {
             outcome = outcome.and(self.publish_batch(topic, batch).await);
         }
-        self.secure_write(filter).await.and(outcome)
+        self.make_write_durable(filter).await.and(outcome)
     }
 
     async fn post_messages(
@@ -104,17 +104,19 @@ impl Engine {
         props.set("qos", qos.unwrap_or(1).into());
         props.set("retained", (*retain).into());
         let mut transport = self.core.mqtt.sink(&mut props).map_err(EngineError::invalid)?.open(Default::default());
-        let (mut parcels, mut receipt) = (Parcels::default(), Receipt::default());
-        payloads.iter().for_each(|payload| parcels.push(Parcel { destination: topic, attributes: "", payload }));
-        let delivered = tokio::time::timeout(PATIENCE, transport.deliver(&parcels, &mut receipt)).await;
+        let (mut messages, mut progress) = (EncodedMessages::default(), DeliveryProgress::default());
+        payloads
+            .iter()
+            .for_each(|payload| messages.push(EncodedMessage { destination: topic, attributes: "", payload }));
+        let delivered = tokio::time::timeout(TIMEOUT, transport.deliver(&messages, &mut progress)).await;
         let participant = transport.participant().filter(|_| *qos != Some(0));
         transport.close().await;
         let failure = match delivered {
-            Ok(delivered) => delivered.err().or_else(|| receipt.rejected.first().map(ToString::to_string)),
+            Ok(delivered) => delivered.err().or_else(|| progress.rejected.first().map(ToString::to_string)),
             Err(_) => Some("the broker, or a rule that reads the topic, is holding them up".to_owned()),
         };
         if let Some(failure) = failure {
-            let (done, all) = (receipt.settled.saturating_sub(receipt.rejected.len()), parcels.len());
+            let (done, all) = (progress.settled.saturating_sub(progress.rejected.len()), messages.len());
             return Err(EngineError::Invalid(format!("only {done} of {all} messages were published: {failure}")));
         }
         let Some(participant) = participant else { return Ok(()) };

@@ -9,22 +9,22 @@ use brooklet_core::topic::TopicFilter;
 use tokio_util::sync::CancellationToken;
 
 use super::TopicKind;
+use super::buffer::{TopicSubscriber, Watch, WatchBuffer, WatchEvent, WatchPermit};
 use super::live::is_private;
-use super::spool::{Seat, Sighting, Siphon, Spool, Watch};
 use crate::bus::FullPolicy;
-use crate::connector::{BoxFuture, Link, Outlet};
+use crate::connector::{BoxFuture, Connectivity, Outlet};
 use crate::engine::error::{EngineError, Result};
-use crate::engine::{Engine, SUBSCRIBE_PATIENCE};
+use crate::engine::{Engine, SUBSCRIBE_TIMEOUT};
 
 /// Takes an MQTT subscription's messages, each as a row of its bytes.
 struct Listener {
-    spool: Arc<Spool>,
+    buffer: Arc<WatchBuffer>,
     subscribed: CancellationToken,
 }
 
 impl Outlet for Listener {
     fn send(&self, batch: Batch) -> BoxFuture<'_, ()> {
-        self.spool.offer(Sighting::Rows(Arc::new(batch)));
+        self.buffer.offer(WatchEvent::Rows(Arc::new(batch)));
         Box::pin(std::future::ready(()))
     }
 
@@ -33,14 +33,19 @@ impl Outlet for Listener {
     }
 
     fn end(&self, outcome: Result<(), String>) {
-        self.spool.offer(Sighting::End(outcome));
+        self.buffer.offer(WatchEvent::End(outcome));
     }
 }
 
 impl Engine {
     /// Watches the topics of one kind, or of both. Whatever is published once this has returned is seen.
-    pub async fn watch_topics(&self, seat: Seat, filter: TopicFilter, kind: Option<TopicKind>) -> Result<Watch> {
-        let (core, (mut watch, spool)) = (&self.core, Watch::new(seat));
+    pub async fn watch_topics(
+        &self,
+        permit: WatchPermit,
+        filter: TopicFilter,
+        kind: Option<TopicKind>,
+    ) -> Result<Watch> {
+        let (core, (mut watch, buffer)) = (&self.core, Watch::new(permit));
         let closed = core.watchers.closed.clone();
         if closed.is_cancelled() {
             return Err(EngineError::ShuttingDown);
@@ -48,46 +53,49 @@ impl Engine {
         if is_private(filter.as_str()) {
             return Err(EngineError::Invalid(format!("{filter} is the server's own; watch another topic")));
         }
-        let (subscribed, mut links, mut subscription) = (CancellationToken::new(), Vec::new(), None);
+        let (subscribed, mut connectivities, mut subscription) = (CancellationToken::new(), Vec::new(), None);
         if kind == Some(TopicKind::Memory) {
             subscribed.cancel();
         } else {
-            let mut visit = core.visit(&filter).map_err(EngineError::invalid)?;
-            watch.warnings.extend(visit.detour.map(|broker| format!("watching {broker}, where the streams read this")));
+            let mut observer = core.observer(&filter).map_err(EngineError::invalid)?;
+            watch
+                .warnings
+                .extend(observer.detour.map(|broker| format!("watching {broker}, where the streams read this")));
             let unseen = |name| format!("`{name}` reads from another broker, which is not watched; query that stream");
-            watch.warnings.extend(visit.elsewhere.iter().map(unseen));
+            watch.warnings.extend(observer.elsewhere.iter().map(unseen));
             let bytes = Decoding::new("binary", None, &Schema::default(), &mut Props::default(), self.limits());
-            let source = bytes.and_then(|bytes| core.mqtt.watcher(&filter, bytes, &mut visit.props));
-            let (listener, link) = (Listener { spool: spool.clone(), subscribed: subscribed.clone() }, Link::default());
-            links.push(("the MQTT broker".into(), Arc::new(link)));
+            let source = bytes.and_then(|bytes| core.mqtt.watcher(&filter, bytes, &mut observer.props));
+            let (listener, connectivity) =
+                (Listener { buffer: buffer.clone(), subscribed: subscribed.clone() }, Connectivity::default());
+            connectivities.push(("the MQTT broker".into(), Arc::new(connectivity)));
             subscription =
-                Some(source.map_err(EngineError::invalid)?.open(Arc::new(listener), links[0].1.clone(), None));
+                Some(source.map_err(EngineError::invalid)?.open(Arc::new(listener), connectivities[0].1.clone(), None));
         }
-        let mut siphon =
-            (kind != Some(TopicKind::Mqtt)).then(|| Siphon::new(&core.topics, filter, FullPolicy::DropOldest));
+        let mut subscriber =
+            (kind != Some(TopicKind::Mqtt)).then(|| TopicSubscriber::new(&core.topics, filter, FullPolicy::DropOldest));
         tokio::spawn(async move {
             tokio::select! {
-                () = spool.deserted.cancelled() => {}
+                () = buffer.deserted.cancelled() => {}
                 () = closed.cancelled() => {}
-                () = keep_pouring(&mut siphon, &spool) => {}
-                _ = spool.report_links(&links) => {}
+                () = keep_pouring(&mut subscriber, &buffer) => {}
+                _ = buffer.report_connectivity(&connectivities) => {}
             }
-            while siphon.as_mut().is_some_and(|siphon| closed.is_cancelled() && siphon.pour(&spool)) {}
-            drop(siphon);
+            while subscriber.as_mut().is_some_and(|subscriber| closed.is_cancelled() && subscriber.pour(&buffer)) {}
+            drop(subscriber);
             if let Some(subscription) = subscription {
                 subscription.close().await;
             }
-            spool.offer(Sighting::End(Err(EngineError::ShuttingDown.to_string())));
+            buffer.offer(WatchEvent::End(Err(EngineError::ShuttingDown.to_string())));
         });
-        _ = tokio::time::timeout(SUBSCRIBE_PATIENCE, subscribed.cancelled()).await;
+        _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed.cancelled()).await;
         Ok(watch)
     }
 }
 
-async fn keep_pouring(siphon: &mut Option<Siphon>, spool: &Spool) {
-    let Some(siphon) = siphon else { return std::future::pending().await };
+async fn keep_pouring(subscriber: &mut Option<TopicSubscriber>, buffer: &WatchBuffer) {
+    let Some(subscriber) = subscriber else { return std::future::pending().await };
     loop {
-        siphon.ready().await;
-        siphon.pour(spool);
+        subscriber.ready().await;
+        subscriber.pour(buffer);
     }
 }

@@ -37,12 +37,12 @@ impl Engine {
 impl Core {
     /// Of an outside broker, only the topics that something here is subscribed to are seen.
     pub fn topic_traffic(&self) -> TopicTraffic {
-        let memory = (TopicKind::Memory, None, self.topics.census(), 0);
-        let brokers = self.mqtt.censuses().into_iter().map(|it| (TopicKind::Mqtt, it.server, it.census, it.epoch));
+        let memory = (TopicKind::Memory, None, self.topics.statistics(), 0);
+        let brokers = self.mqtt.censuses().into_iter().map(|it| (TopicKind::Mqtt, it.server, it.statistics, it.epoch));
         let mut traffic = TopicTraffic::default();
-        for (kind, server, census, epoch) in brokers.chain([memory]) {
-            traffic.unlisted += census.unlisted();
-            let public = census.into_topics().filter(|(topic, _)| kind == TopicKind::Mqtt || !is_private(topic));
+        for (kind, server, statistics, epoch) in brokers.chain([memory]) {
+            traffic.unlisted += statistics.unlisted();
+            let public = statistics.into_topics().filter(|(topic, _)| kind == TopicKind::Mqtt || !is_private(topic));
             traffic.topics.extend(public.map(|(topic, tally)| {
                 let (messages, last_seen) = (tally.messages, epoch + tally.last_seen);
                 TopicEntry { kind, topic, server: server.clone(), messages, last_seen }

@@ -1,20 +1,20 @@
 //! eKuiper's trial runs: a live query whose streams may be played from a list, and whose results are
 //! the messages that a sink would send.
 //!
-//! Invariant: a trial holds one watcher's seat, and gives it up within five minutes.
+//! Invariant: a trial holds one watcher's permit, and gives it up within five minutes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brooklet_core::data::Parcels;
+use brooklet_core::data::EncodedMessages;
 use brooklet_core::settings::Props;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
-use super::spool::{BURST_ROWS, Seat, Sighting, Spool, Watch};
-use crate::connector::{BoxFuture, Link, Receipt, Sink, Transport, simulator};
+use super::buffer::{BURST_ROWS, Watch, WatchBuffer, WatchEvent, WatchPermit};
+use crate::connector::{BoxFuture, Connectivity, DeliveryProgress, Sink, Transport, simulator};
 use crate::engine::connectors::{SinkKind, SourceKind};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{Prepared, RuleDefinition, check_id};
@@ -36,7 +36,7 @@ pub struct TrialRequest {
 pub struct Trials(Mutex<BTreeMap<String, Trial>>);
 
 struct Trial {
-    spool: Arc<Spool>,
+    buffer: Arc<WatchBuffer>,
     /// Until it is started.
     request: Option<TrialRequest>,
     /// Until somebody reads its results, which wait meanwhile.
@@ -45,29 +45,36 @@ struct Trial {
 
 impl Drop for Trial {
     fn drop(&mut self) {
-        self.spool.offer(Sighting::End(Ok(())));
-        self.spool.deserted.cancel();
+        self.buffer.offer(WatchEvent::End(Ok(())));
+        self.buffer.deserted.cancel();
     }
 }
 
 #[derive(Clone)]
-struct SpoolSink(Arc<Spool>);
+struct WatchBufferSink(Arc<WatchBuffer>);
 
-impl Sink for SpoolSink {
+impl Sink for WatchBufferSink {
     fn is_local(&self) -> bool {
         true
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        link.up();
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        connectivity.up();
         Box::new(self.clone())
     }
 }
 
-impl Transport for SpoolSink {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
-        parcels.iter().skip(receipt.settled).for_each(|parcel| self.0.offer(Sighting::Message(parcel.payload.into())));
-        receipt.settled = parcels.len();
+impl Transport for WatchBufferSink {
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
+        messages
+            .iter()
+            .skip(progress.settled)
+            .for_each(|message| self.0.offer(WatchEvent::Message(message.payload.into())));
+        progress.settled = messages.len();
         Box::pin(async { Ok(()) })
     }
 
@@ -77,7 +84,7 @@ impl Transport for SpoolSink {
 }
 
 impl TrialRequest {
-    fn prepare(&self, core: &Core, spool: &Arc<Spool>) -> Result<(RuleDefinition, Prepared)> {
+    fn prepare(&self, core: &Core, buffer: &Arc<WatchBuffer>) -> Result<(RuleDefinition, Prepared)> {
         let rule = json!({
             "id": format!("trial-{}", uuid::Uuid::new_v4().simple()),
             "temp": true,
@@ -88,7 +95,7 @@ impl TrialRequest {
         let definition = RuleDefinition::parse(&rule.to_string(), None)?;
         let mut prepared = core.prepare_live_query(&definition)?;
         if let SinkKind::Connector { sink, .. } = &mut prepared.sinks[0].kind {
-            *sink = Box::new(SpoolSink(spool.clone()));
+            *sink = Box::new(WatchBufferSink(buffer.clone()));
         }
         for (name, members) in self.mock_source.iter().flatten() {
             let inputs = prepared.plan.inputs.iter().zip(&mut prepared.sources);
@@ -121,21 +128,21 @@ fn unknown(id: &str) -> EngineError {
 
 impl Engine {
     /// Replaces a trial with the same id. Returns the warnings.
-    pub fn create_trial(&self, seat: Seat, request: TrialRequest) -> Result<Vec<String>> {
+    pub fn create_trial(&self, permit: WatchPermit, request: TrialRequest) -> Result<Vec<String>> {
         check_id(&request.id).map_err(EngineError::invalid)?;
-        let ((watch, spool), id) = (Watch::new(seat), request.id.clone());
-        let warnings = request.prepare(&self.core, &spool)?.1.warnings;
-        let trial = Trial { spool: spool.clone(), request: Some(request), watch: Some(watch) };
+        let ((watch, buffer), id) = (Watch::new(permit), request.id.clone());
+        let warnings = request.prepare(&self.core, &buffer)?.1.warnings;
+        let trial = Trial { buffer: buffer.clone(), request: Some(request), watch: Some(watch) };
         self.core.watchers.trials.0.lock().insert(id.clone(), trial);
         let core = self.core.clone();
         tokio::spawn(async move {
             tokio::select! {
                 () = tokio::time::sleep(LIFETIME) => {}
-                () = spool.deserted.cancelled() => {}
+                () = buffer.deserted.cancelled() => {}
                 () = core.watchers.closed.cancelled() => {}
             }
             let mut trials = core.watchers.trials.0.lock();
-            if trials.get(&id).is_some_and(|trial| Arc::ptr_eq(&trial.spool, &spool)) {
+            if trials.get(&id).is_some_and(|trial| Arc::ptr_eq(&trial.buffer, &buffer)) {
                 trials.remove(&id);
             }
         });
@@ -144,12 +151,12 @@ impl Engine {
 
     /// One that has been started goes on as it is.
     pub async fn start_trial(&self, id: &str) -> Result<()> {
-        let taken = self.core.watchers.trials.0.lock().get_mut(id).map(|it| (it.request.take(), it.spool.clone()));
-        let (Some(request), spool) = taken.ok_or_else(|| unknown(id))? else { return Ok(()) };
-        let started = self.in_turn(move |control| {
+        let taken = self.core.watchers.trials.0.lock().get_mut(id).map(|it| (it.request.take(), it.buffer.clone()));
+        let (Some(request), buffer) = taken.ok_or_else(|| unknown(id))? else { return Ok(()) };
+        let started = self.in_transaction(move |controller| {
             Box::pin(async move {
-                let (definition, prepared) = request.prepare(&control.core, &spool)?;
-                control.begin_live_query(definition, prepared, spool).await.map(drop)
+                let (definition, prepared) = request.prepare(&controller.core, &buffer)?;
+                controller.begin_live_query(definition, prepared, buffer).await.map(drop)
             })
         });
         started.await.inspect_err(|_| self.end_trial(id))

@@ -10,14 +10,14 @@ use super::finding::{Cause, Finding};
 use super::words;
 
 /// A query may name thousands.
-const MOST_FINDINGS: usize = 8;
+const MAX_FINDINGS: usize = 8;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let mut seen = IndexSet::new();
     // Those of `WHERE` come first, since they are the ones that stop rows.
     let deciding = evidence.condition().into_iter().flat_map(|condition| mentions_in(evidence, &condition.span));
     let distinct = deciding.chain(&evidence.mentions).filter(|it| seen.insert((&it.column, &it.members, &it.holders)));
-    distinct.filter_map(|mention| absence(evidence, mention)).take(MOST_FINDINGS).collect()
+    distinct.filter_map(|mention| absence(evidence, mention)).take(MAX_FINDINGS).collect()
 }
 
 fn path(mention: &Mention) -> impl Iterator<Item = &str> {
@@ -105,7 +105,7 @@ pub fn seen<'a>(evidence: &Evidence<'_>, mentions: impl Iterator<Item = &'a Ment
         };
         format!("`{}` was {}", dotted(holder.into_iter().chain(path(mention))), range(&values(evidence, mention)))
     };
-    let described: IndexSet<_> = sampled.take(MOST_FINDINGS).map(describe).collect();
+    let described: IndexSet<_> = sampled.take(MAX_FINDINGS).map(describe).collect();
     if described.is_empty() { String::new() } else { format!(" Lately {}.", Vec::from_iter(described).join("; ")) }
 }
 

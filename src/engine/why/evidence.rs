@@ -16,7 +16,7 @@ use crate::engine::catalog::Dry;
 use crate::engine::connectors::SinkPlan;
 use crate::engine::error::Result;
 use crate::engine::rule::{Rule, prepare};
-use crate::engine::run::{Counts, Figures, Gauges, Node, Role};
+use crate::engine::run::{Counts, MetricsSnapshot, Node, Role, RuleMetrics};
 
 /// What is older than this has not happened lately.
 const RECENT_MILLIS: Timestamp = 60_000;
@@ -25,7 +25,7 @@ const UNUSUAL: u64 = 10;
 
 pub struct Evidence<'a> {
     pub core: &'a Core,
-    pub gauges: &'a Gauges,
+    pub metrics: &'a RuleMetrics,
     pub now: Timestamp,
     pub started: Timestamp,
     /// A graph rule has none.
@@ -33,7 +33,7 @@ pub struct Evidence<'a> {
     pub relations: Vec<Arc<Relation>>,
     pub mentions: Vec<Mention>,
     pub sinks: Vec<SinkPlan>,
-    pub figures: Figures,
+    pub metrics_snapshot: MetricsSnapshot,
     pub has_recent_result: bool,
     /// By the name of the stream or table. What is in another system has none.
     samples: HashMap<Text, Sample>,
@@ -62,7 +62,7 @@ impl From<Drops> for Passage {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn gather(core: &'a Core, rule: &Rule, gauges: &'a Gauges) -> Result<Self> {
+    pub fn gather(core: &'a Core, rule: &Rule, metrics: &'a RuleMetrics) -> Result<Self> {
         let now = core.settings.clock.now();
         let mut statements = sql::parse(&rule.definition.body()?.sql, &core.settings.limits).unwrap_or_default();
         let select = match statements.pop().map(|parsed| parsed.statement) {
@@ -79,26 +79,26 @@ impl<'a> Evidence<'a> {
         mentions.sort_by_key(|mention| mention.span.start);
         mentions.dedup_by_key(|mention| (mention.span.clone(), mention.column.clone(), mention.members.clone()));
 
-        let (figures, insights) = (gauges.figures(), gauges.pipeline.lock().insights(now));
-        let inputs = figures.of(Role::Source).map(|source| source.kind.clone());
-        let mut samples: HashMap<_, _> = inputs.zip(gauges.samples()).collect();
+        let (metrics_snapshot, insights) = (metrics.metrics_snapshot(), metrics.pipeline.lock().insights(now));
+        let inputs = metrics_snapshot.of(Role::Source).map(|source| source.kind.clone());
+        let mut samples: HashMap<_, _> = inputs.zip(metrics.samples()).collect();
         for name in relations.iter().map(|relation| &relation.name) {
             if !samples.contains_key(name) {
                 samples.extend(first_rows(core, name).map(|rows| (name.clone(), Sample { rows, last_arrival: None })));
             }
         }
-        let has_recent_result = figures.last_result.is_some_and(|time| now - time < RECENT_MILLIS);
-        let started = rule.life.state.lock().last_start;
+        let has_recent_result = metrics_snapshot.last_result.is_some_and(|time| now - time < RECENT_MILLIS);
+        let started = rule.status.state.lock().last_start;
         let mut evidence = Self {
             core,
-            gauges,
+            metrics,
             now,
             started,
             select,
             relations,
             mentions,
             sinks,
-            figures,
+            metrics_snapshot,
             has_recent_result,
             samples,
             insights,
@@ -109,12 +109,12 @@ impl<'a> Evidence<'a> {
 
     /// The source's index keeps rows from the rule that its filter would drop. They count as dropped there.
     fn count_spared_rows(&mut self, column: &str, value: &Value) {
-        let Some(source) = self.figures.of(Role::Source).next() else { return };
-        let carried = source.counts.records_out.saturating_sub(self.figures.waiting_rows as u64);
+        let Some(source) = self.metrics_snapshot.of(Role::Source).next() else { return };
+        let carried = source.counts.records_out.saturating_sub(self.metrics_snapshot.waiting_rows as u64);
         let others = self.rows(&source.kind).iter().rev().take_while(|row| row.get(column) != Some(value)).count();
-        let is_backed_up = self.figures.waiting_rows + self.figures.spilled_batches > 0;
+        let is_backed_up = self.metrics_snapshot.waiting_rows + self.metrics_snapshot.spilled_batches > 0;
         let is_filter = |node: &&mut Node| node.role == Role::Operator && node.kind == "filter";
-        let Some(Node { counts, .. }) = self.figures.nodes.iter_mut().find(is_filter) else { return };
+        let Some(Node { counts, .. }) = self.metrics_snapshot.nodes.iter_mut().find(is_filter) else { return };
         if !is_backed_up && carried > counts.records_in {
             let spared = carried - counts.records_in;
             counts.dry = if counts.records_out == 0 { carried } else { counts.dry.max(spared.min(others as u64)) };
@@ -123,7 +123,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn id(&self) -> &str {
-        &self.gauges.rule
+        &self.metrics.rule
     }
 
     pub fn relation(&self, name: &str) -> Option<Arc<Relation>> {
@@ -158,7 +158,7 @@ impl<'a> Evidence<'a> {
 
     pub fn operators(&self) -> impl Iterator<Item = (&Node, Option<&Insight>)> {
         let insights = self.insights.iter().map(Option::as_ref).chain(std::iter::repeat(None));
-        self.figures.of(Role::Operator).zip(insights)
+        self.metrics_snapshot.of(Role::Operator).zip(insights)
     }
 
     pub fn is_recent(&self, time: Timestamp) -> bool {

@@ -22,10 +22,10 @@ pub fn check(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) ->
 }
 
 fn empty_table(evidence: &Evidence<'_>, node: &Node, join: &JoinInsight, name: &str) -> Option<Finding> {
-    let rows = node.figure("table_rows").or_else(|| Some(evidence.sample(name)?.rows.len() as u64));
+    let rows = node.metric("table_rows").or_else(|| Some(evidence.sample(name)?.rows.len() as u64));
     rows.filter(|&rows| rows == 0)?;
     let relation = &evidence.core.followed(name).ok()?.declaration.relation;
-    let remedy = match (node.figure("table_rows"), relation.options.datasource.as_str()) {
+    let remedy = match (node.metric("table_rows"), relation.options.datasource.as_str()) {
         _ if relation.bucket.is_some() => format!(
             r#"Fill it with `brooklet import {name} FILE`, with INSERT, or with the action {{"nats": {{"table": "{name}"}}}}."#
         ),
@@ -105,7 +105,7 @@ fn slip(keys: &[Key], held: &[&Value]) -> Option<String> {
 
 /// Of a join of streams.
 fn no_pairs(evidence: &Evidence<'_>, node: &Node) -> Option<Finding> {
-    let mut streams = evidence.figures.of(Role::Source).filter(|source| sources::is_stream(evidence, source));
+    let mut streams = evidence.metrics_snapshot.of(Role::Source).filter(|source| sources::is_stream(evidence, source));
     if !evidence.is_blocked(&node.counts) || streams.any(|stream| stream.counts.records_out == 0) {
         return None;
     }

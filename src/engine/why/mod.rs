@@ -19,8 +19,8 @@ use serde::Serialize;
 use self::evidence::Evidence;
 use self::finding::{Cause, Finding};
 use super::error::Result;
-use super::rule::{LifeState, Metrics, Phase, Rule};
-use super::run::{Figures, Node};
+use super::rule::{MetricsSource, Phase, Rule, RuleStatusState};
+use super::run::{MetricsSnapshot, Node};
 use super::{Core, Engine, blocking};
 
 #[derive(Serialize)]
@@ -53,16 +53,16 @@ impl Engine {
 
 fn diagnose(core: &Core, rule: &Rule) -> Result<Diagnosis> {
     let id = rule.definition.id.clone();
-    let (halted, metrics, warnings) = {
-        let state = rule.life.state.lock();
-        (halted(core, &id, &state), state.metrics.clone(), state.warnings.clone())
+    let (halted, metrics_source, warnings) = {
+        let state = rule.status.state.lock();
+        (halted(core, &id, &state), state.metrics_source.clone(), state.warnings.clone())
     };
-    let (None, Metrics::Live(gauges)) = (&halted, &metrics) else {
-        let stages = stages(&metrics.figures().unwrap_or_default());
+    let (None, MetricsSource::Live(metrics)) = (&halted, &metrics_source) else {
+        let stages = stages(&metrics_source.metrics_snapshot().unwrap_or_default());
         return Ok(Diagnosis { rule: id, flowing: false, findings: halted.into_iter().collect(), stages });
     };
 
-    let evidence = Evidence::gather(core, rule, gauges)?;
+    let evidence = Evidence::gather(core, rule, metrics)?;
     let checks = [sources::check, columns::check, operators::check, sinks::check, sinks::check_pressure];
     let mut findings: Vec<_> = checks.iter().flat_map(|check| check(&evidence)).collect();
     let is_stopped = findings.iter().any(|finding| finding.stops_rows);
@@ -73,7 +73,7 @@ fn diagnose(core: &Core, rule: &Rule) -> Result<Diagnosis> {
             findings.splice(0..0, waits::check(&evidence).map(|finding| finding.stopping(true)));
         }
         // A source that is made to wait is not a silent one.
-        if evidence.figures.held_up_by.is_none() && evidence.figures.waiting_rows == 0 {
+        if evidence.metrics_snapshot.held_up_by.is_none() && evidence.metrics_snapshot.waiting_rows == 0 {
             findings.extend(sources::check_silence(&evidence));
         }
         let warning = |text| Finding::new(Cause::Warning, text, "Change the rule, unless this is what you meant.");
@@ -85,11 +85,11 @@ fn diagnose(core: &Core, rule: &Rule) -> Result<Diagnosis> {
     }
     findings.sort_by_key(|finding| !finding.stops_rows && finding.cause != Cause::AbsentColumn);
     let flowing = evidence.has_recent_result && !is_stopped;
-    Ok(Diagnosis { rule: id, flowing, findings, stages: stages(&evidence.figures) })
+    Ok(Diagnosis { rule: id, flowing, findings, stages: stages(&evidence.metrics_snapshot) })
 }
 
 /// Why the rule is not running, if it is not.
-fn halted(core: &Core, id: &str, state: &LifeState) -> Option<Finding> {
+fn halted(core: &Core, id: &str, state: &RuleStatusState) -> Option<Finding> {
     let start = format!("`brooklet rules start {id}`");
     let next = words::time(state.next_start, &core.zone());
     let (cause, message, remedy) = match (state.phase, state.message.as_str()) {
@@ -116,11 +116,11 @@ fn halted(core: &Core, id: &str, state: &LifeState) -> Option<Finding> {
     Some(Finding::new(cause, message, remedy))
 }
 
-fn stages(figures: &Figures) -> Vec<Stage> {
+fn stages(metrics_snapshot: &MetricsSnapshot) -> Vec<Stage> {
     let stage = |node: &Node| Stage {
         name: words::stage(node),
         rows_in: node.counts.records_in,
         rows_out: node.counts.records_out,
     };
-    figures.nodes.iter().map(stage).collect()
+    metrics_snapshot.nodes.iter().map(stage).collect()
 }

@@ -91,7 +91,7 @@ fn near_literal(evidence: &Evidence<'_>, term: &Expr) -> Option<String> {
 }
 
 fn late_rows(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) -> Option<Finding> {
-    let late = node.figure("late_records_total").or(node.figure("late_events")).filter(|&late| late > 0)?;
+    let late = node.metric("late_records_total").or(node.metric("late_events")).filter(|&late| late > 0)?;
     let last = if let Some(Insight::Watermark(watermark)) = insight { watermark.last_late } else { None };
     let all = counted(node.counts.records_in.max(late), "row");
     let mut message = format!("{late} of {all} came too late for the {}, and were dropped.", words::step(node));

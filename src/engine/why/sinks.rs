@@ -5,7 +5,7 @@ use brooklet_core::data::{BATCH_ROWS, counted};
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{operators, words};
-use crate::connector::LinkState;
+use crate::connector::ConnectivityState;
 use crate::engine::connectors::SinkKind;
 use crate::engine::run::{Node, Role};
 
@@ -15,12 +15,12 @@ const SLACK_BATCHES: usize = 32;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (index, sink) in evidence.figures.of(Role::Sink).enumerate() {
-        let failures = || operators::failures(evidence, sink).filter(|_| sink.figure("dropped_total") == Some(0));
+    for (index, sink) in evidence.metrics_snapshot.of(Role::Sink).enumerate() {
+        let failures = || operators::failures(evidence, sink).filter(|_| sink.metric("dropped_total") == Some(0));
         let trouble = delivery(sink).or_else(failures).or_else(|| holding(sink)).or_else(|| unread(evidence, index));
-        let takes_results = !evidence.gauges.is_dead_letter(index);
+        let takes_results = !evidence.metrics.is_dead_letter(index);
         findings.extend(trouble.map(|finding| if takes_results { finding } else { finding.stopping(false) }));
-        if let Some(shed @ 1..) = sink.figure("dropped_total") {
+        if let Some(shed @ 1..) = sink.metric("dropped_total") {
             let message =
                 format!("The {} has dropped {} from its full outbox.", words::step(sink), counted(shed, "message"));
             let remedy = "Raise `limits.outbox_bytes`, or set the rule's `qos` to 1 so that it waits.";
@@ -31,16 +31,18 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
 }
 
 fn delivery(sink: &Node) -> Option<Finding> {
-    let (name, link, counts) = (words::step(sink), sink.link.as_ref()?, &sink.counts);
-    let message = match link.state {
-        LinkState::Down => format!("The {name} cannot deliver, and keeps trying: {}", link.last_failure),
-        LinkState::Connecting if counts.waiting > 0 => format!("The {name} is still connecting."),
-        LinkState::Up if counts.waiting > SLACK_BATCHES => {
+    let (name, connectivity, counts) = (words::step(sink), sink.connectivity.as_ref()?, &sink.counts);
+    let message = match connectivity.state {
+        ConnectivityState::Down => {
+            format!("The {name} cannot deliver, and keeps trying: {}", connectivity.last_failure)
+        }
+        ConnectivityState::Connecting if counts.waiting > 0 => format!("The {name} is still connecting."),
+        ConnectivityState::Up if counts.waiting > SLACK_BATCHES => {
             let message = format!("The {name} is connected but behind: {} batches wait for it.", counts.waiting);
             let remedy = "The other side takes results more slowly than they come; send fewer, or set `batchSize`.";
             return Some(Finding::new(Cause::Behind, message, remedy));
         }
-        LinkState::Connecting | LinkState::Up => return None,
+        ConnectivityState::Connecting | ConnectivityState::Up => return None,
     };
     let remedy = "Check that the other side is up, and the action's properties. Results wait in order until it is.";
     Some(Finding::new(Cause::SinkRetrying, message, remedy).stopping(true))
@@ -66,38 +68,44 @@ fn unread(evidence: &Evidence<'_>, sink: usize) -> Option<Finding> {
 }
 
 pub fn check_pressure(evidence: &Evidence<'_>) -> Vec<Finding> {
-    let (figures, mut findings) = (&evidence.figures, Vec::new());
-    if let Some(reason) = &figures.waiting_for {
+    let (metrics_snapshot, mut findings) = (&evidence.metrics_snapshot, Vec::new());
+    if let Some(reason) = &metrics_snapshot.waiting_for {
         let remedy = "Check the dictionary's source; `SHOW DICTIONARIES` has its state. Rows wait in order meanwhile.";
         findings.push(
             Finding::new(Cause::DictionaryDown, format!("The rule is waiting for {reason}"), remedy).stopping(true),
         );
     }
-    if let Some(other) = &figures.held_up_by {
+    if let Some(other) = &metrics_snapshot.held_up_by {
         let message = format!("The rule is held up by `{other}`, which has no room for more rows.");
         let remedy =
             format!("Ask `brooklet why {other}`. A stream with BUFFER_FULL_POLICY=\"dropOldest\" never waits.");
         findings.push(Finding::new(Cause::HeldUp, message, remedy));
     }
-    if findings.is_empty() && (figures.waiting_rows > SLACK_ROWS || figures.spilled_batches > 0) {
-        let message =
-            format!("The rule is behind its input: {} wait for it.", counted(figures.waiting_rows as u64, "row"));
+    if findings.is_empty() && (metrics_snapshot.waiting_rows > SLACK_ROWS || metrics_snapshot.spilled_batches > 0) {
+        let message = format!(
+            "The rule is behind its input: {} wait for it.",
+            counted(metrics_snapshot.waiting_rows as u64, "row")
+        );
         let remedy = "If a sink is retrying, its outbox is full. Otherwise the query is too slow for this rate.";
         findings.push(Finding::new(Cause::Behind, message, remedy));
     }
     let dropped = [
         (
-            figures.dropped_input,
+            metrics_snapshot.dropped_input,
             "the rule was behind",
             "Raise its `bufferLength`, or remove the stream's BUFFER_FULL_POLICY.",
         ),
-        (figures.dropped_on_cycle, "of a cycle of rules", "Keep the rule's results off the topics that it reads."),
+        (
+            metrics_snapshot.dropped_on_cycle,
+            "of a cycle of rules",
+            "Keep the rule's results off the topics that it reads.",
+        ),
     ];
     for (rows, reason, remedy) in dropped.into_iter().filter(|(rows, ..)| *rows > 0) {
         let message = format!("{} had to be dropped, because {reason}.", counted(rows, "row"));
         findings.push(Finding::new(Cause::RowsDropped, message, remedy));
     }
-    if let Some(failure) = evidence.core.checkpoints.health().failure.filter(|_| evidence.gauges.is_durable) {
+    if let Some(failure) = evidence.core.checkpoints.health().failure.filter(|_| evidence.metrics.is_durable) {
         let remedy = "Free or mend the disk of the data folder. What must be durable waits until then.";
         findings.push(Finding::new(Cause::CheckpointFails, format!("Checkpoints fail: {failure}"), remedy));
     }

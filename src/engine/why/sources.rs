@@ -6,21 +6,21 @@ use brooklet_plan::RelationKind;
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{topics, words};
-use crate::connector::LinkState;
+use crate::connector::ConnectivityState;
 use crate::engine::run::{Node, Role};
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
-    let (mut findings, figures) = (Vec::new(), &evidence.figures);
+    let (mut findings, metrics_snapshot) = (Vec::new(), &evidence.metrics_snapshot);
     for table in evidence.core.tables_behind(&evidence.relations) {
         let remedy = "The rule goes on by itself once it has. Check that NATS is up, and the table's options.";
         findings.push(
             Finding::new(Cause::TableBehind, format!("The rule waits: {}", table.trouble()), remedy).stopping(true),
         );
     }
-    // Retained messages for a newcomer, and input saved by an earlier run, do not pass the source's count.
-    let first = figures.of(Role::Operator).next().filter(|_| figures.of(Role::Source).count() == 1);
+    // Retained messages for a late subscriber, and input saved by an earlier run, do not pass the source's count.
+    let first = metrics_snapshot.of(Role::Operator).next().filter(|_| metrics_snapshot.of(Role::Source).count() == 1);
     let has_had_rows = first.is_some_and(|operator| operator.counts.records_in > 0);
-    for source in evidence.figures.of(Role::Source) {
+    for source in evidence.metrics_snapshot.of(Role::Source) {
         let is_stream = is_stream(evidence, source);
         let trouble = connection(source).or_else(|| {
             let since = format!("in the {} since the rule started", words::span(evidence.now - evidence.started));
@@ -37,7 +37,7 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
 
 /// The streams that once had messages, and have had none lately.
 pub fn check_silence(evidence: &Evidence<'_>) -> Vec<Finding> {
-    let streams = evidence.figures.of(Role::Source).filter(|source| is_stream(evidence, source));
+    let streams = evidence.metrics_snapshot.of(Role::Source).filter(|source| is_stream(evidence, source));
     let silence = |source: &Node| {
         let last = last_row(evidence, source).max(source.counts.last_exception.as_ref().map(|(_, time)| *time))?;
         let is_silent = source.counts.records_in > 0 && !evidence.is_recent(last) && connection(source).is_none();
@@ -55,13 +55,13 @@ fn last_row(evidence: &Evidence<'_>, source: &Node) -> Option<Timestamp> {
 }
 
 fn connection(source: &Node) -> Option<Finding> {
-    let (name, link) = (&source.kind, source.link.as_ref()?);
-    let message = match link.state {
-        LinkState::Down => format!("The source of `{name}` is not connected: {}", link.last_failure),
-        LinkState::Connecting if source.counts.records_in == 0 => {
+    let (name, connectivity) = (&source.kind, source.connectivity.as_ref()?);
+    let message = match connectivity.state {
+        ConnectivityState::Down => format!("The source of `{name}` is not connected: {}", connectivity.last_failure),
+        ConnectivityState::Connecting if source.counts.records_in == 0 => {
             format!("The source of `{name}` is still connecting.")
         }
-        LinkState::Connecting | LinkState::Up => return None,
+        ConnectivityState::Connecting | ConnectivityState::Up => return None,
     };
     let remedy = "Check that the other side is up, and the address and login in the stream's options. It keeps trying.";
     Some(Finding::new(Cause::NotConnected, message, remedy))
@@ -81,7 +81,11 @@ fn undecodable(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {
     let (name, counts) = (&source.kind, &source.counts);
     let (error, time) = counts.last_exception.as_ref().filter(|(_, time)| evidence.is_news(*time))?;
     // A poll that fails counts as a message, but is the link's trouble and not the format's.
-    let failure = source.link.as_ref().map(|link| &link.last_failure).filter(|failure| !failure.is_empty());
+    let failure = source
+        .connectivity
+        .as_ref()
+        .map(|connectivity| &connectivity.last_failure)
+        .filter(|failure| !failure.is_empty());
     if failure.is_some_and(|failure| error.to_string().ends_with(failure)) {
         return None;
     }
@@ -97,7 +101,7 @@ fn undecodable(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {
 }
 
 fn repaired(source: &Node) -> Option<Finding> {
-    let count = source.figure("repaired_messages_total").filter(|&count| count > 0)?;
+    let count = source.metric("repaired_messages_total").filter(|&count| count > 0)?;
     let message = format!(
         "{} of `{}` had to be repaired to be read as JSON. NaN and infinities became null, and stray bytes U+FFFD.",
         counted(count, "message"),

@@ -7,12 +7,12 @@ use brooklet_plan::Relation;
 use super::evidence::Evidence;
 use super::words;
 use crate::connector::mqtt::filters_of;
+use crate::engine::dependencies::Space;
 use crate::engine::rule::{Phase, Rule};
 use crate::engine::watch::TopicKind;
-use crate::engine::wiring::Space;
 
 /// Longer text is not a slip of the keys, and comparing it would take quadratic time.
-const LONGEST_FILTER: usize = 256;
+const MAX_FILTER_LENGTH: usize = 256;
 
 /// A message and a remedy. `None` for a stream that reads no topic.
 pub fn explain(evidence: &Evidence<'_>, stream: &Relation, when: &str) -> Option<(String, String)> {
@@ -52,13 +52,13 @@ fn title(kind: TopicKind) -> &'static str {
 fn writers(evidence: &Evidence<'_>, space: Space, filters: &[TopicFilter]) -> Vec<(String, bool)> {
     let writes = |rule: &Rule| {
         let is_read = |topics: &TopicFilter| filters.iter().any(|filter| filter.overlaps(topics));
-        rule.life.state.lock().writes.iter().any(|(written, topics)| *written == space && is_read(topics))
+        rule.status.state.lock().writes.iter().any(|(written, topics)| *written == space && is_read(topics))
     };
     // Devices write to a broker too, so there only a filter that names the rule's topic points at it.
     let has_wildcards = filters.iter().any(TopicFilter::has_wildcards);
     let rules = evidence.core.sorted_rules().into_iter().filter(|_| space == Space::Memory || !has_wildcards);
     let writers = rules.filter(|rule| rule.definition.id != evidence.id() && writes(rule));
-    writers.map(|rule| (rule.definition.id.clone(), rule.life.state.lock().phase == Phase::Running)).collect()
+    writers.map(|rule| (rule.definition.id.clone(), rule.status.state.lock().phase == Phase::Running)).collect()
 }
 
 /// The end of a sentence about the topic that was most probably meant, and what to do about it.
@@ -101,7 +101,7 @@ fn neighbour(evidence: &Evidence<'_>, kind: TopicKind, filters: &[TopicFilter]) 
 /// How many slips would make `filter` match `topic`, if they are few. Case and slashes at the ends are
 /// none, and a forgotten `/#` is one.
 fn slips(filter: &str, topic: &str) -> Option<usize> {
-    if filter.len().max(topic.len()) > LONGEST_FILTER {
+    if filter.len().max(topic.len()) > MAX_FILTER_LENGTH {
         return None;
     }
     let [filter, topic] = [filter, topic].map(|text| text.trim_matches(['/', ' ']).to_lowercase());

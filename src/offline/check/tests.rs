@@ -6,8 +6,8 @@ use crate::offline::fixture::{Folder, saved_forms};
 const STREAMS: &str = r#"CREATE STREAM s () WITH (DATASOURCE = "in/#");"#;
 
 fn transcript(folder: &Folder) -> String {
-    let remarks = super::check(&folder.site).unwrap().remarks;
-    folder.shorten(&remarks.iter().map(|remark| format!("{remark}\n")).collect::<String>())
+    let diagnostics = super::check(&folder.site).unwrap().diagnostics;
+    folder.shorten(&diagnostics.iter().map(|diagnostic| format!("{diagnostic}\n")).collect::<String>())
 }
 
 fn check(files: &[(&str, &str)], expected: Expect) {

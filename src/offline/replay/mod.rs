@@ -92,7 +92,7 @@ impl Replay {
             is_event_time: time.is_some() || has_own_time,
             // The clock says nothing of rows that were recorded at another time.
             is_recording: true,
-            max_future: Duration::from_millis(sql::LONGEST_WINDOW),
+            max_future: Duration::from_millis(sql::MAX_WINDOW),
             idle_timeout: Some(Duration::ZERO),
             ..options
         };
@@ -178,8 +178,8 @@ impl Replay {
 
         let mut warnings: Vec<_> = self.streams.iter().flat_map(|stream| stream.recording.warnings()).collect();
         warnings.extend(self.survey.warnings());
-        let figures = pipeline.stages().flat_map(|stage| stage.figures);
-        let late: u64 = figures.filter(|(name, _)| name.starts_with("late_")).map(|(_, rows)| rows).sum();
+        let metrics_snapshot = pipeline.stages().flat_map(|stage| stage.metrics_snapshot);
+        let late: u64 = metrics_snapshot.filter(|(name, _)| name.starts_with("late_")).map(|(_, rows)| rows).sum();
         if late > 0 {
             warnings.push(format!(
                 "{late} of the rows came too late to count; sort them by time, or give `--late`, such as 1h"

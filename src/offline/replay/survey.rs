@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use jiff::tz::TimeZone;
 
 /// Some devices use ids as keys.
-const MOST_NAMES: usize = 1000;
+const MAX_NAMES: usize = 1000;
 const TIME_NAMES: [&str; 6] = ["ts", "timestamp", "time", "datetime", "event_time", "date"];
 /// The years 2001 to 2286 in seconds, and a few weeks of 1970 in milliseconds.
 const LIKE_SECONDS: Range<Timestamp> = 1_000_000_000..10_000_000_000;
@@ -56,7 +56,7 @@ impl Survey {
             }
             self.unseen.retain(|(column, files)| !files.contains(file) || row.get(column).is_none());
             let seen = self.seen.entry(file.clone()).or_default();
-            seen.extend(row.iter().map(|(name, _)| Text::from(name)).take(MOST_NAMES.saturating_sub(seen.len())));
+            seen.extend(row.iter().map(|(name, _)| Text::from(name)).take(MAX_NAMES.saturating_sub(seen.len())));
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_codec::{Decoder, Decoding, json};
-use brooklet_core::clock::{Clock, Spring};
+use brooklet_core::clock::{Clock, ManualClock};
 use brooklet_core::data::{Batch, DateTime, Envelope, Meta, Row, RowRef, Schema, Timestamp, Value};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::{TopicFilter, check_topic};
@@ -20,8 +20,8 @@ use brooklet_sql::{self as sql, Statement};
 use super::Flaw;
 use super::compare::Output;
 use super::script::{Action, Inlet, Item, Step, Subject, Test};
-use super::wording::{Word, payload_bytes};
-use crate::bus::{self, Feed, FullPolicy, Inbox, Reader};
+use super::syntax::{Word, payload_bytes};
+use crate::bus::{self, FanOut, FullPolicy, Inbox, Reader};
 use crate::connector::file::read_table;
 use crate::engine::sandbox::{Confined, Space};
 use crate::engine::{FileProblem, RuleFolder};
@@ -29,7 +29,7 @@ use crate::offline::Site;
 
 /// The start of 2030, in UTC.
 const START: Timestamp = 1_893_456_000_000;
-const MOST_ROWS: usize = 1 << 20;
+const MAX_ROWS: usize = 1 << 20;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -42,7 +42,7 @@ pub struct Bench<'a> {
     gateway: Confined,
     /// Where the test file is.
     folder: &'a Path,
-    spring: &'static Spring,
+    manual_clock: &'static ManualClock,
     decoder: Decoder,
     /// Reads every memory topic.
     inbox: Arc<Inbox>,
@@ -68,9 +68,10 @@ impl<'a> Bench<'a> {
             Action::Table { name, .. } | Action::Send { to: Inlet::Stream(name), .. } => Some(name.into()),
             _ => None,
         });
-        let (spring, given) = (Spring::new(start), given.collect::<BTreeSet<_>>());
+        let (manual_clock, given) = (ManualClock::new(start), given.collect::<BTreeSet<_>>());
         let gateway =
-            Confined::for_testing(site.presets.clone(), site.settings(Clock::Wound(spring)), &site.broker, given).await;
+            Confined::for_testing(site.presets.clone(), site.settings(Clock::Wound(manual_clock)), &site.broker, given)
+                .await;
         let gateway = gateway.map_err(|error| failed(&error))?;
         let rules = RuleFolder::new(&gateway.engine, &site.rules).with_variables(test.setting.variables.clone());
         rules.load().await.map_err(|error| failed(&error))?;
@@ -79,16 +80,16 @@ impl<'a> Bench<'a> {
             return Err(Unready::Rules(problems));
         }
 
-        let (inbox, feed) = (Inbox::new("the test", ["#".into()], MOST_ROWS), Arc::new(Feed::default()));
+        let (inbox, feed) = (Inbox::new("the test", ["#".into()], MAX_ROWS), Arc::new(FanOut::default()));
         feed.attach(Reader { inbox: inbox.clone(), input: 0, policy: FullPolicy::DropOldest, equality: None }, None);
-        gateway.engine.topics().add_feed(&TopicFilter::parse("#").map_err(|error| failed(&error))?, &feed);
+        gateway.engine.topics().add_fan_out(&TopicFilter::parse("#").map_err(|error| failed(&error))?, &feed);
         let decoding = Decoding::new("json", None, &Schema::default(), &mut Props::default(), &site.limits);
         let decoder = decoding.map_err(|error| failed(&error))?.decoder();
         let (echoing, on_mqtt, on_memory, by_rule, reported) = Default::default();
         Ok(Self {
             gateway,
             folder,
-            spring,
+            manual_clock,
             decoder,
             inbox,
             echoing,
@@ -146,7 +147,7 @@ impl<'a> Bench<'a> {
     }
 
     async fn wait(&mut self, duration: Duration) -> Outcome {
-        self.spring.pass(duration).await;
+        self.manual_clock.pass(duration).await;
         self.settle().await
     }
 
@@ -221,7 +222,7 @@ impl<'a> Bench<'a> {
 
     fn decode(&mut self, payload: &[u8]) -> Batch {
         let mut batch = Batch::default();
-        self.decoder.decode(payload, Envelope::at(Clock::Wound(self.spring).now()), &mut batch);
+        self.decoder.decode(payload, Envelope::at(Clock::Wound(self.manual_clock).now()), &mut batch);
         batch
     }
 
@@ -247,7 +248,7 @@ impl<'a> Bench<'a> {
         published.retain(|(_, output)| Some(label_of(output)) != echoing.as_deref());
         published.sort_by(|a, b| (a.0, label_of(&a.1)).cmp(&(b.0, label_of(&b.1))));
         self.on_memory.extend(published.into_iter().map(|(_, output)| output));
-        if self.inbox.dropped() > 0 || self.on_memory.len() > MOST_ROWS { Err(too_much.into()) } else { Ok(()) }
+        if self.inbox.dropped() > 0 || self.on_memory.len() > MAX_ROWS { Err(too_much.into()) } else { Ok(()) }
     }
 
     fn take_published(&self) -> Vec<(Timestamp, Output)> {
@@ -308,9 +309,9 @@ impl<'a> Bench<'a> {
                 Vec::from_iter((new > recent.len()).then(|| format!("{} earlier rows", new - recent.len())));
             lines.extend(recent.iter().filter_map(|error| error["reason"].as_str().map(str::to_owned)));
 
-            let figure = |name: &str| status.iter().find(|it| it.0 == name).and_then(|it| it.1.as_str());
+            let metric = |name: &str| status.iter().find(|it| it.0 == name).and_then(|it| it.1.as_str());
             let is_failed = summary["status"] == "stopped by error";
-            let now = match (figure("waitingFor"), figure("message")) {
+            let now = match (metric("waitingFor"), metric("message")) {
                 (_, Some(reason)) if is_failed => format!("stopped: {reason}"),
                 (Some(reason), _) => format!("waiting for {reason}"),
                 _ => String::new(),

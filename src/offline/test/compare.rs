@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 use similar::{Algorithm, ChangeTag, capture_diff_slices};
 
 use super::script::Item;
-use super::wording::{Word, payload_bytes, split_word, write_payload};
+use super::syntax::{Word, payload_bytes, split_word, write_payload};
 
 /// In expected JSON, stands for any value.
 const ANY: &str = "<any>";

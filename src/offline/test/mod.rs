@@ -3,10 +3,10 @@
 mod bench;
 mod compare;
 mod script;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod update;
-mod wording;
 
 use std::path::Path;
 

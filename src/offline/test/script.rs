@@ -9,10 +9,10 @@ use brooklet_core::topic::{TopicFilter, check_topic};
 use jiff::tz::TimeZone;
 
 use super::Flaw;
-use super::wording::{Word, payload_bytes, split_word};
+use super::syntax::{Word, payload_bytes, split_word};
 
 const VERBS: [&str; 11] = ["test", "send", "expect", "wait", "table", "sql", "start", "stop", "clock", "zone", "set"];
-const LONGEST_WAIT: Duration = Duration::from_secs(400 * 24 * 3600);
+const MAX_WAIT: Duration = Duration::from_secs(400 * 24 * 3600);
 
 pub struct Test {
     pub line: usize,
@@ -217,7 +217,7 @@ impl Words<'_> {
         let text = self.next("a duration, such as 10s,")?;
         let duration = parse_duration(&text).and_then(|it| Duration::try_from(it).ok());
         duration
-            .filter(|it| *it <= LONGEST_WAIT && it.subsec_nanos() % 1_000_000 == 0)
+            .filter(|it| *it <= MAX_WAIT && it.subsec_nanos() % 1_000_000 == 0)
             .ok_or_else(|| format!("{text:?} is not a duration from 1ms to 9600h, such as 500ms, 10s or 1h30m"))
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::assert_fails;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const DDL: &str = r#"CREATE STREAM IF NOT EXISTS stream ();
     CREATE TABLE IF NOT EXISTS meta () WITH (TYPE="memory", DATASOURCE="meta", KEY="id")"#;
 
@@ -26,7 +26,7 @@ async fn start(engine: &Engine, sql: &str) -> Subscription {
 async fn check(engine: &Engine, out: &mut Subscription, rows: Value, expected: Value) {
     engine.publish_all("stream", rows.as_array().unwrap()).await.unwrap();
     let mut results = Vec::new();
-    while let Ok(Some(row)) = timeout(PATIENCE, out.recv()).await {
+    while let Ok(Some(row)) = timeout(TIMEOUT, out.recv()).await {
         results.push(row);
     }
     assert_eq!(json!(results), expected);
@@ -82,9 +82,9 @@ async fn a_slow_subscriber_holds_up_the_publisher_and_loses_nothing() {
     let publisher = engine.clone();
     let mut publishing =
         tokio::spawn(async move { publisher.publish_all("stream", (0..10_000).map(|n| json!({"n": n}))).await });
-    assert!(timeout(PATIENCE, &mut publishing).await.is_err());
+    assert!(timeout(TIMEOUT, &mut publishing).await.is_err());
     drop(unread);
-    assert!(timeout(PATIENCE, &mut publishing).await.is_err());
+    assert!(timeout(TIMEOUT, &mut publishing).await.is_err());
     for n in 0..10_000 {
         assert_eq!(out.recv().await.unwrap()["n"], n);
     }

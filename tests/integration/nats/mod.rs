@@ -46,7 +46,7 @@ fn wait_for_words(node: &Server, route: &str, words: &str) {
 }
 
 fn wait_for_source(node: &Server, rule: &str, stream: &str) {
-    node.wait_for_figure(rule, &format!("source_{stream}_0_connection_status"), 1);
+    node.wait_for_metric(rule, &format!("source_{stream}_0_connection_status"), 1);
 }
 
 fn refusal(node: &Server, sql: &str, action: &Json) -> String {

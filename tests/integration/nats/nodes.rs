@@ -149,7 +149,7 @@ fn equal_batches_from_two_nodes_are_both_stored() {
         node
     });
     nats.store(["a", "b"].map(|device| ("in.x", json!({"device": device, "level": 1}))));
-    nodes.iter().for_each(|node| node.wait_for_figure("copy", "sink_nats_0_0_records_out_total", 1));
+    nodes.iter().for_each(|node| node.wait_for_metric("copy", "sink_nats_0_0_records_out_total", 1));
     assert_eq!(nats.count("OUT"), 2);
 }
 
@@ -174,7 +174,7 @@ fn a_join_that_is_replayed_on_an_empty_disk_repeats_nothing() {
         nats.payloads("OUT", 2 * step - 1);
     }
     drop(first);
-    joiner().wait_for_figure("pair", "sink_nats_0_0_records_out_total", 11);
+    joiner().wait_for_metric("pair", "sink_nats_0_0_records_out_total", 11);
     assert_eq!(nats.count("OUT"), 11);
 }
 

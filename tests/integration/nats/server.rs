@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
-use crate::server::{PATIENCE, wait_until};
+use crate::server::{TIMEOUT, wait_until};
 
 pub const PASSWORD: &str = "s3cret p@ss";
 
@@ -68,7 +68,7 @@ impl Nats {
 
     pub fn client(&self) -> Client {
         let socket = TcpStream::connect(("127.0.0.1", self.port.unwrap())).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         let mut client = Client { socket: BufReader::new(socket), inbox: format!("_INBOX.{}", fastrand::u64(..)) };
         let login = json!({"verbose": false, "headers": true, "user": "gateway", "pass": PASSWORD});

@@ -39,7 +39,7 @@ fn a_message_is_acknowledged_by_a_checkpoint_and_a_replay_is_dropped_by_its_id()
     node.kill();
     store(&nats, 100..150);
     node.start();
-    node.wait_for_figure("copy", "sink_nats_0_0_records_out_total", 150);
+    node.wait_for_metric("copy", "sink_nats_0_0_records_out_total", 150);
     assert_eq!(nats.payloads("OUT", 150), alternating(150));
     assert!(node.terminate().success());
     wait_until("all is acknowledged", || acknowledged() == Some(150));

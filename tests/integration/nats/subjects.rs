@@ -29,7 +29,7 @@ fn mqtt_filters_and_topics_are_subjects_and_results_wait_out_an_outage() {
     node.rule("uplink", "SELECT site FROM local", &action);
     nats.kill();
     node.sql("INSERT INTO local (site) VALUES ('d'), ('e')");
-    node.wait_for_figure("relay", "source_readings_0_connection_status", -1);
+    node.wait_for_metric("relay", "source_readings_0_connection_status", -1);
     nats.restart();
     assert_eq!(nats.payloads("OUT", 2), [json!({"site": "d"}), json!({"site": "e"})]);
     wait_for_source(&node, "relay", "readings");
@@ -95,9 +95,9 @@ fn a_listener_to_every_subject_disturbs_nothing_and_a_rule_hears_none_of_the_ser
     node.rule("say", "SELECT n FROM local", &json!({"nats": nats.props(&json!({"subject": "out"}))}));
     for count in 1..=2 {
         node.sql("INSERT INTO local (n) VALUES (1)");
-        node.wait_for_figure("say", "sink_nats_0_0_records_out_total", count);
+        node.wait_for_metric("say", "sink_nats_0_0_records_out_total", count);
     }
-    node.wait_for_figure("hear", "sink_nop_0_0_records_out_total", 2);
+    node.wait_for_metric("hear", "sink_nop_0_0_records_out_total", 2);
     assert_eq!(node.ok("GET /rules/hear/errors", &Json::Null)["total"], 0);
 }
 

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use serde_json::{Value as Json, json};
 
 use crate::client::Client;
-use crate::server::{PATIENCE, Server, wait_until};
+use crate::server::{Server, TIMEOUT, wait_until};
 
 const CONNACK: u8 = 0x20;
 const PUBREC: u8 = 0x50;
@@ -21,7 +21,7 @@ impl RawClient {
     /// Also says whether the broker had its session, which never expires.
     fn connect(port: u16) -> (Self, bool) {
         let mut client = Self(TcpStream::connect(("127.0.0.1", port)).unwrap());
-        client.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.0.set_read_timeout(Some(TIMEOUT)).unwrap();
         client.send(0x10, b"\0\x04MQTT\x05\0\0\0\x05\x11\xff\xff\xff\xff\0\x04five");
         let has_session = client.expect(CONNACK)[0] == 1;
         (client, has_session)

@@ -19,7 +19,7 @@ impl PasswordHash {
     /// What OWASP advises for this function.
     pub const ROUNDS: u32 = 210_000;
     /// More would keep every other login waiting.
-    pub const MOST_ROUNDS: u32 = 10_000_000;
+    pub const MAX_ROUNDS: u32 = 10_000_000;
 
     pub fn new(password: &[u8], rounds: NonZeroU32) -> std::io::Result<Self> {
         let (salt, mut hash) = (super::random::<12>()?.to_vec(), [0; SHA512_OUTPUT_LEN]);
@@ -47,7 +47,7 @@ impl PasswordHash {
     fn parse(text: &str) -> Option<Self> {
         let ["", "7", rounds, salt, hash] = text.trim().split('$').collect::<Vec<_>>()[..] else { return None };
         Some(Self {
-            rounds: rounds.parse().ok().filter(|rounds: &NonZeroU32| rounds.get() <= Self::MOST_ROUNDS)?,
+            rounds: rounds.parse().ok().filter(|rounds: &NonZeroU32| rounds.get() <= Self::MAX_ROUNDS)?,
             salt: BASE64_STANDARD.decode(salt).ok()?,
             hash: BASE64_STANDARD.decode(hash).ok()?.try_into().ok()?,
         })

@@ -7,7 +7,7 @@ use crate::state::State;
 /// The running totals and the indexes agree with the sessions, and are within their limits.
 pub fn bookkeeping(state: &State) {
     let (stats, config, sessions) = (state.stats(), &state.config, || state.sessions.values());
-    let connected = sessions().filter(|session| session.outbox.link.is_some()).count();
+    let connected = sessions().filter(|session| session.outbox.handle.is_some()).count();
     assert_eq!((stats.clients, stats.offline_sessions), (connected, state.sessions.len() - connected));
     assert_eq!(stats.queued_bytes, sessions().map(|session| session.outbox.bytes()).sum::<usize>());
     assert_eq!(stats.subscriptions, sessions().map(|session| session.subscriptions.len()).sum::<usize>());
@@ -17,8 +17,8 @@ pub fn bookkeeping(state: &State) {
 
     assert_eq!(state.session_ids.len(), state.sessions.len());
     assert!(state.session_ids.iter().all(|(client, id)| state.sessions[id].client_id == *client));
-    assert!(state.expiries.iter().chain(&state.wills).all(|(_, id)| state.sessions[id].outbox.link.is_none()));
-    for session in sessions().filter(|session| session.outbox.link.is_none()) {
+    assert!(state.expiries.iter().chain(&state.wills).all(|(_, id)| state.sessions[id].outbox.handle.is_none()));
+    for session in sessions().filter(|session| session.outbox.handle.is_none()) {
         let (flights, queue) = session.outbox.contents();
         let held = flights.iter().filter_map(|flight| flight.delivery.as_ref()).chain(queue);
         assert_eq!(session.outbox.bytes(), held.map(|delivery| delivery.message.weight()).sum::<usize>());
@@ -27,7 +27,7 @@ pub fn bookkeeping(state: &State) {
 
 /// A line for each retained message and session that must survive a restart.
 pub fn lasting(state: &State) -> Vec<String> {
-    let retained = state.retained.iter().filter(|it| !it.is_expired(state.ledger.now));
+    let retained = state.retained.iter().filter(|it| !it.is_expired(state.accounting.now));
     let retained = retained.map(|it| format!("{:?}", it.as_message()));
     let sessions = state.sessions.values().filter(|session| session.expiry_seconds > 0);
     sorted(retained.chain(sessions.map(|session| describe(session))))

@@ -51,7 +51,7 @@ impl Client {
     /// Opens a connection if it has none. Returns how many messages it read.
     pub fn send(&mut self, broker: &Broker, bytes: &[u8], reads: bool) -> usize {
         self.input.extend(bytes);
-        if self.connection.is_none() && self.greet(broker).is_none() {
+        if self.connection.is_none() && self.handshake(broker).is_none() {
             *self = Self::default();
         }
         let mut messages = 0;
@@ -85,7 +85,7 @@ impl Client {
     }
 
     /// `None` if the connection is closed. It is still without a peer if the CONNECT has not all come.
-    fn greet(&mut self, broker: &Broker) -> Option<()> {
+    fn handshake(&mut self, broker: &Broker) -> Option<()> {
         self.input.first().filter(|&&first| first == packet::CONNECT)?;
         let Some(header) = decode::header(&self.input).ok()?.filter(|it| it.end <= self.input.len()) else {
             return Some(());
@@ -98,7 +98,7 @@ impl Client {
         };
         let connect = match decode::connect(&self.input[header.body_start..header.end]) {
             Ok(connect) => connect,
-            Err((version, reason)) => return refuse(version, reason, packet::LARGEST),
+            Err((version, reason)) => return refuse(version, reason, packet::MAX_PACKET_LENGTH),
         };
         let reader = Reader::new(connect.version, connect.maximum_packet_size, connect.topic_aliases);
         match broker.with(|state| state.connect(&connect, None)) {

@@ -30,7 +30,7 @@ use super::journal::LOG_NAME;
 use super::state::{Phase, State};
 use super::{Broker, BrokerConfig, DurableSubscription, Message, Messages, Subscription};
 
-const MOST_STEPS: usize = 64;
+const MAX_STEPS: usize = 64;
 
 struct Rig {
     is_tight: bool,
@@ -51,7 +51,7 @@ pub fn play(input: &[u8]) -> usize {
     runtime.block_on(tokio::task::unconstrained(async {
         let mut rig = Rig::open(settings & 1 == 1, Store::in_memory(), Clock::virtual_from(0), false).await;
         let mut delivered = 0;
-        for step in script.split(|&byte| byte == b'|').take(MOST_STEPS).chain([&b"d0"[..], b"k0"]) {
+        for step in script.split(|&byte| byte == b'|').take(MAX_STEPS).chain([&b"d0"[..], b"k0"]) {
             let [letter, number, ref bytes @ ..] = *step else { continue };
             delivered += rig.step(letter, number, bytes).await;
             rig.broker.with(|state| {

@@ -9,8 +9,8 @@
 //! past what has been stated again later, and what every stream's checkpoint covers.
 
 mod change;
+mod maintenance;
 mod recovery;
-mod upkeep;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use brooklet_core::data::{StateWriter, Text, Timestamp};
 use brooklet_store::{Log, Store};
 pub use change::{Change, Changes};
 use foldhash::{HashMap, HashSet};
+pub use maintenance::keep_up;
 use tokio::sync::Notify;
-pub use upkeep::keep_up;
 
 use super::Message;
 use super::outbox::Routed;
@@ -73,7 +73,7 @@ pub struct Journal {
     /// The same for retained topics, each with whether the log has a message for it.
     stale_topics: HashMap<Text, bool>,
     /// Tells [`keep_up`] that something has gone stale.
-    pub chores: Arc<Notify>,
+    pub background_tasks: Arc<Notify>,
     /// The log from here on has all retained messages and sessions.
     complete_from: u64,
     /// The latest statement of them all, which moves `complete_from` once it is synced.
@@ -96,7 +96,7 @@ impl Journal {
             count: 0,
             stale_sessions: HashSet::default(),
             stale_topics: HashMap::default(),
-            chores: Arc::default(),
+            background_tasks: Arc::default(),
             complete_from: 0,
             statement: 0..0,
             statement_bytes: 0,
@@ -179,13 +179,13 @@ impl Journal {
         }
     }
 
-    /// A bookmark is past the end only where the log has been damaged or replaced. New messages
+    /// An offset is past the end only where the log has been damaged or replaced. New messages
     /// must not get positions that it covers.
-    pub fn pass(&mut self, bookmark: u64) {
+    pub fn pass(&mut self, offset: u64) {
         self.seal();
-        if bookmark > self.first {
-            match self.log.set_end(bookmark) {
-                Ok(()) => self.first = bookmark,
+        if offset > self.first {
+            match self.log.set_end(offset) {
+                Ok(()) => self.first = offset,
                 Err(error) => tracing::error!("{error}"),
             }
         }

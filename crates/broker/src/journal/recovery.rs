@@ -54,7 +54,7 @@ impl Drafts {
 impl State {
     /// Damage is reported and passed over. Only a log that cannot be read at all is an error.
     pub fn recover(&mut self) -> Result<(), StoreError> {
-        let (mut reader, wall_time) = (self.ledger.journal.log.reader(0), self.ledger.journal.clock.now());
+        let (mut reader, wall_time) = (self.accounting.journal.log.reader(0), self.accounting.journal.clock.now());
         let mut drafts = Drafts::default();
         while let Some(records) = Some(reader.read()?).filter(|records| !records.is_empty()) {
             for record in records.iter() {
@@ -66,7 +66,7 @@ impl State {
             }
         }
         self.last_id = drafts.highest_id;
-        self.ledger.journal.streams.retain(|_, stream| !stream.name.is_empty());
+        self.accounting.journal.streams.retain(|_, stream| !stream.name.is_empty());
         // Where damage has cost a session its end, the newer one of its client stands.
         drafts.by_id.into_iter().rev().for_each(|(id, draft)| self.install(id, draft));
         self.evict_surplus();
@@ -74,7 +74,7 @@ impl State {
     }
 
     fn replay(&mut self, record: Record<'_>, wall_time: Timestamp, drafts: &mut Drafts) -> Result<(), StateError> {
-        let now = self.ledger.now;
+        let now = self.accounting.now;
         let logged = now.saturating_sub(wall_time.saturating_sub(record.time).max(0));
         let (mut changes, mut position) = (Changes::new(record.payload), record.first);
         let mut copy: Option<(usize, Arc<Stored>)> = None;
@@ -83,7 +83,7 @@ impl State {
             let stored = || Arc::new(Stored::new(&changes.message(), logged.saturating_sub(changes.message_age)));
             copy.get_or_insert_with(|| (changes.messages, stored())).1.clone()
         };
-        let streams = &mut self.ledger.journal.streams;
+        let streams = &mut self.accounting.journal.streams;
         let closed = || Stream { closed_since: Some(now), ..Stream::default() };
         while let Some(change) = changes.next()? {
             if let Change::Stream(id, _) | Change::ForStream(id) = change {
@@ -134,7 +134,7 @@ impl State {
         }
         session.is_logged = true;
         if self.session_ids.contains_key(&session.client_id) {
-            return self.ledger.journal.forget(id, &mut session);
+            return self.accounting.journal.forget(id, &mut session);
         }
         self.revoke_outdated(&mut session);
         let next_number = deliveries.last_key_value().map_or(0, |(number, _)| number.wrapping_add(1));
@@ -148,12 +148,12 @@ impl State {
                 _ => queue.extend(delivery),
             }
         }
-        session.outbox = Outbox::restored(id, flights, queue, next_number, &mut self.ledger);
+        session.outbox = Outbox::restored(id, flights, queue, next_number, &mut self.accounting);
         for (filter, &options) in &session.subscriptions {
             self.router.add_client(filter, Subscriber { session: id, options });
         }
         if was_connected {
-            self.ledger.journal.touch(id, &mut session, self.ledger.now);
+            self.accounting.journal.touch(id, &mut session, self.accounting.now);
         }
         self.session_ids.insert(session.client_id.clone(), id);
         self.sessions.insert(id, Box::new(session));

@@ -15,7 +15,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::Value as Json;
 
 /// Keeps a path to a device, or to some huge file, from filling memory.
-const LARGEST_PEM_FILE: u64 = 8 << 20;
+const MAX_PEM_FILE_BYTES: u64 = 8 << 20;
 
 /// `property` names the setting in an error.
 #[derive(Clone, PartialEq, Eq)]
@@ -64,7 +64,7 @@ impl Pem {
         match self {
             Self::Inline { text, .. } => Ok(text.clone()),
             Self::File { path, .. } => match std::fs::metadata(path) {
-                Ok(file) if !file.is_file() || file.len() > LARGEST_PEM_FILE => Err(self.error("is not a PEM file")),
+                Ok(file) if !file.is_file() || file.len() > MAX_PEM_FILE_BYTES => Err(self.error("is not a PEM file")),
                 // Notepad starts a file with a byte order mark, which would hide its first line.
                 _ => std::fs::read(path)
                     .map(|text| text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec())

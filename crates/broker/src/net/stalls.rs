@@ -15,12 +15,12 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Sleep, sleep};
 
-struct Patience {
+struct StallTimer {
     limit: Duration,
     waiting: Option<Pin<Box<Sleep>>>,
 }
 
-impl Patience {
+impl StallTimer {
     fn watch<T>(&mut self, attempt: Poll<T>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
         if let Poll::Ready(outcome) = attempt {
             self.waiting = None;
@@ -32,11 +32,11 @@ impl Patience {
 }
 
 /// A request's body, which fails if its next piece does not come.
-pub struct WatchedBody(Incoming, Patience);
+pub struct WatchedBody(Incoming, StallTimer);
 
 impl WatchedBody {
     pub fn new(body: Incoming, limit: Duration) -> Self {
-        Self(body, Patience { limit, waiting: None })
+        Self(body, StallTimer { limit, waiting: None })
     }
 }
 
@@ -45,9 +45,9 @@ impl Body for WatchedBody {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self(body, patience) = self.get_mut();
+        let Self(body, stall_timer) = self.get_mut();
         let attempt = Pin::new(body).poll_frame(context);
-        Poll::Ready(match ready!(patience.watch(attempt, context)) {
+        Poll::Ready(match ready!(stall_timer.watch(attempt, context)) {
             Ok(frame) => frame.map(|frame| frame.map_err(Into::into)),
             Err(stalled) => Some(Err(stalled.into())),
         })
@@ -69,17 +69,17 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 /// A connection, which fails if its peer takes none of what is written.
 pub struct WatchedStream {
     stream: Box<dyn Stream>,
-    writing: Patience,
+    writing: StallTimer,
     /// Apart from `writing`, because a flush that has nothing to do is no sign of life.
-    flushing: Patience,
+    flushing: StallTimer,
     /// It is kept here so that a connection still counts once it has become a websocket.
     _place: OwnedSemaphorePermit,
 }
 
 impl WatchedStream {
     pub fn new(stream: Box<dyn Stream>, limit: Duration, place: OwnedSemaphorePermit) -> Self {
-        let patience = || Patience { limit, waiting: None };
-        Self { stream, writing: patience(), flushing: patience(), _place: place }
+        let stall_timer = || StallTimer { limit, waiting: None };
+        Self { stream, writing: stall_timer(), flushing: stall_timer(), _place: place }
     }
 
     fn watch_write(&mut self, attempt: Poll<io::Result<usize>>, context: &mut Context<'_>) -> Poll<io::Result<usize>> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use brooklet_core::topic::check_topic;
 
 use super::reader::{Decoded, Reader, positive, varint};
-use super::{Connect, Header, LARGEST, Options, Packet, Publish, Reason, SendRetained, Step, Version, code, property};
+use super::{
+    Connect, Header, MAX_PACKET_LENGTH, Options, Packet, Publish, Reason, SendRetained, Step, Version, code, property,
+};
 use crate::Properties;
 
 const BRIDGE_BIT: u8 = 0x80;
@@ -53,7 +55,7 @@ fn connect_fields(mut reader: Reader<'_>, is_bridge: bool) -> Decoded<Connect<'_
         keep_alive: reader.u16()?,
         session_expiry: if version == Version::V5 || clean_start { 0 } else { u32::MAX },
         receive_maximum: u16::MAX,
-        maximum_packet_size: LARGEST,
+        maximum_packet_size: MAX_PACKET_LENGTH,
         topic_aliases: 0,
         will: None,
         will_delay: 0,
@@ -83,7 +85,8 @@ fn connect_property(connect: &mut Connect<'_>, id: u8, value: &mut Reader<'_>) -
         property::SESSION_EXPIRY => connect.session_expiry = value.u32()?,
         property::RECEIVE_MAXIMUM => connect.receive_maximum = positive(value.u16()?, "the receive maximum is 0")?,
         property::MAXIMUM_PACKET_SIZE => {
-            connect.maximum_packet_size = LARGEST.min(positive(value.u32()?, "the maximum packet size is 0")? as usize);
+            connect.maximum_packet_size =
+                MAX_PACKET_LENGTH.min(positive(value.u32()?, "the maximum packet size is 0")? as usize);
         }
         property::TOPIC_ALIAS_MAXIMUM => connect.topic_aliases = value.u16()?,
         // A server may leave out both kinds of information, and this one does.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use super::{Message, Properties};
 
 /// The largest packet that a remaining length can describe.
-pub const LARGEST: usize = (1 << 28) - 1;
+pub const MAX_PACKET_LENGTH: usize = (1 << 28) - 1;
 
 pub const CONNECT: u8 = 0x10;
 /// A PUBLISH at QoS 0, less its retain bit.

@@ -66,8 +66,8 @@ fn damaged_conversations_cause_no_panic_and_leak_nothing() {
     let config = crate::BrokerConfig { offline_queue_bytes: 1_000, offline_sessions: 2, ..Default::default() };
     let (mut state, mut peers) = (State::new(config, 100, Default::default()), Vec::new());
     for _ in 0..60_000 {
-        state.ledger.now += random.i64(0..50);
-        state.ledger.wakeups.clear();
+        state.accounting.now += random.i64(0..50);
+        state.accounting.wakeups.clear();
         if peers.len() < 3 {
             let bytes = any_connect(&mut random);
             if let Ok(connect) = decode::connect(&mutated(&mut random, bytes[2..].into())) {
@@ -89,7 +89,7 @@ fn damaged_conversations_cause_no_panic_and_leak_nothing() {
         assert!(rest.is_empty());
     }
     state.disconnect_all();
-    state.ledger.now = i64::MAX;
+    state.accounting.now = i64::MAX;
     assert_eq!(state.run_timers(), None);
     let stats = state.stats();
     assert!(stats.sent > 1_000 && stats.protocol_errors > 1_000, "{stats:?}");

@@ -9,7 +9,7 @@ use super::column::{Column, Locale};
 use super::dates::Dates;
 use super::split::{Cell, Syntax, filled_width};
 use crate::decoding::payload_fault;
-use crate::format::MOST_FIELDS;
+use crate::format::MAX_FIELDS;
 
 #[derive(Debug)]
 pub struct MessageReader {
@@ -60,8 +60,8 @@ impl MessageReader {
     }
 
     fn stage_cells(&mut self, out: &mut Batch) -> Result<(), String> {
-        if self.cells.len() > MOST_FIELDS {
-            return Err(format!("a line has more than {MOST_FIELDS} cells"));
+        if self.cells.len() > MAX_FIELDS {
+            return Err(format!("a line has more than {MAX_FIELDS} cells"));
         }
         if self.columns.is_empty() {
             self.cells.drain(..).for_each(|cell| out.stage(cell.text.into()));

@@ -10,11 +10,11 @@ use memchr::memmem;
 use super::column::Kind;
 use super::formula::guard;
 use super::{dates, numbers};
-use crate::format::MOST_FIELDS;
+use crate::format::MAX_FIELDS;
 use crate::json;
 
 /// The names of the columns are kept for good, so their bytes are bounded as well as their number.
-const MAX_HEADER_BYTES: usize = 64 * MOST_FIELDS;
+const MAX_HEADER_BYTES: usize = 64 * MAX_FIELDS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -54,7 +54,7 @@ impl CsvWriter {
             let new: Vec<_> = row.sorted().map(|(name, _)| name).filter(|name| !columns.contains(*name)).collect();
             if !new.is_empty() {
                 let header_bytes = header_line.len() + new.iter().map(|name| name.len()).sum::<usize>();
-                (columns.len() + new.len() <= MOST_FIELDS && header_bytes <= MAX_HEADER_BYTES).then_some(())?;
+                (columns.len() + new.len() <= MAX_FIELDS && header_bytes <= MAX_HEADER_BYTES).then_some(())?;
                 columns.extend(new.into_iter().map(Text::from));
                 *header_line = header(columns, delimiter, *style);
             }

@@ -16,7 +16,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 /// Roughly the memory that one source's keys and shapes may keep.
-const MOST_BYTES: usize = 2 << 20;
+const MAX_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KeyId(u32);
@@ -35,11 +35,11 @@ struct Node {
     inner: KeyId,
     parent: KeyId,
     name: Text,
-    ending: Option<Ending>,
+    ending: Option<KeysEnd>,
 }
 
 #[derive(Debug)]
-pub struct Ending {
+pub struct KeysEnd {
     /// One column for each key, repeated ones too.
     pub shape: Arc<Shape>,
     pub repeats_keys: bool,
@@ -151,7 +151,7 @@ impl Keys {
 
     /// The shape of an object whose last key is `last`.
     #[inline(always)]
-    pub fn ending(&mut self, last: KeyId) -> &Ending {
+    pub fn ending(&mut self, last: KeyId) -> &KeysEnd {
         if self.node(last).ending.is_none() {
             self.make_ending(last);
         }
@@ -165,13 +165,13 @@ impl Keys {
         let bytes: usize = names.iter().map(|name| size_of::<Column>() + name.len()).sum();
         let shape = Shape::of(names.into_iter().rev().cloned());
         self.bytes += size_of::<Shape>() + bytes;
-        self.nodes[last.0 as usize].ending = Some(Ending { repeats_keys: shape.has_duplicates(), shape });
+        self.nodes[last.0 as usize].ending = Some(KeysEnd { repeats_keys: shape.has_duplicates(), shape });
     }
 
     /// Call only between rows: it voids every [`KeyId`].
     #[inline]
     pub fn trim(&mut self) {
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             *self = Self::default();
         }
     }
@@ -189,6 +189,6 @@ mod tests {
             assert_eq!(keys.ending(key).shape.len(), 1);
             keys.trim();
         }
-        assert!(size_of_val(keys.nodes.as_slice()) <= MOST_BYTES);
+        assert!(size_of_val(keys.nodes.as_slice()) <= MAX_BYTES);
     }
 }

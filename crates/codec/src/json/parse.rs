@@ -15,9 +15,9 @@ use super::string;
 use crate::decoding::payload_fault;
 
 /// Values are built, printed and dropped by recursion, so no setting may allow more than this.
-const DEEPEST: usize = 512;
+const MAX_DEPTH: usize = 512;
 /// A list that grew beyond so many values is not kept for reuse.
-const LONGEST_SPARE: usize = 1024;
+const MAX_SPARE_LENGTH: usize = 1024;
 
 /// Where the values of an object or array go.
 trait Stage {
@@ -40,14 +40,14 @@ impl Stage for Vec<Value> {
 
 /// What a value lies in.
 #[derive(Clone, Copy)]
-struct Place {
+struct Container {
     /// The nearest key above it.
     owner: KeyId,
     /// How many objects and arrays are open around it.
     depth: u32,
 }
 
-impl Place {
+impl Container {
     const TOP: Self = Self { owner: KeyId::ROOT, depth: 0 };
 }
 
@@ -73,7 +73,7 @@ enum Grammar {
 
 impl Parser {
     pub fn new(limits: &Limits) -> Self {
-        let depth_limit = limits.json_depth.min(DEEPEST);
+        let depth_limit = limits.json_depth.min(MAX_DEPTH);
         Self {
             keys: Keys::default(),
             scratch: String::new(),
@@ -92,7 +92,7 @@ impl Parser {
 
     pub fn value_of(&mut self, text: &str) -> Result<Value, RowError> {
         let mut list = self.spare_lists.pop().unwrap_or_default();
-        let outcome = self.value(text, 0, Place::TOP, &mut list).and_then(|end| expect_end(text, end));
+        let outcome = self.value(text, 0, Container::TOP, &mut list).and_then(|end| expect_end(text, end));
         let value = list.pop().unwrap_or_default();
         self.recycle(list);
         self.keys.trim();
@@ -114,9 +114,9 @@ impl Parser {
         let (before, start) = (out.len(), skip_blanks(text, 0));
         let mut stray = None;
         let end = match text.as_bytes().get(start) {
-            Some(b'{') => self.row(text, start, Place::TOP, envelope, out),
+            Some(b'{') => self.row(text, start, Container::TOP, envelope, out),
             Some(b'[') => self.rows(text, start, envelope, out, &mut stray),
-            _ => self.stray(text, start, Place::TOP, &mut stray),
+            _ => self.stray(text, start, Container::TOP, &mut stray),
         };
         if let Err(problem) = end.and_then(|end| self.expect_payload_end(text, end)) {
             out.retract_rows(before);
@@ -154,7 +154,7 @@ impl Parser {
         out: &mut Batch,
         stray: &mut Option<&'static str>,
     ) -> Step {
-        let place = self.enter(Place::TOP, start)?;
+        let place = self.enter(Container::TOP, start)?;
         elements(text, start, |at| match text.as_bytes().get(at) {
             Some(b'{') => self.row(text, at, place, envelope, out),
             _ => self.stray(text, at, place, stray),
@@ -162,7 +162,7 @@ impl Parser {
     }
 
     #[inline(never)]
-    fn row(&mut self, text: &str, start: usize, place: Place, envelope: Envelope<'_>, out: &mut Batch) -> Step {
+    fn row(&mut self, text: &str, start: usize, place: Container, envelope: Envelope<'_>, out: &mut Batch) -> Step {
         let (last, end) = self.members(text, start, place, out)?;
         let ending = self.keys.ending(last);
         out.begin_result();
@@ -180,7 +180,7 @@ impl Parser {
 
     /// Reads a value that stands where a row should, and notes its kind.
     #[cold]
-    fn stray(&mut self, text: &str, at: usize, place: Place, kind: &mut Option<&'static str>) -> Step {
+    fn stray(&mut self, text: &str, at: usize, place: Container, kind: &mut Option<&'static str>) -> Step {
         let mut list = Vec::new();
         let end = self.value(text, at, place, &mut list)?;
         self.keys.trim();
@@ -189,11 +189,11 @@ impl Parser {
     }
 
     #[inline(always)]
-    fn enter(&self, place: Place, at: usize) -> Result<Place, Box<Problem>> {
+    fn enter(&self, place: Container, at: usize) -> Result<Container, Box<Problem>> {
         if place.depth as usize >= self.depth_limit {
             return Err(Cause::TooDeep(self.depth_limit).at(at));
         }
-        Ok(Place { depth: place.depth + 1, ..place })
+        Ok(Container { depth: place.depth + 1, ..place })
     }
 
     /// Stages the values of the object that opens at `start`. Gives its last key, and its end.
@@ -202,10 +202,10 @@ impl Parser {
         &mut self,
         text: &str,
         start: usize,
-        place: Place,
+        place: Container,
         out: &mut impl Stage,
     ) -> Result<(KeyId, usize), Box<Problem>> {
-        let Place { owner, depth } = self.enter(place, start)?;
+        let Container { owner, depth } = self.enter(place, start)?;
         let (mut key, mut likely, mut at) = (KeyId::ROOT, self.keys.first_within(owner), start + 1);
         loop {
             let rest = &text.as_bytes()[at..];
@@ -220,7 +220,7 @@ impl Parser {
                 },
             };
             likely = self.keys.next_after(key);
-            at = self.value(text, at, Place { owner: key, depth }, out)?;
+            at = self.value(text, at, Container { owner: key, depth }, out)?;
         }
     }
 
@@ -255,7 +255,7 @@ impl Parser {
     }
 
     #[inline(always)]
-    fn value(&mut self, text: &str, at: usize, place: Place, out: &mut impl Stage) -> Step {
+    fn value(&mut self, text: &str, at: usize, place: Container, out: &mut impl Stage) -> Step {
         let at = skip_blanks(text, at);
         let rest = &text.as_bytes()[at..];
         let (value, end) = match rest.first() {
@@ -319,7 +319,7 @@ impl Parser {
     }
 
     #[inline(never)]
-    fn object(&mut self, text: &str, start: usize, place: Place) -> Result<(Value, usize), Box<Problem>> {
+    fn object(&mut self, text: &str, start: usize, place: Container) -> Result<(Value, usize), Box<Problem>> {
         let mut list = self.spare_lists.pop().unwrap_or_default();
         let (last, end) = self.members(text, start, place, &mut list)?;
         let ending = self.keys.ending(last);
@@ -335,7 +335,7 @@ impl Parser {
     }
 
     #[inline(never)]
-    fn array(&mut self, text: &str, start: usize, place: Place) -> Result<(Value, usize), Box<Problem>> {
+    fn array(&mut self, text: &str, start: usize, place: Container) -> Result<(Value, usize), Box<Problem>> {
         let place = self.enter(place, start)?;
         let mut list = self.spare_lists.pop().unwrap_or_default();
         let end = elements(text, start, |at| self.value(text, at, place, &mut list))?;
@@ -346,7 +346,7 @@ impl Parser {
 
     #[inline]
     fn recycle(&mut self, mut list: Vec<Value>) {
-        if list.capacity() <= LONGEST_SPARE {
+        if list.capacity() <= MAX_SPARE_LENGTH {
             list.clear();
             self.spare_lists.push(list);
         }

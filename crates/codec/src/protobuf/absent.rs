@@ -16,7 +16,7 @@ pub struct MessageReader(MessageType);
 
 impl Compiled {
     pub fn new(_name: &str, _schemas: &Schemas) -> Result<Self, SettingError> {
-        Err(SettingError::lacking("protobuf", "protobuf"))
+        Err(SettingError::unsupported("protobuf", "protobuf"))
     }
 
     pub fn schemas(&self) -> Vec<String> {

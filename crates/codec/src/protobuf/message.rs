@@ -12,9 +12,9 @@ use super::Schemas;
 pub use super::read::MessageReader;
 
 /// The compiler follows imports by recursion.
-const MOST_FILES: usize = 64;
+const MAX_FILES: usize = 64;
 /// It reads the values and names of options by recursion too.
-const DEEPEST: usize = 48;
+const MAX_DEPTH: usize = 48;
 
 pub struct Compiled(FileDescriptor);
 
@@ -28,12 +28,12 @@ struct Resolver {
 
 impl FileResolver for Resolver {
     fn open_file(&self, path: &str) -> Result<File, protox::Error> {
-        if self.opened.replace(self.opened.get() + 1) == MOST_FILES {
-            return Err(protox::Error::new(format!("it imports more than {MOST_FILES} files")));
+        if self.opened.replace(self.opened.get() + 1) == MAX_FILES {
+            return Err(protox::Error::new(format!("it imports more than {MAX_FILES} files")));
         }
         match schema_name(path).and_then(|name| self.schemas.get(name)) {
-            Some(file) if depth(&file.content) > DEEPEST => {
-                Err(protox::Error::new(format!("{path} nests more than {DEEPEST} deep")))
+            Some(file) if depth(&file.content) > MAX_DEPTH => {
+                Err(protox::Error::new(format!("{path} nests more than {MAX_DEPTH} deep")))
             }
             Some(file) => File::from_source(path, file.content.trim_start_matches('\u{feff}')),
             None => GoogleFileResolver::new().open_file(path),

@@ -11,13 +11,13 @@ pub struct MessageReader {
     descriptor: MessageDescriptor,
     shapes: ShapeCache,
     /// Two bytes can stand for a message with any number of defaults, so size alone is no bound.
-    most_values: usize,
+    max_values: usize,
     values: usize,
 }
 
 impl MessageReader {
     pub(super) fn new(descriptor: MessageDescriptor, limits: &Limits) -> Self {
-        Self { descriptor, shapes: ShapeCache::default(), most_values: limits.payload_bytes, values: 0 }
+        Self { descriptor, shapes: ShapeCache::default(), max_values: limits.payload_bytes, values: 0 }
     }
 
     pub fn read(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), String> {
@@ -34,8 +34,8 @@ impl MessageReader {
         let is_shown = |field: &FieldDescriptor| field.containing_oneof().is_none() || message.has_field(field);
         let fields: Vec<_> = message.descriptor().fields().filter(is_shown).collect();
         self.values += fields.len();
-        if self.values > self.most_values {
-            return Err(format!("it has more than {} fields in all (limits.payload_bytes)", self.most_values));
+        if self.values > self.max_values {
+            return Err(format!("it has more than {} fields in all (limits.payload_bytes)", self.max_values));
         }
         let mut values = Vec::with_capacity(fields.len());
         for field in &fields {

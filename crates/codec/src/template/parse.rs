@@ -10,9 +10,9 @@ use super::lex::{Token, lex};
 use super::{Outcome, Problem};
 
 /// How deep blocks, parentheses and pipelines may nest.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 /// Each is compiled and kept, at up to `limits.regex_bytes`.
-const MOST_PATTERNS: usize = 64;
+const MAX_PATTERNS: usize = 64;
 
 /// The nodes, and how many slots they use.
 pub fn parse(source: &str, limits: &Limits) -> Outcome<(Vec<Node>, usize)> {
@@ -74,7 +74,7 @@ impl<'a> Parser<'a> {
 
     /// Runs `parse` one level down. What it declares goes out of sight afterwards.
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
-        if self.depth == DEEPEST {
+        if self.depth == MAX_DEPTH {
             return Err(too_deep(self.at()));
         }
         let in_sight = self.scope.len();
@@ -271,7 +271,7 @@ impl<'a> Parser<'a> {
     fn pattern(&mut self, arg: &Expr) -> Outcome<Regex> {
         self.patterns += 1;
         let compiled = match &arg.form {
-            _ if self.patterns > MOST_PATTERNS => Err(format!("a template may hold {MOST_PATTERNS} patterns at most")),
+            _ if self.patterns > MAX_PATTERNS => Err(format!("a template may hold {MAX_PATTERNS} patterns at most")),
             Form::Constant(Value::Str(text)) => {
                 RegexBuilder::new(text).size_limit(self.regex_bytes).build().map_err(|error| match error {
                     regex::Error::CompiledTooBig(_) => "the pattern is larger than limits.regex_bytes".to_owned(),
@@ -293,9 +293,9 @@ fn field(of: Expr, name: &str) -> Outcome<Expr> {
 }
 
 fn above(height: usize, at: usize, form: Form) -> Outcome<Expr> {
-    if height < DEEPEST { Ok(Expr { at, height: height + 1, form }) } else { Err(too_deep(at)) }
+    if height < MAX_DEPTH { Ok(Expr { at, height: height + 1, form }) } else { Err(too_deep(at)) }
 }
 
 fn too_deep(at: usize) -> Box<Problem> {
-    Problem::new(at, format!("the template nests more than {DEEPEST} deep; put parts of it in variables"))
+    Problem::new(at, format!("the template nests more than {MAX_DEPTH} deep; put parts of it in variables"))
 }

@@ -19,7 +19,7 @@ use super::{Outcome, Place, Problem, Template, json, path, url};
 const BUDGET_FACTOR: usize = 32;
 /// What a step or a value costs, in bytes.
 const STEP: usize = 16;
-const DEEPEST_VALUE: usize = 256;
+const MAX_VALUE_DEPTH: usize = 256;
 
 pub fn run(template: &Template, input: Input<'_>, now: Timestamp, out: &mut String) -> Outcome<u64> {
     let budget = template.limits.template_bytes.saturating_mul(BUDGET_FACTOR);
@@ -64,8 +64,8 @@ impl<'a> Run<'a, '_> {
     }
 
     fn pay_for(&mut self, value: &Value, depth: usize) -> Outcome<()> {
-        if depth > DEEPEST_VALUE {
-            return Err(Problem::new(self.at, format!("a value nests more than {DEEPEST_VALUE} deep")));
+        if depth > MAX_VALUE_DEPTH {
+            return Err(Problem::new(self.at, format!("a value nests more than {MAX_VALUE_DEPTH} deep")));
         }
         self.spend(STEP)?;
         match value {

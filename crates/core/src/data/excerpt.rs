@@ -6,7 +6,7 @@ use super::{Part, Row, RowRef, Shape, Value};
 const BRIEF_BYTES: usize = 2048;
 const BRIEF_VALUE_BYTES: usize = 512;
 const SHOWN_CHARACTERS: usize = 64;
-const MOST_COLUMNS: usize = 512;
+const MAX_COLUMNS: usize = 512;
 
 impl RowRef<'_> {
     pub fn is_brief(self) -> bool {
@@ -19,10 +19,10 @@ impl RowRef<'_> {
             return self.to_row();
         }
         let shape = match self.shape.len() {
-            0..=MOST_COLUMNS => self.shape.clone(),
-            _ => Shape::new(self.shape.columns()[..MOST_COLUMNS].iter().cloned()),
+            0..=MAX_COLUMNS => self.shape.clone(),
+            _ => Shape::new(self.shape.columns()[..MAX_COLUMNS].iter().cloned()),
         };
-        Row::new(shape, self.values.iter().take(MOST_COLUMNS).map(abridged).collect::<Vec<_>>())
+        Row::new(shape, self.values.iter().take(MAX_COLUMNS).map(abridged).collect::<Vec<_>>())
     }
 
     /// The columns that a query could name: none that is hidden, and of a repeated name the first.

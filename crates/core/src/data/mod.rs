@@ -2,34 +2,34 @@
 //!
 //! Invariant: this module imports nothing from the rest of the crate.
 
+mod assignment;
 mod batch;
+mod encoded_message;
 mod excerpt;
 mod fault;
 mod json;
 mod meta;
 mod number;
-mod parcel;
 mod refined;
 mod row;
 mod schema;
 mod shape;
-mod share;
 mod suggest;
 mod text;
 mod time;
 mod value;
 mod wire;
 
+pub use assignment::{Assignment, PARTITION_LEVEL, SHARED_TABLE_PREFIX, partition_of};
 pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, RowKind};
+pub use encoded_message::{EncodedMessage, EncodedMessages};
 pub use fault::RowError;
 pub use meta::Meta;
 pub use number::{Number, write_json_float};
-pub use parcel::{Parcel, Parcels};
 pub use refined::Refined;
 pub use row::{Row, RowRef};
 pub use schema::{DataType, Field, Schema};
 pub use shape::{Column, Part, Shape, ShapeCache, ShapeMemo};
-pub use share::{PARTITION_LEVEL, SHARED_TABLE_PREFIX, Share, partition_of};
 pub use suggest::{did_you_mean, nearest};
 pub use text::{counted, hex, no_break_space_hint};
 pub use time::{CLOCK_IS_SET_FROM, DateTime, MONTHS, Timestamp, now};

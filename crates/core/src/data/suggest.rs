@@ -1,18 +1,18 @@
 //! The nearest known name to a mistyped one.
 
 /// Longer text is not a slip of the keys, and comparing it would take quadratic time.
-const LONGEST_NAME: usize = 128;
+const MAX_NAME_LENGTH: usize = 128;
 
 /// The candidate within a few slips of `name`, if there is one. Case is not counted as a slip.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    if name.len() > LONGEST_NAME {
+    if name.len() > MAX_NAME_LENGTH {
         return None;
     }
     let name = name.to_lowercase();
     let allowed = name.chars().count().div_ceil(3).min(3);
     candidates
         .into_iter()
-        .filter(|candidate| candidate.len() <= LONGEST_NAME)
+        .filter(|candidate| candidate.len() <= MAX_NAME_LENGTH)
         .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
         .filter(|&(slips, _)| slips <= allowed)
         .min()

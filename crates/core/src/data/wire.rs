@@ -14,7 +14,7 @@ use super::{
 };
 
 /// Deeper than any value that the nesting limits let in, and shallow enough for the stack.
-const DEEPEST: usize = 512;
+const MAX_DEPTH: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("stored state is damaged: {0}")]
@@ -133,7 +133,7 @@ impl<'a> StateReader<'a> {
     }
 
     fn get_many<T: Persist, C: FromIterator<T>>(&mut self, count: usize) -> Result<C, StateError> {
-        if self.depth == DEEPEST {
+        if self.depth == MAX_DEPTH {
             return Err(StateError("a value is nested too deeply"));
         }
         self.depth += 1;

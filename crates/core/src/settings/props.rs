@@ -21,7 +21,7 @@ pub struct SettingError(pub String);
 
 impl SettingError {
     /// The refusal of what a cargo feature would bring.
-    pub fn lacking(what: impl std::fmt::Display, feature: &str) -> Self {
+    pub fn unsupported(what: impl std::fmt::Display, feature: &str) -> Self {
         Self(format!("this build lacks {what}; build with the cargo feature `{feature}`"))
     }
 }
@@ -256,9 +256,9 @@ impl FromProp for Duration {
 
     fn from_prop(value: &Json) -> Option<Self> {
         // Bounded as duration text is, so that adding one to a clock cannot overflow.
-        const LONGEST_MILLIS: u64 = i64::MAX as u64 / 1_000_000;
+        const MAX_MILLIS: u64 = i64::MAX as u64 / 1_000_000;
         match u64::from_prop(value) {
-            Some(millis) => (millis <= LONGEST_MILLIS).then(|| Self::from_millis(millis)),
+            Some(millis) => (millis <= MAX_MILLIS).then(|| Self::from_millis(millis)),
             None => parse_duration(value.as_str()?)?.try_into().ok(),
         }
     }

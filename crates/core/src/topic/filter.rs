@@ -5,7 +5,7 @@ use std::fmt;
 use crate::data::Text;
 
 /// MQTT writes a string's length in two bytes.
-const LONGEST: usize = u16::MAX as usize;
+const MAX_LENGTH: usize = u16::MAX as usize;
 /// How many characters of a bad topic its error repeats.
 const QUOTED: usize = 80;
 
@@ -35,7 +35,7 @@ fn quoted(text: &str) -> String {
 fn check_text(text: &str) -> Result<(), TopicError> {
     match text.len() {
         0 => Err(TopicError::Empty),
-        length if length > LONGEST => Err(TopicError::TooLong(length)),
+        length if length > MAX_LENGTH => Err(TopicError::TooLong(length)),
         _ if text.as_bytes().contains(&0) => Err(TopicError::Nul(quoted(text))),
         _ => Ok(()),
     }

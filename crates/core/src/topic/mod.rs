@@ -4,12 +4,12 @@
 //! level may be empty, `a/#` matches `a`, and a leading wildcard never matches a topic that starts
 //! with `$`. Nothing here recurses, because a peer chooses the depth.
 
-mod census;
 mod filter;
+mod statistics;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-pub use census::Census;
 pub use filter::{TopicError, TopicFilter, check_topic};
+pub use statistics::TopicStatistics;
 pub use tree::TopicTree;

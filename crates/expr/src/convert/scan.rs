@@ -7,7 +7,7 @@ use super::pattern::{Token, Unit};
 use super::{TimePattern, WEEKDAYS, civil};
 
 /// Longer than any of the usual forms.
-const LONGEST_USUAL: usize = 64;
+const MAX_USUAL_LENGTH: usize = 64;
 
 /// The usual forms that do not start with a year. A zone may follow any of them.
 const RARER_FORMS: &[&str] = &[
@@ -81,7 +81,7 @@ pub(super) fn scan_usual_forms(text: &str) -> Option<Fields> {
         }
         scanner.finish()
     };
-    if text.len() > LONGEST_USUAL {
+    if text.len() > MAX_USUAL_LENGTH {
         return None;
     }
     scan(&|scanner| scanner.year_first())

@@ -5,7 +5,7 @@ use brooklet_core::data::{Row, RowError, Value};
 use super::call::Outcome;
 use super::{Function, Param};
 use crate::Expr;
-use crate::analytic::{Memory, Turn};
+use crate::analytic::{Invocation, Memory};
 
 const SKIP_NULL: Param = Param::boolean("skip_null");
 const BOUNDED_NUMBER: &[Param] = &[Param::number("e"), START, RESET];
@@ -55,8 +55,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "dedup_trigger(s, e, e, 60)",
         r#"[{"end_key":"5","start_key":"1"}], then [{"end_key":"8","start_key":"5"}]"#,
     ),
-    Function::analytic("acc_sum", BOUNDED_NUMBER, |turn, memory| {
-        Ok(accumulate(turn, memory, Some(|total, value| total + value))?.total.into())
+    Function::analytic("acc_sum", BOUNDED_NUMBER, |invocation, memory| {
+        Ok(accumulate(invocation, memory, Some(|total, value| total + value))?.total.into())
     })
     .checked_by(both_bounds)
     .doc(
@@ -65,30 +65,30 @@ pub(super) const FUNCTIONS: &[Function] = &[
     )
     .given(r#"{"v":1} {"v":2} {"v":4} {"v":8}"#)
     .example("acc_sum(v, v = 2, v = 4)", "0, then 2, then 6, then 0"),
-    Function::analytic("acc_avg", BOUNDED_NUMBER, |turn, memory| {
-        let Running { total, count } = accumulate(turn, memory, Some(|total, value| total + value))?;
+    Function::analytic("acc_avg", BOUNDED_NUMBER, |invocation, memory| {
+        let Running { total, count } = accumulate(invocation, memory, Some(|total, value| total + value))?;
         Ok((total / count.max(1) as f64).into())
     })
     .checked_by(both_bounds)
     .doc("The running mean, or 0 before any value.")
     .given(READINGS)
     .example("acc_avg(v)", "4, then 4, then 2.5"),
-    Function::analytic("acc_min", BOUNDED_NUMBER, |turn, memory| {
-        Ok(accumulate(turn, memory, Some(f64::min))?.total.into())
+    Function::analytic("acc_min", BOUNDED_NUMBER, |invocation, memory| {
+        Ok(accumulate(invocation, memory, Some(f64::min))?.total.into())
     })
     .checked_by(both_bounds)
     .doc("The least value so far, or 0 before any.")
     .given(READINGS)
     .example("acc_min(v)", "4, then 4, then 1"),
-    Function::analytic("acc_max", BOUNDED_NUMBER, |turn, memory| {
-        Ok(accumulate(turn, memory, Some(f64::max))?.total.into())
+    Function::analytic("acc_max", BOUNDED_NUMBER, |invocation, memory| {
+        Ok(accumulate(invocation, memory, Some(f64::max))?.total.into())
     })
     .checked_by(both_bounds)
     .doc("The greatest value so far, or 0 before any.")
     .given(READINGS)
     .example("acc_max(v)", "4, then 4, then 4"),
-    Function::analytic("acc_count", &[Param::any("e"), START, RESET], |turn, memory| {
-        Ok(accumulate(turn, memory, None)?.count.into())
+    Function::analytic("acc_count", &[Param::any("e"), START, RESET], |invocation, memory| {
+        Ok(accumulate(invocation, memory, None)?.count.into())
     })
     .checked_by(both_bounds)
     .doc("How many values so far were not null.")
@@ -97,7 +97,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 /// The memory is a queue of the last `n` values. The default stands in front until it fills.
-fn lag(Turn { args, counts, .. }: &Turn<'_>, memory: &mut Memory) -> Outcome {
+fn lag(Invocation { args, counts, .. }: &Invocation<'_>, memory: &mut Memory) -> Outcome {
     let distance = if args.get(1).is_null() { 1 } else { args.size(1)? };
     let skips_null = args.get(3).is_null() || args.flag(3)?;
     if distance == 0 {
@@ -114,28 +114,28 @@ fn lag(Turn { args, counts, .. }: &Turn<'_>, memory: &mut Memory) -> Outcome {
     Ok(lagged)
 }
 
-fn latest(Turn { args, counts, .. }: &Turn<'_>, memory: &mut Memory) -> Outcome {
+fn latest(Invocation { args, counts, .. }: &Invocation<'_>, memory: &mut Memory) -> Outcome {
     if *counts && !args.get(0).is_null() {
         memory.set(0, args.get(0).clone());
     }
     Ok(if memory.get(0).is_null() { args.get(1) } else { memory.get(0) }.clone())
 }
 
-fn changed_col(turn: &Turn<'_>, memory: &mut Memory) -> Outcome {
-    Ok(if note_changes(turn, memory)? { turn.args.get(1).clone() } else { Value::Null })
+fn changed_col(invocation: &Invocation<'_>, memory: &mut Memory) -> Outcome {
+    Ok(if note_changes(invocation, memory)? { invocation.args.get(1).clone() } else { Value::Null })
 }
 
-fn had_changed(turn: &Turn<'_>, memory: &mut Memory) -> Outcome {
-    note_changes(turn, memory).map(Value::Bool)
+fn had_changed(invocation: &Invocation<'_>, memory: &mut Memory) -> Outcome {
+    note_changes(invocation, memory).map(Value::Bool)
 }
 
 /// Remembers each argument after `skip_null`, and says whether any was new.
-fn note_changes(turn: &Turn<'_>, memory: &mut Memory) -> Result<bool, RowError> {
-    let skips_null = turn.args.flag(0)?;
+fn note_changes(invocation: &Invocation<'_>, memory: &mut Memory) -> Result<bool, RowError> {
+    let skips_null = invocation.args.flag(0)?;
     let mut changed = false;
-    for (slot, (value, &is_star)) in turn.args.all().zip(turn.starred).skip(1).enumerate() {
+    for (slot, (value, &is_star)) in invocation.args.all().zip(invocation.starred).skip(1).enumerate() {
         let new = match (value, memory.get(slot)) {
-            _ if !turn.counts => None,
+            _ if !invocation.counts => None,
             (Value::Null, _) if skips_null => None,
             (Value::Object(row), known) if skips_null && is_star => merged(known, row),
             (value, known) => (value != known).then(|| value.clone()),
@@ -163,7 +163,7 @@ fn merged(known: &Value, row: &Row) -> Option<Value> {
 }
 
 /// The memory is the starts and ends of the ranges given so far, which are apart and in order.
-fn dedup_trigger(Turn { args, counts, .. }: &Turn<'_>, memory: &mut Memory) -> Outcome {
+fn dedup_trigger(Invocation { args, counts, .. }: &Invocation<'_>, memory: &mut Memory) -> Outcome {
     if !counts || args.all().any(Value::is_null) {
         return Ok(Value::Null);
     }
@@ -202,10 +202,14 @@ struct Running {
 }
 
 /// Without `combine` the values are only counted, and so may be of any type.
-fn accumulate(turn: &Turn<'_>, memory: &mut Memory, combine: Option<fn(f64, f64) -> f64>) -> Result<Running, RowError> {
+fn accumulate(
+    invocation: &Invocation<'_>,
+    memory: &mut Memory,
+    combine: Option<fn(f64, f64) -> f64>,
+) -> Result<Running, RowError> {
     const COUNT: usize = 0;
     const TOTAL: usize = 1;
-    let args = turn.args;
+    let args = invocation.args;
     let (starts, resets) = (args.count() == 1 || args.flag(1)?, args.flag(2)?);
     // The memory is empty between a reset and the next start.
     if memory.len() == 0 && !starts {
@@ -213,7 +217,7 @@ fn accumulate(turn: &Turn<'_>, memory: &mut Memory, combine: Option<fn(f64, f64)
     }
     let mut count = memory.get(COUNT).as_i64().unwrap_or(0);
     let mut total = memory.get(TOTAL).as_f64().unwrap_or(0.0);
-    if turn.counts && !args.get(0).is_null() {
+    if invocation.counts && !args.get(0).is_null() {
         if let Some(combine) = combine {
             total = if count == 0 { args.number(0)? } else { combine(total, args.number(0)?) };
             args.finite(total)?;

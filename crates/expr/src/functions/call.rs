@@ -68,7 +68,7 @@ impl CallSite {
 
     /// Only small results are folded, so that the size of a plan follows the size of its SQL.
     fn fold(&mut self, env: &Environment) -> Option<Value> {
-        const LARGEST_FOLDED: usize = 4096;
+        const MAX_FOLDED_SIZE: usize = 4096;
         // A time without a date means today, which is not known yet.
         let reads_time = self.function.params.iter().any(|param| matches!(param.kind, Kind::Time));
         if self.function.depends != Depends::Nothing
@@ -79,7 +79,7 @@ impl CallSite {
         }
         let no_row = Row::from_pairs::<&str>([]);
         let value = self.eval(&EventRef { row: no_row.view(), envelope: Envelope::default() }, &env.at(0)).ok()?;
-        (value.heap_bytes() <= LARGEST_FOLDED && !matches!(value, Value::Time(_))).then_some(value)
+        (value.heap_bytes() <= MAX_FOLDED_SIZE && !matches!(value, Value::Time(_))).then_some(value)
     }
 
     pub fn eval(&mut self, event: &EventRef<'_>, cx: &Context<'_>) -> Outcome {

@@ -8,11 +8,11 @@ use brooklet_core::data::{RowError, Value};
 use brooklet_core::settings::Limits;
 
 use super::call::Call;
-use crate::analytic::{Memory, Turn};
+use crate::analytic::{Invocation, Memory};
 use crate::{Environment, Expr, ExprError, convert};
 
 pub(super) type Scalar = fn(&mut Call<'_>) -> Result<Value, RowError>;
-pub(crate) type Step = fn(&Turn<'_>, &mut Memory) -> Result<Value, RowError>;
+pub(crate) type Step = fn(&Invocation<'_>, &mut Memory) -> Result<Value, RowError>;
 type ExtraCheck = fn(&[Expr]) -> Result<(), String>;
 pub(super) type Compiled = Arc<dyn Any + Send + Sync>;
 pub(super) type Compiler = fn(&str, &Limits) -> Result<Compiled, String>;

@@ -18,7 +18,7 @@ mod other;
 #[cfg(test)]
 mod reference;
 mod regexp;
-mod shaping;
+mod set_returning;
 mod string;
 mod transform;
 
@@ -26,14 +26,14 @@ use brooklet_core::data::did_you_mean;
 pub(super) use call::{Args, CallSite, evaluate};
 pub(super) use declare::{Depends, Step};
 pub use declare::{Function, Param, Role};
-pub use shaping::{ChangedColumns, extract_members, unnest_items};
+pub use set_returning::{ChangedColumns, extract_members, unnest_items};
 
 use super::{ExprError, aggregates};
 
 const FAMILIES: &[(&str, &[Function])] = &[
     ("Aggregate", aggregates::FUNCTIONS),
     ("Analytic", analytic::FUNCTIONS),
-    ("Rows and columns", shaping::FUNCTIONS),
+    ("Rows and columns", set_returning::FUNCTIONS),
     ("Math", math::FUNCTIONS),
     ("Text", string::FUNCTIONS),
     ("Regular expressions", regexp::FUNCTIONS),

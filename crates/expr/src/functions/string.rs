@@ -156,10 +156,10 @@ fn split_value(call: &mut Call<'_>) -> Outcome {
 
 fn format(call: &mut Call<'_>) -> Outcome {
     /// The last place in which a float can have a digit other than 0.
-    const MOST_PLACES: usize = 1074;
+    const MAX_PLACES: usize = 1074;
     let (number, places) = (call.number(0)?, call.size(1)?);
-    if places > MOST_PLACES {
-        return Err(call.error(format_args!("`places` can be at most {MOST_PLACES}, not {places}")));
+    if places > MAX_PLACES {
+        return Err(call.error(format_args!("`places` can be at most {MAX_PLACES}, not {places}")));
     }
     let plain = match call.get(0) {
         Value::Float(_) => format!("{number:.places$}"),

@@ -37,7 +37,7 @@ impl AlertPlan {
     ) -> Result<Option<Self>, PlanError> {
         let Some(logical::Alert { syntax: alert, keys, raise, clear }) = &plan.alert else { return Ok(None) };
         let mut keys = lowering.lower_all(keys)?;
-        let roster = RosterPlan::lower(lowering, plan.syntax, (joins, terms), &mut keys, options.share)?;
+        let roster = RosterPlan::lower(lowering, plan.syntax, (joins, terms), &mut keys, options.assignment)?;
         let watches_silence = !matches!(alert.kind, AlertKind::Threshold { clear_silence: None, .. });
         if watches_silence && options.is_event_time && options.idle_timeout.is_none_or(|timeout| timeout.is_zero()) {
             let warning = "in event time, silence is noticed only while other rows arrive; set idleTimeout";

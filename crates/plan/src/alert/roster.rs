@@ -1,6 +1,6 @@
 //! The `RIGHT JOIN` of a silence alert, whose table lists the devices that should be reporting.
 
-use brooklet_core::data::{Column, Part, Share, Text};
+use brooklet_core::data::{Assignment, Column, Part, Text};
 use brooklet_expr::Expr;
 use brooklet_sql::{JoinKind, Select, Span};
 
@@ -45,7 +45,7 @@ impl RosterPlan {
         select: &Select,
         (joins, terms): (&[Join], &[Expr]),
         keys: &mut Vec<Expr>,
-        share: Share,
+        assignment: Assignment,
     ) -> Result<Option<Self>, PlanError> {
         let (Some(alert), Some(join)) = (select.alert.as_ref().filter(|it| it.is_of_silence()), joins.first()) else {
             return Ok(None);
@@ -96,9 +96,9 @@ impl RosterPlan {
         *keys = key.iter().map(|name| Expr::column_of(*part, name.clone())).collect();
         // The devices of other nodes are not silent, only elsewhere.
         let partition_key = lowering.scope.sources[lowering.scope.driver].relation.options.partition_key.as_ref();
-        let listed = echoes.iter().find(|(column, _)| Some(&column.name) == partition_key && !share.is_whole());
+        let listed = echoes.iter().find(|(column, _)| Some(&column.name) == partition_key && !assignment.is_whole());
         let is_own = |(_, name): &(_, Text)| {
-            partition::is_own(Expr::column_of(*part, name.clone()), share, &lowering.environment)
+            partition::is_own(Expr::column_of(*part, name.clone()), assignment, &lowering.environment)
         };
         let condition = all_of(terms.iter().filter(is_of_table).cloned().chain(listed.map(is_own).transpose()?));
         Ok(Some(Self { source: join.source, key, echoes, condition, span: join.span.clone() }))

@@ -22,18 +22,18 @@ pub use shape::Graph;
 use shape::{Node, Role};
 use step::Step;
 
-use super::pipeline::{Network, Tap};
+use super::pipeline::{Network, OutputPort};
 use super::select::{self, Purpose};
 use super::state_keys::{definition_meaning, origin_meaning};
 use super::{Catalog, Digest, Input, Mention, Plan, PlanError, PlanOptions, Relation, RelationKind, TimestampPath};
 
-const MOST_MERGED: usize = 64;
+const MAX_MERGED: usize = 64;
 
 /// The rows of one source, after some nodes.
 #[derive(Clone)]
 struct Strand {
     source: Arc<Relation>,
-    tap: Tap,
+    port: OutputPort,
     /// `None` where the data decides.
     columns: Option<Vec<Text>>,
 }
@@ -65,7 +65,7 @@ struct Planner<'a> {
     options: &'a PlanOptions,
     network: Network,
     /// The queries so far, by their texts and taps, so that branches share what they have in common.
-    planned: BTreeMap<String, (Tap, Option<Vec<Text>>)>,
+    planned: BTreeMap<String, (OutputPort, Option<Vec<Text>>)>,
     /// The names that may stand before a column.
     sources: Vec<Text>,
     /// All of it but the pipeline, which is that of the last step.
@@ -139,10 +139,8 @@ impl Planner<'_> {
                 || PlanError::new(format!("an edge is from case {} of `{feeder_name}`, which it lacks", output + 1));
             flows.extend_from_slice(outputs[feeder].get(output).ok_or_else(missing)?);
         }
-        if flows.len() > MOST_MERGED {
-            return Err(PlanError::new(format!(
-                "more than {MOST_MERGED} paths meet; split the rule at a memory topic"
-            )));
+        if flows.len() > MAX_MERGED {
+            return Err(PlanError::new(format!("more than {MAX_MERGED} paths meet; split the rule at a memory topic")));
         }
         match node.role {
             Role::Source => Ok(vec![self.add_source(node, props)?.into_iter().collect()]),
@@ -154,17 +152,17 @@ impl Planner<'_> {
             Role::Sink => {
                 let action = self.graph.sinks().iter().take_while(|sink| sink.name != node.name).count();
                 for flow in flows {
-                    self.close(flow)?.strands.iter().for_each(|strand| self.network.add_exit(strand.tap, action));
+                    self.close(flow)?.strands.iter().for_each(|strand| self.network.add_exit(strand.port, action));
                 }
                 Ok(Vec::new())
             }
         }
     }
 
-    fn add_input(&mut self, relation: Arc<Relation>) -> Tap {
-        let tap = self.network.add_input(origin_meaning(&relation));
+    fn add_input(&mut self, relation: Arc<Relation>) -> OutputPort {
+        let port = self.network.add_input(origin_meaning(&relation));
         self.plan.inputs.push(Input { relation, used_columns: None });
-        tap
+        port
     }
 
     /// A table has no flow: a join finds it by its name.
@@ -179,13 +177,13 @@ impl Planner<'_> {
             return Err(PlanError::new("a graph cannot read a stream that has a PARTITION_KEY; write the rule in SQL"));
         }
         self.plan.warnings.extend(source.warnings());
-        let mut strand = Strand { tap: self.add_input(source.clone()), source, columns: None };
+        let mut strand = Strand { port: self.add_input(source.clone()), source, columns: None };
         if !strand.source.schema.is_schemaless() {
             let mut typed = Relation::clone(&strand.source);
             typed.options.timestamp = None;
             let text = Query::default().text(&typed.name);
-            (strand.tap, strand.columns) =
-                self.add_query(&text, vec![(typed, vec![strand.tap])], false, Purpose::Rule)?;
+            (strand.port, strand.columns) =
+                self.add_query(&text, vec![(typed, vec![strand.port])], false, Purpose::Rule)?;
         }
         Ok(Some(Flow { strands: vec![strand], ..Flow::default() }))
     }
@@ -260,9 +258,9 @@ impl Planner<'_> {
     }
 
     /// The streams of the flow's query, each with the taps that feed it. Without a join they are one.
-    fn feeds(&self, flow: &Flow) -> Result<Vec<(Relation, Vec<Tap>)>, PlanError> {
-        let mut feeds: Vec<(Relation, Vec<Tap>)> = Vec::new();
-        for Strand { source, tap, columns } in &flow.strands {
+    fn feeds(&self, flow: &Flow) -> Result<Vec<(Relation, Vec<OutputPort>)>, PlanError> {
+        let mut feeds: Vec<(Relation, Vec<OutputPort>)> = Vec::new();
+        for Strand { source, port, columns } in &flow.strands {
             let (name, time) = (&source.name, source.options.timestamp.clone().filter(|_| flow.is_timed));
             let is_timed = flow.is_timed && self.options.is_event_time;
             if let (true, Some(time), Some(path), Some(columns)) = (is_timed, &time, TimestampPath::of(source), columns)
@@ -285,8 +283,8 @@ impl Planner<'_> {
                         known.name
                     )));
                 }
-                Some((_, taps)) => taps.push(*tap),
-                None => feeds.push((stream, vec![*tap])),
+                Some((_, ports)) => ports.push(*port),
+                None => feeds.push((stream, vec![*port])),
             }
         }
         Ok(feeds)
@@ -311,13 +309,13 @@ impl Planner<'_> {
         }
         let purpose = if flow.reads_results { Purpose::TableQuery } else { Purpose::Rule };
         let text = query.text(&feeds[0].0.name);
-        let (tap, columns) =
+        let (port, columns) =
             self.add_query(&text, feeds, flow.is_timed, purpose).map_err(|error| match &nodes[..] {
                 [_] if !flow.is_collection() => error,
                 _ => PlanError::new(format!("from `{}`: {error}", nodes.join("`, `"))),
             })?;
         let results = Flow {
-            strands: vec![Strand { tap, columns, source: flow.strands[0].source.clone() }],
+            strands: vec![Strand { port, columns, source: flow.strands[0].source.clone() }],
             reads_results: flow.is_collection(),
             reads_groups: flow.reads_groups || query.is_grouped,
             ..Flow::default()
@@ -331,12 +329,12 @@ impl Planner<'_> {
     fn add_query(
         &mut self,
         text: &str,
-        feeds: Vec<(Relation, Vec<Tap>)>,
+        feeds: Vec<(Relation, Vec<OutputPort>)>,
         is_timed: bool,
         purpose: Purpose,
-    ) -> Result<(Tap, Option<Vec<Text>>), PlanError> {
-        let (streams, taps): (Vec<_>, Vec<_>) = feeds.into_iter().map(|(it, taps)| (Arc::new(it), taps)).unzip();
-        let key = format!("{text} {taps:?}");
+    ) -> Result<(OutputPort, Option<Vec<Text>>), PlanError> {
+        let (streams, ports): (Vec<_>, Vec<_>) = feeds.into_iter().map(|(it, ports)| (Arc::new(it), ports)).unzip();
+        let key = format!("{text} {ports:?}");
         if let Some(planned) = self.planned.get(&key) {
             return Ok(planned.clone());
         }
@@ -345,14 +343,14 @@ impl Planner<'_> {
         let catalog = Inner { strands: streams, outer: self.catalog };
         let plan = plan_text(text, &catalog, &options, purpose)?;
         let feed = |input: Input| match catalog.strands.iter().position(|it| it.name == input.relation.name) {
-            Some(position) => taps[position].clone(),
+            Some(position) => ports[position].clone(),
             None => vec![self.add_input(input.relation)],
         };
         let feeds: Vec<_> = plan.inputs.into_iter().map(feed).collect();
         self.plan.lookups.extend(plan.lookups);
         self.plan.gathers = self.plan.gathers.take().or(plan.gathers);
         // Further on, a column may be one that a node has added.
-        if feeds.iter().flatten().all(|&tap| self.network.is_input(tap)) {
+        if feeds.iter().flatten().all(|&port| self.network.is_input(port)) {
             self.plan.mentions.extend(plan.mentions.into_iter().map(|mention| Mention { span: 0..0, ..mention }));
         }
         for warning in plan.warnings {

@@ -7,7 +7,7 @@ use brooklet_core::settings::{Props, SettingError};
 use serde_json::{Map, Value as Json};
 
 /// Planning, and rows on their way through forks, recurse this deep.
-const MOST_NODES: usize = 128;
+const MAX_NODES: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -74,8 +74,8 @@ impl Graph {
         let mut graph = Props::new(members);
         let (written, mut topo) = (graph.require::<Map<String, Json>>("nodes")?, Props::new(&graph.require("topo")?));
         let (sources, edges) = (topo.require::<Vec<String>>("sources")?, topo.require::<Map<String, Json>>("edges")?);
-        if written.len() > MOST_NODES {
-            return Err(SettingError(format!("a graph has at most {MOST_NODES} nodes; split it at a memory topic")));
+        if written.len() > MAX_NODES {
+            return Err(SettingError(format!("a graph has at most {MAX_NODES} nodes; split it at a memory topic")));
         }
         let read = |(name, node): (&String, &Json)| match read_node(name, node) {
             Ok(node) => Ok((name.clone(), node)),

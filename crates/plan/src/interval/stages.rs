@@ -12,7 +12,7 @@ use crate::grouped::StreamPort;
 use crate::joins::Join;
 use crate::operator::asof_join::{self, AsofJoin};
 use crate::operator::interval_join::{
-    self, Bounds, IDLE_TIMEOUT, Inlet, IntervalJoin, Patience, Retime, TimeColumn, Timing, millis,
+    self, Bounds, IDLE_TIMEOUT, Inlet, IntervalJoin, Retime, TimeColumn, Timing, WaitPolicy, millis,
 };
 use crate::operator::table_join::JoinCondition;
 use crate::scope::Scope;
@@ -32,8 +32,8 @@ pub fn add(
     has_window: bool,
 ) -> Result<StreamPort, PlanError> {
     let (options, environment, count) = (builder.options(), builder.environment().clone(), joins.len());
-    let patience = Patience::new(options.late_tolerance, options.idle_timeout.or(Some(IDLE_TIMEOUT)));
-    let patience = Patience { follows_clock: !options.is_recording, ..patience };
+    let wait_policy = WaitPolicy::new(options.late_tolerance, options.idle_timeout.or(Some(IDLE_TIMEOUT)));
+    let wait_policy = WaitPolicy { follows_clock: !options.is_recording, ..wait_policy };
     let first = streams.remove(0);
     // How far apart any two times in a joined row can be.
     let (mut port, mut spread) = (first.port, 0);
@@ -59,7 +59,7 @@ pub fn add(
                 spread += bounds.lower.abs().max(bounds.upper.abs());
                 let encoding = options.join_encoding;
                 let design =
-                    interval_join::Design { kind, bounds, inlets, residual, patience, encoding, keeps_meta, stamp };
+                    interval_join::Design { kind, bounds, inlets, residual, wait_policy, encoding, keeps_meta, stamp };
                 let operator = IntervalJoin::new(design, environment.clone());
                 builder.add(Step::new("join", ("IntervalJoin", info), operator).keeping([state]), &from)
             }
@@ -71,7 +71,7 @@ pub fn add(
             }
             Reach::Latest { gap } => {
                 let (keeps_unmatched, waits) = (kind == JoinKind::LeftAsof, options.is_event_time);
-                let design = asof_join::Design { keeps_unmatched, gap, waits, inlets, patience, stamp };
+                let design = asof_join::Design { keeps_unmatched, gap, waits, inlets, wait_policy, stamp };
                 let operator = AsofJoin::new(design, environment.clone());
                 builder.add(Step::new("join", ("AsofJoin", info), operator).keeping([state]), &from)
             }

@@ -13,14 +13,15 @@ use brooklet_expr::{Context, Environment};
 use foldhash::HashMap;
 
 use super::interval_join::{
-    Inlet, Joined, LEFT, NEVER, Outlet, Patience, Progress, RIGHT, SideFigures, Traffic, in_range, is_known, key_bytes,
+    Inlet, Joined, LEFT, NEVER, Outlet, Progress, RIGHT, SideMetrics, Traffic, WaitPolicy, in_range, is_known,
+    key_bytes,
 };
 use super::{Halt, Operator, Side};
 
 /// A key keeps its newest few versions whatever the watermark says, for left rows that straggle.
-const FEWEST_VERSIONS: usize = 3;
+const MIN_VERSIONS: usize = 3;
 /// Every key is looked over after this many rows, or as many as there are keys.
-const SHORTEST_SWEEP: usize = 1024;
+const MIN_SWEEP: usize = 1024;
 /// With its node, roughly.
 const KEY_BYTES: usize = size_of::<(Key, Versions)>() + 11 * size_of::<(Timestamp, Row)>();
 
@@ -31,7 +32,7 @@ pub struct Design {
     /// Whether a row waits until the right side's watermark shows that its version has come.
     pub waits: bool,
     pub inlets: [Inlet; 2],
-    pub patience: Patience,
+    pub wait_policy: WaitPolicy,
     /// See [`Outlet::new`].
     pub stamp: Option<Text>,
 }
@@ -48,7 +49,7 @@ impl Versions {
     /// Drops what no row from `horizon` on can need, and gives the bytes that it held.
     fn prune(&mut self, horizon: Timestamp) -> usize {
         let mut freed = 0;
-        while self.by_time.len() > FEWEST_VERSIONS
+        while self.by_time.len() > MIN_VERSIONS
             && let Some(&second) = self.by_time.keys().nth(1).filter(|&&second| second <= horizon)
         {
             freed += self.by_time.pop_first().map_or(0, |(_, row)| row.view().bytes());
@@ -88,14 +89,14 @@ fn waiting_bytes(event: &Event) -> usize {
 
 impl AsofJoin {
     pub fn new(design: Design, environment: Arc<Environment>) -> Self {
-        let Design { keeps_unmatched, gap, waits, inlets, patience, stamp } = design;
+        let Design { keeps_unmatched, gap, waits, inlets, wait_policy, stamp } = design;
         Self {
-            progress: Progress::new(inlets.each_ref().map(|inlet| inlet.timing), patience),
+            progress: Progress::new(inlets.each_ref().map(|inlet| inlet.timing), wait_policy),
             outlet: Outlet::new(stamp),
             versions: HashMap::default(),
             waiting: BTreeMap::new(),
             traffic: Default::default(),
-            until_sweep: SHORTEST_SWEEP,
+            until_sweep: MIN_SWEEP,
             events: [0; 2],
             bytes: 0,
             matches: 0,
@@ -213,7 +214,7 @@ impl AsofJoin {
             stays
         });
         self.versions.shrink_to(2 * self.versions.len());
-        self.until_sweep = self.versions.len().max(SHORTEST_SWEEP);
+        self.until_sweep = self.versions.len().max(MIN_SWEEP);
     }
 
     fn end_call(&mut self) {
@@ -308,19 +309,19 @@ impl Operator for AsofJoin {
         Ok(())
     }
 
-    fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
-        figure("left_events", self.events[LEFT]);
-        figure("right_events", self.events[RIGHT]);
-        figure("matches", self.matches);
-        figure("unmatched_left", self.unmatched);
-        figure("late_events", self.late);
-        figure("tracked_keys", self.versions.len() as u64);
-        figure("state_bytes", self.bytes as u64);
+    fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {
+        metric("left_events", self.events[LEFT]);
+        metric("right_events", self.events[RIGHT]);
+        metric("matches", self.matches);
+        metric("unmatched_left", self.unmatched);
+        metric("late_events", self.late);
+        metric("tracked_keys", self.versions.len() as u64);
+        metric("state_bytes", self.bytes as u64);
         let rows = [self.waiting.len(), self.versions.values().map(|versions| versions.by_time.len()).sum()];
         for (side, rows) in rows.into_iter().enumerate() {
             let watermark = Some(self.progress.watermark(side)).filter(|&mark| is_known(mark));
             let (traffic, is_idle) = (self.traffic[side], self.progress.is_idle(side));
-            SideFigures { traffic, is_idle, watermark, rows }.report(side, figure);
+            SideMetrics { traffic, is_idle, watermark, rows }.report(side, metric);
         }
     }
 }

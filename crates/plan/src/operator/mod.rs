@@ -120,8 +120,8 @@ pub trait Operator: Send {
         Vec::new()
     }
 
-    /// Figures of its own for the rule's status, such as `late_records_total`.
-    fn report(&self, _figure: &mut dyn FnMut(&'static str, u64)) {}
+    /// Metrics of its own for the rule's status, such as `late_records_total`.
+    fn report(&self, _metric: &mut dyn FnMut(&'static str, u64)) {}
 
     /// What it knows of the rows that have not come out, beyond their number.
     fn insight(&mut self, _now: Timestamp) -> Option<insight::Insight> {

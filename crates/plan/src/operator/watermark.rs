@@ -320,8 +320,8 @@ impl Operator for Watermark {
         Ok(())
     }
 
-    fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
-        figure("late_records_total", self.late);
+    fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {
+        metric("late_records_total", self.late);
     }
 
     fn insight(&mut self, _: Timestamp) -> Option<Insight> {

@@ -12,7 +12,7 @@ mod waiting;
 use brooklet_core::data::{Batch, Entry, Row, RowError, Text, Timestamp, Value};
 use brooklet_table::Fetch;
 
-pub(super) use self::network::{Network, Tap};
+pub(super) use self::network::{Network, OutputPort};
 pub use self::network::{Successor, split_by_action};
 pub(super) use self::pieces::Pieces;
 pub use self::pieces::Wait;
@@ -90,7 +90,7 @@ pub struct StageReport<'a> {
     pub dry: u64,
     pub exceptions: u64,
     pub last_exception: Option<(&'a RowError, Timestamp)>,
-    pub figures: Vec<(&'static str, u64)>,
+    pub metrics_snapshot: Vec<(&'static str, u64)>,
 }
 
 impl Buffers {
@@ -326,7 +326,7 @@ impl Pipeline {
     pub fn stages(&self) -> impl Iterator<Item = StageReport<'_>> {
         let stages = self.stages.iter().map(|stage| {
             let mut report = StageReport { table: stage.table.as_deref(), ..StageReport::of(stage.kind, &stage.meter) };
-            stage.operator.report(&mut |name, figure| report.figures.push((name, figure)));
+            stage.operator.report(&mut |name, metric| report.metrics_snapshot.push((name, metric)));
             report
         });
         let (filter, project) = self.project.meters();
@@ -338,6 +338,15 @@ impl<'a> StageReport<'a> {
     fn of(kind: &'static str, meter: &'a Meter) -> Self {
         let Meter { records_in, records_out, dry, exceptions, .. } = *meter;
         let last_exception = meter.last_exception.as_ref().map(|(error, time)| (error, *time));
-        Self { kind, table: None, records_in, records_out, dry, exceptions, last_exception, figures: Vec::new() }
+        Self {
+            kind,
+            table: None,
+            records_in,
+            records_out,
+            dry,
+            exceptions,
+            last_exception,
+            metrics_snapshot: Vec::new(),
+        }
     }
 }

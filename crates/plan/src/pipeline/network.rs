@@ -21,13 +21,13 @@ const EXIT: usize = usize::MAX - 2;
 
 /// Rows that any number of queries and actions may read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tap(usize);
+pub struct OutputPort(usize);
 
 #[derive(Default)]
 pub struct Network {
-    inputs: Vec<Tap>,
+    inputs: Vec<OutputPort>,
     /// For each tap, its readers, and a digest of how its rows are made.
-    taps: Vec<(Vec<Route>, Digest)>,
+    ports: Vec<(Vec<Route>, Digest)>,
     stages: Vec<Stage>,
     pieces: Vec<Piece>,
     format_1: Vec<Layout>,
@@ -65,33 +65,33 @@ impl Operator for Projecting {
 }
 
 impl Network {
-    fn add_tap(&mut self, history: Digest) -> Tap {
-        self.taps.push((Vec::new(), history));
-        Tap(self.taps.len() - 1)
+    fn add_port(&mut self, history: Digest) -> OutputPort {
+        self.ports.push((Vec::new(), history));
+        OutputPort(self.ports.len() - 1)
     }
 
     /// `origin` is the meaning of where its rows come from.
-    pub fn add_input(&mut self, origin: Digest) -> Tap {
-        let tap = self.add_tap(origin);
-        self.inputs.push(tap);
-        tap
+    pub fn add_input(&mut self, origin: Digest) -> OutputPort {
+        let port = self.add_port(origin);
+        self.inputs.push(port);
+        port
     }
 
-    pub fn is_input(&self, tap: Tap) -> bool {
-        self.inputs.contains(&tap)
+    pub fn is_input(&self, port: OutputPort) -> bool {
+        self.inputs.contains(&port)
     }
 
     /// Input `n` of the query reads all of `feeds[n]`. Its state is kept for as long as they are made
     /// as they were.
-    pub fn add_query(&mut self, meaning: Digest, query: Pipeline, feeds: &[Vec<Tap>]) -> Tap {
+    pub fn add_query(&mut self, meaning: Digest, query: Pipeline, feeds: &[Vec<OutputPort>]) -> OutputPort {
         let (first, last) = (self.stages.len(), self.stages.len() + query.stages.len());
         let moved = |Route { stage, side }| Route { stage: first.saturating_add(stage).min(last), side };
-        let histories: Vec<_> = feeds.iter().flatten().map(|tap| self.taps[tap.0].1).collect();
-        for (route, taps) in query.inputs.iter().zip(feeds) {
-            taps.iter().for_each(|tap| self.taps[tap.0].0.push(moved(*route)));
+        let histories: Vec<_> = feeds.iter().flatten().map(|port| self.ports[port.0].1).collect();
+        for (route, ports) in query.inputs.iter().zip(feeds) {
+            ports.iter().for_each(|port| self.ports[port.0].0.push(moved(*route)));
         }
         let in_graph = |digest: Digest| Digest::of("in a graph").with(&digest).with(&histories).finish();
-        let tap = self.add_tap(in_graph(meaning));
+        let port = self.add_port(in_graph(meaning));
         let moved_holder = |holder| match holder {
             Holder::Stage { stage, part } => Holder::Stage { stage: first + stage, part },
             Holder::Project { part } => Holder::Stage { stage: last, part },
@@ -114,7 +114,8 @@ impl Network {
             self.format_1.push(layout);
         }
         for stage in query.stages {
-            let lookup = stage.lookup.map(|lookup| Digest::of("lookup in a graph").with(&lookup).with(&tap.0).finish());
+            let lookup =
+                stage.lookup.map(|lookup| Digest::of("lookup in a graph").with(&lookup).with(&port.0).finish());
             self.stages.push(Stage { next: moved(stage.next), lookup, ..stage });
         }
         self.stages.push(Stage {
@@ -122,36 +123,36 @@ impl Network {
             table: None,
             lookup: None,
             is_stateful: query.project.is_stateful(),
-            next: Route { stage: FORK, side: tap.0 },
+            next: Route { stage: FORK, side: port.0 },
             meter: Meter::default(),
             operator: Box::new(Projecting(query.project)),
         });
         self.event_by_event |= query.event_by_event;
-        tap
+        port
     }
 
-    pub fn add_exit(&mut self, tap: Tap, action: usize) {
-        self.taps[tap.0].0.push(Route { stage: EXIT, side: action });
+    pub fn add_exit(&mut self, port: OutputPort, action: usize) {
+        self.ports[port.0].0.push(Route { stage: EXIT, side: action });
     }
 
     /// The meaning of all of its queries, and of where their rows go.
     pub fn meaning(&self) -> Digest {
-        let tap_meaning = |(routes, history): &(Vec<Route>, Digest)| {
+        let port_meaning = |(routes, history): &(Vec<Route>, Digest)| {
             let readers = routes.iter().map(|route| (route.stage == EXIT, route.side));
             Digest::of("tap").with(history).list(readers).finish()
         };
-        Digest::of("graph").list(self.taps.iter().map(tap_meaning)).finish()
+        Digest::of("graph").list(self.ports.iter().map(port_meaning)).finish()
     }
 
     /// Every result leaves through the select list of `last`, which has no stages.
     pub fn finish(mut self, last: Pipeline) -> Pipeline {
-        let route = |tap: usize| match self.taps[tap].0[..] {
+        let route = |port: usize| match self.ports[port].0[..] {
             [only] if only.stage != EXIT => only,
-            _ => Route { stage: FORK, side: tap },
+            _ => Route { stage: FORK, side: port },
         };
         let at_forks = self.stages.iter_mut().filter(|stage| stage.next.stage == FORK);
         at_forks.for_each(|stage| stage.next = route(stage.next.side));
-        let inputs = self.inputs.iter().map(|tap| route(tap.0)).collect();
+        let inputs = self.inputs.iter().map(|port| route(port.0)).collect();
         if self.can_wait {
             // Rows that wait are known by the branches that they are on, so any change to those lets go of them.
             let key =
@@ -163,7 +164,7 @@ impl Network {
             stages: self.stages.into(),
             pieces: self.pieces.into(),
             format_1: self.format_1,
-            forks: self.taps.into_iter().map(|(routes, _)| routes.into()).collect(),
+            forks: self.ports.into_iter().map(|(routes, _)| routes.into()).collect(),
             event_by_event: self.event_by_event,
             ..last
         }

@@ -21,8 +21,8 @@ impl Pipeline {
 
     /// Takes over from a pipeline of the same plan that has panicked: its counters, and the tables
     /// that were loaded at the start, which no snapshot holds.
-    pub fn inherit(&mut self, spoilt: &mut Self) {
-        for (stage, old) in self.stages.iter_mut().zip(&mut spoilt.stages) {
+    pub fn inherit(&mut self, poisoned: &mut Self) {
+        for (stage, old) in self.stages.iter_mut().zip(&mut poisoned.stages) {
             std::mem::swap(&mut stage.meter, &mut old.meter);
             if !stage.is_stateful && stage.kind == "join" && stage.table.is_none() {
                 std::mem::swap(&mut stage.operator, &mut old.operator);

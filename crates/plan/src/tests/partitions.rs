@@ -37,7 +37,7 @@ fn the_shares_together_give_what_one_node_does() {
         };
         let (whole, shares) = (rows(&[""]), ["option shareOfTwo 1", "option shareOfTwo 2"]);
         assert!(whole.iter().all(|row| row.starts_with('{')), "{sql}: {whole:?}");
-        assert!(shares.iter().all(|share| !rows(&[share]).is_empty()), "{sql}");
+        assert!(shares.iter().all(|assignment| !rows(&[assignment]).is_empty()), "{sql}");
         assert_eq!(rows(&shares), whole, "{sql}");
     }
 }

@@ -14,7 +14,7 @@ use crate::state_keys::WindowForm;
 use crate::{PlanError, PlanOptions};
 
 /// In milliseconds.
-pub(super) const CENTURY: i64 = sql::LONGEST_WINDOW as i64;
+pub(super) const CENTURY: i64 = sql::MAX_WINDOW as i64;
 
 enum Kind {
     Grid { length: i64, hop: Period },

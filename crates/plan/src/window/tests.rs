@@ -379,8 +379,9 @@ fn check_idle(sql: &str, rows: &[(usize, i64, i64)], until: i64, expected: Expec
             .extend(out.events().map(|event| format!("at {now}: {}\n", serde_json::Value::from(event.row.to_json()))));
         out.clear();
     }
-    transcript
-        .extend(pipeline.stages().flat_map(|stage| stage.figures).map(|(name, figure)| format!("{name} {figure}\n")));
+    transcript.extend(
+        pipeline.stages().flat_map(|stage| stage.metrics_snapshot).map(|(name, metric)| format!("{name} {metric}\n")),
+    );
     expected.assert_eq(&transcript);
 }
 

@@ -7,7 +7,7 @@ use nom::Parser;
 use super::expr::expr;
 use super::interval::interval;
 use super::tokens::{Step, Tokens, clause, committed, list, refuse, require, whole_number};
-use crate::{Alert, AlertKind, Expr, ExprKind, LONGEST_WINDOW, Lasting};
+use crate::{Alert, AlertKind, Expr, ExprKind, Lasting, MAX_WINDOW};
 
 pub fn at_alert(input: Tokens<'_>) -> bool {
     input.at("ALERT") && (input.advance().at("BY") || input.advance().at("WHEN"))
@@ -92,7 +92,7 @@ fn lasting(mut input: Tokens<'_>) -> Step<'_, Lasting> {
             rows > 0 && found.rows.replace(rows).is_none()
         } else if let Ok((rest, ExprKind::Interval(millis))) = interval(amount) {
             input = rest;
-            (1..=LONGEST_WINDOW as i64).contains(&millis) && found.millis.replace(millis).is_none()
+            (1..=MAX_WINDOW as i64).contains(&millis) && found.millis.replace(millis).is_none()
         } else {
             false
         };

@@ -11,7 +11,7 @@ use super::definition::options;
 use super::tokens::{Step, Tokens, after, clause, refuse, string, whole_number};
 use super::window::call;
 use crate::lexer::TokenKind;
-use crate::{CreateOption, Expr, ExprKind, Join, LONGEST_WINDOW, TimeUnit, Window, WindowKind};
+use crate::{CreateOption, Expr, ExprKind, Join, MAX_WINDOW, TimeUnit, Window, WindowKind};
 
 pub const COUNTING_WINDOW: &str = "COUNTINGWINDOW";
 
@@ -28,7 +28,7 @@ pub fn kind(input: Tokens<'_>) -> Step<'_, WindowKind> {
     alt((
         call("TUMBLINGWINDOW", millis).map(|length| W::Tumbling { unit, length }),
         call("SLIDINGWINDOW", (millis, after(",", millis))).map(|(length, hop)| W::Hopping { unit, length, hop }),
-        call("SESSIONWINDOW", millis).map(|timeout| W::Session { unit, max: LONGEST_WINDOW, timeout }),
+        call("SESSIONWINDOW", millis).map(|timeout| W::Session { unit, max: MAX_WINDOW, timeout }),
         call(COUNTING_WINDOW, whole_number).map(|size| W::Count { size, every: None }),
     ))
     .parse(input)

@@ -33,7 +33,7 @@ pub const NAMES: [&str; 21] = [
     "low_cardinality",
 ];
 
-const MOST_DECIMAL_DIGITS: u64 = 76;
+const MAX_DECIMAL_DIGITS: u64 = 76;
 
 /// `None` where the next word names no such type.
 pub fn timeplus_type(input: Tokens<'_>) -> Step<'_, Option<DataType>> {
@@ -70,7 +70,7 @@ pub fn timeplus_type(input: Tokens<'_>) -> Step<'_, Option<DataType>> {
         "decimal32" => decimal(rest, Some(9))?,
         "decimal64" => decimal(rest, Some(18))?,
         "decimal128" => decimal(rest, Some(38))?,
-        "decimal256" => decimal(rest, Some(MOST_DECIMAL_DIGITS))?,
+        "decimal256" => decimal(rest, Some(MAX_DECIMAL_DIGITS))?,
         "int128" | "int256" | "uint128" | "uint256" => {
             return Err(refuse(input.peek().span.start, format!("{name} is not supported; use decimal(76, 0)")));
         }
@@ -94,12 +94,12 @@ fn utc(input: Tokens<'_>) -> Step<'_, ()> {
 fn decimal(input: Tokens<'_>, precision: Option<u64>) -> Step<'_, DataType> {
     let (rest, numbers) = opt(in_parens(list(whole_number))).parse(input)?;
     let (precision, scale) = match (precision, numbers.as_deref()) {
-        (None, None) => (MOST_DECIMAL_DIGITS, MOST_DECIMAL_DIGITS / 2),
+        (None, None) => (MAX_DECIMAL_DIGITS, MAX_DECIMAL_DIGITS / 2),
         (None, Some(&[precision])) => (precision, 0),
         (None, Some(&[precision, scale])) | (Some(precision), Some(&[scale])) => (precision, scale),
         _ => (0, 0),
     };
-    if !(1..=MOST_DECIMAL_DIGITS).contains(&precision) || scale > precision {
+    if !(1..=MAX_DECIMAL_DIGITS).contains(&precision) || scale > precision {
         let message = "write decimal(p, s) or decimal64(s), with 1 to 76 digits of which s follow the point";
         return Err(refuse(input.peek().span.start, message));
     }

@@ -13,7 +13,7 @@ use crate::folder::FORMAT_VERSION;
 
 const SIGNATURE: &[u8; 16] = b"brooklet backup\n";
 /// Above what the least compressible piece comes to.
-const LARGEST_PART: usize = 2 * PIECE_BYTES;
+const MAX_PART_BYTES: usize = 2 * PIECE_BYTES;
 /// The fastest, since a backup shares the processor with the rules.
 const COMPRESSION_LEVEL: i32 = 1;
 
@@ -93,7 +93,7 @@ impl<R: Read> Reader<R> {
     /// It must not be called again after [`Part::End`].
     pub fn part(&mut self) -> Result<Part, BackupError> {
         let ([kind], length) = (self.take()?, u32::from_le_bytes(self.take()?) as usize);
-        if length > LARGEST_PART {
+        if length > MAX_PART_BYTES {
             return Err(BackupError::Damaged("a part is too long"));
         }
         let mut contents = vec![0; length];

@@ -21,7 +21,7 @@ use super::{STORE_FOLDER, Store, StoreError};
 
 /// The files of a backup in progress have names that start with this.
 const SCRATCH_PREFIX: &str = "backup-";
-const DEEPEST_PATH: usize = 8;
+const MAX_PATH_DEPTH: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
@@ -93,7 +93,7 @@ fn is_entry(path: &str) -> bool {
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
     };
     let is_own = [LOCK_FILE, VERSION_FILE].contains(&path) || path.starts_with(SCRATCH_PREFIX);
-    !is_own && path.split('/').count() <= DEEPEST_PATH && path.split('/').all(is_plain)
+    !is_own && path.split('/').count() <= MAX_PATH_DEPTH && path.split('/').all(is_plain)
 }
 
 impl Store {

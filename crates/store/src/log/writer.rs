@@ -117,7 +117,7 @@ impl Shared {
         }
         let (first, length) = self.state.lock().segments.back().map_or((0, 0), |last| (last.first, last.bytes));
         let path = self.files.path(first);
-        let file = writer.file.take().map_or_else(|| open_cut(&self.files, first, length), Ok)?;
+        let file = writer.file.take().map_or_else(|| open_truncated(&self.files, first, length), Ok)?;
         file.write(length, &writer.group).and_then(|()| file.sync()).doing("write", &path)?;
         writer.file = Some(file);
 
@@ -187,7 +187,7 @@ impl Shared {
                 let contents = self.files.read(last.first)?;
                 let kept = records(&contents).take_while(|(it, _)| it.is_none_or(|(it, _)| it.end() <= position));
                 let bytes = kept.last().map_or(0, |(_, until)| until);
-                open_cut(&self.files, last.first, bytes)?.sync().doing("write", &self.files.path(last.first))?;
+                open_truncated(&self.files, last.first, bytes)?.sync().doing("write", &self.files.path(last.first))?;
                 self.state.lock().segments.back_mut().into_iter().for_each(|last| last.bytes = bytes);
             }
             break;
@@ -212,7 +212,7 @@ impl Shared {
     }
 }
 
-fn open_cut(files: &Segments, first: u64, length: u64) -> Result<Box<dyn DiskFile>, StoreError> {
+fn open_truncated(files: &Segments, first: u64, length: u64) -> Result<Box<dyn DiskFile>, StoreError> {
     let file = files.open(first)?;
     let cut = file.length().and_then(|found| if found == length { Ok(()) } else { file.set_length(length) });
     cut.doing("write", &files.path(first)).map(|()| file)
@@ -248,7 +248,7 @@ pub(super) fn recover(files: &Segments) -> Result<State, StoreError> {
         tracing::warn!("{} ends in {lost} torn or corrupt bytes, which are dropped", files.path(last).display());
     }
     // A process that was killed may have left these written and not synced.
-    open_cut(files, last, bytes)?.sync().doing("write", &files.path(last))?;
+    open_truncated(files, last, bytes)?.sync().doing("write", &files.path(last))?;
     files.create(last).and_then(|_| files.sync([].into_iter()))?;
     state.push_segment(last, bytes);
     state.end = end;

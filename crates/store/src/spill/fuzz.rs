@@ -22,7 +22,7 @@ struct Model {
     found: usize,
 }
 
-/// The steps `a`dd items, `p`op, give one `b`ack, stop and `o`pen again, `r`estore from a cut, or do damage.
+/// The steps `a`dd items, `p`op, give one `b`ack, stop and `o`pen again, `r`estore from a snapshot, or do damage.
 pub fn play(quota: u64, steps: &[[u8; 4]]) -> usize {
     let store = Store::in_memory();
     let open = || store.spill_queue::<Item>("queue", quota).unwrap().keeping_spent();
@@ -53,9 +53,9 @@ pub fn play(quota: u64, steps: &[[u8; 4]]) -> usize {
                 Err(_) => assert!(model.is_damaged),
             },
             [b'r', pops, ..] => {
-                let (image, upkeep) = queue.cut(&[], &[]);
-                upkeep.into_iter().for_each(|upkeep| upkeep.after_commit());
-                // What happens after the cut is undone.
+                let (image, cleanup) = queue.snapshot(&[], &[]);
+                cleanup.into_iter().for_each(|cleanup| cleanup.after_commit());
+                // What happens after the snapshot is undone.
                 (0..pops % 8).for_each(|_| _ = queue.pop());
                 (0..pops >> 3 & 3).for_each(|_| _ = queue.push(payload(u16::MAX, 9), MEMORY_BYTES));
                 queue = store.restore_spill_queue("queue", quota, &image, |_| MEMORY_BYTES / 4).unwrap();

@@ -4,15 +4,15 @@
 //! later ones follow it until the disk has drained. A segment is deleted only when all of it has
 //! been popped: a crash may repeat spilled items, and never skips one.
 
-mod cut;
 #[cfg(any(test, fuzzing, feature = "testing"))]
 pub(super) mod fuzz;
+mod snapshot;
 
 use std::collections::VecDeque;
 
 use brooklet_core::data::{Persist, StateReader, StateWriter};
 
-pub use cut::{QueueImage, Upkeep};
+pub use snapshot::{Cleanup, QueueImage};
 
 use super::segments::Segments;
 use super::{StoreError, record};
@@ -109,7 +109,7 @@ impl<T: Persist> SpillQueue<T> {
         Ok(queue)
     }
 
-    /// Keeps each segment past its last pop, until [`SpillQueue::release_spent`] or a cut.
+    /// Keeps each segment past its last pop, until [`SpillQueue::release_spent`] or a snapshot.
     pub fn keeping_spent(self) -> Self {
         Self { spent: Some(Vec::new()), ..self }
     }

@@ -92,15 +92,15 @@ impl Slots {
 
 pub(super) struct KeyCache {
     slots: RwLock<Slots>,
-    most_keys: usize,
-    most_bytes: usize,
+    max_keys: usize,
+    max_bytes: usize,
     keeps_absent: bool,
     disk: Option<Mutex<DiskCache>>,
 }
 
 impl KeyCache {
-    pub fn new(most_keys: usize, most_bytes: usize, keeps_absent: bool, disk: Option<DiskCache>) -> Self {
-        Self { slots: RwLock::default(), most_keys, most_bytes, keeps_absent, disk: disk.map(Mutex::new) }
+    pub fn new(max_keys: usize, max_bytes: usize, keeps_absent: bool, disk: Option<DiskCache>) -> Self {
+        Self { slots: RwLock::default(), max_keys, max_bytes, keeps_absent, disk: disk.map(Mutex::new) }
     }
 
     /// Only what is evicted gets written, so a working set that fits in memory spares the flash.
@@ -112,7 +112,7 @@ impl KeyCache {
             if let Some((key, older)) = slots.by_key.swap_remove_entry(&key) {
                 slots.bytes -= bytes_of(&key, &older);
             }
-            while slots.by_key.len() >= self.most_keys || slots.bytes + bytes > self.most_bytes {
+            while slots.by_key.len() >= self.max_keys || slots.bytes + bytes > self.max_bytes {
                 let Some(victim) = slots.evict() else { break };
                 evicted.push(victim);
             }

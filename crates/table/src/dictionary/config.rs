@@ -13,7 +13,7 @@ use super::RemoteSource;
 use crate::KeyedTable;
 
 /// Several batches' worth, and few enough for any database's limit on parameters.
-const MOST_KEYS_PER_QUERY: usize = 1024;
+const MAX_KEYS_PER_QUERY: usize = 1024;
 
 #[derive(Clone)]
 pub struct DictionaryConfig {
@@ -91,8 +91,8 @@ impl Policy {
             (Self::default(), [("wait", OnOutage::Wait), ("stale", OnOutage::Stale), ("fail", OnOutage::Fail)]);
         let on_outage = props.take_choice("on_outage", &choices)?.unwrap_or(usual.on_outage);
         let keys_per_query = props.take_or("keys_per_query", usual.keys_per_query)?;
-        if !(1..=MOST_KEYS_PER_QUERY).contains(&keys_per_query) {
-            return Err(SettingError(format!("`keys_per_query` must be from 1 to {MOST_KEYS_PER_QUERY}")));
+        if !(1..=MAX_KEYS_PER_QUERY).contains(&keys_per_query) {
+            return Err(SettingError(format!("`keys_per_query` must be from 1 to {MAX_KEYS_PER_QUERY}")));
         }
         let mut timeout = |name, usual| Ok(props.take::<Duration>(name)?.filter(|it| !it.is_zero()).unwrap_or(usual));
         Ok(Self {
@@ -110,7 +110,7 @@ impl Default for Policy {
             on_outage: OnOutage::Wait,
             query_timeout: Duration::from_secs(10),
             load_timeout: Duration::from_secs(600),
-            keys_per_query: MOST_KEYS_PER_QUERY,
+            keys_per_query: MAX_KEYS_PER_QUERY,
         }
     }
 }

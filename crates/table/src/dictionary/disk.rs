@@ -24,7 +24,7 @@ const BUCKET_BYTES: usize = ENTRY_BYTES * BUCKET_ENTRIES;
 const ENTRIES_PER_BUCKET: u64 = 16;
 const FIRST_BUCKETS: u64 = 8;
 /// Shapes are kept in memory and numbered. Rows of further shapes are not written.
-const MOST_SHAPES: usize = 4096;
+const MAX_SHAPES: usize = 4096;
 
 /// Where a record lies. An unused entry is all zeros.
 #[derive(Clone, Copy)]
@@ -54,7 +54,7 @@ pub(super) struct DiskCache {
     written: u64,
     index: File,
     buckets: u64,
-    most_buckets: u64,
+    max_buckets: u64,
     entries: u64,
     hasher: RandomState,
     shapes: IndexSet<Arc<Shape>>,
@@ -74,15 +74,15 @@ impl DiskCache {
         fs::create_dir_all(folder)?;
         let (ring, index) = (scratch_file(folder)?, scratch_file(folder)?);
         index.set_len(FIRST_BUCKETS * BUCKET_BYTES as u64)?;
-        let most_buckets = 1 << (disk_bytes / 4 / BUCKET_BYTES as u64).clamp(FIRST_BUCKETS, 1 << 28).ilog2();
+        let max_buckets = 1 << (disk_bytes / 4 / BUCKET_BYTES as u64).clamp(FIRST_BUCKETS, 1 << 28).ilog2();
         Ok(Self {
             folder: folder.to_owned(),
             ring,
-            ring_bytes: disk_bytes.saturating_sub(most_buckets * BUCKET_BYTES as u64).max(1),
+            ring_bytes: disk_bytes.saturating_sub(max_buckets * BUCKET_BYTES as u64).max(1),
             written: 0,
             index,
             buckets: FIRST_BUCKETS,
-            most_buckets,
+            max_buckets,
             entries: 0,
             hasher: RandomState::default(),
             shapes: IndexSet::new(),
@@ -130,7 +130,7 @@ impl DiskCache {
         into.put(&expires);
         for row in rows.iter().map(Row::view) {
             let number = self.shapes.get_index_of(row.shape);
-            let has_room = self.shapes.len() < MOST_SHAPES;
+            let has_room = self.shapes.len() < MAX_SHAPES;
             into.put(&number.or_else(|| has_room.then(|| self.shapes.insert_full(row.shape.clone()).0))?);
             row.values.iter().for_each(|value| into.put(value));
         }
@@ -195,7 +195,7 @@ impl DiskCache {
     }
 
     fn enter(&mut self, entry: Entry) -> io::Result<()> {
-        if self.entries >= self.buckets * ENTRIES_PER_BUCKET && self.buckets < self.most_buckets {
+        if self.entries >= self.buckets * ENTRIES_PER_BUCKET && self.buckets < self.max_buckets {
             self.double()?;
         }
         let (offset, entries) = self.bucket(entry.hash)?;

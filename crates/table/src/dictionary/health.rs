@@ -1,4 +1,4 @@
-//! A dictionary's figures, and whether its source is up.
+//! A dictionary's metrics, and whether its source is up.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -38,7 +38,7 @@ pub(super) struct Health {
 
 #[derive(Debug, Default)]
 struct Queries {
-    figures: Report,
+    metrics_snapshot: Report,
     pause: Duration,
     next_try: Option<Instant>,
 }
@@ -52,16 +52,16 @@ impl Health {
 
     pub fn record(&self, started: Instant, now: Timestamp, failure: Option<RowError>) {
         let took = started.elapsed();
-        let Queries { figures, pause, next_try } = &mut *self.queries.lock();
-        figures.queries += 1;
-        figures.query_time += took;
-        figures.longest_query = figures.longest_query.max(took);
+        let Queries { metrics_snapshot, pause, next_try } = &mut *self.queries.lock();
+        metrics_snapshot.queries += 1;
+        metrics_snapshot.query_time += took;
+        metrics_snapshot.longest_query = metrics_snapshot.longest_query.max(took);
         if failure.is_some() {
-            figures.failures += 1;
-            *pause = (*pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            metrics_snapshot.failures += 1;
+            *pause = (*pause * 2).clamp(FIRST_PAUSE, MAX_PAUSE);
             *next_try = Some(started + took + *pause);
         } else {
-            figures.last_success = Some(now);
+            metrics_snapshot.last_success = Some(now);
             (*pause, *next_try) = (Duration::ZERO, None);
         }
         self.outage.send_if_modified(|known| {
@@ -97,8 +97,8 @@ impl Health {
     }
 
     pub fn report(&self, held: usize) -> Report {
-        let figures = self.queries.lock().figures.clone();
+        let metrics_snapshot = self.queries.lock().metrics_snapshot.clone();
         let (hits, misses) = (self.hits.load(Relaxed), self.misses.load(Relaxed));
-        Report { hits, misses, held, outage: self.outage.borrow().clone(), ..figures }
+        Report { hits, misses, held, outage: self.outage.borrow().clone(), ..metrics_snapshot }
     }
 }

@@ -14,7 +14,7 @@ use super::{Reading, RemoteSource, Replies, Reply, TakeRow};
 use crate::{Change, KeyedTable, Lookup, Matches};
 
 /// Bounds both the absent keys that are remembered and the keys that are kept fresh.
-const MOST_KEYS: usize = 100_000;
+const MAX_KEYS: usize = 100_000;
 
 pub struct TableSource {
     table: Arc<KeyedTable>,
@@ -74,7 +74,7 @@ impl TableCache {
         let cache = Arc::new(Self {
             lookup: table.lookup(table.key()),
             table,
-            absent: KeyCache::new(MOST_KEYS, supply.config.limits.table_bytes, true, None),
+            absent: KeyCache::new(MAX_KEYS, supply.config.limits.table_bytes, true, None),
             in_use: refresh.map(|_| Mutex::default()),
         });
         if let Some(period) = refresh {
@@ -117,7 +117,7 @@ impl TableCache {
     fn note_use<'a>(&self, keys: impl Iterator<Item = &'a [Value]>) {
         let Some(mut in_use) = self.in_use.as_ref().map(Mutex::lock) else { return };
         for key in keys {
-            if in_use.len() < MOST_KEYS && !in_use.contains(key) {
+            if in_use.len() < MAX_KEYS && !in_use.contains(key) {
                 in_use.insert(key.into());
             }
         }

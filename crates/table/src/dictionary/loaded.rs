@@ -107,12 +107,12 @@ impl Loaded {
 
     async fn load(&self) -> Result<(), RowError> {
         /// Keeps a lifetime that starts at 0 from reading the source without a pause.
-        const SHORTEST_LIFE: Timestamp = 100;
+        const MIN_LIFETIME: Timestamp = 100;
         self.needed.notify_one();
         let rows = self.supply.load().await?;
         let config = &self.supply.config;
         let (key, now) = (config.primary_key.clone(), config.clock.now());
-        let expires = Lifetime::end(config.lifetime, now).max(now + SHORTEST_LIFE);
+        let expires = Lifetime::end(config.lifetime, now).max(now + MIN_LIFETIME);
         let snapshot = tokio::task::spawn_blocking(move || Snapshot::new(rows, &key, expires)).await;
         self.snapshot.send_replace(Some(Arc::new(snapshot.map_err(|error| self.supply.error(error))?)));
         Ok(())

@@ -16,7 +16,7 @@ use super::{MutableStream, StreamLayout};
 use crate::{Lookup, Matches};
 
 const SWEEPS_PER_TTL: Timestamp = 4;
-const LEAST_PAUSE: Timestamp = 1000;
+const MIN_PAUSE: Timestamp = 1000;
 
 pub struct Schedule {
     /// No row expires before this. What was stored before a restart is unknown until the first sweep.
@@ -50,7 +50,7 @@ impl MutableStream {
     /// Removes the expired rows, a piece at a time, so that writers go on meanwhile.
     pub fn sweep(&self) -> Result<(), RowError> {
         let (layout, now) = (&*self.layout, self.clock.now());
-        let pause = (layout.ttl.unwrap_or(0) / SWEEPS_PER_TTL).max(LEAST_PAUSE);
+        let pause = (layout.ttl.unwrap_or(0) / SWEEPS_PER_TTL).max(MIN_PAUSE);
         self.schedule.rests_until.store(now.saturating_add(pause), Ordering::Release);
         self.schedule.first_expiry.store(Timestamp::MAX, Ordering::Release);
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use brooklet_core::data::{RowError, RowRef, Shape, Text, Value};
 
-use super::storage::{Equalities, Storage, Verdict, Visit, Work, Writer};
+use super::storage::{Equalities, RowVisitor, Storage, Verdict, Work, Writer};
 use super::{StreamLayout, stored_shape};
 use crate::Lookup;
 use crate::memory::{MemoryTable, sorted_and_distinct};
@@ -84,7 +84,7 @@ impl Writer for MemoryWriter<'_> {
         Ok(verdict)
     }
 
-    fn for_each(&mut self, equalities: Equalities<'_>, visit: Visit<'_>) -> Result<(), RowError> {
+    fn for_each(&mut self, equalities: Equalities<'_>, visit: RowVisitor<'_>) -> Result<(), RowError> {
         let (mut slots, mut row) = (Vec::new(), Vec::new());
         self.rows.select(&by_name(self.shape, equalities), |slot, _| slots.push(slot));
         slots.into_iter().try_for_each(|slot| {

@@ -36,13 +36,13 @@ use super::memory::MemoryTable;
 
 /// Where a table's rows are.
 #[derive(Clone)]
-pub(super) enum Home {
+pub(super) enum StorageLocation {
     Memory(Arc<MemoryTable>),
     Disk(Arc<Tree>),
 }
 
 /// What the mutable streams of one engine have in common.
-pub(super) struct Surroundings<'a> {
+pub(super) struct StreamContext<'a> {
     pub clock: Clock,
     pub zone: &'a TimeZone,
     pub limits: &'a Limits,
@@ -57,7 +57,7 @@ pub struct MutableStream {
     change_shape: Arc<Shape>,
     clock: Clock,
     /// Held by each writer from start to end.
-    turn: Mutex<Typing>,
+    transaction: Mutex<Typing>,
     schedule: Schedule,
     is_watched: AtomicBool,
     unsent: Mutex<Vec<Batch>>,
@@ -72,18 +72,18 @@ fn stored_shape(layout: &StreamLayout) -> Arc<Shape> {
 }
 
 impl MutableStream {
-    pub(super) fn new(layout: Arc<StreamLayout>, home: Home, around: &Surroundings<'_>) -> Self {
+    pub(super) fn new(layout: Arc<StreamLayout>, location: StorageLocation, around: &StreamContext<'_>) -> Self {
         let (dirtied, bytes) = (around.dirtied.clone(), around.limits.state_bytes);
         let names = layout.fields.iter().map(|field| field.name.as_str());
         Self {
-            storage: match home {
-                Home::Memory(table) => Arc::new(InMemory::new(table, &layout)),
-                Home::Disk(tree) => Arc::new(OnDisk::new(tree, layout.clone(), bytes, dirtied.clone())),
+            storage: match location {
+                StorageLocation::Memory(table) => Arc::new(InMemory::new(table, &layout)),
+                StorageLocation::Disk(tree) => Arc::new(OnDisk::new(tree, layout.clone(), bytes, dirtied.clone())),
             },
             shape: Shape::of(names.clone()),
             change_shape: Shape::of(names.chain([DELTA])),
             clock: around.clock,
-            turn: Mutex::new(Typing::new(layout.clone(), around.zone)),
+            transaction: Mutex::new(Typing::new(layout.clone(), around.zone)),
             schedule: Schedule::new(around.expiring.clone()),
             is_watched: AtomicBool::new(false),
             unsent: Mutex::default(),
@@ -99,7 +99,7 @@ impl MutableStream {
 
     /// Sets the zone of the times without one that are written from now on.
     pub fn set_zone(&self, zone: &TimeZone) {
-        *self.turn.lock() = Typing::new(self.layout.clone(), zone);
+        *self.transaction.lock() = Typing::new(self.layout.clone(), zone);
     }
 
     /// It counts the expired rows that have yet to be collected.
@@ -135,7 +135,7 @@ impl MutableStream {
 
     /// Copies the rows into `copy`, and finds them there. They expire as they would have here.
     pub(super) fn snapshot(&self, copy: &Arc<MemoryTable>, columns: &[Text]) -> Result<Arc<dyn Lookup>, RowError> {
-        let (_turn, shape, mut copied) = (self.turn.lock(), stored_shape(&self.layout), Ok(()));
+        let (_turn, shape, mut copied) = (self.transaction.lock(), stored_shape(&self.layout), Ok(()));
         self.storage.scan(&[], &mut |piece| {
             let mut rows = piece.chunks_exact(shape.len()).map(|values| RowRef { shape: &shape, values });
             copied = copy.write(|copy| rows.try_for_each(|row| copy.upsert(row)));

@@ -11,7 +11,7 @@ use brooklet_store::{StoreError, Tree, TreeReader, TreeWriter};
 use tokio::sync::Notify;
 
 use super::encoding::{extend_key, read_row, start_key, write_row};
-use super::storage::{Equalities, Storage, Verdict, Visit, Work, Writer, meets};
+use super::storage::{Equalities, RowVisitor, Storage, Verdict, Work, Writer, meets};
 use super::{StreamLayout, stored_shape};
 use crate::keyed::PIECE_ROWS;
 use crate::{Lookup, Matches};
@@ -233,7 +233,7 @@ impl Writer for DiskWriter<'_, '_> {
         self.try_change(row, decide).map_err(RowError::new)
     }
 
-    fn for_each(&mut self, equalities: Equalities<'_>, visit: Visit<'_>) -> Result<(), RowError> {
+    fn for_each(&mut self, equalities: Equalities<'_>, visit: RowVisitor<'_>) -> Result<(), RowError> {
         let (storage, mut outcome) = (self.storage, Ok(()));
         storage.for_each(equalities, |row| {
             outcome = visit(self, row);

@@ -13,7 +13,7 @@ use crate::Lookup;
 pub type Equalities<'a> = &'a [(usize, Value)];
 
 pub type Work<'a> = &'a mut dyn FnMut(&mut dyn Writer) -> Result<(), RowError>;
-pub type Visit<'a> = &'a mut dyn FnMut(&mut dyn Writer, &[Value]) -> Result<(), RowError>;
+pub type RowVisitor<'a> = &'a mut dyn FnMut(&mut dyn Writer, &[Value]) -> Result<(), RowError>;
 
 pub trait Storage: Send + Sync {
     fn len(&self) -> usize;
@@ -37,7 +37,7 @@ pub trait Writer {
     ) -> Result<Verdict, RowError>;
 
     /// For an atomic write that has changed nothing yet. `visit` may change only the row it is given.
-    fn for_each(&mut self, equalities: Equalities<'_>, visit: Visit<'_>) -> Result<(), RowError>;
+    fn for_each(&mut self, equalities: Equalities<'_>, visit: RowVisitor<'_>) -> Result<(), RowError>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

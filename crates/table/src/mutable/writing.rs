@@ -15,7 +15,7 @@ use super::{MutableStream, StreamLayout};
 use crate::Change;
 
 /// One writer's turn.
-struct Turn<'a> {
+struct WriteTransaction<'a> {
     layout: &'a StreamLayout,
     typing: &'a mut Typing,
     now: Timestamp,
@@ -36,10 +36,12 @@ impl MutableStream {
     /// Upserts or deletes each row. One that fails, fails alone.
     pub fn apply(&self, batch: &Batch, delete_key: Option<&str>, errors: &mut Vec<RowError>) {
         let before = errors.len();
-        let outcome = self.take_turn(false, batch.hops, |turn, writer| {
+        let outcome = self.take_turn(false, batch.hops, |transaction, writer| {
             for event in batch.events() {
                 let is_delete = event.envelope.kind == RowKind::Delete;
-                errors.extend(turn.write(writer, event.row, is_delete, delete_key).err().map(|it| it.of(event.row)));
+                errors.extend(
+                    transaction.write(writer, event.row, is_delete, delete_key).err().map(|it| it.of(event.row)),
+                );
             }
             Ok(())
         });
@@ -51,8 +53,8 @@ impl MutableStream {
 
     /// Upserts all the rows or none, and says how many did not lose to a higher version.
     pub fn insert_all(&self, rows: &[Row]) -> Result<usize, RowError> {
-        self.take_turn(true, 0, |turn, writer| {
-            rows.iter().try_for_each(|row| turn.write(writer, row.view(), false, None))
+        self.take_turn(true, 0, |transaction, writer| {
+            rows.iter().try_for_each(|row| transaction.write(writer, row.view(), false, None))
         })
     }
 
@@ -60,21 +62,21 @@ impl MutableStream {
     pub fn replace_all(&self, rows: &[Row]) -> Result<(usize, usize), RowError> {
         let key_of = |stored: &[Value]| self.layout.key.iter().map(|&at| stored[at].clone()).collect::<Key>();
         let mut deleted = 0;
-        let changed = self.take_turn(true, 0, |turn, writer| {
+        let changed = self.take_turn(true, 0, |transaction, writer| {
             let mut kept = HashSet::default();
             for row in rows {
-                turn.typing.store(row.view(), false, None, turn.now, &mut turn.stored)?;
-                kept.insert(key_of(&turn.stored));
+                transaction.typing.store(row.view(), false, None, transaction.now, &mut transaction.stored)?;
+                kept.insert(key_of(&transaction.stored));
             }
             writer.for_each(&[], &mut |writer, old| {
                 if !kept.contains(&key_of(old)) {
-                    old.clone_into(&mut turn.stored);
-                    turn.settle(writer, Verdict::Remove, true)?;
+                    old.clone_into(&mut transaction.stored);
+                    transaction.settle(writer, Verdict::Remove, true)?;
                 }
-                turn.check_changes(self.change_bytes)
+                transaction.check_changes(self.change_bytes)
             })?;
-            deleted = turn.changed;
-            rows.iter().try_for_each(|row| turn.write(writer, row.view(), false, None))
+            deleted = transaction.changed;
+            rows.iter().try_for_each(|row| transaction.write(writer, row.view(), false, None))
         })?;
         Ok((changed - deleted, deleted))
     }
@@ -86,20 +88,20 @@ impl MutableStream {
         mut decide: impl FnMut(RowRef<'_>) -> Result<Change, RowError>,
     ) -> Result<usize, RowError> {
         let Some(equalities) = self.by_position(equalities) else { return Ok(0) };
-        self.take_turn(true, 0, |turn, writer| {
+        self.take_turn(true, 0, |transaction, writer| {
             writer.for_each(&equalities, &mut |writer, old| {
-                if self.layout.expiry(old) <= turn.now {
+                if self.layout.expiry(old) <= transaction.now {
                     return Ok(());
                 }
                 match decide(self.visible(old))? {
                     Change::Keep => return Ok(()),
                     Change::Delete => {
-                        old.clone_into(&mut turn.stored);
-                        turn.settle(writer, Verdict::Remove, true)?;
+                        old.clone_into(&mut transaction.stored);
+                        transaction.settle(writer, Verdict::Remove, true)?;
                     }
-                    Change::Replace(row) => turn.update(writer, old, row.view())?,
+                    Change::Replace(row) => transaction.update(writer, old, row.view())?,
                 }
-                turn.check_changes(self.change_bytes)
+                transaction.check_changes(self.change_bytes)
             })
         })
     }
@@ -108,11 +110,11 @@ impl MutableStream {
         &self,
         is_atomic: bool,
         hops: u8,
-        mut work: impl FnMut(&mut Turn<'_>, &mut dyn Writer) -> Result<(), RowError>,
+        mut work: impl FnMut(&mut WriteTransaction<'_>, &mut dyn Writer) -> Result<(), RowError>,
     ) -> Result<usize, RowError> {
-        let mut typing = self.turn.lock();
+        let mut typing = self.transaction.lock();
         let changes = Changes { batch: Batch::default(), shape: &self.change_shape, bytes: 0 };
-        let mut turn = Turn {
+        let mut transaction = WriteTransaction {
             layout: &self.layout,
             typing: &mut typing,
             now: self.clock.now(),
@@ -121,18 +123,18 @@ impl MutableStream {
             first_expiry: Timestamp::MAX,
             changed: 0,
         };
-        self.storage.write(is_atomic, &mut |writer| work(&mut turn, writer))?;
-        self.schedule.note(turn.first_expiry);
-        if let Some(Changes { mut batch, .. }) = turn.changes.filter(|changes| !changes.batch.is_empty()) {
+        self.storage.write(is_atomic, &mut |writer| work(&mut transaction, writer))?;
+        self.schedule.note(transaction.first_expiry);
+        if let Some(Changes { mut batch, .. }) = transaction.changes.filter(|changes| !changes.batch.is_empty()) {
             batch.hops = hops;
             self.unsent.lock().push(batch);
             self.dirtied.notify_one();
         }
-        Ok(turn.changed)
+        Ok(transaction.changed)
     }
 }
 
-impl Turn<'_> {
+impl WriteTransaction<'_> {
     fn write(
         &mut self,
         writer: &mut dyn Writer,

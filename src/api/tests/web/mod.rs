@@ -63,8 +63,8 @@ impl Gateway {
 
     /// Waits until a node of the rule `r` has a link that is up (1) or down (−1).
     async fn await_link(&self, node: &str, state: i64) {
-        let figure = format!("{node}_0_connection_status");
-        until(&format!("{figure} is {state}"), async || self.status("r").await[&figure] == state).await;
+        let metric = format!("{node}_0_connection_status");
+        until(&format!("{metric} is {state}"), async || self.status("r").await[&metric] == state).await;
     }
 
     async fn refusal_of(&self, sql: &str, action: Json) -> String {

@@ -11,7 +11,7 @@ use super::differences::sinks;
 use super::report::Report;
 use super::variables::Variables;
 use crate::cli::Failure;
-use crate::cli::inherited::{CONNECTION_FILE, source_file};
+use crate::cli::ekuiper_config::{CONNECTION_FILE, source_file};
 use crate::engine::{ConfKind, DataBundle, Part};
 
 pub const SECRETS: &str = "secrets.env";

@@ -10,8 +10,10 @@ use serde::Serialize;
 
 use super::{differences, files};
 use crate::cli::Failure;
-use crate::cli::home::USUAL_ADDRESS;
-use crate::engine::{ConfKind, DataBundle, Declaration, Engine, EngineError, ImportError, ImportScope, Part, lacking};
+use crate::cli::default_broker::USUAL_ADDRESS;
+use crate::engine::{
+    ConfKind, DataBundle, Declaration, Engine, EngineError, ImportError, ImportScope, Part, unsupported,
+};
 use crate::offline::Site;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -73,7 +75,7 @@ impl Report {
         match missing.next() {
             Some((name, reason)) => format!("it needs `{name}`: {reason}"),
             None if has_extensions && first_line.contains("there is no function") => {
-                format!("{error}\nIf that is a plugin's or a service's: {}", lacking::PLUGINS)
+                format!("{error}\nIf that is a plugin's or a service's: {}", unsupported::PLUGINS)
             }
             None => hide_secrets(error).into(),
         }
@@ -156,7 +158,7 @@ pub async fn judge(bundle: &DataBundle, out: &Path, file_roots: &[PathBuf]) -> R
             Part::Schemas if files::parsed(text)["content"].as_str().is_none_or(str::is_empty) => {
                 report.refuse(part, name, "the export lacks its text; migrate from the running eKuiper, which has it");
             }
-            Part::Uploads if files::upload(name, text).is_none() => report.refuse(part, name, lacking::UPLOADS),
+            Part::Uploads if files::upload(name, text).is_none() => report.refuse(part, name, unsupported::UPLOADS),
             _ => {}
         }
     }

@@ -8,20 +8,20 @@ mod statements;
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Parcel, Parcels, RowError};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError};
 use brooklet_core::settings::{Props, SettingError};
 use foldhash::HashMap;
 
 use self::change::{Change, Steering, Table};
-use super::driver::{Blame, Failure, Session, Statement, connect, in_time};
+use super::driver::{Failure, FailureKind, Session, Statement, connect, in_time};
 use super::name::TableName;
 use super::{Database, Mode};
 use crate::connector::file::FileRoots;
 use crate::connector::rows::{row_in, with_row};
-use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
+use crate::connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
 
 /// How many tables of a templated name stay described.
-const MOST_TABLES: usize = 256;
+const MAX_TABLES: usize = 256;
 
 struct Config {
     database: Database,
@@ -54,34 +54,38 @@ impl Sink for SqlSink {
         true
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        Box::new(Writer { config: self.0.clone(), link, idle: None })
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        Box::new(Writer { config: self.0.clone(), connectivity, idle: None })
     }
 }
 
 struct Writer {
     config: Arc<Config>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
     idle: Option<Connection>,
 }
 
 struct Connection {
     session: Box<dyn Session>,
     largest_row: usize,
-    /// By the parcels' destination.
+    /// By the encoded messages' destination.
     tables: HashMap<String, Result<Arc<Table>, RowError>>,
 }
 
 type Planned = Result<Change, RowError>;
 
 impl Transport for Writer {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
             // The server may have restarted, or the table changed, since the connection was last used.
-            if self.idle.is_some() && self.write(parcels, receipt).await.is_ok() {
+            if self.idle.is_some() && self.write(messages, progress).await.is_ok() {
                 return Ok(());
             }
-            let outcome = self.write(parcels, receipt).await;
+            let outcome = self.write(messages, progress).await;
             outcome.map_err(|failure| format!("cannot write to `{}`: {failure}", self.config.table))
         })
     }
@@ -96,7 +100,7 @@ impl Transport for Writer {
 }
 
 impl Writer {
-    async fn write(&mut self, parcels: &Parcels, receipt: &mut Receipt) -> Result<(), Failure> {
+    async fn write(&mut self, messages: &EncodedMessages, progress: &mut DeliveryProgress) -> Result<(), Failure> {
         let config = &*self.config;
         let mut on = match self.idle.take() {
             Some(connection) => connection,
@@ -106,11 +110,11 @@ impl Writer {
             }
         };
         let mut is_fresh = on.tables.is_empty();
-        let mut plan = config.plan(&mut on, parcels, receipt.settled).await?;
+        let mut plan = config.plan(&mut on, messages, progress.settled).await?;
         // A row is never refused for want of a column or a table that has been added since.
         if !is_fresh && plan.iter().any(Result::is_err) {
             on.tables.clear();
-            (plan, is_fresh) = (config.plan(&mut on, parcels, receipt.settled).await?, true);
+            (plan, is_fresh) = (config.plan(&mut on, messages, progress.settled).await?, true);
         }
         // A refused row is found by halving the transaction, which then grows again.
         let (mut rest, mut span) = (plan.as_slice(), plan.len());
@@ -118,7 +122,7 @@ impl Writer {
             let part = &rest[..span.min(rest.len())];
             match config.commit(&mut on, part).await {
                 Ok(()) => {
-                    receipt.rejected.extend(part.iter().filter_map(|planned| planned.as_ref().err().cloned()));
+                    progress.rejected.extend(part.iter().filter_map(|planned| planned.as_ref().err().cloned()));
                     span = part.len() * 2;
                 }
                 Err(failure) if config.is_refusal(&failure, is_fresh) => {
@@ -131,15 +135,15 @@ impl Writer {
                         span = part.len() / 2;
                         continue;
                     }
-                    receipt.rejected.push(config.refusal(parcels.get(receipt.settled), failure));
+                    progress.rejected.push(config.refusal(messages.get(progress.settled), failure));
                 }
                 Err(failure) => return Err(failure),
             }
-            receipt.settled += part.len();
+            progress.settled += part.len();
             rest = &rest[part.len()..];
-            self.link.up();
+            self.connectivity.up();
         }
-        if on.tables.len() > MOST_TABLES {
+        if on.tables.len() > MAX_TABLES {
             on.tables.clear();
         }
         self.idle = Some(on);
@@ -154,36 +158,41 @@ impl Config {
 
     /// One row's table must not hold up the others. A fixed table can only be waited for.
     fn is_refusal(&self, failure: &Failure, is_fresh: bool) -> bool {
-        match failure.blame(&*self.database.driver) {
-            Blame::Row => true,
-            Blame::Table => is_fresh && self.is_templated(),
-            Blame::Server => false,
+        match failure.failure_kind(&*self.database.driver) {
+            FailureKind::Row => true,
+            FailureKind::Table => is_fresh && self.is_templated(),
+            FailureKind::Server => false,
         }
     }
 
-    fn refusal(&self, parcel: Parcel<'_>, reason: impl std::fmt::Display) -> RowError {
+    fn refusal(&self, message: EncodedMessage<'_>, reason: impl std::fmt::Display) -> RowError {
         const SHOWN_BYTES: usize = 100;
-        let table = if self.is_templated() { parcel.destination } else { &self.table };
+        let table = if self.is_templated() { message.destination } else { &self.table };
         let table = table[..table.floor_char_boundary(SHOWN_BYTES)].escape_debug();
-        with_row(RowError::new(format_args!("the table `{table}` does not take the row: {reason}")), parcel)
+        with_row(RowError::new(format_args!("the table `{table}` does not take the row: {reason}")), message)
     }
 
-    async fn plan(&self, on: &mut Connection, parcels: &Parcels, start: usize) -> Result<Vec<Planned>, Failure> {
-        let mut plan = Vec::with_capacity(parcels.len() - start);
-        for index in start..parcels.len() {
-            let parcel = parcels.get(index);
-            if !on.tables.contains_key(parcel.destination) {
-                let table = self.describe(&mut *on.session, parcel.destination).await?;
-                on.tables.insert(parcel.destination.to_owned(), table);
+    async fn plan(
+        &self,
+        on: &mut Connection,
+        messages: &EncodedMessages,
+        start: usize,
+    ) -> Result<Vec<Planned>, Failure> {
+        let mut plan = Vec::with_capacity(messages.len() - start);
+        for index in start..messages.len() {
+            let message = messages.get(index);
+            if !on.tables.contains_key(message.destination) {
+                let table = self.describe(&mut *on.session, message.destination).await?;
+                on.tables.insert(message.destination.to_owned(), table);
             }
-            let change = on.tables[parcel.destination].clone().and_then(|table| {
-                let change = self.steering.change(&row_in(parcel)?, table, &*self.database.driver)?;
+            let change = on.tables[message.destination].clone().and_then(|table| {
+                let change = self.steering.change(&row_in(message)?, table, &*self.database.driver)?;
                 match change.bytes < on.largest_row {
                     true => Ok(change),
                     false => Err(RowError::new(format_args!("it is over the server's {} bytes", on.largest_row))),
                 }
             });
-            plan.push(change.map_err(|reason| self.refusal(parcel, reason)));
+            plan.push(change.map_err(|reason| self.refusal(message, reason)));
         }
         Ok(plan)
     }

@@ -8,20 +8,20 @@ use super::change::Change;
 use crate::connector::database::driver::{Driver, Failure, Parameters, Session, Statement, in_time, joined};
 use crate::connector::rows::Action;
 
-const MOST_ROWS: usize = 256;
+const MAX_ROWS: usize = 256;
 /// SQLite takes 32,766, and the others twice as many.
-const MOST_PARAMETERS: usize = 32_000;
+const MAX_PARAMETERS: usize = 32_000;
 
-/// Rows share a statement only up to `most_bytes`.
+/// Rows share a statement only up to `max_bytes`.
 pub async fn apply(
     mut changes: &[&Change],
-    most_bytes: usize,
+    max_bytes: usize,
     driver: &dyn Driver,
     session: &mut dyn Session,
 ) -> Result<(), Failure> {
     while let [first, ..] = changes {
         let run;
-        (run, changes) = changes.split_at(run_length(changes, most_bytes));
+        (run, changes) = changes.split_at(run_length(changes, max_bytes));
         let statement = match first.action {
             Action::Insert => insert(run, driver),
             Action::Update => update(first, driver),
@@ -36,16 +36,16 @@ pub async fn apply(
 }
 
 /// A power of two, so that a few prepared statements serve all runs.
-fn run_length(changes: &[&Change], most_bytes: usize) -> usize {
+fn run_length(changes: &[&Change], max_bytes: usize) -> usize {
     let first = changes[0];
     if first.action == Action::Update || (first.action == Action::Upsert && !first.table.has_upsert) {
         return 1;
     }
     let (mut bytes, mut keys) = (0, foldhash::HashSet::default());
-    let most = MOST_ROWS.min(MOST_PARAMETERS / first.values.len());
+    let most = MAX_ROWS.min(MAX_PARAMETERS / first.values.len());
     let alike = changes.iter().take(most).take_while(|change| {
         bytes += change.bytes;
-        bytes <= most_bytes
+        bytes <= max_bytes
             && change.action == first.action
             && Arc::ptr_eq(&change.table, &first.table)
             && change.values.iter().map(|(at, _)| at).eq(first.values.iter().map(|(at, _)| at))

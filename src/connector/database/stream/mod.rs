@@ -17,10 +17,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::pages::{Page, Pages, Position};
 use self::query::{Origin, Query};
-use super::driver::{CONNECTION_LIFE, Failure};
+use super::driver::{CONNECTION_LIFETIME, Failure};
 use super::{Database, Mode};
 use crate::connector::remote::Wanted;
-use crate::connector::{Bookmark, Link, OpenSource, Outlet, Source, polling};
+use crate::connector::{Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
 
 const PAGE_ROWS: usize = 1024;
 /// A poll that failed is tried again after this, if its interval is longer.
@@ -60,30 +60,36 @@ impl Source for SqlSource {
         false
     }
 
-    fn bookmark_at(&self, place: &Map<String, Json>) -> Result<Bookmark, SettingError> {
+    fn offset_at(&self, described: &Map<String, Json>) -> Result<SourceOffset, SettingError> {
         let names: Vec<_> = self.0.query.indexes.iter().map(|index| index.name.as_str()).collect();
-        let value = |name: &&str| place.get(*name).filter(|it| it.is_string() || it.is_number()).map(Value::from_json);
+        let value =
+            |name: &&str| described.get(*name).filter(|it| it.is_string() || it.is_number()).map(Value::from_json);
         match names.iter().map(value).collect::<Option<Position>>() {
-            Some(position) if !position.is_empty() && position.len() == place.len() => Ok(self.0.bookmark(&position)),
+            Some(position) if !position.is_empty() && position.len() == described.len() => Ok(self.0.offset(&position)),
             _ => Err(SettingError(format!("`input` must have a value for each of the stream's indexes, {names:?}"))),
         }
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, bookmark: Option<Bookmark>) -> Box<dyn OpenSource> {
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
         let config = self.0.clone();
-        let position = bookmark.and_then(|bookmark| config.position(&bookmark)).unwrap_or_default();
-        polling::spawn(|stop| Poll { config, outlet, link, stop, position, idle: None }.run())
+        let position = offset.and_then(|offset| config.position(&offset)).unwrap_or_default();
+        polling::spawn(|stop| Poll { config, outlet, connectivity, stop, position, idle: None }.run())
     }
 }
 
 impl Config {
-    /// `None` for the bookmark of another table, other indexes or another start.
-    fn position(&self, bookmark: &[u8]) -> Option<Position> {
-        let mut from = StateReader::new(bookmark);
+    /// `None` for the offset of another table, other indexes or another start.
+    fn position(&self, offset: &[u8]) -> Option<Position> {
+        let mut from = StateReader::new(offset);
         (from.get_str().ok()? == self.query.identity).then(|| from.get().ok())?
     }
 
-    fn bookmark(&self, position: &Position) -> Bookmark {
+    fn offset(&self, position: &Position) -> SourceOffset {
         let mut into = StateWriter::default();
         into.put_bytes(self.query.identity.as_bytes());
         into.put(position);
@@ -94,25 +100,25 @@ impl Config {
 struct Poll {
     config: Arc<Config>,
     outlet: Arc<dyn Outlet>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
     stop: CancellationToken,
     position: Position,
     idle: Option<Pages>,
 }
 
 impl Poll {
-    async fn run(mut self) -> Option<Bookmark> {
+    async fn run(mut self) -> Option<SourceOffset> {
         let mut ticks = tokio::time::interval(self.config.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         while self.stop.run_until_cancelled(ticks.tick()).await.is_some() {
             if let Err(failure) = self.send_new_rows().await {
-                self.link.down(format_args!("cannot read the database: {failure}"));
+                self.connectivity.down(format_args!("cannot read the database: {failure}"));
                 // A fault that lasts must not make a short interval flood the server with logins.
                 ticks.reset_after(self.config.interval.clamp(RETRY / 10, RETRY));
             }
             self.outlet.caught_up();
         }
-        (!self.position.is_empty()).then(|| self.config.bookmark(&self.position))
+        (!self.position.is_empty()).then(|| self.config.offset(&self.position))
     }
 
     async fn send_new_rows(&mut self) -> Result<(), Failure> {
@@ -125,20 +131,20 @@ impl Poll {
             && let Some(page) = stop.run_until_cancelled(self.next_page(wanted.min(PAGE_ROWS))).await
         {
             let Page { rows, end, is_full } = page?;
-            self.link.up();
+            self.connectivity.up();
             wanted = if is_full { wanted.saturating_sub(rows.len().max(1)) } else { 0 };
             if !end.is_empty() {
                 self.position = end;
             }
             if !rows.is_empty() {
-                self.outlet.send_marked(rows, self.config.bookmark(&self.position)).await;
+                self.outlet.send_marked(rows, self.config.offset(&self.position)).await;
             }
         }
         Ok(())
     }
 
     async fn next_page(&mut self, size: usize) -> Result<Page, Failure> {
-        if let Some(old) = self.idle.take_if(|pages| pages.opened.elapsed() > CONNECTION_LIFE) {
+        if let Some(old) = self.idle.take_if(|pages| pages.opened.elapsed() > CONNECTION_LIFETIME) {
             _ = old.session.close().await;
         }
         loop {

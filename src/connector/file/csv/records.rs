@@ -144,7 +144,7 @@ impl Records {
         let mut open_cell = None;
         let mut bytes = 0;
         for taken in 0..MAX_RECORD_LINES {
-            if bytes > self.input.longest_line || !self.look_ahead(start + taken) {
+            if bytes > self.input.max_line_length || !self.look_ahead(start + taken) {
                 break;
             }
             let line = match &self.ahead[start + taken].1 {

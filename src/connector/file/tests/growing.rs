@@ -111,15 +111,14 @@ async fn an_array_that_is_added_to_gives_only_its_new_elements() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_bookmark_without_a_prefix_keeps_its_place() {
+async fn an_offset_without_a_prefix_keeps_its_place() {
     let site = Site::new();
     site.write("f", "{\"n\":1}\n{\"n\":2}\n");
     let path = site.data.join("f");
     let stamp = crate::connector::file::Stamp::of(&fs::metadata(&path).unwrap());
-    let bookmark =
-        json!({path.to_str().unwrap(): {"stamp": stamp, "records": 1, "had_faults": false, "is_done": false}});
+    let offset = json!({path.to_str().unwrap(): {"stamp": stamp, "records": 1, "had_faults": false, "is_done": false}});
     let source = site.source("f", &json!({"fileType": "lines"})).unwrap();
-    assert_eq!(Transcript::of(&*source, Some(bookmark.to_string().into())).take(1).await, [r#"0 {"n":2}"#]);
+    assert_eq!(Transcript::of(&*source, Some(offset.to_string().into())).take(1).await, [r#"0 {"n":2}"#]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,15 +2,15 @@ use std::fs;
 use std::time::Duration;
 
 use brooklet_codec::compression::Compression;
-use brooklet_codec::{Shaping, Target, TargetKind};
+use brooklet_codec::{SinkEncoding, Target, TargetKind};
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{Batch, Envelope, Parcel, Parcels, Row};
+use brooklet_core::data::{Batch, EncodedMessage, EncodedMessages, Envelope, Row};
 use brooklet_core::settings::Limits;
 use serde_json::{Value as Json, json};
 
 use super::{Site, props};
 use crate::connector::file::sink;
-use crate::connector::{Addressing, Receipt, Transport};
+use crate::connector::{Addressing, DeliveryProgress, Transport};
 
 impl Site {
     fn transport(&self, members: &Json) -> Box<dyn Transport> {
@@ -20,15 +20,15 @@ impl Site {
 
 /// Each message is `payload`, or `destination|header|payload`. Returns the reasons for rejections.
 async fn deliver(transport: &mut dyn Transport, messages: &[&str]) -> Result<Vec<String>, String> {
-    let (mut parcels, mut receipt) = (Parcels::default(), Receipt::default());
+    let (mut encoded_messages, mut progress) = (EncodedMessages::default(), DeliveryProgress::default());
     for message in messages {
         let mut parts = message.rsplit('|').chain(["", ""]);
         let [payload, attributes, destination] = std::array::from_fn(|_| parts.next().unwrap());
-        parcels.push(Parcel { destination, attributes, payload: payload.as_bytes() });
+        encoded_messages.push(EncodedMessage { destination, attributes, payload: payload.as_bytes() });
     }
-    transport.deliver(&parcels, &mut receipt).await?;
-    assert_eq!(receipt.settled, messages.len());
-    Ok(receipt.rejected.iter().map(ToString::to_string).collect())
+    transport.deliver(&encoded_messages, &mut progress).await?;
+    assert_eq!(progress.settled, messages.len());
+    Ok(progress.rejected.iter().map(ToString::to_string).collect())
 }
 
 /// The file `cache` is read while the sink is still open.
@@ -88,13 +88,14 @@ async fn rows_with_changing_columns_keep_their_names_across_restarts() {
             send_error: false,
             zone: jiff::tz::TimeZone::UTC,
         };
-        let mut shaper = Shaping::new(&mut props, target, &Limits::default(), &Default::default()).unwrap().parcels();
+        let mut encoder =
+            SinkEncoding::new(&mut props, target, &Limits::default(), &Default::default()).unwrap().messages();
         assert!(props.finish().is_empty());
         let rows: Vec<_> =
             rows.as_array().unwrap().iter().map(|row| Row::from_json(row.as_object().unwrap())).collect();
-        let mut parcels = Parcels::default();
-        shaper.shape(&Batch::of_rows(&rows, Envelope::at(0)), 0, &mut parcels, &mut Vec::new());
-        sink.open(Default::default()).deliver(&parcels, &mut Receipt::default()).await.unwrap();
+        let mut encoded_messages = EncodedMessages::default();
+        encoder.shape(&Batch::of_rows(&rows, Envelope::at(0)), 0, &mut encoded_messages, &mut Vec::new());
+        sink.open(Default::default()).deliver(&encoded_messages, &mut DeliveryProgress::default()).await.unwrap();
     }
     assert_eq!(site.read("cache"), "a;b\n1;\"x;y\"\n;2\n3;4\n");
 }

@@ -202,18 +202,18 @@ async fn a_stopped_read_resumes_unless_the_file_has_been_rewritten() {
         let source = site.source("f", &members).unwrap();
         let mut first = Transcript::of(&*source, None);
         let mut lines = first.take(300).await;
-        let (bookmark, rest) = first.close().await;
+        let (offset, rest) = first.close().await;
         assert!(rest.len() < 300);
         lines.extend(rest);
-        lines.extend(Transcript::of(&*source, bookmark.clone()).take(usize::MAX).await);
+        lines.extend(Transcript::of(&*source, offset.clone()).take(usize::MAX).await);
         assert_eq!(lines.split_off(rows.len()), ["caught up", "end"]);
         assert!(lines.iter().zip(&rows).all(|(line, row)| line.ends_with(row)));
 
         site.write("f", format!("{text}\n"));
-        let resumed = Transcript::of(&*source, bookmark.clone()).take(1).await;
+        let resumed = Transcript::of(&*source, offset.clone()).take(1).await;
         assert_ne!(resumed, lines[..1]);
         site.write("f", format!(" {text}"));
-        assert_eq!(Transcript::of(&*source, bookmark).take(1).await, lines[..1]);
+        assert_eq!(Transcript::of(&*source, offset).take(1).await, lines[..1]);
     }
 }
 
@@ -244,10 +244,10 @@ async fn a_folder_is_read_by_age_and_then_watched() {
     site.write("in/new", "{}");
     assert_eq!(transcript.take(1).await, ["1000 {}"]);
     tokio::time::sleep(Duration::from_secs(2)).await;
-    let (bookmark, rest) = transcript.close().await;
+    let (offset, rest) = transcript.close().await;
     assert!(rest.is_empty());
     site.write("in/meanwhile", "{}");
-    assert_eq!(Transcript::of(&*source, bookmark).take(2).await, ["3000 {}", "caught up"]);
+    assert_eq!(Transcript::of(&*source, offset).take(2).await, ["3000 {}", "caught up"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -257,10 +257,10 @@ async fn a_file_that_failed_in_a_folder_is_reported_once_and_tried_again_at_the_
     let mut transcript = site.start("in", &csv());
     assert!(transcript.take(2).await[0].contains("line 1 cannot be its header"));
     tokio::time::sleep(Duration::from_secs(2)).await;
-    let (bookmark, rest) = transcript.close().await;
+    let (offset, rest) = transcript.close().await;
     assert!(rest.is_empty());
     let mended = site.source("in", &json!({"fileType": "csv", "hasHeader": true, "ignoreStartLines": 1})).unwrap();
-    assert_eq!(Transcript::of(&*mended, bookmark).take(1).await, [r#"0 {"id":"1","name":"x"}"#]);
+    assert_eq!(Transcript::of(&*mended, offset).take(1).await, [r#"0 {"id":"1","name":"x"}"#]);
 }
 
 #[tokio::test(start_paused = true)]

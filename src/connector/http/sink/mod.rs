@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_codec::excerpt;
-use brooklet_core::data::{Parcel, Parcels, Row, RowError};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, Row, RowError};
 use brooklet_core::settings::{Props, SettingError};
 use reqwest::header::RETRY_AFTER;
 use tokio::time::Instant;
@@ -17,13 +17,13 @@ use tokio::time::Instant;
 use self::request::Requests;
 use super::caller::{Caller, Failure};
 use super::client::{Redirects, Reply};
-use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Surroundings, Transport};
+use crate::connector::{Addressing, BoxFuture, Connectivity, ConnectorContext, DeliveryProgress, Sink, Transport};
 
 /// Of a reply. A longer one costs its connection, and nothing else.
 const READ_BYTES: usize = 64 << 10;
 const SHOWN_REPLY: usize = 200;
 const SHOWN_MESSAGE: usize = 64;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 struct RestSink(Arc<Settings>);
 
@@ -36,12 +36,12 @@ struct Settings {
 
 struct Delivery {
     settings: Arc<Settings>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
     /// What the server asked for with `Retry-After`.
     not_before: Option<Instant>,
 }
 
-pub fn sink(rule: &str, props: &mut Props, around: Surroundings<'_>) -> Result<Box<dyn Sink>, SettingError> {
+pub fn sink(rule: &str, props: &mut Props, around: ConnectorContext<'_>) -> Result<Box<dyn Sink>, SettingError> {
     let caller = Caller::take(props, Redirects::Faithful, around)?;
     let requests = Requests::take(props, caller.has_oauth(), around)?;
     let logged_as = props.take_or("debugResp", false)?.then(|| rule.to_owned());
@@ -57,31 +57,35 @@ impl Sink for RestSink {
         false
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
         // There is no connection to make before the first message, and so nothing to be wrong.
-        link.up();
-        Box::new(Delivery { settings: self.0.clone(), link, not_before: None })
+        connectivity.up();
+        Box::new(Delivery { settings: self.0.clone(), connectivity, not_before: None })
     }
 }
 
 impl Transport for Delivery {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
             if let Some(time) = self.not_before.take() {
                 tokio::time::sleep_until(time).await;
             }
-            while receipt.settled < parcels.len() {
-                let parcel = parcels.get(receipt.settled);
-                match self.send(parcel).await {
+            while progress.settled < messages.len() {
+                let encoded = messages.get(progress.settled);
+                match self.send(encoded).await {
                     Ok(()) => {}
-                    Err(Failure::Passing(reason)) => return Err(reason),
-                    Err(Failure::Lasting(reason)) => {
-                        let message = excerpt(parcel.payload, SHOWN_MESSAGE);
-                        receipt.rejected.push(RowError::new(format!("`{message}` is not delivered: {reason}")));
+                    Err(Failure::Transient(reason)) => return Err(reason),
+                    Err(Failure::Permanent(reason)) => {
+                        let message = excerpt(encoded.payload, SHOWN_MESSAGE);
+                        progress.rejected.push(RowError::new(format!("`{message}` is not delivered: {reason}")));
                     }
                 }
-                receipt.settled += 1;
-                self.link.up();
+                progress.settled += 1;
+                self.connectivity.up();
             }
             Ok(())
         })
@@ -93,9 +97,9 @@ impl Transport for Delivery {
 }
 
 impl Delivery {
-    async fn send(&mut self, parcel: Parcel<'_>) -> Result<(), Failure> {
+    async fn send(&mut self, encoded: EncodedMessage<'_>) -> Result<(), Failure> {
         let Settings { caller, requests, logged_as } = &*self.settings;
-        let reply = caller.call(|token: &Row| requests.of(parcel, token), READ_BYTES).await?;
+        let reply = caller.call(|token: &Row| requests.of(encoded, token), READ_BYTES).await?;
         if let Some(rule) = logged_as {
             tracing::info!(rule, "the server answers {}: {}", reply.status, reply.quote(&reply.body, READ_BYTES));
         }
@@ -108,12 +112,12 @@ impl Delivery {
         match reply.status.as_u16() {
             200..=299 | 303 => Ok(()),
             407 | 408 | 425 | 429 | 500..=599 => {
-                self.not_before = retry_after(&reply).map(|pause| Instant::now() + pause.min(LONGEST_RETRY_AFTER));
-                Err(Failure::Passing(answer("")))
+                self.not_before = retry_after(&reply).map(|pause| Instant::now() + pause.min(MAX_RETRY_AFTER));
+                Err(Failure::Transient(answer("")))
             }
-            401 if is_of_rule || caller.has_oauth() => Err(Failure::Passing(answer("; check the credentials"))),
-            301 | 307 | 308 if is_of_rule => Err(Failure::Passing(answer("; set `url` to where it has moved"))),
-            _ => Err(Failure::Lasting(answer(""))),
+            401 if is_of_rule || caller.has_oauth() => Err(Failure::Transient(answer("; check the credentials"))),
+            301 | 307 | 308 if is_of_rule => Err(Failure::Transient(answer("; set `url` to where it has moved"))),
+            _ => Err(Failure::Permanent(answer(""))),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use brooklet_codec::OPTIONAL_ATTRIBUTE;
 use brooklet_codec::compression::Compression;
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{Parcel, Row, Value};
+use brooklet_core::data::{EncodedMessage, Row, Value};
 use brooklet_core::settings::{Props, SettingError, choose};
 use reqwest::Method;
 use reqwest::header::{CONTENT_ENCODING, HeaderName, HeaderValue};
@@ -17,8 +17,8 @@ use crate::connector::headers::{append, take_headers, take_pairs};
 use crate::connector::http::body::{BODY_TYPES, BodyType, FORM, JSON, METHODS, multipart};
 use crate::connector::http::client::Request;
 use crate::connector::http::target::Target;
-use crate::connector::http::wording::{Headers, is_template, overlaid};
-use crate::connector::{Addressing, Surroundings};
+use crate::connector::http::template::{Headers, is_template, overlaid};
+use crate::connector::{Addressing, ConnectorContext};
 
 pub struct Requests {
     target: Target,
@@ -74,7 +74,7 @@ impl<T: Clone> Choice<T> {
 }
 
 impl Requests {
-    pub fn take(props: &mut Props, has_oauth: bool, around: Surroundings<'_>) -> Result<Self, SettingError> {
+    pub fn take(props: &mut Props, has_oauth: bool, around: ConnectorContext<'_>) -> Result<Self, SettingError> {
         let target = Target::new(&props.require::<String>("url")?)?;
         if target.has_open_server() {
             props.warn("rows choose the server in `url`: one that is down holds up the messages for all".to_owned());
@@ -139,11 +139,11 @@ impl Requests {
         self.target.template().is_some() || !self.row_headers.is_empty()
     }
 
-    pub fn of(&self, parcel: Parcel<'_>, token: &Row) -> Result<Request, String> {
-        if parcel.destination.is_empty() && self.target.template().is_some() {
+    pub fn of(&self, message: EncodedMessage<'_>, token: &Row) -> Result<Request, String> {
+        if message.destination.is_empty() && self.target.template().is_some() {
             return Err("it was queued before `url` became a template".to_owned());
         }
-        let attributes: Rendered = serde_json::from_str(parcel.attributes).unwrap_or_default();
+        let attributes: Rendered = serde_json::from_str(message.attributes).unwrap_or_default();
         let columns = attributes.iter().filter_map(|(name, json)| {
             Some((name.strip_prefix(OPTIONAL_ATTRIBUTE)?, Value::from_json(&serde_json::from_str(json).ok()?)))
         });
@@ -160,14 +160,14 @@ impl Requests {
                     let text = fixed.as_deref().map_or_else(|| rendered(&attributes, &format!("formData.{name}")), Ok);
                     fields.push((name.as_str(), text?));
                 }
-                Some(multipart(&fields, &self.file_field, parcel.payload, self.clock.now()))
+                Some(multipart(&fields, &self.file_field, message.payload, self.clock.now()))
             }
             plain @ BodyType::Plain(_) => {
                 headers.extend(self.coding.map(|coding| (CONTENT_ENCODING, HeaderValue::from_static(coding))));
-                plain.of(parcel.payload)
+                plain.of(message.payload)
             }
         };
-        Ok(Request { method, url: self.target.url(parcel.destination)?, headers, body })
+        Ok(Request { method, url: self.target.url(message.destination)?, headers, body })
     }
 }
 

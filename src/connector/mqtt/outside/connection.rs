@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_core::backoff::Backoff;
-use brooklet_core::topic::Census;
+use brooklet_core::topic::TopicStatistics;
 use foldhash::HashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
@@ -19,7 +19,7 @@ use super::socket::Socket;
 use super::stream::Stream;
 use super::wire::{Ack, Incoming, Terms};
 use crate::connector::mqtt::config::Config;
-use crate::connector::{Link, Outlet};
+use crate::connector::{Connectivity, Outlet};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(3);
@@ -35,8 +35,8 @@ const CLOGGED_BYTES: usize = 16 << 20;
 
 pub enum Command {
     AddStream(MemberId, Box<Stream>),
-    AddSink(MemberId, Arc<Link>),
-    Greet(MemberId, Arc<dyn Outlet>),
+    AddSink(MemberId, Arc<Connectivity>),
+    SendRetained(MemberId, Arc<dyn Outlet>),
     Publish(Arc<Job>),
     Leave(MemberId),
     /// Connect again, with these settings, which keep the session.
@@ -63,10 +63,10 @@ pub struct Connection {
     payload_limit: usize,
     commands: mpsc::UnboundedReceiver<Command>,
     state: watch::Sender<State>,
-    sinks: HashMap<MemberId, Arc<Link>>,
+    sinks: HashMap<MemberId, Arc<Connectivity>>,
     inbound: Inbound,
     outbound: Outbound,
-    pub census: Arc<parking_lot::Mutex<Census>>,
+    pub statistics: Arc<parking_lot::Mutex<TopicStatistics>>,
 }
 
 /// 23 letters and digits is the most that every broker must take.
@@ -90,13 +90,13 @@ impl Connection {
             sinks: HashMap::default(),
             inbound,
             outbound: Outbound::default(),
-            census: Arc::default(),
+            statistics: Arc::default(),
         }
     }
 
-    /// `seat` is held by whichever connection is using the client id.
-    pub async fn run(mut self, seat: Arc<Mutex<()>>) {
-        if let Some(_seat) = self.take_seat(seat).await {
+    /// `session_lock` is held by whichever connection is using the client id.
+    pub async fn run(mut self, session_lock: Arc<Mutex<()>>) {
+        if let Some(_session_lock) = self.take_session_lock(session_lock).await {
             self.stay_connected().await;
         }
         let (count, server) = (self.inbound.unclaimed(), &self.config.server);
@@ -106,10 +106,10 @@ impl Connection {
     }
 
     /// Two connections with one id would knock each other off the broker without end.
-    async fn take_seat(&mut self, seat: Arc<Mutex<()>>) -> Option<OwnedMutexGuard<()>> {
-        let mut turn = pin!(seat.lock_owned());
-        if let Ok(seat) = self.meanwhile(timeout(HANDOVER, &mut turn)).await? {
-            return Some(seat);
+    async fn take_session_lock(&mut self, session_lock: Arc<Mutex<()>>) -> Option<OwnedMutexGuard<()>> {
+        let mut turn = pin!(session_lock.lock_owned());
+        if let Ok(session_lock) = self.meanwhile(timeout(HANDOVER, &mut turn)).await? {
+            return Some(session_lock);
         }
         self.report_down("a stream or sink with other connection settings has this `clientid`; make them the same");
         self.meanwhile(turn).await
@@ -165,7 +165,7 @@ impl Connection {
     async fn serve(&mut self, socket: &mut Socket, dialled: &Arc<Config>, terms: Terms) -> Result<(), Loss> {
         self.inbound.connected(terms.has_session, Instant::now());
         self.outbound.connected(terms);
-        self.sinks.values().for_each(|link| link.up());
+        self.sinks.values().for_each(|connectivity| connectivity.up());
         self.state.send_replace(State::Up);
         tracing::info!("connected to {}", self.config.server);
 
@@ -173,7 +173,7 @@ impl Connection {
         let period = Duration::from_secs(keep_alive.into()) / 2;
         let mut ticks = interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let backlog = self.inbound.receipts.backlog.clone();
+        let backlog = self.inbound.pending_acks.backlog.clone();
         let (mut pongs, mut silent_ticks) = (0, 0);
         loop {
             if !Arc::ptr_eq(dialled, &self.config) {
@@ -217,11 +217,11 @@ impl Connection {
     }
 
     fn take_packets(&mut self, socket: &mut Socket, pongs: &mut u64) -> Result<(), Loss> {
-        let (output, mut census, now) = (&mut socket.output, self.census.lock(), brooklet_core::data::now());
+        let (output, mut statistics, now) = (&mut socket.output, self.statistics.lock(), brooklet_core::data::now());
         while let Some(packet) = socket.input.next().map_err(Loss::HungUp)? {
             match packet {
                 Incoming::Publish(publish) => {
-                    census.count(&publish.topic, 1, now);
+                    statistics.count(&publish.topic, 1, now);
                     self.inbound.on_publish(publish);
                 }
                 Incoming::Ack { kind: Ack::Released, id, .. } => self.inbound.on_release(id, output),
@@ -249,17 +249,17 @@ impl Connection {
                 }
                 self.inbound.join(id, *stream, Instant::now());
             }
-            Command::AddSink(id, link) => {
+            Command::AddSink(id, connectivity) => {
                 match &*self.state.borrow() {
                     State::Connecting => {}
-                    State::Up => link.up(),
-                    State::Down(reason) => link.down(reason),
+                    State::Up => connectivity.up(),
+                    State::Down(reason) => connectivity.down(reason),
                 }
-                self.sinks.insert(id, link);
+                self.sinks.insert(id, connectivity);
             }
-            Command::Greet(id, newcomer) => {
+            Command::SendRetained(id, late_subscriber) => {
                 let is_down = matches!(*self.state.borrow(), State::Down(_));
-                self.inbound.greet(id, newcomer, is_down);
+                self.inbound.send_retained(id, late_subscriber, is_down);
             }
             Command::Publish(job) => self.outbound.submit(job),
             Command::KeepSession(config) => {
@@ -280,7 +280,7 @@ impl Connection {
             tracing::warn!("{reason}");
         }
         self.inbound.disconnected(&reason, !matches!(*self.state.borrow(), State::Down(_)));
-        self.sinks.values().for_each(|link| link.down(&reason));
+        self.sinks.values().for_each(|connectivity| connectivity.down(&reason));
         self.state.send_replace(state);
     }
 }

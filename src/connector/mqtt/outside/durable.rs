@@ -13,7 +13,7 @@ use super::pool::Member;
 use super::source::{OutsideSource, Runs, hand_on};
 use super::stream::Delivery;
 use crate::connector::input_log::{InputLog, Staging};
-use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet};
+use crate::connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceOffset};
 
 /// The most messages that share one sync.
 const RUN_MESSAGES: usize = 4096;
@@ -34,10 +34,10 @@ impl OpenDurable {
         source: OutsideSource,
         name: &str,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        after: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        after: Option<SourceOffset>,
     ) -> Self {
-        let shared = Arc::new(Shared { input: InputLog::new(outlet, link, after), member: Mutex::default() });
+        let shared = Arc::new(Shared { input: InputLog::new(outlet, connectivity, after), member: Mutex::default() });
         Self { task: tokio::spawn(shared.clone().run(source, name.into())), shared }
     }
 
@@ -83,26 +83,26 @@ impl Shared {
         if self.input.closed.is_cancelled() {
             return None;
         }
-        let (link, qos) = (self.input.link.clone(), source.reading.qos.max(1));
-        let (member, runs) = source.join(&config, link, qos, staging.log.end() > 0);
+        let (connectivity, qos) = (self.input.connectivity.clone(), source.reading.qos.max(1));
+        let (member, runs) = source.join(&config, connectivity, qos, staging.log.end() > 0);
         *place = Some(member);
         Some((staging, runs))
     }
 }
 
 impl OpenSource for OpenDurable {
-    fn greet(&self, newcomer: Arc<dyn Outlet>) {
+    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
         match &*self.shared.member.lock() {
-            Some(member) => member.send(Command::Greet(member.id, newcomer)),
-            None => newcomer.caught_up(),
+            Some(member) => member.send(Command::SendRetained(member.id, late_subscriber)),
+            None => late_subscriber.caught_up(),
         }
     }
 
-    fn committed(&self, bookmark: &Bookmark) {
-        self.shared.input.committed(bookmark);
+    fn committed(&self, offset: &SourceOffset) {
+        self.shared.input.committed(offset);
     }
 
-    fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
+    fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
         self.stop();
         Box::pin(async move {
             (&mut self.task).await.ok();

@@ -13,8 +13,8 @@ use brooklet_core::topic::TopicTree;
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
+use super::pending_acks::{PAUSE_BYTES, PendingAcks};
 use super::pool::MemberId;
-use super::receipts::{PAUSE_BYTES, Receipts};
 use super::stream::{Delivery, Stream};
 use super::subscriptions::Subscriptions;
 use super::unclaimed::Unclaimed;
@@ -26,7 +26,7 @@ use crate::connector::mqtt::filter::Filter;
 /// it sends at QoS 1 and 2; past this, messages at QoS 0 are dropped, as the broker would drop them.
 const SHED_BYTES: usize = 32 << 20;
 /// Late readers that wait for a round, while the link is down.
-const MOST_NEWCOMERS: usize = 16_384;
+const MAX_LATE_SUBSCRIBERS: usize = 16_384;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Round {
@@ -43,7 +43,7 @@ pub struct Inbound {
     streams: HashMap<MemberId, Stream>,
     routes: TopicTree<MemberId>,
     subscriptions: Subscriptions,
-    pub receipts: Receipts,
+    pub pending_acks: PendingAcks,
     /// Where the session outlives the streams.
     unclaimed: Option<Unclaimed>,
     has_connected: bool,
@@ -52,7 +52,7 @@ pub struct Inbound {
     asks_for_all: bool,
     awaits_unsuback: bool,
     idle_ticks: u8,
-    /// `Receipts::noted` as of the last retained message.
+    /// `PendingAcks::noted` as of the last retained message.
     last_retained: u64,
     /// The ids of messages at QoS 2 that have been taken and not yet released.
     taken: HashSet<u16>,
@@ -80,7 +80,7 @@ impl Inbound {
             if self.streams.is_empty() {
                 unclaimed.first_stream_opened(now);
             }
-            stream.live = unclaimed.claim(&stream.filters, &mut self.receipts);
+            stream.live = unclaimed.claim(&stream.filters, &mut self.pending_acks);
             self.touched_bytes += stream.live.iter().map(Publish::bytes).sum::<usize>();
             self.touched.push(id);
         }
@@ -102,16 +102,16 @@ impl Inbound {
         self.needs_round = true;
     }
 
-    pub fn greet(&mut self, id: MemberId, newcomer: Arc<dyn Outlet>, is_down: bool) {
+    pub fn send_retained(&mut self, id: MemberId, late_subscriber: Arc<dyn Outlet>, is_down: bool) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         if is_down {
-            newcomer.caught_up();
+            late_subscriber.caught_up();
         }
-        let waiting = &mut stream.next.newcomers;
-        if waiting.len() == MOST_NEWCOMERS {
-            waiting.drain(..MOST_NEWCOMERS / 2).for_each(|oldest| oldest.caught_up());
+        let waiting = &mut stream.next.late_subscribers;
+        if waiting.len() == MAX_LATE_SUBSCRIBERS {
+            waiting.drain(..MAX_LATE_SUBSCRIBERS / 2).for_each(|oldest| oldest.caught_up());
         }
-        waiting.push(newcomer);
+        waiting.push(late_subscriber);
         self.needs_round = true;
     }
 
@@ -138,57 +138,58 @@ impl Inbound {
     /// `is_news` is false when the link was down already.
     pub fn disconnected(&mut self, reason: &str, is_news: bool) {
         self.dispatch();
-        self.receipts.forget();
+        self.pending_acks.forget();
         self.awaits_unsuback = false;
         let was_cut_short = take(&mut self.round) != Round::Over;
         for stream in self.streams.values_mut() {
             let current = take(&mut stream.current);
             if was_cut_short {
                 stream.next.is_everyone |= current.is_everyone;
-                stream.next.newcomers.extend(current.newcomers);
+                stream.next.late_subscribers.extend(current.late_subscribers);
             }
-            if is_news { stream.report_down(reason) } else { stream.link.down(reason) }
+            if is_news { stream.report_down(reason) } else { stream.connectivity.down(reason) }
         }
     }
 
     /// The message waits for [`Inbound::dispatch`].
     pub fn on_publish(&mut self, publish: Publish) {
         if publish.qos == 2 && !self.taken.insert(publish.id) {
-            return self.receipts.owe(&publish);
+            return self.pending_acks.owe(&publish);
         }
         self.message_count += 1;
-        let sheds = publish.qos == 0 && self.receipts.backlog_bytes() > SHED_BYTES;
+        let sheds = publish.qos == 0 && self.pending_acks.backlog_bytes() > SHED_BYTES;
         self.has_shed |= sheds;
         let mut is_wanted = false;
         self.routes.for_each_match(&publish.topic, |id| {
             let Some(stream) = self.streams.get_mut(id) else { return };
             is_wanted = true;
             let is_repeat = std::mem::replace(&mut stream.last_message, self.message_count) == self.message_count;
-            let is_greeting = publish.retain && (stream.resumes || !stream.current.is_everyone);
-            if is_repeat || is_greeting && stream.current.newcomers.is_empty() {
+            let is_retained_delivery = publish.retain && (stream.resumes || !stream.current.is_everyone);
+            if is_repeat || is_retained_delivery && stream.current.late_subscribers.is_empty() {
                 return;
             }
             if sheds {
                 return stream.shed += 1;
             }
-            if stream.live.is_empty() && stream.for_newcomers.is_empty() {
+            if stream.live.is_empty() && stream.for_late_subscribers.is_empty() {
                 self.touched.push(*id);
             }
-            if is_greeting { &mut stream.for_newcomers } else { &mut stream.live }.push(publish.clone());
+            if is_retained_delivery { &mut stream.for_late_subscribers } else { &mut stream.live }
+                .push(publish.clone());
             self.touched_bytes += publish.bytes();
         });
         match &mut self.unclaimed {
             Some(unclaimed) if publish.qos > 0 && !publish.retain => {
-                if unclaimed.keep(publish, is_wanted, &mut self.receipts) {
+                if unclaimed.keep(publish, is_wanted, &mut self.pending_acks) {
                     tracing::warn!("too many MQTT messages wait for streams that are not open; dropping the oldest");
                     self.subscriptions.drop_dormant();
                     self.needs_round = true;
                 }
             }
             _ => {
-                self.receipts.owe(&publish);
+                self.pending_acks.owe(&publish);
                 if publish.retain && publish.qos > 0 {
-                    self.last_retained = self.receipts.noted;
+                    self.last_retained = self.pending_acks.noted;
                     if let Round::Pinged(_) = self.round {
                         self.round = Round::Acknowledging;
                     }
@@ -199,16 +200,17 @@ impl Inbound {
 
     /// Hands the streams all that has come since the last call.
     pub fn dispatch(&mut self) {
-        if self.touched.is_empty() && !self.receipts.needs_ticket() {
+        if self.touched.is_empty() && !self.pending_acks.needs_ticket() {
             return;
         }
-        let ticket = self.receipts.issue(take(&mut self.touched_bytes));
+        let ticket = self.pending_acks.issue(take(&mut self.touched_bytes));
         for id in self.touched.drain(..) {
             let Some(stream) = self.streams.get_mut(&id) else { continue };
             let delivery = |messages| Delivery { messages, ticket: Some(ticket.clone()), ..Delivery::default() };
-            let (retained, live) = (take(&mut stream.for_newcomers), take(&mut stream.live));
+            let (retained, live) = (take(&mut stream.for_late_subscribers), take(&mut stream.live));
             if !retained.is_empty() {
-                stream.send(Delivery { newcomers: stream.current.newcomers.clone(), ..delivery(retained) });
+                stream
+                    .send(Delivery { late_subscribers: stream.current.late_subscribers.clone(), ..delivery(retained) });
             }
             if !live.is_empty() {
                 stream.send(delivery(live));
@@ -243,8 +245,8 @@ impl Inbound {
         // A stream that joined during this round has to wait for the next.
         for stream in self.streams.values().filter(|stream| !stream.next.is_everyone) {
             match self.subscriptions.refusal(&stream.filters) {
-                Some(reason) => stream.link.down(reason),
-                None => stream.link.up(),
+                Some(reason) => stream.connectivity.down(reason),
+                None => stream.connectivity.up(),
             }
         }
         Ok(())
@@ -278,25 +280,25 @@ impl Inbound {
 
     pub fn on_deadline(&mut self) {
         if let Some(unclaimed) = &mut self.unclaimed {
-            unclaimed.end_grace(&mut self.receipts);
+            unclaimed.end_grace(&mut self.pending_acks);
             self.dispatch();
         }
     }
 
     /// Writes whatever is due.
     pub fn pump(&mut self, output: &mut Output) -> Result<(), String> {
-        self.receipts.pay(output);
-        if self.receipts.is_spoiled() {
+        self.pending_acks.pay(output);
+        if self.pending_acks.is_spoiled() {
             return Err("a stream could not store its messages, so the broker is to send them again".to_owned());
         }
-        if self.has_shed && self.receipts.backlog_bytes() < SHED_BYTES / 2 {
+        if self.has_shed && self.pending_acks.backlog_bytes() < SHED_BYTES / 2 {
             self.streams.values_mut().for_each(Stream::report_shed);
             self.has_shed = false;
         }
         if self.round == Round::Over && !self.awaits_unsuback && take(&mut self.needs_round) {
             self.begin_round(output)?;
         }
-        if self.round == Round::Acknowledging && self.receipts.paid() >= self.last_retained {
+        if self.round == Round::Acknowledging && self.pending_acks.paid() >= self.last_retained {
             output.ping();
             self.round = Round::Pinged(output.pings);
         }
@@ -304,16 +306,17 @@ impl Inbound {
     }
 
     fn begin_round(&mut self, output: &mut Output) -> Result<(), String> {
-        let mut to_greet = Vec::new();
+        let mut retained_requests = Vec::new();
         for stream in self.streams.values_mut() {
             stream.current = take(&mut stream.next);
             if stream.current.is_anyone() {
-                to_greet.extend(stream.filters.iter().cloned());
+                retained_requests.extend(stream.filters.iter().cloned());
             }
             stream.current.is_everyone |= self.subscriptions.refusal(&stream.filters).is_some();
         }
         let asks_for_all = take(&mut self.asks_for_all);
-        let again = |filter: &Filter| asks_for_all || to_greet.iter().any(|greeted| filter.serves(greeted));
+        let again =
+            |filter: &Filter| asks_for_all || retained_requests.iter().any(|requested| filter.serves(requested));
         let wanted = self.streams.values().flat_map(|stream| stream.filters.iter().map(|filter| (filter, stream.qos)));
         self.round = Round::Asked;
         self.subscriptions.plan(wanted, again);
@@ -323,7 +326,7 @@ impl Inbound {
     /// Whether there is room for more input. `needs_answer` is true while a sink waits for the broker.
     pub fn can_read(&self, needs_answer: bool) -> bool {
         let needs_answer = needs_answer || matches!(self.round, Round::Asked | Round::Pinged(_));
-        self.receipts.backlog_bytes() < if needs_answer { 2 * SHED_BYTES } else { PAUSE_BYTES }
+        self.pending_acks.backlog_bytes() < if needs_answer { 2 * SHED_BYTES } else { PAUSE_BYTES }
     }
 
     /// How many acknowledged messages no stream has come for.
@@ -364,7 +367,7 @@ mod tests {
 
     fn acknowledged(inbound: &mut Inbound) -> Vec<u8> {
         let mut output = Output::new(Version::V3);
-        inbound.receipts.pay(&mut output);
+        inbound.pending_acks.pay(&mut output);
         output.waiting().chunks(4).map(|ack| ack[3]).collect()
     }
 

@@ -1,4 +1,4 @@
-//! Publishes the sinks' parcels, many at a time.
+//! Publishes the sinks' encoded messages, many at a time.
 //!
 //! Invariant: a message is held, across reconnects too, until the broker has acknowledged it (at
 //! QoS 0, until the socket has taken it), and messages are sent and settled in their order.
@@ -8,16 +8,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use brooklet_broker::Message;
-use brooklet_core::data::{Parcels, RowError};
+use brooklet_core::data::{EncodedMessages, RowError};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::wire::{Ack, FAILURE, LAST_PUBLISH_ID, Output, Terms, reason};
-use crate::connector::Receipt;
+use crate::connector::DeliveryProgress;
 use crate::connector::mqtt::publishing::Publishing;
 
 /// Ids are given in turn, so with fewer flights than ids no two can share one.
-const MOST_FLIGHTS: usize = 4_096;
+const MAX_FLIGHTS: usize = 4_096;
 const WRITE_BYTES: usize = 64 << 10;
 /// How many messages may be unanswered at QoS 1 and 2 where the broker does not say. Brokers keep
 /// state for QoS 2, and Mosquitto drops what is past its default of 20.
@@ -27,11 +27,11 @@ const WINDOWS: [usize; 2] = [1_024, 16];
 const HANG_UPS_TO_SUSPECT: u8 = 2;
 const HANG_UPS_TO_REJECT: u8 = 5;
 
-/// One call's parcels, shared between the sink and its connection.
+/// One call's encoded messages, shared between the sink and its connection.
 pub struct Job {
-    pub parcels: Parcels,
+    pub messages: EncodedMessages,
     pub publishing: Arc<Publishing>,
-    pub receipt: Mutex<Receipt>,
+    pub progress: Mutex<DeliveryProgress>,
     pub finished: Notify,
     /// The sink no longer wants what is unsent.
     pub is_abandoned: AtomicBool,
@@ -56,7 +56,7 @@ enum Stage {
 
 #[derive(Default)]
 pub struct Outbound {
-    /// Each job with its next parcel.
+    /// Each job with its next encoded message.
     queue: VecDeque<(Arc<Job>, usize)>,
     flights: VecDeque<Flight>,
     /// How many of the flights have gone out on this connection.
@@ -74,7 +74,7 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn submit(&mut self, job: Arc<Job>) {
-        let next = job.receipt.lock().settled;
+        let next = job.progress.lock().settled;
         self.queue.retain(|(queued, _)| !queued.is_abandoned.load(Ordering::Relaxed));
         self.queue.push_back((job, next));
     }
@@ -189,12 +189,12 @@ impl Outbound {
         true
     }
 
-    /// Makes a flight of the next parcel, if there is one and there is room.
+    /// Makes a flight of the next encoded message, if there is one and there is room.
     fn board(&mut self) -> bool {
-        while self.flights.len() < MOST_FLIGHTS
+        while self.flights.len() < MAX_FLIGHTS
             && let Some((job, next)) = self.queue.front_mut()
         {
-            if *next < job.parcels.len() && !job.is_abandoned.load(Ordering::Relaxed) {
+            if *next < job.messages.len() && !job.is_abandoned.load(Ordering::Relaxed) {
                 self.last_id = self.last_id % LAST_PUBLISH_ID + 1;
                 let (job, index) = (job.clone(), std::mem::replace(next, *next + 1));
                 self.flights.push_back(Flight { job, index, id: self.last_id, stage: Stage::Unsent, hang_ups: 0 });
@@ -213,13 +213,13 @@ impl Outbound {
         };
         let before = self.flights.len();
         while let Some(Flight { job, index, stage, .. }) = self.flights.pop_front_if(is_done) {
-            let mut receipt = job.receipt.lock();
-            receipt.settled = index + 1;
+            let mut progress = job.progress.lock();
+            progress.settled = index + 1;
             if let Stage::Done(Some(error)) = stage {
-                receipt.rejected.push(error);
+                progress.rejected.push(error);
             }
-            drop(receipt);
-            if index + 1 == job.parcels.len() {
+            drop(progress);
+            if index + 1 == job.messages.len() {
                 job.finished.notify_one();
             }
         }
@@ -231,10 +231,10 @@ impl Outbound {
 
 impl Flight {
     fn publish(&self, qos: u8, terms: &Terms, output: &mut Output) -> Result<Stage, RowError> {
-        let parcel = self.job.parcels.get(self.index);
-        let rendered = Publishing::rendered(parcel)?;
+        let encoded = self.job.messages.get(self.index);
+        let rendered = Publishing::rendered(encoded)?;
         let packet_id = if qos == 0 { 0 } else { self.id };
-        let message = Message { qos, packet_id, ..self.job.publishing.message(parcel, rendered.as_ref()) };
+        let message = Message { qos, packet_id, ..self.job.publishing.message(encoded, rendered.as_ref()) };
         output.publish(message, qos > 0 && matches!(self.stage, Stage::Published), terms)?;
         Ok(if qos == 0 { Stage::Written(output.end()) } else { Stage::Published })
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use brooklet_core::settings::Limits;
-use brooklet_core::topic::Census;
+use brooklet_core::topic::TopicStatistics;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
@@ -18,7 +18,7 @@ use crate::connector::mqtt::config::Config;
 use crate::connector::mqtt::filter::Filter;
 
 pub type MemberId = u64;
-type Seat = tokio::sync::Mutex<()>;
+type SessionLock = tokio::sync::Mutex<()>;
 
 pub struct Pool {
     payload_limit: usize,
@@ -32,7 +32,7 @@ struct Entry {
     config: Arc<Config>,
     handle: Weak<Handle>,
     /// Outlives the handle by the time that the connection takes to close.
-    seat: Weak<Seat>,
+    session_lock: Weak<SessionLock>,
 }
 
 struct Handle {
@@ -40,7 +40,7 @@ struct Handle {
     filters: Mutex<Vec<(MemberId, Filter)>>,
     commands: mpsc::UnboundedSender<Command>,
     state: watch::Receiver<State>,
-    census: Arc<Mutex<Census>>,
+    statistics: Arc<Mutex<TopicStatistics>>,
     task: JoinHandle<()>,
 }
 
@@ -55,7 +55,7 @@ impl Pool {
         let mut connections = self.connections.lock();
         *self.kept_sessions.lock() = sessions;
         for entry in connections.iter_mut() {
-            if let (Some(config), Some(handle)) = (self.made_lasting(&entry.config), entry.handle.upgrade()) {
+            if let (Some(config), Some(handle)) = (self.made_persistent(&entry.config), entry.handle.upgrade()) {
                 entry.config = config.clone();
                 handle.commands.send(Command::KeepSession(config)).ok();
             }
@@ -63,7 +63,7 @@ impl Pool {
     }
 
     /// `None` if `config` needs no change.
-    fn made_lasting(&self, config: &Config) -> Option<Arc<Config>> {
+    fn made_persistent(&self, config: &Config) -> Option<Arc<Config>> {
         let session = (config.server.to_string(), config.client_id.clone()?);
         let is_kept = self.kept_sessions.lock().contains(&session);
         is_kept.then(|| config.clone().lasting()).filter(|lasting| lasting != config).map(Arc::new)
@@ -78,8 +78,8 @@ impl Pool {
                 || handle.is_for_sinks == is_for_sinks && !handle.filters.lock().iter().any(clashes)
         };
         let mut connections = self.connections.lock();
-        connections.retain(|entry| entry.seat.strong_count() > 0);
-        let config = &self.made_lasting(config).unwrap_or_else(|| config.clone());
+        connections.retain(|entry| entry.session_lock.strong_count() > 0);
+        let config = &self.made_persistent(config).unwrap_or_else(|| config.clone());
         // A connection that was made to keep its session goes on serving those that did not ask for it.
         let lasting = config.client_id.is_some().then(|| Config::clone(config).lasting());
         let mut alike = connections.iter().filter(|it| it.config == *config || Some(&*it.config) == lasting.as_ref());
@@ -88,13 +88,13 @@ impl Pool {
                 config.client_id.is_some() && known.client_id == config.client_id && known.server == config.server
             };
             let mut rivals = connections.iter().filter(|entry| has_same_id(&entry.config));
-            let seat = rivals.find_map(|entry| entry.seat.upgrade()).unwrap_or_default();
-            let handle = Arc::new(self.connect(config, is_for_sinks, seat.clone()));
+            let session_lock = rivals.find_map(|entry| entry.session_lock.upgrade()).unwrap_or_default();
+            let handle = Arc::new(self.connect(config, is_for_sinks, session_lock.clone()));
             connections.retain(|entry| entry.handle.strong_count() > 0 || !has_same_id(&entry.config));
             connections.push(Entry {
                 config: config.clone(),
                 handle: Arc::downgrade(&handle),
-                seat: Arc::downgrade(&seat),
+                session_lock: Arc::downgrade(&session_lock),
             });
             handle
         });
@@ -103,19 +103,19 @@ impl Pool {
         Member { id, handle }
     }
 
-    fn connect(&self, config: &Arc<Config>, is_for_sinks: bool, seat: Arc<Seat>) -> Handle {
+    fn connect(&self, config: &Arc<Config>, is_for_sinks: bool, session_lock: Arc<SessionLock>) -> Handle {
         let (commands, orders) = mpsc::unbounded_channel();
         let (reporter, state) = watch::channel(State::Connecting);
         let connection = Connection::new(config.clone(), self.payload_limit, orders, reporter);
-        let (census, task) = (connection.census.clone(), tokio::spawn(connection.run(seat)));
-        Handle { is_for_sinks, filters: Mutex::default(), commands, state, census, task }
+        let (statistics, task) = (connection.statistics.clone(), tokio::spawn(connection.run(session_lock)));
+        Handle { is_for_sinks, filters: Mutex::default(), commands, state, statistics, task }
     }
 
     /// What each connection has received, with its server.
-    pub fn censuses(&self) -> Vec<(String, Census)> {
-        let census =
-            |entry: &Entry| Some((entry.config.server.to_string(), entry.handle.upgrade()?.census.lock().clone()));
-        self.connections.lock().iter().filter_map(census).collect()
+    pub fn censuses(&self) -> Vec<(String, TopicStatistics)> {
+        let statistics =
+            |entry: &Entry| Some((entry.config.server.to_string(), entry.handle.upgrade()?.statistics.lock().clone()));
+        self.connections.lock().iter().filter_map(statistics).collect()
     }
 
     /// Asks through the pool, so that a probe cannot take the client id from a running rule.

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use brooklet_core::data::Parcels;
+use brooklet_core::data::EncodedMessages;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -15,7 +15,7 @@ use super::outbound::Job;
 use super::pool::{ENDED, Member, Pool};
 use crate::connector::mqtt::config::Config;
 use crate::connector::mqtt::publishing::Publishing;
-use crate::connector::{Addressing, BoxFuture, Link, Receipt, Sink, Transport};
+use crate::connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
 
 pub struct OutsideSink {
     pool: Arc<Pool>,
@@ -38,9 +38,9 @@ impl Sink for OutsideSink {
         false
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
         let member = self.pool.join(&self.config, &[]);
-        member.send(Command::AddSink(member.id, link));
+        member.send(Command::AddSink(member.id, connectivity));
         Box::new(Publisher { state: member.state(), member, publishing: self.publishing.clone(), unfinished: None })
     }
 }
@@ -65,40 +65,40 @@ impl Drop for Submitted {
     }
 }
 
-/// Brings a receipt up to date when it is dropped.
-struct Report<'a>(&'a mut Submitted, &'a mut Receipt);
+/// Brings the delivery progress up to date when it is dropped.
+struct Report<'a>(&'a mut Submitted, &'a mut DeliveryProgress);
 
 impl Drop for Report<'_> {
     fn drop(&mut self) {
-        let Self(Submitted { job, reported }, receipt) = self;
-        let mut progress = job.receipt.lock();
-        (receipt.settled, *reported) = (progress.settled, progress.settled);
-        receipt.rejected.append(&mut progress.rejected);
+        let Self(Submitted { job, reported }, progress) = self;
+        let mut job_progress = job.progress.lock();
+        (progress.settled, *reported) = (job_progress.settled, job_progress.settled);
+        progress.rejected.append(&mut job_progress.rejected);
     }
 }
 
 impl Publisher {
-    async fn publish(&mut self, parcels: &Parcels, receipt: &mut Receipt) -> Result<(), String> {
-        if receipt.settled >= parcels.len() {
+    async fn publish(&mut self, messages: &EncodedMessages, progress: &mut DeliveryProgress) -> Result<(), String> {
+        if progress.settled >= messages.len() {
             self.unfinished = None;
             return Ok(());
         }
-        self.unfinished.take_if(|it| it.reported != receipt.settled || !it.job.parcels.iter().eq(parcels.iter()));
+        self.unfinished.take_if(|it| it.reported != progress.settled || !it.job.messages.iter().eq(messages.iter()));
         if let (None, State::Down(reason)) = (&self.unfinished, &*self.state.borrow()) {
             return Err(reason.clone());
         }
         let submitted = self.unfinished.get_or_insert_with(|| {
             let job = Arc::new(Job {
-                parcels: parcels.clone(),
+                messages: messages.clone(),
                 publishing: self.publishing.clone(),
-                receipt: Mutex::new(Receipt { settled: receipt.settled, rejected: Vec::new() }),
+                progress: Mutex::new(DeliveryProgress { settled: progress.settled, rejected: Vec::new() }),
                 finished: Notify::new(),
                 is_abandoned: AtomicBool::new(false),
             });
             self.member.send(Command::Publish(job.clone()));
-            Submitted { job, reported: receipt.settled }
+            Submitted { job, reported: progress.settled }
         });
-        let report = Report(submitted, receipt);
+        let report = Report(submitted, progress);
         let failure = tokio::select! {
             biased;
             () = report.0.job.finished.notified() => None,
@@ -109,7 +109,7 @@ impl Publisher {
         };
         drop(report);
         match failure {
-            Some(reason) if receipt.settled < parcels.len() => Err(reason),
+            Some(reason) if progress.settled < messages.len() => Err(reason),
             _ => {
                 self.unfinished = None;
                 Ok(())
@@ -119,8 +119,12 @@ impl Publisher {
 }
 
 impl Transport for Publisher {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
-        Box::pin(self.publish(parcels, receipt))
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(self.publish(messages, progress))
     }
 
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {

@@ -16,7 +16,7 @@ use super::stream::{Delivery, Stream};
 use super::wire::Publish;
 use crate::connector::mqtt::config::Config;
 use crate::connector::mqtt::reading::{Reader, Reading};
-use crate::connector::{Bookmark, BoxFuture, Link, OpenSource, Outlet, Source};
+use crate::connector::{BoxFuture, Connectivity, OpenSource, Outlet, Source, SourceOffset};
 
 #[derive(Clone)]
 pub struct OutsideSource {
@@ -28,10 +28,16 @@ pub struct OutsideSource {
 
 impl OutsideSource {
     /// A stream that `resumes` has had the retained messages of its session.
-    pub(super) fn join(&self, config: &Arc<Config>, link: Arc<Link>, qos: u8, resumes: bool) -> (Member, Runs) {
+    pub(super) fn join(
+        &self,
+        config: &Arc<Config>,
+        connectivity: Arc<Connectivity>,
+        qos: u8,
+        resumes: bool,
+    ) -> (Member, Runs) {
         // What waits in it is bounded by the connection's backlog.
         let (inbox, deliveries) = mpsc::unbounded_channel();
-        let mut stream = Box::new(Stream::new(self.reading.filters.clone(), qos, link, inbox));
+        let mut stream = Box::new(Stream::new(self.reading.filters.clone(), qos, connectivity, inbox));
         stream.resumes = resumes;
         let member = self.pool.join(config, &stream.filters);
         member.send(Command::AddStream(member.id, stream));
@@ -44,8 +50,13 @@ impl Source for OutsideSource {
         true
     }
 
-    fn open(&self, outlet: Arc<dyn Outlet>, link: Arc<Link>, _: Option<Bookmark>) -> Box<dyn OpenSource> {
-        let (member, mut runs) = self.join(&self.config, link, self.reading.qos, false);
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        _: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        let (member, mut runs) = self.join(&self.config, connectivity, self.reading.qos, false);
         let (mut reader, mut run) = (self.reading.reader(), Vec::new());
         let read = async move {
             while runs.next(&mut run, BATCH_ROWS).await {
@@ -61,10 +72,10 @@ impl Source for OutsideSource {
         &self,
         name: &str,
         outlet: Arc<dyn Outlet>,
-        link: Arc<Link>,
-        bookmark: Option<Bookmark>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        Box::new(OpenDurable::new(self.clone(), name, outlet, link, bookmark))
+        Box::new(OpenDurable::new(self.clone(), name, outlet, connectivity, offset))
     }
 }
 
@@ -77,7 +88,7 @@ pub(super) struct Runs {
 impl Runs {
     /// Fills an empty `run` until it has `enough` messages. False when there are no more.
     pub async fn next(&mut self, run: &mut Vec<Delivery>, enough: usize) -> bool {
-        let is_plain = |delivery: &Delivery| delivery.newcomers.is_empty() && !delivery.catches_up;
+        let is_plain = |delivery: &Delivery| delivery.late_subscribers.is_empty() && !delivery.catches_up;
         let first = if self.put_back.is_some() { self.put_back.take() } else { self.deliveries.recv().await };
         let Some(first) = first else { return false };
         let mut count = first.messages.len();
@@ -99,17 +110,17 @@ impl Runs {
 
 pub(super) async fn hand_on(run: &[Delivery], reader: &mut Reader, outlet: &dyn Outlet) {
     let count = run.iter().map(|delivery| delivery.messages.len()).sum();
-    let Delivery { newcomers, catches_up, .. } = &run[0];
-    if newcomers.is_empty() {
+    let Delivery { late_subscribers, catches_up, .. } = &run[0];
+    if late_subscribers.is_empty() {
         reader.read(run.iter().flat_map(contents), count, outlet).await;
         if *catches_up {
             outlet.caught_up();
         }
     }
-    for newcomer in newcomers {
-        reader.greet(run.iter().flat_map(contents), count, &**newcomer).await;
+    for late_subscriber in late_subscribers {
+        reader.send_retained(run.iter().flat_map(contents), count, &**late_subscriber).await;
         if *catches_up {
-            newcomer.caught_up();
+            late_subscriber.caught_up();
         }
     }
 }
@@ -124,11 +135,11 @@ struct OpenOutside {
 }
 
 impl OpenSource for OpenOutside {
-    fn greet(&self, newcomer: Arc<dyn Outlet>) {
-        self.member.send(Command::Greet(self.member.id, newcomer));
+    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
+        self.member.send(Command::SendRetained(self.member.id, late_subscriber));
     }
 
-    fn close(self: Box<Self>) -> BoxFuture<'static, Option<Bookmark>> {
+    fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
         let Self { member, task } = *self;
         member.leave();
         Box::pin(async move {

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use brooklet_core::data::RowError;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::receipts::Ticket;
+use super::pending_acks::Ticket;
 use super::wire::Publish;
 use crate::connector::mqtt::filter::Filter;
-use crate::connector::{Link, Outlet};
+use crate::connector::{Connectivity, Outlet};
 
 /// What a stream's task is to do.
 #[derive(Default)]
 pub struct Delivery {
     /// Late readers, or none for the stream's own outlet.
-    pub newcomers: Vec<Arc<dyn Outlet>>,
+    pub late_subscribers: Vec<Arc<dyn Outlet>>,
     pub messages: Vec<Publish>,
     pub fault: Option<RowError>,
     pub catches_up: bool,
@@ -25,14 +25,14 @@ pub struct Delivery {
 impl Delivery {
     /// Its messages could not be stored, so the broker must send them again.
     pub fn disown(&self) {
-        self.ticket.iter().for_each(|ticket| ticket.spoil());
+        self.ticket.iter().for_each(|ticket| ticket.poison());
     }
 }
 
 pub struct Stream {
     pub filters: Vec<Filter>,
     pub qos: u8,
-    pub link: Arc<Link>,
+    pub connectivity: Arc<Connectivity>,
     inbox: UnboundedSender<Delivery>,
     /// Who gets the retained messages of the next round, and of the latest.
     pub next: Audience,
@@ -40,7 +40,7 @@ pub struct Stream {
     /// It had the retained messages in an earlier run, and its session has kept what came since.
     pub resumes: bool,
     pub live: Vec<Publish>,
-    pub for_newcomers: Vec<Publish>,
+    pub for_late_subscribers: Vec<Publish>,
     /// The number of the last message that it was given, so that two of its filters count as one.
     pub last_message: u64,
     pub shed: u64,
@@ -49,35 +49,40 @@ pub struct Stream {
 #[derive(Default)]
 pub struct Audience {
     pub is_everyone: bool,
-    pub newcomers: Vec<Arc<dyn Outlet>>,
+    pub late_subscribers: Vec<Arc<dyn Outlet>>,
 }
 
 impl Audience {
     pub fn is_anyone(&self) -> bool {
-        self.is_everyone || !self.newcomers.is_empty()
+        self.is_everyone || !self.late_subscribers.is_empty()
     }
 }
 
 impl Stream {
-    pub fn new(filters: Vec<Filter>, qos: u8, link: Arc<Link>, inbox: UnboundedSender<Delivery>) -> Self {
-        let (next, current) = (Audience { is_everyone: true, newcomers: Vec::new() }, Audience::default());
+    pub fn new(
+        filters: Vec<Filter>,
+        qos: u8,
+        connectivity: Arc<Connectivity>,
+        inbox: UnboundedSender<Delivery>,
+    ) -> Self {
+        let (next, current) = (Audience { is_everyone: true, late_subscribers: Vec::new() }, Audience::default());
         Self {
             filters,
             qos,
-            link,
+            connectivity,
             inbox,
             next,
             current,
             resumes: false,
             live: Vec::new(),
-            for_newcomers: Vec::new(),
+            for_late_subscribers: Vec::new(),
             last_message: 0,
             shed: 0,
         }
     }
 
     pub fn report_down(&self, reason: &str) {
-        self.link.down(reason);
+        self.connectivity.down(reason);
         self.catch_up(&self.next);
     }
 
@@ -85,8 +90,12 @@ impl Stream {
         if audience.is_everyone {
             self.send(Delivery { catches_up: true, ..Delivery::default() });
         }
-        if !audience.newcomers.is_empty() {
-            self.send(Delivery { newcomers: audience.newcomers.clone(), catches_up: true, ..Delivery::default() });
+        if !audience.late_subscribers.is_empty() {
+            self.send(Delivery {
+                late_subscribers: audience.late_subscribers.clone(),
+                catches_up: true,
+                ..Delivery::default()
+            });
         }
     }
 

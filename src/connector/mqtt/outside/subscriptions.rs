@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::wire::{FAILURE, reason};
 use crate::connector::mqtt::filter::{Cover, Filter, cover};
 
-const MOST_DORMANT: usize = 4_096;
+const MAX_DORMANT: usize = 4_096;
 /// AWS IoT hangs up on a SUBSCRIBE with more.
 const FILTERS_PER_PACKET: usize = 8;
 
@@ -72,7 +72,7 @@ impl Subscriptions {
     pub fn keep_dormant(&mut self, filters: Vec<Filter>, qos: u8) {
         self.wake(&filters);
         self.dormant.extend(filters.into_iter().map(|filter| (filter, qos)));
-        self.dormant.drain(..self.dormant.len().saturating_sub(MOST_DORMANT));
+        self.dormant.drain(..self.dormant.len().saturating_sub(MAX_DORMANT));
     }
 
     pub fn wake(&mut self, filters: &[Filter]) {

@@ -11,12 +11,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::receipts::Receipts;
+use super::pending_acks::PendingAcks;
 use super::wire::Publish;
 use crate::connector::mqtt::filter::Filter;
 
 const GRACE: Duration = Duration::from_secs(3);
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
@@ -49,11 +49,11 @@ impl Unclaimed {
         self.grace_ends = Some(now + GRACE);
     }
 
-    pub fn end_grace(&mut self, receipts: &mut Receipts) {
+    pub fn end_grace(&mut self, pending_acks: &mut PendingAcks) {
         self.stop_starting();
         self.grace_ends = None;
         for (publish, standing) in self.messages.iter_mut().filter(|(_, it)| *it == Standing::Unacknowledged) {
-            receipts.owe(publish);
+            pending_acks.owe(publish);
             *standing = Standing::Acknowledged;
         }
     }
@@ -65,14 +65,14 @@ impl Unclaimed {
     }
 
     /// Takes over the duty to acknowledge `publish`. Returns whether the bound cost any messages.
-    pub fn keep(&mut self, mut publish: Publish, was_read: bool, receipts: &mut Receipts) -> bool {
+    pub fn keep(&mut self, mut publish: Publish, was_read: bool, pending_acks: &mut PendingAcks) -> bool {
         let standing = match (was_read, self.grace_ends) {
             (true, _) => Standing::Read,
             (false, Some(_)) => Standing::Unacknowledged,
             (false, None) => Standing::Acknowledged,
         };
         if standing != Standing::Unacknowledged {
-            receipts.owe(&publish);
+            pending_acks.owe(&publish);
         }
         if was_read && !self.is_starting {
             return false;
@@ -82,29 +82,29 @@ impl Unclaimed {
         self.bytes += publish.bytes();
         self.messages.push_back((publish, standing));
 
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             self.stop_starting();
         }
-        let overflows = self.bytes > MOST_BYTES;
+        let overflows = self.bytes > MAX_BYTES;
         while overflows
-            && self.bytes > MOST_BYTES / 2
+            && self.bytes > MAX_BYTES / 2
             && let Some((oldest, standing)) = self.messages.pop_front()
         {
             self.bytes -= oldest.bytes();
             if standing == Standing::Unacknowledged {
-                receipts.owe(&oldest);
+                pending_acks.owe(&oldest);
             }
         }
         overflows
     }
 
     /// The messages for a stream that has just opened.
-    pub fn claim(&mut self, filters: &[Filter], receipts: &mut Receipts) -> Vec<Publish> {
+    pub fn claim(&mut self, filters: &[Filter], pending_acks: &mut PendingAcks) -> Vec<Publish> {
         let mut claimed = Vec::new();
         for (publish, standing) in &mut self.messages {
             if filters.iter().any(|filter| filter.topics.matches(&publish.topic)) {
                 if *standing == Standing::Unacknowledged {
-                    receipts.owe(publish);
+                    pending_acks.owe(publish);
                 }
                 *standing = Standing::Read;
                 claimed.push(publish.clone());

@@ -21,7 +21,7 @@ pub const LAST_PUBLISH_ID: u16 = u16::MAX - 2;
 const RECEIVE_MAXIMUM: u16 = 1_024;
 /// Room for a topic and properties, beyond the payload limit.
 const HEADER_ROOM: usize = 128 << 10;
-const LARGEST_PACKET: usize = 1 << 28;
+const MAX_PACKET_BYTES: usize = 1 << 28;
 /// Reason codes from this on are failures.
 pub const FAILURE: u8 = 0x80;
 
@@ -69,7 +69,7 @@ impl Default for Terms {
             keep_alive_seconds: None,
             receive_maximum: None,
             maximum_qos: 2,
-            maximum_packet: LARGEST_PACKET,
+            maximum_packet: MAX_PACKET_BYTES,
             retains: true,
         }
     }
@@ -208,7 +208,7 @@ fn terms(answer: v5::ConnAck) -> Terms {
         keep_alive_seconds: it.server_keep_alive.filter(|&seconds| seconds > 0),
         receive_maximum: it.receive_max.filter(|&count| count > 0),
         maximum_qos: it.max_qos.unwrap_or(2),
-        maximum_packet: it.max_packet_size.map_or(LARGEST_PACKET, |bytes| LARGEST_PACKET.min(bytes as usize)),
+        maximum_packet: it.max_packet_size.map_or(MAX_PACKET_BYTES, |bytes| MAX_PACKET_BYTES.min(bytes as usize)),
         retains: it.retain_available != Some(0),
         ..plain
     })

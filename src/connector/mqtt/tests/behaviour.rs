@@ -18,7 +18,7 @@ macro_rules! scenarios {
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn built_in() {
                 let (broker, address) = serve_broker().await;
-                $scenario(Gateway::new(Home::BuiltIn { broker, address: Some(address) }, json!({}))).await;
+                $scenario(Gateway::new(DefaultBroker::BuiltIn { broker, address: Some(address) }, json!({}))).await;
             }
 
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -62,10 +62,10 @@ scenarios!(
 async fn a_burst_arrives_in_order_at_every_qos(gateway: Gateway) {
     for qos in 0..=2 {
         let mut stream = gateway.stream("plant/+", json!({ "qos": qos })).await;
-        assert_eq!(stream.link.state(), LinkState::Up, "{}", stream.link.status().last_failure);
+        assert_eq!(stream.connectivity.state(), ConnectivityState::Up, "{}", stream.connectivity.status().last_failure);
         let mut sink = gateway.sink(json!({"topic": "plant/a", "qos": qos}));
         assert!(sink.deliver(&numbered("", 0..600)).await.is_empty());
-        assert_eq!(sink.link.state(), LinkState::Up);
+        assert_eq!(sink.connectivity.state(), ConnectivityState::Up);
 
         let meta = stream.rows.event().await.meta.unwrap();
         assert_eq!((meta.get("topic"), meta.get("qos")), (Some("plant/a".into()), Some(i64::from(qos).into())));
@@ -98,13 +98,13 @@ async fn overlapping_filters_deliver_once_to_each_stream(gateway: Gateway) {
 async fn only_a_latecomer_gets_the_retained_messages(gateway: Gateway) {
     // More than a broker sends without an acknowledgement.
     let topics = (0..50).map(|index| (&*format!("state/{index}").leak(), r#"{"n": 7}"#));
-    gateway.publish_with(json!({"retained": true}), parcels(topics)).await;
+    gateway.publish_with(json!({"retained": true}), encoded_messages(topics)).await;
     let mut first = gateway.stream("state/+", json!({})).await;
     let mut second = gateway.stream("state/+", json!({})).await;
     let mut latecomers = Vec::new();
     for _ in 0..3 {
         let (outlet, rows) = Rows::new();
-        first.open.greet(outlet);
+        first.open.send_retained(outlet);
         latecomers.push(rows);
     }
     for rows in &mut latecomers {
@@ -122,7 +122,7 @@ async fn only_a_latecomer_gets_the_retained_messages(gateway: Gateway) {
 
 async fn a_bad_message_fails_alone(gateway: Gateway) {
     let mut stream = gateway.stream("a", json!({})).await;
-    gateway.publish_with(json!({}), parcels([("a", r#"{"n": 1}"#), ("a", "{"), ("a", r#"{"n": 2}"#)])).await;
+    gateway.publish_with(json!({}), encoded_messages([("a", r#"{"n": 1}"#), ("a", "{"), ("a", r#"{"n": 2}"#)])).await;
     stream.rows.check([1]).await;
     stream.rows.fault().await;
     stream.rows.check([2]).await;
@@ -130,7 +130,7 @@ async fn a_bad_message_fails_alone(gateway: Gateway) {
 
 async fn a_bad_rendered_topic_is_rejected_alone(gateway: Gateway) {
     let mut stream = gateway.stream("a/#", json!({})).await;
-    let messages = parcels([("a/1", r#"{"n": 1}"#), ("a/+", "{}"), ("", "{}"), ("a/2", r#"{"n": 2}"#)]);
+    let messages = encoded_messages([("a/1", r#"{"n": 1}"#), ("a/+", "{}"), ("", "{}"), ("a/2", r#"{"n": 2}"#)]);
     let rejected = gateway.sink(json!({})).deliver(&messages).await;
     assert!(matches!(&rejected[..], [plus, empty] if plus.contains("a/+") && empty.contains("empty")), "{rejected:?}");
     stream.rows.check([1, 2]).await;
@@ -139,13 +139,13 @@ async fn a_bad_rendered_topic_is_rejected_alone(gateway: Gateway) {
 async fn a_large_message_passes(gateway: Gateway) {
     let mut stream = gateway.stream("a", json!({})).await;
     let payload = json!({"n": 1, "padding": "x".repeat(900_000)}).to_string();
-    assert!(gateway.sink(json!({})).deliver(&parcels([("a", payload)])).await.is_empty());
+    assert!(gateway.sink(json!({})).deliver(&encoded_messages([("a", payload)])).await.is_empty());
     stream.rows.check([1]).await;
 }
 
 async fn the_eof_message_ends_the_stream(gateway: Gateway) {
     let mut stream = gateway.stream("a", json!({"eofMessage": "RU9G"})).await;
-    gateway.publish_with(json!({}), parcels([("a", r#"{"n": 1}"#), ("a", "EOF"), ("a", r#"{"n": 2}"#)])).await;
+    gateway.publish_with(json!({}), encoded_messages([("a", r#"{"n": 1}"#), ("a", "EOF"), ("a", r#"{"n": 2}"#)])).await;
     stream.rows.check([1]).await;
     assert!(matches!(stream.rows.next().await, Seen::End));
     soon(stream.open.close()).await;
@@ -156,7 +156,7 @@ async fn properties_travel_as_metadata(gateway: Gateway) {
     let mut stream = gateway.stream("a", json!({"protocolVersion": 5})).await;
     let mut messages = numbered("a", [1]);
     for attributes in [r#"{"site":"east"}"#, r#"{"site":"west"}"#] {
-        messages.push(Parcel { destination: "a", attributes, payload: b"{}" });
+        messages.push(EncodedMessage { destination: "a", attributes, payload: b"{}" });
     }
     gateway.sink(json!({"protocolVersion": 5, "properties": {"site": "any"}})).deliver(&messages).await;
     for site in ["any", "east", "west"] {
@@ -183,7 +183,7 @@ async fn a_persistent_session_keeps_what_a_stopped_stream_misses(gateway: Gatewa
     gateway.publish("a", 1..=5).await;
 
     // The first stream has had its messages before the others are opened.
-    let restarted = Gateway::new(gateway.home.clone(), gateway.common.clone());
+    let restarted = Gateway::new(gateway.default_broker.clone(), gateway.common.clone());
     let mut streams = Vec::new();
     for (datasource, missed) in [("a", 1..=5), ("a", 1..=5), ("b", 6..=10)] {
         let mut stream = restarted.stream(datasource, persistent()).await;
@@ -237,7 +237,7 @@ async fn a_shared_subscription_receives(gateway: Gateway) {
 
 #[tokio::test]
 async fn the_built_in_broker_needs_no_socket_and_carries_hops() {
-    let gateway = Gateway::new(Home::BuiltIn { broker: new_broker(), address: None }, json!({}));
+    let gateway = Gateway::new(DefaultBroker::BuiltIn { broker: new_broker(), address: None }, json!({}));
     let mut stream = gateway.open("a", json!({}));
     let mut sink = gateway.sink(json!({}));
     for hops in [3, 4] {
@@ -256,10 +256,10 @@ async fn the_built_in_broker_needs_no_socket_and_carries_hops() {
 
 #[tokio::test]
 async fn a_retained_eof_message_does_not_end_the_stream_early_through_a_latecomer() {
-    let gateway = Gateway::new(Home::BuiltIn { broker: new_broker(), address: None }, json!({}));
+    let gateway = Gateway::new(DefaultBroker::BuiltIn { broker: new_broker(), address: None }, json!({}));
     let mut stream = gateway.stream("a", json!({"eofMessage": "RU9G"})).await;
-    gateway.publish_with(json!({"retained": true}), parcels([("a", r#"{"n": 1}"#), ("a", "EOF")])).await;
-    stream.open.greet(Rows::new().0);
+    gateway.publish_with(json!({"retained": true}), encoded_messages([("a", r#"{"n": 1}"#), ("a", "EOF")])).await;
+    stream.open.send_retained(Rows::new().0);
     stream.rows.check([1]).await;
     assert!(matches!(stream.rows.next().await, Seen::End));
 }
@@ -267,7 +267,7 @@ async fn a_retained_eof_message_does_not_end_the_stream_early_through_a_latecome
 #[tokio::test]
 async fn more_messages_than_there_are_packet_ids_keep_their_order() {
     let (broker, address) = serve_broker().await;
-    let built_in = Gateway::new(Home::BuiltIn { broker, address: Some(address) }, json!({}));
+    let built_in = Gateway::new(DefaultBroker::BuiltIn { broker, address: Some(address) }, json!({}));
     let mut stream = built_in.open("a", json!({}));
     Gateway::at(address.port(), json!({})).publish("a", 0..70_000).await;
     stream.rows.check(0..70_000).await;

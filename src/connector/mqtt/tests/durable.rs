@@ -13,19 +13,20 @@ impl Gateway {
     /// With no `port`, its home is a built-in broker on the same disk.
     fn booted(disk: &SimulatedDisk, port: Option<u16>, common: Json) -> Self {
         let store = Store::on(disk);
-        let home = port.map(|port| Home::Outside(format!("tcp://127.0.0.1:{port}"))).unwrap_or_else(|| {
-            let broker = Broker::open(BrokerConfig::default(), &Limits::default(), &store, Clock::Wall).unwrap();
-            Home::BuiltIn { broker, address: None }
-        });
-        Self::on(store, home, common)
+        let default_broker =
+            port.map(|port| DefaultBroker::Outside(format!("tcp://127.0.0.1:{port}"))).unwrap_or_else(|| {
+                let broker = Broker::open(BrokerConfig::default(), &Limits::default(), &store, Clock::Wall).unwrap();
+                DefaultBroker::BuiltIn { broker, address: None }
+            });
+        Self::on(store, default_broker, common)
     }
 
-    async fn durable(&self, bookmark: Option<Bookmark>) -> Stream {
-        let ((outlet, mut rows), link) = (Rows::new(), Arc::new(Link::default()));
+    async fn durable(&self, offset: Option<SourceOffset>) -> Stream {
+        let ((outlet, mut rows), connectivity) = (Rows::new(), Arc::new(Connectivity::default()));
         let source = self.source("plant/#", &mut self.props(json!({"qos": 0}))).unwrap();
-        let open = source.open_durable(NAME, outlet, link.clone(), bookmark);
+        let open = source.open_durable(NAME, outlet, connectivity.clone(), offset);
         rows.caught_up().await;
-        Stream { open, link, rows }
+        Stream { open, connectivity, rows }
     }
 }
 
@@ -36,13 +37,13 @@ async fn check_replay(port: Option<u16>, common: Json) {
     let mut stream = gateway.durable(None).await;
     gateway.publish("plant/a", 1..3).await;
     stream.rows.check(0..3).await;
-    let bookmark = stream.rows.bookmark.borrow().clone();
+    let offset = stream.rows.offset.borrow().clone();
     gateway.publish("plant/b", [3]).await;
     let first_time = stream.rows.event().await;
     let disk = disk.reboot(1);
     stream.close().await;
 
-    for (from, numbers) in [(None, 0..3), (bookmark, 0..0)] {
+    for (from, numbers) in [(None, 0..3), (offset, 0..0)] {
         let gateway = Gateway::booted(&disk.reboot(2), port, common.clone());
         let mut stream = gateway.durable(from).await;
         stream.rows.check(numbers).await;
@@ -72,8 +73,8 @@ async fn check_session(port: u16, common: Json) {
 
     disk.is_full.store(true, Ordering::Relaxed);
     gateway.publish("plant/a", 2..4).await;
-    until(&stream.link, LinkState::Down).await;
-    assert!(stream.link.status().last_failure.ends_with("free some space on that disk"));
+    until(&stream.connectivity, ConnectivityState::Down).await;
+    assert!(stream.connectivity.status().last_failure.ends_with("free some space on that disk"));
     let disk = disk.reboot(0);
     stream.close().await;
     soon(sink.transport.close()).await;
@@ -104,12 +105,12 @@ fn clients() -> [Json; 4] {
 }
 
 #[tokio::test]
-async fn the_built_in_broker_replays_from_a_bookmark_with_the_first_times() {
+async fn the_built_in_broker_replays_from_an_offset_with_the_first_times() {
     check_replay(None, json!({})).await;
 }
 
 #[tokio::test]
-async fn an_outside_broker_s_stream_replays_from_a_bookmark_with_the_first_times() {
+async fn an_outside_broker_s_stream_replays_from_an_offset_with_the_first_times() {
     check_replay(Some(serve_broker().await.1.port()), json!({})).await;
 }
 
@@ -135,7 +136,7 @@ async fn mosquitto_keeps_what_was_not_stored_and_what_came_meanwhile() {
 async fn a_stream_that_is_gone_leaves_no_log_and_no_session() {
     let (broker, address) = serve_broker().await;
     let store = Store::in_memory();
-    let gateway = Gateway::on(store.clone(), Home::Outside(format!("tcp://{address}")), json!({}));
+    let gateway = Gateway::on(store.clone(), DefaultBroker::Outside(format!("tcp://{address}")), json!({}));
     let mut stream = gateway.durable(None).await;
     gateway.publish("plant/a", [1]).await;
     stream.rows.check([1]).await;

@@ -152,7 +152,7 @@ async fn on_one_connection_a_wider_filter_replaces_a_narrower_one() {
 async fn a_client_id_is_not_used_twice_with_different_settings() {
     let (listener, gateway, first, mut peer) = subscribed(json!({"clientid": "one"})).await;
     let rival = gateway.stream("b", json!({"username": "other"})).await;
-    assert!(rival.link.status().last_failure.contains("other connection settings"));
+    assert!(rival.connectivity.status().last_failure.contains("other connection settings"));
     tokio::join!(first.close(), async move {
         peer.expect(UNSUBSCRIBE).await;
         peer.expect(DISCONNECT).await;
@@ -181,7 +181,7 @@ async fn a_reconnect_subscribes_again_and_does_not_repeat_a_qos_2_message() {
 async fn a_silent_broker_is_given_up() {
     let (listener, _gateway, stream, _silent) = subscribed(json!({"keepAliveSeconds": 1})).await;
     let _second = soon(listener.accept()).await;
-    assert!(stream.link.status().last_failure.contains("did not answer a ping"));
+    assert!(stream.connectivity.status().last_failure.contains("did not answer a ping"));
 }
 
 #[tokio::test]
@@ -202,14 +202,16 @@ async fn a_refused_login_or_subscription_shows_in_the_link_and_is_tried_again() 
     let mut stream = gateway.open("a", json!({}));
     let _refused = Peer::accept_with(&listener, &[0, 4]).await;
     stream.rows.caught_up().await;
-    assert!(stream.link.status().last_failure.ends_with("refused the login: the `username` or `password` is wrong"));
+    assert!(
+        stream.connectivity.status().last_failure.ends_with("refused the login: the `username` or `password` is wrong")
+    );
 
     let mut peer = Peer::accept(&listener).await;
     peer.subscription(0x80).await;
     peer.expect(PINGREQ).await;
-    assert!(stream.link.status().last_failure.contains(r#"refused the subscription to "a""#));
+    assert!(stream.connectivity.status().last_failure.contains(r#"refused the subscription to "a""#));
     peer.subscription(1).await;
-    until(&stream.link, LinkState::Up).await;
+    until(&stream.connectivity, ConnectivityState::Up).await;
 }
 
 #[tokio::test]
@@ -219,7 +221,7 @@ async fn a_server_that_is_not_a_broker_is_named_as_such() {
     let mut server = Peer(listener.accept().await.unwrap().0);
     server.send(0xf0, b"hello").await;
     stream.rows.caught_up().await;
-    assert!(stream.link.status().last_failure.contains("not MQTT"));
+    assert!(stream.connectivity.status().last_failure.contains("not MQTT"));
 }
 
 #[tokio::test]
@@ -299,32 +301,33 @@ async fn a_broker_that_answers_only_pings_is_given_up() {
         peer.expect(PINGREQ).await;
     }
     stream.rows.caught_up().await;
-    assert!(stream.link.status().last_failure.contains("answers pings but nothing else"));
+    assert!(stream.connectivity.status().last_failure.contains("answers pings but nothing else"));
 }
 
 #[tokio::test]
 async fn a_dropped_delivery_keeps_its_receipt_and_resumes_without_repeats() {
     let (listener, gateway) = stage(json!({"protocolVersion": "5"})).await;
-    let (mut sink, messages, mut receipt) = (gateway.sink(json!({})), numbered("a", 1..=3), Receipt::default());
+    let (mut sink, messages, mut progress) =
+        (gateway.sink(json!({})), numbered("a", 1..=3), DeliveryProgress::default());
     // The broker takes one message at a time, and refuses the first.
     let mut peer = Peer::accept_with(&listener, &[0, 0, 3, 0x21, 0, 1]).await;
     let second = tokio::select! {
-        _ = sink.transport.deliver(&messages, &mut receipt) => panic!("nothing is acknowledged yet"),
+        _ = sink.transport.deliver(&messages, &mut progress) => panic!("nothing is acknowledged yet"),
         second = async {
             let ([high, low], _) = peer.published(PUBLISH_1).await;
             peer.send(PUBACK, &[high, low, 0x87]).await;
             peer.published(PUBLISH_1).await
         } => second,
     };
-    assert_eq!((receipt.settled, receipt.rejected[0].reason()), (1, "the broker refused a message: not authorized"));
+    assert_eq!((progress.settled, progress.rejected[0].reason()), (1, "the broker refused a message: not authorized"));
 
-    let (outcome, ()) = tokio::join!(sink.transport.deliver(&messages, &mut receipt), async {
+    let (outcome, ()) = tokio::join!(sink.transport.deliver(&messages, &mut progress), async {
         peer.send(PUBACK, &second.0).await;
         let (id, number) = peer.published(PUBLISH_1).await;
         assert_eq!(number, 3);
         peer.send(PUBACK, &id).await;
     });
-    assert_eq!((outcome, receipt.settled, receipt.rejected.len()), (Ok(()), 3, 1));
+    assert_eq!((outcome, progress.settled, progress.rejected.len()), (Ok(()), 3, 1));
 }
 
 #[tokio::test]

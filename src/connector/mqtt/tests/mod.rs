@@ -18,15 +18,17 @@ use std::time::Duration;
 use brooklet_broker::{Broker, BrokerConfig};
 use brooklet_codec::Decoding;
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{Batch, Entry, Event, Parcel, Parcels, Schema};
+use brooklet_core::data::{Batch, EncodedMessage, EncodedMessages, Entry, Event, Schema};
 use brooklet_core::settings::{Limits, Props, SettingError};
 use brooklet_store::Store;
 use serde_json::{Value as Json, json};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, watch};
 
-use super::{Home, Mqtt};
-use crate::connector::{Bookmark, BoxFuture, Link, LinkState, OpenSource, Outlet, Receipt, Source, Transport};
+use super::{DefaultBroker, Mqtt};
+use crate::connector::{
+    BoxFuture, Connectivity, ConnectivityState, DeliveryProgress, OpenSource, Outlet, Source, SourceOffset, Transport,
+};
 
 /// Turns a test that would hang into one that fails.
 async fn soon<T>(work: impl Future<Output = T>) -> T {
@@ -34,10 +36,10 @@ async fn soon<T>(work: impl Future<Output = T>) -> T {
 }
 
 /// A link has no way to announce a change.
-async fn until(link: &Link, state: LinkState) {
+async fn until(connectivity: &Connectivity, state: ConnectivityState) {
     let mut polls = tokio::time::interval(Duration::from_millis(2));
     soon(async {
-        while link.state() != state {
+        while connectivity.state() != state {
             polls.tick().await;
         }
     })
@@ -60,36 +62,40 @@ async fn serve_broker() -> (Broker, SocketAddr) {
     (broker, address)
 }
 
-fn parcels<P: AsRef<[u8]>>(messages: impl IntoIterator<Item = (&'static str, P)>) -> Parcels {
-    let mut parcels = Parcels::default();
+fn encoded_messages<P: AsRef<[u8]>>(messages: impl IntoIterator<Item = (&'static str, P)>) -> EncodedMessages {
+    let mut encoded_messages = EncodedMessages::default();
     for (destination, payload) in messages {
-        parcels.push(Parcel { destination, attributes: "", payload: payload.as_ref() });
+        encoded_messages.push(EncodedMessage { destination, attributes: "", payload: payload.as_ref() });
     }
-    parcels
+    encoded_messages
 }
 
-fn numbered(topic: &'static str, numbers: impl IntoIterator<Item = i64>) -> Parcels {
-    parcels(numbers.into_iter().map(|n| (topic, json!({ "n": n }).to_string())))
+fn numbered(topic: &'static str, numbers: impl IntoIterator<Item = i64>) -> EncodedMessages {
+    encoded_messages(numbers.into_iter().map(|n| (topic, json!({ "n": n }).to_string())))
 }
 
 /// One engine's connector, with properties that all its streams and sinks have.
 struct Gateway {
     mqtt: Mqtt,
-    home: Home,
+    default_broker: DefaultBroker,
     common: Json,
 }
 
 impl Gateway {
-    fn new(home: Home, common: Json) -> Self {
-        Self::on(Store::in_memory(), home, common)
+    fn new(default_broker: DefaultBroker, common: Json) -> Self {
+        Self::on(Store::in_memory(), default_broker, common)
     }
 
-    fn on(store: Store, home: Home, common: Json) -> Self {
-        Self { mqtt: Mqtt::new(home.clone(), store, Clock::Wall, &Limits::default()).unwrap(), home, common }
+    fn on(store: Store, default_broker: DefaultBroker, common: Json) -> Self {
+        Self {
+            mqtt: Mqtt::new(default_broker.clone(), store, Clock::Wall, &Limits::default()).unwrap(),
+            default_broker,
+            common,
+        }
     }
 
     fn at(port: u16, common: Json) -> Self {
-        Self::new(Home::Outside(format!("tcp://127.0.0.1:{port}")), common)
+        Self::new(DefaultBroker::Outside(format!("tcp://127.0.0.1:{port}")), common)
     }
 
     fn props(&self, own: Json) -> Props {
@@ -104,9 +110,9 @@ impl Gateway {
     }
 
     fn open(&self, datasource: &str, own: Json) -> Stream {
-        let ((outlet, rows), link) = (Rows::new(), Arc::new(Link::default()));
-        let open = self.source(datasource, &mut self.props(own)).unwrap().open(outlet, link.clone(), None);
-        Stream { open, link, rows }
+        let ((outlet, rows), connectivity) = (Rows::new(), Arc::new(Connectivity::default()));
+        let open = self.source(datasource, &mut self.props(own)).unwrap().open(outlet, connectivity.clone(), None);
+        Stream { open, connectivity, rows }
     }
 
     async fn stream(&self, datasource: &str, own: Json) -> Stream {
@@ -115,18 +121,18 @@ impl Gateway {
         stream
     }
 
-    /// Each parcel names its own topic, unless `own` fixes one.
+    /// Each encoded message names its own topic, unless `own` fixes one.
     fn sink(&self, own: Json) -> Publisher {
         let mut props = self.props(json!({"topic": "{{.topic}}", "qos": 1}));
         props.overlay(own.as_object().unwrap());
-        let link = Arc::new(Link::default());
-        Publisher { transport: self.mqtt.sink(&mut props).unwrap().open(link.clone()), link }
+        let connectivity = Arc::new(Connectivity::default());
+        Publisher { transport: self.mqtt.sink(&mut props).unwrap().open(connectivity.clone()), connectivity }
     }
 
     /// Publishes as another client of the same broker would.
-    async fn publish_with(&self, own: Json, parcels: Parcels) {
-        let mut device = Self::new(self.home.clone(), json!({})).sink(own);
-        assert_eq!(device.deliver(&parcels).await, [""; 0]);
+    async fn publish_with(&self, own: Json, encoded_messages: EncodedMessages) {
+        let mut device = Self::new(self.default_broker.clone(), json!({})).sink(own);
+        assert_eq!(device.deliver(&encoded_messages).await, [""; 0]);
         soon(device.transport.close()).await;
     }
 
@@ -137,28 +143,28 @@ impl Gateway {
 
 struct Publisher {
     transport: Box<dyn Transport>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
 }
 
 impl Publisher {
     /// Tries again as the engine does, and returns the rejections.
-    async fn deliver(&mut self, parcels: &Parcels) -> Vec<String> {
-        let mut receipt = Receipt::default();
+    async fn deliver(&mut self, encoded_messages: &EncodedMessages) -> Vec<String> {
+        let mut progress = DeliveryProgress::default();
         let mut retries = tokio::time::interval(Duration::from_millis(5));
         soon(async {
-            while self.transport.deliver(parcels, &mut receipt).await.is_err() {
+            while self.transport.deliver(encoded_messages, &mut progress).await.is_err() {
                 retries.tick().await;
             }
         })
         .await;
-        assert_eq!(receipt.settled, parcels.len());
-        receipt.rejected.iter().map(ToString::to_string).collect()
+        assert_eq!(progress.settled, encoded_messages.len());
+        progress.rejected.iter().map(ToString::to_string).collect()
     }
 }
 
 struct Stream {
     open: Box<dyn OpenSource>,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
     rows: Rows,
 }
 
@@ -178,7 +184,7 @@ enum Seen {
 struct Collector {
     seen: mpsc::UnboundedSender<Seen>,
     has_caught_up: watch::Sender<bool>,
-    bookmark: watch::Sender<Option<Bookmark>>,
+    offset: watch::Sender<Option<SourceOffset>>,
     /// A test takes its one permit to play a busy rule.
     gate: Arc<Semaphore>,
 }
@@ -199,8 +205,8 @@ impl Outlet for Collector {
         })
     }
 
-    fn send_marked(&self, batch: Batch, after: Bookmark) -> BoxFuture<'_, ()> {
-        self.bookmark.send_replace(Some(after));
+    fn send_marked(&self, batch: Batch, after: SourceOffset) -> BoxFuture<'_, ()> {
+        self.offset.send_replace(Some(after));
         self.send(batch)
     }
 
@@ -217,7 +223,7 @@ impl Outlet for Collector {
 struct Rows {
     seen: mpsc::UnboundedReceiver<Seen>,
     has_caught_up: watch::Receiver<bool>,
-    bookmark: watch::Receiver<Option<Bookmark>>,
+    offset: watch::Receiver<Option<SourceOffset>>,
     gate: Arc<Semaphore>,
 }
 
@@ -225,11 +231,11 @@ impl Rows {
     fn new() -> (Arc<dyn Outlet>, Self) {
         let (sender, seen) = mpsc::unbounded_channel();
         let (reporter, has_caught_up) = watch::channel(false);
-        let (marker, bookmark) = watch::channel(None);
+        let (marker, offset) = watch::channel(None);
         let gate = Arc::new(Semaphore::new(1));
         (
-            Arc::new(Collector { seen: sender, has_caught_up: reporter, bookmark: marker, gate: gate.clone() }),
-            Self { seen, has_caught_up, bookmark, gate },
+            Arc::new(Collector { seen: sender, has_caught_up: reporter, offset: marker, gate: gate.clone() }),
+            Self { seen, has_caught_up, offset, gate },
         )
     }
 

@@ -11,20 +11,21 @@ async fn a_broker_that_is_down_at_the_start_is_waited_for() {
     let address = socket.local_addr().unwrap();
     let gateway = Gateway::at(address.port(), json!({}));
     let mut stream = gateway.stream("in", json!({})).await;
-    assert!(stream.link.status().last_failure.starts_with(&format!("tcp://{address}: cannot connect")));
-    assert_eq!(gateway.stream("other", json!({})).await.link.state(), LinkState::Down);
+    assert!(stream.connectivity.status().last_failure.starts_with(&format!("tcp://{address}: cannot connect")));
+    assert_eq!(gateway.stream("other", json!({})).await.connectivity.state(), ConnectivityState::Down);
     assert!(gateway.mqtt.probe(&mut Props::default()).await.is_err());
 
-    let (mut sink, messages, mut receipt) = (gateway.sink(json!({})), numbered("out", 0..10), Receipt::default());
-    assert!(sink.transport.deliver(&messages, &mut receipt).await.is_err());
-    assert_eq!((receipt.settled, sink.link.state()), (0, LinkState::Down));
+    let (mut sink, messages, mut progress) =
+        (gateway.sink(json!({})), numbered("out", 0..10), DeliveryProgress::default());
+    assert!(sink.transport.deliver(&messages, &mut progress).await.is_err());
+    assert_eq!((progress.settled, sink.connectivity.state()), (0, ConnectivityState::Down));
 
     let broker = new_broker();
-    let mut out =
-        Gateway::new(Home::BuiltIn { broker: broker.clone(), address: None }, json!({})).open("out", json!({}));
+    let mut out = Gateway::new(DefaultBroker::BuiltIn { broker: broker.clone(), address: None }, json!({}))
+        .open("out", json!({}));
     broker.serve(socket.listen(16).unwrap());
     sink.deliver(&messages).await;
-    until(&stream.link, LinkState::Up).await;
+    until(&stream.connectivity, ConnectivityState::Up).await;
     gateway.publish("in", [1]).await;
     gateway.publish("out", [10]).await;
     stream.rows.check([1]).await;
@@ -44,10 +45,10 @@ async fn data_resumes_after_mosquitto_is_killed_and_forgets_the_session() {
         stream.rows.check([1]).await;
 
         mosquitto.kill();
-        until(&stream.link, LinkState::Down).await;
-        until(&sink.link, LinkState::Down).await;
+        until(&stream.connectivity, ConnectivityState::Down).await;
+        until(&sink.connectivity, ConnectivityState::Down).await;
         mosquitto.restart();
-        until(&stream.link, LinkState::Up).await;
+        until(&stream.connectivity, ConnectivityState::Up).await;
         sink.deliver(&numbered("a", [2])).await;
         stream.rows.check([2]).await;
 
@@ -68,7 +69,7 @@ async fn a_message_that_mosquitto_will_never_take_is_rejected_alone() {
         let gateway = Gateway::at(mosquitto.port(), json!({ "protocolVersion": version }));
         let mut stream = gateway.stream("a/#", json!({})).await;
         let large = "x".repeat(2_000);
-        let messages = parcels([("a", large.as_str()), ("a/\n", "{}"), ("a", r#"{"n": 1}"#)]);
+        let messages = encoded_messages([("a", large.as_str()), ("a/\n", "{}"), ("a", r#"{"n": 1}"#)]);
         let rejected = gateway.sink(json!({})).deliver(&messages).await;
         assert!(rejected.len() == 2 && rejected[0].contains(reason) && rejected[1].contains("'\\n'"), "{rejected:?}");
         stream.rows.check([1]).await;
@@ -81,6 +82,6 @@ async fn a_login_that_mosquitto_refuses_shows_in_the_link() {
     let mosquitto = Mosquitto::start_with("allow_anonymous false");
     for version in ["3.1.1", "5"] {
         let stream = Gateway::at(mosquitto.port(), json!({ "protocolVersion": version })).stream("a", json!({})).await;
-        assert!(stream.link.status().last_failure.ends_with("refused the login: not authorized"));
+        assert!(stream.connectivity.status().last_failure.ends_with("refused the login: not authorized"));
     }
 }

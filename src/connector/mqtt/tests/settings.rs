@@ -4,7 +4,7 @@ use super::*;
 use crate::connector::mqtt::server::Server;
 
 fn built_in(listener: &str) -> Gateway {
-    Gateway::new(Home::BuiltIn { broker: new_broker(), address: Some(listener.parse().unwrap()) }, json!({}))
+    Gateway::new(DefaultBroker::BuiltIn { broker: new_broker(), address: Some(listener.parse().unwrap()) }, json!({}))
 }
 
 /// The error or the warnings, of a sink with these properties. Nothing is opened.

@@ -45,10 +45,10 @@ async fn serve_tls(server: &Identity, client: Option<&Identity>) -> u16 {
 
 /// `Ok` if messages make the round trip, or else what the link says.
 async fn check(port: u16, props: Json) -> Result<(), String> {
-    let gateway = Gateway::new(Home::Outside(format!("ssl://127.0.0.1:{port}")), props);
+    let gateway = Gateway::new(DefaultBroker::Outside(format!("ssl://127.0.0.1:{port}")), props);
     let mut stream = gateway.stream("a", json!({})).await;
-    if stream.link.state() == LinkState::Down {
-        return Err(stream.link.status().last_failure);
+    if stream.connectivity.state() == ConnectivityState::Down {
+        return Err(stream.connectivity.status().last_failure);
     }
     gateway.sink(json!({})).deliver(&numbered("a", 0..500)).await;
     stream.rows.check(0..500).await;

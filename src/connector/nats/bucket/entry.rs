@@ -6,7 +6,7 @@ use brooklet_codec::json::write_row;
 use brooklet_core::data::{RowError, RowKind, RowRef, Value};
 use brooklet_table::{Settled, Settler};
 
-const LONGEST_KEY: usize = 1024;
+const MAX_KEY_LENGTH: usize = 1024;
 
 pub struct Entry {
     pub key: String,
@@ -18,8 +18,8 @@ impl Entry {
     pub fn of(settler: &mut Settler, row: RowRef<'_>, kind: RowKind) -> Result<Self, RowError> {
         let Settled { row, key, kind } = settler.settle(row, kind)?;
         let key = key_text(&key.view());
-        if key.len() > LONGEST_KEY {
-            return Err(RowError::new(format!("a key of a shared table can have at most {LONGEST_KEY} bytes")));
+        if key.len() > MAX_KEY_LENGTH {
+            return Err(RowError::new(format!("a key of a shared table can have at most {MAX_KEY_LENGTH} bytes")));
         }
         let mut json = Vec::new();
         write_row(row.view(), &mut json)?;

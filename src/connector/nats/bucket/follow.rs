@@ -19,10 +19,10 @@ use super::{KeyValue, OPERATION};
 use crate::connector::nats::RETRIES;
 use crate::connector::nats::connection::StreamState;
 use crate::connector::nats::consumer::{Consumer, Selection, Start, Stored};
-use crate::connector::{LinkState, LocalCopy};
+use crate::connector::{ConnectivityState, LocalCopy};
 
 /// How many entries are named in the log, for each connection.
-const MOST_WARNINGS: usize = 10;
+const MAX_WARNINGS: usize = 10;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Held {
@@ -46,11 +46,11 @@ pub async fn follow(bucket: KeyValue, copy: Arc<LocalCopy>) {
     let mut retry = RETRIES;
     loop {
         let Err(failure) = follower.read(&mut retry).await;
-        if follower.copy.link.state() != LinkState::Down {
+        if follower.copy.connectivity.state() != ConnectivityState::Down {
             let name = &follower.bucket.name;
             tracing::warn!("the bucket `{name}` cannot be followed, so its copy stays as it is meanwhile: {failure}");
         }
-        follower.copy.link.down(failure);
+        follower.copy.connectivity.down(failure);
         sleep(retry.next_pause()).await;
     }
 }
@@ -64,10 +64,10 @@ impl Follower {
         let start = if info.config.max_msgs_per_subject == 1 { Start::After(0) } else { Start::LastOfEachSubject };
         let mut consumer = Consumer::own(connection, of, "brooklet", (start, false)).await?;
         let name = &self.bucket.name;
-        if self.copy.link.state() == LinkState::Down {
+        if self.copy.connectivity.state() == ConnectivityState::Down {
             tracing::info!("the bucket `{name}` is followed again");
         }
-        self.copy.link.up();
+        self.copy.connectivity.up();
         if info.state.messages == 0 && !self.held.is_empty() {
             tracing::warn!("the bucket `{name}` was deleted or emptied, so its copy is emptied too");
         }
@@ -111,7 +111,7 @@ impl Follower {
         let put = (!is_delete).then(|| self.put(name, &message.payload)).transpose();
         let key = put.unwrap_or_else(|error| {
             self.warnings += 1;
-            if self.warnings <= MOST_WARNINGS {
+            if self.warnings <= MAX_WARNINGS {
                 let (bucket, name, error) = (&self.bucket.name, name.escape_debug(), error.to_string());
                 tracing::warn!("the entry `{name}` of the bucket `{bucket}` is left out: {}", error.escape_debug());
             }

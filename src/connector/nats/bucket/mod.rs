@@ -20,7 +20,7 @@ pub use self::sink::table_sink;
 use super::check_name;
 use super::connection::{Connection, NOT_FOUND, Server, StreamInfo};
 use super::publishing::{Outgoing, Publisher};
-use crate::connector::{BoxFuture, Bucket, LocalCopy, Receipt};
+use crate::connector::{BoxFuture, Bucket, DeliveryProgress, LocalCopy};
 
 const OPERATION: &str = "KV-Operation";
 
@@ -106,10 +106,10 @@ impl Bucket for KeyValue {
             let entries: Vec<_> =
                 entries.collect::<Result<_, _>>().map_err(|it| format!("nothing was written: {it}"))?;
             let mut publisher = self.publisher().await.map_err(|failure| format!("nothing was written: {failure}"))?;
-            let (door, mut receipt) = (self.door(&publisher.connection), Receipt::default());
+            let (door, mut progress) = (self.door(&publisher.connection), DeliveryProgress::default());
             let messages = entries.into_iter().map(|entry| Ok(message(&door, entry)));
-            let outcome = publisher.store(&self.stream(), messages, &mut receipt).await;
-            match outcome.err().or(receipt.rejected.first().map(ToString::to_string)) {
+            let outcome = publisher.store(&self.stream(), messages, &mut progress).await;
+            match outcome.err().or(progress.rejected.first().map(ToString::to_string)) {
                 Some(failure) => Err(format!("some rows may have been written, and others not: {failure}")),
                 None => Ok(publisher.sequence),
             }

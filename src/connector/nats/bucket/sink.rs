@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Parcel, Parcels, Row, RowError, RowKind};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, Row, RowError, RowKind};
 use brooklet_core::settings::{Limits, Props, SettingError};
 use brooklet_table::{Settler, TableForm};
 
@@ -10,7 +10,7 @@ use super::entry::Entry;
 use super::{KeyValue, message};
 use crate::connector::nats::publishing::Publisher;
 use crate::connector::rows::{let_through, with_row};
-use crate::connector::{Action, BoxFuture, Link, Receipt, Sink, Transport, row_in};
+use crate::connector::{Action, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport, row_in};
 
 #[derive(Clone)]
 struct TableSink {
@@ -41,14 +41,14 @@ impl Sink for TableSink {
         true
     }
 
-    fn open(&self, link: Arc<Link>) -> Box<dyn Transport> {
-        Box::new(Writing { settler: self.bucket.form.settler(), sink: self.clone(), link, publisher: None })
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        Box::new(Writing { settler: self.bucket.form.settler(), sink: self.clone(), connectivity, publisher: None })
     }
 }
 
 impl TableSink {
-    fn entry(&self, settler: &mut Settler, parcel: Parcel<'_>) -> Result<Entry, RowError> {
-        let row = row_in(parcel)?;
+    fn entry(&self, settler: &mut Settler, message: EncodedMessage<'_>) -> Result<Entry, RowError> {
+        let row = row_in(message)?;
         let action = self.kind_field.as_ref().map(|field| Action::of(row.get(field), field)).transpose()?.flatten();
         let kind = if action == Some(Action::Delete) { RowKind::Delete } else { RowKind::Upsert };
         let stored = row.view().iter().filter(|(name, _)| !self.unstored.iter().any(|it| it == name));
@@ -59,12 +59,16 @@ impl TableSink {
 struct Writing {
     sink: TableSink,
     settler: Settler,
-    link: Arc<Link>,
+    connectivity: Arc<Connectivity>,
     publisher: Option<Publisher>,
 }
 
 impl Transport for Writing {
-    fn deliver<'a>(&'a mut self, parcels: &'a Parcels, receipt: &'a mut Receipt) -> BoxFuture<'a, Result<(), String>> {
+    fn deliver<'a>(
+        &'a mut self,
+        encoded_messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
             let Self { sink, settler, .. } = self;
             let mut publisher = match self.publisher.take() {
@@ -72,12 +76,14 @@ impl Transport for Writing {
                 None => sink.bucket.publisher().await?,
             };
             let (door, stream) = (sink.bucket.door(&publisher.connection), sink.bucket.stream());
-            let messages = (receipt.settled..parcels.len()).map(|at| {
-                let entry = sink.entry(settler, parcels.get(at)).map_err(|it| with_row(it, parcels.get(at)))?;
+            let messages = (progress.settled..encoded_messages.len()).map(|at| {
+                let entry = sink
+                    .entry(settler, encoded_messages.get(at))
+                    .map_err(|it| with_row(it, encoded_messages.get(at)))?;
                 Ok(message(&door, entry))
             });
-            publisher.store(&stream, messages, receipt).await?;
-            self.link.up();
+            publisher.store(&stream, messages, progress).await?;
+            self.connectivity.up();
             self.publisher = Some(publisher);
             Ok(())
         })

@@ -27,7 +27,7 @@ use crate::engine::dictionaries::tables_of;
 use crate::engine::draft::{Draft, OnConflict};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::RuleDefinition;
-use crate::engine::{Control, Core, Engine, blocking};
+use crate::engine::{Controller, Core, Engine, blocking};
 
 /// Followed by a table's name and the digest of an INSERT that has run on it.
 const MARK_PREFIX: &str = "applied/";
@@ -37,11 +37,11 @@ impl Engine {
         let limits = *self.limits();
         let (files, submission) =
             blocking(move || submission.contents(&limits).map(|files| (files, submission))).await?;
-        self.in_turn(move |control| Box::pin(control.apply(files, submission))).await
+        self.in_transaction(move |controller| Box::pin(controller.apply(files, submission))).await
     }
 }
 
-impl Control {
+impl Controller {
     async fn apply(&mut self, files: Vec<Contents>, submission: Submission) -> Result<Applied> {
         let core = self.core.clone();
         let mut draft = self.draft();
@@ -109,7 +109,7 @@ impl Control {
         redefined: &[Text],
     ) -> Result<()> {
         for seed in due {
-            let refused = |error: RowError| FileProblem { message: error.to_string(), ..seed.place.clone() };
+            let refused = |error: RowError| FileProblem { message: error.to_string(), ..seed.location.clone() };
             self.core
                 .keyed_table(&seed.table)?
                 .insert_all(&seed.rows)
@@ -135,7 +135,7 @@ fn mark(seed: &Seed) -> String {
 fn try_out(seed: &Seed, draft: &Draft<'_>, limits: &Limits) -> Result<()> {
     let Some(table) = draft.relation(&seed.table).filter(|it| it.mutable.is_none()) else { return Ok(()) };
     let tried = KeyedTable::unsaved(&table.options.key, limits.table_bytes).insert_all(&seed.rows);
-    tried.map_err(|error| EngineError::invalid(FileProblem { message: error.to_string(), ..seed.place.clone() }))
+    tried.map_err(|error| EngineError::invalid(FileProblem { message: error.to_string(), ..seed.location.clone() }))
 }
 
 /// Returns how many schemas are already as the files have them.

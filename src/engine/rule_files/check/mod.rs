@@ -3,7 +3,7 @@
 //! Invariant: every definition is judged by the code that a server uses, and one fault is reported
 //! once, not again by each rule that depends on it.
 
-mod place;
+mod location;
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use brooklet_plan::{Catalog, RelationKind};
 use brooklet_sql::{self as sql, Statement};
 use serde::Serialize;
 
-use self::place::{File, Item};
+use self::location::{File, Item};
 use super::contents::Contents;
 use super::init::INIT_FILE;
 use super::listing::Listing;
@@ -24,10 +24,10 @@ use crate::engine::draft::OnConflict;
 use crate::engine::error::Result;
 use crate::engine::rule::{RuleDefinition, prepare};
 use crate::engine::variables::{Syntax, fill_in};
-use crate::engine::{Control, Core};
+use crate::engine::{Controller, Core};
 
-/// Finding a place takes a pass over the file, so later remarks have only a line.
-const MOST_CARETS: usize = 500;
+/// Finding a place takes a pass over the file, so later diagnostics have only a line.
+const MAX_CARETS: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,7 +37,7 @@ pub enum Severity {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Remark {
+pub struct Diagnostic {
     pub severity: Severity,
     pub file: Text,
     pub line: Option<usize>,
@@ -53,26 +53,27 @@ pub struct Checked {
     pub rules: usize,
     /// Streams, tables, links and dictionaries.
     pub definitions: usize,
-    pub remarks: Vec<Remark>,
+    #[serde(rename = "remarks")]
+    pub diagnostics: Vec<Diagnostic>,
 }
 
-impl Remark {
+impl Diagnostic {
     pub fn error(FileProblem { file, line, message }: FileProblem) -> Self {
         Self { severity: Severity::Error, file, line, column: None, message, excerpt: None }
     }
 }
 
-impl std::fmt::Display for Remark {
+impl std::fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let place: String = self.line.iter().chain(&self.column).map(|number| format!(":{number}")).collect();
+        let location: String = self.line.iter().chain(&self.column).map(|number| format!(":{number}")).collect();
         let severity = if self.severity == Severity::Error { "error" } else { "warning" };
-        write!(f, "{}{place}: {severity}: {}", self.file, self.message)?;
+        write!(f, "{}{location}: {severity}: {}", self.file, self.message)?;
         self.excerpt.iter().flat_map(|excerpt| excerpt.lines()).try_for_each(|line| write!(f, "\n    {line}"))
     }
 }
 
 struct Note {
-    remark: Remark,
+    diagnostic: Diagnostic,
     item: Item,
 }
 
@@ -124,30 +125,31 @@ impl RuleFolder {
         }
         let rules = good.iter().map(|file| file.rules.len()).sum::<usize>() + checking.unread_rules;
         let definitions = good.iter().map(|file| file.relations.len()).sum();
-        let judged = self.engine.in_turn(move |control| {
+        let judged = self.engine.in_transaction(move |controller| {
             Box::pin(async move {
-                checking.declare(control, &good).await?;
-                checking.add_rules(control, &good).await?;
-                checking.review_streams(&control.core, &good);
+                checking.declare(controller, &good).await?;
+                checking.add_rules(controller, &good).await?;
+                checking.review_streams(&controller.core, &good);
                 Ok(checking.notes)
             })
         });
-        let mut remarks = Vec::new();
-        for Note { mut remark, item } in judged.await? {
-            let file = files.iter().find(|file| file.name == remark.file).filter(|_| remarks.len() < MOST_CARETS);
-            file.inspect(|file| file.point(&mut remark, &item));
-            remarks.push(remark);
+        let mut diagnostics = Vec::new();
+        for Note { mut diagnostic, item } in judged.await? {
+            let file =
+                files.iter().find(|file| file.name == diagnostic.file).filter(|_| diagnostics.len() < MAX_CARETS);
+            file.inspect(|file| file.point(&mut diagnostic, &item));
+            diagnostics.push(diagnostic);
         }
-        Ok(Checked { files: paths.len(), rules, definitions, remarks })
+        Ok(Checked { files: paths.len(), rules, definitions, diagnostics })
     }
 }
 
 impl Checking {
     fn add(&mut self, severity: Severity, problem: FileProblem, item: Item) {
-        let remark = Remark { severity, ..Remark::error(problem) };
-        let is_about_it = |it: &Note| it.item == item && it.remark.message == remark.message;
+        let diagnostic = Diagnostic { severity, ..Diagnostic::error(problem) };
+        let is_about_it = |it: &Note| it.item == item && it.diagnostic.message == diagnostic.message;
         if !(matches!(item, Item::Relation(_)) && self.notes.iter().any(is_about_it)) {
-            self.notes.push(Note { remark, item });
+            self.notes.push(Note { diagnostic, item });
         }
     }
 
@@ -159,11 +161,11 @@ impl Checking {
         );
     }
 
-    async fn declare(&mut self, control: &mut Control, files: &[Contents]) -> Result<()> {
+    async fn declare(&mut self, controller: &mut Controller, files: &[Contents]) -> Result<()> {
         let mut all: Vec<_> = files.iter().flat_map(|file| file.relations.iter().map(move |it| (file, it))).collect();
         // Dictionaries may name tables, and links name both.
         all.sort_by_key(|(_, (_, new))| (new.relation.link.is_some(), new.relation.is_remote()));
-        let (core, mut draft) = (control.core.clone(), control.draft());
+        let (core, mut draft) = (controller.core.clone(), controller.draft());
         let (mut owners, mut schemas): (Vec<_>, Vec<_>) =
             files.iter().filter_map(|it| Some((it, it.schema.clone()?))).unzip();
         while let Err((index, error)) = draft.put_schemas(&schemas, OnConflict::Replace) {
@@ -186,10 +188,10 @@ impl Checking {
             }
         }
         let changes = draft.finish();
-        control.install(changes).await?;
+        controller.install(changes).await?;
         for seed in rows {
             if let Err(error) = core.keyed_table(&seed.table)?.insert_all(&seed.rows) {
-                self.add(Severity::Error, FileProblem { message: error.to_string(), ..seed.place }, Item::Unknown);
+                self.add(Severity::Error, FileProblem { message: error.to_string(), ..seed.location }, Item::Unknown);
             }
         }
         for (file, (line, new)) in all {
@@ -205,31 +207,31 @@ impl Checking {
         Ok(())
     }
 
-    async fn add_rules(&mut self, control: &mut Control, files: &[Contents]) -> Result<()> {
-        let core = control.core.clone();
-        let mut draft = control.draft();
+    async fn add_rules(&mut self, controller: &mut Controller, files: &[Contents]) -> Result<()> {
+        let core = controller.core.clone();
+        let mut draft = controller.draft();
         let (mut accepted, mut is_whole) = (Vec::new(), self.failed.is_empty() && self.unread_rules == 0);
         for (file, (line, rule)) in files.iter().flat_map(|file| file.rules.iter().map(move |it| (file, it))) {
             match draft.put_rule(rule.clone(), file.origin(), OnConflict::Replace) {
-                Ok(new) => accepted.push((file, *line, rule, new.wiring.clone(), new.warnings.clone())),
+                Ok(new) => accepted.push((file, *line, rule, new.dependencies.clone(), new.warnings.clone())),
                 Err(error) => {
                     is_whole = false;
                     if sources_of(rule, &core.settings.limits).iter().any(|name| self.is_lost(name, &draft)) {
                         continue;
                     }
-                    for (severity, message) in remarks_on_refused(&core, rule, &draft, error.to_string()) {
+                    for (severity, message) in diagnostics_on_refused(&core, rule, &draft, error.to_string()) {
                         self.add_about_rule(severity, files, file.problem(*line, message), &rule.id);
                     }
                 }
             }
         }
         let changes = draft.finish();
-        control.install(changes).await?;
-        let written = control.written();
-        for (file, line, rule, wiring, mut warnings) in accepted {
+        controller.install(changes).await?;
+        let written = controller.written();
+        for (file, line, rule, dependencies, mut warnings) in accepted {
             // Otherwise the writer may be among the rules that failed.
             if is_whole {
-                warnings.extend(control.unwritten(&wiring, &written));
+                warnings.extend(controller.unwritten(&dependencies, &written));
             }
             for warning in warnings {
                 self.add_about_rule(Severity::Warning, files, file.problem(line, warning), &rule.id);
@@ -268,12 +270,12 @@ impl Checking {
 
     /// Whether `name` is probably missing only because of an error that has been reported.
     fn is_lost(&self, name: &str, catalog: &dyn Catalog) -> bool {
-        catalog.relation(name).is_none() && self.failed.iter().any(|text| place::find_word(text, name).is_some())
+        catalog.relation(name).is_none() && self.failed.iter().any(|text| location::find_word(text, name).is_some())
     }
 }
 
 /// A server stops at `error`. Where that is a property which cannot be honoured, the others are known too.
-fn remarks_on_refused(
+fn diagnostics_on_refused(
     core: &Core,
     rule: &RuleDefinition,
     catalog: &dyn Catalog,

@@ -17,33 +17,33 @@ use brooklet_plan::operator::Halt;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::durable::{Durable, Question, Standstill};
+use super::durable::{Durable, PausedRule, SnapshotRequest};
 use super::fetching::{Fetched, Fetching, GATHERED_BATCHES};
 use super::recovery::{Panics, Replan, guarded_async};
-use super::{GRACE, Gauges, Intake, Launch, Output};
-use crate::bus::{Debts, Delivery, Inbox, Item};
-use crate::engine::checkpoint::OutputCut;
+use super::{GRACE, Launch, Output, RuleInputs, RuleMetrics};
+use crate::bus::{Delivery, Inbox, Item, PendingBackpressure};
+use crate::engine::checkpoint::OutputSnapshot;
 
 /// How long a rule keeps a core before others get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum ExitReason {
     Stopped,
     /// Every stream has ended.
     Done,
     Failed(String),
 }
 
-pub struct Leftovers {
-    pub ending: Ending,
+pub struct UnprocessedInput {
+    pub exit_reason: ExitReason,
     pub unread: VecDeque<Delivery>,
     /// Of a durable rule.
-    pub outputs: Vec<OutputCut>,
+    pub outputs: Vec<OutputSnapshot>,
 }
 
 pub struct Worker {
-    gauges: Arc<Gauges>,
+    metrics: Arc<RuleMetrics>,
     inbox: Arc<Inbox>,
     table_inbox: Option<Arc<Inbox>>,
     loading_tables: usize,
@@ -53,7 +53,7 @@ pub struct Worker {
     outputs: Vec<Output>,
     unread: VecDeque<Delivery>,
     results: Batch,
-    debts: Debts,
+    pending: PendingBackpressure,
     clock: Clock,
     /// When the last row that was processed had arrived.
     reached: Timestamp,
@@ -80,13 +80,13 @@ pub struct Worker {
     paused_until: Option<tokio::time::Instant>,
 }
 
-type Questions = Option<mpsc::UnboundedReceiver<Question>>;
+type SnapshotRequests = Option<mpsc::UnboundedReceiver<SnapshotRequest>>;
 
-async fn next_question(questions: &mut Questions) -> Option<Question> {
-    questions.as_mut()?.recv().await
+async fn next_snapshot_request(snapshot_requests: &mut SnapshotRequests) -> Option<SnapshotRequest> {
+    snapshot_requests.as_mut()?.recv().await
 }
 
-impl From<Halt> for Ending {
+impl From<Halt> for ExitReason {
     fn from(Halt(reason): Halt) -> Self {
         Self::Failed(reason)
     }
@@ -94,29 +94,33 @@ impl From<Halt> for Ending {
 
 impl Worker {
     pub(super) fn new(
-        gauges: Arc<Gauges>,
-        intake: &Intake,
+        metrics: Arc<RuleMetrics>,
+        rule_inputs: &RuleInputs,
         outputs: Vec<Output>,
         clock: Clock,
         how: &Launch,
         is_row_by_row: bool,
         (durable, replan): (Option<Arc<Durable>>, Replan),
     ) -> Self {
-        let is_waiting = gauges.pipeline.lock().is_waiting();
-        let is_branched = gauges.pipeline.lock().is_branched();
+        let is_waiting = metrics.pipeline.lock().is_waiting();
+        let is_branched = metrics.pipeline.lock().is_branched();
         Self {
-            gauges,
-            inbox: intake.inbox.clone(),
-            table_inbox: intake.table_inbox.clone(),
-            loading_tables: intake.taps.iter().filter(|tap| tap.is_table && !tap.is_shared()).count(),
-            open_streams: intake.taps.iter().filter(|tap| !tap.is_table).count(),
-            backlogs: (0..intake.taps.len())
-                .filter(|&at| !intake.taps[at].is_table && !intake.taps[at].is_shared())
+            metrics,
+            inbox: rule_inputs.inbox.clone(),
+            table_inbox: rule_inputs.table_inbox.clone(),
+            loading_tables: rule_inputs
+                .subscriptions
+                .iter()
+                .filter(|subscription| subscription.is_table && !subscription.is_shared())
+                .count(),
+            open_streams: rule_inputs.subscriptions.iter().filter(|subscription| !subscription.is_table).count(),
+            backlogs: (0..rule_inputs.subscriptions.len())
+                .filter(|&at| !rule_inputs.subscriptions[at].is_table && !rule_inputs.subscriptions[at].is_shared())
                 .collect(),
             outputs,
             unread: VecDeque::new(),
             results: Batch::default(),
-            debts: Debts::default(),
+            pending: PendingBackpressure::default(),
             clock,
             reached: Timestamp::MIN,
             is_on_cycle: how.is_on_cycle,
@@ -127,7 +131,11 @@ impl Worker {
             has_fetched: false,
             fetching: None,
             durable,
-            replays: intake.taps.iter().filter_map(|tap| tap.channel.replay()).collect(),
+            replays: rule_inputs
+                .subscriptions
+                .iter()
+                .filter_map(|subscription| subscription.channel.replay())
+                .collect(),
             booted: how.booted.clone(),
             awaited: how.awaited.clone(),
             replan,
@@ -136,59 +144,63 @@ impl Worker {
         }
     }
 
-    pub async fn run(mut self: Box<Self>, stop: CancellationToken, mut questions: Questions) -> Leftovers {
+    pub async fn run(
+        mut self: Box<Self>,
+        stop: CancellationToken,
+        mut snapshot_requests: SnapshotRequests,
+    ) -> UnprocessedInput {
         let out_of_grace = async {
             stop.cancelled().await;
             tokio::time::sleep(GRACE).await;
         };
         let mut out_of_grace = std::pin::pin!(out_of_grace);
-        let (ending, has_grace) = loop {
+        let (exit_reason, has_grace) = loop {
             tokio::select! {
                 biased;
-                Some(question) = next_question(&mut questions) => Box::pin(self.stand_still(question)).await,
+                Some(request) = next_snapshot_request(&mut snapshot_requests) => Box::pin(self.stand_still(request)).await,
                 outcome = guarded_async(self.work(&stop)) => {
-                    if let Some(ending) = outcome.map_or_else(|panic| self.recover_blindly(&panic).err().map(Ending::from), Some) {
-                        break (ending, true);
+                    if let Some(exit_reason) = outcome.map_or_else(|panic| self.recover_blindly(&panic).err().map(ExitReason::from), Some) {
+                        break (exit_reason, true);
                     }
                 }
-                () = &mut out_of_grace => break (Ending::Stopped, false),
+                () = &mut out_of_grace => break (ExitReason::Stopped, false),
             }
         };
         self.fetching = None;
         self.inbox.release_senders();
-        for (input, batch) in self.gauges.pipeline.lock().give_back() {
+        for (input, batch) in self.metrics.pipeline.lock().give_back() {
             self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(batch)) });
         }
         let now = self.clock.now();
         self.send_dead_letters(now);
         self.outputs.iter_mut().for_each(|output| output.flush(now));
         // A rule that has finished its input has all the time that its links need.
-        let is_patient = ending == Ending::Done;
+        let waits_for_delivery = exit_reason == ExitReason::Done;
         let given_up = tokio::time::Instant::now() + GRACE;
         let mut is_draining = has_grace;
         self.durable.iter().for_each(|durable| durable.is_touched.store(true, Ordering::Release));
         while is_draining {
             tokio::select! {
                 biased;
-                Some(question) = next_question(&mut questions) => Box::pin(self.stand_still(question)).await,
-                () = Box::pin(drain(&mut self.outputs, &stop, is_patient)) => is_draining = false,
+                Some(request) = next_snapshot_request(&mut snapshot_requests) => Box::pin(self.stand_still(request)).await,
+                () = Box::pin(drain(&mut self.outputs, &stop, waits_for_delivery)) => is_draining = false,
                 () = &mut out_of_grace => is_draining = false,
-                () = tokio::time::sleep_until(given_up), if !is_patient => is_draining = false,
+                () = tokio::time::sleep_until(given_up), if !waits_for_delivery => is_draining = false,
             }
         }
-        drop(questions);
+        drop(snapshot_requests);
         let mut outputs = Vec::new();
         for output in self.outputs {
             outputs.extend(Box::pin(output.close()).await);
         }
-        Leftovers { ending, unread: self.unread, outputs }
+        UnprocessedInput { exit_reason, unread: self.unread, outputs }
     }
 
-    async fn stand_still(&mut self, question: Question) {
+    async fn stand_still(&mut self, request: SnapshotRequest) {
         let Some(rule) = self.durable.clone() else { return };
         let (gate, outputs) =
-            (rule.checkpoints.gate.clone(), self.outputs.iter_mut().filter_map(Output::cut).collect());
-        _ = question.send(Standstill { rule, unread: self.unread.clone(), outputs });
+            (rule.checkpoints.gate.clone(), self.outputs.iter_mut().filter_map(Output::snapshot).collect());
+        _ = request.send(PausedRule { rule, unread: self.unread.clone(), outputs });
         drop(gate.read().await);
     }
 
@@ -202,25 +214,25 @@ impl Worker {
         }
     }
 
-    async fn settle(&mut self) {
+    async fn wait_for_capacity(&mut self) {
         for output in &mut self.outputs {
-            output.settle().await;
+            output.wait_for_capacity().await;
         }
-        self.debts.settle(&self.gauges.blame).await;
+        self.pending.wait_for_capacity(&self.metrics.blocked_on).await;
     }
 
-    async fn work(&mut self, stop: &CancellationToken) -> Ending {
+    async fn work(&mut self, stop: &CancellationToken) -> ExitReason {
         // Saved rows and windows must not flow before the rules that they feed are attached.
         stop.run_until_cancelled(self.booted.cancelled()).await;
         while let Some(table) = self.awaited.last() {
             self.inbox.set_stalled(true);
             if Box::pin(stop.run_until_cancelled(table.cancelled())).await.is_none() {
-                return Ending::Stopped;
+                return ExitReason::Stopped;
             }
             self.inbox.set_stalled(false);
             self.awaited.pop();
         }
-        self.settle().await;
+        self.wait_for_capacity().await;
         let mut busy = Duration::ZERO;
         loop {
             if let Some(until) = self.paused_until {
@@ -234,15 +246,15 @@ impl Worker {
             let is_idle = self.unread.is_empty();
             let deadline = match self.round() {
                 Ok(deadline) => deadline,
-                Err(ending) => return ending,
+                Err(exit_reason) => return exit_reason,
             };
-            self.settle().await;
+            self.wait_for_capacity().await;
             if !is_idle {
-                busy += self.gauges.note_round(started, self.reached);
+                busy += self.metrics.note_round(started, self.reached);
             }
             let was_waiting = self.is_waiting;
-            if was_waiting && let Err(ending) = Box::pin(self.fetch(stop)).await {
-                return ending;
+            if was_waiting && let Err(exit_reason) = Box::pin(self.fetch(stop)).await {
+                return exit_reason;
             }
             if was_waiting || self.has_input() || self.paused_until.is_some() {
                 if busy > TIME_SLICE {
@@ -250,7 +262,7 @@ impl Worker {
                     tokio::task::yield_now().await;
                 }
             } else if stop.is_cancelled() {
-                return Ending::Stopped;
+                return ExitReason::Stopped;
             } else {
                 self.wait(deadline, stop).await;
             }
@@ -258,9 +270,9 @@ impl Worker {
     }
 
     /// Waits for what the pipeline is waiting for, and lets it go on. Results that linger still leave on time.
-    async fn fetch(&mut self, stop: &CancellationToken) -> Result<(), Ending> {
-        if let Some(fetch) = self.gauges.pipeline.lock().take_fetch() {
-            self.fetching = Some(Box::new(Fetching::new(fetch, self.gauges.clone(), self.inbox.clone())));
+    async fn fetch(&mut self, stop: &CancellationToken) -> Result<(), ExitReason> {
+        if let Some(fetch) = self.metrics.pipeline.lock().take_fetch() {
+            self.fetching = Some(Box::new(Fetching::new(fetch, self.metrics.clone(), self.inbox.clone())));
         }
         let answers = loop {
             let Some(fetching) = &mut self.fetching else { break None };
@@ -269,19 +281,19 @@ impl Worker {
                 biased;
                 fetched = fetching.end(stop) => match fetched {
                     Fetched::Answers(answers) => break answers,
-                    Fetched::Abandoned => return Err(Ending::Stopped),
+                    Fetched::Abandoned => return Err(ExitReason::Stopped),
                 },
                 () = self.clock.sleep_until(due.unwrap_or_default()), if due.is_some() => {}
             }
             self.emit(self.clock.now(), true);
             for output in &mut self.outputs {
-                output.settle().await;
+                output.wait_for_capacity().await;
             }
         };
         (self.results.hops, self.has_fetched, self.fetching) = (self.held_hops, true, None);
         self.note_change(true);
-        let outcome = self.gauges.pipeline.lock().resume(answers, &mut self.results);
-        self.is_waiting = self.gauges.pipeline.lock().is_waiting();
+        let outcome = self.metrics.pipeline.lock().resume(answers, &mut self.results);
+        self.is_waiting = self.metrics.pipeline.lock().is_waiting();
         self.emit(self.clock.now(), false);
         Ok(outcome?)
     }
@@ -310,7 +322,7 @@ impl Worker {
             }
         };
         let dead_letters = async {
-            match &self.gauges.dead_letters {
+            match &self.metrics.dead_letters {
                 Some(letters) => Box::pin(letters.ready()).await,
                 None => std::future::pending().await,
             }
@@ -326,8 +338,8 @@ impl Worker {
     }
 }
 
-async fn drain(outputs: &mut [Output], stop: &CancellationToken, is_patient: bool) {
+async fn drain(outputs: &mut [Output], stop: &CancellationToken, waits_for_delivery: bool) {
     for output in outputs {
-        output.drain(|| is_patient && !stop.is_cancelled()).await;
+        output.drain(|| waits_for_delivery && !stop.is_cancelled()).await;
     }
 }

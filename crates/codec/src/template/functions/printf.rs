@@ -11,7 +11,7 @@ use super::logic::go_names;
 use super::{Answer, Call, Function, MANY, Plain, hex, pure, text_of};
 
 /// Rust's formatting panics on a precision beyond `u16`, and a float has no digits beyond this.
-const MOST_DECIMALS: usize = 1100;
+const MAX_DECIMALS: usize = 1100;
 
 pub const ALL: &[Function] = &[
     pure("print", 0..=MANY, |call| Ok(print(call.args, false).into())),
@@ -133,7 +133,7 @@ impl<'a> Spec<'a> {
     }
 
     fn digits(&self, number: Number, value: &Value) -> Option<String> {
-        let (float, precision) = (number.to_f64(), self.precision.map(|it| it.min(MOST_DECIMALS)));
+        let (float, precision) = (number.to_f64(), self.precision.map(|it| it.min(MAX_DECIMALS)));
         let digits = match self.verb.to_ascii_lowercase() {
             'v' | 'f' | 'e' | 'g' if !float.is_finite() => return Some(value.to_string()),
             'v' if precision.is_none() => value.to_string(),

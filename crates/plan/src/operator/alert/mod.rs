@@ -27,7 +27,7 @@ pub const SINCE: &str = "alert_since";
 
 /// How often a roster is read in each span of silence, which keeps its cost near that of the readings.
 const ROLL_CALLS: i64 = 20;
-const SHORTEST_ROLL_PERIOD: i64 = 100;
+const MIN_ROLL_PERIOD: i64 = 100;
 
 const YEAR: i64 = 365 * 86_400_000;
 
@@ -308,7 +308,7 @@ impl Alert {
     #[inline]
     fn roll_period(&self) -> Option<i64> {
         let Watch::Silence { millis, roster: Some(_) } = self.watch else { return None };
-        Some((millis / ROLL_CALLS).max(SHORTEST_ROLL_PERIOD.min(millis)))
+        Some((millis / ROLL_CALLS).max(MIN_ROLL_PERIOD.min(millis)))
     }
 
     fn call_roll(&mut self, since: Timestamp, time: Timestamp, cx: &Context<'_>, out: &mut Batch) {
@@ -384,8 +384,8 @@ impl Operator for Alert {
         Ok(())
     }
 
-    fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
-        figure("devices", self.devices.len() as u64);
-        figure("raised_alerts", self.devices.raised() as u64);
+    fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {
+        metric("devices", self.devices.len() as u64);
+        metric("raised_alerts", self.devices.raised() as u64);
     }
 }

@@ -12,11 +12,11 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::rows::Place;
+use super::rows::RowPosition;
 use crate::operator::Side;
 
 /// Past this many rows, moving a list's tail costs more than a tree does.
-const LONGEST_LIST: usize = 32;
+const MAX_LIST_LENGTH: usize = 32;
 /// A table of fewer keys is not worth shrinking.
 const SMALL_TABLE: usize = 1024;
 
@@ -25,8 +25,8 @@ pub type KeyId = NonZeroU32;
 
 /// One key's rows on one side.
 enum Timeline {
-    Few(SmallVec<[Place; 1]>),
-    Many(BTreeSet<Place>),
+    Few(SmallVec<[RowPosition; 1]>),
+    Many(BTreeSet<RowPosition>),
 }
 
 impl Default for Timeline {
@@ -42,9 +42,9 @@ impl Timeline {
     }
 
     #[inline]
-    fn insert(&mut self, place: Place) {
+    fn insert(&mut self, place: RowPosition) {
         match self {
-            Self::Few(places) if places.len() == LONGEST_LIST => {
+            Self::Few(places) if places.len() == MAX_LIST_LENGTH => {
                 *self = Self::Many(places.iter().copied().chain([place]).collect());
             }
             Self::Few(places) => places.insert(places.partition_point(|&it| it < place), place),
@@ -53,7 +53,7 @@ impl Timeline {
     }
 
     #[inline]
-    fn remove(&mut self, place: Place) {
+    fn remove(&mut self, place: RowPosition) {
         match self {
             Self::Few(places) => _ = places.binary_search(&place).map(|position| places.remove(position)),
             Self::Many(places) if places.len() == 1 => *self = Self::default(),
@@ -126,18 +126,18 @@ impl Keys {
     }
 
     #[inline]
-    pub fn link(&mut self, id: KeyId, side: Side, place: Place) {
+    pub fn link(&mut self, id: KeyId, side: Side, place: RowPosition) {
         let timeline = &mut self.entries[position(id)].timelines[side];
-        self.heap_bytes += if timeline.is_empty() { 0 } else { 2 * size_of::<Place>() };
+        self.heap_bytes += if timeline.is_empty() { 0 } else { 2 * size_of::<RowPosition>() };
         timeline.insert(place);
     }
 
     /// Says whether that was the key's last row, with which the key has gone.
     #[inline]
-    pub fn unlink(&mut self, id: KeyId, side: Side, place: Place) -> bool {
+    pub fn unlink(&mut self, id: KeyId, side: Side, place: RowPosition) -> bool {
         let entry = &mut self.entries[position(id)];
         entry.timelines[side].remove(place);
-        self.heap_bytes -= if entry.timelines[side].is_empty() { 0 } else { 2 * size_of::<Place>() };
+        self.heap_bytes -= if entry.timelines[side].is_empty() { 0 } else { 2 * size_of::<RowPosition>() };
         if !entry.timelines.iter().all(Timeline::is_empty) {
             return false;
         }
@@ -152,7 +152,7 @@ impl Keys {
 
     /// The key's first row on `side` that comes after `after`, unless that is later than `until`.
     #[inline]
-    pub fn next(&self, id: KeyId, side: Side, after: Place, until: Timestamp) -> Option<Place> {
+    pub fn next(&self, id: KeyId, side: Side, after: RowPosition, until: Timestamp) -> Option<RowPosition> {
         let next = match &self.entries[position(id)].timelines[side] {
             Timeline::Few(places) => places.get(places.partition_point(|&place| place <= after)),
             Timeline::Many(places) => places.range((Bound::Excluded(after), Bound::Unbounded)).next(),
@@ -162,14 +162,14 @@ impl Keys {
 
     /// Gives back the room of a burst of keys that has passed. Tells `moved` each row's new key.
     #[inline]
-    pub fn shrink(&mut self, moved: impl FnMut(Side, Place, KeyId)) {
+    pub fn shrink(&mut self, moved: impl FnMut(Side, RowPosition, KeyId)) {
         if self.entries.len() > SMALL_TABLE + 8 * self.len() {
             self.rebuild(moved);
         }
     }
 
     #[cold]
-    fn rebuild(&mut self, mut moved: impl FnMut(Side, Place, KeyId)) {
+    fn rebuild(&mut self, mut moved: impl FnMut(Side, RowPosition, KeyId)) {
         let smaller = Self { hasher: self.hasher.clone(), ..Self::default() };
         for Entry { key, hash, timelines } in std::mem::replace(self, smaller).entries {
             if timelines.iter().all(Timeline::is_empty) {

@@ -4,8 +4,8 @@
 //! partner. So a row that was reported as unmatched never matches, and nothing is retracted.
 
 mod ends;
-mod figures;
 mod keys;
+mod metrics_snapshot;
 mod progress;
 mod retime;
 mod rows;
@@ -22,14 +22,14 @@ use brooklet_expr::{Context, Environment, Expr};
 use brooklet_sql::JoinKind;
 
 pub use self::ends::{Inlet, Joined, Outlet, TimeColumn, check_output};
-pub use self::figures::{Counts, SideFigures, Traffic};
 pub use self::keys::key_bytes;
 use self::keys::{KeyId, Keys};
+pub use self::metrics_snapshot::{Counts, SideMetrics, Traffic};
 use self::progress::CENTURY;
-pub use self::progress::{IDLE_TIMEOUT, NEVER, Patience, Progress, Timing, in_range, is_known, millis};
+pub use self::progress::{IDLE_TIMEOUT, NEVER, Progress, Timing, WaitPolicy, in_range, is_known, millis};
 pub use self::retime::Retime;
 pub use self::rows::Encoding;
-use self::rows::{Place, RowId, Rows};
+use self::rows::{RowId, RowPosition, Rows};
 use super::{Halt, Operator, Side};
 
 pub const LEFT: Side = 0;
@@ -75,7 +75,7 @@ pub struct Design {
     pub inlets: [Inlet; 2],
     /// The terms of `ON` that read both sides, beyond the keys and the bounds.
     pub residual: Option<Expr>,
-    pub patience: Patience,
+    pub wait_policy: WaitPolicy,
     pub encoding: Encoding,
     pub keeps_meta: bool,
     /// See [`Outlet::new`].
@@ -107,7 +107,7 @@ struct State {
 
 /// A row that has just come.
 #[derive(Clone, Copy)]
-struct Newcomer<'a> {
+struct NewRow<'a> {
     side: Side,
     event: EventRef<'a>,
     time: Timestamp,
@@ -116,7 +116,7 @@ struct Newcomer<'a> {
 impl IntervalJoin {
     pub fn new(design: Design, environment: Arc<Environment>) -> Self {
         use Solo::{IfUnmatched, Never, OnFirstMatch};
-        let Design { kind, bounds, inlets, residual, patience, encoding, keeps_meta, stamp } = design;
+        let Design { kind, bounds, inlets, residual, wait_policy, encoding, keeps_meta, stamp } = design;
         let (emits_pairs, solos) = match kind {
             JoinKind::Inner | JoinKind::Cross | JoinKind::Asof => (true, [Never, Never]),
             JoinKind::Left | JoinKind::LeftAsof => (true, [IfUnmatched, Never]),
@@ -128,7 +128,7 @@ impl IntervalJoin {
             JoinKind::RightAnti => (false, [Never, IfUnmatched]),
         };
         let state = State {
-            progress: Progress::new(inlets.each_ref().map(|inlet| inlet.timing), patience),
+            progress: Progress::new(inlets.each_ref().map(|inlet| inlet.timing), wait_policy),
             rows: [LEFT, RIGHT].map(|side| Rows::new(encoding, keeps_meta && (side == LEFT || solos[side] != Never))),
             outlet: Outlet::new(stamp),
             keys: Keys::default(),
@@ -162,10 +162,10 @@ impl IntervalJoin {
         self.state.progress.resume_at(now);
     }
 
-    pub fn side(&self, side: Side) -> SideFigures {
+    pub fn side(&self, side: Side) -> SideMetrics {
         let State { progress, traffic, rows, .. } = &self.state;
         let watermark = Some(progress.watermark(side)).filter(|&mark| is_known(mark));
-        SideFigures { traffic: traffic[side], is_idle: progress.is_idle(side), watermark, rows: rows[side].len() }
+        SideMetrics { traffic: traffic[side], is_idle: progress.is_idle(side), watermark, rows: rows[side].len() }
     }
 }
 
@@ -187,19 +187,19 @@ impl State {
         }
 
         let released = self.counts.released;
-        self.join(Newcomer { side, event, time }, key, cx, out);
+        self.join(NewRow { side, event, time }, key, cx, out);
         self.release(out);
         self.counts.idle_skips += u64::from(self.counts.released == released && self.progress.is_idle(other));
         Ok(())
     }
 
     #[inline]
-    fn join(&mut self, newcomer: Newcomer<'_>, key: Option<Key>, cx: &Context<'_>, out: &mut Batch) {
-        let Newcomer { side, event, time } = newcomer;
+    fn join(&mut self, new_row: NewRow<'_>, key: Option<Key>, cx: &Context<'_>, out: &mut Batch) {
+        let NewRow { side, event, time } = new_row;
         let (first, last) = self.bounds.partners(side, time);
         let key = key.map(|key| (self.keys.hash(&key), key));
         let mut id = key.as_ref().and_then(|(hash, key)| self.keys.find(key, *hash));
-        let mut is_alone = self.probe(newcomer, &mut id, cx, out);
+        let mut is_alone = self.probe(new_row, &mut id, cx, out);
         if !is_alone && self.is_done_once_matched(side) {
             return;
         }
@@ -212,7 +212,7 @@ impl State {
             self.counts.pruned += 1;
             self.forgotten[side] = self.forgotten[side].max(time);
             if is_alone {
-                self.report_unmatched(newcomer, out);
+                self.report_unmatched(new_row, out);
             }
         } else if key.is_some() || self.solos[side] == Solo::IfUnmatched {
             let id = id.or_else(|| key.map(|(hash, key)| self.keys.add(key, hash)));
@@ -235,17 +235,17 @@ impl State {
 
     /// Meets the newcomer's partners, and says whether it is still alone. Clears `id` if the key goes.
     #[inline]
-    fn probe(&mut self, newcomer: Newcomer<'_>, id: &mut Option<KeyId>, cx: &Context<'_>, out: &mut Batch) -> bool {
-        let (side, other) = (newcomer.side, 1 - newcomer.side);
-        let (first, last) = self.bounds.partners(side, newcomer.time);
+    fn probe(&mut self, new_row: NewRow<'_>, id: &mut Option<KeyId>, cx: &Context<'_>, out: &mut Batch) -> bool {
+        let (side, other) = (new_row.side, 1 - new_row.side);
+        let (first, last) = self.bounds.partners(side, new_row.time);
         let (mut is_alone, mut place) = (true, (first - 1, RowId::MAX));
         while let Some(next) = id.and_then(|id| self.keys.next(id, other, place, last)) {
             place = next;
-            match self.pair(newcomer, place, cx, out) {
+            match self.pair(new_row, place, cx, out) {
                 Ok(true) => self.counts.matches += 1,
                 Ok(false) => continue,
                 Err(error) => {
-                    out.push_fault(error.of(newcomer.event.row));
+                    out.push_fault(error.of(new_row.event.row));
                     // Neither row is known to be unmatched now, nor to be matched.
                     if self.solos.contains(&Solo::OnFirstMatch) {
                         continue;
@@ -256,7 +256,7 @@ impl State {
             self.rows[other].slot_mut(place.1).is_alone = false;
             if self.is_done_once_matched(side) {
                 if self.solos[side] == Solo::OnFirstMatch {
-                    self.outlet.commit_alone(newcomer.event, newcomer.time, self.progress.clock(), out);
+                    self.outlet.commit_alone(new_row.event, new_row.time, self.progress.clock(), out);
                 }
                 break;
             }
@@ -272,7 +272,13 @@ impl State {
 
     /// Tests the residual, and writes the pair if this join emits pairs.
     #[inline]
-    fn pair(&mut self, new: Newcomer<'_>, kept: Place, cx: &Context<'_>, out: &mut Batch) -> Result<bool, RowError> {
+    fn pair(
+        &mut self,
+        new: NewRow<'_>,
+        kept: RowPosition,
+        cx: &Context<'_>,
+        out: &mut Batch,
+    ) -> Result<bool, RowError> {
         if !self.emits_pairs && self.residual.is_none() {
             return Ok(true);
         }
@@ -295,21 +301,21 @@ impl State {
         Ok(holds)
     }
 
-    fn report_unmatched(&mut self, Newcomer { side, event, time }: Newcomer<'_>, out: &mut Batch) {
+    fn report_unmatched(&mut self, NewRow { side, event, time }: NewRow<'_>, out: &mut Batch) {
         if self.solos[side] == Solo::IfUnmatched {
             self.counts.unmatched[side] += 1;
             self.outlet.commit_alone(event, time, self.progress.clock(), out);
         }
     }
 
-    fn emit_kept(&mut self, side: Side, (time, id): Place, out: &mut Batch) {
+    fn emit_kept(&mut self, side: Side, (time, id): RowPosition, out: &mut Batch) {
         let (shape, meta) = self.rows[side].stage(id, out);
         self.outlet.commit(Joined { shapes: (shape, None), meta, time, clock: self.progress.clock() }, out);
     }
 
     /// Takes a row out of its key's timeline, and says whether the key went with it.
     #[inline]
-    fn unlink(&mut self, side: Side, place: Place) -> bool {
+    fn unlink(&mut self, side: Side, place: RowPosition) -> bool {
         let is_freed = self.rows[side].slot_mut(place.1).key.take().is_some_and(|id| self.keys.unlink(id, side, place));
         self.counts.freed_keys += u64::from(is_freed);
         is_freed
@@ -441,10 +447,10 @@ impl Operator for IntervalJoin {
         Ok(())
     }
 
-    fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
+    fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {
         let State { counts, encoding, keys, .. } = &self.state;
         let encodes = |wanted| if *encoding == wanted { counts.stored } else { 0 };
-        let figures = [
+        let metrics_snapshot = [
             ("left_events", counts.events[LEFT]),
             ("right_events", counts.events[RIGHT]),
             ("matches", counts.matches),
@@ -460,7 +466,7 @@ impl Operator for IntervalJoin {
             ("tracked_keys", keys.len() as u64),
             ("state_bytes", self.state_bytes() as u64),
         ];
-        figures.into_iter().for_each(|(name, value)| figure(name, value));
-        [LEFT, RIGHT].into_iter().for_each(|side| self.side(side).report(side, figure));
+        metrics_snapshot.into_iter().for_each(|(name, value)| metric(name, value));
+        [LEFT, RIGHT].into_iter().for_each(|side| self.side(side).report(side, metric));
     }
 }

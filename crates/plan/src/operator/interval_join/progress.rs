@@ -50,7 +50,7 @@ pub enum Timing {
 
 /// In milliseconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct WaitPolicy {
     pub late_tolerance: i64,
     pub idle_timeout: Option<i64>,
     /// False where the caller does not keep deadlines, so that a gap says nothing about waiting.
@@ -59,7 +59,7 @@ pub struct Patience {
     pub follows_clock: bool,
 }
 
-impl Patience {
+impl WaitPolicy {
     /// A timeout of zero is none.
     pub fn new(late_tolerance: Duration, idle_timeout: Option<Duration>) -> Self {
         let idle_timeout = idle_timeout.map(millis).filter(|&timeout| timeout > 0);
@@ -77,7 +77,7 @@ struct Lane {
 
 pub struct Progress {
     lanes: [Lane; 2],
-    patience: Patience,
+    wait_policy: WaitPolicy,
     /// The latest arrival or deadline.
     clock: Timestamp,
     /// The latest deadline: every row that arrived before it has been taken.
@@ -88,9 +88,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(timings: [Timing; 2], patience: Patience) -> Self {
+    pub fn new(timings: [Timing; 2], wait_policy: WaitPolicy) -> Self {
         let lanes = timings.map(|timing| Lane { timing, highest: NEVER, floor: NEVER, heard: 0 });
-        Self { lanes, patience, clock: NEVER, drained: NEVER, listened: 0, due: Some(0) }
+        Self { lanes, wait_policy, clock: NEVER, drained: NEVER, listened: 0, due: Some(0) }
     }
 
     pub fn clock(&self) -> Timestamp {
@@ -117,7 +117,7 @@ impl Progress {
             return false;
         }
         let attended = match self.due {
-            Some(due) if self.patience.discounts_waits && now > due + TICK => due,
+            Some(due) if self.wait_policy.discounts_waits && now > due + TICK => due,
             _ => now,
         };
         if is_known(self.clock) {
@@ -133,7 +133,7 @@ impl Progress {
     /// The latest that a side's time can be.
     #[inline]
     fn cap(&self) -> Timestamp {
-        if self.patience.follows_clock && self.clock >= CLOCK_IS_SET_FROM { self.clock } else { FARTHEST }
+        if self.wait_policy.follows_clock && self.clock >= CLOCK_IS_SET_FROM { self.clock } else { FARTHEST }
     }
 
     /// Moves the floor of a side that has its own times up to the highest of them, or to the clock.
@@ -142,7 +142,7 @@ impl Progress {
         let cap = self.cap();
         let lane = &mut self.lanes[side];
         if lane.timing == Timing::Own {
-            lane.floor = lane.floor.max(lane.highest.min(cap) - self.patience.late_tolerance);
+            lane.floor = lane.floor.max(lane.highest.min(cap) - self.wait_policy.late_tolerance);
         }
     }
 
@@ -188,7 +188,7 @@ impl Progress {
 
     #[inline]
     pub fn is_idle(&self, side: Side) -> bool {
-        self.patience.idle_timeout.is_some_and(|timeout| self.silence(side) >= timeout)
+        self.wait_policy.idle_timeout.is_some_and(|timeout| self.silence(side) >= timeout)
     }
 
     #[inline]
@@ -209,7 +209,7 @@ impl Progress {
     /// No row with an earlier time is expected of this side.
     #[inline]
     pub fn watermark(&self, side: Side) -> Timestamp {
-        let (lane, tolerance) = (&self.lanes[side], self.patience.late_tolerance);
+        let (lane, tolerance) = (&self.lanes[side], self.wait_policy.late_tolerance);
         if !self.is_adrift(side) {
             return lane.floor;
         }
@@ -227,11 +227,11 @@ impl Progress {
         let wait = |side: Side| {
             let mark = self.watermark(side);
             let moves_with_clock = self.is_adrift(side) || self.is_ahead_of_clock(side);
-            let until_idle = self.patience.idle_timeout.map(|timeout| timeout - self.silence(side));
+            let until_idle = self.wait_policy.idle_timeout.map(|timeout| timeout - self.silence(side));
             let until_idle = until_idle.filter(|&left| left > 0);
             if moves_with_clock && is_known(mark) {
                 let mark = if self.timing(side) == Timing::Arrival { self.clock } else { mark };
-                let tick = self.patience.idle_timeout.unwrap_or(TICK).min(TICK);
+                let tick = self.wait_policy.idle_timeout.unwrap_or(TICK).min(TICK);
                 return awaited[side]
                     .map(|awaited| awaited - mark)
                     .into_iter()

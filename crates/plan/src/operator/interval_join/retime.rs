@@ -95,7 +95,7 @@ impl Operator for Retime {
         Ok(())
     }
 
-    fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
-        figure("late_records_total", self.late);
+    fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {
+        metric("late_records_total", self.late);
     }
 }

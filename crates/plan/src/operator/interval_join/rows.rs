@@ -19,7 +19,7 @@ const CHUNK_ROWS: u64 = 256;
 pub type RowId = u64;
 
 /// Orders rows by time, then by arrival.
-pub type Place = (Timestamp, RowId);
+pub type RowPosition = (Timestamp, RowId);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Encoding {
@@ -62,8 +62,8 @@ pub struct Rows {
     /// The number of the first of `chunks`.
     first_chunk: u64,
     next: RowId,
-    in_order: VecDeque<Place>,
-    stragglers: BinaryHeap<Reverse<Place>>,
+    in_order: VecDeque<RowPosition>,
+    stragglers: BinaryHeap<Reverse<RowPosition>>,
     bytes: usize,
     encoder: StateWriter,
 }
@@ -78,11 +78,11 @@ impl Rows {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes + self.len() * size_of::<Place>() + self.chunks.len() * size_of::<Chunk>()
+        self.bytes + self.len() * size_of::<RowPosition>() + self.chunks.len() * size_of::<Chunk>()
     }
 
     #[inline]
-    pub fn add(&mut self, time: Timestamp, event: EventRef<'_>, key: Option<KeyId>, is_alone: bool) -> Place {
+    pub fn add(&mut self, time: Timestamp, event: EventRef<'_>, key: Option<KeyId>, is_alone: bool) -> RowPosition {
         let place = (time, self.next);
         if self.next.is_multiple_of(CHUNK_ROWS) {
             self.start_chunk();
@@ -172,7 +172,7 @@ impl Rows {
     }
 
     #[inline]
-    pub fn earliest(&self) -> Option<Place> {
+    pub fn earliest(&self) -> Option<RowPosition> {
         let straggler = self.stragglers.peek().map(|place| place.0);
         // A straggler is always earlier than the last row in order, so it is never alone.
         self.in_order.front().map(|&first| straggler.map_or(first, |straggler| straggler.min(first)))
@@ -180,7 +180,7 @@ impl Rows {
 
     /// Forgets the row that [`Rows::earliest`] gave.
     #[inline]
-    pub fn remove_earliest(&mut self, place: Place) {
+    pub fn remove_earliest(&mut self, place: RowPosition) {
         if self.in_order.pop_front_if(|first| *first == place).is_none() {
             self.stragglers.pop();
         }
@@ -207,7 +207,7 @@ impl Rows {
     }
 
     /// In the order of their arrival.
-    pub fn places(&self) -> Vec<Place> {
+    pub fn places(&self) -> Vec<RowPosition> {
         let mut places: Vec<_> = self.in_order.iter().copied().chain(self.stragglers.iter().map(|it| it.0)).collect();
         places.sort_by_key(|place| place.1);
         places

@@ -47,8 +47,8 @@ impl Setup {
         Self { kind, bounds: Bounds { lower, upper }, tolerance: 0, has_residual: false }
     }
 
-    fn patience(self) -> Patience {
-        Patience::new(Duration::from_millis(self.tolerance as u64), Some(IDLE_TIMEOUT))
+    fn wait_policy(self) -> WaitPolicy {
+        WaitPolicy::new(Duration::from_millis(self.tolerance as u64), Some(IDLE_TIMEOUT))
     }
 
     fn join(self, encoding: Encoding) -> IntervalJoin {
@@ -58,7 +58,7 @@ impl Setup {
             bounds: self.bounds,
             inlets: inlets(),
             residual: self.has_residual.then(|| Expr::binary(BinaryOp::Less, size(0), size(1))),
-            patience: self.patience(),
+            wait_policy: self.wait_policy(),
             encoding,
             keeps_meta: false,
             stamp: Some("stamp".into()),
@@ -232,8 +232,8 @@ fn an_asof_join_that_waits_matches_a_brute_force_search() {
         let (setup, gap) = (Setup { tolerance: 12, ..Setup::of(JoinKind::LeftAsof, 0, 0) }, rng.i64(0..2));
         let inputs = random_inputs(&mut rng, 120, 3);
         let new = || {
-            let (inlets, patience, stamp) = (inlets(), setup.patience(), Some("stamp".into()));
-            let design = asof_join::Design { keeps_unmatched: true, gap, waits: true, inlets, patience, stamp };
+            let (inlets, wait_policy, stamp) = (inlets(), setup.wait_policy(), Some("stamp".into()));
+            let design = asof_join::Design { keeps_unmatched: true, gap, waits: true, inlets, wait_policy, stamp };
             AsofJoin::new(design, Arc::default())
         };
         let (mut join, mut driver, restore_at) = (new(), Driver::new(), rng.usize(..inputs.len()));

@@ -207,8 +207,8 @@ impl Operator for ScanJoin {
         self.table.rows.iter().map(|(_, row)| row.clone()).collect()
     }
 
-    fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
-        figure("table_rows", self.table.rows.len() as u64);
+    fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {
+        metric("table_rows", self.table.rows.len() as u64);
     }
 
     fn insight(&mut self, now: Timestamp) -> Option<Insight> {

@@ -189,10 +189,10 @@ impl<F: Frame> Schedule for Keyed<F> {
         Ok(())
     }
 
-    fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
+    fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {
         if !self.keys.is_empty() {
-            figure("partitions", self.partitions.len() as u64);
-            figure("expired_partitions_total", self.expired);
+            metric("partitions", self.partitions.len() as u64);
+            metric("expired_partitions_total", self.expired);
         }
     }
 }

@@ -65,7 +65,7 @@ pub trait Schedule: Send {
 
     fn restore(&mut self, fold: &Fold, from: &mut StateReader<'_>) -> Result<(), StateError>;
 
-    fn report(&self, _figure: &mut dyn FnMut(&'static str, u64)) {}
+    fn report(&self, _metric: &mut dyn FnMut(&'static str, u64)) {}
 }
 
 /// One event: a row, and the further rows that table joins made of the same input.
@@ -228,8 +228,8 @@ impl<S: Schedule> Operator for Window<S> {
         Ok(kept)
     }
 
-    fn report(&self, figure: &mut dyn FnMut(&'static str, u64)) {
-        self.schedule.report(figure);
+    fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {
+        self.schedule.report(metric);
     }
 
     fn insight(&mut self, _: Timestamp) -> Option<Insight> {

@@ -1,0 +1,67 @@
+//! Finds the streams whose topics nobody writes.
+//!
+//! This depends on every other rule, so it is said when a rule is checked or made, and never kept in its status.
+
+use brooklet_core::data::did_you_mean;
+use brooklet_core::topic::TopicFilter;
+use brooklet_plan::{Catalog, Relation, RelationKind};
+
+use super::Controller;
+use super::dependencies::{Address, Dependencies, Space};
+use crate::connector::mqtt::filters_of;
+
+impl Controller {
+    /// The topics on which rules and mutable streams can publish.
+    pub(super) fn written(&self) -> Vec<Address> {
+        let by_rules = self.graph.rules().flat_map(|(_, dependencies)| dependencies.writes.iter().cloned());
+        let streams = self.core.relations.iter().filter(|it| it.declaration.relation.mutable.is_some());
+        by_rules.chain(streams.filter_map(|it| Some((Space::Memory, it.table.as_ref()?.0.clone())))).collect()
+    }
+
+    /// A warning for each stream or scan table of a rule that will probably never have a row.
+    pub(super) fn unwritten(&self, rule: &Dependencies, written: &[Address]) -> Vec<String> {
+        let relations = rule.relations.iter().filter_map(|name| self.core.relation(name));
+        let warn = |it: &Relation| Some(format!("in `{}`, {}", it.name, self.silence_of(it, written)?));
+        let mut warnings: Vec<_> =
+            relations.filter(|it| it.kind != RelationKind::LookupTable).filter_map(|it| warn(&it)).collect();
+        warnings.dedup();
+        warnings
+    }
+
+    fn silence_of(&self, stream: &Relation, written: &[Address]) -> Option<String> {
+        let topic = stream.options.datasource.as_str();
+        let (space, filters) = match stream.options.source_type.as_str() {
+            "memory" => (Space::Memory, Vec::from_iter(TopicFilter::parse(topic))),
+            "mqtt" => (Space::Broker, filters_of(topic)),
+            _ => return None,
+        };
+        let mut alike = written.iter().filter(|(_, topics)| filters.iter().any(|filter| filter.overlaps(topics)));
+        if alike.clone().any(|(other, _)| *other == space) {
+            return None;
+        }
+        match space {
+            // Devices write to a broker, so there only a memory topic that goes to waste is a sign.
+            Space::Broker => alike.find(|(_, topics)| topic != "#" && !self.is_read_in_memory(topics)).map(|_| {
+                format!(
+                    "`{topic}` is an MQTT topic, but a rule writes the memory topic of that name; add TYPE=\"memory\""
+                )
+            }),
+            Space::Memory => {
+                let in_memory = written.iter().filter(|(space, _)| *space == Space::Memory);
+                let hint = match alike.next() {
+                    Some(_) => "; one writes the MQTT topic of that name, which TYPE=\"mqtt\" reads".to_owned(),
+                    None => did_you_mean(topic, in_memory.map(|(_, topics)| topics.as_str())),
+                };
+                Some(format!("no rule writes the memory topic `{topic}`{hint}"))
+            }
+        }
+    }
+
+    fn is_read_in_memory(&self, topics: &TopicFilter) -> bool {
+        self.core.relations.iter().any(|declared| {
+            let options = &declared.declaration.relation.options;
+            options.source_type == "memory"
+                && TopicFilter::parse(&options.datasource).is_ok_and(|it| it.overlaps(topics))
+        })
+    }
+}
