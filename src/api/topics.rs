@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use super::{Api, events};
-use crate::engine::{Posting, TopicKind};
+use crate::engine::{PublishRequest, TopicKind};
 
 #[derive(Deserialize)]
 struct Parameters {
@@ -133,5 +133,5 @@ async fn publish(State(api): State<Api>, JsonBody(body): JsonBody<Publication>) 
         }
     };
     let payloads = given.into_iter().map(bytes).collect::<Reply<_>>()?;
-    Ok(reply::json(&api.engine.post(Posting { topic, kind, payloads, qos, retain }).await?))
+    Ok(reply::json(&api.engine.post(PublishRequest { topic, kind, payloads, qos, retain }).await?))
 }

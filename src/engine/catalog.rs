@@ -210,9 +210,9 @@ pub fn wrong_object(relation: &Relation) -> EngineError {
 }
 
 /// The catalog for planning a rule that will not run: it builds no index.
-pub struct Dry<'a>(pub &'a Core);
+pub struct DryRunCatalog<'a>(pub &'a Core);
 
-impl Catalog for Dry<'_> {
+impl Catalog for DryRunCatalog<'_> {
     fn schemas(&self) -> Schemas {
         self.0.schemas()
     }

@@ -7,7 +7,7 @@ use brooklet_core::data::Text;
 use brooklet_plan::Kept;
 use brooklet_store::{Section, StoreError};
 
-use super::catalog::{Declaration, Declared, Dry, Origin};
+use super::catalog::{Declaration, Declared, DryRunCatalog, Origin};
 use super::draft::{Changes, NewRule};
 use super::error::Result;
 use super::records::{self, Write};
@@ -39,7 +39,8 @@ impl Controller {
             let id = Text::from(&rule.definition.id);
             rule.definition.add_secrets_to(self.core.secrets());
             // A rule that no longer plans says why when it is started.
-            let dependencies = prepare(&self.core, &rule.definition, &Dry(&self.core)).ok().map(|it| it.dependencies());
+            let dependencies =
+                prepare(&self.core, &rule.definition, &DryRunCatalog(&self.core)).ok().map(|it| it.dependencies());
             rule.status.state.lock().writes = dependencies.as_ref().map(|it| it.writes.clone()).unwrap_or_default();
             self.graph.set(&id, dependencies);
             self.core.rules.insert(id, Arc::new(rule));

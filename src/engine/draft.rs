@@ -13,7 +13,7 @@ use brooklet_plan::{Catalog, Relation, RelationKind};
 use brooklet_sql::Object;
 use brooklet_table::Lookup;
 
-use super::catalog::{Declaration, Dry, NeverProbed, Origin, wrong_object};
+use super::catalog::{Declaration, DryRunCatalog, NeverProbed, Origin, wrong_object};
 use super::connectors::{SOURCE_TYPES, unknown_type};
 use super::dependencies::{Dependencies, Edges, Graph};
 use super::error::{EngineError, Result};
@@ -98,7 +98,7 @@ impl Draft<'_> {
         for id in self.users(relation).iter().filter(|id| !self.changes.rules.contains_key(*id)) {
             let rule = self.core.rule(id)?;
             if let Err(error) = prepare_new(self.core, &rule.definition, self)
-                && let Ok(before) = prepare(self.core, &rule.definition, &Dry(self.core))
+                && let Ok(before) = prepare(self.core, &rule.definition, &DryRunCatalog(self.core))
                 && !before.refusals.contains(&error.to_string())
             {
                 return Err(EngineError::Statement(format!("this would break rule `{id}`; change that too: {error}")));

@@ -91,7 +91,7 @@ use tokio_util::sync::CancellationToken;
 pub use transfer::{ImportOptions, Imported};
 pub use variables::{Position, Syntax, Written, fill_in_json};
 use watch::{LiveQueries, Watchers};
-pub use watch::{LiveQuery, Posting, TopicKind, TrialRequest, Watch, WatchEvent, WatchPermit};
+pub use watch::{LiveQuery, PublishRequest, TopicKind, TrialRequest, Watch, WatchEvent, WatchPermit};
 
 use crate::bus::{BackpressureMode, Topics};
 use crate::connector::BoxFuture;

@@ -5,7 +5,7 @@ use brooklet_plan::{Catalog, Relation, RelationKind};
 use serde_json::{Map, Value as Json};
 
 use super::Core;
-use super::catalog::Dry;
+use super::catalog::DryRunCatalog;
 use super::conf_keys::ConfKind;
 
 impl Core {
@@ -33,7 +33,9 @@ impl Core {
         reader.options.source_type = connector.into();
         reader.options.extra = members.clone();
         let mut review = match kind {
-            ConfKind::Sources | ConfKind::Connections => self.review_relation(&reader, &Dry(self)).unwrap_or_default(),
+            ConfKind::Sources | ConfKind::Connections => {
+                self.review_relation(&reader, &DryRunCatalog(self)).unwrap_or_default()
+            }
             // No rule reads these: they are kept for eKuiper's manager.
             ConfKind::Sinks => Review::default(),
         };

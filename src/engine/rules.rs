@@ -6,7 +6,7 @@ use std::sync::Arc;
 use brooklet_core::data::Text;
 use brooklet_plan::Kept;
 
-use super::catalog::{Dry, Origin};
+use super::catalog::{DryRunCatalog, Origin};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::rule::{Phase, Prepared, Rule, RuleDefinition, prepare};
@@ -55,7 +55,7 @@ impl Core {
 
     /// Plans a rule only to look at it. Planning is quick, so no rule keeps its plan's texts in memory.
     pub(super) fn replan(&self, id: &str) -> Result<Prepared> {
-        prepare(self, &self.rule(id)?.definition, &Dry(self))
+        prepare(self, &self.rule(id)?.definition, &DryRunCatalog(self))
     }
 
     pub(super) fn unknown_rule(&self, id: &str) -> EngineError {

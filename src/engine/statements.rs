@@ -7,7 +7,7 @@ use brooklet_core::topic::{TopicFilter, check_topic};
 use brooklet_plan::{self as plan, PlanError, Relation, RelationKind, TableChange};
 use brooklet_sql::{self as sql, Explain, Insert, Object, Parsed, Select, Statement};
 
-use super::catalog::{Declaration, Dry, Origin};
+use super::catalog::{Declaration, DryRunCatalog, Origin};
 use super::dictionaries::{finish_fetch, rows_for};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
@@ -82,7 +82,7 @@ impl Engine {
             }
             Statement::Explain(Explain::Relation { object, name }) => self.declaration(&name.text, object)?.shown(),
             Statement::Explain(Explain::Select(select)) => {
-                let plan = plan::plan_select(&select, &Dry(&self.core), &self.core.plan_options());
+                let plan = plan::plan_select(&select, &DryRunCatalog(&self.core), &self.core.plan_options());
                 plan.map_err(located(text))?.explain
             }
             Statement::Select(select) => {

@@ -35,8 +35,12 @@ pub struct Site {
 impl Site {
     pub async fn engine_for_checking(&self) -> crate::engine::Result<crate::engine::Engine> {
         let default_broker = crate::connector::mqtt::DefaultBroker::Outside(self.broker.clone());
-        crate::engine::sandbox::Confined::for_checking(self.presets.clone(), self.settings(Clock::Wall), default_broker)
-            .await
+        crate::engine::sandbox::SandboxedEngine::for_checking(
+            self.presets.clone(),
+            self.settings(Clock::Wall),
+            default_broker,
+        )
+        .await
     }
 
     fn settings(&self, clock: Clock) -> Settings {

@@ -35,13 +35,13 @@ pub struct Accounting {
 
 /// How a message is to reach one client, given all its subscriptions that match.
 #[derive(Clone, Debug, Default)]
-pub struct Terms {
+pub struct DeliveryOptions {
     pub qos: u8,
     pub retain: bool,
     pub subscription_ids: SmallVec<[u32; 2]>,
 }
 
-impl Terms {
+impl DeliveryOptions {
     #[inline]
     fn outgoing<'a>(&'a self, message: Message<'a>, packet_id: u16) -> Outgoing<'a> {
         let message = Message { qos: self.qos, retain: self.retain, packet_id, ..message };
@@ -70,7 +70,7 @@ impl<'a> Routed<'a> {
 #[derive(Debug)]
 pub struct Delivery {
     pub message: Arc<Stored>,
-    pub terms: Terms,
+    pub terms: DeliveryOptions,
     /// Counts the session's deliveries, and names this one in the journal.
     pub number: u64,
 }
@@ -92,7 +92,7 @@ fn count_sent(fitted: bool, accounting: &mut Accounting) -> bool {
 }
 
 #[derive(Debug)]
-pub struct Flight {
+pub struct InFlightMessage {
     /// Counts the session's flights, and gives the packet identifier.
     pub serial: u64,
     /// `None` once a QoS 2 message has been received, and only its PUBCOMP is awaited.
@@ -138,7 +138,7 @@ pub struct Outbox {
     /// Its session, where that is kept in the journal.
     pub owner: Option<Id>,
     queue: VecDeque<Delivery>,
-    flights: VecDeque<Flight>,
+    flights: VecDeque<InFlightMessage>,
     /// This many flights from the front have been sent on the present connection.
     flown: usize,
     next_serial: u64,
@@ -151,7 +151,7 @@ pub struct Outbox {
 impl Outbox {
     pub fn restored(
         owner: Id,
-        flights: VecDeque<Flight>,
+        flights: VecDeque<InFlightMessage>,
         queue: VecDeque<Delivery>,
         next_number: u64,
         accounting: &mut Accounting,
@@ -165,7 +165,7 @@ impl Outbox {
         outbox
     }
 
-    pub fn contents(&self) -> (&VecDeque<Flight>, &VecDeque<Delivery>) {
+    pub fn contents(&self) -> (&VecDeque<InFlightMessage>, &VecDeque<Delivery>) {
         (&self.flights, &self.queue)
     }
 
@@ -222,7 +222,7 @@ impl Outbox {
     pub fn offer(
         &mut self,
         routed: &mut Routed<'_>,
-        terms: Terms,
+        terms: DeliveryOptions,
         config: &BrokerConfig,
         accounting: &mut Accounting,
     ) -> Result<(), &'static str> {
@@ -291,7 +291,7 @@ impl Outbox {
             }
             return Ok(());
         };
-        let Flight { delivery, number, mark, .. } = &mut self.flights[index];
+        let InFlightMessage { delivery, number, mark, .. } = &mut self.flights[index];
         let is_over = match (step, delivery.as_ref().map(|delivery| delivery.terms.qos)) {
             (Step::Acknowledged, Some(1)) | (Step::Completed, None) => true,
             (Step::Received, Some(2) | None) => failed,
@@ -335,7 +335,8 @@ impl Outbox {
             None => encode::step(&mut wire.answers, wire.version, Step::Released, id, code::SUCCESS),
             Some(delivery) if delivery.send(wire, id, !is_fresh, accounting) => {}
             Some(_) => {
-                if let Some(Flight { serial, delivery: Some(too_large), .. }) = self.flights.remove(self.flown) {
+                if let Some(InFlightMessage { serial, delivery: Some(too_large), .. }) = self.flights.remove(self.flown)
+                {
                     self.next_serial -= u64::from(is_fresh && self.next_serial.checked_sub(1) == Some(serial));
                     self.let_go(&too_large, accounting);
                 }
@@ -361,7 +362,7 @@ impl Outbox {
             let mark = self.owner.map(|owner| accounting.journal.note(Change::Sent(owner, number, serial)));
             // A repeat does no harm at QoS 1, so that need not wait.
             let mark = mark.filter(|_| delivery.terms.qos == 2).unwrap_or(0);
-            self.flights.push_back(Flight { serial, number, delivery: Some(delivery), is_fresh: true, mark });
+            self.flights.push_back(InFlightMessage { serial, number, delivery: Some(delivery), is_fresh: true, mark });
             self.next_serial = serial.wrapping_add(1);
             return true;
         }
@@ -391,7 +392,7 @@ impl Outbox {
 }
 
 /// The next serial whose packet identifier is free. One can be taken only by a flight a whole lap old.
-fn free_serial(flights: &VecDeque<Flight>, mut serial: u64) -> u64 {
+fn free_serial(flights: &VecDeque<InFlightMessage>, mut serial: u64) -> u64 {
     let has_lapped = flights.front().is_some_and(|oldest| serial.wrapping_sub(oldest.serial) >= PACKET_IDS);
     while has_lapped && flights.iter().any(|flight| packet_id(flight.serial) == packet_id(serial)) {
         serial = serial.wrapping_add(1);

@@ -13,7 +13,7 @@ use super::BrokerConfig;
 use super::input::Peer;
 use super::journal::Change;
 use super::message::{Stored, millis};
-use super::outbox::{Accounting, ConnectionHandle, Outbox, Routed, Terms};
+use super::outbox::{Accounting, ConnectionHandle, DeliveryOptions, Outbox, Routed};
 use super::packet::encode::{self, Welcome};
 use super::packet::{Connect, Options, Reason, SendRetained, Version, code};
 use super::rights::{self, MAY_NOT_SUBSCRIBE};
@@ -58,7 +58,13 @@ pub struct Session {
 
 impl Session {
     #[inline]
-    pub fn offer(&mut self, routed: &mut Routed<'_>, terms: Terms, config: &BrokerConfig, accounting: &mut Accounting) {
+    pub fn offer(
+        &mut self,
+        routed: &mut Routed<'_>,
+        terms: DeliveryOptions,
+        config: &BrokerConfig,
+        accounting: &mut Accounting,
+    ) {
         if let Err(setting) = self.outbox.offer(routed, terms, config, accounting) {
             self.overflows += 1;
             if 10u64.pow(self.overflows.ilog10()) == self.overflows {
@@ -306,7 +312,7 @@ impl State {
         {
             for stored in retained.matching(&key.filter, accounting.now) {
                 let subscription_ids = options.identifier.into_iter().collect();
-                let terms = Terms { qos: options.qos.min(stored.qos), retain: true, subscription_ids };
+                let terms = DeliveryOptions { qos: options.qos.min(stored.qos), retain: true, subscription_ids };
                 let mut routed = Routed { stored: Some(stored.clone()), ..Routed::new(stored.as_message()) };
                 session.offer(&mut routed, terms, config, accounting);
             }

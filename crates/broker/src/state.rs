@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use super::journal::{Journal, Pressure};
 use super::local::Local;
-use super::outbox::{Accounting, Routed, Terms};
+use super::outbox::{Accounting, DeliveryOptions, Routed};
 use super::packet::{self, Options};
 use super::retained::Retained;
 use super::router::{Id, Matches, Router, Subscriber};
@@ -193,8 +193,8 @@ impl State {
 
 /// A client gets one copy, at the highest QoS of its subscriptions and with all their identifiers.
 #[inline]
-fn terms<'a>(message: &Message<'_>, subscriptions: impl Iterator<Item = &'a Options>) -> Option<Terms> {
-    let mut terms = None::<Terms>;
+fn terms<'a>(message: &Message<'_>, subscriptions: impl Iterator<Item = &'a Options>) -> Option<DeliveryOptions> {
+    let mut terms = None::<DeliveryOptions>;
     for options in subscriptions {
         let terms = terms.get_or_insert_default();
         terms.qos = terms.qos.max(options.qos.min(message.qos));

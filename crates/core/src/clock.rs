@@ -22,11 +22,11 @@ pub enum Clock {
 
 /// Lets a paused runtime's timer run on, to find out that every task is idle, with no time passing for rules.
 #[derive(Debug)]
-pub struct ManualClock(Mutex<Winding>);
+pub struct ManualClock(Mutex<ClockAdvance>);
 
 /// The clock reads `until` once the runtime's timer has reached `end`.
 #[derive(Debug)]
-struct Winding {
+struct ClockAdvance {
     until: Timestamp,
     end: Instant,
 }
@@ -34,18 +34,18 @@ struct Winding {
 impl ManualClock {
     /// Its few bytes are never freed, which keeps [`Clock`] a plain value.
     pub fn new(start: Timestamp) -> &'static Self {
-        Box::leak(Box::new(Self(Mutex::new(Winding { until: start, end: Instant::now() }))))
+        Box::leak(Box::new(Self(Mutex::new(ClockAdvance { until: start, end: Instant::now() }))))
     }
 
     pub async fn pass(&self, duration: Duration) {
         let (until, end) = (self.now() + duration.as_millis() as Timestamp, Instant::now() + duration);
-        *self.0.lock() = Winding { until, end };
+        *self.0.lock() = ClockAdvance { until, end };
         tokio::time::sleep_until(end).await;
     }
 
     #[cold]
     fn now(&self) -> Timestamp {
-        let Winding { until, end } = *self.0.lock();
+        let ClockAdvance { until, end } = *self.0.lock();
         until - end.saturating_duration_since(Instant::now()).as_millis() as Timestamp
     }
 }

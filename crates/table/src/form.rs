@@ -19,7 +19,7 @@ pub struct TableForm {
     pub clock: Clock,
 }
 
-pub struct Settler {
+pub struct RowNormalizer {
     form: TableForm,
     typing: Option<(Typing, Arc<Shape>)>,
 }
@@ -32,11 +32,11 @@ pub struct Settled {
 }
 
 impl TableForm {
-    pub fn settler(&self) -> Settler {
+    pub fn settler(&self) -> RowNormalizer {
         let typing = self.layout.as_ref().map(|layout| {
             (Typing::new(layout.clone(), &self.zone), Shape::of(layout.fields.iter().map(|field| field.name.as_str())))
         });
-        Settler { form: self.clone(), typing }
+        RowNormalizer { form: self.clone(), typing }
     }
 
     pub fn key_of(&self, row: RowRef<'_>) -> Result<Row, RowError> {
@@ -50,7 +50,7 @@ impl TableForm {
     }
 }
 
-impl Settler {
+impl RowNormalizer {
     pub fn settle(&mut self, row: RowRef<'_>, mut kind: RowKind) -> Result<Settled, RowError> {
         let row = match &mut self.typing {
             None => row.to_row(),

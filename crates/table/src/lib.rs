@@ -16,7 +16,7 @@ mod slab;
 mod tests;
 
 pub use form::TableForm;
-pub use form::{Settled, Settler};
+pub use form::{RowNormalizer, Settled};
 pub use keyed::{Change, KeyedTable};
 pub use link::{Converting, TableLink};
 pub use lookup::{BoxFuture, Fetch, Lookup, Matches};

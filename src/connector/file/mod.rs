@@ -14,6 +14,7 @@ mod growing;
 mod input;
 mod json;
 mod listing;
+mod parallel;
 mod progress;
 mod reader;
 mod recording;
@@ -26,7 +27,6 @@ mod table;
 mod task;
 #[cfg(test)]
 mod tests;
-mod trips;
 mod unsynced;
 #[cfg(feature = "xlsx")]
 mod workbook;

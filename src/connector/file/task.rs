@@ -17,10 +17,10 @@ use tokio_util::sync::CancellationToken;
 use super::disposal::{dispose, files_being_written};
 use super::growing::{EndOfFile, is_cut_short, is_unfinished};
 use super::listing::{Listing, list, unreadable};
+use super::parallel::{Decoded, ParallelReader};
 use super::progress::{Prefix, Progress, Stamp};
 use super::reader::FileReader;
 use super::source::{AfterRead, Config};
-use super::trips::{Decoded, ParallelReader};
 use crate::connector::polling::Commits;
 use crate::connector::{Connectivity, Outlet, SourceOffset};
 

@@ -106,7 +106,7 @@ impl Publisher {
     async fn send(
         &mut self,
         window: Vec<Result<Outgoing, RowError>>,
-    ) -> Result<(Vec<Option<Fate>>, Vec<String>), String> {
+    ) -> Result<(Vec<Option<PublishResult>>, Vec<String>), String> {
         let Self { connection, inbox, sent, .. } = self;
         let (mut fates, mut subjects) = (Vec::new(), Vec::new());
         for message in window {
@@ -131,7 +131,7 @@ impl Publisher {
         reply: &Message,
         (stream, taken): (&str, &mut Option<Vec<String>>),
         subject: &str,
-    ) -> Result<Fate, String> {
+    ) -> Result<PublishResult, String> {
         #[derive(Deserialize)]
         struct Stored {
             seq: u64,
@@ -158,4 +158,4 @@ impl Publisher {
     }
 }
 
-type Fate = Result<(), RowError>;
+type PublishResult = Result<(), RowError>;

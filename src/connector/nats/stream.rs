@@ -215,7 +215,8 @@ impl Reader<'_> {
             Consumer::delete(&connection, stream, former).await;
         }
         self.position = Some(Position { consumer: Some(consumer.name.clone()), ..position });
-        *self.pending_acks.0.lock() = Owed { connection: Some(connection), is_cumulative: true, ..Owed::default() };
+        *self.pending_acks.0.lock() =
+            UnsentAcks { connection: Some(connection), is_cumulative: true, ..UnsentAcks::default() };
         Ok(consumer)
     }
 
@@ -294,10 +295,10 @@ impl Reader<'_> {
 
 /// The acknowledgements that wait for a checkpoint. The server's limit on them is their bound.
 #[derive(Default)]
-struct PendingAcks(Mutex<Owed>);
+struct PendingAcks(Mutex<UnsentAcks>);
 
 #[derive(Default)]
-struct Owed {
+struct UnsentAcks {
     connection: Option<Connection>,
     /// Whether one acknowledgement covers all before it.
     is_cumulative: bool,

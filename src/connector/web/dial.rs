@@ -20,7 +20,7 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tokio_util::either::Either;
 
 use super::CLOSE_TIMEOUT;
-use super::hub::{Hub, Reach};
+use super::hub::{ConnectOutcome, Hub};
 use super::socket::{self, Session};
 use crate::connector::headers::{fixed_headers, take_headers};
 use crate::connector::tls::{Tls, with_remedy};
@@ -92,7 +92,7 @@ impl Dial {
         }
     }
 
-    pub async fn probe(&self, limits: &Limits) -> Reach {
+    pub async fn probe(&self, limits: &Limits) -> ConnectOutcome {
         _ = timeout(CLOSE_TIMEOUT, self.connect(limits).await?.close(None)).await;
         Ok(())
     }

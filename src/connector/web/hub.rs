@@ -21,13 +21,13 @@ const WAITING_BYTES: usize = 1 << 20;
 const MESSAGE_BYTES: usize = 256;
 
 /// Whether the listener listens, or the server is connected.
-pub type Reach = Result<(), String>;
+pub type ConnectOutcome = Result<(), String>;
 
 pub struct Hub {
     pub address: Address,
     /// Always locked before `reach` is changed, so that a new link misses no report.
     memberships: Mutex<Vec<(Arc<Connectivity>, Option<Inlet>)>>,
-    reach: watch::Sender<Option<Reach>>,
+    reach: watch::Sender<Option<ConnectOutcome>>,
     /// The open sockets.
     pub peers: watch::Sender<Vec<Peer>>,
     /// No connection is made before this is cancelled.
@@ -89,13 +89,13 @@ impl Hub {
         memberships.is_empty()
     }
 
-    pub fn report(&self, reach: Reach) {
+    pub fn report(&self, reach: ConnectOutcome) {
         let memberships = self.memberships.lock();
         memberships.iter().for_each(|(connectivity, _)| tell(connectivity, &reach));
         self.reach.send_replace(Some(reach));
     }
 
-    pub fn reach(&self) -> Option<Reach> {
+    pub fn reach(&self) -> Option<ConnectOutcome> {
         self.reach.borrow().clone()
     }
 
@@ -127,7 +127,7 @@ impl Hub {
     }
 }
 
-fn tell(connectivity: &Connectivity, reach: &Reach) {
+fn tell(connectivity: &Connectivity, reach: &ConnectOutcome) {
     match reach {
         Ok(()) => connectivity.up(),
         Err(reason) => connectivity.down(reason),

@@ -23,7 +23,7 @@ use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body
 use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_util::sync::CancellationToken;
 
-use super::hub::{Hub, Reach};
+use super::hub::{ConnectOutcome, Hub};
 use super::socket::{self, Session};
 use super::{Address, CLOSE_TIMEOUT, Web};
 
@@ -103,7 +103,7 @@ impl Web {
         }
     }
 
-    fn report(&self, reach: Reach) {
+    fn report(&self, reach: ConnectOutcome) {
         let mut state = self.state.lock();
         if let Err(reason) = &reach
             && state.listener.as_ref() != Some(&reach)

@@ -24,7 +24,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::dial::Dial;
-use self::hub::{Hub, Inlet, Reach};
+use self::hub::{ConnectOutcome, Hub, Inlet};
 pub use self::listener::Listening;
 use self::logs::Logs;
 use self::sink::SocketSink;
@@ -51,7 +51,7 @@ pub struct Web {
 struct State {
     hubs: Vec<Arc<Hub>>,
     /// Set while the listener's task runs, once it has tried to listen.
-    listener: Option<Reach>,
+    listener: Option<ConnectOutcome>,
     has_listener_task: bool,
     /// Those of the listener and the sockets.
     tasks: tokio::task::JoinSet<()>,
@@ -123,7 +123,7 @@ impl Web {
         &self,
         connector: &str,
         props: &mut Props,
-    ) -> Result<impl Future<Output = Reach> + use<>, SettingError> {
+    ) -> Result<impl Future<Output = ConnectOutcome> + use<>, SettingError> {
         let address =
             if connector == "httppush" { self.push_address("/", props) } else { self.socket_address("/", props) }?;
         let (state, limits) = (self.state.lock(), self.limits);

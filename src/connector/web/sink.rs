@@ -23,18 +23,18 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct SocketSink {
     web: Arc<Web>,
     address: Address,
-    manner: Manner,
+    manner: SendOptions,
 }
 
 #[derive(Clone, Copy)]
-struct Manner {
+struct SendOptions {
     is_server: bool,
     /// Otherwise it is a live feed, and a message that finds no client is gone.
     keeps_messages: bool,
     is_binary: bool,
 }
 
-struct OpenSink(Membership, Manner);
+struct OpenSink(Membership, SendOptions);
 
 impl SocketSink {
     pub fn new(web: Arc<Web>, address: Address, is_cached: bool, props: &Props) -> Self {
@@ -47,7 +47,7 @@ impl SocketSink {
         let is_binary =
             is("format", &["binary", "protobuf"]) == Some(true) || is("compression", &["none"]) == Some(false);
         let is_server = matches!(address, Address::Served { .. });
-        Self { web, address, manner: Manner { is_server, keeps_messages: is_cached || !is_server, is_binary } }
+        Self { web, address, manner: SendOptions { is_server, keeps_messages: is_cached || !is_server, is_binary } }
     }
 }
 
@@ -61,7 +61,7 @@ impl Sink for SocketSink {
     }
 }
 
-impl Manner {
+impl SendOptions {
     fn message(self, payload: &[u8]) -> Message {
         match str::from_utf8(payload) {
             Ok(text) if !self.is_binary => Message::text(text),

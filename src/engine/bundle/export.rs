@@ -9,7 +9,7 @@ use brooklet_sql::Object;
 use serde_json::{Map, Value as Json};
 
 use super::{DataBundle, Part};
-use crate::engine::catalog::Dry;
+use crate::engine::catalog::DryRunCatalog;
 use crate::engine::conf_keys::{self, ConfKind};
 use crate::engine::dictionaries::tables_of;
 use crate::engine::error::{EngineError, Result};
@@ -45,7 +45,7 @@ impl Needs {
 
     fn add_rule(&mut self, core: &Core, id: &str) -> Result<()> {
         let definition = &core.rule(id)?.definition;
-        let Prepared { plan, schemas, options, .. } = prepare(core, definition, &Dry(core))
+        let Prepared { plan, schemas, options, .. } = prepare(core, definition, &DryRunCatalog(core))
             .map_err(|error| EngineError::Invalid(format!("what rule `{id}` needs is not known: {error}")))?;
         self.schemas.extend(schemas.iter().map(|name| item_name(name)));
         let actions = definition.body()?.actions;

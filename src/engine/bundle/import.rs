@@ -11,7 +11,7 @@ use brooklet_plan::Catalog;
 use serde_json::Value as Json;
 
 use super::{DataBundle, Part};
-use crate::engine::catalog::{Declaration, Dry, Origin};
+use crate::engine::catalog::{Declaration, DryRunCatalog, Origin};
 use crate::engine::conf_keys::{SetChanges, checked_path};
 use crate::engine::draft::{Draft, OnConflict};
 use crate::engine::error::{EngineError, Result};
@@ -145,7 +145,7 @@ impl Import<'_> {
         let staying = rules.filter(|rule| self.scope == Scope::Whole && rule.origin != Origin::Api);
         staying
             .map(|rule| rule.definition.clone())
-            .filter(|it| prepare(self.core, it, &Dry(self.core)).is_ok())
+            .filter(|it| prepare(self.core, it, &DryRunCatalog(self.core)).is_ok())
             .collect()
     }
 

@@ -18,7 +18,7 @@ use brooklet_table::{Fetch, Lookup, Matches};
 use parking_lot::RwLock;
 
 pub(super) use self::config::tables_of;
-use super::catalog::{Declaration, Dry};
+use super::catalog::{Declaration, DryRunCatalog};
 use super::error::{EngineError, Result};
 use super::{Controller, Core, Engine};
 
@@ -71,7 +71,7 @@ impl Core {
 
     /// Also returns whether the rules that read `old` now read this.
     fn open(self: &Arc<Self>, relation: Arc<Relation>, fingerprint: String, old: Option<&Opened>) -> (Opened, bool) {
-        let checked = self.check_remote(&relation, &Dry(self)).map_err(|error| error.0);
+        let checked = self.check_remote(&relation, &DryRunCatalog(self)).map_err(|error| error.0);
         let warnings = checked.as_ref().map(|it| it.review.messages()).unwrap_or_default();
         let config = checked.and_then(|checked| self.configure(&relation, checked));
         let is_alike = |old: &&Opened| {

@@ -115,12 +115,12 @@ impl Core {
 }
 
 /// An engine in a sandbox, and the ways into it that take the place of the outside.
-pub struct Confined {
+pub struct SandboxedEngine {
     pub engine: Engine,
     sandbox: Arc<Sandbox>,
 }
 
-impl Confined {
+impl SandboxedEngine {
     /// An engine that accepts, refuses and warns as a server with that `default_broker` does. It must not be started.
     pub async fn for_checking(presets: Presets, settings: Settings, default_broker: DefaultBroker) -> Result<Engine> {
         Ok(Self::open(presets, settings, default_broker, Sandbox::default()).await?.engine)
@@ -214,7 +214,7 @@ impl Confined {
         self.sandbox.capture.take()
     }
 
-    /// Whether the rule has a sink whose messages [`Confined::take_sent`] gives.
+    /// Whether the rule has a sink whose messages [`SandboxedEngine::take_sent`] gives.
     pub fn is_captured(&self, rule: &str) -> Result<bool> {
         self.engine.core.rule(rule).map(|_| self.sandbox.capture.has_sink_of(rule))
     }

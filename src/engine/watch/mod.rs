@@ -18,7 +18,7 @@ use brooklet_core::settings::Limits;
 pub use buffer::{Watch, WatchEvent, WatchPermit};
 pub(super) use live::LiveQueries;
 pub use live::LiveQuery;
-pub use publish::Posting;
+pub use publish::PublishRequest;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;

@@ -17,7 +17,7 @@ use crate::engine::{Engine, blocking};
 /// How long a broker may take over the messages of one request.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Posting {
+pub struct PublishRequest {
     pub topic: String,
     /// Without one, it is that of the streams which read the topic, or else MQTT.
     pub kind: Option<TopicKind>,
@@ -27,7 +27,7 @@ pub struct Posting {
 }
 
 #[derive(Serialize)]
-pub struct Posted {
+pub struct PublishOutcome {
     kind: TopicKind,
     published: usize,
     /// The streams and tables that are defined on the topic.
@@ -36,7 +36,7 @@ pub struct Posted {
 
 impl Engine {
     /// A payload that is refused publishes none.
-    pub async fn post(&self, posting: Posting) -> Result<Posted> {
+    pub async fn post(&self, posting: PublishRequest) -> Result<PublishOutcome> {
         let (topic, limit) = (&posting.topic, self.limits().payload_bytes);
         check_topic(topic).map_err(EngineError::invalid)?;
         if let Some(size) = posting.payloads.iter().map(Vec::len).find(|size| *size > limit) {
@@ -61,12 +61,12 @@ impl Engine {
                 self.post_messages(&posting, observer.props).await.map(|()| observer.streams)?
             }
         };
-        Ok(Posted { kind, published: posting.payloads.len(), streams })
+        Ok(PublishOutcome { kind, published: posting.payloads.len(), streams })
     }
 
     async fn post_rows(
         &self,
-        Posting { topic, payloads, qos, retain, .. }: &Posting,
+        PublishRequest { topic, payloads, qos, retain, .. }: &PublishRequest,
         filter: &TopicFilter,
     ) -> Result<()> {
         if qos.is_some() || *retain {
@@ -97,7 +97,7 @@ impl Engine {
 
     async fn post_messages(
         &self,
-        Posting { topic, payloads, qos, retain, .. }: &Posting,
+        PublishRequest { topic, payloads, qos, retain, .. }: &PublishRequest,
         mut props: Props,
     ) -> Result<()> {
         props.set("topic", topic.as_str().into());

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use super::words;
 use crate::bus::{SAMPLE_ROWS, Sample};
 use crate::engine::Core;
-use crate::engine::catalog::Dry;
+use crate::engine::catalog::DryRunCatalog;
 use crate::engine::connectors::SinkPlan;
 use crate::engine::error::Result;
 use crate::engine::rule::{Rule, prepare};
@@ -42,20 +42,20 @@ pub struct Evidence<'a> {
 
 /// How rows have fared at one step.
 #[derive(Clone, Copy)]
-pub struct Passage {
+pub struct StepCounts {
     pub rows: u64,
     pub passed: u64,
     /// The rows since one last passed.
     pub dry: u64,
 }
 
-impl From<&Counts> for Passage {
+impl From<&Counts> for StepCounts {
     fn from(counts: &Counts) -> Self {
         Self { rows: counts.records_in, passed: counts.records_out, dry: counts.dry }
     }
 }
 
-impl From<Drops> for Passage {
+impl From<Drops> for StepCounts {
     fn from(drops: Drops) -> Self {
         Self { rows: drops.rows, passed: drops.rows - drops.dropped, dry: drops.streak }
     }
@@ -70,7 +70,7 @@ impl<'a> Evidence<'a> {
             _ => None,
         };
         // A rule may run on with streams that it could no longer be planned for.
-        let prepared = prepare(core, &rule.definition, &Dry(core)).ok();
+        let prepared = prepare(core, &rule.definition, &DryRunCatalog(core)).ok();
         let (mut mentions, equality, sinks, inputs, lookups) = prepared
             .map(|it| (it.plan.mentions, it.plan.equality, it.sinks, it.plan.inputs, it.plan.lookups))
             .unwrap_or_default();
@@ -171,8 +171,8 @@ impl<'a> Evidence<'a> {
     }
 
     /// Whether the rows end at this step. One that is meant to pass few is given the benefit of the doubt.
-    pub fn is_blocked(&self, passage: impl Into<Passage>) -> bool {
-        let Passage { rows, passed, dry } = passage.into();
+    pub fn is_blocked(&self, passage: impl Into<StepCounts>) -> bool {
+        let StepCounts { rows, passed, dry } = passage.into();
         let is_unusual = || dry >= SAMPLE_ROWS as u64 && dry / UNUSUAL >= rows.saturating_sub(dry) / passed;
         dry > 0 && (passed == 0 || !self.has_recent_result || is_unusual())
     }

@@ -4,7 +4,7 @@ use brooklet_core::data::{Key, Value, counted};
 use brooklet_plan::Mention;
 use brooklet_plan::operator::insight::{Insight, JoinInsight};
 
-use super::evidence::{Evidence, Passage};
+use super::evidence::{Evidence, StepCounts};
 use super::finding::{Cause, Finding};
 use super::{columns, sources, words};
 use crate::engine::run::{Node, Role};
@@ -47,7 +47,7 @@ fn joined_on<'a>(evidence: &'a Evidence<'_>) -> impl Iterator<Item = &'a Mention
 }
 
 fn misses(evidence: &Evidence<'_>, join: &JoinInsight, name: &str, is_snapshot: bool) -> Option<Finding> {
-    let passage = Passage::from(join.misses);
+    let passage = StepCounts::from(join.misses);
     // An outer join is meant to miss now and then.
     let misses_all = evidence.is_blocked(passage);
     if !misses_all && (join.is_outer || join.misses.dropped == 0 || !evidence.is_news(join.last_miss)) {

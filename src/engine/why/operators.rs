@@ -4,7 +4,7 @@ use brooklet_core::data::{counted, nearest};
 use brooklet_plan::operator::insight::Insight;
 use brooklet_sql::Expr;
 
-use super::evidence::{Evidence, Passage};
+use super::evidence::{Evidence, StepCounts};
 use super::finding::{Cause, Finding};
 use super::{columns, joins, words};
 use crate::engine::run::Node;
@@ -17,7 +17,7 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     for (node, insight) in evidence.operators() {
         findings.extend(failures(evidence, node));
         findings.extend(late_rows(evidence, node, insight));
-        let own = Passage::from(&node.counts);
+        let own = StepCounts::from(&node.counts);
         let (clause, condition, passage) = match (node.kind.as_str(), insight) {
             ("join", insight) => {
                 let finding = joins::check(evidence, node, insight);
@@ -54,20 +54,20 @@ pub fn failures(evidence: &Evidence<'_>, node: &Node) -> Option<Finding> {
     Some(Finding::new(Cause::RowsFail, message, remedy).stopping(fails_all))
 }
 
-fn verdict(passage: Passage) -> String {
+fn verdict(passage: StepCounts) -> String {
     match passage {
-        Passage { rows, passed: 0, .. } => format!("has passed 0 of {}", counted(rows, "row")),
-        Passage { dry, passed, .. } => format!("has dropped {}, after passing {passed}", words::last_rows(dry)),
+        StepCounts { rows, passed: 0, .. } => format!("has passed 0 of {}", counted(rows, "row")),
+        StepCounts { dry, passed, .. } => format!("has dropped {}, after passing {passed}", words::last_rows(dry)),
     }
 }
 
-fn graph_filter(evidence: &Evidence<'_>, node: &Node, passage: Passage) -> Finding {
+fn graph_filter(evidence: &Evidence<'_>, node: &Node, passage: StepCounts) -> Finding {
     let seen = columns::seen(evidence, evidence.mentions.iter());
     let message = format!("The filter at `op_{}` {}.{seen}", node.name, verdict(passage));
     Finding::new(Cause::Filter, message, LOOSEN).stopping(evidence.is_one_line())
 }
 
-fn filter(evidence: &Evidence<'_>, clause: &str, condition: &Expr, passage: Passage) -> Finding {
+fn filter(evidence: &Evidence<'_>, clause: &str, condition: &Expr, passage: StepCounts) -> Finding {
     let verdict = verdict(passage);
     let seen = columns::seen(evidence, columns::mentions_in(evidence, &condition.span));
     let remedy =

@@ -10,7 +10,7 @@ use brooklet_store::Store;
 use super::Site;
 use super::test::{self, is_test_file};
 use crate::connector::mqtt::DefaultBroker;
-use crate::engine::sandbox::Confined;
+use crate::engine::sandbox::SandboxedEngine;
 use crate::engine::{Checked, Diagnostic, EngineError, Listing, RuleFolder};
 
 /// The diagnostics are in the order of their places.
@@ -38,7 +38,8 @@ async fn check_rules(site: &Site) -> Result<Checked, EngineError> {
     } else {
         DefaultBroker::Outside(site.broker.clone())
     };
-    let engine = Confined::for_checking(site.presets.clone(), site.settings(Clock::Wall), default_broker).await?;
+    let engine =
+        SandboxedEngine::for_checking(site.presets.clone(), site.settings(Clock::Wall), default_broker).await?;
     RuleFolder::new(&engine, &site.rules).check().await
 }
 

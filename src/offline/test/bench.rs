@@ -23,7 +23,7 @@ use super::script::{Action, Inlet, Item, Step, Subject, Test};
 use super::syntax::{Word, payload_bytes};
 use crate::bus::{self, FanOut, FullPolicy, Inbox, Reader};
 use crate::connector::file::read_table;
-use crate::engine::sandbox::{Confined, Space};
+use crate::engine::sandbox::{SandboxedEngine, Space};
 use crate::engine::{FileProblem, RuleFolder};
 use crate::offline::Site;
 
@@ -39,7 +39,7 @@ pub enum Unready {
 }
 
 pub struct Bench<'a> {
-    gateway: Confined,
+    gateway: SandboxedEngine,
     /// Where the test file is.
     folder: &'a Path,
     manual_clock: &'static ManualClock,
@@ -69,9 +69,13 @@ impl<'a> Bench<'a> {
             _ => None,
         });
         let (manual_clock, given) = (ManualClock::new(start), given.collect::<BTreeSet<_>>());
-        let gateway =
-            Confined::for_testing(site.presets.clone(), site.settings(Clock::Wound(manual_clock)), &site.broker, given)
-                .await;
+        let gateway = SandboxedEngine::for_testing(
+            site.presets.clone(),
+            site.settings(Clock::Wound(manual_clock)),
+            &site.broker,
+            given,
+        )
+        .await;
         let gateway = gateway.map_err(|error| failed(&error))?;
         let rules = RuleFolder::new(&gateway.engine, &site.rules).with_variables(test.setting.variables.clone());
         rules.load().await.map_err(|error| failed(&error))?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use brooklet_core::data::{Persist, StateError, StateReader, StateWriter, Text, Timestamp};
 use brooklet_core::topic::TopicFilter;
 
-use crate::outbox::Terms;
+use crate::outbox::DeliveryOptions;
 use crate::packet::Options;
 use crate::router::{ClientFilter, Id};
 use crate::{Message, Properties};
@@ -44,7 +44,7 @@ pub enum Change {
     Held(Id, u16),
     Released(Id, u16),
     /// The message is on its way to the client.
-    Queued(Id, u64, Terms),
+    Queued(Id, u64, DeliveryOptions),
     /// With its flight's serial.
     Sent(Id, u64, u64),
     /// The client's PUBREC has come.
@@ -197,7 +197,7 @@ impl Persist for Options {
     }
 }
 
-impl Persist for Terms {
+impl Persist for DeliveryOptions {
     fn save(&self, into: &mut StateWriter) {
         into.put(&(self.qos, self.retain));
         into.put_all(self.subscription_ids.iter());

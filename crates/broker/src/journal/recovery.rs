@@ -14,7 +14,7 @@ use brooklet_store::{Record, StoreError};
 
 use super::{Change, Changes, Stream};
 use crate::message::Stored;
-use crate::outbox::{Delivery, Flight, Outbox};
+use crate::outbox::{Delivery, InFlightMessage, Outbox};
 use crate::router::{Id, Subscriber};
 use crate::session::{Session, Will};
 use crate::state::State;
@@ -143,7 +143,7 @@ impl State {
             let delivery = delivery.filter(|_| !is_received);
             match serial {
                 Some(serial) if is_received || delivery.is_some() => {
-                    flights.push_back(Flight { serial, number, delivery, is_fresh: false, mark: 0 });
+                    flights.push_back(InFlightMessage { serial, number, delivery, is_fresh: false, mark: 0 });
                 }
                 _ => queue.extend(delivery),
             }

@@ -17,12 +17,12 @@ use super::{Finder, Lifetime, OnOutage, Reply};
 use crate::{Fetch, Lookup, Matches};
 
 /// One attempt to find some keys.
-struct Flight {
+struct InFlightFetch {
     keys: HashSet<Key>,
-    landing: OnceCell<Landing>,
+    landing: OnceCell<FetchOutcome>,
 }
 
-struct Landing {
+struct FetchOutcome {
     answers: Answers,
     /// Why the other keys have no answer.
     outage: Option<RowError>,
@@ -33,7 +33,7 @@ pub(super) struct Fetched {
     columns: Vec<Text>,
     cache: Option<Arc<dyn Cache>>,
     /// At most a few for each rule that is waiting.
-    flights: Mutex<Vec<Weak<Flight>>>,
+    flights: Mutex<Vec<Weak<InFlightFetch>>>,
 }
 
 impl Fetched {
@@ -81,7 +81,7 @@ impl Fetched {
 
     /// Takes from `wanted` what memory holds, and returns flights for the rest, each with whether it
     /// is new. Under the lock, a key is either in a flight still or already in the cache.
-    fn board(&self, wanted: &mut Vec<Key>, recalled: &mut Answers) -> Vec<(Arc<Flight>, bool)> {
+    fn board(&self, wanted: &mut Vec<Key>, recalled: &mut Answers) -> Vec<(Arc<InFlightFetch>, bool)> {
         let mut flights = self.flights.lock();
         let aloft: Vec<_> = flights.iter().filter_map(Weak::upgrade).filter(|it| !it.landing.initialized()).collect();
         *flights = aloft.iter().map(Arc::downgrade).collect();
@@ -97,7 +97,7 @@ impl Fetched {
             }
         }
         for keys in left.chunks(self.supply.config.policy.keys_per_query) {
-            let flight = Arc::new(Flight { keys: keys.iter().cloned().collect(), landing: OnceCell::new() });
+            let flight = Arc::new(InFlightFetch { keys: keys.iter().cloned().collect(), landing: OnceCell::new() });
             flights.push(Arc::downgrade(&flight));
             // One's own go first, so that they run while the others are awaited.
             boarded.insert(0, (flight, true));
@@ -105,13 +105,13 @@ impl Fetched {
         boarded
     }
 
-    async fn fly(&self, flight: &Flight) -> Landing {
+    async fn fly(&self, flight: &InFlightFetch) -> FetchOutcome {
         let Supply { config, health, .. } = &*self.supply;
         let (mut keys, now): (Vec<Key>, _) = (flight.keys.iter().cloned().collect(), config.clock.now());
         let cold = self.recall_cold(&mut keys, now).await;
         health.count(cold.len(), 0);
         if keys.is_empty() {
-            return Landing { answers: cold, outage: None };
+            return FetchOutcome { answers: cold, outage: None };
         }
         let replies = match health.resting() {
             Some(outage) => Err(outage),
@@ -119,13 +119,13 @@ impl Fetched {
         };
         let fetched: Answers = match replies {
             Ok(replies) => keys.into_iter().zip(replies).collect(),
-            Err(outage) => return Landing { answers: cold, outage: Some(outage) },
+            Err(outage) => return FetchOutcome { answers: cold, outage: Some(outage) },
         };
         health.count(0, fetched.len());
         let expires = Lifetime::end(config.lifetime, now);
         let mut answers = self.with_cache(fetched, move |cache, fetched| cache.remember(fetched, expires)).await;
         answers.extend(cold);
-        Landing { answers, outage: None }
+        FetchOutcome { answers, outage: None }
     }
 
     async fn recall_cold(&self, wanted: &mut Vec<Key>, now: Timestamp) -> Answers {
@@ -188,7 +188,7 @@ impl Finder for Fetched {
 struct Pinned {
     width: usize,
     recalled: Answers,
-    flights: Vec<Arc<Flight>>,
+    flights: Vec<Arc<InFlightFetch>>,
 }
 
 impl Pinned {

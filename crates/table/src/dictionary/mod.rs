@@ -62,18 +62,18 @@ struct Current {
 }
 
 /// One definition of a dictionary.
-struct Edition {
+struct DictionaryVersion {
     supply: Arc<Supply>,
     loaded: Option<Arc<Loaded>>,
 }
 
-impl Drop for Edition {
+impl Drop for DictionaryVersion {
     fn drop(&mut self) {
         self.supply.retired.cancel();
     }
 }
 
-impl Edition {
+impl DictionaryVersion {
     fn start(supply: Arc<Supply>) -> Self {
         let loaded = matches!(supply.config.layout, Layout::Loaded).then(|| Loaded::start(supply.clone()));
         Self { supply, loaded }
@@ -129,7 +129,7 @@ pub struct Dictionary {
 }
 
 struct State {
-    edition: Edition,
+    edition: DictionaryVersion,
     views: Vec<Weak<View>>,
     /// Keeps the cache of the primary key warm while no rule uses it.
     primary: Option<Arc<View>>,
@@ -152,7 +152,7 @@ impl State {
 
     /// Moves every join over to a new edition, or none of them.
     fn succeed(&self, supply: Arc<Supply>) -> Result<Self, RowError> {
-        let edition = Edition::start(supply);
+        let edition = DictionaryVersion::start(supply);
         let is_joined = |view: &&Weak<View>| {
             let is_primary = self.primary.as_ref().is_some_and(|primary| view.as_ptr() == Arc::as_ptr(primary));
             view.strong_count() > usize::from(is_primary)
@@ -164,7 +164,7 @@ impl State {
         Ok(Self { follower: self.follower.clone(), ..next })
     }
 
-    fn new(edition: Edition, views: Vec<Weak<View>>) -> Result<Self, RowError> {
+    fn new(edition: DictionaryVersion, views: Vec<Weak<View>>) -> Result<Self, RowError> {
         let key = edition.supply.config.primary_key.clone();
         let mut state = Self { edition, views, primary: None, follower: None };
         state.primary = if key.is_empty() { None } else { Some(state.view(&key)?) };
@@ -175,7 +175,7 @@ impl State {
 impl Dictionary {
     /// Returns at once, whether or not the source is up. It needs a runtime, on which loading starts.
     pub fn new(config: DictionaryConfig) -> Result<Self, RowError> {
-        let state = State::new(Edition::start(Supply::new(config, Arc::default())), Vec::new())?;
+        let state = State::new(DictionaryVersion::start(Supply::new(config, Arc::default())), Vec::new())?;
         Ok(Self { state: Arc::new(Mutex::new(state)) })
     }
 

@@ -15,7 +15,7 @@ use crate::connector::database::projection::position;
 use crate::connector::rows::{Action, let_through};
 
 /// The properties that say what is done with a row.
-pub struct Steering {
+pub struct RowActionOptions {
     kind_field: Option<String>,
     usual: Action,
     key: Vec<String>,
@@ -43,7 +43,7 @@ pub struct Change {
     pub bytes: usize,
 }
 
-impl Steering {
+impl RowActionOptions {
     pub fn take(props: &mut Props) -> Result<Self, SettingError> {
         let kind_field: Option<String> = props.take("rowkindField")?;
         let usual = props.take_choice("rowkind", &Action::NAMES)?.unwrap_or(Action::Insert);
@@ -106,7 +106,7 @@ impl Steering {
 impl Table {
     pub async fn describe(
         name: TableName,
-        steering: &Steering,
+        steering: &RowActionOptions,
         driver: &dyn Driver,
         session: &mut dyn Session,
     ) -> Result<Self, Failure> {

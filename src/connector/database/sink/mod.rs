@@ -12,7 +12,7 @@ use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError};
 use brooklet_core::settings::{Props, SettingError};
 use foldhash::HashMap;
 
-use self::change::{Change, Steering, Table};
+use self::change::{Change, RowActionOptions, Table};
 use super::driver::{Failure, FailureKind, Session, Statement, connect, in_time};
 use super::name::TableName;
 use super::{Database, Mode};
@@ -26,7 +26,7 @@ const MAX_TABLES: usize = 256;
 struct Config {
     database: Database,
     table: String,
-    steering: Steering,
+    steering: RowActionOptions,
 }
 
 struct SqlSink(Arc<Config>);
@@ -37,7 +37,7 @@ pub fn sink(props: &mut Props, roots: &FileRoots) -> Result<Box<dyn Sink>, Setti
     Ok(Box::new(SqlSink(Arc::new(Config {
         database,
         table: props.require("table")?,
-        steering: Steering::take(props)?,
+        steering: RowActionOptions::take(props)?,
     }))))
 }
 

@@ -17,7 +17,7 @@ use super::outbound::{Job, Outbound};
 use super::pool::MemberId;
 use super::socket::Socket;
 use super::stream::Stream;
-use super::wire::{Ack, Incoming, Terms};
+use super::wire::{Ack, Incoming, ServerLimits};
 use crate::connector::mqtt::config::Config;
 use crate::connector::{Connectivity, Outlet};
 
@@ -162,7 +162,7 @@ impl Connection {
     }
 
     /// Returns `Ok` when the last member has left.
-    async fn serve(&mut self, socket: &mut Socket, dialled: &Arc<Config>, terms: Terms) -> Result<(), Loss> {
+    async fn serve(&mut self, socket: &mut Socket, dialled: &Arc<Config>, terms: ServerLimits) -> Result<(), Loss> {
         self.inbound.connected(terms.has_session, Instant::now());
         self.outbound.connected(terms);
         self.sinks.values().for_each(|connectivity| connectivity.up());

@@ -12,7 +12,7 @@ use brooklet_core::data::{EncodedMessages, RowError};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::wire::{Ack, FAILURE, LAST_PUBLISH_ID, Output, Terms, reason};
+use super::wire::{Ack, FAILURE, LAST_PUBLISH_ID, Output, ServerLimits, reason};
 use crate::connector::DeliveryProgress;
 use crate::connector::mqtt::publishing::Publishing;
 
@@ -37,7 +37,7 @@ pub struct Job {
     pub is_abandoned: AtomicBool,
 }
 
-struct Flight {
+struct InFlightMessage {
     job: Arc<Job>,
     index: usize,
     id: u16,
@@ -58,14 +58,14 @@ enum Stage {
 pub struct Outbound {
     /// Each job with its next encoded message.
     queue: VecDeque<(Arc<Job>, usize)>,
-    flights: VecDeque<Flight>,
+    flights: VecDeque<InFlightMessage>,
     /// How many of the flights have gone out on this connection.
     sent: usize,
     unanswered: usize,
     /// How many of the flights must go singly.
     suspects: usize,
     last_id: u16,
-    terms: Terms,
+    terms: ServerLimits,
     /// Whether the session is older than this connection's task. Unknown before the first connect.
     inherits_session: Option<bool>,
     /// Ticks since the broker last acknowledged anything.
@@ -83,7 +83,7 @@ impl Outbound {
         self.unanswered > 0
     }
 
-    pub fn connected(&mut self, terms: Terms) {
+    pub fn connected(&mut self, terms: ServerLimits) {
         self.terms = terms;
         self.inherits_session = Some(terms.has_session && self.inherits_session != Some(false));
         if !terms.has_session {
@@ -197,7 +197,13 @@ impl Outbound {
             if *next < job.messages.len() && !job.is_abandoned.load(Ordering::Relaxed) {
                 self.last_id = self.last_id % LAST_PUBLISH_ID + 1;
                 let (job, index) = (job.clone(), std::mem::replace(next, *next + 1));
-                self.flights.push_back(Flight { job, index, id: self.last_id, stage: Stage::Unsent, hang_ups: 0 });
+                self.flights.push_back(InFlightMessage {
+                    job,
+                    index,
+                    id: self.last_id,
+                    stage: Stage::Unsent,
+                    hang_ups: 0,
+                });
                 return true;
             }
             self.queue.pop_front();
@@ -207,12 +213,12 @@ impl Outbound {
 
     /// Returns whether any flight was done.
     fn settle(&mut self, output: &Output) -> bool {
-        let is_done = |flight: &mut Flight| match flight.stage {
+        let is_done = |flight: &mut InFlightMessage| match flight.stage {
             Stage::Written(end) => end <= output.written,
             _ => matches!(flight.stage, Stage::Done(_)),
         };
         let before = self.flights.len();
-        while let Some(Flight { job, index, stage, .. }) = self.flights.pop_front_if(is_done) {
+        while let Some(InFlightMessage { job, index, stage, .. }) = self.flights.pop_front_if(is_done) {
             let mut progress = job.progress.lock();
             progress.settled = index + 1;
             if let Stage::Done(Some(error)) = stage {
@@ -229,8 +235,8 @@ impl Outbound {
     }
 }
 
-impl Flight {
-    fn publish(&self, qos: u8, terms: &Terms, output: &mut Output) -> Result<Stage, RowError> {
+impl InFlightMessage {
+    fn publish(&self, qos: u8, terms: &ServerLimits, output: &mut Output) -> Result<Stage, RowError> {
         let encoded = self.job.messages.get(self.index);
         let rendered = Publishing::rendered(encoded)?;
         let packet_id = if qos == 0 { 0 } else { self.id };

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::wire::{Incoming, Input, Output, Terms};
+use super::wire::{Incoming, Input, Output, ServerLimits};
 use crate::connector::mqtt::config::Config;
 use crate::connector::tls::with_remedy;
 
@@ -43,7 +43,7 @@ impl Socket {
         client_id: &str,
         clean: bool,
         payload_limit: usize,
-    ) -> Result<(Self, Terms), String> {
+    ) -> Result<(Self, ServerLimits), String> {
         let server = &config.server;
         let tcp = step("cannot connect", connect_tcp(&server.host, server.port)).await?;
         let stream: Box<dyn Stream> = match server.uses_tls {
@@ -57,7 +57,7 @@ impl Socket {
         Ok((socket, terms.map_err(|_| "the broker did not answer the login")??))
     }
 
-    async fn await_terms(&mut self) -> Result<Terms, String> {
+    async fn await_terms(&mut self) -> Result<ServerLimits, String> {
         loop {
             self.exchange(true).await?;
             match self.input.next()? {

@@ -53,7 +53,7 @@ impl Publish {
 
 /// What a broker says of itself when it takes a connection.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct ServerLimits {
     pub has_session: bool,
     pub keep_alive_seconds: Option<u16>,
     pub receive_maximum: Option<u16>,
@@ -62,7 +62,7 @@ pub struct Terms {
     pub retains: bool,
 }
 
-impl Default for Terms {
+impl Default for ServerLimits {
     fn default() -> Self {
         Self {
             has_session: false,
@@ -86,7 +86,7 @@ pub enum Ack {
 
 #[derive(Debug)]
 pub enum Incoming {
-    ConnAck(Terms),
+    ConnAck(ServerLimits),
     Publish(Publish),
     Ack {
         kind: Ack,
@@ -183,7 +183,10 @@ impl Input {
             Version::V3 => match v3::Packet::read(&mut self.buffer, usize::MAX).map_err(malformed)? {
                 v3::Packet::Publish(it) => (Text::new(it.topic), it.payload, it.qos as u8, it.retain, it.pkid, None),
                 v3::Packet::ConnAck(it) => {
-                    return Ok(Incoming::ConnAck(Terms { has_session: it.session_present, ..Terms::default() }));
+                    return Ok(Incoming::ConnAck(ServerLimits {
+                        has_session: it.session_present,
+                        ..ServerLimits::default()
+                    }));
                 }
                 _ => return Err(malformed("an unexpected packet")),
             },
@@ -202,9 +205,9 @@ impl Input {
     }
 }
 
-fn terms(answer: v5::ConnAck) -> Terms {
-    let plain = Terms { has_session: answer.session_present, ..Terms::default() };
-    answer.properties.map_or(plain, |it| Terms {
+fn terms(answer: v5::ConnAck) -> ServerLimits {
+    let plain = ServerLimits { has_session: answer.session_present, ..ServerLimits::default() };
+    answer.properties.map_or(plain, |it| ServerLimits {
         keep_alive_seconds: it.server_keep_alive.filter(|&seconds| seconds > 0),
         receive_maximum: it.receive_max.filter(|&count| count > 0),
         maximum_qos: it.max_qos.unwrap_or(2),
@@ -327,7 +330,7 @@ impl Output {
     }
 
     /// Writes nothing if the message is one for which the broker would hang up.
-    pub fn publish(&mut self, message: Message<'_>, dup: bool, terms: &Terms) -> Result<(), RowError> {
+    pub fn publish(&mut self, message: Message<'_>, dup: bool, terms: &ServerLimits) -> Result<(), RowError> {
         let Message { topic, qos, retain, packet_id: pkid, .. } = message;
         check_topic(topic).map_err(RowError::new)?;
         check_string(topic, "topic")?;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use brooklet_codec::json::write_row;
 use brooklet_core::data::{RowError, RowKind, RowRef, Value};
-use brooklet_table::{Settled, Settler};
+use brooklet_table::{RowNormalizer, Settled};
 
 const MAX_KEY_LENGTH: usize = 1024;
 
@@ -15,7 +15,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn of(settler: &mut Settler, row: RowRef<'_>, kind: RowKind) -> Result<Self, RowError> {
+    pub fn of(settler: &mut RowNormalizer, row: RowRef<'_>, kind: RowKind) -> Result<Self, RowError> {
         let Settled { row, key, kind } = settler.settle(row, kind)?;
         let key = key_text(&key.view());
         if key.len() > MAX_KEY_LENGTH {

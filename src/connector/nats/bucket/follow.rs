@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use brooklet_codec::json::parse_value;
 use brooklet_core::backoff::Backoff;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, RowError, RowKind, Text, Timestamp, Value};
-use brooklet_table::{Change, Settled, Settler};
+use brooklet_table::{Change, RowNormalizer, Settled};
 use foldhash::HashMap;
 use tokio::time::sleep;
 
@@ -35,7 +35,7 @@ struct Held {
 struct Follower {
     bucket: KeyValue,
     copy: Arc<LocalCopy>,
-    settler: Settler,
+    settler: RowNormalizer,
     /// One for each row of the copy, so its limit bounds this too.
     held: HashMap<Text, Held>,
     warnings: usize,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use brooklet_core::data::{EncodedMessage, EncodedMessages, Row, RowError, RowKind};
 use brooklet_core::settings::{Limits, Props, SettingError};
-use brooklet_table::{Settler, TableForm};
+use brooklet_table::{RowNormalizer, TableForm};
 
 use super::entry::Entry;
 use super::{KeyValue, message};
@@ -47,7 +47,7 @@ impl Sink for TableSink {
 }
 
 impl TableSink {
-    fn entry(&self, settler: &mut Settler, message: EncodedMessage<'_>) -> Result<Entry, RowError> {
+    fn entry(&self, settler: &mut RowNormalizer, message: EncodedMessage<'_>) -> Result<Entry, RowError> {
         let row = row_in(message)?;
         let action = self.kind_field.as_ref().map(|field| Action::of(row.get(field), field)).transpose()?.flatten();
         let kind = if action == Some(Action::Delete) { RowKind::Delete } else { RowKind::Upsert };
@@ -58,7 +58,7 @@ impl TableSink {
 
 struct Writing {
     sink: TableSink,
-    settler: Settler,
+    settler: RowNormalizer,
     connectivity: Arc<Connectivity>,
     publisher: Option<Publisher>,
 }

@@ -32,13 +32,13 @@ pub enum Item {
 
 /// Some of a file's text, perhaps with its escapes undone.
 #[derive(Clone)]
-struct Passage {
+struct TextFragment {
     text: String,
     /// For each byte, and for the end, its offset in the file.
     origins: Vec<usize>,
 }
 
-impl Passage {
+impl TextFragment {
     /// `part` is a part of `file`.
     fn of(file: &str, part: &str) -> Self {
         let start = offset_in(file, part);
@@ -159,14 +159,19 @@ impl File {
         let first_line = line_of(text, line).trim_start();
         let start = offset_in(text, first_line);
         let (definition, sql) = match self.syntax {
-            Syntax::Sql | Syntax::DatabaseSql => (Passage::of(text, &text[start..]), Some(Passage::of(text, text))),
+            Syntax::Sql | Syntax::DatabaseSql => {
+                (TextFragment::of(text, &text[start..]), Some(TextFragment::of(text, text)))
+            }
             Syntax::Json => {
                 let Some(definition) = json_item(text, first_line, item) else {
                     return take_json_place(text, message).unwrap_or(start);
                 };
                 let is_rule = definition.text.trim_start().starts_with('{');
-                let sql =
-                    if is_rule { definition.member("sql").map(Passage::unquoted) } else { Some(definition.clone()) };
+                let sql = if is_rule {
+                    definition.member("sql").map(TextFragment::unquoted)
+                } else {
+                    Some(definition.clone())
+                };
                 (definition, sql)
             }
         };
@@ -205,7 +210,7 @@ impl File {
 }
 
 /// The rule or definition that starts in `line`. Of several, the one that has the item's name.
-fn json_item(text: &str, line: &str, item: &Item) -> Option<Passage> {
+fn json_item(text: &str, line: &str, item: &Item) -> Option<TextFragment> {
     let whole: &RawValue = serde_json::from_str(text).ok()?;
     let parts = members(text);
     let sections = ["streams", "tables", "dictionaries", "rules"].into_iter().filter_map(|name| parts.get(name));
@@ -223,7 +228,7 @@ fn json_item(text: &str, line: &str, item: &Item) -> Option<Passage> {
         Item::Unknown => false,
     };
     let (_, value) = items.iter().find(is_named).or(items.first())?;
-    Some(Passage::of(text, value.get()).unquoted())
+    Some(TextFragment::of(text, value.get()).unquoted())
 }
 
 /// `serde_json` ends a message with its line and its column in bytes.

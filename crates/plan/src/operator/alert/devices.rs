@@ -28,7 +28,7 @@ pub struct Streak {
     pub rows: u64,
 }
 
-pub enum Fate {
+pub enum DeviceOutcome {
     /// With the time at which something is due.
     Keep(Option<Timestamp>),
     Forget,
@@ -81,7 +81,7 @@ impl Devices {
     }
 
     /// Runs `change` on the device, which is blank if it was unknown.
-    pub fn update(&mut self, key: &Key, change: impl FnOnce(&mut Device) -> Fate) {
+    pub fn update(&mut self, key: &Key, change: impl FnOnce(&mut Device) -> DeviceOutcome) {
         let slot = match self.slots.get_mut(key) {
             Some(slot) => {
                 self.bytes -= bytes_of(key, &slot.device);
@@ -94,7 +94,7 @@ impl Devices {
                 self.slots.entry(key.clone()).or_insert(new)
             }
         };
-        let Fate::Keep(due) = change(&mut slot.device) else {
+        let DeviceOutcome::Keep(due) = change(&mut slot.device) else {
             slot.timer.and_then(|timer| self.timers.remove(&(timer, slot.serial)));
             self.slots.remove(key);
             return;

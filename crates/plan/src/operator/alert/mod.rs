@@ -15,7 +15,7 @@ use brooklet_core::data::{
 use brooklet_expr::{Context, Environment, Expr, eval_key};
 use brooklet_sql::Lasting;
 
-use self::devices::{Device, Devices, Fate, Streak};
+use self::devices::{Device, DeviceOutcome, Devices, Streak};
 pub use self::roster::{Listing, Roster};
 use super::compute::with_hidden;
 use super::window::{CLOCK_STEP, TimeDomain};
@@ -97,12 +97,12 @@ impl Timing {
     }
 
     /// Under a threshold, a device that is well needs no state.
-    fn fate(&self, device: &Device) -> Fate {
+    fn fate(&self, device: &Device) -> DeviceOutcome {
         match self.silence.is_some() || device.raised.is_some() || device.streak.is_some() {
-            true => Fate::Keep(
+            true => DeviceOutcome::Keep(
                 [self.change(device), self.recovery(device), self.expiry(device)].into_iter().flatten().min(),
             ),
-            false => Fate::Forget,
+            false => DeviceOutcome::Forget,
         }
     }
 }
@@ -118,11 +118,11 @@ impl Announcer {
         (device.raised, device.streak) = (device.raised.is_none().then_some(since), None);
     }
 
-    fn withdraw(&mut self, device: &Device, time: Timestamp, out: &mut Batch) -> Fate {
+    fn withdraw(&mut self, device: &Device, time: Timestamp, out: &mut Batch) -> DeviceOutcome {
         if let Some(since) = device.raised {
             self.send("withdrawn", device, since, time, out);
         }
-        Fate::Forget
+        DeviceOutcome::Forget
     }
 
     fn send(&mut self, state: &str, device: &Device, since: Timestamp, time: Timestamp, out: &mut Batch) {
@@ -285,13 +285,13 @@ impl Alert {
                     if device.raised.is_some() {
                         announcer.flip(device, device.heard, timer, out);
                     }
-                    return Fate::Forget;
+                    return DeviceOutcome::Forget;
                 }
                 if timing.change(device).is_some_and(|due| due <= timer) {
                     if let Watch::Silence { roster: Some(roster), .. } = watch {
                         let latest = device.latest.take();
                         let Some(row) = roster.row_of(&key, latest.as_ref().map(|it| it.row.view()), cx) else {
-                            return Fate::Forget;
+                            return DeviceOutcome::Forget;
                         };
                         let meta = latest.and_then(|it| it.meta);
                         device.latest = Some(Event { row, time: timer, kind: Default::default(), meta });
