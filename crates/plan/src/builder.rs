@@ -49,24 +49,20 @@ pub(super) struct State {
     pub rows: KeptRows,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// What a piece asks of the rows in a saved one.
+#[derive(Clone, Copy)]
 pub(super) enum KeptRows {
-    None,
-    /// It keeps rows without their columns, since nothing reads those.
-    Blank,
-    /// It keeps its input's rows, which must have all that the query reads.
+    /// Nothing: it keeps no rows, or to lose them would be worse than that they lack a column which an edit has added.
+    Any,
+    /// They must have all that the query reads.
     Complete,
-    /// The same, but with the metadata of their envelopes only where the query reads that.
-    Joinable {
-        has_meta: bool,
-    },
-    /// It keeps rows that may lack a column which an edit has added.
-    Lenient,
+    /// The same, for rows that have the metadata of their envelopes only where the query reads that.
+    Joinable { has_meta: bool },
 }
 
 impl State {
     pub fn without_rows(key: StateKey) -> Self {
-        Self { key, rows: KeptRows::None }
+        Self { key, rows: KeptRows::Any }
     }
 
     pub fn with_rows(key: StateKey) -> Self {
@@ -231,7 +227,7 @@ impl<'a> Builder<'a> {
         let lookups: Vec<_> = self.nodes.iter().filter_map(|node| node.stage.as_ref()?.lookup).collect();
         if !lookups.is_empty() {
             // To send a waiting row without a new column is better than to lose it.
-            let state = State { key: self.keys.waiting(lookups), rows: KeptRows::Lenient };
+            let state = State { key: self.keys.waiting(lookups), rows: KeptRows::Any };
             self.pieces.push(piece(Holder::Waiting, state, &[], Vec::new()));
         }
         let explain = self.explain(last, ending.explained);
@@ -271,10 +267,9 @@ impl<'a> Builder<'a> {
 /// `carried` is what the rows have that reach the piece's step.
 fn piece(holder: Holder, State { key, rows }: State, carried: &[RowPart], after: Vec<usize>) -> Piece {
     let needs = match rows {
-        KeptRows::None | KeptRows::Blank | KeptRows::Lenient => Vec::new(),
+        KeptRows::Any => Vec::new(),
         KeptRows::Complete | KeptRows::Joinable { has_meta: false } => carried.to_vec(),
         KeptRows::Joinable { has_meta: true } => [carried, &[RowPart::envelope_meta()]].concat(),
     };
-    let has = (rows != KeptRows::None).then(|| needs.iter().map(|part| part.digest).collect());
-    Piece { holder, key, has, needs, after }
+    Piece { holder, key, needs, after }
 }

@@ -7,7 +7,7 @@ use brooklet_core::data::{Persist, StateError, StateReader, StateWriter};
 use sha2::{Digest as _, Sha256};
 
 /// Equal for two things that mean the same, however they are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(u128);
 
 /// Gathers the values that a digest is made of. Their order matters.
@@ -33,6 +33,13 @@ impl Digester {
 
     pub fn list<T: Persist>(self, values: impl IntoIterator<Item = T>) -> Self {
         self.with(&Vec::from_iter(values))
+    }
+
+    /// Adds values whose order does not matter.
+    pub fn set<T: Persist + Ord>(self, values: impl IntoIterator<Item = T>) -> Self {
+        let mut values = Vec::from_iter(values);
+        values.sort();
+        self.with(&values)
     }
 
     pub fn finish(self) -> Digest {

@@ -10,9 +10,7 @@ use super::state_keys::StateKey;
 pub struct Piece {
     pub holder: Holder,
     pub key: StateKey,
-    /// What the rows in it have. `None` where it never holds any.
-    pub has: Option<Vec<Digest>>,
-    /// What rows in a saved piece must have, to serve this query.
+    /// What its rows have, and so what those of a saved piece must have to serve this query.
     pub needs: Vec<RowPart>,
     /// The earlier pieces without which it is not kept.
     pub after: Vec<usize>,
@@ -87,8 +85,7 @@ impl RowPart {
 
 impl Piece {
     /// Whether a saved piece whose rows have `saved` can stand for this one.
-    pub fn can_use_rows_with(&self, saved: Option<&[Digest]>) -> bool {
-        let Some(saved) = saved else { return true };
+    pub fn can_use_rows_with(&self, saved: &[Digest]) -> bool {
         self.needs.iter().all(|need| saved.contains(&need.digest) || need.within.is_some_and(|it| saved.contains(&it)))
     }
 }

@@ -419,7 +419,7 @@ fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool
     };
     let mut port = builder.add_input(format!("StreamName: {}{fields}", relation.name), RowPart::all_of(source, intake));
     if let Some(&(_, period)) = builder.options().sampled.iter().find(|(name, _)| *name == relation.name) {
-        let state = State { key: builder.keys().sampling(source.part.0.into()), rows: KeptRows::Lenient };
+        let state = State { key: builder.keys().sampling(source.part.0.into()), rows: KeptRows::Any };
         let sample = Step::new("ratelimit", ("RateLimit", format!("{period:?}")), Sample::new(period));
         port = builder.add(sample.keeping([state]), &[port]);
     }

@@ -208,8 +208,8 @@ impl StateKeys {
     }
 
     pub fn changed_columns(&self, call: &SpreadCall<'_>) -> StateKey {
-        StateKind::ChangedColumns
-            .made_of(|key| key.with(&self.after_joins).list(meanings(&call.arguments)).with(&call.argument_names))
+        let columns = call.argument_names.iter().cloned().zip(meanings(&call.arguments));
+        StateKind::ChangedColumns.made_of(|key| key.with(&self.after_joins).set(columns))
     }
 
     /// `lookups` name the steps that rows can wait in front of.
@@ -253,7 +253,7 @@ fn meanings<'a, 'q: 'a>(exprs: impl IntoIterator<Item = &'a logical::Expr<'q>>) 
 }
 
 fn without_thresholds<'a, 'q: 'a>(terms: impl IntoIterator<Item = &'a logical::Expr<'q>>) -> Digest {
-    Digest::of("condition").list(terms.into_iter().map(logical::Expr::meaning_without_thresholds)).finish()
+    Digest::of("condition").set(terms.into_iter().map(logical::Expr::meaning_without_thresholds)).finish()
 }
 
 fn within_of(join: &sql::Join) -> Option<i64> {
@@ -296,12 +296,14 @@ fn source_meaning(source: &Source, options: &PlanOptions) -> Digest {
 }
 
 fn window_meaning(window: &sql::Window<logical::Expr<'_>>) -> Digest {
-    // The unit decides where a window starts, so 60 minutes are not an hour.
+    // Unless a window slides, its unit decides where it starts, so 60 minutes are not an hour.
     let timed = |tag, unit: TimeUnit| Digest::of(tag).with(&(unit.millis(), unit == TimeUnit::EpochMillisecond));
     let kind = match &window.kind {
         WindowKind::Tumbling { unit, length } => timed("tumbling", *unit).with(length),
         WindowKind::Hopping { unit, length, hop } => timed("hopping", *unit).with(length).with(hop),
-        WindowKind::Sliding { unit, length, delay } => timed("sliding", *unit).with(length).with(&delay.unwrap_or(0)),
+        WindowKind::Sliding { unit, length, delay } => {
+            Digest::of("sliding").list([*length, delay.unwrap_or(0)].map(|size| size.saturating_mul(unit.millis())))
+        }
         WindowKind::Session { unit, max, timeout } => timed("session", *unit).with(max).with(timeout),
         WindowKind::Count { size, every } => Digest::of("count").with(size).with(&every.unwrap_or(*size)),
         WindowKind::State { open, close } => Digest::of("state").with(&open.meaning).list(meanings(close)),

@@ -171,6 +171,15 @@ async fn what_was_constant_is_written_as_a_constant() {
             r#"SELECT count(*) FROM s GROUP BY coalesce("site"), coalesce(1), TUMBLINGWINDOW(ss, 1)"#,
         ),
         (
+            r#"SELECT lag(v) OVER (PARTITION BY "d") FROM s ALERT BY 1 WHEN v > 1"#,
+            r#"SELECT lag(v) OVER (PARTITION BY coalesce("d")) FROM s ALERT BY coalesce(1) WHEN v > 1"#,
+        ),
+        (
+            "SELECT unnest(o->e) AS x FROM s WHERE cardinality(x) > 0 AND x[0] > 1",
+            "SELECT unnest(o->e) AS x FROM s WHERE cardinality(o->e) > 0 AND o->e[0] > 1",
+        ),
+        ("SELECT unnest(e) AS e FROM s WHERE e[0] > 1", "SELECT unnest(e) AS e FROM s WHERE s.e[0] > 1"),
+        (
             r#"SELECT "a-b"->c->d AS x, a->b FROM s WHERE'a'.b IS NULL"#,
             "SELECT NULL AS x, a->b FROM s WHERE NULL IS NULL",
         ),

@@ -78,7 +78,7 @@ impl AlertPlan {
         let domain = if builder.options().is_event_time { TimeDomain::Event } else { TimeDomain::Processing };
         let operator = Alert::new(self.keys, self.watch, domain, builder.environment().clone());
         // A kept row may lack a column that an edit has added, which is better than every alert raised twice.
-        let state = State { key: builder.keys().alert(), rows: KeptRows::Lenient };
+        let state = State { key: builder.keys().alert(), rows: KeptRows::Any };
         Ok(Step::new("alert", ("Alert", self.written), operator).keeping([state]))
     }
 }

@@ -31,7 +31,7 @@ pub struct Alias<'q> {
     pub is_computed_once: bool,
     pub meaning: Digest,
     /// Whether it is computed from a column of its own name. Where it cannot stand, the name is that column.
-    shadows: bool,
+    pub(super) shadows: bool,
 }
 
 struct Definition<'q> {

@@ -7,6 +7,7 @@ use brooklet_expr::{self as expr, Function, Role};
 use brooklet_sql::{self as sql, Call, ExprKind as K, Name, Span, Wildcard};
 
 use super::aliases::HIDDEN_READ_SIZE;
+use super::clauses::check_keys;
 use super::expr::{Expr, Facts, Node, Phase, WindowValue};
 use super::resolver::{Place, Resolver};
 use crate::PlanError;
@@ -99,6 +100,7 @@ impl<'q> Resolver<'_, 'q> {
             return self.within(call, syntax);
         }
         let function = function_of(call, &syntax.span)?;
+        call.over.iter().try_for_each(|over| check_keys("PARTITION BY", &over.partition_by))?;
         let resolve = match function.role() {
             Role::Scalar => Self::scalar,
             Role::Analytic => Self::analytic,

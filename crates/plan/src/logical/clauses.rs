@@ -96,8 +96,10 @@ impl<'q> Resolver<'_, 'q> {
             }
             join.earlier = self.visible;
             self.visible = self.visible | SourceSet::only(join.source);
-            for term in join.syntax.on.iter().flat_map(sql::Expr::conjuncts) {
-                let term = self.join_term(term, join)?;
+            let terms = self.resolve_all(join.syntax.on.iter().flat_map(sql::Expr::conjuncts), Place::ON)?;
+            let has_link = terms.iter().any(|term| is_link(term, join.source));
+            for term in terms {
+                let term = self.without_tautology(term, join, has_link)?;
                 join.terms.push(term);
             }
         }
@@ -123,21 +125,22 @@ impl<'q> Resolver<'_, 'q> {
     }
 
     /// In `SELECT t.id AS id … JOIN t ON id = t.id`, the alias would equate the table with itself and so join every
-    /// pair of rows. There the bare name is the column of an earlier source.
-    fn join_term(&mut self, syntax: &'q sql::Expr, join: &Join<'q>) -> Result<Expr<'q>, PlanError> {
-        let term = self.resolve(syntax, Place::ON)?;
+    /// pair of rows. There the bare name is the column of an earlier source. `has_link` says whether another term ties
+    /// the two sides together, in which case that holds only for an alias that is named after its column.
+    fn without_tautology(&mut self, term: Expr<'q>, join: &Join<'q>, has_link: bool) -> Result<Expr<'q>, PlanError> {
         let joined = SourceSet::only(join.source);
         let Some(sides) = term.as_equality().filter(|sides| sides.iter().all(|side| side.facts.sources == joined))
         else {
             return Ok(term);
         };
         for (position, side) in sides.into_iter().enumerate() {
-            let (Node::Alias(_), K::Name(name)) = (&side.node, &side.syntax.kind) else { continue };
-            if join.earlier.iter().any(|source| self.scope.sources[source].relation.may_have(name)) {
+            let (&Node::Alias(id), K::Name(name)) = (&side.node, &side.syntax.kind) else { continue };
+            let may_be_column = join.earlier.iter().any(|source| self.scope.sources[source].relation.may_have(name));
+            if may_be_column && (self.aliases[id].shadows || !has_link) {
                 let mut operands = term.operands.clone();
                 operands[position] = self.column(None, name, &Path::new(), side.syntax)?;
                 let facts = Facts::of_all(&operands);
-                return Ok(self.node(term.node.clone(), operands, syntax, facts));
+                return Ok(self.node(term.node.clone(), operands, term.syntax, facts));
             }
         }
         Ok(term)
@@ -157,6 +160,7 @@ impl<'q> Resolver<'_, 'q> {
         if let Some(problem) = problem {
             return Err(PlanError::at(&syntax.span, format!("ALERT {problem}")));
         }
+        check_keys("ALERT BY", &syntax.keys)?;
         let place = Place::per_row("ALERT");
         let mut alert = Alert { syntax, keys: self.resolve_all(&syntax.keys, place)?, raise: None, clear: None };
         if let AlertKind::Threshold { raise, clear, .. } = &syntax.kind {
@@ -167,14 +171,12 @@ impl<'q> Resolver<'_, 'q> {
     }
 
     fn window(&mut self, window: &'q sql::Window) -> Result<sql::Window<Expr<'q>>, PlanError> {
+        check_keys("PARTITION BY", &window.partition_by)?;
         window.try_map(|expr| self.resolve(expr, Place::per_row("a window")))
     }
 
     fn group_keys(&mut self, keys: &'q [sql::Expr]) -> Result<Vec<Expr<'q>>, PlanError> {
-        if let Some(key) = keys.iter().find(|key| key.as_literal().is_some()) {
-            let remedy = "write the name of a column or alias, in backticks if it needs quotes";
-            return Err(PlanError::at(&key.span, format!("GROUP BY {key} would put all rows in one group; {remedy}")));
-        }
+        check_keys("GROUP BY", keys)?;
         self.resolve_all(keys, Place::per_row("GROUP BY"))
     }
 
@@ -187,4 +189,16 @@ impl<'q> Resolver<'_, 'q> {
         };
         keys.iter().map(sort_key).collect()
     }
+}
+
+/// Whether `term` equates something of the joined source with something of another.
+fn is_link(term: &Expr<'_>, joined: usize) -> bool {
+    term.as_equality().is_some() && term.facts.sources.contains(joined) && term.facts.sources.len() > 1
+}
+
+/// Refuses a literal, which is the same key for every row.
+pub(super) fn check_keys(clause: &str, keys: &[sql::Expr]) -> Result<(), PlanError> {
+    let Some(key) = keys.iter().find(|key| key.as_literal().is_some()) else { return Ok(()) };
+    let remedy = "write the name of a column or alias, in backticks if it needs quotes";
+    Err(PlanError::at(&key.span, format!("{clause} {key} would put all rows in one group; {remedy}")))
 }

@@ -23,7 +23,7 @@ pub(super) fn meaning_of(node: &Node, operands: &[Expr<'_>], resolver: &Resolver
         Node::Row { source, except, replaced } => Digest::of("row").with(source).with(except).with(replaced),
         Node::Meta { source, key } => Digest::of("meta").with(source).with(key),
         Node::Element => Digest::of("element"),
-        Node::Operator(operator) => head_of(*operator),
+        Node::Operator(operator) => return applied(*operator, operands.iter().map(|it| Some(it.meaning)).collect()),
         Node::Scalar(function) => Digest::of("scalar").text(function.name),
         Node::Analytic { function, arguments, has_when } => {
             Digest::of("analytic").text(function.name).with(arguments).with(has_when)
@@ -51,6 +51,18 @@ pub(super) fn meaning_of(node: &Node, operands: &[Expr<'_>], resolver: &Resolver
 /// The type as SQL spells it, since the same message gives another value under another type.
 fn declared_type(scope: &Scope, source: usize, column: &str) -> Option<Text> {
     scope.sources[source].relation.schema.field(column).map(|field| field.data_type.name().into())
+}
+
+/// `a > b` is `b < a`, and the operands of `=`, `!=`, `AND` and `OR` may stand in any order.
+fn applied(operator: Operator, operands: Vec<Option<Digest>>) -> Digest {
+    let mirrored = |mirror| head_of(Operator::Binary(mirror)).list(operands.iter().rev().copied());
+    let digester = match operator {
+        Operator::Binary(BinaryOp::Greater) => mirrored(BinaryOp::Less),
+        Operator::Binary(BinaryOp::GreaterOrEqual) => mirrored(BinaryOp::LessOrEqual),
+        Operator::Binary(BinaryOp::Equal | BinaryOp::NotEqual) | Operator::Logic(_) => head_of(operator).set(operands),
+        _ => head_of(operator).list(operands),
+    };
+    digester.finish()
 }
 
 fn head_of(operator: Operator) -> Digester {
@@ -86,7 +98,7 @@ impl Expr<'_> {
             return self.meaning;
         };
         let masked = |operand: &Self| (!operand.is_number()).then(|| operand.meaning_without_thresholds());
-        head_of(operator).list(self.operands.iter().map(masked)).finish()
+        applied(operator, self.operands.iter().map(masked).collect())
     }
 
     fn is_number(&self) -> bool {

@@ -168,7 +168,10 @@ impl Watermark {
     /// How far event time has come when the clock shows `now`.
     #[inline]
     fn reached_by(&self, now: Timestamp) -> Option<Timestamp> {
-        self.slowest_active().map(|slowest| slowest.min(self.cap(now)))
+        let slowest = self.slowest_active()?;
+        let cap = self.cap(now);
+        // Devices that count whole seconds are on time until the clock has left their second.
+        Some(slowest.min(if slowest % TICK == 0 { cap - cap.rem_euclid(TICK) } else { cap }))
     }
 
     /// The latest that event time can be when the clock shows `now`.
@@ -184,7 +187,8 @@ impl Watermark {
         let slowest = self.slowest_active().filter(|slowest| slowest - tolerance > self.mark)?;
         // Windows end on whole seconds, so the watermark steps from one to the next.
         let next_mark = self.mark.saturating_sub(self.mark.rem_euclid(TICK)) + TICK;
-        Some(slowest.min(next_mark + tolerance).max(0))
+        let due = next_mark + tolerance;
+        Some(slowest.min(if slowest % TICK == 0 { due + (-due).rem_euclid(TICK) } else { due }).max(0))
     }
 
     /// Does all that the clock has made due by `now`, so that a late timer changes no result.

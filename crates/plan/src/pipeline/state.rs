@@ -9,7 +9,7 @@ use crate::pieces::Holder;
 
 struct SavedPiece<'a> {
     key: Digest,
-    has: Option<Vec<Digest>>,
+    has: Vec<Digest>,
     state: StateReader<'a>,
 }
 
@@ -34,7 +34,7 @@ impl Pipeline {
         into.put(&self.pieces.len());
         for piece in &self.pieces {
             into.put(&piece.key.digest);
-            into.put(&piece.has);
+            into.put_all(piece.needs.iter().map(|part| &part.digest));
             into.put_apart(|into| match piece.holder {
                 Holder::Stage { stage, part } => self.stages[stage].operator.snapshot_part(part, into),
                 Holder::Project { part } => self.project.snapshot_part(part, into),
@@ -56,7 +56,7 @@ impl Pipeline {
         for index in 0..self.pieces.len() {
             let piece = &self.pieces[index];
             let fits = |saved: &SavedPiece<'_>| {
-                saved.key == piece.key.digest && (is_same_query || piece.can_use_rows_with(saved.has.as_deref()))
+                saved.key == piece.key.digest && (is_same_query || piece.can_use_rows_with(&saved.has))
             };
             let has_its_time = piece.after.iter().all(|&earlier| verdicts[earlier] != Kept::Nothing);
             let Some(position) = saved.iter().position(fits).filter(|_| has_its_time) else {

@@ -58,6 +58,34 @@ fn a_window_outlasts_new_thresholds_and_projections_but_not_new_groups() {
 }
 
 #[test]
+fn rewording_and_further_columns_cost_no_state() {
+    check(
+        "SELECT sum(a) AS s FROM typed JOIN other ON typed.a = other.a WITHIN 5s WHERE b > 0 AND typed.ts != 1 \
+         GROUP BY b, SLIDINGWINDOW(mi, 10)",
+        &[
+            ("typed.a = other.a", "other.a = typed.a"),
+            ("b > 0 AND typed.ts != 1", "1 != typed.ts AND 0 < b"),
+            ("mi, 10", "ss, 600"),
+            ("SELECT", "SELECT b,"),
+        ],
+        expect![[r#"
+            All: typed.a = other.a -> other.a = typed.a
+            All: b > 0 AND typed.ts != 1 -> 1 != typed.ts AND 0 < b
+            All: mi, 10 -> ss, 600
+            All: SELECT -> SELECT b,
+        "#]],
+    );
+    check(
+        "SELECT sum(a) AS s FROM typed GROUP BY SESSIONWINDOW(ss, 9, 1)",
+        &[("AS s", "AS s, max(b) AS top"), ("9, 1)", "9, 1) HAVING b > 0")],
+        expect![[r#"
+            Part: AS s -> AS s, max(b) AS top
+            All: 9, 1) -> 9, 1) HAVING b > 0
+        "#]],
+    );
+}
+
+#[test]
 fn a_function_keeps_its_state_under_any_condition() {
     check(
         "SELECT lag(t) OVER (PARTITION BY k) AS previous FROM demo WHERE t > 5",
@@ -156,11 +184,11 @@ fn keys_are_part_of_the_data_format() {
         "SELECT dict_get('keyed', 'v', k) FROM other ALERT BY k WHEN NOT (x BETWEEN 1 AND 2) OR k LIKE 'a%'",
     ];
     expect![[r#"
-        616aa7e0d42696a8c42211fdf9f02753 c76aa0f270b9d7a4b28d3792763c69de
-        5fb3078bb248867d5a7fce7ab3b7ce63 c652098fc29c803d95d3016fdabe3f48
-        ae8e355a371b281486095cd00be5e84a 5c3fc122d3533e1b1890ca3d14d41c7d
-        223527012ff901aff1ca3b7be11e502e 127f5ee2e0fffce64707b94199a7f1b0
-        86cefe1c97060f9e50d7f68c9f470427 b1a66f59eeea0914dd621b7a4fa54f39
+        753c51143e33ee8cc725282ae13cb0f3 f447d78feb7826f7ba6df1a4367d4720
+        28ee0fa4cb400083f73c7c652a1a41c8 b091a4ea0d263fad7a979668f3c438e0
+        bea6098f561dae136551940db63ee912 71d6ff5292c869178e6c4c9bb284e868
+        09da8f0d669234aac0b04044de8107c7 383c989612ad04d57e1edd8c7be5be6e
+        b0d6808aee054771538ddf86c60a1cd3 e2d5660b3260dab3447b2d53afc595b2
     "#]]
     .assert_eq(&queries.map(digest_of_empty_state).concat());
 }

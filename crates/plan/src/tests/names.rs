@@ -183,6 +183,9 @@ fn what_would_not_be_honoured_is_refused() {
         SELECT count(*) FROM demo GROUP BY HOPPINGWINDOW(ss, 2, 1) OVER (WHEN k = 1)
         SELECT k, count(*) FROM demo GROUP BY 1, TUMBLINGWINDOW(ss, 1)
         SELECT k, count(*) FROM demo GROUP BY "k", TUMBLINGWINDOW(ss, 1)
+        SELECT k FROM demo ALERT BY "k" WHEN v > 1
+        SELECT lag(v) OVER (PARTITION BY "k") FROM demo
+        SELECT count(*) FROM demo GROUP BY COUNTWINDOW(2) OVER (PARTITION BY 1)
         SELECT "demo".k FROM demo
         SELECT * FROM demo WHERE ('payload')->temp > 1"#;
     check_each(
@@ -190,22 +193,28 @@ fn what_would_not_be_honoured_is_refused() {
         queries,
         "",
         expect![[r#"
-        -- SELECT * FROM demo RIGHT JOIN t ON demo.id = t.id
-        refused: line 1, column 31: RIGHT JOIN cannot keep the unmatched rows of `t`, which is asked for one key at a time; write JOIN or LEFT JOIN, or find the devices that do not report with ALERT … WHEN SILENT
-        -- SELECT * FROM demo FULL JOIN t ON demo.id = t.id
-        refused: line 1, column 30: FULL JOIN cannot keep the unmatched rows of `t`, which is asked for one key at a time; write JOIN or LEFT JOIN, or find the devices that do not report with ALERT … WHEN SILENT
-        -- SELECT count(*) FROM demo GROUP BY TUMBLINGWINDOW(ss, 1) OVER (PARTITION BY k)
-        refused: line 1, column 36: a tumbling or hopping window is the same for every key, so it takes no OVER (PARTITION BY …); add the keys to GROUP BY
-        -- SELECT count(*) FROM demo GROUP BY HOPPINGWINDOW(ss, 2, 1) OVER (WHEN k = 1)
-        refused: line 1, column 36: OVER (WHEN …) picks the triggers of a SLIDINGWINDOW, and this window has none; to choose its rows, write FILTER(WHERE …)
-        -- SELECT k, count(*) FROM demo GROUP BY 1, TUMBLINGWINDOW(ss, 1)
-        refused: line 1, column 39: GROUP BY 1 would put all rows in one group; write the name of a column or alias, in backticks if it needs quotes
-        -- SELECT k, count(*) FROM demo GROUP BY "k", TUMBLINGWINDOW(ss, 1)
-        refused: line 1, column 39: GROUP BY "k" would put all rows in one group; write the name of a column or alias, in backticks if it needs quotes
-        -- SELECT "demo".k FROM demo
-        refused: line 1, column 8: the string "demo" has no members; quotes of either kind make a string, so put the name of a column or stream in backticks
-        -- SELECT * FROM demo WHERE ('payload')->temp > 1
-        refused: line 1, column 26: the string ("payload") has no members; quotes of either kind make a string, so put the name of a column or stream in backticks
-    "#]],
+            -- SELECT * FROM demo RIGHT JOIN t ON demo.id = t.id
+            refused: line 1, column 31: RIGHT JOIN cannot keep the unmatched rows of `t`, which is asked for one key at a time; write JOIN or LEFT JOIN, or find the devices that do not report with ALERT … WHEN SILENT
+            -- SELECT * FROM demo FULL JOIN t ON demo.id = t.id
+            refused: line 1, column 30: FULL JOIN cannot keep the unmatched rows of `t`, which is asked for one key at a time; write JOIN or LEFT JOIN, or find the devices that do not report with ALERT … WHEN SILENT
+            -- SELECT count(*) FROM demo GROUP BY TUMBLINGWINDOW(ss, 1) OVER (PARTITION BY k)
+            refused: line 1, column 36: a tumbling or hopping window is the same for every key, so it takes no OVER (PARTITION BY …); add the keys to GROUP BY
+            -- SELECT count(*) FROM demo GROUP BY HOPPINGWINDOW(ss, 2, 1) OVER (WHEN k = 1)
+            refused: line 1, column 36: OVER (WHEN …) picks the triggers of a SLIDINGWINDOW, and this window has none; to choose its rows, write FILTER(WHERE …)
+            -- SELECT k, count(*) FROM demo GROUP BY 1, TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 39: GROUP BY 1 would put all rows in one group; write the name of a column or alias, in backticks if it needs quotes
+            -- SELECT k, count(*) FROM demo GROUP BY "k", TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 39: GROUP BY "k" would put all rows in one group; write the name of a column or alias, in backticks if it needs quotes
+            -- SELECT k FROM demo ALERT BY "k" WHEN v > 1
+            refused: line 1, column 29: ALERT BY "k" would put all rows in one group; write the name of a column or alias, in backticks if it needs quotes
+            -- SELECT lag(v) OVER (PARTITION BY "k") FROM demo
+            refused: line 1, column 34: PARTITION BY "k" would put all rows in one group; write the name of a column or alias, in backticks if it needs quotes
+            -- SELECT count(*) FROM demo GROUP BY COUNTWINDOW(2) OVER (PARTITION BY 1)
+            refused: line 1, column 70: PARTITION BY 1 would put all rows in one group; write the name of a column or alias, in backticks if it needs quotes
+            -- SELECT "demo".k FROM demo
+            refused: line 1, column 8: the string "demo" has no members; quotes of either kind make a string, so put the name of a column or stream in backticks
+            -- SELECT * FROM demo WHERE ('payload')->temp > 1
+            refused: line 1, column 26: the string ("payload") has no members; quotes of either kind make a string, so put the name of a column or stream in backticks
+        "#]],
     );
 }

@@ -26,7 +26,7 @@ fn a_fast_clock_costs_the_others_no_row() {
          SELECT id FROM a",
         r#"option isEventTime
            at 1800000000000
-           a {"id":"fast","ts":1800000005000}
+           a {"id":"fast","ts":1800000005001}
            a {"id":"right","ts":1800000000000}
            at 1800000001500
            a {"id":"delayed","ts":1800000000500}
@@ -39,6 +39,24 @@ fn a_fast_clock_costs_the_others_no_row() {
             -- SELECT id FROM a
             {"id":"right"}
             {"id":"delayed"}
+        "#]],
+    );
+}
+
+#[test]
+fn whole_seconds_are_on_time_until_the_clock_has_left_their_second() {
+    check(
+        "SELECT id FROM a",
+        r#"option isEventTime
+           at 1800000000000
+           a {"id":"fast","ts":1800000005}
+           at 1800000001900
+           a {"id":"stamped at the end of its second","ts":1800000000}
+           at 1800000002000
+           a {"id":"late","ts":1800000000}
+           at 1800000009000"#,
+        expect![[r#"
+            {"id":"stamped at the end of its second"}
         "#]],
     );
 }

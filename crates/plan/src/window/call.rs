@@ -112,14 +112,14 @@ struct Stage<'a, 'b> {
 
 impl Stage<'_, '_> {
     fn add(self, schedule: impl Schedule + 'static) -> Port {
-        let Grouping { condition, keys, aggregates, forgets_first, .. } = &self.grouping;
+        let Grouping { condition, keys, aggregates, .. } = &self.grouping;
         let has_groups = !(keys.is_empty() && aggregates.is_empty());
         let form = WindowForm {
             follows_where: self.form.follows_where || condition.is_some(),
             group_width: has_groups.then_some(keys.len()),
             ..self.form
         };
-        let rows = if *forgets_first { KeptRows::Blank } else { KeptRows::Complete };
+        let rows = if has_groups { KeptRows::Any } else { KeptRows::Complete };
         let state = SavedState { key: self.builder.keys().window(form), rows };
         self.builder.window_has_groups = has_groups;
         let window = Window::new(schedule, self.grouping, self.builder.environment().clone(), self.domain, self.joined);

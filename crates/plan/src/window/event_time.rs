@@ -37,8 +37,7 @@ pub(super) fn add(
     };
     let sorting = if order == Order::Sorted { "sorts rows" } else { "does not sort rows" };
     let info = format!("lateTolerance {} ms, {sorting}", settings.late_tolerance);
-    let rows = if order == Order::Any { KeptRows::None } else { KeptRows::Complete };
-    let state = State { key: builder.keys().watermark(), rows };
+    let state = State { key: builder.keys().watermark(), rows: KeptRows::Any };
     let watermark = Watermark::new(streams, settings, builder.environment().clone());
     Ok(builder.add(Step::new("watermark", ("Watermark", info), watermark).keeping([state]), &[from]))
 }

@@ -45,6 +45,7 @@ pub(super) fn plan(builder: &mut Builder<'_>, mut query: Grouped) -> Result<Port
     }
     let window = query.window.take().map(|window| WindowCall::check(window, builder.options())).transpose()?;
     let (in_where, others): (Vec<_>, Vec<_>) = query.aggregates.drain(..).partition(|call| call.in_where);
+    let has_keys = !query.keys.is_empty() && !query.over_table;
     let mut tail = Tail {
         where_aggregates: compile(in_where)?,
         aggregate_condition: query.aggregate_condition.take(),
@@ -53,7 +54,8 @@ pub(super) fn plan(builder: &mut Builder<'_>, mut query: Grouped) -> Result<Port
             condition: query.condition.take(),
             keys: std::mem::take(&mut query.keys),
             aggregates: compile(others)?,
-            forgets_first: query.one_row_per_group && query.reads_only_hidden,
+            // With keys it is kept all the same, so that an edit can add them to the select list.
+            forgets_first: query.one_row_per_group && query.reads_only_hidden && !has_keys,
             keeps_empty: query.over_table,
             ..Grouping::default()
         },

@@ -2,6 +2,7 @@
 
 use brooklet_core::data::Value;
 use brooklet_core::settings::Limits;
+use brooklet_expr::Function;
 use brooklet_plan::{Catalog, KeyedState, PlanOptions, RelationKind, plan_rule};
 use brooklet_sql::{self as sql, AlertKind, Expr, ExprKind, JoinKind, Select, Statement, Token, TokenKind, WindowKind};
 
@@ -24,13 +25,14 @@ pub fn rewrite_select(text: &str, catalog: &dyn Catalog, options: &PlanOptions) 
     // This goes by tokens, since the parser refuses some of what it mends.
     rewrite.apply_all(|text| column_named_silent(text, &context));
     // A key of GROUP BY may become a literal by the rewrite of its expression, so that comes first.
-    let finders: [Finder; 6] = [
+    let finders: [Finder; 7] = [
         constant_expression,
         outer_join_of_table,
         unused_window_clause,
         literal_key,
         join_without_nulls,
         keyed_state_in_on,
+        unnested_array,
     ];
     for find in finders {
         rewrite.apply_all(|text| find(&*parse(text, &options.limits)?, text, &context));
@@ -144,9 +146,43 @@ fn unused_window_clause(select: &Select, text: &str, _: &Context<'_>) -> Option<
 /// A literal key put all rows in one group. Leaving it out would not say the same: a window would then give all
 /// its rows, or a row when it is empty, and saved groups would no longer match.
 fn literal_key(select: &Select, text: &str, _: &Context<'_>) -> Option<Edit> {
-    let key = select.group_by.iter().find(|key| key.as_literal().is_some())?;
-    let change = "a literal in GROUP BY is now a constant expression, which puts all rows in one group";
+    let of_calls = expressions(select).into_iter().filter_map(|expr| match &expr.kind {
+        ExprKind::Call(call) => Some(&call.over.as_ref()?.partition_by),
+        _ => None,
+    });
+    let of_clauses = select.window.iter().map(|it| &it.partition_by).chain(select.alert.iter().map(|it| &it.keys));
+    let key = of_calls.chain(of_clauses).flatten().chain(&select.group_by).find(|key| key.as_literal().is_some())?;
+    let change = "a literal key is now a constant expression, which puts all rows in one group";
     Some(Edit::new(key.span.clone(), constant_key(&text[key.span.clone()]), change))
+}
+
+/// The alias of `unnest` was the whole array, and is now each element. Where it was used as an array, it must stay one.
+fn unnested_array(select: &Select, text: &str, _: &Context<'_>) -> Option<Edit> {
+    let (alias, array) = select.items.iter().find_map(|item| match &item.expr.kind {
+        ExprKind::Call(call) if call.function == "unnest" => Some((item.alias.as_ref()?, call.arguments.first()?)),
+        _ => None,
+    })?;
+    let is_alias = |expr: &&Expr| matches!(&expr.kind, ExprKind::Name(name) if *name == alias.text);
+    let is_within_array = |expr: &Expr| array.span.start <= expr.span.start && expr.span.end <= array.span.end;
+    let used_as_array = expressions(select).into_iter().flat_map(|expr| match &expr.kind {
+        ExprKind::Index { base, .. } | ExprKind::Slice { base, .. } | ExprKind::InArray { array: base, .. } => {
+            vec![&**base]
+        }
+        ExprKind::Call(call) => {
+            let takes_array = |position| Function::find(&call.function).is_ok_and(|it| it.takes_array_at(position));
+            call.arguments.iter().enumerate().filter(|(position, _)| takes_array(*position)).map(|it| it.1).collect()
+        }
+        _ => Vec::new(),
+    });
+    let read = used_as_array.filter(is_alias).find(|read| !is_within_array(read))?;
+    let source = select.from.alias.as_ref().unwrap_or(&select.from.name);
+    let written = match &array.kind {
+        _ if is_alias(&array) => format!("{}.{}", &text[source.span.clone()], &text[array.span.clone()]),
+        // Written out elsewhere, the array's own mention of that name would be the alias.
+        _ if with_descendants(vec![array]).iter().any(is_alias) => return None,
+        _ => text[array.span.clone()].to_owned(),
+    };
+    Some(Edit::new(read.span.clone(), written, "the alias of unnest is now each element, so its array is written out"))
 }
 
 pub fn constant_key(literal: &str) -> String {

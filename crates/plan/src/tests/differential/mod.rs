@@ -26,10 +26,15 @@ async fn random_queries_agree_with_sqlite() {
     check(0..600).await;
 }
 
-#[tokio::test]
+#[test]
 #[ignore = "needs a few minutes"]
-async fn twenty_thousand_more_queries_agree_with_sqlite() {
-    check(600..20_600).await;
+fn twenty_thousand_more_queries_agree_with_sqlite() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    std::thread::scope(|threads| {
+        for seeds in [600..10_600, 10_600..20_600] {
+            threads.spawn(|| runtime.block_on(check(seeds)));
+        }
+    });
 }
 
 async fn check(seeds: Range<u64>) {
@@ -51,8 +56,9 @@ async fn check(seeds: Range<u64>) {
             ));
         }
     }
-    let shortest = disagreements.iter().min_by_key(|report| report.len());
-    assert!(shortest.is_none(), "{} queries disagree, such as {}", disagreements.len(), shortest.unwrap());
+    disagreements.sort_by_key(String::len);
+    let count = disagreements.len();
+    assert!(count == 0, "{count} queries disagree, such as {}", disagreements[..count.min(3)].join("\n\n"));
     assert!(answered * 2 > seeds.end - seeds.start, "only {answered} queries gave any rows");
 }
 
