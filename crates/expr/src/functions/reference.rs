@@ -9,7 +9,7 @@ use super::{FAMILIES, Function};
 
 const INTRODUCTION: &str = r#"# Functions
 
-<!-- Generated from src/expr. After a change there, run: UPDATE_EXPECT=1 cargo test --lib reference -->
+<!-- Generated from crates/expr. After a change there, run: UPDATE_EXPECT=1 cargo test --lib reference -->
 
 - Names match in any case. `*` as an argument is the whole row, as an object.
 - A null or missing argument gives null, unless the function says otherwise. An empty array or object is a value.
