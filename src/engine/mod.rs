@@ -4,19 +4,23 @@
 //! Invariant: changes are serial transactions, and each runs to its end even if its caller goes away. Reads and
 //! rows never wait for a transaction. When a change returns, it is on disk and has taken effect on the bus.
 
+#[path = "../ekuiper/bundle/mod.rs"]
 mod bundle;
 mod catalog;
 mod checkpoint;
 mod commit;
 mod conf_keys;
+#[path = "../ekuiper/connections.rs"]
 mod connections;
 mod connectors;
 mod dependencies;
 mod dictionaries;
+#[path = "../documents.rs"]
 mod documents;
 mod draft;
 mod error;
 mod health;
+#[path = "../transfer/kept_columns.rs"]
 mod kept_columns;
 mod keyed_state;
 mod lifecycle;
@@ -24,6 +28,7 @@ mod links;
 mod lookups;
 mod mutable;
 mod no_publisher;
+#[path = "../overview.rs"]
 mod overview;
 mod partitioning;
 mod queues;
@@ -31,20 +36,26 @@ mod records;
 mod reposition;
 mod review;
 mod rule;
+#[path = "../rule_files/mod.rs"]
 mod rule_files;
 mod rules;
+#[path = "../ekuiper/ruleset.rs"]
 mod ruleset;
 mod run;
 pub mod sandbox;
 mod schemas;
 mod shared_tables;
 mod statements;
+#[path = "../ekuiper/status.rs"]
 mod status;
+#[path = "../transfer/mod.rs"]
 mod transfer;
 pub mod unsupported;
 mod upgrade;
 mod variables;
+#[path = "../watch/mod.rs"]
 mod watch;
+#[path = "../why/mod.rs"]
 mod why;
 
 use std::path::PathBuf;
