@@ -100,7 +100,7 @@ use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 pub use transfer::{ImportOptions, Imported};
-pub use variables::{Position, Syntax, Written, fill_in_json};
+pub use variables::{Neighbours, Position, Syntax, Written, fill_in_json};
 use watch::{LiveQueries, Watchers};
 pub use watch::{LiveQuery, PublishRequest, TopicKind, TrialRequest, Watch, WatchEvent, WatchPermit};
 

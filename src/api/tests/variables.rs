@@ -81,3 +81,12 @@ async fn a_definition_that_is_sent_back_keeps_the_values_of_its_variables() {
     gateway.ok("PUT /rules/copy", rule("SELECT '${SITE}' AS a FROM x", mqtt("t"))).await;
     assert!(gateway.status("copy").await["warnings"].as_str().unwrap().contains("is taken as it stands"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_shows_no_variable_that_has_quotes_and_backslashes() {
+    let gateway = gateway().await;
+    let rule = json!({"id": "y", "sql": "SELECT '${WORD}' AS a FROM x WHERE b = '${WORD}'", "actions": [mqtt("out")]});
+    gateway.ok("POST /apply", submission(json!({"x.sql": STREAM, "y.json": rule.to_string()}))).await;
+    let plan = gateway.http("GET /rules/y/explain", Json::Null).await.text;
+    assert!(plan.contains("${WORD}") && !plan.contains("v4lue"), "{plan}");
+}

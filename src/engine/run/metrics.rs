@@ -29,6 +29,7 @@ pub struct RuleMetrics {
     pub waiting_for: Mutex<Option<String>>,
     /// Set where the last sink takes the failed rows, and no results.
     pub(super) dead_letters: Option<Box<DeadLetters>>,
+    secrets: KnownSecrets,
     inbox: Arc<Inbox>,
     sources: Box<[SourceMetrics]>,
     sinks: Box<[SinkMetrics]>,
@@ -103,6 +104,7 @@ impl RuleMetrics {
                 .last()
                 .filter(|sink| sink.is_dead_letter)
                 .map(|_| Box::new(DeadLetters::new(secrets.clone()))),
+            secrets: secrets.clone(),
             inbox: rule_inputs.inbox.clone(),
             pace: Mutex::default(),
         }
@@ -144,6 +146,17 @@ impl RuleMetrics {
     pub(super) fn note_dropped(&self, reason: &RowError, rows: usize, now: Timestamp) {
         self.pace.lock().dropped_on_cycle += rows as u64;
         self.status.errors.record(&self.rule, std::slice::from_ref(reason), "rule", now);
+    }
+
+    /// Takes secrets out of the errors of sources, which quote what a server sent and may go on as rows.
+    /// An operator's errors are left alone: a query words those, and could use a mask to test a guess.
+    pub(super) fn redact_source_errors(&self, errors: &mut [RowError]) {
+        for error in errors.iter_mut().filter(|error| error.stage().is_none()) {
+            let reason = self.secrets.redact(error.reason());
+            if reason != error.reason() {
+                *error = error.with_reason(&reason);
+            }
+        }
     }
 
     /// `place` is for the errors that no operator has put its name to.

@@ -5,6 +5,7 @@
 
 mod position;
 mod resend;
+mod role;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use brooklet_core::secrets::{KnownSecrets, references};
 pub use position::{Position, Syntax};
 pub use resend::{Form, Version};
+pub use role::Neighbours;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
@@ -93,7 +95,13 @@ impl Filled {
     }
 
     /// `reference` is what stands between `${` and `}`.
-    fn push_variable(&mut self, reference: &str, position: &mut Position, variable: Lookup<'_>) -> Result<(), String> {
+    fn push_variable(
+        &mut self,
+        reference: &str,
+        position: &mut Position,
+        neighbours: Neighbours<'_>,
+        variable: Lookup<'_>,
+    ) -> Result<(), String> {
         let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, it)| (name, Some(it)));
         if name.is_empty() || !name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_') {
             let remedy = "write `$${` for the characters themselves";
@@ -102,7 +110,8 @@ impl Filled {
         let is_bare_json = position.is_bare_json();
         let filled = match (variable(name), default) {
             (Some(value), _) if !(value.is_empty() && default.is_some()) => {
-                let escaped = position.escape(&value).map_err(|flaw| format!("the variable {name} {flaw}"))?;
+                let escaped =
+                    position.escape(&value, neighbours).map_err(|flaw| format!("the variable {name} {flaw}"))?;
                 self.values.insert(name.to_owned(), value);
                 position.pass_value();
                 escaped
@@ -137,7 +146,8 @@ pub fn fill_in(text: &str, syntax: Syntax, variable: Lookup<'_>) -> Result<Fille
         } else if let Some(opened) = rest.strip_prefix("${").filter(|_| is_live) {
             let place = text.len() - rest.len();
             let (reference, after) = opened.split_once('}').unwrap_or_default();
-            filled.push_variable(reference, &mut position, variable).map_err(|message| (place, message))?;
+            let neighbours = Neighbours { before: &text[..place], after };
+            filled.push_variable(reference, &mut position, neighbours, variable).map_err(|message| (place, message))?;
             rest = after;
         } else {
             filled.push("$", "$");

@@ -4,7 +4,10 @@
 //! its position reads as the same text once each of those languages has been parsed.
 
 use brooklet_codec::starts_as_json;
+use brooklet_core::settings::UrlPart;
 use brooklet_sql as sql;
+
+use super::role::{Content, Neighbours, Role};
 
 /// How much of a string is kept, to tell a member's name or the start of JSON.
 const MAX_START_BYTES: usize = 256;
@@ -36,6 +39,8 @@ pub struct Position {
     members: Vec<String>,
     /// Whether SQL has come to a dictionary's `SOURCE`.
     is_in_source: bool,
+    /// Whether this is the JSON of a body or a template, whose members are no properties.
+    is_data: bool,
 }
 
 enum State {
@@ -53,6 +58,7 @@ struct Literal {
     /// What has followed a backslash, while the escape is incomplete.
     escape: Option<String>,
     start: String,
+    content: Content,
     /// The position within the string's content, if that is a document too.
     inner: Option<Position>,
 }
@@ -60,7 +66,15 @@ struct Literal {
 impl Position {
     pub fn new(syntax: Syntax) -> Self {
         let state = State::Code;
-        Self { syntax, state, previous: ' ', word: String::new(), members: Vec::new(), is_in_source: false }
+        Self {
+            syntax,
+            state,
+            previous: ' ',
+            word: String::new(),
+            members: Vec::new(),
+            is_in_source: false,
+            is_data: false,
+        }
     }
 
     pub fn advance(&mut self, text: &str) {
@@ -89,14 +103,41 @@ impl Position {
         }
     }
 
+    /// The string here that is a URL or a template, if there is one.
+    fn content(&self) -> Option<&Content> {
+        let State::Quoted(literal) = &self.state else { return None };
+        match literal.content.role() {
+            Role::Plain => literal.inner.as_ref()?.content(),
+            _ => Some(&literal.content),
+        }
+    }
+
+    /// Whether the text here may have actions, which a variable cannot bring.
+    pub fn may_have_actions(&self) -> bool {
+        self.content().is_some()
+    }
+
+    /// The part of a URL that a variable here stands in, if any.
+    pub fn url_part(&self, neighbours: Neighbours<'_>) -> Option<UrlPart> {
+        self.content()?.url_part(neighbours)
+    }
+
     /// How `value` must be written here. An error says why it cannot be.
-    pub fn escape(&self, value: &str) -> Result<String, &'static str> {
+    pub fn escape(&self, value: &str, neighbours: Neighbours<'_>) -> Result<String, &'static str> {
         let literal = match &self.state {
             State::Quoted(literal) => literal,
             State::Backticked if value.contains('`') => return Err("holds a backtick, which a name cannot; remove it"),
             _ => return Ok(value.to_owned()),
         };
-        let content = literal.inner.as_ref().map_or_else(|| Ok(value.to_owned()), |inner| inner.escape(value))?;
+        let content = match &literal.inner {
+            // The quotes of an inner string are written with backslashes.
+            Some(inner) => {
+                inner.escape(value, Neighbours { after: neighbours.after.trim_start_matches('\\'), ..neighbours })?
+            }
+            None => value.to_owned(),
+        };
+        let is_whole = literal.content.is_empty() && neighbours.after.starts_with(literal.quote);
+        let content = literal.content.escape(content, is_whole, neighbours);
         let mut escaped = String::with_capacity(content.len());
         for character in content.chars() {
             match character {
@@ -163,7 +204,10 @@ impl Position {
 
     fn step_in_json(&mut self, character: char) -> State {
         match (character, self.members.last_mut()) {
-            ('"', _) => return Literal::open(character, self.syntax_of_member()),
+            ('"', _) => {
+                let role = if self.is_data { Role::Plain } else { Role::of_member(&self.members) };
+                return Literal::open(character, self.syntax_of_member(), role);
+            }
             ('{', _) => self.members.push(String::new()),
             ('}', _) => drop(self.members.pop()),
             (':', Some(member)) => *member = std::mem::take(&mut self.word),
@@ -190,7 +234,10 @@ impl Position {
         match character {
             '\'' | '"' => {
                 let is_query = self.is_in_source && matches!(self.word.as_str(), "query" | "where");
-                return Literal::open(character, is_query.then_some(Syntax::DatabaseSql));
+                // Elsewhere `url` is a column, and the string is compared with it.
+                let is_option = self.is_in_source || self.word == "datasource";
+                let role = if is_option { Role::of_option(&self.word) } else { Role::Plain };
+                return Literal::open(character, is_query.then_some(Syntax::DatabaseSql), role);
             }
             '`' => return State::Backticked,
             '-' if previous == '-' => return State::LineComment,
@@ -213,8 +260,9 @@ impl Position {
 }
 
 impl Literal {
-    fn open(quote: char, content: Option<Syntax>) -> State {
-        State::Quoted(Box::new(Self { quote, escape: None, start: String::new(), inner: content.map(Position::new) }))
+    fn open(quote: char, syntax: Option<Syntax>, role: Role) -> State {
+        let inner = syntax.map(Position::new);
+        State::Quoted(Box::new(Self { quote, escape: None, start: String::new(), content: Content::new(role), inner }))
     }
 
     /// Takes a character as the document has it.
@@ -243,10 +291,12 @@ impl Literal {
         if has_room {
             self.start.push(character);
         }
+        self.content.push(character, &self.start);
         if let Some(inner) = &mut self.inner {
             inner.step(character);
         } else if has_room && character == '"' && starts_as_json(&self.start) {
-            self.inner.insert(Position::new(Syntax::Json)).advance(&self.start);
+            let is_data = self.content.role() != Role::Plain;
+            self.inner.insert(Position { is_data, ..Position::new(Syntax::Json) }).advance(&self.start);
         }
     }
 }

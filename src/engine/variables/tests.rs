@@ -91,3 +91,62 @@ fn each_part_of_a_document_is_known_as_it_was_written() {
     assert_eq!(Vec::from_iter(first.values.keys()), ["EMPTY", "NAME"]);
     assert_eq!(written("{\"b\""), None);
 }
+
+fn filled_with(document: &Json, value: &str) -> Json {
+    let variable = |name: &str| Some(if name == "BASE" { "http://h:1/api" } else { value }.to_owned());
+    fill_in_json(document, &variable).unwrap()
+}
+
+#[test]
+fn a_value_stays_in_its_part_of_a_url() {
+    for (url, value, expected) in [
+        ("http://h/?k=${V}&y=1", "ü&x y#q+r%", "http://h/?k=%C3%BC%26x%20y%23q%2Br%25&y=1"),
+        ("${BASE}/${V}?y=1", "a/b?c#{{.id}}", "http://h:1/api/a/b%3Fc%23%7B%7B.id%7D%7D?y=1"),
+        ("http://h/{{.id}}?a={{.a}}&k=${V}", "a%2Bb&", "http://h/{{.id}}?a={{.a}}&k=a%2Bb%26"),
+        ("http://h/?${V}", "a=1&b=2", "http://h/?a=1&b=2"),
+        ("postgres://me:${V}@h/d", "p/#@", "postgres://me:p%2F%23%40@h/d"),
+        ("${V}", "http://h/{{.id}}?a=1&b=2", "http://h/{{.id}}?a=1&b=2"),
+        ("http://${V}/x", "h:80/api", "http://h:80/api/x"),
+        ("sqlite://data/${V}", "Köln 1.db", "sqlite://data/Köln 1.db"),
+    ] {
+        assert_eq!(filled_with(&json!({"url": url}), value)["url"], expected);
+    }
+    let streams = |path: &str, topic: &str| {
+        json!({"streams": {
+            "a": format!("CREATE STREAM a () WITH (DATASOURCE='/{path}', TYPE='httppull')"),
+            "b": format!("CREATE STREAM b () WITH (DATASOURCE='/{topic}')"),
+            "c": format!(r#"CREATE STREAM c () WITH (TYPE='websocket', EXTRA='{{"url":"ws://h/{path}"}}')"#),
+            "d": format!("CREATE DICTIONARY d (a int) SOURCE(HTTP(URL 'http://h/{path}'))"),
+        }})
+    };
+    assert_eq!(filled_with(&streams("${V}", "${V}"), "a/#"), streams("a/%23", "a/#"));
+}
+
+#[test]
+fn a_value_is_no_template_unless_it_is_the_whole_property() {
+    use brooklet_codec::{Input, Template};
+
+    let render = |template: &Json| {
+        let template = Template::parse(template.as_str().unwrap(), &Default::default(), &jiff::tz::TimeZone::UTC);
+        let row = brooklet_core::data::Row::from_pairs([("id", "7".into())]);
+        let mut text = String::new();
+        template.unwrap().render(Input::Row(row.view()), 0, &mut text).unwrap();
+        text
+    };
+    let props = json!({
+        "headers": {"A": "Bearer ${V}", "B": "{${V}{{.id}}"}, "topic": "a/${V}", "password": "x${V}",
+        "dataTemplate": r#"{"body": "x${V}", "id": "{{.id}}"}"#,
+    });
+    for value in ["ab{{.id}}cd", "SEK{{p\"w`", "{", "{{{"] {
+        let filled = filled_with(&json!({"actions": [{"rest": props}]}), value);
+        let filled = &filled["actions"][0]["rest"];
+        assert_eq!(render(&filled["headers"]["A"]), format!("Bearer {value}"));
+        assert_eq!(render(&filled["headers"]["B"]), format!("{{{value}7"));
+        assert_eq!(render(&filled["topic"]), format!("a/{value}"));
+        assert_eq!(parsed(&render(&filled["dataTemplate"])), json!({"body": format!("x{value}"), "id": "7"}));
+        assert_eq!(filled["password"], format!("x{value}"));
+    }
+    for (value, expected) in [("id {{.id}}", "id 7"), ("SEK{{pw", "SEK{{pw")] {
+        assert_eq!(render(&filled_with(&json!({"headers": {"A": "${V}"}}), value)["headers"]["A"]), expected);
+    }
+}

@@ -38,6 +38,12 @@ impl RowError {
         self
     }
 
+    /// The same error in other words.
+    #[cold]
+    pub fn with_reason(&self, reason: &str) -> Self {
+        Self(Arc::new(Fault { reason: reason.into(), ..(*self.0).clone() }))
+    }
+
     /// The same error, small enough to keep for as long as a rule lives.
     pub fn abridged(&self) -> Self {
         match self.row().filter(|row| !row.is_brief()) {

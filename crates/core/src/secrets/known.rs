@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
-use percent_encoding::percent_decode_str;
 use serde_json::Value as Json;
 
+use super::forms::forms_of;
 use super::props::{Kind, secrets_in};
 use super::text::{Datasource, find_in_statement, hide_secrets};
 use super::{HIDDEN, urls};
@@ -23,6 +23,8 @@ const DISTINCT_BYTES: usize = 8;
 const MIN_KEY_BYTES: usize = 5;
 /// An excerpt that starts a secret with this many bytes, and is then cut off, loses its end.
 const CUT_PREFIX_BYTES: usize = 6;
+/// Text before a `…` that is shorter than this is a message's own, as in `FILE(…)`, and no excerpt.
+const MIN_EXCERPT_BYTES: usize = 30;
 /// Beyond this size, the values that were learnt first are forgotten.
 const MAX_BYTES: usize = 8 << 20;
 /// What the index spends on a value, besides its text.
@@ -130,21 +132,9 @@ impl KnownSecrets {
     }
 
     fn add_forms(&self, value: &str, variable: Option<Arc<str>>) {
-        let in_json = Json::from(value).to_string();
-        let in_json = &in_json[1..in_json.len() - 1];
-        let in_form: String = form_urlencoded::byte_serialize(value.as_bytes()).collect();
-        let forms = [
-            value,
-            in_json,
-            &in_json.replace('/', "\\/"),
-            &value.replace('\\', "\\\\").replace('\'', "\\'"),
-            &value.replace('\'', "''"),
-            &in_form,
-            &in_form.replace('+', "%20"),
-            &percent_decode_str(value).decode_utf8_lossy(),
-        ];
+        let forms = forms_of(value);
         let mut values = self.0.write();
-        forms.into_iter().for_each(|form| values.insert(form, variable.clone()));
+        forms.iter().for_each(|form| values.insert(form, variable.clone()));
     }
 
     /// The message without these secrets, and without any other that looks like one.
@@ -176,7 +166,17 @@ impl KnownSecrets {
         let values = self.0.read();
         let mut shown = String::new();
         let mut done = 0;
-        for (at, _) in text.char_indices() {
+        let may_hide_cuts = with_variables && !values.oldest_first.is_empty();
+        for (at, character) in text.char_indices() {
+            if character == '…'
+                && may_hide_cuts
+                && at > done
+                && let Some(tail) = tail_of_excerpt(text, at)
+            {
+                shown += text[done..tail.max(done)].trim_end();
+                shown += " ";
+                done = at;
+            }
             let Some((length, entry)) = (at >= done).then(|| values.longest_at(text, at)).flatten() else { continue };
             if !(entry.is_secret || with_variables) {
                 continue;
@@ -190,6 +190,16 @@ impl KnownSecrets {
         }
         if done == 0 { text.into() } else { (shown + &text[done..]).into() }
     }
+}
+
+/// Where the last bytes start of an excerpt that is cut off at `cut`. They are too few to be recognised as
+/// the start of a secret. They go whatever they are, or their going would tell whether a guess is right.
+fn tail_of_excerpt(text: &str, cut: usize) -> Option<usize> {
+    let (before, rest) = text.split_at(cut);
+    let excerpt = before.rsplit('`').next()?;
+    let is_excerpt = excerpt.len() >= MIN_EXCERPT_BYTES && (rest.starts_with("…`") || rest.starts_with("…)"));
+    let is_shortened = excerpt.ends_with(' ') || excerpt.ends_with(HIDDEN) || excerpt.ends_with('}');
+    (is_excerpt && !is_shortened).then(|| text.floor_char_boundary(cut - (CUT_PREFIX_BYTES - 1)))
 }
 
 /// Tells `T0B0x9Qk` from `readings`.

@@ -3,6 +3,7 @@
 //! Invariant: the mask is never stored. A definition that comes back with [`HIDDEN`] in it gets the
 //! secret of the definition that it replaces, or is refused.
 
+mod forms;
 mod known;
 mod props;
 mod spans;

@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::{Map, Value as Json};
 
 use super::spans::{Found, find_whole, mask, restore};
-use super::text::{Datasource, find_labelled};
+use super::text::{Datasource, find_labelled, is_secret_in_body};
 use super::urls::{find_in_path, find_in_url};
 use super::{HIDDEN, UnknownSecret};
 
@@ -26,6 +26,10 @@ pub(super) enum Kind {
     Plain,
     OAuth,
     Header,
+    /// A request's body that is written as an object.
+    Body,
+    /// The fields of a form, which are named as those of a URL's query are.
+    Form,
     Secret,
     Url,
     UrlPath,
@@ -43,6 +47,10 @@ impl Kind {
             (Self::Secret, _) | (Self::OAuth, "body") | (_, "pass" | "pwd") => Self::Secret,
             _ if SECRET_PARTS.iter().any(|part| name.contains(part)) => Self::Secret,
             _ if SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)) => Self::Secret,
+            (Self::Form, _) if name.ends_with("key") || ["sig", "signature", "auth"].contains(&name.as_str()) => {
+                Self::Secret
+            }
+            (Self::Body | Self::Form, name) if is_secret_in_body(name) => Self::Secret,
             (Self::Header, _) | (_, "headers" | "requestheader") => Self::Header,
             (_, "oauth") => Self::OAuth,
             (_, "server" | "addr" | "address" | "endpoint") => Self::Url,
@@ -50,6 +58,8 @@ impl Kind {
             (Self::CallingNode, "datasource" | "path") => Self::UrlPath,
             (_, "extra") => Self::Extra,
             (Self::OAuth, _) => Self::OAuth,
+            (_, "formdata") => Self::Form,
+            (Self::Body, _) | (_, "body") => Self::Body,
             _ => Self::Plain,
         }
     }

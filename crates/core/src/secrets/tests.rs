@@ -185,3 +185,51 @@ fn a_row_keeps_the_value_of_a_variable_unless_that_is_a_secret() {
     known.remove_from_row(&mut row);
     assert_eq!(row, json!({"site": "north", "replies": ["bad ${WORD}"]}));
 }
+
+#[test]
+fn a_secret_is_removed_however_often_it_has_been_quoted() {
+    let secret = "SEKq\"u'o\\te";
+    let known = KnownSecrets::default();
+    known.add_variable("WORD", secret);
+    let in_json = |text: &str| json!(text).to_string();
+    let twice = in_json(&in_json(secret));
+    for message in [format!("{:?}", in_json(secret)), format!("{twice:?}"), twice.escape_debug().to_string(), twice] {
+        let shown = known.redact(&message);
+        assert_eq!(shown.trim_matches(['"', '\\']), "${WORD}", "{message}");
+    }
+}
+
+#[test]
+fn an_excerpt_keeps_nothing_of_a_secret_that_it_cuts_and_its_error_keeps_its_cause() {
+    let known = KnownSecrets::default();
+    let secret = "QZJXKWV-123456";
+    known.add(secret);
+    let padding = "x".repeat(40);
+    for length in 1..secret.len() {
+        let shown = known.redact(&format!("cannot read `{padding}{}…`: no JSON", &secret[..length]));
+        assert!(!shown.contains('Q') && shown.ends_with("…`: no JSON"), "{shown}");
+        assert_eq!(known.redact(&shown), shown);
+    }
+    assert_eq!(known.redact("write `FILE(…)`"), "write `FILE(…)`");
+    for (start, hidden) in [(r#"{"password":"ab"#, r#"{"password":"[HIDDEN]"#), ("<token>ab", "<token>[HIDDEN]")] {
+        let message = |excerpt: &str| format!("`{excerpt}…` is not delivered: the server answers 400");
+        assert_eq!(hide_secrets(&message(start)), message(hidden));
+    }
+}
+
+#[test]
+fn a_body_loses_its_secrets_as_xml_as_json_and_as_a_form() {
+    let props = |secret: &str| {
+        json!([
+            {"dataTemplate": format!("<a><password>{secret}</password><id>7</id><token>{{{{.t}}}}</token></a>")},
+            {"dataTemplate": format!(r#"<w:Password Type="text"><![CDATA[{secret}]]></w:Password>"#)},
+            {"dataTemplate": format!(r#"<login user="me" apiKey="{secret}"/>"#)},
+            {"dataTemplate": format!(r#"{{"routing_key":"{secret}","dedup_key":"pump"}}"#)},
+            {"body": {"event": {"routing_key": secret, "key": "temp"}}},
+            {"formData": {"key": secret, "site": "north"}, "key": "id"},
+        ])
+    };
+    let mut shown = hide_value("", &props("s3cret"));
+    assert_eq!(shown, props(HIDDEN));
+    assert_eq!((restore_value(&mut shown, &props("s3cret")), shown), (Ok(()), props("s3cret")));
+}

@@ -14,12 +14,18 @@ use super::spans::{Found, blank, mask, restore};
 use super::urls::{find_in_path, find_in_quoted_urls, find_in_url};
 use super::{HIDDEN, UnknownSecret};
 
+/// How the name of a secret ends in a body of JSON or XML. It stands for `NAME` in the patterns.
+const SECRET_NAME: &str = "[a-z0-9_.-]*(?:password|passwd|passphrase|pwd|secret|token|privatekeyraw|authorization|credentials?\
+    |(?:api|access|secret|private|routing|integration|service|app|application|auth|license|subscription|account|write)[_-]?key)";
+
 /// Each alternative captures the secret.
-const PATTERNS: [&str; 9] = [
-    r#"\\"[a-z_-]*(?:password|secret|token|api_?key|privatekeyraw|authorization)\\"\s*:\s*\\"((?:\\\\\\"|\\[^"]|[^"\\])*)"#,
-    r#""[a-z_-]*(?:password|secret|token|api_?key|privatekeyraw|authorization)"\s*:\s*"((?:[^"\\]|\\+.)*)"#,
+const PATTERNS: [&str; 11] = [
+    r#"\\"NAME\\"\s*:\s*\\"((?:\\\\\\"|\\[^"]|[^"\\])*)"#,
+    r#""NAME"\s*:\s*"((?:[^"\\]|\\+.)*)"#,
+    r#"<(?:[a-z0-9_.-]+:)?NAME(?:\s[^<>]*)?>(?:<!\[CDATA\[(.*?)(?:\]\]>|…)|([^<…]*)(?:<\\*/|<?…))"#,
     r#"(?:(?-u:\b)(?:passw[a-z0-9_]*|pasw[a-z0-9_]*|pass|pwd)`?(?:[\s=]|/\*.*?\*/|--[^\n]*\n)+|['"]password['"][\s=]*|[\s(,]password)(?:'((?:[^'\\]|\\.|'')*)|"((?:[^"\\]|\\.|"")*))"#,
     r#"(?-u:\b)password(?:[\s=]+([0-9][^\s),]*)|=([^\s'"&\\]+))"#,
+    r#"\sNAME=\\*"([^"\\]*)"#,
     r#"://[^/:@\s'"]*:((?:[^'"\\\n]|\\.|'')*)@"#,
     r#"^[a-z0-9_.-]+:([^/\s]\S*)@"#,
     r#"(?:[?&;]|^)[a-z0-9_-]*(?:token|key|secret|password|pwd|sig)[a-z0-9_-]*=([^&\s'"\\]+)"#,
@@ -28,13 +34,21 @@ const PATTERNS: [&str; 9] = [
 ];
 
 /// Every pattern needs one of these, so most text is passed without the patterns being compiled.
-const CLUES: [&str; 9] = ["@", "pas", "pwd", "secret", "token", "key", "sig", "authorization", "headers"];
+const CLUES: [&str; 10] =
+    ["@", "pas", "pwd", "secret", "token", "key", "sig", "authorization", "credential", "headers"];
 
 fn compiled(pattern: &str) -> Regex {
     Regex::new(&format!("(?is){pattern}")).expect("it is fixed")
 }
 
-static SECRET: LazyLock<Regex> = LazyLock::new(|| compiled(&PATTERNS.join("|")));
+static BODY_SECRET: LazyLock<Regex> = LazyLock::new(|| compiled(&format!("^{SECRET_NAME}$")));
+
+/// Whether a member of a body that has this name holds a secret.
+pub(super) fn is_secret_in_body(name: &str) -> bool {
+    BODY_SECRET.is_match(name)
+}
+
+static SECRET: LazyLock<Regex> = LazyLock::new(|| compiled(&PATTERNS.join("|").replace("NAME", SECRET_NAME)));
 
 /// A name and its value, inside `HEADERS(…)`.
 static HEADER: LazyLock<Regex> = LazyLock::new(|| {
@@ -132,9 +146,25 @@ pub(super) fn find_in_statement(text: &str, datasource: Datasource) -> Vec<Found
     found
 }
 
+/// As [`find_labelled`], but a secret in an excerpt ends where that is cut off, though its quote stays open.
+fn find_in_message(text: &str) -> Vec<Found<'_>> {
+    let cuts = text.match_indices('…').filter(|(at, mark)| text[at + mark.len()..].starts_with(['`', ')']));
+    let mut found = Vec::new();
+    let mut start = 0;
+    for (cut, mark) in cuts.chain([(text.len(), "")]) {
+        let end = cut + mark.len();
+        for mut secret in find_labelled(&text[start..end]).into_iter().map(|it| it.shifted(start)) {
+            secret.span.end = secret.span.end.min(cut);
+            found.extend((!secret.span.is_empty()).then_some(secret));
+        }
+        start = end;
+    }
+    found
+}
+
 /// An error or a line of the log, as it may be shown.
 pub fn hide_secrets(text: &str) -> Cow<'_, str> {
-    let text = mask(text, find_labelled(text));
+    let text = mask(text, find_in_message(text));
     let in_urls = find_in_quoted_urls(&text);
     if in_urls.is_empty() { text } else { mask(&text, in_urls).into_owned().into() }
 }

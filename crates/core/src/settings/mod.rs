@@ -5,6 +5,7 @@ mod limits;
 mod log;
 mod props;
 mod review;
+mod url_part;
 mod yaml;
 
 pub use duration::parse_duration;
@@ -12,6 +13,7 @@ pub use limits::Limits;
 pub use log::{LogControl, level_name};
 pub use props::{FromProp, Props, SettingError, choose, intended_name};
 pub use review::{Refusal, Review, Subject};
+pub use url_part::UrlPart;
 pub use yaml::{parse_yaml, write_yaml};
 
 /// Empty, or `Local`, is the system's.

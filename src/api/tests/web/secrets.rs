@@ -69,3 +69,22 @@ async fn a_header_carries_any_letters_but_no_line_end() {
     assert_eq!(site.visits(1).await[0].headers["x-site"].as_bytes(), "Köln".as_bytes());
     assert!(gateway.errors(1).await[0].contains("a character that HTTP does not allow"));
 }
+
+#[tokio::test]
+async fn a_live_query_and_an_error_that_is_sent_on_show_no_key_that_a_server_repeats() {
+    use futures_util::StreamExt;
+
+    let site = Site::start(|visit| format!("unknown {}", visit.call));
+    let gateway = Gateway::start().await;
+    gateway.stream("httppull", "/echo?key=s3cret-key", json!({"url": site.url("")})).await;
+    let response = gateway.respond("POST /sql/live", json!({"sql": "SELECT * FROM s"})).await;
+    let mut pieces = response.into_body().into_data_stream();
+    let mut events = String::new();
+    while !events.contains("unknown") {
+        events += str::from_utf8(&pieces.next().await.unwrap().unwrap()).unwrap();
+    }
+    assert!(!events.contains("s3cret"), "{events}");
+    gateway.rule("r", "SELECT * FROM s", mqtt("out"), json!({"sendError": true})).await;
+    let sent = gateway.output(1).await[0].to_string();
+    assert!(sent.contains("unknown") && !sent.contains("s3cret"), "{sent}");
+}

@@ -73,17 +73,24 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
 fn a_shell_fills_the_secrets_back_in() {
     let real = json!([
         {"mqtt": {"password": "it's \"$HOME\" `x` \\ \n!", "topic": "${not} a $${variable}"}},
-        {"rest": {"url": "https://me:p@ss@host/a?token=abc&page=2&apikey=k", "headers": {"X-Key": "abc", "Accept": "a/b"}}},
-        {"rest": {"url": "https://host/${x}/{{.id}}", "dataTemplate": r#"{"token": "a\\b\"c"}"#, "password": "a${B}c"}},
+        {"rest": {"url": "https://me:p%40ss@host/a?token=abc&page=2&apikey=k", "headers": {"X-Key": "abc", "Accept": "a/b"}}},
+        {"rest": {"url": "https://host/k3y/{{.id}}?at={{.ts}}+1&k3y#k3y", "dataTemplate": r#"{"token": "a\\b\"c"}"#, "password": "a${B}c"}},
+        {"rest": {"url": r#"https://host/{{printf "k3y/%s" .id}}"#, "headers": {"A": "k3y {{.token}}"}}},
+        {"rest": {"dataTemplate": r#"{"token": "k3y{{.id}}"}"#, "body": "<password>k3y</password>"}},
     ]);
     let mut variables = Variables::default();
     let written = variables.take_from_json("", &real);
-    assert_eq!(written[1]["rest"]["url"], "https://${REST_URL_LOGIN}@host/${REST_URL_PATH}");
+    let statement = "CREATE STREAM s () WITH (DATASOURCE='/k3y?from={{.LastPullTime}}&key=k3y', TYPE='httppull')";
+    let written_statement = variables.take_from_statement("s", statement);
+    assert_eq!(written[1]["rest"]["url"], "https://${REST_URL_LOGIN}@host/${REST_URL_PATH}?${REST_URL_QUERY}");
     let variable = |name: &str| {
         let script = format!("{}printf %s \"${name}\"", variables.file());
         String::from_utf8(Command::new("sh").args(["-c", &script]).output().unwrap().stdout).ok()
     };
+    assert!(!written.to_string().contains("k3y"), "{written}");
     assert_eq!(fill_in_json(&written, &variable).unwrap(), real);
+    assert!(!written_statement.contains("k3y"), "{written_statement}");
+    assert_eq!(fill_in_json(&json!({"sql": written_statement}), &variable).unwrap()["sql"], statement);
 }
 
 #[test]

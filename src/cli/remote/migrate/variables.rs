@@ -1,15 +1,16 @@
 //! Moves secrets out of definitions and into variables.
 //!
 //! Whatever a reply of the REST interface would mask is a secret. Invariant: filling the variables
-//! in gives the definition back.
+//! in gives the definition back, but for percent-encoding that changes no URL's meaning.
 
 use std::fmt::Write as _;
 
 use brooklet_core::secrets::{HIDDEN, hide_value, restore_value};
+use brooklet_core::settings::UrlPart;
 use brooklet_sql::{hide_in_definition, restore_definition};
 use serde_json::Value as Json;
 
-use crate::engine::{Position, Syntax};
+use crate::engine::{Neighbours, Position, Syntax};
 
 /// Each name with its value, which is `None` where eKuiper did not give it away.
 #[derive(Default)]
@@ -44,22 +45,35 @@ fn role_in_url<'a>(before: &'a str, after: &str) -> &'a str {
     match before.chars().next_back() {
         Some(':') if after.starts_with('@') => "password",
         _ if after.starts_with('@') => "login",
-        Some('/' | '?') => "path",
+        Some('/') => "path",
+        Some('?' | '&') => "query",
         _ => before.strip_suffix('=').and_then(|it| it.rsplit_once(['?', '&'])).map_or("", |(_, name)| name),
     }
 }
 
-/// The values that, filled in for the masks of `masked`, give `real` back.
-///
-/// `position` is that before the text in its file, and `encode` gives the text as the file has it.
-fn masked_values(masked: &str, real: &str, mut position: Position, encode: fn(&str) -> String) -> Option<Vec<String>> {
-    let mut values = Vec::new();
-    for (piece, part) in masked.split(HIDDEN).zip(masked_parts(masked, real)?) {
-        position.advance(&encode(piece));
-        values.push(position.unescape(&encode(part)));
-        position.pass_value();
+/// The text of a rule file that is being written, and the position at its end.
+struct Draft {
+    text: String,
+    position: Position,
+    /// Gives a text as the file has it.
+    encode: fn(&str) -> String,
+}
+
+impl Draft {
+    fn push(&mut self, plain: &str) {
+        self.text += &literally(plain);
+        self.position.advance(&(self.encode)(plain));
     }
-    Some(values)
+
+    /// Cuts off the start of `secret` that one variable can hold here. What follows is a template's action
+    /// or a URL's punctuation, which would be mere text in a variable. `after` is the rest of the definition.
+    fn split_value<'a>(&self, secret: &'a str, after: &str) -> (&'a str, &'a str) {
+        let part = self.position.url_part(Neighbours { before: &self.text, after });
+        let delimiters = part.filter(|part| *part != UrlPart::Login).map_or(&[][..], UrlPart::delimiters);
+        let is_whole = self.text.is_empty() && after.is_empty();
+        let action = secret.find("{{").filter(|_| self.position.may_have_actions() && !is_whole);
+        secret.split_at(action.into_iter().chain(secret.find(delimiters)).min().unwrap_or(secret.len()))
+    }
 }
 
 impl Variables {
@@ -78,17 +92,54 @@ impl Variables {
         format!("${{{name}}}")
     }
 
-    fn fill_masks(&mut self, hint: &str, masked: &str, parts: Option<Vec<String>>) -> String {
-        let (mut pieces, mut parts) = (masked.split(HIDDEN), parts.into_iter().flatten());
-        let mut text = literally(pieces.next().unwrap_or_default());
-        for piece in pieces {
-            // Before a reference, a dollar sign would make it literal.
-            let dollars = text.split_off(text.trim_end_matches('$').len());
-            let role = role_in_url(&text, piece);
-            let hint = if hint.ends_with(role) { hint.to_owned() } else { format!("{hint} {role}") };
-            text += &(self.reference(&hint, parts.next().map(|part| dollars + &part)) + &literally(piece));
+    /// `masked` with variables for its masks, which filled in give `real` back.
+    fn fill_masks(&mut self, hint: &str, masked: &str, real: &str, mut draft: Draft) -> String {
+        let mut secrets = masked_parts(masked, real).into_iter().flatten();
+        let mut rest = masked;
+        while let Some((piece, after)) = rest.split_once(HIDDEN) {
+            draft.push(piece);
+            match secrets.next() {
+                Some(secret) => self.push_secret(hint, secret, after, &mut draft),
+                None => self.push_variable(hint, None, after, &mut draft),
+            }
+            rest = after;
         }
-        text
+        draft.push(rest);
+        draft.text
+    }
+
+    fn push_secret(&mut self, hint: &str, mut secret: &str, after: &str, draft: &mut Draft) {
+        while !secret.is_empty() {
+            let (value, rest) = draft.split_value(secret, after);
+            if !value.is_empty() {
+                self.push_variable(hint, Some(value), after, draft);
+            }
+            let Some((action, following)) = rest.strip_prefix("{{").and_then(|rest| rest.split_once("}}")) else {
+                let punctuation;
+                (punctuation, secret) = rest.split_at(rest.len().min(1));
+                draft.push(punctuation);
+                continue;
+            };
+            draft.push("{{");
+            // The text that an action quotes may be the secret.
+            if action.contains(['"', '`']) {
+                self.push_variable(hint, Some(action), after, draft);
+            } else {
+                draft.push(action);
+            }
+            draft.push("}}");
+            secret = following;
+        }
+    }
+
+    fn push_variable(&mut self, hint: &str, written: Option<&str>, after: &str, draft: &mut Draft) {
+        // Before a reference, a dollar sign would make it literal.
+        let dollars = draft.text.split_off(draft.text.trim_end_matches('$').len());
+        let role = role_in_url(&draft.text, after);
+        let hint = if hint.ends_with(role) { hint.to_owned() } else { format!("{hint} {role}") };
+        let value = written.map(|written| dollars + &draft.position.unescape(&(draft.encode)(written)));
+        draft.text += &self.reference(&hint, value);
+        draft.position.pass_value();
     }
 
     /// `owner` starts the names of the variables.
@@ -118,9 +169,8 @@ impl Variables {
             }
             (Json::String(text), Json::String(masked)) => {
                 let mut position = Position::new(Syntax::Json);
-                position.advance(&format!("{{\"{}\":\"", in_json(name)));
-                let parts = masked_values(masked, text, position, in_json);
-                self.fill_masks(&hint, masked, parts).into()
+                position.advance(&format!(r#"{{"{}":{{"{}":""#, in_json(owner), in_json(name)));
+                self.fill_masks(&hint, masked, text, Draft { text: String::new(), position, encode: in_json }).into()
             }
             (_, Json::String(_)) => self.reference(&hint, Some(real.to_string())).into(),
             _ => real.clone(),
@@ -131,8 +181,8 @@ impl Variables {
         let masked = hide_in_definition(text);
         // Masking may have quoted EXTRA anew.
         let real = restore_definition(&masked, text).unwrap_or_default();
-        let parts = masked_values(&masked, &real, Position::new(Syntax::Sql), str::to_owned);
-        self.fill_masks(&format!("{name} secret"), &masked, parts)
+        let draft = Draft { text: String::new(), position: Position::new(Syntax::Sql), encode: str::to_owned };
+        self.fill_masks(&format!("{name} secret"), &masked, &real, draft)
     }
 
     pub fn unknown(&self) -> impl Iterator<Item = &str> {

@@ -195,6 +195,7 @@ impl Worker {
             }
         }
         if !results.is_empty() {
+            self.metrics.redact_source_errors(results.faults_mut());
             self.metrics.note_failed(results.faults(), "source", now);
             let last = self.outputs.len() - 1 - usize::from(self.metrics.dead_letters.is_some());
             let mut shares = if self.is_branched { split_by_action(results, last + 1) } else { Vec::new() };
