@@ -3,8 +3,8 @@
 //! Invariant: a document with a fault in it gives an error and not its other rows, because the row
 //! that was left out would look like an unknown key.
 
-use std::fs::File;
-use std::hash::BuildHasher as _;
+use std::fs::{File, Metadata};
+use std::hash::{BuildHasher as _, Hash};
 use std::io::Read as _;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -49,6 +49,8 @@ pub(super) struct Document {
     /// What a warning calls it.
     name: String,
     syntax: Syntax,
+    /// Whether it holds all the rows, and not just those of some keys.
+    is_whole: bool,
     /// Set for a dictionary, whose document is read as an imported file is. Any other is one payload of `json`.
     table: Option<CsvOptions>,
     json: Decoding,
@@ -64,7 +66,15 @@ impl Document {
         let json = Decoding::new("json", None, wanted.schema, props, wanted.limits)?;
         let json = json.with_payload_limit(max_bytes, "limits.document_bytes");
         let name = "the document of a dictionary".to_owned();
-        Ok(Self { name, syntax, table: None, json, limits: *wanted.limits, warnings: Mutex::default() })
+        Ok(Self {
+            name,
+            is_whole: false,
+            syntax,
+            table: None,
+            json,
+            limits: *wanted.limits,
+            warnings: Mutex::default(),
+        })
     }
 
     /// In the `FORMAT` that a dictionary's source names.
@@ -124,6 +134,7 @@ impl Document {
         }
         let is_integer =
             |field: &&Field| matches!(field.data_type, DataType::BigInt | DataType::Refined(Refined::Integer { .. }));
+        let mut has_rows = false;
         while let Some((line, row)) = reader.next_row().map_err(Outage::new)? {
             // The dictionary's own conversion would cut the fraction off, which an import refuses to do.
             for Field { name, .. } in options.schema.fields.iter().filter(is_integer) {
@@ -134,9 +145,13 @@ impl Document {
                 }
             }
             take(row)?;
+            has_rows = true;
         }
         let mut logged = self.warnings.lock();
-        let warnings = reader.warnings();
+        let mut warnings = reader.warnings();
+        if self.is_whole && !has_rows {
+            warnings.push("it has no rows, so its dictionary knows no key".to_owned());
+        }
         for warning in warnings.iter().filter(|warning| !logged.contains(warning)) {
             tracing::warn!("{}: {}", self.name, warning.escape_debug());
         }
@@ -155,8 +170,20 @@ struct FileSource {
 pub(super) fn file(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let path = PathBuf::from(props.require::<String>("PATH")?);
     let name = wanted.roots.resolve(&path).map_err(SettingError)?.display().to_string();
-    let document = Document { name, ..Document::of_dictionary(props, wanted)? };
+    let document = Document { name, is_whole: true, ..Document::of_dictionary(props, wanted)? };
     Ok(Arc::new(FileSource { path, roots: wanted.roots.clone(), document }))
+}
+
+/// Changes with each write, even where the time of the contents is set back, as by `cp -p`.
+#[cfg(unix)]
+fn inode_version(metadata: &Metadata) -> impl Hash {
+    use std::os::unix::fs::MetadataExt;
+    (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+}
+
+#[cfg(not(unix))]
+fn inode_version(metadata: &Metadata) -> impl Hash {
+    metadata.created().ok()
 }
 
 impl RemoteSource for FileSource {
@@ -166,8 +193,8 @@ impl RemoteSource for FileSource {
 
     fn version(&self) -> Option<u64> {
         let path = self.roots.resolve(&self.path).ok()?;
-        let stamp = Stamp::of(&std::fs::metadata(&path).ok()?);
-        Some(FixedState::default().hash_one((path, stamp)))
+        let metadata = std::fs::metadata(&path).ok()?;
+        Some(FixedState::default().hash_one((path, Stamp::of(&metadata), inode_version(&metadata))))
     }
 
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
@@ -203,5 +230,30 @@ pub(super) fn listed(props: &mut Props) -> Built {
 impl RemoteSource for ListedSource {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move { self.0.iter().cloned().try_for_each(take) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use brooklet_core::data::Schema;
+
+    use super::*;
+
+    #[test]
+    fn a_file_with_only_a_header_is_warned_of() {
+        let limits = Limits::default();
+        let document = Document {
+            name: "d.csv".to_owned(),
+            syntax: Syntax::Separated { by: b',', has_header: true },
+            is_whole: true,
+            table: Some(CsvOptions { has_header: true, ..CsvOptions::default() }),
+            json: Decoding::new("json", None, &Schema::default(), &mut Props::default(), &limits).unwrap(),
+            limits,
+            warnings: Mutex::default(),
+        };
+        for (text, warnings) in [("id,v\n", 1), ("id,v\na,1\n", 0)] {
+            assert!(document.read(text.as_bytes(), &mut |_| Ok(())).is_ok());
+            assert_eq!(document.warnings.lock().len(), warnings, "{text}");
+        }
     }
 }

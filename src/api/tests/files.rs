@@ -42,7 +42,10 @@ async fn a_new_csv_file_has_the_selected_columns_and_they_never_move() {
         ("*", json!([{"bar": 9, "air": 2, "temp": 23}])),
     ];
     assert_eq!(written("", json!({}), &runs).await, ",50\n21,51\n22,52,1\n23,,2,9\n");
-    assert_eq!(written("", json!({"hasHeader": true}), &runs).await, "temp,hum\n,50\n21,51\n22,52,1\n23,,2,9\n");
+    assert_eq!(
+        written("", json!({"hasHeader": true}), &runs).await,
+        "temp,hum,air,bar\n,50,,\n21,51,,\n22,52,1,\n23,,2,9\n"
+    );
     let without = json!({"hasHeader": true, "excludeFields": ["air"]});
     assert_eq!(written("", without, &runs[1..2]).await, "hum,temp\n52,22\n");
 }
@@ -110,6 +113,16 @@ async fn a_dictionary_follows_its_file_and_outlasts_a_bad_one() {
             pass(2 * SECOND).await;
             assert_eq!(value().await, number, "{layout}");
         }
+        if cfg!(unix) {
+            let modified = fs::metadata(gateway.path("d.json")).unwrap().modified().unwrap();
+            fs::write(gateway.path("copy"), json!([{"id": "a", "v": 444}]).to_string()).unwrap();
+            fs::File::open(gateway.path("copy")).unwrap().set_modified(modified).unwrap();
+            fs::rename(gateway.path("copy"), gateway.path("d.json")).unwrap();
+            pass(2 * SECOND).await;
+            assert_eq!(value().await, 444, "{layout}");
+            save(r#"[{"id": "a", "v": 333}]"#);
+            pass(2 * SECOND).await;
+        }
         if layout == "HASHED" {
             for faulty in ["[{", "", r#"[{"id": "a", "v": 21.9}]"#] {
                 save(faulty);
@@ -140,4 +153,18 @@ async fn no_import_of_definitions_deletes_rows() {
         gateway.ok(call, content(json!({"tables": {"filled": table("filled", "id")}}))).await;
     }
     assert_eq!(gateway.sql("SELECT * FROM filled").await["rows"], json!([{"id": "a", "n": 1}]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edited_rule_reads_a_followed_file_on_from_its_place() {
+    let gateway = Gateway::start().await;
+    fs::create_dir(gateway.path("logs")).unwrap();
+    fs::write(gateway.path("logs/a"), "{\"a\":1,\"b\":1}\n").unwrap();
+    gateway.sql(r#"CREATE STREAM log () WITH (TYPE="file", DATASOURCE="logs", EXTRA='{"fileType":"lines"}')"#).await;
+    gateway.rule("r", "SELECT a FROM log", mqtt("out"), json!({})).await;
+    pass(2 * SECOND).await;
+    gateway.ok("PUT /rules/r", json!({"sql": "SELECT a, b FROM log", "actions": [mqtt("out")]})).await;
+    fs::write(gateway.path("logs/a"), "{\"a\":1,\"b\":1}\n{\"a\":2,\"b\":2}\n").unwrap();
+    pass(2 * SECOND).await;
+    assert_eq!(gateway.take("out"), [json!({"a": 1}), json!({"a": 2, "b": 2})]);
 }

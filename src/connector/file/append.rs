@@ -69,6 +69,16 @@ impl Appender {
         Ok(true)
     }
 
+    /// Goes on with the file that has taken this one's place.
+    pub fn reopen(&mut self, path: &Path) -> io::Result<()> {
+        *self = Self { revision: self.revision, ..Self::open(path, self.framing)? };
+        self.refresh(path).map(drop)
+    }
+
+    pub fn compression(&self) -> Option<Compression> {
+        self.framing.compression
+    }
+
     pub fn is_empty(&self) -> bool {
         self.tail.as_ref().is_none_or(|tail| tail.offset == 0)
     }

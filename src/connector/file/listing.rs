@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use super::progress::Stamp;
 use super::source::{AfterRead, Config};
 
+/// Programs give these to a file that they will rename once it is whole.
+const TEMPORARY_ENDINGS: [&str; 8] = [".part", ".partial", ".filepart", ".tmp", ".temp", ".crdownload", ".swp", "~"];
+
 pub struct Listing {
     pub is_folder: bool,
     /// The oldest first.
@@ -31,13 +34,19 @@ pub fn list(config: &Config) -> Result<Listing, String> {
     let mut files = Vec::new();
     for entry in fs::read_dir(&path).map_err(|error| unreadable(&path, &error))? {
         let entry = entry.map_err(|error| unreadable(&path, &error))?;
-        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        if let Some(metadata) = fs::metadata(entry.path()).ok().filter(|it| it.is_file() && !is_hidden) {
+        let is_wanted = !is_hidden_or_temporary(&entry.file_name().to_string_lossy());
+        if let Some(metadata) = fs::metadata(entry.path()).ok().filter(|it| it.is_file() && is_wanted) {
             files.push((Stamp::of(&metadata), entry.path()));
         }
     }
     files.sort_by(|(a, a_path), (b, b_path)| (a.modified, a_path).cmp(&(b.modified, b_path)));
     Ok(Listing { is_folder: true, files })
+}
+
+fn is_hidden_or_temporary(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    // Office marks an open document with a file that starts with `~$`.
+    name.starts_with('.') || name.starts_with("~$") || TEMPORARY_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> String {

@@ -28,6 +28,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod unsynced;
+mod widen;
 #[cfg(feature = "xlsx")]
 mod workbook;
 
@@ -35,7 +36,7 @@ use brooklet_core::settings::{Props, SettingError};
 
 pub use csv::{CsvOptions, Spelling, check_delimiter};
 pub use export::{TableFormat, TableWriter};
-pub use progress::Stamp;
+pub use progress::{Stamp, followed_files};
 pub use recording::{Recording, read_table};
 pub use roots::FileRoots;
 pub use row_check::RowCheck;

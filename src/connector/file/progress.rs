@@ -2,6 +2,7 @@
 //!
 //! Invariant: a file is read on from its place only if it still begins with the bytes that it had.
 
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::FileType;
 use super::reader::Layout;
+use crate::connector::SourceOffset;
 
 /// How much of each end of a file is compared. Comparing it all would read a log again for each line.
 const COMPARED_BYTES: u64 = 64 << 10;
@@ -97,7 +99,9 @@ impl Progress {
 
     /// The progress of the file now that it has `stamp`: the same place if it has only grown, or else its start.
     pub fn after_change(self, path: &Path, stamp: Stamp, layout: &Layout, is_replayed: bool) -> Self {
-        self.continued(path, stamp, layout, is_replayed).unwrap_or_else(|| Self::new(stamp))
+        // What takes the place of a log is a log too.
+        let anew = Self { has_grown: self.has_grown && is_replayed, ..Self::new(stamp) };
+        self.continued(path, stamp, layout, is_replayed).unwrap_or(anew)
     }
 
     fn continued(self, path: &Path, stamp: Stamp, layout: &Layout, is_replayed: bool) -> Option<Self> {
@@ -120,4 +124,11 @@ impl Progress {
         let records = self.records.saturating_sub(was_cut.into());
         Some(Self { stamp, records, is_done: false, has_grown: true, was_finished: false, ..self })
     }
+}
+
+/// The part of a file source's offset that holds for an edited query: the files that it only waits to see grow.
+pub fn followed_files(offset: &[u8]) -> Option<SourceOffset> {
+    let mut files: BTreeMap<String, Progress> = serde_json::from_slice(offset).ok()?;
+    files.retain(|_, progress| progress.is_done || progress.has_grown);
+    serde_json::to_vec(&files).ok()
 }

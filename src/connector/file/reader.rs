@@ -187,6 +187,11 @@ impl FileReader {
         self.guess.warning().into_iter().chain(of_csv).collect()
     }
 
+    /// Whether values may have been passed over, though no record has failed.
+    pub fn is_header_doubtful(&self) -> bool {
+        matches!(&self.records, Records::Csv(csv) if csv.is_header_doubtful())
+    }
+
     /// At the end of a growing file: whether that lies within a record.
     pub fn has_unfinished_record(&self) -> bool {
         match &self.records {

@@ -26,6 +26,11 @@ impl RowCheck {
         batch.events().all(|event| {
             let arrival = event.envelope.time;
             converter.arrived_at(arrival);
+            let is_all_undeclared =
+                !event.row.values.is_empty() && fields.iter().all(|field| event.row.get(&field.name).is_none());
+            if is_all_undeclared && !fields.is_empty() {
+                return false;
+            }
             fields.iter().all(|field| match event.row.get(&field.name).filter(|value| !value.is_null()) {
                 None => !*is_strict || field.default.is_some(),
                 Some(value) if field.data_type == DataType::DateTime => times.read_near(value, arrival).is_ok(),

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use brooklet_codec::HEADER_ATTRIBUTE;
 use brooklet_codec::compression::Compression;
 use brooklet_codec::csv::Syntax;
+use brooklet_codec::{HEADER_ATTRIBUTE, excerpt};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError, Timestamp};
 use brooklet_core::settings::{FromProp, Props, SettingError};
@@ -21,12 +21,15 @@ use serde_json::Value as Json;
 
 use super::append::{Appender, Framing};
 use super::columns::FileColumns;
-use super::rewrite::Rewriter;
+use super::rewrite::{Rewriter, names_in};
 use super::unsynced::Unsynced;
 use super::{FileRoots, FileType};
 use crate::connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Participant, Sink, Transport};
 
 const MAX_OPEN_FILES: usize = 64;
+
+/// How many characters of a header an error quotes.
+const SHOWN_HEADER: usize = 100;
 
 /// How many rendered paths keep their count towards rolling. One that is forgotten rolls early.
 const MAX_SERIES: usize = 4096;
@@ -170,7 +173,6 @@ impl Sink for FileSink {
             open_files: 0,
             uses: 0,
             buffer,
-            has_warned: false,
             unsynced: OnceLock::new(),
         })
     }
@@ -205,7 +207,6 @@ struct FileTransport {
     open_files: usize,
     uses: u64,
     buffer: Vec<u8>,
-    has_warned: bool,
     /// Kept only for a durable rule.
     unsynced: OnceLock<Arc<Unsynced>>,
 }
@@ -281,12 +282,10 @@ impl FileTransport {
             series.roll_if_due(config, named);
             let (end, bytes) = series.room(config, run.clone(), |index| payload(index).len());
             let messages = (run.start..end).map(payload);
-            let has_unnamed =
+            let written =
                 series.with_file(config, named, |target| config.write(target, header, messages, &mut self.buffer))?;
             let rejection = |reason| Failure::Rejected(format!("cannot write {}: {reason}", named.display()));
-            if has_unnamed.map_err(rejection)? && !std::mem::replace(&mut self.has_warned, true) {
-                tracing::warn!("the header of {named:?} lacks some of the columns {header:?}; list them in `fields`");
-            }
+            written.map_err(rejection)?;
             if let (Some(unsynced), Some((path, _))) = (self.unsynced.get(), &series.file) {
                 unsynced.add(path);
             }
@@ -348,41 +347,43 @@ impl Config {
                 .unwrap_or(encoded_messages.len())
     }
 
-    /// Tells whether some cells have no name in the file's header, or why nothing was written.
+    /// The inner error says why these messages can never be written.
     fn write<'a>(
         &self,
         target: Target<'_>,
         header: &str,
         messages: impl Iterator<Item = &'a [u8]>,
         buffer: &mut Vec<u8>,
-    ) -> io::Result<Result<bool, String>> {
+    ) -> io::Result<Result<(), String>> {
         let Target { path, file, columns } = target;
-        let Some(syntax) = &self.csv else { return file.append("", messages, buffer).map(|()| Ok(false)) };
+        let Some(syntax) = &self.csv else { return file.append("", messages, buffer).map(Ok) };
         if self.framing.has_header && header.is_empty() && file.is_empty() {
             return Ok(Err("a message without column names cannot be the first; list them in `fields`".to_owned()));
         }
-        let mut rewriter = Rewriter::new(syntax);
+        let mut rewriter = Rewriter::new(syntax, self.names_columns);
         let guarded_header = String::from_utf8_lossy(&rewriter.rewrite(header.as_bytes())).into_owned();
-        let mut has_unnamed = false;
         if !header.is_empty() {
-            let names = rewriter.names(header);
+            let names = names_in(header, syntax);
             columns.take_if(|columns| !columns.is_current(file));
             let columns = columns.get_or_insert_with(|| {
-                FileColumns::find(path, file, &rewriter, &names, self.framing.has_header, self.has_fields)
+                FileColumns::find(path, file, syntax, &names, self.framing.has_header, self.has_fields)
             });
             let Some(order) = columns.place(&names) else {
                 let remedy = "move it away, or choose another `path`";
-                return Ok(Err(format!("its header has none of the columns {header:?}; {remedy}")));
+                let found = excerpt(file.first_line().unwrap_or_default().as_bytes(), SHOWN_HEADER);
+                return Ok(Err(format!("its header has none of the columns {header:?}, but is `{found}`; {remedy}")));
             };
+            if !file.is_empty() {
+                columns.name_all(path, file)?;
+            }
             // Only its own run adds to a file that rolls, and `fields` gives every run the same order.
             if self.rolling.is_none() && !self.has_fields {
                 columns.save(path);
             }
-            has_unnamed = columns.has_unnamed();
-            rewriter.reorder(order, columns.required_cells());
+            rewriter.reorder(order, columns.required_cells(), &columns.delimiter);
         }
         let lines: Vec<_> = messages.map(|message| rewriter.rewrite(message)).collect();
-        file.append(&guarded_header, lines.iter().map(|line| &line[..]), buffer).map(|()| Ok(has_unnamed))
+        file.append(&guarded_header, lines.iter().map(|line| &line[..]), buffer).map(Ok)
     }
 
     fn failure(&self, path: &Path, error: &io::Error) -> Failure {

@@ -33,7 +33,7 @@ const QUIET_PERIOD: Duration = Duration::from_secs(10);
 /// How many growing files stay open between rounds. Any other is read again up to its place when it grows.
 const MAX_OPEN_READERS: usize = 16;
 
-/// How long a growing file stays open after it has gone quiet.
+/// How long a growing file of a folder stays open after it has gone quiet.
 const IDLE_READER_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What is known of a file beyond its offset. It is forgotten at a stop, so that a rule with mended
@@ -84,6 +84,8 @@ pub struct SourceTask {
     /// By path, for the files of the latest listing only.
     progress: BTreeMap<String, Progress>,
     watches: BTreeMap<String, Watch>,
+    /// The log that the followed file has replaced, and until when its writer may still add to it.
+    rotated: Option<(FileReader, Instant)>,
     next_send: Instant,
 }
 
@@ -109,6 +111,7 @@ impl SourceTask {
             stop,
             progress,
             watches: BTreeMap::new(),
+            rotated: None,
             next_send: Instant::now(),
         }
     }
@@ -168,6 +171,7 @@ impl SourceTask {
             }
             let name = name_of(&path);
             let is_ready = self.take_note(&name, &path, stamp, &round).await?;
+            self.read_rotated().await?;
             let Some(mut watch) = is_ready.then(|| self.watches.remove(&name)).flatten() else { continue };
             let outcome = self.attend(&name, &path, &mut watch, &mut round).await;
             watch.is_set_aside |= outcome.is_err() && round.is_folder;
@@ -205,7 +209,13 @@ impl SourceTask {
         let watch = match self.watches.remove(name) {
             // A change that was seen has just happened, whatever the clock of a file server says.
             Some(old) => {
-                let reader = old.reader.filter(|_| progress.has_grown);
+                let mut reader = old.reader;
+                let replaced = reader.take_if(|_| progress.prefix.is_none());
+                if let Some(replaced) = replaced.filter(|_| is_replayed) {
+                    let path = path.to_owned();
+                    let moved = self.blocking(move |_| Ok(Some(replaced).filter(|it| !it.is_of(&path)))).await?;
+                    self.rotated = moved.map(|reader| (reader, Instant::now() + QUIET_PERIOD));
+                }
                 Watch { reader, warnings: old.warnings, ..Watch::new(Duration::ZERO) }
             }
             None => Watch::new(stamp.age()),
@@ -214,6 +224,17 @@ impl SourceTask {
         self.watches.insert(name.to_owned(), watch);
         // A file that has just appeared in a watched folder waits one round, in which most writers finish.
         Ok(progress.has_grown || round.is_first || self.config.interval.is_some())
+    }
+
+    /// Sends what has been added to a log since it was moved away.
+    async fn read_rotated(&mut self) -> Result<(), String> {
+        let Some((reader, until)) = self.rotated.take() else { return Ok(()) };
+        let mut rest = ParallelReader::new(self.config.clone(), reader);
+        // The file has no name any more under which a restart could find it.
+        let outcome = self.send_rows("", &mut rest, &mut Progress::default()).await?;
+        let may_grow = matches!(outcome, Some(Err(error)) if is_unfinished(&error)) && Instant::now() < until;
+        self.rotated = rest.into_reader().filter(|_| may_grow).map(|reader| (reader, until));
+        Ok(())
     }
 
     /// Reads what is new in a file, and disposes of the file if its time has come.
@@ -232,7 +253,7 @@ impl SourceTask {
             self.progress.insert(name.to_owned(), progress);
             outcome?;
         }
-        watch.reader.take_if(|_| watch.quiet_at + IDLE_READER_TIMEOUT <= Instant::now());
+        watch.reader.take_if(|_| round.is_folder && watch.quiet_at + IDLE_READER_TIMEOUT <= Instant::now());
         if progress.is_done && is_finished && self.config.after_read != AfterRead::Keep {
             self.dispose_of(name, path, progress, watch, round).await?;
         }
@@ -273,6 +294,7 @@ impl SourceTask {
             }
             Err(error) => return Err(unreadable(path, error)),
         };
+        progress.had_faults |= reader.as_ref().is_some_and(FileReader::is_header_doubtful);
         progress.is_done = !watch.is_unended;
         progress.was_finished = outcome.is_ok();
         let has_room = || self.watches.values().filter(|it| it.reader.is_some()).count() < MAX_OPEN_READERS;
@@ -345,7 +367,7 @@ impl SourceTask {
         round: &mut Round,
     ) -> Result<(), String> {
         if progress.had_faults && self.config.after_read == AfterRead::Delete {
-            tracing::warn!("{path:?} is not deleted, because some of its rows failed");
+            tracing::warn!("{path:?} is not deleted, because some of its rows failed or its header is in doubt");
             watch.is_set_aside = true;
             return Ok(());
         }
@@ -373,7 +395,7 @@ impl SourceTask {
     /// The offset for when the file `name` has got to `progress`.
     fn mark(&mut self, name: &str, progress: Progress) -> SourceOffset {
         self.progress.insert(name.to_owned(), progress);
-        let begun: BTreeMap<_, _> = self.progress.iter().filter(|(_, it)| it.records > 0).collect();
+        let begun: BTreeMap<_, _> = self.progress.iter().filter(|(_, it)| it.records > 0 || it.has_grown).collect();
         serde_json::to_vec(&begun).unwrap_or_default()
     }
 

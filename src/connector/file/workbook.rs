@@ -27,6 +27,8 @@ struct Sheet {
     text: Vec<u8>,
     /// The row and column of each cell, and where it ends in `text`.
     cells: Vec<(u32, u32, usize)>,
+    /// The row of the first formula whose value the workbook does not hold.
+    uncomputed_row: Option<u32>,
 }
 
 fn unreadable(error: impl std::fmt::Display) -> io::Error {
@@ -55,6 +57,10 @@ pub fn to_csv(bytes: &[u8], options: &CsvOptions) -> io::Result<(Vec<u8>, Option
         format!("the sheet `{name}` is read, and not `{}`; to read another, save it by itself", others.join("`, `"))
     });
     let sheet = read_sheet(&mut workbook, &name, usize::MAX, document_bytes)?;
+    if let Some(row) = sheet.uncomputed_row {
+        let remedy = "open the workbook in a spreadsheet and save it, which computes them";
+        return Err(invalid(format!("line {}: a formula has no stored value; {remedy}", row + 1)));
+    }
     Ok((sheet.lay_out(document_bytes)?, warning))
 }
 
@@ -74,15 +80,18 @@ fn read_sheet(workbook: &mut Workbook<'_>, name: &str, max_cells: usize, documen
     let mut reader = workbook.worksheet_cells_reader(name).map_err(unreadable)?;
     let mut sheet = Sheet::default();
     while sheet.cells.len() < max_cells
-        && let Some(cell) = reader.next_cell().map_err(unreadable)?
+        && let Some(cell) = reader.next_cell_with_formula_metadata().map_err(unreadable)?
     {
-        let (row, column) = cell.get_position();
+        let (row, column) = cell.pos;
         let is_in_order = sheet.cells.last().is_none_or(|last| (last.0, last.1) < (row, column));
         if !is_in_order || row >= MAX_ROWS || column >= MAX_COLUMNS {
             return Err(unreadable("a cell is out of place"));
         }
         let start = sheet.text.len();
-        write_value(cell.get_value(), &mut sheet.text);
+        if cell.formula.is_some() && matches!(cell.value, DataRef::Empty) {
+            sheet.uncomputed_row.get_or_insert(row);
+        }
+        write_value(&cell.value, &mut sheet.text);
         if sheet.text.len() > start {
             sheet.cells.push((row, column, sheet.text.len()));
         }

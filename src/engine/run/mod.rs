@@ -179,7 +179,9 @@ impl Run {
         let id = &rule.definition.id;
         let query = prepared.plan.meaning;
         let record = how.saved.take().and_then(|record| upgrade::rule_state(core, &rule.definition, &prepared, record));
-        let restored = record.as_ref().map(|it| saved::restore(it, query, &mut prepared.plan.pipeline));
+        let are_files: Vec<_> =
+            prepared.plan.inputs.iter().map(|it| it.relation.options.source_type == "file").collect();
+        let restored = record.as_ref().map(|it| saved::restore(it, query, &mut prepared.plan.pipeline, &are_files));
         let Restored { kept, offsets, snapshot } = match restored.transpose() {
             Ok(restored) => restored.unwrap_or_default(),
             Err(error) => {

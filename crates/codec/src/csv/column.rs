@@ -3,6 +3,9 @@
 //! Invariant: a cell that has two meanings, such as `1,200` or `03/04/2024`, gets one only if a
 //! setting or another cell says which.
 
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
 use brooklet_core::data::{DataType, Refined, Text, Value};
 use brooklet_core::settings::Limits;
 use serde::de::IgnoredAny;
@@ -26,8 +29,12 @@ const MISSING_MARKERS: [&str; 16] = [
     "\u{2013}", "?",
 ];
 
-const TOTAL_WORDS: [&str; 10] =
-    ["total", "totals", "grand total", "sum", "summe", "gesamt", "ergebnis", "totaal", "totale", "suma"];
+/// What spreadsheets and people call a row of totals, in lower case and with spaces between.
+const TOTAL_NAMES: &str = "total totals sum summe gesamt gesamtergebnis gesamtsumme insgesamt ergebnis totaal eindtotaal \
+    totale totales totaux totalt totalsumma summa somme somma soma suma razem ogółem celkem součet spolu összesen \
+    végösszeg yhteensä toplam ukupno итого итог всего разом σύνολο 合计 总计 合計 總計 総計 합계 총합계";
+
+static TOTAL_WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| TOTAL_NAMES.split(' ').collect());
 
 /// Reads text as a declared type. Text that does not fit stays a string, so that it fails only the
 /// rules that use its column.
@@ -166,8 +173,16 @@ impl Kind {
         MISSING_MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(text))
     }
 
+    /// Whether text is a name for a row of totals, and nothing else.
     pub fn is_total_word(text: &str) -> bool {
-        TOTAL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text.trim_end_matches(':')))
+        let text = text.trim_end_matches(':').to_lowercase();
+        let word = text.strip_prefix("grand ").unwrap_or(&text);
+        TOTAL_WORDS.contains(word)
+    }
+
+    /// Whether one of the words of a text is such a name, as in `Total (2 assets)`.
+    pub fn has_total_word(text: &str) -> bool {
+        text.split([' ', '(', ')', ',', ':']).any(Self::is_total_word)
     }
 
     fn declared(data_type: &DataType) -> Self {

@@ -14,6 +14,6 @@ mod write;
 pub use column::{Column, Kind, Locale, cell_value, share_evidence};
 pub use dates::Dates;
 pub use message::MessageReader;
-pub use numbers::Decimal;
+pub use numbers::{Decimal, plain as plain_number};
 pub use split::{Cell, Split, Syntax, UNCLOSED_QUOTE, filled_width};
 pub use write::{CsvWriter, Style, write_cell, write_text};

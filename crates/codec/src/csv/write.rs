@@ -128,7 +128,7 @@ fn is_mistakable(text: &str) -> bool {
         || text.is_empty()
         || text == r"\N"
         || Kind::is_missing_marker(text)
-        || Kind::is_total_word(text)
+        || Kind::has_total_word(text)
 }
 
 fn write_exported(text: &str, delimiter: &str, wants_quotes: bool, out: &mut Vec<u8>) {

@@ -10,7 +10,7 @@ use compact_str::format_compact;
 use foldhash::{HashMap, HashSet};
 
 /// In the order of preference.
-const USUAL_DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
+pub const USUAL_DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
 
 /// How far down a header is looked for.
 pub const SEARCHED_LINES: usize = 30;
@@ -20,6 +20,12 @@ pub struct Known(HashMap<Text, Vec<Text>>);
 
 fn outline(name: &str) -> Text {
     name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Whether a header's name stands for a column, as `Max Temp` does for `max_temp`.
+pub fn is_same_name(written: &str, name: &str) -> bool {
+    let written = outline(written);
+    !written.is_empty() && written == outline(name)
 }
 
 impl Known {

@@ -8,6 +8,7 @@ mod options;
 mod records;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 use std::io;
 use std::sync::Arc;
@@ -15,11 +16,12 @@ use std::sync::Arc;
 use brooklet_codec::csv::{Cell, Column, Kind, Locale, Syntax, filled_width, formula, share_evidence};
 use brooklet_core::data::{Batch, DataType, Envelope, Row, Shape, Text, Value};
 
-pub use self::header::repeated_name;
 use self::header::{Header, Known, SEARCHED_LINES, announced_delimiter, delimiter_without_header, numbered_name};
+pub use self::header::{USUAL_DELIMITERS, is_same_name, repeated_name};
 pub use self::options::{CsvOptions, Spelling, check_delimiter};
 pub use self::records::Record;
-use self::records::{Records, is_total};
+use self::records::Records;
+use self::totals::is_total;
 use super::contents::invalid;
 use super::input::Input;
 
@@ -38,6 +40,8 @@ pub struct CsvReader {
     columns: Vec<Column>,
     /// What was decided about the header.
     header_warnings: Vec<String>,
+    /// Whether the header may be a row, or may have a declared column under another name.
+    is_header_doubtful: bool,
     /// About the first cell that is not of the type which the survey gave its column.
     misfit_warning: Option<String>,
 }
@@ -76,6 +80,7 @@ impl CsvReader {
         let known = Known::new(options.schema.names().chain(options.likely_names.iter().map(Text::as_str)));
         let mut names = options.listed_names();
         let mut header_warnings = Vec::new();
+        let mut is_header_doubtful = false;
         let has_titles = find_start(&mut records, &options, &known, names.len())?;
         if options.has_header
             && let Some(record) = records.next_header()?
@@ -87,6 +92,7 @@ impl CsvReader {
                     .push(format!("line {line} is taken for the header, and what stands above it is left out"));
             }
             header_warnings.extend(review_header(line, &names, &mut records, &options)?);
+            is_header_doubtful = is_doubtful(&names, &mut records, &options);
         }
         let mut reader = Self {
             locale: options.locale(&records.syntax.delimiter),
@@ -96,6 +102,7 @@ impl CsvReader {
             columns: Vec::new(),
             misfit_warning: None,
             header_warnings,
+            is_header_doubtful,
             records,
             options,
         };
@@ -122,6 +129,11 @@ impl CsvReader {
     pub fn warnings(&self) -> Vec<String> {
         let of_columns = self.columns.iter().filter_map(Column::warning);
         self.header_warnings.iter().cloned().chain(of_columns).chain(self.misfit_warning.clone()).collect()
+    }
+
+    /// Whether values may have been passed over, though no record has failed.
+    pub fn is_header_doubtful(&self) -> bool {
+        self.is_header_doubtful
     }
 
     /// Whether text has been read that is no whole record yet.
@@ -298,6 +310,20 @@ fn review_header(line: u64, names: &[Text], records: &mut Records, options: &Csv
         warnings.push(doubt);
     }
     Ok(warnings)
+}
+
+/// Whether the header, which is the latest of `records`, may keep values from being read.
+fn is_doubtful(names: &[Text], records: &mut Records, options: &CsvOptions) -> bool {
+    let schema = &options.schema;
+    if !schema.is_schemaless() {
+        let lacks_declared = schema.names().any(|declared| !names.iter().any(|name| name == declared));
+        return lacks_declared && names.iter().any(|name| schema.field(name).is_none());
+    }
+    let syntax = records.syntax.clone();
+    let below = records.peek_lines(1).first().map(|line| syntax.cells_of(line));
+    // Quotes say that these are names.
+    records.cells.iter().all(|cell| !cell.is_quoted)
+        && looks_like_data(&records.cells, below.as_ref().unwrap_or(&records.cells))
 }
 
 /// Whether a line has numbers or dates just where the line below has. Years are usual as names.

@@ -5,8 +5,9 @@
 use std::collections::VecDeque;
 use std::io;
 
-use brooklet_codec::csv::{Cell, Kind, Split, Syntax, UNCLOSED_QUOTE, filled_width};
+use brooklet_codec::csv::{Cell, Split, Syntax, UNCLOSED_QUOTE, filled_width};
 
+use super::totals::Sums;
 use crate::connector::file::growing::is_unfinished;
 use crate::connector::file::input::{Input, Line};
 
@@ -35,28 +36,34 @@ pub struct Records {
     needs_more: bool,
     /// How many records have been read below the header.
     count: u64,
+    sums: Sums,
     totals_remedy: &'static str,
     pub syntax: Syntax,
     /// Of the latest record.
     pub cells: Vec<Cell>,
 }
 
-/// The word for it, and then only numbers.
-pub fn is_total(cells: &[Cell]) -> bool {
-    let mut filled = cells.iter().filter(|cell| !cell.text.is_empty()).peekable();
-    filled.next().is_some_and(|first| !first.is_quoted && Kind::is_total_word(&first.text))
-        && filled.peek().is_some()
-        && filled.all(|cell| Kind::of(&cell.text) == Kind::Number)
-}
-
 impl Records {
     pub fn new(input: Input, syntax: Syntax, totals_remedy: &'static str) -> Self {
         let ahead = VecDeque::new();
-        Self { input, ahead, failure: None, needs_more: false, count: 0, totals_remedy, syntax, cells: Vec::new() }
+        Self {
+            input,
+            ahead,
+            failure: None,
+            needs_more: false,
+            count: 0,
+            sums: Sums::default(),
+            totals_remedy,
+            syntax,
+            cells: Vec::new(),
+        }
     }
 
     pub fn next_header(&mut self) -> io::Result<Option<Record>> {
-        self.next().inspect(|_| self.count = 0)
+        let header = self.next()?;
+        self.count = 0;
+        self.sums = Sums::default();
+        Ok(header)
     }
 
     /// Passes over records whose cells are all empty, and refuses a last row of totals.
@@ -65,7 +72,7 @@ impl Records {
             let line = self.ahead[0].0;
             self.needs_more = false;
             let mut outcome = self.split_record(0);
-            if self.count > 1 && outcome.is_ok() && is_total(&self.cells) && self.is_last_row() {
+            if self.count > 1 && outcome.is_ok() && self.sums.is_total(&self.cells) && self.is_last_row() {
                 let remedy = self.totals_remedy;
                 outcome = Err(format!(
                     "it looks like a row of totals; {remedy} or, if it is data, put its first cell in quotes"
@@ -78,6 +85,7 @@ impl Records {
             self.ahead.drain(..*outcome.as_ref().unwrap_or(&1));
             if outcome.is_err() || filled_width(&self.cells) > 0 {
                 self.count += 1;
+                self.sums.add(&self.cells);
                 return Ok(Some(Record { line, outcome: outcome.map(drop) }));
             }
         }

@@ -262,3 +262,18 @@ fn a_delimiter_inside_a_quoted_name_is_not_the_files() {
         );
     }
 }
+
+#[test]
+fn a_last_row_is_totals_by_its_label_or_by_a_word_of_it_and_its_sum() {
+    let is_refused = |last: &str| {
+        read(&format!("id;site;max\na;x;1,5\nb;y;2,5\n{last}"), Schema::default(), &json!({})).contains("row of totals")
+    };
+    for last in
+        ["Gesamtergebnis;;4", "Total assets;;4", "Total (2 assets);;4,0", "RAZEM:;;4", "Итого;;9", ";Sum of max;4"]
+    {
+        assert!(is_refused(last), "{last}");
+    }
+    for last in ["c;;4", "total power;;7", "\"Total assets\";;4", "Total assets;z;4", "Totalizer;;4"] {
+        assert!(!is_refused(last), "{last}");
+    }
+}

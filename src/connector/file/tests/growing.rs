@@ -159,3 +159,58 @@ async fn a_file_that_another_program_has_open_for_writing_is_not_deleted() {
     site.start("f", &deleting(json!({}))).take(usize::MAX).await;
     assert!(site.names("").is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_file_whose_values_may_not_have_been_read_is_not_deleted() {
+    let untyped = json!({"fileType": "csv", "hasHeader": true});
+    for (members, text, stays) in [
+        (csv(), "id;label\n1;a\n", true),
+        (csv(), "id\n1\n", false),
+        (csv(), "id;name;more\n1;a;b\n", false),
+        (untyped.clone(), "x1;1\nx2;2\n", true),
+        (untyped.clone(), "x1;1\n", true),
+        (untyped, "id;v\nx2;2\n", false),
+    ] {
+        let site = Site::new();
+        site.write("f", text);
+        site.start("f", &deleting(members)).take(usize::MAX).await;
+        assert_eq!(site.data.join("f").exists(), stays, "{text}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_under_a_temporary_name_waits_for_its_real_one() {
+    let site = Site::new();
+    site.write("in/t.csv.part", "id,name\n1,a\n");
+    let mut transcript = site.start("in", &deleting(csv()));
+    assert_eq!(transcript.take(1).await, ["caught up"]);
+    sleep(Duration::from_secs(30)).await;
+    fs::rename(site.data.join("in/t.csv.part"), site.data.join("in/t.csv")).unwrap();
+    sleep(Duration::from_secs(30)).await;
+    assert_eq!(transcript.close().await.1.len(), 1);
+    assert!(site.names("in").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rotated_log_gives_each_row_once() {
+    let site = Site::new();
+    site.write("f", "n\n");
+    let mut transcript = site.start("f", &json!({"fileType": "csv", "hasHeader": true, "interval": "1s"}));
+    assert_eq!(transcript.take(1).await, ["caught up"]);
+    let pause = || sleep(Duration::from_millis(2300));
+    site.append("f", "a\n");
+    pause().await;
+    fs::rename(site.data.join("f"), site.data.join("f.1")).unwrap();
+    site.append("f.1", "b\n");
+    site.write("f", "n\nc\n");
+    pause().await;
+    site.append("f.1", "d\n");
+    pause().await;
+    site.append("f", "e\n");
+    pause().await;
+    site.write("f", "n\nf\n");
+    sleep(Duration::from_secs(30)).await;
+    let lines = transcript.close().await.1;
+    let values: String = lines.iter().filter_map(|line| line.split('"').nth(3)).collect();
+    assert_eq!(values, "abcdef", "{lines:?}");
+}

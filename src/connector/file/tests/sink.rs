@@ -67,8 +67,8 @@ async fn a_template_cannot_break_a_json_file() {
 async fn a_header_is_written_once_and_no_row_goes_under_the_wrong_one() {
     let members = json!({"fileType": "csv", "hasHeader": true});
     let messages = ["|a,b|1,2", "|z|9", "|b,a|\"x,\ny\",3\n4", "|a,b,c|5,6,7"];
-    let rows = "1,2\n3,\"x,\ny\"\n,4\n5,6,7\n";
-    for (before, start) in [("", "a,b\n"), ("\u{feff}\"a\", b\r\n0,0", "\u{feff}\"a\", b\r\n0,0\n")] {
+    let rows = "1,2,\n3,\"x,\ny\",\n,4,\n5,6,7\n";
+    for (before, start) in [("", "a,b,c\n"), ("\u{feff}\"a\", b\r\n0,0", "\u{feff}\"a\", b,c\r\n0,0,\n")] {
         let rejections = check(members.clone(), before, &messages, &format!("{start}{rows}")).await;
         assert!(rejections.len() == 1 && rejections[0].contains("its header has none of the columns"));
     }
@@ -196,4 +196,43 @@ fn bad_properties_are_refused_by_name() {
         let refusal = sink(&mut props(&members), &site.roots, Clock::Wall).err().unwrap();
         assert!(refusal.0.contains(&format!("`{named}`")), "{members}");
     }
+}
+
+#[tokio::test]
+async fn a_header_is_matched_as_the_reader_matches_it() {
+    let members = json!({"fileType": "csv", "hasHeader": true});
+    for (before, added) in [
+        ("id,Note,v\n", "a,x;y,1\n"),
+        ("V,ID,Note?\n", "1,a,x;y\n"),
+        ("id;note;v\n", "a;\"x;y\";1\n"),
+        ("Note\tnote\tid\tv\n", "\tx;y\ta\t1\n"),
+    ] {
+        let rejections = check(members.clone(), before, &["|id,note,v|a,x;y,1"], &format!("{before}{added}")).await;
+        assert!(rejections.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_compressed_file_gets_a_new_column_and_other_sinks_follow() {
+    let site = Site::new();
+    let members = json!({"fileType": "csv", "hasHeader": true, "compression": "gzip"});
+    let mut narrow = site.transport(&members);
+    deliver(&mut *narrow, &["|a|1"]).await.unwrap();
+    deliver(&mut *site.transport(&members), &["|b,a|2,3"]).await.unwrap();
+    deliver(&mut *narrow, &["|a|4"]).await.unwrap();
+    let mut plain = Vec::new();
+    Compression::Gzip.decompress(&fs::read(site.data.join("cache")).unwrap(), 99, &mut plain).unwrap();
+    assert_eq!(plain, b"a,b\n1,\n3,2\n4,\n");
+    assert_eq!(site.names(""), ["cache"]);
+}
+
+#[tokio::test]
+async fn a_column_that_cannot_be_named_is_still_written() {
+    let members = json!({"fileType": "csv", "hasHeader": true});
+    check(members, "a\n\"open\n", &["|b,a|1,2"], "a\n\"open\n2,1\n").await;
+}
+
+#[tokio::test]
+async fn text_that_would_be_read_as_null_or_trimmed_is_quoted() {
+    check(json!({"fileType": "csv"}), "", &[r"|a,b,c|\N, x,y z"], "\"\\N\",\" x\",y z\n").await;
 }

@@ -7,7 +7,8 @@ use zip::write::SimpleFileOptions;
 
 use crate::connector::file::{CsvOptions, Recording, TableReader};
 
-/// Each sheet is rows of cells with `|` between them, from B2 on. `'` starts text, and `@` a day number shown as a date.
+/// Each sheet is rows of cells with `|` between them, from B2 on. `'` starts text, `=` a formula
+/// without a value, and `@` a day number shown as a date.
 fn workbook(sheets: &[&[&str]]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     let mut add = |name: &str, xml: String| {
@@ -41,6 +42,7 @@ fn row_xml(row: u32, cells: &str) -> String {
         None => String::new(),
         Some(("'", text)) => format!(r#"<c r="{column}{row}" t="inlineStr"><is><t>{text}</t></is></c>"#),
         Some(("@", days)) => format!(r#"<c r="{column}{row}" s="1"><v>{days}</v></c>"#),
+        Some(("=", formula)) => format!(r#"<c r="{column}{row}"><f>{formula}</f><v></v></c>"#),
         Some(_) => format!(r#"<c r="{column}{row}"><v>{cell}</v></c>"#),
     };
     format!(r#"<row r="{row}">{}</row>"#, ('B'..).zip(cells.split('|')).map(cell).collect::<String>())
@@ -85,6 +87,7 @@ fn a_workbook_gets_the_checks_of_csv_and_a_bound() {
         (&["'id|'since", "'a|45355"][..], "line 3: column `since`: 45355 looks like a spreadsheet's day number"),
         (&["'id", "8.94450123456789E+19"], "line 3: column `id`: 8.94450123456789E+19 is a long number"),
         (&["'id|'n", "'a|1", "'b|2", "'Total|3"], "line 5: it looks like a row of totals"),
+        (&["'id|'n", "'a|=1+2"], "line 3: a formula has no stored value"),
         (&[], "the workbook is empty"),
     ] {
         let error = import(workbook(&[rows]), &typed).unwrap_err();
