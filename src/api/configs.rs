@@ -21,13 +21,16 @@ pub fn routes() -> Routes {
 fn read_log(props: &mut Props) -> Result<Option<Option<LevelFilter>>, SettingError> {
     props.refuse("fileLog", "the log goes to standard output, for the service manager to keep")?;
     if props.take("consoleLog")? == Some(false) {
-        return Err(SettingError("`consoleLog` cannot be switched off; set `logLevel` to \"off\"".to_owned()));
+        return Err(SettingError::about(
+            "consoleLog",
+            "`consoleLog` cannot be switched off; set `logLevel` to \"off\"",
+        ));
     }
     let mut dump = Props::new(&props.take_or("metricsDumpConfig", Map::new())?);
     dump.refuse("enable", "there is no metrics dump; scrape /metrics")?;
     let parse = |name: String| {
         let unknown = || format!("`logLevel` must be off, error, warn, info, debug or trace, not {name:?}");
-        level_name(&name).parse().map_err(|_| SettingError(unknown()))
+        level_name(&name).parse().map_err(|_| SettingError::new(unknown()))
     };
     Ok(match (props.take("logLevel")?.map(parse).transpose()?, props.take("debug")?) {
         (_, Some(true)) => Some(Some(LevelFilter::DEBUG)),
@@ -56,5 +59,5 @@ async fn change(
     if let Some((Extension(log), level)) = log.zip(level) {
         (log.set)(level.unwrap_or(log.configured));
     }
-    Ok((StatusCode::NO_CONTENT, super::rules::diagnostics(&review.warnings)).into_response())
+    Ok((StatusCode::NO_CONTENT, super::rules::diagnostics(&review.messages())).into_response())
 }

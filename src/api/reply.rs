@@ -52,8 +52,10 @@ impl From<EngineError> for ApiError {
     fn from(error: EngineError) -> Self {
         let (status, code) = match error {
             EngineError::NotFound(_) => (StatusCode::NOT_FOUND, NOT_FOUND),
-            EngineError::Statement(_) => (StatusCode::BAD_REQUEST, STATEMENT),
-            EngineError::Invalid(_) => (StatusCode::BAD_REQUEST, UNCLASSIFIED),
+            EngineError::Statement(_) | EngineError::InvalidStatement(_) => (StatusCode::BAD_REQUEST, STATEMENT),
+            EngineError::Invalid(_) | EngineError::InvalidRule(_) | EngineError::Panic(_) => {
+                (StatusCode::BAD_REQUEST, UNCLASSIFIED)
+            }
             EngineError::Store(_) => (StatusCode::BAD_REQUEST, IO),
             EngineError::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, UNCLASSIFIED),
         };

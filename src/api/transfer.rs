@@ -41,7 +41,7 @@ fn parameters<T>(query: Option<String>, take: impl FnOnce(&mut Props) -> Result<
     for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
         props.set(&name, value.into_owned().into());
     }
-    let taken = take(&mut props).map_err(|error| ApiError::bad(error.0))?;
+    let taken = take(&mut props).map_err(|error| ApiError::bad(error.to_string()))?;
     props.finish().pop().map_or(Ok(taken), |unknown| Err(ApiError::bad(unknown)))
 }
 

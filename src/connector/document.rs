@@ -169,7 +169,7 @@ struct FileSource {
 
 pub(super) fn file(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let path = PathBuf::from(props.require::<String>("PATH")?);
-    let name = wanted.roots.resolve(&path).map_err(SettingError)?.display().to_string();
+    let name = wanted.roots.resolve(&path).map_err(SettingError::new)?.display().to_string();
     let document = Document { name, is_whole: true, ..Document::of_dictionary(props, wanted)? };
     Ok(Arc::new(FileSource { path, roots: wanted.roots.clone(), document }))
 }
@@ -224,7 +224,7 @@ pub(super) fn listed(props: &mut Props) -> Built {
     for name in ["interval", "loop"] {
         props.disregard(name, "a lookup table holds all of `data` at once");
     }
-    Ok(Arc::new(ListedSource(rows.ok_or_else(|| SettingError("`data` must be a list of objects".to_owned()))?)))
+    Ok(Arc::new(ListedSource(rows.ok_or_else(|| SettingError::about("data", "`data` must be a list of objects"))?)))
 }
 
 impl RemoteSource for ListedSource {

@@ -14,7 +14,10 @@ pub fn take_pairs(props: &mut Props, property: &'static str) -> Result<Vec<(Stri
         Some(other) => other,
     };
     let Json::Object(members) = given else {
-        return Err(SettingError(format!(r#"`{property}` must be an object, such as {{"X-Site": "north"}}"#)));
+        return Err(SettingError::about(
+            property,
+            format!(r#"`{property}` must be an object, such as {{"X-Site": "north"}}"#),
+        ));
     };
     let mut pairs = Vec::new();
     for (name, value) in members {
@@ -33,7 +36,7 @@ pub fn take_pairs(props: &mut Props, property: &'static str) -> Result<Vec<(Stri
 pub fn take_headers(props: &mut Props, property: &'static str) -> Result<Vec<(HeaderName, String)>, SettingError> {
     let mut headers = Vec::new();
     for (name, text) in take_pairs(props, property)? {
-        match HeaderName::try_from(&name).map_err(|_| SettingError(not_allowed(&name)))? {
+        match HeaderName::try_from(&name).map_err(|_| SettingError::new(not_allowed(&name)))? {
             CONTENT_LENGTH | TRANSFER_ENCODING => {
                 props.warn(format!("the header `{name}` has no effect: it follows from each request's body"));
             }
@@ -47,7 +50,7 @@ pub fn take_headers(props: &mut Props, property: &'static str) -> Result<Vec<(He
 pub fn fixed_headers(written: Vec<(HeaderName, String)>) -> Result<HeaderMap, SettingError> {
     let mut headers = HeaderMap::new();
     for (name, text) in written {
-        append(&mut headers, &name, &text).map_err(SettingError)?;
+        append(&mut headers, &name, &text).map_err(SettingError::new)?;
     }
     Ok(headers)
 }

@@ -27,11 +27,14 @@ pub fn source(props: &mut Props, clock: Clock) -> Result<Box<dyn Source>, Settin
     };
     let rows: Option<Arc<[Row]>> = items.iter().map(|item| item.as_object().map(Row::from_json)).collect();
     let Some(rows) = rows.filter(|rows| !rows.is_empty()) else {
-        return Err(SettingError(r#"`data` must be a list of one or more objects, such as [{"level": 7}]"#.to_owned()));
+        return Err(SettingError::about(
+            "data",
+            r#"`data` must be a list of one or more objects, such as [{"level": 7}]"#,
+        ));
     };
     let interval = props.take_or("interval", Duration::from_secs(1))?;
     if interval < Duration::from_millis(1) {
-        return Err(SettingError("`interval` must be at least 1 ms".to_owned()));
+        return Err(SettingError::about("interval", "`interval` must be at least 1 ms"));
     }
     Ok(Box::new(Simulator { rows, interval, repeats: props.take_or("loop", true)?, clock }))
 }
@@ -101,7 +104,7 @@ mod tests {
     #[test]
     fn what_cannot_be_played_is_refused() {
         for (name, value) in [("data", json!([])), ("data", json!([1])), ("interval", json!(0))] {
-            assert!(simulator(json!({name: value})).err().unwrap().0.contains(name));
+            assert!(simulator(json!({name: value})).err().unwrap().to_string().contains(name));
         }
     }
 }

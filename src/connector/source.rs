@@ -40,7 +40,7 @@ pub trait Source: Send + Sync {
 
     /// The offset for a position that a user describes.
     fn offset_at(&self, _position: &Map<String, Json>) -> Result<SourceOffset, SettingError> {
-        Err(SettingError("this source has no position that can be set".to_owned()))
+        Err(SettingError::new("this source has no position that can be set"))
     }
 
     /// Starts reading, from `offset` if there is one. A system that is down is waited for.

@@ -25,7 +25,7 @@ impl Tls {
         let key = Pem::take(props, "privateKeyPath", "privateKeyRaw")?;
         if certificate.is_some() != key.is_some() {
             let remedy = "set both `certificationPath` and `privateKeyPath` (or their `Raw` forms), or neither";
-            return Err(SettingError(format!("a client certificate and its key go together; {remedy}")));
+            return Err(SettingError::new(format!("a client certificate and its key go together; {remedy}")));
         }
         // Versions before 1.2 are never offered, which meets any lower minimum.
         let versions = [("tls1.0", false), ("tls1.1", false), ("tls1.2", false), ("tls1.3", true)];
@@ -38,7 +38,10 @@ impl Tls {
         };
         let renegotiation = [("never", false), ("once", true), ("freely", true)];
         if props.take_choice("renegotiationSupport", &renegotiation)? == Some(true) {
-            props.warn("`renegotiationSupport` has no effect: renegotiation is always declined".to_owned());
+            props.warn_about(
+                "renegotiationSupport",
+                "`renegotiationSupport` has no effect: renegotiation is always declined",
+            );
         }
         tls.build(RootCertStore::empty)?;
         Ok(tls)
@@ -66,9 +69,13 @@ impl Tls {
     pub fn parts(&self) -> Result<TlsParts, SettingError> {
         if self.requires_tls13 {
             let remedy = "set the lowest version on the server, and remove the property";
-            return Err(SettingError(format!("`tlsMinVersion` cannot be enforced for a database; {remedy}")));
+            return Err(SettingError::about(
+                "tlsMinVersion",
+                format!("`tlsMinVersion` cannot be enforced for a database; {remedy}"),
+            ));
         }
-        let identity = self.identity.as_ref().map(|(certificate, key)| Ok((certificate.text()?, key.text()?)));
+        let identity =
+            self.identity.as_ref().map(|(certificate, key)| Ok::<_, SettingError>((certificate.text()?, key.text()?)));
         Ok(TlsParts {
             roots: self.roots.as_ref().map(Pem::text).transpose()?,
             identity: identity.transpose()?,
@@ -96,7 +103,7 @@ impl Tls {
         let versions = if self.requires_tls13 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(versions)
-            .map_err(|error| SettingError(format!("`tlsMinVersion` cannot be met: {error}")))?;
+            .map_err(|error| SettingError::about("tlsMinVersion", format!("`tlsMinVersion` cannot be met: {error}")))?;
         let roots = self.roots.as_ref().map(Pem::roots).transpose()?;
         let only = self.pinned.as_ref().map(Pem::certificates).transpose()?.and_then(|chain| chain.into_iter().next());
         let builder = if self.skips_verification || only.is_some() {

@@ -251,7 +251,7 @@ impl QueryBuilder {
             pipeline: plan.pipeline,
             inputs: plan.inputs.len(),
             tables,
-            warnings: plan.warnings,
+            warnings: plan.warnings.iter().map(ToString::to_string).collect(),
             encoder: Encoder::new(&limits),
             input: Batch::default(),
             output: Batch::default(),

@@ -60,13 +60,13 @@ impl Origin {
 impl Declaration {
     /// `create` was parsed from `span` of `text`.
     pub fn new(create: &Create, text: &str, span: sql::Span, origin: Origin) -> Result<Self> {
-        let relation = Relation::define(create).map_err(|error| EngineError::statement(error.located(text)))?;
+        let relation = Relation::define(create).map_err(|error| EngineError::InvalidStatement(error.located(text)))?;
         Ok(Self { relation: Arc::new(relation), sql: text[span].into(), written: None, origin })
     }
 
     /// From text that must be one CREATE statement, for `name`.
     pub fn parse(text: &str, name: &str, origin: Origin, limits: &Limits) -> Result<Self> {
-        match sql::parse(text, limits).map_err(EngineError::statement)?.as_slice() {
+        match sql::parse(text, limits).map_err(EngineError::InvalidStatement)?.as_slice() {
             [sql::Parsed { statement: Statement::Create(create), span }] if create.name.text == name => {
                 Self::new(create, text, span.clone(), origin)
             }

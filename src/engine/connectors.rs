@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use brooklet_codec::{Decoding, Schemas, SinkEncoding, Target, TargetKind};
 use brooklet_core::data::{Text, did_you_mean};
+use brooklet_core::diagnostic::Kind;
 use brooklet_core::settings::{FromProp, Props, Review, SettingError, Subject, intended_name};
 use brooklet_core::topic::{TopicFilter, check_topic};
 use brooklet_plan::{BufferFullPolicy, Catalog, Relation, RelationKind};
@@ -97,10 +98,10 @@ impl SinkPlan {
 
 pub fn unknown_type(role: &str, name: &str, known: &[&str]) -> SettingError {
     if let Some(why) = super::unsupported::connector(name) {
-        return SettingError(format!("there is no {role} type `{name}`: {why}"));
+        return SettingError::new(format!("there is no {role} type `{name}`: {why}"));
     }
     let hint = did_you_mean(name, known.iter().copied());
-    SettingError(format!("the {role} type `{name}` is not supported; the types are {}{hint}", known.join(", ")))
+    SettingError::new(format!("the {role} type `{name}` is not supported; the types are {}{hint}", known.join(", ")))
 }
 
 impl Core {
@@ -139,7 +140,8 @@ impl Core {
                 Subject::ConfKey,
                 format!("CONF_KEY `{key}` is not defined; did you mean `{intended}`? Correct it, or {remedy}"),
             ),
-            None => props.warn(format!("CONF_KEY `{key}` is not defined, so the defaults apply; {remedy}")),
+            None => props
+                .warn_about("CONF_KEY", format!("CONF_KEY `{key}` is not defined, so the defaults apply; {remedy}")),
         }
     }
 
@@ -151,7 +153,11 @@ impl Core {
         let Some(name) = props.take::<String>("connectionSelector")? else { return Ok(()) };
         let key = without_connector(&name, connector);
         let members = self.conf_keys.get(ConfKind::Connections, connector, key).ok_or_else(|| {
-            SettingError(format!("there is no connection `{key}`; POST it to /connections, with the `typ` {connector}"))
+            SettingError::about(
+                "connectionSelector",
+                format!("there is no connection `{key}`; POST it to /connections, with the `typ` {connector}"),
+            )
+            .with_kind(Kind::Missing(key[..].into()))
         })?;
         props.overlay(&members);
         Ok(())
@@ -179,7 +185,9 @@ impl Core {
                 .inspect(|decoding| depends_on_columns = decoding.depends_on_columns())
         };
         let kind = match source_type {
-            "memory" => SourceKind::Memory(TopicFilter::parse(datasource).map_err(|it| SettingError(it.to_string()))?),
+            "memory" => {
+                SourceKind::Memory(TopicFilter::parse(datasource).map_err(|it| SettingError::about("DATASOURCE", it))?)
+            }
             _ => SourceKind::Connector(match source_type {
                 "mqtt" => self.mqtt_for(&mut props)?.source(datasource, decoding(&mut props)?, &mut props)?,
                 "file" => {
@@ -230,13 +238,13 @@ impl Core {
             }),
         };
         if source_type == QUEUE && options.shared {
-            props.warn("SHARED has no effect: each rule has its own position in a queue".to_owned());
+            props.warn_about("SHARED", "SHARED has no effect: each rule has its own position in a queue");
         }
         if source_type == QUEUE && options.format != "json" {
-            props.warn("FORMAT has no effect: a queue holds rows, with their types".to_owned());
+            props.warn_about("FORMAT", "FORMAT has no effect: a queue holds rows, with their types");
         }
         if source_type == "sql" && options.format != "json" {
-            props.warn("FORMAT has no effect: a database gives rows, with their types".to_owned());
+            props.warn_about("FORMAT", "FORMAT has no effect: a database gives rows, with their types");
         }
         let sharing = match &kind {
             _ if source_type == QUEUE => None,
@@ -333,11 +341,14 @@ impl Core {
 fn take_sampling(props: &mut Props) -> Result<Option<Duration>, SettingError> {
     let period = props.take::<Duration>("interval")?.filter(|it| !it.is_zero());
     if let Some(period) = period.filter(|_| props.peek("mergeField").is_some_and(|it| it != "")) {
-        return Err(SettingError(format!(
-            "`mergeField` is not supported; remove it and `interval`, and select merge_agg(*) with \
+        return Err(SettingError::about(
+            "mergeField",
+            format!(
+                "`mergeField` is not supported; remove it and `interval`, and select merge_agg(*) with \
              GROUP BY TUMBLINGWINDOW(ms, {})",
-            period.as_millis().max(1)
-        )));
+                period.as_millis().max(1)
+            ),
+        ));
     }
     props.disregard("mergeField", "messages are not merged");
     Ok(period)
@@ -346,15 +357,19 @@ fn take_sampling(props: &mut Props) -> Result<Option<Duration>, SettingError> {
 fn memory_sink(props: &mut Props) -> Result<(Text, Option<RowKindFields>), SettingError> {
     let topic: String = props.require("topic")?;
     if !topic.contains("{{") {
-        check_topic(&topic).map_err(|error| SettingError(error.to_string()))?;
+        check_topic(&topic).map_err(|error| SettingError::about("topic", error))?;
     }
     let row_kind = match (props.take("rowkindField")?, props.take("keyField")?) {
         (Some(kind), Some(key)) => Some(RowKindFields { kind, key }),
         (Some(_), None) => {
-            return Err(SettingError("`rowkindField` needs `keyField`: the column that names the row".into()));
+            return Err(SettingError::about(
+                "rowkindField",
+                "`rowkindField` needs `keyField`: the column that names the row",
+            ));
         }
         (None, key) => {
-            key.into_iter().for_each(|_| props.warn("`keyField` has no effect without `rowkindField`".to_owned()));
+            key.into_iter()
+                .for_each(|_| props.warn_about("keyField", "`keyField` has no effect without `rowkindField`"));
             None
         }
     };
@@ -365,7 +380,7 @@ impl Resending {
     fn read(props: &mut Props) -> Result<Self, SettingError> {
         let is_enabled = props.take("enableCache")?;
         if is_enabled == Some(false) {
-            props.warn(format!("`enableCache` cannot be switched off: {BOUNDED_IN_BYTES}"));
+            props.warn_about("enableCache", format!("`enableCache` cannot be switched off: {BOUNDED_IN_BYTES}"));
         }
         // The sizes of eKuiper's cache in memory and on disk, each with its default.
         let sizes = [props.take::<usize>("memoryCacheThreshold")?, props.take("maxDiskCache")?];

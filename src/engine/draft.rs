@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use brooklet_codec::Schemas;
 use brooklet_core::data::Text;
+use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::Review;
 use brooklet_plan::{Catalog, Relation, RelationKind};
 use brooklet_sql::Object;
@@ -99,7 +100,7 @@ impl Draft<'_> {
             let rule = self.core.rule(id)?;
             if let Err(error) = prepare_new(self.core, &rule.definition, self)
                 && let Ok(before) = prepare(self.core, &rule.definition, &DryRunCatalog(self.core))
-                && !before.refusals.contains(&error.to_string())
+                && !before.diagnostics.contains(&error.clone().into())
             {
                 return Err(EngineError::Statement(format!("this would break rule `{id}`; change that too: {error}")));
             }
@@ -136,10 +137,12 @@ impl Draft<'_> {
                 self.core.check_remote(new, self).and_then(|checked| check_review(checked.review))
             }
             _ if source_type == QUEUE => self.core.queue_reading(new).map(drop),
-            _ if !SOURCE_TYPES.contains(&source_type) => Err(unknown_type("source", source_type, SOURCE_TYPES)),
+            _ if !SOURCE_TYPES.contains(&source_type) => {
+                Err(unknown_type("source", source_type, SOURCE_TYPES).under(Step::members("TYPE")))
+            }
             _ => Ok(()),
         }
-        .map_err(EngineError::statement)?;
+        .map_err(EngineError::InvalidStatement)?;
         self.changes.relations.insert(new.name.clone(), Some(declaration));
         Ok(())
     }

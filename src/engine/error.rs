@@ -1,6 +1,7 @@
 //! Why the engine turned a request down.
 
 use brooklet_core::data::did_you_mean;
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_store::StoreError;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -12,8 +13,17 @@ pub enum EngineError {
     Statement(String),
     #[error("{0}")]
     Invalid(String),
+    /// A statement with a fault at a known location.
+    #[error(transparent)]
+    InvalidStatement(Diagnostic),
+    /// A rule with a fault at a known location.
+    #[error(transparent)]
+    InvalidRule(Diagnostic),
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// A task has panicked, with this message.
+    #[error("an internal error ({0}); please report it")]
+    Panic(String),
     #[error("the engine is shutting down; try again once it has restarted")]
     ShuttingDown,
 }
@@ -32,5 +42,14 @@ impl EngineError {
     pub fn not_found(what: &str, name: &str, known: &[String]) -> Self {
         let hint = did_you_mean(name, known.iter().map(String::as_str));
         Self::NotFound(format!("{what} `{name}` is not found{hint}"))
+    }
+}
+
+impl From<EngineError> for Diagnostic {
+    fn from(error: EngineError) -> Self {
+        match error {
+            EngineError::InvalidStatement(diagnostic) | EngineError::InvalidRule(diagnostic) => diagnostic,
+            other => Self::new(other),
+        }
     }
 }

@@ -64,12 +64,12 @@ impl Core {
                 table.map(|table| Arc::new(SqliteStore { path, table }) as _)
             }
             KeyedStateStore::Unsupported(kind) => {
-                Err(SettingError(format!("eKuiper's `store.extStateType` is {kind}; set it to redis or sqlite")))
+                Err(SettingError::new(format!("eKuiper's `store.extStateType` is {kind}; set it to redis or sqlite")))
             }
         };
         match opened.and_then(|source| self.keyed_state_lookup(source)) {
             Ok(lookup) => KeyedState::Store(lookup),
-            Err(reason) => KeyedState::Unreadable(reason.0),
+            Err(reason) => KeyedState::Unreadable(reason.to_string()),
         }
     }
 
@@ -95,7 +95,7 @@ impl Core {
             limits: self.settings.limits,
         };
         let lookup = Dictionary::new(config).and_then(|dictionary| dictionary.lookup(&[KeyedState::KEY.into()]));
-        lookup.map_err(|error| SettingError(error.to_string()))
+        lookup.map_err(SettingError::new)
     }
 }
 

@@ -88,8 +88,7 @@ use jiff::tz::TimeZone;
 pub use keyed_state::KeyedStateStore;
 use rule::Rule;
 pub use rule_files::{
-    Applied, Change, Checked, Diagnostic, FileProblem, Listing, RuleFolder, Severity, Submission, read_text,
-    read_text_from,
+    Applied, Change, Checked, FileDiagnostic, FileProblem, Listing, RuleFolder, Submission, read_text, read_text_from,
 };
 pub use rules::TagChange;
 pub use run::{MetricsSnapshot, Node};
@@ -454,5 +453,5 @@ where
 }
 
 fn internal_error(panic: tokio::task::JoinError) -> EngineError {
-    EngineError::Invalid(format!("an internal error ({panic}); please report it"))
+    EngineError::Panic(panic.to_string())
 }

@@ -3,6 +3,7 @@
 //! This depends on every other rule, so it is said when a rule is checked or made, and never kept in its status.
 
 use brooklet_core::data::did_you_mean;
+use brooklet_core::diagnostic::{Diagnostic, Focus};
 use brooklet_core::topic::TopicFilter;
 use brooklet_plan::{Catalog, Relation, RelationKind};
 
@@ -19,9 +20,12 @@ impl Controller {
     }
 
     /// A warning for each stream or scan table of a rule that will probably never have a row.
-    pub(super) fn unwritten(&self, rule: &Dependencies, written: &[Address]) -> Vec<String> {
+    pub(super) fn unwritten(&self, rule: &Dependencies, written: &[Address]) -> Vec<Diagnostic> {
         let relations = rule.relations.iter().filter_map(|name| self.core.relation(name));
-        let warn = |it: &Relation| Some(format!("in `{}`, {}", it.name, self.silence_of(it, written)?));
+        let warn = |it: &Relation| {
+            let warning = Diagnostic::about("DATASOURCE", self.silence_of(it, written)?);
+            Some(warning.with_focus(Focus::Word(it.options.datasource.clone())).in_relation(&it.name).into_warning())
+        };
         let mut warnings: Vec<_> =
             relations.filter(|it| it.kind != RelationKind::LookupTable).filter_map(|it| warn(&it)).collect();
         warnings.dedup();

@@ -97,6 +97,7 @@ impl Engine {
                 let (sources, warnings) = (rule.dependencies.relations.clone(), rule.warnings.clone());
                 let (dependencies, changes) = (rule.dependencies.clone(), draft.finish());
                 let unwritten = controller.unwritten(&dependencies, &controller.written());
+                let unwritten = unwritten.iter().map(ToString::to_string).collect();
                 let mut kept = if commits { controller.commit(changes).await? } else { BTreeMap::new() };
                 let kept_state = kept.remove(id.as_str()).unwrap_or_default();
                 Ok(Accepted { id, sources, warnings, unwritten, kept_state })

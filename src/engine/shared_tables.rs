@@ -72,9 +72,10 @@ impl Core {
             return with_feature!("nats", "nats", crate::connector::nats::sink(props));
         };
         let Some(_relation) = catalog.relation(&name).filter(|relation| relation.bucket.is_some()) else {
-            return Err(SettingError(format!(
-                "`{name}` is not a shared table; create it with TYPE=\"nats\" and a KEY"
-            )));
+            return Err(SettingError::about(
+                "table",
+                format!("`{name}` is not a shared table; create it with TYPE=\"nats\" and a KEY"),
+            ));
         };
         with_feature!("nats", "nats", {
             let table = (_relation.bucket.as_deref().unwrap_or_default(), self.table_form(&_relation));

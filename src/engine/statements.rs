@@ -246,5 +246,5 @@ impl Core {
 }
 
 pub(super) fn located(text: &str) -> impl Fn(PlanError) -> EngineError {
-    move |error| EngineError::statement(error.located(text))
+    move |error| EngineError::InvalidStatement(error.located(text))
 }

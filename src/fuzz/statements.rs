@@ -7,6 +7,7 @@ use std::mem::discriminant;
 use std::sync::LazyLock;
 
 use brooklet_core::data::{Batch, Envelope, Row};
+use brooklet_core::diagnostic::Focus;
 use brooklet_core::settings::Limits;
 use brooklet_plan::testing::{World, both_transcripts};
 use brooklet_plan::{self as plan, Catalog, PlanError, PlanOptions, Relation, RelationKind};
@@ -47,7 +48,8 @@ pub fn check(text: &str) -> usize {
     let statements = match sql::parse(text, &limits) {
         Ok(statements) => statements,
         Err(error) => {
-            assert!(error.offset <= text.len() && !error.message.is_empty(), "{error}");
+            let is_within = matches!(&error.location.focus, Focus::Span(span) if span.end <= text.len());
+            assert!(is_within && !error.message.is_empty(), "{error}");
             return 0;
         }
     };

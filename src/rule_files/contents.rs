@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use brooklet_codec::SchemaFile;
 use brooklet_core::data::Text;
+use brooklet_core::diagnostic::{Diagnostic, Kind, Location, Step};
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_core::settings::Limits;
 use brooklet_sql::{self as sql, Insert, Parsed, Statement};
@@ -118,7 +119,27 @@ impl Contents {
 
     pub fn problem(&self, line: Line, message: impl ToString) -> FileProblem {
         let message = self.secrets.remove_from(&message.to_string()).into_owned();
-        FileProblem { file: self.file.clone(), line: Some(line), message }
+        FileProblem::new(self.file.clone(), Some(line), message)
+    }
+
+    /// As [`Contents::problem`], keeping the location.
+    pub fn diagnosed(&self, line: Line, diagnostic: Diagnostic) -> FileProblem {
+        let problem = self.problem(line, &diagnostic);
+        // The excerpt is of the filled text, so it may show a variable's value.
+        let location = Box::new(Location { excerpt: None, ..(*diagnostic.location).clone() });
+        let message = self.secrets.remove_from(&diagnostic.text()).into_owned();
+        FileProblem { cause: Some(Box::new(Diagnostic { message, help: None, location, ..diagnostic })), ..problem }
+    }
+
+    fn malformed_json(&self, text: &str, error: &serde_json::Error) -> FileProblem {
+        let line = error.line().max(1);
+        let line_start: usize = text.split_inclusive('\n').take(line - 1).map(str::len).sum();
+        let offset = line_start + error.column().saturating_sub(1);
+        let message = format!("not a rule, a list of rules or a ruleset in JSON{}: {error}", habit_at(text, error));
+        // `serde_json` has no way to give its message without the position, which the location holds.
+        let position = format!(" at line {} column {}", error.line(), error.column());
+        let diagnostic = Diagnostic::at(&(offset..offset), message.trim_end_matches(&position)).with_kind(Kind::Syntax);
+        FileProblem { cause: self.diagnosed(line, diagnostic).cause, ..self.problem(line, message) }
     }
 
     pub fn whole_problem(&self, message: impl ToString) -> FileProblem {
@@ -129,8 +150,8 @@ impl Contents {
         let text = filled.text.as_str();
         let whole_file = Limits { sql_bytes: limits.sql_bytes.max(limits.document_bytes), ..*limits };
         let mut lines = Lines::new(text);
-        for Parsed { statement, span } in
-            sql::parse(text, &whole_file).map_err(|error| self.problem(error.line, error))?
+        for Parsed { statement, span } in sql::parse(text, &whole_file)
+            .map_err(|error| self.diagnosed(error.location.excerpt.as_ref().map_or(1, |it| it.line), error))?
         {
             let line = lines.at(span.start);
             match statement {
@@ -138,7 +159,7 @@ impl Contents {
                     let written = filled.written_at(span.clone());
                     let declaration =
                         Declaration::new(&create, text, span, self.origin()).map(|it| it.written_as(written));
-                    self.relations.push((line, declaration.map_err(|error| self.problem(line, error))?));
+                    self.relations.push((line, declaration.map_err(|error| self.diagnosed(line, error.into()))?));
                 }
                 Statement::Insert(insert) => self.inserts.push((line, insert, span)),
                 _ => {
@@ -158,33 +179,48 @@ impl Contents {
         bad_rules: &mut Vec<FileProblem>,
     ) -> Result<(), FileProblem> {
         let text = filled.text.as_str();
-        let malformed = |error: serde_json::Error| {
-            let message =
-                format!("not a rule, a list of rules or a ruleset in JSON{}: {error}", habit_at(text, &error));
-            self.problem(error.line().max(1), message)
-        };
+        let malformed = |error| self.malformed_json(text, &error);
         let (mut lines, whole) = (Lines::new(text), serde_json::from_str::<&RawValue>(text).map_err(malformed)?);
-        let rules: Vec<(Option<String>, &RawValue)> = if whole.get().starts_with('[') {
-            serde_json::from_str::<Vec<_>>(text).map_err(malformed)?.into_iter().map(|rule| (None, rule)).collect()
+        // Each rule has its path in the file, and the id that a ruleset gives it.
+        let rules: Vec<(Vec<Step>, Option<String>, &RawValue)> = if whole.get().starts_with('[') {
+            serde_json::from_str::<Vec<_>>(text)
+                .map_err(malformed)?
+                .into_iter()
+                .enumerate()
+                .map(|(index, rule)| (vec![Step::Index(index)], None, rule))
+                .collect()
         } else {
             match serde_json::from_str(text).map_err(malformed)? {
-                Ruleset { streams: None, tables: None, dictionaries: None, rules: None } => vec![(None, whole)],
+                Ruleset { streams: None, tables: None, dictionaries: None, rules: None } => {
+                    vec![(Vec::new(), None, whole)]
+                }
                 Ruleset { streams, tables, dictionaries, rules } => {
-                    for (name, item) in streams.into_iter().chain(tables).chain(dictionaries).flatten() {
+                    let sections = [("streams", streams), ("tables", tables), ("dictionaries", dictionaries)];
+                    let items = sections
+                        .into_iter()
+                        .flat_map(|(section, items)| items.into_iter().flatten().map(move |item| (section, item)));
+                    for (section, (name, item)) in items {
                         let line = lines.of(item);
                         let parsed = Declaration::parse(&item_text(item), &name, self.origin(), limits);
                         let parsed = parsed.map(|it| it.written_as(written_item(item, filled)));
-                        self.relations.push((line, parsed.map_err(|error| self.problem(line, error))?));
+                        let path = [Step::member(section), Step::member(&name)];
+                        let parsed =
+                            parsed.map_err(|error| self.diagnosed(line, Diagnostic::from(error).under(path)))?;
+                        self.relations.push((line, parsed));
                     }
-                    rules.into_iter().flatten().map(|(id, rule)| (Some(id), rule)).collect()
+                    rules
+                        .into_iter()
+                        .flatten()
+                        .map(|(id, rule)| (vec![Step::member("rules"), Step::member(&id)], Some(id), rule))
+                        .collect()
                 }
             }
         };
-        for (id, item) in rules {
+        for (path, id, item) in rules {
             let (line, parsed) = (lines.of(item), RuleDefinition::parse(&item_text(item), id.as_deref()));
             match parsed {
                 Ok(rule) => self.rules.push((line, rule.written_as(written_item(item, filled)))),
-                Err(error) => bad_rules.push(self.problem(line, error)),
+                Err(error) => bad_rules.push(self.diagnosed(line, Diagnostic::from(error).under(path))),
             }
         }
         Ok(())

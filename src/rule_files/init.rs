@@ -80,7 +80,7 @@ impl RuleFolder {
                 Err(EngineError::Invalid(reason)) => Some(vec![reason]),
                 Err(other) => return Err(other),
             };
-            let problem = |message| FileProblem { file: format!("{location}/{INIT_FILE}").into(), line: None, message };
+            let problem = |message| FileProblem::new(format!("{location}/{INIT_FILE}").into(), None, message);
             let mut known = self.init_problems.lock();
             let known = known.entry(location).or_default();
             messages.into_iter().for_each(|messages| *known = messages.into_iter().map(problem).collect());

@@ -20,7 +20,8 @@ use std::path::{Path, PathBuf};
 
 pub use apply::{Applied, Change, Submission};
 use brooklet_core::data::Text;
-pub use check::{Checked, Diagnostic, Severity};
+use brooklet_core::diagnostic::Diagnostic;
+pub use check::{Checked, FileDiagnostic};
 use contents::Contents;
 use guard::guard_rules;
 pub use guard::guarded_roots;
@@ -31,11 +32,21 @@ use super::catalog::Origin;
 use super::error::{EngineError, Result};
 use super::{Core, Engine, blocking};
 
+/// Why a file cannot take effect, in the form for a reply or a log.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct FileProblem {
     pub file: Text,
     pub line: Option<usize>,
     pub message: String,
+    /// What `message` was made from, where that has a location.
+    #[serde(skip)]
+    pub cause: Option<Box<Diagnostic>>,
+}
+
+impl FileProblem {
+    pub fn new(file: Text, line: Option<usize>, message: String) -> Self {
+        Self { file, line, message, cause: None }
+    }
 }
 
 impl fmt::Display for FileProblem {
@@ -139,11 +150,11 @@ fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], c
         let message = format!(
             "the folder cannot be listed ({error}), so what its files declared stays; an empty folder removes that"
         );
-        files.push((name_of(&path), Err(FileProblem { file: path.to_string_lossy().into(), line: None, message })));
+        files.push((name_of(&path), Err(FileProblem::new(path.to_string_lossy().into(), None, message))));
     }
     for path in paths.into_iter().filter(|path| *path != folder.join(init::INIT_FILE)) {
         let name = name_of(&path);
-        let problem = |message| FileProblem { file: name.clone(), line: None, message };
+        let problem = |message| FileProblem::new(name.clone(), None, message);
         let variable = |name: &str| {
             let given = variables.iter().rfind(|(known, _)| known == name);
             given.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())

@@ -17,7 +17,7 @@ pub const SCHEMA_FOLDER: &str = "schemas/protobuf";
 const MARK: &str = "initialized/schemas";
 
 fn problem(path: &Path, message: String) -> FileProblem {
-    FileProblem { file: path.to_string_lossy().into(), line: None, message }
+    FileProblem::new(path.to_string_lossy().into(), None, message)
 }
 
 /// Each item is named by its file's path.

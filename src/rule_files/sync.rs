@@ -18,7 +18,6 @@ use crate::engine::catalog::{Declaration, Origin};
 use crate::engine::draft::{Changes, Draft, OnConflict};
 use crate::engine::error::Result;
 use crate::engine::records::Write;
-use crate::engine::statements::located;
 use crate::engine::{Controller, Core, Stage};
 
 /// The rows of one INSERT.
@@ -176,7 +175,7 @@ fn attempt(
             checked.map_err(|error| file.problem(*line, error))?;
         }
         for note in new.relation.notes.iter().filter(|_| !core.relations.contains_key(&new.relation.name)) {
-            tracing::warn!(file = %file.file, line, "{}", note.escape_debug());
+            tracing::warn!(file = %file.file, line, "{}", note.to_string().escape_debug());
         }
     }
 
@@ -186,7 +185,7 @@ fn attempt(
         match (rule.or_else(|| draft.links_to(&relation.name).first().map(|link| format!("link `{link}`"))), origin) {
             (Some(user), Origin::File(file)) => {
                 let message = format!("`{}` is no longer declared, but stays while {user} uses it", relation.name);
-                lingering.push(FileProblem { file: file.clone(), line: None, message });
+                lingering.push(FileProblem::new(file.clone(), None, message));
             }
             _ => _ = draft.drop_relation(&relation.name, relation.object(), origin),
         }
@@ -222,7 +221,7 @@ pub(super) fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<V
                 .problem(*line, format!("`{table}` is shared, and each new node would repeat this INSERT; {remedy}")));
         }
         let rows = rows_of_insert(insert, &relation, &core.plan_options());
-        let rows = rows.map_err(|error| file.problem(*line, located(&file.text)(error)))?;
+        let rows = rows.map_err(|error| file.diagnosed(*line, error.located(&file.text)))?;
         let options = &relation.options;
         let digest = Sha256::digest(format!("{:?} {:?} {}", options.datasource, options.key, &file.text[span.clone()]));
         let digest = hex(&digest[..16]);

@@ -113,9 +113,9 @@ impl TrialRequest {
                 let played =
                     played.map_err(|error| EngineError::Invalid(format!("in the mock of `{name}`, {error}")))?;
                 (source.kind, source.sharing) = (SourceKind::Connector(played), None);
-                let review = props.review().at(&format!("in the mock of `{name}`"));
+                let review = props.review().map(|it| it.in_context(format!("in the mock of `{name}`")));
                 review.check().map_err(EngineError::invalid)?;
-                prepared.warnings.extend(review.warnings);
+                prepared.warnings.extend(review.messages());
             }
         }
         Ok((definition, prepared))

@@ -41,6 +41,9 @@ impl Format {
         }
         let names = Self::names();
         let hint = did_you_mean(name, names);
-        Err(SettingError(format!("the format must be one of {}, not {name:?}{hint}", names.join(", "))))
+        Err(SettingError::about(
+            "format",
+            format!("the format must be one of {}, not {name:?}{hint}", names.join(", ")),
+        ))
     }
 }

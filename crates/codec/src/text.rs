@@ -20,7 +20,7 @@ pub type Reader = Box<dyn Read + Send>;
 pub fn take_encoding(props: &mut Props) -> Result<Option<&'static Encoding>, SettingError> {
     let named = |label: String| {
         let unknown = || format!("`encoding` must be a name such as utf-8, windows-1251 or gbk, not {label:?}");
-        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| SettingError(unknown()))
+        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| SettingError::about("encoding", unknown()))
     };
     props.take("encoding")?.map(named).transpose()
 }

@@ -1,10 +1,11 @@
-//! What every other crate of Brooklet builds on: values and rows, settings, secrets, topics and time.
+//! What every other crate of Brooklet builds on: values and rows, settings, diagnostics, secrets, topics and time.
 //!
 //! Invariant: it depends on no other crate of Brooklet.
 
 pub mod backoff;
 pub mod clock;
 pub mod data;
+pub mod diagnostic;
 pub mod secrets;
 pub mod settings;
 pub mod topic;

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::Text;
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::{Environment, Expr};
 
 use super::digest::Digest;
@@ -119,7 +120,7 @@ pub(super) struct Builder<'a> {
     pieces: Vec<Piece>,
     /// Whether the window, if there is one, folds its rows into groups.
     pub window_has_groups: bool,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl<'a> Builder<'a> {
@@ -127,7 +128,7 @@ impl<'a> Builder<'a> {
         options: &'a PlanOptions,
         environment: Arc<Environment>,
         keys: StateKeys,
-        warnings: Vec<String>,
+        warnings: Vec<Diagnostic>,
     ) -> Self {
         Self {
             options,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{DataType, DateTime, Field, Refined, Value, did_you_mean};
+use brooklet_core::diagnostic::Kind;
 use brooklet_expr::{Expr, Strictness};
 use brooklet_sql::Name;
 use jiff::tz::TimeZone;
@@ -108,5 +109,6 @@ fn find_dictionary(Name { text, span }: &Name, catalog: &dyn Catalog) -> Result<
     catalog.relation(text).map(|it| followed(it, catalog)).filter(is_keyed).ok_or_else(|| {
         let hint = did_you_mean(text, catalog.names().iter().map(String::as_str).filter(|it| it != text));
         PlanError::at(span, format!("there is no dictionary, or table with a key, named `{text}`{hint}"))
+            .with_kind(Kind::Missing(text.as_str().into()))
     })
 }

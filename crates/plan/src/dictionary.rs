@@ -42,7 +42,11 @@ fn seconds(count: u64) -> Duration {
 }
 
 fn positive<T: Default + PartialEq>(name: &str, number: T) -> Result<T, SettingError> {
-    if number == T::default() { Err(SettingError(format!("`{name}` must be more than 0"))) } else { Ok(number) }
+    if number == T::default() {
+        Err(SettingError::about(name, format!("`{name}` must be more than 0")))
+    } else {
+        Ok(number)
+    }
 }
 
 impl DictionarySpec {
@@ -74,7 +78,7 @@ impl DictionarySpec {
         };
         let (mut parameters, mut settings) = (Props::new(&layout.parameters), Props::new(settings));
         spec.read_layout(&mut parameters).map_err(|error| PlanError::at(&layout.kind.span, error))?;
-        spec.read_settings(&mut settings).map_err(|error| PlanError::new(format_args!("in SETTINGS, {error}")))?;
+        spec.read_settings(&mut settings).map_err(|error| error.in_context("in SETTINGS"))?;
         spec.review.extend(parameters.review());
         spec.review.extend(settings.review());
         Ok(spec)
@@ -84,7 +88,10 @@ impl DictionarySpec {
         let name = self.layout_name.clone();
         self.layout = match name.strip_prefix("COMPLEX_KEY_").unwrap_or(&name) {
             "DIRECT" if self.lifetime.is_some() => {
-                return Err(SettingError("DIRECT keeps no rows, so it takes no LIFETIME; use CACHE".to_owned()));
+                return Err(SettingError::about(
+                    "LIFETIME",
+                    "DIRECT keeps no rows, so it takes no LIFETIME; use CACHE",
+                ));
             }
             "DIRECT" => LayoutSpec::Direct,
             "HASHED" | "FLAT" | "SPARSE_HASHED" | "HASHED_ARRAY" => {
@@ -100,7 +107,7 @@ impl DictionarySpec {
             "HYBRID_HASH_CACHE" => {
                 if let Some(ttl) = props.take("TTL")? {
                     if self.lifetime.is_some() {
-                        return Err(SettingError("TTL and LIFETIME say the same thing; keep one".to_owned()));
+                        return Err(SettingError::about("TTL", "TTL and LIFETIME say the same thing; keep one"));
                     }
                     self.lifetime = (ttl > 0).then(|| Lifetime::exactly(seconds(ttl)));
                 }
@@ -118,11 +125,11 @@ impl DictionarySpec {
             }
             unknown => {
                 let (all, hint) = (LAYOUTS.join(", "), did_you_mean(unknown, LAYOUTS));
-                return Err(SettingError(format!("there is no layout `{name}`: the layouts are {all}{hint}")));
+                return Err(SettingError::new(format!("there is no layout `{name}`: the layouts are {all}{hint}")));
             }
         };
         if matches!(self.layout, LayoutSpec::Cache { .. } | LayoutSpec::Hybrid { .. }) && self.lifetime.is_none() {
-            props.warn("without a LIFETIME, a change in the source is seen only after SYSTEM RELOAD".to_owned());
+            props.warn_about("LAYOUT", "without a LIFETIME, a change in the source is seen only after SYSTEM RELOAD");
         }
         Ok(())
     }
@@ -133,7 +140,10 @@ impl DictionarySpec {
             && matches!(self.layout, LayoutSpec::Direct | LayoutSpec::Mutable { .. })
         {
             let name = &self.layout_name;
-            return Err(SettingError(format!("{name} keeps no expired rows for on_outage = 'stale'; use CACHE")));
+            return Err(SettingError::about(
+                "on_outage",
+                format!("{name} keeps no expired rows for on_outage = 'stale'; use CACHE"),
+            ));
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Splits each `ON` into keys to hash on and a residual, and builds the joins with tables.
 
 use brooklet_core::data::{Part, Text};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::{BinaryOp, Environment, Expr, Strictness};
 use brooklet_sql::{JoinKind, Span};
 
@@ -119,9 +120,8 @@ fn lower_join(
     let name = &relation.name;
     if on.left_keys.is_empty() && kind != JoinKind::Cross {
         let remedy = format!("add a term such as `id = {}.id`", lowering.scope.sources[source].label.text);
-        lowering
-            .warnings
-            .insert(format!("the join with `{name}` has no equality, so it tries every pair of rows; {remedy}"));
+        let warning = format!("the join with `{name}` has no equality, so it tries every pair of rows");
+        lowering.warnings.insert(Diagnostic::at(&join.source.name.span, warning).with_help(remedy).into_warning());
     }
     let written = join.on.as_ref().map_or_else(String::new, |on| format!(", expression:{on}"));
     let written = format!("Join:{{ name:{name}, joinType:{}_JOIN{written} }}", kind.keyword());

@@ -57,6 +57,7 @@ use std::time::Duration;
 
 use brooklet_codec::Schemas;
 use brooklet_core::data::{Assignment, Text, Timestamp, Value};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 use brooklet_expr::Environment;
 use brooklet_sql::{self as sql, Parsed, Select, Statement};
@@ -174,7 +175,7 @@ pub struct Plan {
     pub lookups: Vec<Arc<Relation>>,
     /// The inputs that a graph declares itself, and that are not in the catalog.
     pub own_streams: Vec<Text>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Diagnostic>,
     pub explain: String,
     /// `None` where the data decides, as under a schemaless `*`.
     pub output_columns: Option<Vec<Text>>,

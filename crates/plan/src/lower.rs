@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{Text, Value};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::{BinaryOp, Environment, Expr, Function};
 use brooklet_sql::{self as sql, Logic};
 use indexmap::IndexSet;
@@ -20,7 +21,7 @@ pub struct Lowering<'a> {
     pub scope: Scope,
     pub hidden: Hidden,
     pub environment: Arc<Environment>,
-    pub warnings: IndexSet<String>,
+    pub warnings: IndexSet<Diagnostic>,
     /// `None` for a statement that cannot read a dictionary.
     pub catalog: Option<&'a dyn Catalog>,
     /// The tables that calls of `dict_get` read.

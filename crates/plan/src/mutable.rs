@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{DataType, Field, Refined, did_you_mean};
+use brooklet_core::diagnostic::Kind;
 use brooklet_expr::Strictness;
 use brooklet_sql::{self as sql, Create, CreateForm, Mutable, Name};
 use brooklet_table::{DELTA, StreamLayout};
@@ -167,6 +168,7 @@ pub(super) fn resolve(
         let name = &written.name.text;
         let hint = did_you_mean(name, catalog.names().iter().map(String::as_str));
         PlanError::at(span, format!("there is no stream or table named `{name}`{hint}"))
+            .with_kind(Kind::Missing(name.as_str().into()))
     })?;
     let relation = followed(relation, catalog);
     if written.is_bounded && relation.kind != RelationKind::LookupTable {

@@ -104,7 +104,10 @@ impl<'a> Written<'a> {
 
     /// An error at the option, if it was written.
     pub fn refuse(&self, name: &str, message: impl std::fmt::Display) -> PlanError {
-        PlanError { message: message.to_string(), span: self.0.get(name).map(|option| option.name.span.clone()) }
+        match self.0.get(name) {
+            Some(option) => PlanError::at(&option.name.span, message),
+            None => PlanError::new(message),
+        }
     }
 
     /// Which of `choices` was written, in any case.

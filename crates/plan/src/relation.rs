@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{DataType, Field, PARTITION_LEVEL, Schema, Text, did_you_mean, nearest};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::{Converter, Strictness, TimeReader};
 use brooklet_sql::{self as sql, Create, Object, Parsed, Statement};
 use brooklet_table::StreamLayout;
@@ -25,7 +26,7 @@ pub struct Relation {
     /// For a table that several nodes share, the bucket that holds its rows.
     pub bucket: Option<Text>,
     /// Warnings about what its statement asks for in vain.
-    pub notes: Vec<String>,
+    pub notes: Vec<Diagnostic>,
     pub dictionary: Option<Box<DictionarySpec>>,
 }
 
@@ -134,7 +135,7 @@ impl Relation {
             }
             _ => {}
         }
-        self.time_reader(&TimeZone::UTC).map(drop).map_err(|error| ("TIMESTAMP_FORMAT", error.message))
+        self.time_reader(&TimeZone::UTC).map(drop).map_err(|error| ("TIMESTAMP_FORMAT", error.text()))
     }
 
     /// One for each option that eKuiper accepts here, and that has no effect.

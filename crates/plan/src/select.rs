@@ -10,6 +10,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use brooklet_core::data::{Part, Text, Value};
+use brooklet_core::diagnostic::{Diagnostic, Focus};
 use brooklet_expr::{Expr, Strictness};
 use brooklet_sql::{self as sql, Select, Window};
 use indexmap::IndexSet;
@@ -72,7 +73,12 @@ pub fn plan(
     check_sources(select, &scope, purpose)?;
     scope.joins_by_time = interval::goes_by_time(select, &scope)?;
     timing::check_unit(&select.with, &scope)?;
-    let mut warnings: IndexSet<_> = scope.sources.iter().flat_map(|source| source.relation.warnings()).collect();
+    let mut warnings: IndexSet<Diagnostic> = IndexSet::new();
+    for source in &scope.sources {
+        warnings.extend(
+            source.relation.warnings().map(|warning| Diagnostic::at(&source.label.span, warning).into_warning()),
+        );
+    }
     warnings.extend(settings.warnings);
     use_event_time(&mut scope, select, options, &mut warnings)?;
     let logical = LogicalPlan::resolve(select, &mut scope, options.limits, &mut warnings)?;
@@ -132,7 +138,7 @@ fn use_event_time(
     scope: &mut Scope,
     select: &Select,
     options: &PlanOptions,
-    warnings: &mut IndexSet<String>,
+    warnings: &mut IndexSet<Diagnostic>,
 ) -> Result<(), PlanError> {
     // A join by time reads its own times, with or without the option. A window after it needs the option.
     let is_all_timed = scope.joins_by_time && select.window.is_none();
@@ -141,8 +147,8 @@ fn use_event_time(
         let (name, Some(column)) = (&relation.name, &relation.options.timestamp) else { continue };
         if !options.is_event_time && !is_all_timed {
             let remedy = "set the rule option isEventTime to use it";
-            warnings
-                .insert(format!("`{name}` has TIMESTAMP=\"{column}\", but the rule goes by arrival time; {remedy}"));
+            let warning = format!("`{name}` has TIMESTAMP=\"{column}\", but the rule goes by arrival time");
+            warnings.insert(Diagnostic::at(&source.label.span, warning).with_help(remedy).into_warning());
         } else if let Some(path) = super::TimestampPath::of(&relation)
             && (path.is_among(|column| relation.may_have(column)) || !relation.is_decoded())
         {
@@ -198,7 +204,8 @@ impl Planner<'_> {
             && !has_elements
         {
             let warning = "ORDER BY has no effect without a window or join, since each result is one row";
-            self.builder.warnings.extend(self.clauses.order_by.first().map(|_| warning.to_owned()));
+            let warning = Diagnostic::new(warning).with_focus(Focus::Word("ORDER BY".into())).into_warning();
+            self.builder.warnings.extend(self.clauses.order_by.first().map(|_| warning));
         }
 
         let mut port = self.add_rows(&ports)?;
@@ -226,7 +233,10 @@ impl Planner<'_> {
         let keeps_results = self.select.window.is_some() || self.purpose == Purpose::TableQuery;
         let projection = Projection { columns, spreads, keeps_results, limit: self.select.limit };
         let project = Project::new(fused, projection, self.builder.environment().clone());
-        let warnings = take(&mut self.builder.warnings);
+        let mut warnings = take(&mut self.builder.warnings);
+        // What is doubtful in several places is said once, at the first.
+        let mut said = IndexSet::new();
+        warnings.retain(|warning| said.insert(warning.text()));
         let meaning = self.builder.keys().whole(self.logical, &self.scope);
         let reads_format_1 = self.builder.options().reads_format_1;
         let window_has_groups = self.builder.window_has_groups;

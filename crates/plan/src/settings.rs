@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use brooklet_core::data::did_you_mean;
+use brooklet_core::diagnostic::{Diagnostic, Focus};
 use brooklet_sql::{CreateOption, Select};
 
 use super::PlanError;
@@ -77,11 +78,11 @@ impl<'a> Settings<'a> {
     }
 
     /// Gives a warning for each setting that is left and only tunes Timeplus. Any other is refused.
-    pub fn finish_create(self) -> Result<Vec<String>, PlanError> {
+    pub fn finish_create(self) -> Result<Vec<Diagnostic>, PlanError> {
         self.finish(STORAGE_TUNING)
     }
 
-    fn finish(self, tuning: &[&str]) -> Result<Vec<String>, PlanError> {
+    fn finish(self, tuning: &[&str]) -> Result<Vec<Diagnostic>, PlanError> {
         let judge = |setting: &&CreateOption| {
             let (name, span) = (setting.name.text.to_ascii_lowercase(), &setting.name.span);
             match UNSUPPORTED.iter().find(|(unsupported, _)| name == unsupported) {
@@ -99,8 +100,11 @@ impl<'a> Settings<'a> {
     }
 }
 
-pub(super) fn no_effect(name: &str) -> String {
-    format!("`{name}` has no effect: it only tunes Timeplus")
+pub(super) fn no_effect(name: &str) -> Diagnostic {
+    // A relation outlives the text that it was parsed from, so its warnings hold no spans.
+    Diagnostic::new(format!("`{name}` has no effect: it only tunes Timeplus"))
+        .with_focus(Focus::Word(name.into()))
+        .into_warning()
 }
 
 pub(super) fn wrong_value(CreateOption { name, value }: &CreateOption, wanted: &str) -> PlanError {
@@ -110,7 +114,7 @@ pub(super) fn wrong_value(CreateOption { name, value }: &CreateOption, wanted: &
 pub(super) struct QuerySettings {
     /// Whether `table(x)` is read as it changes, and not as it was.
     pub is_direct: bool,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl QuerySettings {
@@ -128,7 +132,8 @@ impl QuerySettings {
             return Err(PlanError::new(
                 "`join_use_nulls` cannot be switched off: an unmatched row's columns are null; remove the setting, \
                  and give defaults with coalesce()",
-            ));
+            )
+            .with_focus(Focus::Word("join_use_nulls".into())));
         }
         Ok(Self { is_direct, warnings: settings.finish(QUERY_TUNING)? })
     }

@@ -73,7 +73,7 @@ pub fn transcript(ddl: &str, sql: &str, script: &str) -> String {
             assert_eq!(batched, stepwise, "batches (left) and restores (right) give different output for {sql}");
             stepwise
         }
-        Err(error) => format!("refused: {}\n", error.message.lines().next().unwrap_or_default()),
+        Err(error) => format!("refused: {}\n", error.to_string().lines().next().unwrap_or_default()),
     }
 }
 

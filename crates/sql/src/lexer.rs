@@ -1,6 +1,7 @@
 //! Text to tokens. Blanks and comments end here.
 
 use brooklet_core::data::{Text, Value};
+use brooklet_core::diagnostic::Kind;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, take_till, take_until, take_while, take_while1};
 use nom::character::complete::{char, digit0, digit1, one_of, satisfy};
@@ -9,6 +10,7 @@ use nom::multi::many0_count;
 use nom::sequence::delimited;
 use nom::{IResult, Parser};
 
+use super::error::syntax_error;
 use super::{Span, SqlError};
 
 /// Longer ones come first.
@@ -40,7 +42,21 @@ pub enum TokenKind {
 type Lexed<'a, T> = IResult<&'a str, T, ()>;
 
 /// What is wrong, and the text from there on.
-type Fault<'a> = (&'a str, String);
+pub(super) struct Fault<'a> {
+    rest: &'a str,
+    kind: Kind,
+    message: String,
+}
+
+impl<'a> Fault<'a> {
+    fn new(rest: &'a str, message: impl Into<String>) -> Self {
+        Self { rest, kind: Kind::Syntax, message: message.into() }
+    }
+
+    fn unclosed(rest: &'a str, what: &str, closing: impl std::fmt::Display) -> Self {
+        Self { rest, kind: Kind::Unclosed, message: format!("this {what} is never closed; end it with {closing}") }
+    }
+}
 
 pub fn tokens(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
     let mut tokens: Vec<Token<'_>> = Vec::new();
@@ -53,7 +69,8 @@ pub fn tokens(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
             tokens.push(Token { kind: TokenKind::End, text: "", span: end..end });
             return Ok(tokens);
         }
-        let (after, kind) = token(rest).map_err(|(at, message)| SqlError::at(text, text.len() - at.len(), message))?;
+        let (after, kind) = token(rest)
+            .map_err(|fault| syntax_error(text, text.len() - fault.rest.len(), fault.message).with_kind(fault.kind))?;
         let span = start..text.len() - after.len();
         let written = if kind == TokenKind::Backticked { &text[start + 1..span.end - 1] } else { &text[span.clone()] };
         tokens.push(Token { kind, text: written, span });
@@ -92,10 +109,11 @@ fn token(input: &str) -> Result<(&str, TokenKind), Fault<'_>> {
         return Ok((rest, TokenKind::Word));
     }
     if let Ok((rest, written)) = digits(input) {
-        return number(written).map(|value| (rest, TokenKind::Number(value))).map_err(|message| (input, message));
+        let value = number(written).ok_or_else(|| Fault::new(input, "this number is too large for a float"))?;
+        return Ok((rest, TokenKind::Number(value)));
     }
     if input.starts_with("/*") {
-        return Err((input, "this comment is never closed; end it with `*/`".into()));
+        return Err(Fault::unclosed(input, "comment", "`*/`"));
     }
     if let Some(rest) = SYMBOLS.iter().find_map(|symbol| input.strip_prefix(symbol)) {
         return Ok((rest, TokenKind::Symbol));
@@ -103,21 +121,21 @@ fn token(input: &str) -> Result<(&str, TokenKind), Fault<'_>> {
     match input.chars().next() {
         Some(quote @ ('"' | '\'')) => string(input, quote),
         Some('`') => match input[1..].split_once('`') {
-            Some(("", _)) => Err((input, "a name cannot be empty".into())),
+            Some(("", _)) => Err(Fault::new(input, "a name cannot be empty")),
             Some((_, rest)) => Ok((rest, TokenKind::Backticked)),
-            None => Err((input, "this name is never closed; end it with a backtick".into())),
+            None => Err(Fault::unclosed(input, "name", "a backtick")),
         },
         other => {
             let character = other.unwrap_or_default();
-            Err((input, format!("unexpected character {character:?}; a name that holds one needs backticks")))
+            Err(Fault::new(input, format!("unexpected character {character:?}; a name that holds one needs backticks")))
         }
     }
 }
 
-fn number(written: &str) -> Result<Value, String> {
+fn number(written: &str) -> Option<Value> {
     let integer = written.parse().map(Value::Int).or_else(|_| written.parse().map(Value::Big));
     let float = || written.parse().ok().filter(|float: &f64| float.is_finite()).map(Value::Float);
-    integer.ok().or_else(float).ok_or_else(|| "this number is too large for a float".to_owned())
+    integer.ok().or_else(float)
 }
 
 /// The content of `literal`, if it is one whole string with its quotes.
@@ -133,19 +151,19 @@ pub(super) fn string(input: &str, quote: char) -> Result<(&str, TokenKind), Faul
     let mut rest = &input[1..];
     loop {
         let Some(stop) = rest.find([quote, '\\']) else {
-            return Err((input, format!("this string is never closed; end it with {quote}")));
+            return Err(Fault::unclosed(input, "string", quote));
         };
         bytes.extend_from_slice(&rest.as_bytes()[..stop]);
         rest = &rest[stop..];
         rest = match rest.strip_prefix(quote) {
             None => escape(&rest[1..], &mut bytes)
-                .ok_or_else(|| (rest, "unknown escape; write `\\\\` for a backslash, as in \"\\\\d+\"".to_owned()))?,
+                .ok_or_else(|| Fault::new(rest, "unknown escape; write `\\\\` for a backslash, as in \"\\\\d+\""))?,
             Some(after) if after.starts_with(quote) => {
                 bytes.push(quote as u8);
                 &after[1..]
             }
             Some(after) => {
-                let text = Text::from_utf8(bytes).map_err(|_| (input, "this string is not valid UTF-8".to_owned()))?;
+                let text = Text::from_utf8(bytes).map_err(|_| Fault::new(input, "this string is not valid UTF-8"))?;
                 return Ok((after, TokenKind::String(text)));
             }
         };

@@ -1,4 +1,5 @@
 use brooklet_core::data::{DataType, Value};
+use brooklet_core::diagnostic::Focus;
 use brooklet_core::settings::Limits;
 use expect_test::{Expect, expect};
 use proptest::prelude::*;
@@ -179,7 +180,11 @@ fn errors_say_what_was_expected() {
         INSERT INTO t (a) VALUE (1)
         UPDATE t SET a WHERE b
         "#,
-        |line| one(line).map(|_| "accepted".to_owned()).unwrap_or_else(|it| format!("{}: {}", it.column, it.message)),
+        |line| {
+            one(line)
+                .map(|_| "accepted".to_owned())
+                .unwrap_or_else(|it| format!("{}: {}", it.location.excerpt.as_ref().unwrap().column, it.message))
+        },
         expect![[r#"
             1: expected `SELECT`, `CREATE`, `DROP`, `SHOW`, `DESCRIBE`, `EXPLAIN`, `INSERT`, `UPDATE`, `DELETE` or `SYSTEM`, found `SELEC`; did you mean `SELECT`?
             12: expected `FROM`, found the end of the text
@@ -220,7 +225,8 @@ fn errors_say_what_was_expected() {
 fn an_error_points_at_its_place() {
     let text = format!("SELECT a\r\nFROM demo\r\n\tWHERE {} é = = 1", "a > 1 AND ".repeat(9));
     let error = one(&text).unwrap_err();
-    assert_eq!(&text[error.offset..], "= 1");
+    let offset = text.len() - "= 1".len();
+    assert_eq!(error.location.focus, Focus::Span(offset..offset));
     expect![[r#"
         line 3, column 103: expected an expression, found `=`
         … AND a > 1 AND a > 1 AND a > 1 AND a > 1 AND a > 1 AND  é = = 1

@@ -138,7 +138,7 @@ impl Remote {
         let config = Tls::take(&mut props)
             .and_then(|tls| pinned.into_iter().fold(tls, Tls::pinned_to).client_config())
             .map_err(|error| {
-                let message = error.0.replace(" (or their `Raw` forms)", "");
+                let message = error.to_string().replace(" (or their `Raw` forms)", "");
                 files.iter().fold(message, |message, (property, flag, _)| message.replace(property, flag))
             })?;
         Ok(Arc::new(config).into())

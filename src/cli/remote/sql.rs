@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use brooklet_core::data::counted;
+use brooklet_core::diagnostic::Kind;
 use brooklet_core::settings::Limits;
 use brooklet_sql::{self as sql, Parsed, Statement};
 use rustyline::DefaultEditor;
@@ -85,7 +86,7 @@ fn parse(text: &str) -> Result<Vec<Parsed>, sql::SqlError> {
 
 /// A blank line ends a statement too.
 fn is_complete(text: &str) -> bool {
-    let is_within_quotes = || parse(text).is_err_and(|error| error.message.contains("never closed"));
+    let is_within_quotes = || parse(text).is_err_and(|error| error.kind == Kind::Unclosed);
     (text.trim_end().ends_with(';') || text.ends_with("\n\n")) && !is_within_quotes()
 }
 

@@ -55,8 +55,9 @@ impl Database {
     /// By eKuiper's `dburl`, or its older `url`.
     fn take(props: &mut Props, roots: &FileRoots, mode: Mode) -> Result<Self, SettingError> {
         let (url, other_name) = (props.take::<String>("dburl")?, props.take::<String>("url")?);
-        let missing =
-            || SettingError("`dburl` is missing; set it to the database's URL, in CONF_KEY for a source".into());
+        let missing = || {
+            SettingError::about("dburl", "`dburl` is missing; set it to the database's URL, in CONF_KEY for a source")
+        };
         database_at(&url.or(other_name).ok_or_else(missing)?, props, roots, mode)
     }
 }
@@ -92,16 +93,22 @@ fn database_at(url: &str, props: &mut Props, roots: &FileRoots, mode: Mode) -> R
         "sqlite" | "sqlite3" | "sq" | "file" => {
             let path = Path::new(place.strip_prefix("//").unwrap_or(place));
             let path = if mode == Mode::Write { roots.resolve_for_writing(path) } else { roots.resolve(path) };
-            (Product::Sqlite, sqlite::driver(&path.map_err(SettingError)?, mode))
+            (Product::Sqlite, sqlite::driver(&path.map_err(SettingError::new)?, mode))
         }
-        _ => return Err(SettingError("the database's URL must start with mysql://, postgres:// or sqlite://".into())),
+        _ => {
+            return Err(SettingError::about(
+                "dburl",
+                "the database's URL must start with mysql://, postgres:// or sqlite://",
+            ));
+        }
     };
     Ok(Database { product, driver })
 }
 
 fn parse_url<T: std::str::FromStr>(url: &str) -> Result<T, SettingError> {
     let remedy = "write it as scheme://user:password@host:port/database, with %-escapes in the password";
-    url.parse().map_err(|_| SettingError(format!("the database's URL or an option in it is wrong; {remedy}")))
+    url.parse()
+        .map_err(|_| SettingError::about("dburl", format!("the database's URL or an option in it is wrong; {remedy}")))
 }
 
 fn build(driver: Box<dyn Driver>, relation: Relation, connections: usize, wanted: Wanted<'_>) -> Built {
@@ -133,14 +140,14 @@ fn dictionary(driver: Box<dyn Driver>, props: &mut Props, wanted: Wanted<'_>) ->
 /// A dictionary's `MYSQL(…)` or `POSTGRESQL(…)`.
 pub(super) fn server(scheme: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
     if props.take("BG_RECONNECT")? == Some(Json::Bool(false)) {
-        props.warn("`BG_RECONNECT false` has no effect: a lost connection is always made again".to_owned());
+        props.warn_about("BG_RECONNECT", "`BG_RECONNECT false` has no effect: a lost connection is always made again");
     }
     let url = match props.take::<String>("URL")? {
         Some(url) => url,
         None => {
             let (host, port) = take_address(props, if scheme == "mysql" { 3306 } else { 5432 })?;
             let user = escape(&props.require::<String>("USER")?);
-            let mut part = |name, prefix: &str| {
+            let mut part = |name, prefix: &str| -> Result<String, SettingError> {
                 Ok(props.take::<String>(name)?.map_or_else(String::new, |text| format!("{prefix}{}", escape(&text))))
             };
             let (password, database) = (part("PASSWORD", ":")?, part("DB", "/")?);
@@ -154,7 +161,7 @@ pub(super) fn server(scheme: &str, props: &mut Props, wanted: Wanted<'_>) -> Bui
 /// A dictionary's `SQLITE(…)`.
 pub(super) fn file(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let path: String = props.take("DB")?.map_or_else(|| props.require("PATH"), Ok)?;
-    let path = wanted.roots.resolve(Path::new(&path)).map_err(SettingError)?;
+    let path = wanted.roots.resolve(Path::new(&path)).map_err(SettingError::new)?;
     dictionary(sqlite::driver(&path, Mode::Read), props, wanted)
 }
 
@@ -166,8 +173,10 @@ pub(super) fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> 
     }
     let template = props.take::<Map<String, Json>>("templateSqlQueryCfg")?.map(|members| Props::new(&members));
     let relation = match template.map(|mut it| it.take::<String>("templateSql")).transpose()?.flatten() {
-        Some(sql) => Relation::Template(Template::parse(without_semicolon(&sql)).map_err(SettingError)?),
-        None if datasource.is_empty() => return Err(SettingError("DATASOURCE must name the database's table".into())),
+        Some(sql) => Relation::Template(Template::parse(without_semicolon(&sql)).map_err(SettingError::new)?),
+        None if datasource.is_empty() => {
+            return Err(SettingError::about("DATASOURCE", "DATASOURCE must name the database's table"));
+        }
         None => Relation::Fixed(TableName::parse(datasource, &database).sql),
     };
     let connections = props.take("maxConnections")?.filter(|&count| count > 0).unwrap_or(CONNECTIONS);

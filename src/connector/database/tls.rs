@@ -48,8 +48,9 @@ impl DatabaseTls {
         let has_authority = self.authority.is_some() || self.props.roots.is_some();
         let has_identity = self.has_certificate || self.props.identity.is_some();
         match written {
-            Mode::Disabled if has_authority || has_identity => Err(SettingError(
-                "the database's URL switches TLS off, but a certificate is given; remove one of the two".to_owned(),
+            Mode::Disabled if has_authority || has_identity => Err(SettingError::about(
+                "dburl",
+                "the database's URL switches TLS off, but a certificate is given; remove one of the two",
             )),
             Mode::Disabled => Ok(written),
             _ if self.props.skips_verification => Ok(written.max(Mode::Required)),
@@ -145,7 +146,9 @@ mod tests {
         ] {
             assert_eq!(modes(postgres, mysql, &props).unwrap(), expected, "{postgres} {props}");
         }
-        assert!(modes("sslmode=disable", "", &trust).unwrap_err().0.contains("switches TLS off"));
-        assert!(modes("", "", &json!({"tlsMinVersion": "tls1.3"})).unwrap_err().0.contains("cannot be enforced"));
+        assert!(modes("sslmode=disable", "", &trust).unwrap_err().to_string().contains("switches TLS off"));
+        assert!(
+            modes("", "", &json!({"tlsMinVersion": "tls1.3"})).unwrap_err().to_string().contains("cannot be enforced")
+        );
     }
 }

@@ -106,7 +106,7 @@ impl Recording {
             _ => FileReader::of_json(name, input, file_type, &csv.limits, guess),
         };
         let decoding = Decoding::new("json", None, &Schema::default(), &mut Props::default(), &csv.limits);
-        let decoder = decoding.map_err(|error| invalid(error.0))?.decoder();
+        let decoder = decoding.map_err(|error| invalid(error.to_string()))?.decoder();
         Ok(Self { name: name.to_owned(), reader, decoder, sheet_warning: None, end: None })
     }
 

@@ -75,9 +75,13 @@ pub fn sink(props: &mut Props, roots: &FileRoots, clock: Clock) -> Result<Box<dy
         Some((before, _)) => before.rfind('/').map_or("", |end| &before[..=end]),
         None => &path,
     };
-    let resolved = roots.resolve_for_writing(fixed_part.as_ref()).map_err(SettingError)?;
+    let resolved =
+        roots.resolve_for_writing(fixed_part.as_ref()).map_err(|reason| SettingError::about("path", reason))?;
     if fixed_part == path && (resolved.is_dir() || path.ends_with('/')) {
-        return Err(SettingError(format!("`path` must name a file, and {} is a folder", resolved.display())));
+        return Err(SettingError::about(
+            "path",
+            format!("`path` must name a file, and {} is a folder", resolved.display()),
+        ));
     }
     props.refuse("rollingHook", "let another program watch the folder for finished files")?;
     let framing = take_framing(props)?;
@@ -112,7 +116,7 @@ fn take_framing(props: &mut Props) -> Result<Framing, SettingError> {
     if file_type != FileType::Lines {
         let (name, needed) = if file_type == FileType::Csv { ("csv", "delimited") } else { ("json", "json") };
         if props.take::<String>("format")?.is_some_and(|format| !format.eq_ignore_ascii_case(needed)) {
-            return Err(SettingError(format!("`format` must be {needed} where `fileType` is {name}")));
+            return Err(SettingError::about("format", format!("`format` must be {needed} where `fileType` is {name}")));
         }
         props.set("format", needed.into());
     }
@@ -142,7 +146,7 @@ fn take_rolling(props: &mut Props, path: &str) -> Result<Option<Rolling>, Settin
             match limit {
                 0 => {}
                 // The rows name their files, which is the usual way to a file for each message.
-                _ if path.contains("{{") => props.warn(message),
+                _ if path.contains("{{") => props.warn_about(name, message),
                 _ => props.cannot_honour(name, message),
             }
         }

@@ -60,9 +60,9 @@ pub fn source(
     limits: &Limits,
 ) -> Result<Box<dyn Source>, SettingError> {
     let path = locate(&props.take_or("path", "data".to_owned())?, datasource, roots);
-    let resolved = roots.resolve(&path).map_err(SettingError)?;
+    let resolved = roots.resolve(&path).map_err(|reason| SettingError::about("DATASOURCE", reason))?;
     if !resolved.exists() {
-        props.warn(format!("{} does not exist yet", resolved.display()));
+        props.warn_about("DATASOURCE", format!("{} does not exist yet", resolved.display()));
     }
     props.disregard("parallel", "files are read one after another, so that their rows stay in order");
     let mut period = |name| props.take(name).map(|period| period.filter(|period: &Duration| !period.is_zero()));
@@ -100,11 +100,17 @@ fn take_after_read(props: &mut Props, roots: &FileRoots) -> Result<AfterRead, Se
     match (props.take_or("actionAfterRead", 0u64)?, props.take::<String>("moveTo")?) {
         (0, _) => Ok(AfterRead::Keep),
         (1, _) => Ok(AfterRead::Delete),
-        (2, Some(folder)) => roots.resolve(folder.as_ref()).map(AfterRead::MoveTo).map_err(SettingError),
-        (2, None) => Err(SettingError("`actionAfterRead` 2 moves each file; set `moveTo` to a folder".to_owned())),
-        (other, _) => {
-            Err(SettingError(format!("`actionAfterRead` must be 0 (keep), 1 (delete) or 2 (move), not {other}")))
+        (2, Some(folder)) => roots
+            .resolve(folder.as_ref())
+            .map(AfterRead::MoveTo)
+            .map_err(|reason| SettingError::about("moveTo", reason)),
+        (2, None) => {
+            Err(SettingError::about("actionAfterRead", "`actionAfterRead` 2 moves each file; set `moveTo` to a folder"))
         }
+        (other, _) => Err(SettingError::about(
+            "actionAfterRead",
+            format!("`actionAfterRead` must be 0 (keep), 1 (delete) or 2 (move), not {other}"),
+        )),
     }
 }
 
@@ -123,7 +129,7 @@ pub(super) fn take_layout(props: &mut Props, mut decoding: Decoding, limits: &Li
     };
     if layout.is_whole() && (layout.ignore_start_lines > 0 || layout.ignore_end_lines > 0) {
         let reason = "`ignoreStartLines` and `ignoreEndLines` need a file of lines; set `fileType` to lines or csv";
-        return Err(SettingError(reason.to_owned()));
+        return Err(SettingError::new(reason));
     }
     Ok(layout)
 }
@@ -140,7 +146,7 @@ fn take_csv(props: &mut Props, file_type: FileType, decoding: &Decoding) -> Resu
     let delimiter = delimiter.map(|delimiter| check_delimiter(&delimiter)).transpose()?;
     let columns: Vec<String> = props.take_or("columns", Vec::new())?;
     if let Some(name) = repeated_name(&columns) {
-        return Err(SettingError(format!("`columns` has {name:?} twice; rename one")));
+        return Err(SettingError::about("columns", format!("`columns` has {name:?} twice; rename one")));
     }
     Ok(CsvOptions {
         delimiter,

@@ -153,7 +153,7 @@ impl JsonRows {
     fn new(input: Input, options: &CsvOptions) -> io::Result<Self> {
         let limits = &options.limits;
         let decoding = Decoding::new("json", None, &Schema::default(), &mut Props::default(), limits);
-        let decoding = decoding.map_err(|error| invalid(error.0))?;
+        let decoding = decoding.map_err(|error| invalid(error.to_string()))?;
         Ok(Self {
             elements: Elements::new(input, limits.document_bytes),
             decoder: decoding.with_payload_limit(limits.document_bytes, "limits.document_bytes").decoder(),

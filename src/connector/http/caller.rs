@@ -36,13 +36,13 @@ impl Failure {
 
 /// Whether the server in `url` answers at all. It is asked for its root, where a request changes nothing.
 pub async fn probe(props: &mut Props) -> Result<(), SettingError> {
-    let mut url = Target::new(&props.require::<String>("url")?)?.url("/").map_err(|it| SettingError(it.to_owned()))?;
+    let mut url = Target::new(&props.require::<String>("url")?)?.url("/").map_err(SettingError::new)?;
     url.set_path("/");
     url.set_query(None);
     let mut client = Client::take(props, Redirects::Faithful)?;
     client.timeout = Some(DEFAULT_TIMEOUT);
     let request = Request { method: Method::HEAD, url, headers: Default::default(), body: None };
-    client.send(request, 0).await.map(drop).map_err(SettingError)
+    client.send(request, 0).await.map(drop).map_err(SettingError::new)
 }
 
 impl Caller {

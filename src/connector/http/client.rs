@@ -107,7 +107,7 @@ impl Client {
             let config = move || if is_secure { tls.client_config() } else { tls.unused_config() };
             let config = tokio::task::spawn_blocking(config).await.map_err(|error| error.to_string())?;
             let builder = reqwest::Client::builder()
-                .tls_backend_preconfigured(config.map_err(|error| error.0)?)
+                .tls_backend_preconfigured(config.map_err(|error| error.to_string())?)
                 .user_agent(concat!("brooklet/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(self.timeout.unwrap_or(CONNECT_TIMEOUT))
                 // Small devices match header names by their case.

@@ -90,9 +90,10 @@ pub fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
     let around = ConnectorContext { limits: wanted.limits, zone: wanted.zone, clock: Clock::Wall };
     let mut query = Query::take(datasource, Method::GET, props, around)?;
     if let Some(name) = query.needs().first() {
-        return Err(SettingError(format!(
-            "a template reads `{name}`, but a lookup table's can read only an `oauth` token"
-        )));
+        return Err(SettingError::about(
+            "url",
+            format!("a template reads `{name}`, but a lookup table's can read only an `oauth` token"),
+        ));
     }
     // The table keeps the time itself.
     query.caller.client.timeout = None;
@@ -127,7 +128,7 @@ pub fn peer(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let endpoint = Endpoint::new(&url, Document::new(Syntax::Json, &mut Props::default(), wanted)?, props, wanted)?;
     Ok(Arc::new(match Selection::take(props, "STREAM")? {
         Selection::Named(name) => {
-            let select = format!("SELECT * FROM {}", backticked(&name).map_err(|outage| SettingError(outage.0))?);
+            let select = format!("SELECT * FROM {}", backticked(&name).map_err(|outage| SettingError::new(outage.0))?);
             PeerSource { endpoint, select, is_whole_table: true }
         }
         Selection::Query(select) => PeerSource { endpoint, select, is_whole_table: false },

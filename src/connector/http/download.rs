@@ -9,7 +9,7 @@ const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
 pub async fn download(url: &str, max_bytes: usize) -> Result<Vec<u8>, String> {
     let url = Url::parse(url).map_err(|error| format!("it is not a URL: {error}"))?;
-    let mut client = Client::take(&mut Props::default(), Redirects::All).map_err(|error| error.0)?;
+    let mut client = Client::take(&mut Props::default(), Redirects::All).map_err(|error| error.to_string())?;
     client.timeout = Some(TIMEOUT);
     let request = Request { method: Method::GET, url, headers: Default::default(), body: None };
     client.send(request, max_bytes).await?.successful()?.whole_body()

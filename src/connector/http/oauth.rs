@@ -53,7 +53,7 @@ fn section(props: &mut Props, name: &'static str) -> Result<Props, SettingError>
     match props.take::<Json>(name)? {
         None => Ok(Props::default()),
         Some(Json::Object(members)) => Ok(Props::new(&members)),
-        Some(_) => Err(SettingError(format!("`{name}` must be an object"))),
+        Some(_) => Err(SettingError::about(name, format!("`{name}` must be an object"))),
     }
 }
 
@@ -85,7 +85,7 @@ impl OAuth {
     pub fn take(props: &mut Props, around: ConnectorContext<'_>) -> Result<Option<Self>, SettingError> {
         let mut oauth = section(props, "oauth")?;
         let (mut access, mut refresh) = (section(&mut oauth, "access")?, section(&mut oauth, "refresh")?);
-        let within = |place: &'static str| move |error| SettingError(format!("in `{place}`, {error}"));
+        let within = |place: &'static str| move |error: SettingError| error.in_property(place);
         let expire = take_expire(&mut access, around).map_err(within("oauth.access"))?;
         let grants = (
             Grant::take(&mut access, around).map_err(within("oauth.access"))?,
@@ -96,7 +96,9 @@ impl OAuth {
         }
         match grants {
             (Some(access), refresh) => Ok(Some(Self { access, refresh, expire, token: Mutex::default() })),
-            (None, Some(_)) => Err(SettingError("`oauth.refresh` needs `oauth.access`, with a `url`".to_owned())),
+            (None, Some(_)) => {
+                Err(SettingError::about("oauth.refresh", "`oauth.refresh` needs `oauth.access`, with a `url`"))
+            }
             (None, None) => Ok(None),
         }
     }
@@ -146,9 +148,9 @@ impl OAuth {
 
 fn take_expire(access: &mut Props, around: ConnectorContext<'_>) -> Result<PropertyTemplate, SettingError> {
     match PropertyTemplate::new("expire", access.take_or("expire", "{{.expires_in}}".to_owned())?, around)? {
-        PropertyTemplate::Fixed(text) if !text.trim().parse().is_ok_and(|seconds: f64| seconds >= 0.0) => {
-            Err(SettingError(format!("`expire` must be a number of seconds or a template, not {text:?}")))
-        }
+        PropertyTemplate::Fixed(text) if !text.trim().parse().is_ok_and(|seconds: f64| seconds >= 0.0) => Err(
+            SettingError::about("expire", format!("`expire` must be a number of seconds or a template, not {text:?}")),
+        ),
         expire => Ok(expire),
     }
 }

@@ -60,7 +60,10 @@ pub fn source(
     let first_states: Map<String, Json> = props.take_or("states", Map::new())?;
     let is_given = |name: &str| first_states.contains_key(name) || [PULL_TIME, LAST_PULL_TIME].contains(&name);
     if let Some(name) = query.needs().iter().find(|name| !is_given(name)) {
-        return Err(SettingError(format!("a template reads `{name}`; give it a first value in `states`")));
+        return Err(SettingError::about(
+            "states",
+            format!("a template reads `{name}`; give it a first value in `states`"),
+        ));
     }
     Ok(Box::new(PullSource(Arc::new(Pull {
         query,

@@ -41,7 +41,7 @@ impl Query {
         let body_type = props.take_choice("bodyType", BODY_TYPES)?.unwrap_or(BodyType::usual_for(&method));
         match body_type {
             BodyType::FormData => {
-                return Err(SettingError("`bodyType` formdata is for the rest sink; use form".into()));
+                return Err(SettingError::about("bodyType", "`bodyType` formdata is for the rest sink; use form"));
             }
             BodyType::None => {
                 props.disregard("body", "the request has none; set `bodyType`, or a `method` such as post")

@@ -25,7 +25,7 @@ pub fn fixed_url(text: &str) -> Result<Url, SettingError> {
 }
 
 fn not_whole() -> SettingError {
-    SettingError("the URL must be a whole one, with http:// or https://".to_owned())
+    SettingError::about("url", "the URL must be a whole one, with http:// or https://")
 }
 
 impl Target {

@@ -68,7 +68,7 @@ impl Headers {
         let checked = written.into_iter().map(|(name, text)| {
             let template = PropertyTemplate::new(&format!("headers.{name}"), text, around)?;
             if let PropertyTemplate::Fixed(text) = &template {
-                header_value(&name, text).map_err(SettingError)?;
+                header_value(&name, text).map_err(SettingError::new)?;
             }
             Ok((name, template))
         });

@@ -50,10 +50,10 @@ impl Config {
         let username = take_string(props, "username")?.unwrap_or(login.0);
         let mut password = take_string(props, "password")?.unwrap_or(login.1);
         if username.len().max(password.len()) > usize::from(u16::MAX) {
-            return Err(SettingError("the login in `server` is too long; the most is 65535 bytes".to_owned()));
+            return Err(SettingError::about("server", "the login in `server` is too long; the most is 65535 bytes"));
         }
         if version == Version::V3 && username.is_empty() && !password.is_empty() {
-            props.warn("`password` has no effect: MQTT 3.1.1 sends it only with a `username`".to_owned());
+            props.warn_about("password", "`password` has no effect: MQTT 3.1.1 sends it only with a `username`");
             password.clear();
         }
 
@@ -90,7 +90,10 @@ impl Config {
     pub fn secured(mut self, props: &mut Props) -> Self {
         self.server.secure_for(&self.tls);
         if self.tls.is_set() && !self.server.uses_tls {
-            props.warn("`insecureSkipVerify` has no effect: `server` does not start with ssl://".to_owned());
+            props.warn_about(
+                "insecureSkipVerify",
+                "`insecureSkipVerify` has no effect: `server` does not start with ssl://",
+            );
             self.tls = Tls::default();
         }
         self
@@ -125,7 +128,7 @@ pub fn take_string(props: &mut Props, name: &'static str) -> Result<Option<Strin
     let Some(value) = props.take::<Json>(name)? else { return Ok(None) };
     match String::from_prop(&value) {
         Some(text) if text.len() <= usize::from(u16::MAX) && !text.contains('\0') => Ok(Some(text)),
-        _ => Err(SettingError(format!("`{name}` must be a string of at most 65535 bytes, with no NUL"))),
+        _ => Err(SettingError::about(name, format!("`{name}` must be a string of at most 65535 bytes, with no NUL"))),
     }
 }
 
@@ -136,6 +139,6 @@ where
     let Some(seconds) = props.take::<u64>(name)? else { return Ok(None) };
     match T::try_from(seconds) {
         Ok(seconds) if seconds >= least => Ok(Some(seconds)),
-        _ => Err(SettingError(format!("`{name}` must be from {least} to {most}, not {seconds}"))),
+        _ => Err(SettingError::about(name, format!("`{name}` must be from {least} to {most}, not {seconds}"))),
     }
 }

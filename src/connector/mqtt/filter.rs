@@ -25,17 +25,27 @@ impl Filter {
         let texts = datasource.split(',').map(str::trim).filter(|text| !text.is_empty());
         let filters: Vec<_> = texts.map(Self::parse).collect::<Result<_, _>>()?;
         if filters.is_empty() {
-            return Err(SettingError(r#"DATASOURCE is missing; set it to a topic filter, as in "plant/#""#.to_owned()));
+            return Err(SettingError::about(
+                "DATASOURCE",
+                r#"DATASOURCE is missing; set it to a topic filter, as in "plant/#""#,
+            ));
         }
         Ok(filters)
     }
 
     pub fn parse(text: &str) -> Result<Self, SettingError> {
-        let parse = |text| TopicFilter::parse(text).map_err(|error| SettingError(format!("DATASOURCE: {error}")));
+        let parse = |text| {
+            TopicFilter::parse(text).map_err(|error| SettingError::about("DATASOURCE", format!("DATASOURCE: {error}")))
+        };
         let full = parse(text)?;
         let topics = match text.strip_prefix("$share/").map(|rest| rest.split_once('/')) {
             Some(Some((group, topics))) if !matches!(group, "" | "+") => topics,
-            Some(_) => return Err(SettingError(format!("DATASOURCE: {text:?} must be like `$share/group/filter`"))),
+            Some(_) => {
+                return Err(SettingError::about(
+                    "DATASOURCE",
+                    format!("DATASOURCE: {text:?} must be like `$share/group/filter`"),
+                ));
+            }
             // EMQX's older form, with one group for all.
             None => text.strip_prefix("$queue/").unwrap_or(text),
         };

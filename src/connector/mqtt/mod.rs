@@ -113,7 +113,7 @@ impl Mqtt {
         Ok(match self.route(props, needs_client)? {
             Route::BuiltIn(broker) => {
                 if reading.is_shared() {
-                    props.warn("`$share` has no effect: the built-in broker has no listener".to_owned());
+                    props.warn_about("DATASOURCE", "`$share` has no effect: the built-in broker has no listener");
                 }
                 Box::new(BuiltInSource::new(broker.clone(), reading))
             }
@@ -144,7 +144,7 @@ impl Mqtt {
 
     /// Whether the broker can be reached, and takes the login.
     pub async fn probe(&self, props: &mut Props) -> Result<(), String> {
-        match self.route(props, |_| false).map_err(|error| error.0)? {
+        match self.route(props, |_| false).map_err(|error| error.to_string())? {
             Route::BuiltIn(_) => Ok(()),
             Route::Outside(config) => self.pool.probe(config).await,
         }
@@ -160,7 +160,8 @@ impl Mqtt {
             }
             DefaultBroker::Absent => {
                 let remedy = "set `server`, call EngineBuilder::mqtt_server, or use the type `memory`";
-                let server = named.ok_or_else(|| SettingError(format!("there is no MQTT broker to use; {remedy}")))?;
+                let server =
+                    named.ok_or_else(|| SettingError::new(format!("there is no MQTT broker to use; {remedy}")))?;
                 return Ok(Route::Outside(Config::take(server, props)?.secured(props).into()));
             }
         };
@@ -177,7 +178,10 @@ impl Mqtt {
             return Ok(Route::Outside(config.into()));
         }
         for name in config.client_properties() {
-            props.warn(format!("`{name}` has no effect: the built-in broker is reached without a connection"));
+            props.warn_about(
+                name,
+                format!("`{name}` has no effect: the built-in broker is reached without a connection"),
+            );
         }
         Ok(Route::BuiltIn(broker))
     }
@@ -187,6 +191,6 @@ fn take_qos(props: &mut Props, default: u8) -> Result<u8, SettingError> {
     match props.take::<u64>("qos")? {
         None => Ok(default),
         Some(qos @ 0..=2) => Ok(qos as u8),
-        Some(other) => Err(SettingError(format!("`qos` must be 0, 1 or 2, not {other}"))),
+        Some(other) => Err(SettingError::about("qos", format!("`qos` must be 0, 1 or 2, not {other}"))),
     }
 }

@@ -39,7 +39,7 @@ impl Mqtt {
         props: &mut Props,
     ) -> Result<Box<dyn Source>, SettingError> {
         let Some(filter) = Filter::parse(topics.as_str()).ok().filter(|filter| !filter.is_shared()) else {
-            return Err(SettingError(format!(
+            return Err(SettingError::new(format!(
                 "watching {topics} would take messages from its group; leave the group out"
             )));
         };

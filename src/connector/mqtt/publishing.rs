@@ -26,13 +26,16 @@ impl Publishing {
         let topic: String = props.require("topic")?;
         let topic_is_template = topic.contains("{{");
         if !topic_is_template {
-            check_topic(&topic).map_err(|error| SettingError(format!("`topic`: {error}")))?;
+            check_topic(&topic).map_err(|error| SettingError::about("topic", format!("`topic`: {error}")))?;
         }
         let pairs =
             props.take::<Map<String, Json>>("properties")?.unwrap_or_default().into_iter().map(|pair| match pair {
                 (name, Json::String(text)) => Ok((name, text)),
                 (name, value @ (Json::Number(_) | Json::Bool(_))) => Ok((name, value.to_string())),
-                (name, other) => Err(SettingError(format!("`properties.{name}` must be a string, not {other}"))),
+                (name, other) => Err(SettingError::about(
+                    &format!("properties.{name}"),
+                    format!("`properties.{name}` must be a string, not {other}"),
+                )),
             });
         let properties = user_properties(pairs.collect::<Result<_, _>>()?);
         Ok(Self {

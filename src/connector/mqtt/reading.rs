@@ -33,7 +33,9 @@ pub struct Reading {
 impl Reading {
     pub fn take(datasource: &str, decoding: Decoding, clock: Clock, props: &mut Props) -> Result<Self, SettingError> {
         let eof = props.take::<String>("eofMessage")?.map(|text| BASE64_STANDARD.decode(text)).transpose();
-        let eof = eof.map_err(|error| SettingError(format!("`eofMessage` must be a payload in base64: {error}")))?;
+        let eof = eof.map_err(|error| {
+            SettingError::about("eofMessage", format!("`eofMessage` must be a payload in base64: {error}"))
+        })?;
         Ok(Self { filters: Filter::parse_list(datasource)?, qos: take_qos(props, 1)?, eof, decoding, clock })
     }
 

@@ -48,16 +48,23 @@ impl Server {
             "ssl" | "tls" | "mqtts" | "mqtt+ssl" | "tcps" => true,
             "ws" | "wss" => {
                 let remedy = "use the broker's tcp:// or ssl:// port";
-                return Err(SettingError(format!("`server`: MQTT over WebSocket is not supported; {remedy}")));
+                return Err(SettingError::about(
+                    "server",
+                    format!("`server`: MQTT over WebSocket is not supported; {remedy}"),
+                ));
             }
             _ => {
-                return Err(SettingError(
-                    "`server` must start with tcp://, mqtt://, ssl://, mqtts:// or tls://".into(),
+                return Err(SettingError::about(
+                    "server",
+                    "`server` must start with tcp://, mqtt://, ssl://, mqtts:// or tls://",
                 ));
             }
         };
         let (host, port) = split_address(address.trim_end_matches('/')).ok_or_else(|| {
-            SettingError(format!("`server` must be like tcp://host:1883, but {address:?} is not a host and port"))
+            SettingError::about(
+                "server",
+                format!("`server` must be like tcp://host:1883, but {address:?} is not a host and port"),
+            )
         })?;
         let login = login.map(|login| login.split_once(':').unwrap_or((login, "")));
         Ok(Self {

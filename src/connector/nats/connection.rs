@@ -47,7 +47,10 @@ impl Server {
         };
         let addresses: Vec<_> = list.split(',').map(address).collect::<Option<_>>().ok_or_else(|| {
             let remedy = "list addresses such as nats://host:4222 or tls://host:4222, with commas between";
-            SettingError(format!("`server` cannot be read; {remedy}, and give a login its own properties"))
+            SettingError::about(
+                "server",
+                format!("`server` cannot be read; {remedy}, and give a login its own properties"),
+            )
         })?;
         let (user, password) = (props.take("username")?, props.take("password")?);
         let login = match (user, password, props.take("token")?, props.take::<String>("credentialsPath")?) {
@@ -55,7 +58,12 @@ impl Server {
             (Some(user), password, None, None) => Login::User(user, password.unwrap_or_default()),
             (None, None, Some(token), None) => Login::Token(token),
             (None, None, None, Some(path)) => Login::Credentials(path.into()),
-            _ => return Err(SettingError("log in by one of `username`, `token` and `credentialsPath`".to_owned())),
+            _ => {
+                return Err(SettingError::about(
+                    "username",
+                    "log in by one of `username`, `token` and `credentialsPath`",
+                ));
+            }
         };
         let tls = Some(Tls::take(props)?).filter(|tls| tls.is_set() || addresses.iter().any(ServerAddr::tls_required));
         Ok(Self { addresses, login, tls, domain: take_name(props, "domain")? })
@@ -75,7 +83,9 @@ impl Server {
             None => options,
             Some(tls) => {
                 let config = tokio::task::spawn_blocking(move || tls.client_config()).await;
-                options.tls_client_config(config.map_err(|it| it.to_string())?.map_err(|it| it.0)?).require_tls(true)
+                options
+                    .tls_client_config(config.map_err(|it| it.to_string())?.map_err(|it| it.to_string())?)
+                    .require_tls(true)
             }
         };
         let news = Arc::new(News::default());

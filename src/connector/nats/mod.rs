@@ -44,7 +44,7 @@ pub fn source(
 }
 
 pub async fn probe(props: &mut Props) -> Result<(), SettingError> {
-    Server::take(props)?.connect().await.map(drop).map_err(SettingError)
+    Server::take(props)?.connect().await.map(drop).map_err(SettingError::new)
 }
 
 /// `None` stands for core NATS.
@@ -66,5 +66,5 @@ fn check_name(what: &str, name: String) -> Result<String, SettingError> {
     if is_plain && (1..=128).contains(&name.len()) {
         return Ok(name);
     }
-    Err(SettingError(format!("{what} cannot be {name:?}; use up to 128 ASCII letters, digits, `_` and `-`")))
+    Err(SettingError::new(format!("{what} cannot be {name:?}; use up to 128 ASCII letters, digits, `_` and `-`")))
 }

@@ -31,13 +31,16 @@ struct NatsSink(Arc<Config>);
 pub fn sink(props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
     let written = match (props.take("subject")?, props.take("topic")?) {
         (Some(written), None) | (None, Some(written)) => written,
-        _ => return Err(SettingError("name one `subject` to publish on, or a shared `table` to write".to_owned())),
+        _ => return Err(SettingError::new("name one `subject` to publish on, or a shared `table` to write")),
     };
     let (destination, stream) = (Destination::new(written)?, take_stream(props)?);
     let id_template = props.take::<String>(ID)?;
     if id_template.as_ref().is_some_and(|template| !template.contains("{{")) {
         let remedy = "write a template such as \"{{.order}}\", or leave it out";
-        return Err(SettingError(format!("with one `{ID}` for all, JetStream would keep only the first; {remedy}")));
+        return Err(SettingError::about(
+            ID,
+            format!("with one `{ID}` for all, JetStream would keep only the first; {remedy}"),
+        ));
     }
     Ok(Box::new(NatsSink(Arc::new(Config { server: Server::take(props)?, destination, stream, id_template }))))
 }

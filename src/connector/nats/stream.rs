@@ -40,7 +40,10 @@ pub fn source(reading: Reading, stream: String, props: &mut Props) -> Result<Box
     }
     let ack_wait = props.take_or("ackWait", Duration::from_secs(30))?;
     if ack_wait < Duration::from_secs(1) {
-        return Err(SettingError("`ackWait` must be at least 1s, since a checkpoint has to fit in it".to_owned()));
+        return Err(SettingError::about(
+            "ackWait",
+            "`ackWait` must be at least 1s, since a checkpoint has to fit in it",
+        ));
     }
     Ok(Box::new(Stream(Arc::new(Config { reading, stream, starts_with_new, ack_wait }))))
 }
@@ -92,7 +95,7 @@ impl Source for Stream {
         let offset = position.get("offset").and_then(Json::as_u64).filter(|_| position.len() == 1);
         let Some(offset) = offset.filter(|_| self.0.reading.group.is_none()) else {
             let needs = "`input` must be {\"offset\": the next sequence}, and the stream must have no `group`";
-            return Err(SettingError(needs.to_owned()));
+            return Err(SettingError::new(needs));
         };
         let (stream, sequence) = (self.0.stream.clone(), offset.saturating_sub(1));
         Ok(Position { stream, sequence, time: Timestamp::MAX, ..Position::default() }.offset())

@@ -28,7 +28,7 @@ pub fn filter(datasource: &str, assignment: Assignment) -> Result<String, Settin
     };
     let tokens: Option<Vec<_>> = levels.iter().enumerate().map(token).collect();
     tokens.map(|tokens| tokens.join(".")).filter(|filter| filter.len() <= MAX_LENGTH).ok_or_else(|| {
-        SettingError(format!(
+        SettingError::about("DATASOURCE", format!(
             "DATASOURCE cannot be {datasource:?}; write one filter, as `plant/+/temp` or `plant.*.temp`, with no level \
              that is empty or holds a space or a dot, and `#` or `>` only at the end"
         ))
@@ -65,7 +65,7 @@ impl Destination {
         let start = pieces.next().unwrap_or_default().to_owned();
         let sample = pieces.fold(start, |text, piece| text + "x" + piece.split_once("}}").map_or("", |it| it.1));
         let destination = Self { is_topic: sample.contains('/'), written };
-        destination.subject(&sample).map_err(|error| SettingError(error.to_string()))?;
+        destination.subject(&sample).map_err(SettingError::new)?;
         Ok(destination)
     }
 

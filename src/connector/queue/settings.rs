@@ -46,7 +46,9 @@ impl Start {
     pub fn read(props: &mut Props, offset: &'static str, time: &'static str) -> Result<Option<Self>, SettingError> {
         let (value, name, start, expected) = match (props.take::<Json>(offset)?, props.take::<Json>(time)?) {
             (None, None) => return Ok(None),
-            (Some(_), Some(_)) => return Err(SettingError(format!("`{offset}` and `{time}` exclude each other"))),
+            (Some(_), Some(_)) => {
+                return Err(SettingError::about(offset, format!("`{offset}` and `{time}` exclude each other")));
+            }
             (Some(value), None) => {
                 let start = Self::of_offset(&plain(&value));
                 (value, offset, start, r#"a whole number, "earliest" or "latest""#)
@@ -56,7 +58,7 @@ impl Start {
                 (value, time, start, r#"epoch milliseconds, or a time such as "2030-01-31T08:00:00Z""#)
             }
         };
-        start.map(Some).ok_or_else(|| SettingError(format!("`{name}` must be {expected}, not {value}")))
+        start.map(Some).ok_or_else(|| SettingError::about(name, format!("`{name}` must be {expected}, not {value}")))
     }
 
     fn of_offset(text: &str) -> Option<Self> {
@@ -81,11 +83,17 @@ impl Reading {
     pub fn new(datasource: &str, props: &mut Props) -> Result<Self, SettingError> {
         let bytes = props.take("retentionBytes")?;
         if bytes.is_some_and(|bytes| bytes < MIN_RETENTION_BYTES) {
-            return Err(SettingError(format!("`retentionBytes` must be at least {MIN_RETENTION_BYTES}")));
+            return Err(SettingError::about(
+                "retentionBytes",
+                format!("`retentionBytes` must be at least {MIN_RETENTION_BYTES}"),
+            ));
         }
         let millis = props.take::<Duration>("retentionTime")?.map(|age| age.as_millis() as Timestamp);
         if millis.is_some_and(|millis| millis < 1000) {
-            return Err(SettingError("`retentionTime` must be at least 1 s; leave it out for no limit".to_owned()));
+            return Err(SettingError::about(
+                "retentionTime",
+                "`retentionTime` must be at least 1 s; leave it out for no limit",
+            ));
         }
         Ok(Self {
             queue: checked_name(datasource)?,
@@ -108,10 +116,10 @@ pub fn sink_name(props: &mut Props) -> Result<Text, SettingError> {
 
 fn checked_name(name: &str) -> Result<Text, SettingError> {
     if name.is_empty() || name.len() > MAX_NAME_LENGTH {
-        return Err(SettingError(format!("a queue's name must have 1 to {MAX_NAME_LENGTH} bytes")));
+        return Err(SettingError::new(format!("a queue's name must have 1 to {MAX_NAME_LENGTH} bytes")));
     }
     if name.contains("{{") {
-        return Err(SettingError("a queue's name cannot be a template; use one rule for each queue".to_owned()));
+        return Err(SettingError::new("a queue's name cannot be a template; use one rule for each queue"));
     }
     Ok(name.into())
 }

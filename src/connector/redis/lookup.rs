@@ -46,7 +46,10 @@ fn build(client: Client, storage: Storage, prefix: String, wanted: Wanted<'_>) -
     let others: Vec<_> = wanted.schema.names().filter(|name| !wanted.primary_key.iter().any(|it| it == name)).collect();
     let attribute = (others.len() == 1 && !wanted.primary_key.is_empty()).then(|| others[0].into());
     if storage == Storage::Simple && attribute.is_none() {
-        return Err(SettingError("`STORAGE_TYPE 'simple'` needs exactly one column outside the key".to_owned()));
+        return Err(SettingError::about(
+            "STORAGE_TYPE",
+            "`STORAGE_TYPE 'simple'` needs exactly one column outside the key",
+        ));
     }
     let (primary_key, limits) = (wanted.primary_key.to_vec(), *wanted.limits);
     let (idle, permits) = (Mutex::default(), Semaphore::new(CONNECTIONS));
@@ -66,7 +69,12 @@ pub fn dictionary(props: &mut Props, wanted: Wanted<'_>) -> Built {
 
 /// eKuiper's `TYPE="redis"`.
 pub fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
-    let no_number = |_| SettingError(format!("DATASOURCE must be the number of a Redis database, not {datasource:?}"));
+    let no_number = |_| {
+        SettingError::about(
+            "DATASOURCE",
+            format!("DATASOURCE must be the number of a Redis database, not {datasource:?}"),
+        )
+    };
     let client = take_client(props, datasource.parse().map_err(no_number)?)?;
     let storage = props.take_choice("dataType", &[("string", Storage::Json), ("list", Storage::List)])?;
     build(client, storage.unwrap_or(Storage::Json), String::new(), wanted)

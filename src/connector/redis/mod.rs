@@ -32,14 +32,14 @@ fn client(address: &str, login: RedisConnectionInfo) -> Result<Client, SettingEr
     let info = format!("redis://{}", address.trim_start_matches("redis://")).into_connection_info();
     let client = info.and_then(|info| Client::open(info.set_redis_settings(login.set_skip_set_lib_name())));
     let client = client.ok().filter(|_| !address.contains('@'));
-    client.ok_or_else(|| SettingError("Redis's address must be a host and a port".to_owned()))
+    client.ok_or_else(|| SettingError::about("addr", "Redis's address must be a host and a port"))
 }
 
 /// Without this the password would go out in the clear, to a server that nobody has checked.
 fn refuse_tls(props: &mut Props) -> Result<(), SettingError> {
     if Tls::take(props)?.is_required() {
         let remedy = "remove the TLS properties, and reach a server that needs TLS through a tunnel such as stunnel";
-        return Err(SettingError(format!("Redis is reached without TLS; {remedy}")));
+        return Err(SettingError::new(format!("Redis is reached without TLS; {remedy}")));
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub fn sink(props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
     } else {
         let (field, key) = (props.take("field")?.map(Keys::Field), props.take("key")?.map(Keys::Named));
         let missing = "set `key` to the Redis key, or `field` to the column that holds it";
-        field.or(key).ok_or_else(|| SettingError(missing.to_owned()))?
+        field.or(key).ok_or_else(|| SettingError::new(missing))?
     };
     let is_list = props.take_choice("dataType", &[("string", false), ("list", true)])? == Some(true);
     let mut expiration = take_expiration(props)?;

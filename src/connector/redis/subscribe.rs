@@ -49,7 +49,7 @@ pub fn subscriber(
         patterns.extend(datasource.split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from));
     }
     if patterns.is_empty() {
-        return Err(SettingError("list the channels in `channels`, or in DATASOURCE".to_owned()));
+        return Err(SettingError::new("list the channels in `channels`, or in DATASOURCE"));
     }
     let database = props.take_or("db", 0)?;
     let (client, payload_bytes) = (take_client(props, database)?, limits.payload_bytes as u64);

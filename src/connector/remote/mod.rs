@@ -42,7 +42,7 @@ pub fn dictionary_source(kind: &str, props: &mut Props, wanted: Wanted<'_>) -> B
         "FILE" => document::file(props, wanted),
         _ => {
             let (kinds, hint) = (KINDS.join(", "), did_you_mean(kind, KINDS));
-            Err(SettingError(format!("there is no source `{kind}`: the sources are {kinds}{hint}")))
+            Err(SettingError::about("SOURCE", format!("there is no source `{kind}`: the sources are {kinds}{hint}")))
         }
     }
 }
@@ -54,9 +54,10 @@ pub fn table_source(kind: &str, datasource: &str, props: &mut Props, wanted: Wan
         "redis" => with_feature!("redis", kind, super::redis::table(datasource, props, wanted)),
         "httppull" => with_feature!("http", kind, super::http::table(datasource, props, wanted)),
         "simulator" => document::listed(props),
-        _ => Err(SettingError(format!(
-            "a lookup table's TYPE must be memory, sql, redis, httppull or simulator, not `{kind}`"
-        ))),
+        _ => Err(SettingError::about(
+            "TYPE",
+            format!("a lookup table's TYPE must be memory, sql, redis, httppull or simulator, not `{kind}`"),
+        )),
     }
 }
 
@@ -94,11 +95,12 @@ pub fn store_sink(kind: &str, props: &mut Props, roots: &FileRoots) -> Result<Bo
 #[cfg(any(feature = "databases", feature = "redis", feature = "http"))]
 pub(super) fn take_address(props: &mut Props, usual_port: u16) -> Result<(String, u16), SettingError> {
     let (host, port): (String, u64) = (props.require("HOST")?, props.take_or("PORT", usual_port.into())?);
-    let port = u16::try_from(port).map_err(|_| SettingError(format!("`PORT` must be at most 65535, not {port}")))?;
+    let port = u16::try_from(port)
+        .map_err(|_| SettingError::about("PORT", format!("`PORT` must be at most 65535, not {port}")))?;
     match host.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>() {
         Ok(address) => Ok((format!("[{address}]"), port)),
         Err(_) if host.chars().all(|c| c.is_alphanumeric() || ".-_".contains(c)) => Ok((host, port)),
-        Err(_) => Err(SettingError("`HOST` must be only a name or an address; the port goes in `PORT`".to_owned())),
+        Err(_) => Err(SettingError::about("HOST", "`HOST` must be only a name or an address; the port goes in `PORT`")),
     }
 }
 
@@ -115,7 +117,7 @@ impl Selection {
         match (props.take(name)?, props.take::<String>("QUERY")?) {
             (Some(table), None) => Ok(Self::Named(table)),
             (None, Some(query)) => Ok(Self::Query(without_semicolon(&query).to_owned())),
-            _ => Err(SettingError(format!("the source needs either `{name}` or `QUERY`"))),
+            _ => Err(SettingError::new(format!("the source needs either `{name}` or `QUERY`"))),
         }
     }
 }

@@ -59,13 +59,14 @@ impl Dial {
         let is_sound =
             |url: &Uri| url.port().is_some() || url.host() == addr && url.host().is_some_and(|it| !it.is_empty());
         let url = url.filter(is_sound).ok_or_else(|| {
-            SettingError(
-                "`addr` must be only a host and a port, such as plc.example:8080; the path has its own place".into(),
+            SettingError::about(
+                "addr",
+                "`addr` must be only a host and a port, such as plc.example:8080; the path has its own place",
             )
         })?;
         let headers = fixed_headers(take_headers(props, "requestHeader")?)?;
         if scheme == "ws" && tls.is_set() {
-            props.warn("`insecureSkipVerify` has no effect unless `scheme` is wss".to_owned());
+            props.warn_about("insecureSkipVerify", "`insecureSkipVerify` has no effect unless `scheme` is wss");
         }
         Ok(Self { url, headers, tls: (scheme == "wss").then_some(tls) })
     }

@@ -178,14 +178,10 @@ impl Web {
 
     fn served(&self, method: Method, path: String) -> Result<Address, SettingError> {
         if self.listening.is_none() {
-            return Err(SettingError(
-                "an embedded engine has no listener; publish the rows from the program".to_owned(),
-            ));
+            return Err(SettingError::new("an embedded engine has no listener; publish the rows from the program"));
         }
         if path.contains(['?', '#', '{']) {
-            return Err(SettingError(
-                "a path to serve is matched as it is, so it cannot hold `?`, `#` or `{`".to_owned(),
-            ));
+            return Err(SettingError::new("a path to serve is matched as it is, so it cannot hold `?`, `#` or `{`"));
         }
         Ok(Address::Served { method, path: listener::decoded(&path).into_owned() })
     }
@@ -228,8 +224,8 @@ impl Drop for Membership {
 fn take_path(datasource: &str, props: &mut Props) -> Result<String, SettingError> {
     let path = props.take("path")?.or(props.take("datasource")?).unwrap_or_else(|| datasource.to_owned());
     match path {
-        _ if path.contains("{{") => Err(SettingError("the path cannot be a template".to_owned())),
+        _ if path.contains("{{") => Err(SettingError::about("path", "the path cannot be a template")),
         _ if path.starts_with('/') => Ok(path),
-        _ => Err(SettingError("the path (a stream's DATASOURCE, or a sink's `path`) must start with `/`".to_owned())),
+        _ => Err(SettingError::new("the path (a stream's DATASOURCE, or a sink's `path`) must start with `/`")),
     }
 }

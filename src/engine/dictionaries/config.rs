@@ -62,7 +62,9 @@ fn keyed(name: &str, catalog: &dyn Catalog) -> Result<Arc<Relation>, SettingErro
     let table = catalog
         .relation(name)
         .filter(|it| it.kind == RelationKind::LookupTable && !it.is_remote() && it.link.is_none());
-    table.ok_or_else(|| SettingError(format!("there is no mutable stream or keyed table `{name}`; create it first")))
+    table.ok_or_else(|| {
+        SettingError::new(format!("there is no mutable stream or keyed table `{name}`; create it first"))
+    })
 }
 
 fn sorted<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
@@ -111,8 +113,10 @@ impl Core {
             LayoutSpec::Loaded => Stored::Ready(Layout::Loaded),
             &LayoutSpec::Cache { keys } => Stored::Ready(Layout::Cache { keys, keeps_absent: true }),
             &LayoutSpec::Hybrid { hot_keys, ref path, disk_bytes } => {
-                let folder =
-                    self.file_roots.resolve_for_writing(&Path::new("dictionaries").join(path)).map_err(SettingError)?;
+                let folder = self
+                    .file_roots
+                    .resolve_for_writing(&Path::new("dictionaries").join(path))
+                    .map_err(SettingError::new)?;
                 Stored::Ready(Layout::Hybrid { hot_keys, folder, disk_bytes })
             }
             LayoutSpec::Mutable { stream, refreshes } => {
@@ -121,15 +125,18 @@ impl Core {
                 let has_columns =
                     |it: &Schema| it.is_schemaless() || sorted(it.names()) == sorted(relation.schema.names());
                 if own_key != its_key || !has_columns(&cache.schema) {
-                    return Err(SettingError(format!(
-                        "`{stream}` must have the dictionary's columns and key, to be its cache"
-                    )));
+                    return Err(SettingError::about(
+                        "STREAM",
+                        format!("`{stream}` must have the dictionary's columns and key, to be its cache"),
+                    ));
                 }
                 let ttl =
                     cache.mutable.as_ref().and_then(|it| it.ttl).map(|it| Duration::from_millis(it.unsigned_abs()));
                 if ttl.is_none() {
-                    props
-                        .warn(format!("`{stream}` has no ttl_seconds, so the rows that are cached in it never expire"));
+                    props.warn_about(
+                        "STREAM",
+                        format!("`{stream}` has no ttl_seconds, so the rows that are cached in it never expire"),
+                    );
                 }
                 let absent_lifetime = lifetime.get_or_insert(Lifetime::exactly(ttl.unwrap_or(ABSENT_LIFETIME))).longest;
                 // At half their life, rows in steady use never expire.
@@ -157,12 +164,12 @@ impl Core {
                 let is_missing = |column: &&str| !table.schema.is_schemaless() && table.schema.field(column).is_none();
                 let needed = relation.schema.fields.iter().filter(|field| field.default.is_none());
                 match needed.map(|field| field.name.as_str()).find(is_missing) {
-                    Some(column) => Err(SettingError(format!("`{name}` has no column `{column}`"))),
+                    Some(column) => Err(SettingError::new(format!("`{name}` has no column `{column}`"))),
                     None => Ok(Origin::Table(name.into())),
                 }
             }
             (None, Some(text)) => {
-                let in_query = |error: &dyn std::fmt::Display| SettingError(format!("in `QUERY`, {error}"));
+                let in_query = |error: &dyn std::fmt::Display| SettingError::new(error).in_property("QUERY");
                 let parsed = sql::parse(&text, &self.settings.limits).map_err(|error| in_query(&error))?;
                 let Ok([Parsed { statement: Statement::Select(select), .. }]) = <[_; 1]>::try_from(parsed) else {
                     return Err(in_query(&"there must be one SELECT"));
@@ -173,7 +180,7 @@ impl Core {
                 query.lookups.iter().chain([&query.table]).try_for_each(|it| keyed(&it.name, catalog).map(drop))?;
                 Ok(Origin::Query(select, text.into()))
             }
-            _ => Err(SettingError("the source needs either `STREAM` or `QUERY`".to_owned())),
+            _ => Err(SettingError::new("the source needs either `STREAM` or `QUERY`")),
         }
     }
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_core::data::{Row, RowError, Text, Value};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_plan::{Query, Relation};
 use brooklet_sql::Object;
 use brooklet_table::dictionary::{Dictionary, Report};
@@ -30,7 +31,7 @@ struct Opened {
     /// Differs whenever the dictionary must be opened again.
     fingerprint: String,
     dictionary: Result<Dictionary, String>,
-    warnings: Vec<String>,
+    warnings: Vec<Diagnostic>,
 }
 
 impl Controller {
@@ -71,8 +72,9 @@ impl Core {
 
     /// Also returns whether the rules that read `old` now read this.
     fn open(self: &Arc<Self>, relation: Arc<Relation>, fingerprint: String, old: Option<&Opened>) -> (Opened, bool) {
-        let checked = self.check_remote(&relation, &DryRunCatalog(self)).map_err(|error| error.0);
-        let warnings = checked.as_ref().map(|it| it.review.messages()).unwrap_or_default();
+        let checked = self.check_remote(&relation, &DryRunCatalog(self)).map_err(|error| error.to_string());
+        let warnings: Vec<_> =
+            checked.iter().flat_map(|it| it.review.diagnostics()).cloned().map(Diagnostic::into_warning).collect();
         let config = checked.and_then(|checked| self.configure(&relation, checked));
         let is_alike = |old: &&Opened| {
             (&old.relation.schema, &old.relation.options.key) == (&relation.schema, &relation.options.key)
@@ -86,7 +88,7 @@ impl Core {
         if let (Ok(dictionary), None) = (&dictionary, self.sandbox.get()) {
             dictionary.follow_source();
         }
-        for problem in warnings.iter().chain(dictionary.as_ref().err()) {
+        for problem in warnings.iter().map(Diagnostic::to_string).chain(dictionary.as_ref().err().cloned()) {
             tracing::warn!("in `{}`, {}", relation.name, problem.escape_debug());
         }
         (Opened { relation, fingerprint, dictionary, warnings }, is_continuous)
@@ -98,7 +100,7 @@ impl Core {
         Some(opened.map_err(|reason| format!("`{name}` cannot be opened: {reason}")))
     }
 
-    pub(super) fn dictionary_warnings(&self, name: &str) -> Vec<String> {
+    pub(super) fn dictionary_warnings(&self, name: &str) -> Vec<Diagnostic> {
         self.dictionaries.0.read().get(name).map(|opened| opened.warnings.clone()).unwrap_or_default()
     }
 

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use brooklet_core::diagnostic::Step;
 use brooklet_core::secrets::{KnownSecrets, UnknownSecret, hide_value, restore_value};
 use brooklet_core::settings::{Props, Review, SettingError};
 use brooklet_plan::Graph;
@@ -40,6 +41,8 @@ pub struct RuleBody {
     pub sql: String,
     pub graph: Option<Graph>,
     pub actions: Vec<Action>,
+    /// For each action, the path to its properties in the rule's JSON.
+    pub action_paths: Vec<Vec<Step>>,
     pub options: Map<String, Json>,
     /// Of the rule's own members.
     pub review: Review,
@@ -48,11 +51,13 @@ pub struct RuleBody {
 impl RuleDefinition {
     /// `named` is the id that a route or a ruleset's key gives; the text's own must agree with it.
     pub fn parse(text: &str, named: Option<&str>) -> Result<Self> {
-        read(text.trim_start_matches('\u{feff}'), named).map(|(definition, _)| definition).map_err(EngineError::invalid)
+        read(text.trim_start_matches('\u{feff}'), named)
+            .map(|(definition, _)| definition)
+            .map_err(EngineError::InvalidRule)
     }
 
     pub fn body(&self) -> Result<RuleBody> {
-        read(&self.text, Some(&self.id)).map(|(_, body)| body).map_err(EngineError::invalid)
+        read(&self.text, Some(&self.id)).map(|(_, body)| body).map_err(EngineError::InvalidRule)
     }
 
     /// Takes on the form in which it was written. That gets the real id, by which the rule is sent back.
@@ -128,20 +133,21 @@ fn with_member(mut members: Map<String, Json>, name: &str, value: Json) -> Strin
 
 fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), SettingError> {
     let members: Map<String, Json> = serde_json::from_str(text).map_err(|error| {
-        SettingError(format!("a rule must be a JSON object with `id`, `sql` and `actions`: {error}"))
+        SettingError::new(format!("a rule must be a JSON object with `id`, `sql` and `actions`: {error}"))
     })?;
     let mut props = Props::new(&members);
     let (id, text) = match (props.take::<String>("id")?, named) {
         (Some(id), Some(named)) if id != named => {
-            return Err(SettingError(format!(
-                "the rule's `id` is `{id}`, but it is given as `{named}`; make them agree"
-            )));
+            return Err(SettingError::about(
+                "id",
+                format!("the rule's `id` is `{id}`, but it is given as `{named}`; make them agree"),
+            ));
         }
         (Some(id), _) => (id, text.to_owned()),
         (None, Some(named)) => (named.to_owned(), with_member(members, "id", named.into())),
-        (None, None) => return Err(SettingError("the rule has no `id`; give it a name".to_owned())),
+        (None, None) => return Err(SettingError::new("the rule has no `id`; give it a name")),
     };
-    check_id(&id)?;
+    check_id(&id).map_err(|error| error.under(Step::members("id")))?;
     let definition = RuleDefinition {
         id,
         text: text.into(),
@@ -153,14 +159,18 @@ fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), S
         is_temp: props.take_or("temp", false)?,
     };
     let graph = props.take("graph")?.as_ref().map(Graph::read).transpose();
-    let graph = graph.map_err(|error| SettingError(format!("in `graph`, {error}")))?;
+    let graph = graph.map_err(|error| error.in_property("graph"))?;
+    let action_paths = match &graph {
+        None => action_paths(props.peek("actions")),
+        Some(graph) => graph.sinks().into_iter().map(|node| Graph::path_of(&node.name)).collect(),
+    };
     let (sql, actions) = match &graph {
         None => (props.require("sql")?, read_actions(props.take("actions")?)?),
         Some(graph) => {
             let has_actions =
                 props.take::<Json>("actions")?.is_some_and(|it| it.as_array().is_none_or(|it| !it.is_empty()));
             if props.take::<Json>("sql")?.is_some() || has_actions {
-                return Err(SettingError("a rule has `sql` and `actions`, or `graph`, and not both".to_owned()));
+                return Err(SettingError::about("graph", "a rule has `sql` and `actions`, or `graph`, and not both"));
             }
             (String::new(), graph.sinks().into_iter().map(|it| (it.node_type.clone(), it.props.clone())).collect())
         }
@@ -169,7 +179,7 @@ fn read(text: &str, named: Option<&str>) -> Result<(RuleDefinition, RuleBody), S
     props.take::<Json>("description")?;
     // Clients add members of their own, such as `uid`. A slip for one of these either fails or changes no result.
     props.allow_lookalikes_of(&["id", "sql", "name", "tags", "description"]);
-    Ok((definition, RuleBody { sql, graph, actions, options, review: props.review() }))
+    Ok((definition, RuleBody { sql, graph, actions, action_paths, options, review: props.review() }))
 }
 
 pub fn check_id(id: &str) -> Result<(), SettingError> {
@@ -179,15 +189,27 @@ pub fn check_id(id: &str) -> Result<(), SettingError> {
 pub fn check_name(what: &str, id: &str) -> Result<(), SettingError> {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || matches!(character, '_' | '-');
     if id.is_empty() || id.len() > MAX_ID_LENGTH || !id.chars().all(is_plain) {
-        return Err(SettingError(format!(
+        return Err(SettingError::new(format!(
             "{id:.200?} cannot be {what}; use up to {MAX_ID_LENGTH} letters, digits, `_` and `-`"
         )));
     }
     Ok(())
 }
 
+/// In the order of [`read_actions`]. One item of the list may hold several sinks.
+fn action_paths(actions: Option<&Json>) -> Vec<Vec<Step>> {
+    let mut paths = Vec::new();
+    for (index, item) in actions.and_then(Json::as_array).into_iter().flatten().enumerate() {
+        for sink_type in item.as_object().into_iter().flat_map(Map::keys) {
+            paths.push(vec![Step::member("actions"), Step::Index(index), Step::member(sink_type)]);
+        }
+    }
+    paths
+}
+
 pub fn read_actions(actions: Option<Json>) -> Result<Vec<Action>, SettingError> {
-    let misshapen = || SettingError(r#"`actions` must list at least one sink, such as [{"log": {}}]"#.to_owned());
+    let misshapen =
+        || SettingError::about("actions", r#"`actions` must list at least one sink, such as [{"log": {}}]"#);
     let Some(Json::Array(items)) = actions else { return Err(misshapen()) };
     let mut actions = Vec::new();
     for item in items {
@@ -196,7 +218,12 @@ pub fn read_actions(actions: Option<Json>) -> Result<Vec<Action>, SettingError> 
             match props {
                 Json::Object(props) => actions.push((sink_type, props)),
                 Json::Null => actions.push((sink_type, Map::new())),
-                _ => return Err(SettingError(format!("the properties of the `{sink_type}` action must be an object"))),
+                _ => {
+                    return Err(SettingError::about(
+                        "actions",
+                        format!("the properties of the `{sink_type}` action must be an object"),
+                    ));
+                }
             }
         }
     }

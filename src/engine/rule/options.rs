@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::{FromProp, Props, SettingError};
 use brooklet_plan::PlanOptions;
 use brooklet_plan::operator::interval_join::Encoding;
@@ -76,7 +77,10 @@ impl RuleOptions {
         WITHOUT_EFFECT.iter().for_each(|(name, why)| props.disregard(name, why));
         let buffer_length = props.take("bufferLength")?.filter(|rows| *rows > 0).unwrap_or(1024);
         if buffer_length > MAX_QUEUE_LENGTH {
-            props.warn(format!("`bufferLength` is cut to {MAX_QUEUE_LENGTH}: a full queue waits, and drops nothing"));
+            props.warn_about(
+                "bufferLength",
+                format!("`bufferLength` is cut to {MAX_QUEUE_LENGTH}: a full queue waits, and drops nothing"),
+            );
         }
         Ok(Self {
             plan,
@@ -108,7 +112,7 @@ fn dead_letter(written: Json) -> Result<Action, SettingError> {
     let action = if written.is_string() { json!({"mqtt": {"topic": written}}) } else { written };
     let Ok(Ok([(sink_type, mut members)])) = read_actions(Some(json!([action]))).map(<[Action; 1]>::try_from) else {
         let forms = r#"an MQTT topic, or one action such as {"memory": {"topic": "failed"}}"#;
-        return Err(SettingError(format!("`deadLetter` must be {forms}")));
+        return Err(SettingError::about("deadLetter", format!("`deadLetter` must be {forms}")));
     };
     if !members.keys().any(|name| name.eq_ignore_ascii_case("sendSingle")) {
         members.insert("sendSingle".to_owned(), true.into());
@@ -120,18 +124,22 @@ impl RestartStrategy {
     fn read(options: &mut Props) -> Result<Option<Self>, SettingError> {
         let Some(members) = options.take::<Map<String, Json>>("restartStrategy")? else { return Ok(None) };
         let mut props = Props::new(&members);
-        let attempts: u64 = props.take_or("attempts", 0)?;
+        let in_strategy = |error: SettingError| error.under(Step::members("restartStrategy"));
+        let attempts: u64 = props.take_or("attempts", 0).map_err(in_strategy)?;
         let mut number = |name, default: f64| match props.take::<Json>(name)? {
             Some(value) => value.as_f64().filter(|it| *it >= 0.0).ok_or_else(|| {
-                SettingError(format!("`restartStrategy.{name}` must be a number, 0 or more, not {value}"))
+                SettingError::about(
+                    &format!("restartStrategy.{name}"),
+                    format!("`restartStrategy.{name}` must be a number, 0 or more, not {value}"),
+                )
             }),
             None => Ok(default),
         };
         let strategy = Self {
             multiplier: number("multiplier", 2.0)?.max(1.0),
             jitter: number("jitterFactor", 0.1)?.min(1.0),
-            delay: props.take_or("delay", Duration::from_secs(1))?,
-            max_delay: props.take_or("maxDelay", Duration::from_secs(10))?,
+            delay: props.take_or("delay", Duration::from_secs(1)).map_err(in_strategy)?,
+            max_delay: props.take_or("maxDelay", Duration::from_secs(10)).map_err(in_strategy)?,
         };
         options.absorb("restartStrategy", props);
         Ok((attempts > 0).then_some(strategy))

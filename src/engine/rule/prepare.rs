@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use brooklet_core::data::Text;
+use brooklet_core::diagnostic::{Diagnostic, Focus, Severity, Step};
 use brooklet_core::topic::TopicFilter;
-use brooklet_plan::{Catalog, Plan, RelationKind, plan_graph, plan_rule};
+use brooklet_plan::{Catalog, Graph, Plan, RelationKind, plan_graph, plan_rule};
 
 use super::{RuleDefinition, RuleOptions};
 use crate::engine::Core;
@@ -27,8 +28,8 @@ pub struct Prepared {
     pub sinks: Vec<SinkPlan>,
     partitioning: Partitioning,
     pub warnings: Vec<String>,
-    /// What the rule asks for and will not get. Each is among the warnings too.
-    pub refusals: Vec<String>,
+    /// The warnings with their locations. What the rule asks for and will not get is an error here.
+    pub diagnostics: Vec<Diagnostic>,
     /// The protobuf schemas that its sources and sinks need.
     pub schemas: BTreeSet<String>,
 }
@@ -36,8 +37,8 @@ pub struct Prepared {
 /// For a definition that is not stored yet, which is refused unless all that it asks for is honoured.
 pub fn prepare_new(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) -> Result<Prepared> {
     let prepared = prepare(core, definition, catalog)?;
-    match prepared.refusals.first() {
-        Some(refusal) => Err(EngineError::Invalid(refusal.clone())),
+    match prepared.diagnostics.iter().find(|diagnostic| diagnostic.severity == Severity::Error) {
+        Some(refusal) => Err(EngineError::InvalidRule(refusal.clone())),
         None => Ok(prepared),
     }
 }
@@ -46,31 +47,37 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     let body = definition.body()?;
     let mut review = body.review;
     let mut props = core.conf_keys.presets().options_under(&body.options);
+    let in_options = |diagnostic: Diagnostic| diagnostic.under(Step::members("options"));
     let mut options = RuleOptions::read(&definition.id, &mut props, core)
-        .map_err(|error| EngineError::Invalid(format!("in the rule's options, {error}")))?;
-    review.extend(props.review());
+        .map_err(|error| EngineError::InvalidRule(in_options(error.in_context("in the rule's options"))))?;
+    review.extend(props.review().map(in_options));
 
+    // The planner gives a graph's diagnostics their whole paths.
+    let in_query = |diagnostic: Diagnostic| diagnostic.under(body.graph.is_none().then(|| Step::member("sql")));
     let planned = match &body.graph {
         Some(graph) => plan_graph(graph, catalog, &options.plan),
         None => plan_rule(&body.sql, catalog, &options.plan),
     };
-    let mut plan = planned.map_err(EngineError::invalid)?;
-    review.warnings.append(&mut plan.warnings);
-    review.warnings.extend(definition.version().unfilled_variable());
+    let mut plan = planned.map_err(in_query).map_err(EngineError::InvalidRule)?;
+    review.warnings.extend(plan.warnings.drain(..).map(in_query));
+    review.warnings.extend(definition.version().unfilled_variable().map(|it| Diagnostic::new(it).into_warning()));
     for node in body.graph.iter().flat_map(|graph| graph.review_nodes(catalog, &options.plan.limits)) {
-        review.extend(node.review.at(&format!("in the node `{}`", node.name)));
+        let place = format!("in the node `{}`", node.name);
+        review.extend(node.review.map(|note| note.in_context(&place).under(Graph::path_of(&node.name))));
     }
     let (mut sources, schemas) = (Vec::new(), catalog.schemas().noting_use());
     for relation in plan.inputs.iter().map(|input| &input.relation) {
         let name = &relation.name;
         if relation.options.temp && !definition.is_temp {
-            return Err(EngineError::Invalid(format!(
-                "`{name}` is TEMP, so a rule that reads it needs \"temp\": true"
-            )));
+            let error = Diagnostic::new(format!("`{name}` is TEMP, so a rule that reads it needs \"temp\": true"));
+            return Err(EngineError::InvalidRule(in_query(error.with_focus(Focus::Word(name.clone())))));
         }
-        let (source, notes) =
-            core.source(relation, &schemas).map_err(|it| EngineError::Invalid(format!("in `{name}`, {it}")))?;
-        review.extend(notes.at(&format!("in `{name}`")));
+        let in_stream = |diagnostic: Diagnostic| match plan.own_streams.contains(name) {
+            true => diagnostic.in_context(format!("in `{name}`")).under(Graph::path_of(name)),
+            false => diagnostic.in_relation(name),
+        };
+        let (source, notes) = core.source(relation, &schemas).map_err(in_stream).map_err(EngineError::InvalidRule)?;
+        review.extend(notes.map(in_stream));
         if let Some(period) = source.sampling {
             options.plan.sampled.push((name.clone(), period));
         }
@@ -82,7 +89,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
             let problem = "is down-sampled by `interval`, which a graph cannot be; write the rule in SQL";
             return Err(EngineError::Invalid(format!("`{name}` {problem}")));
         }
-        plan = plan_rule(&body.sql, catalog, &options.plan).map_err(EngineError::invalid)?;
+        plan = plan_rule(&body.sql, catalog, &options.plan).map_err(in_query).map_err(EngineError::InvalidRule)?;
         plan.gathers.get_or_insert_with(|| format!("the `interval` of `{name}`"));
     }
 
@@ -92,35 +99,39 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
     }
 
     for table in plan.lookups.iter().filter(|table| table.bucket.is_some()) {
-        let (_, notes) = core.bucket(table).map_err(|it| EngineError::Invalid(format!("in `{}`, {it}", table.name)))?;
-        review.extend(notes.at(&format!("in `{}`", table.name)));
+        let (_, notes) = core.bucket(table).map_err(|it| EngineError::InvalidRule(it.in_relation(&table.name)))?;
+        review.extend(notes.map(|note| note.in_relation(&table.name)));
     }
     for name in plan.lookups.iter().map(|table| &table.name) {
-        review.warnings.extend(core.dictionary_warnings(name).iter().map(|note| format!("in `{name}`, {note}")));
+        review.warnings.extend(core.dictionary_warnings(name).into_iter().map(|note| note.in_relation(name)));
     }
 
     let mut sinks = Vec::new();
-    for (sink_type, members) in &body.actions {
+    for ((sink_type, members), path) in body.actions.iter().zip(&body.action_paths) {
         let place = format!("in action {} ({sink_type})", sinks.len() + 1);
+        let in_action = |diagnostic: Diagnostic| diagnostic.in_context(&place).under(path.clone());
         let (mut sink, mut notes) = core
             .sink(&definition.id, sink_type, members, options.send_error, (catalog, &schemas))
-            .map_err(|error| EngineError::Invalid(format!("{place}, {error}")))?;
+            .map_err(|error| EngineError::InvalidRule(in_action(error)))?;
         if let Some(selected) = &plan.output_columns {
             sink.encoding.order_columns(selected);
             let missing =
                 sink.encoding.template_fields().into_iter().filter(|it| !selected.iter().any(|column| column == it));
-            notes
-                .warnings
-                .extend(missing.map(|field| format!("a template reads `{field}`, which the rule does not select")));
+            for field in missing {
+                let warning = Diagnostic::new(format!("a template reads `{field}`, which the rule does not select"));
+                notes.warnings.push(warning.with_focus(Focus::Word(format!(".{field}").into())).into_warning());
+            }
         }
-        review.extend(notes.at(&place));
+        review.extend(notes.map(in_action));
         sinks.push(sink);
     }
     if let Some((sink_type, members)) = &options.dead_letter {
+        let in_dead_letter =
+            |diagnostic: Diagnostic| in_options(diagnostic.under([Step::member(sink_type)]).in_property("deadLetter"));
         let (sink, notes) = core
             .sink(&definition.id, sink_type, members, false, (catalog, &schemas))
-            .map_err(|error| EngineError::Invalid(format!("in `deadLetter`, {error}")))?;
-        review.extend(notes.at("in `deadLetter`"));
+            .map_err(|error| EngineError::InvalidRule(in_dead_letter(error)))?;
+        review.extend(notes.map(in_dead_letter));
         // Under a type of its own, so that no action ever takes over its outbox.
         sinks.push(SinkPlan { sink_type: format!("deadLetter_{sink_type}").into(), is_dead_letter: true, ..sink });
     }
@@ -128,9 +139,8 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         return Err(EngineError::Invalid("a temporary rule has no checkpoints, which a queue sink needs".to_owned()));
     }
     if definition.is_temp && options.qos > 0 {
-        review
-            .warnings
-            .push("a temporary rule ends with the server, so `qos` only keeps its outboxes from shedding".to_owned());
+        let warning = "a temporary rule ends with the server, so `qos` only keeps its outboxes from shedding";
+        review.warnings.push(Diagnostic::about("options.qos", warning).into_warning());
     }
     Ok(Prepared {
         schemas: schemas.used(),
@@ -141,7 +151,7 @@ pub fn prepare(core: &Core, definition: &RuleDefinition, catalog: &dyn Catalog) 
         sources,
         sinks,
         warnings: review.messages(),
-        refusals: review.refusals.into_iter().map(|refusal| refusal.message).collect(),
+        diagnostics: review.diagnostics().cloned().collect(),
     })
 }
 

@@ -82,7 +82,7 @@ fn parse_cron(text: &str) -> Result<Box<Cron>, SettingError> {
     let remedy = "write minute, hour, day, month and weekday, such as \"0 6 * * 1-5\"";
     text.parse()
         .map(Box::new)
-        .map_err(|error| SettingError(format!("`cron` {text:?} is not valid ({error}); {remedy}")))
+        .map_err(|error| SettingError::about("cron", format!("`cron` {text:?} is not valid ({error}); {remedy}")))
 }
 
 fn read_range(range: &Json, zone: &TimeZone) -> Result<Range<Timestamp>, SettingError> {
@@ -99,10 +99,13 @@ fn read_range(range: &Json, zone: &TimeZone) -> Result<Range<Timestamp>, Setting
 }
 
 fn misshapen_range(found: &Json) -> SettingError {
-    SettingError(format!(
-        "`cronDatetimeRange` must list objects with `begin` and a later `end` (\"2030-01-31 08:00:00\"), \
+    SettingError::about(
+        "cronDatetimeRange",
+        format!(
+            "`cronDatetimeRange` must list objects with `begin` and a later `end` (\"2030-01-31 08:00:00\"), \
          or `beginTimestamp` and `endTimestamp` in milliseconds, not {found}"
-    ))
+        ),
+    )
 }
 
 #[cfg(test)]

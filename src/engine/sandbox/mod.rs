@@ -49,7 +49,7 @@ impl Sandbox {
         if let Some((_, mqtt)) = brokers.get(&identity) {
             return Ok(mqtt.clone());
         }
-        let (store, failed) = (Store::in_memory(), |error: StoreError| SettingError(error.to_string()));
+        let (store, failed) = (Store::in_memory(), |error: StoreError| SettingError::new(error));
         let broker = Broker::open(BrokerConfig::default(), &settings.limits, &store, settings.clock).map_err(failed)?;
         let default_broker = DefaultBroker::BuiltIn { broker: broker.clone(), address: None };
         let mqtt = Arc::new(Mqtt::new(default_broker, store, settings.clock, &settings.limits).map_err(failed)?);

@@ -11,7 +11,7 @@ use super::Site;
 use super::test::{self, is_test_file};
 use crate::connector::mqtt::DefaultBroker;
 use crate::engine::sandbox::SandboxedEngine;
-use crate::engine::{Checked, Diagnostic, EngineError, Listing, RuleFolder};
+use crate::engine::{Checked, EngineError, FileDiagnostic, Listing, RuleFolder};
 
 /// The diagnostics are in the order of their places.
 pub fn check(site: &Site) -> Result<Checked, EngineError> {
@@ -19,7 +19,7 @@ pub fn check(site: &Site) -> Result<Checked, EngineError> {
     let mut checked = runtime.block_on(check_rules(site))?;
     for path in Listing::matching(&site.rules, is_test_file).files {
         checked.files += 1;
-        checked.diagnostics.extend(test::read(&path, &site.limits).err().map(Diagnostic::error));
+        checked.diagnostics.extend(test::read(&path, &site.limits).err().map(FileDiagnostic::error));
     }
     checked
         .diagnostics

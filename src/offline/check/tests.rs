@@ -7,7 +7,13 @@ const STREAMS: &str = r#"CREATE STREAM s () WITH (DATASOURCE = "in/#");"#;
 
 fn transcript(folder: &Folder) -> String {
     let diagnostics = super::check(&folder.site).unwrap().diagnostics;
-    folder.shorten(&diagnostics.iter().map(|diagnostic| format!("{diagnostic}\n")).collect::<String>())
+    let mut text = String::new();
+    for diagnostic in diagnostics {
+        text += &format!("{}\n", diagnostic.headline());
+        let excerpt = diagnostic.excerpt.map(|excerpt| excerpt.to_string()).unwrap_or_default();
+        text.extend(excerpt.lines().map(|line| format!("    {line}\n")));
+    }
+    folder.shorten(&text)
 }
 
 fn check(files: &[(&str, &str)], expected: Expect) {
@@ -55,9 +61,9 @@ fn all_that_a_rule_would_not_get_is_listed_at_once() {
         rules/a.json:3:15: error: rule `r`: `isEventime` is unknown; did you mean `isEventTime`? Correct it, or remove it
               "options": {"isEventime": true, "cron": "0 3 * * *"}}
                           ^
-        rules/a.json:3:36: error: rule `r`: `cron` needs `duration`, which says how long each run lasts; set it, as in "10m", or remove `cron` to run all the time
+        rules/a.json:3:35: error: rule `r`: `cron` needs `duration`, which says how long each run lasts; set it, as in "10m", or remove `cron` to run all the time
               "options": {"isEventime": true, "cron": "0 3 * * *"}}
-                                               ^
+                                              ^
         rules/a.sql:1:57: error: in `s`, `qso` is unknown; did you mean `qos`? Correct it, or remove it
             CREATE STREAM s () WITH (DATASOURCE = "in/#", EXTRA = '{"qso": 1}');
                                                                     ^
@@ -92,9 +98,9 @@ fn warnings_point_at_their_causes() {
             rules/a.json:9:17: warning: rule `first`: `owner` is unknown and has no effect
                     "options": {"owner": "Ada"}
                                 ^
-            rules/a.sql:3:17: warning: in `s`, `note` is unknown and has no effect
+            rules/a.sql:3:15: warning: in `s`, `note` is unknown and has no effect
                     EXTRA = "{\"note\": 1}");
-                                ^
+                              ^
             rules/a.sql:4:56: warning: in `m`, no rule writes the memory topic `plant/redings`; did you mean `plant/readings`?
                 CREATE STREAM m () WITH (TYPE = "memory", DATASOURCE = "plant/redings");
                                                                        ^
@@ -143,9 +149,9 @@ fn every_bad_rule_of_a_file_is_reported() {
             rules/a.json:5:98: error: rule `d`: in action 1 (mqtt), `qos` must be 0, 1 or 2, not 3
                 … "actions": [{"mqtt": {"password": "*******", "topic": "t", "qos": 3}}]},
                                                                              ^
-            rules/a.json:6:46: error: `actions` must list at least one sink, such as [{"log": {}}]
+            rules/a.json:6:45: error: `actions` must list at least one sink, such as [{"log": {}}]
                 {"id": "no_sink", "sql": "SELECT * FROM s", "actions": []},
-                                                             ^
+                                                            ^
             rules/a.json:7:59: error: rule `typed`: there is no column `nil` in `typed`; to test for a missing value, use IS NULL or IS NOT NULL
                 {"id": "typed", "sql": "SELECT * FROM typed WHERE temp != nil", "actions": [{"log": {}}]},
                                                                           ^
@@ -217,5 +223,72 @@ fn a_ruleset_has_its_sql_in_a_string_in_a_string() {
             …\"actions\":[{\"log\":{}}],\"sql\":\"SELECT \\\"a\\\" AS a, nope(b) FROM s\"}"
                                                                          ^
     "#]],
+    );
+}
+
+/// Checks one file beside `STREAMS`. In `marked`, `§` stands before the place of the only diagnostic.
+#[track_caller]
+fn check_place(name: &str, marked: &str) {
+    let (before, after) = marked.split_once('§').unwrap();
+    let folder = Folder::with(&[("streams.sql", STREAMS), (name, &format!("{before}{after}"))]);
+    let line = before.split('\n').count();
+    let column = before.rsplit('\n').next().unwrap().chars().count() + 1;
+    let diagnostics = super::check(&folder.site).unwrap().diagnostics;
+    let places: Vec<_> = diagnostics.iter().map(|it| (it.file.ends_with(name), it.line, it.column)).collect();
+    assert_eq!(places, [(true, Some(line), Some(column))], "{}", transcript(&folder));
+}
+
+#[test]
+fn a_property_is_told_from_others_of_its_name() {
+    let rules = [
+        r#""actions": [{"mqtt": {"topic": "qos", "qos": 1}}], "options": {§"qos": 7}"#,
+        r#""options": {"qos": 1}, "actions": [{"mqtt": {"topic": "t", §"QoS": 7}}]"#,
+        r#""actions": [{"mqtt": {"topic": "t", "qos": 1}}, {"mqtt": {"topic": "t", §"qos": 7}}]"#,
+        r#""actions": [{"mqtt": {"topic": "t", §"qos": 7}, "log": {}}]"#,
+        r#""actions": [{"log": {}}], "options": {"qos": 1, "deadLetter": {"mqtt": {"topic": "t", §"qos": 7}}}"#,
+        r#""name": "delay", "actions": [{"log": {}}], "options": {"restartStrategy": {§"delay": "soon"}}"#,
+        r#""actions": [{"log": {}}, {§"mqtt": {"qos": 1}}]"#,
+    ];
+    for members in rules {
+        check_place("a.json", &format!(r#"{{"id": "qos", "sql": "SELECT qos FROM s",{}{members}}}"#, '\n'));
+    }
+}
+
+#[test]
+fn a_streams_property_is_told_from_its_columns() {
+    check_place(
+        "a.sql",
+        r#"CREATE STREAM a () WITH (TYPE = "memory"); CREATE STREAM b (qso bigint) WITH (DATASOURCE = "qso", EXTRA = '{§"qso": 1}');"#,
+    );
+    check_place("a.sql", r#"CREATE STREAM b (type string) WITH (DATASOURCE = "mqqt", §TYPE = "mqqt");"#);
+}
+
+#[test]
+fn a_place_is_found_in_any_form_of_file() {
+    let good = r#"{"id": "a", "sql": "SELECT * FROM s", "tags": [], "actions": [{"log": {}}]}"#;
+    let bad = r#"{"id": "b", "sql": "SELECT * FROM s", §"tags": 1, "actions": [{"log": {}}]}"#;
+    check_place("a.json", &format!("[{good}, {bad}]"));
+    check_place("a.json", &format!(r#"{{"rules": {{"a": {good}, "b": {bad}}}}}"#));
+    check_place("a.json", r#"{"streams": {"a": "CREATE STREAM a ()", "b": "CREATE STREAM b () WITH (§TYP = \"x\")"}}"#);
+    check_place(
+        "a.json",
+        r#"{"id": "g", "graph": {"nodes": {
+            "in": {"type": "source", "nodeType": "mqtt", "props": {"sourceType": "stream", "sourceName": "s"}},
+            "one": {"type": "sink", "nodeType": "mqtt", "props": {"topic": "t", "qos": 1}},
+            "two": {"type": "sink", "nodeType": "mqtt", "props": {"topic": "t", §"qos": 7}}},
+            "topo": {"sources": ["in"], "edges": {"in": ["one", "two"]}}}}"#,
+    );
+}
+
+#[test]
+fn wide_characters_take_two_cells_and_one_column() {
+    let rule = r#"{"id": "r", "sql": "SELECT '冷库温度' AS a, rond(b) FROM s", "actions": [{"log": {}}]}"#;
+    check(
+        &[("a.sql", STREAMS), ("a.json", rule)],
+        expect![[r#"
+            rules/a.json:1:41: error: rule `r`: there is no function `rond`; did you mean `rand`?
+                {"id": "r", "sql": "SELECT '冷库温度' AS a, rond(b) FROM s", "actions": [{"log": {}}]}
+                                                            ^
+        "#]],
     );
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_core::data::{Batch, Entry, Envelope, Row, RowError, Text, Timestamp, did_you_mean};
+use brooklet_core::diagnostic::Kind;
 use brooklet_plan::{self as plan, Plan, PlanOptions, Query, Relation, RelationKind, TimestampPath};
 use brooklet_sql::{self as sql, AlertKind, Parsed, Select, Statement, WindowKind};
 
@@ -128,7 +129,8 @@ impl Replay {
         if let Work::Rule(plan) = &mut work {
             columns.extend(plan.output_columns.iter().flatten().map(Text::to_string));
             // A recording is never idle, and there is no such option here.
-            warnings.extend(plan.warnings.drain(..).filter(|warning| !warning.contains("idleTimeout")));
+            let relevant = plan.warnings.iter().filter(|warning| warning.kind != Kind::NeedsIdleTimeout);
+            warnings.extend(relevant.map(ToString::to_string));
             let aggregates = plan.pipeline.stages().any(|stage| stage.kind == "aggregate");
             if select.window.is_none() && (aggregates || select.limit.is_some() || !select.order_by.is_empty()) {
                 let name = &select.from.name.text;

@@ -64,7 +64,7 @@ pub fn is_test_file(path: &Path) -> bool {
 }
 
 pub(super) fn read(path: &Path, limits: &Limits) -> Result<(String, Vec<Test>), FileProblem> {
-    let problem = |line, message| FileProblem { file: path.to_string_lossy().into(), line, message };
+    let problem = |line, message| FileProblem::new(path.to_string_lossy().into(), line, message);
     let text = read_text(path, limits.document_bytes).map_err(|message| problem(None, message))?;
     let tests = script::parse(&text).map_err(|flaw| problem(Some(flaw.line), flaw.message))?;
     Ok((text, tests))
@@ -72,7 +72,7 @@ pub(super) fn read(path: &Path, limits: &Limits) -> Result<(String, Vec<Test>), 
 
 /// Fails where the file or the rules cannot be loaded, with each problem's file as a path.
 pub fn run_file(site: &Site, path: &Path, options: Options<'_>) -> Result<Vec<Report>, Vec<FileProblem>> {
-    let problem = |line, message| vec![FileProblem { file: path.to_string_lossy().into(), line, message }];
+    let problem = |line, message| vec![FileProblem::new(path.to_string_lossy().into(), line, message)];
     let (text, tests) = read(path, &site.limits).map_err(|problem| vec![problem])?;
     let (mut revision, mut reports) = (Revision::of(&text), Vec::new());
     for test in tests.iter().filter(|test| test.name.to_lowercase().contains(&options.filter.to_lowercase())) {

@@ -1,19 +1,21 @@
-//! Finds the place in a file that a message is about.
+//! Turns a diagnostic's location into a place in its file.
 //!
-//! An error in SQL knows its place in the SQL, which may stand in a JSON string, in another, with
-//! variables filled in. Other messages name their subject in backticks, and that is looked for. At
-//! worst the caret is at the start of the definition.
+//! A path is followed as far as it is written, so at worst the place is the start of the definition.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
 
 use brooklet_core::data::Text;
-use brooklet_sql::SqlError;
+use brooklet_core::diagnostic::{Excerpt, Focus, Location, Step};
+use brooklet_core::settings::Limits;
+use brooklet_sql::{self as sql, Create, Parsed, Statement};
 use serde_json::value::RawValue;
 use similar::{Algorithm, DiffOp, capture_diff_slices};
 
-use super::Diagnostic;
+use super::fragment::{Entry, Fragment, members, span_in};
 use crate::engine::variables::Syntax;
 
+/// A rule file's text, before and after its variables were filled in.
 pub struct File {
     pub name: Text,
     pub syntax: Syntax,
@@ -23,85 +25,71 @@ pub struct File {
     pub filled: Result<String, usize>,
 }
 
+/// What a location starts from.
 #[derive(PartialEq)]
 pub enum Item {
     Rule(Text),
-    Relation(Text),
-    Unknown,
+    Relation {
+        name: Text,
+        statement: Arc<str>,
+    },
+    /// The file itself, for what could not be read as a definition.
+    File,
 }
 
-/// Some of a file's text, perhaps with its escapes undone.
-#[derive(Clone)]
-struct TextFragment {
-    text: String,
-    /// For each byte, and for the end, its offset in the file.
-    origins: Vec<usize>,
-}
-
-impl TextFragment {
-    /// `part` is a part of `file`.
-    fn of(file: &str, part: &str) -> Self {
-        let start = offset_in(file, part);
-        Self { text: part.to_owned(), origins: (start..=start + part.len()).collect() }
+impl File {
+    /// The line that `location` leads to from `item`, which starts in `line`.
+    pub fn excerpt(&self, item: &Item, line: usize, location: &Location) -> Excerpt {
+        let span = match &self.filled {
+            Ok(filled) => {
+                let span = self.find(filled, item, line, location);
+                self.in_saved(filled, span.start)..self.in_saved(filled, span.end)
+            }
+            Err(offset) => *offset..*offset,
+        };
+        Excerpt::at(&self.saved, span)
     }
 
-    fn part(&self, value: &RawValue) -> Self {
-        let (text, start) = (value.get(), offset_in(&self.text, value.get()));
-        Self { text: text.to_owned(), origins: self.origins[start..=start + text.len()].to_vec() }
+    fn find(&self, text: &str, item: &Item, line: usize, location: &Location) -> Range<usize> {
+        let line = span_in(text, line_of(text, line).trim_start());
+        let line_start = line.start..line.start;
+        let found = match (self.syntax, item, &location.focus) {
+            (Syntax::Json, Item::File, _) => Some(follow(
+                Entry { label: line_start.clone(), value: Fragment::of(text, 0..text.len()) },
+                &location.path,
+                &location.focus,
+            )),
+            (Syntax::Json, Item::Rule(id), _) => {
+                json_item(text, &line, id).map(|rule| follow(rule, &location.path, &location.focus))
+            }
+            (Syntax::Json, Item::Relation { name, .. }, _) => {
+                json_item(text, &line, name).and_then(|entry| in_statement(&entry.value.json_unquoted(), location))
+            }
+            // A file of SQL is parsed whole, so its spans are the file's.
+            (_, _, Focus::Span(span)) => Some(span.start.min(text.len())..span.end.min(text.len())),
+            (_, Item::Relation { statement, .. }, _) => text[line.start..].find(&**statement).and_then(|offset| {
+                let start = line.start + offset;
+                in_statement(&Fragment::of(text, start..start + statement.len()), location)
+            }),
+            _ => in_statement(&Fragment::of(text, line.start..text.len()), location),
+        };
+        found.unwrap_or(line_start)
     }
 
-    /// What a JSON string holds. Other JSON stays as it is.
-    fn unquoted(self) -> Self {
-        let Some(mut rest) = self.text.strip_prefix('"').and_then(|it| it.strip_suffix('"')) else { return self };
-        let (mut text, mut origins) = (String::new(), Vec::new());
-        while let Some(first) = rest.chars().next() {
-            let escape = |&length: &usize| {
-                let decoded = serde_json::from_str::<String>(&format!("\"{}\"", rest.get(..length)?)).ok()?;
-                Some((decoded.chars().next()?, length))
-            };
-            let escaped = (first == '\\').then(|| [2, 6, 12].iter().find_map(escape)).flatten();
-            let (character, length) = escaped.unwrap_or((first, first.len_utf8()));
-            text.push(character);
-            origins.resize(text.len(), self.origins[offset_in(&self.text, rest)]);
-            rest = &rest[length..];
-        }
-        origins.push(self.origins[self.text.len() - 1]);
-        Self { text, origins }
+    /// From an offset in the filled text. One in a variable's value goes to the variable.
+    fn in_saved(&self, filled: &str, offset: usize) -> usize {
+        let line = filled.as_bytes()[..offset].iter().filter(|&&byte| byte == b'\n').count() + 1;
+        let old = line_of(&self.saved, line);
+        let new = line_of(filled, line);
+        let column = offset - span_in(filled, new).start;
+        let changes = capture_diff_slices(Algorithm::Myers, old.as_bytes(), new.as_bytes());
+        let within = match changes.iter().find(|change| change.new_range().contains(&column)) {
+            Some(&DiffOp::Equal { old_index, new_index, .. }) => old_index + column - new_index,
+            Some(change) => change.old_range().start,
+            None => old.len(),
+        };
+        span_in(&self.saved, old).start + within
     }
-
-    fn member(&self, name: &str) -> Option<Self> {
-        let found = members(&self.text).into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        found.map(|(_, value)| self.part(value))
-    }
-
-    /// From 1, as messages count them.
-    fn action(&self, number: usize) -> Option<Self> {
-        let actions = self.member("actions")?;
-        let list: Vec<&RawValue> = serde_json::from_str(&actions.text).ok()?;
-        let mut sinks = list.into_iter().flat_map(|action| members(action.get()).into_keys().map(move |_| action));
-        sinks.nth(number.checked_sub(1)?).map(|action| actions.part(action))
-    }
-
-    fn find(&self, word: &str) -> Option<usize> {
-        find_word(&self.text, word).map(|at| self.origins[at])
-    }
-
-    fn find_exactly(&self, text: &str) -> Option<usize> {
-        self.text.to_ascii_lowercase().find(&text.to_ascii_lowercase()).map(|at| self.origins[at])
-    }
-
-    fn at(&self, line: usize, column: usize) -> usize {
-        let line = line_of(&self.text, line);
-        self.origins[offset_in(&self.text, line) + line.char_indices().nth(column - 1).map_or(line.len(), |it| it.0)]
-    }
-}
-
-fn offset_in(whole: &str, part: &str) -> usize {
-    part.as_ptr().addr() - whole.as_ptr().addr()
-}
-
-fn members(json: &str) -> BTreeMap<String, &RawValue> {
-    serde_json::from_str(json).unwrap_or_default()
 }
 
 /// From 1. Past the end there are empty lines.
@@ -109,108 +97,54 @@ fn line_of(text: &str, line: usize) -> &str {
     text.split('\n').nth(line.saturating_sub(1)).unwrap_or(&text[text.len()..])
 }
 
-/// Where `phrase` stands as whole words, in any case and with any spacing.
-pub fn find_word(text: &str, phrase: &str) -> Option<usize> {
-    let is_wordy = |it: char| it.is_alphanumeric() || it == '_';
-    let wanted: Vec<_> = phrase.chars().filter(|it| !it.is_whitespace()).collect();
-    let (first, last) = (*wanted.first()?, *wanted.last()?);
-    let fits = |start: usize| {
-        let (mut found, mut end) = (text[start..].char_indices().filter(|(_, it)| !it.is_whitespace()), start);
-        let is_spelt = wanted.iter().all(|wanted| {
-            found
-                .next()
-                .inspect(|(at, it)| end = start + at + it.len_utf8())
-                .is_some_and(|it| it.1.eq_ignore_ascii_case(wanted))
-        });
-        let runs_on =
-            is_wordy(first) && text[..start].ends_with(is_wordy) || is_wordy(last) && text[end..].starts_with(is_wordy);
-        is_spelt && !runs_on
+/// Follows `path` into JSON, through any strings that hold more of it.
+fn follow(mut entry: Entry, path: &[Step], focus: &Focus) -> Range<usize> {
+    for step in path {
+        match entry.value.json_unquoted().entry(step) {
+            Some(inner) => entry = inner,
+            None => return entry.label,
+        }
+    }
+    match focus {
+        Focus::Whole => entry.label,
+        Focus::Span(span) => entry.value.json_unquoted().in_file(span.clone()),
+        Focus::Word(word) => entry.value.json_unquoted().find(word).unwrap_or(entry.label),
+    }
+}
+
+/// The place of `location` in the CREATE statement with which `text` starts.
+fn in_statement(text: &Fragment, location: &Location) -> Option<Range<usize>> {
+    let limits = Limits { sql_bytes: usize::MAX, ..Limits::default() };
+    let parsed = sql::parse(&text.text, &limits).ok()?.into_iter().next()?;
+    let Parsed { statement: Statement::Create(create), span } = parsed else { return None };
+    let after_name = text.slice(create.name.span.end..span.end);
+    let found = match (&location.path[..], &location.focus) {
+        ([], Focus::Word(word)) => after_name.find(word),
+        // A dictionary's clauses keep no spans.
+        ([.., Step::Member(name)], _) if create.options.is_none() => after_name.find(name),
+        ([Step::Member(name), rest @ ..], focus) => {
+            let extra = || option(text, &create, "EXTRA")?.value.entry(&location.path[0]);
+            match option(text, &create, name).or_else(extra) {
+                Some(property) => Some(follow(property, rest, focus)),
+                // A property that the statement does not have came from its set.
+                None => option(text, &create, "CONF_KEY").map(|option| option.label),
+            }
+        }
+        _ => None,
     };
-    text.char_indices().filter(|(_, it)| it.eq_ignore_ascii_case(&first)).map(|(at, _)| at).find(|&at| fits(at))
+    Some(found.unwrap_or_else(|| text.in_file(create.name.span.clone())))
 }
 
-/// The things that a message names, without those that it only suggests, or gives as the context.
-fn subjects(message: &str) -> Vec<&str> {
-    let cause = message.split("; ").next().unwrap_or_default();
-    let mut names: Vec<_> = cause.split('`').skip(1).step_by(2).collect();
-    if cause.starts_with("in `") && !names.is_empty() {
-        names.rotate_left(1);
-    }
-    names
+/// The option `name` of `create`, which was parsed from `text`. The last of a name wins.
+fn option(text: &Fragment, create: &Create, name: &str) -> Option<Entry> {
+    let option = create.options.iter().flatten().rfind(|option| option.name.text.eq_ignore_ascii_case(name))?;
+    let tokens = sql::tokens(&text.text).ok()?;
+    let value = tokens.iter().find(|token| token.span.start >= option.name.span.end && token.text != "=")?;
+    Some(Entry { label: text.in_file(option.name.span.clone()), value: text.slice(value.span.clone()).sql_unquoted() })
 }
 
-impl File {
-    /// Gives `diagnostic` its column and excerpt, and its exact line.
-    pub fn point(&self, diagnostic: &mut Diagnostic, item: &Item) {
-        let Some(line) = diagnostic.line else { return };
-        let offset = match &self.filled {
-            Ok(filled) => self.in_saved(filled, self.find(filled, line, &mut diagnostic.message, item)),
-            Err(offset) => *offset,
-        };
-        let SqlError { line, column, excerpt, .. } = SqlError::at(&self.saved, offset, "");
-        (diagnostic.line, diagnostic.column, diagnostic.excerpt) = (Some(line), Some(column), Some(excerpt));
-        if let Item::Rule(id) = item {
-            diagnostic.message = format!("rule `{id}`: {}", diagnostic.message);
-        }
-    }
-
-    /// Takes the place out of `message`, if it gives one.
-    fn find(&self, text: &str, line: usize, message: &mut String, item: &Item) -> usize {
-        let first_line = line_of(text, line).trim_start();
-        let start = offset_in(text, first_line);
-        let (definition, sql) = match self.syntax {
-            Syntax::Sql | Syntax::DatabaseSql => {
-                (TextFragment::of(text, &text[start..]), Some(TextFragment::of(text, text)))
-            }
-            Syntax::Json => {
-                let Some(definition) = json_item(text, first_line, item) else {
-                    return take_json_place(text, message).unwrap_or(start);
-                };
-                let is_rule = definition.text.trim_start().starts_with('{');
-                let sql = if is_rule {
-                    definition.member("sql").map(TextFragment::unquoted)
-                } else {
-                    Some(definition.clone())
-                };
-                (definition, sql)
-            }
-        };
-        if let (Some((line, column, cause)), Some(sql)) = (SqlError::split(message), &sql) {
-            *message = cause.to_owned();
-            return sql.at(line, column);
-        }
-        let number = message.strip_prefix("in action ").and_then(|rest| rest.split(' ').next()?.parse().ok());
-        let action = number.and_then(|number| definition.action(number));
-        let in_sql = sql.filter(|_| action.is_none() && self.syntax == Syntax::Json);
-        let scope = action.unwrap_or(definition);
-        let find = |name: &&str| {
-            let in_template = message.contains("template").then(|| scope.find(&format!(".{name}"))).flatten();
-            let as_string = || scope.find_exactly(&format!("\"{name}\""));
-            let is_about_options =
-                message.contains("has no effect") || message.contains("is unknown") || message.starts_with("in ");
-            let as_option = || is_about_options.then(as_string).flatten();
-            in_template.or_else(as_option).or_else(|| in_sql.as_ref()?.find(name)).or_else(|| scope.find(name))
-        };
-        subjects(message).iter().find_map(find).unwrap_or(scope.origins[0])
-    }
-
-    /// From an offset in the filled text. One in a variable's value goes to the variable.
-    fn in_saved(&self, filled: &str, offset: usize) -> usize {
-        let line = filled.as_bytes()[..offset].iter().filter(|&&byte| byte == b'\n').count() + 1;
-        let (old, new) = (line_of(&self.saved, line), line_of(filled, line));
-        let column = offset - offset_in(filled, new);
-        let changes = capture_diff_slices(Algorithm::Myers, old.as_bytes(), new.as_bytes());
-        let within = match changes.iter().find(|change| change.new_range().contains(&column)) {
-            Some(&DiffOp::Equal { old_index, new_index, .. }) => old_index + column - new_index,
-            Some(change) => change.old_range().start,
-            None => old.len(),
-        };
-        offset_in(&self.saved, old) + within
-    }
-}
-
-/// The rule or definition that starts in `line`. Of several, the one that has the item's name.
-fn json_item(text: &str, line: &str, item: &Item) -> Option<TextFragment> {
+/// The rule or definition that starts in `line`. Of several, the one that is called `name`.
+fn json_item(text: &str, line: &Range<usize>, name: &str) -> Option<Entry> {
     let whole: &RawValue = serde_json::from_str(text).ok()?;
     let parts = members(text);
     let sections = ["streams", "tables", "dictionaries", "rules"].into_iter().filter_map(|name| parts.get(name));
@@ -219,23 +153,11 @@ fn json_item(text: &str, line: &str, item: &Item) -> Option<TextFragment> {
         let rules = serde_json::from_str(text).unwrap_or_else(|_| vec![whole]);
         items.extend(rules.into_iter().map(|rule| (String::new(), rule)));
     }
-    let range = offset_in(text, line)..offset_in(text, line) + line.len();
-    items.retain(|(_, value)| range.contains(&offset_in(text, value.get())));
-    let is_named = |(key, value): &&(String, &RawValue)| match item {
-        Item::Rule(name) | Item::Relation(name) => {
-            key == name || members(value.get()).get("id").is_some_and(|id| id.get().trim_matches('"') == name)
-        }
-        Item::Unknown => false,
+    items.retain(|(_, value)| line.contains(&span_in(text, value.get()).start));
+    let is_named = |(key, value): &&(String, &RawValue)| {
+        key == name || members(value.get()).get("id").is_some_and(|id| id.get().trim_matches('"') == name)
     };
     let (_, value) = items.iter().find(is_named).or(items.first())?;
-    Some(TextFragment::of(text, value.get()).unquoted())
-}
-
-/// `serde_json` ends a message with its line and its column in bytes.
-fn take_json_place(text: &str, message: &mut String) -> Option<usize> {
-    let (cause, location) = message.rsplit_once(" at line ")?;
-    let (line, column) = location.split_once(" column ")?;
-    let (line, column) = (line_of(text, line.parse().ok()?), column.parse::<usize>().ok()?);
-    message.truncate(cause.len());
-    Some(offset_in(text, line) + column.saturating_sub(1).min(line.len()))
+    let span = span_in(text, value.get());
+    Some(Entry { label: span.start..span.start, value: Fragment::of(text, span) })
 }

@@ -3,11 +3,13 @@
 //! Invariant: every definition is judged by the code that a server uses, and one fault is reported
 //! once, not again by each rule that depends on it.
 
+mod fragment;
 mod location;
 
 use std::path::Path;
 
 use brooklet_core::data::Text;
+use brooklet_core::diagnostic::{Diagnostic, Excerpt, Severity};
 use brooklet_core::settings::Limits;
 use brooklet_plan::{Catalog, RelationKind};
 use brooklet_sql::{self as sql, Statement};
@@ -20,6 +22,7 @@ use super::listing::Listing;
 use super::sync::seeds;
 use super::text::read_text;
 use super::{FileProblem, RuleFolder};
+use crate::engine::catalog::Declaration;
 use crate::engine::draft::OnConflict;
 use crate::engine::error::Result;
 use crate::engine::rule::{RuleDefinition, prepare};
@@ -29,24 +32,19 @@ use crate::engine::{Controller, Core};
 /// Finding a place takes a pass over the file, so later diagnostics have only a line.
 const MAX_CARETS: usize = 500;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Error,
-    Warning,
-}
-
+/// A diagnostic at its place in a file.
 #[derive(Debug, Serialize)]
-pub struct Diagnostic {
+pub struct FileDiagnostic {
     pub severity: Severity,
     pub file: Text,
     pub line: Option<usize>,
     pub column: Option<usize>,
     pub message: String,
-    /// The line, and a caret under it.
-    pub excerpt: Option<String>,
+    #[serde(serialize_with = "line_and_caret")]
+    pub excerpt: Option<Excerpt>,
 }
 
+/// What a check has looked at and found.
 #[derive(Default, Serialize)]
 pub struct Checked {
     pub files: usize,
@@ -54,27 +52,55 @@ pub struct Checked {
     /// Streams, tables, links and dictionaries.
     pub definitions: usize,
     #[serde(rename = "remarks")]
-    pub diagnostics: Vec<Diagnostic>,
+    pub diagnostics: Vec<FileDiagnostic>,
 }
 
-impl Diagnostic {
-    pub fn error(FileProblem { file, line, message }: FileProblem) -> Self {
+impl FileDiagnostic {
+    pub fn error(FileProblem { file, line, message, .. }: FileProblem) -> Self {
         Self { severity: Severity::Error, file, line, column: None, message, excerpt: None }
     }
-}
 
-impl std::fmt::Display for Diagnostic {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    /// `file:line:column: error: message`, which editors and CI systems read.
+    pub fn headline(&self) -> String {
         let location: String = self.line.iter().chain(&self.column).map(|number| format!(":{number}")).collect();
         let severity = if self.severity == Severity::Error { "error" } else { "warning" };
-        write!(f, "{}{location}: {severity}: {}", self.file, self.message)?;
-        self.excerpt.iter().flat_map(|excerpt| excerpt.lines()).try_for_each(|line| write!(f, "\n    {line}"))
+        format!("{}{location}: {severity}: {}", self.file, self.message)
     }
 }
 
+fn line_and_caret<S: serde::Serializer>(excerpt: &Option<Excerpt>, serializer: S) -> Result<S::Ok, S::Error> {
+    excerpt.as_ref().map(Excerpt::to_string).serialize(serializer)
+}
+
+/// A problem whose place in its file is still to be found.
 struct Note {
-    diagnostic: Diagnostic,
+    severity: Severity,
+    problem: FileProblem,
     item: Item,
+}
+
+impl Note {
+    /// Without its `file`, it keeps the line on which its item starts.
+    fn placed(self, file: Option<&File>) -> FileDiagnostic {
+        let Self { severity, mut problem, item } = self;
+        let cause = problem.cause.take().map_or_else(|| Diagnostic::new(&problem.message), |cause| *cause);
+        let excerpt = file.zip(problem.line).map(|(file, line)| file.excerpt(&item, line, &cause.location));
+        FileDiagnostic {
+            severity,
+            file: problem.file,
+            line: excerpt.as_ref().map(|excerpt| excerpt.line).or(problem.line),
+            column: excerpt.as_ref().map(|excerpt| excerpt.column),
+            message: match item {
+                Item::Rule(id) => format!("rule `{id}`: {}", cause.text()),
+                _ => cause.text(),
+            },
+            excerpt,
+        }
+    }
+}
+
+fn item_of(declaration: &Declaration) -> Item {
+    Item::Relation { name: declaration.relation.name.clone(), statement: declaration.sql.clone() }
 }
 
 #[derive(Default)]
@@ -115,11 +141,11 @@ impl RuleFolder {
                 Ok(contents) => good.push(contents),
                 Err(problem) => {
                     checking.failed.push(saved.clone());
-                    checking.add(Severity::Error, problem, Item::Unknown);
+                    checking.add(Severity::Error, problem, Item::File);
                 }
             }
             checking.unread_rules += bad_rules.len();
-            bad_rules.into_iter().for_each(|problem| checking.add(Severity::Error, problem, Item::Unknown));
+            bad_rules.into_iter().for_each(|problem| checking.add(Severity::Error, problem, Item::File));
             let filled = fill_in(&text, syntax, &variable).map(|it| it.text).map_err(|(offset, _)| offset);
             files.push(File { name, syntax, saved, filled });
         }
@@ -134,11 +160,10 @@ impl RuleFolder {
             })
         });
         let mut diagnostics = Vec::new();
-        for Note { mut diagnostic, item } in judged.await? {
+        for note in judged.await? {
             let file =
-                files.iter().find(|file| file.name == diagnostic.file).filter(|_| diagnostics.len() < MAX_CARETS);
-            file.inspect(|file| file.point(&mut diagnostic, &item));
-            diagnostics.push(diagnostic);
+                files.iter().find(|file| file.name == note.problem.file).filter(|_| diagnostics.len() < MAX_CARETS);
+            diagnostics.push(note.placed(file));
         }
         Ok(Checked { files: paths.len(), rules, definitions, diagnostics })
     }
@@ -146,19 +171,14 @@ impl RuleFolder {
 
 impl Checking {
     fn add(&mut self, severity: Severity, problem: FileProblem, item: Item) {
-        let diagnostic = Diagnostic { severity, ..Diagnostic::error(problem) };
-        let is_about_it = |it: &Note| it.item == item && it.diagnostic.message == diagnostic.message;
-        if !(matches!(item, Item::Relation(_)) && self.notes.iter().any(is_about_it)) {
-            self.notes.push(Note { diagnostic, item });
+        let is_about_it = |it: &Note| it.item == item && it.problem.message == problem.message;
+        if !(matches!(item, Item::Relation { .. }) && self.notes.iter().any(is_about_it)) {
+            self.notes.push(Note { severity, problem, item });
         }
     }
 
     fn fail_file(&mut self, path: &Path, message: String) {
-        self.add(
-            Severity::Error,
-            FileProblem { file: path.to_string_lossy().into(), line: None, message },
-            Item::Unknown,
-        );
+        self.add(Severity::Error, FileProblem::new(path.to_string_lossy().into(), None, message), Item::File);
     }
 
     async fn declare(&mut self, controller: &mut Controller, files: &[Contents]) -> Result<()> {
@@ -170,12 +190,12 @@ impl Checking {
             files.iter().filter_map(|it| Some((it, it.schema.clone()?))).unzip();
         while let Err((index, error)) = draft.put_schemas(&schemas, OnConflict::Replace) {
             self.failed.push(schemas.remove(index).0);
-            self.add(Severity::Error, owners.remove(index).whole_problem(error), Item::Unknown);
+            self.add(Severity::Error, owners.remove(index).whole_problem(error), Item::File);
         }
         for (file, (line, new)) in &all {
             if let Err(error) = draft.put_relation(new.clone(), OnConflict::Replace) {
                 self.failed.push(new.relation.name.to_string());
-                self.add(Severity::Error, file.problem(*line, error), Item::Relation(new.relation.name.clone()));
+                self.add(Severity::Error, file.diagnosed(*line, error.into()), item_of(new));
             }
         }
         let mut rows = Vec::new();
@@ -184,24 +204,20 @@ impl Checking {
             match seeds(file, &draft, &core) {
                 Ok(seeds) => rows.extend(seeds),
                 Err(_) if file.inserts.iter().any(is_orphan) => {}
-                Err(problem) => self.add(Severity::Error, problem, Item::Unknown),
+                Err(problem) => self.add(Severity::Error, problem, Item::File),
             }
         }
         let changes = draft.finish();
         controller.install(changes).await?;
         for seed in rows {
             if let Err(error) = core.keyed_table(&seed.table)?.insert_all(&seed.rows) {
-                self.add(Severity::Error, FileProblem { message: error.to_string(), ..seed.location }, Item::Unknown);
+                self.add(Severity::Error, FileProblem { message: error.to_string(), ..seed.location }, Item::File);
             }
         }
         for (file, (line, new)) in all {
             let name = &new.relation.name;
             for note in new.relation.notes.iter().cloned().chain(core.dictionary_warnings(name)) {
-                self.add(
-                    Severity::Warning,
-                    file.problem(*line, format!("in `{name}`, {note}")),
-                    Item::Relation(name.clone()),
-                );
+                self.add(Severity::Warning, file.diagnosed(*line, note.in_relation(name)), item_of(new));
             }
         }
         Ok(())
@@ -213,14 +229,22 @@ impl Checking {
         let (mut accepted, mut is_whole) = (Vec::new(), self.failed.is_empty() && self.unread_rules == 0);
         for (file, (line, rule)) in files.iter().flat_map(|file| file.rules.iter().map(move |it| (file, it))) {
             match draft.put_rule(rule.clone(), file.origin(), OnConflict::Replace) {
-                Ok(new) => accepted.push((file, *line, rule, new.dependencies.clone(), new.warnings.clone())),
+                Ok(new) => {
+                    let dependencies = new.dependencies.clone();
+                    let warnings =
+                        if new.warnings.is_empty() { Vec::new() } else { diagnostics_of(&core, rule, &draft) };
+                    accepted.push((file, *line, rule, dependencies, warnings));
+                }
                 Err(error) => {
                     is_whole = false;
                     if sources_of(rule, &core.settings.limits).iter().any(|name| self.is_lost(name, &draft)) {
                         continue;
                     }
-                    for (severity, message) in diagnostics_on_refused(&core, rule, &draft, error.to_string()) {
-                        self.add_about_rule(severity, files, file.problem(*line, message), &rule.id);
+                    // A server stops at `error`. Where that is a property which cannot be honoured, the others are known too.
+                    let error = Diagnostic::from(error);
+                    let all = diagnostics_of(&core, rule, &draft);
+                    for diagnostic in if all.contains(&error) { all } else { vec![error] } {
+                        self.add_about_rule(files, file.diagnosed(*line, diagnostic), &rule.id);
                     }
                 }
             }
@@ -234,7 +258,7 @@ impl Checking {
                 warnings.extend(controller.unwritten(&dependencies, &written));
             }
             for warning in warnings {
-                self.add_about_rule(Severity::Warning, files, file.problem(line, warning), &rule.id);
+                self.add_about_rule(files, file.diagnosed(line, warning), &rule.id);
             }
         }
         Ok(())
@@ -249,46 +273,37 @@ impl Checking {
                     continue;
                 };
                 let review = core.review_relation(&relation, core).unwrap_or_default();
-                for refusal in review.at(&format!("in `{name}`")).refusals {
-                    self.add(Severity::Warning, file.problem(*line, refusal.message), Item::Relation(name.clone()));
+                for refusal in review.refusals {
+                    let problem = file.diagnosed(*line, refusal.diagnostic.in_relation(name));
+                    self.add(Severity::Warning, problem, item_of(declaration));
                 }
             }
         }
     }
 
     /// What a rule finds wrong with a stream is put at the stream, where it must be mended.
-    fn add_about_rule(&mut self, severity: Severity, files: &[Contents], problem: FileProblem, id: &str) {
-        let named = problem.message.strip_prefix("in `").and_then(|rest| rest.split_once("`, ")).map(|it| it.0);
+    fn add_about_rule(&mut self, files: &[Contents], problem: FileProblem, id: &str) {
+        let severity = problem.cause.as_ref().map_or(Severity::Error, |cause| cause.severity);
+        let stream = problem.cause.as_ref().and_then(|cause| cause.location.relation.clone());
         let mut relations = files.iter().flat_map(|file| file.relations.iter().map(move |it| (file, it)));
-        match named.and_then(|name| relations.find(|(_, (_, it))| it.relation.name == name)) {
-            Some((file, (line, it))) => {
-                self.add(severity, file.problem(*line, problem.message), Item::Relation(it.relation.name.clone()));
+        let declared = stream.and_then(|name| relations.find(|(_, (_, it))| it.relation.name == name));
+        match (declared, &problem.cause) {
+            (Some((file, (line, declaration))), Some(cause)) => {
+                self.add(severity, file.diagnosed(*line, Diagnostic::clone(cause)), item_of(declaration));
             }
-            None => self.add(severity, problem, Item::Rule(id.into())),
+            _ => self.add(severity, problem, Item::Rule(id.into())),
         }
     }
 
     /// Whether `name` is probably missing only because of an error that has been reported.
     fn is_lost(&self, name: &str, catalog: &dyn Catalog) -> bool {
-        catalog.relation(name).is_none() && self.failed.iter().any(|text| location::find_word(text, name).is_some())
+        catalog.relation(name).is_none() && self.failed.iter().any(|text| fragment::find_word(text, name).is_some())
     }
 }
 
-/// A server stops at `error`. Where that is a property which cannot be honoured, the others are known too.
-fn diagnostics_on_refused(
-    core: &Core,
-    rule: &RuleDefinition,
-    catalog: &dyn Catalog,
-    error: String,
-) -> Vec<(Severity, String)> {
-    let Some(prepared) = prepare(core, rule, catalog).ok().filter(|it| it.refusals.contains(&error)) else {
-        return vec![(Severity::Error, error)];
-    };
-    let judge = |message: String| {
-        let severity = if prepared.refusals.contains(&message) { Severity::Error } else { Severity::Warning };
-        (severity, message)
-    };
-    prepared.warnings.into_iter().map(judge).collect()
+/// The warnings and refusals of a rule that can be prepared.
+fn diagnostics_of(core: &Core, rule: &RuleDefinition, catalog: &dyn Catalog) -> Vec<Diagnostic> {
+    prepare(core, rule, catalog).map(|prepared| prepared.diagnostics).unwrap_or_default()
 }
 
 fn sources_of(rule: &RuleDefinition, limits: &Limits) -> Vec<Text> {

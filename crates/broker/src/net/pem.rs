@@ -34,24 +34,27 @@ impl Pem {
     pub fn take(props: &mut Props, file: &'static str, inline: &'static str) -> Result<Option<Self>, SettingError> {
         let path = props.take::<String>(file)?;
         if path.as_ref().is_some_and(|path| path.contains("-----BEGIN")) {
-            return Err(SettingError(format!("`{file}` must be a path; put PEM text in `{inline}`, in base64")));
+            return Err(SettingError::about(
+                file,
+                format!("`{file}` must be a path; put PEM text in `{inline}`, in base64"),
+            ));
         }
         let Some(raw) = props.take::<Json>(inline)? else {
             return Ok(path.map(|path| Self::File { property: file.into(), path }));
         };
         if path.is_some() {
-            props.warn(format!("`{file}` has no effect: `{inline}` is set"));
+            props.warn_about(file, format!("`{file}` has no effect: `{inline}` is set"));
         }
         let text = raw.as_str().and_then(|raw| BASE64_STANDARD.decode(raw.split_whitespace().collect::<String>()).ok());
-        let text = text.ok_or_else(|| SettingError(format!("`{inline}` must be PEM text in base64")))?;
+        let text = text.ok_or_else(|| SettingError::about(inline, format!("`{inline}` must be PEM text in base64")))?;
         Ok(Some(Self::Inline { property: inline, text }))
     }
 
     pub fn error(&self, problem: impl std::fmt::Display) -> SettingError {
-        SettingError(match self {
-            Self::File { property, path } => format!("`{property}` ({path}) {problem}"),
-            Self::Inline { property, .. } => format!("`{property}` {problem}"),
-        })
+        match self {
+            Self::File { property, path } => SettingError::about(property, format!("`{property}` ({path}) {problem}")),
+            Self::Inline { property, .. } => SettingError::about(property, format!("`{property}` {problem}")),
+        }
     }
 
     /// Differs once the file has been written again.

@@ -102,7 +102,7 @@ impl Files {
         };
         let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .map_err(|error| SettingError(format!("TLS cannot be set up: {error}")))?
+            .map_err(|error| SettingError::new(format!("TLS cannot be set up: {error}")))?
             .with_client_cert_verifier(verifier)
             .with_single_cert(self.certificate.certificates()?, self.key.private_key()?);
         config.map(Arc::new).map_err(|error| self.key.error(format!("does not go with the certificate: {error}")))

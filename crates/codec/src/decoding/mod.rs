@@ -83,7 +83,10 @@ impl Decoding {
         let only_bytes = schema.fields.len() <= 1 && schema.fields.iter().all(|it| it.data_type == DataType::Bytea);
         if syntax.format == Format::Binary && embedded.is_none() && !only_bytes {
             let remedy = "declare one BYTEA column, or none to get the payload as `self`";
-            return Err(SettingError(format!("the format `binary` gives the whole payload as one column; {remedy}")));
+            return Err(SettingError::about(
+                "format",
+                format!("the format `binary` gives the whole payload as one column; {remedy}"),
+            ));
         }
         Ok(Self {
             syntax,
@@ -170,7 +173,10 @@ fn take_embedded(props: &mut Props) -> Result<Option<(Text, Syntax)>, SettingErr
     match (props.take::<String>("payloadField")?, props.take::<String>("payloadFormat")?) {
         (Some(field), Some(format)) => Ok(Some((field.into(), Syntax::new(&format, delimiter.as_deref())?))),
         (None, None) if delimiter.is_none() => Ok(None),
-        _ => Err(SettingError("a payload within a field needs both `payloadField` and `payloadFormat`".to_owned())),
+        _ => Err(SettingError::about(
+            "payloadField",
+            "a payload within a field needs both `payloadField` and `payloadFormat`",
+        )),
     }
 }
 

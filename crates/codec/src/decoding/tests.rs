@@ -301,5 +301,5 @@ fn what_cannot_be_read_is_refused() {
         the format `binary` gives the whole payload as one column; declare one BYTEA column, or none to get the payload as `self`
         a payload within a field needs both `payloadField` and `payloadFormat`
         `decompression` must be one of zlib, gzip, flate, zstd, none, not "rar"
-    "#]].assert_eq(&refusals.map(|refusal| refusal.unwrap_err().0 + "\n").concat());
+    "#]].assert_eq(&refusals.map(|refusal| refusal.unwrap_err().to_string() + "\n").concat());
 }

@@ -4,6 +4,7 @@
 //! path has the folders that its template gives it.
 
 use brooklet_core::data::{RowError, Timestamp};
+use brooklet_core::diagnostic::{Focus, Step};
 use brooklet_core::settings::{Limits, SettingError};
 
 use super::{HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, Target, TargetKind, parse_template};
@@ -56,8 +57,12 @@ impl Addressing {
     pub fn new(target: &Target, limits: &Limits) -> Result<Self, SettingError> {
         let is_dynamic = |text: &str| text.contains("{{");
         let destination = target.destination.as_deref().filter(|text| is_dynamic(text));
-        let destination =
-            destination.map(|text| parse_template(target.kind.noun(), text, limits, &target.zone)).transpose()?;
+        let destination = destination
+            .map(|text| {
+                parse_template(target.kind.noun(), text, limits, &target.zone)
+                    .map_err(|error| error.with_focus(Focus::Word(text[..].into())))
+            })
+            .transpose()?;
         let destination = match target.kind {
             TargetKind::Url => destination.map(Template::for_url),
             TargetKind::Path => destination.map(Template::for_path),
@@ -65,12 +70,16 @@ impl Addressing {
         };
         let has_wildcard = |template: &Template| template.fixed_texts().any(|text| text.contains(['+', '#', '\0']));
         if target.kind == TargetKind::Topic && destination.as_ref().is_some_and(has_wildcard) {
-            return Err(SettingError("a topic to publish to cannot hold `+`, `#` or NUL".to_owned()));
+            return Err(SettingError::about("topic", "a topic to publish to cannot hold `+`, `#` or NUL"));
         }
         let mut attributes = Vec::new();
         if target.attributes.iter().any(|(_, text)| is_dynamic(text)) {
             for (name, text) in &target.attributes {
-                attributes.push((name.clone(), parse_template(&format!("`{name}`"), text, limits, &target.zone)?));
+                attributes.push((
+                    name.clone(),
+                    parse_template(&format!("`{name}`"), text, limits, &target.zone)
+                        .map_err(|error| error.under(Step::members(name)))?,
+                ));
             }
         }
         let wants_header = target.attributes.iter().any(|(name, _)| name == HEADER_ATTRIBUTE);

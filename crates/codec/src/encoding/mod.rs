@@ -14,6 +14,7 @@ mod transform;
 use std::sync::Arc;
 
 use brooklet_core::data::{Text, Timestamp};
+use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::{FromProp, Limits, Props, SettingError};
 use jiff::tz::TimeZone;
 use std::time::Duration;
@@ -122,12 +123,19 @@ impl SinkEncoding {
         props.refuse("encryption", "protect the connection with TLS instead")?;
         let send_single = props.take_or("sendSingle", false)?;
         let template = props.take::<String>("dataTemplate")?;
-        let template =
-            template.map(|source| parse_template("`dataTemplate`", &source, limits, &target.zone)).transpose()?;
+        let template = template
+            .map(|source| {
+                parse_template("`dataTemplate`", &source, limits, &target.zone)
+                    .map_err(|error| error.under(Step::members("dataTemplate")))
+            })
+            .transpose()?;
         if let Some(name) = template.as_ref().filter(|_| !send_single).and_then(|it| it.reads().of_input.pop()) {
-            props.warn(format!(
-                "`dataTemplate` reads `.{name}` but is given an array of rows; set `sendSingle`, or use `range .`"
-            ));
+            props.warn_about(
+                "dataTemplate",
+                format!(
+                    "`dataTemplate` reads `.{name}` but is given an array of rows; set `sendSingle`, or use `range .`"
+                ),
+            );
         }
         Ok(Self(Arc::new(Settings {
             addressing: Addressing::new(&target, limits)?,
@@ -191,7 +199,7 @@ impl Batching {
         let delimiter: Text = props.take_or("delimiter", ",".to_owned())?.into();
         let has_header = props.take_or("hasHeader", false)?;
         if format != Format::Delimited && (has_header || delimiter != ",") {
-            props.warn("`delimiter` and `hasHeader` have no effect unless `format` is delimited".to_owned());
+            props.warn_about("delimiter", "`delimiter` and `hasHeader` have no effect unless `format` is delimited");
         }
         let linger = props.take::<Duration>("lingerInterval")?.filter(|linger| !linger.is_zero());
         Ok(Self {
@@ -220,7 +228,7 @@ fn refuse_what_needs_a_format(props: &mut Props) {
 
 fn disregard_encoding(props: &mut Props, why: &str) -> Result<(), SettingError> {
     if props.take::<String>("format")?.map_or(Ok(Format::Json), |name| Format::parse(&name))? != Format::Json {
-        props.warn(format!("`format` has no effect: {why}"));
+        props.warn_about("format", format!("`format` has no effect: {why}"));
     }
     ["schemaId", "delimiter", "hasHeader", "compression"].into_iter().for_each(|name| props.disregard(name, why));
     Ok(())
@@ -232,5 +240,6 @@ pub fn parse_template(
     limits: &Limits,
     zone: &TimeZone,
 ) -> Result<Template, SettingError> {
-    Template::parse(source, limits, zone).map_err(|reason| SettingError(format!("{property} is not valid at {reason}")))
+    Template::parse(source, limits, zone)
+        .map_err(|reason| SettingError::new(format!("{property} is not valid at {reason}")))
 }

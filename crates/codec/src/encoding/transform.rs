@@ -24,7 +24,7 @@ impl Selection {
         match (props.take_or("fields", Vec::new())?, props.take_or("excludeFields", Vec::new())?) {
             (kept, dropped) if dropped.is_empty() => Ok((!kept.is_empty()).then(|| Self::Keep(distinct(kept)))),
             (kept, dropped) if kept.is_empty() => Ok(Some(Self::Drop(dropped))),
-            _ => Err(SettingError("set `fields` or `excludeFields`, not both".to_owned())),
+            _ => Err(SettingError::about("excludeFields", "set `fields` or `excludeFields`, not both")),
         }
     }
 

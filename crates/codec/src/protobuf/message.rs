@@ -82,10 +82,10 @@ impl Compiled {
         if let Err(error) = compiler.open_file(&path) {
             let remedy = if error.is_file_not_found() { "; store that first, as a schema of its own" } else { "" };
             // Only this form of the error has the line and column.
-            return Err(SettingError(format!("the schema `{name}` does not compile: {error:?}{remedy}")));
+            return Err(SettingError::new(format!("the schema `{name}` does not compile: {error:?}{remedy}")));
         }
         let file = compiler.descriptor_pool().get_file_by_name(&path);
-        file.map(Self).ok_or_else(|| SettingError(format!("the schema `{name}` cannot have that name")))
+        file.map(Self).ok_or_else(|| SettingError::new(format!("the schema `{name}` cannot have that name")))
     }
 
     /// Its own name, and those of all that it imports.
@@ -100,7 +100,7 @@ impl Compiled {
         found.map(MessageType).ok_or_else(|| {
             let known: Vec<_> = self.0.messages().map(|message| message.name().to_owned()).collect();
             let hint = did_you_mean(name, known.iter().map(String::as_str));
-            SettingError(format!("{} has no message `{name}`{hint}", self.0.name()))
+            SettingError::new(format!("{} has no message `{name}`{hint}", self.0.name()))
         })
     }
 }

@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use brooklet_core::data::{Text, did_you_mean};
+use brooklet_core::diagnostic::{Focus, Kind};
 use brooklet_core::settings::{Props, SettingError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -97,7 +98,9 @@ impl Schemas {
     fn compiled(&self, name: &str) -> Result<&Compiled, SettingError> {
         let entry = self.entries.get(name).ok_or_else(|| {
             let hint = did_you_mean(name, self.entries.keys().map(String::as_str));
-            SettingError(format!("there is no schema `{name}`; POST it at /schemas/protobuf{hint}"))
+            SettingError::new(format!("there is no schema `{name}`; POST it at /schemas/protobuf{hint}"))
+                .with_kind(Kind::Missing(name.into()))
+                .with_focus(Focus::Word(name.into()))
         })?;
         entry.compiled.get_or_init(|| Compiled::new(name, self)).as_ref().map_err(Clone::clone)
     }
@@ -115,9 +118,10 @@ impl Schemas {
         }
         let id = props.take_or(property, String::new())?;
         let (name, message) = id.split_once('.').ok_or_else(|| {
-            SettingError(format!(
-                r#"the format `protobuf` needs `{property}`: a schema and its message, as "plant.Reading""#
-            ))
+            SettingError::about(
+                property,
+                format!(r#"the format `protobuf` needs `{property}`: a schema and its message, as "plant.Reading""#),
+            )
         })?;
         let compiled = self.compiled(name)?;
         if let Some(used) = &self.used {

@@ -32,7 +32,10 @@ fn schemas(files: &[(&str, &str)]) -> Schemas {
 fn message(id: &str) -> Result<MessageType, String> {
     let schemas = schemas(&[("plant", PLANT), ("place", "message Place { required string hall = 1; }")]);
     let mut props = Props::new(json!({"schemaId": id}).as_object().unwrap());
-    schemas.take_message(Format::Protobuf, "schemaId", &mut props).map(Option::unwrap).map_err(|error| error.0)
+    schemas
+        .take_message(Format::Protobuf, "schemaId", &mut props)
+        .map(Option::unwrap)
+        .map_err(|error| error.to_string())
 }
 
 fn encode(row: &Json) -> Result<Vec<u8>, String> {
@@ -86,7 +89,7 @@ fn what_does_not_fit_fails_with_its_place() {
     let mut errors = Vec::from(rows.map(|row| encode(&row).unwrap_err()));
     errors.extend(["plant", "plan.Reading", "plant.Readng"].map(|id| message(id).unwrap_err()));
     for content in ["message A {\n  int32 a = ;\n}", r#"import "b.proto";"#, r#"import "a.proto";"#] {
-        errors.push(schemas(&[("a", content)]).check("a").unwrap_err().0);
+        errors.push(schemas(&[("a", content)]).check("a").unwrap_err().to_string());
     }
     expect![[r#"
         the row is not a `Reading`: in `id`, a number (3000000000) does not fit the type int32
@@ -127,9 +130,11 @@ fn no_schema_overflows_the_stack() {
         extend google.protobuf.FileOptions { optional A a = 50000; }";
     schemas(&[("a", &format!("{custom} {} // {}", option(40), "{.".repeat(99)))]).check("a").unwrap();
     for deep in ["message B {".repeat(50_000), option(50_000), format!("option (a){} = {{}};", ".a".repeat(50_000))] {
-        assert!(schemas(&[("a", &format!("{custom} {deep}"))]).check("a").unwrap_err().0.contains("nests more"));
+        assert!(
+            schemas(&[("a", &format!("{custom} {deep}"))]).check("a").unwrap_err().to_string().contains("nests more")
+        );
     }
     let chain: Vec<_> = (0..5000).map(|n| (format!("s{n}"), format!("import \"s{}.proto\";", n + 1))).collect();
     let chain: Vec<_> = chain.iter().map(|(name, content)| (name.as_str(), content.as_str())).collect();
-    assert!(schemas(&chain).check("s0").unwrap_err().0.contains("more than 64 files"));
+    assert!(schemas(&chain).check("s0").unwrap_err().to_string().contains("more than 64 files"));
 }

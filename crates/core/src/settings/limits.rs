@@ -90,12 +90,16 @@ impl Limits {
             ("http_connections", self.http_connections),
         ];
         if let Some((name, _)) = others.into_iter().find(|(_, value)| *value == 0) {
-            return Err(SettingError(format!(
+            return Err(SettingError::new(format!(
                 "`limits.{name}` is 0, which lets nothing in; give a large number for no limit"
             )));
         }
         ranges.into_iter().find(|(_, value, range)| !range.contains(value)).map_or(Ok(()), |(name, value, range)| {
-            Err(SettingError(format!("`limits.{name}` must be from {} to {}, not {value}", range.start(), range.end())))
+            Err(SettingError::new(format!(
+                "`limits.{name}` must be from {} to {}, not {value}",
+                range.start(),
+                range.end()
+            )))
         })
     }
 }

@@ -22,8 +22,9 @@ pub fn time_zone(name: &str) -> Result<jiff::tz::TimeZone, SettingError> {
     if name.is_empty() || name.eq_ignore_ascii_case("local") {
         return Ok(TimeZone::try_system().unwrap_or(TimeZone::UTC));
     }
-    TimeZone::get(name)
-        .map_err(|_| SettingError(format!("`timezone` {name:?} is unknown; use a name such as Europe/Oslo")))
+    TimeZone::get(name).map_err(|_| {
+        SettingError::about("timezone", format!("`timezone` {name:?} is unknown; use a name such as Europe/Oslo"))
+    })
 }
 
 /// What `props` in SQL and `prop` in a template read. No other variable of the environment is open to rules.

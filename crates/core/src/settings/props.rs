@@ -3,29 +3,22 @@
 //! Names match in any case, and null or an empty string means unset. Invariant: reading a property
 //! takes it, so whatever nobody took can be reported instead of being silently ignored.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use serde_json::{Map, Value as Json};
 
 use super::{Refusal, Review, Subject, parse_duration};
-use crate::data::did_you_mean;
+use crate::diagnostic::{Diagnostic, Step};
 use crate::secrets::hide_value;
 
 /// A longer name is no slip of the keys, and comparing it would take long.
 const MAX_NAME_BYTES: usize = 128;
 
-/// A setting that cannot be used. The text names it, and says what would do.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct SettingError(pub String);
+/// The diagnostic of a setting that cannot be used. Its text names the setting, and says what would do.
+pub type SettingError = Diagnostic;
 
-impl SettingError {
-    /// The refusal of what a cargo feature would bring.
-    pub fn unsupported(what: impl std::fmt::Display, feature: &str) -> Self {
-        Self(format!("this build lacks {what}; build with the cargo feature `{feature}`"))
-    }
-}
-
+/// A set of properties, of which each is taken by the code that uses it.
 #[derive(Clone, Debug, Default)]
 pub struct Props {
     unread: Vec<(String, Json)>,
@@ -62,7 +55,10 @@ impl Props {
         let (_, value) = self.unread.remove(position);
         match T::from_prop(&value) {
             Some(read) => Ok(Some(read)),
-            None => Err(SettingError(format!("`{name}` must be {}, not {}", T::EXPECTED, hide_value(name, &value)))),
+            None => {
+                let shown = hide_value(name, &value);
+                Err(SettingError::about(name, format!("`{name}` must be {}, not {shown}", T::EXPECTED)))
+            }
         }
     }
 
@@ -76,7 +72,9 @@ impl Props {
     }
 
     pub fn require<T: FromProp>(&mut self, name: &'static str) -> Result<T, SettingError> {
-        self.take(name)?.ok_or_else(|| SettingError(format!("`{name}` is missing; set it to {}", T::EXPECTED)))
+        self.take(name)?.ok_or_else(|| {
+            SettingError::about(name, format!("`{name}` is missing")).with_help(format!("set it to {}", T::EXPECTED))
+        })
     }
 
     /// One of a few words, in any case.
@@ -91,20 +89,28 @@ impl Props {
     /// Accepts a property that has no effect here and would change no result, with a warning that says why.
     pub fn disregard(&mut self, name: &'static str, why: &str) {
         if self.take::<Json>(name).is_ok_and(|value| value.is_some_and(|value| value != false)) {
-            self.warn(format!("`{name}` has no effect: {why}"));
+            self.warn_about(name, format!("`{name}` has no effect: {why}"));
         }
     }
 
     /// Refuses a property whose promise cannot be kept, unless it is switched off.
     pub fn refuse(&mut self, name: &'static str, remedy: &str) -> Result<(), SettingError> {
         match self.take::<Json>(name)? {
-            Some(value) if value != false => Err(SettingError(format!("`{name}` is not supported; {remedy}"))),
+            Some(value) if value != false => {
+                Err(SettingError::about(name, format!("`{name}` is not supported")).with_help(remedy))
+            }
             _ => Ok(()),
         }
     }
 
-    pub fn warn(&mut self, warning: String) {
-        self.review.warnings.push(warning);
+    /// Warns of something that no one property is the cause of.
+    pub fn warn(&mut self, warning: impl Display) {
+        self.review.warnings.push(Diagnostic::new(warning).into_warning());
+    }
+
+    /// Warns of the property `name`, which may be a path with dots.
+    pub fn warn_about(&mut self, name: &str, warning: impl Display) {
+        self.review.warnings.push(Diagnostic::about(name, warning).into_warning());
     }
 
     /// Notes that the property `name` asks for a result that it will not get. `name` may be a path with dots.
@@ -120,7 +126,7 @@ impl Props {
     }
 
     pub fn note_refusal(&mut self, subject: Subject, message: String) {
-        self.review.refusals.push(Refusal { subject, message });
+        self.review.refusals.push(Refusal::new(subject, message));
     }
 
     /// Takes in what was found in `inner`, the members of the property `name`.
@@ -138,12 +144,18 @@ impl Props {
         for (name, _) in std::mem::take(&mut self.unread) {
             match intended_name(&name, &self.asked) {
                 Some(intended) => {
-                    let message = format!("`{name}` is unknown; did you mean `{intended}`? Correct it, or remove it");
-                    self.note_refusal(Subject::Misspelling(vec![name]), message);
+                    let message = format!("`{name}` is unknown");
+                    let mut refusal = Refusal::new(Subject::Misspelling(vec![name]), message);
+                    refusal.diagnostic.help =
+                        Some(format!("did you mean `{intended}`? Correct it, or remove it").into());
+                    self.review.refusals.push(refusal);
                 }
                 None => {
-                    let hint = did_you_mean(&name, self.asked.iter().copied());
-                    self.warn(format!("`{name}` is unknown and has no effect{hint}"));
+                    let warning = Diagnostic::new(format!("`{name}` is unknown and has no effect"))
+                        .suggesting(&name, self.asked.iter().copied())
+                        .under([Step::member(&name)])
+                        .into_warning();
+                    self.review.warnings.push(warning);
                 }
             }
         }
@@ -177,7 +189,7 @@ pub fn choose<T: Clone>(name: &str, word: &str, choices: &[(&str, T)]) -> Result
         Some((_, chosen)) => Ok(chosen.clone()),
         None => {
             let words: Vec<_> = choices.iter().map(|(choice, _)| *choice).collect();
-            Err(SettingError(format!("`{name}` must be one of {}, not {word:?}", words.join(", "))))
+            Err(SettingError::about(name, format!("`{name}` must be one of {}, not {word:?}", words.join(", "))))
         }
     }
 }
@@ -298,9 +310,9 @@ mod tests {
         let mut props = props(json!({"sendSingel": true, "qos": "high"}));
         assert_eq!(props.take::<bool>("sendSingle"), Ok(None));
         let error = props.take::<u64>("qos").unwrap_err();
-        assert_eq!(error.0, r#"`qos` must be a whole number, 0 or more, not "high""#);
+        assert_eq!(error.to_string(), r#"`qos` must be a whole number, 0 or more, not "high""#);
         let refusal = props.review().check().unwrap_err();
-        assert_eq!(refusal.0, "`sendSingel` is unknown; did you mean `sendSingle`? Correct it, or remove it");
+        assert_eq!(refusal.to_string(), "`sendSingel` is unknown; did you mean `sendSingle`? Correct it, or remove it");
     }
 
     #[test]

@@ -5,18 +5,20 @@
 //! on with its refusals as warnings, because a change to the configuration must not stop an unattended gateway.
 
 use super::SettingError;
+use crate::diagnostic::{Diagnostic, Step};
 
+/// The warnings and refusals of a set of properties.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Review {
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Diagnostic>,
     pub refusals: Vec<Refusal>,
 }
 
+/// A property that asks for a result which it will not get.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
     pub subject: Subject,
-    /// The cause and the remedy.
-    pub message: String,
+    pub diagnostic: Diagnostic,
 }
 
 /// What is refused. Without it, the definition says what it really does.
@@ -32,19 +34,30 @@ pub enum Subject {
     ConfKey,
 }
 
+impl Refusal {
+    pub fn new(subject: Subject, message: String) -> Self {
+        let path = match &subject {
+            Subject::Property(names) | Subject::Misspelling(names) => {
+                names.iter().map(|name| Step::member(name)).collect()
+            }
+            Subject::UrlOption(_) => Step::members("dburl"),
+            Subject::ConfKey => Step::members("CONF_KEY"),
+        };
+        Self { subject, diagnostic: Diagnostic::new(message).under(path) }
+    }
+}
+
 impl Review {
     pub fn extend(&mut self, other: Self) {
         self.warnings.extend(other.warnings);
         self.refusals.extend(other.refusals);
     }
 
-    /// Starts each message with `place`, such as "in action 1 (mqtt)".
-    pub fn at(mut self, place: &str) -> Self {
-        let refusals = self.refusals.iter_mut().map(|refusal| &mut refusal.message);
-        for message in self.warnings.iter_mut().chain(refusals) {
-            *message = format!("{place}, {message}");
-        }
-        self
+    /// Changes each diagnostic, as a caller does to add its part of the location.
+    pub fn map(self, change: impl Fn(Diagnostic) -> Diagnostic) -> Self {
+        let change_refusal = |Refusal { subject, diagnostic }| Refusal { subject, diagnostic: change(diagnostic) };
+        let refusals = self.refusals.into_iter().map(change_refusal).collect();
+        Self { warnings: self.warnings.into_iter().map(change).collect(), refusals }
     }
 
     /// The review of an object that is the value of the property `name`, as part of its owner's.
@@ -54,17 +67,21 @@ impl Review {
                 path.splice(..0, name.split('.').map(str::to_owned));
             }
         }
-        self.at(&format!("in `{name}`"))
+        self.map(|diagnostic| diagnostic.in_property(name))
     }
 
     /// For a new definition: fails with the first refusal.
     pub fn check(&self) -> Result<(), SettingError> {
-        self.refusals.first().map_or(Ok(()), |refusal| Err(SettingError(refusal.message.clone())))
+        self.refusals.first().map_or(Ok(()), |refusal| Err(refusal.diagnostic.clone()))
+    }
+
+    /// The warnings, and then the refusals, which are errors.
+    pub fn diagnostics(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.warnings.iter().chain(self.refusals.iter().map(|refusal| &refusal.diagnostic))
     }
 
     /// For a definition that runs whatever is found.
     pub fn messages(&self) -> Vec<String> {
-        let refusals = self.refusals.iter().map(|refusal| &refusal.message);
-        self.warnings.iter().chain(refusals).cloned().collect()
+        self.diagnostics().map(Diagnostic::to_string).collect()
     }
 }

@@ -5,6 +5,7 @@ mod roster;
 mod tests;
 
 use brooklet_core::data::Value;
+use brooklet_core::diagnostic::{Diagnostic, Kind};
 use brooklet_expr::{BinaryOp, Expr};
 use brooklet_sql::{AlertKind, Lasting, Logic};
 
@@ -41,7 +42,8 @@ impl AlertPlan {
         let watches_silence = !matches!(alert.kind, AlertKind::Threshold { clear_silence: None, .. });
         if watches_silence && options.is_event_time && options.idle_timeout.is_none_or(|timeout| timeout.is_zero()) {
             let warning = "in event time, silence is noticed only while other rows arrive; set idleTimeout";
-            lowering.warnings.insert(warning.to_owned());
+            let warning = Diagnostic::at(&alert.span, warning).with_kind(Kind::NeedsIdleTimeout);
+            lowering.warnings.insert(warning.into_warning());
         }
         let watch = match (&alert.kind, raise) {
             (&AlertKind::Threshold { raise_after, clear_after, clear_silence, .. }, Some(raise)) => {

@@ -1,6 +1,7 @@
 //! The `RIGHT JOIN` of a silence alert, whose table lists the devices that should be reporting.
 
 use brooklet_core::data::{Assignment, Column, Part, Text};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::Expr;
 use brooklet_sql::{JoinKind, Select, Span};
 
@@ -57,7 +58,7 @@ impl RosterPlan {
         if select.joins.iter().all(|join| !matches!(join.kind, JoinKind::Right | JoinKind::Full)) {
             if join.kind == JoinKind::Inner && key.as_ref() == Some(&relation.options.key) && can_be_listed(relation) {
                 let warning = format!("a device in `{table}` that never reports goes unnoticed; write RIGHT JOIN");
-                lowering.warnings.insert(warning);
+                lowering.warnings.insert(Diagnostic::at(&join.span, warning).into_warning());
             }
             return Ok(None);
         }

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brooklet_core::data::Text;
+use brooklet_core::diagnostic::{self, Diagnostic};
 use brooklet_core::settings::Props;
 use brooklet_sql::{self as sql, ExprKind, Parsed, Statement};
 use brooklet_table::Lookup;
@@ -114,9 +115,11 @@ pub fn plan_graph(graph: &Graph, catalog: &dyn Catalog, options: &PlanOptions) -
     let mut outputs: Vec<Vec<Vec<Flow>>> = Vec::new();
     for node in &graph.nodes {
         let mut props = Props::new(&node.props);
-        let place = format!("in the node `{}`, ", node.name);
+
         let flows = planner.add_node(node, &mut props, &outputs);
-        outputs.push(flows.map_err(|error| PlanError::new(format!("{place}{error}")))?);
+        outputs.push(flows.map_err(|error| {
+            error.in_context(format!("in the node `{}`", node.name)).under(Graph::path_of(&node.name))
+        })?);
     }
     let Planner { network, mut plan, .. } = planner;
     let inputs = plan.inputs.iter().map(|input| definition_meaning(&input.relation));
@@ -176,7 +179,9 @@ impl Planner<'_> {
         if source.options.partition_key.is_some() {
             return Err(PlanError::new("a graph cannot read a stream that has a PARTITION_KEY; write the rule in SQL"));
         }
-        self.plan.warnings.extend(source.warnings());
+        self.plan
+            .warnings
+            .extend(source.warnings().map(|it| Diagnostic::new(it).under(Graph::path_of(&node.name)).into_warning()));
         let mut strand = Strand { port: self.add_input(source.clone()), source, columns: None };
         if !strand.source.schema.is_schemaless() {
             let mut typed = Relation::clone(&strand.source);
@@ -312,7 +317,11 @@ impl Planner<'_> {
         let (port, columns) =
             self.add_query(&text, feeds, flow.is_timed, purpose).map_err(|error| match &nodes[..] {
                 [_] if !flow.is_collection() => error,
-                _ => PlanError::new(format!("from `{}`: {error}", nodes.join("`, `"))),
+                _ => {
+                    let mut error = error.without_span();
+                    error.message = format!("from `{}`: {}", nodes.join("`, `"), error.message);
+                    error
+                }
             })?;
         let results = Flow {
             strands: vec![Strand { port, columns, source: flow.strands[0].source.clone() }],
@@ -354,6 +363,7 @@ impl Planner<'_> {
             self.plan.mentions.extend(plan.mentions.into_iter().map(|mention| Mention { span: 0..0, ..mention }));
         }
         for warning in plan.warnings {
+            let warning = warning.without_span().under([diagnostic::Step::member("graph")]);
             self.plan.warnings.extend((!self.plan.warnings.contains(&warning)).then_some(warning));
         }
         self.plan.explain += &format!("{}{text}\n{}", if self.planned.is_empty() { "" } else { "\n\n" }, plan.explain);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use brooklet_core::data::did_you_mean;
+use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::{Props, SettingError};
 use serde_json::{Map, Value as Json};
 
@@ -35,10 +36,11 @@ pub struct Graph {
 type Feeders<'a> = BTreeMap<&'a str, Vec<(&'a str, usize)>>;
 
 fn read_node(name: &str, node: &Json) -> Result<Node, SettingError> {
-    let mut members = Props::new(node.as_object().ok_or_else(|| SettingError("it must be an object".to_owned()))?);
+    let mut members = Props::new(node.as_object().ok_or_else(|| SettingError::new("it must be an object"))?);
     let roles = [("source", Role::Source), ("operator", Role::Operator), ("sink", Role::Sink)];
     let role = members.take_choice("type", &roles)?;
-    let role = role.ok_or_else(|| SettingError("`type` is missing; set it to source, operator or sink".to_owned()))?;
+    let role =
+        role.ok_or_else(|| SettingError::about("type", "`type` is missing; set it to source, operator or sink"))?;
     let (node_type, props) = (members.require("nodeType")?, members.take_or("props", Map::new())?);
     Ok(Node { name: name.to_owned(), role, node_type, props, feeders: Vec::new() })
 }
@@ -46,12 +48,14 @@ fn read_node(name: &str, node: &Json) -> Result<Node, SettingError> {
 fn read_edges<'a>(edges: &'a Map<String, Json>, nodes: &BTreeMap<String, Node>) -> Result<Feeders<'a>, SettingError> {
     let find = |name: &str| {
         let hint = || did_you_mean(name, nodes.keys().map(String::as_str));
-        nodes.get(name).ok_or_else(|| SettingError(format!("an edge names `{name}`, which is not a node{}", hint())))
+        nodes
+            .get(name)
+            .ok_or_else(|| SettingError::new(format!("an edge names `{name}`, which is not a node{}", hint())))
     };
     let mut feeders = Feeders::new();
     for (from, targets) in edges.iter().filter(|(_, targets)| !targets.is_null()) {
         let misshapen =
-            || SettingError(format!("the edges of `{from}` must be a list of names, or for a switch of lists"));
+            || SettingError::new(format!("the edges of `{from}` must be a list of names, or for a switch of lists"));
         let is_sink = find(from)?.role == Role::Sink;
         for (position, target) in targets.as_array().ok_or_else(misshapen)?.iter().enumerate() {
             let (output, names) = target.as_array().map_or((0, std::slice::from_ref(target)), |it| (position, it));
@@ -59,7 +63,7 @@ fn read_edges<'a>(edges: &'a Map<String, Json>, nodes: &BTreeMap<String, Node>) 
                 let to = name.as_str().ok_or_else(misshapen)?;
                 if is_sink || find(to)?.role == Role::Source {
                     let reason = "no edge may leave a sink or enter a source";
-                    return Err(SettingError(format!("there is an edge from `{from}` to `{to}`, but {reason}")));
+                    return Err(SettingError::new(format!("there is an edge from `{from}` to `{to}`, but {reason}")));
                 }
                 let known = feeders.entry(to).or_default();
                 known.extend((!known.contains(&(from, output))).then_some((from.as_str(), output)));
@@ -75,16 +79,23 @@ impl Graph {
         let (written, mut topo) = (graph.require::<Map<String, Json>>("nodes")?, Props::new(&graph.require("topo")?));
         let (sources, edges) = (topo.require::<Vec<String>>("sources")?, topo.require::<Map<String, Json>>("edges")?);
         if written.len() > MAX_NODES {
-            return Err(SettingError(format!("a graph has at most {MAX_NODES} nodes; split it at a memory topic")));
+            return Err(SettingError::new(format!(
+                "a graph has at most {MAX_NODES} nodes; split it at a memory topic"
+            )));
         }
         let read = |(name, node): (&String, &Json)| match read_node(name, node) {
             Ok(node) => Ok((name.clone(), node)),
-            Err(error) => Err(SettingError(format!("in the node `{name}`, {error}"))),
+            Err(error) => Err(error
+                .in_context(format!("in the node `{name}`"))
+                .under([Step::member("nodes"), Step::member(name)])),
         };
         let mut waiting: BTreeMap<_, _> = written.iter().map(read).collect::<Result<_, _>>()?;
         let feeders = read_edges(&edges, &waiting)?;
         if let Some(name) = sources.iter().find(|name| waiting.get(*name).is_none_or(|it| it.role != Role::Source)) {
-            return Err(SettingError(format!("`topo.sources` lists `{name}`, which is not a source node")));
+            return Err(SettingError::about(
+                "topo.sources",
+                format!("`topo.sources` lists `{name}`, which is not a source node"),
+            ));
         }
         for Node { name, role, .. } in waiting.values() {
             let problem = match role {
@@ -95,7 +106,7 @@ impl Graph {
                 }
                 _ => continue,
             };
-            return Err(SettingError(format!("the node `{name}` {problem}; connect it, or remove it")));
+            return Err(SettingError::new(format!("the node `{name}` {problem}; connect it, or remove it")));
         }
 
         let mut nodes: Vec<Node> = Vec::new();
@@ -105,14 +116,19 @@ impl Graph {
                 let feeders = feeders.get(name.as_str()).into_iter().flatten().map(place);
                 Some((name.clone(), feeders.collect::<Option<Vec<_>>>()?))
             };
-            let cycle = || SettingError(format!("the edges form a cycle, at or before `{first}`; remove one"));
+            let cycle = || SettingError::new(format!("the edges form a cycle, at or before `{first}`; remove one"));
             let (name, feeders) = waiting.keys().find_map(placed).ok_or_else(cycle)?;
             nodes.extend(waiting.remove(&name).map(|node| Node { feeders, ..node }));
         }
         if nodes.is_empty() {
-            return Err(SettingError("it needs a source node, a sink node and an edge between them".to_owned()));
+            return Err(SettingError::new("it needs a source node, a sink node and an edge between them"));
         }
         Ok(Self { nodes })
+    }
+
+    /// The path in a rule's JSON to the properties of the node `name`.
+    pub fn path_of(name: &str) -> Vec<Step> {
+        ["graph", "nodes", name, "props"].map(Step::member).to_vec()
     }
 
     /// In the order of their names, which is that of the rule's actions.

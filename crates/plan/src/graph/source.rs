@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::did_you_mean;
+use brooklet_core::diagnostic::{Kind, Step};
 use brooklet_core::settings::{Limits, Props};
 use brooklet_sql::{self as sql, CreateOption, Name, Parsed, Statement};
 use serde_json::Value as Json;
@@ -23,7 +24,7 @@ pub fn schemaless(name: &str, options: Vec<(&str, String)>) -> Result<Relation, 
         value: value.into(),
     };
     create.options.get_or_insert_default().extend(options.into_iter().map(option));
-    let relation = Relation::define(&create).map_err(|error| PlanError::new(error.message))?;
+    let relation = Relation::define(&create).map_err(PlanError::without_span)?;
     Ok(Relation { name: name.into(), ..relation })
 }
 
@@ -34,6 +35,8 @@ pub fn relation(node: &Node, props: &mut Props, catalog: &dyn Catalog) -> Result
         let relation = catalog.relation(&name).ok_or_else(|| {
             let hint = did_you_mean(&name, catalog.names().iter().map(String::as_str));
             PlanError::new(format!("there is no stream or table named `{name}`{hint}"))
+                .with_kind(Kind::Missing(name.as_str().into()))
+                .under(Step::members("sourceName"))
         })?;
         if is_table == (relation.kind == RelationKind::Stream) {
             let word = if is_table { "stream" } else { "table" };

@@ -39,14 +39,14 @@ pub struct Join {
 /// One item of a select list, and nothing more.
 fn item(text: &str, limits: &Limits) -> Result<SelectItem, SettingError> {
     let statement = format!("SELECT {text}\nFROM input");
-    let statements = sql::parse(&statement, limits).map_err(|error| SettingError(error.to_string()))?;
+    let statements = sql::parse(&statement, limits).map_err(SettingError::without_span)?;
     match &statements[..] {
         [Parsed { statement: Statement::Select(select), .. }]
             if select.items.len() == 1 && select.from.name.span.end == statement.len() =>
         {
             Ok(select.items[0].clone())
         }
-        _ => Err(SettingError(format!("{text:.200?} must be one expression"))),
+        _ => Err(SettingError::new(format!("{text:.200?} must be one expression"))),
     }
 }
 
@@ -55,13 +55,17 @@ fn expression(text: &str, limits: &Limits) -> Result<Expr, SettingError> {
         SelectItem { expr, alias: None, invisible: false } if !matches!(expr.kind, sql::ExprKind::Wildcard(_)) => {
             Ok(expr)
         }
-        _ => Err(SettingError(format!("{text:.200?} must be one expression, with no alias"))),
+        _ => Err(SettingError::new(format!("{text:.200?} must be one expression, with no alias"))),
     }
 }
 
 fn list(props: &mut Props, name: &'static str) -> Result<Vec<String>, SettingError> {
     let texts: Vec<String> = props.require(name)?;
-    if texts.is_empty() { Err(SettingError(format!("`{name}` is empty; list at least one"))) } else { Ok(texts) }
+    if texts.is_empty() {
+        Err(SettingError::about(name, format!("`{name}` is empty; list at least one")))
+    } else {
+        Ok(texts)
+    }
 }
 
 /// Reads each object in a list.
@@ -73,10 +77,11 @@ fn each<T>(
     let given = props.require::<Json>(name)?;
     let objects: Option<Vec<&Map<_, _>>> = given.as_array().and_then(|it| it.iter().map(Json::as_object).collect());
     let objects = objects.filter(|objects| !objects.is_empty());
-    let objects = objects.ok_or_else(|| SettingError(format!("`{name}` must be a list of one or more objects")))?;
+    let objects =
+        objects.ok_or_else(|| SettingError::about(name, format!("`{name}` must be a list of one or more objects")))?;
     let read = |members| {
         let mut inner = Props::new(members);
-        let value = read(&mut inner).map_err(|error| SettingError(format!("in `{name}`, {error}")))?;
+        let value = read(&mut inner).map_err(|error| error.in_property(name))?;
         props.absorb(name, inner);
         Ok(value)
     };
@@ -85,7 +90,7 @@ fn each<T>(
 
 fn window(props: &mut Props) -> Result<String, SettingError> {
     let kinds = ["tumblingwindow", "hoppingwindow", "slidingwindow", "sessionwindow", "countwindow"];
-    let missing = |name| SettingError(format!("`{name}` is missing; this window needs it"));
+    let missing = |name| SettingError::about(name, format!("`{name}` is missing; this window needs it"));
     let kind = props.take_choice("type", &kinds.map(|it| (it, it)))?.ok_or_else(|| missing("type"))?;
     let (size, interval) = (props.require::<u64>("size")?, props.take::<u64>("interval")?.filter(|it| *it > 0));
     let unit = props.take_choice("unit", &["dd", "hh", "mi", "ss", "ms"].map(|it| (it, it)))?;
@@ -97,7 +102,9 @@ fn window(props: &mut Props) -> Result<String, SettingError> {
         ("hoppingwindow" | "sessionwindow", _) => {
             Ok(format!("{kind}({unit}, {size}, {})", interval.ok_or_else(|| missing("interval"))?))
         }
-        (_, Some(other)) if other != size => Err(SettingError(format!("a {kind} takes no `interval` but its `size`"))),
+        (_, Some(other)) if other != size => {
+            Err(SettingError::about("interval", format!("a {kind} takes no `interval` but its `size`")))
+        }
         _ => Ok(format!("{kind}({unit}, {size})")),
     }
 }
@@ -151,11 +158,14 @@ impl Step {
             }
             "script" => {
                 let remedy = "write the logic with function, pick and filter nodes";
-                return Err(SettingError(format!("JavaScript is not supported; {remedy}")));
+                return Err(SettingError::new(format!("JavaScript is not supported; {remedy}")));
             }
             other => {
                 let (all, hint) = (TYPES.join(", "), did_you_mean(other, TYPES));
-                return Err(SettingError(format!("there is no operator `{other}`; the operators are {all}{hint}")));
+                return Err(SettingError::about(
+                    "nodeType",
+                    format!("there is no operator `{other}`; the operators are {all}{hint}"),
+                ));
             }
         })
     }

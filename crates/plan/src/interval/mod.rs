@@ -9,6 +9,7 @@ mod stages;
 mod tests;
 
 use brooklet_core::data::Part;
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::Expr;
 use brooklet_sql::{self as sql, JoinKind, Select};
 
@@ -162,10 +163,11 @@ fn within(lowering: &mut Lowering<'_>, join: &sql::Join, candidates: Vec<Bound>)
     if let [Time::Read { written: left, .. }, Time::Read { written: right, .. }] = &bound.times
         && !(bound.is_explicit || is_on_timestamps(&bound, &lowering.scope))
     {
-        lowering.warnings.insert(format!(
+        let warning = format!(
             "`{left}` and `{right}` are taken as the join's event times, in milliseconds; \
              write the bound with INTERVAL to confirm that"
-        ));
+        );
+        lowering.warnings.insert(Diagnostic::at(&join.source.name.span, warning).into_warning());
     }
     Ok((bound, Reach::Within(Bounds::new(lower, upper)?)))
 }

@@ -22,7 +22,7 @@ fn check_plans(froms: &[&str], expected: Expect) {
             let warnings: String = plan.warnings.iter().map(|warning| format!(" (warning: {warning})")).collect();
             format!("{}{warnings}\n", reach.unwrap_or("within the window"))
         }
-        Err(error) => format!("refused: {}\n", error.message.lines().next().unwrap().split_once(": ").unwrap().1),
+        Err(error) => format!("refused: {}\n", error.text()),
     };
     expected.assert_eq(&froms.iter().map(line).collect::<String>());
 }

@@ -139,7 +139,7 @@ impl<'q> Resolver<'_, 'q> {
         }
         if *shadows && aggregates && place == Place::WHERE {
             let warning = format!("`{name}` in WHERE is the alias of an aggregate; for the column, rename the alias");
-            self.warnings.insert(warning);
+            self.warn(syntax, warning);
         }
         Ok(Some(self.read_alias(id, syntax)))
     }

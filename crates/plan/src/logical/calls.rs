@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use brooklet_core::data::Value;
+use brooklet_core::diagnostic::Kind;
 use brooklet_expr::{self as expr, Function, Role};
 use brooklet_sql::{self as sql, Call, ExprKind as K, Name, Span, Wildcard};
 
@@ -58,7 +59,8 @@ impl LookupForm {
 
 /// Finds the function, and checks that `OVER` suits it.
 pub(super) fn function_of(call: &Call, span: &Span) -> Result<&'static Function, PlanError> {
-    let function = Function::find(&call.function).map_err(|error| PlanError::at(span, error))?;
+    let function =
+        Function::find(&call.function).map_err(|error| PlanError::at(span, error).with_kind(Kind::UnknownFunction))?;
     let problem = match (&call.over, function.role()) {
         (None, _) => return Ok(function),
         (Some(over), Role::Analytic) if over.order_by.is_empty() => return Ok(function),
@@ -138,7 +140,7 @@ impl<'q> Resolver<'_, 'q> {
 
     fn scalar_node(&mut self, Site { function, syntax, place, .. }: Site<'q>, arguments: Vec<Expr<'q>>) -> Expr<'q> {
         if function.name == DELAY && place != Place::SELECT {
-            self.warnings.insert(format!("delay() holds no row back in {}; move it to the SELECT list", place.name));
+            self.warn(syntax, format!("delay() holds no row back in {}; move it to the SELECT list", place.name));
         }
         // HAVING judges a window, and so goes by its end even where the rows keep their own times.
         if self.has_window && place == Place::HAVING && function.reads_event_time() && arguments.is_empty() {
@@ -199,7 +201,7 @@ impl<'q> Resolver<'_, 'q> {
     fn window_value(&mut self, site: Site<'q>) -> Result<Expr<'q>, PlanError> {
         site.check_count()?;
         if !self.has_window {
-            self.warnings.insert(format!("`{}` is always null, because the rule has no window", site.call));
+            self.warn(site.syntax, format!("`{}` is always null, because the rule has no window", site.call));
             return Ok(self.literal(Value::Null, site.syntax));
         }
         if site.place.latest < Phase::Grouped {
@@ -220,7 +222,7 @@ impl<'q> Resolver<'_, 'q> {
     fn alert_value(&mut self, site: Site<'q>) -> Result<Expr<'q>, PlanError> {
         site.check_count()?;
         if !self.has_alert {
-            self.warnings.insert(format!("`{}` is always null, because the rule has no ALERT", site.call));
+            self.warn(site.syntax, format!("`{}` is always null, because the rule has no ALERT", site.call));
             return Ok(self.literal(Value::Null, site.syntax));
         }
         if site.place.latest < Phase::Grouped {

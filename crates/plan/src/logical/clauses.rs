@@ -1,5 +1,6 @@
 //! Resolves the clauses of a `SELECT`.
 
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 use brooklet_sql::{self as sql, AlertKind, ExprKind as K, JoinKind, Select};
 use indexmap::IndexSet;
@@ -16,7 +17,7 @@ impl<'q> LogicalPlan<'q> {
         select: &'q Select,
         scope: &mut Scope,
         limits: Limits,
-        warnings: &mut IndexSet<String>,
+        warnings: &mut IndexSet<Diagnostic>,
     ) -> Result<Self, PlanError> {
         let mut resolver = Resolver::new(scope, limits);
         resolver.has_window = select.window.is_some();

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use brooklet_core::data::{Text, Value};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 use brooklet_sql::{self as sql, BinaryOp, ExprKind as K, Wildcard};
 use foldhash::HashMap;
@@ -52,7 +53,7 @@ pub struct Resolver<'s, 'q> {
     /// The sources that the clause in hand can read. Only an `ON` has fewer than all.
     pub(super) visible: SourceSet,
     pub(super) shows_alert_state: bool,
-    pub(super) warnings: IndexSet<String>,
+    pub(super) warnings: IndexSet<Diagnostic>,
 }
 
 impl<'s, 'q> Resolver<'s, 'q> {
@@ -272,7 +273,11 @@ impl<'s, 'q> Resolver<'s, 'q> {
             }
             _ => return,
         };
-        self.warnings.insert(format!("`{comparison}` {warning}"));
+        self.warn(comparison, format!("`{comparison}` {warning}"));
+    }
+
+    pub(super) fn warn(&mut self, about: &sql::Expr, warning: String) {
+        self.warnings.insert(Diagnostic::at(&about.span, warning).into_warning());
     }
 }
 

@@ -38,7 +38,7 @@ fn execute(world: &World, text: &str) -> Result<String, PlanError> {
 
 fn check(statements: &str, expected: Expect) {
     let world = World::new(DDL).unwrap();
-    let outcome = |text| format!("{text}\n    {}\n", execute(&world, text).unwrap_or_else(|error| error.message));
+    let outcome = |text| format!("{text}\n    {}\n", execute(&world, text).unwrap_or_else(|error| error.to_string()));
     expected
         .assert_eq(&statements.lines().map(str::trim).filter(|line| !line.is_empty()).map(outcome).collect::<String>());
 }

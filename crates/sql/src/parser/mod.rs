@@ -17,6 +17,7 @@ mod tokens;
 mod types;
 mod window;
 
+use crate::error::syntax_error;
 use brooklet_core::settings::Limits;
 use nom::Parser;
 use nom::branch::alt;
@@ -40,14 +41,14 @@ pub fn parse(text: &str, limits: &Limits) -> Result<Vec<Parsed>, SqlError> {
         let (size, limit) = (text.len(), limits.sql_bytes);
         let message =
             format!("the SQL is {size} bytes long and the limit is {limit}; split it, or raise limits.sql_bytes");
-        return Err(SqlError::at(text, limit, message));
+        return Err(syntax_error(text, limit, message));
     }
     let tokens = lexer::tokens(text)?;
     statements(Tokens::new(&tokens, limits.sql_depth)).map_err(|error| match error {
         nom::Err::Error(failure) | nom::Err::Failure(failure) => {
-            SqlError::at(text, failure.offset, failure.message(&tokens))
+            syntax_error(text, failure.offset, failure.message(&tokens))
         }
-        nom::Err::Incomplete(_) => SqlError::at(text, text.len(), "the statement is incomplete"),
+        nom::Err::Incomplete(_) => syntax_error(text, text.len(), "the statement is incomplete"),
     })
 }
 

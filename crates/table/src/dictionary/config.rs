@@ -92,7 +92,10 @@ impl Policy {
         let on_outage = props.take_choice("on_outage", &choices)?.unwrap_or(usual.on_outage);
         let keys_per_query = props.take_or("keys_per_query", usual.keys_per_query)?;
         if !(1..=MAX_KEYS_PER_QUERY).contains(&keys_per_query) {
-            return Err(SettingError(format!("`keys_per_query` must be from 1 to {MAX_KEYS_PER_QUERY}")));
+            return Err(SettingError::about(
+                "keys_per_query",
+                format!("`keys_per_query` must be from 1 to {MAX_KEYS_PER_QUERY}"),
+            ));
         }
         let mut timeout = |name, usual| Ok(props.take::<Duration>(name)?.filter(|it| !it.is_zero()).unwrap_or(usual));
         Ok(Self {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use brooklet_core::diagnostic::{Diagnostic, Kind};
 use brooklet_core::secrets::{HIDDEN, hide_secrets};
 use brooklet_core::settings::Limits;
 use serde::Serialize;
@@ -67,17 +68,16 @@ impl Report {
     }
 
     /// The real cause, where a rule fails for want of something that was left behind.
-    fn explain(&self, bundle: &DataBundle, error: &str) -> String {
-        let first_line = error.lines().next().unwrap_or_default();
-        let is_named = |name: &str| first_line.to_lowercase().contains(&format!("`{}`", name.to_lowercase()));
+    fn explain(&self, bundle: &DataBundle, error: &Diagnostic) -> String {
+        let is_named = |name: &str| matches!(&error.kind, Kind::Missing(missing) if missing.eq_ignore_ascii_case(name));
         let mut missing = self.unsupported.values().flatten().filter(|(name, _)| is_named(name));
         let has_extensions = bundle.items().any(|(part, ..)| part.lack().is_some() && part != Part::Uploads);
         match missing.next() {
             Some((name, reason)) => format!("it needs `{name}`: {reason}"),
-            None if has_extensions && first_line.contains("there is no function") => {
+            None if has_extensions && error.kind == Kind::UnknownFunction => {
                 format!("{error}\nIf that is a plugin's or a service's: {}", unsupported::PLUGINS)
             }
-            None => hide_secrets(error).into(),
+            None => hide_secrets(&error.to_string()).into(),
         }
     }
 }
@@ -173,7 +173,7 @@ pub async fn judge(bundle: &DataBundle, out: &Path, file_roots: &[PathBuf]) -> R
                 Finding { verdict: if reasons.is_empty() { Verdict::Unchanged } else { Verdict::Differs }, reasons }
             }
             Err(error) => {
-                Finding { verdict: Verdict::Unsupported, reasons: vec![report.explain(bundle, &error.to_string())] }
+                Finding { verdict: Verdict::Unsupported, reasons: vec![report.explain(bundle, &error.into())] }
             }
         };
         report.rules.insert(id.to_owned(), finding);

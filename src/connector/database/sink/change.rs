@@ -51,13 +51,16 @@ impl RowActionOptions {
         let mut key: Vec<_> = names.iter().flat_map(|it| it.split(',')).map(|it| unquoted(it).to_owned()).collect();
         let needs_key = kind_field.is_some() || usual != Action::Insert;
         if needs_key && key.is_empty() {
-            return Err(SettingError(
-                "`rowkindField` and `rowkind` need `keyField`: the column that names the row".into(),
+            return Err(SettingError::about(
+                "rowkindField",
+                "`rowkindField` and `rowkind` need `keyField`: the column that names the row",
             ));
         }
         if !needs_key && !std::mem::take(&mut key).is_empty() {
-            props
-                .warn("`keyField` has no effect on inserts; set `rowkind` to upsert, or set `rowkindField`".to_owned());
+            props.warn_about(
+                "keyField",
+                "`keyField` has no effect on inserts; set `rowkind` to upsert, or set `rowkindField`",
+            );
         }
         let unstored = let_through(props, kind_field.iter().chain(&key))?;
         Ok(Self { kind_field, usual, key, unstored })

@@ -47,7 +47,7 @@ pub fn source(
     let query = Query::take(datasource, props, &database)?;
     let interval: Duration = props.require("interval")?;
     if interval < Duration::from_millis(1) {
-        return Err(SettingError("`interval` must be at least 1 ms".to_owned()));
+        return Err(SettingError::about("interval", "`interval` must be at least 1 ms"));
     }
     props.disregard("lookup", "a stream is polled, and has no cache");
     props.disregard("maxConnections", "a stream reads over one connection");
@@ -66,7 +66,10 @@ impl Source for SqlSource {
             |name: &&str| described.get(*name).filter(|it| it.is_string() || it.is_number()).map(Value::from_json);
         match names.iter().map(value).collect::<Option<Position>>() {
             Some(position) if !position.is_empty() && position.len() == described.len() => Ok(self.0.offset(&position)),
-            _ => Err(SettingError(format!("`input` must have a value for each of the stream's indexes, {names:?}"))),
+            _ => Err(SettingError::about(
+                "input",
+                format!("`input` must have a value for each of the stream's indexes, {names:?}"),
+            )),
         }
     }
 

@@ -41,22 +41,23 @@ impl Query {
         let indexes = take_indexes(&mut own)?;
         let (origin, written) = if is_template {
             let sql: String = own.require("templateSql")?;
-            let template = Template::parse(without_semicolon(&sql)).map_err(SettingError)?;
+            let template = Template::parse(without_semicolon(&sql)).map_err(SettingError::new)?;
             let is_known = |key: &&Text| indexes.iter().any(|index| index.name == **key && index.start.is_some());
             if let Some(key) = template.keys().find(|key| !is_known(key)) {
                 let remedy = "list it in `indexFields`, with an `indexValue` to start from";
-                return Err(SettingError(format!("`templateSql` names `{key}`; {remedy}")));
+                return Err(SettingError::about("templateSql", format!("`templateSql` names `{key}`; {remedy}")));
             }
             (Origin::Template(template), String::new())
         } else {
             let table = own.take_or("table", datasource.to_owned())?;
             if table.is_empty() {
-                return Err(SettingError(
-                    "name the table in `internalSqlQueryCfg`, or set `templateSqlQueryCfg`".into(),
-                ));
+                return Err(SettingError::new("name the table in `internalSqlQueryCfg`, or set `templateSqlQueryCfg`"));
             }
             if indexes.iter().skip_while(|index| index.start.is_some()).any(|index| index.start.is_some()) {
-                return Err(SettingError("an `indexValue` needs one for each of the `indexFields` before it".into()));
+                return Err(SettingError::about(
+                    "indexFields",
+                    "an `indexValue` needs one for each of the `indexFields` before it",
+                ));
             }
             let limit = own.take("limit")?.filter(|&limit| limit > 0);
             (Origin::Table { sql: TableName::parse(&table, database).sql, limit }, table)
@@ -71,8 +72,12 @@ impl Query {
 /// The list, after the one index that older files write beside it.
 fn take_indexes(props: &mut Props) -> Result<Vec<Index>, SettingError> {
     let mut indexes = Vec::from_iter(Index::take(props)?);
-    let wrong =
-        || SettingError(r#"`indexFields` must be a list such as [{"indexField": "id", "indexValue": 0}]"#.into());
+    let wrong = || {
+        SettingError::about(
+            "indexFields",
+            r#"`indexFields` must be a list such as [{"indexField": "id", "indexValue": 0}]"#,
+        )
+    };
     for item in props.take_or("indexFields", Json::Array(Vec::new()))?.as_array().ok_or_else(wrong)? {
         let mut own = Props::new(item.as_object().ok_or_else(wrong)?);
         indexes.push(Index::take(&mut own)?.ok_or_else(wrong)?);
@@ -92,8 +97,8 @@ impl Index {
             reader.read(start).map_err(|error| error.to_string())
         };
         let start_time = start.as_ref().filter(|_| is_time).map(read_time).transpose();
-        let start_time =
-            start_time.map_err(|reason| SettingError(format!("the `indexValue` of `{name}`: {reason}")))?;
+        let start_time = start_time
+            .map_err(|reason| SettingError::about("indexFields", format!("the `indexValue` of `{name}`: {reason}")))?;
         Ok(Some(Self { name: unquoted(&name).into(), start, start_time }))
     }
 }

@@ -92,7 +92,7 @@ pub fn check_delimiter(written: &str) -> Result<Text, SettingError> {
     match written {
         r"\t" => Ok("\t".into()),
         _ if written.contains(['"', '\r', '\n']) => {
-            Err(SettingError("`delimiter` cannot hold a quote or a line end".to_owned()))
+            Err(SettingError::about("delimiter", "`delimiter` cannot hold a quote or a line end"))
         }
         _ => Ok(written.into()),
     }

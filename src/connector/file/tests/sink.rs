@@ -194,7 +194,7 @@ fn bad_properties_are_refused_by_name() {
         (json!({"rollingHook": "s3"}), "rollingHook"),
     ] {
         let refusal = sink(&mut props(&members), &site.roots, Clock::Wall).err().unwrap();
-        assert!(refusal.0.contains(&format!("`{named}`")), "{members}");
+        assert!(refusal.to_string().contains(&format!("`{named}`")), "{members}");
     }
 }
 

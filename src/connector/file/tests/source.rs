@@ -303,7 +303,7 @@ fn bad_properties_are_refused_by_name() {
         (json!({"fileType": "csv", "columns": ["a", "a"]}), "columns"),
         (json!({"fileType": "csv", "delimiter": "\""}), "delimiter"),
     ] {
-        assert!(site.source("f", &members).err().unwrap().0.contains(&format!("`{named}`")), "{members}");
+        assert!(site.source("f", &members).err().unwrap().to_string().contains(&format!("`{named}`")), "{members}");
     }
 }
 

@@ -67,7 +67,7 @@ impl<T: Clone> Choice<T> {
         match self {
             Self::Fixed(chosen) => Ok(chosen.clone()),
             Self::ByRow { property, words } => {
-                choose(property, rendered(attributes, property)?, words).map_err(|it| it.0)
+                choose(property, rendered(attributes, property)?, words).map_err(|it| it.to_string())
             }
         }
     }
@@ -77,7 +77,7 @@ impl Requests {
     pub fn take(props: &mut Props, has_oauth: bool, around: ConnectorContext<'_>) -> Result<Self, SettingError> {
         let target = Target::new(&props.require::<String>("url")?)?;
         if target.has_open_server() {
-            props.warn("rows choose the server in `url`: one that is down holds up the messages for all".to_owned());
+            props.warn_about("url", "rows choose the server in `url`: one that is down holds up the messages for all");
         }
         let mut attributes = Vec::new();
         let method = Choice::take(props, "method", METHODS, &mut attributes)?;
@@ -86,8 +86,9 @@ impl Requests {
             (Some(Choice::Fixed(body_type)), _) => Some(*body_type),
             (None, Some(Choice::Fixed(method))) => Some(BodyType::usual_for(method)),
             (None, None) => {
-                props.warn(
-                    "`method` is GET unless it is set, so no message is sent as a body; set it to post".to_owned(),
+                props.warn_about(
+                    "method",
+                    "`method` is GET unless it is set, so no message is sent as a body; set it to post",
                 );
                 Some(BodyType::None)
             }
@@ -179,9 +180,10 @@ fn fit_format(body_type: BodyType, props: &mut Props) -> Result<(), SettingError
         None => props.set("format", needed.into()),
         Some(format) if format.eq_ignore_ascii_case(needed) => {}
         Some(format) => {
-            return Err(SettingError(format!(
-                "`bodyType` {name} needs `format` {needed}, not {format}; or set `bodyType` to text or binary"
-            )));
+            return Err(SettingError::about(
+                "bodyType",
+                format!("`bodyType` {name} needs `format` {needed}, not {format}; or set `bodyType` to text or binary"),
+            ));
         }
     }
     Ok(())

@@ -12,7 +12,7 @@ fn verdict(own: Json) -> String {
     let gateway = built_in("127.0.0.1:1883");
     let mut props = gateway.props(json!({"server": "broker.example", "topic": "a"}));
     props.overlay(own.as_object().unwrap());
-    gateway.mqtt.sink(&mut props).map_or_else(|error| error.0, |_| props.finish().join("; "))
+    gateway.mqtt.sink(&mut props).map_or_else(|error| error.to_string(), |_| props.finish().join("; "))
 }
 
 #[test]

@@ -88,7 +88,7 @@ async fn a_client_certificate_is_read_from_files() {
 
     props["privateKeyPath"] = file("other.key", server.signing_key.serialize_pem());
     let gateway = Gateway::at(port, props);
-    assert!(gateway.source("a", &mut gateway.props(json!({}))).err().unwrap().0.contains("does not go with"));
+    assert!(gateway.source("a", &mut gateway.props(json!({}))).err().unwrap().to_string().contains("does not go with"));
 }
 
 #[tokio::test]

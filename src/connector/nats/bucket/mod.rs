@@ -46,7 +46,7 @@ impl KeyValue {
     fn take(name: &str, form: TableForm, props: &mut Props, limits: &Limits) -> Result<Self, SettingError> {
         let (name, replicas) = (check_name("a bucket's name", name.to_owned())?, props.take_or("replicas", 1)?);
         if !(1..=5).contains(&replicas) {
-            return Err(SettingError(format!("`replicas` must be from 1 to 5, not {replicas}")));
+            return Err(SettingError::about("replicas", format!("`replicas` must be from 1 to 5, not {replicas}")));
         }
         Ok(Self { server: Server::take(props)?, name, replicas, form, limits: *limits })
     }

@@ -173,7 +173,7 @@ fn refusals_name_the_remedy_and_no_password() {
         (sql("mysql://a:s3cret@127.0.0.1:port/x"), "write it as scheme://"),
         (Subject::table("redis", "zero", json!({}), &["id"]), "the number of a Redis database"),
     ] {
-        let error = subject.config(Layout::Direct).err().unwrap().0;
+        let error = subject.config(Layout::Direct).err().unwrap().to_string();
         assert!(error.contains(expected) && !error.contains("s3cret"), "{error}");
     }
 }

@@ -42,7 +42,7 @@ pub fn describe_removal(refusal: &Refusal) -> String {
         Subject::UrlOption(option) => (*option).to_owned(),
         Subject::ConfKey => "CONF_KEY".to_owned(),
     };
-    format!("`{name}` had no effect, and is gone ({})", refusal.message)
+    format!("`{name}` had no effect, and is gone ({})", refusal.diagnostic)
 }
 
 fn remove_path(value: &mut Json, path: &[String]) -> bool {

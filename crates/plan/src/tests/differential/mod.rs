@@ -66,7 +66,9 @@ async fn check(seeds: Range<u64>) {
 fn brooklet_answer(data: &Data, query: &Query, is_restored_too: bool) -> Vec<String> {
     let output = match is_restored_too {
         true => transcript(&data.ddl(), &query.sql, &data.script(query)),
-        false => batched_transcript(&data.ddl(), &query.sql, &data.script(query)).unwrap_or_else(|error| error.message),
+        false => {
+            batched_transcript(&data.ddl(), &query.sql, &data.script(query)).unwrap_or_else(|error| error.to_string())
+        }
     };
     let mut rows = Vec::new();
     for line in output.lines().filter(|line| !line.starts_with("warning: ") && *line != "empty") {
