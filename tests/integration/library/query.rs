@@ -94,7 +94,7 @@ fn windows_close_as_time_passes_or_on_a_flush() {
     let (sender, results) = mpsc::channel();
     query.on_result(move |row| sender.send(row["total"].as_f64().unwrap()).unwrap());
     for (second, v) in [(101, 1), (104, 2), (105, 4)] {
-        assert_eq!(query.push_at(json!({"id": 1, "v": v}), at(second)).unwrap(), []);
+        assert!(query.push_at(json!({"id": 1, "v": v}), at(second)).unwrap().is_empty());
     }
     assert_eq!(query.deadline(), Some(at(110)));
     query.advance_to(at(109)).unwrap();
