@@ -19,10 +19,10 @@ impl Core {
 impl Engine {
     /// Reads a URL, or a file inside the folders that connectors may read.
     pub async fn read_document(&self, location: &str) -> Result<String> {
-        #[cfg(feature = "http")]
-        if location.starts_with("http://") || location.starts_with("https://") {
-            let limit = self.limits().document_bytes;
-            let bytes = crate::connector::http::download(location, limit).await;
+        let limit = self.limits().document_bytes;
+        let download = self.core.connectors.all().find_map(|connector| connector.download(location, limit));
+        if let Some(download) = download {
+            let bytes = download.await;
             let text = bytes.and_then(|bytes| super::rule_files::read_text_from(&bytes[..], limit));
             return text.map_err(|reason| EngineError::Invalid(format!("the `file` cannot be fetched: {reason}")));
         }

@@ -22,7 +22,6 @@
 mod api;
 mod bus;
 mod cli;
-mod connector;
 mod embed;
 mod engine;
 #[cfg(any(test, fuzzing))]

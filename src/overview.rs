@@ -15,10 +15,9 @@ use serde_json::Value as Json;
 
 use super::connectors::SinkPlan;
 use super::error::{EngineError, Result};
-use super::queues::QUEUE;
 use super::rule::Prepared;
-use super::{Engine, blocking};
-use crate::connector::mqtt::Filter;
+use super::{Core, Engine, blocking};
+use brooklet_connector::QUEUE;
 
 /// More cannot be read as a drawing.
 const MAX_RULES: usize = 200;
@@ -155,19 +154,14 @@ impl Node {
 }
 
 impl Topics {
-    fn read_by(relation: &Relation) -> Vec<Self> {
-        let (connector, datasource) = (&relation.options.source_type, &relation.options.datasource);
-        let filters = match connector.as_str() {
-            "memory" => TopicFilter::parse(datasource).into_iter().collect(),
-            "mqtt" => Filter::parse_list(datasource).into_iter().flatten().map(|it| it.topics).collect(),
-            _ => Vec::new(),
-        };
-        filters.into_iter().map(|filter| Self(connector.clone(), filter)).collect()
+    fn read_by(core: &Core, relation: &Relation) -> Vec<Self> {
+        let filters = core.topics_read_by(relation).into_iter().flat_map(|(_, filters)| filters);
+        filters.map(|filter| Self(relation.options.source_type.clone(), filter)).collect()
     }
 
     /// The topics that a sink usually writes, and all that it may.
-    fn written_by(sink: &SinkPlan) -> Option<[Self; 2]> {
-        let possible = sink.topics().filter(|_| matches!(sink.sink_type.as_str(), "memory" | "mqtt"))?;
+    fn written_by(core: &Core, sink: &SinkPlan) -> Option<[Self; 2]> {
+        let possible = sink.topics().filter(|_| core.topic_space(&sink.sink_type).is_some())?;
         let usual = TopicFilter::parse(&sink.encoding.usual_destination_pattern()?).ok()?;
         Some([usual, possible].map(|filter| Self(sink.sink_type.clone(), filter)))
     }
@@ -212,7 +206,7 @@ impl Drawing<'_> {
     }
 
     fn add_relation(&mut self, relation: &Relation) -> String {
-        let (options, topics) = (&relation.options, Topics::read_by(relation));
+        let (options, topics) = (&relation.options, Topics::read_by(&self.engine.core, relation));
         let node = if relation.kind != RelationKind::Stream || relation.mutable.is_some() {
             let TableSummary { kind, rows, .. } = self.engine.table_summary(relation);
             Node { rows, ..Node::new(Kind::Table, &relation.name, kind) }
@@ -229,7 +223,7 @@ impl Drawing<'_> {
     fn add_sinks(&mut self, rule: &str, sinks: &[SinkPlan], metrics_snapshot: &NamedMetrics, tables: &[Arc<Relation>]) {
         for (index, sink) in sinks.iter().enumerate() {
             let name = format!("sink_{}_{index}", sink.sink_type);
-            let targets = match (Topics::written_by(sink), sink.queue()) {
+            let targets = match (Topics::written_by(&self.engine.core, sink), sink.queue()) {
                 (Some(written), _) => self.targets(&written, tables),
                 (None, Some(queue)) => vec![self.add(Node::new(Kind::Queue, queue, QUEUE))],
                 (None, None) => {
@@ -257,7 +251,8 @@ impl Drawing<'_> {
 
     fn readers(&mut self, written: &Topics, tables: &[Arc<Relation>]) -> Vec<String> {
         let is_read = |topics: &[Topics]| topics.iter().any(|read| read.overlaps(written));
-        for table in tables.iter().filter(|table| is_read(&Topics::read_by(table))) {
+        let core = &self.engine.core;
+        for table in tables.iter().filter(|table| is_read(&Topics::read_by(core, table))) {
             self.add_relation(table);
         }
         self.nodes.values().filter(|node| is_read(&node.topics)).map(|node| node.id.clone()).collect()

@@ -17,8 +17,8 @@ use tokio::sync::mpsc;
 use super::Api;
 use super::reply::{self, ApiError, RawBody, Reply};
 use super::routes::Routes;
-use crate::connector::file::TableFormat;
 use crate::engine::ImportOptions;
+use brooklet_connector::file::TableFormat;
 
 /// About how many rows an export will have.
 pub const ROWS_HEADER: &str = "brooklet-rows";

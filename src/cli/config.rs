@@ -22,8 +22,8 @@ use super::default_broker::USUAL_ADDRESS;
 use super::ekuiper_config::{EkuiperConfig, environment};
 use super::logging::LogFormat;
 use super::security::{HttpTls, Listener, MqttTls};
-use crate::connector::mqtt::check_server;
 use crate::engine::read_text;
+use brooklet_connectors::mqtt::check_server;
 
 const DEFAULT_FILE: &str = "etc/brooklet.toml";
 /// The addresses that nobody chose: our own, and those that the image sets. eKuiper's settings may replace them.

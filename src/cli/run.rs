@@ -15,8 +15,9 @@ use super::config::{Config, Flags};
 use super::output::{self};
 use super::rows::Rolling;
 use super::saved::Saved;
-use crate::connector::file::{CsvOptions, Recording, Spelling, TableFormat, check_delimiter, read_table};
 use crate::offline::replay::{Replay, Request};
+use brooklet_connector::file::{CsvOptions, Spelling, TableFormat, check_delimiter};
+use brooklet_connectors::file::{Recording, read_table};
 
 /// More would bury the first, which is usually the one to mend.
 const SHOWN_FAILURES: usize = 20;

@@ -18,8 +18,9 @@ use super::default_broker::{self, Choice};
 use super::logging;
 use super::rest::Rest;
 use super::security::secure_broker;
-use crate::connector::mqtt::DefaultBroker;
 use crate::engine::{Engine, RuleFolder, Settings};
+use brooklet_connectors::Setup;
+use brooklet_connectors::mqtt::DefaultBroker;
 
 /// How long requests in progress may take once the rules have stopped.
 const LAST_REQUESTS: Duration = Duration::from_secs(1);
@@ -62,11 +63,11 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
         data: config.data.clone(),
         file_roots,
         processors: Default::default(),
-        push,
         assignment: config.assignment()?,
     };
-    let engine =
-        Engine::open_with(config.ekuiper_config.presets.clone(), settings, store.clone(), default_broker).await?;
+    let setup = Setup { store: store.clone(), clock: settings.clock, limits: settings.limits, default_broker, push };
+    let connectors = brooklet_connectors::registry(setup)?;
+    let engine = Engine::open_with(config.ekuiper_config.presets.clone(), settings, store.clone(), connectors).await?;
     let folder = RuleFolder::new(&engine, &config.rules);
     if config.rules != Config::default().rules && !config.rules.exists() {
         tracing::warn!("there is no rules folder {}; it is read once it appears", config.rules.display());

@@ -6,29 +6,27 @@
 
 use std::time::Duration;
 
-use brooklet_core::data::{Schema, Value};
 use brooklet_core::secrets::{HIDDEN, KnownSecrets, Secrets, references};
 use brooklet_core::settings::Props;
 use brooklet_plan::Relation;
-use brooklet_table::dictionary::Policy;
 use futures_util::StreamExt;
 use serde::Serialize;
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, Value as Json};
 
 use super::Engine;
 use super::conf_keys::{ConfKind, without_connector};
-use super::connectors::unknown_type;
 use super::error::{EngineError, Result};
 use super::rule::{MetricsSource, Phase, Prepared, Rule, RuleStatusState, check_name};
-use crate::connector::{ConnectivityState, ConnectivityStatus, remote, with_feature};
+use brooklet_connector::{ConnectivityState, ConnectivityStatus, MEMORY, Medium, QUEUE, Role};
 
-pub const CONNECTION_TYPES: &[&str] =
-    &["mqtt", "websocket", "httppush", "httppull", "rest", "sql", "redis", "redisSub", "redisPub", "nats"];
 /// After this long, a connection that is being tried shows as connecting.
 const TRY_TIMEOUT: Duration = Duration::from_secs(2);
 const TRIES_AT_ONCE: usize = 16;
 
 type Members = Map<String, Json>;
+
+/// A type of connector, and the properties that a connection is to have under it. `None` deletes them.
+type Edit = (&'static str, Option<Members>);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -93,20 +91,19 @@ impl Engine {
     pub async fn connections(&self, all: bool, secrets: Secrets) -> Vec<Connection> {
         let users = self.connection_users();
         let mut views = Vec::new();
-        for connector in CONNECTION_TYPES {
+        for connector in self.connection_types() {
             let named = self.conf_keys(ConfKind::Connections, connector, secrets);
             views.extend(named.into_iter().map(|(id, props)| self.view(connector, id, props, &users)));
         }
         let mut listed: Vec<_> = futures_util::stream::iter(views).buffered(TRIES_AT_ONCE).collect().await;
-        let unnamed =
-            users.iter().filter(|it| all && it.selector.is_none() && CONNECTION_TYPES.contains(&&*it.connector));
+        let unnamed = users.iter().filter(|it| all && it.selector.is_none());
         listed.extend(unnamed.filter_map(|User { rule, connector, connectivity, .. }| {
             let (node, connectivity) = connectivity.as_ref()?;
-            let (id, typ, props) = (format!("{rule}/{node}"), connector.clone(), Members::new().into());
+            let typ = self.connection_types().find(|known| known.eq_ignore_ascii_case(connector))?;
             Some(Connection {
-                id,
-                typ,
-                props,
+                id: format!("{rule}/{node}"),
+                typ: typ.to_owned(),
+                props: Members::new().into(),
                 is_named: false,
                 state: State::of(connectivity).redacted(self.secrets()),
                 ref_count: 1,
@@ -122,28 +119,59 @@ impl Engine {
 
     pub async fn create_connection(&self, id: &str, connector: &str, members: Members) -> Result<()> {
         check_name("a connection's id", id).map_err(EngineError::invalid)?;
-        if self.find_connection(id, Secrets::Hidden).is_some() {
-            return Err(EngineError::Invalid(format!(
-                "connection {id} already been created; PUT /connections/{id} changes it"
-            )));
-        }
-        self.set_conf_key(ConfKind::Connections, self.check_connection(connector, &members)?, id, Some(members)).await
+        let connector = connector.to_owned();
+        self.change_connection(id, move |engine, id| {
+            if engine.find_connection(id, Secrets::Hidden).is_some() {
+                return Err(EngineError::Invalid(format!(
+                    "connection {id} already been created; PUT /connections/{id} changes it"
+                )));
+            }
+            Ok(vec![(engine.check_connection(&connector, &members)?, Some(members))])
+        })
+        .await
     }
 
     /// Without `connector`, it keeps its type.
     pub async fn update_connection(&self, id: &str, connector: Option<&str>, members: Members) -> Result<()> {
-        let (old, _) = self.find_connection(id, Secrets::Hidden).ok_or_else(|| missing(id))?;
-        let new = self.check_connection(connector.unwrap_or(old), &members)?;
-        self.refuse_if_in_use(old, id)?;
-        self.set_conf_key(ConfKind::Connections, new, id, Some(members)).await?;
-        if new == old { Ok(()) } else { self.set_conf_key(ConfKind::Connections, old, id, None).await }
+        let connector = connector.map(str::to_owned);
+        self.change_connection(id, move |engine, id| {
+            let (old, _) = engine.find_connection(id, Secrets::Hidden).ok_or_else(|| missing(id))?;
+            let new = engine.check_connection(connector.as_deref().unwrap_or(old), &members)?;
+            engine.refuse_if_in_use(old, id)?;
+            let mut edits = vec![(new, Some(members))];
+            edits.extend((new != old).then_some((old, None)));
+            Ok(edits)
+        })
+        .await
     }
 
     /// As in eKuiper, one that is not there counts as dropped.
     pub async fn drop_connection(&self, id: &str) -> Result<()> {
-        let Some((connector, _)) = self.find_connection(id, Secrets::Hidden) else { return Ok(()) };
-        self.refuse_if_in_use(connector, id)?;
-        self.set_conf_key(ConfKind::Connections, connector, id, None).await
+        self.change_connection(id, |engine, id| {
+            let Some((connector, _)) = engine.find_connection(id, Secrets::Hidden) else { return Ok(Vec::new()) };
+            engine.refuse_if_in_use(connector, id)?;
+            Ok(vec![(connector, None)])
+        })
+        .await
+    }
+
+    /// Decides on edits and makes them in one transaction, so that what `decide` saw still holds.
+    async fn change_connection(
+        &self,
+        id: &str,
+        decide: impl FnOnce(&Self, &str) -> Result<Vec<Edit>> + Send + 'static,
+    ) -> Result<()> {
+        let engine = self.clone();
+        let id = id.to_owned();
+        self.in_transaction(move |controller| {
+            Box::pin(async move {
+                for (connector, members) in decide(&engine, &id)? {
+                    controller.set_conf_key(ConfKind::Connections, connector, &id, members).await?;
+                }
+                Ok(())
+            })
+        })
+        .await
     }
 
     /// Tries to reach the system that `members` describe.
@@ -156,63 +184,37 @@ impl Engine {
     }
 
     async fn try_connection(&self, connector: &str, members: &Members) -> Result<()> {
-        match connector {
-            "mqtt" => self.core.mqtt.probe(&mut Props::new(members)).await.map_err(EngineError::Invalid),
-            "sql" | "redis" => self.test_database(connector, members).await,
-            "redisSub" | "redisPub" => self.test_database("redis", members).await,
-            "websocket" | "httppush" => {
-                let attempt = self.core.web.probe(connector, &mut Props::new(members));
-                attempt.map_err(EngineError::invalid)?.await.map_err(EngineError::Invalid)
-            }
-            "rest" | "httppull" => {
-                let outcome =
-                    with_feature!("http", connector, crate::connector::http::probe(&mut Props::new(members)).await);
-                outcome.map_err(EngineError::invalid)
-            }
-            "nats" => with_feature!("nats", connector, crate::connector::nats::probe(&mut Props::new(members)).await)
-                .map_err(EngineError::invalid),
-            "memory" | "queue" | "file" | "simulator" | "log" | "nop" => Ok(()),
-            unknown => Err(EngineError::invalid(unknown_type("connection", unknown, CONNECTION_TYPES))),
+        let connectors = &self.core.connectors;
+        // These have nothing to reach.
+        let is_local = connectors.get(connector).is_some_and(|it| it.descriptor().medium == Medium::Local);
+        if is_local || [MEMORY, QUEUE].contains(&connector) {
+            return Ok(());
         }
+        let connector = connectors.find(Role::Connection, connector).map_err(EngineError::invalid)?;
+        let zone = self.core.zone();
+        connector.probe(self.core.connector_context(&zone), Props::new(members)).await.map_err(EngineError::invalid)
     }
 
-    /// Asks the database that `members` describe a question that any can answer.
-    async fn test_database(&self, kind: &str, members: &Members) -> Result<()> {
-        let (mut props, schema) = (Props::new(members), Schema::default());
-        props.set("templateSqlQueryCfg", json!({"templateSql": "SELECT 1 AS one"}));
-        let database = props.take::<String>("datasource").ok().flatten().filter(|it| it.parse::<u8>().is_ok());
-        let source = remote::table_source(
-            kind,
-            database.as_deref().unwrap_or("0"),
-            &mut props,
-            self.core.wanted(&schema, &[], &self.core.zone()),
-        );
-        let (source, columns, keys) = (source.map_err(EngineError::invalid)?, ["key".into()], [[Value::Int(0)].into()]);
-        let Some(query) = source.fetch(&columns, &keys) else { return Ok(()) };
-        let outcome = tokio::time::timeout(Policy::default().query_timeout, query).await;
-        outcome.map_err(EngineError::invalid)?.map(drop).map_err(EngineError::invalid)
+    fn connection_types(&self) -> impl Iterator<Item = &'static str> {
+        let names: Vec<_> = self.core.connectors.with_role(Role::Connection).map(|it| it.descriptor().name).collect();
+        names.into_iter()
     }
 
     fn find_connection(&self, id: &str, secrets: Secrets) -> Option<(&'static str, Json)> {
-        let of_type = |it: &&'static str| Some((*it, self.conf_keys(ConfKind::Connections, it, secrets).remove(id)?));
-        CONNECTION_TYPES.iter().find_map(of_type)
+        let of_type = |name| Some((name, self.conf_keys(ConfKind::Connections, name, secrets).remove(id)?));
+        self.connection_types().find_map(of_type)
     }
 
-    /// Returns the type as it is spelt here. The other types' properties are checked by their users.
+    /// Returns the type as its descriptor spells it.
     fn check_connection(&self, connector: &str, members: &Members) -> Result<&'static str> {
-        let known = CONNECTION_TYPES.iter().find(|known| known.eq_ignore_ascii_case(connector));
-        let connector =
-            *known.ok_or_else(|| EngineError::invalid(unknown_type("connection", connector, CONNECTION_TYPES)))?;
-        let mut props = Props::new(members);
+        let connector = self.core.connectors.find(Role::Connection, connector).map_err(EngineError::invalid)?;
         let text = Json::from(members.clone()).to_string();
-        let checked = match connector {
-            // Masks and variables get their values only when the set is stored.
-            _ if text.contains(HIDDEN) || references(&text).next().is_some() => Ok(()),
-            "mqtt" => self.core.mqtt.check(&mut props),
-            "websocket" | "httppush" => self.core.web.probe(connector, &mut props).map(drop),
-            _ => Ok(()),
-        };
-        checked.map(|()| connector).map_err(EngineError::invalid)
+        // Masks and variables get their values only when the set is stored.
+        let is_complete = !text.contains(HIDDEN) && references(&text).next().is_none();
+        if is_complete {
+            connector.check_connection(&mut Props::new(members)).map_err(EngineError::invalid)?;
+        }
+        Ok(connector.descriptor().name)
     }
 
     fn refuse_if_in_use(&self, connector: &str, id: &str) -> Result<()> {

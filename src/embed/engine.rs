@@ -24,8 +24,9 @@ use super::rows::{Encoder, to_row};
 use super::tuning::Tuning;
 use super::{BoxError, Error, Message, Output, Row, Subscription};
 use crate::bus::Inbox;
-use crate::connector::mqtt::DefaultBroker;
 use crate::engine::{self, Outcome, Settings};
+use brooklet_connectors::Setup;
+use brooklet_connectors::mqtt::DefaultBroker;
 
 /// Streams, tables and rules, as on a server, but within this process and with no listener.
 ///
@@ -313,11 +314,12 @@ impl EngineBuilder {
             data: self.folder.unwrap_or_else(|| ".".into()),
             file_roots: self.file_roots,
             processors: processors.clone(),
-            push: None,
             assignment: Default::default(),
         };
         let default_broker = self.mqtt_server.map_or(DefaultBroker::Absent, DefaultBroker::Outside);
-        let engine = engine::Engine::open(settings, store, default_broker).await.map_err(Error::new)?;
+        let setup = Setup { store: store.clone(), clock: settings.clock, limits, default_broker, push: None };
+        let connectors = brooklet_connectors::registry(setup).map_err(Error::new)?;
+        let engine = engine::Engine::open(settings, store, connectors).await.map_err(Error::new)?;
         let running = Mutex::new(Some(Running { engine: engine.clone(), subscribers: Vec::new() }));
         let (encoders, closed) = Default::default();
         // Made before the start, so that a start that fails or is abandoned is shut down too.

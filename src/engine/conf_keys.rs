@@ -138,7 +138,7 @@ pub fn checked_path(kind: ConfKind, connector: &str, key: &str, members: Option<
     if connector.contains(['/', '.']) {
         return Err(EngineError::Invalid(format!("{connector:?} is not a type of connector")));
     }
-    if let Some(why) = members.and(super::unsupported::connector(connector)) {
+    if let Some(why) = members.and(brooklet_connector::unsupported::connector(connector)) {
         return Err(EngineError::invalid(why));
     }
     Ok(path(kind, connector, key))
@@ -146,7 +146,7 @@ pub fn checked_path(kind: ConfKind, connector: &str, key: &str, members: Option<
 
 /// Older rules write the type in front of a connection's name.
 pub fn without_connector<'a>(name: &'a str, connector: &str) -> &'a str {
-    name.strip_prefix(connector).and_then(|rest| rest.strip_prefix('.')).unwrap_or(name)
+    name.split_once('.').filter(|(prefix, _)| prefix.eq_ignore_ascii_case(connector)).map_or(name, |(_, rest)| rest)
 }
 
 impl ConfKeys {
@@ -221,6 +221,35 @@ impl ConfKeys {
 }
 
 impl Controller {
+    /// As [`Engine::set_conf_key`], within a transaction.
+    pub(super) async fn set_conf_key(
+        &mut self,
+        kind: ConfKind,
+        connector: &str,
+        key: &str,
+        mut members: Option<Members>,
+    ) -> Result<()> {
+        let path = checked_path(kind, connector, key, members.as_ref())?;
+        let is_stored = self.core.conf_keys.0.read().contains_key(&path);
+        if members.is_none() && !is_stored && self.core.conf_keys.1.get(kind, connector, key).is_some() {
+            return Err(EngineError::Invalid(format!("`{key}` is set by a YAML file or a variable; remove it there")));
+        }
+        if let Some(members) = &mut members {
+            self.core.conf_keys.restore_secrets(&path, members)?;
+            self.core.review_set(kind, connector, members).check().map_err(EngineError::invalid)?;
+        }
+        let change = (Section::ConfKeys, path.clone(), members.as_ref().map(super::records::encode));
+        let store = self.core.store.clone();
+        blocking(move || store.write([change])).await?;
+        match members {
+            Some(members) => self.core.conf_keys.0.write().insert(path, members),
+            None => self.core.conf_keys.0.write().remove(&path),
+        };
+        let touched = self.follow_conf_keys().into_iter().collect();
+        self.restart(touched).await;
+        Ok(())
+    }
+
     /// After a change to the sets. Returns the rules that must restart.
     pub(super) fn follow_conf_keys(&self) -> Vec<Text> {
         self.core.redefined.notify_one();
@@ -252,32 +281,11 @@ impl Engine {
         kind: ConfKind,
         connector: &str,
         key: &str,
-        mut members: Option<Members>,
+        members: Option<Members>,
     ) -> Result<()> {
-        let path = checked_path(kind, connector, key, members.as_ref())?;
-        let is_stored = self.core.conf_keys.0.read().contains_key(&path);
-        if members.is_none() && !is_stored && self.core.conf_keys.1.get(kind, connector, key).is_some() {
-            return Err(EngineError::Invalid(format!("`{key}` is set by a YAML file or a variable; remove it there")));
-        }
         let connector = connector.to_owned();
-        self.in_transaction(move |controller| {
-            Box::pin(async move {
-                if let Some(members) = &mut members {
-                    controller.core.conf_keys.restore_secrets(&path, members)?;
-                    controller.core.review_set(kind, &connector, members).check().map_err(EngineError::invalid)?;
-                }
-                let change = (Section::ConfKeys, path.clone(), members.as_ref().map(super::records::encode));
-                let store = controller.core.store.clone();
-                blocking(move || store.write([change])).await?;
-                match members {
-                    Some(members) => controller.core.conf_keys.0.write().insert(path, members),
-                    None => controller.core.conf_keys.0.write().remove(&path),
-                };
-                let touched = controller.follow_conf_keys().into_iter().collect();
-                controller.restart(touched).await;
-                Ok(())
-            })
-        })
-        .await
+        let key = key.to_owned();
+        self.in_transaction(move |it| Box::pin(async move { it.set_conf_key(kind, &connector, &key, members).await }))
+            .await
     }
 }

@@ -2,29 +2,23 @@
 
 use std::time::Duration;
 
-use brooklet_codec::{Decoding, Schemas, SinkEncoding, Target, TargetKind};
-use brooklet_core::data::{Text, did_you_mean};
+use brooklet_codec::{Schemas, SinkEncoding, Target, TargetKind};
+use brooklet_connector::{
+    Addressing, Capabilities, ConnectorContext, MEMORY, Medium, QUEUE, Role, SharingKey, Sink, SinkContext, Source,
+    SourceContext, StreamDefinition, queue,
+};
+use brooklet_core::data::Text;
 use brooklet_core::diagnostic::Kind;
 use brooklet_core::settings::{FromProp, Props, Review, SettingError, Subject, intended_name};
 use brooklet_core::topic::{TopicFilter, check_topic};
 use brooklet_plan::{BufferFullPolicy, Catalog, Relation, RelationKind};
+use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
-use super::Core;
 use super::conf_keys::{ConfKind, without_connector};
-use super::queues::QUEUE;
+use super::dependencies::Space;
+use super::{Core, Settings};
 use crate::bus::FullPolicy;
-use crate::connector::{
-    Addressing, Capabilities, ConnectorContext, Sink, Source, file, log, nop, queue, remote, simulator, with_feature,
-};
-
-pub const SOURCE_TYPES: &[&str] =
-    &["mqtt", "memory", "queue", "file", "simulator", "httppull", "httppush", "websocket", "sql", "redissub", "nats"];
-const SINK_TYPES: &[&str] =
-    &["mqtt", "memory", "queue", "file", "log", "nop", "rest", "websocket", "sql", "redis", "redisPub", "nats"];
-
-/// eKuiper's sources that do not poll, and for which `interval` means down-sampling.
-const PUSHED_TYPES: &[&str] = &["mqtt", "memory", "httppush", "websocket", "redissub"];
 
 const BOUNDED_IN_BYTES: &str = "results wait in memory and then on disk, up to `limits.outbox_bytes`";
 const IN_ORDER: &str = "results are resent in order, to their own destination";
@@ -40,10 +34,11 @@ const SINK_PROPS_WITHOUT_EFFECT: &[(&str, &str)] = &[
     ("concurrency", "results are sent in order"),
 ];
 
+/// A checked source, and how a rule is to read it.
 pub struct SourcePlan {
     pub kind: SourceKind,
     /// Sources with the same key are opened once. Without one, the rule has the source to itself.
-    pub sharing: Option<String>,
+    pub sharing: Option<SharingKey>,
     pub policy: FullPolicy,
     pub capabilities: Capabilities,
     /// The period of which only the last row counts.
@@ -55,6 +50,7 @@ pub enum SourceKind {
     Connector(Box<dyn Source>),
 }
 
+/// A checked sink, and how a rule's results are encoded for it.
 pub struct SinkPlan {
     pub sink_type: Text,
     pub encoding: SinkEncoding,
@@ -96,12 +92,22 @@ impl SinkPlan {
     }
 }
 
-pub fn unknown_type(role: &str, name: &str, known: &[&str]) -> SettingError {
-    if let Some(why) = super::unsupported::connector(name) {
-        return SettingError::new(format!("there is no {role} type `{name}`: {why}"));
+/// What a connector is told of a stream or scan table.
+pub fn stream_definition(relation: &Relation) -> StreamDefinition<'_> {
+    let options = &relation.options;
+    StreamDefinition {
+        name: &relation.name,
+        schema: &relation.schema,
+        datasource: &options.datasource,
+        format: &options.format,
+        delimiter: options.delimiter.as_deref(),
+        timestamp_format: options.timestamp_format.as_deref(),
+        has_timestamp_unit: options.timestamp_unit.is_some(),
+        is_strict: options.strict_validation,
+        is_shared: options.shared,
+        is_table: relation.kind != RelationKind::Stream,
+        is_whole_table: relation.kind == RelationKind::ScanTable && options.retain_size == usize::MAX,
     }
-    let hint = did_you_mean(name, known.iter().copied());
-    SettingError::new(format!("the {role} type `{name}` is not supported; the types are {}{hint}", known.join(", ")))
 }
 
 impl Core {
@@ -145,8 +151,28 @@ impl Core {
         }
     }
 
-    fn context<'a>(&'a self, zone: &'a jiff::tz::TimeZone) -> ConnectorContext<'a> {
-        ConnectorContext { limits: &self.settings.limits, zone, clock: self.settings.clock }
+    pub(super) fn connector_context<'a>(&'a self, zone: &'a TimeZone) -> ConnectorContext<'a> {
+        let Settings { ref limits, clock, assignment, .. } = self.settings;
+        ConnectorContext { limits, zone, clock, roots: &self.file_roots, assignment }
+    }
+
+    /// Where the topics of a type of source or sink are. `None` for a type that has no topics.
+    pub(super) fn topic_space(&self, type_name: &str) -> Option<Space> {
+        if type_name == MEMORY {
+            return Some(Space::Memory);
+        }
+        (self.connectors.get(type_name)?.descriptor().medium == Medium::Broker).then_some(Space::Broker)
+    }
+
+    /// The topics that a stream or table reads, and where they are. `None` where its type has no topics.
+    pub(super) fn topics_read_by(&self, relation: &Relation) -> Option<(Space, Vec<TopicFilter>)> {
+        let options = &relation.options;
+        let space = self.topic_space(&options.source_type)?;
+        let filters = match space {
+            Space::Memory => Vec::from_iter(TopicFilter::parse(&options.datasource)),
+            Space::Broker => self.connectors.get(&options.source_type)?.topics(&options.datasource),
+        };
+        Some((space, filters))
     }
 
     pub(super) fn overlay_connection(&self, connector: &str, props: &mut Props) -> Result<(), SettingError> {
@@ -165,110 +191,52 @@ impl Core {
 
     /// Also returns the review of its properties.
     pub(super) fn source(&self, relation: &Relation, schemas: &Schemas) -> Result<(SourcePlan, Review), SettingError> {
-        let (options, limits, clock) = (&relation.options, &self.settings.limits, self.settings.clock);
+        let options = &relation.options;
         let mut props = self.source_props(relation)?;
-        let (source_type, datasource) = (options.source_type.as_str(), options.datasource.as_str());
         options.schema_id.iter().for_each(|id| props.set("schemaId", id.as_str().into()));
-        let mut identity =
-            format!("{source_type} {datasource:?} {:?} {props:?}", (&options.format, &options.delimiter));
-        // A rule that starts after a schema has changed must not join a source that reads by the old one.
-        if identity.to_ascii_lowercase().contains("protobuf") {
-            identity += &schemas.digest().to_string();
-        }
-        props.disregard("bufferLength", "a full queue waits and drops nothing; the rule option of this name sizes it");
-        self.spare_files(relation, &mut props);
-        let sampling = if PUSHED_TYPES.contains(&source_type) { take_sampling(&mut props)? } else { None };
-        let mut depends_on_columns = true;
-        let mut decoding = |props: &mut Props| {
-            let delimiter = options.delimiter.as_deref();
-            Decoding::with_schemas(&options.format, delimiter, &relation.schema, props, limits, schemas)
-                .inspect(|decoding| depends_on_columns = decoding.depends_on_columns())
-        };
-        let kind = match source_type {
-            "memory" => {
-                SourceKind::Memory(TopicFilter::parse(datasource).map_err(|it| SettingError::about("DATASOURCE", it))?)
+        let (kind, sharing) = match options.source_type.as_str() {
+            MEMORY => {
+                let filter =
+                    TopicFilter::parse(&options.datasource).map_err(|it| SettingError::about("DATASOURCE", it))?;
+                let key = SharingKey::of_memory_topics(&filter);
+                (SourceKind::Memory(filter), Some(key))
             }
-            _ => SourceKind::Connector(match source_type {
-                "mqtt" => self.mqtt_for(&mut props)?.source(datasource, decoding(&mut props)?, &mut props)?,
-                "file" => {
-                    let time_format = options.timestamp_format.as_deref();
-                    let stream = file::Stream {
-                        has_time_format: time_format.is_some() || options.timestamp_unit.is_some(),
-                        is_whole_table: relation.kind == RelationKind::ScanTable && options.retain_size == usize::MAX,
-                        row_check: file::RowCheck::new(
-                            &relation.schema,
-                            options.strict_validation,
-                            time_format,
-                            &self.zone(),
-                        ),
-                    };
-                    file::source(
-                        datasource,
-                        decoding(&mut props)?,
-                        stream,
-                        &mut props,
-                        &self.file_roots,
-                        clock,
-                        limits,
-                    )?
-                }
-                QUEUE => queue::source(&self.queues, queue::Reading::new(datasource, &mut props)?, clock),
-                "sql" => {
-                    remote::sql_source(datasource, &mut props, self.wanted(&relation.schema, &[], &self.zone()), clock)?
-                }
-                "redissub" => remote::redis_source(datasource, decoding(&mut props)?, &mut props, clock, limits)?,
-                "nats" => with_feature!("nats", source_type, {
-                    crate::connector::nats::source(
-                        datasource,
-                        decoding(&mut props)?,
-                        &mut props,
-                        (self.settings.assignment, clock),
-                    )
-                })?,
-                "simulator" => simulator::source(&mut props, clock)?,
-                "httppush" => self.web.push_source(datasource, decoding(&mut props)?, &mut props)?,
-                "websocket" => self.web.socket_source(datasource, decoding(&mut props)?, &mut props)?,
-                "httppull" => with_feature!("http", source_type, {
-                    // Its templates write times, so a source that was opened in another zone is not the same.
-                    let zone = self.zone();
-                    identity += &format!(" {zone:?}");
-                    crate::connector::http::source(datasource, decoding(&mut props)?, &mut props, self.context(&zone))
-                })?,
-                unknown => return Err(unknown_type("source", unknown, SOURCE_TYPES)),
-            }),
+            QUEUE => (SourceKind::Connector(self.queue_source(relation, &mut props)?), None),
+            type_name => {
+                let connector = self.connectors.find(Role::Source, type_name)?;
+                let zone = self.zone();
+                let mut context =
+                    SourceContext::new(self.connector_context(&zone), stream_definition(relation), schemas);
+                let written = props.clone();
+                let source = connector.source(&mut context, &mut props)?;
+                let key = SharingKey::of(connector.descriptor(), source.sharing(), &context, &written);
+                (SourceKind::Connector(source), key)
+            }
         };
-        if source_type == QUEUE && options.shared {
-            props.warn_about("SHARED", "SHARED has no effect: each rule has its own position in a queue");
-        }
-        if source_type == QUEUE && options.format != "json" {
-            props.warn_about("FORMAT", "FORMAT has no effect: a queue holds rows, with their types");
-        }
-        if source_type == "sql" && options.format != "json" {
-            props.warn_about("FORMAT", "FORMAT has no effect: a database gives rows, with their types");
-        }
-        let sharing = match &kind {
-            _ if source_type == QUEUE => None,
-            SourceKind::Memory(filter) => Some(format!("memory {filter}")),
-            SourceKind::Connector(source) if source.is_pushed() && !depends_on_columns => Some(identity),
-            SourceKind::Connector(source) if source.is_pushed() => Some(format!("{identity} {:?}", relation.schema)),
-            SourceKind::Connector(_) => (options.shared && relation.kind == RelationKind::Stream)
-                .then(|| format!("{identity} {:?} {}", relation.schema, relation.name)),
+        let (capabilities, can_be_sampled) = match &kind {
+            SourceKind::Memory(_) => (Capabilities::default(), true),
+            SourceKind::Connector(source) => (source.capabilities(), source.can_be_sampled()),
         };
+        props.disregard("bufferLength", "a full queue waits and drops nothing; the rule option of this name sizes it");
+        let sampling = if can_be_sampled { take_sampling(&mut props)? } else { None };
         let policy = if options.buffer_full_policy == BufferFullPolicy::DropOldest {
             FullPolicy::DropOldest
         } else {
             FullPolicy::Block
         };
-        let mut capabilities =
-            if let SourceKind::Connector(source) = &kind { source.capabilities() } else { Capabilities::default() };
-        // A single node may well have such a subscription to itself, as it had under eKuiper.
-        let has_group =
-            datasource.split(',').any(|it| ["$share/", "$queue/"].iter().any(|start| it.trim().starts_with(start)));
-        capabilities.is_load_shared |= source_type == "mqtt" && has_group && !self.settings.assignment.is_whole();
-        Ok((
-            self.confine_source(relation, SourcePlan { kind, sharing, policy, capabilities, sampling }),
-            props.review(),
-        ))
+        Ok((SourcePlan { kind, sharing, policy, capabilities, sampling }, props.review()))
+    }
+
+    fn queue_source(&self, relation: &Relation, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
+        let options = &relation.options;
+        let reading = queue::Reading::new(&options.datasource, props)?;
+        if options.shared {
+            props.warn_about("SHARED", "SHARED has no effect: each rule has its own position in a queue");
+        }
+        if options.format != "json" {
+            props.warn_about("FORMAT", "FORMAT has no effect: a queue holds rows, with their types");
+        }
+        Ok(queue::source(&self.queues, reading, self.settings.clock))
     }
 
     /// Also returns the review of its properties.
@@ -301,32 +269,26 @@ impl Core {
         };
         let (encoding, kind) = if let Some(name) = queue {
             (for_rows(&mut props, &name, TargetKind::Other)?, SinkKind::Queue(name))
-        } else if sink_type == "memory" {
+        } else if sink_type == MEMORY {
             let (topic, row_kind) = memory_sink(&mut props)?;
             (for_rows(&mut props, &topic, TargetKind::Topic)?, SinkKind::Memory { topic, row_kind })
         } else {
-            let (sink, kind) = match sink_type {
-                "mqtt" => (self.mqtt_for(&mut props)?.sink(&mut props)?, TargetKind::Topic),
-                "file" => (file::sink(&mut props, &self.file_roots, self.settings.clock)?, TargetKind::Path),
-                "sql" | "redis" | "redisPub" => {
-                    (remote::store_sink(sink_type, &mut props, &self.file_roots)?, TargetKind::Other)
-                }
-                "nats" => (self.nats_sink(&mut props, catalog)?, TargetKind::Other),
-                "log" => (log::sink(rule, &mut props)?, TargetKind::Other),
-                "nop" => (nop::sink(rule, &mut props)?, TargetKind::Other),
-                "websocket" => (self.web.socket_sink(resending.is_asked_for, &mut props)?, TargetKind::Other),
-                "rest" => {
-                    let sink = with_feature!(
-                        "http",
-                        sink_type,
-                        crate::connector::http::sink(rule, &mut props, self.context(&self.zone()))
-                    );
-                    (sink?, TargetKind::Url)
-                }
-                unknown => return Err(unknown_type("sink", unknown, SINK_TYPES)),
+            let connector = self.connectors.find(Role::Sink, sink_type)?;
+            let zone = self.zone();
+            let shared_table = |name: &str| {
+                let relation = catalog.relation(name).filter(|relation| relation.bucket.is_some());
+                relation.map(|relation| self.bucket_definition(&relation)).transpose()
             };
+            let context = SinkContext {
+                engine: self.connector_context(&zone),
+                rule,
+                is_cache_asked_for: resending.is_asked_for,
+                shared_table: &shared_table,
+            };
+            let sink = connector.sink(&context, &mut props)?;
+            let kind = connector.descriptor().target_kind;
             let Addressing { destination, attributes } = sink.addressing();
-            let target = Target { destination, attributes, kind, send_error, zone: self.zone() };
+            let target = Target { destination, attributes, kind, send_error, zone };
             let encoding = match sink.stores_rows() {
                 true => SinkEncoding::for_stores(&mut props, target, limits)?,
                 false => SinkEncoding::new(&mut props, target, limits, schemas)?,
@@ -334,7 +296,7 @@ impl Core {
             (encoding, SinkKind::Connector { sink, resending })
         };
         let plan = SinkPlan { sink_type: sink_type.into(), encoding, kind, is_dead_letter: false };
-        Ok((self.confine_sink(rule, plan), props.review()))
+        Ok((plan, props.review()))
     }
 }
 

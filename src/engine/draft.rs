@@ -15,13 +15,12 @@ use brooklet_sql::Object;
 use brooklet_table::Lookup;
 
 use super::catalog::{Declaration, DryRunCatalog, NeverProbed, Origin, wrong_object};
-use super::connectors::{SOURCE_TYPES, unknown_type};
 use super::dependencies::{Dependencies, Edges, Graph};
 use super::error::{EngineError, Result};
-use super::queues::QUEUE;
 use super::records::Write;
 use super::rule::{RuleDefinition, prepare, prepare_new};
 use super::{Controller, Core};
+use brooklet_connector::{MEMORY, QUEUE, Role};
 
 /// What to do where the name is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,10 +136,13 @@ impl Draft<'_> {
                 self.core.check_remote(new, self).and_then(|checked| check_review(checked.review))
             }
             _ if source_type == QUEUE => self.core.queue_reading(new).map(drop),
-            _ if !SOURCE_TYPES.contains(&source_type) => {
-                Err(unknown_type("source", source_type, SOURCE_TYPES).under(Step::members("TYPE")))
-            }
-            _ => Ok(()),
+            _ if source_type == MEMORY => Ok(()),
+            _ => self
+                .core
+                .connectors
+                .find(Role::Source, source_type)
+                .map(drop)
+                .map_err(|it| it.under(Step::members("TYPE"))),
         }
         .map_err(EngineError::InvalidStatement)?;
         self.changes.relations.insert(new.name.clone(), Some(declaration));

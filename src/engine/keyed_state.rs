@@ -17,8 +17,8 @@ use brooklet_table::dictionary::{
 use serde_json::{Value as Json, json};
 
 use super::Core;
-use crate::connector::remote;
 
+const NAME: &str = "get_keyed_state";
 const DEFAULT_FILE: &str = "extState.db";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +56,8 @@ impl Core {
                 let file = file.as_deref().unwrap_or(DEFAULT_FILE);
                 let path = self.settings.data.join(file);
                 // A store that is named is watched for, since its writer may create it later.
-                let may_appear = named.is_some() && cfg!(feature = "databases");
+                let is_readable = self.connectors.find_dictionary("SQLITE").is_ok_and(|it| it.is_built_in());
+                let may_appear = named.is_some() && is_readable;
                 if !may_appear && !path.exists() {
                     return KeyedState::NoStore;
                 }
@@ -77,12 +78,14 @@ impl Core {
         let field = |name: &str| Field { name: name.into(), data_type: DataType::String, default: None };
         let schema = Schema { fields: vec![field(KeyedState::KEY), field(KeyedState::VALUE)] };
         let mut props = props.as_object().map(Props::new).unwrap_or_default();
-        remote::dictionary_source(kind, &mut props, self.wanted(&schema, &[KeyedState::KEY.into()], &self.zone()))
+        let zone = self.zone();
+        let key = [KeyedState::KEY.into()];
+        self.connectors.dictionary(kind, &mut props, self.connector_context(&zone).wanted(NAME, &schema, &key))
     }
 
     fn keyed_state_lookup(&self, source: Arc<dyn RemoteSource>) -> Result<Arc<dyn Lookup>, SettingError> {
         let config = DictionaryConfig {
-            name: "get_keyed_state".into(),
+            name: NAME.into(),
             // Values keep the types that the store gives them, until the call converts them.
             schema: Schema::default(),
             primary_key: Vec::new(),

@@ -104,11 +104,9 @@ use watch::{LiveQueries, Watchers};
 pub use watch::{LiveQuery, PublishRequest, TopicKind, TrialRequest, Watch, WatchEvent, WatchPermit};
 
 use crate::bus::{BackpressureMode, Topics};
-use crate::connector::BoxFuture;
-use crate::connector::file::FileRoots;
-use crate::connector::mqtt::{DefaultBroker, Mqtt};
-use crate::connector::queue::Queues;
-use crate::connector::web::{Listening, Web};
+use brooklet_connector::file::FileRoots;
+use brooklet_connector::queue::Queues;
+use brooklet_connector::{BoxFuture, Registry};
 
 /// Changes to tables are gathered for this long, which with the write itself keeps within a second.
 const GROUP_COMMIT: Duration = Duration::from_millis(400);
@@ -125,8 +123,6 @@ pub struct Settings {
     /// The other folders that file connectors may use.
     pub file_roots: Vec<PathBuf>,
     pub processors: Processors,
-    /// Where httppush and websocket paths are served, if they can be.
-    pub push: Option<Listening>,
     /// This node's part of each stream that has a `PARTITION_KEY`.
     pub assignment: Assignment,
 }
@@ -147,8 +143,7 @@ pub struct Core {
     is_serving: AtomicBool,
     topics: Arc<Topics>,
     queues: Arc<Queues>,
-    web: Arc<Web>,
-    mqtt: Arc<Mqtt>,
+    connectors: Registry,
     file_roots: FileRoots,
     conf_keys: ConfKeys,
     /// That of the settings, unless it has been changed since the start.
@@ -234,16 +229,11 @@ impl Core {
 
 impl Engine {
     /// Loads what `store` holds. No rule runs until [`Engine::start`].
-    pub async fn open(settings: Settings, store: Store, default_broker: DefaultBroker) -> Result<Self> {
-        Self::open_with(Presets::default(), settings, store, default_broker).await
+    pub async fn open(settings: Settings, store: Store, connectors: Registry) -> Result<Self> {
+        Self::open_with(Presets::default(), settings, store, connectors).await
     }
 
-    pub async fn open_with(
-        presets: Presets,
-        settings: Settings,
-        store: Store,
-        default_broker: DefaultBroker,
-    ) -> Result<Self> {
+    pub async fn open_with(presets: Presets, settings: Settings, store: Store, connectors: Registry) -> Result<Self> {
         let (events, receiver) = mpsc::unbounded_channel();
         let core = Arc::new(Core {
             tables: Tables::open(store.clone(), &settings.limits),
@@ -251,8 +241,7 @@ impl Engine {
             is_serving: AtomicBool::new(false),
             topics: Arc::default(),
             queues: Arc::new(Queues::new(store.clone(), &settings.limits)),
-            web: Web::new(settings.push.clone(), store.clone(), settings.clock, &settings.limits),
-            mqtt: Mqtt::new(default_broker, store.clone(), settings.clock, &settings.limits)?.into(),
+            connectors,
             file_roots: rule_files::guarded_roots(&settings, presets.folder.as_deref()),
             zone: settings.zone.clone().into(),
             conf_keys: ConfKeys::load(&store, presets)?,
@@ -317,12 +306,14 @@ impl Engine {
                 controller.stage = Stage::Closed;
                 controller.core.is_serving.store(false, Ordering::Release);
                 controller.timers.clear();
-                controller.core.web.stop_taking();
+                controller.core.connectors.all().for_each(|connector| connector.stop_taking());
                 controller.core.shared_tables.close();
                 controller.end_live_queries().await;
                 controller.stop_all().await;
                 controller.core.watchers.closed.cancel();
-                controller.core.web.finish().await;
+                for connector in controller.core.connectors.all() {
+                    connector.finish().await;
+                }
                 controller.background_tasks.shutdown().await;
                 controller.checkpoint().await
             })

@@ -9,7 +9,6 @@ use brooklet_plan::{Catalog, Relation, RelationKind};
 
 use super::Controller;
 use super::dependencies::{Address, Dependencies, Space};
-use crate::connector::mqtt::filters_of;
 
 impl Controller {
     /// The topics on which rules and mutable streams can publish.
@@ -34,11 +33,7 @@ impl Controller {
 
     fn silence_of(&self, stream: &Relation, written: &[Address]) -> Option<String> {
         let topic = stream.options.datasource.as_str();
-        let (space, filters) = match stream.options.source_type.as_str() {
-            "memory" => (Space::Memory, Vec::from_iter(TopicFilter::parse(topic))),
-            "mqtt" => (Space::Broker, filters_of(topic)),
-            _ => return None,
-        };
+        let (space, filters) = self.core.topics_read_by(stream)?;
         let mut alike = written.iter().filter(|(_, topics)| filters.iter().any(|filter| filter.overlaps(topics)));
         if alike.clone().any(|(other, _)| *other == space) {
             return None;
@@ -63,9 +58,8 @@ impl Controller {
 
     fn is_read_in_memory(&self, topics: &TopicFilter) -> bool {
         self.core.relations.iter().any(|declared| {
-            let options = &declared.declaration.relation.options;
-            options.source_type == "memory"
-                && TopicFilter::parse(&options.datasource).is_ok_and(|it| it.overlaps(topics))
+            let read = self.core.topics_read_by(&declared.declaration.relation);
+            read.is_some_and(|(space, filters)| space == Space::Memory && filters.iter().any(|it| it.overlaps(topics)))
         })
     }
 }

@@ -12,9 +12,8 @@ use serde_json::{Value as Json, json};
 use super::error::{EngineError, Result};
 use super::run::rule_of_source;
 use super::{Core, Engine, blocking};
-use crate::connector::queue::{Queue, Reading, Retention};
-
-pub const QUEUE: &str = "queue";
+use brooklet_connector::QUEUE;
+use brooklet_connector::queue::{Queue, Reading, Retention};
 
 impl Core {
     pub(super) fn queue_reading(&self, relation: &Relation) -> Result<Reading, SettingError> {

@@ -10,14 +10,16 @@ use super::error::{EngineError, Result};
 use super::queues::queue_stream;
 use super::run::rule_of_source;
 use super::{Controller, Engine, blocking};
-use crate::connector::queue::Start;
+use brooklet_connector::queue::Start;
 
 impl Engine {
     /// Has the rule `id` go on reading `stream` from where `input` says. Its operators keep their state.
     pub async fn reposition(&self, id: &str, stream: &str, input: &Map<String, Json>) -> Result<()> {
         let (id, stream) = (Text::from(id), Text::from(stream));
         let declared = self.core.declared(&stream, None);
-        if declared.is_ok_and(|it| matches!(&*it.declaration.relation.options.source_type, "sql" | "nats")) {
+        let connector =
+            declared.ok().and_then(|it| self.core.connectors.get(&it.declaration.relation.options.source_type));
+        if connector.is_some_and(|it| it.descriptor().has_positions) {
             let input = input.clone();
             return self
                 .in_transaction(move |it| Box::pin(async move { it.move_source(&id, &stream, &input).await }))

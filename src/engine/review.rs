@@ -1,5 +1,6 @@
 //! Reviews the properties of a stream, a table or a property set, apart from any rule.
 
+use brooklet_connector::{Connector, Role};
 use brooklet_core::settings::{Review, SettingError, Subject};
 use brooklet_plan::{Catalog, Relation, RelationKind};
 use serde_json::{Map, Value as Json};
@@ -26,10 +27,11 @@ impl Core {
     /// else is wrong with it is found when a rule uses it.
     pub(super) fn review_set(&self, kind: ConfKind, connector: &str, members: &Map<String, Json>) -> Review {
         let connector = connector.to_lowercase();
-        let relation_kind = if connector == "redis" { RelationKind::LookupTable } else { RelationKind::Stream };
+        let descriptor = self.connectors.get(&connector).map(Connector::descriptor);
+        let is_only_looked_up = descriptor.is_some_and(|it| it.has_role(Role::Lookup) && !it.has_role(Role::Source));
+        let relation_kind = if is_only_looked_up { RelationKind::LookupTable } else { RelationKind::Stream };
         let mut reader = Relation::implied("set", relation_kind);
-        let is_served_at_path = matches!(connector.as_str(), "httppush" | "httppull" | "websocket");
-        reader.options.datasource = if is_served_at_path { "/" } else { "0" }.into();
+        reader.options.datasource = descriptor.map_or("0", |it| it.sample_datasource).into();
         reader.options.source_type = connector.into();
         reader.options.extra = members.clone();
         let mut review = match kind {

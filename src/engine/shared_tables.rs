@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_core::data::{Row, RowError, RowKind, RowRef, Text, Value};
-use brooklet_core::settings::{Props, Review, SettingError};
-use brooklet_plan::{Catalog, Relation};
+use brooklet_core::settings::{Review, SettingError};
+use brooklet_plan::Relation;
 use brooklet_table::{Change, TableForm};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::error::{EngineError, Result};
 use super::{Controller, Core};
 use crate::bus::{BackpressureMode, BlockedOn};
-use crate::connector::{BoxFuture, Bucket, Connectivity, ConnectivityState, LocalCopy, Sink, with_feature};
+use brooklet_connector::{BoxFuture, Bucket, BucketDefinition, Connectivity, ConnectivityState, LocalCopy, Role};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -58,28 +58,17 @@ impl Core {
 
     /// Also returns the review of its properties. It touches nothing.
     pub(super) fn bucket(&self, relation: &Relation) -> Result<(Arc<dyn Bucket>, Review), SettingError> {
-        #[cfg_attr(not(feature = "nats"), expect(unused_mut))]
-        let mut props = self.source_props(relation)?;
-        let bucket = with_feature!("nats", "nats", {
-            let (name, form) = (relation.bucket.as_deref().unwrap_or_default(), self.table_form(relation));
-            crate::connector::nats::bucket(name, form, &mut props, &self.settings.limits)
-        });
-        Ok((bucket?, props.review()))
+        let mut definition = self.bucket_definition(relation)?;
+        let connector = self.connectors.find(Role::Source, relation.connector())?;
+        let bucket = connector.bucket(self.connector_context(&self.zone()), &mut definition)?;
+        Ok((bucket, definition.props.review()))
     }
 
-    pub(super) fn nats_sink(&self, props: &mut Props, catalog: &dyn Catalog) -> Result<Box<dyn Sink>, SettingError> {
-        let Some(name) = props.take::<String>("table")? else {
-            return with_feature!("nats", "nats", crate::connector::nats::sink(props));
-        };
-        let Some(_relation) = catalog.relation(&name).filter(|relation| relation.bucket.is_some()) else {
-            return Err(SettingError::about(
-                "table",
-                format!("`{name}` is not a shared table; create it with TYPE=\"nats\" and a KEY"),
-            ));
-        };
-        with_feature!("nats", "nats", {
-            let table = (_relation.bucket.as_deref().unwrap_or_default(), self.table_form(&_relation));
-            crate::connector::nats::table_sink(table, &mut self.source_props(&_relation)?, props, &self.settings.limits)
+    pub(super) fn bucket_definition(&self, relation: &Relation) -> Result<BucketDefinition, SettingError> {
+        Ok(BucketDefinition {
+            name: relation.bucket.as_deref().unwrap_or_default().to_owned(),
+            form: self.table_form(relation),
+            props: self.source_props(relation)?,
         })
     }
 

@@ -11,9 +11,9 @@ use super::catalog::{Declaration, DryRunCatalog, Origin};
 use super::dictionaries::{finish_fetch, rows_for};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
-use super::queues::QUEUE;
 use super::{Core, Engine, blocking};
 use crate::bus::{BackpressureMode, BlockedOn, PendingBackpressure, Publication};
+use brooklet_connector::QUEUE;
 
 pub enum Outcome {
     /// In eKuiper's words.

@@ -8,27 +8,6 @@ pub const SERVICES: &str = "external services are not supported; join an HTTP di
                             with a rest sink";
 pub const UPLOADS: &str = "uploads are not supported; copy the file into `uploads` in the data folder";
 
-const CONNECTORS: &[(&[&str], &str)] = &[
-    (&["edgex"], "EdgeX is not supported; run its message bus on MQTT, and read or write that with the type mqtt"),
-    (
-        &["neuron", "nng"],
-        "Neuron is not supported; add its MQTT application, and read or write that with the type mqtt",
-    ),
-    (&["kafka"], "Kafka is not supported; use the type mqtt with a bridge, or queue for a durable log on this machine"),
-    (&["influx", "influx2"], "InfluxDB is not supported; send its line protocol with a rest sink and a `dataTemplate`"),
-    (&["tdengine", "tdengine3"], "TDengine is not supported; send to its REST interface with a rest sink"),
-    (&["zmq"], "ZeroMQ is not supported; use the type mqtt with a bridge"),
-    (&["image"], "the image sink is not supported; use a file sink with the format binary"),
-    (&["video"], "the video source is not supported; publish the frames over MQTT, and read them as binary"),
-    (&["random", "nexmark"], "the random and nexmark sources are not supported; use the type simulator"),
-    (&["sse"], "the sse sink is not supported; use a websocket sink"),
-];
-
-/// Why there is no connector of this type, if it is one of eKuiper's.
-pub fn connector(name: &str) -> Option<&'static str> {
-    CONNECTORS.iter().find(|(names, _)| names.iter().any(|it| it.eq_ignore_ascii_case(name))).map(|(_, why)| *why)
-}
-
 /// Why there is no such route, if it is one of eKuiper's.
 pub fn route(path: &str) -> Option<&'static str> {
     let routes = [("/plugins", PLUGINS), ("/udf", SCRIPTS), ("/services", SERVICES), ("/config/uploads", UPLOADS)];

@@ -37,7 +37,7 @@ pub fn sql(input: &[u8]) -> usize {
 /// A letter for the format, two bytes of settings, and the data.
 pub fn payloads(input: &[u8]) -> usize {
     match *input {
-        [b'c', first, second, ref file @ ..] => crate::connector::file::fuzz::read([first, second], &SCHEMA, file),
+        [b'c', first, second, ref file @ ..] => brooklet_connector::file::fuzz::read([first, second], &SCHEMA, file),
         [format, first, second, ref data @ ..] => {
             brooklet_codec::fuzz::decode(format, [first, second], &SCHEMA, data, convert)
         }

@@ -14,8 +14,12 @@ use brooklet_core::clock::Clock;
 use brooklet_core::settings::Limits;
 use jiff::tz::TimeZone;
 
-use crate::connector::web::Listening;
+use crate::engine::sandbox::SandboxedEngine;
 use crate::engine::{Presets, Settings};
+use brooklet_connector::Registry;
+use brooklet_connectors::mqtt::DefaultBroker;
+use brooklet_connectors::{Listening, Setup};
+use brooklet_store::{Store, StoreError};
 
 /// The gateway that some rules are meant for, as its configuration describes it.
 #[derive(Clone)]
@@ -34,13 +38,20 @@ pub struct Site {
 
 impl Site {
     pub async fn engine_for_checking(&self) -> crate::engine::Result<crate::engine::Engine> {
-        let default_broker = crate::connector::mqtt::DefaultBroker::Outside(self.broker.clone());
-        crate::engine::sandbox::SandboxedEngine::for_checking(
-            self.presets.clone(),
-            self.settings(Clock::Wall),
+        let connectors = self.connectors(DefaultBroker::Outside(self.broker.clone()), Clock::Wall)?;
+        SandboxedEngine::for_checking(self.presets.clone(), self.settings(Clock::Wall), connectors).await
+    }
+
+    /// The real connectors, for a sandbox to wrap.
+    fn connectors(&self, default_broker: DefaultBroker, clock: Clock) -> Result<Registry, StoreError> {
+        let push = Some(Listening::closed());
+        brooklet_connectors::registry(Setup {
+            store: Store::in_memory(),
+            clock,
+            limits: self.limits,
             default_broker,
-        )
-        .await
+            push,
+        })
     }
 
     fn settings(&self, clock: Clock) -> Settings {
@@ -51,7 +62,6 @@ impl Site {
             data: self.data.clone(),
             file_roots: self.file_roots.clone(),
             processors: Default::default(),
-            push: Some(Listening::closed()),
             // Tests see the whole of each stream, whichever node's configuration is at hand.
             assignment: Default::default(),
         }

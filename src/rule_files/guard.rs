@@ -7,8 +7,8 @@ use std::path::Path;
 use super::init::INIT_FILE;
 use super::listing::RULE_EXTENSIONS;
 use super::schema_files::SCHEMA_FOLDER;
-use crate::connector::file::FileRoots;
 use crate::engine::Settings;
+use brooklet_connector::file::FileRoots;
 
 /// The files and folders of settings in the etc folder.
 const CONFIGURATION: [&str; 6] = ["brooklet.toml", "kuiper.yaml", "mqtt_source.yaml", "sources", "connections", "mgmt"];

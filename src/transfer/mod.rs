@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{EngineError, Result};
 use super::kept_columns::keep_stored_values;
 use super::{Engine, blocking};
-use crate::connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
+use brooklet_connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
 
 /// As many as a spreadsheet has.
 const MAX_COLUMNS: usize = 16_384;

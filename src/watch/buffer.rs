@@ -14,7 +14,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use crate::bus::{FanOut, FullPolicy, Inbox, Item, Reader, Topics};
-use crate::connector::{Connectivity, ConnectivityState};
+use brooklet_connector::{Connectivity, ConnectivityState};
 
 const CAPACITY_BYTES: usize = 4 << 20;
 /// What a watch event costs besides its rows.

@@ -15,15 +15,14 @@ use serde_json::{Map, Value as Json, json};
 use tokio::sync::oneshot;
 
 use super::buffer::{BURST_ROWS, TopicSubscriber, Watch, WatchBuffer, WatchEvent, WatchPermit};
-use super::observer::as_visitor;
 use crate::bus::{FullPolicy, Inbox};
-use crate::connector::Connectivity;
 use crate::engine::catalog::Origin;
 use crate::engine::dictionaries::finish_fetch;
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{Prepared, Rule, RuleDefinition, prepare_new};
 use crate::engine::run::{ExitReason, Launch, RuleInputs, Run};
 use crate::engine::{Controller, Core, Engine, Event, blocking};
+use brooklet_connector::Connectivity;
 
 /// No wildcard at the start of a filter matches it.
 const PRIVATE_PREFIX: &str = "$live/";
@@ -131,8 +130,8 @@ impl Core {
     pub(super) fn prepare_live_query(&self, definition: &RuleDefinition) -> Result<Prepared> {
         let mut prepared = prepare_new(self, definition, self)?;
         for (input, source) in prepared.plan.inputs.iter().zip(&mut prepared.sources) {
-            if matches!(input.relation.options.source_type.as_str(), "mqtt" | "file") {
-                *source = self.source(&as_visitor(&input.relation), &self.schemas()).map_err(EngineError::invalid)?.0;
+            if let Some(visitor) = self.as_visitor(&input.relation) {
+                *source = self.source(&visitor, &self.schemas()).map_err(EngineError::invalid)?.0;
             }
             if source.sharing.is_some() {
                 source.policy = FullPolicy::DropOldest;

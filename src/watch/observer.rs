@@ -12,11 +12,9 @@ use brooklet_plan::Relation;
 use serde_json::Value as Json;
 
 use super::TopicKind;
-use crate::connector::mqtt;
 use crate::engine::Core;
 use crate::engine::conf_keys::ConfKind;
-
-const SESSION_PROPERTIES: [&str; 3] = ["clientid", "enableClientSession", "sessionExpiryIntervalSeconds"];
+use crate::engine::dependencies::Space;
 
 pub struct Observer {
     pub props: Props,
@@ -27,44 +25,53 @@ pub struct Observer {
     pub elsewhere: Vec<Text>,
 }
 
-/// A stream on MQTT or on files as a visitor reads it, who leaves the files where they are.
-pub fn as_visitor(relation: &Relation) -> Relation {
-    let mut relation = relation.clone();
-    let options = &mut relation.options;
-    let unset: &[&str] = if options.source_type == "file" {
-        &["actionAfterRead", "moveTo"]
-    } else {
-        options.datasource = mqtt::unshared(&options.datasource).into();
-        &SESSION_PROPERTIES
-    };
-    options.extra.retain(|name, _| !unset.iter().any(|it| it.eq_ignore_ascii_case(name)));
-    options.extra.extend(unset.iter().map(|name| ((*name).to_owned(), Json::Null)));
-    relation
-}
-
 impl Core {
+    /// A stream as a visitor reads it, who joins no session and leaves files where they are.
+    /// `None` where reading it disturbs nobody anyway.
+    pub(super) fn as_visitor(&self, relation: &Relation) -> Option<Relation> {
+        let connector = self.connectors.get(&relation.options.source_type)?;
+        let unset = connector.descriptor().intrusive_properties;
+        if unset.is_empty() {
+            return None;
+        }
+        let mut relation = relation.clone();
+        let options = &mut relation.options;
+        if let Some(broker) = connector.broker() {
+            options.datasource = broker.without_group(&options.datasource).into();
+        }
+        options.extra.retain(|name, _| !unset.iter().any(|it| it.eq_ignore_ascii_case(name)));
+        options.extra.extend(unset.iter().map(|name| ((*name).to_owned(), Json::Null)));
+        Some(relation)
+    }
+
     /// The streams and tables that are defined on some of `topics`, by name.
     pub(super) fn readers_of(&self, topics: &TopicFilter, kind: TopicKind) -> Vec<Arc<Relation>> {
-        let reads = |datasource: &str| match kind {
-            TopicKind::Memory => TopicFilter::parse(datasource).is_ok_and(|filter| filter.overlaps(topics)),
-            TopicKind::Mqtt => mqtt::reads(datasource, topics),
+        let wanted = match kind {
+            TopicKind::Memory => Space::Memory,
+            TopicKind::Mqtt => Space::Broker,
+        };
+        let reads = |relation: &Relation| {
+            let read = self.topics_read_by(relation);
+            read.is_some_and(|(space, filters)| space == wanted && filters.iter().any(|it| it.overlaps(topics)))
         };
         let mut all: Vec<_> = self.relations.iter().map(|declared| declared.declaration.relation.clone()).collect();
-        all.retain(|it| it.link.is_none() && it.options.source_type == kind.name() && reads(&it.options.datasource));
+        all.retain(|it| it.link.is_none() && reads(it));
         all.sort_by(|left, right| left.name.cmp(&right.name));
         all
     }
 
     /// The broker of a stream that names none, unless all the streams on `topics` name others.
     pub(super) fn observer(&self, topics: &TopicFilter) -> Result<Observer, SettingError> {
-        let mut props = Props::new(&self.conf_keys.get(ConfKind::Sources, "mqtt", "default").unwrap_or_default());
-        self.overlay_connection("mqtt", &mut props)?;
-        SESSION_PROPERTIES.iter().for_each(|name| props.set(name, Json::Null));
-        let usual = self.mqtt.broker_of(props.clone())?;
+        let (descriptor, access) = self.connectors.broker()?;
+        let mut props =
+            Props::new(&self.conf_keys.get(ConfKind::Sources, descriptor.name, "default").unwrap_or_default());
+        self.overlay_connection(descriptor.name, &mut props)?;
+        descriptor.intrusive_properties.iter().for_each(|name| props.set(name, Json::Null));
+        let usual = access.address(props.clone())?;
         let mut broker = usual.clone();
         let locate = |stream: Arc<Relation>| {
-            let props = self.source_props(&as_visitor(&stream)).ok()?;
-            Some((stream.name.clone(), self.mqtt.broker_of(props.clone()).ok()?, props))
+            let props = self.source_props(&self.as_visitor(&stream)?).ok()?;
+            Some((stream.name.clone(), access.address(props.clone()).ok()?, props))
         };
         let streams: Vec<_> = self.readers_of(topics, TopicKind::Mqtt).into_iter().filter_map(locate).collect();
         // A stream's own login is the one that is known to have access to its topics.

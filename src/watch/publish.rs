@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::TopicKind;
 use super::live::is_private;
-use crate::connector::DeliveryProgress;
 use crate::engine::error::{EngineError, Result};
 use crate::engine::{Engine, blocking};
+use brooklet_connector::DeliveryProgress;
 
 /// How long a broker may take over the messages of one request.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -103,7 +103,8 @@ impl Engine {
         props.set("topic", topic.as_str().into());
         props.set("qos", qos.unwrap_or(1).into());
         props.set("retained", (*retain).into());
-        let mut transport = self.core.mqtt.sink(&mut props).map_err(EngineError::invalid)?.open(Default::default());
+        let (_, broker) = self.core.connectors.broker().map_err(EngineError::invalid)?;
+        let mut transport = broker.publisher(&mut props).map_err(EngineError::invalid)?.open(Default::default());
         let (mut messages, mut progress) = (EncodedMessages::default(), DeliveryProgress::default());
         payloads
             .iter()

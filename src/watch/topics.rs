@@ -12,9 +12,9 @@ use super::TopicKind;
 use super::buffer::{TopicSubscriber, Watch, WatchBuffer, WatchEvent, WatchPermit};
 use super::live::is_private;
 use crate::bus::FullPolicy;
-use crate::connector::{BoxFuture, Connectivity, Outlet};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::{Engine, SUBSCRIBE_TIMEOUT};
+use brooklet_connector::{BoxFuture, Connectivity, Outlet};
 
 /// Takes an MQTT subscription's messages, each as a row of its bytes.
 struct Listener {
@@ -64,7 +64,8 @@ impl Engine {
             let unseen = |name| format!("`{name}` reads from another broker, which is not watched; query that stream");
             watch.warnings.extend(observer.elsewhere.iter().map(unseen));
             let bytes = Decoding::new("binary", None, &Schema::default(), &mut Props::default(), self.limits());
-            let source = bytes.and_then(|bytes| core.mqtt.watcher(&filter, bytes, &mut observer.props));
+            let source =
+                bytes.and_then(|bytes| core.connectors.broker()?.1.watcher(&filter, bytes, &mut observer.props));
             let (listener, connectivity) =
                 (Listener { buffer: buffer.clone(), subscribed: subscribed.clone() }, Connectivity::default());
             connectivities.push(("the MQTT broker".into(), Arc::new(connectivity)));

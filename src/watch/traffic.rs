@@ -38,7 +38,8 @@ impl Core {
     /// Of an outside broker, only the topics that something here is subscribed to are seen.
     pub fn topic_traffic(&self) -> TopicTraffic {
         let memory = (TopicKind::Memory, None, self.topics.statistics(), 0);
-        let brokers = self.mqtt.censuses().into_iter().map(|it| (TopicKind::Mqtt, it.server, it.statistics, it.epoch));
+        let brokers = self.connectors.broker().into_iter().flat_map(|(_, access)| access.statistics());
+        let brokers = brokers.map(|it| (TopicKind::Mqtt, it.server, it.statistics, it.epoch));
         let mut traffic = TopicTraffic::default();
         for (kind, server, statistics, epoch) in brokers.chain([memory]) {
             traffic.unlisted += statistics.unlisted();

@@ -14,11 +14,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::buffer::{BURST_ROWS, Watch, WatchBuffer, WatchEvent, WatchPermit};
-use crate::connector::{BoxFuture, Connectivity, DeliveryProgress, Sink, Transport, simulator};
-use crate::engine::connectors::{SinkKind, SourceKind};
+use crate::engine::connectors::{SinkKind, SourceKind, stream_definition};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::rule::{Prepared, RuleDefinition, check_id};
 use crate::engine::{Core, Engine};
+use brooklet_codec::Schemas;
+use brooklet_connector::{BoxFuture, Connectivity, DeliveryProgress, Role, Sink, SourceContext, Transport};
 
 const LIFETIME: Duration = Duration::from_secs(300);
 
@@ -83,6 +84,9 @@ impl Transport for WatchBufferSink {
     }
 }
 
+/// The type of source whose properties `mockSource` gives.
+const MOCK_TYPE: &str = "simulator";
+
 impl TrialRequest {
     fn prepare(&self, core: &Core, buffer: &Arc<WatchBuffer>) -> Result<(RuleDefinition, Prepared)> {
         let rule = json!({
@@ -99,17 +103,22 @@ impl TrialRequest {
         }
         for (name, members) in self.mock_source.iter().flatten() {
             let inputs = prepared.plan.inputs.iter().zip(&mut prepared.sources);
-            let mut mocked = inputs.filter(|(input, _)| input.relation.name == name).map(|(_, it)| it).peekable();
+            let mut mocked = inputs.filter(|(input, _)| input.relation.name == name).peekable();
             if mocked.peek().is_none() {
                 prepared
                     .warnings
                     .push(format!("`mockSource` has `{name}`, which is not a stream that the query reads"));
             }
-            for source in mocked {
+            for (input, source) in mocked {
                 let mut props = Props::default();
                 props.set("loop", false.into());
                 props.overlay(members);
-                let played = simulator::source(&mut props, core.settings.clock);
+                let zone = core.zone();
+                let schemas = Schemas::default();
+                let mut context =
+                    SourceContext::new(core.connector_context(&zone), stream_definition(&input.relation), &schemas);
+                let played =
+                    core.connectors.find(Role::Source, MOCK_TYPE).and_then(|it| it.source(&mut context, &mut props));
                 let played =
                     played.map_err(|error| EngineError::Invalid(format!("in the mock of `{name}`, {error}")))?;
                 (source.kind, source.sharing) = (SourceKind::Connector(played), None);

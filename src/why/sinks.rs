@@ -5,9 +5,9 @@ use brooklet_core::data::{BATCH_ROWS, counted};
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{operators, words};
-use crate::connector::ConnectivityState;
 use crate::engine::connectors::SinkKind;
 use crate::engine::run::{Node, Role};
+use brooklet_connector::ConnectivityState;
 
 /// Up to these, what waits is the ordinary slack between tasks.
 const SLACK_ROWS: usize = 2 * BATCH_ROWS;

@@ -6,8 +6,8 @@ use brooklet_plan::RelationKind;
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{topics, words};
-use crate::connector::ConnectivityState;
 use crate::engine::run::{Node, Role};
+use brooklet_connector::ConnectivityState;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let (mut findings, metrics_snapshot) = (Vec::new(), &evidence.metrics_snapshot);

@@ -6,7 +6,6 @@ use brooklet_plan::Relation;
 
 use super::evidence::Evidence;
 use super::words;
-use crate::connector::mqtt::filters_of;
 use crate::engine::dependencies::Space;
 use crate::engine::rule::{Phase, Rule};
 use crate::engine::watch::TopicKind;
@@ -17,10 +16,10 @@ const MAX_FILTER_LENGTH: usize = 256;
 /// A message and a remedy. `None` for a stream that reads no topic.
 pub fn explain(evidence: &Evidence<'_>, stream: &Relation, when: &str) -> Option<(String, String)> {
     let (name, written) = (&stream.name, &stream.options.datasource);
-    let (kind, space, filters) = match stream.options.source_type.as_str() {
-        "memory" => (TopicKind::Memory, Space::Memory, Vec::from_iter(TopicFilter::parse(written))),
-        "mqtt" => (TopicKind::Mqtt, Space::Broker, filters_of(written)),
-        _ => return None,
+    let (space, filters) = evidence.core.topics_read_by(stream)?;
+    let kind = match space {
+        Space::Memory => TopicKind::Memory,
+        Space::Broker => TopicKind::Mqtt,
     };
     let message = format!("No message has come for `{name}` on the {} topic `{written}` {when}", title(kind));
     let writers = writers(evidence, space, &filters);

@@ -26,8 +26,9 @@ use tokio::task::JoinSet;
 use tower::ServiceExt;
 
 use crate::api::{Guard, router};
-use crate::connector::mqtt::DefaultBroker;
 use crate::engine::{Engine, RuleFolder, Settings};
+use brooklet_connectors::mqtt::DefaultBroker;
+use brooklet_connectors::{Listening, Setup};
 
 /// The start of 2030, in UTC.
 pub const START: Timestamp = 1_893_456_000_000;
@@ -42,6 +43,7 @@ pub struct Gateway {
     pub disk: SimulatedDisk,
     store: Store,
     settings: Settings,
+    push: Option<Listening>,
     seen: Seen,
     home: TempDir,
     listening: JoinSet<()>,
@@ -71,9 +73,16 @@ pub async fn settle() {
     pass(Duration::from_millis(1)).await;
 }
 
-async fn boot(settings: &Settings, store: &Store, broker: &Broker) -> (Engine, RuleFolder, Router) {
-    let home = DefaultBroker::BuiltIn { broker: broker.clone(), address: None };
-    let engine = Engine::open(settings.clone(), store.clone(), home).await.unwrap();
+async fn boot(
+    settings: &Settings,
+    store: &Store,
+    broker: &Broker,
+    push: Option<Listening>,
+) -> (Engine, RuleFolder, Router) {
+    let default_broker = DefaultBroker::BuiltIn { broker: broker.clone(), address: None };
+    let setup = Setup { store: store.clone(), clock: settings.clock, limits: settings.limits, default_broker, push };
+    let engine =
+        Engine::open(settings.clone(), store.clone(), brooklet_connectors::registry(setup).unwrap()).await.unwrap();
     let folder = RuleFolder::new(&engine, &settings.data.join("rules"));
     folder.load().await.unwrap();
     engine.start().await.unwrap();
@@ -109,11 +118,10 @@ impl Gateway {
             data,
             file_roots: Vec::new(),
             processors: Default::default(),
-            push: None,
         };
         let (broker, listening) = watched_broker(&settings, &store, &seen);
-        let (engine, folder, router) = boot(&settings, &store, &broker).await;
-        Self { engine, folder, router, broker, disk, store, settings, seen, home, listening }
+        let (engine, folder, router) = boot(&settings, &store, &broker, None).await;
+        Self { engine, folder, router, broker, disk, store, settings, seen, home, listening, push: None }
     }
 
     /// A clean stop, and a start on the same data.
@@ -124,16 +132,13 @@ impl Gateway {
 
     /// Restarts with a push listener.
     pub async fn serve_pushes(&mut self, address: SocketAddr) {
-        self.settings.push = Some(crate::connector::web::Listening {
-            address,
-            tls: None,
-            guard: Ok(crate::api::push_guard(Guard::default())),
-        });
+        self.push = Some(Listening { address, tls: None, guard: Ok(crate::api::push_guard(Guard::default())) });
         self.restart().await;
     }
 
     pub async fn boot(&mut self) {
-        (self.engine, self.folder, self.router) = boot(&self.settings, &self.store, &self.broker).await;
+        (self.engine, self.folder, self.router) =
+            boot(&self.settings, &self.store, &self.broker, self.push.clone()).await;
     }
 
     /// A power cut, and a start on what the disk has kept. Nothing that the old engine does is seen.

@@ -12,16 +12,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use brooklet_connector::{MEMORY, Role, unsupported};
 use brooklet_core::settings::Props;
 pub use document::Variables;
 use document::{Members, overlay, read_as_written, read_file};
 use serde_json::Value as Json;
 
-use crate::engine::{ConfKind, Presets, Written, unsupported};
+use crate::engine::{ConfKind, Presets, Written};
 
-/// The types whose variables count even where there is no file for them.
-const SOURCE_TYPES: [&str; 11] =
-    ["mqtt", "file", "memory", "simulator", "httppull", "httppush", "websocket", "sql", "redis", "redissub", "nats"];
 const SHIPPED_BROKER: &str = "tcp://127.0.0.1:1883";
 
 #[derive(Clone, Debug, Default)]
@@ -116,8 +114,12 @@ impl EkuiperConfig {
         // eKuiper ships files for the types that we lack. A stream that has one of them is refused.
         let mut types: BTreeSet<_> =
             listed.filter(|name| !name.starts_with('.') && unsupported::connector(name).is_none()).collect();
+        // The variables of our own types count even where there is no file for them.
+        let readers =
+            brooklet_connectors::descriptors().filter(|it| it.has_role(Role::Source) || it.has_role(Role::Lookup));
         let is_unlisted = |name: &&str| !types.iter().any(|listed| listed.eq_ignore_ascii_case(name));
-        let unlisted: Vec<_> = SOURCE_TYPES.into_iter().filter(is_unlisted).map(str::to_owned).collect();
+        let unlisted: Vec<_> =
+            readers.map(|it| it.name).chain([MEMORY]).filter(is_unlisted).map(str::to_lowercase).collect();
         types.extend(unlisted);
         for source_type in types {
             let file = etc.join(source_file(&source_type));

@@ -31,7 +31,7 @@ use tokio_rustls::TlsConnector;
 use super::lenient::Lenient;
 use crate::cli::config::{Config, Flags, socket_address};
 use crate::cli::{Failure, output};
-use crate::connector::Tls;
+use brooklet_connector::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the start of a reply, and then for each piece of it. An event stream is never silent this long.

@@ -7,8 +7,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Failure;
 use super::config::Config;
-use crate::connector::web::Listening;
 use crate::engine::{Engine, RuleFolder};
+use brooklet_connectors::Listening;
 
 pub struct Rest {
     pub push: Option<Listening>,

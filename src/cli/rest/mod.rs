@@ -15,8 +15,8 @@ use super::config::{Config, socket_address};
 use super::security::{Listener, ListenerPolicy};
 use super::{Failure, default_broker};
 use crate::api::{self, Guard, push_guard};
-use crate::connector::web::Listening;
 use crate::engine::{Engine, RuleFolder, read_text};
+use brooklet_connectors::Listening;
 
 const MAX_KEY_FILE_BYTES: usize = 1 << 20;
 

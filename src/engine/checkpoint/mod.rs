@@ -23,7 +23,7 @@ use tokio::sync::{Notify, RwLock};
 
 use super::Engine;
 use super::error::Result;
-use crate::connector::BoxFuture;
+use brooklet_connector::BoxFuture;
 
 /// How long a change waits for a checkpoint, where no rule has a `checkpointInterval`.
 pub const USUAL_INTERVAL: Duration = Duration::from_secs(5);

@@ -11,8 +11,8 @@ use brooklet_store::{Cleanup, QueueImage, Section, SpillQueue, Store, StoreError
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
-use crate::connector::Participant;
 use crate::engine::records::Write;
+use brooklet_connector::Participant;
 
 type Key = (Section, String);
 

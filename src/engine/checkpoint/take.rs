@@ -31,7 +31,7 @@ impl Controller {
         }
         let subscribing = self.open_sources.open_new();
         if self.stage == Stage::Running {
-            self.core.web.begin();
+            self.core.connectors.all().for_each(|connector| connector.begin());
         }
         let is_boot = self.stage == Stage::Running && !self.booted.is_cancelled();
         if is_boot {
@@ -69,7 +69,7 @@ impl Controller {
                 }
                 let sweep = move || {
                     let keep = |name: &str| kept.contains(name);
-                    core.mqtt.retain_logs(&keep).and_then(|()| core.web.retain_logs(&keep))
+                    core.connectors.all().try_for_each(|connector| connector.retain_logs(&keep))
                 };
                 if let Err(error) = blocking(sweep).await {
                     tracing::warn!("the log of a stream that no durable rule reads was not deleted: {error}");

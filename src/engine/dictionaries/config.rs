@@ -11,16 +11,15 @@ use brooklet_sql::{self as sql, Parsed, Select, Statement};
 use brooklet_table::dictionary::{
     DictionaryConfig, Layout, Lifetime, Outage, Policy, Reading, RemoteSource, TableSource, TakeRow,
 };
-use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
 use super::redacted::Redacted;
-use crate::connector::remote::{self, Wanted};
 use crate::engine::{Core, blocking};
+use brooklet_connector::lookup::LookupSource;
+use brooklet_connector::{Medium, Role};
 
 /// eKuiper's cache has no bound.
 const CACHED_KEYS: usize = 100_000;
-const HTTP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a cache that is a table remembers an absent key, if neither says.
 const ABSENT_LIFETIME: Duration = Duration::from_secs(60);
 
@@ -86,15 +85,6 @@ impl Core {
         }
     }
 
-    pub(in crate::engine) fn wanted<'a>(
-        &'a self,
-        schema: &'a Schema,
-        primary_key: &'a [Text],
-        zone: &'a TimeZone,
-    ) -> Wanted<'a> {
-        Wanted { schema, primary_key, roots: &self.file_roots, limits: &self.settings.limits, zone }
-    }
-
     fn check_dictionary(
         &self,
         relation: &Relation,
@@ -103,10 +93,10 @@ impl Core {
     ) -> Result<Checked, SettingError> {
         let (mut props, mut lifetime) = (Props::new(&spec.source), spec.lifetime);
         let zone = self.zone();
-        let wanted = self.wanted(&relation.schema, &relation.options.key, &zone);
+        let wanted = self.connector_context(&zone).wanted(&relation.name, &relation.schema, &relation.options.key);
         let source = match is_local(spec) {
             true => self.local_source(relation, &mut props, catalog)?,
-            false => Origin::Outside(remote::dictionary_source(&spec.source_kind, &mut props, wanted)?),
+            false => Origin::Outside(self.connectors.dictionary(&spec.source_kind, &mut props, wanted)?),
         };
         let layout = match &spec.layout {
             LayoutSpec::Direct => Stored::Ready(Layout::Direct),
@@ -188,19 +178,22 @@ impl Core {
         let (kind, mut props) = (relation.options.source_type.as_str(), self.source_props(relation)?);
         let mut lookup = Props::new(&props.take::<Map<String, Json>>("lookup")?.unwrap_or_default());
         let mut policy = Policy::take(&mut lookup)?;
-        if kind == "httppull" {
-            policy.query_timeout = props.take("timeout")?.filter(|it: &Duration| !it.is_zero()).unwrap_or(HTTP_TIMEOUT);
-        }
         let (is_cached, keeps_absent) = (lookup.take_or("cache", false)?, lookup.take_or("cacheMissingKey", false)?);
         let (ttl, keys) = (lookup.take::<Duration>("cacheTtl")?, lookup.take_or("cacheSize", CACHED_KEYS)?.max(1));
-        let layout = match kind {
-            "simulator" => Layout::Loaded,
-            _ if is_cached => Layout::Cache { keys, keeps_absent },
-            _ => Layout::Direct,
-        };
         let zone = self.zone();
-        let wanted = self.wanted(&relation.schema, &[], &zone);
-        let source = remote::table_source(kind, &relation.options.datasource, &mut props, wanted)?;
+        let wanted = self.connector_context(&zone).wanted(&relation.name, &relation.schema, &[]);
+        let connector = self.connectors.find(Role::Lookup, kind)?;
+        let LookupSource { source, query_timeout, is_loaded } =
+            connector.lookup(&relation.options.datasource, &mut props, wanted)?;
+        policy.query_timeout = query_timeout.unwrap_or(policy.query_timeout);
+        let layout = if is_loaded {
+            Layout::Loaded
+        } else if is_cached {
+            Layout::Cache { keys, keeps_absent }
+        } else {
+            Layout::Direct
+        };
+        let is_database = connector.descriptor().medium == Medium::Database;
         props.absorb("lookup", lookup);
         Ok(Checked {
             source: Origin::Outside(source),
@@ -208,7 +201,7 @@ impl Core {
             lifetime: ttl.filter(|ttl| !ttl.is_zero()).map(Lifetime::exactly),
             policy,
             // As in eKuiper, what a database gives keeps its own types, whatever is declared.
-            schema: if matches!(kind, "sql" | "redis") { Schema::default() } else { relation.schema.clone() },
+            schema: if is_database { Schema::default() } else { relation.schema.clone() },
             review: props.review(),
         })
     }
@@ -224,10 +217,7 @@ impl Core {
             name: relation.name.clone(),
             primary_key: relation.dictionary.as_ref().map_or_else(Vec::new, |_| relation.options.key.clone()),
             source: match source {
-                Origin::Outside(source) => Arc::new(Redacted {
-                    source: self.confine_dictionary(relation, source),
-                    secrets: self.secrets().clone(),
-                }),
+                Origin::Outside(source) => Arc::new(Redacted { source, secrets: self.secrets().clone() }),
                 Origin::Table(name) => Arc::new(TableSource::new(table(&name)?)),
                 Origin::Query(select, text) => Arc::new(QuerySource { core: Arc::downgrade(self), select, text }),
             },

@@ -16,8 +16,8 @@ use crate::engine::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
 use crate::engine::dependencies::{Dependencies, Space};
 use crate::engine::error::{EngineError, Result};
 use crate::engine::partitioning::Partitioning;
-use crate::engine::queues::QUEUE;
 use crate::engine::run::Numbering;
+use brooklet_connector::QUEUE;
 
 pub struct Prepared {
     is_temp: bool,

@@ -14,7 +14,7 @@ use brooklet_core::data::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::connector::Connectivity;
+use brooklet_connector::Connectivity;
 
 /// What a rule's places go by. The first two need nothing from the disk, so another node gives the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

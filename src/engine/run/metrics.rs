@@ -14,9 +14,9 @@ use super::metrics_snapshot::{Counts, MetricsSnapshot, Node, Role};
 use super::open_sources::Channel;
 use super::topology::{sink_name, stage_name};
 use crate::bus::{BlockedOn, Inbox, Sample, Traffic};
-use crate::connector::Connectivity;
 use crate::engine::connectors::SinkPlan;
 use crate::engine::rule::{Rule, RuleStatus};
+use brooklet_connector::Connectivity;
 
 pub struct RuleMetrics {
     pub rule: Text,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use brooklet_core::data::{RowError, Text, Timestamp};
 use serde_json::Value as Json;
 
-use crate::connector::{ConnectivityState, ConnectivityStatus};
+use brooklet_connector::{ConnectivityState, ConnectivityStatus};
 
 #[derive(Clone, Default)]
 pub struct MetricsSnapshot {

@@ -50,7 +50,7 @@ use super::rule::{Prepared, Rule, prepare};
 use super::upgrade;
 use super::{Core, Event};
 use crate::bus::{Inbox, Reader, Spilled};
-use crate::connector::Connectivity;
+use brooklet_connector::Connectivity;
 
 /// How long a stopping rule may take to drain.
 const GRACE: Duration = Duration::from_secs(2);
@@ -179,9 +179,9 @@ impl Run {
         let id = &rule.definition.id;
         let query = prepared.plan.meaning;
         let record = how.saved.take().and_then(|record| upgrade::rule_state(core, &rule.definition, &prepared, record));
-        let are_files: Vec<_> =
-            prepared.plan.inputs.iter().map(|it| it.relation.options.source_type == "file").collect();
-        let restored = record.as_ref().map(|it| saved::restore(it, query, &mut prepared.plan.pipeline, &are_files));
+        let connectors: Vec<_> =
+            prepared.plan.inputs.iter().map(|it| core.connectors.get(&it.relation.options.source_type)).collect();
+        let restored = record.as_ref().map(|it| saved::restore(it, query, &mut prepared.plan.pipeline, &connectors));
         let Restored { kept, offsets, snapshot } = match restored.transpose() {
             Ok(restored) => restored.unwrap_or_default(),
             Err(error) => {

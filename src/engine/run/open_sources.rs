@@ -18,15 +18,15 @@ use super::RuleInputs;
 use crate::bus::{
     BackpressureMode, BlockedOn, FanOut, Item, PendingBackpressure, Reader, SampleBudget, Topics, Traffic,
 };
-use crate::connector::{BoxFuture, Connectivity, OpenSource, Outlet, Source, SourceOffset};
 use crate::engine::checkpoint::Checkpoints;
 use crate::engine::connectors::{SourceKind, SourcePlan};
+use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SharingKey, Source, SourceOffset};
 
 pub struct OpenSources {
     topics: Arc<Topics>,
     checkpoints: Arc<Checkpoints>,
     entries: HashMap<u64, Entry>,
-    shared: HashMap<String, u64>,
+    shared: HashMap<SharedSourceKey, u64>,
     /// The latest durable source of each name.
     named: HashMap<String, u64>,
     /// Those whose names later ones have taken, because their streams were redefined.
@@ -38,7 +38,7 @@ pub struct OpenSources {
 
 struct Entry {
     channel: Arc<Channel>,
-    sharing: Option<String>,
+    sharing: Option<SharedSourceKey>,
     readers: usize,
     state: State,
 }
@@ -91,9 +91,12 @@ pub struct SourceSubscription {
     took_over: bool,
 }
 
-/// Keeps the sharing key of a durable source apart from that of the other rules.
-fn key_prefix(name: &str) -> String {
-    format!("{name:?} ")
+/// Finds an open source that rules share.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct SharedSourceKey {
+    source: SharingKey,
+    /// Keeps a durable source apart from that of the other rules.
+    durable_name: Option<String>,
 }
 
 impl SourceSubscription {
@@ -121,10 +124,8 @@ impl OpenSources {
         is_table: bool,
         replaced: Option<&SourceSubscription>,
     ) -> SourceSubscription {
-        if let (Some(key), Some(name)) = (&mut plan.sharing, &name) {
-            key.insert_str(0, &key_prefix(name));
-        }
-        let known = plan.sharing.as_ref().and_then(|key| self.shared.get(key)).copied();
+        let sharing = plan.sharing.take().map(|source| SharedSourceKey { source, durable_name: name.clone() });
+        let known = sharing.as_ref().and_then(|key| self.shared.get(key)).copied();
         let has_ended = |entry: &Entry| entry.channel.has_ended.load(Ordering::Acquire);
         let is_live = |id: &u64| self.entries.get(id).is_some_and(|it| !has_ended(it)) && !self.superseded.contains(id);
         let id = known.filter(is_live).unwrap_or_else(|| {
@@ -132,11 +133,15 @@ impl OpenSources {
             self.next_id
         });
         let entry = self.entries.entry(id).or_insert_with(|| {
-            self.shared.extend(plan.sharing.clone().map(|key| (key, id)));
+            self.shared.extend(sharing.clone().map(|key| (key, id)));
             self.superseded.extend(name.clone().and_then(|name| self.named.insert(name, id)));
             let (checkpoints, (sent, committed)) = (self.checkpoints.clone(), Default::default());
-            let entry =
-                Entry::new(plan, name.map(|name| Position { name, checkpoints, sent, committed }), &self.samples);
+            let entry = Entry::new(
+                plan,
+                sharing,
+                name.map(|name| Position { name, checkpoints, sent, committed }),
+                &self.samples,
+            );
             match &entry.state {
                 State::Memory(filter) => self.topics.add_fan_out(filter, &entry.channel.fan_out),
                 _ => self.unopened.push(id),
@@ -188,14 +193,14 @@ impl OpenSources {
         let unopened = std::mem::take(&mut self.unopened);
         let subscribing = unopened.iter().filter_map(|id| self.entries.get_mut(id)?.open()).collect();
         if !unopened.is_empty() {
-            self.named.iter().for_each(|(name, id)| _ = self.introduce_twin(name, *id));
+            self.named.values().for_each(|id| _ = self.introduce_twin(*id));
         }
         subscribing
     }
 
-    fn introduce_twin(&self, name: &str, id: u64) -> Option<()> {
+    fn introduce_twin(&self, id: u64) -> Option<()> {
         let durable = self.entries.get(&id).filter(|it| matches!(it.state, State::Open { reads_broker: true, .. }))?;
-        let plain = self.shared.get(durable.sharing.as_ref()?.strip_prefix(&key_prefix(name))?)?;
+        let plain = self.shared.get(&SharedSourceKey { durable_name: None, ..durable.sharing.clone()? })?;
         *self.entries.get(plain)?.channel.twin.lock() = Arc::downgrade(&durable.channel.fan_out);
         Some(())
     }
@@ -291,7 +296,8 @@ impl OpenSources {
 
 impl Entry {
     fn new(
-        SourcePlan { kind, sharing, capabilities, .. }: SourcePlan,
+        SourcePlan { kind, capabilities, .. }: SourcePlan,
+        sharing: Option<SharedSourceKey>,
         position: Option<Position>,
         samples: &SampleBudget,
     ) -> Self {

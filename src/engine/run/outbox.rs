@@ -22,9 +22,9 @@ use tokio_util::sync::CancellationToken;
 use super::GRACE;
 use super::metrics::SinkProbe;
 use crate::bus::Backlog;
-use crate::connector::{ConnectivityState, DeliveryProgress, Participant, Transport};
 use crate::engine::checkpoint::{Checkpoints, OutputSnapshot, QueueSnapshot};
 use crate::engine::connectors::Resending;
+use brooklet_connector::{ConnectivityState, DeliveryProgress, Participant, Transport};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(2);

@@ -12,11 +12,11 @@ use super::outbox::{Outbox, OutboxPlan};
 use super::queue_sink::QueueSink;
 use super::{Launch, RuleInputs, RuleMetrics, queue_prefix};
 use crate::bus::{BackpressureMode, PendingBackpressure, Publication, Topics};
-use crate::connector::Action;
 use crate::engine::Core;
 use crate::engine::checkpoint::{OutputSnapshot, ids_key};
 use crate::engine::connectors::{RowKindFields, SinkKind, SinkPlan};
 use crate::engine::error::Result;
+use brooklet_connector::Action;
 
 pub struct Output {
     probe: SinkProbe,

@@ -9,9 +9,9 @@ use brooklet_core::data::{Batch, RowError, Timestamp};
 use tokio::time::timeout;
 
 use crate::bus::Inbox;
-use crate::connector::Connectivity;
-use crate::connector::queue::Queue;
 use crate::engine::checkpoint::Checkpoints;
+use brooklet_connector::Connectivity;
+use brooklet_connector::queue::Queue;
 
 /// A longer wait is for a disk that is stuck, and must not hold up other rules on the same stream.
 const TIMEOUT: Duration = Duration::from_secs(1);

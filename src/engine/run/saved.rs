@@ -3,8 +3,7 @@
 use brooklet_core::data::{StateError, StateReader, StateWriter};
 use brooklet_plan::{Digest, Kept, Pipeline};
 
-use crate::connector::SourceOffset;
-use crate::connector::file::followed_files;
+use brooklet_connector::{Connector, SourceOffset};
 
 /// Starts a record. One of format 1 starts with the text of its query instead.
 pub const MARK: &[u8] = b"2";
@@ -39,13 +38,13 @@ pub fn record(query: Digest, offsets: &[Option<SourceOffset>], snapshot: Option<
     })
 }
 
-/// Another query that keeps none of the state reads its input afresh, except for the files that it follows.
-/// `are_files` tells for each input whether it is a file source.
+/// Another query that keeps none of the state reads its input afresh, except for what a connector keeps.
+/// `connectors` has that of each input.
 pub fn restore<'a>(
     record: &'a [u8],
     query: Digest,
     pipeline: &mut Pipeline,
-    are_files: &[bool],
+    connectors: &[Option<&dyn Connector>],
 ) -> Result<Restored<'a>, StateError> {
     let mut from = StateReader::new(record);
     if from.get_bytes()? != MARK {
@@ -56,15 +55,14 @@ pub fn restore<'a>(
     let snapshot = Some(from.get_bytes()?).filter(|bytes| !bytes.is_empty());
     let kept = snapshot.map(|bytes| pipeline.restore(&mut StateReader::new(bytes), is_same_query)).transpose()?;
     Ok(match (kept.unwrap_or_default(), is_same_query) {
-        (Kept::Nothing, false) => Restored { offsets: of_followed_files(&offsets, are_files), ..Restored::default() },
+        (Kept::Nothing, false) => Restored { offsets: for_new_query(&offsets, connectors), ..Restored::default() },
         (kept, false) => Restored { kept, offsets, snapshot: None },
         (Kept::Nothing, true) if snapshot.is_none() => Restored { kept: Kept::All, offsets, snapshot },
         (kept, true) => Restored { kept, offsets, snapshot: snapshot.filter(|_| kept == Kept::All) },
     })
 }
 
-fn of_followed_files(offsets: &[Option<SourceOffset>], are_files: &[bool]) -> Vec<Option<SourceOffset>> {
-    let of_input =
-        |(offset, &is_file): (&Option<SourceOffset>, &bool)| followed_files(offset.as_ref().filter(|_| is_file)?);
-    offsets.iter().zip(are_files).map(of_input).collect()
+fn for_new_query(offsets: &[Option<SourceOffset>], connectors: &[Option<&dyn Connector>]) -> Vec<Option<SourceOffset>> {
+    let inputs = offsets.iter().zip(connectors);
+    inputs.map(|(offset, &connector)| connector?.offset_for_new_query(offset.as_ref()?)).collect()
 }

@@ -7,7 +7,7 @@ use brooklet_core::clock::Clock;
 use brooklet_core::data::{EncodedMessages, Text, Timestamp};
 use parking_lot::Mutex;
 
-use crate::connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport, row_in};
+use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport, row_in};
 
 const MAX_BYTES: usize = 256 << 20;
 
@@ -87,6 +87,10 @@ impl Sink for CapturingSink {
 
     fn is_local(&self) -> bool {
         true
+    }
+
+    fn stores_rows(&self) -> bool {
+        self.real.stores_rows()
     }
 
     fn writes_to_broker(&self) -> bool {

@@ -6,13 +6,17 @@ use brooklet_core::data::{Batch, Row, Text};
 use brooklet_table::dictionary::{Reading, RemoteSource, TakeRow};
 use parking_lot::Mutex;
 
-use crate::connector::{BoxFuture, Connectivity, OpenSource, Outlet, Source, SourceOffset};
+use brooklet_connector::{BoxFuture, Capabilities, Connectivity, OpenSource, Outlet, Sharing, Source, SourceOffset};
 
-/// Stands in for the source of one stream or scan table, in each rule that reads it.
+/// The ways into the rules that read one stream or scan table.
 #[derive(Clone, Default)]
 pub struct Outlets(Arc<Mutex<Vec<Arc<dyn Outlet>>>>);
 
 impl Outlets {
+    pub fn in_place_of(&self, real: Box<dyn Source>) -> Box<dyn Source> {
+        Box::new(GivenStream { outlets: self.clone(), real })
+    }
+
     pub async fn send(&self, batch: Batch) {
         let outlets = self.0.lock().clone();
         for outlet in outlets {
@@ -21,9 +25,27 @@ impl Outlets {
     }
 }
 
-impl Source for Outlets {
+/// Stands in for a source that has been checked, and is never opened.
+struct GivenStream {
+    outlets: Outlets,
+    real: Box<dyn Source>,
+}
+
+impl Source for GivenStream {
     fn is_pushed(&self) -> bool {
         false
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::Never
+    }
+
+    fn can_be_sampled(&self) -> bool {
+        self.real.can_be_sampled()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.real.capabilities()
     }
 
     fn open(
@@ -34,8 +56,8 @@ impl Source for Outlets {
     ) -> Box<dyn OpenSource> {
         connectivity.up();
         outlet.caught_up();
-        self.0.lock().push(outlet.clone());
-        Box::new(Opened { all: self.clone(), outlet })
+        self.outlets.0.lock().push(outlet.clone());
+        Box::new(Opened { all: self.outlets.clone(), outlet })
     }
 }
 

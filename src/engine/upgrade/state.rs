@@ -10,12 +10,12 @@ use brooklet_plan::{PlanOptions, plan_graph, plan_rule};
 use brooklet_store::Section;
 
 use super::definitions::rewrite_select;
-use crate::connector::SourceOffset;
 use crate::engine::Core;
 use crate::engine::error::Result;
 use crate::engine::records::{self, Write};
 use crate::engine::rule::{Prepared, RuleDefinition};
 use crate::engine::run::saved;
+use brooklet_connector::SourceOffset;
 
 /// Gives the record in today's format. One that cannot be converted is dropped, as that of another query would be.
 pub fn rule_state(core: &Core, definition: &RuleDefinition, prepared: &Prepared, record: Vec<u8>) -> Option<Vec<u8>> {

@@ -7,9 +7,10 @@ use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
 use super::UPGRADED;
-use crate::connector::mqtt::DefaultBroker;
 use crate::engine::records::{decode, encode};
 use crate::engine::{Engine, KeyedStateStore, Presets, Settings};
+use brooklet_connectors::Setup;
+use brooklet_connectors::mqtt::DefaultBroker;
 
 const STREAM: &str = r#"CREATE STREAM s () WITH (TYPE="memory")"#;
 const TABLE: &str = r#"CREATE TABLE t (id string, site string) WITH (TYPE="memory", KEY="id")"#;
@@ -67,16 +68,13 @@ impl Folder {
             data: self.home.path().to_owned(),
             file_roots: Vec::new(),
             processors: Default::default(),
-            push: None,
             assignment: Default::default(),
         };
-        Engine::open_with(
-            self.presets.clone(),
-            settings,
-            self.store(),
-            DefaultBroker::Outside("tcp://127.0.0.1:1".into()),
-        )
-        .await
+        let store = self.store();
+        let default_broker = DefaultBroker::Outside("tcp://127.0.0.1:1".into());
+        let setup =
+            Setup { store: store.clone(), clock: settings.clock, limits: settings.limits, default_broker, push: None };
+        Engine::open_with(self.presets.clone(), settings, store, brooklet_connectors::registry(setup)?).await
     }
 
     /// Opens the folder, and checks that the rule `r`, if there is one, would be accepted as a new one.

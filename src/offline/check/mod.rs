@@ -9,9 +9,9 @@ use brooklet_store::Store;
 
 use super::Site;
 use super::test::{self, is_test_file};
-use crate::connector::mqtt::DefaultBroker;
 use crate::engine::sandbox::SandboxedEngine;
 use crate::engine::{Checked, EngineError, FileDiagnostic, Listing, RuleFolder};
+use brooklet_connectors::mqtt::DefaultBroker;
 
 /// The diagnostics are in the order of their places.
 pub fn check(site: &Site) -> Result<Checked, EngineError> {
@@ -38,8 +38,8 @@ async fn check_rules(site: &Site) -> Result<Checked, EngineError> {
     } else {
         DefaultBroker::Outside(site.broker.clone())
     };
-    let engine =
-        SandboxedEngine::for_checking(site.presets.clone(), site.settings(Clock::Wall), default_broker).await?;
+    let connectors = site.connectors(default_broker, Clock::Wall)?;
+    let engine = SandboxedEngine::for_checking(site.presets.clone(), site.settings(Clock::Wall), connectors).await?;
     RuleFolder::new(&engine, &site.rules).check().await
 }
 

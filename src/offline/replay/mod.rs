@@ -18,7 +18,7 @@ use brooklet_sql::{self as sql, AlertKind, Parsed, Select, Statement, WindowKind
 
 use self::catalog::Files;
 use self::survey::Survey;
-use crate::connector::file::Recording;
+use brooklet_connectors::file::Recording;
 
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 

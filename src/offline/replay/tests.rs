@@ -6,8 +6,9 @@ use brooklet_plan::PlanOptions;
 use expect_test::{Expect, expect};
 
 use super::{Failure, Replay, Request};
-use crate::connector::file::{CsvOptions, Recording};
 use crate::offline::fixture::saved_forms;
+use brooklet_connector::file::CsvOptions;
+use brooklet_connectors::file::Recording;
 
 const READINGS: &str = r#"{"id":"a","ts":1000,"t":1}
 {"id":"b","ts":4000,"t":2}

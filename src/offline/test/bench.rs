@@ -22,10 +22,11 @@ use super::compare::Output;
 use super::script::{Action, Inlet, Item, Step, Subject, Test};
 use super::syntax::{Word, payload_bytes};
 use crate::bus::{self, FanOut, FullPolicy, Inbox, Reader};
-use crate::connector::file::read_table;
 use crate::engine::sandbox::{SandboxedEngine, Space};
 use crate::engine::{FileProblem, RuleFolder};
 use crate::offline::Site;
+use brooklet_connectors::file::read_table;
+use brooklet_connectors::mqtt::{DefaultBroker, SimulatedBrokers};
 
 /// The start of 2030, in UTC.
 const START: Timestamp = 1_893_456_000_000;
@@ -40,6 +41,7 @@ pub enum Unready {
 
 pub struct Bench<'a> {
     gateway: SandboxedEngine,
+    brokers: SimulatedBrokers,
     /// Where the test file is.
     folder: &'a Path,
     manual_clock: &'static ManualClock,
@@ -69,13 +71,11 @@ impl<'a> Bench<'a> {
             _ => None,
         });
         let (manual_clock, given) = (ManualClock::new(start), given.collect::<BTreeSet<_>>());
-        let gateway = SandboxedEngine::for_testing(
-            site.presets.clone(),
-            site.settings(Clock::Wound(manual_clock)),
-            &site.broker,
-            given,
-        )
-        .await;
+        let clock = Clock::Wound(manual_clock);
+        let brokers = SimulatedBrokers::new(&site.broker, clock, site.limits);
+        let mut connectors = site.connectors(DefaultBroker::Absent, clock).map_err(|error| failed(&error))?;
+        connectors.add(brokers.clone());
+        let gateway = SandboxedEngine::for_testing(site.presets.clone(), site.settings(clock), connectors, given).await;
         let gateway = gateway.map_err(|error| failed(&error))?;
         let rules = RuleFolder::new(&gateway.engine, &site.rules).with_variables(test.setting.variables.clone());
         rules.load().await.map_err(|error| failed(&error))?;
@@ -92,6 +92,7 @@ impl<'a> Bench<'a> {
         let (echoing, on_mqtt, on_memory, by_rule, reported) = Default::default();
         Ok(Self {
             gateway,
+            brokers,
             folder,
             manual_clock,
             decoder,
@@ -172,7 +173,7 @@ impl<'a> Bench<'a> {
     async fn send(&mut self, to: &Inlet, written: &str) -> Outcome {
         let payload = payload_bytes(written)?;
         match to {
-            Inlet::Mqtt(topic) => self.gateway.publish_mqtt(topic, &payload).await?,
+            Inlet::Mqtt(topic) => self.brokers.publish(topic, &payload).await?,
             Inlet::Memory(topic) => self.publish(topic, &payload).await?,
             Inlet::Stream(name) => self.feed(name, &payload).await?,
         }
@@ -192,7 +193,7 @@ impl<'a> Bench<'a> {
             return Err(format!("`{name}` reads `{topic}`, which is not one topic; use `send {kind} TOPIC`").into());
         }
         match kind {
-            "mqtt" => self.gateway.publish_mqtt(topic, payload).await?,
+            "mqtt" => self.brokers.publish(topic, payload).await?,
             "memory" => self.publish(topic, payload).await?,
             _ => {
                 let batch = self.decode(payload);

@@ -39,6 +39,25 @@ fn mqtt_filters_and_topics_are_subjects_and_results_wait_out_an_outage() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn an_interval_keeps_the_last_row_of_each_period() {
+    let nats = Nats::start();
+    let node = node(&nats, "1/1");
+    declare(&node, "readings", "in", (json!({"interval": "1s"}), ""));
+    let action = json!({"nats": nats.props(&json!({"subject": "out", "sendSingle": true}))});
+    node.rule("sampled", "SELECT n FROM readings", &action);
+    wait_for_source(&node, "sampled", "readings");
+
+    let mut client = nats.client().subscribed("out");
+    (1..=200).for_each(|n| client.publish("in", &json!({"n": n})));
+    let mut results = 1;
+    while client.receive().1 != json!({"n": 200}) {
+        results += 1;
+    }
+    assert!(results < 200, "every row came through");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn tls_and_the_login_are_checked_and_the_password_is_not_shown() {
     let folder = tempfile::tempdir().unwrap();
     let [(cert, key), (stranger, _)] = ["own", "other"].map(|name| {

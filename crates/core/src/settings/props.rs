@@ -67,6 +67,11 @@ impl Props {
         self.unread.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
+    /// The properties that nobody has taken yet.
+    pub fn unread(&self) -> impl Iterator<Item = (&str, &Json)> {
+        self.unread.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
     pub fn take_or<T: FromProp>(&mut self, name: &'static str, default: T) -> Result<T, SettingError> {
         Ok(self.take(name)?.unwrap_or(default))
     }

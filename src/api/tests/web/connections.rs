@@ -40,6 +40,31 @@ async fn a_connection_is_named_used_changed_and_dropped() {
     assert_eq!(gateway.http("GET /connections/Cloud", Json::Null).await.status, 400);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn of_concurrent_requests_for_one_id_only_one_creates_it() {
+    let gateway = Gateway::start().await;
+    // An id is one connection's across all types.
+    let types = ["rest", "redis", "nats", "sql", "rest", "redis", "nats", "sql"];
+    let requests = types.map(|typ| gateway.http("POST /connections", json!({"id": "c", "typ": typ})));
+    let replies = futures_util::future::join_all(requests).await;
+    let mut statuses: Vec<_> = replies.iter().map(|reply| reply.status).collect();
+    statuses.sort();
+    assert_eq!(statuses, [201, 400, 400, 400, 400, 400, 400, 400]);
+    gateway.ok("DELETE /connections/c", Json::Null).await;
+    assert_eq!(gateway.get("/connections").await, json!([]));
+}
+
+#[cfg(feature = "redis")]
+#[tokio::test]
+async fn a_redis_subscription_is_listed() {
+    let gateway = Gateway::start().await;
+    let silent = Port::reserve();
+    gateway.stream("redisSub", "levels", json!({"address": silent.address(), "channels": ["levels"]})).await;
+    gateway.rule("r", "SELECT * FROM s", json!({"nop": {}}), json!({})).await;
+    let all = gateway.get("/connections?forceAll=true").await;
+    assert!(all[0]["id"] == "r/source_s" && all[0]["typ"] == "redisSub" && all[1].is_null(), "{all}");
+}
+
 #[tokio::test]
 async fn one_that_cannot_be_reached_says_why() {
     let (gateway, silent, site) = (Gateway::start().await, Port::reserve(), Site::start(|_| ()));

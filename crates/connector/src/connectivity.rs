@@ -1,0 +1,64 @@
+//! Whether a source or sink can reach its outside system, for the rule's status.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use brooklet_core::data::{Timestamp, now};
+use parking_lot::Mutex;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ConnectivityState {
+    #[default]
+    Connecting,
+    Up,
+    Down,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ConnectivityStatus {
+    pub state: ConnectivityState,
+    pub last_try: Timestamp,
+    pub last_up: Timestamp,
+    pub last_down: Timestamp,
+    pub last_failure: String,
+}
+
+/// Written by the connector and read by the engine.
+#[derive(Debug, Default)]
+pub struct Connectivity(Mutex<ConnectivityStatus>, AtomicU32);
+
+impl Connectivity {
+    pub fn up(&self) {
+        let mut status = self.0.lock();
+        if status.state != ConnectivityState::Up {
+            status.last_try = now();
+            (status.state, status.last_up) = (ConnectivityState::Up, status.last_try);
+        }
+    }
+
+    /// Called for every attempt that fails.
+    pub fn down(&self, reason: impl ToString) {
+        let mut status = self.0.lock();
+        status.last_try = now();
+        if status.state != ConnectivityState::Down {
+            (status.state, status.last_down) = (ConnectivityState::Down, status.last_try);
+        }
+        status.last_failure = reason.to_string();
+    }
+
+    /// For a source that reads a log: whatever tells that log from all others.
+    pub fn name_log(&self, identity: &str) {
+        self.1.store(crc32fast::hash(identity.as_bytes()), Ordering::Relaxed);
+    }
+
+    pub fn log_name(&self) -> u32 {
+        self.1.load(Ordering::Relaxed)
+    }
+
+    pub fn state(&self) -> ConnectivityState {
+        self.0.lock().state
+    }
+
+    pub fn status(&self) -> ConnectivityStatus {
+        self.0.lock().clone()
+    }
+}

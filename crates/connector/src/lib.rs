@@ -1,0 +1,38 @@
+//! What the engine and the connectors agree on: the traits, the [`Registry`], and the kit that connectors are built from.
+//!
+//! Every outside system has one shape: properties, then a checked [`Source`] or [`Sink`], then an open one. Checking
+//! touches nothing, so a rule can be validated without connecting.
+
+mod broker;
+mod bucket;
+mod connectivity;
+mod connector;
+mod context;
+mod descriptor;
+pub mod file;
+pub mod input_log;
+pub mod lookup;
+pub mod offset;
+pub mod polling;
+pub mod queue;
+mod registry;
+pub mod rows;
+mod sharing;
+mod sink;
+mod source;
+pub mod tls;
+pub mod unsupported;
+
+pub use broker::{BrokerAccess, BrokerStatistics};
+pub use brooklet_table::BoxFuture;
+pub use bucket::{Bucket, BucketDefinition, LocalCopy};
+pub use connectivity::{Connectivity, ConnectivityState, ConnectivityStatus};
+pub use connector::{Connector, Probe};
+pub use context::{ConnectorContext, SinkContext, SourceContext, StreamDefinition};
+pub use descriptor::{Descriptor, Medium, Role};
+pub use registry::{MEMORY, QUEUE, Registry};
+pub use rows::{Action, row_in};
+pub use sharing::{Sharing, SharingKey};
+pub use sink::{Addressing, DeliveryProgress, Participant, Sink, Transport};
+pub use source::{Capabilities, OpenSource, Outlet, Source, SourceOffset};
+pub use tls::Tls;

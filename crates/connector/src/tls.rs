@@ -1,0 +1,186 @@
+//! The TLS properties that every network connector shares.
+
+use std::sync::Arc;
+
+use brooklet_broker::net::{Pem, provider};
+use brooklet_core::settings::{Props, SettingError};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Tls {
+    roots: Option<Pem>,
+    identity: Option<(Pem, Pem)>,
+    skips_verification: bool,
+    pinned: Option<Pem>,
+    requires_tls13: bool,
+}
+
+impl Tls {
+    /// Reads the files that the properties name, so that a bad one is refused at creation.
+    pub fn take(props: &mut Props) -> Result<Self, SettingError> {
+        let certificate = Pem::take(props, "certificationPath", "certificationRaw")?;
+        let key = Pem::take(props, "privateKeyPath", "privateKeyRaw")?;
+        if certificate.is_some() != key.is_some() {
+            let remedy = "set both `certificationPath` and `privateKeyPath` (or their `Raw` forms), or neither";
+            return Err(SettingError::new(format!("a client certificate and its key go together; {remedy}")));
+        }
+        // Versions before 1.2 are never offered, which meets any lower minimum.
+        let versions = [("tls1.0", false), ("tls1.1", false), ("tls1.2", false), ("tls1.3", true)];
+        let tls = Self {
+            roots: Pem::take(props, "rootCaPath", "rootCARaw")?,
+            identity: certificate.zip(key),
+            skips_verification: props.take_or("insecureSkipVerify", false)?,
+            pinned: None,
+            requires_tls13: props.take_choice("tlsMinVersion", &versions)?.unwrap_or(false),
+        };
+        let renegotiation = [("never", false), ("once", true), ("freely", true)];
+        if props.take_choice("renegotiationSupport", &renegotiation)? == Some(true) {
+            props.warn_about(
+                "renegotiationSupport",
+                "`renegotiationSupport` has no effect: renegotiation is always declined",
+            );
+        }
+        tls.build(RootCertStore::empty)?;
+        Ok(tls)
+    }
+
+    /// Trusts the server that has this very certificate, under any name, and no other.
+    pub fn pinned_to(self, certificate: Pem) -> Self {
+        Self { pinned: Some(certificate), ..self }
+    }
+
+    /// Whether any property differs from its default.
+    pub fn is_set(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// Whether a property asks for protection, so that a connection must use TLS whatever its address says.
+    ///
+    /// `insecureSkipVerify` does not: it only waives a check, and eKuiper's manager sets it beside plain addresses.
+    pub fn is_required(&self) -> bool {
+        self.roots.is_some() || self.identity.is_some() || self.pinned.is_some() || self.requires_tls13
+    }
+
+    /// The properties one by one, for a driver that sets TLS up by itself.
+    pub fn parts(&self) -> Result<TlsParts, SettingError> {
+        if self.requires_tls13 {
+            let remedy = "set the lowest version on the server, and remove the property";
+            return Err(SettingError::about(
+                "tlsMinVersion",
+                format!("`tlsMinVersion` cannot be enforced for a database; {remedy}"),
+            ));
+        }
+        let identity =
+            self.identity.as_ref().map(|(certificate, key)| Ok::<_, SettingError>((certificate.text()?, key.text()?)));
+        Ok(TlsParts {
+            roots: self.roots.as_ref().map(Pem::text).transpose()?,
+            identity: identity.transpose()?,
+            skips_verification: self.skips_verification,
+        })
+    }
+
+    /// Reads the files again, so that a renewed certificate is used. This blocks.
+    pub fn client_config(&self) -> Result<ClientConfig, SettingError> {
+        self.build(|| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            roots
+        })
+    }
+
+    /// For a client that must have one, and only ever makes plain connections.
+    pub fn unused_config(&self) -> Result<ClientConfig, SettingError> {
+        self.build(RootCertStore::empty)
+    }
+
+    fn build(&self, default_roots: impl FnOnce() -> RootCertStore) -> Result<ClientConfig, SettingError> {
+        let provider = provider();
+        let algorithms = provider.signature_verification_algorithms;
+        let versions = if self.requires_tls13 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(versions)
+            .map_err(|error| SettingError::about("tlsMinVersion", format!("`tlsMinVersion` cannot be met: {error}")))?;
+        let roots = self.roots.as_ref().map(Pem::roots).transpose()?;
+        let only = self.pinned.as_ref().map(Pem::certificates).transpose()?.and_then(|chain| chain.into_iter().next());
+        let builder = if self.skips_verification || only.is_some() {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyIssuer { algorithms, only }))
+        } else {
+            builder.with_root_certificates(roots.unwrap_or_else(default_roots))
+        };
+        match &self.identity {
+            Some((certificate, key)) => builder
+                .with_client_auth_cert(certificate.certificates()?, key.private_key()?)
+                .map_err(|error| key.error(format!("does not go with the client certificate: {error}"))),
+            None => Ok(builder.with_no_client_auth()),
+        }
+    }
+}
+
+/// Certificates and keys as PEM text.
+pub struct TlsParts {
+    pub roots: Option<Vec<u8>>,
+    /// A client certificate and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub skips_verification: bool,
+}
+
+/// The cause of a failure to connect, with what to do if that is the server's certificate.
+pub fn with_remedy(cause: impl ToString) -> String {
+    let cause = cause.to_string();
+    match cause.contains("invalid peer certificate") {
+        true if cause.contains("UnknownIssuer") => cause + "; set `rootCaPath` to the certificate of its issuer",
+        true => cause + "; give the server a valid one, or accept any with `insecureSkipVerify`",
+        false if ["corrupt message", "handshake eof"].iter().any(|sign| cause.contains(sign)) => {
+            cause + "; use the server's TLS port, or for a plain connection a plain address and no TLS properties"
+        }
+        false => cause,
+    }
+}
+
+/// For `insecureSkipVerify` and pinning: the server must hold its certificate's key, but anyone may have issued it.
+#[derive(Debug)]
+struct AnyIssuer {
+    algorithms: WebPkiSupportedAlgorithms,
+    only: Option<CertificateDer<'static>>,
+}
+
+impl ServerCertVerifier for AnyIssuer {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        match &self.only {
+            Some(only) if only != certificate => Err(rustls::CertificateError::UnknownIssuer.into()),
+            _ => Ok(ServerCertVerified::assertion()),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

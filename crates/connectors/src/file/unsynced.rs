@@ -1,0 +1,37 @@
+//! The files that a durable rule has written, which a checkpoint syncs before it counts their
+//! messages as delivered.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+use brooklet_connector::Participant;
+
+#[derive(Default)]
+pub struct Unsynced(Mutex<BTreeSet<PathBuf>>);
+
+impl Unsynced {
+    pub fn add(&self, path: &Path) {
+        let mut paths = self.0.lock();
+        if !paths.contains(path) {
+            paths.insert(path.to_owned());
+        }
+    }
+}
+
+impl Participant for Unsynced {
+    /// A file that has been moved or deleted is in other hands.
+    fn sync(&self) -> Result<(), String> {
+        let files = std::mem::take(&mut *self.0.lock());
+        let folders: BTreeSet<_> = files.iter().filter_map(|file| file.parent()).filter(|_| cfg!(unix)).collect();
+        let sync = |path: &Path| match File::open(path).and_then(|file| file.sync_all()) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidInput) => Ok(()),
+            outcome => outcome.map_err(|error| format!("cannot write {}: {error}", path.display())),
+        };
+        let outcome = files.iter().map(PathBuf::as_path).chain(folders).try_for_each(sync);
+        outcome.inspect_err(|_| self.0.lock().extend(files))
+    }
+}

@@ -1,0 +1,20 @@
+//! Brooklet as an HTTP client: the rest sink, the httppull source and lookup, and dictionaries.
+//!
+//! Invariant: no message from here quotes a URL or a header, which may hold a secret.
+
+mod body;
+mod caller;
+mod client;
+mod connector;
+mod credentials;
+pub(crate) mod descriptor;
+mod dictionary;
+mod download;
+mod oauth;
+mod pull;
+mod query;
+mod sink;
+mod target;
+mod template;
+
+pub(crate) use self::connector::register;

@@ -1,0 +1,69 @@
+//! The connectors that come with Brooklet. Each has a folder of its own, and one line in the list below.
+
+#![cfg_attr(
+    not(all(feature = "server", feature = "http", feature = "databases", feature = "redis", feature = "nats")),
+    allow(dead_code)
+)]
+
+mod document;
+#[cfg(any(feature = "http", feature = "server"))]
+mod headers;
+#[cfg(all(test, feature = "databases", feature = "redis", feature = "http", feature = "server"))]
+mod lookup_tests;
+mod setup;
+
+use brooklet_connector::{Descriptor, Registry};
+use brooklet_store::StoreError;
+pub use setup::{Listening, Setup};
+
+/// Declares the module of each folder, and registers its connectors.
+///
+/// A folder has a `register` function, and a `descriptor` module that lists its types in `ALL`. Without the folder's
+/// cargo feature only that module is compiled, so that its types are refused by name.
+macro_rules! connectors {
+    ($($visibility:vis mod $folder:ident $(if $feature:literal)?;)*) => {
+        $(connectors!(@module $visibility $folder $($feature)?);)*
+
+        /// Every connector, for one engine. It blocks.
+        pub fn registry(setup: Setup) -> Result<Registry, StoreError> {
+            let mut registry = Registry::default();
+            $($folder::register(&mut registry, &setup)?;)*
+            Ok(registry)
+        }
+
+        /// Every type, whether or not this build has it.
+        pub fn descriptors() -> impl Iterator<Item = &'static Descriptor> {
+            [$($folder::descriptor::ALL),*].into_iter().flatten().copied()
+        }
+    };
+    (@module $visibility:vis $folder:ident) => {
+        $visibility mod $folder;
+    };
+    (@module $visibility:vis $folder:ident $feature:literal) => {
+        #[cfg(feature = $feature)]
+        $visibility mod $folder;
+
+        #[cfg(not(feature = $feature))]
+        mod $folder {
+            pub(crate) mod descriptor;
+
+            pub(crate) fn register(registry: &mut super::Registry, _: &super::Setup) -> Result<(), super::StoreError> {
+                descriptor::ALL.iter().for_each(|descriptor| registry.add_absent(descriptor, $feature));
+                Ok(())
+            }
+        }
+    };
+}
+
+connectors! {
+    pub mod mqtt;
+    pub mod file;
+    mod simulator;
+    mod log;
+    mod nop;
+    mod http if "http";
+    mod web if "server";
+    mod database if "databases";
+    mod redis if "redis";
+    mod nats if "nats";
+}

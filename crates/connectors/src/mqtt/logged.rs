@@ -1,0 +1,135 @@
+//! A durable stream of the built-in broker: its backlog from the broker's log, then what comes.
+//!
+//! Invariant: a row is sent only once its message is synced, and with the time that the log gives it.
+
+use std::sync::Arc;
+
+use brooklet_broker::{Backlog, Broker, DurableSubscription, Messages};
+use brooklet_core::data::{Batch, RowError};
+use brooklet_core::topic::TopicFilter;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::built_in::{RetainedDelivery, RetainedSender};
+use super::reading::Reader;
+use brooklet_connector::offset::LogKind;
+use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceOffset};
+
+pub struct OpenLogged {
+    retained_sender: RetainedSender,
+    subscription: Arc<DurableSubscription>,
+    task: JoinHandle<()>,
+}
+
+pub struct LogForwarder {
+    pub reader: Reader,
+    pub outlet: Arc<dyn Outlet>,
+    pub connectivity: Arc<Connectivity>,
+}
+
+impl OpenLogged {
+    pub fn new(
+        broker: &Broker,
+        name: &str,
+        filters: Vec<TopicFilter>,
+        offset: Option<SourceOffset>,
+        feed: LogForwarder,
+    ) -> Self {
+        let after = offset.and_then(|offset| LogKind::Broker.position(&offset));
+        let (subscription, backlog) = broker.subscribe_durably(name, &filters, after);
+        let (subscription, (retained_sender, retained_requests)) =
+            (Arc::new(subscription), RetainedSender::new(broker, filters));
+        feed.connectivity.up();
+        Self {
+            retained_sender,
+            task: tokio::spawn(feed.run(subscription.clone(), backlog, retained_requests)),
+            subscription,
+        }
+    }
+}
+
+impl LogForwarder {
+    async fn run(
+        mut self,
+        subscription: Arc<DurableSubscription>,
+        mut backlog: Backlog,
+        mut retained_requests: mpsc::UnboundedReceiver<RetainedDelivery>,
+    ) {
+        let (mut messages, mut losses) = (Messages::default(), Vec::new());
+        if !self.stored(&subscription, backlog.end()).await {
+            return;
+        }
+        loop {
+            match backlog.next(&mut messages, &mut losses).await {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => {
+                    subscription.close();
+                    return self.outlet.end(Err(error.to_string()));
+                }
+            }
+            if !losses.is_empty() {
+                let mut faults = Batch::default();
+                losses.drain(..).for_each(|loss| faults.push_fault(RowError::new(loss)));
+                self.outlet.send(faults).await;
+            }
+            self.reader.read_logged(&messages, &*self.outlet).await;
+        }
+        self.outlet.caught_up();
+        loop {
+            if subscription.holds_much() {
+                self.outlet.ask_for_checkpoint();
+            }
+            tokio::select! {
+                biased;
+                Some(retained_delivery) = retained_requests.recv() => retained_delivery.send(&mut self.reader).await,
+                is_open = subscription.recv(&mut messages) => {
+                    let end = messages.marks().last().map_or(0, |&(_, after)| after);
+                    if !is_open || !self.stored(&subscription, end).await {
+                        return;
+                    }
+                    self.reader.read_logged(&messages, &*self.outlet).await;
+                }
+            }
+        }
+    }
+
+    /// The link is down for as long as the disk fails.
+    async fn stored(&self, subscription: &DurableSubscription, position: u64) -> bool {
+        let mut has_failed = false;
+        let on_failure = |error| {
+            has_failed = true;
+            self.connectivity.down(error);
+            self.outlet.caught_up();
+        };
+        let is_stored = subscription.stored(position, on_failure).await;
+        if has_failed && is_stored {
+            self.connectivity.up();
+        }
+        is_stored
+    }
+}
+
+impl OpenSource for OpenLogged {
+    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
+        self.retained_sender.send_retained(late_subscriber);
+    }
+
+    fn committed(&self, offset: &SourceOffset) {
+        LogKind::Broker.position(offset).into_iter().for_each(|position| self.subscription.commit(position));
+    }
+
+    fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
+        self.subscription.close();
+        Box::pin(async move {
+            (&mut self.task).await.ok();
+            None
+        })
+    }
+}
+
+impl Drop for OpenLogged {
+    fn drop(&mut self) {
+        self.subscription.close();
+    }
+}

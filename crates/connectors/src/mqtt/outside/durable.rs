@@ -1,0 +1,122 @@
+//! A durable stream of an outside broker. Its rows go through a log of its own, a batch to a record.
+//!
+//! Invariant: the broker hears that a message was received, and the rules get its rows, only once
+//! those are synced. Until then the session at the broker has it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+
+use super::connection::Command;
+use super::pool::Member;
+use super::source::{OutsideSource, Runs, hand_on};
+use super::stream::Delivery;
+use brooklet_connector::input_log::{InputLog, Staging};
+use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceOffset};
+
+/// The most messages that share one sync.
+const RUN_MESSAGES: usize = 4096;
+
+pub struct OpenDurable {
+    shared: Arc<Shared>,
+    task: JoinHandle<()>,
+}
+
+struct Shared {
+    input: InputLog,
+    /// Set once the log is open.
+    member: Mutex<Option<Member>>,
+}
+
+impl OpenDurable {
+    pub fn new(
+        source: OutsideSource,
+        name: &str,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        after: Option<SourceOffset>,
+    ) -> Self {
+        let shared = Arc::new(Shared { input: InputLog::new(outlet, connectivity, after), member: Mutex::default() });
+        Self { task: tokio::spawn(shared.clone().run(source, name.into())), shared }
+    }
+
+    fn stop(&self) {
+        self.shared.input.closed.cancel();
+        self.shared.member.lock().iter().for_each(Member::leave);
+    }
+}
+
+impl Shared {
+    async fn run(self: Arc<Self>, source: OutsideSource, name: Arc<str>) {
+        let Some((staging, mut runs)) = self.start(&source, name).await else { return };
+        let (mut reader, mut run, input, log) = (source.reading.reader(), Vec::new(), &self.input, &staging.log);
+        let mut is_working = input.replay(log).await.unwrap_or_else(|error| {
+            self.member.lock().iter().for_each(Member::leave);
+            input.outlet.end(Err(error.to_string()));
+            false
+        });
+        while runs.next(&mut run, RUN_MESSAGES).await {
+            if is_working {
+                input.wait_for_room(log).await;
+                hand_on(&run, &mut reader, &staging).await;
+                if run.iter().flat_map(|delivery| &delivery.messages).any(|message| message.qos > 0) {
+                    log.hurry(log.end());
+                }
+                is_working = input.stored(log).await;
+            }
+            if !is_working {
+                run.iter().for_each(Delivery::disown);
+            }
+            // This lets go of the tickets, and so acknowledges the messages.
+            run.clear();
+            input.release(&staging, is_working).await;
+        }
+    }
+
+    /// Opens the log, and only then takes a place on a connection. `None` if it is closed first.
+    async fn start(&self, source: &OutsideSource, name: Arc<str>) -> Option<(Staging, Runs)> {
+        let own = source.clone();
+        let open = move || own.sessions.open(&name, &own.config, &own.reading.filters);
+        let (staging, config) = self.input.open(open).await?;
+        let mut place = self.member.lock();
+        if self.input.closed.is_cancelled() {
+            return None;
+        }
+        let (connectivity, qos) = (self.input.connectivity.clone(), source.reading.qos.max(1));
+        let (member, runs) = source.join(&config, connectivity, qos, staging.log.end() > 0);
+        *place = Some(member);
+        Some((staging, runs))
+    }
+}
+
+impl OpenSource for OpenDurable {
+    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
+        match &*self.shared.member.lock() {
+            Some(member) => member.send(Command::SendRetained(member.id, late_subscriber)),
+            None => late_subscriber.caught_up(),
+        }
+    }
+
+    fn committed(&self, offset: &SourceOffset) {
+        self.shared.input.committed(offset);
+    }
+
+    fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
+        self.stop();
+        Box::pin(async move {
+            (&mut self.task).await.ok();
+            let member = self.shared.member.lock().take();
+            if let Some(member) = member {
+                member.close().await;
+            }
+            None
+        })
+    }
+}
+
+impl Drop for OpenDurable {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,175 @@
+//! Keeps a node's copy of a table as its bucket is.
+//!
+//! Each connection reads the whole bucket, since the marks of deletes may have been purged meanwhile.
+//! Rows that it already has are passed over, and those that it has not met by the end are deleted.
+//! A TTL or a purge of the whole leaves no mark, so it also asks now and then where the bucket starts.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brooklet_codec::json::parse_value;
+use brooklet_core::backoff::Backoff;
+use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, RowError, RowKind, Text, Timestamp, Value};
+use brooklet_table::{Change, RowNormalizer, Settled};
+use foldhash::HashMap;
+use tokio::time::sleep;
+
+use super::entry::{key_text, key_values};
+use super::{KeyValue, OPERATION};
+use crate::nats::RETRIES;
+use crate::nats::connection::StreamState;
+use crate::nats::consumer::{Consumer, Selection, Start, Stored};
+use brooklet_connector::{ConnectivityState, LocalCopy};
+
+/// How many entries are named in the log, for each connection.
+const MAX_WARNINGS: usize = 10;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+struct Held {
+    key: Row,
+    /// The sequence and time of its entry.
+    stored: (u64, Timestamp),
+    is_met: bool,
+}
+
+struct Follower {
+    bucket: KeyValue,
+    copy: Arc<LocalCopy>,
+    settler: RowNormalizer,
+    /// One for each row of the copy, so its limit bounds this too.
+    held: HashMap<Text, Held>,
+    warnings: usize,
+}
+
+pub async fn follow(bucket: KeyValue, copy: Arc<LocalCopy>) {
+    let mut follower = Follower { settler: bucket.form.settler(), bucket, copy, held: HashMap::default(), warnings: 0 };
+    let mut retry = RETRIES;
+    loop {
+        let Err(failure) = follower.read(&mut retry).await;
+        if follower.copy.connectivity.state() != ConnectivityState::Down {
+            let name = &follower.bucket.name;
+            tracing::warn!("the bucket `{name}` cannot be followed, so its copy stays as it is meanwhile: {failure}");
+        }
+        follower.copy.connectivity.down(failure);
+        sleep(retry.next_pause()).await;
+    }
+}
+
+impl Follower {
+    async fn read(&mut self, retry: &mut Backoff) -> Result<std::convert::Infallible, String> {
+        let (connection, info) = self.bucket.connect().await?;
+        let (stream, prefix) = (self.bucket.stream(), self.bucket.prefix());
+        let of = Selection { stream: &stream, filter: &format!("{prefix}>") };
+        // A bucket's history must not pass through a copy that rules are joining.
+        let start = if info.config.max_msgs_per_subject == 1 { Start::After(0) } else { Start::LastOfEachSubject };
+        let mut consumer = Consumer::own(connection, of, "brooklet", (start, false)).await?;
+        let name = &self.bucket.name;
+        if self.copy.connectivity.state() == ConnectivityState::Down {
+            tracing::info!("the bucket `{name}` is followed again");
+        }
+        self.copy.connectivity.up();
+        if info.state.messages == 0 && !self.held.is_empty() {
+            tracing::warn!("the bucket `{name}` was deleted or emptied, so its copy is emptied too");
+        }
+        self.held.values_mut().for_each(|held| held.is_met = false);
+        self.warnings = 0;
+        let (mut is_loading, mut is_at_end, mut reached) = (true, info.state.messages == 0, 0);
+        let (mut asked, mut swept, mut due) = (Instant::now(), info.state.first_seq, None::<StreamState>);
+        loop {
+            if is_loading && is_at_end {
+                self.delete_unmet()?;
+                (is_loading, reached) = (false, reached.max(info.state.last_seq));
+                self.copy.caught_up.cancel();
+            }
+            if !is_loading && due.is_none() && asked.elapsed() >= SWEEP_INTERVAL {
+                let answer = consumer.connection.stream(&stream).await.ok().and_then(Result::ok);
+                (asked, due) = (Instant::now(), answer.map(|it| it.state).filter(|it| it.first_seq > swept));
+            }
+            // Until then, an entry may be gone only because its successor is on the way.
+            if let Some(state) = due.take_if(|state| reached >= state.last_seq || state.messages == 0) {
+                swept = state.first_seq;
+                self.delete_before(swept);
+            }
+            self.copy.reached.send_replace(reached);
+            (self.copy.announce)().await;
+            let ready = consumer.next(BATCH_ROWS).await?;
+            retry.reset();
+            ready.iter().for_each(|stored| self.take(stored, &prefix));
+            reached = ready.last().map_or(reached, |last| last.sequence.max(reached));
+            is_at_end = ready.is_empty() || reached >= info.state.last_seq;
+        }
+    }
+
+    fn take(&mut self, Stored { message, sequence, time, .. }: &Stored, prefix: &str) {
+        let (name, stored) = (message.subject.strip_prefix(prefix).unwrap_or_default(), (*sequence, *time));
+        if let Some(held) = self.held.get_mut(name).filter(|held| held.stored == stored) {
+            held.is_met = true;
+            return;
+        }
+        let operation = message.headers.as_ref().and_then(|headers| headers.get(OPERATION));
+        let is_delete = message.payload.is_empty() || operation.is_some_and(|it| it.as_str() != "PUT");
+        let put = (!is_delete).then(|| self.put(name, &message.payload)).transpose();
+        let key = put.unwrap_or_else(|error| {
+            self.warnings += 1;
+            if self.warnings <= MAX_WARNINGS {
+                let (bucket, name, error) = (&self.bucket.name, name.escape_debug(), error.to_string());
+                tracing::warn!("the entry `{name}` of the bucket `{bucket}` is left out: {}", error.escape_debug());
+            }
+            None
+        });
+        // 7 and "7" are two keys of a table, and one of a bucket.
+        let old = self.held.remove(name).map(|held| held.key);
+        if let Some(old) = old.filter(|old| key.as_ref().is_none_or(|key| key.view().values != old.view().values)) {
+            _ = self.apply(&old, RowKind::Delete);
+        }
+        self.held.extend(key.map(|key| (name.into(), Held { key, stored, is_met: true })));
+    }
+
+    /// Returns the row's key.
+    fn put(&mut self, name: &str, payload: &[u8]) -> Result<Row, RowError> {
+        let Value::Object(row) = parse_value(str::from_utf8(payload).map_err(RowError::new)?, &self.bucket.limits)?
+        else {
+            return Err(RowError::new("its value must be a JSON object"));
+        };
+        let mut row = row.view().to_row();
+        let columns = &self.bucket.form.key;
+        if columns.iter().any(|column| row.get(column).is_none()) {
+            let named = columns.iter().map(Text::as_str).zip(key_values(name, columns.len()).unwrap_or_default());
+            let members = row.view().iter().map(|(name, value)| (name, value.clone()));
+            row = Row::from_pairs(members.chain(named.filter(|(column, _)| row.get(column).is_none())));
+        }
+        let Settled { row, key, .. } = self.settler.settle(row.view(), RowKind::Upsert)?;
+        match key_text(&key.view()) {
+            own if own == name => self.apply(&row, RowKind::Upsert).map(|()| key),
+            own => Err(RowError::new(format!("by its key columns, it belongs under `{own}`"))),
+        }
+    }
+
+    fn apply(&self, row: &Row, kind: RowKind) -> Result<(), RowError> {
+        let mut errors = Vec::new();
+        self.copy.table.apply(&Batch::of_rows([row], Envelope { kind, ..Envelope::default() }), None, &mut errors);
+        errors.pop().map_or(Ok(()), Err)
+    }
+
+    fn delete_before(&mut self, sequence: u64) {
+        let gone: Vec<_> = self.held.extract_if(|_, held| held.stored.0 < sequence).collect();
+        for (_, held) in gone {
+            _ = self.apply(&held.key, RowKind::Delete);
+        }
+    }
+
+    /// The copy may also have rows from the node's last run.
+    fn delete_unmet(&mut self) -> Result<(), String> {
+        self.held.retain(|_, held| held.is_met);
+        let deleted = self.copy.table.modify(&[], |row| {
+            let key = self.bucket.form.key_of(row)?;
+            let held = self.held.get(key_text(&key.view()).as_str());
+            Ok(if held.is_some_and(|it| it.key.view().values == key.view().values) {
+                Change::Keep
+            } else {
+                Change::Delete
+            })
+        });
+        deleted.map(drop).map_err(|error| error.to_string())
+    }
+}

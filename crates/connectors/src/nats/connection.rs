@@ -1,0 +1,255 @@
+//! One connection to a server or cluster, and requests to JetStream over it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use async_nats::{Client, ConnectOptions, Event, RequestErrorKind, ServerAddr, Subscriber};
+use brooklet_core::settings::{Props, SettingError};
+use futures_util::StreamExt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::take_name;
+use brooklet_connector::Tls;
+
+pub const TIMEOUT: Duration = Duration::from_secs(4);
+/// How many messages may wait in one subscription.
+pub const WAITING_MESSAGES: usize = 16_384;
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Server {
+    addresses: Vec<ServerAddr>,
+    login: Login,
+    tls: Option<Tls>,
+    domain: Option<String>,
+}
+
+#[derive(Clone)]
+enum Login {
+    Nobody,
+    User(String, String),
+    Token(String),
+    Credentials(PathBuf),
+}
+
+impl Server {
+    pub fn take(props: &mut Props) -> Result<Self, SettingError> {
+        let list = props.take_or("server", "nats://127.0.0.1:4222".to_owned())?;
+        let address = |text: &str| {
+            let address: ServerAddr = text.trim().parse().ok()?;
+            (matches!(address.scheme(), "nats" | "tls") && !text.contains('@')).then_some(address)
+        };
+        let addresses: Vec<_> = list.split(',').map(address).collect::<Option<_>>().ok_or_else(|| {
+            let remedy = "list addresses such as nats://host:4222 or tls://host:4222, with commas between";
+            SettingError::about(
+                "server",
+                format!("`server` cannot be read; {remedy}, and give a login its own properties"),
+            )
+        })?;
+        let (user, password) = (props.take("username")?, props.take("password")?);
+        let login = match (user, password, props.take("token")?, props.take::<String>("credentialsPath")?) {
+            (None, None, None, None) => Login::Nobody,
+            (Some(user), password, None, None) => Login::User(user, password.unwrap_or_default()),
+            (None, None, Some(token), None) => Login::Token(token),
+            (None, None, None, Some(path)) => Login::Credentials(path.into()),
+            _ => {
+                return Err(SettingError::about(
+                    "username",
+                    "log in by one of `username`, `token` and `credentialsPath`",
+                ));
+            }
+        };
+        let tls = Some(Tls::take(props)?).filter(|tls| tls.is_set() || addresses.iter().any(ServerAddr::tls_required));
+        Ok(Self { addresses, login, tls, domain: take_name(props, "domain")? })
+    }
+
+    /// Tries each address once.
+    pub async fn connect(&self) -> Result<Connection, String> {
+        let options = match self.login.clone() {
+            Login::Nobody => ConnectOptions::new(),
+            Login::User(user, password) => ConnectOptions::with_user_and_password(user, password),
+            Login::Token(token) => ConnectOptions::with_token(token),
+            Login::Credentials(path) => ConnectOptions::with_credentials_file(path)
+                .await
+                .map_err(|error| format!("cannot read `credentialsPath`: {error}"))?,
+        };
+        let options = match self.tls.clone() {
+            None => options,
+            Some(tls) => {
+                let config = tokio::task::spawn_blocking(move || tls.client_config()).await;
+                options
+                    .tls_client_config(config.map_err(|it| it.to_string())?.map_err(|it| it.to_string())?)
+                    .require_tls(true)
+            }
+        };
+        let news = Arc::new(News::default());
+        let listener = news.clone();
+        let options = options
+            .name("brooklet")
+            .ignore_discovered_servers()
+            .max_reconnects(self.addresses.len())
+            .connection_timeout(TIMEOUT)
+            .request_timeout(None)
+            .ping_interval(PING_INTERVAL)
+            .subscription_capacity(WAITING_MESSAGES)
+            .event_callback(move |event| {
+                listener.hear(event);
+                async {}
+            });
+        let connected = options.connect(&self.addresses[..]).await;
+        let client = connected.map_err(|error| format!("cannot connect to NATS: {error}"))?;
+        let api = self.domain.as_ref().map_or_else(|| "$JS.API".to_owned(), |domain| format!("$JS.{domain}.API"));
+        Ok(Connection { client, api, has_domain: self.domain.is_some(), news })
+    }
+}
+
+#[derive(Default)]
+struct News {
+    lost: CancellationToken,
+    /// The server's latest complaint, which is mostly of a permission.
+    complaint: watch::Sender<Option<String>>,
+    complaints: AtomicUsize,
+    overflows: AtomicUsize,
+}
+
+impl News {
+    fn hear(&self, event: Event) {
+        match event {
+            Event::Disconnected | Event::Closed => self.lost.cancel(),
+            Event::SlowConsumer(_) => _ = self.overflows.fetch_add(1, Ordering::Relaxed),
+            Event::ServerError(error) => {
+                self.complaint.send_replace(Some(error.to_string()));
+                self.complaints.fetch_add(1, Ordering::Release);
+            }
+            _ => {}
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    pub client: Client,
+    /// What the subjects of JetStream's interface start with.
+    pub api: String,
+    pub has_domain: bool,
+    news: Arc<News>,
+}
+
+/// JetStream's answer to a request that it does not grant.
+#[derive(Debug, Deserialize)]
+pub struct JetStreamError {
+    /// As in HTTP.
+    pub code: u16,
+    pub description: String,
+}
+
+pub const NOT_FOUND: u16 = 404;
+
+impl Connection {
+    /// Fails once the connection is lost.
+    pub async fn while_up<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
+        self.news.lost.run_until_cancelled(work).await.ok_or_else(|| self.explain("the connection to NATS was lost"))
+    }
+
+    /// Also fails after [`TIMEOUT`].
+    pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
+        let outcome = self.while_up(tokio::time::timeout(TIMEOUT, work)).await?;
+        outcome.map_err(|_| self.explain(&format!("NATS gave no answer within {TIMEOUT:?}")))
+    }
+
+    fn explain(&self, failure: &str) -> String {
+        let complaint = self.news.complaint.borrow();
+        complaint.as_ref().map_or_else(|| failure.to_owned(), |complaint| format!("{failure}, after {complaint}"))
+    }
+
+    pub async fn complaint(&self) -> String {
+        let mut heard = self.news.complaint.subscribe();
+        heard.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or_default()
+    }
+
+    /// The latest complaint, once for each that has been heard since the last call.
+    pub fn take_complaints(&self) -> Vec<String> {
+        let count = self.news.complaints.swap(0, Ordering::Acquire);
+        self.news.complaint.borrow().iter().flat_map(|it| std::iter::repeat_n(it.clone(), count)).collect()
+    }
+
+    /// At least how many messages have found their subscription full since the last call.
+    pub fn take_overflows(&self) -> usize {
+        self.news.overflows.swap(0, Ordering::Relaxed)
+    }
+
+    /// Returns once the server has read all that was sent before. The client has no call for a ping, so
+    /// this is a message to itself. A request to nobody would go unanswered while anyone listens to `>`.
+    pub async fn round_trip(&self, replies: &mut Subscriber, inbox: &str) -> Result<(), String> {
+        let echo = async {
+            self.client.publish(format!("{inbox}.echo"), Default::default()).await.ok()?;
+            replies.next().await
+        };
+        self.in_time(echo).await?.map(drop).ok_or_else(|| "the connection to NATS was closed".to_owned())
+    }
+
+    /// A subscription to `inbox.N` for every N, and that inbox.
+    pub async fn replies(&self) -> Result<(Subscriber, String), String> {
+        let inbox = self.client.new_inbox();
+        let subscribed = self.in_time(self.client.subscribe(format!("{inbox}.*"))).await?;
+        Ok((subscribed.map_err(|error| error.to_string())?, inbox))
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, call: &str, body: &Json) -> Result<Result<T, JetStreamError>, String> {
+        let payload = if body.is_null() { String::new() } else { body.to_string() };
+        match self.in_time(self.client.request(format!("{}.{call}", self.api), payload.into())).await? {
+            Ok(reply) => answer_in(&reply.payload),
+            Err(error) if error.kind() == RequestErrorKind::NoResponders => {
+                Err("JetStream does not answer; enable it on the server, and check `domain`".to_owned())
+            }
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    pub async fn stream(&self, name: &str) -> Result<Result<StreamInfo, JetStreamError>, String> {
+        self.ask(&format!("STREAM.INFO.{name}"), &Json::Null).await
+    }
+}
+
+pub fn answer_in<T: DeserializeOwned>(payload: &[u8]) -> Result<Result<T, JetStreamError>, String> {
+    #[derive(Deserialize)]
+    struct Outcome {
+        error: Option<JetStreamError>,
+    }
+    let read = || match serde_json::from_slice::<Outcome>(payload)?.error {
+        Some(refusal) => Ok(Err(refusal)),
+        None => serde_json::from_slice(payload).map(Ok),
+    };
+    read().map_err(|error| format!("the answer is not one of JetStream's: {error}"))
+}
+
+#[derive(Deserialize)]
+pub struct StreamInfo {
+    pub created: String,
+    pub config: StreamConfig,
+    pub state: StreamState,
+}
+
+#[derive(Deserialize)]
+pub struct StreamConfig {
+    #[serde(default)]
+    pub subjects: Vec<String>,
+    pub retention: String,
+    #[serde(default)]
+    pub max_msgs_per_subject: i64,
+}
+
+#[derive(Deserialize)]
+pub struct StreamState {
+    pub messages: u64,
+    pub first_seq: u64,
+    pub first_ts: String,
+    pub last_seq: u64,
+    pub last_ts: String,
+}

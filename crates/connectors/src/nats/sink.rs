@@ -1,0 +1,124 @@
+//! The nats sink.
+
+use std::sync::Arc;
+
+use async_nats::header::{NATS_EXPECTED_STREAM, NATS_MESSAGE_ID};
+use async_nats::{HeaderMap, HeaderValue};
+use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError};
+use brooklet_core::settings::{Props, SettingError};
+use bytes::Bytes;
+use serde_json::Value as Json;
+
+use super::connection::Server;
+use super::publishing::{Outgoing, Publisher};
+use super::subject::Destination;
+use super::take_stream;
+use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
+
+const ID: &str = "messageId";
+const MAX_ID_LENGTH: usize = 1024;
+
+struct Config {
+    server: Server,
+    destination: Destination,
+    /// Set for JetStream.
+    stream: Option<String>,
+    id_template: Option<String>,
+}
+
+struct NatsSink(Arc<Config>);
+
+pub fn sink(props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
+    let written = match (props.take("subject")?, props.take("topic")?) {
+        (Some(written), None) | (None, Some(written)) => written,
+        _ => return Err(SettingError::new("name one `subject` to publish on, or a shared `table` to write")),
+    };
+    let (destination, stream) = (Destination::new(written)?, take_stream(props)?);
+    let id_template = props.take::<String>(ID)?;
+    if id_template.as_ref().is_some_and(|template| !template.contains("{{")) {
+        let remedy = "write a template such as \"{{.order}}\", or leave it out";
+        return Err(SettingError::about(
+            ID,
+            format!("with one `{ID}` for all, JetStream would keep only the first; {remedy}"),
+        ));
+    }
+    Ok(Box::new(NatsSink(Arc::new(Config { server: Server::take(props)?, destination, stream, id_template }))))
+}
+
+impl Sink for NatsSink {
+    fn addressing(&self) -> Addressing {
+        let attributes = self.0.id_template.iter().map(|template| (ID.to_owned(), template.clone())).collect();
+        Addressing { destination: Some(self.0.destination.written.clone()), attributes }
+    }
+
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    fn wants_ids(&self) -> bool {
+        self.0.stream.is_some() && self.0.id_template.is_none()
+    }
+
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        Box::new(Sending { config: self.0.clone(), connectivity, publisher: None })
+    }
+}
+
+struct Sending {
+    config: Arc<Config>,
+    connectivity: Arc<Connectivity>,
+    publisher: Option<Publisher>,
+}
+
+impl Config {
+    fn message(&self, message: EncodedMessage<'_>) -> Result<Outgoing, RowError> {
+        // Encoded messages from before an edit of the rule may have either kind of id.
+        let rendered = message.attributes.starts_with('{').then(|| serde_json::from_str::<Json>(message.attributes));
+        let id = match &rendered {
+            Some(Ok(attributes)) => attributes[ID].as_str().unwrap_or_default(),
+            _ => message.attributes,
+        };
+        if rendered.is_some() && (id.is_empty() || id.contains("<no value>")) || id.len() > MAX_ID_LENGTH {
+            return Err(RowError::new(format!("`{ID}` must have all its values, and at most {MAX_ID_LENGTH} bytes")));
+        }
+        let mut headers = HeaderMap::new();
+        for (name, text) in [(NATS_MESSAGE_ID, id), (NATS_EXPECTED_STREAM, self.stream.as_deref().unwrap_or_default())]
+        {
+            let value = text.parse::<HeaderValue>().map_err(|_| RowError::new(format!("`{ID}` holds a line break")))?;
+            if !text.is_empty() {
+                headers.insert(name, value);
+            }
+        }
+        let subject = self.destination.subject(message.destination)?;
+        Ok(Outgoing { subject, headers, payload: Bytes::copy_from_slice(message.payload) })
+    }
+}
+
+impl Transport for Sending {
+    fn deliver<'a>(
+        &'a mut self,
+        encoded_messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            let config = &*self.config;
+            let mut publisher = match self.publisher.take() {
+                Some(publisher) => publisher,
+                None => Publisher::new(config.server.connect().await?).await?,
+            };
+            let messages =
+                (progress.settled..encoded_messages.len()).map(|at| config.message(encoded_messages.get(at)));
+            match &config.stream {
+                Some(stream) => publisher.store(stream, messages, progress).await?,
+                None => publisher.broadcast(messages, progress).await?,
+            }
+            self.connectivity.up();
+            self.publisher = Some(publisher);
+            Ok(())
+        })
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+}

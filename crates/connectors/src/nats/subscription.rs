@@ -1,0 +1,131 @@
+//! The source for core subjects, whose messages no server keeps.
+
+use std::sync::Arc;
+
+use brooklet_core::data::{BATCH_ROWS, Batch, RowError};
+use brooklet_core::settings::Props;
+use futures_util::StreamExt;
+use futures_util::stream::{SelectAll, select_all};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::connection::{Connection, WAITING_MESSAGES};
+use super::reading::{Reading, decode};
+use super::{RETRIES, subject};
+use brooklet_connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
+
+struct Subscription(Arc<Reading>);
+
+pub fn source(reading: Reading, props: &mut Props) -> Box<dyn Source> {
+    let why = "only JetStream keeps messages; name its stream in `stream`";
+    props.take_unhonoured("startAt", why);
+    props.disregard("ackWait", why);
+    Box::new(Subscription(Arc::new(reading)))
+}
+
+impl Source for Subscription {
+    fn is_pushed(&self) -> bool {
+        true
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { is_not_replayable: true, is_load_shared: self.0.group.is_some(), ..Capabilities::default() }
+    }
+
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        _: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        self.start(self.0.group.clone(), outlet, connectivity)
+    }
+
+    /// Durable rules have a subscription of their own, which must not take turns with that of the others.
+    fn open_durable(
+        &self,
+        _: &str,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        _: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        self.start(self.0.group.as_ref().map(|group| format!("{group}.durable")), outlet, connectivity)
+    }
+}
+
+impl Subscription {
+    fn start(
+        &self,
+        group: Option<String>,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+    ) -> Box<dyn OpenSource> {
+        let reading = self.0.clone();
+        polling::spawn(|stop| async move {
+            let mut retry = RETRIES;
+            while let Some(subscribed) = stop.run_until_cancelled(subscribe(&reading, group.as_ref())).await {
+                let outcome = match subscribed {
+                    Ok(subscribed) => {
+                        retry.reset();
+                        connectivity.up();
+                        outlet.caught_up();
+                        forward(&reading, subscribed, &*outlet, &stop).await
+                    }
+                    Err(failure) => Err(failure),
+                };
+                outcome.unwrap_or_else(|failure| connectivity.down(failure));
+                outlet.caught_up();
+                stop.run_until_cancelled(sleep(retry.next_pause())).await;
+            }
+            None
+        })
+    }
+}
+
+type Subscribed = (Connection, SelectAll<async_nats::Subscriber>);
+
+async fn subscribe(reading: &Reading, group: Option<&String>) -> Result<Subscribed, String> {
+    let (connection, mut subscriptions) = (reading.server.connect().await?, Vec::new());
+    // As in MQTT, `a/#` takes in `a`.
+    for subject in [Some(&*reading.filter), reading.filter.strip_suffix(".>")].into_iter().flatten().map(str::to_owned)
+    {
+        let subscribed = match group {
+            Some(group) => connection.in_time(connection.client.queue_subscribe(subject, group.clone())).await?,
+            None => connection.in_time(connection.client.subscribe(subject)).await?,
+        };
+        subscriptions.push(subscribed.map_err(|error| error.to_string())?);
+    }
+    let (mut replies, inbox) = connection.replies().await?;
+    connection.round_trip(&mut replies, &inbox).await?;
+    Ok((connection, select_all(subscriptions)))
+}
+
+async fn forward(
+    reading: &Reading,
+    (connection, messages): Subscribed,
+    outlet: &dyn Outlet,
+    stop: &CancellationToken,
+) -> Result<(), String> {
+    let (mut decoder, mut messages) = (reading.decoding.decoder(), messages.ready_chunks(BATCH_ROWS));
+    // Messages that had come when the stop did are still sent, but a flood must not put it off.
+    let mut last_batches = 0..WAITING_MESSAGES / BATCH_ROWS;
+    while !stop.is_cancelled() || last_batches.next().is_some() {
+        let ready = tokio::select! {
+            biased;
+            Some(ready) = messages.next() => ready,
+            () = stop.cancelled() => break,
+            outcome = connection.while_up(connection.complaint()) => return Err(outcome?),
+        };
+        let (mut rows, now) = (Batch::default(), reading.clock.now());
+        let wanted = ready.iter().filter(|message| !subject::is_hidden(&message.subject, &reading.filter));
+        wanted.for_each(|message| decode(&mut decoder, (message, None), now, &mut rows));
+        if let dropped @ 1.. = connection.take_overflows() {
+            rows.push_fault(RowError::new(format!(
+                "at least {dropped} messages were dropped, because core NATS does not wait for a busy rule; \
+                 read a JetStream `stream`, which does"
+            )));
+        }
+        outlet.send(rows).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! Brooklet as a WebSocket client.
+//!
+//! Invariant: no message from here quotes the path or a header, which may hold a secret.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{HeaderMap, Uri};
+use brooklet_core::backoff::Backoff;
+use brooklet_core::settings::{Limits, Props, SettingError};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_tungstenite::tungstenite::Error;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::{WebSocketStream, client_async_with_config};
+use tokio_util::either::Either;
+
+use super::CLOSE_TIMEOUT;
+use super::hub::{ConnectOutcome, Hub};
+use super::socket::{self, Session};
+use crate::headers::{fixed_headers, take_headers};
+use brooklet_connector::tls::{Tls, with_remedy};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
+const NOT_IN_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#');
+
+type Socket = WebSocketStream<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
+
+#[derive(PartialEq)]
+pub struct Dial {
+    url: Uri,
+    headers: HeaderMap,
+    /// Set for `wss`.
+    tls: Option<Tls>,
+}
+
+impl Dial {
+    pub fn take(addr: &str, path: &str, props: &mut Props) -> Result<Self, SettingError> {
+        let addr = match addr.split_once("://") {
+            Some((scheme, addr)) => {
+                props.set("scheme", scheme.into());
+                addr
+            }
+            None => addr,
+        };
+        let written = props.take_choice("scheme", &[("ws", "ws"), ("wss", "wss")])?;
+        let tls = Tls::take(props)?;
+        let implies_tls = tls.is_required() || (tls.is_set() && written.is_none());
+        let scheme = if implies_tls { "wss" } else { written.unwrap_or("ws") };
+        let addr = Some(addr.trim_end_matches('/')).filter(|addr| !addr.contains(['/', '@', '?', '#']));
+        let url =
+            addr.and_then(|addr| format!("{scheme}://{addr}{}", utf8_percent_encode(path, NOT_IN_URL)).parse().ok());
+        let is_sound =
+            |url: &Uri| url.port().is_some() || url.host() == addr && url.host().is_some_and(|it| !it.is_empty());
+        let url = url.filter(is_sound).ok_or_else(|| {
+            SettingError::about(
+                "addr",
+                "`addr` must be only a host and a port, such as plc.example:8080; the path has its own place",
+            )
+        })?;
+        let headers = fixed_headers(take_headers(props, "requestHeader")?)?;
+        if scheme == "ws" && tls.is_set() {
+            props.warn_about("insecureSkipVerify", "`insecureSkipVerify` has no effect unless `scheme` is wss");
+        }
+        Ok(Self { url, headers, tls: (scheme == "wss").then_some(tls) })
+    }
+
+    pub async fn keep_connected(self: Arc<Self>, hub: Arc<Hub>, limits: Limits) {
+        let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
+        hub.closed.run_until_cancelled(hub.begun.cancelled()).await;
+        while !hub.closed.is_cancelled()
+            && let Some(outcome) = hub.closed.run_until_cancelled(self.connect(&limits)).await
+        {
+            match outcome {
+                Ok(socket) => {
+                    let (session, since) = (Session::new(hub.clone()), Instant::now());
+                    hub.report(Ok(()));
+                    hub.report(Err(session.run(socket).await));
+                    // A server that hangs up at once gets the same pauses as one that is down.
+                    if since.elapsed() > MAX_PAUSE {
+                        backoff.reset();
+                    }
+                }
+                Err(reason) => hub.report(Err(reason)),
+            }
+            hub.closed.run_until_cancelled(sleep(backoff.next_pause())).await;
+        }
+    }
+
+    pub async fn probe(&self, limits: &Limits) -> ConnectOutcome {
+        _ = timeout(CLOSE_TIMEOUT, self.connect(limits).await?.close(None)).await;
+        Ok(())
+    }
+
+    async fn connect(&self, limits: &Limits) -> Result<Socket, String> {
+        let outcome = timeout(CONNECT_TIMEOUT, self.shake_hands(limits)).await;
+        let server = self.url.authority().map_or("", |it| it.as_str());
+        outcome
+            .unwrap_or_else(|_| Err("it does not answer".into()))
+            .map_err(|it| format!("cannot connect to {server}: {}", with_remedy(it)))
+    }
+
+    async fn shake_hands(&self, limits: &Limits) -> Result<Socket, Box<dyn std::error::Error + Send + Sync>> {
+        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
+        let plain = TcpStream::connect((host, port)).await?;
+        plain.set_nodelay(true)?;
+        let stream = match self.tls.clone() {
+            None => Either::Left(plain),
+            Some(tls) => {
+                let config = tokio::task::spawn_blocking(move || tls.client_config()).await??;
+                let secured =
+                    TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(host.to_owned())?, plain);
+                Either::Right(Box::new(secured.await?))
+            }
+        };
+        let mut request = self.url.clone().into_client_request()?;
+        request.headers_mut().extend(self.headers.clone());
+        match client_async_with_config(request, stream, Some(socket::config(limits))).await {
+            Ok((socket, _)) => Ok(socket),
+            Err(Error::Http(response)) => {
+                Err(format!("it answers {}, and opens no WebSocket", response.status()).into())
+            }
+            Err(Error::Utf8(_)) => Err("`requestHeader` must be ASCII text".into()),
+            Err(other) => Err(other.into()),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The websocket sink: to one server, or to all the clients of a path.
+//!
+//! Invariant: where messages are kept for a receiver, they are settled only once one has read them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use brooklet_core::data::EncodedMessages;
+use brooklet_core::settings::Props;
+use bytes::Bytes;
+use futures_util::future::join_all;
+use tokio_tungstenite::tungstenite::Message;
+
+use super::socket::Peer;
+use super::{Address, Membership, Web};
+use brooklet_connector::{BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
+
+/// What is sent in one go, and so the most that a broken connection makes a receiver get twice.
+const RUN_BYTES: usize = 64 << 10;
+/// How long one client may hold up the others.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct SocketSink {
+    web: Arc<Web>,
+    address: Address,
+    manner: SendOptions,
+}
+
+#[derive(Clone, Copy)]
+struct SendOptions {
+    is_server: bool,
+    /// Otherwise it is a live feed, and a message that finds no client is gone.
+    keeps_messages: bool,
+    is_binary: bool,
+}
+
+struct OpenSink(Membership, SendOptions);
+
+impl SocketSink {
+    pub fn new(web: Arc<Web>, address: Address, is_cached: bool, props: &Props) -> Self {
+        let is = |name, words: &[&str]| {
+            props
+                .peek(name)
+                .and_then(|it| it.as_str())
+                .map(|given| words.iter().any(|it| it.eq_ignore_ascii_case(given)))
+        };
+        let is_binary =
+            is("format", &["binary", "protobuf"]) == Some(true) || is("compression", &["none"]) == Some(false);
+        let is_server = matches!(address, Address::Served { .. });
+        Self { web, address, manner: SendOptions { is_server, keeps_messages: is_cached || !is_server, is_binary } }
+    }
+}
+
+impl Sink for SocketSink {
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
+        Box::new(OpenSink(self.web.join(&self.address, connectivity, None), self.manner))
+    }
+}
+
+impl SendOptions {
+    fn message(self, payload: &[u8]) -> Message {
+        match str::from_utf8(payload) {
+            Ok(text) if !self.is_binary => Message::text(text),
+            _ => Message::Binary(Bytes::copy_from_slice(payload)),
+        }
+    }
+
+    async fn send(self, peer: &Peer, messages: Arc<[Message]>) -> bool {
+        let sending = peer.send(messages, self.keeps_messages);
+        if !self.is_server {
+            return sending.await;
+        }
+        tokio::time::timeout(CLIENT_TIMEOUT, sending).await.inspect_err(|_| peer.disconnect()).unwrap_or(false)
+    }
+}
+
+impl OpenSink {
+    async fn receivers(&self) -> Vec<Peer> {
+        let (Self(Membership { hub, connectivity, .. }, manner), mut peers) = (self, self.0.hub.peers.subscribe());
+        if manner.keeps_messages {
+            hub.tried().await;
+            if manner.is_server && peers.borrow().is_empty() && hub.reach() == Some(Ok(())) {
+                connectivity.down("no client is connected, so messages wait for one");
+            }
+            _ = peers.wait_for(|peers| !peers.is_empty()).await;
+            connectivity.up();
+        }
+        peers.borrow().clone()
+    }
+}
+
+impl Transport for OpenSink {
+    fn deliver<'a>(
+        &'a mut self,
+        messages: &'a EncodedMessages,
+        progress: &'a mut DeliveryProgress,
+    ) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            while progress.settled < messages.len() {
+                let (peers, manner, mut bytes) = (self.receivers().await, self.1, 0);
+                let payloads = (progress.settled..messages.len()).map(|index| messages.get(index).payload);
+                let mut run = Vec::new();
+                for payload in payloads {
+                    run.push(manner.message(payload));
+                    bytes += payload.len();
+                    if bytes >= RUN_BYTES {
+                        break;
+                    }
+                }
+                let run: Arc<[Message]> = run.into();
+                let outcomes = join_all(peers.iter().map(|peer| manner.send(peer, run.clone()))).await;
+                if manner.keeps_messages && !outcomes.contains(&true) {
+                    return Err("the connection broke before the messages were read".to_owned());
+                }
+                progress.settled += run.len();
+            }
+            Ok(())
+        })
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(std::future::ready(()))
+    }
+}

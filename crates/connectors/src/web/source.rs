@@ -1,0 +1,172 @@
+//! An httppush or websocket stream: decodes what its hub is sent.
+//!
+//! Invariant: a sender hears that its message was taken only once the rules are sure to get it. For a
+//! durable stream that is when the rows are synced.
+
+use std::sync::Arc;
+
+use brooklet_codec::{Decoder, Decoding};
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{BATCH_ROWS, Batch, Envelope};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::hub::{Arrival, Hub, Inlet};
+use super::{Address, Membership, Web};
+use brooklet_connector::input_log::InputLog;
+use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, Source, SourceOffset};
+
+pub struct PushedSource {
+    pub web: Arc<Web>,
+    pub address: Address,
+    pub decoding: Decoding,
+}
+
+struct OpenPushed {
+    membership: Membership,
+    stop: DropGuard,
+    log: Option<Arc<InputLog>>,
+    task: JoinHandle<()>,
+}
+
+struct Ingester {
+    hub: Arc<Hub>,
+    arrivals: UnboundedReceiver<Arrival>,
+    /// Those that are being decoded.
+    run: Vec<Arrival>,
+    decoder: Decoder,
+    clock: Clock,
+    closed: CancellationToken,
+}
+
+impl PushedSource {
+    fn join(&self, connectivity: Arc<Connectivity>, closed: CancellationToken) -> (Membership, Ingester) {
+        let (inlet, arrivals) = Inlet::new();
+        let membership = self.web.join(&self.address, connectivity, Some(inlet));
+        let (hub, decoder) = (membership.hub.clone(), self.decoding.decoder());
+        (membership, Ingester { hub, arrivals, run: Vec::new(), decoder, clock: self.web.clock, closed })
+    }
+}
+
+impl Source for PushedSource {
+    fn is_pushed(&self) -> bool {
+        true
+    }
+
+    fn open(
+        &self,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        _: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        let closed = CancellationToken::new();
+        let (membership, ingester) = self.join(connectivity, closed.clone());
+        Box::new(OpenPushed {
+            membership,
+            stop: closed.drop_guard(),
+            log: None,
+            task: tokio::spawn(ingester.pass_on(outlet)),
+        })
+    }
+
+    fn open_durable(
+        &self,
+        name: &str,
+        outlet: Arc<dyn Outlet>,
+        connectivity: Arc<Connectivity>,
+        offset: Option<SourceOffset>,
+    ) -> Box<dyn OpenSource> {
+        let input = Arc::new(InputLog::new(outlet, connectivity.clone(), offset));
+        let (membership, ingester) = self.join(connectivity, input.closed.clone());
+        let task = tokio::spawn(ingester.log_and_pass_on(self.web.clone(), name.into(), input.clone()));
+        Box::new(OpenPushed { membership, stop: input.closed.clone().drop_guard(), log: Some(input), task })
+    }
+}
+
+impl Ingester {
+    async fn pass_on(mut self, outlet: Arc<dyn Outlet>) {
+        self.catch_up(&*outlet).await;
+        while self.gather().await {
+            acknowledge(self.decode(&*outlet).await);
+        }
+    }
+
+    async fn log_and_pass_on(mut self, web: Arc<Web>, name: Arc<str>, input: Arc<InputLog>) {
+        let Some((staging, ())) = input.open(move || Ok((web.logs.open(&name)?, ()))).await else { return };
+        match input.replay(&staging.log).await {
+            Ok(true) => self.catch_up(&*input.outlet).await,
+            Ok(false) => return,
+            Err(error) => return input.outlet.end(Err(error.to_string())),
+        }
+        while self.gather().await {
+            input.wait_for_room(&staging.log).await;
+            let senders = self.decode(&staging).await;
+            staging.log.hurry(staging.log.end());
+            if !input.stored(&staging.log).await {
+                return;
+            }
+            acknowledge(senders);
+            input.release(&staging, true).await;
+        }
+    }
+
+    async fn catch_up(&self, outlet: &dyn Outlet) {
+        self.closed.run_until_cancelled(self.hub.tried()).await;
+        outlet.caught_up();
+    }
+
+    /// Takes all that waits. False once the stream is closed, and nothing does.
+    async fn gather(&mut self) -> bool {
+        if !self.closed.is_cancelled()
+            && let Some(count) =
+                self.closed.run_until_cancelled(self.arrivals.recv_many(&mut self.run, usize::MAX)).await
+        {
+            return count > 0;
+        }
+        self.arrivals.close();
+        self.arrivals.recv_many(&mut self.run, usize::MAX).await > 0
+    }
+
+    /// Returns the senders that wait for an answer.
+    async fn decode(&mut self, outlet: &dyn Outlet) -> Vec<oneshot::Sender<()>> {
+        let (mut senders, mut run) = (Vec::new(), self.run.drain(..).peekable());
+        while run.peek().is_some() {
+            let (mut batch, envelope) = (Batch::default(), Envelope::at(self.clock.now()));
+            while batch.len() < BATCH_ROWS
+                && let Some(arrival) = run.next()
+            {
+                match arrival.payload {
+                    Ok(payload) => self.decoder.decode(&payload, envelope, &mut batch),
+                    Err(fault) => batch.push_fault(fault),
+                }
+                senders.extend(arrival.taken);
+            }
+            if !batch.is_empty() {
+                outlet.send(batch).await;
+            }
+        }
+        senders
+    }
+}
+
+fn acknowledge(senders: Vec<oneshot::Sender<()>>) {
+    senders.into_iter().for_each(|sender| _ = sender.send(()));
+}
+
+impl OpenSource for OpenPushed {
+    fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
+        late_subscriber.caught_up();
+    }
+
+    fn committed(&self, offset: &SourceOffset) {
+        self.log.iter().for_each(|log| log.committed(offset));
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
+        let Self { membership, stop, task, .. } = *self;
+        drop((membership, stop));
+        Box::pin(async { task.await.ok().and(None) })
+    }
+}
