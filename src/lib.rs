@@ -20,17 +20,22 @@
 
 #[cfg(feature = "server")]
 mod api;
-mod bus;
 mod cli;
+mod documents;
+mod ekuiper;
 mod embed;
-mod engine;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod offline;
+mod overview;
+mod rule_files;
+mod transfer;
+mod watch;
+mod why;
 
 #[doc(hidden)]
 pub use cli::main;
-pub use embed::interval_join;
 pub use embed::{
     BoxError, Engine, EngineBuilder, Error, Lookup, Message, Output, Query, QueryBuilder, Row, Subscription, Table,
+    interval_join,
 };

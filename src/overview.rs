@@ -4,8 +4,10 @@
 
 use std::sync::Arc;
 
+use brooklet_connector::QUEUE;
 use brooklet_core::data::Text;
 use brooklet_core::topic::TopicFilter;
+use brooklet_engine::{Engine, EngineError, Planner, Prepared, Result, SinkPlan, blocking};
 use brooklet_plan::{Relation, RelationKind};
 use brooklet_sql::Object;
 use foldhash::HashMap;
@@ -13,11 +15,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::connectors::SinkPlan;
-use super::error::{EngineError, Result};
-use super::rule::Prepared;
-use super::{Core, Engine, blocking};
-use brooklet_connector::QUEUE;
+use crate::ekuiper::status::rule_status;
 
 /// More cannot be read as a drawing.
 const MAX_RULES: usize = 200;
@@ -88,57 +86,53 @@ struct Drawing<'a> {
     edges: Vec<Edge>,
 }
 
-impl Engine {
-    /// The rules whose ids contain `text`, with all that they read and write.
-    pub async fn flow(&self, text: String) -> Result<Flow> {
-        let engine = self.clone();
-        blocking(move || {
-            let rules = engine.core.sorted_rules();
-            let mut ids = rules.iter().map(|rule| rule.definition.id.as_str()).filter(|id| id.contains(&text));
-            let mut drawing = Drawing { engine: &engine, nodes: IndexMap::new(), edges: Vec::new() };
-            let drawn: Vec<_> = ids.by_ref().take(MAX_RULES).filter_map(|id| drawing.add_rule(id)).collect();
-            let tables: Vec<_> = engine.declarations(Object::Table).into_iter().map(|it| it.relation).collect();
-            // Sinks come second, so that they can point at the topics that rules read.
-            drawn
-                .iter()
-                .for_each(|(id, sinks, metrics_snapshot)| drawing.add_sinks(id, sinks, metrics_snapshot, &tables));
-            let Drawing { mut nodes, mut edges, .. } = drawing;
-            // A topic or a queue may be named by a variable.
-            let redact = |text: &mut String| *text = engine.secrets().remove_from(text).into_owned();
-            for node in nodes.values_mut() {
-                redact(&mut node.id);
-                if matches!(node.kind, Kind::Topic | Kind::Queue) {
-                    redact(&mut node.label);
-                }
+/// The rules whose ids contain `text`, with all that they read and write.
+pub async fn flow(engine: &Engine, text: String) -> Result<Flow> {
+    let engine = engine.clone();
+    blocking(move || {
+        let catalog = engine.catalog();
+        let mut ids = catalog.rules().map(|rule| rule.definition.id.as_str()).filter(|id| id.contains(&text));
+        let mut drawing = Drawing { engine: &engine, nodes: IndexMap::new(), edges: Vec::new() };
+        let drawn: Vec<_> = ids.by_ref().take(MAX_RULES).filter_map(|id| drawing.add_rule(id)).collect();
+        let tables: Vec<_> = engine.catalog().declarations(Object::Table).into_iter().map(|it| it.relation).collect();
+        // Sinks come second, so that they can point at the topics that rules read.
+        drawn.iter().for_each(|(id, sinks, metrics_snapshot)| drawing.add_sinks(id, sinks, metrics_snapshot, &tables));
+        let Drawing { mut nodes, mut edges, .. } = drawing;
+        // A topic or a queue may be named by a variable.
+        let redact = |text: &mut String| *text = engine.secrets().remove_from(text).into_owned();
+        for node in nodes.values_mut() {
+            redact(&mut node.id);
+            if matches!(node.kind, Kind::Topic | Kind::Queue) {
+                redact(&mut node.label);
             }
-            edges.iter_mut().flat_map(|edge| [&mut edge.from, &mut edge.to]).for_each(redact);
-            Ok::<_, EngineError>(Flow { nodes: nodes.into_values().collect(), edges, omitted_rules: ids.count() })
-        })
-        .await
-    }
-
-    pub fn table_summaries(&self) -> Vec<TableSummary> {
-        let declarations = [Object::Table, Object::Dictionary].into_iter().flat_map(|it| self.declarations(it));
-        declarations.map(|declaration| self.table_summary(&declaration.relation)).collect()
-    }
-
-    fn table_summary(&self, relation: &Relation) -> TableSummary {
-        let target = self.core.followed(&relation.name).ok();
-        let table = target.as_ref().and_then(|target| target.keyed_table().ok());
-        let described = target.as_ref().map_or(relation, |target| &target.declaration.relation);
-        TableSummary {
-            name: relation.name.clone(),
-            kind: match relation {
-                Relation { link: Some(_), .. } => "link",
-                Relation { mutable: Some(_), .. } => "mutable stream",
-                Relation { kind: RelationKind::ScanTable, .. } => "scan table",
-                _ if relation.is_remote() => "dictionary",
-                _ => "keyed table",
-            },
-            key: table.map_or_else(|| described.options.key.clone(), |table| table.key().to_vec()),
-            columns: described.schema.fields.iter().map(|it| (it.name.clone(), it.data_type.to_string())).collect(),
-            rows: table.map(|table| table.len()),
         }
+        edges.iter_mut().flat_map(|edge| [&mut edge.from, &mut edge.to]).for_each(redact);
+        Ok::<_, EngineError>(Flow { nodes: nodes.into_values().collect(), edges, omitted_rules: ids.count() })
+    })
+    .await
+}
+
+pub fn table_summaries(engine: &Engine) -> Vec<TableSummary> {
+    let declarations = [Object::Table, Object::Dictionary].into_iter().flat_map(|it| engine.catalog().declarations(it));
+    declarations.map(|declaration| table_summary(engine, &declaration.relation)).collect()
+}
+
+fn table_summary(engine: &Engine, relation: &Relation) -> TableSummary {
+    let target = engine.catalog().followed(&relation.name).ok();
+    let table = target.as_ref().and_then(|target| target.keyed_table().ok());
+    let described = target.as_ref().map_or(relation, |target| &target.declaration.relation);
+    TableSummary {
+        name: relation.name.clone(),
+        kind: match relation {
+            Relation { link: Some(_), .. } => "link",
+            Relation { mutable: Some(_), .. } => "mutable stream",
+            Relation { kind: RelationKind::ScanTable, .. } => "scan table",
+            _ if relation.is_remote() => "dictionary",
+            _ => "keyed table",
+        },
+        key: table.map_or_else(|| described.options.key.clone(), |table| table.key().to_vec()),
+        columns: described.schema.fields.iter().map(|it| (it.name.clone(), it.data_type.to_string())).collect(),
+        rows: table.map(|table| table.len()),
     }
 }
 
@@ -154,14 +148,14 @@ impl Node {
 }
 
 impl Topics {
-    fn read_by(core: &Core, relation: &Relation) -> Vec<Self> {
-        let filters = core.topics_read_by(relation).into_iter().flat_map(|(_, filters)| filters);
+    fn read_by(planner: &Planner, relation: &Relation) -> Vec<Self> {
+        let filters = planner.topics_read_by(relation).into_iter().flat_map(|(_, filters)| filters);
         filters.map(|filter| Self(relation.options.source_type.clone(), filter)).collect()
     }
 
     /// The topics that a sink usually writes, and all that it may.
-    fn written_by(core: &Core, sink: &SinkPlan) -> Option<[Self; 2]> {
-        let possible = sink.topics().filter(|_| core.topic_space(&sink.sink_type).is_some())?;
+    fn written_by(planner: &Planner, sink: &SinkPlan) -> Option<[Self; 2]> {
+        let possible = sink.topics().filter(|_| planner.topic_space(&sink.sink_type).is_some())?;
         let usual = TopicFilter::parse(&sink.encoding.usual_destination_pattern()?).ok()?;
         Some([usual, possible].map(|filter| Self(sink.sink_type.clone(), filter)))
     }
@@ -184,11 +178,11 @@ impl Drawing<'_> {
 
     /// `None` if the rule has gone, or no longer has a plan; the latter is drawn by itself.
     fn add_rule(&mut self, id: &str) -> Option<(String, Vec<SinkPlan>, NamedMetrics)> {
-        let metrics_snapshot = NamedMetrics(self.engine.rule_status(id).ok()?.into_iter().collect());
+        let metrics_snapshot = NamedMetrics(rule_status(self.engine, id).ok()?.into_iter().collect());
         let status = metrics_snapshot.0.get("status").and_then(Json::as_str).unwrap_or_default();
-        let errors = self.engine.core.rule(id).ok()?.status.errors.recent().0;
+        let errors = self.engine.catalog().rule(id).ok()?.status.errors.recent().0;
         let rule = self.add(Node { errors, ..Node::new(Kind::Rule, id, status) });
-        let Prepared { plan, sinks, .. } = self.engine.core.replan(id).ok()?;
+        let Prepared { plan, sinks, .. } = self.engine.planner().replan(id).ok()?;
         for relation in plan.inputs.iter().map(|input| &input.relation) {
             let (source, from) = (format!("source_{}", relation.name), self.add_relation(relation));
             self.nodes[&rule].backlog = metrics_snapshot.of(&source, "buffer_length");
@@ -206,9 +200,9 @@ impl Drawing<'_> {
     }
 
     fn add_relation(&mut self, relation: &Relation) -> String {
-        let (options, topics) = (&relation.options, Topics::read_by(&self.engine.core, relation));
+        let (options, topics) = (&relation.options, Topics::read_by(self.engine.planner(), relation));
         let node = if relation.kind != RelationKind::Stream || relation.mutable.is_some() {
-            let TableSummary { kind, rows, .. } = self.engine.table_summary(relation);
+            let TableSummary { kind, rows, .. } = table_summary(self.engine, relation);
             Node { rows, ..Node::new(Kind::Table, &relation.name, kind) }
         } else if options.source_type == QUEUE {
             Node::new(Kind::Queue, &options.datasource, QUEUE)
@@ -223,7 +217,7 @@ impl Drawing<'_> {
     fn add_sinks(&mut self, rule: &str, sinks: &[SinkPlan], metrics_snapshot: &NamedMetrics, tables: &[Arc<Relation>]) {
         for (index, sink) in sinks.iter().enumerate() {
             let name = format!("sink_{}_{index}", sink.sink_type);
-            let targets = match (Topics::written_by(&self.engine.core, sink), sink.queue()) {
+            let targets = match (Topics::written_by(self.engine.planner(), sink), sink.queue()) {
                 (Some(written), _) => self.targets(&written, tables),
                 (None, Some(queue)) => vec![self.add(Node::new(Kind::Queue, queue, QUEUE))],
                 (None, None) => {
@@ -251,8 +245,8 @@ impl Drawing<'_> {
 
     fn readers(&mut self, written: &Topics, tables: &[Arc<Relation>]) -> Vec<String> {
         let is_read = |topics: &[Topics]| topics.iter().any(|read| read.overlaps(written));
-        let core = &self.engine.core;
-        for table in tables.iter().filter(|table| is_read(&Topics::read_by(core, table))) {
+        let planner = self.engine.planner();
+        for table in tables.iter().filter(|table| is_read(&Topics::read_by(planner, table))) {
             self.add_relation(table);
         }
         self.nodes.values().filter(|node| is_read(&node.topics)).map(|node| node.id.clone()).collect()

@@ -3,12 +3,13 @@
 use axum::extract::{Path, State};
 use axum::response::Response;
 use brooklet_core::secrets::{Secrets, restore_props};
+use brooklet_engine::{ConfKind, EngineError};
 use serde_json::{Map, Value as Json};
 
 use super::Api;
 use super::reply::{self, JsonBody, Reply};
 use super::routes::Routes;
-use crate::engine::{ConfKind, EngineError};
+use crate::ekuiper::connections;
 
 type Props = JsonBody<Map<String, Json>>;
 
@@ -33,7 +34,7 @@ pub fn routes() -> Routes {
 }
 
 async fn list(State(api): State<Api>, Path(connector): Path<String>, secrets: Secrets, kind: ConfKind) -> Response {
-    reply::json(&api.engine.conf_keys(kind, &connector, secrets))
+    reply::json(&api.engine.catalog().conf_keys().shown(kind, &connector, secrets))
 }
 
 async fn set(
@@ -48,5 +49,5 @@ async fn set(
 async fn test(State(api): State<Api>, Path(connector): Path<String>, JsonBody(mut props): Props) -> Reply<()> {
     // No server is sent the mask as a password.
     restore_props(&mut props, &Map::new()).map_err(EngineError::invalid)?;
-    Ok(api.engine.test_connection(&connector, &props).await?)
+    Ok(connections::test_connection(&api.engine, &connector, &props).await?)
 }

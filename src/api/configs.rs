@@ -5,13 +5,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use brooklet_core::settings::{LogControl, Props, SettingError, level_name, time_zone};
+use brooklet_engine::EngineError;
 use serde_json::{Map, Value as Json};
 use tracing::level_filters::LevelFilter;
 
 use super::Api;
 use super::reply::{ApiError, JsonBody, Reply};
 use super::routes::Routes;
-use crate::engine::EngineError;
 
 pub fn routes() -> Routes {
     Routes::default().write("PATCH /configs", "Change the log level or the time zone, until the server stops", change)

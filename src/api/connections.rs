@@ -10,6 +10,7 @@ use serde_json::{Map, Value as Json};
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
+use crate::ekuiper::connections;
 
 const SUCCESS: &str = "success";
 
@@ -38,18 +39,18 @@ pub fn routes() -> Routes {
 
 async fn list(State(api): State<Api>, Query(listing): Query<Listing>, secrets: Secrets) -> Response {
     let all = ["true", "t", "1"].contains(&listing.force_all.to_lowercase().as_str());
-    reply::json(&api.engine.connections(all, secrets).await)
+    reply::json(&connections::connections(&api.engine, all, secrets).await)
 }
 
 async fn show(State(api): State<Api>, Path(id): Path<String>, secrets: Secrets) -> Reply {
-    Ok(reply::json(&api.engine.connection(&id, secrets).await?))
+    Ok(reply::json(&connections::connection(&api.engine, &id, secrets).await?))
 }
 
 async fn create(State(api): State<Api>, JsonBody(given): JsonBody<Definition>) -> Reply<(StatusCode, &'static str)> {
     let (Some(id), Some(typ)) = (given.id, given.typ) else {
         return Err(ApiError::bad("a connection needs an `id` and a `typ`, such as mqtt".to_owned()));
     };
-    api.engine.create_connection(&id, &typ, given.props.unwrap_or_default()).await?;
+    connections::create_connection(&api.engine, &id, &typ, given.props.unwrap_or_default()).await?;
     Ok((StatusCode::CREATED, SUCCESS))
 }
 
@@ -58,11 +59,11 @@ async fn update(
     Path(id): Path<String>,
     JsonBody(given): JsonBody<Definition>,
 ) -> Reply<&'static str> {
-    api.engine.update_connection(&id, given.typ.as_deref(), given.props.unwrap_or_default()).await?;
+    connections::update_connection(&api.engine, &id, given.typ.as_deref(), given.props.unwrap_or_default()).await?;
     Ok(SUCCESS)
 }
 
 async fn remove(State(api): State<Api>, Path(id): Path<String>) -> Reply<&'static str> {
-    api.engine.drop_connection(&id).await?;
+    connections::drop_connection(&api.engine, &id).await?;
     Ok(SUCCESS)
 }

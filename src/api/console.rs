@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::Api;
 use super::reply::{self, ApiError, Reply};
 use super::routes::Routes;
+use crate::overview;
 
 /// Only our own files run, nothing is fetched from elsewhere, and no other site may frame the page.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -46,7 +47,7 @@ struct Selection {
 }
 
 pub fn routes() -> Routes {
-    let tables = |State(api): State<Api>| async move { reply::json(&api.engine.table_summaries()) };
+    let tables = |State(api): State<Api>| async move { reply::json(&overview::table_summaries(&api.engine)) };
     Routes::default()
         .open("GET /ui", "Leads to the web console", || async { Redirect::permanent("ui/") })
         .open("GET /ui/", "The web console", || file(Path("index.html".to_owned())))
@@ -69,5 +70,5 @@ async fn file(Path(name): Path<String>) -> Reply {
 }
 
 async fn flow(State(api): State<Api>, Query(selection): Query<Selection>) -> Reply {
-    Ok(reply::json(&api.engine.flow(selection.rules).await?))
+    Ok(reply::json(&overview::flow(&api.engine, selection.rules).await?))
 }

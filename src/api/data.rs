@@ -16,7 +16,7 @@ use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use super::ruleset::Source;
-use crate::engine::{DataBundle, ImportError, ImportScope};
+use crate::ekuiper::bundle::{self, DataBundle, ImportError, ImportScope};
 
 const MAX_TASKS: usize = 64;
 /// Each holds a document.
@@ -99,15 +99,15 @@ pub fn attachment(file: &str, text: String) -> Response {
 }
 
 async fn export_all(State(api): State<Api>, secrets: Secrets) -> Reply {
-    Ok(attachment("export.json", api.engine.export_bundle(secrets).to_json().to_string()))
+    Ok(attachment("export.json", bundle::export_bundle(&api.engine, secrets).to_json().to_string()))
 }
 
 async fn export_some(State(api): State<Api>, secrets: Secrets, JsonBody(ids): JsonBody<Vec<String>>) -> Reply {
-    Ok(attachment("export.json", api.engine.export_rules(&ids, secrets)?.to_json().to_string()))
+    Ok(attachment("export.json", bundle::export_rules(&api.engine, &ids, secrets)?.to_json().to_string()))
 }
 
 async fn export_yaml(State(api): State<Api>, secrets: Secrets) -> Reply {
-    Ok(attachment("export.yaml", api.engine.export_bundle(secrets).to_yaml().map_err(ApiError::bad)?))
+    Ok(attachment("export.yaml", bundle::export_bundle(&api.engine, secrets).to_yaml().map_err(ApiError::bad)?))
 }
 
 impl Api {
@@ -117,7 +117,7 @@ impl Api {
         scope: ImportScope,
         goes_ahead: impl FnOnce() -> bool + Send + 'static,
     ) -> Result<(), ImportError> {
-        let outcome = self.engine.import_bundle(bundle, scope, goes_ahead).await;
+        let outcome = bundle::import_bundle(&self.engine, bundle, scope, goes_ahead).await;
         match &outcome {
             Ok(()) => *self.imports.last_failures.lock() = DataBundle::default(),
             Err(ImportError::Items(failures)) => self.imports.last_failures.lock().clone_from(failures),
@@ -134,7 +134,8 @@ fn success() -> Json {
 async fn import(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
     let (scope, diagnostics) = (flags.scope()?, flags.diagnostics()?);
     let bundle = DataBundle::from_json(&source.text(&api.engine).await?).map_err(ApiError::bad)?;
-    let spared = api.engine.spared_tables_warning(&bundle, scope).and_then(|it| HeaderValue::try_from(it).ok());
+    let spared =
+        bundle::spared_tables_warning(&api.engine, &bundle, scope).and_then(|it| HeaderValue::try_from(it).ok());
     let spared = AppendHeaders(spared.map(|warning| ("brooklet-warning", warning)));
     match api.import(bundle, scope, || true).await {
         Ok(()) => Ok((diagnostics, spared, reply::json(&success())).into_response()),

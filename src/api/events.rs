@@ -10,11 +10,13 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
 use axum::response::{IntoResponse, Response};
 use brooklet_core::data::{Entry, EventRef, RowError};
 use brooklet_core::secrets::{KnownSecrets, hide_secrets};
+use brooklet_engine::Engine;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value as Json, json};
 
+use super::Api;
 use super::reply::{ApiError, Reply};
-use crate::engine::{Engine, Watch, WatchEvent, WatchPermit};
+use crate::watch::{Watch, WatchEvent, WatchPermit};
 
 /// A comment this often keeps proxies from closing the connection, and shows up a client that has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -23,9 +25,9 @@ const PIECE_BYTES: usize = 32 << 10;
 /// Writes a row as JSON, on one line.
 type RowFormatter = fn(EventRef<'_>, &mut Vec<u8>) -> Result<(), RowError>;
 
-pub fn permit(engine: &Engine) -> Reply<WatchPermit> {
-    engine.watcher_permit().ok_or_else(|| {
-        let most = engine.limits().watchers;
+pub fn permit(api: &Api) -> Reply<WatchPermit> {
+    api.watchers.permit().ok_or_else(|| {
+        let most = api.engine.limits().watchers;
         ApiError::bad(format!(
             "there are {most} watchers and live queries already; end one, or raise `limits.watchers`"
         ))

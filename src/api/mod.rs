@@ -34,13 +34,15 @@ use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 pub use backup::TICKET_HEADER;
 use brooklet_broker::Broker;
+use brooklet_engine::{Engine, unsupported};
 use brooklet_sql::Object;
 pub use guard::Guard;
 use reply::ApiError;
 use routes::Routes;
 pub use transfer::ROWS_HEADER;
 
-use crate::engine::{Engine, RuleFolder, unsupported};
+use crate::rule_files::RuleFolder;
+use crate::watch::{Trials, Watchers};
 
 #[derive(Clone)]
 pub struct Api {
@@ -48,6 +50,8 @@ pub struct Api {
     folder: Option<RuleFolder>,
     broker: Option<Broker>,
     started: Instant,
+    watchers: Watchers,
+    trials: Trials,
     imports: std::sync::Arc<data::Imports>,
 }
 
@@ -86,7 +90,15 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
         })
         .layer(axum::middleware::from_fn_with_state(access::Gate::new(guard.credentials.clone(), table), access::admit))
         .layer(axum::middleware::from_fn_with_state(guard, guard::admit))
-        .with_state(Api { engine, folder, broker, imports: Default::default(), started: Instant::now() })
+        .with_state(Api {
+            watchers: Watchers::new(engine.limits()),
+            trials: Trials::new(engine.clone()),
+            engine,
+            folder,
+            broker,
+            imports: Default::default(),
+            started: Instant::now(),
+        })
 }
 
 /// What stands in front of the push listener's paths.

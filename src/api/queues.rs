@@ -34,11 +34,11 @@ pub fn routes() -> Routes {
 }
 
 async fn list(State(api): State<Api>) -> Reply {
-    Ok(reply::json(&api.engine.queue_metrics(None).await?))
+    Ok(reply::json(&api.engine.queues().metrics(None).await?))
 }
 
 async fn describe(State(api): State<Api>, Path(name): Path<String>) -> Reply {
-    Ok(reply::json(&api.engine.queue_metrics(Some(&name)).await?.first()))
+    Ok(reply::json(&api.engine.queues().metrics(Some(&name)).await?.first()))
 }
 
 async fn delete(State(api): State<Api>, Path(name): Path<String>) -> Reply<String> {

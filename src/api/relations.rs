@@ -3,6 +3,7 @@
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use brooklet_engine::{Declaration, Engine, IfInUse, Outcome};
 use brooklet_plan::{Relation, RelationKind};
 use brooklet_sql::Object;
 use serde::Deserialize;
@@ -12,7 +13,7 @@ use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use super::sql::SqlBody;
-use crate::engine::{Declaration, Engine, Outcome};
+use crate::ekuiper::status;
 
 #[derive(Deserialize)]
 struct Parameters {
@@ -40,7 +41,7 @@ pub fn routes(object: Object) -> Routes {
         .write(&format!("PUT {one}"), &format!("Replace a {word}"), replace)
         .taking(example)
         .write(&format!("DELETE {one}"), &format!("Drop a {word}"), delete)
-        .read(&format!("GET {one}/schema"), &format!("A {word}'s columns"), describe(Engine::relation_schema))
+        .read(&format!("GET {one}/schema"), &format!("A {word}'s columns"), describe(status::relation_schema))
 }
 
 async fn list(
@@ -55,7 +56,7 @@ async fn list(
         Some("lookup") => Some(RelationKind::LookupTable),
         Some(other) => return Err(ApiError::bad(format!("`kind` must be scan or lookup, not {other:?}"))),
     };
-    let relations = api.engine.declarations(object).into_iter().map(|Declaration { relation, .. }| relation);
+    let relations = api.engine.catalog().declarations(object).into_iter().map(|Declaration { relation, .. }| relation);
     let shown = relations.filter(|relation| kind.is_none_or(|kind| kind == relation.kind)).map(|it| show(&it));
     Ok(reply::json(&shown.collect::<Vec<_>>()))
 }
@@ -79,7 +80,8 @@ async fn describe(
     object: Object,
     show: fn(&Engine, &Relation) -> Json,
 ) -> Reply {
-    let declaration = api.engine.declaration(&name, object).map_err(ApiError::statement)?;
+    let declaration =
+        api.engine.catalog().declared(&name, Some(object)).map(|it| it.declaration).map_err(ApiError::statement)?;
     Ok(reply::json(&show(&api.engine, &declaration.shown_relation())))
 }
 
@@ -95,6 +97,7 @@ async fn delete(
     object: Object,
 ) -> Reply<String> {
     let is_forced = parameters.force.is_some_and(|force| force == "1" || force.eq_ignore_ascii_case("true"));
-    api.engine.drop_relation(&name, object, is_forced).await?;
+    let if_in_use = if is_forced { IfInUse::Drop } else { IfInUse::Refuse };
+    api.engine.drop_relation(&name, object, if_in_use).await?;
     Ok(format!("{} {name} is dropped.", object.title()))
 }

@@ -6,12 +6,12 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use brooklet_core::secrets::hide_secrets;
+use brooklet_engine::EngineError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::Api;
-use crate::engine::EngineError;
 
 const UNCLASSIFIED: u16 = 1000;
 const NOT_FOUND: u16 = 1002;

@@ -5,6 +5,7 @@ use axum::handler::Handler;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use brooklet_core::secrets::{Secrets, hide_secrets};
+use brooklet_engine::{Engine, EngineError, TagChange};
 use brooklet_plan::Kept;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value as Json, json};
@@ -12,7 +13,8 @@ use serde_json::{Value as Json, json};
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply, TextBody};
 use super::routes::Routes;
-use crate::engine::{Engine, EngineError, TagChange};
+use crate::ekuiper::status;
+use crate::why;
 
 /// Clients cap the size of headers; the rule's status has every warning in full.
 const MAX_WARNINGS: usize = 8;
@@ -39,8 +41,8 @@ impl Serialize for Ordered {
 pub fn routes() -> Routes {
     let retag = |change| move |api, id, body| change_tags(api, id, body, change);
     let show = |answer: Answer| move |api, id| show(api, id, answer);
-    let list = |State(api): State<Api>| async move { reply::json(&api.engine.rule_summaries()) };
-    let statuses = |State(api): State<Api>| async move { reply::json(&api.engine.all_statuses()) };
+    let list = |State(api): State<Api>| async move { reply::json(&status::rule_summaries(&api.engine)) };
+    let statuses = |State(api): State<Api>| async move { reply::json(&status::all_statuses(&api.engine)) };
     Routes::default()
         .read("GET /rules", "List the rules", list)
         .write("POST /rules", "Create a rule", create)
@@ -58,11 +60,27 @@ pub fn routes() -> Routes {
         .write("POST /rules/{id}/stop", "Stop a rule", |api, id| trigger(api, id, false, "was stopped."))
         .read("GET /rules/{id}/status", "A rule's status", show(|it, id| status(it, id, serde_json::to_string_pretty)))
         .read("GET /v2/rules/{id}/status", "A rule's status", show(|it, id| status(it, id, serde_json::to_string)))
-        .read("GET /rules/{id}/errors", "A rule's recent errors", show(|it, id| Ok(reply::json(&it.rule_errors(id)?))))
+        .read(
+            "GET /rules/{id}/errors",
+            "A rule's recent errors",
+            show(|it, id| Ok(reply::json(&status::rule_errors(it, id)?))),
+        )
         .read("GET /rules/{id}/why", "Where a rule's rows stop, and why", why)
-        .read("GET /rules/{id}/topo", "A rule's stages", show(|it, id| Ok(reply::json(&it.rule_topology(id)?))))
-        .read("GET /rules/{id}/explain", "A rule's plan", show(|it, id| Ok(it.explain_rule(id)?.into_response())))
-        .read("GET /rules/{id}/schema", "A rule's columns", show(|it, id| Ok(reply::json(&it.rule_schema(id)?))))
+        .read(
+            "GET /rules/{id}/topo",
+            "A rule's stages",
+            show(|it, id| Ok(reply::json(&status::rule_topology(it, id)?))),
+        )
+        .read(
+            "GET /rules/{id}/explain",
+            "A rule's plan",
+            show(|it, id| Ok(status::explain_rule(it, id)?.into_response())),
+        )
+        .read(
+            "GET /rules/{id}/schema",
+            "A rule's columns",
+            show(|it, id| Ok(reply::json(&status::rule_schema(it, id)?))),
+        )
         .read("GET /rules/{id}/scantables", "The rows of a rule's scan tables", show(scan_tables))
         .write("PUT /rules/{id}/tags", "Replace a rule's tags", retag(TagChange::Replace))
         .taking(TAGS)
@@ -99,16 +117,16 @@ async fn show(State(api): State<Api>, Path(id): Path<String>, answer: Answer) ->
 }
 
 async fn definition(State(api): State<Api>, Path(id): Path<String>, secrets: Secrets) -> Reply {
-    Ok(reply::json_text(api.engine.rule_json(&id, secrets)?))
+    Ok(reply::json_text(status::rule_json(&api.engine, &id, secrets)?))
 }
 
 async fn why(State(api): State<Api>, Path(id): Path<String>) -> Reply {
-    Ok(reply::json(&api.engine.diagnose(&id).await?))
+    Ok(reply::json(&why::diagnose(&api.engine, &id).await?))
 }
 
 fn scan_tables(engine: &Engine, id: &str) -> Result<Response, EngineError> {
     // eKuiper answers 400 for a missing rule too.
-    engine.scan_tables(id).map(|rows| reply::json(&rows)).map_err(EngineError::invalid)
+    status::scan_tables(engine, id).map(|rows| reply::json(&rows)).map_err(EngineError::invalid)
 }
 
 fn status(
@@ -116,7 +134,7 @@ fn status(
     id: &str,
     write: fn(&Ordered) -> serde_json::Result<String>,
 ) -> Result<Response, EngineError> {
-    write(&Ordered(engine.rule_status(id)?)).map(reply::json_text).map_err(EngineError::invalid)
+    write(&Ordered(status::rule_status(engine, id)?)).map(reply::json_text).map_err(EngineError::invalid)
 }
 
 /// What we have to say beyond eKuiper's reply goes in headers, which its clients do not read.
@@ -176,7 +194,7 @@ async fn trigger(State(api): State<Api>, Path(id): Path<String>, triggered: bool
 }
 
 async fn trigger_tagged(State(api): State<Api>, JsonBody(Tags { tags }): JsonBody<Tags>, triggered: bool) -> Reply {
-    let ids = api.engine.rules_tagged(&tags);
+    let ids = api.engine.catalog().rules_tagged(&tags);
     if ids.is_empty() {
         return Err(ApiError::bad(format!("no rule has all of the tags {}", json!(tags))));
     }
@@ -188,7 +206,7 @@ async fn trigger_tagged(State(api): State<Api>, JsonBody(Tags { tags }): JsonBod
 }
 
 async fn match_tags(State(api): State<Api>, JsonBody(Tags { tags }): JsonBody<Tags>) -> Response {
-    let ids = api.engine.rules_tagged(&tags);
+    let ids = api.engine.catalog().rules_tagged(&tags);
     reply::json(&if ids.is_empty() { json!({}) } else { json!({"rules": ids}) })
 }
 

@@ -3,13 +3,15 @@
 use axum::extract::State;
 use axum::response::IntoResponse;
 use brooklet_core::secrets::{Secrets, hide_secrets};
+use brooklet_engine::{Engine, EngineError};
 use serde::Deserialize;
 
 use super::Api;
 use super::data::attachment;
 use super::reply::{JsonBody, Reply};
 use super::routes::Routes;
-use crate::engine::{Engine, EngineError};
+use crate::documents;
+use crate::ekuiper::ruleset;
 
 /// A document, or where it is.
 #[derive(Deserialize)]
@@ -23,7 +25,7 @@ impl Source {
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         match (given(self.content), given(self.file)) {
             (Some(content), None) => Ok(content),
-            (None, Some(file)) => engine.read_document(&file).await,
+            (None, Some(file)) => documents::read_document(engine, &file).await,
             _ => Err(EngineError::invalid("give either `content`, the document as text, or `file`, its address")),
         }
     }
@@ -37,12 +39,12 @@ pub fn routes() -> Routes {
 }
 
 async fn import(State(api): State<Api>, JsonBody(source): JsonBody<Source>) -> Reply<String> {
-    let imported = api.engine.import_ruleset(source.text(&api.engine).await?).await?;
+    let imported = ruleset::import_ruleset(&api.engine, source.text(&api.engine).await?).await?;
     let summary =
         format!("imported {} streams, {} tables and {} rules", imported.streams, imported.tables, imported.rules);
     Ok(imported.skipped.iter().fold(summary, |text, item| text + "\nskipped " + &hide_secrets(item)))
 }
 
 async fn export(State(api): State<Api>, secrets: Secrets) -> impl IntoResponse {
-    attachment("ruleset.json", api.engine.export_ruleset(secrets).to_string())
+    attachment("ruleset.json", ruleset::export_ruleset(&api.engine, secrets).to_string())
 }

@@ -4,12 +4,14 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Path, Request, Sta
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::{IntoResponse, Response};
+use brooklet_engine::OnConflict;
 use serde_json::json;
 
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
-use crate::engine::{SchemaRequest, check_schema_type, read_text_from};
+use crate::ekuiper::schemas::{self, SchemaRequest, check_schema_type};
+use crate::rule_files::read_text_from;
 
 type Named = Path<(String, String)>;
 
@@ -25,19 +27,19 @@ pub fn routes() -> Routes {
 
 async fn list(State(api): State<Api>, Path(kind): Path<String>) -> Reply {
     check_schema_type(&kind)?;
-    Ok(reply::json(&Vec::from_iter(api.engine.schemas().iter().map(|(name, _)| name))))
+    Ok(reply::json(&Vec::from_iter(api.engine.catalog().schemas().iter().map(|(name, _)| name))))
 }
 
 async fn create(State(api): State<Api>, Path(kind): Path<String>, JsonBody(request): JsonBody<SchemaRequest>) -> Reply {
     check_schema_type(&kind)?;
     let done = format!("{kind} schema {} is created", request.name.as_deref().unwrap_or_default());
-    api.engine.put_schema(request, false).await?;
+    schemas::put_schema(&api.engine, request, OnConflict::Refuse).await?;
     Ok((StatusCode::CREATED, done).into_response())
 }
 
 async fn show(State(api): State<Api>, Path((kind, name)): Named) -> Reply {
     check_schema_type(&kind)?;
-    Ok(reply::json(&api.engine.show_schema(&name)?))
+    Ok(reply::json(&schemas::show_schema(&api.engine, &name)?))
 }
 
 async fn replace(
@@ -49,13 +51,13 @@ async fn replace(
     if *request.name.get_or_insert_with(|| name.clone()) != name {
         return Err(ApiError::bad(format!("the body's `name` must be {name:?}, as in the path, or be left out")));
     }
-    api.engine.put_schema(request, true).await?;
+    schemas::put_schema(&api.engine, request, OnConflict::Replace).await?;
     Ok(format!("{kind} schema {name} is updated"))
 }
 
 async fn delete(State(api): State<Api>, Path((kind, name)): Named) -> Reply<String> {
     check_schema_type(&kind)?;
-    api.engine.drop_schema(name.clone()).await?;
+    schemas::drop_schema(&api.engine, name.clone()).await?;
     Ok(format!("{kind} schema {name} is deleted"))
 }
 
@@ -94,7 +96,11 @@ async fn upload(State(api): State<Api>, Path((kind, name)): Named, mut http: Req
     if request.content.is_none() {
         return Err(ApiError::bad("the form needs the schema as its part `file`".to_owned()));
     }
-    let status = if api.engine.put_schema(request, true).await? { StatusCode::CREATED } else { StatusCode::OK };
+    let status = if schemas::put_schema(&api.engine, request, OnConflict::Replace).await? {
+        StatusCode::CREATED
+    } else {
+        StatusCode::OK
+    };
     let location = [(LOCATION, format!("/schemas/{kind}/{name}"))];
     Ok((status, location, reply::json(&json!({"type": kind, "name": name}))).into_response())
 }

@@ -4,6 +4,7 @@ use axum::extract::State;
 use brooklet_broker::access::Caller;
 use brooklet_codec::json::write_row;
 use brooklet_core::data::RowError;
+use brooklet_engine::{EngineError, Outcome};
 use brooklet_sql::{self as sql, Parsed, Statement};
 use serde::Deserialize;
 use serde_json::json;
@@ -12,7 +13,7 @@ use super::access::require_admin;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use super::{Api, events};
-use crate::engine::{EngineError, LiveQuery, Outcome};
+use crate::watch::{self, LiveQuery};
 
 #[derive(Deserialize)]
 pub struct SqlBody {
@@ -30,7 +31,7 @@ pub fn routes() -> Routes {
 
 async fn run_live(State(api): State<Api>, caller: Caller, JsonBody(query): JsonBody<LiveQuery>) -> Reply {
     guard_environment(&caller, &query.sql)?;
-    let watch = api.engine.watch_query(events::permit(&api.engine)?, query).await.map_err(ApiError::statement)?;
+    let watch = watch::watch_query(&api.engine, events::permit(&api)?, query).await.map_err(ApiError::statement)?;
     Ok(events::respond(&api.engine, watch, |event, out| write_row(event.row, out)))
 }
 

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::Routes;
 use super::{Api, events};
-use crate::engine::{PublishRequest, TopicKind};
+use crate::watch::{self, PublishRequest, TopicKind};
 
 #[derive(Deserialize)]
 struct Parameters {
@@ -63,7 +63,7 @@ fn selection(asked: Asked) -> Reply<(Option<TopicFilter>, Option<TopicKind>)> {
 }
 
 async fn list(State(api): State<Api>, asked: Asked) -> Reply {
-    let ((filter, kind), mut traffic) = (selection(asked)?, api.engine.topic_traffic());
+    let ((filter, kind), mut traffic) = (selection(asked)?, watch::topic_traffic(&api.engine));
     traffic.topics.retain(|it| kind.is_none_or(|kind| kind == it.kind));
     traffic.topics.retain(|it| filter.as_ref().is_none_or(|filter| filter.matches(&it.topic)));
     Ok(reply::json(&traffic))
@@ -72,7 +72,7 @@ async fn list(State(api): State<Api>, asked: Asked) -> Reply {
 async fn watch(State(api): State<Api>, asked: Asked) -> Reply {
     let (filter, kind) = selection(asked)?;
     let missing = || ApiError::bad("give the `filter` to watch; in a URL, `#` is written %23 and `+` %2B".to_owned());
-    let watch = api.engine.watch_topics(events::permit(&api.engine)?, filter.ok_or_else(missing)?, kind).await?;
+    let watch = watch::watch_topics(&api.engine, events::permit(&api)?, filter.ok_or_else(missing)?, kind).await?;
     Ok(events::respond(&api.engine, watch, write_message))
 }
 
@@ -133,5 +133,5 @@ async fn publish(State(api): State<Api>, JsonBody(body): JsonBody<Publication>) 
         }
     };
     let payloads = given.into_iter().map(bytes).collect::<Reply<_>>()?;
-    Ok(reply::json(&api.engine.post(PublishRequest { topic, kind, payloads, qos, retain }).await?))
+    Ok(reply::json(&watch::post(&api.engine, PublishRequest { topic, kind, payloads, qos, retain }).await?))
 }

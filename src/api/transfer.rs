@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use super::Api;
 use super::reply::{self, ApiError, RawBody, Reply};
 use super::routes::Routes;
-use crate::engine::ImportOptions;
+use crate::transfer::{self, ImportOptions};
 use brooklet_connector::file::TableFormat;
 
 /// About how many rows an export will have.
@@ -52,12 +52,12 @@ async fn import(
     RawBody(file): RawBody,
 ) -> Reply {
     let options = parameters(query, ImportOptions::take)?;
-    Ok(reply::json(&api.engine.import_rows(&name, file, options).await?))
+    Ok(reply::json(&transfer::import_rows(&api.engine, &name, file, options).await?))
 }
 
 async fn export(State(api): State<Api>, Path(name): Path<String>, RawQuery(query): RawQuery) -> Reply {
     let format = parameters(query, TableFormat::take)?.unwrap_or(TableFormat::Csv);
-    let export = api.engine.export_rows(&name, format).await?;
+    let export = transfer::export_rows(&api.engine, &name, format).await?;
     let headers = [
         (CONTENT_TYPE, format.media_type().to_owned()),
         (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.{}\"", format.extension())),

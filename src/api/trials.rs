@@ -12,7 +12,7 @@ use serde_json::json;
 use super::reply::{self, JsonBody, Reply};
 use super::routes::Routes;
 use super::{Api, events};
-use crate::engine::{TrialRequest, WatchEvent};
+use crate::watch::{TrialRequest, WatchEvent};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -31,22 +31,22 @@ fn own_port(headers: &HeaderMap) -> u16 {
 
 async fn create(State(api): State<Api>, headers: HeaderMap, JsonBody(request): JsonBody<TrialRequest>) -> Reply {
     let reply = reply::json(&json!({"id": request.id, "port": own_port(&headers)}));
-    let warnings = api.engine.create_trial(events::permit(&api.engine)?, request)?;
+    let warnings = api.trials.create(events::permit(&api)?, request)?;
     Ok((super::rules::diagnostics(&warnings), reply).into_response())
 }
 
 async fn start(State(api): State<Api>, Path(id): Path<String>) -> Reply<String> {
-    api.engine.start_trial(&id).await?;
+    api.trials.start(&id).await?;
     Ok(format!("Test rule {id} was started"))
 }
 
 async fn end(State(api): State<Api>, Path(id): Path<String>) -> String {
-    api.engine.end_trial(&id);
+    api.trials.end(&id);
     format!("Test rule {id} was stopped.")
 }
 
 async fn results(State(api): State<Api>, Path(id): Path<String>) -> Reply {
-    Ok(events::stream(b":\n\n".to_vec(), api.engine.watch_trial(&id)?, write_watch_event))
+    Ok(events::stream(b":\n\n".to_vec(), api.trials.watch(&id)?, write_watch_event))
 }
 
 /// eKuiper's clients take every `data` for a result or an error, so all else is a comment.

@@ -9,8 +9,8 @@ use brooklet_core::diagnostic::Severity;
 use super::Failure;
 use super::output::{self};
 use super::site::SiteArguments;
-use crate::engine::{Checked, FileDiagnostic};
 use crate::offline::check::check;
+use crate::rule_files::{Checked, FileDiagnostic};
 
 #[derive(clap::Args)]
 pub struct Arguments {

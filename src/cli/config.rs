@@ -22,7 +22,7 @@ use super::default_broker::USUAL_ADDRESS;
 use super::ekuiper_config::{EkuiperConfig, environment};
 use super::logging::LogFormat;
 use super::security::{HttpTls, Listener, MqttTls};
-use crate::engine::read_text;
+use crate::rule_files::read_text;
 use brooklet_connectors::mqtt::check_server;
 
 const DEFAULT_FILE: &str = "etc/brooklet.toml";

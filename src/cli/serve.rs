@@ -6,21 +6,21 @@
 use std::time::Duration;
 
 use brooklet_broker::Broker;
+use brooklet_connectors::Setup;
+use brooklet_connectors::mqtt::DefaultBroker;
 use brooklet_core::clock::Clock;
 use brooklet_core::settings::LogControl;
+use brooklet_engine::{Engine, Settings};
 use brooklet_store::Store;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::Failure;
 use super::config::{Config, Flags, mistyped_variables};
 use super::default_broker::{self, Choice};
-use super::logging;
 use super::rest::Rest;
 use super::security::secure_broker;
-use crate::engine::{Engine, RuleFolder, Settings};
-use brooklet_connectors::Setup;
-use brooklet_connectors::mqtt::DefaultBroker;
+use super::{Failure, logging};
+use crate::rule_files::RuleFolder;
 
 /// How long requests in progress may take once the rules have stopped.
 const LAST_REQUESTS: Duration = Duration::from_secs(1);

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::site::SiteArguments;
 use super::{Failure, output};
-use crate::engine::{FileProblem, Listing};
 use crate::offline::Site;
 use crate::offline::test::{self, Options, Outcome, Report, is_test_file};
+use crate::rule_files::{FileProblem, Listing};
 
 /// More of one diff would bury the other failures. `--json` has it all.
 const MAX_DIFF_LENGTH: usize = 60;

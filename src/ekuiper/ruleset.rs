@@ -4,17 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brooklet_core::secrets::Secrets;
+use brooklet_engine::variables::Written;
+use brooklet_engine::{Engine, EngineError, OnConflict, Origin, Result};
 use brooklet_sql::Object;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
 
-use super::Engine;
-use super::bundle::{DataBundle, Part};
-use super::catalog::Origin;
-use super::draft::OnConflict;
-use super::error::{EngineError, Result};
-use super::variables::Written;
+use crate::ekuiper::bundle::{DataBundle, Part};
 
 type Items<'a> = Option<BTreeMap<String, &'a RawValue>>;
 
@@ -71,17 +68,18 @@ impl Imported {
     }
 }
 
-impl Engine {
-    /// Replaces by name, and skips what is wrong.
-    pub async fn import_ruleset(&self, text: String) -> Result<Imported> {
-        self.import_written_ruleset(text, WrittenItems::default()).await
-    }
+/// Replaces by name, and skips what is wrong.
+pub async fn import_ruleset(engine: &Engine, text: String) -> Result<Imported> {
+    import_written_ruleset(engine, text, WrittenItems::default()).await
+}
 
-    /// For a ruleset whose variables have been filled in.
-    pub(super) async fn import_written_ruleset(&self, text: String, written: WrittenItems) -> Result<Imported> {
-        self.in_transaction(move |controller| {
+/// For a ruleset whose variables have been filled in.
+pub async fn import_written_ruleset(engine: &Engine, text: String, written: WrittenItems) -> Result<Imported> {
+    engine
+        .in_transaction(move |controller| {
             Box::pin(async move {
-                let core = controller.core.clone();
+                let catalog = controller.catalog();
+                let limits = controller.planner().settings().limits;
                 let Ruleset { streams, tables, dictionaries, rules } =
                     match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
                         Ok(Ruleset { streams: None, tables: None, dictionaries: None, rules: None }) => {
@@ -105,7 +103,12 @@ impl Engine {
                     for (name, item) in items.iter().flatten() {
                         relations.push((
                             name,
-                            core.import_declaration(&item_text(item), name, written.relations.get(name).cloned()),
+                            catalog.import_declaration(
+                                &item_text(item),
+                                name,
+                                written.relations.get(name).cloned(),
+                                &limits,
+                            ),
                             counter,
                         ));
                     }
@@ -116,7 +119,7 @@ impl Engine {
                     imported.count(name, put, *counter);
                 }
                 for (id, item) in rules.iter().flatten() {
-                    let definition = core.import_rule(&item_text(item), id, written.rules.get(id).cloned());
+                    let definition = catalog.import_rule(&item_text(item), id, written.rules.get(id).cloned());
                     let put = definition.and_then(|it| draft.put_rule(it, Origin::Api, OnConflict::Replace).map(drop));
                     imported.count(id, put, |it| &mut it.rules);
                 }
@@ -126,20 +129,19 @@ impl Engine {
             })
         })
         .await
-    }
+}
 
-    pub fn export_ruleset(&self, secrets: Secrets) -> Json {
-        let relations = |object| -> Map<_, _> {
-            let stored = self.declarations(object).into_iter().filter(|it| !it.relation.options.temp);
-            stored.map(|it| (it.relation.name.to_string(), json!(it.text(secrets)))).collect()
-        };
-        let stored = self.core.sorted_rules().into_iter().filter(|rule| !rule.definition.is_temp);
-        let rules: Map<_, _> = stored.map(|rule| (rule.definition.id.clone(), json!(rule.text(secrets)))).collect();
-        let mut ruleset =
-            json!({"streams": relations(Object::Stream), "tables": relations(Object::Table), "rules": rules});
-        if let Some(dictionaries) = Some(relations(Object::Dictionary)).filter(|all| !all.is_empty()) {
-            ruleset["dictionaries"] = dictionaries.into();
-        }
-        ruleset
+pub fn export_ruleset(engine: &Engine, secrets: Secrets) -> Json {
+    let relations = |object| -> Map<_, _> {
+        let stored = engine.catalog().declarations(object).into_iter().filter(|it| !it.relation.options.temp);
+        stored.map(|it| (it.relation.name.to_string(), json!(it.text(secrets)))).collect()
+    };
+    let catalog = engine.catalog();
+    let stored = catalog.rules().filter(|rule| !rule.definition.is_temp);
+    let rules: Map<_, _> = stored.map(|rule| (rule.definition.id.clone(), json!(rule.text(secrets)))).collect();
+    let mut ruleset = json!({"streams": relations(Object::Stream), "tables": relations(Object::Table), "rules": rules});
+    if let Some(dictionaries) = Some(relations(Object::Dictionary)).filter(|all| !all.is_empty()) {
+        ruleset["dictionaries"] = dictionaries.into();
     }
+    ruleset
 }

@@ -1,130 +1,142 @@
 //! What can be read about rules, in the forms that eKuiper's clients expect.
 
+use brooklet_core::data::Text;
 use brooklet_core::secrets::Secrets;
+use brooklet_engine::{
+    Dependencies, Engine, EngineError, FailedRow, MetricsSnapshot, MetricsSource, Origin, Phase, Result, Rule, topology,
+};
 use brooklet_plan::Relation;
 use serde_json::{Map, Value as Json, json};
 
-use super::Engine;
-use super::catalog::Origin;
-use super::error::{EngineError, Result};
-use super::rule::{FailedRow, MetricsSource, Phase, Rule};
-use super::run::{MetricsSnapshot, topology};
+pub fn rule_json(engine: &Engine, id: &str, secrets: Secrets) -> Result<String> {
+    Ok(engine.catalog().rule(id)?.text(secrets))
+}
 
-impl Engine {
-    pub fn rule_json(&self, id: &str, secrets: Secrets) -> Result<String> {
-        Ok(self.core.rule(id)?.text(secrets))
+pub fn rule_summaries(engine: &Engine) -> Vec<Json> {
+    let summary = |rule: &Rule| {
+        let definition = &rule.definition;
+        json!({
+            "id": definition.id,
+            "name": definition.name.as_ref().unwrap_or(&definition.id),
+            "status": rule.status.state().phase.name(),
+            "version": definition.version,
+            "trace": false,
+            "tags": Some(&definition.tags).filter(|tags| !tags.is_empty()),
+        })
+    };
+    engine.catalog().rules().map(|rule| summary(rule)).collect()
+}
+
+/// Names and metrics, in the order in which they are shown.
+pub fn rule_status(engine: &Engine, id: &str) -> Result<Vec<(String, Json)>> {
+    let rule = engine.catalog().rule(id)?;
+    let state = rule.status.state();
+    let waiting = if let MetricsSource::Live(metrics) = &state.metrics_source {
+        metrics.waiting_for.lock().clone()
+    } else {
+        None
+    };
+    let always = [
+        ("status", json!(state.phase.name())),
+        ("message", json!(waiting.map_or_else(|| state.message.clone(), |reason| format!("waiting for {reason}")))),
+        ("lastStartTimestamp", json!(state.last_start)),
+        ("lastStopTimestamp", json!(state.last_stop)),
+        ("nextStartTimestamp", json!(state.next_start)),
+    ];
+    let file = if let Origin::File(file) = &rule.origin { Some(("file", json!(file))) } else { None };
+    let warnings = (!state.warnings.is_empty()).then(|| ("warnings", json!(state.warnings.join("\n"))));
+    let named = always.into_iter().chain(file).chain(warnings).map(|(name, value)| (name.to_owned(), value));
+    let (mut status, metrics_source): (Vec<_>, _) = (named.collect(), state.metrics_source.clone());
+    drop(state);
+    if matches!(&metrics_source, MetricsSource::Live(metrics) if metrics.is_durable) {
+        let health = engine.checkpoint_health();
+        status.push(("lastCheckpointTimestamp".to_owned(), json!(health.last_commit)));
+        status.extend(health.failure.map(|failure| ("checkpointError".to_owned(), json!(failure))));
     }
-
-    pub fn rule_summaries(&self) -> Vec<Json> {
-        let summary = |rule: &Rule| {
-            let definition = &rule.definition;
-            json!({
-                "id": definition.id,
-                "name": definition.name.as_ref().unwrap_or(&definition.id),
-                "status": rule.status.state.lock().phase.name(),
-                "version": definition.version,
-                "trace": false,
-                "tags": Some(&definition.tags).filter(|tags| !tags.is_empty()),
-            })
-        };
-        self.core.sorted_rules().iter().map(|rule| summary(rule)).collect()
-    }
-
-    /// Names and metrics, in the order in which they are shown.
-    pub fn rule_status(&self, id: &str) -> Result<Vec<(String, Json)>> {
-        let rule = self.core.rule(id)?;
-        let state = rule.status.state.lock();
-        let waiting = if let MetricsSource::Live(metrics) = &state.metrics_source {
-            metrics.waiting_for.lock().clone()
-        } else {
-            None
-        };
-        let always = [
-            ("status", json!(state.phase.name())),
-            ("message", json!(waiting.map_or_else(|| state.message.clone(), |reason| format!("waiting for {reason}")))),
-            ("lastStartTimestamp", json!(state.last_start)),
-            ("lastStopTimestamp", json!(state.last_stop)),
-            ("nextStartTimestamp", json!(state.next_start)),
-        ];
-        let file = if let Origin::File(file) = &rule.origin { Some(("file", json!(file))) } else { None };
-        let warnings = (!state.warnings.is_empty()).then(|| ("warnings", json!(state.warnings.join("\n"))));
-        let named = always.into_iter().chain(file).chain(warnings).map(|(name, value)| (name.to_owned(), value));
-        let (mut status, metrics_source): (Vec<_>, _) = (named.collect(), state.metrics_source.clone());
-        drop(state);
-        if matches!(&metrics_source, MetricsSource::Live(metrics) if metrics.is_durable) {
-            let health = self.core.checkpoints.health();
-            status.push(("lastCheckpointTimestamp".to_owned(), json!(health.last_commit)));
-            status.extend(health.failure.map(|failure| ("checkpointError".to_owned(), json!(failure))));
+    status.extend(metrics_source.metrics_snapshot().iter().flat_map(MetricsSnapshot::report));
+    for (_, metric) in status.iter_mut().filter(|(name, _)| name != "status" && name != "file") {
+        if let Json::String(text) = metric {
+            *text = engine.secrets().redact(text);
         }
-        status.extend(metrics_source.metrics_snapshot().iter().flat_map(MetricsSnapshot::report));
-        for (_, metric) in status.iter_mut().filter(|(name, _)| name != "status" && name != "file") {
-            if let Json::String(text) = metric {
-                *text = self.secrets().redact(text);
-            }
-        }
-        Ok(status)
     }
+    Ok(status)
+}
 
-    /// Each rule's status and latest error, by id.
-    pub fn all_statuses(&self) -> Map<String, Json> {
-        let entry = |rule: &Rule| {
-            let (total, recent) = rule.status.errors.recent();
-            let state = rule.status.state.lock();
-            let last = match state.phase {
-                Phase::Failed => state.message.as_str(),
-                _ => recent.last().map_or("", |failed| failed.error.reason()),
-            };
-            let (status, last) = (state.phase.name(), self.secrets().redact(last));
-            (rule.definition.id.clone(), json!({"status": status, "last_exception": last, "exceptions_total": total}))
+/// Each rule's status and latest error, by id.
+pub fn all_statuses(engine: &Engine) -> Map<String, Json> {
+    let entry = |rule: &Rule| {
+        let (total, recent) = rule.status.errors.recent();
+        let state = rule.status.state();
+        let last = match state.phase {
+            Phase::Failed => state.message.as_str(),
+            _ => recent.last().map_or("", |failed| failed.error.reason()),
         };
-        self.core.sorted_rules().iter().map(|rule| entry(rule)).collect()
-    }
+        let (status, last) = (state.phase.name(), engine.secrets().redact(last));
+        (rule.definition.id.clone(), json!({"status": status, "last_exception": last, "exceptions_total": total}))
+    };
+    engine.catalog().rules().map(|rule| entry(rule)).collect()
+}
 
-    pub fn rule_errors(&self, id: &str) -> Result<Json> {
-        let (total, recent) = self.core.rule(id)?.status.errors.recent();
-        let entry = |FailedRow { time, stage, error }: &FailedRow| {
-            let mut row = json!(error.row().map(|row| row.visible().view().to_json()));
-            self.secrets().remove_from_row(&mut row);
-            json!({"time": time, "stage": stage, "reason": self.secrets().redact(error.reason()), "row": row})
-        };
-        Ok(json!({"total": total, "recent": recent.iter().map(entry).collect::<Vec<_>>()}))
-    }
+pub fn rule_errors(engine: &Engine, id: &str) -> Result<Json> {
+    let (total, recent) = engine.catalog().rule(id)?.status.errors.recent();
+    let entry = |FailedRow { time, stage, error }: &FailedRow| {
+        let mut row = json!(error.row().map(|row| row.visible().view().to_json()));
+        engine.secrets().remove_from_row(&mut row);
+        json!({"time": time, "stage": stage, "reason": engine.secrets().redact(error.reason()), "row": row})
+    };
+    Ok(json!({"total": total, "recent": recent.iter().map(entry).collect::<Vec<_>>()}))
+}
 
-    pub fn rule_topology(&self, id: &str) -> Result<Json> {
-        self.core.replan(id).map(|prepared| topology(&prepared.plan, &prepared.sinks))
-    }
+pub fn rule_topology(engine: &Engine, id: &str) -> Result<Json> {
+    engine.planner().replan(id).map(|prepared| topology(&prepared.plan, &prepared.sinks))
+}
 
-    pub fn scan_tables(&self, id: &str) -> Result<Vec<Json>> {
-        let metrics_source = self.core.rule(id)?.status.state.lock().metrics_source.clone();
-        let tables = if let MetricsSource::Live(metrics) = metrics_source { metrics.scan_tables() } else { Vec::new() };
-        let rows = tables.iter().flat_map(|(name, rows)| rows.iter().map(move |row| (name, row.view().to_json())));
-        let rows: Vec<_> = rows.map(|(name, row)| json!({"emitter": name, "content": row})).collect();
-        let none = || EngineError::Invalid(format!("rule `{id}` is not running, or holds no rows of a scan table"));
-        Some(rows).filter(|rows| !rows.is_empty()).ok_or_else(none)
-    }
+pub fn scan_tables(engine: &Engine, id: &str) -> Result<Vec<Json>> {
+    let metrics_source = engine.catalog().rule(id)?.status.state().metrics_source.clone();
+    let tables = if let MetricsSource::Live(metrics) = metrics_source { metrics.scan_tables() } else { Vec::new() };
+    let rows = tables.iter().flat_map(|(name, rows)| rows.iter().map(move |row| (name, row.view().to_json())));
+    let rows: Vec<_> = rows.map(|(name, row)| json!({"emitter": name, "content": row})).collect();
+    let none = || EngineError::Invalid(format!("rule `{id}` is not running, or holds no rows of a scan table"));
+    Some(rows).filter(|rows| !rows.is_empty()).ok_or_else(none)
+}
 
-    pub fn explain_rule(&self, id: &str) -> Result<String> {
-        self.core.replan(id).map(|prepared| self.secrets().remove_from(&prepared.plan.explain).into_owned())
-    }
+pub fn explain_rule(engine: &Engine, id: &str) -> Result<String> {
+    engine.planner().replan(id).map(|prepared| engine.secrets().remove_from(&prepared.plan.explain).into_owned())
+}
 
-    /// The columns that a running rule puts out, where they are known.
-    pub fn rule_schema(&self, id: &str) -> Result<Map<String, Json>> {
-        if self.core.rule(id)?.status.state.lock().phase != Phase::Running {
-            return Err(EngineError::Invalid(format!("rule `{id}` is not running; start it first")));
+/// The columns that a running rule puts out, where they are known.
+pub fn rule_schema(engine: &Engine, id: &str) -> Result<Map<String, Json>> {
+    if engine.catalog().rule(id)?.status.state().phase != Phase::Running {
+        return Err(EngineError::Invalid(format!("rule `{id}` is not running; start it first")));
+    }
+    let columns = engine.planner().replan(id)?.plan.output_columns.into_iter().flatten().enumerate();
+    Ok(columns.map(|(index, name)| (name.into(), json!({"hasIndex": true, "index": index}))).collect())
+}
+
+/// The declared columns or, of a schemaless relation, those that its rules name, which have no type.
+pub fn relation_schema(engine: &Engine, relation: &Relation) -> Json {
+    if !relation.schema.is_schemaless() {
+        return relation.schema_json();
+    }
+    let names = columns_in_use(engine, &relation.name).into_iter();
+    let columns: Map<_, _> = names.map(|name| (name.into(), Json::Null)).collect();
+    if columns.is_empty() { Json::Null } else { columns.into() }
+}
+
+/// The columns of the stream `name` that its rules name.
+fn columns_in_use(engine: &Engine, name: &str) -> Vec<Text> {
+    let catalog = engine.catalog();
+    let mut names = Vec::new();
+    let mut add = |dependencies: &Dependencies| {
+        let inputs = dependencies.columns.iter().filter(|(input, _)| input == name);
+        names.extend(inputs.flat_map(|(_, columns)| columns).cloned());
+    };
+    for id in catalog.rules().map(|rule| &rule.definition.id) {
+        match catalog.graph().get(id) {
+            Some(dependencies) => add(dependencies),
+            // It could not be planned when it was loaded, and has not been started since.
+            None => engine.planner().replan(id).iter().for_each(|prepared| add(&prepared.dependencies())),
         }
-        let columns = self.core.replan(id)?.plan.output_columns.into_iter().flatten().enumerate();
-        Ok(columns.map(|(index, name)| (name.into(), json!({"hasIndex": true, "index": index}))).collect())
     }
-
-    /// The declared columns or, of a schemaless relation, those that its rules name, which have no type.
-    pub fn relation_schema(&self, relation: &Relation) -> Json {
-        if !relation.schema.is_schemaless() {
-            return relation.schema_json();
-        }
-        let plans = self.core.sorted_rules().into_iter().filter_map(|rule| self.core.replan(&rule.definition.id).ok());
-        let inputs = plans.flat_map(|it| it.plan.inputs).filter(|input| input.relation.name == relation.name);
-        let names = inputs.flat_map(|input| input.used_columns).flatten();
-        let columns: Map<_, _> = names.map(|name| (name.into(), Json::Null)).collect();
-        if columns.is_empty() { Json::Null } else { columns.into() }
-    }
+    names
 }

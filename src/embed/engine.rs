@@ -7,10 +7,15 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
+use brooklet_connectors::Setup;
+use brooklet_connectors::mqtt::DefaultBroker;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope};
 use brooklet_core::settings::Limits;
 use brooklet_core::topic::{TopicFilter, check_topic};
+use brooklet_engine as engine;
+use brooklet_engine::bus::Inbox;
+use brooklet_engine::{Outcome, Settings};
 use brooklet_plan::operator::process::Processors;
 use brooklet_store::Store;
 use parking_lot::Mutex;
@@ -23,10 +28,7 @@ use super::process::{self, Function};
 use super::rows::{Encoder, to_row};
 use super::tuning::Tuning;
 use super::{BoxError, Error, Message, Output, Row, Subscription};
-use crate::bus::Inbox;
-use crate::engine::{self, Outcome, Settings};
-use brooklet_connectors::Setup;
-use brooklet_connectors::mqtt::DefaultBroker;
+use crate::ekuiper::status::rule_status;
 
 /// Streams, tables and rules, as on a server, but within this process and with no listener.
 ///
@@ -148,7 +150,7 @@ impl Engine {
 
     /// A rule's `status`, `message` and counters, as `GET /rules/{id}/status` gives them.
     pub fn rule_status(&self, id: &str) -> Result<Row, Error> {
-        self.engine()?.rule_status(id).map(Row::from_iter).map_err(Error::new)
+        rule_status(&self.engine()?, id).map(Row::from_iter).map_err(Error::new)
     }
 
     /// Lets rules call `function` by `SELECT process('name', key_column, …) FROM stream`.

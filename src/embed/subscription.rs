@@ -8,11 +8,11 @@ use std::sync::{Arc, Weak};
 
 use brooklet_core::data::{EventRef, Meta};
 use brooklet_core::topic::TopicFilter;
+use brooklet_engine::bus::{FanOut, FullPolicy, Inbox, Item, Reader, Topics};
 use tokio_util::sync::CancellationToken;
 
 use super::Row;
 use super::rows::to_row;
-use crate::bus::{FanOut, FullPolicy, Inbox, Item, Reader, Topics};
 
 const CAPACITY: usize = 1024;
 

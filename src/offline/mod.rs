@@ -10,16 +10,15 @@ pub mod test;
 
 use std::path::PathBuf;
 
-use brooklet_core::clock::Clock;
-use brooklet_core::settings::Limits;
-use jiff::tz::TimeZone;
-
-use crate::engine::sandbox::SandboxedEngine;
-use crate::engine::{Presets, Settings};
 use brooklet_connector::Registry;
 use brooklet_connectors::mqtt::DefaultBroker;
 use brooklet_connectors::{Listening, Setup};
+use brooklet_core::clock::Clock;
+use brooklet_core::settings::Limits;
+use brooklet_engine::sandbox::SandboxedEngine;
+use brooklet_engine::{Presets, Settings};
 use brooklet_store::{Store, StoreError};
+use jiff::tz::TimeZone;
 
 /// The gateway that some rules are meant for, as its configuration describes it.
 #[derive(Clone)]
@@ -37,7 +36,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub async fn engine_for_checking(&self) -> crate::engine::Result<crate::engine::Engine> {
+    pub async fn engine_for_checking(&self) -> brooklet_engine::Result<brooklet_engine::Engine> {
         let connectors = self.connectors(DefaultBroker::Outside(self.broker.clone()), Clock::Wall)?;
         SandboxedEngine::for_checking(self.presets.clone(), self.settings(Clock::Wall), connectors).await
     }

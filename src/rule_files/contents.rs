@@ -10,16 +10,14 @@ use brooklet_core::data::Text;
 use brooklet_core::diagnostic::{Diagnostic, Kind, Location, Step};
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_core::settings::Limits;
+use brooklet_engine::variables::{Filled, Syntax, Written, fill_in};
+use brooklet_engine::{Declaration, Origin, RuleDefinition, check_schema_name};
 use brooklet_sql::{self as sql, Insert, Parsed, Statement};
 use serde_json::value::RawValue;
 
 use super::FileProblem;
 use super::text::habit_at;
-use crate::engine::catalog::{Declaration, Origin};
-use crate::engine::rule::RuleDefinition;
-use crate::engine::ruleset::{Ruleset, item_text};
-use crate::engine::schemas::check_schema_name;
-use crate::engine::variables::{Filled, Syntax, Written, fill_in};
+use crate::ekuiper::ruleset::{Ruleset, item_text};
 
 type Line = usize;
 

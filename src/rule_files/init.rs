@@ -5,18 +5,15 @@
 
 use std::path::{Path, PathBuf};
 
+use brooklet_engine::variables::{Syntax, fill_in};
+use brooklet_engine::{EngineError, INIT_FILE, Result, blocking};
 use brooklet_store::Section;
 use serde_json::{Map, Value as Json};
 use sha2::{Digest, Sha256};
 
 use super::text::{habit_at, read_text};
 use super::{FileProblem, RuleFolder};
-use crate::engine::blocking;
-use crate::engine::error::{EngineError, Result};
-use crate::engine::ruleset::{Ruleset, WrittenItems, beyond_a_ruleset, item_text};
-use crate::engine::variables::{Syntax, fill_in};
-
-pub const INIT_FILE: &str = "init.json";
+use crate::ekuiper::ruleset::{Ruleset, WrittenItems, beyond_a_ruleset, import_written_ruleset, item_text};
 
 struct InitFile {
     /// With its variables filled in.
@@ -66,8 +63,8 @@ fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
 impl RuleFolder {
     /// Returns whether any was imported. Those in the data and etc folders are looked at only at the start.
     pub(super) async fn load_init_files(&self, is_first: bool) -> Result<bool> {
-        let core = &self.engine.core;
-        let at_start = [("data", Some(&core.settings.data)), ("etc", core.conf_keys.presets().folder.as_ref())];
+        let planner = self.engine.planner();
+        let at_start = [("data", Some(&planner.settings().data)), ("etc", planner.presets().folder.as_ref())];
         let mut has_imported = false;
         for (location, folder) in at_start.into_iter().filter(|_| is_first).chain([("rules", Some(&self.path))]) {
             let Some(path) = folder.map(|folder| folder.join(INIT_FILE)) else { continue };
@@ -91,18 +88,18 @@ impl RuleFolder {
     /// Returns the items that were skipped, if it was imported.
     async fn load_init_file(&self, location: &str, path: PathBuf) -> Result<Option<Vec<String>>> {
         let (mark, limit) = (format!("initialized/{location}"), self.engine.limits().document_bytes);
-        let (store, name) = (self.engine.core.store.clone(), mark.clone());
+        let (store, name) = (self.engine.store().clone(), mark.clone());
         let changed = blocking(move || {
             let file = read(&path, limit).map_err(EngineError::Invalid)?;
             let done = store.get(Section::Settings, &name)?;
             Ok::<_, EngineError>(file.filter(|file| Some(&file.stamp) != done.as_ref()))
         });
         let Some(InitFile { ruleset, written, mut skipped, stamp }) = changed.await? else { return Ok(None) };
-        let mut imported = self.engine.import_written_ruleset(ruleset, written).await?;
+        let mut imported = import_written_ruleset(&self.engine, ruleset, written).await?;
         let (streams, tables, rules) = (imported.streams, imported.tables, imported.rules);
         tracing::info!(streams, tables, rules, "imported {INIT_FILE} from the {location} folder");
         skipped.append(&mut imported.skipped);
-        let store = self.engine.core.store.clone();
+        let store = self.engine.store().clone();
         blocking(move || store.write([(Section::Settings, mark, Some(stamp))])).await?;
         Ok(Some(skipped))
     }

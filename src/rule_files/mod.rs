@@ -18,19 +18,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use apply::{Applied, Change, Submission};
+pub use apply::{Applied, Change, Submission, apply};
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::Diagnostic;
+use brooklet_engine::{Catalog, Engine, EngineError, INIT_FILE, Origin, Planner, Result, blocking};
 pub use check::{Checked, FileDiagnostic};
 use contents::Contents;
 use guard::guard_rules;
-pub use guard::guarded_roots;
 pub use listing::Listing;
 pub use text::{habit_at, read_text, read_text_from};
-
-use super::catalog::Origin;
-use super::error::{EngineError, Result};
-use super::{Core, Engine, blocking};
 
 /// Why a file cannot take effect, in the form for a reply or a log.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -76,7 +72,7 @@ type Files = Vec<(Text, Result<Contents, FileProblem>)>;
 
 impl RuleFolder {
     pub fn new(engine: &Engine, path: &Path) -> Self {
-        guard_rules(&engine.core.file_roots, [path], []);
+        guard_rules(engine.planner().file_roots(), [path], []);
         Self {
             engine: engine.clone(),
             path: path.to_owned(),
@@ -113,10 +109,11 @@ impl RuleFolder {
 
     async fn sync(&self) -> Result<Vec<FileProblem>> {
         let folder = self.path.clone();
-        let core = self.engine.core.clone();
-        let (is_needed, variables) = (self.engine.core.has_definitions_from_files(), self.variables.clone());
-        let files = blocking(move || read_folder(&folder, is_needed, &variables, &core)).await?;
-        self.engine.in_transaction(|controller| Box::pin(controller.sync_files(files))).await
+        let planner = self.engine.planner().clone();
+        let is_needed = has_definitions_from_files(&self.engine.catalog());
+        let variables = self.variables.clone();
+        let files = blocking(move || read_folder(&folder, is_needed, &variables, &planner)).await?;
+        self.engine.in_transaction(|controller| Box::pin(sync::sync_files(controller, files))).await
     }
 
     /// What was wrong at the last load.
@@ -126,19 +123,17 @@ impl RuleFolder {
     }
 }
 
-impl Core {
-    fn has_definitions_from_files(&self) -> bool {
-        self.relations.iter().any(|it| it.declaration.origin != Origin::Api)
-            || self.rules.iter().any(|rule| rule.origin != Origin::Api)
-    }
+fn has_definitions_from_files(catalog: &Catalog) -> bool {
+    catalog.relations().any(|it| it.declaration.origin != Origin::Api)
+        || catalog.rules().any(|rule| rule.origin != Origin::Api)
 }
 
 /// Unless it `is_needed`, the folder may be missing.
-fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], core: &Core) -> Result<Files> {
-    let limits = &core.settings.limits;
+fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], planner: &Planner) -> Result<Files> {
+    let limits = &planner.settings().limits;
     let name_of = |path: &Path| Text::from(path.strip_prefix(folder).unwrap_or(path).to_string_lossy());
     let Listing { files: paths, folders, unreadable } = Listing::of(folder);
-    guard_rules(&core.file_roots, folders.iter().map(PathBuf::as_path), paths.iter().map(PathBuf::as_path));
+    guard_rules(planner.file_roots(), folders.iter().map(PathBuf::as_path), paths.iter().map(PathBuf::as_path));
     let mut files = Files::new();
     for (path, error) in unreadable {
         if path == folder && !is_needed {
@@ -152,7 +147,7 @@ fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], c
         );
         files.push((name_of(&path), Err(FileProblem::new(path.to_string_lossy().into(), None, message))));
     }
-    for path in paths.into_iter().filter(|path| *path != folder.join(init::INIT_FILE)) {
+    for path in paths.into_iter().filter(|path| *path != folder.join(INIT_FILE)) {
         let name = name_of(&path);
         let problem = |message| FileProblem::new(name.clone(), None, message);
         let variable = |name: &str| {

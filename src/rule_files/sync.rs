@@ -8,17 +8,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use brooklet_core::data::{Row, Text, hex};
+use brooklet_engine::{Catalog, Changes, Controller, Declaration, Draft, OnConflict, Origin, Result, Stage, Write};
 use brooklet_plan::rows_of_insert;
 use brooklet_store::Section;
 use sha2::{Digest, Sha256};
 
 use super::contents::Contents;
 use super::{FileProblem, Files};
-use crate::engine::catalog::{Declaration, Origin};
-use crate::engine::draft::{Changes, Draft, OnConflict};
-use crate::engine::error::Result;
-use crate::engine::records::Write;
-use crate::engine::{Controller, Core, Stage};
 
 /// The rows of one INSERT.
 pub(super) struct Seed {
@@ -50,84 +46,78 @@ fn is_within(broken: &BTreeMap<Text, FileProblem>, name: &str) -> bool {
     Path::new(name).ancestors().any(|it| broken.contains_key(&*it.to_string_lossy()))
 }
 
-impl Controller {
-    pub(super) async fn sync_files(&mut self, files: Files) -> Result<Vec<FileProblem>> {
-        let (mut good, mut broken) = (BTreeMap::new(), BTreeMap::new());
-        for (name, contents) in files {
-            match contents {
-                Ok(contents) => drop(good.insert(name, contents)),
-                Err(problem) => drop(broken.insert(name, problem)),
-            }
+pub(super) async fn sync_files(controller: &mut Controller, files: Files) -> Result<Vec<FileProblem>> {
+    let (mut good, mut broken) = (BTreeMap::new(), BTreeMap::new());
+    for (name, contents) in files {
+        match contents {
+            Ok(contents) => drop(good.insert(name, contents)),
+            Err(problem) => drop(broken.insert(name, problem)),
         }
-        let core = self.core.clone();
-        let Attempt { changes, seeds, lingering } = loop {
-            match attempt(self.draft(), &core, &good, &broken) {
-                Ok(attempt) => break attempt,
-                Err(problem) => {
-                    good.remove(&problem.file);
-                    broken.insert(problem.file.clone(), problem);
-                }
-            }
-        };
-        if !(changes.relations.is_empty() && changes.rules.is_empty()) {
-            tracing::info!(
-                streams_and_tables = changes.relations.len(),
-                rules = changes.rules.len(),
-                "rule files changed"
-            );
-        }
-        // Tables are filled before the rules that join them start.
-        let (declared, is_boot): (HashSet<_>, _) =
-            (changes.relations.keys().cloned().collect(), self.stage == Stage::Loading);
-        let users = self.users_of_changed_schemas(&changes);
-        let mut touched = self.install(changes).await?;
-        touched.extend(users);
-        let refused = self.sow(seeds, &broken, |seed| declared.contains(&seed.table) || is_boot).await;
-        self.restart(touched).await;
-        Ok(broken.into_values().chain(lingering).chain(refused?).collect())
     }
+    let catalog = controller.catalog();
+    let Attempt { changes, seeds, lingering } = loop {
+        match attempt(controller.draft(), &catalog, &good, &broken) {
+            Ok(attempt) => break attempt,
+            Err(problem) => {
+                good.remove(&problem.file);
+                broken.insert(problem.file.clone(), problem);
+            }
+        }
+    };
+    if !(changes.relations.is_empty() && changes.rules.is_empty()) {
+        tracing::info!(streams_and_tables = changes.relations.len(), rules = changes.rules.len(), "rule files changed");
+    }
+    // Tables are filled before the rules that join them start.
+    let (declared, is_boot): (HashSet<_>, _) =
+        (changes.relations.keys().cloned().collect(), controller.stage() == Stage::Loading);
+    let users = controller.users_of_changed_schemas(&changes);
+    let mut touched = controller.install(changes).await?;
+    touched.extend(users);
+    let refused = sow(controller, seeds, &broken, |seed| declared.contains(&seed.table) || is_boot).await;
+    controller.restart(touched).await;
+    Ok(broken.into_values().chain(lingering).chain(refused?).collect())
+}
 
-    /// Runs each INSERT that has not run before. One into a table that is not stored runs again
-    /// where `is_table_new` says so.
-    async fn sow(
-        &mut self,
-        seeds: Vec<Seed>,
-        broken: &BTreeMap<Text, FileProblem>,
-        is_table_new: impl Fn(&Seed) -> bool,
-    ) -> Result<Vec<FileProblem>> {
-        let stored = self.core.store.list(Section::Settings)?.into_iter().map(|(name, _)| name);
-        let mut stale: HashSet<_> = stored.filter(|name| name.starts_with(MARK_PREFIX)).collect();
-        let (mut writes, mut problems) = (Vec::<Write>::new(), Vec::new());
-        let done: HashSet<_> = stale.iter().map(|mark| digest_of(mark)).collect();
-        for seed in seeds {
-            let is_marked = stale.remove(&seed.mark);
-            if done.contains(&digest_of(&seed.mark)) && (seed.is_persistent || !is_table_new(&seed)) {
-                writes.extend((!is_marked).then(|| (Section::Settings, seed.mark, Some(Vec::new()))));
-                continue;
-            }
-            match self.core.keyed_table(&seed.table)?.insert_all(&seed.rows) {
-                Ok(()) => writes.push((Section::Settings, seed.mark, Some(Vec::new()))),
-                Err(error) => problems.push(FileProblem { message: error.to_string(), ..seed.location }),
-            }
+/// Runs each INSERT that has not run before. One into a table that is not stored runs again
+/// where `is_table_new` says so.
+async fn sow(
+    controller: &mut Controller,
+    seeds: Vec<Seed>,
+    broken: &BTreeMap<Text, FileProblem>,
+    is_table_new: impl Fn(&Seed) -> bool,
+) -> Result<Vec<FileProblem>> {
+    let stored = controller.store().list(Section::Settings)?.into_iter().map(|(name, _)| name);
+    let mut stale: HashSet<_> = stored.filter(|name| name.starts_with(MARK_PREFIX)).collect();
+    let (mut writes, mut problems) = (Vec::<Write>::new(), Vec::new());
+    let done: HashSet<_> = stale.iter().map(|mark| digest_of(mark)).collect();
+    for seed in seeds {
+        let is_marked = stale.remove(&seed.mark);
+        if done.contains(&digest_of(&seed.mark)) && (seed.is_persistent || !is_table_new(&seed)) {
+            writes.extend((!is_marked).then(|| (Section::Settings, seed.mark, Some(Vec::new()))));
+            continue;
         }
-        stale.retain(|mark| !is_within(broken, &mark[MARK_PREFIX.len()..]));
-        writes.extend(stale.into_iter().map(|mark| (Section::Settings, mark, None)));
-        self.checkpoint().await?;
-        self.write(writes).await.map(|()| problems)
+        match controller.catalog().keyed_table(&seed.table)?.insert_all(&seed.rows) {
+            Ok(()) => writes.push((Section::Settings, seed.mark, Some(Vec::new()))),
+            Err(error) => problems.push(FileProblem { message: error.to_string(), ..seed.location }),
+        }
     }
+    stale.retain(|mark| !is_within(broken, &mark[MARK_PREFIX.len()..]));
+    writes.extend(stale.into_iter().map(|mark| (Section::Settings, mark, None)));
+    controller.checkpoint().await?;
+    controller.write(writes).await.map(|()| problems)
 }
 
 fn attempt(
-    mut draft: Draft<'_>,
-    core: &Core,
+    mut draft: Draft,
+    catalog: &Catalog,
     good: &BTreeMap<Text, Contents>,
     broken: &BTreeMap<Text, FileProblem>,
 ) -> Result<Attempt, FileProblem> {
     // What a broken file declared stays as it is. All else is declared afresh or goes.
     let is_open = |origin: &Origin| matches!(origin, Origin::File(file) if !is_within(broken, file));
-    let relations = core.relations.iter().map(|declared| declared.declaration.clone());
+    let relations = catalog.relations().map(|declared| declared.declaration.clone());
     let old_relations: Vec<_> = relations.filter(|it| is_open(&it.origin)).collect();
-    let old_rules: Vec<_> = core.sorted_rules().into_iter().filter(|rule| is_open(&rule.origin)).collect();
+    let old_rules: Vec<_> = catalog.rules().filter(|rule| is_open(&rule.origin)).collect();
     // Neither can fail: each definition exists, and is dropped by its owner.
     old_relations.iter().for_each(|it| _ = draft.drop_relation(&it.relation.name, it.relation.object(), &it.origin));
     old_rules.iter().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &rule.origin));
@@ -144,7 +134,7 @@ fn attempt(
     let mut relations: Vec<_> =
         good.values().flat_map(|file| file.relations.iter().map(move |item| (file, item))).collect();
     relations.sort_by_key(|(_, (_, declaration))| (declaration.relation.is_remote(), !is_settled(declaration)));
-    let put = |draft: &mut Draft<'_>, &(file, (line, new)): &(&Contents, &(usize, Declaration))| {
+    let put = |draft: &mut Draft, &(file, (line, new)): &(&Contents, &(usize, Declaration))| {
         draft.put_relation(new.clone(), OnConflict::Replace).map_err(|error| file.problem(*line, error))
     };
     let (links, others): (Vec<_>, Vec<_>) = relations.iter().partition(|(_, (_, new))| new.relation.link.is_some());
@@ -159,7 +149,7 @@ fn attempt(
     links.iter().try_for_each(|item| put(&mut draft, item))?;
 
     let mut rules: Vec<_> = good.values().flat_map(|file| file.rules.iter().map(move |item| (file, item))).collect();
-    let old_rule = |id: &str| core.rules.get(id).map(|rule| rule.clone());
+    let old_rule = |id: &str| catalog.find_rule(id);
     rules.sort_by_cached_key(|(file, (_, new))| {
         !old_rule(&new.id).is_some_and(|old| old.origin == file.origin() && old.definition == *new)
     });
@@ -169,12 +159,12 @@ fn attempt(
     }
 
     for (file, (line, new)) in relations {
-        if core.relations.get(&new.relation.name).is_some_and(|old| old.declaration.sql != new.sql) {
+        if catalog.find(&new.relation.name).is_some_and(|old| old.declaration.sql != new.sql) {
             let name = &new.relation.name;
             let checked = draft.check_users(name).and_then(|()| draft.check_joins_through_links(name));
             checked.map_err(|error| file.problem(*line, error))?;
         }
-        for note in new.relation.notes.iter().filter(|_| !core.relations.contains_key(&new.relation.name)) {
+        for note in new.relation.notes.iter().filter(|_| catalog.find(&new.relation.name).is_none()) {
             tracing::warn!(file = %file.file, line, "{}", note.to_string().escape_debug());
         }
     }
@@ -190,11 +180,11 @@ fn attempt(
             _ => _ = draft.drop_relation(&relation.name, relation.object(), origin),
         }
     }
-    let seeds = good.values().map(|file| seeds(file, &draft, core)).collect::<Result<Vec<_>, _>>()?;
+    let seeds = good.values().map(|file| seeds(file, &draft)).collect::<Result<Vec<_>, _>>()?;
 
     let mut changes = draft.finish();
     changes.relations.retain(|name, new| {
-        let old = core.relations.get(name);
+        let old = catalog.find(name);
         !new.as_ref()
             .zip(old)
             .is_some_and(|(new, old)| new.has_text_of(&old.declaration) && new.origin == old.declaration.origin)
@@ -207,7 +197,7 @@ fn attempt(
     Ok(Attempt { changes, seeds: seeds.into_iter().flatten().collect(), lingering })
 }
 
-pub(super) fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<Vec<Seed>, FileProblem> {
+pub(super) fn seeds(file: &Contents, draft: &Draft) -> Result<Vec<Seed>, FileProblem> {
     let mut seeds = Vec::new();
     for (line, insert, span) in &file.inserts {
         let table = &insert.table.text;
@@ -220,7 +210,7 @@ pub(super) fn seeds(file: &Contents, draft: &Draft<'_>, core: &Core) -> Result<V
             return Err(file
                 .problem(*line, format!("`{table}` is shared, and each new node would repeat this INSERT; {remedy}")));
         }
-        let rows = rows_of_insert(insert, &relation, &core.plan_options());
+        let rows = rows_of_insert(insert, &relation, &draft.planner().plan_options());
         let rows = rows.map_err(|error| file.diagnosed(*line, error.located(&file.text)))?;
         let options = &relation.options;
         let digest = Sha256::digest(format!("{:?} {:?} {}", options.datasource, options.key, &file.text[span.clone()]));

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use brooklet_engine::EngineError;
 use notify::event::{EventKind, ModifyKind};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
@@ -14,7 +15,6 @@ use tokio::time::{sleep, timeout};
 
 use super::RuleFolder;
 use super::listing::{Listing, is_rule_file};
-use crate::engine::EngineError;
 
 /// An editor saves in several steps, between which the file may be empty or missing.
 const QUIET: Duration = Duration::from_millis(200);
@@ -50,7 +50,7 @@ impl RuleFolder {
                 () = changed.notified() => {}
                 () = polled => {}
                 // What a file lacked, or what stood in its way, may have been seen to through REST.
-                () = self.engine.core.redefined.notified(), if has_problems => {}
+                () = self.engine.redefined(), if has_problems => {}
             }
             last_failure = failure;
             for _ in 0..MAX_QUIET_WAITS {

@@ -3,10 +3,14 @@
 //! Invariant: an import has read and checked its whole file before it touches the table, and then
 //! changes it in one write. So a rule sees all of it or none. It takes away only what it was asked to.
 
+mod kept_columns;
+
 use std::sync::Arc;
 
+use brooklet_connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
 use brooklet_core::data::{Envelope, Row, RowError, ShapeMemo, Text};
 use brooklet_core::settings::{Props, SettingError};
+use brooklet_engine::{Engine, EngineError, Result, blocking};
 use brooklet_plan::{PlanOptions, Relation, RowFitter};
 use brooklet_table::KeyedTable;
 use bytes::Bytes;
@@ -14,10 +18,7 @@ use foldhash::HashMap;
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-use super::error::{EngineError, Result};
-use super::kept_columns::keep_stored_values;
-use super::{Engine, blocking};
-use brooklet_connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
+use self::kept_columns::keep_stored_values;
 
 /// As many as a spreadsheet has.
 const MAX_COLUMNS: usize = 16_384;
@@ -58,54 +59,47 @@ pub struct Export {
     columns: Vec<Text>,
 }
 
-impl Engine {
-    /// Upserts every row of the file, or none. When it returns, they are on disk.
-    pub async fn import_rows(&self, name: &str, file: Bytes, options: ImportOptions) -> Result<Imported> {
-        let declared = self.core.followed(name)?;
-        let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
-        let planning = self.core.plan_options();
-        let refused = |error: RowError| EngineError::Statement(format!("nothing was imported: {error}"));
-        if let Some(shared) = self.core.shared_tables.get(&relation.name) {
-            let replaces = options.replaces;
-            shared.wait_for_rows().await?;
-            let read = move || read_rows(&file, &options, (&table, relation), &planning).map_err(refused);
-            let (rows, warnings) = blocking(read).await?;
-            let count = rows.len();
-            return Ok(Imported {
-                rows: count,
-                written: count,
-                deleted: shared.insert(rows, replaces).await?,
-                warnings,
-            });
-        }
-        let import = move || {
-            let (rows, warnings) = read_rows(&file, &options, (&table, relation), &planning)?;
-            let (written, deleted) =
-                if options.replaces { table.replace_all(&rows)? } else { (table.insert_counting(&rows)?, 0) };
-            Ok(Imported { rows: rows.len(), written, deleted, warnings })
-        };
-        let imported = blocking(move || import().map_err(refused)).await?;
-        if let Some((topic, _)) = &declared.table {
-            self.finish_write(topic).await?;
-        }
-        Ok(imported)
+/// Upserts every row of the file, or none. When it returns, they are on disk.
+pub async fn import_rows(engine: &Engine, name: &str, file: Bytes, options: ImportOptions) -> Result<Imported> {
+    let declared = engine.catalog().followed(name)?;
+    let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
+    let planning = engine.planner().plan_options();
+    let refused = |error: RowError| EngineError::Statement(format!("nothing was imported: {error}"));
+    if let Some(shared) = engine.tables().shared().get(&relation.name) {
+        let replaces = options.replaces;
+        shared.wait_for_rows().await?;
+        let read = move || read_rows(&file, &options, (&table, relation), &planning).map_err(refused);
+        let (rows, warnings) = blocking(read).await?;
+        let count = rows.len();
+        return Ok(Imported { rows: count, written: count, deleted: shared.insert(rows, replaces).await?, warnings });
     }
+    let import = move || {
+        let (rows, warnings) = read_rows(&file, &options, (&table, relation), &planning)?;
+        let (written, deleted) =
+            if options.replaces { table.replace_all(&rows)? } else { (table.insert_counting(&rows)?, 0) };
+        Ok(Imported { rows: rows.len(), written, deleted, warnings })
+    };
+    let imported = blocking(move || import().map_err(refused)).await?;
+    if let Some((topic, _)) = &declared.table {
+        engine.finish_write(topic).await?;
+    }
+    Ok(imported)
+}
 
-    pub async fn export_rows(&self, name: &str, format: TableFormat) -> Result<Export> {
-        let declared = self.core.followed(name)?;
-        let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
-        blocking(move || {
-            let is_open = format == TableFormat::Csv && relation.mutable.is_none();
-            let columns = columns_of(&table, &relation, if is_open { usize::MAX } else { 0 });
-            let columns = columns.map_err(EngineError::statement)?;
-            if columns.len() > MAX_COLUMNS {
-                let reason = format!("the rows have more than {MAX_COLUMNS} different columns; export them as JSON");
-                return Err(EngineError::Statement(reason));
-            }
-            Ok(Export { table, format, columns })
-        })
-        .await
-    }
+pub async fn export_rows(engine: &Engine, name: &str, format: TableFormat) -> Result<Export> {
+    let declared = engine.catalog().followed(name)?;
+    let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
+    blocking(move || {
+        let is_open = format == TableFormat::Csv && relation.mutable.is_none();
+        let columns = columns_of(&table, &relation, if is_open { usize::MAX } else { 0 });
+        let columns = columns.map_err(EngineError::statement)?;
+        if columns.len() > MAX_COLUMNS {
+            let reason = format!("the rows have more than {MAX_COLUMNS} different columns; export them as JSON");
+            return Err(EngineError::Statement(reason));
+        }
+        Ok(Export { table, format, columns })
+    })
+    .await
 }
 
 /// The declared columns, the key, and whatever others the first `pieces` of a scan have.

@@ -7,14 +7,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_connector::{Connectivity, ConnectivityState};
 use brooklet_core::data::{Batch, Text};
 use brooklet_core::topic::TopicFilter;
+use brooklet_engine::bus::{FanOut, FullPolicy, Inbox, Item, Reader, Topics};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio_util::sync::CancellationToken;
-
-use crate::bus::{FanOut, FullPolicy, Inbox, Item, Reader, Topics};
-use brooklet_connector::{Connectivity, ConnectivityState};
 
 const CAPACITY_BYTES: usize = 4 << 20;
 /// What a watch event costs besides its rows.

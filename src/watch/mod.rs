@@ -16,15 +16,13 @@ use std::sync::Arc;
 
 use brooklet_core::settings::Limits;
 pub use buffer::{Watch, WatchEvent, WatchPermit};
-pub(super) use live::LiveQueries;
-pub use live::LiveQuery;
-pub use publish::PublishRequest;
+pub use live::{LiveQuery, watch_query};
+pub use publish::{PublishRequest, post};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
-pub use trial::TrialRequest;
-
-use super::Engine;
+pub use topics::watch_topics;
+pub use traffic::topic_traffic;
+pub use trial::{TrialRequest, Trials};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,23 +41,17 @@ impl TopicKind {
     }
 }
 
-pub(super) struct Watchers {
-    permits: Arc<Semaphore>,
-    trials: trial::Trials,
-    /// Cancelled once the rules have drained, so that watchers see their last rows.
-    pub closed: CancellationToken,
-}
+/// The permits of all who watch one engine, of which there are `limits.watchers`.
+#[derive(Clone)]
+pub struct Watchers(Arc<Semaphore>);
 
 impl Watchers {
     pub fn new(limits: &Limits) -> Self {
-        let permits = Arc::new(Semaphore::new(limits.watchers.min(Semaphore::MAX_PERMITS)));
-        Self { permits, trials: Default::default(), closed: CancellationToken::new() }
+        Self(Arc::new(Semaphore::new(limits.watchers.min(Semaphore::MAX_PERMITS))))
     }
-}
 
-impl Engine {
-    /// `None` while `limits.watchers` are watching.
-    pub fn watcher_permit(&self) -> Option<WatchPermit> {
-        self.core.watchers.permits.clone().try_acquire_owned().ok()
+    /// `None` while all the permits are taken.
+    pub fn permit(&self) -> Option<WatchPermit> {
+        self.0.clone().try_acquire_owned().ok()
     }
 }

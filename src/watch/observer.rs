@@ -8,13 +8,11 @@ use std::sync::Arc;
 use brooklet_core::data::Text;
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_core::topic::TopicFilter;
+use brooklet_engine::{ConfKind, Planner, Space};
 use brooklet_plan::Relation;
 use serde_json::Value as Json;
 
 use super::TopicKind;
-use crate::engine::Core;
-use crate::engine::conf_keys::ConfKind;
-use crate::engine::dependencies::Space;
 
 pub struct Observer {
     pub props: Props,
@@ -25,66 +23,64 @@ pub struct Observer {
     pub elsewhere: Vec<Text>,
 }
 
-impl Core {
-    /// A stream as a visitor reads it, who joins no session and leaves files where they are.
-    /// `None` where reading it disturbs nobody anyway.
-    pub(super) fn as_visitor(&self, relation: &Relation) -> Option<Relation> {
-        let connector = self.connectors.get(&relation.options.source_type)?;
-        let unset = connector.descriptor().intrusive_properties;
-        if unset.is_empty() {
-            return None;
-        }
-        let mut relation = relation.clone();
-        let options = &mut relation.options;
-        if let Some(broker) = connector.broker() {
-            options.datasource = broker.without_group(&options.datasource).into();
-        }
-        options.extra.retain(|name, _| !unset.iter().any(|it| it.eq_ignore_ascii_case(name)));
-        options.extra.extend(unset.iter().map(|name| ((*name).to_owned(), Json::Null)));
-        Some(relation)
+/// A stream as a visitor reads it, who joins no session and leaves files where they are.
+/// `None` where reading it disturbs nobody anyway.
+pub(super) fn as_visitor(planner: &Planner, relation: &Relation) -> Option<Relation> {
+    let connector = planner.connectors().get(&relation.options.source_type)?;
+    let unset = connector.descriptor().intrusive_properties;
+    if unset.is_empty() {
+        return None;
     }
+    let mut relation = relation.clone();
+    let options = &mut relation.options;
+    if let Some(broker) = connector.broker() {
+        options.datasource = broker.without_group(&options.datasource).into();
+    }
+    options.extra.retain(|name, _| !unset.iter().any(|it| it.eq_ignore_ascii_case(name)));
+    options.extra.extend(unset.iter().map(|name| ((*name).to_owned(), Json::Null)));
+    Some(relation)
+}
 
-    /// The streams and tables that are defined on some of `topics`, by name.
-    pub(super) fn readers_of(&self, topics: &TopicFilter, kind: TopicKind) -> Vec<Arc<Relation>> {
-        let wanted = match kind {
-            TopicKind::Memory => Space::Memory,
-            TopicKind::Mqtt => Space::Broker,
-        };
-        let reads = |relation: &Relation| {
-            let read = self.topics_read_by(relation);
-            read.is_some_and(|(space, filters)| space == wanted && filters.iter().any(|it| it.overlaps(topics)))
-        };
-        let mut all: Vec<_> = self.relations.iter().map(|declared| declared.declaration.relation.clone()).collect();
-        all.retain(|it| it.link.is_none() && reads(it));
-        all.sort_by(|left, right| left.name.cmp(&right.name));
-        all
-    }
+/// The streams and tables that are defined on some of `topics`, by name.
+pub(super) fn readers_of(planner: &Planner, topics: &TopicFilter, kind: TopicKind) -> Vec<Arc<Relation>> {
+    let wanted = match kind {
+        TopicKind::Memory => Space::Memory,
+        TopicKind::Mqtt => Space::Broker,
+    };
+    let reads = |relation: &Relation| {
+        let read = planner.topics_read_by(relation);
+        read.is_some_and(|(space, filters)| space == wanted && filters.iter().any(|it| it.overlaps(topics)))
+    };
+    let mut all: Vec<_> = planner.catalog().relations().map(|declared| declared.declaration.relation.clone()).collect();
+    all.retain(|it| it.link.is_none() && reads(it));
+    all.sort_by(|left, right| left.name.cmp(&right.name));
+    all
+}
 
-    /// The broker of a stream that names none, unless all the streams on `topics` name others.
-    pub(super) fn observer(&self, topics: &TopicFilter) -> Result<Observer, SettingError> {
-        let (descriptor, access) = self.connectors.broker()?;
-        let mut props =
-            Props::new(&self.conf_keys.get(ConfKind::Sources, descriptor.name, "default").unwrap_or_default());
-        self.overlay_connection(descriptor.name, &mut props)?;
-        descriptor.intrusive_properties.iter().for_each(|name| props.set(name, Json::Null));
-        let usual = access.address(props.clone())?;
-        let mut broker = usual.clone();
-        let locate = |stream: Arc<Relation>| {
-            let props = self.source_props(&self.as_visitor(&stream)?).ok()?;
-            Some((stream.name.clone(), access.address(props.clone()).ok()?, props))
-        };
-        let streams: Vec<_> = self.readers_of(topics, TopicKind::Mqtt).into_iter().filter_map(locate).collect();
-        // A stream's own login is the one that is known to have access to its topics.
-        if let Some((_, theirs, login)) = streams.iter().find(|(_, theirs, _)| *theirs == broker).or(streams.first()) {
-            (broker, props) = (theirs.clone(), login.clone());
-        }
-        let names =
-            |is_here: bool| streams.iter().filter(|it| (it.1 == broker) == is_here).map(|it| it.0.clone()).collect();
-        Ok(Observer {
-            props,
-            detour: broker.clone().filter(|_| broker != usual),
-            streams: names(true),
-            elsewhere: names(false),
-        })
+/// The broker of a stream that names none, unless all the streams on `topics` name others.
+pub(super) fn observer(planner: &Planner, topics: &TopicFilter) -> Result<Observer, SettingError> {
+    let (descriptor, access) = planner.connectors().broker()?;
+    let mut props =
+        Props::new(&planner.conf_keys().get(ConfKind::Sources, descriptor.name, "default").unwrap_or_default());
+    planner.overlay_connection(descriptor.name, &mut props)?;
+    descriptor.intrusive_properties.iter().for_each(|name| props.set(name, Json::Null));
+    let usual = access.address(props.clone())?;
+    let mut broker = usual.clone();
+    let locate = |stream: Arc<Relation>| {
+        let props = planner.source_props(&as_visitor(planner, &stream)?).ok()?;
+        Some((stream.name.clone(), access.address(props.clone()).ok()?, props))
+    };
+    let streams: Vec<_> = readers_of(planner, topics, TopicKind::Mqtt).into_iter().filter_map(locate).collect();
+    // A stream's own login is the one that is known to have access to its topics.
+    if let Some((_, theirs, login)) = streams.iter().find(|(_, theirs, _)| *theirs == broker).or(streams.first()) {
+        (broker, props) = (theirs.clone(), login.clone());
     }
+    let names =
+        |is_here: bool| streams.iter().filter(|it| (it.1 == broker) == is_here).map(|it| it.0.clone()).collect();
+    Ok(Observer {
+        props,
+        detour: broker.clone().filter(|_| broker != usual),
+        streams: names(true),
+        elsewhere: names(false),
+    })
 }

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use brooklet_codec::Decoding;
+use brooklet_connector::DeliveryProgress;
 use brooklet_core::data::{Batch, EncodedMessage, EncodedMessages, Envelope, Schema, Text};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::{TopicFilter, check_topic};
+use brooklet_engine::{Engine, EngineError, Result, blocking};
 use serde::Serialize;
 
 use super::TopicKind;
 use super::live::is_private;
-use crate::engine::error::{EngineError, Result};
-use crate::engine::{Engine, blocking};
-use brooklet_connector::DeliveryProgress;
+use super::observer::{observer, readers_of};
 
 /// How long a broker may take over the messages of one request.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,93 +34,90 @@ pub struct PublishOutcome {
     streams: Vec<Text>,
 }
 
-impl Engine {
-    /// A payload that is refused publishes none.
-    pub async fn post(&self, posting: PublishRequest) -> Result<PublishOutcome> {
-        let (topic, limit) = (&posting.topic, self.limits().payload_bytes);
-        check_topic(topic).map_err(EngineError::invalid)?;
-        if let Some(size) = posting.payloads.iter().map(Vec::len).find(|size| *size > limit) {
-            return Err(EngineError::invalid(brooklet_broker::PublishError::TooLarge { size, limit }));
-        }
-        let filter = TopicFilter::parse(topic).map_err(EngineError::invalid)?;
-        let readers = |kind| self.core.readers_of(&filter, kind).iter().map(|it| it.name.clone()).collect::<Vec<_>>();
-        let kind = match (posting.kind, &readers(TopicKind::Memory)[..], &readers(TopicKind::Mqtt)[..]) {
-            (Some(kind), ..) => kind,
-            (None, [], _) => TopicKind::Mqtt,
-            (None, _, []) => TopicKind::Memory,
-            (None, [memory, ..], [mqtt, ..]) => {
-                return Err(EngineError::Invalid(format!(
-                    "`{memory}` reads {topic:?} as a memory topic, and `{mqtt}` as an MQTT topic; say which `kind`"
-                )));
-            }
-        };
-        let streams = match kind {
-            TopicKind::Memory => self.post_rows(&posting, &filter).await.map(|()| readers(kind))?,
-            TopicKind::Mqtt => {
-                let observer = self.core.observer(&filter).map_err(EngineError::invalid)?;
-                self.post_messages(&posting, observer.props).await.map(|()| observer.streams)?
-            }
-        };
-        Ok(PublishOutcome { kind, published: posting.payloads.len(), streams })
+/// A payload that is refused publishes none.
+pub async fn post(engine: &Engine, posting: PublishRequest) -> Result<PublishOutcome> {
+    let (topic, limit) = (&posting.topic, engine.limits().payload_bytes);
+    check_topic(topic).map_err(EngineError::invalid)?;
+    if let Some(size) = posting.payloads.iter().map(Vec::len).find(|size| *size > limit) {
+        return Err(EngineError::invalid(brooklet_broker::PublishError::TooLarge { size, limit }));
     }
+    let filter = TopicFilter::parse(topic).map_err(EngineError::invalid)?;
+    let readers =
+        |kind| readers_of(engine.planner(), &filter, kind).iter().map(|it| it.name.clone()).collect::<Vec<_>>();
+    let kind = match (posting.kind, &readers(TopicKind::Memory)[..], &readers(TopicKind::Mqtt)[..]) {
+        (Some(kind), ..) => kind,
+        (None, [], _) => TopicKind::Mqtt,
+        (None, _, []) => TopicKind::Memory,
+        (None, [memory, ..], [mqtt, ..]) => {
+            return Err(EngineError::Invalid(format!(
+                "`{memory}` reads {topic:?} as a memory topic, and `{mqtt}` as an MQTT topic; say which `kind`"
+            )));
+        }
+    };
+    let streams = match kind {
+        TopicKind::Memory => post_rows(engine, &posting, &filter).await.map(|()| readers(kind))?,
+        TopicKind::Mqtt => {
+            let observer = observer(engine.planner(), &filter).map_err(EngineError::invalid)?;
+            post_messages(engine, &posting, observer.props).await.map(|()| observer.streams)?
+        }
+    };
+    Ok(PublishOutcome { kind, published: posting.payloads.len(), streams })
+}
 
-    async fn post_rows(
-        &self,
-        PublishRequest { topic, payloads, qos, retain, .. }: &PublishRequest,
-        filter: &TopicFilter,
-    ) -> Result<()> {
-        if qos.is_some() || *retain {
-            let reason = format!("{topic:?} is a memory topic, which has no `qos` or `retain`; leave them out");
-            return Err(EngineError::Invalid(reason));
-        }
-        if is_private(topic) {
-            return Err(EngineError::Invalid(format!("{topic} is the server's own; publish on another topic")));
-        }
-        let json = Decoding::new("json", None, &Schema::default(), &mut Props::default(), self.limits());
-        let (mut decoder, mut batches) = (json.map_err(EngineError::invalid)?.decoder(), Vec::new());
-        for some in payloads.chunks(brooklet_core::data::BATCH_ROWS) {
-            let mut batch = Batch::default();
-            for payload in some {
-                decoder.decode(payload, Envelope::default(), &mut batch);
-                if let Some(fault) = batch.faults().first() {
-                    return Err(EngineError::Invalid(format!("a memory topic takes JSON objects: {fault}")));
-                }
+async fn post_rows(
+    engine: &Engine,
+    PublishRequest { topic, payloads, qos, retain, .. }: &PublishRequest,
+    filter: &TopicFilter,
+) -> Result<()> {
+    if qos.is_some() || *retain {
+        let reason = format!("{topic:?} is a memory topic, which has no `qos` or `retain`; leave them out");
+        return Err(EngineError::Invalid(reason));
+    }
+    if is_private(topic) {
+        return Err(EngineError::Invalid(format!("{topic} is the server's own; publish on another topic")));
+    }
+    let json = Decoding::new("json", None, &Schema::default(), &mut Props::default(), engine.limits());
+    let (mut decoder, mut batches) = (json.map_err(EngineError::invalid)?.decoder(), Vec::new());
+    for some in payloads.chunks(brooklet_core::data::BATCH_ROWS) {
+        let mut batch = Batch::default();
+        for payload in some {
+            decoder.decode(payload, Envelope::default(), &mut batch);
+            if let Some(fault) = batch.faults().first() {
+                return Err(EngineError::Invalid(format!("a memory topic takes JSON objects: {fault}")));
             }
-            batches.push(batch);
         }
-        let mut outcome = Ok(());
-        for batch in batches {
-            outcome = outcome.and(self.publish_batch(topic, batch).await);
-        }
-        self.make_write_durable(filter).await.and(outcome)
+        batches.push(batch);
     }
+    let mut outcome = Ok(());
+    for batch in batches {
+        outcome = outcome.and(engine.publish_batch(topic, batch).await);
+    }
+    engine.make_write_durable(filter).await.and(outcome)
+}
 
-    async fn post_messages(
-        &self,
-        PublishRequest { topic, payloads, qos, retain, .. }: &PublishRequest,
-        mut props: Props,
-    ) -> Result<()> {
-        props.set("topic", topic.as_str().into());
-        props.set("qos", qos.unwrap_or(1).into());
-        props.set("retained", (*retain).into());
-        let (_, broker) = self.core.connectors.broker().map_err(EngineError::invalid)?;
-        let mut transport = broker.publisher(&mut props).map_err(EngineError::invalid)?.open(Default::default());
-        let (mut messages, mut progress) = (EncodedMessages::default(), DeliveryProgress::default());
-        payloads
-            .iter()
-            .for_each(|payload| messages.push(EncodedMessage { destination: topic, attributes: "", payload }));
-        let delivered = tokio::time::timeout(TIMEOUT, transport.deliver(&messages, &mut progress)).await;
-        let participant = transport.participant().filter(|_| *qos != Some(0));
-        transport.close().await;
-        let failure = match delivered {
-            Ok(delivered) => delivered.err().or_else(|| progress.rejected.first().map(ToString::to_string)),
-            Err(_) => Some("the broker, or a rule that reads the topic, is holding them up".to_owned()),
-        };
-        if let Some(failure) = failure {
-            let (done, all) = (progress.settled.saturating_sub(progress.rejected.len()), messages.len());
-            return Err(EngineError::Invalid(format!("only {done} of {all} messages were published: {failure}")));
-        }
-        let Some(participant) = participant else { return Ok(()) };
-        blocking(move || participant.sync().map_err(EngineError::Invalid)).await
+async fn post_messages(
+    engine: &Engine,
+    PublishRequest { topic, payloads, qos, retain, .. }: &PublishRequest,
+    mut props: Props,
+) -> Result<()> {
+    props.set("topic", topic.as_str().into());
+    props.set("qos", qos.unwrap_or(1).into());
+    props.set("retained", (*retain).into());
+    let (_, broker) = engine.planner().connectors().broker().map_err(EngineError::invalid)?;
+    let mut transport = broker.publisher(&mut props).map_err(EngineError::invalid)?.open(Default::default());
+    let (mut messages, mut progress) = (EncodedMessages::default(), DeliveryProgress::default());
+    payloads.iter().for_each(|payload| messages.push(EncodedMessage { destination: topic, attributes: "", payload }));
+    let delivered = tokio::time::timeout(TIMEOUT, transport.deliver(&messages, &mut progress)).await;
+    let participant = transport.participant().filter(|_| *qos != Some(0));
+    transport.close().await;
+    let failure = match delivered {
+        Ok(delivered) => delivered.err().or_else(|| progress.rejected.first().map(ToString::to_string)),
+        Err(_) => Some("the broker, or a rule that reads the topic, is holding them up".to_owned()),
+    };
+    if let Some(failure) = failure {
+        let (done, all) = (progress.settled.saturating_sub(progress.rejected.len()), messages.len());
+        return Err(EngineError::Invalid(format!("only {done} of {all} messages were published: {failure}")));
     }
+    let Some(participant) = participant else { return Ok(()) };
+    blocking(move || participant.sync().map_err(EngineError::Invalid)).await
 }

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use brooklet_codec::Decoding;
+use brooklet_connector::{BoxFuture, Connectivity, Outlet};
 use brooklet_core::data::{Batch, Schema};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::TopicFilter;
+use brooklet_engine::bus::FullPolicy;
+use brooklet_engine::{Engine, EngineError, Result, SUBSCRIBE_TIMEOUT};
 use tokio_util::sync::CancellationToken;
 
 use super::TopicKind;
 use super::buffer::{TopicSubscriber, Watch, WatchBuffer, WatchEvent, WatchPermit};
 use super::live::is_private;
-use crate::bus::FullPolicy;
-use crate::engine::error::{EngineError, Result};
-use crate::engine::{Engine, SUBSCRIBE_TIMEOUT};
-use brooklet_connector::{BoxFuture, Connectivity, Outlet};
+use super::observer::observer;
 
 /// Takes an MQTT subscription's messages, each as a row of its bytes.
 struct Listener {
@@ -37,60 +37,56 @@ impl Outlet for Listener {
     }
 }
 
-impl Engine {
-    /// Watches the topics of one kind, or of both. Whatever is published once this has returned is seen.
-    pub async fn watch_topics(
-        &self,
-        permit: WatchPermit,
-        filter: TopicFilter,
-        kind: Option<TopicKind>,
-    ) -> Result<Watch> {
-        let (core, (mut watch, buffer)) = (&self.core, Watch::new(permit));
-        let closed = core.watchers.closed.clone();
-        if closed.is_cancelled() {
-            return Err(EngineError::ShuttingDown);
-        }
-        if is_private(filter.as_str()) {
-            return Err(EngineError::Invalid(format!("{filter} is the server's own; watch another topic")));
-        }
-        let (subscribed, mut connectivities, mut subscription) = (CancellationToken::new(), Vec::new(), None);
-        if kind == Some(TopicKind::Memory) {
-            subscribed.cancel();
-        } else {
-            let mut observer = core.observer(&filter).map_err(EngineError::invalid)?;
-            watch
-                .warnings
-                .extend(observer.detour.map(|broker| format!("watching {broker}, where the streams read this")));
-            let unseen = |name| format!("`{name}` reads from another broker, which is not watched; query that stream");
-            watch.warnings.extend(observer.elsewhere.iter().map(unseen));
-            let bytes = Decoding::new("binary", None, &Schema::default(), &mut Props::default(), self.limits());
-            let source =
-                bytes.and_then(|bytes| core.connectors.broker()?.1.watcher(&filter, bytes, &mut observer.props));
-            let (listener, connectivity) =
-                (Listener { buffer: buffer.clone(), subscribed: subscribed.clone() }, Connectivity::default());
-            connectivities.push(("the MQTT broker".into(), Arc::new(connectivity)));
-            subscription =
-                Some(source.map_err(EngineError::invalid)?.open(Arc::new(listener), connectivities[0].1.clone(), None));
-        }
-        let mut subscriber =
-            (kind != Some(TopicKind::Mqtt)).then(|| TopicSubscriber::new(&core.topics, filter, FullPolicy::DropOldest));
-        tokio::spawn(async move {
-            tokio::select! {
-                () = buffer.deserted.cancelled() => {}
-                () = closed.cancelled() => {}
-                () = keep_pouring(&mut subscriber, &buffer) => {}
-                _ = buffer.report_connectivity(&connectivities) => {}
-            }
-            while subscriber.as_mut().is_some_and(|subscriber| closed.is_cancelled() && subscriber.pour(&buffer)) {}
-            drop(subscriber);
-            if let Some(subscription) = subscription {
-                subscription.close().await;
-            }
-            buffer.offer(WatchEvent::End(Err(EngineError::ShuttingDown.to_string())));
-        });
-        _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed.cancelled()).await;
-        Ok(watch)
+/// Watches the topics of one kind, or of both. Whatever is published once this has returned is seen.
+pub async fn watch_topics(
+    engine: &Engine,
+    permit: WatchPermit,
+    filter: TopicFilter,
+    kind: Option<TopicKind>,
+) -> Result<Watch> {
+    let (mut watch, buffer) = Watch::new(permit);
+    let closed = engine.drained();
+    if closed.is_cancelled() {
+        return Err(EngineError::ShuttingDown);
     }
+    if is_private(filter.as_str()) {
+        return Err(EngineError::Invalid(format!("{filter} is the server's own; watch another topic")));
+    }
+    let (subscribed, mut connectivities, mut subscription) = (CancellationToken::new(), Vec::new(), None);
+    if kind == Some(TopicKind::Memory) {
+        subscribed.cancel();
+    } else {
+        let mut observer = observer(engine.planner(), &filter).map_err(EngineError::invalid)?;
+        watch.warnings.extend(observer.detour.map(|broker| format!("watching {broker}, where the streams read this")));
+        let unseen = |name| format!("`{name}` reads from another broker, which is not watched; query that stream");
+        watch.warnings.extend(observer.elsewhere.iter().map(unseen));
+        let bytes = Decoding::new("binary", None, &Schema::default(), &mut Props::default(), engine.limits());
+        let source = bytes
+            .and_then(|bytes| engine.planner().connectors().broker()?.1.watcher(&filter, bytes, &mut observer.props));
+        let (listener, connectivity) =
+            (Listener { buffer: buffer.clone(), subscribed: subscribed.clone() }, Connectivity::default());
+        connectivities.push(("the MQTT broker".into(), Arc::new(connectivity)));
+        subscription =
+            Some(source.map_err(EngineError::invalid)?.open(Arc::new(listener), connectivities[0].1.clone(), None));
+    }
+    let mut subscriber =
+        (kind != Some(TopicKind::Mqtt)).then(|| TopicSubscriber::new(engine.topics(), filter, FullPolicy::DropOldest));
+    tokio::spawn(async move {
+        tokio::select! {
+            () = buffer.deserted.cancelled() => {}
+            () = closed.cancelled() => {}
+            () = keep_pouring(&mut subscriber, &buffer) => {}
+            _ = buffer.report_connectivity(&connectivities) => {}
+        }
+        while subscriber.as_mut().is_some_and(|subscriber| closed.is_cancelled() && subscriber.pour(&buffer)) {}
+        drop(subscriber);
+        if let Some(subscription) = subscription {
+            subscription.close().await;
+        }
+        buffer.offer(WatchEvent::End(Err(EngineError::ShuttingDown.to_string())));
+    });
+    _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed.cancelled()).await;
+    Ok(watch)
 }
 
 async fn keep_pouring(subscriber: &mut Option<TopicSubscriber>, buffer: &WatchBuffer) {

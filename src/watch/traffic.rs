@@ -1,11 +1,11 @@
 //! The topics that have had traffic since the server started.
 
 use brooklet_core::data::{Text, Timestamp};
+use brooklet_engine::Engine;
 use serde::Serialize;
 
 use super::TopicKind;
 use super::live::is_private;
-use crate::engine::{Core, Engine};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,39 +28,30 @@ pub struct TopicTraffic {
     pub unlisted: u64,
 }
 
-impl Engine {
-    pub fn topic_traffic(&self) -> TopicTraffic {
-        self.core.topic_traffic()
+/// Of an outside broker, only the topics that something here is subscribed to are seen.
+pub fn topic_traffic(engine: &Engine) -> TopicTraffic {
+    let memory = (TopicKind::Memory, None, engine.topics().statistics(), 0);
+    let brokers = engine.planner().connectors().broker().into_iter().flat_map(|(_, access)| access.statistics());
+    let brokers = brokers.map(|it| (TopicKind::Mqtt, it.server, it.statistics, it.epoch));
+    let mut traffic = TopicTraffic::default();
+    for (kind, server, statistics, epoch) in brokers.chain([memory]) {
+        traffic.unlisted += statistics.unlisted();
+        let public = statistics.into_topics().filter(|(topic, _)| kind == TopicKind::Mqtt || !is_private(topic));
+        traffic.topics.extend(public.map(|(topic, tally)| {
+            let (messages, last_seen) = (tally.messages, epoch + tally.last_seen);
+            TopicEntry { kind, topic, server: server.clone(), messages, last_seen }
+        }));
     }
-}
-
-impl Core {
-    /// Of an outside broker, only the topics that something here is subscribed to are seen.
-    pub fn topic_traffic(&self) -> TopicTraffic {
-        let memory = (TopicKind::Memory, None, self.topics.statistics(), 0);
-        let brokers = self.connectors.broker().into_iter().flat_map(|(_, access)| access.statistics());
-        let brokers = brokers.map(|it| (TopicKind::Mqtt, it.server, it.statistics, it.epoch));
-        let mut traffic = TopicTraffic::default();
-        for (kind, server, statistics, epoch) in brokers.chain([memory]) {
-            traffic.unlisted += statistics.unlisted();
-            let public = statistics.into_topics().filter(|(topic, _)| kind == TopicKind::Mqtt || !is_private(topic));
-            traffic.topics.extend(public.map(|(topic, tally)| {
-                let (messages, last_seen) = (tally.messages, epoch + tally.last_seen);
-                TopicEntry { kind, topic, server: server.clone(), messages, last_seen }
-            }));
+    traffic.topics.sort_by(|left, right| left.place().cmp(&right.place()));
+    // Two connections to one broker may both get a message.
+    traffic.topics.dedup_by(|twin, kept| {
+        let is_twin = twin.place() == kept.place();
+        if is_twin {
+            (kept.messages, kept.last_seen) = (kept.messages.max(twin.messages), kept.last_seen.max(twin.last_seen));
         }
-        traffic.topics.sort_by(|left, right| left.place().cmp(&right.place()));
-        // Two connections to one broker may both get a message.
-        traffic.topics.dedup_by(|twin, kept| {
-            let is_twin = twin.place() == kept.place();
-            if is_twin {
-                (kept.messages, kept.last_seen) =
-                    (kept.messages.max(twin.messages), kept.last_seen.max(twin.last_seen));
-            }
-            is_twin
-        });
-        traffic
-    }
+        is_twin
+    });
+    traffic
 }
 
 impl TopicEntry {

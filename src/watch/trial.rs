@@ -7,19 +7,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::Schemas;
+use brooklet_connector::{BoxFuture, Connectivity, DeliveryProgress, Role, Sink, SourceContext, Transport};
 use brooklet_core::data::EncodedMessages;
 use brooklet_core::settings::Props;
+use brooklet_engine::{
+    Engine, EngineError, Planner, Prepared, Result, RuleDefinition, SinkKind, SourceKind, check_id, stream_definition,
+};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::buffer::{BURST_ROWS, Watch, WatchBuffer, WatchEvent, WatchPermit};
-use crate::engine::connectors::{SinkKind, SourceKind, stream_definition};
-use crate::engine::error::{EngineError, Result};
-use crate::engine::rule::{Prepared, RuleDefinition, check_id};
-use crate::engine::{Core, Engine};
-use brooklet_codec::Schemas;
-use brooklet_connector::{BoxFuture, Connectivity, DeliveryProgress, Role, Sink, SourceContext, Transport};
+use super::live::{begin_live_query, prepare_live_query};
 
 const LIFETIME: Duration = Duration::from_secs(300);
 
@@ -33,8 +33,12 @@ pub struct TrialRequest {
     sink_props: Option<Map<String, Json>>,
 }
 
-#[derive(Default)]
-pub struct Trials(Mutex<BTreeMap<String, Trial>>);
+/// The trials that have been created and have not ended.
+#[derive(Clone)]
+pub struct Trials {
+    engine: Engine,
+    by_id: Arc<Mutex<BTreeMap<String, Trial>>>,
+}
 
 struct Trial {
     buffer: Arc<WatchBuffer>,
@@ -88,7 +92,7 @@ impl Transport for WatchBufferSink {
 const MOCK_TYPE: &str = "simulator";
 
 impl TrialRequest {
-    fn prepare(&self, core: &Core, buffer: &Arc<WatchBuffer>) -> Result<(RuleDefinition, Prepared)> {
+    fn prepare(&self, planner: &Planner, buffer: &Arc<WatchBuffer>) -> Result<(RuleDefinition, Prepared)> {
         let rule = json!({
             "id": format!("trial-{}", uuid::Uuid::new_v4().simple()),
             "temp": true,
@@ -97,7 +101,7 @@ impl TrialRequest {
             "actions": [{"log": self.sink_props}],
         });
         let definition = RuleDefinition::parse(&rule.to_string(), None)?;
-        let mut prepared = core.prepare_live_query(&definition)?;
+        let mut prepared = prepare_live_query(planner, &definition)?;
         if let SinkKind::Connector { sink, .. } = &mut prepared.sinks[0].kind {
             *sink = Box::new(WatchBufferSink(buffer.clone()));
         }
@@ -113,12 +117,14 @@ impl TrialRequest {
                 let mut props = Props::default();
                 props.set("loop", false.into());
                 props.overlay(members);
-                let zone = core.zone();
+                let zone = planner.zone();
                 let schemas = Schemas::default();
                 let mut context =
-                    SourceContext::new(core.connector_context(&zone), stream_definition(&input.relation), &schemas);
-                let played =
-                    core.connectors.find(Role::Source, MOCK_TYPE).and_then(|it| it.source(&mut context, &mut props));
+                    SourceContext::new(planner.connector_context(&zone), stream_definition(&input.relation), &schemas);
+                let played = planner
+                    .connectors()
+                    .find(Role::Source, MOCK_TYPE)
+                    .and_then(|it| it.source(&mut context, &mut props));
                 let played =
                     played.map_err(|error| EngineError::Invalid(format!("in the mock of `{name}`, {error}")))?;
                 (source.kind, source.sharing) = (SourceKind::Connector(played), None);
@@ -135,22 +141,27 @@ fn unknown(id: &str) -> EngineError {
     EngineError::Invalid(format!("there is no test rule `{id}`, or it has ended; create it with POST /ruletest"))
 }
 
-impl Engine {
+impl Trials {
+    pub fn new(engine: Engine) -> Self {
+        Self { engine, by_id: Arc::default() }
+    }
+
     /// Replaces a trial with the same id. Returns the warnings.
-    pub fn create_trial(&self, permit: WatchPermit, request: TrialRequest) -> Result<Vec<String>> {
+    pub fn create(&self, permit: WatchPermit, request: TrialRequest) -> Result<Vec<String>> {
         check_id(&request.id).map_err(EngineError::invalid)?;
         let ((watch, buffer), id) = (Watch::new(permit), request.id.clone());
-        let warnings = request.prepare(&self.core, &buffer)?.1.warnings;
+        let warnings = request.prepare(self.engine.planner(), &buffer)?.1.warnings;
         let trial = Trial { buffer: buffer.clone(), request: Some(request), watch: Some(watch) };
-        self.core.watchers.trials.0.lock().insert(id.clone(), trial);
-        let core = self.core.clone();
+        self.by_id.lock().insert(id.clone(), trial);
+        let by_id = self.by_id.clone();
+        let drained = self.engine.drained();
         tokio::spawn(async move {
             tokio::select! {
                 () = tokio::time::sleep(LIFETIME) => {}
                 () = buffer.deserted.cancelled() => {}
-                () = core.watchers.closed.cancelled() => {}
+                () = drained.cancelled() => {}
             }
-            let mut trials = core.watchers.trials.0.lock();
+            let mut trials = by_id.lock();
             if trials.get(&id).is_some_and(|trial| Arc::ptr_eq(&trial.buffer, &buffer)) {
                 trials.remove(&id);
             }
@@ -159,25 +170,26 @@ impl Engine {
     }
 
     /// One that has been started goes on as it is.
-    pub async fn start_trial(&self, id: &str) -> Result<()> {
-        let taken = self.core.watchers.trials.0.lock().get_mut(id).map(|it| (it.request.take(), it.buffer.clone()));
+    pub async fn start(&self, id: &str) -> Result<()> {
+        let taken = self.by_id.lock().get_mut(id).map(|it| (it.request.take(), it.buffer.clone()));
         let (Some(request), buffer) = taken.ok_or_else(|| unknown(id))? else { return Ok(()) };
-        let started = self.in_transaction(move |controller| {
+        let topics = self.engine.topics().clone();
+        let started = self.engine.in_transaction(move |controller| {
             Box::pin(async move {
-                let (definition, prepared) = request.prepare(&controller.core, &buffer)?;
-                controller.begin_live_query(definition, prepared, buffer).await.map(drop)
+                let (definition, prepared) = request.prepare(controller.planner(), &buffer)?;
+                begin_live_query(controller, &topics, definition, prepared, buffer).await.map(drop)
             })
         });
-        started.await.inspect_err(|_| self.end_trial(id))
+        started.await.inspect_err(|_| self.end(id))
     }
 
-    pub fn end_trial(&self, id: &str) {
-        self.core.watchers.trials.0.lock().remove(id);
+    pub fn end(&self, id: &str) {
+        self.by_id.lock().remove(id);
     }
 
     /// Its results from the start. The trial ends when this is dropped.
-    pub fn watch_trial(&self, id: &str) -> Result<Watch> {
-        let watch = self.core.watchers.trials.0.lock().get_mut(id).ok_or_else(|| unknown(id))?.watch.take();
+    pub fn watch(&self, id: &str) -> Result<Watch> {
+        let watch = self.by_id.lock().get_mut(id).ok_or_else(|| unknown(id))?.watch.take();
         watch.ok_or_else(|| EngineError::Invalid(format!("the test rule `{id}` has a reader already")))
     }
 }

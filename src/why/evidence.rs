@@ -3,20 +3,15 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{Envelope, Row, Text, Timestamp, Value};
+use brooklet_engine::bus::{SAMPLE_ROWS, Sample};
+use brooklet_engine::{Counts, Engine, MetricsSnapshot, Node, Result, Role, Rule, RuleMetrics, SinkPlan, prepare};
 use brooklet_plan::operator::insight::Insight;
 use brooklet_plan::operator::meter::Drops;
-use brooklet_plan::{Catalog, Mention, Relation};
+use brooklet_plan::{Mention, Relation};
 use brooklet_sql::{self as sql, Select, Statement};
 use foldhash::HashMap;
 
 use super::words;
-use crate::bus::{SAMPLE_ROWS, Sample};
-use crate::engine::Core;
-use crate::engine::catalog::DryRunCatalog;
-use crate::engine::connectors::SinkPlan;
-use crate::engine::error::Result;
-use crate::engine::rule::{Rule, prepare};
-use crate::engine::run::{Counts, MetricsSnapshot, Node, Role, RuleMetrics};
 
 /// What is older than this has not happened lately.
 const RECENT_MILLIS: Timestamp = 60_000;
@@ -24,7 +19,7 @@ const RECENT_MILLIS: Timestamp = 60_000;
 const UNUSUAL: u64 = 10;
 
 pub struct Evidence<'a> {
-    pub core: &'a Core,
+    pub engine: &'a Engine,
     pub metrics: &'a RuleMetrics,
     pub now: Timestamp,
     pub started: Timestamp,
@@ -62,15 +57,15 @@ impl From<Drops> for StepCounts {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn gather(core: &'a Core, rule: &Rule, metrics: &'a RuleMetrics) -> Result<Self> {
-        let now = core.settings.clock.now();
-        let mut statements = sql::parse(&rule.definition.body()?.sql, &core.settings.limits).unwrap_or_default();
+    pub fn gather(engine: &'a Engine, rule: &Rule, metrics: &'a RuleMetrics) -> Result<Self> {
+        let now = engine.settings().clock.now();
+        let mut statements = sql::parse(&rule.definition.body()?.sql, &engine.settings().limits).unwrap_or_default();
         let select = match statements.pop().map(|parsed| parsed.statement) {
             Some(Statement::Select(select)) => Some(select),
             _ => None,
         };
         // A rule may run on with streams that it could no longer be planned for.
-        let prepared = prepare(core, &rule.definition, &DryRunCatalog(core)).ok();
+        let prepared = prepare(engine.planner(), &rule.definition, &*engine.catalog()).ok();
         let (mut mentions, equality, sinks, inputs, lookups) = prepared
             .map(|it| (it.plan.mentions, it.plan.equality, it.sinks, it.plan.inputs, it.plan.lookups))
             .unwrap_or_default();
@@ -84,13 +79,14 @@ impl<'a> Evidence<'a> {
         let mut samples: HashMap<_, _> = inputs.zip(metrics.samples()).collect();
         for name in relations.iter().map(|relation| &relation.name) {
             if !samples.contains_key(name) {
-                samples.extend(first_rows(core, name).map(|rows| (name.clone(), Sample { rows, last_arrival: None })));
+                samples
+                    .extend(first_rows(engine, name).map(|rows| (name.clone(), Sample { rows, last_arrival: None })));
             }
         }
         let has_recent_result = metrics_snapshot.last_result.is_some_and(|time| now - time < RECENT_MILLIS);
-        let started = rule.status.state.lock().last_start;
+        let started = rule.status.state().last_start;
         let mut evidence = Self {
-            core,
+            engine,
             metrics,
             now,
             started,
@@ -128,7 +124,11 @@ impl<'a> Evidence<'a> {
 
     pub fn relation(&self, name: &str) -> Option<Arc<Relation>> {
         // The sources that a graph declares for itself are in no catalog.
-        self.relations.iter().find(|relation| relation.name == name).cloned().or_else(|| self.core.relation(name))
+        self.relations
+            .iter()
+            .find(|relation| relation.name == name)
+            .cloned()
+            .or_else(|| self.engine.catalog().relation(name))
     }
 
     pub fn condition(&self) -> Option<&sql::Expr> {
@@ -178,12 +178,12 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn time(&self, time: Timestamp) -> String {
-        words::time(time, &self.core.zone())
+        words::time(time, &self.engine.planner().zone())
     }
 }
 
-fn first_rows(core: &Core, table: &str) -> Option<Vec<Row>> {
-    let (_, table) = core.followed(table).ok()?.table?;
+fn first_rows(engine: &Engine, table: &str) -> Option<Vec<Row>> {
+    let (_, table) = engine.catalog().followed(table).ok()?.table?;
     let mut rows = Vec::new();
     let scanned = table.scan(&[], Envelope::default(), |piece| {
         rows.extend(piece.events().take(SAMPLE_ROWS - rows.len()).map(|event| event.row.abridged()));

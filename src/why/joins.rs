@@ -1,13 +1,13 @@
 //! Joins that find nothing.
 
 use brooklet_core::data::{Key, Value, counted};
+use brooklet_engine::{Node, Role};
 use brooklet_plan::Mention;
 use brooklet_plan::operator::insight::{Insight, JoinInsight};
 
 use super::evidence::{Evidence, StepCounts};
 use super::finding::{Cause, Finding};
 use super::{columns, sources, words};
-use crate::engine::run::{Node, Role};
 
 pub fn check(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) -> Option<Finding> {
     match insight {
@@ -24,7 +24,7 @@ pub fn check(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) ->
 fn empty_table(evidence: &Evidence<'_>, node: &Node, join: &JoinInsight, name: &str) -> Option<Finding> {
     let rows = node.metric("table_rows").or_else(|| Some(evidence.sample(name)?.rows.len() as u64));
     rows.filter(|&rows| rows == 0)?;
-    let relation = &evidence.core.followed(name).ok()?.declaration.relation;
+    let relation = &evidence.engine.catalog().followed(name).ok()?.declaration.relation;
     let remedy = match (node.metric("table_rows"), relation.options.datasource.as_str()) {
         _ if relation.bucket.is_some() => format!(
             r#"Fill it with `brooklet import {name} FILE`, with INSERT, or with the action {{"nats": {{"table": "{name}"}}}}."#

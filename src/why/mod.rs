@@ -14,14 +14,11 @@ mod topics;
 mod waits;
 mod words;
 
+use brooklet_engine::{Engine, MetricsSnapshot, MetricsSource, Node, Phase, Result, Rule, RuleStatusState, blocking};
 use serde::Serialize;
 
 use self::evidence::Evidence;
 use self::finding::{Cause, Finding};
-use super::error::Result;
-use super::rule::{MetricsSource, Phase, Rule, RuleStatusState};
-use super::run::{MetricsSnapshot, Node};
-use super::{Core, Engine, blocking};
 
 #[derive(Serialize)]
 pub struct Diagnosis {
@@ -41,28 +38,27 @@ struct Stage {
     rows_out: u64,
 }
 
-impl Engine {
-    pub async fn diagnose(&self, id: &str) -> Result<Diagnosis> {
-        let (core, rule) = (self.core.clone(), self.core.rule(id)?);
-        // A table's rows may have to come from the disk.
-        let mut diagnosis = blocking(move || diagnose(&core, &rule)).await?;
-        diagnosis.findings.iter_mut().for_each(|finding| finding.redact(self.secrets()));
-        Ok(diagnosis)
-    }
+pub async fn diagnose(engine: &Engine, id: &str) -> Result<Diagnosis> {
+    let rule = engine.catalog().rule(id)?;
+    let handle = engine.clone();
+    // A table's rows may have to come from the disk.
+    let mut diagnosis = blocking(move || examine(&handle, &rule)).await?;
+    diagnosis.findings.iter_mut().for_each(|finding| finding.redact(engine.secrets()));
+    Ok(diagnosis)
 }
 
-fn diagnose(core: &Core, rule: &Rule) -> Result<Diagnosis> {
+fn examine(engine: &Engine, rule: &Rule) -> Result<Diagnosis> {
     let id = rule.definition.id.clone();
     let (halted, metrics_source, warnings) = {
-        let state = rule.status.state.lock();
-        (halted(core, &id, &state), state.metrics_source.clone(), state.warnings.clone())
+        let state = rule.status.state();
+        (halted(engine, &id, &state), state.metrics_source.clone(), state.warnings.clone())
     };
     let (None, MetricsSource::Live(metrics)) = (&halted, &metrics_source) else {
         let stages = stages(&metrics_source.metrics_snapshot().unwrap_or_default());
         return Ok(Diagnosis { rule: id, flowing: false, findings: halted.into_iter().collect(), stages });
     };
 
-    let evidence = Evidence::gather(core, rule, metrics)?;
+    let evidence = Evidence::gather(engine, rule, metrics)?;
     let checks = [sources::check, columns::check, operators::check, sinks::check, sinks::check_pressure];
     let mut findings: Vec<_> = checks.iter().flat_map(|check| check(&evidence)).collect();
     let is_stopped = findings.iter().any(|finding| finding.stops_rows);
@@ -89,9 +85,9 @@ fn diagnose(core: &Core, rule: &Rule) -> Result<Diagnosis> {
 }
 
 /// Why the rule is not running, if it is not.
-fn halted(core: &Core, id: &str, state: &RuleStatusState) -> Option<Finding> {
+fn halted(engine: &Engine, id: &str, state: &RuleStatusState) -> Option<Finding> {
     let start = format!("`brooklet rules start {id}`");
-    let next = words::time(state.next_start, &core.zone());
+    let next = words::time(state.next_start, &engine.planner().zone());
     let (cause, message, remedy) = match (state.phase, state.message.as_str()) {
         (Phase::Running, _) => return None,
         (Phase::Failed, reason) => {

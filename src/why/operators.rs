@@ -1,13 +1,13 @@
 //! The steps at which rows fail, are filtered out, or come too late.
 
 use brooklet_core::data::{counted, nearest};
+use brooklet_engine::Node;
 use brooklet_plan::operator::insight::Insight;
 use brooklet_sql::Expr;
 
 use super::evidence::{Evidence, StepCounts};
 use super::finding::{Cause, Finding};
 use super::{columns, joins, words};
-use crate::engine::run::Node;
 
 const LOOSEN: &str = "Loosen the condition, unless no such row was to be expected yet.";
 

@@ -1,13 +1,12 @@
 //! Results that do not leave, and rules that are kept waiting.
 
+use brooklet_connector::ConnectivityState;
 use brooklet_core::data::{BATCH_ROWS, counted};
+use brooklet_engine::{Node, Role, SinkKind};
 
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{operators, words};
-use crate::engine::connectors::SinkKind;
-use crate::engine::run::{Node, Role};
-use brooklet_connector::ConnectivityState;
 
 /// Up to these, what waits is the ordinary slack between tasks.
 const SLACK_ROWS: usize = 2 * BATCH_ROWS;
@@ -60,7 +59,7 @@ fn holding(sink: &Node) -> Option<Finding> {
 
 fn unread(evidence: &Evidence<'_>, sink: usize) -> Option<Finding> {
     let SinkKind::Memory { topic, .. } = &evidence.sinks.get(sink)?.kind else { return None };
-    (!topic.contains("{{") && !evidence.core.topics.is_read(topic)).then(|| {
+    (!topic.contains("{{") && !evidence.engine.topics().is_read(topic)).then(|| {
         let message = format!("Nothing reads the memory topic `{topic}`: no running rule, and no table.");
         let remedy = "Read it with a stream of TYPE=\"memory\". For MQTT clients to get it, use an mqtt action.";
         Finding::new(Cause::NoReader, message, remedy)
@@ -105,7 +104,7 @@ pub fn check_pressure(evidence: &Evidence<'_>) -> Vec<Finding> {
         let message = format!("{} had to be dropped, because {reason}.", counted(rows, "row"));
         findings.push(Finding::new(Cause::RowsDropped, message, remedy));
     }
-    if let Some(failure) = evidence.core.checkpoints.health().failure.filter(|_| evidence.metrics.is_durable) {
+    if let Some(failure) = evidence.engine.checkpoint_health().failure.filter(|_| evidence.metrics.is_durable) {
         let remedy = "Free or mend the disk of the data folder. What must be durable waits until then.";
         findings.push(Finding::new(Cause::CheckpointFails, format!("Checkpoints fail: {failure}"), remedy));
     }

@@ -1,17 +1,17 @@
 //! Whether rows come in at all.
 
+use brooklet_connector::ConnectivityState;
 use brooklet_core::data::{Timestamp, counted};
+use brooklet_engine::{Node, Role};
 use brooklet_plan::RelationKind;
 
 use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{topics, words};
-use crate::engine::run::{Node, Role};
-use brooklet_connector::ConnectivityState;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let (mut findings, metrics_snapshot) = (Vec::new(), &evidence.metrics_snapshot);
-    for table in evidence.core.tables_behind(&evidence.relations) {
+    for table in evidence.engine.tables().shared().behind(&evidence.relations) {
         let remedy = "The rule goes on by itself once it has. Check that NATS is up, and the table's options.";
         findings.push(
             Finding::new(Cause::TableBehind, format!("The rule waits: {}", table.trouble()), remedy).stopping(true),

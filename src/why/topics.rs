@@ -2,13 +2,12 @@
 
 use brooklet_core::data::counted;
 use brooklet_core::topic::TopicFilter;
+use brooklet_engine::{Phase, Rule, Space};
 use brooklet_plan::Relation;
 
 use super::evidence::Evidence;
 use super::words;
-use crate::engine::dependencies::Space;
-use crate::engine::rule::{Phase, Rule};
-use crate::engine::watch::TopicKind;
+use crate::watch::{TopicKind, topic_traffic};
 
 /// Longer text is not a slip of the keys, and comparing it would take quadratic time.
 const MAX_FILTER_LENGTH: usize = 256;
@@ -16,7 +15,7 @@ const MAX_FILTER_LENGTH: usize = 256;
 /// A message and a remedy. `None` for a stream that reads no topic.
 pub fn explain(evidence: &Evidence<'_>, stream: &Relation, when: &str) -> Option<(String, String)> {
     let (name, written) = (&stream.name, &stream.options.datasource);
-    let (space, filters) = evidence.core.topics_read_by(stream)?;
+    let (space, filters) = evidence.engine.planner().topics_read_by(stream)?;
     let kind = match space {
         Space::Memory => TopicKind::Memory,
         Space::Broker => TopicKind::Mqtt,
@@ -49,20 +48,22 @@ fn title(kind: TopicKind) -> &'static str {
 
 /// The other rules that may write what `filters` read, and whether each is running.
 fn writers(evidence: &Evidence<'_>, space: Space, filters: &[TopicFilter]) -> Vec<(String, bool)> {
+    let catalog = evidence.engine.catalog();
     let writes = |rule: &Rule| {
         let is_read = |topics: &TopicFilter| filters.iter().any(|filter| filter.overlaps(topics));
-        rule.status.state.lock().writes.iter().any(|(written, topics)| *written == space && is_read(topics))
+        let mut writes = catalog.graph().get(&rule.definition.id).into_iter().flat_map(|it| &it.writes);
+        writes.any(|(written, topics)| *written == space && is_read(topics))
     };
     // Devices write to a broker too, so there only a filter that names the rule's topic points at it.
     let has_wildcards = filters.iter().any(TopicFilter::has_wildcards);
-    let rules = evidence.core.sorted_rules().into_iter().filter(|_| space == Space::Memory || !has_wildcards);
+    let rules = catalog.rules().filter(|_| space == Space::Memory || !has_wildcards);
     let writers = rules.filter(|rule| rule.definition.id != evidence.id() && writes(rule));
-    writers.map(|rule| (rule.definition.id.clone(), rule.status.state.lock().phase == Phase::Running)).collect()
+    writers.map(|rule| (rule.definition.id.clone(), rule.status.state().phase == Phase::Running)).collect()
 }
 
 /// The end of a sentence about the topic that was most probably meant, and what to do about it.
 fn neighbour(evidence: &Evidence<'_>, kind: TopicKind, filters: &[TopicFilter]) -> Option<(String, String)> {
-    let traffic = evidence.core.topic_traffic().topics;
+    let traffic = topic_traffic(evidence.engine).topics;
     let is_read = |topic: &str| filters.iter().any(|filter| filter.matches(topic));
     // A filter that has had messages is spelled right, and its neighbours are just other devices.
     if let Some(own) = traffic.iter().filter(|it| it.kind == kind && is_read(&it.topic)).max_by_key(|it| it.last_seen) {

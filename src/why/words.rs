@@ -1,11 +1,10 @@
 //! Numbers, times and values as a finding shows them.
 
 use brooklet_core::data::{DateTime, Timestamp, Value};
+use brooklet_engine::{Node, Role};
 use indexmap::IndexSet;
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
-
-use crate::engine::run::{Node, Role};
 
 const SHOWN_CHARACTERS: usize = 60;
 const SHOWN_ITEMS: usize = 4;

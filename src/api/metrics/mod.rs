@@ -3,6 +3,7 @@
 //! Nothing is kept for them: a scrape reads the metrics that the engine has anyway.
 
 mod exposition;
+mod health;
 mod rules;
 
 use axum::extract::State;
@@ -11,13 +12,13 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use brooklet_broker::Broker;
 use brooklet_core::data::Value;
+use brooklet_engine::Engine;
 use serde_json::Value as Json;
 
 use self::exposition::Exposition;
 use super::reply::{ApiError, Reply};
 use super::routes::Routes;
 use super::{Api, server};
-use crate::engine::Engine;
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -35,7 +36,7 @@ async fn readiness(State(api): State<Api>) -> (StatusCode, String) {
 
 async fn scrape(State(api): State<Api>) -> Reply {
     // A failing disk must not take the other metrics with it.
-    let queues = api.engine.queue_metrics(None).await.unwrap_or_default();
+    let queues = api.engine.queues().metrics(None).await.unwrap_or_default();
     let write = move || {
         let mut page = Exposition::default();
         add_server(&api, &mut page);
@@ -63,7 +64,9 @@ fn add_server(api: &Api, page: &mut Exposition) {
     }
     let problems = api.folder.as_ref().map_or(0, |folder| folder.problems().len());
     page.add("brooklet_rule_file_problems", "What is wrong in the rules folder.", &[], problems);
-    let (time, is_failing) = api.engine.checkpoint_state();
+    let checkpoints = api.engine.checkpoint_health();
+    let is_failing = checkpoints.failure.is_some();
+    let time = checkpoints.last_commit;
     page.add("brooklet_checkpoint_failing", "1 while checkpoints fail.", &[], u8::from(is_failing));
     page.add("brooklet_last_checkpoint_timestamp_seconds", "When the last was taken.", &[], time as f64 / 1000.0);
 }
@@ -76,10 +79,10 @@ fn add_lookups(engine: &Engine, page: &mut Exposition) {
         ("queries", "queries_total", "Fetches and loads."),
         ("failures", "failures_total", "Fetches and loads that failed."),
     ];
-    for (table, rows) in engine.table_sizes() {
+    for (table, rows) in health::table_sizes(engine) {
         page.add("brooklet_table_rows", "Rows in a keyed table or mutable stream.", &[("table", &table)], rows);
     }
-    for row in engine.dictionary_metrics() {
+    for row in engine.tables().dictionaries().metrics() {
         let text = |column| row.get(column).and_then(Value::as_str).unwrap_or_default();
         let (labels, is_down) = (&[("dictionary", text("name"))], matches!(text("status"), "down" | "broken"));
         page.add("brooklet_dictionary_down", "1 while its source fails.", labels, u8::from(is_down));

@@ -1,11 +1,13 @@
 //! The metrics of rules. Those that eKuiper has go by its names and labels.
 
+use brooklet_engine::{Engine, MetricsSnapshot, Node};
+
 use super::exposition::Exposition;
-use crate::engine::{Engine, MetricsSnapshot, Node, RuleHealth};
+use super::health::{self, RuleHealth};
 
 pub fn add(engine: &Engine, page: &mut Exposition) {
     let (mut running, mut stopped) = (0, 0);
-    for RuleHealth { id, is_running, has_failed, failed_rows, metrics_snapshot } in engine.rule_health() {
+    for RuleHealth { id, is_running, has_failed, failed_rows, metrics_snapshot } in health::rule_health(engine) {
         *(if is_running { &mut running } else { &mut stopped }) += 1;
         let (rule, status) = (&[("rule", id.as_str())], i8::from(is_running) - i8::from(has_failed));
         page.add("kuiper_rule_status", "1 running, 0 stopped, -1 stopped by an error.", rule, status);

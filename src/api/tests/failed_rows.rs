@@ -4,6 +4,7 @@ use brooklet_core::secrets::{HIDDEN, Secrets};
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, START, memory, mqtt, settle};
+use crate::ekuiper::status;
 
 async fn gateway() -> Gateway {
     let gateway = Gateway::start().await;
@@ -103,5 +104,5 @@ async fn the_password_of_a_dead_letter_action_is_masked_and_outlasts_an_edit() {
     let shown = gateway.get("/rules/r").await;
     assert_eq!(shown["options"]["deadLetter"]["mqtt"]["password"], HIDDEN);
     gateway.ok("PUT /rules/r", shown).await;
-    assert!(gateway.engine.rule_json("r", Secrets::Shown).unwrap().contains("hunter2"));
+    assert!(status::rule_json(&gateway.engine, "r", Secrets::Shown).unwrap().contains("hunter2"));
 }

@@ -6,6 +6,7 @@ use brooklet_core::settings::Limits;
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, memory, mqtt, numbered, pass, settle};
+use crate::ekuiper::status;
 
 async fn with_demo() -> Gateway {
     let gateway = Gateway::start().await;
@@ -21,7 +22,7 @@ async fn each_of_2000_rules_gets_its_share_of_a_burst() {
     gateway.ok("POST /ruleset/import", json!({"content": json!({"rules": rules}).to_string()})).await;
     gateway.publish("in", (0..50).flat_map(|n| (0..2000).map(move |dev| json!({"dev": dev, "n": n})))).await;
     for n in 0..2000 {
-        let status: Json = gateway.engine.rule_status(&format!("r{n}")).unwrap().into_iter().collect();
+        let status: Json = status::rule_status(&gateway.engine, &format!("r{n}")).unwrap().into_iter().collect();
         assert_eq!(status["sink_nop_0_0_records_out_total"], 50);
         assert_eq!(status["source_demo_0_records_in_total"], 100_000);
     }

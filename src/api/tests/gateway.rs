@@ -12,10 +12,13 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderMap, Request};
 use brooklet_broker::{Broker, BrokerConfig, Message, Messages};
+use brooklet_connectors::mqtt::DefaultBroker;
+use brooklet_connectors::{Listening, Setup};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::Timestamp;
 use brooklet_core::settings::Limits;
 use brooklet_core::topic::TopicFilter;
+use brooklet_engine::{Engine, Settings};
 use brooklet_store::{SimulatedDisk, Store};
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
@@ -26,9 +29,7 @@ use tokio::task::JoinSet;
 use tower::ServiceExt;
 
 use crate::api::{Guard, router};
-use crate::engine::{Engine, RuleFolder, Settings};
-use brooklet_connectors::mqtt::DefaultBroker;
-use brooklet_connectors::{Listening, Setup};
+use crate::rule_files::RuleFolder;
 
 /// The start of 2030, in UTC.
 pub const START: Timestamp = 1_893_456_000_000;

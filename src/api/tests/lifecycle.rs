@@ -157,3 +157,18 @@ async fn updating_a_rule_again_and_again_leaves_no_task_behind() {
     }
     assert_eq!(tasks.first(), tasks.last());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_columns_of_a_schemaless_stream_are_known_without_planning_its_rules() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM s () WITH (TYPE="memory", DATASOURCE="in")"#).await;
+    gateway.sql(r#"CREATE TABLE t () WITH (TYPE="memory", DATASOURCE="t", KEY="id")"#).await;
+    gateway.rule("r", "SELECT s.a FROM s JOIN t ON s.id = t.id", json!({"nop": {}}), json!({})).await;
+    // Without its table the rule cannot be planned.
+    gateway.post("/rules/r/stop").await;
+    gateway.sql("DROP TABLE t").await;
+    assert_eq!(gateway.get("/streams/s/schema").await, json!({"a": null, "id": null}));
+
+    gateway.rule("r", "SELECT b FROM s", json!({"nop": {}}), json!({})).await;
+    assert_eq!(gateway.get("/streams/s/schema").await, json!({"b": null}));
+}

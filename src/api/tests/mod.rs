@@ -30,6 +30,7 @@ mod secrets;
 mod text;
 mod transfer;
 mod trials;
+mod upgrade;
 mod variables;
 mod watch;
 #[cfg(feature = "http")]

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use brooklet_core::settings::{Limits, parse_yaml};
+use brooklet_engine::variables::fill_in_json;
 use serde_json::{Map, Value as Json};
 
-use crate::engine::{fill_in_json, read_text};
+use crate::rule_files::read_text;
 
 pub type Members = Map<String, Json>;
 pub type Variables = BTreeMap<String, String>;

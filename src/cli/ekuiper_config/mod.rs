@@ -14,11 +14,11 @@ use std::sync::Arc;
 
 use brooklet_connector::{MEMORY, Role, unsupported};
 use brooklet_core::settings::Props;
+use brooklet_engine::variables::Written;
+use brooklet_engine::{ConfKind, Presets};
 pub use document::Variables;
 use document::{Members, overlay, read_as_written, read_file};
 use serde_json::Value as Json;
-
-use crate::engine::{ConfKind, Presets, Written};
 
 const SHIPPED_BROKER: &str = "tcp://127.0.0.1:1883";
 

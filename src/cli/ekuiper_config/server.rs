@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use brooklet_core::settings::{FromProp, level_name};
+use brooklet_engine::KeyedStateStore;
 use serde_json::Value as Json;
 use tracing::level_filters::LevelFilter;
 
 use super::document::{Members, Variables, overlay, read_file};
 use super::{Bound, EkuiperConfig};
-use crate::engine::KeyedStateStore;
 
 /// As they are spelled in any release.
 const SHIPPED: &[(&str, &[&str])] = &[

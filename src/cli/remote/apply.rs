@@ -7,9 +7,8 @@ use brooklet_core::settings::Limits;
 use similar::TextDiff;
 
 use super::client::Remote;
-use crate::cli::Failure;
-use crate::cli::output;
-use crate::engine::{Applied, Change, Submission};
+use crate::cli::{Failure, output};
+use crate::rule_files::{Applied, Change, Submission};
 
 #[derive(clap::Args)]
 pub struct Arguments {

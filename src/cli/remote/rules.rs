@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use super::client::{Client, Remote, escaped};
 use crate::cli::Failure;
 use crate::cli::output::{self, Members, cell};
-use crate::engine::{read_text, read_text_from};
+use crate::rule_files::{read_text, read_text_from};
 
 #[derive(clap::Args)]
 pub struct Arguments {

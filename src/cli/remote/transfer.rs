@@ -15,7 +15,7 @@ use super::client::{Remote, escaped};
 use crate::api::ROWS_HEADER;
 use crate::cli::saved::{FORMATS, Saved, check_export_name, format_of};
 use crate::cli::{Failure, output};
-use crate::engine::Imported;
+use crate::transfer::Imported;
 
 const PIECE_BYTES: usize = 64 << 10;
 

@@ -1,14 +1,15 @@
 //! Stands in for `mod.rs` in a build without the cargo feature `server`, where [`Config::load`] refuses its settings.
 
 use brooklet_broker::Broker;
+use brooklet_connectors::Listening;
 use brooklet_core::settings::LogControl;
+use brooklet_engine::Engine;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::Failure;
 use super::config::Config;
-use crate::engine::{Engine, RuleFolder};
-use brooklet_connectors::Listening;
+use crate::rule_files::RuleFolder;
 
 pub struct Rest {
     pub push: Option<Listening>,
@@ -30,7 +31,7 @@ impl Rest {
         _broker: Option<Broker>,
         stopping: CancellationToken,
     ) -> Result<JoinHandle<()>, Failure> {
-        tracing::info!(rules = engine.rule_summaries().len(), "the gateway is running, with no REST interface");
+        tracing::info!(rules = engine.catalog().rule_count(), "the gateway is running, with no REST interface");
         Ok(tokio::spawn(stopping.cancelled_owned()))
     }
 }

@@ -6,7 +6,9 @@ use std::path::Path;
 use brooklet_broker::Broker;
 use brooklet_broker::access::{Credentials, JwtKeys};
 use brooklet_broker::net::{self, ServerTls};
+use brooklet_connectors::Listening;
 use brooklet_core::settings::LogControl;
+use brooklet_engine::Engine;
 use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -15,8 +17,7 @@ use super::config::{Config, socket_address};
 use super::security::{Listener, ListenerPolicy};
 use super::{Failure, default_broker};
 use crate::api::{self, Guard, push_guard};
-use crate::engine::{Engine, RuleFolder, read_text};
-use brooklet_connectors::Listening;
+use crate::rule_files::{RuleFolder, read_text};
 
 const MAX_KEY_FILE_BYTES: usize = 1 << 20;
 
@@ -66,7 +67,7 @@ impl Bound {
         let Self(Rest { address, tls, guard, log, .. }, socket) = self;
         let listener = default_broker::listen(socket).map_err(|error| cannot_listen(address, &error))?;
         tracing::info!(
-            rules = engine.rule_summaries().len(),
+            rules = engine.catalog().rule_count(),
             "the REST interface is at {}://{}",
             if tls.is_some() { "https" } else { "http" },
             listener.local_addr()?

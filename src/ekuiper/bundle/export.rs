@@ -4,18 +4,14 @@ use std::collections::BTreeSet;
 
 use brooklet_core::secrets::{Secrets, hide_props};
 use brooklet_core::settings::Props;
-use brooklet_plan::Catalog;
+use brooklet_engine::{
+    Catalog, ConfKind, Engine, EngineError, PROTOBUF, Planner, Prepared, Result, prepare, tables_of, without_connector,
+};
 use brooklet_sql::Object;
 use serde_json::{Map, Value as Json};
 
 use super::{DataBundle, Part};
-use crate::engine::catalog::DryRunCatalog;
-use crate::engine::conf_keys::{self, ConfKind};
-use crate::engine::dictionaries::tables_of;
-use crate::engine::error::{EngineError, Result};
-use crate::engine::rule::{Prepared, prepare};
-use crate::engine::schemas::{self, PROTOBUF};
-use crate::engine::{Core, Engine};
+use crate::ekuiper::schemas;
 
 /// What some rules need. The sets of properties are named in lower case.
 #[derive(Default)]
@@ -31,7 +27,7 @@ fn item_name(schema: &str) -> String {
 
 impl Needs {
     fn add_set(&mut self, kind: ConfKind, connector: &str, key: &str) {
-        let key = conf_keys::without_connector(key, connector);
+        let key = without_connector(key, connector);
         self.sets.insert((kind, format!("{connector}.{key}").to_lowercase()));
     }
 
@@ -43,9 +39,10 @@ impl Needs {
         }
     }
 
-    fn add_rule(&mut self, core: &Core, id: &str) -> Result<()> {
-        let definition = &core.rule(id)?.definition;
-        let Prepared { plan, schemas, options, .. } = prepare(core, definition, &DryRunCatalog(core))
+    fn add_rule(&mut self, planner: &Planner, id: &str) -> Result<()> {
+        let catalog = planner.catalog();
+        let definition = &catalog.rule(id)?.definition;
+        let Prepared { plan, schemas, options, .. } = prepare(planner, definition, &*catalog)
             .map_err(|error| EngineError::Invalid(format!("what rule `{id}` needs is not known: {error}")))?;
         self.schemas.extend(schemas.iter().map(|name| item_name(name)));
         let actions = definition.body()?.actions;
@@ -55,61 +52,57 @@ impl Needs {
             let options = &relation.options;
             for key in options.conf_key.as_deref().into_iter().chain(["default"]) {
                 self.add_set(ConfKind::Sources, &options.source_type, key);
-                let members = core.conf_keys.get(ConfKind::Sources, &options.source_type, key);
+                let members = catalog.conf_keys().get(ConfKind::Sources, &options.source_type, key);
                 self.add_named(&options.source_type, &members.unwrap_or_default());
             }
             self.add_named(&options.source_type, &options.extra);
             if self.relations.insert(relation.name.to_string()) {
-                let link = core.relation(&relation.name).and_then(|it| it.link.clone());
-                unvisited.extend(tables_of(&relation).iter().chain(&link).filter_map(|name| core.relation(name)));
+                let link = catalog.relation(&relation.name).and_then(|it| it.link.clone());
+                unvisited.extend(tables_of(&relation).iter().chain(&link).filter_map(|name| catalog.relation(name)));
             }
         }
         Ok(())
     }
 }
 
-impl Core {
-    /// Whatever is stored.
-    pub(super) fn export(&self, secrets: Secrets) -> DataBundle {
-        let mut bundle = DataBundle::default();
-        for declared in self.relations.iter().filter(|it| !it.declaration.relation.options.temp) {
-            let declaration = &declared.declaration;
-            let part = match declaration.relation.object() {
-                Object::Stream => Part::Streams,
-                Object::Dictionary => Part::Dictionaries,
-                Object::Table | Object::Link => Part::Tables,
-            };
-            bundle.insert(part, declared.key().as_str(), declaration.text(secrets));
-        }
-        for rule in self.sorted_rules().iter().filter(|rule| !rule.definition.is_temp) {
-            bundle.insert(Part::Rules, &rule.definition.id, rule.text(secrets));
-        }
-        for (name, file) in self.schemas().iter() {
-            bundle.insert(Part::Schemas, item_name(name), schemas::shown(name, file));
-        }
-        for (kind, connector, key, members) in self.conf_keys.stored() {
-            let set = Json::from(if secrets == Secrets::Shown { members } else { hide_props(&members) });
-            bundle.insert(Part::Config(kind), format!("{connector}.{key}"), set);
-        }
-        bundle
+/// Whatever is stored.
+pub(super) fn export(catalog: &Catalog, secrets: Secrets) -> DataBundle {
+    let mut bundle = DataBundle::default();
+    for declared in catalog.relations().filter(|it| !it.declaration.relation.options.temp) {
+        let declaration = &declared.declaration;
+        let part = match declaration.relation.object() {
+            Object::Stream => Part::Streams,
+            Object::Dictionary => Part::Dictionaries,
+            Object::Table | Object::Link => Part::Tables,
+        };
+        bundle.insert(part, declaration.relation.name.as_str(), declaration.text(secrets));
     }
+    for rule in catalog.rules().filter(|rule| !rule.definition.is_temp) {
+        bundle.insert(Part::Rules, &rule.definition.id, rule.text(secrets));
+    }
+    for (name, file) in catalog.schemas().iter() {
+        bundle.insert(Part::Schemas, item_name(name), schemas::shown(name, file));
+    }
+    for (kind, connector, key, members) in catalog.conf_keys().stored() {
+        let set = Json::from(if secrets == Secrets::Shown { members } else { hide_props(&members) });
+        bundle.insert(Part::Config(kind), format!("{connector}.{key}"), set);
+    }
+    bundle
 }
 
-impl Engine {
-    pub fn export_bundle(&self, secrets: Secrets) -> DataBundle {
-        self.core.export(secrets)
-    }
+pub fn export_bundle(engine: &Engine, secrets: Secrets) -> DataBundle {
+    export(&engine.catalog(), secrets)
+}
 
-    /// These rules, and what they read or name.
-    pub fn export_rules(&self, ids: &[String], secrets: Secrets) -> Result<DataBundle> {
-        let (mut needs, mut bundle) = (Needs::default(), self.core.export(secrets));
-        ids.iter().try_for_each(|id| needs.add_rule(&self.core, id))?;
-        bundle.0.retain(|(part, name), _| match part {
-            Part::Rules => ids.contains(name),
-            Part::Schemas => needs.schemas.contains(name),
-            Part::Config(kind) => needs.sets.contains(&(*kind, name.to_lowercase())),
-            _ => part.is_relation() && needs.relations.contains(name),
-        });
-        Ok(bundle)
-    }
+/// These rules, and what they read or name.
+pub fn export_rules(engine: &Engine, ids: &[String], secrets: Secrets) -> Result<DataBundle> {
+    let (mut needs, mut bundle) = (Needs::default(), export(&engine.catalog(), secrets));
+    ids.iter().try_for_each(|id| needs.add_rule(engine.planner(), id))?;
+    bundle.0.retain(|(part, name), _| match part {
+        Part::Rules => ids.contains(name),
+        Part::Schemas => needs.schemas.contains(name),
+        Part::Config(kind) => needs.sets.contains(&(*kind, name.to_lowercase())),
+        _ => part.is_relation() && needs.relations.contains(name),
+    });
+    Ok(bundle)
 }

@@ -7,16 +7,16 @@ use std::fmt;
 
 use brooklet_core::data::Text;
 use brooklet_core::secrets::Secrets;
-use brooklet_plan::Catalog;
+use brooklet_engine::{
+    Catalog, Controller, Declaration, Draft, Engine, EngineError, OnConflict, Origin, Planner, Result, RuleDefinition,
+    SetChanges, checked_path, prepare,
+};
+use brooklet_plan::Catalog as _;
 use serde_json::Value as Json;
 
+use super::export::export;
 use super::{DataBundle, Part};
-use crate::engine::catalog::{Declaration, DryRunCatalog, Origin};
-use crate::engine::conf_keys::{SetChanges, checked_path};
-use crate::engine::draft::{Draft, OnConflict};
-use crate::engine::error::{EngineError, Result};
-use crate::engine::rule::{RuleDefinition, prepare};
-use crate::engine::{Controller, Core, Engine, SchemaRequest};
+use crate::ekuiper::schemas::SchemaRequest;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -43,61 +43,54 @@ impl fmt::Display for Listed<'_> {
     }
 }
 
-impl Engine {
-    /// Says which tables an import of `bundle` leaves in place, though the bundle lacks them.
-    pub fn spared_tables_warning(&self, bundle: &DataBundle, scope: Scope) -> Option<String> {
-        let names = Vec::from_iter(spared_tables(&self.core, bundle));
-        (scope == Scope::Whole && !names.is_empty())
-            .then(|| format!("not in the bundle, but kept for their rows: `{}`; DROP deletes them", names.join("`, `")))
-    }
-
-    /// `goes_ahead` is asked once every item has passed, and may still call the import off.
-    pub async fn import_bundle(
-        &self,
-        bundle: DataBundle,
-        scope: Scope,
-        goes_ahead: impl FnOnce() -> bool + Send + 'static,
-    ) -> Result<(), ImportError> {
-        let failures =
-            self.in_transaction(move |controller| Box::pin(controller.import(bundle, scope, goes_ahead))).await?;
-        if failures.is_empty() { Ok(()) } else { Err(ImportError::Items(failures)) }
-    }
+/// Says which tables an import of `bundle` leaves in place, though the bundle lacks them.
+pub fn spared_tables_warning(engine: &Engine, bundle: &DataBundle, scope: Scope) -> Option<String> {
+    let names = Vec::from_iter(spared_tables(&engine.catalog(), bundle));
+    (scope == Scope::Whole && !names.is_empty())
+        .then(|| format!("not in the bundle, but kept for their rows: `{}`; DROP deletes them", names.join("`, `")))
 }
 
-impl Controller {
-    /// Returns the failures.
-    async fn import(
-        &mut self,
-        bundle: DataBundle,
-        scope: Scope,
-        goes_ahead: impl FnOnce() -> bool,
-    ) -> Result<DataBundle> {
-        let core = self.core.clone();
-        let current = [Secrets::Shown, Secrets::Hidden].map(|secrets| core.export(secrets));
-        let mut import = Import { core: &core, bundle: &bundle, current, scope, failures: DataBundle::default() };
-        let sets = import.sets();
-        let staying = import.sound_rules_of_files();
-        let trial = core.conf_keys.try_out(&sets);
-        let mut draft = self.draft();
-        import.draft(&mut draft, &staying);
-        let mut changes = draft.finish();
-        if !import.failures.is_empty() {
-            return Ok(import.failures);
-        }
-        if !goes_ahead() {
-            return Err(EngineError::invalid("the import was cancelled, and nothing has changed"));
-        }
-        changes.records = trial.writes();
-        let mut touched = self.install(changes).await?;
-        trial.keep();
-        touched.extend(self.follow_conf_keys());
-        self.restart(touched).await;
-        Ok(DataBundle::default())
+/// `goes_ahead` is asked once every item has passed, and may still call the import off.
+pub async fn import_bundle(
+    engine: &Engine,
+    bundle: DataBundle,
+    scope: Scope,
+    goes_ahead: impl FnOnce() -> bool + Send + 'static,
+) -> Result<(), ImportError> {
+    let failures =
+        engine.in_transaction(move |controller| Box::pin(import(controller, bundle, scope, goes_ahead))).await?;
+    if failures.is_empty() { Ok(()) } else { Err(ImportError::Items(failures)) }
+}
+
+/// Returns the failures.
+async fn import(
+    controller: &mut Controller,
+    bundle: DataBundle,
+    scope: Scope,
+    goes_ahead: impl FnOnce() -> bool,
+) -> Result<DataBundle> {
+    let planner = controller.planner().clone();
+    let catalog = controller.catalog();
+    let current = [Secrets::Shown, Secrets::Hidden].map(|secrets| export(&catalog, secrets));
+    let failures = DataBundle::default();
+    let mut import = Import { planner: &planner, catalog: &catalog, bundle: &bundle, current, scope, failures };
+    let staying = import.sound_rules_of_files();
+    let mut draft = controller.draft();
+    draft.change_sets(import.sets());
+    import.draft(&mut draft, &staying);
+    if !import.failures.is_empty() {
+        return Ok(import.failures);
     }
+    if !goes_ahead() {
+        return Err(EngineError::invalid("the import was cancelled, and nothing has changed"));
+    }
+    controller.commit(draft.finish()).await?;
+    Ok(DataBundle::default())
 }
 
 struct Import<'a> {
-    core: &'a Core,
+    planner: &'a Planner,
+    catalog: &'a Catalog,
     bundle: &'a DataBundle,
     /// What is here now, with its secrets and without.
     current: [DataBundle; 2],
@@ -108,7 +101,7 @@ struct Import<'a> {
 impl Import<'_> {
     fn note(&mut self, part: Part, name: &str, outcome: Result<()>) {
         if let Err(error) = outcome {
-            self.failures.insert(part, name, self.core.secrets().redact(&error.to_string()));
+            self.failures.insert(part, name, self.planner.secrets().redact(&error.to_string()));
         }
     }
 
@@ -120,13 +113,13 @@ impl Import<'_> {
 
     fn sets(&mut self) -> SetChanges {
         let mut changes =
-            if self.scope == Scope::Whole { self.core.conf_keys.deleting_all() } else { SetChanges::new() };
+            if self.scope == Scope::Whole { self.planner.conf_keys().deleting_all() } else { SetChanges::new() };
         for (part, name, text) in self.bundle.items() {
             let Part::Config(kind) = part else { continue };
             let outcome = match (name.split_once('.'), serde_json::from_str(text)) {
                 (Some((connector, key)), Ok(Json::Object(mut members))) => {
                     checked_path(kind, connector, key, Some(&members)).and_then(|path| {
-                        self.core.conf_keys.restore_secrets(&path, &mut members)?;
+                        self.planner.conf_keys().restore_secrets(&path, &mut members)?;
                         changes.insert(path, Some(members));
                         Ok(())
                     })
@@ -141,18 +134,18 @@ impl Import<'_> {
 
     /// The rules that a whole import leaves, and must not break.
     fn sound_rules_of_files(&self) -> Vec<RuleDefinition> {
-        let rules = self.core.sorted_rules().into_iter();
+        let rules = self.catalog.rules();
         let staying = rules.filter(|rule| self.scope == Scope::Whole && rule.origin != Origin::Api);
         staying
             .map(|rule| rule.definition.clone())
-            .filter(|it| prepare(self.core, it, &DryRunCatalog(self.core)).is_ok())
+            .filter(|it| prepare(self.planner, it, self.catalog).is_ok())
             .collect()
     }
 
-    fn draft(&mut self, draft: &mut Draft<'_>, staying: &[RuleDefinition]) {
-        let (core, bundle) = (self.core, self.bundle);
+    fn draft(&mut self, draft: &mut Draft, staying: &[RuleDefinition]) {
+        let Self { catalog, bundle, .. } = *self;
         if self.scope == Scope::Whole {
-            clear(core, bundle, draft);
+            clear(catalog, bundle, draft);
         }
         bundle.items().filter_map(|(part, name, _)| Some((part, name, part.lack()?))).for_each(|(part, name, why)| {
             self.failures.insert(part, name, why);
@@ -160,26 +153,26 @@ impl Import<'_> {
         self.draft_schemas(draft);
         let relations = self.draft_relations(draft);
         for (part, id, text) in bundle.items().filter(|(part, ..)| *part == Part::Rules) {
-            if !self.is_left_alone(part, id, text, core.rules.get(id).map(|rule| rule.origin.clone())) {
-                let definition = core.import_rule(text, id, None);
+            if !self.is_left_alone(part, id, text, catalog.find_rule(id).map(|rule| rule.origin.clone())) {
+                let definition = catalog.import_rule(text, id, None);
                 let put = definition.and_then(|it| draft.put_rule(it, Origin::Api, OnConflict::Replace).map(drop));
                 self.note(part, id, put);
             }
         }
         relations.into_iter().for_each(|(part, name)| self.note(part, &name, draft.check_joins_through_links(&name)));
         for rule in staying {
-            if let Err(error) = prepare(core, rule, draft) {
+            if let Err(error) = prepare(draft.planner(), rule, draft) {
                 let reason = format!("it is in a rule file, and would break ({error}); import with `partial=1`");
                 self.failures.insert(Part::Rules, &rule.id, reason);
             }
         }
     }
 
-    fn draft_schemas(&mut self, draft: &mut Draft<'_>) {
+    fn draft_schemas(&mut self, draft: &mut Draft) {
         let (mut items, mut files, old) = (Vec::new(), Vec::new(), draft.schemas());
         for (part, item, text) in self.bundle.items().filter(|(part, ..)| *part == Part::Schemas) {
             let request = serde_json::from_str::<SchemaRequest>(text).map_err(EngineError::invalid);
-            match request.and_then(|request| request.resolve(self.core)) {
+            match request.and_then(|request| request.resolve(self.planner)) {
                 // A rule file's schema may come back from an export.
                 Ok((name, new)) if old.get(&name).is_some_and(|it| it.owner.is_some() && it.content == new.content) => {
                 }
@@ -196,14 +189,14 @@ impl Import<'_> {
     }
 
     /// Returns those that it has put.
-    fn draft_relations(&mut self, draft: &mut Draft<'_>) -> Vec<(Part, String)> {
+    fn draft_relations(&mut self, draft: &mut Draft) -> Vec<(Part, String)> {
         let (mut relations, mut seen) = (Vec::new(), BTreeSet::new());
         for (part, name, text) in self.bundle.items().filter(|(part, ..)| part.is_relation()) {
-            let old = self.core.relations.get(name).map(|it| it.declaration.clone());
+            let old = self.catalog.find(name).map(|it| it.declaration.clone());
             if !seen.insert(name) {
                 self.failures.insert(part, name, "the bundle has two streams or tables of this name; rename one");
             } else if !self.is_left_alone(part, name, text, old.as_ref().map(|it| it.origin.clone())) {
-                match self.core.import_declaration(text, name, None) {
+                match self.catalog.import_declaration(text, name, None, &self.planner.settings().limits) {
                     Ok(declaration) => relations.push((part, name.to_owned(), declaration)),
                     Err(error) => self.note(part, name, Err(error)),
                 }
@@ -220,20 +213,20 @@ impl Import<'_> {
 }
 
 /// Drops whatever was made through REST. What a file owns refuses, and so stays.
-fn clear(core: &Core, bundle: &DataBundle, draft: &mut Draft<'_>) {
+fn clear(catalog: &Catalog, bundle: &DataBundle, draft: &mut Draft) {
     draft.drop_schemas(|_, file| file.owner.is_none());
-    core.sorted_rules().iter().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &Origin::Api));
-    let relations: Vec<_> = core.relations.iter().map(|it| it.declaration.relation.clone()).collect();
-    let kept = spared_tables(core, bundle);
+    catalog.rules().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &Origin::Api));
+    let relations: Vec<_> = catalog.relations().map(|it| it.declaration.relation.clone()).collect();
+    let kept = spared_tables(catalog, bundle);
     for relation in relations.iter().filter(|relation| !kept.contains(&relation.name)) {
         _ = draft.drop_relation(&relation.name, relation.object(), &Origin::Api);
     }
 }
 
 /// The tables that a whole import would drop, but for their rows.
-fn spared_tables(core: &Core, bundle: &DataBundle) -> BTreeSet<Text> {
+fn spared_tables(catalog: &Catalog, bundle: &DataBundle) -> BTreeSet<Text> {
     let named: BTreeSet<_> = bundle.items().filter(|(part, ..)| part.is_relation()).map(|(_, name, _)| name).collect();
-    let of_api = core.relations.iter().filter(|it| it.declaration.origin == Origin::Api);
-    let names: Vec<_> = of_api.map(|it| it.key().clone()).collect();
-    names.into_iter().filter(|name| !named.contains(name.as_str()) && core.table_with_rows(name).is_some()).collect()
+    let of_api = catalog.relations().filter(|it| it.declaration.origin == Origin::Api);
+    let names: Vec<_> = of_api.map(|it| it.declaration.relation.name.clone()).collect();
+    names.into_iter().filter(|name| !named.contains(name.as_str()) && catalog.table_with_rows(name).is_some()).collect()
 }

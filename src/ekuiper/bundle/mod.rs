@@ -6,14 +6,14 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
-pub use import::{ImportError, Scope as ImportScope};
+use brooklet_engine::{ConfKind, unsupported};
+pub use export::{export_bundle, export_rules};
+pub use import::{ImportError, Scope as ImportScope, import_bundle, spared_tables_warning};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json};
 
-use super::conf_keys::ConfKind;
-use super::rule_files::habit_at;
-use super::ruleset::item_text;
-use super::unsupported;
+use crate::ekuiper::ruleset::item_text;
+use crate::rule_files::habit_at;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {

@@ -3,15 +3,16 @@
 use std::net::SocketAddr;
 
 use brooklet_broker::{Broker, BrokerConfig};
+use brooklet_connectors::mqtt::DefaultBroker;
 use brooklet_core::clock::Clock;
 use brooklet_core::secrets::hide_secrets;
+use brooklet_engine::EngineError;
+use brooklet_engine::sandbox::SandboxedEngine;
 use brooklet_store::Store;
 
 use super::Site;
 use super::test::{self, is_test_file};
-use crate::engine::sandbox::SandboxedEngine;
-use crate::engine::{Checked, EngineError, FileDiagnostic, Listing, RuleFolder};
-use brooklet_connectors::mqtt::DefaultBroker;
+use crate::rule_files::{Checked, FileDiagnostic, Listing, RuleFolder};
 
 /// The diagnostics are in the order of their places.
 pub fn check(site: &Site) -> Result<Checked, EngineError> {

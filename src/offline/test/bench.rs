@@ -9,10 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_codec::{Decoder, Decoding, json};
+use brooklet_connectors::file::read_table;
+use brooklet_connectors::mqtt::{DefaultBroker, SimulatedBrokers};
 use brooklet_core::clock::{Clock, ManualClock};
 use brooklet_core::data::{Batch, DateTime, Envelope, Meta, Row, RowRef, Schema, Timestamp, Value};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::{TopicFilter, check_topic};
+use brooklet_engine::bus::{self, FanOut, FullPolicy, Inbox, Reader};
+use brooklet_engine::sandbox::{SandboxedEngine, Space};
 use brooklet_expr::TimeReader;
 use brooklet_plan::RelationKind;
 use brooklet_sql::{self as sql, Statement};
@@ -21,12 +25,9 @@ use super::Flaw;
 use super::compare::Output;
 use super::script::{Action, Inlet, Item, Step, Subject, Test};
 use super::syntax::{Word, payload_bytes};
-use crate::bus::{self, FanOut, FullPolicy, Inbox, Reader};
-use crate::engine::sandbox::{SandboxedEngine, Space};
-use crate::engine::{FileProblem, RuleFolder};
+use crate::ekuiper::status;
 use crate::offline::Site;
-use brooklet_connectors::file::read_table;
-use brooklet_connectors::mqtt::{DefaultBroker, SimulatedBrokers};
+use crate::rule_files::{FileProblem, RuleFolder};
 
 /// The start of 2030, in UTC.
 const START: Timestamp = 1_893_456_000_000;
@@ -290,7 +291,7 @@ impl<'a> Bench<'a> {
         };
         let taken: Vec<_> = waiting.extract_if(.., |output| filter.matches(label_of(output))).collect();
         // Otherwise a slip in the topic would pass for "nothing came".
-        if taken.is_empty() && !self.gateway.is_written(space, filter).await {
+        if taken.is_empty() && !self.gateway.is_written(space, filter) {
             let seen: BTreeSet<_> = waiting.iter().map(label_of).collect();
             let seen: Vec<_> = seen.into_iter().take(5).collect();
             let hint =
@@ -303,8 +304,10 @@ impl<'a> Bench<'a> {
     /// The rows that have failed since the last call, and the rules that have stopped or got stuck.
     pub fn take_errors(&mut self) -> Vec<Output> {
         let (engine, mut errors) = (&self.gateway.engine, Vec::new());
-        for (id, summary) in engine.all_statuses() {
-            let (Ok(log), Ok(status)) = (engine.rule_errors(&id), engine.rule_status(&id)) else { continue };
+        for (id, summary) in status::all_statuses(engine) {
+            let (Ok(log), Ok(status)) = (status::rule_errors(engine, &id), status::rule_status(engine, &id)) else {
+                continue;
+            };
             let (count, condition) = self.reported.entry(id.clone()).or_default();
             let total = log["total"].as_u64().unwrap_or_default();
             let (new, recent) =

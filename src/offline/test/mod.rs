@@ -18,7 +18,7 @@ use self::bench::{Bench, Unready};
 use self::script::{Action, Subject, Test};
 use self::update::Revision;
 use super::Site;
-use crate::engine::{FileProblem, read_text};
+use crate::rule_files::{FileProblem, read_text};
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {

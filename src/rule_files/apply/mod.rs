@@ -11,7 +11,11 @@ use std::collections::BTreeSet;
 use brooklet_codec::SchemaFile;
 use brooklet_core::data::{RowError, Text};
 use brooklet_core::settings::Limits;
-use brooklet_plan::{Catalog, Relation};
+use brooklet_engine::{
+    Catalog, Controller, Declaration, Draft, Engine, EngineError, OnConflict, Origin, Result, RuleDefinition, blocking,
+    tables_of,
+};
+use brooklet_plan::{Catalog as _, Relation};
 use brooklet_store::Section;
 use brooklet_table::KeyedTable;
 pub use report::{Applied, Change};
@@ -22,109 +26,98 @@ use submission::at;
 use super::FileProblem;
 use super::contents::Contents;
 use super::sync::{self, Seed, digest_of, seeds};
-use crate::engine::catalog::{Declaration, Origin};
-use crate::engine::dictionaries::tables_of;
-use crate::engine::draft::{Draft, OnConflict};
-use crate::engine::error::{EngineError, Result};
-use crate::engine::rule::RuleDefinition;
-use crate::engine::{Controller, Core, Engine, blocking};
 
 /// Followed by a table's name and the digest of an INSERT that has run on it.
 const MARK_PREFIX: &str = "applied/";
 
-impl Engine {
-    pub async fn apply(&self, submission: Submission) -> Result<Applied> {
-        let limits = *self.limits();
-        let (files, submission) =
-            blocking(move || submission.contents(&limits).map(|files| (files, submission))).await?;
-        self.in_transaction(move |controller| Box::pin(controller.apply(files, submission))).await
-    }
+pub async fn apply(engine: &Engine, submission: Submission) -> Result<Applied> {
+    let limits = *engine.limits();
+    let (files, submission) = blocking(move || submission.contents(&limits).map(|files| (files, submission))).await?;
+    engine.in_transaction(move |controller| Box::pin(apply_files(controller, files, submission))).await
 }
 
-impl Controller {
-    async fn apply(&mut self, files: Vec<Contents>, submission: Submission) -> Result<Applied> {
-        let core = self.core.clone();
-        let mut draft = self.draft();
-        let unchanged = draft_schemas(&mut draft, &files)? + draft_files(&mut draft, &core, &files, submission.prune)?;
-        let seeds = files.iter().map(|file| seeds(file, &draft, &core)).collect::<Result<Vec<_>, _>>();
-        let seeds: Vec<_> = seeds.map_err(EngineError::invalid)?.into_iter().flatten().collect();
-        seeds.iter().try_for_each(|seed| try_out(seed, &draft, &core.settings.limits))?;
-        let survivors: Vec<_> = draft.names().iter().filter_map(|name| draft.relation(name)).collect();
-        let changes = draft.finish();
+async fn apply_files(controller: &mut Controller, files: Vec<Contents>, submission: Submission) -> Result<Applied> {
+    let catalog = controller.catalog();
+    let mut draft = controller.draft();
+    let unchanged = draft_schemas(&mut draft, &files)? + draft_files(&mut draft, &catalog, &files, submission.prune)?;
+    let seeds = files.iter().map(|file| seeds(file, &draft)).collect::<Result<Vec<_>, _>>();
+    let seeds: Vec<_> = seeds.map_err(EngineError::invalid)?.into_iter().flatten().collect();
+    seeds.iter().try_for_each(|seed| try_out(seed, &draft, &controller.planner().settings().limits))?;
+    let survivors: Vec<_> = draft.names().iter().filter_map(|name| draft.relation(name)).collect();
+    let changes = draft.finish();
 
-        let mut applied = Applied { unchanged, ..describe(&changes, &core, &survivors) };
-        let losing: Vec<_> = applied.changes.iter().filter(|it| it.deleted_rows > 0).collect();
-        if !(losing.is_empty() || submission.delete_rows) {
-            let tables: Vec<_> = losing.iter().map(|it| format!("`{}` ({})", it.name, it.deleted_rows)).collect();
-            let remedy = "leave those definitions as they are, or give `--delete-rows`";
-            let reason = format!("this would delete the rows of {}; {remedy}", tables.join(", "));
-            if !submission.dry_run {
-                return Err(EngineError::Invalid(reason));
-            }
-            applied.warnings.push(reason);
+    let mut applied = Applied { unchanged, ..describe(&changes, &catalog, &survivors) };
+    let losing: Vec<_> = applied.changes.iter().filter(|it| it.deleted_rows > 0).collect();
+    if !(losing.is_empty() || submission.delete_rows) {
+        let tables: Vec<_> = losing.iter().map(|it| format!("`{}` ({})", it.name, it.deleted_rows)).collect();
+        let remedy = "leave those definitions as they are, or give `--delete-rows`";
+        let reason = format!("this would delete the rows of {}; {remedy}", tables.join(", "));
+        if !submission.dry_run {
+            return Err(EngineError::Invalid(reason));
         }
-        let stored = core.store.list(Section::Settings)?.into_iter().map(|(name, _)| name);
-        let (marks, others): (BTreeSet<_>, BTreeSet<_>) = stored.partition(|name| name.starts_with(MARK_PREFIX));
-        let own_marks = others.iter().filter(|name| name.starts_with(sync::MARK_PREFIX));
-        let done: BTreeSet<_> = marks.iter().chain(own_marks).map(|mark| digest_of(mark)).collect();
-        let starts_empty = |table: &Text| {
-            losing.iter().any(|it| it.name == *table) || core.keyed_table(table).map_or(true, |it| it.len() == 0)
-        };
-        let due: Vec<_> =
-            seeds.iter().filter(|it| !done.contains(&digest_of(&it.mark)) || starts_empty(&it.table)).collect();
-        applied.changes.extend(due.iter().map(|seed| Change {
-            action: "insert".to_owned(),
-            object: "table".to_owned(),
-            name: seed.table.clone(),
-            inserted_rows: seed.rows.len(),
-            ..Change::default()
-        }));
-        if submission.dry_run || applied.changes.is_empty() {
-            return Ok(applied);
-        }
-
-        let redefined: Vec<_> = changes.relations.keys().cloned().collect();
-        // A link is switched under its rules. A stream's rules would go on with its old definition.
-        let restarting =
-            changes.relations.iter().filter(|(_, new)| new.as_ref().is_some_and(|it| it.relation.link.is_none()));
-        let mut users: Vec<_> = restarting.flat_map(|(name, _)| self.graph.users(name)).collect();
-        users.extend(self.users_of_changed_schemas(&changes));
-        let mut touched = self.install(changes).await?;
-        touched.extend(users.into_iter().filter(|id| self.runs.contains_key(id)));
-        core.redefined.notify_one();
-        // Tables are filled before the rules that join them start.
-        let sown = self.sow_applied(&due, &seeds, marks, &redefined).await;
-        self.restart(touched).await;
-        sown.map(|()| applied).map_err(|error| {
-            EngineError::Invalid(format!("the definitions are applied, but not every INSERT is: {error}"))
-        })
+        applied.warnings.push(reason);
+    }
+    let stored = controller.store().list(Section::Settings)?.into_iter().map(|(name, _)| name);
+    let (marks, others): (BTreeSet<_>, BTreeSet<_>) = stored.partition(|name| name.starts_with(MARK_PREFIX));
+    let own_marks = others.iter().filter(|name| name.starts_with(sync::MARK_PREFIX));
+    let done: BTreeSet<_> = marks.iter().chain(own_marks).map(|mark| digest_of(mark)).collect();
+    let starts_empty = |table: &Text| {
+        losing.iter().any(|it| it.name == *table) || catalog.keyed_table(table).map_or(true, |it| it.len() == 0)
+    };
+    let due: Vec<_> =
+        seeds.iter().filter(|it| !done.contains(&digest_of(&it.mark)) || starts_empty(&it.table)).collect();
+    applied.changes.extend(due.iter().map(|seed| Change {
+        action: "insert".to_owned(),
+        object: "table".to_owned(),
+        name: seed.table.clone(),
+        inserted_rows: seed.rows.len(),
+        ..Change::default()
+    }));
+    if submission.dry_run || applied.changes.is_empty() {
+        return Ok(applied);
     }
 
-    /// Runs the INSERTs that are `due`. Only the marks of the latest submission are kept for each table.
-    async fn sow_applied(
-        &mut self,
-        due: &[&Seed],
-        all: &[Seed],
-        marks: BTreeSet<String>,
-        redefined: &[Text],
-    ) -> Result<()> {
-        for seed in due {
-            let refused = |error: RowError| FileProblem { message: error.to_string(), ..seed.location.clone() };
-            self.core
-                .keyed_table(&seed.table)?
-                .insert_all(&seed.rows)
-                .map_err(refused)
-                .map_err(EngineError::invalid)?;
-        }
-        let current: BTreeSet<_> = all.iter().map(mark).collect();
-        let tables: BTreeSet<_> = all.iter().map(|seed| &seed.table).chain(redefined).map(Text::as_str).collect();
-        let is_ours = |mark: &&String| mark.split('/').nth(1).is_some_and(|table| tables.contains(table));
-        let stale = marks.difference(&current).filter(is_ours).map(|mark| (Section::Settings, mark.clone(), None));
-        let fresh = current.difference(&marks).map(|mark| (Section::Settings, mark.clone(), Some(Vec::new())));
-        let writes = stale.chain(fresh).collect();
-        self.checkpoint().await?;
-        self.write(writes).await
+    let redefined: Vec<_> = changes.relations.keys().cloned().collect();
+    // A link is switched under its rules. A stream's rules would go on with its old definition.
+    let restarting =
+        changes.relations.iter().filter(|(_, new)| new.as_ref().is_some_and(|it| it.relation.link.is_none()));
+    let mut users: Vec<_> = restarting.flat_map(|(name, _)| catalog.graph().users(name)).collect();
+    users.extend(controller.users_of_changed_schemas(&changes));
+    let mut touched = controller.install(changes).await?;
+    touched.extend(users.into_iter().filter(|id| controller.is_running(id)));
+    controller.announce_change();
+    // Tables are filled before the rules that join them start.
+    let sown = sow_applied(controller, &due, &seeds, marks, &redefined).await;
+    controller.restart(touched).await;
+    sown.map(|()| applied)
+        .map_err(|error| EngineError::Invalid(format!("the definitions are applied, but not every INSERT is: {error}")))
+}
+
+/// Runs the INSERTs that are `due`. Only the marks of the latest submission are kept for each table.
+async fn sow_applied(
+    controller: &mut Controller,
+    due: &[&Seed],
+    all: &[Seed],
+    marks: BTreeSet<String>,
+    redefined: &[Text],
+) -> Result<()> {
+    for seed in due {
+        let refused = |error: RowError| FileProblem { message: error.to_string(), ..seed.location.clone() };
+        controller
+            .catalog()
+            .keyed_table(&seed.table)?
+            .insert_all(&seed.rows)
+            .map_err(refused)
+            .map_err(EngineError::invalid)?;
     }
+    let current: BTreeSet<_> = all.iter().map(mark).collect();
+    let tables: BTreeSet<_> = all.iter().map(|seed| &seed.table).chain(redefined).map(Text::as_str).collect();
+    let is_ours = |mark: &&String| mark.split('/').nth(1).is_some_and(|table| tables.contains(table));
+    let stale = marks.difference(&current).filter(is_ours).map(|mark| (Section::Settings, mark.clone(), None));
+    let fresh = current.difference(&marks).map(|mark| (Section::Settings, mark.clone(), Some(Vec::new())));
+    let writes = stale.chain(fresh).collect();
+    controller.checkpoint().await?;
+    controller.write(writes).await
 }
 
 fn mark(seed: &Seed) -> String {
@@ -132,14 +125,14 @@ fn mark(seed: &Seed) -> String {
 }
 
 /// Finds a row without a key before anything has changed.
-fn try_out(seed: &Seed, draft: &Draft<'_>, limits: &Limits) -> Result<()> {
+fn try_out(seed: &Seed, draft: &Draft, limits: &Limits) -> Result<()> {
     let Some(table) = draft.relation(&seed.table).filter(|it| it.mutable.is_none()) else { return Ok(()) };
     let tried = KeyedTable::unsaved(&table.options.key, limits.table_bytes).insert_all(&seed.rows);
     tried.map_err(|error| EngineError::invalid(FileProblem { message: error.to_string(), ..seed.location.clone() }))
 }
 
 /// Returns how many schemas are already as the files have them.
-fn draft_schemas(draft: &mut Draft<'_>, files: &[Contents]) -> Result<usize> {
+fn draft_schemas(draft: &mut Draft, files: &[Contents]) -> Result<usize> {
     let (old, all) = (draft.schemas(), files.iter().filter_map(|file| Some((file, file.schema.as_ref()?))));
     let changed = all.clone().filter(|(_, (name, new))| old.get(name).is_none_or(|old| old.content != new.content));
     let (files, schemas): (Vec<_>, Vec<_>) =
@@ -150,15 +143,15 @@ fn draft_schemas(draft: &mut Draft<'_>, files: &[Contents]) -> Result<usize> {
 }
 
 /// Returns how many definitions are already as the files have them.
-fn draft_files(draft: &mut Draft<'_>, core: &Core, files: &[Contents], prunes: bool) -> Result<usize> {
+fn draft_files(draft: &mut Draft, catalog: &Catalog, files: &[Contents], prunes: bool) -> Result<usize> {
     let mut relations: Vec<_> = files.iter().flat_map(|file| file.relations.iter().map(move |it| (file, it))).collect();
     let mut rules: Vec<_> = files.iter().flat_map(|file| file.rules.iter().map(move |it| (file, it))).collect();
     let declared = relations.len() + rules.len();
-    let mut pruned: Vec<_> = core.relations.iter().filter(|_| prunes).map(|it| it.declaration.clone()).collect();
+    let mut pruned: Vec<_> = catalog.relations().filter(|_| prunes).map(|it| it.declaration.clone()).collect();
     let names: BTreeSet<_> = relations.iter().map(|(_, (_, new))| &new.relation.name).collect();
     pruned.retain(|old| old.origin == Origin::Api && !old.relation.options.temp && !names.contains(&old.relation.name));
     let ids: BTreeSet<_> = rules.iter().map(|(_, (_, new))| &new.id).collect();
-    for old in core.sorted_rules().iter().filter(|old| prunes && !ids.contains(&old.definition.id)) {
+    for old in catalog.rules().filter(|old| prunes && !ids.contains(&old.definition.id)) {
         if old.origin == Origin::Api && !old.definition.is_temp {
             draft.drop_rule(&old.definition.id, &Origin::Api)?;
         }
@@ -167,11 +160,11 @@ fn draft_files(draft: &mut Draft<'_>, core: &Core, files: &[Contents], prunes: b
     relations.retain(|(_, (_, new))| draft.declaration(&new.relation.name).is_none_or(|old| !old.has_text_of(new)));
     rules.retain(|(_, (_, new))| {
         let texts = |rule: &RuleDefinition| [laid_out(&rule.text), laid_out(rule.version().as_written())];
-        core.rule(&new.id).map_or(true, |old| texts(&old.definition) != texts(new))
+        catalog.rule(&new.id).map_or(true, |old| texts(&old.definition) != texts(new))
     });
 
     // What changes is taken out first, so that no step is judged against a half of the old state.
-    for (file, (line, new)) in rules.iter().filter(|(_, (_, new))| core.rules.contains_key(new.id.as_str())) {
+    for (file, (line, new)) in rules.iter().filter(|(_, (_, new))| catalog.find_rule(&new.id).is_some()) {
         draft.drop_rule(&new.id, &Origin::Api).map_err(at(file, *line))?;
     }
     // Dictionaries may name tables, and links name both.
@@ -195,7 +188,7 @@ fn draft_files(draft: &mut Draft<'_>, core: &Core, files: &[Contents], prunes: b
     Ok(declared - relations.len() - rules.len())
 }
 
-fn refuse_if_needed(draft: &Draft<'_>, name: &Text) -> Result<()> {
+fn refuse_if_needed(draft: &Draft, name: &Text) -> Result<()> {
     let names_it = |it: &Relation| it.link.as_ref() == Some(name) || tables_of(it).contains(name);
     let dependant = || draft.names().into_iter().find(|other| draft.relation(other).is_some_and(|it| names_it(&it)));
     draft.users(name).first().map(Text::to_string).or_else(dependant).map_or(Ok(()), |user| {

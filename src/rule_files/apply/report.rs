@@ -5,14 +5,10 @@ use std::sync::Arc;
 
 use brooklet_codec::Schemas;
 use brooklet_core::data::Text;
-use brooklet_plan::{Catalog, Relation};
+use brooklet_engine::{Catalog, Changes, Declaration, RuleDefinition, hide_in_rule};
+use brooklet_plan::Relation;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
-
-use crate::engine::Core;
-use crate::engine::catalog::Declaration;
-use crate::engine::draft::Changes;
-use crate::engine::rule::{RuleDefinition, hide_in_rule};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Applied {
@@ -54,7 +50,7 @@ fn keeps_rows_of(new: &Relation, old: &Relation) -> bool {
 }
 
 /// `survivors` are all the relations that there will be.
-pub fn describe(changes: &Changes, core: &Core, survivors: &[Arc<Relation>]) -> Applied {
+pub fn describe(changes: &Changes, catalog: &Catalog, survivors: &[Arc<Relation>]) -> Applied {
     let change = |object: &str, name: &Text, before: Option<String>, after: Option<String>| {
         let action = match (&before, &after) {
             (None, _) => "create",
@@ -72,14 +68,14 @@ pub fn describe(changes: &Changes, core: &Core, survivors: &[Arc<Relation>]) -> 
     };
     let mut applied = Applied::default();
     if let Some(new) = &changes.schemas {
-        let old = core.schemas();
+        let old = catalog.schemas();
         let text = |of: &Schemas, name: &str| of.get(name).map(|file| file.content.clone());
         applied
             .changes
             .extend(old.differences(new).map(|it| change("schema", &it.into(), text(&old, it), text(new, it))));
     }
     for (name, new) in &changes.relations {
-        let old = core.declared(name, None).ok();
+        let old = catalog.declared(name, None).ok();
         let lost = old.as_ref().filter(|old| !survivors.iter().any(|it| keeps_rows_of(it, &old.declaration.relation)));
         let deleted_rows = lost.and_then(|old| old.table.as_ref()).map_or(0, |(_, table)| table.len());
         let (old, new) = (old.as_ref().map(|old| &old.declaration), new.as_ref());
@@ -89,7 +85,7 @@ pub fn describe(changes: &Changes, core: &Core, survivors: &[Arc<Relation>]) -> 
         applied.warnings.extend(new.iter().flat_map(|it| &it.relation.notes).map(|note| format!("`{name}`: {note}")));
     }
     for (id, new) in &changes.rules {
-        let before = core.rule(id).ok().map(|old| shown(&old.definition));
+        let before = catalog.rule(id).ok().map(|old| shown(&old.definition));
         applied.changes.push(change("rule", id, before, new.as_ref().map(|new| shown(&new.definition))));
         applied
             .warnings

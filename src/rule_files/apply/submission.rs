@@ -6,12 +6,12 @@ use std::path::Path;
 
 use brooklet_core::data::Text;
 use brooklet_core::settings::Limits;
+use brooklet_engine::{EngineError, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::engine::error::{EngineError, Result};
-use crate::engine::rule_files::contents::Contents;
-use crate::engine::rule_files::listing::Listing;
-use crate::engine::rule_files::read_text;
+use crate::rule_files::contents::Contents;
+use crate::rule_files::listing::Listing;
+use crate::rule_files::read_text;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

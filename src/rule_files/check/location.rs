@@ -8,12 +8,12 @@ use std::sync::Arc;
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::{Excerpt, Focus, Location, Step};
 use brooklet_core::settings::Limits;
+use brooklet_engine::variables::Syntax;
 use brooklet_sql::{self as sql, Create, Parsed, Statement};
 use serde_json::value::RawValue;
 use similar::{Algorithm, DiffOp, capture_diff_slices};
 
 use super::fragment::{Entry, Fragment, members, span_in};
-use crate::engine::variables::Syntax;
 
 /// A rule file's text, before and after its variables were filled in.
 pub struct File {

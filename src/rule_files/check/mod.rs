@@ -11,23 +11,18 @@ use std::path::Path;
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::{Diagnostic, Excerpt, Severity};
 use brooklet_core::settings::Limits;
+use brooklet_engine::variables::{Syntax, fill_in};
+use brooklet_engine::{Controller, Declaration, INIT_FILE, OnConflict, Planner, Result, RuleDefinition, prepare};
 use brooklet_plan::{Catalog, RelationKind};
 use brooklet_sql::{self as sql, Statement};
 use serde::Serialize;
 
 use self::location::{File, Item};
 use super::contents::Contents;
-use super::init::INIT_FILE;
 use super::listing::Listing;
 use super::sync::seeds;
 use super::text::read_text;
 use super::{FileProblem, RuleFolder};
-use crate::engine::catalog::Declaration;
-use crate::engine::draft::OnConflict;
-use crate::engine::error::Result;
-use crate::engine::rule::{RuleDefinition, prepare};
-use crate::engine::variables::{Syntax, fill_in};
-use crate::engine::{Controller, Core};
 
 /// Finding a place takes a pass over the file, so later diagnostics have only a line.
 const MAX_CARETS: usize = 500;
@@ -114,12 +109,12 @@ struct Checking {
 impl RuleFolder {
     /// For an empty engine that is never started. Files are named by their paths.
     pub async fn check(&self) -> Result<Checked> {
-        let (core, limits, mut checking) = (&self.engine.core, *self.engine.limits(), Checking::default());
+        let (planner, limits, mut checking) = (self.engine.planner(), *self.engine.limits(), Checking::default());
         let Listing { files: mut paths, unreadable, .. } = Listing::of(&self.path);
         for (folder, error) in unreadable.into_iter().filter(|(folder, _)| folder.exists()) {
             checking.fail_file(&folder, format!("the folder cannot be listed: {error}"));
         }
-        let homes = [Some(&core.settings.data), core.conf_keys.presets().folder.as_ref(), Some(&self.path)];
+        let homes = [Some(&planner.settings().data), planner.presets().folder.as_ref(), Some(&self.path)];
         let inits: Vec<_> = homes.into_iter().flatten().map(|it| it.join(INIT_FILE)).filter(|it| it.exists()).collect();
         inits.iter().for_each(|init| paths.extend((!paths.contains(init)).then(|| init.clone())));
 
@@ -155,7 +150,7 @@ impl RuleFolder {
             Box::pin(async move {
                 checking.declare(controller, &good).await?;
                 checking.add_rules(controller, &good).await?;
-                checking.review_streams(&controller.core, &good);
+                checking.review_streams(controller.planner(), &good);
                 Ok(checking.notes)
             })
         });
@@ -185,7 +180,7 @@ impl Checking {
         let mut all: Vec<_> = files.iter().flat_map(|file| file.relations.iter().map(move |it| (file, it))).collect();
         // Dictionaries may name tables, and links name both.
         all.sort_by_key(|(_, (_, new))| (new.relation.link.is_some(), new.relation.is_remote()));
-        let (core, mut draft) = (controller.core.clone(), controller.draft());
+        let (planner, mut draft) = (controller.planner().clone(), controller.draft());
         let (mut owners, mut schemas): (Vec<_>, Vec<_>) =
             files.iter().filter_map(|it| Some((it, it.schema.clone()?))).unzip();
         while let Err((index, error)) = draft.put_schemas(&schemas, OnConflict::Replace) {
@@ -201,7 +196,7 @@ impl Checking {
         let mut rows = Vec::new();
         for file in files {
             let is_orphan = |(_, insert, _): &(_, sql::Insert, _)| self.is_lost(&insert.table.text, &draft);
-            match seeds(file, &draft, &core) {
+            match seeds(file, &draft) {
                 Ok(seeds) => rows.extend(seeds),
                 Err(_) if file.inserts.iter().any(is_orphan) => {}
                 Err(problem) => self.add(Severity::Error, problem, Item::File),
@@ -210,13 +205,13 @@ impl Checking {
         let changes = draft.finish();
         controller.install(changes).await?;
         for seed in rows {
-            if let Err(error) = core.keyed_table(&seed.table)?.insert_all(&seed.rows) {
+            if let Err(error) = controller.catalog().keyed_table(&seed.table)?.insert_all(&seed.rows) {
                 self.add(Severity::Error, FileProblem { message: error.to_string(), ..seed.location }, Item::File);
             }
         }
         for (file, (line, new)) in all {
             let name = &new.relation.name;
-            for note in new.relation.notes.iter().cloned().chain(core.dictionary_warnings(name)) {
+            for note in new.relation.notes.iter().cloned().chain(planner.dictionary_warnings(name)) {
                 self.add(Severity::Warning, file.diagnosed(*line, note.in_relation(name)), item_of(new));
             }
         }
@@ -224,7 +219,7 @@ impl Checking {
     }
 
     async fn add_rules(&mut self, controller: &mut Controller, files: &[Contents]) -> Result<()> {
-        let core = controller.core.clone();
+        let planner = controller.planner().clone();
         let mut draft = controller.draft();
         let (mut accepted, mut is_whole) = (Vec::new(), self.failed.is_empty() && self.unread_rules == 0);
         for (file, (line, rule)) in files.iter().flat_map(|file| file.rules.iter().map(move |it| (file, it))) {
@@ -232,17 +227,17 @@ impl Checking {
                 Ok(new) => {
                     let dependencies = new.dependencies.clone();
                     let warnings =
-                        if new.warnings.is_empty() { Vec::new() } else { diagnostics_of(&core, rule, &draft) };
+                        if new.warnings.is_empty() { Vec::new() } else { diagnostics_of(&planner, rule, &draft) };
                     accepted.push((file, *line, rule, dependencies, warnings));
                 }
                 Err(error) => {
                     is_whole = false;
-                    if sources_of(rule, &core.settings.limits).iter().any(|name| self.is_lost(name, &draft)) {
+                    if sources_of(rule, &planner.settings().limits).iter().any(|name| self.is_lost(name, &draft)) {
                         continue;
                     }
                     // A server stops at `error`. Where that is a property which cannot be honoured, the others are known too.
                     let error = Diagnostic::from(error);
-                    let all = diagnostics_of(&core, rule, &draft);
+                    let all = diagnostics_of(&planner, rule, &draft);
                     for diagnostic in if all.contains(&error) { all } else { vec![error] } {
                         self.add_about_rule(files, file.diagnosed(*line, diagnostic), &rule.id);
                     }
@@ -251,11 +246,11 @@ impl Checking {
         }
         let changes = draft.finish();
         controller.install(changes).await?;
-        let written = controller.written();
+        let written = controller.planner().written();
         for (file, line, rule, dependencies, mut warnings) in accepted {
             // Otherwise the writer may be among the rules that failed.
             if is_whole {
-                warnings.extend(controller.unwritten(&dependencies, &written));
+                warnings.extend(controller.planner().unwritten(&dependencies, &written));
             }
             for warning in warnings {
                 self.add_about_rule(files, file.diagnosed(line, warning), &rule.id);
@@ -265,14 +260,14 @@ impl Checking {
     }
 
     /// Warns of what a stream would get its rules refused for, since those may have been made through REST.
-    fn review_streams(&mut self, core: &Core, files: &[Contents]) {
+    fn review_streams(&mut self, planner: &Planner, files: &[Contents]) {
         for file in files {
             for (line, declaration) in &file.relations {
                 let name = &declaration.relation.name;
-                let Some(relation) = core.relation(name).filter(|it| it.kind != RelationKind::LookupTable) else {
+                let Some(relation) = planner.relation(name).filter(|it| it.kind != RelationKind::LookupTable) else {
                     continue;
                 };
-                let review = core.review_relation(&relation, core).unwrap_or_default();
+                let review = planner.review_relation(&relation, planner).unwrap_or_default();
                 for refusal in review.refusals {
                     let problem = file.diagnosed(*line, refusal.diagnostic.in_relation(name));
                     self.add(Severity::Warning, problem, item_of(declaration));
@@ -302,8 +297,8 @@ impl Checking {
 }
 
 /// The warnings and refusals of a rule that can be prepared.
-fn diagnostics_of(core: &Core, rule: &RuleDefinition, catalog: &dyn Catalog) -> Vec<Diagnostic> {
-    prepare(core, rule, catalog).map(|prepared| prepared.diagnostics).unwrap_or_default()
+fn diagnostics_of(planner: &Planner, rule: &RuleDefinition, catalog: &dyn Catalog) -> Vec<Diagnostic> {
+    prepare(planner, rule, catalog).map(|prepared| prepared.diagnostics).unwrap_or_default()
 }
 
 fn sources_of(rule: &RuleDefinition, limits: &Limits) -> Vec<Text> {

@@ -33,8 +33,11 @@ async fn a_connection_is_named_used_changed_and_dropped() {
     gateway.post("/rules/down/stop").await;
     gateway.post("/rules/r/stop").await;
     gateway.ok("PUT /connections/Cloud", edit).await;
-    let stored =
-        gateway.engine.conf_keys(crate::engine::ConfKind::Connections, "mqtt", brooklet_core::secrets::Secrets::Shown);
+    let stored = gateway.engine.catalog().conf_keys().shown(
+        brooklet_engine::ConfKind::Connections,
+        "mqtt",
+        brooklet_core::secrets::Secrets::Shown,
+    );
     assert_eq!(stored["Cloud"], props);
     gateway.ok("DELETE /connections/Cloud", Json::Null).await;
     assert_eq!(gateway.http("GET /connections/Cloud", Json::Null).await.status, 400);
@@ -90,4 +93,18 @@ async fn a_definition_that_cannot_work_is_refused() {
         let refusal = gateway.refusal("POST /connections", definition).await;
         assert!(refusal.contains(expected), "{refusal}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_users_of_a_connection_are_known_without_planning_their_rules() {
+    let gateway = Gateway::start().await;
+    gateway.ok("POST /connections", json!({"id": "local", "typ": "mqtt", "props": {}})).await;
+    gateway.sql(r#"CREATE STREAM s () WITH (TYPE="memory", DATASOURCE="in")"#).await;
+    let action = json!({"mqtt": {"topic": "out", "connectionSelector": "local"}});
+    gateway.rule("r", "SELECT * FROM s", action, json!({})).await;
+    // The rule runs on, but can no longer be planned.
+    gateway.ok("DELETE /streams/s?force=true", json!(null)).await;
+
+    assert_eq!(gateway.get("/connections/local").await["refCount"], 1);
+    assert!(gateway.refusal("DELETE /connections/local", json!(null)).await.contains("rule references [r]"));
 }

@@ -5,7 +5,7 @@
 use serde_json::{Map, Value as Json};
 
 use super::files::parsed;
-use crate::engine::{DataBundle, Part};
+use crate::ekuiper::bundle::{DataBundle, Part};
 
 /// Each name with the values, as text, at which it asks for nothing.
 type Defaults = &'static [(&'static str, &'static [&'static str])];

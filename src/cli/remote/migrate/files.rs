@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use brooklet_core::settings::{Props, write_yaml};
+use brooklet_engine::ConfKind;
 use serde_json::{Map, Value as Json};
 
 use super::differences::sinks;
@@ -12,7 +13,7 @@ use super::report::Report;
 use super::variables::Variables;
 use crate::cli::Failure;
 use crate::cli::ekuiper_config::{CONNECTION_FILE, source_file};
-use crate::engine::{ConfKind, DataBundle, Part};
+use crate::ekuiper::bundle::{DataBundle, Part};
 
 pub const SECRETS: &str = "secrets.env";
 const REPORT: &str = "migration.txt";

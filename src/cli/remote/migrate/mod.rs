@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use super::client::Remote;
 use crate::cli::{Failure, output};
-use crate::engine::DataBundle;
+use crate::ekuiper::bundle::DataBundle;
 
 #[derive(clap::Args)]
 pub struct Arguments {

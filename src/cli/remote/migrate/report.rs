@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 use brooklet_core::diagnostic::{Diagnostic, Kind};
 use brooklet_core::secrets::{HIDDEN, hide_secrets};
 use brooklet_core::settings::Limits;
+use brooklet_engine::{ConfKind, Declaration, Engine, EngineError, unsupported};
 use serde::Serialize;
 
 use super::{differences, files};
 use crate::cli::Failure;
 use crate::cli::default_broker::USUAL_ADDRESS;
-use crate::engine::{
-    ConfKind, DataBundle, Declaration, Engine, EngineError, ImportError, ImportScope, Part, unsupported,
-};
+use crate::ekuiper::bundle::{self, DataBundle, ImportError, ImportScope, Part};
 use crate::offline::Site;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -120,7 +119,7 @@ async fn take_in(engine: &Engine, bundle: &DataBundle, report: &mut Report) -> R
         for (part, name, text) in bundle.items().filter(|&(part, name, _)| is_wanted(part, name)) {
             sound.insert(part, name, text.replace(HIDDEN, "unknown"));
         }
-        match engine.import_bundle(sound, ImportScope::Partial, || true).await {
+        match bundle::import_bundle(&engine, sound, ImportScope::Partial, || true).await {
             Err(ImportError::Items(failures)) => {
                 failures.items().for_each(|(part, name, why)| report.refuse(part, name, why))
             }

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use brooklet_core::settings::Limits;
+use brooklet_engine::ConfKind;
 use serde_json::{Map, Value as Json};
 
 use super::differences::nodes;
 use super::files::parsed;
 use crate::cli::Failure;
 use crate::cli::remote::client::{Client, Refused, Remote, escaped};
-use crate::engine::{ConfKind, DataBundle, Part, read_text};
+use crate::ekuiper::bundle::{DataBundle, Part};
+use crate::rule_files::read_text;
 
 const FILE_NOTE: &str = "An export lacks what eKuiper reads from its etc folder and its variables, such as the default \
                          broker. Add the sets in its mqtt_source.yaml, sources and connections to those in etc, or keep the \

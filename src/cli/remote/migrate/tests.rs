@@ -1,13 +1,14 @@
 use std::path::Path;
 use std::process::Command;
 
+use brooklet_engine::variables::fill_in_json;
 use expect_test::expect;
 use serde_json::{Value as Json, json};
 
 use super::report::Verdict;
 use super::variables::Variables;
 use super::*;
-use crate::engine::{DataBundle, fill_in_json};
+use crate::ekuiper::bundle::DataBundle;
 
 fn migrate(export: &Json, out: &Path) -> Result<report::Report, Failure> {
     let bundle = DataBundle::from_json(&export.to_string()).unwrap();

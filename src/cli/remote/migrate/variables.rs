@@ -7,10 +7,9 @@ use std::fmt::Write as _;
 
 use brooklet_core::secrets::{HIDDEN, hide_value, restore_value};
 use brooklet_core::settings::UrlPart;
+use brooklet_engine::variables::{Neighbours, Position, Syntax};
 use brooklet_sql::{hide_in_definition, restore_definition};
 use serde_json::Value as Json;
-
-use crate::engine::{Neighbours, Position, Syntax};
 
 /// Each name with its value, which is `None` where eKuiper did not give it away.
 #[derive(Default)]

@@ -1,0 +1,176 @@
+//! Puts checked changes on disk, and then into effect.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use brooklet_core::data::Text;
+use brooklet_plan::Kept;
+use brooklet_store::Section;
+
+use super::Controller;
+use crate::catalog::{Catalog, Declared, Origin};
+use crate::draft::{Changes, NewRule};
+use crate::error::Result;
+use crate::records::{self, Write};
+use crate::run::queue_prefix;
+use crate::tables::{Relations, Rows};
+use crate::{blocking, conf_keys, schemas};
+
+impl Controller {
+    /// Returns how much state each rule took over from its earlier version.
+    pub async fn commit(&mut self, changes: Changes) -> Result<BTreeMap<Text, Kept>> {
+        let touched = self.install(changes).await?;
+        self.announce_change();
+        Ok(self.restart(touched).await)
+    }
+
+    /// Wakes whoever waits in [`crate::Engine::redefined`].
+    pub fn announce_change(&self) {
+        self.redefined.notify_one();
+    }
+
+    /// The first half of a commit. Returns the rules to hand to [`Controller::restart`], which is the second.
+    pub async fn install(&mut self, changes: Changes) -> Result<BTreeSet<Text>> {
+        let changed_rules: Vec<_> = changes.rules.keys().cloned().collect();
+        self.checkpoint_before_stopping(&changed_rules).await;
+        let old = self.catalog();
+        let writes = writes_of(&changes, &old);
+        let Changes { relations, rules, schemas, sets } = changes;
+        let tables = self.tables.clone();
+        let relations = blocking(move || tables.prepare(relations)).await?;
+        if let Err(error) = self.checkpointer.write_now(writes).await {
+            self.tables.abandon(relations);
+            return Err(error);
+        }
+
+        let dropped: Vec<_> = rules.iter().filter(|(_, rule)| rule.is_none()).map(|(id, _)| id.clone()).collect();
+        let mut touched: BTreeSet<_> = changed_rules.into_iter().filter(|id| rules[id].is_some()).collect();
+        self.supervisor.forget(&dropped).await;
+        self.tables.connect(&relations);
+        self.catalog.publish(|mut catalog| {
+            if let Some(schemas) = schemas {
+                catalog = catalog.with_schemas(schemas);
+            }
+            if let Some(sets) = &sets {
+                catalog = catalog.with_conf_keys(old.conf_keys().with(sets));
+            }
+            for (name, declared) in &relations {
+                catalog = catalog.with_relation(name, declared.clone());
+            }
+            for (id, rule) in rules {
+                catalog = match rule {
+                    Some(rule) => self.with_new_rule(catalog, rule),
+                    None => catalog.without_rule(&id),
+                };
+            }
+            catalog
+        });
+
+        let has_erased = self.release_replaced(&old, &relations);
+        if !relations.is_empty() || sets.is_some() {
+            touched.extend(self.follow_catalog());
+        }
+        touched.extend(self.users_of_replaced(&old, &relations));
+        self.checkpointer.refresh_scope();
+        self.delete_rule_data(dropped).await?;
+        if has_erased {
+            self.checkpoint().await?;
+        }
+        Ok(touched)
+    }
+
+    /// The running rules that need a schema of which `changes` has another text.
+    pub fn users_of_changed_schemas(&self, changes: &Changes) -> Vec<Text> {
+        let old = self.catalog().schemas();
+        let Some(new) = changes.schemas.as_ref().filter(|new| old.differences(new).next().is_some()) else {
+            return Vec::new();
+        };
+        let is_changed = |name: &String| new.get(name).zip(old.get(name)).is_some_and(|(a, b)| a.content != b.content);
+        let is_affected = |id: &&Text| self.planner.replan(id).is_ok_and(|it| it.schemas.iter().any(is_changed));
+        self.supervisor.runs().map(|(id, _)| id).filter(is_affected).cloned().collect()
+    }
+
+    /// Brings queues, shared tables, dictionaries and links in line with the catalog. Returns the rules that must
+    /// restart for it.
+    pub(super) fn follow_catalog(&self) -> Vec<Text> {
+        self.queues.refresh(&self.planner);
+        let interrupted = self.tables.refresh(&self.planner, self.supervisor.booted());
+        let catalog = self.catalog();
+        interrupted.iter().flat_map(|name| catalog.graph().users(name)).collect()
+    }
+
+    fn with_new_rule(&self, catalog: Catalog, new: NewRule) -> Catalog {
+        let triggered = surviving_trigger(&catalog, &new);
+        let NewRule { definition, origin, dependencies, warnings } = new;
+        let id = Text::from(&definition.id);
+        let rule = self.supervisor.adopt(definition, origin, triggered, warnings);
+        catalog.with_rule(rule).with_dependencies(&id, dependencies)
+    }
+
+    /// Returns whether any table may have lost its rows. A rule file's table keeps them, since the file may be back.
+    fn release_replaced(&self, before: &Catalog, relations: &Relations<Declared>) -> bool {
+        let mut has_erased = false;
+        for (name, new) in relations {
+            let Some(old) = before.find(name) else { continue };
+            let rows = if is_of_file(new.as_ref().unwrap_or(old)) { Rows::Kept } else { Rows::Erased };
+            has_erased |= rows == Rows::Erased && old.table.is_some();
+            self.tables.release(old, rows);
+        }
+        has_erased
+    }
+
+    /// A rule goes on with the definition that it started with, as in eKuiper. These are the rules that do not:
+    /// where a file says otherwise, or where nothing writes to their table any more.
+    fn users_of_replaced(&self, before: &Catalog, relations: &Relations<Declared>) -> Vec<Text> {
+        let catalog = self.catalog();
+        let is_link = |it: Option<&Declared>| it.is_some_and(|it| it.declaration.relation.link.is_some());
+        let mut users = Vec::new();
+        for (name, new) in relations {
+            let old = before.find(name);
+            if is_link(old) && is_link(new.as_ref()) {
+                // A rule that now writes to the table that it joins must start afresh, to go row by row.
+                let feeds_itself = |id: &Text| self.planner.replan(id).is_ok_and(|it| it.feeds_its_own_lookup());
+                users.extend(catalog.graph().users(name).into_iter().filter(feeds_itself));
+            } else if new.as_ref().or(old).is_some_and(is_of_file) || old.is_some_and(|old| old.table.is_some()) {
+                users.extend(catalog.graph().users(name));
+            }
+        }
+        users
+    }
+
+    /// Deletes the offsets and the undelivered messages of rules that have been dropped.
+    async fn delete_rule_data(&mut self, ids: Vec<Text>) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        self.checkpointer.discard_rules(&ids)?;
+        let store = self.store.clone();
+        blocking(move || ids.iter().try_for_each(|id| store.remove_spill_queues(&queue_prefix(id)))).await
+    }
+}
+
+fn is_of_file(declared: &Declared) -> bool {
+    declared.declaration.origin != Origin::Api
+}
+
+/// The records that turn the stored `catalog` into the changed one.
+fn writes_of(changes: &Changes, catalog: &Catalog) -> Vec<Write> {
+    let mut writes: Vec<_> = changes.sets.iter().flat_map(conf_keys::writes).collect();
+    writes.extend(changes.relations.iter().map(|(name, it)| records::relation_write(name, it.as_ref())));
+    for (id, rule) in &changes.rules {
+        match rule {
+            Some(rule) => {
+                writes.push(records::rule_write(&rule.definition, &rule.origin, surviving_trigger(catalog, rule)));
+            }
+            None => writes.extend([Section::Rules, Section::RuleState].map(|section| (section, id.to_string(), None))),
+        }
+    }
+    writes.extend(changes.schemas.iter().flat_map(|new| schemas::writes(&catalog.schemas(), new)));
+    writes
+}
+
+/// An edit of a file does not undo a start or stop through REST, unless it is an edit of `triggered`.
+fn surviving_trigger(catalog: &Catalog, new: &NewRule) -> Option<bool> {
+    let old = catalog.find_rule(&new.definition.id)?;
+    let survives = new.origin != Origin::Api && old.definition.triggered == new.definition.triggered;
+    old.status.state().triggered.filter(|_| survives)
+}

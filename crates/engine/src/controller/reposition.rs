@@ -1,0 +1,98 @@
+//! Moves a rule to another position in one of its streams: in a queue, or in a source that knows its positions by value.
+
+use brooklet_connector::queue::Start;
+use brooklet_core::data::Text;
+use brooklet_core::settings::Props;
+use brooklet_store::Section;
+use serde_json::{Map, Value as Json};
+
+use super::Controller;
+use crate::blocking;
+use crate::error::{EngineError, Result};
+use crate::planner::connectors::SourceKind;
+use crate::queues::queue_stream;
+use crate::run::rule_of_source;
+
+impl Controller {
+    pub(crate) async fn reposition(&mut self, id: &Text, stream: &str, input: &Map<String, Json>) -> Result<()> {
+        let declared = self.catalog().declared(stream, None);
+        let connector =
+            declared.ok().and_then(|it| self.planner.connectors().get(&it.declaration.relation.options.source_type));
+        if connector.is_some_and(|it| it.descriptor().has_positions) {
+            return self.move_source(id, stream, input).await;
+        }
+        let mut props = Props::new(input);
+        let start = Start::read(&mut props, "offset", "time").map_err(EngineError::invalid)?;
+        let (Some(start), []) = (start, props.finish().as_slice()) else {
+            return Err(EngineError::invalid("`input` must have an `offset` or a `time`, and nothing else"));
+        };
+        self.move_in_queue(id, stream, start).await
+    }
+
+    async fn move_in_queue(&mut self, id: &Text, stream: &str, start: Start) -> Result<()> {
+        let rule = self.catalog().rule(id)?;
+        let prepared = self.planner.replan(id)?;
+        let is_wanted = |name: &String| rule_of_source(name).and_then(|(_, it)| queue_stream(it)) == Some(stream);
+        let sources: Vec<_> = prepared.source_names().into_iter().flatten().filter(is_wanted).collect();
+        if sources.is_empty() || rule.definition.is_temp {
+            return Err(EngineError::Invalid(format!(
+                "the rule `{id}` keeps no position in `{stream}`; only an sql or nats stream has one, \
+                 and a queue stream in a lasting rule"
+            )));
+        }
+        let queue =
+            self.queues.logs().get(&self.catalog().declared(stream, None)?.declaration.relation.options.datasource)?;
+        if let Start::Offset(offset) = start
+            && !(queue.first()..=queue.end()).contains(&offset)
+        {
+            let (name, first, end) = (queue.name(), queue.first(), queue.end());
+            let reason = format!("`offset` must be from {first} to {end} in the queue `{name}`, not {offset}");
+            return Err(EngineError::Invalid(reason));
+        }
+        let position = blocking(move || queue.locate(start)).await?;
+        self.reopen_sources(id).await?;
+        for name in sources {
+            self.checkpointer.stage((Section::Checkpoint, name, Some(position.offset())));
+        }
+        Ok(())
+    }
+
+    async fn move_source(&mut self, id: &Text, stream: &str, position: &Map<String, Json>) -> Result<()> {
+        let prepared = self.planner.replan(id)?;
+        let mut moves = Vec::new();
+        for (index, (input, plan)) in prepared.plan.inputs.iter().zip(&prepared.sources).enumerate() {
+            if let (SourceKind::Connector(source), None) = (&plan.kind, &plan.sharing)
+                && input.relation.name == stream
+            {
+                moves.push((index, source.offset_at(position).map_err(EngineError::invalid)?));
+            }
+        }
+        if moves.is_empty() || !self.is_running(id) {
+            let reason = format!("the rule `{id}` must be running, and read `{stream}` without SHARED");
+            return Err(EngineError::Invalid(reason));
+        }
+        self.reopen_sources(id).await?;
+        for (index, offset) in moves {
+            if !self.supervisor.start_input_at(id, index, offset) {
+                return Err(cannot_restart(id));
+            }
+        }
+        Ok(())
+    }
+
+    /// Restarts the rule if it is running. The old run's sources save their positions as they close, and the
+    /// new one's open when the transaction ends, so a position that is set in between wins.
+    async fn reopen_sources(&mut self, id: &Text) -> Result<()> {
+        let Some(serial) = self.supervisor.run_of(id).map(|run| run.serial) else { return Ok(()) };
+        self.restart([id.clone()].into()).await;
+        if self.supervisor.run_of(id).is_some_and(|run| run.serial == serial) {
+            Err(cannot_restart(id))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn cannot_restart(id: &str) -> EngineError {
+    EngineError::Invalid(format!("the rule `{id}` cannot be restarted; its status says why"))
+}

@@ -1,0 +1,301 @@
+//! The metrics of a running rule. They are updated once for each batch, never for each row.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brooklet_connector::Connectivity;
+use brooklet_core::data::{Batch, Row, RowError, Text, Timestamp};
+use brooklet_core::secrets::KnownSecrets;
+use brooklet_plan::{Pipeline, Plan};
+use parking_lot::Mutex;
+
+use super::RuleInputs;
+use super::dead_letters::DeadLetters;
+use super::metrics_snapshot::{Counts, MetricsSnapshot, Node, Role};
+use super::open_sources::Channel;
+use super::topology::{sink_name, stage_name};
+use crate::bus::{BlockedOn, Inbox, Sample, Traffic};
+use crate::planner::connectors::SinkPlan;
+use crate::rule::{Rule, RuleStatus};
+
+pub struct RuleMetrics {
+    pub rule: Text,
+    pub status: Arc<RuleStatus>,
+    pub is_durable: bool,
+    pub pipeline: Mutex<Pipeline>,
+    /// The rule that this one is waiting for.
+    pub blocked_on: BlockedOn,
+    /// The dictionary that it is stuck on, and why.
+    pub waiting_for: Mutex<Option<String>>,
+    /// Set where the last sink takes the failed rows, and no results.
+    pub(super) dead_letters: Option<Box<DeadLetters>>,
+    secrets: KnownSecrets,
+    inbox: Arc<Inbox>,
+    sources: Box<[SourceMetrics]>,
+    sinks: Box<[SinkMetrics]>,
+    pace: Mutex<Pace>,
+}
+
+struct SourceMetrics {
+    name: Text,
+    channel: Arc<Channel>,
+    is_table: bool,
+    is_shared: bool,
+    start: Traffic,
+    /// Where the fan-out stood when the rule left it.
+    end: Mutex<Option<Traffic>>,
+    last_fault: Mutex<Option<(RowError, Timestamp)>>,
+}
+
+struct SinkMetrics {
+    sink_type: Text,
+    connectivity: Arc<Connectivity>,
+    metrics_snapshot: Mutex<SinkMetricsSnapshot>,
+}
+
+#[derive(Default)]
+struct SinkMetricsSnapshot {
+    counts: Counts,
+    last_rows: Option<Timestamp>,
+    template_misses: u64,
+    shed: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Pace {
+    last_arrival: Timestamp,
+    last_round: Duration,
+    dropped_on_cycle: u64,
+}
+
+impl RuleMetrics {
+    pub(super) fn new(
+        rule: &Rule,
+        plan: Plan,
+        rule_inputs: &RuleInputs,
+        sinks: &[SinkPlan],
+        is_durable: bool,
+        secrets: &KnownSecrets,
+    ) -> Self {
+        let sources = plan.inputs.iter().zip(&rule_inputs.subscriptions).map(|(input, subscription)| SourceMetrics {
+            name: input.relation.name.as_str().into(),
+            channel: subscription.channel.clone(),
+            is_table: subscription.is_table,
+            is_shared: subscription.is_shared(),
+            start: subscription.start,
+            end: Mutex::default(),
+            last_fault: Mutex::default(),
+        });
+        let sink = |it: &SinkPlan| SinkMetrics {
+            sink_type: it.sink_type.clone(),
+            connectivity: Arc::default(),
+            metrics_snapshot: Mutex::default(),
+        };
+        Self {
+            rule: rule.definition.id.as_str().into(),
+            status: rule.status.clone(),
+            is_durable,
+            sources: sources.collect(),
+            sinks: sinks.iter().map(sink).collect(),
+            pipeline: Mutex::new(plan.pipeline),
+            blocked_on: BlockedOn::default(),
+            waiting_for: Mutex::default(),
+            dead_letters: sinks
+                .last()
+                .filter(|sink| sink.is_dead_letter)
+                .map(|_| Box::new(DeadLetters::new(secrets.clone()))),
+            secrets: secrets.clone(),
+            inbox: rule_inputs.inbox.clone(),
+            pace: Mutex::default(),
+        }
+    }
+
+    /// How many sinks of its type come before this one. A new action of another type leaves it as it is.
+    pub(super) fn rank(&self, sink: usize) -> usize {
+        self.sinks[..sink].iter().filter(|earlier| earlier.sink_type == self.sinks[sink].sink_type).count()
+    }
+
+    /// The rows that the rule keeps of each of its scan tables.
+    pub fn scan_tables(&self) -> Vec<(Text, Vec<Row>)> {
+        let tables = self.sources.iter().enumerate().filter(|(_, source)| source.is_table);
+        tables.map(|(input, source)| (source.name.clone(), self.pipeline.lock().table_rows(input))).collect()
+    }
+
+    pub(super) fn is_table(&self, input: usize) -> bool {
+        self.sources[input].is_table
+    }
+
+    /// True for a scan table that the rule reads by itself.
+    pub(super) fn is_own_table(&self, input: usize) -> bool {
+        self.sources[input].is_table && !self.sources[input].is_shared
+    }
+
+    pub(super) fn note_input(&self, input: usize, batch: &Batch, now: Timestamp) {
+        if let Some(fault) = batch.faults().last() {
+            *self.sources[input].last_fault.lock() = Some((fault.abridged(), now));
+        }
+    }
+
+    /// Returns how long the round took.
+    pub(super) fn note_round(&self, started: Instant, last_arrival: Timestamp) -> Duration {
+        let mut pace = self.pace.lock();
+        (pace.last_arrival, pace.last_round) = (last_arrival.max(0), started.elapsed());
+        pace.last_round
+    }
+
+    pub(super) fn note_dropped(&self, reason: &RowError, rows: usize, now: Timestamp) {
+        self.pace.lock().dropped_on_cycle += rows as u64;
+        self.status.errors.record(&self.rule, std::slice::from_ref(reason), "rule", now);
+    }
+
+    /// Takes secrets out of the errors of sources, which quote what a server sent and may go on as rows.
+    /// An operator's errors are left alone: a query words those, and could use a mask to test a guess.
+    pub(super) fn redact_source_errors(&self, errors: &mut [RowError]) {
+        for error in errors.iter_mut().filter(|error| error.stage().is_none()) {
+            let reason = self.secrets.redact(error.reason());
+            if reason != error.reason() {
+                *error = error.with_reason(&reason);
+            }
+        }
+    }
+
+    /// `place` is for the errors that no operator has put its name to.
+    pub(super) fn note_failed(&self, errors: &[RowError], place: &str, now: Timestamp) {
+        if !errors.is_empty() {
+            self.status.errors.record(&self.rule, errors, place, now);
+            self.dead_letters.iter().for_each(|letters| letters.post(errors, place, now));
+        }
+    }
+
+    pub fn is_dead_letter(&self, sink: usize) -> bool {
+        self.dead_letters.is_some() && sink + 1 == self.sinks.len()
+    }
+
+    pub(super) fn freeze_sources(&self) {
+        self.sources.iter().for_each(|source| *source.end.lock() = Some(source.channel.fan_out.traffic()));
+    }
+
+    /// For each input, some of the rows that its source has carried lately.
+    pub fn samples(&self) -> Vec<Sample> {
+        self.sources.iter().map(|source| source.channel.fan_out.sample()).collect()
+    }
+
+    pub fn metrics_snapshot(&self) -> MetricsSnapshot {
+        let (pace, (waiting, spilled)) = (*self.pace.lock(), self.inbox.depth());
+        let (mut nodes, mut blamed, mut last_result) = (Vec::new(), self.blocked_on.lock().clone(), None);
+        for source in &self.sources {
+            let end = *source.end.lock();
+            let Traffic { rows, faults, repaired } =
+                end.unwrap_or_else(|| source.channel.fan_out.traffic()).since(source.start);
+            let counts = Counts {
+                records_in: rows + faults,
+                records_out: rows,
+                dry: 0,
+                waiting,
+                last_invocation: pace.last_arrival,
+                exceptions: faults,
+                last_exception: source.last_fault.lock().clone(),
+            };
+            let (kind, connectivity) = (source.name.clone(), Some(source.channel.connectivity.status()));
+            let own = vec![("repaired_messages_total", repaired)];
+            nodes.push(Node { role: Role::Source, name: kind.to_string(), kind, counts, own, connectivity });
+            blamed = blamed.or(source.channel.blocked_on().filter(|rule| *rule != self.rule));
+        }
+        for (index, stage) in self.pipeline.lock().stages().enumerate() {
+            let counts = Counts {
+                records_in: stage.records_in,
+                records_out: stage.records_out,
+                dry: stage.dry,
+                waiting: 0,
+                last_invocation: pace.last_arrival,
+                exceptions: stage.exceptions,
+                last_exception: stage.last_exception.map(|(error, time)| (error.clone(), time)),
+            };
+            let (kind, name) = (stage.kind.into(), stage_name(index, stage.kind, stage.table));
+            nodes.push(Node {
+                role: Role::Operator,
+                kind,
+                name,
+                counts,
+                own: stage.metrics_snapshot,
+                connectivity: None,
+            });
+        }
+        for (index, sink) in self.sinks.iter().enumerate() {
+            let (kind, connectivity, metrics_snapshot) =
+                (sink.sink_type.clone(), Some(sink.connectivity.status()), sink.metrics_snapshot.lock());
+            let own = vec![
+                ("template_misses_total", metrics_snapshot.template_misses),
+                ("dropped_total", metrics_snapshot.shed),
+            ];
+            let (name, counts) = (sink_name(index, &kind), metrics_snapshot.counts.clone());
+            nodes.push(Node { role: Role::Sink, kind, name, counts, own, connectivity });
+            last_result = last_result.max(metrics_snapshot.last_rows.filter(|_| !self.is_dead_letter(index)));
+        }
+        MetricsSnapshot {
+            nodes,
+            last_round: pace.last_round,
+            last_result,
+            waiting_rows: waiting,
+            spilled_batches: spilled,
+            dropped_input: self.inbox.dropped(),
+            dropped_on_cycle: pace.dropped_on_cycle,
+            held_up_by: blamed,
+            waiting_for: self.waiting_for.lock().clone(),
+        }
+    }
+}
+
+/// One sink's way to its metrics.
+#[derive(Clone)]
+pub struct SinkProbe {
+    metrics: Arc<RuleMetrics>,
+    index: usize,
+}
+
+impl SinkProbe {
+    pub fn new(metrics: Arc<RuleMetrics>, index: usize) -> Self {
+        Self { metrics, index }
+    }
+
+    fn metrics_snapshot(&self) -> parking_lot::MutexGuard<'_, SinkMetricsSnapshot> {
+        self.metrics.sinks[self.index].metrics_snapshot.lock()
+    }
+
+    pub fn connectivity(&self) -> &Arc<Connectivity> {
+        &self.metrics.sinks[self.index].connectivity
+    }
+
+    pub fn note_accepted(&self, rows: usize, template_misses: u64, now: Timestamp) {
+        let mut metrics_snapshot = self.metrics_snapshot();
+        metrics_snapshot.counts.records_in += rows as u64;
+        metrics_snapshot.last_rows = if rows > 0 { Some(now) } else { metrics_snapshot.last_rows };
+        (metrics_snapshot.counts.last_invocation, metrics_snapshot.template_misses) = (now, template_misses);
+    }
+
+    pub fn note_sent(&self, messages: usize) {
+        self.metrics_snapshot().counts.records_out += messages as u64;
+    }
+
+    pub fn note_backlog(&self, batches: usize) {
+        self.metrics_snapshot().counts.waiting = batches;
+    }
+
+    pub fn note_errors(&self, errors: &[RowError], now: Timestamp) {
+        let Some(last) = errors.last() else { return };
+        let Self { metrics, index } = self;
+        let place = format!("sink {}", metrics.sinks[*index].sink_type);
+        match metrics.is_dead_letter(*index) {
+            true => metrics.status.errors.record(&metrics.rule, errors, &place, now),
+            false => metrics.note_failed(errors, &place, now),
+        }
+        let counts = &mut self.metrics_snapshot().counts;
+        counts.exceptions += errors.len() as u64;
+        counts.last_exception = Some((last.abridged(), now));
+    }
+
+    pub fn note_shed(&self, messages: usize, reason: RowError, now: Timestamp) {
+        self.metrics_snapshot().shed += messages as u64;
+        self.note_errors(&[reason], now);
+    }
+}

@@ -1,0 +1,455 @@
+//! The open sources, shared among rules and counted by their readers.
+//!
+//! Invariant: a source is opened only after the request that wanted it has attached all its rules,
+//! so none of them misses the first rows. Durable rules share a source only with each other, under a
+//! name that no other open source has.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SharingKey, Source, SourceOffset};
+use brooklet_core::data::{Batch, Text};
+use brooklet_core::topic::TopicFilter;
+use brooklet_store::Section;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::RuleInputs;
+use crate::bus::{
+    BackpressureMode, BlockedOn, FanOut, Item, PendingBackpressure, Reader, SampleBudget, Topics, Traffic,
+};
+use crate::checkpoint::Checkpoints;
+use crate::planner::connectors::{SourceKind, SourcePlan};
+
+pub struct OpenSources {
+    topics: Arc<Topics>,
+    checkpoints: Arc<Checkpoints>,
+    entries: HashMap<u64, Entry>,
+    shared: HashMap<SharedSourceKey, u64>,
+    /// The latest durable source of each name.
+    named: HashMap<String, u64>,
+    /// Those whose names later ones have taken, because their streams were redefined.
+    superseded: Vec<u64>,
+    unopened: Vec<u64>,
+    next_id: u64,
+    samples: SampleBudget,
+}
+
+struct Entry {
+    channel: Arc<Channel>,
+    sharing: Option<SharedSourceKey>,
+    readers: usize,
+    state: State,
+}
+
+enum State {
+    Memory(TopicFilter),
+    Unopened(Box<dyn Source>, Option<SourceOffset>),
+    Open { source: Box<dyn OpenSource>, reads_broker: bool },
+    Closed(Option<SourceOffset>),
+}
+
+/// Where one source's rows go.
+pub struct Channel {
+    pub fan_out: Arc<FanOut>,
+    pub connectivity: Arc<Connectivity>,
+    backpressure: BackpressureMode,
+    is_pushed: bool,
+    is_log: bool,
+    caught_up: CancellationToken,
+    has_ended: AtomicBool,
+    position: Option<Position>,
+    /// The durable subscription to the same stream of the built-in broker, whose publishers wait for both.
+    twin: Mutex<Weak<FanOut>>,
+}
+
+/// Where a durable source has got to.
+struct Position {
+    name: String,
+    checkpoints: Arc<Checkpoints>,
+    sent: Mutex<Option<SourceOffset>>,
+    committed: Mutex<Option<SourceOffset>>,
+}
+
+impl Position {
+    fn stage(&self) -> Option<SourceOffset> {
+        let offset = self.sent.lock().clone();
+        self.checkpoints.pending_writes().stage((Section::Checkpoint, self.name.clone(), offset.clone()));
+        offset
+    }
+}
+
+/// One input of one rule.
+pub struct SourceSubscription {
+    id: u64,
+    pub channel: Arc<Channel>,
+    pub is_table: bool,
+    /// What the fan-out had carried before.
+    pub start: Traffic,
+    reader: Reader,
+    took_over: bool,
+}
+
+/// Finds an open source that rules share.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct SharedSourceKey {
+    source: SharingKey,
+    /// Keeps a durable source apart from that of the other rules.
+    durable_name: Option<String>,
+}
+
+impl SourceSubscription {
+    /// The name of a durable source that the rule has to itself.
+    pub(super) fn own_name(&self) -> Option<String> {
+        self.channel.position.as_ref().filter(|_| !self.is_shared()).map(|position| position.name.clone())
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.channel.backpressure != BackpressureMode::Endless
+    }
+}
+
+impl OpenSources {
+    pub fn new(topics: Arc<Topics>, checkpoints: Arc<Checkpoints>) -> Self {
+        let (entries, shared, named, superseded, unopened, samples) = Default::default();
+        Self { topics, checkpoints, entries, shared, named, superseded, unopened, next_id: 0, samples }
+    }
+
+    /// `name` is set for a durable rule's source.
+    pub(super) fn attach(
+        &mut self,
+        (mut plan, name): (SourcePlan, Option<String>),
+        reader: Reader,
+        is_table: bool,
+        replaced: Option<&SourceSubscription>,
+    ) -> SourceSubscription {
+        let sharing = plan.sharing.take().map(|source| SharedSourceKey { source, durable_name: name.clone() });
+        let known = sharing.as_ref().and_then(|key| self.shared.get(key)).copied();
+        let has_ended = |entry: &Entry| entry.channel.has_ended.load(Ordering::Acquire);
+        let is_live = |id: &u64| self.entries.get(id).is_some_and(|it| !has_ended(it)) && !self.superseded.contains(id);
+        let id = known.filter(is_live).unwrap_or_else(|| {
+            self.next_id += 1;
+            self.next_id
+        });
+        let entry = self.entries.entry(id).or_insert_with(|| {
+            self.shared.extend(sharing.clone().map(|key| (key, id)));
+            self.superseded.extend(name.clone().and_then(|name| self.named.insert(name, id)));
+            let (checkpoints, (sent, committed)) = (self.checkpoints.clone(), Default::default());
+            let entry = Entry::new(
+                plan,
+                sharing,
+                name.map(|name| Position { name, checkpoints, sent, committed }),
+                &self.samples,
+            );
+            match &entry.state {
+                State::Memory(filter) => self.topics.add_fan_out(filter, &entry.channel.fan_out),
+                _ => self.unopened.push(id),
+            }
+            entry
+        });
+        entry.readers += 1;
+        let replaced = replaced.filter(|old| old.id == id).map(|old| &old.reader);
+        let start = entry.channel.fan_out.attach(reader.clone(), replaced);
+        SourceSubscription {
+            id,
+            channel: entry.channel.clone(),
+            is_table,
+            start,
+            reader,
+            took_over: replaced.is_some(),
+        }
+    }
+
+    /// Gives a new reader its starting point. `has_state` is set where its rule took up all its state.
+    pub(super) fn resume(&mut self, subscription: &SourceSubscription, has_state: bool, saved: Option<SourceOffset>) {
+        let has_seen_retained = subscription.took_over && (!subscription.is_table || has_state);
+        match self.entries.get_mut(&subscription.id).map(|entry| &mut entry.state) {
+            Some(State::Unopened(_, offset @ None)) if !subscription.is_table => *offset = saved,
+            Some(State::Open { source, .. }) if !has_seen_retained => {
+                source.send_retained(Arc::new(LateSubscriber(subscription.reader.clone())))
+            }
+            _ => {}
+        }
+    }
+
+    /// Has a source that is yet to open start at `offset`, whatever was saved for it.
+    pub fn start_at(&mut self, rule_inputs: &RuleInputs, input: usize, offset: SourceOffset) {
+        let Some(subscription) = rule_inputs.subscriptions.get(input) else { return };
+        if let Some(position) = &subscription.channel.position {
+            self.checkpoints.pending_writes().stage((Section::Checkpoint, position.name.clone(), Some(offset.clone())));
+        }
+        if let Some(State::Unopened(_, start)) = self.entries.get_mut(&subscription.id).map(|entry| &mut entry.state) {
+            *start = Some(offset);
+        }
+    }
+
+    /// Returns a signal for each subscription that is being made.
+    pub fn open_new(&mut self) -> Vec<CancellationToken> {
+        let unopened = std::mem::take(&mut self.unopened);
+        let subscribing = unopened.iter().filter_map(|id| self.entries.get_mut(id)?.open()).collect();
+        if !unopened.is_empty() {
+            self.named.values().for_each(|id| _ = self.introduce_twin(*id));
+        }
+        subscribing
+    }
+
+    fn introduce_twin(&self, id: u64) -> Option<()> {
+        let durable = self.entries.get(&id).filter(|it| matches!(it.state, State::Open { reads_broker: true, .. }))?;
+        let plain = self.shared.get(&SharedSourceKey { durable_name: None, ..durable.sharing.clone()? })?;
+        *self.entries.get(plain)?.channel.twin.lock() = Arc::downgrade(&durable.channel.fan_out);
+        Some(())
+    }
+
+    /// As [`OpenSources::open_new`], for the subscriptions of a rule that is about to leave others.
+    pub fn open_early(&mut self, rule_inputs: &RuleInputs) -> Vec<CancellationToken> {
+        let ids = rule_inputs
+            .subscriptions
+            .iter()
+            .filter(|subscription| subscription.channel.is_pushed && self.superseded.is_empty())
+            .map(|subscription| subscription.id);
+        ids.filter_map(|id| self.entries.get_mut(&id)?.open()).collect()
+    }
+
+    pub fn has_superseded(&self) -> bool {
+        !self.superseded.is_empty()
+    }
+
+    /// True where the rule must start again, to read a source that has taken the name of one of its own.
+    pub fn is_superseded(&self, rule_inputs: &RuleInputs) -> bool {
+        rule_inputs.subscriptions.iter().any(|subscription| {
+            self.superseded.contains(&subscription.id) && !subscription.channel.has_ended.load(Ordering::Acquire)
+        })
+    }
+
+    pub async fn close_superseded(&mut self) {
+        for id in std::mem::take(&mut self.superseded) {
+            let Some(entry) = self.entries.get_mut(&id) else { continue };
+            entry.close().await;
+            if !entry.channel.has_ended.load(Ordering::Acquire) {
+                entry.channel.end(Err("a stream of the rule was redefined, and the rule no longer fits it".to_owned()));
+            }
+        }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.named.keys().cloned()
+    }
+
+    /// Stages the offsets of the open durable sources, which stand still.
+    pub fn snapshot(&self) -> Vec<(u64, SourceOffset)> {
+        let open = self.entries.iter().filter(|(_, entry)| matches!(entry.state, State::Open { .. }));
+        open.filter_map(|(id, entry)| Some((*id, entry.channel.position.as_ref()?.stage()?))).collect()
+    }
+
+    pub fn committed(&self, offsets: Vec<(u64, SourceOffset)>) {
+        for (id, offset) in offsets {
+            if let Some(Entry { channel, state: State::Open { source, .. }, .. }) = self.entries.get(&id)
+                && let Some(position) = &channel.position
+                && position.committed.lock().replace(offset.clone()).as_ref() != Some(&offset)
+            {
+                source.committed(&offset);
+            }
+        }
+    }
+
+    /// The last reader closes the source, and gets what the source had already taken in.
+    pub(super) async fn detach(&mut self, subscription: SourceSubscription) -> Option<SourceOffset> {
+        let entry = self.entries.get_mut(&subscription.id)?;
+        entry.readers -= 1;
+        if entry.readers == 0 {
+            entry.close().await;
+        }
+        entry.channel.fan_out.detach(&subscription.reader);
+        let offset = if let State::Closed(offset) = &entry.state { offset.clone() } else { None };
+        if entry.readers == 0 {
+            if let State::Memory(filter) = &entry.state {
+                self.topics.remove_fan_out(filter, &entry.channel.fan_out);
+            }
+            if let Some(key) = entry.sharing.as_ref().filter(|key| self.shared.get(*key) == Some(&subscription.id)) {
+                self.shared.remove(key);
+            }
+            if let Some(position) =
+                entry.channel.position.as_ref().filter(|it| self.named.get(&it.name) == Some(&subscription.id))
+            {
+                self.named.remove(&position.name);
+            }
+            self.superseded.retain(|id| *id != subscription.id);
+            self.entries.remove(&subscription.id);
+        }
+        offset.filter(|_| !subscription.is_table)
+    }
+
+    /// Closes every source that no rule can write to, while its readers are still attached.
+    pub async fn close_outside_sources(&mut self) {
+        for entry in self.entries.values_mut() {
+            if matches!(entry.state, State::Open { reads_broker: false, .. }) {
+                entry.close().await;
+            }
+        }
+    }
+}
+
+impl Entry {
+    fn new(
+        SourcePlan { kind, capabilities, .. }: SourcePlan,
+        sharing: Option<SharedSourceKey>,
+        position: Option<Position>,
+        samples: &SampleBudget,
+    ) -> Self {
+        let channel = Channel {
+            fan_out: Arc::new(FanOut::sampled(samples)),
+            connectivity: Arc::default(),
+            backpressure: if sharing.is_some() { BackpressureMode::WhileBusy } else { BackpressureMode::Endless },
+            is_pushed: matches!(&kind, SourceKind::Connector(source) if source.is_pushed()),
+            is_log: capabilities.is_log,
+            caught_up: CancellationToken::new(),
+            has_ended: AtomicBool::new(false),
+            position,
+            twin: Mutex::default(),
+        };
+        let state = match kind {
+            SourceKind::Memory(filter) => {
+                channel.connectivity.up();
+                State::Memory(filter)
+            }
+            SourceKind::Connector(source) => State::Unopened(source, None),
+        };
+        Self { channel: Arc::new(channel), sharing, readers: 0, state }
+    }
+
+    /// Returns the signal of a subscription that is being made.
+    fn open(&mut self) -> Option<CancellationToken> {
+        let (State::Unopened(source, offset), channel) = (&mut self.state, &self.channel) else { return None };
+        let (outlet, connectivity, offset) = (channel.clone(), channel.connectivity.clone(), offset.take());
+        let opened = match &channel.position {
+            None => Ok(source.open(outlet, connectivity, offset)),
+            Some(position) => {
+                let stored = position.checkpoints.pending_writes().read(Section::Checkpoint, &position.name);
+                stored.map(|stored| {
+                    let offset = stored.or(offset);
+                    position.sent.lock().clone_from(&offset);
+                    source.open_durable(&position.name, outlet, connectivity, offset)
+                })
+            }
+        };
+        self.state = match opened {
+            Ok(opened) => State::Open { source: opened, reads_broker: !source.broker_filters().is_empty() },
+            Err(error) => {
+                channel.end(Err(error.to_string()));
+                State::Closed(None)
+            }
+        };
+        channel.is_pushed.then(|| channel.caught_up.clone())
+    }
+
+    async fn close(&mut self) {
+        self.state = match std::mem::replace(&mut self.state, State::Closed(None)) {
+            State::Open { source, .. } => {
+                self.channel.fan_out.release_source();
+                let offset = source.close().await;
+                if let Some(position) = &self.channel.position {
+                    // A shared file that was read to its end is read afresh by the next rule that wants it.
+                    let is_spent = self.sharing.is_some() && !self.channel.is_pushed;
+                    if offset.is_some() || (is_spent && self.channel.has_ended.load(Ordering::Acquire)) {
+                        position.sent.lock().clone_from(&offset);
+                    }
+                    position.stage();
+                }
+                State::Closed(offset)
+            }
+            State::Unopened(_, offset) => State::Closed(offset),
+            other => other,
+        };
+    }
+}
+
+impl Channel {
+    /// The rule that the source is waiting for.
+    pub(super) fn blocked_on(&self) -> Option<Text> {
+        let own = self.fan_out.blocked_on.lock().clone();
+        own.or_else(|| self.twin.lock().upgrade()?.blocked_on.lock().clone())
+    }
+
+    /// For a source with a log: cancelled once all that was logged before it opened has been sent.
+    pub(super) fn replay(&self) -> Option<CancellationToken> {
+        (self.is_log || (self.is_pushed && self.position.is_some())).then(|| self.caught_up.clone())
+    }
+
+    fn signal(&self, item: &Item) {
+        self.fan_out.send(item, self.backpressure, &mut PendingBackpressure::default());
+    }
+}
+
+impl Outlet for Channel {
+    fn send(&self, batch: Batch) -> BoxFuture<'_, ()> {
+        Box::pin(self.fan_out.send_and_wait(batch, self.backpressure))
+    }
+
+    fn send_marked(&self, batch: Batch, after: SourceOffset) -> BoxFuture<'_, ()> {
+        let Some(position) = &self.position else { return self.send(batch) };
+        Box::pin(async move {
+            let (pass, mut pending) = (position.checkpoints.gate().read().await, PendingBackpressure::default());
+            if !batch.is_empty() {
+                self.fan_out.send(&Item::Rows(Arc::new(batch)), self.backpressure, &mut pending);
+            }
+            *position.sent.lock() = Some(after);
+            position.checkpoints.note_change();
+            drop(pass);
+            self.fan_out.wait_for_room(pending).await;
+        })
+    }
+
+    fn starts_at(&self, offset: SourceOffset) {
+        if let Some(position) = &self.position {
+            *position.sent.lock() = Some(offset);
+        }
+    }
+
+    fn ask_for_checkpoint(&self) {
+        self.position.iter().for_each(|position| position.checkpoints.hurry());
+    }
+
+    fn after_checkpoint(&self, work: BoxFuture<'static, ()>) {
+        if let Some(position) = &self.position {
+            position.checkpoints.after_commit(work);
+        }
+    }
+
+    fn when_forgotten(&self, work: BoxFuture<'static, ()>) {
+        if let Some(position) = &self.position {
+            position.checkpoints.after_discard(position.name.clone(), work);
+        }
+    }
+
+    fn caught_up(&self) {
+        if !self.caught_up.is_cancelled() {
+            self.caught_up.cancel();
+            self.signal(&Item::CaughtUp);
+        }
+    }
+
+    fn end(&self, outcome: Result<(), String>) {
+        self.caught_up();
+        self.has_ended.store(true, Ordering::Release);
+        self.signal(&Item::End(outcome));
+    }
+}
+
+/// One reader that joined an open source.
+struct LateSubscriber(Reader);
+
+impl Outlet for LateSubscriber {
+    fn send(&self, batch: Batch) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let mut pending = PendingBackpressure::default();
+            self.0.deliver(Item::Rows(Arc::new(batch)), BackpressureMode::WhileBusy, &mut pending);
+            pending.wait_for_capacity(&BlockedOn::default()).await;
+        })
+    }
+
+    /// The source's own outlet tells all readers of this, and of the end.
+    fn caught_up(&self) {}
+
+    fn end(&self, _outcome: Result<(), String>) {}
+}

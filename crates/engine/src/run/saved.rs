@@ -1,0 +1,67 @@
+//! What a rule keeps from one run for the next: operator state, and where its sources had got to.
+
+use brooklet_connector::{Connector, SourceOffset};
+use brooklet_core::data::{StateError, StateReader, StateWriter};
+use brooklet_plan::{Digest, Kept, Pipeline};
+
+/// Starts a record. One of format 1 starts with the text of its query instead.
+pub const MARK: &[u8] = b"2";
+
+#[derive(Default)]
+pub struct Restored<'a> {
+    pub kept: Kept,
+    /// One for each input, or none.
+    pub offsets: Vec<Option<SourceOffset>>,
+    /// Set where the record is of this very query, and so is what it would save itself.
+    pub snapshot: Option<&'a [u8]>,
+}
+
+/// `None` for a pipeline with nothing to keep.
+pub fn snapshot(pipeline: &Pipeline) -> Option<Vec<u8>> {
+    pipeline.is_stateful().then(|| {
+        let mut into = StateWriter::default();
+        pipeline.snapshot(&mut into);
+        into.into_bytes()
+    })
+}
+
+/// `query` is the meaning of the rule's plan. `None` where there is nothing to keep, so that stopping such a rule writes nothing.
+pub fn record(query: Digest, offsets: &[Option<SourceOffset>], snapshot: Option<&[u8]>) -> Option<Vec<u8>> {
+    (snapshot.is_some() || offsets.iter().any(Option::is_some)).then(|| {
+        let mut into = StateWriter::default();
+        into.put_bytes(MARK);
+        into.put(&query);
+        into.put_all(offsets.iter());
+        into.put_bytes(snapshot.unwrap_or_default());
+        into.into_bytes()
+    })
+}
+
+/// Another query that keeps none of the state reads its input afresh, except for what a connector keeps.
+/// `connectors` has that of each input.
+pub fn restore<'a>(
+    record: &'a [u8],
+    query: Digest,
+    pipeline: &mut Pipeline,
+    connectors: &[Option<&dyn Connector>],
+) -> Result<Restored<'a>, StateError> {
+    let mut from = StateReader::new(record);
+    if from.get_bytes()? != MARK {
+        return Err(StateError("it is of no known format"));
+    }
+    let is_same_query = from.get::<Digest>()? == query;
+    let offsets: Vec<Option<SourceOffset>> = from.get()?;
+    let snapshot = Some(from.get_bytes()?).filter(|bytes| !bytes.is_empty());
+    let kept = snapshot.map(|bytes| pipeline.restore(&mut StateReader::new(bytes), is_same_query)).transpose()?;
+    Ok(match (kept.unwrap_or_default(), is_same_query) {
+        (Kept::Nothing, false) => Restored { offsets: for_new_query(&offsets, connectors), ..Restored::default() },
+        (kept, false) => Restored { kept, offsets, snapshot: None },
+        (Kept::Nothing, true) if snapshot.is_none() => Restored { kept: Kept::All, offsets, snapshot },
+        (kept, true) => Restored { kept, offsets, snapshot: snapshot.filter(|_| kept == Kept::All) },
+    })
+}
+
+fn for_new_query(offsets: &[Option<SourceOffset>], connectors: &[Option<&dyn Connector>]) -> Vec<Option<SourceOffset>> {
+    let inputs = offsets.iter().zip(connectors);
+    inputs.map(|(offset, &connector)| connector?.offset_for_new_query(offset.as_ref()?)).collect()
+}

@@ -1,0 +1,345 @@
+//! The task of one rule: take what is ready, run the operators back to back, hand on the results.
+//!
+//! Invariant: between any two awaits, every row is in the inbox, in `unread`, in the operators'
+//! state or with an output. So the work can be cut off at any await, for a stop or a checkpoint,
+//! and taken up again with nothing lost.
+
+mod round;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Batch, Timestamp};
+use brooklet_plan::operator::Halt;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::durable::{Durable, PausedRule, SnapshotRequest};
+use super::fetching::{Fetched, Fetching, GATHERED_BATCHES};
+use super::recovery::{Panics, Replan, guarded_async};
+use super::{GRACE, Launch, Output, RuleInputs, RuleMetrics};
+use crate::bus::{Delivery, Inbox, Item, PendingBackpressure};
+use crate::checkpoint::OutputSnapshot;
+
+/// How long a rule keeps a core before others get a turn.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ExitReason {
+    Stopped,
+    /// Every stream has ended.
+    Done,
+    Failed(String),
+}
+
+pub struct UnprocessedInput {
+    pub exit_reason: ExitReason,
+    pub unread: VecDeque<Delivery>,
+    /// Of a durable rule.
+    pub outputs: Vec<OutputSnapshot>,
+}
+
+pub struct Worker {
+    metrics: Arc<RuleMetrics>,
+    inbox: Arc<Inbox>,
+    table_inbox: Option<Arc<Inbox>>,
+    loading_tables: usize,
+    open_streams: usize,
+    /// The streams that the rule reads by itself and has not yet caught up with.
+    backlogs: Vec<usize>,
+    outputs: Vec<Output>,
+    unread: VecDeque<Delivery>,
+    results: Batch,
+    pending: PendingBackpressure,
+    clock: Clock,
+    /// When the last row that was processed had arrived.
+    reached: Timestamp,
+    is_on_cycle: bool,
+    /// Set where each action has results of its own.
+    is_branched: bool,
+    /// Set where each row must see what the one before it wrote to a table.
+    is_row_by_row: bool,
+    /// Whether the pipeline holds rows that wait for a dictionary, and how many rules they have passed.
+    is_waiting: bool,
+    held_hops: u8,
+    /// Whether the last rows needed a fetch, in which case the next are gathered to share one.
+    has_fetched: bool,
+    fetching: Option<Box<Fetching>>,
+    durable: Option<Arc<Durable>>,
+    /// Until these are cancelled, input from before a crash may still come.
+    replays: Vec<CancellationToken>,
+    booted: CancellationToken,
+    /// Of the shared tables that have yet to catch up.
+    awaited: Vec<CancellationToken>,
+    replan: Replan,
+    panics: Panics,
+    /// When the rule goes on after a panic.
+    paused_until: Option<tokio::time::Instant>,
+}
+
+type SnapshotRequests = Option<mpsc::UnboundedReceiver<SnapshotRequest>>;
+
+async fn next_snapshot_request(snapshot_requests: &mut SnapshotRequests) -> Option<SnapshotRequest> {
+    snapshot_requests.as_mut()?.recv().await
+}
+
+impl From<Halt> for ExitReason {
+    fn from(Halt(reason): Halt) -> Self {
+        Self::Failed(reason)
+    }
+}
+
+impl Worker {
+    pub(super) fn new(
+        metrics: Arc<RuleMetrics>,
+        rule_inputs: &RuleInputs,
+        outputs: Vec<Output>,
+        clock: Clock,
+        how: &Launch,
+        is_row_by_row: bool,
+        (durable, replan): (Option<Arc<Durable>>, Replan),
+    ) -> Self {
+        let is_waiting = metrics.pipeline.lock().is_waiting();
+        let is_branched = metrics.pipeline.lock().is_branched();
+        Self {
+            metrics,
+            inbox: rule_inputs.inbox.clone(),
+            table_inbox: rule_inputs.table_inbox.clone(),
+            loading_tables: rule_inputs
+                .subscriptions
+                .iter()
+                .filter(|subscription| subscription.is_table && !subscription.is_shared())
+                .count(),
+            open_streams: rule_inputs.subscriptions.iter().filter(|subscription| !subscription.is_table).count(),
+            backlogs: (0..rule_inputs.subscriptions.len())
+                .filter(|&at| !rule_inputs.subscriptions[at].is_table && !rule_inputs.subscriptions[at].is_shared())
+                .collect(),
+            outputs,
+            unread: VecDeque::new(),
+            results: Batch::default(),
+            pending: PendingBackpressure::default(),
+            clock,
+            reached: Timestamp::MIN,
+            is_on_cycle: how.is_on_cycle,
+            is_branched,
+            is_row_by_row,
+            is_waiting,
+            held_hops: 0,
+            has_fetched: false,
+            fetching: None,
+            durable,
+            replays: rule_inputs
+                .subscriptions
+                .iter()
+                .filter_map(|subscription| subscription.channel.replay())
+                .collect(),
+            booted: how.booted.clone(),
+            awaited: how.awaited.clone(),
+            replan,
+            panics: Panics::default(),
+            paused_until: None,
+        }
+    }
+
+    pub async fn run(
+        mut self: Box<Self>,
+        stop: CancellationToken,
+        mut snapshot_requests: SnapshotRequests,
+    ) -> UnprocessedInput {
+        let out_of_grace = async {
+            stop.cancelled().await;
+            tokio::time::sleep(GRACE).await;
+        };
+        let mut out_of_grace = std::pin::pin!(out_of_grace);
+        let (exit_reason, has_grace) = loop {
+            tokio::select! {
+                biased;
+                Some(request) = next_snapshot_request(&mut snapshot_requests) => Box::pin(self.stand_still(request)).await,
+                outcome = guarded_async(self.work(&stop)) => {
+                    if let Some(exit_reason) = outcome.map_or_else(|panic| self.recover_blindly(&panic).err().map(ExitReason::from), Some) {
+                        break (exit_reason, true);
+                    }
+                }
+                () = &mut out_of_grace => break (ExitReason::Stopped, false),
+            }
+        };
+        self.fetching = None;
+        self.inbox.release_senders();
+        for (input, batch) in self.metrics.pipeline.lock().give_back() {
+            self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(batch)) });
+        }
+        let now = self.clock.now();
+        self.send_dead_letters(now);
+        self.outputs.iter_mut().for_each(|output| output.flush(now));
+        // A rule that has finished its input has all the time that its links need.
+        let waits_for_delivery = exit_reason == ExitReason::Done;
+        let given_up = tokio::time::Instant::now() + GRACE;
+        let mut is_draining = has_grace;
+        self.durable.iter().for_each(|durable| durable.is_touched.store(true, Ordering::Release));
+        while is_draining {
+            tokio::select! {
+                biased;
+                Some(request) = next_snapshot_request(&mut snapshot_requests) => Box::pin(self.stand_still(request)).await,
+                () = Box::pin(drain(&mut self.outputs, &stop, waits_for_delivery)) => is_draining = false,
+                () = &mut out_of_grace => is_draining = false,
+                () = tokio::time::sleep_until(given_up), if !waits_for_delivery => is_draining = false,
+            }
+        }
+        drop(snapshot_requests);
+        let mut outputs = Vec::new();
+        for output in self.outputs {
+            outputs.extend(Box::pin(output.close()).await);
+        }
+        UnprocessedInput { exit_reason, unread: self.unread, outputs }
+    }
+
+    async fn stand_still(&mut self, request: SnapshotRequest) {
+        let Some(rule) = self.durable.clone() else { return };
+        let (gate, outputs) =
+            (rule.checkpoints.gate().clone(), self.outputs.iter_mut().filter_map(Output::snapshot).collect());
+        _ = request.send(PausedRule { rule, unread: self.unread.clone(), outputs });
+        drop(gate.read().await);
+    }
+
+    /// The operators have been used. Where that `matters`, a checkpoint is to follow.
+    fn note_change(&self, matters: bool) {
+        if let Some(durable) = &self.durable {
+            durable.is_touched.store(true, Ordering::Release);
+            if matters {
+                durable.checkpoints.note_change();
+            }
+        }
+    }
+
+    async fn wait_for_capacity(&mut self) {
+        for output in &mut self.outputs {
+            output.wait_for_capacity().await;
+        }
+        self.pending.wait_for_capacity(&self.metrics.blocked_on).await;
+    }
+
+    async fn work(&mut self, stop: &CancellationToken) -> ExitReason {
+        // Saved rows and windows must not flow before the rules that they feed are attached.
+        stop.run_until_cancelled(self.booted.cancelled()).await;
+        while let Some(table) = self.awaited.last() {
+            self.inbox.set_stalled(true);
+            if Box::pin(stop.run_until_cancelled(table.cancelled())).await.is_none() {
+                return ExitReason::Stopped;
+            }
+            self.inbox.set_stalled(false);
+            self.awaited.pop();
+        }
+        self.wait_for_capacity().await;
+        let mut busy = Duration::ZERO;
+        loop {
+            if let Some(until) = self.paused_until {
+                self.inbox.set_stalled(true);
+                Box::pin(stop.run_until_cancelled(tokio::time::sleep_until(until))).await;
+                self.inbox.set_stalled(false);
+                self.paused_until = None;
+            }
+            self.take();
+            let started = Instant::now();
+            let is_idle = self.unread.is_empty();
+            let deadline = match self.round() {
+                Ok(deadline) => deadline,
+                Err(exit_reason) => return exit_reason,
+            };
+            self.wait_for_capacity().await;
+            if !is_idle {
+                busy += self.metrics.note_round(started, self.reached);
+            }
+            let was_waiting = self.is_waiting;
+            if was_waiting && let Err(exit_reason) = Box::pin(self.fetch(stop)).await {
+                return exit_reason;
+            }
+            if was_waiting || self.has_input() || self.paused_until.is_some() {
+                if busy > TIME_SLICE {
+                    busy = Duration::ZERO;
+                    tokio::task::yield_now().await;
+                }
+            } else if stop.is_cancelled() {
+                return ExitReason::Stopped;
+            } else {
+                self.wait(deadline, stop).await;
+            }
+        }
+    }
+
+    /// Waits for what the pipeline is waiting for, and lets it go on. Results that linger still leave on time.
+    async fn fetch(&mut self, stop: &CancellationToken) -> Result<(), ExitReason> {
+        if let Some(fetch) = self.metrics.pipeline.lock().take_fetch() {
+            self.fetching = Some(Box::new(Fetching::new(fetch, self.metrics.clone(), self.inbox.clone())));
+        }
+        let answers = loop {
+            let Some(fetching) = &mut self.fetching else { break None };
+            let due = self.outputs.iter().filter_map(Output::deadline).min();
+            tokio::select! {
+                biased;
+                fetched = fetching.end(stop) => match fetched {
+                    Fetched::Answers(answers) => break answers,
+                    Fetched::Abandoned => return Err(ExitReason::Stopped),
+                },
+                () = self.clock.sleep_until(due.unwrap_or_default()), if due.is_some() => {}
+            }
+            self.emit(self.clock.now(), true);
+            for output in &mut self.outputs {
+                output.wait_for_capacity().await;
+            }
+        };
+        (self.results.hops, self.has_fetched, self.fetching) = (self.held_hops, true, None);
+        self.note_change(true);
+        let outcome = self.metrics.pipeline.lock().resume(answers, &mut self.results);
+        self.is_waiting = self.metrics.pipeline.lock().is_waiting();
+        self.emit(self.clock.now(), false);
+        Ok(outcome?)
+    }
+
+    fn take(&mut self) {
+        if self.is_waiting {
+            return;
+        }
+        self.table_inbox.iter().for_each(|inbox| inbox.take(&mut self.unread));
+        if self.unread.is_empty() && self.loading_tables == 0 {
+            let batches = if self.has_fetched { GATHERED_BATCHES } else { 1 };
+            (0..batches).for_each(|_| self.inbox.take(&mut self.unread));
+        }
+    }
+
+    fn has_input(&self) -> bool {
+        self.table_inbox.as_ref().is_some_and(|inbox| !inbox.is_empty())
+            || (self.loading_tables == 0 && !self.inbox.is_empty())
+    }
+
+    async fn wait(&mut self, deadline: Option<Timestamp>, stop: &CancellationToken) {
+        let table_rows = async {
+            match &self.table_inbox {
+                Some(inbox) => inbox.ready().await,
+                None => std::future::pending().await,
+            }
+        };
+        let dead_letters = async {
+            match &self.metrics.dead_letters {
+                Some(letters) => Box::pin(letters.ready()).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.inbox.ready(), if self.loading_tables == 0 => {}
+            () = table_rows => {}
+            () = dead_letters => {}
+            () = stop.cancelled() => {}
+            () = self.clock.sleep_until(deadline.unwrap_or_default()), if deadline.is_some() => {}
+        }
+    }
+}
+
+async fn drain(outputs: &mut [Output], stop: &CancellationToken, waits_for_delivery: bool) {
+    for output in outputs {
+        output.drain(|| waits_for_delivery && !stop.is_cancelled()).await;
+    }
+}

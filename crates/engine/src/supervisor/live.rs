@@ -1,0 +1,94 @@
+//! Live queries: runs that have no place in the catalog, and last as long as somebody watches them.
+
+use std::sync::Arc;
+
+use brooklet_connector::Connectivity;
+use brooklet_core::data::Text;
+use tokio::sync::oneshot;
+
+use super::Supervisor;
+use crate::bus::Inbox;
+use crate::catalog::Origin;
+use crate::error::{EngineError, Result};
+use crate::rule::{Prepared, Rule, RuleDefinition};
+use crate::run::{ExitGuard, ExitReason, Launch, RuleInputs, Run};
+
+/// A live query as the supervisor keeps it.
+pub(super) struct LiveQuery {
+    run: Run,
+    /// Tells the watcher why it ended.
+    end: oneshot::Sender<Result<(), String>>,
+}
+
+/// A live query as its watcher sees it. Dropping it ends the query.
+pub struct LiveRun {
+    input: Arc<Inbox>,
+    connectivities: Vec<Arc<Connectivity>>,
+    ended: oneshot::Receiver<Result<(), String>>,
+    _exit_guard: ExitGuard,
+}
+
+impl LiveRun {
+    /// Where its input waits, and is dropped if it falls behind.
+    pub fn input(&self) -> &Arc<Inbox> {
+        &self.input
+    }
+
+    /// One for each input.
+    pub fn connectivities(&self) -> &[Arc<Connectivity>] {
+        &self.connectivities
+    }
+
+    /// Waits until the query has run out of input, or has failed.
+    pub async fn ended(&mut self) -> Result<(), String> {
+        (&mut self.ended).await.unwrap_or_else(|_| Err(EngineError::ShuttingDown.to_string()))
+    }
+}
+
+impl Supervisor {
+    pub async fn begin_live_query(&mut self, definition: RuleDefinition, mut prepared: Prepared) -> Result<LiveRun> {
+        let id = Text::from(&definition.id);
+        let rule_inputs = RuleInputs::attach(&id, &mut prepared, false, &mut self.sources, None);
+        let input = rule_inputs.inbox().clone();
+        let connectivities = rule_inputs.connectivities().collect();
+        let serial = self.next_serial();
+        let how = Launch {
+            serial,
+            saved: None,
+            is_on_cycle: false,
+            is_durable: false,
+            booted: self.booted.clone(),
+            numbering: prepared.numbering(),
+            awaited: Vec::new(),
+        };
+        let rule = Arc::new(Rule { definition, origin: Origin::Api, status: Arc::default() });
+        let (run, _) = self.launch(&rule, prepared, rule_inputs, how).await?;
+        let (end, ended) = oneshot::channel();
+        self.live_queries.insert(id.clone(), LiveQuery { run, end });
+        Ok(LiveRun { input, connectivities, ended, _exit_guard: self.context.exit_guard(id, serial) })
+    }
+
+    /// Ends every query, and tells its watcher the `reason`.
+    pub async fn fail_live_queries(&mut self, reason: &str) {
+        for LiveQuery { run, end } in std::mem::take(&mut self.live_queries).into_values() {
+            run.abandon(&mut self.sources).await;
+            _ = end.send(Err(reason.to_owned()));
+        }
+    }
+
+    /// For a query that has run out of input, has failed, or has lost its watcher.
+    pub(super) async fn end_live_query(&mut self, id: &str) {
+        let Some(LiveQuery { run, end }) = self.live_queries.remove(id) else { return };
+        _ = end.send(match run.abandon(&mut self.sources).await {
+            ExitReason::Done => Ok(()),
+            ExitReason::Failed(reason) => Err(reason),
+            ExitReason::Stopped => Err(EngineError::ShuttingDown.to_string()),
+        });
+    }
+
+    pub(super) async fn end_live_queries(&mut self) {
+        for id in self.live_queries.keys().cloned().collect::<Vec<_>>() {
+            self.end_live_query(&id).await;
+        }
+    }
+}

@@ -1,0 +1,492 @@
+//! Starting and stopping rules, so that each does what its definition and schedule say.
+//!
+//! Invariant: saved state is deleted when a run takes it up, unless checkpoints keep it current.
+//! After a crash a rule is therefore empty or replays, and never goes on from a stale state. What
+//! is staged here is committed when the transaction ends.
+
+mod live;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use brooklet_core::clock::Clock;
+use brooklet_core::data::{Text, Timestamp};
+use brooklet_plan::Kept;
+use brooklet_store::Section;
+use foldhash::HashMap;
+use live::LiveQuery;
+pub use live::LiveRun;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::catalog::{CurrentCatalog, Origin};
+use super::checkpoint::{Checkpointer, PausedRules};
+use super::dependencies::Edges;
+use super::draft::check_dependencies;
+use super::error::{EngineError, Result};
+use super::records::{self, Write};
+use super::rule::{MetricsSource, Phase, Prepared, Rule, RuleDefinition, RuleOptions, Verdict, prepare};
+use super::run::{Event, ExitReason, Launch, OpenSources, RuleInputs, Run, RunContext, Stopped};
+use super::{SUBSCRIBE_TIMEOUT, subscribed};
+
+/// A run that lasted this long ends a row of failures.
+const HEALTHY_MILLIS: Timestamp = 60_000;
+const CANCELED: &str = "canceled manually";
+
+/// How far an engine is in its life.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Definitions can change, but no rule runs yet.
+    Loading,
+    Running,
+    Closed,
+}
+
+/// What reconciling does to a rule that should run and already does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfRunning {
+    Keep,
+    Restart,
+}
+
+/// Owns the runs of rules, their sources and their timers. It is the only writer of a rule's status.
+pub struct Supervisor {
+    context: RunContext,
+    catalog: CurrentCatalog,
+    clock: Clock,
+    stage: Stage,
+    /// Cancelled once the first rules are all attached and their sources open.
+    booted: CancellationToken,
+    sources: OpenSources,
+    runs: HashMap<Text, Run>,
+    live_queries: HashMap<Text, LiveQuery>,
+    /// Dropping a set ends its task.
+    timers: HashMap<Text, JoinSet<()>>,
+    last_serial: u64,
+}
+
+impl Supervisor {
+    pub fn new(context: RunContext, catalog: CurrentCatalog) -> Self {
+        Self {
+            catalog,
+            clock: context.planner.settings().clock,
+            stage: Stage::Loading,
+            booted: CancellationToken::new(),
+            sources: OpenSources::new(context.topics.clone(), context.checkpoints.clone()),
+            runs: HashMap::default(),
+            live_queries: HashMap::default(),
+            timers: HashMap::default(),
+            last_serial: 0,
+            context,
+        }
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    pub fn booted(&self) -> &CancellationToken {
+        &self.booted
+    }
+
+    pub fn sources(&self) -> &OpenSources {
+        &self.sources
+    }
+
+    pub fn sources_mut(&mut self) -> &mut OpenSources {
+        &mut self.sources
+    }
+
+    pub fn run_of(&self, rule: &str) -> Option<&Run> {
+        self.runs.get(rule)
+    }
+
+    /// By the ids of their rules, in no order.
+    pub fn runs(&self) -> impl Iterator<Item = (&Text, &Run)> {
+        self.runs.iter()
+    }
+
+    /// The rules that run, or wait for their schedule or for another attempt.
+    pub fn running_or_waiting(&self) -> BTreeSet<Text> {
+        self.runs.keys().chain(self.timers.keys()).cloned().collect()
+    }
+
+    /// Attaches every rule that should run. They wait for [`Supervisor::finish_boot`].
+    pub async fn start_all(&mut self, checkpointer: &mut Checkpointer) {
+        self.stage = Stage::Running;
+        let now = self.clock.now();
+        let catalog = self.catalog.get();
+        for rule in catalog.rules() {
+            rule.status.edit().since = now;
+            self.reconcile(&Text::from(&rule.definition.id), IfRunning::Keep, checkpointer).await;
+        }
+    }
+
+    /// Lets the first rules go. Returns false if they have gone already.
+    pub fn finish_boot(&self) -> bool {
+        let is_first = !self.booted.is_cancelled();
+        self.booted.cancel();
+        is_first
+    }
+
+    /// Stops the sources, and drains each rule before those that it feeds.
+    pub async fn stop_all(&mut self) {
+        self.stage = Stage::Closed;
+        self.timers.clear();
+        self.end_live_queries().await;
+        self.sources.close_outside_sources().await;
+        let layers = self.catalog.get().graph().layers(self.runs.keys().cloned());
+        for layer in layers {
+            self.halt(&layer).await;
+        }
+    }
+
+    pub async fn handle(&mut self, event: Event, checkpointer: &mut Checkpointer) {
+        match event {
+            Event::Due { rule } => _ = self.reconcile(&rule, IfRunning::Keep, checkpointer).await,
+            Event::Ended { rule, serial } if self.runs.get(&rule).is_some_and(|run| run.serial == serial) => {
+                self.reap(&[rule]).await;
+            }
+            Event::Ended { rule, .. } => self.end_live_query(&rule).await,
+        }
+    }
+
+    /// The catalog's entry for a new definition. It takes over the status of the rule that has its id.
+    pub fn adopt(
+        &self,
+        definition: RuleDefinition,
+        origin: Origin,
+        triggered: Option<bool>,
+        warnings: Vec<String>,
+    ) -> Rule {
+        for warning in &warnings {
+            tracing::warn!(rule = %definition.id, "{}", warning.escape_debug());
+        }
+        let status = self.catalog.get().find_rule(&definition.id).map(|old| old.status.clone()).unwrap_or_default();
+        let mut state = status.edit();
+        state.triggered = triggered;
+        state.warnings = warnings;
+        state.since = self.clock.now();
+        state.failures_in_a_row = 0;
+        drop(state);
+        Rule { definition, origin, status }
+    }
+
+    /// Stops rules that are being deleted.
+    pub async fn forget(&mut self, ids: &[Text]) {
+        self.halt(ids).await;
+        for id in ids {
+            self.timers.remove(id);
+        }
+    }
+
+    /// Carries out a start or a stop that a person asked for. Fails if the rule cannot start.
+    pub async fn trigger(&mut self, rule: &Rule, triggered: bool, checkpointer: &mut Checkpointer) -> Result<()> {
+        {
+            let mut state = rule.status.edit();
+            state.triggered = Some(triggered);
+            state.since = self.clock.now();
+            state.failures_in_a_row = 0;
+        }
+        self.reconcile(&Text::from(&rule.definition.id), IfRunning::Restart, checkpointer).await;
+        let state = rule.status.state();
+        if state.phase == Phase::Failed { Err(EngineError::Invalid(state.message.clone())) } else { Ok(()) }
+    }
+
+    /// Reconciles each rule, by a new run even if it is running. Returns how much saved state each took up.
+    pub async fn restart(&mut self, ids: BTreeSet<Text>, checkpointer: &mut Checkpointer) -> BTreeMap<Text, Kept> {
+        let mut kept_state = BTreeMap::new();
+        for id in ids {
+            let kept = self.reconcile(&id, IfRunning::Restart, checkpointer).await;
+            kept_state.insert(id, kept);
+        }
+        kept_state
+    }
+
+    /// Restarts the rules that have entered or left the scope of checkpoints, or whose source has a successor.
+    pub async fn restart_outdated(&mut self, checkpointer: &mut Checkpointer) {
+        if !checkpointer.has_new_scope() && !self.sources.has_superseded() {
+            return;
+        }
+        let is_outdated = |id: &Text, run: &Run| {
+            run.is_durable() != checkpointer.covers(id) || self.sources.is_superseded(&run.rule_inputs)
+        };
+        let outdated = self.runs.iter().filter(|(id, run)| is_outdated(id, run)).map(|(id, _)| id.clone()).collect();
+        self.restart(outdated, checkpointer).await;
+        self.sources.close_superseded().await;
+    }
+
+    /// Stops the rules side by side, so that their graces do not add up; but feeders first.
+    pub async fn cancel(&mut self, ids: Vec<Text>) {
+        let catalog = self.catalog.get();
+        for layer in catalog.graph().layers(ids) {
+            let halted = self.halt(&layer).await;
+            for rule in halted.iter().filter_map(|(id, _)| catalog.find_rule(id)) {
+                set_phase(rule, Phase::Stopped, CANCELED, 0);
+            }
+        }
+    }
+
+    /// Has an input of a running rule open at `offset`. Returns false if the rule is not running.
+    pub fn start_input_at(&mut self, rule: &str, input: usize, offset: Vec<u8>) -> bool {
+        let Some(run) = self.runs.get(rule) else { return false };
+        self.sources.start_at(&run.rule_inputs, input, offset);
+        true
+    }
+
+    /// The durable rules and their sources stand still until the result is dropped.
+    ///
+    /// It waits for nothing but the batches that are being processed. A rule answers at whichever await it is, so
+    /// one that is stuck on a link holds no checkpoint up.
+    pub async fn pause_durable_rules(&mut self) -> PausedRules {
+        loop {
+            let gate = self.context.checkpoints.gate().clone().write_owned().await;
+            let asked: Vec<_> =
+                self.runs.iter().filter_map(|(id, run)| Some((id.clone(), run.ask_to_stand()?))).collect();
+            let mut rules = Vec::new();
+            let mut ended = Vec::new();
+            for (id, answer) in asked {
+                match answer.await {
+                    Some(mut rule) => {
+                        let mut pending_writes = self.context.checkpoints.pending_writes();
+                        rule.outputs.drain(..).for_each(|output| pending_writes.stage_output(output));
+                        rules.push(rule);
+                    }
+                    None => ended.push(id),
+                }
+            }
+            if ended.is_empty() {
+                return PausedRules { gate, rules };
+            }
+            // What a rule leaves behind is staged when it is reaped, which the others need not wait for.
+            drop(gate);
+            self.reap(&ended).await;
+        }
+    }
+
+    /// Plans a rule afresh, since its streams may have been redefined since it was checked. The catalog and the
+    /// scope of checkpoints follow what it now depends on.
+    pub fn prepare_to_run(&self, rule: &Rule, checkpointer: &mut Checkpointer) -> Result<Prepared> {
+        let id = &rule.definition.id;
+        let planner = &*self.context.planner;
+        let prepared = prepare(planner, &rule.definition, planner)?;
+        let dependencies = prepared.dependencies();
+        let catalog = self.catalog.get();
+        if catalog.graph().get(id) == Some(&dependencies) {
+            check_dependencies(catalog.graph(), id)?;
+        } else {
+            check_dependencies(&catalog.graph().clone().with(id, dependencies.clone()), id)?;
+            self.catalog.publish(|catalog| catalog.with_dependencies(id, dependencies));
+            checkpointer.refresh_scope();
+        }
+        Ok(prepared)
+    }
+
+    /// For rules whose tasks have ended by themselves.
+    async fn reap(&mut self, ids: &[Text]) {
+        for (id, stopped) in self.halt(ids).await {
+            let Some(rule) = self.catalog.get().find_rule(&id).cloned() else { continue };
+            match stopped.exit_reason {
+                ExitReason::Failed(reason) => self.fail(&rule, &reason),
+                ExitReason::Done | ExitReason::Stopped => self.retire(&rule, "done"),
+            }
+        }
+    }
+
+    fn stage_write(&self, write: Write) {
+        self.context.checkpoints.pending_writes().stage(write);
+    }
+
+    /// Brings one rule in line with what is wanted of it. A rule that cannot start says so in its status.
+    /// Returns how much saved state a new run took up.
+    async fn reconcile(&mut self, id: &Text, if_running: IfRunning, checkpointer: &mut Checkpointer) -> Kept {
+        let rule = self.catalog.get().find_rule(id).cloned();
+        let (Some(rule), Stage::Running) = (rule, self.stage) else { return Kept::Nothing };
+        self.timers.remove(id);
+        let now = self.clock.now();
+        let since = rule.status.state().since;
+        let verdict =
+            rule.is_triggered().then(|| self.options(&rule).map(|options| options.schedule.verdict(now, since)));
+        let failure = match verdict {
+            Some(Ok(Verdict::Run { until })) => {
+                if let Some(until) = until {
+                    self.wake(id, until);
+                }
+                if self.runs.contains_key(id) && if_running == IfRunning::Keep {
+                    return Kept::Nothing;
+                }
+                match self.run(&rule, checkpointer).await {
+                    Ok(kept_state) => return kept_state,
+                    Err(error) if self.runs.contains_key(id) => {
+                        let warning = format!("the rule runs on with the streams as they were, because now {error}");
+                        tracing::warn!(rule = %id, "{}", warning.escape_debug());
+                        rule.status.edit().warnings = vec![warning];
+                        return Kept::Nothing;
+                    }
+                    Err(error) => Some(error),
+                }
+            }
+            Some(Err(ref error)) => Some(error.clone()),
+            _ => None,
+        };
+        let was_running = !self.halt(std::slice::from_ref(id)).await.is_empty();
+        match (failure, verdict) {
+            (Some(error), _) => self.fail(&rule, &error.to_string()),
+            (_, Some(Ok(Verdict::Over(reason)))) => self.retire(&rule, reason),
+            (_, Some(Ok(Verdict::Wait { until }))) => {
+                self.wake(id, until);
+                set_phase(&rule, Phase::Scheduled, "", until);
+            }
+            _ if !was_running && rule.status.state().phase == Phase::Stopped => {}
+            _ => set_phase(&rule, Phase::Stopped, CANCELED, 0),
+        }
+        Kept::Nothing
+    }
+
+    fn options(&self, rule: &Rule) -> Result<RuleOptions> {
+        let planner = &self.context.planner;
+        let mut props = planner.presets().options_under(&rule.definition.body()?.options);
+        RuleOptions::read(&rule.definition.id, &mut props, planner).map_err(EngineError::invalid)
+    }
+
+    /// Starts a run. One that is there hands over to it without a gap.
+    async fn run(&mut self, rule: &Arc<Rule>, checkpointer: &mut Checkpointer) -> Result<Kept> {
+        let id = Text::from(&rule.definition.id);
+        let mut prepared = self.prepare_to_run(rule, checkpointer)?;
+        let numbering = prepared.numbering();
+        let awaited = self.context.tables.shared().behind(&prepared.plan.lookups);
+        let is_durable = checkpointer.covers(&id);
+        let old = self.runs.get(&id);
+        let old_inputs = old.map(|run| &run.rule_inputs);
+        let mut rule_inputs = RuleInputs::attach(&id, &mut prepared, is_durable, &mut self.sources, old_inputs);
+        // Durable rules have subscriptions of their own. An overlap may double a message; a gap would lose it.
+        if old.is_some_and(|old| old.is_durable() != is_durable) {
+            _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed(self.sources.open_early(&rule_inputs))).await;
+        }
+        let handed_over = self.halt(std::slice::from_ref(&id)).await.pop().and_then(|(_, stopped)| stopped.state);
+        let saved = self.context.checkpoints.pending_writes().read(Section::RuleState, &id);
+        let saved = match saved {
+            Ok(saved) => handed_over.or(saved),
+            Err(error) => {
+                rule_inputs.detach(&mut self.sources).await;
+                return Err(error.into());
+            }
+        };
+        if is_durable {
+            self.context.checkpoints.pending_writes().has_news = true;
+        } else {
+            self.stage_write((Section::RuleState, id.to_string(), None));
+        }
+
+        let how = Launch {
+            serial: self.next_serial(),
+            saved,
+            is_on_cycle: self.catalog.get().graph().cycle(&id, Edges::Possible).is_some(),
+            is_durable,
+            booted: self.booted.clone(),
+            numbering,
+            awaited: awaited.iter().map(|table| table.caught_up()).collect(),
+        };
+        let warnings = std::mem::take(&mut prepared.warnings);
+        let endpoints = std::mem::take(&mut prepared.endpoints);
+        let (run, kept_state) = self.launch(rule, prepared, rule_inputs, how).await?;
+        set_phase(rule, Phase::Running, "", 0);
+        let mut state = rule.status.edit();
+        state.last_start = self.clock.now();
+        state.warnings = warnings;
+        state.endpoints = endpoints;
+        state.metrics_source = MetricsSource::Live(run.metrics.clone());
+        self.runs.insert(id, run);
+        Ok(kept_state)
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
+    /// A failure takes the inputs off their sources again.
+    async fn launch(
+        &mut self,
+        rule: &Arc<Rule>,
+        prepared: Prepared,
+        rule_inputs: RuleInputs,
+        how: Launch,
+    ) -> Result<(Run, Kept)> {
+        match Run::launch(&self.context, rule, prepared, (rule_inputs, &mut self.sources), how) {
+            Ok(launched) => Ok(launched),
+            Err((mut rule_inputs, error)) => {
+                rule_inputs.detach(&mut self.sources).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Stops those of the rules that are running, side by side.
+    async fn halt(&mut self, ids: &[Text]) -> Vec<(Text, Stopped)> {
+        let mut stopping = Vec::new();
+        for id in ids {
+            let Some(run) = self.runs.remove(id) else { continue };
+            run.metrics.status.edit().phase = Phase::Stopping;
+            stopping.push((id.clone(), run.begin_stop(&mut self.sources).await));
+        }
+        let mut halted = Vec::new();
+        for (id, run) in stopping {
+            let stopped = run.finish(&self.context.checkpoints).await;
+            let metrics_source = MetricsSource::Final(stopped.metrics.metrics_snapshot().into());
+            let mut state = stopped.metrics.status.edit();
+            state.phase = Phase::Stopped;
+            state.last_stop = self.clock.now();
+            state.metrics_source = metrics_source;
+            drop(state);
+            halted.push((id, stopped));
+        }
+        halted
+    }
+
+    /// The rule has done its work. One from a file runs again at the next boot, as the file says.
+    fn retire(&mut self, rule: &Rule, reason: &str) {
+        self.timers.remove(rule.definition.id.as_str());
+        set_phase(rule, Phase::Stopped, reason, 0);
+        if rule.origin == Origin::Api {
+            rule.status.edit().triggered = Some(false);
+            self.stage_write(records::rule_write(&rule.definition, &rule.origin, Some(false)));
+        }
+    }
+
+    fn fail(&mut self, rule: &Rule, reason: &str) {
+        let id = Text::from(&rule.definition.id);
+        let now = self.clock.now();
+        tracing::error!(rule = %id, reason = ?reason, "a rule stopped");
+        let failures = {
+            let mut state = rule.status.edit();
+            let was_healthy = state.phase != Phase::Failed && now - state.last_start > HEALTHY_MILLIS;
+            state.failures_in_a_row = if was_healthy { 1 } else { state.failures_in_a_row.saturating_add(1) };
+            state.failures_in_a_row
+        };
+        let retry = self.options(rule).ok().and_then(|options| options.restart).map(|it| now + it.pause(failures));
+        if let Some(retry) = retry {
+            self.wake(&id, retry);
+        }
+        set_phase(rule, Phase::Failed, reason, retry.unwrap_or(0));
+    }
+
+    /// Has the rule reconciled again at `time`.
+    fn wake(&mut self, id: &Text, time: Timestamp) {
+        let clock = self.clock;
+        let events = self.context.events.clone();
+        let rule = id.clone();
+        let timer = async move {
+            clock.sleep_until(time).await;
+            _ = events.send(Event::Due { rule });
+        };
+        self.timers.insert(id.clone(), JoinSet::from_iter([timer]));
+    }
+}
+
+fn set_phase(rule: &Rule, phase: Phase, message: &str, next_start: Timestamp) {
+    let mut state = rule.status.edit();
+    state.phase = phase;
+    message.clone_into(&mut state.message);
+    state.next_start = next_start;
+}
