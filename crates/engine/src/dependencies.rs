@@ -56,6 +56,8 @@ pub struct Graph {
     exact: Readers,
     wild: Readers,
     divided_writers: RedBlackTreeSetSync<Text>,
+    /// The rules that ask to be durable.
+    durable: RedBlackTreeSetSync<Text>,
 }
 
 impl Graph {
@@ -69,6 +71,11 @@ impl Graph {
 
     pub fn rule_count(&self) -> usize {
         self.rules.size()
+    }
+
+    /// Whether any rule asks to be durable.
+    pub fn has_durable_rules(&self) -> bool {
+        !self.durable.is_empty()
     }
 
     /// The rules that write topics, and have only this node's part of their input.
@@ -87,6 +94,9 @@ impl Graph {
         if dependencies.partitioning.is_divided && !dependencies.writes.is_empty() {
             graph.divided_writers.insert_mut(rule.into());
         }
+        if dependencies.checkpoint_interval.is_some() && !dependencies.is_temp {
+            graph.durable.insert_mut(rule.into());
+        }
         graph.rules.insert_mut(rule.into(), dependencies);
         graph
     }
@@ -95,6 +105,7 @@ impl Graph {
         let Some(reads) = self.get(rule).map(|dependencies| dependencies.reads.clone()) else { return self };
         self.rules.remove_mut(rule);
         self.divided_writers.remove_mut(rule);
+        self.durable.remove_mut(rule);
         for address in reads {
             let readers = self.readers_mut(&address);
             match readers.get(&address).map(|rules| rules.remove(rule)).filter(|rules| !rules.is_empty()) {
@@ -191,6 +202,16 @@ mod tests {
         assert_eq!(graph.cycle("d", Edges::Possible), Some(vec!["d", "d"]));
         graph = graph.without("b");
         assert_eq!(graph.cycle("c", Edges::Possible), None);
+    }
+
+    #[test]
+    fn an_edit_leaves_the_graph_that_it_was_made_from_alone() {
+        let durable = Dependencies { checkpoint_interval: Some(Duration::from_secs(1)), ..Dependencies::default() };
+        let before = graph(&[("a", "x", "y"), ("b", "y", "x")]);
+        let after = before.clone().with("b", durable);
+        assert!(before.cycle("a", Edges::Certain).is_some() && !before.has_durable_rules());
+        assert!(after.cycle("a", Edges::Certain).is_none() && after.has_durable_rules());
+        assert!(!after.without("b").has_durable_rules());
     }
 
     #[test]

@@ -32,11 +32,11 @@ fn writes_to(dependencies: &Dependencies, space: Space, filter: &TopicFilter) ->
 impl Scope {
     pub fn of(catalog: &Catalog) -> Self {
         let mut scope = Self::default();
-        let (mut found, mut others): (Vec<_>, Vec<_>) =
-            catalog.graph().rules().filter(|(_, it)| !it.is_temp).partition(|(_, it)| it.checkpoint_interval.is_some());
-        if found.is_empty() {
+        if !catalog.graph().has_durable_rules() {
             return scope;
         }
+        let (mut found, mut others): (Vec<_>, Vec<_>) =
+            catalog.graph().rules().filter(|(_, it)| !it.is_temp).partition(|(_, it)| it.checkpoint_interval.is_some());
         others.retain(|(_, dependencies)| !dependencies.writes.is_empty());
         let mut tables: Vec<_> = catalog.relations().filter_map(|it| it.table.clone()).collect();
         let mut sought = HashSet::<Address>::default();

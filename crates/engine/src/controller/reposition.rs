@@ -14,6 +14,7 @@ use crate::queues::queue_stream;
 use crate::run::rule_of_source;
 
 impl Controller {
+    /// Has the rule `id` go on reading `stream` from where `input` says.
     pub(crate) async fn reposition(&mut self, id: &Text, stream: &str, input: &Map<String, Json>) -> Result<()> {
         let declared = self.catalog().declared(stream, None);
         let connector =
