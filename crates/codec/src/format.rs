@@ -1,11 +1,12 @@
 //! The payload formats, by the names that streams and sinks give them.
 
 use brooklet_core::data::did_you_mean;
-use brooklet_core::settings::SettingError;
+use brooklet_core::settings::{Props, SettingError};
 
 /// The most fields in a delimited line or a form. Each costs far more memory than its one byte.
 pub(super) const MAX_FIELDS: usize = 4096;
 
+/// How rows are written as a payload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
     #[default]
@@ -29,6 +30,39 @@ const FORMATS: [(&str, Format); 5] = [
 impl Format {
     pub fn names() -> [&'static str; FORMATS.len()] {
         FORMATS.map(|(name, _)| name)
+    }
+
+    /// Whether its payloads are text, which has an encoding and can be split into lines.
+    pub fn is_text(self) -> bool {
+        match self {
+            Self::Json | Self::Delimited | Self::UrlEncoded => true,
+            Self::Binary | Self::Protobuf | Self::Rows => false,
+        }
+    }
+
+    /// Whether it takes its columns from a message in a schema file.
+    pub fn needs_schema(self) -> bool {
+        self == Self::Protobuf
+    }
+
+    /// Whether a payload names and types its own columns, so that a stream's declared ones do not change its rows.
+    pub fn is_self_describing(self) -> bool {
+        self == Self::Json
+    }
+
+    /// Whether its rows are values with a delimiter between, under an optional header.
+    pub fn is_delimited(self) -> bool {
+        self == Self::Delimited
+    }
+
+    /// Whether the text of a `dataTemplate` can be sent as a payload as it is.
+    pub fn takes_template_text(self) -> bool {
+        matches!(self, Self::Json | Self::Delimited)
+    }
+
+    /// The format that a sink's properties name, which are left for the encoder. `None` where they name no known one.
+    pub fn of_sink(props: &Props) -> Option<Self> {
+        Self::parse(props.peek("format")?.as_str()?).ok()
     }
 
     /// In any case. An empty name means JSON.

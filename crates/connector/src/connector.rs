@@ -8,7 +8,7 @@ use brooklet_store::StoreError;
 
 use crate::lookup::{Built, LookupSource, Wanted};
 use crate::{
-    BoxFuture, BrokerAccess, Bucket, BucketDefinition, ConnectorContext, Descriptor, Sink, SinkContext, Source,
+    BoxFuture, BrokerAccess, Bucket, BucketDefinition, ConnectorContext, Descriptor, Role, Sink, SinkContext, Source,
     SourceContext, SourceOffset,
 };
 
@@ -54,8 +54,8 @@ pub trait Connector: Send + Sync {
     }
 
     /// Refuses the properties of a named connection that could never be made.
-    fn check_connection(&self, _props: &mut Props) -> Result<(), SettingError> {
-        Ok(())
+    fn check_connection(&self, props: &mut Props) -> Result<(), SettingError> {
+        self.descriptor().properties(Role::Connection).try_for_each(|property| property.check(props))
     }
 
     /// Tries to reach the system that `props` describe, and to log in.

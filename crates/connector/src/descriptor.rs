@@ -2,6 +2,8 @@
 
 use brooklet_codec::TargetKind;
 
+use crate::{Property, PropertyGroup};
+
 /// A use to which a type of connector can be put.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -28,13 +30,15 @@ pub enum Medium {
     Local,
 }
 
-/// The names, roles and capabilities of one type of connector.
+/// The names, roles, properties and capabilities of one type of connector.
 #[derive(Debug)]
 pub struct Descriptor {
     /// As an action or a connection spells it. A stream's `TYPE` may be in any case.
     pub name: &'static str,
     pub roles: &'static [Role],
     pub medium: Medium,
+    /// Those of its sources, sinks and connections, without the ones that the engine and the formats take.
+    pub property_groups: &'static [PropertyGroup],
     /// The words for it in a dictionary's `SOURCE(…)`: each kind's name, and then its aliases.
     pub dictionary_kinds: &'static [&'static [&'static str]],
     /// The keys that `meta()` finds on its rows.
@@ -59,6 +63,7 @@ impl Descriptor {
             name,
             roles,
             medium,
+            property_groups: &[],
             dictionary_kinds: &[],
             metadata_keys: &[],
             target_kind: TargetKind::Other,
@@ -71,6 +76,10 @@ impl Descriptor {
 
     pub fn has_role(&self, role: Role) -> bool {
         self.roles.contains(&role)
+    }
+
+    pub fn properties(&self, role: Role) -> impl Iterator<Item = &'static Property> + use<> {
+        self.property_groups.iter().filter(move |group| group.roles.contains(&role)).flat_map(|group| group.properties)
     }
 
     /// The name of the dictionary kind that `word` stands for, in any case.

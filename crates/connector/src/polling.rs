@@ -1,7 +1,10 @@
 //! The task of a source that fetches its own input.
 
+use std::time::Duration;
+
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio::time::{Interval, MissedTickBehavior};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{BoxFuture, OpenSource, SourceOffset};
@@ -9,6 +12,32 @@ use super::{BoxFuture, OpenSource, SourceOffset};
 /// The offset of the latest checkpoint.
 pub type Commits = watch::Receiver<SourceOffset>;
 
+/// The moments at which a source polls: one at once, and then one for each interval until it is stopped.
+pub struct Ticks {
+    interval: Interval,
+    stop: CancellationToken,
+}
+
+impl Ticks {
+    /// `when_late` says where the next tick falls after a poll that took longer than `interval`.
+    pub fn new(interval: Duration, when_late: MissedTickBehavior, stop: CancellationToken) -> Self {
+        let mut interval = tokio::time::interval(interval);
+        interval.set_missed_tick_behavior(when_late);
+        Self { interval, stop }
+    }
+
+    /// Waits for the next tick. False once the source is to stop, even if a tick is due.
+    pub async fn wait(&mut self) -> bool {
+        !self.stop.is_cancelled() && self.stop.run_until_cancelled(self.interval.tick()).await.is_some()
+    }
+
+    /// Puts the next tick `pause` from now.
+    pub fn retry_after(&mut self, pause: Duration) {
+        self.interval.reset_after(pause);
+    }
+}
+
+/// The task of an open source.
 struct Polling {
     commits: watch::Sender<SourceOffset>,
     task: JoinHandle<Option<SourceOffset>>,

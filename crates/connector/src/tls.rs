@@ -9,6 +9,21 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
+use crate::Property;
+use crate::PropertyType::{Flag, Text};
+
+/// Those that [`Tls::take`] reads.
+pub const PROPERTIES: &[Property] = &[
+    Property::new("rootCaPath", Text, "The authorities to trust, in PEM"),
+    Property::new("certificationPath", Text, "A client certificate, in PEM"),
+    Property::new("privateKeyPath", Text, "The certificate's unencrypted key, in PEM"),
+    Property::new("rootCARaw", Text, "The text of `rootCaPath`, in base64"),
+    Property::new("certificationRaw", Text, "The text of `certificationPath`, in base64"),
+    Property::new("privateKeyRaw", Text, "The text of `privateKeyPath`, in base64").secret(),
+    Property::new("insecureSkipVerify", Flag, "Accept any certificate"),
+    Property::new("tlsMinVersion", Text, "The oldest version to offer"),
+];
+
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Tls {
     roots: Option<Pem>,

@@ -10,7 +10,12 @@ mod document;
 mod headers;
 #[cfg(all(test, feature = "databases", feature = "redis", feature = "http", feature = "server"))]
 mod lookup_tests;
+#[cfg(all(test, any(feature = "databases", feature = "redis")))]
+#[path = "../../../tests/integration/servers.rs"]
+mod servers;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 use brooklet_connector::{Descriptor, Registry};
 use brooklet_store::StoreError;
@@ -18,8 +23,8 @@ pub use setup::{Listening, Setup};
 
 /// Declares the module of each folder, and registers its connectors.
 ///
-/// A folder has a `register` function, and a `descriptor` module that lists its types in `ALL`. Without the folder's
-/// cargo feature only that module is compiled, so that its types are refused by name.
+/// A folder has a `register` function, a `descriptor` module that lists its types in `ALL`, and a `contract` module
+/// with its tests. Without the folder's cargo feature only `descriptor` is compiled, so that its types are refused by name.
 macro_rules! connectors {
     ($($visibility:vis mod $folder:ident $(if $feature:literal)?;)*) => {
         $(connectors!(@module $visibility $folder $($feature)?);)*
@@ -36,12 +41,21 @@ macro_rules! connectors {
             [$($folder::descriptor::ALL),*].into_iter().flatten().copied()
         }
     };
+    // So that a folder without the shared test does not compile.
+    (@contract $folder:ident) => {
+        #[cfg(test)]
+        #[allow(unused_imports)]
+        use self::$folder::contract as _;
+    };
     (@module $visibility:vis $folder:ident) => {
         $visibility mod $folder;
+        connectors!(@contract $folder);
     };
     (@module $visibility:vis $folder:ident $feature:literal) => {
         #[cfg(feature = $feature)]
         $visibility mod $folder;
+        #[cfg(feature = $feature)]
+        connectors!(@contract $folder);
 
         #[cfg(not(feature = $feature))]
         mod $folder {

@@ -71,7 +71,7 @@ impl Decoding {
         let mut embedded = take_embedded(props)?;
         if let Some((_, inner)) = &mut embedded {
             // The stream's own SCHEMAID serves the payload where nothing else needs it.
-            let is_free = inner.format == Format::Protobuf && syntax.format != Format::Protobuf;
+            let is_free = inner.format.needs_schema() && !syntax.format.needs_schema();
             let id = match props.take("payloadSchemaId")? {
                 None if is_free => props.take("schemaId")?,
                 own => own,
@@ -114,7 +114,7 @@ impl Decoding {
     /// Whether streams that declare different columns would get different rows from one payload.
     pub fn depends_on_columns(&self) -> bool {
         let innermost = self.embedded.as_ref().map_or(&self.syntax, |(_, inner)| inner);
-        innermost.format != Format::Json
+        !innermost.format.is_self_describing()
     }
 
     /// For a source that decompresses a whole file, and not each payload in it.

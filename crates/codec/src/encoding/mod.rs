@@ -198,7 +198,7 @@ impl Batching {
         let message = schemas.take_message(format, "schemaId", props)?;
         let delimiter: Text = props.take_or("delimiter", ",".to_owned())?.into();
         let has_header = props.take_or("hasHeader", false)?;
-        if format != Format::Delimited && (has_header || delimiter != ",") {
+        if !format.is_delimited() && (has_header || delimiter != ",") {
             props.warn_about("delimiter", "`delimiter` and `hasHeader` have no effect unless `format` is delimited");
         }
         let linger = props.take::<Duration>("lingerInterval")?.filter(|linger| !linger.is_zero());
@@ -206,7 +206,7 @@ impl Batching {
             format,
             message,
             delimiter,
-            has_header: has_header && format == Format::Delimited,
+            has_header: has_header && format.is_delimited(),
             batch_size: props.take("batchSize")?.filter(|&size| size > 0),
             linger: linger.map(|linger| linger.as_millis() as Timestamp),
             compression: Compression::take(props, "compression")?,

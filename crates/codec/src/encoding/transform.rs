@@ -8,8 +8,8 @@ use indexmap::IndexSet;
 
 use super::Settings;
 use crate::encoder::Item;
+use crate::json;
 use crate::template::Input;
-use crate::{Format, json};
 
 #[derive(Debug)]
 pub enum Selection {
@@ -67,8 +67,7 @@ pub struct Transform {
 
 impl Transform {
     pub fn new(settings: Arc<Settings>) -> Self {
-        let is_text =
-            settings.batching.as_ref().is_some_and(|it| matches!(it.format, Format::Json | Format::Delimited));
+        let is_text = settings.batching.as_ref().is_some_and(|it| it.format.takes_template_text());
         let is_verbatim = is_text && settings.data_field.is_none() && settings.selection.is_none();
         let (text, parser, layouts, values) = Default::default();
         Self { settings, is_verbatim, text, parser, layouts, values, failed_rows: Vec::new() }

@@ -112,7 +112,7 @@ impl Schemas {
         property: &'static str,
         props: &mut Props,
     ) -> Result<Option<MessageType>, SettingError> {
-        if format != Format::Protobuf {
+        if !format.needs_schema() {
             props.disregard(property, "the format is not protobuf");
             return Ok(None);
         }

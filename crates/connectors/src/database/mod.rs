@@ -3,6 +3,8 @@
 //! Invariant: no message from here quotes a URL, which may hold a password.
 
 mod connector;
+#[cfg(test)]
+pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod driver;
 mod kind;

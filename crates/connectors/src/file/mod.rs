@@ -5,6 +5,8 @@
 mod append;
 mod columns;
 mod connector;
+#[cfg(test)]
+pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod dictionary;
 mod disposal;

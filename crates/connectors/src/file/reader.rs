@@ -40,7 +40,7 @@ pub struct Layout {
 
 impl Layout {
     fn is_text(&self) -> bool {
-        !matches!(self.decoding.format(), Format::Binary | Format::Protobuf)
+        self.decoding.format().is_text()
     }
 
     fn plain_bytes(&self, path: &Path, ending: EndOfFile) -> io::Result<Reader> {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use brooklet_codec::Format;
 use brooklet_codec::compression::Compression;
 use brooklet_codec::csv::Syntax;
 use brooklet_codec::{HEADER_ATTRIBUTE, excerpt};
@@ -89,8 +90,7 @@ pub fn sink(props: &mut Props, roots: &FileRoots, clock: Clock) -> Result<Box<dy
     let delimiter = peek(props, "delimiter")?.and_then(|it| String::from_prop(&it)).unwrap_or_else(|| ",".to_owned());
     let has_fields = props.peek("fields").and_then(Json::as_array).is_some_and(|fields| !fields.is_empty());
     let is_verbatim = props.peek("dataTemplate").is_some() && !has_fields && props.peek("dataField").is_none();
-    let is_delimited =
-        props.peek("format").and_then(Json::as_str).is_some_and(|it| it.eq_ignore_ascii_case("delimited"));
+    let is_delimited = Format::of_sink(props).is_some_and(Format::is_delimited);
     let has_csv_name = [".csv", ".tsv"].iter().any(|extension| path.to_lowercase().ends_with(extension));
     let is_csv = framing.file_type == FileType::Csv || (has_csv_name && (is_delimited || is_verbatim));
     Ok(Box::new(FileSink(Arc::new(Config {

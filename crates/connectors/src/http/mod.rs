@@ -6,6 +6,8 @@ mod body;
 mod caller;
 mod client;
 mod connector;
+#[cfg(test)]
+pub(crate) mod contract;
 mod credentials;
 pub(crate) mod descriptor;
 mod dictionary;

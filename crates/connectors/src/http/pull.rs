@@ -104,9 +104,9 @@ impl Pull {
         stop: CancellationToken,
     ) -> Option<SourceOffset> {
         let mut decoder = self.decoding.decoder();
-        let mut ticks = tokio::time::interval(if self.interval.is_zero() { RETRY } else { self.interval });
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        while !stop.is_cancelled() && stop.run_until_cancelled(ticks.tick()).await.is_some() {
+        let interval = if self.interval.is_zero() { RETRY } else { self.interval };
+        let mut ticks = polling::Ticks::new(interval, MissedTickBehavior::Skip, stop.clone());
+        while ticks.wait().await {
             let now = self.clock.now();
             let fields = position.fields(now, self.interval);
             match stop.run_until_cancelled(self.query.ask(&fields)).await {

@@ -4,6 +4,8 @@
 //! nor send codes to a terminal.
 
 mod connector;
+#[cfg(test)]
+pub(crate) mod contract;
 pub(crate) mod descriptor;
 
 use std::fmt::{self, Write};

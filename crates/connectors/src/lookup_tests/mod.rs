@@ -3,8 +3,6 @@
 mod databases;
 mod documents;
 mod redis;
-#[path = "../../../../tests/integration/servers.rs"]
-mod servers;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,15 +13,12 @@ use brooklet_connector::lookup::Wanted;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{DataType, Schema, Text};
 use brooklet_core::settings::{Limits, Props, SettingError};
-use brooklet_store::Store;
 use brooklet_table::Lookup;
 use brooklet_table::dictionary::testing::{ask, ask_for, config, schema};
 use brooklet_table::dictionary::{Dictionary, DictionaryConfig, Layout, OnOutage};
 use serde_json::{Value as Json, json};
 
-use self::servers::{PASSWORD, Product, Server};
-use crate::Setup;
-use crate::mqtt::DefaultBroker;
+use crate::servers::{PASSWORD, Product, Server};
 
 const CACHE: Layout = Layout::Cache { keys: 10_000, keeps_absent: true };
 
@@ -70,14 +65,7 @@ impl Subject {
             zone: &jiff::tz::TimeZone::UTC,
         };
         let mut props = Props::new(self.props.as_object().unwrap());
-        let setup = Setup {
-            store: Store::in_memory(),
-            clock: Clock::Wall,
-            limits,
-            default_broker: DefaultBroker::Absent,
-            push: None,
-        };
-        let registry = crate::registry(setup).unwrap();
+        let registry = crate::tests::registry(None);
         let source = match &self.datasource {
             Some(datasource) => registry.find(Role::Lookup, self.kind)?.lookup(datasource, &mut props, wanted)?.source,
             None => registry.dictionary(self.kind, &mut props, wanted)?,

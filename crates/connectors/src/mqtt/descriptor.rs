@@ -1,13 +1,44 @@
 //! What is known of the mqtt type in any build.
 
 use brooklet_codec::TargetKind;
-use brooklet_connector::{Descriptor, Medium, Role};
+use brooklet_connector::PropertyType::{Count, Flag, Object, Text};
+use brooklet_connector::{Descriptor, Medium, Property, PropertyGroup, Role, tls};
 
 pub const ALL: &[&Descriptor] = &[&MQTT];
 
 pub const MQTT: Descriptor = Descriptor {
+    property_groups: &[
+        PropertyGroup { roles: &[Role::Source, Role::Sink, Role::Connection], properties: OF_CONNECTION },
+        PropertyGroup { roles: &[Role::Source, Role::Sink, Role::Connection], properties: tls::PROPERTIES },
+        PropertyGroup { roles: &[Role::Source], properties: OF_SOURCE },
+        PropertyGroup { roles: &[Role::Sink], properties: OF_SINK },
+    ],
     metadata_keys: &["topic", "qos", "messageId", "properties"],
     target_kind: TargetKind::Topic,
     intrusive_properties: &["clientid", "enableClientSession", "sessionExpiryIntervalSeconds"],
     ..Descriptor::new("mqtt", &[Role::Source, Role::Sink, Role::Connection], Medium::Broker)
 };
+
+const OF_CONNECTION: &[Property] = &[
+    Property::new("server", Text, "The broker's address"),
+    Property::new("protocolVersion", Text, "The version of MQTT to speak").with_default("3.1.1"),
+    Property::new("clientid", Text, "The client's id, which is otherwise random"),
+    Property::new("username", Text, "The name to log in with"),
+    Property::new("password", Text, "The password to log in with").secret(),
+    Property::new("enableClientSession", Flag, "Have the broker keep the session while the client is away")
+        .with_default("false"),
+    Property::new("sessionExpiryIntervalSeconds", Count, "How long a version 5 broker keeps the session"),
+    Property::new("keepAliveSeconds", Count, "The longest silence on a sound connection").with_default("30"),
+];
+
+const OF_SOURCE: &[Property] = &[
+    Property::new("qos", Count, "The QoS of the subscription").with_default("1"),
+    Property::new("eofMessage", Text, "A payload, in base64, that ends the stream"),
+];
+
+const OF_SINK: &[Property] = &[
+    Property::new("topic", Text, "The topic, which may be a template"),
+    Property::new("qos", Count, "The QoS of each message").with_default("0"),
+    Property::new("retained", Flag, "Have the broker retain each message").with_default("false"),
+    Property::new("properties", Object, "User properties, whose values may be templates"),
+];

@@ -7,6 +7,8 @@
 mod built_in;
 mod config;
 mod connector;
+#[cfg(test)]
+pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod filter;
 mod logged;

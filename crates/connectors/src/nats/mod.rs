@@ -7,6 +7,8 @@ mod bucket;
 mod connection;
 mod connector;
 mod consumer;
+#[cfg(test)]
+pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod publishing;
 mod reading;

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Subject;
+use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::data::{BATCH_ROWS, Batch, RowError, Timestamp};
 use brooklet_core::settings::{Props, SettingError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::RETRIES;
@@ -175,24 +175,40 @@ struct Reader<'a> {
     is_live: bool,
 }
 
+/// A reader's way to its stream, which makes a new consumer after each failure.
+struct StreamLink<'a, 'r> {
+    reader: &'a mut Reader<'r>,
+    connectivity: &'a Connectivity,
+    /// What opening found amiss, for the rule's errors.
+    notices: Batch,
+}
+
+impl Link for StreamLink<'_, '_> {
+    type Session = Consumer;
+
+    const BACKOFF: Backoff = RETRIES;
+
+    async fn connect(&mut self) -> Result<Consumer, Interruption> {
+        Ok(self.reader.open(self.connectivity, &mut self.notices).await?)
+    }
+
+    async fn serve(&mut self, consumer: Consumer, stop: &CancellationToken) -> Result<(), Interruption> {
+        self.connectivity.up();
+        Ok(self.reader.forward(consumer, std::mem::take(&mut self.notices), stop).await?)
+    }
+
+    fn report_down(&mut self, reason: String) {
+        self.connectivity.down(reason);
+    }
+}
+
 impl Reader<'_> {
     fn is_in_group(&self) -> bool {
         self.durable.is_some() && self.config.reading.group.is_some()
     }
 
     async fn run(&mut self, connectivity: &Connectivity, stop: &CancellationToken) {
-        let (mut retry, mut notices) = (RETRIES, Batch::default());
-        while let Some(opened) = stop.run_until_cancelled(self.open(connectivity, &mut notices)).await {
-            let outcome = match opened {
-                Ok(consumer) => {
-                    connectivity.up();
-                    self.forward(consumer, std::mem::take(&mut notices), (stop, &mut retry)).await
-                }
-                Err(failure) => Err(failure),
-            };
-            outcome.unwrap_or_else(|failure| connectivity.down(failure));
-            stop.run_until_cancelled(sleep(retry.next_pause())).await;
-        }
+        stay_connected(&mut StreamLink { reader: self, connectivity, notices: Batch::default() }, stop).await;
     }
 
     async fn open(&mut self, connectivity: &Connectivity, notices: &mut Batch) -> Result<Consumer, String> {
@@ -265,7 +281,7 @@ impl Reader<'_> {
         &mut self,
         mut consumer: Consumer,
         mut rows: Batch,
-        (stop, retry): (&CancellationToken, &mut Backoff),
+        stop: &CancellationToken,
     ) -> Result<(), String> {
         let (mut decoder, is_in_group) = (self.config.reading.decoding.decoder(), self.is_in_group());
         let Some(position) = &mut self.position else { return Ok(()) };
@@ -278,7 +294,6 @@ impl Reader<'_> {
             }
             let Some(ready) = stop.run_until_cancelled(consumer.next(BATCH_ROWS)).await else { return Ok(()) };
             let (ready, now) = (ready?, self.config.reading.clock.now());
-            retry.reset();
             is_behind = ready.last().is_some_and(|last| last.pending > 0);
             let Some(last) = ready.last() else { continue };
             (position.sequence, position.time, position.batch) = (last.sequence, last.time, position.batch + 1);

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
+use brooklet_core::backoff::Backoff;
 use brooklet_core::data::{BATCH_ROWS, Batch, RowError};
 use brooklet_core::settings::Props;
 use futures_util::StreamExt;
 use futures_util::stream::{SelectAll, select_all};
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, WAITING_MESSAGES};
@@ -62,23 +63,38 @@ impl Subscription {
     ) -> Box<dyn OpenSource> {
         let reading = self.0.clone();
         polling::spawn(|stop| async move {
-            let mut retry = RETRIES;
-            while let Some(subscribed) = stop.run_until_cancelled(subscribe(&reading, group.as_ref())).await {
-                let outcome = match subscribed {
-                    Ok(subscribed) => {
-                        retry.reset();
-                        connectivity.up();
-                        outlet.caught_up();
-                        forward(&reading, subscribed, &*outlet, &stop).await
-                    }
-                    Err(failure) => Err(failure),
-                };
-                outcome.unwrap_or_else(|failure| connectivity.down(failure));
-                outlet.caught_up();
-                stop.run_until_cancelled(sleep(retry.next_pause())).await;
-            }
+            stay_connected(&mut Reader { reading, group, outlet, connectivity }, &stop).await;
             None
         })
+    }
+}
+
+/// An open source, which subscribes again after each failure.
+struct Reader {
+    reading: Arc<Reading>,
+    group: Option<String>,
+    outlet: Arc<dyn Outlet>,
+    connectivity: Arc<Connectivity>,
+}
+
+impl Link for Reader {
+    type Session = Subscribed;
+
+    const BACKOFF: Backoff = RETRIES;
+
+    async fn connect(&mut self) -> Result<Subscribed, Interruption> {
+        Ok(subscribe(&self.reading, self.group.as_ref()).await?)
+    }
+
+    async fn serve(&mut self, subscribed: Subscribed, stop: &CancellationToken) -> Result<(), Interruption> {
+        self.connectivity.up();
+        self.outlet.caught_up();
+        Ok(forward(&self.reading, subscribed, &*self.outlet, stop).await?)
+    }
+
+    fn report_down(&mut self, reason: String) {
+        self.connectivity.down(reason);
+        self.outlet.caught_up();
     }
 }
 

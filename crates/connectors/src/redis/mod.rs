@@ -1,6 +1,8 @@
 //! Redis: lookups, the sink that sets keys, and publishing and subscribing.
 
 mod connector;
+#[cfg(test)]
+pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod lookup;
 mod publish;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_codec::{Decoder, Decoding};
+use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Meta, RowError, Text};
@@ -15,14 +16,12 @@ use brooklet_core::settings::{Limits, Props, SettingError};
 use redis::{Client, ConnectionAddr};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{CONNECT_TIMEOUT, REPLY_TIMEOUT, take_client};
 use brooklet_connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
 const MAX_LINE_LENGTH: u64 = 4096;
 /// A message has the most: its kind, the pattern, the channel and the payload.
 const MAX_PARTS: u64 = 4;
@@ -73,25 +72,37 @@ impl Source for Subscriber {
     ) -> Box<dyn OpenSource> {
         let config = self.0.clone();
         polling::spawn(|stop| async move {
-            let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
-            while let Some(subscribed) = stop.run_until_cancelled(Subscription::open(&config)).await {
-                let outcome = match subscribed {
-                    Ok(subscription) => {
-                        backoff.reset();
-                        connectivity.up();
-                        outlet.caught_up();
-                        subscription.forward(&*outlet, &stop).await
-                    }
-                    Err(error) => Err(error),
-                };
-                if let Err(error) = outcome {
-                    connectivity.down(format_args!("cannot read from Redis: {error}"));
-                    outlet.caught_up();
-                }
-                stop.run_until_cancelled(sleep(backoff.next_pause())).await;
-            }
+            stay_connected(&mut Reader { config: &config, outlet: &*outlet, connectivity: &connectivity }, &stop).await;
             None
         })
+    }
+}
+
+/// An open source, which subscribes again after each failure.
+struct Reader<'a> {
+    config: &'a Config,
+    outlet: &'a dyn Outlet,
+    connectivity: &'a Connectivity,
+}
+
+impl<'a> Link for Reader<'a> {
+    type Session = Subscription<'a>;
+
+    const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+
+    async fn connect(&mut self) -> Result<Self::Session, Interruption> {
+        Subscription::open(self.config).await.map_err(|error| error.to_string().into())
+    }
+
+    async fn serve(&mut self, subscription: Self::Session, stop: &CancellationToken) -> Result<(), Interruption> {
+        self.connectivity.up();
+        self.outlet.caught_up();
+        subscription.forward(self.outlet, stop).await.map_err(|error| error.to_string().into())
+    }
+
+    fn report_down(&mut self, reason: String) {
+        self.connectivity.down(format_args!("cannot read from Redis: {reason}"));
+        self.outlet.caught_up();
     }
 }
 

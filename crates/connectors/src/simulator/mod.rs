@@ -1,6 +1,8 @@
 //! A source that plays a list of rows, one for each tick and the first at once.
 
 mod connector;
+#[cfg(test)]
+pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod lookup;
 
@@ -65,9 +67,8 @@ impl Source for Simulator {
         connectivity.up();
         outlet.caught_up();
         polling::spawn(|stop| async move {
-            let mut ticks = tokio::time::interval(interval);
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            while !stop.is_cancelled() && stop.run_until_cancelled(ticks.tick()).await.is_some() {
+            let mut ticks = polling::Ticks::new(interval, MissedTickBehavior::Delay, stop);
+            while ticks.wait().await {
                 outlet.send(Batch::of_rows([&rows[next]], Envelope::at(clock.now()))).await;
                 next = (next + 1) % rows.len();
                 if next == 0 && !repeats {

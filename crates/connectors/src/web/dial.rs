@@ -6,18 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, Uri};
+use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::settings::{Limits, Props, SettingError};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_tungstenite::tungstenite::Error;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tokio_util::either::Either;
+use tokio_util::sync::CancellationToken;
 
 use super::CLOSE_TIMEOUT;
 use super::hub::{ConnectOutcome, Hub};
@@ -26,8 +28,6 @@ use crate::headers::{fixed_headers, take_headers};
 use brooklet_connector::tls::{Tls, with_remedy};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(2);
 const NOT_IN_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#');
 
 type Socket = WebSocketStream<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
@@ -72,25 +72,8 @@ impl Dial {
     }
 
     pub async fn keep_connected(self: Arc<Self>, hub: Arc<Hub>, limits: Limits) {
-        let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
         hub.closed.run_until_cancelled(hub.begun.cancelled()).await;
-        while !hub.closed.is_cancelled()
-            && let Some(outcome) = hub.closed.run_until_cancelled(self.connect(&limits)).await
-        {
-            match outcome {
-                Ok(socket) => {
-                    let (session, since) = (Session::new(hub.clone()), Instant::now());
-                    hub.report(Ok(()));
-                    hub.report(Err(session.run(socket).await));
-                    // A server that hangs up at once gets the same pauses as one that is down.
-                    if since.elapsed() > MAX_PAUSE {
-                        backoff.reset();
-                    }
-                }
-                Err(reason) => hub.report(Err(reason)),
-            }
-            hub.closed.run_until_cancelled(sleep(backoff.next_pause())).await;
-        }
+        stay_connected(&mut Dialing { dial: self, hub: hub.clone(), limits }, &hub.closed).await;
     }
 
     pub async fn probe(&self, limits: &Limits) -> ConnectOutcome {
@@ -130,5 +113,33 @@ impl Dial {
             Err(Error::Utf8(_)) => Err("`requestHeader` must be ASCII text".into()),
             Err(other) => Err(other.into()),
         }
+    }
+}
+
+/// A hub's way to the server that it dials.
+struct Dialing {
+    dial: Arc<Dial>,
+    hub: Arc<Hub>,
+    limits: Limits,
+}
+
+impl Link for Dialing {
+    type Session = Socket;
+
+    const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+
+    async fn connect(&mut self) -> Result<Socket, Interruption> {
+        Ok(self.dial.connect(&self.limits).await?)
+    }
+
+    /// The session ends by itself when its hub is closed.
+    async fn serve(&mut self, socket: Socket, _: &CancellationToken) -> Result<(), Interruption> {
+        let session = Session::new(self.hub.clone());
+        self.hub.report(Ok(()));
+        Err(session.run(socket).await.into())
+    }
+
+    fn report_down(&mut self, reason: String) {
+        self.hub.report(Err(reason));
     }
 }

@@ -4,6 +4,8 @@
 //! one listener. Invariant: a socket is open only while some running rule has a use for it.
 
 mod connector;
+#[cfg(test)]
+pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod dial;
 mod hub;

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::Format;
 use brooklet_core::data::EncodedMessages;
 use brooklet_core::settings::Props;
 use bytes::Bytes;
@@ -38,14 +39,9 @@ struct OpenSink(Membership, SendOptions);
 
 impl SocketSink {
     pub fn new(web: Arc<Web>, address: Address, is_cached: bool, props: &Props) -> Self {
-        let is = |name, words: &[&str]| {
-            props
-                .peek(name)
-                .and_then(|it| it.as_str())
-                .map(|given| words.iter().any(|it| it.eq_ignore_ascii_case(given)))
-        };
-        let is_binary =
-            is("format", &["binary", "protobuf"]) == Some(true) || is("compression", &["none"]) == Some(false);
+        let compression = props.peek("compression").and_then(|it| it.as_str());
+        let is_compressed = compression.is_some_and(|it| !it.eq_ignore_ascii_case("none"));
+        let is_binary = is_compressed || Format::of_sink(props).is_some_and(|format| !format.is_text());
         let is_server = matches!(address, Address::Served { .. });
         Self { web, address, manner: SendOptions { is_server, keeps_messages: is_cached || !is_server, is_binary } }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use brooklet_core::backoff::Backoff;
 use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::{FromProp, Props, SettingError};
 use brooklet_plan::PlanOptions;
@@ -147,9 +148,9 @@ impl RestartStrategy {
 
     /// How many milliseconds to wait after the rule has failed `failures` times in a row.
     pub fn pause(self, failures: u32) -> i64 {
-        const MIN_PAUSE_MILLIS: f64 = 100.0;
-        let grown = self.delay.as_millis() as f64 * self.multiplier.powf(f64::from(failures.saturating_sub(1)));
-        let pause = grown.min(self.max_delay.max(self.delay).as_millis() as f64);
-        (pause * (1.0 + self.jitter * (2.0 * fastrand::f64() - 1.0))).max(MIN_PAUSE_MILLIS) as i64
+        const MIN_PAUSE: Duration = Duration::from_millis(100);
+        let backoff = Backoff::new(self.delay, self.max_delay.max(self.delay));
+        let pause = backoff.with_multiplier(self.multiplier).with_jitter(self.jitter).pause_after(failures);
+        pause.max(MIN_PAUSE).as_millis() as i64
     }
 }

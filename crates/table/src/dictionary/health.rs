@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use brooklet_core::backoff::Backoff;
 use brooklet_core::data::{RowError, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(2);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -39,7 +39,7 @@ pub(super) struct Health {
 #[derive(Debug, Default)]
 struct Queries {
     metrics_snapshot: Report,
-    pause: Duration,
+    failures_in_a_row: u32,
     next_try: Option<Instant>,
 }
 
@@ -52,17 +52,18 @@ impl Health {
 
     pub fn record(&self, started: Instant, now: Timestamp, failure: Option<RowError>) {
         let took = started.elapsed();
-        let Queries { metrics_snapshot, pause, next_try } = &mut *self.queries.lock();
+        let Queries { metrics_snapshot, failures_in_a_row, next_try } = &mut *self.queries.lock();
         metrics_snapshot.queries += 1;
         metrics_snapshot.query_time += took;
         metrics_snapshot.longest_query = metrics_snapshot.longest_query.max(took);
         if failure.is_some() {
             metrics_snapshot.failures += 1;
-            *pause = (*pause * 2).clamp(FIRST_PAUSE, MAX_PAUSE);
-            *next_try = Some(started + took + *pause);
+            *failures_in_a_row = failures_in_a_row.saturating_add(1);
+            *next_try = Some(started + took + BACKOFF.pause_after(*failures_in_a_row));
         } else {
             metrics_snapshot.last_success = Some(now);
-            (*pause, *next_try) = (Duration::ZERO, None);
+            *failures_in_a_row = 0;
+            *next_try = None;
         }
         self.outage.send_if_modified(|known| {
             match (&*known, &failure) {

@@ -111,13 +111,12 @@ struct Poll {
 
 impl Poll {
     async fn run(mut self) -> Option<SourceOffset> {
-        let mut ticks = tokio::time::interval(self.config.interval);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while self.stop.run_until_cancelled(ticks.tick()).await.is_some() {
+        let mut ticks = polling::Ticks::new(self.config.interval, MissedTickBehavior::Delay, self.stop.clone());
+        while ticks.wait().await {
             if let Err(failure) = self.send_new_rows().await {
                 self.connectivity.down(format_args!("cannot read the database: {failure}"));
                 // A fault that lasts must not make a short interval flood the server with logins.
-                ticks.reset_after(self.config.interval.clamp(RETRY / 10, RETRY));
+                ticks.retry_after(self.config.interval.clamp(RETRY / 10, RETRY));
             }
             self.outlet.caught_up();
         }

@@ -6,11 +6,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::topic::TopicStatistics;
 use foldhash::HashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::inbound::Inbound;
 use super::outbound::{Job, Outbound};
@@ -21,10 +23,6 @@ use super::wire::{Ack, Incoming, ServerLimits};
 use crate::mqtt::config::Config;
 use brooklet_connector::{Connectivity, Outlet};
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const SLOWEST_RETRY: Duration = Duration::from_secs(3);
-/// A connection that lasts this long starts the back-off afresh.
-const STEADY: Duration = Duration::from_secs(5);
 /// How long an earlier connection with the same client id may take to say goodbye.
 const HANDOVER: Duration = Duration::from_secs(3);
 /// Ticks come twice in a keep-alive period, each with a ping.
@@ -74,6 +72,61 @@ pub fn random_client_id() -> String {
     format!("brooklet{}", &uuid::Uuid::new_v4().simple().to_string()[17..])
 }
 
+/// A connection's way to its broker, and what it keeps from one socket to the next.
+struct Dialing<'a> {
+    connection: &'a mut Connection,
+    client_id: String,
+    /// Whether the next socket asks for a clean session.
+    clean: bool,
+}
+
+/// A socket that the broker has accepted.
+struct Dialed {
+    socket: Socket,
+    config: Arc<Config>,
+    terms: ServerLimits,
+}
+
+impl Link for Dialing<'_> {
+    type Session = Dialed;
+
+    const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(3));
+
+    async fn connect(&mut self) -> Result<Dialed, Interruption> {
+        let config = self.connection.config.clone();
+        self.clean &= !config.resumes_session;
+        let dial = Socket::dial(&config, &self.client_id, self.clean, self.connection.payload_limit);
+        let (socket, terms) = self.connection.meanwhile(dial).await.ok_or(Interruption::Stopped)??;
+        self.clean &= config.session_expiry_seconds == 0;
+        Ok(Dialed { socket, config, terms })
+    }
+
+    async fn serve(&mut self, dialed: Dialed, _: &CancellationToken) -> Result<(), Interruption> {
+        let Dialed { mut socket, config, terms } = dialed;
+        let Err(loss) = self.connection.serve(&mut socket, &config, terms).await else {
+            socket.hang_up().await;
+            return Ok(());
+        };
+        self.connection.outbound.disconnected(&socket.output, matches!(loss, Loss::HungUp(_)));
+        match loss {
+            Loss::HungUp(reason) | Loss::GaveUp(reason) => Err(Interruption::Failed(reason)),
+            Loss::Outdated => {
+                socket.hang_up().await;
+                self.connection.inbound.disconnected("connecting again, to begin a persistent session", false);
+                Err(Interruption::Outdated)
+            }
+        }
+    }
+
+    fn report_down(&mut self, reason: String) {
+        self.connection.report_down(&reason);
+    }
+
+    async fn pause(&mut self, pause: Duration) -> Option<()> {
+        self.connection.meanwhile(sleep(pause)).await
+    }
+}
+
 impl Connection {
     pub fn new(
         config: Arc<Config>,
@@ -97,7 +150,10 @@ impl Connection {
     /// `session_lock` is held by whichever connection is using the client id.
     pub async fn run(mut self, session_lock: Arc<Mutex<()>>) {
         if let Some(_session_lock) = self.take_session_lock(session_lock).await {
-            self.stay_connected().await;
+            let client_id = self.config.client_id.clone().unwrap_or_else(random_client_id);
+            // It has no stop, and ends when its last member leaves.
+            stay_connected(&mut Dialing { connection: &mut self, client_id, clean: true }, &CancellationToken::new())
+                .await;
         }
         let (count, server) = (self.inbound.unclaimed(), &self.config.server);
         if count > 0 {
@@ -113,40 +169,6 @@ impl Connection {
         }
         self.report_down("a stream or sink with other connection settings has this `clientid`; make them the same");
         self.meanwhile(turn).await
-    }
-
-    async fn stay_connected(&mut self) -> Option<()> {
-        let client_id = self.config.client_id.clone().unwrap_or_else(random_client_id);
-        let mut clean = true;
-        let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
-        loop {
-            let config = self.config.clone();
-            clean &= !config.resumes_session;
-            let reason = match self.meanwhile(Socket::dial(&config, &client_id, clean, self.payload_limit)).await? {
-                Err(reason) => reason,
-                Ok((mut socket, terms)) => {
-                    clean &= config.session_expiry_seconds == 0;
-                    let since = Instant::now();
-                    let Err(loss) = self.serve(&mut socket, &config, terms).await else {
-                        socket.hang_up().await;
-                        return None;
-                    };
-                    if since.elapsed() >= STEADY {
-                        backoff.reset();
-                    }
-                    self.outbound.disconnected(&socket.output, matches!(loss, Loss::HungUp(_)));
-                    let (Loss::HungUp(reason) | Loss::GaveUp(reason)) = loss else {
-                        socket.hang_up().await;
-                        self.inbound.disconnected("connecting again, to begin a persistent session", false);
-                        continue;
-                    };
-                    reason
-                }
-            };
-            self.report_down(&reason);
-            // The jitter keeps a fleet of gateways from returning all at once.
-            self.meanwhile(sleep(backoff.next_pause().mul_f32(1.0 - fastrand::f32() / 4.0))).await?;
-        }
     }
 
     /// Takes commands until `work` is done. `None` if the last member leaves first.

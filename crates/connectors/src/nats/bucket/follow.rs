@@ -8,16 +8,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brooklet_codec::json::parse_value;
+use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, RowError, RowKind, Text, Timestamp, Value};
 use brooklet_table::{Change, RowNormalizer, Settled};
 use foldhash::HashMap;
-use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::entry::{key_text, key_values};
 use super::{KeyValue, OPERATION};
 use crate::nats::RETRIES;
-use crate::nats::connection::StreamState;
+use crate::nats::connection::{Connection, StreamInfo, StreamState};
 use crate::nats::consumer::{Consumer, Selection, Start, Stored};
 use brooklet_connector::{ConnectivityState, LocalCopy};
 
@@ -43,21 +44,35 @@ struct Follower {
 
 pub async fn follow(bucket: KeyValue, copy: Arc<LocalCopy>) {
     let mut follower = Follower { settler: bucket.form.settler(), bucket, copy, held: HashMap::default(), warnings: 0 };
-    let mut retry = RETRIES;
-    loop {
-        let Err(failure) = follower.read(&mut retry).await;
-        if follower.copy.connectivity.state() != ConnectivityState::Down {
-            let name = &follower.bucket.name;
-            tracing::warn!("the bucket `{name}` cannot be followed, so its copy stays as it is meanwhile: {failure}");
+    // It has no stop, and ends by being dropped.
+    stay_connected(&mut follower, &CancellationToken::new()).await;
+}
+
+impl Link for Follower {
+    type Session = (Connection, StreamInfo);
+
+    const BACKOFF: Backoff = RETRIES;
+
+    async fn connect(&mut self) -> Result<Self::Session, Interruption> {
+        Ok(self.bucket.connect().await?)
+    }
+
+    async fn serve(&mut self, (connection, info): Self::Session, _: &CancellationToken) -> Result<(), Interruption> {
+        let Err(failure) = self.read(connection, info).await;
+        Err(failure.into())
+    }
+
+    fn report_down(&mut self, reason: String) {
+        if self.copy.connectivity.state() != ConnectivityState::Down {
+            let name = &self.bucket.name;
+            tracing::warn!("the bucket `{name}` cannot be followed, so its copy stays as it is meanwhile: {reason}");
         }
-        follower.copy.connectivity.down(failure);
-        sleep(retry.next_pause()).await;
+        self.copy.connectivity.down(reason);
     }
 }
 
 impl Follower {
-    async fn read(&mut self, retry: &mut Backoff) -> Result<std::convert::Infallible, String> {
-        let (connection, info) = self.bucket.connect().await?;
+    async fn read(&mut self, connection: Connection, info: StreamInfo) -> Result<std::convert::Infallible, String> {
         let (stream, prefix) = (self.bucket.stream(), self.bucket.prefix());
         let of = Selection { stream: &stream, filter: &format!("{prefix}>") };
         // A bucket's history must not pass through a copy that rules are joining.
@@ -93,7 +108,6 @@ impl Follower {
             self.copy.reached.send_replace(reached);
             (self.copy.announce)().await;
             let ready = consumer.next(BATCH_ROWS).await?;
-            retry.reset();
             ready.iter().for_each(|stored| self.take(stored, &prefix));
             reached = ready.last().map_or(reached, |last| last.sequence.max(reached));
             is_at_end = ready.is_empty() || reached >= info.state.last_seq;
