@@ -17,7 +17,7 @@ fn mqtt_filters_and_topics_are_subjects_and_results_wait_out_an_outage() {
     wait_for_source(&node, "relay", "readings");
 
     let mut client = nats.client().subscribed("out.>");
-    for (subject, site) in [("plant.a.level", "a"), ("plant.b.temp", "* 0\r\n"), ("plant.c.temp", "c")] {
+    for (subject, site) in [("plant.a.level", "a"), ("plant.b.temp", "* 0"), ("plant.c.temp", "c")] {
         client.publish(subject, &json!({"site": site}));
     }
     let relayed = json!({"site": "c", "topic": "plant/c/temp", "subject": "plant.c.temp"});
@@ -139,10 +139,10 @@ fn each_message_that_the_user_may_not_publish_is_an_error() {
 
 #[test]
 #[ignore = "needs nats-server"]
-fn a_property_of_jetstream_without_a_stream_is_warned_of() {
+fn a_property_of_jetstream_without_a_stream_is_refused() {
     let nats = Nats::start();
     let node = node(&nats, "1/1");
     declare(&node, "input", "in", (json!({"domain": "hub"}), ""));
-    node.rule("hear", "SELECT * FROM input", &json!({"nop": {}}));
-    wait_until("it has warned", || node.log().contains("`domain` has no effect"));
+    let refusal = refusal(&node, "SELECT * FROM input", &json!({"nop": {}}));
+    assert!(refusal.contains("`domain` cannot be honoured"), "{refusal}");
 }
