@@ -12,6 +12,7 @@ use brooklet_plan::{Relation, RelationKind};
 use brooklet_sql::Object;
 use foldhash::HashMap;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value as Json;
 
@@ -20,7 +21,7 @@ use crate::ekuiper::status::rule_status;
 /// More cannot be read as a drawing.
 const MAX_RULES: usize = 200;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Flow {
     nodes: Vec<Node>,
@@ -28,8 +29,9 @@ pub struct Flow {
     omitted_rules: usize,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "FlowNodeKind")]
 enum Kind {
     Source,
     Topic,
@@ -39,7 +41,8 @@ enum Kind {
     Sink,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "FlowNode")]
 struct Node {
     id: String,
     kind: Kind,
@@ -55,7 +58,8 @@ struct Node {
     topics: Vec<Topics>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "FlowEdge")]
 struct Edge {
     from: String,
     to: String,
@@ -66,7 +70,7 @@ struct Edge {
 /// Some topics, and the type of connector that they belong to.
 struct Topics(Text, TopicFilter);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct TableSummary {
     name: Text,
     kind: &'static str,

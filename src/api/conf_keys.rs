@@ -1,5 +1,7 @@
 //! `/metadata`: named sets of connector properties, and trying a connection.
 
+use std::collections::BTreeMap;
+
 use axum::extract::{Path, State};
 use axum::response::Response;
 use brooklet_core::secrets::{Secrets, restore_props};
@@ -8,7 +10,7 @@ use serde_json::{Map, Value as Json};
 
 use super::Api;
 use super::reply::{self, JsonBody, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 use crate::ekuiper::connections;
 
 type Props = JsonBody<Map<String, Json>>;
@@ -23,6 +25,7 @@ pub fn routes() -> Routes {
             .read(&format!("GET {all}"), "List the named sets of properties", move |api, path, secrets| {
                 list(api, path, secrets, kind)
             })
+            .ok(Content::json::<BTreeMap<String, Map<String, Json>>>())
             .write(&format!("PUT {one}"), "Store a named set of properties", put)
             .write(&format!("DELETE {one}"), "Drop a named set of properties", move |api, path| {
                 set(api, path, kind, None)

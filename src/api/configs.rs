@@ -11,10 +11,12 @@ use tracing::level_filters::LevelFilter;
 
 use super::Api;
 use super::reply::{ApiError, JsonBody, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 
 pub fn routes() -> Routes {
-    Routes::default().write("PATCH /configs", "Change the log level or the time zone, until the server stops", change)
+    Routes::default()
+        .write("PATCH /configs", "Change the log level or the time zone, until the server stops", change)
+        .replying(StatusCode::NO_CONTENT, Content::EMPTY)
 }
 
 /// The level that is asked for, where `None` within is the configured one.

@@ -9,8 +9,8 @@ use serde_json::{Map, Value as Json};
 
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
-use super::routes::Routes;
-use crate::ekuiper::connections;
+use super::routes::{Content, Routes};
+use crate::ekuiper::connections::{self, Connection};
 
 const SUCCESS: &str = "success";
 
@@ -31,10 +31,15 @@ struct Listing {
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /connections", "List the named connections and their state", list)
+        .ok(Content::json::<Vec<Connection>>())
         .write("POST /connections", "Name a connection", create)
+        .replying(StatusCode::CREATED, Content::TEXT)
         .read("GET /connections/{id}", "A named connection and its state", show)
+        .ok(Content::json::<Connection>())
         .write("PUT /connections/{id}", "Change a connection that no running rule uses", update)
+        .ok(Content::TEXT)
         .write("DELETE /connections/{id}", "Drop a connection that no running rule uses", remove)
+        .ok(Content::TEXT)
 }
 
 async fn list(State(api): State<Api>, Query(listing): Query<Listing>, secrets: Secrets) -> Response {

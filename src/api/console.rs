@@ -3,14 +3,15 @@
 //! The files are the same for everyone and hold no data, so they need no credentials.
 
 use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
 
 use super::Api;
 use super::reply::{self, ApiError, Reply};
-use super::routes::Routes;
-use crate::overview;
+use super::routes::{Content, Routes};
+use crate::overview::{self, Flow, TableSummary};
 
 /// Only our own files run, nothing is fetched from elsewhere, and no other site may frame the page.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -50,10 +51,18 @@ pub fn routes() -> Routes {
     let tables = |State(api): State<Api>| async move { reply::json(&overview::table_summaries(&api.engine)) };
     Routes::default()
         .open("GET /ui", "Leads to the web console", || async { Redirect::permanent("ui/") })
+        .replying(StatusCode::PERMANENT_REDIRECT, Content::EMPTY)
         .open("GET /ui/", "The web console", || file(Path("index.html".to_owned())))
+        .ok(Content::text("text/html"))
         .open("GET /ui/{file}", "A file of the web console", file)
+        .ok(Content::text("text/html"))
+        .ok(Content::text("text/css"))
+        .ok(Content::text("text/javascript"))
+        .ok(Content::text("image/svg+xml"))
         .read("GET /overview/flow", "What feeds what, with row counts and backlogs", flow)
+        .ok(Content::json::<Flow>())
         .read("GET /overview/tables", "Each table's kind, key, columns and size", tables)
+        .ok(Content::json::<Vec<TableSummary>>())
 }
 
 async fn file(Path(name): Path<String>) -> Reply {

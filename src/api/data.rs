@@ -1,6 +1,6 @@
 //! `/data`: the whole catalog as one bundle, exported, or imported at once or in the background.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
@@ -9,18 +9,39 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use brooklet_core::secrets::Secrets;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 use super::ruleset::Source;
 use crate::ekuiper::bundle::{self, DataBundle, ImportError, ImportScope};
 
 const MAX_TASKS: usize = 64;
 /// Each holds a document.
 const MAX_OPEN_TASKS: usize = 4;
+
+/// The parts of a bundle, such as `streams` and `rules`, each with a text for every item's name.
+pub type BundleTexts = BTreeMap<String, BTreeMap<String, String>>;
+
+/// The reply to an import that succeeded.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+struct ImportSuccess {
+    /// Every part of a bundle, with no item that failed.
+    #[schemars(with = "BundleTexts")]
+    config_response: Json,
+    /// Always empty.
+    error_msg: &'static str,
+}
+
+/// An import that has begun in the background.
+#[derive(Serialize, JsonSchema)]
+struct ImportStarted {
+    id: String,
+}
 
 /// What is remembered of imports, until the server stops.
 #[derive(Default)]
@@ -29,8 +50,9 @@ pub struct Imports {
     tasks: Mutex<VecDeque<Arc<Mutex<Task>>>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "ImportTask")]
 struct Task {
     id: String,
     status: Status,
@@ -44,8 +66,9 @@ struct Task {
     has_ended: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "ImportTaskStatus")]
 enum Status {
     Running,
     Finish,
@@ -83,14 +106,23 @@ pub fn routes() -> Routes {
     let status = |State(api): State<Api>| async move { reply::json(&api.imports.last_failures.lock().texts()) };
     Routes::default()
         .read("GET /data/export", "Export everything as a bundle", export_all)
+        .ok(Content::json_file::<BundleTexts>())
         .read("POST /data/export", "Export some rules, and what they need", export_some)
+        .ok(Content::json_file::<BundleTexts>())
         .read("GET /v2/data/export", "Export everything as YAML", export_yaml)
+        .ok(Content::FILE)
         .write("POST /data/import", "Replace everything, or with `partial=1` some things, by a bundle", import)
+        .ok(Content::json::<ImportSuccess>())
         .write("POST /v2/data/import", "Import a bundle in YAML", import_yaml)
+        .ok(Content::TEXT)
         .read("GET /data/import/status", "What was wrong with the last import", status)
+        .ok(Content::json::<BundleTexts>())
         .write("POST /async/data/import", "Import a bundle in the background", import_later)
+        .ok(Content::json::<ImportStarted>())
         .read("GET /async/task/{id}", "How an import in the background is going", task)
+        .ok(Content::json::<Task>())
         .write("POST /async/task/{id}/cancel", "Call off an import in the background", cancel)
+        .ok(Content::TEXT)
 }
 
 pub fn attachment(file: &str, text: String) -> Response {
@@ -127,8 +159,8 @@ impl Api {
     }
 }
 
-fn success() -> Json {
-    json!({"ErrorMsg": "", "ConfigResponse": DataBundle::default().texts()})
+fn success() -> ImportSuccess {
+    ImportSuccess { config_response: DataBundle::default().texts(), error_msg: "" }
 }
 
 async fn import(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
@@ -203,11 +235,11 @@ async fn import_later(State(api): State<Api>, Query(flags): Query<Flags>, JsonBo
         (task.is_decided, task.has_ended, task.updated_timestamp) = (true, true, now());
         match outcome {
             _ if task.status == Status::Cancel => {}
-            Ok(()) => (task.status, task.message) = (Status::Finish, success().to_string()),
+            Ok(()) => (task.status, task.message) = (Status::Finish, json!(success()).to_string()),
             Err(reason) => (task.status, task.message) = (Status::Error, reason),
         }
     });
-    Ok((diagnostics, reply::json(&json!({"id": id}))).into_response())
+    Ok((diagnostics, reply::json(&ImportStarted { id })).into_response())
 }
 
 async fn task(State(api): State<Api>, Path(id): Path<String>) -> Reply {

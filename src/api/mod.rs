@@ -18,6 +18,7 @@ mod queues;
 mod relations;
 mod reply;
 mod routes;
+mod rule_replies;
 mod rules;
 mod ruleset;
 mod schemas;
@@ -38,10 +39,10 @@ use brooklet_engine::{Engine, unsupported};
 use brooklet_sql::Object;
 pub use guard::Guard;
 use reply::ApiError;
-use routes::Routes;
+use routes::{Content, Routes};
 pub use transfer::ROWS_HEADER;
 
-use crate::rule_files::RuleFolder;
+use crate::rule_files::{Applied, RuleFolder};
 use crate::watch::{Trials, Watchers};
 
 #[derive(Clone)]
@@ -58,8 +59,11 @@ pub struct Api {
 fn routes() -> Routes {
     server::routes()
         .write("POST /apply", "Apply rule files, all or none", apply::apply)
-        .read("GET /openapi.json", "This interface, as an OpenAPI document", openapi::document)
+        .ok(Content::json::<Applied>())
+        .read("GET /openapi.json", "This interface, as an OpenAPI document", openapi::serve)
+        .ok(Content::json::<serde_json::Map<String, serde_json::Value>>())
         .ticketed("POST /backup", "Write the data folder to an archive", backup::take)
+        .ok(Content::FILE)
         .merge(relations::routes(Object::Stream))
         .merge(relations::routes(Object::Table))
         .merge(rules::routes())

@@ -1,27 +1,36 @@
 //! `GET /openapi.json`, made from the table of routes each time, so that it cannot fall behind.
+//!
+//! A reply's schema comes from the struct that is sent, and its descriptions from that struct's doc comments.
 
-use axum::http::Method;
+use axum::http::{Method, StatusCode};
 use axum::response::Response;
+use schemars::SchemaGenerator;
+use schemars::generate::SchemaSettings;
 use serde_json::{Value as Json, json};
 
-use super::routes::{Access, Route};
+use super::reply::ErrorBody;
+use super::routes::{Access, Content, Route};
 use super::{TICKET_HEADER, reply};
 
-pub async fn document() -> Response {
+pub async fn serve() -> Response {
+    reply::json(&document())
+}
+
+pub fn document() -> Json {
+    let mut settings = SchemaSettings::draft2020_12().for_serialize();
+    settings.definitions_path = "/components/schemas".into();
+    let mut schemas = settings.into_generator();
     let mut paths = json!({});
     for route in super::routes().table {
-        paths[route.path.replace("{*", "{")][route.method.as_str().to_lowercase()] = operation(&route);
+        paths[route.path.replace("{*", "{")][route.method.as_str().to_lowercase()] = operation(&route, &mut schemas);
     }
-    let error = json!({
-        "type": "object",
-        "required": ["error", "message"],
-        "properties": {"error": {"type": "integer"}, "message": {"type": "string"}},
-    });
-    reply::json(&json!({
+    let error = schemas.subschema_for::<ErrorBody<'_>>();
+    json!({
         "openapi": "3.1.0",
         "info": {"title": "Brooklet", "description": env!("CARGO_PKG_DESCRIPTION"), "version": env!("CARGO_PKG_VERSION")},
         "paths": paths,
         "components": {
+            "schemas": schemas.take_definitions(true),
             "securitySchemes": {
                 "token": {"type": "http", "scheme": "bearer", "description": "An API token or a JWT, if the server asks for one"},
                 "ticket": {"type": "apiKey", "in": "header", "name": TICKET_HEADER, "description": "Made by `brooklet backup`"},
@@ -30,10 +39,10 @@ pub async fn document() -> Response {
                 "refused": {"description": "The cause and the remedy", "content": {"text/plain": {"schema": error}}},
             },
         },
-    }))
+    })
 }
 
-fn operation(route: &Route) -> Json {
+fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Json {
     let parts = || route.path.split('/').filter(|part| !part.is_empty());
     let names = parts().filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let parameter = |name: &str| json!({"name": name.trim_start_matches('*'), "in": "path", "required": true, "schema": {"type": "string"}});
@@ -49,11 +58,8 @@ fn operation(route: &Route) -> Json {
             Access::Read => json!([{"token": []}]),
             Access::Write => json!([{"token": ["admin"]}]),
         },
-        "responses": {"2XX": {"description": "Done"}, "default": {"$ref": "#/components/responses/refused"}},
+        "responses": responses(route, schemas),
     });
-    if matches!(route.access, Access::Read | Access::Write) {
-        operation["responses"]["401"] = json!({"description": "The credentials are missing or wrong"});
-    }
     if let Some(example) = route.example.and_then(|text| serde_json::from_str::<Json>(text).ok()) {
         let content = json!({"application/json": {"schema": schema_of(&example), "example": example}});
         operation["requestBody"] = json!({"required": true, "content": content});
@@ -63,6 +69,32 @@ fn operation(route: &Route) -> Json {
     operation
 }
 
+fn responses(route: &Route, schemas: &mut SchemaGenerator) -> Json {
+    let mut replies = route.replies.clone();
+    if replies.is_empty() {
+        replies.push((StatusCode::OK, Content::EMPTY));
+    }
+    if matches!(route.access, Access::Read | Access::Write) {
+        replies.push((StatusCode::UNAUTHORIZED, Content::TEXT));
+    }
+    let mut responses = json!({"default": {"$ref": "#/components/responses/refused"}});
+    for (status, content) in replies {
+        let response = &mut responses[status.as_str()];
+        response["description"] = json!(match status {
+            StatusCode::UNAUTHORIZED => "The credentials are missing or wrong",
+            _ => status.canonical_reason().unwrap_or_default(),
+        });
+        if let Some(media_type) = content.media_type {
+            response["content"][media_type] = match content.schema {
+                Some(schema) => json!({"schema": schema(schemas)}),
+                None => json!({}),
+            };
+        }
+    }
+    responses
+}
+
+/// The schema of a request's body, as far as an example shows it.
 fn schema_of(example: &Json) -> Json {
     match example {
         Json::Object(members) => {

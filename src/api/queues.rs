@@ -1,12 +1,13 @@
 //! `/queues`, and the route that moves a rule within one.
 
 use axum::extract::{Path, State};
+use brooklet_engine::QueueMetrics;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 
 /// The one kind of state that eKuiper lets a caller set.
 const SOURCE_OFFSET: i64 = 1;
@@ -28,9 +29,13 @@ struct Params {
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /queues", "List the queues", list)
+        .ok(Content::json::<Vec<QueueMetrics>>())
         .read("GET /queues/{*name}", "A queue's size and readers", describe)
+        .ok(Content::json::<QueueMetrics>())
         .write("DELETE /queues/{*name}", "Drop a queue", delete)
+        .ok(Content::TEXT)
         .write("PUT /rules/{id}/reset_state", "Move a rule within a queue", reset)
+        .ok(Content::TEXT)
 }
 
 async fn list(State(api): State<Api>) -> Reply {

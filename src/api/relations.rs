@@ -1,17 +1,20 @@
 //! `/streams` and `/tables`, which differ only in their words.
 
+use std::collections::BTreeMap;
+
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use brooklet_core::data::Text;
 use brooklet_engine::{Declaration, Engine, IfInUse, Outcome};
-use brooklet_plan::{Relation, RelationKind};
+use brooklet_plan::{ColumnSchema, Relation, RelationDescription, RelationKind};
 use brooklet_sql::Object;
-use serde::Deserialize;
-use serde_json::{Value as Json, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 use super::sql::SqlBody;
 use crate::ekuiper::status;
 
@@ -21,34 +24,56 @@ struct Parameters {
     force: Option<String>,
 }
 
+/// One stream or table in a list.
+#[derive(Serialize, JsonSchema)]
+struct RelationSummary {
+    format: Text,
+    name: Text,
+    /// Its connector.
+    r#type: Text,
+}
+
 pub fn routes(object: Object) -> Routes {
     let word = object.title().to_lowercase();
     let one = format!("/{word}s/{{name}}");
-    let details = |it: &Relation| json!({"name": it.name, "type": it.options.source_type, "format": it.options.format});
-    let list = |show: fn(&Relation) -> Json| move |api, query| list(api, query, object, show);
-    let describe = |show: fn(&Engine, &Relation) -> Json| move |api, name| describe(api, name, object, show);
+    let summary = |it: &Relation| RelationSummary {
+        format: it.options.format.clone(),
+        name: it.name.clone(),
+        r#type: it.options.source_type.clone(),
+    };
+    let names = move |api, query| list(api, query, object, |it| it.name.clone());
+    let summaries = move |api, query| list(api, query, object, summary);
+    let definition = move |api, name| describe(api, name, object, |_, it| it.description());
+    let columns = move |api, name| describe(api, name, object, status::relation_schema);
     let delete = move |api, name, query| delete(api, name, query, object);
     let example = match object {
         Object::Stream => r#"{"sql": "CREATE STREAM readings () WITH (DATASOURCE='plant/+')"}"#,
         _ => r#"{"sql": "CREATE TABLE devices () WITH (TYPE='memory', KEY='id')"}"#,
     };
     Routes::default()
-        .read(&format!("GET /{word}s"), &format!("List the {word}s"), list(|it| json!(it.name)))
+        .read(&format!("GET /{word}s"), &format!("List the {word}s"), names)
+        .ok(Content::json::<Vec<Text>>())
         .write(&format!("POST /{word}s"), &format!("Create a {word}"), run)
+        .replying(StatusCode::CREATED, Content::TEXT)
         .taking(example)
-        .read(&format!("GET /{word}details"), &format!("List the {word}s, with their types"), list(details))
-        .read(&format!("GET {one}"), &format!("A {word}'s definition"), describe(|_, it| it.to_json()))
+        .read(&format!("GET /{word}details"), &format!("List the {word}s, with their types"), summaries)
+        .ok(Content::json::<Vec<RelationSummary>>())
+        .read(&format!("GET {one}"), &format!("A {word}'s definition"), definition)
+        .ok(Content::json::<RelationDescription>())
         .write(&format!("PUT {one}"), &format!("Replace a {word}"), replace)
+        .ok(Content::TEXT)
         .taking(example)
         .write(&format!("DELETE {one}"), &format!("Drop a {word}"), delete)
-        .read(&format!("GET {one}/schema"), &format!("A {word}'s columns"), describe(status::relation_schema))
+        .ok(Content::TEXT)
+        .read(&format!("GET {one}/schema"), &format!("A {word}'s columns"), columns)
+        .ok(Content::json::<Option<BTreeMap<String, Option<ColumnSchema>>>>())
 }
 
-async fn list(
+async fn list<T: Serialize>(
     State(api): State<Api>,
     Query(parameters): Query<Parameters>,
     object: Object,
-    show: fn(&Relation) -> Json,
+    show: fn(&Relation) -> T,
 ) -> Reply {
     let kind = match parameters.kind.as_deref().filter(|kind| object == Object::Table && !kind.is_empty()) {
         None => None,
@@ -74,11 +99,11 @@ async fn run(State(api): State<Api>, JsonBody(SqlBody { sql }): JsonBody<SqlBody
     Ok((StatusCode::CREATED, outcomes.into_iter().flat_map(lines).collect::<Vec<_>>().join("\n")).into_response())
 }
 
-async fn describe(
+async fn describe<T: Serialize>(
     State(api): State<Api>,
     Path(name): Path<String>,
     object: Object,
-    show: fn(&Engine, &Relation) -> Json,
+    show: fn(&Engine, &Relation) -> T,
 ) -> Reply {
     let declaration =
         api.engine.catalog().declared(&name, Some(object)).map(|it| it.declaration).map_err(ApiError::statement)?;

@@ -7,6 +7,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use brooklet_core::secrets::hide_secrets;
 use brooklet_engine::EngineError;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -63,10 +64,20 @@ impl From<EngineError> for ApiError {
     }
 }
 
+/// Why a request was refused.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub struct ErrorBody<'a> {
+    /// eKuiper's code for the kind of error.
+    error: u16,
+    /// The cause and the remedy.
+    message: &'a str,
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, format!("{}\n", json!({"error": self.code, "message": hide_secrets(&self.message)})))
-            .into_response()
+        let body = json!(ErrorBody { error: self.code, message: &hide_secrets(&self.message) });
+        (self.status, format!("{body}\n")).into_response()
     }
 }
 

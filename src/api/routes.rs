@@ -2,8 +2,9 @@
 
 use axum::Router;
 use axum::handler::Handler;
-use axum::http::Method;
+use axum::http::{Method, StatusCode};
 use axum::routing::{MethodFilter, on};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::Api;
 
@@ -17,6 +18,36 @@ pub enum Access {
     Write,
 }
 
+/// The body of a reply, as the OpenAPI document describes it.
+#[derive(Clone, Copy)]
+pub struct Content {
+    /// `None` for a reply without a body.
+    pub media_type: Option<&'static str>,
+    /// `None` for bytes that have no schema.
+    pub schema: Option<fn(&mut SchemaGenerator) -> Schema>,
+}
+
+impl Content {
+    pub const EMPTY: Self = Self { media_type: None, schema: None };
+    pub const TEXT: Self = Self::text("text/plain");
+    pub const EVENTS: Self = Self::text("text/event-stream");
+    pub const FILE: Self = Self { media_type: Some("application/octet-stream"), schema: None };
+
+    pub const fn text(media_type: &'static str) -> Self {
+        Self { media_type: Some(media_type), schema: Some(SchemaGenerator::subschema_for::<String>) }
+    }
+
+    pub fn json<T: JsonSchema>() -> Self {
+        Self { media_type: Some("application/json"), schema: Some(SchemaGenerator::subschema_for::<T>) }
+    }
+
+    /// JSON that is sent as a download.
+    pub fn json_file<T: JsonSchema>() -> Self {
+        Self { media_type: Self::FILE.media_type, ..Self::json::<T>() }
+    }
+}
+
+/// One method on one path, with all that the OpenAPI document says of it.
 pub struct Route {
     pub method: Method,
     pub path: String,
@@ -24,6 +55,8 @@ pub struct Route {
     pub summary: String,
     /// A body that it takes, as JSON.
     pub example: Option<&'static str>,
+    /// Its replies, apart from the usual refusals. With none, it answers 200 without a body.
+    pub replies: Vec<(StatusCode, Content)>,
 }
 
 /// Each route is named by its method and path, as in `GET /rules/{id}`.
@@ -60,6 +93,19 @@ impl Routes {
         self
     }
 
+    /// Says that the last route may answer 200 with `content`.
+    pub fn ok(self, content: Content) -> Self {
+        self.replying(StatusCode::OK, content)
+    }
+
+    /// Says that the last route may answer `status` with `content`.
+    pub fn replying(mut self, status: StatusCode, content: Content) -> Self {
+        if let Some(route) = self.table.last_mut() {
+            route.replies.push((status, content));
+        }
+        self
+    }
+
     pub fn merge(mut self, other: Self) -> Self {
         self.table.extend(other.table);
         Self { router: self.router.merge(other.router), table: self.table }
@@ -73,7 +119,14 @@ impl Routes {
         let (method, path) = name.split_once(' ').expect("a route's name is a method and a path");
         let method: Method = method.parse().expect("a route's name starts with a method");
         let filter = MethodFilter::try_from(method.clone()).expect("a route has a standard method");
-        self.table.push(Route { method, path: path.to_owned(), access, summary: summary.to_owned(), example: None });
+        self.table.push(Route {
+            method,
+            path: path.to_owned(),
+            access,
+            summary: summary.to_owned(),
+            example: None,
+            replies: Vec::new(),
+        });
         Self { router: self.router.route(path, on(filter, handler)), table: self.table }
     }
 }

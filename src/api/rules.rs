@@ -1,20 +1,23 @@
 //! `/rules`.
 
+use std::collections::BTreeMap;
+
 use axum::extract::{Path, Request, State};
 use axum::handler::Handler;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use brooklet_core::secrets::{Secrets, hide_secrets};
-use brooklet_engine::{Engine, EngineError, TagChange};
+use brooklet_engine::{Engine, EngineError, TagChange, Topology};
 use brooklet_plan::Kept;
-use serde::{Deserialize, Serialize, Serializer};
-use serde_json::{Value as Json, json};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply, TextBody};
-use super::routes::Routes;
-use crate::ekuiper::status;
-use crate::why;
+use super::routes::{Content, Routes};
+use super::rule_replies::{BulkOutcome, CommandReply, RuleDocument, RuleStatus, TaggedRules, Validation};
+use crate::ekuiper::status::{self, OutputColumn, RuleErrors, RuleSummary, ScanTableRow, StatusSummary};
+use crate::why::{self, Diagnosis};
 
 /// Clients cap the size of headers; the rule's status has every warning in full.
 const MAX_WARNINGS: usize = 8;
@@ -29,15 +32,6 @@ struct Tags {
     tags: Vec<String>,
 }
 
-/// A JSON object whose members keep their order.
-struct Ordered(Vec<(String, Json)>);
-
-impl Serialize for Ordered {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
-    }
-}
-
 pub fn routes() -> Routes {
     let retag = |change| move |api, id, body| change_tags(api, id, body, change);
     let show = |answer: Answer| move |api, id| show(api, id, answer);
@@ -45,43 +39,63 @@ pub fn routes() -> Routes {
     let statuses = |State(api): State<Api>| async move { reply::json(&status::all_statuses(&api.engine)) };
     Routes::default()
         .read("GET /rules", "List the rules", list)
+        .ok(Content::json::<Vec<RuleSummary>>())
         .write("POST /rules", "Create a rule", create)
+        .replying(StatusCode::CREATED, Content::TEXT)
         .taking(RULE)
         .read("GET /rules/status/all", "The status of every rule", statuses)
+        .ok(Content::json::<BTreeMap<String, StatusSummary>>())
         .read("GET /rules/tags/match", "List the rules that have all of some tags", match_tags)
+        .ok(Content::json::<TaggedRules>())
         .taking(TAGS)
         .read("GET /rules/{id}", "A rule's definition", definition)
+        .ok(Content::json::<RuleDocument>())
         .write("PUT /rules/{id}", "Create or replace a rule", update)
+        .ok(Content::TEXT)
         .taking(RULE)
         .write("DELETE /rules/{id}", "Drop a rule", delete)
+        .ok(Content::TEXT)
         .write("POST /rules/{id}", "With `validate`, `bulkstart` or `bulkstop` as the id: do that", command)
+        .ok(Content::json::<CommandReply>())
+        .replying(StatusCode::UNPROCESSABLE_ENTITY, Content::TEXT)
         .write("POST /rules/{id}/start", "Start a rule", |api, id| trigger(api, id, true, "was started"))
+        .ok(Content::TEXT)
         .write("POST /rules/{id}/restart", "Restart a rule", |api, id| trigger(api, id, true, "was restarted"))
+        .ok(Content::TEXT)
         .write("POST /rules/{id}/stop", "Stop a rule", |api, id| trigger(api, id, false, "was stopped."))
+        .ok(Content::TEXT)
         .read("GET /rules/{id}/status", "A rule's status", show(|it, id| status(it, id, serde_json::to_string_pretty)))
+        .ok(Content::json::<RuleStatus>())
         .read("GET /v2/rules/{id}/status", "A rule's status", show(|it, id| status(it, id, serde_json::to_string)))
+        .ok(Content::json::<RuleStatus>())
         .read(
             "GET /rules/{id}/errors",
             "A rule's recent errors",
             show(|it, id| Ok(reply::json(&status::rule_errors(it, id)?))),
         )
+        .ok(Content::json::<RuleErrors>())
         .read("GET /rules/{id}/why", "Where a rule's rows stop, and why", why)
+        .ok(Content::json::<Diagnosis>())
         .read(
             "GET /rules/{id}/topo",
             "A rule's stages",
             show(|it, id| Ok(reply::json(&status::rule_topology(it, id)?))),
         )
+        .ok(Content::json::<Topology>())
         .read(
             "GET /rules/{id}/explain",
             "A rule's plan",
             show(|it, id| Ok(status::explain_rule(it, id)?.into_response())),
         )
+        .ok(Content::TEXT)
         .read(
             "GET /rules/{id}/schema",
             "A rule's columns",
             show(|it, id| Ok(reply::json(&status::rule_schema(it, id)?))),
         )
+        .ok(Content::json::<BTreeMap<String, OutputColumn>>())
         .read("GET /rules/{id}/scantables", "The rows of a rule's scan tables", show(scan_tables))
+        .ok(Content::json::<Vec<ScanTableRow>>())
         .write("PUT /rules/{id}/tags", "Replace a rule's tags", retag(TagChange::Replace))
         .taking(TAGS)
         .write("PATCH /rules/{id}/tags", "Add tags to a rule", retag(TagChange::Add))
@@ -132,9 +146,9 @@ fn scan_tables(engine: &Engine, id: &str) -> Result<Response, EngineError> {
 fn status(
     engine: &Engine,
     id: &str,
-    write: fn(&Ordered) -> serde_json::Result<String>,
+    write: fn(&RuleStatus) -> serde_json::Result<String>,
 ) -> Result<Response, EngineError> {
-    write(&Ordered(status::rule_status(engine, id)?)).map(reply::json_text).map_err(EngineError::invalid)
+    write(&RuleStatus(status::rule_status(engine, id)?)).map(reply::json_text).map_err(EngineError::invalid)
 }
 
 /// What we have to say beyond eKuiper's reply goes in headers, which its clients do not read.
@@ -173,8 +187,9 @@ async fn update(State(api): State<Api>, Path(id): Path<String>, TextBody(text): 
 async fn validate(State(api): State<Api>, TextBody(text): TextBody) -> Response {
     match api.engine.validate_rule(&text).await {
         Ok(accepted) => {
-            (diagnostics(&accepted.diagnostics()), reply::json(&json!({"sources": accepted.sources, "valid": true})))
-                .into_response()
+            let headers = diagnostics(&accepted.diagnostics());
+            let validation = Validation { sources: accepted.sources, valid: true };
+            (headers, reply::json(&CommandReply::Validation(validation))).into_response()
         }
         Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, hide_secrets(&error.to_string()).into_owned()).into_response(),
     }
@@ -198,16 +213,17 @@ async fn trigger_tagged(State(api): State<Api>, JsonBody(Tags { tags }): JsonBod
     if ids.is_empty() {
         return Err(ApiError::bad(format!("no rule has all of the tags {}", json!(tags))));
     }
-    let entry = |(id, outcome): (_, Result<(), EngineError>)| match outcome {
-        Ok(()) => json!({"ruleId": id, "success": true}),
-        Err(error) => json!({"ruleId": id, "success": false, "error": hide_secrets(&error.to_string())}),
+    let entry = |(rule_id, outcome): (_, Result<(), EngineError>)| BulkOutcome {
+        rule_id,
+        success: outcome.is_ok(),
+        error: outcome.err().map(|error| hide_secrets(&error.to_string()).into_owned()),
     };
-    Ok(reply::json(&api.engine.trigger_rules(ids, triggered).await?.into_iter().map(entry).collect::<Vec<_>>()))
+    let outcomes = api.engine.trigger_rules(ids, triggered).await?;
+    Ok(reply::json(&CommandReply::Bulk(outcomes.into_iter().map(entry).collect())))
 }
 
 async fn match_tags(State(api): State<Api>, JsonBody(Tags { tags }): JsonBody<Tags>) -> Response {
-    let ids = api.engine.catalog().rules_tagged(&tags);
-    reply::json(&if ids.is_empty() { json!({}) } else { json!({"rules": ids}) })
+    reply::json(&TaggedRules { rules: api.engine.catalog().rules_tagged(&tags) })
 }
 
 async fn change_tags(

@@ -7,9 +7,9 @@ use brooklet_engine::{Engine, EngineError};
 use serde::Deserialize;
 
 use super::Api;
-use super::data::attachment;
+use super::data::{BundleTexts, attachment};
 use super::reply::{JsonBody, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 use crate::documents;
 use crate::ekuiper::ruleset;
 
@@ -34,8 +34,10 @@ impl Source {
 pub fn routes() -> Routes {
     Routes::default()
         .write("POST /ruleset/import", "Import streams, tables and rules", import)
+        .ok(Content::TEXT)
         .taking(r#"{"content": "{\"rules\": {}}"}"#)
         .read("POST /ruleset/export", "Export the streams, tables and rules", export)
+        .ok(Content::json_file::<BundleTexts>())
 }
 
 async fn import(State(api): State<Api>, JsonBody(source): JsonBody<Source>) -> Reply<String> {

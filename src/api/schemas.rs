@@ -5,24 +5,39 @@ use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::{IntoResponse, Response};
 use brooklet_engine::OnConflict;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
-use super::routes::Routes;
-use crate::ekuiper::schemas::{self, SchemaRequest, check_schema_type};
+use super::routes::{Content, Routes};
+use crate::ekuiper::schemas::{self, SchemaDescription, SchemaRequest, check_schema_type};
 use crate::rule_files::read_text_from;
 
 type Named = Path<(String, String)>;
 
+/// A schema that was stored from a form's file.
+#[derive(Serialize, JsonSchema)]
+struct SchemaUploaded {
+    name: String,
+    r#type: String,
+}
+
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /schemas/{type}", "List the schemas", list)
+        .ok(Content::json::<Vec<String>>())
         .write("POST /schemas/{type}", "Store a new schema", create)
+        .replying(StatusCode::CREATED, Content::TEXT)
         .read("GET /schemas/{type}/{name}", "Show a schema", show)
+        .ok(Content::json::<SchemaDescription>())
         .write("PUT /schemas/{type}/{name}", "Store or replace a schema", replace)
+        .ok(Content::TEXT)
         .write("DELETE /schemas/{type}/{name}", "Drop a schema", delete)
+        .ok(Content::TEXT)
         .write("PUT /schemas/{type}/{name}/upload", "Store or replace a schema from a form's file", upload)
+        .ok(Content::json::<SchemaUploaded>())
+        .replying(StatusCode::CREATED, Content::json::<SchemaUploaded>())
 }
 
 async fn list(State(api): State<Api>, Path(kind): Path<String>) -> Reply {
@@ -102,5 +117,5 @@ async fn upload(State(api): State<Api>, Path((kind, name)): Named, mut http: Req
         StatusCode::OK
     };
     let location = [(LOCATION, format!("/schemas/{kind}/{name}"))];
-    Ok((status, location, reply::json(&json!({"type": kind, "name": name}))).into_response())
+    Ok((status, location, reply::json(&SchemaUploaded { name, r#type: kind })).into_response())
 }

@@ -2,36 +2,66 @@
 
 use axum::extract::State;
 use axum::response::Response;
+use brooklet_broker::BrokerStats;
 use brooklet_broker::access::Caller;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::Api;
 use super::reply::{self, ApiError, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
+use crate::engine::FileProblem;
+
+/// The server's version, uptime and load.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct About {
+    arch: &'static str,
+    /// The mean since the start, as in `1.25%`. It is empty where the system does not say.
+    cpu_usage: String,
+    /// In bytes, or empty.
+    memory_total: String,
+    /// In bytes, or empty.
+    memory_used: String,
+    os: &'static str,
+    up_time_seconds: u64,
+    version: &'static str,
+}
+
+/// What was wrong with the rule files when they were last loaded.
+#[derive(Serialize, JsonSchema)]
+struct RuleFileProblems {
+    problems: Vec<FileProblem>,
+}
 
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /", "The server's version, uptime and load", about)
+        .ok(Content::json::<About>())
         .read("POST /", "The server's version, uptime and load", about)
+        .ok(Content::json::<About>())
         .open("GET /ping", "Answers while the server runs", || async {})
         .read("GET /whoami", "The caller's name and role", |caller: Caller| async move { reply::json(&caller) })
+        .ok(Content::json::<Caller>())
         .read("GET /rulefiles", "The problems of the rule files", rule_files)
+        .ok(Content::json::<RuleFileProblems>())
         .read("GET /broker", "The built-in broker's figures", broker)
+        .ok(Content::json::<BrokerStats>())
 }
 
 async fn about(State(api): State<Api>) -> Response {
     let uptime = api.started.elapsed();
     let cpu_share = cpu_seconds().map(|seconds| format!("{:.2}%", 100.0 * seconds / uptime.as_secs_f64().max(1.0)));
     let bytes = |file, field| kibibytes(file, field).map(|size| (size * 1024).to_string()).unwrap_or_default();
-    reply::json(&json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "os": std::env::consts::OS,
-        "arch": std::env::consts::ARCH,
-        "upTimeSeconds": uptime.as_secs(),
-        "cpuUsage": cpu_share.unwrap_or_default(),
-        "memoryUsed": bytes("/proc/self/status", "VmRSS:"),
-        "memoryTotal": bytes("/proc/meminfo", "MemTotal:"),
-    }))
+    reply::json(&About {
+        arch: std::env::consts::ARCH,
+        cpu_usage: cpu_share.unwrap_or_default(),
+        memory_total: bytes("/proc/meminfo", "MemTotal:"),
+        memory_used: bytes("/proc/self/status", "VmRSS:"),
+        os: std::env::consts::OS,
+        up_time_seconds: uptime.as_secs(),
+        version: env!("CARGO_PKG_VERSION"),
+    })
 }
 
 pub fn kibibytes(file: &str, field: &str) -> Option<u64> {
@@ -47,7 +77,7 @@ pub fn cpu_seconds() -> Option<f64> {
 }
 
 async fn rule_files(State(api): State<Api>) -> Response {
-    reply::json(&json!({"problems": api.folder.map(|folder| folder.problems()).unwrap_or_default()}))
+    reply::json(&RuleFileProblems { problems: api.folder.map(|folder| folder.problems()).unwrap_or_default() })
 }
 
 async fn broker(State(api): State<Api>) -> Reply {

@@ -3,15 +3,17 @@
 use axum::extract::State;
 use brooklet_broker::access::Caller;
 use brooklet_codec::json::write_row;
-use brooklet_core::data::RowError;
+use brooklet_core::data::{Row, RowError};
 use brooklet_engine::{EngineError, Outcome};
 use brooklet_sql::{self as sql, Parsed, Statement};
-use serde::Deserialize;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value as Json};
 
 use super::access::require_admin;
 use super::reply::{self, ApiError, JsonBody, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 use super::{Api, events};
 use crate::watch::{self, LiveQuery};
 
@@ -21,11 +23,29 @@ pub struct SqlBody {
     pub sql: String,
 }
 
+/// The result of a statement, which has one of `message`, `changed` and `rows`.
+#[derive(Default, Serialize, JsonSchema)]
+struct SqlResult {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    /// How many rows it changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changed: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Vec<Map<String, Json>>>")]
+    rows: Option<Vec<Box<RawValue>>>,
+    /// The results of the statements before it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<SqlResult>,
+}
+
 pub fn routes() -> Routes {
     Routes::default()
         .read("POST /sql", "Run SQL statements. Only an admin's may change anything", run)
+        .ok(Content::json::<SqlResult>())
         .taking(r#"{"sql": "SHOW STREAMS"}"#)
         .read("POST /sql/live", "Run a query, as server-sent events", run_live)
+        .ok(Content::EVENTS)
         .taking(r#"{"sql": "SELECT * FROM readings"}"#)
 }
 
@@ -40,13 +60,10 @@ async fn run(State(api): State<Api>, caller: Caller, JsonBody(body): JsonBody<Sq
     require_reading(&api, &caller, &body.sql)?;
     guard_environment(&caller, &body.sql)?;
     let outcomes = api.engine.execute(&body.sql).await.map_err(ApiError::statement)?;
-    let members: Result<Vec<_>, _> = outcomes.iter().map(member).collect();
-    let mut members = members.map_err(|error| ApiError::bad(error.to_string()))?;
-    let last = members.pop().unwrap_or_default();
-    Ok(reply::json_text(match members.is_empty() {
-        true => format!("{{{last}}}"),
-        false => format!(r#"{{{last},"earlier":[{{{}}}]}}"#, members.join("},{")),
-    }))
+    let results: Result<Vec<_>, _> = outcomes.into_iter().map(result_of).collect();
+    let mut earlier = results.map_err(|error| ApiError::bad(error.to_string()))?;
+    let last = earlier.pop().unwrap_or_default();
+    Ok(reply::json(&SqlResult { earlier, ..last }))
 }
 
 /// Runs none of a read-only caller's statements if any of them would change something.
@@ -70,18 +87,19 @@ fn guard_environment(caller: &Caller, text: &str) -> Reply<()> {
     if sql::reads_environment(text) { Err(refusal) } else { Ok(()) }
 }
 
-/// Rows are written by the engine's own encoder, so they read as they do from a sink.
-fn member(outcome: &Outcome) -> Result<String, RowError> {
-    Ok(match outcome {
-        Outcome::Message(message) => format!(r#""message":{}"#, json!(message)),
-        Outcome::Changed(rows) => format!(r#""changed":{rows}"#),
-        Outcome::Rows(rows) => {
-            let mut list = Vec::new();
-            for row in rows {
-                list.extend((!list.is_empty()).then_some(b','));
-                write_row(row.view(), &mut list)?;
-            }
-            format!(r#""rows":[{}]"#, String::from_utf8_lossy(&list))
-        }
-    })
+fn result_of(outcome: Outcome) -> Result<SqlResult, RowError> {
+    let mut result = SqlResult::default();
+    match outcome {
+        Outcome::Message(message) => result.message = Some(message),
+        Outcome::Changed(rows) => result.changed = Some(rows),
+        Outcome::Rows(rows) => result.rows = Some(rows.iter().map(encode).collect::<Result<_, _>>()?),
+    }
+    Ok(result)
+}
+
+/// Uses the engine's own encoder, so that a row reads as it does from a sink.
+fn encode(row: &Row) -> Result<Box<RawValue>, RowError> {
+    let mut json = Vec::new();
+    write_row(row.view(), &mut json)?;
+    RawValue::from_string(String::from_utf8_lossy(&json).into_owned()).map_err(RowError::new)
 }

@@ -12,9 +12,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::reply::{self, ApiError, JsonBody, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 use super::{Api, events};
-use crate::watch::{self, PublishRequest, TopicKind};
+use crate::watch::{self, PublishOutcome, PublishRequest, TopicKind, TopicTraffic};
 
 #[derive(Deserialize)]
 struct Parameters {
@@ -44,8 +44,11 @@ enum Encoding {
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /topics", "List the topics that have had traffic", list)
+        .ok(Content::json::<TopicTraffic>())
         .read("GET /topics/watch", "Watch topics, as server-sent events", watch)
+        .ok(Content::EVENTS)
         .write("POST /topics/publish", "Publish on a memory or MQTT topic", publish)
+        .ok(Content::json::<PublishOutcome>())
 }
 
 type Asked = Result<Query<Parameters>, QueryRejection>;

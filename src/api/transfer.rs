@@ -11,13 +11,14 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use brooklet_core::data::RowError;
 use brooklet_core::settings::{Props, SettingError};
+use serde_json::{Map, Value as Json};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::Api;
 use super::reply::{self, ApiError, RawBody, Reply};
-use super::routes::Routes;
-use crate::transfer::{self, ImportOptions};
+use super::routes::{Content, Routes};
+use crate::transfer::{self, ImportOptions, Imported};
 use brooklet_connector::file::TableFormat;
 
 /// About how many rows an export will have.
@@ -32,7 +33,11 @@ pub fn routes() -> Routes {
             "Write all the rows of a CSV, JSON or .xlsx file to a table, or none",
             import,
         )
+        .ok(Content::json::<Imported>())
         .read("GET /tables/{name}/export", "A table's rows as CSV, JSON or JSON Lines", export)
+        .ok(Content::text("text/csv"))
+        .ok(Content::json::<Vec<Map<String, Json>>>())
+        .ok(Content::text("application/x-ndjson"))
 }
 
 /// Refuses a parameter that `take` leaves.

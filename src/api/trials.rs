@@ -7,19 +7,32 @@ use axum::http::HeaderMap;
 use axum::http::header::HOST;
 use axum::http::uri::Authority;
 use axum::response::IntoResponse;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::reply::{self, JsonBody, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 use super::{Api, events};
 use crate::watch::{TrialRequest, WatchEvent};
+
+/// A trial run that is ready to be started.
+#[derive(Serialize, JsonSchema)]
+struct TrialCreated {
+    id: String,
+    /// The port on which `GET /test/{id}` gives its results.
+    port: u16,
+}
 
 pub fn routes() -> Routes {
     Routes::default()
         .write("POST /ruletest", "Prepare a trial run of a query", create)
+        .ok(Content::json::<TrialCreated>())
         .write("POST /ruletest/{id}/start", "Start a trial run", start)
+        .ok(Content::TEXT)
         .write("DELETE /ruletest/{id}", "End a trial run", end)
+        .ok(Content::TEXT)
         .write("GET /test/{id}", "The results of a trial run, as server-sent events", results)
+        .ok(Content::EVENTS)
 }
 
 /// The results are served here too, so their port is the one by which the caller came.
@@ -30,7 +43,7 @@ fn own_port(headers: &HeaderMap) -> u16 {
 }
 
 async fn create(State(api): State<Api>, headers: HeaderMap, JsonBody(request): JsonBody<TrialRequest>) -> Reply {
-    let reply = reply::json(&json!({"id": request.id, "port": own_port(&headers)}));
+    let reply = reply::json(&TrialCreated { id: request.id.clone(), port: own_port(&headers) });
     let warnings = api.trials.create(events::permit(&api)?, request)?;
     Ok((super::rules::diagnostics(&warnings), reply).into_response())
 }

@@ -15,6 +15,7 @@ use brooklet_engine::{
 };
 use brooklet_plan::RelationKind;
 use futures_util::StreamExt;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
@@ -27,7 +28,7 @@ type Members = Map<String, Json>;
 /// A type of connector, and the properties that a connection is to have under it. `None` deletes them.
 type Edit = (&'static str, Option<Members>);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Connection {
     id: String,
@@ -44,8 +45,9 @@ fn is_zero(count: &usize) -> bool {
     *count == 0
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(tag = "status", content = "err", rename_all = "lowercase")]
+#[schemars(rename = "ConnectionState")]
 enum State {
     Connected,
     Connecting,

@@ -5,8 +5,8 @@ use brooklet_engine::{
     Engine, EngineError, OnConflict, PROTOBUF, Planner, Result, blocking, check_schema_name, unknown_schema,
 };
 use brooklet_plan::Catalog;
-use serde::Deserialize;
-use serde_json::{Value as Json, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::documents::read_location;
 
@@ -34,13 +34,24 @@ pub fn check_schema_type(kind: &str) -> Result<()> {
     }
 }
 
-/// In eKuiper's form, which [`SchemaRequest`] reads.
-pub fn shown(name: &str, file: &SchemaFile) -> Json {
-    let mut shown = json!({"type": PROTOBUF, "name": name, "content": file.content});
-    if !file.version.is_empty() {
-        shown["version"] = file.version.as_str().into();
+/// A stored schema, in the form in which it can be sent back.
+#[derive(Serialize, JsonSchema)]
+pub struct SchemaDescription {
+    content: String,
+    name: String,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<String>,
+}
+
+pub fn shown(name: &str, file: &SchemaFile) -> SchemaDescription {
+    SchemaDescription {
+        content: file.content.to_string(),
+        name: name.to_owned(),
+        kind: PROTOBUF,
+        version: (!file.version.is_empty()).then(|| file.version.to_string()),
     }
-    shown
 }
 
 impl SchemaRequest {
@@ -68,7 +79,7 @@ impl SchemaRequest {
     }
 }
 
-pub fn show_schema(engine: &Engine, name: &str) -> Result<Json> {
+pub fn show_schema(engine: &Engine, name: &str) -> Result<SchemaDescription> {
     let schemas = engine.catalog().schemas();
     schemas.get(name).map(|file| shown(name, file)).ok_or_else(|| unknown_schema(name, &schemas))
 }

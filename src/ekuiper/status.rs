@@ -1,28 +1,90 @@
 //! What can be read about rules, in the forms that eKuiper's clients expect.
 
-use brooklet_core::data::Text;
+use std::collections::BTreeMap;
+
+use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::secrets::Secrets;
 use brooklet_engine::{
-    Dependencies, Engine, EngineError, FailedRow, MetricsSnapshot, MetricsSource, Origin, Phase, Result, Rule, topology,
+    Dependencies, Engine, EngineError, FailedRow, MetricsSnapshot, MetricsSource, Origin, Phase, Result, Rule,
+    Topology, topology,
 };
-use brooklet_plan::Relation;
+use brooklet_plan::{ColumnSchema, Relation};
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
+
+/// One rule in the list of rules.
+#[derive(Serialize, JsonSchema)]
+pub struct RuleSummary {
+    id: String,
+    /// The id, unless the rule has a name.
+    name: String,
+    status: &'static str,
+    /// Null if it has none.
+    tags: Option<Vec<String>>,
+    /// Always false.
+    trace: bool,
+    version: String,
+}
+
+/// A rule's status and latest error.
+#[derive(Serialize, JsonSchema)]
+pub struct StatusSummary {
+    exceptions_total: u64,
+    last_exception: String,
+    pub status: &'static str,
+}
+
+/// The rows that have failed in a rule.
+#[derive(Serialize, JsonSchema)]
+pub struct RuleErrors {
+    /// Oldest first.
+    pub recent: Vec<RuleError>,
+    pub total: u64,
+}
+
+/// One row that failed.
+#[derive(Serialize, JsonSchema)]
+pub struct RuleError {
+    pub reason: String,
+    /// Null if the input did not become a row.
+    row: Json,
+    stage: Text,
+    time: Timestamp,
+}
+
+/// A column that a rule puts out.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OutputColumn {
+    /// Always true.
+    has_index: bool,
+    index: usize,
+}
+
+/// A row that a rule keeps of a scan table.
+#[derive(Serialize, JsonSchema)]
+pub struct ScanTableRow {
+    content: Map<String, Json>,
+    /// The table.
+    emitter: Text,
+}
 
 pub fn rule_json(engine: &Engine, id: &str, secrets: Secrets) -> Result<String> {
     Ok(engine.catalog().rule(id)?.text(secrets))
 }
 
-pub fn rule_summaries(engine: &Engine) -> Vec<Json> {
+pub fn rule_summaries(engine: &Engine) -> Vec<RuleSummary> {
     let summary = |rule: &Rule| {
         let definition = &rule.definition;
-        json!({
-            "id": definition.id,
-            "name": definition.name.as_ref().unwrap_or(&definition.id),
-            "status": rule.status.state().phase.name(),
-            "version": definition.version,
-            "trace": false,
-            "tags": Some(&definition.tags).filter(|tags| !tags.is_empty()),
-        })
+        RuleSummary {
+            id: definition.id.clone(),
+            name: definition.name.as_ref().unwrap_or(&definition.id).clone(),
+            status: rule.status.state().phase.name(),
+            tags: Some(&definition.tags).filter(|tags| !tags.is_empty()).cloned(),
+            trace: false,
+            version: definition.version.clone(),
+        }
     };
     engine.catalog().rules().map(|rule| summary(rule)).collect()
 }
@@ -63,7 +125,7 @@ pub fn rule_status(engine: &Engine, id: &str) -> Result<Vec<(String, Json)>> {
 }
 
 /// Each rule's status and latest error, by id.
-pub fn all_statuses(engine: &Engine) -> Map<String, Json> {
+pub fn all_statuses(engine: &Engine) -> BTreeMap<String, StatusSummary> {
     let entry = |rule: &Rule| {
         let (total, recent) = rule.status.errors.recent();
         let state = rule.status.state();
@@ -71,31 +133,35 @@ pub fn all_statuses(engine: &Engine) -> Map<String, Json> {
             Phase::Failed => state.message.as_str(),
             _ => recent.last().map_or("", |failed| failed.error.reason()),
         };
-        let (status, last) = (state.phase.name(), engine.secrets().redact(last));
-        (rule.definition.id.clone(), json!({"status": status, "last_exception": last, "exceptions_total": total}))
+        let summary = StatusSummary {
+            exceptions_total: total,
+            last_exception: engine.secrets().redact(last),
+            status: state.phase.name(),
+        };
+        (rule.definition.id.clone(), summary)
     };
     engine.catalog().rules().map(|rule| entry(rule)).collect()
 }
 
-pub fn rule_errors(engine: &Engine, id: &str) -> Result<Json> {
+pub fn rule_errors(engine: &Engine, id: &str) -> Result<RuleErrors> {
     let (total, recent) = engine.catalog().rule(id)?.status.errors.recent();
     let entry = |FailedRow { time, stage, error }: &FailedRow| {
         let mut row = json!(error.row().map(|row| row.visible().view().to_json()));
         engine.secrets().remove_from_row(&mut row);
-        json!({"time": time, "stage": stage, "reason": engine.secrets().redact(error.reason()), "row": row})
+        RuleError { reason: engine.secrets().redact(error.reason()), row, stage: stage.clone(), time: *time }
     };
-    Ok(json!({"total": total, "recent": recent.iter().map(entry).collect::<Vec<_>>()}))
+    Ok(RuleErrors { recent: recent.iter().map(entry).collect(), total })
 }
 
-pub fn rule_topology(engine: &Engine, id: &str) -> Result<Json> {
+pub fn rule_topology(engine: &Engine, id: &str) -> Result<Topology> {
     engine.planner().replan(id).map(|prepared| topology(&prepared.plan, &prepared.sinks))
 }
 
-pub fn scan_tables(engine: &Engine, id: &str) -> Result<Vec<Json>> {
+pub fn scan_tables(engine: &Engine, id: &str) -> Result<Vec<ScanTableRow>> {
     let metrics_source = engine.catalog().rule(id)?.status.state().metrics_source.clone();
     let tables = if let MetricsSource::Live(metrics) = metrics_source { metrics.scan_tables() } else { Vec::new() };
     let rows = tables.iter().flat_map(|(name, rows)| rows.iter().map(move |row| (name, row.view().to_json())));
-    let rows: Vec<_> = rows.map(|(name, row)| json!({"emitter": name, "content": row})).collect();
+    let rows: Vec<_> = rows.map(|(name, content)| ScanTableRow { content, emitter: name.clone() }).collect();
     let none = || EngineError::Invalid(format!("rule `{id}` is not running, or holds no rows of a scan table"));
     Some(rows).filter(|rows| !rows.is_empty()).ok_or_else(none)
 }
@@ -105,22 +171,22 @@ pub fn explain_rule(engine: &Engine, id: &str) -> Result<String> {
 }
 
 /// The columns that a running rule puts out, where they are known.
-pub fn rule_schema(engine: &Engine, id: &str) -> Result<Map<String, Json>> {
+pub fn rule_schema(engine: &Engine, id: &str) -> Result<BTreeMap<String, OutputColumn>> {
     if engine.catalog().rule(id)?.status.state().phase != Phase::Running {
         return Err(EngineError::Invalid(format!("rule `{id}` is not running; start it first")));
     }
     let columns = engine.planner().replan(id)?.plan.output_columns.into_iter().flatten().enumerate();
-    Ok(columns.map(|(index, name)| (name.into(), json!({"hasIndex": true, "index": index}))).collect())
+    Ok(columns.map(|(index, name)| (name.into(), OutputColumn { has_index: true, index })).collect())
 }
 
 /// The declared columns or, of a schemaless relation, those that its rules name, which have no type.
-pub fn relation_schema(engine: &Engine, relation: &Relation) -> Json {
+pub fn relation_schema(engine: &Engine, relation: &Relation) -> Option<BTreeMap<String, Option<ColumnSchema>>> {
     if !relation.schema.is_schemaless() {
-        return relation.schema_json();
+        return Some(relation.column_schemas().into_iter().map(|(name, column)| (name, Some(column))).collect());
     }
     let names = columns_in_use(engine, &relation.name).into_iter();
-    let columns: Map<_, _> = names.map(|name| (name.into(), Json::Null)).collect();
-    if columns.is_empty() { Json::Null } else { columns.into() }
+    let columns: BTreeMap<_, _> = names.map(|name| (name.into(), None)).collect();
+    (!columns.is_empty()).then_some(columns)
 }
 
 /// The columns of the stream `name` that its rules name.

@@ -26,10 +26,11 @@ pub use check::{Checked, FileDiagnostic};
 use contents::Contents;
 use guard::guard_rules;
 pub use listing::Listing;
+use schemars::JsonSchema;
 pub use text::{habit_at, read_text, read_text_from};
 
 /// Why a file cannot take effect, in the form for a reply or a log.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, JsonSchema)]
 pub struct FileProblem {
     pub file: Text,
     pub line: Option<usize>,

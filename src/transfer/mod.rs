@@ -16,6 +16,7 @@ use brooklet_table::KeyedTable;
 use bytes::Bytes;
 use foldhash::HashMap;
 use indexmap::IndexSet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::kept_columns::keep_stored_values;
@@ -42,7 +43,7 @@ impl ImportOptions {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Imported {
     /// Those of the file.
     pub rows: usize,

@@ -17,14 +17,15 @@ use std::sync::Arc;
 use brooklet_core::settings::Limits;
 pub use buffer::{Watch, WatchEvent, WatchPermit};
 pub use live::{LiveQuery, watch_query};
-pub use publish::{PublishRequest, post};
+pub use publish::{PublishOutcome, PublishRequest, post};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 pub use topics::watch_topics;
-pub use traffic::topic_traffic;
+pub use traffic::{TopicTraffic, topic_traffic};
 pub use trial::{TrialRequest, Trials};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TopicKind {
     Memory,

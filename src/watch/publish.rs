@@ -8,6 +8,7 @@ use brooklet_core::data::{Batch, EncodedMessage, EncodedMessages, Envelope, Sche
 use brooklet_core::settings::Props;
 use brooklet_core::topic::{TopicFilter, check_topic};
 use brooklet_engine::{Engine, EngineError, Result, blocking};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::TopicKind;
@@ -26,7 +27,7 @@ pub struct PublishRequest {
     pub retain: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct PublishOutcome {
     kind: TopicKind,
     published: usize,

@@ -2,12 +2,13 @@
 
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_engine::Engine;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::TopicKind;
 use super::live::is_private;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopicEntry {
     pub kind: TopicKind,
@@ -20,7 +21,7 @@ pub struct TopicEntry {
     pub last_seen: Timestamp,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct TopicTraffic {
     /// By topic.
     pub topics: Vec<TopicEntry>,

@@ -1,10 +1,11 @@
 //! One thing that is wrong with a rule, or that it waits for.
 
 use brooklet_core::secrets::KnownSecrets;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// Scripts match on these names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     Stopped,
@@ -35,7 +36,7 @@ pub enum Cause {
     Warning,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Finding {
     pub cause: Cause,
     message: String,

@@ -15,12 +15,13 @@ mod waits;
 mod words;
 
 use brooklet_engine::{Engine, MetricsSnapshot, MetricsSource, Node, Phase, Result, Rule, RuleStatusState, blocking};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::evidence::Evidence;
 use self::finding::{Cause, Finding};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Diagnosis {
     rule: String,
     /// Whether a result has lately reached the sinks, and nothing now stops the rows.
@@ -30,7 +31,7 @@ pub struct Diagnosis {
     stages: Vec<Stage>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Stage {
     name: String,

@@ -58,13 +58,13 @@ pub use handle::Engine;
 use jiff::tz::TimeZone;
 pub use planner::connectors::{SinkKind, SinkPlan, SourceKind, stream_definition};
 pub use planner::{INIT_FILE, KeyedStateStore, Planner, SCHEMA_FOLDER, located, tables_of};
-pub use queues::Queues;
+pub use queues::{QueueMetrics, Queues};
 pub use records::Write;
 pub use rule::{
     Endpoint, FailedRow, MetricsSource, Phase, Prepared, Rule, RuleDefinition, RuleStatusState, check_id, check_name,
     hide_in_rule, prepare, prepare_new,
 };
-pub use run::{Counts, MetricsSnapshot, Node, Role, RuleMetrics, topology};
+pub use run::{Counts, MetricsSnapshot, Node, Role, RuleMetrics, Topology, topology};
 pub use schemas::{PROTOBUF, check_schema_name, unknown_schema};
 pub use statements::Outcome;
 pub use supervisor::{LiveRun, Stage};

@@ -6,17 +6,50 @@ use std::sync::Arc;
 use brooklet_connector::QUEUE;
 use brooklet_connector::queue::{self, Queue, Reading, Retention};
 use brooklet_core::clock::Clock;
-use brooklet_core::data::Batch;
+use brooklet_core::data::{Batch, Timestamp};
 use brooklet_core::settings::{Limits, SettingError};
 use brooklet_plan::Relation;
 use brooklet_store::{Section, Store};
-use serde_json::{Value as Json, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::blocking;
 use super::checkpoint::Checkpoints;
 use super::error::{EngineError, Result};
 use super::planner::Planner;
 use super::run::rule_of_source;
+
+/// A queue's size, retention and readers.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueMetrics {
+    /// What its rows take on disk.
+    pub bytes: u64,
+    /// Null while the queue is empty.
+    first_offset: Option<u64>,
+    /// Null while the queue is empty.
+    last_offset: Option<u64>,
+    pub name: String,
+    next_offset: u64,
+    pub readers: Vec<QueueReader>,
+    retention_bytes: u64,
+    /// In milliseconds, or null if rows are kept at any age.
+    retention_time: Option<Timestamp>,
+    pub rows: u64,
+}
+
+/// How far one rule has read a queue through one stream.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueReader {
+    /// The rows that it has yet to read.
+    pub lag: u64,
+    /// The rows that the queue dropped before it read them.
+    missed: u64,
+    next_offset: u64,
+    pub rule: String,
+    pub stream: String,
+}
 
 /// The stream in the last part of a source's name, if that reads a queue.
 pub(super) fn queue_stream(source: &str) -> Option<&str> {
@@ -101,7 +134,7 @@ impl Queues {
     }
 
     /// The metrics of the queue `name`, or of all.
-    pub async fn metrics(self: &Arc<Self>, name: Option<&str>) -> Result<Vec<Json>> {
+    pub async fn metrics(self: &Arc<Self>, name: Option<&str>) -> Result<Vec<QueueMetrics>> {
         let described = match name {
             Some(name) => vec![self.find(name)?],
             None => self.logs.all(),
@@ -111,34 +144,38 @@ impl Queues {
     }
 
     /// Blocking.
-    fn describe(&self, queues: &[Arc<Queue>]) -> Result<Vec<Json>> {
+    fn describe(&self, queues: &[Arc<Queue>]) -> Result<Vec<QueueMetrics>> {
         let mut offsets = Vec::new();
         for name in self.store.names(Section::Checkpoint)? {
             if let Some((rule, stream)) = rule_of_source(&name).and_then(|(rule, it)| Some((rule, queue_stream(it)?))) {
-                offsets.push((json!(rule), json!(stream), self.store.get(Section::Checkpoint, &name)?, name));
+                offsets.push((rule.to_owned(), stream.to_owned(), self.store.get(Section::Checkpoint, &name)?, name));
             }
         }
         let describe = |queue: &Arc<Queue>| {
+            let first = queue.first();
+            let end = queue.end();
             let readers = offsets.iter().filter_map(|(rule, stream, offset, name)| {
                 let position = queue.position_of(name, offset.as_deref())?;
-                let (first, end) = (queue.first(), queue.end());
-                let (lag, overtaken) =
-                    (end.saturating_sub(position.next.max(first)), first.saturating_sub(position.next));
-                let missed = position.missed.saturating_add(overtaken);
-                Some(json!({"rule": rule, "stream": stream, "nextOffset": position.next, "lag": lag, "missed": missed}))
+                let overtaken = first.saturating_sub(position.next);
+                Some(QueueReader {
+                    lag: end.saturating_sub(position.next.max(first)),
+                    missed: position.missed.saturating_add(overtaken),
+                    next_offset: position.next,
+                    rule: rule.clone(),
+                    stream: stream.clone(),
+                })
             });
-            let (first, end) = (queue.first(), queue.end());
-            json!({
-                "name": queue.name(),
-                "firstOffset": (first < end).then_some(first),
-                "lastOffset": (first < end).then(|| end - 1),
-                "nextOffset": end,
-                "rows": end - first,
-                "bytes": queue.log().bytes(),
-                "retentionBytes": queue.log().quota(),
-                "retentionTime": queue.retention().millis,
-                "readers": readers.collect::<Vec<_>>(),
-            })
+            QueueMetrics {
+                bytes: queue.log().bytes(),
+                first_offset: (first < end).then_some(first),
+                last_offset: (first < end).then(|| end - 1),
+                name: queue.name().to_owned(),
+                next_offset: end,
+                readers: readers.collect(),
+                retention_bytes: queue.log().quota(),
+                retention_time: queue.retention().millis,
+                rows: end - first,
+            }
         };
         Ok(queues.iter().map(describe).collect())
     }

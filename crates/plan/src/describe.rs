@@ -1,12 +1,73 @@
 //! A relation in the forms in which eKuiper's clients expect it.
 
-use brooklet_core::data::{DataType, Field};
+use std::collections::BTreeMap;
+
+use brooklet_core::data::{DataType, Field, Text};
 use brooklet_core::secrets::{HIDDEN, hide_props, hide_secrets};
 use brooklet_sql::written_option;
-use serde_json::{Map, Value as Json, json};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Map, Value as Json};
 
 use super::options::{Form, OPTIONS};
 use super::{Relation, RelationKind};
+
+/// The definition of a stream or table.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct RelationDescription {
+    name: Text,
+    /// Those of `WITH`, without their secrets.
+    options: Map<String, Json>,
+    /// Always null.
+    statement: (),
+    /// Null if it is schemaless.
+    stream_fields: Option<Vec<FieldDefinition>>,
+    /// 0 for a stream, and 1 for a table.
+    stream_type: u8,
+}
+
+/// A declared column, or a field of a struct.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+struct FieldDefinition {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    default_clause: Option<Json>,
+    field_type: FieldType,
+    name: Text,
+}
+
+/// The name of a scalar type, or the description of an array or struct.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum FieldType {
+    Scalar(String),
+    #[serde(rename_all = "PascalCase")]
+    Array {
+        element_type: Box<FieldType>,
+        r#type: &'static str,
+    },
+    #[serde(rename_all = "PascalCase")]
+    Struct {
+        fields: Vec<FieldDefinition>,
+        r#type: &'static str,
+    },
+}
+
+/// A column's type and position.
+#[derive(Serialize, JsonSchema)]
+pub struct ColumnSchema {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    default: Option<Json>,
+    index: usize,
+    /// The elements of an array.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    items: Option<Box<ColumnSchema>>,
+    /// The fields of a struct.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    properties: Option<BTreeMap<String, ColumnSchema>>,
+    r#type: &'static str,
+}
 
 impl Relation {
     /// The reply to `DESCRIBE`. It leaves out `EXTRA`, which may hold a password.
@@ -20,7 +81,7 @@ impl Relation {
     }
 
     /// The reply to `GET /streams/NAME`.
-    pub fn to_json(&self) -> Json {
+    pub fn description(&self) -> RelationDescription {
         let options = OPTIONS.iter().filter_map(|&(name, key, form)| {
             let value = self.options.written.get(name)?;
             let value = match form {
@@ -33,13 +94,13 @@ impl Relation {
         });
         let options =
             options.chain(self.particulars().into_iter().map(|(name, value)| (name.to_owned(), value.into())));
-        json!({
-            "Name": self.name,
-            "StreamFields": (!self.schema.is_schemaless()).then(|| definitions(&self.schema.fields)),
-            "Options": options.collect::<Map<_, _>>(),
-            "StreamType": u8::from(self.kind != RelationKind::Stream),
-            "Statement": null,
-        })
+        RelationDescription {
+            name: self.name.clone(),
+            options: options.collect(),
+            statement: (),
+            stream_fields: (!self.schema.is_schemaless()).then(|| definitions(&self.schema.fields)),
+            stream_type: u8::from(self.kind != RelationKind::Stream),
+        }
     }
 
     /// For describing: this relation with the options that `shown`, its statement without secrets, spells out.
@@ -65,42 +126,45 @@ impl Relation {
     }
 
     /// The reply to `GET /streams/NAME/schema`.
-    pub fn schema_json(&self) -> Json {
+    pub fn column_schemas(&self) -> BTreeMap<String, ColumnSchema> {
         properties(&self.schema.fields)
     }
 }
 
-fn definitions(fields: &[Field]) -> Json {
-    let definition = |field: &Field| {
-        let mut definition = json!({"Name": field.name, "FieldType": field_type(&field.data_type)});
-        field.default.iter().for_each(|default| definition["DefaultClause"] = default.to_json());
-        definition
+fn definitions(fields: &[Field]) -> Vec<FieldDefinition> {
+    let definition = |field: &Field| FieldDefinition {
+        default_clause: default_of(field),
+        field_type: field_type(&field.data_type),
+        name: field.name.clone(),
     };
     fields.iter().map(definition).collect()
 }
 
-fn field_type(data_type: &DataType) -> Json {
+fn default_of(field: &Field) -> Option<Json> {
+    field.default.as_ref().map(|default| default.to_json())
+}
+
+fn field_type(data_type: &DataType) -> FieldType {
     match data_type {
-        DataType::Array(element) => json!({"Type": "array", "ElementType": field_type(element)}),
-        DataType::Struct(fields) => json!({"Type": "struct", "Fields": definitions(fields)}),
-        scalar => scalar.to_string().into(),
+        DataType::Array(element) => FieldType::Array { element_type: Box::new(field_type(element)), r#type: "array" },
+        DataType::Struct(fields) => FieldType::Struct { fields: definitions(fields), r#type: "struct" },
+        scalar => FieldType::Scalar(scalar.to_string()),
     }
 }
 
-fn properties(fields: &[Field]) -> Json {
+fn properties(fields: &[Field]) -> BTreeMap<String, ColumnSchema> {
     let property = |(index, field): (usize, &Field)| {
-        let mut property = type_schema(&field.data_type, index);
-        field.default.iter().for_each(|default| property["default"] = default.to_json());
-        (field.name.to_string(), property)
+        let schema = ColumnSchema { default: default_of(field), ..type_schema(&field.data_type, index) };
+        (field.name.to_string(), schema)
     };
-    Json::Object(fields.iter().enumerate().map(property).collect())
+    fields.iter().enumerate().map(property).collect()
 }
 
-fn type_schema(data_type: &DataType, index: usize) -> Json {
-    let mut schema = json!({"type": data_type.name(), "index": index});
+fn type_schema(data_type: &DataType, index: usize) -> ColumnSchema {
+    let mut schema = ColumnSchema { default: None, index, items: None, properties: None, r#type: data_type.name() };
     match data_type {
-        DataType::Array(element) => schema["items"] = type_schema(element, 0),
-        DataType::Struct(fields) => schema["properties"] = properties(fields),
+        DataType::Array(element) => schema.items = Some(Box::new(type_schema(element, 0))),
+        DataType::Struct(fields) => schema.properties = Some(properties(fields)),
         _ => {}
     }
     schema

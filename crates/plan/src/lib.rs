@@ -68,6 +68,7 @@ use crate::operator::interval_join::Encoding;
 use crate::operator::process::Processors;
 
 pub use self::change::{TableChange, plan_delete, plan_update, rows_of_insert};
+pub use self::describe::{ColumnSchema, RelationDescription};
 pub use self::dictionary::{DictionarySpec, LayoutSpec};
 pub use self::digest::Digest;
 pub use self::error::PlanError;

@@ -12,19 +12,22 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use brooklet_broker::Broker;
 use brooklet_core::data::Value;
-use brooklet_engine::Engine;
-use serde_json::Value as Json;
+use brooklet_engine::{Engine, QueueMetrics};
 
 use self::exposition::Exposition;
 use super::reply::{ApiError, Reply};
-use super::routes::Routes;
+use super::routes::{Content, Routes};
 use super::{Api, server};
 
 pub fn routes() -> Routes {
     Routes::default()
         .read("GET /metrics", "Metrics, in Prometheus's text format", scrape)
+        .ok(Content::TEXT)
         .open("GET /healthz", "Answers while the server runs", || async { "ok\n" })
+        .ok(Content::TEXT)
         .open("GET /readyz", "Answers 200 while the server can take work, and otherwise 503", readiness)
+        .ok(Content::TEXT)
+        .replying(StatusCode::SERVICE_UNAVAILABLE, Content::TEXT)
 }
 
 async fn readiness(State(api): State<Api>) -> (StatusCode, String) {
@@ -94,21 +97,21 @@ fn add_lookups(engine: &Engine, page: &mut Exposition) {
     }
 }
 
-fn add_queue(metrics_snapshot: &Json, page: &mut Exposition) {
-    let queue = ("queue", metrics_snapshot["name"].as_str().unwrap_or_default());
-    page.add("brooklet_queue_rows", "Rows that a queue keeps.", &[queue], &metrics_snapshot["rows"]);
-    page.add("brooklet_queue_bytes", "What they take on disk.", &[queue], &metrics_snapshot["bytes"]);
-    let readers = metrics_snapshot["readers"].as_array().map_or(&[][..], Vec::as_slice);
+fn add_queue(metrics: &QueueMetrics, page: &mut Exposition) {
+    let queue = ("queue", metrics.name.as_str());
+    page.add("brooklet_queue_rows", "Rows that a queue keeps.", &[queue], metrics.rows);
+    page.add("brooklet_queue_bytes", "What they take on disk.", &[queue], metrics.bytes);
     let mut seen = Vec::new();
-    for reader in readers {
-        let [rule, stream] = ["rule", "stream"].map(|label| (label, reader[label].as_str().unwrap_or_default()));
+    for reader in &metrics.readers {
+        let rule = ("rule", reader.rule.as_str());
+        let stream = ("stream", reader.stream.as_str());
         // A rule that joins a stream with itself reads it twice, at about one place.
         if !seen.contains(&(rule, stream)) {
             page.add(
                 "brooklet_queue_lag_rows",
                 "Rows that a reader has yet to read.",
                 &[queue, rule, stream],
-                &reader["lag"],
+                reader.lag,
             );
             seen.push((rule, stream));
         }

@@ -184,10 +184,16 @@ impl Gateway {
     }
 
     /// `call` is a method and a path. A string is sent as it is, and null as no body.
+    /// Every reply is checked against the OpenAPI document.
     pub async fn http(&self, call: &str, body: Json) -> Answer {
         let (head, body) = self.respond(call, body).await.into_parts();
         let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap();
-        Answer { status: head.status.as_u16(), headers: head.headers, text: String::from_utf8(bytes.into()).unwrap() }
+        let text = String::from_utf8(bytes.into()).unwrap();
+        let answer = Answer { status: head.status.as_u16(), headers: head.headers, text };
+        if let Err(mismatch) = super::openapi::check_reply(call, &answer) {
+            panic!("the reply to {call} is not as the OpenAPI document says: {mismatch}\n{}", answer.text);
+        }
+        answer
     }
 
     pub async fn ok(&self, call: &str, body: Json) -> Json {

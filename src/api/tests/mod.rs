@@ -17,6 +17,7 @@ mod lifecycle;
 mod links;
 mod monitoring;
 mod mutable;
+mod openapi;
 mod overview;
 mod own_files;
 mod power;

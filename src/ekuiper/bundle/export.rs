@@ -81,7 +81,7 @@ pub(super) fn export(catalog: &Catalog, secrets: Secrets) -> DataBundle {
         bundle.insert(Part::Rules, &rule.definition.id, rule.text(secrets));
     }
     for (name, file) in catalog.schemas().iter() {
-        bundle.insert(Part::Schemas, item_name(name), schemas::shown(name, file));
+        bundle.insert(Part::Schemas, item_name(name), serde_json::json!(schemas::shown(name, file)));
     }
     for (kind, connector, key, members) in catalog.conf_keys().stored() {
         let set = Json::from(if secrets == Secrets::Shown { members } else { hide_props(&members) });

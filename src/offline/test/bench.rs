@@ -309,16 +309,14 @@ impl<'a> Bench<'a> {
                 continue;
             };
             let (count, condition) = self.reported.entry(id.clone()).or_default();
-            let total = log["total"].as_u64().unwrap_or_default();
-            let (new, recent) =
-                (total.saturating_sub(std::mem::replace(count, total)) as usize, log["recent"].as_array());
-            let recent = recent.map_or(&[][..], |all| &all[all.len().saturating_sub(new)..]);
+            let new = log.total.saturating_sub(std::mem::replace(count, log.total)) as usize;
+            let recent = &log.recent[log.recent.len().saturating_sub(new)..];
             let mut lines =
                 Vec::from_iter((new > recent.len()).then(|| format!("{} earlier rows", new - recent.len())));
-            lines.extend(recent.iter().filter_map(|error| error["reason"].as_str().map(str::to_owned)));
+            lines.extend(recent.iter().map(|error| error.reason.clone()));
 
             let metric = |name: &str| status.iter().find(|it| it.0 == name).and_then(|it| it.1.as_str());
-            let is_failed = summary["status"] == "stopped by error";
+            let is_failed = summary.status == "stopped by error";
             let now = match (metric("waitingFor"), metric("message")) {
                 (_, Some(reason)) if is_failed => format!("stopped: {reason}"),
                 (Some(reason), _) => format!("waiting for {reason}"),

@@ -7,17 +7,18 @@ use brooklet_codec::Schemas;
 use brooklet_core::data::Text;
 use brooklet_engine::{Catalog, Changes, Declaration, RuleDefinition, hide_in_rule};
 use brooklet_plan::Relation;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
     pub changes: Vec<Change>,
     pub unchanged: usize,
     pub warnings: Vec<String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
     /// `create`, `update`, `drop` or `insert`.

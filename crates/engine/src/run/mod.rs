@@ -40,7 +40,7 @@ use saved::Restored;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-pub use topology::topology;
+pub use topology::{Topology, topology};
 use worker::Worker;
 pub use worker::{ExitReason, UnprocessedInput};
 

@@ -1,10 +1,21 @@
 //! The names of a rule's nodes, and the edges between them.
 
+use std::collections::BTreeMap;
+
 use brooklet_plan::{Plan, Successor};
-use serde_json::{Map, Value as Json, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::metrics_snapshot::Role;
 use crate::planner::connectors::SinkPlan;
+
+/// The graph of a rule's nodes.
+#[derive(Serialize, JsonSchema)]
+pub struct Topology {
+    /// The successors of each node that has any.
+    edges: BTreeMap<String, Vec<String>>,
+    sources: Vec<String>,
+}
 
 /// The source counts as the first step.
 pub(super) fn stage_name(index: usize, kind: &str, table: Option<&str>) -> String {
@@ -16,7 +27,7 @@ pub(super) fn sink_name(index: usize, sink_type: &str) -> String {
 }
 
 /// The nodes that a run of `plan` reports, and the edges between them.
-pub fn topology(plan: &Plan, sinks: &[SinkPlan]) -> Json {
+pub fn topology(plan: &Plan, sinks: &[SinkPlan]) -> Topology {
     let sources: Vec<_> = plan.inputs.iter().map(|input| Role::Source.full_name(&input.relation.name)).collect();
     let stages = plan
         .pipeline
@@ -35,9 +46,9 @@ pub fn topology(plan: &Plan, sinks: &[SinkPlan]) -> Json {
             Successor::Stage(stage) => stages[stage][0].clone(),
             Successor::Action(action) => sinks[action].clone(),
         };
-        let onward = plan.pipeline.successors().map(|all| all.into_iter().map(name).collect::<Json>());
-        return json!({"sources": sources, "edges": layers.concat().into_iter().zip(onward).collect::<Json>()});
+        let onward = plan.pipeline.successors().map(|all| all.into_iter().map(name).collect());
+        return Topology { edges: layers.concat().into_iter().zip(onward).collect(), sources };
     }
-    let edges = layers.windows(2).flat_map(|pair| pair[0].iter().map(|node| (node.clone(), json!(pair[1]))));
-    json!({"sources": sources, "edges": edges.collect::<Map<_, _>>()})
+    let edges = layers.windows(2).flat_map(|pair| pair[0].iter().map(|node| (node.clone(), pair[1].clone())));
+    Topology { edges: edges.collect(), sources }
 }

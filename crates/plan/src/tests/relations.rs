@@ -72,5 +72,5 @@ fn a_relation_is_described_as_ekuiper_does() {
         TYPE: mqtt
         {"Name":"r","Options":{"retainSize":3,"shared":true,"type":"mqtt"},"Statement":null,"StreamFields":[{"DefaultClause":1,"FieldType":"bigint","Name":"n"},{"FieldType":{"Fields":[{"FieldType":{"ElementType":"float","Type":"array"},"Name":"v"}],"Type":"struct"},"Name":"g"}],"StreamType":1}
         {"g":{"index":1,"properties":{"v":{"index":0,"items":{"index":0,"type":"float"},"type":"array"}},"type":"struct"},"n":{"default":1,"index":0,"type":"bigint"}}
-    "#]].assert_eq(&format!("{described}{}\n{}\n", relation.to_json(), relation.schema_json()));
+    "#]].assert_eq(&format!("{described}{}\n{}\n", serde_json::json!(relation.description()), serde_json::json!(relation.column_schemas())));
 }
