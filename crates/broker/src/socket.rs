@@ -36,7 +36,7 @@ pub enum Writer<'a> {
 impl Socket {
     pub fn certified_name(&self) -> Option<String> {
         let Self::Tls(stream) = self else { return None };
-        common_name(stream.get_ref().1.peer_certificates()?.first()?).map(str::to_owned)
+        common_name(stream.get_ref().1.peer_certificates()?.first()?)
     }
 
     pub fn split(&mut self) -> (Reader<'_>, Writer<'_>) {

@@ -10,7 +10,7 @@ use brooklet_core::data::Timestamp;
 use ring::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
 use serde_json::Value as Json;
 
-use super::der;
+use super::x509;
 
 const AUDIENCE: &str = "eKuiper";
 
@@ -30,10 +30,10 @@ impl JwtKeys {
             BASE64_STANDARD.decode(rest.split_once("-----END")?.0.split_whitespace().collect::<String>()).ok()
         };
         let key = block("RSA PUBLIC KEY")
-            .or_else(|| Some(der::rsa_key(der::sequence(&block("PUBLIC KEY")?)?)?.to_vec()))
-            .or_else(|| Some(der::rsa_key(der::subject_and_key(&block("CERTIFICATE")?)?.1)?.to_vec()))
+            .or_else(|| x509::rsa_key_in_public_key(&block("PUBLIC KEY")?))
+            .or_else(|| x509::rsa_key_in_certificate(&block("CERTIFICATE")?))
             .ok_or("it holds no RSA public key in PEM")?;
-        if !der::rsa_bits(&key).is_some_and(|bits| (2048..=8192).contains(&bits)) {
+        if !x509::rsa_bits(&key).is_some_and(|bits| (2048..=8192).contains(&bits)) {
             return Err("its key must have from 2048 to 8192 bits");
         }
         self.0.insert(issuer, key);

@@ -4,19 +4,19 @@
 //! sends reaches an error or the log.
 
 mod api;
-mod der;
 mod jwt;
 mod password;
 #[cfg(test)]
 mod tests;
 mod users;
+mod x509;
 
 pub use api::{Caller, Credentials, Role, Token, new_token};
-pub use der::common_name;
 pub use jwt::JwtKeys;
 pub use password::PasswordHash;
 use ring::rand::{SecureRandom, SystemRandom};
 pub use users::{Login, Logins, Pattern, Rights, Users};
+pub use x509::common_name;
 
 fn random<const N: usize>() -> std::io::Result<[u8; N]> {
     let mut bytes = [0; N];

@@ -114,8 +114,19 @@ fn a_certificate_gives_its_subject_s_name_and_damage_gives_none() {
     parameters.distinguished_name.push(rcgen::DnType::OrganizationName, "Plant");
     parameters.distinguished_name.push(rcgen::DnType::CommonName, "pumpe-Ø");
     let certificate = parameters.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap();
-    assert_eq!(common_name(certificate.der()), Some("pumpe-Ø"));
+    assert_eq!(common_name(certificate.der()).as_deref(), Some("pumpe-Ø"));
     (0..certificate.der().len()).for_each(|end| assert_eq!(common_name(&certificate.der()[..end]), None));
+}
+
+#[test]
+fn a_certificate_with_a_long_serial_number_gives_its_name_and_one_with_two_names_gives_none() {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut parameters = rcgen::CertificateParams::default();
+    parameters.serial_number = Some(vec![0x7f; 32].into());
+    parameters.distinguished_name.push(rcgen::DnType::CommonName, "pump_1");
+    assert_eq!(common_name(parameters.self_signed(&key).unwrap().der()).as_deref(), Some("pump_1"));
+    parameters.distinguished_name.push(rcgen::DnType::CustomDnType(vec![2, 5, 4, 3]), "pump_2");
+    assert_eq!(common_name(parameters.self_signed(&key).unwrap().der()), None);
 }
 
 #[tokio::test]
