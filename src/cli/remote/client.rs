@@ -10,25 +10,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, Bytes};
-use axum::http::header::{AUTHORIZATION, HOST, LOCATION};
+use axum::http::header::{AUTHORIZATION, LOCATION};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
 use brooklet_broker::net::Pem;
 use brooklet_core::settings::Props;
 use futures_util::StreamExt;
-use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rustls::pki_types::ServerName;
+use rustls::ClientConfig;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 
-use super::lenient::Lenient;
+use super::transport::{self, Unreachable};
 use crate::cli::config::{Config, Flags, socket_address};
 use crate::cli::{Failure, output};
 use brooklet_connector::Tls;
@@ -85,7 +81,7 @@ impl Remote {
         }
         let Some(certificate) = config.http_tls.certificate()? else { return self.client_of(&address.to_string()) };
         // Its certificate names it as other machines know it, so it is recognised by the file instead.
-        Ok(Client { tls: Some(self.tls(Some(certificate))?), ..self.client_of(&format!("https://{address}"))? })
+        Ok(Client { tls: self.tls(Some(certificate))?, ..self.client_of(&format!("https://{address}"))? })
     }
 
     /// For the server at `url`, whatever `--url` says. A bare host and port stand for http.
@@ -103,7 +99,7 @@ impl Remote {
         let Some((authority, uri)) = uri.and_then(|uri| Some((uri.authority()?.clone(), uri))) else {
             return Err(format!("{url:?} is not a server's URL; write one such as http://127.0.0.1:9081").into());
         };
-        let mut headers = HeaderMap::from_iter([(HOST, HeaderValue::try_from(authority.as_str())?)]);
+        let mut headers = HeaderMap::new();
         if let Some(token) = or_variable(&self.token, "BROOKLET_TOKEN") {
             let value = HeaderValue::try_from(format!("Bearer {}", token.trim()));
             headers.insert(AUTHORIZATION, value.map_err(|_| "the token has a character that HTTP does not allow")?);
@@ -114,9 +110,9 @@ impl Remote {
         }
         Ok(Client {
             runtime: Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?),
-            tls: is_secure.then(|| self.tls(None)).transpose()?,
+            tls: if is_secure { self.tls(None)? } else { Tls::take(&mut Props::default())?.unused_config()? },
+            is_secure,
             url: whole.trim_end_matches('/').to_owned(),
-            prefix: uri.path().trim_end_matches('/').to_owned(),
             request_timeout: DEFAULT_TIMEOUT,
             interrupts: Arc::default(),
             authority,
@@ -124,7 +120,7 @@ impl Remote {
         })
     }
 
-    fn tls(&self, pinned: Option<Pem>) -> Result<TlsConnector, Failure> {
+    fn tls(&self, pinned: Option<Pem>) -> Result<ClientConfig, Failure> {
         let files = [
             ("rootCaPath", "--ca-file", or_variable(&self.ca_file, "BROOKLET_CA_FILE")),
             ("certificationPath", "--cert-file", or_variable(&self.cert_file, "BROOKLET_CERT_FILE")),
@@ -141,7 +137,7 @@ impl Remote {
                 let message = error.to_string().replace(" (or their `Raw` forms)", "");
                 files.iter().fold(message, |message, (property, flag, _)| message.replace(property, flag))
             })?;
-        Ok(Arc::new(config).into())
+        Ok(config)
     }
 
     /// eKuiper takes its JWT bare, and must never be sent the token of a Brooklet.
@@ -156,12 +152,12 @@ impl Remote {
 #[derive(Clone)]
 pub struct Client {
     runtime: Arc<Runtime>,
+    /// With the path under which a proxy has the server, if any.
     url: String,
     authority: Authority,
-    /// The path under which a proxy has the server.
-    prefix: String,
     headers: HeaderMap,
-    tls: Option<TlsConnector>,
+    is_secure: bool,
+    tls: ClientConfig,
     request_timeout: Duration,
     interrupts: Arc<Notify>,
 }
@@ -233,7 +229,7 @@ impl Client {
     /// Fails with [`Refused`] unless the status says success. The server's warnings go to standard error.
     pub fn call(&self, name: &str, body: impl Into<Body>) -> Result<Reply, Failure> {
         let (method, path) = name.split_once(' ').unwrap_or(("GET", name));
-        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.prefix)).body(body.into())?;
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url)).body(body.into())?;
         *request.headers_mut() = self.headers.clone();
         let (head, body) = self.wait(self.send(request))??.into_parts();
         let headers = head.headers.clone();
@@ -249,35 +245,26 @@ impl Client {
 
     async fn send(&self, request: Request<Body>) -> Result<Response<Body>, String> {
         let url = &self.url;
-        let host = self.authority.host().trim_matches(['[', ']']);
-        let port = self.authority.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let connecting = timeout(CONNECT_TIMEOUT.min(self.request_timeout), TcpStream::connect((host, port)));
-        let stream = connecting.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
-            format!("no server answers at {url}: {error}; start one with `brooklet serve`, or check the address")
-        })?;
-        _ = stream.set_nodelay(true);
-        let exchanged = timeout(self.request_timeout, async {
-            match &self.tls {
-                None => exchange(stream, request).await,
-                Some(tls) => {
-                    exchange(tls.connect(ServerName::try_from(host.to_owned())?, stream).await?, request).await
-                }
-            }
-        });
+        let sending = transport::send(request, self.tls.clone(), CONNECT_TIMEOUT.min(self.request_timeout / 2));
         let silent = |_| format!("the server at {url} has not answered in {} s", self.request_timeout.as_secs());
-        exchanged.await.map_err(silent)?.map_err(|error| {
-            let cause = innermost(&*error);
+        timeout(self.request_timeout, sending).await.map_err(silent)?.map_err(|error| {
+            let cause = innermost(&error);
+            if error.source().is_some_and(|source| source.is::<Unreachable>()) {
+                return format!(
+                    "no server answers at {url}: {cause}; start one with `brooklet serve`, or check the address"
+                );
+            }
             format!("the call to {url} failed: {cause}{}", self.remedy(&cause))
         })
     }
 
     fn remedy(&self, cause: &str) -> &'static str {
-        match self.tls {
-            None if cause.contains("HTTP version") => "; if the server uses TLS, start the URL with https://",
-            Some(_) if cause.contains("corrupt message") => "; if the server has no TLS, start the URL with http://",
-            Some(_) if cause.contains("not valid for name") => "; use a name that its certificate lists",
-            Some(_) if cause.contains("invalid peer certificate") => "; give `--ca-file` the certificate of its issuer",
-            Some(_) if cause.contains("fatal alert") => "; give `--cert-file` and `--key-file` a certificate it trusts",
+        match self.is_secure {
+            false if cause.contains("HTTP version") => "; if the server uses TLS, start the URL with https://",
+            true if cause.contains("corrupt message") => "; if the server has no TLS, start the URL with http://",
+            true if cause.contains("not valid for name") => "; use a name that its certificate lists",
+            true if cause.contains("invalid peer certificate") => "; give `--ca-file` the certificate of its issuer",
+            true if cause.contains("fatal alert") => "; give `--cert-file` and `--key-file` a certificate it trusts",
             _ => "",
         }
     }
@@ -300,16 +287,6 @@ impl Client {
         }
         Refused { status, message }
     }
-}
-
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    request: Request<Body>,
-) -> Result<Response<Body>, Failure> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(Lenient(stream))).await?;
-    // It runs only while the reply is being read, so a slow reader slows the server and fills no memory.
-    tokio::spawn(connection);
-    Ok(sender.send_request(request).await?.map(Body::new))
 }
 
 fn innermost(error: &(dyn Error + 'static)) -> String {
@@ -371,9 +348,9 @@ mod tests {
 
     #[test]
     fn urls_are_read_as_people_type_them() {
-        let read = |url| Remote::default().client_of(url).map(|it| (it.url, it.prefix)).map_err(|it| it.to_string());
-        assert_eq!(read("gateway:9081").unwrap(), ("http://gateway:9081".to_owned(), String::new()));
-        assert_eq!(read("http://[::1]:80/edge/").unwrap(), ("http://[::1]:80/edge".to_owned(), "/edge".to_owned()));
+        let read = |url| Remote::default().client_of(url).map(|it| it.url).map_err(|it| it.to_string());
+        assert_eq!(read("gateway:9081").unwrap(), "http://gateway:9081");
+        assert_eq!(read("http://[::1]:80/edge/").unwrap(), "http://[::1]:80/edge");
         for wrong in ["", "tcp://gateway:1883", "http://gateway:99999", "http://gateway/?a=1", "a b"] {
             assert!(read(wrong).unwrap_err().contains("is not a server's URL"), "{wrong}");
         }

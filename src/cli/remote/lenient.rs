@@ -7,9 +7,17 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use hyper_util::client::legacy::connect::{Connected, Connection};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+/// A stream on which a write waits for ever once the peer has closed, which leaves the last word to the read.
 pub struct Lenient<S>(pub S);
+
+impl<S: Connection> Connection for Lenient<S> {
+    fn connected(&self) -> Connected {
+        self.0.connected()
+    }
+}
 
 fn stall_on_failure<T>(outcome: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
     use io::ErrorKind::{BrokenPipe, ConnectionReset};

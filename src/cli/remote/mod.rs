@@ -13,6 +13,7 @@ mod rules;
 mod sql;
 mod topics;
 mod transfer;
+mod transport;
 mod why;
 
 pub use backup::backup;
