@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Api;
 use super::reply::{self, ApiError, Reply};
 use super::routes::{Content, Routes};
-use crate::engine::FileProblem;
+use crate::rule_files::FileProblem;
 
 /// The server's version, uptime and load.
 #[derive(Serialize, JsonSchema)]

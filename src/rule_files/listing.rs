@@ -54,6 +54,6 @@ fn entries(folder: &Path, visited: &mut HashSet<PathBuf>) -> io::Result<Vec<Path
     Ok(paths)
 }
 
-pub fn is_rule_file(path: &Path) -> bool {
+fn is_rule_file(path: &Path) -> bool {
     path.extension().is_some_and(|it| RULE_EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)))
 }

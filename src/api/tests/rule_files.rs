@@ -181,3 +181,23 @@ async fn a_file_loads_once_rest_has_made_what_it_lacked() {
     pass(Duration::from_secs(5)).await;
     assert_eq!(relayed(&gateway).await, 8);
 }
+
+#[cfg(unix)]
+#[tokio::test(start_paused = true)]
+async fn a_file_that_keeps_its_size_and_time_is_loaded_again() {
+    let gateway = Gateway::start().await;
+    gateway.sql(STREAMS).await;
+    save(&gateway, &[("relay.json", &relay(2))]).await;
+    let path = gateway.path("rules/relay.json");
+    let modified = path.metadata().unwrap().modified().unwrap();
+    tokio::spawn(gateway.folder.clone().watch());
+    pass(Duration::from_secs(5)).await;
+    assert_eq!(relayed(&gateway).await, 8);
+
+    // An inode's time can be as coarse as the kernel's tick.
+    std::thread::sleep(Duration::from_millis(20));
+    std::fs::write(&path, relay(3)).unwrap();
+    std::fs::File::options().write(true).open(&path).unwrap().set_modified(modified).unwrap();
+    pass(Duration::from_secs(5)).await;
+    assert_eq!(relayed(&gateway).await, 7);
+}
