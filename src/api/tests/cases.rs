@@ -1,14 +1,27 @@
 //! Runs the case files in `tests/cases`, whose README gives the format.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Map, Value as Json, json};
 
-use super::gateway::{Gateway, pass};
+use super::gateway::{Answer, Gateway, pass};
 
 const DEFAULT_DDL: &str = r#"CREATE STREAM demo () WITH (DATASOURCE="plant/in", FORMAT="json")"#;
 const PAUSE: Duration = Duration::from_millis(100);
+/// The member that holds a refusal's message, or the words of it that a case expects.
+const REASON: &str = "$reason";
+
+/// Whether the server is stopped and started again while a case runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Restarts {
+    Never,
+    AfterEachMessage,
+}
+
+fn reason(answer: &Answer) -> Json {
+    answer.json().get("message").cloned().unwrap_or_else(|| json!(answer.text))
+}
 
 fn list(value: &Json) -> Vec<Json> {
     value.as_array().cloned().unwrap_or_default()
@@ -24,8 +37,8 @@ fn rules(case: &Json) -> Vec<Json> {
     rules
 }
 
-/// With `restarts`, the server is stopped and started again after each message.
-async fn run(case: &Json, restarts: bool) -> Json {
+async fn run(case: &Json, restarts: Restarts) -> Json {
+    let restarts = restarts == Restarts::AfterEachMessage;
     let mut gateway = Gateway::start().await;
     let ddl = case.get("ddl").map_or_else(|| vec![json!(DEFAULT_DDL)], list).into_iter();
     let setup = ddl
@@ -34,7 +47,7 @@ async fn run(case: &Json, restarts: bool) -> Json {
     for (call, body) in setup {
         let answer = gateway.http(call, body).await;
         if answer.status >= 300 {
-            return json!({"refused": answer.status, "$message": answer.text});
+            return json!({"refused": answer.status, REASON: reason(&answer)});
         }
     }
     pass(2 * PAUSE).await;
@@ -59,14 +72,15 @@ async fn run(case: &Json, restarts: bool) -> Json {
             let kept = |keys: &[Json]| {
                 keys.iter().flat_map(Json::as_str).map(|key| (key, body[key].clone())).collect::<Json>()
             };
-            record(
-                "http",
-                match &step["keep"] {
-                    Json::Null => json!({"status": status}),
-                    Json::Array(keys) => json!({"status": status, "body": kept(keys)}),
-                    _ => json!({"status": status, "body": body}),
-                },
-            );
+            let mut reply = match &step["keep"] {
+                Json::Null => json!({"status": status}),
+                Json::Array(keys) => json!({"status": status, "body": kept(keys)}),
+                _ => json!({"status": status, "body": body}),
+            };
+            if status >= 400 {
+                reply[REASON] = reason(&answer);
+            }
+            record("http", reply);
         }
         pass(Duration::from_secs_f64(step["sleep"].as_f64().unwrap_or(0.0)) + PAUSE).await;
     }
@@ -77,13 +91,18 @@ async fn run(case: &Json, restarts: bool) -> Json {
     seen.into()
 }
 
-/// Integers are exact, floats agree to nine digits, and "$any" matches any value.
+/// Integers are exact, floats agree to nine digits, and "$any" matches any value. A reason must hold the wanted words.
 fn same(want: &Json, got: &Json, any_order: bool) -> bool {
     match (want, got) {
         (Json::String(any), _) if any == "$any" => true,
         (Json::Object(want), Json::Object(got)) => {
-            got.keys().all(|key| key == "$message" || want.contains_key(key))
-                && want.iter().all(|(key, want)| got.get(key).is_some_and(|got| same(want, got, any_order)))
+            let agrees = |(key, want): (&String, &Json)| match (want, got.get(key)) {
+                (Json::String(words), Some(Json::String(message))) if key == REASON => {
+                    !words.is_empty() && message.contains(words)
+                }
+                (_, got) => got.is_some_and(|got| same(want, got, any_order)),
+            };
+            want.len() == got.len() && want.iter().all(agrees)
         }
         (Json::Array(want), Json::Array(got)) => {
             let mut left: Vec<_> = got.iter().collect();
@@ -105,45 +124,108 @@ fn same(want: &Json, got: &Json, any_order: bool) -> bool {
     }
 }
 
-fn check(is_chosen: fn(&str) -> bool, restarts: bool) {
-    let (mut failures, mut count) = (Vec::new(), 0);
-    for entry in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")).unwrap() {
-        let path = entry.unwrap().path();
-        let Some(file) = path.file_name().unwrap().to_str().unwrap().strip_suffix(".json").filter(|it| is_chosen(it))
-        else {
-            continue;
-        };
-        // A sink with no server uses the built-in broker.
-        let text = std::fs::read_to_string(&path).unwrap().replace("$BROKER", "");
-        for case in serde_json::from_str::<Vec<Json>>(&text).unwrap() {
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")
+}
+
+fn cases_in(file: &str) -> Vec<Json> {
+    let text = std::fs::read_to_string(folder().join(format!("{file}.json"))).unwrap();
+    // A sink with no server uses the built-in broker.
+    serde_json::from_str(&text.replace("$BROKER", "")).unwrap()
+}
+
+/// The name of the one case that is to be run, if not all are.
+fn chosen_name() -> Option<String> {
+    std::env::var("CASE").ok().filter(|name| !name.is_empty())
+}
+
+fn check(file: &str, modes: &[Restarts]) {
+    let mut cases = cases_in(file);
+    assert!(!cases.is_empty(), "{file}.json has no cases");
+    if let Some(name) = chosen_name() {
+        let is_known = FILES.iter().flat_map(|file| cases_in(file)).any(|case| case["name"] == name);
+        assert!(is_known, "no case in tests/cases is named {name:?}");
+        cases.retain(|case| case["name"] == name);
+    }
+    let mut failures = Vec::new();
+    for case in &cases {
+        for &restarts in modes {
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-            let got = runtime.block_on(run(&case, restarts));
+            let got = runtime.block_on(run(case, restarts));
             if !same(&case["expect"], &got, case["order"] == "any") {
-                failures.push(format!("{file}: {}\n  want {}\n  got  {got}", case["name"], case["expect"]));
+                failures.push(format!(
+                    "{} (restarts: {restarts:?})\n  want {}\n  got  {got}",
+                    case["name"], case["expect"]
+                ));
             }
-            count += 1;
         }
     }
-    assert!(count > 0 && failures.is_empty(), "{} of {count} cases failed:\n{}", failures.len(), failures.join("\n"));
+    assert!(failures.is_empty(), "in {file}.json:\n{}", failures.join("\n"));
+}
+
+const ONCE: &[Restarts] = &[Restarts::Never];
+/// For the files whose rules keep state.
+const ALSO_WITH_RESTARTS: &[Restarts] = &[Restarts::Never, Restarts::AfterEachMessage];
+
+/// Makes a test of each file, and the list of them all.
+macro_rules! case_files {
+    ($($test:ident: $file:literal, $modes:ident;)*) => {
+        const FILES: &[&str] = &[$($file),*];
+        $(
+            #[test]
+            fn $test() {
+                check($file, $modes);
+            }
+        )*
+    };
+}
+
+case_files! {
+    aggregates: "aggregates", ALSO_WITH_RESTARTS;
+    analytic: "analytic", ALSO_WITH_RESTARTS;
+    devices: "devices", ONCE;
+    dialect: "dialect", ALSO_WITH_RESTARTS;
+    enrichment: "enrichment", ONCE;
+    errors: "errors", ONCE;
+    functions_array: "functions-array", ONCE;
+    functions_datetime: "functions-datetime", ONCE;
+    functions_math: "functions-math", ONCE;
+    functions_object: "functions-object", ONCE;
+    functions_other: "functions-other", ONCE;
+    functions_string: "functions-string", ONCE;
+    interval_joins: "interval-joins", ALSO_WITH_RESTARTS;
+    operators: "operators", ONCE;
+    rest: "rest", ONCE;
+    schema: "schema", ONCE;
+    select: "select", ONCE;
+    sinks: "sinks", ONCE;
+    stream_joins: "stream-joins", ONCE;
+    stream_table: "stream-table", ONCE;
+    tables: "tables", ALSO_WITH_RESTARTS;
+    topics: "topics", ONCE;
+    window_joins: "window-joins", ALSO_WITH_RESTARTS;
+    windows: "windows", ALSO_WITH_RESTARTS;
 }
 
 #[test]
-fn function_cases() {
-    check(|file| file.starts_with("functions"), false);
+fn every_file_has_a_test_and_no_two_of_its_cases_share_a_name() {
+    for entry in std::fs::read_dir(folder()).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        let Some(file) = name.strip_suffix(".json") else { continue };
+        assert!(FILES.contains(&file), "add {name} to `case_files!`");
+        let mut names = std::collections::HashSet::new();
+        for case in cases_in(file) {
+            assert!(names.insert(case["name"].to_string()), "{name} has two cases named {}", case["name"]);
+        }
+    }
 }
 
 #[test]
-fn other_cases() {
-    check(|file| !file.starts_with("functions"), false);
-}
-
-#[test]
-fn stateful_cases_with_a_restart_after_every_message() {
-    check(
-        |file| {
-            ["aggregates", "analytic", "dialect", "windows", "window-joins", "tables", "interval-joins"].contains(&file)
-        },
-        true,
-    );
+fn a_refusal_must_have_the_expected_reason() {
+    let got = json!({"refused": 400, REASON: "there is no stream named `a`"});
+    assert!(same(&json!({"refused": 400, REASON: "no stream"}), &got, false));
+    assert!(!same(&json!({"refused": 400, REASON: "no table"}), &got, false));
+    assert!(!same(&json!({"refused": 400, REASON: ""}), &got, false));
+    assert!(!same(&json!({"refused": 400}), &got, false));
 }

@@ -110,7 +110,7 @@ async fn every_route_that_reads_json_replies_as_the_document_says() {
     let definitions = "
         CREATE STREAM s (n BIGINT DEFAULT 1, tags ARRAY(STRING), at STRUCT(x FLOAT)) WITH (DATASOURCE='in');
         CREATE STREAM queued () WITH (TYPE='queue', DATASOURCE='q');
-        CREATE TABLE t () WITH (DATASOURCE='limits');
+        CREATE TABLE t () WITH (DATASOURCE='limits', TYPE='mqtt');
         CREATE MUTABLE STREAM m (id BIGINT) PRIMARY KEY (id);
         INSERT INTO m (id) VALUES (1)";
     gateway.sql(definitions).await;
