@@ -1,19 +1,17 @@
-//! One connection to a server or cluster, and requests to JetStream over it.
+//! One connection to a server or cluster.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use async_nats::{Client, ConnectOptions, Event, RequestErrorKind, ServerAddr, Subscriber};
+use async_nats::{Client, ConnectOptions, Event, ServerAddr, Subscriber, jetstream};
 use brooklet_core::settings::{Props, SettingError};
 use futures_util::StreamExt;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value as Json;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::admin::Admin;
 use super::take_name;
 use brooklet_connector::Tls;
 
@@ -105,7 +103,8 @@ impl Server {
         let connected = options.connect(&self.addresses[..]).await;
         let client = connected.map_err(|error| format!("cannot connect to NATS: {error}"))?;
         let api = self.domain.as_ref().map_or_else(|| "$JS.API".to_owned(), |domain| format!("$JS.{domain}.API"));
-        Ok(Connection { client, api, has_domain: self.domain.is_some(), news })
+        let jetstream = jetstream::with_prefix(client.clone(), &api);
+        Ok(Connection { client, jetstream, api, has_domain: self.domain.is_some(), news })
     }
 }
 
@@ -135,21 +134,12 @@ impl News {
 #[derive(Clone)]
 pub struct Connection {
     pub client: Client,
+    pub jetstream: jetstream::Context,
     /// What the subjects of JetStream's interface start with.
     pub api: String,
     pub has_domain: bool,
     news: Arc<News>,
 }
-
-/// JetStream's answer to a request that it does not grant.
-#[derive(Debug, Deserialize)]
-pub struct JetStreamError {
-    /// As in HTTP.
-    pub code: u16,
-    pub description: String,
-}
-
-pub const NOT_FOUND: u16 = 404;
 
 impl Connection {
     /// Fails once the connection is lost.
@@ -201,55 +191,7 @@ impl Connection {
         Ok((subscribed.map_err(|error| error.to_string())?, inbox))
     }
 
-    pub async fn ask<T: DeserializeOwned>(&self, call: &str, body: &Json) -> Result<Result<T, JetStreamError>, String> {
-        let payload = if body.is_null() { String::new() } else { body.to_string() };
-        match self.in_time(self.client.request(format!("{}.{call}", self.api), payload.into())).await? {
-            Ok(reply) => answer_in(&reply.payload),
-            Err(error) if error.kind() == RequestErrorKind::NoResponders => {
-                Err("JetStream does not answer; enable it on the server, and check `domain`".to_owned())
-            }
-            Err(error) => Err(error.to_string()),
-        }
+    pub fn admin(&self) -> Admin<'_> {
+        Admin(self)
     }
-
-    pub async fn stream(&self, name: &str) -> Result<Result<StreamInfo, JetStreamError>, String> {
-        self.ask(&format!("STREAM.INFO.{name}"), &Json::Null).await
-    }
-}
-
-pub fn answer_in<T: DeserializeOwned>(payload: &[u8]) -> Result<Result<T, JetStreamError>, String> {
-    #[derive(Deserialize)]
-    struct Outcome {
-        error: Option<JetStreamError>,
-    }
-    let read = || match serde_json::from_slice::<Outcome>(payload)?.error {
-        Some(refusal) => Ok(Err(refusal)),
-        None => serde_json::from_slice(payload).map(Ok),
-    };
-    read().map_err(|error| format!("the answer is not one of JetStream's: {error}"))
-}
-
-#[derive(Deserialize)]
-pub struct StreamInfo {
-    pub created: String,
-    pub config: StreamConfig,
-    pub state: StreamState,
-}
-
-#[derive(Deserialize)]
-pub struct StreamConfig {
-    #[serde(default)]
-    pub subjects: Vec<String>,
-    pub retention: String,
-    #[serde(default)]
-    pub max_msgs_per_subject: i64,
-}
-
-#[derive(Deserialize)]
-pub struct StreamState {
-    pub messages: u64,
-    pub first_seq: u64,
-    pub first_ts: String,
-    pub last_seq: u64,
-    pub last_ts: String,
 }

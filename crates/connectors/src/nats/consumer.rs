@@ -5,13 +5,15 @@
 
 use std::time::Duration;
 
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::consumer::{AckPolicy, Config, DeliverPolicy, Info as ConsumerInfo};
 use async_nats::{Message, Subscriber};
 use brooklet_core::data::Timestamp;
 use futures_util::{FutureExt, StreamExt};
-use serde::Deserialize;
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
-use super::connection::{Connection, JetStreamError, NOT_FOUND};
+use super::admin::AdminError;
+use super::connection::Connection;
 
 const PULL_MESSAGES: usize = 1024;
 const PULL_BYTES: usize = 8 << 20;
@@ -46,12 +48,7 @@ impl Stored {
     }
 }
 
-#[derive(Deserialize)]
-struct ConsumerInfo {
-    num_pending: u64,
-    config: Json,
-}
-
+/// A consumer on the server, and the subscription to which its messages come.
 pub struct Consumer {
     pub connection: Connection,
     pub name: String,
@@ -67,6 +64,7 @@ pub struct Consumer {
     last: Option<(u64, u64)>,
 }
 
+/// As many as the server can count.
 fn nanos(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX).min(i64::MAX as u64)
 }
@@ -85,30 +83,45 @@ pub enum Start {
     LastOfEachSubject,
 }
 
+/// How a reader acknowledges the messages of a consumer of its own.
+#[derive(Clone, Copy)]
+pub enum Acknowledgement {
+    None,
+    /// Each acknowledgement covers the messages before it too.
+    Cumulative,
+}
+
 impl Consumer {
     /// Makes a consumer for one reader. Its name is `stem` and something new.
     pub async fn own(
         connection: Connection,
         of: Selection<'_>,
         stem: &str,
-        (start, is_acknowledged): (Start, bool),
+        start: Start,
+        acknowledgement: Acknowledgement,
     ) -> Result<Self, String> {
         let name = format!("{stem}_{:08x}", fastrand::u32(..));
-        let (after, mut config) = match start {
-            Start::After(after) => {
-                (after, json!({"deliver_policy": "by_start_sequence", "opt_start_seq": after.saturating_add(1)}))
-            }
-            Start::LastOfEachSubject => (0, json!({"deliver_policy": "last_per_subject"})),
+        let (after, deliver_policy) = match start {
+            Start::After(after) => (after, DeliverPolicy::ByStartSequence { start_sequence: after.saturating_add(1) }),
+            Start::LastOfEachSubject => (0, DeliverPolicy::LastPerSubject),
         };
         // Replicas would only save making another.
-        (config["num_replicas"], config["mem_storage"]) = (1.into(), (!is_acknowledged).into());
-        config["ack_policy"] = if is_acknowledged { "all" } else { "none" }.into();
-        config["inactive_threshold"] =
-            nanos(if is_acknowledged { DURABLE_LIFETIME } else { EPHEMERAL_LIFETIME }).into();
-        if is_acknowledged {
-            (config["ack_wait"], config["max_ack_pending"]) =
-                (nanos(DURABLE_LIFETIME).into(), MAX_UNACKNOWLEDGED.into());
-        }
+        let common = Config { deliver_policy, num_replicas: 1, ..Config::default() };
+        let config = match acknowledgement {
+            Acknowledgement::None => Config {
+                ack_policy: AckPolicy::None,
+                memory_storage: true,
+                inactive_threshold: EPHEMERAL_LIFETIME,
+                ..common
+            },
+            Acknowledgement::Cumulative => Config {
+                ack_policy: AckPolicy::All,
+                ack_wait: DURABLE_LIFETIME,
+                max_ack_pending: MAX_UNACKNOWLEDGED as i64,
+                inactive_threshold: DURABLE_LIFETIME,
+                ..common
+            },
+        };
         let info = create(&connection, of, &name, config).await?;
         Self::open(connection, of.stream, name, info, Some((0, after))).await
     }
@@ -118,22 +131,25 @@ impl Consumer {
         connection: Connection,
         of: Selection<'_>,
         name: String,
-        (starts_with_new, ack_wait): (bool, Duration),
+        deliver_policy: DeliverPolicy,
+        ack_wait: Duration,
     ) -> Result<Self, String> {
-        let call = format!("CONSUMER.INFO.{}.{name}", of.stream);
-        let mut config = match connection.ask::<ConsumerInfo>(&call, &Json::Null).await? {
-            Ok(info) if info.config["filter_subject"] == of.filter && info.config["ack_wait"] == nanos(ack_wait) => {
+        let ack_wait = Duration::from_nanos(nanos(ack_wait));
+        let found = connection.admin().consumer(of.stream, &name).await;
+        let config = match found {
+            Ok(info) if info.config.filter_subject == of.filter && info.config.ack_wait == ack_wait => {
                 return Self::open(connection, of.stream, name, info, None).await;
             }
-            Ok(ConsumerInfo { config: config @ Json::Object(_), .. }) => config,
-            Err(refusal) if refusal.code != NOT_FOUND => return Err(refusal.description),
-            _ => {
-                let start = if starts_with_new { "new" } else { "all" };
-                json!({"deliver_policy": start, "ack_policy": "explicit", "max_ack_pending": MAX_UNACKNOWLEDGED})
-            }
+            Ok(info) => info.config,
+            Err(error) if error.is_not_found() => Config {
+                deliver_policy,
+                ack_policy: AckPolicy::Explicit,
+                max_ack_pending: MAX_UNACKNOWLEDGED as i64,
+                ..Config::default()
+            },
+            Err(error) => return Err(error.to_string()),
         };
-        config["ack_wait"] = nanos(ack_wait).into();
-        let info = create(&connection, of, &name, config).await?;
+        let info = create(&connection, of, &name, Config { ack_wait, ..config }).await?;
         Self::open(connection, of.stream, name, info, None).await
     }
 
@@ -150,10 +166,8 @@ impl Consumer {
     }
 
     /// Does not wait, since the server that had it may be down. It also goes by itself in time.
-    pub async fn delete(connection: &Connection, stream: &str, name: &str) {
-        let Connection { client, api, .. } = connection;
-        let call = format!("{api}.CONSUMER.DELETE.{stream}.{name}");
-        _ = connection.in_time(client.publish_with_reply(call, client.new_inbox(), Default::default())).await;
+    pub fn delete_in_background(connection: Connection, stream: String, name: String) {
+        tokio::spawn(async move { connection.admin().delete_consumer(&stream, &name).await });
     }
 
     async fn pull(&mut self) -> Result<(), String> {
@@ -217,20 +231,25 @@ async fn create(
     connection: &Connection,
     of: Selection<'_>,
     name: &str,
-    mut config: Json,
+    config: Config,
 ) -> Result<ConsumerInfo, String> {
     let Selection { stream, filter } = of;
-    (config["durable_name"], config["filter_subject"]) = (name.into(), filter.into());
-    let request = json!({"stream_name": stream, "config": config});
-    let answer = connection.ask(&format!("CONSUMER.DURABLE.CREATE.{stream}.{name}"), &request).await?;
-    answer.map_err(|JetStreamError { description, .. }| {
-        let remedy = if description.contains("subset") {
-            "; write a DATASOURCE that lies within one of the stream's subjects"
-        } else if description.contains("workqueue") {
+    let config = Config { durable_name: Some(name.to_owned()), filter_subject: filter.to_owned(), ..config };
+    let created = connection.admin().put_consumer(stream, config).await;
+    created
+        .map_err(|error| error.about(&format!("`{filter}` cannot be read from the stream `{stream}`")) + remedy(&error))
+}
+
+fn remedy(error: &AdminError) -> &'static str {
+    let AdminError::Refused(refusal) = error else { return "" };
+    match refusal.error_code() {
+        ErrorCode::CONSUMER_FILTER_NOT_SUBSET => "; write a DATASOURCE that lies within one of the stream's subjects",
+        ErrorCode::CONSUMER_WQ_REQUIRES_EXPLICIT_ACK
+        | ErrorCode::CONSUMER_WQ_MULTIPLE_UNFILTERED
+        | ErrorCode::CONSUMER_WQ_CONSUMER_NOT_UNIQUE
+        | ErrorCode::CONSUMER_WQ_CONSUMER_NOT_DELIVER_ALL => {
             "; a work queue serves one rule, so delete the other's consumer, as with `nats consumer rm`"
-        } else {
-            ""
-        };
-        format!("`{filter}` cannot be read from the stream `{stream}`: {description}{remedy}")
-    })
+        }
+        _ => "",
+    }
 }

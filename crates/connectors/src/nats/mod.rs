@@ -3,6 +3,7 @@
 //! Invariant: a connection that has failed is dropped and made anew, never resumed. So nothing that
 //! was buffered for it is sent late, and each reader starts again from a place that it knows.
 
+mod admin;
 mod bucket;
 mod connection;
 mod connector;

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use async_nats::jetstream::publish::PublishAck;
+use async_nats::jetstream::response::Response;
 use async_nats::{HeaderMap, Message, PublishError, PublishErrorKind, StatusCode, Subscriber};
 use brooklet_core::data::RowError;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use serde::Deserialize;
 
-use super::connection::{Connection, answer_in};
+use super::admin::description;
+use super::connection::Connection;
 use super::subject;
 use brooklet_connector::DeliveryProgress;
 
@@ -132,14 +134,10 @@ impl Publisher {
         (stream, taken): (&str, &mut Option<Vec<String>>),
         subject: &str,
     ) -> Result<PublishResult, String> {
-        #[derive(Deserialize)]
-        struct Stored {
-            seq: u64,
-        }
         if reply.status == Some(StatusCode::NO_RESPONDERS) {
             if taken.is_none() {
-                let info = self.connection.stream(stream).await?;
-                *taken = Some(info.map_err(|it| format!("the stream `{stream}`: {}", it.description))?.config.subjects);
+                let info = self.connection.admin().stream(stream).await;
+                *taken = Some(info.map_err(|it| it.about(&format!("the stream `{stream}`")))?.config.subjects);
             }
             let is_taken = taken.iter().flatten().any(|filter| subject::matches(filter, subject));
             return match is_taken || subject.starts_with('$') {
@@ -147,13 +145,16 @@ impl Publisher {
                 false => Ok(Err(RowError::new(format!("the stream `{stream}` does not take the subject `{subject}`")))),
             };
         }
-        match answer_in::<Stored>(&reply.payload)? {
-            Ok(Stored { seq }) => {
-                self.sequence = self.sequence.max(seq);
+        let answer = serde_json::from_slice::<Response<PublishAck>>(&reply.payload);
+        match answer.map_err(|error| format!("the answer is not one of JetStream's: {error}"))? {
+            Response::Ok(stored) => {
+                self.sequence = self.sequence.max(stored.sequence);
                 Ok(Ok(()))
             }
-            Err(it) if it.code == 400 => Ok(Err(RowError::new(format!("JetStream refuses it: {}", it.description)))),
-            Err(it) => Err(format!("the stream `{stream}` cannot store now: {}", it.description)),
+            Response::Err { error } if error.code() == 400 => {
+                Ok(Err(RowError::new(format!("JetStream refuses it: {}", description(&error)))))
+            }
+            Response::Err { error } => Err(format!("the stream `{stream}` cannot store now: {}", description(&error))),
         }
     }
 }

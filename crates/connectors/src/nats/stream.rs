@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Subject;
+use async_nats::jetstream::consumer::DeliverPolicy;
+use async_nats::jetstream::stream::{Info as StreamInfo, RetentionPolicy};
 use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::data::{BATCH_ROWS, Batch, RowError, Timestamp};
@@ -18,8 +20,9 @@ use serde_json::{Map, Value as Json};
 use tokio_util::sync::CancellationToken;
 
 use super::RETRIES;
-use super::connection::{Connection, NOT_FOUND, StreamInfo};
-use super::consumer::{Consumer, MAX_UNACKNOWLEDGED, Selection, Start};
+use super::admin::instant;
+use super::connection::Connection;
+use super::consumer::{Acknowledgement, Consumer, MAX_UNACKNOWLEDGED, Selection, Start};
 use super::reading::{Reading, decode};
 use brooklet_connector::polling::{self, Commits};
 use brooklet_connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset};
@@ -73,13 +76,10 @@ impl Position {
 
     /// A server may give `created` anew when it restarts, so that alone proves nothing.
     fn is_of_an_earlier_stream(&self, StreamInfo { created, state, .. }: &StreamInfo) -> bool {
-        let has_younger_start = state.first_seq <= self.sequence && millis(&state.first_ts) > self.time;
-        *created != self.created && state.messages > 0 && has_younger_start
+        let has_younger_start =
+            state.first_sequence <= self.sequence && instant(state.first_timestamp).as_millisecond() > self.time;
+        instant(*created).to_string() != self.created && state.messages > 0 && has_younger_start
     }
-}
-
-fn millis(time: &str) -> Timestamp {
-    time.parse::<jiff::Timestamp>().map_or(0, jiff::Timestamp::as_millisecond)
 }
 
 impl Source for Stream {
@@ -157,10 +157,9 @@ impl Stream {
     }
 }
 
-/// One that cannot be deleted now goes by itself in time.
 async fn delete_consumer(config: Arc<Config>, name: String) {
     if let Ok(connection) = config.reading.server.connect().await {
-        _ = connection.ask::<Json>(&format!("CONSUMER.DELETE.{}.{name}", config.stream), &Json::Null).await;
+        connection.admin().delete_consumer(&config.stream, &name).await;
     }
 }
 
@@ -215,23 +214,25 @@ impl Reader<'_> {
         let config = self.config.clone();
         let Config { reading, stream, starts_with_new, ack_wait } = &*config;
         let connection = reading.server.connect().await?;
-        let info = connection.stream(stream).await?.map_err(|refusal| match refusal.code {
-            NOT_FOUND => format!("JetStream has no stream `{stream}`; create it, as with `nats stream add`"),
-            _ => refusal.description,
+        let info = connection.admin().stream(stream).await.map_err(|error| match error.is_not_found() {
+            true => format!("JetStream has no stream `{stream}`; create it, as with `nats stream add`"),
+            false => error.to_string(),
         })?;
         let of = Selection { stream, filter: &reading.filter };
         if let Some(name) = self.durable.clone().filter(|_| self.is_in_group()) {
             self.position.get_or_insert_with(|| Position { stream: stream.clone(), ..Position::default() });
             self.pending_acks.0.lock().connection = Some(connection.clone());
-            return Consumer::shared(connection, of, name, (*starts_with_new, *ack_wait)).await;
+            let start = if *starts_with_new { DeliverPolicy::New } else { DeliverPolicy::All };
+            return Consumer::shared(connection, of, name, start, *ack_wait).await;
         }
         let position = self.resolve_position(&info, notices)?;
         connectivity.name_log(&position.created);
         let stem = self.durable.as_deref().unwrap_or("brooklet");
-        let start = (Start::After(position.sequence), self.durable.is_some());
-        let consumer = Consumer::own(connection.clone(), of, stem, start).await?;
+        let start = Start::After(position.sequence);
+        let acknowledgement = if self.durable.is_some() { Acknowledgement::Cumulative } else { Acknowledgement::None };
+        let consumer = Consumer::own(connection.clone(), of, stem, start, acknowledgement).await?;
         if let Some(former) = &position.consumer {
-            Consumer::delete(&connection, stream, former).await;
+            Consumer::delete_in_background(connection.clone(), stream.clone(), former.clone());
         }
         self.position = Some(Position { consumer: Some(consumer.name.clone()), ..position });
         *self.pending_acks.0.lock() =
@@ -241,35 +242,38 @@ impl Reader<'_> {
 
     /// Where to go on in the stream as it now is.
     fn resolve_position(&mut self, info: &StreamInfo, notices: &mut Batch) -> Result<Position, String> {
-        let (stream, StreamInfo { state, created, config }) = (&self.config.stream, info);
-        if config.retention != "limits" {
+        let stream = &self.config.stream;
+        let StreamInfo { state, created, config, .. } = info;
+        if config.retention != RetentionPolicy::Limits {
             let remedy = "give it the retention `limits`, or read it with a `group`";
             return Err(format!(
                 "the stream `{stream}` deletes what is acknowledged, so it cannot be replayed; {remedy}"
             ));
         }
-        let start = Position { stream: stream.clone(), created: created.clone(), ..Position::default() };
+        let start = Position { stream: stream.clone(), created: instant(*created).to_string(), ..Position::default() };
         let position = match self.position.clone() {
-            None if self.config.starts_with_new => {
-                Position { sequence: state.last_seq, time: millis(&state.last_ts), ..start }
-            }
+            None if self.config.starts_with_new => Position {
+                sequence: state.last_sequence,
+                time: instant(state.last_timestamp).as_millisecond(),
+                ..start
+            },
             None => start,
             Some(position) if position.is_of_an_earlier_stream(info) => {
                 let notice = format!("the stream `{stream}` was deleted and made again, so it is read from its start");
                 notices.push_fault(RowError::new(notice));
                 Position { batch: position.batch, ..start }
             }
-            Some(position) if position.sequence > state.last_seq => {
-                let (end, reached) = (state.last_seq, position.sequence);
+            Some(position) if position.sequence > state.last_sequence => {
+                let (end, reached) = (state.last_sequence, position.sequence);
                 return Err(format!("the stream `{stream}` ends at {end}, before the rule's place at {reached}"));
             }
-            Some(position) if position.sequence > 0 && position.sequence + 1 < state.first_seq => {
-                let missed = state.first_seq - position.sequence - 1;
+            Some(position) if position.sequence > 0 && position.sequence + 1 < state.first_sequence => {
+                let missed = state.first_sequence - position.sequence - 1;
                 notices.push_fault(RowError::new(format!(
                     "the stream `{stream}` dropped {missed} messages before they were read, some perhaps on other \
                      subjects; let it keep more"
                 )));
-                Position { sequence: state.first_seq - 1, ..position }
+                Position { sequence: state.first_sequence - 1, ..position }
             }
             Some(position) if position.created.is_empty() => Position { created: start.created, ..position },
             Some(position) => position,

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use async_nats::jetstream::stream::{Info as StreamInfo, State as StreamState};
 use brooklet_codec::json::parse_value;
 use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_core::backoff::Backoff;
@@ -18,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 use super::entry::{key_text, key_values};
 use super::{KeyValue, OPERATION};
 use crate::nats::RETRIES;
-use crate::nats::connection::{Connection, StreamInfo, StreamState};
-use crate::nats::consumer::{Consumer, Selection, Start, Stored};
+use crate::nats::connection::Connection;
+use crate::nats::consumer::{Acknowledgement, Consumer, Selection, Start, Stored};
 use brooklet_connector::{ConnectivityState, LocalCopy};
 
 /// How many entries are named in the log, for each connection.
@@ -76,8 +77,8 @@ impl Follower {
         let (stream, prefix) = (self.bucket.stream(), self.bucket.prefix());
         let of = Selection { stream: &stream, filter: &format!("{prefix}>") };
         // A bucket's history must not pass through a copy that rules are joining.
-        let start = if info.config.max_msgs_per_subject == 1 { Start::After(0) } else { Start::LastOfEachSubject };
-        let mut consumer = Consumer::own(connection, of, "brooklet", (start, false)).await?;
+        let start = if info.config.max_messages_per_subject == 1 { Start::After(0) } else { Start::LastOfEachSubject };
+        let mut consumer = Consumer::own(connection, of, "brooklet", start, Acknowledgement::None).await?;
         let name = &self.bucket.name;
         if self.copy.connectivity.state() == ConnectivityState::Down {
             tracing::info!("the bucket `{name}` is followed again");
@@ -89,20 +90,20 @@ impl Follower {
         self.held.values_mut().for_each(|held| held.is_met = false);
         self.warnings = 0;
         let (mut is_loading, mut is_at_end, mut reached) = (true, info.state.messages == 0, 0);
-        let (mut asked, mut swept, mut due) = (Instant::now(), info.state.first_seq, None::<StreamState>);
+        let (mut asked, mut swept, mut due) = (Instant::now(), info.state.first_sequence, None::<StreamState>);
         loop {
             if is_loading && is_at_end {
                 self.delete_unmet()?;
-                (is_loading, reached) = (false, reached.max(info.state.last_seq));
+                (is_loading, reached) = (false, reached.max(info.state.last_sequence));
                 self.copy.caught_up.cancel();
             }
             if !is_loading && due.is_none() && asked.elapsed() >= SWEEP_INTERVAL {
-                let answer = consumer.connection.stream(&stream).await.ok().and_then(Result::ok);
-                (asked, due) = (Instant::now(), answer.map(|it| it.state).filter(|it| it.first_seq > swept));
+                let answer = consumer.connection.admin().stream(&stream).await.ok();
+                (asked, due) = (Instant::now(), answer.map(|it| it.state).filter(|it| it.first_sequence > swept));
             }
             // Until then, an entry may be gone only because its successor is on the way.
-            if let Some(state) = due.take_if(|state| reached >= state.last_seq || state.messages == 0) {
-                swept = state.first_seq;
+            if let Some(state) = due.take_if(|state| reached >= state.last_sequence || state.messages == 0) {
+                swept = state.first_sequence;
                 self.delete_before(swept);
             }
             self.copy.reached.send_replace(reached);
@@ -110,7 +111,7 @@ impl Follower {
             let ready = consumer.next(BATCH_ROWS).await?;
             ready.iter().for_each(|stored| self.take(stored, &prefix));
             reached = ready.last().map_or(reached, |last| last.sequence.max(reached));
-            is_at_end = ready.is_empty() || reached >= info.state.last_seq;
+            is_at_end = ready.is_empty() || reached >= info.state.last_sequence;
         }
     }
 

@@ -9,16 +9,16 @@ mod sink;
 
 use std::sync::Arc;
 
+use async_nats::jetstream::stream::{self, DiscardPolicy, Info as StreamInfo, StorageType};
 use async_nats::{HeaderMap, HeaderValue};
 use brooklet_core::data::{Row, RowKind};
 use brooklet_core::settings::{Limits, Props, SettingError};
 use brooklet_table::TableForm;
-use serde_json::json;
 
 use self::entry::Entry;
 pub use self::sink::table_sink;
 use super::check_name;
-use super::connection::{Connection, NOT_FOUND, Server, StreamInfo};
+use super::connection::{Connection, Server};
 use super::publishing::{Outgoing, Publisher};
 use brooklet_connector::{BoxFuture, Bucket, DeliveryProgress, LocalCopy};
 
@@ -61,19 +61,29 @@ impl KeyValue {
 
     /// Makes the bucket if it is not there.
     async fn connect(&self) -> Result<(Connection, StreamInfo), String> {
-        let (connection, stream) = (self.server.connect().await?, self.stream());
-        let found = match connection.stream(&stream).await? {
-            Err(refusal) if refusal.code == NOT_FOUND => {
-                let config = json!({
-                    "name": stream, "subjects": [self.prefix() + ">"], "num_replicas": self.replicas, "storage": "file",
-                    "max_msgs_per_subject": 1, "discard": "new", "allow_rollup_hdrs": true, "deny_delete": true,
-                    "allow_direct": true,
-                });
-                connection.ask(&format!("STREAM.CREATE.{stream}"), &config).await?
-            }
+        let connection = self.server.connect().await?;
+        let found = match connection.admin().stream(&self.stream()).await {
+            Err(error) if error.is_not_found() => connection.admin().create_stream(self.stream_config()).await,
             found => found,
         };
-        Ok((connection, found.map_err(|refusal| format!("the bucket `{}`: {}", self.name, refusal.description))?))
+        let info = found.map_err(|error| error.about(&format!("the bucket `{}`", self.name)))?;
+        Ok((connection, info))
+    }
+
+    /// The stream of a bucket that keeps only each key's latest value.
+    fn stream_config(&self) -> stream::Config {
+        stream::Config {
+            name: self.stream(),
+            subjects: vec![self.prefix() + ">"],
+            num_replicas: self.replicas as usize,
+            storage: StorageType::File,
+            max_messages_per_subject: 1,
+            discard: DiscardPolicy::New,
+            allow_rollup: true,
+            deny_delete: true,
+            allow_direct: true,
+            ..stream::Config::default()
+        }
     }
 
     async fn publisher(&self) -> Result<Publisher, String> {
