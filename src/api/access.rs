@@ -13,7 +13,7 @@ use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use brooklet_broker::access::{Caller, Credentials, Role};
+use brooklet_broker::access::{AuthError, Caller, Credentials, Role};
 use brooklet_broker::net::http::Peer;
 use brooklet_broker::net::is_worth_logging;
 use brooklet_core::clock::Clock;
@@ -43,7 +43,7 @@ impl Gate {
         routes.into_iter().flatten().find(|(known, _)| known == method).map_or(Access::Read, |(_, access)| *access)
     }
 
-    fn identify(&self, request: &Request) -> Result<Caller, String> {
+    fn identify(&self, request: &Request) -> Result<Caller, AuthError> {
         let peer = request.extensions().get::<Peer>();
         let header = request.headers().get(AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let is_certified = peer.is_some_and(|peer| peer.is_certified);
@@ -84,8 +84,8 @@ pub async fn admit_push(State(gate): State<Arc<Gate>>, request: Request, next: N
     }
 }
 
-fn unauthorized(reason: String) -> Response {
-    (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], reason + "\n").into_response()
+fn unauthorized(reason: AuthError) -> Response {
+    (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], format!("{reason}\n")).into_response()
 }
 
 /// For a route that reads, some uses of which do more.

@@ -11,6 +11,7 @@ mod connections;
 mod console;
 mod data;
 mod events;
+mod faults;
 mod guard;
 mod metrics;
 mod openapi;
@@ -92,6 +93,7 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
         .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
             ApiError::bad(format!("{} does not take {method}", uri.path())).with_status(StatusCode::METHOD_NOT_ALLOWED)
         })
+        .layer(axum::middleware::from_fn(faults::answer))
         .layer(axum::middleware::from_fn_with_state(access::Gate::new(guard.credentials.clone(), table), access::admit))
         .layer(axum::middleware::from_fn_with_state(guard, guard::admit))
         .with_state(Api {

@@ -57,9 +57,10 @@ impl From<EngineError> for ApiError {
             EngineError::Invalid(_) | EngineError::InvalidRule(_) | EngineError::Panic(_) => {
                 (StatusCode::BAD_REQUEST, UNCLASSIFIED)
             }
-            EngineError::Store(_) => (StatusCode::BAD_REQUEST, IO),
+            EngineError::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, IO),
             EngineError::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, UNCLASSIFIED),
         };
+        let status = if error.is_server_fault() { StatusCode::INTERNAL_SERVER_ERROR } else { status };
         Self { status, code, message: error.to_string() }
     }
 }

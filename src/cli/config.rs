@@ -233,7 +233,7 @@ impl Config {
             choice = (None, ekuiper_config.broker.clone());
         }
         if let Some(url) = &choice.1 {
-            check_server(url).map_err(|error| error.to_string().replace("`server`", "`broker`"))?;
+            check_server("broker", url)?;
         }
         if choice == (None, None) && config.secures_broker() {
             choice.0 = Some(USUAL_ADDRESS.to_string());

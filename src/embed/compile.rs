@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::Text;
-use brooklet_plan::{Catalog, Plan, PlanOptions, Relation, RelationKind, plan_select};
+use brooklet_plan::{Catalog, Plan, PlanError, PlanOptions, Relation, RelationKind, plan_select};
 use brooklet_sql::{self as sql, Parsed, Statement};
 use brooklet_table::Lookup;
 
@@ -52,11 +52,14 @@ impl Catalog for Implied {
         self.tables.iter().map(Table::name).chain([self.stream.as_str()]).map(str::to_owned).collect()
     }
 
-    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
-        self.table(table).map(|table| table.add_join(columns)).ok_or_else(|| format!("`{table}` is not a table"))
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
+        self.table(table)
+            .map(|table| table.add_join(columns))
+            .ok_or_else(|| PlanError::new(format!("`{table}` is not a table")))
     }
 
-    fn snapshot(&self, table: &str, _: &[Text]) -> Result<Arc<dyn Lookup>, String> {
-        Err(format!("a Query has no rows yet for table({table}) to copy; write JOIN {table}"))
+    fn snapshot(&self, table: &str, _: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
+        Err(PlanError::new(format!("a Query has no rows yet for table({table}) to copy"))
+            .with_help(format!("write JOIN {table}")))
     }
 }

@@ -21,7 +21,7 @@ pub fn read_text_from(source: impl Read, limit: usize) -> Result<String, String>
     if bytes.len() > limit {
         return Err(format!("it is larger than `limits.document_bytes` ({limit}); split it, or raise the limit"));
     }
-    Ok(decode_unicode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(decode_unicode(&bytes).map_err(|error| error.to_string())?.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Names what people are used to writing, where the parser only says what it expected.

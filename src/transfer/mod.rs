@@ -65,7 +65,7 @@ pub async fn import_rows(engine: &Engine, name: &str, file: Bytes, options: Impo
     let declared = engine.catalog().followed(name)?;
     let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
     let planning = engine.planner().plan_options();
-    let refused = |error: RowError| EngineError::Statement(format!("nothing was imported: {error}"));
+    let refused = |error: RowError| EngineError::from(error.with_reason(&format!("nothing was imported: {error}")));
     if let Some(shared) = engine.tables().shared().get(&relation.name) {
         let replaces = options.replaces;
         shared.wait_for_rows().await?;
@@ -93,7 +93,7 @@ pub async fn export_rows(engine: &Engine, name: &str, format: TableFormat) -> Re
     blocking(move || {
         let is_open = format == TableFormat::Csv && relation.mutable.is_none();
         let columns = columns_of(&table, &relation, if is_open { usize::MAX } else { 0 });
-        let columns = columns.map_err(EngineError::statement)?;
+        let columns = columns?;
         if columns.len() > MAX_COLUMNS {
             let reason = format!("the rows have more than {MAX_COLUMNS} different columns; export them as JSON");
             return Err(EngineError::Statement(reason));

@@ -1,7 +1,7 @@
 //! Whether rows come in at all.
 
 use brooklet_connector::ConnectivityState;
-use brooklet_core::data::{Timestamp, counted};
+use brooklet_core::data::{FaultCause, Timestamp, counted};
 use brooklet_engine::{Node, Role};
 use brooklet_plan::RelationKind;
 
@@ -81,12 +81,7 @@ fn undecodable(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {
     let (name, counts) = (&source.kind, &source.counts);
     let (error, time) = counts.last_exception.as_ref().filter(|(_, time)| evidence.is_news(*time))?;
     // A poll that fails counts as a message, but is the link's trouble and not the format's.
-    let failure = source
-        .connectivity
-        .as_ref()
-        .map(|connectivity| &connectivity.last_failure)
-        .filter(|failure| !failure.is_empty());
-    if failure.is_some_and(|failure| error.to_string().ends_with(failure)) {
+    if error.cause() == FaultCause::Outage {
         return None;
     }
     let (failed, all) = (counts.exceptions, counted(counts.records_in, "message"));

@@ -23,4 +23,4 @@ pub use encoding::{
 };
 pub use format::Format;
 pub use protobuf::{SchemaFile, Schemas};
-pub use template::{Input, Template, starts_as_json, url_flaw};
+pub use template::{Input, Template, TemplateError, starts_as_json, url_flaw};

@@ -25,12 +25,20 @@ pub fn take_encoding(props: &mut Props) -> Result<Option<&'static Encoding>, Set
     props.take("encoding")?.map(named).transpose()
 }
 
+/// A file that is not the Unicode that it must be.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("it is not valid {}; save it as UTF-8", .expected.name())]
+pub struct NotUnicode {
+    /// UTF-8, or what its byte order mark names.
+    expected: &'static Encoding,
+}
+
 /// Decodes a file that must be Unicode. Rules and settings must, since nobody would notice a wrong
 /// guess in a topic or a password.
-pub fn decode_unicode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+pub fn decode_unicode(bytes: &[u8]) -> Result<Cow<'_, str>, NotUnicode> {
     let (text, encoding, has_errors) = UTF_8.decode(bytes);
     if has_errors || text.contains('\0') {
-        return Err(format!("it is not valid {}; save it as UTF-8", encoding.name()));
+        return Err(NotUnicode { expected: encoding });
     }
     Ok(text)
 }
@@ -183,6 +191,6 @@ mod tests {
     fn a_stray_byte_leaves_utf8_as_it_is() {
         let bytes = [&b"a\xff\n"[..], "Köln\n".as_bytes()].concat();
         assert_eq!(read(&bytes, None), ("a\u{fffd}\nKöln\n".to_owned(), None));
-        assert_eq!(decode_unicode(&bytes).unwrap_err(), "it is not valid UTF-8; save it as UTF-8");
+        assert_eq!(decode_unicode(&bytes).unwrap_err().to_string(), "it is not valid UTF-8; save it as UTF-8");
     }
 }

@@ -1,5 +1,7 @@
 //! The TLS properties that every network connector shares.
 
+use std::error::Error;
+use std::io;
 use std::sync::Arc;
 
 use brooklet_broker::net::{Pem, provider};
@@ -142,17 +144,31 @@ pub struct TlsParts {
     pub skips_verification: bool,
 }
 
-/// The cause of a failure to connect, with what to do if that is the server's certificate.
-pub fn with_remedy(cause: impl ToString) -> String {
-    let cause = cause.to_string();
-    match cause.contains("invalid peer certificate") {
-        true if cause.contains("UnknownIssuer") => cause + "; set `rootCaPath` to the certificate of its issuer",
-        true => cause + "; give the server a valid one, or accept any with `insecureSkipVerify`",
-        false if ["corrupt message", "handshake eof"].iter().any(|sign| cause.contains(sign)) => {
-            cause + "; use the server's TLS port, or for a plain connection a plain address and no TLS properties"
+/// `error` and all that lies under it. `source` alone skips what an `io::Error` wraps.
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+        Some(wrapped) => Some(wrapped as &(dyn Error + 'static)),
+        None => error.source(),
+    })
+}
+
+/// The innermost cause of a failure to connect, with what to do if it lies in the TLS handshake.
+pub fn with_remedy(error: &(dyn Error + 'static)) -> String {
+    const WRONG_PORT: &str =
+        "; use the server's TLS port, or for a plain connection a plain address and no TLS properties";
+    let is_hang_up = |cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof;
+    let remedy = match causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
+            "; set `rootCaPath` to the certificate of its issuer"
         }
-        false => cause,
-    }
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            "; give the server a valid one, or accept any with `insecureSkipVerify`"
+        }
+        Some(rustls::Error::InvalidMessage(_)) => WRONG_PORT,
+        None if causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>()).any(is_hang_up) => WRONG_PORT,
+        _ => "",
+    };
+    format!("{}{remedy}", causes(error).last().unwrap_or(error))
 }
 
 /// For `insecureSkipVerify` and pinning: the server must hold its certificate's key, but anyone may have issued it.

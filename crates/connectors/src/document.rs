@@ -97,7 +97,7 @@ impl Document {
     pub fn read(&self, bytes: &[u8], take: TakeRow<'_>) -> Result<(), Outage> {
         match &self.table {
             Some(options) => self.read_table(&Bytes::copy_from_slice(bytes), options, take),
-            None => self.read_payload(&decode_unicode(bytes).map_err(Outage)?, take),
+            None => self.read_payload(&decode_unicode(bytes).map_err(Outage::new)?, take),
         }
     }
 

@@ -1,8 +1,8 @@
 //! Why the engine turned a request down.
 
-use brooklet_core::data::did_you_mean;
-use brooklet_core::diagnostic::Diagnostic;
-use brooklet_store::StoreError;
+use brooklet_core::data::{RowError, did_you_mean};
+use brooklet_core::diagnostic::{Diagnostic, Kind};
+use brooklet_store::{BackupError, StoreError};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum EngineError {
@@ -39,6 +39,15 @@ impl EngineError {
         Self::Statement(cause.to_string())
     }
 
+    /// Whether the request may well have been right, and the server has failed it.
+    pub fn is_server_fault(&self) -> bool {
+        match self {
+            Self::Store(_) | Self::Panic(_) => true,
+            Self::InvalidStatement(diagnostic) => diagnostic.kind == Kind::DiskFailure,
+            _ => false,
+        }
+    }
+
     pub fn not_found(what: &str, name: &str, known: &[String]) -> Self {
         let hint = did_you_mean(name, known.iter().map(String::as_str));
         Self::NotFound(format!("{what} `{name}` is not found{hint}"))
@@ -50,6 +59,22 @@ impl From<EngineError> for Diagnostic {
         match error {
             EngineError::InvalidStatement(diagnostic) | EngineError::InvalidRule(diagnostic) => diagnostic,
             other => Self::new(other),
+        }
+    }
+}
+
+/// A statement fails with the first of its rows that does.
+impl From<RowError> for EngineError {
+    fn from(error: RowError) -> Self {
+        Self::InvalidStatement(Diagnostic::of_row(&error))
+    }
+}
+
+impl From<BackupError> for EngineError {
+    fn from(error: BackupError) -> Self {
+        match error {
+            BackupError::Store(failure) => Self::Store(failure),
+            other => Self::invalid(other),
         }
     }
 }

@@ -279,7 +279,7 @@ impl Engine {
         self.in_transaction(|controller| {
             Box::pin(async {
                 _ = controller.checkpoint().await;
-                blocking(move || store.backup().map(Some).map_err(EngineError::invalid)).await
+                blocking(move || store.backup().map(Some)).await
             })
         })
         .await

@@ -122,7 +122,7 @@ async fn insert(engine: &Engine, insert: Insert, text: Arc<str>) -> Result<usize
     let Some((topic, table)) = declared.table else {
         return publish(engine, relation, &rows).await.map(|()| rows.len());
     };
-    let written = blocking(move || table.insert_counting(&rows).map_err(EngineError::statement)).await?;
+    let written = blocking(move || table.insert_counting(&rows)).await?;
     engine.finish_write(&topic).await.map(|()| written)
 }
 
@@ -157,8 +157,7 @@ async fn change_rows(
     if let Some(shared) = engine.tables().shared().get(&relation.name) {
         return shared.modify(&equalities, |row| change.apply(row)).await.map(Outcome::Changed);
     }
-    let changed =
-        blocking(move || table.modify(&equalities, |row| change.apply(row)).map_err(EngineError::statement)).await?;
+    let changed = blocking(move || table.modify(&equalities, |row| change.apply(row))).await?;
     if let Some((topic, _)) = &declared.table {
         engine.finish_write(topic).await?;
     }

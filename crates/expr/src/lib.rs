@@ -31,7 +31,7 @@ pub use eval::eval_key;
 pub use functions::{ChangedColumns, Function, Param, Role, extract_members, unnest_items};
 pub use node::Expr;
 
-/// Why an expression is refused when its rule is created.
+/// Why an expression, or a pattern in it, is refused. The planner adds the span.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ExprError(pub String);

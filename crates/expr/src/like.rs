@@ -2,6 +2,7 @@
 //!
 //! Invariant: matching takes time linear in the text, whatever the pattern.
 
+use crate::ExprError;
 use brooklet_core::data::Text;
 use brooklet_core::settings::Limits;
 use regex::{Regex, RegexBuilder};
@@ -14,7 +15,7 @@ pub(super) enum LikePattern {
 }
 
 impl LikePattern {
-    pub fn compile(pattern: &str, limits: &Limits) -> Result<Self, String> {
+    pub fn compile(pattern: &str, limits: &Limits) -> Result<Self, ExprError> {
         let (mut pieces, mut piece) = (Vec::new(), Text::default());
         let mut regex = String::from("(?s)^");
         let mut has_single = false;
@@ -41,7 +42,10 @@ impl LikePattern {
             return Ok(Self::Pieces(pieces));
         }
         RegexBuilder::new(&(regex + "$")).size_limit(limits.regex_bytes).build().map(Self::General).map_err(|_| {
-            format!("the LIKE pattern needs more than {} bytes; raise limits.regex_bytes", limits.regex_bytes)
+            ExprError(format!(
+                "the LIKE pattern needs more than {} bytes; raise limits.regex_bytes",
+                limits.regex_bytes
+            ))
         })
     }
 

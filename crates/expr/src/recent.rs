@@ -4,12 +4,14 @@
 
 use brooklet_core::data::Text;
 
+use crate::ExprError;
+
 const CAPACITY: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(super) struct Recent<T> {
     /// Failures are kept too: finding that a pattern is too large costs more than compiling most.
-    entries: Vec<(Text, Result<T, String>)>,
+    entries: Vec<(Text, Result<T, ExprError>)>,
     oldest: usize,
 }
 
@@ -21,16 +23,16 @@ impl<T> Default for Recent<T> {
 
 impl<T> Recent<T> {
     #[inline]
-    pub fn get(&mut self, source: &str, compile: impl FnOnce(&str) -> Result<T, String>) -> Result<&T, &str> {
+    pub fn get(&mut self, source: &str, compile: impl FnOnce(&str) -> Result<T, ExprError>) -> Result<&T, &ExprError> {
         let position = match self.entries.iter().position(|(known, _)| known == source) {
             Some(position) => position,
             None => self.insert(source, compile(source)),
         };
-        self.entries[position].1.as_ref().map_err(String::as_str)
+        self.entries[position].1.as_ref()
     }
 
     #[cold]
-    fn insert(&mut self, source: &str, compiled: Result<T, String>) -> usize {
+    fn insert(&mut self, source: &str, compiled: Result<T, ExprError>) -> usize {
         if self.entries.len() < CAPACITY {
             // Nearly every pattern is a constant, and so the only entry.
             self.entries.reserve_exact(1);

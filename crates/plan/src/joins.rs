@@ -221,7 +221,9 @@ pub fn prober(
 ) -> Result<Prober, PlanError> {
     let lookup = match &table.mutable {
         _ if is_snapshot => catalog.snapshot(&table.name, columns),
-        Some(layout) => layout.check_join(columns).and_then(|()| catalog.lookup(&table.name, columns)),
+        Some(layout) => {
+            layout.check_join(columns).map_err(PlanError::new).and_then(|()| catalog.lookup(&table.name, columns))
+        }
         None => catalog.lookup(&table.name, columns),
     };
     let lookup = lookup.map_err(|reason| PlanError::at(span, reason))?;

@@ -91,10 +91,10 @@ pub trait Catalog {
 
     /// Finds the rows of a lookup table by these columns. With none, a probe is answered once,
     /// with every row.
-    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String>;
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError>;
 
     /// As `lookup`, in the table as it is now. A catalog that cannot copy a table gives the table itself.
-    fn snapshot(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+    fn snapshot(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         self.lookup(table, columns)
     }
 

@@ -67,7 +67,7 @@ impl Answer {
     fn add(&mut self, out: &Batch) -> Result<(), PlanError> {
         let room = self.limit - self.rows.len();
         if let Some(fault) = out.faults().first() {
-            return Err(PlanError::new(fault));
+            return Err(PlanError::of_row(fault));
         }
         if self.rows.len() + out.row_count().min(room) > self.max_rows {
             let most = self.max_rows;

@@ -55,7 +55,7 @@ impl Catalog for World {
         self.relations.keys().map(Text::to_string).collect()
     }
 
-    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         Ok(self.tables[table].lookup(columns))
     }
 }

@@ -55,34 +55,37 @@ pub fn check_unit(with: &[CreateOption], scope: &Scope) -> Result<(), PlanError>
     refused.map_or(Ok(()), |option| Err(PlanError::at(&option.name.span, message)))
 }
 
-fn set(CreateOption { name, value }: &CreateOption, options: &mut PlanOptions) -> Result<(), String> {
+fn set(CreateOption { name, value }: &CreateOption, options: &mut PlanOptions) -> Result<(), PlanError> {
     let name = name.text.to_ascii_uppercase();
     let duration = || {
         let duration = parse_duration(value).and_then(|duration| Duration::try_from(duration).ok());
-        duration.ok_or_else(|| format!("{name} must be a duration such as '5s', not {value:?}"))
+        duration.ok_or_else(|| PlanError::new(format!("{name} must be a duration such as '5s', not {value:?}")))
     };
     match name.as_str() {
-        "TIMESTAMP" if value.is_empty() => return Err("TIMESTAMP must name a column".to_owned()),
+        "TIMESTAMP" if value.is_empty() => return Err(PlanError::new("TIMESTAMP must name a column")),
         "TIMESTAMP" => {}
         "STATETTL" => options.state_ttl = Some(duration()?).filter(|ttl| !ttl.is_zero()),
         "TIMEUNIT" | "MAXOUTOFORDERNESS" | "IDLETIMEOUT" if !options.is_event_time => {
-            return Err(format!("{name} applies to event time; add TIMESTAMP='column'"));
+            return Err(PlanError::new(format!("{name} applies to event time; add TIMESTAMP='column'")));
         }
         "TIMEUNIT" => {
             let unit = UNITS.iter().find(|(unit, _)| value.eq_ignore_ascii_case(unit));
             let all = || UNITS.map(|(unit, _)| unit).join(", ");
-            options.timestamp_unit =
-                Some(unit.ok_or_else(|| format!("TIMEUNIT cannot be {value:?}; use one of {}", all()))?.1);
+            options.timestamp_unit = Some(
+                unit.ok_or_else(|| PlanError::new(format!("TIMEUNIT cannot be {value:?}; use one of {}", all())))?.1,
+            );
         }
         "MAXOUTOFORDERNESS" => options.late_tolerance = duration()?,
         "IDLETIMEOUT" => options.idle_timeout = Some(duration()?),
         "ALLOWEDLATENESS" => {
             let remedy = "wait longer for late rows with MAXOUTOFORDERNESS";
-            return Err(format!("ALLOWEDLATENESS is not supported, as a window is never sent twice; {remedy}"));
+            return Err(PlanError::new(format!(
+                "ALLOWEDLATENESS is not supported, as a window is never sent twice; {remedy}"
+            )));
         }
         _ => {
             let (all, hint) = (NAMES.join(", "), did_you_mean(&name, NAMES));
-            return Err(format!("unknown option `{name}`: the WITH of a SELECT takes {all}{hint}"));
+            return Err(PlanError::new(format!("unknown option `{name}`: the WITH of a SELECT takes {all}{hint}")));
         }
     }
     Ok(())

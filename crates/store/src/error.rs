@@ -3,6 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use brooklet_core::data::{FaultCause, RowError};
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
     #[error("the data folder {folder} is in use by another Brooklet server; stop it, or give this one its own --data")]
@@ -36,6 +38,13 @@ impl StoreError {
     pub(super) fn unusable(path: &Path, detail: impl std::fmt::Display) -> Self {
         let detail = format!("{detail}; restore the data folder from a backup, or move it away to start afresh");
         Self::Damaged { path: path.to_owned(), detail }
+    }
+}
+
+/// A row that the disk cannot take or give fails alone, as any other does.
+impl From<StoreError> for RowError {
+    fn from(error: StoreError) -> Self {
+        Self::caused_by(FaultCause::Disk, error)
     }
 }
 

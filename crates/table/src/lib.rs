@@ -20,5 +20,5 @@ pub use form::{RowNormalizer, Settled};
 pub use keyed::{Change, KeyedTable};
 pub use link::{Converting, TableLink};
 pub use lookup::{BoxFuture, Fetch, Lookup, Matches};
-pub use mutable::{DELTA, MutableStream, StreamLayout};
+pub use mutable::{DELTA, JoinError, MutableStream, StreamLayout};
 pub use registry::Tables;

@@ -12,10 +12,10 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use brooklet_broker::Broker;
 use brooklet_core::data::Value;
-use brooklet_engine::{Engine, QueueMetrics};
+use brooklet_engine::{Engine, EngineError, QueueMetrics};
 
 use self::exposition::Exposition;
-use super::reply::{ApiError, Reply};
+use super::reply::Reply;
 use super::routes::{Content, Routes};
 use super::{Api, server};
 
@@ -49,10 +49,7 @@ async fn scrape(State(api): State<Api>) -> Reply {
         api.broker.iter().for_each(|broker| add_broker(broker, &mut page));
         page.into_text()
     };
-    let text = tokio::task::spawn_blocking(write).await.map_err(|panic| {
-        ApiError::bad(format!("an internal error ({panic}); please report it"))
-            .with_status(StatusCode::INTERNAL_SERVER_ERROR)
-    })?;
+    let text = tokio::task::spawn_blocking(write).await.map_err(|panic| EngineError::Panic(panic.to_string()))?;
     Ok(([(CONTENT_TYPE, exposition::CONTENT_TYPE)], text).into_response())
 }
 

@@ -8,6 +8,7 @@ mod cases;
 mod dictionaries;
 mod durable;
 mod failed_rows;
+mod faults;
 mod files;
 mod flow;
 mod gateway;

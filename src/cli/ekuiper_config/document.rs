@@ -17,7 +17,8 @@ pub fn read_as_written(path: &Path) -> Result<Members, String> {
     if !path.exists() {
         return Ok(Members::new());
     }
-    let members = read_text(path, Limits::default().document_bytes).and_then(|text| parse_yaml(&text));
+    let members = read_text(path, Limits::default().document_bytes)
+        .and_then(|text| parse_yaml(&text).map_err(|error| error.to_string()));
     members.map_err(|reason| format!("{}: {reason}", path.display()))
 }
 

@@ -39,6 +39,6 @@ impl DataBundle {
             };
             document.entry(section).or_insert(Json::Null)[name] = item;
         }
-        write_yaml(&document)
+        write_yaml(&document).map_err(|error| error.to_string())
     }
 }

@@ -101,12 +101,12 @@ fn warnings_point_at_their_causes() {
             rules/a.sql:3:15: warning: in `s`, `note` is unknown and has no effect
                     EXTRA = "{\"note\": 1}");
                               ^
-            rules/a.sql:4:56: warning: in `m`, no rule writes the memory topic `plant/redings`; did you mean `plant/readings`?
+            rules/a.sql:4:57: warning: in `m`, no rule writes the memory topic `plant/redings`; did you mean `plant/readings`?
                 CREATE STREAM m () WITH (TYPE = "memory", DATASOURCE = "plant/redings");
-                                                                       ^
-            rules/a.sql:5:47: warning: in `forgetful`, `plant/readings` is an MQTT topic, but a rule writes the memory topic of that name; add TYPE="memory"
+                                                                        ^
+            rules/a.sql:5:48: warning: in `forgetful`, `plant/readings` is an MQTT topic, but a rule writes the memory topic of that name; add TYPE="memory"
                 CREATE STREAM forgetful () WITH (DATASOURCE = "plant/readings");
-                                                              ^
+                                                               ^
         "#]],
     );
 }

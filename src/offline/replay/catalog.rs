@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use brooklet_core::data::{Key, Row, Text, Value, did_you_mean};
-use brooklet_plan::{Catalog, Relation};
+use brooklet_plan::{Catalog, PlanError, Relation};
 use brooklet_table::{Lookup, Matches};
 
 #[derive(Default)]
@@ -22,13 +22,16 @@ impl Catalog for Files {
         self.relations.iter().map(|relation| relation.name.to_string()).collect()
     }
 
-    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
-        let rows = self.tables.get(table).ok_or_else(|| format!("`{table}` is read once, so it cannot be joined"))?;
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
+        let rows = self
+            .tables
+            .get(table)
+            .ok_or_else(|| PlanError::new(format!("`{table}` is read once, so it cannot be joined")))?;
         if let Some(first) = rows.first()
             && let Some(column) = columns.iter().find(|column| rows.iter().all(|row| row.get(column).is_none()))
         {
             let hint = did_you_mean(column, first.view().iter().map(|(name, _)| name));
-            return Err(format!("no row of `{table}` has the column `{column}`{hint}"));
+            return Err(PlanError::new(format!("no row of `{table}` has the column `{column}`{hint}")));
         }
         let mut index = HashMap::<_, Vec<_>>::new();
         for (position, row) in rows.iter().enumerate() {

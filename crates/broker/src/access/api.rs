@@ -81,6 +81,17 @@ pub struct Credentials {
     pub needs_certificate: bool,
 }
 
+/// Why a caller is not let in. Each text starts with a word for programs, as eKuiper's do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AuthError {
+    #[error("missing_certificate: connect with a client certificate from the server's `client_ca`")]
+    MissingCertificate,
+    #[error("missing_token: send `Bearer` and a token in the header `Authorization`")]
+    MissingToken,
+    #[error("invalid_token: {0}")]
+    InvalidToken(&'static str),
+}
+
 impl Credentials {
     pub fn are_asked_for(&self) -> bool {
         self.needs_certificate || self.needs_token()
@@ -96,12 +107,10 @@ impl Credentials {
         self.tokens.iter().find_map(|(name, token)| Some((names.insert(&token.hash.0, name.as_str())?, name.as_str())))
     }
 
-    /// `authorization` is the header of that name. A refusal starts with a word for programs, as eKuiper's does.
-    pub fn identify(&self, authorization: &str, is_certified: bool, now: Timestamp) -> Result<Caller, String> {
+    /// `authorization` is the header of that name.
+    pub fn identify(&self, authorization: &str, is_certified: bool, now: Timestamp) -> Result<Caller, AuthError> {
         if self.needs_certificate && !is_certified {
-            return Err(
-                "missing_certificate: connect with a client certificate from the server's `client_ca`".to_owned()
-            );
+            return Err(AuthError::MissingCertificate);
         }
         if !self.needs_token() {
             return Ok(Caller { name: None, role: Role::Admin });
@@ -112,7 +121,7 @@ impl Credentials {
             _ => authorization.trim(),
         };
         if token.is_empty() {
-            return Err("missing_token: send `Bearer` and a token in the header `Authorization`".to_owned());
+            return Err(AuthError::MissingToken);
         }
         let hash = TokenHash::of(token);
         if let Some((name, known)) = self.tokens.iter().find(|(_, known)| known.hash == hash) {
@@ -123,6 +132,6 @@ impl Credentials {
             false => Err("it is not among `api_tokens`; the server reads them when it starts"),
         };
         let caller = issuer.map(|issuer| Caller { name: Some(issuer.into()), role: Role::Admin });
-        caller.map_err(|reason| format!("invalid_token: {reason}"))
+        caller.map_err(AuthError::InvalidToken)
     }
 }

@@ -11,7 +11,7 @@ mod tests;
 mod users;
 mod x509;
 
-pub use api::{Caller, Credentials, Role, Token, new_token};
+pub use api::{AuthError, Caller, Credentials, Role, Token, new_token};
 pub use jwt::JwtKeys;
 pub use password::PasswordHash;
 use ring::rand::{SecureRandom, SystemRandom};

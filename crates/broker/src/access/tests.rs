@@ -78,7 +78,7 @@ fn a_jwt_is_taken_bare_or_as_a_bearer_with_a_key_in_any_form() {
 #[test]
 fn a_jwt_that_is_altered_foreign_or_old_is_refused() {
     let credentials = trusting("manager.pub", PUBLIC_KEY);
-    let refusal = |token: &str, now| credentials.identify(token, false, now).unwrap_err();
+    let refusal = |token: &str, now| credentials.identify(token, false, now).unwrap_err().to_string();
     let with_part = |index: usize, part: Json| {
         let mut parts: Vec<_> = JWT.split('.').map(str::to_owned).collect();
         parts[index] = BASE64_URL_SAFE_NO_PAD.encode(part.to_string());

@@ -10,6 +10,7 @@ use brooklet_core::data::{DataType, Refined, Text, Value};
 use brooklet_core::settings::Limits;
 use serde::de::IgnoredAny;
 
+use super::CellError;
 use super::dates::{self, DateEvidence, Dates};
 use super::numbers::{self, Decimal};
 use crate::json::parse_value;
@@ -306,7 +307,7 @@ impl Column {
 
     /// Text that does not fit stays a string, so that it fails only where its column is used.
     #[inline]
-    pub fn read(&self, text: &str, locale: &Locale) -> Result<Value, String> {
+    pub fn read(&self, text: &str, locale: &Locale) -> Result<Value, CellError> {
         if self.tally.is_some() && self.kind.is_some_and(|kind| kind != Kind::Other) {
             if Kind::is_missing_marker(text) {
                 return Ok(Value::Null);
@@ -333,13 +334,9 @@ impl Column {
 
     /// Refuses `8.9445E+19` where every digit counts: the spreadsheet that wrote it has dropped the others.
     #[inline]
-    pub fn check_digits(&self, text: &str) -> Result<(), String> {
+    pub fn check_digits(&self, text: &str) -> Result<(), CellError> {
         if (self.is_integer() || self.data_type == Some(DataType::String)) && numbers::is_shortened(text) {
-            return Err(format!(
-                "column `{}`: {text} is a long number that a spreadsheet has shortened; format the column as text, \
-                 and enter its values again",
-                self.name
-            ));
+            return Err(CellError::Shortened { column: self.name.to_string(), text: text.to_owned() });
         }
         Ok(())
     }
@@ -359,7 +356,7 @@ impl Column {
         locale.decimal.or(self.decimal.verdict(Decimal::Point, Decimal::Comma))
     }
 
-    fn number(&self, text: &str, locale: &Locale) -> Result<Value, String> {
+    fn number(&self, text: &str, locale: &Locale) -> Result<Value, CellError> {
         let plain = match (locale.decimal, self.fitting_numbers(text, locale)) {
             (Some(decimal), _) => numbers::plain(text, decimal),
             (None, [Some(by_point), Some(by_comma)]) if by_point != by_comma => {
@@ -384,7 +381,7 @@ impl Column {
     }
 
     /// `None` for text that is to stay as it is.
-    fn date(&self, text: &str, locale: &Locale) -> Result<Option<Value>, String> {
+    fn date(&self, text: &str, locale: &Locale) -> Result<Option<Value>, CellError> {
         if dates::is_iso(text) || locale.dates == Some(Dates::Verbatim) {
             return Ok(None);
         }
@@ -397,25 +394,25 @@ impl Column {
         }
     }
 
-    fn numbered_date(&self, text: &str, number: f64, locale: &Locale) -> Result<Option<Value>, String> {
+    fn numbered_date(&self, text: &str, number: f64, locale: &Locale) -> Result<Option<Value>, CellError> {
         if locale.dates == Some(Dates::Serial) {
             return Ok(dates::of_serial(number).map(Value::Str));
         }
         if self.dates.is_day_number(number) {
-            return Err(format!(
-                "column `{}`: {text} looks like a spreadsheet's day number; format the column as dates, or set \
-                 `dates` to serial, or to verbatim if it is in epoch milliseconds",
-                self.name
-            ));
+            return Err(CellError::DayNumber { column: self.name.to_string(), text: text.to_owned() });
         }
         let date = dates::of_digits(text.trim()).or_else(|| dates::of_epoch(number).filter(|_| !locale.keeps_epochs));
         Ok(date.map(Value::Str).or((number.fract() != 0.0).then_some(Value::Float(number))))
     }
 
     #[cold]
-    fn ambiguous(&self, text: &str, [one, other]: [&Text; 2], setting: &str) -> String {
-        let name = &self.name;
-        format!("column `{name}`: {text:?} may be {one} or {other}, and the other rows do not tell; set {setting}")
+    fn ambiguous(&self, text: &str, readings: [&Text; 2], setting: &str) -> CellError {
+        CellError::Ambiguous {
+            column: self.name.to_string(),
+            text: text.to_owned(),
+            readings: Box::new(readings.map(Text::clone)),
+            setting: setting.to_owned(),
+        }
     }
 }
 

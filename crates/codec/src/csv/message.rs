@@ -76,7 +76,7 @@ impl MessageReader {
             ));
         }
         for (cell, column) in self.cells.iter().zip(&self.columns) {
-            out.stage(column.read(&cell.text, &self.locale)?);
+            out.stage(column.read(&cell.text, &self.locale).map_err(|error| error.to_string())?);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 mod column;
 pub mod dates;
+mod error;
 pub mod formula;
 mod message;
 mod numbers;
@@ -13,6 +14,7 @@ mod write;
 
 pub use column::{Column, Kind, Locale, cell_value, share_evidence};
 pub use dates::Dates;
+pub use error::CellError;
 pub use message::MessageReader;
 pub use numbers::{Decimal, plain as plain_number};
 pub use split::{Cell, Split, Syntax, UNCLOSED_QUOTE, filled_width};

@@ -48,6 +48,15 @@ enum Place {
     Name,
 }
 
+/// Why a template does not parse or fails on a row, and where in it. Lines and columns count from 1.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, column {column}: {reason}")]
+pub struct TemplateError {
+    pub line: usize,
+    pub column: usize,
+    pub reason: String,
+}
+
 /// What went wrong, and at which byte of the template.
 #[derive(Debug)]
 struct Problem {
@@ -62,17 +71,17 @@ impl Problem {
     }
 
     #[cold]
-    fn explain(&self, source: &str) -> String {
+    fn explain(&self, source: &str) -> TemplateError {
         let before = source.get(..self.at).unwrap_or(source);
         let (line, column) = before.split('\n').fold((0, 0), |(line, _), text| (line + 1, text.chars().count() + 1));
-        format!("line {line}, column {column}: {}", self.reason)
+        TemplateError { line, column, reason: self.reason.clone() }
     }
 }
 
 type Outcome<T> = Result<T, Box<Problem>>;
 
 impl Template {
-    pub fn parse(source: &str, limits: &Limits, zone: &TimeZone) -> Result<Self, String> {
+    pub fn parse(source: &str, limits: &Limits, zone: &TimeZone) -> Result<Self, TemplateError> {
         let (mut nodes, slots) = parse::parse(source, limits).map_err(|problem| problem.explain(source))?;
         json::escape_strings(&mut nodes);
         Ok(Self { source: source.to_owned(), nodes, slots, limits: *limits, zone: zone.clone(), place: None })
@@ -95,7 +104,7 @@ impl Template {
 
     /// Replaces the contents of `out`, and says how often it printed `<no value>`.
     #[inline]
-    pub fn render(&self, input: Input<'_>, now: Timestamp, out: &mut String) -> Result<u64, String> {
+    pub fn render(&self, input: Input<'_>, now: Timestamp, out: &mut String) -> Result<u64, TemplateError> {
         out.clear();
         run::run(self, input, now, out).map_err(|problem| problem.explain(&self.source))
     }

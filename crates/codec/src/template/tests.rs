@@ -17,8 +17,9 @@ fn row() -> Row {
 
 fn render(source: &str, input: Input<'_>) -> Result<String, String> {
     let mut out = String::new();
-    Template::parse(source, &Limits { template_bytes: 4096, ..Limits::default() }, &TimeZone::UTC)?
-        .render(input, NOW, &mut out)?;
+    Template::parse(source, &Limits { template_bytes: 4096, ..Limits::default() }, &TimeZone::UTC)
+        .and_then(|template| template.render(input, NOW, &mut out))
+        .map_err(|error| error.to_string())?;
     Ok(out)
 }
 
@@ -256,7 +257,7 @@ fn every_run_is_bounded() {
     let mut out = String::new();
     let deep = Template::parse("{{$x := 1}}{{range 9999}}{{$x = list $x}}{{end}}", &Limits::default(), &TimeZone::UTC)
         .unwrap();
-    assert!(deep.render(Input::Rows(&[]), NOW, &mut out).unwrap_err().contains("nests more than 256"));
+    assert!(deep.render(Input::Rows(&[]), NOW, &mut out).unwrap_err().reason.contains("nests more than 256"));
 }
 
 #[test]

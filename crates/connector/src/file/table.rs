@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::io::{self, Cursor};
 use std::sync::Arc;
 
+use brooklet_codec::csv::CellError;
 use brooklet_codec::csv::{Column, Locale, share_evidence};
 use brooklet_codec::text::Guess;
 use brooklet_codec::{Decoder, Decoding};
@@ -179,7 +180,7 @@ impl JsonRows {
         Ok(Some((line, row)))
     }
 
-    fn with_times_read(&self, row: Row) -> Result<Row, String> {
+    fn with_times_read(&self, row: Row) -> Result<Row, CellError> {
         if self.times.is_empty() {
             return Ok(row);
         }

@@ -124,8 +124,11 @@ impl Client {
             return format!("the server does not answer within the `timeout` of {timeout:?}");
         }
         let error = error.without_url();
+        if error.is_connect() {
+            return with_remedy(&error);
+        }
         let innermost = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-        with_remedy(innermost.unwrap_or(&error))
+        innermost.unwrap_or(&error).to_string()
     }
 }
 

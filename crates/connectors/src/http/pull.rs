@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use brooklet_codec::{Decoder, Decoding};
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{Batch, Envelope, Row, RowError, Timestamp};
+use brooklet_core::data::{Batch, Envelope, FaultCause, Row, RowError, Timestamp};
 use brooklet_core::settings::{Props, SettingError};
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
@@ -124,7 +124,7 @@ impl Pull {
                 Some(Err(reason)) => {
                     connectivity.down(&reason);
                     let mut faults = Batch::default();
-                    faults.push_fault(RowError::new(format!("the poll failed: {reason}")));
+                    faults.push_fault(RowError::caused_by(FaultCause::Outage, format!("the poll failed: {reason}")));
                     outlet.send(faults).await;
                 }
             }

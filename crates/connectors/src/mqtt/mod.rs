@@ -53,8 +53,8 @@ pub enum DefaultBroker {
 }
 
 /// Refuses text that is not a broker's address.
-pub fn check_server(url: &str) -> Result<(), SettingError> {
-    Server::parse(url).map(drop)
+pub fn check_server(setting: &str, url: &str) -> Result<(), SettingError> {
+    Server::parse_setting(setting, url).map(drop)
 }
 
 /// The mqtt connector of one engine: its default broker, and its connections to outside ones.

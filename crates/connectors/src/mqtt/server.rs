@@ -41,6 +41,11 @@ impl Eq for Server {}
 
 impl Server {
     pub fn parse(text: &str) -> Result<Self, SettingError> {
+        Self::parse_setting("server", text)
+    }
+
+    /// `text` is the value of the property or setting `name`.
+    pub fn parse_setting(name: &str, text: &str) -> Result<Self, SettingError> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("tcp", text.trim()));
         let (login, address) = rest.rsplit_once('@').map_or((None, rest), |(login, rest)| (Some(login), rest));
         let uses_tls = match scheme.to_ascii_lowercase().as_str() {
@@ -49,21 +54,21 @@ impl Server {
             "ws" | "wss" => {
                 let remedy = "use the broker's tcp:// or ssl:// port";
                 return Err(SettingError::about(
-                    "server",
-                    format!("`server`: MQTT over WebSocket is not supported; {remedy}"),
+                    name,
+                    format!("`{name}`: MQTT over WebSocket is not supported; {remedy}"),
                 ));
             }
             _ => {
                 return Err(SettingError::about(
-                    "server",
-                    "`server` must start with tcp://, mqtt://, ssl://, mqtts:// or tls://",
+                    name,
+                    format!("`{name}` must start with tcp://, mqtt://, ssl://, mqtts:// or tls://"),
                 ));
             }
         };
         let (host, port) = split_address(address.trim_end_matches('/')).ok_or_else(|| {
             SettingError::about(
-                "server",
-                format!("`server` must be like tcp://host:1883, but {address:?} is not a host and port"),
+                name,
+                format!("`{name}` must be like tcp://host:1883, but {address:?} is not a host and port"),
             )
         })?;
         let login = login.map(|login| login.split_once(':').unwrap_or((login, "")));

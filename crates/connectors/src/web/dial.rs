@@ -86,7 +86,7 @@ impl Dial {
         let server = self.url.authority().map_or("", |it| it.as_str());
         outcome
             .unwrap_or_else(|_| Err("it does not answer".into()))
-            .map_err(|it| format!("cannot connect to {server}: {}", with_remedy(it)))
+            .map_err(|it| format!("cannot connect to {server}: {it}"))
     }
 
     async fn shake_hands(&self, limits: &Limits) -> Result<Socket, Box<dyn std::error::Error + Send + Sync>> {
@@ -100,7 +100,7 @@ impl Dial {
                 let config = tokio::task::spawn_blocking(move || tls.client_config()).await??;
                 let secured =
                     TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(host.to_owned())?, plain);
-                Either::Right(Box::new(secured.await?))
+                Either::Right(Box::new(secured.await.map_err(|error| with_remedy(&error))?))
             }
         };
         let mut request = self.url.clone().into_client_request()?;

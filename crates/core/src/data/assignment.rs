@@ -7,6 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::Value;
+use crate::settings::SettingError;
 
 /// In a NATS stream's DATASOURCE, the level that holds the number of the partition.
 pub const PARTITION_LEVEL: &str = "{partition}";
@@ -47,14 +48,15 @@ pub fn partition_of(key: &Value, count: u32) -> u32 {
 }
 
 impl FromStr for Assignment {
-    type Err = String;
+    type Err = SettingError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, SettingError> {
         let numbers =
             text.split_once('/').and_then(|(node, count)| node.trim().parse().ok().zip(count.trim().parse().ok()));
         match numbers {
             Some((node @ 1u32.., count)) if node <= count => Ok(Self { index: node - 1, count }),
-            _ => Err(format!("`partition` cannot be {text:?}; the shares of four nodes are 1/4, 2/4, 3/4 and 4/4")),
+            _ => Err(SettingError::about("partition", format!("`partition` cannot be {text:?}"))
+                .with_help("the shares of four nodes are 1/4, 2/4, 3/4 and 4/4")),
         }
     }
 }

@@ -9,8 +9,20 @@ use super::{Row, RowRef};
 #[error("{}", .0.reason)]
 pub struct RowError(Arc<Fault>);
 
+/// What is to blame for a [`RowError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultCause {
+    /// The row itself, or what a query does with it.
+    Data,
+    /// The disk that holds a table.
+    Disk,
+    /// An outside system that could not be asked.
+    Outage,
+}
+
 #[derive(Clone, Debug)]
 struct Fault {
+    cause: FaultCause,
     reason: Arc<str>,
     stage: Option<&'static str>,
     row: Option<Row>,
@@ -19,7 +31,12 @@ struct Fault {
 impl RowError {
     #[cold]
     pub fn new(reason: impl std::fmt::Display) -> Self {
-        Self(Arc::new(Fault { reason: reason.to_string().into(), stage: None, row: None }))
+        Self::caused_by(FaultCause::Data, reason)
+    }
+
+    #[cold]
+    pub fn caused_by(cause: FaultCause, reason: impl std::fmt::Display) -> Self {
+        Self(Arc::new(Fault { cause, reason: reason.to_string().into(), stage: None, row: None }))
     }
 
     /// Keeps a copy of the row that failed, unless it has one.
@@ -47,11 +64,13 @@ impl RowError {
     /// The same error, small enough to keep for as long as a rule lives.
     pub fn abridged(&self) -> Self {
         match self.row().filter(|row| !row.is_brief()) {
-            Some(row) => {
-                Self(Arc::new(Fault { reason: self.0.reason.clone(), stage: self.0.stage, row: Some(row.abridged()) }))
-            }
+            Some(row) => Self(Arc::new(Fault { row: Some(row.abridged()), ..(*self.0).clone() })),
             None => self.clone(),
         }
+    }
+
+    pub fn cause(&self) -> FaultCause {
+        self.0.cause
     }
 
     pub fn reason(&self) -> &str {

@@ -23,7 +23,7 @@ mod wire;
 pub use assignment::{Assignment, PARTITION_LEVEL, SHARED_TABLE_PREFIX, partition_of};
 pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, RowKind};
 pub use encoded_message::{EncodedMessage, EncodedMessages};
-pub use fault::RowError;
+pub use fault::{FaultCause, RowError};
 pub use meta::Meta;
 pub use number::{Number, write_json_float};
 pub use refined::Refined;

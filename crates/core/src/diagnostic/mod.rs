@@ -15,7 +15,7 @@ use serde::Serialize;
 
 pub use self::excerpt::Excerpt;
 pub use self::location::{Focus, Location, Step};
-use crate::data::nearest;
+use crate::data::{FaultCause, RowError, nearest};
 
 /// Whether a diagnostic turns its definition down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -32,11 +32,14 @@ pub enum Kind {
     Syntax,
     /// A string, a quoted name or a comment runs to the end of the text, so more text may complete it.
     Unclosed,
-    UnknownFunction,
+    /// There is no function of this name.
+    UnknownFunction(Box<str>),
     /// The definition needs a stream, a table, a schema or a connection of this name, and there is none.
     Missing(Box<str>),
     /// The rule would do better with the option `idleTimeout`.
     NeedsIdleTimeout,
+    /// The statement may be right, but the disk has failed it.
+    DiskFailure,
     Other,
 }
 
@@ -73,6 +76,12 @@ impl Diagnostic {
     /// An error about a property, or about an option of a CREATE statement. `name` may be a path with dots.
     pub fn about(name: &str, message: impl Display) -> Self {
         Self::new(message).under(Step::members(name))
+    }
+
+    /// The error of a statement that fails because one of its rows has.
+    pub fn of_row(error: &RowError) -> Self {
+        let kind = if error.cause() == FaultCause::Disk { Kind::DiskFailure } else { Kind::Other };
+        Self::new(error).with_kind(kind)
     }
 
     /// The refusal of what a cargo feature would bring.

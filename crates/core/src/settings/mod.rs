@@ -14,7 +14,7 @@ pub use log::{LogControl, level_name};
 pub use props::{FromProp, Props, SettingError, choose, intended_name};
 pub use review::{Refusal, Review, Subject};
 pub use url_part::UrlPart;
-pub use yaml::{parse_yaml, write_yaml};
+pub use yaml::{YamlError, parse_yaml, write_yaml};
 
 /// Empty, or `Local`, is the system's.
 pub fn time_zone(name: &str) -> Result<jiff::tz::TimeZone, SettingError> {

@@ -25,14 +25,26 @@ fn options() -> Options {
     }
 }
 
+/// Why a YAML document cannot be read or written. Each text continues a sentence that names the document.
+#[derive(Debug, thiserror::Error)]
+pub enum YamlError {
+    #[error("it is not valid YAML{hint}: {cause}")]
+    Invalid { hint: String, cause: Box<serde_saphyr::Error> },
+    #[error("it must be a mapping, with lines such as `name: value`")]
+    NotMapping,
+    #[error("it cannot be written as YAML: {0}")]
+    Unwritable(String),
+}
+
 /// A document whose top is a mapping; an empty one has no members. An error gives its line, but
 /// never quotes it, since it may hold a password.
 ///
 /// A number that would not be written back the same, such as `12345.60` or `0x1F`, stays text. So a
 /// property that is a string gets its own text, and one that is a number reads that text.
-pub fn parse_yaml(text: &str) -> Result<Map<String, Json>, String> {
+pub fn parse_yaml(text: &str) -> Result<Map<String, Json>, YamlError> {
     let text = text.trim_start_matches('\u{feff}');
-    let not_valid = |error: serde_saphyr::Error| format!("it is not valid YAML{}: {error}", no_break_space_hint(text));
+    let not_valid =
+        |error: serde_saphyr::Error| YamlError::Invalid { hint: no_break_space_hint(text), cause: Box::new(error) };
     // Unlike JSON's, this value also holds a token that is all digits and too long for 64 bits.
     let typed: Typed = serde_saphyr::from_str_with_options(text, options()).map_err(not_valid)?;
     if matches!(typed, Typed::Empty(..)) {
@@ -41,7 +53,7 @@ pub fn parse_yaml(text: &str) -> Result<Map<String, Json>, String> {
     let seed = OwnText { name: None, typed: Some(&typed) };
     match serde_saphyr::with_deserializer_from_str_with_options(text, options(), |it| seed.deserialize(it)) {
         Ok(Json::Object(members)) => Ok(members),
-        Ok(_) => Err("it must be a mapping, with lines such as `name: value`".to_owned()),
+        Ok(_) => Err(YamlError::NotMapping),
         Err(error) => Err(not_valid(error)),
     }
 }
@@ -107,8 +119,8 @@ impl<'de> Visitor<'de> for OwnText<'_> {
     }
 }
 
-pub fn write_yaml(members: &Map<String, Json>) -> Result<String, String> {
-    serde_saphyr::to_string(members).map_err(|error| format!("it cannot be written as YAML: {error}"))
+pub fn write_yaml(members: &Map<String, Json>) -> Result<String, YamlError> {
+    serde_saphyr::to_string(members).map_err(|error| YamlError::Unwritable(error.to_string()))
 }
 
 #[cfg(test)]
@@ -159,9 +171,9 @@ mod tests {
 
     #[test]
     fn an_error_gives_the_line_without_its_text() {
-        let error = parse_yaml("default:\n  password: s3cret\n qos: [1\n").unwrap_err();
+        let error = parse_yaml("default:\n  password: s3cret\n qos: [1\n").unwrap_err().to_string();
         assert!(error.contains("line 3") && !error.contains("s3cret"), "{error}");
-        let error = parse_yaml("a:\n  b:\u{a0}1\n  c: 2\n").unwrap_err();
+        let error = parse_yaml("a:\n  b:\u{a0}1\n  c: 2\n").unwrap_err().to_string();
         assert!(error.contains("line 2 has a no-break space"), "{error}");
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use brooklet_codec::Schemas;
 use brooklet_core::data::{Text, Value};
 use brooklet_core::settings::Limits;
-use brooklet_plan::Relation;
+use brooklet_plan::{PlanError, Relation};
 use brooklet_sql::Object;
 use brooklet_table::{KeyedTable, Lookup, Matches};
 pub use declaration::{Declaration, Declared, Origin, wrong_object};
@@ -303,7 +303,7 @@ impl brooklet_plan::Catalog for Catalog {
         self.names()
     }
 
-    fn lookup(&self, _table: &str, _columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+    fn lookup(&self, _table: &str, _columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         Ok(Arc::new(NeverProbed))
     }
 }

@@ -14,7 +14,7 @@ use brooklet_connector::{MEMORY, QUEUE, Role};
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::Review;
-use brooklet_plan::{Catalog as _, Relation, RelationKind};
+use brooklet_plan::{Catalog as _, PlanError, Relation, RelationKind};
 use brooklet_sql::Object;
 use brooklet_table::Lookup;
 
@@ -272,10 +272,10 @@ impl brooklet_plan::Catalog for Draft {
         names
     }
 
-    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         let target =
             self.relation(table).and_then(|it| it.link.as_ref().map_or(Some(it.clone()), |to| self.relation(to)));
-        target.map_or(Ok(()), |relation| self.planner.check_join(&relation, columns))?;
+        target.map_or(Ok(()), |relation| self.planner.check_join(&relation, columns)).map_err(PlanError::new)?;
         Ok(Arc::new(NeverProbed))
     }
 }

@@ -177,7 +177,7 @@ impl Planner {
             wants_more = query.push(piece, now, wait);
             wants_more == Ok(true)
         });
-        scanned.map_err(EngineError::statement)?;
+        scanned?;
         wants_more.and_then(|_| query.finish(now, wait)).map_err(located(text))
     }
 }
@@ -195,12 +195,12 @@ impl plan::Catalog for Planner {
         self.catalog().names()
     }
 
-    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
-        self.tables.lookup_by_name(table, columns).map_err(|error| error.to_string())
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
+        self.tables.lookup_by_name(table, columns).map_err(PlanError::from)
     }
 
-    fn snapshot(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
-        self.tables.snapshot_by_name(table, columns).map_err(|error| error.to_string())
+    fn snapshot(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
+        self.tables.snapshot_by_name(table, columns).map_err(PlanError::from)
     }
 }
 

@@ -6,6 +6,7 @@ use brooklet_core::data::{DateTime, MONTHS, Text, Value};
 use jiff::tz::{Offset, TimeZone};
 
 use super::civil;
+use crate::ExprError;
 
 pub const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
@@ -71,7 +72,7 @@ const GO_LAYOUT: &[(&str, Token)] = &[
 ];
 
 impl TimePattern {
-    pub fn new(source: &str) -> Result<Self, String> {
+    pub fn new(source: &str) -> Result<Self, ExprError> {
         let is_iso = ["ISO8601", "RFC3339"].iter().any(|name| source.eq_ignore_ascii_case(name));
         let mut rest = if is_iso { "2006-01-02T15:04:05.000Z07:00" } else { source };
         let go_layout = if rest.contains("2006") || rest.contains("15:04") { GO_LAYOUT } else { &[] };
@@ -81,8 +82,9 @@ impl TimePattern {
                 tokens.push(*token);
                 rest = &rest[spelling.len()..];
             } else {
-                rest = take_token(rest, &mut tokens)
-                    .map_err(|why| format!("{} is not a time pattern: {why}", Value::from(source).describe()))?;
+                rest = take_token(rest, &mut tokens).map_err(|why| {
+                    ExprError(format!("{} is not a time pattern: {why}", Value::from(source).describe()))
+                })?;
             }
         }
         Ok(Self { source: source.into(), tokens })
@@ -132,10 +134,12 @@ impl TimePattern {
 }
 
 /// Adds what `text` starts with to `tokens`, and returns the rest.
-fn take_token<'a>(text: &'a str, tokens: &mut Vec<Token>) -> Result<&'a str, String> {
+fn take_token<'a>(text: &'a str, tokens: &mut Vec<Token>) -> Result<&'a str, ExprError> {
     let mut chars = text.chars();
     match chars.next() {
-        Some('\\') => tokens.push(Token::Plain(chars.next().ok_or("it ends in a backslash")?)),
+        Some('\\') => {
+            tokens.push(Token::Plain(chars.next().ok_or_else(|| ExprError("it ends in a backslash".to_owned()))?))
+        }
         Some('\'') => {
             let (quoted, rest) = chars.as_str().split_once('\'').unwrap_or((chars.as_str(), ""));
             tokens.extend((if text.starts_with("''") { "'" } else { quoted }).chars().map(Token::Plain));
@@ -144,8 +148,8 @@ fn take_token<'a>(text: &'a str, tokens: &mut Vec<Token>) -> Result<&'a str, Str
         Some(letter) if "yYMdEHhmsSaGzZX".contains(letter) => {
             let rest = text.trim_start_matches(letter);
             let count = text.len() - rest.len();
-            let token =
-                letters(letter, count).ok_or_else(|| format!("{count} of `{letter}` mean nothing; quote text"))?;
+            let token = letters(letter, count)
+                .ok_or_else(|| ExprError(format!("{count} of `{letter}` mean nothing; quote text")))?;
             if letter == 'S' {
                 tokens.pop_if(|before| *before == Token::Plain('.'));
             }

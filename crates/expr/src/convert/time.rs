@@ -24,7 +24,7 @@ impl TimeReader {
     /// Text that does not fit `pattern` is still tried as ISO 8601 and the other usual forms.
     pub fn new(pattern: Option<&str>, zone: &TimeZone) -> Result<Self, ExprError> {
         let pattern = pattern.filter(|pattern| !pattern.is_empty()).map(TimePattern::new).transpose();
-        Ok(Self { pattern: pattern.map_err(ExprError)?, ..Self::in_zone(zone) })
+        Ok(Self { pattern: pattern?, ..Self::in_zone(zone) })
     }
 
     pub fn in_zone(zone: &TimeZone) -> Self {

@@ -5,6 +5,7 @@ use brooklet_core::data::{Row, RowError, Value};
 use super::call::Outcome;
 use super::{Function, Param};
 use crate::Expr;
+use crate::ExprError;
 use crate::analytic::{Invocation, Memory};
 
 const SKIP_NULL: Param = Param::boolean("skip_null");
@@ -20,7 +21,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         lag,
     )
     .checked_by(|args| match args.get(1).and_then(Expr::as_constant).and_then(Value::as_i64) {
-        Some(..0) => Err("`n` cannot be negative".to_owned()),
+        Some(..0) => Err(ExprError("`n` cannot be negative".to_owned())),
         _ => Ok(()),
     })
     .doc(
@@ -233,6 +234,6 @@ fn accumulate(
     Ok(Running { total, count })
 }
 
-fn both_bounds(args: &[Expr]) -> Result<(), String> {
-    if args.len() == 2 { Err("give both `start` and `reset`, or neither".to_owned()) } else { Ok(()) }
+fn both_bounds(args: &[Expr]) -> Result<(), ExprError> {
+    if args.len() == 2 { Err(ExprError("give both `start` and `reset`, or neither".to_owned())) } else { Ok(()) }
 }

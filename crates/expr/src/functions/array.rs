@@ -8,6 +8,7 @@ use super::call::{Call, Outcome};
 use super::declare::{Compile, Depends, Kind, OnNull};
 use super::string::{count, position};
 use super::{Function, Param, Role};
+use crate::ExprError;
 use crate::access::element;
 use crate::convert::cast_to_text;
 
@@ -213,11 +214,11 @@ pub(super) fn concat(call: &mut Call<'_>) -> Outcome {
 struct Mapper(&'static Function);
 
 impl Compile for Mapper {
-    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
-        let function = Function::find(source).map_err(|error| error.0)?;
+    fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
+        let function = Function::find(source)?;
         let takes_a_value = function.takes(1) && !matches!(function.params[0].kind, Kind::Compiled(_));
         if function.role() != Role::Scalar || !takes_a_value || function.depends != Depends::Nothing {
-            return Err(format!("{} is not a function of one value alone", function.signature()));
+            return Err(ExprError(format!("{} is not a function of one value alone", function.signature())));
         }
         Ok(Self(function))
     }

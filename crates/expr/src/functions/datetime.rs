@@ -11,6 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::call::{Call, Outcome};
 use super::declare::Compile;
 use super::{Depends, Function, Param};
+use crate::ExprError;
 use crate::convert::{TimePattern, WEEKDAYS, civil};
 
 const T: Param = Param::time("t");
@@ -117,7 +118,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 impl Compile for TimePattern {
-    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
+    fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
         Self::new(source)
     }
 }
@@ -126,21 +127,22 @@ impl Compile for TimePattern {
 struct NamedZone(Option<TimeZone>);
 
 impl Compile for NamedZone {
-    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
+    fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
         match source {
             "" => Ok(Self(Some(TimeZone::UTC))),
             "Local" => Ok(Self(None)),
-            _ => TimeZone::get(source)
-                .map(|zone| Self(Some(zone)))
-                .map_err(|_| format!("{} is not a time zone, such as Europe/Berlin", Value::from(source).describe())),
+            _ => TimeZone::get(source).map(|zone| Self(Some(zone))).map_err(|_| {
+                ExprError(format!("{} is not a time zone, such as Europe/Berlin", Value::from(source).describe()))
+            }),
         }
     }
 }
 
 impl Compile for SignedDuration {
-    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
-        parse_duration(source)
-            .ok_or_else(|| format!("{} is not a duration, such as 1h30m or -500ms", Value::from(source).describe()))
+    fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
+        parse_duration(source).ok_or_else(|| {
+            ExprError(format!("{} is not a duration, such as 1h30m or -500ms", Value::from(source).describe()))
+        })
     }
 }
 

@@ -13,9 +13,9 @@ use crate::{Environment, Expr, ExprError, convert};
 
 pub(super) type Scalar = fn(&mut Call<'_>) -> Result<Value, RowError>;
 pub(crate) type Step = fn(&Invocation<'_>, &mut Memory) -> Result<Value, RowError>;
-type ExtraCheck = fn(&[Expr]) -> Result<(), String>;
+type ExtraCheck = fn(&[Expr]) -> Result<(), ExprError>;
 pub(super) type Compiled = Arc<dyn Any + Send + Sync>;
-pub(super) type Compiler = fn(&str, &Limits) -> Result<Compiled, String>;
+pub(super) type Compiler = fn(&str, &Limits) -> Result<Compiled, ExprError>;
 
 /// Where a call may stand, and what evaluates it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -236,7 +236,7 @@ impl Function {
                 return Err(refuse(param.mismatch(literal)));
             }
         }
-        self.extra_check.map_or(Ok(()), |check| check(args).map_err(refuse))
+        self.extra_check.map_or(Ok(()), |check| check(args).map_err(|ExprError(why)| refuse(why)))
     }
 
     /// `substring(s, from[, to])`.
@@ -286,7 +286,7 @@ pub(super) enum Kind {
 
 /// What the text of an argument is turned into: once if it is constant, and else when it changes.
 pub(super) trait Compile: Any + Send + Sync + Sized {
-    fn compile(source: &str, limits: &Limits) -> Result<Self, String>;
+    fn compile(source: &str, limits: &Limits) -> Result<Self, ExprError>;
 }
 
 macro_rules! param_kinds {

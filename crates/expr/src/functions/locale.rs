@@ -4,6 +4,7 @@ use brooklet_core::data::Value;
 use brooklet_core::settings::Limits;
 
 use super::declare::Compile;
+use crate::ExprError;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Locale {
@@ -27,7 +28,7 @@ const LOCALES: &[(Locale, &str)] = &[
 ];
 
 impl Compile for Locale {
-    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
+    fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
         let find = |name: &str| LOCALES.iter().find(|(_, names)| names.split(' ').any(|known| known == name));
         let tag = source.to_lowercase().replace('-', "_");
         tag.split_once('_')
@@ -35,10 +36,10 @@ impl Compile for Locale {
             .and_then(|(language, _)| find(&tag).or_else(|| find(language)))
             .map(|(locale, _)| *locale)
             .ok_or_else(|| {
-                format!(
+                ExprError(format!(
                     "{} is not a known language and country, such as en_US or de_DE",
                     Value::from(source).describe()
-                )
+                ))
             })
     }
 }

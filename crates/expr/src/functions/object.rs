@@ -10,6 +10,7 @@ use super::declare::OnNull;
 use super::string::count;
 use super::{Function, Param};
 use crate::Expr;
+use crate::ExprError;
 
 const O: Param = Param::object("o");
 const O_AND_KEYS: &[Param] = &[O, Param::any("keys").repeated()];
@@ -136,12 +137,12 @@ fn from_items(call: &mut Call<'_>, wanted: &str, split: fn(&Value) -> Option<(&V
     build(call, pairs)
 }
 
-fn check_pairs(args: &[Expr]) -> Result<(), String> {
+fn check_pairs(args: &[Expr]) -> Result<(), ExprError> {
     if !args.len().is_multiple_of(2) {
-        return Err("the last key has no value".to_owned());
+        return Err(ExprError("the last key has no value".to_owned()));
     }
     let mut keys = args.iter().step_by(2).filter_map(Expr::as_constant);
-    keys.find(|key| !key.is_null() && key.as_str().is_none()).map_or(Ok(()), |key| Err(not_a_key(key)))
+    keys.find(|key| !key.is_null() && key.as_str().is_none()).map_or(Ok(()), |key| Err(ExprError(not_a_key(key))))
 }
 
 /// The strings after the first argument, with arrays spread and nulls skipped.

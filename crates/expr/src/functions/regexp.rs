@@ -7,6 +7,7 @@ use regex::{Regex, RegexBuilder};
 use super::call::{Call, Outcome};
 use super::declare::{Compile, OnNull};
 use super::{Function, Param};
+use crate::ExprError;
 
 const S: Param = Param::text("s");
 const PATTERN: Param = Param::compiled::<Regex>("pattern");
@@ -46,21 +47,19 @@ fn replace(call: &mut Call<'_>) -> Outcome {
 }
 
 impl Compile for Regex {
-    fn compile(source: &str, limits: &Limits) -> Result<Self, String> {
+    fn compile(source: &str, limits: &Limits) -> Result<Self, ExprError> {
         let builder = RegexBuilder::new(&from_go(source)).size_limit(limits.regex_bytes).octal(true).build();
         builder.map_err(|error| {
             let pattern = Value::from(source).describe();
             match error {
-                regex::Error::CompiledTooBig(limit) => {
-                    format!(
-                        "as a regular expression, {pattern} needs more than {limit} bytes; raise limits.regex_bytes"
-                    )
-                }
+                regex::Error::CompiledTooBig(limit) => ExprError(format!(
+                    "as a regular expression, {pattern} needs more than {limit} bytes; raise limits.regex_bytes"
+                )),
                 // The earlier lines quote the translated pattern, which the user did not write.
                 _ => {
                     let message = error.to_string();
                     let reason = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                    format!("{pattern} is not a regular expression: {reason}")
+                    ExprError(format!("{pattern} is not a regular expression: {reason}"))
                 }
             }
         })

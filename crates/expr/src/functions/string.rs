@@ -7,6 +7,7 @@ use super::declare::OnNull;
 use super::locale::Locale;
 use super::{Function, Param, array};
 use crate::Expr;
+use crate::ExprError;
 
 const S: Param = Param::text("s");
 const S_AND_PART: &[Param] = &[S, Param::text("part")];
@@ -131,11 +132,11 @@ fn substring(call: &mut Call<'_>) -> Outcome {
     Ok(text.chars().skip(from).take(length).collect::<Text>().into())
 }
 
-fn check_substring(args: &[Expr]) -> Result<(), String> {
+fn check_substring(args: &[Expr]) -> Result<(), ExprError> {
     let bound = |position: usize| args.get(position)?.as_constant()?.as_i64();
     match (bound(1), bound(2)) {
-        (Some(..0), _) | (_, Some(..0)) => Err("positions count from 0, and cannot be negative".to_owned()),
-        (Some(from), Some(to)) if to < from => Err(format!("`to` ({to}) is before `from` ({from})")),
+        (Some(..0), _) | (_, Some(..0)) => Err(ExprError("positions count from 0, and cannot be negative".to_owned())),
+        (Some(from), Some(to)) if to < from => Err(ExprError(format!("`to` ({to}) is before `from` ({from})"))),
         _ => Ok(()),
     }
 }

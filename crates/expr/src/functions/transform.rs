@@ -9,6 +9,7 @@ use compact_str::format_compact;
 use super::call::{Call, Outcome};
 use super::declare::Compile;
 use super::{Function, Param};
+use crate::ExprError;
 use crate::{Converter, Strictness, TimeReader};
 
 const WITH_ENCODING: &[Param] = &[Param::text("s"), Param::compiled::<Base64>("encoding")];
@@ -60,16 +61,16 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 impl Compile for DataType {
-    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
+    fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
         let types = [Self::BigInt, Self::Float, Self::String, Self::Boolean, Self::DateTime, Self::Bytea];
         let names = types.each_ref().map(Self::name);
         types.into_iter().find(|known| known.name().eq_ignore_ascii_case(source)).ok_or_else(|| {
-            format!(
+            ExprError(format!(
                 "{} is not one of {}{}",
                 Value::from(source).describe(),
                 names.join(", "),
                 did_you_mean(source, names)
-            )
+            ))
         })
     }
 }
@@ -78,16 +79,17 @@ impl Compile for DataType {
 struct Base64;
 
 impl Compile for Base64 {
-    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
-        let refusal = || format!("the encoding must be base64, not {}", Value::from(source).describe());
+    fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
+        let refusal = || ExprError(format!("the encoding must be base64, not {}", Value::from(source).describe()));
         source.eq_ignore_ascii_case("base64").then_some(Self).ok_or_else(refusal)
     }
 }
 
 impl Compile for Compression {
-    fn compile(source: &str, _: &Limits) -> Result<Self, String> {
-        Self::from_name(source)
-            .ok_or_else(|| format!("{} is not one of zlib, gzip, flate, zstd", Value::from(source).describe()))
+    fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
+        Self::from_name(source).ok_or_else(|| {
+            ExprError(format!("{} is not one of zlib, gzip, flate, zstd", Value::from(source).describe()))
+        })
     }
 }
 

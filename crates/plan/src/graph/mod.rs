@@ -91,7 +91,7 @@ impl Catalog for Inner<'_> {
         names
     }
 
-    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+    fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         self.outer.lookup(table, columns)
     }
 }

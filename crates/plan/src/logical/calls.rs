@@ -59,8 +59,8 @@ impl LookupForm {
 
 /// Finds the function, and checks that `OVER` suits it.
 pub(super) fn function_of(call: &Call, span: &Span) -> Result<&'static Function, PlanError> {
-    let function =
-        Function::find(&call.function).map_err(|error| PlanError::at(span, error).with_kind(Kind::UnknownFunction))?;
+    let function = Function::find(&call.function)
+        .map_err(|error| PlanError::at(span, error).with_kind(Kind::UnknownFunction(call.function.as_str().into())))?;
     let problem = match (&call.over, function.role()) {
         (None, _) => return Ok(function),
         (Some(over), Role::Analytic) if over.order_by.is_empty() => return Ok(function),

@@ -37,7 +37,7 @@ impl WindowCall {
     pub fn check(window: sql::Window<Expr>, options: &PlanOptions) -> Result<Self, PlanError> {
         let sql::Window { kind, filter, mut when, partition_by, is_streamsql, span } = window;
         let domain = if options.is_event_time { TimeDomain::Event } else { TimeDomain::Processing };
-        let (kind, title) = check_kind(kind, &mut when, domain).map_err(|message| PlanError::at(&span, message))?;
+        let (kind, title) = check_kind(kind, &mut when, domain).map_err(|error| PlanError::at(&span, error))?;
         if when.is_some() {
             let message = "OVER (WHEN …) picks the triggers of a SLIDINGWINDOW, and this window has none; to choose \
                            its rows, write FILTER(WHERE …)";
@@ -128,7 +128,11 @@ impl Stage<'_, '_> {
 }
 
 /// Takes `when` if the window has a use for it.
-fn check_kind(kind: WindowKind<Expr>, when: &mut Option<Expr>, domain: TimeDomain) -> Result<(Kind, String), String> {
+fn check_kind(
+    kind: WindowKind<Expr>,
+    when: &mut Option<Expr>,
+    domain: TimeDomain,
+) -> Result<(Kind, String), PlanError> {
     Ok(match kind {
         WindowKind::Tumbling { unit, length } => {
             let hop = period("length", length, unit)?;
@@ -151,15 +155,19 @@ fn check_kind(kind: WindowKind<Expr>, when: &mut Option<Expr>, domain: TimeDomai
             )
         }
         WindowKind::Count { .. } if domain == TimeDomain::Event => {
-            return Err("a COUNTWINDOW does not go by time; remove the rule's isEventTime, or use a time window".into());
+            return Err(PlanError::new(
+                "a COUNTWINDOW does not go by time; remove the rule's isEventTime, or use a time window",
+            ));
         }
         WindowKind::Count { size, every } => {
             let every = every.unwrap_or(size);
             if !(1..=u32::MAX.into()).contains(&size) {
-                return Err(format!("the size of a COUNTWINDOW must be from 1 to {}", u32::MAX));
+                return Err(PlanError::new(format!("the size of a COUNTWINDOW must be from 1 to {}", u32::MAX)));
             }
             if !(1..=size).contains(&every) {
-                return Err(format!("the interval of this COUNTWINDOW must be from 1 to its size, {size}"));
+                return Err(PlanError::new(format!(
+                    "the interval of this COUNTWINDOW must be from 1 to its size, {size}"
+                )));
             }
             (Kind::Count(Count { size: size as i64, every: every as i64 }), format!("count, {size} rows every {every}"))
         }
@@ -167,14 +175,14 @@ fn check_kind(kind: WindowKind<Expr>, when: &mut Option<Expr>, domain: TimeDomai
     })
 }
 
-fn millis(what: &str, size: u64, unit: TimeUnit) -> Result<i64, String> {
+fn millis(what: &str, size: u64, unit: TimeUnit) -> Result<i64, PlanError> {
     let millis = i64::try_from(size.saturating_mul(unit.millis())).ok().filter(|&millis| millis <= CENTURY);
-    millis.ok_or_else(|| format!("the {what} of a window can be 100 years at most"))
+    millis.ok_or_else(|| PlanError::new(format!("the {what} of a window can be 100 years at most")))
 }
 
-fn period(what: &str, size: u64, unit: TimeUnit) -> Result<Period, String> {
+fn period(what: &str, size: u64, unit: TimeUnit) -> Result<Period, PlanError> {
     match millis(what, size, unit)? {
-        0 => Err(format!("the {what} of a window must be at least 1")),
+        0 => Err(PlanError::new(format!("the {what} of a window must be at least 1"))),
         millis => Ok(Period { millis, unit }),
     }
 }

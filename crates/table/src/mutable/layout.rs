@@ -34,6 +34,20 @@ pub(super) struct Access<'a> {
     pub prefix: &'a [usize],
 }
 
+/// Why a join with a stream on disk is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JoinError {
+    #[error("`{table}` is on disk, so a join with it needs an equality; join on `{key}`")]
+    NoEquality { table: String, key: String },
+    #[error(
+        "cannot look up `{table}` by `{}`: it is on disk, and neither its key nor an index starts there; \
+         join on `{key}`, or declare it with `INDEX by_{first} ({first})`",
+        .columns.join("`, `"),
+        first = .columns[0]
+    )]
+    NoIndex { table: String, key: String, columns: Vec<Text> },
+}
+
 impl StreamLayout {
     pub fn position(&self, column: &str) -> Option<usize> {
         self.fields.iter().position(|field| field.name == column)
@@ -44,17 +58,15 @@ impl StreamLayout {
     }
 
     /// Refuses a join that would have to scan the disk. In memory, any columns can be given an index.
-    pub fn check_join(&self, columns: &[Text]) -> Result<(), String> {
+    pub fn check_join(&self, columns: &[Text]) -> Result<(), JoinError> {
         let known: Vec<_> = columns.iter().filter_map(|column| self.position(column)).collect();
         let (name, key) = (&self.name, &self.fields[self.key[0]].name);
         match columns.first() {
             _ if !self.is_on_disk || self.access(&known).is_some() => Ok(()),
-            None => Err(format!("`{name}` is on disk, so a join with it needs an equality; join on `{key}`")),
-            Some(column) => Err(format!(
-                "cannot look up `{name}` by `{}`: it is on disk, and neither its key nor an index starts there; \
-                 join on `{key}`, or declare it with `INDEX by_{column} ({column})`",
-                columns.join("`, `")
-            )),
+            None => Err(JoinError::NoEquality { table: name.to_string(), key: key.to_string() }),
+            Some(_) => {
+                Err(JoinError::NoIndex { table: name.to_string(), key: key.to_string(), columns: columns.to_vec() })
+            }
         }
     }
 

@@ -27,7 +27,7 @@ use tokio::sync::Notify;
 
 use self::expiry::{Schedule, Unexpired};
 use self::in_memory::InMemory;
-pub use self::layout::{DELTA, StreamLayout};
+pub use self::layout::{DELTA, JoinError, StreamLayout};
 use self::on_disk::OnDisk;
 use self::storage::Storage;
 pub(super) use self::typing::Typing;

@@ -73,8 +73,8 @@ impl OnDisk {
     }
 
     fn for_each(&self, equalities: Equalities<'_>, visit: impl FnMut(&mut Vec<Value>) -> bool) -> Result<(), RowError> {
-        let reader = self.tree.read().map_err(RowError::new)?;
-        self.find(&reader, equalities, &mut Search::default(), visit).map_err(RowError::new)
+        let reader = self.tree.read().map_err(RowError::from)?;
+        self.find(&reader, equalities, &mut Search::default(), visit).map_err(RowError::from)
     }
 }
 
@@ -118,7 +118,7 @@ impl Storage for OnDisk {
         };
         let outcome = if is_atomic { self.tree.write_all(run) } else { self.tree.write(run) };
         self.dirtied.notify_one();
-        outcome.map_err(RowError::new)?
+        outcome.map_err(RowError::from)?
     }
 }
 
@@ -147,7 +147,7 @@ impl DiskLookup {
             found.append(row);
             bytes <= limit
         };
-        self.storage.find(reader, &equalities, search, keep).map_err(RowError::new)?;
+        self.storage.find(reader, &equalities, search, keep).map_err(RowError::from)?;
         if bytes > limit {
             let name = &self.storage.layout.name;
             let remedy = "join on more columns, or raise `limits.state_bytes`";
@@ -160,7 +160,7 @@ impl DiskLookup {
 impl Lookup for DiskLookup {
     fn probe(&self, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) {
         let width = self.positions.len();
-        let reader = match self.refusal.clone().map_or_else(|| self.storage.tree.read().map_err(RowError::new), Err) {
+        let reader = match self.refusal.clone().map_or_else(|| self.storage.tree.read().map_err(RowError::from), Err) {
             Ok(reader) => reader,
             Err(error) => {
                 return (0..keys.len().checked_div(width).unwrap_or(1)).for_each(|_| answer(Matches::Failed(&error)));
@@ -230,7 +230,7 @@ impl Writer for DiskWriter<'_, '_> {
         row: &[Value],
         decide: &mut dyn FnMut(Option<&[Value]>) -> Verdict,
     ) -> Result<Verdict, RowError> {
-        self.try_change(row, decide).map_err(RowError::new)
+        self.try_change(row, decide).map_err(RowError::from)
     }
 
     fn for_each(&mut self, equalities: Equalities<'_>, visit: RowVisitor<'_>) -> Result<(), RowError> {

@@ -68,12 +68,12 @@ impl Report {
 
     /// The real cause, where a rule fails for want of something that was left behind.
     fn explain(&self, bundle: &DataBundle, error: &Diagnostic) -> String {
-        let is_named = |name: &str| matches!(&error.kind, Kind::Missing(missing) if missing.eq_ignore_ascii_case(name));
+        let is_named = |name: &str| matches!(&error.kind, Kind::Missing(missing) | Kind::UnknownFunction(missing) if missing.eq_ignore_ascii_case(name));
         let mut missing = self.unsupported.values().flatten().filter(|(name, _)| is_named(name));
         let has_extensions = bundle.items().any(|(part, ..)| part.lack().is_some() && part != Part::Uploads);
         match missing.next() {
             Some((name, reason)) => format!("it needs `{name}`: {reason}"),
-            None if has_extensions && error.kind == Kind::UnknownFunction => {
+            None if has_extensions && matches!(error.kind, Kind::UnknownFunction(_)) => {
                 format!("{error}\nIf that is a plugin's or a service's: {}", unsupported::PLUGINS)
             }
             None => hide_secrets(&error.to_string()).into(),

@@ -183,13 +183,13 @@ impl CsvReader {
             let text = formula::unguard(&cell.text);
             let is_text = column.may_be_text() && is_marked(cell, marks);
             if !is_text {
-                column.check_digits(&text)?;
+                column.check_digits(&text).map_err(|error| error.to_string())?;
             }
             let value = match &*text {
                 text if is_text && options.infers_types => text.into(),
                 "" if options.infers_types => Value::Null,
                 r"\N" if !cell.is_quoted => Value::Null,
-                text => column.read(text, locale)?,
+                text => column.read(text, locale).map_err(|error| error.to_string())?,
             };
             if misfit_warning.is_none() && column.is_misfit(&value) {
                 let name = &column.name;

@@ -153,7 +153,7 @@ async fn start_tls(config: &Config, tcp: TcpStream) -> io::Result<impl Stream + 
     let client = tokio::task::spawn_blocking(move || tls.client_config()).await?.map_err(io::Error::other)?;
     let name = ServerName::try_from(config.server.host.clone()).map_err(io::Error::other)?;
     let secured = TlsConnector::from(Arc::new(client)).connect(name, tcp).await;
-    secured.map_err(|error| io::Error::new(error.kind(), with_remedy(error)))
+    secured.map_err(|error| io::Error::new(error.kind(), with_remedy(&error)))
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use brooklet_codec::Schemas;
 use brooklet_core::data::Text;
-use brooklet_plan::{Catalog, PlanOptions, Relation};
+use brooklet_plan::{Catalog, PlanError, PlanOptions, Relation};
 use brooklet_store::{Section, Store};
 use brooklet_table::Lookup;
 use serde_json::{Map, Value as Json};
@@ -133,7 +133,7 @@ impl Catalog for Context<'_> {
         self.relations.keys().map(Text::to_string).collect()
     }
 
-    fn lookup(&self, _table: &str, _columns: &[Text]) -> Result<Arc<dyn Lookup>, String> {
+    fn lookup(&self, _table: &str, _columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         Ok(Arc::new(NeverProbed))
     }
 }

@@ -8,9 +8,10 @@ use brooklet_core::settings::Limits;
 use regex::Regex;
 
 use super::{Filter, JsonPath, Operand, Segment, Selector};
+use crate::ExprError;
 use crate::functions::declare::Compile;
 
-type Parsed<T> = Result<T, String>;
+type Parsed<T> = Result<T, ExprError>;
 type Accepts = fn(Option<Ordering>) -> bool;
 
 /// Longer operators first. There is no order where a side is missing, or their kinds differ.
@@ -28,7 +29,7 @@ impl Compile for JsonPath {
         let mut parser = Parser { rest: source, depth: 0, regex_bytes: limits.regex_bytes, limits };
         parser.whole().map_err(|why| {
             let position = source[..source.len() - parser.rest.len()].chars().count() + 1;
-            format!("{} is not a JSON path: {why} at character {position}", Value::from(source).describe())
+            ExprError(format!("{} is not a JSON path: {why} at character {position}", Value::from(source).describe()))
         })
     }
 }
@@ -57,7 +58,7 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, token: &str) -> Parsed<()> {
-        if self.eat(token) { Ok(()) } else { Err(format!("expected `{token}`")) }
+        if self.eat(token) { Ok(()) } else { Err(ExprError(format!("expected `{token}`"))) }
     }
 
     fn take_while(&mut self, accepts: impl Fn(char) -> bool) -> &'a str {
@@ -77,7 +78,7 @@ impl<'a> Parser<'a> {
     fn whole(&mut self) -> Parsed<JsonPath> {
         self.expect("$")?;
         let path = self.path(false)?;
-        if self.rest.is_empty() { Ok(path) } else { Err("expected `.` or `[`".to_owned()) }
+        if self.rest.is_empty() { Ok(path) } else { Err(ExprError("expected `.` or `[`".to_owned())) }
     }
 
     fn path(&mut self, is_relative: bool) -> Parsed<JsonPath> {
@@ -94,7 +95,7 @@ impl<'a> Parser<'a> {
                 vec![Selector::Every]
             } else {
                 match self.take_while(|next| next.is_alphanumeric() || "_-".contains(next)) {
-                    "" => return Err("expected a name".to_owned()),
+                    "" => return Err(ExprError("expected a name".to_owned())),
                     name => vec![Selector::Name(name.into())],
                 }
             };
@@ -114,7 +115,9 @@ impl<'a> Parser<'a> {
         }
         let from = self.integer()?;
         if !self.eat(":") {
-            return from.map(Selector::Index).ok_or_else(|| "expected an index, a quoted name, `*` or `?`".to_owned());
+            return from
+                .map(Selector::Index)
+                .ok_or_else(|| ExprError("expected an index, a quoted name, `*` or `?`".to_owned()));
         }
         let to = self.integer()?;
         let step = if self.eat(":") { self.integer()? } else { None };
@@ -125,7 +128,7 @@ impl<'a> Parser<'a> {
         self.rest = self.rest.trim_start();
         match self.take_while(|next| next == '-' || next.is_ascii_digit()) {
             "" => Ok(None),
-            digits => digits.parse().map(Some).map_err(|_| "expected an index of 64 bits".to_owned()),
+            digits => digits.parse().map(Some).map_err(|_| ExprError("expected an index of 64 bits".to_owned())),
         }
     }
 
@@ -143,14 +146,14 @@ impl<'a> Parser<'a> {
                 self.rest = after;
                 return Ok(Some(text.into()));
             }
-            let escaped = self.rest.strip_prefix('\\').ok_or("a quote is not closed")?;
+            let escaped = self.rest.strip_prefix('\\').ok_or_else(|| ExprError("a quote is not closed".to_owned()))?;
             if let Some(after) = read_escape(escaped, &mut text) {
                 self.rest = after;
                 continue;
             }
             let mut after = escaped.chars();
-            match after.next().ok_or("a quote is not closed")? {
-                'u' => return Err("expected four hexadecimal digits after `\\u`".to_owned()),
+            match after.next().ok_or_else(|| ExprError("a quote is not closed".to_owned()))? {
+                'u' => return Err(ExprError("expected four hexadecimal digits after `\\u`".to_owned())),
                 other if other_escape == OtherEscape::Kept && other != '\'' => text.extend(['\\', other]),
                 other => text.push(other),
             }
@@ -165,7 +168,7 @@ impl<'a> Parser<'a> {
     /// Every way of nesting passes through here.
     fn term(&mut self) -> Parsed<Filter> {
         if self.depth >= self.limits.json_depth {
-            return Err(format!("filters nest deeper than limits.json_depth ({})", self.limits.json_depth));
+            return Err(ExprError(format!("filters nest deeper than limits.json_depth ({})", self.limits.json_depth)));
         }
         self.depth += 1;
         let term = if self.eat("!") {
@@ -183,7 +186,9 @@ impl<'a> Parser<'a> {
     fn test(&mut self) -> Parsed<Filter> {
         let left = self.operand()?;
         if self.eat("=~") {
-            let pattern = self.quoted(OtherEscape::Kept)?.ok_or("expected a quoted regular expression")?;
+            let pattern = self
+                .quoted(OtherEscape::Kept)?
+                .ok_or_else(|| ExprError("expected a quoted regular expression".to_owned()))?;
             // Each may take half of what is left, so that together they keep to the limit.
             self.regex_bytes /= 2;
             let limits = Limits { regex_bytes: self.regex_bytes, ..*self.limits };
@@ -204,7 +209,8 @@ impl<'a> Parser<'a> {
             return Ok(Operand::Constant(text.into()));
         }
         let word = self.take_while(|next| next.is_ascii_alphanumeric() || "+-.".contains(next));
-        let constant = serde_json::from_str(word).map_err(|_| "expected `@`, `$` or a constant")?;
+        let constant =
+            serde_json::from_str(word).map_err(|_| ExprError("expected `@`, `$` or a constant".to_owned()))?;
         Ok(Operand::Constant(Value::from_json(&constant)))
     }
 }
