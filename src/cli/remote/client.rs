@@ -28,6 +28,7 @@ use super::transport::{self, Unreachable};
 use crate::cli::config::{Config, Flags, socket_address};
 use crate::cli::{Failure, output};
 use brooklet_connector::Tls;
+use brooklet_connector::tls::causes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the start of a reply, and then for each piece of it. An event stream is never silent this long.
@@ -254,17 +255,23 @@ impl Client {
                     "no server answers at {url}: {cause}; start one with `brooklet serve`, or check the address"
                 );
             }
-            format!("the call to {url} failed: {cause}{}", self.remedy(&cause))
+            format!("the call to {url} failed: {cause}{}", self.remedy(&error))
         })
     }
 
-    fn remedy(&self, cause: &str) -> &'static str {
-        match self.is_secure {
-            false if cause.contains("HTTP version") => "; if the server uses TLS, start the URL with https://",
-            true if cause.contains("corrupt message") => "; if the server has no TLS, start the URL with http://",
-            true if cause.contains("not valid for name") => "; use a name that its certificate lists",
-            true if cause.contains("invalid peer certificate") => "; give `--ca-file` the certificate of its issuer",
-            true if cause.contains("fatal alert") => "; give `--cert-file` and `--key-file` a certificate it trusts",
+    fn remedy(&self, error: &(dyn Error + 'static)) -> &'static str {
+        use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
+        use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
+        let is_not_http =
+            || causes(error).filter_map(|it| it.downcast_ref::<hyper::Error>()).any(hyper::Error::is_parse);
+        match causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+            Some(InvalidMessage(_)) => "; if the server has no TLS, start the URL with http://",
+            Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
+                "; use a name that its certificate lists"
+            }
+            Some(InvalidCertificate(_)) => "; give `--ca-file` the certificate of its issuer",
+            Some(AlertReceived(_)) => "; give `--cert-file` and `--key-file` a certificate it trusts",
+            None if !self.is_secure && is_not_http() => "; if the server uses TLS, start the URL with https://",
             _ => "",
         }
     }
@@ -355,5 +362,27 @@ mod tests {
             assert!(read(wrong).unwrap_err().contains("is not a server's URL"), "{wrong}");
         }
         assert!(!read("http://admin:hunter2@gateway").unwrap_err().contains("hunter2"));
+    }
+
+    #[test]
+    fn a_plain_server_is_told_from_one_with_tls() {
+        use std::io::Write;
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let server = std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            _ = stream.read(&mut [0; 4096]);
+            // A TLS alert, which is how such a server answers plain HTTP.
+            stream.write_all(&[21, 3, 3, 0, 2, 2, 10]).unwrap();
+            _ = stream.read_to_end(&mut Vec::new());
+        });
+        let client = Remote::default().client_of(&address.to_string()).unwrap();
+        let failure = client.call("GET /", "").err().unwrap().to_string();
+        assert!(failure.ends_with("start the URL with https://"), "{failure}");
+
+        let wrapped = io::Error::other(io::Error::other(rustls::Error::from(rustls::CertificateError::UnknownIssuer)));
+        assert!(client.remedy(&wrapped).contains("`--ca-file`"));
+        drop(client);
+        server.join().unwrap();
     }
 }
