@@ -28,7 +28,9 @@ pub use context::{Context, Environment, Hits};
 pub use convert::cast_to_text;
 pub use convert::{Converter, Strictness, TimeReader};
 pub use eval::eval_key;
-pub use functions::{ChangedColumns, Function, Param, Role, extract_members, unnest_items};
+pub use functions::{
+    CatalogFunction, ChangedColumns, Function, Param, Role, SharedFunction, extract_members, unnest_items,
+};
 pub use node::Expr;
 
 /// Why an expression, or a pattern in it, is refused. The planner adds the span.

@@ -59,7 +59,7 @@ use brooklet_codec::Schemas;
 use brooklet_core::data::{Assignment, Text, Timestamp, Value};
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
-use brooklet_expr::Environment;
+use brooklet_expr::{Environment, SharedFunction};
 use brooklet_sql::{self as sql, Parsed, Select, Statement};
 use brooklet_table::Lookup;
 use jiff::tz::TimeZone;
@@ -96,6 +96,11 @@ pub trait Catalog {
     /// As `lookup`, in the table as it is now. A catalog that cannot copy a table gives the table itself.
     fn snapshot(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         self.lookup(table, columns)
+    }
+
+    /// A function that is not built in, by its name in lower case.
+    fn function(&self, _name: &str) -> Option<SharedFunction> {
+        None
     }
 
     /// What `SCHEMAID` and a sink's `schemaId` may name.

@@ -139,6 +139,10 @@ impl<'a> Lowering<'a> {
             }
             Node::Operator(operator) => apply(*operator, operands),
             Node::Scalar(function) => self.scalar(function, operands, expr.span())?,
+            Node::CatalogCall(_, function) => {
+                let call = Expr::catalog_call(function.clone(), operands, &self.environment);
+                call.map_err(|error| PlanError::at(expr.span(), error))?
+            }
             Node::RowNumber { descending } => self.row_number(expr, operands, descending)?,
             Node::WindowValue(value) => self.hidden.window_value(*value),
             Node::AlertValue(function) => Expr::hidden(function.name),

@@ -81,7 +81,7 @@ pub fn plan(
     }
     warnings.extend(settings.warnings);
     use_event_time(&mut scope, select, options, &mut warnings)?;
-    let logical = LogicalPlan::resolve(select, &mut scope, options.limits, &mut warnings)?;
+    let logical = LogicalPlan::resolve(select, &mut scope, catalog, options.limits, &mut warnings)?;
     scope.sources.iter_mut().for_each(|source| partition::use_key(source, options));
 
     let keys = StateKeys::new(&logical, &scope, options);

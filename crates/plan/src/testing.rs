@@ -14,8 +14,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brooklet_core::data::{Batch, Entry, Envelope, EventRef, Meta, Row, StateReader, StateWriter, Text, Timestamp};
+use brooklet_core::data::{
+    Batch, Entry, Envelope, EventRef, Meta, Row, RowError, StateReader, StateWriter, Text, Timestamp, Value,
+};
 use brooklet_core::settings::Limits;
+use brooklet_expr::{CatalogFunction, SharedFunction};
 use brooklet_sql::{self as sql, Statement};
 use brooklet_store::Store;
 use brooklet_table::{KeyedTable, Lookup, Tables};
@@ -46,6 +49,17 @@ impl World {
     }
 }
 
+/// The one function that the catalog defines. It also tries to take the name of a built-in one.
+#[derive(Debug)]
+struct Halve;
+
+impl CatalogFunction for Halve {
+    fn call(&self, arguments: &[&Value]) -> Result<Value, RowError> {
+        let number = arguments.first().and_then(|argument| argument.as_f64());
+        number.map(|number| Value::Float(number / 2.0)).ok_or_else(|| RowError::new("halve() takes a number"))
+    }
+}
+
 impl Catalog for World {
     fn relation(&self, name: &str) -> Option<Arc<Relation>> {
         self.relations.get(name).cloned()
@@ -57,6 +71,10 @@ impl Catalog for World {
 
     fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         Ok(self.tables[table].lookup(columns))
+    }
+
+    fn function(&self, name: &str) -> Option<SharedFunction> {
+        ["halve", "abs"].contains(&name).then(|| Arc::new(Halve) as SharedFunction)
     }
 }
 

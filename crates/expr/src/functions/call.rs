@@ -12,6 +12,7 @@ use brooklet_core::data::{DateTime, Envelope, EventRef, Row, RowError, RowRef, S
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
+use super::catalog::{self, SharedFunction};
 use super::declare::{Body, Compile, Compiled, Compiler, Depends, Function, Kind, OnNull, Scalar};
 use crate::access::NULL;
 use crate::convert::{plain_text, read_time};
@@ -29,6 +30,8 @@ pub(crate) struct CallSite {
     pub function: &'static Function,
     pub args: Vec<Expr>,
     body: Scalar,
+    /// Takes the place of `body`.
+    from_catalog: Option<SharedFunction>,
     /// Which argument is compiled, and by what.
     compiler: Option<(usize, Compiler)>,
     compiled: Recent<Compiled>,
@@ -48,10 +51,25 @@ impl Expr {
             Kind::Compiled(compiler) => Some((at, compiler)),
             _ => None,
         });
-        let mut site =
-            CallSite { function, args, body, compiler, compiled: Recent::default(), shapes: ShapeCache::default() };
+        let mut site = CallSite {
+            function,
+            args,
+            body,
+            from_catalog: None,
+            compiler,
+            compiled: Recent::default(),
+            shapes: ShapeCache::default(),
+        };
         site.compile_constant(env)?;
         Ok(Self(site.fold(env).map_or_else(|| Node::Call(Box::new(site)), Node::Folded)))
+    }
+
+    pub fn catalog_call(function: SharedFunction, args: Vec<Self>, env: &Environment) -> Result<Self, ExprError> {
+        let mut call = Self::call(&catalog::DECLARATION, args, env)?;
+        if let Node::Call(site) = &mut call.0 {
+            site.from_catalog = Some(function);
+        }
+        Ok(call)
     }
 }
 
@@ -96,7 +114,10 @@ impl CallSite {
             None => None,
         };
         let mut call = Call { args, cx, event_time: event.envelope.time, compiled, shapes: &mut self.shapes };
-        let result = (self.body)(&mut call)?;
+        let result = match &self.from_catalog {
+            None => (self.body)(&mut call)?,
+            Some(function) => function.call(&args.all().collect::<SmallVec<[_; 4]>>())?,
+        };
         call.measure(&result, 0, 0)?;
         Ok(result)
     }

@@ -6,6 +6,7 @@
 mod analytic;
 mod array;
 mod call;
+mod catalog;
 mod datetime;
 mod declare;
 mod hash;
@@ -24,6 +25,7 @@ mod transform;
 
 use brooklet_core::data::did_you_mean;
 pub(super) use call::{Args, CallSite, evaluate};
+pub use catalog::{CatalogFunction, SharedFunction};
 pub(super) use declare::{Depends, Step};
 pub use declare::{Function, Param, Role};
 pub use set_returning::{ChangedColumns, extract_members, unnest_items};

@@ -94,6 +94,10 @@ impl Catalog for Inner<'_> {
     fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         self.outer.lookup(table, columns)
     }
+
+    fn function(&self, name: &str) -> Option<brooklet_expr::SharedFunction> {
+        self.outer.function(name)
+    }
 }
 
 fn plan_text(text: &str, catalog: &Inner<'_>, options: &PlanOptions, purpose: Purpose) -> Result<Plan, PlanError> {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use brooklet_core::data::Value;
 use brooklet_core::diagnostic::Kind;
-use brooklet_expr::{self as expr, Function, Role};
+use brooklet_expr::{self as expr, Function, Role, SharedFunction};
 use brooklet_sql::{self as sql, Call, ExprKind as K, Name, Span, Wildcard};
 
 use super::aliases::HIDDEN_READ_SIZE;
@@ -18,6 +18,8 @@ use crate::scope::SourceSet;
 pub const DELAY: &str = "delay";
 pub const DEDUP_TRIGGER: &str = "dedup_trigger";
 pub const WITHIN_FUNCTION: &str = "date_diff_within";
+
+const NO_OVER: &str = "cannot have OVER, which is for analytic functions such as lag and acc_sum";
 
 /// A call of `dict_get` or one of its relatives.
 pub struct DictionaryCall {
@@ -67,7 +69,7 @@ pub(super) fn function_of(call: &Call, span: &Span) -> Result<&'static Function,
         (Some(over), Role::RowNumber) if over.when.is_none() => return Ok(function),
         (Some(_), Role::Analytic) => "takes rows as they arrive, so its OVER cannot have ORDER BY",
         (Some(_), Role::RowNumber) => "numbers every row, so its OVER cannot have WHEN",
-        (Some(_), _) => "cannot have OVER, which is for analytic functions such as lag and acc_sum",
+        (Some(_), _) => NO_OVER,
     };
     Err(PlanError::at(span, format!("{}() {problem}", call.function)))
 }
@@ -101,6 +103,9 @@ impl<'q> Resolver<'_, 'q> {
         if call.function == WITHIN_FUNCTION && place == Place::ON {
             return self.within(call, syntax);
         }
+        if let Some(function) = self.catalog_function(call) {
+            return self.catalog_call(function, call, syntax, place);
+        }
         let function = function_of(call, &syntax.span)?;
         call.over.iter().try_for_each(|over| check_keys("PARTITION BY", &over.partition_by))?;
         let resolve = match function.role() {
@@ -114,6 +119,28 @@ impl<'q> Resolver<'_, 'q> {
             Role::ChangedColumns | Role::Unnest | Role::Extract => Self::refuse_spread,
         };
         resolve(self, Site { function, call, syntax, place })
+    }
+
+    /// A catalog cannot redefine a built-in function.
+    fn catalog_function(&self, call: &Call) -> Option<SharedFunction> {
+        self.catalog?.function(&call.function).filter(|_| Function::find(&call.function).is_err())
+    }
+
+    fn catalog_call(
+        &mut self,
+        function: SharedFunction,
+        call: &'q Call,
+        syntax: &'q sql::Expr,
+        place: Place,
+    ) -> Result<Expr<'q>, PlanError> {
+        if call.over.is_some() {
+            return Err(PlanError::at(&syntax.span, format!("{}() {NO_OVER}", call.function)));
+        }
+        let arguments = self.resolve_all(&call.arguments, place)?;
+        let mut facts = Facts::of_all(&arguments);
+        facts.calls.any = true;
+        facts.calls.are_volatile = true;
+        Ok(self.node(Node::CatalogCall(call.function.clone(), function), arguments, syntax, facts))
     }
 
     fn refuse_spread(&mut self, site: Site<'q>) -> Result<Expr<'q>, PlanError> {

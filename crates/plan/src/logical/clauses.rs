@@ -9,17 +9,19 @@ use super::expr::{Expr, Facts, Node, Phase};
 use super::resolver::{Place, Resolver};
 use super::{Alert, Join, LogicalPlan, SortKey};
 use crate::scope::{Path, Scope, SourceSet};
-use crate::{PlanError, RelationKind};
+use crate::{Catalog, PlanError, RelationKind};
 
 impl<'q> LogicalPlan<'q> {
     /// Notes in `scope` the columns that the query uses, and adds to `warnings`.
     pub fn resolve(
         select: &'q Select,
         scope: &mut Scope,
+        catalog: &dyn Catalog,
         limits: Limits,
         warnings: &mut IndexSet<Diagnostic>,
     ) -> Result<Self, PlanError> {
         let mut resolver = Resolver::new(scope, limits);
+        resolver.catalog = Some(catalog);
         resolver.has_window = select.window.is_some();
         resolver.has_alert = select.alert.is_some();
         let (process, everything) = resolver.process(select)?.unzip();

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use brooklet_core::data::{Text, Value};
-use brooklet_expr::Function;
+use brooklet_expr::{Function, SharedFunction};
 use brooklet_sql::{self as sql, BinaryOp, Logic};
 
 use super::aliases::{Alias, AliasId};
@@ -66,6 +66,8 @@ pub enum Node {
     Element,
     Operator(Operator),
     Scalar(&'static Function),
+    /// A call of a function that the catalog defines under this name.
+    CatalogCall(Text, SharedFunction),
     /// The operands are the arguments, then the keys of `PARTITION BY`, then any `WHEN`.
     Analytic {
         function: &'static Function,

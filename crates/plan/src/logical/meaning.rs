@@ -25,6 +25,7 @@ pub(super) fn meaning_of(node: &Node, operands: &[Expr<'_>], resolver: &Resolver
         Node::Element => Digest::of("element"),
         Node::Operator(operator) => return applied(*operator, operands.iter().map(|it| Some(it.meaning)).collect()),
         Node::Scalar(function) => Digest::of("scalar").text(function.name),
+        Node::CatalogCall(name, _) => Digest::of("catalog call").with(name),
         Node::Analytic { function, arguments, has_when } => {
             Digest::of("analytic").text(function.name).with(arguments).with(has_when)
         }

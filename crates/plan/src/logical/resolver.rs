@@ -13,8 +13,8 @@ use super::aliases::{Alias, AliasId};
 use super::calls::LookupForm;
 use super::expr::{Expr, Facts, Node, Operator, Phase, Resolved};
 use super::meaning::meaning_of;
-use crate::PlanError;
 use crate::scope::{Mention, Path, Scope, SourceSet};
+use crate::{Catalog, PlanError};
 
 /// Where an expression stands, which decides what it may read.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +44,8 @@ impl Place {
 /// Resolves the expressions of one statement, and notes in its scope the columns that they use.
 pub struct Resolver<'s, 'q> {
     pub(super) scope: &'s mut Scope,
+    /// Where functions that are not built in are found.
+    pub(super) catalog: Option<&'s dyn Catalog>,
     pub(super) limits: Limits,
     pub(super) has_window: bool,
     pub(super) has_alert: bool,
@@ -61,6 +63,7 @@ impl<'s, 'q> Resolver<'s, 'q> {
         Self {
             visible: scope.all(),
             scope,
+            catalog: None,
             limits,
             has_window: false,
             has_alert: false,

@@ -218,3 +218,13 @@ fn what_would_not_be_honoured_is_refused() {
         "#]],
     );
 }
+
+#[test]
+fn a_function_may_come_from_the_catalog() {
+    let queries = "
+        SELECT HALVE(v) AS half, abs(v) AS size FROM demo WHERE half < 0
+        SELECT sum(halve(v)) AS total FROM demo GROUP BY COUNTWINDOW(2)
+        SELECT halve() FROM demo
+        SELECT halve(v) OVER (PARTITION BY k) FROM demo";
+    check_each(DDL, queries, "{\"v\":-3}\n{\"v\":\"off\"}", expect![[r#""#]]);
+}
