@@ -17,7 +17,7 @@ use super::listing::Listing;
 const QUIET: Duration = Duration::from_millis(200);
 /// A folder in which something is always being written is still loaded.
 const MAX_QUIET_WAITS: usize = 10;
-const POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(500);
 
 /// Where each file or unreadable folder really is, with the stamp of each file.
 type Survey = Vec<(PathBuf, Option<Stamp>)>;

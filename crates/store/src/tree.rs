@@ -176,7 +176,7 @@ pub struct TreeReader<'a> {
 }
 
 impl TreeReader<'_> {
-    pub fn len(&self) -> Result<u64, StoreError> {
+    pub fn entry_count(&self) -> Result<u64, StoreError> {
         self.table.len().map_err(|error| self.failed(error))
     }
 

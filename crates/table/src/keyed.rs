@@ -58,6 +58,10 @@ impl KeyedTable {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
     /// It counts the expired rows that have yet to be collected.
     pub fn len(&self) -> usize {
         match &self.kind {

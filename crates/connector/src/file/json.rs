@@ -35,7 +35,7 @@ impl Elements {
     }
 
     /// An element, and the line on which it starts.
-    pub fn next(&mut self) -> io::Result<Option<(u64, &[u8])>> {
+    pub fn next_element(&mut self) -> io::Result<Option<(u64, &[u8])>> {
         loop {
             let byte = self.input.peek(0)?.filter(|_| self.input.lines_read < self.input.last_line);
             match (byte, self.in_array) {

@@ -166,7 +166,7 @@ impl JsonRows {
 
     fn next_row(&mut self) -> io::Result<Option<(u64, Row)>> {
         while self.ready.is_empty()
-            && let Some((line, element)) = self.elements.next()?
+            && let Some((line, element)) = self.elements.next_element()?
         {
             let mut batch = Batch::default();
             self.decoder.decode(&quote_long_ids(element), Envelope::default(), &mut batch);

@@ -274,7 +274,7 @@ impl Records {
                     }
                 }
             }
-            Self::Elements(elements) => elements.next()?.map(|(line, element)| cut.push(line, element)),
+            Self::Elements(elements) => elements.next_element()?.map(|(line, element)| cut.push(line, element)),
             Self::Csv(csv) => {
                 let envelope = Envelope { meta: Some(&cut.meta), ..Envelope::at(cut.time) };
                 csv.read_row(envelope, &mut cut.decoded)?.map(|Record { line, outcome }| {

@@ -81,10 +81,10 @@ impl<'a> Rewriter<'a> {
             if self.order.is_some() || self.cells.iter().any(changes) {
                 self.write_cells(&mut out);
             } else {
-                out.extend_from_slice(rest[..rest.len() - after.len()].as_bytes());
+                out.extend_from_slice(&rest.as_bytes()[..rest.len() - after.len()]);
             }
             rest = after.trim_start_matches(['\r', '\n']);
-            out.extend_from_slice(after[..after.len() - rest.len()].as_bytes());
+            out.extend_from_slice(&after.as_bytes()[..after.len() - rest.len()]);
         }
         out.into()
     }

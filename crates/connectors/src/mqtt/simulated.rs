@@ -53,7 +53,7 @@ impl SimulatedBrokers {
         if let Some(known) = brokers.get(&identity) {
             return Ok(known.connector.clone());
         }
-        let opened = self.open().map_err(|error| SettingError::new(error))?;
+        let opened = self.open().map_err(SettingError::new)?;
         Ok(brokers.entry(identity).or_insert(opened).connector.clone())
     }
 

@@ -194,14 +194,14 @@ impl RuleInputs {
 }
 
 impl Run {
-    /// Also returns how much of its saved state the rule took up. A failure hands the intake back.
+    /// Also returns how much of its saved state the rule took up. A failure hands the inputs back.
     pub fn launch(
         context: &RunContext,
         rule: &Arc<Rule>,
         mut prepared: Prepared,
         (rule_inputs, open_sources): (RuleInputs, &mut OpenSources),
         mut how: Launch,
-    ) -> Result<(Self, Kept), (RuleInputs, EngineError)> {
+    ) -> Result<(Self, Kept), (Box<RuleInputs>, EngineError)> {
         let id = &rule.definition.id;
         let query = prepared.plan.meaning;
         let record = how
@@ -220,7 +220,7 @@ impl Run {
             Err(error) => {
                 context.checkpoints.pending_writes().stage((Section::RuleState, id.clone(), None));
                 let cause = format!("its saved state cannot be read ({error}); start the rule again to run without it");
-                return Err((rule_inputs, EngineError::Invalid(cause)));
+                return Err((Box::new(rule_inputs), EngineError::Invalid(cause)));
             }
         };
         for (input, subscription) in rule_inputs.subscriptions.iter().enumerate() {
@@ -241,7 +241,7 @@ impl Run {
         });
         let outputs = match opened {
             Ok(outputs) => outputs,
-            Err(error) => return Err((rule_inputs, error)),
+            Err(error) => return Err((Box::new(rule_inputs), error)),
         };
 
         let durable = how.is_durable.then(|| {

@@ -84,7 +84,7 @@ fn bytes_of(row: &[Value]) -> usize {
 
 impl Storage for OnDisk {
     fn len(&self) -> usize {
-        let entries = self.tree.read().and_then(|reader| reader.len()).unwrap_or(0);
+        let entries = self.tree.read().and_then(|reader| reader.entry_count()).unwrap_or(0);
         entries as usize / (1 + self.layout.indexes.len())
     }
 

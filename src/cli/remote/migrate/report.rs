@@ -119,7 +119,7 @@ async fn take_in(engine: &Engine, bundle: &DataBundle, report: &mut Report) -> R
         for (part, name, text) in bundle.items().filter(|&(part, name, _)| is_wanted(part, name)) {
             sound.insert(part, name, text.replace(HIDDEN, "unknown"));
         }
-        match bundle::import_bundle(&engine, sound, ImportScope::Partial, || true).await {
+        match bundle::import_bundle(engine, sound, ImportScope::Partial, || true).await {
             Err(ImportError::Items(failures)) => {
                 failures.items().for_each(|(part, name, why)| report.refuse(part, name, why))
             }
