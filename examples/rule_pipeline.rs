@@ -25,7 +25,8 @@ async fn main() -> Result<(), Error> {
     });
     engine.create_rule(remember).await?;
     engine.create_rule(alarm).await?;
-    let (mut limits, mut alarms) = (engine.subscribe("limits")?, engine.subscribe("alarms/#")?);
+    let mut limits = engine.subscribe("limits")?;
+    let mut alarms = engine.subscribe("alarms/#")?;
 
     // A table has a row before any subscriber to its topic sees that row.
     engine.publish("home/boiler/settings", json!({"id": "boiler", "target": 60})).await?;

@@ -188,7 +188,8 @@ impl Drawing<'_> {
         let rule = self.add(Node { errors, ..Node::new(Kind::Rule, id, status) });
         let Prepared { plan, sinks, .. } = self.engine.planner().replan(id).ok()?;
         for relation in plan.inputs.iter().map(|input| &input.relation) {
-            let (source, from) = (format!("source_{}", relation.name), self.add_relation(relation));
+            let source = format!("source_{}", relation.name);
+            let from = self.add_relation(relation);
             self.nodes[&rule].backlog = metrics_snapshot.of(&source, "buffer_length");
             self.edges.push(Edge {
                 from,
@@ -204,7 +205,8 @@ impl Drawing<'_> {
     }
 
     fn add_relation(&mut self, relation: &Relation) -> String {
-        let (options, topics) = (&relation.options, Topics::read_by(self.engine.planner(), relation));
+        let options = &relation.options;
+        let topics = Topics::read_by(self.engine.planner(), relation);
         let node = if relation.kind != RelationKind::Stream || relation.mutable.is_some() {
             let TableSummary { kind, rows, .. } = table_summary(self.engine, relation);
             Node { rows, ..Node::new(Kind::Table, &relation.name, kind) }

@@ -18,8 +18,8 @@ type Props = JsonBody<Map<String, Json>>;
 pub fn routes() -> Routes {
     let kinds = [("sources", ConfKind::Sources), ("sinks", ConfKind::Sinks), ("connections", ConfKind::Connections)];
     let sets = kinds.into_iter().fold(Routes::default(), |routes, (word, kind)| {
-        let (all, one) =
-            (format!("/metadata/{word}/yaml/{{type}}"), format!("/metadata/{word}/{{type}}/confKeys/{{key}}"));
+        let all = format!("/metadata/{word}/yaml/{{type}}");
+        let one = format!("/metadata/{word}/{{type}}/confKeys/{{key}}");
         let put = move |api, path, JsonBody(props): Props| set(api, path, kind, Some(props));
         routes
             .read(&format!("GET {all}"), "List the named sets of properties", move |api, path, secrets| {

@@ -164,7 +164,8 @@ fn success() -> ImportSuccess {
 }
 
 async fn import(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
-    let (scope, diagnostics) = (flags.scope()?, flags.diagnostics()?);
+    let scope = flags.scope()?;
+    let diagnostics = flags.diagnostics()?;
     let bundle = DataBundle::from_json(&source.text(&api.engine).await?).map_err(ApiError::bad)?;
     let spared =
         bundle::spared_tables_warning(&api.engine, &bundle, scope).and_then(|it| HeaderValue::try_from(it).ok());
@@ -218,9 +219,11 @@ impl Imports {
 }
 
 async fn import_later(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
-    let (scope, diagnostics) = (flags.scope()?, flags.diagnostics()?);
+    let scope = flags.scope()?;
+    let diagnostics = flags.diagnostics()?;
     let task = api.imports.begin()?;
-    let (id, asked) = (task.lock().id.clone(), task.clone());
+    let id = task.lock().id.clone();
+    let asked = task.clone();
     let goes_ahead = move || {
         let mut task = asked.lock();
         task.is_decided = true;
@@ -231,8 +234,11 @@ async fn import_later(State(api): State<Api>, Query(flags): Query<Flags>, JsonBo
             let bundle = DataBundle::from_json(&source.text(&api.engine).await.map_err(|error| error.to_string())?)?;
             api.import(bundle, scope, goes_ahead).await.map_err(|error| error.to_string())
         };
-        let (outcome, mut task) = (outcome.await, task.lock());
-        (task.is_decided, task.has_ended, task.updated_timestamp) = (true, true, now());
+        let outcome = outcome.await;
+        let mut task = task.lock();
+        task.is_decided = true;
+        task.has_ended = true;
+        task.updated_timestamp = now();
         match outcome {
             _ if task.status == Status::Cancel => {}
             Ok(()) => (task.status, task.message) = (Status::Finish, json!(success()).to_string()),
@@ -252,6 +258,7 @@ async fn cancel(State(api): State<Api>, Path(id): Path<String>) -> Reply<&'stati
     if task.is_decided && task.status != Status::Cancel {
         return Err(ApiError::bad(format!("it is too late to cancel `{id}`; GET /async/task/{id} says how it ended")));
     }
-    (task.status, task.updated_timestamp) = (Status::Cancel, now());
+    task.status = Status::Cancel;
+    task.updated_timestamp = now();
     Ok("cancel success")
 }

@@ -66,7 +66,8 @@ fn selection(asked: Asked) -> Reply<(Option<TopicFilter>, Option<TopicKind>)> {
 }
 
 async fn list(State(api): State<Api>, asked: Asked) -> Reply {
-    let ((filter, kind), mut traffic) = (selection(asked)?, watch::topic_traffic(&api.engine));
+    let (filter, kind) = selection(asked)?;
+    let mut traffic = watch::topic_traffic(&api.engine);
     traffic.topics.retain(|it| kind.is_none_or(|kind| kind == it.kind));
     traffic.topics.retain(|it| filter.as_ref().is_none_or(|filter| filter.matches(&it.topic)));
     Ok(reply::json(&traffic))

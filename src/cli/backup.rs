@@ -24,7 +24,8 @@ pub struct Arguments {
 }
 
 pub fn backup(Arguments { archive, flags }: &Arguments) -> Result<(), Failure> {
-    let (config, is_piped) = (Config::load(flags)?, archive == Path::new(STANDARD_STREAM));
+    let config = Config::load(flags)?;
+    let is_piped = archive == Path::new(STANDARD_STREAM);
     if is_piped && io::stdout().is_terminal() {
         return Err("an archive cannot be shown on a terminal; name a file".into());
     }

@@ -56,8 +56,10 @@ fn check_place(place: &SiteArguments) -> Result<Checked, Failure> {
 
 fn print(checked: &Checked, errors: usize, warnings: usize) -> Result<(), Failure> {
     checked.diagnostics.iter().try_for_each(|diagnostic| output::line(format!("{}\n", render(diagnostic))))?;
-    let (rules, definitions) = (counted(checked.rules, "rule"), counted(checked.definitions, "definition"));
-    let (errors, warnings) = (counted(errors, "error"), counted(warnings, "warning"));
+    let rules = counted(checked.rules, "rule");
+    let definitions = counted(checked.definitions, "definition");
+    let errors = counted(errors, "error");
+    let warnings = counted(warnings, "warning");
     output::line(format!("{rules} and {definitions} in {}: {errors}, {warnings}", counted(checked.files, "file")))
 }
 

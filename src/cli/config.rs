@@ -198,7 +198,8 @@ impl Config {
             ("the flags".to_owned(), Figment::from(Serialized::defaults(flags))),
         ];
         // The two ways to name a broker are one choice, which the last layer to make it decides.
-        let (mut merged, mut choice) = (Figment::new(), (None, None));
+        let mut merged = Figment::new();
+        let mut choice = (None, None);
         for (place, layer) in layers {
             let layer = without_empty_settings(&layer)
                 .map_err(|error| explain(&error, &format!("{place}{}", no_break_space_hint(&text))))?;

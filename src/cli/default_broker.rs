@@ -26,7 +26,8 @@ pub fn choose(config: &Config, store: &Store, usual: SocketAddr) -> Result<Choic
         return Ok(Choice::Outside(url.clone()));
     }
     let asked = config.mqtt_listen.as_deref().map(|text| socket_address(text, "mqtt_listen")).transpose()?;
-    let (address, remembered) = (asked.unwrap_or(usual), store.get(Section::Settings, CHOICE)?);
+    let address = asked.unwrap_or(usual);
+    let remembered = store.get(Section::Settings, CHOICE)?;
     let outside_because = match remembered.as_deref() {
         _ if asked.is_some() => None,
         Some(OUTSIDE) => Some("as at the first start with this data folder"),

@@ -60,7 +60,8 @@ impl Rolling {
             let width = self.widths.entry(name.clone()).or_default();
             if needed > *width || *width == 0 {
                 // With room to spare, or the header would come again for every digit.
-                (*width, has_changed) = ((needed + needed / 4).max(NARROWEST_COLUMN), true);
+                *width = (needed + needed / 4).max(NARROWEST_COLUMN);
+                has_changed = true;
             }
         }
         let line = |text_of: &dyn Fn(&str) -> String| {

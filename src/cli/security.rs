@@ -89,7 +89,8 @@ impl ListenerPolicy<'_> {
 }
 
 fn check_users(config: &Config) -> Result<(), String> {
-    let (users, tls) = (&config.mqtt.users, &config.mqtt_tls);
+    let users = &config.mqtt.users;
+    let tls = &config.mqtt_tls;
     if config.broker.is_some() && config.secures_broker() {
         return Err("`mqtt.users` and `mqtt_tls` are for the built-in broker, but `broker` names another".to_owned());
     }

@@ -37,9 +37,12 @@ pub fn run(flags: &Flags) -> Result<(), Failure> {
 
 async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
     let stop_signal = stop_signal()?;
-    let (zone, rest, mqtt_tls) = (config.zone()?, Rest::new(&config, log)?, secure_broker(&config)?);
+    let zone = config.zone()?;
+    let rest = Rest::new(&config, log)?;
+    let mqtt_tls = secure_broker(&config)?;
     let store = Store::open(&config.data)?;
-    let (push, rest) = (rest.push.clone(), rest.bind()?);
+    let push = rest.push.clone();
+    let rest = rest.bind()?;
     let cannot_listen_tls =
         |error| format!("the MQTT broker cannot listen on `mqtt_tls.listen`: {error}; free the port, or give another");
     let mqtt_tls = mqtt_tls.map(|(address, tls)| default_broker::bind(address).map(|socket| (socket, tls)));
@@ -112,7 +115,8 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
 #[cfg(unix)]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -70,7 +70,8 @@ pub fn run(arguments: &Arguments) -> ExitCode {
 }
 
 fn run_all(arguments: &Arguments, say: &dyn Fn(String)) -> Result<Summary, Failure> {
-    let (site, mut summary) = (arguments.place.site()?, Summary::default());
+    let site = arguments.place.site()?;
+    let mut summary = Summary::default();
     let options = Options { filter: arguments.filter.as_deref().unwrap_or_default(), updates: arguments.update };
     for path in test_files(&arguments.place, &site)? {
         let reports = test::run_file(&site, &path, options).unwrap_or_else(|mut problems| {

@@ -92,8 +92,8 @@ pub async fn import_written_ruleset(engine: &Engine, text: String, written: Writ
                             "a ruleset is an object with `streams`, `tables` and `rules`: {cause}"
                         ))
                     })?;
-                let (mut draft, mut imported) = (controller.draft(), Imported::default());
-                imported.skipped = beyond_a_ruleset(&text);
+                let mut draft = controller.draft();
+                let mut imported = Imported { skipped: beyond_a_ruleset(&text), ..Imported::default() };
                 let mut relations = Vec::new();
                 for (items, counter) in [
                     (&streams, (|it| &mut it.streams) as Counter),

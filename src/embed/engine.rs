@@ -182,7 +182,8 @@ impl Engine {
         check_topic(topic).map_err(Error::new)?;
         let mut rows = rows.into_iter();
         loop {
-            let (engine, (batch, encoded)) = (self.engine()?, self.encode(rows.by_ref().take(BATCH_ROWS)));
+            let engine = self.engine()?;
+            let (batch, encoded) = self.encode(rows.by_ref().take(BATCH_ROWS));
             let is_last = batch.len() < BATCH_ROWS;
             engine.publish_batch(topic, batch).await.map_err(Error::new)?;
             if is_last {

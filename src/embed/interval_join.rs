@@ -160,7 +160,8 @@ impl IntervalJoin {
             return Err(Error::new("a row must be a struct, a map or a JSON object"));
         };
         self.config.admit(&row, self.operator.state_bytes())?;
-        let (side, now) = (side.index(), self.clock.unwrap_or(0));
+        let side = side.index();
+        let now = self.clock.unwrap_or(0);
         let (names, tagged) = &mut self.shapes[side];
         let tag = |column: &Column| Column { part: Part(side as u8), ..column.clone() };
         let untagged = names.get(row.keys().map(String::as_str));
@@ -291,7 +292,8 @@ impl IntervalJoin {
         let whole = checkpoint.split_last_chunk().filter(|(state, sum)| crc32fast::hash(state).to_le_bytes() == **sum);
         let (state, _) = whole.ok_or_else(|| Error::new("the checkpoint is damaged: its checksum is wrong"))?;
         let mut state = StateReader::new(state);
-        let (saved, own) = (state.get_str().map_err(Error::new)?, self.config.identity());
+        let saved = state.get_str().map_err(Error::new)?;
+        let own = self.config.identity();
         if saved != own {
             return Err(Error::new(format_args!("the checkpoint is of another join: `{saved}`, and this is `{own}`")));
         }

@@ -166,7 +166,8 @@ impl Query {
 
     fn push_millis(&mut self, row: &impl Serialize, time: Timestamp) -> Result<Vec<Row>, Error> {
         self.tables.iter().try_for_each(Table::check_registered)?;
-        let (mut batch, inputs) = (std::mem::take(&mut self.input), self.inputs);
+        let mut batch = std::mem::take(&mut self.input);
+        let inputs = self.inputs;
         batch.clear();
         self.encoder.push(row, Envelope::at(time), &mut batch)?;
         let results = self.run(time, |pipeline, time, out| {
@@ -227,7 +228,8 @@ impl QueryBuilder {
 
     /// As [`Query::register_table`], once the query is compiled.
     pub fn table(mut self, name: &str, rows: impl IntoIterator<Item = impl Serialize>) -> Self {
-        let (name, rows) = (name.to_owned(), rows.into_iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>());
+        let name = name.to_owned();
+        let rows = rows.into_iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>();
         self.registrations.push(Box::new(move |query| {
             let rows = rows.map_err(|error| Error::new(format_args!("a row of `{name}` is not JSON: {error}")))?;
             query.register_table(&name, rows).map(drop)

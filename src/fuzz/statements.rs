@@ -59,7 +59,8 @@ pub fn check(text: &str) -> usize {
         assert!(sql::parse(&hidden, &limits).is_ok(), "with its secrets masked it does not parse: {hidden}");
     }
     let options = PlanOptions { limits, ..PlanOptions::default() };
-    let (mut own, mut planned) = ("", 0);
+    let mut own = "";
+    let mut planned = 0;
     for Parsed { statement, span } in statements.iter().take(4) {
         let written = &text[span.clone()];
         let outcome = match statement {
@@ -93,7 +94,8 @@ fn expressions(select: &Select) -> impl Iterator<Item = &Expr> {
 
 fn check_printing(expr: &Expr) {
     fn is_alike(a: &Expr, b: &Expr) -> bool {
-        let (left, right) = (a.children(), b.children());
+        let left = a.children();
+        let right = b.children();
         (discriminant(&a.kind), a.as_literal(), left.len()) == (discriminant(&b.kind), b.as_literal(), right.len())
             && left.iter().zip(right).all(|(a, b)| is_alike(a, b))
     }
@@ -121,7 +123,8 @@ fn run_rule(own: &str, rule: &str, text: &str) -> Result<(), PlanError> {
     feed(2600, &["demo", "own"], &extra.iter().map(String::as_str).collect::<Vec<_>>());
     script += "at 5000\nend streams";
 
-    let (ddl, lowered) = (format!("{}{own}", *DEFINITIONS), rule.to_lowercase());
+    let ddl = format!("{}{own}", *DEFINITIONS);
+    let lowered = rule.to_lowercase();
     let run = |options: &str| {
         let [batched, stepwise] = both_transcripts(&ddl, rule, &format!("{options}\n{script}"))?;
         // How far a rule gets before it halts depends on where batches are cut.

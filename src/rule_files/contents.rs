@@ -178,7 +178,8 @@ impl Contents {
     ) -> Result<(), FileProblem> {
         let text = filled.text.as_str();
         let malformed = |error| self.malformed_json(text, &error);
-        let (mut lines, whole) = (Lines::new(text), serde_json::from_str::<&RawValue>(text).map_err(malformed)?);
+        let mut lines = Lines::new(text);
+        let whole = serde_json::from_str::<&RawValue>(text).map_err(malformed)?;
         // Each rule has its path in the file, and the id that a ruleset gives it.
         let rules: Vec<(Vec<Step>, Option<String>, &RawValue)> = if whole.get().starts_with('[') {
             serde_json::from_str::<Vec<_>>(text)
@@ -215,7 +216,8 @@ impl Contents {
             }
         };
         for (path, id, item) in rules {
-            let (line, parsed) = (lines.of(item), RuleDefinition::parse(&item_text(item), id.as_deref()));
+            let line = lines.of(item);
+            let parsed = RuleDefinition::parse(&item_text(item), id.as_deref());
             match parsed {
                 Ok(rule) => self.rules.push((line, rule.written_as(written_item(item, filled)))),
                 Err(error) => bad_rules.push(self.diagnosed(line, Diagnostic::from(error).under(path))),

@@ -35,7 +35,8 @@ fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
         let habit = habit_at(&text, &error);
         format!("not a ruleset, which is an object with `streams`, `tables` and `rules` in JSON{habit}: {error}")
     })?;
-    let (mut ruleset, mut skipped) = (Map::new(), beyond_a_ruleset(&text));
+    let mut ruleset = Map::new();
+    let mut skipped = beyond_a_ruleset(&text);
     let mut written = WrittenItems::default();
     for (part, items) in [("streams", streams), ("tables", tables), ("dictionaries", dictionaries), ("rules", rules)] {
         let (Some(items), mut filled) = (items, Map::new()) else { continue };
@@ -87,8 +88,10 @@ impl RuleFolder {
 
     /// Returns the items that were skipped, if it was imported.
     async fn load_init_file(&self, location: &str, path: PathBuf) -> Result<Option<Vec<String>>> {
-        let (mark, limit) = (format!("initialized/{location}"), self.engine.limits().document_bytes);
-        let (store, name) = (self.engine.store().clone(), mark.clone());
+        let mark = format!("initialized/{location}");
+        let limit = self.engine.limits().document_bytes;
+        let store = self.engine.store().clone();
+        let name = mark.clone();
         let changed = blocking(move || {
             let file = read(&path, limit).map_err(EngineError::Invalid)?;
             let done = store.get(Section::Settings, &name)?;
@@ -96,7 +99,9 @@ impl RuleFolder {
         });
         let Some(InitFile { ruleset, written, mut skipped, stamp }) = changed.await? else { return Ok(None) };
         let mut imported = import_written_ruleset(&self.engine, ruleset, written).await?;
-        let (streams, tables, rules) = (imported.streams, imported.tables, imported.rules);
+        let streams = imported.streams;
+        let tables = imported.tables;
+        let rules = imported.rules;
         tracing::info!(streams, tables, rules, "imported {INIT_FILE} from the {location} folder");
         skipped.append(&mut imported.skipped);
         let store = self.engine.store().clone();

@@ -24,7 +24,8 @@ impl Listing {
     }
 
     pub fn matching(root: &Path, is_wanted: fn(&Path) -> bool) -> Self {
-        let (mut listing, mut visited) = (Self::default(), HashSet::new());
+        let mut listing = Self::default();
+        let mut visited = HashSet::new();
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
             listing.folders.push(folder.clone());

@@ -20,7 +20,8 @@ fn problem(path: &Path, message: String) -> FileProblem {
 
 /// Each item is named by its file's path.
 fn read_all(planner: &Planner) -> (DataBundle, Vec<FileProblem>) {
-    let (mut bundle, mut problems) = (DataBundle::default(), Vec::new());
+    let mut bundle = DataBundle::default();
+    let mut problems = Vec::new();
     let homes = planner.presets().folder.iter().chain([&planner.settings().data]);
     let entries = homes.filter_map(|home| std::fs::read_dir(home.join(SCHEMA_FOLDER)).ok()).flatten().flatten();
     for path in entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "proto")) {

@@ -47,7 +47,8 @@ fn is_within(broken: &BTreeMap<Text, FileProblem>, name: &str) -> bool {
 }
 
 pub(super) async fn sync_files(controller: &mut Controller, files: Files) -> Result<Vec<FileProblem>> {
-    let (mut good, mut broken) = (BTreeMap::new(), BTreeMap::new());
+    let mut good = BTreeMap::new();
+    let mut broken = BTreeMap::new();
     for (name, contents) in files {
         match contents {
             Ok(contents) => drop(good.insert(name, contents)),
@@ -88,7 +89,8 @@ async fn sow(
 ) -> Result<Vec<FileProblem>> {
     let stored = controller.store().list(Section::Settings)?.into_iter().map(|(name, _)| name);
     let mut stale: HashSet<_> = stored.filter(|name| name.starts_with(MARK_PREFIX)).collect();
-    let (mut writes, mut problems) = (Vec::<Write>::new(), Vec::new());
+    let mut writes = Vec::<Write>::new();
+    let mut problems = Vec::new();
     let done: HashSet<_> = stale.iter().map(|mark| digest_of(mark)).collect();
     for seed in seeds {
         let is_marked = stale.remove(&seed.mark);

@@ -16,7 +16,7 @@ pub fn keep_stored_values(
     table: &KeyedTable,
     relation: &Relation,
 ) -> Result<(), RowError> {
-    if table.len() == 0 {
+    if table.is_empty() {
         return Ok(());
     }
     let renewed = renewed_columns(relation);

@@ -63,7 +63,8 @@ pub struct Export {
 /// Upserts every row of the file, or none. When it returns, they are on disk.
 pub async fn import_rows(engine: &Engine, name: &str, file: Bytes, options: ImportOptions) -> Result<Imported> {
     let declared = engine.catalog().followed(name)?;
-    let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
+    let table = declared.keyed_table()?.clone();
+    let relation = declared.declaration.relation;
     let planning = engine.planner().plan_options();
     let refused = |error: RowError| EngineError::from(error.with_reason(&format!("nothing was imported: {error}")));
     if let Some(shared) = engine.tables().shared().get(&relation.name) {
@@ -89,7 +90,8 @@ pub async fn import_rows(engine: &Engine, name: &str, file: Bytes, options: Impo
 
 pub async fn export_rows(engine: &Engine, name: &str, format: TableFormat) -> Result<Export> {
     let declared = engine.catalog().followed(name)?;
-    let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
+    let table = declared.keyed_table()?.clone();
+    let relation = declared.declaration.relation;
     blocking(move || {
         let is_open = format == TableFormat::Csv && relation.mutable.is_none();
         let columns = columns_of(&table, &relation, if is_open { usize::MAX } else { 0 });
@@ -162,7 +164,7 @@ fn read_rows(
         }
         rows.push(row);
     }
-    if rows.is_empty() && options.replaces && table.len() > 0 {
+    if rows.is_empty() && options.replaces && !table.is_empty() {
         let name = &relation.name;
         return Err(RowError::new(format!(
             "the file has no rows; to delete all of the table's, use DELETE FROM {name}"
@@ -182,7 +184,8 @@ impl Export {
 
     /// Blocking. Hands over the file a piece at a time, for as long as `send` takes them.
     pub fn write(self, mut send: impl FnMut(Vec<u8>) -> Result<(), RowError>) -> Result<(), RowError> {
-        let (mut out, mut outcome) = (Vec::new(), Ok(()));
+        let mut out = Vec::new();
+        let mut outcome = Ok(());
         let mut writer = TableWriter::start(self.format, self.columns, &mut out);
         self.table.scan(&[], Envelope::default(), |piece| {
             let written = piece.events().try_for_each(|event| writer.write(event.row, &mut out));

@@ -168,8 +168,8 @@ pub struct TopicSubscriber {
 impl TopicSubscriber {
     pub fn new(topics: &Arc<Topics>, filter: TopicFilter, policy: FullPolicy) -> Self {
         let capacity = if policy == FullPolicy::Block { 1 } else { BURST_ROWS };
-        let (inbox, fan_out) =
-            (Inbox::new("a watcher", [filter.as_str().into()], capacity), Arc::new(FanOut::default()));
+        let inbox = Inbox::new("a watcher", [filter.as_str().into()], capacity);
+        let fan_out = Arc::new(FanOut::default());
         fan_out.attach(Reader { inbox: inbox.clone(), input: 0, policy, equality: None }, None);
         topics.add_fan_out(&filter, &fan_out);
         Self { topics: topics.clone(), filter, fan_out, inbox, reported_drops: 0 }
@@ -182,7 +182,8 @@ impl TopicSubscriber {
 
     /// Moves about one batch, and says whether there was any.
     pub fn pour(&mut self, buffer: &WatchBuffer) -> bool {
-        let (dropped, mut deliveries) = (self.inbox.dropped(), VecDeque::new());
+        let dropped = self.inbox.dropped();
+        let mut deliveries = VecDeque::new();
         buffer.offer(WatchEvent::Missed(dropped - std::mem::replace(&mut self.reported_drops, dropped)));
         self.inbox.take(&mut deliveries);
         let has_poured = !deliveries.is_empty();

@@ -73,7 +73,8 @@ pub(super) fn observer(planner: &Planner, topics: &TopicFilter) -> Result<Observ
     let streams: Vec<_> = readers_of(planner, topics, TopicKind::Mqtt).into_iter().filter_map(locate).collect();
     // A stream's own login is the one that is known to have access to its topics.
     if let Some((_, theirs, login)) = streams.iter().find(|(_, theirs, _)| *theirs == broker).or(streams.first()) {
-        (broker, props) = (theirs.clone(), login.clone());
+        broker = theirs.clone();
+        props = login.clone();
     }
     let names =
         |is_here: bool| streams.iter().filter(|it| (it.1 == broker) == is_here).map(|it| it.0.clone()).collect();

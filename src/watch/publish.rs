@@ -37,7 +37,8 @@ pub struct PublishOutcome {
 
 /// A payload that is refused publishes none.
 pub async fn post(engine: &Engine, posting: PublishRequest) -> Result<PublishOutcome> {
-    let (topic, limit) = (&posting.topic, engine.limits().payload_bytes);
+    let topic = &posting.topic;
+    let limit = engine.limits().payload_bytes;
     check_topic(topic).map_err(EngineError::invalid)?;
     if let Some(size) = posting.payloads.iter().map(Vec::len).find(|size| *size > limit) {
         return Err(EngineError::invalid(brooklet_broker::PublishError::TooLarge { size, limit }));
@@ -78,7 +79,8 @@ async fn post_rows(
         return Err(EngineError::Invalid(format!("{topic} is the server's own; publish on another topic")));
     }
     let json = Decoding::new("json", None, &Schema::default(), &mut Props::default(), engine.limits());
-    let (mut decoder, mut batches) = (json.map_err(EngineError::invalid)?.decoder(), Vec::new());
+    let mut decoder = json.map_err(EngineError::invalid)?.decoder();
+    let mut batches = Vec::new();
     for some in payloads.chunks(brooklet_core::data::BATCH_ROWS) {
         let mut batch = Batch::default();
         for payload in some {
@@ -106,7 +108,8 @@ async fn post_messages(
     props.set("retained", (*retain).into());
     let (_, broker) = engine.planner().connectors().broker().map_err(EngineError::invalid)?;
     let mut transport = broker.publisher(&mut props).map_err(EngineError::invalid)?.open(Default::default());
-    let (mut messages, mut progress) = (EncodedMessages::default(), DeliveryProgress::default());
+    let mut messages = EncodedMessages::default();
+    let mut progress = DeliveryProgress::default();
     payloads.iter().for_each(|payload| messages.push(EncodedMessage { destination: topic, attributes: "", payload }));
     let delivered = tokio::time::timeout(TIMEOUT, transport.deliver(&messages, &mut progress)).await;
     let participant = transport.participant().filter(|_| *qos != Some(0));
@@ -116,7 +119,8 @@ async fn post_messages(
         Err(_) => Some("the broker, or a rule that reads the topic, is holding them up".to_owned()),
     };
     if let Some(failure) = failure {
-        let (done, all) = (progress.settled.saturating_sub(progress.rejected.len()), messages.len());
+        let done = progress.settled.saturating_sub(progress.rejected.len());
+        let all = messages.len();
         return Err(EngineError::Invalid(format!("only {done} of {all} messages were published: {failure}")));
     }
     let Some(participant) = participant else { return Ok(()) };

@@ -52,7 +52,9 @@ pub async fn watch_topics(
     if is_private(filter.as_str()) {
         return Err(EngineError::Invalid(format!("{filter} is the server's own; watch another topic")));
     }
-    let (subscribed, mut connectivities, mut subscription) = (CancellationToken::new(), Vec::new(), None);
+    let subscribed = CancellationToken::new();
+    let mut connectivities = Vec::new();
+    let mut subscription = None;
     if kind == Some(TopicKind::Memory) {
         subscribed.cancel();
     } else {
@@ -63,8 +65,8 @@ pub async fn watch_topics(
         let bytes = Decoding::new("binary", None, &Schema::default(), &mut Props::default(), engine.limits());
         let source = bytes
             .and_then(|bytes| engine.planner().connectors().broker()?.1.watcher(&filter, bytes, &mut observer.props));
-        let (listener, connectivity) =
-            (Listener { buffer: buffer.clone(), subscribed: subscribed.clone() }, Connectivity::default());
+        let listener = Listener { buffer: buffer.clone(), subscribed: subscribed.clone() };
+        let connectivity = Connectivity::default();
         connectivities.push(("the MQTT broker".into(), Arc::new(connectivity)));
         subscription =
             Some(source.map_err(EngineError::invalid)?.open(Arc::new(listener), connectivities[0].1.clone(), None));

@@ -39,7 +39,8 @@ pub fn topic_traffic(engine: &Engine) -> TopicTraffic {
         traffic.unlisted += statistics.unlisted();
         let public = statistics.into_topics().filter(|(topic, _)| kind == TopicKind::Mqtt || !is_private(topic));
         traffic.topics.extend(public.map(|(topic, tally)| {
-            let (messages, last_seen) = (tally.messages, epoch + tally.last_seen);
+            let messages = tally.messages;
+            let last_seen = epoch + tally.last_seen;
             TopicEntry { kind, topic, server: server.clone(), messages, last_seen }
         }));
     }
@@ -48,7 +49,8 @@ pub fn topic_traffic(engine: &Engine) -> TopicTraffic {
     traffic.topics.dedup_by(|twin, kept| {
         let is_twin = twin.place() == kept.place();
         if is_twin {
-            (kept.messages, kept.last_seen) = (kept.messages.max(twin.messages), kept.last_seen.max(twin.last_seen));
+            kept.messages = kept.messages.max(twin.messages);
+            kept.last_seen = kept.last_seen.max(twin.last_seen);
         }
         is_twin
     });

@@ -127,7 +127,8 @@ impl TrialRequest {
                     .and_then(|it| it.source(&mut context, &mut props));
                 let played =
                     played.map_err(|error| EngineError::Invalid(format!("in the mock of `{name}`, {error}")))?;
-                (source.kind, source.sharing) = (SourceKind::Connector(played), None);
+                source.kind = SourceKind::Connector(played);
+                source.sharing = None;
                 let review = props.review().map(|it| it.in_context(format!("in the mock of `{name}`")));
                 review.check().map_err(EngineError::invalid)?;
                 prepared.warnings.extend(review.messages());
@@ -149,7 +150,8 @@ impl Trials {
     /// Replaces a trial with the same id. Returns the warnings.
     pub fn create(&self, permit: WatchPermit, request: TrialRequest) -> Result<Vec<String>> {
         check_id(&request.id).map_err(EngineError::invalid)?;
-        let ((watch, buffer), id) = (Watch::new(permit), request.id.clone());
+        let (watch, buffer) = Watch::new(permit);
+        let id = request.id.clone();
         let warnings = request.prepare(self.engine.planner(), &buffer)?.1.warnings;
         let trial = Trial { buffer: buffer.clone(), request: Some(request), watch: Some(watch) };
         self.by_id.lock().insert(id.clone(), trial);

@@ -54,7 +54,8 @@ pub fn absence(evidence: &Evidence<'_>, mention: &Mention) -> Option<Finding> {
         let values: Vec<_> = rows.iter().filter_map(|row| row.get(name)).collect();
         if values.is_empty() {
             let holders = words::list(mention.holders.iter().map(|holder| format!("`{holder}`")));
-            let (column, rows_seen) = (dotted(path(mention).take(depth + 1)), counted(all, "row"));
+            let column = dotted(path(mention).take(depth + 1));
+            let rows_seen = counted(all, "row");
             let message = format!("`{column}` is absent in {all} of {rows_seen} of {holders}.");
             let remedy = suggestion(&rows, &path(mention).take(depth).collect::<Vec<_>>(), name);
             return Some(Finding::new(Cause::AbsentColumn, message, remedy));

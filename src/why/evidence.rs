@@ -74,7 +74,8 @@ impl<'a> Evidence<'a> {
         mentions.sort_by_key(|mention| mention.span.start);
         mentions.dedup_by_key(|mention| (mention.span.clone(), mention.column.clone(), mention.members.clone()));
 
-        let (metrics_snapshot, insights) = (metrics.metrics_snapshot(), metrics.pipeline.lock().insights(now));
+        let metrics_snapshot = metrics.metrics_snapshot();
+        let insights = metrics.pipeline.lock().insights(now);
         let inputs = metrics_snapshot.of(Role::Source).map(|source| source.kind.clone());
         let mut samples: HashMap<_, _> = inputs.zip(metrics.samples()).collect();
         for name in relations.iter().map(|relation| &relation.name) {

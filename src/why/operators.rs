@@ -12,7 +12,8 @@ use super::{columns, joins, words};
 const LOOSEN: &str = "Loosen the condition, unless no such row was to be expected yet.";
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
-    let (select, mut findings) = (evidence.select.as_deref(), Vec::new());
+    let select = evidence.select.as_deref();
+    let mut findings = Vec::new();
     let mut has_no_matches = false;
     for (node, insight) in evidence.operators() {
         findings.extend(failures(evidence, node));
@@ -47,7 +48,8 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
 pub fn failures(evidence: &Evidence<'_>, node: &Node) -> Option<Finding> {
     let counts = &node.counts;
     let (error, _) = counts.last_exception.as_ref().filter(|(_, time)| evidence.is_news(*time))?;
-    let (failed, all) = (counts.exceptions, counted(counts.records_in.max(counts.exceptions), "row"));
+    let failed = counts.exceptions;
+    let all = counted(counts.records_in.max(counts.exceptions), "row");
     let message = format!("{failed} of {all} failed at the {}. The last: {error}", words::step(node));
     let remedy = format!("Mend the rule or the data. `brooklet errors {}` shows the rows.", evidence.id());
     let fails_all = counts.exceptions >= counts.records_in && counts.records_out == 0;
@@ -97,7 +99,8 @@ fn late_rows(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) ->
     let mut message = format!("{late} of {all} came too late for the {}, and were dropped.", words::step(node));
     if let Some(last) = last {
         evidence.is_news(last.arrival).then_some(())?;
-        let (time, behind) = (evidence.time(last.time), words::span(last.mark - last.time));
+        let time = evidence.time(last.time);
+        let behind = words::span(last.mark - last.time);
         message += &format!(" The last had the time {time}, which was {behind} behind the watermark.");
     }
     let remedy = "Raise the rule's `lateTolerance`, or set the clock of the sender that is behind.";

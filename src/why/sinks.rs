@@ -30,7 +30,9 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
 }
 
 fn delivery(sink: &Node) -> Option<Finding> {
-    let (name, connectivity, counts) = (words::step(sink), sink.connectivity.as_ref()?, &sink.counts);
+    let name = words::step(sink);
+    let connectivity = sink.connectivity.as_ref()?;
+    let counts = &sink.counts;
     let message = match connectivity.state {
         ConnectivityState::Down => {
             format!("The {name} cannot deliver, and keeps trying: {}", connectivity.last_failure)
@@ -67,7 +69,8 @@ fn unread(evidence: &Evidence<'_>, sink: usize) -> Option<Finding> {
 }
 
 pub fn check_pressure(evidence: &Evidence<'_>) -> Vec<Finding> {
-    let (metrics_snapshot, mut findings) = (&evidence.metrics_snapshot, Vec::new());
+    let metrics_snapshot = &evidence.metrics_snapshot;
+    let mut findings = Vec::new();
     if let Some(reason) = &metrics_snapshot.waiting_for {
         let remedy = "Check the dictionary's source; `SHOW DICTIONARIES` has its state. Rows wait in order meanwhile.";
         findings.push(

@@ -10,7 +10,8 @@ use super::finding::{Cause, Finding};
 use super::{topics, words};
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
-    let (mut findings, metrics_snapshot) = (Vec::new(), &evidence.metrics_snapshot);
+    let mut findings = Vec::new();
+    let metrics_snapshot = &evidence.metrics_snapshot;
     for table in evidence.engine.tables().shared().behind(&evidence.relations) {
         let remedy = "The rule goes on by itself once it has. Check that NATS is up, and the table's options.";
         findings.push(
@@ -55,7 +56,8 @@ fn last_row(evidence: &Evidence<'_>, source: &Node) -> Option<Timestamp> {
 }
 
 fn connection(source: &Node) -> Option<Finding> {
-    let (name, connectivity) = (&source.kind, source.connectivity.as_ref()?);
+    let name = &source.kind;
+    let connectivity = source.connectivity.as_ref()?;
     let message = match connectivity.state {
         ConnectivityState::Down => format!("The source of `{name}` is not connected: {}", connectivity.last_failure),
         ConnectivityState::Connecting if source.counts.records_in == 0 => {
@@ -78,13 +80,15 @@ fn no_input(evidence: &Evidence<'_>, source: &Node, when: &str) -> Finding {
 }
 
 fn undecodable(evidence: &Evidence<'_>, source: &Node) -> Option<Finding> {
-    let (name, counts) = (&source.kind, &source.counts);
+    let name = &source.kind;
+    let counts = &source.counts;
     let (error, time) = counts.last_exception.as_ref().filter(|(_, time)| evidence.is_news(*time))?;
     // A poll that fails counts as a message, but is the link's trouble and not the format's.
     if error.cause() == FaultCause::Outage {
         return None;
     }
-    let (failed, all) = (counts.exceptions, counted(counts.records_in, "message"));
+    let failed = counts.exceptions;
+    let all = counted(counts.records_in, "message");
     let message = format!("{failed} of {all} of `{name}` could not be read. The last: {error}");
     let format = evidence.relation(name).map(|relation| relation.options.format.clone()).unwrap_or_default();
     let remedy = format!(

@@ -14,7 +14,8 @@ const MAX_FILTER_LENGTH: usize = 256;
 
 /// A message and a remedy. `None` for a stream that reads no topic.
 pub fn explain(evidence: &Evidence<'_>, stream: &Relation, when: &str) -> Option<(String, String)> {
-    let (name, written) = (&stream.name, &stream.options.datasource);
+    let name = &stream.name;
+    let written = &stream.options.datasource;
     let (space, filters) = evidence.engine.planner().topics_read_by(stream)?;
     let kind = match space {
         Space::Memory => TopicKind::Memory,
@@ -67,7 +68,8 @@ fn neighbour(evidence: &Evidence<'_>, kind: TopicKind, filters: &[TopicFilter]) 
     let is_read = |topic: &str| filters.iter().any(|filter| filter.matches(topic));
     // A filter that has had messages is spelled right, and its neighbours are just other devices.
     if let Some(own) = traffic.iter().filter(|it| it.kind == kind && is_read(&it.topic)).max_by_key(|it| it.last_seen) {
-        let (topic, ago) = (&own.topic, words::span(evidence.now - own.last_seen));
+        let topic = &own.topic;
+        let ago = words::span(evidence.now - own.last_seen);
         let broker = own.server.as_deref().unwrap_or("the built-in broker");
         let remedy = match kind == TopicKind::Mqtt
             && own.last_seen > evidence.started
@@ -87,7 +89,8 @@ fn neighbour(evidence: &Evidence<'_>, kind: TopicKind, filters: &[TopicFilter]) 
         Some(((slips + usize::from(entry.kind != kind), u64::MAX - entry.messages), entry))
     });
     let (_, near) = scored.min_by_key(|(score, _)| *score)?;
-    let (topic, messages) = (&near.topic, counted(near.messages, "message"));
+    let topic = &near.topic;
+    let messages = counted(near.messages, "message");
     let remedy = match near.kind == kind {
         true => format!("Set the stream's DATASOURCE to a filter that matches `{topic}`; case and slashes count."),
         false => format!(
@@ -105,7 +108,8 @@ fn slips(filter: &str, topic: &str) -> Option<usize> {
         return None;
     }
     let [filter, topic] = [filter, topic].map(|text| text.trim_matches(['/', ' ']).to_lowercase());
-    let (mut levels, mut filled) = (topic.split('/'), Vec::new());
+    let mut levels = topic.split('/');
+    let mut filled = Vec::new();
     for level in filter.split('/') {
         match (level, levels.next()) {
             ("#", theirs) => filled.extend(theirs.into_iter().chain(&mut levels)),

@@ -28,7 +28,8 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
             (Some(Insight::Window(window)), _) => return Some(open_window(evidence, window, &rows)),
             (None, _) if node.kind == "alert" => {
                 let raised = node.metric("raised_alerts").unwrap_or(0);
-                let (raised, alert) = (counted(raised, "alert"), evidence.select.as_ref()?.alert.as_ref()?);
+                let raised = counted(raised, "alert");
+                let alert = evidence.select.as_ref()?.alert.as_ref()?;
                 let message = format!(
                     "No device changed its state in {}, with {raised} raised.",
                     words::last_rows(node.counts.dry)

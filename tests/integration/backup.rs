@@ -43,7 +43,9 @@ pub fn restored(archive: &Path) -> Server {
 
 #[test]
 fn a_backup_under_load_has_all_that_was_answered_and_nothing_twice() {
-    let (server, orders, is_done) = (Server::started(None), AtomicU64::new(0), AtomicBool::new(false));
+    let server = Server::started(None);
+    let orders = AtomicU64::new(0);
+    let is_done = AtomicBool::new(false);
     create_pipeline(&server);
     let (answered, outcome) = std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -69,7 +71,8 @@ fn a_backup_under_load_has_all_that_was_answered_and_nothing_twice() {
 
 #[test]
 fn a_folder_at_rest_is_piped_into_another_and_left_as_it_was() {
-    let (mut server, mut copy) = (Server::started(None), Server::new(None));
+    let mut server = Server::started(None);
+    let mut copy = Server::new(None);
     create_pipeline(&server);
     insert(&server, 0..10);
     server.kill();
@@ -83,7 +86,8 @@ fn a_folder_at_rest_is_piped_into_another_and_left_as_it_was() {
 
 #[test]
 fn what_would_lose_or_mix_up_data_is_refused_and_leaves_nothing() {
-    let (mut server, other) = (Server::started(None), Server::started(None));
+    let mut server = Server::started(None);
+    let other = Server::started(None);
     fails(&mut backup(&server, "archive", &other), "is not the one");
     fails(&mut server.command(&["backup", "archive", "--data", "absent"]), "not a Brooklet data folder");
     succeeds(&mut backup(&server, "archive", &server));

@@ -28,7 +28,8 @@ impl Client {
     fn with(mut options: MqttOptions) -> Self {
         options.set_max_packet_size(1 << 24, 1 << 24);
         let (client, mut connection) = rumqttc::Client::new(options, 1024);
-        let ((acknowledge, acknowledgements), (deliver, messages)) = (channel(), channel());
+        let (acknowledge, acknowledgements) = channel();
+        let (deliver, messages) = channel();
         std::thread::spawn(move || {
             for event in connection.iter().map_while(Result::ok) {
                 match event {

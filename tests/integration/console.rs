@@ -54,7 +54,8 @@ fn the_graph_shows_the_example_and_leads_to_its_rules() {
 #[ignore = "needs chromium and chromedriver"]
 fn a_live_query_becomes_a_rule_whose_silence_is_explained() {
     let server = Server::started(None);
-    let (browser, device) = (visit(&server), Client::connect(server.mqtt_port));
+    let browser = visit(&server);
+    let device = Client::connect(server.mqtt_port);
     browser.press("SQL");
     browser.write("SQL", "CREATE STREAM probes () WITH (DATASOURCE='probes/#')");
     browser.press("Run");

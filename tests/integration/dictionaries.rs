@@ -53,11 +53,14 @@ fn wait_for_outage(server: &Server, rule: &str) {
 }
 
 fn check_outages(product: Product, kind: &str) {
-    let (mut database, mut server) = (database_with_products(product), Server::started(None));
+    let mut database = database_with_products(product);
+    let mut server = Server::started(None);
     let columns = format!("(id string, name string) PRIMARY KEY id {}", source(kind, &database));
     server.sql(&format!("CREATE DICTIONARY cached {columns} LAYOUT(CACHE(SIZE_IN_CELLS 100)) LIFETIME(3600)"));
-    let (first, second) = (enrich(&server, "first", "cached"), enrich(&server, "second", "cached"));
-    let (devices, before) = (Client::connect(server.mqtt_port), database.key_queries());
+    let first = enrich(&server, "first", "cached");
+    let second = enrich(&server, "second", "cached");
+    let devices = Client::connect(server.mqtt_port);
+    let before = database.key_queries();
     devices.publish("orders", orders(0..1200), false);
     assert_eq!((first.payloads(1200), second.payloads(1200)), (enriched(0..1200), enriched(0..1200)));
     let metrics = server.sql("SHOW DICTIONARIES")["rows"][0].clone();
@@ -111,7 +114,8 @@ fn no_row_is_lost_or_unmatched_while_redis_restarts() {
 #[test]
 #[ignore = "needs postgresql and redis-server"]
 fn lookup_tables_follow_their_conf_keys() {
-    let (postgres, redis) = (database_with_products(Product::Postgres), database_with_products(Product::Redis));
+    let postgres = database_with_products(Product::Postgres);
+    let redis = database_with_products(Product::Redis);
     let password: String = PASSWORD.bytes().map(|byte| format!("%{byte:02x}")).collect();
     let url = format!("postgres://gateway:{password}@127.0.0.1:{}/plant", postgres.port);
     let address = format!("127.0.0.1:{}", redis.port);
@@ -129,7 +133,8 @@ fn lookup_tables_follow_their_conf_keys() {
         server.sql(&format!(
             r#"CREATE TABLE products () WITH (TYPE="{kind}", DATASOURCE="{datasource}", CONF_KEY="plant")"#
         ));
-        let (out, devices) = (enrich(&server, "out", "products"), Client::connect(server.mqtt_port));
+        let out = enrich(&server, "out", "products");
+        let devices = Client::connect(server.mqtt_port);
         let order = |n| {
             devices.publish("orders", orders(n..n + 1), false);
             out.receive().1
@@ -156,7 +161,8 @@ fn lookup_tables_follow_their_conf_keys() {
 
 #[test]
 fn a_table_on_another_gateway_is_a_source() {
-    let (centre, edge) = (Server::started(None), Server::started(None));
+    let centre = Server::started(None);
+    let edge = Server::started(None);
     let rows: Vec<_> = (0..KNOWN).map(|n| format!("('p{n}', 'part {n}')")).collect();
     let create = format!(
         r#"CREATE TABLE products (id string, name string) WITH (TYPE="memory", KEY="id");

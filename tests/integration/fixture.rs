@@ -50,7 +50,8 @@ fn make(server: &mut Server) -> PathBuf {
     server.write("data/reports", "");
     server.rule("outbox", "SELECT v FROM readings", &json!({"file": {"path": "reports/all", "sendSingle": true}}));
 
-    let (device, away) = (Client::connect(server.mqtt_port), Client::resuming(server.mqtt_port, "away"));
+    let device = Client::connect(server.mqtt_port);
+    let away = Client::resuming(server.mqtt_port, "away");
     away.subscribe("news");
     away.disconnect();
     wait_until("the client is away", || server.ok("GET /broker", &Json::Null)["offlineSessions"] == 1);
@@ -75,7 +76,8 @@ fn make(server: &mut Server) -> PathBuf {
 fn check(archive: &Path) {
     let mut server = restored(archive);
     server.start();
-    let (get, rows) = (|path| server.ok(&format!("GET {path}"), &Json::Null), |sql| server.sql(sql)["rows"].clone());
+    let get = |path| server.ok(&format!("GET {path}"), &Json::Null);
+    let rows = |sql| server.sql(sql)["rows"].clone();
     let states = ["window", "functions", "join", "outbox", "jobs"].map(|rule| server.status(rule)["status"].clone());
     assert_eq!(states, ["running", "running", "running", "running", "stopped"]);
     assert_eq!(get("/metadata/sources/yaml/queue"), json!({"small": {"retentionBytes": 65536}}));
@@ -86,7 +88,8 @@ fn check(archive: &Path) {
     assert_eq!(Vec::from_iter(report().lines()), [r#"{"v":1}"#, r#"{"v":2}"#]);
 
     let port = server.mqtt_port;
-    let (device, away) = (Client::subscribed(port, "config"), Client::resuming(port, "away"));
+    let device = Client::subscribed(port, "config");
+    let away = Client::resuming(port, "away");
     assert_eq!(device.receive().1, "retained");
     device.publish("news", [json!("fresh")], false);
     assert_eq!(away.payloads(2), ["queued", "fresh"]);

@@ -70,23 +70,28 @@ fn expected(orders: u64, group: impl Fn(u64) -> u64) -> BTreeMap<u64, (u64, u64)
     let mut groups = BTreeMap::<_, (u64, u64)>::new();
     for id in 0..orders {
         let (count, sum) = groups.entry(group(id)).or_default();
-        (*count, *sum) = (*count + 1, *sum + id);
+        *count += 1;
+        *sum += id;
     }
     groups
 }
 
 fn check(broker: Option<&Mosquitto>, qos: u8) {
-    let (kills, seed) = (setting("KILLS").unwrap_or(20), setting("SEED").unwrap_or_else(|| fastrand::u64(..)));
+    let kills = setting("KILLS").unwrap_or(20);
+    let seed = setting("SEED").unwrap_or_else(|| fastrand::u64(..));
     println!("SEED={seed}");
-    let (mut server, mut chance) = (Server::started(broker.map(Mosquitto::port)), Rng::with_seed(seed));
+    let mut server = Server::started(broker.map(Mosquitto::port));
+    let mut chance = Rng::with_seed(seed);
     create_pipeline(&server, qos);
-    let (mut publisher, mut orders, mut killed) = (Publisher::new(qos), 0, 0);
+    let mut publisher = Publisher::new(qos);
+    let mut orders = 0;
+    let mut killed = 0;
     // Mosquitto 2.0.11 sometimes drops a QoS 2 publisher while a subscriber is being killed.
     publisher.redial = broker.map(Mosquitto::port);
     publisher.connect(server.mqtt_port);
     while killed < kills {
-        let (end, most) =
-            (Instant::now() + Duration::from_micros(chance.u64(..120_000)), orders + MAX_ORDERS_PER_LIFETIME);
+        let end = Instant::now() + Duration::from_micros(chance.u64(..120_000));
+        let most = orders + MAX_ORDERS_PER_LIFETIME;
         while Instant::now() < end && orders < most {
             publisher.listen();
             while publisher.in_flight() < MAX_IN_FLIGHT {

@@ -49,7 +49,8 @@ fn a_script_creates_inspects_and_drops() {
 
 #[test]
 fn definitions_move_to_another_server() {
-    let (old, new) = (Server::started(None), Server::started(None));
+    let old = Server::started(None);
+    let new = Server::started(None);
     old.sql("CREATE STREAM demo ()");
     old.rule("r1", "SELECT * FROM demo", &json!({"mqtt": {"topic": "out", "username": "me", "password": "hunter2"}}));
     run(&old, &["create", "rule", "r2", RULE]);

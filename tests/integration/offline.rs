@@ -69,7 +69,8 @@ fn the_examples_tests_pass_fail_and_are_updated() {
 #[test]
 fn check_exits_by_what_it_finds() {
     let example = example();
-    let (home, rules) = (example.path(), example.path().join("rules/plant.json"));
+    let home = example.path();
+    let rules = example.path().join("rules/plant.json");
     let clean = "3 rules and 4 definitions in 3 files: 0 errors, 0 warnings\n";
     assert_eq!(brooklet(home, &["check", "--strict"]), (0, clean.to_owned()));
 
@@ -159,7 +160,8 @@ fn run_recommends_and_takes_only_what_it_can_act_on() {
 fn run_answers_each_line_as_it_comes_and_ends_quietly_once_nobody_reads() {
     let home = tempfile::tempdir().unwrap();
     let mut child = command(home.path(), &["run", "SELECT n FROM s"]).spawn().unwrap();
-    let (mut input, mut results) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let mut input = child.stdin.take().unwrap();
+    let mut results = BufReader::new(child.stdout.take().unwrap()).lines();
     for n in 0..3 {
         input.write_all(format!("{{\"n\":{n}}}\r\n").as_bytes()).unwrap();
         assert_eq!(results.next().unwrap().unwrap(), format!("{{\"n\":{n}}}"));

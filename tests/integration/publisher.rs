@@ -48,7 +48,8 @@ impl Publisher {
             packet[0] |= if packet[0] == PUBREL { 0 } else { DUPLICATE };
             _ = socket.write_all(packet);
         }
-        (self.socket, self.unread) = (Some(socket), Vec::new());
+        self.socket = Some(socket);
+        self.unread = Vec::new();
     }
 
     pub fn in_flight(&self) -> usize {
@@ -57,7 +58,8 @@ impl Publisher {
 
     pub fn publish(&mut self, topic: &str, payload: &str) {
         self.last_id = self.last_id % u16::MAX + 1;
-        let (length, id) = ((topic.len() as u16).to_be_bytes(), self.last_id.to_be_bytes());
+        let length = (topic.len() as u16).to_be_bytes();
+        let id = self.last_id.to_be_bytes();
         let packet = packet(PUBLISH | self.qos << 1, &[&length, topic.as_bytes(), &id, payload.as_bytes()]);
         // A lost connection shows at the next read.
         _ = self.socket.as_ref().unwrap().write_all(&packet);
@@ -66,7 +68,8 @@ impl Publisher {
 
     /// Takes the answers that come within a moment.
     pub fn listen(&mut self) {
-        let (mut socket, mut buffer) = (self.socket.as_ref().unwrap(), [0; 1024]);
+        let mut socket = self.socket.as_ref().unwrap();
+        let mut buffer = [0; 1024];
         match socket.read(&mut buffer) {
             Ok(count @ 1..) => self.unread.extend(&buffer[..count]),
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}

@@ -18,7 +18,8 @@ fn start(server: &mut Server) -> u16 {
 
 /// Returns the status.
 fn push(port: u16, headers: &str, n: i64) -> u16 {
-    let (body, mut reply) = (json!({"n": n}).to_string(), String::new());
+    let body = json!({"n": n}).to_string();
+    let mut reply = String::new();
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     let request = format!("POST /in HTTP/1.0\r\nContent-Length: {}\r\n{headers}\r\n{body}", body.len());
     stream.write_all(request.as_bytes()).unwrap();

@@ -57,9 +57,12 @@ pub fn check_output(server: &Server, orders: u64) {
 
 #[test]
 fn from_queue_to_join_to_queue_each_row_comes_exactly_once() {
-    let (kills, seed) = (setting("KILLS").unwrap_or(20), setting("SEED").unwrap_or_else(|| fastrand::u64(..)));
+    let kills = setting("KILLS").unwrap_or(20);
+    let seed = setting("SEED").unwrap_or_else(|| fastrand::u64(..));
     println!("SEED={seed}");
-    let (mut server, mut chance, mut orders) = (Server::started(None), Rng::with_seed(seed), 0);
+    let mut server = Server::started(None);
+    let mut chance = Rng::with_seed(seed);
+    let mut orders = 0;
     create_pipeline(&server);
     for _ in 0..kills {
         for _ in 0..chance.u8(..3) {

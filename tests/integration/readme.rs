@@ -34,7 +34,8 @@ fn output_of(server: &Server, line: &str) -> String {
 
 #[test]
 fn the_first_steps_give_what_the_readme_shows() {
-    let (mut server, steps) = (Server::new(None), steps(include_str!("../../README.md")));
+    let mut server = Server::new(None);
+    let steps = steps(include_str!("../../README.md"));
     for verb in ["init", "test", "serve", "import", "tail", "why"] {
         assert!(steps.iter().any(|(line, _)| line.starts_with(&format!("brooklet {verb}"))), "{verb}");
     }

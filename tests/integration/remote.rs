@@ -136,7 +136,8 @@ fn topics_of_an_outside_broker_are_watched_through_an_outage() {
 
 #[test]
 fn a_topic_is_reached_on_the_broker_that_its_stream_names() {
-    let (server, other) = (Server::started(None), Server::started(None));
+    let server = Server::started(None);
+    let other = Server::started(None);
     let address = json!({"server": format!("tcp://127.0.0.1:{}", other.mqtt_port)});
     server.ok("PUT /metadata/sources/mqtt/confKeys/far", &address);
     server.sql(r#"CREATE STREAM far () WITH (DATASOURCE="far/+", CONF_KEY="far")"#);
@@ -178,7 +179,8 @@ fn the_prompt_outlives_errors_and_an_interrupted_query() {
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
-    let (mut keyboard, mut seen) = (terminal.stdin.take().unwrap(), 0);
+    let mut keyboard = terminal.stdin.take().unwrap();
+    let mut seen = 0;
     let mut answer = |shown: &str, keys: &str| {
         let place = || Some(seen + std::fs::read_to_string(server.path("screen")).ok()?[seen..].find(shown)?);
         wait_until(&format!("the screen shows {shown}"), || place().is_some());

@@ -64,7 +64,8 @@ fn a_rule_that_is_replaced_1000_times_leaves_no_memory_or_connection_behind() {
         }
         memory(&server)
     };
-    let (warm, last) = (memory_after(0..200), memory_after(200..1000));
+    let warm = memory_after(0..200);
+    let last = memory_after(200..1000);
     assert!(last < warm + (2 << 20), "from {warm} to {last} bytes");
     wait_until("the stream and the sink have a connection each", || broker_metric(&broker, "clients") == 2);
     server.ok("DELETE /rules/busy", &Json::Null);

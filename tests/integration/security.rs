@@ -131,9 +131,11 @@ fn large_messages_go_both_ways_over_tls_for_a_client_with_a_certificate() {
     assert_eq!(refusal.0, 400, "{}", refusal.1);
 
     let mut with = without;
-    (with["certificationPath"], with["privateKeyPath"]) = (json!("pump.pem"), json!("pump.key"));
+    with["certificationPath"] = json!("pump.pem");
+    with["privateKeyPath"] = json!("pump.key");
     server.sql(&format!("CREATE STREAM s () WITH (DATASOURCE='in', EXTRA='{with}')"));
-    (with["topic"], with["sendSingle"]) = (json!("out"), json!(true));
+    with["topic"] = json!("out");
+    with["sendSingle"] = json!(true);
     server.rule("echo", "SELECT * FROM s", &json!({"mqtt": with}));
     let client = Client::subscribed(server.mqtt_port, "out");
     wait_until("the rule has subscribed", || server.ok("GET /broker", &Json::Null)["subscriptions"] == 2);

@@ -95,7 +95,8 @@ impl Server {
         let ports = (http_port(), self.broker.or_else(|| port("listens on 127.0.0.1:")));
         self.process = Some(process);
         let (Some(http), Some(mqtt)) = ports else { panic!("the server did not start: {}", self.log()) };
-        (self.http_port, self.mqtt_port) = (http, mqtt);
+        self.http_port = http;
+        self.mqtt_port = mqtt;
     }
 
     /// Since the last start.

@@ -12,7 +12,8 @@ const PROTO: &str = r#"syntax = "proto3"; message Reading { int64 n = 1; }"#;
 
 /// Answers these paths, and any other with 404. Also gives the head of each request.
 fn serve(pages: Vec<(&'static str, Json)>) -> (String, mpsc::Receiver<String>) {
-    let (listener, (heads, seen)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (heads, seen) = mpsc::channel();
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
@@ -43,7 +44,8 @@ fn a_compose_file_keeps_its_variables_and_its_init_json() {
     broker.rule("listen", "SELECT * FROM heard", &json!({"nop": {}}));
     broker.rule("speak", "SELECT * FROM ticks", &json!({"mqtt": {"topic": "in"}}));
 
-    let (mut server, address) = (Server::new(None), format!("tcp://127.0.0.1:{}", broker.mqtt_port));
+    let mut server = Server::new(None);
+    let address = format!("tcp://127.0.0.1:{}", broker.mqtt_port);
     let rule = json!({"sql": "SELECT missing FROM demo", "actions": [{"mqtt": {"server": address, "topic": "out"}}]});
     let streams = json!({"demo": r#"CREATE STREAM demo () WITH (DATASOURCE="in", FORMAT="JSON")"#});
     server.write("etc/init.json", &json!({"streams": streams, "rules": {"relay": rule.to_string()}}).to_string());

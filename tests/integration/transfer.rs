@@ -52,7 +52,8 @@ fn a_file_that_is_too_large_names_the_limit() {
 
 #[test]
 fn the_cold_chain_passes_its_tests_and_runs_as_its_readme_says() {
-    let (mut server, example) = (Server::new(None), Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/cold-chain"));
+    let mut server = Server::new(None);
+    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/cold-chain");
     for name in ["assets.csv", "rules/cold-chain.sql", "rules/cold-chain.json", "rules/cold-chain.test"] {
         server.write(name, &std::fs::read_to_string(example.join(name)).unwrap());
     }

@@ -184,7 +184,8 @@ impl Connection<'_> {
                     // client that has gone may have sent messages that are still to be taken.
                     self.written = written.map_or(self.output.len(), |count| self.written + count);
                     if self.written == self.output.len() {
-                        (self.output, self.written) = (Chunk::default(), 0);
+                        self.output = Chunk::default();
+                        self.written = 0;
                     }
                 }
                 count = self.reader.read(&mut self.input), if may_read => match count {
@@ -195,7 +196,8 @@ impl Connection<'_> {
                 () = self.broker.shared.log.sync_to(peer.awaited_mark.unwrap_or(0)), if peer.awaited_mark.is_some() => {}
                 () = peer.wake.notified() => {}
                 () = &mut alarm, if !half_keep_alive.is_zero() => {
-                    let (now, deadline) = (Instant::now(), heard + 3 * half_keep_alive);
+                    let now = Instant::now();
+                    let deadline = heard + 3 * half_keep_alive;
                     if is_held {
                         self.broker.with(|state| state.pong(&peer));
                     } else if now >= deadline {

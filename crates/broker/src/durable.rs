@@ -122,7 +122,8 @@ impl DurableSubscription {
 
     fn change_stream(&self, change: impl FnOnce(&mut Stream, Timestamp)) {
         self.broker.with(|state| {
-            let (journal, now) = (&mut state.accounting.journal, state.accounting.now);
+            let journal = &mut state.accounting.journal;
+            let now = state.accounting.now;
             if let Some(stream) = journal.streams.get_mut(&self.stream) {
                 change(stream, now);
                 journal.ease(now);
@@ -166,7 +167,8 @@ impl Backlog {
     }
 
     fn pick(&self, record: Record<'_>, into: &mut Messages) -> Result<(), StateError> {
-        let (mut changes, mut position) = (Changes::new(record.payload), record.first);
+        let mut changes = Changes::new(record.payload);
+        let mut position = record.first;
         while let Some(change) = changes.next()? {
             let Change::ForStream(stream) = change else { continue };
             if stream == self.stream && self.positions.contains(&position) {

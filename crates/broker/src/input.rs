@@ -58,7 +58,9 @@ impl Peer {
         wake: Arc<Notify>,
         closing_bytes: oneshot::Receiver<Vec<u8>>,
     ) -> Self {
-        let (version, is_bridge, aliases) = (connect.version, connect.is_bridge, HashMap::default());
+        let version = connect.version;
+        let is_bridge = connect.is_bridge;
+        let aliases = HashMap::default();
         Self {
             session,
             version,
@@ -183,7 +185,8 @@ impl State {
         let packet_limit = self.packet_limit();
         loop {
             let skipped = peer.skipping.min(input.len());
-            (peer.skipping, *input) = (peer.skipping - skipped, &input[skipped..]);
+            peer.skipping -= skipped;
+            *input = &input[skipped..];
             let Some(header) = decode::header(input)? else { return Ok(()) };
             if header.end > packet_limit {
                 self.refuse_too_large(peer, header.first & !1 == packet::PUBLISH)?;
@@ -229,7 +232,8 @@ impl State {
         self.accounting.stats.dropped.not_authorized += 1;
         let so_far = self.accounting.stats.dropped.not_authorized;
         if let Some(session) = self.sessions.get(&peer.session).filter(|_| is_worth_logging(so_far)) {
-            let (client, user) = (session.client_id.as_str(), session.user.as_str());
+            let client = session.client_id.as_str();
+            let user = session.user.as_str();
             tracing::warn!(client, user, topic, so_far, "an MQTT client lost a message: {MAY_NOT_PUBLISH}");
         }
         if publish.qos > 0 {

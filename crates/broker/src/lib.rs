@@ -93,9 +93,11 @@ impl Broker {
     }
 
     fn with_journal(config: BrokerConfig, limits: &Limits, journal: Journal) -> Self {
-        let (log, logins) = (journal.log.clone(), Logins::new(config.users.clone()));
+        let log = journal.log.clone();
+        let logins = Logins::new(config.users.clone());
         let state = Mutex::new(State::new(config, limits.payload_bytes, journal));
-        let (clock, closing) = (Clock::virtual_from(0), CancellationToken::new());
+        let clock = Clock::virtual_from(0);
+        let closing = CancellationToken::new();
         let (maintenance, listeners) = Default::default();
         Self { shared: Arc::new(Shared { state, clock, log, logins, closing, maintenance, listeners }) }
     }

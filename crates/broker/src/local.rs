@@ -72,7 +72,9 @@ pub struct Subscription {
 impl Subscription {
     /// A durable stream has its retained messages from the journal.
     pub(super) fn open(broker: &Broker, state: &mut State, filters: &[TopicFilter], stream: Option<Id>) -> Self {
-        let (ready, room, id) = (Arc::<Notify>::default(), Arc::<Notify>::default(), state.new_id());
+        let ready = Arc::<Notify>::default();
+        let room = Arc::<Notify>::default();
+        let id = state.new_id();
         let queue = if stream.is_some() { Messages::default() } else { state.retained_for(filters) };
         filters.iter().for_each(|filter| state.router.add_local(filter, id));
         let local = Local { filters: Some(filters.to_vec()), stream, queue, ready: ready.clone(), room: room.clone() };

@@ -195,7 +195,8 @@ impl Outbox {
     }
 
     pub fn attach(&mut self, handle: ConnectionHandle, accounting: &mut Accounting) {
-        (self.handle, self.flown) = (Some(handle), 0);
+        self.handle = Some(handle);
+        self.flown = 0;
         self.pump(accounting);
     }
 
@@ -261,7 +262,8 @@ impl Outbox {
     /// that have stopped reading cannot cost the others anything.
     #[inline]
     fn check_room(&self, config: &BrokerConfig, accounting: &Accounting) -> Result<(), &'static str> {
-        let (stats, total) = (&accounting.stats, config.total_queue_bytes);
+        let stats = &accounting.stats;
+        let total = config.total_queue_bytes;
         match self.handle {
             Some(_) if self.booked_bytes > config.client_queue_bytes => Err("mqtt.client_queue_bytes"),
             None if self.booked_bytes > config.offline_queue_bytes => Err("mqtt.offline_queue_bytes"),
@@ -330,7 +332,9 @@ impl Outbox {
             handle.rouse(accounting);
             return false;
         }
-        let (wire, id, is_fresh) = (&mut handle.wire, packet_id(flight.serial), take(&mut flight.is_fresh));
+        let wire = &mut handle.wire;
+        let id = packet_id(flight.serial);
+        let is_fresh = take(&mut flight.is_fresh);
         match &flight.delivery {
             None => encode::step(&mut wire.answers, wire.version, Step::Released, id, code::SUCCESS),
             Some(delivery) if delivery.send(wire, id, !is_fresh, accounting) => {}
@@ -350,7 +354,8 @@ impl Outbox {
     /// Sends the first of the queue if it is at QoS 0, and otherwise makes it a flight.
     fn dequeue_next(&mut self, accounting: &mut Accounting) -> bool {
         let Some(handle) = &mut self.handle else { return false };
-        let (all_have_flown, has_room) = (self.flown == self.flights.len(), self.flights.len() < handle.window);
+        let all_have_flown = self.flown == self.flights.len();
+        let has_room = self.flights.len() < handle.window;
         let can_go = |next: &mut Delivery| if next.terms.qos == 0 { all_have_flown } else { has_room };
         let Some(delivery) = self.queue.pop_front_if(can_go) else { return false };
         if delivery.message.is_expired(accounting.now) {
@@ -358,7 +363,8 @@ impl Outbox {
         } else if delivery.terms.qos == 0 {
             delivery.send(&mut handle.wire, 0, false, accounting);
         } else {
-            let (serial, number) = (free_serial(&self.flights, self.next_serial), delivery.number);
+            let serial = free_serial(&self.flights, self.next_serial);
+            let number = delivery.number;
             let mark = self.owner.map(|owner| accounting.journal.note(Change::Sent(owner, number, serial)));
             // A repeat does no harm at QoS 1, so that need not wait.
             let mark = mark.filter(|_| delivery.terms.qos == 2).unwrap_or(0);

@@ -39,7 +39,8 @@ impl State {
         let is_allowed = session.subscriptions.keys().all(|key| rights.may_subscribe(&key.filter))
             && deliveries.all(|delivery| rights.may_receive(&delivery.message.topic));
         if !is_allowed {
-            let (client, user) = (session.client_id.as_str(), rights.user.as_str());
+            let client = session.client_id.as_str();
+            let user = rights.user.as_str();
             tracing::warn!(client, user, "an MQTT session starts afresh: it holds topics that its user may not read");
         }
         is_allowed

@@ -134,7 +134,8 @@ impl Router {
     }
 
     pub fn add_client(&mut self, key: &ClientFilter, subscriber: Subscriber) {
-        (self.count, self.bytes) = (self.count + 1, self.bytes + key.weight());
+        self.count += 1;
+        self.bytes += key.weight();
         if key.group.is_none() {
             return self.tree_mut().insert(&key.filter, Target::Client(subscriber));
         }
@@ -150,7 +151,8 @@ impl Router {
 
     /// The session must hold this subscription.
     pub fn remove_client(&mut self, key: &ClientFilter, session: Id) {
-        (self.count, self.bytes) = (self.count - 1, self.bytes - key.weight());
+        self.count -= 1;
+        self.bytes -= key.weight();
         let Some(&id) = self.group_ids.get(key) else {
             let is_ours = |target: &Target| matches!(target, Target::Client(client) if client.session == session);
             return self.tree_mut().remove(&key.filter, is_ours);

@@ -68,7 +68,8 @@ impl Session {
         if let Err(setting) = self.outbox.offer(routed, terms, config, accounting) {
             self.overflows += 1;
             if 10u64.pow(self.overflows.ilog10()) == self.overflows {
-                let (client, lost) = (self.client_id.as_str(), self.overflows);
+                let client = self.client_id.as_str();
+                let lost = self.overflows;
                 tracing::warn!(client, lost, "an MQTT client is losing messages: its queue has reached `{setting}`");
             }
         }
@@ -99,7 +100,8 @@ impl State {
         if let Some(&id) = self.session_ids.get(&client_id) {
             if self.detach(id, Some(TAKEN_OVER)) {
                 self.accounting.stats.takeovers += 1;
-                let (client, so_far) = (connect.client_id, self.accounting.stats.takeovers);
+                let client = connect.client_id;
+                let so_far = self.accounting.stats.takeovers;
                 if is_worth_logging(so_far) {
                     tracing::info!(client, so_far, "an MQTT connection replaced another with the same client id");
                 }
@@ -124,7 +126,8 @@ impl State {
         };
         let mut wire = Wire::new(connect, self.config.topic_aliases);
         encode::welcome(&mut wire.answers, connect.version, &welcome);
-        let (wake, (closing_bytes, last_bytes)) = (Arc::<Notify>::default(), oneshot::channel());
+        let wake = Arc::<Notify>::default();
+        let (closing_bytes, last_bytes) = oneshot::channel();
         let user = rights.as_ref().map(|rights| rights.user.clone()).unwrap_or_default();
         let peer =
             Peer::new(id, connect, rights, welcome.keep_alive.unwrap_or(connect.keep_alive), wake.clone(), last_bytes);
@@ -132,7 +135,9 @@ impl State {
 
         self.session_ids.insert(client_id.clone(), id);
         let session = self.sessions.entry(id).or_default();
-        (session.client_id, session.user, session.has_been_admitted) = (client_id, user, true);
+        session.client_id = client_id;
+        session.user = user;
+        session.has_been_admitted = true;
         session.expiry_seconds = connect.session_expiry;
         session.will = connect.will.as_ref().map(|will| {
             Box::new(Will { message: Stored::new(&will.as_message(), 0), delay_seconds: connect.will_delay })

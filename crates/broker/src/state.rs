@@ -184,7 +184,8 @@ impl State {
         if !fits {
             stats.dropped.not_retained += 1;
             if is_worth_logging(stats.dropped.not_retained) {
-                let (topic, so_far) = (routed.message.topic, stats.dropped.not_retained);
+                let topic = routed.message.topic;
+                let so_far = stats.dropped.not_retained;
                 tracing::warn!(topic, so_far, "a message was not retained; raise `mqtt.retained_bytes`");
             }
         }

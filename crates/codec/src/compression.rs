@@ -104,7 +104,8 @@ mod tests {
     fn data_comes_back_whole_or_not_at_all() {
         let plain = b"21.5,".repeat(2000);
         for method in Compression::ALL {
-            let (mut packed, mut back) = (Vec::new(), Vec::new());
+            let mut packed = Vec::new();
+            let mut back = Vec::new();
             method.compress(&plain, &mut packed).unwrap();
             assert!(packed.len() < 200, "{method:?}");
             method.decompress(&packed, plain.len(), &mut back).unwrap();

@@ -41,7 +41,8 @@ static SCHEMAS: LazyLock<Schemas> = LazyLock::new(|| {
 pub fn decode(format: u8, [first, second]: [u8; 2], typed: &Schema, data: &[u8], check_row: impl Fn(&Row)) -> usize {
     let names = ["json", "delimited", "urlencoded", "binary", "protobuf"];
     let Some(name) = names.into_iter().find(|name| name.as_bytes()[0] == format) else { return 0 };
-    let (is_typed, is_embedded) = (first & 1 != 0, first & 2 != 0);
+    let is_typed = first & 1 != 0;
+    let is_embedded = first & 2 != 0;
     let delimiter = [",", "\t", "::", "§"][usize::from(first >> 2 & 3)];
     let method = [Compression::Zlib, Compression::Gzip, Compression::Flate, Compression::Zstd][usize::from(second & 3)];
     let limits = Limits { payload_bytes: PAYLOAD_BYTES, ..Limits::default() };
@@ -51,11 +52,14 @@ pub fn decode(format: u8, [first, second]: [u8; 2], typed: &Schema, data: &[u8],
             props.set("payloadField", "s".into());
             props.set("payloadFormat", name.into());
         }
-        let (outer, schema) = (if is_embedded { "json" } else { name }, is_typed.then(|| typed.clone()));
+        let outer = if is_embedded { "json" } else { name };
+        let schema = is_typed.then(|| typed.clone());
         Decoding::with_schemas(outer, Some(delimiter), &schema.unwrap_or_default(), &mut props, &limits, &SCHEMAS)
     };
     let (Ok(plain), Ok(packed)) = (decoding("none"), decoding(method.name())) else { return 0 };
-    let (mut decoder, mut unpacker, mut count) = (plain.decoder(), packed.decoder(), 0);
+    let mut decoder = plain.decoder();
+    let mut unpacker = packed.decoder();
+    let mut count = 0;
     for payload in data.split(|&byte| byte == NEXT) {
         if second & 8 != 0 {
             count += read(&mut unpacker, payload).0.len();
@@ -123,8 +127,8 @@ fn write_and_read(row: &Row, decoding: &Decoding) {
     let message = SCHEMAS.take_message(format, "schemaId", &mut props(&json!({"schemaId": "p.M"}))).unwrap();
     let columns: Vec<_> = row.view().iter().map(|(name, _)| name.to_owned()).collect();
     let write = |row: &Row| {
-        let (mut encoder, mut out) =
-            (Encoder::new(format, &decoding.delimiter().into(), &columns, message.clone()), vec![]);
+        let mut encoder = Encoder::new(format, &decoding.delimiter().into(), &columns, message.clone());
+        let mut out = vec![];
         encoder.write(Item::Row(row.view()), &mut out).ok()?;
         Some(if format == Format::Protobuf { Apart::items(&out).next()?.to_vec() } else { out })
     };

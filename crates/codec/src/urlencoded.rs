@@ -38,7 +38,8 @@ pub fn read_row(
 
 /// The names are in order, and an array repeats its name for each element.
 pub fn write_row(row: RowRef<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
-    let (start, mut text) = (out.len(), Vec::new());
+    let start = out.len();
+    let mut text = Vec::new();
     for (name, value) in row.sorted() {
         for element in if let Value::Array(items) = value { items } else { std::slice::from_ref(value) } {
             text.clear();

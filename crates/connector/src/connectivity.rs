@@ -31,7 +31,8 @@ impl Connectivity {
         let mut status = self.0.lock();
         if status.state != ConnectivityState::Up {
             status.last_try = now();
-            (status.state, status.last_up) = (ConnectivityState::Up, status.last_try);
+            status.state = ConnectivityState::Up;
+            status.last_up = status.last_try;
         }
     }
 
@@ -40,7 +41,8 @@ impl Connectivity {
         let mut status = self.0.lock();
         status.last_try = now();
         if status.state != ConnectivityState::Down {
-            (status.state, status.last_down) = (ConnectivityState::Down, status.last_try);
+            status.state = ConnectivityState::Down;
+            status.last_down = status.last_try;
         }
         status.last_failure = reason.to_string();
     }

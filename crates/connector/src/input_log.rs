@@ -40,7 +40,8 @@ impl InputLog {
         open: impl FnOnce() -> Result<(Log, T), StoreError> + Clone + Send + 'static,
     ) -> Option<(Staging, T)> {
         let (log, more) = loop {
-            let (open, after) = (open.clone(), self.after);
+            let open = open.clone();
+            let after = self.after;
             let open = move || {
                 let (log, more) = open()?;
                 // The log has lost its end, and new rows must not get positions that a checkpoint covers.

@@ -56,7 +56,8 @@ pub fn spawn_durable<F>(read: impl FnOnce(CancellationToken, Commits) -> F) -> B
 where
     F: Future<Output = Option<SourceOffset>> + Send + 'static,
 {
-    let (stop, (commits, heard)) = (CancellationToken::new(), watch::channel(SourceOffset::new()));
+    let stop = CancellationToken::new();
+    let (commits, heard) = watch::channel(SourceOffset::new());
     Box::new(Polling { commits, task: tokio::spawn(read(stop.clone(), heard)), stop: stop.drop_guard() })
 }
 

@@ -38,7 +38,8 @@ impl ManualClock {
     }
 
     pub async fn pass(&self, duration: Duration) {
-        let (until, end) = (self.now() + duration.as_millis() as Timestamp, Instant::now() + duration);
+        let until = self.now() + duration.as_millis() as Timestamp;
+        let end = Instant::now() + duration;
         *self.0.lock() = ClockAdvance { until, end };
         tokio::time::sleep_until(end).await;
     }

@@ -162,7 +162,8 @@ impl ConfKeys {
         let entry = |(path, members): (&String, &Members)| {
             let (word, rest) = path.split_once('/')?;
             let kinds = [ConfKind::Sources, ConfKind::Sinks, ConfKind::Connections];
-            let (kind, (connector, key)) = (kinds.into_iter().find(|it| it.word() == word)?, rest.split_once('/')?);
+            let kind = kinds.into_iter().find(|it| it.word() == word)?;
+            let (connector, key) = rest.split_once('/')?;
             Some((kind, connector.to_owned(), key.to_owned(), members.clone()))
         };
         self.stored.iter().filter_map(entry).collect()

@@ -145,7 +145,8 @@ impl Graph {
 
     /// A shortest way from `rule` back to itself, with `rule` at both ends.
     pub fn cycle<'a>(&'a self, rule: &'a str, edges: Edges) -> Option<Vec<&'a str>> {
-        let (mut came_from, mut frontier) = (HashMap::new(), VecDeque::from([rule]));
+        let mut came_from = HashMap::new();
+        let mut frontier = VecDeque::from([rule]);
         while let Some(current) = frontier.pop_front() {
             for next in self.successors(current, edges) {
                 if next == rule {

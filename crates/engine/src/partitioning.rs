@@ -27,7 +27,8 @@ impl Partitioning {
     pub fn of(plan: &Plan, sources: &[SourcePlan]) -> Result<Self> {
         let mut is_divided = false;
         for (relation, source) in plan.inputs.iter().map(|input| &input.relation).zip(sources) {
-            let (name, is_keyed) = (&relation.name, relation.options.partition_key.is_some());
+            let name = &relation.name;
+            let is_keyed = relation.options.partition_key.is_some();
             is_divided |= is_keyed || source.capabilities.is_load_shared;
             let problem = match &plan.gathers {
                 _ if is_keyed && source.sampling.is_some() => {

@@ -28,7 +28,8 @@ pub enum Outcome {
 /// Runs each statement in turn, up to the first that fails. A syntax error anywhere runs none.
 pub async fn execute(engine: &Engine, text: &str) -> Result<Vec<Outcome>> {
     let statements = sql::parse(text, engine.limits()).map_err(EngineError::statement)?;
-    let (text, count) = (Arc::<str>::from(text), statements.len());
+    let text = Arc::<str>::from(text);
+    let count = statements.len();
     if count == 0 {
         return Err(EngineError::Statement("there is no statement in `sql`".to_owned()));
     }
@@ -51,7 +52,8 @@ async fn run_statement(engine: &Engine, Parsed { statement, span }: Parsed, text
         Statement::Create(create) => {
             let declaration = Declaration::new(&create, text, span, Origin::Api)?;
             let object = if declaration.relation.mutable.is_some() { Object::Stream } else { create.object };
-            let (title, name) = (object.title(), &create.name.text);
+            let title = object.title();
+            let name = &create.name.text;
             let notes = declaration.relation.notes.clone();
             let unless_exists = create.if_not_exists.then_some(create.object);
             let on_conflict = if create.or_replace { OnConflict::Replace } else { OnConflict::Refuse };
@@ -127,7 +129,8 @@ async fn insert(engine: &Engine, insert: Insert, text: Arc<str>) -> Result<usize
 }
 
 pub(super) async fn publish(engine: &Engine, relation: &Relation, rows: &[Row]) -> Result<()> {
-    let (name, topic) = (&relation.name, &relation.options.datasource);
+    let name = &relation.name;
+    let topic = &relation.options.datasource;
     if relation.options.source_type == QUEUE {
         return append_to_queue(engine, relation, Batch::of_rows(rows, Envelope::default())).await;
     }
@@ -151,7 +154,8 @@ async fn change_rows(
     text: &str,
 ) -> Result<Outcome> {
     let declared = engine.catalog().followed(name)?;
-    let (table, relation) = (declared.keyed_table()?.clone(), declared.declaration.relation);
+    let table = declared.keyed_table()?.clone();
+    let relation = declared.declaration.relation;
     let mut change = plan(&relation, &engine.planner().plan_options()).map_err(located(text))?;
     let equalities = change.equalities().to_vec();
     if let Some(shared) = engine.tables().shared().get(&relation.name) {

@@ -94,7 +94,8 @@ pub(super) fn slice(container: &Value, from: Option<&Value>, to: Option<&Value>)
 
 fn range(from: Option<&Value>, to: Option<&Value>, length: usize) -> Result<Range<usize>, RowError> {
     let bound = |bound: Option<&Value>, default| bound.map_or(Ok(default), |bound| position(bound, length, length + 1));
-    let (start, end) = (bound(from, 0)?, bound(to, length)?);
+    let start = bound(from, 0)?;
+    let end = bound(to, length)?;
     if start > end {
         return Err(RowError::new(format_args!("a slice cannot start at {start} and end before that, at {end}")));
     }

@@ -101,7 +101,8 @@ impl Arithmetic {
             return self.on_integers(a.into(), b.into()).map(|bit| Value::Bool(bit != 0));
         }
         let bits = |value| integer(value).filter(|bits| (i64::MIN.into()..=u64::MAX.into()).contains(bits));
-        let (a, b) = (bits(left)?, bits(right)?);
+        let a = bits(left)?;
+        let b = bits(right)?;
         let result = self.on_integers(a as i64, b as i64)?;
         // The top bit is a sign only where an operand had one.
         Some(if result < 0 && a >= 0 && b >= 0 { Value::Big(result as u64) } else { Value::Int(result) })

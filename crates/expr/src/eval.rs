@@ -203,7 +203,9 @@ fn any_is(sought: bool, terms: &mut [Expr], event: &EventRef<'_>, cx: &Context<'
 
 fn between(operands: &mut [Expr; 3], negated: bool, event: &EventRef<'_>, cx: &Context<'_>) -> Result<bool, RowError> {
     let [value, low, high] = operands;
-    let (value, low, high) = (value.on(event, cx)?, low.on(event, cx)?, high.on(event, cx)?);
+    let value = value.on(event, cx)?;
+    let low = low.on(event, cx)?;
+    let high = high.on(event, cx)?;
     if value.is_null() || low.is_null() || high.is_null() {
         return Ok(false);
     }

@@ -16,7 +16,8 @@ pub(super) enum LikePattern {
 
 impl LikePattern {
     pub fn compile(pattern: &str, limits: &Limits) -> Result<Self, ExprError> {
-        let (mut pieces, mut piece) = (Vec::new(), Text::default());
+        let mut pieces = Vec::new();
+        let mut piece = Text::default();
         let mut regex = String::from("(?s)^");
         let mut has_single = false;
         let mut chars = pattern.chars().peekable();

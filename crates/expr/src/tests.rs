@@ -48,7 +48,8 @@ fn an_idle_partition_is_forgotten_by_the_times_of_the_rows() {
 /// Stops and restores one of two copies after `cut` rows, and expects the same of both.
 macro_rules! assert_survives_a_restart {
     ($make:expr, $rows:expr, $cut:expr, $env:expr) => {{
-        let (mut steady, mut restarted) = ($make, $make);
+        let mut steady = $make;
+        let mut restarted = $make;
         for (position, row) in $rows.iter().enumerate() {
             if position == $cut {
                 let mut state = StateWriter::default();
@@ -59,7 +60,8 @@ macro_rules! assert_survives_a_restart {
                 assert!(reader.is_finished());
                 assert!(restarted.state_bytes() <= steady.state_bytes());
             }
-            let (event, cx) = (event(row, position as Timestamp), $env.at(0));
+            let event = event(row, position as Timestamp);
+            let cx = $env.at(0);
             assert_eq!(restarted.eval(event, &cx), steady.eval(event, &cx));
         }
     }};
@@ -77,7 +79,8 @@ proptest! {
     ) {
         let env = Environment { state_ttl: Some(4), ..Environment::default() };
         let rows: Vec<_> = readings.into_iter().map(|(device, v)| reading("a", device, v)).collect();
-        let (v, yes) = (|| Expr::column("v"), || Expr::literal(true.into()));
+        let v = || Expr::column("v");
+        let yes = || Expr::literal(true.into());
         let v_is = |number: i64| Expr::binary(BinaryOp::Equal, v(), Expr::literal(number.into()));
         for function in Function::all().filter(|function| function.role() == Role::Analytic) {
             let args = match function.name {
@@ -140,7 +143,8 @@ fn no_argument_upsets_a_function_and_nulls_are_never_an_error() {
 #[test]
 fn no_operand_upsets_an_operator_and_a_null_is_never_an_error() {
     use BinaryOp::*;
-    let (a, b) = (|| Expr::column("a"), || Expr::column("b"));
+    let a = || Expr::column("a");
+    let b = || Expr::column("b");
     let binary =
         [Add, Subtract, Multiply, Divide, Remainder, BitAnd, BitOr, BitXor, Equal, NotEqual, Less, GreaterOrEqual];
     let others = [

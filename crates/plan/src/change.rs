@@ -87,7 +87,8 @@ fn lower_alone(lowering: &mut Lowering<'_>, place: &'static str, expr: &sql::Exp
 
 /// The rows, converted to the declared types, with the defaults of the columns that are left out.
 pub fn rows_of_insert(insert: &Insert, relation: &Relation, options: &PlanOptions) -> Result<Vec<Row>, PlanError> {
-    let (schema, table) = (&relation.schema, &insert.table);
+    let schema = &relation.schema;
+    let table = &insert.table;
     let declared: Vec<_> = schema.names().map(|name| Name { text: name.into(), span: table.span.clone() }).collect();
     let names = if insert.columns.is_empty() { &declared } else { &insert.columns };
     if names.is_empty() {
@@ -188,7 +189,8 @@ impl TableChange {
 
     /// Every assignment reads the row as it was, and only the named columns change.
     pub fn apply(&mut self, row: RowRef<'_>) -> Result<Change, RowError> {
-        let (event, cx) = (EventRef { row, envelope: Envelope::at(self.now) }, self.environment.at(self.now));
+        let event = EventRef { row, envelope: Envelope::at(self.now) };
+        let cx = self.environment.at(self.now);
         if !self.condition.as_mut().map_or(Ok(true), |condition| condition.test(event, &cx))? {
             return Ok(Change::Keep);
         }

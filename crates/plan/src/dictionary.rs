@@ -76,7 +76,8 @@ impl DictionarySpec {
             policy: Policy::default(),
             review: Review::default(),
         };
-        let (mut parameters, mut settings) = (Props::new(&layout.parameters), Props::new(settings));
+        let mut parameters = Props::new(&layout.parameters);
+        let mut settings = Props::new(settings);
         spec.read_layout(&mut parameters).map_err(|error| PlanError::at(&layout.kind.span, error))?;
         spec.read_settings(&mut settings).map_err(|error| error.in_context("in SETTINGS"))?;
         spec.review.extend(parameters.review());
@@ -124,7 +125,8 @@ impl DictionarySpec {
                 LayoutSpec::Mutable { stream, refreshes: refreshes == true || refreshes == 1 || refreshes == "true" }
             }
             unknown => {
-                let (all, hint) = (LAYOUTS.join(", "), did_you_mean(unknown, LAYOUTS));
+                let all = LAYOUTS.join(", ");
+                let hint = did_you_mean(unknown, LAYOUTS);
                 return Err(SettingError::new(format!("there is no layout `{name}`: the layouts are {all}{hint}")));
             }
         };

@@ -35,7 +35,8 @@ enum Fill {
 
 impl Layout {
     fn new(given: &Shape, table: &Relation) -> Self {
-        let (schema, key) = (&table.schema, &table.options.key);
+        let schema = &table.schema;
+        let key = &table.options.key;
         let undeclared = given.columns().iter().map(|column| column.name.as_str());
         let undeclared = undeclared.filter(|&name| schema.field(name).is_none());
         let kept = undeclared.filter(|&name| schema.is_schemaless() || key.iter().any(|key| key == name));
@@ -52,14 +53,15 @@ impl Layout {
 
 impl RowFitter {
     pub fn new(table: Arc<Relation>, options: &PlanOptions) -> Result<Self, PlanError> {
-        let (converter, (layouts, given, ignored)) =
-            (table.converter(Strictness::Cast, &options.zone)?, Default::default());
+        let converter = table.converter(Strictness::Cast, &options.zone)?;
+        let (layouts, given, ignored) = Default::default();
         Ok(Self { table, converter, layouts, given, ignored })
     }
 
     /// The row as the table is to have it, and its key.
     pub fn fit(&mut self, row: &Row) -> Result<(Row, Key), RowError> {
-        let (Self { table, converter, layouts, given, ignored }, row) = (self, row.view());
+        let Self { table, converter, layouts, given, ignored } = self;
+        let row = row.view();
         let Layout { shape, fills } = layouts.get(row.shape, |shape| {
             let layout = Layout::new(shape, table);
             for name in shape.columns().iter().map(|column| &column.name) {

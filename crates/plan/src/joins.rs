@@ -79,7 +79,8 @@ fn lower_join(
     let relation = relation.clone();
     let part = *part;
     let is_lookup = relation.kind == RelationKind::LookupTable;
-    let (mut on, mut residual) = (JoinCondition::default(), Vec::new());
+    let mut on = JoinCondition::default();
+    let mut residual = Vec::new();
     for term in terms {
         let sides = term.as_equality().map(|sides| lowering.lower_all(sides));
         let sides = sides.transpose()?.and_then(|sides| <[Expr; 2]>::try_from(sides).ok());
@@ -179,7 +180,8 @@ pub fn table_join(
     join: Join,
     marks_misses: bool,
 ) -> Result<Step, PlanError> {
-    let (relation, environment) = (&source.relation, builder.environment().clone());
+    let relation = &source.relation;
+    let environment = builder.environment().clone();
     let keeps_unmatched_rows = join.keeps_unmatched_right();
     let on_miss = match (join.drops_misses(), marks_misses) {
         (false, _) => OnMiss::Keep,

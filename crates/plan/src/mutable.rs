@@ -28,7 +28,8 @@ impl Relation {
             CreateForm::Mutable(mutable) => {
                 let mut layout = self.layout(&create.name, mutable, &mut settings)?;
                 self.share_stream(&create.name, &mut layout, &mut settings)?;
-                (self.kind, self.options.key) = (RelationKind::LookupTable, layout.names(&layout.key));
+                self.kind = RelationKind::LookupTable;
+                self.options.key = layout.names(&layout.key);
                 self.mutable = Some(Arc::new(layout));
                 if mutable.hints.contains(&"UNIQUE") {
                     let message = "an index cannot be UNIQUE: several rows may share its values; remove UNIQUE, or \

@@ -199,7 +199,8 @@ pub fn use_key(source: &mut Source, options: &PlanOptions) {
 
 /// Lets only this node's rows through.
 pub fn add_filter(builder: &mut Builder<'_>, source: &Source, port: Port) -> Result<Port, PlanError> {
-    let (assignment, options) = (builder.options().assignment, &source.relation.options);
+    let assignment = builder.options().assignment;
+    let options = &source.relation.options;
     let Some(key) = key_of(source).filter(|_| !assignment.is_whole()) else { return Ok(port) };
     let mut condition = is_own(Expr::column_of(source.part, key.clone()), assignment, builder.environment())?;
     // No other node gets these rows, so to drop one would be to lose it.

@@ -163,7 +163,8 @@ impl Scope {
     pub fn of(select: &Select, catalog: &dyn Catalog, is_rule: bool) -> Result<Self, PlanError> {
         let mut sources: Vec<Source> = Vec::new();
         for written in select.sources() {
-            let (name, label) = (&written.name, written.alias.as_ref().unwrap_or(&written.name));
+            let name = &written.name;
+            let label = written.alias.as_ref().unwrap_or(&written.name);
             let relation = resolve(written, is_rule && sources.is_empty(), catalog)?;
             if sources.iter().any(|source| source.label.text == label.text) {
                 let message = format!("`{}` names two sources; give one of them another alias", label.text);

@@ -64,7 +64,8 @@ pub fn plan(
     options: &PlanOptions,
     purpose: Purpose,
 ) -> Result<(Plan, Vec<(Text, Value)>), PlanError> {
-    let (is_rule, settings) = (purpose == Purpose::Rule, QuerySettings::of(select)?);
+    let is_rule = purpose == Purpose::Rule;
+    let settings = QuerySettings::of(select)?;
     let mut scope = Scope::of(select, catalog, is_rule)?;
     for (source, written) in scope.sources.iter_mut().zip(select.sources()) {
         source.is_snapshot = is_rule && written.is_bounded && !settings.is_direct;
@@ -185,7 +186,8 @@ impl Planner<'_> {
 
     /// `lookups` are the tables that functions read.
     fn build(mut self, equality: Option<(Text, Value)>, mut lookups: Vec<Arc<Relation>>) -> Result<Plan, PlanError> {
-        let (mut inputs, mut ports) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut ports = Vec::new();
         for (index, source) in self.scope.sources.iter().enumerate() {
             if source.relation.kind == RelationKind::LookupTable && index != self.scope.driver {
                 lookups.push(source.relation.clone());
@@ -265,7 +267,8 @@ impl Planner<'_> {
 
     /// Adds the steps from the inputs to the groups, or up to `WHERE` if there are no groups.
     fn add_rows(&mut self, ports: &[Option<Port>]) -> Result<Port, PlanError> {
-        let (is_grouped, environment) = (self.is_grouped(), self.builder.environment().clone());
+        let is_grouped = self.is_grouped();
+        let environment = self.builder.environment().clone();
         let Self { scope, hidden, builder, clauses, .. } = self;
         let over_table = self.purpose == Purpose::TableQuery;
 
@@ -304,7 +307,8 @@ impl Planner<'_> {
         }
         for join in joins {
             table_joins.extend(hidden.step(Phase::Streams, join.expressions(), &environment));
-            let (source, input) = (&scope.sources[join.source], ports[join.source]);
+            let source = &scope.sources[join.source];
+            let input = ports[join.source];
             table_joins.push(table_join(builder, self.catalog, source, input, join, marks_misses)?);
         }
         let readers = (clauses.condition.iter().chain(&clauses.aggregate_condition).chain(&clauses.keys))
@@ -372,7 +376,8 @@ impl Planner<'_> {
             let verdict =
                 if is_ungrouped_window && !judges_elements { Verdict::WholeResult } else { Verdict::EachGroup };
             steps.extend(hidden.step(Phase::Grouped, [&having], environment));
-            let (is_stateful, explain) = (having.is_stateful(), condition_of("Having", select.having.as_ref()));
+            let is_stateful = having.is_stateful();
+            let explain = condition_of("Having", select.having.as_ref());
             let window_end =
                 (is_stateful && is_ungrouped_window).then(|| Expr::hidden(window_column(WindowValue::End)));
             let filter = Filter::new(having, verdict, environment.clone()).timed_by(window_end);
@@ -382,7 +387,8 @@ impl Planner<'_> {
         let Waits { terms, by_range } = take(&mut clauses.waits);
         if !terms.is_empty() {
             steps.extend(hidden.step(Phase::Grouped, &terms, environment));
-            let (explain, hold) = (("Hold", String::new()), Hold::new(terms, !by_range, environment.clone()));
+            let explain = ("Hold", String::new());
+            let hold = Hold::new(terms, !by_range, environment.clone());
             steps.push(Step::new("hold", explain, hold).keeping([State::with_rows(builder.keys().hold())]));
         }
         for RowNumber { column, partition_by, order_by, written } in take(&mut hidden.row_numbers) {
@@ -420,7 +426,8 @@ fn stays_whole(source: &Source, is_joined_by_time: bool) -> bool {
 }
 
 fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool) -> Result<Port, PlanError> {
-    let (relation, used) = (&source.relation, source.used_columns());
+    let relation = &source.relation;
+    let used = source.used_columns();
     let fields = used.as_ref().map_or_else(String::new, |columns| format!(", {}", listed("StreamFields", columns)));
     let intake = match is_typed(source) {
         true => InputConversion::Typed,

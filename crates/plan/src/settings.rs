@@ -84,7 +84,8 @@ impl<'a> Settings<'a> {
 
     fn finish(self, tuning: &[&str]) -> Result<Vec<Diagnostic>, PlanError> {
         let judge = |setting: &&CreateOption| {
-            let (name, span) = (setting.name.text.to_ascii_lowercase(), &setting.name.span);
+            let name = setting.name.text.to_ascii_lowercase();
+            let span = &setting.name.span;
             match UNSUPPORTED.iter().find(|(unsupported, _)| name == unsupported) {
                 Some((_, remedy)) => {
                     Err(PlanError::at(span, format!("the setting `{name}` is not supported; {remedy}")))
@@ -120,7 +121,8 @@ pub(super) struct QuerySettings {
 impl QuerySettings {
     pub fn of(select: &Select) -> Result<Self, PlanError> {
         const ALGORITHMS: [&str; 5] = ["direct", "default", "auto", "hash", "parallel_hash"];
-        let (mut settings, mut is_direct) = (Settings::of(&select.settings), false);
+        let mut settings = Settings::of(&select.settings);
+        let mut is_direct = false;
         if let Some(setting) = settings.take("join_algorithm") {
             let list = setting.value.to_ascii_lowercase();
             if !list.split(',').all(|algorithm| ALGORITHMS.contains(&algorithm.trim())) {

@@ -30,7 +30,8 @@ impl Relation {
         settings: &mut Settings<'_>,
     ) -> Result<(), PlanError> {
         let Some(bucket) = settings.take("nats_bucket") else { return Ok(()) };
-        (self.bucket, layout.is_shared) = (Some(bucket.value.clone()), true);
+        self.bucket = Some(bucket.value.clone());
+        layout.is_shared = true;
         self.options.conf_key = settings.take("nats_conf_key").map(|setting| setting.value.clone());
         if let Some(extra) = settings.take("nats_extra") {
             let members = serde_json::from_str::<Map<String, Json>>(&extra.value);

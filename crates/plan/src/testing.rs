@@ -149,7 +149,8 @@ fn options_of(script: &str) -> PlanOptions {
 
 impl<'a> Run<'a> {
     fn start(ddl: &str, sql: &'a str, script: &str) -> Result<Self, PlanError> {
-        let (world, options) = (World::new(ddl)?, options_of(script));
+        let world = World::new(ddl)?;
+        let options = options_of(script);
         let plan = plan_rule(sql, &world, &options)?;
         Ok(Self { world, sql, options, plan, now: 0, out: Batch::default() })
     }
@@ -191,7 +192,8 @@ impl<'a> Run<'a> {
             table.insert_all(&rows).unwrap();
         }
         // As one result, which is how a window's rows come over a memory topic.
-        let (mut batch, meta) = (Batch::default(), Arc::new(Meta::Memory { topic: name.into() }));
+        let mut batch = Batch::default();
+        let meta = Arc::new(Meta::Memory { topic: name.into() });
         let envelope = Envelope { meta: Some(&meta), ..Envelope::at(self.now) };
         rows.iter().for_each(|row| batch.push(EventRef { row: row.view(), envelope }));
         let Plan { inputs, pipeline, .. } = &mut self.plan;

@@ -84,7 +84,8 @@ fn set(CreateOption { name, value }: &CreateOption, options: &mut PlanOptions) -
             )));
         }
         _ => {
-            let (all, hint) = (NAMES.join(", "), did_you_mean(&name, NAMES));
+            let all = NAMES.join(", ");
+            let hint = did_you_mean(&name, NAMES);
             return Err(PlanError::new(format!("unknown option `{name}`: the WITH of a SELECT takes {all}{hint}")));
         }
     }

@@ -50,8 +50,10 @@ pub fn hide_in_definition(text: &str) -> String {
 /// Gives each mask in `new` the secret that it stands for in `old`.
 pub fn restore_definition(new: &str, old: &str) -> Result<String, UnknownSecret> {
     let datasource = Datasource::of_statement(new);
-    let (new, old) = (Parts::of(new), Parts::of(old));
-    let (mut extra, around) = (new.extra.clone(), [old.before, old.after].concat());
+    let new = Parts::of(new);
+    let old = Parts::of(old);
+    let mut extra = new.extra.clone();
+    let around = [old.before, old.after].concat();
     restore_props(&mut extra, &old.extra)?;
     let before = restore_statement(new.before, &around, datasource)?;
     let after = restore_statement(new.after, &around, datasource)?;

@@ -23,9 +23,11 @@ fn expression(text: &str) -> Expr {
 
 /// The expression with braces around each node that has children.
 fn tree(expr: &Expr) -> String {
-    let (mut shown, mut from) = (expr.to_string(), 0);
+    let mut shown = expr.to_string();
+    let mut from = 0;
     for child in expr.children() {
-        let (plain, marked) = (child.to_string(), tree(child));
+        let plain = child.to_string();
+        let marked = tree(child);
         let start = from + shown[from..].find(&plain).unwrap();
         shown.replace_range(start..start + plain.len(), &marked);
         from = start + marked.len();

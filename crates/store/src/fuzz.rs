@@ -14,7 +14,8 @@ const MAX_STEPS: usize = 100;
 /// Returns how many items came back.
 pub fn play(input: &[u8]) -> usize {
     let [kind, quota, steps @ ..] = input else { return 0 };
-    let (quota, (steps, _)) = (u64::from(*quota) * 64, steps.as_chunks());
+    let quota = u64::from(*quota) * 64;
+    let (steps, _) = steps.as_chunks();
     let steps = &steps[..steps.len().min(MAX_STEPS)];
     match kind {
         b'l' => log::fuzz::play(quota, steps),
@@ -48,7 +49,8 @@ pub(super) fn damage(files: &Segments, [kind, which, place, amount]: [u8; 4]) ->
     let Some(&number) = numbers.iter().rev().cycle().nth(which.into()) else { return false };
     let mut contents = files.read(number).unwrap();
     let at = (usize::from(place) + usize::from(which >> 6) * 256) % contents.len().max(1);
-    let (rest, count) = (contents[at..].iter_mut(), usize::from(amount));
+    let rest = contents[at..].iter_mut();
+    let count = usize::from(amount);
     match kind {
         b'F' => rest.take(1).for_each(|byte| *byte ^= amount),
         b'Z' => rest.take(count).for_each(|byte| *byte = 0),

@@ -14,7 +14,8 @@ pub fn frame(payload: &[u8], out: &mut Vec<u8>) {
 
 /// Frames a payload that is in pieces.
 pub fn frame_parts(parts: &[&[u8]], out: &mut Vec<u8>) {
-    let (start, length) = (out.len(), parts.iter().map(|part| part.len()).sum::<usize>());
+    let start = out.len();
+    let length = parts.iter().map(|part| part.len()).sum::<usize>();
     out.reserve(HEADER_BYTES + length);
     out.extend_from_slice(&MARKER);
     out.extend_from_slice(&[0; 4]);

@@ -26,7 +26,8 @@ impl SegmentDirectory {
     pub const LOGS: Self = Self("logs");
 
     pub fn names(self, store: &Store) -> Result<Vec<String>, StoreError> {
-        let (disk, root) = (store.disk(), self.root(store));
+        let disk = store.disk();
+        let root = self.root(store);
         let folders = unless_absent(disk.list(&root)).doing("read", &root)?;
         Ok(folders
             .iter()
@@ -97,7 +98,8 @@ impl Segments {
 
     /// Adds to a segment that is `length` bytes long. A failure leaves it as it was.
     pub fn append(&self, number: u64, length: u64, bytes: &[u8]) -> Result<(), StoreError> {
-        let (file, path) = (if length == 0 { self.create(number) } else { self.open(number) }?, self.path(number));
+        let file = if length == 0 { self.create(number) } else { self.open(number) }?;
+        let path = self.path(number);
         let written = file.write(length, bytes);
         if written.is_err() {
             let _ = if length == 0 { self.disk().remove(&path) } else { file.set_length(length) };
@@ -159,7 +161,8 @@ impl Segments {
     }
 
     fn create_folder(&self) -> Result<(), StoreError> {
-        let (disk, name_file) = (self.disk(), self.folder.join(NAME_FILE));
+        let disk = self.disk();
+        let name_file = self.folder.join(NAME_FILE);
         if disk.read(&name_file).is_ok_and(|name| name == self.name.as_bytes()) {
             return Ok(());
         }

@@ -166,10 +166,13 @@ fn a_power_cut_at_any_sync_keeps_each_transaction_whole_and_all_that_were_answer
 #[test]
 fn a_power_cut_at_any_sync_skips_no_item_that_a_queue_had_persisted() {
     for seed in 0..300 {
-        let (disk, mut chance) = (SimulatedDisk::default(), fastrand::Rng::with_seed(seed));
+        let disk = SimulatedDisk::default();
+        let mut chance = fastrand::Rng::with_seed(seed);
         let mut queue = Store::on(&disk).spill_queue("q", 800).unwrap();
         disk.cut_power_after(seed % 60);
-        let (mut pushed, mut popped, mut persisted) = (0u64, 0, 0);
+        let mut pushed = 0u64;
+        let mut popped = 0;
+        let mut persisted = 0;
         while !disk.is_off() {
             match chance.u8(..10) {
                 0..5 => pushed += u64::from(queue.push(pushed, LARGE).is_ok()),
@@ -189,7 +192,8 @@ fn a_queue_agrees_with_a_deque_across_clean_stops() {
     for store in [disk, Store::in_memory()] {
         let mut chance = fastrand::Rng::with_seed(7);
         let mut queue = store.spill_queue("rule/out", 600).unwrap();
-        let (mut model, mut refusals) = (VecDeque::new(), 0);
+        let mut model = VecDeque::new();
+        let mut refusals = 0;
         for item in 0..3000u64 {
             let is_filling = item / 200 % 2 == 0;
             match chance.u8(..100) {
@@ -262,7 +266,8 @@ fn damage_to_any_byte_is_reported_and_costs_one_item() {
     };
     let record_bytes = whole.len() / 3;
     for at in 0..whole.len() {
-        let (mut changed, mut expected) = (whole.clone(), vec![Some(0), Some(1), Some(2)]);
+        let mut changed = whole.clone();
+        let mut expected = vec![Some(0), Some(1), Some(2)];
         changed[at] ^= 0x55;
         expected[at / record_bytes] = None;
         check(&changed, &expected);

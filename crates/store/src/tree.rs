@@ -64,7 +64,8 @@ impl Tree {
     }
 
     pub(super) fn remove(store: &Store, name: &str) -> Result<(), StoreError> {
-        let (disk, path) = (store.disk(), file_of(store, name));
+        let disk = store.disk();
+        let path = file_of(store, name);
         unless_absent(disk.remove(&path)).and_then(|()| disk.sync_folder(&store.0.root)).doing("remove", &path)
     }
 

@@ -54,7 +54,8 @@ pub struct VacantSlot {
 impl Index {
     /// The caller adds no two rows with one key.
     pub fn unique(columns: Arc<[Text]>) -> Self {
-        let (heads, stored) = (HashTable::new(), Vec::new());
+        let heads = HashTable::new();
+        let stored = Vec::new();
         Self { columns, hasher: RandomState::default(), heads, links: None, stored, incoming: ShapeMemo::default() }
     }
 

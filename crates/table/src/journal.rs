@@ -56,9 +56,11 @@ pub fn load<T>(
     log: &str,
     finish: impl FnOnce(Slab) -> Result<T, StateError>,
 ) -> Result<(T, Extent), StoreError> {
-    let (mut slab, mut extent) = (Slab::default(), Extent::default());
+    let mut slab = Slab::default();
+    let mut extent = Extent::default();
     store.read_log(log, |chunk| {
-        let (mut reader, mut records) = (StateReader::new(chunk), 0);
+        let mut reader = StateReader::new(chunk);
+        let mut records = 0;
         while !reader.is_finished() {
             let (slot, shape): (Slot, Option<Arc<Shape>>) = reader.get()?;
             let mut values: Vec<Value> = Vec::with_capacity(shape.as_ref().map_or(0, |shape| shape.len()));
@@ -96,7 +98,8 @@ impl<'a> Save<'a> {
 
     /// Appends the rows that are clean. [`Save::changes`] must follow.
     pub fn snapshot(&mut self, transaction: &Transaction<'_>) -> Result<(), StoreError> {
-        let (mut next, end) = (0, self.table.rows.read().slab.end());
+        let mut next = 0;
+        let end = self.table.rows.read().slab.end();
         let mut chunk = Chunk::default();
         while next < end {
             let rows = self.table.rows.read();

@@ -89,10 +89,12 @@ impl Lookup for Converting {
         }
         let pairs = converted.chunks(self.types.len()).zip(keys.chunks(self.types.len()));
         let both: Vec<_> = pairs.flat_map(|(converted, original)| converted.iter().chain(original)).cloned().collect();
-        let (mut is_original, mut is_answered) = (false, false);
+        let mut is_original = false;
+        let mut is_answered = false;
         self.lookup.probe(&both, &mut |matches| {
             let is_due = if is_original { !is_answered } else { !matches!(matches, Matches::Absent) };
-            (is_original, is_answered) = (!is_original, is_due);
+            is_original = !is_original;
+            is_answered = is_due;
             if is_due {
                 answer(matches);
             }

@@ -158,7 +158,8 @@ impl Lookup for TableLookup {
         let mut matches: SmallVec<[RowRef<'_>; 8]> = SmallVec::new();
         for group in keys.chunks(PROBE_GROUP * self.width) {
             let keys = group.chunks_exact(self.width);
-            let (mut hashes, mut firsts) = ([None; PROBE_GROUP], [None; PROBE_GROUP]);
+            let mut hashes = [None; PROBE_GROUP];
+            let mut firsts = [None; PROBE_GROUP];
             for (hash, key) in hashes.iter_mut().zip(keys.clone()) {
                 *hash = index.hash(self.ordered(key)).filter(|_| self.repeats.iter().all(|&(a, b)| key[a] == key[b]));
             }

@@ -85,8 +85,11 @@ impl Tables {
         clock: Clock,
         zone: &TimeZone,
     ) -> Result<Arc<KeyedTable>, StoreError> {
-        let (identity, key) = (Arc::<str>::from(layout.identity()), sorted_and_distinct(&layout.names(&layout.key)));
-        let (limits, dirtied, expiring) = (&self.limits, &self.dirtied, &self.expiring);
+        let identity = Arc::<str>::from(layout.identity());
+        let key = sorted_and_distinct(&layout.names(&layout.key));
+        let limits = &self.limits;
+        let dirtied = &self.dirtied;
+        let expiring = &self.expiring;
         let handle = |location, known: Option<Arc<KeyedTable>>| {
             known.filter(|known| known.as_stream().is_some_and(|it| it.layout() == layout)).unwrap_or_else(|| {
                 let stream = MutableStream::new(
@@ -157,7 +160,8 @@ impl Tables {
         if entry.holders == 0 {
             if erase {
                 entry.table.write(Rows::clear);
-                (entry.persist, entry.log_is_complete) = (false, false);
+                entry.persist = false;
+                entry.log_is_complete = false;
             }
             self.dirtied.notify_one();
         }

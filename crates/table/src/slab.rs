@@ -119,7 +119,8 @@ impl Slab {
         let (shape, values) = row.map_or((VACANT, Box::default()), |(shape, values)| (self.shapes.hold(shape), values));
         let cell = &mut self.cells[slot as usize];
         self.shapes.release(cell.shape);
-        (cell.shape, cell.values) = (shape, values);
+        cell.shape = shape;
+        cell.values = values;
         self.row_bytes += self.refund(slot);
     }
 

@@ -148,7 +148,8 @@ fn a_lookup_by_no_columns_gives_every_row() {
 #[test]
 fn an_index_keeps_its_order_and_goes_with_its_last_user() {
     let table = table_of("id", json!([{"id": 1, "s": "a"}, {"id": 2, "s": "b"}, {"id": 3, "s": "a"}]));
-    let (first, second) = (table.lookup(&names("s")), table.lookup(&names("s")));
+    let first = table.lookup(&names("s"));
+    let second = table.lookup(&names("s"));
     drop(first);
     table.insert_all(&rows(json!([{"id": 2, "s": "a"}, {"id": 1, "s": "a", "new": true}]))).unwrap();
     let expected = rows(json!([{"id": 1, "s": "a", "new": true}, {"id": 3, "s": "a"}, {"id": 2, "s": "a"}]));
@@ -313,9 +314,11 @@ fn a_table_agrees_with_a_map_across_commits_and_crashes() {
         let store = Store::in_memory();
         let (mut tables, mut table) = open(&store, "id");
         let mut by_site = table.lookup(&names("site"));
-        let (mut model, mut durable) = (BTreeMap::<Value, Row>::new(), BTreeMap::new());
+        let mut model = BTreeMap::<Value, Row>::new();
+        let mut durable = BTreeMap::new();
         for _ in 0..500 {
-            let (id, site) = (chance.i64(0..24), Value::Int(chance.i64(0..3)));
+            let id = chance.i64(0..24);
+            let site = Value::Int(chance.i64(0..3));
             let id = if chance.bool() { Value::Int(id) } else { Value::Float(id as f64) };
             let mut members = vec![("id", id.clone()), ("pad", "x".repeat(chance.usize(..3000)).into())];
             members.extend(

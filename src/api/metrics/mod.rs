@@ -84,7 +84,8 @@ fn add_lookups(engine: &Engine, page: &mut Exposition) {
     }
     for row in engine.tables().dictionaries().metrics() {
         let text = |column| row.get(column).and_then(Value::as_str).unwrap_or_default();
-        let (labels, is_down) = (&[("dictionary", text("name"))], matches!(text("status"), "down" | "broken"));
+        let labels = &[("dictionary", text("name"))];
+        let is_down = matches!(text("status"), "down" | "broken");
         page.add("brooklet_dictionary_down", "1 while its source fails.", labels, u8::from(is_down));
         for (column, name, help) in METRICS {
             row.get(column)

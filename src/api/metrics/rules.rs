@@ -6,10 +6,12 @@ use super::exposition::Exposition;
 use super::health::{self, RuleHealth};
 
 pub fn add(engine: &Engine, page: &mut Exposition) {
-    let (mut running, mut stopped) = (0, 0);
+    let mut running = 0;
+    let mut stopped = 0;
     for RuleHealth { id, is_running, has_failed, failed_rows, metrics_snapshot } in health::rule_health(engine) {
         *(if is_running { &mut running } else { &mut stopped }) += 1;
-        let (rule, status) = (&[("rule", id.as_str())], i8::from(is_running) - i8::from(has_failed));
+        let rule = &[("rule", id.as_str())];
+        let status = i8::from(is_running) - i8::from(has_failed);
         page.add("kuiper_rule_status", "1 running, 0 stopped, -1 stopped by an error.", rule, status);
         page.add("brooklet_rule_errors_total", "Rows that failed.", rule, failed_rows);
         let Some(metrics_snapshot) = metrics_snapshot else { continue };
@@ -27,7 +29,9 @@ pub fn add(engine: &Engine, page: &mut Exposition) {
 }
 
 fn add_node(page: &mut Exposition, rule: &str, (node, instance): (&Node, usize), metrics_snapshot: &MetricsSnapshot) {
-    let (role, counts, instance) = (node.role.name(), &node.counts, instance.to_string());
+    let role = node.role.name();
+    let counts = &node.counts;
+    let instance = instance.to_string();
     let labels = &[("rule", rule), ("type", role), ("op", &node.name), ("op_instance", &instance)];
     let common = [
         ("records_in_total", "Rows that came in.", counts.records_in),
@@ -67,7 +71,8 @@ fn add_overall(page: &mut Exposition, rule: &str, metrics_snapshot: &MetricsSnap
         page.add("brooklet_rule_dropped_rows_total", "Rows that were dropped unprocessed.", labels, rows);
     }
     if let Some(time) = metrics_snapshot.last_result {
-        let (name, help) = ("brooklet_rule_last_result_timestamp_seconds", "When a row last reached the sinks.");
+        let name = "brooklet_rule_last_result_timestamp_seconds";
+        let help = "When a row last reached the sinks.";
         page.add(name, help, &[("rule", rule)], time as f64 / 1000.0);
     }
 }

@@ -52,7 +52,8 @@ pub fn call_of(route: &Route) -> String {
 async fn every_route_refuses_whoever_its_access_leaves_out() {
     let server = Guarded::start().await;
     for route in routes().table {
-        let (call, mut refusals) = (call_of(&route), Vec::new());
+        let call = call_of(&route);
+        let mut refusals = Vec::new();
         for token in ["", "brk_wrong", &server.device, &server.reader, &server.admin] {
             refusals.push(Some(server.status(token, &call).await).filter(|status| matches!(status, 401 | 403)));
         }
@@ -122,7 +123,8 @@ async fn a_read_only_token_runs_queries_but_changes_nothing_and_sees_no_secret()
 
 #[tokio::test(start_paused = true)]
 async fn the_openapi_document_has_every_route_once() {
-    let (document, table) = (Gateway::start().await.get("/openapi.json").await, routes().table);
+    let document = Gateway::start().await.get("/openapi.json").await;
+    let table = routes().table;
     let mut ids = std::collections::BTreeSet::new();
     for route in &table {
         let operation = &document["paths"][route.path.replace('*', "")][route.method.as_str().to_lowercase()];

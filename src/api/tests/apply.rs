@@ -24,7 +24,8 @@ async fn apply(gateway: &Gateway, submission: Json) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn only_what_differs_is_touched() {
-    let (gateway, copy) = (Gateway::start().await, rule("SELECT * FROM s"));
+    let gateway = Gateway::start().await;
+    let copy = rule("SELECT * FROM s");
     let all = |flags| submission(&[STREAM, TABLE, ROWS], &copy, flags);
     let first = ["create stream s", "create table sites", "create rule r", "insert table sites"];
     assert_eq!(apply(&gateway, all(json!({"dryRun": true}))).await, first);
@@ -55,7 +56,8 @@ async fn a_changed_secret_is_applied_but_not_shown() {
 
 #[tokio::test(start_paused = true)]
 async fn one_fault_changes_nothing() {
-    let (gateway, copy) = (Gateway::start().await, rule("SELECT * FROM s"));
+    let gateway = Gateway::start().await;
+    let copy = rule("SELECT * FROM s");
     for (sql, rules, cause) in [
         (&[STREAM, TABLE][..], rule("SELECT * FROM missing"), "a.json:1: rule `r`"),
         (&[STREAM, TABLE, "INSERT INTO sites (name) VALUES ('keyless')"], copy.clone(), "b.sql:3"),
@@ -78,8 +80,8 @@ async fn one_fault_changes_nothing() {
 async fn rows_are_deleted_only_when_that_is_asked_for() {
     let gateway = Gateway::start().await;
     apply(&gateway, submission(&[STREAM, TABLE, ROWS], &rule("SELECT * FROM s"), json!({}))).await;
-    let (rekeyed, volatile) =
-        (TABLE.replace("KEY=\"id\"", "KEY=\"name\""), TABLE.replace(");", ", PERSIST=\"false\");"));
+    let rekeyed = TABLE.replace("KEY=\"id\"", "KEY=\"name\"");
+    let volatile = TABLE.replace(");", ", PERSIST=\"false\");");
     for sql in [&[STREAM][..], &[STREAM, &rekeyed], &[STREAM, &volatile]] {
         let refusal = gateway.refusal("POST /apply", submission(sql, "[]", json!({"prune": true}))).await;
         assert!(refusal.contains("delete the rows of `sites` (1)"), "{refusal}");

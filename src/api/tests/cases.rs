@@ -52,7 +52,8 @@ async fn run(case: &Json, restarts: Restarts) -> Json {
     }
     pass(2 * PAUSE).await;
 
-    let (mut seen, mut inputs) = (Map::new(), Vec::new());
+    let mut seen = Map::new();
+    let mut inputs = Vec::new();
     let mut record = |key: &str, item| seen.entry(key).or_insert(json!([])).as_array_mut().unwrap().push(item);
     let input = case.get("input").map(|rows| json!({"publish": "plant/in", "json": rows}));
     for step in input.into_iter().chain(list(&case["steps"])) {
@@ -68,7 +69,8 @@ async fn run(case: &Json, restarts: Restarts) -> Json {
             inputs.push(topic.to_owned());
         } else if let Some(call) = step["http"].as_str() {
             let answer = gateway.http(call, step["body"].clone()).await;
-            let (status, body) = (answer.status, answer.json());
+            let status = answer.status;
+            let body = answer.json();
             let kept = |keys: &[Json]| {
                 keys.iter().flat_map(Json::as_str).map(|key| (key, body[key].clone())).collect::<Json>()
             };
@@ -117,7 +119,8 @@ fn same(want: &Json, got: &Json, any_order: bool) -> bool {
             want.len() == got.len() && want.iter().all(matched)
         }
         (Json::Number(want), Json::Number(got)) if want.is_f64() || got.is_f64() => {
-            let (want, got) = (want.as_f64().unwrap(), got.as_f64().unwrap());
+            let want = want.as_f64().unwrap();
+            let got = got.as_f64().unwrap();
             (want - got).abs() <= (1e-9 * want.abs().max(got.abs())).max(1e-12)
         }
         _ => want == got,

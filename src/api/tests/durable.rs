@@ -38,7 +38,8 @@ async fn select(gateway: &Gateway, sql: &str) -> Json {
 async fn file_stream(gateway: &Gateway, rows: i64, mut props: Json) {
     let lines: String = numbered(0..rows).iter().map(|row| format!("{row}\n")).collect();
     std::fs::write(gateway.path("rows"), lines).unwrap();
-    (props["fileType"], props["path"]) = (json!("lines"), json!(gateway.path("")));
+    props["fileType"] = json!("lines");
+    props["path"] = json!(gateway.path(""));
     gateway.ok("PUT /metadata/sources/file/confKeys/lines", props).await;
     gateway.sql(r#"CREATE STREAM disk () WITH (TYPE="file", DATASOURCE="rows", CONF_KEY="lines")"#).await;
 }
@@ -46,7 +47,8 @@ async fn file_stream(gateway: &Gateway, rows: i64, mut props: Json) {
 /// A file sink that fails until [`mend`] is called.
 fn blocked(gateway: &Gateway, mut props: Json) -> Json {
     std::fs::write(gateway.path("out"), "in the way").unwrap();
-    (props["path"], props["sendSingle"]) = (json!("out/rows"), json!(true));
+    props["path"] = json!("out/rows");
+    props["sendSingle"] = json!(true);
     json!({"file": props})
 }
 
@@ -262,7 +264,8 @@ async fn an_open_window_goes_on_under_a_new_threshold_and_projection() {
 #[tokio::test(start_paused = true)]
 async fn a_join_keeps_its_rows_when_the_query_reads_fewer_of_their_columns() {
     for encoding in ["cpu_friendly", "compact"] {
-        let (gateway, options) = (gateway().await, json!({"qos": 1, "joinRowEncoding": encoding}));
+        let gateway = gateway().await;
+        let options = json!({"qos": 1, "joinRowEncoding": encoding});
         let join = |items: &str| format!("SELECT {items} FROM demo JOIN mid ON demo.k = mid.k WITHIN 30s");
         edit(&gateway, &join("demo.a, demo.b, demo.c"), json!([mqtt("out")]), &options).await;
         gateway.sql("INSERT INTO demo (a, b, c, k) VALUES (1, 2, 3, 7)").await;
@@ -277,7 +280,8 @@ async fn a_join_keeps_its_rows_when_the_query_reads_fewer_of_their_columns() {
 async fn undelivered_output_and_state_outlast_a_new_action_and_changes_of_qos() {
     let mut gateway = gateway().await;
     gateway.sql(r#"CREATE STREAM outside () WITH (DATASOURCE="in")"#).await;
-    let (sql, sink) = ("SELECT acc_count(outside.n) AS n FROM outside", blocked(&gateway, json!({})));
+    let sql = "SELECT acc_count(outside.n) AS n FROM outside";
+    let sink = blocked(&gateway, json!({}));
     for (actions, qos) in [(json!([sink]), 0), (json!([{"nop": {}}, sink]), 1), (json!([sink]), 0)] {
         edit(&gateway, sql, actions, &json!({"qos": qos})).await;
         gateway.publish("in", numbered(0..5)).await;

@@ -21,7 +21,8 @@ async fn gateway() -> Gateway {
 
 #[tokio::test(start_paused = true)]
 async fn an_error_has_its_stage_and_its_row() {
-    let (gateway, row) = (gateway().await, json!({"id": 1, "n": "x"}));
+    let gateway = gateway().await;
+    let row = json!({"id": 1, "n": "x"});
     let joined = json!({"id": 1, "n": "x", "site": "north"});
     let cases = [
         ("SELECT n FROM typed", mqtt("out"), "preprocessor", &row),
@@ -45,7 +46,8 @@ async fn an_error_has_its_stage_and_its_row() {
 
 #[tokio::test(start_paused = true)]
 async fn a_payload_that_does_not_decode_is_kept_whole_only_on_the_topic() {
-    let (gateway, payload) = (gateway().await, "x".repeat(5000));
+    let gateway = gateway().await;
+    let payload = "x".repeat(5000);
     gateway.rule("r", "SELECT * FROM demo", mqtt("out"), json!({"deadLetter": "dead/{{.stage}}"})).await;
     gateway.send("in/7", &[payload.clone(), r#"{"n": 1}"#.into()], false).await;
     settle().await;

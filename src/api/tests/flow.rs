@@ -34,7 +34,8 @@ async fn an_indexed_rule_gives_what_an_unindexed_one_does() {
     let literals = ["1", "2", "2.5", "3.0", "9007199254740993", "'1'", "'a'", "'b'", "''", "true", "false"];
     for (index, literal) in literals.iter().enumerate() {
         for (kind, test) in [("indexed", format!("k = {literal}")), ("plain", format!("k = {literal} OR n < 0"))] {
-            let (id, options) = (format!("{kind}{index}"), json!({"sendError": true}));
+            let id = format!("{kind}{index}");
+            let options = json!({"sendError": true});
             gateway.rule(&id, &format!("SELECT n FROM demo WHERE {test}"), mqtt(&id), options).await;
         }
     }
@@ -206,7 +207,8 @@ async fn at_its_quota_a_rule_of_qos_0_sheds_its_oldest_and_says_so() {
     gateway.send("in", &bulky(0..6000), false).await;
     settle().await;
     assert_eq!(gateway.take("alarm").len(), 6000);
-    let (status, written) = (gateway.status("archive").await, clear_the_way(&gateway).await);
+    let status = gateway.status("archive").await;
+    let written = clear_the_way(&gateway).await;
     assert!(status["sink_file_0_0_last_exception"].as_str().unwrap().contains("limits.outbox_bytes"));
     assert_eq!(status["sink_file_0_0_dropped_total"], 6000 - written.len());
     assert!(written.is_sorted() && written.last() == Some(&5999));

@@ -92,7 +92,8 @@ async fn boot(
 
 fn watched_broker(settings: &Settings, store: &Store, seen: &Seen) -> (Broker, JoinSet<()>) {
     let broker = Broker::open(BrokerConfig::default(), &settings.limits, store, settings.clock).unwrap();
-    let (everything, record) = (broker.subscribe(&[TopicFilter::parse("#").unwrap()]), seen.clone());
+    let everything = broker.subscribe(&[TopicFilter::parse("#").unwrap()]);
+    let record = seen.clone();
     let listening = JoinSet::from_iter([async move {
         let mut messages = Messages::default();
         while everything.recv(&mut messages).await {
@@ -108,9 +109,12 @@ impl Gateway {
     }
 
     pub async fn with_limits(limits: Limits) -> Self {
-        let (home, disk, seen) = (tempfile::tempdir().unwrap(), SimulatedDisk::default(), Seen::default());
+        let home = tempfile::tempdir().unwrap();
+        let disk = SimulatedDisk::default();
+        let seen = Seen::default();
         let store = Store::on(&disk);
-        let (clock, data) = (Clock::virtual_from(START), home.path().to_owned());
+        let clock = Clock::virtual_from(START);
+        let data = home.path().to_owned();
         let settings = Settings {
             assignment: Default::default(),
             limits,

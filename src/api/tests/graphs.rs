@@ -74,7 +74,8 @@ async fn row_nodes_run_in_their_own_order() {
 
 #[tokio::test(start_paused = true)]
 async fn a_filter_counts_before_or_after_the_window_as_it_stands() {
-    let (odd, rows) = (expr("filter", "n % 2 = 1"), Json::from(numbered(0..4)));
+    let odd = expr("filter", "n % 2 = 1");
+    let rows = Json::from(numbered(0..4));
     assert_eq!(output(&[odd.clone(), every(2)], rows.clone()).await, json!([[{"n": 1}, {"n": 3}]]));
     assert_eq!(output(&[every(2), odd], rows).await, json!([[{"n": 1}], [{"n": 3}]]));
 }
@@ -210,7 +211,8 @@ async fn an_edit_after_the_window_keeps_its_rows_and_one_before_does_not() {
 
 #[tokio::test(start_paused = true)]
 async fn what_cannot_be_planned_is_refused_with_its_node() {
-    let (gateway, keep) = (Gateway::start().await, expr("filter", "true"));
+    let gateway = Gateway::start().await;
+    let keep = expr("filter", "true");
     let three = json!({"s": source("in"), "f": keep, "out": sink("out")});
     let far = json!({"s": {"type": "source", "nodeType": "edgex"}, "out": sink("out")});
     let mut both = line(&[]);

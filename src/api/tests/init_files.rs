@@ -36,7 +36,8 @@ async fn ids(gateway: &Gateway) -> Vec<Json> {
 #[tokio::test(start_paused = true)]
 async fn it_is_imported_once_for_each_change_and_owns_nothing() {
     for place in ["init.json", "rules/init.json"] {
-        let (mut gateway, all) = (Gateway::start().await, rule("SELECT * FROM demo"));
+        let mut gateway = Gateway::start().await;
+        let all = rule("SELECT * FROM demo");
         let path = gateway.path(place);
         std::fs::create_dir_all(gateway.path("rules")).unwrap();
         std::fs::write(&path, ruleset(DEMO, &[("a", all.clone()), ("b", all.clone())])).unwrap();
@@ -67,7 +68,8 @@ async fn a_bad_item_is_skipped_and_named() {
 
 #[tokio::test(start_paused = true)]
 async fn it_and_the_rule_files_may_need_each_other() {
-    let (gateway, mut filed) = (Gateway::start().await, rule("SELECT * FROM demo"));
+    let gateway = Gateway::start().await;
+    let mut filed = rule("SELECT * FROM demo");
     filed["id"] = "filed".into();
     let init = ruleset(DEMO, &[("first", rule("SELECT * FROM other"))]);
     let files = [("init.json", &*init), ("a.json", &filed.to_string()), ("b.sql", &DEMO.replace("demo", "other"))];
@@ -126,7 +128,8 @@ async fn brokers_and_client_ids_have_several_spellings() {
 
 #[tokio::test(start_paused = true)]
 async fn a_script_polls_then_puts_bodies_with_unrelated_keys() {
-    let (gateway, mut rule) = (Gateway::start().await, rule("SELECT n FROM demo"));
+    let gateway = Gateway::start().await;
+    let mut rule = rule("SELECT n FROM demo");
     assert!(gateway.get("/").await["version"].is_string());
     assert_eq!(gateway.get("/streams").await, json!([]));
     gateway.ok("POST /streams", json!({"sql": DEMO, "name": "demo"})).await;

@@ -128,7 +128,8 @@ async fn a_link_always_has_a_target_that_its_rules_can_use() {
 
 #[tokio::test(start_paused = true)]
 async fn a_ruleset_carries_links_whatever_their_names() {
-    let (old, new) = (Gateway::start().await, Gateway::start().await);
+    let old = Gateway::start().await;
+    let new = Gateway::start().await;
     old.sql(&format!("{DEMO}; {TABLES} CREATE LINK reference TO v2")).await;
     old.rule("join", JOIN, mqtt("out"), json!({})).await;
     let ruleset = old.ok("POST /ruleset/export", json!(null)).await;

@@ -14,7 +14,8 @@ async fn scrape(gateway: &Gateway) -> BTreeMap<String, f64> {
     let answer = gateway.http("GET /metrics", Json::Null).await;
     assert_eq!(answer.headers["content-type"], "text/plain; version=0.0.4; charset=utf-8");
     let sample = Regex::new(r#"^(([a-z_]+)(\{([a-z_]+="([^"\\]|\\[\\"n])*",?)+\})?) (\S+)$"#).unwrap();
-    let (mut series, mut families) = (BTreeMap::new(), Vec::new());
+    let mut series = BTreeMap::new();
+    let mut families = Vec::new();
     for line in answer.text.lines().filter(|line| !line.starts_with("# HELP ")) {
         if let Some((family, _)) = line.strip_prefix("# TYPE ").and_then(|rest| rest.split_once(' ')) {
             assert!(!families.contains(&family), "{line}");

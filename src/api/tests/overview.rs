@@ -45,7 +45,8 @@ async fn writers_point_at_whatever_reads_their_topics() {
 async fn every_file_that_the_console_names_is_served() {
     let gateway = Gateway::start().await;
     let names = regex::Regex::new(r#""(?:\./)?(\w+\.(?:js|css|svg))""#).unwrap();
-    let (mut wanted, mut next) = (indexmap::IndexSet::from([String::new()]), 0);
+    let mut wanted = indexmap::IndexSet::from([String::new()]);
+    let mut next = 0;
     while let Some(name) = wanted.get_index(next) {
         let answer = gateway.http(&format!("GET /ui/{name}"), Json::Null).await;
         assert_eq!(answer.status, 200, "{name}");

@@ -107,8 +107,10 @@ async fn the_status_and_the_topology_name_the_same_nodes() {
         .await;
     assert_eq!(gateway.sql("INSERT INTO demo (n) VALUES (1), (2), (3)").await, json!({"changed": 3}));
     settle().await;
-    let (status, topology) = (gateway.status("r").await, gateway.get("/rules/r/topo").await);
-    let (mut node, mut transcript) = (&topology["sources"][0], String::new());
+    let status = gateway.status("r").await;
+    let topology = gateway.get("/rules/r/topo").await;
+    let mut node = &topology["sources"][0];
+    let mut transcript = String::new();
     while let Some(name) = node.as_str() {
         let count = |side| &status[format!("{name}_0_records_{side}_total")];
         transcript += &format!("{name} {} {}\n", count("in"), count("out"));
@@ -142,7 +144,8 @@ async fn a_table_keeps_its_rows_until_it_is_dropped() {
 
 #[tokio::test(start_paused = true)]
 async fn an_exported_ruleset_imports_whole_and_a_bad_item_is_named() {
-    let (old, new) = (Gateway::start().await, Gateway::start().await);
+    let old = Gateway::start().await;
+    let new = Gateway::start().await;
     old.sql(&format!(r#"CREATE STREAM demo () WITH (DATASOURCE="in"); {DEVICES}"#)).await;
     old.rule("off", "SELECT * FROM demo", mqtt("out"), Json::Null).await;
     old.post("/rules/off/stop").await;

@@ -56,7 +56,8 @@ async fn files_load_in_any_order_and_own_what_they_declare() {
 async fn a_broken_file_is_named_with_its_line_and_its_last_good_version_runs_on() {
     let mut gateway = Gateway::start().await;
     save(&gateway, &[("relay.json", &relay(2)), ("streams.sql", STREAMS)]).await;
-    let (good, mut transcript) = (relay(2), String::new());
+    let good = relay(2);
+    let mut transcript = String::new();
     let edits = [
         ("relay.json", "[\n  {\"id\": \"relay\",\n  \"sql\" 1}]".to_owned(), good.as_str()),
         ("relay.json", format!("[{},\n{}]", relay(9), relay(0).replace("relay", "two").replace("demo", "dmeo")), &good),

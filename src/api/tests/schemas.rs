@@ -8,7 +8,8 @@ fn reading(fields: &str) -> Json {
 
 #[tokio::test(start_paused = true)]
 async fn a_schema_is_stored_replaced_and_dropped() {
-    let (mut gateway, first) = (Gateway::start().await, reading("int32 id = 1;"));
+    let mut gateway = Gateway::start().await;
+    let first = reading("int32 id = 1;");
     let created = gateway.http("POST /schemas/protobuf", first.clone()).await;
     assert_eq!((created.status, created.text.as_str()), (201, "protobuf schema plant is created"));
     std::fs::write(gateway.path("line.proto"), r#"import "plant.proto"; message Line { repeated Reading all = 1; }"#)
@@ -94,7 +95,8 @@ async fn a_bundle_carries_the_schemas_that_its_rules_need() {
     let bundle = gateway.ok("POST /data/export", json!(["unpack"])).await;
     assert_eq!(Vec::from_iter(bundle["Schema"].as_object().unwrap().keys()), ["protobuf_line", "protobuf_plant"]);
 
-    let (other, mut broken) = (Gateway::start().await, bundle.clone());
+    let other = Gateway::start().await;
+    let mut broken = bundle.clone();
     other.ok("PUT /schemas/protobuf/earlier", json!({"content": "message A {}"})).await;
     broken["rules"]["bad"] = r#"{"sql": "SELECT", "actions": [{"nop": {}}]}"#.into();
     assert_eq!(other.http("POST /data/import", json!({"content": broken.to_string()})).await.status, 400);

@@ -86,7 +86,8 @@ async fn a_fault_anywhere_leaves_the_table_as_it_was() {
     ];
     for table in TABLES {
         gateway.import(table, "id,most\nold,1\nother,1").await;
-        let (before, mut refusals) = (gateway.rows(table).await, String::new());
+        let before = gateway.rows(table).await;
+        let mut refusals = String::new();
         for file in files {
             let refusal = gateway.import(&format!("{table}?replace=true"), file).await;
             refusals += refusal.as_str().unwrap().strip_prefix("nothing was imported: ").unwrap();

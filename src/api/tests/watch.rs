@@ -65,7 +65,8 @@ async fn topics_are_listed_whether_or_not_a_stream_reads_them() {
     gateway.publish("plnat/b", numbered(0..1)).await;
     let entry =
         |kind, topic, messages, time| json!({"kind": kind, "topic": topic, "messages": messages, "lastSeen": time});
-    let (clean, mistyped) = (entry("memory", "clean", 3, START), entry("mqtt", "plnat/b", 1, START + 5000));
+    let clean = entry("memory", "clean", 3, START);
+    let mistyped = entry("mqtt", "plnat/b", 1, START + 5000);
     let all = json!({"topics": [clean, entry("mqtt", "plant/a", 3, START), mistyped], "unlisted": 0});
     assert_eq!(gateway.get("/topics").await, all);
     assert_eq!(gateway.get("/topics?kind=memory").await["topics"], json!([clean]));
@@ -76,8 +77,8 @@ async fn topics_are_listed_whether_or_not_a_stream_reads_them() {
 #[tokio::test(start_paused = true)]
 async fn a_watcher_sees_both_kinds_and_any_payload() {
     let gateway = gateway().await;
-    let (mut all, mut rows) =
-        (Watcher::topics(&gateway, "filter=%23").await, Watcher::topics(&gateway, "filter=%23&kind=memory").await);
+    let mut all = Watcher::topics(&gateway, "filter=%23").await;
+    let mut rows = Watcher::topics(&gateway, "filter=%23&kind=memory").await;
     gateway.send("plant/a", &["{\r\n  \"n\": 1\r\n}".to_owned()], false).await;
     settle().await;
     gateway.send("other", &["on\n\nevent: end".to_owned()], false).await;
@@ -119,8 +120,8 @@ async fn one_who_does_not_read_holds_up_no_rule_and_is_told_how_much_is_missing(
 async fn watchers_are_bounded_and_end_with_the_server() {
     let gateway = Gateway::with_limits(Limits { watchers: 2, ..Limits::default() }).await;
     gateway.sql("CREATE STREAM s ()").await;
-    let (mut topics, query) =
-        (Watcher::topics(&gateway, "filter=a").await, Watcher::query(&gateway, "SELECT * FROM s").await);
+    let mut topics = Watcher::topics(&gateway, "filter=a").await;
+    let query = Watcher::query(&gateway, "SELECT * FROM s").await;
     let refused = gateway.http("GET /topics/watch?filter=a", Json::Null).await;
     assert!(refused.status == 429 && refused.text.contains("limits.watchers"));
     drop(query);

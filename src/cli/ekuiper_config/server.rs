@@ -131,7 +131,8 @@ impl Choices {
     }
 
     fn take_section(&mut self, name: &str) -> Members {
-        let (prefix, mut section) = (format!("{name}."), Members::new());
+        let prefix = format!("{name}.");
+        let mut section = Members::new();
         for (path, value) in self.0.extract_if(.., |path, _| path.starts_with(&prefix)) {
             match path[prefix.len()..].split_once('.') {
                 Some((outer, inner)) => {
@@ -151,7 +152,8 @@ fn is_not_shipped(path: &str, value: &Json) -> bool {
 
 impl EkuiperConfig {
     pub(super) fn read_server(&mut self, file: &Path, variables: &Variables) -> Result<(), String> {
-        let (mut choices, mut set) = (Choices::default(), Members::new());
+        let mut choices = Choices::default();
+        let mut set = Members::new();
         choices.add("", read_file(file, variables)?, is_not_shipped);
         overlay(&mut set, "kuiper", variables)?;
         // Listening on every address is asked for only by a variable.
@@ -182,7 +184,8 @@ impl EkuiperConfig {
         for (theirs, ours) in TLS_FILES {
             self.settings.extend(choices.take::<String>(theirs)?.map(|path| ((*ours).to_owned(), path.into())));
         }
-        (self.presets.options, self.presets.sink) = (choices.take_section("rule"), choices.take_section("sink"));
+        self.presets.options = choices.take_section("rule");
+        self.presets.sink = choices.take_section("sink");
         self.presets.keyed_state = choices.take_keyed_state()?;
 
         for (path, why) in WITHOUT_EFFECT {

@@ -39,7 +39,8 @@ pub fn run(&Arguments { ref folder, diff, prune, delete_rows, ref remote }: &Arg
         output::line(summary(change))?;
         if diff && (change.before.is_some() || change.after.is_some()) {
             let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().map(|text| format!("{text}\n")));
-            let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
+            let before = before.unwrap_or_default();
+            let after = after.unwrap_or_default();
             output::line(TextDiff::from_lines(&before, &after).unified_diff())?;
         }
     }

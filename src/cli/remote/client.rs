@@ -329,7 +329,8 @@ impl Reply {
     /// `None` at the end.
     fn next_piece(&mut self) -> io::Result<Option<Bytes>> {
         let broken = |cause| io::Error::other(format!("the reply of {} broke off: {cause}", self.client.url));
-        let (request_timeout, next) = (self.client.request_timeout, self.pieces.next());
+        let request_timeout = self.client.request_timeout;
+        let next = self.pieces.next();
         match self.client.wait(async { timeout(request_timeout, next).await })? {
             Ok(piece) => piece.transpose().map_err(|error| broken(innermost(&error))),
             Err(_) => Err(broken(format!("nothing came for {} s", self.client.request_timeout.as_secs()))),

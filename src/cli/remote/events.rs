@@ -68,7 +68,8 @@ impl Events {
 
     /// The name, which a row lacks, and the data.
     fn next_event(&mut self) -> Result<(String, String), Failure> {
-        let (mut name, mut line) = (String::new(), String::new());
+        let mut name = String::new();
+        let mut line = String::new();
         loop {
             line.clear();
             self.reply.read_line(&mut line)?;

@@ -92,7 +92,8 @@ fn is_complete(text: &str) -> bool {
 
 impl Session<'_> {
     fn prompt(&self, terminator: Terminator) -> Result<(), Failure> {
-        let (mut editor, mut text) = (DefaultEditor::new()?, String::new());
+        let mut editor = DefaultEditor::new()?;
+        let mut text = String::new();
         self.client.get("/")?;
         if terminator == Terminator::Semicolon {
             output::note("End each statement with a semicolon. Ctrl-C stops a query, and Ctrl-D leaves.");
@@ -167,7 +168,8 @@ impl Session<'_> {
             let mut table = Rolling::new(&events.columns);
             events.each(*count, |row| table.print(row))
         } else {
-            let (columns, mut rows) = (events.columns.clone(), Vec::<Members>::new());
+            let columns = events.columns.clone();
+            let mut rows = Vec::<Members>::new();
             events.each(*count, |row| Ok(serde_json::from_str(row).map(|row| rows.push(row))?))?;
             print_table(&columns, rows)
         }

@@ -131,14 +131,17 @@ pub fn tail(Tail { filter, count, kind, remote }: &Tail) -> Result<(), Failure> 
         }
         let Message { kind, topic, time, payload, text, base64, deleted } = serde_json::from_str(json)?;
         let shown = payload.map(|json| json.get().to_owned()).or(text).or(base64.map(|it| format!("(base64) {it}")));
-        let (shown, deleted) = (shown.as_deref().unwrap_or("null"), if deleted { "(deleted) " } else { "" });
+        let shown = shown.as_deref().unwrap_or("null");
+        let deleted = if deleted { "(deleted) " } else { "" };
         let time = jiff::Timestamp::from_millisecond(time)?.to_zoned_datetime(zone.clone()).strftime("%H:%M:%S%.3f");
         output::line(format!("{time}  {kind:6}  {}  {deleted}{}", harmless(&topic), harmless(shown)))
     })
 }
 
 pub fn publish(Publish { topic, message, file, qos, retain, kind, remote }: &Publish) -> Result<(), Failure> {
-    let (client, mut published, mut last) = (remote.client()?, 0, Json::Null);
+    let client = remote.client()?;
+    let mut published = 0;
+    let mut last = Json::Null;
     let mut send = |payloads: Vec<Vec<u8>>| -> Result<(), Failure> {
         let encoded: Vec<_> = payloads.iter().map(|payload| BASE64_STANDARD.encode(payload)).collect();
         let body = json!({
@@ -148,7 +151,8 @@ pub fn publish(Publish { topic, message, file, qos, retain, kind, remote }: &Pub
             let cause = failure.to_string().replace("say which `kind`", "give `--memory` or `--mqtt`");
             if published == 0 { cause } else { format!("after {}: {cause}", counted(published, "message")) }
         })?;
-        (last, published) = (reply.json()?, published + payloads.len());
+        last = reply.json()?;
+        published += payloads.len();
         Ok(())
     };
     match (message, file) {
@@ -172,7 +176,8 @@ pub fn publish(Publish { topic, message, file, qos, retain, kind, remote }: &Pub
     }
     let streams: Vec<_> = last["streams"].as_array().into_iter().flatten().map(cell).collect();
     let readers = if streams.is_empty() { "no stream".to_owned() } else { streams.join(", ") };
-    let (messages, kind) = (counted(published, "message"), cell(&last["kind"]));
+    let messages = counted(published, "message");
+    let kind = cell(&last["kind"]);
     output::line(format!("published {messages} on the {kind} topic {topic}, read by {readers}"))
 }
 
@@ -183,7 +188,9 @@ fn max_payload_length() -> u64 {
 
 /// Sends each line that is not blank, without waiting for more. It sends at least once.
 fn send_lines(input: impl Read, send: &mut impl FnMut(Vec<Vec<u8>>) -> Result<(), Failure>) -> Result<(), Failure> {
-    let (mut input, mut lines, mut has_sent) = (BufReader::with_capacity(REQUEST_BYTES, input), Vec::new(), false);
+    let mut input = BufReader::with_capacity(REQUEST_BYTES, input);
+    let mut lines = Vec::new();
+    let mut has_sent = false;
     loop {
         let mut line = Vec::new();
         if input.by_ref().take(max_payload_length()).read_until(b'\n', &mut line)? == 0 {

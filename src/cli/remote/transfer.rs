@@ -72,7 +72,8 @@ pub fn import(arguments: &Import) -> Result<(), Failure> {
     let parameters = saved.settings(file).chain(replace.then_some(("replace", "true")));
     let query: Vec<_> = parameters.map(|(name, value)| format!("{name}={}", escaped(value))).collect();
 
-    let (client, bar) = (remote.client()?, progress(size, "{bytes}/{total_bytes}")?.with_message("sending"));
+    let client = remote.client()?;
+    let bar = progress(size, "{bytes}/{total_bytes}")?.with_message("sending");
     let call = format!("POST /tables/{}/import?{}", escaped(table), query.join("&"));
     let reply = client.call(&call, upload(source, bar.clone()));
     bar.finish_and_clear();
@@ -120,7 +121,8 @@ pub fn export(Export { table, file, format, remote }: &Export) -> Result<(), Fai
         let mut reply = BufReader::with_capacity(PIECE_BYTES, reply);
         while let piece @ [_, ..] = reply.fill_buf()? {
             write(piece)?;
-            let (size, lines) = (piece.len(), memchr::memchr_iter(b'\n', piece).count() as u64);
+            let size = piece.len();
+            let lines = memchr::memchr_iter(b'\n', piece).count() as u64;
             bar.set_position((bar.position() + lines).min(bar.length().unwrap_or(u64::MAX)));
             reply.consume(size);
         }

@@ -43,7 +43,8 @@ impl Rest {
         if let Some((first, second)) = credentials.twins() {
             return Err(format!("`api_tokens.{first}` and `api_tokens.{second}` are the same token; keep one").into());
         }
-        let (address, tls) = (socket_address(&config.http, "http")?, config.http_tls.load("http_tls")?);
+        let address = socket_address(&config.http, "http")?;
+        let tls = config.http_tls.load("http_tls")?;
         let policy = ListenerPolicy { listener: Listener::Http, config, asks: credentials.are_asked_for() };
         policy.check(address, tls.is_some(), false)?;
         let push = Some(push_listener(config, &credentials)?);
@@ -91,7 +92,8 @@ fn guard(config: &Config, address: SocketAddr, credentials: Credentials) -> Guar
 
 /// It opens only for a rule that needs it, so a lack of credentials is that rule's failure and not the server's.
 fn push_listener(config: &Config, of_rest: &Credentials) -> Result<Listening, Failure> {
-    let (address, tls) = (socket_address(&config.push_listen, "push_listen")?, config.push_tls.load("push_tls")?);
+    let address = socket_address(&config.push_listen, "push_listen")?;
+    let tls = config.push_tls.load("push_tls")?;
     let credentials = match config.push_tls.client_ca {
         Some(_) => Credentials { needs_certificate: true, ..Credentials::default() },
         None if config.allow_anonymous.contains(&Listener::Push) => Credentials::default(),
@@ -111,7 +113,8 @@ fn jwt_keys(folder: &Path) -> Result<JwtKeys, String> {
     let mut keys = JwtKeys::default();
     for entry in std::fs::read_dir(folder).map_err(|error| failure(&error))? {
         let entry = entry.map_err(|error| failure(&error))?;
-        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        let path = entry.path();
+        let name = entry.file_name().to_string_lossy().into_owned();
         if !name.starts_with('.')
             && let Err(cause) = read_text(&path, MAX_KEY_FILE_BYTES).and_then(|pem| Ok(keys.add(name, &pem)?))
         {

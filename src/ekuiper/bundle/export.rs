@@ -96,7 +96,8 @@ pub fn export_bundle(engine: &Engine, secrets: Secrets) -> DataBundle {
 
 /// These rules, and what they read or name.
 pub fn export_rules(engine: &Engine, ids: &[String], secrets: Secrets) -> Result<DataBundle> {
-    let (mut needs, mut bundle) = (Needs::default(), export(&engine.catalog(), secrets));
+    let mut needs = Needs::default();
+    let mut bundle = export(&engine.catalog(), secrets);
     ids.iter().try_for_each(|id| needs.add_rule(engine.planner(), id))?;
     bundle.0.retain(|(part, name), _| match part {
         Part::Rules => ids.contains(name),

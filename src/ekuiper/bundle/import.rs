@@ -169,7 +169,9 @@ impl Import<'_> {
     }
 
     fn draft_schemas(&mut self, draft: &mut Draft) {
-        let (mut items, mut files, old) = (Vec::new(), Vec::new(), draft.schemas());
+        let mut items = Vec::new();
+        let mut files = Vec::new();
+        let old = draft.schemas();
         for (part, item, text) in self.bundle.items().filter(|(part, ..)| *part == Part::Schemas) {
             let request = serde_json::from_str::<SchemaRequest>(text).map_err(EngineError::invalid);
             match request.and_then(|request| request.resolve(self.planner)) {
@@ -190,7 +192,8 @@ impl Import<'_> {
 
     /// Returns those that it has put.
     fn draft_relations(&mut self, draft: &mut Draft) -> Vec<(Part, String)> {
-        let (mut relations, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut relations = Vec::new();
+        let mut seen = BTreeSet::new();
         for (part, name, text) in self.bundle.items().filter(|(part, ..)| part.is_relation()) {
             let old = self.catalog.find(name).map(|it| it.declaration.clone());
             if !seen.insert(name) {

@@ -127,7 +127,8 @@ impl DataBundle {
     }
 
     pub fn to_json(&self) -> Json {
-        let (mut outer, mut sets) = (Self::default(), BTreeMap::<_, Map<_, _>>::new());
+        let mut outer = Self::default();
+        let mut sets = BTreeMap::<_, Map<_, _>>::new();
         for (part, name, text) in self.items() {
             match name.split_once('.').filter(|_| matches!(part, Part::Config(_))) {
                 Some((connector, key)) => {

@@ -80,7 +80,8 @@ impl Replay {
             let mut relation =
                 Relation::implied(name, if is_whole { RelationKind::LookupTable } else { RelationKind::Stream });
             if let Some((column, pattern)) = time.clone() {
-                (relation.options.timestamp, relation.options.timestamp_format) = (Some(column), pattern);
+                relation.options.timestamp = Some(column);
+                relation.options.timestamp_format = pattern;
             }
             files.relations.push(Arc::new(relation));
         }
@@ -125,7 +126,8 @@ impl Replay {
             Stream { name, recording, inputs, has_ended: false }
         };
         let streams = streams.into_iter().map(stream).collect();
-        let (mut columns, mut warnings) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut warnings = Vec::new();
         if let Work::Rule(plan) = &mut work {
             columns.extend(plan.output_columns.iter().flatten().map(Text::to_string));
             // A recording is never idle, and there is no such option here.
@@ -146,7 +148,8 @@ impl Replay {
 
     /// Hands over the results and the failed rows as they come. Returns the warnings that only the rows could show.
     pub fn run(mut self, emit: &mut dyn FnMut(&Batch) -> Result<(), Failure>) -> Result<Vec<String>, Failure> {
-        let (now, mut out) = (self.now, Batch::default());
+        let now = self.now;
+        let mut out = Batch::default();
         let plan = match self.work {
             Work::Rule(ref mut plan) => plan,
             Work::Whole(query) => {
@@ -154,7 +157,8 @@ impl Replay {
                 return Ok([self.streams[0].recording.warnings(), self.survey.warnings()].concat());
             }
         };
-        let (pipeline, mut turn) = (&mut plan.pipeline, 0);
+        let pipeline = &mut plan.pipeline;
+        let mut turn = 0;
         loop {
             // The stream that is behind in time is read first, so that a join holds little.
             let count = self.streams.len();
@@ -207,7 +211,8 @@ fn run_whole(
     let never_waits = |_| Err(RowError::new("a file cannot be waited for"));
     while let Some(batch) = stream.recording.next_batch(now)? {
         survey.note(&stream.name, batch.events().map(|event| event.row));
-        let (mut rows, mut faults) = (Batch::default(), Batch::default());
+        let mut rows = Batch::default();
+        let mut faults = Batch::default();
         for entry in batch.entries() {
             match entry {
                 Entry::Row { event, .. } => rows.push(event),

@@ -71,7 +71,8 @@ impl<'a> Bench<'a> {
             Action::Table { name, .. } | Action::Send { to: Inlet::Stream(name), .. } => Some(name.into()),
             _ => None,
         });
-        let (manual_clock, given) = (ManualClock::new(start), given.collect::<BTreeSet<_>>());
+        let manual_clock = ManualClock::new(start);
+        let given = given.collect::<BTreeSet<_>>();
         let clock = Clock::Wound(manual_clock);
         let brokers = SimulatedBrokers::new(&site.broker, clock, site.limits);
         let mut connectors = site.connectors(DefaultBroker::Absent, clock).map_err(|error| failed(&error))?;
@@ -85,7 +86,8 @@ impl<'a> Bench<'a> {
             return Err(Unready::Rules(problems));
         }
 
-        let (inbox, feed) = (Inbox::new("the test", ["#".into()], MAX_ROWS), Arc::new(FanOut::default()));
+        let inbox = Inbox::new("the test", ["#".into()], MAX_ROWS);
+        let feed = Arc::new(FanOut::default());
         feed.attach(Reader { inbox: inbox.clone(), input: 0, policy: FullPolicy::DropOldest, equality: None }, None);
         gateway.engine.topics().add_fan_out(&TopicFilter::parse("#").map_err(|error| failed(&error))?, &feed);
         let decoding = Decoding::new("json", None, &Schema::default(), &mut Props::default(), &site.limits);
@@ -189,7 +191,8 @@ impl<'a> Bench<'a> {
 
     async fn feed(&mut self, name: &str, payload: &[u8]) -> Outcome {
         let relation = self.gateway.relation(name)?;
-        let (kind, topic) = (relation.options.source_type.as_str(), relation.options.datasource.as_str());
+        let kind = relation.options.source_type.as_str();
+        let topic = relation.options.datasource.as_str();
         if matches!(kind, "mqtt" | "memory") && (check_topic(topic).is_err() || topic.contains(',')) {
             return Err(format!("`{name}` reads `{topic}`, which is not one topic; use `send {kind} TOPIC`").into());
         }
@@ -222,7 +225,8 @@ impl<'a> Bench<'a> {
     }
 
     fn read_rows(&self, name: &str, file: &str) -> Outcome<Vec<Row>> {
-        let (relation, path) = (self.gateway.relation(name)?, self.folder.join(file));
+        let relation = self.gateway.relation(name)?;
+        let path = self.folder.join(file);
         Ok(read_table(&path, &relation.schema, self.gateway.engine.limits())?.0)
     }
 
@@ -250,7 +254,8 @@ impl<'a> Bench<'a> {
             self.by_rule.entry(sent.rule.to_string()).or_default().push(output(format!("{}{place}", sent.sink_type)));
             self.on_mqtt.extend((sent.sink_type == "mqtt").then(|| output(sent.destination.clone())));
         }
-        let (mut published, echoing) = (self.take_published(), self.echoing.take());
+        let mut published = self.take_published();
+        let echoing = self.echoing.take();
         published.retain(|(_, output)| Some(label_of(output)) != echoing.as_deref());
         published.sort_by(|a, b| (a.0, label_of(&a.1)).cmp(&(b.0, label_of(&b.1))));
         self.on_memory.extend(published.into_iter().map(|(_, output)| output));
@@ -258,7 +263,8 @@ impl<'a> Bench<'a> {
     }
 
     fn take_published(&self) -> Vec<(Timestamp, Output)> {
-        let (mut deliveries, mut published) = (VecDeque::new(), Vec::new());
+        let mut deliveries = VecDeque::new();
+        let mut published = Vec::new();
         while !self.inbox.is_empty() {
             self.inbox.take(&mut deliveries);
             for delivery in deliveries.drain(..) {
@@ -303,7 +309,8 @@ impl<'a> Bench<'a> {
 
     /// The rows that have failed since the last call, and the rules that have stopped or got stuck.
     pub fn take_errors(&mut self) -> Vec<Output> {
-        let (engine, mut errors) = (&self.gateway.engine, Vec::new());
+        let engine = &self.gateway.engine;
+        let mut errors = Vec::new();
         for (id, summary) in status::all_statuses(engine) {
             let (Ok(log), Ok(status)) = (status::rule_errors(engine, &id), status::rule_status(engine, &id)) else {
                 continue;

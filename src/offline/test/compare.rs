@@ -83,9 +83,11 @@ impl Line<'_> {
 pub fn describe(outputs: Vec<Output>, items: &[Item], is_ordered: bool) -> Vec<Line<'_>> {
     let has_label = outputs.first().is_some_and(|output| output.label.is_some());
     let mut unused: Vec<_> = items.iter().map(|item| Some(Meaning::read(&item.text, has_label))).collect();
-    let (mut lines, mut first_unused) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    let mut first_unused = 0;
     for output in outputs {
-        let (text, actual) = (output.line(), Meaning::of(output));
+        let text = output.line();
+        let actual = Meaning::of(output);
         first_unused += unused[first_unused..].iter().take_while(|it| it.is_none()).count();
         match (first_unused..items.len()).find(|&at| unused[at].as_ref().is_some_and(|it| it.admits(&actual))) {
             Some(at) => {

@@ -74,7 +74,8 @@ pub(super) fn read(path: &Path, limits: &Limits) -> Result<(String, Vec<Test>), 
 pub fn run_file(site: &Site, path: &Path, options: Options<'_>) -> Result<Vec<Report>, Vec<FileProblem>> {
     let problem = |line, message| vec![FileProblem::new(path.to_string_lossy().into(), line, message)];
     let (text, tests) = read(path, &site.limits).map_err(|problem| vec![problem])?;
-    let (mut revision, mut reports) = (Revision::of(&text), Vec::new());
+    let mut revision = Revision::of(&text);
+    let mut reports = Vec::new();
     for test in tests.iter().filter(|test| test.name.to_lowercase().contains(&options.filter.to_lowercase())) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         let runtime = runtime.map_err(|error| problem(None, format!("cannot start a runtime: {error}")))?;
@@ -106,7 +107,8 @@ async fn run(
     mut revision: Option<&mut Revision<'_>>,
 ) -> Result<Report, Unready> {
     let mut bench = Bench::set_up(site, folder, test).await?;
-    let (mut flaws, mut is_failed) = (Vec::new(), false);
+    let mut flaws = Vec::new();
+    let mut is_failed = false;
     for step in &test.steps {
         let outputs = match bench.take_step(step).await {
             Ok(outputs) => outputs,

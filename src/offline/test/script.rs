@@ -79,10 +79,14 @@ struct Block<'a> {
 
 pub fn parse(text: &str) -> Result<Vec<Test>, Flaw> {
     let mut preamble = Test { line: 0, name: String::new(), setting: Setting::default(), steps: Vec::new() };
-    let (mut tests, mut has_steps) = (Vec::<Test>::new(), false);
+    let mut tests = Vec::<Test>::new();
+    let mut has_steps = false;
     for block in blocks(text)? {
-        let (line, (verb, rest)) = (block.line, block.head.split_once(char::is_whitespace).unwrap_or((block.head, "")));
-        let (verb, rest, flaw) = (verb.to_lowercase(), rest.trim(), |message| Flaw::new(line, message));
+        let line = block.line;
+        let (verb, rest) = block.head.split_once(char::is_whitespace).unwrap_or((block.head, ""));
+        let verb = verb.to_lowercase();
+        let rest = rest.trim();
+        let flaw = |message| Flaw::new(line, message);
         if let Some(item) = block.items.first().filter(|_| !["send", "expect", "table", "sql"].contains(&&*verb))
             && VERBS.contains(&&*verb)
         {
@@ -94,7 +98,8 @@ pub fn parse(text: &str) -> Result<Vec<Test>, Flaw> {
         match verb.as_str() {
             "test" if rest.is_empty() => return Err(flaw("a test needs a name, as in `test a hot pump`".into())),
             "test" => {
-                let (setting, steps) = (preamble.setting.clone(), preamble.steps.clone());
+                let setting = preamble.setting.clone();
+                let steps = preamble.steps.clone();
                 tests.push(Test { line, name: rest.to_owned(), setting, steps });
                 has_steps = false;
             }
@@ -123,9 +128,12 @@ pub fn parse(text: &str) -> Result<Vec<Test>, Flaw> {
 
 fn blocks(text: &str) -> Result<Vec<Block<'_>>, Flaw> {
     // How many brackets the latest item has open, and how far it is indented.
-    let (mut blocks, mut open, mut margin) = (Vec::<Block<'_>>::new(), 0, 0);
+    let mut blocks = Vec::<Block<'_>>::new();
+    let mut open = 0;
+    let mut margin = 0;
     for (line, whole) in (1..).zip(text.lines()) {
-        let (content, indent) = (whole.trim(), whole.chars().take_while(|it| it.is_whitespace()).count());
+        let content = whole.trim();
+        let indent = whole.chars().take_while(|it| it.is_whitespace()).count();
         if content.is_empty() || content.starts_with('#') {
             continue;
         }
@@ -138,12 +146,14 @@ fn blocks(text: &str) -> Result<Vec<Block<'_>>, Flaw> {
         let items = &mut blocks.last_mut().ok_or_else(orphan)?.items;
         match items.last_mut().filter(|_| open > 0 && (indent > margin || content.starts_with(['}', ']']))) {
             Some(item) => {
-                (item.text, item.lines.end) = (std::mem::take(&mut item.text) + "\n" + content, line + 1);
+                item.text = std::mem::take(&mut item.text) + "\n" + content;
+                item.lines.end = line + 1;
                 open += brackets_opened(content);
             }
             None => {
                 items.push(Item { lines: line..line + 1, text: content.to_owned() });
-                (open, margin) = (brackets_opened(content), indent);
+                open = brackets_opened(content);
+                margin = indent;
             }
         }
     }
@@ -151,7 +161,9 @@ fn blocks(text: &str) -> Result<Vec<Block<'_>>, Flaw> {
 }
 
 fn brackets_opened(line: &str) -> isize {
-    let (mut open, mut is_quoted, mut characters) = (0, false, line.chars());
+    let mut open = 0;
+    let mut is_quoted = false;
+    let mut characters = line.chars();
     while let Some(character) = characters.next() {
         match character {
             '\\' if is_quoted => _ = characters.next(),

@@ -52,7 +52,8 @@ impl<'a> Revision<'a> {
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let path = path.canonicalize()?;
         let before = std::fs::read(&path)?;
-        let (mut text, end) = (String::new(), if before.contains(&b'\r') { "\r\n" } else { "\n" });
+        let mut text = String::new();
+        let end = if before.contains(&b'\r') { "\r\n" } else { "\n" };
         for (number, &line) in (1..).zip(&self.lines) {
             let kept = Some(line).filter(|_| !self.removed.contains(&number));
             let added = self.added.get(&number).into_iter().flatten().map(String::as_str);

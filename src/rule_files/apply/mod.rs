@@ -62,7 +62,7 @@ async fn apply_files(controller: &mut Controller, files: Vec<Contents>, submissi
     let own_marks = others.iter().filter(|name| name.starts_with(sync::MARK_PREFIX));
     let done: BTreeSet<_> = marks.iter().chain(own_marks).map(|mark| digest_of(mark)).collect();
     let starts_empty = |table: &Text| {
-        losing.iter().any(|it| it.name == *table) || catalog.keyed_table(table).map_or(true, |it| it.len() == 0)
+        losing.iter().any(|it| it.name == *table) || catalog.keyed_table(table).map_or(true, |it| it.is_empty())
     };
     let due: Vec<_> =
         seeds.iter().filter(|it| !done.contains(&digest_of(&it.mark)) || starts_empty(&it.table)).collect();
@@ -133,7 +133,8 @@ fn try_out(seed: &Seed, draft: &Draft, limits: &Limits) -> Result<()> {
 
 /// Returns how many schemas are already as the files have them.
 fn draft_schemas(draft: &mut Draft, files: &[Contents]) -> Result<usize> {
-    let (old, all) = (draft.schemas(), files.iter().filter_map(|file| Some((file, file.schema.as_ref()?))));
+    let old = draft.schemas();
+    let all = files.iter().filter_map(|file| Some((file, file.schema.as_ref()?)));
     let changed = all.clone().filter(|(_, (name, new))| old.get(name).is_none_or(|old| old.content != new.content));
     let (files, schemas): (Vec<_>, Vec<_>) =
         changed.map(|(file, (name, new))| (file, (name.clone(), SchemaFile { owner: None, ..new.clone() }))).unzip();

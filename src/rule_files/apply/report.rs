@@ -79,7 +79,8 @@ pub fn describe(changes: &Changes, catalog: &Catalog, survivors: &[Arc<Relation>
         let old = catalog.declared(name, None).ok();
         let lost = old.as_ref().filter(|old| !survivors.iter().any(|it| keeps_rows_of(it, &old.declaration.relation)));
         let deleted_rows = lost.and_then(|old| old.table.as_ref()).map_or(0, |(_, table)| table.len());
-        let (old, new) = (old.as_ref().map(|old| &old.declaration), new.as_ref());
+        let old = old.as_ref().map(|old| &old.declaration);
+        let new = new.as_ref();
         let object = new.or(old).map_or("", |it| it.relation.object().title());
         let change = change(object, name, old.map(Declaration::shown), new.map(Declaration::shown));
         applied.changes.push(Change { deleted_rows, ..change });

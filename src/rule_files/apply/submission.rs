@@ -35,7 +35,9 @@ impl Submission {
         if let Some((folder, error)) = unreadable.first() {
             return Err(format!("cannot list the rule files in {}: {error}", folder.display()));
         }
-        let (mut submission, named, mut problems) = (Self::default(), RefCell::new(BTreeMap::new()), Vec::new());
+        let mut submission = Self::default();
+        let named = RefCell::new(BTreeMap::new());
+        let mut problems = Vec::new();
         let variable = |name: &str| {
             std::env::var(name).ok().inspect(|value| drop(named.borrow_mut().insert(name.to_owned(), value.clone())))
         };

@@ -109,7 +109,9 @@ struct Checking {
 impl RuleFolder {
     /// For an empty engine that is never started. Files are named by their paths.
     pub async fn check(&self) -> Result<Checked> {
-        let (planner, limits, mut checking) = (self.engine.planner(), *self.engine.limits(), Checking::default());
+        let planner = self.engine.planner();
+        let limits = *self.engine.limits();
+        let mut checking = Checking::default();
         let Listing { files: mut paths, unreadable, .. } = Listing::of(&self.path);
         for (folder, error) in unreadable.into_iter().filter(|(folder, _)| folder.exists()) {
             checking.fail_file(&folder, format!("the folder cannot be listed: {error}"));
@@ -118,9 +120,11 @@ impl RuleFolder {
         let inits: Vec<_> = homes.into_iter().flatten().map(|it| it.join(INIT_FILE)).filter(|it| it.exists()).collect();
         inits.iter().for_each(|init| paths.extend((!paths.contains(init)).then(|| init.clone())));
 
-        let (mut files, mut good) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut good = Vec::new();
         for path in &paths {
-            let (name, is_init) = (Text::from(path.to_string_lossy()), inits.contains(path));
+            let name = Text::from(path.to_string_lossy());
+            let is_init = inits.contains(path);
             let saved = match read_text(path, limits.document_bytes) {
                 Ok(saved) => saved,
                 Err(message) => {
@@ -130,7 +134,8 @@ impl RuleFolder {
             };
             // eKuiper has no variables, so there this is a dollar sign and a template.
             let text = if is_init { saved.replace("${{", "$${{") } else { saved.clone() };
-            let (variable, syntax) = (|name: &str| std::env::var(name).ok(), Syntax::of(&name));
+            let variable = |name: &str| std::env::var(name).ok();
+            let syntax = Syntax::of(&name);
             let mut bad_rules = Vec::new();
             match Contents::read_past_bad_rules(&name, &text, &variable, &limits, &mut bad_rules) {
                 Ok(contents) => good.push(contents),
@@ -180,7 +185,8 @@ impl Checking {
         let mut all: Vec<_> = files.iter().flat_map(|file| file.relations.iter().map(move |it| (file, it))).collect();
         // Dictionaries may name tables, and links name both.
         all.sort_by_key(|(_, (_, new))| (new.relation.link.is_some(), new.relation.is_remote()));
-        let (planner, mut draft) = (controller.planner().clone(), controller.draft());
+        let planner = controller.planner().clone();
+        let mut draft = controller.draft();
         let (mut owners, mut schemas): (Vec<_>, Vec<_>) =
             files.iter().filter_map(|it| Some((it, it.schema.clone()?))).unzip();
         while let Err((index, error)) = draft.put_schemas(&schemas, OnConflict::Replace) {
@@ -221,7 +227,8 @@ impl Checking {
     async fn add_rules(&mut self, controller: &mut Controller, files: &[Contents]) -> Result<()> {
         let planner = controller.planner().clone();
         let mut draft = controller.draft();
-        let (mut accepted, mut is_whole) = (Vec::new(), self.failed.is_empty() && self.unread_rules == 0);
+        let mut accepted = Vec::new();
+        let mut is_whole = self.failed.is_empty() && self.unread_rules == 0;
         for (file, (line, rule)) in files.iter().flat_map(|file| file.rules.iter().map(move |it| (file, it))) {
             match draft.put_rule(rule.clone(), file.origin(), OnConflict::Replace) {
                 Ok(new) => {

@@ -45,9 +45,11 @@ const PROCESS: &str = "SELECT process('repeat_site', stream.id) FROM stream LEFT
 
 #[tokio::test(start_paused = true)]
 async fn two_engines_share_nothing() {
-    let (first, second) = (Engine::in_memory().await.unwrap(), Engine::in_memory().await.unwrap());
+    let first = Engine::in_memory().await.unwrap();
+    let second = Engine::in_memory().await.unwrap();
     let sql = "SELECT id, m.site FROM stream JOIN meta m ON id = m.id";
-    let (mut first_out, mut second_out) = (start(&first, sql).await, start(&second, sql).await);
+    let mut first_out = start(&first, sql).await;
+    let mut second_out = start(&second, sql).await;
     let changed = first.execute("INSERT INTO meta (id, site) VALUES (1, 'north')").await.unwrap();
     assert_eq!(json!(changed), json!([{"changed": 1}]));
     check(&first, &mut first_out, json!([{"id": 1}, {"id": 2}]), json!([{"id": 1, "site": "north"}])).await;
@@ -78,7 +80,8 @@ async fn a_rule_is_stopped_started_and_deleted() {
 #[tokio::test(start_paused = true)]
 async fn a_slow_subscriber_holds_up_the_publisher_and_loses_nothing() {
     let engine = Engine::in_memory().await.unwrap();
-    let (mut out, unread) = (start(&engine, "SELECT n FROM stream").await, engine.subscribe("#").unwrap());
+    let mut out = start(&engine, "SELECT n FROM stream").await;
+    let unread = engine.subscribe("#").unwrap();
     let publisher = engine.clone();
     let mut publishing =
         tokio::spawn(async move { publisher.publish_all("stream", (0..10_000).map(|n| json!({"n": n}))).await });
@@ -141,7 +144,8 @@ async fn a_process_function_emits_any_number_of_rows_and_fails_alone() {
     engine.register_function("repeat_site", repeat_site);
     let mut out = start(&engine, PROCESS).await;
     engine.publish("meta", json!({"id": 1, "site": "north"})).await.unwrap();
-    let (north, unknown) = (json!({"key": {"id": 1}, "site": "north"}), json!({"key": {"id": 2}, "site": null}));
+    let north = json!({"key": {"id": 1}, "site": "north"});
+    let unknown = json!({"key": {"id": 2}, "site": null});
     let rows = json!([{"id": 1, "times": 2}, {"id": 1, "times": 0}, {"id": 2, "times": 1}]);
     check(&engine, &mut out, rows, json!([north, north, unknown])).await;
 

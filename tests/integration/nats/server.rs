@@ -43,7 +43,8 @@ impl Nats {
 
     pub fn restart(&mut self) {
         self.kill();
-        let (folder, port) = (self.folder.path(), self.port.map_or(-1, i32::from).to_string());
+        let folder = self.folder.path();
+        let port = self.port.map_or(-1, i32::from).to_string();
         let search_path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap_or_default());
         let mut command = Command::new("nats-server");
         command.args(["-c", "conf", "-a", "127.0.0.1", "-p", &port, "-js", "-sd"]).arg(folder).current_dir(folder);

@@ -129,7 +129,8 @@ fn a_consumer_outlasts_a_stop_and_goes_with_its_rule() {
 #[ignore = "needs nats-server"]
 fn a_subject_that_is_not_the_streams_is_named_with_the_remedy() {
     let nats = with_streams("");
-    let (node, _listener) = (node(&nats, "1/1"), nats.client().subscribed("elsewhere"));
+    let node = node(&nats, "1/1");
+    let _listener = nats.client().subscribed("elsewhere");
     node.sql("CREATE STREAM local (n int)");
     let props = json!({"subject": "elsewhere", "stream": "OUT"});
     node.rule("say", "SELECT n FROM local", &json!({"nats": nats.props(&props)}));

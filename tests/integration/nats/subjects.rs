@@ -62,7 +62,8 @@ fn tls_and_the_login_are_checked_and_the_password_is_not_shown() {
     let folder = tempfile::tempdir().unwrap();
     let [(cert, key), (stranger, _)] = ["own", "other"].map(|name| {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let (cert, key) = (folder.path().join(name), folder.path().join(format!("{name}.key")));
+        let cert = folder.path().join(name);
+        let key = folder.path().join(format!("{name}.key"));
         std::fs::write(&cert, made.cert.pem()).and(std::fs::write(&key, made.signing_key.serialize_pem())).unwrap();
         (cert, key)
     });
@@ -106,7 +107,8 @@ fn wrong_properties_are_refused_with_the_remedy() {
 #[ignore = "needs nats-server"]
 fn a_listener_to_every_subject_disturbs_nothing_and_a_rule_hears_none_of_the_servers_own() {
     let nats = Nats::start();
-    let (node, _listener) = (node(&nats, "1/1"), nats.client().subscribed(">"));
+    let node = node(&nats, "1/1");
+    let _listener = nats.client().subscribed(">");
     declare(&node, "all", "#", (json!({}), ""));
     node.rule("hear", "SELECT meta(subject) FROM all", &json!({"nop": {}}));
     wait_for_source(&node, "hear", "all");

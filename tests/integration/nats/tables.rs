@@ -46,7 +46,8 @@ fn every_node_follows_statements_rules_and_other_clients() {
 #[test]
 #[ignore = "needs nats-server"]
 fn a_node_is_not_ready_and_joins_nothing_until_it_has_caught_up() {
-    let (mut home, nats) = (Nats::start(), with_streams(""));
+    let mut home = Nats::start();
+    let nats = with_streams("");
     let writer = node(&home, "1/1");
     writer.sql(DEVICES);
     writer.sql("INSERT INTO devices (id, site) VALUES ('a', 'north')");

@@ -6,14 +6,16 @@ use crate::server::{Server, wait_until};
 use crate::servers::{self, PASSWORD, Product};
 
 fn at(redis: &servers::Server, mut props: Json) -> Json {
-    (props["addr"], props["password"]) = (format!("127.0.0.1:{}", redis.port).into(), PASSWORD.into());
+    props["addr"] = format!("127.0.0.1:{}", redis.port).into();
+    props["password"] = PASSWORD.into();
     props
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn the_sink_keeps_strings_and_lists() {
-    let (server, mut redis) = (Server::started(None), servers::Server::start(Product::Redis));
+    let server = Server::started(None);
+    let mut redis = servers::Server::start(Product::Redis);
     let sink = |id, props| feed(&server, id, &json!({"redis": at(&redis, props)}));
     sink("latest", json!({"db": 2, "field": "id", "rowkindField": "op", "fields": ["level"], "expiration": "1h"}));
     let rows = [json!({"id": "a\r\nFLUSHALL", "level": 1}), json!({"id": 7, "level": 2}), json!({"id": 8}), json!({})];
@@ -59,13 +61,15 @@ fn the_sink_keeps_strings_and_lists() {
 #[test]
 #[ignore = "needs redis-server"]
 fn published_messages_reach_a_subscriber() {
-    let (server, mut redis) = (Server::started(None), servers::Server::start(Product::Redis));
+    let server = Server::started(None);
+    let mut redis = servers::Server::start(Product::Redis);
     server.ok("PUT /metadata/sources/redisSub/confKeys/plant", &at(&redis, json!({"channels": ["alarms", "line.*"]})));
     server.sql(r#"CREATE STREAM heard () WITH (TYPE="redisSub", CONF_KEY="plant")"#);
     let action = json!({"mqtt": {"topic": "heard", "qos": 1, "sendSingle": true}});
     server.rule("heard", "SELECT id, meta(channel) AS channel FROM heard", &action);
     wait_until("it has subscribed", || redis.run("PUBSUB NUMPAT") == "2\n");
-    let (listener, devices) = (Client::subscribed(server.mqtt_port, "heard"), Client::connect(server.mqtt_port));
+    let listener = Client::subscribed(server.mqtt_port, "heard");
+    let devices = Client::connect(server.mqtt_port);
     feed(&server, "told", &json!({"redisPub": at(&redis, json!({"channel": "line.{{.id}}", "sendSingle": true}))}));
     let heard =
         |ids: std::ops::Range<i64>| Vec::from_iter(ids.map(|id| json!({"id": id, "channel": format!("line.{id}")})));

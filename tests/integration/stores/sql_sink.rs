@@ -13,8 +13,8 @@ fn sink(server: &Server, database: &Database, id: &str, mut props: Json) {
 
 /// What one rule writes, another reads back.
 fn values_keep_their_types(server: &Server, database: &Database) {
-    let (bytes, time) =
-        (database.pick(["BYTEA", "BLOB", "BLOB"]), database.pick(["TIMESTAMPTZ", "DATETIME(6)", "DATETIME"]));
+    let bytes = database.pick(["BYTEA", "BLOB", "BLOB"]);
+    let time = database.pick(["TIMESTAMPTZ", "DATETIME(6)", "DATETIME"]);
     database.run(&format!(
         "CREATE TABLE typed (id BIGINT, note TEXT, level DOUBLE PRECISION, price DECIMAL(9, 2), raw {bytes}, at {time}, doc JSON)"
     ));

@@ -15,7 +15,8 @@ fn add_rows(database: &Database, ids: Range<i64>) {
 }
 
 fn read(server: &Server, database: &Database, id: &str, mut props: Json) -> Client {
-    (props["dburl"], props["interval"]) = (database.url().into(), "20ms".into());
+    props["dburl"] = database.url().into();
+    props["interval"] = "20ms".into();
     server.ok(&format!("PUT /metadata/sources/sql/confKeys/{id}"), &props);
     server.sql(&format!(r#"CREATE STREAM {id} () WITH (TYPE="sql", CONF_KEY="{id}")"#));
     let listener = Client::resuming(server.mqtt_port, id);

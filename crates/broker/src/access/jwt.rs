@@ -47,7 +47,9 @@ impl JwtKeys {
         let json = |part: &str| serde_json::from_slice::<Json>(&bytes(part)?).map_err(|_| MALFORMED);
         let (signed, signature) = token.rsplit_once('.').ok_or(MALFORMED)?;
         let (header, claims) = signed.split_once('.').ok_or(MALFORMED)?;
-        let (header, claims, signature) = (json(header)?, json(claims)?, bytes(signature)?);
+        let header = json(header)?;
+        let claims = json(claims)?;
+        let signature = bytes(signature)?;
         if header["alg"] != "RS256" {
             return Err("it must be signed with RS256");
         }

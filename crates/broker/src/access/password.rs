@@ -22,7 +22,8 @@ impl PasswordHash {
     pub const MAX_ROUNDS: u32 = 10_000_000;
 
     pub fn new(password: &[u8], rounds: NonZeroU32) -> std::io::Result<Self> {
-        let (salt, mut hash) = (super::random::<12>()?.to_vec(), [0; SHA512_OUTPUT_LEN]);
+        let salt = super::random::<12>()?.to_vec();
+        let mut hash = [0; SHA512_OUTPUT_LEN];
         pbkdf2::derive(PBKDF2_HMAC_SHA512, rounds, &salt, password, &mut hash);
         Ok(Self { rounds, salt, hash })
     }

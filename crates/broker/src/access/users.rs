@@ -50,7 +50,8 @@ impl Pattern {
 
     /// `None` for a name or id that would make the filter reach further than it was meant to.
     fn filled(&self, user: &str, client_id: &str) -> Option<TopicFilter> {
-        let (mut text, mut rest) = (String::new(), self.as_str());
+        let mut text = String::new();
+        let mut rest = self.as_str();
         while let Some(at) = ["%u", "%c"].into_iter().filter_map(|mark| rest.find(mark)).min() {
             let value = if rest[at..].starts_with("%u") { user } else { client_id };
             if value.is_empty() || value.starts_with('$') || value.contains(['/', '+', '#']) {
@@ -148,7 +149,9 @@ impl Logins {
         if has_passed() {
             return Some(());
         }
-        let (users, name, password) = (self.users.clone(), user.map(|_| Text::from(name)), password.to_vec());
+        let users = self.users.clone();
+        let name = user.map(|_| Text::from(name));
+        let password = password.to_vec();
         // It is noted there, so that the work counts even if this client has given up by then.
         let hashing = tokio::task::spawn_blocking(move || {
             let _turn = turn;

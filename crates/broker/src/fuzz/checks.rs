@@ -6,7 +6,9 @@ use crate::state::State;
 
 /// The running totals and the indexes agree with the sessions, and are within their limits.
 pub fn bookkeeping(state: &State) {
-    let (stats, config, sessions) = (state.stats(), &state.config, || state.sessions.values());
+    let stats = state.stats();
+    let config = &state.config;
+    let sessions = || state.sessions.values();
     let connected = sessions().filter(|session| session.outbox.handle.is_some()).count();
     assert_eq!((stats.clients, stats.offline_sessions), (connected, state.sessions.len() - connected));
     assert_eq!(stats.queued_bytes, sessions().map(|session| session.outbox.bytes()).sum::<usize>());

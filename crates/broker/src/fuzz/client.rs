@@ -35,7 +35,8 @@ pub fn framed(bytes: &[u8]) -> Vec<u8> {
         if length < 128 { vec![length as u8] } else { [vec![length as u8 | 128], varint(length >> 7)].concat() }
     }
     let Some((&first, body)) = bytes.split_first() else { return Vec::new() };
-    let (mut out, mut starts) = (Vec::new(), Vec::new());
+    let mut out = Vec::new();
+    let mut starts = Vec::new();
     for &byte in body {
         match (byte, starts.pop_if(|_| matches!(byte, b'>' | b'}'))) {
             (b'<' | b'{', _) => starts.push(out.len()),

@@ -97,7 +97,8 @@ impl Rig {
     }
 
     async fn step(&mut self, letter: u8, number: u8, bytes: &[u8]) -> usize {
-        let (broker, client) = (&self.broker, &mut self.clients[usize::from(number % 4)]);
+        let broker = &self.broker;
+        let client = &mut self.clients[usize::from(number % 4)];
         match letter {
             b'p' => return client.send(broker, &framed(bytes), true),
             b'q' => return client.send(broker, &framed(bytes), false),
@@ -106,8 +107,10 @@ impl Rig {
             b'x' => client.hang_up(broker),
             b't' => tokio::time::advance(Duration::from_secs(number.into())).await,
             b'l' => {
-                let (topic, payload) = (String::from_utf8_lossy(bytes), vec![7; usize::from(number >> 3).pow(3)]);
-                let (qos, retain) = (number & 3, number & 4 != 0);
+                let topic = String::from_utf8_lossy(bytes);
+                let payload = vec![7; usize::from(number >> 3).pow(3)];
+                let qos = number & 3;
+                let retain = number & 4 != 0;
                 let message = Message { topic: &topic, payload: &payload, qos, retain, ..Message::default() };
                 _ = broker.publish(&mut 0, 1, |_| message).now_or_never();
             }
@@ -132,7 +135,8 @@ impl Rig {
         self.broker.sync().unwrap();
         let before = self.broker.with(|state| checks::lasting(state));
         self.store = Store::in_memory();
-        let (copy, mut reader) = (self.store.log(LOG_NAME, u64::MAX).unwrap(), self.broker.shared.log.reader(0));
+        let copy = self.store.log(LOG_NAME, u64::MAX).unwrap();
+        let mut reader = self.broker.shared.log.reader(0);
         let mut index = 0;
         while let Some(records) = Some(reader.read().unwrap()).filter(|records| !records.is_empty()) {
             for record in records.iter().flatten() {

@@ -156,7 +156,9 @@ impl<'a> Changes<'a> {
 
     fn load_message(&mut self) -> Loaded<()> {
         let from = &mut self.from;
-        let (topic, payload, qos) = (from.get_str()?, from.get_bytes()?, load_qos(from)?);
+        let topic = from.get_str()?;
+        let payload = from.get_bytes()?;
+        let qos = load_qos(from)?;
         let (retain, (packet_id, hops)) = from.get()?;
         self.message = Message { topic, payload, qos, retain, packet_id, hops, properties: None };
         self.message_age = from.get()?;
@@ -177,7 +179,8 @@ impl Persist for ClientFilter {
     }
 
     fn load(from: &mut StateReader<'_>) -> Loaded<Self> {
-        let (group, filter) = (from.get()?, TopicFilter::parse(from.get_str()?));
+        let group = from.get()?;
+        let filter = TopicFilter::parse(from.get_str()?);
         Ok(Self { group, filter: filter.map_err(|_| StateError("a filter is not valid"))? })
     }
 }

@@ -45,7 +45,8 @@ impl Journal {
         if let Some(will) = &session.will {
             self.note_message(&will.message.as_message(), 0);
         }
-        let (client_id, expiry_seconds) = (session.client_id.clone(), session.expiry_seconds);
+        let client_id = session.client_id.clone();
+        let expiry_seconds = session.expiry_seconds;
         self.note(Change::Session { id, client_id, expiry_seconds, away_for });
         if !session.user.is_empty() {
             self.note(Change::User(id, session.user.clone()));
@@ -123,7 +124,8 @@ impl State {
     }
 
     pub fn write_stale(&mut self) {
-        let (journal, now) = (&mut self.accounting.journal, self.accounting.now);
+        let journal = &mut self.accounting.journal;
+        let now = self.accounting.now;
         for id in take(&mut journal.stale_sessions) {
             self.sessions.get_mut(&id).into_iter().for_each(|session| journal.note_session(id, session, now));
         }
@@ -149,9 +151,11 @@ impl State {
     /// a statement that a crash cuts short does no harm.
     fn state_all(&mut self) {
         self.write_stale();
-        let (journal, now) = (&mut self.accounting.journal, self.accounting.now);
+        let journal = &mut self.accounting.journal;
+        let now = self.accounting.now;
         journal.seal();
-        let (start, bytes_before) = (journal.first, journal.bytes_since_statement);
+        let start = journal.first;
+        let bytes_before = journal.bytes_since_statement;
         let streams: Vec<_> =
             journal.streams.iter().map(|(&id, stream)| Change::Stream(id, stream.name.clone())).collect();
         streams.into_iter().for_each(|change| _ = journal.note(change));

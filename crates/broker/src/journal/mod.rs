@@ -198,7 +198,8 @@ impl Journal {
     }
 
     pub fn gauge_pressure(&mut self) {
-        let (held, quota) = (self.held_bytes(), self.log.quota().max(1));
+        let held = self.held_bytes();
+        let quota = self.log.quota().max(1);
         self.pressure = match held {
             _ if held >= quota || self.log.is_backed_up() => Pressure::Everybody,
             _ if held >= self.client_quota() => Pressure::Clients,
@@ -208,7 +209,9 @@ impl Journal {
 
     /// Completes when the pressure may have fallen below `waiter`, the least that makes it wait.
     pub fn room(&self, waiter: Pressure) -> Room {
-        let (log, end, eased) = (self.log.clone(), self.first, self.eased.clone().notified_owned());
+        let log = self.log.clone();
+        let end = self.first;
+        let eased = self.eased.clone().notified_owned();
         let quota = if waiter == Pressure::Clients { self.client_quota() } else { self.log.quota().max(1) };
         let is_quota = self.held_bytes() >= quota;
         if is_quota { Box::pin(eased) } else { Box::pin(async move { log.sync_to(end).await }) }

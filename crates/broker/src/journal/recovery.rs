@@ -54,7 +54,8 @@ impl Drafts {
 impl State {
     /// Damage is reported and passed over. Only a log that cannot be read at all is an error.
     pub fn recover(&mut self) -> Result<(), StoreError> {
-        let (mut reader, wall_time) = (self.accounting.journal.log.reader(0), self.accounting.journal.clock.now());
+        let mut reader = self.accounting.journal.log.reader(0);
+        let wall_time = self.accounting.journal.clock.now();
         let mut drafts = Drafts::default();
         while let Some(records) = Some(reader.read()?).filter(|records| !records.is_empty()) {
             for record in records.iter() {
@@ -76,7 +77,8 @@ impl State {
     fn replay(&mut self, record: Record<'_>, wall_time: Timestamp, drafts: &mut Drafts) -> Result<(), StateError> {
         let now = self.accounting.now;
         let logged = now.saturating_sub(wall_time.saturating_sub(record.time).max(0));
-        let (mut changes, mut position) = (Changes::new(record.payload), record.first);
+        let mut changes = Changes::new(record.payload);
+        let mut position = record.first;
         let mut copy: Option<(usize, Arc<Stored>)> = None;
         let mut store = |changes: &Changes<'_>| {
             copy.take_if(|(of, _)| *of != changes.messages);
@@ -100,7 +102,9 @@ impl State {
                 Change::Unretained(topic) => self.retained.remove(&topic),
                 Change::Session { id, client_id, expiry_seconds, away_for } => {
                     let Draft { session, was_connected, .. } = drafts.of(id);
-                    (session.client_id, session.expiry_seconds, session.will) = (client_id, expiry_seconds, None);
+                    session.client_id = client_id;
+                    session.expiry_seconds = expiry_seconds;
+                    session.will = None;
                     session.user.clear();
                     session.left = away_for.map_or(now, |away_for| logged.saturating_sub(away_for));
                     *was_connected = away_for.is_none();
@@ -138,7 +142,8 @@ impl State {
         }
         self.revoke_outdated(&mut session);
         let next_number = deliveries.last_key_value().map_or(0, |(number, _)| number.wrapping_add(1));
-        let (mut flights, mut queue) = (VecDeque::new(), VecDeque::new());
+        let mut flights = VecDeque::new();
+        let mut queue = VecDeque::new();
         for (number, Progress { delivery, serial, is_received }) in deliveries {
             let delivery = delivery.filter(|_| !is_received);
             match serial {

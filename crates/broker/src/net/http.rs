@@ -60,7 +60,8 @@ pub async fn serve(
         [limits.http_header_seconds, limits.http_idle_seconds].map(|seconds| Duration::from_secs(seconds as u64));
     let server = Arc::new(Server { router: TowerToHyperService::new(router), tls, header_time, idle_time, stopping });
     let places = Arc::new(Semaphore::new(limits.http_connections.min(Semaphore::MAX_PERMITS)));
-    let (mut connections, mut troubles) = (JoinSet::new(), 0);
+    let mut connections = JoinSet::new();
+    let mut troubles = 0;
     let mut complain = |trouble: &str| {
         troubles += 1;
         if is_worth_logging(troubles) {

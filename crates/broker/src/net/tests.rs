@@ -43,7 +43,8 @@ impl Rig {
             .route("/flood", get(move || async move { Body::from_stream(flood()) }))
             .route("/echo", any(echo));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, limits) = (listener.local_addr().unwrap(), Limits { http_connections, ..Limits::default() });
+        let address = listener.local_addr().unwrap();
+        let limits = Limits { http_connections, ..Limits::default() };
         tokio::spawn(super::http::serve(listener, router, None, limits, CancellationToken::new()));
         Self { address, _holds_the_clock: sender }
     }
@@ -87,7 +88,8 @@ async fn a_peer_that_stalls_at_any_point_gives_up_its_place() {
         "GET /flood HTTP/1.1\r\n\r\n",
     ] {
         let started = tokio::time::Instant::now();
-        let (_first, mut second) = (rig.send(stalled).await, rig.send("GET / HTTP/1.0\r\n\r\n").await);
+        let _first = rig.send(stalled).await;
+        let mut second = rig.send("GET / HTTP/1.0\r\n\r\n").await;
         assert!(waiting(read(&mut second, None)).await.ends_with("hello"), "{stalled}");
         assert!(started.elapsed() >= Duration::from_secs(10), "{stalled}");
     }

@@ -66,7 +66,8 @@ impl ServerTls {
     }
 
     fn current(&self) -> Arc<ServerConfig> {
-        let (versions, mut loaded) = (self.0.files.versions(), self.0.loaded.lock());
+        let versions = self.0.files.versions();
+        let mut loaded = self.0.loaded.lock();
         if versions != loaded.0 {
             loaded.0 = versions;
             match self.0.files.load() {

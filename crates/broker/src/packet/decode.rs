@@ -39,7 +39,8 @@ pub fn connect(body: &[u8]) -> Result<Connect<'_>, (Option<Version>, Reason)> {
 }
 
 fn connect_fields(mut reader: Reader<'_>, is_bridge: bool) -> Decoded<Connect<'_>> {
-    let (version, flags) = (reader.version, reader.u8()?);
+    let version = reader.version;
+    let flags = reader.u8()?;
     let [reserved, clean_start, has_will, will_retain, has_password, has_user] =
         [0, 1, 2, 5, 6, 7].map(|bit| flags >> bit & 1 == 1);
     let will_qos = flags >> 3 & 3;
@@ -70,7 +71,8 @@ fn connect_fields(mut reader: Reader<'_>, is_bridge: bool) -> Decoded<Connect<'_
             property::WILL_DELAY => value.u32().map(|delay| connect.will_delay = delay),
             _ => message_property(&mut properties, id, value),
         })?;
-        let (topic, payload) = (reader.text()?, reader.binary()?);
+        let topic = reader.text()?;
+        let payload = reader.binary()?;
         check_topic(topic).map_err(|_| BAD_TOPIC)?;
         connect.will =
             Some(Publish { topic, payload, qos: will_qos, retain: will_retain, properties, ..Publish::default() });
@@ -126,7 +128,9 @@ pub fn packet(first: u8, body: &[u8], version: Version) -> Decoded<Packet<'_>> {
 /// The topic is left unchecked, because the router checks it only when it changes.
 #[inline]
 fn publish(first: u8, mut reader: Reader<'_>) -> Decoded<Publish<'_>> {
-    let (is_duplicate, qos, retain) = (first & 8 != 0, first >> 1 & 3, first & 1 != 0);
+    let is_duplicate = first & 8 != 0;
+    let qos = first >> 1 & 3;
+    let retain = first & 1 != 0;
     let topic = reader.text()?;
     let packet_id = match qos {
         0 if is_duplicate => return Err(BAD_FLAGS),
@@ -134,7 +138,8 @@ fn publish(first: u8, mut reader: Reader<'_>) -> Decoded<Publish<'_>> {
         3 => return Err(BAD_QOS),
         _ => reader.packet_id()?,
     };
-    let (mut alias, mut properties) = (None, None);
+    let mut alias = None;
+    let mut properties = None;
     reader.properties(|id, value| match id {
         property::TOPIC_ALIAS => value.u16().map(|number| alias = Some(number)),
         _ => message_property(&mut properties, id, value),
@@ -207,7 +212,8 @@ fn subscribe<'a>(reader: &mut Reader<'a>) -> Decoded<Packet<'a>> {
     })?;
     let reserved = if reader.version == Version::V5 { 0xc0 } else { 0xfc };
     let filters = one_or_more(reader, |reader| {
-        let (filter, bits) = (reader.text()?, reader.u8()?);
+        let filter = reader.text()?;
+        let bits = reader.u8()?;
         let options =
             Options { qos: bits & 3, no_local: bits & 4 != 0, retain_as_published: bits & 8 != 0, identifier };
         match bits >> 4 {

@@ -36,7 +36,8 @@ fn mutated(random: &mut fastrand::Rng, mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 fn any_connect(random: &mut fastrand::Rng) -> Vec<u8> {
-    let (id, clean) = (random.choice(["a", "b", "c", ""]).unwrap(), random.u8(..2) * 2);
+    let id = random.choice(["a", "b", "c", ""]).unwrap();
+    let clean = random.u8(..2) * 2;
     let will = [text("t/w"), text("gone")].concat();
     let properties = [0x11, 0, 0, 0, random.u8(..3), 0x21, 0, 2, 0x22, 0, 1, 0x27, 0, 0, 0, random.u8(10..60)];
     match random.bool() {
@@ -46,9 +47,12 @@ fn any_connect(random: &mut fastrand::Rng) -> Vec<u8> {
 }
 
 fn any_packet(random: &mut fastrand::Rng, is_5: bool) -> Vec<u8> {
-    let (id, qos, retain) = (random.u8(1..6), random.u8(..3), random.u8(..2));
+    let id = random.u8(1..6);
+    let qos = random.u8(..3);
+    let retain = random.u8(..2);
     let filter = text(random.choice(["t/#", "t/+", "+/a", "$share/g/#", "$share/h/t/a"]).unwrap());
-    let (topic, publish_id) = (random.choice(["t/a", "t/b"]).unwrap(), u16::from(id * qos.min(1)));
+    let topic = random.choice(["t/a", "t/b"]).unwrap();
+    let publish_id = u16::from(id * qos.min(1));
     let properties = [&[2, 0, 0, 0, 1, 0x23, 0, id, 0x26][..], &text("k"), &text("v")].concat();
     let in_5 = |properties| if is_5 { block(properties) } else { Vec::new() };
     match random.u8(..8) {
@@ -64,7 +68,8 @@ fn any_packet(random: &mut fastrand::Rng, is_5: bool) -> Vec<u8> {
 fn damaged_conversations_cause_no_panic_and_leak_nothing() {
     let mut random = fastrand::Rng::with_seed(11);
     let config = crate::BrokerConfig { offline_queue_bytes: 1_000, offline_sessions: 2, ..Default::default() };
-    let (mut state, mut peers) = (State::new(config, 100, Default::default()), Vec::new());
+    let mut state = State::new(config, 100, Default::default());
+    let mut peers = Vec::new();
     for _ in 0..60_000 {
         state.accounting.now += random.i64(0..50);
         state.accounting.wakeups.clear();

@@ -29,7 +29,8 @@ pub fn text(text: &str) -> Vec<u8> {
 }
 
 pub fn packet(first: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let (mut bytes, body) = (vec![first], parts.concat());
+    let mut bytes = vec![first];
+    let body = parts.concat();
     let mut length = body.len();
     while length >= 128 {
         bytes.push(length as u8 | 128);
@@ -96,7 +97,8 @@ impl Client {
     /// `None` once the broker has closed the connection.
     pub async fn next(&mut self) -> Option<Vec<u8>> {
         let read = async {
-            let (mut bytes, mut length) = (vec![self.stream.read_u8().await.ok()?], 0);
+            let mut bytes = vec![self.stream.read_u8().await.ok()?];
+            let mut length = 0;
             while bytes.len() == 1 || bytes[bytes.len() - 1] >= 128 {
                 let digit = self.stream.read_u8().await.ok()?;
                 length |= usize::from(digit & 127) << (7 * (bytes.len() - 1));

@@ -33,7 +33,9 @@ fn payloads(messages: &Messages) -> Vec<String> {
 }
 
 async fn logged(backlog: &mut Backlog) -> Vec<String> {
-    let (mut messages, mut losses, mut found) = (Messages::default(), Vec::new(), Vec::new());
+    let mut messages = Messages::default();
+    let mut losses = Vec::new();
+    let mut found = Vec::new();
     while backlog.next(&mut messages, &mut losses).await.unwrap() {
         found.extend(payloads(&messages));
     }
@@ -70,7 +72,8 @@ async fn sessions_and_retained_messages_survive_a_power_cut() {
         }
         assert_eq!(rig.broker.shared.log.start() > 0, filler > 0);
 
-        let (before, rig) = (rig.broker.stats(), boot(&disk.reboot(0)).await);
+        let before = rig.broker.stats();
+        let rig = boot(&disk.reboot(0)).await;
         let after = rig.broker.stats();
         assert_eq!((after.queued_bytes, after.retained_bytes), (before.queued_bytes, before.retained_bytes));
         let mut client = rig.client_5("a", &[]).await;
@@ -118,7 +121,8 @@ async fn retained_messages_at_qos_0_are_written_within_a_second_and_only_the_las
 async fn traffic_that_nothing_keeps_writes_nothing() {
     let disk = SimulatedDisk::default();
     let rig = boot(&disk).await;
-    let (_stream, mut client) = (rig.broker.subscribe(&filters(&["#"])), rig.client("c").await);
+    let _stream = rig.broker.subscribe(&filters(&["#"]));
+    let mut client = rig.client("c").await;
     client.subscribe("t", 1).await;
     client.check(&[publish(QOS_1, "t", 7, "x")], &[step(PUBACK, 7), publish(QOS_1, "t", 1, "x")]).await;
     client.check(&[publish(QOS_2, "u", 8, "x"), publish(0, "u", 0, "x")], &[step(PUBREC, 8)]).await;
@@ -135,7 +139,8 @@ async fn a_full_disk_holds_back_acknowledgements_in_order_and_nothing_else() {
     let (stream, _) = rig.broker.subscribe_durably("s", &filters(&["kept"]), None);
     rig.broker.sync().unwrap();
     disk.is_full.store(true, Ordering::Relaxed);
-    let (mut device, mut other) = (rig.client("device").await, rig.client("other").await);
+    let mut device = rig.client("device").await;
+    let mut other = rig.client("other").await;
     let sent = [publish(QOS_1, "free", 1, "x"), publish(QOS_1, "kept", 2, "y"), publish(QOS_1, "free", 3, "z")];
     device.check(&sent, &[step(PUBACK, 1)]).await;
     assert!(rig.broker.sync().is_err());

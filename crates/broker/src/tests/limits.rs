@@ -7,7 +7,8 @@ fn numbered(number: usize, size: usize) -> Vec<u8> {
 #[tokio::test(start_paused = true)]
 async fn a_reader_gets_all_of_a_burst_that_was_over_before_it_began() {
     let rig = Rig::start(|_| {}).await;
-    let (mut sender, mut reader) = (rig.client("s").await, rig.client("r").await);
+    let mut sender = rig.client("s").await;
+    let mut reader = rig.client("r").await;
     reader.subscribe("t", 0).await;
     let mut burst = numbered(0, 120).repeat(400_000);
     burst.extend((0..200).flat_map(|number| numbered(number, number * 400)));
@@ -24,7 +25,8 @@ async fn a_client_that_stops_reading_costs_only_itself() {
         [|config| config.client_queue_bytes = 1 << 20, |config| config.total_queue_bytes = 1 << 20];
     for setting in settings {
         let rig = Rig::start(setting).await;
-        let (mut stuck, mut healthy) = (rig.client("stuck").await, rig.client("healthy").await);
+        let mut stuck = rig.client("stuck").await;
+        let mut healthy = rig.client("healthy").await;
         stuck.subscribe("t", 0).await;
         healthy.subscribe("t", 0).await;
         while rig.broker.stats().dropped.queue_full < 10 {
@@ -94,7 +96,8 @@ async fn a_connection_must_say_who_it_is_in_time() {
 #[tokio::test(start_paused = true)]
 async fn subscriptions_are_bounded() {
     let rig = Rig::start(|config| {
-        (config.subscriptions_per_client, config.subscription_bytes) = (2, 10_000);
+        config.subscriptions_per_client = 2;
+        config.subscription_bytes = 10_000;
         config.refused_filters = vec!["#".into()];
     })
     .await;

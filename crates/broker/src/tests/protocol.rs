@@ -33,7 +33,8 @@ async fn packets_may_be_cut_anywhere() {
 #[tokio::test(start_paused = true)]
 async fn qos_2_is_routed_once_however_often_it_is_sent() {
     let rig = Rig::start(|_| {}).await;
-    let (mut sender, mut reader) = (rig.client("s").await, rig.client("r").await);
+    let mut sender = rig.client("s").await;
+    let mut reader = rig.client("r").await;
     reader.subscribe("t", 2).await;
     let twice = [publish(QOS_2, "t", 9, "x"), publish(QOS_2 | DUPLICATE, "t", 9, "x"), step(PUBREL, 9)];
     sender.check(&twice, &[step(PUBREC, 9), step(PUBREC, 9), step(PUBCOMP, 9)]).await;
@@ -101,7 +102,8 @@ async fn a_clients_receive_maximum_and_packet_size_are_kept() {
     let rig = Rig::start(|_| {}).await;
     let mut reader = rig.client_5("r", &[0x21, 0, 1, 0x27, 0, 0, 0, 30]).await;
     reader.subscribe("t", 1).await;
-    let (fits, too_large) = ("x".repeat(22), "x".repeat(23));
+    let fits = "x".repeat(22);
+    let too_large = "x".repeat(23);
     let sent = [publish(QOS_1, "t", 1, &fits), publish(QOS_1, "t", 2, too_large), publish(QOS_1, "t", 3, "b")];
     let mut sender = rig.client("s").await;
     sender.check(&sent, &[1, 2, 3].map(|id| step(PUBACK, id))).await;
@@ -117,8 +119,9 @@ async fn a_shared_subscription_takes_turns_among_those_present() {
     let mut sender = rig.client("s").await;
     let message = |payload| publish(0, "t", 0, payload);
     sender.check(&[publish(RETAIN, "t", 0, "kept")], &[]).await;
-    let (mut a, mut b, mut away) =
-        (rig.client("a").await, rig.client("b").await, rig.join(connect("c", KEEP, &[])).await);
+    let mut a = rig.client("a").await;
+    let mut b = rig.client("b").await;
+    let mut away = rig.join(connect("c", KEEP, &[])).await;
     for member in [&mut a, &mut b, &mut away] {
         member.subscribe("$share/g/+", 0).await;
     }

@@ -26,7 +26,8 @@ pub(super) async fn watcher(rig: &Rig) -> Client {
 #[tokio::test(start_paused = true)]
 async fn a_kept_session_gets_what_it_missed_and_what_it_never_acknowledged() {
     let rig = Rig::start(|_| {}).await;
-    let (mut sender, mut reader) = (rig.client("s").await, rig.join(connect("r", KEEP, &[])).await);
+    let mut sender = rig.client("s").await;
+    let mut reader = rig.join(connect("r", KEEP, &[])).await;
     assert!(!reader.resumed);
     reader.subscribe("t", 2).await;
     let early = [publish(QOS_1, "t", 1, "a"), publish(QOS_2, "t", 2, "b")];

@@ -42,7 +42,8 @@ async fn a_message_that_can_never_be_published_is_pointed_at() {
         (message("a", "1234"), "limits.payload_bytes"),
         (Message { properties: Some(&properties), ..message("a", "") }, "property"),
     ] {
-        let (sent, mut next) = ([message("a", "123"), bad], 0);
+        let sent = [message("a", "123"), bad];
+        let mut next = 0;
         let error = broker.publish(&mut next, 2, |index| sent[index]).await.unwrap_err();
         assert!(next == 1 && error.to_string().contains(complaint), "{error}");
     }
@@ -51,7 +52,8 @@ async fn a_message_that_can_never_be_published_is_pointed_at() {
 #[tokio::test(start_paused = true)]
 async fn a_full_stream_makes_its_publishers_wait_and_loses_nothing() {
     let rig = Rig::start(|config| config.stream_queue_bytes = 200).await;
-    let (subscription, mut sender) = (rig.broker.subscribe(&filters(&["t"])), rig.client("s").await);
+    let subscription = rig.broker.subscribe(&filters(&["t"]));
+    let mut sender = rig.client("s").await;
     sender.send(&(1..=200).flat_map(numbered).collect::<Vec<u8>>()).await;
     drop(sender);
     let rule = rig.broker.clone();
@@ -70,7 +72,8 @@ async fn a_full_stream_makes_its_publishers_wait_and_loses_nothing() {
 async fn a_waiting_publisher_is_still_written_to_and_outlasts_its_keep_alive() {
     let rig = Rig::start(|config| config.stream_queue_bytes = 0).await;
     let subscription = rig.broker.subscribe(&filters(&["t"]));
-    let (mut held, mut other) = (rig.client("held").await, rig.client("other").await);
+    let mut held = rig.client("held").await;
+    let mut other = rig.client("other").await;
     held.subscribe("news", 0).await;
     held.send(&[numbered(1), numbered(2)].concat()).await;
     held.expect(&[step(PUBACK, 1)]).await;
@@ -89,7 +92,8 @@ async fn a_waiting_publisher_is_still_written_to_and_outlasts_its_keep_alive() {
 #[tokio::test(start_paused = true)]
 async fn closing_a_stream_releases_publishers_and_keeps_what_was_acknowledged() {
     let rig = Rig::start(|config| config.stream_queue_bytes = 0).await;
-    let (closed, open) = (rig.broker.subscribe(&filters(&["t"])), rig.broker.subscribe(&filters(&["t"])));
+    let closed = rig.broker.subscribe(&filters(&["t"]));
+    let open = rig.broker.subscribe(&filters(&["t"]));
     let mut sender = rig.client("s").await;
     sender.send(&[numbered(1), numbered(2)].concat()).await;
     sender.expect(&[step(PUBACK, 1)]).await;

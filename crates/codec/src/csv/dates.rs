@@ -187,7 +187,8 @@ fn date_of(year: &str, month: i8, day: &str) -> Option<Date> {
 
 fn in_24_hours(time: &str) -> Option<Text> {
     let (hour, rest) = time.split_once(':')?;
-    let (hour, capitals) = (hour.parse::<u8>().ok().filter(|&hour| hour < 24)?, rest.to_ascii_uppercase());
+    let hour = hour.parse::<u8>().ok().filter(|&hour| hour < 24)?;
+    let capitals = rest.to_ascii_uppercase();
     let (hour, rest) = match (capitals.strip_suffix("AM"), capitals.strip_suffix("PM")) {
         (Some(rest), _) => (hour % 12, rest.trim_end()),
         (_, Some(rest)) => (hour % 12 + 12, rest.trim_end()),

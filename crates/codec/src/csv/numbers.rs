@@ -35,7 +35,8 @@ pub fn plain(text: &str, decimal: Decimal) -> Option<Text> {
         && are_digits(fraction)
         && !(whole.is_empty() && fraction.is_empty())
         && (exponent.is_empty() || exponent[1..].parse::<i16>().is_ok());
-    let (sign, point) = (if negated.is_some() { "-" } else { "" }, if fraction.is_empty() { "" } else { "." });
+    let sign = if negated.is_some() { "-" } else { "" };
+    let point = if fraction.is_empty() { "" } else { "." };
     is_sound.then(|| [sign].into_iter().chain(groups).chain([point, fraction, exponent]).collect())
 }
 

@@ -210,7 +210,9 @@ impl Decoder {
 
     fn try_decode(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {
         if payload.len() > self.size_limit {
-            let (size, limit, setting) = (payload.len(), self.size_limit, self.size_setting);
+            let size = payload.len();
+            let limit = self.size_limit;
+            let setting = self.size_setting;
             let reason = format!("{size} bytes is over the limit of {limit}; send less at once, or raise {setting}");
             return Err(payload_fault(reason, payload));
         }

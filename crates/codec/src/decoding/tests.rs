@@ -18,7 +18,8 @@ fn decoding(format: &str, columns: &[(&str, DataType)], props: &Json) -> Result<
 
 /// A delimiter may follow the format's name, after a space.
 fn check(format: &str, columns: &[(&str, DataType)], props: Json, payloads: &[&[u8]], expected: Expect) {
-    let (mut decoder, mut batch) = (decoding(format, columns, &props).unwrap().decoder(), Batch::default());
+    let mut decoder = decoding(format, columns, &props).unwrap().decoder();
+    let mut batch = Batch::default();
     payloads.iter().for_each(|payload| decoder.decode(payload, Envelope::at(0), &mut batch));
     assert_eq!(batch.row_count(), batch.events().count());
     let line = |entry| match entry {
@@ -260,8 +261,8 @@ fn decompression_is_bounded() {
         Compression::Gzip.compress(plain, &mut out).unwrap();
         out
     };
-    let (mut decoder, mut batch) =
-        (decoding("json", &[], &json!({"decompression": "gzip"})).unwrap().decoder(), Batch::default());
+    let mut decoder = decoding("json", &[], &json!({"decompression": "gzip"})).unwrap().decoder();
+    let mut batch = Batch::default();
     for payload in [packed(&[b' '; 5000]), packed(br#"{"a":1}"#)] {
         decoder.decode(&payload, Envelope::at(0), &mut batch);
     }

@@ -83,7 +83,8 @@ impl Addressing {
             }
         }
         let wants_header = target.attributes.iter().any(|(name, _)| name == HEADER_ATTRIBUTE);
-        let (kind, written) = (target.kind, target.destination.clone());
+        let kind = target.kind;
+        let written = target.destination.clone();
         let addressing = Self { kind, written, destination, attributes, wants_header, is_by_row: false };
         let is_by_row = addressing.templates().any(|template| !template.reads().of_input.is_empty());
         Ok(Self { is_by_row, ..addressing })
@@ -125,7 +126,8 @@ impl Addressing {
     pub fn render(&self, input: Input<'_>, now: Timestamp, address: &mut Address) -> Result<u64, RowError> {
         let mut misses = 0;
         if let Some(template) = &self.destination {
-            let (noun, rendered) = (self.kind.noun(), address.destination.get_or_insert_default());
+            let noun = self.kind.noun();
+            let rendered = address.destination.get_or_insert_default();
             template.render(input, now, rendered).map_err(|it| RowError::new(format!("{noun} fails at {it}")))?;
             if let Some(flaw) = self.kind.flaw(template, rendered) {
                 if self.kind == TargetKind::Url {

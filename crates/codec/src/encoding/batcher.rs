@@ -96,7 +96,8 @@ impl Batcher {
     /// Adds an item to the message being written. One that fails is left out.
     #[inline]
     pub fn add(&mut self, item: Item<'_>) -> Result<(), RowError> {
-        let (draft, encoder) = (&mut self.draft, &mut self.framer.encoder);
+        let draft = &mut self.draft;
+        let encoder = &mut self.framer.encoder;
         let start = draft.body.len();
         draft.separate(encoder);
         encoder.write(item, &mut draft.body).inspect_err(|_| draft.body.truncate(start))?;
@@ -150,7 +151,8 @@ impl Batcher {
         for (address, mut batch) in self.batches.drain(..).filter(|(_, batch)| batch.rows > 0) {
             self.framer.seal(&mut batch, &address, Frame::List, out);
         }
-        (self.held_bytes, self.deadline) = (0, None);
+        self.held_bytes = 0;
+        self.deadline = None;
     }
 }
 

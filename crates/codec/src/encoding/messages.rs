@@ -28,7 +28,8 @@ pub struct MessageEncoder {
 
 impl MessageEncoder {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
-        let (transform, batcher) = (Transform::new(settings.clone()), Batcher::new(&settings));
+        let transform = Transform::new(settings.clone());
+        let batcher = Batcher::new(&settings);
         Self { settings, transform, batcher, address: Address::default(), misses: 0 }
     }
 
@@ -51,7 +52,8 @@ impl MessageEncoder {
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             self.batcher.flush(out);
         }
-        let (mut result, mut entries) = (Vec::new(), batch.entries());
+        let mut result = Vec::new();
+        let mut entries = batch.entries();
         while let Some(entry) = entries.next() {
             let known_errors = out.errors.len();
             match entry {
@@ -155,7 +157,8 @@ impl MessageEncoder {
 
     #[inline]
     fn message(&mut self, input: Input<'_>, now: Timestamp, out: &mut Output<'_>) {
-        let (batcher, known_errors) = (&mut self.batcher, out.errors.len());
+        let batcher = &mut self.batcher;
+        let known_errors = out.errors.len();
         let frame = self.transform.apply(input, now, |item| match batcher.add(item) {
             Ok(()) if batcher.is_batching() => {
                 let rows = if let (Item::Text(_), Input::Rows(rows)) = (item, input) { rows.len() } else { 1 };
@@ -183,7 +186,8 @@ impl MessageEncoder {
     /// The bare reason, sent at once. A file gets it in a form that keeps the file readable.
     #[cold]
     fn send_error(&mut self, error: &RowError, now: Timestamp, out: &mut Output<'_>) {
-        let (addressing, reason) = (&self.settings.addressing, Value::from(error.reason()));
+        let addressing = &self.settings.addressing;
+        let reason = Value::from(error.reason());
         let row = Row::from_pairs([("error", reason.clone())]);
         let rows = [row.view()];
         let input =

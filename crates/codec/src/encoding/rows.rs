@@ -59,7 +59,9 @@ impl RowEncoder {
     /// Adds runs of rows that share a topic. `errors` gets what fails here.
     pub fn shape(&mut self, batch: &Batch, now: Timestamp, out: &mut Vec<(Text, Batch)>, errors: &mut Vec<RowError>) {
         let out = &mut Output { runs: out, errors, hops: batch.hops };
-        let (mut rows, mut envelopes, mut entries) = (Vec::new(), Vec::new(), batch.entries());
+        let mut rows = Vec::new();
+        let mut envelopes = Vec::new();
+        let mut entries = batch.entries();
         while let Some(entry) = entries.next() {
             let known_errors = out.errors.len();
             match entry {

@@ -9,7 +9,8 @@ use super::*;
 /// The properties `topic`, `path`, `properties` and `sendError` make the target.
 fn encoding(props: &Json, for_rows: bool) -> Result<(SinkEncoding, Vec<String>), SettingError> {
     let mut props = Props::new(props.as_object().unwrap());
-    let (topic, path) = (props.take::<String>("topic")?, props.take::<String>("path")?);
+    let topic = props.take::<String>("topic")?;
+    let path = props.take::<String>("path")?;
     let kind = if path.is_some() { TargetKind::Path } else { TargetKind::Topic };
     let attributes = props.take_or("properties", serde_json::Map::new())?;
     let attributes = attributes.into_iter().map(|(name, text)| (name, text.as_str().unwrap().to_owned())).collect();
@@ -70,7 +71,9 @@ fn check(props: Json, entries: Json, expected: Expect) {
 fn check_rows(props: Json, entries: Json, expected: Expect) {
     let mut encoder = encoding(&props, true).unwrap().0.rows();
     assert!(!encoder.is_identity());
-    let (mut runs, mut errors, mut out) = (Vec::new(), Vec::new(), String::new());
+    let mut runs = Vec::new();
+    let mut errors = Vec::new();
+    let mut out = String::new();
     encoder.shape(&batch(&entries), 99, &mut runs, &mut errors);
     for (topic, run) in runs {
         let rows = run.events().map(|event| format!(" {}@{}", Json::from(event.row.to_json()), event.envelope.time));

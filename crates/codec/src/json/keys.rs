@@ -60,7 +60,8 @@ impl Lead {
         if text.is_empty() {
             return Self::NEVER;
         }
-        let (mut head, mut mask) = ([0; 16], [0; 16]);
+        let mut head = [0; 16];
+        let mut mask = [0; 16];
         let size = text.len().min(16);
         head[..size].copy_from_slice(&text.as_bytes()[..size]);
         mask[..size].fill(0xff);
@@ -130,7 +131,8 @@ impl Keys {
     pub fn learn(&mut self, owner: KeyId, parent: KeyId, name: &str, lead: &str) -> KeyId {
         let Self { nodes, children, hasher, bytes } = self;
         let identity = |key: &KeyId| (nodes[key.0 as usize].parent, nodes[key.0 as usize].name.as_str());
-        let (hash, fresh) = (hasher.hash_one((parent, name)), KeyId(nodes.len() as u32));
+        let hash = hasher.hash_one((parent, name));
+        let fresh = KeyId(nodes.len() as u32);
         let entry = children.entry(hash, |key| identity(key) == (parent, name), |key| hasher.hash_one(identity(key)));
         let key = *entry.or_insert(fresh).get();
         if key == fresh {

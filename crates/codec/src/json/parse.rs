@@ -111,7 +111,8 @@ impl Parser {
                 &lossy
             }
         };
-        let (before, start) = (out.len(), skip_blanks(text, 0));
+        let before = out.len();
+        let start = skip_blanks(text, 0);
         let mut stray = None;
         let end = match text.as_bytes().get(start) {
             Some(b'{') => self.row(text, start, Container::TOP, envelope, out),
@@ -206,7 +207,9 @@ impl Parser {
         out: &mut impl Stage,
     ) -> Result<(KeyId, usize), Box<Problem>> {
         let Container { owner, depth } = self.enter(place, start)?;
-        let (mut key, mut likely, mut at) = (KeyId::ROOT, self.keys.first_within(owner), start + 1);
+        let mut key = KeyId::ROOT;
+        let mut likely = self.keys.first_within(owner);
+        let mut at = start + 1;
         loop {
             let rest = &text.as_bytes()[at..];
             if rest.first() == Some(&b'}') {

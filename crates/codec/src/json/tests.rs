@@ -129,7 +129,8 @@ fn agrees_with_serde_json_on_good_and_damaged_text() {
     let mut payload_parser = Parser::for_payloads(&Limits::default());
     for _ in 0..10_000 {
         let mut text: Vec<char> = random_json(&mut chance, 3).chars().collect();
-        let (at, other) = (chance.usize(..text.len()), chance.choice(r#"{}[]",:.-e0 \é"#.chars().collect::<Vec<_>>()));
+        let at = chance.usize(..text.len());
+        let other = chance.choice(r#"{}[]",:.-e0 \é"#.chars().collect::<Vec<_>>());
         match chance.u8(..8) {
             0 => drop(text.splice(at..=at, other)),
             1 => drop(text.splice(at..at, other)),

@@ -48,7 +48,10 @@ fn schema_name(path: &str) -> Option<&str> {
 
 /// The most open brackets and dots of one name at any place outside strings and comments.
 fn depth(source: &str) -> usize {
-    let (mut rest, mut open, mut dots, mut deepest) = (source.as_bytes(), 0usize, 0, 0);
+    let mut rest = source.as_bytes();
+    let mut open = 0usize;
+    let mut dots = 0;
+    let mut deepest = 0;
     let after = |text: &[u8], end: &[u8]| memchr::memmem::find(text, end).map_or(text.len(), |at| at + end.len());
     while let [next, tail @ ..] = rest {
         rest = tail;

@@ -39,7 +39,8 @@ fn message(id: &str) -> Result<MessageType, String> {
 }
 
 fn encode(row: &Json) -> Result<Vec<u8>, String> {
-    let (row, mut bytes) = (Row::from_json(row.as_object().unwrap()), Vec::new());
+    let row = Row::from_json(row.as_object().unwrap());
+    let mut bytes = Vec::new();
     message("plant.Reading")?.write(row.view(), &mut bytes).map(|()| bytes).map_err(|error| error.to_string())
 }
 
@@ -109,8 +110,8 @@ fn what_does_not_fit_fails_with_its_place() {
 #[test]
 fn no_payload_panics_or_grows_without_bound() {
     let whole = encode(&json!({"name": "pump", "levels": [1, 300], "parts": [{"place": {"hall": "A"}}]})).unwrap();
-    let (mut reader, mut random) =
-        (message("plant.Reading").unwrap().reader(&Limits::default()), fastrand::Rng::with_seed(7));
+    let mut reader = message("plant.Reading").unwrap().reader(&Limits::default());
+    let mut random = fastrand::Rng::with_seed(7);
     let refusals = (0..2000).filter(|_| {
         let mut payload = whole[..random.usize(1..=whole.len())].to_vec();
         let at = random.usize(..payload.len());

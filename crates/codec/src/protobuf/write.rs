@@ -28,7 +28,8 @@ pub fn message(descriptor: &MessageDescriptor, row: RowRef<'_>) -> Result<Dynami
 fn whole_field(field: &FieldDescriptor, value: &Value) -> Result<Field, String> {
     match (field.kind(), value) {
         (Kind::Message(entry), Value::Object(row)) if field.is_map() => {
-            let (keys, values) = (entry.map_entry_key_field().kind(), entry.map_entry_value_field().kind());
+            let keys = entry.map_entry_key_field().kind();
+            let values = entry.map_entry_value_field().kind();
             let entry = |(name, value): (&str, &Value)| {
                 let key = match (&keys, name.parse()) {
                     (Kind::Bool, Ok(flag)) => Value::Bool(flag),

@@ -166,7 +166,8 @@ impl<'a> Parser<'a> {
     }
 
     fn choice(&mut self) -> Outcome<Node> {
-        let (start, mut branches) = (self.at(), Vec::new());
+        let start = self.at();
+        let mut branches = Vec::new();
         loop {
             let is_with = *self.peek(0) == Token::Word("with");
             self.next += 1;
@@ -235,7 +236,8 @@ impl<'a> Parser<'a> {
     }
 
     fn operand(&mut self) -> Outcome<Expr> {
-        let (at, token) = (self.at(), self.peek(0).clone());
+        let at = self.at();
+        let token = self.peek(0).clone();
         let leaf = |form| Expr { at, height: 1, form };
         self.next += 1;
         let mut value = match token {

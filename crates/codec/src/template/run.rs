@@ -155,7 +155,8 @@ impl<'a> Run<'a, '_> {
 
     #[inline]
     fn print_in_address(&mut self, value: &'a Expr, place: Place) -> Outcome<()> {
-        let (start, datum) = (self.out.len(), self.expr(value)?);
+        let start = self.out.len();
+        let datum = self.expr(value)?;
         self.print(datum);
         let maker = if let Form::Call { function, .. } = &value.form { function.name } else { "" };
         // `print` and `printf` spell a missing value as Go does.

@@ -251,7 +251,8 @@ fn every_run_is_bounded() {
         "#]],
     );
     for (open, close) in [("{{if 1}}", "{{end}}"), ("{{(", ")}}")] {
-        let (open, close) = (open.repeat(999).replace("({{", "("), close.repeat(999).replace("}})", ")"));
+        let open = open.repeat(999).replace("({{", "(");
+        let close = close.repeat(999).replace("}})", ")");
         assert!(render(&format!("{open}1{close}"), Input::Rows(&[])).unwrap_err().contains("nests more than 64"));
     }
     let mut out = String::new();
@@ -286,8 +287,10 @@ fn no_arguments_or_damage_make_it_panic() {
         r#""温%.9999f.000""#,
         r#""%-*.*v%""#,
     ];
-    let (mut chance, row) = (fastrand::Rng::with_seed(3), row());
-    let (mut good, mut bad) = (0, 0);
+    let mut chance = fastrand::Rng::with_seed(3);
+    let row = row();
+    let mut good = 0;
+    let mut bad = 0;
     for function in functions::all() {
         for _ in 0..150 {
             let args: Vec<_> = (0..chance.usize(..4)).map(|_| ARGS[chance.usize(..ARGS.len())]).collect();

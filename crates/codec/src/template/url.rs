@@ -52,7 +52,8 @@ mod tests {
 
     fn url(template: &str, value: &str) -> Option<String> {
         let template = Template::parse(template, &Limits::default(), &TimeZone::UTC).unwrap().for_url();
-        let (row, mut url) = (Row::from_pairs([("v", value.into())]), String::new());
+        let row = Row::from_pairs([("v", value.into())]);
+        let mut url = String::new();
         template.render(Input::Row(row.view()), 0, &mut url).ok()?;
         url_flaw(&url).is_none().then_some(url)
     }

@@ -39,7 +39,8 @@ pub fn read([first, second]: [u8; 2], typed: &Schema, file: &[u8]) -> usize {
         spelling: Spelling::take(&mut props).unwrap(),
         ..CsvOptions::default()
     };
-    let (streamed, rows) = (stream(file, &options).unwrap_or(0), import(file, None, &options).unwrap_or_default());
+    let streamed = stream(file, &options).unwrap_or(0);
+    let rows = import(file, None, &options).unwrap_or_default();
     if first & 0xf == 0
         && TableReader::open(&file.to_vec().into(), None, &options).is_ok_and(|it| it.header().is_some())
     {
@@ -50,11 +51,14 @@ pub fn read([first, second]: [u8; 2], typed: &Schema, file: &[u8]) -> usize {
 
 fn stream(file: &[u8], options: &CsvOptions) -> io::Result<usize> {
     let input = open_text(Box::new(Cursor::new(file.to_vec())), options.spelling.encoding, &Guess::default(), 200)?;
-    let (mut reader, mut batch) = (CsvReader::new(input, options.clone())?, Batch::default());
-    let (mut last_line, mut accepted) = (0, 0);
+    let mut reader = CsvReader::new(input, options.clone())?;
+    let mut batch = Batch::default();
+    let mut last_line = 0;
+    let mut accepted = 0;
     while let Some(record) = reader.read_row(Envelope::at(0), &mut batch)? {
         assert!(record.line > last_line, "line {} comes after line {last_line}", record.line);
-        (last_line, accepted) = (record.line, accepted + usize::from(record.outcome.is_ok()));
+        last_line = record.line;
+        accepted += usize::from(record.outcome.is_ok());
     }
     assert!(batch.events().all(|event| event.row.values.len() == event.row.shape.len()));
     assert_eq!(batch.row_count(), accepted);
@@ -73,7 +77,8 @@ fn export_and_import(rows: &[Row]) {
     // A row of nulls is an empty line, but a table's rows have keys.
     let has_value = |row: &Row| row.view().values.iter().any(|value| !value.is_null());
     let Some(first) = rows.first().filter(|_| rows.iter().all(|it| is_plain(it) && has_value(it))) else { return };
-    let (columns, mut file) = (first.view().iter().map(|(name, _)| name.into()).collect(), Vec::new());
+    let columns = first.view().iter().map(|(name, _)| name.into()).collect();
+    let mut file = Vec::new();
     let mut writer = TableWriter::start(TableFormat::Csv, columns, &mut file);
     rows.iter().for_each(|row| writer.write(row.view(), &mut file).unwrap());
     let options = CsvOptions { has_header: true, infers_types: true, ..CsvOptions::default() };

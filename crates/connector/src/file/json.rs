@@ -50,12 +50,16 @@ impl Elements {
             }
             self.input.take(1);
         }
-        let (line, length) = (self.input.lines_read + 1, self.measure()?);
+        let line = self.input.lines_read + 1;
+        let length = self.measure()?;
         Ok(Some((line, self.input.take(length))))
     }
 
     fn measure(&mut self) -> io::Result<usize> {
-        let (mut length, mut depth, mut in_string, mut is_escaped) = (0, 0usize, false, false);
+        let mut length = 0;
+        let mut depth = 0usize;
+        let mut in_string = false;
+        let mut is_escaped = false;
         while let Some(byte) = self.input.peek(length)? {
             match byte {
                 // No string holds a line end, so a missing quote does its harm on one line only.
@@ -73,7 +77,8 @@ impl Elements {
             }
             length += 1;
             if length > self.largest {
-                let (line, largest) = (self.input.lines_read + 1, self.largest);
+                let line = self.input.lines_read + 1;
+                let largest = self.largest;
                 let remedy = "look for a missing bracket, or raise limits.document_bytes";
                 return Err(invalid(format!("the value at line {line} is larger than {largest} bytes; {remedy}")));
             }

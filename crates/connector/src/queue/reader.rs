@@ -89,7 +89,8 @@ impl QueueSource {
         connectivity: Arc<Connectivity>,
         offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        let (start, clock) = (self.reading.start, self.clock);
+        let start = self.reading.start;
+        let clock = self.clock;
         let opened = self.queues.get(&self.reading.queue).map_err(|error| error.to_string()).map(|queue| {
             let resumed = offset.and_then(|offset| Position::within(&queue, &offset));
             // "Latest" must mean the moment of this call, even if a crash follows it.
@@ -104,7 +105,8 @@ impl QueueSource {
                 Err(error) => Err(error),
             };
             let (queue, position) = located.map_err(|error| outlet.end(Err(error))).ok()?;
-            let (decoder, batch) = (Decoder::new(queue.name()), Batch::default());
+            let decoder = Decoder::new(queue.name());
+            let batch = Batch::default();
             let mut reader = Reader { queue, name, position, decoder, batch, outlet, connectivity, clock, stop };
             reader.run().await;
             reader.name.iter().for_each(|name| reader.queue.note_reader(name, None));
@@ -197,7 +199,8 @@ impl Reader {
         if let Some(count @ 1..) = until.checked_sub(*next) {
             let reason = format!("{count} rows of the queue `{queue}` were missed, from offset {next}: {cause}");
             self.batch.push_fault(RowError::new(reason));
-            (*next, *missed) = (until, missed.saturating_add(count));
+            *next = until;
+            *missed = missed.saturating_add(count);
         }
     }
 

@@ -14,7 +14,8 @@ const RECENT_SHAPES: usize = 16;
 
 /// Returns how many rows there were.
 pub fn encode<'a>(events: impl Iterator<Item = EventRef<'a>>, into: &mut StateWriter) -> u32 {
-    let (mut count, mut last) = (0, None);
+    let mut count = 0;
+    let mut last = None;
     for EventRef { row, envelope } in events {
         let has_shape = last.replace(row.shape) != Some(row.shape);
         into.put(&((u8::from(has_shape) * HAS_SHAPE) | (u8::from(envelope.kind == RowKind::Delete) * IS_DELETE)));
@@ -46,7 +47,8 @@ impl Decoder {
         now: Timestamp,
         out: &mut Batch,
     ) -> Result<(), StateError> {
-        let (mut from, mut last) = (StateReader::new(record.payload), None);
+        let mut from = StateReader::new(record.payload);
+        let mut last = None;
         for offset in record.first..record.end() {
             let flags: u8 = from.get()?;
             if flags & HAS_SHAPE != 0 {

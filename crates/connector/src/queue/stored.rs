@@ -62,7 +62,8 @@ impl Queue {
         };
         let log = store.log(&log_name, header.retention.bytes.unwrap_or(usual_bytes))?;
         log.set_end(header.end)?;
-        let (first, retention) = (log.start(), header.retention);
+        let first = log.start();
+        let retention = header.retention;
         let state =
             Mutex::new(State { first, retention, snapshot: header, next_expiry: None, readers: BTreeMap::new() });
         Ok(Self { name: name.into(), log, usual_bytes, header: watch::Sender::new(header), state })
@@ -96,13 +97,15 @@ impl Queue {
 
     pub fn set_retention(&self, retention: Retention) {
         let mut state = self.state.lock();
-        (state.retention, state.next_expiry) = (retention, None);
+        state.retention = retention;
+        state.next_expiry = None;
         self.log.set_quota(retention.bytes.unwrap_or(self.usual_bytes));
     }
 
     /// Returns the offset after the rows. They count once a checkpoint has committed them.
     pub fn append(&self, batch: &Batch, now: Timestamp) -> u64 {
-        let (mut events, mut record) = (batch.events(), StateWriter::default());
+        let mut events = batch.events();
+        let mut record = StateWriter::default();
         loop {
             record.clear();
             match rows::encode(events.by_ref().take(BATCH_ROWS), &mut record) {
@@ -161,7 +164,8 @@ impl Queue {
     }
 
     pub(super) fn write(&self, transaction: &Transaction<'_>) -> Result<(), StoreError> {
-        let (snapshot, mut record) = (self.state.lock().snapshot, StateWriter::default());
+        let snapshot = self.state.lock().snapshot;
+        let mut record = StateWriter::default();
         if snapshot == *self.header.borrow() {
             return Ok(());
         }

@@ -85,7 +85,8 @@ impl DatabaseSource {
             Relation::Fixed(_) => columns.iter().map(|it| find(&description.columns, it)).collect::<Result<_, _>>()?,
             Relation::Template(_) => description.parameters.iter().collect(),
         };
-        let (mut arguments, mut positions) = (Vec::with_capacity(keys.len() * targets.len()), Vec::new());
+        let mut arguments = Vec::with_capacity(keys.len() * targets.len());
+        let mut positions = Vec::new();
         for (position, key) in keys.iter().enumerate() {
             // MySQL would take 'pump' for 0, and a template does not say what a key is compared with.
             let is_no_number = |(name, probe): (&Text, &Value)| {
@@ -133,7 +134,8 @@ impl DatabaseSource {
         if labels.is_empty() {
             return Ok(replies);
         }
-        let (mut bytes, limit) = (0, self.limits.table_bytes);
+        let mut bytes = 0;
+        let limit = self.limits.table_bytes;
         let take = &mut |cells: Cells<'_>| {
             let label = cells.next().and_then(Result::ok).unwrap_or_default();
             let positions = label.as_str().and_then(|label| labels.get(label)).map_or(&[][..], SmallVec::as_slice);

@@ -153,7 +153,8 @@ fn server(scheme: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
             let mut part = |name, prefix: &str| -> Result<String, SettingError> {
                 Ok(props.take::<String>(name)?.map_or_else(String::new, |text| format!("{prefix}{}", escape(&text))))
             };
-            let (password, database) = (part("PASSWORD", ":")?, part("DB", "/")?);
+            let password = part("PASSWORD", ":")?;
+            let database = part("DB", "/")?;
             let options = part("SSL_MODE", "ssl-mode=")? + &part("SSL_CA", "&ssl-ca=")?;
             format!("{scheme}://{user}{password}@{host}:{port}{database}?{options}")
         }

@@ -80,7 +80,8 @@ impl Driver for MySqlConnectOptions {
             format!("{value} k{number}")
         };
         let test = |(number, column): (usize, &&Column)| {
-            let (name, probe) = (quote(&column.name), format!("k.k{number}"));
+            let name = quote(&column.name);
+            let probe = format!("k.k{number}");
             match (column.kind, column.detail.split_once(' ')) {
                 // In the column's own collation, so that its index serves. A character that its
                 // set lacks turns into `?`, and the second test keeps that from matching.
@@ -94,7 +95,8 @@ impl Driver for MySqlConnectOptions {
         };
         let parameters = joined(key.iter().enumerate().map(parameter), ", ");
         let keys = (0..pad(&mut arguments, key.len())).map(|number| format!("SELECT {number} n, {parameters}"));
-        let (keys, tests) = (joined(keys, " UNION ALL "), joined(key.iter().enumerate().map(test), " AND "));
+        let keys = joined(keys, " UNION ALL ");
+        let tests = joined(key.iter().enumerate().map(test), " AND ");
         Statement {
             sql: format!("SELECT CAST(k.n AS CHAR), {select} FROM ({keys}) k JOIN {from} t ON {tests}"),
             arguments,

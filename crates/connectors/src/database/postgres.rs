@@ -88,7 +88,8 @@ impl Driver for PgConnectOptions {
 
     /// One pass through the index. For a join, the planner would often sooner hash the whole table.
     fn filter(&self, select: &str, from: &str, key: &Column, arguments: &[Value]) -> Option<Statement> {
-        let (name, cast) = (self.quote(&key.name), &key.detail);
+        let name = self.quote(&key.name);
+        let cast = &key.detail;
         matches!(cast.as_str(), "int8" | "text" | "uuid").then(|| Statement {
             sql: format!("SELECT t.{name}::text, {select} FROM {from} t WHERE t.{name} = ANY(CAST($1 AS {cast}[]))"),
             arguments: vec![Value::Array(arguments.into())],
@@ -173,7 +174,8 @@ impl Session for PgConnection {
         Box::pin(async move {
             self.clear_cached_statements().await?;
             let prepared = self.prepare(AssertSqlSafe(format!("SELECT * FROM {from} t")).into_sql_str()).await?;
-            let (mut columns, mut parameters) = (Vec::new(), Vec::new());
+            let mut columns = Vec::new();
+            let mut parameters = Vec::new();
             for described in prepared.columns() {
                 let mut column = column(described.name(), described.type_info());
                 if column.detail.is_empty() {

@@ -34,7 +34,8 @@ fn take_key(rest: &mut &str) -> Result<Option<Piece>, String> {
 
 /// Takes the rest of a string, up to and with its closing quote.
 fn take_string(rest: &mut &str, quote: char) -> Result<Vec<Piece>, String> {
-    let (mut pieces, mut fixed) = (Vec::new(), String::new());
+    let mut pieces = Vec::new();
+    let mut fixed = String::new();
     loop {
         if let Some(key) = take_key(rest)? {
             pieces.extend([Piece::Fixed(std::mem::take(&mut fixed)), key]);
@@ -55,7 +56,9 @@ fn take_string(rest: &mut &str, quote: char) -> Result<Vec<Piece>, String> {
 
 impl Template {
     pub fn parse(sql: &str) -> Result<Self, String> {
-        let (mut fragments, mut parameters, mut fragment) = (Vec::new(), Vec::new(), String::new());
+        let mut fragments = Vec::new();
+        let mut parameters = Vec::new();
+        let mut fragment = String::new();
         let mut rest = sql;
         while let Some(next) = rest.chars().next() {
             let before = rest;
@@ -123,7 +126,8 @@ mod tests {
         let template = Template::parse(sql).unwrap();
         let expected = "SELECT 'it''s' FROM t -- don't\nWHERE a = $0 AND b LIKE $1 AND c = $2";
         assert_eq!(template.sql(|number| format!("${number}")), expected);
-        let (columns, key) = (["a".into(), "b".into()], [Value::Int(7), "' OR 1 --".into()]);
+        let columns = ["a".into(), "b".into()];
+        let key = [Value::Int(7), "' OR 1 --".into()];
         let arguments: Vec<_> = template.arguments(&columns, &key).collect();
         assert_eq!(arguments, [Value::Int(7), "%' OR 1 --'s".into(), "7".into()]);
     }

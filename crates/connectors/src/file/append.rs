@@ -138,7 +138,8 @@ impl Appender {
         if length == 0 {
             return Ok(Tail { joint: if is_json { b"[" } else { b"" }, ..Tail::default() });
         }
-        let (start, end) = (self.read_edge(0)?, self.read_edge(length.saturating_sub(EDGE_BYTES))?);
+        let start = self.read_edge(0)?;
+        let end = self.read_edge(length.saturating_sub(EDGE_BYTES))?;
         if compression_of(&start) != self.framing.compression {
             return Err(unfit("it is not compressed as `compression` says"));
         }

@@ -58,8 +58,8 @@ impl RemoteSource for FileSource {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             // Again, in case the path has become a link that leads outside.
-            let (path, most) =
-                (self.roots.resolve(&self.path).map_err(Outage::new)?, self.document.limits.document_bytes as u64);
+            let path = self.roots.resolve(&self.path).map_err(Outage::new)?;
+            let most = self.document.limits.document_bytes as u64;
             let read = move || {
                 let mut bytes = Vec::new();
                 File::open(path)?.take(most.saturating_add(1)).read_to_end(&mut bytes).map(|_| bytes)

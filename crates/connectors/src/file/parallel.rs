@@ -81,7 +81,8 @@ impl ParallelReader {
         let table_time = self.table_time;
         let mut row_check = self.config.row_check.clone();
         self.under_way.push_back(tokio::task::spawn_blocking(move || {
-            let (mut cuts, mut outcome) = (Vec::with_capacity(most), Ok(true));
+            let mut cuts = Vec::with_capacity(most);
+            let mut outcome = Ok(true);
             while cuts.len() < most && matches!(outcome, Ok(true)) {
                 let cut;
                 (cut, outcome) = reader.cut(rows, table_time.unwrap_or_else(|| clock.now()));

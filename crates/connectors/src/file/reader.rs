@@ -231,7 +231,8 @@ impl FileReader {
 
     /// Up to `records` records, and whether the file goes on. An error comes after those records.
     pub fn cut(&mut self, records: usize, time: Timestamp) -> (RecordChunk, io::Result<bool>) {
-        let (bytes, payloads) = (Vec::with_capacity(self.bytes_hint), Vec::with_capacity(records.min(BATCH_ROWS)));
+        let bytes = Vec::with_capacity(self.bytes_hint);
+        let payloads = Vec::with_capacity(records.min(BATCH_ROWS));
         let mut cut = RecordChunk {
             meta: self.meta.clone(),
             time,
@@ -247,10 +248,12 @@ impl FileReader {
     }
 
     fn fill(&mut self, cut: &mut RecordChunk, records: usize) -> io::Result<bool> {
-        let (mut taken, mut bytes) = (0, 0);
+        let mut taken = 0;
+        let mut bytes = 0;
         while taken < records && bytes < BATCH_BYTES && cut.last_fault.is_none() {
             let Some(size) = self.records.read(cut)? else { return Ok(false) };
-            (taken, bytes) = (taken + 1, bytes + size + 1);
+            taken += 1;
+            bytes = bytes + size + 1;
             self.records_read += 1;
         }
         Ok(true)
@@ -302,7 +305,8 @@ impl RecordChunk {
         } else {
             Batch::with_capacity(self.payloads.len(), values_hint)
         };
-        let (envelope, mut start) = (Envelope { meta: Some(&self.meta), ..Envelope::at(self.time) }, 0);
+        let envelope = Envelope { meta: Some(&self.meta), ..Envelope::at(self.time) };
+        let mut start = 0;
         for (line, end) in self.payloads {
             let known_faults = batch.faults().len();
             let payload = &self.bytes[start..end];

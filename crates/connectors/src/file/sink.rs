@@ -135,7 +135,8 @@ fn take_rolling(props: &mut Props, path: &str) -> Result<Option<Rolling>, Settin
     props.disregard("checkInterval", "a file is whole after every write, and rolls at the next one that is due");
     let namings = [("prefix", Some(Naming::Prefix)), ("suffix", Some(Naming::Suffix)), ("none", None)];
     let naming = props.take_choice("rollingNamePattern", &namings)?.flatten();
-    let (count, bytes) = (props.take::<u64>("rollingCount")?, props.take_or("rollingSize", 0u64)?);
+    let count = props.take::<u64>("rollingCount")?;
+    let bytes = props.take_or("rollingSize", 0u64)?;
     let millis = props.take_or("rollingInterval", Duration::ZERO)?.as_millis() as u64;
     let Some(naming) = naming else {
         // eKuiper's manager fills in its default count of a million, whether or not anyone chose it.
@@ -295,7 +296,8 @@ impl FileTransport {
             }
             series.count += (end - run.start) as u64;
             series.bytes += bytes;
-            (run.start, progress.settled) = (end, end);
+            run.start = end;
+            progress.settled = end;
         }
         Ok(())
     }

@@ -66,7 +66,8 @@ pub fn source(
     }
     props.disregard("parallel", "files are read one after another, so that their rows stay in order");
     let mut period = |name| props.take(name).map(|period| period.filter(|period: &Duration| !period.is_zero()));
-    let (interval, send_interval) = (period("interval")?, period("sendInterval")?);
+    let interval = period("interval")?;
+    let send_interval = period("sendInterval")?;
     let after_read = take_after_read(props, roots)?;
     let mut layout = take_layout(props, decoding, limits)?;
     layout.csv.spelling = layout.csv.spelling.keeping_dates(stream.has_time_format);

@@ -38,7 +38,8 @@ struct Endpoint {
 impl Endpoint {
     fn new(url: &str, document: Document, props: &mut Props, wanted: Wanted<'_>) -> Result<Self, SettingError> {
         let mut written = take_headers(props, "headers")?;
-        let (user, password) = (props.take::<String>("USER")?, props.take::<String>("PASSWORD")?);
+        let user = props.take::<String>("USER")?;
+        let password = props.take::<String>("PASSWORD")?;
         if user.is_some() || password.is_some() {
             let login = format!("{}:{}", user.unwrap_or_default(), password.unwrap_or_default());
             written.push((AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login))));

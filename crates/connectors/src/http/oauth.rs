@@ -73,7 +73,8 @@ impl Grant {
 
     /// Returns `known` with the reply's fields laid over it, since a refresh need not repeat them all.
     async fn call(&self, client: &Client, known: &Row) -> Result<Row, String> {
-        let (headers, body) = (self.headers.render(known)?, JSON.of(self.body.render(known)?.as_bytes()));
+        let headers = self.headers.render(known)?;
+        let body = JSON.of(self.body.render(known)?.as_bytes());
         let request = Request { method: Method::POST, url: self.url.clone(), headers, body };
         let body = client.send(request, REPLY_BYTES).await?.successful()?.body;
         let fields: Map<String, Json> = serde_json::from_slice(&body).map_err(|_| "the reply is not a JSON object")?;
@@ -84,7 +85,8 @@ impl Grant {
 impl OAuth {
     pub fn take(props: &mut Props, around: ConnectorContext<'_>) -> Result<Option<Self>, SettingError> {
         let mut oauth = section(props, "oauth")?;
-        let (mut access, mut refresh) = (section(&mut oauth, "access")?, section(&mut oauth, "refresh")?);
+        let mut access = section(&mut oauth, "access")?;
+        let mut refresh = section(&mut oauth, "refresh")?;
         let within = |place: &'static str| move |error: SettingError| error.in_property(place);
         let expire = take_expire(&mut access, around).map_err(within("oauth.access"))?;
         let grants = (

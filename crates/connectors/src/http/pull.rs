@@ -86,7 +86,8 @@ impl Source for PullSource {
         connectivity: Arc<Connectivity>,
         offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        let (pull, first_states) = (self.0.clone(), &self.0.first_states);
+        let pull = self.0.clone();
+        let first_states = &self.0.first_states;
         let position = offset.and_then(|bytes| serde_json::from_slice::<Position>(&bytes).ok());
         let fresh =
             || Position { first_states: first_states.clone(), states: first_states.clone(), ..Position::default() };
@@ -142,7 +143,8 @@ impl Pull {
             decoder.decode(body, Envelope::at(self.clock.now()), &mut batch);
         }
         if batch.row_count() > 0 || batch.faults().is_empty() {
-            (position.last_pull, position.digest) = (Some(asked), digest);
+            position.last_pull = Some(asked);
+            position.digest = digest;
         }
         for (name, state) in &mut position.states {
             let values = batch.events().filter_map(|event| event.row.get(name)).filter(|value| !value.is_null());

@@ -36,7 +36,8 @@ impl Query {
         around: ConnectorContext<'_>,
     ) -> Result<Self, SettingError> {
         let named = props.take_choice("method", METHODS)?;
-        let (is_method_assumed, method) = (named.is_none(), named.unwrap_or(usual_method));
+        let is_method_assumed = named.is_none();
+        let method = named.unwrap_or(usual_method);
         let target = Target::new(&(props.require::<String>("url")? + datasource))?;
         let body_type = props.take_choice("bodyType", BODY_TYPES)?.unwrap_or(BodyType::usual_for(&method));
         match body_type {

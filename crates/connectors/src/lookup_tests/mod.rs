@@ -55,7 +55,8 @@ impl Subject {
     fn config(&self, layout: Layout) -> Result<DictionaryConfig, SettingError> {
         let key = if self.datasource.is_none() { self.key.as_slice() } else { &[] };
         let primary_key: Vec<Text> = key.iter().map(|&name| name.into()).collect();
-        let (roots, limits) = (FileRoots::new(&std::env::temp_dir(), []), Limits::default());
+        let roots = FileRoots::new(&std::env::temp_dir(), []);
+        let limits = Limits::default();
         let wanted = Wanted {
             name: "subject",
             schema: &self.schema,
@@ -76,7 +77,8 @@ impl Subject {
 
     fn open_with(&self, layout: Layout, on_outage: OnOutage) -> Opened {
         let mut config = self.config(layout).unwrap();
-        (config.policy.on_outage, config.policy.query_timeout) = (on_outage, Duration::from_secs(120));
+        config.policy.on_outage = on_outage;
+        config.policy.query_timeout = Duration::from_secs(120);
         let dictionary = Dictionary::new(config).unwrap();
         let lookup = dictionary.lookup(&self.key.iter().map(|&name| name.into()).collect::<Vec<_>>()).unwrap();
         Opened { dictionary, lookup }
@@ -121,7 +123,8 @@ fn at(server: &Server, more: Json) -> Json {
 /// The server must hold `name` = "part n" for each `id` below 1,000.
 async fn check_batching_and_restarts(server: Server, subject: Subject) {
     let names = |ids: std::ops::Range<i64>| ids.map(|id| (id < 1000).then(|| format!("part {id}"))).collect::<Json>();
-    let (cached, before) = (subject.open(CACHE), server.key_queries());
+    let cached = subject.open(CACHE);
+    let before = server.key_queries();
     for ids in [900..1100, 900..1100, 850..950] {
         assert_eq!(ask_for("name", &*cached.lookup, ids.clone().collect()).await, names(ids));
     }

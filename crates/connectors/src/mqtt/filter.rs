@@ -69,7 +69,8 @@ impl Filter {
 
     /// The narrowest filter that takes in two that overlap.
     fn widen(&self, other: &Self) -> Self {
-        let (mut ours, mut theirs) = (self.topics.as_str().split('/'), other.topics.as_str().split('/'));
+        let mut ours = self.topics.as_str().split('/');
+        let mut theirs = other.topics.as_str().split('/');
         let mut levels = Vec::new();
         while levels.last() != Some(&"#") {
             levels.push(match (ours.next(), theirs.next()) {

@@ -37,8 +37,8 @@ impl OpenLogged {
     ) -> Self {
         let after = offset.and_then(|offset| LogKind::Broker.position(&offset));
         let (subscription, backlog) = broker.subscribe_durably(name, &filters, after);
-        let (subscription, (retained_sender, retained_requests)) =
-            (Arc::new(subscription), RetainedSender::new(broker, filters));
+        let subscription = Arc::new(subscription);
+        let (retained_sender, retained_requests) = RetainedSender::new(broker, filters);
         feed.connectivity.up();
         Self {
             retained_sender,
@@ -55,7 +55,8 @@ impl LogForwarder {
         mut backlog: Backlog,
         mut retained_requests: mpsc::UnboundedReceiver<RetainedDelivery>,
     ) {
-        let (mut messages, mut losses) = (Messages::default(), Vec::new());
+        let mut messages = Messages::default();
+        let mut losses = Vec::new();
         if !self.stored(&subscription, backlog.end()).await {
             return;
         }

@@ -93,7 +93,8 @@ impl Mqtt {
                 Box::new(BuiltInSource::new(broker.clone(), reading))
             }
             Route::Outside(config) => {
-                let (pool, sessions) = (self.pool.clone(), self.sessions.clone());
+                let pool = self.pool.clone();
+                let sessions = self.sessions.clone();
                 Box::new(OutsideSource { pool, sessions, config, reading: Arc::new(reading) })
             }
         })

@@ -24,7 +24,8 @@ impl BrokerAccess for Mqtt {
             )));
         };
         let mut reading = Reading::take("#", decoding, self.clock, &mut Props::default())?;
-        (reading.filters, reading.qos) = (vec![filter], 0);
+        reading.filters = vec![filter];
+        reading.qos = 0;
         props.set("clientid", random_client_id().into());
         self.source_for(reading, props)
     }

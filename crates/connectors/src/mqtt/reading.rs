@@ -115,14 +115,16 @@ impl Reader {
         marks: &[(Timestamp, u64)],
         outlet: &dyn Outlet,
     ) {
-        let (mut messages, mut marks) = (messages.peekable(), marks.iter());
+        let mut messages = messages.peekable();
+        let mut marks = marks.iter();
         while !self.has_ended
             && let Some(first) = messages.peek()
         {
             let rows = count.min(BATCH_ROWS);
             let mut batch = Batch::with_capacity(rows, rows * self.values_per_row);
             batch.hops = first.map_or(0, |message| message.hops);
-            let (now, mut mark) = (self.clock.now(), None);
+            let now = self.clock.now();
+            let mut mark = None;
             while batch.len() < BATCH_ROWS
                 && !self.has_ended
                 && let Some(message) = messages.next_if(|next| next.map_or(true, |next| next.hops == batch.hops))

@@ -50,7 +50,8 @@ impl Server {
                 format!("`server` cannot be read; {remedy}, and give a login its own properties"),
             )
         })?;
-        let (user, password) = (props.take("username")?, props.take("password")?);
+        let user = props.take("username")?;
+        let password = props.take("password")?;
         let login = match (user, password, props.take("token")?, props.take::<String>("credentialsPath")?) {
             (None, None, None, None) => Login::Nobody,
             (Some(user), password, None, None) => Login::User(user, password.unwrap_or_default()),

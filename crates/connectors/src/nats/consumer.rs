@@ -42,8 +42,10 @@ impl Stored {
         let tokens = message.reply.as_ref()?.strip_prefix("$JS.ACK.")?.split('.');
         let skipped = if tokens.clone().count() == 7 { 3 } else { 5 };
         let mut numbers = tokens.skip(skipped).map(|token| token.parse::<u64>().ok());
-        let (sequence, delivery) = (numbers.next()??, numbers.next()??);
-        let (time, pending) = ((numbers.next()?? / 1_000_000).try_into().ok()?, numbers.next()??);
+        let sequence = numbers.next()??;
+        let delivery = numbers.next()??;
+        let time = (numbers.next()?? / 1_000_000).try_into().ok()?;
+        let pending = numbers.next()??;
         Some(Self { message, sequence, time, pending, delivery })
     }
 }
@@ -174,7 +176,8 @@ impl Consumer {
         let client = &self.connection.client;
         let max_bytes = PULL_BYTES.max(2 * client.max_payload());
         let request = json!({"batch": PULL_MESSAGES, "max_bytes": max_bytes, "expires": nanos(PULL_TIME)});
-        (self.pulls, self.awaited) = (self.pulls + 1, PULL_MESSAGES);
+        self.pulls += 1;
+        self.awaited = PULL_MESSAGES;
         let reply = format!("{}.{}", self.inbox, self.pulls);
         let sent = client.publish_with_reply(self.next_subject.clone(), reply, request.to_string().into());
         self.connection.in_time(sent).await?.map_err(|error| error.to_string())

@@ -54,7 +54,9 @@ impl Publisher {
 
     /// A message is settled once the server has read it, whether or not anybody listens.
     pub async fn broadcast(&mut self, messages: impl Messages, progress: &mut DeliveryProgress) -> Result<(), String> {
-        let (connection, mut count, mut rejected) = (&self.connection, 0, Vec::new());
+        let connection = &self.connection;
+        let mut count = 0;
+        let mut rejected = Vec::new();
         for message in messages {
             count += 1;
             let Ok(Outgoing { subject, headers, payload }) = message.map_err(|it| rejected.push(it)) else { continue };
@@ -81,7 +83,8 @@ impl Publisher {
         progress: &mut DeliveryProgress,
     ) -> Result<(), String> {
         loop {
-            let (first, window) = (self.sent, Vec::from_iter(messages.by_ref().take(WINDOW)));
+            let first = self.sent;
+            let window = Vec::from_iter(messages.by_ref().take(WINDOW));
             if window.is_empty() {
                 return Ok(());
             }
@@ -110,7 +113,8 @@ impl Publisher {
         window: Vec<Result<Outgoing, RowError>>,
     ) -> Result<(Vec<Option<PublishResult>>, Vec<String>), String> {
         let Self { connection, inbox, sent, .. } = self;
-        let (mut fates, mut subjects) = (Vec::new(), Vec::new());
+        let mut fates = Vec::new();
+        let mut subjects = Vec::new();
         for message in window {
             let reply = format!("{inbox}.{sent}");
             *sent += 1;

@@ -33,7 +33,8 @@ pub fn sink(props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
         (Some(written), None) | (None, Some(written)) => written,
         _ => return Err(SettingError::new("name one `subject` to publish on, or a shared `table` to write")),
     };
-    let (destination, stream) = (Destination::new(written)?, take_stream(props)?);
+    let destination = Destination::new(written)?;
+    let stream = take_stream(props)?;
     let id_template = props.take::<String>(ID)?;
     if id_template.as_ref().is_some_and(|template| !template.contains("{{")) {
         let remedy = "write a template such as \"{{.order}}\", or leave it out";

@@ -97,7 +97,8 @@ impl Source for Stream {
             let needs = "`input` must be {\"offset\": the next sequence}, and the stream must have no `group`";
             return Err(SettingError::new(needs));
         };
-        let (stream, sequence) = (self.0.stream.clone(), offset.saturating_sub(1));
+        let stream = self.0.stream.clone();
+        let sequence = offset.saturating_sub(1);
         Ok(Position { stream, sequence, time: Timestamp::MAX, ..Position::default() }.offset())
     }
 
@@ -135,7 +136,8 @@ impl Stream {
         connectivity: Arc<Connectivity>,
         offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        let (config, pending_acks) = (self.0.clone(), Arc::new(PendingAcks::default()));
+        let config = self.0.clone();
+        let pending_acks = Arc::new(PendingAcks::default());
         let position = offset.as_deref().and_then(Position::of).filter(|position| position.stream == config.stream);
         position.iter().for_each(|position| connectivity.name_log(&position.created));
         polling::spawn_durable(|stop, commits| async move {
@@ -264,7 +266,8 @@ impl Reader<'_> {
                 Position { batch: position.batch, ..start }
             }
             Some(position) if position.sequence > state.last_sequence => {
-                let (end, reached) = (state.last_sequence, position.sequence);
+                let end = state.last_sequence;
+                let reached = position.sequence;
                 return Err(format!("the stream `{stream}` ends at {end}, before the rule's place at {reached}"));
             }
             Some(position) if position.sequence > 0 && position.sequence + 1 < state.first_sequence => {
@@ -287,7 +290,8 @@ impl Reader<'_> {
         mut rows: Batch,
         stop: &CancellationToken,
     ) -> Result<(), String> {
-        let (mut decoder, is_in_group) = (self.config.reading.decoding.decoder(), self.is_in_group());
+        let mut decoder = self.config.reading.decoding.decoder();
+        let is_in_group = self.is_in_group();
         let Some(position) = &mut self.position else { return Ok(()) };
         self.outlet.send_marked(rows.take(), position.offset()).await;
         let mut is_behind = consumer.pending > 0;
@@ -297,15 +301,19 @@ impl Reader<'_> {
                 self.outlet.caught_up();
             }
             let Some(ready) = stop.run_until_cancelled(consumer.next(BATCH_ROWS)).await else { return Ok(()) };
-            let (ready, now) = (ready?, self.config.reading.clock.now());
+            let ready = ready?;
+            let now = self.config.reading.clock.now();
             is_behind = ready.last().is_some_and(|last| last.pending > 0);
             let Some(last) = ready.last() else { continue };
-            (position.sequence, position.time, position.batch) = (last.sequence, last.time, position.batch + 1);
+            position.sequence = last.sequence;
+            position.time = last.time;
+            position.batch += 1;
             for stored in &ready {
                 let arrival = if self.is_live { now } else { stored.time.min(now) };
                 decode(&mut decoder, (&stored.message, Some((stored.sequence, stored.time))), arrival, &mut rows);
             }
-            let (count, skipped) = (ready.len(), if is_in_group { 0 } else { ready.len() - 1 });
+            let count = ready.len();
+            let skipped = if is_in_group { 0 } else { ready.len() - 1 };
             let replies = ready.into_iter().skip(skipped).filter_map(|stored| stored.message.reply);
             if self.durable.is_some() && self.pending_acks.owe(position.batch, count, replies.collect()) {
                 self.outlet.ask_for_checkpoint();
@@ -371,7 +379,8 @@ impl PendingAcks {
     /// One that is lost costs a group a repeat, and a reader by itself nothing.
     async fn acknowledge(&self, through: u64) {
         let (connection, replies) = {
-            let (owed, mut replies) = (&mut *self.0.lock(), Vec::new());
+            let owed = &mut *self.0.lock();
+            let mut replies = Vec::new();
             while let Some((_, messages, more)) = owed.batches.pop_front_if(|(batch, ..)| *batch <= through) {
                 owed.messages -= messages;
                 if owed.is_cumulative { replies = more } else { replies.extend(more) }

@@ -101,7 +101,8 @@ impl Link for Reader {
 type Subscribed = (Connection, SelectAll<async_nats::Subscriber>);
 
 async fn subscribe(reading: &Reading, group: Option<&String>) -> Result<Subscribed, String> {
-    let (connection, mut subscriptions) = (reading.server.connect().await?, Vec::new());
+    let connection = reading.server.connect().await?;
+    let mut subscriptions = Vec::new();
     // As in MQTT, `a/#` takes in `a`.
     for subject in [Some(&*reading.filter), reading.filter.strip_suffix(".>")].into_iter().flatten().map(str::to_owned)
     {
@@ -122,7 +123,8 @@ async fn forward(
     outlet: &dyn Outlet,
     stop: &CancellationToken,
 ) -> Result<(), String> {
-    let (mut decoder, mut messages) = (reading.decoding.decoder(), messages.ready_chunks(BATCH_ROWS));
+    let mut decoder = reading.decoding.decoder();
+    let mut messages = messages.ready_chunks(BATCH_ROWS);
     // Messages that had come when the stop did are still sent, but a flood must not put it off.
     let mut last_batches = 0..WAITING_MESSAGES / BATCH_ROWS;
     while !stop.is_cancelled() || last_batches.next().is_some() {
@@ -132,7 +134,8 @@ async fn forward(
             () = stop.cancelled() => break,
             outcome = connection.while_up(connection.complaint()) => return Err(outcome?),
         };
-        let (mut rows, now) = (Batch::default(), reading.clock.now());
+        let mut rows = Batch::default();
+        let now = reading.clock.now();
         let wanted = ready.iter().filter(|message| !subject::is_hidden(&message.subject, &reading.filter));
         wanted.for_each(|message| decode(&mut decoder, (message, None), now, &mut rows));
         if let dropped @ 1.. = connection.take_overflows() {

@@ -51,8 +51,10 @@ fn build(client: Client, storage: Storage, prefix: String, wanted: Wanted<'_>) -
             "`STORAGE_TYPE 'simple'` needs exactly one column outside the key",
         ));
     }
-    let (primary_key, limits) = (wanted.primary_key.to_vec(), *wanted.limits);
-    let (idle, permits) = (Mutex::default(), Semaphore::new(CONNECTIONS));
+    let primary_key = wanted.primary_key.to_vec();
+    let limits = *wanted.limits;
+    let idle = Mutex::default();
+    let permits = Semaphore::new(CONNECTIONS);
     Ok(Arc::new(RedisSource { client, idle, permits, storage, prefix, primary_key, attribute, limits }))
 }
 
@@ -214,7 +216,8 @@ impl RemoteSource for RedisSource {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             let pattern: String = self.prefix.chars().flat_map(|c| ['\\', c]).chain(['*']).collect();
-            let (mut cursor, mut seen) = (b"0".to_vec(), foldhash::HashSet::default());
+            let mut cursor = b"0".to_vec();
+            let mut seen = foldhash::HashSet::default();
             let kind = match self.storage {
                 Storage::Json | Storage::Simple => "string",
                 Storage::Hash => "hash",

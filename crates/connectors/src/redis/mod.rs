@@ -48,7 +48,8 @@ fn refuse_tls(props: &mut Props) -> Result<(), SettingError> {
 /// eKuiper calls the address `addr` in some connectors and `address` in others.
 fn take_client(props: &mut Props, database: u64) -> Result<Client, SettingError> {
     refuse_tls(props)?;
-    let (short, long) = (props.take::<String>("addr")?, props.take::<String>("address")?);
+    let short = props.take::<String>("addr")?;
+    let long = props.take::<String>("address")?;
     let login = login(props.take("username")?, props.take("password")?, database);
     client(short.or(long).as_deref().unwrap_or("127.0.0.1:6379"), login)
 }

@@ -37,7 +37,8 @@ pub fn sink(props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
         ["key", "field"].into_iter().for_each(|name| props.disregard(name, "each column is a key of its own"));
         Keys::Columns
     } else {
-        let (field, key) = (props.take("field")?.map(Keys::Field), props.take("key")?.map(Keys::Named));
+        let field = props.take("field")?.map(Keys::Field);
+        let key = props.take("key")?.map(Keys::Named);
         let missing = "set `key` to the Redis key, or `field` to the column that holds it";
         field.or(key).ok_or_else(|| SettingError::new(missing))?
     };

@@ -51,7 +51,8 @@ pub fn subscriber(
         return Err(SettingError::new("list the channels in `channels`, or in DATASOURCE"));
     }
     let database = props.take_or("db", 0)?;
-    let (client, payload_bytes) = (take_client(props, database)?, limits.payload_bytes as u64);
+    let client = take_client(props, database)?;
+    let payload_bytes = limits.payload_bytes as u64;
     Ok(Box::new(Subscriber(Arc::new(Config { client, patterns, decoding, payload_bytes, clock }))))
 }
 

@@ -118,7 +118,9 @@ impl<C: Commands> Writer<C> {
 
     /// The commands of the encoded messages from `start` on, and how many each has.
     fn next_round(&self, messages: &EncodedMessages, start: usize) -> (redis::Pipeline, Vec<Result<usize, RowError>>) {
-        let (mut pipeline, mut counts, mut has_writes) = (redis::pipe(), Vec::new(), false);
+        let mut pipeline = redis::pipe();
+        let mut counts = Vec::new();
+        let mut has_writes = false;
         for message in messages.iter().skip(start) {
             let request = self.commands.request(message);
             if let Ok(Request { removes, .. }) = request {

@@ -74,7 +74,8 @@ impl Web {
             }
             let mut state = self.state.lock();
             if state.served().next().is_none() {
-                (state.listener, state.has_listener_task) = (None, false);
+                state.listener = None;
+                state.has_listener_task = false;
                 return;
             }
         }
@@ -128,7 +129,9 @@ impl Web {
     }
 
     async fn take_push(&self, hub: &Hub, body: Body) -> Response {
-        let (mut pieces, mut payload, limit) = (body.into_data_stream(), Vec::new(), self.limits.payload_bytes);
+        let mut pieces = body.into_data_stream();
+        let mut payload = Vec::new();
+        let limit = self.limits.payload_bytes;
         while let Some(piece) = pieces.next().await {
             match piece {
                 Ok(piece) if payload.len() + piece.len() <= limit => payload.extend_from_slice(&piece),
@@ -158,8 +161,9 @@ impl Web {
             }
         };
         // Made before the answer, so that a client misses nothing that is sent once it has connected.
-        let (session, upgrade, config) =
-            (Session::new(hub), hyper::upgrade::on(&mut request), socket::config(&self.limits));
+        let session = Session::new(hub);
+        let upgrade = hyper::upgrade::on(&mut request);
+        let config = socket::config(&self.limits);
         self.state.lock().spawn(async move {
             if let Ok(upgraded) = upgrade.await {
                 session

@@ -91,7 +91,8 @@ struct Membership {
 impl Web {
     /// Without `listening`, only WebSocket clients can be had.
     pub fn new(listening: Option<Listening>, store: Store, clock: Clock, limits: &Limits) -> Arc<Self> {
-        let (logs, (state, is_wanted, booted, stopping)) = (Logs::new(store, limits.log_bytes), Default::default());
+        let logs = Logs::new(store, limits.log_bytes);
+        let (state, is_wanted, booted, stopping) = Default::default();
         Arc::new(Self { listening, limits: *limits, clock, logs, state, is_wanted, booted, stopping })
     }
 

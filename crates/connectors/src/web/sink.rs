@@ -76,7 +76,8 @@ impl SendOptions {
 
 impl OpenSink {
     async fn receivers(&self) -> Vec<Peer> {
-        let (Self(Membership { hub, connectivity, .. }, manner), mut peers) = (self, self.0.hub.peers.subscribe());
+        let Self(Membership { hub, connectivity, .. }, manner) = self;
+        let mut peers = self.0.hub.peers.subscribe();
         if manner.keeps_messages {
             hub.tried().await;
             if manner.is_server && peers.borrow().is_empty() && hub.reach() == Some(Ok(())) {
@@ -97,7 +98,9 @@ impl Transport for OpenSink {
     ) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
             while progress.settled < messages.len() {
-                let (peers, manner, mut bytes) = (self.receivers().await, self.1, 0);
+                let peers = self.receivers().await;
+                let manner = self.1;
+                let mut bytes = 0;
                 let payloads = (progress.settled..messages.len()).map(|index| messages.get(index).payload);
                 let mut run = Vec::new();
                 for payload in payloads {

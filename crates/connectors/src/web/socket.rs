@@ -87,7 +87,8 @@ impl Session {
 
     /// Returns why it ended.
     pub async fn run<S: AsyncRead + AsyncWrite + Unpin>(mut self, socket: WebSocketStream<S>) -> String {
-        let ((mut writer, mut reader), signals) = (socket.split(), Signals::default());
+        let (mut writer, mut reader) = socket.split();
+        let signals = Signals::default();
         // Reading goes on after a write has failed, since messages may have come before the connection broke.
         let writing = async {
             let failure = write(&mut writer, &mut self.batches, &signals).await.err();
@@ -169,7 +170,8 @@ async fn write(
     batches: &mut mpsc::Receiver<InFlightBatch>,
     signals: &Signals,
 ) -> Result<(), Error> {
-    let (mut answered, mut pings) = (signals.answered.subscribe(), 0);
+    let mut answered = signals.answered.subscribe();
+    let mut pings = 0;
     let ping = |pings: &mut u64| {
         *pings += 1;
         Message::Ping(pings.to_be_bytes().to_vec().into())

@@ -45,7 +45,8 @@ impl PushedSource {
     fn join(&self, connectivity: Arc<Connectivity>, closed: CancellationToken) -> (Membership, Ingester) {
         let (inlet, arrivals) = Inlet::new();
         let membership = self.web.join(&self.address, connectivity, Some(inlet));
-        let (hub, decoder) = (membership.hub.clone(), self.decoding.decoder());
+        let hub = membership.hub.clone();
+        let decoder = self.decoding.decoder();
         (membership, Ingester { hub, arrivals, run: Vec::new(), decoder, clock: self.web.clock, closed })
     }
 }
@@ -131,9 +132,11 @@ impl Ingester {
 
     /// Returns the senders that wait for an answer.
     async fn decode(&mut self, outlet: &dyn Outlet) -> Vec<oneshot::Sender<()>> {
-        let (mut senders, mut run) = (Vec::new(), self.run.drain(..).peekable());
+        let mut senders = Vec::new();
+        let mut run = self.run.drain(..).peekable();
         while run.peek().is_some() {
-            let (mut batch, envelope) = (Batch::default(), Envelope::at(self.clock.now()));
+            let mut batch = Batch::default();
+            let envelope = Envelope::at(self.clock.now());
             while batch.len() < BATCH_ROWS
                 && let Some(arrival) = run.next()
             {

@@ -176,8 +176,11 @@ impl Batch {
         self.shapes.clear();
         self.metas.clear();
         self.faults.clear();
-        (self.committed, self.rows, self.result_has_rows) = (0, 0, false);
-        (self.position, self.hops) = (None, 0);
+        self.committed = 0;
+        self.rows = 0;
+        self.result_has_rows = false;
+        self.position = None;
+        self.hops = 0;
         self.repaired = 0;
     }
 
@@ -260,7 +263,9 @@ impl Batch {
     pub fn restamp(&mut self, time: Timestamp, meta: Arc<Meta>) {
         self.heads.retain_mut(|head| {
             let is_row = matches!(head.tag, Tag::FirstRow | Tag::FurtherRow);
-            (head.tag, head.time, head.meta) = (Tag::FirstRow, time, 0);
+            head.tag = Tag::FirstRow;
+            head.time = time;
+            head.meta = 0;
             is_row
         });
         self.faults.clear();

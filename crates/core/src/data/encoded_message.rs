@@ -90,7 +90,8 @@ impl EncodedMessages {
             }
             self.addresses.len()
         };
-        let (destination, attributes) = (append(destination), append(attributes));
+        let destination = append(destination);
+        let attributes = append(attributes);
         self.ends.push(Ends { destination, attributes, payload: self.payloads.len() });
     }
 }
@@ -109,7 +110,8 @@ impl Persist for EncodedMessages {
         let (hops, count): (u8, usize) = from.get()?;
         let mut messages = Self { hops, ..Self::default() };
         for _ in 0..count {
-            let (destination, attributes) = (from.get_str()?, from.get_str()?);
+            let destination = from.get_str()?;
+            let attributes = from.get_str()?;
             messages.push(EncodedMessage { destination, attributes, payload: from.get_bytes()? });
         }
         Ok(messages)

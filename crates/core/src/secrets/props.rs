@@ -162,7 +162,9 @@ static LANDMARK: LazyLock<Regex> =
 
 /// Where [`hide_props`] would put masks in JSON as it is written, which may lie in a string or be broken.
 pub(super) fn secret_spans(text: &str) -> Vec<Range<usize>> {
-    let (mut open, mut spans, mut at) = (Vec::new(), Vec::new(), 0);
+    let mut open = Vec::new();
+    let mut spans = Vec::new();
+    let mut at = 0;
     while let Some(found) = LANDMARK.captures_at(text, at) {
         at = found.get_match().end();
         let outer = open.last().copied().unwrap_or(Kind::Plain);
@@ -192,7 +194,8 @@ fn scalar(text: &str, escape: &str) -> Range<usize> {
     let Some(rest) = text.strip_prefix(escape).and_then(|rest| rest.strip_prefix('"')) else {
         return 0..text.bytes().take_while(u8::is_ascii_digit).count();
     };
-    let (start, mut backslashes) = (escape.len() + 1, 0);
+    let start = escape.len() + 1;
+    let mut backslashes = 0;
     for (at, byte) in rest.bytes().enumerate() {
         match byte {
             b'"' if backslashes % (2 * start) == escape.len() => return start..start + at - escape.len(),

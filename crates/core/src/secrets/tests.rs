@@ -59,7 +59,8 @@ fn properties_are_hidden_by_their_names() {
             "oauth": {"access": {"url": format!("http://h/{secret}"), "body": secret, "expire": "3600"}},
         })
     };
-    let (real, mut shown) = (props("s3cret", json!(1234)), props(HIDDEN, json!(HIDDEN)));
+    let real = props("s3cret", json!(1234));
+    let mut shown = props(HIDDEN, json!(HIDDEN));
     assert_eq!(hide_value("", &real), shown);
     assert_eq!(restore_value(&mut shown.clone(), &Json::Null), Err(UnknownSecret));
     assert_eq!((restore_value(&mut shown, &real), shown), (Ok(()), real));

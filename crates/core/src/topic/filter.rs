@@ -112,7 +112,8 @@ impl TopicFilter {
         if self.hides(&other.0) || other.hides(&self.0) {
             return false;
         }
-        let (mut ours, mut theirs) = (self.levels(), other.levels());
+        let mut ours = self.levels();
+        let mut theirs = other.levels();
         // One empty level is the empty string, which is not a topic.
         let mut is_empty = self.0.starts_with('/') || other.0.starts_with('/');
         let mut depth = 0;

@@ -67,7 +67,8 @@ impl TopicStatistics {
 impl Tally {
     #[inline]
     fn add(&mut self, messages: u64, now: Timestamp) {
-        (self.messages, self.last_seen) = (self.messages + messages, now);
+        self.messages += messages;
+        self.last_seen = now;
     }
 }
 

@@ -55,7 +55,8 @@ fn bad_names_and_filters_are_explained() {
 
 #[test]
 fn the_deepest_topic_needs_no_stack() {
-    let (topic, pluses) = ("/".repeat(32_767), filter(&format!("{}+", "+/".repeat(32_767))));
+    let topic = "/".repeat(32_767);
+    let pluses = filter(&format!("{}+", "+/".repeat(32_767)));
     let mut tree = TopicTree::default();
     tree.insert(&filter(&topic), 1);
     tree.insert(&pluses, 2);
@@ -95,7 +96,8 @@ fn small_topics() -> Vec<String> {
 
 #[test]
 fn filters_overlap_and_cover_as_their_topics_do() {
-    let (filters, topics) = (small_filters(), small_topics());
+    let filters = small_filters();
+    let topics = small_topics();
     let hits = |filter: &TopicFilter| topics.iter().filter(|topic| naive(filter.as_str(), topic)).collect();
     let hits: Vec<BTreeSet<&String>> = filters.iter().map(hits).collect();
     for (a, ours) in filters.iter().zip(&hits) {
@@ -110,9 +112,11 @@ fn filters_overlap_and_cover_as_their_topics_do() {
 
 #[test]
 fn a_changing_tree_agrees_with_a_naive_matcher_and_keeps_no_bare_node() {
-    let (filters, topics) = (small_filters(), small_topics());
+    let filters = small_filters();
+    let topics = small_topics();
     let mut random = fastrand::Rng::with_seed(7);
-    let (mut tree, mut model) = (TopicTree::default(), Vec::<(&TopicFilter, usize)>::new());
+    let mut tree = TopicTree::default();
+    let mut model = Vec::<(&TopicFilter, usize)>::new();
     for step in 0..2_000 {
         if random.usize(..60) >= model.len() {
             let filter = random.choice(&filters).unwrap();

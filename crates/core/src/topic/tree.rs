@@ -96,7 +96,8 @@ impl<T> TopicTree<T> {
         let bytes = topic.as_bytes();
         let takes_wildcards = |at: NodeId| at != ROOT || !topic.starts_with('$');
         // `start` is where the first level below the node `at` begins: past the end if there is none.
-        let (mut at, mut start) = (ROOT, 0);
+        let mut at = ROOT;
+        let mut start = 0;
         loop {
             let node = &self.nodes[at];
             if takes_wildcards(at) {
@@ -106,7 +107,8 @@ impl<T> TopicTree<T> {
                 let end = start + rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len());
                 let named = node.named.get(&topic[start..end]).copied();
                 if let Some(child) = named.or(node.plus.filter(|_| takes_wildcards(at))) {
-                    (at, start) = (child, end + 1);
+                    at = child;
+                    start = end + 1;
                     continue;
                 }
             } else {

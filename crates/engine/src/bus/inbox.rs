@@ -159,7 +159,8 @@ impl Inbox {
         pending: &mut PendingBackpressure,
     ) {
         let mut state = self.state.lock();
-        let (input, entries) = (delivery.input, delivery.item.entries());
+        let input = delivery.input;
+        let entries = delivery.item.entries();
         let never_waits = policy == FullPolicy::DropOldest || backpressure == BackpressureMode::None;
         let overflows = state.entries >= self.capacity && policy == FullPolicy::Block && state.may_spill(backpressure);
         let spills = overflows || state.backlog_len() > 0;

@@ -85,7 +85,8 @@ impl EqualityIndex {
         for value in self.touched.drain(..) {
             let Some(Group { readers, picked }) = self.groups.get_mut(&value) else { continue };
             let Some(mut picked) = picked.take() else { continue };
-            (picked.hops, picked.position) = (batch.hops, batch.position);
+            picked.hops = batch.hops;
+            picked.position = batch.position;
             let picked = Arc::new(*picked);
             readers.iter().for_each(|reader| deliver(reader, Item::Rows(picked.clone())));
         }

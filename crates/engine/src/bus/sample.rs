@@ -45,7 +45,8 @@ impl Sampler {
         let Some(time) = batch.last_time() else { return };
         self.last_arrival = Some(time);
         if time.abs_diff(self.second_began) >= SECOND {
-            (self.second_began, self.copied) = (time, 0);
+            self.second_began = time;
+            self.copied = 0;
         }
         if self.copied < SAMPLE_ROWS {
             self.copy(batch);
@@ -68,7 +69,8 @@ impl Sampler {
                 self.bytes -= freed;
             }
             self.rows.push_back((row, bytes));
-            (self.bytes, self.copied) = (self.bytes + bytes, self.copied + 1);
+            self.bytes += bytes;
+            self.copied += 1;
         }
     }
 

@@ -44,7 +44,8 @@ async fn must_wait(pending: &mut PendingBackpressure, blocked_on: &BlockedOn) ->
 
 #[tokio::test(start_paused = true)]
 async fn a_full_inbox_makes_its_sender_wait_and_is_named() {
-    let (reader, blocked_on) = (reader(2, FullPolicy::Block, &Store::in_memory()), BlockedOn::default());
+    let reader = reader(2, FullPolicy::Block, &Store::in_memory());
+    let blocked_on = BlockedOn::default();
     let mut pending = send(&reader, 0..2, BackpressureMode::WhileBusy);
     assert!(must_wait(&mut pending, &blocked_on).await);
     assert_eq!(blocked_on.lock().as_deref(), Some("slow"));
@@ -55,7 +56,8 @@ async fn a_full_inbox_makes_its_sender_wait_and_is_named() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stalled_inbox_spills_in_order_and_holds_up_only_a_source_of_its_own() {
-    let (reader, blocked_on) = (reader(2, FullPolicy::Block, &Store::in_memory()), BlockedOn::default());
+    let reader = reader(2, FullPolicy::Block, &Store::in_memory());
+    let blocked_on = BlockedOn::default();
     let mut pending = send(&reader, 0..2, BackpressureMode::WhileBusy);
     reader.inbox.set_stalled(true);
     assert!(!must_wait(&mut pending, &blocked_on).await);

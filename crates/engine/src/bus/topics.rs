@@ -72,7 +72,8 @@ impl Topics {
         let subscribers = &mut *self.0.write();
         if table.as_stream().is_some() {
             let (held, count) = subscribers.streams.entry(filter.as_str().into()).or_insert_with(|| (table.clone(), 0));
-            (*held, *count) = (table.clone(), *count + 1);
+            *held = table.clone();
+            *count += 1;
             return subscribers.update_watches();
         }
         let Subscribers { tables, holds, .. } = subscribers;

@@ -256,7 +256,7 @@ impl Catalog {
         let Declared { declaration, table } = self.find(name)?;
         let (_, table) = table.as_ref()?;
         // The rows of a shared table are its bucket's.
-        (table.len() > 0 && declaration.relation.bucket.is_none()).then(|| declaration.relation.clone())
+        (!table.is_empty() && declaration.relation.bucket.is_none()).then(|| declaration.relation.clone())
     }
 
     /// Refuses a definition under which the rows of the mutable stream of that name would be lost.

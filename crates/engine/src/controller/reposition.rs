@@ -46,7 +46,9 @@ impl Controller {
         if let Start::Offset(offset) = start
             && !(queue.first()..=queue.end()).contains(&offset)
         {
-            let (name, first, end) = (queue.name(), queue.first(), queue.end());
+            let name = queue.name();
+            let first = queue.first();
+            let end = queue.end();
             let reason = format!("`offset` must be from {first} to {end} in the queue `{name}`, not {offset}");
             return Err(EngineError::Invalid(reason));
         }

@@ -261,7 +261,8 @@ impl Planner {
         let resending = Resending::read(&mut props)?;
         let limits = &self.settings.limits;
         let for_rows = |props: &mut Props, destination: &str, kind| {
-            let (destination, zone) = (Some(destination.to_owned()), self.zone());
+            let destination = Some(destination.to_owned());
+            let zone = self.zone();
             SinkEncoding::for_rows(
                 props,
                 Target { destination, attributes: Vec::new(), kind, send_error, zone },

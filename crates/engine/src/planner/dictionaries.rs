@@ -88,7 +88,8 @@ impl Planner {
         spec: &DictionarySpec,
         catalog: &dyn Catalog,
     ) -> Result<Checked, SettingError> {
-        let (mut props, mut lifetime) = (Props::new(&spec.source), spec.lifetime);
+        let mut props = Props::new(&spec.source);
+        let mut lifetime = spec.lifetime;
         let zone = self.zone();
         let wanted = self.connector_context(&zone).wanted(&relation.name, &relation.schema, &relation.options.key);
         let source = match is_local(spec) {
@@ -172,11 +173,14 @@ impl Planner {
     }
 
     fn check_table(&self, relation: &Relation) -> Result<Checked, SettingError> {
-        let (kind, mut props) = (relation.options.source_type.as_str(), self.source_props(relation)?);
+        let kind = relation.options.source_type.as_str();
+        let mut props = self.source_props(relation)?;
         let mut lookup = Props::new(&props.take::<Map<String, Json>>("lookup")?.unwrap_or_default());
         let mut policy = Policy::take(&mut lookup)?;
-        let (is_cached, keeps_absent) = (lookup.take_or("cache", false)?, lookup.take_or("cacheMissingKey", false)?);
-        let (ttl, keys) = (lookup.take::<Duration>("cacheTtl")?, lookup.take_or("cacheSize", CACHED_KEYS)?.max(1));
+        let is_cached = lookup.take_or("cache", false)?;
+        let keeps_absent = lookup.take_or("cacheMissingKey", false)?;
+        let ttl = lookup.take::<Duration>("cacheTtl")?;
+        let keys = lookup.take_or("cacheSize", CACHED_KEYS)?.max(1);
         let zone = self.zone();
         let wanted = self.connector_context(&zone).wanted(&relation.name, &relation.schema, &[]);
         let connector = self.connectors.find(Role::Lookup, kind)?;
@@ -248,7 +252,8 @@ impl RemoteSource for QuerySource {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             let planner = self.planner.upgrade().ok_or_else(|| Outage::new("the engine has stopped"))?;
-            let (select, text) = (self.select.clone(), self.text.clone());
+            let select = self.select.clone();
+            let text = self.text.clone();
             let refuse = |_| Err(RowError::new("the QUERY of a dictionary cannot read a dictionary"));
             let rows = blocking(move || planner.query_waiting(&select, &text, refuse)).await.map_err(Outage::new)?;
             rows.into_iter().try_for_each(take)

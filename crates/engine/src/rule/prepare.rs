@@ -68,7 +68,8 @@ pub fn prepare(planner: &Planner, definition: &RuleDefinition, catalog: &dyn Cat
         let place = format!("in the node `{}`", node.name);
         review.extend(node.review.map(|note| note.in_context(&place).under(Graph::path_of(&node.name))));
     }
-    let (mut sources, schemas) = (Vec::new(), catalog.schemas().noting_use());
+    let mut sources = Vec::new();
+    let schemas = catalog.schemas().noting_use();
     for relation in plan.inputs.iter().map(|input| &input.relation) {
         let name = &relation.name;
         if relation.options.temp && !definition.is_temp {

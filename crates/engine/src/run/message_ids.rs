@@ -90,7 +90,8 @@ impl MessageIds {
     }
 
     pub fn save(&self) -> Vec<u8> {
-        let (mut into, State { token, anchor, count }) = (StateWriter::default(), self.state);
+        let mut into = StateWriter::default();
+        let State { token, anchor, count } = self.state;
         into.put(&((token, count), anchor));
         if let Some(Recent { counts, forgotten }) = &self.recent {
             into.put(&(*forgotten, Vec::from_iter(counts.iter().map(|(&content, &count)| (content, count)))));
@@ -106,7 +107,9 @@ impl MessageIds {
         out: &mut EncodedMessages,
         errors: &mut Vec<RowError>,
     ) {
-        let (mut anchors, numbering, latest) = (Vec::new(), self.numbering, &mut self.latest);
+        let mut anchors = Vec::new();
+        let numbering = self.numbering;
+        let latest = &mut self.latest;
         let note = |entry: Entry<'_>, messages: usize| {
             *latest = anchor_of(entry, numbering).or(*latest);
             anchors.resize(messages, *latest);
@@ -121,7 +124,9 @@ impl MessageIds {
     }
 
     fn number(&mut self, anchors: &[Option<(i64, Timestamp)>], out: &mut EncodedMessages) {
-        let (mut scope, mut id, state) = (Sha256::new_with_prefix(&self.scope), String::new(), &mut self.state);
+        let mut scope = Sha256::new_with_prefix(&self.scope);
+        let mut id = String::new();
+        let state = &mut self.state;
         match self.numbering {
             Numbering::Origin => {}
             Numbering::Time => self.inputs.iter().for_each(|input| scope.update(input.log_name().to_le_bytes())),
@@ -182,11 +187,13 @@ mod tests {
 
     /// One row for each number, which is its sequence and its time. All have the value `level`.
     fn send(ids: &mut MessageIds, numbers: &[u64], level: i64) -> Vec<String> {
-        let (kind, zone) = (TargetKind::Other, TimeZone::UTC);
+        let kind = TargetKind::Other;
+        let zone = TimeZone::UTC;
         let target = Target { destination: None, attributes: Vec::new(), kind, send_error: false, zone };
         let encoding =
             SinkEncoding::new(&mut Props::default(), target, &Limits::default(), &Schemas::default()).unwrap();
-        let (row, mut out) = (Row::from_pairs([("level", Value::Int(level))]), EncodedMessages::default());
+        let row = Row::from_pairs([("level", Value::Int(level))]);
+        let mut out = EncodedMessages::default();
         for &number in numbers {
             let meta = Arc::new(Meta::Nats { subject: "in".into(), stored: Some((number, 5)) });
             let batch = Batch::of_rows([&row], Envelope { meta: Some(&meta), ..Envelope::at(number as i64) });
@@ -199,7 +206,8 @@ mod tests {
     fn equal_messages_have_different_ids_and_a_replay_has_the_same() {
         for numbering in [Numbering::Origin, Numbering::Time, Numbering::Count] {
             let mut ids = numbered(numbering, None);
-            let (before, saved) = (send(&mut ids, &[1, 2, 2], 7), ids.save());
+            let before = send(&mut ids, &[1, 2, 2], 7);
+            let saved = ids.save();
             let after = send(&mut ids, &[2, 3], 7);
             assert_eq!(before.iter().chain(&after).collect::<HashSet<_>>().len(), 5, "{numbering:?}");
             assert_eq!(send(&mut numbered(numbering, Some(&saved)), &[2, 3], 7), after);
@@ -222,7 +230,8 @@ mod tests {
     fn the_results_of_a_join_have_their_ids_in_any_order() {
         let joined = |saved| MessageIds::new(Numbering::Time, "rule".to_owned(), vec![Arc::default(); 2], saved);
         let mut first = joined(None);
-        let (before, saved) = (send(&mut first, &[5, 9], 7), first.save());
+        let before = send(&mut first, &[5, 9], 7);
+        let saved = first.save();
         let ids = HashSet::from_iter(before.into_iter().chain(send(&mut joined(Some(&saved)), &[5, 7], 7)));
         assert_eq!(ids.len(), 4);
         assert_eq!(HashSet::from_iter(send(&mut joined(None), &[9, 7, 5, 5], 7)), ids);

@@ -139,7 +139,8 @@ impl RuleMetrics {
     /// Returns how long the round took.
     pub(super) fn note_round(&self, started: Instant, last_arrival: Timestamp) -> Duration {
         let mut pace = self.pace.lock();
-        (pace.last_arrival, pace.last_round) = (last_arrival.max(0), started.elapsed());
+        pace.last_arrival = last_arrival.max(0);
+        pace.last_round = started.elapsed();
         pace.last_round
     }
 
@@ -181,8 +182,11 @@ impl RuleMetrics {
     }
 
     pub fn metrics_snapshot(&self) -> MetricsSnapshot {
-        let (pace, (waiting, spilled)) = (*self.pace.lock(), self.inbox.depth());
-        let (mut nodes, mut blamed, mut last_result) = (Vec::new(), self.blocked_on.lock().clone(), None);
+        let pace = *self.pace.lock();
+        let (waiting, spilled) = self.inbox.depth();
+        let mut nodes = Vec::new();
+        let mut blamed = self.blocked_on.lock().clone();
+        let mut last_result = None;
         for source in &self.sources {
             let end = *source.end.lock();
             let Traffic { rows, faults, repaired } =
@@ -196,7 +200,8 @@ impl RuleMetrics {
                 exceptions: faults,
                 last_exception: source.last_fault.lock().clone(),
             };
-            let (kind, connectivity) = (source.name.clone(), Some(source.channel.connectivity.status()));
+            let kind = source.name.clone();
+            let connectivity = Some(source.channel.connectivity.status());
             let own = vec![("repaired_messages_total", repaired)];
             nodes.push(Node { role: Role::Source, name: kind.to_string(), kind, counts, own, connectivity });
             blamed = blamed.or(source.channel.blocked_on().filter(|rule| *rule != self.rule));
@@ -211,7 +216,8 @@ impl RuleMetrics {
                 exceptions: stage.exceptions,
                 last_exception: stage.last_exception.map(|(error, time)| (error.clone(), time)),
             };
-            let (kind, name) = (stage.kind.into(), stage_name(index, stage.kind, stage.table));
+            let kind = stage.kind.into();
+            let name = stage_name(index, stage.kind, stage.table);
             nodes.push(Node {
                 role: Role::Operator,
                 kind,
@@ -222,13 +228,15 @@ impl RuleMetrics {
             });
         }
         for (index, sink) in self.sinks.iter().enumerate() {
-            let (kind, connectivity, metrics_snapshot) =
-                (sink.sink_type.clone(), Some(sink.connectivity.status()), sink.metrics_snapshot.lock());
+            let kind = sink.sink_type.clone();
+            let connectivity = Some(sink.connectivity.status());
+            let metrics_snapshot = sink.metrics_snapshot.lock();
             let own = vec![
                 ("template_misses_total", metrics_snapshot.template_misses),
                 ("dropped_total", metrics_snapshot.shed),
             ];
-            let (name, counts) = (sink_name(index, &kind), metrics_snapshot.counts.clone());
+            let name = sink_name(index, &kind);
+            let counts = metrics_snapshot.counts.clone();
             nodes.push(Node { role: Role::Sink, kind, name, counts, own, connectivity });
             last_result = last_result.max(metrics_snapshot.last_rows.filter(|_| !self.is_dead_letter(index)));
         }
@@ -270,7 +278,8 @@ impl SinkProbe {
         let mut metrics_snapshot = self.metrics_snapshot();
         metrics_snapshot.counts.records_in += rows as u64;
         metrics_snapshot.last_rows = if rows > 0 { Some(now) } else { metrics_snapshot.last_rows };
-        (metrics_snapshot.counts.last_invocation, metrics_snapshot.template_misses) = (now, template_misses);
+        metrics_snapshot.counts.last_invocation = now;
+        metrics_snapshot.template_misses = template_misses;
     }
 
     pub fn note_sent(&self, messages: usize) {

@@ -84,7 +84,8 @@ impl Node {
     }
 
     fn report(&self, latency: Duration, into: &mut Vec<(String, Json)>) {
-        let (node, counts) = (self.role.full_name(&self.name), &self.counts);
+        let node = self.role.full_name(&self.name);
+        let counts = &self.counts;
         let mut add = |name: &str, metric: Json| into.push((format!("{node}_0_{name}"), metric));
         let (reason, time) = counts.last_exception.as_ref().map_or(("", 0), |(error, time)| (error.reason(), *time));
         add("records_in_total", counts.records_in.into());

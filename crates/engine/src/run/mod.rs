@@ -227,7 +227,8 @@ impl Run {
             open_sources.resume(subscription, kept == Kept::All, offsets.get(input).cloned().flatten());
         }
 
-        let (is_row_by_row, queues) = (prepared.feeds_its_own_lookup(), prepared.queues().collect());
+        let is_row_by_row = prepared.feeds_its_own_lookup();
+        let queues = prepared.queues().collect();
         let Prepared { plan, options, sinks, .. } = prepared;
         let metrics =
             Arc::new(RuleMetrics::new(rule, plan, &rule_inputs, &sinks, how.is_durable, context.planner.secrets()));
@@ -245,15 +246,17 @@ impl Run {
         };
 
         let durable = how.is_durable.then(|| {
-            let (checkpoints, metrics, inbox) =
-                (context.checkpoints.clone(), metrics.clone(), rule_inputs.inbox.clone());
+            let checkpoints = context.checkpoints.clone();
+            let metrics = metrics.clone();
+            let inbox = rule_inputs.inbox.clone();
             let is_touched = AtomicBool::new(snapshot.is_none());
             let snapshot = snapshot.map(Vec::from).or_else(|| saved::snapshot(&metrics.pipeline.lock()));
             let replay_log = snapshot.map(|snapshot| Mutex::new(ReplayLog::from(snapshot)));
             Arc::new(Durable { checkpoints, metrics, inbox, query, is_touched, replay_log })
         });
         let (snapshot_requests, asked) = how.is_durable.then(mpsc::unbounded_channel).unzip();
-        let (clock, replan) = (context.planner.settings().clock, replan(&context.planner, rule, query));
+        let clock = context.planner.settings().clock;
+        let replan = replan(&context.planner, rule, query);
         let worker = Worker::new(metrics.clone(), &rule_inputs, outputs, clock, &how, is_row_by_row, (durable, replan));
         let stop = CancellationToken::new();
         let exit_guard = context.exit_guard(id.into(), how.serial);

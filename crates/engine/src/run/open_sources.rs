@@ -135,7 +135,8 @@ impl OpenSources {
         let entry = self.entries.entry(id).or_insert_with(|| {
             self.shared.extend(sharing.clone().map(|key| (key, id)));
             self.superseded.extend(name.clone().and_then(|name| self.named.insert(name, id)));
-            let (checkpoints, (sent, committed)) = (self.checkpoints.clone(), Default::default());
+            let checkpoints = self.checkpoints.clone();
+            let (sent, committed) = Default::default();
             let entry = Entry::new(
                 plan,
                 sharing,
@@ -321,7 +322,9 @@ impl Entry {
     /// Returns the signal of a subscription that is being made.
     fn open(&mut self) -> Option<CancellationToken> {
         let (State::Unopened(source, offset), channel) = (&mut self.state, &self.channel) else { return None };
-        let (outlet, connectivity, offset) = (channel.clone(), channel.connectivity.clone(), offset.take());
+        let outlet = channel.clone();
+        let connectivity = channel.connectivity.clone();
+        let offset = offset.take();
         let opened = match &channel.position {
             None => Ok(source.open(outlet, connectivity, offset)),
             Some(position) => {
@@ -389,7 +392,8 @@ impl Outlet for Channel {
     fn send_marked(&self, batch: Batch, after: SourceOffset) -> BoxFuture<'_, ()> {
         let Some(position) = &self.position else { return self.send(batch) };
         Box::pin(async move {
-            let (pass, mut pending) = (position.checkpoints.gate().read().await, PendingBackpressure::default());
+            let pass = position.checkpoints.gate().read().await;
+            let mut pending = PendingBackpressure::default();
             if !batch.is_empty() {
                 self.fan_out.send(&Item::Rows(Arc::new(batch)), self.backpressure, &mut pending);
             }

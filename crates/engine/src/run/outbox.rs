@@ -147,7 +147,8 @@ impl InFlightBatch {
             Some(encoded_messages) if encoded_messages.bytes() <= LOAD_BYTES => encoded_messages.clear(),
             _ => self.encoded_messages = Arc::default(),
         }
-        (self.progress.settled, self.counted) = (0, 0);
+        self.progress.settled = 0;
+        self.counted = 0;
     }
 
     /// Takes out what has not been delivered.
@@ -243,7 +244,8 @@ impl Outbox {
 
     fn enqueue(&mut self) {
         if let Some(encoded_messages) = self.in_flight.rest(&self.shared) {
-            let (Queue { backlog, messages, .. }, bytes) = (&mut *self.shared.queue.lock(), encoded_messages.bytes());
+            let Queue { backlog, messages, .. } = &mut *self.shared.queue.lock();
+            let bytes = encoded_messages.bytes();
             *messages += encoded_messages.len();
             backlog.push(encoded_messages, bytes);
             self.shared.probe.note_backlog(backlog.len());
@@ -253,7 +255,8 @@ impl Outbox {
 
     /// Sheds the oldest messages if it may. Returns whether there is room.
     fn make_room(&self) -> bool {
-        let (queue, probe) = (&mut *self.shared.queue.lock(), &self.shared.probe);
+        let queue = &mut *self.shared.queue.lock();
+        let probe = &self.shared.probe;
         let most = self.shared.resending.max_messages.unwrap_or(usize::MAX);
         if !queue.backlog.is_full() && queue.messages <= most {
             return true;
@@ -351,7 +354,8 @@ impl Shared {
 
     /// Fills `in_flight`, which is empty, with the oldest messages. The one before it has been delivered.
     fn load(&self, in_flight: &mut Arc<EncodedMessages>) {
-        let (mut queue, encoded_messages) = (self.queue.lock(), Arc::make_mut(in_flight));
+        let mut queue = self.queue.lock();
+        let encoded_messages = Arc::make_mut(in_flight);
         if queue.carried.take().is_some() {
             self.release_spent(&mut queue.backlog);
         }
@@ -395,7 +399,8 @@ impl Shared {
     }
 
     async fn deliver_with_retry(&self, in_flight: &mut InFlightBatch, transport: &mut dyn Transport) {
-        let (mut backoff, mut settled) = (Backoff::new(FIRST_PAUSE, MAX_PAUSE), in_flight.progress.settled);
+        let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
+        let mut settled = in_flight.progress.settled;
         while in_flight.deliver(transport, self).await.is_err() {
             // The pause grows with the failures of one message, and not of those before it.
             if std::mem::replace(&mut settled, in_flight.progress.settled) < in_flight.progress.settled {

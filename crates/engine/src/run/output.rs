@@ -83,7 +83,8 @@ impl Output {
                         } else {
                             context.planner.settings().assignment
                         };
-                        let (scope, saved) = (format!("{name} {assignment}"), saved.as_deref().filter(|_| is_durable));
+                        let scope = format!("{name} {assignment}");
+                        let saved = saved.as_deref().filter(|_| is_durable);
                         Some(Box::new(MessageIds::new(numbering, scope, rule_inputs.connectivities().collect(), saved)))
                     }
                     false => None,
@@ -109,7 +110,8 @@ impl Output {
 
     /// The last output may take the rows away instead of copying them.
     pub fn accept(&mut self, results: &mut Batch, is_last: bool, now: Timestamp, pending: &mut PendingBackpressure) {
-        let (rows, mut errors) = (results.row_count(), Vec::new());
+        let rows = results.row_count();
+        let mut errors = Vec::new();
         let template_misses = match &mut self.route {
             Route::Memory(sink) => {
                 let sent = sink.publish(results, is_last, now, pending, &mut errors);
@@ -140,7 +142,8 @@ impl Output {
 
     pub fn flush(&mut self, now: Timestamp) {
         if let Route::Connector(connector) = &mut self.route {
-            let ((encoder, outbox, ids), mut errors) = (&mut **connector, Vec::new());
+            let (encoder, outbox, ids) = &mut **connector;
+            let mut errors = Vec::new();
             match ids {
                 None => encoder.flush(outbox.open_messages(), &mut errors),
                 Some(ids) => ids.flush(encoder, outbox.open_messages(), &mut errors),

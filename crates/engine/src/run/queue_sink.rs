@@ -33,7 +33,8 @@ impl QueueSink {
         checkpoints: &Arc<Checkpoints>,
         inbox: &Arc<Inbox>,
     ) -> Self {
-        let (checkpoints, inbox) = (checkpoints.clone(), inbox.clone());
+        let checkpoints = checkpoints.clone();
+        let inbox = inbox.clone();
         Self { queue, encoder, checkpoints, inbox, has_appended: false, is_stalled: false }
     }
 

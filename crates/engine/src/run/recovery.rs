@@ -84,7 +84,8 @@ impl Panics {
             *self = Self::default();
         }
         let pause = MAX_PAUSE.min(FIRST_PAUSE * 2u32.pow(self.count.min(16)));
-        (self.last, self.count) = (now, self.count.saturating_add(1));
+        self.last = now;
+        self.count = self.count.saturating_add(1);
         self.unexplained = if has_culprit { 0 } else { self.unexplained + 1 };
         (self.unexplained < MAX_UNEXPLAINED).then_some(pause)
     }

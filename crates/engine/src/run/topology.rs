@@ -41,7 +41,8 @@ pub fn topology(plan: &Plan, sinks: &[SinkPlan]) -> Topology {
         .collect();
     let layers: Vec<Vec<String>> = [sources.clone()].into_iter().chain(stages).chain([sinks]).collect();
     if plan.pipeline.is_branched() {
-        let (stages, sinks) = (&layers[1..layers.len() - 1], &layers[layers.len() - 1]);
+        let stages = &layers[1..layers.len() - 1];
+        let sinks = &layers[layers.len() - 1];
         let name = |next| match next {
             Successor::Stage(stage) => stages[stage][0].clone(),
             Successor::Action(action) => sinks[action].clone(),

@@ -132,7 +132,8 @@ impl Transport for Capturing {
 
 impl Recorder {
     fn record(&self, encoded_messages: &EncodedMessages) {
-        let (mut captured, time) = (self.capture.0.lock(), self.clock.now());
+        let mut captured = self.capture.0.lock();
+        let time = self.clock.now();
         captured.bytes =
             captured.bytes.saturating_add(encoded_messages.bytes() + encoded_messages.len() * size_of::<Sent>());
         if captured.bytes > MAX_BYTES {

@@ -109,7 +109,8 @@ impl SandboxedEngine {
 
     /// The rows of a keyed table, in no order.
     pub fn rows(&self, name: &str) -> Result<Vec<Row>> {
-        let (declared, mut rows) = (self.engine.catalog().followed(name)?, Vec::new());
+        let declared = self.engine.catalog().followed(name)?;
+        let mut rows = Vec::new();
         declared.keyed_table()?.select(&[], |row| rows.push(row.to_row())).map_err(EngineError::invalid)?;
         Ok(rows)
     }

@@ -141,7 +141,8 @@ impl SharedTable {
         let mut writes = Vec::new();
         if replaces {
             self.wait_for_rows().await?;
-            let (mut settler, values) = (self.form.settler(), |key: Row| key.view().values.to_vec());
+            let mut settler = self.form.settler();
+            let values = |key: Row| key.view().values.to_vec();
             let keys = rows.iter().map(|row| Ok(values(settler.settle(row.view(), RowKind::Upsert)?.key)));
             let kept: HashSet<Vec<Value>> = keys.collect::<Result<_, RowError>>().map_err(EngineError::statement)?;
             let mut doom = |row: RowRef<'_>| {
@@ -162,7 +163,8 @@ impl SharedTable {
         mut decide: impl FnMut(RowRef<'_>) -> Result<Change, RowError>,
     ) -> Result<usize> {
         self.wait_for_rows().await?;
-        let (mut writes, mut outcome) = (Vec::new(), Ok(()));
+        let mut writes = Vec::new();
+        let mut outcome = Ok(());
         let mut change = |row: RowRef<'_>| {
             match decide(row)? {
                 Change::Keep => {}

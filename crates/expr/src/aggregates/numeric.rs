@@ -134,7 +134,8 @@ impl Percentile {
         let Some(last) = sorted.len().checked_sub(1) else { return Value::Null };
         if self.interpolates {
             let rank = self.fraction * last as f64;
-            let (below, above) = (sorted[rank as usize], sorted[rank.ceil() as usize]);
+            let below = sorted[rank as usize];
+            let above = sorted[rank.ceil() as usize];
             return finite(below + (above - below) * rank.fract());
         }
         // 0.07 × 100 is a little over 7 in floats, and must not round up to rank 8.

@@ -40,7 +40,8 @@ fn naive(name: &str, setting: Option<&Value>, rows: &[Row]) -> Value {
     let present: Vec<&Value> = values.iter().filter(|value| !value.is_null()).collect();
     let mut numbers: Vec<f64> = values.iter().filter_map(Value::as_f64).collect();
     numbers.sort_by(f64::total_cmp);
-    let (count, sum) = (numbers.len() as f64, numbers.iter().sum::<f64>());
+    let count = numbers.len() as f64;
+    let sum = numbers.iter().sum::<f64>();
     let squares: f64 = numbers.iter().map(|number| (number - sum / count).powi(2)).sum();
     let is_set = setting == Some(&Value::Bool(true));
     let fraction = setting.and_then(Value::as_f64).unwrap_or(0.5);
@@ -101,7 +102,8 @@ fn every_aggregate_agrees_with_its_definition_as_panes_come_and_go() {
     for (name, setting) in calls() {
         let mut aggregate = aggregate(name, setting.clone()).unwrap();
         let mut rng = Rng::with_seed(7);
-        let (mut moving, mut panes) = (Moving::new(&aggregate), Vec::new());
+        let mut moving = Moving::new(&aggregate);
+        let mut panes = Vec::new();
         for step in 0..300 {
             if !panes.is_empty() && rng.usize(..12) < panes.len() {
                 panes.remove(0);
@@ -120,7 +122,8 @@ fn every_aggregate_agrees_with_its_definition_as_panes_come_and_go() {
                 assert_eq!(restored.bytes(), moving.bytes());
                 moving = restored;
             }
-            let (rows, what) = (panes.concat(), format!("{name} {setting:?} at step {step}"));
+            let rows = panes.concat();
+            let what = format!("{name} {setting:?} at step {step}");
             let want = naive(name, setting.as_ref(), &rows);
             assert_close(&moving.finish(&aggregate), &want, &what);
             let mut whole = accumulate(&mut aggregate, &rows).unwrap();

@@ -219,7 +219,8 @@ impl Unit {
 
 fn write_offset(out: &mut Text, offset: Offset, style: OffsetStyle) -> fmt::Result {
     let sign = if offset.is_negative() { '-' } else { '+' };
-    let (hours, minutes) = (offset.seconds().abs() / 3600, offset.seconds().abs() / 60 % 60);
+    let hours = offset.seconds().abs() / 3600;
+    let minutes = offset.seconds().abs() / 60 % 60;
     match style {
         OffsetStyle::ColonOrZ if offset.is_zero() => out.write_char('Z'),
         OffsetStyle::Hours => write!(out, "{sign}{hours:02}"),

@@ -82,11 +82,13 @@ fn decimal(value: &Value, precision: usize, scale: usize) -> Option<Value> {
     if digits.peek().is_none() || !digits.all(|digit| digit.is_ascii_digit()) {
         return None;
     }
-    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+    let whole = whole.trim_start_matches('0');
+    let fraction = fraction.trim_end_matches('0');
     if whole.len() > precision - scale || fraction.len() > scale {
         return None;
     }
-    let (sign, point) = (if text.starts_with('-') { "-" } else { "" }, if fraction.is_empty() { "" } else { "." });
+    let sign = if text.starts_with('-') { "-" } else { "" };
+    let point = if fraction.is_empty() { "" } else { "." };
     let exact = format_compact!("{sign}{whole:0>1}{point}{fraction}");
     let number = match exact.parse() {
         Ok(integer) => Some(Value::Whole(integer)),

@@ -168,7 +168,8 @@ fn dedup_trigger(Invocation { args, counts, .. }: &Invocation<'_>, memory: &mut 
     if !counts || args.all().any(Value::is_null) {
         return Ok(Value::Null);
     }
-    let (start, end) = (args.integer(0)?, args.integer(1)?);
+    let start = args.integer(0)?;
+    let end = args.integer(1)?;
     if start >= end {
         return Err(args.error(format_args!("`start` ({start}) must be before `end` ({end})")));
     }
@@ -177,7 +178,8 @@ fn dedup_trigger(Invocation { args, counts, .. }: &Invocation<'_>, memory: &mut 
     let bounds: Vec<_> = (0..memory.len()).filter_map(|slot| memory.get(slot).as_i64()).collect();
     let mut known: Vec<_> = bounds.as_chunks().0.iter().copied().filter(|&[_, end]| end >= oldest).collect();
 
-    let (mut parts, mut from) = (Vec::new(), start);
+    let mut parts = Vec::new();
+    let mut from = start;
     for &[taken, free] in known.iter().chain([&[end, end]]) {
         let to = taken.min(end);
         if from < to {
@@ -211,7 +213,8 @@ fn accumulate(
     const COUNT: usize = 0;
     const TOTAL: usize = 1;
     let args = invocation.args;
-    let (starts, resets) = (args.count() == 1 || args.flag(1)?, args.flag(2)?);
+    let starts = args.count() == 1 || args.flag(1)?;
+    let resets = args.flag(2)?;
     // The memory is empty between a reset and the next start.
     if memory.len() == 0 && !starts {
         return Ok(Running::default());

@@ -226,7 +226,8 @@ impl Compile for Mapper {
 
 fn map(call: &mut Call<'_>) -> Outcome {
     let Mapper(function) = call.compiled();
-    let (mut mapped, mut bytes) = (Vec::new(), 0);
+    let mut mapped = Vec::new();
+    let mut bytes = 0;
     for item in call.array(1)? {
         let result = call.apply(function, item)?;
         bytes = call.measure(&result, bytes, 1)?;
@@ -236,7 +237,8 @@ fn map(call: &mut Call<'_>) -> Outcome {
 }
 
 fn join(call: &mut Call<'_>) -> Outcome {
-    let (separator, for_null) = (call.text(1), call.text(2));
+    let separator = call.text(1);
+    let for_null = call.text(2);
     let mut joined = Text::default();
     for (position, item) in call.array(0)?.iter().filter(|item| !(item.is_null() && for_null.is_empty())).enumerate() {
         joined.push_str(if position > 0 { &separator } else { "" });

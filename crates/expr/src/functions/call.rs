@@ -131,7 +131,8 @@ pub(crate) fn evaluate<'a>(
 ) -> Result<SmallVec<[Cow<'a, Value>; 4]>, RowError> {
     /// A few arguments are bounded by the limit on each; a long list of them needs one of its own.
     const FEW: usize = 8;
-    let (mut values, mut bytes) = (SmallVec::new(), 0usize);
+    let mut values = SmallVec::new();
+    let mut bytes = 0usize;
     for (position, arg) in args.iter_mut().enumerate() {
         let value = arg.on(event, cx)?;
         if position >= FEW {

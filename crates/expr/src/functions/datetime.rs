@@ -188,7 +188,8 @@ fn out_of_range(call: &Call<'_>) -> RowError {
 }
 
 fn date_calc(call: &mut Call<'_>) -> Outcome {
-    let (start, zone) = (call.time(0)?, &call.cx.env.zone);
+    let start = call.time(0)?;
+    let zone = &call.cx.env.zone;
     let end = start.instant().checked_add(*call.compiled::<SignedDuration>()).map_err(|_| out_of_range(call))?;
     // A time in the engine's zone follows that zone across a change of its offset.
     let offset = if zone.to_offset(start.instant()) == start.offset() { zone.to_offset(end) } else { start.offset() };

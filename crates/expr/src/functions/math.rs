@@ -142,7 +142,8 @@ fn to_places(call: &Call<'_>, places: i64, round: impl Fn(f64) -> f64) -> Outcom
 }
 
 fn trunc(call: &mut Call<'_>) -> Outcome {
-    let (x, places) = (call.number(0)?, call.integer(1)?);
+    let x = call.number(0)?;
+    let places = call.integer(1)?;
     // Scaling is inexact: 1.15 × 100 is just under 115. So round, and step back if that went too far.
     match to_places(call, places, f64::round)? {
         Value::Float(nearest) if nearest.abs() > x.abs() => {
@@ -169,7 +170,8 @@ fn bitwise(call: &Call<'_>, operator: Arithmetic) -> Outcome {
 
 /// As MySQL's: it reads as many digits as are valid, and none make 0.
 fn conv(call: &mut Call<'_>) -> Outcome {
-    let (from, to) = (call.integer(1)?, call.integer(2)?);
+    let from = call.integer(1)?;
+    let to = call.integer(2)?;
     let (from_radix @ 2..=36, to_radix @ 2..=36) = (from.unsigned_abs(), to.unsigned_abs()) else {
         return Ok(Value::Null);
     };

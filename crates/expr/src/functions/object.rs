@@ -37,7 +37,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .given(MOTOR)
         .example("object_size(o)", "2"),
     Function::scalar("object", &[Param::array("keys"), Param::array("values")], |call| {
-        let (keys, values) = (call.array(0)?, call.array(1)?);
+        let keys = call.array(0)?;
+        let values = call.array(1)?;
         if keys.len() != values.len() {
             return Err(call.error(format_args!("there are {} keys but {} values", keys.len(), values.len())));
         }
@@ -56,7 +57,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     .given(r#"{"pairs":[["rpm",900]]}"#)
     .example("zip(pairs)", r#"{"rpm":900}"#),
     Function::scalar("object_construct", &[Param::any("key, value").optional().repeated()], |call| {
-        let (keys, values) = (call.all().step_by(2), call.all().skip(1).step_by(2));
+        let keys = call.all().step_by(2);
+        let values = call.all().skip(1).step_by(2);
         build(call, keys.zip(values))
     })
     .on_null(OnNull::Run)

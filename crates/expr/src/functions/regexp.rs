@@ -33,9 +33,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
 fn replace(call: &mut Call<'_>) -> Outcome {
     /// How many references to groups may each be as large as the limit before the result is built.
     const UNCHECKED_REFERENCES: usize = 16;
-    let (text, with) = (call.text(0), call.text(2));
+    let text = call.text(0);
+    let with = call.text(2);
     let references = with.matches('$').count();
-    let (mut replaced, mut copied) = (String::new(), 0);
+    let mut replaced = String::new();
+    let mut copied = 0;
     for groups in call.compiled::<Regex>().captures_iter(&text) {
         let found = groups.get_match();
         call.reserve(replaced.len().saturating_add(found.len().saturating_mul(references / UNCHECKED_REFERENCES)))?;

@@ -97,8 +97,10 @@ impl ChangedColumns {
     pub fn eval(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<Row, RowError> {
         let values = evaluate(&mut self.args, &event, cx)?;
         let args = Args::new(&CHANGED_COLS, &values);
-        let (prefix, skips_null) = (args.text(0), args.flag(1)?);
-        let (mut names, mut changes) = (Vec::new(), Vec::new());
+        let prefix = args.text(0);
+        let skips_null = args.flag(1)?;
+        let mut names = Vec::new();
+        let mut changes = Vec::new();
         let mut offer = |name: &str, value: &Value| {
             if !(skips_null && value.is_null()) && self.known.note(name, value) {
                 names.push(format_compact!("{prefix}{name}"));

@@ -125,7 +125,8 @@ fn spaces(call: &Call<'_>) -> Result<String, RowError> {
 }
 
 fn substring(call: &mut Call<'_>) -> Outcome {
-    let (text, from) = (call.text(0), call.size(1)?);
+    let text = call.text(0);
+    let from = call.size(1)?;
     let to = if call.count() > 2 { call.size(2)? } else { usize::MAX };
     let length =
         to.checked_sub(from).ok_or_else(|| call.error(format_args!("`to` ({to}) is before `from` ({from})")))?;
@@ -142,7 +143,9 @@ fn check_substring(args: &[Expr]) -> Result<(), ExprError> {
 }
 
 fn split_value(call: &mut Call<'_>) -> Outcome {
-    let (text, separator, index) = (call.text(0), call.text(1), call.integer(2)?);
+    let text = call.text(0);
+    let separator = call.text(1);
+    let index = call.integer(2)?;
     // An empty separator splits between characters, with no empty pieces at the ends.
     let pieces = || text.split(&*separator).filter(|piece| !(separator.is_empty() && piece.is_empty()));
     let from_start = if index < 0 { index + pieces().count() as i64 } else { index };
@@ -158,7 +161,8 @@ fn split_value(call: &mut Call<'_>) -> Outcome {
 fn format(call: &mut Call<'_>) -> Outcome {
     /// The last place in which a float can have a digit other than 0.
     const MAX_PLACES: usize = 1074;
-    let (number, places) = (call.number(0)?, call.size(1)?);
+    let number = call.number(0)?;
+    let places = call.size(1)?;
     if places > MAX_PLACES {
         return Err(call.error(format_args!("`places` can be at most {MAX_PLACES}, not {places}")));
     }

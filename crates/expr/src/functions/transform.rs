@@ -51,7 +51,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     .doc("Text or bytes compressed with `zlib`, `gzip`, `flate` or `zstd`, as bytes.")
     .example(r#"compress("on", "gzip")[0]"#, "31"),
     Function::scalar("decompress", WITH_ALGORITHM, |call| {
-        let (mut plain, limit) = (Vec::new(), call.cx.env.limits.payload_bytes);
+        let mut plain = Vec::new();
+        let limit = call.cx.env.limits.payload_bytes;
         let algorithm = call.compiled::<Compression>();
         algorithm.decompress(text_or_bytes(call)?, limit, &mut plain).map_err(|why| call.error(why))?;
         Ok(plain.into())

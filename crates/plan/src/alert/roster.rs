@@ -52,7 +52,8 @@ impl RosterPlan {
             return Ok(None);
         };
         let Source { relation, part, label, .. } = &lowering.scope.sources[join.source];
-        let (table, label) = (&relation.name, &label.text);
+        let table = &relation.name;
+        let label = &label.text;
         let key: Option<Vec<_>> = keys.iter().map(|key| table_column(key, join, *part)).collect();
         let key = key.filter(|key| !key.is_empty());
         if select.joins.iter().all(|join| !matches!(join.kind, JoinKind::Right | JoinKind::Full)) {

@@ -370,7 +370,9 @@ const END: i64 = 400;
 
 /// Looks at every millisecond, and each time at all the readings since the last change.
 fn naive_threshold(readings: &[Reading], clears_below: i64, lasting: [(Option<usize>, Option<i64>); 2]) -> Vec<Change> {
-    let (mut changes, mut seen, mut raised) = (Vec::new(), Vec::<(i64, i64)>::new(), None);
+    let mut changes = Vec::new();
+    let mut seen = Vec::<(i64, i64)>::new();
+    let mut raised = None;
     for now in 0..=END {
         let arrivals = readings.iter().filter(|it| it.0 == now).map(|it| it.1);
         for arrival in [None].into_iter().chain(arrivals) {
@@ -443,16 +445,19 @@ fn random_readings_give_what_a_naive_reference_does() {
         };
         let devices = [device(), device(), device()];
         let mut lasting = || {
-            let (rows, millis) = (random.usize(1..4), random.i64(1..12) * 5);
+            let rows = random.usize(1..4);
+            let millis = random.i64(1..12) * 5;
             match random.u8(0..3) {
                 0 => (format!("FOR {rows} ROWS"), (Some(rows), None)),
                 1 => (format!("FOR {millis}ms"), (None, Some(millis))),
                 _ => (format!("FOR {millis}ms OR {rows} ROWS"), (Some(rows), Some(millis))),
             }
         };
-        let ((raise, raise_after), (clear, clear_after)) = (lasting(), lasting());
+        let (raise, raise_after) = lasting();
+        let (clear, clear_after) = lasting();
         let (band, clears_below) = if seed % 3 == 0 { ("WHEN t < 4", 4) } else { ("", 6) };
-        let (millis, by) = (random.i64(1..30) * 5, "WHERE r.skip IS NULL ALERT BY d WHEN");
+        let millis = random.i64(1..30) * 5;
+        let by = "WHERE r.skip IS NULL ALERT BY d WHEN";
         type Reference<'a> = &'a dyn Fn(&[Reading]) -> Vec<Change>;
         let references: [(String, Reference<'_>); 3] = [
             (format!("{by} t > 5 {raise} CLEAR {band} {clear}"), &|it| {

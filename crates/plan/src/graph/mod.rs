@@ -270,7 +270,8 @@ impl Planner<'_> {
     fn feeds(&self, flow: &Flow) -> Result<Vec<(Relation, Vec<OutputPort>)>, PlanError> {
         let mut feeds: Vec<(Relation, Vec<OutputPort>)> = Vec::new();
         for Strand { source, port, columns } in &flow.strands {
-            let (name, time) = (&source.name, source.options.timestamp.clone().filter(|_| flow.is_timed));
+            let name = &source.name;
+            let time = source.options.timestamp.clone().filter(|_| flow.is_timed);
             let is_timed = flow.is_timed && self.options.is_event_time;
             if let (true, Some(time), Some(path), Some(columns)) = (is_timed, &time, TimestampPath::of(source), columns)
                 && !path.is_among(|name| columns.iter().any(|column| column == name))
@@ -278,8 +279,8 @@ impl Planner<'_> {
                 return Err(PlanError::new(format!("the rows of `{name}` have lost their TIMESTAMP; keep `{time}`")));
             }
             let mut stream = source::schemaless(name, Vec::new())?;
-            (stream.options.timestamp, stream.options.timestamp_format) =
-                (time, source.options.timestamp_format.clone());
+            stream.options.timestamp = time;
+            stream.options.timestamp_format = source.options.timestamp_format.clone();
             stream.options.timestamp_unit = source.options.timestamp_unit;
             stream.upstream_schema = source.schema.clone();
             if flow.reads_results {

@@ -34,7 +34,8 @@ pub struct Query {
 }
 
 fn nodes(expr: &Expr) -> Vec<&Expr> {
-    let (mut found, mut done) = (vec![expr], 0);
+    let mut found = vec![expr];
+    let mut done = 0;
     while let Some(next) = found.get(done) {
         found.extend(next.children());
         done += 1;
@@ -139,7 +140,8 @@ impl Query {
 
     /// With `aggregates`, each window or group gives one row even if no item is an aggregate.
     pub fn pick(&mut self, items: &[SelectItem], aggregates: bool) {
-        let (mut list, mut shown) = (Vec::new(), BTreeSet::new());
+        let mut list = Vec::new();
+        let mut shown = BTreeSet::new();
         let names: Vec<BTreeSet<_>> =
             items.iter().map(|item| nodes(&item.expr).into_iter().filter_map(name_of).collect()).collect();
         let mut aliases = Vec::new();

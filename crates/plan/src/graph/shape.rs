@@ -41,7 +41,8 @@ fn read_node(name: &str, node: &Json) -> Result<Node, SettingError> {
     let role = members.take_choice("type", &roles)?;
     let role =
         role.ok_or_else(|| SettingError::about("type", "`type` is missing; set it to source, operator or sink"))?;
-    let (node_type, props) = (members.require("nodeType")?, members.take_or("props", Map::new())?);
+    let node_type = members.require("nodeType")?;
+    let props = members.take_or("props", Map::new())?;
     Ok(Node { name: name.to_owned(), role, node_type, props, feeders: Vec::new() })
 }
 
@@ -76,8 +77,10 @@ fn read_edges<'a>(edges: &'a Map<String, Json>, nodes: &BTreeMap<String, Node>) 
 impl Graph {
     pub fn read(members: &Map<String, Json>) -> Result<Self, SettingError> {
         let mut graph = Props::new(members);
-        let (written, mut topo) = (graph.require::<Map<String, Json>>("nodes")?, Props::new(&graph.require("topo")?));
-        let (sources, edges) = (topo.require::<Vec<String>>("sources")?, topo.require::<Map<String, Json>>("edges")?);
+        let written = graph.require::<Map<String, Json>>("nodes")?;
+        let mut topo = Props::new(&graph.require("topo")?);
+        let sources = topo.require::<Vec<String>>("sources")?;
+        let edges = topo.require::<Map<String, Json>>("edges")?;
         if written.len() > MAX_NODES {
             return Err(SettingError::new(format!(
                 "a graph has at most {MAX_NODES} nodes; split it at a memory topic"

@@ -92,7 +92,8 @@ fn window(props: &mut Props) -> Result<String, SettingError> {
     let kinds = ["tumblingwindow", "hoppingwindow", "slidingwindow", "sessionwindow", "countwindow"];
     let missing = |name| SettingError::about(name, format!("`{name}` is missing; this window needs it"));
     let kind = props.take_choice("type", &kinds.map(|it| (it, it)))?.ok_or_else(|| missing("type"))?;
-    let (size, interval) = (props.require::<u64>("size")?, props.take::<u64>("interval")?.filter(|it| *it > 0));
+    let size = props.require::<u64>("size")?;
+    let interval = props.take::<u64>("interval")?.filter(|it| *it > 0);
     let unit = props.take_choice("unit", &["dd", "hh", "mi", "ss", "ms"].map(|it| (it, it)))?;
     if kind == "countwindow" {
         return Ok(format!("{kind}({size}{})", interval.map(|it| format!(", {it}")).unwrap_or_default()));
@@ -161,7 +162,8 @@ impl Step {
                 return Err(SettingError::new(format!("JavaScript is not supported; {remedy}")));
             }
             other => {
-                let (all, hint) = (TYPES.join(", "), did_you_mean(other, TYPES));
+                let all = TYPES.join(", ");
+                let hint = did_you_mean(other, TYPES);
                 return Err(SettingError::about(
                     "nodeType",
                     format!("there is no operator `{other}`; the operators are {all}{hint}"),

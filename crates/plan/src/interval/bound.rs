@@ -176,8 +176,10 @@ impl<'l> Finder<'_, 'l> {
         self.add_to(&mut sum, -1, larger)?;
         match sum.operands[..] {
             [(1, call)] if matches!(call.node, Node::Scalar(it) if it.name == "abs") && call.operands.len() == 1 => {
-                let (mut forward, mut backward) = (Sum::default(), Sum::default());
-                (forward.constant, backward.constant) = (sum.constant, sum.constant);
+                let mut forward = Sum::default();
+                let mut backward = Sum::default();
+                forward.constant = sum.constant;
+                backward.constant = sum.constant;
                 self.add_to(&mut forward, 1, &call.operands[0])?;
                 self.add_to(&mut backward, -1, &call.operands[0])?;
                 let ends = self.not_positive(&forward)?.zip(self.not_positive(&backward)?);

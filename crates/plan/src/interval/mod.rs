@@ -85,7 +85,8 @@ pub fn lower<'a>(
         )));
     }
 
-    let (mut filters, mut others) = ([Vec::new(), Vec::new()], Vec::new());
+    let mut filters = [Vec::new(), Vec::new()];
+    let mut others = Vec::new();
     for (_, &term) in terms.iter().enumerate().filter(|(position, _)| !bound.terms.contains(position)) {
         let expr = lowering.lower(term)?;
         if expr.is_stateful() {

@@ -31,12 +31,15 @@ pub fn add(
     joins: Vec<Join>,
     has_window: bool,
 ) -> Result<StreamPort, PlanError> {
-    let (options, environment, count) = (builder.options(), builder.environment().clone(), joins.len());
+    let options = builder.options();
+    let environment = builder.environment().clone();
+    let count = joins.len();
     let wait_policy = WaitPolicy::new(options.late_tolerance, options.idle_timeout.or(Some(IDLE_TIMEOUT)));
     let wait_policy = WaitPolicy { follows_clock: !options.is_recording, ..wait_policy };
     let first = streams.remove(0);
     // How far apart any two times in a joined row can be.
-    let (mut port, mut spread) = (first.port, 0);
+    let mut port = first.port;
+    let mut spread = 0;
     for (number, (join, right)) in joins.into_iter().zip(streams).enumerate() {
         let Join { kind, on: JoinCondition { left_keys, right_keys, residual }, timed, span, written, source } = join;
         let Some(Timed { times, reach, filters, is_in_plain_numbers }) = timed else { continue };
@@ -70,7 +73,8 @@ pub fn add(
                 return Err(PlanError::at(&span, message));
             }
             Reach::Latest { gap } => {
-                let (keeps_unmatched, waits) = (kind == JoinKind::LeftAsof, options.is_event_time);
+                let keeps_unmatched = kind == JoinKind::LeftAsof;
+                let waits = options.is_event_time;
                 let design = asof_join::Design { keeps_unmatched, gap, waits, inlets, wait_policy, stamp };
                 let operator = AsofJoin::new(design, environment.clone());
                 builder.add(Step::new("join", ("AsofJoin", info), operator).keeping([state]), &from)

@@ -149,7 +149,9 @@ impl AsofJoin {
     }
 
     fn add_version(&mut self, key: Key, time: Timestamp, row: Row) {
-        let (horizon, expiry, used) = (self.horizon(), self.expiry(), self.progress.clock());
+        let horizon = self.horizon();
+        let expiry = self.expiry();
+        let used = self.progress.clock();
         let fresh = || Versions { by_time: BTreeMap::new(), complete_from: NEVER, used };
         let versions = self.versions.entry(key).or_insert_with_key(|key| {
             self.bytes += KEY_BYTES + key_bytes(key);
@@ -167,7 +169,9 @@ impl AsofJoin {
     }
 
     fn answer(&mut self, event: EventRef<'_>, time: Timestamp, key: Option<&Key>, out: &mut Batch) {
-        let (expiry, clock, sought) = (self.expiry(), self.progress.clock(), time - self.gap);
+        let expiry = self.expiry();
+        let clock = self.progress.clock();
+        let sought = time - self.gap;
         let versions = key.and_then(|key| self.versions.get_mut(key)).filter(|versions| versions.used >= expiry);
         let version = match versions {
             Some(versions) if sought < versions.complete_from => return self.late += 1,
@@ -207,7 +211,8 @@ impl AsofJoin {
 
     /// For the keys that get no new version, which would prune them.
     fn sweep(&mut self) {
-        let (horizon, expiry) = (self.horizon(), self.expiry());
+        let horizon = self.horizon();
+        let expiry = self.expiry();
         self.versions.retain(|key, versions| {
             let stays = versions.used >= expiry;
             self.bytes -= if stays { versions.prune(horizon) } else { versions.bytes() + KEY_BYTES + key_bytes(key) };
@@ -320,7 +325,8 @@ impl Operator for AsofJoin {
         let rows = [self.waiting.len(), self.versions.values().map(|versions| versions.by_time.len()).sum()];
         for (side, rows) in rows.into_iter().enumerate() {
             let watermark = Some(self.progress.watermark(side)).filter(|&mark| is_known(mark));
-            let (traffic, is_idle) = (self.traffic[side], self.progress.is_idle(side));
+            let traffic = self.traffic[side];
+            let is_idle = self.progress.is_idle(side);
             SideMetrics { traffic, is_idle, watermark, rows }.report(side, metric);
         }
     }

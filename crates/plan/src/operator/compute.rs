@@ -48,7 +48,8 @@ pub fn with_hidden(shape: &Shape, names: &[Text]) -> Arc<Shape> {
 
 impl Compute {
     pub fn new(named: Vec<(Text, Computation)>, gate: Option<Expr>, environment: Arc<Environment>) -> Self {
-        let (mut columns, mut computations) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut computations = Vec::new();
         for (name, computation) in named {
             let error = matches!(computation, Computation::Alias(_)).then(|| error_column(&name));
             columns.extend([name].into_iter().chain(error));

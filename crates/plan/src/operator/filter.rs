@@ -74,7 +74,8 @@ impl Filter {
 impl Operator for Filter {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         let cx = self.environment.at(now);
-        let (mut passes, mut earlier_hits) = (false, self.condition.hits);
+        let mut passes = false;
+        let mut earlier_hits = self.condition.hits;
         for entry in batch.entries() {
             match entry {
                 Entry::Row { event, starts_result } => {

@@ -60,7 +60,8 @@ impl Drops {
     pub fn end_batch(&mut self, rows: usize) {
         let rows = rows as u64;
         let dropped = std::mem::take(&mut self.in_batch).min(rows);
-        (self.rows, self.dropped) = (self.rows + rows, self.dropped + dropped);
+        self.rows += rows;
+        self.dropped += dropped;
         self.streak = if dropped == rows { self.streak + rows } else { 0 };
     }
 }

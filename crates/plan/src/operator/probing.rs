@@ -57,7 +57,8 @@ pub struct Answered<'a> {
 impl Probing {
     #[inline]
     fn add_key(&mut self, event: EventRef<'_>, cx: &Context<'_>, keys: &mut Vec<Value>) -> Option<Exception> {
-        let (start, width) = (keys.len(), self.exprs.len());
+        let start = keys.len();
+        let width = self.exprs.len();
         if let Err(error) = self.exprs.iter_mut().try_for_each(|expr| expr.value(event, cx).map(|it| keys.push(it))) {
             keys.resize(start + width, Value::Null);
             return Some(Exception::Failed(error));
@@ -119,8 +120,10 @@ impl Prober {
             Some(pause) => (pause.keys, pause.answers),
             None => (self.keys(batch, cx), None),
         };
-        let (mut exceptions, mut entries) = (keys.exceptions.iter().peekable(), batch.entries());
-        let (mut row, mut skips_answer) = (0, false);
+        let mut exceptions = keys.exceptions.iter().peekable();
+        let mut entries = batch.entries();
+        let mut row = 0;
+        let mut skips_answer = false;
         let mut answer = |matches: Matches<'_>| {
             if std::mem::take(&mut skips_answer) {
                 return;

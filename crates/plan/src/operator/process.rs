@@ -65,7 +65,9 @@ pub struct Process {
 impl Operator for Process {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         let cx = self.environment.at(now);
-        let (mut values, mut emitted, mut outcome) = (Key::new(), Batch::default(), Ok(()));
+        let mut values = Key::new();
+        let mut emitted = Batch::default();
+        let mut outcome = Ok(());
         batch.map_rows(out, |event, out| {
             if outcome.is_err() {
                 return Ok(());

@@ -134,7 +134,8 @@ impl Watermark {
         let origin = if self.streams.len() == 1 { 0 } else { self.origins.of(event.row) };
         let stream = &mut self.streams[origin];
         let time = stream.time_of(event, self.settings.max_future, &self.environment.at(arrival))?;
-        (stream.heard, stream.is_idle) = (arrival, false);
+        stream.heard = arrival;
+        stream.is_idle = false;
         stream.highest = stream.highest.max(Some(time));
         if let Some(timeout) = self.settings.idle_timeout {
             self.idle_check = self.idle_check.into_iter().chain([arrival + timeout]).min();

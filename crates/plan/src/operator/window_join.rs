@@ -115,7 +115,8 @@ impl JoinStep {
             let mut is_matched = false;
             for &position in index.get(&key).into_iter().flatten() {
                 if self.pair(event, right[position].row, cx, out) {
-                    (is_matched, is_settled[position]) = (true, true);
+                    is_matched = true;
+                    is_settled[position] = true;
                 }
             }
             if !is_matched && matches!(self.kind, JoinKind::Left | JoinKind::Full) {
@@ -168,7 +169,8 @@ impl WindowJoin {
 impl Operator for WindowJoin {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         let cx = self.environment.at(now);
-        let (mut left, mut joined) = (Batch::default(), Batch::default());
+        let mut left = Batch::default();
+        let mut joined = Batch::default();
         let mut sides = vec![Vec::new(); self.steps.len() + 1];
         for_each_result(batch, out, |rows, out| {
             sides.iter_mut().for_each(Vec::clear);

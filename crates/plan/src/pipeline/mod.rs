@@ -290,7 +290,8 @@ impl Pipeline {
                 return Some(time);
             }
             // Merged streams are still known by the sides on which they came in.
-            (stage, side) = (next.stage, side.max(next.side));
+            stage = next.stage;
+            side = side.max(next.side);
         }
     }
 

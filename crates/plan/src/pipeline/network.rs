@@ -84,7 +84,8 @@ impl Network {
     /// Input `n` of the query reads all of `feeds[n]`. Its state is kept for as long as they are made
     /// as they were.
     pub fn add_query(&mut self, meaning: Digest, query: Pipeline, feeds: &[Vec<OutputPort>]) -> OutputPort {
-        let (first, last) = (self.stages.len(), self.stages.len() + query.stages.len());
+        let first = self.stages.len();
+        let last = self.stages.len() + query.stages.len();
         let moved = |Route { stage, side }| Route { stage: first.saturating_add(stage).min(last), side };
         let histories: Vec<_> = feeds.iter().flatten().map(|port| self.ports[port.0].1).collect();
         for (route, ports) in query.inputs.iter().zip(feeds) {
@@ -214,7 +215,8 @@ impl Pipeline {
 
 /// The results of a branched pipeline, for each of its actions.
 pub fn split_by_action(results: &Batch, actions: usize) -> Vec<Batch> {
-    let (mut shares, mut action) = (vec![Batch::default(); actions], 0);
+    let mut shares = vec![Batch::default(); actions];
+    let mut action = 0;
     for entry in results.entries() {
         match entry {
             Entry::Watermark(next) => action = next as usize,

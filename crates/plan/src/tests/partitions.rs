@@ -11,7 +11,8 @@ const DDL: &str = r#"
 #[test]
 fn the_shares_together_give_what_one_node_does() {
     let row = |n: u32| {
-        let (device, ts) = (n % 7, 1000 + n * 10);
+        let device = n % 7;
+        let ts = 1000 + n * 10;
         format!("at {ts}\nreadings {{\"device\": \"d{device}\", \"ts\": {ts}, \"temp\": {}}}\n", n * 5 % 11)
             + &format!("doors {{\"unit\": \"d{}\", \"ts\": {ts}}}\n", n % 5)
     };
@@ -35,7 +36,8 @@ fn the_shares_together_give_what_one_node_does() {
             rows.sort();
             rows
         };
-        let (whole, shares) = (rows(&[""]), ["option shareOfTwo 1", "option shareOfTwo 2"]);
+        let whole = rows(&[""]);
+        let shares = ["option shareOfTwo 1", "option shareOfTwo 2"];
         assert!(whole.iter().all(|row| row.starts_with('{')), "{sql}: {whole:?}");
         assert!(shares.iter().all(|assignment| !rows(&[assignment]).is_empty()), "{sql}");
         assert_eq!(rows(&shares), whole, "{sql}");

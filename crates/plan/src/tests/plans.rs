@@ -99,7 +99,8 @@ fn each_stage_counts_its_own_rows_and_faults() {
     let mut plan = plan("SELECT 6 / a AS r FROM typed LEFT JOIN t ON a = id WHERE 1 / (a - 1) < 1");
     let rows =
         [Value::Int(0), Value::Int(1), Value::Int(2), Value::Int(3), "x".into()].map(|a| Row::from_pairs([("a", a)]));
-    let (mut batch, mut out) = (Batch::of_rows(&rows, Envelope::at(0)), Batch::default());
+    let mut batch = Batch::of_rows(&rows, Envelope::at(0));
+    let mut out = Batch::default();
     batch.push_fault(RowError::new("not JSON"));
     plan.pipeline.push(0, &batch, 9, &mut out).unwrap();
     assert_eq!((out.row_count(), out.faults().len()), (1, 4));

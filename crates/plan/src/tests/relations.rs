@@ -28,7 +28,8 @@ fn definitions_are_typed_and_checked() {
         .map(|world| world.relation("r").unwrap())
     {
         Ok(relation) => {
-            let (kind, it) = (relation.kind, &relation.options);
+            let kind = relation.kind;
+            let it = &relation.options;
             format!("{kind:?} {} {:?} {} {:?} {}\n", it.source_type, it.datasource, it.format, it.key, it.retain_size)
         }
         Err(error) => format!("{error}\n"),

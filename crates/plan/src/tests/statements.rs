@@ -20,7 +20,8 @@ fn execute(world: &World, text: &str) -> Result<String, PlanError> {
             return Ok(format!("{} inserted", rows.len()));
         }
         Statement::Select(select) => {
-            let (query, mut rows) = (plan_query(&select, world, &options)?, Batch::default());
+            let query = plan_query(&select, world, &options)?;
+            let mut rows = Batch::default();
             let add = |row: brooklet_core::data::RowRef<'_>| rows.push(EventRef { row, envelope: Envelope::at(0) });
             world.tables[&query.table.name].select(query.equalities(), add).unwrap();
             let answer: serde_json::Value =

@@ -86,7 +86,8 @@ impl WindowCall {
         joined: bool,
         from: Port,
     ) -> Port {
-        let (keys, ttl) = (self.partition_by, builder.environment().state_ttl);
+        let keys = self.partition_by;
+        let ttl = builder.environment().state_ttl;
         let info = format!("{}, {}", self.title, describe(&grouping));
         let stage = Stage { builder, grouping, form, info, domain: self.domain, joined, from };
         match self.kind {
@@ -139,16 +140,19 @@ fn check_kind(
             (Kind::Grid { length: hop.millis, hop }, format!("tumbling, {} ms", hop.millis))
         }
         WindowKind::Hopping { unit, length, hop } => {
-            let (length, hop) = (period("length", length, unit)?.millis, period("hop", hop, unit)?);
+            let length = period("length", length, unit)?.millis;
+            let hop = period("hop", hop, unit)?;
             (Kind::Grid { length, hop }, format!("hopping, {length} ms every {} ms", hop.millis))
         }
         WindowKind::Sliding { unit, length, delay } => {
-            let (length, delay) = (millis("length", length, unit)?, millis("delay", delay.unwrap_or(0), unit)?);
+            let length = millis("length", length, unit)?;
+            let delay = millis("delay", delay.unwrap_or(0), unit)?;
             let sliding = Sliding::new(length, delay, when.take());
             (Kind::Sliding(Box::new(sliding)), format!("sliding, {length} ms back and {delay} ms on"))
         }
         WindowKind::Session { unit, max, timeout } => {
-            let (max, timeout) = (period("maximum length", max, unit)?, period("timeout", timeout, unit)?.millis);
+            let max = period("maximum length", max, unit)?;
+            let timeout = period("timeout", timeout, unit)?.millis;
             (
                 Kind::Session(Session { max, timeout }),
                 format!("session, timeout {timeout} ms, cut every {} ms", max.millis),

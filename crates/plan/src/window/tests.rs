@@ -367,7 +367,8 @@ fn check_idle(sql: &str, rows: &[(usize, i64, i64)], until: i64, expected: Expec
     let idle_timeout = Some(std::time::Duration::from_secs(3));
     let options = PlanOptions { is_event_time: true, idle_timeout, ..PlanOptions::default() };
     let mut pipeline = plan_rule(sql, &World::new(DDL).unwrap(), &options).unwrap().pipeline;
-    let (mut transcript, mut out) = (String::new(), Batch::default());
+    let mut transcript = String::new();
+    let mut out = Batch::default();
     let arrivals = rows.iter().map(|&(_, arrival, _)| arrival);
     for now in (0..=until).step_by(500).chain(arrivals.filter(|&arrival| arrival > until)) {
         pipeline.on_deadline(now, &mut out).unwrap();

@@ -85,7 +85,8 @@ fn lasting(mut input: Tokens<'_>) -> Step<'_, Lasting> {
     }
     let mut found = Lasting::default();
     loop {
-        let (amount, start) = (input.advance(), input.advance().peek().span.start);
+        let amount = input.advance();
+        let start = input.advance().peek().span.start;
         let is_new = if ["ROW", "ROWS"].iter().any(|unit| amount.advance().at(unit)) {
             let (rest, rows) = whole_number(amount)?;
             input = rest.advance();

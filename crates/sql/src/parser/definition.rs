@@ -157,7 +157,8 @@ fn one_of_the_scalars<'a>(input: Tokens<'a>, others: &[&'static str]) -> Step<'a
     let known = SCALAR_TYPES.into_iter().find(|known| written.text.eq_ignore_ascii_case(known.name()));
     known.map(|known| (rest, known)).ok_or_else(|| {
         let names = SCALAR_TYPES.map(|known| known.name());
-        let (all, hint) = (names.join(", "), did_you_mean(&written.text, names.iter().chain(others).copied()));
+        let all = names.join(", ");
+        let hint = did_you_mean(&written.text, names.iter().chain(others).copied());
         refuse(
             written.span.start,
             format!("unknown type `{}`: the types are {all}, array and struct{hint}", written.text),

@@ -33,13 +33,18 @@ pub fn reload(input: Tokens<'_>) -> Step<'_, Statement> {
 pub fn create(input: Tokens<'_>) -> Step<'_, Create> {
     let (rest, (or_replace, (), if_not_exists, name)) = heading(token("DICTIONARY")).parse(input)?;
     let (rest, (fields, clauses)) = cut((columns, clauses)).parse(rest)?;
-    let (object, form) = (Object::Dictionary, CreateForm::Dictionary(Box::new(clauses)));
+    let object = Object::Dictionary;
+    let form = CreateForm::Dictionary(Box::new(clauses));
     Ok((rest, Create { object, name, or_replace, if_not_exists, fields, options: None, settings: Vec::new(), form }))
 }
 
 /// They come in any order.
 fn clauses(mut input: Tokens<'_>) -> Step<'_, DictionaryClauses> {
-    let (mut key, mut source, mut layout, mut lifetime, mut settings) = (None, None, None, None, None);
+    let mut key = None;
+    let mut source = None;
+    let mut layout = None;
+    let mut lifetime = None;
+    let mut settings = None;
     while !input.at(";") && input.peek().kind != TokenKind::End {
         let (rest, clause) = committed(clause(input))?;
         let is_repeated = match clause {

@@ -123,7 +123,8 @@ fn binary(input: Tokens<'_>, left: Expr, op: BinaryOp, floor: Level) -> Step<'_,
 }
 
 fn test(input: Tokens<'_>, left: Expr) -> Step<'_, Expr> {
-    let (start, operand) = (left.span.start, Box::new(left));
+    let start = left.span.start;
+    let operand = Box::new(left);
     let is_null_test = input.at("IS");
     let input = if is_null_test { input.advance() } else { input };
     let negated = input.at("NOT");

@@ -38,7 +38,8 @@ pub struct Parsed {
 /// Parses any number of statements, with semicolons between them.
 pub fn parse(text: &str, limits: &Limits) -> Result<Vec<Parsed>, SqlError> {
     if text.len() > limits.sql_bytes {
-        let (size, limit) = (text.len(), limits.sql_bytes);
+        let size = text.len();
+        let limit = limits.sql_bytes;
         let message =
             format!("the SQL is {size} bytes long and the limit is {limit}; split it, or raise limits.sql_bytes");
         return Err(syntax_error(text, limit, message));

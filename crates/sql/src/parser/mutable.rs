@@ -39,7 +39,9 @@ pub fn create(input: Tokens<'_>) -> Step<'_, Create> {
 pub fn link(input: Tokens<'_>) -> Step<'_, Create> {
     let (rest, ((or_replace, (), if_not_exists, name), target)) =
         (heading(token("LINK")), cut(after("TO", relation))).parse(input)?;
-    let (fields, settings, form) = (Vec::new(), Vec::new(), CreateForm::Link(target));
+    let fields = Vec::new();
+    let settings = Vec::new();
+    let form = CreateForm::Link(target);
     Ok((rest, Create { object: Object::Link, name, or_replace, if_not_exists, fields, options: None, settings, form }))
 }
 
@@ -78,7 +80,8 @@ fn names(input: Tokens<'_>) -> Step<'_, Vec<Name>> {
 
 /// Columns, indexes and families in parentheses. A comma may follow the last.
 fn members(input: Tokens<'_>) -> Step<'_, (Vec<Field>, Mutable)> {
-    let (mut fields, mut mutable) = (Vec::new(), Mutable::default());
+    let mut fields = Vec::new();
+    let mut mutable = Mutable::default();
     let mut seen = foldhash::HashSet::default();
     let mut input = require(input, "(")?;
     while !input.at(")") {

@@ -144,7 +144,8 @@ fn subscript(input: Tokens<'_>, base: Expr) -> Step<'_, Expr> {
         let is_omitted = input.at(":") || input.at("]");
         if is_omitted { Ok((input, None)) } else { present(input).map(|(rest, expr)| (rest, expr.map(Box::new))) }
     }
-    let (start, base) = (base.span.start, Box::new(base));
+    let start = base.span.start;
+    let base = Box::new(base);
     let (rest, kind) = match bound(input)? {
         (rest, from) if rest.at(":") => {
             bound(rest.advance()).map(|(rest, to)| (rest, ExprKind::Slice { base, from, to }))?

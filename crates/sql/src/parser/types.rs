@@ -37,7 +37,8 @@ const MAX_DECIMAL_DIGITS: u64 = 76;
 
 /// `None` where the next word names no such type.
 pub fn timeplus_type(input: Tokens<'_>) -> Step<'_, Option<DataType>> {
-    let (name, rest) = (input.peek().text.to_ascii_lowercase(), input.advance());
+    let name = input.peek().text.to_ascii_lowercase();
+    let rest = input.advance();
     let refined = |refined| (rest, DataType::Refined(refined));
     let integer = |is_signed, bits| refined(Refined::Integer { is_signed, bits });
     let (rest, found) = match name.as_str() {

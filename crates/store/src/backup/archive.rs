@@ -92,7 +92,8 @@ impl<R: Read> Reader<R> {
 
     /// It must not be called again after [`Part::End`].
     pub fn part(&mut self) -> Result<Part, BackupError> {
-        let ([kind], length) = (self.take()?, u32::from_le_bytes(self.take()?) as usize);
+        let [kind] = self.take()?;
+        let length = u32::from_le_bytes(self.take()?) as usize;
         if length > MAX_PART_BYTES {
             return Err(BackupError::Damaged("a part is too long"));
         }

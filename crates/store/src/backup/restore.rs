@@ -44,7 +44,8 @@ fn refuse_occupied(data: &Path) -> Result<(), BackupError> {
 }
 
 fn unpack_into(reader: Reader<impl Read>, data: &Path) -> Result<Contents, BackupError> {
-    let (draft, store) = (data.join(DRAFT_FOLDER), data.join(STORE_FOLDER));
+    let draft = data.join(DRAFT_FOLDER);
+    let store = data.join(STORE_FOLDER);
     if draft.is_symlink() {
         return Err(BackupError::NotEmpty(data.to_owned()));
     }
@@ -62,7 +63,8 @@ fn fill(reader: Reader<impl Read>, draft: &Path) -> Result<Contents, BackupError
     for path in OsDisk.list(draft).doing("read", draft)?.iter().filter(|path| !path.ends_with(LOCK_FILE)) {
         OsDisk.remove(path).doing("remove", path)?;
     }
-    let (mut open, mut folders) = (create(draft.join(VERSION_FILE))?, BTreeSet::from([draft.to_owned()]));
+    let mut open = create(draft.join(VERSION_FILE))?;
+    let mut folders = BTreeSet::from([draft.to_owned()]);
     writeln!(open.0, "{}", reader.version).doing("write", &open.1)?;
     let contents = unpack(reader, |part| {
         match part {

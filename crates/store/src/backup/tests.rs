@@ -41,9 +41,11 @@ fn check_refused(archive: &[u8], words: &str) {
 #[test]
 fn a_backup_has_the_files_as_they_were_whatever_happens_to_them_meanwhile() {
     for seed in 0..20 {
-        let (store, mut chance) = (Store::in_memory(), fastrand::Rng::with_seed(seed));
+        let store = Store::in_memory();
+        let mut chance = fastrand::Rng::with_seed(seed);
         let names = ["a", "b/c", "b/d", "e"];
-        let (disk, path) = (store.disk(), |name| store.0.root.join(name));
+        let disk = store.disk();
+        let path = |name| store.0.root.join(name);
         let mut before = BTreeMap::new();
         for name in names {
             let mut bytes = vec![0; chance.usize(..700_000) * chance.usize(..4).min(1)];
@@ -51,11 +53,13 @@ fn a_backup_has_the_files_as_they_were_whatever_happens_to_them_meanwhile() {
             disk.write(&path(name), &bytes).unwrap();
             before.insert(name.to_owned(), bytes);
         }
-        let (mut backup, mut archive) = (store.backup().unwrap(), Vec::new());
+        let mut backup = store.backup().unwrap();
+        let mut archive = Vec::new();
         assert!(matches!(store.backup(), Err(BackupError::Busy)));
         loop {
             for _ in 0..3 {
-                let (one, other) = (path(names[chance.usize(..4)]), path(names[chance.usize(..4)]));
+                let one = path(names[chance.usize(..4)]);
+                let other = path(names[chance.usize(..4)]);
                 let file = disk.open(&one, true).unwrap();
                 match chance.u8(..12) {
                     0 => disk.remove(&path("b")),
@@ -145,8 +149,10 @@ fn a_restore_takes_over_from_one_that_was_killed() {
 
 #[test]
 fn a_ticket_works_once_and_only_in_its_own_folder() {
-    let (data, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let (store, other) = (Store::open(data.path()).unwrap(), Store::open(elsewhere.path()).unwrap());
+    let data = tempfile::tempdir().unwrap();
+    let elsewhere = tempfile::tempdir().unwrap();
+    let store = Store::open(data.path()).unwrap();
+    let other = Store::open(elsewhere.path()).unwrap();
     let ticket = Ticket::new(data.path()).unwrap();
     assert!(!other.redeem(&ticket.code) && !store.redeem("../store/lock"));
     assert!(store.redeem(&ticket.code) && !store.redeem(&ticket.code));

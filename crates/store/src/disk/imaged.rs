@@ -61,11 +61,13 @@ impl ImagedDisk {
 
     /// Of what `is_wanted` picks under `root`. `None` while there is another. It may need the file `aside`.
     pub fn image(&self, root: &Path, aside: PathBuf, is_wanted: impl Fn(&Path) -> bool) -> io::Result<Option<Image>> {
-        let (disk, mut unread) = (&self.0.inner, self.0.unread.write());
+        let disk = &self.0.inner;
+        let mut unread = self.0.unread.write();
         if unread.is_some() {
             return Ok(None);
         }
-        let (mut files, mut paths) = (BTreeMap::new(), disk.list(root)?);
+        let mut files = BTreeMap::new();
+        let mut paths = disk.list(root)?;
         while let Some(path) = paths.pop() {
             match is_wanted(&path).then(|| disk.open(&path, false)) {
                 Some(Ok(file)) => {
@@ -95,7 +97,8 @@ impl Unread {
     fn save(&mut self, disk: &dyn Disk, under: &Path, bytes: &Range<u64>) -> io::Result<()> {
         let files = self.files.range_mut(under.to_owned()..).take_while(|(path, _)| path.starts_with(under));
         for (path, Remainder { bytes: left, saved }) in files {
-            let (start, end) = (bytes.start.max(left.start), bytes.end.min(left.end));
+            let start = bytes.start.max(left.start);
+            let end = bytes.end.min(left.end);
             for block in (start - start % BLOCK..end).step_by(BLOCK as usize).filter(|_| start < end) {
                 if saved.contains_key(&block) {
                     continue;
@@ -119,8 +122,10 @@ impl Unread {
             return Err(io::Error::new(failure.kind(), format!("blocks that changed could not be kept: {failure}")));
         }
         let Some(mut entry) = self.files.first_entry() else { return Ok(None) };
-        let (path, Remainder { bytes: left, saved }) = (entry.key().clone(), entry.get_mut());
-        let (offset, mut bytes) = (left.start, vec![0; (left.end - left.start).min(PIECE_BYTES as u64) as usize]);
+        let path = entry.key().clone();
+        let Remainder { bytes: left, saved } = entry.get_mut();
+        let offset = left.start;
+        let mut bytes = vec![0; (left.end - left.start).min(PIECE_BYTES as u64) as usize];
         for contents in bytes.chunks_mut(BLOCK as usize) {
             match (saved.remove(&left.start), &self.aside) {
                 (Some(place), Some((aside, _))) => aside.read(place, contents)?,

@@ -74,7 +74,8 @@ impl DiskFile for MemoryFile {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (mut contents, start) = (self.0.lock(), offset as usize);
+        let mut contents = self.0.lock();
+        let start = offset as usize;
         let length = contents.len().max(start + bytes.len());
         resize(&mut contents, length);
         contents[start..][..bytes.len()].copy_from_slice(bytes);

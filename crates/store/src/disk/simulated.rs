@@ -167,7 +167,8 @@ impl Change {
         };
         // The database's pages and header are written whole, as real sectors are.
         let sector = if start % 4096 == 0 && bytes.len() >= 320 { 512 } else { SECTOR_BYTES };
-        let (mut offset, mut rest) = (*start, bytes.as_slice());
+        let mut offset = *start;
+        let mut rest = bytes.as_slice();
         while !rest.is_empty() {
             let part = rest.split_off(..rest.len().min(sector - offset as usize % sector)).unwrap();
             if is_kept() {

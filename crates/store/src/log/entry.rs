@@ -20,7 +20,9 @@ impl<'a> Record<'a> {
 
     /// A record that opens a group proves that all before it was synced.
     pub(super) fn frame(&self, opens_group: bool, out: &mut Vec<u8>) {
-        let (first, count, time) = (self.first.to_le_bytes(), self.count.to_le_bytes(), self.time.to_le_bytes());
+        let first = self.first.to_le_bytes();
+        let count = self.count.to_le_bytes();
+        let time = self.time.to_le_bytes();
         record::frame_parts(&[&first, &count, &time, &[opens_group.into()], self.payload], out);
     }
 
@@ -30,7 +32,9 @@ impl<'a> Record<'a> {
         let (count, rest) = rest.split_first_chunk()?;
         let (time, rest) = rest.split_first_chunk()?;
         let (opens_group, payload) = rest.split_first()?;
-        let (first, count, time) = (u64::from_le_bytes(*first), u32::from_le_bytes(*count), i64::from_le_bytes(*time));
+        let first = u64::from_le_bytes(*first);
+        let count = u32::from_le_bytes(*count);
+        let time = i64::from_le_bytes(*time);
         Some((Self { first, count, time, payload }, *opens_group == 1))
     }
 }

@@ -31,16 +31,21 @@ impl Appended {
 pub fn play(quota: u64, steps: &[[u8; 4]]) -> usize {
     let store = Store::in_memory();
     let mut log = store.log("log", quota).unwrap();
-    let (mut appended, mut serial, mut found) = (Vec::<Appended>::new(), 0, 0);
+    let mut appended = Vec::<Appended>::new();
+    let mut serial = 0;
+    let mut found = 0;
     // A record that was copied to another place may hide those that it now stands before.
-    let (mut is_damaged, mut has_strays) = (false, false);
+    let mut is_damaged = false;
+    let mut has_strays = false;
     for &step in steps.iter().chain([b"o...", b"r\0.."]) {
         match step {
             [b'a', records, count, length] => {
                 // As while a thread is at work, so that the records gather.
                 log.0.state.lock().is_tended = true;
                 for index in 0..=records % 4 {
-                    let (first, count, payload) = (log.end(), u32::from(count % 4) + 1, payload(serial, length));
+                    let first = log.end();
+                    let count = u32::from(count % 4) + 1;
+                    let payload = payload(serial, length);
                     log.append(serial.into(), count, &payload);
                     appended.push(Appended { first, count, serial, payload, opens_group: index == 0 });
                     serial += 1;
@@ -63,7 +68,8 @@ pub fn play(quota: u64, steps: &[[u8; 4]]) -> usize {
                 assert_eq!(log.end(), position);
             }
             [b'o', ..] => {
-                let (is_whole, end) = (holds(&log.0.files), log.end());
+                let is_whole = holds(&log.0.files);
+                let end = log.end();
                 let proven = appended.iter().rfind(|it| it.opens_group && is_whole(&it.framed()));
                 log = store.log("log", quota).unwrap();
                 assert!(is_damaged || log.end() == end, "an undamaged log ends at {}, not {end}", log.end());
@@ -88,7 +94,8 @@ pub fn play(quota: u64, steps: &[[u8; 4]]) -> usize {
             },
             _ => {
                 let has_struck = damage(&log.0.files, step);
-                (is_damaged, has_strays) = (is_damaged || has_struck, has_strays || has_struck && step[0] == b'C');
+                is_damaged = is_damaged || has_struck;
+                has_strays = has_strays || has_struck && step[0] == b'C';
             }
         }
     }
@@ -97,8 +104,10 @@ pub fn play(quota: u64, steps: &[[u8; 4]]) -> usize {
 
 /// `None` if a segment cannot be opened.
 fn read(log: &Log, from: u64, appended: &[Appended]) -> Option<Vec<u16>> {
-    let (mut reader, mut serials) = (log.reader(from), Vec::new());
-    let (mut next, mut was_warned) = (from.max(log.start()), false);
+    let mut reader = log.reader(from);
+    let mut serials = Vec::new();
+    let mut next = from.max(log.start());
+    let mut was_warned = false;
     while let Some(records) = Some(reader.read().ok()?).filter(|records| !records.is_empty()) {
         for record in records.iter() {
             let Ok(record) = record else {
@@ -108,7 +117,8 @@ fn read(log: &Log, from: u64, appended: &[Appended]) -> Option<Vec<u16>> {
             assert!(appended.iter().any(|it| it.record() == record), "{record:?} is not in the log");
             assert!(record.end() > next, "{record:?} is out of order");
             assert_eq!(record.first > next, was_warned, "a gap and its error must come together, before {record:?}");
-            (next, was_warned) = (record.end(), false);
+            next = record.end();
+            was_warned = false;
             serials.push(record.time as u16);
         }
     }

@@ -100,7 +100,8 @@ impl Log {
     /// waits nor refuses: to keep within bounds, first wait for [`room`](Self::room).
     pub fn append(&self, time: Timestamp, count: u32, payload: &[u8]) -> u64 {
         let mut state = self.0.state.lock();
-        let (first, before) = (state.end, state.buffer.len());
+        let first = state.end;
+        let before = state.buffer.len();
         let record = Record { first, count: count.max(1), time, payload };
         record.frame(before == 0, &mut state.buffer);
         state.unsynced_bytes += state.buffer.len() - before;
@@ -180,7 +181,8 @@ impl Log {
 
     async fn try_reach(&self, position: u64) -> Result<(), StoreError> {
         loop {
-            let (progress, failure) = (self.0.progress.notified(), self.failure());
+            let progress = self.0.progress.notified();
+            let failure = self.failure();
             match failure {
                 _ if self.synced() >= position => return Ok(()),
                 Some(error) => return Err(error),

@@ -59,7 +59,8 @@ impl LogReader {
             let Some(index) = state.index_of(self.position).filter(|_| self.position < synced) else {
                 return Ok(Records::default());
             };
-            let (segment, end) = (state.segments[index], state.segments.get(index + 1).map_or(synced, |it| it.first));
+            let segment = state.segments[index];
+            let end = state.segments.get(index + 1).map_or(synced, |it| it.first);
             drop(state);
             match self.read_from(segment.first, segment.bytes, end) {
                 Ok(records) if records.is_empty() => {}
@@ -87,7 +88,8 @@ impl LogReader {
     /// Reads on in the segment `first`, which has `length` bytes and holds the items up to `end`.
     fn read_from(&mut self, first: u64, length: u64, end: u64) -> Result<Records, StoreError> {
         let files = &self.log.0.files;
-        let (file, path) = (files.open(first)?, files.path(first));
+        let file = files.open(first)?;
+        let path = files.path(first);
         let offset = self.place.filter(|place| place.0 == first).map_or(0, |place| place.1);
         let left = length.min(file.length().doing("read", &path)?).saturating_sub(offset);
         let read = |count| {
@@ -101,7 +103,8 @@ impl LogReader {
         }
         let is_all = bytes.len() as u64 == left;
 
-        let (mut parts, mut rest) = (Vec::new(), bytes.as_slice());
+        let mut parts = Vec::new();
+        let mut rest = bytes.as_slice();
         let loss = |count: u64| {
             let detail = format!("{count} items of the log {:?} are lost; the rest of it is kept", files.name());
             Err(StoreError::Damaged { path: path.clone(), detail })

@@ -19,7 +19,8 @@ fn append(log: &Log) -> u64 {
 
 /// The positions from `from` on. A loss shows as `None`.
 fn read(log: &Log, from: u64) -> Vec<Option<u64>> {
-    let (mut reader, mut found) = (log.reader(from), Vec::new());
+    let mut reader = log.reader(from);
+    let mut found = Vec::new();
     while let Some(records) = Some(reader.read().unwrap()).filter(|records| !records.is_empty()) {
         for record in records.iter().flatten() {
             assert_eq!(
@@ -52,7 +53,8 @@ fn a_reader_gets_the_whole_record_that_holds_its_position() {
     for bytes in [10, 100_000, 200_000, 600_000, 10] {
         log.append(0, 5, &vec![7; bytes]);
     }
-    let (mut reader, mut found) = (log.reader(7), Vec::new());
+    let mut reader = log.reader(7);
+    let mut found = Vec::new();
     while reader.position() < log.end() {
         found.extend(reader.read().unwrap().iter().map(Result::unwrap).map(|it| (it.first, it.payload.len())));
     }
@@ -122,8 +124,10 @@ fn damage_to_any_byte_costs_one_record_and_a_missing_segment_is_reported() {
 #[tokio::test(start_paused = true)]
 async fn a_power_cut_at_any_sync_keeps_all_that_was_synced_and_leaves_no_hole() {
     for seed in 0..400 {
-        let (mut disk, mut chance) = (SimulatedDisk::default(), fastrand::Rng::with_seed(seed));
-        let (mut synced, mut trimmed) = (0, 0);
+        let mut disk = SimulatedDisk::default();
+        let mut chance = fastrand::Rng::with_seed(seed);
+        let mut synced = 0;
+        let mut trimmed = 0;
         for _ in 0..3 {
             let log = open(&Store::on(&disk));
             assert!(log.end() >= synced && log.start() <= trimmed, "seed {seed}");

@@ -62,7 +62,8 @@ impl Log {
                 return;
             }
         }
-        (state.is_tended, state.failure) = (false, None);
+        state.is_tended = false;
+        state.failure = None;
     }
 
     /// False where there is no runtime to keep the time.
@@ -154,7 +155,9 @@ impl Shared {
             if !self.has_spent_segment(&state) {
                 return Ok(());
             }
-            let (oldest, is_only, end) = (state.segments[0].first, state.segments.len() == 1, state.end);
+            let oldest = state.segments[0].first;
+            let is_only = state.segments.len() == 1;
+            let end = state.end;
             let is_synced = state.unsynced_bytes == 0;
             drop(state);
             match (is_only, is_synced) {
@@ -196,7 +199,9 @@ impl Shared {
             self.begin_segment(&mut writer, position)?;
         }
         let mut state = self.state.lock();
-        (state.end, state.trimmed, state.awaited) = (position, state.trimmed.min(position), 0);
+        state.end = position;
+        state.trimmed = state.trimmed.min(position);
+        state.awaited = 0;
         self.synced.store(position, Ordering::Release);
         Ok(())
     }
@@ -237,11 +242,14 @@ pub(super) fn recover(files: &Segments) -> Result<State, StoreError> {
         state.push_segment(first, files.open(first)?.length().doing("read", &files.path(first))?);
     }
     let contents = files.read(last)?;
-    let (mut end, mut bytes, mut is_torn) = (last, 0, false);
+    let mut end = last;
+    let mut bytes = 0;
+    let mut is_torn = false;
     for (found, until) in records(&contents) {
         is_torn = found.is_none_or(|(record, opens_group)| record.first < end || is_torn && !opens_group);
         if let Some((record, _)) = found.filter(|_| !is_torn) {
-            (end, bytes) = (record.end(), until);
+            end = record.end();
+            bytes = until;
         }
     }
     if let lost @ 1.. = contents.len() as u64 - bytes {

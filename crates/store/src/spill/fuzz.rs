@@ -26,12 +26,15 @@ struct Model {
 pub fn play(quota: u64, steps: &[[u8; 4]]) -> usize {
     let store = Store::in_memory();
     let open = || store.spill_queue::<Item>("queue", quota).unwrap().keeping_spent();
-    let (mut queue, mut model, mut serial) = (open(), Model::default(), 0);
+    let mut queue = open();
+    let mut model = Model::default();
+    let mut serial = 0;
     for &step in steps {
         match step {
             [b'a', items, size, length] => {
                 for _ in 0..=items % 8 {
-                    let (item, bytes) = (payload(serial, length), MEMORY_BYTES >> (size % 4));
+                    let item = payload(serial, length);
+                    let bytes = MEMORY_BYTES >> (size % 4);
                     serial += 1;
                     match size & 4 {
                         0 if queue.push(item.clone(), bytes).is_err() => continue,
@@ -84,7 +87,8 @@ impl Model {
         let position = self.items.iter().position(|(pushed, _)| *pushed == item);
         self.lose(position.unwrap_or_else(|| panic!("{item:?} was never pushed, or is out of order")));
         self.items.pop_front();
-        (self.was_warned, self.found) = (false, self.found + 1);
+        self.was_warned = false;
+        self.found += 1;
         Some(item)
     }
 

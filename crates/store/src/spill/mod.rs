@@ -251,7 +251,8 @@ impl<T: Persist> SpillQueue<T> {
         self.disk_bytes += bytes;
         self.disk_records += records;
         self.next_number = self.next_number.max(number + 1);
-        (self.memory, self.memory_bytes) = (VecDeque::new(), 0);
+        self.memory = VecDeque::new();
+        self.memory_bytes = 0;
         Ok(())
     }
 
@@ -294,7 +295,8 @@ impl<T: Persist> SpillQueue<T> {
         let found = record::count(&contents[start..]);
         let records = found + usize::from((contents.len() as u64) < first.bytes && ends_intact(&contents[start..]));
         self.disk_records = self.disk_records - first.records + records;
-        (first.records, first.is_growing) = (records, false);
+        first.records = records;
+        first.is_growing = false;
         self.reading = Some((contents, start));
         Ok(())
     }

@@ -87,8 +87,8 @@ pub struct Policy {
 
 impl Policy {
     pub fn take(props: &mut Props) -> Result<Self, SettingError> {
-        let (usual, choices) =
-            (Self::default(), [("wait", OnOutage::Wait), ("stale", OnOutage::Stale), ("fail", OnOutage::Fail)]);
+        let usual = Self::default();
+        let choices = [("wait", OnOutage::Wait), ("stale", OnOutage::Stale), ("fail", OnOutage::Fail)];
         let on_outage = props.take_choice("on_outage", &choices)?.unwrap_or(usual.on_outage);
         let keys_per_query = props.take_or("keys_per_query", usual.keys_per_query)?;
         if !(1..=MAX_KEYS_PER_QUERY).contains(&keys_per_query) {

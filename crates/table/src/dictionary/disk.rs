@@ -72,7 +72,8 @@ fn scratch_file(folder: &Path) -> io::Result<File> {
 impl DiskCache {
     pub fn create(folder: &Path, disk_bytes: u64) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        let (ring, index) = (scratch_file(folder)?, scratch_file(folder)?);
+        let ring = scratch_file(folder)?;
+        let index = scratch_file(folder)?;
         index.set_len(FIRST_BUCKETS * BUCKET_BYTES as u64)?;
         let max_buckets = 1 << (disk_bytes / 4 / BUCKET_BYTES as u64).clamp(FIRST_BUCKETS, 1 << 28).ilog2();
         Ok(Self {
@@ -98,7 +99,9 @@ impl DiskCache {
     }
 
     pub fn put_all<'a>(&mut self, answers: impl Iterator<Item = (&'a Key, &'a Rows, Timestamp)>) {
-        let (mut records, mut entries, mut record) = (Vec::new(), Vec::new(), StateWriter::default());
+        let mut records = Vec::new();
+        let mut entries = Vec::new();
+        let mut record = StateWriter::default();
         for (key, rows, expires) in answers {
             record.clear();
             let Some(()) = self.encode(key, rows, expires, &mut record) else { continue };
@@ -141,7 +144,9 @@ impl DiskCache {
         let intact =
             record.split_first_chunk().filter(|(sum, body)| u32::from_le_bytes(**sum) == crc32fast::hash(body));
         let mut from = StateReader::new(intact.ok_or(StateError("a checksum is wrong"))?.1);
-        let (key, expires, mut rows) = (from.get()?, from.get()?, Rows::new());
+        let key = from.get()?;
+        let expires = from.get()?;
+        let mut rows = Rows::new();
         while !from.is_finished() {
             let shape = self.shapes.get_index(from.get()?).ok_or(StateError("a shape is unknown"))?;
             let values: Result<Vec<_>, _> = (0..shape.len()).map(|_| from.get()).collect();

@@ -88,7 +88,8 @@ impl Fetched {
         if let Some(cache) = &self.cache {
             cache.recall(wanted, self.supply.config.clock.now(), recalled);
         }
-        let (mut left, mut boarded) = (wanted.clone(), Vec::new());
+        let mut left = wanted.clone();
+        let mut boarded = Vec::new();
         for flight in aloft {
             let before = left.len();
             left.retain(|key| !flight.keys.contains(key));
@@ -162,7 +163,8 @@ impl Fetched {
 
 impl Finder for Fetched {
     fn find(self: Arc<Self>, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) -> Option<Fetch> {
-        let (width, supply) = (self.columns.len(), &self.supply);
+        let width = self.columns.len();
+        let supply = &self.supply;
         if self.cache.as_ref().is_some_and(|cache| cache.probe_all(keys, width, supply.config.clock.now(), answer)) {
             supply.health.count(keys.len() / width, 0);
             return None;

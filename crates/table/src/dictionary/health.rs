@@ -99,7 +99,8 @@ impl Health {
 
     pub fn report(&self, held: usize) -> Report {
         let metrics_snapshot = self.queries.lock().metrics_snapshot.clone();
-        let (hits, misses) = (self.hits.load(Relaxed), self.misses.load(Relaxed));
+        let hits = self.hits.load(Relaxed);
+        let misses = self.misses.load(Relaxed);
         Report { hits, misses, held, outage: self.outage.borrow().clone(), ..metrics_snapshot }
     }
 }

@@ -102,7 +102,8 @@ impl TableCache {
     }
 
     fn store_rows(&self, answers: &Answers) {
-        let (rows, mut errors) = (answers.values().flatten().flatten(), Vec::new());
+        let rows = answers.values().flatten().flatten();
+        let mut errors = Vec::new();
         self.table.apply(&Batch::of_rows(rows, Envelope::default()), None, &mut errors);
         Self::tolerate(errors.pop().map_or(Ok(()), Err));
     }
@@ -127,7 +128,8 @@ impl TableCache {
 impl Cache for TableCache {
     fn probe_all(&self, keys: &[Value], width: usize, now: Timestamp, answer: &mut dyn FnMut(Matches<'_>)) -> bool {
         // Rows are copied out, because one could expire between a look and a second look.
-        let (mut rows, mut found) = (Batch::default(), Vec::with_capacity(keys.len() / width));
+        let mut rows = Batch::default();
+        let mut found = Vec::with_capacity(keys.len() / width);
         self.lookup.probe(keys, &mut |matches| {
             found.push(matches!(matches, Matches::Found(_)));
             if let Matches::Found(&[row, ..]) = matches {

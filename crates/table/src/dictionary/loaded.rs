@@ -111,7 +111,8 @@ impl Loaded {
         self.needed.notify_one();
         let rows = self.supply.load().await?;
         let config = &self.supply.config;
-        let (key, now) = (config.primary_key.clone(), config.clock.now());
+        let key = config.primary_key.clone();
+        let now = config.clock.now();
         let expires = Lifetime::end(config.lifetime, now).max(now + MIN_LIFETIME);
         let snapshot = tokio::task::spawn_blocking(move || Snapshot::new(rows, &key, expires)).await;
         self.snapshot.send_replace(Some(Arc::new(snapshot.map_err(|error| self.supply.error(error))?)));

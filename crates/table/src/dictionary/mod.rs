@@ -80,7 +80,8 @@ impl DictionaryVersion {
     }
 
     fn serve(&self, columns: &[Text]) -> Result<Current, RowError> {
-        let (supply, config) = (&self.supply, &self.supply.config);
+        let supply = &self.supply;
+        let config = &self.supply.config;
         let is_unknown = |column: &&Text| !config.schema.is_schemaless() && config.schema.field(column).is_none();
         if let Some(column) = columns.iter().find(is_unknown) {
             let hint = did_you_mean(column, config.schema.names());
@@ -102,7 +103,8 @@ impl DictionaryVersion {
     }
 
     fn cache(&self, columns: &[Text]) -> Result<Option<Arc<dyn Cache>>, RowError> {
-        let (supply, bytes) = (&self.supply, self.supply.config.limits.table_bytes);
+        let supply = &self.supply;
+        let bytes = self.supply.config.limits.table_bytes;
         Ok(Some(match &supply.config.layout {
             Layout::Direct | Layout::Loaded => return Ok(None),
             Layout::Cache { keys, keeps_absent } => Arc::new(KeyCache::new(*keys, bytes, *keeps_absent, None)),

@@ -59,7 +59,8 @@ impl Supply {
         let replies = self.timed(query, self.config.policy.query_timeout, "query_timeout").await?;
 
         let mut typing = self.typing.clone();
-        let (is_exact, is_unique) = (!self.config.primary_key.is_empty(), self.is_primary_key(columns));
+        let is_exact = !self.config.primary_key.is_empty();
+        let is_unique = self.is_primary_key(columns);
         let settle = |(reply, key): (Reply, &Key)| {
             let typed = reply.and_then(|rows| rows.into_iter().map(|row| typing.row(row)).collect());
             let mut rows: Rows = typed.map_err(|error| self.error(error))?;
@@ -76,7 +77,9 @@ impl Supply {
     }
 
     pub async fn load(&self) -> Result<Vec<Row>, RowError> {
-        let (mut rows, mut bytes, limit) = (Vec::new(), 0, self.config.limits.table_bytes);
+        let mut rows = Vec::new();
+        let mut bytes = 0;
+        let limit = self.config.limits.table_bytes;
         let mut take = self.typed(|row| {
             bytes += row.view().bytes();
             rows.push(row);
@@ -94,7 +97,8 @@ impl Supply {
 
     /// A row that cannot be typed fails the whole reading: left out, it would look like an unknown key.
     fn typed(&self, mut take: impl FnMut(Row) -> Result<(), Outage>) -> impl FnMut(Row) -> Result<(), Outage> {
-        let (mut typing, mut number) = (self.typing.clone(), 0_u64);
+        let mut typing = self.typing.clone();
+        let mut number = 0_u64;
         move |row| {
             number += 1;
             take(typing.row(row).map_err(|error| Outage(format!("row {number}, {error}")))?)

@@ -310,7 +310,8 @@ async fn memory_is_bounded_and_keys_in_use_stay() {
 
 #[tokio::test(start_paused = true)]
 async fn a_table_as_cache_is_filled_overrides_the_source_and_keeps_rows_in_use_fresh() {
-    let (remote, table) = (Remote::parts(), table());
+    let remote = Remote::parts();
+    let table = table();
     let (_dictionary, lookup) = open(parts(&remote, Layout::Table { table: table.clone(), refresh: Some(MINUTE) }));
     assert_eq!(names(&lookup, json!([1, 2, 3, 9])).await, json!(["valve", "pump", "fan", null]));
     table.insert_all(&[Row::from_pairs([("id", Value::Int(9)), ("name", "by hand".into())])]).unwrap();

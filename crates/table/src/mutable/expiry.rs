@@ -49,12 +49,14 @@ impl MutableStream {
 
     /// Removes the expired rows, a piece at a time, so that writers go on meanwhile.
     pub fn sweep(&self) -> Result<(), RowError> {
-        let (layout, now) = (&*self.layout, self.clock.now());
+        let layout = &*self.layout;
+        let now = self.clock.now();
         let pause = (layout.ttl.unwrap_or(0) / SWEEPS_PER_TTL).max(MIN_PAUSE);
         self.schedule.rests_until.store(now.saturating_add(pause), Ordering::Release);
         self.schedule.first_expiry.store(Timestamp::MAX, Ordering::Release);
 
-        let (mut first, mut removed) = (Timestamp::MAX, Ok(()));
+        let mut first = Timestamp::MAX;
+        let mut removed = Ok(());
         let scanned = self.storage.scan(&[], &mut |piece| {
             let (expired, live): (Vec<_>, Vec<_>) =
                 piece.chunks_exact(layout.stride()).partition(|row| layout.expiry(row) <= now);
@@ -87,7 +89,8 @@ pub struct Unexpired {
 
 impl Lookup for Unexpired {
     fn probe(&self, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) {
-        let (now, shape) = (self.clock.now(), &self.shape);
+        let now = self.clock.now();
+        let shape = &self.shape;
         self.stored.probe(keys, &mut |matches| {
             let Matches::Found(rows) = matches else { return answer(matches) };
             let live = rows.iter().filter(|row| self.layout.expiry(row.values) > now);

@@ -85,7 +85,8 @@ impl Writer for MemoryWriter<'_> {
     }
 
     fn for_each(&mut self, equalities: Equalities<'_>, visit: RowVisitor<'_>) -> Result<(), RowError> {
-        let (mut slots, mut row) = (Vec::new(), Vec::new());
+        let mut slots = Vec::new();
+        let mut row = Vec::new();
         self.rows.select(&by_name(self.shape, equalities), |slot, _| slots.push(slot));
         slots.into_iter().try_for_each(|slot| {
             self.rows.slab.parts(slot).1.clone_into(&mut row);

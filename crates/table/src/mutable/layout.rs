@@ -60,7 +60,8 @@ impl StreamLayout {
     /// Refuses a join that would have to scan the disk. In memory, any columns can be given an index.
     pub fn check_join(&self, columns: &[Text]) -> Result<(), JoinError> {
         let known: Vec<_> = columns.iter().filter_map(|column| self.position(column)).collect();
-        let (name, key) = (&self.name, &self.fields[self.key[0]].name);
+        let name = &self.name;
+        let key = &self.fields[self.key[0]].name;
         match columns.first() {
             _ if !self.is_on_disk || self.access(&known).is_some() => Ok(()),
             None => Err(JoinError::NoEquality { table: name.to_string(), key: key.to_string() }),

@@ -73,7 +73,8 @@ fn stored_shape(layout: &StreamLayout) -> Arc<Shape> {
 
 impl MutableStream {
     pub(super) fn new(layout: Arc<StreamLayout>, location: StorageLocation, around: &StreamContext<'_>) -> Self {
-        let (dirtied, bytes) = (around.dirtied.clone(), around.limits.state_bytes);
+        let dirtied = around.dirtied.clone();
+        let bytes = around.limits.state_bytes;
         let names = layout.fields.iter().map(|field| field.name.as_str());
         Self {
             storage: match location {
@@ -135,7 +136,9 @@ impl MutableStream {
 
     /// Copies the rows into `copy`, and finds them there. They expire as they would have here.
     pub(super) fn snapshot(&self, copy: &Arc<MemoryTable>, columns: &[Text]) -> Result<Arc<dyn Lookup>, RowError> {
-        let (_turn, shape, mut copied) = (self.transaction.lock(), stored_shape(&self.layout), Ok(()));
+        let _turn = self.transaction.lock();
+        let shape = stored_shape(&self.layout);
+        let mut copied = Ok(());
         self.storage.scan(&[], &mut |piece| {
             let mut rows = piece.chunks_exact(shape.len()).map(|values| RowRef { shape: &shape, values });
             copied = copy.write(|copy| rows.try_for_each(|row| copy.upsert(row)));

@@ -89,7 +89,8 @@ impl Storage for OnDisk {
     }
 
     fn scan(&self, equalities: Equalities<'_>, take: &mut dyn FnMut(&[Value]) -> bool) -> Result<(), RowError> {
-        let (mut piece, mut bytes) = (Vec::new(), 0);
+        let mut piece = Vec::new();
+        let mut bytes = 0;
         self.for_each(equalities, |row| {
             bytes += bytes_of(row);
             piece.append(row);
@@ -166,7 +167,8 @@ impl Lookup for DiskLookup {
                 return (0..keys.len().checked_div(width).unwrap_or(1)).for_each(|_| answer(Matches::Failed(&error)));
             }
         };
-        let (mut search, mut found) = (Search::default(), Vec::new());
+        let mut search = Search::default();
+        let mut found = Vec::new();
         for key in keys.chunks_exact(width) {
             found.clear();
             match self.gather(&reader, key, &mut search, &mut found) {
@@ -234,7 +236,8 @@ impl Writer for DiskWriter<'_, '_> {
     }
 
     fn for_each(&mut self, equalities: Equalities<'_>, visit: RowVisitor<'_>) -> Result<(), RowError> {
-        let (storage, mut outcome) = (self.storage, Ok(()));
+        let storage = self.storage;
+        let mut outcome = Ok(());
         storage.for_each(equalities, |row| {
             outcome = visit(self, row);
             outcome.is_ok()

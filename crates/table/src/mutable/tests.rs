@@ -109,16 +109,19 @@ fn write_both(chance: &mut Rng, table: &KeyedTable, model: &mut Model, layout: &
             new.iter().filter(|_| !fails).for_each(|&cells| model.write(cells, false, layout, now));
         }
         _ => {
-            let (column, count) = ([chance.usize(..5)], chance.usize(..2));
+            let column = [chance.usize(..5)];
+            let count = chance.usize(..2);
             let (wanted, named) = any_equalities(chance, &column[..count]);
-            let (poison, values) = (any_cells(chance), new[0]);
+            let poison = any_cells(chance);
+            let values = new[0];
             let updated = |old: Cells| [old[0], old[1], values[2], old[3], values[4]];
             let outcome = table.modify(&named, |old| match cells(old) {
                 old if old[..2] == poison[..2] => Err(RowError::new("poison")),
                 old if old[3] == values[3] => Ok(Change::Delete),
                 old => Ok(Change::Replace(row(updated(old)))),
             });
-            let (matching, before) = (model.matching(&wanted), model.changes.len());
+            let matching = model.matching(&wanted);
+            let before = model.changes.len();
             if matching.iter().any(|old| old[..2] == poison[..2]) {
                 return assert!(outcome.is_err());
             }
@@ -156,8 +159,11 @@ fn check_reads(chance: &mut Rng, table: &KeyedTable, model: &mut Model) {
 
 async fn check_against_the_model(is_on_disk: bool) {
     for seed in 0..8 {
-        let (store, layout) = (Store::in_memory(), layout(is_on_disk, seed & 1 > 0, seed & 2 > 0));
-        let (clock, mut chance, mut model) = (Clock::virtual_from(1), Rng::with_seed(seed), Model::default());
+        let store = Store::in_memory();
+        let layout = layout(is_on_disk, seed & 1 > 0, seed & 2 > 0);
+        let clock = Clock::virtual_from(1);
+        let mut chance = Rng::with_seed(seed);
+        let mut model = Model::default();
         let (mut tables, mut table) = open(&store, &layout, clock);
         for _ in 0..120 {
             tokio::time::advance(Duration::from_millis(500 * chance.u64(..3))).await;
@@ -213,7 +219,8 @@ async fn a_sweep_is_due_only_while_a_row_can_expire() {
 
 #[test]
 fn a_file_holds_what_was_committed_and_goes_with_its_stream() {
-    let (folder, layout) = (tempfile::tempdir().unwrap(), layout(true, false, false));
+    let folder = tempfile::tempdir().unwrap();
+    let layout = layout(true, false, false);
     let files = || std::fs::read_dir(folder.path().join("store")).unwrap().count();
     {
         let (tables, table) = open(&Store::open(folder.path()).unwrap(), &layout, Clock::Wall);
@@ -238,7 +245,8 @@ fn numbered(n: i64) -> Row {
 #[test]
 fn a_power_cut_keeps_every_statement_that_was_answered_and_no_part_of_another() {
     for seed in 0..16 {
-        let (disk, layout) = (SimulatedDisk::default(), layout(true, false, false));
+        let disk = SimulatedDisk::default();
+        let layout = layout(true, false, false);
         let (_tables, table) = open(&Store::on(&disk), &layout, Clock::Wall);
         disk.cut_power_after(seed % 8);
         let answered = (1..).take_while(|&n| table.insert_all(&[numbered(n), numbered(-n)]).is_ok()).count();

@@ -52,7 +52,8 @@ impl Typing {
             stored.push(value);
         }
         if let Some(&position) = layout.key.iter().find(|&&position| stored[position].is_null()) {
-            let (name, column) = (&layout.name, &layout.fields[position].name);
+            let name = &layout.name;
+            let column = &layout.fields[position].name;
             return Err(RowError::new(format!(
                 "the key column `{column}` of `{name}` is null or missing; give every row a value for it"
             )));

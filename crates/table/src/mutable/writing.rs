@@ -164,7 +164,8 @@ impl WriteTransaction<'_> {
         fn version<'a>(layout: &StreamLayout, row: &'a [Value]) -> Option<&'a Value> {
             layout.version.map(|position| &row[position]).filter(|version| !version.is_null())
         }
-        let (mut removed, own) = (None, version(layout, stored));
+        let mut removed = None;
+        let own = version(layout, stored);
         let is_contested = layout.version.is_some() && (wish == Verdict::Put || own.is_some());
         let verdict = writer.change(stored, &mut |old| match old.filter(|old| layout.expiry(old) > *now) {
             None if wish == Verdict::Remove => Verdict::Keep,

@@ -4,7 +4,8 @@ use crate::api::tests::gateway::{mqtt, numbered};
 
 #[tokio::test]
 async fn a_connection_is_named_used_changed_and_dropped() {
-    let (mut gateway, cloud) = (Gateway::forwarding(mqtt("unused"), json!({})).await, Gateway::start().await);
+    let mut gateway = Gateway::forwarding(mqtt("unused"), json!({})).await;
+    let cloud = Gateway::start().await;
     let props = json!({"server": format!("tcp://{}", cloud.listen().await), "username": "gw", "password": "s3cret"});
     let definition = json!({"id": "Cloud", "typ": "mqtt", "props": props});
     let created = gateway.http("POST /connections", definition.clone()).await;
@@ -70,7 +71,9 @@ async fn a_redis_subscription_is_listed() {
 
 #[tokio::test]
 async fn one_that_cannot_be_reached_says_why() {
-    let (gateway, silent, site) = (Gateway::start().await, Port::reserve(), Site::start(|_| ()));
+    let gateway = Gateway::start().await;
+    let silent = Port::reserve();
+    let site = Site::start(|_| ());
     gateway.ok("POST /connections", json!({"id": "c", "typ": "websocket", "props": {"addr": silent.address()}})).await;
     let shown = gateway.get("/connections/c").await;
     assert!(shown["status"] == "disconnected" && shown["err"].as_str().unwrap().contains("refused"), "{shown}");

@@ -28,7 +28,9 @@ async fn site(server: &Identity, client: Option<&Identity>) -> Site {
 }
 
 fn rest(site: &Site, mut props: Json) -> Json {
-    (props["url"], props["method"], props["sendSingle"]) = (site.url("/").into(), "post".into(), true.into());
+    props["url"] = site.url("/").into();
+    props["method"] = "post".into();
+    props["sendSingle"] = true.into();
     json!({"rest": props})
 }
 
@@ -45,7 +47,8 @@ async fn check_sink(site: &Site, wrong: Json, expected: &str, right: Json) {
 
 #[tokio::test]
 async fn a_sink_keeps_its_messages_until_it_can_trust_the_server() {
-    let (server, misnamed) = (Identity::of("127.0.0.1"), Identity::of("elsewhere"));
+    let server = Identity::of("127.0.0.1");
+    let misnamed = Identity::of("elsewhere");
     let trusting = |identity: &Identity| json!({"rootCARaw": raw(&identity.0)});
     check_sink(&site(&server, None).await, json!({}), "set `rootCaPath`", trusting(&server)).await;
     let lenient = json!({"insecureSkipVerify": true});
@@ -54,7 +57,8 @@ async fn a_sink_keeps_its_messages_until_it_can_trust_the_server() {
 
 #[tokio::test]
 async fn a_sink_shows_its_own_certificate() {
-    let (server, client) = (Identity::of("127.0.0.1"), Identity::of("gateway"));
+    let server = Identity::of("127.0.0.1");
+    let client = Identity::of("gateway");
     let anonymous = json!({"rootCARaw": raw(&server.0)});
     let known =
         json!({"rootCARaw": raw(&server.0), "certificationRaw": raw(&client.0), "privateKeyRaw": raw(&client.1)});
@@ -64,7 +68,8 @@ async fn a_sink_shows_its_own_certificate() {
 
 #[tokio::test]
 async fn a_stream_reads_only_from_a_server_that_it_trusts() {
-    let (server, gateway) = (Identity::of("127.0.0.1"), Gateway::start().await);
+    let server = Identity::of("127.0.0.1");
+    let gateway = Gateway::start().await;
     let site = site(&server, None).await;
     gateway.stream("httppull", "", json!({"url": site.url("/"), "interval": 0})).await;
     gateway.rule("r", "SELECT * FROM s", mqtt("out"), json!({})).await;

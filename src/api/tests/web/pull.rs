@@ -39,7 +39,8 @@ async fn states_carry_a_stream_through_an_outage_and_a_restart() {
 
 #[tokio::test]
 async fn a_repeat_is_skipped_and_a_bad_reply_is_an_error() {
-    let (one, two) = (r#"{"n": 1}"#, r#"{"n": 2}"#);
+    let one = r#"{"n": 1}"#;
+    let two = r#"{"n": 2}"#;
     let mut replies = [(200, one), (200, one), (405, ""), (200, "<html>"), (200, one), (204, "")].into_iter();
     let site = Site::start(move |_| {
         let (status, body) = replies.next().unwrap_or((200, two));
@@ -115,7 +116,8 @@ async fn a_lookup_table_logs_in_and_outlasts_an_outage() {
 
 #[tokio::test]
 async fn a_template_needs_a_first_value() {
-    let (site, gateway) = (Site::start(|_| ()), Gateway::start().await);
+    let site = Site::start(|_| ());
+    let gateway = Gateway::start().await;
     gateway.stream("httppull", "/?after={{.id}}", json!({"url": site.url("")})).await;
     let refusal = gateway.refusal_of("SELECT * FROM s", mqtt("out")).await;
     assert!(refusal.contains("a template reads `id`; give it a first value in `states`"), "{refusal}");

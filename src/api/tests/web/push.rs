@@ -97,7 +97,8 @@ async fn what_was_answered_counts_once_after_a_power_cut() {
 #[tokio::test]
 async fn a_port_that_is_taken_is_waited_for() {
     let port = Port::reserve();
-    let (gateway, squatter) = (with_stream(&port).await, port.listen());
+    let gateway = with_stream(&port).await;
+    let squatter = port.listen();
     gateway.rule("r", "SELECT * FROM s", mqtt("out"), json!({})).await;
     gateway.await_link("source_s", -1).await;
     assert!(gateway.status("r").await.to_string().contains("set `push_listen`"));

@@ -60,7 +60,8 @@ async fn each_type_of_body_is_labelled_and_encoded() {
         assert_eq!((visit.header("content-type"), visit.body.as_ref()), (content_type, body.as_bytes()));
     }
 
-    let (packed, mut plain) = (sent(json!({"compression": "gzip"})).await, Vec::new());
+    let packed = sent(json!({"compression": "gzip"})).await;
+    let mut plain = Vec::new();
     Compression::Gzip.decompress(&packed.body, 99, &mut plain).unwrap();
     assert_eq!((packed.header("content-encoding"), plain.as_slice()), ("gzip", &br#"{"n":"a b"}"#[..]));
 
@@ -70,7 +71,8 @@ async fn each_type_of_body_is_labelled_and_encoded() {
     let mut parts = Multipart::from_request(request, &()).await.unwrap();
     for expected in [("of", false, "a b"), ("data", true, r#"{"n":"a b"}"#)] {
         let part = parts.next_field().await.unwrap().unwrap();
-        let (name, is_file) = (part.name().unwrap().to_owned(), part.file_name().is_some());
+        let name = part.name().unwrap().to_owned();
+        let is_file = part.file_name().is_some();
         assert_eq!((name.as_str(), is_file, part.text().await.unwrap().as_str()), expected);
     }
 }
@@ -168,7 +170,8 @@ async fn messages_wait_for_wrong_credentials_to_be_mended() {
 #[tokio::test]
 async fn a_token_is_refreshed_when_refused_and_got_afresh_when_that_fails() {
     // Each token is good for one message, and only the first refresh works.
-    let (mut issued, mut good) = (0, None);
+    let mut issued = 0;
+    let mut good = None;
     let site = Site::start(move |visit| match visit.call.as_str() {
         "POST /refresh" if issued > 1 => (StatusCode::BAD_REQUEST, String::new()),
         "POST /login" | "POST /refresh" => {

@@ -75,7 +75,8 @@ impl Site {
 
     /// A request for which `answer` has nothing is never answered.
     pub fn start_stalling(answer: impl FnMut(&Visit) -> Option<Response> + Send + 'static) -> Self {
-        let (answer, visits) = (Arc::new(Mutex::new(answer)), Arc::<Mutex<Vec<_>>>::default());
+        let answer = Arc::new(Mutex::new(answer));
+        let visits = Arc::<Mutex<Vec<_>>>::default();
         let record = visits.clone();
         let router = Router::new().fallback(move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
             let visit = Visit { call: format!("{method} {uri}"), headers, body };
@@ -110,12 +111,14 @@ impl Site {
     }
 
     pub fn come_back(&mut self) {
-        let (listener, service) = (self.port.listen(), TowerToHyperService::new(self.router.clone()));
+        let listener = self.port.listen();
+        let service = TowerToHyperService::new(self.router.clone());
         let tls = self.tls.clone();
         self.serving.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                let (tls, service) = (tls.clone(), service.clone());
+                let tls = tls.clone();
+                let service = service.clone();
                 connections.spawn(async move {
                     let stream = match tls {
                         Some(tls) => Either::Right(tls.accept(stream).await.ok()?.ok()?),

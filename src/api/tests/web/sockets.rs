@@ -55,7 +55,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
 }
 
 fn websocket(mut props: Json) -> Json {
-    (props["path"], props["sendSingle"]) = ("/ws".into(), true.into());
+    props["path"] = "/ws".into();
+    props["sendSingle"] = true.into();
     json!({"websocket": props})
 }
 
@@ -88,7 +89,8 @@ async fn a_sink_sends_again_what_its_server_did_not_read() {
 #[tokio::test]
 async fn a_source_connects_again_when_its_server_is_back() {
     for qos in [0, 1] {
-        let (port, gateway) = (Port::reserve(), Gateway::start().await);
+        let port = Port::reserve();
+        let gateway = Gateway::start().await;
         gateway.stream("websocket", "/ws", json!({"addr": port.address()})).await;
         gateway.rule("r", "SELECT * FROM s", mqtt("out"), json!({"qos": qos})).await;
         for rows in [numbered(0..300), numbered(300..600)] {
@@ -106,7 +108,8 @@ async fn a_stream_and_a_sink_share_one_connection_over_tls() {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let pem = |text: String| Pem::Inline { property: "test", text: text.into_bytes() };
     let tls = ServerTls::new(pem(made.cert.pem()), pem(made.signing_key.serialize_pem()), ClientCertificates::NotAsked);
-    let (port, gateway) = (Port::reserve(), Gateway::start().await);
+    let port = Port::reserve();
+    let gateway = Gateway::start().await;
     let listener = port.listen();
     let props = json!({"addr": port.address(), "scheme": "wss", "path": "/ws?v=2", "requestHeader": {"X-Key": ["k"]},
         "rootCARaw": BASE64_STANDARD.encode(made.cert.pem())});
@@ -133,7 +136,8 @@ async fn a_served_path_takes_from_any_client_and_sends_to_all() {
     let gateway = serving(&port).await;
     gateway.stream("websocket", "/ws", json!({})).await;
     gateway.rule("r", "SELECT * FROM s", websocket(json!({})), json!({})).await;
-    let (mut first, mut second) = (Socket::connect(&port).await, Socket::connect(&port).await);
+    let mut first = Socket::connect(&port).await;
+    let mut second = Socket::connect(&port).await;
     first.send(numbered(0..2)).await;
     assert_eq!((first.receive(2).await, second.receive(2).await), (numbered(0..2), numbered(0..2)));
 

@@ -88,7 +88,8 @@ impl Files {
     }
 
     pub fn of(bundle: &DataBundle, report: &mut Report, file_roots: &[PathBuf]) -> Result<Self, Failure> {
-        let (mut files, mut variables) = (Self::default(), Variables::default());
+        let mut files = Self::default();
+        let mut variables = Variables::default();
         files.taken.insert("rules/init.json".to_owned());
         let mut configuration = BTreeMap::<PathBuf, Json>::new();
         for (part, name, text) in bundle.items() {
@@ -104,7 +105,8 @@ impl Files {
                 }
                 _ if !is_supported => {}
                 (Part::Config(kind), Some((connector, key))) => {
-                    let (set, connector) = (variables.take_from_json(connector, &parsed(text)), plain(connector));
+                    let set = variables.take_from_json(connector, &parsed(text));
+                    let connector = plain(connector);
                     match kind {
                         ConfKind::Sources => configuration.entry(source_file(&connector)).or_default()[key] = set,
                         _ => configuration.entry(CONNECTION_FILE.into()).or_default()[connector][key] = set,
@@ -151,7 +153,8 @@ impl Files {
             .into());
         }
         for (name, text) in &self.texts {
-            let (path, mut options) = (out.join(name), std::fs::File::options());
+            let path = out.join(name);
+            let mut options = std::fs::File::options();
             // An upload may be a private key.
             #[cfg(unix)]
             if name == SECRETS || (name.starts_with("data/") && text.contains("PRIVATE KEY")) {

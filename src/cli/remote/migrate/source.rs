@@ -73,7 +73,8 @@ fn fetch(client: &Client) -> Result<(DataBundle, Vec<String>), Failure> {
     for (.., rule) in bundle.items().filter(|(part, ..)| *part == Part::Rules) {
         connectors.extend(nodes(&parsed(rule), "source").map(|(connector, _)| connector.to_lowercase()));
     }
-    let (sources, mut notes) = (connectors.iter().map(|it| (ConfKind::Sources, it.as_str())), Vec::new());
+    let sources = connectors.iter().map(|it| (ConfKind::Sources, it.as_str()));
+    let mut notes = Vec::new();
     for (kind, connector) in sources.chain([(ConfKind::Connections, "mqtt")]) {
         let mentions: String = bundle.items().map(|(.., text)| text.to_lowercase()).collect();
         let spelling = if connector == "redissub" { "redisSub" } else { connector };
@@ -88,7 +89,8 @@ fn fetch(client: &Client) -> Result<(DataBundle, Vec<String>), Failure> {
             }
         };
         for (key, set) in sets {
-            let (part, name) = (Part::Config(kind), format!("{spelling}.{key}"));
+            let part = Part::Config(kind);
+            let name = format!("{spelling}.{key}");
             let is_used = key == "default" || mentions.contains(&key.to_lowercase());
             if is_used && set.is_object() && bundle.get(part, &name).is_none() {
                 bundle.insert(part, name, set);

@@ -46,7 +46,8 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
         ("script", Verdict::Unsupported, &["it needs `surface`", "JavaScript functions"]),
         ("far", Verdict::Unsupported, &["Kafka is not supported; use"]),
     ] {
-        let (finding, reasons) = (&report.rules[id], report.rules[id].reasons.join("\n"));
+        let finding = &report.rules[id];
+        let reasons = report.rules[id].reasons.join("\n");
         assert!(finding.verdict == verdict && words.iter().all(|it| reasons.contains(it)), "{id}: {finding:?}");
     }
     expect![[r#"

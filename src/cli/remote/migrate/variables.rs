@@ -23,7 +23,8 @@ fn literally(text: &str) -> String {
 fn masked_parts<'a>(masked: &str, real: &'a str) -> Option<Vec<&'a str>> {
     let pieces: Vec<_> = masked.split(HIDDEN).collect();
     let [first, middle @ .., last] = &pieces[..] else { return None };
-    let (mut rest, mut parts) = (real.strip_prefix(first)?.strip_suffix(last)?, Vec::new());
+    let mut rest = real.strip_prefix(first)?.strip_suffix(last)?;
+    let mut parts = Vec::new();
     for piece in middle {
         let part;
         (part, rest) = rest.split_once(piece)?;

@@ -46,7 +46,8 @@ const PARTS: [(&str, &str); 28] = [
 
 /// Go's methods of a time that take no argument.
 pub fn time_member(time: DateTime, name: &str, zone: &TimeZone) -> Option<Value> {
-    let (instant, civil) = (time.instant(), time.offset().to_datetime(time.instant()));
+    let instant = time.instant();
+    let civil = time.offset().to_datetime(time.instant());
     Some(Value::Int(match name {
         "UTC" => return Some(DateTime::new(instant, Offset::UTC).into()),
         "Local" => return Some(DateTime::in_zone(instant, zone).into()),
@@ -67,7 +68,8 @@ pub fn time_member(time: DateTime, name: &str, zone: &TimeZone) -> Option<Value>
 
 /// As Go prints so many seconds: `1h0m5s`.
 fn duration(seconds: i64) -> Value {
-    let (sign, size) = (if seconds < 0 { "-" } else { "" }, seconds.unsigned_abs());
+    let sign = if seconds < 0 { "-" } else { "" };
+    let size = seconds.unsigned_abs();
     match (size / 3600, size / 60 % 60, size % 60) {
         (0, 0, seconds) => format!("{sign}{seconds}s"),
         (0, minutes, seconds) => format!("{sign}{minutes}m{seconds}s"),
@@ -144,7 +146,8 @@ fn date_modify(call: &Call<'_>) -> Answer {
 }
 
 fn to_date(call: &Call<'_>) -> Answer {
-    let (layout, text) = (call.text(0)?, call.text(1)?);
+    let layout = call.text(0)?;
+    let text = call.text(1)?;
     let is_utc = text.ends_with('Z');
     let read = || -> Result<DateTime, jiff::Error> {
         let parts = strtime::parse(translate(&layout, is_utc, None), text.as_ref())?;

@@ -57,7 +57,8 @@ fn equals_any(call: &Call<'_>) -> Result<bool, String> {
 }
 
 fn order(call: &Call<'_>) -> Result<Ordering, String> {
-    let (left, right) = (&call.args[0], &call.args[1]);
+    let left = &call.args[0];
+    let right = &call.args[1];
     let has_order = left.as_number().is_some() || matches!(left, Value::Str(_) | Value::Time(_));
     if has_order && left.kind() == right.kind() { Ok(left.cmp(right)) } else { Err(incomparable(left, right)) }
 }

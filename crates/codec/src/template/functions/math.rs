@@ -63,7 +63,8 @@ fn fold_floats(call: &Call<'_>, step: fn(f64, f64) -> f64) -> Answer {
 
 /// Rounds away from zero from one half on, or from the third argument on.
 fn round(call: &Call<'_>) -> Answer {
-    let (number, scale) = (float(&call.args[0]), 10f64.powi(call.integer(1)?.clamp(-300, 300) as i32));
+    let number = float(&call.args[0]);
+    let scale = 10f64.powi(call.integer(1)?.clamp(-300, 300) as i32);
     let scaled = number.abs() * scale;
     let size = if scaled.fract() >= call.args.get(2).map_or(0.5, float) { scaled.ceil() } else { scaled.floor() };
     // Adding zero turns -0 into 0.
@@ -71,7 +72,8 @@ fn round(call: &Call<'_>) -> Answer {
 }
 
 fn steps(call: &Call<'_>, start: i64, stop: i64, step: i64) -> Answer {
-    let (span, step) = (i128::from(stop) - i128::from(start), i128::from(step));
+    let span = i128::from(stop) - i128::from(start);
+    let step = i128::from(step);
     let count = if span.signum() * step.signum() > 0 { span.unsigned_abs().div_ceil(step.unsigned_abs()) } else { 0 };
     call.make_room(count.try_into().unwrap_or(usize::MAX), size_of::<i64>())?;
     Ok(list_of((0..count as i128).map(|at| (i128::from(start) + at * step) as i64)))
@@ -80,7 +82,8 @@ fn steps(call: &Call<'_>, start: i64, stop: i64, step: i64) -> Answer {
 /// As the shell's: `seq LAST`, `seq FIRST LAST` or `seq FIRST STEP LAST`, with spaces between.
 fn seq(call: &Call<'_>) -> Answer {
     let count = call.args.len();
-    let (first, last) = (if count > 1 { call.integer(0)? } else { 1 }, call.integer(count - 1)?);
+    let first = if count > 1 { call.integer(0)? } else { 1 };
+    let last = call.integer(count - 1)?;
     let direction = if last < first { -1 } else { 1 };
     let step = if count == 3 { call.integer(1)? } else { direction };
     let printed = steps(call, first, last.saturating_add(direction), step)?.to_string();

@@ -51,7 +51,9 @@ struct Spec<'a> {
 }
 
 fn printf(call: &Call<'_>) -> Answer {
-    let (format, mut args, mut out) = (call.text(0)?, call.args[1..].iter(), String::new());
+    let format = call.text(0)?;
+    let mut args = call.args[1..].iter();
+    let mut out = String::new();
     let mut rest = format.as_ref();
     while let Some((text, after)) = rest.split_once('%') {
         out.push_str(text);
@@ -133,7 +135,8 @@ impl<'a> Spec<'a> {
     }
 
     fn digits(&self, number: Number, value: &Value) -> Option<String> {
-        let (float, precision) = (number.to_f64(), self.precision.map(|it| it.min(MAX_DECIMALS)));
+        let float = number.to_f64();
+        let precision = self.precision.map(|it| it.min(MAX_DECIMALS));
         let digits = match self.verb.to_ascii_lowercase() {
             'v' | 'f' | 'e' | 'g' if !float.is_finite() => return Some(value.to_string()),
             'v' if precision.is_none() => value.to_string(),
@@ -142,7 +145,8 @@ impl<'a> Spec<'a> {
             'g' | 'v' => general(float, precision),
             verb => {
                 let integer = number.to_integer()?;
-                let (size, least) = (integer.unsigned_abs(), precision.unwrap_or(0));
+                let size = integer.unsigned_abs();
+                let least = precision.unwrap_or(0);
                 let (prefix, digits) = match verb {
                     'd' => ("", format!("{size:0least$}")),
                     'x' => ("0x", format!("{size:0least$x}")),

@@ -92,7 +92,8 @@ fn most(call: &Call<'_>) -> Result<usize, String> {
 }
 
 fn regex_replace(call: &Call<'_>, replacement: &str) -> Answer {
-    let (pattern, text) = (pattern(call)?, call.text(1)?);
+    let pattern = pattern(call)?;
+    let text = call.text(1)?;
     let references = replacement.matches('$').count();
     let size = |found: regex::Match<'_>| found.len().saturating_mul(references).saturating_add(replacement.len());
     call.make_room(1, pattern.find_iter(&text).map(size).fold(0, usize::saturating_add))?;
@@ -104,7 +105,8 @@ fn with_part(call: &Call<'_>, run: fn(&str, &str) -> Value) -> Answer {
 }
 
 fn title(text: &str) -> String {
-    let (mut out, mut starts_word) = (String::new(), true);
+    let mut out = String::new();
+    let mut starts_word = true;
     for character in text.chars() {
         if starts_word {
             out.extend(character.to_uppercase())
@@ -140,13 +142,16 @@ fn trim_all(call: &Call<'_>) -> Answer {
 }
 
 fn replace(call: &Call<'_>) -> Answer {
-    let (old, new, text) = (call.text(0)?, call.text(1)?, call.text(2)?);
+    let old = call.text(0)?;
+    let new = call.text(1)?;
+    let text = call.text(2)?;
     call.make_room(text.matches(old.as_ref()).count(), new.len())?;
     Ok(text.replace(old.as_ref(), &new).into())
 }
 
 fn repeat(call: &Call<'_>) -> Answer {
-    let (count, text) = (call.count(0)?, call.text(1)?);
+    let count = call.count(0)?;
+    let text = call.text(1)?;
     call.make_room(count, text.len())?;
     Ok(text.repeat(count).into())
 }
@@ -157,26 +162,30 @@ fn characters(text: &str, start: usize, end: usize) -> String {
 
 /// A negative start or end means that end of the string.
 fn substr(call: &Call<'_>) -> Answer {
-    let (start, end) = (call.integer(0)?.try_into().unwrap_or(0), call.integer(1)?.try_into().unwrap_or(usize::MAX));
+    let start = call.integer(0)?.try_into().unwrap_or(0);
+    let end = call.integer(1)?.try_into().unwrap_or(usize::MAX);
     Ok(characters(&call.text(2)?, start, end).into())
 }
 
 /// A negative count keeps the end.
 fn trunc(call: &Call<'_>) -> Answer {
-    let (count, text) = (call.integer(0)?, call.text(1)?);
+    let count = call.integer(0)?;
+    let text = call.text(1)?;
     let size = count.unsigned_abs().try_into().unwrap_or(usize::MAX);
     let start = if count < 0 { text.chars().count().saturating_sub(size) } else { 0 };
     Ok(characters(&text, start, start.saturating_add(size)).into())
 }
 
 fn abbrev(call: &Call<'_>) -> Answer {
-    let (width, text) = (call.count(0)?, call.text(1)?);
+    let width = call.count(0)?;
+    let text = call.text(1)?;
     let fits = width < 4 || text.chars().count() <= width;
     Ok(if fits { text.as_ref().into() } else { (characters(&text, 0, width - 3) + "...").into() })
 }
 
 fn indent(call: &Call<'_>, start: &str) -> Answer {
-    let (width, text) = (call.count(0)?, call.text(1)?);
+    let width = call.count(0)?;
+    let text = call.text(1)?;
     call.make_room(text.split('\n').count(), width)?;
     let margin = " ".repeat(width);
     Ok(format!("{start}{margin}{}", text.replace('\n', &format!("\n{margin}"))).into())

@@ -114,10 +114,12 @@ impl Writer {
         // A row is never refused for want of a column or a table that has been added since.
         if !is_fresh && plan.iter().any(Result::is_err) {
             on.tables.clear();
-            (plan, is_fresh) = (config.plan(&mut on, messages, progress.settled).await?, true);
+            plan = config.plan(&mut on, messages, progress.settled).await?;
+            is_fresh = true;
         }
         // A refused row is found by halving the transaction, which then grows again.
-        let (mut rest, mut span) = (plan.as_slice(), plan.len());
+        let mut rest = plan.as_slice();
+        let mut span = plan.len();
         while !rest.is_empty() {
             let part = &rest[..span.min(rest.len())];
             match config.commit(&mut on, part).await {
@@ -215,7 +217,8 @@ impl Config {
     }
 
     async fn commit(&self, on: &mut Connection, plan: &[Planned]) -> Result<(), Failure> {
-        let (changes, session) = (Vec::from_iter(plan.iter().flatten()), &mut *on.session);
+        let changes = Vec::from_iter(plan.iter().flatten());
+        let session = &mut *on.session;
         if !changes.is_empty() {
             in_time(session.change(Statement::bare("BEGIN"))).await?;
             statements::apply(&changes, on.largest_row / 2, &*self.database.driver, session).await?;

@@ -41,7 +41,8 @@ fn run_length(changes: &[&Change], max_bytes: usize) -> usize {
     if first.action == Action::Update || (first.action == Action::Upsert && !first.table.has_upsert) {
         return 1;
     }
-    let (mut bytes, mut keys) = (0, foldhash::HashSet::default());
+    let mut bytes = 0;
+    let mut keys = foldhash::HashSet::default();
     let most = MAX_ROWS.min(MAX_PARAMETERS / first.values.len());
     let alike = changes.iter().take(most).take_while(|change| {
         bytes += change.bytes;
@@ -56,7 +57,8 @@ fn run_length(changes: &[&Change], max_bytes: usize) -> usize {
 }
 
 fn insert(run: &[&Change], driver: &dyn Driver) -> Statement {
-    let (Change { table, action, values, key, .. }, mut parameters) = (run[0], Parameters::new(driver));
+    let Change { table, action, values, key, .. } = run[0];
+    let mut parameters = Parameters::new(driver);
     let names = |of: &[(usize, Value)]| Vec::from_iter(of.iter().map(|(at, _)| driver.quote(&table.columns[*at].name)));
     let mut row = |change: &&Change| {
         let cells = change.values.iter().map(|(at, value)| parameters.add(&table.columns[*at], value.clone()));

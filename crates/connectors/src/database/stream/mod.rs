@@ -51,7 +51,8 @@ pub fn source(
     }
     props.disregard("lookup", "a stream is polled, and has no cache");
     props.disregard("maxConnections", "a stream reads over one connection");
-    let (schema, limits) = (wanted.schema.clone(), *wanted.limits);
+    let schema = wanted.schema.clone();
+    let limits = *wanted.limits;
     Ok(Box::new(SqlSource(Arc::new(Config { database, query, interval, schema, limits, clock }))))
 }
 

@@ -128,7 +128,8 @@ impl Pages {
             let Some((&(column, value), leading)) = pairs.split_last() else { continue };
             let mut test = String::new();
             for &(column, value) in leading {
-                let (first, second) = (bind(column, value, parameters)?, bind(column, value, parameters)?);
+                let first = bind(column, value, parameters)?;
+                let second = bind(column, value, parameters)?;
                 test += &format!("{0} {beyond}= {first} AND ({0} {beyond} {second} OR ", name(column));
             }
             let innermost = bind(column, value, parameters)?;
@@ -149,7 +150,8 @@ impl Pages {
         let range = self.range(config, table, [after, &[]], &mut parameters)?;
         let select = joined(self.select_indexes(config), ", ");
         let statement = parameters.finish(format!("SELECT {select} FROM {range} LIMIT 1 OFFSET {}", size - 1));
-        let (kinds, mut last) = (self.index_kinds(), Position::new());
+        let kinds = self.index_kinds();
+        let mut last = Position::new();
         let take = &mut |cells: Cells<'_>| {
             last = cells.flatten().collect();
             Ok(())
@@ -159,10 +161,14 @@ impl Pages {
     }
 
     async fn read(&mut self, config: &Config, statement: Statement) -> Result<(Batch, Position), Failure> {
-        let (width, limit) = (self.indexes.len(), config.limits.table_bytes);
+        let width = self.indexes.len();
+        let limit = config.limits.table_bytes;
         let kinds = [self.index_kinds(), self.projection.kinds.clone()].concat();
-        let (mut rows, mut end, mut bytes) = (Batch::default(), Position::new(), 0);
-        let (shape, envelope) = (&self.projection.shape, Envelope::at(config.clock.now()));
+        let mut rows = Batch::default();
+        let mut end = Position::new();
+        let mut bytes = 0;
+        let shape = &self.projection.shape;
+        let envelope = Envelope::at(config.clock.now());
         let take = &mut |cells: Cells<'_>| {
             let position: Position = (&mut *cells).take(width).flatten().filter(|it| !it.is_null()).collect();
             if position.len() == width {

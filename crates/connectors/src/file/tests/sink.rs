@@ -20,7 +20,8 @@ impl Site {
 
 /// Each message is `payload`, or `destination|header|payload`. Returns the reasons for rejections.
 async fn deliver(transport: &mut dyn Transport, messages: &[&str]) -> Result<Vec<String>, String> {
-    let (mut encoded_messages, mut progress) = (EncodedMessages::default(), DeliveryProgress::default());
+    let mut encoded_messages = EncodedMessages::default();
+    let mut progress = DeliveryProgress::default();
     for message in messages {
         let mut parts = message.rsplit('|').chain(["", ""]);
         let [payload, attributes, destination] = std::array::from_fn(|_| parts.next().unwrap());
@@ -35,7 +36,8 @@ async fn deliver(transport: &mut dyn Transport, messages: &[&str]) -> Result<Vec
 async fn check(members: Json, before: &str, messages: &[&str], after: &str) -> Vec<String> {
     let site = Site::new();
     site.write("cache", before);
-    let (mut transport, mut rejections) = (site.transport(&members), Vec::new());
+    let mut transport = site.transport(&members);
+    let mut rejections = Vec::new();
     for some in messages.chunks(2) {
         rejections.extend(deliver(&mut *transport, some).await.unwrap());
     }

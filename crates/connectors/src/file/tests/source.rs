@@ -17,8 +17,8 @@ use brooklet_connector::polling::testing::Transcript;
 impl Site {
     /// The property `typed` stands for the columns `id BIGINT, name STRING`.
     pub(super) fn source(&self, name: &str, members: &Json) -> Result<Box<dyn Source>, SettingError> {
-        let (mut props, limits) =
-            (props(members), Limits { payload_bytes: 200, document_bytes: 400, ..Limits::default() });
+        let mut props = props(members);
+        let limits = Limits { payload_bytes: 200, document_bytes: 400, ..Limits::default() };
         let field = |name: &str, data_type| Field { name: name.into(), data_type, default: None };
         let mut schema = Schema::default();
         if props.take_or("typed", false)? {

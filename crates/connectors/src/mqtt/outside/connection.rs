@@ -155,7 +155,8 @@ impl Connection {
             stay_connected(&mut Dialing { connection: &mut self, client_id, clean: true }, &CancellationToken::new())
                 .await;
         }
-        let (count, server) = (self.inbound.unclaimed(), &self.config.server);
+        let count = self.inbound.unclaimed();
+        let server = &self.config.server;
         if count > 0 {
             tracing::warn!("dropped {count} messages from {server}, for which no stream was open");
         }
@@ -196,7 +197,8 @@ impl Connection {
         let mut ticks = interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let backlog = self.inbound.pending_acks.backlog.clone();
-        let (mut pongs, mut silent_ticks) = (0, 0);
+        let mut pongs = 0;
+        let mut silent_ticks = 0;
         loop {
             if !Arc::ptr_eq(dialled, &self.config) {
                 return Err(Loss::Outdated);
@@ -239,7 +241,9 @@ impl Connection {
     }
 
     fn take_packets(&mut self, socket: &mut Socket, pongs: &mut u64) -> Result<(), Loss> {
-        let (output, mut statistics, now) = (&mut socket.output, self.statistics.lock(), brooklet_core::data::now());
+        let output = &mut socket.output;
+        let mut statistics = self.statistics.lock();
+        let now = brooklet_core::data::now();
         while let Some(packet) = socket.input.next().map_err(Loss::HungUp)? {
             match packet {
                 Incoming::Publish(publish) => {

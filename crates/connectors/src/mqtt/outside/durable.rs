@@ -50,7 +50,10 @@ impl OpenDurable {
 impl Shared {
     async fn run(self: Arc<Self>, source: OutsideSource, name: Arc<str>) {
         let Some((staging, mut runs)) = self.start(&source, name).await else { return };
-        let (mut reader, mut run, input, log) = (source.reading.reader(), Vec::new(), &self.input, &staging.log);
+        let mut reader = source.reading.reader();
+        let mut run = Vec::new();
+        let input = &self.input;
+        let log = &staging.log;
         let mut is_working = input.replay(log).await.unwrap_or_else(|error| {
             self.member.lock().iter().for_each(Member::leave);
             input.outlet.end(Err(error.to_string()));
@@ -83,7 +86,8 @@ impl Shared {
         if self.input.closed.is_cancelled() {
             return None;
         }
-        let (connectivity, qos) = (self.input.connectivity.clone(), source.reading.qos.max(1));
+        let connectivity = self.input.connectivity.clone();
+        let qos = source.reading.qos.max(1);
         let (member, runs) = source.join(&config, connectivity, qos, staging.log.end() > 0);
         *place = Some(member);
         Some((staging, runs))

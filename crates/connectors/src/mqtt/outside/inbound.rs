@@ -132,7 +132,9 @@ impl Inbound {
                 unclaimed.start(now);
             }
         }
-        (self.has_connected, self.needs_round, self.asks_for_all) = (true, true, true);
+        self.has_connected = true;
+        self.needs_round = true;
+        self.asks_for_all = true;
     }
 
     /// `is_news` is false when the link was down already.
@@ -207,7 +209,8 @@ impl Inbound {
         for id in self.touched.drain(..) {
             let Some(stream) = self.streams.get_mut(&id) else { continue };
             let delivery = |messages| Delivery { messages, ticket: Some(ticket.clone()), ..Delivery::default() };
-            let (retained, live) = (take(&mut stream.for_late_subscribers), take(&mut stream.live));
+            let retained = take(&mut stream.for_late_subscribers);
+            let live = take(&mut stream.live);
             if !retained.is_empty() {
                 stream
                     .send(Delivery { late_subscribers: stream.current.late_subscribers.clone(), ..delivery(retained) });
@@ -388,7 +391,8 @@ mod tests {
     #[test]
     fn acknowledgements_wait_for_every_stream_and_keep_their_order() {
         let mut inbound = Inbound::new(false);
-        let (mut slow, mut quick) = (join(&mut inbound, 0, "a"), join(&mut inbound, 1, "a,b"));
+        let mut slow = join(&mut inbound, 0, "a");
+        let mut quick = join(&mut inbound, 1, "a,b");
         receive(&mut inbound, "a", 1, 1, 0);
         receive(&mut inbound, "b", 1, 2, 0);
         assert_eq!(drain(&mut quick), [1, 2]);

@@ -116,7 +116,9 @@ impl Outbound {
                 self.suspects = self.flights.len();
             }
         }
-        (self.sent, self.unanswered, self.idle_ticks) = (0, 0, 0);
+        self.sent = 0;
+        self.unanswered = 0;
+        self.idle_ticks = 0;
         self.settle(output);
     }
 
@@ -196,7 +198,8 @@ impl Outbound {
         {
             if *next < job.messages.len() && !job.is_abandoned.load(Ordering::Relaxed) {
                 self.last_id = self.last_id % LAST_PUBLISH_ID + 1;
-                let (job, index) = (job.clone(), std::mem::replace(next, *next + 1));
+                let job = job.clone();
+                let index = std::mem::replace(next, *next + 1);
                 self.flights.push_back(InFlightMessage {
                     job,
                     index,
@@ -230,7 +233,8 @@ impl Outbound {
             }
         }
         let done = before - self.flights.len();
-        (self.sent, self.suspects) = (self.sent.saturating_sub(done), self.suspects.saturating_sub(done));
+        self.sent = self.sent.saturating_sub(done);
+        self.suspects = self.suspects.saturating_sub(done);
         done > 0
     }
 }

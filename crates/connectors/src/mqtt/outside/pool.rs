@@ -107,7 +107,8 @@ impl Pool {
         let (commands, orders) = mpsc::unbounded_channel();
         let (reporter, state) = watch::channel(State::Connecting);
         let connection = Connection::new(config.clone(), self.payload_limit, orders, reporter);
-        let (statistics, task) = (connection.statistics.clone(), tokio::spawn(connection.run(session_lock)));
+        let statistics = connection.statistics.clone();
+        let task = tokio::spawn(connection.run(session_lock));
         Handle { is_for_sinks, filters: Mutex::default(), commands, state, statistics, task }
     }
 

@@ -57,7 +57,8 @@ impl Sessions {
         config: &Config,
         filters: &[Filter],
     ) -> Result<(Log, Arc<Config>), StoreError> {
-        let (key, mut all) = (format!("{PREFIX}{name}"), self.kept.lock());
+        let key = format!("{PREFIX}{name}");
+        let mut all = self.kept.lock();
         let kept = all.entry(key.clone()).or_default();
         // Other filters get another session, so that the old subscriptions go.
         let filters = config.client_id.is_none().then(|| filters.iter().map(|it| it.full.to_string()).collect());

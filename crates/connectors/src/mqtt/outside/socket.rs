@@ -50,7 +50,8 @@ impl Socket {
             true => Box::new(step("the TLS handshake failed", start_tls(config, tcp)).await?),
             false => Box::new(tcp),
         };
-        let (input, output) = (Input::new(config.version, payload_limit), Output::new(config.version));
+        let input = Input::new(config.version, payload_limit);
+        let output = Output::new(config.version);
         let mut socket = Self { stream, input, output, needs_flush: false, was_full: false, shows_life: true };
         socket.output.connect(config, client_id, clean)?;
         let terms = timeout(STEP_TIMEOUT, socket.await_terms()).await;

@@ -61,7 +61,8 @@ impl Source for OutsideSource {
         _: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
         let (member, mut runs) = self.join(&self.config, connectivity, self.reading.qos, false);
-        let (mut reader, mut run) = (self.reading.reader(), Vec::new());
+        let mut reader = self.reading.reader();
+        let mut run = Vec::new();
         let read = async move {
             while runs.next(&mut run, BATCH_ROWS).await {
                 hand_on(&run, &mut reader, &*outlet).await;

@@ -65,7 +65,8 @@ impl Stream {
         connectivity: Arc<Connectivity>,
         inbox: UnboundedSender<Delivery>,
     ) -> Self {
-        let (next, current) = (Audience { is_everyone: true, late_subscribers: Vec::new() }, Audience::default());
+        let next = Audience { is_everyone: true, late_subscribers: Vec::new() };
+        let current = Audience::default();
         Self {
             filters,
             qos,

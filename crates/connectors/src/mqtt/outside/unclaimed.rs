@@ -37,7 +37,8 @@ pub struct Unclaimed {
 
 impl Unclaimed {
     pub fn start(&mut self, now: Instant) {
-        (self.grace_ends, self.is_starting) = (Some(now + GRACE), true);
+        self.grace_ends = Some(now + GRACE);
+        self.is_starting = true;
     }
 
     pub fn first_stream_opened(&mut self, now: Instant) {

@@ -39,7 +39,8 @@ pub struct Publish {
 impl Publish {
     pub fn view(&self) -> Result<Message<'_>, &RowError> {
         let Self { topic, qos, retain, id, .. } = self;
-        let (payload, properties) = (self.payload.as_ref()?, self.properties.as_ref());
+        let payload = self.payload.as_ref()?;
+        let properties = self.properties.as_ref();
         Ok(Message { topic, payload, qos: *qos, retain: *retain, packet_id: *id, hops: 0, properties })
     }
 
@@ -284,9 +285,11 @@ impl Output {
     }
 
     pub fn connect(&mut self, config: &Config, client_id: &str, clean: bool) -> Result<(), String> {
-        let (keep_alive, client_id) = (config.keep_alive_seconds, client_id.to_owned());
+        let keep_alive = config.keep_alive_seconds;
+        let client_id = client_id.to_owned();
         // rumqttc leaves out whichever of the two is empty.
-        let (username, password) = (config.username.clone(), config.password.clone());
+        let username = config.username.clone();
+        let password = config.password.clone();
         match self.version {
             Version::V3 => {
                 let login = Some(v3::Login { username, password });
@@ -307,8 +310,8 @@ impl Output {
     }
 
     pub fn subscribe(&mut self, filters: &[(Filter, u8)]) -> Result<(), String> {
-        let (pkid, filters) =
-            (LAST_PUBLISH_ID + 1, filters.iter().map(|(filter, qos)| (filter.full.to_string(), *qos)));
+        let pkid = LAST_PUBLISH_ID + 1;
+        let filters = filters.iter().map(|(filter, qos)| (filter.full.to_string(), *qos));
         match self.version {
             Version::V3 => {
                 let filters = filters.map(|(path, qos)| v3::SubscribeFilter::new(path, v3_qos(qos))).collect();
@@ -322,7 +325,8 @@ impl Output {
     }
 
     pub fn unsubscribe(&mut self, filters: &[Filter]) -> Result<(), String> {
-        let (pkid, filters) = (LAST_PUBLISH_ID + 2, filters.iter().map(|filter| filter.full.to_string()).collect());
+        let pkid = LAST_PUBLISH_ID + 2;
+        let filters = filters.iter().map(|filter| filter.full.to_string()).collect();
         match self.version {
             Version::V3 => outcome(v3::Unsubscribe { pkid, topics: filters }.write(&mut self.buffer)),
             Version::V5 => outcome(v5::Unsubscribe { pkid, filters, properties: None }.write(&mut self.buffer)),
@@ -341,7 +345,8 @@ impl Output {
             most if size > most => Err(RowError::new(format!("a message of {size} bytes is past the broker's {most}"))),
             _ => Ok(()),
         };
-        let (topic, payload) = (topic.to_owned(), Bytes::copy_from_slice(message.payload));
+        let topic = topic.to_owned();
+        let payload = Bytes::copy_from_slice(message.payload);
         let written = match self.version {
             Version::V3 => {
                 let publish = v3::Publish { dup, qos: v3_qos(qos), retain, topic, pkid, payload };
@@ -350,7 +355,8 @@ impl Output {
             }
             Version::V5 => {
                 let properties = message.properties.map(|properties| v5_properties(properties)).transpose()?;
-                let (qos, topic) = (v5_qos(qos), topic.into());
+                let qos = v5_qos(qos);
+                let topic = topic.into();
                 let publish = v5::Publish { dup, qos, retain, topic, pkid, payload, properties };
                 check_size(publish.size())?;
                 outcome(publish.write(&mut self.buffer))

@@ -23,7 +23,8 @@ impl Gateway {
     }
 
     async fn durable(&self, offset: Option<SourceOffset>) -> Stream {
-        let ((outlet, mut rows), connectivity) = (Rows::new(), Arc::new(Connectivity::default()));
+        let (outlet, mut rows) = Rows::new();
+        let connectivity = Arc::new(Connectivity::default());
         let source = self.source("plant/#", &mut self.props(json!({"qos": 0}))).unwrap();
         let open = source.open_durable(NAME, outlet, connectivity.clone(), offset);
         rows.caught_up().await;

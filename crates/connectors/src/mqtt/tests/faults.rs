@@ -34,7 +34,8 @@ impl Peer {
     }
 
     async fn send(&mut self, first: u8, body: &[u8]) {
-        let (mut packet, mut length) = (vec![first], body.len());
+        let mut packet = vec![first];
+        let mut length = body.len();
         while length > 0x7f {
             packet.push(length as u8 | 0x80);
             length >>= 7;
@@ -45,7 +46,8 @@ impl Peer {
     }
 
     async fn receive(&mut self) -> (u8, Vec<u8>) {
-        let (first, length) = (soon(self.0.read_u8()).await.unwrap(), self.0.read_u8().await.unwrap());
+        let first = soon(self.0.read_u8()).await.unwrap();
+        let length = self.0.read_u8().await.unwrap();
         assert!(length < 0x80, "the script expects only short packets");
         let mut body = vec![0; length.into()];
         self.0.read_exact(&mut body).await.unwrap();
@@ -114,7 +116,8 @@ async fn a_busy_reader_holds_back_acknowledgements_but_not_pings_or_a_sink_on_th
     for _ in 0..4 {
         peer.expect(PINGREQ).await;
     }
-    let (mut sink, messages) = (gateway.sink(json!({})), numbered("a", [9]));
+    let mut sink = gateway.sink(json!({}));
+    let messages = numbered("a", [9]);
     tokio::join!(sink.deliver(&messages), async {
         let (id, _) = peer.published(PUBLISH_1).await;
         peer.send(PUBACK, &id).await;
@@ -227,7 +230,8 @@ async fn a_server_that_is_not_a_broker_is_named_as_such() {
 #[tokio::test]
 async fn what_is_unacknowledged_is_sent_again_in_order_when_the_session_is_gone() {
     let (listener, gateway) = stage(json!({})).await;
-    let (mut sink, messages) = (gateway.sink(json!({})), numbered("a", 1..=4));
+    let mut sink = gateway.sink(json!({}));
+    let messages = numbered("a", 1..=4);
     let broker = async {
         let mut peer = Peer::accept(&listener).await;
         let (first, _) = peer.published(PUBLISH_1).await;
@@ -254,10 +258,12 @@ async fn what_is_unacknowledged_is_sent_again_in_order_when_the_session_is_gone(
 #[tokio::test]
 async fn qos_2_carries_on_where_it_was_in_a_resumed_session() {
     let (listener, gateway) = stage(json!({"clientid": "one", "enableClientSession": true})).await;
-    let (mut sink, messages) = (gateway.sink(json!({"qos": 2})), numbered("a", [1, 2]));
+    let mut sink = gateway.sink(json!({"qos": 2}));
+    let messages = numbered("a", [1, 2]);
     let broker = async {
         let mut peer = Peer::accept(&listener).await;
-        let (first, second) = (peer.published(PUBLISH_2).await, peer.published(PUBLISH_2).await);
+        let first = peer.published(PUBLISH_2).await;
+        let second = peer.published(PUBLISH_2).await;
         peer.send(PUBREC, &first.0).await;
         peer.expect(PUBREL).await;
         drop(peer);
@@ -277,7 +283,8 @@ async fn qos_2_carries_on_where_it_was_in_a_resumed_session() {
 #[tokio::test]
 async fn an_id_that_an_earlier_run_may_have_left_unreleased_is_released_first() {
     let (listener, gateway) = stage(json!({"clientid": "one", "enableClientSession": true})).await;
-    let (mut sink, messages) = (gateway.sink(json!({"qos": 2})), numbered("a", [1]));
+    let mut sink = gateway.sink(json!({"qos": 2}));
+    let messages = numbered("a", [1]);
     let broker = async {
         let mut peer = Peer::accept_with(&listener, &[1, 0]).await;
         let id = peer.expect(PUBREL).await;
@@ -307,8 +314,9 @@ async fn a_broker_that_answers_only_pings_is_given_up() {
 #[tokio::test]
 async fn a_dropped_delivery_keeps_its_receipt_and_resumes_without_repeats() {
     let (listener, gateway) = stage(json!({"protocolVersion": "5"})).await;
-    let (mut sink, messages, mut progress) =
-        (gateway.sink(json!({})), numbered("a", 1..=3), DeliveryProgress::default());
+    let mut sink = gateway.sink(json!({}));
+    let messages = numbered("a", 1..=3);
+    let mut progress = DeliveryProgress::default();
     // The broker takes one message at a time, and refuses the first.
     let mut peer = Peer::accept_with(&listener, &[0, 0, 3, 0x21, 0, 1]).await;
     let second = tokio::select! {
@@ -333,7 +341,8 @@ async fn a_dropped_delivery_keeps_its_receipt_and_resumes_without_repeats() {
 #[tokio::test]
 async fn a_message_on_which_the_broker_always_hangs_up_is_rejected_alone() {
     let (listener, gateway) = stage(json!({})).await;
-    let (mut sink, messages) = (gateway.sink(json!({})), numbered("a", [1, 2]));
+    let mut sink = gateway.sink(json!({}));
+    let messages = numbered("a", [1, 2]);
     let broker = async {
         loop {
             let mut peer = Peer::accept(&listener).await;

@@ -57,7 +57,8 @@ fn new_broker() -> Broker {
 }
 
 async fn serve_broker() -> (Broker, SocketAddr) {
-    let (broker, (listener, address)) = (new_broker(), listen().await);
+    let broker = new_broker();
+    let (listener, address) = listen().await;
     broker.serve(listener);
     (broker, address)
 }
@@ -110,7 +111,8 @@ impl Gateway {
     }
 
     fn open(&self, datasource: &str, own: Json) -> Stream {
-        let ((outlet, rows), connectivity) = (Rows::new(), Arc::new(Connectivity::default()));
+        let (outlet, rows) = Rows::new();
+        let connectivity = Arc::new(Connectivity::default());
         let open = self.source(datasource, &mut self.props(own)).unwrap().open(outlet, connectivity.clone(), None);
         Stream { open, connectivity, rows }
     }

@@ -15,8 +15,9 @@ async fn a_broker_that_is_down_at_the_start_is_waited_for() {
     assert_eq!(gateway.stream("other", json!({})).await.connectivity.state(), ConnectivityState::Down);
     assert!(gateway.mqtt.reach(&mut Props::default()).await.is_err());
 
-    let (mut sink, messages, mut progress) =
-        (gateway.sink(json!({})), numbered("out", 0..10), DeliveryProgress::default());
+    let mut sink = gateway.sink(json!({}));
+    let messages = numbered("out", 0..10);
+    let mut progress = DeliveryProgress::default();
     assert!(sink.transport.deliver(&messages, &mut progress).await.is_err());
     assert_eq!((progress.settled, sink.connectivity.state()), (0, ConnectivityState::Down));
 
@@ -40,7 +41,8 @@ async fn data_resumes_after_mosquitto_is_killed_and_forgets_the_session() {
         let mut mosquitto = Mosquitto::start();
         let common = json!({"protocolVersion": version, "clientid": "gateway", "enableClientSession": true});
         let gateway = Gateway::at(mosquitto.port(), common);
-        let (mut stream, mut sink) = (gateway.stream("a", json!({})).await, gateway.sink(json!({})));
+        let mut stream = gateway.stream("a", json!({})).await;
+        let mut sink = gateway.sink(json!({}));
         sink.deliver(&numbered("a", [1])).await;
         stream.rows.check([1]).await;
 

@@ -29,13 +29,15 @@ async fn serve_tls(server: &Identity, client: Option<&Identity>) -> u16 {
         builder.unwrap().with_client_cert_verifier(verifier).with_single_cert(vec![server.cert.der().clone()], key);
     let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
 
-    let ((broker, plain), (listener, address)) = (serve_broker().await, listen().await);
+    let (broker, plain) = serve_broker().await;
+    let (listener, address) = listen().await;
     tokio::spawn(async move {
         let _broker = broker;
         while let Ok((socket, _)) = listener.accept().await {
             let handshake = acceptor.accept(socket);
             tokio::spawn(async move {
-                let (mut outer, mut inner) = (handshake.await?, tokio::net::TcpStream::connect(plain).await?);
+                let mut outer = handshake.await?;
+                let mut inner = tokio::net::TcpStream::connect(plain).await?;
                 tokio::io::copy_bidirectional(&mut outer, &mut inner).await
             });
         }
@@ -57,7 +59,8 @@ async fn check(port: u16, props: Json) -> Result<(), String> {
 
 #[tokio::test]
 async fn the_server_s_certificate_is_checked_unless_that_is_switched_off() {
-    let (server, misnamed) = (identity("127.0.0.1"), identity("elsewhere"));
+    let server = identity("127.0.0.1");
+    let misnamed = identity("elsewhere");
     let trust = |identity: &Identity| BASE64_STANDARD.encode(identity.cert.pem());
     let port = serve_tls(&server, None).await;
     assert_eq!(check(port, json!({"rootCARaw": trust(&server)})).await, Ok(()));
@@ -72,7 +75,9 @@ async fn the_server_s_certificate_is_checked_unless_that_is_switched_off() {
 
 #[tokio::test]
 async fn a_client_certificate_is_read_from_files() {
-    let (server, client, folder) = (identity("127.0.0.1"), identity("gateway"), tempfile::tempdir().unwrap());
+    let server = identity("127.0.0.1");
+    let client = identity("gateway");
+    let folder = tempfile::tempdir().unwrap();
     let file = |name: &str, text: String| {
         let path = folder.path().join(name);
         std::fs::write(&path, text).unwrap();

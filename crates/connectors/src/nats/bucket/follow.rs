@@ -74,7 +74,8 @@ impl Link for Follower {
 
 impl Follower {
     async fn read(&mut self, connection: Connection, info: StreamInfo) -> Result<std::convert::Infallible, String> {
-        let (stream, prefix) = (self.bucket.stream(), self.bucket.prefix());
+        let stream = self.bucket.stream();
+        let prefix = self.bucket.prefix();
         let of = Selection { stream: &stream, filter: &format!("{prefix}>") };
         // A bucket's history must not pass through a copy that rules are joining.
         let start = if info.config.max_messages_per_subject == 1 { Start::After(0) } else { Start::LastOfEachSubject };
@@ -89,17 +90,23 @@ impl Follower {
         }
         self.held.values_mut().for_each(|held| held.is_met = false);
         self.warnings = 0;
-        let (mut is_loading, mut is_at_end, mut reached) = (true, info.state.messages == 0, 0);
-        let (mut asked, mut swept, mut due) = (Instant::now(), info.state.first_sequence, None::<StreamState>);
+        let mut is_loading = true;
+        let mut is_at_end = info.state.messages == 0;
+        let mut reached = 0;
+        let mut asked = Instant::now();
+        let mut swept = info.state.first_sequence;
+        let mut due = None::<StreamState>;
         loop {
             if is_loading && is_at_end {
                 self.delete_unmet()?;
-                (is_loading, reached) = (false, reached.max(info.state.last_sequence));
+                is_loading = false;
+                reached = reached.max(info.state.last_sequence);
                 self.copy.caught_up.cancel();
             }
             if !is_loading && due.is_none() && asked.elapsed() >= SWEEP_INTERVAL {
                 let answer = consumer.connection.admin().stream(&stream).await.ok();
-                (asked, due) = (Instant::now(), answer.map(|it| it.state).filter(|it| it.first_sequence > swept));
+                asked = Instant::now();
+                due = answer.map(|it| it.state).filter(|it| it.first_sequence > swept);
             }
             // Until then, an entry may be gone only because its successor is on the way.
             if let Some(state) = due.take_if(|state| reached >= state.last_sequence || state.messages == 0) {
@@ -116,7 +123,8 @@ impl Follower {
     }
 
     fn take(&mut self, Stored { message, sequence, time, .. }: &Stored, prefix: &str) {
-        let (name, stored) = (message.subject.strip_prefix(prefix).unwrap_or_default(), (*sequence, *time));
+        let name = message.subject.strip_prefix(prefix).unwrap_or_default();
+        let stored = (*sequence, *time);
         if let Some(held) = self.held.get_mut(name).filter(|held| held.stored == stored) {
             held.is_met = true;
             return;
@@ -127,7 +135,9 @@ impl Follower {
         let key = put.unwrap_or_else(|error| {
             self.warnings += 1;
             if self.warnings <= MAX_WARNINGS {
-                let (bucket, name, error) = (&self.bucket.name, name.escape_debug(), error.to_string());
+                let bucket = &self.bucket.name;
+                let name = name.escape_debug();
+                let error = error.to_string();
                 tracing::warn!("the entry `{name}` of the bucket `{bucket}` is left out: {}", error.escape_debug());
             }
             None

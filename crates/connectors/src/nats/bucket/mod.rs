@@ -44,7 +44,8 @@ pub fn bucket(
 
 impl KeyValue {
     fn take(name: &str, form: TableForm, props: &mut Props, limits: &Limits) -> Result<Self, SettingError> {
-        let (name, replicas) = (check_name("a bucket's name", name.to_owned())?, props.take_or("replicas", 1)?);
+        let name = check_name("a bucket's name", name.to_owned())?;
+        let replicas = props.take_or("replicas", 1)?;
         if !(1..=5).contains(&replicas) {
             return Err(SettingError::about("replicas", format!("`replicas` must be from 1 to 5, not {replicas}")));
         }
@@ -116,7 +117,8 @@ impl Bucket for KeyValue {
             let entries: Vec<_> =
                 entries.collect::<Result<_, _>>().map_err(|it| format!("nothing was written: {it}"))?;
             let mut publisher = self.publisher().await.map_err(|failure| format!("nothing was written: {failure}"))?;
-            let (door, mut progress) = (self.door(&publisher.connection), DeliveryProgress::default());
+            let door = self.door(&publisher.connection);
+            let mut progress = DeliveryProgress::default();
             let messages = entries.into_iter().map(|entry| Ok(message(&door, entry)));
             let outcome = publisher.store(&self.stream(), messages, &mut progress).await;
             match outcome.err().or(progress.rejected.first().map(ToString::to_string)) {

@@ -75,7 +75,8 @@ impl Transport for Writing {
                 Some(publisher) => publisher,
                 None => sink.bucket.publisher().await?,
             };
-            let (door, stream) = (sink.bucket.door(&publisher.connection), sink.bucket.stream());
+            let door = sink.bucket.door(&publisher.connection);
+            let stream = sink.bucket.stream();
             let messages = (progress.settled..encoded_messages.len()).map(|at| {
                 let entry = sink
                     .entry(settler, encoded_messages.get(at))

@@ -198,8 +198,8 @@ impl Worker {
 
     async fn stand_still(&mut self, request: SnapshotRequest) {
         let Some(rule) = self.durable.clone() else { return };
-        let (gate, outputs) =
-            (rule.checkpoints.gate().clone(), self.outputs.iter_mut().filter_map(Output::snapshot).collect());
+        let gate = rule.checkpoints.gate().clone();
+        let outputs = self.outputs.iter_mut().filter_map(Output::snapshot).collect();
         _ = request.send(PausedRule { rule, unread: self.unread.clone(), outputs });
         drop(gate.read().await);
     }
@@ -290,7 +290,9 @@ impl Worker {
                 output.wait_for_capacity().await;
             }
         };
-        (self.results.hops, self.has_fetched, self.fetching) = (self.held_hops, true, None);
+        self.results.hops = self.held_hops;
+        self.has_fetched = true;
+        self.fetching = None;
         self.note_change(true);
         let outcome = self.metrics.pipeline.lock().resume(answers, &mut self.results);
         self.is_waiting = self.metrics.pipeline.lock().is_waiting();

@@ -79,7 +79,8 @@ impl Worker {
     }
 
     fn push_each(&mut self, input: usize, batch: &Batch, now: Timestamp) -> Result<(), Halt> {
-        let (mut shared, mut entries) = (Arc::<Batch>::default(), batch.entries());
+        let mut shared = Arc::<Batch>::default();
+        let mut entries = batch.entries();
         while let Some(entry) = (!self.is_waiting).then(|| entries.next()).flatten() {
             let single = Arc::make_mut(&mut shared);
             single.clear();
@@ -99,8 +100,10 @@ impl Worker {
 
     #[inline]
     fn push_now(&mut self, input: usize, batch: &Arc<Batch>, now: Timestamp) -> Result<(), Halt> {
-        (self.results.hops, self.held_hops) = (batch.hops, batch.hops);
-        let (mut pipeline, sound) = (self.metrics.pipeline.lock(), self.results.len());
+        self.results.hops = batch.hops;
+        self.held_hops = batch.hops;
+        let mut pipeline = self.metrics.pipeline.lock();
+        let sound = self.results.len();
         match guarded(|| pipeline.push(input, batch, now, &mut self.results)) {
             Ok(outcome) => outcome?,
             Err(panic) => {
@@ -108,7 +111,8 @@ impl Worker {
                 return self.isolate(&panic, (input, batch), sound, now);
             }
         }
-        (self.is_waiting, self.has_fetched) = (pipeline.is_waiting(), false);
+        self.is_waiting = pipeline.is_waiting();
+        self.has_fetched = false;
         self.note_step(|| Step::Push { input, batch: batch.clone(), now }, &pipeline);
         Ok(())
     }
@@ -147,7 +151,8 @@ impl Worker {
     }
 
     fn recover(&mut self, panic: &str, has_culprit: bool) -> Result<(), Halt> {
-        let (now, cost) = (self.clock.now(), if has_culprit { " and skipped the row that caused it" } else { "" });
+        let now = self.clock.now();
+        let cost = if has_culprit { " and skipped the row that caused it" } else { "" };
         let reason = format!("the rule restarted after an internal error{cost} ({panic}); please report it");
         self.metrics.status.errors.record(&self.metrics.rule, &[RowError::new(reason)], "rule", now);
         let pause = self.panics.note(has_culprit, now).ok_or_else(|| given_up(panic))?;
@@ -162,7 +167,8 @@ impl Worker {
         }
         let mut poisoned = self.metrics.pipeline.lock();
         pipeline.inherit(&mut poisoned);
-        (self.is_waiting, self.fetching) = (pipeline.is_waiting(), None);
+        self.is_waiting = pipeline.is_waiting();
+        self.fetching = None;
         *poisoned = pipeline;
         Ok(())
     }

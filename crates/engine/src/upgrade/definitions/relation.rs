@@ -121,7 +121,8 @@ fn parameter_removal(text: &str, refusal: &Refusal) -> Option<Edit> {
         closing(&tokens, value).filter(|_| is_value && is_name(&tokens[at], name))
     };
     let (first, last) = (columns_end..tokens.len()).find_map(|at| Some((at, value_end(at)?)))?;
-    let (before, after) = (&tokens[first - 1], &tokens[last + 1]);
+    let before = &tokens[first - 1];
+    let after = &tokens[last + 1];
     let (first, last) = if is(after, ",") {
         (first, last + 1)
     } else if is_any(before, &[",", "SETTINGS"]) {

@@ -238,7 +238,8 @@ impl Fold {
         }
         if !self.keeps_rows() {
             // A group is a new row, even where its first was a table's delete.
-            (event.envelope.time, event.envelope.kind) = (bounds.end, RowKind::Upsert);
+            event.envelope.time = bounds.end;
+            event.envelope.kind = RowKind::Upsert;
         }
         out.commit(
             self.output_shapes.get(event.row.shape, |shape| extended(shape, &self.added_columns)),

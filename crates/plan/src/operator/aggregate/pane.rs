@@ -60,7 +60,8 @@ impl Pane {
         let group = &mut self.groups[position];
         if fold.unsorted && event.envelope.time < group.first.time {
             self.bytes = self.bytes + event.row.bytes() - group.first.row.view().bytes();
-            (group.first, group.serial) = (event.to_event(), self.next_serial);
+            group.first = event.to_event();
+            group.serial = self.next_serial;
             self.next_serial += 1;
         }
         for (accumulator, input) in self.accumulators[position * fold.inputs.len()..].iter_mut().zip(&fold.inputs) {
@@ -100,7 +101,8 @@ impl Pane {
         }
         self.accumulators.clear();
         self.index.clear();
-        (self.next_serial, self.bytes) = (0, 0);
+        self.next_serial = 0;
+        self.bytes = 0;
     }
 
     /// Gives the groups as one result, and empties the pane.

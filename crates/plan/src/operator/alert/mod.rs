@@ -115,7 +115,8 @@ impl Announcer {
     /// Raises the device's alert for a trouble that began at `since`, or clears the one that is raised.
     fn flip(&mut self, device: &mut Device, since: Timestamp, time: Timestamp, out: &mut Batch) {
         self.send(if device.raised.is_some() { "cleared" } else { "raised" }, device, since, time, out);
-        (device.raised, device.streak) = (device.raised.is_none().then_some(since), None);
+        device.raised = device.raised.is_none().then_some(since);
+        device.streak = None;
     }
 
     fn withdraw(&mut self, device: &Device, time: Timestamp, out: &mut Batch) -> DeviceOutcome {
@@ -197,7 +198,8 @@ impl Alert {
         }
         let Watch::Threshold { raise, clear, .. } = watch else {
             devices.update(key, |device| {
-                (device.heard, device.latest) = (time, Some(event.to_event()));
+                device.heard = time;
+                device.latest = Some(event.to_event());
                 if device.raised.is_some() {
                     announcer.flip(device, time, time, out);
                 }
@@ -257,7 +259,9 @@ impl Alert {
     /// The clock has been set, as on a gateway that boots in 1970, and what it skipped is no duration.
     #[cold]
     fn count_afresh(&mut self, time: Timestamp) {
-        (self.clock, self.timing.listening_since, self.last_roll_call) = (None, time, None);
+        self.clock = None;
+        self.timing.listening_since = time;
+        self.last_roll_call = None;
         let keys: Vec<Key> = self.devices.in_order().into_iter().map(|(key, _)| key.clone()).collect();
         for key in &keys {
             self.devices.update(key, |device| {

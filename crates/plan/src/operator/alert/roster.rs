@@ -67,7 +67,8 @@ impl Roster {
 
     /// The device's row as the table has it now, joined with its last reading. `None` if it is listed no more.
     pub fn row_of(&mut self, key: &Key, latest: Option<RowRef<'_>>, cx: &Context<'_>) -> Option<Row> {
-        let (listing, mut listed) = (&mut self.listing, None);
+        let listing = &mut self.listing;
+        let mut listed = None;
         let part = listing.part;
         self.by_key.probe(key, &mut |matches| {
             listed = match matches {

@@ -116,7 +116,8 @@ impl Keys {
             KeyId::MIN.saturating_add(self.entries.len() as u32 - 1)
         });
         let entry = &mut self.entries[position(id)];
-        (entry.key, entry.hash) = (key, hash);
+        entry.key = key;
+        entry.hash = hash;
         self.table.insert_unique(hash, id, |&id| self.entries[position(id)].hash);
         id
     }

@@ -55,7 +55,8 @@ impl Traffic {
             elapsed => {
                 let elapsed = elapsed.unwrap_or(0).unsigned_abs().max(1);
                 self.rate = (self.in_window * 1000 + elapsed / 2) / elapsed;
-                (self.window_start, self.in_window) = (arrival, 0);
+                self.window_start = arrival;
+                self.in_window = 0;
             }
         }
         self.in_window += 1;
@@ -83,7 +84,8 @@ impl SideMetrics {
     pub fn report(&self, side: usize, metric: &mut dyn FnMut(&'static str, u64)) {
         let names = side_names!("events_this_window" "write_rate" "last_event_time" "idle" "watermark" "rows");
         let time = |time: Option<Timestamp>| time.unwrap_or(0).max(0).unsigned_abs();
-        let (Traffic { last_arrival, in_window, .. }, rate) = (self.traffic, self.write_rate());
+        let Traffic { last_arrival, in_window, .. } = self.traffic;
+        let rate = self.write_rate();
         let values = [in_window, rate, time(last_arrival), self.is_idle.into(), time(self.watermark), self.rows as u64];
         names[side].into_iter().zip(values).for_each(|(name, value)| metric(name, value));
     }

@@ -175,7 +175,8 @@ impl State {
         if self.progress.observe(event.envelope.time) {
             self.release(out);
         }
-        let (clock, other) = (self.progress.clock(), 1 - side);
+        let clock = self.progress.clock();
+        let other = 1 - side;
         self.counts.events[side] += 1;
         self.traffic[side].record(clock);
         let (time, key) = self.inlets[side].read(event, self.progress.highest(side), cx)?;
@@ -236,9 +237,11 @@ impl State {
     /// Meets the newcomer's partners, and says whether it is still alone. Clears `id` if the key goes.
     #[inline]
     fn probe(&mut self, new_row: NewRow<'_>, id: &mut Option<KeyId>, cx: &Context<'_>, out: &mut Batch) -> bool {
-        let (side, other) = (new_row.side, 1 - new_row.side);
+        let side = new_row.side;
+        let other = 1 - new_row.side;
         let (first, last) = self.bounds.partners(side, new_row.time);
-        let (mut is_alone, mut place) = (true, (first - 1, RowId::MAX));
+        let mut is_alone = true;
+        let mut place = (first - 1, RowId::MAX);
         while let Some(next) = id.and_then(|id| self.keys.next(id, other, place, last)) {
             place = next;
             match self.pair(new_row, place, cx, out) {
@@ -362,7 +365,8 @@ impl State {
 
 impl Operator for IntervalJoin {
     fn on_batch(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
-        let (state, cx) = (&mut self.state, self.environment.at(now));
+        let state = &mut self.state;
+        let cx = self.environment.at(now);
         for entry in batch.entries() {
             match entry {
                 Entry::Row { event, .. } => {
@@ -420,7 +424,8 @@ impl Operator for IntervalJoin {
         for (rows, forgotten) in rows.iter().zip(forgotten) {
             into.put(&(*forgotten, rows.len()));
             for (time, id) in rows.places() {
-                let ((shape, meta), slot) = (rows.stage(id, &mut scratch), rows.slot(id));
+                let (shape, meta) = rows.stage(id, &mut scratch);
+                let slot = rows.slot(id);
                 let row = RowRef { shape, values: scratch.staged() };
                 into.put_event(EventRef { row, envelope: Envelope { meta, ..Envelope::at(time) } });
                 into.put(&(slot.is_alone, slot.key.map(|id| keys.key(id).clone())));

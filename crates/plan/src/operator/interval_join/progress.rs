@@ -123,7 +123,8 @@ impl Progress {
         if is_known(self.clock) {
             self.listened = in_range(self.listened + (attended - self.clock).max(0));
         }
-        (self.clock, self.drained) = (now, self.drained.min(now));
+        self.clock = now;
+        self.drained = self.drained.min(now);
         self.due = Some(now + TICK);
         self.raise_floor(0);
         self.raise_floor(1);
@@ -209,7 +210,8 @@ impl Progress {
     /// No row with an earlier time is expected of this side.
     #[inline]
     pub fn watermark(&self, side: Side) -> Timestamp {
-        let (lane, tolerance) = (&self.lanes[side], self.wait_policy.late_tolerance);
+        let lane = &self.lanes[side];
+        let tolerance = self.wait_policy.late_tolerance;
         if !self.is_adrift(side) {
             return lane.floor;
         }

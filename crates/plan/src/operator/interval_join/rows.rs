@@ -94,7 +94,8 @@ impl Rows {
         }
 
         let last = self.chunks.len() - 1;
-        let (chunk, row) = (&mut self.chunks[last], event.row);
+        let chunk = &mut self.chunks[last];
+        let row = event.row;
         let mut bytes = size_of::<Slot>();
         let shape = chunk.shapes.iter().rposition(|shape| shape == row.shape).unwrap_or_else(|| {
             bytes += size_of_val(row.shape.columns());

@@ -36,7 +36,8 @@ type Output = (usize, [Option<usize>; 2]);
 
 fn inlets() -> [Inlet; 2] {
     [Part(0), Part(1)].map(|part| {
-        let (expr, reader) = (Expr::column_of(part, "time"), TimeReader::in_zone(&TimeZone::UTC));
+        let expr = Expr::column_of(part, "time");
+        let reader = TimeReader::in_zone(&TimeZone::UTC);
         let time = Some(TimeColumn { expr, reader, written: "time".into(), max_future: None, inherited: None });
         Inlet { time, timing: Timing::Own, keys: vec![Expr::column_of(part, "key")], filter: None }
     })
@@ -88,7 +89,8 @@ impl Setup {
         };
         let mut outputs = Vec::new();
         for &at in &on_time {
-            let (row, mut alone) = (inputs[at], [None; 2]);
+            let row = inputs[at];
+            let mut alone = [None; 2];
             alone[row.side] = Some(at);
             let is_partner = |&&other: &&usize| matches(row, inputs[other]) || matches(inputs[other], row);
             let mut partners = on_time.iter().filter(is_partner).copied().peekable();
@@ -123,7 +125,8 @@ impl Driver {
 
     /// `inputs` are of one side, and the first of them is number `first`.
     fn push(&mut self, join: &mut dyn Operator, first: usize, inputs: &[Input], arrival: Timestamp) {
-        let (mut batch, mut out) = (Batch::default(), Batch::default());
+        let mut batch = Batch::default();
+        let mut out = Batch::default();
         for (at, input) in (first..).zip(inputs) {
             batch.stage_all(&[Value::Int(at as i64), input.key.into(), input.time.into(), input.size.into()]);
             batch.commit(&self.shapes[input.side], Envelope::at(arrival));
@@ -133,7 +136,8 @@ impl Driver {
     }
 
     fn finish(mut self, join: &mut dyn Operator, step: usize) -> Vec<Output> {
-        let (mut batch, mut out) = (Batch::default(), Batch::default());
+        let mut batch = Batch::default();
+        let mut out = Batch::default();
         batch.push_watermark(END);
         [LEFT, RIGHT].into_iter().for_each(|side| join.on_batch(side, &batch, 0, &mut out).unwrap());
         self.read(step, &out);
@@ -174,7 +178,9 @@ fn restored<T: Operator>(old: &T, mut new: T) -> T {
 
 /// The sides move at their own paces, with rows out of order and some of them late.
 fn random_inputs(rng: &mut Rng, count: usize, keys: i64) -> Vec<Input> {
-    let (mut clocks, mut side, disorder) = ([0; 2], LEFT, rng.i64(0..12));
+    let mut clocks = [0; 2];
+    let mut side = LEFT;
+    let disorder = rng.i64(0..12);
     let next = |_| {
         side ^= usize::from(rng.u8(..3) == 0);
         clocks[side] += rng.i64(0..3);
@@ -199,9 +205,12 @@ fn every_kind_matches_a_brute_force_join() {
         let keys = rng.i64(1..5);
         let inputs = random_inputs(&mut rng, count, keys);
         let mut encoding = || if rng.bool() { Encoding::Compact } else { Encoding::CpuFriendly };
-        let (before, after) = (encoding(), encoding());
+        let before = encoding();
+        let after = encoding();
 
-        let (mut join, mut driver, restore_at) = (setup.join(before), Driver::new(), rng.usize(..count));
+        let mut join = setup.join(before);
+        let mut driver = Driver::new();
+        let restore_at = rng.usize(..count);
         for at in 0..count {
             if at == restore_at {
                 join = restored(&join, setup.join(after));
@@ -211,7 +220,9 @@ fn every_kind_matches_a_brute_force_join() {
         let mut stepwise = driver.finish(&mut join, count);
         assert_eq!((join.state_bytes(), join.key_count()), (0, 0), "seed {seed}");
 
-        let (mut join, mut driver, mut at) = (setup.join(before), Driver::new(), 0);
+        let mut join = setup.join(before);
+        let mut driver = Driver::new();
+        let mut at = 0;
         for run in inputs.chunk_by(|a, b| a.side == b.side) {
             driver.push(&mut join, at, run, 0);
             at += run.len();
@@ -229,14 +240,19 @@ fn an_asof_join_that_waits_matches_a_brute_force_search() {
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
         // No row is late, since a late version may or may not be in time for a row.
-        let (setup, gap) = (Setup { tolerance: 12, ..Setup::of(JoinKind::LeftAsof, 0, 0) }, rng.i64(0..2));
+        let setup = Setup { tolerance: 12, ..Setup::of(JoinKind::LeftAsof, 0, 0) };
+        let gap = rng.i64(0..2);
         let inputs = random_inputs(&mut rng, 120, 3);
         let new = || {
-            let (inlets, wait_policy, stamp) = (inlets(), setup.wait_policy(), Some("stamp".into()));
+            let inlets = inlets();
+            let wait_policy = setup.wait_policy();
+            let stamp = Some("stamp".into());
             let design = asof_join::Design { keeps_unmatched: true, gap, waits: true, inlets, wait_policy, stamp };
             AsofJoin::new(design, Arc::default())
         };
-        let (mut join, mut driver, restore_at) = (new(), Driver::new(), rng.usize(..inputs.len()));
+        let mut join = new();
+        let mut driver = Driver::new();
+        let restore_at = rng.usize(..inputs.len());
         for at in 0..inputs.len() {
             if at == restore_at {
                 join = restored(&join, new());
@@ -262,7 +278,8 @@ fn rows(side: Side, keys_and_times: impl Iterator<Item = (i64, Timestamp)>) -> V
 #[test]
 fn a_semi_or_anti_join_meets_each_row_of_a_hot_key_once() {
     for kind in [JoinKind::LeftSemi, JoinKind::LeftAnti] {
-        let (mut join, mut driver) = (Setup::of(kind, -9000, 9000).join(Encoding::CpuFriendly), Driver::new());
+        let mut join = Setup::of(kind, -9000, 9000).join(Encoding::CpuFriendly);
+        let mut driver = Driver::new();
         for (side, start) in [(LEFT, 0), (RIGHT, 0), (LEFT, 2000)] {
             driver.push(&mut join, 0, &rows(side, (start..start + 2000).map(|time| (7, time))), 0);
         }
@@ -272,7 +289,8 @@ fn a_semi_or_anti_join_meets_each_row_of_a_hot_key_once() {
 
 #[test]
 fn a_burst_of_keys_is_forgotten_and_the_keys_that_stay_still_match() {
-    let (mut join, mut driver) = (Setup::of(JoinKind::Inner, 0, 10).join(Encoding::CpuFriendly), Driver::new());
+    let mut join = Setup::of(JoinKind::Inner, 0, 10).join(Encoding::CpuFriendly);
+    let mut driver = Driver::new();
     driver.push(&mut join, 0, &rows(LEFT, (0..5000).map(|key| (key, 0)).chain([(4000, 95), (4999, 95)])), 0);
     let full = join.state_bytes();
     driver.push(&mut join, 0, &rows(RIGHT, [(-1, 50)].into_iter()), 0);
@@ -287,7 +305,8 @@ fn a_burst_of_keys_is_forgotten_and_the_keys_that_stay_still_match() {
 fn time_spent_waiting_or_stopped_is_not_idleness() {
     let setup = Setup::of(JoinKind::LeftAnti, 0, 5000);
     for is_restarted in [false, true] {
-        let (mut join, mut driver) = (setup.join(Encoding::CpuFriendly), Driver::new());
+        let mut join = setup.join(Encoding::CpuFriendly);
+        let mut driver = Driver::new();
         driver.push(&mut join, 0, &rows(LEFT, [(1, 0)].into_iter()), 0);
         driver.wait(&mut join, 20_000);
         if is_restarted {
@@ -303,12 +322,15 @@ fn time_spent_waiting_or_stopped_is_not_idleness() {
 
 #[test]
 fn damaged_state_never_panics() {
-    let (setup, mut state) = (Setup::of(JoinKind::Full, -5, 5), StateWriter::default());
-    let (mut join, inputs) = (setup.join(Encoding::Compact), random_inputs(&mut Rng::with_seed(1), 12, 2));
+    let setup = Setup::of(JoinKind::Full, -5, 5);
+    let mut state = StateWriter::default();
+    let mut join = setup.join(Encoding::Compact);
+    let inputs = random_inputs(&mut Rng::with_seed(1), 12, 2);
     inputs.chunks(1).for_each(|input| Driver::new().push(&mut join, 0, input, 0));
     join.snapshot(&mut state);
     for at in 0..state.as_bytes().len() {
-        let (mut bytes, mut join) = (state.as_bytes().to_vec(), setup.join(Encoding::Compact));
+        let mut bytes = state.as_bytes().to_vec();
+        let mut join = setup.join(Encoding::Compact);
         assert!(setup.join(Encoding::Compact).restore(&mut StateReader::new(&bytes[..at])).is_err());
         bytes[at] ^= 0xff;
         if join.restore(&mut StateReader::new(&bytes)).is_ok() {

@@ -72,7 +72,8 @@ impl Project {
     pub fn run(&mut self, batch: &Batch, now: Timestamp, out: &mut Batch) {
         let cx = self.environment.at(now);
         let rows_before = out.row_count();
-        let (mut passed, mut room) = (0, self.limit);
+        let mut passed = 0;
+        let mut room = self.limit;
         for entry in batch.entries() {
             match entry {
                 Entry::Row { event, starts_result } => {

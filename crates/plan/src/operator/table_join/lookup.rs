@@ -25,7 +25,8 @@ impl LookupJoin {
 impl Operator for LookupJoin {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         let Self { prober, pairing, environment } = self;
-        let (cx, mut outcome) = (environment.at(now), Ok(()));
+        let cx = environment.at(now);
+        let mut outcome = Ok(());
         prober.probe(batch, &cx, out, |Answered { event, starts_result, rows }, out| {
             if starts_result {
                 pairing.begin_result(out);

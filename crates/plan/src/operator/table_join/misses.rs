@@ -30,7 +30,8 @@ impl Misses {
     #[cold]
     fn keep(&mut self, event: EventRef<'_>, now: Timestamp) {
         if now.abs_diff(self.second_began) >= SECOND {
-            (self.second_began, self.copied) = (now, 0);
+            self.second_began = now;
+            self.copied = 0;
         }
         if self.latest.len() == KEPT {
             self.latest.remove(0);

@@ -108,7 +108,8 @@ impl Pairing {
             out.push(left);
             return Ok(());
         };
-        let (mut has_matched, mut failure) = (false, candidates.as_ref().err().cloned());
+        let mut has_matched = false;
+        let mut failure = candidates.as_ref().err().cloned();
         for (position, right) in candidates.into_iter().flatten() {
             let PairLayout { shape, right_slots } =
                 rights.get(right.shape, |right| PairLayout::new(left.row.shape, right, *part, wanted.as_deref()));

@@ -107,13 +107,15 @@ impl<F: Frame> Keyed<F> {
         while let Some(timer) = self.timers.first_entry().filter(|timer| timer.key().0 <= time) {
             let ((timer, _), key) = timer.remove_entry();
             self.key = key;
-            let (ttl, mut expires) = (self.ttl, false);
+            let ttl = self.ttl;
+            let mut expires = false;
             self.update(|frame, partition| {
                 partition.timer = None;
                 match frame.due(&partition.state) {
                     Some(due) if due <= timer => frame.on_due(&mut partition.state, work),
                     None if expiry(ttl, partition).is_some_and(|expiry| expiry <= timer) => {
-                        (partition.state, expires) = (Default::default(), true);
+                        partition.state = Default::default();
+                        expires = true;
                     }
                     _ => {}
                 }

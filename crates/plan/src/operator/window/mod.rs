@@ -233,7 +233,8 @@ impl<S: Schedule> Operator for Window<S> {
     }
 
     fn insight(&mut self, _: Timestamp) -> Option<Insight> {
-        let (is_in_event_time, due) = (self.domain == TimeDomain::Event, self.schedule.due(&self.fold));
+        let is_in_event_time = self.domain == TimeDomain::Event;
+        let due = self.schedule.due(&self.fold);
         Some(Insight::Window(WindowInsight { is_in_event_time, due, rejected: self.fold.rejected }))
     }
 }

@@ -65,8 +65,12 @@ fn readings(rng: &mut Rng) -> Vec<Reading> {
             1 => "offline".into(),
             _ => Value::Float(f64::from(rng.i8(..)) / 4.0),
         };
-        let (time, partition, key) = (arrival - rng.i64(0..7), rng.i64(0..3), rng.i64(0..3));
-        let (kept, opens, closes) = (rng.u8(..6) > 0, rng.u8(..3) == 0, rng.u8(..4) == 0);
+        let time = arrival - rng.i64(0..7);
+        let partition = rng.i64(0..3);
+        let key = rng.i64(0..3);
+        let kept = rng.u8(..6) > 0;
+        let opens = rng.u8(..3) == 0;
+        let closes = rng.u8(..4) == 0;
         Reading { serial, arrival, time, released: serial, partition, key, value, kept, opens, closes }
     };
     (0..70).map(reading).collect()
@@ -139,7 +143,9 @@ fn row_of(reading: &Reading) -> Row {
 /// With `disturb`, batches are cut, timers fire and the operators restart at random points.
 fn run(query: Query, readings: &[Reading], until: Timestamp, mut disturb: Option<&mut Rng>) -> Vec<Emitted> {
     let mut chance = |one_in: u8| disturb.as_mut().is_some_and(|rng| rng.u8(..one_in) == 0);
-    let (mut chain, mut batch, mut out) = (operators(query), Batch::default(), Batch::default());
+    let mut chain = operators(query);
+    let mut batch = Batch::default();
+    let mut out = Batch::default();
     let tick = |chain: &mut [Box<dyn Operator>], now, out: &mut Batch| {
         let window = chain.last_mut().unwrap();
         window.on_deadline(now, out).unwrap();
@@ -222,14 +228,16 @@ fn windows<'a>(query: Query, all: &[&'a Reading], until: Timestamp) -> Vec<([Tim
         }
         Kind::Sliding { length, delay, has_when } => {
             for trigger in all.iter().filter(|it| (it.opens || !has_when) && it.time + delay <= until) {
-                let (start, end) = (trigger.time - length, trigger.time + delay);
+                let start = trigger.time - length;
+                let end = trigger.time + delay;
                 let rows = between(start, trigger.time + delay.max(1));
                 windows.push(([start, end], rows.filter(|it| delay > 0 || it.released <= trigger.released).collect()));
             }
         }
         Kind::Session { max, timeout } => {
             for session in all.chunk_by(|earlier, later| later.time - earlier.time <= timeout) {
-                let (mut start, mut rest) = (session[0].time, session);
+                let mut start = session[0].time;
+                let mut rest = session;
                 while !rest.is_empty() {
                     let cut = first_tick(max, rest[0].time) + max;
                     let rows = rest.split_off(..rest.partition_point(|it| it.time < cut)).unwrap();
@@ -298,7 +306,8 @@ fn check(kind: impl Fn(&mut Rng) -> Kind) {
         let kind = kind(rng);
         let is_grid = matches!(kind, Kind::Grid { .. });
         let tolerance = (rng.bool() && !matches!(kind, Kind::Count { .. })).then(|| rng.i64(0..7));
-        let (aggregates, keyed) = (rng.u8(..4) > 0, rng.bool());
+        let aggregates = rng.u8(..4) > 0;
+        let keyed = rng.bool();
         let sorted = !(is_grid && tolerance.is_some() && (aggregates || keyed) && rng.u8(..4) > 0);
         let query = Query { kind, tolerance, partitioned: !is_grid && rng.bool(), aggregates, keyed, sorted };
         let readings = readings(rng);
