@@ -226,5 +226,22 @@ fn a_function_may_come_from_the_catalog() {
         SELECT sum(halve(v)) AS total FROM demo GROUP BY COUNTWINDOW(2)
         SELECT halve() FROM demo
         SELECT halve(v) OVER (PARTITION BY k) FROM demo";
-    check_each(DDL, queries, "{\"v\":-3}\n{\"v\":\"off\"}", expect![[r#""#]]);
+    check_each(
+        DDL,
+        queries,
+        "{\"v\":-3}\n{\"v\":\"off\"}",
+        expect![[r#"
+        -- SELECT HALVE(v) AS half, abs(v) AS size FROM demo WHERE half < 0
+        {"half":-1.5,"size":3}
+        error: halve() takes a number
+        -- SELECT sum(halve(v)) AS total FROM demo GROUP BY COUNTWINDOW(2)
+        error: halve() takes a number
+        {"total":-1.5}
+        -- SELECT halve() FROM demo
+        error: halve() takes a number
+        error: halve() takes a number
+        -- SELECT halve(v) OVER (PARTITION BY k) FROM demo
+        refused: line 1, column 8: halve() cannot have OVER, which is for analytic functions such as lag and acc_sum
+    "#]],
+    );
 }
