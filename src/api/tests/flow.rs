@@ -172,7 +172,7 @@ async fn a_bad_payload_costs_only_itself_and_is_kept_with_its_reason() {
 async fn with_a_blocked_sink(limits: Limits, qos: u8) -> Gateway {
     let gateway = Gateway::with_limits(limits).await;
     gateway.sql(r#"CREATE STREAM demo () WITH (DATASOURCE="in")"#).await;
-    let sink = json!({"file": {"path": "archive/out.lines", "rollingNamePattern": "none", "sendSingle": true}});
+    let sink = json!({"file": {"path": "archive/out.lines", "rollingNamePattern": "none", "rollingCount": 1, "sendSingle": true}});
     gateway.rule("archive", "SELECT * FROM demo", sink, json!({"qos": qos})).await;
     gateway.rule("alarm", "SELECT n FROM demo", mqtt("alarm"), Json::Null).await;
     std::fs::write(gateway.path("archive"), "in the way").unwrap();

@@ -24,7 +24,6 @@ async fn an_action_that_would_not_do_what_it_says_is_refused() {
         (json!({"mqtt": {"topic": "o", "schemaId": "a.B"}}), "set `format` to protobuf"),
         (json!({"mqtt": {"topic": "o", "server": "tcp://127.0.0.1:1", "properties": {"a": "b"}}}), "needs MQTT 5"),
         (json!({"mqtt": {"topic": "o", "resendAlterQueue": true, "resendDestination": "late"}}), "own destination"),
-        (json!({"file": {"path": "out", "rollingSize": 1000}}), "set `rollingNamePattern`"),
     ];
     for (action, cause) in cases {
         let refusal = gateway.refusal("PUT /rules/r", rule(&action, &json!({}))).await;

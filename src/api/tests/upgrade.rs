@@ -234,7 +234,7 @@ async fn a_rule_loses_the_properties_that_had_no_effect() {
         "trigered": false,
         "actions": [
             {"mqtt": {"topic": "a", "sever": "tcp://127.0.0.1:2", "QSO": 1, "comment": "stays"}},
-            {"file": {"path": "out", "rollingInterval": 1000}},
+            {"file": {"path": "out", "sendSingel": true}},
         ],
         "options": {
             "cron": "0 3 * * *",

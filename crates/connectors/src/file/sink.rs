@@ -94,7 +94,7 @@ pub fn sink(props: &mut Props, roots: &FileRoots, clock: Clock) -> Result<Box<dy
     let has_csv_name = [".csv", ".tsv"].iter().any(|extension| path.to_lowercase().ends_with(extension));
     let is_csv = framing.file_type == FileType::Csv || (has_csv_name && (is_delimited || is_verbatim));
     Ok(Box::new(FileSink(Arc::new(Config {
-        rolling: take_rolling(props, &path)?,
+        rolling: take_rolling(props)?,
         path,
         framing,
         must_check_json,
@@ -131,7 +131,7 @@ fn take_framing(props: &mut Props) -> Result<Framing, SettingError> {
     Ok(Framing { file_type, has_header, compression: props.take_choice("compression", &methods)?.flatten() })
 }
 
-fn take_rolling(props: &mut Props, path: &str) -> Result<Option<Rolling>, SettingError> {
+fn take_rolling(props: &mut Props) -> Result<Option<Rolling>, SettingError> {
     props.disregard("checkInterval", "a file is whole after every write, and rolls at the next one that is due");
     let namings = [("prefix", Some(Naming::Prefix)), ("suffix", Some(Naming::Suffix)), ("none", None)];
     let naming = props.take_choice("rollingNamePattern", &namings)?.flatten();
@@ -144,11 +144,9 @@ fn take_rolling(props: &mut Props, path: &str) -> Result<Option<Rolling>, Settin
         for (name, limit) in [("rollingCount", count), ("rollingSize", bytes), ("rollingInterval", millis)] {
             let message =
                 format!("`{name}` needs a new name for each file; set `rollingNamePattern` to prefix or suffix");
-            match limit {
-                0 => {}
-                // The rows name their files, which is the usual way to a file for each message.
-                _ if path.contains("{{") => props.warn_about(name, message),
-                _ => props.cannot_honour(name, message),
+            // eKuiper also writes to the one path then, and its rules often set a count only to have the file flushed.
+            if limit > 0 {
+                props.warn_about(name, message);
             }
         }
         return Ok(None);
