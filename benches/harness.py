@@ -89,7 +89,8 @@ class Server(ExitStack):
         self.http_port, self.mqtt_port = free_port(), free_port()
         self._command = [str(binary.resolve()), "serve", "--data", str(self.data), "--rules", str(self.rules)]
         self._command += ["--http", f"127.0.0.1:{self.http_port}", "--mqtt-listen", f"127.0.0.1:{self.mqtt_port}"]
-        self._env = os.environ | (env or {})
+        # The benchmarks keep their input and output files in the temporary folder.
+        self._env = os.environ | {"BROOKLET_FILE_ROOTS": tempfile.gettempdir()} | (env or {})
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             self.start()
