@@ -1,4 +1,4 @@
-//! Whether a source or sink can reach its outside system, for the rule's status.
+//! Whether a source or sink can reach its outside system, and what else is wrong there, for the rule's health.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -20,6 +20,15 @@ pub struct ConnectivityStatus {
     pub last_up: Timestamp,
     pub last_down: Timestamp,
     pub last_failure: String,
+    /// What the connector suggests against the failures.
+    pub hint: Option<String>,
+    /// How the link gives less than was asked of it, although it works.
+    pub degradation: Option<String>,
+    /// The messages that the outside system is known to have dropped, since the link was opened.
+    pub lost_messages: u64,
+    /// When the latest of those losses was noticed.
+    pub last_loss: Timestamp,
+    pub last_loss_reason: String,
 }
 
 /// Written by the connector and read by the engine.
@@ -45,6 +54,24 @@ impl Connectivity {
             status.last_down = status.last_try;
         }
         status.last_failure = reason.to_string();
+    }
+
+    /// Suggests a remedy, which is shown beside the link's failures. `None` takes it back.
+    pub fn set_hint(&self, hint: Option<String>) {
+        self.0.lock().hint = hint;
+    }
+
+    /// Says that the link works with a weaker guarantee than was asked for, and how to mend that. `None` takes it back.
+    pub fn set_degradation(&self, degradation: Option<String>) {
+        self.0.lock().degradation = degradation;
+    }
+
+    /// Counts messages that the outside system dropped before they could be read.
+    pub fn note_lost(&self, messages: u64, reason: impl ToString) {
+        let mut status = self.0.lock();
+        status.lost_messages += messages;
+        status.last_loss = now();
+        status.last_loss_reason = reason.to_string();
     }
 
     /// For a source that reads a log: whatever tells that log from all others.
