@@ -4,12 +4,13 @@ use std::error::Error;
 use std::io;
 use std::sync::Arc;
 
+use brooklet_broker::net::certificates::{identity, is_version_1, public_key, verify_tls12_signature};
 use brooklet_broker::net::{Pem, provider};
 use brooklet_core::settings::{Props, SettingError};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use crate::Property;
 use crate::PropertyType::{Flag, Text};
@@ -26,6 +27,7 @@ pub const PROPERTIES: &[Property] = &[
     Property::new("tlsMinVersion", Text, "The oldest version to offer"),
 ];
 
+/// What a client trusts, and what it shows of itself.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Tls {
     roots: Option<Pem>,
@@ -33,6 +35,8 @@ pub struct Tls {
     skips_verification: bool,
     pinned: Option<Pem>,
     requires_tls13: bool,
+    /// The application protocols to offer in the handshake (ALPN).
+    protocols: Vec<String>,
 }
 
 impl Tls {
@@ -52,6 +56,7 @@ impl Tls {
             skips_verification: props.take_or("insecureSkipVerify", false)?,
             pinned: None,
             requires_tls13: props.take_choice("tlsMinVersion", &versions)?.unwrap_or(false),
+            protocols: Vec::new(),
         };
         let renegotiation = [("never", false), ("once", true), ("freely", true)];
         if props.take_choice("renegotiationSupport", &renegotiation)? == Some(true) {
@@ -69,6 +74,11 @@ impl Tls {
         Self { pinned: Some(certificate), ..self }
     }
 
+    /// Offers these application protocols in the handshake (ALPN).
+    pub fn offering(self, protocols: Vec<String>) -> Self {
+        Self { protocols, ..self }
+    }
+
     /// Whether any property differs from its default.
     pub fn is_set(&self) -> bool {
         *self != Self::default()
@@ -78,7 +88,8 @@ impl Tls {
     ///
     /// `insecureSkipVerify` does not: it only waives a check, and eKuiper's manager sets it beside plain addresses.
     pub fn is_required(&self) -> bool {
-        self.roots.is_some() || self.identity.is_some() || self.pinned.is_some() || self.requires_tls13
+        let has_certificates = self.roots.is_some() || self.identity.is_some() || self.pinned.is_some();
+        has_certificates || self.requires_tls13 || !self.protocols.is_empty()
     }
 
     /// The properties one by one, for a driver that sets TLS up by itself.
@@ -127,12 +138,12 @@ impl Tls {
         } else {
             builder.with_root_certificates(roots.unwrap_or_else(default_roots))
         };
-        match &self.identity {
-            Some((certificate, key)) => builder
-                .with_client_auth_cert(certificate.certificates()?, key.private_key()?)
-                .map_err(|error| key.error(format!("does not go with the client certificate: {error}"))),
-            None => Ok(builder.with_no_client_auth()),
-        }
+        let mut config = match &self.identity {
+            Some((certificate, key)) => builder.with_client_cert_resolver(Arc::new(identity(certificate, key)?)),
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = self.protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+        Ok(config)
     }
 }
 
@@ -156,9 +167,20 @@ pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a 
 pub fn with_remedy(error: &(dyn Error + 'static)) -> String {
     const WRONG_PORT: &str =
         "; use the server's TLS port, or for a plain connection a plain address and no TLS properties";
+    const REISSUE: &str = "; issue it again with the server's name or address, adding \
+                           `-extfile <(echo subjectAltName=DNS:name,IP:address)` to `openssl x509 -req`, \
+                           or accept any with `insecureSkipVerify`";
     let is_hang_up = |cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof;
     let remedy = match causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
-        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
+        Some(cause) if is_version_1(cause) => {
+            return format!("the server's certificate is of X.509 version 1, which cannot be verified{REISSUE}");
+        }
+        Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }))
+            if presented.is_empty() =>
+        {
+            REISSUE
+        }
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
             "; set `rootCaPath` to the certificate of its issuer"
         }
         Some(rustls::Error::InvalidCertificate(_)) => {
@@ -188,7 +210,7 @@ impl ServerCertVerifier for AnyIssuer {
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         match &self.only {
-            Some(only) if only != certificate => Err(rustls::CertificateError::UnknownIssuer.into()),
+            Some(only) if only != certificate => Err(CertificateError::UnknownIssuer.into()),
             _ => Ok(ServerCertVerified::assertion()),
         }
     }
@@ -199,7 +221,8 @@ impl ServerCertVerifier for AnyIssuer {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        verify_tls12_signature(message, &public_key(certificate)?, signature, &self.algorithms)?;
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn verify_tls13_signature(
@@ -208,7 +231,7 @@ impl ServerCertVerifier for AnyIssuer {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

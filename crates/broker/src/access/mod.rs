@@ -17,6 +17,7 @@ pub use password::PasswordHash;
 use ring::rand::{SecureRandom, SystemRandom};
 pub use users::{Login, Logins, Pattern, Rights, Users};
 pub use x509::common_name;
+pub(crate) use x509::public_key_in_certificate;
 
 fn random<const N: usize>() -> std::io::Result<[u8; N]> {
     let mut bytes = [0; N];

@@ -3,7 +3,7 @@
 use pkcs1::RsaPublicKeyRef;
 use x509_cert::certificate::{CertificateInner, Raw};
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
-use x509_cert::der::{Decode, Tag, Tagged};
+use x509_cert::der::{Decode, Encode, Tag, Tagged};
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
 /// A certificate, read without RFC 5280's limits, such as that on the length of a serial number.
@@ -22,6 +22,12 @@ pub fn common_name(certificate: &[u8]) -> Option<String> {
     }
     // Devices' names often hold a `_`, which a strict PrintableString would refuse.
     String::from_utf8(name.value().to_vec()).ok()
+}
+
+/// A certificate's key, as a `SubjectPublicKeyInfo` in DER.
+pub fn public_key_in_certificate(certificate: &[u8]) -> Option<Vec<u8>> {
+    let certificate = Certificate::from_der(certificate).ok()?;
+    certificate.tbs_certificate().subject_public_key_info().to_der().ok()
 }
 
 /// The PKCS #1 form of a certificate's key, if it is an RSA key.

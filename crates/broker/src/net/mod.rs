@@ -2,6 +2,7 @@
 //!
 //! Invariant: a peer cannot hold a connection by doing nothing, unless it is the server's turn to speak.
 
+pub mod certificates;
 #[cfg(feature = "http")]
 pub mod http;
 mod pem;

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::certificates::{identity, is_version_1};
 use super::{Pem, provider};
 
 /// The first byte that every TLS client sends.
@@ -62,7 +63,8 @@ impl ServerTls {
             return Ok(Err(stream));
         }
         // Boxed, so that the tasks of plain connections do not carry room for it.
-        Box::pin(TlsAcceptor::from(self.current()).accept(stream)).await.map(|stream| Ok(Box::new(stream)))
+        let handshake = Box::pin(TlsAcceptor::from(self.current()).accept(stream));
+        Ok(Ok(Box::new(handshake.await.map_err(explain)?)))
     }
 
     fn current(&self) -> Arc<ServerConfig> {
@@ -105,7 +107,17 @@ impl Files {
             .with_safe_default_protocol_versions()
             .map_err(|error| SettingError::new(format!("TLS cannot be set up: {error}")))?
             .with_client_cert_verifier(verifier)
-            .with_single_cert(self.certificate.certificates()?, self.key.private_key()?);
-        config.map(Arc::new).map_err(|error| self.key.error(format!("does not go with the certificate: {error}")))
+            .with_cert_resolver(Arc::new(identity(&self.certificate, &self.key)?));
+        Ok(Arc::new(config))
     }
+}
+
+/// Adds the remedy to a failed handshake whose cause would mean nothing to a user.
+fn explain(error: io::Error) -> io::Error {
+    if !error.get_ref().and_then(|cause| cause.downcast_ref()).is_some_and(is_version_1) {
+        return error;
+    }
+    let explanation = "the client's certificate is of X.509 version 1, which cannot be verified; issue it again, adding \
+                       `-extfile <(echo extendedKeyUsage=clientAuth)` to `openssl x509 -req`";
+    io::Error::new(error.kind(), explanation)
 }
