@@ -11,6 +11,7 @@ mod context;
 #[cfg(feature = "testing")]
 pub mod contract;
 mod descriptor;
+pub mod dial;
 pub mod file;
 pub mod input_log;
 pub mod lookup;

@@ -6,6 +6,8 @@ use brooklet_core::backoff::Backoff;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use crate::dial::DialError;
+
 /// Why a link has no connection any more.
 pub enum Interruption {
     /// The connection failed or could not be made, for this reason.
@@ -19,6 +21,12 @@ pub enum Interruption {
 impl From<String> for Interruption {
     fn from(reason: String) -> Self {
         Self::Failed(reason)
+    }
+}
+
+impl From<DialError> for Interruption {
+    fn from(error: DialError) -> Self {
+        Self::Failed(error.to_string())
     }
 }
 
