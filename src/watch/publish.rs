@@ -115,7 +115,9 @@ async fn post_messages(
     let participant = transport.participant().filter(|_| *qos != Some(0));
     transport.close().await;
     let failure = match delivered {
-        Ok(delivered) => delivered.err().or_else(|| progress.rejected.first().map(ToString::to_string)),
+        Ok(delivered) => {
+            delivered.err().map(|error| error.reason).or_else(|| progress.rejected.first().map(ToString::to_string))
+        }
         Err(_) => Some("the broker, or a rule that reads the topic, is holding them up".to_owned()),
     };
     if let Some(failure) = failure {

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_codec::Schemas;
-use brooklet_connector::{BoxFuture, Connectivity, DeliveryProgress, Role, Sink, SourceContext, Transport};
+use brooklet_connector::{
+    BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Role, Sink, SourceContext, Transport,
+};
 use brooklet_core::data::EncodedMessages;
 use brooklet_core::settings::Props;
 use brooklet_engine::{
@@ -74,7 +76,7 @@ impl Transport for WatchBufferSink {
         &'a mut self,
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         messages
             .iter()
             .skip(progress.settled)

@@ -10,6 +10,7 @@ mod connector;
 mod context;
 #[cfg(feature = "testing")]
 pub mod contract;
+pub mod delivery;
 mod descriptor;
 pub mod dial;
 pub mod file;
@@ -39,6 +40,8 @@ pub use property::{Property, PropertyGroup, PropertyType};
 pub use registry::{MEMORY, QUEUE, Registry};
 pub use rows::{Action, row_in};
 pub use sharing::{Sharing, SharingKey};
-pub use sink::{Addressing, DeliveryProgress, Participant, Sink, Transport};
+pub use sink::{
+    Addressing, DeliveryError, DeliveryErrorKind, DeliveryProgress, Participant, Rejection, Sink, Transport,
+};
 pub use source::{Capabilities, OpenSource, Outlet, Source, SourceOffset};
 pub use tls::Tls;

@@ -1,6 +1,8 @@
 //! What the engine asks of a sink that takes bytes.
 
+use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use brooklet_core::data::{EncodedMessages, RowError};
 use brooklet_store::{StoreError, Transaction};
@@ -46,18 +48,92 @@ pub trait Sink: Send + Sync {
 pub struct DeliveryProgress {
     /// This many encoded messages from the start are done with: delivered or rejected.
     pub settled: usize,
-    /// One for each encoded message that the receiver will never take.
-    pub rejected: Vec<RowError>,
+    /// The settled messages that are themselves at fault, in order. They are set aside, and the rest go on.
+    pub rejected: Vec<Rejection>,
+    /// What the receiver objected to without saying which message it meant. These are only reported.
+    pub complaints: Vec<RowError>,
+}
+
+impl DeliveryProgress {
+    /// Settles the next message as one that the receiver will never take.
+    pub fn reject(&mut self, error: RowError) {
+        self.rejected.push(Rejection { index: self.settled, error });
+        self.settled += 1;
+    }
+
+    /// Settles the next message: as rejected if there is a `refusal`, and otherwise as delivered.
+    pub fn settle(&mut self, refusal: Option<RowError>) {
+        match refusal {
+            Some(error) => self.reject(error),
+            None => self.settled += 1,
+        }
+    }
+}
+
+/// A message that is itself at fault, such as one that is too large for its receiver.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{error}")]
+pub struct Rejection {
+    /// The message's position among those given to [`Transport::deliver`].
+    pub index: usize,
+    pub error: RowError,
+}
+
+/// Why the first unsettled message was not delivered, where it is not known to be at fault. The message waits.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+pub struct DeliveryError {
+    pub kind: DeliveryErrorKind,
+    pub reason: String,
+    /// How long the receiver asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+/// What a [`DeliveryError`] says about the message that met it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeliveryErrorKind {
+    /// There is no connection, so the receiver has not seen the message.
+    Unreachable,
+    /// The receiver is there, and takes nothing for now: a quota, or a full disk. The message is never blamed.
+    Busy,
+    /// The link connected and this delivery failed. A probe tells whether the message is to blame.
+    Failed,
+}
+
+impl DeliveryError {
+    pub fn unreachable(reason: impl Display) -> Self {
+        Self::new(DeliveryErrorKind::Unreachable, reason)
+    }
+
+    pub fn busy(reason: impl Display) -> Self {
+        Self::new(DeliveryErrorKind::Busy, reason)
+    }
+
+    pub fn failed(reason: impl Display) -> Self {
+        Self::new(DeliveryErrorKind::Failed, reason)
+    }
+
+    pub fn new(kind: DeliveryErrorKind, reason: impl Display) -> Self {
+        Self { kind, reason: reason.to_string(), retry_after: None }
+    }
+
+    pub fn with_retry_after(self, retry_after: Option<Duration>) -> Self {
+        Self { retry_after, ..self }
+    }
 }
 
 pub trait Transport: Send {
-    /// Delivers the encoded messages from `progress.settled` on, in order. After an error, which says what is
-    /// wrong with the link, the engine calls again with the same encoded messages and progress.
+    /// Delivers the encoded messages from `progress.settled` on, in order. After an error the engine calls again:
+    /// with the same encoded messages and progress, or with others, such as a probe.
     fn deliver<'a>(
         &'a mut self,
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>>;
+    ) -> BoxFuture<'a, Result<(), DeliveryError>>;
+
+    /// Forgets the unsettled messages of the last delivery, which must not be sent any more: they have expired, say.
+    /// Only a transport that goes on sending between calls has anything to do.
+    fn withdraw(&mut self) {}
 
     /// For a sink whose deliveries a crash could still undo. It is asked for once, and outlives `close`.
     fn participant(&self) -> Option<Arc<dyn Participant>> {

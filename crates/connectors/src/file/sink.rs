@@ -25,7 +25,9 @@ use super::columns::FileColumns;
 use super::rewrite::{Rewriter, names_in};
 use super::unsynced::Unsynced;
 use super::{FileRoots, FileType};
-use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Participant, Sink, Transport};
+use brooklet_connector::{
+    Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Participant, Sink, Transport,
+};
 
 const MAX_OPEN_FILES: usize = 64;
 
@@ -225,9 +227,9 @@ impl Transport for FileTransport {
         &'a mut self,
         encoded_messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
-            let outcome = self.write_all(encoded_messages, progress);
+            let outcome = self.write_all(encoded_messages, progress).map_err(DeliveryError::unreachable);
             self.buffer.clear();
             self.buffer.shrink_to(KEPT_BUFFER_BYTES);
             outcome.inspect(|()| self.connectivity.up()).inspect_err(|error| self.connectivity.down(error))
@@ -260,8 +262,8 @@ impl FileTransport {
                 Ok(()) => {}
                 Err(Failure::Disk(error)) => return Err(error),
                 Err(Failure::Rejected(reason)) => {
-                    progress.rejected.extend(std::iter::repeat_n(RowError::new(reason), run.end - progress.settled));
-                    progress.settled = run.end;
+                    let error = RowError::new(reason);
+                    (progress.settled..run.end).for_each(|_| progress.reject(error.clone()));
                 }
             }
         }

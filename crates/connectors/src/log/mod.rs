@@ -14,7 +14,7 @@ use std::sync::Arc;
 use brooklet_core::data::EncodedMessages;
 
 pub(crate) use self::connector::register;
-use brooklet_connector::{BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
+use brooklet_connector::{BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
 
 /// The sink, and its own transport.
 #[derive(Clone)]
@@ -39,7 +39,7 @@ impl Transport for Log {
         &'a mut self,
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
             if let Some(rule_id) = &self.rule_id {
                 for message in messages.iter().skip(progress.settled) {

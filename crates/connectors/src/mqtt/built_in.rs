@@ -14,8 +14,8 @@ use super::logged::{LogForwarder, OpenLogged};
 use super::publishing::Publishing;
 use super::reading::{Reader, Reading};
 use brooklet_connector::{
-    Addressing, BoxFuture, Capabilities, Connectivity, DeliveryProgress, OpenSource, Outlet, Participant, Sink, Source,
-    SourceOffset, Transport,
+    Addressing, BoxFuture, Capabilities, Connectivity, DeliveryError, DeliveryProgress, OpenSource, Outlet,
+    Participant, Sink, Source, SourceOffset, Transport,
 };
 
 /// A late reader, and the messages that were retained when it came.
@@ -209,7 +209,7 @@ impl Transport for BuiltInSink {
         &'a mut self,
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
             while progress.settled < messages.len() {
                 let attributes = messages.get(progress.settled).attributes;
@@ -217,8 +217,7 @@ impl Transport for BuiltInSink {
                 let end = (progress.settled + 1..messages.len()).find(differs).unwrap_or(messages.len());
                 while progress.settled < end {
                     if let Err(error) = self.publish_run(messages, &mut progress.settled, end).await {
-                        progress.rejected.push(error);
-                        progress.settled += 1;
+                        progress.reject(error);
                     }
                 }
             }

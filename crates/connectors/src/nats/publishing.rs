@@ -55,23 +55,24 @@ impl Publisher {
     /// A message is settled once the server has read it, whether or not anybody listens.
     pub async fn broadcast(&mut self, messages: impl Messages, progress: &mut DeliveryProgress) -> Result<(), String> {
         let connection = &self.connection;
-        let mut count = 0;
-        let mut rejected = Vec::new();
+        let mut refusals = Vec::new();
         for message in messages {
-            count += 1;
-            let Ok(Outgoing { subject, headers, payload }) = message.map_err(|it| rejected.push(it)) else { continue };
-            let sent = connection.in_time(connection.client.publish_with_headers(subject, headers, payload)).await?;
-            rejected.extend(sent.err().as_ref().map(refusal).transpose()?);
+            refusals.push(match message {
+                Ok(Outgoing { subject, headers, payload }) => {
+                    let sending = connection.client.publish_with_headers(subject, headers, payload);
+                    connection.in_time(sending).await?.err().as_ref().map(refusal).transpose()?
+                }
+                Err(error) => Some(error),
+            });
         }
         connection.round_trip(&mut self.replies, &self.inbox).await?;
         // A later one that lags is reported with the next messages.
         if self.sent == 0 {
             _ = tokio::time::timeout(COMPLAINT_LAG, connection.complaint()).await;
         }
-        self.sent = self.sent.saturating_add(count);
-        progress.settled += count;
-        progress.rejected.extend(rejected);
-        progress.rejected.extend(connection.take_complaints().into_iter().map(RowError::new));
+        self.sent = self.sent.saturating_add(refusals.len());
+        refusals.into_iter().for_each(|refusal| progress.settle(refusal));
+        progress.complaints.extend(connection.take_complaints().into_iter().map(RowError::new));
         Ok(())
     }
 
@@ -102,8 +103,7 @@ impl Publisher {
                         fates[at] = Some(self.fate(&reply, (stream, &mut taken), &subjects[at]).await?);
                     }
                 }
-                progress.settled += 1;
-                progress.rejected.extend(fates[position].clone().and_then(Result::err));
+                progress.settle(fates[position].clone().and_then(Result::err));
             }
         }
     }

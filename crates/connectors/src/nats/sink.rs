@@ -13,7 +13,7 @@ use super::connection::Server;
 use super::publishing::{Outgoing, Publisher};
 use super::subject::Destination;
 use super::take_stream;
-use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
+use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
 
 const ID: &str = "messageId";
 const MAX_ID_LENGTH: usize = 1024;
@@ -100,18 +100,21 @@ impl Transport for Sending {
         &'a mut self,
         encoded_messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
             let config = &*self.config;
             let mut publisher = match self.publisher.take() {
                 Some(publisher) => publisher,
-                None => Publisher::new(config.server.connect().await?).await?,
+                None => {
+                    let connection = config.server.connect().await.map_err(DeliveryError::unreachable)?;
+                    Publisher::new(connection).await.map_err(DeliveryError::unreachable)?
+                }
             };
             let messages =
                 (progress.settled..encoded_messages.len()).map(|at| config.message(encoded_messages.get(at)));
             match &config.stream {
-                Some(stream) => publisher.store(stream, messages, progress).await?,
-                None => publisher.broadcast(messages, progress).await?,
+                Some(stream) => publisher.store(stream, messages, progress).await.map_err(DeliveryError::failed)?,
+                None => publisher.broadcast(messages, progress).await.map_err(DeliveryError::failed)?,
             }
             self.connectivity.up();
             self.publisher = Some(publisher);

@@ -10,7 +10,7 @@ use redis::{Client, Cmd, ServerError, Value as Resp};
 
 use super::{REPLY_TIMEOUT, connect};
 use brooklet_connector::rows::with_row;
-use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
+use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
 
 pub trait Commands: Send + Sync + 'static {
     const STORES_ROWS: bool;
@@ -65,13 +65,15 @@ impl<C: Commands> Transport for Writer<C> {
         &'a mut self,
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
             // The server may have restarted since the connection was last used.
             if self.idle.is_some() && self.write(messages, progress).await.is_ok() {
                 return Ok(());
             }
-            self.write(messages, progress).await.map_err(|reason| format!("cannot write to Redis: {reason}"))
+            self.write(messages, progress)
+                .await
+                .map_err(|reason| DeliveryError::unreachable(format!("cannot write to Redis: {reason}")))
         })
     }
 
@@ -107,8 +109,7 @@ impl<C: Commands> Writer<C> {
                     }
                 }
                 let message = messages.get(progress.settled);
-                progress.rejected.extend(refusal.map(|it| if C::STORES_ROWS { with_row(it, message) } else { it }));
-                progress.settled += 1;
+                progress.settle(refusal.map(|it| if C::STORES_ROWS { with_row(it, message) } else { it }));
             }
             self.connectivity.up();
         }

@@ -14,7 +14,7 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::socket::Peer;
 use super::{Address, Membership, Web};
-use brooklet_connector::{BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
+use brooklet_connector::{BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
 
 /// What is sent in one go, and so the most that a broken connection makes a receiver get twice.
 const RUN_BYTES: usize = 64 << 10;
@@ -95,7 +95,7 @@ impl Transport for OpenSink {
         &'a mut self,
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
             while progress.settled < messages.len() {
                 let peers = self.receivers().await;
@@ -113,7 +113,7 @@ impl Transport for OpenSink {
                 let run: Arc<[Message]> = run.into();
                 let outcomes = join_all(peers.iter().map(|peer| manner.send(peer, run.clone()))).await;
                 if manner.keeps_messages && !outcomes.contains(&true) {
-                    return Err("the connection broke before the messages were read".to_owned());
+                    return Err(DeliveryError::failed("the connection broke before the messages were read"));
                 }
                 progress.settled += run.len();
             }

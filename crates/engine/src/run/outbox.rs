@@ -9,7 +9,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brooklet_connector::{ConnectivityState, DeliveryProgress, Participant, Transport};
+use brooklet_connector::{ConnectivityState, DeliveryError, DeliveryProgress, Participant, Transport};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{BATCH_ROWS, EncodedMessages, RowError};
@@ -123,7 +123,7 @@ struct InFlightBatch {
 }
 
 impl InFlightBatch {
-    async fn deliver(&mut self, transport: &mut dyn Transport, shared: &Shared) -> Result<(), String> {
+    async fn deliver(&mut self, transport: &mut dyn Transport, shared: &Shared) -> Result<(), DeliveryError> {
         let outcome = transport.deliver(&self.encoded_messages, &mut self.progress).await;
         self.count(shared);
         match &outcome {
@@ -134,10 +134,11 @@ impl InFlightBatch {
     }
 
     fn count(&mut self, shared: &Shared) {
-        let DeliveryProgress { settled, rejected } = &mut self.progress;
+        let DeliveryProgress { settled, rejected, complaints } = &mut self.progress;
         shared.probe.note_sent((*settled - self.counted).saturating_sub(rejected.len()));
-        if !rejected.is_empty() {
-            shared.probe.note_errors(&std::mem::take(rejected), shared.clock.now());
+        complaints.extend(rejected.drain(..).map(|rejection| rejection.error));
+        if !complaints.is_empty() {
+            shared.probe.note_errors(&std::mem::take(complaints), shared.clock.now());
         }
         self.counted = *settled;
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport, row_in};
+use brooklet_connector::{
+    Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport, row_in,
+};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{EncodedMessages, Text, Timestamp};
 use parking_lot::Mutex;
@@ -114,7 +116,7 @@ impl Transport for Capturing {
         &'a mut self,
         encoded_messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
             if let Some(broker) = &mut self.broker {
                 broker.deliver(encoded_messages, progress).await?;

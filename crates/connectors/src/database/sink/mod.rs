@@ -18,7 +18,7 @@ use super::name::TableName;
 use super::{Database, Mode};
 use brooklet_connector::file::FileRoots;
 use brooklet_connector::rows::{row_in, with_row};
-use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
+use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
 
 /// How many tables of a templated name stay described.
 const MAX_TABLES: usize = 256;
@@ -79,14 +79,16 @@ impl Transport for Writer {
         &'a mut self,
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
             // The server may have restarted, or the table changed, since the connection was last used.
             if self.idle.is_some() && self.write(messages, progress).await.is_ok() {
                 return Ok(());
             }
             let outcome = self.write(messages, progress).await;
-            outcome.map_err(|failure| format!("cannot write to `{}`: {failure}", self.config.table))
+            outcome.map_err(|failure| {
+                DeliveryError::unreachable(format!("cannot write to `{}`: {failure}", self.config.table))
+            })
         })
     }
 
@@ -124,7 +126,7 @@ impl Writer {
             let part = &rest[..span.min(rest.len())];
             match config.commit(&mut on, part).await {
                 Ok(()) => {
-                    progress.rejected.extend(part.iter().filter_map(|planned| planned.as_ref().err().cloned()));
+                    part.iter().for_each(|planned| progress.settle(planned.as_ref().err().cloned()));
                     span = part.len() * 2;
                 }
                 Err(failure) if config.is_refusal(&failure, is_fresh) => {
@@ -137,11 +139,10 @@ impl Writer {
                         span = part.len() / 2;
                         continue;
                     }
-                    progress.rejected.push(config.refusal(messages.get(progress.settled), failure));
+                    progress.reject(config.refusal(messages.get(progress.settled), failure));
                 }
                 Err(failure) => return Err(failure),
             }
-            progress.settled += part.len();
             rest = &rest[part.len()..];
             self.connectivity.up();
         }

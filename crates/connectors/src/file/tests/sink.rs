@@ -27,7 +27,7 @@ async fn deliver(transport: &mut dyn Transport, messages: &[&str]) -> Result<Vec
         let [payload, attributes, destination] = std::array::from_fn(|_| parts.next().unwrap());
         encoded_messages.push(EncodedMessage { destination, attributes, payload: payload.as_bytes() });
     }
-    transport.deliver(&encoded_messages, &mut progress).await?;
+    transport.deliver(&encoded_messages, &mut progress).await.map_err(|error| error.reason)?;
     assert_eq!(progress.settled, messages.len());
     Ok(progress.rejected.iter().map(ToString::to_string).collect())
 }

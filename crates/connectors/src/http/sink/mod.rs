@@ -17,7 +17,9 @@ use tokio::time::Instant;
 use self::request::Requests;
 use super::caller::{Caller, Failure};
 use super::client::{Redirects, Reply};
-use brooklet_connector::{Addressing, BoxFuture, Connectivity, ConnectorContext, DeliveryProgress, Sink, Transport};
+use brooklet_connector::{
+    Addressing, BoxFuture, Connectivity, ConnectorContext, DeliveryError, DeliveryProgress, Sink, Transport,
+};
 
 /// Of a reply. A longer one costs its connection, and nothing else.
 const READ_BYTES: usize = 64 << 10;
@@ -69,7 +71,7 @@ impl Transport for Delivery {
         &'a mut self,
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
             if let Some(time) = self.not_before.take() {
                 tokio::time::sleep_until(time).await;
@@ -77,14 +79,13 @@ impl Transport for Delivery {
             while progress.settled < messages.len() {
                 let encoded = messages.get(progress.settled);
                 match self.send(encoded).await {
-                    Ok(()) => {}
-                    Err(Failure::Transient(reason)) => return Err(reason),
+                    Ok(()) => progress.settled += 1,
+                    Err(Failure::Transient(reason)) => return Err(DeliveryError::unreachable(reason)),
                     Err(Failure::Permanent(reason)) => {
                         let message = excerpt(encoded.payload, SHOWN_MESSAGE);
-                        progress.rejected.push(RowError::new(format!("`{message}` is not delivered: {reason}")));
+                        progress.reject(RowError::new(format!("`{message}` is not delivered: {reason}")));
                     }
                 }
-                progress.settled += 1;
                 self.connectivity.up();
             }
             Ok(())

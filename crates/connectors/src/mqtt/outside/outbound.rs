@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use super::wire::{Ack, FAILURE, LAST_PUBLISH_ID, Output, ServerLimits, reason};
 use crate::mqtt::publishing::Publishing;
-use brooklet_connector::DeliveryProgress;
+use brooklet_connector::{DeliveryProgress, Rejection};
 
 /// Ids are given in turn, so with fewer flights than ids no two can share one.
 const MAX_FLIGHTS: usize = 4_096;
@@ -225,7 +225,7 @@ impl Outbound {
             let mut progress = job.progress.lock();
             progress.settled = index + 1;
             if let Stage::Done(Some(error)) = stage {
-                progress.rejected.push(error);
+                progress.rejected.push(Rejection { index, error });
             }
             drop(progress);
             if index + 1 == job.messages.len() {

@@ -15,7 +15,7 @@ use super::outbound::Job;
 use super::pool::{ENDED, Member, Pool};
 use crate::mqtt::config::Config;
 use crate::mqtt::publishing::Publishing;
-use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport};
+use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
 
 pub struct OutsideSink {
     pool: Arc<Pool>,
@@ -91,7 +91,7 @@ impl Publisher {
             let job = Arc::new(Job {
                 messages: messages.clone(),
                 publishing: self.publishing.clone(),
-                progress: Mutex::new(DeliveryProgress { settled: progress.settled, rejected: Vec::new() }),
+                progress: Mutex::new(DeliveryProgress { settled: progress.settled, ..Default::default() }),
                 finished: Notify::new(),
                 is_abandoned: AtomicBool::new(false),
             });
@@ -123,8 +123,12 @@ impl Transport for Publisher {
         &'a mut self,
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
-        Box::pin(self.publish(messages, progress))
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
+        Box::pin(async { self.publish(messages, progress).await.map_err(DeliveryError::unreachable) })
+    }
+
+    fn withdraw(&mut self) {
+        self.unfinished = None;
     }
 
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {

@@ -327,7 +327,10 @@ async fn a_dropped_delivery_keeps_its_receipt_and_resumes_without_repeats() {
             peer.published(PUBLISH_1).await
         } => second,
     };
-    assert_eq!((progress.settled, progress.rejected[0].reason()), (1, "the broker refused a message: not authorized"));
+    assert_eq!(
+        (progress.settled, progress.rejected[0].error.reason()),
+        (1, "the broker refused a message: not authorized")
+    );
 
     let (outcome, ()) = tokio::join!(sink.transport.deliver(&messages, &mut progress), async {
         peer.send(PUBACK, &second.0).await;

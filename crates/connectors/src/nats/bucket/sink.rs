@@ -10,7 +10,7 @@ use super::entry::Entry;
 use super::{KeyValue, message};
 use crate::nats::publishing::Publisher;
 use brooklet_connector::rows::{let_through, with_row};
-use brooklet_connector::{Action, BoxFuture, Connectivity, DeliveryProgress, Sink, Transport, row_in};
+use brooklet_connector::{Action, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport, row_in};
 
 #[derive(Clone)]
 struct TableSink {
@@ -68,12 +68,12 @@ impl Transport for Writing {
         &'a mut self,
         encoded_messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
-    ) -> BoxFuture<'a, Result<(), String>> {
+    ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
             let Self { sink, settler, .. } = self;
             let mut publisher = match self.publisher.take() {
                 Some(publisher) => publisher,
-                None => sink.bucket.publisher().await?,
+                None => sink.bucket.publisher().await.map_err(DeliveryError::unreachable)?,
             };
             let door = sink.bucket.door(&publisher.connection);
             let stream = sink.bucket.stream();
@@ -83,7 +83,7 @@ impl Transport for Writing {
                     .map_err(|it| with_row(it, encoded_messages.get(at)))?;
                 Ok(message(&door, entry))
             });
-            publisher.store(&stream, messages, progress).await?;
+            publisher.store(&stream, messages, progress).await.map_err(DeliveryError::failed)?;
             self.connectivity.up();
             self.publisher = Some(publisher);
             Ok(())

@@ -1,0 +1,5 @@
+//! The one delivery policy of all sinks.
+
+mod waiting;
+
+pub use waiting::Waiting;
