@@ -272,5 +272,5 @@ fn piece(holder: Holder, State { key, rows }: State, carried: &[RowPart], after:
         KeptRows::Complete | KeptRows::Joinable { has_meta: false } => carried.to_vec(),
         KeptRows::Joinable { has_meta: true } => [carried, &[RowPart::envelope_meta()]].concat(),
     };
-    Piece { holder, key, needs, after }
+    Piece::new(holder, key, needs, after)
 }

@@ -76,7 +76,7 @@ pub use self::graph::{Graph, plan_graph};
 pub use self::import::RowFitter;
 pub use self::keyed_state::KeyedState;
 pub use self::options::{BufferFullPolicy, RelationOptions};
-pub use self::pipeline::{Pipeline, Successor, Wait, split_by_action};
+pub use self::pipeline::{Pipeline, StateLoss, Successor, Wait, split_by_action};
 pub use self::query::{Query, plan_query};
 pub use self::relation::{Relation, RelationKind};
 pub use self::scope::Mention;
@@ -213,5 +213,7 @@ pub fn plan_rule(text: &str, catalog: &dyn Catalog, options: &PlanOptions) -> Re
 }
 
 pub fn plan_select(select: &Select, catalog: &dyn Catalog, options: &PlanOptions) -> Result<Plan, PlanError> {
-    select::plan(select, catalog, options, select::Purpose::Rule).map(|(plan, _)| plan)
+    let (mut plan, _) = select::plan(select, catalog, options, select::Purpose::Rule)?;
+    plan.meaning = state_keys::with_definitions(plan.meaning, &plan);
+    Ok(plan)
 }

@@ -14,6 +14,15 @@ pub struct Piece {
     pub needs: Vec<RowPart>,
     /// The earlier pieces without which it is not kept.
     pub after: Vec<usize>,
+    /// The analytic function or the aggregates whose state it is.
+    pub calls: Vec<NamedCall>,
+}
+
+/// A call that keeps state, as a message names it.
+#[derive(Clone)]
+pub struct NamedCall {
+    pub meaning: Digest,
+    pub written: Text,
 }
 
 /// Where in a pipeline a piece lives. `part` counts the pieces of one operator.
@@ -74,9 +83,13 @@ impl RowPart {
                 names.iter().map(column).collect()
             }
         };
+        // `*` means whatever columns a row has, so rows from before a column was declared still serve.
+        if source.has_wildcard && parts.iter().all(|part| part.digest != every_column) {
+            parts.push(Self::alone(every_column));
+        }
         for field in source.used_fields().into_iter().filter(|_| intake == InputConversion::Typed) {
             let typed = of_source("typed column").with(&field.name).text(&field.data_type.to_string());
-            parts.push(Self::alone(typed.finish()));
+            parts.push(Self { digest: typed.finish(), within: source.has_wildcard.then_some(every_column) });
         }
         parts.extend(source.uses_meta.then(|| Self::alone(of_source("metadata").finish())));
         parts
@@ -84,6 +97,15 @@ impl RowPart {
 }
 
 impl Piece {
+    pub fn new(holder: Holder, key: StateKey, needs: Vec<RowPart>, after: Vec<usize>) -> Self {
+        Self { holder, key, needs, after, calls: Vec::new() }
+    }
+
+    /// What the rows have that it saves.
+    pub fn row_parts(&self) -> Vec<Digest> {
+        self.needs.iter().map(|part| part.digest).collect()
+    }
+
     /// Whether a saved piece whose rows have `saved` can stand for this one.
     pub fn can_use_rows_with(&self, saved: &[Digest]) -> bool {
         self.needs.iter().all(|need| saved.contains(&need.digest) || need.within.is_some_and(|it| saved.contains(&it)))

@@ -107,12 +107,23 @@ pub struct Source {
     /// Whether the rule joins the table as it was when the rule started.
     pub is_snapshot: bool,
     uses_all: bool,
+    /// Whether the query reads it through `*`.
+    pub has_wildcard: bool,
     used: IndexMap<Text, Vec<Path>>,
 }
 
 impl Source {
     pub fn new(relation: Arc<Relation>, part: Part, label: Name) -> Self {
-        Self { relation, part, label, uses_meta: false, is_snapshot: false, uses_all: false, used: IndexMap::new() }
+        Self {
+            relation,
+            part,
+            label,
+            uses_meta: false,
+            is_snapshot: false,
+            uses_all: false,
+            has_wildcard: false,
+            used: IndexMap::new(),
+        }
     }
 
     pub fn use_column(&mut self, name: &str, path: Path) {
@@ -121,6 +132,7 @@ impl Source {
 
     pub fn use_all(&mut self, except: &[Text]) {
         let relation = self.relation.clone();
+        self.has_wildcard = true;
         self.uses_all |= relation.schema.is_schemaless() || !relation.is_decoded();
         for name in relation.schema.names().filter(|name| !except.iter().any(|it| it == name)) {
             self.use_column(name, Path::new());

@@ -239,11 +239,12 @@ impl Planner<'_> {
         // What is doubtful in several places is said once, at the first.
         let mut said = IndexSet::new();
         warnings.retain(|warning| said.insert(warning.text()));
-        let meaning = self.builder.keys().whole(self.logical, &self.scope);
+        let meaning = self.builder.keys().whole(self.logical);
         let reads_format_1 = self.builder.options().reads_format_1;
         let window_has_groups = self.builder.window_has_groups;
         let (mut pipeline, explain) =
             self.builder.finish(port, FinalStep { project, explained, state }, event_by_event);
+        pipeline.name_calls(self.logical, &self.hidden);
         if reads_format_1 {
             pipeline.expect_format_1(|pieces, project| {
                 format_1::Layout::of(self.logical, &self.hidden, pieces, project, window_has_groups)

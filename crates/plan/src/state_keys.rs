@@ -1,8 +1,9 @@
 //! The keys by which saved state is found, so that it outlasts an edit of its rule and an upgrade of the planner.
 //!
-//! Invariant: two pieces of state have one key only if the same rows reach them and are treated alike. The one exception
-//! is the number in a threshold: what a window holds was judged by the threshold of its time. A key is made of the
-//! logical plan alone, and never of a position among the operators or of text that is meant for people.
+//! Invariant: two pieces of state have one key only if the same rows reach them and are treated alike. The exceptions
+//! are the number in a threshold, since what a window holds was judged by the threshold of its time, and the address of
+//! a stream or table, which is the same one under new topics. A key is made of the logical plan
+//! alone, and never of a position among the operators or of text that is meant for people.
 
 use brooklet_core::data::Text;
 use brooklet_sql::{self as sql, AlertKind, TimeUnit, WindowKind};
@@ -11,7 +12,7 @@ use super::digest::{Digest, Digester};
 use super::hidden::HiddenColumn;
 use super::logical::{self, Item, LogicalPlan, Phase, SpreadCall};
 use super::scope::{Scope, Source};
-use super::{PlanOptions, Relation, RelationKind};
+use super::{Plan, PlanOptions, Relation, RelationKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StateKind {
@@ -95,6 +96,8 @@ pub enum Counted {
 pub struct StateKeys {
     /// For each source, the rows that it gives.
     sources: Vec<Digest>,
+    /// For each source, where it is read from.
+    addresses: Vec<Digest>,
     /// For each source that is joined, the rows that its join gives.
     joins: Vec<Digest>,
     /// The rows of the streams, after any joins by time.
@@ -110,8 +113,9 @@ pub struct StateKeys {
 
 impl StateKeys {
     pub fn new(plan: &LogicalPlan<'_>, scope: &Scope, options: &PlanOptions) -> Self {
-        let sources: Vec<_> = scope.sources.iter().map(|source| source_meaning(source, options)).collect();
-        let mut keys = Self { joins: sources.clone(), ..Self::default() };
+        let sources: Vec<_> = scope.sources.iter().map(|source| source_meaning(source, scope, options)).collect();
+        let addresses = scope.sources.iter().map(|source| address_meaning(&source.relation)).collect();
+        let mut keys = Self { joins: sources.clone(), addresses, ..Self::default() };
         keys.streams = Digest::of("streams").list(scope.streams().iter().map(|stream| sources[stream])).finish();
         keys.after_stream_joins = keys.streams;
         keys.after_joins = keys.streams;
@@ -160,8 +164,9 @@ impl StateKeys {
         StateKind::TimeJoin.made_of(|key| key.with(&self.joins[source]))
     }
 
+    /// The rows of a table that is read from elsewhere are not that table's.
     pub fn scan_table(&self, source: usize) -> StateKey {
-        StateKind::ScanTable.made_of(|key| key.with(&self.joins[source]))
+        StateKind::ScanTable.made_of(|key| key.with(&self.joins[source]).with(&self.addresses[source]))
     }
 
     /// What names the step that looks up `source`, for the rows that wait in front of it.
@@ -222,8 +227,8 @@ impl StateKeys {
         key.list([self.after_joins, self.condition, self.alert, self.window, self.group_by])
     }
 
-    /// The meaning of the whole query. Two versions of a rule that share it give the same results.
-    pub fn whole(&self, plan: &LogicalPlan<'_>, scope: &Scope) -> Digest {
+    /// The meaning of the whole query, without the [definitions](with_definitions) of what it reads.
+    pub fn whole(&self, plan: &LogicalPlan<'_>) -> Digest {
         let select = plan.syntax;
         let alert = plan.alert.iter().map(|alert| {
             let durations = match alert.syntax.kind {
@@ -236,7 +241,6 @@ impl StateKeys {
             Digest::of("alert").list(meanings(&alert.raise)).list(meanings(&alert.clear)).with(&durations).finish()
         });
         self.add_results(Digest::of("query"))
-            .list(scope.sources.iter().map(|source| definition_meaning(&source.relation)))
             .list(plan.items.iter().map(item_meaning))
             .list(plan.process.iter().map(|process| process.function.text.clone()))
             .list(meanings(plan.expressions()))
@@ -262,35 +266,48 @@ fn within_of(join: &sql::Join) -> Option<i64> {
         .and_then(|span| if let sql::ExprKind::Interval(millis) = span.kind { Some(millis) } else { None })
 }
 
-/// Where a relation's rows come from. Its columns are left out, since each counts only where it is read.
+/// Which stream or table it is. Its columns are left out, since each counts only where it is read.
 pub fn origin_meaning(relation: &Relation) -> Digest {
     let kind = match relation.kind {
         RelationKind::Stream => "stream",
         RelationKind::ScanTable => "scan table",
         RelationKind::LookupTable => "lookup table",
     };
+    Digest::of(kind).with(&relation.name).with(&relation.options.source_type).finish()
+}
+
+fn address_meaning(relation: &Relation) -> Digest {
     let options = &relation.options;
-    Digest::of(kind)
-        .list([&relation.name, &options.source_type, &options.datasource, &options.format].map(Text::clone))
-        .list(["CONF_KEY", "TIMESTAMP_UNIT"].map(|name| options.written.get(name).cloned()))
-        .with(&options.timestamp)
-        .finish()
+    let conf_key = options.written.get("CONF_KEY").cloned();
+    Digest::of("address").with(&options.datasource).with(&options.format).with(&conf_key).finish()
+}
+
+/// Adds the definitions of the streams and tables to the meaning of a query. Two versions of a rule that share the
+/// result give the same results.
+pub fn with_definitions(query: Digest, plan: &Plan) -> Digest {
+    let relations = plan.inputs.iter().map(|input| &input.relation).chain(&plan.lookups);
+    Digest::of("rule").with(&query).list(relations.map(|relation| definition_meaning(relation))).finish()
 }
 
 /// All of a relation's definition but `EXTRA`, which holds settings such as passwords.
-pub fn definition_meaning(relation: &Relation) -> Digest {
+fn definition_meaning(relation: &Relation) -> Digest {
     let fields = relation.schema.fields.iter().map(|it| (it.name.clone(), Text::from(it.data_type.to_string())));
     let options = relation.options.written.iter().filter(|(name, _)| **name != "EXTRA");
     let options = options.map(|(name, value)| (Text::from(*name), value.clone()));
-    Digest::of("definition").with(&origin_meaning(relation)).list(fields).list(options).finish()
+    let digester = Digest::of("definition").with(&origin_meaning(relation)).with(&address_meaning(relation));
+    digester.list(fields).list(options).finish()
 }
 
-fn source_meaning(source: &Source, options: &PlanOptions) -> Digest {
+fn source_meaning(source: &Source, scope: &Scope, options: &PlanOptions) -> Digest {
+    let declared = &source.relation.options;
+    let reads_its_time = options.is_event_time || scope.joins_by_time;
+    let time = reads_its_time.then(|| (declared.timestamp.clone(), declared.written.get("TIMESTAMP_UNIT").cloned()));
     let period = options.sampled.iter().find(|(name, _)| *name == source.relation.name);
     Digest::of("source")
         .with(&origin_meaning(&source.relation))
         .with(&source.part.0)
         .with(&options.is_event_time)
+        .with(&time)
         .with(&period.map(|(_, period)| period.as_nanos()))
         .finish()
 }

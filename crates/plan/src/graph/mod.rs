@@ -25,8 +25,8 @@ use step::Step;
 
 use super::pipeline::{Network, OutputPort};
 use super::select::{self, Purpose};
-use super::state_keys::{definition_meaning, origin_meaning};
-use super::{Catalog, Digest, Input, Mention, Plan, PlanError, PlanOptions, Relation, RelationKind, TimestampPath};
+use super::state_keys::{origin_meaning, with_definitions};
+use super::{Catalog, Input, Mention, Plan, PlanError, PlanOptions, Relation, RelationKind, TimestampPath};
 
 const MAX_MERGED: usize = 64;
 
@@ -126,8 +126,7 @@ pub fn plan_graph(graph: &Graph, catalog: &dyn Catalog, options: &PlanOptions) -
         })?);
     }
     let Planner { network, mut plan, .. } = planner;
-    let inputs = plan.inputs.iter().map(|input| definition_meaning(&input.relation));
-    plan.meaning = Digest::of("graph rule").with(&network.meaning()).list(inputs).finish();
+    plan.meaning = with_definitions(network.meaning(), &plan);
     plan.pipeline = network.finish(plan.pipeline);
     Ok(plan)
 }

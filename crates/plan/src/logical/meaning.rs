@@ -2,7 +2,7 @@
 //!
 //! Invariant: every tag here is part of the data format, and keeps its meaning for ever.
 
-use brooklet_core::data::Text;
+use brooklet_core::data::{DataType, Text};
 use brooklet_sql::{BinaryOp, Logic};
 
 use super::calls::LookupForm;
@@ -50,8 +50,12 @@ pub(super) fn meaning_of(node: &Node, operands: &[Expr<'_>], resolver: &Resolver
 }
 
 /// The type as SQL spells it, since the same message gives another value under another type.
+/// A number is equal to itself as a bigint, as a float and undeclared, so a total outlasts a change among those.
 fn declared_type(scope: &Scope, source: usize, column: &str) -> Option<Text> {
-    scope.sources[source].relation.schema.field(column).map(|field| field.data_type.name().into())
+    match &scope.sources[source].relation.schema.field(column)?.data_type {
+        DataType::BigInt | DataType::Float => None,
+        other => Some(other.name().into()),
+    }
 }
 
 /// `a > b` is `b < a`, and the operands of `=`, `!=`, `AND` and `OR` may stand in any order.

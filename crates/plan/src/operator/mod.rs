@@ -83,6 +83,9 @@ pub trait Operator: Send {
     /// Every stream has ended, so no row need wait for another. It may be called again.
     fn on_end(&mut self, _out: &mut Batch) {}
 
+    /// Withdraws the alerts that it has raised, because its state is about to go.
+    fn withdraw_alerts(&mut self, _now: Timestamp, _out: &mut Batch) {}
+
     /// When `on_deadline` next has work. Ask again after any `on_*` call.
     fn deadline(&self) -> Option<Timestamp> {
         None

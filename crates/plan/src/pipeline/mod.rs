@@ -4,6 +4,7 @@
 //! buffers hold little memory, since most of a gateway's rules are idle most of the time.
 
 mod format_1;
+mod losses;
 mod network;
 mod pieces;
 mod state;
@@ -12,6 +13,7 @@ mod waiting;
 use brooklet_core::data::{Batch, Entry, Row, RowError, Text, Timestamp, Value};
 use brooklet_table::Fetch;
 
+pub use self::losses::StateLoss;
 pub(super) use self::network::{Network, OutputPort};
 pub use self::network::{Successor, split_by_action};
 pub(super) use self::pieces::Pieces;

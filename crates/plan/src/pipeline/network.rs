@@ -158,7 +158,7 @@ impl Network {
             // Rows that wait are known by the branches that they are on, so any change to those lets go of them.
             let key =
                 StateKey { kind: StateKind::Waiting, digest: StateKind::Waiting.key().with(&self.meaning()).finish() };
-            self.pieces.push(Piece { holder: Holder::Waiting, key, needs: Vec::new(), after: Vec::new() });
+            self.pieces.push(Piece::new(Holder::Waiting, key, Vec::new(), Vec::new()));
         }
         Pipeline {
             inputs,

@@ -4,7 +4,7 @@ use brooklet_core::data::{Batch, Envelope, EventRef, Row, StateReader, StateWrit
 use expect_test::{Expect, expect};
 
 use crate::testing::World;
-use crate::{Digest, PlanOptions, plan_rule};
+use crate::{Digest, Kept, PlanOptions, plan_rule};
 
 const DDL: &str = r#"
     CREATE STREAM typed (a BIGINT, b BIGINT, ts BIGINT) WITH (TIMESTAMP="ts");
@@ -122,6 +122,74 @@ fn kept_rows_must_have_the_columns_that_the_new_query_reads() {
     );
 }
 
+/// Each of `edits` replaces some text of the stream's definition, or of the query.
+fn check_losses(stream: &str, sql: &str, edits: &[(&str, &str)], expected: Expect) {
+    let plan = |stream: &str, sql: &str| {
+        plan_rule(sql, &World::new(stream).unwrap(), &PlanOptions::default()).unwrap().pipeline
+    };
+    let line = |(old, new): &(&str, &str)| {
+        assert!(stream.contains(old) != sql.contains(old), "{old}");
+        let edited = plan(&stream.replacen(old, new, 1), &sql.replacen(old, new, 1));
+        let losses: Vec<_> = plan(stream, sql).losses_in(&edited).iter().map(ToString::to_string).collect();
+        format!("{old} -> {new}: [{}]\n", losses.join("; "))
+    };
+    expected.assert_eq(&edits.iter().map(line).collect::<String>());
+}
+
+const METERS: &str = r#"CREATE STREAM meters (id STRING, kwh BIGINT) WITH (DATASOURCE="hall/1")"#;
+
+#[test]
+fn a_stream_is_the_same_one_under_new_columns_topics_and_formats() {
+    let edits = [
+        ("kwh BIGINT", "kwh BIGINT, volts FLOAT"),
+        ("kwh BIGINT", "kwh FLOAT"),
+        ("hall/1", "hall/1, hall/2"),
+        ("WITH (", r#"WITH (FORMAT="delimited", CONF_KEY="plant", "#),
+        ("kwh BIGINT) WITH (", r#"kwh BIGINT, ts BIGINT) WITH (TIMESTAMP="ts", "#),
+    ];
+    for sql in [
+        "SELECT acc_sum(kwh) OVER (PARTITION BY id) FROM meters",
+        "SELECT sum(kwh) FROM meters GROUP BY id, TUMBLINGWINDOW(hh, 1)",
+        "SELECT * FROM meters GROUP BY COUNTWINDOW(10)",
+        "SELECT * FROM meters ALERT BY id WHEN kwh > 5",
+    ] {
+        let plan = |stream: &str| plan_rule(sql, &World::new(stream).unwrap(), &PlanOptions::default()).unwrap();
+        let old = plan(METERS);
+        let mut state = StateWriter::default();
+        old.pipeline.snapshot(&mut state);
+        for (before, after) in edits {
+            let mut new = plan(&METERS.replacen(before, after, 1));
+            assert_eq!(old.pipeline.losses_in(&new.pipeline), [], "{sql}: {after}");
+            let kept = new.pipeline.restore(&mut StateReader::new(state.as_bytes()), false).unwrap();
+            assert_eq!(kept, Kept::All, "{sql}: {after}");
+        }
+    }
+}
+
+#[test]
+fn what_an_edit_costs_is_named() {
+    check_losses(
+        METERS,
+        "SELECT acc_sum(kwh) AS total, lag(id) FROM meters ALERT BY id WHEN kwh > 5",
+        &[("AS total", "AS total, acc_max(kwh)"), ("sum(kwh)", "sum(kwh * 2)"), ("kwh > 5", "kwh < 5")],
+        expect![[r#"
+            AS total -> AS total, acc_max(kwh): []
+            sum(kwh) -> sum(kwh * 2): [the state of `acc_sum(kwh)`]
+            kwh > 5 -> kwh < 5: [its alerts (those that are raised are withdrawn)]
+        "#]],
+    );
+    check_losses(
+        METERS,
+        "SELECT sum(kwh), count(*) FROM meters GROUP BY id, TUMBLINGWINDOW(hh, 1)",
+        &[("sum(", "max("), ("hh, 1", "hh, 2"), ("id STRING", "id BIGINT")],
+        expect![[r#"
+            sum( -> max(: [the state of `sum(kwh)`]
+            hh, 1 -> hh, 2: [its open windows]
+            id STRING -> id BIGINT: [its open windows]
+        "#]],
+    );
+}
+
 /// Runs `before` over two rows, and `after` over two more with the state that the first left.
 fn results_after_edit(before: &str, after: &str) -> String {
     let world = World::new(DDL).unwrap();
@@ -184,11 +252,11 @@ fn keys_are_part_of_the_data_format() {
         "SELECT dict_get('keyed', 'v', k) FROM other ALERT BY k WHEN NOT (x BETWEEN 1 AND 2) OR k LIKE 'a%'",
     ];
     expect![[r#"
-        753c51143e33ee8cc725282ae13cb0f3 f447d78feb7826f7ba6df1a4367d4720
-        28ee0fa4cb400083f73c7c652a1a41c8 b091a4ea0d263fad7a979668f3c438e0
-        bea6098f561dae136551940db63ee912 71d6ff5292c869178e6c4c9bb284e868
-        09da8f0d669234aac0b04044de8107c7 383c989612ad04d57e1edd8c7be5be6e
-        b0d6808aee054771538ddf86c60a1cd3 e2d5660b3260dab3447b2d53afc595b2
+        80d3ed73bef4c36145a3c92f18a2f48d f84a4922795ab0f37d1e6d9e4dca52ef
+        8cac024aa2a167a039f19031d9ee888e 202d1d54d3536c652463c49db7c0f310
+        739e248fdc3463b5365bac54aa6c530e 8343e657496d4339c934e14f5dec29c0
+        70a79ac84273382ba75cf0d9bfdf8348 5d7ee4f278d72e78bc32fdbf899e748d
+        8e95430ecc4dd1534232a0815e2d9d2d a81e640b462800441560634330956541
     "#]]
     .assert_eq(&queries.map(digest_of_empty_state).concat());
 }

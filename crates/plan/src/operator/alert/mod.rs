@@ -356,6 +356,14 @@ impl Operator for Alert {
         Ok(())
     }
 
+    fn withdraw_alerts(&mut self, now: Timestamp, out: &mut Batch) {
+        let time = self.clock.filter(|_| self.domain == TimeDomain::Event).unwrap_or(now);
+        for (_, device) in self.devices.in_order() {
+            self.announcer.withdraw(device, time, out);
+        }
+        self.devices = Devices::default();
+    }
+
     fn deadline(&self) -> Option<Timestamp> {
         let start = (!self.has_started && self.timing.silence.is_some()).then_some(self.timing.listening_since);
         let roll_call = self.last_roll_call.zip(self.roll_period()).map(|(last, period)| last + period);
