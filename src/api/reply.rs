@@ -53,10 +53,14 @@ impl From<EngineError> for ApiError {
     fn from(error: EngineError) -> Self {
         let (status, code) = match error {
             EngineError::NotFound(_) => (StatusCode::NOT_FOUND, NOT_FOUND),
-            EngineError::Statement(_) | EngineError::InvalidStatement(_) => (StatusCode::BAD_REQUEST, STATEMENT),
-            EngineError::Invalid(_) | EngineError::InvalidRule(_) | EngineError::Panic(_) => {
-                (StatusCode::BAD_REQUEST, UNCLASSIFIED)
+            EngineError::Statement(_) | EngineError::Relation(_) | EngineError::InvalidStatement(_) => {
+                (StatusCode::BAD_REQUEST, STATEMENT)
             }
+            EngineError::Invalid(_)
+            | EngineError::Rule(_)
+            | EngineError::Resource(_)
+            | EngineError::InvalidRule(_)
+            | EngineError::Panic(_) => (StatusCode::BAD_REQUEST, UNCLASSIFIED),
             EngineError::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, IO),
             EngineError::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, UNCLASSIFIED),
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::secrets::Secrets;
 use brooklet_engine::{
-    Dependencies, Engine, EngineError, FailedRow, MetricsSnapshot, MetricsSource, Origin, Phase, Result, Rule,
+    Dependencies, Engine, FailedRow, MetricsSnapshot, MetricsSource, Origin, Phase, Result, Rule, RuleRefusal,
     Topology, topology,
 };
 use brooklet_plan::{ColumnSchema, Relation};
@@ -162,8 +162,7 @@ pub fn scan_tables(engine: &Engine, id: &str) -> Result<Vec<ScanTableRow>> {
     let tables = if let MetricsSource::Live(metrics) = metrics_source { metrics.scan_tables() } else { Vec::new() };
     let rows = tables.iter().flat_map(|(name, rows)| rows.iter().map(move |row| (name, row.view().to_json())));
     let rows: Vec<_> = rows.map(|(name, content)| ScanTableRow { content, emitter: name.clone() }).collect();
-    let none = || EngineError::Invalid(format!("rule `{id}` is not running, or holds no rows of a scan table"));
-    Some(rows).filter(|rows| !rows.is_empty()).ok_or_else(none)
+    if rows.is_empty() { Err(RuleRefusal::NoScanTable(id.into()).into()) } else { Ok(rows) }
 }
 
 pub fn explain_rule(engine: &Engine, id: &str) -> Result<String> {
@@ -173,7 +172,7 @@ pub fn explain_rule(engine: &Engine, id: &str) -> Result<String> {
 /// The columns that a running rule puts out, where they are known.
 pub fn rule_schema(engine: &Engine, id: &str) -> Result<BTreeMap<String, OutputColumn>> {
     if engine.catalog().rule(id)?.status.state().phase != Phase::Running {
-        return Err(EngineError::Invalid(format!("rule `{id}` is not running; start it first")));
+        return Err(RuleRefusal::NotRunning(id.into()).into());
     }
     let columns = engine.planner().replan(id)?.plan.output_columns.into_iter().flatten().enumerate();
     Ok(columns.map(|(index, name)| (name.into(), OutputColumn { has_index: true, index })).collect())

@@ -75,8 +75,10 @@ impl RuleFolder {
                     has_imported |= skipped.is_some();
                     Some(skipped.into_iter().flatten().map(|item| format!("skipped {item}")).collect())
                 }
-                Err(EngineError::Invalid(reason)) => Some(vec![reason]),
-                Err(other) => return Err(other),
+                Err(error) if error.is_server_fault() || matches!(error, EngineError::ShuttingDown) => {
+                    return Err(error);
+                }
+                Err(refusal) => Some(vec![refusal.to_string()]),
             };
             let problem = |message| FileProblem::new(format!("{location}/{INIT_FILE}").into(), None, message);
             let mut known = self.init_problems.lock();

@@ -171,7 +171,7 @@ impl Relay {
         };
         let outcome = tokio::select! {
             () = buffer.deserted.cancelled() => return,
-            outcome = self.run.ended() => outcome,
+            outcome = self.run.ended() => outcome.map_err(|error| error.to_string()),
             never = pouring => never,
             never = buffer.report_connectivity(&self.connectivities) => never,
         };

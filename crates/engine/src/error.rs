@@ -4,6 +4,9 @@ use brooklet_core::data::{RowError, did_you_mean};
 use brooklet_core::diagnostic::{Diagnostic, Kind};
 use brooklet_store::{BackupError, StoreError};
 
+use crate::refusal::{RelationRefusal, ResourceRefusal, RuleRefusal};
+
+/// Why a request to the engine has failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum EngineError {
     #[error("{0}")]
@@ -13,6 +16,12 @@ pub enum EngineError {
     Statement(String),
     #[error("{0}")]
     Invalid(String),
+    #[error(transparent)]
+    Rule(#[from] RuleRefusal),
+    #[error(transparent)]
+    Relation(#[from] RelationRefusal),
+    #[error(transparent)]
+    Resource(#[from] ResourceRefusal),
     /// A statement with a fault at a known location.
     #[error(transparent)]
     InvalidStatement(Diagnostic),

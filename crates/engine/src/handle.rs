@@ -24,6 +24,7 @@ use super::draft::OnConflict;
 use super::error::{EngineError, Result};
 use super::planner::{Environment, Planner};
 use super::queues::Queues;
+use super::refusal::RelationRefusal;
 use super::rule::RuleDefinition;
 use super::run::{Event, RunContext};
 use super::statements::{self, Outcome};
@@ -389,12 +390,8 @@ impl Engine {
         let mut errors = Vec::new();
         self.0.topics.publish(how, batch, &mut pending, &mut errors);
         pending.wait_for_capacity(&BlockedOn::default()).await;
-        errors.first().map_or(Ok(()), |first| {
-            Err(EngineError::Statement(format!(
-                "the rows were published, but a table refused {} of them: {first}",
-                errors.len()
-            )))
-        })
+        let count = errors.len();
+        errors.into_iter().next().map_or(Ok(()), |first| Err(RelationRefusal::RowsRefused { count, first }.into()))
     }
 
     /// Puts on disk what a caller has written to `topic`, or to a table on it. It is not in any

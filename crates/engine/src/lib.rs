@@ -28,6 +28,7 @@ mod partitioning;
 mod planner;
 mod queues;
 mod records;
+mod refusal;
 mod rule;
 mod run;
 pub mod sandbox;
@@ -60,6 +61,7 @@ pub use planner::connectors::{SinkKind, SinkPlan, SourceKind, stream_definition}
 pub use planner::{INIT_FILE, KeyedStateStore, Planner, SCHEMA_FOLDER, located, tables_of};
 pub use queues::{QueueMetrics, Queues};
 pub use records::Write;
+pub use refusal::RuleRefusal;
 pub use rule::{
     Endpoint, FailedRow, MetricsSource, Phase, Prepared, Rule, RuleDefinition, RuleStatusState, check_id, check_name,
     hide_in_rule, prepare, prepare_new,

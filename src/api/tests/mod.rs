@@ -7,6 +7,7 @@ mod bundles;
 mod cases;
 mod dictionaries;
 mod durable;
+mod edits;
 mod failed_rows;
 mod faults;
 mod files;

@@ -44,9 +44,11 @@ async fn apply_files(controller: &mut Controller, files: Vec<Contents>, submissi
     let seeds: Vec<_> = seeds.map_err(EngineError::invalid)?.into_iter().flatten().collect();
     seeds.iter().try_for_each(|seed| try_out(seed, &draft, &controller.planner().settings().limits))?;
     let survivors: Vec<_> = draft.names().iter().filter_map(|name| draft.relation(name)).collect();
+    let state_losses = controller.foresee_losses(&draft);
     let changes = draft.finish();
 
     let mut applied = Applied { unchanged, ..describe(&changes, &catalog, &survivors) };
+    applied.warnings.extend(state_losses.iter().map(|(id, warning)| format!("rule `{id}`: {warning}")));
     let losing: Vec<_> = applied.changes.iter().filter(|it| it.deleted_rows > 0).collect();
     if !(losing.is_empty() || submission.delete_rows) {
         let tables: Vec<_> = losing.iter().map(|it| format!("`{}` ({})", it.name, it.deleted_rows)).collect();

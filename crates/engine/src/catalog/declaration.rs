@@ -12,6 +12,7 @@ use brooklet_table::KeyedTable;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{EngineError, Result};
+use crate::refusal::OwnedByFile;
 use crate::variables::{Form, Syntax, Version, Written};
 
 /// Who made a definition, and so may change it.
@@ -49,11 +50,9 @@ pub struct Declared {
 impl Origin {
     /// Refuses a change by anyone but the file that owns the definition. A file may take over one
     /// that was made through REST.
-    pub fn admit(&self, changer: &Self, name: &str) -> Result<(), String> {
+    pub fn admit(&self, changer: &Self, name: &str) -> Result<(), OwnedByFile> {
         match self {
-            Self::File(file) if self != changer => {
-                Err(format!("`{name}` is declared in the rule file {file}; change it there"))
-            }
+            Self::File(file) if self != changer => Err(OwnedByFile { name: name.into(), file: file.clone() }),
             _ => Ok(()),
         }
     }

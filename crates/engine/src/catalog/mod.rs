@@ -23,7 +23,7 @@ use self::declaration::STATEMENT;
 use super::conf_keys::ConfKeys;
 use super::dependencies::{Dependencies, Graph};
 use super::error::{EngineError, Result};
-use super::rule::{Rule, RuleDefinition};
+use super::rule::{AbsentRules, Rule, RuleDefinition};
 use super::variables::{Version, Written};
 
 /// Every definition, as they all stood at one moment. Cloning one copies no entry.
@@ -33,6 +33,7 @@ use super::variables::{Version, Written};
 pub struct Catalog {
     relations: RedBlackTreeMapSync<Text, Declared>,
     rules: RedBlackTreeMapSync<Text, Arc<Rule>>,
+    absent_rules: Arc<AbsentRules>,
     graph: Graph,
     schemas: Schemas,
     conf_keys: ConfKeys,
@@ -67,6 +68,7 @@ impl Catalog {
         Self {
             relations: RedBlackTreeMapSync::new_sync(),
             rules: RedBlackTreeMapSync::new_sync(),
+            absent_rules: Arc::default(),
             graph: Graph::default(),
             schemas,
             conf_keys,
@@ -98,6 +100,10 @@ impl Catalog {
     pub(crate) fn with_dependencies(mut self, id: &str, dependencies: Dependencies) -> Self {
         self.graph = self.graph.with(id, dependencies);
         self
+    }
+
+    pub(crate) fn with_absent_rules(self, absent_rules: AbsentRules) -> Self {
+        Self { absent_rules: Arc::new(absent_rules), ..self }
     }
 
     pub(crate) fn with_schemas(self, schemas: Schemas) -> Self {
@@ -187,6 +193,11 @@ impl Catalog {
     /// In the order of their ids.
     pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
         self.rules.values()
+    }
+
+    /// The rules whose files have gone, and whose state is kept in case they return.
+    pub fn absent_rules(&self) -> &AbsentRules {
+        &self.absent_rules
     }
 
     pub fn rule_count(&self) -> usize {

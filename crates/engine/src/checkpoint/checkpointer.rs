@@ -187,7 +187,7 @@ impl Checkpointer {
         }
         let in_use = self.sources_in_use(sources);
         let discarded = self.checkpoints.pending_writes().discard(|name| match rule_of_queue(name) {
-            Some(rule) => catalog.find_rule(rule).is_none(),
+            Some(rule) => catalog.find_rule(rule).is_none() && !catalog.absent_rules().contains_key(rule),
             None => !in_use.contains(name),
         });
         discarded.is_ok()

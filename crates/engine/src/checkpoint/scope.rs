@@ -32,6 +32,7 @@ fn writes_to(dependencies: &Dependencies, space: Space, filter: &TopicFilter) ->
 impl Scope {
     pub fn of(catalog: &Catalog) -> Self {
         let mut scope = Self::default();
+        scope.sources.extend(catalog.absent_rules().values().flat_map(|absent| &absent.sources).cloned());
         if !catalog.graph().has_durable_rules() {
             return scope;
         }

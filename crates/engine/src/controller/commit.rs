@@ -7,8 +7,9 @@ use brooklet_plan::Kept;
 use brooklet_store::Section;
 
 use super::Controller;
+use super::departures::{Departures, absence_writes, state_deletions};
 use crate::catalog::{Catalog, Declared, Origin};
-use crate::draft::{Changes, NewRule};
+use crate::draft::{Changes, Draft, NewRule};
 use crate::error::Result;
 use crate::records::{self, Write};
 use crate::run::queue_prefix;
@@ -33,7 +34,10 @@ impl Controller {
         let changed_rules: Vec<_> = changes.rules.keys().cloned().collect();
         self.checkpoint_before_stopping(&changed_rules).await;
         let old = self.catalog();
-        let writes = writes_of(&changes, &old);
+        let Departures { absent_rules, deleted } = self.departures(&changes, &old);
+        let mut writes = writes_of(&changes, &old);
+        writes.extend(absence_writes(old.absent_rules(), &absent_rules));
+        writes.extend(deleted.iter().flat_map(|id| state_deletions(id)));
         let Changes { relations, rules, schemas, sets } = changes;
         let tables = self.tables.clone();
         let relations = blocking(move || tables.prepare(relations)).await?;
@@ -44,7 +48,7 @@ impl Controller {
 
         let dropped: Vec<_> = rules.iter().filter(|(_, rule)| rule.is_none()).map(|(id, _)| id.clone()).collect();
         let mut touched: BTreeSet<_> = changed_rules.into_iter().filter(|id| rules[id].is_some()).collect();
-        self.supervisor.forget(&dropped).await;
+        self.supervisor.forget(&dropped, &deleted).await;
         self.tables.connect(&relations);
         self.catalog.publish(|mut catalog| {
             if let Some(schemas) = schemas {
@@ -62,7 +66,7 @@ impl Controller {
                     None => catalog.without_rule(&id),
                 };
             }
-            catalog
+            catalog.with_absent_rules(absent_rules)
         });
 
         let has_erased = self.release_replaced(&old, &relations);
@@ -71,11 +75,20 @@ impl Controller {
         }
         touched.extend(self.users_of_replaced(&old, &relations));
         self.checkpointer.refresh_scope();
-        self.delete_rule_data(dropped).await?;
+        self.delete_rule_data(deleted).await?;
         if has_erased {
             self.checkpoint().await?;
         }
         Ok(touched)
+    }
+
+    /// For each rule that would lose state by the draft, a warning that says what.
+    pub fn foresee_losses(&self, draft: &Draft) -> BTreeMap<Text, String> {
+        let warning = |id: Text| {
+            let warning = self.supervisor.foresee_losses(&id, || draft.plan_of(&id))?;
+            Some((id, warning))
+        };
+        draft.affected_rules().into_iter().filter_map(warning).collect()
     }
 
     /// The running rules that need a schema of which `changes` has another text.
@@ -161,7 +174,7 @@ fn writes_of(changes: &Changes, catalog: &Catalog) -> Vec<Write> {
             Some(rule) => {
                 writes.push(records::rule_write(&rule.definition, &rule.origin, surviving_trigger(catalog, rule)));
             }
-            None => writes.extend([Section::Rules, Section::RuleState].map(|section| (section, id.to_string(), None))),
+            None => writes.push((Section::Rules, id.to_string(), None)),
         }
     }
     writes.extend(changes.schemas.iter().flat_map(|new| schemas::writes(&catalog.schemas(), new)));
@@ -170,7 +183,11 @@ fn writes_of(changes: &Changes, catalog: &Catalog) -> Vec<Write> {
 
 /// An edit of a file does not undo a start or stop through REST, unless it is an edit of `triggered`.
 fn surviving_trigger(catalog: &Catalog, new: &NewRule) -> Option<bool> {
-    let old = catalog.find_rule(&new.definition.id)?;
-    let survives = new.origin != Origin::Api && old.definition.triggered == new.definition.triggered;
-    old.status.state().triggered.filter(|_| survives)
+    let id = new.definition.id.as_str();
+    let (declared, asked) = match (catalog.find_rule(id), catalog.absent_rules().get(id)) {
+        (Some(old), _) => (old.definition.triggered, old.status.state().triggered),
+        (None, Some(absent)) => (absent.declared_triggered, absent.triggered),
+        (None, None) => return None,
+    };
+    asked.filter(|_| new.origin != Origin::Api && declared == new.definition.triggered)
 }

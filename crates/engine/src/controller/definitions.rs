@@ -10,9 +10,7 @@ use crate::catalog::{Declaration, Origin};
 use crate::conf_keys::{ConfKind, SetChanges, checked_path};
 use crate::draft::OnConflict;
 use crate::error::{EngineError, Result};
-
-/// How many rules a refusal names.
-const MAX_NAMED_RULES: usize = 10;
+use crate::refusal::{RelationRefusal, ResourceRefusal};
 
 /// What to do about dropping a stream or scan table that a running rule reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,8 +33,7 @@ impl Controller {
         let catalog = self.catalog();
         let is_lookup = catalog.declared(name, Some(object))?.declaration.relation.kind == RelationKind::LookupTable;
         if let Some(dictionary) = self.tables.dictionaries().user_of(name) {
-            let reason = format!("`{name}` is used by the dictionary `{dictionary}`; drop that first");
-            return Err(EngineError::Statement(reason));
+            return Err(RelationRefusal::UsedByDictionary { name: name.into(), dictionary }.into());
         }
         let mut draft = self.draft();
         draft.drop_relation(name, object, &Origin::Api)?;
@@ -44,8 +41,7 @@ impl Controller {
         let mut users = catalog.graph().users(name);
         users.retain(|rule| self.is_running(rule));
         if !users.is_empty() && (is_lookup || if_in_use == IfInUse::Refuse) {
-            let reason = format!("`{name}` is used by running rules ({}); stop them first", first_names(&users));
-            return Err(EngineError::Statement(reason));
+            return Err(RelationRefusal::UsedByRules { name: name.into(), rules: users }.into());
         }
         self.commit(draft.finish()).await.map(drop)
     }
@@ -65,7 +61,7 @@ impl Controller {
             conf_keys.restore_secrets(&path, members)?;
             self.planner.review_set(kind, connector, members).check().map_err(EngineError::invalid)?;
         } else if !conf_keys.is_stored(&path) && conf_keys.presets().get(kind, connector, key).is_some() {
-            return Err(EngineError::Invalid(format!("`{key}` is set by a YAML file or a variable; remove it there")));
+            return Err(ResourceRefusal::Preset(key.into()).into());
         }
         let mut draft = self.draft();
         draft.change_sets(SetChanges::from([(path, members)]));
@@ -78,16 +74,10 @@ impl Controller {
         let mut users: Vec<_> = users.map(|(id, _)| id.clone()).collect();
         if !users.is_empty() {
             users.sort_unstable();
-            let named = first_names(&users);
-            let reason = format!("the queue `{name}` is used by running rules ({named}); stop them first");
-            return Err(EngineError::Invalid(reason));
+            return Err(ResourceRefusal::QueueInUse { name, rules: users }.into());
         }
         let deleted = self.queues.delete(queue).await;
         self.queues.refresh(&self.planner);
         deleted
     }
-}
-
-fn first_names(rules: &[Text]) -> String {
-    rules[..rules.len().min(MAX_NAMED_RULES)].join(", ")
 }

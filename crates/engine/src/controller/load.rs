@@ -9,7 +9,7 @@ use super::Controller;
 use crate::error::Result;
 use crate::partitioning::claim_assignment;
 use crate::records::{self, Write};
-use crate::rule::prepare;
+use crate::rule::{AbsentRule, prepare};
 use crate::upgrade::{self, UPGRADED};
 use crate::{blocking, conf_keys};
 
@@ -65,6 +65,8 @@ impl Controller {
             catalog.publish(|empty| relations.into_iter().fold(empty, |it, (name, new)| it.with_relation(&name, new)));
             claim_assignment(&store, settings.assignment, &catalog.get())?;
             queues.load(&planner)?;
+            let absent_rules = AbsentRule::load_all(&store)?;
+            catalog.publish(|catalog| catalog.with_absent_rules(absent_rules));
             records::load_rules(&store, &pending)
         });
         let rules = rules.await?;

@@ -5,6 +5,7 @@
 
 mod commit;
 mod definitions;
+mod departures;
 mod load;
 mod reposition;
 mod rules;
@@ -31,7 +32,7 @@ use super::queues::Queues;
 use super::records::Write;
 use super::rule::{Prepared, RuleDefinition};
 use super::run::Event;
-use super::supervisor::{LiveRun, Stage, Supervisor};
+use super::supervisor::{LiveQueryError, LiveRun, Stage, Supervisor};
 use super::tables::Tables;
 
 /// The components that a change touches. Whoever has it holds the transaction.
@@ -167,7 +168,7 @@ impl Controller {
         self.tables.follow_zone();
         // The rules that use a dictionary are among those that restart below.
         self.tables.refresh(&self.planner, self.supervisor.booted());
-        self.supervisor.fail_live_queries("the server's time zone has changed; run the query again").await;
+        self.supervisor.fail_live_queries(&LiveQueryError::ZoneChanged).await;
         self.restart(self.supervisor.running_or_waiting()).await;
     }
 

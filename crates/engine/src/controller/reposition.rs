@@ -11,6 +11,7 @@ use crate::blocking;
 use crate::error::{EngineError, Result};
 use crate::planner::connectors::SourceKind;
 use crate::queues::queue_stream;
+use crate::refusal::RuleRefusal;
 use crate::run::rule_of_source;
 
 impl Controller {
@@ -25,7 +26,7 @@ impl Controller {
         let mut props = Props::new(input);
         let start = Start::read(&mut props, "offset", "time").map_err(EngineError::invalid)?;
         let (Some(start), []) = (start, props.finish().as_slice()) else {
-            return Err(EngineError::invalid("`input` must have an `offset` or a `time`, and nothing else"));
+            return Err(RuleRefusal::UnclearPosition.into());
         };
         self.move_in_queue(id, stream, start).await
     }
@@ -36,21 +37,21 @@ impl Controller {
         let is_wanted = |name: &String| rule_of_source(name).and_then(|(_, it)| queue_stream(it)) == Some(stream);
         let sources: Vec<_> = prepared.source_names().into_iter().flatten().filter(is_wanted).collect();
         if sources.is_empty() || rule.definition.is_temp {
-            return Err(EngineError::Invalid(format!(
-                "the rule `{id}` keeps no position in `{stream}`; only an sql or nats stream has one, \
-                 and a queue stream in a lasting rule"
-            )));
+            return Err(RuleRefusal::NoPosition { rule: id.clone(), stream: stream.into() }.into());
         }
         let queue =
             self.queues.logs().get(&self.catalog().declared(stream, None)?.declaration.relation.options.datasource)?;
         if let Start::Offset(offset) = start
             && !(queue.first()..=queue.end()).contains(&offset)
         {
-            let name = queue.name();
-            let first = queue.first();
-            let end = queue.end();
-            let reason = format!("`offset` must be from {first} to {end} in the queue `{name}`, not {offset}");
-            return Err(EngineError::Invalid(reason));
+            let name = queue.name().into();
+            return Err(RuleRefusal::OffsetOutsideQueue {
+                queue: name,
+                first: queue.first(),
+                end: queue.end(),
+                offset,
+            }
+            .into());
         }
         let position = blocking(move || queue.locate(start)).await?;
         self.reopen_sources(id).await?;
@@ -71,13 +72,12 @@ impl Controller {
             }
         }
         if moves.is_empty() || !self.is_running(id) {
-            let reason = format!("the rule `{id}` must be running, and read `{stream}` without SHARED");
-            return Err(EngineError::Invalid(reason));
+            return Err(RuleRefusal::NoOwnSource { rule: id.clone(), stream: stream.into() }.into());
         }
         self.reopen_sources(id).await?;
         for (index, offset) in moves {
             if !self.supervisor.start_input_at(id, index, offset) {
-                return Err(cannot_restart(id));
+                return Err(RuleRefusal::CannotRestart(id.clone()).into());
             }
         }
         Ok(())
@@ -89,13 +89,9 @@ impl Controller {
         let Some(serial) = self.supervisor.run_of(id).map(|run| run.serial) else { return Ok(()) };
         self.restart([id.clone()].into()).await;
         if self.supervisor.run_of(id).is_some_and(|run| run.serial == serial) {
-            Err(cannot_restart(id))
+            Err(RuleRefusal::CannotRestart(id.clone()).into())
         } else {
             Ok(())
         }
     }
-}
-
-fn cannot_restart(id: &str) -> EngineError {
-    EngineError::Invalid(format!("the rule `{id}` cannot be restarted; its status says why"))
 }

@@ -9,8 +9,9 @@ use indexmap::IndexSet;
 use super::Controller;
 use crate::catalog::Origin;
 use crate::draft::{Draft, OnConflict};
-use crate::error::{EngineError, Result};
+use crate::error::Result;
 use crate::records;
+use crate::refusal::RuleRefusal;
 use crate::rule::{Rule, RuleDefinition};
 
 /// A rule that passed its checks.
@@ -21,6 +22,8 @@ pub struct Accepted {
     pub warnings: Vec<String>,
     /// Warnings that hold only while no other rule, or program, writes what this one reads.
     unwritten: Vec<String>,
+    /// Says what state it loses, or would lose, of its earlier version.
+    state_loss: Option<String>,
     /// How much of its state it has from its earlier version.
     pub kept_state: Kept,
 }
@@ -28,7 +31,7 @@ pub struct Accepted {
 impl Accepted {
     /// All that a person is warned of.
     pub fn diagnostics(&self) -> Vec<String> {
-        [&self.warnings[..], &self.unwritten].concat()
+        [self.state_loss.as_slice(), &self.warnings, &self.unwritten].concat()
     }
 }
 
@@ -60,13 +63,15 @@ impl Controller {
     fn draft_rule(&self, draft: &mut Draft, definition: RuleDefinition, on_conflict: OnConflict) -> Result<Accepted> {
         let rule = draft.put_rule(definition, Origin::Api, on_conflict)?;
         let unwritten = self.planner.unwritten(&rule.dependencies, &self.planner.written());
-        Ok(Accepted {
+        let accepted = Accepted {
             id: rule.definition.id.clone(),
             sources: rule.dependencies.relations.clone(),
             warnings: rule.warnings.clone(),
             unwritten: unwritten.iter().map(ToString::to_string).collect(),
+            state_loss: None,
             kept_state: Kept::default(),
-        })
+        };
+        Ok(Accepted { state_loss: self.foresee_losses(draft).remove(accepted.id.as_str()), ..accepted })
     }
 
     pub(crate) async fn delete_rule(&mut self, id: Text) -> Result<()> {
@@ -77,7 +82,7 @@ impl Controller {
 
     pub(crate) async fn change_tags(&mut self, id: Text, change: TagChange, given: Vec<String>) -> Result<()> {
         let rule = self.catalog().rule(&id)?;
-        rule.origin.admit(&Origin::Api, &id).map_err(EngineError::Invalid)?;
+        rule.origin.admit(&Origin::Api, &id).map_err(RuleRefusal::OwnedByFile)?;
         let known = &rule.definition.tags;
         let tags: IndexSet<_> = match change {
             TagChange::Replace => given.iter().collect(),

@@ -7,6 +7,7 @@ use brooklet_plan::{Catalog, Relation, RelationKind};
 
 use super::Draft;
 use crate::error::{EngineError, Result};
+use crate::refusal::{RelationRefusal, UnfitTarget};
 
 impl Draft {
     /// The links that point to `name`, in order.
@@ -26,23 +27,23 @@ impl Draft {
         }
         let Some(target) = &new.link else { return Ok(()) };
         let problem = match self.relation(target) {
-            _ if target == name => "is the link itself".to_owned(),
+            _ if target == name => UnfitTarget::Itself,
             None => return Err(EngineError::statement(EngineError::not_found("The table", target, &self.names()))),
             Some(found) => match &found.link {
-                Some(onward) => format!("is a link too; point to its target, `{onward}`"),
+                Some(onward) => UnfitTarget::LinkTo(onward.clone()),
                 None if found.kind == RelationKind::LookupTable => return Ok(()),
-                None => "is not a lookup table, mutable stream or dictionary".to_owned(),
+                None => UnfitTarget::NoLookup,
             },
         };
-        Err(EngineError::Statement(format!("the link `{name}` cannot point to `{target}`, which {problem}")))
+        Err(RelationRefusal::UnfitTarget { link: name.clone(), target: target.clone(), problem }.into())
     }
 
     pub fn refuse_if_linked(&self, name: &str) -> Result<()> {
         // Looking for links reads the whole catalog, which an import of many streams need not.
         let links = if self.may_be_linked(name) { self.links_to(name) } else { Vec::new() };
-        links.first().map_or(Ok(()), |link| {
-            Err(EngineError::Statement(format!("the link `{link}` points to `{name}`; replace or drop the link first")))
-        })
+        links
+            .first()
+            .map_or(Ok(()), |link| Err(RelationRefusal::Linked { name: name.into(), link: link.into() }.into()))
     }
 
     /// Refuses a new definition of a link, or of a link's target, that a rule's join cannot use.

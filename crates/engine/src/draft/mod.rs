@@ -6,7 +6,7 @@
 mod links;
 mod schemas;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use brooklet_codec::Schemas;
@@ -14,7 +14,7 @@ use brooklet_connector::{MEMORY, QUEUE, Role};
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::Review;
-use brooklet_plan::{Catalog as _, PlanError, Relation, RelationKind};
+use brooklet_plan::{Catalog as _, Plan, PlanError, Relation, RelationKind};
 use brooklet_sql::Object;
 use brooklet_table::Lookup;
 
@@ -24,6 +24,7 @@ use super::dependencies::{Dependencies, Edges, Graph};
 use super::error::{EngineError, Result};
 use super::planner::Planner;
 use super::queues::queue_reading;
+use super::refusal::{RelationRefusal, RuleRefusal, StaleVersion};
 use super::rule::{RuleDefinition, prepare, prepare_new};
 
 /// What to do where the name is taken.
@@ -105,6 +106,21 @@ impl Draft {
         self.graph.users(relation)
     }
 
+    /// The rules that the draft puts, or whose streams or tables it redefines.
+    pub(crate) fn affected_rules(&self) -> BTreeSet<Text> {
+        let put = self.changes.rules.iter().filter(|(_, rule)| rule.is_some()).map(|(id, _)| id.clone());
+        put.chain(self.changes.relations.keys().flat_map(|name| self.users(name))).collect()
+    }
+
+    /// The plan that a rule would have after the draft. It cannot run.
+    pub(crate) fn plan_of(&self, id: &str) -> Option<Plan> {
+        let definition = match self.changes.rules.get(id) {
+            Some(drafted) => &drafted.as_ref()?.definition,
+            None => &self.base.find_rule(id)?.definition,
+        };
+        prepare(&self.planner, definition, self).ok().map(|prepared| prepared.plan)
+    }
+
     /// Refuses a new definition of `relation` that would break a rule which the draft leaves alone.
     pub fn check_users(&self, relation: &str) -> Result<()> {
         for id in self.users(relation).iter().filter(|id| !self.changes.rules.contains_key(*id)) {
@@ -113,7 +129,7 @@ impl Draft {
                 && let Ok(before) = prepare(&self.planner, &rule.definition, &*self.base)
                 && !before.diagnostics.contains(&error.clone().into())
             {
-                return Err(EngineError::Statement(format!("this would break rule `{id}`; change that too: {error}")));
+                return Err(RelationRefusal::BreaksRule { rule: id.clone(), cause: Box::new(error.into()) }.into());
             }
         }
         Ok(())
@@ -132,9 +148,9 @@ impl Draft {
             tracing::warn!("in `{}`, {warning}", new.name);
         }
         if let Some(Declaration { relation: old, origin, .. }) = replaced {
-            origin.admit(&declaration.origin, &new.name).map_err(EngineError::Statement)?;
+            origin.admit(&declaration.origin, &new.name).map_err(RelationRefusal::OwnedByFile)?;
             if declaration.origin == Origin::Api {
-                check_replacement(&old, new, on_conflict).map_err(EngineError::Statement)?;
+                check_replacement(&old, new, on_conflict)?;
             }
         }
         self.base.check_rows_survive(new)?;
@@ -172,7 +188,7 @@ impl Draft {
         if !old.relation.answers_to(object) {
             return Err(wrong_object(&old.relation));
         }
-        old.origin.admit(changer, name).map_err(EngineError::Statement)?;
+        old.origin.admit(changer, name).map_err(RelationRefusal::OwnedByFile)?;
         self.changes.relations.insert(name.into(), None);
         Ok(())
     }
@@ -193,14 +209,12 @@ impl Draft {
     ) -> Result<&NewRule> {
         let id = Text::from(&definition.id);
         if let Some((owner, version)) = self.incumbent(&id) {
-            owner.admit(&origin, &id).map_err(EngineError::Invalid)?;
+            owner.admit(&origin, &id).map_err(RuleRefusal::OwnedByFile)?;
             if on_conflict == OnConflict::Refuse {
-                return Err(EngineError::Invalid(format!(
-                    "rule `{id}` already exists; replace it with PUT /rules/{id}"
-                )));
+                return Err(RuleRefusal::Exists(id).into());
             }
             if origin == Origin::Api {
-                check_version(&id, &version, &definition.version).map_err(EngineError::Invalid)?;
+                check_version(&id, &version, &definition.version).map_err(RuleRefusal::StaleVersion)?;
             }
         }
         let lender = self.base.find_rule(&id).cloned().filter(|_| origin == Origin::Api);
@@ -220,8 +234,12 @@ impl Draft {
     }
 
     pub fn drop_rule(&mut self, id: &str, changer: &Origin) -> Result<()> {
-        let (owner, _) = self.incumbent(id).ok_or_else(|| self.base.unknown_rule(id))?;
-        owner.admit(changer, id).map_err(EngineError::Invalid)?;
+        match self.incumbent(id) {
+            Some((owner, _)) => owner.admit(changer, id).map_err(RuleRefusal::OwnedByFile)?,
+            // What is kept for a rule whose file has gone can be deleted by anyone.
+            None if self.base.absent_rules().contains_key(id) => {}
+            None => return Err(self.base.unknown_rule(id)),
+        }
         self.graph = std::mem::take(&mut self.graph).without(id);
         self.changes.rules.insert(id.into(), None);
         Ok(())
@@ -229,31 +247,30 @@ impl Draft {
 }
 
 pub fn check_dependencies(graph: &Graph, rule: &str) -> Result<()> {
-    graph.cycle(rule, Edges::Certain).map_or(Ok(()), |cycle| {
-        Err(EngineError::Invalid(format!(
-            "the rule closes a cycle of memory topics ({}), round which rows would go for ever; write to another topic",
-            cycle.join(" -> ")
-        )))
-    })?;
+    if let Some(cycle) = graph.cycle(rule, Edges::Certain) {
+        return Err(RuleRefusal::Cycle(cycle.into_iter().map(Text::from).collect()).into());
+    }
     let is_wired = graph.get(rule).is_some_and(|it| !it.writes.is_empty() || it.partitioning.gathers.is_some());
     if is_wired { super::partitioning::refuse_partial_input(graph) } else { Ok(()) }
 }
 
-fn check_replacement(old: &Relation, new: &Relation, on_conflict: OnConflict) -> Result<(), String> {
-    let name = &old.name;
-    let is_alike = old.object() == new.object() && old.link.is_some() == new.link.is_some();
-    if on_conflict == OnConflict::Refuse || !is_alike {
-        let remedy = if is_alike { "drop it first, or use CREATE OR REPLACE" } else { "drop it first" };
-        return Err(format!("{} `{name}` already exists; {remedy}", old.object().title()));
+fn check_replacement(old: &Relation, new: &Relation, on_conflict: OnConflict) -> Result<(), RelationRefusal> {
+    let name = old.name.clone();
+    let object = old.object().title();
+    if old.object() != new.object() || old.link.is_some() != new.link.is_some() {
+        return Err(RelationRefusal::ExistsAsOtherKind { object, name });
     }
-    check_version(name, &old.options.version, &new.options.version)
+    if on_conflict == OnConflict::Refuse {
+        return Err(RelationRefusal::Exists { object, name });
+    }
+    check_version(&name, &old.options.version, &new.options.version).map_err(RelationRefusal::StaleVersion)
 }
 
-fn check_version(name: &str, old: &str, new: &str) -> Result<(), String> {
+fn check_version(name: &str, old: &str, new: &str) -> Result<(), StaleVersion> {
     if new > old || (new.is_empty() && old.is_empty()) {
         return Ok(());
     }
-    Err(format!("`{name}` has version {old:?}, and {new:?} is not greater; give the update a greater version"))
+    Err(StaleVersion { name: name.into(), old: old.to_owned(), new: new.to_owned() })
 }
 
 impl brooklet_plan::Catalog for Draft {

@@ -7,7 +7,8 @@ use brooklet_plan::Catalog;
 use super::{Draft, OnConflict};
 use crate::catalog::Origin;
 use crate::error::{EngineError, Result};
-use crate::schemas::{PROTOBUF, unknown_schema};
+use crate::refusal::ResourceRefusal;
+use crate::schemas::unknown_schema;
 
 impl Draft {
     /// Stores all or none, so that they may import each other. An error has the index of the one that failed.
@@ -19,9 +20,9 @@ impl Draft {
         let old = self.schemas();
         let new = old.with(files.iter().map(|(name, file)| (name.clone(), Some(file.clone()))));
         for (index, (name, file)) in files.iter().enumerate() {
-            let failed = |reason| (index, EngineError::Invalid(reason));
+            let failed = |refusal| (index, EngineError::Resource(refusal));
             if files[..index].iter().any(|(earlier, _)| earlier == name) {
-                return Err(failed(format!("there are two schemas named `{name}`; rename or remove one")));
+                return Err(failed(ResourceRefusal::SchemaTwice(name.into())));
             }
             old.get(name).map_or(Ok(()), |old| check_replacement(name, old, file, on_conflict)).map_err(failed)?;
         }
@@ -36,7 +37,7 @@ impl Draft {
     pub fn drop_schema(&mut self, name: &str) -> Result<()> {
         let schemas = self.schemas();
         let old = schemas.get(name).ok_or_else(|| unknown_schema(name, &schemas))?;
-        admit(name, old, None).map_err(EngineError::Invalid)?;
+        admit(name, old, None)?;
         self.drop_schemas(|it, _| it == name);
         Ok(())
     }
@@ -49,18 +50,27 @@ impl Draft {
 }
 
 /// Refuses a change by anyone but the rule file that the schema comes from.
-fn admit(name: &str, old: &SchemaFile, changer: Option<&Text>) -> Result<(), String> {
+fn admit(name: &str, old: &SchemaFile, changer: Option<&Text>) -> Result<(), ResourceRefusal> {
     let origin = |owner: Option<&Text>| owner.cloned().map_or(Origin::Api, Origin::File);
-    origin(old.owner.as_ref()).admit(&origin(changer), name)
+    origin(old.owner.as_ref()).admit(&origin(changer), name).map_err(ResourceRefusal::OwnedByFile)
 }
 
-fn check_replacement(name: &str, old: &SchemaFile, new: &SchemaFile, on_conflict: OnConflict) -> Result<(), String> {
+fn check_replacement(
+    name: &str,
+    old: &SchemaFile,
+    new: &SchemaFile,
+    on_conflict: OnConflict,
+) -> Result<(), ResourceRefusal> {
     admit(name, old, new.owner.as_ref())?;
     if on_conflict == OnConflict::Refuse {
-        return Err(format!("schema `{name}` already exists; replace it with PUT /schemas/{PROTOBUF}/{name}"));
+        return Err(ResourceRefusal::SchemaExists(name.into()));
     }
     if new.owner.is_none() && old.version > new.version {
-        return Err(format!("schema `{name}` has version {:?}, and {:?} is older", old.version, new.version));
+        return Err(ResourceRefusal::OlderSchema {
+            name: name.into(),
+            old: old.version.clone(),
+            new: new.version.clone(),
+        });
     }
     Ok(())
 }

@@ -7,7 +7,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use brooklet_core::data::{DataType, Field, Key, Schema, Text};
+use brooklet_core::data::{DataType, Field, Key, Schema, Text, Value};
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_plan::KeyedState;
 use brooklet_table::Lookup;
@@ -20,6 +20,10 @@ use super::Planner;
 
 const NAME: &str = "get_keyed_state";
 const DEFAULT_FILE: &str = "extState.db";
+const TABLE: &str = "keyed_state";
+const COLUMNS: [&str; 2] = [KeyedState::KEY, KeyedState::VALUE];
+/// The column of `sqlite_master` that names a table.
+const TABLE_NAME: &str = "name";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KeyedStateStore {
@@ -50,7 +54,7 @@ impl Planner {
         let opened = match named.unwrap_or(&KeyedStateStore::Sqlite { file: None }) {
             KeyedStateStore::Redis { host, port, password } => {
                 let props = json!({"HOST": host, "PORT": port, "PASSWORD": password, "STORAGE_TYPE": "simple"});
-                self.keyed_state_source("REDIS", &props)
+                self.keyed_state_source("REDIS", &props, &COLUMNS)
             }
             KeyedStateStore::Sqlite { file } => {
                 let file = file.as_deref().unwrap_or(DEFAULT_FILE);
@@ -61,8 +65,7 @@ impl Planner {
                 if !may_appear && !path.exists() {
                     return KeyedState::NoStore;
                 }
-                let table = self.keyed_state_source("SQLITE", &json!({"DB": file, "TABLE": "keyed_state"}));
-                table.map(|table| Arc::new(SqliteStore { path, table }) as _)
+                self.sqlite_store(file, path)
             }
             KeyedStateStore::Unsupported(kind) => {
                 Err(SettingError::new(format!("eKuiper's `store.extStateType` is {kind}; set it to redis or sqlite")))
@@ -74,12 +77,27 @@ impl Planner {
         }
     }
 
-    fn keyed_state_source(&self, kind: &str, props: &Json) -> Result<Arc<dyn RemoteSource>, SettingError> {
-        let field = |name: &str| Field { name: name.into(), data_type: DataType::String, default: None };
-        let schema = Schema { fields: vec![field(KeyedState::KEY), field(KeyedState::VALUE)] };
+    fn sqlite_store(&self, file: &str, path: PathBuf) -> Result<Arc<dyn RemoteSource>, SettingError> {
+        let source = |table: &str, columns: &[&str]| {
+            self.keyed_state_source("SQLITE", &json!({"DB": file, "TABLE": table}), columns)
+        };
+        let table = source(TABLE, &COLUMNS)?;
+        let table_names = source("sqlite_master", &[TABLE_NAME])?;
+        Ok(Arc::new(SqliteStore { path, table, table_names }))
+    }
+
+    /// The first of `columns` is the key.
+    fn keyed_state_source(
+        &self,
+        kind: &str,
+        props: &Json,
+        columns: &[&str],
+    ) -> Result<Arc<dyn RemoteSource>, SettingError> {
+        let field = |&name: &&str| Field { name: name.into(), data_type: DataType::String, default: None };
+        let schema = Schema { fields: columns.iter().map(field).collect() };
         let mut props = props.as_object().map(Props::new).unwrap_or_default();
         let zone = self.zone();
-        let key = [KeyedState::KEY.into()];
+        let key = [columns[0].into()];
         self.connectors.dictionary(kind, &mut props, self.connector_context(&zone).wanted(NAME, &schema, &key))
     }
 
@@ -106,6 +124,17 @@ impl Planner {
 struct SqliteStore {
     path: PathBuf,
     table: Arc<dyn RemoteSource>,
+    table_names: Arc<dyn RemoteSource>,
+}
+
+impl SqliteStore {
+    /// False also where the database cannot say.
+    async fn lacks_table(&self) -> bool {
+        let columns = [TABLE_NAME.into()];
+        let keys = [Key::from_iter([Value::from(TABLE)])];
+        let Some(replies) = self.table_names.fetch(&columns, &keys) else { return false };
+        matches!(replies.await.as_deref(), Ok([Ok(rows)]) if rows.is_empty())
+    }
 }
 
 impl RemoteSource for SqliteStore {
@@ -120,10 +149,8 @@ impl RemoteSource for SqliteStore {
             if !self.path.exists() {
                 return all_absent();
             }
-            match replies.await {
-                Err(outage) if outage.0.contains("no such table") => all_absent(),
-                replies => replies,
-            }
+            let replies = replies.await;
+            if replies.is_err() && self.lacks_table().await { all_absent() } else { replies }
         }))
     }
 }

@@ -1,9 +1,11 @@
 //! A rule as it is defined, checked and remembered. Running it is the job of the `run` module.
 
+mod absent;
 mod definition;
 mod endpoints;
 mod options;
 mod prepare;
+mod saved_version;
 mod schedule;
 mod status;
 
@@ -11,10 +13,12 @@ use std::sync::Arc;
 
 use brooklet_core::secrets::Secrets;
 
+pub use absent::{AbsentRule, AbsentRules};
 pub use definition::{RuleDefinition, check_id, check_name, hide_in_rule};
 pub use endpoints::{Endpoint, Endpoints};
 pub use options::RuleOptions;
 pub use prepare::{Prepared, prepare, prepare_new};
+pub use saved_version::SavedVersion;
 pub use schedule::Verdict;
 pub use status::{FailedRow, MetricsSource, Phase, RuleStatus, RuleStatusState};
 

@@ -1,6 +1,7 @@
 //! The metrics of a running rule. They are updated once for each batch, never for each row.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use brooklet_connector::Connectivity;
@@ -29,6 +30,7 @@ pub struct RuleMetrics {
     pub waiting_for: Mutex<Option<String>>,
     /// Set where the last sink takes the failed rows, and no results.
     pub(super) dead_letters: Option<Box<DeadLetters>>,
+    withdraws_alerts: AtomicBool,
     secrets: KnownSecrets,
     inbox: Arc<Inbox>,
     sources: Box<[SourceMetrics]>,
@@ -104,6 +106,7 @@ impl RuleMetrics {
                 .last()
                 .filter(|sink| sink.is_dead_letter)
                 .map(|_| Box::new(DeadLetters::new(secrets.clone()))),
+            withdraws_alerts: AtomicBool::new(false),
             secrets: secrets.clone(),
             inbox: rule_inputs.inbox.clone(),
             pace: Mutex::default(),
@@ -113,6 +116,15 @@ impl RuleMetrics {
     /// How many sinks of its type come before this one. A new action of another type leaves it as it is.
     pub(super) fn rank(&self, sink: usize) -> usize {
         self.sinks[..sink].iter().filter(|earlier| earlier.sink_type == self.sinks[sink].sink_type).count()
+    }
+
+    /// Has the run withdraw its raised alerts when it stops, because no later run will know of them.
+    pub(crate) fn withdraw_alerts_at_stop(&self) {
+        self.withdraws_alerts.store(true, Ordering::Release);
+    }
+
+    pub(super) fn withdraws_alerts(&self) -> bool {
+        self.withdraws_alerts.load(Ordering::Acquire)
     }
 
     /// The rows that the rule keeps of each of its scan tables.

@@ -23,7 +23,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use brooklet_connector::Connectivity;
-use brooklet_core::data::Text;
+use brooklet_core::data::{Batch, Text};
 use brooklet_plan::{Digest, Kept, RelationKind};
 use brooklet_store::Section;
 pub use durable::PausedRule;
@@ -48,6 +48,7 @@ use super::checkpoint::Checkpoints;
 use super::error::{EngineError, Result};
 use super::planner::Planner;
 use super::queues::Queues;
+use super::refusal::RuleRefusal;
 use super::rule::{Prepared, Rule, prepare};
 use super::tables::Tables;
 use super::upgrade;
@@ -130,6 +131,8 @@ pub struct Launch {
     pub serial: u64,
     /// What the previous run saved.
     pub saved: Option<Vec<u8>>,
+    /// Results that go out first, to withdraw the alerts that an earlier version left raised.
+    pub withdrawals: Batch,
     pub is_on_cycle: bool,
     pub is_durable: bool,
     /// The rule waits for this.
@@ -219,8 +222,7 @@ impl Run {
             Ok(restored) => restored.unwrap_or_default(),
             Err(error) => {
                 context.checkpoints.pending_writes().stage((Section::RuleState, id.clone(), None));
-                let cause = format!("its saved state cannot be read ({error}); start the rule again to run without it");
-                return Err((Box::new(rule_inputs), EngineError::Invalid(cause)));
+                return Err((Box::new(rule_inputs), RuleRefusal::UnreadableState(error).into()));
             }
         };
         for (input, subscription) in rule_inputs.subscriptions.iter().enumerate() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use brooklet_connector::Connectivity;
-use brooklet_core::data::Text;
+use brooklet_core::data::{Batch, Text};
 use tokio::sync::oneshot;
 
 use super::Supervisor;
@@ -13,18 +13,30 @@ use crate::error::{EngineError, Result};
 use crate::rule::{Prepared, Rule, RuleDefinition};
 use crate::run::{ExitGuard, ExitReason, Launch, RuleInputs, Run};
 
+/// Why a live query has ended before its input did.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LiveQueryError {
+    /// With the reason that a rule's status would give.
+    #[error("{0}")]
+    Failed(String),
+    #[error("the server's time zone has changed; run the query again")]
+    ZoneChanged,
+    #[error("{}", EngineError::ShuttingDown)]
+    ShuttingDown,
+}
+
 /// A live query as the supervisor keeps it.
 pub(super) struct LiveQuery {
     run: Run,
     /// Tells the watcher why it ended.
-    end: oneshot::Sender<Result<(), String>>,
+    end: oneshot::Sender<Result<(), LiveQueryError>>,
 }
 
 /// A live query as its watcher sees it. Dropping it ends the query.
 pub struct LiveRun {
     input: Arc<Inbox>,
     connectivities: Vec<Arc<Connectivity>>,
-    ended: oneshot::Receiver<Result<(), String>>,
+    ended: oneshot::Receiver<Result<(), LiveQueryError>>,
     _exit_guard: ExitGuard,
 }
 
@@ -40,8 +52,8 @@ impl LiveRun {
     }
 
     /// Waits until the query has run out of input, or has failed.
-    pub async fn ended(&mut self) -> Result<(), String> {
-        (&mut self.ended).await.unwrap_or_else(|_| Err(EngineError::ShuttingDown.to_string()))
+    pub async fn ended(&mut self) -> Result<(), LiveQueryError> {
+        (&mut self.ended).await.unwrap_or(Err(LiveQueryError::ShuttingDown))
     }
 }
 
@@ -55,6 +67,7 @@ impl Supervisor {
         let how = Launch {
             serial,
             saved: None,
+            withdrawals: Batch::default(),
             is_on_cycle: false,
             is_durable: false,
             booted: self.booted.clone(),
@@ -69,10 +82,10 @@ impl Supervisor {
     }
 
     /// Ends every query, and tells its watcher the `reason`.
-    pub async fn fail_live_queries(&mut self, reason: &str) {
+    pub async fn fail_live_queries(&mut self, reason: &LiveQueryError) {
         for LiveQuery { run, end } in std::mem::take(&mut self.live_queries).into_values() {
             run.abandon(&mut self.sources).await;
-            _ = end.send(Err(reason.to_owned()));
+            _ = end.send(Err(reason.clone()));
         }
     }
 
@@ -81,8 +94,8 @@ impl Supervisor {
         let Some(LiveQuery { run, end }) = self.live_queries.remove(id) else { return };
         _ = end.send(match run.abandon(&mut self.sources).await {
             ExitReason::Done => Ok(()),
-            ExitReason::Failed(reason) => Err(reason),
-            ExitReason::Stopped => Err(EngineError::ShuttingDown.to_string()),
+            ExitReason::Failed(reason) => Err(LiveQueryError::Failed(reason)),
+            ExitReason::Stopped => Err(LiveQueryError::ShuttingDown),
         });
     }
 

@@ -5,6 +5,7 @@
 //! is staged here is committed when the transaction ends.
 
 mod live;
+mod succession;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use brooklet_plan::Kept;
 use brooklet_store::Section;
 use foldhash::HashMap;
 use live::LiveQuery;
-pub use live::LiveRun;
+pub use live::{LiveQueryError, LiveRun};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +26,7 @@ use super::dependencies::Edges;
 use super::draft::check_dependencies;
 use super::error::{EngineError, Result};
 use super::records::{self, Write};
+use super::refusal::RuleRefusal;
 use super::rule::{MetricsSource, Phase, Prepared, Rule, RuleDefinition, RuleOptions, Verdict, prepare};
 use super::run::{Event, ExitReason, Launch, OpenSources, RuleInputs, Run, RunContext, Stopped};
 use super::{SUBSCRIBE_TIMEOUT, subscribed};
@@ -172,8 +174,9 @@ impl Supervisor {
         Rule { definition, origin, status }
     }
 
-    /// Stops rules that are being deleted.
-    pub async fn forget(&mut self, ids: &[Text]) {
+    /// Stops rules that leave the catalog. Those that are `deleted` lose their state, and so withdraw their alerts.
+    pub async fn forget(&mut self, ids: &[Text], deleted: &[Text]) {
+        deleted.iter().filter_map(|id| self.runs.get(id)).for_each(|run| run.metrics.withdraw_alerts_at_stop());
         self.halt(ids).await;
         for id in ids {
             self.timers.remove(id);
@@ -190,7 +193,11 @@ impl Supervisor {
         }
         self.reconcile(&Text::from(&rule.definition.id), IfRunning::Restart, checkpointer).await;
         let state = rule.status.state();
-        if state.phase == Phase::Failed { Err(EngineError::Invalid(state.message.clone())) } else { Ok(()) }
+        if state.phase == Phase::Failed {
+            Err(RuleRefusal::FailedToStart(state.message.clone()).into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Reconciles each rule, by a new run even if it is running. Returns how much saved state each took up.
@@ -363,13 +370,20 @@ impl Supervisor {
         if old.is_some_and(|old| old.is_durable() != is_durable) {
             _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed(self.sources.open_early(&rule_inputs))).await;
         }
+        let was_running = self.runs.contains_key(&id);
+        self.prepare_handover(&id, &prepared.plan);
         let handed_over = self.halt(std::slice::from_ref(&id)).await.pop().and_then(|(_, stopped)| stopped.state);
         let saved = self.context.checkpoints.pending_writes().read(Section::RuleState, &id);
-        let saved = match saved {
-            Ok(saved) => handed_over.or(saved),
+        let inherited = saved.map_err(EngineError::from).and_then(|saved| {
+            let left_over = saved.as_deref().filter(|_| !was_running);
+            let withdrawals = self.succeed(&rule.definition, &prepared.plan, left_over)?;
+            Ok((handed_over.or(saved), withdrawals))
+        });
+        let (saved, withdrawals) = match inherited {
+            Ok(inherited) => inherited,
             Err(error) => {
                 rule_inputs.detach(&mut self.sources).await;
-                return Err(error.into());
+                return Err(error);
             }
         };
         if is_durable {
@@ -381,6 +395,7 @@ impl Supervisor {
         let how = Launch {
             serial: self.next_serial(),
             saved,
+            withdrawals,
             is_on_cycle: self.catalog.get().graph().cycle(&id, Edges::Possible).is_some(),
             is_durable,
             booted: self.booted.clone(),

@@ -119,7 +119,7 @@ impl Worker {
                 .collect(),
             outputs,
             unread: VecDeque::new(),
-            results: Batch::default(),
+            results: how.withdrawals.clone(),
             pending: PendingBackpressure::default(),
             clock,
             reached: Timestamp::MIN,
@@ -172,6 +172,9 @@ impl Worker {
             self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(batch)) });
         }
         let now = self.clock.now();
+        if self.metrics.withdraws_alerts() || matches!(exit_reason, ExitReason::Failed(_)) {
+            self.withdraw_alerts(now);
+        }
         self.send_dead_letters(now);
         self.outputs.iter_mut().for_each(|output| output.flush(now));
         // A rule that has finished its input has all the time that its links need.

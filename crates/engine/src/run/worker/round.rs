@@ -191,6 +191,12 @@ impl Worker {
         Ok(pipeline.deadline().filter(|_| is_live))
     }
 
+    /// For a run whose state goes with it. Operators that have failed may fail again, which changes nothing.
+    pub(super) fn withdraw_alerts(&mut self, now: Timestamp) {
+        _ = guarded(|| self.metrics.pipeline.lock().withdraw_alerts(now, &mut self.results));
+        self.emit(now, false);
+    }
+
     pub(super) fn emit(&mut self, now: Timestamp, ends_round: bool) {
         let results = &mut self.results;
         if self.is_on_cycle && results.row_count() > 0 {

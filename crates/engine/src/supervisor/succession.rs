@@ -1,0 +1,99 @@
+//! What passes from one version of a rule to the next, and what does not.
+//!
+//! Invariant: an alert that was raised is withdrawn before its state goes. A run that is replaced does that itself,
+//! through its own actions. For a rule that was not running, the next run does.
+
+use brooklet_core::data::{Batch, Timestamp};
+use brooklet_plan::{Plan, StateLoss};
+use brooklet_store::Section;
+
+use super::Supervisor;
+use crate::error::Result;
+use crate::rule::{RuleDefinition, SavedVersion};
+use crate::run::saved;
+
+impl Supervisor {
+    /// A warning that names the state which the rule would lose by going on with the plan that `successor` makes.
+    pub fn foresee_losses(&self, id: &str, successor: impl FnOnce() -> Option<Plan>) -> Option<String> {
+        let losses = match self.runs.get(id) {
+            Some(run) if !run.metrics.pipeline.lock().is_stateful() => return None,
+            Some(run) => {
+                let successor = successor()?;
+                run.metrics.pipeline.lock().losses_in(&successor.pipeline)
+            }
+            None => {
+                let checkpoints = &self.context.checkpoints;
+                let version = SavedVersion::read(id, checkpoints).ok()??;
+                // A rule that failed, or read its input to the end, has left its version and no state.
+                checkpoints.pending_writes().read(Section::RuleState, id).ok()??;
+                version.plan(id, &self.context.planner).ok()?.pipeline.losses_in(&successor()?.pipeline)
+            }
+        };
+        self.describe_losses(&losses)
+    }
+
+    /// Readies the run of the rule, if it has one, for being replaced by a run of `successor`.
+    pub(super) fn prepare_handover(&self, id: &str, successor: &Plan) {
+        let Some(run) = self.runs.get(id) else { return };
+        let losses = run.metrics.pipeline.lock().losses_in(&successor.pipeline);
+        if losses.contains(&StateLoss::Alerts) {
+            run.metrics.withdraw_alerts_at_stop();
+        }
+        self.log_losses(id, &losses);
+    }
+
+    /// Notes the version that is about to run. `left_over` is the state of a run that ended earlier than just now.
+    /// Returns the results that withdraw the alerts in that state which the new version cannot take over.
+    pub(super) fn succeed(
+        &self,
+        definition: &RuleDefinition,
+        successor: &Plan,
+        left_over: Option<&[u8]>,
+    ) -> Result<Batch> {
+        let id = &definition.id;
+        let planner = &self.context.planner;
+        let old = SavedVersion::read(id, &self.context.checkpoints)?;
+        let new = SavedVersion::of(definition, successor, planner);
+        self.stage_write(SavedVersion::write(id, new.as_ref()));
+        let Some((old, record)) = old.filter(|old| Some(old) != new.as_ref()).zip(left_over) else {
+            return Ok(Batch::default());
+        };
+        let predecessor = match old.plan(id, planner) {
+            Ok(plan) => plan,
+            Err(error) => {
+                let reason = planner.secrets().redact(&error.to_string());
+                tracing::warn!(rule = %id, ?reason, "what state the edit discards is not known");
+                return Ok(Batch::default());
+            }
+        };
+        let losses = predecessor.pipeline.losses_in(&successor.pipeline);
+        self.log_losses(id, &losses);
+        if !losses.contains(&StateLoss::Alerts) {
+            return Ok(Batch::default());
+        }
+        Ok(withdrawals(predecessor, record, self.clock.now()).unwrap_or_else(|error| {
+            tracing::warn!(rule = %id, "its raised alerts cannot be withdrawn: {error}");
+            Batch::default()
+        }))
+    }
+
+    fn log_losses(&self, id: &str, losses: &[StateLoss]) {
+        if let Some(warning) = self.describe_losses(losses) {
+            tracing::warn!(rule = %id, "{}", warning.replace(char::is_control, " "));
+        }
+    }
+
+    fn describe_losses(&self, losses: &[StateLoss]) -> Option<String> {
+        let (last, others) = losses.split_last()?;
+        let others: Vec<_> = others.iter().map(ToString::to_string).collect();
+        let listed = if others.is_empty() { last.to_string() } else { format!("{} and {last}", others.join(", ")) };
+        Some(self.context.planner.secrets().redact(&format!("with this edit the rule loses {listed}")))
+    }
+}
+
+fn withdrawals(mut predecessor: Plan, record: &[u8], now: Timestamp) -> Result<Batch, Box<dyn std::error::Error>> {
+    saved::restore(record, predecessor.meaning, &mut predecessor.pipeline, &[])?;
+    let mut results = Batch::default();
+    predecessor.pipeline.withdraw_alerts(now, &mut results)?;
+    Ok(results)
+}
