@@ -192,7 +192,7 @@ pub fn table_join(
     let pairing = Pairing::new(source.part, source.used_columns(), residual, on_miss);
 
     if relation.kind == RelationKind::ScanTable {
-        let is_saved = matches!(relation.options.source_type.as_str(), "mqtt" | "memory");
+        let is_saved = relation.options.traits().saves_scanned_rows;
         let retention = Retention { rows: relation.options.retain_size, is_saved };
         let operator = ScanJoin::new([left_keys, right_keys], pairing, keeps_unmatched_rows, retention, environment);
         let state = is_saved.then(|| State::with_rows(builder.keys().scan_table(join.source)));

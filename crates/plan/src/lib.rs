@@ -41,6 +41,7 @@ mod select;
 mod select_list;
 mod settings;
 mod shared;
+mod source_traits;
 mod state_keys;
 #[cfg(any(test, fuzzing, feature = "testing"))]
 pub mod testing;

@@ -9,6 +9,7 @@ use brooklet_sql::{Create, CreateOption, Object};
 use serde_json::{Map, Value as Json};
 
 use super::PlanError;
+use super::source_traits::SourceTraits;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
@@ -40,9 +41,6 @@ pub(super) const OPTIONS: [(&str, &str, Form); 20] = [
     ("TYPE", "type", Form::Text),
     ("VERSION", "version", Form::Text),
 ];
-
-/// A file table keeps all its rows, within `limits.state_bytes`.
-const FILE_RETAIN_SIZE: usize = usize::MAX;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RelationOptions {
@@ -156,9 +154,9 @@ impl<'a> Written<'a> {
         Ok(key)
     }
 
-    fn retain_size(&self, source_type: &str) -> Result<usize, PlanError> {
+    fn retain_size(&self, default: usize) -> Result<usize, PlanError> {
         match self.text("RETAIN_SIZE").map_or(Ok(0), |text| text.parse()) {
-            Ok(0) => Ok(if source_type == "file" { FILE_RETAIN_SIZE } else { 1 }),
+            Ok(0) => Ok(default),
             Ok(rows) => Ok(rows),
             Err(_) => Err(self.refuse("RETAIN_SIZE", "RETAIN_SIZE must be a whole number of rows")),
         }
@@ -166,6 +164,10 @@ impl<'a> Written<'a> {
 }
 
 impl RelationOptions {
+    pub(super) fn traits(&self) -> SourceTraits {
+        SourceTraits::of(&self.source_type)
+    }
+
     pub(super) fn read(create: &Create, written: &Written<'_>) -> Result<Self, PlanError> {
         let default_type = match (&create.options, create.object) {
             (_, Object::Dictionary) => "dictionary",
@@ -174,8 +176,8 @@ impl RelationOptions {
             (Some(_), _) => "file",
         };
         let source_type = written.text("TYPE").map_or(default_type.into(), |name| name.to_lowercase());
-        let is_local = source_type == "memory" || source_type == "queue";
-        let default_datasource = if is_local { create.name.text.clone() } else { Text::default() };
+        let traits = SourceTraits::of(&source_type);
+        let default_datasource = if traits.is_internal { create.name.text.clone() } else { Text::default() };
         Ok(Self {
             datasource: written.text("DATASOURCE").unwrap_or(default_datasource),
             format: written.choice("FORMAT", &Format::names())?.unwrap_or("json").into(),
@@ -193,7 +195,7 @@ impl RelationOptions {
                 None => written.key()?,
             },
             partition_key: written.text("PARTITION_KEY"),
-            retain_size: written.retain_size(&source_type)?,
+            retain_size: written.retain_size(traits.retain_size)?,
             version: written.text("VERSION").unwrap_or_default().to_lowercase(),
             temp: written.flag("TEMP", false)?,
             buffer_full_policy: match written.choice("BUFFER_FULL_POLICY", &["block", "dropOldest"])? {

@@ -204,12 +204,12 @@ pub fn add_filter(builder: &mut Builder<'_>, source: &Source, port: Port) -> Res
     let Some(key) = key_of(source).filter(|_| !assignment.is_whole()) else { return Ok(port) };
     let mut condition = is_own(Expr::column_of(source.part, key.clone()), assignment, builder.environment())?;
     // No other node gets these rows, so to drop one would be to lose it.
-    let remedy = match options.source_type.as_str() {
-        "memory" | "queue" => Some("partition the stream that it comes from by the same key".to_owned()),
-        _ if options.datasource.contains(PARTITION_LEVEL) => {
+    let remedy = match options.traits().is_internal {
+        true => Some("partition the stream that it comes from by the same key".to_owned()),
+        false if options.datasource.contains(PARTITION_LEVEL) => {
             Some(format!("have the server map its subject by the key, to {} partitions", assignment.count()))
         }
-        _ => None,
+        false => None,
     };
     if let Some(remedy) = remedy {
         let reason = format!("by its `{key}`, this row is not of the share {assignment}; {remedy}");

@@ -10,6 +10,7 @@ use brooklet_table::StreamLayout;
 use jiff::tz::TimeZone;
 
 use super::options::Written;
+use super::source_traits::{BUCKET_TYPE, DefaultTableKind};
 use super::{DictionarySpec, PlanError, RelationOptions};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,12 +50,15 @@ impl Relation {
         let written = Written::of(create)?;
         let options = RelationOptions::read(create, &written)?;
         let dictionary = create.dictionary().map(|it| DictionarySpec::read(create, it).map(Box::new)).transpose()?;
-        let is_keyed_memory = matches!(options.source_type.as_str(), "memory" | "nats") && !options.key.is_empty();
-        let is_database = matches!(options.source_type.as_str(), "sql" | "redis");
+        let is_lookup_by_default = match options.traits().table_kind {
+            DefaultTableKind::Scan => false,
+            DefaultTableKind::LookupIfKeyed => !options.key.is_empty(),
+            DefaultTableKind::Lookup => true,
+        };
         let kind = match (create.object, written.choice("KIND", &["scan", "lookup"])?) {
             (Object::Stream, _) => RelationKind::Stream,
             (Object::Link | Object::Dictionary, _) | (Object::Table, Some("lookup")) => RelationKind::LookupTable,
-            (Object::Table, None) if is_keyed_memory || is_database => RelationKind::LookupTable,
+            (Object::Table, None) if is_lookup_by_default => RelationKind::LookupTable,
             (Object::Table, _) => RelationKind::ScanTable,
         };
         let mut relation = Self {
@@ -69,7 +73,7 @@ impl Relation {
             notes: Vec::new(),
             upstream_schema: Schema::default(),
         };
-        if kind == RelationKind::LookupTable && relation.options.source_type == "nats" {
+        if kind == RelationKind::LookupTable && relation.options.source_type == BUCKET_TYPE {
             relation.share_table();
         }
         relation.check().map_err(|(option, message)| written.refuse(option, message))?;
@@ -123,11 +127,11 @@ impl Relation {
                 let hint = did_you_mean(column, schema.names());
                 return Err(("PARTITION_KEY", format!("PARTITION_KEY must be one column of the stream{hint}")));
             }
-            Some(_) if options.source_type != "nats" && options.datasource.contains(PARTITION_LEVEL) => {
+            Some(_) if !options.traits().reads_by_partition && options.datasource.contains(PARTITION_LEVEL) => {
                 let remedy = "write `+`, and each node keeps its own rows";
                 return Err(("DATASOURCE", format!("only a nats stream can have {PARTITION_LEVEL}; {remedy}")));
             }
-            None if options.source_type == "nats" && options.datasource.contains(PARTITION_LEVEL) => {
+            None if options.traits().reads_by_partition && options.datasource.contains(PARTITION_LEVEL) => {
                 return Err((
                     "DATASOURCE",
                     format!("{PARTITION_LEVEL} needs PARTITION_KEY, the column that decides it"),
@@ -181,8 +185,7 @@ impl Relation {
     /// Whether rows come as bytes that are decoded. The rows of other sources keep their own types
     /// and their undeclared columns, as in eKuiper.
     pub(super) fn is_decoded(&self) -> bool {
-        self.kind != RelationKind::LookupTable
-            && !matches!(self.options.source_type.as_str(), "memory" | "simulator" | "httppull" | "sql")
+        self.kind != RelationKind::LookupTable && self.options.traits().is_decoded
     }
 
     pub(super) fn time_reader(&self, zone: &TimeZone) -> Result<TimeReader, PlanError> {

@@ -6,12 +6,13 @@ use brooklet_table::StreamLayout;
 use serde_json::{Map, Value as Json};
 
 use super::settings::{Settings, wrong_value};
+use super::source_traits::BUCKET_TYPE;
 use super::{PlanError, Relation};
 
 impl Relation {
     /// The connector whose properties it has.
     pub fn connector(&self) -> &str {
-        if self.bucket.is_some() { "nats" } else { &self.options.source_type }
+        if self.bucket.is_some() { BUCKET_TYPE } else { &self.options.source_type }
     }
 
     /// For `CREATE TABLE … WITH (TYPE="nats", KEY=…)`.
