@@ -1,5 +1,6 @@
 //! The text that a request names by its address, in place of sending it.
 
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_engine::{Engine, EngineError, Planner, Result, blocking};
 
 use crate::rule_files::read_text;
@@ -19,7 +20,7 @@ pub async fn read_document(engine: &Engine, location: &str) -> Result<String> {
     let limit = engine.limits().document_bytes;
     let download = engine.planner().connectors().all().find_map(|connector| connector.download(location, limit));
     if let Some(download) = download {
-        let bytes = download.await;
+        let bytes = download.await.map_err(Diagnostic::new);
         let text = bytes.and_then(|bytes| crate::rule_files::read_text_from(&bytes[..], limit));
         return text.map_err(|reason| EngineError::Invalid(format!("the `file` cannot be fetched: {reason}")));
     }

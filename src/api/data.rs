@@ -8,6 +8,7 @@ use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use brooklet_core::secrets::Secrets;
+use brooklet_engine::EngineError;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -139,7 +140,7 @@ async fn export_some(State(api): State<Api>, secrets: Secrets, JsonBody(ids): Js
 }
 
 async fn export_yaml(State(api): State<Api>, secrets: Secrets) -> Reply {
-    Ok(attachment("export.yaml", bundle::export_bundle(&api.engine, secrets).to_yaml().map_err(ApiError::bad)?))
+    Ok(attachment("export.yaml", bundle::export_bundle(&api.engine, secrets).to_yaml().map_err(EngineError::invalid)?))
 }
 
 impl Api {
@@ -166,7 +167,7 @@ fn success() -> ImportSuccess {
 async fn import(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(source): JsonBody<Source>) -> Reply {
     let scope = flags.scope()?;
     let diagnostics = flags.diagnostics()?;
-    let bundle = DataBundle::from_json(&source.text(&api.engine).await?).map_err(ApiError::bad)?;
+    let bundle = DataBundle::from_json(&source.text(&api.engine).await?).map_err(EngineError::invalid)?;
     let spared =
         bundle::spared_tables_warning(&api.engine, &bundle, scope).and_then(|it| HeaderValue::try_from(it).ok());
     let spared = AppendHeaders(spared.map(|warning| ("brooklet-warning", warning)));
@@ -178,7 +179,7 @@ async fn import(State(api): State<Api>, Query(flags): Query<Flags>, JsonBody(sou
 }
 
 async fn import_yaml(State(api): State<Api>, JsonBody(source): JsonBody<Source>) -> Reply<&'static str> {
-    let bundle = DataBundle::from_yaml(&source.text(&api.engine).await?).map_err(ApiError::bad)?;
+    let bundle = DataBundle::from_yaml(&source.text(&api.engine).await?).map_err(EngineError::invalid)?;
     match api.import(bundle, ImportScope::Partial, || true).await {
         Ok(()) => Ok("success"),
         Err(ImportError::Engine(error)) => Err(error.into()),
@@ -231,7 +232,8 @@ async fn import_later(State(api): State<Api>, Query(flags): Query<Flags>, JsonBo
     };
     tokio::spawn(async move {
         let outcome = async {
-            let bundle = DataBundle::from_json(&source.text(&api.engine).await.map_err(|error| error.to_string())?)?;
+            let text = source.text(&api.engine).await.map_err(|error| error.to_string())?;
+            let bundle = DataBundle::from_json(&text).map_err(|error| error.text())?;
             api.import(bundle, scope, goes_ahead).await.map_err(|error| error.to_string())
         };
         let outcome = outcome.await;

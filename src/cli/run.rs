@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use brooklet_codec::SettingStyle;
 use brooklet_codec::json::RowWriter;
 use brooklet_core::data::{Batch, RowError, Schema, Text, counted, now};
 use brooklet_core::settings::{Limits, Props, parse_duration};
@@ -78,13 +79,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         limits,
         ..usual
     };
+    let warn = |warning: String| output::note(format!("warning: {warning}"));
     let table = |(name, path): &(Text, PathBuf)| {
         let (rows, warnings) = read_table(path, &Schema::default(), &limits)?;
-        // The flags describe the recordings only.
-        let warn = |warning: &String| {
-            output::note(format!("warning: {}", warning.replace("set `encoding`", "save it as UTF-8")))
-        };
-        warnings.iter().for_each(warn);
+        warnings.into_iter().for_each(warn);
         Ok((name.clone(), rows))
     };
     let stream = |(name, path): &(Text, PathBuf)| Ok((name.clone(), arguments.open(Some(path), &limits)?));
@@ -97,7 +95,6 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         options,
     })?;
 
-    let warn = |warning: String| output::note(format!("warning: {}", Saved::in_flags(warning)));
     replay.warnings.drain(..).for_each(warn);
     let table = (!arguments.json && io::stdout().is_terminal()).then(|| Rolling::new(&replay.columns));
     let mut printer = Printer { table, writer: RowWriter::default(), failed: 0 };
@@ -118,6 +115,7 @@ impl Arguments {
         let csv = CsvOptions {
             delimiter: props.take::<String>("delimiter")?.as_deref().map(check_delimiter).transpose()?,
             has_header: true,
+            setting_style: Some(SettingStyle::Flag),
             infers_types: true,
             spelling: Spelling::take(&mut props)?.keeping_dates(self.time_format.is_some()),
             // With a unit, its numbers leave no doubt.
@@ -127,9 +125,9 @@ impl Arguments {
         };
         let format = TableFormat::take(&mut props)?;
         Ok(match path {
-            Some(path) => Recording::of_file(path, format, &csv).map_err(Saved::in_flags)?,
+            Some(path) => Recording::of_file(path, format, &csv)?,
             None if io::stdin().is_terminal() => return Err("name a FILE, or pipe the rows in".into()),
-            None => Recording::open("standard input", Box::new(io::stdin()), format, &csv).map_err(Saved::in_flags)?,
+            None => Recording::open("standard input", Box::new(io::stdin()), format, &csv)?,
         })
     }
 }
@@ -166,7 +164,7 @@ impl Printer {
         self.failed += 1;
         if self.failed <= SHOWN_FAILURES {
             let row = error.abridged().row().map(|row| format!(", in {}", serde_json::json!(row.to_json())));
-            output::note(format!("error: {}", output::harmless(&(Saved::in_flags(error) + &row.unwrap_or_default()))));
+            output::note(format!("error: {}", output::harmless(&format!("{error}{}", row.unwrap_or_default()))));
         }
     }
 }

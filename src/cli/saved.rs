@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use brooklet_core::diagnostic::Diagnostic;
+
 pub const FORMATS: [&str; 3] = ["csv", "json", "jsonl"];
 
 /// The extensions of formats that no export is written in.
@@ -45,12 +47,6 @@ impl Saved {
     pub fn has_day_numbers(&self) -> bool {
         self.dates.as_deref() == Some("serial")
     }
-
-    /// Turns the properties that a reader's message recommends into flags.
-    pub fn in_flags(message: impl ToString) -> String {
-        let as_flag = |message: String, name| message.replace(&format!("set `{name}`"), &format!("set `--{name}`"));
-        ["delimiter", "decimal", "dates", "encoding"].into_iter().fold(message.to_string(), as_flag)
-    }
 }
 
 pub fn format_of(file: &Path) -> Option<&'static str> {
@@ -59,7 +55,7 @@ pub fn format_of(file: &Path) -> Option<&'static str> {
 }
 
 /// Refuses a name under which other programs would take an export in `format` for something else.
-pub fn check_export_name(file: &Path, format: &str) -> Result<(), String> {
+pub fn check_export_name(file: &Path, format: &str) -> Result<(), Diagnostic> {
     let extension = file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_misleading = match format_of(file) {
         // JSON Lines often go by .json.
@@ -70,7 +66,10 @@ pub fn check_export_name(file: &Path, format: &str) -> Result<(), String> {
         return Ok(());
     }
     let better = file.with_extension("").file_name().map(|stem| Path::new(stem).with_extension(format));
-    Err(format!("this export is {format}, not {extension}; name it {}", better.unwrap_or_default().display()))
+    Err(Diagnostic::new(format!(
+        "this export is {format}, not {extension}; name it {}",
+        better.unwrap_or_default().display()
+    )))
 }
 
 #[cfg(test)]
@@ -87,7 +86,7 @@ mod tests {
         for (file, format) in [("a.XLSX", "csv"), ("a.tsv", "csv"), ("a.csv", "json"), ("a.jsonl", "json")] {
             assert!(check_export_name(file.as_ref(), format).is_err(), "{file}");
         }
-        let refusal = check_export_name("out/a.csv.gz".as_ref(), "csv").unwrap_err();
+        let refusal = check_export_name("out/a.csv.gz".as_ref(), "csv").unwrap_err().text();
         assert_eq!(refusal, "this export is csv, not gz; name it a.csv");
     }
 }

@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_engine::variables::{Syntax, fill_in};
 use brooklet_engine::{EngineError, INIT_FILE, Result, blocking};
 use brooklet_store::Section;
@@ -25,15 +26,17 @@ struct InitFile {
     stamp: Vec<u8>,
 }
 
-fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, String> {
+fn read(path: &Path, limit: usize) -> Result<Option<InitFile>, Diagnostic> {
     let modified = match path.metadata() {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-        found => found.and_then(|it| it.modified()).map_err(|error| error.to_string())?,
+        found => found.and_then(|it| it.modified()).map_err(Diagnostic::new)?,
     };
     let text = read_text(path, limit)?;
     let Ruleset { streams, tables, dictionaries, rules } = serde_json::from_str(&text).map_err(|error| {
         let habit = habit_at(&text, &error);
-        format!("not a ruleset, which is an object with `streams`, `tables` and `rules` in JSON{habit}: {error}")
+        Diagnostic::new(format!(
+            "not a ruleset, which is an object with `streams`, `tables` and `rules` in JSON{habit}: {error}"
+        ))
     })?;
     let mut ruleset = Map::new();
     let mut skipped = beyond_a_ruleset(&text);
@@ -95,7 +98,7 @@ impl RuleFolder {
         let store = self.engine.store().clone();
         let name = mark.clone();
         let changed = blocking(move || {
-            let file = read(&path, limit).map_err(EngineError::Invalid)?;
+            let file = read(&path, limit).map_err(EngineError::invalid)?;
             let done = store.get(Section::Settings, &name)?;
             Ok::<_, EngineError>(file.filter(|file| Some(&file.stamp) != done.as_ref()))
         });

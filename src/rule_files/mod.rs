@@ -155,7 +155,7 @@ fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], p
             let given = variables.iter().rfind(|(known, _)| known == name);
             given.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
         };
-        let text = read_text(&path, limits.document_bytes).map_err(problem);
+        let text = read_text(&path, limits.document_bytes).map_err(|error| problem(error.text()));
         files.push((name.clone(), text.and_then(|text| Contents::read(&name, &text, &variable, limits))));
     }
     Ok(files)

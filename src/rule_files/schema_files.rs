@@ -34,7 +34,7 @@ fn read_all(planner: &Planner) -> (DataBundle, Vec<FileProblem>) {
                 let item = json!({"name": name, "content": content, "version": version});
                 bundle.insert(Part::Schemas, path.to_string_lossy(), item);
             }
-            Err(reason) => problems.push(problem(&path, reason)),
+            Err(error) => problems.push(problem(&path, error.text())),
         }
     }
     (bundle, problems)

@@ -7,6 +7,7 @@ mod kept_columns;
 
 use std::sync::Arc;
 
+use brooklet_codec::SettingStyle;
 use brooklet_connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
 use brooklet_core::data::{Envelope, Row, RowError, ShapeMemo, Text};
 use brooklet_core::settings::{Props, SettingError};
@@ -30,15 +31,18 @@ pub struct ImportOptions {
     replaces: bool,
     delimiter: Option<Text>,
     spelling: Spelling,
+    setting_style: SettingStyle,
 }
 
 impl ImportOptions {
     pub fn take(props: &mut Props) -> Result<Self, SettingError> {
+        let styles = [("parameters", SettingStyle::Property), ("flags", SettingStyle::Flag)];
         Ok(Self {
             format: TableFormat::take(props)?,
             replaces: props.take_or("replace", false)?,
             delimiter: props.take::<String>("delimiter")?.map(|it| check_delimiter(&it)).transpose()?,
             spelling: Spelling::take(props)?,
+            setting_style: props.take_choice("remedies", &styles)?.unwrap_or_default(),
         })
     }
 }
@@ -129,6 +133,7 @@ fn read_rows(
     planning: &PlanOptions,
 ) -> Result<(Vec<Row>, Vec<String>), RowError> {
     let csv = CsvOptions {
+        setting_style: Some(options.setting_style),
         delimiter: options.delimiter.clone(),
         has_header: true,
         schema: relation.schema.clone(),

@@ -13,6 +13,7 @@ mod format;
 pub mod fuzz;
 pub mod json;
 mod protobuf;
+mod setting_style;
 mod template;
 pub mod text;
 mod urlencoded;
@@ -23,4 +24,5 @@ pub use encoding::{
 };
 pub use format::Format;
 pub use protobuf::{SchemaFile, Schemas};
+pub use setting_style::SettingStyle;
 pub use template::{Input, Template, TemplateError, starts_as_json, url_flaw};

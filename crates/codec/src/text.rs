@@ -12,6 +12,8 @@ use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::SettingStyle;
+
 /// How much is read at once, and so about how much the encoding is judged by.
 const SAMPLE_BYTES: usize = 64 << 10;
 
@@ -45,12 +47,29 @@ pub fn decode_unicode(bytes: &[u8]) -> Result<Cow<'_, str>, NotUnicode> {
 
 /// The encoding that was guessed for a file, once its reader has had to guess.
 #[derive(Clone, Debug, Default)]
-pub struct Guess(Arc<OnceLock<&'static Encoding>>);
+pub struct Guess {
+    encoding: Arc<OnceLock<&'static Encoding>>,
+    /// How the user can name the right encoding. `None` where there is no setting for it.
+    style: Option<SettingStyle>,
+}
 
 impl Guess {
+    pub fn new(style: Option<SettingStyle>) -> Self {
+        Self { encoding: Arc::default(), style }
+    }
+
+    /// The name of the setting that takes the place of a guess.
+    pub fn setting(&self) -> String {
+        self.style.unwrap_or_default().spell("encoding")
+    }
+
     pub fn warning(&self) -> Option<String> {
-        let name = self.0.get()?.name();
-        Some(format!("it is not Unicode, and is read as {name}; if letters come out wrong, set `encoding`"))
+        let name = self.encoding.get()?.name();
+        let remedy = match self.style {
+            Some(_) => format!("set {}", self.setting()),
+            None => "save it as UTF-8".to_owned(),
+        };
+        Some(format!("it is not Unicode, and is read as {name}; if letters come out wrong, {remedy}"))
     }
 }
 
@@ -110,7 +129,7 @@ impl Unmarked {
         }
         let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
         detector.feed(&self.sample, false);
-        self.guess.0.get_or_init(|| detector.guess(None, Utf8Detection::Deny))
+        self.guess.encoding.get_or_init(|| detector.guess(None, Utf8Detection::Deny))
     }
 }
 
@@ -155,7 +174,7 @@ mod tests {
         let guess = Guess::default();
         let mut text = Vec::new();
         decode(Box::new(Cursor::new(bytes.to_vec())), declared, &guess).unwrap().read_to_end(&mut text).unwrap();
-        (String::from_utf8_lossy(&text).into_owned(), guess.0.get().map(|encoding| encoding.name()))
+        (String::from_utf8_lossy(&text).into_owned(), guess.encoding.get().map(|encoding| encoding.name()))
     }
 
     #[test]

@@ -15,12 +15,12 @@ pub fn read_row(
     shapes: &mut ShapeCache,
     envelope: Envelope<'_>,
     out: &mut Batch,
-) -> Result<(), String> {
+) -> Result<(), RowError> {
     let mut fields = IndexMap::<_, SmallVec<[_; 1]>>::new();
     for (name, text) in form_urlencoded::parse(form.trim_ascii().as_bytes()) {
         fields.entry(name).or_default().push(text);
         if fields.len() > MAX_FIELDS {
-            return Err(format!("the form has more than {MAX_FIELDS} fields"));
+            return Err(RowError::new(format!("the form has more than {MAX_FIELDS} fields")));
         }
     }
     for (name, texts) in &fields {

@@ -3,8 +3,8 @@
 //! Invariant: a document with a fault in it gives an error and not its other rows, because the row
 //! that was left out would look like an unknown key.
 
-use brooklet_codec::Decoding;
 use brooklet_codec::text::decode_unicode;
+use brooklet_codec::{Decoding, SettingStyle};
 use brooklet_core::data::{Batch, DataType, Entry, Envelope, Field, Refined, Value};
 use brooklet_core::settings::{Limits, Props, SettingError};
 use brooklet_table::dictionary::{Outage, TakeRow};
@@ -74,6 +74,7 @@ impl Document {
         let syntax = props.take_choice("FORMAT", &SYNTAXES)?.unwrap_or(Syntax::Json);
         let is_tabs = matches!(syntax, Syntax::Separated { by: b'\t', .. });
         let table = CsvOptions {
+            setting_style: Some(SettingStyle::Property),
             delimiter: is_tabs.then(|| "\t".into()),
             quotes_are_text: is_tabs,
             has_header: matches!(syntax, Syntax::Separated { has_header: true, .. }),

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use brooklet_connector::{MEMORY, Role, unsupported};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Props;
 use brooklet_engine::variables::Written;
 use brooklet_engine::{ConfKind, Presets};
@@ -48,14 +49,14 @@ pub fn source_file(source_type: &str) -> PathBuf {
 pub const CONNECTION_FILE: &str = "connections/connection.yaml";
 
 /// The members that are sections. One with nothing in it but comments is empty.
-fn sections(members: Members, file: &Path) -> Result<Vec<(String, Members)>, String> {
+fn sections(members: Members, file: &Path) -> Result<Vec<(String, Members)>, Diagnostic> {
     let section = |(name, value): (String, Json)| match value {
         Json::Object(members) => Ok((name, members)),
         Json::Null => Ok((name, Members::new())),
-        _ => Err(format!(
+        _ => Err(Diagnostic::new(format!(
             "{}, or a variable for it: `{name}` must be a section; properties go under a key, such as `default`",
             file.display()
-        )),
+        ))),
     };
     members.into_iter().map(section).collect()
 }
@@ -65,7 +66,7 @@ fn overlaid_sections(
     mut members: Members,
     file: &Path,
     variables: &Variables,
-) -> Result<Vec<(String, Members)>, String> {
+) -> Result<Vec<(String, Members)>, Diagnostic> {
     overlay(&mut members, &file.file_stem().unwrap_or_default().to_string_lossy(), variables)?;
     sections(members, file)
 }
@@ -75,7 +76,7 @@ fn written_set(members: Members, variables: &Variables) -> Option<Arc<Written>> 
 }
 
 impl EkuiperConfig {
-    pub fn read(etc: &Path, variables: &Variables) -> Result<Self, String> {
+    pub fn read(etc: &Path, variables: &Variables) -> Result<Self, Diagnostic> {
         let mut ekuiper_config = Self::default();
         ekuiper_config.presets.folder = Some(etc.to_owned());
         ekuiper_config.read_sources(etc, variables)?;
@@ -105,10 +106,10 @@ impl EkuiperConfig {
         Ok(ekuiper_config)
     }
 
-    fn read_sources(&mut self, etc: &Path, variables: &Variables) -> Result<(), String> {
+    fn read_sources(&mut self, etc: &Path, variables: &Variables) -> Result<(), Diagnostic> {
         let folder = etc.join("sources");
         let entries = folder.exists().then(|| std::fs::read_dir(&folder)).transpose();
-        let entries = entries.map_err(|error| format!("cannot list {}: {error}", folder.display()))?;
+        let entries = entries.map_err(|error| Diagnostic::new(format!("cannot list {}: {error}", folder.display())))?;
         let stem = |entry: std::fs::DirEntry| Some(entry.file_name().to_str()?.strip_suffix(".yaml")?.to_owned());
         let listed = entries.into_iter().flatten().flatten().filter_map(stem);
         // eKuiper ships files for the types that we lack. A stream that has one of them is refused.

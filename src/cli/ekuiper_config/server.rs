@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::{FromProp, level_name};
 use brooklet_engine::KeyedStateStore;
 use serde_json::Value as Json;
@@ -107,17 +108,22 @@ impl Choices {
         }
     }
 
-    fn take<T: FromProp>(&mut self, path: &str) -> Result<Option<T>, String> {
-        let read = |value| T::from_prop(&value).ok_or_else(|| format!("`{path}` must be {}, not {value}", T::EXPECTED));
+    fn take<T: FromProp>(&mut self, path: &str) -> Result<Option<T>, Diagnostic> {
+        let read = |value| {
+            T::from_prop(&value)
+                .ok_or_else(|| Diagnostic::new(format!("`{path}` must be {}, not {value}", T::EXPECTED)))
+        };
         self.0.remove(&path.to_lowercase()).map(read).transpose()
     }
 
-    fn take_port(&mut self, path: &str) -> Result<Option<u16>, String> {
-        self.take::<u64>(path)?.map(|it| it.try_into().map_err(|_| format!("`{path}` must be below 65536"))).transpose()
+    fn take_port(&mut self, path: &str) -> Result<Option<u16>, Diagnostic> {
+        self.take::<u64>(path)?
+            .map(|it| it.try_into().map_err(|_| Diagnostic::new(format!("`{path}` must be below 65536"))))
+            .transpose()
     }
 
     /// The settings of a store that is not the one named are left, to be warned of.
-    fn take_keyed_state(&mut self) -> Result<Option<KeyedStateStore>, String> {
+    fn take_keyed_state(&mut self) -> Result<Option<KeyedStateStore>, Diagnostic> {
         let Some(kind) = self.take::<String>("store.extStateType")? else { return Ok(None) };
         Ok(Some(match kind.to_lowercase().as_str() {
             "redis" => KeyedStateStore::Redis {
@@ -151,20 +157,21 @@ fn is_not_shipped(path: &str, value: &Json) -> bool {
 }
 
 impl EkuiperConfig {
-    pub(super) fn read_server(&mut self, file: &Path, variables: &Variables) -> Result<(), String> {
+    pub(super) fn read_server(&mut self, file: &Path, variables: &Variables) -> Result<(), Diagnostic> {
         let mut choices = Choices::default();
         let mut set = Members::new();
         choices.add("", read_file(file, variables)?, is_not_shipped);
         overlay(&mut set, "kuiper", variables)?;
         // Listening on every address is asked for only by a variable.
         choices.add("", set, |path, value| path.ends_with("ip") || is_not_shipped(path, value));
-        self.follow(choices, file).map_err(|reason| format!("{}, or its KUIPER__ variable: {reason}", file.display()))
+        self.follow(choices, file)
+            .map_err(|reason| Diagnostic::new(format!("{}, or its KUIPER__ variable: {reason}", file.display())))
     }
 
-    fn follow(&mut self, mut choices: Choices, file: &Path) -> Result<(), String> {
+    fn follow(&mut self, mut choices: Choices, file: &Path) -> Result<(), Diagnostic> {
         for (path, remedy) in REFUSED {
             if choices.take::<Json>(path)?.is_some() {
-                return Err(format!("`{path}` is not supported; {remedy}"));
+                return Err(Diagnostic::new(format!("`{path}` is not supported")).with_help(remedy));
             }
         }
         IMPLIED.iter().for_each(|path| _ = choices.0.remove(*path));
@@ -173,7 +180,9 @@ impl EkuiperConfig {
             Bound { ip: choices.take("source.httpServerIp")?, port: choices.take_port("source.httpServerPort")? };
         let level = choices.take::<String>("basic.logLevel")?;
         if let Some(name) = level.as_ref().filter(|name| level_name(name).parse::<LevelFilter>().is_err()) {
-            return Err(format!("`basic.logLevel` must be debug, info, warn, error or fatal, not {name:?}"));
+            return Err(Diagnostic::new(format!(
+                "`basic.logLevel` must be debug, info, warn, error or fatal, not {name:?}"
+            )));
         }
         let level = if choices.take("basic.debug")? == Some(true) { Some("debug".to_owned()) } else { level };
         let ours = [("log", level.as_deref().map(level_name)), ("timezone", choices.take("basic.timezone")?)];

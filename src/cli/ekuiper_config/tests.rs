@@ -13,6 +13,7 @@ fn read(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<EkuiperCon
         etc.path(),
         &variables.iter().map(|(name, text)| (name.to_string(), text.to_string())).collect(),
     )
+    .map_err(|error| error.text())
 }
 
 #[test]

@@ -148,7 +148,7 @@ pub fn publish(Publish { topic, message, file, qos, retain, kind, remote }: &Pub
             "topic": topic, "kind": kind.name(), "qos": qos, "retain": retain, "encoding": "base64", "payloads": encoded,
         });
         let reply = client.call("POST /topics/publish", body.to_string()).map_err(|failure| {
-            let cause = failure.to_string().replace("say which `kind`", "give `--memory` or `--mqtt`");
+            let cause = failure.to_string();
             if published == 0 { cause } else { format!("after {}: {cause}", counted(published, "message")) }
         })?;
         last = reply.json()?;

@@ -69,7 +69,7 @@ pub fn import(arguments: &Import) -> Result<(), Failure> {
         let size = opened.get_ref().metadata().ok().filter(fs::Metadata::is_file).map(|it| it.len());
         (Box::new(opened), size)
     };
-    let parameters = saved.settings(file).chain(replace.then_some(("replace", "true")));
+    let parameters = saved.settings(file).chain(replace.then_some(("replace", "true"))).chain([("remedies", "flags")]);
     let query: Vec<_> = parameters.map(|(name, value)| format!("{name}={}", escaped(value))).collect();
 
     let client = remote.client()?;
@@ -77,12 +77,12 @@ pub fn import(arguments: &Import) -> Result<(), Failure> {
     let call = format!("POST /tables/{}/import?{}", escaped(table), query.join("&"));
     let reply = client.call(&call, upload(source, bar.clone()));
     bar.finish_and_clear();
-    let reply = reply.map_err(Saved::in_flags)?;
+    let reply = reply?;
     if remote.json {
         return output::line(reply.text()?);
     }
     let Imported { rows, written, deleted, warnings } = reply.json()?;
-    warnings.iter().for_each(|warning| output::note(format!("warning: {}", Saved::in_flags(warning))));
+    warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
     let mut summary = format!("imported {} into {table}", counted(written, "row"));
     if written < rows {
         summary += &format!(", and left out {} that lost to a higher version", rows - written);

@@ -116,7 +116,9 @@ fn jwt_keys(folder: &Path) -> Result<JwtKeys, String> {
         let path = entry.path();
         let name = entry.file_name().to_string_lossy().into_owned();
         if !name.starts_with('.')
-            && let Err(cause) = read_text(&path, MAX_KEY_FILE_BYTES).and_then(|pem| Ok(keys.add(name, &pem)?))
+            && let Err(cause) = read_text(&path, MAX_KEY_FILE_BYTES)
+                .map_err(|error| error.text())
+                .and_then(|pem| Ok(keys.add(name, &pem)?))
         {
             tracing::warn!("{} is not used for JWTs: {cause}", path.display());
         }

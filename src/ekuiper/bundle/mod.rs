@@ -6,6 +6,7 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_engine::{ConfKind, unsupported};
 pub use export::{export_bundle, export_rules};
 pub use import::{ImportError, Scope as ImportScope, import_bundle, spared_tables_warning};
@@ -75,13 +76,16 @@ pub struct DataBundle(BTreeMap<(Part, String), String>);
 
 /// The members of a document that are parts. An import may delete whatever the bundle lacks, so one
 /// that is mistyped, or another kind of document, must not pass for an empty one.
-fn known_parts<T>(members: Vec<(String, T)>, holds_items: impl Fn(&T) -> bool) -> Result<Vec<(Part, T)>, String> {
+fn known_parts<T>(members: Vec<(String, T)>, holds_items: impl Fn(&T) -> bool) -> Result<Vec<(Part, T)>, Diagnostic> {
     let find = |name: &str| PARTS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, part)| *part);
     let has_parts = members.iter().any(|(name, _)| find(name).is_some());
     if let Some((name, _)) = members.iter().find(|(name, it)| find(name).is_none() && (holds_items(it) || !has_parts)) {
         let names = PARTS.map(|(name, _)| name);
         let hint = brooklet_core::data::did_you_mean(name, names);
-        return Err(format!("{name:.100?} is not a part of a bundle; the parts are {}{hint}", names.join(", ")));
+        return Err(Diagnostic::new(format!(
+            "{name:.100?} is not a part of a bundle; the parts are {}{hint}",
+            names.join(", ")
+        )));
     }
     Ok(members.into_iter().filter_map(|(name, value)| Some((find(&name)?, value))).collect())
 }
@@ -104,22 +108,25 @@ impl DataBundle {
         self.0.iter().map(|((part, name), text)| (*part, name.as_str(), text.as_str()))
     }
 
-    pub fn from_json(text: &str) -> Result<Self, String> {
+    pub fn from_json(text: &str) -> Result<Self, Diagnostic> {
         let text = text.trim_start_matches('\u{feff}');
         let members: BTreeMap<String, &RawValue> = serde_json::from_str(text).map_err(|error| {
-            format!("a bundle is a JSON object with `streams`, `tables` and `rules`{}: {error}", habit_at(text, &error))
+            let habit = habit_at(text, &error);
+            Diagnostic::new(format!("a bundle is a JSON object with `streams`, `tables` and `rules`{habit}: {error}"))
         })?;
         let mut bundle = Self::default();
         for (part, items) in known_parts(members.into_iter().collect(), |it| it.get().starts_with('{'))? {
-            let items: Option<BTreeMap<String, &RawValue>> = serde_json::from_str(items.get())
-                .map_err(|_| format!("`{}` must be an object, with a member for each item", part.name()))?;
+            let items: Option<BTreeMap<String, &RawValue>> = serde_json::from_str(items.get()).map_err(|_| {
+                Diagnostic::new(format!("`{}` must be an object, with a member for each item", part.name()))
+            })?;
             for (name, item) in items.into_iter().flatten() {
                 let Part::Config(_) = part else {
                     bundle.insert(part, name, item_text(item));
                     continue;
                 };
-                let sets: Option<Map<String, Json>> = serde_json::from_str(&item_text(item))
-                    .map_err(|_| format!("`{name}` in `{}` must hold an object, of properties by key", part.name()))?;
+                let sets: Option<Map<String, Json>> = serde_json::from_str(&item_text(item)).map_err(|_| {
+                    Diagnostic::new(format!("`{name}` in `{}` must hold an object, of properties by key", part.name()))
+                })?;
                 sets.into_iter().flatten().for_each(|(key, set)| bundle.insert(part, format!("{name}.{key}"), set));
             }
         }

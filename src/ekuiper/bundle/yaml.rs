@@ -1,19 +1,26 @@
 //! The bundle as YAML, whose items are objects and not texts.
 
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::{parse_yaml, write_yaml};
 use serde_json::{Map, Value as Json, json};
 
 use super::{DataBundle, Part, known_parts, parsed};
 
 impl DataBundle {
-    pub fn from_yaml(text: &str) -> Result<Self, String> {
-        let members = parse_yaml(text).map_err(|reason| format!("the bundle cannot be read: {reason}"))?;
+    pub fn from_yaml(text: &str) -> Result<Self, Diagnostic> {
+        let members =
+            parse_yaml(text).map_err(|reason| Diagnostic::new(format!("the bundle cannot be read: {reason}")))?;
         let mut bundle = Self::default();
         for (part, items) in known_parts(members.into_iter().collect(), Json::is_object)? {
             let items = match items {
                 Json::Object(items) => items,
                 Json::Null => continue,
-                _ => return Err(format!("`{}` must be a mapping, with a member for each item", part.name())),
+                _ => {
+                    return Err(Diagnostic::new(format!(
+                        "`{}` must be a mapping, with a member for each item",
+                        part.name()
+                    )));
+                }
             };
             for (name, item) in &items {
                 let short = match part {
@@ -28,7 +35,7 @@ impl DataBundle {
         Ok(bundle)
     }
 
-    pub fn to_yaml(&self) -> Result<String, String> {
+    pub fn to_yaml(&self) -> Result<String, Diagnostic> {
         let mut document = Map::from_iter(["streams", "rules"].map(|name| (name.to_owned(), json!({}))));
         for (part, name, text) in self.items() {
             let (section, name, item) = match part {
@@ -39,6 +46,6 @@ impl DataBundle {
             };
             document.entry(section).or_insert(Json::Null)[name] = item;
         }
-        write_yaml(&document).map_err(|error| error.to_string())
+        write_yaml(&document).map_err(Diagnostic::new)
     }
 }

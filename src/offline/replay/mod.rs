@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_core::data::{Batch, Entry, Envelope, Row, RowError, Text, Timestamp, did_you_mean};
-use brooklet_core::diagnostic::Kind;
+use brooklet_core::diagnostic::{Diagnostic, Kind};
 use brooklet_plan::{self as plan, Plan, PlanOptions, Query, Relation, RelationKind, TimestampPath};
 use brooklet_sql::{self as sql, AlertKind, Parsed, Select, Statement, WindowKind};
 
@@ -65,14 +65,18 @@ impl Replay {
     pub fn plan(Request { sql, recording, mut streams, tables, time, options }: Request<'_>) -> Result<Self, Failure> {
         let statements = sql::parse(sql, &options.limits)?;
         let [Parsed { statement: Statement::Select(select), .. }] = &statements[..] else {
-            return Err("the query must be exactly one SELECT; the names in it need no CREATE".into());
+            return Err(Diagnostic::new("the query must be exactly one SELECT")
+                .with_help("the names in it need no CREATE")
+                .into());
         };
         streams.insert(0, (select.from.name.text.clone(), recording));
         check_names(select, streams.iter().map(|it| &it.0).chain(tables.iter().map(|it| &it.0)).collect())?;
         // A rule cannot group without a window, so nothing else can be meant.
         let is_whole = select.window.is_none() && (select.from.is_bounded || !select.group_by.is_empty());
         if is_whole && (time.is_some() || streams.len() > 1) {
-            return Err("a query over the whole file takes no `--time` or `--stream`; give it a window".into());
+            return Err(Diagnostic::new("a query over the whole file takes no `--time` or `--stream`")
+                .with_help("give it a window")
+                .into());
         }
 
         let mut files = Files::default();
@@ -228,19 +232,20 @@ fn run_whole(
 }
 
 /// `given` are the names that have files. Each must be used, and no other.
-fn check_names(select: &Select, given: Vec<&Text>) -> Result<(), String> {
+fn check_names(select: &Select, given: Vec<&Text>) -> Result<(), Diagnostic> {
     let used: Vec<_> = select.sources().map(|source| &source.name.text).collect();
     if let Some((_, name)) = given.iter().enumerate().find(|(at, name)| given[..*at].contains(name)) {
-        return Err(format!("`{name}` is given two files; the name after FROM reads FILE"));
+        return Err(Diagnostic::new(format!("`{name}` is given two files")).with_help("the name after FROM reads FILE"));
     }
     if let Some(name) = used.iter().find(|name| !given.contains(name)) {
         let hint = did_you_mean(name, given.iter().map(|it| it.as_str()));
-        return Err(format!("`{name}` has no file; give `--table {name}=FILE`, or `--stream {name}=FILE`{hint}"));
+        return Err(Diagnostic::new(format!("`{name}` has no file"))
+            .with_help(format!("give `--table {name}=FILE`, or `--stream {name}=FILE`{hint}")));
     }
     given
         .iter()
         .find(|name| !used.contains(name))
-        .map_or(Ok(()), |name| Err(format!("the query does not join `{name}`")))
+        .map_or(Ok(()), |name| Err(Diagnostic::new(format!("the query does not join `{name}`"))))
 }
 
 fn goes_by_time(select: &Select) -> bool {

@@ -65,7 +65,7 @@ pub fn is_test_file(path: &Path) -> bool {
 
 pub(super) fn read(path: &Path, limits: &Limits) -> Result<(String, Vec<Test>), FileProblem> {
     let problem = |line, message| FileProblem::new(path.to_string_lossy().into(), line, message);
-    let text = read_text(path, limits.document_bytes).map_err(|message| problem(None, message))?;
+    let text = read_text(path, limits.document_bytes).map_err(|error| problem(None, error.text()))?;
     let tests = script::parse(&text).map_err(|flaw| problem(Some(flaw.line), flaw.message))?;
     Ok((text, tests))
 }

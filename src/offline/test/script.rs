@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use brooklet_core::data::did_you_mean;
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::parse_duration;
 use brooklet_core::topic::{TopicFilter, check_topic};
 use jiff::tz::TimeZone;
@@ -107,13 +108,18 @@ pub fn parse(text: &str) -> Result<Vec<Test>, Flaw> {
                 return Err(flaw(format!("`{verb}` holds for a whole test; move it above the other steps")));
             }
             "clock" | "zone" | "set" => {
-                tests.last_mut().unwrap_or(&mut preamble).setting.read(line, &verb, rest).map_err(flaw)?;
+                tests
+                    .last_mut()
+                    .unwrap_or(&mut preamble)
+                    .setting
+                    .read(line, &verb, rest)
+                    .map_err(|error| flaw(error.text()))?;
             }
             "expect" if tests.is_empty() => {
                 return Err(flaw("`expect` belongs to a test; put `test NAME` above".into()));
             }
             _ => {
-                let step = Step::read(line, &verb, rest, block.items).map_err(flaw)?;
+                let step = Step::read(line, &verb, rest, block.items).map_err(|error| flaw(error.text()))?;
                 tests.last_mut().unwrap_or(&mut preamble).steps.push(step.checked()?);
                 has_steps = true;
             }
@@ -177,15 +183,17 @@ fn brackets_opened(line: &str) -> isize {
 }
 
 impl Setting {
-    fn read(&mut self, line: usize, verb: &str, rest: &str) -> Result<(), String> {
+    fn read(&mut self, line: usize, verb: &str, rest: &str) -> Result<(), Diagnostic> {
         match verb {
             "clock" => self.clock = Some((line, rest.to_owned())),
             "zone" => {
-                let unknown = |_| format!("the zone {rest:?} is unknown; use a name such as Europe/Oslo");
+                let unknown = |_| {
+                    Diagnostic::new(format!("the zone {rest:?} is unknown")).with_help("use a name such as Europe/Oslo")
+                };
                 self.zone = Some(TimeZone::get(rest).map_err(unknown)?);
             }
             _ => {
-                let (name, value) = rest.split_once('=').ok_or("write `set NAME=value`")?;
+                let (name, value) = rest.split_once('=').ok_or_else(|| Diagnostic::new("write `set NAME=value`"))?;
                 self.variables.push((name.trim().to_owned(), value.trim().to_owned()));
             }
         }
@@ -197,17 +205,17 @@ impl Setting {
 struct Words<'a>(&'a str);
 
 impl Words<'_> {
-    fn next(&mut self, what: &str) -> Result<String, String> {
-        let (Word(word), rest) = split_word(self.0).ok_or_else(|| format!("{what} is missing"))?;
+    fn next(&mut self, what: &str) -> Result<String, Diagnostic> {
+        let (Word(word), rest) = split_word(self.0).ok_or_else(|| Diagnostic::new(format!("{what} is missing")))?;
         self.0 = rest;
         Ok(word)
     }
 
-    fn choice(&mut self, verb: &str, choices: &[&'static str]) -> Result<&'static str, String> {
+    fn choice(&mut self, verb: &str, choices: &[&'static str]) -> Result<&'static str, Diagnostic> {
         let word = self.next("").unwrap_or_default();
         choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(&word)).ok_or_else(|| {
             let hint = did_you_mean(&word, choices.iter().copied());
-            format!("after `{verb}` comes one of {}{hint}", choices.join(", "))
+            Diagnostic::new(format!("after `{verb}` comes one of {}{hint}", choices.join(", ")))
         })
     }
 
@@ -216,26 +224,26 @@ impl Words<'_> {
         found.map(|(_, rest)| self.0 = rest).is_some()
     }
 
-    fn topic(&mut self) -> Result<String, String> {
+    fn topic(&mut self) -> Result<String, Diagnostic> {
         let topic = self.next("the topic")?;
-        check_topic(&topic).map(|()| topic.clone()).map_err(|error| error.to_string())
+        check_topic(&topic).map(|()| topic.clone()).map_err(Diagnostic::new)
     }
 
-    fn filter(&mut self) -> Result<TopicFilter, String> {
-        TopicFilter::parse(&self.next("the topic, or # for all,")?).map_err(|error| error.to_string())
+    fn filter(&mut self) -> Result<TopicFilter, Diagnostic> {
+        TopicFilter::parse(&self.next("the topic, or # for all,")?).map_err(Diagnostic::new)
     }
 
-    fn duration(&mut self) -> Result<Duration, String> {
+    fn duration(&mut self) -> Result<Duration, Diagnostic> {
         let text = self.next("a duration, such as 10s,")?;
         let duration = parse_duration(&text).and_then(|it| Duration::try_from(it).ok());
-        duration
-            .filter(|it| *it <= MAX_WAIT && it.subsec_nanos() % 1_000_000 == 0)
-            .ok_or_else(|| format!("{text:?} is not a duration from 1ms to 9600h, such as 500ms, 10s or 1h30m"))
+        duration.filter(|it| *it <= MAX_WAIT && it.subsec_nanos() % 1_000_000 == 0).ok_or_else(|| {
+            Diagnostic::new(format!("{text:?} is not a duration from 1ms to 9600h, such as 500ms, 10s or 1h30m"))
+        })
     }
 }
 
 impl Step {
-    fn read(line: usize, verb: &str, rest: &str, mut items: Vec<Item>) -> Result<Self, String> {
+    fn read(line: usize, verb: &str, rest: &str, mut items: Vec<Item>) -> Result<Self, Diagnostic> {
         let mut words = Words(rest);
         let action = match verb {
             "send" => {
@@ -248,7 +256,9 @@ impl Step {
                 if !words.0.is_empty() {
                     items.insert(0, Item { lines: line..line + 1, text: std::mem::take(&mut words.0).to_owned() });
                 }
-                items.first().ok_or("there is nothing to send; put each message on an indented line")?;
+                items.first().ok_or_else(|| {
+                    Diagnostic::new("there is nothing to send").with_help("put each message on an indented line")
+                })?;
                 Action::Send { to, every }
             }
             "expect" => Action::Expect(match words.choice(verb, &["mqtt", "memory", "rule", "table", "errors"])? {
@@ -269,25 +279,28 @@ impl Step {
             }
             "wait" => Action::Wait(words.duration()?),
             "start" | "stop" => Action::Trigger { rule: words.next("the rule's id")?, starts: verb == "start" },
-            _ if verb.starts_with(['{', '[', '}', ']']) => return Err("indent a message under its step".to_owned()),
+            _ if verb.starts_with(['{', '[', '}', ']']) => {
+                return Err(Diagnostic::new("indent a message under its step"));
+            }
             _ => {
-                return Err(format!(
+                return Err(Diagnostic::new(format!(
                     "`{verb}` is not a step; they are {}{}",
                     VERBS.join(", "),
                     did_you_mean(verb, VERBS)
-                ));
+                )));
             }
         };
         match words.0 {
             "" => Ok(Self { line, action, items }),
-            extra => Err(format!("`{extra}` is not understood here; rows and comments go on lines of their own")),
+            extra => Err(Diagnostic::new(format!("`{extra}` is not understood here"))
+                .with_help("rows and comments go on lines of their own")),
         }
     }
 
     fn checked(self) -> Result<Self, Flaw> {
         if matches!(self.action, Action::Send { .. }) {
             for item in &self.items {
-                payload_bytes(&item.text).map_err(|message| Flaw::new(item.lines.start, message))?;
+                payload_bytes(&item.text).map_err(|error| Flaw::new(item.lines.start, error.text()))?;
             }
         }
         Ok(self)

@@ -6,6 +6,7 @@ use std::fmt;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use brooklet_core::diagnostic::Diagnostic;
 
 const TEXT: &str = "text:";
 const BASE64: &str = "base64:";
@@ -38,12 +39,15 @@ pub fn split_word(text: &str) -> Option<(Word, &str)> {
     Some((Word(word), rest.trim_start()))
 }
 
-pub fn payload_bytes(written: &str) -> Result<Vec<u8>, String> {
+pub fn payload_bytes(written: &str) -> Result<Vec<u8>, Diagnostic> {
     if let Some(string) = written.strip_prefix(TEXT) {
         let text = serde_json::from_str::<String>(string);
-        text.map(String::into_bytes).map_err(|error| format!("after `{TEXT}` comes a JSON string: {error}"))
+        text.map(String::into_bytes)
+            .map_err(|error| Diagnostic::new(format!("after `{TEXT}` comes a JSON string: {error}")))
     } else if let Some(encoded) = written.strip_prefix(BASE64) {
-        STANDARD.decode(encoded).map_err(|error| format!("what follows `{BASE64}` is not Base64: {error}"))
+        STANDARD
+            .decode(encoded)
+            .map_err(|error| Diagnostic::new(format!("what follows `{BASE64}` is not Base64: {error}")))
     } else {
         Ok(written.as_bytes().to_vec())
     }

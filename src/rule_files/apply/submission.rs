@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use brooklet_core::data::Text;
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 use brooklet_engine::{EngineError, Result};
 use serde::{Deserialize, Serialize};
@@ -27,13 +28,13 @@ pub struct Submission {
 
 impl Submission {
     /// The rule files in a folder, or one file, with the variables of this process that they name.
-    pub fn read(path: &Path, limits: &Limits) -> Result<Self, String> {
+    pub fn read(path: &Path, limits: &Limits) -> Result<Self, Diagnostic> {
         let (folder, Listing { files, unreadable, .. }) = match path.is_file() {
             true => (path.parent().unwrap_or(path), Listing { files: vec![path.to_owned()], ..Listing::default() }),
             false => (path, Listing::of(path)),
         };
         if let Some((folder, error)) = unreadable.first() {
-            return Err(format!("cannot list the rule files in {}: {error}", folder.display()));
+            return Err(Diagnostic::new(format!("cannot list the rule files in {}: {error}", folder.display())));
         }
         let mut submission = Self::default();
         let named = RefCell::new(BTreeMap::new());
@@ -51,7 +52,11 @@ impl Submission {
                 Err(cause) => problems.push(format!("{name}: {cause}")),
             }
         }
-        if problems.is_empty() { Ok(Self { variables: named.take(), ..submission }) } else { Err(problems.join("\n")) }
+        if problems.is_empty() {
+            Ok(Self { variables: named.take(), ..submission })
+        } else {
+            Err(Diagnostic::new(problems.join("\n")))
+        }
     }
 
     pub(super) fn contents(&self, limits: &Limits) -> Result<Vec<Contents>> {

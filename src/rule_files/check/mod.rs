@@ -127,8 +127,8 @@ impl RuleFolder {
             let is_init = inits.contains(path);
             let saved = match read_text(path, limits.document_bytes) {
                 Ok(saved) => saved,
-                Err(message) => {
-                    checking.fail_file(path, message);
+                Err(error) => {
+                    checking.fail_file(path, error.text());
                     continue;
                 }
             };

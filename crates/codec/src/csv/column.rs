@@ -13,6 +13,7 @@ use serde::de::IgnoredAny;
 use super::CellError;
 use super::dates::{self, DateEvidence, Dates};
 use super::numbers::{self, Decimal};
+use crate::SettingStyle;
 use crate::json::parse_value;
 
 const TRUTHS: [(&str, &str); 6] = [
@@ -85,6 +86,7 @@ pub struct Locale {
     pub is_file: bool,
     /// Whether counts of seconds since 1970 stay numbers, for event time to find their unit.
     pub keeps_epochs: bool,
+    pub setting_style: SettingStyle,
     pub limits: Limits,
 }
 
@@ -99,6 +101,7 @@ impl Locale {
             presumes_point: delimiter != ";" || is_given,
             is_file: true,
             keeps_epochs: false,
+            setting_style: SettingStyle::Property,
             limits: *limits,
         }
     }
@@ -368,7 +371,10 @@ impl Column {
                     None if has_point && self.presumes_point(locale) => Some(by_point),
                     // A message has no such setting.
                     _ if !locale.is_file => None,
-                    _ => return Err(self.ambiguous(text, [&by_point, &by_comma], "`decimal` to point or comma")),
+                    _ => {
+                        let setting = format!("{} to point or comma", locale.setting_style.spell("decimal"));
+                        return Err(self.ambiguous(text, [&by_point, &by_comma], setting));
+                    }
                 }
             }
             (None, [by_point, by_comma]) => by_point.or(by_comma),
@@ -390,7 +396,10 @@ impl Column {
         }
         match self.dates.read(text, locale.dates) {
             Ok(date) => Ok(date.map(Value::Str)),
-            Err(([one, other], orders)) => Err(self.ambiguous(text, [&one, &other], &format!("`dates` to {orders}"))),
+            Err(([one, other], orders)) => {
+                let setting = format!("{} to {orders}", locale.setting_style.spell("dates"));
+                Err(self.ambiguous(text, [&one, &other], setting))
+            }
         }
     }
 
@@ -399,19 +408,20 @@ impl Column {
             return Ok(dates::of_serial(number).map(Value::Str));
         }
         if self.dates.is_day_number(number) {
-            return Err(CellError::DayNumber { column: self.name.to_string(), text: text.to_owned() });
+            let setting = locale.setting_style.spell("dates");
+            return Err(CellError::DayNumber { column: self.name.to_string(), text: text.to_owned(), setting });
         }
         let date = dates::of_digits(text.trim()).or_else(|| dates::of_epoch(number).filter(|_| !locale.keeps_epochs));
         Ok(date.map(Value::Str).or((number.fract() != 0.0).then_some(Value::Float(number))))
     }
 
     #[cold]
-    fn ambiguous(&self, text: &str, readings: [&Text; 2], setting: &str) -> CellError {
+    fn ambiguous(&self, text: &str, readings: [&Text; 2], setting: String) -> CellError {
         CellError::Ambiguous {
             column: self.name.to_string(),
             text: text.to_owned(),
             readings: Box::new(readings.map(Text::clone)),
-            setting: setting.to_owned(),
+            setting,
         }
     }
 }

@@ -12,9 +12,9 @@ pub enum CellError {
     Shortened { column: String, text: String },
     #[error(
         "column `{column}`: {text} looks like a spreadsheet's day number; format the column as dates, or set \
-         `dates` to serial, or to verbatim if it is in epoch milliseconds"
+         {setting} to serial, or to verbatim if it is in epoch milliseconds"
     )]
-    DayNumber { column: String, text: String },
+    DayNumber { column: String, text: String, setting: String },
     #[error(
         "column `{column}`: {text:?} may be {} or {}, and the other rows do not tell; set {setting}",
         .readings[0],

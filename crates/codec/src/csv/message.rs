@@ -59,9 +59,9 @@ impl MessageReader {
         Ok(())
     }
 
-    fn stage_cells(&mut self, out: &mut Batch) -> Result<(), String> {
+    fn stage_cells(&mut self, out: &mut Batch) -> Result<(), RowError> {
         if self.cells.len() > MAX_FIELDS {
-            return Err(format!("a line has more than {MAX_FIELDS} cells"));
+            return Err(RowError::new(format!("a line has more than {MAX_FIELDS} cells")));
         }
         if self.columns.is_empty() {
             self.cells.drain(..).for_each(|cell| out.stage(cell.text.into()));
@@ -71,12 +71,12 @@ impl MessageReader {
         let declared = self.columns.len();
         if found > declared {
             let delimiter = &self.syntax.delimiter;
-            return Err(format!(
+            return Err(RowError::new(format!(
                 "it has {found} cells for {declared} columns; declare them all, or quote any cell that holds {delimiter:?}"
-            ));
+            )));
         }
         for (cell, column) in self.cells.iter().zip(&self.columns) {
-            out.stage(column.read(&cell.text, &self.locale).map_err(|error| error.to_string())?);
+            out.stage(column.read(&cell.text, &self.locale).map_err(RowError::new)?);
         }
         Ok(())
     }

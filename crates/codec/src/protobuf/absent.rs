@@ -39,7 +39,7 @@ impl MessageType {
 }
 
 impl MessageReader {
-    pub fn read(&mut self, _payload: &[u8], _envelope: Envelope<'_>, _out: &mut Batch) -> Result<(), String> {
+    pub fn read(&mut self, _payload: &[u8], _envelope: Envelope<'_>, _out: &mut Batch) -> Result<(), RowError> {
         match self.0 {}
     }
 }

@@ -1,6 +1,6 @@
 //! A protobuf message as a row, with the values that eKuiper gives it.
 
-use brooklet_core::data::{Batch, Envelope, EventRef, Row, ShapeCache, Value};
+use brooklet_core::data::{Batch, Envelope, EventRef, Row, RowError, ShapeCache, Value};
 use brooklet_core::settings::Limits;
 use prost_reflect::{DynamicMessage, FieldDescriptor, MapKey, MessageDescriptor, ReflectMessage, Value as Field};
 
@@ -20,9 +20,10 @@ impl MessageReader {
         Self { descriptor, shapes: ShapeCache::default(), max_values: limits.payload_bytes, values: 0 }
     }
 
-    pub fn read(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), String> {
+    pub fn read(&mut self, payload: &[u8], envelope: Envelope<'_>, out: &mut Batch) -> Result<(), RowError> {
         let message = DynamicMessage::decode(self.descriptor.clone(), payload);
-        let message = message.map_err(|error| format!("it is not a `{}` ({error})", self.descriptor.name()))?;
+        let message =
+            message.map_err(|error| RowError::new(format!("it is not a `{}` ({error})", self.descriptor.name())))?;
         self.values = 0;
         let row = self.row(&message)?;
         out.begin_result();
@@ -30,12 +31,15 @@ impl MessageReader {
         Ok(())
     }
 
-    fn row(&mut self, message: &DynamicMessage) -> Result<Row, String> {
+    fn row(&mut self, message: &DynamicMessage) -> Result<Row, RowError> {
         let is_shown = |field: &FieldDescriptor| field.containing_oneof().is_none() || message.has_field(field);
         let fields: Vec<_> = message.descriptor().fields().filter(is_shown).collect();
         self.values += fields.len();
         if self.values > self.max_values {
-            return Err(format!("it has more than {} fields in all (limits.payload_bytes)", self.max_values));
+            return Err(RowError::new(format!(
+                "it has more than {} fields in all (limits.payload_bytes)",
+                self.max_values
+            )));
         }
         let mut values = Vec::with_capacity(fields.len());
         for field in &fields {
@@ -47,7 +51,7 @@ impl MessageReader {
         Ok(Row::new(self.shapes.get(fields.iter().map(FieldDescriptor::name)).clone(), values))
     }
 
-    fn value(&mut self, field: &Field) -> Result<Value, String> {
+    fn value(&mut self, field: &Field) -> Result<Value, RowError> {
         let finite = |float: f64| Some(float).filter(|it| it.is_finite()).into();
         Ok(match field {
             Field::Bool(flag) => Value::Bool(*flag),
@@ -68,7 +72,7 @@ impl MessageReader {
                 let mut entries = Vec::from_iter(entries);
                 entries.sort_by_key(|(key, _)| *key);
                 let member = |(key, value)| Ok((key_text(key), self.value(value)?));
-                Row::from_pairs(entries.into_iter().map(member).collect::<Result<Vec<_>, String>>()?).into()
+                Row::from_pairs(entries.into_iter().map(member).collect::<Result<Vec<_>, RowError>>()?).into()
             }
         })
     }

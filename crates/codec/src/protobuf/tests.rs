@@ -46,7 +46,10 @@ fn encode(row: &Json) -> Result<Vec<u8>, String> {
 
 fn decode(payload: &[u8], limits: &Limits) -> Result<Json, String> {
     let mut batch = Batch::default();
-    message("plant.acme.Reading")?.reader(limits).read(payload, Envelope::at(0), &mut batch)?;
+    message("plant.acme.Reading")?
+        .reader(limits)
+        .read(payload, Envelope::at(0), &mut batch)
+        .map_err(|error| error.to_string())?;
     Ok(batch.events().next().unwrap().row.to_json().into())
 }
 

@@ -1,31 +1,31 @@
 //! A row as a protobuf message. A value that its field cannot hold fails the row, and never wraps round.
 
-use brooklet_core::data::{Row, RowRef, Value};
+use brooklet_core::data::{Row, RowError, RowRef, Value};
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value as Field};
 
 use super::message::is_wrapper;
 
 /// Columns that the message lacks are left out, and null is absent.
-pub fn message(descriptor: &MessageDescriptor, row: RowRef<'_>) -> Result<DynamicMessage, String> {
+pub fn message(descriptor: &MessageDescriptor, row: RowRef<'_>) -> Result<DynamicMessage, RowError> {
     let mut message = DynamicMessage::new(descriptor.clone());
     for field in descriptor.fields() {
         let name = field.name();
         let Some(value) = row.get(name).filter(|value| !value.is_null()) else {
             if field.is_required() {
-                return Err(format!("`{name}` is required"));
+                return Err(RowError::new(format!("`{name}` is required")));
             }
             continue;
         };
         if let Some(other) = field.containing_oneof().and_then(|it| it.fields().find(|it| message.has_field(it))) {
-            return Err(format!("it can have `{}` or `{name}`, but not both", other.name()));
+            return Err(RowError::new(format!("it can have `{}` or `{name}`, but not both", other.name())));
         }
-        let value = whole_field(&field, value).map_err(|reason| format!("in `{name}`, {reason}"))?;
-        message.try_set_field(&field, value).map_err(|error| error.to_string())?;
+        let value = whole_field(&field, value).map_err(|reason| RowError::new(format!("in `{name}`, {reason}")))?;
+        message.try_set_field(&field, value).map_err(RowError::new)?;
     }
     Ok(message)
 }
 
-fn whole_field(field: &FieldDescriptor, value: &Value) -> Result<Field, String> {
+fn whole_field(field: &FieldDescriptor, value: &Value) -> Result<Field, RowError> {
     match (field.kind(), value) {
         (Kind::Message(entry), Value::Object(row)) if field.is_map() => {
             let keys = entry.map_entry_key_field().kind();
@@ -35,7 +35,8 @@ fn whole_field(field: &FieldDescriptor, value: &Value) -> Result<Field, String> 
                     (Kind::Bool, Ok(flag)) => Value::Bool(flag),
                     _ => name.into(),
                 };
-                let key = single(&keys, &key)?.into_map_key().ok_or("a map cannot have such keys")?;
+                let key =
+                    single(&keys, &key)?.into_map_key().ok_or_else(|| RowError::new("a map cannot have such keys"))?;
                 Ok((key, single(&values, value)?))
             };
             row.view().iter().filter(|(_, it)| !it.is_null()).map(entry).collect::<Result<_, _>>().map(Field::Map)
@@ -43,13 +44,13 @@ fn whole_field(field: &FieldDescriptor, value: &Value) -> Result<Field, String> 
         (kind, Value::Array(items)) if field.is_list() => {
             items.iter().map(|item| single(&kind, item)).collect::<Result<_, _>>().map(Field::List)
         }
-        _ if field.is_map() => Err(format!("{} is not an object", value.describe())),
-        _ if field.is_list() => Err(format!("{} is not an array", value.describe())),
+        _ if field.is_map() => Err(RowError::new(format!("{} is not an object", value.describe()))),
+        _ if field.is_list() => Err(RowError::new(format!("{} is not an array", value.describe()))),
         (kind, _) => single(&kind, value),
     }
 }
 
-fn single(kind: &Kind, value: &Value) -> Result<Field, String> {
+fn single(kind: &Kind, value: &Value) -> Result<Field, RowError> {
     let field = match (kind, value) {
         (Kind::Message(descriptor), _) => return nested(descriptor, value).map(Field::Message),
         (Kind::Double, _) => value.as_f64().map(Field::F64),
@@ -70,11 +71,11 @@ fn single(kind: &Kind, value: &Value) -> Result<Field, String> {
         let has_fraction = matches!(value, Value::Float(float) if float.fract() != 0.0);
         let is_rounding_enough = has_fraction && !matches!(kind, Kind::Bool | Kind::Bytes);
         let remedy = if is_rounding_enough { "; round() it in the rule, or make the field a double" } else { "" };
-        format!("{} does not fit the type {kind:?}{remedy}", value.describe())
+        RowError::new(format!("{} does not fit the type {kind:?}{remedy}", value.describe()))
     })
 }
 
-fn nested(descriptor: &MessageDescriptor, value: &Value) -> Result<DynamicMessage, String> {
+fn nested(descriptor: &MessageDescriptor, value: &Value) -> Result<DynamicMessage, RowError> {
     let row = match value {
         Value::Object(row) => return message(descriptor, row.view()),
         Value::Time(time) if descriptor.full_name() == "google.protobuf.Timestamp" => {
@@ -84,7 +85,7 @@ fn nested(descriptor: &MessageDescriptor, value: &Value) -> Result<DynamicMessag
             Row::from_pairs(parts.map(|(name, part)| (name, Value::Int(part as i64))))
         }
         _ if is_wrapper(descriptor) => Row::from_pairs([("value", value.clone())]),
-        _ => return Err(format!("{} is not an object", value.describe())),
+        _ => return Err(RowError::new(format!("{} is not an object", value.describe()))),
     };
     message(descriptor, row.view())
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use brooklet_core::data::{RowRef, Value};
+use brooklet_core::data::{RowError, RowRef, Value};
 use jiff::tz::TimeZone;
 
 use super::functions::{is_true, time_member};
@@ -51,7 +51,7 @@ impl<'a> Datum<'a> {
     }
 
     /// A string's length is in bytes, as in Go.
-    pub fn len(&self) -> Result<usize, String> {
+    pub fn len(&self) -> Result<usize, RowError> {
         match self {
             Self::Input(Input::Row(row)) => Ok(row.values.len()),
             Self::Input(Input::Rows(rows)) => Ok(rows.len()),
@@ -61,19 +61,19 @@ impl<'a> Datum<'a> {
                 Value::Bytes(bytes) => Ok(bytes.len()),
                 Value::Array(items) => Ok(items.len()),
                 Value::Object(row) => Ok(row.view().values.len()),
-                other => Err(format!("{} has no length", other.describe())),
+                other => Err(RowError::new(format!("{} has no length", other.describe()))),
             },
         }
     }
 
     /// Null where the field is missing, or this is null.
     #[inline]
-    pub fn field(&self, name: &str, zone: &TimeZone) -> Result<Self, String> {
+    pub fn field(&self, name: &str, zone: &TimeZone) -> Result<Self, RowError> {
         match self {
             Self::Input(Input::Row(row)) => Ok(row.get(name).into()),
-            Self::Input(Input::Rows(_)) => {
-                Err(format!("the input is an array of rows and has no `{name}`; set sendSingle, or use `range .`"))
-            }
+            Self::Input(Input::Rows(_)) => Err(RowError::new(format!(
+                "the input is an array of rows and has no `{name}`; set sendSingle, or use `range .`"
+            ))),
             Self::Value(Cow::Borrowed(Value::Object(row))) => Ok(row.get(name).into()),
             Self::Value(value) => match value.as_ref() {
                 Value::Null => Some(Value::Null),
@@ -82,18 +82,18 @@ impl<'a> Datum<'a> {
                 _ => None,
             }
             .map(Self::from)
-            .ok_or_else(|| format!("{} has no field `{name}`", value.describe())),
+            .ok_or_else(|| RowError::new(format!("{} has no field `{name}`", value.describe()))),
         }
     }
 
-    pub fn index(&self, key: &Value, zone: &TimeZone) -> Result<Self, String> {
+    pub fn index(&self, key: &Value, zone: &TimeZone) -> Result<Self, RowError> {
         if let Value::Str(name) = key {
             return self.field(name, zone);
         }
-        let position = key.as_i64().ok_or_else(|| format!("{} cannot be an index", key.describe()))?;
+        let position = key.as_i64().ok_or_else(|| RowError::new(format!("{} cannot be an index", key.describe())))?;
         let length = self.len()?;
         let element = usize::try_from(position).ok().and_then(|position| self.element(position));
-        element.ok_or_else(|| format!("there is no element {position} in a value of length {length}"))
+        element.ok_or_else(|| RowError::new(format!("there is no element {position} in a value of length {length}")))
     }
 
     pub fn element(&self, position: usize) -> Option<Self> {

@@ -1,6 +1,7 @@
 //! Splits a template into text and the tokens of its actions. Comments and trim markers end here.
 
 use brooklet_core::data::Value;
+use brooklet_core::diagnostic::Diagnostic;
 
 use super::{Outcome, Problem};
 
@@ -109,7 +110,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn token(&mut self, adjoins: bool) -> Result<Token<'a>, String> {
+    fn token(&mut self, adjoins: bool) -> Result<Token<'a>, Diagnostic> {
         use Token::*;
         let marks = [(":=", Declare), ("=", Assign), ("|", Pipe), ("(", LeftParen), (")", RightParen), (",", Comma)];
         if let Some((_, token)) = marks.into_iter().find(|(mark, _)| self.eat(mark)) {
@@ -121,7 +122,9 @@ impl<'a> Lexer<'a> {
             let signs = if adjoins && self.follows_operand() { "; use `index` for such a field" } else { "" };
             let text = self.take_while(|character| is_name(character) || ".+-".contains(character));
             let value = number(text).filter(|_| signs.is_empty());
-            return value.map(Literal).ok_or_else(|| format!("`{text}` is not a number or a name{signs}"));
+            return value
+                .map(Literal)
+                .ok_or_else(|| Diagnostic::new(format!("`{text}` is not a number or a name{signs}")));
         }
         let start = self.at();
         match self.take(self.rest.ceil_char_boundary(1)) {
@@ -133,18 +136,22 @@ impl<'a> Lexer<'a> {
             "\"" => Ok(Literal(self.quoted('"')?.into())),
             "'" => match self.quoted('\'')?.parse::<char>() {
                 Ok(character) => Ok(Literal(Value::Int(u32::from(character).into()))),
-                Err(_) => Err("single quotes hold one character; use double quotes for a string".to_owned()),
+                Err(_) => {
+                    Err(Diagnostic::new("single quotes hold one character").with_help("use double quotes for a string"))
+                }
             },
             "`" => {
                 let raw = self.take_while(|character| character != '`');
-                self.eat("`").then(|| Literal(raw.into())).ok_or_else(|| "this string has no end".to_owned())
+                self.eat("`").then(|| Literal(raw.into())).ok_or_else(|| Diagnostic::new("this string has no end"))
             }
             first if first == "$" || first.starts_with(is_name) => {
                 self.take_while(is_name);
                 let name = &self.source[start..self.at()];
                 Ok(if first == "$" { Variable(name) } else { Word(name) })
             }
-            other => Err(format!(r#"unexpected `{other}`; for a field with an unusual name, write index . "name""#)),
+            other => Err(Diagnostic::new(format!(
+                r#"unexpected `{other}`; for a field with an unusual name, write index . "name""#
+            ))),
         }
     }
 
@@ -156,7 +163,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn quoted(&mut self, quote: char) -> Result<String, String> {
+    fn quoted(&mut self, quote: char) -> Result<String, Diagnostic> {
         let mut text = String::new();
         loop {
             text.push_str(self.take_while(|character| character != quote && character != '\\'));
@@ -164,7 +171,7 @@ impl<'a> Lexer<'a> {
                 return Ok(text);
             }
             text.push(match self.take(self.rest.ceil_char_boundary(1)) {
-                "" => return Err("this string has no end".to_owned()),
+                "" => return Err(Diagnostic::new("this string has no end")),
                 "a" => '\x07',
                 "b" => '\x08',
                 "f" => '\x0c',
@@ -178,14 +185,18 @@ impl<'a> Lexer<'a> {
                 "x" => self.hexadecimal(2)?,
                 "u" => self.hexadecimal(4)?,
                 "U" => self.hexadecimal(8)?,
-                other => return Err(format!(r"unknown escape `\{other}`; write `\\` for a backslash")),
+                other => {
+                    return Err(Diagnostic::new(format!(r"unknown escape `\{other}`; write `\\` for a backslash")));
+                }
             });
         }
     }
 
-    fn hexadecimal(&mut self, digits: usize) -> Result<char, String> {
+    fn hexadecimal(&mut self, digits: usize) -> Result<char, Diagnostic> {
         let code = u32::from_str_radix(self.take(self.rest.ceil_char_boundary(digits)), 16);
-        code.ok().and_then(char::from_u32).ok_or_else(|| format!("an escape needs a character's {digits} hex digits"))
+        code.ok()
+            .and_then(char::from_u32)
+            .ok_or_else(|| Diagnostic::new(format!("an escape needs a character's {digits} hex digits")))
     }
 }
 

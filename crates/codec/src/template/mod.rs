@@ -21,6 +21,8 @@ pub use json::starts_as_json;
 pub use reads::Reads;
 pub use url::url_flaw;
 
+use std::fmt::Display;
+
 use brooklet_core::data::Timestamp;
 use brooklet_core::settings::Limits;
 use jiff::tz::TimeZone;
@@ -66,8 +68,8 @@ struct Problem {
 
 impl Problem {
     #[cold]
-    fn new(at: usize, reason: impl Into<String>) -> Box<Self> {
-        Box::new(Self { at, reason: reason.into() })
+    fn new(at: usize, reason: impl Display) -> Box<Self> {
+        Box::new(Self { at, reason: reason.to_string() })
     }
 
     #[cold]

@@ -58,7 +58,7 @@ impl<'a> Parser<'a> {
         self.tokens.get(self.next).or(self.tokens.last()).map_or(0, |(at, _)| *at)
     }
 
-    fn problem(&self, reason: impl Into<String>) -> Box<Problem> {
+    fn problem(&self, reason: impl std::fmt::Display) -> Box<Problem> {
         Problem::new(self.at(), reason)
     }
 

@@ -4,17 +4,19 @@
 
 use std::fmt::Write as _;
 
+use brooklet_core::data::RowError;
+
 const SEPARATORS: [char; 2] = ['/', '\\'];
 
 /// Escapes the value that `path` has from `start` on.
-pub(super) fn escape(path: &mut String, start: usize) -> Result<(), String> {
+pub(super) fn escape(path: &mut String, start: usize) -> Result<(), RowError> {
     let is_escaped = |character: char| SEPARATORS.contains(&character) || character.is_ascii_control();
     if !path[start..].contains(is_escaped) {
         return Ok(());
     }
     let value = path.split_off(start);
     if value.split(SEPARATORS).any(|part| part == "..") {
-        return Err(format!("{:?} leaves its folder", &value[..value.floor_char_boundary(64)]));
+        return Err(RowError::new(format!("{:?} leaves its folder", &value[..value.floor_char_boundary(64)])));
     }
     for character in value.chars() {
         match is_escaped(character) {

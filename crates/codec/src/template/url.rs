@@ -3,12 +3,13 @@
 //! Invariant: a printed value stays within the host name, path segment or query value in which the
 //! template puts it. Only a value that opens the output is taken whole, as the URL or its path.
 
+use brooklet_core::data::RowError;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Escapes the value that `url` has from `start` on. `is_encoded` is set where `urlquery` made it.
-pub(super) fn escape(url: &mut String, start: usize, is_encoded: bool) -> Result<(), String> {
+pub(super) fn escape(url: &mut String, start: usize, is_encoded: bool) -> Result<(), RowError> {
     let (before, value) = url.split_at(start);
     let within_host = before.split_once(':').filter(|(scheme, _)| !scheme.contains(['/', '?']));
     match within_host.map(|(_, rest)| rest.trim_start_matches('/')).filter(|rest| !rest.contains(['/', '?', '#'])) {
@@ -16,7 +17,7 @@ pub(super) fn escape(url: &mut String, start: usize, is_encoded: bool) -> Result
         Some(host) => {
             let marks = if host.is_empty() || host.ends_with('@') { "-_.:" } else { "-_" };
             if !value.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it)) {
-                return Err(format!("{value:.64?} cannot stand in that part of a host's name"));
+                return Err(RowError::new(format!("{value:.64?} cannot stand in that part of a host's name")));
             }
         }
         None if is_encoded => {}

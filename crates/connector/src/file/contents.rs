@@ -63,10 +63,11 @@ pub fn open_text(
     input.peek(0)?;
     let start = input.at_hand().get(..4).unwrap_or_default();
     if start.contains(&0) && start != [0; 4] {
-        return Err(invalid(
+        let setting = guess.setting();
+        return Err(invalid(format!(
             "it starts with zero bytes; save it as UTF-8 or, if it is UTF-16 with no byte order mark, \
-             set `encoding` to utf-16le or utf-16be",
-        ));
+             set {setting} to utf-16le or utf-16be"
+        )));
     }
     Ok(input)
 }

@@ -77,7 +77,7 @@ impl TableReader {
     }
 
     fn of_text(bytes: &Bytes, format: Option<TableFormat>, options: &CsvOptions) -> io::Result<Self> {
-        let guess = Guess::default();
+        let guess = options.guess();
         let open = || open_text(Box::new(Cursor::new(bytes.clone())), options.spelling.encoding, &guess, usize::MAX);
         let rows = match (format, type_of(&mut open()?)?) {
             (_, None) => Rows::None,

@@ -150,7 +150,7 @@ impl FileReader {
 
     pub fn open(path: &Path, layout: &Layout, ending: EndOfFile) -> io::Result<Self> {
         let opened = Some(fs::metadata(path)?);
-        let guess = Guess::default();
+        let guess = layout.csv.guess();
         let input = || layout.input(path, ending, &guess);
         let records = match layout.file_type {
             FileType::Lines => Records::Lines(input()?),

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Cursor};
 use std::path::Path;
 
 use brooklet_codec::csv::Dates;
-use brooklet_codec::text::{Guess, Reader};
+use brooklet_codec::text::Reader;
 use brooklet_codec::{Decoder, Decoding};
 use brooklet_core::data::{BATCH_ROWS, Batch, Row, Schema, Timestamp};
 use brooklet_core::settings::{Limits, Props};
@@ -82,7 +82,7 @@ impl Recording {
             let recording = Self::start(name, open()?, Some(&open), Some(TableFormat::Csv), &sheet.options)?;
             return Ok(Self { sheet_warning: sheet.warning, ..recording });
         }
-        let guess = Guess::default();
+        let guess = csv.guess();
         let as_text = |plain: Reader| open_text(plain, csv.spelling.encoding, &guess, csv.limits.payload_bytes);
         let mut input = as_text(Box::new(plain))?;
         let file_type = match (format, type_of(&mut input)?) {

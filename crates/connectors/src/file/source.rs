@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use brooklet_codec::Decoding;
 use brooklet_codec::text::take_encoding;
+use brooklet_codec::{Decoding, SettingStyle};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::Text;
 use brooklet_core::settings::{Limits, Props, SettingError};
@@ -150,6 +150,7 @@ fn take_csv(props: &mut Props, file_type: FileType, decoding: &Decoding) -> Resu
         return Err(SettingError::about("columns", format!("`columns` has {name:?} twice; rename one")));
     }
     Ok(CsvOptions {
+        setting_style: Some(SettingStyle::Property),
         delimiter,
         has_header: props.take_or("hasHeader", false)?,
         columns,

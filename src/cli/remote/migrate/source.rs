@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 use brooklet_engine::ConfKind;
 use serde_json::{Map, Value as Json};
@@ -25,11 +26,12 @@ pub fn read(source: &str, remote: &Remote) -> Result<(DataBundle, Vec<String>), 
         return fetch(&remote.ekuiper_client(source)?);
     }
     let text = read_text(source.as_ref(), Limits::default().document_bytes);
-    let bundle = text.and_then(|text| parse(source, &text)).map_err(|reason| format!("{source}: {reason}"))?;
+    let bundle =
+        text.and_then(|text| parse(source, &text)).map_err(|reason| Diagnostic::new(format!("{source}: {reason}")))?;
     Ok((bundle, vec![FILE_NOTE.to_owned()]))
 }
 
-pub fn parse(file: &str, text: &str) -> Result<DataBundle, String> {
+pub fn parse(file: &str, text: &str) -> Result<DataBundle, Diagnostic> {
     let is_json = text.trim_start().starts_with(['{', '[']);
     let bundle = match text.trim() {
         "" => DataBundle::default(),
@@ -41,7 +43,9 @@ pub fn parse(file: &str, text: &str) -> Result<DataBundle, String> {
         _ => DataBundle::from_yaml(text)?,
     };
     if bundle.is_empty() {
-        return Err("it defines nothing; export again, or give the URL of the running eKuiper".to_owned());
+        return Err(
+            Diagnostic::new("it defines nothing").with_help("export again, or give the URL of the running eKuiper")
+        );
     }
     Ok(bundle)
 }
@@ -53,8 +57,8 @@ fn fetch(client: &Client) -> Result<(DataBundle, Vec<String>), Failure> {
         Err(failure) if is_missing(&failure) => client.call("POST /ruleset/export", ()),
         reply => reply,
     };
-    let mut bundle =
-        DataBundle::from_json(&reply?.text()?).map_err(|reason| format!("the server's export: {reason}"))?;
+    let mut bundle = DataBundle::from_json(&reply?.text()?)
+        .map_err(|reason| Diagnostic::new(format!("the server's export: {reason}")))?;
 
     // A schema that was loaded from a file is exported without its text.
     let schemas = bundle.items().filter(|(part, ..)| *part == Part::Schemas);

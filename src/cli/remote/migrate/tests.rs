@@ -151,7 +151,7 @@ fn a_file_that_is_no_export_is_refused_with_its_cause() {
         ("export.json", "// Monday\n{\n  \"rules\": {}\n}", "it has no comments"),
         ("export.yaml", "rules:\n\ta: 1", "not valid YAML"),
     ] {
-        let refusal = source::parse(file, text).unwrap_err();
+        let refusal = source::parse(file, text).unwrap_err().text();
         assert!(refusal.contains(cause), "{text}: {refusal}");
     }
     assert!(source::parse("export.json", "streams:\n  a: {sql: CREATE STREAM a ()}").is_ok());

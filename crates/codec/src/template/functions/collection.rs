@@ -1,6 +1,6 @@
 //! Lists and dicts.
 
-use brooklet_core::data::{Row, RowRef, Value};
+use brooklet_core::data::{Row, RowError, RowRef, Value};
 use foldhash::HashSet;
 use indexmap::{IndexMap, IndexSet};
 
@@ -57,7 +57,7 @@ fn dict_of<'a>(members: impl Iterator<Item = (&'a str, &'a Value)>) -> Value {
     Row::from_pairs(members.map(|(name, value)| (name, value.clone()))).into()
 }
 
-fn each<'a, T>(call: &Call<'a>, read: fn(&Call<'a>, usize) -> Result<T, String>) -> Result<Vec<T>, String> {
+fn each<'a, T>(call: &Call<'a>, read: fn(&Call<'a>, usize) -> Result<T, RowError>) -> Result<Vec<T>, RowError> {
     (0..call.args.len()).map(|position| read(call, position)).collect()
 }
 
@@ -75,7 +75,7 @@ fn slice(call: &Call<'_>) -> Answer {
         let bound = |position, default| if position < call.args.len() { call.count(position) } else { Ok(default) };
         match (bound(1, 0)?, bound(2, length)?) {
             (start, end) if start <= end && end <= length => Ok(start..end),
-            (start, end) => Err(format!("{start} to {end} is not within a length of {length}")),
+            (start, end) => Err(RowError::new(format!("{start} to {end} is not within a length of {length}"))),
         }
     };
     if let Value::Str(text) = &call.args[0] {
@@ -86,7 +86,7 @@ fn slice(call: &Call<'_>) -> Answer {
     Ok(copied(&items[bounds(items.len())?]))
 }
 
-fn texts(call: &Call<'_>) -> Result<Vec<String>, String> {
+fn texts(call: &Call<'_>) -> Result<Vec<String>, RowError> {
     Ok(call.list(0)?.iter().filter(|item| !item.is_null()).map(|item| text_of(item).into_owned()).collect())
 }
 
@@ -114,7 +114,7 @@ fn sift(call: &Call<'_>, keep_named: bool) -> Answer {
 fn pluck(call: &Call<'_>) -> Answer {
     let name = call.text(0)?;
     let found = (1..call.args.len()).map(|position| Ok(call.dict(position)?.get(&name)));
-    Ok(copied(found.collect::<Result<Vec<_>, String>>()?.into_iter().flatten()))
+    Ok(copied(found.collect::<Result<Vec<_>, RowError>>()?.into_iter().flatten()))
 }
 
 /// The keys come first, then the default, then the dict.

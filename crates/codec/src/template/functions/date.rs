@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 
-use brooklet_core::data::{DateTime, Value};
+use brooklet_core::data::{DateTime, RowError, Value};
 use brooklet_core::settings::parse_duration;
 use jiff::fmt::strtime;
 use jiff::tz::{Offset, TimeZone};
@@ -78,7 +78,7 @@ fn duration(seconds: i64) -> Value {
     .into()
 }
 
-fn time(call: &Call<'_>, position: usize) -> Result<DateTime, String> {
+fn time(call: &Call<'_>, position: usize) -> Result<DateTime, RowError> {
     match &call.args[position] {
         Value::Time(time) => Some(*time),
         Value::Str(text) => text.parse().ok().map(|instant| DateTime::new(instant, Offset::UTC)),
@@ -124,10 +124,10 @@ fn fraction_at(layout: &str) -> Option<&str> {
 fn format(layout: &str, time: DateTime, zone: TimeZone) -> Answer {
     let zoned = time.instant().to_zoned_datetime(zone);
     let form = translate(layout, zoned.offset() == Offset::UTC, Some(zoned.subsec_nanosecond()));
-    strtime::format(form, &zoned).map(Value::from).map_err(|error| error.to_string())
+    strtime::format(form, &zoned).map(Value::from).map_err(RowError::new)
 }
 
-fn zone(call: &Call<'_>, position: usize) -> Result<TimeZone, String> {
+fn zone(call: &Call<'_>, position: usize) -> Result<TimeZone, RowError> {
     match call.text(position)?.as_ref() {
         "Local" => Ok(call.zone.clone()),
         "" => Ok(TimeZone::UTC),
@@ -142,7 +142,7 @@ fn date_in_zone(call: &Call<'_>) -> Answer {
 fn date_modify(call: &Call<'_>) -> Answer {
     let shift = parse_duration(&call.text(0)?).ok_or_else(|| call.mismatch(0, "a duration such as -1.5h"))?;
     let time = time(call, 1)?;
-    Ok(DateTime::new(time.instant().checked_add(shift).map_err(|error| error.to_string())?, time.offset()).into())
+    Ok(DateTime::new(time.instant().checked_add(shift).map_err(RowError::new)?, time.offset()).into())
 }
 
 fn to_date(call: &Call<'_>) -> Answer {

@@ -1,7 +1,7 @@
 //! JSON, base64, escaping, checksums and random values.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use brooklet_core::data::Value;
+use brooklet_core::data::{RowError, Value};
 use brooklet_core::settings::process_property;
 use sha2::Digest as _;
 
@@ -15,7 +15,7 @@ pub const ALL: &[Function] = &[
     pure("toRawJson", 1..=1, |call| Ok(call.args[0].to_json().to_string().into())),
     pure("toPrettyJson", 1..=1, to_pretty_json),
     pure("fromJson", 1..=1, |call| Ok(parse_value(&call.text(0)?, call.limits).unwrap_or_default())),
-    pure("mustFromJson", 1..=1, |call| parse_value(&call.text(0)?, call.limits).map_err(|error| error.to_string())),
+    pure("mustFromJson", 1..=1, |call| parse_value(&call.text(0)?, call.limits).map_err(RowError::new)),
     pure("base64", 1..=1, to_base64),
     pure("b64enc", 1..=1, to_base64),
     pure("b64dec", 1..=1, |call| match BASE64_STANDARD.decode(call.text(0)?.as_ref()) {
@@ -41,13 +41,13 @@ pub const ALL: &[Function] = &[
     }),
 ];
 
-fn json_bytes(value: &Value) -> Result<Vec<u8>, String> {
+fn json_bytes(value: &Value) -> Result<Vec<u8>, RowError> {
     let mut out = Vec::with_capacity(128);
-    write_value(value, &mut out).map(|()| out).map_err(|error| error.to_string())
+    write_value(value, &mut out).map(|()| out).map_err(RowError::new)
 }
 
 fn to_json(call: &Call<'_>) -> Answer {
-    Ok(String::from_utf8(json_bytes(&call.args[0])?).map_err(|error| error.to_string())?.into())
+    Ok(String::from_utf8(json_bytes(&call.args[0])?).map_err(RowError::new)?.into())
 }
 
 fn to_pretty_json(call: &Call<'_>) -> Answer {
@@ -64,7 +64,7 @@ fn to_pretty_json(call: &Call<'_>) -> Answer {
 }
 
 /// A list or a dict serves as its JSON.
-fn bytes(call: &Call<'_>) -> Result<Vec<u8>, String> {
+fn bytes(call: &Call<'_>) -> Result<Vec<u8>, RowError> {
     match &call.args[0] {
         Value::Null => Err(call.mismatch(0, "a string")),
         Value::Bytes(bytes) => Ok(bytes.to_vec()),

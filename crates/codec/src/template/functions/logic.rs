@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use brooklet_core::data::Value;
+use brooklet_core::data::{RowError, Value};
 
 use super::{Body, Call, Function, MANY, pure};
 
@@ -23,7 +23,7 @@ pub const ALL: &[Function] = &[
     pure("all", 0..=MANY, |call| Ok(call.args.iter().all(is_true).into())),
     pure("any", 0..=MANY, |call| Ok(call.args.iter().any(is_true).into())),
     pure("ternary", 3..=3, |call| Ok(call.args[usize::from(!is_true(&call.args[2]))].clone())),
-    pure("fail", 1..=1, |call| Err(call.text(0)?.into_owned())),
+    pure("fail", 1..=1, |call| Err(RowError::new(call.text(0)?))),
     pure("kindOf", 1..=1, |call| Ok(go_names(&call.args[0]).kind.into())),
     pure("kindIs", 2..=2, |call| Ok((call.text(0)? == go_names(&call.args[1]).kind).into())),
     pure("typeOf", 1..=1, |call| Ok(go_names(&call.args[0]).full.into())),
@@ -43,7 +43,7 @@ pub fn is_true(value: &Value) -> bool {
     }
 }
 
-fn equals_any(call: &Call<'_>) -> Result<bool, String> {
+fn equals_any(call: &Call<'_>) -> Result<bool, RowError> {
     let first = &call.args[0];
     for other in &call.args[1..] {
         if first == other {
@@ -56,15 +56,15 @@ fn equals_any(call: &Call<'_>) -> Result<bool, String> {
     Ok(false)
 }
 
-fn order(call: &Call<'_>) -> Result<Ordering, String> {
+fn order(call: &Call<'_>) -> Result<Ordering, RowError> {
     let left = &call.args[0];
     let right = &call.args[1];
     let has_order = left.as_number().is_some() || matches!(left, Value::Str(_) | Value::Time(_));
     if has_order && left.kind() == right.kind() { Ok(left.cmp(right)) } else { Err(incomparable(left, right)) }
 }
 
-fn incomparable(left: &Value, right: &Value) -> String {
-    format!("cannot compare {} with {}", left.describe(), right.describe())
+fn incomparable(left: &Value, right: &Value) -> RowError {
+    RowError::new(format!("cannot compare {} with {}", left.describe(), right.describe()))
 }
 
 pub struct GoNames {

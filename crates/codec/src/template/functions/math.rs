@@ -3,7 +3,7 @@
 //! As in sprig, the plain functions work on integers, those that end in `f` work on decimals (so
 //! that 0.1 + 0.2 is 0.3), and whatever is not a number counts as 0.
 
-use brooklet_core::data::Value;
+use brooklet_core::data::{RowError, Value};
 use compact_str::format_compact;
 
 use super::{Answer, Call, Function, MANY, list_of, pure};
@@ -14,7 +14,9 @@ pub const ALL: &[Function] = &[
     pure("atoi", 1..=1, |call| Ok(integer(&call.args[0]).into())),
     pure("float64", 1..=1, |call| Ok(float(&call.args[0]).into())),
     pure("add", 1..=MANY, |call| fold_integers(call, i64::checked_add)),
-    pure("add1", 1..=1, |call| Ok(integer(&call.args[0]).checked_add(1).ok_or(NO_INTEGER)?.into())),
+    pure("add1", 1..=1, |call| {
+        Ok(integer(&call.args[0]).checked_add(1).ok_or_else(|| RowError::new(NO_INTEGER))?.into())
+    }),
     pure("sub", 2..=2, |call| fold_integers(call, i64::checked_sub)),
     pure("mul", 1..=MANY, |call| fold_integers(call, i64::checked_mul)),
     pure("div", 2..=2, |call| fold_integers(call, i64::checked_div)),
@@ -53,12 +55,21 @@ fn integer(value: &Value) -> i64 {
 }
 
 fn fold_integers(call: &Call<'_>, step: fn(i64, i64) -> Option<i64>) -> Answer {
-    Ok(call.args[1..].iter().map(integer).try_fold(integer(&call.args[0]), step).ok_or(NO_INTEGER)?.into())
+    Ok(call.args[1..]
+        .iter()
+        .map(integer)
+        .try_fold(integer(&call.args[0]), step)
+        .ok_or_else(|| RowError::new(NO_INTEGER))?
+        .into())
 }
 
 fn fold_floats(call: &Call<'_>, step: fn(f64, f64) -> f64) -> Answer {
     let result = call.args[1..].iter().map(float).fold(float(&call.args[0]), step);
-    if result.is_finite() { Ok(result.into()) } else { Err("division by zero, or a result beyond a float".to_owned()) }
+    if result.is_finite() {
+        Ok(result.into())
+    } else {
+        Err(RowError::new("division by zero, or a result beyond a float"))
+    }
 }
 
 /// Rounds away from zero from one half on, or from the third argument on.

@@ -15,7 +15,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use brooklet_core::data::{RowRef, Timestamp, Value, did_you_mean, hex};
+use brooklet_core::data::{RowError, RowRef, Timestamp, Value, did_you_mean, hex};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 use jiff::tz::TimeZone;
 use regex::Regex;
@@ -23,7 +24,7 @@ use regex::Regex;
 pub use self::date::{FORMAT, time_member};
 pub use self::logic::is_true;
 
-type Answer = Result<Value, String>;
+type Answer = Result<Value, RowError>;
 
 /// No upper bound on the number of arguments.
 const MANY: usize = usize::MAX;
@@ -67,19 +68,19 @@ pub fn all() -> impl Iterator<Item = &'static Function> {
     [logic::ALL, string::ALL, printf::ALL, math::ALL, collection::ALL, date::ALL, encoding::ALL].into_iter().flatten()
 }
 
-pub fn find(name: &str) -> Result<&'static Function, String> {
+pub fn find(name: &str) -> Result<&'static Function, Diagnostic> {
     // Sprig's `mustFirst` and the like fail where the plain ones panic, and here both fail.
     let plain = name.strip_prefix("must").filter(|rest| rest.starts_with(char::is_uppercase));
     let lenient = || all().find(|function| plain.is_some_and(|plain| function.name.eq_ignore_ascii_case(plain)));
     all().find(|function| function.name == name).or_else(lenient).ok_or_else(|| {
         let hint = did_you_mean(name, all().map(|function| function.name));
         let hint = if hint.is_empty() { format!("; a field is written `.{name}`") } else { hint };
-        format!("there is no function `{name}`{hint}")
+        Diagnostic::new(format!("there is no function `{name}`{hint}"))
     })
 }
 
 impl Function {
-    pub fn check_count(&self, given: usize) -> Result<(), String> {
+    pub fn check_count(&self, given: usize) -> Result<(), Diagnostic> {
         let wanted = match (*self.arguments.start(), *self.arguments.end()) {
             _ if self.arguments.contains(&given) => return Ok(()),
             (1, 1) => "1 argument".to_owned(),
@@ -87,7 +88,7 @@ impl Function {
             (least, most) if least == most => format!("{least} arguments"),
             (least, most) => format!("{least} to {most} arguments"),
         };
-        Err(format!("`{}` takes {wanted}, not {given}", self.name))
+        Err(Diagnostic::new(format!("`{}` takes {wanted}, not {given}", self.name)))
     }
 
     pub fn takes_pattern(&self) -> bool {
@@ -105,28 +106,28 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    fn mismatch(&self, position: usize, wanted: &str) -> String {
-        format!("argument {} must be {wanted}, not {}", position + 1, self.args[position].describe())
+    fn mismatch(&self, position: usize, wanted: &str) -> RowError {
+        RowError::new(format!("argument {} must be {wanted}, not {}", position + 1, self.args[position].describe()))
     }
 
     /// A number or a boolean serves as its text.
-    fn text(&self, position: usize) -> Result<Cow<'a, str>, String> {
+    fn text(&self, position: usize) -> Result<Cow<'a, str>, RowError> {
         match &self.args[position] {
             Value::Null | Value::Array(_) | Value::Object(_) => Err(self.mismatch(position, "a string")),
             scalar => Ok(text_of(scalar)),
         }
     }
 
-    fn integer(&self, position: usize) -> Result<i64, String> {
+    fn integer(&self, position: usize) -> Result<i64, RowError> {
         self.args[position].as_i64().ok_or_else(|| self.mismatch(position, "a whole number"))
     }
 
-    fn count(&self, position: usize) -> Result<usize, String> {
+    fn count(&self, position: usize) -> Result<usize, RowError> {
         self.integer(position)?.try_into().map_err(|_| self.mismatch(position, "0 or more"))
     }
 
     /// Null serves as an empty list.
-    fn list(&self, position: usize) -> Result<&'a [Value], String> {
+    fn list(&self, position: usize) -> Result<&'a [Value], RowError> {
         match &self.args[position] {
             Value::Array(items) => Ok(items),
             Value::Null => Ok(&[]),
@@ -134,7 +135,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn dict(&self, position: usize) -> Result<RowRef<'a>, String> {
+    fn dict(&self, position: usize) -> Result<RowRef<'a>, RowError> {
         match &self.args[position] {
             Value::Object(row) => Ok(row.view()),
             _ => Err(self.mismatch(position, "a dict")),
@@ -142,11 +143,11 @@ impl<'a> Call<'a> {
     }
 
     /// Fails unless `count` pieces of `bytes` each are within the limit.
-    fn make_room(&self, count: usize, bytes: usize) -> Result<(), String> {
+    fn make_room(&self, count: usize, bytes: usize) -> Result<(), RowError> {
         let limit = self.limits.template_bytes;
         match count.checked_mul(bytes) {
             Some(total) if total <= limit => Ok(()),
-            _ => Err(format!("the result would be over {limit} bytes; raise limits.template_bytes")),
+            _ => Err(RowError::new(format!("the result would be over {limit} bytes; raise limits.template_bytes"))),
         }
     }
 }

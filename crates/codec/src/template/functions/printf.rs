@@ -5,7 +5,7 @@
 
 use std::fmt::Write as _;
 
-use brooklet_core::data::{Number, Value};
+use brooklet_core::data::{Number, RowError, Value};
 
 use super::logic::go_names;
 use super::{Answer, Call, Function, MANY, Plain, hex, pure, text_of};
@@ -78,15 +78,18 @@ fn with_type(value: &Value) -> String {
 
 impl<'a> Spec<'a> {
     /// Reads what follows a `%`.
-    fn read(rest: &mut &'a str, args: &mut std::slice::Iter<'_, Value>) -> Result<Self, String> {
+    fn read(rest: &mut &'a str, args: &mut std::slice::Iter<'_, Value>) -> Result<Self, RowError> {
         let flags = rest.split_at(rest.len() - rest.trim_start_matches(['+', '-', '#', '0', ' ']).len()).0;
         *rest = &rest[flags.len()..];
         let width = read_size(rest, args)?;
         let precision =
             rest.strip_prefix('.').map(|after| *rest = after).map(|()| read_size(rest, args)).transpose()?;
-        let verb = rest.chars().next().ok_or("the format ends within a verb; write `%%` for a percent sign")?;
+        let verb = rest
+            .chars()
+            .next()
+            .ok_or_else(|| RowError::new("the format ends within a verb; write `%%` for a percent sign"))?;
         if verb == '[' {
-            return Err("argument indexes such as `%[1]d` are not supported; repeat the argument".to_owned());
+            return Err(RowError::new("argument indexes such as `%[1]d` are not supported; repeat the argument"));
         }
         *rest = &rest[verb.len_utf8()..];
         Ok(Self { flags, width, precision, verb })
@@ -162,11 +165,11 @@ impl<'a> Spec<'a> {
 }
 
 /// Digits, or a `*` that takes the next argument. With neither it is 0.
-fn read_size(rest: &mut &str, args: &mut std::slice::Iter<'_, Value>) -> Result<usize, String> {
+fn read_size(rest: &mut &str, args: &mut std::slice::Iter<'_, Value>) -> Result<usize, RowError> {
     if let Some(after) = rest.strip_prefix('*') {
         *rest = after;
         let size = args.next().and_then(Value::as_i64).and_then(|size| size.try_into().ok());
-        return size.ok_or_else(|| "a `*` in the format needs a whole number, 0 or more".to_owned());
+        return size.ok_or_else(|| RowError::new("a `*` in the format needs a whole number, 0 or more"));
     }
     let (digits, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
     *rest = after;

@@ -1,6 +1,6 @@
 //! Strings. As in sprig, the string comes last, so that it can be piped in. Positions count characters.
 
-use brooklet_core::data::{Row, Value};
+use brooklet_core::data::{Row, RowError, Value};
 use regex::Regex;
 
 use super::printf::quoted;
@@ -82,12 +82,12 @@ const fn matching(name: &'static str, arguments: usize, run: fn(&Call<'_>) -> An
     Function { name, arguments: arguments..=arguments, body: Body::Matching(run) }
 }
 
-fn pattern<'a>(call: &Call<'a>) -> Result<&'a Regex, String> {
+fn pattern<'a>(call: &Call<'a>) -> Result<&'a Regex, RowError> {
     call.pattern.ok_or_else(|| call.mismatch(0, "a pattern"))
 }
 
 /// The third argument, in which a negative number means all.
-fn most(call: &Call<'_>) -> Result<usize, String> {
+fn most(call: &Call<'_>) -> Result<usize, RowError> {
     Ok(call.integer(2)?.try_into().unwrap_or(usize::MAX))
 }
 

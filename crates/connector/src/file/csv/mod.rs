@@ -14,7 +14,7 @@ use std::io;
 use std::sync::Arc;
 
 use brooklet_codec::csv::{Cell, Column, Kind, Locale, Syntax, filled_width, formula, share_evidence};
-use brooklet_core::data::{Batch, DataType, Envelope, Row, Shape, Text, Value};
+use brooklet_core::data::{Batch, DataType, Envelope, Row, RowError, Shape, Text, Value};
 
 use self::header::{Header, Known, SEARCHED_LINES, announced_delimiter, delimiter_without_header, numbered_name};
 pub use self::header::{USUAL_DELIMITERS, is_same_name, repeated_name};
@@ -76,7 +76,7 @@ impl CsvReader {
 
     fn open(input: Input, options: CsvOptions) -> io::Result<Self> {
         let syntax = Syntax { delimiter: ",".into(), quotes_are_text: options.quotes_are_text, keeps_padding: false };
-        let mut records = Records::new(input, syntax, options.totals_remedy());
+        let mut records = Records::new(input, syntax, &options);
         let known = Known::new(options.schema.names().chain(options.likely_names.iter().map(Text::as_str)));
         let mut names = options.listed_names();
         let mut header_warnings = Vec::new();
@@ -168,7 +168,7 @@ impl CsvReader {
     }
 
     /// Hands over a value of the latest record for each column.
-    fn read_cells(&mut self, line: u64, mut put: impl FnMut(Value)) -> Result<(), String> {
+    fn read_cells(&mut self, line: u64, mut put: impl FnMut(Value)) -> Result<(), RowError> {
         let found = self.records.cells.len();
         if self.is_numbered && self.columns.len() != found {
             self.name_columns((0..found).map(numbered_name).collect());
@@ -183,13 +183,13 @@ impl CsvReader {
             let text = formula::unguard(&cell.text);
             let is_text = column.may_be_text() && is_marked(cell, marks);
             if !is_text {
-                column.check_digits(&text).map_err(|error| error.to_string())?;
+                column.check_digits(&text).map_err(RowError::new)?;
             }
             let value = match &*text {
                 text if is_text && options.infers_types => text.into(),
                 "" if options.infers_types => Value::Null,
                 r"\N" if !cell.is_quoted => Value::Null,
-                text => column.read(text, locale).map_err(|error| error.to_string())?,
+                text => column.read(text, locale).map_err(RowError::new)?,
             };
             if misfit_warning.is_none() && column.is_misfit(&value) {
                 let name = &column.name;
@@ -202,7 +202,7 @@ impl CsvReader {
         Ok(())
     }
 
-    fn check_width(&self) -> Result<(), String> {
+    fn check_width(&self) -> Result<(), RowError> {
         let Records { cells, syntax, .. } = &self.records;
         let found = cells.len();
         let wanted = self.columns.len();
@@ -213,7 +213,9 @@ impl CsvReader {
         }
         let delimiter = &syntax.delimiter;
         let remedy = self.options.notes_remedy();
-        Err(format!("it has {found} cells for {wanted} columns; quote any cell that holds {delimiter:?}, and {remedy}"))
+        Err(RowError::new(format!(
+            "it has {found} cells for {wanted} columns; quote any cell that holds {delimiter:?}, and {remedy}"
+        )))
     }
 }
 
@@ -266,7 +268,7 @@ fn find_start(records: &mut Records, options: &CsvOptions, known: &Known, expect
 fn names_of_header(record: Record, cells: &[Cell], known: &Known, options: &CsvOptions) -> io::Result<Vec<Text>> {
     let Record { line, outcome } = record;
     let refuse = |reason: String| invalid(format!("line {line} cannot be its header: {reason}"));
-    outcome.map_err(refuse)?;
+    outcome.map_err(|error| refuse(error.to_string()))?;
     let mut cells = cells[..filled_width(cells)].to_vec();
     cells.iter_mut().for_each(|cell| cell.text = formula::unguard(&cell.text).into());
     let names = known.names_of(&cells);

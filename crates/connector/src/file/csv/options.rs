@@ -1,7 +1,8 @@
 //! What is known of a CSV file before it is read.
 
+use brooklet_codec::SettingStyle;
 use brooklet_codec::csv::{Dates, Decimal, Locale};
-use brooklet_codec::text::take_encoding;
+use brooklet_codec::text::{Guess, take_encoding};
 use brooklet_core::data::{Schema, Text};
 use brooklet_core::settings::{Limits, Props, SettingError};
 use encoding_rs::Encoding;
@@ -51,6 +52,8 @@ pub struct CsvOptions {
     pub infers_types: bool,
     /// Whether the file is a stream's, whose owner changes properties rather than the file.
     pub is_source: bool,
+    /// How the user gives `spelling`. `None` where the file is read with no settings.
+    pub setting_style: Option<SettingStyle>,
     pub limits: Limits,
 }
 
@@ -58,7 +61,19 @@ impl CsvOptions {
     pub fn locale(&self, delimiter: &str) -> Locale {
         let Spelling { decimal, dates, .. } = self.spelling;
         let keeps_epochs = self.time_column.is_some();
-        Locale { decimal, dates, keeps_epochs, ..Locale::new(delimiter, self.delimiter.is_some(), &self.limits) }
+        let setting_style = self.setting_style.unwrap_or_default();
+        Locale {
+            decimal,
+            dates,
+            keeps_epochs,
+            setting_style,
+            ..Locale::new(delimiter, self.delimiter.is_some(), &self.limits)
+        }
+    }
+
+    /// A guess at the file's encoding that is yet to be made.
+    pub fn guess(&self) -> Guess {
+        Guess::new(self.setting_style)
     }
 
     /// The names of the columns where no header gives them. With none, they are numbered.

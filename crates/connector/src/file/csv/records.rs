@@ -5,8 +5,11 @@
 use std::collections::VecDeque;
 use std::io;
 
+use brooklet_codec::SettingStyle;
 use brooklet_codec::csv::{Cell, Split, Syntax, UNCLOSED_QUOTE, filled_width};
+use brooklet_core::data::RowError;
 
+use super::CsvOptions;
 use super::totals::Sums;
 use crate::file::growing::is_unfinished;
 use crate::file::input::{Input, Line};
@@ -23,13 +26,13 @@ const SAMPLE_BYTES: usize = 1 << 20;
 /// What became of one record, which starts on the given line.
 pub struct Record {
     pub line: u64,
-    pub outcome: Result<(), String>,
+    pub outcome: Result<(), RowError>,
 }
 
 pub struct Records {
     input: Input,
     /// Lines that were read ahead, with their numbers.
-    ahead: VecDeque<(u64, Result<String, String>)>,
+    ahead: VecDeque<(u64, Result<String, RowError>)>,
     /// What ended the input after those lines.
     failure: Option<io::Error>,
     /// Whether the latest look ahead wanted a line that is still being written.
@@ -38,13 +41,14 @@ pub struct Records {
     count: u64,
     sums: Sums,
     totals_remedy: &'static str,
+    setting_style: SettingStyle,
     pub syntax: Syntax,
     /// Of the latest record.
     pub cells: Vec<Cell>,
 }
 
 impl Records {
-    pub fn new(input: Input, syntax: Syntax, totals_remedy: &'static str) -> Self {
+    pub fn new(input: Input, syntax: Syntax, options: &CsvOptions) -> Self {
         let ahead = VecDeque::new();
         Self {
             input,
@@ -53,7 +57,8 @@ impl Records {
             needs_more: false,
             count: 0,
             sums: Sums::default(),
-            totals_remedy,
+            totals_remedy: options.totals_remedy(),
+            setting_style: options.setting_style.unwrap_or_default(),
             syntax,
             cells: Vec::new(),
         }
@@ -74,9 +79,9 @@ impl Records {
             let mut outcome = self.split_record(0);
             if self.count > 1 && outcome.is_ok() && self.sums.is_total(&self.cells) && self.is_last_row() {
                 let remedy = self.totals_remedy;
-                outcome = Err(format!(
+                outcome = Err(RowError::new(format!(
                     "it looks like a row of totals; {remedy} or, if it is data, put its first cell in quotes"
-                ));
+                )));
             }
             if self.needs_more {
                 break;
@@ -147,7 +152,7 @@ impl Records {
     }
 
     /// Fills `cells` from the line at `start` in `ahead`, and gives the number of lines that they took.
-    fn split_record(&mut self, start: usize) -> Result<usize, String> {
+    fn split_record(&mut self, start: usize) -> Result<usize, RowError> {
         self.cells.clear();
         let mut open_cell = None;
         let mut bytes = 0;
@@ -164,20 +169,23 @@ impl Records {
             match self.syntax.split_line(line, open_cell.take(), &mut self.cells) {
                 Split::Done => return Ok(taken + 1),
                 Split::InsideQuotes(cell) => open_cell = Some(cell + "\n"),
-                Split::Failed(reason) => return Err(reason.to_owned()),
+                Split::Failed(reason) => return Err(RowError::new(reason)),
             }
         }
-        Err(UNCLOSED_QUOTE.to_owned())
+        Err(RowError::new(UNCLOSED_QUOTE))
     }
 
     /// Whether there is a line at `position` in `ahead`.
     fn look_ahead(&mut self, position: usize) -> bool {
         if position == self.ahead.len() && self.failure.is_none() {
-            let unreadable = |_| "it is not UTF-8 text; save the file as UTF-8, or set `encoding`".to_owned();
+            let unreadable = |_| {
+                let setting = self.setting_style.spell("encoding");
+                RowError::new(format!("it is not UTF-8 text; save the file as UTF-8, or set {setting}"))
+            };
             let line = match self.input.next_line() {
                 Ok(None) => None,
                 Ok(Some(Line::Text(bytes))) => Some(str::from_utf8(bytes).map(String::from).map_err(unreadable)),
-                Ok(Some(Line::TooLong)) => Some(Err(self.input.too_long())),
+                Ok(Some(Line::TooLong)) => Some(Err(RowError::new(self.input.too_long()))),
                 Err(error) => {
                     self.failure = Some(error);
                     None
