@@ -24,11 +24,12 @@ use super::observer::as_visitor;
 const PRIVATE_PREFIX: &str = "$live/";
 
 /// The options of a rule that shape its results. The others are about its life, or write somewhere.
-const OPTIONS: [&str; 9] = [
+const OPTIONS: [&str; 10] = [
     "isEventTime",
     "lateTolerance",
     "idleTimeout",
     "maxFuture",
+    "maxGap",
     "stateTtl",
     "joinRowEncoding",
     "sendNilField",

@@ -74,10 +74,14 @@ impl State {
 impl Step {
     /// Without state or a table.
     pub fn new(kind: &'static str, explain: Explain, operator: impl Operator + 'static) -> Self {
+        Self::boxed(kind, explain, Box::new(operator))
+    }
+
+    pub fn boxed(kind: &'static str, explain: Explain, operator: Box<dyn Operator>) -> Self {
         Self {
             kind,
             explain,
-            operator: Box::new(operator),
+            operator,
             state: Vec::new(),
             adds: Vec::new(),
             table: None,
@@ -120,6 +124,8 @@ pub(super) struct Builder<'a> {
     pieces: Vec<Piece>,
     /// Whether the window, if there is one, folds its rows into groups.
     pub window_has_groups: bool,
+    /// What reads a row's `WATERMARK_KEY`, if each key has its own event time.
+    pub time_key: Option<Expr>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -138,6 +144,7 @@ impl<'a> Builder<'a> {
             stages: 0,
             pieces: Vec::new(),
             window_has_groups: false,
+            time_key: None,
             warnings,
         }
     }

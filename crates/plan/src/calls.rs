@@ -85,6 +85,9 @@ impl Lowering<'_> {
         if self.hidden.aggregates.iter().all(|call| call.column.name != name) {
             let arguments = self.lower_all(&expr.operands)?;
             let mut arguments = self.read_times(expr, arguments);
+            if function.name == "duration" {
+                arguments[0] = self.truth_or_null(&expr.operands[0])?;
+            }
             if arguments.is_empty() {
                 // `count(*)` counts rows without building them.
                 arguments.push(Expr::literal(Value::Bool(true)));

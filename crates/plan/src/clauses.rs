@@ -5,6 +5,7 @@ use brooklet_sql::{JoinKind, Window, WindowKind};
 
 use super::alert::AlertPlan;
 use super::builder::Step;
+use super::emit::EmitPlan;
 use super::joins::{Join, lower_joins};
 use super::logical::{LogicalPlan, Phase};
 use super::lower::{Lowering, all_of};
@@ -30,6 +31,7 @@ pub struct Clauses {
     pub keys: Vec<Expr>,
     pub having: Option<Expr>,
     pub order_by: Vec<SortKey>,
+    pub emit: Option<EmitPlan>,
     pub waits: Waits,
     pub one_row_per_group: bool,
     /// Whether anything after the grouping reads a group's first row.
@@ -77,6 +79,7 @@ impl Clauses {
             let lowered = lowering.lower(&key.expr)?;
             order_by.push(SortKey { expr: lowering.as_time(&key.expr, lowered), descending: key.descending });
         }
+        let emit = EmitPlan::lower(lowering, plan)?;
         Ok(Self {
             one_row_per_group: plan.has_one_row_per_group(),
             reads_row: plan.reads_first_row() || options.send_meta_to_sink,
@@ -92,6 +95,7 @@ impl Clauses {
             window,
             keys,
             order_by,
+            emit,
         })
     }
 

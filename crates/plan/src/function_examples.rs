@@ -14,6 +14,9 @@ const CLOCK: &str = "at 1709210096789\n";
 /// The value of `expression` on each of `rows`, or the refusal. A row that fails gives its error.
 fn results(expression: &str, role: Role, rows: &str) -> String {
     let rows: Vec<Json> = Deserializer::from_str(rows).into_iter().map(Result::unwrap).collect();
+    if Function::find(expression.split('(').next().unwrap()).is_ok_and(Function::spans_windows) {
+        return result_over_time(expression, &rows);
+    }
     let makes_columns = matches!(role, Role::Unnest | Role::Extract | Role::ChangedColumns);
     let sql = match role {
         Role::Aggregate => format!("SELECT {expression} AS r FROM demo GROUP BY COUNTWINDOW({})", rows.len()),
@@ -29,6 +32,13 @@ fn results(expression: &str, role: Role, rows: &str) -> String {
         }
     });
     results.collect::<Vec<_>>().join(", then ")
+}
+
+/// The value of an aggregate over one window, in which each of `rows` lasts a second.
+fn result_over_time(expression: &str, rows: &[Json]) -> String {
+    let sql = format!("SELECT {expression} AS r FROM demo GROUP BY TUMBLINGWINDOW(ss, {})", rows.len());
+    let script: String = rows.iter().zip(1..).map(|(row, second)| format!("{row}\nat {second}000\n")).collect();
+    serde_json::from_str::<Json>(&transcript("", &sql, &script)).unwrap()["r"].to_string()
 }
 
 /// Each line of `expected` is an expression, `=>`, and what it gives on `rows`.

@@ -14,6 +14,7 @@ mod describe;
 mod dict_get;
 mod dictionary;
 mod digest;
+mod emit;
 mod error;
 mod format_1;
 #[cfg(test)]
@@ -47,8 +48,10 @@ mod state_keys;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod time_key;
 mod timestamp;
 mod timing;
+mod truth;
 mod view;
 mod waits;
 mod window;
@@ -124,6 +127,8 @@ pub struct PlanOptions {
     pub join_encoding: Encoding,
     pub state_ttl: Option<Duration>,
     pub max_future: Duration,
+    /// The longest silence of a group through which its values hold. Zero is for ever.
+    pub max_gap: Duration,
     pub send_nil_field: bool,
     pub send_meta_to_sink: bool,
     pub zone: TimeZone,
@@ -150,6 +155,7 @@ impl Default for PlanOptions {
             join_encoding: Encoding::default(),
             state_ttl: None,
             max_future: Duration::from_secs(3600),
+            max_gap: Duration::from_secs(24 * 3600),
             send_nil_field: false,
             send_meta_to_sink: false,
             zone: TimeZone::UTC,

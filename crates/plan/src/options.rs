@@ -19,7 +19,7 @@ pub(super) enum Form {
 }
 
 /// Each option's name in SQL, its name in the REST API, and its form.
-pub(super) const OPTIONS: [(&str, &str, Form); 20] = [
+pub(super) const OPTIONS: [(&str, &str, Form); 21] = [
     ("BUFFER_FULL_POLICY", "bufferFullPolicy", Form::Text),
     ("CONF_KEY", "confKey", Form::Text),
     ("DATASOURCE", "datasource", Form::Text),
@@ -40,6 +40,7 @@ pub(super) const OPTIONS: [(&str, &str, Form); 20] = [
     ("TIMESTAMP_UNIT", "timestampUnit", Form::Text),
     ("TYPE", "type", Form::Text),
     ("VERSION", "version", Form::Text),
+    ("WATERMARK_KEY", "watermarkKey", Form::Text),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +58,8 @@ pub struct RelationOptions {
     pub timestamp_format: Option<Text>,
     /// What a number in the `TIMESTAMP` or in a `DATETIME` column counts. `None` leaves that to its size.
     pub timestamp_unit: Option<Duration>,
+    /// The column for each value of which event time passes by itself.
+    pub watermark_key: Option<Text>,
     pub shared: bool,
     pub key: Vec<Text>,
     pub partition_key: Option<Text>,
@@ -189,6 +192,7 @@ impl RelationOptions {
             timestamp: written.text("TIMESTAMP"),
             timestamp_format: written.text("TIMESTAMP_FORMAT"),
             timestamp_unit: written.timestamp_unit()?,
+            watermark_key: written.text("WATERMARK_KEY"),
             shared: written.flag("SHARED", false)?,
             key: match create.dictionary() {
                 Some(clauses) => clauses.primary_key.iter().map(|column| column.text.clone()).collect(),

@@ -1,7 +1,7 @@
-//! Whether a query gives the same results when each node has only the rows of its own keys.
+//! Whether a query gives the same results when its keys are divided: among nodes, or each into its own event time.
 //!
-//! Invariant: a query over a stream with a `PARTITION_KEY` is refused unless all that it keeps from row
-//! to row is kept for each value of that key.
+//! Invariant: a query over a stream with a `PARTITION_KEY` or a `WATERMARK_KEY` is refused unless all that it
+//! keeps from row to row is kept for each value of that key.
 
 use brooklet_core::data::{Assignment, PARTITION_LEVEL, Text};
 use brooklet_expr::{BinaryOp, Environment, Expr, Function, Role};
@@ -18,39 +18,75 @@ struct Gathering<'a> {
     what: String,
     /// It keeps apart the rows that differ in any of these.
     keys: Vec<&'a logical::Expr<'a>>,
-    /// Has `KEY` where the key belongs.
+    /// Has `KEY` where the key belongs, and `LATER` for the place at which all keys come together.
     remedy: &'static str,
     span: &'a Span,
 }
 
-const DOWNSTREAM: &str = "do that in a rule on one node, which reads the results of all";
+const DOWNSTREAM: &str = "do that LATER, which reads the results of all";
+
+/// What keeps the keys of a stream apart.
+#[derive(Clone, Copy)]
+pub enum Division {
+    Nodes,
+    EventTimes,
+}
+
+impl Division {
+    fn key_of(self, source: &Source) -> Option<&Text> {
+        match self {
+            Self::Nodes => source.relation.options.partition_key.as_ref(),
+            Self::EventTimes => source.relation.options.watermark_key.as_ref(),
+        }
+    }
+
+    /// The refusal of a part of the query that needs the rows of several keys.
+    fn refuse(self, Gathering { what, remedy, span, .. }: &Gathering<'_>, stream: &str, key: &str) -> PlanError {
+        let (fact, later) = match self {
+            Self::Nodes => (
+                format!("is partitioned by `{key}`, so each node has the rows of only some keys"),
+                "in a rule on one node",
+            ),
+            Self::EventTimes => {
+                (format!("has the WATERMARK_KEY `{key}`, so each key has its own event time"), "in a later rule")
+            }
+        };
+        let remedy = remedy.replace("LATER", later).replace("KEY", key);
+        PlanError::at(span, format!("`{stream}` {fact}, but {what} puts together rows of different keys; {remedy}"))
+    }
+
+    fn undivided_stream(self) -> &'static str {
+        match self {
+            Self::Nodes => {
+                "has no PARTITION_KEY, but is joined with a stream that has; partition both by the join's key"
+            }
+            Self::EventTimes => "has no WATERMARK_KEY, but is joined with a stream that has; give both the join's key",
+        }
+    }
+
+    fn unequal_keys(self) -> &'static str {
+        match self {
+            Self::Nodes => "rows with different partition keys are on different nodes",
+            Self::EventTimes => "rows with different watermark keys are in different windows",
+        }
+    }
+}
 
 /// Returns what the query puts together, if it does.
-pub fn check(plan: &LogicalPlan<'_>, scope: &Scope) -> Result<Option<String>, PlanError> {
+pub fn check(plan: &LogicalPlan<'_>, scope: &Scope, division: Division) -> Result<Option<String>, PlanError> {
     let sources = &scope.sources;
     let gatherings = gatherings(plan, scope);
     let joins_streams = scope.streams().len() > 1;
     let first =
         gatherings.first().map(|it| it.what.clone()).or(joins_streams.then(|| "the join of streams".to_owned()));
-    let Some((stream, key)) = sources.iter().find_map(|it| Some((&it.relation.name, key_of(it)?))) else {
+    let Some((stream, key)) = sources.iter().find_map(|it| Some((&it.relation.name, division.key_of(it)?))) else {
         return Ok(first);
     };
-    let keys = Keys::of(plan, scope)?;
+    let keys = Keys::of(plan, scope, division)?;
     match gatherings.iter().find(|it| !it.keys.iter().any(|key| keys.is_among(key, &keys.never_null))) {
         None => Ok(first),
-        Some(Gathering { what, remedy, span, .. }) => Err(PlanError::at(
-            span,
-            format!(
-                "`{stream}` is partitioned by `{key}`, so each node has the rows of only some keys, but {what} puts \
-                 together rows of different keys; {}",
-                remedy.replace("KEY", key)
-            ),
-        )),
+        Some(gathering) => Err(division.refuse(gathering, stream, key)),
     }
-}
-
-fn key_of(source: &Source) -> Option<&Text> {
-    source.relation.options.partition_key.as_ref()
 }
 
 fn gatherings<'a>(plan: &'a LogicalPlan<'a>, scope: &Scope) -> Vec<Gathering<'a>> {
@@ -63,13 +99,13 @@ fn gatherings<'a>(plan: &'a LogicalPlan<'a>, scope: &Scope) -> Vec<Gathering<'a>
     if let Some(window @ sql::Window { span, .. }) = &plan.window {
         own_partition = &window.partition_by;
         let has_aggregates = nodes.iter().any(|expr| matches!(expr.node, Node::Aggregate { .. }));
-        if !matches!(window.kind, WindowKind::Tumbling { .. } | WindowKind::Hopping { .. }) {
+        if !matches!(window.kind, WindowKind::Tumbling { .. } | WindowKind::Hopping { .. } | WindowKind::Calendar(_)) {
             match window.is_streamsql {
                 true => add("the window", &plan.group_by, "add KEY to GROUP BY", span),
                 false => add("the window", own_partition, "write OVER (PARTITION BY KEY) after it", span),
             }
         } else if has_aggregates || !plan.group_by.is_empty() {
-            add("the grouping", &plan.group_by, "add KEY to GROUP BY, and total the groups on one node", span);
+            add("the grouping", &plan.group_by, "add KEY to GROUP BY, and total the groups LATER", span);
         }
         if plan.condition.iter().any(|term| term.facts.phase >= Phase::Grouped) {
             add("the aggregate in WHERE", own_partition, DOWNSTREAM, span);
@@ -80,6 +116,9 @@ fn gatherings<'a>(plan: &'a LogicalPlan<'a>, scope: &Scope) -> Vec<Gathering<'a>
     }
     if let Some(alert) = &plan.alert {
         add("the alert", &alert.keys, "write ALERT BY KEY", &alert.syntax.span);
+    }
+    if let Some(emit) = &plan.emit {
+        add("EMIT", &emit.keys, "write EMIT BY KEY", &emit.span);
     }
     for join in &plan.joins {
         let keeps_table = matches!(join.kind, JoinKind::Right | JoinKind::Full);
@@ -134,16 +173,14 @@ struct Keys<'a> {
 }
 
 impl<'a> Keys<'a> {
-    fn of(plan: &'a LogicalPlan<'a>, scope: &'a Scope) -> Result<Self, PlanError> {
+    fn of(plan: &'a LogicalPlan<'a>, scope: &'a Scope, division: Division) -> Result<Self, PlanError> {
         let Scope { sources, driver, .. } = scope;
         let driver = *driver;
-        let is_whole = |it: &&Source| it.relation.kind == RelationKind::Stream && key_of(it).is_none();
+        let is_whole = |it: &&Source| it.relation.kind == RelationKind::Stream && division.key_of(it).is_none();
         if let Some(Source { relation, label, .. }) = sources.iter().find(is_whole) {
-            let message =
-                "has no PARTITION_KEY, but is joined with a stream that has; partition both by the join's key";
-            return Err(PlanError::at(&label.span, format!("`{}` {message}", relation.name)));
+            return Err(PlanError::at(&label.span, format!("`{}` {}", relation.name, division.undivided_stream())));
         }
-        let own = Vec::from_iter(key_of(&sources[driver]).map(|key| (driver, key)));
+        let own = Vec::from_iter(division.key_of(&sources[driver]).map(|key| (driver, key)));
         let mut keys = Self { aliases: &plan.aliases, all: own.clone(), never_null: own };
         for join in &plan.joins {
             let position = join.source;
@@ -152,11 +189,11 @@ impl<'a> Keys<'a> {
                 equalities.flat_map(|[a, b]| [(a, b), (b, a)]).filter(|(known, _)| keys.is_among(known, &keys.all));
             let mut equated: Vec<_> =
                 pairs.filter_map(|(_, new)| keys.column(new)).filter(|it| it.0 == position).collect();
-            if let Some(key) = key_of(&sources[position]) {
+            if let Some(key) = division.key_of(&sources[position]) {
                 equated.retain(|(_, column)| *column == key);
                 if equated.is_empty() {
-                    let message = "rows with different partition keys are on different nodes, and never meet; \
-                                   equate the streams' keys in ON, each written with its source";
+                    let remedy = "equate the streams' keys in ON, each written with its source";
+                    let message = format!("{}, and never meet; {remedy}", division.unequal_keys());
                     return Err(PlanError::at(&join.syntax.source.name.span, message));
                 }
             }
@@ -192,7 +229,7 @@ pub fn is_own(key: Expr, assignment: Assignment, environment: &Environment) -> R
 
 /// Makes sure that `source` is read with its key, where this node has only a share of it.
 pub fn use_key(source: &mut Source, options: &PlanOptions) {
-    if let Some(key) = key_of(source).filter(|_| !options.assignment.is_whole()).cloned() {
+    if let Some(key) = Division::Nodes.key_of(source).filter(|_| !options.assignment.is_whole()).cloned() {
         source.use_column(&key, Vec::new());
     }
 }
@@ -201,7 +238,7 @@ pub fn use_key(source: &mut Source, options: &PlanOptions) {
 pub fn add_filter(builder: &mut Builder<'_>, source: &Source, port: Port) -> Result<Port, PlanError> {
     let assignment = builder.options().assignment;
     let options = &source.relation.options;
-    let Some(key) = key_of(source).filter(|_| !assignment.is_whole()) else { return Ok(port) };
+    let Some(key) = Division::Nodes.key_of(source).filter(|_| !assignment.is_whole()) else { return Ok(port) };
     let mut condition = is_own(Expr::column_of(source.part, key.clone()), assignment, builder.environment())?;
     // No other node gets these rows, so to drop one would be to lose it.
     let remedy = match options.traits().is_internal {

@@ -139,6 +139,7 @@ impl Relation {
             }
             _ => {}
         }
+        super::time_key::check_option(self).map_err(|error| ("WATERMARK_KEY", error.text()))?;
         self.time_reader(&TimeZone::UTC).map(drop).map_err(|error| ("TIMESTAMP_FORMAT", error.text()))
     }
 

@@ -17,11 +17,13 @@ use indexmap::IndexSet;
 
 use super::builder::{Builder, Explain, FinalStep, KeptRows, Port, State, Step};
 use super::clauses::Clauses;
+use super::emit::EmitPlan;
 use super::grouped::{Grouped, StreamPort};
 use super::hidden::{Hidden, Pending, RowNumber, hidden_reads, window_column};
 use super::joins::{Join, table_join};
 use super::logical::{LogicalPlan, Phase, WindowValue};
 use super::lower::{Lowering, all_of, equality};
+use super::partition::Division;
 use super::pieces::{InputConversion, RowPart};
 use super::scope::{Scope, Source};
 use super::select_list::SelectList;
@@ -29,7 +31,8 @@ use super::settings::QuerySettings;
 use super::state_keys::{Counted, StateKeys};
 use super::waits::Waits;
 use super::{
-    Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, format_1, interval, partition, timing, window,
+    Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, format_1, interval, partition, time_key,
+    timing, window,
 };
 use crate::operator::conform::{Conform, Demands};
 use crate::operator::filter::{Filter, Verdict};
@@ -84,6 +87,7 @@ pub fn plan(
     use_event_time(&mut scope, select, options, &mut warnings)?;
     let logical = LogicalPlan::resolve(select, &mut scope, catalog, options.limits, &mut warnings)?;
     scope.sources.iter_mut().for_each(|source| partition::use_key(source, options));
+    let time_key = time_key::of(&logical, &mut scope, options)?;
 
     let keys = StateKeys::new(&logical, &scope, options);
     let mut lowering = Lowering::new(scope, options);
@@ -91,7 +95,7 @@ pub fn plan(
     lowering.catalog = Some(catalog);
     lowering.hidden.keys = keys.clone();
     let clauses = Clauses::lower(&mut lowering, &logical, options)?;
-    let gathers = if is_rule { partition::check(&logical, &lowering.scope)? } else { None };
+    let gathers = if is_rule { partition::check(&logical, &lowering.scope, Division::Nodes)? } else { None };
     let terms = logical.condition.iter();
     let mut equalities: Vec<_> = terms.map(|term| equality(term, &logical.aliases, &lowering.scope)).collect();
     // These see the rows that WHERE drops, so no index may skip any.
@@ -101,7 +105,8 @@ pub fn plan(
     }
 
     let Lowering { scope, hidden, environment, warnings, dictionaries: lookups, .. } = lowering;
-    let builder = Builder::new(options, environment, keys, warnings.into_iter().collect());
+    let mut builder = Builder::new(options, environment, keys, warnings.into_iter().collect());
+    builder.time_key = time_key;
     let planner = Planner { logical: &logical, select, catalog, purpose, scope, hidden, builder, clauses };
     // A later term may be reached only through one that can fail, so only the first will do.
     let first_equality = equalities.first().cloned().flatten().filter(|_| planner.starts_with_where());
@@ -123,6 +128,9 @@ fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(),
     }
     if let (Purpose::TableQuery, Some(option)) = (purpose, select.with.first()) {
         return Err(PlanError::at(&option.name.span, "a query over a table does not go by time; remove its WITH"));
+    }
+    if let (Purpose::TableQuery, Some(emit)) = (purpose, &select.emit) {
+        return Err(PlanError::at(&emit.span, "a query over a table gives its rows once; remove its EMIT"));
     }
     match (purpose, &select.window, select.group_by.first()) {
         (Purpose::Rule, None, Some(key)) => {
@@ -400,11 +408,13 @@ impl Planner<'_> {
         }
         let order_by = take(&mut clauses.order_by);
         let readers = order_by.iter().map(|key| &key.expr).chain(&clauses.list.expressions);
+        let readers = readers.chain(clauses.emit.iter().flat_map(EmitPlan::expressions));
         steps.extend(hidden.step(Phase::Numbered, readers, environment));
         if !order_by.is_empty() {
             let explain = ("Order", listed("SortFields", &select.order_by));
             steps.push(Step::new("order", explain, Order::sorting(order_by, environment.clone())));
         }
+        steps.extend(clauses.emit.take().map(|emit| emit.step(builder)));
         steps.extend(clauses.process.take());
         steps
     }

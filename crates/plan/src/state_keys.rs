@@ -6,7 +6,7 @@
 //! alone, and never of a position among the operators or of text that is meant for people.
 
 use brooklet_core::data::Text;
-use brooklet_sql::{self as sql, AlertKind, TimeUnit, WindowKind};
+use brooklet_sql::{self as sql, AlertKind, Calendar, TimeUnit, WindowKind};
 
 use super::digest::{Digest, Digester};
 use super::hidden::HiddenColumn;
@@ -24,6 +24,7 @@ pub enum StateKind {
     Window,
     Aggregate,
     Alert,
+    Emit,
     Hold,
     Hits,
     ChangedColumns,
@@ -50,6 +51,7 @@ impl StateKind {
             Self::Window => ("window", 1),
             Self::Aggregate => ("aggregate", 1),
             Self::Alert => ("alert", 1),
+            Self::Emit => ("emit", 1),
             Self::Hold => ("hold", 1),
             Self::Hits => ("hits", 1),
             Self::ChangedColumns => ("changed columns", 1),
@@ -64,7 +66,7 @@ impl StateKind {
     }
 
     pub fn follows_time(self) -> bool {
-        self.carries_time() || matches!(self, Self::Window | Self::Alert)
+        self.carries_time() || matches!(self, Self::Window | Self::Alert | Self::Emit)
     }
 
     fn made_of(self, add: impl FnOnce(Digester) -> Digester) -> StateKey {
@@ -199,6 +201,11 @@ impl StateKeys {
         StateKind::Alert.made_of(|key| key.with(&self.after_joins).with(&self.condition).with(&self.alert))
     }
 
+    /// A new amount, period or watched value keeps what each key last sent.
+    pub fn emit(&self, keys: &[logical::Expr<'_>]) -> StateKey {
+        StateKind::Emit.made_of(|key| self.add_results(key).with(&self.having).list(meanings(keys)))
+    }
+
     pub fn hold(&self) -> StateKey {
         StateKind::Hold.made_of(|key| self.add_results(key))
     }
@@ -240,7 +247,15 @@ impl StateKeys {
             };
             Digest::of("alert").list(meanings(&alert.raise)).list(meanings(&alert.clear)).with(&durations).finish()
         });
-        self.add_results(Digest::of("query"))
+        let mut query = self.add_results(Digest::of("query"));
+        if let Some(emit) = &plan.emit {
+            let has_amounts = emit.watched.iter().map(|watched| watched.amount.is_some());
+            query = query.text("emit").with(&emit.keys.len()).list(has_amounts).with(&(emit.at_least, emit.at_most));
+        }
+        if plan.window.as_ref().is_some_and(|window| window.linear_fill.is_some()) {
+            query = query.text("linear fill");
+        }
+        query
             .list(plan.items.iter().map(item_meaning))
             .list(plan.process.iter().map(|process| process.function.text.clone()))
             .list(meanings(plan.expressions()))
@@ -303,13 +318,16 @@ fn source_meaning(source: &Source, scope: &Scope, options: &PlanOptions) -> Dige
     let reads_its_time = options.is_event_time || scope.joins_by_time;
     let time = reads_its_time.then(|| (declared.timestamp.clone(), declared.written.get("TIMESTAMP_UNIT").cloned()));
     let period = options.sampled.iter().find(|(name, _)| *name == source.relation.name);
-    Digest::of("source")
+    let meaning = Digest::of("source")
         .with(&origin_meaning(&source.relation))
         .with(&source.part.0)
         .with(&options.is_event_time)
         .with(&time)
-        .with(&period.map(|(_, period)| period.as_nanos()))
-        .finish()
+        .with(&period.map(|(_, period)| period.as_nanos()));
+    match &source.relation.options.watermark_key {
+        Some(key) if options.is_event_time => meaning.text("watermark key").with(key).finish(),
+        _ => meaning.finish(),
+    }
 }
 
 fn window_meaning(window: &sql::Window<logical::Expr<'_>>) -> Digest {
@@ -324,6 +342,15 @@ fn window_meaning(window: &sql::Window<logical::Expr<'_>>) -> Digest {
         WindowKind::Session { unit, max, timeout } => timed("session", *unit).with(max).with(timeout),
         WindowKind::Count { size, every } => Digest::of("count").with(size).with(&every.unwrap_or(*size)),
         WindowKind::State { open, close } => Digest::of("state").with(&open.meaning).list(meanings(close)),
+        WindowKind::Calendar(calendar) => match calendar {
+            Calendar::Hour => Digest::of("calendar hour"),
+            Calendar::Day => Digest::of("calendar day"),
+            Calendar::Week => Digest::of("calendar week"),
+            Calendar::Month => Digest::of("calendar month"),
+            Calendar::Year => Digest::of("calendar year"),
+            Calendar::TimesOfDay(times) => Digest::of("times of day").list(times.iter().copied()),
+            Calendar::Recording => Digest::of("whole recording"),
+        },
     };
     kind.list(meanings(&window.filter))
         .list(meanings(&window.when))

@@ -137,6 +137,7 @@ fn options_of(script: &str) -> PlanOptions {
             "idleTimeout" => options.idle_timeout = Some(Duration::from_millis(number)),
             "stateTtl" => options.state_ttl = Some(Duration::from_millis(number)),
             "maxFuture" => options.max_future = Duration::from_millis(number),
+            "maxGap" => options.max_gap = Duration::from_millis(number),
             "interval" => options.sampled.push(("demo".into(), Duration::from_millis(number))),
             "shareOfTwo" => options.assignment = format!("{number}/2").parse().unwrap(),
             "limits.state_bytes" => options.limits.state_bytes = number as usize,

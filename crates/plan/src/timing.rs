@@ -1,6 +1,6 @@
 //! The `WITH` of a `SELECT`: streamsql's way to ask for event time.
 //!
-//! Invariant: it sets nothing that a rule's options and a stream's `TIMESTAMP` could not. Where both
+//! Invariant: it sets nothing that a rule's options and those of a stream could not. Where both
 //! speak, it wins.
 
 use std::sync::Arc;
@@ -11,9 +11,10 @@ use brooklet_core::settings::parse_duration;
 use brooklet_sql::CreateOption;
 
 use super::scope::Scope;
-use super::{PlanError, PlanOptions, RelationKind};
+use super::{PlanError, PlanOptions, RelationKind, time_key};
 
-const NAMES: [&str; 5] = ["TIMESTAMP", "TIMEUNIT", "MAXOUTOFORDERNESS", "IDLETIMEOUT", "STATETTL"];
+const NAMES: [&str; 7] =
+    ["TIMESTAMP", "TIMEUNIT", "MAXOUTOFORDERNESS", "IDLETIMEOUT", "STATETTL", "MAXGAP", "WATERMARK_KEY"];
 
 const UNITS: [(&str, Duration); 7] = [
     ("dd", Duration::from_secs(86_400)),
@@ -37,6 +38,12 @@ pub fn apply(with: &[CreateOption], given: &PlanOptions, scope: &mut Scope) -> R
         }
     }
     with.iter().try_for_each(|option| set(option, &mut options).map_err(|it| PlanError::at(&option.name.span, it)))?;
+    if let Some(column) = with.iter().rfind(|option| option.name.text.eq_ignore_ascii_case("WATERMARK_KEY")) {
+        for source in scope.sources.iter_mut().filter(|source| source.relation.kind == RelationKind::Stream) {
+            Arc::make_mut(&mut source.relation).options.watermark_key = Some(column.value.clone());
+            time_key::check_option(&source.relation).map_err(|error| PlanError::at(&column.name.span, error))?;
+        }
+    }
     if let Some(unit) = options.timestamp_unit {
         for source in scope.sources.iter_mut().filter(|source| source.relation.kind == RelationKind::Stream) {
             Arc::make_mut(&mut source.relation).options.timestamp_unit = Some(unit);
@@ -62,10 +69,13 @@ fn set(CreateOption { name, value }: &CreateOption, options: &mut PlanOptions) -
         duration.ok_or_else(|| PlanError::new(format!("{name} must be a duration such as '5s', not {value:?}")))
     };
     match name.as_str() {
-        "TIMESTAMP" if value.is_empty() => return Err(PlanError::new("TIMESTAMP must name a column")),
+        "TIMESTAMP" | "WATERMARK_KEY" if value.is_empty() => {
+            return Err(PlanError::new(format!("{name} must name a column")));
+        }
         "TIMESTAMP" => {}
         "STATETTL" => options.state_ttl = Some(duration()?).filter(|ttl| !ttl.is_zero()),
-        "TIMEUNIT" | "MAXOUTOFORDERNESS" | "IDLETIMEOUT" if !options.is_event_time => {
+        "MAXGAP" => options.max_gap = duration()?,
+        "TIMEUNIT" | "MAXOUTOFORDERNESS" | "IDLETIMEOUT" | "WATERMARK_KEY" if !options.is_event_time => {
             return Err(PlanError::new(format!("{name} applies to event time; add TIMESTAMP='column'")));
         }
         "TIMEUNIT" => {
@@ -75,6 +85,7 @@ fn set(CreateOption { name, value }: &CreateOption, options: &mut PlanOptions) -
                 unit.ok_or_else(|| PlanError::new(format!("TIMEUNIT cannot be {value:?}; use one of {}", all())))?.1,
             );
         }
+        "WATERMARK_KEY" => {}
         "MAXOUTOFORDERNESS" => options.late_tolerance = duration()?,
         "IDLETIMEOUT" => options.idle_timeout = Some(duration()?),
         "ALLOWEDLATENESS" => {
@@ -195,7 +206,7 @@ mod tests {
             refused: line 1, column 44: TIMEUNIT cannot be "weeks"; use one of dd, hh, mi, ss, ms, us, ns
             refused: line 1, column 28: IDLETIMEOUT applies to event time; add TIMESTAMP='column'
             refused: line 1, column 36: STATETTL must be a duration such as '5s', not "-1s"
-            refused: line 1, column 28: unknown option `TIMESTAMPS`: the WITH of a SELECT takes TIMESTAMP, TIMEUNIT, MAXOUTOFORDERNESS, IDLETIMEOUT, STATETTL; did you mean `TIMESTAMP`?
+            refused: line 1, column 28: unknown option `TIMESTAMPS`: the WITH of a SELECT takes TIMESTAMP, TIMEUNIT, MAXOUTOFORDERNESS, IDLETIMEOUT, STATETTL, MAXGAP, WATERMARK_KEY; did you mean `TIMESTAMP`?
         "#]].assert_eq(&endings.map(outcome).concat());
     }
 }

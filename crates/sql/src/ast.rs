@@ -5,7 +5,7 @@ use std::ops::Range;
 use brooklet_core::data::{Field, Text};
 use serde_json::{Map, Value as Json};
 
-use super::Expr;
+use super::{Calendar, Emit, Expr};
 
 /// Byte offsets into the text that was parsed.
 pub type Span = Range<usize>;
@@ -143,6 +143,7 @@ pub struct Select {
     pub group_by: Vec<Expr>,
     pub window: Option<Window>,
     pub having: Option<Expr>,
+    pub emit: Option<Box<Emit>>,
     /// streamsql's options of event time.
     pub with: Vec<CreateOption>,
     pub order_by: Vec<OrderKey>,
@@ -240,6 +241,8 @@ pub struct Window<E = Expr> {
     pub filter: Option<E>,
     pub when: Option<E>,
     pub partition_by: Vec<E>,
+    /// Where `FILL LINEAR` is written, if it is.
+    pub linear_fill: Option<Span>,
     /// Spelled as in streamsql, where joins and `WHERE` come first and an empty window is not sent.
     pub is_streamsql: bool,
     pub span: Span,
@@ -257,6 +260,7 @@ pub enum WindowKind<E = Expr> {
     Session { unit: TimeUnit, max: u64, timeout: u64 },
     Count { size: u64, every: Option<u64> },
     State { open: E, close: Option<E> },
+    Calendar(Calendar),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -364,6 +368,7 @@ impl<E> Window<E> {
             WindowKind::Sliding { unit, length, delay } => WindowKind::Sliding { unit, length, delay },
             WindowKind::Session { unit, max, timeout } => WindowKind::Session { unit, max, timeout },
             WindowKind::Count { size, every } => WindowKind::Count { size, every },
+            WindowKind::Calendar(ref calendar) => WindowKind::Calendar(calendar.clone()),
             WindowKind::State { ref open, ref close } => {
                 WindowKind::State { open: map(open)?, close: close.as_ref().map(&mut map).transpose()? }
             }
@@ -373,6 +378,7 @@ impl<E> Window<E> {
             filter: self.filter.as_ref().map(&mut map).transpose()?,
             when: self.when.as_ref().map(&mut map).transpose()?,
             partition_by: self.partition_by.iter().map(&mut map).collect::<Result<_, _>>()?,
+            linear_fill: self.linear_fill.clone(),
             is_streamsql: self.is_streamsql,
             span: self.span.clone(),
         })

@@ -13,6 +13,7 @@ mod parser;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod time_series;
 
 pub use ast::*;
 pub use error::SqlError;
@@ -20,3 +21,4 @@ pub use expr::{BinaryOp, Call, Case, Expr, ExprKind, Logic, Wildcard};
 pub use lexer::{Token, TokenKind, tokens, unquote};
 pub use parser::{Parsed, parse};
 pub use secrets::{hide_in_definition, learn_secrets, reads_environment, restore_definition, written_option};
+pub use time_series::{Calendar, Emit, Watched};

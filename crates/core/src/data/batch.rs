@@ -76,10 +76,17 @@ pub enum Entry<'a> {
         starts_result: bool,
     },
     Fault(&'a RowError),
-    /// No later row has an earlier event time.
-    Watermark(Timestamp),
+    Watermark(Mark<'a>),
     /// A result without rows, such as an empty window.
     EmptyResult,
+}
+
+/// A watermark: no later row has an event time before `time`.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark<'a> {
+    pub time: Timestamp,
+    /// Where each key has its own event time, the key whose rows it speaks of.
+    pub key: Option<&'a Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +95,8 @@ enum Tag {
     FurtherRow,
     Fault,
     Watermark,
+    /// Its key is the one value at `first_value`.
+    KeyWatermark,
     EmptyResult,
 }
 
@@ -230,7 +239,10 @@ impl Batch {
                 Entry::Row { event: EventRef { row, envelope }, starts_result: head.tag == Tag::FirstRow }
             }
             Tag::Fault => Entry::Fault(&self.faults[head.index as usize]),
-            Tag::Watermark => Entry::Watermark(head.time),
+            Tag::Watermark => Entry::Watermark(Mark { time: head.time, key: None }),
+            Tag::KeyWatermark => {
+                Entry::Watermark(Mark { time: head.time, key: self.values.get(head.first_value as usize) })
+            }
             Tag::EmptyResult => Entry::EmptyResult,
         }
     }
@@ -301,7 +313,8 @@ impl Batch {
                 self.push(event);
             }
             Entry::Fault(error) => self.push_fault(error.clone()),
-            Entry::Watermark(mark) => self.push_watermark(mark),
+            Entry::Watermark(Mark { time, key: None }) => self.push_watermark(time),
+            Entry::Watermark(Mark { time, key: Some(key) }) => self.push_key_watermark(time, key),
             Entry::EmptyResult => self.push_empty_result(),
         }
     }
@@ -367,6 +380,23 @@ impl Batch {
         self.push_mark(Tag::Watermark, mark, 0);
     }
 
+    /// Adds a watermark that speaks only of the rows of `key`.
+    pub fn push_key_watermark(&mut self, mark: Timestamp, key: &Value) {
+        self.push_watermark(mark);
+        self.key_watermarks_from(self.len() - 1, key);
+    }
+
+    /// Makes each watermark from the entry at `first` on speak only of the rows of `key`.
+    pub fn key_watermarks_from(&mut self, first: usize, key: &Value) {
+        self.unstage();
+        for head in self.heads[first..].iter_mut().filter(|head| head.tag == Tag::Watermark) {
+            head.tag = Tag::KeyWatermark;
+            head.first_value = self.values.len() as u32;
+            self.values.push(key.clone());
+        }
+        self.committed = self.values.len();
+    }
+
     pub fn push_empty_result(&mut self) {
         self.push_mark(Tag::EmptyResult, 0, 0);
         self.begin_result();
@@ -396,7 +426,7 @@ mod tests {
             Entry::Row { event, starts_result: true } => format!("|{}", event.row.values[0]),
             Entry::Row { event, .. } => format!(",{}", event.row.values[0]),
             Entry::Fault(error) => format!("!{error}"),
-            Entry::Watermark(mark) => format!("@{mark}"),
+            Entry::Watermark(mark) => format!("@{}", mark.time),
             Entry::EmptyResult => "|-".to_owned(),
         };
         batch.entries().map(line).collect()

@@ -21,7 +21,7 @@ mod value;
 mod wire;
 
 pub use assignment::{Assignment, PARTITION_LEVEL, SHARED_TABLE_PREFIX, partition_of};
-pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, RowKind};
+pub use batch::{BATCH_ROWS, Batch, Entry, Envelope, Event, EventRef, Mark, RowKind};
 pub use encoded_message::{EncodedMessage, EncodedMessages};
 pub use fault::{FaultCause, RowError};
 pub use meta::Meta;

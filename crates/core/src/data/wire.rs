@@ -417,7 +417,10 @@ impl Persist for Batch {
                     None => into.put(&(2u8, Text::from(error.reason()))),
                     Some(row) => into.put(&(5u8, (Text::from(error.reason()), row.to_row()))),
                 },
-                Entry::Watermark(mark) => into.put(&(3u8, mark)),
+                Entry::Watermark(mark) => match mark.key {
+                    None => into.put(&(3u8, mark.time)),
+                    Some(key) => into.put(&(6u8, (mark.time, key.clone()))),
+                },
                 Entry::EmptyResult => into.put(&4u8),
             }
         }
@@ -438,6 +441,7 @@ impl Persist for Batch {
                     let (reason, row): (Text, Row) = from.get()?;
                     batch.push_fault(RowError::new(reason).of(row.view()));
                 }
+                6 => batch.push_key_watermark(from.get()?, &from.get()?),
                 _ => return Err(StateError("a batch entry is of no known kind")),
             }
         }

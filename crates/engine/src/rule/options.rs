@@ -62,6 +62,7 @@ impl RuleOptions {
             join_encoding: props.take_choice("joinRowEncoding", ENCODINGS)?.unwrap_or_default(),
             state_ttl: positive(props.take("stateTtl")?),
             max_future: props.take_or("maxFuture", defaults.max_future)?,
+            max_gap: props.take_or("maxGap", defaults.max_gap)?,
             send_nil_field: props.take_or("sendNilField", false)?,
             send_meta_to_sink: props.take_or("sendMetaToSink", false)?,
             ..planner.plan_options()

@@ -7,6 +7,7 @@ mod accumulator;
 mod declarations;
 mod moving;
 mod numeric;
+pub(super) mod spanning;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ pub use accumulator::Accumulator;
 use brooklet_core::data::{EventRef, Row, RowError, StateError, StateReader, Timestamp, Value};
 pub(super) use declarations::FUNCTIONS;
 pub use moving::Moving;
+pub use spanning::Spanning;
 
 use self::accumulator::is_number;
 use self::numeric::{Percentile, finite};
@@ -36,6 +38,7 @@ enum Kind {
     Last { skips_null: bool },
     Merge,
     Deduplicate { all: bool },
+    Spanning(Spanning),
 }
 
 /// One call of an aggregate function. Its state is in [`Accumulator`]s, one for each group.
@@ -80,6 +83,7 @@ impl Aggregate {
             "last_value" => Kind::Last { skips_null: flag()? },
             "merge_agg" => Kind::Merge,
             "deduplicate" => Kind::Deduplicate { all: flag()? },
+            _ if let Some(spanning) = Spanning::of(name, args.get(1))? => Kind::Spanning(spanning),
             _ => return Err(ExprError(format!("{name} is not an aggregate"))),
         };
         let argument = args.into_iter().next().ok_or_else(|| ExprError(format!("{name} needs an argument")))?;
@@ -94,10 +98,15 @@ impl Aggregate {
     /// An aggregate that keeps its state in the same form as any call of `function`.
     pub fn stand_in(function: &str) -> Option<Self> {
         let function = Function::find(function).ok()?;
-        // Each takes nothing more than its argument, or a flag, or a fraction. None changes the form of the state.
-        [None, Some(Value::Bool(true)), Some(Value::Float(0.5))].into_iter().find_map(|setting| {
+        // Each takes nothing more than its argument, or a flag, a fraction or a unit. None changes the form of the state.
+        [None, Some(Value::Bool(true)), Some(Value::Float(0.5)), Some("ss".into())].into_iter().find_map(|setting| {
             Self::new(function, [Expr::column("")].into_iter().chain(setting.map(Expr::literal)).collect()).ok()
         })
+    }
+
+    /// What kind of aggregate it is, if it is one that spans windows.
+    pub fn spanning(&self) -> Option<Spanning> {
+        if let Kind::Spanning(spanning) = self.kind { Some(spanning) } else { None }
     }
 
     pub fn name(&self) -> &'static str {
@@ -134,6 +143,7 @@ impl Aggregate {
                 Ok(Some(value))
             }
             _ if is_number(&value) => Ok(Some(value)),
+            (Kind::Spanning(Spanning::Duration), &Value::Bool(holds)) => Ok(Some(Value::Int(holds.into()))),
             (Kind::Extreme(_), Value::Bytes(_)) if let Some(text) = value.as_text() => Ok(Some(text.into())),
             _ => Err(self.refuse(&value)),
         }
@@ -154,7 +164,7 @@ impl Aggregate {
     #[inline]
     pub fn start(&self) -> Accumulator {
         match self.kind {
-            Kind::Count => Accumulator::Count(0),
+            Kind::Count | Kind::Spanning(_) => Accumulator::Count(0),
             Kind::Sum | Kind::Mean => Accumulator::Sum(Default::default()),
             Kind::Extreme(side) => Accumulator::Extreme(side, Value::Null),
             Kind::Variance { .. } | Kind::Deviation { .. } => Accumulator::Spread(Default::default()),

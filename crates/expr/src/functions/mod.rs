@@ -34,6 +34,7 @@ use super::{ExprError, aggregates};
 
 const FAMILIES: &[(&str, &[Function])] = &[
     ("Aggregate", aggregates::FUNCTIONS),
+    ("Time series", aggregates::spanning::FUNCTIONS),
     ("Analytic", analytic::FUNCTIONS),
     ("Rows and columns", set_returning::FUNCTIONS),
     ("Math", math::FUNCTIONS),

@@ -24,6 +24,11 @@ Every example runs as a test: at 2024-02-29 12:34:56.789 in UTC, in the rule `ru
 const NOTES: &[(&str, &str)] = &[
     ("Aggregate", "Each example is one [window](windows.md) of the rows shown."),
     (
+        "Time series",
+        "These aggregates [span windows](time-series.md#aggregates-that-span-windows). Each example is one window, in\n\
+         which each row lasts a second.",
+    ),
+    (
         "Analytic",
         "These see every row in order, before windows, joins and `WHERE`. A call may end in\n\
          `OVER ([PARTITION BY e, …] [WHEN condition])`: each partition remembers its own rows, and a row that fails\n\

@@ -4,27 +4,25 @@ mod roster;
 #[cfg(test)]
 mod tests;
 
-use brooklet_core::data::Value;
 use brooklet_core::diagnostic::{Diagnostic, Kind};
-use brooklet_expr::{BinaryOp, Expr};
-use brooklet_sql::{AlertKind, Lasting, Logic};
+use brooklet_expr::Expr;
+use brooklet_sql::{AlertKind, Lasting, Span};
 
 use self::roster::RosterPlan;
 use super::builder::{Builder, KeptRows, State, Step};
 use super::joins::Join;
-use super::logical::{self, LogicalPlan, Node, Operator};
-use super::lower::{Lowering, all_of};
+use super::logical::{self, LogicalPlan};
+use super::lower::Lowering;
 use super::scope::Scope;
 use super::{Catalog, PlanError, PlanOptions};
 use crate::operator::alert::{Alert, Trigger, Watch};
-use crate::operator::window::TimeDomain;
 
 pub struct AlertPlan {
     keys: Vec<Expr>,
-    /// Without its roster.
     watch: Watch,
     roster: Option<RosterPlan>,
     written: String,
+    span: Span,
 }
 
 impl AlertPlan {
@@ -55,10 +53,10 @@ impl AlertPlan {
                 };
                 Watch::Threshold { raise, clear, clear_silence }
             }
-            (&AlertKind::Silence { millis }, _) => Watch::Silence { millis, roster: None },
+            (&AlertKind::Silence { millis }, _) => Watch::Silence { millis },
             (AlertKind::Threshold { .. }, None) => unreachable!("a threshold has its condition"),
         };
-        let plan = Self { keys, watch, roster, written: alert.to_string() };
+        let plan = Self { keys, watch, roster, written: alert.to_string(), span: alert.span.clone() };
         if plan.expressions().any(Expr::is_stateful) {
             return Err(PlanError::at(&alert.span, "ALERT counts no hits; count rows with FOR 3 ROWS instead"));
         }
@@ -73,55 +71,31 @@ impl AlertPlan {
         self.keys.iter().chain(triggers.into_iter().flatten())
     }
 
-    pub fn step(mut self, builder: &Builder<'_>, scope: &Scope, catalog: &dyn Catalog) -> Result<Step, PlanError> {
-        if let Watch::Silence { roster, .. } = &mut self.watch {
-            *roster = self.roster.map(|roster| roster.open(scope, catalog)).transpose()?;
-        }
-        let domain = if builder.options().is_event_time { TimeDomain::Event } else { TimeDomain::Processing };
-        let operator = Alert::new(self.keys, self.watch, domain, builder.environment().clone());
+    pub fn step(self, builder: &Builder<'_>, scope: &Scope, catalog: &dyn Catalog) -> Result<Step, PlanError> {
+        let Self { keys, watch, .. } = self;
+        let domain = builder.time_domain();
+        let environment = builder.environment().clone();
+        let operator = match self.roster {
+            None => {
+                builder.following_time(move || Alert::new(keys.clone(), watch.clone(), domain, environment.clone()))
+            }
+            Some(_) if builder.time_key.is_some() => {
+                let message = "under a WATERMARK_KEY, a listed device that never reports has no event time to be \
+                               silent in; remove the rule's isEventTime";
+                return Err(PlanError::at(&self.span, message));
+            }
+            Some(roster) => {
+                Box::new(Alert::new(keys, watch, domain, environment).expecting(roster.open(scope, catalog)?))
+            }
+        };
         // A kept row may lack a column that an edit has added, which is better than every alert raised twice.
         let state = State { key: builder.keys().alert(), rows: KeptRows::Any };
-        Ok(Step::new("alert", ("Alert", self.written), operator).keeping([state]))
+        Ok(Step::boxed("alert", ("Alert", self.written), operator).keeping([state]))
     }
 }
 
 impl Lowering<'_> {
     fn trigger(&mut self, condition: &logical::Expr<'_>, lasting: Lasting) -> Result<Trigger, PlanError> {
         Ok(Trigger { holds: self.lower(condition)?, fails: self.refuted(condition)?, lasting })
-    }
-
-    /// True where standard SQL has the condition false, and not unknown. In this dialect a comparison
-    /// with null is false, by which a message that lacks the temperature would clear its alert.
-    fn refuted(&mut self, condition: &logical::Expr<'_>) -> Result<Expr, PlanError> {
-        let condition = match condition.node {
-            Node::Alias(id) if !self.aliases[id].expr.facts.calls.are_volatile => {
-                condition.behind_aliases(self.aliases)
-            }
-            _ => condition,
-        };
-        match condition.node {
-            Node::Operator(Operator::Logic(logic)) => {
-                let operator = if logic == Logic::And { BinaryOp::Or } else { BinaryOp::And };
-                let terms = condition.operands.iter().map(|term| self.refuted_term(term));
-                let terms = terms.collect::<Result<Vec<_>, _>>()?;
-                let whole = terms.into_iter().reduce(|left, right| Expr::binary(operator, left, right));
-                Ok(whole.unwrap_or_else(|| Expr::literal(Value::Null)))
-            }
-            Node::Operator(Operator::Not) => self.lower(&condition.operands[0]),
-            _ => self.refuted_comparison(condition),
-        }
-    }
-
-    fn refuted_term(&mut self, term: &logical::Expr<'_>) -> Result<Expr, PlanError> {
-        match term.node {
-            Node::Alias(id) => self.written_out(id, term, |this| this.refuted(term)),
-            _ => self.refuted(term),
-        }
-    }
-
-    fn refuted_comparison(&mut self, condition: &logical::Expr<'_>) -> Result<Expr, PlanError> {
-        let opposite = self.lower(condition)?.inverted();
-        let known = self.lower_all(condition.compared())?.into_iter().map(|operand| operand.null_test(true));
-        Ok(all_of(known.chain([opposite.clone()])).unwrap_or(opposite))
     }
 }

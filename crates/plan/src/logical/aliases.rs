@@ -210,6 +210,7 @@ fn other_expressions(select: &Select) -> impl Iterator<Item = &sql::Expr> {
         .chain(select.condition.iter().chain(&select.group_by).chain(&select.having))
         .chain(select.alert.iter().flat_map(|alert| alert.expressions()))
         .chain(select.window.iter().flat_map(sql::Window::expressions))
+        .chain(select.emit.iter().flat_map(|emit| emit.expressions()))
         .chain(select.order_by.iter().map(|key| &key.expr))
 }
 

@@ -38,6 +38,7 @@ impl<'q> LogicalPlan<'q> {
         let group_by = resolver.group_keys(&select.group_by)?;
         let having = resolver.resolve_all(&select.having, Place::HAVING)?.pop();
         let order_by = resolver.sort_keys(&select.order_by, Place::SELECT)?;
+        let emit = select.emit.as_deref().map(|emit| resolver.emit(emit)).transpose()?;
         warnings.extend(resolver.warnings);
         let aliases = resolver.aliases;
         let plan = Self {
@@ -52,6 +53,7 @@ impl<'q> LogicalPlan<'q> {
             group_by,
             having,
             order_by,
+            emit,
             shows_alert_state,
         };
         plan.check_alert_order().map(|()| plan)
@@ -176,6 +178,15 @@ impl<'q> Resolver<'_, 'q> {
     fn window(&mut self, window: &'q sql::Window) -> Result<sql::Window<Expr<'q>>, PlanError> {
         check_keys("PARTITION BY", &window.partition_by)?;
         window.try_map(|expr| self.resolve(expr, Place::per_row("a window")))
+    }
+
+    fn emit(&mut self, emit: &'q sql::Emit) -> Result<sql::Emit<Expr<'q>>, PlanError> {
+        check_keys("EMIT BY", &emit.keys)?;
+        if let Some(constant) = emit.watched.iter().map(|it| &it.value).find(|value| value.as_literal().is_some()) {
+            let remedy = "write the name of a column or alias, in backticks if it needs quotes";
+            return Err(PlanError::at(&constant.span, format!("{constant} never changes; {remedy}")));
+        }
+        emit.try_map(|expr| self.resolve(expr, Place { name: "EMIT", latest: Phase::Numbered }))
     }
 
     fn group_keys(&mut self, keys: &'q [sql::Expr]) -> Result<Vec<Expr<'q>>, PlanError> {

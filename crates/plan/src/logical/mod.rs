@@ -37,6 +37,7 @@ pub struct LogicalPlan<'q> {
     pub group_by: Vec<Expr<'q>>,
     pub having: Option<Expr<'q>>,
     pub order_by: Vec<SortKey<'q>>,
+    pub emit: Option<sql::Emit<Expr<'q>>>,
     /// Whether the select list calls `alert_state()`.
     pub shows_alert_state: bool,
 }
@@ -76,7 +77,9 @@ pub struct SortKey<'q> {
 impl<'q> LogicalPlan<'q> {
     /// The expressions that are evaluated after the grouping.
     fn output_expressions(&self) -> impl Iterator<Item = &Expr<'q>> {
-        self.items.iter().flat_map(Item::expressions).chain(self.order_by.iter().map(|key| &key.expr))
+        let sort_keys = self.order_by.iter().map(|key| &key.expr);
+        let emitted_by = self.emit.iter().flat_map(sql::Emit::expressions);
+        self.items.iter().flat_map(Item::expressions).chain(sort_keys).chain(emitted_by)
     }
 
     /// Every expression of every clause. An alias's definition is reached through the item that names it.

@@ -238,7 +238,7 @@ impl Operator for AsofJoin {
                         .unwrap_or_else(|error| out.push_fault(error.of(event.row)));
                 }
                 Entry::Watermark(mark) => {
-                    self.progress.raise(side, mark);
+                    self.progress.raise(side, mark.time);
                     self.release(out);
                 }
                 other => out.push_entry(other),

@@ -1,6 +1,6 @@
 //! What an operator can tell of the rows that have not come out of it.
 
-use brooklet_core::data::{Key, Part, Text, Timestamp};
+use brooklet_core::data::{Key, Part, Text, Timestamp, Value};
 
 use super::meter::Drops;
 
@@ -31,6 +31,8 @@ pub struct WindowInsight {
 
 pub struct WatermarkInsight {
     pub mark: Option<Timestamp>,
+    /// Under a `WATERMARK_KEY`, the key that all this is of.
+    pub key: Option<Value>,
     /// The streams that count towards it, each with its highest timestamp.
     pub streams: Vec<(Text, Option<Timestamp>)>,
     pub held_rows: usize,

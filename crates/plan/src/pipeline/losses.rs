@@ -25,6 +25,7 @@ pub enum StateLoss {
     DelayedRows,
     HitCounts,
     ChangedColumns,
+    SentValues,
 }
 
 impl fmt::Display for StateLoss {
@@ -36,6 +37,7 @@ impl fmt::Display for StateLoss {
             Self::StreamJoin => f.write_str("the rows that wait in its join of streams"),
             Self::ScanTable => f.write_str("the rows that it keeps of a scan table"),
             Self::DelayedRows => f.write_str("the rows that it holds back"),
+            Self::SentValues => f.write_str("what its EMIT has last sent"),
             Self::HitCounts => f.write_str("its counts of hits"),
             Self::ChangedColumns => f.write_str("the values that `changed_cols` compares with"),
         }
@@ -110,6 +112,7 @@ fn loss_of(piece: &Piece) -> Option<StateLoss> {
         StateKind::Call => piece.calls.first().map(|call| StateLoss::Call(call.written.clone())),
         StateKind::TimeJoin => Some(StateLoss::StreamJoin),
         StateKind::ScanTable => Some(StateLoss::ScanTable),
+        StateKind::Emit => Some(StateLoss::SentValues),
         StateKind::Hits => Some(StateLoss::HitCounts),
         StateKind::ChangedColumns => Some(StateLoss::ChangedColumns),
         StateKind::Sampling | StateKind::Watermark | StateKind::Waiting => None,

@@ -219,7 +219,7 @@ pub fn split_by_action(results: &Batch, actions: usize) -> Vec<Batch> {
     let mut action = 0;
     for entry in results.entries() {
         match entry {
-            Entry::Watermark(next) => action = next as usize,
+            Entry::Watermark(next) => action = next.time as usize,
             other => shares[action].push_entry(other),
         }
     }

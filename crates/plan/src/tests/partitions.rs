@@ -59,7 +59,7 @@ fn whatever_would_mix_keys_is_refused() {
         "",
         expect![[r#"
             -- SELECT site, avg(temp) FROM readings GROUP BY site, TUMBLINGWINDOW(ss, 1)
-            refused: line 1, column 53: `readings` is partitioned by `device`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add device to GROUP BY, and total the groups on one node
+            refused: line 1, column 53: `readings` is partitioned by `device`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add device to GROUP BY, and total the groups in a rule on one node
             -- SELECT device, count(*) FROM readings GROUP BY device, COUNTWINDOW(5)
             refused: line 1, column 56: `readings` is partitioned by `device`, so each node has the rows of only some keys, but the window puts together rows of different keys; write OVER (PARTITION BY device) after it
             -- SELECT device FROM readings GROUP BY device, TUMBLINGWINDOW(ss, 1) LIMIT 3
@@ -73,7 +73,7 @@ fn whatever_would_mix_keys_is_refused() {
             -- SELECT * FROM readings r JOIN demo d ON r.device = d.device WITHIN 5s
             refused: line 1, column 36: `demo` has no PARTITION_KEY, but is joined with a stream that has; partition both by the join's key
             -- SELECT count(*) FROM readings r LEFT JOIN assets a ON r.device = a.id GROUP BY a.id, TUMBLINGWINDOW(ss, 1)
-            refused: line 1, column 86: `readings` is partitioned by `device`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add device to GROUP BY, and total the groups on one node
+            refused: line 1, column 86: `readings` is partitioned by `device`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add device to GROUP BY, and total the groups in a rule on one node
         "#]],
     );
 }

@@ -3,13 +3,16 @@
 //! Invariant: a checked size is a century at most, so no arithmetic on times overflows.
 
 use brooklet_expr::Expr;
-use brooklet_sql::{self as sql, TimeUnit, WindowKind};
+use brooklet_expr::aggregates::Spanning;
+use brooklet_sql::{self as sql, Span, TimeUnit, WindowKind};
 
 use super::describe;
 use crate::builder::{Builder, KeptRows, Port, State as SavedState, Step};
 use crate::operator::aggregate::Grouping;
 use crate::operator::watermark::Order;
-use crate::operator::window::{Count, Grid, Keyed, Period, Schedule, Session, Sliding, State, TimeDomain, Window};
+use crate::operator::window::{
+    Cadence, Count, Fill, Grid, Keyed, Period, Schedule, Series, Session, Sliding, State, TimeDomain, Window,
+};
 use crate::state_keys::WindowForm;
 use crate::{PlanError, PlanOptions};
 
@@ -17,7 +20,7 @@ use crate::{PlanError, PlanOptions};
 pub(super) const CENTURY: i64 = sql::MAX_WINDOW as i64;
 
 enum Kind {
-    Grid { length: i64, hop: Period },
+    Grid(Cadence),
     Sliding(Box<Sliding>),
     Session(Session),
     Count(Count),
@@ -30,12 +33,16 @@ pub(super) struct WindowCall {
     filter: Option<Expr>,
     partition_by: Vec<Expr>,
     domain: TimeDomain,
+    linear_fill: Option<Span>,
+    /// Whether its windows follow each other without a gap or an overlap, as those of a series must.
+    tiles_time: bool,
     is_streamsql: bool,
 }
 
 impl WindowCall {
     pub fn check(window: sql::Window<Expr>, options: &PlanOptions) -> Result<Self, PlanError> {
-        let sql::Window { kind, filter, mut when, partition_by, is_streamsql, span } = window;
+        let sql::Window { kind, filter, mut when, partition_by, linear_fill, is_streamsql, span } = window;
+        let tiles_time = matches!(kind, WindowKind::Tumbling { .. } | WindowKind::Calendar(_));
         let domain = if options.is_event_time { TimeDomain::Event } else { TimeDomain::Processing };
         let (kind, title) = check_kind(kind, &mut when, domain).map_err(|error| PlanError::at(&span, error))?;
         if when.is_some() {
@@ -43,12 +50,31 @@ impl WindowCall {
                            its rows, write FILTER(WHERE …)";
             return Err(PlanError::at(&span, message));
         }
-        if matches!(kind, Kind::Grid { .. }) && !partition_by.is_empty() {
-            let message = "a tumbling or hopping window is the same for every key, so it takes no OVER (PARTITION BY …); \
-                           add the keys to GROUP BY";
+        if matches!(kind, Kind::Grid(_)) && !partition_by.is_empty() {
+            let name =
+                if matches!(kind, Kind::Grid(Cadence::Calendar(_))) { "calendar" } else { "tumbling or hopping" };
+            let message = format!(
+                "a {name} window is the same for every key, so it takes no OVER (PARTITION BY …); add the keys to GROUP BY"
+            );
             return Err(PlanError::at(&span, message));
         }
-        Ok(Self { kind, title, filter, partition_by, domain, is_streamsql })
+        Ok(Self { kind, title, filter, partition_by, domain, linear_fill, tiles_time, is_streamsql })
+    }
+
+    pub fn tiles_time(&self) -> bool {
+        self.tiles_time
+    }
+
+    /// Refuses a `FILL LINEAR` that would change nothing.
+    pub fn check_fill(&self, grouping: &Grouping) -> Result<(), PlanError> {
+        let mut spanning = grouping.aggregates.iter().filter_map(|(aggregate, _)| aggregate.spanning());
+        match &self.linear_fill {
+            Some(span) if !spanning.any(Spanning::can_interpolate) => Err(PlanError::at(
+                span,
+                "FILL LINEAR applies to increase(), time_weighted_avg() and integral(), and the query has none; remove it",
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub fn take_filter(&mut self) -> Option<Expr> {
@@ -57,9 +83,9 @@ impl WindowCall {
 
     /// The order in which the window itself needs its events.
     pub fn order(&self) -> Order {
-        match self.kind {
-            Kind::Grid { hop, .. } if hop.has_fixed_ticks() => Order::Any,
-            Kind::Grid { .. } => Order::EarliestFirst,
+        match &self.kind {
+            Kind::Grid(cadence) if cadence.has_fixed_ticks() => Order::Any,
+            Kind::Grid(_) => Order::EarliestFirst,
             _ => Order::Sorted,
         }
     }
@@ -73,7 +99,7 @@ impl WindowCall {
 
     /// Whether a window without rows gives a result. In event time, eKuiper's `WHERE` drops it.
     pub fn keeps_empty(&self, has_where: bool) -> bool {
-        matches!(self.kind, Kind::Grid { .. })
+        matches!(self.kind, Kind::Grid(_))
             && !self.is_streamsql
             && (self.domain == TimeDomain::Processing || !has_where)
     }
@@ -89,13 +115,18 @@ impl WindowCall {
         let keys = self.partition_by;
         let ttl = builder.environment().state_ttl;
         let info = format!("{}, {}", self.title, describe(&grouping));
+        let fill = if self.linear_fill.is_some() { Fill::Linear } else { Fill::Hold };
+        let max_gap = Some(builder.options().max_gap.as_millis().min(CENTURY as u128) as i64).filter(|&it| it > 0);
         let stage = Stage { builder, grouping, form, info, domain: self.domain, joined, from };
         match self.kind {
-            Kind::Grid { length, hop } => stage.add(Grid::new(length, hop)),
-            Kind::Sliding(frame) => stage.add(Keyed::new(*frame, keys, ttl)),
-            Kind::Session(frame) => stage.add(Keyed::new(frame, keys, ttl)),
-            Kind::Count(frame) => stage.add(Keyed::new(frame, keys, ttl)),
-            Kind::State(frame) => stage.add(Keyed::new(*frame, keys, ttl)),
+            Kind::Grid(cadence) if stage.grouping.spans_windows() => {
+                stage.add(move |grouping| Series::new(cadence.clone(), grouping, fill, max_gap, ttl))
+            }
+            Kind::Grid(cadence) => stage.add(move |_| Grid::new(cadence.clone())),
+            Kind::Sliding(frame) => stage.add(move |_| Keyed::new((*frame).clone(), keys.clone(), ttl)),
+            Kind::Session(frame) => stage.add(move |_| Keyed::new(frame.clone(), keys.clone(), ttl)),
+            Kind::Count(frame) => stage.add(move |_| Keyed::new(frame.clone(), keys.clone(), ttl)),
+            Kind::State(frame) => stage.add(move |_| Keyed::new((*frame).clone(), keys.clone(), ttl)),
         }
     }
 }
@@ -112,7 +143,7 @@ struct Stage<'a, 'b> {
 }
 
 impl Stage<'_, '_> {
-    fn add(self, schedule: impl Schedule + 'static) -> Port {
+    fn add<S: Schedule + 'static>(self, schedule: impl Fn(&Grouping) -> S + Send + 'static) -> Port {
         let Grouping { condition, keys, aggregates, .. } = &self.grouping;
         let has_groups = !(keys.is_empty() && aggregates.is_empty());
         let form = WindowForm {
@@ -123,8 +154,14 @@ impl Stage<'_, '_> {
         let rows = if has_groups { KeptRows::Any } else { KeptRows::Complete };
         let state = SavedState { key: self.builder.keys().window(form), rows };
         self.builder.window_has_groups = has_groups;
-        let window = Window::new(schedule, self.grouping, self.builder.environment().clone(), self.domain, self.joined);
-        self.builder.add(Step::new("window", ("Window", self.info), window).keeping([state]), &[self.from])
+        let Self { builder, mut grouping, domain, joined, .. } = self;
+        // An empty result would not say which key it is of.
+        grouping.keeps_empty &= builder.time_key.is_none();
+        let environment = builder.environment().clone();
+        let window = builder.following_time(move || {
+            Window::new(schedule(&grouping), grouping.clone(), environment.clone(), domain, joined)
+        });
+        builder.add(Step::boxed("window", ("Window", self.info), window).keeping([state]), &[self.from])
     }
 }
 
@@ -137,12 +174,12 @@ fn check_kind(
     Ok(match kind {
         WindowKind::Tumbling { unit, length } => {
             let hop = period("length", length, unit)?;
-            (Kind::Grid { length: hop.millis, hop }, format!("tumbling, {} ms", hop.millis))
+            (Kind::Grid(Cadence::Regular { length: hop.millis, hop }), format!("tumbling, {} ms", hop.millis))
         }
         WindowKind::Hopping { unit, length, hop } => {
             let length = period("length", length, unit)?.millis;
             let hop = period("hop", hop, unit)?;
-            (Kind::Grid { length, hop }, format!("hopping, {length} ms every {} ms", hop.millis))
+            (Kind::Grid(Cadence::Regular { length, hop }), format!("hopping, {length} ms every {} ms", hop.millis))
         }
         WindowKind::Sliding { unit, length, delay } => {
             let length = millis("length", length, unit)?;
@@ -174,6 +211,10 @@ fn check_kind(
                 )));
             }
             (Kind::Count(Count { size: size as i64, every: every as i64 }), format!("count, {size} rows every {every}"))
+        }
+        WindowKind::Calendar(calendar) => {
+            let title = format!("calendar, {calendar}");
+            (Kind::Grid(Cadence::Calendar(calendar)), title)
         }
         WindowKind::State { open, close } => (Kind::State(Box::new(State { open, close })), "state".to_owned()),
     })

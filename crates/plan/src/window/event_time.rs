@@ -24,7 +24,7 @@ pub(super) fn add(
         let reader = stream.relation.time_reader(&builder.environment().zone)?;
         Ok(TimedStream::new(name.clone(), path.written().clone(), path.expr(stream.part), reader))
     };
-    let streams = streams.iter().map(timed).collect::<Result<_, PlanError>>()?;
+    let streams = streams.iter().map(timed).collect::<Result<Vec<_>, PlanError>>()?;
 
     let options = builder.options();
     let millis = |duration: Duration| duration.as_millis().min(CENTURY as u128) as i64;
@@ -38,6 +38,7 @@ pub(super) fn add(
     let sorting = if order == Order::Sorted { "sorts rows" } else { "does not sort rows" };
     let info = format!("lateTolerance {} ms, {sorting}", settings.late_tolerance);
     let state = State { key: builder.keys().watermark(), rows: KeptRows::Any };
-    let watermark = Watermark::new(streams, settings, builder.environment().clone());
-    Ok(builder.add(Step::new("watermark", ("Watermark", info), watermark).keeping([state]), &[from]))
+    let environment = builder.environment().clone();
+    let watermark = builder.keeping_time(move || Watermark::new(streams.clone(), settings, environment.clone()));
+    Ok(builder.add(Step::boxed("watermark", ("Watermark", info), watermark).keeping([state]), &[from]))
 }

@@ -6,6 +6,7 @@
 
 mod call;
 mod event_time;
+mod spanning;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use brooklet_expr::Expr;
 use brooklet_expr::aggregates::Aggregate;
 
 use self::call::WindowCall;
+use self::spanning::SpanningCall;
 use super::PlanError;
 use super::builder::{Builder, Port, Step};
 use super::grouped::{AggregateCall, Grouped, StreamJoin, StreamPort};
@@ -44,6 +46,8 @@ pub(super) fn plan(builder: &mut Builder<'_>, mut query: Grouped) -> Result<Port
         return Err(PlanError::at(&window.span, message));
     }
     let window = query.window.take().map(|window| WindowCall::check(window, builder.options())).transpose()?;
+    let spanning = query.aggregates.iter().find(|call| call.function.spans_windows());
+    let spanning = spanning.map(|call| SpanningCall { name: call.function.name, span: call.span.clone() });
     let (in_where, others): (Vec<_>, Vec<_>) = query.aggregates.drain(..).partition(|call| call.in_where);
     let has_keys = !query.keys.is_empty() && !query.over_table;
     let mut tail = Tail {
@@ -63,6 +67,9 @@ pub(super) fn plan(builder: &mut Builder<'_>, mut query: Grouped) -> Result<Port
     if tail.groups && tail.grouping.keys.is_empty() && tail.grouping.aggregates.is_empty() {
         tail.grouping.keys.push(Expr::literal(Value::Null));
     }
+    if let Some(spanning) = spanning {
+        spanning.check(window.as_ref(), &query, &tail)?;
+    }
     match window {
         Some(window) => plan_window(builder, query, window, tail),
         None => {
@@ -80,10 +87,13 @@ fn plan_window(
     mut window: WindowCall,
     mut tail: Tail,
 ) -> Result<Port, PlanError> {
+    window.check_fill(&tail.grouping)?;
     let edge = |(value, column)| (if value == WindowValue::Start { Edge::Start } else { Edge::End }, column);
     let mut edges: Vec<(Edge, Column)> = query.window_values.into_iter().map(edge).collect();
     let joins_after = !query.stream_joins.is_empty() || query.joins_after_window;
-    let keeps_rows = joins_after || tail.reads_any(&edges) || tail.needs_whole_result();
+    let keeps_rows = joins_after
+        || tail.reads_any(&Vec::from_iter(edges.iter().map(|(_, column)| column)))
+        || tail.needs_whole_result();
     let depends_on_order =
         keeps_rows || tail.depends_on_order() || query.analytic.iter().chain(&query.table_joins).any(has_calls);
     let order = if depends_on_order { Order::Sorted } else { window.order() };
@@ -195,14 +205,16 @@ impl Tail {
     }
 
     fn depends_on_order(&self) -> bool {
-        !self.groups || self.grouping.aggregates.iter().any(|(aggregate, _)| aggregate.depends_on_order())
+        !self.groups
+            || self.grouping.spans_windows()
+            || self.grouping.aggregates.iter().any(|(aggregate, _)| aggregate.depends_on_order())
     }
 
-    fn reads_any(&self, edges: &[(Edge, Column)]) -> bool {
+    fn reads_any(&self, edges: &[&Column]) -> bool {
         let arguments = self.grouping.aggregates.iter().map(|(aggregate, _)| aggregate.argument());
         let expressions = self.grouping.keys.iter().chain(arguments);
         let mut columns = expressions.flat_map(|expr| expr.reads().columns);
-        columns.any(|(part, name)| edges.iter().any(|(_, edge)| Some(edge.part) == part && edge.name == name))
+        columns.any(|(part, name)| edges.iter().any(|edge| Some(edge.part) == part && edge.name == name))
     }
 
     fn add(mut self, builder: &mut Builder<'_>, time: Option<Expr>, mut port: Port) -> Port {

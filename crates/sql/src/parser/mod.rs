@@ -7,6 +7,7 @@ mod alert;
 mod change;
 mod definition;
 mod dictionary;
+mod emit;
 mod expr;
 mod interval;
 mod mutable;

@@ -7,7 +7,7 @@ use super::definition::scalar_type;
 use super::expr::{expr, node};
 use super::interval::{at_interval, duration, interval};
 use super::tokens::{Expected, Step, Tokens, after, any_name, committed, in_parens, list, name, refuse, require};
-use super::window::{at_window, over};
+use super::window::{at_window, over, unit_as_text};
 use crate::lexer::TokenKind;
 use crate::{Call, Case, Expr, ExprKind, Wildcard};
 
@@ -113,6 +113,9 @@ fn call(input: Tokens<'_>) -> Step<'_, ExprKind> {
     } else if !rest.at(")") {
         let argument = if call.function.starts_with("dict") { super::dictionary::argument } else { argument };
         (rest, call.arguments) = list(argument).parse(rest)?;
+    }
+    if call.function == "integral" {
+        call.arguments.iter_mut().skip(1).for_each(unit_as_text);
     }
     if call.function == "cast" && rest.at("AS") {
         rest = cast_type(rest.advance()).map(|(rest, name)| (rest, call.arguments.push(name)))?.0;

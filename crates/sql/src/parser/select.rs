@@ -7,6 +7,7 @@ use nom::combinator::{cut, opt, value};
 
 use super::alert::{alert, at_alert};
 use super::definition::flag;
+use super::emit::{at_emit, emit};
 use super::expr::{expr, node};
 use super::interval::duration;
 use super::mutable::settings;
@@ -16,7 +17,7 @@ use super::tokens::{
     Expected, Step, Tokens, after, clause, committed, in_parens, list, name, refuse, relation, require, string, token,
     whole_number,
 };
-use super::window::window;
+use super::window::{linear_fill, window};
 use crate::{BinaryOp, Expr, ExprKind, Join, JoinKind, Logic, Name, OrderKey, Select, SelectItem, Source, Window};
 
 /// Words that may be names, but which would be taken for syntax where an alias has no `AS`.
@@ -58,19 +59,40 @@ fn body(input: Tokens<'_>) -> Step<'_, Box<Select>> {
     let (input, ()) = streamsql::with(input, &mut with)?;
     let (input, having) = clause("HAVING", expr).parse(input)?;
     let (input, ()) = streamsql::with(input, &mut with)?;
+    let (input, early_emit) = emit(input)?;
+    let (input, ()) = streamsql::with(input, &mut with)?;
     let (input, order_by) = opt(order_by).map(Option::unwrap_or_default).parse(input)?;
     let (input, ()) = streamsql::with(input, &mut with)?;
     let (input, limit) = clause("LIMIT", whole_number).parse(input)?;
     let (input, ()) = streamsql::with(input, &mut with)?;
+    let (input, emit) = if early_emit.is_some() { (input, early_emit) } else { emit(input)? };
+    let (input, ()) = streamsql::with(input, &mut with)?;
     let (input, settings) = settings(input)?;
+    if emit.is_some() && ["WHERE", "GROUP", "HAVING", "EMIT"].iter().any(|word| input.at(word)) {
+        let message = "a query has one EMIT, which comes after WHERE, GROUP BY and HAVING";
+        return Err(refuse(input.peek().span.start, message));
+    }
     if at_alert(input) {
         let message = "a query has one ALERT, which comes right after WHERE and takes no window";
         return Err(refuse(input.peek().span.start, message));
     }
     let (group_by, mut window) = grouping.unwrap_or_default();
     window.iter_mut().for_each(|window| streamsql::partition(window, &group_by, &joins));
-    let select =
-        Select { items, from, joins, condition, alert, group_by, window, having, with, order_by, limit, settings };
+    let select = Select {
+        items,
+        from,
+        joins,
+        condition,
+        alert,
+        group_by,
+        window,
+        having,
+        emit,
+        with,
+        order_by,
+        limit,
+        settings,
+    };
     Ok((input, Box::new(select)))
 }
 
@@ -98,8 +120,8 @@ fn alias(input: Tokens<'_>) -> Step<'_, Option<Name>> {
     streamsql::refuse_unsupported(input)?;
     let is_bound = input.at("WITHIN") && duration(input.advance()).is_ok();
     let opens_options = input.at("WITH") && input.advance().at("(");
-    if is_attached || is_bound || at_alert(input) || opens_options || NOT_BARE_ALIASES.iter().any(|word| input.at(word))
-    {
+    let opens_clause = at_alert(input) || at_emit(input);
+    if is_attached || is_bound || opens_clause || opens_options || NOT_BARE_ALIASES.iter().any(|word| input.at(word)) {
         return Ok((input, None));
     }
     opt(name).parse(input)
@@ -197,6 +219,11 @@ fn grouping(input: Tokens<'_>) -> Step<'_, (Vec<Expr>, Option<Window>)> {
     let mut windows = windows.into_iter().flatten();
     match (windows.next(), windows.next()) {
         (_, Some(second)) => Err(refuse(second.span.start, "a query can have only one window")),
+        (Some(mut window), None) if window.linear_fill.is_none() => {
+            let (rest, fill) = linear_fill(rest)?;
+            window.linear_fill = fill;
+            Ok((rest, (keys.into_iter().flatten().collect(), Some(window))))
+        }
         (window, None) => Ok((rest, (keys.into_iter().flatten().collect(), window))),
     }
 }

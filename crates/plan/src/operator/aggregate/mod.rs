@@ -11,12 +11,15 @@ mod pane;
 mod per_result;
 mod queue;
 mod saved;
+mod tally;
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::Arc;
 
 use brooklet_core::data::{
-    Batch, Column, Envelope, EventRef, Key, RowError, RowKind, RowRef, Shape, ShapeMemo, Timestamp, Value,
+    Batch, Column, Envelope, EventRef, Key, Persist, RowError, RowKind, RowRef, Shape, ShapeMemo, StateError,
+    StateReader, StateWriter, Timestamp, Value,
 };
 use brooklet_expr::aggregates::Aggregate;
 use brooklet_expr::{Context, Expr, eval_key};
@@ -26,12 +29,35 @@ pub use self::pane::Pane;
 pub use self::per_result::{GroupResults, ShareAggregates, for_each_result};
 pub use self::queue::PaneQueue;
 use self::saved::SavedAggregate;
+pub use self::tally::Tally;
 use super::meter::Drops;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Bounds {
     pub start: Timestamp,
     pub end: Timestamp,
+}
+
+impl From<Range<Timestamp>> for Bounds {
+    fn from(Range { start, end }: Range<Timestamp>) -> Self {
+        Self { start, end }
+    }
+}
+
+impl Persist for Bounds {
+    fn save(&self, into: &mut StateWriter) {
+        into.put(&(self.start, self.end));
+    }
+
+    fn load(from: &mut StateReader<'_>) -> Result<Self, StateError> {
+        Ok(Self { start: from.get()?, end: from.get()? })
+    }
+}
+
+/// What holds the groups that a row is folded into.
+trait Extremes {
+    /// What one `min` or `max` has met in the group of the row that `fold` last read.
+    fn extreme(&self, fold: &Fold, aggregate: usize) -> Option<&Value>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +82,13 @@ pub struct Grouping {
     pub keeps_empty: bool,
     /// Rows come in any order, and "first" goes by their times.
     pub unsorted: bool,
+}
+
+impl Grouping {
+    /// Whether an aggregate carries its readings from one window to the next.
+    pub fn spans_windows(&self) -> bool {
+        self.aggregates.iter().any(|(aggregate, _)| aggregate.spanning().is_some())
+    }
 }
 
 #[derive(Debug)]
@@ -136,7 +169,7 @@ impl Fold {
 
     /// Text in a `min` or `max` proves to be a bad reading only once a number follows it.
     #[cold]
-    fn report_outranked(&self, pane: &Pane, earlier: Option<&PaneQueue>, out: &mut Batch) {
+    fn report_outranked(&self, pane: &impl Extremes, earlier: Option<&PaneQueue>, out: &mut Batch) {
         for (position, (aggregate, input)) in self.aggregates.iter().zip(&self.inputs).enumerate() {
             if input.as_ref().is_some_and(|input| !aggregate.may_clash(input))
                 && let Some(best) = pane.extreme(self, position).or_else(|| earlier?.extreme(self, position))
@@ -159,6 +192,14 @@ impl Fold {
         if !self.read(event, cx)? {
             return Ok(());
         }
+        self.screen(event, pane, earlier, out);
+        pane.add(self, self.as_first_row(event));
+        Ok(())
+    }
+
+    /// Leaves out and reports the bad values of the row last read.
+    #[inline]
+    fn screen(&mut self, event: EventRef<'_>, pane: &impl Extremes, earlier: Option<&PaneQueue>, out: &mut Batch) {
         if self.may_clash {
             self.leave_out_clashes(pane, earlier);
         }
@@ -168,13 +209,30 @@ impl Fold {
         if self.has_met_text {
             self.report_outranked(pane, earlier, out);
         }
-        let row = if self.forgets_first { RowRef { shape: &self.no_columns, values: &[] } } else { event.row };
-        pane.add(self, EventRef { row, ..event });
-        Ok(())
     }
 
+    /// What is kept of a row if it is the first of its group.
     #[inline]
-    fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<bool, RowError> {
+    fn as_first_row<'a>(&'a self, event: EventRef<'a>) -> EventRef<'a> {
+        let row = if self.forgets_first { RowRef { shape: &self.no_columns, values: &[] } } else { event.row };
+        EventRef { row, ..event }
+    }
+
+    /// The key of the row last read.
+    #[inline]
+    pub(super) fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// What the row last read gives to one aggregate.
+    #[inline]
+    pub(super) fn input(&self, aggregate: usize) -> Option<&Value> {
+        self.inputs[aggregate].as_ref()
+    }
+
+    /// Computes the row's key and inputs. Gives `false` if it fails the condition.
+    #[inline]
+    pub(super) fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<bool, RowError> {
         if let Some(condition) = &mut self.condition
             && !condition.test(event, cx)?
         {
@@ -194,7 +252,7 @@ impl Fold {
     }
 
     /// Leaves out the text or time that the row last read gives to a `min` or `max` that has met numbers.
-    fn leave_out_clashes(&mut self, pane: &Pane, earlier: Option<&PaneQueue>) {
+    fn leave_out_clashes(&mut self, pane: &impl Extremes, earlier: Option<&PaneQueue>) {
         for position in 0..self.aggregates.len() {
             let aggregate = &self.aggregates[position];
             let Some(input) = self.inputs[position].as_ref().filter(|input| aggregate.may_clash(input)) else {

@@ -6,9 +6,9 @@ use brooklet_core::data::{Batch, Event, EventRef, Key, StateError, StateReader, 
 use brooklet_expr::aggregates::{Accumulator, Aggregate};
 use hashbrown::HashTable;
 
-use super::{Bounds, Fold, key_bytes};
+use super::{Bounds, Extremes, Fold, key_bytes};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Group {
     pub key: Key,
     pub first: Event,
@@ -16,7 +16,7 @@ pub(super) struct Group {
     serial: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Pane {
     /// In the order first seen. Where rows are kept, each is a group.
     groups: Vec<Group>,
@@ -26,6 +26,12 @@ pub struct Pane {
     index: HashTable<usize>,
     next_serial: u64,
     bytes: usize,
+}
+
+impl Extremes for Pane {
+    fn extreme(&self, fold: &Fold, aggregate: usize) -> Option<&Value> {
+        self.accumulators[self.find(fold)? * fold.aggregates.len() + aggregate].extreme()
+    }
 }
 
 impl Pane {
@@ -43,11 +49,6 @@ impl Pane {
             return (!self.is_empty() && !fold.keeps_rows()).then_some(0);
         }
         self.index.find(fold.hash(&fold.key), |&group| self.groups[group].key == fold.key).copied()
-    }
-
-    /// What one aggregate has met in the group of the row that `fold` last read.
-    pub(super) fn extreme(&self, fold: &Fold, aggregate: usize) -> Option<&Value> {
-        self.accumulators[self.find(fold)? * fold.aggregates.len() + aggregate].extreme()
     }
 
     /// Counts the row that `fold` last read.
@@ -103,6 +104,11 @@ impl Pane {
         self.index.clear();
         self.next_serial = 0;
         self.bytes = 0;
+    }
+
+    /// The groups, and the accumulators of one group after another.
+    pub(super) fn into_parts(self) -> (Vec<Group>, Vec<Accumulator>) {
+        (self.groups, self.accumulators)
     }
 
     /// Gives the groups as one result, and empties the pane.

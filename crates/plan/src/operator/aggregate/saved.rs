@@ -41,8 +41,16 @@ impl Fold {
         Ok(verdicts.reduce(Kept::and).unwrap_or(Kept::All))
     }
 
+    /// Whether the snapshot that is being restored has an aggregate that spans windows.
+    pub fn restores_series(&self) -> bool {
+        self.saved.iter().any(|saved| match saved {
+            SavedAggregate::Kept(position) => self.aggregates[*position].spanning().is_some(),
+            SavedAggregate::Removed(aggregate) => aggregate.spanning().is_some(),
+        })
+    }
+
     /// The state of each aggregate for one group. `read` reads a saved one, and `start` makes one that is new.
-    pub(super) fn restore_group<T>(
+    pub fn restore_group<T>(
         &self,
         mut read: impl FnMut(&Aggregate) -> Result<T, StateError>,
         start: impl Fn(&Aggregate) -> T,

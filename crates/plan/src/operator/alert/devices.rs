@@ -1,14 +1,10 @@
 //! What an alert knows of each device, and when it must next look at one.
-//!
-//! Invariant: a device that has something due has one timer, set no later than that. A timer that turns
-//! out to be early is set again, so a row that only postpones it costs no timer work.
 
-use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use brooklet_core::data::{Event, Key, Persist, StateError, StateReader, StateWriter, Timestamp};
-use foldhash::HashMap;
 
-use crate::operator::aggregate::key_bytes;
+use crate::operator::slots::{Fate, KeyState, Slots};
 
 #[derive(Default)]
 pub struct Device {
@@ -28,94 +24,45 @@ pub struct Streak {
     pub rows: u64,
 }
 
-pub enum DeviceOutcome {
-    /// With the time at which something is due.
-    Keep(Option<Timestamp>),
-    Forget,
+impl KeyState for Device {
+    fn heap_bytes(&self) -> usize {
+        self.latest.as_ref().map_or(0, |event| event.row.view().bytes())
+    }
 }
 
-struct Slot {
-    device: Device,
-    /// Orders timers that tie: the older device goes first.
-    serial: u64,
-    timer: Option<Timestamp>,
-}
-
+/// The devices, and a count of those whose alert is raised.
 #[derive(Default)]
 pub struct Devices {
-    slots: HashMap<Key, Slot>,
-    timers: BTreeMap<(Timestamp, u64), Key>,
-    next_serial: u64,
-    bytes: usize,
+    slots: Slots<Device>,
     raised: usize,
 }
 
-/// It counts a timer whether or not there is one, so that a timer's passing is no change of state.
-fn bytes_of(key: &Key, device: &Device) -> usize {
-    let row = device.latest.as_ref().map_or(0, |event| event.row.view().bytes());
-    size_of::<(Key, Slot)>() + size_of::<((Timestamp, u64), Key)>() + 2 * key_bytes(key) + row
+impl Deref for Devices {
+    type Target = Slots<Device>;
+
+    fn deref(&self) -> &Slots<Device> {
+        &self.slots
+    }
 }
 
 impl Devices {
-    pub fn len(&self) -> usize {
-        self.slots.len()
-    }
-
     pub fn raised(&self) -> usize {
         self.raised
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub fn get(&self, key: &Key) -> Option<&Device> {
-        self.slots.get(key).map(|slot| &slot.device)
-    }
-
-    /// The oldest first.
-    pub fn in_order(&self) -> Vec<(&Key, &Device)> {
-        let mut slots: Vec<_> = self.slots.iter().collect();
-        slots.sort_unstable_by_key(|(_, slot)| slot.serial);
-        slots.into_iter().map(|(key, slot)| (key, &slot.device)).collect()
-    }
-
     /// Runs `change` on the device, which is blank if it was unknown.
-    pub fn update(&mut self, key: &Key, change: impl FnOnce(&mut Device) -> DeviceOutcome) {
-        let slot = match self.slots.get_mut(key) {
-            Some(slot) => {
-                self.bytes -= bytes_of(key, &slot.device);
-                self.raised -= usize::from(slot.device.raised.is_some());
-                slot
-            }
-            None => {
-                self.next_serial += 1;
-                let new = Slot { device: Device::default(), serial: self.next_serial, timer: None };
-                self.slots.entry(key.clone()).or_insert(new)
-            }
-        };
-        let DeviceOutcome::Keep(due) = change(&mut slot.device) else {
-            slot.timer.and_then(|timer| self.timers.remove(&(timer, slot.serial)));
-            self.slots.remove(key);
-            return;
-        };
-        self.bytes += bytes_of(key, &slot.device);
-        self.raised += usize::from(slot.device.raised.is_some());
-        if let Some(due) = due.filter(|&due| slot.timer.is_none_or(|timer| due < timer)) {
-            slot.timer.replace(due).and_then(|timer| self.timers.remove(&(timer, slot.serial)));
-            self.timers.insert((due, slot.serial), key.clone());
-        }
-    }
-
-    pub fn first_timer(&self) -> Option<Timestamp> {
-        self.timers.first_key_value().map(|(&(timer, _), _)| timer)
+    pub fn update(&mut self, key: &Key, change: impl FnOnce(&mut Device) -> Fate) {
+        self.slots.update(key, Device::default, |device| {
+            self.raised -= usize::from(device.raised.is_some());
+            let fate = change(device);
+            self.raised += usize::from(device.raised.is_some() && matches!(fate, Fate::Keep(_)));
+            fate
+        });
     }
 
     /// Takes the first timer, if it is set for `time` or earlier. Its device must be updated next.
     pub fn take_timer(&mut self, time: Timestamp) -> Option<(Timestamp, Key)> {
-        let ((timer, _), key) = self.timers.first_entry().filter(|first| first.key().0 <= time)?.remove_entry();
-        self.slots.get_mut(&key)?.timer = None;
-        Some((timer, key))
+        self.slots.take_timer(time)
     }
 }
 

@@ -9,15 +9,16 @@ mod roster;
 use std::sync::Arc;
 
 use brooklet_core::data::{
-    Batch, CLOCK_IS_SET_FROM, Entry, Envelope, Event, EventRef, Key, Row, RowError, Shape, ShapeMemo, StateError,
+    Batch, CLOCK_IS_SET_FROM, Entry, Envelope, Event, EventRef, Key, Mark, Row, RowError, Shape, ShapeMemo, StateError,
     StateReader, StateWriter, Timestamp, Value,
 };
 use brooklet_expr::{Context, Environment, Expr, eval_key};
 use brooklet_sql::Lasting;
 
-use self::devices::{Device, DeviceOutcome, Devices, Streak};
+use self::devices::{Device, Devices, Streak};
 pub use self::roster::{Listing, Roster};
 use super::compute::with_hidden;
+use super::slots::Fate;
 use super::window::{CLOCK_STEP, TimeDomain};
 use super::{Halt, Operator, Side};
 
@@ -46,6 +47,7 @@ impl Trigger {
     }
 }
 
+#[derive(Clone)]
 pub enum Watch {
     /// A device that sends nothing for `clear_silence` milliseconds is well again.
     Threshold {
@@ -55,7 +57,6 @@ pub enum Watch {
     },
     Silence {
         millis: i64,
-        roster: Option<Roster>,
     },
 }
 
@@ -97,12 +98,12 @@ impl Timing {
     }
 
     /// Under a threshold, a device that is well needs no state.
-    fn fate(&self, device: &Device) -> DeviceOutcome {
+    fn fate(&self, device: &Device) -> Fate {
         match self.silence.is_some() || device.raised.is_some() || device.streak.is_some() {
-            true => DeviceOutcome::Keep(
+            true => Fate::Keep(
                 [self.change(device), self.recovery(device), self.expiry(device)].into_iter().flatten().min(),
             ),
-            false => DeviceOutcome::Forget,
+            false => Fate::Forget,
         }
     }
 }
@@ -119,11 +120,11 @@ impl Announcer {
         device.streak = None;
     }
 
-    fn withdraw(&mut self, device: &Device, time: Timestamp, out: &mut Batch) -> DeviceOutcome {
+    fn withdraw(&mut self, device: &Device, time: Timestamp, out: &mut Batch) -> Fate {
         if let Some(since) = device.raised {
             self.send("withdrawn", device, since, time, out);
         }
-        DeviceOutcome::Forget
+        Fate::Forget
     }
 
     fn send(&mut self, state: &str, device: &Device, since: Timestamp, time: Timestamp, out: &mut Batch) {
@@ -142,6 +143,8 @@ pub struct Alert {
     keys: Vec<Expr>,
     key: Key,
     watch: Watch,
+    /// The table of the devices that are expected, under a watch for silence.
+    roster: Option<Roster>,
     timing: Timing,
     devices: Devices,
     announcer: Announcer,
@@ -163,16 +166,14 @@ impl Alert {
             Watch::Threshold { raise, clear, clear_silence } => {
                 Timing { raise: raise.lasting, clear: clear.lasting, clear_silence: *clear_silence, ..usual }
             }
-            // A roster says for itself when a device is gone.
-            Watch::Silence { millis, roster } => {
-                Timing { silence: Some(*millis), ttl: ttl.filter(|_| roster.is_none()), ..usual }
-            }
+            Watch::Silence { millis } => Timing { silence: Some(*millis), ..usual },
         };
         let (key, devices, announcer, clock, last_roll_call) = Default::default();
         Self {
             keys,
             key,
             watch,
+            roster: None,
             timing,
             devices,
             announcer,
@@ -182,6 +183,11 @@ impl Alert {
             has_started: false,
             last_roll_call,
         }
+    }
+
+    /// A roster says for itself when a device is gone, so none expires.
+    pub fn expecting(self, roster: Roster) -> Self {
+        Self { roster: Some(roster), timing: Timing { ttl: None, ..self.timing }, ..self }
     }
 
     fn on_row(
@@ -262,8 +268,7 @@ impl Alert {
         self.clock = None;
         self.timing.listening_since = time;
         self.last_roll_call = None;
-        let keys: Vec<Key> = self.devices.in_order().into_iter().map(|(key, _)| key.clone()).collect();
-        for key in &keys {
+        for key in &self.devices.keys() {
             self.devices.update(key, |device| {
                 device.heard = time;
                 device.streak.iter_mut().for_each(|streak| streak.since = time);
@@ -282,20 +287,20 @@ impl Alert {
     }
 
     fn run_timers(&mut self, time: Timestamp, cx: &Context<'_>, out: &mut Batch) {
-        let Self { watch, timing, devices, announcer, .. } = self;
+        let Self { roster, timing, devices, announcer, .. } = self;
         while let Some((timer, key)) = devices.take_timer(time) {
             devices.update(&key, |device| {
                 if timing.recovery(device).is_some_and(|due| due <= timer) {
                     if device.raised.is_some() {
                         announcer.flip(device, device.heard, timer, out);
                     }
-                    return DeviceOutcome::Forget;
+                    return Fate::Forget;
                 }
                 if timing.change(device).is_some_and(|due| due <= timer) {
-                    if let Watch::Silence { roster: Some(roster), .. } = watch {
+                    if let Some(roster) = roster {
                         let latest = device.latest.take();
                         let Some(row) = roster.row_of(&key, latest.as_ref().map(|it| it.row.view()), cx) else {
-                            return DeviceOutcome::Forget;
+                            return Fate::Forget;
                         };
                         let meta = latest.and_then(|it| it.meta);
                         device.latest = Some(Event { row, time: timer, kind: Default::default(), meta });
@@ -311,12 +316,12 @@ impl Alert {
 
     #[inline]
     fn roll_period(&self) -> Option<i64> {
-        let Watch::Silence { millis, roster: Some(_) } = self.watch else { return None };
+        let millis = self.timing.silence.filter(|_| self.roster.is_some())?;
         Some((millis / ROLL_CALLS).max(MIN_ROLL_PERIOD.min(millis)))
     }
 
     fn call_roll(&mut self, since: Timestamp, time: Timestamp, cx: &Context<'_>, out: &mut Batch) {
-        let Watch::Silence { roster: Some(roster), .. } = &mut self.watch else { return };
+        let Some(roster) = &mut self.roster else { return };
         let mut fault = None;
         let listed = roster.call(cx, &mut fault);
         fault.into_iter().for_each(|error| out.push_fault(error));
@@ -341,7 +346,10 @@ impl Operator for Alert {
                     let time = self.pass_to(event.envelope.time, &cx, out);
                     self.on_row(event, time, &cx, out).unwrap_or_else(|error| out.push_fault(error));
                 }
-                Entry::Watermark(mark) if self.domain == TimeDomain::Event => _ = self.pass_to(mark, &cx, out),
+                Entry::Watermark(Mark { time, key: None }) if self.domain == TimeDomain::Event => {
+                    self.pass_to(time, &cx, out);
+                    out.push_entry(entry);
+                }
                 Entry::Fault(_) => out.push_entry(entry),
                 Entry::Watermark(_) | Entry::EmptyResult => {}
             }

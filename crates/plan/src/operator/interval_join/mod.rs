@@ -377,7 +377,7 @@ impl Operator for IntervalJoin {
                     }
                 }
                 Entry::Watermark(mark) => {
-                    state.progress.raise(side, mark);
+                    state.progress.raise(side, mark.time);
                     state.release(out);
                 }
                 Entry::Fault(_) => out.push_entry(entry),

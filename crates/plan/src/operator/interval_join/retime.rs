@@ -65,7 +65,7 @@ impl Operator for Retime {
         for entry in batch.entries() {
             match entry {
                 Entry::Row { event, .. } => self.on_row(event, out),
-                Entry::Watermark(mark) if self.sorts && mark > self.mark => self.release(mark, out),
+                Entry::Watermark(mark) if self.sorts && mark.time > self.mark => self.release(mark.time, out),
                 Entry::Fault(_) => out.push_entry(entry),
                 Entry::Watermark(_) | Entry::EmptyResult => {}
             }

@@ -152,7 +152,7 @@ impl Driver {
                     assert!(read(Part::HIDDEN, "stamp").is_none_or(|time| time >= self.mark), "behind the watermark");
                     self.outputs.push((step, [0, 1].map(|part| read(Part(part), "at").map(|at| at as usize))));
                 }
-                Entry::Watermark(mark) => self.mark = mark,
+                Entry::Watermark(mark) => self.mark = mark.time,
                 other => panic!("unexpected {other:?}"),
             }
         }

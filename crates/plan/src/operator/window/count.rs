@@ -12,6 +12,7 @@ use super::{Arrival, Work};
 use crate::operator::aggregate::{Bounds, Fold, Pane, PaneQueue};
 
 /// At each `every`-th event, the latest `size`. `every` is from 1 to `size`.
+#[derive(Clone)]
 pub struct Count {
     pub size: i64,
     pub every: i64,

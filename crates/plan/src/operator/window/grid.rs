@@ -1,4 +1,4 @@
-//! Tumbling and hopping windows.
+//! Tumbling, hopping and calendar windows.
 //!
 //! Invariant: time is cut wherever a window starts or ends, so each slice lies wholly in or out of
 //! any window. A row is folded once, into its slice's pane, in whatever order it comes.
@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use brooklet_core::data::{StateError, StateReader, StateWriter, Timestamp};
 use jiff::tz::TimeZone;
 
-use super::period::{Period, Ticks};
-use super::{Arrival, Schedule, TimeDomain, Work, check_output};
+use super::cadence::Ends;
+use super::{Arrival, Cadence, Period, Schedule, TimeDomain, Work, check_output};
 use crate::operator::Halt;
 use crate::operator::aggregate::{Bounds, Fold, Pane, PaneQueue};
 
@@ -23,8 +23,7 @@ struct Slice {
 }
 
 pub struct Grid {
-    length: i64,
-    hop: Period,
+    cadence: Cadence,
     /// Of the earliest window not yet emitted. `None` until the first instant fixes the ticks.
     next_end: Option<Timestamp>,
     /// Event time has leapt, and empty windows are left out until one has rows.
@@ -39,9 +38,16 @@ pub struct Grid {
 }
 
 impl Grid {
-    pub fn new(length: i64, hop: Period) -> Self {
-        let (open, complete, spare) = Default::default();
-        Self { length, hop, next_end: None, is_in_gap: false, open, open_bytes: 0, complete, spare }
+    pub fn new(cadence: Cadence) -> Self {
+        Self {
+            cadence,
+            next_end: None,
+            is_in_gap: false,
+            open: VecDeque::new(),
+            open_bytes: 0,
+            complete: PaneQueue::default(),
+            spare: Pane::default(),
+        }
     }
 
     /// Where the slice for `time` is in `open`, unless no window covers that time.
@@ -57,10 +63,10 @@ impl Grid {
         let ends = self.ends(time, &work.cx.env.zone);
         let between_ends = ends.around(time);
         self.next_end = Some(self.next_end.unwrap_or(Timestamp::MAX).min(between_ends.end));
-        if time < ends.start_of(between_ends.end, self.length) {
+        if time < ends.start_of(between_ends.end) {
             return None;
         }
-        let between_starts = ends.earlier_by(self.length).around(time);
+        let between_starts = ends.between_starts(time);
         let start = between_ends.start.max(between_starts.start);
         let end = between_ends.end.min(between_starts.end);
         self.open.insert(position, Slice { start, end, pane: std::mem::take(&mut self.spare) });
@@ -68,11 +74,8 @@ impl Grid {
     }
 
     /// The ends of the windows. `time` fixes them if it is the first instant.
-    fn ends<'a>(&self, time: Timestamp, zone: &'a TimeZone) -> Ticks<'a> {
-        match self.next_end {
-            Some(end) => self.hop.ticks_through(end, zone),
-            None => self.hop.ticks_from(time, zone),
-        }
+    fn ends<'a>(&self, time: Timestamp, zone: &'a TimeZone) -> Ends<'a> {
+        self.cadence.ends(self.next_end, time, zone)
     }
 
     /// Emits the window if it has rows, and says whether it had.
@@ -81,7 +84,7 @@ impl Grid {
         while let Some(slice) = self.open.pop_front_if(|slice| slice.start < bounds.end) {
             self.open_bytes -= slice.pane.bytes();
             self.spare = slice.pane;
-            if self.length > self.hop.millis {
+            if self.cadence.overlaps() {
                 self.complete.push(work.fold, slice.start, &mut self.spare);
             } else if !self.spare.is_empty() {
                 self.spare.emit(work.fold, bounds, work.out);
@@ -95,6 +98,37 @@ impl Grid {
         has_rows
     }
 
+    /// Moves regular windows by `shift`, onto the ticks of `zone`.
+    fn shift(&mut self, length: i64, hop: Period, shift: i64, zone: &TimeZone) {
+        let Some(end) = self.next_end else { return };
+        self.next_end = Some(end + shift);
+        let ends = hop.ticks_through(end + shift, zone);
+        // Days differ in length, so a shifted cut may still be an hour from where this zone has it.
+        let moved = |cut: Timestamp| {
+            let cut = cut + shift;
+            let candidates = [ends.around(cut), ends.earlier_by(length).around(cut)];
+            let candidates = candidates.into_iter().flat_map(|range| [range.start, range.end]);
+            candidates.min_by_key(|candidate| candidate.abs_diff(cut)).unwrap_or(cut)
+        };
+        self.complete.move_positions(moved);
+        for slice in &mut self.open {
+            slice.start = moved(slice.start);
+            slice.end = moved(slice.end);
+        }
+    }
+
+    /// Makes each open window the one of `zone` that it has most in common with.
+    fn move_to_calendar(&mut self, next_end: Timestamp, zone: &TimeZone) {
+        let ends = self.ends(next_end, zone);
+        for slice in &mut self.open {
+            let window = ends.around(slice.start.midpoint(slice.end - 1));
+            slice.start = window.start;
+            slice.end = window.end;
+        }
+        let next_end = ends.after(next_end - 1);
+        self.next_end = Some(self.open.front().map_or(next_end, |first| first.end.min(next_end)));
+    }
+
     #[inline(never)]
     fn emit_until(&mut self, time: Timestamp, work: &mut Work<'_>) -> Result<(), Halt> {
         let ends = self.ends(time, &work.cx.env.zone);
@@ -105,7 +139,7 @@ impl Grid {
             .filter(|&started| work.domain == TimeDomain::Processing && started <= work.cx.now);
         while end <= time {
             let stopped_until = started.filter(|&started| end <= started);
-            let bounds = Bounds { start: ends.start_of(end, self.length), end };
+            let bounds = Bounds { start: ends.start_of(end), end };
             end = ends.after(end);
             if self.emit_rows(bounds, work) {
                 empty_windows = 0;
@@ -153,8 +187,8 @@ impl Schedule for Grid {
 
     fn flush(&mut self, work: &mut Work<'_>) -> Result<(), Halt> {
         while let Some(end) = self.next_end.take() {
-            let ends = self.hop.ticks_through(end, &work.cx.env.zone);
-            if self.emit_rows(Bounds { start: ends.start_of(end, self.length), end }, work) || !self.open.is_empty() {
+            let ends = self.cadence.ends(Some(end), end, &work.cx.env.zone);
+            if self.emit_rows(Bounds { start: ends.start_of(end), end }, work) || !self.open.is_empty() {
                 self.next_end = Some(ends.after(end));
             }
             check_output(work.out, work.cx.env)?;
@@ -164,21 +198,9 @@ impl Schedule for Grid {
 
     fn realign(&mut self, last_row: Option<Timestamp>, zone: &TimeZone) {
         let Some(end) = self.next_end else { return };
-        let shift = self.hop.realign(end, last_row, zone) - end;
-        self.next_end = Some(end + shift);
-        let ends = self.hop.ticks_through(end + shift, zone);
-        let length = self.length;
-        // Days differ in length, so a shifted cut may still be an hour from where this zone has it.
-        let moved = |cut: Timestamp| {
-            let cut = cut + shift;
-            let candidates = [ends.around(cut), ends.earlier_by(length).around(cut)];
-            let candidates = candidates.into_iter().flat_map(|range| [range.start, range.end]);
-            candidates.min_by_key(|candidate| candidate.abs_diff(cut)).unwrap_or(cut)
-        };
-        self.complete.move_positions(moved);
-        for slice in &mut self.open {
-            slice.start = moved(slice.start);
-            slice.end = moved(slice.end);
+        match self.cadence {
+            Cadence::Regular { length, hop } => self.shift(length, hop, hop.realign(end, last_row, zone) - end, zone),
+            Cadence::Calendar(_) => self.move_to_calendar(end, zone),
         }
     }
 
@@ -196,13 +218,17 @@ impl Schedule for Grid {
         self.complete.snapshot(into);
     }
 
-    fn restore(&mut self, fold: &Fold, from: &mut StateReader<'_>) -> Result<(), StateError> {
+    fn restore(&mut self, fold: &Fold, _: &TimeZone, from: &mut StateReader<'_>) -> Result<(), StateError> {
         (self.next_end, self.is_in_gap) = from.get()?;
         for _ in 0..from.get::<usize>()? {
             self.open.push_back(Slice { start: from.get()?, end: from.get()?, pane: Pane::restore(fold, from)? });
         }
         self.open_bytes = self.open.iter().map(|slice| slice.pane.bytes()).sum();
         self.complete = PaneQueue::restore(fold, from)?;
+        if fold.restores_series() {
+            // An edit has removed the aggregates that span windows, so what their groups carried is of no use.
+            from.get_apart()?;
+        }
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use brooklet_core::data::{Key, StateError, StateReader, StateWriter, Timestamp};
 use brooklet_expr::{Expr, eval_key};
 use foldhash::HashMap;
+use jiff::tz::TimeZone;
 
 use super::{Arrival, Schedule, TimeDomain, Work, check_output};
 use crate::operator::Halt;
@@ -182,7 +183,7 @@ impl<F: Frame> Schedule for Keyed<F> {
         }
     }
 
-    fn restore(&mut self, fold: &Fold, from: &mut StateReader<'_>) -> Result<(), StateError> {
+    fn restore(&mut self, fold: &Fold, _: &TimeZone, from: &mut StateReader<'_>) -> Result<(), StateError> {
         for _ in 0..from.get::<usize>()? {
             self.key = from.get()?;
             let restored = (from.get()?, F::restore(fold, from)?);

@@ -7,10 +7,13 @@
 //! times and deadlines in processing time. It never goes back while a window is waiting for it.
 //! Whatever is due by a row's time is emitted before that row is taken, so a late timer changes no result.
 
+mod cadence;
+mod calendar;
 mod count;
 mod grid;
 mod keyed;
 mod period;
+mod series;
 mod session;
 mod sliding;
 mod state;
@@ -19,14 +22,16 @@ mod tests;
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Batch, Entry, EventRef, StateError, StateReader, StateWriter, Timestamp, Value};
+use brooklet_core::data::{Batch, Entry, EventRef, Mark, StateError, StateReader, StateWriter, Timestamp, Value};
 use brooklet_expr::{Context, Environment, Expr, Hits};
 use jiff::tz::TimeZone;
 
+pub use self::cadence::Cadence;
 pub use self::count::Count;
 pub use self::grid::Grid;
 pub use self::keyed::Keyed;
 pub use self::period::Period;
+pub use self::series::{Fill, Series};
 pub use self::session::Session;
 pub use self::sliding::Sliding;
 pub use self::state::State;
@@ -49,6 +54,11 @@ pub trait Schedule: Send {
     /// Emits what is due, given that no later event has a time before `time`.
     fn advance(&mut self, time: Timestamp, work: &mut Work<'_>) -> Result<(), Halt>;
 
+    /// The watermark of its results, once it has advanced to `time`.
+    fn output_time(&self, time: Timestamp) -> Timestamp {
+        time
+    }
+
     /// When `advance` next has work, in processing time.
     fn due(&self, fold: &Fold) -> Option<Timestamp>;
 
@@ -63,7 +73,7 @@ pub trait Schedule: Send {
 
     fn snapshot(&self, into: &mut StateWriter);
 
-    fn restore(&mut self, fold: &Fold, from: &mut StateReader<'_>) -> Result<(), StateError>;
+    fn restore(&mut self, fold: &Fold, zone: &TimeZone, from: &mut StateReader<'_>) -> Result<(), StateError>;
 
     fn report(&self, _metric: &mut dyn FnMut(&'static str, u64)) {}
 }
@@ -75,6 +85,18 @@ pub struct Arrival<'a> {
     batch: &'a Batch,
     /// The position in `batch` after the first row.
     next: usize,
+}
+
+impl<'a> Arrival<'a> {
+    /// The rows after the first, where table joins came before the window.
+    fn further_rows(&self) -> impl Iterator<Item = EventRef<'a>> + use<'a> {
+        let batch = self.batch;
+        let entries = (self.next..batch.len()).map(move |position| batch.entry(position));
+        entries.filter(|entry| !matches!(entry, Entry::Fault(_))).map_while(|entry| match entry {
+            Entry::Row { event, starts_result: false } => Some(event),
+            _ => None,
+        })
+    }
 }
 
 /// What a schedule works with during one call.
@@ -93,13 +115,7 @@ impl Work<'_> {
         let mut add = |event| _ = self.fold.add(event, pane, earlier, &self.cx, self.out);
         add(arrival.event);
         if self.joined {
-            for position in arrival.next..arrival.batch.len() {
-                match arrival.batch.entry(position) {
-                    Entry::Row { event, starts_result: false } => add(event),
-                    Entry::Fault(_) => {}
-                    _ => break,
-                }
-            }
+            arrival.further_rows().for_each(add);
         }
     }
 
@@ -175,7 +191,10 @@ impl<S: Schedule> Operator for Window<S> {
                     }
                     schedule.on_event(&Arrival { event, time, batch, next: position + 1 }, &mut work)?;
                 }
-                (Entry::Watermark(mark), TimeDomain::Event) => schedule.advance(mark, &mut work)?,
+                (Entry::Watermark(Mark { time, key: None }), TimeDomain::Event) => {
+                    schedule.advance(time, &mut work)?;
+                    work.out.push_watermark(schedule.output_time(time));
+                }
                 (Entry::Fault(error), _) => work.out.push_fault(error.clone()),
                 (Entry::Watermark(_) | Entry::EmptyResult, _) => {}
             }
@@ -222,7 +241,7 @@ impl<S: Schedule> Operator for Window<S> {
             return Ok(kept);
         }
         (self.clock, self.fold.has_met_text) = from.get()?;
-        self.schedule.restore(&self.fold, from)?;
+        self.schedule.restore(&self.fold, &self.environment.zone, from)?;
         let last_row = (self.domain == TimeDomain::Processing).then_some(self.clock);
         self.schedule.realign(last_row, &self.environment.zone);
         Ok(kept)

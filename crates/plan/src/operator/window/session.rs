@@ -10,6 +10,7 @@ use super::keyed::Frame;
 use super::{Arrival, Period, Work};
 use crate::operator::aggregate::{Bounds, Fold, Pane};
 
+#[derive(Clone)]
 pub struct Session {
     pub max: Period,
     pub timeout: i64,

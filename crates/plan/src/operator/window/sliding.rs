@@ -12,6 +12,7 @@ use super::keyed::Frame;
 use super::{Arrival, TimeDomain, Work};
 use crate::operator::aggregate::{Bounds, Fold, Pane, PaneQueue};
 
+#[derive(Clone)]
 pub struct Sliding {
     length: i64,
     delay: i64,

@@ -9,6 +9,7 @@ use super::keyed::Frame;
 use super::{Arrival, Work};
 use crate::operator::aggregate::{Bounds, Fold, Pane};
 
+#[derive(Clone)]
 pub struct State {
     pub open: Expr,
     /// Without it, each event that meets `open` ends one window and starts the next.

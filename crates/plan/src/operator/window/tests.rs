@@ -98,7 +98,9 @@ fn operators(query: Query) -> Vec<Box<dyn Operator>> {
     }
     let keys = query.partitioned.then(|| Expr::column("partition")).into_iter().collect();
     let window = match query.kind {
-        Kind::Grid { length, hop } => boxed(Grid::new(length, period(hop)), grouping, query),
+        Kind::Grid { length, hop } => {
+            boxed(Grid::new(super::Cadence::Regular { length, hop: period(hop) }), grouping, query)
+        }
         Kind::Sliding { length, delay, has_when } => {
             let frame = Sliding::new(length, delay, has_when.then(|| Expr::column("opens")));
             boxed(Keyed::new(frame, keys, None), grouping, query)

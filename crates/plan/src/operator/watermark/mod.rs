@@ -6,7 +6,8 @@
 //! Invariant: the watermark never falls, and no row that leaves is older than the watermark before
 //! it. A row that would be is late: it is dropped, and counted.
 
-use std::collections::BTreeMap;
+mod held;
+
 use std::sync::Arc;
 
 use brooklet_core::data::{
@@ -14,6 +15,7 @@ use brooklet_core::data::{
 };
 use brooklet_expr::{Context, Environment, Expr, TimeReader};
 
+use self::held::Held;
 use super::insight::{Insight, LateRow, WatermarkInsight};
 use super::window_join::Origins;
 use super::{Halt, Operator, Side};
@@ -42,6 +44,7 @@ pub enum Order {
     Sorted,
 }
 
+#[derive(Clone)]
 pub struct TimedStream {
     name: Text,
     /// The `TIMESTAMP` as the stream has it, for errors.
@@ -94,10 +97,7 @@ pub struct Watermark {
     origins: Origins,
     settings: EventTime,
     mark: Timestamp,
-    /// By time, then by arrival.
-    held: BTreeMap<(Timestamp, u64), Event>,
-    held_bytes: usize,
-    next_serial: u64,
+    held: Held,
     holds: bool,
     /// Whether it has been told the time since it was made, so that silence can be measured.
     is_listening: bool,
@@ -116,9 +116,7 @@ impl Watermark {
             origins: Origins::default(),
             settings,
             mark: Timestamp::MIN,
-            held: BTreeMap::new(),
-            held_bytes: 0,
-            next_serial: 0,
+            held: Held::default(),
             holds: settings.order != Order::Any,
             is_listening: false,
             idle_check: settings.idle_timeout.map(|_| 0),
@@ -150,7 +148,7 @@ impl Watermark {
         let is_due =
             self.held.is_empty() && reached.is_some_and(|reached| time <= reached - self.settings.late_tolerance);
         if self.holds && !(is_due && self.settings.order == Order::Sorted) {
-            self.hold(event.to_event());
+            self.held.push(event);
         } else {
             out.begin_result();
             out.push(event);
@@ -199,12 +197,6 @@ impl Watermark {
         self.check_idleness(now, out);
     }
 
-    fn hold(&mut self, event: Event) {
-        self.held_bytes += bytes_of(&event);
-        self.held.insert((event.time, self.next_serial), event);
-        self.next_serial += 1;
-    }
-
     #[inline]
     fn advance(&mut self, reached: Option<Timestamp>, repeats: bool, out: &mut Batch) {
         let mark = reached.map_or(self.mark, |reached| self.mark.max(reached - self.settings.late_tolerance));
@@ -218,12 +210,8 @@ impl Watermark {
     }
 
     fn release(&mut self, out: &mut Batch) {
-        while let Some(entry) = self.held.first_entry().filter(|entry| entry.key().0 <= self.mark || !self.holds) {
-            let event = entry.remove();
-            self.held_bytes -= bytes_of(&event);
+        while self.held.release_first(if self.holds { self.mark } else { Timestamp::MAX }, out) {
             self.holds = self.settings.order == Order::Sorted;
-            out.begin_result();
-            out.push(event.view());
         }
     }
 
@@ -261,10 +249,6 @@ impl Watermark {
         let clock = if now >= CLOCK_IS_SET_FROM { heard + silence } else { Timestamp::MAX };
         self.advance(highest.map(|highest| clock.min(highest + silence)), false, out);
     }
-}
-
-fn bytes_of(event: &Event) -> usize {
-    size_of::<((Timestamp, u64), Event)>() + event.row.view().bytes()
 }
 
 impl Operator for Watermark {
@@ -305,13 +289,14 @@ impl Operator for Watermark {
     }
 
     fn state_bytes(&self) -> usize {
-        self.held_bytes
+        self.held.bytes()
     }
 
     fn snapshot(&self, into: &mut StateWriter) {
         into.put(&(self.mark, self.holds));
         self.streams.iter().for_each(|stream| into.put(&stream.highest));
-        into.put_all(self.held.values());
+        into.put(&self.held.len());
+        self.held.in_order().into_iter().for_each(|event| into.put_event(event));
     }
 
     fn restore(&mut self, from: &mut StateReader<'_>) -> Result<(), StateError> {
@@ -321,7 +306,7 @@ impl Operator for Watermark {
         for stream in &mut self.streams {
             stream.highest = from.get()?;
         }
-        from.get::<Vec<Event>>()?.into_iter().for_each(|event| self.hold(event));
+        from.get::<Vec<Event>>()?.iter().for_each(|event| self.held.push(event.view()));
         Ok(())
     }
 
@@ -333,6 +318,7 @@ impl Operator for Watermark {
         let active = self.streams.iter().filter(|stream| !stream.is_idle);
         Some(Insight::Watermark(WatermarkInsight {
             mark: Some(self.mark).filter(|&mark| mark != Timestamp::MIN),
+            key: None,
             streams: active.map(|stream| (stream.name.clone(), stream.highest)).collect(),
             held_rows: self.held.len(),
             last_late: self.last_late,
