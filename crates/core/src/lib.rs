@@ -6,6 +6,7 @@ pub mod backoff;
 pub mod clock;
 pub mod data;
 pub mod diagnostic;
+pub mod memory;
 pub mod secrets;
 pub mod settings;
 pub mod topic;

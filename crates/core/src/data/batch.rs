@@ -285,6 +285,22 @@ impl Batch {
         self.metas.push(meta);
     }
 
+    /// Gives each row the time that `moved` makes of its own.
+    pub fn move_times(&mut self, moved: impl Fn(Timestamp) -> Timestamp) {
+        let rows = self.heads.iter_mut().filter(|head| matches!(head.tag, Tag::FirstRow | Tag::FurtherRow));
+        rows.for_each(|head| head.time = moved(head.time));
+    }
+
+    /// A copy of some of the entries. It has the batch's position only if it ends where the batch does.
+    pub fn slice(&self, range: std::ops::Range<usize>) -> Self {
+        let values = self.value_count() / self.len().max(1) * range.len();
+        let mut slice = Self::with_capacity(range.len(), values);
+        slice.hops = self.hops;
+        slice.position = self.position.filter(|_| range.end == self.len());
+        self.heads[range].iter().for_each(|head| slice.push_entry(self.read(head)));
+        slice
+    }
+
     /// Roughly the memory that the rows take, for the limits of queues.
     pub fn bytes(&self) -> usize {
         let heap: usize = self.values.iter().map(Value::heap_bytes).sum();

@@ -9,6 +9,9 @@ const MIB: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// What rules, tables, the broker and requests hold together. A server works it out from its machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<usize>,
     /// One message, one line of a file, or one value that a function builds.
     pub payload_bytes: usize,
     /// A request body, rule file or data file that must be read whole.
@@ -26,7 +29,7 @@ pub struct Limits {
     pub table_bytes: usize,
     /// What one mutable stream on disk may keep of its file in memory.
     pub table_cache_bytes: usize,
-    /// What one sink, or one waiting rule's input, may keep on disk.
+    /// What one sink, or one waiting rule's input, may keep on disk. The disk's budget bounds all of them together.
     pub outbox_bytes: u64,
     /// The input that one log may hold for durable rules, until a checkpoint covers it.
     pub log_bytes: u64,
@@ -47,6 +50,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            memory_bytes: None,
             payload_bytes: MIB,
             document_bytes: 64 * MIB,
             json_depth: 64,
@@ -57,7 +61,7 @@ impl Default for Limits {
             state_bytes: 512 * MIB,
             table_bytes: 1024 * MIB,
             table_cache_bytes: 16 * MIB,
-            outbox_bytes: 256 << 20,
+            outbox_bytes: 1 << 40,
             log_bytes: 256 << 20,
             queue_bytes: 256 << 20,
             query_rows: 1_000_000,
@@ -81,6 +85,7 @@ impl Limits {
             ("http_idle_seconds", self.http_idle_seconds, 1..=86_400),
         ];
         let others = [
+            ("memory_bytes", self.memory_bytes.unwrap_or(usize::MAX)),
             ("sql_bytes", self.sql_bytes),
             ("regex_bytes", self.regex_bytes),
             ("template_bytes", self.template_bytes),
