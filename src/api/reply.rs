@@ -5,8 +5,10 @@ use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use brooklet_core::memory::Account;
 use brooklet_core::secrets::hide_secrets;
 use brooklet_engine::EngineError;
+use futures_util::TryStreamExt;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -97,6 +99,18 @@ pub fn json(value: &impl Serialize) -> Response {
     }
 }
 
+/// A request's body, which counts against the memory budget for as long as it is held.
+struct CountedBody {
+    bytes: Vec<u8>,
+    _memory: Account,
+}
+
+impl AsRef<[u8]> for CountedBody {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 pub struct RawBody(pub Bytes);
 
 impl FromRequest<Api> for RawBody {
@@ -104,11 +118,23 @@ impl FromRequest<Api> for RawBody {
 
     async fn from_request(request: Request, api: &Api) -> Reply<Self> {
         let limit = api.engine.limits().document_bytes;
-        axum::body::to_bytes(request.into_body(), limit).await.map(Self).map_err(|error| {
+        let unreadable = |cause: &dyn std::fmt::Display| {
             ApiError::bad(format!(
-                "the body cannot be read ({error}); it may hold up to `limits.document_bytes` ({limit})"
+                "the body cannot be read ({cause}); it may hold up to `limits.document_bytes` ({limit})"
             ))
-        })
+        };
+        let memory = api.engine.memory().account();
+        let mut chunks = request.into_body().into_data_stream();
+        let mut bytes = Vec::new();
+        while let Some(chunk) = chunks.try_next().await.map_err(|error| unreadable(&error))? {
+            let length = bytes.len() + chunk.len();
+            if length > limit {
+                return Err(unreadable(&"length limit exceeded"));
+            }
+            memory.grow_to(length).map_err(|shortage| ApiError::bad(shortage.to_string()))?;
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(Self(Bytes::from_owner(CountedBody { bytes, _memory: memory })))
     }
 }
 
@@ -119,7 +145,12 @@ impl FromRequest<Api> for TextBody {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Api) -> Reply<Self> {
+        /// What one value of JSON, or one item of an SQL list, takes once it is parsed.
+        const PARSED_VALUE_BYTES: usize = 96;
         let RawBody(bytes) = RawBody::from_request(request, api).await?;
+        let values = memchr::memchr3_iter(b',', b'[', b'{', &bytes).count();
+        let parsed = api.engine.memory().account().grow_to(bytes.len() + values * PARSED_VALUE_BYTES);
+        parsed.map_err(|shortage| ApiError::bad(shortage.to_string()))?;
         let text =
             std::str::from_utf8(&bytes).map_err(|error| ApiError::bad(format!("the body must be UTF-8: {error}")))?;
         Ok(Self(text.trim_start_matches('\u{feff}').to_owned()))

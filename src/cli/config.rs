@@ -17,11 +17,11 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
-use super::Failure;
 use super::default_broker::USUAL_ADDRESS;
 use super::ekuiper_config::{EkuiperConfig, environment};
 use super::logging::LogFormat;
 use super::security::{HttpTls, Listener, MqttTls};
+use super::{Failure, resources};
 use crate::rule_files::read_text;
 use brooklet_connectors::mqtt::check_server;
 
@@ -221,6 +221,8 @@ impl Config {
             }
             merged = merged.merge(layer);
         }
+        let budget = merged.extract_inner("limits.memory_bytes").ok().or_else(resources::default_memory_budget);
+        let merged = merged.join(budget.map(resources::defaults_within).unwrap_or_default());
         let mut config: Self = merged.extract().map_err(|error| explain(&error, "the configuration"))?;
         config.limits.check()?;
         if flags.http.is_none() && USUAL_HTTP.contains(&config.http.as_str()) {

@@ -12,6 +12,7 @@ mod logging;
 mod output;
 #[cfg_attr(not(feature = "server"), path = "remote/absent.rs")]
 mod remote;
+mod resources;
 #[cfg_attr(not(feature = "server"), path = "rest/absent.rs")]
 mod rest;
 mod rows;

@@ -19,17 +19,19 @@ use super::config::{Config, Flags, mistyped_variables};
 use super::default_broker::{self, Choice};
 use super::rest::Rest;
 use super::security::secure_broker;
-use super::{Failure, logging};
+use super::{Failure, logging, resources};
 use crate::rule_files::RuleFolder;
 
 /// How long requests in progress may take once the rules have stopped.
 const LAST_REQUESTS: Duration = Duration::from_secs(1);
 
 pub fn run(flags: &Flags) -> Result<(), Failure> {
-    let config = Config::load(flags)?;
+    let mut config = Config::load(flags)?;
     let log = logging::start(config.log_level()?, config.log_format, config.ekuiper_config.presets.secrets.clone());
     mistyped_variables().iter().chain(&config.ekuiper_config.warnings).for_each(|warning| tracing::warn!("{warning}"));
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    resources::fit_allocator();
+    resources::share_descriptors(&mut config)?;
+    let runtime = resources::runtime()?;
     let outcome = runtime.block_on(serve(config, log));
     runtime.shutdown_timeout(LAST_REQUESTS);
     outcome
@@ -78,6 +80,8 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
     folder.load().await?;
 
     let broker = built_in.as_ref().map(|(broker, _)| broker.clone());
+    let counting = broker.clone().map(|broker| resources::count_broker(broker, engine.memory().clone()));
+    let _counting = JoinSet::from_iter(counting);
     let stopping = CancellationToken::new();
     let served = async {
         engine.start().await?;
@@ -98,6 +102,7 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
     let http = served.await;
 
     tracing::info!("stopping");
+    resources::bound_shutdown();
     stopping.cancel();
     if let Some(broker) = &broker {
         broker.stop_reading().await;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use brooklet_codec::SettingStyle;
 use brooklet_connector::file::{CsvOptions, Spelling, TableFormat, TableReader, TableWriter, check_delimiter};
 use brooklet_core::data::{Envelope, Row, RowError, ShapeMemo, Text};
+use brooklet_core::memory::Account;
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_engine::{Engine, EngineError, Result, blocking};
 use brooklet_plan::{PlanOptions, Relation, RowFitter};
@@ -70,17 +71,20 @@ pub async fn import_rows(engine: &Engine, name: &str, file: Bytes, options: Impo
     let table = declared.keyed_table()?.clone();
     let relation = declared.declaration.relation;
     let planning = engine.planner().plan_options();
+    // It is held until the rows are in the table.
+    let memory = Arc::new(engine.memory().account());
     let refused = |error: RowError| EngineError::from(error.with_reason(&format!("nothing was imported: {error}")));
     if let Some(shared) = engine.tables().shared().get(&relation.name) {
         let replaces = options.replaces;
         shared.wait_for_rows().await?;
-        let read = move || read_rows(&file, &options, (&table, relation), &planning).map_err(refused);
+        let account = memory.clone();
+        let read = move || read_rows(&file, &options, (&table, relation), &planning, &account).map_err(refused);
         let (rows, warnings) = blocking(read).await?;
         let count = rows.len();
         return Ok(Imported { rows: count, written: count, deleted: shared.insert(rows, replaces).await?, warnings });
     }
     let import = move || {
-        let (rows, warnings) = read_rows(&file, &options, (&table, relation), &planning)?;
+        let (rows, warnings) = read_rows(&file, &options, (&table, relation), &planning, &memory)?;
         let (written, deleted) =
             if options.replaces { table.replace_all(&rows)? } else { (table.insert_counting(&rows)?, 0) };
         Ok(Imported { rows: rows.len(), written, deleted, warnings })
@@ -125,12 +129,16 @@ fn columns_of(table: &KeyedTable, relation: &Relation, mut pieces: usize) -> Res
     Ok(names.into_iter().collect())
 }
 
+/// What an import holds for each row besides its values, to find keys that come twice and to undo a failure.
+const ROW_BOOKKEEPING_BYTES: usize = 128;
+
 /// The rows as the table is to have them, and the warnings about the file.
 fn read_rows(
     file: &Bytes,
     options: &ImportOptions,
     (table, relation): (&KeyedTable, Arc<Relation>),
     planning: &PlanOptions,
+    memory: &Account,
 ) -> Result<(Vec<Row>, Vec<String>), RowError> {
     let csv = CsvOptions {
         setting_style: Some(options.setting_style),
@@ -167,6 +175,7 @@ fn read_rows(
         if bytes > planning.limits.table_bytes {
             return Err(RowError::new("the rows take more than `limits.table_bytes`; split the file, or raise that"));
         }
+        memory.grow_to(file.len() + bytes + rows.len() * ROW_BOOKKEEPING_BYTES).map_err(RowError::new)?;
         rows.push(row);
     }
     if rows.is_empty() && options.replaces && !table.is_empty() {

@@ -9,6 +9,7 @@ mod fixture;
 mod kills;
 mod kuiper;
 mod library;
+mod limits;
 mod mosquitto;
 mod nats;
 mod offline;

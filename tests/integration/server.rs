@@ -81,10 +81,24 @@ impl Server {
     }
 
     pub fn start_with(&mut self, variables: &[(&str, &str)]) {
+        let mut command = self.serve_command();
+        command.envs(variables.iter().copied());
+        self.launch(command);
+    }
+
+    /// `limit` has the arguments of the shell's `ulimit`.
+    pub fn start_under(&mut self, limit: &str) {
+        let serve = self.serve_command();
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"ulimit {limit} && exec "$@""#), "sh"]).current_dir(self.home.path());
+        shell.arg(serve.get_program()).args(serve.get_args());
+        self.launch(shell);
+    }
+
+    fn launch(&mut self, mut command: Command) {
         self.write("log", "");
         let log = || OpenOptions::new().append(true).open(self.path("log")).unwrap();
-        let mut process =
-            self.serve_command().envs(variables.iter().copied()).stdout(log()).stderr(log()).spawn().unwrap();
+        let mut process = command.stdout(log()).stderr(log()).spawn().unwrap();
         let port = |words: &str| {
             let log = self.log();
             log.split_once(words)?.1.split_once([' ', '\n', '"'])?.0.parse::<u16>().ok()

@@ -9,6 +9,10 @@ use crate::access::Users;
 
 const MIB: usize = 1 << 20;
 
+/// Sockets beyond `mqtt.clients` may be connecting, being refused or closing: an eighth as many, within these bounds.
+const MIN_SPARE_SOCKETS: usize = 16;
+const MAX_SPARE_SOCKETS: usize = 1024;
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BrokerConfig {
@@ -62,6 +66,22 @@ impl Default for BrokerConfig {
             users: Users::default(),
         }
     }
+}
+
+impl BrokerConfig {
+    /// The most that its listeners hold open together. More wait in the kernel's backlog.
+    pub fn sockets(&self) -> usize {
+        self.clients.saturating_add(spare_sockets(self.clients))
+    }
+
+    /// How many clients a broker can take that may hold so many sockets.
+    pub fn clients_within(sockets: usize) -> usize {
+        sockets.saturating_sub(spare_sockets(sockets)).max(1)
+    }
+}
+
+fn spare_sockets(clients: usize) -> usize {
+    (clients / 8).clamp(MIN_SPARE_SOCKETS, MAX_SPARE_SOCKETS)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]

@@ -49,6 +49,7 @@ pub use message::{Message, Messages, Properties, PublishError};
 use parking_lot::Mutex;
 use state::{Phase, Room, State, Unrouted};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -69,6 +70,8 @@ struct Shared {
     /// The journal's, to wait on without the lock.
     log: Log,
     logins: Logins,
+    /// One permit for each socket that the listeners may hold.
+    sockets: Arc<Semaphore>,
     closing: CancellationToken,
     maintenance: Mutex<JoinSet<()>>,
     listeners: Mutex<Vec<JoinHandle<()>>>,
@@ -95,11 +98,12 @@ impl Broker {
     fn with_journal(config: BrokerConfig, limits: &Limits, journal: Journal) -> Self {
         let log = journal.log.clone();
         let logins = Logins::new(config.users.clone());
+        let sockets = Arc::new(Semaphore::new(config.sockets().min(Semaphore::MAX_PERMITS)));
         let state = Mutex::new(State::new(config, limits.payload_bytes, journal));
         let clock = Clock::virtual_from(0);
         let closing = CancellationToken::new();
         let (maintenance, listeners) = Default::default();
-        Self { shared: Arc::new(Shared { state, clock, log, logins, closing, maintenance, listeners }) }
+        Self { shared: Arc::new(Shared { state, clock, log, logins, sockets, closing, maintenance, listeners }) }
     }
 
     /// Takes clients from `listener` until [`shutdown`](Self::shutdown).
@@ -158,6 +162,11 @@ impl Broker {
 
     pub fn stats(&self) -> BrokerStats {
         self.with(|state| state.stats())
+    }
+
+    /// The memory that retained messages, subscriptions and the clients' queues hold.
+    pub fn held_bytes(&self) -> usize {
+        self.with(|state| state.retained.bytes() + state.router.bytes + state.stats().queued_bytes)
     }
 
     /// The topics that have had traffic, and the time now by the clock of their tallies.

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -12,22 +13,22 @@ use super::state::State;
 use super::{Broker, connection};
 use crate::net::{PAUSE_AFTER_FAILURE, ServerTls, is_worth_logging};
 
-/// Sockets beyond `mqtt.clients` that may be connecting, being refused or closing. More wait in
-/// the kernel's backlog.
-const SPARE_SOCKETS: usize = 1024;
 /// How long a shutdown waits for subscribers to take what is queued for them.
 const FLUSH: Duration = Duration::from_secs(2);
 
 pub async fn run(broker: Broker, listener: TcpListener, tls: Option<ServerTls>) {
-    let (sockets, timer) =
-        broker.with(|state| (state.config.clients.saturating_add(SPARE_SOCKETS), state.timer.clone()));
+    let timer = broker.with(|state| state.timer.clone());
     let mut connections = JoinSet::new();
     let mut failures = 0;
     loop {
         let nap = broker.with(|state| state.run_timers().map(|deadline| deadline.abs_diff(state.accounting.now)));
+        let accept = async { (broker.shared.sockets.clone().acquire_owned().await, listener.accept().await) };
         tokio::select! {
-            accepted = listener.accept(), if connections.len() < sockets => match accepted {
-                Ok((stream, from)) => drop(connections.spawn(connection::run(broker.clone(), stream, from, tls.clone()))),
+            (permit, accepted) = accept => match accepted {
+                Ok((stream, from)) => {
+                    let connection = connection::run(broker.clone(), stream, from, tls.clone());
+                    connections.spawn(connection.map(|()| drop(permit)));
+                }
                 Err(error) => {
                     failures += 1;
                     if is_worth_logging(failures) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use brooklet_connector::{BoxFuture, Registry};
 use brooklet_core::data::{Batch, Text};
+use brooklet_core::memory::MemoryBudget;
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_core::settings::Limits;
 use brooklet_core::topic::TopicFilter;
@@ -80,7 +81,7 @@ impl Engine {
         let catalog = CurrentCatalog::new(Catalog::new(schemas::load(&store)?, conf_keys, settings.zone.clone()));
         let topics = Arc::<Topics>::default();
         let checkpoints = Arc::new(Checkpoints::new(store.clone()));
-        let tables = Arc::new(Tables::new(store.clone(), topics.clone(), catalog.clone(), clock, limits));
+        let tables = Arc::new(Tables::new(store.clone(), topics.clone(), catalog.clone(), clock, limits)?);
         let queues = Arc::new(Queues::new(store.clone(), checkpoints.clone(), clock, &limits));
         let planner =
             Planner::new(settings, catalog.clone(), tables.clone(), queues.logs().clone(), connectors, environment);
@@ -224,6 +225,10 @@ impl Engine {
     /// For the records that a client keeps for itself.
     pub fn store(&self) -> &Store {
         &self.0.store
+    }
+
+    pub fn memory(&self) -> &MemoryBudget {
+        self.0.tables.memory()
     }
 
     pub fn settings(&self) -> &Settings {

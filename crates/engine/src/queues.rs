@@ -78,7 +78,7 @@ impl Queues {
     pub(crate) fn load(&self, planner: &Planner) -> Result<()> {
         self.logs.load()?;
         self.refresh(planner);
-        self.logs.sweep(self.clock.now());
+        self.logs.sweep(&self.clock.timeline());
         Ok(())
     }
 
@@ -186,7 +186,7 @@ impl Queues {
         let clock = self.clock;
         loop {
             let logs = self.logs.clone();
-            let due = blocking(move || Ok::<_, EngineError>(logs.sweep(clock.now()))).await.ok().flatten();
+            let due = blocking(move || Ok::<_, EngineError>(logs.sweep(&clock.timeline()))).await.ok().flatten();
             tokio::select! {
                 () = self.logs.stirred.notified() => {}
                 () = clock.sleep_until(due.unwrap_or_default()), if due.is_some() => {}

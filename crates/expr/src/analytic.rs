@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{EventRef, Key, RowError, StateError, StateReader, StateWriter, Timestamp, Value};
 use hashbrown::HashMap;
 
@@ -94,6 +95,13 @@ impl Analytic {
         let result = (self.step)(&invocation, &mut partition.memory);
         self.bytes += partition.memory.bytes;
         result
+    }
+
+    /// For rows that carry the time of their arrival.
+    pub fn on_clock_step(&mut self, step: ClockStep) {
+        step.apply(&mut self.time);
+        step.apply(&mut self.next_sweep);
+        self.partitions.values_mut().for_each(|partition| step.apply(&mut partition.touched));
     }
 
     /// A partition whose last row came at or before this time has expired.

@@ -1,5 +1,6 @@
 //! What an expression may know besides its event.
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Persist, StateError, StateReader, StateWriter, Text, Timestamp};
 use brooklet_core::settings::Limits;
 use jiff::tz::TimeZone;
@@ -60,6 +61,12 @@ impl Hits {
     #[inline]
     pub fn record(&mut self, time: Timestamp) {
         *self = Self { count: self.count.saturating_add(1), time };
+    }
+
+    pub fn on_clock_step(&mut self, step: ClockStep) {
+        if self.count > 0 {
+            step.apply(&mut self.time);
+        }
     }
 }
 

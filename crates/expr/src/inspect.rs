@@ -5,6 +5,22 @@ use brooklet_core::data::{Part, Text, Value};
 use super::functions::Depends;
 use super::node::{Among, Condition, Expr, Node};
 
+/// The functions that can take long over one row, or make a large value of small ones.
+const COSTLY_FUNCTIONS: &[&str] = &[
+    "array_join",
+    "decompress",
+    "json_path_exists",
+    "json_path_query",
+    "json_path_query_first",
+    "lpad",
+    "regexp_matches",
+    "regexp_replace",
+    "regexp_substr",
+    "repeat",
+    "rpad",
+    "sequence",
+];
+
 /// The parts of an event that an expression looks at.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reads {
@@ -52,6 +68,15 @@ impl Expr {
     /// Whether the same event always gives the same value.
     pub fn is_deterministic(&self) -> bool {
         !self.depends_on(Depends::Hits) && !self.depends_on(Depends::Moment)
+    }
+
+    /// Whether one small row can cost it much time or memory.
+    pub fn is_costly(&self) -> bool {
+        let mut found = false;
+        self.visit(&mut |node| {
+            found |= matches!(node, Node::Call(site) if COSTLY_FUNCTIONS.contains(&site.function.name));
+        });
+        found
     }
 
     pub fn reads(&self) -> Reads {
@@ -120,6 +145,19 @@ impl Condition {
                 }
             }
             Self::Like(like) => list.extend([&like.text, &like.pattern]),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::COSTLY_FUNCTIONS;
+    use crate::Function;
+
+    #[test]
+    fn each_costly_function_is_listed_under_its_declared_name() {
+        for &name in COSTLY_FUNCTIONS {
+            assert_eq!(Function::find(name).unwrap().name, name);
         }
     }
 }

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `NAME {json}` | a row of a stream or table; a bare `{json}` is one of `demo` |
 //! | `at MILLIS` | the clock moves on, and deadlines pass |
+//! | `set_clock MILLIS` | the clock is set, with no time passing |
 //! | `end streams` | every stream has ended |
 //! | `option NAME [MILLIS, BYTES or ZONE]` | a rule option, before any row |
 
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     Batch, Entry, Envelope, EventRef, Meta, Row, RowError, StateReader, StateWriter, Text, Timestamp, Value,
 };
@@ -141,6 +143,8 @@ fn options_of(script: &str) -> PlanOptions {
             "interval" => options.sampled.push(("demo".into(), Duration::from_millis(number))),
             "shareOfTwo" => options.assignment = format!("{number}/2").parse().unwrap(),
             "limits.state_bytes" => options.limits.state_bytes = number as usize,
+            "limits.document_bytes" => options.limits.document_bytes = number as usize,
+            "limits.memory_bytes" => options.limits.memory_bytes = Some(number as usize),
             "limits.payload_bytes" => options.limits.payload_bytes = number as usize,
             other => panic!("unknown option {other}"),
         }
@@ -161,6 +165,7 @@ impl<'a> Run<'a> {
         let outcome = lines.chunk_by(|a, b| a.0 == b.0 && !is_stepwise).try_for_each(|chunk| {
             match chunk[0].0 {
                 "at" => chunk.iter().try_for_each(|(_, time)| self.wait_until(time.parse().unwrap()))?,
+                "set_clock" => chunk.iter().for_each(|(_, time)| self.set_clock(time.parse().unwrap())),
                 "end" => self.plan.pipeline.on_end(self.now, &mut self.out)?,
                 name => self.feed(name, chunk.iter().map(|(_, json)| *json))?,
             }
@@ -185,6 +190,13 @@ impl<'a> Run<'a> {
         }
         self.now = time;
         Ok(())
+    }
+
+    fn set_clock(&mut self, now: Timestamp) {
+        let step = ClockStep { by: now - self.now, now };
+        self.plan.pipeline.on_clock_step(step);
+        step.apply(&mut self.options.started);
+        self.now = now;
     }
 
     fn feed<'j>(&mut self, name: &str, rows: impl Iterator<Item = &'j str>) -> Result<(), Halt> {

@@ -106,6 +106,7 @@ impl MemoryTable {
         let mut rows = self.rows.write();
         let was_clean = rows.slab.dirty_count() == 0;
         let outcome = change(&mut rows);
+        rows.count_memory();
         let turned_dirty = was_clean && rows.slab.dirty_count() > 0;
         drop(rows);
         if turned_dirty {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 
 use brooklet_core::clock::Clock;
 use brooklet_core::data::Text;
+use brooklet_core::memory::MemoryBudget;
 use brooklet_core::settings::Limits;
 use brooklet_store::{Store, StoreError, Transaction, Tree};
 use jiff::tz::TimeZone;
@@ -24,6 +25,9 @@ use super::{KeyedTable, MutableStream, StreamLayout};
 pub struct Tables {
     store: Store,
     limits: Limits,
+    memory: MemoryBudget,
+    /// By which rows age, where that is not the wall clock.
+    ttl_clock: Option<Clock>,
     /// The tables in memory, by the names of their logs.
     entries: Mutex<BTreeMap<Arc<str>, Entry>>,
     /// The tables on disk, by the names of their trees.
@@ -65,7 +69,29 @@ enum Task {
 impl Tables {
     pub fn open(store: Store, limits: &Limits) -> Self {
         let (entries, trees, committing, reserved, dirtied, expiring) = Default::default();
-        Self { store, limits: *limits, entries, trees, committing, reserved, dirtied, expiring }
+        let memory = MemoryBudget::new(limits.memory_bytes);
+        Self {
+            store,
+            limits: *limits,
+            memory,
+            ttl_clock: None,
+            entries,
+            trees,
+            committing,
+            reserved,
+            dirtied,
+            expiring,
+        }
+    }
+
+    /// Has a TTL that counts from a row's last write go by `clock`, which nobody sets.
+    pub fn aging_by(self, clock: Clock) -> Self {
+        Self { ttl_clock: Some(clock), ..self }
+    }
+
+    /// The budget of `limits.memory_bytes`, in which the tables in memory are counted.
+    pub fn memory(&self) -> &MemoryBudget {
+        &self.memory
     }
 
     /// Rows on disk are loaded even without `persist`, for a later holder that may want them. If
@@ -88,6 +114,8 @@ impl Tables {
         let identity = Arc::<str>::from(layout.identity());
         let key = sorted_and_distinct(&layout.names(&layout.key));
         let limits = &self.limits;
+        // A time in a column is the wall clock's.
+        let ttl_clock = self.ttl_clock.filter(|_| layout.ttl_column.is_none());
         let dirtied = &self.dirtied;
         let expiring = &self.expiring;
         let handle = |location, known: Option<Arc<KeyedTable>>| {
@@ -95,7 +123,7 @@ impl Tables {
                 let stream = MutableStream::new(
                     layout.clone(),
                     location,
-                    &StreamContext { clock, zone, limits, dirtied, expiring },
+                    &StreamContext { clock, ttl_clock, zone, limits, dirtied, expiring },
                 );
                 Arc::new(KeyedTable::new(identity.clone(), &key, Kind::Mutable(Box::new(stream))))
             })
@@ -132,7 +160,7 @@ impl Tables {
             btree_map::Entry::Vacant(place) => {
                 let limit = self.limits.table_bytes;
                 let (rows, extent) = journal::load(&self.store, log, |slab| Rows::new(key.clone(), slab, limit))?;
-                let table = Arc::new(MemoryTable::new(rows, self.dirtied.clone()));
+                let table = Arc::new(MemoryTable::new(rows.counted_in(self.memory.account()), self.dirtied.clone()));
                 place.insert(Entry { table, handle: Weak::new(), holders: 0, persist, extent, log_is_complete: true })
             }
         };

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{Row, RowError, RowRef, StateError, Text, Value};
+use brooklet_core::memory::Account;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
@@ -18,6 +19,8 @@ pub struct Rows {
     /// Each with the number of its users.
     secondary: Vec<(Index, usize)>,
     limit: usize,
+    /// `None` for a table outside an engine, or a query's own copy.
+    memory: Option<Account>,
 }
 
 impl Rows {
@@ -27,11 +30,21 @@ impl Rows {
             let place = primary.place_of(&slab, slot).filter(|place| place.taken_by.is_none());
             primary.add(&slab, slot, Some(place.ok_or(StateError("a row has no key of its own"))?));
         }
-        Ok(Self { slab, primary, secondary: Vec::new(), limit })
+        Ok(Self { slab, primary, secondary: Vec::new(), limit, memory: None })
     }
 
     pub fn empty(key: Arc<[Text]>, limit: usize) -> Self {
-        Self { slab: Slab::default(), primary: Index::unique(key), secondary: Vec::new(), limit }
+        Self { slab: Slab::default(), primary: Index::unique(key), secondary: Vec::new(), limit, memory: None }
+    }
+
+    pub fn counted_in(self, memory: Account) -> Self {
+        memory.start_with(self.slab.bytes());
+        Self { memory: Some(memory), ..self }
+    }
+
+    /// Tells the memory budget what a change has left.
+    pub fn count_memory(&self) {
+        self.memory.iter().for_each(|memory| memory.set(self.slab.bytes()));
     }
 
     fn indexes(&self) -> impl Iterator<Item = &Index> {
@@ -225,8 +238,12 @@ impl Rows {
     fn check_room(&self, added: usize, freed: usize) -> Result<(), RowError> {
         let limit = self.limit;
         let has_slots = (self.slab.len() as u64) < u64::from(Slot::MAX / 2);
-        if added <= freed || (has_slots && self.slab.bytes() + added - freed <= limit) {
+        if added <= freed {
             return Ok(());
+        }
+        let bytes = self.slab.bytes() + added - freed;
+        if has_slots && bytes <= limit {
+            return self.memory.as_ref().map_or(Ok(()), |memory| memory.grow_to(bytes)).map_err(RowError::new);
         }
         Err(RowError::new(format!("the table is full at {limit} bytes; delete rows, or raise `limits.table_bytes`")))
     }

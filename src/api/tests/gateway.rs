@@ -109,11 +109,14 @@ impl Gateway {
     }
 
     pub async fn with_limits(limits: Limits) -> Self {
+        Self::with_clock(limits, Clock::virtual_from(START)).await
+    }
+
+    pub async fn with_clock(limits: Limits, clock: Clock) -> Self {
         let home = tempfile::tempdir().unwrap();
         let disk = SimulatedDisk::default();
         let seen = Seen::default();
         let store = Store::on(&disk);
-        let clock = Clock::virtual_from(START);
         let data = home.path().to_owned();
         let settings = Settings {
             assignment: Default::default(),

@@ -12,6 +12,7 @@ mod stored;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::clock::Timeline;
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::settings::Limits;
 use brooklet_store::{Section, Store, StoreError, Transaction};
@@ -83,8 +84,8 @@ impl Queues {
     }
 
     /// Blocking. Drops the rows that retention no longer covers, and returns when more will expire.
-    pub fn sweep(&self, now: Timestamp) -> Option<Timestamp> {
-        self.all().iter().filter_map(|queue| queue.sweep(now)).min()
+    pub fn sweep(&self, timeline: &Timeline) -> Option<Timestamp> {
+        self.all().iter().filter_map(|queue| queue.sweep(timeline)).min()
     }
 }
 

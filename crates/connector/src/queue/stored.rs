@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::clock::Timeline;
 use brooklet_core::data::{BATCH_ROWS, Batch, Persist, StateError, StateReader, StateWriter, Text, Timestamp};
 use brooklet_store::{Log, Section, Store, StoreError, Transaction};
 use parking_lot::Mutex;
@@ -183,7 +184,8 @@ impl Queue {
     }
 
     /// Blocking. Returns when its oldest row will have expired.
-    pub(super) fn sweep(&self, now: Timestamp) -> Option<Timestamp> {
+    pub(super) fn sweep(&self, timeline: &Timeline) -> Option<Timestamp> {
+        let now = timeline.now();
         self.drop_below(self.log.start_within_quota());
         let (first, age, due) = {
             let state = self.state.lock();
@@ -197,7 +199,7 @@ impl Queue {
         }
         let soonest = now.saturating_add((age / 20).clamp(MIN_EXPIRY_STEP, MAX_EXPIRY_STEP));
         let synced = self.log.synced();
-        let due = match self.log.find(first, now.saturating_sub(age).saturating_add(1)) {
+        let due = match self.log.find(first, timeline.horizon(age).saturating_add(1)) {
             Ok(oldest) => {
                 self.drop_below(oldest.map_or(synced, |(offset, _)| offset));
                 oldest.map(|(_, time)| time.saturating_add(age).max(soonest))

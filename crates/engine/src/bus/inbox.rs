@@ -14,6 +14,10 @@ use tokio::sync::Notify;
 
 use super::Backlog;
 
+/// An inbox is also full once its rows take this much for each row that it may hold, or `MIN_BYTES` if that is more.
+const BYTES_PER_ROW: usize = 4 << 10;
+const MIN_BYTES: usize = 4 << 20;
+
 #[derive(Clone, Debug)]
 pub enum Item {
     Rows(Arc<Batch>),
@@ -65,8 +69,7 @@ pub struct Inbox {
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<Delivery>,
-    entries: usize,
+    queue: Queue,
     backlog: Option<Box<Backlog<Spilled>>>,
     /// What came without rows while there was a backlog. It concerns this run only, so it never spills.
     after_backlog: VecDeque<Delivery>,
@@ -91,6 +94,51 @@ impl Item {
     }
 }
 
+/// The deliveries that are in memory.
+#[derive(Default)]
+struct Queue {
+    /// Each with the bytes that were counted for it.
+    deliveries: VecDeque<(Delivery, usize)>,
+    entries: usize,
+    bytes: usize,
+}
+
+impl Queue {
+    /// The first delivery is not weighed, which spares a rule that keeps up the cost.
+    fn push(&mut self, delivery: Delivery) {
+        let bytes = match &delivery.item {
+            Item::Rows(batch) if !self.deliveries.is_empty() => batch.bytes(),
+            _ => 0,
+        };
+        self.entries += delivery.item.entries();
+        self.bytes += bytes;
+        self.deliveries.push_back((delivery, bytes));
+    }
+
+    fn remove(&mut self, position: usize) -> Option<Delivery> {
+        let (delivery, bytes) = self.deliveries.remove(position)?;
+        self.entries -= delivery.item.entries();
+        self.bytes -= bytes;
+        Some(delivery)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Delivery> {
+        self.deliveries.iter().map(|(delivery, _)| delivery)
+    }
+
+    fn take_all(&mut self) -> impl DoubleEndedIterator<Item = Delivery> + use<> {
+        std::mem::take(self).deliveries.into_iter().map(|(delivery, _)| delivery)
+    }
+
+    fn is_heavy(&self, capacity: usize) -> bool {
+        self.bytes > capacity.saturating_mul(BYTES_PER_ROW).max(MIN_BYTES)
+    }
+
+    fn is_full(&self, capacity: usize) -> bool {
+        self.entries >= capacity || self.is_heavy(capacity)
+    }
+}
+
 impl State {
     fn backlog_len(&self) -> usize {
         self.backlog.as_ref().map_or(0, |backlog| backlog.len())
@@ -108,18 +156,18 @@ impl State {
         self.is_released
             || match self.backlog_len() {
                 _ if self.held_back.contains(&input) => false,
-                0 => self.entries < capacity || (self.may_spill(backpressure) && !self.is_backlog_full()),
+                0 => !self.queue.is_full(capacity) || (self.may_spill(backpressure) && !self.is_backlog_full()),
                 _ => backpressure != BackpressureMode::Endless && !self.is_backlog_full(),
             }
     }
 
     /// Drops the oldest rows of `input` until the queue fits, but never its newest batch.
     fn shed(&mut self, input: usize, capacity: usize) {
-        while self.entries > capacity {
-            let older = self.queue.iter().take(self.queue.len().saturating_sub(1));
-            let mut older = older.map(|queued| queued.input == input && queued.item.entries() > 0);
-            let Some(oldest) = older.position(|is_rows| is_rows).and_then(|at| self.queue.remove(at)) else { return };
-            self.entries -= oldest.item.entries();
+        while self.queue.entries > capacity || self.queue.is_heavy(capacity) {
+            let older = self.queue.iter().take(self.queue.deliveries.len().saturating_sub(1));
+            let oldest =
+                older.map(|queued| queued.input == input && queued.item.entries() > 0).position(|is_rows| is_rows);
+            let Some(oldest) = oldest.and_then(|at| self.queue.remove(at)) else { return };
             self.dropped += oldest.item.entries() as u64;
         }
     }
@@ -144,8 +192,7 @@ impl Inbox {
         state.is_durable = is_durable;
         state.backlog = Some(Box::new(Backlog::new(spill)));
         if state.backlog_len() > 0 {
-            state.entries = 0;
-            for delivery in std::mem::take(&mut state.queue) {
+            for delivery in state.queue.take_all() {
                 self.spill(&mut state, delivery);
             }
         }
@@ -162,15 +209,15 @@ impl Inbox {
         let input = delivery.input;
         let entries = delivery.item.entries();
         let never_waits = policy == FullPolicy::DropOldest || backpressure == BackpressureMode::None;
-        let overflows = state.entries >= self.capacity && policy == FullPolicy::Block && state.may_spill(backpressure);
+        let overflows =
+            state.queue.is_full(self.capacity) && policy == FullPolicy::Block && state.may_spill(backpressure);
         let spills = overflows || state.backlog_len() > 0;
         if spills && never_waits && entries > 0 && state.is_backlog_full() {
             state.dropped += entries as u64;
         } else if spills && state.backlog.is_some() {
             self.spill(&mut state, delivery);
         } else {
-            state.entries += entries;
-            state.queue.push_back(delivery);
+            state.queue.push(delivery);
             if policy == FullPolicy::DropOldest {
                 state.shed(input, self.capacity);
             }
@@ -202,7 +249,7 @@ impl Inbox {
 
     pub fn is_empty(&self) -> bool {
         let state = self.state.lock();
-        state.queue.is_empty() && state.backlog_len() == 0 && state.after_backlog.is_empty()
+        state.queue.deliveries.is_empty() && state.backlog_len() == 0 && state.after_backlog.is_empty()
     }
 
     /// Moves about one batch's worth of the oldest deliveries to `into`.
@@ -210,11 +257,8 @@ impl Inbox {
         let mut state = self.state.lock();
         let mut taken = 0;
         while taken < BATCH_ROWS {
-            let delivery = match state.queue.pop_front() {
-                Some(delivery) => {
-                    state.entries -= delivery.item.entries();
-                    delivery
-                }
+            let delivery = match state.queue.remove(0) {
+                Some(delivery) => delivery,
                 None => match state.backlog.as_mut().and_then(|backlog| backlog.pop()) {
                     Some(spilled) => self.unspill(spilled),
                     None => {
@@ -272,8 +316,7 @@ impl Inbox {
     pub fn persist(&self, unread: VecDeque<Delivery>) -> Result<(), StoreError> {
         let mut state = self.state.lock();
         let Some(mut backlog) = state.backlog.take() else { return Ok(()) };
-        state.entries = 0;
-        for delivery in unread.into_iter().chain(state.queue.drain(..)).rev() {
+        for delivery in unread.into_iter().chain(state.queue.take_all()).rev() {
             if let Item::Rows(batch) = &delivery.item {
                 backlog.push_front(self.spilled(delivery.input, batch), batch.bytes());
             }
@@ -289,14 +332,14 @@ impl Inbox {
             Item::Rows(batch) => Some(self.spilled(delivery.input, batch)),
             _ => None,
         };
-        let held: Vec<_> = unread.iter().chain(&*queue).filter_map(rows).collect();
+        let held: Vec<_> = unread.iter().chain(queue.iter()).filter_map(rows).collect();
         backlog.as_mut().map(|backlog| backlog.snapshot(&held.iter().collect::<Vec<_>>(), &[])).unwrap_or_default()
     }
 
     /// The rows in memory, and the batches in the backlog.
     pub fn depth(&self) -> (usize, usize) {
         let state = self.state.lock();
-        (state.entries, state.backlog_len())
+        (state.queue.entries, state.backlog_len())
     }
 
     pub fn dropped(&self) -> u64 {

@@ -139,6 +139,8 @@ impl Controller {
     pub(crate) async fn start(&mut self) {
         self.spawn(self.tables.clone().keep_committing());
         self.spawn(self.tables.clone().collect_expired());
+        self.spawn(self.tables.ttl_clock().clone().keep_saved());
+        self.spawn(self.planner.settings().clock.watch());
         self.spawn(self.queues.clone().keep_retention());
         self.supervisor.start_all(&mut self.checkpointer).await;
     }

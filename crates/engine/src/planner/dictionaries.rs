@@ -228,6 +228,7 @@ impl Planner {
                 Stored::InTable { name, refresh } => Layout::Table { table: table(&name)?, refresh },
             },
             clock: self.settings.clock,
+            memory: self.tables.memory().clone(),
             zone: self.zone(),
             limits: self.settings.limits,
             schema,

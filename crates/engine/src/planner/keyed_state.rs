@@ -112,6 +112,7 @@ impl Planner {
             lifetime: None,
             policy: Policy::default(),
             clock: self.settings.clock,
+            memory: self.tables.memory().clone(),
             zone: self.zone(),
             limits: self.settings.limits,
         };

@@ -15,6 +15,7 @@ use super::dead_letters::DeadLetters;
 use super::metrics_snapshot::{Counts, MetricsSnapshot, Node, Role};
 use super::open_sources::Channel;
 use super::topology::{sink_name, stage_name};
+use super::worker::RoundLock;
 use crate::bus::{BlockedOn, Inbox, Sample, Traffic};
 use crate::planner::connectors::SinkPlan;
 use crate::rule::{Rule, RuleStatus};
@@ -23,7 +24,7 @@ pub struct RuleMetrics {
     pub rule: Text,
     pub status: Arc<RuleStatus>,
     pub is_durable: bool,
-    pub pipeline: Mutex<Pipeline>,
+    pub pipeline: RoundLock<Pipeline>,
     /// The rule that this one is waiting for.
     pub blocked_on: BlockedOn,
     /// The dictionary that it is stuck on, and why.
@@ -99,7 +100,7 @@ impl RuleMetrics {
             is_durable,
             sources: sources.collect(),
             sinks: sinks.iter().map(sink).collect(),
-            pipeline: Mutex::new(plan.pipeline),
+            pipeline: RoundLock::new(plan.pipeline),
             blocked_on: BlockedOn::default(),
             waiting_for: Mutex::default(),
             dead_letters: sinks
@@ -148,12 +149,10 @@ impl RuleMetrics {
         }
     }
 
-    /// Returns how long the round took.
-    pub(super) fn note_round(&self, started: Instant, last_arrival: Timestamp) -> Duration {
+    pub(super) fn note_round(&self, started: Instant, last_arrival: Timestamp) {
         let mut pace = self.pace.lock();
         pace.last_arrival = last_arrival.max(0);
         pace.last_round = started.elapsed();
-        pace.last_round
     }
 
     pub(super) fn note_dropped(&self, reason: &RowError, rows: usize, now: Timestamp) {

@@ -41,8 +41,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 pub use topology::{Topology, topology};
-use worker::Worker;
 pub use worker::{ExitReason, UnprocessedInput};
+use worker::{Worker, aside};
 
 use super::checkpoint::Checkpoints;
 use super::error::{EngineError, Result};
@@ -259,7 +259,9 @@ impl Run {
         let (snapshot_requests, asked) = how.is_durable.then(mpsc::unbounded_channel).unzip();
         let clock = context.planner.settings().clock;
         let replan = replan(&context.planner, rule, query);
-        let worker = Worker::new(metrics.clone(), &rule_inputs, outputs, clock, &how, is_row_by_row, (durable, replan));
+        let shared = (clock, context.tables.memory());
+        let worker =
+            Worker::new(metrics.clone(), &rule_inputs, outputs, shared, &how, is_row_by_row, (durable, replan));
         let stop = CancellationToken::new();
         let exit_guard = context.exit_guard(id.into(), how.serial);
         let stopped = stop.clone();
@@ -335,8 +337,8 @@ impl Stopping {
         });
         // A finished rule reads its input afresh next time, and a failed one may have failed by its state.
         let mut state = match exit_reason {
-            ExitReason::Stopped => {
-                saved::record(query, &self.offsets, saved::snapshot(&metrics.pipeline.lock()).as_deref())
+            ExitReason::Stopped | ExitReason::OutOfMemory(_) => {
+                aside(|| saved::record(query, &self.offsets, saved::snapshot(&metrics.pipeline.lock()).as_deref()))
             }
             ExitReason::Done | ExitReason::Failed(_) => None,
         };

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, StateReader, StateWriter, Timestamp};
 use brooklet_plan::Pipeline;
 use brooklet_plan::operator::Halt;
@@ -33,6 +34,7 @@ pub type Replan = Box<dyn Fn() -> Option<Pipeline> + Send + Sync>;
 pub enum Step {
     Push { input: usize, batch: Arc<Batch>, now: Timestamp },
     Deadline(Timestamp),
+    ClockSet(ClockStep),
 }
 
 /// How a durable rule's operators came to be as they are.
@@ -66,6 +68,10 @@ impl ReplayLog {
         self.steps.iter().try_for_each(|step| match step {
             Step::Push { input, batch, now } => pipeline.push(*input, batch, *now, &mut Batch::default()),
             Step::Deadline(time) => pipeline.on_deadline(*time, &mut Batch::default()),
+            Step::ClockSet(step) => {
+                pipeline.on_clock_step(*step);
+                Ok(())
+            }
         })
     }
 }

@@ -96,6 +96,7 @@ impl Supervisor {
             ExitReason::Done => Ok(()),
             ExitReason::Failed(reason) => Err(LiveQueryError::Failed(reason)),
             ExitReason::Stopped => Err(LiveQueryError::ShuttingDown),
+            ExitReason::OutOfMemory(shortage) => Err(LiveQueryError::Failed(shortage.to_string())),
         });
     }
 

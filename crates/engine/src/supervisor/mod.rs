@@ -5,6 +5,7 @@
 //! is staged here is committed when the transaction ends.
 
 mod live;
+mod memory;
 mod succession;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -56,6 +57,8 @@ pub struct Supervisor {
     context: RunContext,
     catalog: CurrentCatalog,
     clock: Clock,
+    /// Tells since when a rule has been wanted, from which its `duration` counts.
+    steady_clock: Clock,
     stage: Stage,
     /// Cancelled once the first rules are all attached and their sources open.
     booted: CancellationToken,
@@ -72,6 +75,7 @@ impl Supervisor {
         Self {
             catalog,
             clock: context.planner.settings().clock,
+            steady_clock: context.planner.settings().clock.steady(0),
             stage: Stage::Loading,
             booted: CancellationToken::new(),
             sources: OpenSources::new(context.topics.clone(), context.checkpoints.clone()),
@@ -116,9 +120,12 @@ impl Supervisor {
     /// Attaches every rule that should run. They wait for [`Supervisor::finish_boot`].
     pub async fn start_all(&mut self, checkpointer: &mut Checkpointer) {
         self.stage = Stage::Running;
-        let now = self.clock.now();
+        let now = self.steady_clock.now();
         let catalog = self.catalog.get();
-        for rule in catalog.rules() {
+        // Those that were stopped for want of memory get only what the others leave.
+        let mut rules: Vec<_> = catalog.rules().collect();
+        rules.sort_by_cached_key(|rule| self.needed_memory(&rule.definition.id));
+        for rule in rules {
             rule.status.edit().since = now;
             self.reconcile(&Text::from(&rule.definition.id), IfRunning::Keep, checkpointer).await;
         }
@@ -168,7 +175,7 @@ impl Supervisor {
         let mut state = status.edit();
         state.triggered = triggered;
         state.warnings = warnings;
-        state.since = self.clock.now();
+        state.since = self.steady_clock.now();
         state.failures_in_a_row = 0;
         drop(state);
         Rule { definition, origin, status }
@@ -188,7 +195,7 @@ impl Supervisor {
         {
             let mut state = rule.status.edit();
             state.triggered = Some(triggered);
-            state.since = self.clock.now();
+            state.since = self.steady_clock.now();
             state.failures_in_a_row = 0;
         }
         self.reconcile(&Text::from(&rule.definition.id), IfRunning::Restart, checkpointer).await;
@@ -295,6 +302,7 @@ impl Supervisor {
             let Some(rule) = self.catalog.get().find_rule(&id).cloned() else { continue };
             match stopped.exit_reason {
                 ExitReason::Failed(reason) => self.fail(&rule, &reason),
+                ExitReason::OutOfMemory(shortage) => self.fail_for_memory(&rule, shortage),
                 ExitReason::Done | ExitReason::Stopped => self.retire(&rule, "done"),
             }
         }
@@ -311,7 +319,7 @@ impl Supervisor {
         let (Some(rule), Stage::Running) = (rule, self.stage) else { return Kept::Nothing };
         self.timers.remove(id);
         let now = self.clock.now();
-        let since = rule.status.state().since;
+        let since = now - (self.steady_clock.now() - rule.status.state().since);
         let verdict =
             rule.is_triggered().then(|| self.options(&rule).map(|options| options.schedule.verdict(now, since)));
         let failure = match verdict {
@@ -376,6 +384,7 @@ impl Supervisor {
         let saved = self.context.checkpoints.pending_writes().read(Section::RuleState, &id);
         let inherited = saved.map_err(EngineError::from).and_then(|saved| {
             let left_over = saved.as_deref().filter(|_| !was_running);
+            self.admit(&id, left_over)?;
             let withdrawals = self.succeed(&rule.definition, &prepared.plan, left_over)?;
             Ok((handed_over.or(saved), withdrawals))
         });

@@ -6,6 +6,7 @@
 mod dictionaries;
 mod lookups;
 mod shared;
+mod ttl_clock;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Text, Timestamp};
+use brooklet_core::memory::MemoryBudget;
 use brooklet_core::settings::Limits;
 use brooklet_store::Store;
 use brooklet_table::{KeyedTable, TableLink};
@@ -21,6 +23,7 @@ pub use dictionaries::{Dictionaries, finish_fetch, rows_for};
 pub use shared::SharedTables;
 use tokio_util::sync::CancellationToken;
 
+use self::ttl_clock::TtlClock;
 use super::blocking;
 use super::catalog::{CurrentCatalog, Declaration, Declared};
 use super::error::{EngineError, Result};
@@ -50,6 +53,7 @@ pub struct Tables {
     topics: Arc<Topics>,
     catalog: CurrentCatalog,
     clock: Clock,
+    ttl_clock: TtlClock,
     limits: Limits,
 }
 
@@ -60,9 +64,11 @@ impl Tables {
         catalog: CurrentCatalog,
         clock: Clock,
         limits: Limits,
-    ) -> Self {
-        Self {
-            keyed: brooklet_table::Tables::open(store, &limits),
+    ) -> Result<Self> {
+        let ttl_clock = TtlClock::open(store.clone(), clock)?;
+        Ok(Self {
+            keyed: brooklet_table::Tables::open(store, &limits).aging_by(ttl_clock.clock),
+            ttl_clock,
             dictionaries: Dictionaries::default(),
             shared: SharedTables::default(),
             links: DashMap::new(),
@@ -70,7 +76,16 @@ impl Tables {
             catalog,
             clock,
             limits,
-        }
+        })
+    }
+
+    /// The budget that tables share with rules, the broker and requests.
+    pub fn memory(&self) -> &MemoryBudget {
+        self.keyed.memory()
+    }
+
+    pub(crate) fn ttl_clock(&self) -> &TtlClock {
+        &self.ttl_clock
     }
 
     /// The stored rows, which checkpoints commit.

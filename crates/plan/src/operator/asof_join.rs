@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     Batch, Entry, Event, EventRef, Key, Row, RowError, StateError, StateReader, StateWriter, Text, Timestamp,
 };
@@ -16,6 +17,7 @@ use super::interval_join::{
     Inlet, Joined, LEFT, NEVER, Outlet, Progress, RIGHT, SideMetrics, Traffic, WaitPolicy, in_range, is_known,
     key_bytes,
 };
+use super::window::TimeDomain;
 use super::{Halt, Operator, Side};
 
 /// A key keeps its newest few versions whatever the watermark says, for left rows that straggle.
@@ -266,6 +268,27 @@ impl Operator for AsofJoin {
 
     fn reached(&self, side: Side) -> Option<Timestamp> {
         Some(self.progress.highest(side))
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, rows: TimeDomain) {
+        if rows == TimeDomain::Event {
+            return;
+        }
+        self.progress.on_clock_step(step);
+        for versions in self.versions.values_mut() {
+            step.apply(&mut versions.used);
+            if self.progress.goes_by_arrival(RIGHT) {
+                step.apply(&mut versions.complete_from);
+                let by_time = std::mem::take(&mut versions.by_time).into_iter();
+                versions.by_time = by_time.map(|(time, row)| (time + step.by, row)).collect();
+            }
+        }
+        if self.progress.goes_by_arrival(LEFT) {
+            for ((_, serial), (mut event, key)) in std::mem::take(&mut self.waiting) {
+                step.apply(&mut event.time);
+                self.waiting.insert((event.time, serial), (event, key));
+            }
+        }
     }
 
     fn deadline(&self) -> Option<Timestamp> {

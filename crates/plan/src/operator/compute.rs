@@ -5,13 +5,16 @@
 
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     Batch, Column, EventRef, Part, RowRef, Shape, ShapeMemo, StateError, StateReader, StateWriter, Text, Timestamp,
     Value,
 };
 use brooklet_expr::{Analytic, Environment, Expr};
 
-use super::{Halt, Kept, Operator, Side};
+use super::results::{OutputLimit, written_bytes};
+use super::window::TimeDomain;
+use super::{Halt, Kept, Operator, RowCost, Side};
 
 pub enum Computation {
     Analytic(Box<Analytic>),
@@ -26,6 +29,7 @@ pub struct Compute {
     gate: Option<Expr>,
     shapes: ShapeMemo<Arc<Shape>>,
     environment: Arc<Environment>,
+    row_cost: RowCost,
 }
 
 impl Computation {
@@ -55,7 +59,12 @@ impl Compute {
             columns.extend([name].into_iter().chain(error));
             computations.push(computation);
         }
-        Self { computations, columns, gate, shapes: ShapeMemo::default(), environment }
+        let aliases = computations.iter().filter_map(|computation| match computation {
+            Computation::Analytic(_) => None,
+            Computation::Alias(expr) => Some(expr),
+        });
+        let row_cost = RowCost::of(aliases.chain(&gate));
+        Self { computations, columns, gate, shapes: ShapeMemo::default(), environment, row_cost }
     }
 
     fn analytics(&self) -> impl Iterator<Item = &Analytic> {
@@ -68,9 +77,14 @@ impl Compute {
 
 impl Operator for Compute {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
-        let Self { computations, columns, gate, shapes, environment } = self;
+        let Self { computations, columns, gate, shapes, environment, row_cost } = self;
         let cx = environment.at(now);
+        let limit = OutputLimit::of_result(&environment.limits);
+        let mut computed_bytes = 0;
         batch.map_rows(out, |event, out| {
+            if computed_bytes > limit.bytes {
+                return Ok(());
+            }
             if !gate.as_mut().map_or(Ok(true), |gate| gate.test(event, &cx))? {
                 out.push(event);
                 return Ok(());
@@ -102,10 +116,29 @@ impl Operator for Compute {
             if let Some(error) = failure {
                 return Err(error);
             }
+            if *row_cost > RowCost::Small {
+                computed_bytes += written_bytes(&values[event.row.values.len()..]);
+            }
             out.commit(shape, event.envelope);
             Ok(())
         });
+        if computed_bytes > limit.bytes {
+            let OutputLimit { setting, .. } = limit;
+            return Err(Halt(format!("the values computed for one result outgrew {setting}; make less, or raise it")));
+        }
         Ok(())
+    }
+
+    fn row_cost(&self) -> RowCost {
+        self.row_cost
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, rows: TimeDomain) {
+        for computation in &mut self.computations {
+            if let (Computation::Analytic(analytic), TimeDomain::Processing) = (computation, rows) {
+                analytic.on_clock_step(step);
+            }
+        }
     }
 
     fn state_bytes(&self) -> usize {

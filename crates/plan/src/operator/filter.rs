@@ -4,10 +4,12 @@
 
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Entry, EventRef, RowError, StateError, StateReader, StateWriter, Timestamp};
 use brooklet_expr::{Context, Environment, Expr, Hits};
 
-use super::{Halt, Operator, Side};
+use super::window::TimeDomain;
+use super::{Halt, Operator, RowCost, Side};
 
 /// A condition, and the record of its hits that `last_hit_count()` and the like read.
 pub struct Condition {
@@ -27,6 +29,14 @@ impl Condition {
             self.hits.record(event.envelope.time);
         }
         Ok(passes)
+    }
+
+    pub fn on_clock_step(&mut self, step: ClockStep) {
+        self.hits.on_clock_step(step);
+    }
+
+    pub fn row_cost(&self) -> RowCost {
+        RowCost::of([&self.expr])
     }
 
     pub fn is_stateful(&self) -> bool {
@@ -72,6 +82,16 @@ impl Filter {
 }
 
 impl Operator for Filter {
+    fn row_cost(&self) -> RowCost {
+        self.condition.row_cost()
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, rows: TimeDomain) {
+        if rows == TimeDomain::Processing {
+            self.condition.on_clock_step(step);
+        }
+    }
+
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         let cx = self.environment.at(now);
         let mut passes = false;

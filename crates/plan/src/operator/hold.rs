@@ -5,10 +5,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Event, EventRef, StateError, StateReader, StateWriter, Timestamp};
 use brooklet_expr::{Environment, Expr};
 
 use super::aggregate::for_each_result;
+use super::window::TimeDomain;
 use super::{Halt, Operator, Side};
 
 pub struct Hold {
@@ -82,6 +84,16 @@ impl Operator for Hold {
 
     fn on_end(&mut self, out: &mut Batch) {
         self.release(Timestamp::MAX, out);
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, rows: TimeDomain) {
+        for ((mut due, serial), mut result) in std::mem::take(&mut self.held) {
+            step.apply(&mut due);
+            if rows == TimeDomain::Processing {
+                result.iter_mut().for_each(|event| step.apply(&mut event.time));
+            }
+            self.held.insert((due, serial), result);
+        }
     }
 
     fn deadline(&self) -> Option<Timestamp> {

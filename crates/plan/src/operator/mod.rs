@@ -29,6 +29,7 @@ pub mod watermark;
 pub mod window;
 pub mod window_join;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Row, StateError, StateReader, StateWriter, Timestamp};
 
 /// Which input a batch came in by. 0 is the main one: the output of the operator before.
@@ -38,6 +39,22 @@ pub type Side = usize;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Halt(pub String);
+
+/// How much time and memory a step can spend on one small row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RowCost {
+    Small,
+    /// Up to a value of `limits.payload_bytes`, or a search through one.
+    Large,
+    /// Any number of rows.
+    Expanding,
+}
+
+impl RowCost {
+    pub fn of<'a>(expressions: impl IntoIterator<Item = &'a brooklet_expr::Expr>) -> Self {
+        if expressions.into_iter().any(brooklet_expr::Expr::is_costly) { Self::Large } else { Self::Small }
+    }
+}
 
 /// How much of its saved state an operator or a pipeline has taken up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,6 +83,19 @@ pub trait Operator: Send {
         None
     }
 
+    /// From now on `on_batch` may return before long work is done, and say so through `is_paused`.
+    fn allow_pauses(&mut self) {}
+
+    /// True where `on_batch` has written nothing yet, and is to be given the same batch again to go on.
+    fn is_paused(&self) -> bool {
+        false
+    }
+
+    /// What one small row can cost it.
+    fn row_cost(&self) -> RowCost {
+        RowCost::Small
+    }
+
     /// Takes in some rows of a result that the next `on_batch` completes, if it can do so without
     /// keeping them. Otherwise it does nothing and says false.
     fn absorb(&mut self, _rows: &Batch, _now: Timestamp, _out: &mut Batch) -> bool {
@@ -88,6 +118,15 @@ pub trait Operator: Send {
 
     /// Withdraws the alerts that it has raised, because its state is about to go.
     fn withdraw_alerts(&mut self, _now: Timestamp, _out: &mut Batch) {}
+
+    /// The wall clock has been set. An operator moves each time that it has from that clock by as much, so that no
+    /// duration changes. `rows` says which time its rows carry.
+    fn on_clock_step(&mut self, _step: ClockStep, _rows: window::TimeDomain) {}
+
+    /// Whether its rows leave with their event time, in place of the time at which they arrived.
+    fn sets_event_time(&self) -> bool {
+        false
+    }
 
     /// When `on_deadline` next has work. Ask again after any `on_*` call.
     fn deadline(&self) -> Option<Timestamp> {

@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Entry, Key, Mark, StateError, StateReader, StateWriter, Timestamp, Value};
 use brooklet_expr::{Environment, Expr};
 
 use super::insight::Insight;
 use super::slots::{Fate, KeyState, Slots};
+use super::window::TimeDomain;
 use super::{Halt, Kept, Operator, Side};
 
 /// The time of the watermark which tells later steps that a key has expired.
@@ -46,6 +48,8 @@ pub struct PerKey {
     reads_key: Expr,
     role: TimeRole,
     environment: Arc<Environment>,
+    /// When the rule started, by the clock as it is set now.
+    started: Timestamp,
     instances: Slots<Instance>,
     /// The key of the latest entry.
     key: Key,
@@ -66,6 +70,7 @@ impl PerKey {
             make: Box::new(move || Box::new(make())),
             reads_key,
             role,
+            started: environment.rule_start,
             environment,
             instances: Slots::default(),
             key: Key::from_buf([Value::Null]),
@@ -91,7 +96,7 @@ impl PerKey {
     /// Gives the time at which an instance has been silent for `stateTtl`. Time spent stopped is no silence.
     fn expiry(&self) -> impl Fn(&Instance) -> Option<Timestamp> + use<> {
         let ttl = self.environment.state_ttl.filter(|_| self.role == TimeRole::Keeper);
-        let started = self.environment.rule_start;
+        let started = self.started;
         move |instance| ttl.map(|ttl| instance.heard.max(started).saturating_add(ttl))
     }
 
@@ -206,6 +211,22 @@ impl Operator for PerKey {
         for key in self.instances.keys() {
             self.run(&key, out, |instance, out| instance.operator.withdraw_alerts(now, out));
         }
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, rows: TimeDomain) {
+        step.apply(&mut self.started);
+        self.instances.on_clock_step(step, |instance| {
+            step.apply(&mut instance.heard);
+            instance.operator.on_clock_step(step, rows);
+        });
+        // A deadline may be a time of the rows, which has not moved.
+        for key in self.instances.keys() {
+            self.run(&key, &mut Batch::default(), |_, _| {});
+        }
+    }
+
+    fn sets_event_time(&self) -> bool {
+        self.role == TimeRole::Keeper
     }
 
     fn deadline(&self) -> Option<Timestamp> {

@@ -4,8 +4,10 @@
 
 use std::time::Duration;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Entry, Event, StateError, StateReader, StateWriter, Timestamp};
 
+use super::window::TimeDomain;
 use super::{Halt, Operator, Side};
 
 pub struct Sample {
@@ -58,6 +60,10 @@ impl Operator for Sample {
 
     fn on_end(&mut self, out: &mut Batch) {
         self.release(Timestamp::MIN, out);
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, _: TimeDomain) {
+        self.latest.iter_mut().for_each(|event| step.apply(&mut event.time));
     }
 
     fn deadline(&self) -> Option<Timestamp> {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Key, Timestamp};
 use foldhash::HashMap;
 
@@ -102,6 +103,16 @@ impl<S: KeyState> Slots<S> {
             slot.timer.replace(due).and_then(|timer| self.timers.remove(&(timer, slot.serial)));
             self.timers.insert((due, slot.serial), key.clone());
         }
+    }
+
+    /// Moves the timers as the wall clock has moved. `move_state` does the same for each state.
+    pub fn on_clock_step(&mut self, step: ClockStep, mut move_state: impl FnMut(&mut S)) {
+        for slot in self.slots.values_mut() {
+            slot.timer.iter_mut().for_each(|timer| step.apply(timer));
+            move_state(&mut slot.state);
+        }
+        let timers = std::mem::take(&mut self.timers).into_iter();
+        self.timers = timers.map(|((timer, serial), key)| ((timer.saturating_add(step.by), serial), key)).collect();
     }
 
     pub fn first_timer(&self) -> Option<Timestamp> {

@@ -4,12 +4,12 @@
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Batch, Entry, EventRef, RowError, Shape, ShapeMemo, Text, Timestamp, Value};
+use brooklet_core::data::{Batch, Entry, EventRef, RowError, Shape, ShapeMemo, Text, Timestamp};
 use brooklet_expr::{Environment, Expr, unnest_items};
 
 use super::compute::with_hidden;
-use super::results::copied_bytes;
-use super::{Halt, Operator, Side};
+use super::results::{OutputLimit, copied_bytes};
+use super::{Halt, Operator, RowCost, Side};
 
 pub struct Unnest {
     array: Expr,
@@ -30,7 +30,7 @@ impl Unnest {
     fn expand(&mut self, event: EventRef<'_>, now: Timestamp, out: &mut Batch) -> Result<(), RowError> {
         let array = self.array.value(event, &self.environment.at(now))?;
         let elements = unnest_items(&array)?;
-        check_copies(event.row.values, elements.len(), &self.environment)?;
+        check_copies(copied_bytes(event.row.values), elements.len(), OutputLimit::of_result(&self.environment.limits))?;
         let shape = self.shapes.get(event.row.shape, |shape| with_hidden(shape, std::slice::from_ref(&self.column)));
         for element in elements {
             out.stage_all(event.row.values);
@@ -41,19 +41,19 @@ impl Unnest {
     }
 }
 
-/// Fails if `rows` copies of `values` would be too large together.
-pub(super) fn check_copies<'a>(
-    values: impl IntoIterator<Item = &'a Value>,
-    rows: usize,
-    environment: &Environment,
-) -> Result<(), RowError> {
-    if copied_bytes(values).saturating_mul(rows) <= environment.limits.state_bytes {
+/// Fails if so many rows, each of `row_bytes`, would be too large together.
+pub(super) fn check_copies(row_bytes: usize, rows: usize, limit: OutputLimit) -> Result<(), RowError> {
+    if row_bytes.saturating_mul(rows) <= limit.bytes {
         return Ok(());
     }
-    Err(RowError::new(format!("unnest would make {rows} rows that outgrow limits.state_bytes together")))
+    Err(RowError::new(format!("unnest would make {rows} rows that outgrow {} together", limit.setting)))
 }
 
 impl Operator for Unnest {
+    fn row_cost(&self) -> RowCost {
+        RowCost::Expanding
+    }
+
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         for entry in batch.entries() {
             let Entry::Row { event, starts_result } = entry else {

@@ -4,22 +4,28 @@
 //! takes each result apart again and pairs the rows, by hashing on the equalities of `ON`.
 //!
 //! Invariant: pairs come in the order of their left rows, then of their right rows, and unmatched
-//! right rows come last. A side that has no match adds no columns.
+//! right rows come last. A side that has no match adds no columns. Where a join pauses changes nothing that it writes.
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Batch, Column, EventRef, Key, Part, RowRef, Shape, ShapeMemo, Text, Timestamp, Value};
+use brooklet_core::data::{
+    Batch, Column, Entry, EventRef, Key, Part, RowRef, Shape, ShapeMemo, Text, Timestamp, Value,
+};
 use brooklet_expr::{Context, Environment, Expr, eval_key};
 use brooklet_sql::JoinKind;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::aggregate::{extended, for_each_result};
-use super::window::check_output;
+use super::aggregate::extended;
+use super::results::{OutputLimit, Piece, pieces};
 use super::{Halt, Operator, Side};
 
 /// The hidden column that holds the side by which a row entered a [`Merge`].
 pub const ORIGIN: &str = "origin";
+
+/// A join that may pause does so after this many pairs, for each `ROWS_PER_CALL` rows of its batch.
+const PAIRS_AT_ONCE: u64 = 1 << 16;
+const ROWS_PER_CALL: u64 = 1 << 11;
 
 #[derive(Default)]
 pub struct Merge {
@@ -91,29 +97,48 @@ impl JoinStep {
     }
 
     /// A row or a pair for which `ON` fails becomes a fault, and its rows do not count as unmatched.
-    fn join(&mut self, left: &Batch, right: &[EventRef<'_>], cx: &Context<'_>, out: &mut Batch) -> Result<(), Halt> {
+    ///
+    /// It goes on from `cursor`, and stops between two left rows once the cursor has no pairs left to try.
+    fn join(
+        &mut self,
+        (left, right): (&Batch, &[EventRef<'_>]),
+        cursor: &mut Cursor,
+        cx: &Context<'_>,
+        out: &mut Batch,
+    ) -> Result<Outcome, Halt> {
+        let is_new = cursor.left_rows == 0;
+        let is_settled = &mut cursor.is_settled;
+        is_settled.resize(right.len(), false);
         let mut key = Key::new();
-        let mut is_settled = vec![false; right.len()];
         let mut index: HashMap<Key, SmallVec<[usize; 2]>> = HashMap::default();
         for (position, &event) in right.iter().enumerate() {
             match eval_key(&mut self.right_keys, event, cx, &mut key) {
                 Ok(()) if key.iter().any(Value::is_null) => {}
                 Ok(()) => index.entry(key.clone()).or_default().push(position),
-                Err(error) => {
+                Err(error) if is_new => {
                     is_settled[position] = true;
                     out.push_fault(error.of(event.row));
                 }
+                Err(_) => {}
             }
         }
-        left.faults().iter().for_each(|fault| out.push_fault(fault.clone()));
-        out.begin_result();
-        for event in left.events() {
+        if is_new {
+            left.faults().iter().for_each(|fault| out.push_fault(fault.clone()));
+            out.begin_result();
+        }
+        for event in left.events().skip(cursor.left_rows) {
+            if cursor.pairs_left == 0 && cursor.left_rows > 0 {
+                return Ok(Outcome::Paused);
+            }
+            cursor.left_rows += 1;
             if let Err(error) = eval_key(&mut self.left_keys, event, cx, &mut key) {
                 out.push_fault(error.of(event.row));
                 continue;
             }
+            let partners = index.get(&key).map_or(&[][..], |partners| partners);
+            cursor.pairs_left = cursor.pairs_left.saturating_sub(partners.len() as u64);
             let mut is_matched = false;
-            for &position in index.get(&key).into_iter().flatten() {
+            for &position in partners {
                 if self.pair(event, right[position].row, cx, out) {
                     is_matched = true;
                     is_settled[position] = true;
@@ -122,12 +147,15 @@ impl JoinStep {
             if !is_matched && matches!(self.kind, JoinKind::Left | JoinKind::Full) {
                 out.push(event);
             }
-            check_output(out, cx.env)?;
+            check_output(out, cx)?;
         }
         if matches!(self.kind, JoinKind::Right | JoinKind::Full) {
-            right.iter().zip(is_settled).filter(|(_, is_settled)| !is_settled).for_each(|(&event, _)| out.push(event));
+            let unmatched = right.iter().zip(&*is_settled).filter(|(_, is_settled)| !**is_settled);
+            unmatched.for_each(|(&event, _)| out.push(event));
         }
-        Ok(())
+        is_settled.clear();
+        cursor.left_rows = 0;
+        Ok(Outcome::Done)
     }
 
     /// Adds the joined row or its fault, and says so, unless the residual rejects it.
@@ -152,39 +180,143 @@ impl JoinStep {
     }
 }
 
+fn check_output(out: &Batch, cx: &Context<'_>) -> Result<(), Halt> {
+    let limit = OutputLimit::of_result(&cx.env.limits);
+    if !limit.is_passed_by(out) {
+        return Ok(());
+    }
+    let OutputLimit { bytes, setting } = limit;
+    Err(Halt(format!(
+        "the pairs of a window hold more than {bytes} bytes; narrow the join's ON or the window, or raise {setting}"
+    )))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Done,
+    Paused,
+}
+
+/// How far one [`JoinStep`] has got with one result.
+#[derive(Default)]
+struct Cursor {
+    /// Those that have been joined.
+    left_rows: usize,
+    /// For each right row, whether it is known not to be unmatched.
+    is_settled: Vec<bool>,
+    /// How many more pairs it may try before it pauses.
+    pairs_left: u64,
+}
+
+/// How far a [`WindowJoin`] has got with one batch.
+#[derive(Default)]
+struct Progress {
+    /// How many pieces of the batch have been dealt with.
+    pieces: usize,
+    /// How many steps have been taken for the result under way.
+    steps: usize,
+    cursor: Cursor,
+    /// What those steps gave, and what the next has given so far unless it is the last.
+    left: Batch,
+    joined: Batch,
+    /// What has been written, while the join is paused.
+    written: Batch,
+}
+
 /// Keeps nothing between results. One that has no joined rows vanishes.
 pub struct WindowJoin {
     environment: Arc<Environment>,
     /// Step `n` joins side `n + 1`.
     steps: Vec<JoinStep>,
     origins: Origins,
+    /// How many pairs one call tries. `None` where it may not pause.
+    pairs_at_once: Option<u64>,
+    paused: Option<Box<Progress>>,
 }
 
 impl WindowJoin {
     pub fn new(environment: Arc<Environment>, steps: Vec<JoinStep>) -> Self {
-        Self { environment, steps, origins: Origins::default() }
+        Self { environment, steps, origins: Origins::default(), pairs_at_once: None, paused: None }
+    }
+
+    fn join_batch(
+        &mut self,
+        batch: &Batch,
+        progress: &mut Progress,
+        cx: &Context<'_>,
+        out: &mut Batch,
+    ) -> Result<Outcome, Halt> {
+        let mut sides = vec![Vec::new(); self.steps.len() + 1];
+        for (position, piece) in pieces(batch).enumerate() {
+            let is_new = position >= progress.pieces;
+            match piece {
+                Piece::Entry(Entry::Row { event, .. }) => sides[self.origins.of(event.row)].push(event),
+                Piece::EndOfResult | Piece::Entry(Entry::EmptyResult) => {
+                    if is_new && self.join_result(&sides, progress, cx, out)? == Outcome::Paused {
+                        progress.pieces = position;
+                        return Ok(Outcome::Paused);
+                    }
+                    sides.iter_mut().for_each(Vec::clear);
+                }
+                Piece::Entry(other) if is_new => out.push_entry(other),
+                Piece::Entry(_) => {}
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn join_result(
+        &mut self,
+        sides: &[Vec<EventRef<'_>>],
+        Progress { steps, cursor, left, joined, .. }: &mut Progress,
+        cx: &Context<'_>,
+        out: &mut Batch,
+    ) -> Result<Outcome, Halt> {
+        if *steps == 0 && cursor.left_rows == 0 {
+            left.clear();
+            sides[0].iter().for_each(|&event| left.push(event));
+        }
+        while *steps < self.steps.len() {
+            let into = if *steps + 1 == self.steps.len() { &mut *out } else { &mut *joined };
+            if self.steps[*steps].join((left, &sides[*steps + 1]), cursor, cx, into)? == Outcome::Paused {
+                return Ok(Outcome::Paused);
+            }
+            std::mem::swap(left, joined);
+            joined.clear();
+            *steps += 1;
+        }
+        *steps = 0;
+        Ok(Outcome::Done)
     }
 }
 
 impl Operator for WindowJoin {
+    /// Where it may pause, `out` must be empty.
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
-        let cx = self.environment.at(now);
-        let mut left = Batch::default();
-        let mut joined = Batch::default();
-        let mut sides = vec![Vec::new(); self.steps.len() + 1];
-        for_each_result(batch, out, |rows, out| {
-            sides.iter_mut().for_each(Vec::clear);
-            rows.iter().for_each(|&event| sides[self.origins.of(event.row)].push(event));
-            left.clear();
-            sides[0].iter().for_each(|&event| left.push(event));
-            let Some((last, earlier)) = self.steps.split_last_mut() else { return Ok(()) };
-            for (step, right) in earlier.iter_mut().zip(&sides[1..]) {
-                joined.clear();
-                step.join(&left, right, &cx, &mut joined)?;
-                std::mem::swap(&mut left, &mut joined);
+        let mut progress = match self.paused.take() {
+            Some(mut progress) => {
+                std::mem::swap(out, &mut progress.written);
+                *progress
             }
-            last.join(&left, &sides[earlier.len() + 1], &cx, out)
-        })
+            None => Progress::default(),
+        };
+        // Each call reads the batch and hashes its rows again, which must stay a small part of its work.
+        let rereading = batch.len() as u64 / ROWS_PER_CALL + 1;
+        progress.cursor.pairs_left = self.pairs_at_once.map_or(u64::MAX, |pairs| pairs * rereading);
+        let environment = self.environment.clone();
+        if self.join_batch(batch, &mut progress, &environment.at(now), out)? == Outcome::Paused {
+            std::mem::swap(out, &mut progress.written);
+            self.paused = Some(Box::new(progress));
+        }
+        Ok(())
+    }
+
+    fn allow_pauses(&mut self) {
+        self.pairs_at_once = Some(PAIRS_AT_ONCE);
+    }
+
+    fn is_paused(&self) -> bool {
+        self.paused.is_some()
     }
 }
 
@@ -243,7 +375,8 @@ mod tests {
         tuples
     }
 
-    fn hashed(streams: &[Vec<Input>; 3], joins: [On; 2]) -> Batch {
+    /// Joins two windows that both have the rows of `streams`.
+    fn hashed(streams: &[Vec<Input>; 3], joins: [On; 2], pairs_at_once: Option<u64>) -> Batch {
         let mut window = Batch::default();
         for (side, inputs) in streams.iter().enumerate() {
             let shape =
@@ -264,14 +397,20 @@ mod tests {
             JoinStep::new(on.kind, keys(side - 1), keys(side), residual)
         };
         let mut out = Batch::default();
-        WindowJoin::new(Arc::default(), (1..).zip(joins).map(step).collect())
-            .on_batch(0, &window, 0, &mut out)
-            .unwrap();
+        let mut join = WindowJoin::new(Arc::default(), (1..).zip(joins).map(step).collect());
+        join.pairs_at_once = pairs_at_once;
+        let rows = window.clone();
+        rows.entries().for_each(|entry| window.push_entry(entry));
+        join.on_batch(0, &window, 0, &mut out).unwrap();
+        while join.is_paused() {
+            assert!(out.is_empty());
+            join.on_batch(0, &window, 0, &mut out).unwrap();
+        }
         out
     }
 
     #[test]
-    fn chained_joins_of_every_kind_match_nested_loops() {
+    fn chained_joins_of_every_kind_match_nested_loops_wherever_they_pause() {
         let kinds = [JoinKind::Inner, JoinKind::Left, JoinKind::Right, JoinKind::Full, JoinKind::Cross];
         for seed in 0..500 {
             let mut rng = Rng::with_seed(seed);
@@ -287,9 +426,11 @@ mod tests {
             let ids = |event: EventRef<'_>| {
                 [0, 1, 2].map(|part| event.row.values[event.row.shape.find_in(Part(part), "id")?].as_i64())
             };
-            let got: Vec<_> = hashed(&streams, joins).events().map(ids).collect();
             let want: Vec<_> = nested_loops(&streams, joins).iter().map(|tuple| tuple.map(|it| Some(it?.id))).collect();
-            assert_eq!(got, want, "seed {seed}");
+            for pairs_at_once in [None, Some(1), Some(4)] {
+                let got: Vec<_> = hashed(&streams, joins, pairs_at_once).events().map(ids).collect();
+                assert_eq!(got, want.repeat(2), "seed {seed}, {pairs_at_once:?} pairs at once");
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use brooklet_core::data::{StateError, StateReader, StateWriter, Text};
 
-use super::{Pipeline, Route};
+use super::{Pipeline, Route, Stage};
 use crate::format_1::{Layout, SavedValue};
 use crate::operator::project::Project;
 use crate::pieces::Piece;
@@ -69,7 +69,9 @@ impl Pipeline {
         if self.inputs.iter().chain(self.forks.iter().flatten()).any(|start| *start == route) {
             return Ok(route);
         }
-        let lookup = (stage..self.stages.len()).find(|&stage| self.stages[stage].lookup.is_some());
+        let is_window_join = |stage: &Stage| stage.kind == "join" && stage.table.is_none();
+        let is_lookup = |stage: &Stage| stage.lookup.is_some() && !is_window_join(stage);
+        let lookup = (stage..self.stages.len()).find(|&stage| is_lookup(&self.stages[stage]));
         lookup.map(|stage| Route { stage, side }).ok_or(MISFIT)
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a rule's operators back to back.
 //!
-//! Invariant: between calls no rows are in flight, but for those that wait for a remote lookup. The
+//! Invariant: between calls no rows are in flight, but for those that wait for a remote lookup or a long join. The
 //! buffers hold little memory, since most of a gateway's rules are idle most of the time.
 
 mod format_1;
@@ -10,6 +10,7 @@ mod pieces;
 mod state;
 mod waiting;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Entry, Row, RowError, Text, Timestamp, Value};
 use brooklet_table::Fetch;
 
@@ -26,7 +27,8 @@ use crate::operator::insight::Insight;
 use crate::operator::meter::Meter;
 use crate::operator::probing::Prober;
 use crate::operator::project::Project;
-use crate::operator::{Halt, Operator, Side};
+use crate::operator::window::TimeDomain;
+use crate::operator::{Halt, Operator, RowCost, Side};
 
 /// A buffer that has held more values or entries than this is freed after use.
 const KEPT_BUFFER_SIZE: usize = 64;
@@ -111,6 +113,9 @@ impl Stage {
         if let Some(fetch) = self.operator.prober().and_then(Prober::take_fetch) {
             return Ok(Some(fetch));
         }
+        if self.operator.is_paused() {
+            return Ok(None);
+        }
         self.meter.count(batch.row_count(), out.row_count());
         self.meter.note_new(batch.faults(), out.faults_mut(), self.kind, now);
         Ok(None)
@@ -138,6 +143,17 @@ impl Pipeline {
             state_limit,
             event_by_event,
         }
+    }
+
+    /// Lets a long join stop halfway, which leaves the pipeline waiting with nothing to fetch.
+    pub fn allow_pauses(&mut self) {
+        self.stages.iter_mut().for_each(|stage| stage.operator.allow_pauses());
+    }
+
+    /// What one small row of input can cost, by which a driver decides how many to push at once.
+    pub fn row_cost(&self) -> RowCost {
+        let least = if self.event_by_event { RowCost::Large } else { RowCost::Small };
+        self.stages.iter().map(|stage| stage.operator.row_cost()).fold(least.max(self.project.row_cost()), RowCost::max)
     }
 
     /// Appends to `out` what the rule makes of `batch`. Each row is an event of its own, whatever
@@ -196,7 +212,8 @@ impl Pipeline {
             let sized = || Batch::with_capacity(batch.len(), 2 * batch.value_count());
             *buffers = Buffers { front: sized(), back: sized(), are_large: true };
         }
-        if let Some(fetch) = stage.run(route.side, batch, now, &mut buffers.back)? {
+        let fetch = stage.run(route.side, batch, now, &mut buffers.back)?;
+        if fetch.is_some() || stage.operator.is_paused() {
             return self.hold(fetch, route, batch.clone(), origin, now);
         }
         let next = stage.next;
@@ -214,7 +231,8 @@ impl Pipeline {
     ) -> Result<(), Halt> {
         buffers.turn();
         while let Some(stage) = self.stages.get_mut(route.stage).filter(|_| !buffers.front.is_empty()) {
-            if let Some(fetch) = stage.run(route.side, &buffers.front, now, &mut buffers.back)? {
+            let fetch = stage.run(route.side, &buffers.front, now, &mut buffers.back)?;
+            if fetch.is_some() || stage.operator.is_paused() {
                 return self.hold(fetch, route, buffers.front, origin, now);
             }
             route = stage.next;
@@ -276,6 +294,19 @@ impl Pipeline {
     /// Emits whatever only waits for time to pass, from each stage in turn. Not while it waits for a fetch.
     pub fn flush(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         self.prompt(|_| true, |operator, out| operator.flush(now, out), now, out)
+    }
+
+    /// The wall clock has been set. Later calls must be given times, and rows, that go by the new setting.
+    pub fn on_clock_step(&mut self, step: ClockStep) {
+        let mut rows = TimeDomain::Processing;
+        for (index, stage) in self.stages.iter_mut().enumerate() {
+            self.waiting.iter_mut().for_each(|waiting| waiting.on_clock_step(index, step, rows));
+            stage.operator.on_clock_step(step, rows);
+            if stage.operator.sets_event_time() {
+                rows = TimeDomain::Event;
+            }
+        }
+        self.project.on_clock_step(step, rows);
     }
 
     /// When `on_deadline` next has work. Ask again after every call that takes `&mut self`.

@@ -3,6 +3,7 @@
 //! Invariant: the results of such a pipeline say which action they are for. A result has no use for
 //! a watermark, so there one holds the number of the action that the entries after it go to.
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Entry, StateError, StateReader, StateWriter, Timestamp};
 
 use super::{Pipeline, Route, Stage};
@@ -10,7 +11,8 @@ use crate::digest::Digest;
 use crate::format_1::Layout;
 use crate::operator::meter::Meter;
 use crate::operator::project::Project;
-use crate::operator::{Halt, Kept, Operator, Side};
+use crate::operator::window::TimeDomain;
+use crate::operator::{Halt, Kept, Operator, RowCost, Side};
 use crate::pieces::{Holder, Piece};
 use crate::state_keys::{StateKey, StateKind};
 
@@ -49,6 +51,14 @@ impl Operator for Projecting {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         self.0.run(batch, now, out);
         Ok(())
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, rows: TimeDomain) {
+        self.0.on_clock_step(step, rows);
+    }
+
+    fn row_cost(&self) -> RowCost {
+        self.0.row_cost()
     }
 
     fn state_bytes(&self) -> usize {

@@ -1,19 +1,21 @@
-//! Pauses a pipeline in front of a stage whose lookup must fetch, and takes it up again.
+//! Pauses a pipeline in front of a stage whose lookup must fetch, or whose work is long, and takes it up again.
 //!
 //! Invariant: held batches go on in the order in which they came, each with the time at which it
 //! came. So a rule's output is what it would have been had every answer been at hand.
 
 use std::collections::VecDeque;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, StateError, StateReader, StateWriter, Timestamp};
 use brooklet_table::{Fetch, Lookup};
 
 use super::{Pipeline, Route};
 use crate::digest::Digest;
 use crate::operator::Halt;
+use crate::operator::window::TimeDomain;
 
 pub(super) struct Waiting {
-    /// Until the driver takes it. After a restore there is none.
+    /// Until the driver takes it. There is none for a stage that has only paused, or after a restore.
     fetch: Option<Fetch>,
     /// The first is the one that the fetch is for.
     held: VecDeque<Held>,
@@ -33,6 +35,18 @@ impl Waiting {
         self.held.push_back(Held { route, batch: batch.clone(), now, origin: None });
     }
 
+    /// Moves the times of what is held in front of one stage, whose `rows` carry that kind of time.
+    pub fn on_clock_step(&mut self, stage: usize, step: ClockStep, rows: TimeDomain) {
+        let moved = |time: Timestamp| time.saturating_add(step.by);
+        for held in self.held.iter_mut().filter(|held| held.route.stage == stage) {
+            step.apply(&mut held.now);
+            held.origin.iter_mut().for_each(|(_, input)| input.move_times(moved));
+            if rows == TimeDomain::Processing {
+                held.batch.move_times(moved);
+            }
+        }
+    }
+
     pub fn queue(&mut self, input: usize, route: Route, batch: &Batch, now: Timestamp) {
         self.held.push_back(Held { route, batch: batch.clone(), now, origin: Some((input, batch.clone())) });
     }
@@ -41,7 +55,7 @@ impl Waiting {
 impl Pipeline {
     pub(super) fn hold(
         &mut self,
-        fetch: Fetch,
+        fetch: Option<Fetch>,
         route: Route,
         batch: Batch,
         origin: Option<(usize, &Batch)>,
@@ -49,7 +63,7 @@ impl Pipeline {
     ) -> Result<(), Halt> {
         let origin = origin.filter(|&(input, _)| self.is_stateless_between(self.inputs[input], route));
         let held = Held { route, batch, now, origin: origin.map(|(input, rows)| (input, rows.clone())) };
-        self.waiting = Some(Box::new(Waiting { fetch: Some(fetch), held: [held].into() }));
+        self.waiting = Some(Box::new(Waiting { fetch, held: [held].into() }));
         self.check_state()
     }
 

@@ -1,7 +1,9 @@
 mod aliases;
+mod clock_steps;
 mod datetimes;
 mod differential;
 mod edits;
+mod expansion;
 mod joins;
 mod names;
 mod partitions;

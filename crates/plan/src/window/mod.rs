@@ -172,7 +172,9 @@ fn add_join(builder: &mut Builder<'_>, joins: Vec<StreamJoin>, from: Port) -> Po
         JoinStep::new(kind, on.left_keys, on.right_keys, on.residual).owning(own_columns)
     };
     let join = WindowJoin::new(builder.environment().clone(), joins.into_iter().map(step).collect());
-    builder.add_stateless("join", ("Join", info), join, &[from])
+    // A window's rows wait in front of a long join, as they do in front of a lookup.
+    let lookup = Some(crate::digest::Digest::of("window join").finish());
+    builder.add(Step { lookup, ..Step::new("join", ("Join", info), join) }, &[from])
 }
 
 fn compile(calls: Vec<AggregateCall>) -> Result<Vec<(Aggregate, Column)>, PlanError> {

@@ -8,6 +8,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use brooklet_core::data::{Key, Row, Timestamp, Value};
+use brooklet_core::memory::Account;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -15,7 +16,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::disk::DiskCache;
 use super::source::answer_with;
-use super::{Reply, Rows};
+use super::{DictionaryConfig, Reply, Rows};
 use crate::Matches;
 
 pub(super) type Answers = HashMap<Key, Reply>;
@@ -94,13 +95,16 @@ pub(super) struct KeyCache {
     slots: RwLock<Slots>,
     max_keys: usize,
     max_bytes: usize,
+    memory: Account,
     keeps_absent: bool,
     disk: Option<Mutex<DiskCache>>,
 }
 
 impl KeyCache {
-    pub fn new(max_keys: usize, max_bytes: usize, keeps_absent: bool, disk: Option<DiskCache>) -> Self {
-        Self { slots: RwLock::default(), max_keys, max_bytes, keeps_absent, disk: disk.map(Mutex::new) }
+    pub fn new(max_keys: usize, config: &DictionaryConfig, keeps_absent: bool, disk: Option<DiskCache>) -> Self {
+        let max_bytes = config.limits.table_bytes;
+        let memory = config.memory.account();
+        Self { slots: RwLock::default(), max_keys, max_bytes, memory, keeps_absent, disk: disk.map(Mutex::new) }
     }
 
     /// Only what is evicted gets written, so a working set that fits in memory spares the flash.
@@ -112,7 +116,8 @@ impl KeyCache {
             if let Some((key, older)) = slots.by_key.swap_remove_entry(&key) {
                 slots.bytes -= bytes_of(&key, &older);
             }
-            while slots.by_key.len() >= self.max_keys || slots.bytes + bytes > self.max_bytes {
+            let has_room = |total| total <= self.max_bytes && self.memory.grow_to(total).is_ok();
+            while slots.by_key.len() >= self.max_keys || !has_room(slots.bytes + bytes) {
                 let Some(victim) = slots.evict() else { break };
                 evicted.push(victim);
             }

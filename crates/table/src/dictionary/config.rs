@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Schema, Text, Timestamp};
+use brooklet_core::memory::MemoryBudget;
 use brooklet_core::settings::{Limits, Props, SettingError};
 use jiff::tz::TimeZone;
 
@@ -29,6 +30,7 @@ pub struct DictionaryConfig {
     pub lifetime: Option<Lifetime>,
     pub policy: Policy,
     pub clock: Clock,
+    pub memory: MemoryBudget,
     pub zone: TimeZone,
     pub limits: Limits,
 }

@@ -86,7 +86,7 @@ impl Fetched {
         let aloft: Vec<_> = flights.iter().filter_map(Weak::upgrade).filter(|it| !it.landing.initialized()).collect();
         *flights = aloft.iter().map(Arc::downgrade).collect();
         if let Some(cache) = &self.cache {
-            cache.recall(wanted, self.supply.config.clock.now(), recalled);
+            cache.recall(wanted, self.supply.steady_clock.now(), recalled);
         }
         let mut left = wanted.clone();
         let mut boarded = Vec::new();
@@ -108,7 +108,7 @@ impl Fetched {
 
     async fn fly(&self, flight: &InFlightFetch) -> FetchOutcome {
         let Supply { config, health, .. } = &*self.supply;
-        let (mut keys, now): (Vec<Key>, _) = (flight.keys.iter().cloned().collect(), config.clock.now());
+        let (mut keys, now): (Vec<Key>, _) = (flight.keys.iter().cloned().collect(), self.supply.steady_clock.now());
         let cold = self.recall_cold(&mut keys, now).await;
         health.count(cold.len(), 0);
         if keys.is_empty() {
@@ -165,7 +165,7 @@ impl Finder for Fetched {
     fn find(self: Arc<Self>, keys: &[Value], answer: &mut dyn FnMut(Matches<'_>)) -> Option<Fetch> {
         let width = self.columns.len();
         let supply = &self.supply;
-        if self.cache.as_ref().is_some_and(|cache| cache.probe_all(keys, width, supply.config.clock.now(), answer)) {
+        if self.cache.as_ref().is_some_and(|cache| cache.probe_all(keys, width, supply.steady_clock.now(), answer)) {
             supply.health.count(keys.len() / width, 0);
             return None;
         }

@@ -74,7 +74,7 @@ impl TableCache {
         let cache = Arc::new(Self {
             lookup: table.lookup(table.key()),
             table,
-            absent: KeyCache::new(MAX_KEYS, supply.config.limits.table_bytes, true, None),
+            absent: KeyCache::new(MAX_KEYS, &supply.config, true, None),
             in_use: refresh.map(|_| Mutex::default()),
         });
         if let Some(period) = refresh {
@@ -84,7 +84,7 @@ impl TableCache {
     }
 
     async fn keep_fresh(cache: Weak<Self>, supply: Arc<Supply>, period: Duration) {
-        let clock = supply.config.clock;
+        let clock = supply.steady_clock;
         loop {
             clock.sleep_until(clock.now().saturating_add((period.as_millis() as Timestamp).max(1))).await;
             let Some(cache) = cache.upgrade() else { return };

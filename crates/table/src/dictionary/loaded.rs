@@ -5,13 +5,14 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{Key, Row, RowError, Text, Timestamp, Value};
+use brooklet_core::memory::Account;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::{Notify, watch};
 
 use super::source::{answer_with, key_of};
-use super::supply::Supply;
+use super::supply::{INDEX_ENTRY_BYTES, Supply};
 use super::{Finder, Lifetime, OnOutage};
 use crate::{Fetch, Matches};
 
@@ -21,11 +22,12 @@ pub(super) struct Snapshot {
     pub rows: Vec<Row>,
     indexes: Mutex<Vec<(Vec<Text>, Arc<Index>)>>,
     expires: Timestamp,
+    _memory: Account,
 }
 
 impl Snapshot {
     /// Of rows that share a primary key, the first is kept.
-    fn new(mut rows: Vec<Row>, primary_key: &[Text], expires: Timestamp) -> Self {
+    fn new(mut rows: Vec<Row>, primary_key: &[Text], expires: Timestamp, memory: Account) -> Self {
         let mut indexes = Vec::new();
         if !primary_key.is_empty() {
             let mut columns = primary_key.to_vec();
@@ -39,7 +41,8 @@ impl Snapshot {
             });
             indexes.push((columns, Arc::new(index)));
         }
-        Self { rows, indexes: Mutex::new(indexes), expires }
+        memory.start_with(rows.iter().map(|row| row.view().bytes() + INDEX_ENTRY_BYTES).sum());
+        Self { rows, indexes: Mutex::new(indexes), expires, _memory: memory }
     }
 
     fn index(&self, columns: &[Text]) -> Arc<Index> {
@@ -88,7 +91,7 @@ impl Loaded {
             self.needed.notified().await;
         }
         loop {
-            self.supply.config.clock.sleep_until(self.expires()).await;
+            self.supply.steady_clock.sleep_until(self.expires()).await;
             if self.load_if_due().await.is_err() {
                 self.supply.health.rest().await;
             }
@@ -97,7 +100,7 @@ impl Loaded {
 
     pub async fn load_if_due(&self) -> Result<(), RowError> {
         let _alone = self.loading.lock().await;
-        if self.supply.config.clock.now() < self.expires() { Ok(()) } else { self.load().await }
+        if self.supply.steady_clock.now() < self.expires() { Ok(()) } else { self.load().await }
     }
 
     pub async fn reload(&self) -> Result<(), RowError> {
@@ -112,9 +115,10 @@ impl Loaded {
         let rows = self.supply.load().await?;
         let config = &self.supply.config;
         let key = config.primary_key.clone();
-        let now = config.clock.now();
+        let now = self.supply.steady_clock.now();
         let expires = Lifetime::end(config.lifetime, now).max(now + MIN_LIFETIME);
-        let snapshot = tokio::task::spawn_blocking(move || Snapshot::new(rows, &key, expires)).await;
+        let memory = config.memory.account();
+        let snapshot = tokio::task::spawn_blocking(move || Snapshot::new(rows, &key, expires, memory)).await;
         self.snapshot.send_replace(Some(Arc::new(snapshot.map_err(|error| self.supply.error(error))?)));
         Ok(())
     }

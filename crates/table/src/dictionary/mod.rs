@@ -104,15 +104,14 @@ impl DictionaryVersion {
 
     fn cache(&self, columns: &[Text]) -> Result<Option<Arc<dyn Cache>>, RowError> {
         let supply = &self.supply;
-        let bytes = self.supply.config.limits.table_bytes;
         Ok(Some(match &supply.config.layout {
             Layout::Direct | Layout::Loaded => return Ok(None),
-            Layout::Cache { keys, keeps_absent } => Arc::new(KeyCache::new(*keys, bytes, *keeps_absent, None)),
+            Layout::Cache { keys, keeps_absent } => Arc::new(KeyCache::new(*keys, &supply.config, *keeps_absent, None)),
             Layout::Hybrid { hot_keys, folder, disk_bytes } => {
                 let disk = DiskCache::create(folder, *disk_bytes).map_err(|error| {
                     supply.error(format_args!("cannot keep a cache in {}: {error}", folder.display()))
                 })?;
-                Arc::new(KeyCache::new(*hot_keys, bytes, true, Some(disk)))
+                Arc::new(KeyCache::new(*hot_keys, &supply.config, true, Some(disk)))
             }
             Layout::Table { table, refresh } if columns == table.key() => {
                 TableCache::start(supply, table.clone(), *refresh)

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_core::clock::Clock;
 use brooklet_core::data::{Key, Row, RowError, Text};
 use foldhash::HashMap;
 use tokio::time::Instant;
@@ -16,9 +17,14 @@ use super::typing::Typing;
 use super::{DictionaryConfig, Outage, Reply, Rows};
 use crate::{Fetch, Lookup};
 
+/// What a loaded row takes in the index on its key, roughly.
+pub(super) const INDEX_ENTRY_BYTES: usize = 96;
+
 pub(super) struct Supply {
     pub config: DictionaryConfig,
     pub typing: Typing,
+    /// Measures lifetimes.
+    pub steady_clock: Clock,
     pub health: Arc<Health>,
     /// Cancelled when the dictionary is replaced or dropped. It ends every wait and task.
     pub retired: CancellationToken,
@@ -26,7 +32,8 @@ pub(super) struct Supply {
 
 impl Supply {
     pub fn new(config: DictionaryConfig, health: Arc<Health>) -> Arc<Self> {
-        Arc::new(Self { typing: Typing::new(&config), config, health, retired: CancellationToken::new() })
+        let steady_clock = config.clock.steady(0);
+        Arc::new(Self { typing: Typing::new(&config), steady_clock, config, health, retired: CancellationToken::new() })
     }
 
     pub fn is_primary_key(&self, columns: &[Text]) -> bool {
@@ -80,8 +87,10 @@ impl Supply {
         let mut rows = Vec::new();
         let mut bytes = 0;
         let limit = self.config.limits.table_bytes;
+        let memory = self.config.memory.account();
         let mut take = self.typed(|row| {
             bytes += row.view().bytes();
+            memory.grow_to(bytes + rows.len() * INDEX_ENTRY_BYTES).map_err(|shortage| Outage(shortage.to_string()))?;
             rows.push(row);
             match bytes <= limit {
                 true => Ok(()),

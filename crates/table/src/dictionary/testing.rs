@@ -30,6 +30,7 @@ pub fn config(source: Arc<dyn RemoteSource>, schema: Schema, key: &[&str], layou
         lifetime: None,
         policy: Policy::default(),
         clock: Clock::virtual_from(0),
+        memory: Default::default(),
         zone: TimeZone::UTC,
         limits: Limits::default(),
     }

@@ -39,18 +39,17 @@ impl Schedule {
 }
 
 impl MutableStream {
-    /// `None` while no row will expire.
+    /// By the wall clock. `None` while no row will expire.
     pub fn next_sweep(&self) -> Option<Timestamp> {
         let first = self.layout.ttl.map(|_| self.schedule.first_expiry.load(Ordering::Acquire));
-        first
-            .filter(|&first| first < Timestamp::MAX)
-            .map(|it| it.max(self.schedule.rests_until.load(Ordering::Acquire)))
+        let due = first.filter(|&first| first < Timestamp::MAX)?.max(self.schedule.rests_until.load(Ordering::Acquire));
+        Some(due.saturating_add(self.ttl_clock.map_or(0, |ttl_clock| self.clock.now() - ttl_clock.now())))
     }
 
     /// Removes the expired rows, a piece at a time, so that writers go on meanwhile.
     pub fn sweep(&self) -> Result<(), RowError> {
         let layout = &*self.layout;
-        let now = self.clock.now();
+        let now = self.aging_clock().now();
         let pause = (layout.ttl.unwrap_or(0) / SWEEPS_PER_TTL).max(MIN_PAUSE);
         self.schedule.rests_until.store(now.saturating_add(pause), Ordering::Release);
         self.schedule.first_expiry.store(Timestamp::MAX, Ordering::Release);

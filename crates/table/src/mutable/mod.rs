@@ -44,6 +44,7 @@ pub(super) enum StorageLocation {
 /// What the mutable streams of one engine have in common.
 pub(super) struct StreamContext<'a> {
     pub clock: Clock,
+    pub ttl_clock: Option<Clock>,
     pub zone: &'a TimeZone,
     pub limits: &'a Limits,
     pub dirtied: &'a Arc<Notify>,
@@ -56,6 +57,8 @@ pub struct MutableStream {
     shape: Arc<Shape>,
     change_shape: Arc<Shape>,
     clock: Clock,
+    /// By which its rows age, where that is not `clock`.
+    ttl_clock: Option<Clock>,
     /// Held by each writer from start to end.
     transaction: Mutex<Typing>,
     schedule: Schedule,
@@ -84,6 +87,7 @@ impl MutableStream {
             shape: Shape::of(names.clone()),
             change_shape: Shape::of(names.chain([DELTA])),
             clock: around.clock,
+            ttl_clock: around.ttl_clock,
             transaction: Mutex::new(Typing::new(layout.clone(), around.zone)),
             schedule: Schedule::new(around.expiring.clone()),
             is_watched: AtomicBool::new(false),
@@ -92,6 +96,10 @@ impl MutableStream {
             dirtied,
             layout,
         }
+    }
+
+    fn aging_clock(&self) -> Clock {
+        self.ttl_clock.unwrap_or(self.clock)
     }
 
     pub fn layout(&self) -> &Arc<StreamLayout> {
@@ -129,7 +137,7 @@ impl MutableStream {
                 stored,
                 layout: self.layout.clone(),
                 shape: self.shape.clone(),
-                clock: self.clock,
+                clock: self.aging_clock(),
             }),
         }
     }
@@ -154,7 +162,7 @@ impl MutableStream {
         equalities: &[(Text, Value)],
         mut take: impl FnMut(&mut dyn Iterator<Item = RowRef<'_>>) -> bool,
     ) -> Result<(), RowError> {
-        let (Some(equalities), now) = (self.by_position(equalities), self.clock.now()) else { return Ok(()) };
+        let (Some(equalities), now) = (self.by_position(equalities), self.aging_clock().now()) else { return Ok(()) };
         self.storage.scan(&equalities, &mut |piece| {
             let live = piece.chunks_exact(self.layout.stride()).filter(|row| self.layout.expiry(row) > now);
             take(&mut live.map(|row| self.visible(row)))

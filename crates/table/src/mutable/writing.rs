@@ -19,6 +19,8 @@ struct WriteTransaction<'a> {
     layout: &'a StreamLayout,
     typing: &'a mut Typing,
     now: Timestamp,
+    /// The time by which rows age, where that is not `now`.
+    ttl_now: Option<Timestamp>,
     stored: Vec<Value>,
     /// `None` while nothing reads them.
     changes: Option<Changes<'a>>,
@@ -90,7 +92,7 @@ impl MutableStream {
         let Some(equalities) = self.by_position(equalities) else { return Ok(0) };
         self.take_turn(true, 0, |transaction, writer| {
             writer.for_each(&equalities, &mut |writer, old| {
-                if self.layout.expiry(old) <= transaction.now {
+                if self.layout.expiry(old) <= transaction.ttl_now.unwrap_or(transaction.now) {
                     return Ok(());
                 }
                 match decide(self.visible(old))? {
@@ -118,6 +120,7 @@ impl MutableStream {
             layout: &self.layout,
             typing: &mut typing,
             now: self.clock.now(),
+            ttl_now: self.layout.ttl.and(self.ttl_clock).map(|clock| clock.now()),
             stored: Vec::with_capacity(self.layout.stride()),
             changes: self.is_watched.load(Ordering::Acquire).then_some(changes),
             first_expiry: Timestamp::MAX,
@@ -160,14 +163,18 @@ impl WriteTransaction<'_> {
 
     /// Puts or removes `self.stored`, unless the row that is there has a higher version.
     fn settle(&mut self, writer: &mut dyn Writer, wish: Verdict, wins_ties: bool) -> Result<(), RowError> {
-        let Self { layout, now, stored, changes, .. } = self;
+        let Self { layout, now, ttl_now, stored, changes, .. } = self;
+        if let (Some(ttl_now), Some(written)) = (*ttl_now, stored.last_mut()) {
+            *written = ttl_now.into();
+        }
+        let aged_to = ttl_now.unwrap_or(*now);
         fn version<'a>(layout: &StreamLayout, row: &'a [Value]) -> Option<&'a Value> {
             layout.version.map(|position| &row[position]).filter(|version| !version.is_null())
         }
         let mut removed = None;
         let own = version(layout, stored);
         let is_contested = layout.version.is_some() && (wish == Verdict::Put || own.is_some());
-        let verdict = writer.change(stored, &mut |old| match old.filter(|old| layout.expiry(old) > *now) {
+        let verdict = writer.change(stored, &mut |old| match old.filter(|old| layout.expiry(old) > aged_to) {
             None if wish == Verdict::Remove => Verdict::Keep,
             Some(old) if is_contested && (own, wins_ties) <= (version(layout, old), false) => Verdict::Keep,
             old => {

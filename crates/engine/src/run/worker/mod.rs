@@ -4,19 +4,26 @@
 //! state or with an output. So the work can be cut off at any await, for a stop or a checkpoint,
 //! and taken up again with nothing lost.
 
+mod clock_steps;
+mod pace;
 mod round;
+mod slices;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Batch, Timestamp};
-use brooklet_plan::operator::Halt;
-use tokio::sync::mpsc;
+use brooklet_core::memory::{Account, MemoryBudget, OutOfMemory};
+use brooklet_plan::operator::{Halt, RowCost};
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use self::clock_steps::ClockSetting;
+use self::pace::{Pace, Placement};
+pub use self::pace::{RoundLock, aside};
 use super::durable::{Durable, PausedRule, SnapshotRequest};
 use super::fetching::{Fetched, Fetching, GATHERED_BATCHES};
 use super::recovery::{Panics, Replan, guarded_async};
@@ -24,15 +31,14 @@ use super::{GRACE, Launch, Output, RuleInputs, RuleMetrics};
 use crate::bus::{Delivery, Inbox, Item, PendingBackpressure};
 use crate::checkpoint::OutputSnapshot;
 
-/// How long a rule keeps a core before others get a turn.
-const TIME_SLICE: Duration = Duration::from_millis(2);
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ExitReason {
     Stopped,
     /// Every stream has ended.
     Done,
     Failed(String),
+    /// It was the largest user of a spent budget. Its state is sound, and is kept as after a stop.
+    OutOfMemory(OutOfMemory),
 }
 
 pub struct UnprocessedInput {
@@ -55,6 +61,11 @@ pub struct Worker {
     results: Batch,
     pending: PendingBackpressure,
     clock: Clock,
+    clock_setting: ClockSetting,
+    pace: Pace,
+    row_cost: RowCost,
+    /// What the operators held after the last round.
+    state_bytes: usize,
     /// When the last row that was processed had arrived.
     reached: Timestamp,
     is_on_cycle: bool,
@@ -78,12 +89,19 @@ pub struct Worker {
     panics: Panics,
     /// When the rule goes on after a panic.
     paused_until: Option<tokio::time::Instant>,
+    memory: Account,
+    /// Tells the rule to give way to other users of memory. The task takes it.
+    shortage: Option<oneshot::Receiver<OutOfMemory>>,
 }
 
 type SnapshotRequests = Option<mpsc::UnboundedReceiver<SnapshotRequest>>;
 
 async fn next_snapshot_request(snapshot_requests: &mut SnapshotRequests) -> Option<SnapshotRequest> {
     snapshot_requests.as_mut()?.recv().await
+}
+
+async fn next_shortage(shortage: &mut Option<oneshot::Receiver<OutOfMemory>>) -> Option<OutOfMemory> {
+    shortage.as_mut()?.await.ok()
 }
 
 impl From<Halt> for ExitReason {
@@ -97,13 +115,21 @@ impl Worker {
         metrics: Arc<RuleMetrics>,
         rule_inputs: &RuleInputs,
         outputs: Vec<Output>,
-        clock: Clock,
+        (clock, budget): (Clock, &MemoryBudget),
         how: &Launch,
         is_row_by_row: bool,
         (durable, replan): (Option<Arc<Durable>>, Replan),
     ) -> Self {
-        let is_waiting = metrics.pipeline.lock().is_waiting();
-        let is_branched = metrics.pipeline.lock().is_branched();
+        let mut pipeline = metrics.pipeline.lock();
+        pipeline.allow_pauses();
+        let is_waiting = pipeline.is_waiting();
+        let is_branched = pipeline.is_branched();
+        let row_cost = pipeline.row_cost();
+        let state_bytes = pipeline.state_bytes();
+        drop(pipeline);
+        let (give_way, shortage) = oneshot::channel();
+        let memory = budget.stoppable_account(move |reason| _ = give_way.send(reason));
+        memory.start_with(state_bytes);
         Self {
             metrics,
             inbox: rule_inputs.inbox.clone(),
@@ -122,6 +148,10 @@ impl Worker {
             results: how.withdrawals.clone(),
             pending: PendingBackpressure::default(),
             clock,
+            clock_setting: clock.read().into(),
+            pace: Pace::new(),
+            row_cost,
+            state_bytes,
             reached: Timestamp::MIN,
             is_on_cycle: how.is_on_cycle,
             is_branched,
@@ -141,6 +171,8 @@ impl Worker {
             replan,
             panics: Panics::default(),
             paused_until: None,
+            memory,
+            shortage: Some(shortage),
         }
     }
 
@@ -154,9 +186,11 @@ impl Worker {
             tokio::time::sleep(GRACE).await;
         };
         let mut out_of_grace = std::pin::pin!(out_of_grace);
+        let mut shortage = self.shortage.take();
         let (exit_reason, has_grace) = loop {
             tokio::select! {
                 biased;
+                Some(reason) = next_shortage(&mut shortage) => break (ExitReason::OutOfMemory(reason), true),
                 Some(request) = next_snapshot_request(&mut snapshot_requests) => Box::pin(self.stand_still(request)).await,
                 outcome = guarded_async(self.work(&stop)) => {
                     if let Some(exit_reason) = outcome.map_or_else(|panic| self.recover_blindly(&panic).err().map(ExitReason::from), Some) {
@@ -168,6 +202,7 @@ impl Worker {
         };
         self.fetching = None;
         self.inbox.release_senders();
+        self.follow_clock();
         for (input, batch) in self.metrics.pipeline.lock().give_back() {
             self.unread.push_front(Delivery { input, item: Item::Rows(Arc::new(batch)) });
         }
@@ -236,7 +271,7 @@ impl Worker {
             self.awaited.pop();
         }
         self.wait_for_capacity().await;
-        let mut busy = Duration::ZERO;
+        let mut deadline = None;
         loop {
             if let Some(until) = self.paused_until {
                 self.inbox.set_stalled(true);
@@ -245,25 +280,27 @@ impl Worker {
                 self.paused_until = None;
             }
             self.take();
+            let placement = match self.expects_long_round(deadline) {
+                true => Box::pin(self.pace.place_aside()).await,
+                false => Placement::InPlace,
+            };
             let started = Instant::now();
             let is_idle = self.unread.is_empty();
-            let deadline = match self.round() {
+            deadline = match placement.run(|| self.round(started)) {
                 Ok(deadline) => deadline,
                 Err(exit_reason) => return exit_reason,
             };
+            self.pace.note_round(started.elapsed());
             self.wait_for_capacity().await;
             if !is_idle {
-                busy += self.metrics.note_round(started, self.reached);
+                self.metrics.note_round(started, self.reached);
             }
             let was_waiting = self.is_waiting;
             if was_waiting && let Err(exit_reason) = Box::pin(self.fetch(stop)).await {
                 return exit_reason;
             }
             if was_waiting || self.has_input() || self.paused_until.is_some() {
-                if busy > TIME_SLICE {
-                    busy = Duration::ZERO;
-                    tokio::task::yield_now().await;
-                }
+                self.pace.give_way().await;
             } else if stop.is_cancelled() {
                 return ExitReason::Stopped;
             } else {
@@ -293,13 +330,28 @@ impl Worker {
                 output.wait_for_capacity().await;
             }
         };
+        self.has_fetched = self.fetching.take().is_some();
+        // With nothing to fetch, the pipeline has paused in a long join. Rules that share its input need not wait.
+        let placement = match self.has_fetched {
+            true => Placement::InPlace,
+            false => {
+                self.inbox.set_stalled(true);
+                self.pace.place_aside().await
+            }
+        };
         self.results.hops = self.held_hops;
-        self.has_fetched = true;
-        self.fetching = None;
         self.note_change(true);
-        let outcome = self.metrics.pipeline.lock().resume(answers, &mut self.results);
+        let started = Instant::now();
+        let outcome = placement.run(|| {
+            let outcome = self.metrics.pipeline.lock().resume(answers, &mut self.results);
+            self.emit(self.clock.now(), false);
+            outcome
+        });
+        self.pace.note_round(started.elapsed());
         self.is_waiting = self.metrics.pipeline.lock().is_waiting();
-        self.emit(self.clock.now(), false);
+        if !self.has_fetched && !self.is_waiting {
+            self.inbox.set_stalled(false);
+        }
         Ok(outcome?)
     }
 
@@ -315,7 +367,8 @@ impl Worker {
     }
 
     fn has_input(&self) -> bool {
-        self.table_inbox.as_ref().is_some_and(|inbox| !inbox.is_empty())
+        !self.unread.is_empty()
+            || self.table_inbox.as_ref().is_some_and(|inbox| !inbox.is_empty())
             || (self.loading_tables == 0 && !self.inbox.is_empty())
     }
 
@@ -338,7 +391,7 @@ impl Worker {
             () = table_rows => {}
             () = dead_letters => {}
             () = stop.cancelled() => {}
-            () = self.clock.sleep_until(deadline.unwrap_or_default()), if deadline.is_some() => {}
+            () = self.clock.sleep_unless_set(deadline.unwrap_or_default(), self.clock_setting.stepped), if deadline.is_some() => {}
         }
     }
 }

@@ -1,11 +1,13 @@
 //! One round of a rule's work. Nothing here waits.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use brooklet_core::data::{Batch, RowError, Timestamp};
 use brooklet_plan::operator::Halt;
 use brooklet_plan::{Pipeline, split_by_action};
 
+use super::slices::Effort;
 use super::{ExitReason, Worker};
 use crate::bus::{Delivery, Item};
 use crate::run::fetching::gather;
@@ -17,15 +19,23 @@ const MAX_HOPS: u8 = 32;
 
 impl Worker {
     /// Processes what was taken, and whatever is due. Returns when there is next something to do.
-    pub(super) fn round(&mut self) -> Result<Option<Timestamp>, ExitReason> {
-        let now = self.clock.now();
-        let outcome = self.process(now).and_then(|()| self.fire_deadline(now));
+    pub(super) fn round(&mut self, started: Instant) -> Result<Option<Timestamp>, ExitReason> {
+        let now = self.follow_clock();
+        let outcome = self.process(now, Effort::since(started)).and_then(|()| self.fire_deadline(now));
+        self.clock_setting.settled_deliveries = self.unread.len();
+        self.count_memory();
         self.emit(now, true);
         if self.backlogs.len() > 1 {
             self.align_backlogs();
         }
         let deadline = outcome?;
         Ok(self.outputs.iter().filter_map(Output::deadline).chain(deadline).min())
+    }
+
+    #[inline]
+    fn count_memory(&mut self) {
+        self.state_bytes = self.metrics.pipeline.lock().state_bytes();
+        self.memory.set(self.state_bytes);
     }
 
     /// Reads several files at one pace in event time, since a join must hold whatever one is ahead by.
@@ -36,15 +46,21 @@ impl Worker {
         self.inbox.hold_back(times.filter(|&(_, time)| Some(time) > slowest).map(|(input, _)| input).collect());
     }
 
-    fn process(&mut self, now: Timestamp) -> Result<(), ExitReason> {
+    fn process(&mut self, now: Timestamp, mut effort: Effort) -> Result<(), ExitReason> {
         while let Some(Delivery { input, item }) = self.unread.pop_front_if(|_| !self.is_waiting) {
             let is_table = self.metrics.is_table(input);
             match item {
                 Item::Rows(mut batch) => {
                     if self.has_fetched && !self.is_row_by_row {
                         gather(input, &mut batch, &mut self.unread);
+                    } else if self.slice(input, &batch) {
+                        continue;
                     }
+                    let first_result = self.results.len();
                     self.push(input, &batch, now)?;
+                    if self.is_spent(&mut effort, batch.len(), first_result) {
+                        break;
+                    }
                 }
                 Item::CaughtUp if self.metrics.is_own_table(input) => self.loading_tables -= 1,
                 Item::End(Err(failure)) => return Err(ExitReason::Failed(failure)),
@@ -117,7 +133,7 @@ impl Worker {
         Ok(())
     }
 
-    fn note_step(&self, step: impl FnOnce() -> Step, pipeline: &Pipeline) {
+    pub(super) fn note_step(&self, step: impl FnOnce() -> Step, pipeline: &Pipeline) {
         if let Some(replay_log) = self.durable.as_ref().and_then(|durable| durable.replay_log.as_ref()) {
             replay_log.lock().add(step(), pipeline);
         }
@@ -165,6 +181,7 @@ impl Worker {
         if let Some(replay_log) = self.durable.as_ref().and_then(|durable| durable.replay_log.as_ref()) {
             guarded(|| replay_log.lock().replay(&mut pipeline)).map_err(|panic| given_up(&panic))??;
         }
+        pipeline.allow_pauses();
         let mut poisoned = self.metrics.pipeline.lock();
         pipeline.inherit(&mut poisoned);
         self.is_waiting = pipeline.is_waiting();
@@ -179,7 +196,8 @@ impl Worker {
         let Some(deadline) = pipeline.deadline() else { return Ok(None) };
         self.replays.retain(|caught_up| !caught_up.is_cancelled());
         let is_live = self.replays.is_empty();
-        let time = if deadline > now || (is_live && self.inbox.is_empty()) { now } else { self.reached.min(now) };
+        let has_caught_up = || is_live && self.unread.is_empty() && self.inbox.is_empty();
+        let time = if deadline > now || has_caught_up() { now } else { self.reached.min(now) };
         if deadline <= time {
             let before = (pipeline.state_bytes(), self.results.row_count());
             pipeline.on_deadline(time, &mut self.results)?;

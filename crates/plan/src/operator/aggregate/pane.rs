@@ -2,6 +2,7 @@
 //!
 //! Invariant: memory grows with the groups and not with the rows, unless the query asks for the rows.
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Event, EventRef, Key, StateError, StateReader, StateWriter, Value};
 use brooklet_expr::aggregates::{Accumulator, Aggregate};
 use hashbrown::HashTable;
@@ -84,6 +85,10 @@ impl Pane {
         self.groups.push(Group { key, first, serial: self.next_serial });
         self.next_serial += 1;
         position
+    }
+
+    pub fn on_clock_step(&mut self, step: ClockStep) {
+        self.groups.iter_mut().for_each(|group| step.apply(&mut group.first.time));
     }
 
     /// Hands out the groups in order, and leaves the pane empty with its memory kept.

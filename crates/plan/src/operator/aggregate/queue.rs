@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::mem::replace;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Event, Key, StateError, StateReader, StateWriter, Value};
 use brooklet_expr::aggregates::{Accumulator, Aggregate, Moving};
 use foldhash::HashMap;
@@ -93,6 +94,11 @@ impl PaneQueue {
     /// Gives each pane a new position. `moved` keeps their order.
     pub fn move_positions(&mut self, moved: impl Fn(i64) -> i64) {
         self.members.iter_mut().for_each(|member| member.position = moved(member.position));
+    }
+
+    /// Moves the times of the rows. Positions, which need not be times, stay.
+    pub fn on_clock_step(&mut self, step: ClockStep) {
+        self.members.iter_mut().for_each(|member| step.apply(&mut member.first.time));
     }
 
     pub fn evict_before(&mut self, fold: &Fold, position: i64) {

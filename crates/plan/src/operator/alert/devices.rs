@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Event, Key, Persist, StateError, StateReader, StateWriter, Timestamp};
 
 use crate::operator::slots::{Fate, KeyState, Slots};
@@ -57,6 +58,15 @@ impl Devices {
             let fate = change(device);
             self.raised += usize::from(device.raised.is_some() && matches!(fate, Fate::Keep(_)));
             fate
+        });
+    }
+
+    pub fn on_clock_step(&mut self, step: ClockStep) {
+        self.slots.on_clock_step(step, |device| {
+            step.apply(&mut device.heard);
+            device.raised.iter_mut().for_each(|since| step.apply(since));
+            device.streak.iter_mut().for_each(|streak| step.apply(&mut streak.since));
+            device.latest.iter_mut().for_each(|event| step.apply(&mut event.time));
         });
     }
 

@@ -8,6 +8,7 @@ mod roster;
 
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     Batch, CLOCK_IS_SET_FROM, Entry, Envelope, Event, EventRef, Key, Mark, Row, RowError, Shape, ShapeMemo, StateError,
     StateReader, StateWriter, Timestamp, Value,
@@ -370,6 +371,14 @@ impl Operator for Alert {
             self.announcer.withdraw(device, time, out);
         }
         self.devices = Devices::default();
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, _: TimeDomain) {
+        if self.domain == TimeDomain::Processing {
+            step.apply(&mut self.timing.listening_since);
+            self.clock.iter_mut().chain(&mut self.last_roll_call).for_each(|time| step.apply(time));
+            self.devices.on_clock_step(step);
+        }
     }
 
     fn deadline(&self) -> Option<Timestamp> {

@@ -7,6 +7,7 @@ mod sender;
 
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     Batch, Entry, Event, EventRef, Key, Mark, RowError, StateError, StateReader, StateWriter, Timestamp, Value,
 };
@@ -189,6 +190,16 @@ impl Operator for Emit {
             });
         }
         Ok(())
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, _: TimeDomain) {
+        if self.domain == TimeDomain::Processing {
+            step.apply(&mut self.clock);
+            self.senders.on_clock_step(step, |sender| {
+                sender.sent_at.iter_mut().for_each(|time| step.apply(time));
+                step.apply(&mut sender.heard);
+            });
+        }
     }
 
     fn deadline(&self) -> Option<Timestamp> {

@@ -13,6 +13,7 @@ use brooklet_expr::{Context, Expr, TimeReader, eval_key};
 
 use super::progress::{NEVER, Timing, in_range, is_known};
 use crate::operator::Halt;
+use crate::operator::results::OutputLimit;
 
 pub struct TimeColumn {
     pub expr: Expr,
@@ -182,12 +183,13 @@ impl Outlet {
 /// A join can make far more rows than it keeps, so what it writes at once is bounded too.
 #[inline]
 pub fn check_output(out: &Batch, cx: &Context<'_>) -> Result<(), Halt> {
-    let limit = cx.env.limits.state_bytes;
-    if (out.value_count() + out.len()) * size_of::<Value>() <= limit {
+    let limit = OutputLimit::of_result(&cx.env.limits);
+    if !limit.is_passed_by(out) {
         return Ok(());
     }
+    let OutputLimit { bytes, setting } = limit;
     Err(Halt(format!(
-        "the pairs that were found at once hold more than {limit} bytes; \
-         narrow the join's keys or time bound, or raise limits.state_bytes"
+        "the pairs that were found at once hold more than {bytes} bytes; \
+         narrow the join's keys or time bound, or raise {setting}"
     )))
 }

@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 use std::num::NonZeroU32;
 use std::ops::Bound;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Key, Timestamp, Value};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -159,6 +160,16 @@ impl Keys {
             Timeline::Many(places) => places.range((Bound::Excluded(after), Bound::Unbounded)).next(),
         };
         next.copied().filter(|place| place.0 <= until)
+    }
+
+    /// Moves the times of one side's rows.
+    pub fn on_clock_step(&mut self, side: Side, step: ClockStep) {
+        for entry in &mut self.entries {
+            match &mut entry.timelines[side] {
+                Timeline::Few(places) => places.iter_mut().for_each(|(time, _)| step.apply(time)),
+                Timeline::Many(places) => *places = places.iter().map(|&(time, id)| (time + step.by, id)).collect(),
+            }
+        }
     }
 
     /// Gives back the room of a burst of keys that has passed. Tells `moved` each row's new key.

@@ -14,6 +14,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     Batch, Entry, Envelope, Event, EventRef, Key, RowError, RowRef, StateError, StateReader, StateWriter, Text,
     Timestamp,
@@ -30,6 +31,7 @@ pub use self::progress::{IDLE_TIMEOUT, NEVER, Progress, Timing, WaitPolicy, in_r
 pub use self::retime::Retime;
 pub use self::rows::Encoding;
 use self::rows::{RowId, RowPosition, Rows};
+use super::window::TimeDomain;
 use super::{Halt, Operator, Side};
 
 pub const LEFT: Side = 0;
@@ -406,6 +408,19 @@ impl Operator for IntervalJoin {
 
     fn reached(&self, side: Side) -> Option<Timestamp> {
         Some(self.state.progress.highest(side))
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, arrivals: TimeDomain) {
+        if arrivals == TimeDomain::Event {
+            return;
+        }
+        let State { progress, rows, keys, forgotten, .. } = &mut self.state;
+        progress.on_clock_step(step);
+        for side in [LEFT, RIGHT].into_iter().filter(|&side| progress.goes_by_arrival(side)) {
+            rows[side].on_clock_step(step);
+            keys.on_clock_step(side, step);
+            step.apply(&mut forgotten[side]);
+        }
     }
 
     fn deadline(&self) -> Option<Timestamp> {

@@ -10,6 +10,7 @@
 
 use std::time::Duration;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{CLOCK_IS_SET_FROM, StateError, StateReader, StateWriter, Timestamp};
 
 use crate::operator::Side;
@@ -155,6 +156,32 @@ impl Progress {
 
     pub fn resume_at(&mut self, now: Timestamp) {
         self.clock = in_range(now);
+    }
+
+    /// Whether the side's times come from the gateway's clock. An earlier join's do if they are compared with such.
+    pub fn goes_by_arrival(&self, side: Side) -> bool {
+        match self.timing(side) {
+            Timing::Own => false,
+            Timing::Arrival => true,
+            Timing::Upstream { .. } => self.timing(1 - side) == Timing::Arrival,
+        }
+    }
+
+    pub fn on_clock_step(&mut self, step: ClockStep) {
+        if !is_known(self.clock) {
+            return;
+        }
+        let moved = |time: Timestamp| if is_known(time) { in_range(time + step.by) } else { time };
+        self.clock = moved(self.clock);
+        self.drained = moved(self.drained);
+        self.due = self.due.map(moved);
+        for side in 0..self.lanes.len() {
+            if self.goes_by_arrival(side) {
+                let lane = &mut self.lanes[side];
+                lane.highest = moved(lane.highest);
+                lane.floor = moved(lane.floor);
+            }
+        }
     }
 
     pub fn observe_deadline(&mut self, now: Timestamp) {

@@ -80,6 +80,10 @@ impl Operator for Retime {
         Ok(())
     }
 
+    fn sets_event_time(&self) -> bool {
+        true
+    }
+
     fn state_bytes(&self) -> usize {
         self.held_bytes
     }

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, EventRef, Meta, Shape, StateReader, StateWriter, Timestamp, Value};
 
 use super::keys::KeyId;
@@ -205,6 +206,12 @@ impl Rows {
             self.in_order.shrink_to(room);
             self.stragglers.shrink_to(room);
         }
+    }
+
+    pub fn on_clock_step(&mut self, step: ClockStep) {
+        self.in_order.iter_mut().for_each(|(time, _)| step.apply(time));
+        let stragglers = std::mem::take(&mut self.stragglers).into_iter();
+        self.stragglers = stragglers.map(|Reverse((time, id))| Reverse((time + step.by, id))).collect();
     }
 
     /// In the order of their arrival.

@@ -8,6 +8,7 @@ mod spread;
 
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     Batch, Entry, EventRef, RowError, ShapeCache, ShapeMemo, StateError, StateReader, StateWriter, Timestamp, Value,
 };
@@ -15,8 +16,11 @@ use brooklet_expr::{Context, Environment, Expr, Hits};
 
 use self::layout::{Cell, Layout};
 use self::spread::Spreading;
+use super::RowCost;
 use super::filter::Condition;
 use super::meter::Meter;
+use super::results::{OutputLimit, written_bytes};
+use super::window::TimeDomain;
 
 pub use self::layout::{Columns, IfNull, Star};
 pub use self::spread::Spread;
@@ -47,6 +51,8 @@ struct SelectList {
     shapes: ShapeCache,
     spreading: Option<Box<Spreading>>,
     hits: Hits,
+    row_cost: RowCost,
+    output_limit: OutputLimit,
 }
 
 impl Project {
@@ -57,12 +63,17 @@ impl Project {
 
     pub fn new(filter: Option<Expr>, projection: Projection, environment: Arc<Environment>) -> Self {
         let Projection { columns, spreads, keeps_results, limit } = projection;
+        let spreading = (!spreads.is_empty()).then(|| Box::new(Spreading::new(spreads, keeps_results)));
+        let computing = RowCost::of(columns.computed.iter().map(|(_, expr, _)| expr));
+        let limits = &environment.limits;
         let list = SelectList {
+            row_cost: spreading.iter().map(|spreading| spreading.row_cost()).fold(computing, RowCost::max),
+            output_limit: if keeps_results { OutputLimit::of_result(limits) } else { OutputLimit::of_event(limits) },
             columns,
             layouts: ShapeMemo::default(),
             omitted: Vec::new(),
             shapes: ShapeCache::default(),
-            spreading: (!spreads.is_empty()).then(|| Box::new(Spreading::new(spreads, keeps_results))),
+            spreading,
             hits: Hits::default(),
         };
         let filter = filter.map(|condition| (Condition::new(condition), Meter::default()));
@@ -74,12 +85,14 @@ impl Project {
         let rows_before = out.row_count();
         let mut passed = 0;
         let mut room = self.limit;
+        let mut result_bytes = 0;
         for entry in batch.entries() {
             match entry {
                 Entry::Row { event, starts_result } => {
                     if starts_result {
                         out.begin_result();
                         room = self.limit;
+                        result_bytes = 0;
                     }
                     if let Some((condition, meter)) = &mut self.filter {
                         match condition.passes(event, cx) {
@@ -92,10 +105,18 @@ impl Project {
                         }
                     }
                     passed += 1;
+                    if room > 0 && result_bytes > self.list.output_limit.bytes {
+                        room = 0;
+                        out.push_fault(self.meter.note(self.list.cut_short().of(event.row), "project", now));
+                    }
                     if room > 0 {
+                        let written = out.len();
                         match self.list.write(event, cx, room, out) {
                             Ok(rows) => room -= rows,
                             Err(error) => out.push_fault(self.meter.note(error.of(event.row), "project", now)),
+                        }
+                        if self.list.row_cost > RowCost::Small {
+                            result_bytes += bytes_from(written, out);
                         }
                     }
                 }
@@ -107,6 +128,17 @@ impl Project {
             meter.count(batch.row_count(), passed);
         }
         self.meter.count(passed, out.row_count() - rows_before);
+    }
+
+    pub fn on_clock_step(&mut self, step: ClockStep, rows: TimeDomain) {
+        if rows == TimeDomain::Processing {
+            self.filter.iter_mut().for_each(|(condition, _)| condition.on_clock_step(step));
+            self.list.hits.on_clock_step(step);
+        }
+    }
+
+    pub fn row_cost(&self) -> RowCost {
+        self.filter.iter().map(|(condition, _)| condition.row_cost()).fold(self.list.row_cost, RowCost::max)
     }
 
     /// The meters of the filter, if there is one, and of the select list.
@@ -159,7 +191,25 @@ impl Project {
     }
 }
 
+/// What the rows of `batch` from the entry `first` on take when they are written out.
+fn bytes_from(first: usize, batch: &Batch) -> usize {
+    let size = |index| match batch.entry(index) {
+        Entry::Row { event, .. } => written_bytes(event.row.values),
+        _ => 0,
+    };
+    (first..batch.len()).map(size).sum()
+}
+
 impl SelectList {
+    #[cold]
+    fn cut_short(&self) -> RowError {
+        let OutputLimit { bytes, setting } = self.output_limit;
+        RowError::new(format!(
+            "this row and the rest of its result are left out, as those before them take over {bytes} bytes; \
+             select less, or raise {setting}"
+        ))
+    }
+
     /// Writes at most `room` rows, which is at least 1, and says how many.
     #[inline]
     fn write(&mut self, event: EventRef<'_>, cx: Context<'_>, room: u64, out: &mut Batch) -> Result<u64, RowError> {
@@ -184,7 +234,7 @@ impl SelectList {
         let names = columns.filter(|(position, _)| self.omitted.binary_search(position).is_err());
         let names = names.map(|(_, column)| column.name.as_str());
         let rows = match &mut self.spreading {
-            Some(spreading) => spreading.write(names, event, &cx, room, out)?,
+            Some(spreading) => spreading.write(names, event, &cx, room, self.output_limit, out)?,
             None => {
                 out.commit(
                     if self.omitted.is_empty() { &layout.shape } else { self.shapes.get(names) },

@@ -5,6 +5,8 @@ use brooklet_expr::{ChangedColumns, Context, Expr, extract_members, unnest_items
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use crate::operator::RowCost;
+use crate::operator::results::{OutputLimit, copied_bytes, written_bytes};
 use crate::operator::unnest::check_copies;
 
 pub enum Spread {
@@ -42,6 +44,7 @@ impl Spreading {
         event: EventRef<'_>,
         cx: &Context<'_>,
         room: u64,
+        limit: OutputLimit,
         out: &mut Batch,
     ) -> Result<u64, RowError> {
         let Self { spreads, keeps_results, members, shapes } = self;
@@ -71,7 +74,7 @@ impl Spreading {
 
         let items = if is_one_element { std::slice::from_ref(&value) } else { unnest_items(&value)? };
         let items = &items[..items.len().min(room.try_into().unwrap_or(usize::MAX))];
-        check_copies(members.values(), items.len(), cx.env)?;
+        check_copies(copied_bytes(members.values()).max(written_bytes(members.values())), items.len(), limit)?;
         for item in items {
             if !*keeps_results {
                 out.begin_result();
@@ -85,6 +88,15 @@ impl Spreading {
             out.commit(shapes.get(row.map(|(name, _)| name)), event.envelope);
         }
         Ok(items.len() as u64)
+    }
+
+    pub fn row_cost(&self) -> RowCost {
+        let cost = |spread: &Spread| match spread {
+            Spread::Changed(_) => RowCost::Small,
+            Spread::Extract(object) => RowCost::of([object]),
+            Spread::Unnest { .. } | Spread::Element { .. } => RowCost::Expanding,
+        };
+        self.spreads.iter().map(cost).max().unwrap_or(RowCost::Small)
     }
 
     pub fn changed_mut(&mut self) -> impl Iterator<Item = &mut ChangedColumns> {

@@ -16,7 +16,7 @@ use self::misses::Misses;
 use super::Halt;
 use super::compute::with_hidden;
 use super::insight::Insight;
-use super::results::copied_bytes;
+use super::results::{OutputLimit, copied_bytes};
 
 pub use self::lookup::LookupJoin;
 pub use self::scan::{Retention, ScanJoin};
@@ -125,8 +125,9 @@ impl Pairing {
             // Only a second match makes more rows than came in.
             if has_matched {
                 *result_bytes += copied_bytes(pair.row.values);
-                if *result_bytes > cx.env.limits.state_bytes {
-                    return Err(too_many_matches());
+                let limit = OutputLimit::of_result(&cx.env.limits);
+                if *result_bytes > limit.bytes {
+                    return Err(too_many_matches(limit));
                 }
             }
             out.commit(shape, left.envelope);
@@ -153,8 +154,8 @@ impl Pairing {
 }
 
 #[cold]
-fn too_many_matches() -> Halt {
-    Halt("the rows of one join result outgrew limits.state_bytes; narrow the join's ON, or raise the limit".into())
+fn too_many_matches(OutputLimit { setting, .. }: OutputLimit) -> Halt {
+    Halt(format!("the rows of one join result outgrew {setting}; narrow the join's ON, or raise the limit"))
 }
 
 impl LeftLayout {

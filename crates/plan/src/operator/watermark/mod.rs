@@ -10,6 +10,7 @@ mod held;
 
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     Batch, CLOCK_IS_SET_FROM, Entry, Event, EventRef, RowError, StateError, StateReader, StateWriter, Text, Timestamp,
 };
@@ -17,6 +18,7 @@ use brooklet_expr::{Context, Environment, Expr, TimeReader};
 
 use self::held::Held;
 use super::insight::{Insight, LateRow, WatermarkInsight};
+use super::window::TimeDomain;
 use super::window_join::Origins;
 use super::{Halt, Operator, Side};
 
@@ -282,6 +284,18 @@ impl Operator for Watermark {
 
     fn reached(&self, side: Side) -> Option<Timestamp> {
         self.streams.get(side).map(|stream| stream.highest.unwrap_or(Timestamp::MIN))
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, _: TimeDomain) {
+        self.streams.iter_mut().for_each(|stream| step.apply(&mut stream.heard));
+        // Until it listens, the check is due at once.
+        if self.is_listening {
+            self.idle_check.iter_mut().for_each(|due| step.apply(due));
+        }
+    }
+
+    fn sets_event_time(&self) -> bool {
+        true
     }
 
     fn deadline(&self) -> Option<Timestamp> {

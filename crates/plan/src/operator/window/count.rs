@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{StateError, StateReader, StateWriter, Timestamp};
 
 use super::keyed::Frame;
@@ -56,6 +57,12 @@ impl Frame for Count {
             state.open.emit(work.fold, bounds, work.out);
             state.events = 0;
         }
+    }
+
+    fn on_clock_step(state: &mut Counted, step: ClockStep) {
+        state.starts.iter_mut().for_each(|time| step.apply(time));
+        state.open.on_clock_step(step);
+        state.complete.on_clock_step(step);
     }
 
     fn is_blank(state: &Counted) -> bool {

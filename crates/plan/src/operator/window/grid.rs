@@ -5,11 +5,12 @@
 
 use std::collections::VecDeque;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{StateError, StateReader, StateWriter, Timestamp};
 use jiff::tz::TimeZone;
 
 use super::cadence::Ends;
-use super::{Arrival, Cadence, Period, Schedule, TimeDomain, Work, check_output};
+use super::{Arrival, CLOCK_STEP, Cadence, Period, Schedule, TimeDomain, Work, check_output};
 use crate::operator::Halt;
 use crate::operator::aggregate::{Bounds, Fold, Pane, PaneQueue};
 
@@ -101,7 +102,6 @@ impl Grid {
     /// Moves regular windows by `shift`, onto the ticks of `zone`.
     fn shift(&mut self, length: i64, hop: Period, shift: i64, zone: &TimeZone) {
         let Some(end) = self.next_end else { return };
-        self.next_end = Some(end + shift);
         let ends = hop.ticks_through(end + shift, zone);
         // Days differ in length, so a shifted cut may still be an hour from where this zone has it.
         let moved = |cut: Timestamp| {
@@ -110,6 +110,7 @@ impl Grid {
             let candidates = candidates.into_iter().flat_map(|range| [range.start, range.end]);
             candidates.min_by_key(|candidate| candidate.abs_diff(cut)).unwrap_or(cut)
         };
+        self.next_end = Some(moved(end));
         self.complete.move_positions(moved);
         for slice in &mut self.open {
             slice.start = moved(slice.start);
@@ -202,6 +203,33 @@ impl Schedule for Grid {
             Cadence::Regular { length, hop } => self.shift(length, hop, hop.realign(end, last_row, zone) - end, zone),
             Cadence::Calendar(_) => self.move_to_calendar(end, zone),
         }
+    }
+
+    /// Windows stay on the ticks of the wall clock. A step of less than a hop only makes that hop shorter or longer.
+    /// After a larger one, the hop that was under way is the one that the new time falls in.
+    fn on_clock_step(&mut self, step: ClockStep, reached: &mut Timestamp, zone: &TimeZone) {
+        self.open.iter_mut().for_each(|slice| slice.pane.on_clock_step(step));
+        self.complete.on_clock_step(step);
+        let ends = self.ends(step.before(), zone);
+        let under_way = ends.around(step.before());
+        let is_small = step.by.unsigned_abs() < under_way.end.abs_diff(under_way.start);
+        if is_small && step.now + CLOCK_STEP >= under_way.start {
+            // To go back into a window that has just been sent would send it twice.
+            *reached = reached.saturating_add(step.by).max(under_way.start.min(*reached));
+            return;
+        }
+        let new_end = ends.after(step.now);
+        let shift = new_end.saturating_sub(under_way.end);
+        *reached = reached.saturating_add(shift).min(step.now);
+        if let Cadence::Regular { length, hop } = self.cadence {
+            return self.shift(length, hop, shift, zone);
+        }
+        for slice in &mut self.open {
+            let window = ends.around((slice.end - 1).min(step.before()) + step.by);
+            slice.start = window.start;
+            slice.end = window.end;
+        }
+        self.next_end = self.next_end.map(|_| self.open.front().map_or(new_end, |first| first.end.min(new_end)));
     }
 
     fn bytes(&self) -> usize {

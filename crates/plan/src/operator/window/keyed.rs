@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Key, StateError, StateReader, StateWriter, Timestamp};
 use brooklet_expr::{Expr, eval_key};
 use foldhash::HashMap;
@@ -33,6 +34,9 @@ pub trait Frame: Send {
     fn ends_with_event(&self) -> bool {
         false
     }
+
+    /// Moves each time in `state` as the wall clock has moved.
+    fn on_clock_step(state: &mut Self::State, step: ClockStep);
 
     /// Whether a new state would do as well.
     fn is_blank(state: &Self::State) -> bool;
@@ -166,6 +170,17 @@ impl<F: Frame> Schedule for Keyed<F> {
             self.update(|_, partition| partition.last_event = work.cx.now);
         }
         flushed
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, reached: &mut Timestamp, _: &TimeZone) {
+        step.apply(reached);
+        for partition in self.partitions.values_mut() {
+            step.apply(&mut partition.last_event);
+            partition.timer.iter_mut().for_each(|timer| step.apply(timer));
+            F::on_clock_step(&mut partition.state, step);
+        }
+        let timers = std::mem::take(&mut self.timers).into_iter();
+        self.timers = timers.map(|((timer, serial), key)| ((timer.saturating_add(step.by), serial), key)).collect();
     }
 
     fn bytes(&self) -> usize {

@@ -22,6 +22,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Entry, EventRef, Mark, StateError, StateReader, StateWriter, Timestamp, Value};
 use brooklet_expr::{Context, Environment, Expr, Hits};
 use jiff::tz::TimeZone;
@@ -39,7 +40,8 @@ use super::aggregate::{Fold, Grouping, Pane, PaneQueue};
 use super::insight::{Insight, WindowInsight};
 use super::{Halt, Kept, Operator, Side};
 
-/// If the clock goes back by more than this, windows close and start afresh. Otherwise they wait for it.
+/// Windows wait for a clock that has gone back by no more than this. If it went back further while their rule was
+/// stopped, they close and start afresh.
 pub(super) const CLOCK_STEP: i64 = 60_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +70,10 @@ pub trait Schedule: Send {
     /// Moves restored windows onto the ticks of `zone`, since they may have been saved in another.
     /// In processing time, no row in them is later than `last_row`.
     fn realign(&mut self, _last_row: Option<Timestamp>, _zone: &TimeZone) {}
+
+    /// The wall clock has been set, and the windows go by it. `reached` is the latest time that they have been given,
+    /// which moves with them.
+    fn on_clock_step(&mut self, _step: ClockStep, _reached: &mut Timestamp, _zone: &TimeZone) {}
 
     fn bytes(&self) -> usize;
 
@@ -133,13 +139,16 @@ impl Work<'_> {
 /// Overlapping windows and joins can make far more rows than they keep, so their output is bounded too.
 #[inline]
 pub(super) fn check_output(out: &Batch, environment: &Environment) -> Result<(), Halt> {
-    let limit = environment.limits.state_bytes;
+    let (limit, setting) = match environment.limits.memory_bytes {
+        Some(memory) if memory < environment.limits.state_bytes => (memory, "limits.memory_bytes"),
+        _ => (environment.limits.state_bytes, "limits.state_bytes"),
+    };
     if (out.value_count() + out.len()) * size_of::<Value>() <= limit {
         return Ok(());
     }
     Err(Halt(format!(
         "the windows that closed together hold more than {limit} bytes of rows; \
-         use shorter windows or aggregates, or raise limits.state_bytes"
+         use shorter windows or aggregates, or raise {setting}"
     )))
 }
 
@@ -215,6 +224,12 @@ impl<S: Schedule> Operator for Window<S> {
     fn flush(&mut self, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
         let (schedule, _, mut work) = self.split(now, out);
         schedule.flush(&mut work)
+    }
+
+    fn on_clock_step(&mut self, step: ClockStep, _: TimeDomain) {
+        if self.domain == TimeDomain::Processing {
+            self.schedule.on_clock_step(step, &mut self.clock, &self.environment.zone);
+        }
     }
 
     fn deadline(&self) -> Option<Timestamp> {

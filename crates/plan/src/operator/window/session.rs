@@ -4,6 +4,7 @@
 //! `max` after its first event. Invariant: a session that goes on past such a cut loses no time:
 //! its next window starts at the tick.
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{StateError, StateReader, StateWriter, Timestamp};
 
 use super::keyed::Frame;
@@ -51,6 +52,12 @@ impl Frame for Session {
             state.pane.emit(work.fold, Bounds { start, end: cut.min(timeout) }, work.out);
             state.start = (cut <= timeout).then_some(cut);
         }
+    }
+
+    fn on_clock_step(state: &mut Activity, step: ClockStep) {
+        state.start.iter_mut().chain(&mut state.cut).for_each(|time| step.apply(time));
+        step.apply(&mut state.last_event);
+        state.pane.on_clock_step(step);
     }
 
     fn is_blank(state: &Activity) -> bool {

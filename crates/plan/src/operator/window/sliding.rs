@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{StateError, StateReader, StateWriter, Timestamp};
 use brooklet_expr::{Expr, Hits};
 
@@ -77,6 +78,14 @@ impl Frame for Sliding {
 
     fn ends_with_event(&self) -> bool {
         self.delay == 0
+    }
+
+    fn on_clock_step(state: &mut Recent, step: ClockStep) {
+        state.events.move_positions(|time| time.saturating_add(step.by));
+        state.events.on_clock_step(step);
+        step.apply(&mut state.last_event);
+        state.triggers.iter_mut().for_each(|time| step.apply(time));
+        state.hits.on_clock_step(step);
     }
 
     fn is_blank(state: &Recent) -> bool {

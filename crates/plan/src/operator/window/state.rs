@@ -2,6 +2,7 @@
 //!
 //! Invariant: an event meets one test only, so the event that opens a window never closes it.
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{StateError, StateReader, StateWriter, Timestamp};
 use brooklet_expr::{Expr, Hits};
 
@@ -45,6 +46,12 @@ impl Frame for State {
         if phase.start.is_some() {
             work.fill(arrival, &mut phase.pane, None);
         }
+    }
+
+    fn on_clock_step(phase: &mut Phase, step: ClockStep) {
+        phase.start.iter_mut().for_each(|time| step.apply(time));
+        phase.hits.on_clock_step(step);
+        phase.pane.on_clock_step(step);
     }
 
     fn is_blank(phase: &Phase) -> bool {

@@ -1,20 +1,28 @@
 //! Regular expressions, in Go's dialect of RE2.
 
-use brooklet_core::data::Value;
+mod cost;
+
+use brooklet_core::data::{RowError, Value};
 use brooklet_core::settings::Limits;
 use regex::{Regex, RegexBuilder};
 
+use self::cost::{Search, SearchCost};
 use super::call::{Call, Outcome};
 use super::declare::{Compile, OnNull};
 use super::{Function, Param};
 use crate::ExprError;
 
+/// One call may take this many steps for each byte of the largest payload, which counts as no less than the usual one.
+const STEPS_PER_PAYLOAD_BYTE: usize = 16;
+const MIN_PAYLOAD_BYTES: usize = 1 << 20;
+
 const S: Param = Param::text("s");
-const PATTERN: Param = Param::compiled::<Regex>("pattern");
+const PATTERN: Param = Param::compiled::<Pattern>("pattern");
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("regexp_matches", &[S, PATTERN], |call| {
-        Ok(call.compiled::<Regex>().is_match(&call.text(0)).into())
+        let text = call.text(0);
+        Ok(affordable(call, &text, Search::First)?.is_match(&text).into())
     })
     .on_null(OnNull::False)
     .doc("Whether the pattern matches anywhere in `s`. Null gives false.")
@@ -23,7 +31,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .doc("Replaces every match. In `with`, `$1` or `${name}` stands for a group.")
         .example(r#"regexp_replace("pump-7", "(\\w+)-(\\d)", "${2}_$1")"#, r#""7_pump""#),
     Function::scalar("regexp_substr", &[S, PATTERN], |call| {
-        Ok(call.compiled::<Regex>().find(&call.text(0)).map_or("", |found| found.as_str()).into())
+        let text = call.text(0);
+        Ok(affordable(call, &text, Search::First)?.find(&text).map_or("", |found| found.as_str()).into())
     })
     .aliases(&["regexp_substring"])
     .doc("The first match, or an empty string.")
@@ -38,7 +47,7 @@ fn replace(call: &mut Call<'_>) -> Outcome {
     let references = with.matches('$').count();
     let mut replaced = String::new();
     let mut copied = 0;
-    for groups in call.compiled::<Regex>().captures_iter(&text) {
+    for groups in affordable(call, &text, Search::All)?.captures_iter(&text) {
         let found = groups.get_match();
         call.reserve(replaced.len().saturating_add(found.len().saturating_mul(references / UNCHECKED_REFERENCES)))?;
         replaced.push_str(&text[copied..found.start()]);
@@ -46,6 +55,31 @@ fn replace(call: &mut Call<'_>) -> Outcome {
         copied = found.end();
     }
     Ok((replaced + &text[copied..]).into())
+}
+
+/// The call's pattern, unless searching `text` with it would take too long.
+fn affordable<'a>(call: &'a Call<'_>, text: &str, search: Search) -> Result<&'a Regex, RowError> {
+    let pattern = call.compiled::<Pattern>();
+    let steps = call.cx.env.limits.payload_bytes.max(MIN_PAYLOAD_BYTES).saturating_mul(STEPS_PER_PAYLOAD_BYTE);
+    if pattern.cost.fits(&pattern.regex, text, search, steps) {
+        return Ok(&pattern.regex);
+    }
+    Err(call.error(format_args!(
+        "searching {} bytes takes more than {steps} steps; simplify the pattern, or raise limits.payload_bytes",
+        text.len()
+    )))
+}
+
+/// A regular expression, with the means to foresee what a search costs.
+struct Pattern {
+    regex: Regex,
+    cost: SearchCost,
+}
+
+impl Compile for Pattern {
+    fn compile(source: &str, limits: &Limits) -> Result<Self, ExprError> {
+        Ok(Self { regex: Regex::compile(source, limits)?, cost: SearchCost::default() })
+    }
 }
 
 impl Compile for Regex {
