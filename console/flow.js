@@ -7,7 +7,7 @@ import { Rate, counted, perSecond } from "./values.js";
 
 /**
  * @typedef {{id: string, kind: string, label: string, detail: string, rows?: number, backlog: number,
- *   errors: number}} Box
+ *   errors: number, health?: string}} Box
  * @typedef {{from: string, to: string, rows: number | null}} Edge
  * @typedef {{x: number, y: number}} Point
  */
@@ -89,8 +89,12 @@ function line(from, to, { rows, rate }) {
  * @param {Box} box
  * @param {Point} corner
  */
-function frame({ kind, label, detail, rows, backlog, errors }, { x, y }) {
-  const troubles = [backlog > 0 && `backlog ${backlog}`, errors > 0 && counted(errors, "error")].filter(Boolean);
+function frame({ kind, label, detail, rows, backlog, errors, health }, { x, y }) {
+  const troubles = [
+    health !== "well" && health,
+    backlog > 0 && `backlog ${backlog}`,
+    errors > 0 && counted(errors, "error"),
+  ].filter(Boolean);
   const usual = rows === undefined ? (kind === "topic" ? `${detail} topic` : detail) : `table, ${counted(rows, "row")}`;
   const isHalted = kind === "rule" && detail !== "running";
   const letters = [...label];

@@ -17,6 +17,12 @@ export function statusBadge(status) {
   return html("span", { className: `badge ${tone}` }, status);
 }
 
+/** @param {string} state */
+export function healthBadge(state) {
+  const tone = state === "well" ? "good" : state === "waiting" ? "" : "bad";
+  return html("span", { className: `badge ${tone}` }, state);
+}
+
 /** @type {import("./main.js").Page} */
 export function rulePage(parameters, leaving) {
   const id = parameters.get("id") ?? "";
@@ -33,7 +39,7 @@ export function rulePage(parameters, leaving) {
       get(`${path}/why`),
       get(`${path}/errors`),
     ]);
-    fill(badge, statusBadge(status.status));
+    fill(badge, statusBadge(status.status), " ", healthBadge(status.health));
     start.hidden = status.status === "running";
     fill(why, ...explained(findings, status.warnings));
     fill(errors, ...listed(failures));

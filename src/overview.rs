@@ -7,7 +7,7 @@ use std::sync::Arc;
 use brooklet_connector::QUEUE;
 use brooklet_core::data::Text;
 use brooklet_core::topic::TopicFilter;
-use brooklet_engine::{Engine, EngineError, Planner, Prepared, Result, SinkPlan, blocking};
+use brooklet_engine::{Engine, EngineError, Health, HealthState, Planner, Prepared, Result, SinkPlan, blocking};
 use brooklet_plan::{Relation, RelationKind};
 use brooklet_sql::Object;
 use foldhash::HashMap;
@@ -51,7 +51,10 @@ struct Node {
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     rows: Option<usize>,
-    /// Batches that wait for a rule, or in a sink's outbox.
+    /// Of a rule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    health: Option<HealthState>,
+    /// Rows that wait for a rule, or messages in a sink's outbox.
     backlog: u64,
     errors: u64,
     #[serde(skip)]
@@ -147,7 +150,17 @@ impl Node {
             Kind::Table => format!("table {label}"),
             Kind::Rule => format!("rule {label}"),
         };
-        Self { id, kind, label: label.into(), detail: detail.into(), rows: None, backlog: 0, errors: 0, topics: vec![] }
+        Self {
+            id,
+            kind,
+            label: label.into(),
+            detail: detail.into(),
+            rows: None,
+            health: None,
+            backlog: 0,
+            errors: 0,
+            topics: vec![],
+        }
     }
 }
 
@@ -184,8 +197,10 @@ impl Drawing<'_> {
     fn add_rule(&mut self, id: &str) -> Option<(String, Vec<SinkPlan>, NamedMetrics)> {
         let metrics_snapshot = NamedMetrics(rule_status(self.engine, id).ok()?.into_iter().collect());
         let status = metrics_snapshot.0.get("status").and_then(Json::as_str).unwrap_or_default();
-        let errors = self.engine.catalog().rule(id).ok()?.status.errors.recent().0;
-        let rule = self.add(Node { errors, ..Node::new(Kind::Rule, id, status) });
+        let known = self.engine.catalog().rule(id).ok()?;
+        let errors = known.status.errors.total();
+        let health = Some(Health::of(&known, self.engine).state);
+        let rule = self.add(Node { errors, health, ..Node::new(Kind::Rule, id, status) });
         let Prepared { plan, sinks, .. } = self.engine.planner().replan(id).ok()?;
         for relation in plan.inputs.iter().map(|input| &input.relation) {
             let source = format!("source_{}", relation.name);

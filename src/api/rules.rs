@@ -1,13 +1,14 @@
 //! `/rules`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::extract::{Path, Request, State};
 use axum::handler::Handler;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use brooklet_core::secrets::{Secrets, hide_secrets};
-use brooklet_engine::{Engine, EngineError, TagChange, Topology};
+use brooklet_engine::{Engine, EngineError, Health, Rule, TagChange, Topology};
 use brooklet_plan::Kept;
 use serde::Deserialize;
 use serde_json::json;
@@ -45,6 +46,8 @@ pub fn routes() -> Routes {
         .taking(RULE)
         .read("GET /rules/status/all", "The status of every rule", statuses)
         .ok(Content::json::<BTreeMap<String, StatusSummary>>())
+        .read("GET /rules/health/all", "The health of every rule", all_health)
+        .ok(Content::json::<BTreeMap<String, Health>>())
         .read("GET /rules/tags/match", "List the rules that have all of some tags", match_tags)
         .ok(Content::json::<TaggedRules>())
         .taking(TAGS)
@@ -132,6 +135,11 @@ async fn show(State(api): State<Api>, Path(id): Path<String>, answer: Answer) ->
 
 async fn definition(State(api): State<Api>, Path(id): Path<String>, secrets: Secrets) -> Reply {
     Ok(reply::json_text(status::rule_json(&api.engine, &id, secrets)?))
+}
+
+async fn all_health(State(api): State<Api>) -> Response {
+    let entry = |rule: &Arc<Rule>| (rule.definition.id.clone(), Health::of(rule, &api.engine));
+    reply::json(&api.engine.catalog().rules().map(entry).collect::<BTreeMap<_, _>>())
 }
 
 async fn why(State(api): State<Api>, Path(id): Path<String>) -> Reply {

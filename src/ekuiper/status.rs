@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::secrets::Secrets;
 use brooklet_engine::{
-    Dependencies, Engine, FailedRow, MetricsSnapshot, MetricsSource, Origin, Phase, Result, Rule, RuleRefusal,
-    Topology, topology,
+    Dependencies, Engine, FailedRow, Health, MetricsSnapshot, MetricsSource, Origin, Phase, Result, Rule, RuleRefusal,
+    Topology, TroubleKind, topology,
 };
 use brooklet_plan::{ColumnSchema, Relation};
 use schemars::JsonSchema;
@@ -92,6 +92,7 @@ pub fn rule_summaries(engine: &Engine) -> Vec<RuleSummary> {
 /// Names and metrics, in the order in which they are shown.
 pub fn rule_status(engine: &Engine, id: &str) -> Result<Vec<(String, Json)>> {
     let rule = engine.catalog().rule(id)?;
+    let health = Health::of(&rule, engine);
     let state = rule.status.state();
     let waiting = if let MetricsSource::Live(metrics) = &state.metrics_source {
         metrics.waiting_for.lock().clone()
@@ -106,8 +107,11 @@ pub fn rule_status(engine: &Engine, id: &str) -> Result<Vec<(String, Json)>> {
         ("nextStartTimestamp", json!(state.next_start)),
     ];
     let file = if let Origin::File(file) = &rule.origin { Some(("file", json!(file))) } else { None };
-    let warnings = (!state.warnings.is_empty()).then(|| ("warnings", json!(state.warnings.join("\n"))));
-    let named = always.into_iter().chain(file).chain(warnings).map(|(name, value)| (name.to_owned(), value));
+    let degradations = health.troubles.iter().filter(|it| it.kind == TroubleKind::Degraded).map(|it| &it.reason);
+    let warnings: Vec<_> = state.warnings.iter().chain(degradations).map(String::as_str).collect();
+    let warnings = (!warnings.is_empty()).then(|| ("warnings", json!(warnings.join("\n"))));
+    let named = always.into_iter().chain(file).chain(warnings).chain(health_members(&health));
+    let named = named.map(|(name, value)| (name.to_owned(), value));
     let (mut status, metrics_source): (Vec<_>, _) = (named.collect(), state.metrics_source.clone());
     drop(state);
     if matches!(&metrics_source, MetricsSource::Live(metrics) if metrics.is_durable) {
@@ -116,12 +120,24 @@ pub fn rule_status(engine: &Engine, id: &str) -> Result<Vec<(String, Json)>> {
         status.extend(health.failure.map(|failure| ("checkpointError".to_owned(), json!(failure))));
     }
     status.extend(metrics_source.metrics_snapshot().iter().flat_map(MetricsSnapshot::report));
-    for (_, metric) in status.iter_mut().filter(|(name, _)| name != "status" && name != "file") {
+    for (_, metric) in status.iter_mut().filter(|(name, _)| !matches!(name.as_str(), "status" | "file" | "health")) {
         if let Json::String(text) = metric {
             *text = engine.secrets().redact(text);
         }
     }
     Ok(status)
+}
+
+/// What a status has beside eKuiper's members. Its values are all text or numbers, as their clients expect.
+fn health_members(health: &Health) -> Vec<(&'static str, Json)> {
+    let mut members = vec![("health", json!(health.state))];
+    members.extend((!health.troubles.is_empty()).then(|| ("healthReason", json!(health.reason()))));
+    members.push(("sentMessages", json!(health.sent)));
+    members.push(("waitingMessages", json!(health.waiting)));
+    members.extend(health.oldest_waiting.map(|time| ("oldestWaitingTimestamp", json!(time))));
+    members.push(("setAsideMessages", json!(health.set_aside)));
+    members.push(("lostMessages", json!(health.lost)));
+    members
 }
 
 /// Each rule's status and latest error, by id.

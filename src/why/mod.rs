@@ -14,7 +14,9 @@ mod topics;
 mod waits;
 mod words;
 
-use brooklet_engine::{Engine, MetricsSnapshot, MetricsSource, Node, Phase, Result, Rule, RuleStatusState, blocking};
+use brooklet_engine::{
+    Engine, Health, MetricsSnapshot, MetricsSource, Node, Phase, Result, Rule, RuleStatusState, blocking,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -24,6 +26,7 @@ use self::finding::{Cause, Finding};
 #[derive(Serialize, JsonSchema)]
 pub struct Diagnosis {
     rule: String,
+    health: Health,
     /// Whether a result has lately reached the sinks, and nothing now stops the rows.
     flowing: bool,
     /// Those that stop the rows come first.
@@ -50,13 +53,14 @@ pub async fn diagnose(engine: &Engine, id: &str) -> Result<Diagnosis> {
 
 fn examine(engine: &Engine, rule: &Rule) -> Result<Diagnosis> {
     let id = rule.definition.id.clone();
+    let health = Health::of(rule, engine);
     let (halted, metrics_source, warnings) = {
         let state = rule.status.state();
         (halted(engine, &id, &state), state.metrics_source.clone(), state.warnings.clone())
     };
     let (None, MetricsSource::Live(metrics)) = (&halted, &metrics_source) else {
         let stages = stages(&metrics_source.metrics_snapshot().unwrap_or_default());
-        return Ok(Diagnosis { rule: id, flowing: false, findings: halted.into_iter().collect(), stages });
+        return Ok(Diagnosis { rule: id, health, flowing: false, findings: halted.into_iter().collect(), stages });
     };
 
     let evidence = Evidence::gather(engine, rule, metrics)?;
@@ -82,7 +86,7 @@ fn examine(engine: &Engine, rule: &Rule) -> Result<Diagnosis> {
     }
     findings.sort_by_key(|finding| !finding.stops_rows && finding.cause != Cause::AbsentColumn);
     let flowing = evidence.has_recent_result && !is_stopped;
-    Ok(Diagnosis { rule: id, flowing, findings, stages: stages(&evidence.metrics_snapshot) })
+    Ok(Diagnosis { rule: id, health, flowing, findings, stages: stages(&evidence.metrics_snapshot) })
 }
 
 /// Why the rule is not running, if it is not.

@@ -35,6 +35,9 @@ pub fn explain(evidence: &Evidence<'_>, stream: &Relation, when: &str) -> Option
         return Some((format!("{message}{also}."), remedy));
     }
     let remedy = match kind {
+        TopicKind::Memory if may_be_written(evidence, &filters) => {
+            "Only a topic's template could give it. `brooklet topics` shows the topics that are written."
+        }
         TopicKind::Memory => "No rule writes it; give one a memory action with this topic.",
         TopicKind::Mqtt => {
             "Check that the sender is connected to this broker. `brooklet tail '#'` shows what comes in."
@@ -47,11 +50,12 @@ fn title(kind: TopicKind) -> &'static str {
     if kind == TopicKind::Mqtt { "MQTT" } else { "memory" }
 }
 
-/// The other rules that may write what `filters` read, and whether each is running.
+/// The other rules that write what `filters` read, and whether each is running. A rule whose template may or may not
+/// give such a topic is not among them.
 fn writers(evidence: &Evidence<'_>, space: Space, filters: &[TopicFilter]) -> Vec<(String, bool)> {
     let catalog = evidence.engine.catalog();
     let writes = |rule: &Rule| {
-        let is_read = |topics: &TopicFilter| filters.iter().any(|filter| filter.overlaps(topics));
+        let is_read = |topics: &TopicFilter| filters.iter().any(|filter| filter.matches(topics.as_str()));
         let mut writes = catalog.graph().get(&rule.definition.id).into_iter().flat_map(|it| &it.writes);
         writes.any(|(written, topics)| *written == space && is_read(topics))
     };
@@ -60,6 +64,13 @@ fn writers(evidence: &Evidence<'_>, space: Space, filters: &[TopicFilter]) -> Ve
     let rules = catalog.rules().filter(|_| space == Space::Memory || !has_wildcards);
     let writers = rules.filter(|rule| rule.definition.id != evidence.id() && writes(rule));
     writers.map(|rule| (rule.definition.id.clone(), rule.status.state().phase == Phase::Running)).collect()
+}
+
+/// Whether the template of some rule could give a memory topic that `filters` read.
+fn may_be_written(evidence: &Evidence<'_>, filters: &[TopicFilter]) -> bool {
+    let catalog = evidence.engine.catalog();
+    let mut writes = catalog.graph().rules().filter(|(id, _)| *id != evidence.id()).flat_map(|(_, it)| &it.writes);
+    writes.any(|(space, topics)| *space == Space::Memory && filters.iter().any(|filter| filter.overlaps(topics)))
 }
 
 /// The end of a sentence about the topic that was most probably meant, and what to do about it.

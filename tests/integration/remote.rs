@@ -210,7 +210,7 @@ fn rules_are_created_inspected_and_dropped() {
     assert!(run(&server, &["rules", "status", "hot"]).contains("source_sensors"));
     assert!(run(&server, &["explain", "hot"]).contains("temp > 8"));
     run(&server, &["rules", "stop", "hot"]);
-    assert_eq!(run(&server, &["rules"]), "RULE  STATUS   ERRORS  LAST ERROR\nhot   stopped       0\n");
+    assert_eq!(run(&server, &["rules"]), "RULE  STATUS   HEALTH  ERRORS  DETAIL\nhot   stopped  well         0\n");
     fails(&server, &["rules", "start", "hto"], "`hot`");
     run(&server, &["rules", "drop", "hot"]);
     assert_eq!(run(&server, &["rules", "list", "--json"]), "[]\n");

@@ -31,7 +31,7 @@ use super::run::{Event, RunContext};
 use super::statements::{self, Outcome};
 use super::supervisor::{Stage, Supervisor};
 use super::tables::Tables;
-use super::{SUBSCRIBE_TIMEOUT, Settings, blocking, internal_error, schemas, subscribed};
+use super::{SUBSCRIBE_TIMEOUT, Settings, blocking, health, internal_error, schemas, subscribed};
 use crate::bus::{BackpressureMode, BlockedOn, PendingBackpressure, Publication, Topics};
 
 const PAUSE_AFTER_FAILED_CHECKPOINT: Duration = Duration::from_millis(500);
@@ -138,6 +138,9 @@ impl Engine {
                 let Some(events) = engine.0.events.lock().take() else { return Ok(()) };
                 controller.spawn(engine.clone().keep_checkpoints());
                 controller.spawn(engine.clone().handle_events(events));
+                if !engine.planner().is_sandboxed() {
+                    controller.spawn(health::keep_logging(engine.clone()));
+                }
                 controller.start().await;
                 engine.0.is_serving.store(true, Ordering::Release);
                 Ok(())

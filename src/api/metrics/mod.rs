@@ -3,7 +3,7 @@
 //! Nothing is kept for them: a scrape reads the metrics that the engine has anyway.
 
 mod exposition;
-mod health;
+mod readings;
 mod rules;
 
 use axum::extract::State;
@@ -79,7 +79,7 @@ fn add_lookups(engine: &Engine, page: &mut Exposition) {
         ("queries", "queries_total", "Fetches and loads."),
         ("failures", "failures_total", "Fetches and loads that failed."),
     ];
-    for (table, rows) in health::table_sizes(engine) {
+    for (table, rows) in readings::table_sizes(engine) {
         page.add("brooklet_table_rows", "Rows in a keyed table or mutable stream.", &[("table", &table)], rows);
     }
     for row in engine.tables().dictionaries().metrics() {

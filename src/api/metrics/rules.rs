@@ -1,19 +1,21 @@
 //! The metrics of rules. Those that eKuiper has go by its names and labels.
 
-use brooklet_engine::{Engine, MetricsSnapshot, Node};
+use brooklet_engine::{Engine, Health, HealthState, MetricsSnapshot, Node};
 
 use super::exposition::Exposition;
-use super::health::{self, RuleHealth};
+use super::readings::{self, RuleReading};
 
 pub fn add(engine: &Engine, page: &mut Exposition) {
     let mut running = 0;
     let mut stopped = 0;
-    for RuleHealth { id, is_running, has_failed, failed_rows, metrics_snapshot } in health::rule_health(engine) {
+    for RuleReading { id, is_running, has_failed, health, failed_rows, metrics_snapshot } in readings::of_rules(engine)
+    {
         *(if is_running { &mut running } else { &mut stopped }) += 1;
         let rule = &[("rule", id.as_str())];
         let status = i8::from(is_running) - i8::from(has_failed);
         page.add("kuiper_rule_status", "1 running, 0 stopped, -1 stopped by an error.", rule, status);
         page.add("brooklet_rule_errors_total", "Rows that failed.", rule, failed_rows);
+        add_health(page, &id, &health);
         let Some(metrics_snapshot) = metrics_snapshot else { continue };
         for (position, node) in metrics_snapshot.nodes.iter().enumerate() {
             // A stream or table that is joined twice is two nodes of one name.
@@ -25,6 +27,31 @@ pub fn add(engine: &Engine, page: &mut Exposition) {
     }
     for (status, count) in [("running", running), ("stop", stopped)] {
         page.add("kuiper_rule_count", "Rules, by whether they run.", &[("status", status)], count);
+    }
+}
+
+fn add_health(page: &mut Exposition, rule: &str, health: &Health) {
+    for state in HealthState::ALL {
+        let labels = &[("rule", rule), ("health", state.name())];
+        page.add("brooklet_rule_health", "1 for the rule's health.", labels, u8::from(state == health.state));
+    }
+    let counts = [
+        ("sent_messages_total", "Messages that receivers have taken, over all runs.", health.sent),
+        ("waiting_messages", "Messages that receivers have yet to take.", health.waiting),
+        ("set_aside_messages", "Messages and rows that are kept, to be sent again or dropped.", health.set_aside),
+        ("lost_messages_total", "Messages and rows that are gone, over all runs.", health.lost),
+    ];
+    for (name, help, count) in counts {
+        page.add(&format!("brooklet_rule_{name}"), help, &[("rule", rule)], count);
+    }
+    if let Some(time) = health.oldest_waiting {
+        let name = "brooklet_rule_oldest_waiting_timestamp_seconds";
+        page.add(
+            name,
+            "When the input of the oldest waiting message arrived.",
+            &[("rule", rule)],
+            time as f64 / 1000.0,
+        );
     }
 }
 

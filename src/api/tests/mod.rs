@@ -15,6 +15,7 @@ mod files;
 mod flow;
 mod gateway;
 mod graphs;
+mod health;
 mod init_files;
 mod lifecycle;
 mod links;

@@ -1,8 +1,10 @@
 //! `brooklet rules` and `brooklet explain`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use brooklet_core::settings::Limits;
+use brooklet_engine::Health;
 use serde_json::{Value as Json, json};
 
 use super::client::{Client, Remote, escaped};
@@ -59,7 +61,7 @@ pub fn run(Arguments { verb, remote }: &Arguments) -> Result<(), Failure> {
         })
     };
     match verb.as_ref().unwrap_or(&Verb::List) {
-        Verb::List if remote.json => output::line(client.get("/rules")?.text()?),
+        Verb::List if remote.json => list_as_json(&client),
         Verb::List => list(&client),
         Verb::Status { rule } => {
             let reply = client.get(&format!("/v2/rules/{}/status", escaped(rule)))?;
@@ -97,14 +99,25 @@ pub fn confirm(remote: &Remote, message: &str) -> Result<(), Failure> {
     if remote.json { output::line(json!({"message": message})) } else { output::line(message) }
 }
 
+/// The rules as `GET /rules` lists them, each with its `health`.
+fn list_as_json(client: &Client) -> Result<(), Failure> {
+    let mut rules: Vec<Json> = client.get("/rules")?.json()?;
+    let health: Json = client.get("/rules/health/all")?.json()?;
+    for rule in &mut rules {
+        rule["health"] = health[cell(&rule["id"])].clone();
+    }
+    output::line(Json::from(rules))
+}
+
 fn list(client: &Client) -> Result<(), Failure> {
-    let (rules, statuses): (Vec<Json>, Json) =
-        (client.get("/rules")?.json()?, client.get("/rules/status/all")?.json()?);
-    let row = |rule: &Json| {
-        let status = &statuses[cell(&rule["id"])];
-        [&rule["id"], &rule["status"], &status["exceptions_total"], &status["last_exception"]].map(cell).to_vec()
+    let statuses: Json = client.get("/rules/status/all")?.json()?;
+    let all_health: BTreeMap<String, Health> = client.get("/rules/health/all")?.json()?;
+    let row = |(id, health): (&String, &Health)| {
+        let status = &statuses[id];
+        let detail = if health.troubles.is_empty() { status["last_exception"].clone() } else { health.reason().into() };
+        [&json!(id), &status["status"], &json!(health.state), &status["exceptions_total"], &detail].map(cell).to_vec()
     };
-    output::table(&["RULE", "STATUS", "ERRORS", "LAST ERROR"], &rules.iter().map(row).collect::<Vec<_>>())
+    output::table(&["RULE", "STATUS", "HEALTH", "ERRORS", "DETAIL"], &all_health.iter().map(row).collect::<Vec<_>>())
 }
 
 /// The metrics of the rule's nodes go in a table, with a row for each node.

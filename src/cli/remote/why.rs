@@ -1,5 +1,6 @@
 //! `brooklet why` and `brooklet errors`.
 
+use brooklet_engine::Health;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -17,6 +18,7 @@ pub struct Arguments {
 
 #[derive(Deserialize)]
 struct Diagnosis {
+    health: Health,
     flowing: bool,
     findings: Vec<Finding>,
     stages: Vec<Stage>,
@@ -57,13 +59,15 @@ fn ask<T: DeserializeOwned>(Arguments { rule, remote }: &Arguments, route: &str)
 }
 
 pub fn why(arguments: &Arguments) -> Result<(), Failure> {
-    let Some(Diagnosis { flowing, findings, stages }) = ask(arguments, "why")? else { return Ok(()) };
+    let Some(Diagnosis { health, flowing, findings, stages }) = ask(arguments, "why")? else { return Ok(()) };
     let verdict = match (flowing, findings.is_empty()) {
         (true, true) => "is giving results.",
         (true, false) => "is giving results, but:",
         (false, _) => "is giving no results.",
     };
     output::line(format!("{} {verdict}", arguments.rule))?;
+    output::line(format!("\nHealth: {}", health.state.name()))?;
+    health.troubles.iter().try_for_each(|trouble| output::line(format!("  {}", harmless(&trouble.reason))))?;
     for Finding { message, remedy } in &findings {
         output::line(format!("\n* {}\n  {}", harmless(message), harmless(remedy)))?;
     }

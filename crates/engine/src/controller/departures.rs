@@ -6,6 +6,7 @@ use brooklet_store::Section;
 use super::Controller;
 use crate::catalog::{Catalog, Origin};
 use crate::draft::Changes;
+use crate::health::MessageCounts;
 use crate::records::Write;
 use crate::rule::{AbsentRule, AbsentRules, SavedVersion};
 
@@ -53,5 +54,5 @@ pub(super) fn absence_writes(old: &AbsentRules, new: &AbsentRules) -> Vec<Write>
 
 /// The writes that delete the state of a rule.
 pub(super) fn state_deletions(id: &str) -> Vec<Write> {
-    vec![(Section::RuleState, id.to_owned(), None), SavedVersion::write(id, None)]
+    vec![(Section::RuleState, id.to_owned(), None), SavedVersion::write(id, None), MessageCounts::default().write(id)]
 }

@@ -115,7 +115,14 @@ impl Controller {
     /// After a failure the last one stands, and another is tried soon.
     pub async fn checkpoint(&mut self) -> Result<()> {
         let paused = self.supervisor.pause_durable_rules().await;
+        self.supervisor.stage_running_counts();
         self.checkpointer.commit(paused, self.supervisor.sources()).await
+    }
+
+    /// Has the transaction end by writing the rules' counts of messages, if they have changed.
+    pub(crate) async fn save_counts(&mut self) -> Result<()> {
+        self.supervisor.stage_running_counts();
+        Ok(())
     }
 
     /// For a change that takes these rules off their sources. Were it written first, a crash could

@@ -8,6 +8,7 @@ use brooklet_core::data::{RowError, Text, Timestamp};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Endpoints;
+use crate::health::MessageCounts;
 use crate::run::{MetricsSnapshot, RuleMetrics};
 
 const RECENT_ERRORS: usize = 32;
@@ -54,6 +55,8 @@ pub struct RuleStatusState {
     /// Those of the latest run.
     pub endpoints: Endpoints,
     pub metrics_source: MetricsSource,
+    /// Of the runs that have ended.
+    pub(crate) counts: MessageCounts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -140,6 +143,10 @@ impl ErrorLog {
 
     pub fn total(&self) -> u64 {
         self.0.lock().total
+    }
+
+    pub fn latest(&self) -> Option<FailedRow> {
+        self.0.lock().recent.back().cloned()
     }
 
     /// The number of errors so far, and the latest of them, oldest first.

@@ -7,19 +7,24 @@ use std::time::{Duration, Instant};
 use brooklet_connector::Connectivity;
 use brooklet_core::data::{Batch, Row, RowError, Text, Timestamp};
 use brooklet_core::secrets::KnownSecrets;
-use brooklet_plan::{Pipeline, Plan};
+use brooklet_plan::{Pipeline, Plan, StageReport};
 use parking_lot::Mutex;
 
 use super::RuleInputs;
 use super::dead_letters::DeadLetters;
-use super::metrics_snapshot::{Counts, MetricsSnapshot, Node, Role};
+use super::metrics_snapshot::{Counts, MetricsSnapshot, Node, NodeMessages, Role};
 use super::open_sources::Channel;
 use super::topology::{sink_name, stage_name};
 use super::worker::RoundLock;
 use crate::bus::{BlockedOn, Inbox, Sample, Traffic};
+use crate::health::Loss;
 use crate::planner::connectors::SinkPlan;
 use crate::rule::{Rule, RuleStatus};
 
+const DROPPED_INPUT: &str = "the rule was behind, so rows were dropped in front of it; raise its `bufferLength`, or \
+                             remove the stream's BUFFER_FULL_POLICY";
+
+/// What a run counts, and what others may ask of it while it runs.
 pub struct RuleMetrics {
     pub rule: Text,
     pub status: Arc<RuleStatus>,
@@ -37,6 +42,7 @@ pub struct RuleMetrics {
     sources: Box<[SourceMetrics]>,
     sinks: Box<[SinkMetrics]>,
     pace: Mutex<Pace>,
+    drops: Mutex<Drops>,
 }
 
 struct SourceMetrics {
@@ -45,6 +51,8 @@ struct SourceMetrics {
     is_table: bool,
     is_shared: bool,
     start: Traffic,
+    /// The messages that the source had lost before this run joined it.
+    lost_before: u64,
     /// Where the fan-out stood when the rule left it.
     end: Mutex<Option<Traffic>>,
     last_fault: Mutex<Option<(RowError, Timestamp)>>,
@@ -61,14 +69,22 @@ struct SinkMetricsSnapshot {
     counts: Counts,
     last_rows: Option<Timestamp>,
     template_misses: u64,
-    shed: u64,
+    messages: NodeMessages,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Pace {
     last_arrival: Timestamp,
     last_round: Duration,
-    dropped_on_cycle: u64,
+}
+
+/// The rows that the rule has dropped unprocessed.
+#[derive(Clone, Default)]
+struct Drops {
+    on_cycle: u64,
+    /// How many the inbox had dropped when it was last looked at.
+    from_inbox: u64,
+    latest: Option<Loss>,
 }
 
 impl RuleMetrics {
@@ -86,6 +102,7 @@ impl RuleMetrics {
             is_table: subscription.is_table,
             is_shared: subscription.is_shared(),
             start: subscription.start,
+            lost_before: subscription.channel.connectivity.status().lost_messages,
             end: Mutex::default(),
             last_fault: Mutex::default(),
         });
@@ -111,6 +128,7 @@ impl RuleMetrics {
             secrets: secrets.clone(),
             inbox: rule_inputs.inbox.clone(),
             pace: Mutex::default(),
+            drops: Mutex::default(),
         }
     }
 
@@ -156,7 +174,10 @@ impl RuleMetrics {
     }
 
     pub(super) fn note_dropped(&self, reason: &RowError, rows: usize, now: Timestamp) {
-        self.pace.lock().dropped_on_cycle += rows as u64;
+        let mut drops = self.drops.lock();
+        drops.on_cycle += rows as u64;
+        drops.latest = Some(Loss { time: now, reason: reason.to_string() });
+        drop(drops);
         self.status.errors.record(&self.rule, std::slice::from_ref(reason), "rule", now);
     }
 
@@ -193,74 +214,110 @@ impl RuleMetrics {
     }
 
     pub fn metrics_snapshot(&self) -> MetricsSnapshot {
-        let pace = *self.pace.lock();
-        let (waiting, spilled) = self.inbox.depth();
-        let mut nodes = Vec::new();
-        let mut blamed = self.blocked_on.lock().clone();
-        let mut last_result = None;
-        for source in &self.sources {
-            let end = *source.end.lock();
-            let Traffic { rows, faults, repaired } =
-                end.unwrap_or_else(|| source.channel.fan_out.traffic()).since(source.start);
-            let counts = Counts {
-                records_in: rows + faults,
-                records_out: rows,
-                dry: 0,
-                waiting,
-                last_invocation: pace.last_arrival,
-                exceptions: faults,
-                last_exception: source.last_fault.lock().clone(),
-            };
-            let kind = source.name.clone();
-            let connectivity = Some(source.channel.connectivity.status());
-            let own = vec![("repaired_messages_total", repaired)];
-            nodes.push(Node { role: Role::Source, name: kind.to_string(), kind, counts, own, connectivity });
-            blamed = blamed.or(source.channel.blocked_on().filter(|rule| *rule != self.rule));
+        self.snapshot_with(self.operator_nodes())
+    }
+
+    /// The metrics of the sources and sinks alone, which never wait for the operators.
+    pub(crate) fn edges_snapshot(&self, now: Timestamp) -> MetricsSnapshot {
+        // The inbox has no clock, so a drop gets the time at which it is first seen here.
+        let dropped = self.inbox.dropped();
+        let mut drops = self.drops.lock();
+        if dropped > drops.from_inbox {
+            drops.from_inbox = dropped;
+            drops.latest = Some(Loss { time: now, reason: DROPPED_INPUT.to_owned() });
         }
-        for (index, stage) in self.pipeline.lock().stages().enumerate() {
-            let counts = Counts {
+        drop(drops);
+        self.snapshot_with(Vec::new())
+    }
+
+    fn snapshot_with(&self, operators: Vec<Node>) -> MetricsSnapshot {
+        let pace = *self.pace.lock();
+        let drops = self.drops.lock().clone();
+        let (waiting_rows, spilled_batches) = self.inbox.depth();
+        let sources = self.sources.iter().map(|source| self.source_node(source, waiting_rows, pace.last_arrival));
+        let sinks = (0..self.sinks.len()).map(|index| self.sink_node(index));
+        let actions = self.sinks.iter().enumerate().filter(|(index, _)| !self.is_dead_letter(*index));
+        let source_blocked_on = |source: &SourceMetrics| source.channel.blocked_on().filter(|rule| *rule != self.rule);
+        let blocked_on = self.blocked_on.lock().clone();
+        MetricsSnapshot {
+            nodes: sources.chain(operators).chain(sinks).collect(),
+            last_round: pace.last_round,
+            last_result: actions.filter_map(|(_, sink)| sink.metrics_snapshot.lock().last_rows).max(),
+            waiting_rows,
+            spilled_batches,
+            dropped_input: self.inbox.dropped(),
+            dropped_on_cycle: drops.on_cycle,
+            last_drop: drops.latest,
+            held_up_by: blocked_on.or_else(|| self.sources.iter().find_map(source_blocked_on)),
+            waiting_for: self.waiting_for.lock().clone(),
+        }
+    }
+
+    fn source_node(&self, source: &SourceMetrics, waiting: usize, last_arrival: Timestamp) -> Node {
+        let end = *source.end.lock();
+        let Traffic { rows, faults, repaired } =
+            end.unwrap_or_else(|| source.channel.fan_out.traffic()).since(source.start);
+        let counts = Counts {
+            records_in: rows + faults,
+            records_out: rows,
+            dry: 0,
+            waiting,
+            last_invocation: last_arrival,
+            exceptions: faults,
+            last_exception: source.last_fault.lock().clone(),
+        };
+        let link = source.channel.connectivity.status();
+        let lost = link.lost_messages - source.lost_before;
+        let last_loss = (lost > 0).then(|| Loss {
+            time: link.last_loss,
+            reason: self.secrets.redact(&format!("at the source of `{}`, {}", source.name, link.last_loss_reason)),
+        });
+        Node {
+            role: Role::Source,
+            name: source.name.to_string(),
+            kind: source.name.clone(),
+            counts,
+            own: vec![("repaired_messages_total", repaired)],
+            connectivity: Some(link),
+            messages: NodeMessages { lost, last_loss, ..NodeMessages::default() },
+        }
+    }
+
+    fn operator_nodes(&self) -> Vec<Node> {
+        let last_arrival = self.pace.lock().last_arrival;
+        let node = |(index, stage): (usize, StageReport<'_>)| Node {
+            role: Role::Operator,
+            kind: stage.kind.into(),
+            name: stage_name(index, stage.kind, stage.table),
+            counts: Counts {
                 records_in: stage.records_in,
                 records_out: stage.records_out,
                 dry: stage.dry,
                 waiting: 0,
-                last_invocation: pace.last_arrival,
+                last_invocation: last_arrival,
                 exceptions: stage.exceptions,
                 last_exception: stage.last_exception.map(|(error, time)| (error.clone(), time)),
-            };
-            let kind = stage.kind.into();
-            let name = stage_name(index, stage.kind, stage.table);
-            nodes.push(Node {
-                role: Role::Operator,
-                kind,
-                name,
-                counts,
-                own: stage.metrics_snapshot,
-                connectivity: None,
-            });
-        }
-        for (index, sink) in self.sinks.iter().enumerate() {
-            let kind = sink.sink_type.clone();
-            let connectivity = Some(sink.connectivity.status());
-            let metrics_snapshot = sink.metrics_snapshot.lock();
-            let own = vec![
-                ("template_misses_total", metrics_snapshot.template_misses),
-                ("dropped_total", metrics_snapshot.shed),
-            ];
-            let name = sink_name(index, &kind);
-            let counts = metrics_snapshot.counts.clone();
-            nodes.push(Node { role: Role::Sink, kind, name, counts, own, connectivity });
-            last_result = last_result.max(metrics_snapshot.last_rows.filter(|_| !self.is_dead_letter(index)));
-        }
-        MetricsSnapshot {
-            nodes,
-            last_round: pace.last_round,
-            last_result,
-            waiting_rows: waiting,
-            spilled_batches: spilled,
-            dropped_input: self.inbox.dropped(),
-            dropped_on_cycle: pace.dropped_on_cycle,
-            held_up_by: blamed,
-            waiting_for: self.waiting_for.lock().clone(),
+            },
+            own: stage.metrics_snapshot,
+            connectivity: None,
+            messages: NodeMessages::default(),
+        };
+        self.pipeline.lock().stages().enumerate().map(node).collect()
+    }
+
+    fn sink_node(&self, index: usize) -> Node {
+        let sink = &self.sinks[index];
+        let connectivity = Some(sink.connectivity.status());
+        let SinkMetricsSnapshot { counts, template_misses, messages, .. } = &*sink.metrics_snapshot.lock();
+        let sent = if self.is_dead_letter(index) { 0 } else { counts.records_out };
+        Node {
+            role: Role::Sink,
+            kind: sink.sink_type.clone(),
+            name: sink_name(index, &sink.sink_type),
+            counts: counts.clone(),
+            own: vec![("template_misses_total", *template_misses), ("dropped_total", messages.lost)],
+            connectivity,
+            messages: NodeMessages { sent, ..messages.clone() },
         }
     }
 }
@@ -315,7 +372,11 @@ impl SinkProbe {
     }
 
     pub fn note_shed(&self, messages: usize, reason: RowError, now: Timestamp) {
-        self.metrics_snapshot().shed += messages as u64;
+        let mut metrics_snapshot = self.metrics_snapshot();
+        metrics_snapshot.messages.lost += messages as u64;
+        metrics_snapshot.messages.last_loss =
+            Some(Loss { time: now, reason: self.metrics.secrets.redact(reason.reason()) });
+        drop(metrics_snapshot);
         self.note_errors(&[reason], now);
     }
 }

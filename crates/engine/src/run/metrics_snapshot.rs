@@ -6,6 +6,8 @@ use brooklet_connector::{ConnectivityState, ConnectivityStatus};
 use brooklet_core::data::{RowError, Text, Timestamp};
 use serde_json::Value as Json;
 
+use crate::health::Loss;
+
 #[derive(Clone, Default)]
 pub struct MetricsSnapshot {
     /// The sources, the operators and the sinks, in the order in which rows pass them.
@@ -17,6 +19,8 @@ pub struct MetricsSnapshot {
     pub spilled_batches: usize,
     pub dropped_input: u64,
     pub dropped_on_cycle: u64,
+    /// The latest of those two kinds of loss.
+    pub(crate) last_drop: Option<Loss>,
     /// The rule that this one, or its source, is waiting for.
     pub held_up_by: Option<Text>,
     /// The dictionary that it is stuck on, and why.
@@ -41,6 +45,22 @@ pub struct Node {
     /// Metrics that only some nodes have.
     pub own: Vec<(&'static str, u64)>,
     pub connectivity: Option<ConnectivityStatus>,
+    pub messages: NodeMessages,
+}
+
+/// What has become of the messages of a source or sink in this run.
+#[derive(Clone, Default)]
+pub struct NodeMessages {
+    /// Those that the receiver has taken.
+    pub sent: u64,
+    /// Those that it has yet to take, whichever run they are from.
+    pub waiting: u64,
+    /// When the input of the oldest of those arrived.
+    pub oldest_waiting: Option<Timestamp>,
+    /// The failure that they wait on. It may quote a secret.
+    pub obstacle: Option<String>,
+    pub lost: u64,
+    pub(crate) last_loss: Option<Loss>,
 }
 
 /// What every node reports.

@@ -4,6 +4,7 @@
 //! After a crash a rule is therefore empty or replays, and never goes on from a stale state. What
 //! is staged here is committed when the transaction ends.
 
+mod counts;
 mod live;
 mod memory;
 mod succession;
@@ -26,6 +27,7 @@ use super::checkpoint::{Checkpointer, PausedRules};
 use super::dependencies::Edges;
 use super::draft::check_dependencies;
 use super::error::{EngineError, Result};
+use super::health::MessageCounts;
 use super::records::{self, Write};
 use super::refusal::RuleRefusal;
 use super::rule::{MetricsSource, Phase, Prepared, Rule, RuleDefinition, RuleOptions, Verdict, prepare};
@@ -68,6 +70,8 @@ pub struct Supervisor {
     /// Dropping a set ends its task.
     timers: HashMap<Text, JoinSet<()>>,
     last_serial: u64,
+    /// When the counts of the running rules were last staged.
+    counts_staged: Option<tokio::time::Instant>,
 }
 
 impl Supervisor {
@@ -83,6 +87,7 @@ impl Supervisor {
             live_queries: HashMap::default(),
             timers: HashMap::default(),
             last_serial: 0,
+            counts_staged: None,
             context,
         }
     }
@@ -127,6 +132,7 @@ impl Supervisor {
         rules.sort_by_cached_key(|rule| self.needed_memory(&rule.definition.id));
         for rule in rules {
             rule.status.edit().since = now;
+            self.load_counts(rule);
             self.reconcile(&Text::from(&rule.definition.id), IfRunning::Keep, checkpointer).await;
         }
     }
@@ -171,14 +177,21 @@ impl Supervisor {
         for warning in &warnings {
             tracing::warn!(rule = %definition.id, "{}", warning.escape_debug());
         }
-        let status = self.catalog.get().find_rule(&definition.id).map(|old| old.status.clone()).unwrap_or_default();
+        let known = self.catalog.get().find_rule(&definition.id).map(|old| old.status.clone());
+        let is_new = known.is_none();
+        let status = known.unwrap_or_default();
         let mut state = status.edit();
         state.triggered = triggered;
         state.warnings = warnings;
         state.since = self.steady_clock.now();
         state.failures_in_a_row = 0;
         drop(state);
-        Rule { definition, origin, status }
+        let rule = Rule { definition, origin, status };
+        if is_new {
+            // A rule whose file was away has counts from before.
+            self.load_counts(&rule);
+        }
+        rule
     }
 
     /// Stops rules that leave the catalog. Those that are `deleted` lose their state, and so withdraw their alerts.
@@ -188,6 +201,7 @@ impl Supervisor {
         for id in ids {
             self.timers.remove(id);
         }
+        deleted.iter().for_each(|id| self.stage_write(MessageCounts::default().write(id)));
     }
 
     /// Carries out a start or a stop that a person asked for. Fails if the rule cannot start.
@@ -457,12 +471,16 @@ impl Supervisor {
         let mut halted = Vec::new();
         for (id, run) in stopping {
             let stopped = run.finish(&self.context.checkpoints).await;
-            let metrics_source = MetricsSource::Final(stopped.metrics.metrics_snapshot().into());
+            let metrics_snapshot = stopped.metrics.metrics_snapshot();
+            let edges = stopped.metrics.edges_snapshot(self.clock.now());
             let mut state = stopped.metrics.status.edit();
             state.phase = Phase::Stopped;
             state.last_stop = self.clock.now();
-            state.metrics_source = metrics_source;
+            state.metrics_source = MetricsSource::Final(metrics_snapshot.into());
+            state.counts = std::mem::take(&mut state.counts).with_run(&edges);
+            let counts = state.counts.clone();
             drop(state);
+            self.stage_counts(&id, &counts);
             halted.push((id, stopped));
         }
         halted

@@ -68,7 +68,8 @@ async fn a_healthy_rule_flows_and_has_no_findings() {
         stage("project", 4, 4),
         stage("sink mqtt", 4, 4),
     ];
-    let expected = json!({"rule": "r", "flowing": true, "findings": [], "stages": stages});
+    let health = &gateway.get("/rules/health/all").await["r"];
+    let expected = json!({"rule": "r", "health": health, "flowing": true, "findings": [], "stages": stages});
     assert_eq!(gateway.get("/rules/r/why").await, expected);
     assert_eq!(gateway.http("GET /rules/other/why", Json::Null).await.status, 404);
 
@@ -142,6 +143,19 @@ async fn no_message_on_the_topic_though_a_similar_one_has_traffic() {
         "#]],
     )
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_whose_template_could_give_a_mistyped_topic_is_not_blamed() {
+    let gateway = gateway().await;
+    gateway.sql(r#"CREATE STREAM typo () WITH (DATASOURCE="plant/tmep")"#).await;
+    gateway.rule("r", "SELECT * FROM typo", mqtt("out"), Json::Null).await;
+    gateway.rule("router", "SELECT * FROM doors", mqtt("plant/{{.dev}}"), Json::Null).await;
+    let finding = async || gateway.get("/rules/r/why").await["findings"][0].to_string();
+    assert!(!finding().await.contains("router"));
+    gateway.publish("plant/temp", readings(2)).await;
+    let finding = finding().await;
+    assert!(finding.contains("`plant/temp` has had 2 messages") && !finding.contains("router"), "{finding}");
 }
 
 #[tokio::test(start_paused = true)]
