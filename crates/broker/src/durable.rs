@@ -35,6 +35,8 @@ pub struct Backlog {
 impl Broker {
     /// The stream of this name, from the position `after`, or with all that the log has for it. One
     /// that has never had a message begins with the retained ones.
+    ///
+    /// An earlier subscription of the stream is closed in the same step, so each message is logged for it once.
     pub fn subscribe_durably(
         &self,
         name: &str,
@@ -43,6 +45,7 @@ impl Broker {
     ) -> (DurableSubscription, Backlog) {
         let (live, stream, positions) = self.with(|state| {
             let (stream, positions) = state.open_stream(name, filters, after);
+            state.close_subscriptions_of(stream);
             (Subscription::open(self, state, filters, Some(stream)), stream, positions)
         });
         let reader = self.shared.log.reader(positions.start);
@@ -102,6 +105,11 @@ impl DurableSubscription {
         self.log().reach_unless(position, on_failure, self.closed.cancelled()).await
     }
 
+    /// As [`Subscription::flushed`].
+    pub async fn flushed(&self) {
+        self.live.flushed().await;
+    }
+
     /// A checkpoint covers the messages up to `position`.
     pub fn commit(&self, position: u64) {
         self.change_stream(|stream, _| stream.needed.start = stream.needed.start.max(position));
@@ -116,7 +124,10 @@ impl DurableSubscription {
         if !self.closed.is_cancelled() {
             self.closed.cancel();
             self.live.close();
-            self.change_stream(|stream, now| stream.closed_since = Some(now));
+            let has_successor = self.broker.with(|state| state.is_subscribed(self.stream));
+            if !has_successor {
+                self.change_stream(|stream, now| stream.closed_since = Some(now));
+            }
         }
     }
 

@@ -60,6 +60,21 @@ impl State {
     }
 }
 
+impl State {
+    /// As [`Subscription::close`], for whichever subscription feeds the durable `stream`.
+    pub(super) fn close_subscriptions_of(&mut self, stream: Id) {
+        for (&id, local) in self.locals.iter_mut().filter(|(_, local)| local.stream == Some(stream)) {
+            local.filters.take().iter().flatten().for_each(|filter| self.router.remove_local(filter, id));
+            local.room.notify_waiters();
+            local.ready.notify_one();
+        }
+    }
+
+    pub(super) fn is_subscribed(&self, stream: Id) -> bool {
+        self.locals.values().any(|local| local.stream == Some(stream) && local.filters.is_some())
+    }
+}
+
 /// A bounded, lossless queue of the messages that match some filters. Dropping it closes it.
 #[derive(Debug)]
 pub struct Subscription {
@@ -67,6 +82,8 @@ pub struct Subscription {
     id: Id,
     ready: Arc<Notify>,
     room: Arc<Notify>,
+    /// Told each time that the receiver looks at the queue.
+    looked: Notify,
 }
 
 impl Subscription {
@@ -79,7 +96,7 @@ impl Subscription {
         filters.iter().for_each(|filter| state.router.add_local(filter, id));
         let local = Local { filters: Some(filters.to_vec()), stream, queue, ready: ready.clone(), room: room.clone() };
         state.locals.insert(id, local);
-        Self { broker: broker.clone(), id, ready, room }
+        Self { broker: broker.clone(), id, ready, room, looked: Notify::new() }
     }
 
     /// Replaces the contents of `into` with all that is queued, and keeps its buffers for the next
@@ -89,6 +106,7 @@ impl Subscription {
         loop {
             tokio::task::coop::consume_budget().await;
             let is_open = self.broker.with(|state| {
+                self.looked.notify_waiters();
                 state.locals.get_mut(&self.id).is_some_and(|local| {
                     std::mem::swap(&mut local.queue, into);
                     local.filters.is_some()
@@ -102,6 +120,15 @@ impl Subscription {
                 return false;
             }
             self.ready.notified().await;
+        }
+    }
+
+    /// Waits until the receiver has taken what is queued now, and has come back for more.
+    pub async fn flushed(&self) {
+        for _ in 0..2 {
+            let looked = self.looked.notified();
+            self.ready.notify_one();
+            looked.await;
         }
     }
 

@@ -43,5 +43,5 @@ pub use sharing::{Sharing, SharingKey};
 pub use sink::{
     Addressing, DeliveryError, DeliveryErrorKind, DeliveryProgress, Participant, Rejection, Sink, Transport,
 };
-pub use source::{Capabilities, OpenSource, Outlet, Source, SourceOffset};
+pub use source::{Capabilities, OpenSource, Outlet, Source, SourceOffset, Takeover};
 pub use tls::Tls;

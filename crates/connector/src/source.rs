@@ -25,6 +25,9 @@ pub struct Capabilities {
     pub is_load_shared: bool,
 }
 
+/// Keeps a source's input while it lives. See [`Source::take_over`].
+pub type Takeover = Box<dyn Send + Sync>;
+
 /// A checked source, which has touched nothing yet.
 pub trait Source: Send + Sync {
     /// True where messages come unasked.
@@ -73,6 +76,14 @@ pub trait Source: Send + Sync {
     ) -> Box<dyn OpenSource> {
         self.open(outlet, connectivity, offset)
     }
+
+    /// For a durable source that is to replace the one which is open under `name`. That one takes no more input, and
+    /// what comes from now on is logged for this one, until it has opened and the result is dropped.
+    ///
+    /// A source whose system keeps its input meanwhile, or whose senders try again, need do nothing.
+    fn take_over(&self, _name: &str) -> Option<Takeover> {
+        None
+    }
 }
 
 /// A source that is reading.
@@ -83,6 +94,11 @@ pub trait OpenSource: Send + Sync {
 
     /// A checkpoint holds `offset`, so what came up to it will never be asked for again. Returns at once.
     fn committed(&self, _offset: &SourceOffset) {}
+
+    /// Waits until the source has sent all that it has taken in by now, so that a reader can leave without missing any.
+    fn flush(&self) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
 
     /// Takes no more input, sends what it had already taken, and ends its tasks.
     fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>>;

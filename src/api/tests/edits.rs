@@ -1,7 +1,9 @@
 //! What edits of rules, streams and their files keep, and what they say of the rest.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde_json::{Value as Json, json};
 
 use super::gateway::{Answer, Gateway, mqtt, pass, settle};
@@ -210,4 +212,54 @@ async fn validation_and_a_dry_run_say_what_would_go_and_change_nothing() {
     assert_eq!(dry_run(METERS.replace("id string", "id bigint")).await, json!([format!("rule `r`: {LOSES_ALERTS}")]));
     assert_eq!(dry_run(METERS.replace("bigint", "bigint, volts float")).await, json!([]));
     assert_eq!(gateway.read_meter(2).await, [alert("cleared")]);
+}
+
+/// Publishes a numbered row at each turn of the scheduler while `edits` runs, and gives those rows and what came out.
+async fn relayed_during(gateway: &Gateway, edits: impl Future<Output = ()>) -> (Vec<Json>, Vec<Json>) {
+    let mut sent = Vec::new();
+    let mut edits = std::pin::pin!(edits);
+    while edits.as_mut().now_or_never().is_none() {
+        let row = json!({"n": sent.len()});
+        gateway.send("in", &[row.to_string()], false).await;
+        sent.push(row);
+        tokio::time::advance(Duration::from_micros(200)).await;
+    }
+    pass(Duration::from_secs(1)).await;
+    (sent, gateway.take("out"))
+}
+
+fn relays(options: &Json) -> String {
+    let other = json!({"id": "other", "sql": "SELECT n FROM s", "actions": [{"nop": {}}], "options": {"qos": 1}});
+    json!([other, rule("SELECT n FROM s", "out", options)]).to_string()
+}
+
+fn stream_of(topics: &str) -> String {
+    format!(r#"CREATE STREAM s () WITH (DATASOURCE="{topics}")"#)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_durable_rule_gets_each_message_once_while_its_stream_changes_topics() {
+    let gateway = Gateway::start().await;
+    save(&gateway, &[("s.sql", &stream_of("in")), ("r.json", &relays(&json!({"qos": 1})))]).await;
+    let edits = async {
+        for topics in ["in, a", "in, b", "in"] {
+            save(&gateway, &[("s.sql", &stream_of(topics))]).await;
+        }
+    };
+    let (sent, relayed) = relayed_during(&gateway, edits).await;
+    assert_eq!(relayed, sent);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_message_is_lost_while_a_rule_changes_its_qos_or_a_plain_rule_its_topics() {
+    let gateway = Gateway::start().await;
+    save(&gateway, &[("s.sql", &stream_of("in")), ("r.json", &relays(&json!({"qos": 1})))]).await;
+    let edits = async {
+        for (topics, qos) in [("in", 0), ("in, a", 0), ("in, a", 1), ("in, b", 0), ("in", 1)] {
+            save(&gateway, &[("s.sql", &stream_of(topics)), ("r.json", &relays(&json!({"qos": qos})))]).await;
+        }
+    };
+    let (sent, relayed) = relayed_during(&gateway, edits).await;
+    let arrived: BTreeSet<_> = relayed.iter().map(|row| row["n"].as_u64()).collect();
+    assert_eq!(arrived.len(), sent.len());
 }

@@ -15,7 +15,7 @@ use super::publishing::Publishing;
 use super::reading::{Reader, Reading};
 use brooklet_connector::{
     Addressing, BoxFuture, Capabilities, Connectivity, DeliveryError, DeliveryProgress, OpenSource, Outlet,
-    Participant, Sink, Source, SourceOffset, Transport,
+    Participant, Sink, Source, SourceOffset, Takeover, Transport,
 };
 
 /// A late reader, and the messages that were retained when it came.
@@ -105,6 +105,13 @@ impl Source for BuiltInSource {
         let feed = LogForwarder { reader: self.reading.reader(), outlet, connectivity };
         Box::new(OpenLogged::new(&self.broker, name, self.filters(), offset, feed))
     }
+
+    fn take_over(&self, name: &str) -> Option<Takeover> {
+        // Nothing reads this subscription, since the source will find its messages in the log. With a position, the
+        // stream is not taken for a new one, which would get the retained messages.
+        let (subscription, _) = self.broker.subscribe_durably(name, &self.filters(), Some(0));
+        Some(Box::new(subscription))
+    }
 }
 
 async fn read(
@@ -148,6 +155,11 @@ struct OpenBuiltIn {
 impl OpenSource for OpenBuiltIn {
     fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
         self.retained_sender.send_retained(late_subscriber);
+    }
+
+    fn flush(&self) -> BoxFuture<'static, ()> {
+        let subscription = self.subscription.clone();
+        Box::pin(async move { subscription.flushed().await })
     }
 
     fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {

@@ -120,6 +120,11 @@ impl OpenSource for OpenLogged {
         LogKind::Broker.position(offset).into_iter().for_each(|position| self.subscription.commit(position));
     }
 
+    fn flush(&self) -> BoxFuture<'static, ()> {
+        let subscription = self.subscription.clone();
+        Box::pin(async move { subscription.flushed().await })
+    }
+
     fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
         self.subscription.close();
         Box::pin(async move {

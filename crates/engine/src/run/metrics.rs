@@ -152,6 +152,11 @@ impl RuleMetrics {
         tables.map(|(input, source)| (source.name.clone(), self.pipeline.lock().table_rows(input))).collect()
     }
 
+    /// Whether `plan` reads one of the same streams or scan tables, by its name.
+    pub(crate) fn shares_an_input_with(&self, plan: &Plan) -> bool {
+        plan.inputs.iter().any(|input| self.sources.iter().any(|source| source.name == input.relation.name))
+    }
+
     pub(super) fn is_table(&self, input: usize) -> bool {
         self.sources[input].is_table
     }

@@ -7,7 +7,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SharingKey, Source, SourceOffset};
+use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SharingKey, Source, SourceOffset, Takeover};
 use brooklet_core::data::{Batch, Text};
 use brooklet_core::topic::TopicFilter;
 use brooklet_store::Section;
@@ -40,6 +40,8 @@ struct Entry {
     channel: Arc<Channel>,
     sharing: Option<SharedSourceKey>,
     readers: usize,
+    /// Keeps the input from when the source of this name was superseded until this one opens.
+    takeover: Option<Takeover>,
     state: State,
 }
 
@@ -134,7 +136,12 @@ impl OpenSources {
         });
         let entry = self.entries.entry(id).or_insert_with(|| {
             self.shared.extend(sharing.clone().map(|key| (key, id)));
-            self.superseded.extend(name.clone().and_then(|name| self.named.insert(name, id)));
+            let predecessor = name.clone().and_then(|name| self.named.insert(name, id));
+            self.superseded.extend(predecessor);
+            let takeover = match (&plan.kind, &name, predecessor) {
+                (SourceKind::Connector(source), Some(name), Some(_)) => source.take_over(name),
+                _ => None,
+            };
             let checkpoints = self.checkpoints.clone();
             let (sent, committed) = Default::default();
             let entry = Entry::new(
@@ -147,7 +154,7 @@ impl OpenSources {
                 State::Memory(filter) => self.topics.add_fan_out(filter, &entry.channel.fan_out),
                 _ => self.unopened.push(id),
             }
-            entry
+            Entry { takeover, ..entry }
         });
         entry.readers += 1;
         let replaced = replaced.filter(|old| old.id == id).map(|old| &old.reader);
@@ -202,14 +209,29 @@ impl OpenSources {
         Some(())
     }
 
-    /// As [`OpenSources::open_new`], for the subscriptions of a rule that is about to leave others.
+    /// As [`OpenSources::open_new`], for the subscriptions of a rule that is about to leave others. A source that
+    /// supersedes another stays closed, since it starts where that one ends.
     pub fn open_early(&mut self, rule_inputs: &RuleInputs) -> Vec<CancellationToken> {
-        let ids = rule_inputs
-            .subscriptions
-            .iter()
-            .filter(|subscription| subscription.channel.is_pushed && self.superseded.is_empty())
-            .map(|subscription| subscription.id);
-        ids.filter_map(|id| self.entries.get_mut(&id)?.open()).collect()
+        let superseded = self.superseded.iter().filter_map(|id| self.entries.get(id)?.channel.position.as_ref());
+        let taken_names: Vec<_> = superseded.map(|position| position.name.clone()).collect();
+        let may_open = |channel: &Channel| {
+            channel.is_pushed && channel.position.as_ref().is_none_or(|it| !taken_names.contains(&it.name))
+        };
+        let early = rule_inputs.subscriptions.iter().filter(|subscription| may_open(&subscription.channel));
+        early.filter_map(|subscription| self.entries.get_mut(&subscription.id)?.open()).collect()
+    }
+
+    /// Waits until the sources that a rule leaves for `new` have sent it what they hold. One that has no other reader
+    /// does that as it closes.
+    pub fn flush_left(&self, old: &RuleInputs, new: &RuleInputs) -> impl Future<Output = ()> + use<> {
+        let is_left = |id: &u64| !self.superseded.contains(id) && new.subscriptions.iter().all(|kept| kept.id != *id);
+        let left = old.subscriptions.iter().map(|subscription| subscription.id).filter(is_left);
+        let flushes = left.filter_map(|id| match self.entries.get(&id)? {
+            Entry { state: State::Open { source, .. }, readers: 2.., .. } => Some(source.flush()),
+            _ => None,
+        });
+        let flushed = futures_util::future::join_all(flushes.collect::<Vec<_>>());
+        async { _ = flushed.await }
     }
 
     pub fn has_superseded(&self) -> bool {
@@ -316,7 +338,7 @@ impl Entry {
             }
             SourceKind::Connector(source) => State::Unopened(source, None),
         };
-        Self { channel: Arc::new(channel), sharing, readers: 0, state }
+        Self { channel: Arc::new(channel), sharing, readers: 0, takeover: None, state }
     }
 
     /// Returns the signal of a subscription that is being made.
@@ -343,6 +365,7 @@ impl Entry {
                 State::Closed(None)
             }
         };
+        self.takeover = None;
         channel.is_pushed.then(|| channel.caught_up.clone())
     }
 

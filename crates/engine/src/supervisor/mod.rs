@@ -388,9 +388,11 @@ impl Supervisor {
         let old = self.runs.get(&id);
         let old_inputs = old.map(|run| &run.rule_inputs);
         let mut rule_inputs = RuleInputs::attach(&id, &mut prepared, is_durable, &mut self.sources, old_inputs);
-        // Durable rules have subscriptions of their own. An overlap may double a message; a gap would lose it.
-        if old.is_some_and(|old| old.is_durable() != is_durable) {
+        // A redefined stream, or another `qos`, means another subscription. An overlap may double a message; a gap
+        // would lose it.
+        if let Some(old) = old.filter(|old| old.metrics.shares_an_input_with(&prepared.plan)) {
             _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, subscribed(self.sources.open_early(&rule_inputs))).await;
+            _ = tokio::time::timeout(SUBSCRIBE_TIMEOUT, self.sources.flush_left(&old.rule_inputs, &rule_inputs)).await;
         }
         let was_running = self.runs.contains_key(&id);
         self.prepare_handover(&id, &prepared.plan);
