@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use brooklet_codec::Decoding;
-use brooklet_connector::{BoxFuture, Connectivity, Outlet};
+use brooklet_connector::{BoxFuture, Connectivity, Outlet, SourceError};
 use brooklet_core::data::{Batch, Schema};
 use brooklet_core::settings::Props;
 use brooklet_core::topic::TopicFilter;
@@ -32,8 +32,8 @@ impl Outlet for Listener {
         self.subscribed.cancel();
     }
 
-    fn end(&self, outcome: Result<(), String>) {
-        self.buffer.offer(WatchEvent::End(outcome));
+    fn end(&self, outcome: Result<(), SourceError>) {
+        self.buffer.offer(WatchEvent::End(outcome.map_err(|error| error.to_string())));
     }
 }
 

@@ -126,6 +126,12 @@ impl Server {
         }
     }
 
+    /// Sends the signal of this name, such as `STOP`.
+    pub fn signal(&self, name: &str) {
+        let id = self.process.as_ref().unwrap().id();
+        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {id}")]).status().unwrap().success());
+    }
+
     pub fn terminate(&mut self) -> ExitStatus {
         let mut process = self.process.take().unwrap();
         assert!(Command::new("sh").args(["-c", &format!("kill -TERM {}", process.id())]).status().unwrap().success());

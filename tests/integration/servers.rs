@@ -106,7 +106,7 @@ impl Server {
         };
         match self.product {
             Product::MariaDb => count("queries", ["Execute", "k.n"]),
-            Product::Postgres => count("log", ["execute", "$1"]),
+            Product::Postgres => count("log", ["execute", "= ANY(CAST($1"]),
             Product::Redis => {
                 let metrics = self.client(true, "INFO commandstats").unwrap();
                 let calls = metrics.split_once("cmdstat_mget:calls=").and_then(|(_, rest)| rest.split_once(','));

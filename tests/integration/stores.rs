@@ -8,6 +8,8 @@ mod keyed_state;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(feature = "databases")]
+mod sql_sessions;
+#[cfg(feature = "databases")]
 mod sql_sink;
 #[cfg(feature = "databases")]
 mod sql_source;
@@ -46,6 +48,11 @@ fn send(server: &Server, rule: &str, rows: Vec<Json>) {
         is_done || connection_is(server, rule, -1)
     });
     assert!(is_done, "{}", server.status(rule));
+}
+
+/// Publishes them, and does not wait for the rule's sink.
+fn offer(server: &Server, rule: &str, rows: Vec<Json>) {
+    Client::connect(server.mqtt_port).publish(rule, rows, false);
 }
 
 fn errors(server: &Server, rule: &str) -> String {

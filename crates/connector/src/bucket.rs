@@ -1,5 +1,6 @@
 //! What the engine asks of the home of a table that several nodes share.
 
+use std::error::Error;
 use std::sync::Arc;
 
 use brooklet_core::data::{Row, RowKind};
@@ -16,7 +17,16 @@ pub trait Bucket: Send + Sync {
     fn follow(&self, copy: Arc<LocalCopy>) -> BoxFuture<'static, ()>;
 
     /// Checks all the rows, and then writes them. Returns the revision at which a copy has them.
-    fn write(&self, rows: Vec<(Row, RowKind)>) -> BoxFuture<'_, Result<u64, String>>;
+    fn write(&self, rows: Vec<(Row, RowKind)>) -> BoxFuture<'_, Result<u64, BucketError>>;
+}
+
+/// Why a write to a shared table failed, by how far it had got.
+#[derive(Debug, thiserror::Error)]
+pub enum BucketError {
+    #[error("nothing was written: {0}")]
+    NothingWritten(Box<dyn Error + Send + Sync>),
+    #[error("some rows may have been written, and others not: {0}")]
+    PartlyWritten(Box<dyn Error + Send + Sync>),
 }
 
 /// What the `CREATE` statement of a shared table says.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_core::topic::TopicFilter;
 use brooklet_store::StoreError;
+use brooklet_table::dictionary::Outage;
 
 use crate::lookup::{Built, LookupSource, Wanted};
 use crate::{
@@ -64,7 +65,7 @@ pub trait Connector: Send + Sync {
     }
 
     /// Fetches the document at `url`. `None` where this connector does not speak its scheme.
-    fn download<'a>(&self, _url: &'a str, _max_bytes: usize) -> Option<BoxFuture<'a, Result<Vec<u8>, String>>> {
+    fn download<'a>(&self, _url: &'a str, _max_bytes: usize) -> Option<BoxFuture<'a, Result<Vec<u8>, Outage>>> {
         None
     }
 

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::offset::LogKind;
-use super::{BoxFuture, Connectivity, ConnectivityState, Outlet, SourceOffset};
+use super::{BoxFuture, Connectivity, ConnectivityState, Outlet, SourceError, SourceOffset};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -182,7 +182,7 @@ impl Outlet for Staging {
         self.staged.lock().1 = true;
     }
 
-    fn end(&self, _: Result<(), String>) {
+    fn end(&self, _: Result<(), SourceError>) {
         self.stage(None);
     }
 }

@@ -31,7 +31,7 @@ pub mod unsupported;
 
 pub use broker::{BrokerAccess, BrokerStatistics};
 pub use brooklet_table::BoxFuture;
-pub use bucket::{Bucket, BucketDefinition, LocalCopy};
+pub use bucket::{Bucket, BucketDefinition, BucketError, LocalCopy};
 pub use connectivity::{Connectivity, ConnectivityState, ConnectivityStatus};
 pub use connector::{Connector, Probe};
 pub use context::{ConnectorContext, SinkContext, SourceContext, StreamDefinition};
@@ -43,5 +43,5 @@ pub use sharing::{Sharing, SharingKey};
 pub use sink::{
     Addressing, DeliveryError, DeliveryErrorKind, DeliveryProgress, Participant, Rejection, Sink, Transport,
 };
-pub use source::{Capabilities, OpenSource, Outlet, Source, SourceOffset, Takeover};
+pub use source::{Capabilities, OpenSource, Outlet, Source, SourceError, SourceOffset, Takeover};
 pub use tls::Tls;

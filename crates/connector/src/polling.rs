@@ -80,7 +80,7 @@ pub mod testing {
     use tokio::sync::mpsc;
 
     use super::*;
-    use crate::{Outlet, Source};
+    use crate::{Outlet, Source, SourceError};
     use brooklet_core::data::{Batch, Entry};
 
     /// Writes down what a source does: `time row`, `!fault`, `caught up` and `end`.
@@ -112,7 +112,7 @@ pub mod testing {
             self.1.call_once(|| drop(self.0.try_send("caught up".to_owned())));
         }
 
-        fn end(&self, outcome: Result<(), String>) {
+        fn end(&self, outcome: Result<(), SourceError>) {
             let _ = self.0.try_send(outcome.map_or_else(|error| format!("end: {error}"), |()| "end".to_owned()));
         }
     }

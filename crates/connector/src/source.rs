@@ -3,6 +3,7 @@
 //! A durable rule needs its sources to be rewindable: opened at the offset of a batch, a source
 //! sends exactly what came after that batch, until it is told that a checkpoint holds a later one.
 
+use std::error::Error;
 use std::sync::Arc;
 
 use brooklet_core::data::Batch;
@@ -13,6 +14,17 @@ use super::{BoxFuture, Connectivity, Sharing};
 
 /// Where a source that can be rewound had got to, in a form of its own.
 pub type SourceOffset = Vec<u8>;
+
+/// Why a source has failed for good. It holds the connector's own error.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct SourceError(Box<dyn Error + Send + Sync>);
+
+impl SourceError {
+    pub fn new(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self(cause.into())
+    }
+}
 
 /// What decides the checkpoints of a source's rules, and the ids of their messages.
 #[derive(Clone, Copy, Debug, Default)]
@@ -133,5 +145,5 @@ pub trait Outlet: Send + Sync {
     fn caught_up(&self);
 
     /// The input is finished, or has failed for good.
-    fn end(&self, outcome: Result<(), String>);
+    fn end(&self, outcome: Result<(), SourceError>);
 }

@@ -8,8 +8,10 @@ use brooklet_broker::net::certificates::{identity, is_version_1, public_key, ver
 use brooklet_broker::net::{Pem, provider};
 use brooklet_core::settings::{Props, SettingError};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use crate::Property;
@@ -33,6 +35,7 @@ pub struct Tls {
     roots: Option<Pem>,
     identity: Option<(Pem, Pem)>,
     skips_verification: bool,
+    ignores_name: bool,
     pinned: Option<Pem>,
     requires_tls13: bool,
     /// The application protocols to offer in the handshake (ALPN).
@@ -54,6 +57,7 @@ impl Tls {
             roots: Pem::take(props, "rootCaPath", "rootCARaw")?,
             identity: certificate.zip(key),
             skips_verification: props.take_or("insecureSkipVerify", false)?,
+            ignores_name: false,
             pinned: None,
             requires_tls13: props.take_choice("tlsMinVersion", &versions)?.unwrap_or(false),
             protocols: Vec::new(),
@@ -72,6 +76,16 @@ impl Tls {
     /// Trusts the server that has this very certificate, under any name, and no other.
     pub fn pinned_to(self, certificate: Pem) -> Self {
         Self { pinned: Some(certificate), ..self }
+    }
+
+    /// Accepts any certificate, as `insecureSkipVerify` does.
+    pub fn accepting_any(self) -> Self {
+        Self { skips_verification: true, ..self }
+    }
+
+    /// Checks who issued the server's certificate, and not whom it names.
+    pub fn ignoring_name(self) -> Self {
+        Self { ignores_name: true, ..self }
     }
 
     /// Offers these application protocols in the handshake (ALPN).
@@ -134,7 +148,10 @@ impl Tls {
         let roots = self.roots.as_ref().map(Pem::roots).transpose()?;
         let only = self.pinned.as_ref().map(Pem::certificates).transpose()?.and_then(|chain| chain.into_iter().next());
         let builder = if self.skips_verification || only.is_some() {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyIssuer { algorithms, only }))
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName { algorithms, only, roots: None }))
+        } else if self.ignores_name {
+            let roots = Some(roots.unwrap_or_else(default_roots));
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName { algorithms, only, roots }))
         } else {
             builder.with_root_certificates(roots.unwrap_or_else(default_roots))
         };
@@ -193,22 +210,27 @@ pub fn with_remedy(error: &(dyn Error + 'static)) -> String {
     format!("{}{remedy}", causes(error).last().unwrap_or(error))
 }
 
-/// For `insecureSkipVerify` and pinning: the server must hold its certificate's key, but anyone may have issued it.
+/// Takes a certificate under any name. The server must hold its key, and without `roots` anyone may have issued it.
 #[derive(Debug)]
-struct AnyIssuer {
+struct AnyName {
     algorithms: WebPkiSupportedAlgorithms,
     only: Option<CertificateDer<'static>>,
+    roots: Option<RootCertStore>,
 }
 
-impl ServerCertVerifier for AnyIssuer {
+impl ServerCertVerifier for AnyName {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
+        chain: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
-        _: UnixTime,
+        now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some(roots) = &self.roots {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, self.algorithms.all)?;
+        }
         match &self.only {
             Some(only) if only != certificate => Err(CertificateError::UnknownIssuer.into()),
             _ => Ok(ServerCertVerified::assertion()),

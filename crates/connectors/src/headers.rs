@@ -2,6 +2,7 @@
 //!
 //! Invariant: no message from here quotes a value, which may be a secret.
 
+use brooklet_core::data::RowError;
 use brooklet_core::settings::{Props, SettingError};
 use http::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde_json::Value as Json;
@@ -55,13 +56,14 @@ pub fn fixed_headers(written: Vec<(HeaderName, String)>) -> Result<HeaderMap, Se
     Ok(headers)
 }
 
-pub fn append(headers: &mut HeaderMap, name: &HeaderName, text: &str) -> Result<(), String> {
-    headers.try_append(name, header_value(name, text)?).map(drop).map_err(|_| "there are too many headers".to_owned())
+pub fn append(headers: &mut HeaderMap, name: &HeaderName, text: &str) -> Result<(), RowError> {
+    let appended = headers.try_append(name, header_value(name, text)?);
+    appended.map(drop).map_err(|_| RowError::new("there are too many headers"))
 }
 
 /// Text beyond ASCII is sent as UTF-8. A control character is refused, since it could end the header.
-pub fn header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, String> {
-    HeaderValue::from_bytes(text.as_bytes()).map_err(|_| not_allowed(name.as_str()))
+pub fn header_value(name: &HeaderName, text: &str) -> Result<HeaderValue, RowError> {
+    HeaderValue::from_bytes(text.as_bytes()).map_err(|_| RowError::new(not_allowed(name.as_str())))
 }
 
 fn not_allowed(name: &str) -> String {

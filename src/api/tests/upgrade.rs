@@ -344,3 +344,12 @@ async fn an_upgrade_that_was_killed_after_its_transaction_is_finished_and_not_re
     folder.mark_as_format_1();
     assert_eq!(folder.upgraded_rule(rule.clone()).await, rule);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rest_action_keeps_its_get_and_a_url_loses_the_options_that_had_no_effect() {
+    let rule = |rest: Json, dburl: &str| json!({"sql": "SELECT * FROM s", "actions": [{"rest": rest}, {"sql": {"dburl": dburl, "table": "t"}}]});
+    let old = rule(json!({"url": "http://127.0.0.1:1/ring"}), "postgres://u@127.0.0.1:1/d?sslcrl=a&search_path=b");
+    let new =
+        rule(json!({"url": "http://127.0.0.1:1/ring", "method": "get"}), "postgres://u@127.0.0.1:1/d?search_path=b");
+    assert_eq!(Folder::new().upgraded_rule(old).await, new);
+}

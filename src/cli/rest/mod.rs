@@ -7,7 +7,7 @@ use brooklet_broker::Broker;
 use brooklet_broker::access::{Credentials, JwtKeys};
 use brooklet_broker::net::{self, ServerTls};
 use brooklet_connectors::Listening;
-use brooklet_core::settings::LogControl;
+use brooklet_core::settings::{LogControl, SettingError};
 use brooklet_engine::Engine;
 use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
@@ -104,7 +104,8 @@ fn push_listener(config: &Config, of_rest: &Credentials) -> Result<Listening, Fa
         tls.is_some(),
         false,
     );
-    Ok(Listening { address, tls, guard: checked.map(|()| push_guard(guard(config, address, credentials))) })
+    let guard = checked.map(|()| push_guard(guard(config, address, credentials))).map_err(SettingError::new);
+    Ok(Listening { address, tls, guard })
 }
 
 /// eKuiper's folder often holds private keys and notes as well.

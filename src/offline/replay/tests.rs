@@ -154,7 +154,7 @@ fn a_recording_gets_the_checks_of_an_import() {
         "#]],
     );
     let csv = CsvOptions { has_header: true, infers_types: true, ..CsvOptions::default() };
-    let refusal = Recording::open("in", Box::new(Cursor::new("a,1\nb,2\n")), None, &csv).err().unwrap();
+    let refusal = Recording::open("in", Box::new(Cursor::new("a,1\nb,2\n")), None, &csv).err().unwrap().to_string();
     assert!(refusal.starts_with("in: line 1 is to be its header, and looks like a row of data"), "{refusal}");
 }
 

@@ -137,3 +137,47 @@ fn a_subject_that_is_not_the_streams_is_named_with_the_remedy() {
     node.sql("INSERT INTO local (n) VALUES (1)");
     wait_for_words(&node, "/rules/say/why", "check that the stream `OUT` takes `elsewhere`");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_reader_keeps_within_the_limits_of_its_server() {
+    let nats = Nats::start_with("jetstream { limits { max_ack_pending: 50, max_request_batch: 20 } }");
+    nats.api("STREAM.CREATE.IN", &json!({"name": "IN", "subjects": ["in.>"], "max_consumers": 1}));
+    nats.create_stream("OUT", "out");
+    store(&nats, 0..200);
+    let node = reader(&nats, json!({"stream": "IN"}), "SELECT n FROM input");
+    assert_eq!(nats.payloads("OUT", 200), numbers(0..200));
+    node.ok("POST /rules/copy/restart", &Json::Null);
+    store(&nats, 200..210);
+    assert_eq!(nats.payloads("OUT", 210), numbers(0..210));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn what_the_stream_drops_before_a_first_message_is_read_is_reported() {
+    let nats = with_streams("");
+    let node = reader(&nats, json!({"stream": "IN"}), "SELECT n FROM input");
+    wait_for_source(&node, "copy", "input");
+    node.ok("POST /rules/copy/stop", &Json::Null);
+    store(&nats, 0..10);
+    nats.api("STREAM.PURGE.IN", &json!({"keep": 3}));
+    node.ok("POST /rules/copy/start", &Json::Null);
+    wait_for_words(&node, "/rules/copy/errors", "dropped 7 messages before they were read");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn what_the_stream_drops_while_its_reader_is_connected_is_reported() {
+    let nats = with_streams("");
+    let node = reader(&nats, json!({"stream": "IN"}), "SELECT n FROM input");
+    wait_for_source(&node, "copy", "input");
+    store(&nats, 0..1);
+    nats.payloads("OUT", 1);
+    node.signal("STOP");
+    wait_until("its pull has expired", || nats.consumers("IN")[0]["num_waiting"] == 0);
+    store(&nats, 1..11);
+    nats.api("STREAM.PURGE.IN", &json!({"keep": 3}));
+    node.signal("CONT");
+    wait_for_words(&node, "/rules/copy/errors", "dropped 7 messages before they were read");
+    assert_eq!(nats.payloads("OUT", 4), [numbers(0..1), numbers(8..11)].concat());
+}

@@ -4,7 +4,6 @@ use serde_json::{Value as Json, json};
 
 use super::server::PASSWORD;
 use super::{Nats, declare, node, refusal, wait_for_source, wait_for_words};
-use crate::server::wait_until;
 
 #[test]
 #[ignore = "needs nats-server"]
@@ -124,19 +123,21 @@ fn a_listener_to_every_subject_disturbs_nothing_and_a_rule_hears_none_of_the_ser
 
 #[test]
 #[ignore = "needs nats-server"]
-fn each_message_that_the_user_may_not_publish_is_an_error() {
+fn a_subject_that_the_user_may_not_publish_on_holds_up_no_other() {
     let user = r#"{user: limited, password: secret, permissions: {publish: ["open", "_INBOX.>"]}}"#;
     let nats = Nats::start_with(&format!("authorization {{ users: [{user}] }}"));
     let node = node(&nats, "1/1");
     node.sql("CREATE STREAM local (route string)");
     let props = json!({"subject": "{{.route}}", "sendSingle": true, "username": "limited", "password": "secret"});
     node.rule("say", "SELECT route FROM local", &json!({"nats": nats.props(&props)}));
-    node.sql("INSERT INTO local (route) VALUES ('shut'), ('shut'), ('shut')");
-    wait_until("three have failed", || {
-        node.sql("INSERT INTO local (route) VALUES ('open')");
-        node.ok("GET /rules/say/errors", &Json::Null)["total"] == 3
-    });
+    node.sql("INSERT INTO local (route) VALUES ('shut'), ('shut'), ('open')");
+    node.wait_for_metric("say", "sink_nats_0_0_records_out_total", 1);
     wait_for_words(&node, "/rules/say/errors", "Permissions Violation");
+
+    // With nothing to show that the link works, a message waits for the permission.
+    node.sql("INSERT INTO local (route) VALUES ('shut')");
+    node.wait_for_metric("say", "sink_nats_0_0_connection_status", -1);
+    assert_eq!(node.status("say")["sink_nats_0_0_records_out_total"], 1);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use serde_json::{Value as Json, json};
 
-use super::{connection_is, errors, feed, numbered, send, wait_for_outage};
+use super::{connection_is, errors, feed, numbered, offer, send, wait_for_outage};
 use crate::client::Client;
 use crate::server::{Server, wait_until};
 use crate::servers::{self, PASSWORD, Product};
@@ -37,6 +37,12 @@ fn the_sink_keeps_strings_and_lists() {
     );
     assert_eq!(redis.run("LRANGE log:a 0 -1"), "{\"id\":3}\n");
     assert!(errors(&server, "lists").contains("WRONGTYPE"));
+
+    sink("fixed", json!({"key": "log:b", "dataType": "list"}));
+    offer(&server, "fixed", numbered(0..2));
+    wait_for_outage(&server, "fixed");
+    redis.run("DEL log:b");
+    wait_until("the key of another type is waited out", || redis.run("LLEN log:b") == "2\n");
 
     sink("kinds", json!({"key": "kinds", "dataType": "list", "rowkindField": "action"}));
     let change = |id, action| json!({"id": id, "action": action});

@@ -1,7 +1,7 @@
 use serde_json::{Value as Json, json};
 
 use super::database::Database;
-use super::{errors, feed, numbered, send, wait_for_outage};
+use super::{errors, feed, numbered, offer, send, wait_for_outage};
 use crate::client::Client;
 use crate::server::{Server, wait_until};
 use crate::servers::Product;
@@ -43,7 +43,7 @@ fn a_refused_row_fails_alone(server: &Server, database: &Database) {
         json!({"id": 1000, "level": 100}),
         json!({"id": 1001}),
         json!({"id": "pump", "level": "high"}),
-        json!({"id": 1002, "level) VALUES (1, 1); DROP TABLE checked; --": 1}),
+        json!({"id": 1002, "level": database.pick([21.6, 21.6, 100.5])}),
         json!({}),
     ];
     refused.into_iter().enumerate().for_each(|(number, row)| rows.insert(50 * number + 7, row));
@@ -53,9 +53,16 @@ fn a_refused_row_fails_alone(server: &Server, database: &Database) {
 
     sink(server, database, "grown", json!({"table": "checked"}));
     send(server, "grown", vec![json!({"id": 2000, "level": 1})]);
+    offer(server, "grown", vec![json!({"id": 2001, "level": 1, "site": "north"})]);
+    wait_for_outage(server, "grown");
     database.run("ALTER TABLE checked ADD COLUMN site TEXT");
-    send(server, "grown", vec![json!({"id": 2001, "level": 1, "site": "north"})]);
-    assert_eq!(database.run("SELECT site FROM checked WHERE id = 2001"), ["north"]);
+    wait_until("the row has its column", || database.run("SELECT site FROM checked WHERE id = 2001") == ["north"]);
+
+    let odd = json!({"id": 2002, "level) VALUES (1, 1); DROP TABLE checked; --": 1});
+    offer(server, "grown", vec![odd, json!({"id": 2003, "level": 1})]);
+    wait_until("the row behind an odd one is stored", || {
+        database.run("SELECT id FROM checked WHERE id > 2001") == ["2003"]
+    });
 }
 
 fn rows_have_kinds(server: &Server, database: &Database) {
@@ -108,8 +115,11 @@ fn a_row_may_choose_its_table(server: &Server, database: &Database) {
         &long,
         "south",
     ];
-    send(server, "sites", sites.iter().enumerate().map(|(id, site)| json!({"id": id, "site": site})).collect());
-    assert_eq!(database.run("SELECT id FROM at_north UNION ALL SELECT id FROM at_south"), ["0", "7"]);
+    offer(server, "sites", sites.iter().enumerate().map(|(id, site)| json!({"id": id, "site": site})).collect());
+    let stored = || database.run("SELECT id FROM at_north UNION ALL SELECT id FROM at_south");
+    wait_until("the tables that exist have their rows", || stored() == ["0", "7"]);
+    database.run("CREATE TABLE at_west (id INT)");
+    wait_until("a new table gets the row that waited", || database.run("SELECT id FROM at_west") == ["1"]);
 }
 
 fn nothing_is_lost_in_an_outage(server: &mut Server, database: &mut Database) {
@@ -160,12 +170,12 @@ fn mariadb() {
 fn postgres() {
     let (server, database) = check(Some(Product::Postgres));
     database.run(
-        r#"CREATE TYPE mood AS ENUM ('ok', 'bad'); CREATE SCHEMA "Site";
-           CREATE TABLE "Site".odd (mood mood, tags TEXT[], host INET, flag BOOL, doc JSONB, note TEXT)"#,
+        r#"CREATE TYPE mood AS ENUM ('ok', 'bad'); CREATE SCHEMA "Site"; CREATE EXTENSION ltree;
+           CREATE TABLE "Site".odd (mood mood, tags TEXT[], host INET, flag BOOL, doc JSONB, note TEXT, path LTREE)"#,
     );
     sink(&server, &database, "odd", json!({"table": "\"Site\".ODD"}));
     let row = json!({"mood": "bad", "tags": ["a\",b", 1], "host": "127.0.0.1", "flag": true, "doc": "text"});
-    send(&server, "odd", vec![json!({"mood": "great"}), json!({"note": "a\0b"}), row]);
+    send(&server, "odd", vec![json!({"mood": "great"}), json!({"note": "a\0b"}), json!({"path": "a..b"}), row]);
     assert_eq!(
         database.run(r#"SELECT mood, tags[1], host, flag, doc FROM "Site".odd"#),
         [r#"bad|a",b|127.0.0.1|t|"text""#]

@@ -32,9 +32,45 @@ fn sorted(mut rows: Vec<Json>) -> Vec<Json> {
     rows
 }
 
+/// A row that appears behind the position is what a reader sees of a transaction that commits late.
+fn late_rows_are_read_once(server: &Server, database: &Database) {
+    let time = database.pick(["TIMESTAMPTZ", "TIMESTAMP NULL", "DATETIME"]);
+    database.run(&format!("CREATE TABLE orders (id BIGINT PRIMARY KEY, at {time}, note TEXT)"));
+    let add = |ids: &[i64]| {
+        let rows = Vec::from_iter(ids.iter().map(|id| format!("({id}, '2024-02-29 10:00:{:02}', 'new')", id / 100)));
+        database.run(&format!("INSERT INTO orders VALUES {}", rows.join(", ")));
+    };
+    let template = "SELECT * FROM orders WHERE id > {{.id}} ORDER BY id LIMIT 1000";
+    let listeners = [
+        ("late_id", json!({"internalSqlQueryCfg": {"table": "orders", "indexField": "id"}})),
+        ("late_time", json!({"internalSqlQueryCfg": {"table": "orders", "indexField": "at"}})),
+        ("late_query", json!({"templateSqlQueryCfg": {"templateSql": template, "indexField": "id", "indexValue": 0}})),
+    ]
+    .map(|(id, props)| (id, read(server, database, id, props)));
+    let add_and_expect = |ids: &[i64]| {
+        add(ids);
+        for (id, listener) in &listeners {
+            let expected = Vec::from_iter(ids.iter().map(|id| json!({"id": id})));
+            assert_eq!(sorted(listener.payloads(ids.len())), expected, "{id}");
+        }
+    };
+    let to_all = |call: &str, action: &str| {
+        listeners.iter().for_each(|(id, _)| _ = server.ok(&format!("{call} /rules/{id}{action}"), &Json::Null));
+    };
+    add_and_expect(&Vec::from_iter((2..1500).filter(|id| ![700, 1400].contains(id))));
+    database.run("UPDATE orders SET note = 'paid' WHERE id BETWEEN 200 AND 299");
+    add_and_expect(&[1, 700]);
+    to_all("POST", "/stop");
+    to_all("POST", "/start");
+    add_and_expect(&[1400]);
+    add_and_expect(&[1500]);
+    to_all("DELETE", "");
+}
+
 fn check(product: Option<Product>) {
     let mut server = Server::started(None);
     let mut database = Database::start(product, &server);
+    late_rows_are_read_once(&server, &database);
     let time = database.pick(["TIMESTAMPTZ", "DATETIME(6)", "DATETIME"]);
     database.run(&format!("CREATE TABLE readings (id BIGINT PRIMARY KEY, at {time}, part INT)"));
     add_rows(&database, 0..2100);

@@ -31,6 +31,13 @@ fn check(product: Product, authority_option: &str) {
     for (status, reply) in attempts("own.pem") {
         assert_eq!(status, 200, "{reply}");
     }
+    // The certificate does not have this name.
+    let by_name = url.replace("127.0.0.1", "localhost");
+    for (mode, authority, expected) in [("require", "own", 200), ("require", "other", 400), ("prefer", "own", 400)] {
+        let props = json!({"dburl": format!("{by_name}{separator}sslmode={mode}&{authority_option}={authority}.pem")});
+        let (status, reply) = gateway.http("POST /metadata/sinks/connection/sql", &[], &props);
+        assert_eq!(status, expected, "{mode} {authority}: {reply}");
+    }
 }
 
 #[test]

@@ -10,8 +10,11 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::{BoxFuture, Connectivity, DeliveryProgress, OpenSource, Outlet, Sink, Source, Transport};
+use crate::{
+    BoxFuture, Connectivity, DeliveryProgress, OpenSource, Outlet, Rejection, Sink, Source, SourceError, Transport,
+};
 
+const GARBAGE: &[u8] = b"{not json";
 const BATCH_MESSAGES: i64 = 4;
 const PAUSE: Duration = Duration::from_millis(2);
 
@@ -44,7 +47,7 @@ impl Outlet for Counts {
 
     fn caught_up(&self) {}
 
-    fn end(&self, outcome: Result<(), String>) {
+    fn end(&self, outcome: Result<(), SourceError>) {
         panic!("the source has ended: {outcome:?}");
     }
 }
@@ -146,7 +149,9 @@ impl Pump {
                 sleep(PAUSE * 10).await;
             }
             assert_eq!(progress.settled, messages.len());
-            assert!(progress.rejected.is_empty(), "{:?}", progress.rejected);
+            // A receiver that reads what it is sent may refuse the garbage, and nothing else.
+            let is_garbage = |rejection: &Rejection| messages.get(rejection.index).payload == GARBAGE;
+            assert!(progress.rejected.iter().all(is_garbage), "{:?}", progress.rejected);
             self.connectivity.up();
             self.delivered.fetch_add(BATCH_MESSAGES, Relaxed);
             sleep(PAUSE).await;
@@ -159,7 +164,7 @@ impl Pump {
             into.put(&Row::from_pairs([("n", Value::Int(n))]));
             into.into_bytes()
         } else if n % 3 == 0 {
-            b"{not json".to_vec()
+            GARBAGE.to_vec()
         } else {
             format!(r#"{{"n":{n}}}"#).into_bytes()
         }

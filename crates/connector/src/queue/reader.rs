@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::rows::Decoder;
 use super::{Queue, Queues, Reading, Start};
-use crate::{Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
+use crate::{Connectivity, OpenSource, Outlet, Source, SourceError, SourceOffset, polling};
 
 const RETRY: Duration = Duration::from_secs(1);
 const OVERTAKEN: &str =
@@ -104,7 +104,7 @@ impl QueueSource {
                 Ok((queue, None)) => search(queue, start).await,
                 Err(error) => Err(error),
             };
-            let (queue, position) = located.map_err(|error| outlet.end(Err(error))).ok()?;
+            let (queue, position) = located.map_err(|error| outlet.end(Err(SourceError::new(error)))).ok()?;
             let decoder = Decoder::new(queue.name());
             let batch = Batch::default();
             let mut reader = Reader { queue, name, position, decoder, batch, outlet, connectivity, clock, stop };

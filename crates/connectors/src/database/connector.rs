@@ -36,7 +36,7 @@ impl Connector for Sql {
     }
 
     fn sink(&self, context: &SinkContext<'_>, props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
-        sink::sink(props, context.engine.roots)
+        sink::sink(props, context.engine)
     }
 
     fn lookup(&self, datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Result<LookupSource, SettingError> {

@@ -13,6 +13,7 @@ pub const SQL: Descriptor = Descriptor {
     ],
     dictionary_kinds: &[&["MYSQL", "MARIADB"], &["POSTGRESQL", "POSTGRES"], &["SQLITE"]],
     has_positions: true,
+    depends_on_zone: true,
     ..Descriptor::new("sql", &[Role::Source, Role::Sink, Role::Lookup, Role::Connection], Medium::Database)
 };
 
@@ -23,6 +24,7 @@ const OF_CONNECTION: &[Property] = &[
 
 const OF_SOURCE: &[Property] = &[
     Property::new("interval", Duration, "How often to poll"),
+    Property::new("lookback", Duration, "How long to watch for rows that commit late").with_default("10m"),
     Property::new("internalSqlQueryCfg", Object, "The table to read, and its index columns"),
     Property::new("templateSqlQueryCfg", Object, "A query to run in place of a table"),
 ];

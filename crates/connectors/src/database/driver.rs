@@ -4,17 +4,18 @@ use std::future::poll_fn;
 use std::time::Duration;
 
 use brooklet_core::data::{RowError, Text, Value};
-use brooklet_core::settings::Limits;
 use brooklet_table::BoxFuture;
 use brooklet_table::dictionary::Outage;
-use sqlx::error::DatabaseError;
+use jiff::tz::TimeZone;
 use sqlx::{AssertSqlSafe, Database, Executor, IntoArguments};
 use tokio::time::timeout;
 
-use super::kind::Kind;
+use super::failure::Failure;
+use super::kind::{Kind, ReadContext};
 use super::name::TableName;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For the goodbye to a server, which may be gone.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A network that has gone silent gives no error of its own.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A new connection looks at the columns afresh, and finds a file or server that has been replaced.
@@ -58,8 +59,9 @@ impl<'a> Parameters<'a> {
 
     /// Takes what [`Driver::stored`] gave, and returns the SQL that stands for it.
     pub fn add(&mut self, column: &Column, sent: Value) -> String {
+        let sql = self.driver.typed_placeholder(self.arguments.len(), column, &sent);
         self.arguments.push(sent);
-        self.driver.placeholder(self.arguments.len() - 1, Some(column))
+        sql
     }
 
     pub fn finish(self, sql: String) -> Statement {
@@ -71,49 +73,16 @@ impl<'a> Parameters<'a> {
 pub(super) type Cells<'a> = &'a mut dyn Iterator<Item = Result<Value, RowError>>;
 pub(super) type TakeCells<'a> = &'a mut (dyn FnMut(Cells<'_>) -> Result<(), Outage> + Send);
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error("{}", reason(.0))]
-    Database(#[from] sqlx::Error),
-    #[error(transparent)]
-    Other(#[from] Outage),
-}
-
-fn reason(error: &sqlx::Error) -> String {
-    match error {
-        sqlx::Error::Database(error) => error.message().to_owned(),
-        sqlx::Error::Io(error) => error.to_string(),
-        other => other.to_string(),
-    }
-}
-
-/// What would have to change for a statement to succeed.
-pub(super) enum FailureKind {
-    Row,
-    /// It is missing, barred, or not as it was described.
-    Table,
-    Server,
-}
-
-impl Failure {
-    pub fn failure_kind(&self, driver: &dyn Driver) -> FailureKind {
-        if let Self::Database(sqlx::Error::Database(error)) = self {
-            driver.failure_kind(&**error)
-        } else {
-            FailureKind::Server
-        }
-    }
-
-    /// The SQLSTATE, if the fault lies in a value and not in the query or the server.
-    pub fn data_exception(&self) -> Option<String> {
-        let Self::Database(sqlx::Error::Database(error)) = self else { return None };
-        error.code().filter(|code| code.len() == 5 && code.starts_with("22")).map(Into::into)
-    }
-}
+/// Reads the cell at an index of a driver's row.
+pub(super) type ReadCell<R> = fn(&R, usize, Kind, &ReadContext<'_>) -> Result<Value, RowError>;
 
 /// In the SQL that these write, the rows are in `t` and the keys in `k`.
 pub(super) trait Driver: Send + Sync {
-    fn connect(&self) -> BoxFuture<'_, sqlx::Result<Box<dyn Session>>>;
+    /// Each step of it has a time limit.
+    fn connect(&self) -> BoxFuture<'_, Result<Box<dyn Session>, Failure>>;
+
+    /// The gateway's zone, in which rows have their local times and days.
+    fn zone(&self) -> &TimeZone;
 
     fn quote(&self, name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))
@@ -122,19 +91,35 @@ pub(super) trait Driver: Send + Sync {
     /// Reads a column in the form that `Session::run` expects.
     fn select(&self, column: &Column) -> String;
 
+    /// As [`Driver::select`], but in a form that names the same place in the column's order when it is sent back.
+    fn select_position(&self, column: &Column) -> String {
+        self.select(column)
+    }
+
     /// A probe as it is sent, or `None` where the column cannot hold it.
     fn argument(&self, column: &Column, probe: &Value) -> Option<Value> {
-        column.kind.write(probe).map(Value::from)
+        column.kind.probe(probe, self.zone())
     }
 
     /// A value as it is sent to be stored in the column.
     fn stored(&self, column: &Column, value: &Value) -> Result<Value, RowError> {
-        column.kind.store(value)
+        column.kind.store(value, self.zone())
     }
 
-    /// The parameter of this number, counted from 0. A template's has no known type at first.
-    fn placeholder(&self, _number: usize, _parameter: Option<&Column>) -> String {
+    /// The parameter of this number, counted from 0, before its type is known.
+    fn placeholder(&self, _number: usize) -> String {
         "?".to_owned()
+    }
+
+    /// SQL that makes the parameter of this number, which is `_sent`, a value of `_column`.
+    fn typed_placeholder(&self, number: usize, _column: &Column, _sent: &Value) -> String {
+        self.placeholder(number)
+    }
+
+    /// Moves the session to the offset that its zone has now, where the database would otherwise confuse the
+    /// instants of the hour that is repeated in autumn.
+    fn fix_offset(&self) -> Option<Statement> {
+        None
     }
 
     /// Selects the key that a row matches, as it was sent, and then `select`. Where a database can do
@@ -157,54 +142,70 @@ pub(super) trait Driver: Send + Sync {
         let set = joined(others.iter().map(|name| format!("{name} = excluded.{name}")), ", ");
         format!(" ON CONFLICT ({}) DO UPDATE SET {set}", key.join(", "))
     }
-
-    fn failure_kind(&self, error: &dyn DatabaseError) -> FailureKind;
 }
 
+/// One connection.
 pub(super) trait Session: Send {
-    fn describe<'a>(&'a mut self, from: &'a str, parameters: usize) -> BoxFuture<'a, sqlx::Result<Description>>;
+    /// `from` is a table's quoted name, or a query in parentheses.
+    fn describe<'a>(&'a mut self, from: &'a str, parameters: usize) -> BoxFuture<'a, Result<Description, Failure>>;
 
+    /// Reads a result, outside any transaction.
     fn run<'a>(&'a mut self, statement: Statement, reader: Reader<'a>) -> BoxFuture<'a, Result<(), Failure>>;
 
+    fn begin(&mut self) -> BoxFuture<'_, Result<(), Failure>> {
+        Box::pin(async { self.change(Statement::bare("BEGIN")).await.map(drop) })
+    }
+
     /// Returns how many rows the statement matched.
-    fn change(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<u64>>;
+    fn change(&mut self, statement: Statement) -> BoxFuture<'_, Result<u64, Failure>>;
 
     /// In bytes. A server hangs up on a larger one instead of refusing it.
-    fn largest_row(&mut self) -> BoxFuture<'_, sqlx::Result<usize>> {
+    fn largest_row(&mut self) -> BoxFuture<'_, Result<usize, Failure>> {
         Box::pin(async { Ok(500 << 20) })
     }
 
-    fn close(self: Box<Self>) -> BoxFuture<'static, sqlx::Result<()>>;
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()>;
 }
 
-pub(super) async fn connect(driver: &dyn Driver) -> Result<Box<dyn Session>, Failure> {
-    let late = |_| Outage(format!("no connection within {CONNECT_TIMEOUT:?}"));
-    Ok(timeout(CONNECT_TIMEOUT, driver.connect()).await.map_err(late)??)
+pub(super) async fn close(session: Box<dyn Session>) {
+    _ = timeout(CLOSE_TIMEOUT, session.close()).await;
 }
 
-pub(super) async fn in_time<T, E: Into<Failure>>(work: impl Future<Output = Result<T, E>>) -> Result<T, Failure> {
-    let late = |_| Outage(format!("no answer within {STATEMENT_TIMEOUT:?}"));
-    timeout(STATEMENT_TIMEOUT, work).await.map_err(late)?.map_err(Into::into)
+pub(super) async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    within(STATEMENT_TIMEOUT, work).await
 }
 
+pub(super) async fn within<T, E: Into<Failure>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, Failure> {
+    let late = |_| Outage(format!("no answer within {limit:?}"));
+    timeout(limit, work).await.map_err(late)?.map_err(Into::into)
+}
+
+/// Takes a result row by row, so that a table is never in memory twice.
 pub(super) struct Reader<'a> {
     pub kinds: &'a [Kind],
-    pub limits: &'a Limits,
+    pub context: ReadContext<'a>,
     pub take: TakeCells<'a>,
 }
 
 impl Reader<'_> {
-    /// Streams the result, so that a table is never in memory twice.
+    pub fn take_row<R>(&mut self, row: &R, cell: ReadCell<R>) -> Result<(), Outage> {
+        (self.take)(&mut self.kinds.iter().enumerate().map(|(index, &kind)| cell(row, index, kind, &self.context)))
+    }
+
+    /// Runs a query on one of sqlx's connections.
     pub async fn read<'c, DB: Database<Arguments: IntoArguments<DB>>>(
-        self,
+        mut self,
         connection: impl Executor<'c, Database = DB>,
         sql: String,
         arguments: DB::Arguments,
-        cell: fn(&DB::Row, usize, Kind, &Limits) -> Result<Value, RowError>,
+        cell: ReadCell<DB::Row>,
     ) -> Result<(), Failure> {
         let mut rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch(connection);
         while let Some(row) = poll_fn(|context| rows.as_mut().poll_next(context)).await.transpose()? {
-            (self.take)(&mut self.kinds.iter().enumerate().map(|(index, &kind)| cell(&row, index, kind, self.limits)))?;
+            self.take_row(&row, cell)?;
         }
         Ok(())
     }

@@ -1,17 +1,24 @@
 //! Values as databases print and read them.
 //!
-//! They cross the wire as text, which has no precision to lose and exists for every type. Times
-//! without a zone are in UTC, as every session is.
+//! They cross the wire as text, which has no precision to lose and exists for every type.
 
 use brooklet_codec::json::{parse_value, text_of};
 use brooklet_core::data::{DataType, DateTime, Number, Refined, RowError, Value, hex};
 use brooklet_core::settings::Limits;
-use jiff::civil;
-use jiff::tz::Offset;
+use jiff::tz::TimeZone;
 use serde::de::IgnoredAny;
 
-const TIME_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.6f";
+use super::time::{Moment, instant_value, local_text};
 
+/// What reading a cell depends on, besides its kind.
+#[derive(Clone, Copy)]
+pub(super) struct ReadContext<'a> {
+    pub limits: &'a Limits,
+    /// The gateway's zone, in which a date starts.
+    pub zone: &'a TimeZone,
+}
+
+/// The families of column types that are read and written alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Bool,
@@ -23,7 +30,10 @@ pub(super) enum Kind {
     Text,
     Bytes,
     Date,
+    /// A time without a zone.
     Timestamp,
+    /// PostgreSQL's `timestamptz`, and MySQL's `TIMESTAMP`.
+    Instant,
     Uuid,
     Json,
     /// Read and compared as the text that the database prints.
@@ -42,7 +52,7 @@ impl Kind {
     }
 
     /// A float that is not finite is null. Whatever else has no value of its kind stays text.
-    pub fn read(self, bytes: &[u8], limits: &Limits) -> Result<Value, RowError> {
+    pub fn read(self, bytes: &[u8], context: &ReadContext<'_>) -> Result<Value, RowError> {
         let (Ok(text), false) = (str::from_utf8(bytes), self == Self::Bytes) else {
             return Ok(Value::Bytes(bytes.into()));
         };
@@ -53,21 +63,39 @@ impl Kind {
             Self::Float64 => Some(text.parse().ok().filter(|float: &f64| float.is_finite()).into()),
             Self::Decimal => decimal(text),
             // MySQL's way to say that there is no date.
-            Self::Date | Self::Timestamp if text.starts_with("0000-00-00") => Some(Value::Null),
-            Self::Date | Self::Timestamp => match text {
-                "infinity" => Some(jiff::Timestamp::MAX),
-                "-infinity" => Some(jiff::Timestamp::MIN),
-                _ => instant(text),
-            }
-            .map(|at| DateTime::new(at, Offset::UTC).into()),
-            Self::Json => Some(parse_value(text, limits)?),
+            Self::Date | Self::Timestamp | Self::Instant if text.starts_with("0000-00-00") => Some(Value::Null),
+            Self::Date | Self::Timestamp | Self::Instant => read_time(text, self, context.zone),
+            Self::Json => Some(parse_value(text, context.limits)?),
             Self::Text | Self::Bytes | Self::Uuid | Self::Other => None,
         };
         Ok(value.unwrap_or_else(|| text.into()))
     }
 
+    /// A probe as it is sent. `None` where no column of this kind could hold it.
+    pub fn probe(self, probe: &Value, zone: &TimeZone) -> Option<Value> {
+        if !matches!(self, Self::Date | Self::Timestamp | Self::Instant) {
+            return self.write(probe).map(Value::from);
+        }
+        let is_held = |moment: &Moment| {
+            let local = moment.local(&TimeZone::UTC);
+            local.year() > 0 && local.subsec_nanosecond() % 1000 == 0
+        };
+        let moment = Moment::of(probe).filter(is_held)?;
+        // Only its midnight finds a day.
+        if self == Self::Date { Some(local_text(moment.local(zone)).into()) } else { self.time(moment, zone) }
+    }
+
+    /// A time as it is sent to a column of this kind.
+    fn time(self, moment: Moment, zone: &TimeZone) -> Option<Value> {
+        match (self, moment) {
+            (Self::Date, _) => Some(moment.local(zone).date().to_string().into()),
+            (Self::Timestamp, Moment::Local(local)) => Some(local_text(local).into()),
+            _ => moment.instant(zone).map(instant_value),
+        }
+    }
+
     /// A probe as text that a database casts to this kind without fail; bytes are in hex. `None`
-    /// where no column of this kind could hold it.
+    /// where no column of this kind could hold it, and for times, which [`Kind::probe`] takes.
     pub fn write(self, probe: &Value) -> Option<String> {
         let number = || probe.as_number().or_else(|| number(probe.as_str()?));
         match (self, probe) {
@@ -85,23 +113,15 @@ impl Kind {
             (Self::Decimal, _) => Some(number()?.to_integer()?.to_string()),
             (Self::Bytes, Value::Bytes(bytes)) => Some(hex(bytes)),
             (Self::Bytes, _) => Some(hex(probe.as_str()?.as_bytes())),
-            (Self::Date | Self::Timestamp, _) => {
-                let at = match probe {
-                    Value::Time(time) => time.instant(),
-                    Value::Str(text) => instant(text)?,
-                    _ => jiff::Timestamp::from_millisecond(probe.as_i64()?).ok()?,
-                };
-                let is_held = Offset::UTC.to_datetime(at).year() > 0 && at.subsec_nanosecond() % 1000 == 0;
-                is_held.then(|| at.strftime(TIME_FORMAT).to_string())
-            }
+            (Self::Date | Self::Timestamp | Self::Instant, _) => None,
             (Self::Uuid, _) => Some(uuid::Uuid::try_parse(probe.as_str()?).ok()?.to_string()),
             (_, Value::Null | Value::Bytes(_) | Value::Array(_) | Value::Object(_)) => None,
             (Self::Text | Self::Json | Self::Other, _) => Some(probe.to_string()),
         }
     }
 
-    /// A value for a column of this kind: null, an integer, bytes, or text for the database to judge.
-    pub fn store(self, value: &Value) -> Result<Value, RowError> {
+    /// A value for a column of this kind: null, an integer, bytes, an instant, or text for the database to judge.
+    pub fn store(self, value: &Value, zone: &TimeZone) -> Result<Value, RowError> {
         let wrong = |needed| RowError::new(format_args!("{} is not {needed}", value.describe()));
         let number = || {
             let flag = if let Value::Bool(flag) = value { Some(Number::Integer((*flag).into())) } else { None };
@@ -110,10 +130,12 @@ impl Kind {
         Ok(match (self, value) {
             (_, Value::Null) | (Self::Bytes, Value::Bytes(_)) => value.clone(),
             (Self::Signed | Self::Unsigned, _) => {
-                // As the database rounds a literal.
-                let whole =
-                    number()?.to_integer().or_else(|| Number::Float(number().ok()?.to_f64().round()).to_integer());
-                let whole = whole.ok_or_else(|| wrong("within the range of an integer"))?;
+                let whole = match number()? {
+                    Number::Float(float) if float.fract() != 0.0 => {
+                        return Err(wrong("a whole number; round it in the query, or change the column's type"));
+                    }
+                    number => number.to_integer().ok_or_else(|| wrong("within the range of an integer"))?,
+                };
                 i64::try_from(whole).map_or_else(|_| whole.to_string().into(), Value::Int)
             }
             // Text may have more digits than a number holds.
@@ -122,11 +144,9 @@ impl Kind {
                 Number::Integer(integer) => integer.to_string().into(),
                 Number::Float(float) => float.to_string().into(),
             },
-            (Self::Date | Self::Timestamp, Value::Str(text)) => instant(text).map_or_else(|| value.clone(), utc_text),
-            (Self::Date | Self::Timestamp, Value::Time(time)) => utc_text(time.instant()),
-            (Self::Date | Self::Timestamp, _) => {
-                let at = value.as_i64().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
-                utc_text(at.ok_or_else(|| wrong("a time"))?)
+            (Self::Date | Self::Timestamp | Self::Instant, _) => {
+                let sent = Moment::of(value).and_then(|moment| self.time(moment, zone));
+                sent.or_else(|| value.as_str().map(Value::from)).ok_or_else(|| wrong("a time"))?
             }
             (Self::Json, Value::Str(text)) if serde_json::from_str::<IgnoredAny>(text).is_ok() => value.clone(),
             (Self::Json, _) | (_, Value::Array(_) | Value::Object(_)) => text_of(value)?.into(),
@@ -136,8 +156,15 @@ impl Kind {
     }
 }
 
-fn utc_text(at: jiff::Timestamp) -> Value {
-    at.strftime(TIME_FORMAT).to_string().into()
+/// A driver selects a time with its offset, or else in UTC. A bare date starts in the gateway's zone.
+fn read_time(text: &str, kind: Kind, zone: &TimeZone) -> Option<Value> {
+    let is_bare_date = kind == Kind::Date && text.len() == "2024-02-29".len();
+    match text {
+        "infinity" => Some(instant_value(jiff::Timestamp::MAX)),
+        "-infinity" => Some(instant_value(jiff::Timestamp::MIN)),
+        _ if is_bare_date => Some(DateTime::in_zone(Moment::parse(text)?.instant(zone)?, zone).into()),
+        _ => Moment::parse(text)?.instant(&TimeZone::UTC).map(instant_value),
+    }
 }
 
 fn integer(text: &str) -> Option<Value> {
@@ -169,12 +196,6 @@ fn is_decimal(text: &str) -> bool {
     is_run(whole, 35) && is_run(fraction, 30)
 }
 
-fn instant(text: &str) -> Option<jiff::Timestamp> {
-    let without_zone = || Offset::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
-    let has_zone = text.get(10..).is_some_and(|time| time.contains(['+', '-', 'Z', 'z']));
-    if has_zone { text.parse().ok() } else { without_zone() }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -197,7 +218,8 @@ mod tests {
             (Kind::Timestamp, "infinity", json!(jiff::Timestamp::MAX.to_string())),
             (Kind::Float64, "NaN", json!(null)),
         ] {
-            assert_eq!(kind.read(text.as_bytes(), &Limits::default()).unwrap().to_json(), expected, "{text}");
+            let context = ReadContext { limits: &Limits::default(), zone: &TimeZone::UTC };
+            assert_eq!(kind.read(text.as_bytes(), &context).unwrap().to_json(), expected, "{text}");
         }
     }
 
@@ -215,12 +237,31 @@ mod tests {
             (Kind::Decimal, json!(1e300), None),
             (Kind::Decimal, json!("-1.50"), Some("-1.50")),
             (Kind::Uuid, json!("pump"), None),
-            (Kind::Timestamp, json!(1500), Some("1970-01-01 00:00:01.500000")),
+            (Kind::Timestamp, json!(1500), Some("1970-01-01T00:00:01.5Z")),
             (Kind::Timestamp, json!("2023-02-29"), None),
             (Kind::Text, json!(7), Some("7")),
             (Kind::Text, json!([7]), None),
         ] {
-            assert_eq!(kind.write(&Value::from_json(&probe)).as_deref(), expected, "{probe}");
+            let sent = kind.probe(&Value::from_json(&probe), &TimeZone::UTC).map(|sent| sent.to_json());
+            assert_eq!(sent, expected.map(serde_json::Value::from), "{probe}");
+        }
+    }
+
+    #[test]
+    fn a_fraction_is_not_stored_as_an_integer() {
+        let store = |value| Kind::Signed.store(&Value::from_json(&value), &TimeZone::UTC);
+        assert_eq!([store(json!(22.0)).unwrap(), store(json!(" 22 ")).unwrap()], [Value::Int(22), Value::Int(22)]);
+        for fraction in [json!(21.6), json!("21.6"), json!(-0.001)] {
+            assert!(store(fraction).unwrap_err().to_string().contains("not a whole number"));
+        }
+    }
+
+    #[test]
+    fn a_day_that_is_read_is_stored_as_the_same_day() {
+        for name in ["America/New_York", "Pacific/Auckland"] {
+            let zone = &TimeZone::get(name).unwrap();
+            let day = Kind::Date.read(b"2024-02-29", &ReadContext { limits: &Limits::default(), zone }).unwrap();
+            assert_eq!(Kind::Date.store(&day, zone).unwrap().as_str(), Some("2024-02-29"), "{name}");
         }
     }
 }

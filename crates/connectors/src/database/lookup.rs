@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{Key, RowError, Schema, Shape, Text, Value};
-use brooklet_core::settings::Limits;
+use brooklet_core::settings::{Limits, SettingError};
 use brooklet_table::dictionary::{Outage, Reading, RemoteSource, Replies, Reply, Rows, TakeRow};
 use compact_str::ToCompactString;
 use foldhash::HashMap;
@@ -16,9 +16,10 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::driver::{
-    CONNECTION_LIFETIME, Cells, Column, Description, Driver, Failure, Reader, Session, Statement, connect, joined,
+    CONNECTION_LIFETIME, Cells, Column, Description, Driver, Reader, Session, Statement, close, joined,
 };
-use super::kind::Kind;
+use super::failure::Failure;
+use super::kind::{Kind, ReadContext};
 use super::projection::{Projection, find, row_of};
 use super::template::Template;
 
@@ -66,8 +67,12 @@ struct Connection {
 type Labels = HashMap<Text, SmallVec<[usize; 2]>>;
 
 impl DatabaseSource {
+    fn context(&self) -> ReadContext<'_> {
+        ReadContext { limits: &self.limits, zone: self.driver.zone() }
+    }
+
     async fn connect(&self) -> Result<Connection, Failure> {
-        let mut session = connect(&*self.driver).await?;
+        let mut session = self.driver.connect().await?;
         let description = match &self.relation {
             Relation::Fixed(from) => session.describe(from, 0).await?,
             Relation::Template(template) => template.describe(&*self.driver, &mut *session).await?,
@@ -119,7 +124,13 @@ impl DatabaseSource {
             Relation::Fixed(from) => self.driver.join(select, from, &targets, arguments),
             Relation::Template(template) => {
                 let query = |key: usize| {
-                    let placeholder = |at| self.driver.placeholder(key * targets.len() + at, targets.get(at).copied());
+                    let placeholder = |at: usize| {
+                        let number = key * targets.len() + at;
+                        match targets.get(at).zip(arguments.get(number)) {
+                            Some((column, sent)) => self.driver.typed_placeholder(number, column, sent),
+                            None => self.driver.placeholder(number),
+                        }
+                    };
                     format!("SELECT '{key}', {select} FROM ({}\n) t", template.sql(placeholder))
                 };
                 Statement { sql: joined((0..positions.len()).map(query), " UNION ALL "), arguments }
@@ -153,7 +164,7 @@ impl DatabaseSource {
                 false => Err(Outage(format!("one batch matches more than {limit} bytes of rows (limits.table_bytes)"))),
             }
         };
-        on.session.run(statement, Reader { kinds: &on.kinds, limits: &self.limits, take }).await?;
+        on.session.run(statement, Reader { kinds: &on.kinds, context: self.context(), take }).await?;
         Ok(replies)
     }
 
@@ -180,7 +191,7 @@ impl DatabaseSource {
         let _permit = self.pool.permits.acquire().await;
         let mut idle = self.pool.idle.lock().pop();
         if let Some(old) = idle.take_if(|connection| connection.opened.elapsed() > CONNECTION_LIFETIME) {
-            let _ = old.session.close().await;
+            close(old.session).await;
         }
         loop {
             let was_idle = idle.is_some();
@@ -207,17 +218,17 @@ impl DatabaseSource {
         let Connection { mut session, select, kinds, shape, .. } = self.connect().await?;
         let statement = Statement { sql: format!("SELECT {select} FROM {from} t"), arguments: Vec::new() };
         let take = &mut |cells: Cells<'_>| take(row_of(&shape, cells).map_err(Outage::new)?);
-        session.run(statement, Reader { kinds: &kinds[1..], limits: &self.limits, take }).await?;
-        let _ = session.close().await;
+        session.run(statement, Reader { kinds: &kinds[1..], context: self.context(), take }).await?;
+        close(session).await;
         Ok(())
     }
 }
 
 impl RemoteSource for DatabaseSource {
-    fn check_key(&self, columns: &[Text]) -> Result<(), String> {
+    fn check_key(&self, columns: &[Text]) -> Result<(), SettingError> {
         let Relation::Template(template) = &self.relation else { return Ok(()) };
         match template.keys().find(|key| !columns.contains(key)) {
-            Some(key) => Err(format!("its `templateSql` needs `{key}`; join on that column too")),
+            Some(key) => Err(SettingError::new(format!("its `templateSql` needs `{key}`; join on that column too"))),
             None => Ok(()),
         }
     }

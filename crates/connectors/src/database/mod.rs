@@ -7,6 +7,7 @@ mod connector;
 pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod driver;
+mod failure;
 mod kind;
 mod lookup;
 mod mysql;
@@ -17,12 +18,15 @@ mod sink;
 mod sqlite;
 mod stream;
 mod template;
+mod time;
 mod tls;
+mod url_options;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use brooklet_core::settings::{Props, SettingError, Subject};
+use brooklet_core::settings::{Props, SettingError};
+use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 
 pub(crate) use self::connector::register;
@@ -30,7 +34,7 @@ use self::driver::{Driver, joined};
 use self::lookup::{DatabaseSource, Pool, Relation};
 use self::name::TableName;
 use self::template::Template;
-use self::tls::DatabaseTls;
+use self::url_options::UrlOptions;
 use brooklet_connector::file::FileRoots;
 use brooklet_connector::lookup::{Built, Selection, Wanted, take_address, without_semicolon};
 
@@ -56,12 +60,12 @@ struct Database {
 
 impl Database {
     /// By eKuiper's `dburl`, or its older `url`.
-    fn take(props: &mut Props, roots: &FileRoots, mode: Mode) -> Result<Self, SettingError> {
+    fn take(props: &mut Props, roots: &FileRoots, zone: &TimeZone, mode: Mode) -> Result<Self, SettingError> {
         let (url, other_name) = (props.take::<String>("dburl")?, props.take::<String>("url")?);
         let missing = || {
             SettingError::about("dburl", "`dburl` is missing; set it to the database's URL, in CONF_KEY for a source")
         };
-        database_at(&url.or(other_name).ok_or_else(missing)?, props, roots, mode)
+        database_at(&url.or(other_name).ok_or_else(missing)?, props, roots, zone, mode)
     }
 }
 
@@ -69,34 +73,26 @@ fn escape(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-/// Takes the schemes that eKuiper takes, and the Go driver's way to ask MySQL for TLS.
-fn database_at(url: &str, props: &mut Props, roots: &FileRoots, mode: Mode) -> Result<Database, SettingError> {
+/// Takes the schemes that eKuiper takes.
+fn database_at(
+    url: &str,
+    props: &mut Props,
+    roots: &FileRoots,
+    zone: &TimeZone,
+    mode: Mode,
+) -> Result<Database, SettingError> {
     let (scheme, rest) = url.split_once(':').unwrap_or_default();
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let options = UrlOptions::parse(query);
     let (product, driver) = match scheme.to_lowercase().as_str() {
-        "mysql" | "my" | "mariadb" | "maria" => {
-            let options = query.split('&').map(|option| match option {
-                "tls=true" => "ssl-mode=verify_identity",
-                "tls=skip-verify" => "ssl-mode=required",
-                "tls=false" => "ssl-mode=disabled",
-                other => other,
-            });
-            if query.split('&').any(|option| option.starts_with("loc=") && option != "loc=UTC") {
-                let message = "`loc` in the URL cannot be honoured: times without a zone are taken as UTC; remove it";
-                props.note_refusal(Subject::UrlOption("loc"), message.to_owned());
-            }
-            let url = format!("mysql:{place}?{}", Vec::from_iter(options).join("&"));
-            let options = DatabaseTls::take(query, props)?.for_mysql(parse_url(&url)?)?;
-            (Product::MySql, mysql::driver(options))
-        }
+        "mysql" | "my" | "mariadb" | "maria" => (Product::MySql, mysql::driver(place, options, props, zone)?),
         "postgres" | "postgresql" | "pg" | "pgsql" => {
-            let options = DatabaseTls::take(query, props)?.for_postgres(parse_url(&format!("postgres:{rest}"))?)?;
-            (Product::Postgres, postgres::driver(options))
+            (Product::Postgres, postgres::driver(place, options, props, zone)?)
         }
         "sqlite" | "sqlite3" | "sq" | "file" => {
             let path = Path::new(place.strip_prefix("//").unwrap_or(place));
             let path = if mode == Mode::Write { roots.resolve_for_writing(path) } else { roots.resolve(path) };
-            (Product::Sqlite, sqlite::driver(&path.map_err(SettingError::new)?, mode))
+            (Product::Sqlite, sqlite::driver(&path.map_err(SettingError::new)?, mode, options, props, zone)?)
         }
         _ => {
             return Err(SettingError::about(
@@ -106,12 +102,6 @@ fn database_at(url: &str, props: &mut Props, roots: &FileRoots, mode: Mode) -> R
         }
     };
     Ok(Database { product, driver })
-}
-
-fn parse_url<T: std::str::FromStr>(url: &str) -> Result<T, SettingError> {
-    let remedy = "write it as scheme://user:password@host:port/database, with %-escapes in the password";
-    url.parse()
-        .map_err(|_| SettingError::about("dburl", format!("the database's URL or an option in it is wrong; {remedy}")))
 }
 
 fn build(driver: Box<dyn Driver>, relation: Relation, connections: usize, wanted: Wanted<'_>) -> Built {
@@ -159,25 +149,26 @@ fn server(scheme: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
             format!("{scheme}://{user}{password}@{host}:{port}{database}?{options}")
         }
     };
-    dictionary(database_at(&url, props, wanted.roots, Mode::Read)?.driver, props, wanted)
+    dictionary(database_at(&url, props, wanted.roots, wanted.zone, Mode::Read)?.driver, props, wanted)
 }
 
 /// A dictionary's `SQLITE(…)`.
 fn file(props: &mut Props, wanted: Wanted<'_>) -> Built {
     let path: String = props.take("DB")?.map_or_else(|| props.require("PATH"), Ok)?;
     let path = wanted.roots.resolve(Path::new(&path)).map_err(SettingError::new)?;
-    dictionary(sqlite::driver(&path, Mode::Read), props, wanted)
+    let driver = sqlite::driver(&path, Mode::Read, UrlOptions::parse(""), props, wanted.zone)?;
+    dictionary(driver, props, wanted)
 }
 
 /// eKuiper's `TYPE="sql"`.
 fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
-    let database = Database::take(props, wanted.roots, Mode::Read)?;
+    let database = Database::take(props, wanted.roots, wanted.zone, Mode::Read)?;
     for name in ["interval", "internalSqlQueryCfg"] {
         props.disregard(name, "a lookup table is read by key, and not polled");
     }
     let template = props.take::<Map<String, Json>>("templateSqlQueryCfg")?.map(|members| Props::new(&members));
     let relation = match template.map(|mut it| it.take::<String>("templateSql")).transpose()?.flatten() {
-        Some(sql) => Relation::Template(Template::parse(without_semicolon(&sql)).map_err(SettingError::new)?),
+        Some(sql) => Relation::Template(Template::parse(without_semicolon(&sql))?),
         None if datasource.is_empty() => {
             return Err(SettingError::about("DATASOURCE", "DATASOURCE must name the database's table"));
         }

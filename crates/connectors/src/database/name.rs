@@ -2,6 +2,8 @@
 //!
 //! Invariant: what a row puts into a name stays within that one identifier.
 
+use brooklet_core::data::RowError;
+
 use super::driver::joined;
 use super::{Database, Product};
 
@@ -26,14 +28,15 @@ impl TableName {
     }
 
     /// Only the fixed start of `template` can name a schema.
-    pub fn rendered(template: &str, rendered: &str, database: &Database) -> Result<Self, String> {
+    pub fn rendered(template: &str, rendered: &str, database: &Database) -> Result<Self, RowError> {
         let fixed = template.split("{{").next().unwrap_or_default();
         let schema = fixed.rsplit_once('.').map(|(schema, _)| schema).filter(|it| rendered.starts_with(it));
         let table = schema.map_or(Some(rendered), |it| rendered.get(it.len() + 1..)).unwrap_or_default();
         let is_quoted = template.ends_with(['"', '`']);
         let table = if is_quoted { table.get(1..table.len().saturating_sub(1)).unwrap_or_default() } else { table };
         if table.is_empty() || table.len() > MAX_NAME_LENGTH || table.contains(char::is_control) {
-            return Err(format!("a table's name must have 1 to {MAX_NAME_LENGTH} bytes, and no control character"));
+            let needs = format!("a table's name must have 1 to {MAX_NAME_LENGTH} bytes, and no control character");
+            return Err(RowError::new(needs));
         }
         let mut parts = schema.map_or_else(Vec::new, |schema| Self::parse(schema, database).parts);
         parts.push(if is_quoted { table.to_owned() } else { fold(table, database.product) });
@@ -60,11 +63,17 @@ fn fold(name: &str, product: Product) -> String {
 
 #[cfg(test)]
 mod tests {
+    use brooklet_core::settings::Props;
+    use jiff::tz::TimeZone;
+
     use super::*;
+    use crate::database::postgres;
+    use crate::database::url_options::UrlOptions;
 
     #[test]
     fn a_value_stays_within_the_name() {
-        let driver = super::super::postgres::driver("postgres://127.0.0.1/plant".parse().unwrap());
+        let driver =
+            postgres::driver("//127.0.0.1", UrlOptions::parse(""), &mut Props::default(), &TimeZone::UTC).unwrap();
         let database = Database { product: Product::Postgres, driver };
         assert_eq!(TableName::parse(r#"Plant."Line.1""#, &database).sql, r#""plant"."Line.1""#);
         let name = |template, rendered: &str| TableName::rendered(template, rendered, &database).map(|it| it.sql);

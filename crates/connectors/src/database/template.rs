@@ -4,8 +4,10 @@
 //! a key is one parameter as a whole.
 
 use brooklet_core::data::{Text, Value};
+use brooklet_core::settings::SettingError;
 
 use super::driver::{Description, Driver, Session};
+use super::failure::Failure;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Piece {
@@ -20,20 +22,26 @@ pub(super) struct Template {
     parameters: Vec<Vec<Piece>>,
 }
 
+fn flaw(problem: &str) -> SettingError {
+    SettingError::new(format!("`templateSql` {problem}"))
+}
+
 /// Takes `{{.name}}` from the start of `rest`.
-fn take_key(rest: &mut &str) -> Result<Option<Piece>, String> {
+fn take_key(rest: &mut &str) -> Result<Option<Piece>, SettingError> {
     let Some(inside) = rest.strip_prefix("{{") else { return Ok(None) };
-    let (action, after) = inside.split_once("}}").ok_or("`templateSql` has a `{{` that is never closed")?;
+    let (action, after) = inside.split_once("}}").ok_or_else(|| flaw("has a `{{` that is never closed"))?;
     let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
     let name = action.trim_matches(['-', ' ']).strip_prefix('.').filter(is_name).ok_or_else(|| {
-        format!("`templateSql` can name only join keys and indexes, as {{{{.id}}}}; do the work of {{{{{action}}}}} in its SQL")
+        flaw(&format!(
+            "can name only join keys and indexes, as {{{{.id}}}}; do the work of {{{{{action}}}}} in its SQL"
+        ))
     })?;
     *rest = after;
     Ok(Some(Piece::Key(name.into())))
 }
 
 /// Takes the rest of a string, up to and with its closing quote.
-fn take_string(rest: &mut &str, quote: char) -> Result<Vec<Piece>, String> {
+fn take_string(rest: &mut &str, quote: char) -> Result<Vec<Piece>, SettingError> {
     let mut pieces = Vec::new();
     let mut fixed = String::new();
     loop {
@@ -41,7 +49,7 @@ fn take_string(rest: &mut &str, quote: char) -> Result<Vec<Piece>, String> {
             pieces.extend([Piece::Fixed(std::mem::take(&mut fixed)), key]);
             continue;
         }
-        let next = rest.chars().next().ok_or("`templateSql` has a quote that is never closed")?;
+        let next = rest.chars().next().ok_or_else(|| flaw("has a quote that is never closed"))?;
         *rest = &rest[next.len_utf8()..];
         if next == quote {
             let Some(after) = rest.strip_prefix(quote) else {
@@ -55,7 +63,7 @@ fn take_string(rest: &mut &str, quote: char) -> Result<Vec<Piece>, String> {
 }
 
 impl Template {
-    pub fn parse(sql: &str) -> Result<Self, String> {
+    pub fn parse(sql: &str) -> Result<Self, SettingError> {
         let mut fragments = Vec::new();
         let mut parameters = Vec::new();
         let mut fragment = String::new();
@@ -82,8 +90,8 @@ impl Template {
         Ok(Self { fragments, parameters })
     }
 
-    pub async fn describe(&self, driver: &dyn Driver, session: &mut dyn Session) -> sqlx::Result<Description> {
-        let from = format!("({}\n)", self.sql(|number| driver.placeholder(number, None)));
+    pub async fn describe(&self, driver: &dyn Driver, session: &mut dyn Session) -> Result<Description, Failure> {
+        let from = format!("({}\n)", self.sql(|number| driver.placeholder(number)));
         session.describe(&from, self.parameters.len()).await
     }
 
@@ -111,6 +119,12 @@ impl Template {
         };
         self.parameters.iter().map(move |pieces| match pieces.as_slice() {
             [bare] => value(bare),
+            // An instant stays one, so that the driver can put it in the session's zone.
+            [Piece::Fixed(before), key, Piece::Fixed(after)]
+                if before.is_empty() && after.is_empty() && matches!(value(key), Value::Time(_)) =>
+            {
+                value(key)
+            }
             quoted => quoted.iter().map(|piece| value(piece).to_string()).collect::<String>().into(),
         })
     }
@@ -136,7 +150,7 @@ mod tests {
     fn logic_is_refused() {
         let error = Template::parse("SELECT {{if .a}}1{{end}}").unwrap_err();
         assert_eq!(
-            error,
+            error.to_string(),
             "`templateSql` can name only join keys and indexes, as {{.id}}; do the work of {{if .a}} in its SQL"
         );
         assert!(Template::parse("SELECT '{{.a}}").is_err() && Template::parse("SELECT {{.a").is_err());

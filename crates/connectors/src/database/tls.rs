@@ -1,20 +1,24 @@
 //! TLS for MySQL and PostgreSQL, from the options of the URL and the common TLS properties.
 //!
 //! Invariant: an authority that is given is checked, and a connection that has a certificate never
-//! falls back to plain text. Left to itself the driver does neither, unless the URL also names a mode.
+//! falls back to plain text.
 
+use brooklet_connector::Tls;
 use brooklet_core::settings::{Props, SettingError};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
-use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
-use brooklet_connector::tls::{Tls, TlsParts};
+use super::url_options::{UrlOptions, wrong_url};
 
-const AUTHORITY_OPTIONS: [&str; 4] = ["sslrootcert", "ssl-root-cert", "ssl-ca", "sslca"];
-const CERTIFICATE_OPTIONS: [&str; 2] = ["sslcert", "ssl-cert"];
+/// The options that name a file, each with the property that means the same and that property's inline form.
+const FILE_OPTIONS: [(&[&str], &str, &str); 3] = [
+    (&["sslrootcert", "ssl-root-cert", "ssl-ca", "sslca"], "rootCaPath", "rootCARaw"),
+    (&["sslcert", "ssl-cert"], "certificationPath", "certificationRaw"),
+    (&["sslkey", "ssl-key"], "privateKeyPath", "privateKeyRaw"),
+];
 
 /// The modes that both databases have, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Mode {
+pub(super) enum TlsMode {
     Disabled,
     Preferred,
     Required,
@@ -22,95 +26,89 @@ enum Mode {
     VerifyName,
 }
 
+/// Whether a connection uses TLS, and with which certificates.
 pub(super) struct DatabaseTls {
-    props: TlsParts,
-    /// The path that the URL gives for the authority.
-    authority: Option<String>,
-    has_certificate: bool,
+    pub mode: TlsMode,
+    tls: Tls,
+}
+
+impl TlsMode {
+    /// By the words of either database.
+    fn take(options: &mut UrlOptions) -> Result<Self, SettingError> {
+        let Some(word) = options.take(&["sslmode", "ssl-mode"]) else { return Ok(Self::take_go_option(options)) };
+        match word.to_ascii_lowercase().replace('_', "-").as_str() {
+            "disable" | "disabled" => Ok(Self::Disabled),
+            "allow" | "prefer" | "preferred" => Ok(Self::Preferred),
+            "require" | "required" => Ok(Self::Required),
+            "verify-ca" => Ok(Self::VerifyAuthority),
+            "verify-full" | "verify-identity" => Ok(Self::VerifyName),
+            _ => Err(wrong_url()),
+        }
+    }
+
+    /// By `tls`, the option of eKuiper's MySQL driver.
+    fn take_go_option(options: &mut UrlOptions) -> Self {
+        let words = [
+            ("true", Self::VerifyName),
+            ("skip-verify", Self::Required),
+            ("preferred", Self::Preferred),
+            ("false", Self::Disabled),
+        ];
+        words.into_iter().find(|(word, _)| options.accept("tls", &[word])).map_or(Self::Preferred, |(_, mode)| mode)
+    }
 }
 
 impl DatabaseTls {
-    /// `query` is the part of the URL after its `?`.
-    pub fn take(query: &str, props: &mut Props) -> Result<Self, SettingError> {
-        let option = |names: &[&str]| {
-            let mut options = form_urlencoded::parse(query.as_bytes());
-            options.find(|(name, value)| names.contains(&&**name) && !value.is_empty()).map(|it| it.1.into_owned())
-        };
-        Ok(Self {
-            props: Tls::take(props)?.parts()?,
-            authority: option(&AUTHORITY_OPTIONS),
-            has_certificate: option(&CERTIFICATE_OPTIONS).is_some(),
-        })
-    }
-
-    /// The mode to use, where the URL asks for `written`.
-    fn mode(&self, written: Mode) -> Result<Mode, SettingError> {
-        let has_authority = self.authority.is_some() || self.props.roots.is_some();
-        let has_identity = self.has_certificate || self.props.identity.is_some();
-        match written {
-            Mode::Disabled if has_authority || has_identity => Err(SettingError::about(
-                "dburl",
-                "the database's URL switches TLS off, but a certificate is given; remove one of the two",
-            )),
-            Mode::Disabled => Ok(written),
-            _ if self.props.skips_verification => Ok(written.max(Mode::Required)),
-            // The driver also trusts the system's authorities, so only the name tells this server from any other.
-            Mode::Preferred if has_authority => Ok(Mode::VerifyName),
+    pub fn take(options: &mut UrlOptions, props: &mut Props) -> Result<Self, SettingError> {
+        let written = TlsMode::take(options)?;
+        for (names, property, inline) in FILE_OPTIONS {
+            let is_set = props.peek(property).or(props.peek(inline)).is_some();
+            if let Some(path) = options.take(names).filter(|_| !is_set) {
+                props.set(property, path.into());
+            }
+        }
+        let has_authority = props.peek("rootCaPath").or(props.peek("rootCARaw")).is_some();
+        let skips_verification = props.take_or("insecureSkipVerify", false)?;
+        let tls = Tls::take(props)?;
+        let mode = match written {
+            TlsMode::Disabled if tls.is_required() => {
+                let message = "the database's URL switches TLS off, but a certificate is given; remove one of the two";
+                return Err(SettingError::about("dburl", message));
+            }
+            TlsMode::Disabled => written,
+            _ if skips_verification => written.max(TlsMode::Required),
+            TlsMode::Preferred if has_authority => TlsMode::VerifyName,
             // The databases' own clients read it so.
-            Mode::Required if has_authority => Ok(Mode::VerifyAuthority),
-            Mode::Preferred if has_identity => Ok(Mode::Required),
-            _ => Ok(written),
+            TlsMode::Required if has_authority => TlsMode::VerifyAuthority,
+            TlsMode::Preferred if tls.is_required() => TlsMode::Required,
+            _ => written,
+        };
+        Ok(Self { mode, tls })
+    }
+
+    /// What the kit is to check of a server in this mode.
+    pub fn checks(self) -> Tls {
+        match self.mode {
+            TlsMode::VerifyName => self.tls,
+            TlsMode::VerifyAuthority => self.tls.ignoring_name(),
+            TlsMode::Disabled | TlsMode::Preferred | TlsMode::Required => self.tls.accepting_any(),
         }
     }
 
-    pub fn for_postgres(self, mut options: PgConnectOptions) -> Result<PgConnectOptions, SettingError> {
-        let written = match options.get_ssl_mode() {
-            PgSslMode::Disable => Mode::Disabled,
-            PgSslMode::Allow | PgSslMode::Prefer => Mode::Preferred,
-            PgSslMode::Require => Mode::Required,
-            PgSslMode::VerifyCa => Mode::VerifyAuthority,
-            PgSslMode::VerifyFull => Mode::VerifyName,
-        };
-        options = match self.mode(written)? {
-            Mode::Disabled | Mode::Preferred => options,
-            Mode::Required => options.ssl_mode(PgSslMode::Require),
-            Mode::VerifyAuthority => options.ssl_mode(PgSslMode::VerifyCa),
-            Mode::VerifyName => options.ssl_mode(PgSslMode::VerifyFull),
-        };
-        // The driver knows only some of the option's spellings.
-        if let Some(path) = self.authority {
-            options = options.ssl_root_cert(path);
-        }
-        if let Some(roots) = self.props.roots {
-            options = options.ssl_root_cert_from_pem(roots);
-        }
-        if let Some((certificate, key)) = self.props.identity {
-            options = options.ssl_client_cert_from_pem(certificate).ssl_client_key_from_pem(key);
-        }
-        Ok(options)
-    }
-
-    pub fn for_mysql(self, mut options: MySqlConnectOptions) -> Result<MySqlConnectOptions, SettingError> {
-        let written = match options.get_ssl_mode() {
-            MySqlSslMode::Disabled => Mode::Disabled,
-            MySqlSslMode::Preferred => Mode::Preferred,
-            MySqlSslMode::Required => Mode::Required,
-            MySqlSslMode::VerifyCa => Mode::VerifyAuthority,
-            MySqlSslMode::VerifyIdentity => Mode::VerifyName,
-        };
-        options = match self.mode(written)? {
-            Mode::Disabled | Mode::Preferred => options,
-            Mode::Required => options.ssl_mode(MySqlSslMode::Required),
-            Mode::VerifyAuthority => options.ssl_mode(MySqlSslMode::VerifyCa),
-            Mode::VerifyName => options.ssl_mode(MySqlSslMode::VerifyIdentity),
-        };
-        if let Some(path) = self.authority {
-            options = options.ssl_ca(path);
-        }
-        if let Some(roots) = self.props.roots {
+    /// MySQL's driver sets TLS up by itself.
+    pub fn for_mysql(self, options: MySqlConnectOptions) -> Result<MySqlConnectOptions, SettingError> {
+        let mut options = options.ssl_mode(match self.mode {
+            TlsMode::Disabled => MySqlSslMode::Disabled,
+            TlsMode::Preferred => MySqlSslMode::Preferred,
+            TlsMode::Required => MySqlSslMode::Required,
+            TlsMode::VerifyAuthority => MySqlSslMode::VerifyCa,
+            TlsMode::VerifyName => MySqlSslMode::VerifyIdentity,
+        });
+        let parts = self.tls.parts()?;
+        if let Some(roots) = parts.roots {
             options = options.ssl_ca_from_pem(roots);
         }
-        if let Some((certificate, key)) = self.props.identity {
+        if let Some((certificate, key)) = parts.identity {
             options = options.ssl_client_cert_from_pem(certificate).ssl_client_key_from_pem(key);
         }
         Ok(options)
@@ -124,31 +122,31 @@ mod tests {
 
     use super::*;
 
-    /// The modes that PostgreSQL's and MySQL's drivers are left with.
-    fn modes(postgres: &str, mysql: &str, props: &Json) -> Result<String, SettingError> {
-        let take = |query| DatabaseTls::take(query, &mut Props::new(props.as_object().unwrap()));
-        let postgres = take(postgres)?.for_postgres(format!("postgres://u@h/d?{postgres}").parse().unwrap())?;
-        let mysql = take(mysql)?.for_mysql(format!("mysql://u@h/d?{mysql}").parse().unwrap())?;
-        Ok(format!("{:?} {:?}", postgres.get_ssl_mode(), mysql.get_ssl_mode()))
+    fn take(query: &str, props: &Json) -> Result<DatabaseTls, SettingError> {
+        DatabaseTls::take(&mut UrlOptions::parse(query), &mut Props::new(props.as_object().unwrap()))
     }
 
     #[test]
     fn a_given_authority_is_checked() {
-        let certificate = rcgen::generate_simple_self_signed(["h".to_owned()]).unwrap().cert.pem();
-        let trust = json!({"rootCARaw": BASE64_STANDARD.encode(certificate)});
-        for (postgres, mysql, props, expected) in [
-            ("", "", json!({}), "Prefer Preferred"),
-            ("sslrootcert=ca.pem", "ssl-ca=ca.pem", json!({}), "VerifyFull VerifyIdentity"),
-            ("sslmode=require&sslrootcert=a", "ssl-mode=required&ssl-ca=a", json!({}), "VerifyCa VerifyCa"),
-            ("sslcert=a&sslkey=b", "ssl-cert=a&ssl-key=b", json!({}), "Require Required"),
-            ("", "", trust.clone(), "VerifyFull VerifyIdentity"),
-            ("", "", json!({"insecureSkipVerify": true}), "Require Required"),
+        let issued = rcgen::generate_simple_self_signed(["h".to_owned()]).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let pem = folder.path().join("both.pem").display().to_string();
+        std::fs::write(&pem, issued.cert.pem() + &issued.signing_key.serialize_pem()).unwrap();
+        let trust = json!({"rootCARaw": BASE64_STANDARD.encode(issued.cert.pem())});
+        for (query, props, expected) in [
+            ("", json!({}), TlsMode::Preferred),
+            ("tls=true", json!({}), TlsMode::VerifyName),
+            ("sslrootcert=PEM", json!({}), TlsMode::VerifyName),
+            ("sslmode=require&sslrootcert=PEM", json!({}), TlsMode::VerifyAuthority),
+            ("ssl-mode=required&ssl-ca=PEM", json!({}), TlsMode::VerifyAuthority),
+            ("sslcert=PEM&sslkey=PEM", json!({}), TlsMode::Required),
+            ("", trust.clone(), TlsMode::VerifyName),
+            ("", json!({"insecureSkipVerify": true}), TlsMode::Required),
         ] {
-            assert_eq!(modes(postgres, mysql, &props).unwrap(), expected, "{postgres} {props}");
+            assert_eq!(take(&query.replace("PEM", &pem), &props).unwrap().mode, expected, "{query} {props}");
         }
-        assert!(modes("sslmode=disable", "", &trust).unwrap_err().to_string().contains("switches TLS off"));
-        assert!(
-            modes("", "", &json!({"tlsMinVersion": "tls1.3"})).unwrap_err().to_string().contains("cannot be enforced")
-        );
+        assert!(take("sslmode=disable", &trust).err().unwrap().to_string().contains("switches TLS off"));
+        let newest = take("", &json!({"tlsMinVersion": "tls1.3"})).unwrap();
+        assert!(newest.for_mysql(MySqlConnectOptions::new()).unwrap_err().to_string().contains("cannot be enforced"));
     }
 }

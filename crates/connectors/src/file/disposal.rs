@@ -7,25 +7,34 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::error::FileError;
 use super::progress::Stamp;
 use super::source::{AfterRead, Config};
 
 /// False where the file is still being written, and so is left alone.
-pub fn dispose(config: &Config, path: &Path, stamp: Stamp, being_written: &HashSet<PathBuf>) -> Result<bool, String> {
+pub fn dispose(
+    config: &Config,
+    path: &Path,
+    stamp: Stamp,
+    being_written: &HashSet<PathBuf>,
+) -> Result<bool, FileError> {
     let is_unchanged = fs::metadata(path).is_ok_and(|metadata| Stamp::of(&metadata) == stamp);
     if !is_unchanged || being_written.contains(path) {
         return Ok(false);
     }
-    config.roots.resolve_for_writing(path)?;
+    config.roots.resolve_for_writing(path).map_err(FileError::barred)?;
     match &config.after_read {
         AfterRead::Keep => {}
         AfterRead::Delete => {
-            fs::remove_file(path).map_err(|error| format!("cannot delete {}: {error}", path.display()))?;
+            fs::remove_file(path).map_err(|cause| FileError::Delete { path: path.to_owned(), cause })?;
         }
         AfterRead::MoveTo(folder) => {
-            config.roots.resolve_for_writing(&folder.join(path.file_name().unwrap_or_default()))?;
-            move_into(path, &config.roots.resolve(folder)?)
-                .map_err(|error| format!("cannot move {} to {}: {error}", path.display(), folder.display()))?;
+            config
+                .roots
+                .resolve_for_writing(&folder.join(path.file_name().unwrap_or_default()))
+                .map_err(FileError::barred)?;
+            move_into(path, &config.roots.resolve(folder).map_err(FileError::barred)?)
+                .map_err(|cause| FileError::Move { path: path.to_owned(), folder: folder.clone(), cause })?;
         }
     }
     Ok(true)

@@ -10,6 +10,7 @@ pub(crate) mod contract;
 pub(crate) mod descriptor;
 mod dictionary;
 mod disposal;
+mod error;
 mod listing;
 mod parallel;
 mod progress;
@@ -30,4 +31,4 @@ use brooklet_connector::file::{
 };
 
 pub(crate) use self::connector::register;
-pub use self::recording::{Recording, read_table};
+pub use self::recording::{Recording, RecordingError, read_table};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use brooklet_codec::Decoder;
 use brooklet_core::data::{BATCH_ROWS, Batch, Timestamp};
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 
 use super::reader::FileReader;
 use super::source::Config;
@@ -55,7 +55,7 @@ impl ParallelReader {
         self.ended_reader
     }
 
-    pub async fn next(&mut self) -> Result<DecodedBatches, String> {
+    pub async fn next(&mut self) -> Result<DecodedBatches, JoinError> {
         let is_paced = self.config.send_interval.is_some();
         let cores = tokio::runtime::Handle::current().metrics().num_workers();
         // One more than the cores, so that none idles while a finished trip's rows are handed on.
@@ -67,7 +67,7 @@ impl ParallelReader {
             self.reader = self.set_out(reader, rows, batches).await.ok();
         }
         let Some(oldest) = self.under_way.pop_front() else { return Ok((Vec::new(), Ok(false))) };
-        let (load, decoder, ended_reader) = oldest.await.map_err(|error| error.to_string())?;
+        let (load, decoder, ended_reader) = oldest.await?;
         self.ended_reader = ended_reader;
         self.idle_decoders.push(decoder);
         Ok(load)

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor};
 use std::path::Path;
+use std::sync::Arc;
 
 use brooklet_codec::csv::Dates;
 use brooklet_codec::text::Reader;
@@ -17,9 +18,24 @@ use super::reader::FileReader;
 use super::table::Sheet;
 use super::{CsvOptions, FileType, Spelling, TableFormat, TableReader};
 
+/// Why a file that is named on the command line gives no more rows.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RecordingError {
+    #[error("cannot read {name}: {cause}")]
+    Open { name: String, cause: Arc<io::Error> },
+    #[error("{name}: {cause}")]
+    Read { name: String, cause: Arc<io::Error> },
+}
+
+impl RecordingError {
+    fn reading(name: impl ToString, cause: io::Error) -> Self {
+        Self::Read { name: name.to_string(), cause: cause.into() }
+    }
+}
+
 /// The rows of a file, and the warnings about it. It fails at the first bad record, since a row that is left
 /// out of a table looks like an unknown key.
-pub fn read_table(path: &Path, schema: &Schema, limits: &Limits) -> Result<(Vec<Row>, Vec<String>), String> {
+pub fn read_table(path: &Path, schema: &Schema, limits: &Limits) -> Result<(Vec<Row>, Vec<String>), RecordingError> {
     let csv = CsvOptions {
         has_header: true,
         infers_types: true,
@@ -36,7 +52,7 @@ pub fn read_table(path: &Path, schema: &Schema, limits: &Limits) -> Result<(Vec<
         let rows = rows.collect::<io::Result<_>>()?;
         Ok((rows, reader.warnings().iter().map(|warning| format!("{}: {warning}", path.display())).collect()))
     };
-    read().map_err(|error| format!("{}: {error}", path.display()))
+    read().map_err(|cause| RecordingError::reading(path.display(), cause))
 }
 
 /// Opens the bytes of a recording once more.
@@ -49,23 +65,28 @@ pub struct Recording {
     decoder: Decoder,
     sheet_warning: Option<String>,
     /// What ends the reading, once the rows before it have been taken.
-    end: Option<io::Result<()>>,
+    end: Option<Result<(), RecordingError>>,
 }
 
 impl Recording {
     /// For what can be read only once, such as a pipe. It may be compressed, or a workbook. Without a format,
     /// its contents tell CSV from JSON.
-    pub fn open(name: &str, raw: Reader, format: Option<TableFormat>, csv: &CsvOptions) -> Result<Self, String> {
-        Self::start(name, raw, None, format, csv).map_err(|error| format!("{name}: {error}"))
+    pub fn open(
+        name: &str,
+        raw: Reader,
+        format: Option<TableFormat>,
+        csv: &CsvOptions,
+    ) -> Result<Self, RecordingError> {
+        Self::start(name, raw, None, format, csv).map_err(|cause| RecordingError::reading(name, cause))
     }
 
     /// As [`Recording::open`]. All the cells of a plain file have a say in the types of its columns.
-    pub fn of_file(path: &Path, format: Option<TableFormat>, csv: &CsvOptions) -> Result<Self, String> {
+    pub fn of_file(path: &Path, format: Option<TableFormat>, csv: &CsvOptions) -> Result<Self, RecordingError> {
         let name = path.display().to_string();
         let open = || File::open(path).map(|file| Box::new(file) as Reader);
-        let raw = open().map_err(|error| format!("cannot read {name}: {error}"))?;
+        let raw = open().map_err(|cause| RecordingError::Open { name: name.clone(), cause: cause.into() })?;
         let reopen = path.is_file().then_some(&open as Reopen<'_>);
-        Self::start(&name, raw, reopen, format, csv).map_err(|error| format!("{name}: {error}"))
+        Self::start(&name, raw, reopen, format, csv).map_err(|cause| RecordingError::reading(&name, cause))
     }
 
     fn start(
@@ -111,11 +132,12 @@ impl Recording {
     }
 
     /// Of JSON Lines, a batch has only what has come, so that the rows of a pipe never wait for later ones.
-    pub fn next_batch(&mut self, time: Timestamp) -> Result<Option<Batch>, String> {
+    pub fn next_batch(&mut self, time: Timestamp) -> Result<Option<Batch>, RecordingError> {
         if let Some(end) = &self.end {
-            return end.as_ref().map(|()| None).map_err(|error| format!("{}: {error}", self.name));
+            return end.clone().map(|()| None);
         }
         let (cut, has_more) = self.reader.cut(self.reader.records_at_hand(BATCH_ROWS), time);
+        let has_more = has_more.map_err(|cause| RecordingError::reading(&self.name, cause));
         self.end = has_more.map_or_else(|error| Some(Err(error)), |has_more| (!has_more).then_some(Ok(())));
         Ok(Some(cut.decode(&mut self.decoder, 0)))
     }

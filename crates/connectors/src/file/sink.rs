@@ -216,10 +216,12 @@ struct FileTransport {
     unsynced: OnceLock<Arc<Unsynced>>,
 }
 
+/// Why a run of messages is not written.
 enum Failure {
     /// These messages can never be written.
-    Rejected(String),
-    Disk(String),
+    Rejected(RowError),
+    /// They wait for the disk, or for their file, to be mended.
+    Waiting(DeliveryError),
 }
 
 impl Transport for FileTransport {
@@ -229,7 +231,7 @@ impl Transport for FileTransport {
         progress: &'a mut DeliveryProgress,
     ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
-            let outcome = self.write_all(encoded_messages, progress).map_err(DeliveryError::unreachable);
+            let outcome = self.write_all(encoded_messages, progress);
             self.buffer.clear();
             self.buffer.shrink_to(KEPT_BUFFER_BYTES);
             outcome.inspect(|()| self.connectivity.up()).inspect_err(|error| self.connectivity.down(error))
@@ -251,18 +253,23 @@ impl Transport for FileTransport {
 }
 
 impl FileTransport {
-    fn write_all(&mut self, encoded_messages: &EncodedMessages, progress: &mut DeliveryProgress) -> Result<(), String> {
+    fn write_all(
+        &mut self,
+        encoded_messages: &EncodedMessages,
+        progress: &mut DeliveryProgress,
+    ) -> Result<(), DeliveryError> {
         while progress.settled < encoded_messages.len() {
             let run = self.config.next_run(encoded_messages, progress.settled);
             let outcome = match self.config.is_fit(encoded_messages.get(run.start)) {
                 true => self.write_run(encoded_messages, run.clone(), progress),
-                false => Err(Failure::Rejected("`dataTemplate` must write JSON where `fileType` is json".to_owned())),
+                false => {
+                    Err(Failure::Rejected(RowError::new("`dataTemplate` must write JSON where `fileType` is json")))
+                }
             };
             match outcome {
                 Ok(()) => {}
-                Err(Failure::Disk(error)) => return Err(error),
-                Err(Failure::Rejected(reason)) => {
-                    let error = RowError::new(reason);
+                Err(Failure::Waiting(error)) => return Err(error),
+                Err(Failure::Rejected(error)) => {
                     (progress.settled..run.end).for_each(|_| progress.reject(error.clone()));
                 }
             }
@@ -287,10 +294,14 @@ impl FileTransport {
             series.roll_if_due(config, named);
             let (end, bytes) = series.room(config, run.clone(), |index| payload(index).len());
             let messages = (run.start..end).map(payload);
-            let written =
-                series.with_file(config, named, |target| config.write(target, header, messages, &mut self.buffer))?;
-            let rejection = |reason| Failure::Rejected(format!("cannot write {}: {reason}", named.display()));
-            written.map_err(rejection)?;
+            let write = |target: Target<'_>| config.write(target, header, messages, &mut self.buffer);
+            match series.with_file(config, named, write)? {
+                // The file has taken other messages, so it is these that do not fit.
+                Err(Failure::Waiting(error)) if series.count > 0 => {
+                    return Err(Failure::Rejected(RowError::new(error)));
+                }
+                written => written?,
+            }
             if let (Some(unsynced), Some((path, _))) = (self.unsynced.get(), &series.file) {
                 unsynced.add(path);
             }
@@ -353,18 +364,22 @@ impl Config {
                 .unwrap_or(encoded_messages.len())
     }
 
-    /// The inner error says why these messages can never be written.
+    /// The inner error is one of the messages' columns, and not of the disk.
     fn write<'a>(
         &self,
         target: Target<'_>,
         header: &str,
         messages: impl Iterator<Item = &'a [u8]>,
         buffer: &mut Vec<u8>,
-    ) -> io::Result<Result<(), String>> {
+    ) -> io::Result<Result<(), Failure>> {
         let Target { path, file, columns } = target;
         let Some(syntax) = &self.csv else { return file.append("", messages, buffer).map(Ok) };
         if self.framing.has_header && header.is_empty() && file.is_empty() {
-            return Ok(Err("a message without column names cannot be the first; list them in `fields`".to_owned()));
+            let reason = "a message without column names cannot be the first; list them in `fields`";
+            return Ok(Err(Failure::Rejected(RowError::new(format_args!(
+                "cannot write {}: {reason}",
+                path.display()
+            )))));
         }
         let mut rewriter = Rewriter::new(syntax, self.names_columns);
         let guarded_header = String::from_utf8_lossy(&rewriter.rewrite(header.as_bytes())).into_owned();
@@ -377,7 +392,9 @@ impl Config {
             let Some(order) = columns.place(&names) else {
                 let remedy = "move it away, or choose another `path`";
                 let found = excerpt(file.first_line().unwrap_or_default().as_bytes(), SHOWN_HEADER);
-                return Ok(Err(format!("its header has none of the columns {header:?}, but is `{found}`; {remedy}")));
+                let reason = format!("its header has none of the columns {header:?}, but is `{found}`; {remedy}");
+                let error = DeliveryError::failed(format_args!("cannot write {}: {reason}", path.display()));
+                return Ok(Err(Failure::Waiting(error)));
             };
             if !file.is_empty() {
                 columns.name_all(path, file)?;
@@ -393,19 +410,23 @@ impl Config {
     }
 
     fn failure(&self, path: &Path, error: &io::Error) -> Failure {
-        use ErrorKind::{AlreadyExists, InvalidData, InvalidFilename, InvalidInput, NotADirectory, PermissionDenied};
+        use ErrorKind::{AlreadyExists, InvalidFilename, InvalidInput, NotADirectory};
+        use ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
         let reason = format!("cannot write {}: {error}", path.display());
         match error.kind() {
-            AlreadyExists | InvalidData | InvalidFilename | InvalidInput | NotADirectory | PermissionDenied => {
-                self.bad_path(reason)
-            }
-            _ => Failure::Disk(reason),
+            AlreadyExists | InvalidFilename | InvalidInput | NotADirectory => self.bad_path(reason),
+            QuotaExceeded | ReadOnlyFilesystem | StorageFull => Failure::Waiting(DeliveryError::busy(reason)),
+            _ if self.is_templated() => Failure::Waiting(DeliveryError::failed(reason)),
+            _ => Failure::Waiting(DeliveryError::unreachable(reason)),
         }
     }
 
-    /// One row's path must not hold up the others. A fixed path can only be waited for.
-    fn bad_path(&self, reason: String) -> Failure {
-        if self.is_templated() { Failure::Rejected(reason) } else { Failure::Disk(reason) }
+    /// A path that no file can have is the fault of the row that chose it. A fixed path can only be waited for.
+    fn bad_path(&self, reason: impl std::fmt::Display) -> Failure {
+        match self.is_templated() {
+            true => Failure::Rejected(RowError::new(reason)),
+            false => Failure::Waiting(DeliveryError::unreachable(reason)),
+        }
     }
 }
 

@@ -15,14 +15,15 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::disposal::{dispose, files_being_written};
+use super::error::FileError;
 use super::growing::{EndOfFile, is_cut_short, is_unfinished};
-use super::listing::{Listing, list, unreadable};
+use super::listing::{Listing, list};
 use super::parallel::{Decoded, ParallelReader};
 use super::progress::{Prefix, Progress, Stamp};
 use super::reader::FileReader;
 use super::source::{AfterRead, Config};
 use brooklet_connector::polling::Commits;
-use brooklet_connector::{Connectivity, Outlet, SourceOffset};
+use brooklet_connector::{Connectivity, Outlet, SourceError, SourceOffset};
 
 /// How often a folder is looked at where no `interval` is set.
 const WATCH_PERIOD: Duration = Duration::from_millis(500);
@@ -143,7 +144,7 @@ impl SourceTask {
             }
             self.outlet.caught_up();
             if is_only {
-                self.outlet.end(outcome);
+                self.outlet.end(outcome.map_err(SourceError::new));
                 return None;
             }
             is_first = false;
@@ -161,7 +162,7 @@ impl SourceTask {
         waiting.map(|watch| watch.quiet_at).filter(|&quiet_at| quiet_at > after).min()
     }
 
-    async fn read_listed(&mut self, listing: Listing, mut round: Round) -> Result<(), String> {
+    async fn read_listed(&mut self, listing: Listing, mut round: Round) -> Result<(), FileError> {
         let listed: HashSet<_> = listing.files.iter().map(|(_, path)| name_of(path)).collect();
         self.progress.retain(|name, _| listed.contains(name));
         self.watches.retain(|name, _| listed.contains(name));
@@ -185,7 +186,7 @@ impl SourceTask {
     }
 
     /// Brings what is known of a file up to date with its `stamp`, and says whether this round may read it.
-    async fn take_note(&mut self, name: &str, path: &Path, stamp: Stamp, round: &Round) -> Result<bool, String> {
+    async fn take_note(&mut self, name: &str, path: &Path, stamp: Stamp, round: &Round) -> Result<bool, FileError> {
         let is_replayed = !round.is_folder && !round.is_only && self.config.after_read == AfterRead::Keep;
         let known = self.progress.get(name).copied();
         if let Some(progress) = known.filter(|progress| progress.stamp == stamp) {
@@ -227,7 +228,7 @@ impl SourceTask {
     }
 
     /// Sends what has been added to a log since it was moved away.
-    async fn read_rotated(&mut self) -> Result<(), String> {
+    async fn read_rotated(&mut self) -> Result<(), FileError> {
         let Some((reader, until)) = self.rotated.take() else { return Ok(()) };
         let mut rest = ParallelReader::new(self.config.clone(), reader);
         // The file has no name any more under which a restart could find it.
@@ -238,7 +239,7 @@ impl SourceTask {
     }
 
     /// Reads what is new in a file, and disposes of the file if its time has come.
-    async fn attend(&mut self, name: &str, path: &Path, watch: &mut Watch, round: &mut Round) -> Result<(), String> {
+    async fn attend(&mut self, name: &str, path: &Path, watch: &mut Watch, round: &mut Round) -> Result<(), FileError> {
         let Some(mut progress) = self.progress.get(name).copied().filter(|_| !watch.is_set_aside) else {
             return Ok(());
         };
@@ -267,7 +268,7 @@ impl SourceTask {
         ending: EndOfFile,
         progress: &mut Progress,
         watch: &mut Watch,
-    ) -> Result<(), String> {
+    ) -> Result<(), FileError> {
         let kept = watch.reader.take().filter(|_| ending == EndOfFile::NotYet);
         let listed = path.to_owned();
         let place = *progress;
@@ -287,18 +288,19 @@ impl SourceTask {
             }
         }
         watch.warnings = reader.as_ref().map(FileReader::warnings).unwrap_or_default();
-        watch.is_unended = match &outcome {
+        let has_reached_end = outcome.is_ok();
+        watch.is_unended = match outcome {
             Ok(()) => false,
-            Err(error) if is_unfinished(error) => {
-                is_cut_short(error) || reader.as_ref().is_none_or(FileReader::has_unfinished_record)
+            Err(error) if is_unfinished(&error) => {
+                is_cut_short(&error) || reader.as_ref().is_none_or(FileReader::has_unfinished_record)
             }
-            Err(error) => return Err(unreadable(path, error)),
+            Err(error) => return Err(FileError::unreadable(path, error)),
         };
         progress.had_faults |= reader.as_ref().is_some_and(FileReader::is_header_doubtful);
         progress.is_done = !watch.is_unended;
-        progress.was_finished = outcome.is_ok();
+        progress.was_finished = has_reached_end;
         let has_room = || self.watches.values().filter(|it| it.reader.is_some()).count() < MAX_OPEN_READERS;
-        let may_go_on = progress.has_grown && ending == EndOfFile::NotYet && outcome.is_err();
+        let may_go_on = progress.has_grown && ending == EndOfFile::NotYet && !has_reached_end;
         watch.reader = reader.filter(|reader| may_go_on && reader.can_resume(&self.config.layout) && has_room());
         Ok(())
     }
@@ -309,7 +311,7 @@ impl SourceTask {
         name: &str,
         trips: &mut ParallelReader,
         progress: &mut Progress,
-    ) -> Result<Option<io::Result<()>>, String> {
+    ) -> Result<Option<io::Result<()>>, FileError> {
         let pace = self.config.send_interval;
         // A table's rows go together, so that no join sees a part of them.
         let is_gathered = self.config.replaces_rows && pace.is_none();
@@ -365,7 +367,7 @@ impl SourceTask {
         progress: Progress,
         watch: &mut Watch,
         round: &mut Round,
-    ) -> Result<(), String> {
+    ) -> Result<(), FileError> {
         if progress.had_faults && self.config.after_read == AfterRead::Delete {
             tracing::warn!("{path:?} is not deleted, because some of its rows failed or its header is in doubt");
             watch.is_set_aside = true;
@@ -375,7 +377,9 @@ impl SourceTask {
             return Ok(());
         }
         if round.being_written.is_none() {
-            let find = |config: &Config| Ok(files_being_written(&config.roots.resolve(&config.path)?));
+            let find = |config: &Config| {
+                Ok(files_being_written(&config.roots.resolve(&config.path).map_err(FileError::barred)?))
+            };
             round.being_written = Some(Arc::new(self.blocking(find).await?));
         }
         let being_written = round.being_written.clone().unwrap_or_default();
@@ -410,7 +414,7 @@ impl SourceTask {
         self.stop.run_until_cancelled(committed).await == Some(true)
     }
 
-    async fn report(&mut self, error: String) {
+    async fn report(&mut self, error: FileError) {
         let mut batch = Batch::default();
         batch.push_fault(RowError::new(error));
         self.outlet.send(batch).await;
@@ -423,10 +427,10 @@ impl SourceTask {
 
     async fn blocking<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&Config) -> Result<T, String> + Send + 'static,
-    ) -> Result<T, String> {
+        work: impl FnOnce(&Config) -> Result<T, FileError> + Send + 'static,
+    ) -> Result<T, FileError> {
         let config = self.config.clone();
-        tokio::task::spawn_blocking(move || work(&config)).await.map_err(|error| error.to_string())?
+        tokio::task::spawn_blocking(move || work(&config)).await?
     }
 }
 
@@ -437,8 +441,8 @@ fn open(
     progress: Progress,
     ending: EndOfFile,
     kept: Option<FileReader>,
-) -> Result<(Option<Prefix>, Option<FileReader>), String> {
-    let path = config.roots.resolve(listed)?;
+) -> Result<(Option<Prefix>, Option<FileReader>), FileError> {
+    let path = config.roots.resolve(listed).map_err(FileError::barred)?;
     let prefix = Prefix::of(&path, progress.stamp.bytes, config.layout.file_type).ok();
     if let Some(reader) = kept.filter(|reader| reader.is_of(&path)) {
         return Ok((prefix, Some(reader)));
@@ -448,6 +452,6 @@ fn open(
     match opened.and_then(|mut reader| reader.skip(sent).map(|()| reader)) {
         Ok(reader) => Ok((prefix, Some(reader))),
         Err(error) if is_unfinished(&error) => Ok((prefix, None)),
-        Err(error) => Err(unreadable(listed, &error)),
+        Err(error) => Err(FileError::unreadable(listed, error)),
     }
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use brooklet_core::data::Row;
+use brooklet_core::data::{Row, RowError};
 use brooklet_core::settings::{Props, SettingError};
 use reqwest::{Method, StatusCode};
 
-use super::client::{Client, Interruption, Redirects, Reply, Request};
+use super::client::{Client, Redirects, Reply, Request};
+use super::error::HttpError;
 use super::oauth::OAuth;
 use super::target::Target;
 use super::template::no_fields;
@@ -18,20 +19,6 @@ pub struct Caller {
     pub client: Client,
     oauth: Option<OAuth>,
     has_inner_status: bool,
-}
-
-pub enum Failure {
-    /// It may work later.
-    Transient(String),
-    /// This request will never work.
-    Permanent(String),
-}
-
-impl Failure {
-    pub fn reason(self) -> String {
-        let (Self::Transient(reason) | Self::Permanent(reason)) = self;
-        reason
-    }
 }
 
 /// Whether the server in `url` answers at all. It is asked for its root, where a request changes nothing.
@@ -60,13 +47,13 @@ impl Caller {
     /// `request` is given the token's fields. If an old token is refused, it is asked again with a new one.
     pub async fn call(
         &self,
-        request: impl Fn(&Row) -> Result<Request, String>,
+        request: impl Fn(&Row) -> Result<Request, RowError>,
         max_bytes: usize,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Reply, HttpError> {
         let Some(oauth) = &self.oauth else { return self.exchange(request(&no_fields()), max_bytes).await };
         let mut is_last_try = false;
         loop {
-            let (token, is_new) = oauth.token(&self.client).await.map_err(Failure::Transient)?;
+            let (token, is_new) = oauth.token(&self.client).await?;
             let reply = self.exchange(request(&token), max_bytes).await?;
             if reply.status != StatusCode::UNAUTHORIZED || is_new || is_last_try {
                 return Ok(reply);
@@ -76,13 +63,14 @@ impl Caller {
         }
     }
 
-    async fn exchange(&self, request: Result<Request, String>, max_bytes: usize) -> Result<Reply, Failure> {
-        let request = request.map_err(Failure::Permanent)?;
-        let mut reply = self.client.send(request, max_bytes).await.map_err(Failure::Transient)?;
-        match &reply.cut {
-            _ if !self.has_inner_status => {}
-            Some(Interruption::Broken(cause)) => return Err(Failure::Transient(cause.clone())),
-            _ => reply.adopt_inner_status().map_err(Failure::Permanent)?,
+    async fn exchange(&self, request: Result<Request, RowError>, max_bytes: usize) -> Result<Reply, HttpError> {
+        let mut reply = self.client.send(request?, max_bytes).await?;
+        if self.has_inner_status {
+            // The status may lie in the part of the body that did not come.
+            if let Some(error) = reply.cut.take_if(|cut| !matches!(cut, HttpError::TooLarge(_))) {
+                return Err(error);
+            }
+            reply.adopt_inner_status()?;
         }
         Ok(reply)
     }

@@ -1,12 +1,13 @@
 //! One request and its reply.
 
-use std::error::Error;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use brooklet_codec::excerpt;
+use brooklet_connector::{Tls, dial};
 use brooklet_core::settings::{Props, SettingError};
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
@@ -14,9 +15,9 @@ use tokio::sync::OnceCell;
 
 use super::body::Body;
 use super::credentials::Credentials;
-use brooklet_connector::tls::{Tls, with_remedy};
+use super::encoding::Decompression;
+use super::error::HttpError;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 10;
 
 /// Which redirects are followed within the origin. None is followed out of it, since any header may be a key.
@@ -32,6 +33,7 @@ pub struct Client {
     redirects: Redirects,
     /// For a whole exchange.
     pub timeout: Option<Duration>,
+    pub decompression: Decompression,
     /// By whether they bypass a proxy and need root certificates. Each is built for its first request,
     /// because those certificates take time to load and memory to hold.
     pools: [[OnceCell<reqwest::Client>; 2]; 2],
@@ -48,29 +50,42 @@ pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    /// Why `body` is only the start of it.
-    pub cut: Option<Interruption>,
+    /// Why `body` is only the start of it, or is still compressed.
+    pub cut: Option<HttpError>,
     /// The credentials of the request, which the body may repeat.
     sent: Credentials,
 }
 
-pub enum Interruption {
-    TooLarge(usize),
-    Broken(String),
+/// Looks names up with the kit, whose lookup outlasts a request that times out and then serves the next.
+struct KitResolver;
+
+impl Resolve for KitResolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move { Ok(Box::new(dial::resolve(name.as_str(), 0).await?.into_iter()) as Addrs) })
+    }
 }
 
 impl Client {
     pub fn take(props: &mut Props, redirects: Redirects) -> Result<Self, SettingError> {
-        Ok(Self { tls: Tls::take(props)?, redirects, timeout: None, pools: Default::default() })
+        Ok(Self {
+            tls: Tls::take(props)?,
+            redirects,
+            timeout: None,
+            decompression: Decompression::AsLabelled,
+            pools: Default::default(),
+        })
     }
 
     /// An error says why there is no reply. Up to `max_bytes` of its body are read.
-    pub async fn send(&self, request: Request, max_bytes: usize) -> Result<Reply, String> {
+    pub async fn send(&self, request: Request, max_bytes: usize) -> Result<Reply, HttpError> {
         let Request { method, mut url, mut headers, body } = request;
         if self.tls.is_required() {
-            url.set_scheme("https").map_err(|()| "the URL cannot be called with TLS")?;
+            url.set_scheme("https").map_err(|()| SettingError::new("the URL cannot be called with TLS"))?;
         }
         let sent = Credentials { url: url.clone(), headers: headers.clone() };
+        if let Some(codings) = self.decompression.offer() {
+            headers.entry(ACCEPT_ENCODING).or_insert(codings);
+        }
         let is_empty = body.as_ref().is_none_or(|(_, bytes)| bytes.is_empty());
         if is_empty && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
             // Many servers refuse these methods without a length.
@@ -87,17 +102,17 @@ impl Client {
         let cut = loop {
             match response.chunk().await {
                 Ok(Some(chunk)) => body.extend_from_slice(&chunk),
-                Ok(None) => break None,
-                Err(error) => break Some(Interruption::Broken(self.cause(error))),
+                Ok(None) => break self.decompression.apply(response.headers(), &mut body, max_bytes).err(),
+                Err(error) => break Some(self.cause(error)),
             }
             if body.len() > max_bytes {
-                break Some(Interruption::TooLarge(max_bytes));
+                break Some(HttpError::TooLarge(max_bytes));
             }
         };
         Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body, cut, sent })
     }
 
-    async fn pool(&self, url: &Url) -> Result<&reqwest::Client, String> {
+    async fn pool(&self, url: &Url) -> Result<&reqwest::Client, HttpError> {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
         let is_secure = url.scheme() == "https";
@@ -105,11 +120,12 @@ impl Client {
         let build = || async {
             let tls = self.tls.clone();
             let config = move || if is_secure { tls.client_config() } else { tls.unused_config() };
-            let config = tokio::task::spawn_blocking(config).await.map_err(|error| error.to_string())?;
+            let config = tokio::task::spawn_blocking(config).await.map_err(SettingError::new)?;
             let builder = reqwest::Client::builder()
-                .tls_backend_preconfigured(config.map_err(|error| error.to_string())?)
+                .tls_backend_preconfigured(config?)
                 .user_agent(concat!("brooklet/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(self.timeout.unwrap_or(CONNECT_TIMEOUT))
+                .connect_timeout(self.timeout.unwrap_or(dial::STEP_TIMEOUT))
+                .dns_resolver(KitResolver)
                 // Small devices match header names by their case.
                 .http1_title_case_headers()
                 .referer(false)
@@ -119,16 +135,12 @@ impl Client {
         self.pools[usize::from(is_local)][usize::from(is_secure)].get_or_try_init(build).await
     }
 
-    fn cause(&self, error: reqwest::Error) -> String {
-        if let Some(timeout) = self.timeout.filter(|_| error.is_timeout()) {
-            return format!("the server does not answer within the `timeout` of {timeout:?}");
+    fn cause(&self, error: reqwest::Error) -> HttpError {
+        match self.timeout {
+            Some(timeout) if error.is_timeout() => HttpError::Timeout(timeout),
+            _ if error.is_connect() => HttpError::Connect(error.without_url()),
+            _ => HttpError::Exchange(error.without_url()),
         }
-        let error = error.without_url();
-        if error.is_connect() {
-            return with_remedy(&error);
-        }
-        let innermost = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-        innermost.unwrap_or(&error).to_string()
     }
 }
 
@@ -143,7 +155,7 @@ impl Redirects {
 
 impl Reply {
     /// For `responseType` "body": a reply that is an object with a `code` has that for its real status.
-    pub fn adopt_inner_status(&mut self) -> Result<(), String> {
+    pub fn adopt_inner_status(&mut self) -> Result<(), HttpError> {
         #[derive(Deserialize)]
         struct Inner {
             code: i64,
@@ -153,36 +165,28 @@ impl Reply {
             && let Ok(Inner { code }) = serde_json::from_slice(&self.body)
         {
             let status = u16::try_from(code).ok().and_then(|code| StatusCode::from_u16(code).ok());
-            self.status = status.ok_or_else(|| format!("the reply's `code` is {code}"))?;
+            self.status = status.ok_or(HttpError::InnerCode(code))?;
         }
         Ok(())
     }
 
     /// Takes the body of a reply that was read up to `limits.document_bytes`.
-    pub fn whole_body(&mut self) -> Result<Vec<u8>, String> {
-        match self.cut.take() {
-            None => Ok(std::mem::take(&mut self.body)),
-            Some(Interruption::TooLarge(most)) => {
-                Err(format!("the reply is over {most} bytes; raise limits.document_bytes"))
-            }
-            Some(Interruption::Broken(cause)) => Err(cause),
-        }
+    pub fn whole_body(&mut self) -> Result<Vec<u8>, HttpError> {
+        self.cut.take().map_or_else(|| Ok(std::mem::take(&mut self.body)), Err)
     }
 
-    pub fn successful(self) -> Result<Self, String> {
+    pub fn successful(self) -> Result<Self, HttpError> {
         if self.status.is_success() {
             return Ok(self);
         }
         let origin = self.sent.url.origin();
         let location = self.headers.get(LOCATION).and_then(|value| self.sent.url.join(value.to_str().ok()?).ok());
         match location.map(|url| url.origin()).filter(|_| self.status.is_redirection()) {
-            Some(other) if other != origin => Err(format!(
-                "the server answers {}, and redirects to {}, which is another origin; if you trust it, set the URL to it",
-                self.status,
-                other.ascii_serialization()
-            )),
-            Some(_) => Err(format!("the server answers {}, a redirect that is not followed", self.status)),
-            None => Err(format!("the server answers {}", self.status)),
+            Some(other) if other != origin => {
+                Err(HttpError::ForeignRedirect { status: self.status, origin: other.ascii_serialization() })
+            }
+            Some(_) => Err(HttpError::Redirect(self.status)),
+            None => Err(HttpError::Status(self.status)),
         }
     }
 

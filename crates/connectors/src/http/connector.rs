@@ -8,6 +8,7 @@ use brooklet_connector::{
 };
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_store::StoreError;
+use brooklet_table::dictionary::Outage;
 
 use super::{caller, descriptor, dictionary, download, pull, sink};
 use crate::Setup;
@@ -30,7 +31,7 @@ impl Connector for Pull {
     }
 
     fn source(&self, context: &mut SourceContext<'_>, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
-        pull::source(context.stream.datasource, context.decoding(props)?, props, context.engine)
+        pull::source(context, props)
     }
 
     fn lookup(&self, datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Result<LookupSource, SettingError> {
@@ -50,9 +51,9 @@ impl Connector for Pull {
         Box::pin(async move { caller::probe(&mut props).await })
     }
 
-    fn download<'a>(&self, url: &'a str, max_bytes: usize) -> Option<BoxFuture<'a, Result<Vec<u8>, String>>> {
+    fn download<'a>(&self, url: &'a str, max_bytes: usize) -> Option<BoxFuture<'a, Result<Vec<u8>, Outage>>> {
         let is_http = url.starts_with("http://") || url.starts_with("https://");
-        is_http.then(|| Box::pin(download::download(url, max_bytes)) as _)
+        is_http.then(|| Box::pin(async move { download::download(url, max_bytes).await.map_err(Outage::new) }) as _)
     }
 }
 

@@ -44,11 +44,11 @@ const OF_SOURCE: &[Property] = &[
     Property::new("interval", Duration, "How often to ask").with_default("10s"),
     Property::new("incremental", Flag, "Skip a reply that equals the one before").with_default("false"),
     Property::new("states", Object, "Names for the templates, with their first values"),
-    Property::new("compression", Text, "How a reply is compressed"),
+    Property::new("compression", Text, "How a reply is compressed, where its `Content-Encoding` is wrong"),
 ];
 
 const OF_SINK: &[Property] = &[
-    Property::new("method", Text, "The method, which may be a template").with_default("get"),
+    Property::new("method", Text, "The method, which may be a template. Without it, requests are GETs"),
     Property::new("bodyType", Text, "The type of the body, which may be a template"),
     Property::new("formData", Any, "The other fields of a multipart form"),
     Property::new("fileFieldName", Text, "The part of a multipart form that holds the message").with_default("file"),

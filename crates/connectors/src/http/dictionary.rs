@@ -55,7 +55,7 @@ impl Endpoint {
 
     async fn call(&self, method: Method, body: Option<Body>) -> Result<Reply, Outage> {
         let request = Request { method, url: self.url.clone(), headers: self.headers.clone(), body };
-        self.client.send(request, self.max_bytes).await.map_err(Outage)
+        self.client.send(request, self.max_bytes).await.map_err(Outage::new)
     }
 }
 
@@ -73,7 +73,7 @@ impl RemoteSource for Endpoint {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
         Box::pin(async move {
             let reply = self.call(Method::GET, None).await?;
-            self.document.read(&reply.successful().and_then(|mut it| it.whole_body()).map_err(Outage)?, take)
+            self.document.read(&reply.successful().and_then(|mut it| it.whole_body()).map_err(Outage::new)?, take)
         })
     }
 }
@@ -104,7 +104,7 @@ pub fn table(datasource: &str, props: &mut Props, wanted: Wanted<'_>) -> Built {
 
 impl RemoteSource for PulledTable {
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {
-        Box::pin(async move { self.document.read(&self.query.ask(&no_fields()).await.map_err(Outage)?, take) })
+        Box::pin(async move { self.document.read(&self.query.ask(&no_fields()).await.map_err(Outage::new)?, take) })
     }
 }
 
@@ -167,7 +167,7 @@ impl PeerSource {
     ) -> Result<(), Outage> {
         let body = JSON.of(json!({"sql": statements.join(";")}).to_string().as_bytes());
         let mut reply = self.endpoint.call(Method::POST, body).await?;
-        let bytes = reply.whole_body().map_err(Outage)?;
+        let bytes = reply.whole_body().map_err(Outage::new)?;
         let status = reply.status;
         let refusal = |why: &str| {
             let first_line = why.lines().next().unwrap_or_default();

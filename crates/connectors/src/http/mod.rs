@@ -12,6 +12,8 @@ mod credentials;
 pub(crate) mod descriptor;
 mod dictionary;
 mod download;
+mod encoding;
+mod error;
 mod oauth;
 mod pull;
 mod query;

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::body::JSON;
 use super::client::{Client, Request};
+use super::error::HttpError;
 use super::target::fixed_url;
 use super::template::{Headers, PropertyTemplate, no_fields, overlaid};
 use crate::headers::take_headers;
@@ -72,12 +73,12 @@ impl Grant {
     }
 
     /// Returns `known` with the reply's fields laid over it, since a refresh need not repeat them all.
-    async fn call(&self, client: &Client, known: &Row) -> Result<Row, String> {
+    async fn call(&self, client: &Client, known: &Row) -> Result<Row, HttpError> {
         let headers = self.headers.render(known)?;
         let body = JSON.of(self.body.render(known)?.as_bytes());
         let request = Request { method: Method::POST, url: self.url.clone(), headers, body };
         let body = client.send(request, REPLY_BYTES).await?.successful()?.body;
-        let fields: Map<String, Json> = serde_json::from_slice(&body).map_err(|_| "the reply is not a JSON object")?;
+        let fields: Map<String, Json> = serde_json::from_slice(&body).map_err(|_| HttpError::NotAnObject)?;
         Ok(overlaid(known, &Row::from_json(&fields)))
     }
 }
@@ -106,7 +107,7 @@ impl OAuth {
     }
 
     /// The fields of a token that is good as far as is known, and whether it was got just now.
-    pub async fn token(&self, client: &Client) -> Result<(Row, bool), String> {
+    pub async fn token(&self, client: &Client) -> Result<(Row, bool), HttpError> {
         let mut held = self.token.lock().await;
         if let Some(token) = held.as_ref().filter(|it| it.term.is_none_or(|term| Instant::now() < term.renewal)) {
             return Ok((token.fields.clone(), false));
@@ -122,7 +123,7 @@ impl OAuth {
                 term.renewal = Instant::now() + term.end.duration_since(Instant::now()) / 2;
                 Ok((fields.clone(), false))
             }
-            (Err(cause), _) => Err(format!("`oauth` gets no token: {cause}")),
+            (Err(cause), _) => Err(HttpError::Token(cause.into())),
         }
     }
 
@@ -133,7 +134,7 @@ impl OAuth {
         }
     }
 
-    async fn renew(&self, client: &Client, old: Option<&Row>) -> Result<Row, String> {
+    async fn renew(&self, client: &Client, old: Option<&Row>) -> Result<Row, HttpError> {
         if let Some((refresh, old)) = self.refresh.as_ref().zip(old)
             && let Ok(fields) = refresh.call(client, old).await
         {

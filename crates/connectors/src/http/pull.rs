@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brooklet_codec::compression::Compression;
 use brooklet_codec::{Decoder, Decoding};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Batch, Envelope, FaultCause, Row, RowError, Timestamp};
@@ -17,8 +18,9 @@ use sha2::{Digest, Sha256};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
+use super::encoding::Decompression;
 use super::query::Query;
-use brooklet_connector::{Connectivity, ConnectorContext, OpenSource, Outlet, Source, SourceOffset, polling};
+use brooklet_connector::{Connectivity, OpenSource, Outlet, Source, SourceContext, SourceOffset, polling};
 
 const USUAL_INTERVAL: Duration = Duration::from_secs(10);
 /// Between the tries of a stream that reads only once.
@@ -49,14 +51,15 @@ struct Position {
     digest: Vec<u8>,
 }
 
-pub fn source(
-    datasource: &str,
-    decoding: Decoding,
-    props: &mut Props,
-    around: ConnectorContext<'_>,
-) -> Result<Box<dyn Source>, SettingError> {
+pub fn source(context: &mut SourceContext<'_>, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
+    let around = context.engine;
+    let own_method = props.peek("decompression").and_then(Json::as_str).and_then(Compression::from_name);
+    let decoding = context.decoding(props)?;
     // As the `default` key that eKuiper ships has it.
-    let query = Query::take(datasource, Method::POST, props, around)?;
+    let mut query = Query::take(context.stream.datasource, Method::POST, props, around)?;
+    if own_method.is_some() && matches!(query.caller.client.decompression, Decompression::AsLabelled) {
+        query.caller.client.decompression = Decompression::Never;
+    }
     let first_states: Map<String, Json> = props.take_or("states", Map::new())?;
     let is_given = |name: &str| first_states.contains_key(name) || [PULL_TIME, LAST_PULL_TIME].contains(&name);
     if let Some(name) = query.needs().iter().find(|name| !is_given(name)) {

@@ -2,14 +2,16 @@
 
 use brooklet_codec::compression::Compression;
 use brooklet_codec::url_flaw;
-use brooklet_core::data::{Row, Text};
+use brooklet_core::data::{Row, RowError, Text};
 use brooklet_core::settings::{Props, SettingError};
-use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue};
+use reqwest::header::{ACCEPT, HeaderValue};
 use reqwest::{Method, StatusCode};
 
 use super::body::{BODY_TYPES, BodyType, METHODS};
-use super::caller::{Caller, Failure};
+use super::caller::Caller;
 use super::client::{Redirects, Request};
+use super::encoding::Decompression;
+use super::error::HttpError;
 use super::target::Target;
 use super::template::{Headers, PropertyTemplate, overlaid};
 use crate::headers::take_headers;
@@ -24,7 +26,6 @@ pub struct Query {
     headers: Headers,
     body_type: BodyType,
     body: PropertyTemplate,
-    compression: Option<Compression>,
     max_bytes: usize,
 }
 
@@ -49,12 +50,15 @@ impl Query {
             }
             BodyType::Plain(_) => {}
         }
+        let mut caller = Caller::take(props, Redirects::All, around)?;
+        if let Some(method) = Compression::take(props, "compression")? {
+            caller.client.decompression = Decompression::Always(method);
+        }
         Ok(Self {
-            caller: Caller::take(props, Redirects::All, around)?,
+            caller,
             path: PropertyTemplate::new("url", target.template().unwrap_or_default().to_owned(), around)?.for_url(),
             headers: Headers::new(take_headers(props, "headers")?, around)?,
             body: PropertyTemplate::take_body(props, around)?,
-            compression: Compression::take(props, "compression")?,
             max_bytes: around.limits.document_bytes,
             method,
             is_method_assumed,
@@ -70,35 +74,26 @@ impl Query {
     }
 
     /// The body of a good reply. The templates read `fields` and the token.
-    pub async fn ask(&self, fields: &Row) -> Result<Vec<u8>, String> {
+    pub async fn ask(&self, fields: &Row) -> Result<Vec<u8>, HttpError> {
         let request = |token: &Row| self.request(&overlaid(fields, token));
-        let reply = self.caller.call(request, self.max_bytes).await.map_err(Failure::reason)?;
-        let hint = match reply.status {
-            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED
+        let reply = self.caller.call(request, self.max_bytes).await?;
+        match reply.status {
+            status @ (StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED)
                 if self.is_method_assumed =>
             {
-                format!("; `method` is {} unless it is set", self.method)
+                Err(HttpError::AssumedMethod { status, method: self.method.clone() })
             }
-            _ => String::new(),
-        };
-        let compression = self.compression.filter(|_| reply.headers.contains_key(CONTENT_ENCODING));
-        let body = reply.successful().map_err(|refusal| refusal + &hint)?.whole_body()?;
-        let Some(method) = compression else { return Ok(body) };
-        let mut plain = Vec::new();
-        method.decompress(&body, self.max_bytes, &mut plain).map_err(|error| error.to_string())?;
-        Ok(plain)
+            _ => reply.successful()?.whole_body(),
+        }
     }
 
-    fn request(&self, fields: &Row) -> Result<Request, String> {
+    fn request(&self, fields: &Row) -> Result<Request, RowError> {
         let path = self.path.render(fields)?;
         if let Some(flaw) = url_flaw(&path) {
-            return Err(format!("the rendered `url` {flaw}"));
+            return Err(RowError::new(format_args!("the rendered `url` {flaw}")));
         }
         let mut headers = self.headers.render(fields)?;
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json, */*;q=0.5"));
-        if let Some(coding) = self.compression.and_then(Compression::content_coding) {
-            headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static(coding));
-        }
         let body = self.body_type.of(self.body.render(fields)?.as_bytes());
         Ok(Request { method: self.method.clone(), url: self.target.url(&path)?, headers, body })
     }

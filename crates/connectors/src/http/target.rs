@@ -2,6 +2,7 @@
 //!
 //! Invariant: where the property spells out its server, nothing that is rendered leads to another.
 
+use brooklet_core::data::RowError;
 use brooklet_core::settings::SettingError;
 use reqwest::Url;
 
@@ -63,16 +64,15 @@ impl Target {
     }
 
     /// `rendered` is what [`Target::template`] gave.
-    pub fn url(&self, rendered: &str) -> Result<Url, &'static str> {
+    pub fn url(&self, rendered: &str) -> Result<Url, RowError> {
         match self {
             Self::Fixed(url) => Ok(url.clone()),
-            Self::Template { server, .. } if server.is_empty() => {
-                whole_url(rendered).ok_or("the rendered `url` is not a whole one, with http:// or https://")
-            }
+            Self::Template { server, .. } if server.is_empty() => whole_url(rendered)
+                .ok_or_else(|| RowError::new("the rendered `url` is not a whole one, with http:// or https://")),
             Self::Template { server, .. } => Some(rendered)
                 .filter(|rest| rest.starts_with(['/', '?']))
                 .and_then(|rest| whole_url(&format!("{server}{rest}")))
-                .ok_or("what is rendered after the server in `url` must start with `/` or `?`"),
+                .ok_or_else(|| RowError::new("what is rendered after the server in `url` must start with `/` or `?`")),
         }
     }
 }

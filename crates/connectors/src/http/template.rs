@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use brooklet_codec::{Input, Template, parse_template};
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{Row, Text};
+use brooklet_core::data::{Row, RowError, Text};
 use brooklet_core::settings::{Props, SettingError};
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::Value as Json;
@@ -48,13 +48,15 @@ impl PropertyTemplate {
         template.reads().of_input.into_iter().collect()
     }
 
-    pub fn render(&self, fields: &Row) -> Result<Cow<'_, str>, String> {
+    pub fn render(&self, fields: &Row) -> Result<Cow<'_, str>, RowError> {
         match self {
             Self::Fixed(text) => Ok(text.into()),
             Self::Template { property, template, clock } => {
                 let mut text = String::new();
                 let outcome = template.render(Input::Row(fields.view()), clock.now(), &mut text);
-                outcome.map(|_| text.into()).map_err(|problem| format!("{property} fails at {problem}"))
+                outcome
+                    .map(|_| text.into())
+                    .map_err(|problem| RowError::new(format_args!("{property} fails at {problem}")))
             }
         }
     }
@@ -79,7 +81,7 @@ impl Headers {
         self.0.iter().flat_map(|(_, template)| template.reads())
     }
 
-    pub fn render(&self, fields: &Row) -> Result<HeaderMap, String> {
+    pub fn render(&self, fields: &Row) -> Result<HeaderMap, RowError> {
         let mut headers = HeaderMap::new();
         for (name, template) in &self.0 {
             append(&mut headers, name, &template.render(fields)?)?;

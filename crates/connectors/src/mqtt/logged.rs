@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use super::built_in::{RetainedDelivery, RetainedSender};
 use super::reading::Reader;
 use brooklet_connector::offset::LogKind;
-use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceOffset};
+use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceError, SourceOffset};
 
 pub struct OpenLogged {
     retained_sender: RetainedSender,
@@ -66,7 +66,7 @@ impl LogForwarder {
                 Ok(false) => break,
                 Err(error) => {
                     subscription.close();
-                    return self.outlet.end(Err(error.to_string()));
+                    return self.outlet.end(Err(SourceError::new(error)));
                 }
             }
             if !losses.is_empty() {

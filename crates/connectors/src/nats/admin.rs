@@ -8,9 +8,9 @@ use async_nats::jetstream::stream::ConsumerErrorKind;
 use async_nats::jetstream::{self, consumer, stream};
 
 use super::connection::Connection;
+use super::error::NatsError;
 
 const NOT_FOUND: usize = 404;
-const NO_JETSTREAM: &str = "JetStream does not answer; enable it on the server, and check `domain`";
 
 /// Why an admin call failed.
 #[derive(Debug, thiserror::Error)]
@@ -18,8 +18,8 @@ pub enum AdminError {
     /// JetStream answered, and did not grant it.
     #[error("{}", description(.0))]
     Refused(jetstream::Error),
-    #[error("{0}")]
-    Unanswered(String),
+    #[error(transparent)]
+    Unanswered(NatsError),
 }
 
 impl AdminError {
@@ -27,26 +27,30 @@ impl AdminError {
         matches!(self, Self::Refused(refusal) if refusal.code() == NOT_FOUND)
     }
 
-    /// The message, in which a refusal starts with the `subject` that it is about.
-    pub fn about(&self, subject: &str) -> String {
+    pub fn has_code(&self, code: jetstream::ErrorCode) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.error_code() == code)
+    }
+
+    /// A refusal is to name the `subject` that it is about.
+    pub fn about(self, subject: String) -> NatsError {
         match self {
-            Self::Refused(_) => format!("{subject}: {self}"),
-            Self::Unanswered(failure) => failure.clone(),
+            Self::Refused(refusal) => NatsError::Refused { subject, refusal },
+            Self::Unanswered(failure) => failure,
         }
     }
 
-    fn unanswered(error: &dyn Error) -> Self {
+    fn unanswered(error: impl Error + Send + Sync + 'static) -> Self {
         let request = error.source().and_then(|source| source.downcast_ref::<RequestError>());
         match request.map(RequestError::kind) {
-            Some(RequestErrorKind::NoResponders) => Self::Unanswered(NO_JETSTREAM.to_owned()),
-            _ => Self::Unanswered(error.to_string()),
+            Some(RequestErrorKind::NoResponders) => Self::Unanswered(NatsError::NoJetStream),
+            _ => Self::Unanswered(NatsError::Client(error.into())),
         }
     }
 
     fn of_consumer_call(error: stream::ConsumerError) -> Self {
         match error.kind() {
             ConsumerErrorKind::JetStream(refusal) => Self::Refused(refusal),
-            _ => Self::unanswered(&error),
+            _ => Self::unanswered(error),
         }
     }
 }
@@ -73,7 +77,7 @@ impl Admin<'_> {
         let found = self.answer(self.0.jetstream.get_stream(name)).await?;
         found.map(|stream| stream.cached_info().clone()).map_err(|error| match error.kind() {
             GetStreamErrorKind::JetStream(refusal) => AdminError::Refused(refusal),
-            _ => AdminError::unanswered(&error),
+            _ => AdminError::unanswered(error),
         })
     }
 
@@ -81,8 +85,8 @@ impl Admin<'_> {
         let created = self.answer(self.0.jetstream.create_stream(config)).await?;
         created.map(|stream| stream.cached_info().clone()).map_err(|error| match error.kind() {
             CreateStreamErrorKind::JetStream(refusal) => AdminError::Refused(refusal),
-            CreateStreamErrorKind::JetStreamUnavailable => AdminError::Unanswered(NO_JETSTREAM.to_owned()),
-            _ => AdminError::unanswered(&error),
+            CreateStreamErrorKind::JetStreamUnavailable => AdminError::Unanswered(NatsError::NoJetStream),
+            _ => AdminError::unanswered(error),
         })
     }
 
@@ -123,6 +127,6 @@ mod tests {
         let refusal = r#"{"code": 404, "err_code": 10059, "description": "stream not found"}"#;
         let error = AdminError::Refused(serde_json::from_str(refusal).unwrap());
         assert!(error.is_not_found());
-        assert_eq!(error.about("the stream `IN`"), "the stream `IN`: stream not found");
+        assert_eq!(error.about("the stream `IN`".to_owned()).to_string(), "the stream `IN`: stream not found");
     }
 }

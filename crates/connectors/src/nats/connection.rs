@@ -8,16 +8,21 @@ use std::time::Duration;
 use async_nats::{Client, ConnectOptions, Event, ServerAddr, Subscriber, jetstream};
 use brooklet_core::settings::{Props, SettingError};
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::admin::Admin;
+use super::error::NatsError;
 use super::take_name;
 use brooklet_connector::Tls;
 
 pub const TIMEOUT: Duration = Duration::from_secs(4);
 /// How many messages may wait in one subscription.
 pub const WAITING_MESSAGES: usize = 16_384;
+/// The slowest link, in bytes a second, over which a large message is still waited for.
+const SLOWEST_LINK: usize = 4 << 10;
+const MAX_COMPLAINTS: usize = 1024;
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -69,22 +74,20 @@ impl Server {
     }
 
     /// Tries each address once.
-    pub async fn connect(&self) -> Result<Connection, String> {
+    pub async fn connect(&self) -> Result<Connection, NatsError> {
         let options = match self.login.clone() {
             Login::Nobody => ConnectOptions::new(),
             Login::User(user, password) => ConnectOptions::with_user_and_password(user, password),
             Login::Token(token) => ConnectOptions::with_token(token),
-            Login::Credentials(path) => ConnectOptions::with_credentials_file(path)
-                .await
-                .map_err(|error| format!("cannot read `credentialsPath`: {error}"))?,
+            Login::Credentials(path) => {
+                ConnectOptions::with_credentials_file(path).await.map_err(NatsError::Credentials)?
+            }
         };
         let options = match self.tls.clone() {
             None => options,
             Some(tls) => {
                 let config = tokio::task::spawn_blocking(move || tls.client_config()).await;
-                options
-                    .tls_client_config(config.map_err(|it| it.to_string())?.map_err(|it| it.to_string())?)
-                    .require_tls(true)
+                options.tls_client_config(config.map_err(SettingError::new)??).require_tls(true)
             }
         };
         let news = Arc::new(News::default());
@@ -102,7 +105,7 @@ impl Server {
                 async {}
             });
         let connected = options.connect(&self.addresses[..]).await;
-        let client = connected.map_err(|error| format!("cannot connect to NATS: {error}"))?;
+        let client = connected.map_err(NatsError::Connect)?;
         let api = self.domain.as_ref().map_or_else(|| "$JS.API".to_owned(), |domain| format!("$JS.{domain}.API"));
         let jetstream = jetstream::with_prefix(client.clone(), &api);
         Ok(Connection { client, jetstream, api, has_domain: self.domain.is_some(), news })
@@ -114,7 +117,8 @@ struct News {
     lost: CancellationToken,
     /// The server's latest complaint, which is mostly of a permission.
     complaint: watch::Sender<Option<String>>,
-    complaints: AtomicUsize,
+    /// Those that nobody has taken yet.
+    complaints: Mutex<Vec<String>>,
     overflows: AtomicUsize,
 }
 
@@ -124,8 +128,11 @@ impl News {
             Event::Disconnected | Event::Closed => self.lost.cancel(),
             Event::SlowConsumer(_) => _ = self.overflows.fetch_add(1, Ordering::Relaxed),
             Event::ServerError(error) => {
+                let mut complaints = self.complaints.lock();
+                if complaints.len() < MAX_COMPLAINTS && complaints.last() != Some(&error.to_string()) {
+                    complaints.push(error.to_string());
+                }
                 self.complaint.send_replace(Some(error.to_string()));
-                self.complaints.fetch_add(1, Ordering::Release);
             }
             _ => {}
         }
@@ -144,19 +151,27 @@ pub struct Connection {
 
 impl Connection {
     /// Fails once the connection is lost.
-    pub async fn while_up<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
-        self.news.lost.run_until_cancelled(work).await.ok_or_else(|| self.explain("the connection to NATS was lost"))
+    pub async fn while_up<T>(&self, work: impl Future<Output = T>) -> Result<T, NatsError> {
+        let outcome = self.news.lost.run_until_cancelled(work).await;
+        // The client connects again by itself, and may have an answer before it reports the loss.
+        let is_first_connection = self.client.statistics().connects.load(Ordering::Relaxed) <= 1;
+        outcome.filter(|_| is_first_connection).ok_or_else(|| self.lost())
     }
 
     /// Also fails after [`TIMEOUT`].
-    pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
-        let outcome = self.while_up(tokio::time::timeout(TIMEOUT, work)).await?;
-        outcome.map_err(|_| self.explain(&format!("NATS gave no answer within {TIMEOUT:?}")))
+    pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, NatsError> {
+        self.after_sending(0, work).await
     }
 
-    fn explain(&self, failure: &str) -> String {
-        let complaint = self.news.complaint.borrow();
-        complaint.as_ref().map_or_else(|| failure.to_owned(), |complaint| format!("{failure}, after {complaint}"))
+    /// As [`Connection::in_time`], for an answer that can come only once so many `bytes` have reached the server.
+    pub async fn after_sending<T>(&self, bytes: usize, work: impl Future<Output = T>) -> Result<T, NatsError> {
+        let limit = TIMEOUT + Duration::from_secs((bytes / SLOWEST_LINK) as u64);
+        let outcome = self.while_up(tokio::time::timeout(limit, work)).await?;
+        outcome.map_err(|_| NatsError::Unanswered { limit, complaint: self.news.complaint.borrow().clone() })
+    }
+
+    pub fn lost(&self) -> NatsError {
+        NatsError::Lost { complaint: self.news.complaint.borrow().clone() }
     }
 
     pub async fn complaint(&self) -> String {
@@ -164,10 +179,9 @@ impl Connection {
         heard.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or_default()
     }
 
-    /// The latest complaint, once for each that has been heard since the last call.
+    /// The complaints that have been heard since the last call.
     pub fn take_complaints(&self) -> Vec<String> {
-        let count = self.news.complaints.swap(0, Ordering::Acquire);
-        self.news.complaint.borrow().iter().flat_map(|it| std::iter::repeat_n(it.clone(), count)).collect()
+        std::mem::take(&mut self.news.complaints.lock())
     }
 
     /// At least how many messages have found their subscription full since the last call.
@@ -175,21 +189,21 @@ impl Connection {
         self.news.overflows.swap(0, Ordering::Relaxed)
     }
 
-    /// Returns once the server has read all that was sent before. The client has no call for a ping, so
+    /// Returns once the server has read the `bytes` sent before. The client has no call for a ping, so
     /// this is a message to itself. A request to nobody would go unanswered while anyone listens to `>`.
-    pub async fn round_trip(&self, replies: &mut Subscriber, inbox: &str) -> Result<(), String> {
+    pub async fn round_trip(&self, replies: &mut Subscriber, inbox: &str, bytes: usize) -> Result<(), NatsError> {
         let echo = async {
             self.client.publish(format!("{inbox}.echo"), Default::default()).await.ok()?;
             replies.next().await
         };
-        self.in_time(echo).await?.map(drop).ok_or_else(|| "the connection to NATS was closed".to_owned())
+        self.after_sending(bytes, echo).await?.map(drop).ok_or_else(|| self.lost())
     }
 
     /// A subscription to `inbox.N` for every N, and that inbox.
-    pub async fn replies(&self) -> Result<(Subscriber, String), String> {
+    pub async fn replies(&self) -> Result<(Subscriber, String), NatsError> {
         let inbox = self.client.new_inbox();
         let subscribed = self.in_time(self.client.subscribe(format!("{inbox}.*"))).await?;
-        Ok((subscribed.map_err(|error| error.to_string())?, inbox))
+        Ok((subscribed?, inbox))
     }
 
     pub fn admin(&self) -> Admin<'_> {

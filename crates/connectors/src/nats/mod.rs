@@ -11,6 +11,7 @@ mod consumer;
 #[cfg(test)]
 pub(crate) mod contract;
 pub(crate) mod descriptor;
+mod error;
 mod publishing;
 mod reading;
 mod sink;

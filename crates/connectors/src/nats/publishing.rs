@@ -1,21 +1,31 @@
 //! Sends messages without waiting for each, and learns what became of them.
+//!
+//! Invariant: a message is settled only by the server's answer to it, or to something that was sent after it.
 
 use std::time::Duration;
 
+use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::response::Response;
-use async_nats::{HeaderMap, Message, PublishError, PublishErrorKind, StatusCode, Subscriber};
+use async_nats::{HeaderMap, Message, PublishErrorKind, StatusCode, Subscriber};
+use brooklet_connector::DeliveryProgress;
 use brooklet_core::data::RowError;
 use bytes::Bytes;
+use foldhash::HashSet;
 use futures_util::StreamExt;
 
 use super::admin::description;
 use super::connection::Connection;
+use super::error::NatsError;
 use super::subject;
-use brooklet_connector::DeliveryProgress;
 
 /// How many messages may be on their way to JetStream.
 const WINDOW: usize = 1024;
+/// What is sent to core subjects between two round trips, and so the most that a broken connection repeats.
+const RUN_BYTES: usize = 64 << 10;
+/// The client queues no more complaints than this, so a run has no more subjects that may be barred.
+const RUN_NEW_SUBJECTS: usize = 100;
+const MAX_ALLOWED_SUBJECTS: usize = 16_384;
 /// The client passes on a complaint by another way than a message, and so perhaps a little later.
 const COMPLAINT_LAG: Duration = Duration::from_millis(20);
 
@@ -30,49 +40,97 @@ pub trait Messages: Iterator<Item = Result<Outgoing, RowError>> + Send {}
 
 impl<T: Iterator<Item = Result<Outgoing, RowError>> + Send> Messages for T {}
 
+/// A connection that sends. After a failure it is dropped.
 pub struct Publisher {
     pub connection: Connection,
     replies: Subscriber,
     inbox: String,
     sent: usize,
+    /// The core subjects on which the server has taken a message.
+    allowed: HashSet<String>,
     /// The highest sequence that JetStream has given.
     pub sequence: u64,
 }
 
-fn refusal(error: &PublishError) -> Result<RowError, String> {
-    match error.kind() {
-        PublishErrorKind::Send => Err("the connection to NATS was closed".to_owned()),
-        _ => Ok(RowError::new(format!("NATS does not take the message: {error}"))),
-    }
+/// A message that has been handed to the client, or has been found at fault before that.
+struct InFlight {
+    subject: String,
+    bytes: usize,
+    fate: Fate,
+}
+
+enum Fate {
+    Unknown,
+    Taken,
+    /// The message is at fault.
+    Refused(RowError),
+    /// Its subject is barred, or no part of the stream.
+    Barred(NatsError),
+    Failed(NatsError),
 }
 
 impl Publisher {
-    pub async fn new(connection: Connection) -> Result<Self, String> {
+    pub async fn new(connection: Connection) -> Result<Self, NatsError> {
         let (replies, inbox) = connection.replies().await?;
-        Ok(Self { connection, replies, inbox, sent: 0, sequence: 0 })
+        Ok(Self { connection, replies, inbox, sent: 0, allowed: HashSet::default(), sequence: 0 })
     }
 
     /// A message is settled once the server has read it, whether or not anybody listens.
-    pub async fn broadcast(&mut self, messages: impl Messages, progress: &mut DeliveryProgress) -> Result<(), String> {
-        let connection = &self.connection;
-        let mut refusals = Vec::new();
-        for message in messages {
-            refusals.push(match message {
-                Ok(Outgoing { subject, headers, payload }) => {
-                    let sending = connection.client.publish_with_headers(subject, headers, payload);
-                    connection.in_time(sending).await?.err().as_ref().map(refusal).transpose()?
+    pub async fn broadcast(
+        &mut self,
+        mut messages: impl Messages,
+        progress: &mut DeliveryProgress,
+    ) -> Result<(), NatsError> {
+        loop {
+            let mut run = Vec::new();
+            let mut bytes = 0;
+            let mut new_subjects = HashSet::default();
+            while bytes < RUN_BYTES
+                && new_subjects.len() < RUN_NEW_SUBJECTS
+                && let Some(message) = messages.next()
+            {
+                let sent = self.send(message, None).await?;
+                bytes += sent.bytes;
+                if matches!(sent.fate, Fate::Unknown) && !self.allowed.contains(&sent.subject) {
+                    new_subjects.insert(sent.subject.clone());
                 }
-                Err(error) => Some(error),
-            });
+                run.push(sent);
+            }
+            if run.is_empty() {
+                return Ok(());
+            }
+            self.connection.round_trip(&mut self.replies, &self.inbox, bytes).await?;
+            match new_subjects.is_empty() {
+                true => tokio::task::yield_now().await,
+                false => tokio::time::sleep(COMPLAINT_LAG).await,
+            }
+            self.judge(&mut run)?;
+            settle(run, progress)?;
         }
-        connection.round_trip(&mut self.replies, &self.inbox).await?;
-        // A later one that lags is reported with the next messages.
-        if self.sent == 0 {
-            _ = tokio::time::timeout(COMPLAINT_LAG, connection.complaint()).await;
+    }
+
+    /// Gives each message of a run that the server has read its fate. A complaint quotes the subject that it is about.
+    fn judge(&mut self, run: &mut [InFlight]) -> Result<(), NatsError> {
+        let complaints = self.connection.take_complaints();
+        let is_about = |complaint: &str, sent: &InFlight| complaint.contains(&format!("{:?}", sent.subject));
+        if let Some(other) = complaints.iter().find(|complaint| !run.iter().any(|sent| is_about(complaint, sent))) {
+            return Err(NatsError::Complaint(other.clone()));
         }
-        self.sent = self.sent.saturating_add(refusals.len());
-        refusals.into_iter().for_each(|refusal| progress.settle(refusal));
-        progress.complaints.extend(connection.take_complaints().into_iter().map(RowError::new));
+        if self.allowed.len() > MAX_ALLOWED_SUBJECTS {
+            self.allowed.clear();
+        }
+        for sent in run.iter_mut().filter(|sent| matches!(sent.fate, Fate::Unknown)) {
+            match complaints.iter().find(|complaint| is_about(complaint, sent)) {
+                Some(complaint) => {
+                    self.allowed.remove(&sent.subject);
+                    sent.fate = Fate::Barred(NatsError::Complaint(complaint.clone()));
+                }
+                None => {
+                    self.allowed.insert(std::mem::take(&mut sent.subject));
+                    sent.fate = Fate::Taken;
+                }
+            }
+        }
         Ok(())
     }
 
@@ -82,85 +140,123 @@ impl Publisher {
         stream: &str,
         mut messages: impl Messages,
         progress: &mut DeliveryProgress,
-    ) -> Result<(), String> {
+    ) -> Result<(), NatsError> {
         loop {
             let first = self.sent;
-            let window = Vec::from_iter(messages.by_ref().take(WINDOW));
+            let mut window = Vec::new();
+            while window.len() < WINDOW
+                && let Some(message) = messages.next()
+            {
+                let reply = format!("{}.{}", self.inbox, self.sent);
+                self.sent += 1;
+                window.push(self.send(message, Some(reply)).await?);
+            }
             if window.is_empty() {
                 return Ok(());
             }
-            let (mut fates, subjects) = self.send(window).await?;
-            let mut taken = None;
-            for position in 0..fates.len() {
-                while fates[position].is_none() {
-                    let reply = self.connection.in_time(self.replies.next()).await.map_err(|failure| {
-                        let subject = &subjects[position];
-                        format!("{failure}; if this lasts, check that the stream `{stream}` takes `{subject}`")
-                    })?;
-                    let reply = reply.ok_or("the connection to NATS was closed")?;
-                    let number = reply.subject.rsplit('.').next().and_then(|it| it.parse::<usize>().ok());
-                    if let Some(at) = number.and_then(|it| it.checked_sub(first)).filter(|&at| at < fates.len()) {
-                        fates[at] = Some(self.fate(&reply, (stream, &mut taken), &subjects[at]).await?);
-                    }
+            let answered = self.hear_answers(stream, &mut window, first).await;
+            settle(window, progress)?;
+            answered?;
+        }
+    }
+
+    /// The messages of `window` are numbered from `first`.
+    async fn hear_answers(&mut self, stream: &str, window: &mut [InFlight], first: usize) -> Result<(), NatsError> {
+        let mut stream_subjects = None;
+        for position in 0..window.len() {
+            while matches!(window[position].fate, Fate::Unknown) {
+                let InFlight { subject, bytes, .. } = &window[position];
+                let reply = self.connection.after_sending(*bytes, self.replies.next()).await.map_err(|cause| {
+                    NatsError::Unacknowledged { stream: stream.into(), subject: subject.clone(), cause: cause.into() }
+                })?;
+                let reply = reply.ok_or_else(|| self.connection.lost())?;
+                let number = reply.subject.rsplit('.').next().and_then(|it| it.parse::<usize>().ok());
+                if let Some(sent) = number.and_then(|number| window.get_mut(number.checked_sub(first)?)) {
+                    sent.fate = match reply.status {
+                        Some(StatusCode::NO_RESPONDERS) => {
+                            self.unheard(stream, &sent.subject, &mut stream_subjects).await?
+                        }
+                        _ => self.fate(&reply, stream),
+                    };
                 }
-                progress.settle(fates[position].clone().and_then(Result::err));
             }
         }
+        Ok(())
     }
 
-    async fn send(
-        &mut self,
-        window: Vec<Result<Outgoing, RowError>>,
-    ) -> Result<(Vec<Option<PublishResult>>, Vec<String>), String> {
-        let Self { connection, inbox, sent, .. } = self;
-        let mut fates = Vec::new();
-        let mut subjects = Vec::new();
-        for message in window {
-            let reply = format!("{inbox}.{sent}");
-            *sent += 1;
-            subjects.push(message.as_ref().map(|it| it.subject.clone()).unwrap_or_default());
-            let refused = match message {
-                Ok(Outgoing { subject, headers, payload }) => {
-                    let sending = connection.client.publish_with_reply_and_headers(subject, reply, headers, payload);
-                    connection.in_time(sending).await?.err().as_ref().map(refusal).transpose()?
+    async fn send(&self, message: Result<Outgoing, RowError>, reply: Option<String>) -> Result<InFlight, NatsError> {
+        let Outgoing { subject, headers, payload } = match message {
+            Ok(message) => message,
+            Err(reason) => return Ok(InFlight { subject: String::new(), bytes: 0, fate: Fate::Refused(reason) }),
+        };
+        let connection = &self.connection;
+        let bytes = subject.len() + payload.len();
+        let sending = async {
+            match reply {
+                Some(reply) => {
+                    connection.client.publish_with_reply_and_headers(subject.clone(), reply, headers, payload).await
                 }
-                Err(error) => Some(error),
-            };
-            fates.push(refused.map(Err));
-        }
-        Ok((fates, subjects))
+                None => connection.client.publish_with_headers(subject.clone(), headers, payload).await,
+            }
+        };
+        let fate = match connection.in_time(sending).await? {
+            Ok(()) => Fate::Unknown,
+            Err(error) if error.kind() == PublishErrorKind::Send => return Err(connection.lost()),
+            Err(error) => Fate::Refused(RowError::new(format!("NATS does not take the message: {error}"))),
+        };
+        Ok(InFlight { subject, bytes, fate })
     }
 
-    /// `taken` keeps the stream's subjects, once they have been asked for.
-    async fn fate(
-        &mut self,
-        reply: &Message,
-        (stream, taken): (&str, &mut Option<Vec<String>>),
+    /// The fate of a message that nobody listened for. `stream_subjects` keeps those, once they have been asked for.
+    async fn unheard(
+        &self,
+        stream: &str,
         subject: &str,
-    ) -> Result<PublishResult, String> {
-        if reply.status == Some(StatusCode::NO_RESPONDERS) {
-            if taken.is_none() {
-                let info = self.connection.admin().stream(stream).await;
-                *taken = Some(info.map_err(|it| it.about(&format!("the stream `{stream}`")))?.config.subjects);
-            }
-            let is_taken = taken.iter().flatten().any(|filter| subject::matches(filter, subject));
-            return match is_taken || subject.starts_with('$') {
-                true => Err(format!("the stream `{stream}` does not answer")),
-                false => Ok(Err(RowError::new(format!("the stream `{stream}` does not take the subject `{subject}`")))),
-            };
+        stream_subjects: &mut Option<Vec<String>>,
+    ) -> Result<Fate, NatsError> {
+        if stream_subjects.is_none() {
+            let info = self.connection.admin().stream(stream).await;
+            *stream_subjects = Some(info.map_err(|it| it.about(format!("the stream `{stream}`")))?.config.subjects);
         }
-        let answer = serde_json::from_slice::<Response<PublishAck>>(&reply.payload);
-        match answer.map_err(|error| format!("the answer is not one of JetStream's: {error}"))? {
-            Response::Ok(stored) => {
+        let is_taken = stream_subjects.iter().flatten().any(|filter| subject::matches(filter, subject));
+        Ok(match is_taken || subject.starts_with('$') {
+            true => Fate::Failed(NatsError::StreamSilent(stream.into())),
+            false => Fate::Barred(NatsError::SubjectNotTaken { stream: stream.into(), subject: subject.into() }),
+        })
+    }
+
+    fn fate(&mut self, reply: &Message, stream: &str) -> Fate {
+        match serde_json::from_slice::<Response<PublishAck>>(&reply.payload) {
+            Err(error) => Fate::Failed(NatsError::StrangeAnswer(error)),
+            Ok(Response::Ok(stored)) => {
                 self.sequence = self.sequence.max(stored.sequence);
-                Ok(Ok(()))
+                Fate::Taken
             }
-            Response::Err { error } if error.code() == 400 => {
-                Ok(Err(RowError::new(format!("JetStream refuses it: {}", description(&error)))))
-            }
-            Response::Err { error } => Err(format!("the stream `{stream}` cannot store now: {}", description(&error))),
+            Ok(Response::Err { error }) => match error.error_code() {
+                ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM | ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM => {
+                    Fate::Refused(RowError::new(format!("JetStream refuses it: {}", description(&error))))
+                }
+                ErrorCode::STREAM_NOT_MATCH => {
+                    Fate::Barred(NatsError::NotStored { stream: stream.into(), refusal: error })
+                }
+                _ => Fate::Failed(NatsError::NotStored { stream: stream.into(), refusal: error }),
+            },
         }
     }
 }
 
-type PublishResult = Result<(), RowError>;
+/// Settles messages in order, up to the first that must wait or has had no answer.
+fn settle(sent: Vec<InFlight>, progress: &mut DeliveryProgress) -> Result<(), NatsError> {
+    let last_taken = sent.iter().rposition(|sent| matches!(sent.fate, Fate::Taken));
+    for (at, InFlight { fate, .. }) in sent.into_iter().enumerate() {
+        match fate {
+            Fate::Unknown => break,
+            Fate::Taken => progress.settle(None),
+            Fate::Refused(reason) => progress.reject(reason),
+            // A later message has served as the probe, and waiting would only send that one again.
+            Fate::Barred(error) if Some(at) < last_taken => progress.reject(RowError::new(error)),
+            Fate::Barred(error) | Fate::Failed(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

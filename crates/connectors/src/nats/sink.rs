@@ -10,6 +10,7 @@ use bytes::Bytes;
 use serde_json::Value as Json;
 
 use super::connection::Server;
+use super::error::NatsError;
 use super::publishing::{Outgoing, Publisher};
 use super::subject::Destination;
 use super::take_stream;
@@ -72,6 +73,10 @@ struct Sending {
 }
 
 impl Config {
+    async fn publisher(&self) -> Result<Publisher, NatsError> {
+        Publisher::new(self.server.connect().await?).await
+    }
+
     fn message(&self, message: EncodedMessage<'_>) -> Result<Outgoing, RowError> {
         // Encoded messages from before an edit of the rule may have either kind of id.
         let rendered = message.attributes.starts_with('{').then(|| serde_json::from_str::<Json>(message.attributes));
@@ -105,16 +110,13 @@ impl Transport for Sending {
             let config = &*self.config;
             let mut publisher = match self.publisher.take() {
                 Some(publisher) => publisher,
-                None => {
-                    let connection = config.server.connect().await.map_err(DeliveryError::unreachable)?;
-                    Publisher::new(connection).await.map_err(DeliveryError::unreachable)?
-                }
+                None => config.publisher().await.map_err(DeliveryError::unreachable)?,
             };
             let messages =
                 (progress.settled..encoded_messages.len()).map(|at| config.message(encoded_messages.get(at)));
             match &config.stream {
-                Some(stream) => publisher.store(stream, messages, progress).await.map_err(DeliveryError::failed)?,
-                None => publisher.broadcast(messages, progress).await.map_err(DeliveryError::failed)?,
+                Some(stream) => publisher.store(stream, messages, progress).await?,
+                None => publisher.broadcast(messages, progress).await?,
             }
             self.connectivity.up();
             self.publisher = Some(publisher);

@@ -22,7 +22,8 @@ use tokio_util::sync::CancellationToken;
 use super::RETRIES;
 use super::admin::instant;
 use super::connection::Connection;
-use super::consumer::{Acknowledgement, Consumer, MAX_UNACKNOWLEDGED, Selection, Start};
+use super::consumer::{Acknowledgement, Consumer, MAX_UNACKNOWLEDGED, Selection, Start, Stored};
+use super::error::NatsError;
 use super::reading::{Reading, decode};
 use brooklet_connector::polling::{self, Commits};
 use brooklet_connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset};
@@ -195,7 +196,7 @@ impl Link for StreamLink<'_, '_> {
 
     async fn serve(&mut self, consumer: Consumer, stop: &CancellationToken) -> Result<(), Interruption> {
         self.connectivity.up();
-        Ok(self.reader.forward(consumer, std::mem::take(&mut self.notices), stop).await?)
+        Ok(self.reader.forward(consumer, std::mem::take(&mut self.notices), self.connectivity, stop).await?)
     }
 
     fn report_down(&mut self, reason: String) {
@@ -212,13 +213,13 @@ impl Reader<'_> {
         stay_connected(&mut StreamLink { reader: self, connectivity, notices: Batch::default() }, stop).await;
     }
 
-    async fn open(&mut self, connectivity: &Connectivity, notices: &mut Batch) -> Result<Consumer, String> {
+    async fn open(&mut self, connectivity: &Connectivity, notices: &mut Batch) -> Result<Consumer, NatsError> {
         let config = self.config.clone();
         let Config { reading, stream, starts_with_new, ack_wait } = &*config;
         let connection = reading.server.connect().await?;
         let info = connection.admin().stream(stream).await.map_err(|error| match error.is_not_found() {
-            true => format!("JetStream has no stream `{stream}`; create it, as with `nats stream add`"),
-            false => error.to_string(),
+            true => NatsError::NoStream(stream.clone()),
+            false => error.about(format!("the stream `{stream}`")),
         })?;
         let of = Selection { stream, filter: &reading.filter };
         if let Some(name) = self.durable.clone().filter(|_| self.is_in_group()) {
@@ -227,15 +228,16 @@ impl Reader<'_> {
             let start = if *starts_with_new { DeliverPolicy::New } else { DeliverPolicy::All };
             return Consumer::shared(connection, of, name, start, *ack_wait).await;
         }
-        let position = self.resolve_position(&info, notices)?;
+        let position = self.resolve_position(&info, connectivity, notices)?;
         connectivity.name_log(&position.created);
         let stem = self.durable.as_deref().unwrap_or("brooklet");
         let start = Start::After(position.sequence);
         let acknowledgement = if self.durable.is_some() { Acknowledgement::Cumulative } else { Acknowledgement::None };
-        let consumer = Consumer::own(connection.clone(), of, stem, start, acknowledgement).await?;
+        // The former consumer goes first, since a stream may allow only so many. An attempt that still finds it fails.
         if let Some(former) = &position.consumer {
             Consumer::delete_in_background(connection.clone(), stream.clone(), former.clone());
         }
+        let consumer = Consumer::own(connection.clone(), of, stem, start, acknowledgement).await?;
         self.position = Some(Position { consumer: Some(consumer.name.clone()), ..position });
         *self.pending_acks.0.lock() =
             UnsentAcks { connection: Some(connection), is_cumulative: true, ..UnsentAcks::default() };
@@ -243,16 +245,20 @@ impl Reader<'_> {
     }
 
     /// Where to go on in the stream as it now is.
-    fn resolve_position(&mut self, info: &StreamInfo, notices: &mut Batch) -> Result<Position, String> {
+    fn resolve_position(
+        &mut self,
+        info: &StreamInfo,
+        connectivity: &Connectivity,
+        notices: &mut Batch,
+    ) -> Result<Position, NatsError> {
         let stream = &self.config.stream;
         let StreamInfo { state, created, config, .. } = info;
         if config.retention != RetentionPolicy::Limits {
-            let remedy = "give it the retention `limits`, or read it with a `group`";
-            return Err(format!(
-                "the stream `{stream}` deletes what is acknowledged, so it cannot be replayed; {remedy}"
-            ));
+            return Err(NatsError::NotReplayable(stream.clone()));
         }
-        let start = Position { stream: stream.clone(), created: instant(*created).to_string(), ..Position::default() };
+        let sequence = state.first_sequence.saturating_sub(1);
+        let created = instant(*created).to_string();
+        let start = Position { stream: stream.clone(), created, sequence, ..Position::default() };
         let position = match self.position.clone() {
             None if self.config.starts_with_new => Position {
                 sequence: state.last_sequence,
@@ -268,15 +274,15 @@ impl Reader<'_> {
             Some(position) if position.sequence > state.last_sequence => {
                 let end = state.last_sequence;
                 let reached = position.sequence;
-                return Err(format!("the stream `{stream}` ends at {end}, before the rule's place at {reached}"));
+                return Err(NatsError::EndsEarly { stream: stream.clone(), end, reached });
             }
-            Some(position) if position.sequence > 0 && position.sequence + 1 < state.first_sequence => {
-                let missed = state.first_sequence - position.sequence - 1;
-                notices.push_fault(RowError::new(format!(
-                    "the stream `{stream}` dropped {missed} messages before they were read, some perhaps on other \
-                     subjects; let it keep more"
-                )));
-                Position { sequence: state.first_sequence - 1, ..position }
+            // A user who sets the position to the very start means whatever the stream still has.
+            Some(position) if position.sequence == 0 && position.created.is_empty() => {
+                Position { batch: position.batch, ..start }
+            }
+            Some(position) if position.sequence < sequence => {
+                report_dropped(stream, sequence - position.sequence, connectivity, notices);
+                Position { sequence, ..position }
             }
             Some(position) if position.created.is_empty() => Position { created: start.created, ..position },
             Some(position) => position,
@@ -288,8 +294,9 @@ impl Reader<'_> {
         &mut self,
         mut consumer: Consumer,
         mut rows: Batch,
+        connectivity: &Connectivity,
         stop: &CancellationToken,
-    ) -> Result<(), String> {
+    ) -> Result<(), NatsError> {
         let mut decoder = self.config.reading.decoding.decoder();
         let is_in_group = self.is_in_group();
         let Some(position) = &mut self.position else { return Ok(()) };
@@ -305,6 +312,9 @@ impl Reader<'_> {
             let now = self.config.reading.clock.now();
             is_behind = ready.last().is_some_and(|last| last.pending > 0);
             let Some(last) = ready.last() else { continue };
+            if !is_in_group && let dropped @ 1.. = count_dropped(&consumer.connection, position, &ready).await? {
+                report_dropped(&position.stream, dropped, connectivity, &mut rows);
+            }
             position.sequence = last.sequence;
             position.time = last.time;
             position.batch += 1;
@@ -315,12 +325,38 @@ impl Reader<'_> {
             let count = ready.len();
             let skipped = if is_in_group { 0 } else { ready.len() - 1 };
             let replies = ready.into_iter().skip(skipped).filter_map(|stored| stored.message.reply);
-            if self.durable.is_some() && self.pending_acks.owe(position.batch, count, replies.collect()) {
+            let limit = consumer.max_unacknowledged;
+            if self.durable.is_some() && self.pending_acks.owe(position.batch, count, replies.collect(), limit) {
                 self.outlet.ask_for_checkpoint();
             }
             self.outlet.send_marked(rows.take(), position.offset()).await;
         }
     }
+}
+
+/// How many messages after `position` the stream dropped while the reader was not asking, before `ready` came.
+///
+/// Sequences also jump over other subjects, so a jump counts only as far as the stream no longer reaches back.
+async fn count_dropped(connection: &Connection, position: &Position, ready: &[Stored]) -> Result<u64, NatsError> {
+    let previous = std::iter::once(position.sequence).chain(ready.iter().map(|stored| stored.sequence));
+    let jumps = previous.zip(ready).filter(|(previous, next)| next.follows_pause && next.sequence > previous + 1);
+    let jumps = Vec::from_iter(jumps.map(|(previous, next)| previous + 1..next.sequence));
+    if jumps.is_empty() {
+        return Ok(0);
+    }
+    let stream = &position.stream;
+    let info =
+        connection.admin().stream(stream).await.map_err(|error| error.about(format!("the stream `{stream}`")))?;
+    Ok(jumps.iter().map(|jump| jump.end.min(info.state.first_sequence).saturating_sub(jump.start)).sum())
+}
+
+fn report_dropped(stream: &str, count: u64, connectivity: &Connectivity, notices: &mut Batch) {
+    let notice = format!(
+        "the stream `{stream}` dropped {count} messages before they were read, some perhaps on other subjects; \
+         let it keep more"
+    );
+    connectivity.note_lost(count, &notice);
+    notices.push_fault(RowError::new(notice));
 }
 
 /// The acknowledgements that wait for a checkpoint. The server's limit on them is their bound.
@@ -339,8 +375,8 @@ struct UnsentAcks {
 }
 
 impl PendingAcks {
-    /// Returns whether to ask for a checkpoint, so that the server need not stop sending.
-    fn owe(&self, batch: u64, messages: usize, replies: Vec<Subject>) -> bool {
+    /// Returns whether to ask for a checkpoint, so that the server need not stop sending at its `limit`.
+    fn owe(&self, batch: u64, messages: usize, replies: Vec<Subject>, limit: usize) -> bool {
         let owed = &mut *self.0.lock();
         owed.batches.push_back((batch, messages, replies));
         owed.messages += messages;
@@ -349,7 +385,7 @@ impl PendingAcks {
             owed.messages -= owed.batches.pop_front().map_or(owed.messages, |(_, messages, _)| messages);
         }
         owed.since_checkpoint_was_asked += messages;
-        let is_due = owed.since_checkpoint_was_asked >= MAX_UNACKNOWLEDGED / 4;
+        let is_due = owed.since_checkpoint_was_asked >= limit / 4;
         if is_due {
             owed.since_checkpoint_was_asked = 0;
         }

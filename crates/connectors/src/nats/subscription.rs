@@ -11,6 +11,7 @@ use futures_util::stream::{SelectAll, select_all};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, WAITING_MESSAGES};
+use super::error::NatsError;
 use super::reading::{Reading, decode};
 use super::{RETRIES, subject};
 use brooklet_connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
@@ -100,7 +101,7 @@ impl Link for Reader {
 
 type Subscribed = (Connection, SelectAll<async_nats::Subscriber>);
 
-async fn subscribe(reading: &Reading, group: Option<&String>) -> Result<Subscribed, String> {
+async fn subscribe(reading: &Reading, group: Option<&String>) -> Result<Subscribed, NatsError> {
     let connection = reading.server.connect().await?;
     let mut subscriptions = Vec::new();
     // As in MQTT, `a/#` takes in `a`.
@@ -110,10 +111,10 @@ async fn subscribe(reading: &Reading, group: Option<&String>) -> Result<Subscrib
             Some(group) => connection.in_time(connection.client.queue_subscribe(subject, group.clone())).await?,
             None => connection.in_time(connection.client.subscribe(subject)).await?,
         };
-        subscriptions.push(subscribed.map_err(|error| error.to_string())?);
+        subscriptions.push(subscribed?);
     }
     let (mut replies, inbox) = connection.replies().await?;
-    connection.round_trip(&mut replies, &inbox).await?;
+    connection.round_trip(&mut replies, &inbox, 0).await?;
     Ok((connection, select_all(subscriptions)))
 }
 
@@ -122,7 +123,7 @@ async fn forward(
     (connection, messages): Subscribed,
     outlet: &dyn Outlet,
     stop: &CancellationToken,
-) -> Result<(), String> {
+) -> Result<(), NatsError> {
     let mut decoder = reading.decoding.decoder();
     let mut messages = messages.ready_chunks(BATCH_ROWS);
     // Messages that had come when the stop did are still sent, but a flood must not put it off.
@@ -132,7 +133,7 @@ async fn forward(
             biased;
             Some(ready) = messages.next() => ready,
             () = stop.cancelled() => break,
-            outcome = connection.while_up(connection.complaint()) => return Err(outcome?),
+            outcome = connection.while_up(connection.complaint()) => return Err(NatsError::Complaint(outcome?)),
         };
         let mut rows = Batch::default();
         let now = reading.clock.now();

@@ -202,15 +202,13 @@ impl RedisSource {
 }
 
 impl RemoteSource for RedisSource {
-    fn check_key(&self, columns: &[Text]) -> Result<(), String> {
-        match self.primary_key.as_slice() {
-            [] if columns.len() == 1 => Ok(()),
-            [] => Err("Redis finds rows by one key; join on one column, and move the other tests to WHERE".to_owned()),
-            key if key.len() == columns.len() && key.iter().all(|column| columns.contains(column)) => Ok(()),
-            key => {
-                Err(format!("Redis finds rows only by `{}`; join on that, or use LAYOUT(HASHED())", key.join("`, `")))
-            }
-        }
+    fn check_key(&self, columns: &[Text]) -> Result<(), SettingError> {
+        Err(SettingError::new(match self.primary_key.as_slice() {
+            [] if columns.len() == 1 => return Ok(()),
+            [] => "Redis finds rows by one key; join on one column, and move the other tests to WHERE".to_owned(),
+            key if key.len() == columns.len() && key.iter().all(|column| columns.contains(column)) => return Ok(()),
+            key => format!("Redis finds rows only by `{}`; join on that, or use LAYOUT(HASHED())", key.join("`, `")),
+        }))
     }
 
     fn load<'a>(&'a self, take: TakeRow<'a>) -> Reading<'a> {

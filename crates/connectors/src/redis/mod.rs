@@ -13,13 +13,13 @@ mod writer;
 use std::time::Duration;
 
 use brooklet_connector::Tls;
+use brooklet_connector::dial::{self, DialError};
 use brooklet_core::settings::{Props, SettingError};
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisConnectionInfo, RedisResult};
+use redis::{AsyncConnectionConfig, Client, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisError};
 
 pub(crate) use self::connector::register;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A network that has gone silent gives no error of its own.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -54,8 +54,22 @@ fn take_client(props: &mut Props, database: u64) -> Result<Client, SettingError>
     client(short.or(long).as_deref().unwrap_or("127.0.0.1:6379"), login)
 }
 
+/// Why there is no connection.
+#[derive(Debug, thiserror::Error)]
+enum ConnectError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error(transparent)]
+    Redis(#[from] RedisError),
+}
+
 /// Whoever waits for a reply has a time limit of their own.
-async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
-    let config = AsyncConnectionConfig::new().set_connection_timeout(Some(CONNECT_TIMEOUT));
-    client.get_multiplexed_async_connection_with_config(&config.set_response_timeout(None)).await
+async fn connect(client: &Client) -> Result<MultiplexedConnection, ConnectError> {
+    let mut info = client.get_connection_info().clone();
+    if let ConnectionAddr::Tcp(host, port) = info.addr() {
+        let address = dial::live_address(host, *port).await?;
+        info = info.set_addr(ConnectionAddr::Tcp(address.ip().to_string(), address.port()));
+    }
+    let config = AsyncConnectionConfig::new().set_connection_timeout(Some(dial::STEP_TIMEOUT));
+    Ok(Client::open(info)?.get_multiplexed_async_connection_with_config(&config.set_response_timeout(None)).await?)
 }

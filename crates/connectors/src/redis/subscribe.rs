@@ -19,8 +19,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{CONNECT_TIMEOUT, REPLY_TIMEOUT, take_client};
-use brooklet_connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
+use super::{REPLY_TIMEOUT, take_client};
+use brooklet_connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset, dial, polling};
 
 const MAX_LINE_LENGTH: u64 = 4096;
 /// A message has the most: its kind, the pattern, the channel and the payload.
@@ -132,8 +132,7 @@ impl<'a> Subscription<'a> {
     async fn open(config: &'a Config) -> io::Result<Self> {
         let info = config.client.get_connection_info();
         let ConnectionAddr::Tcp(host, port) = info.addr() else { return Err(not_redis()) };
-        let socket =
-            BufReader::with_capacity(64 << 10, within(CONNECT_TIMEOUT, TcpStream::connect((&**host, *port))).await?);
+        let socket = BufReader::with_capacity(64 << 10, dial::connect(host, *port).await.map_err(io::Error::other)?);
         let mut this = Self { config, socket, decoder: config.decoding.decoder(), meta: None, rows: Batch::default() };
         let login = info.redis_settings();
         if let Some(password) = login.password() {

@@ -10,7 +10,12 @@ use redis::{Client, Cmd, ServerError, Value as Resp};
 
 use super::{REPLY_TIMEOUT, connect};
 use brooklet_connector::rows::with_row;
-use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
+use brooklet_connector::{
+    Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryErrorKind, DeliveryProgress, Sink, Transport,
+};
+
+/// What is sent in one round trip, so that a slow link answers in time, and a broken one repeats little.
+const ROUND_BYTES: usize = 64 << 10;
 
 pub trait Commands: Send + Sync + 'static {
     const STORES_ROWS: bool;
@@ -60,6 +65,32 @@ struct Writer<C> {
     idle: Option<MultiplexedConnection>,
 }
 
+/// What Redis said to the commands of one message.
+enum Answer {
+    Taken,
+    /// The message is at fault.
+    Refused(RowError),
+    /// The user may not use the key or channel that the row has chosen.
+    Barred(ServerError),
+    Failed(ServerError),
+}
+
+fn waiting(kind: DeliveryErrorKind, reason: impl std::fmt::Display) -> DeliveryError {
+    DeliveryError::new(kind, format_args!("cannot write to Redis: {reason}"))
+}
+
+fn refusal(error: &ServerError) -> RowError {
+    RowError::new(format_args!("Redis does not take the row: {error}"))
+}
+
+fn failure(error: &ServerError) -> DeliveryError {
+    let is_of_server = ["OOM", "READONLY", "LOADING", "BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "CLUSTERDOWN"];
+    waiting(
+        if is_of_server.contains(&error.code()) { DeliveryErrorKind::Busy } else { DeliveryErrorKind::Failed },
+        error,
+    )
+}
+
 impl<C: Commands> Transport for Writer<C> {
     fn deliver<'a>(
         &'a mut self,
@@ -67,13 +98,25 @@ impl<C: Commands> Transport for Writer<C> {
         progress: &'a mut DeliveryProgress,
     ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
-            // The server may have restarted since the connection was last used.
-            if self.idle.is_some() && self.write(messages, progress).await.is_ok() {
-                return Ok(());
+            let mut was_idle = self.idle.is_some();
+            while progress.settled < messages.len() {
+                let mut connection = match self.idle.take() {
+                    Some(connection) => connection,
+                    None => connect(&self.client).await.map_err(|it| waiting(DeliveryErrorKind::Unreachable, it))?,
+                };
+                match self.exchange(&mut connection, messages, progress.settled).await {
+                    Ok(answers) => {
+                        Self::settle(answers, messages, progress)?;
+                        self.idle = Some(connection);
+                        self.connectivity.up();
+                    }
+                    // The server may have restarted since the connection was last used.
+                    Err(_) if was_idle => {}
+                    Err(error) => return Err(error),
+                }
+                was_idle = false;
             }
-            self.write(messages, progress)
-                .await
-                .map_err(|reason| DeliveryError::unreachable(format!("cannot write to Redis: {reason}")))
+            Ok(())
         })
     }
 
@@ -83,37 +126,59 @@ impl<C: Commands> Transport for Writer<C> {
 }
 
 impl<C: Commands> Writer<C> {
-    async fn write(&mut self, messages: &EncodedMessages, progress: &mut DeliveryProgress) -> Result<(), String> {
-        let mut connection = match self.idle.take() {
-            Some(connection) => connection,
-            None => connect(&self.client).await.map_err(|error| error.to_string())?,
-        };
-        while progress.settled < messages.len() {
-            let (pipeline, counts) = self.next_round(messages, progress.settled);
-            let mut replies = Vec::new().into_iter();
-            if !pipeline.is_empty() {
-                let sent = connection.req_packed_commands(&pipeline, 0, pipeline.len());
-                let answered = tokio::time::timeout(REPLY_TIMEOUT, sent).await;
-                let answered = answered.map_err(|_| format!("no answer within {REPLY_TIMEOUT:?}"))?;
-                replies = answered.map_err(|error| error.to_string())?.into_iter();
-            }
-            for count in counts {
-                let mut refusal = count.as_ref().err().cloned();
-                for reply in replies.by_ref().take(count.unwrap_or(0)) {
-                    match reply {
-                        Resp::ServerError(error) if self.is_refusal(&error) => {
-                            refusal = Some(RowError::new(format_args!("Redis does not take the row: {error}")));
-                        }
-                        Resp::ServerError(error) => return Err(error.to_string()),
-                        _ => {}
-                    }
-                }
-                let message = messages.get(progress.settled);
-                progress.settle(refusal.map(|it| if C::STORES_ROWS { with_row(it, message) } else { it }));
-            }
-            self.connectivity.up();
+    /// Makes one round trip, with the messages from `start` on. Returns an answer for each that it took.
+    async fn exchange(
+        &self,
+        connection: &mut MultiplexedConnection,
+        messages: &EncodedMessages,
+        start: usize,
+    ) -> Result<Vec<Answer>, DeliveryError> {
+        let (pipeline, counts) = self.next_round(messages, start);
+        let mut replies = Vec::new().into_iter();
+        if !pipeline.is_empty() {
+            let sent = connection.req_packed_commands(&pipeline, 0, pipeline.len());
+            let late = |_| waiting(DeliveryErrorKind::Failed, format_args!("no answer within {REPLY_TIMEOUT:?}"));
+            let answered = tokio::time::timeout(REPLY_TIMEOUT, sent).await.map_err(late)?;
+            replies = answered.map_err(|error| waiting(DeliveryErrorKind::Failed, error))?.into_iter();
         }
-        self.idle = Some(connection);
+        let answer = |count| match count {
+            Ok(count) => self.answer(replies.by_ref().take(count).collect()),
+            Err(reason) => Answer::Refused(reason),
+        };
+        Ok(counts.into_iter().map(answer).collect())
+    }
+
+    fn answer(&self, replies: Vec<Resp>) -> Answer {
+        let mut answer = Answer::Taken;
+        for reply in replies {
+            let Resp::ServerError(error) = reply else { continue };
+            // A fixed key that is barred, or holds another type, would turn every message away.
+            answer = match error.code() {
+                "WRONGTYPE" if self.commands.is_by_row() => Answer::Refused(refusal(&error)),
+                "NOPERM" if self.commands.is_by_row() => Answer::Barred(error),
+                _ => return Answer::Failed(error),
+            };
+        }
+        answer
+    }
+
+    fn settle(
+        answers: Vec<Answer>,
+        messages: &EncodedMessages,
+        progress: &mut DeliveryProgress,
+    ) -> Result<(), DeliveryError> {
+        let last_taken = answers.iter().rposition(|answer| matches!(answer, Answer::Taken));
+        for (at, answer) in answers.into_iter().enumerate() {
+            let reason = match answer {
+                Answer::Taken => None,
+                Answer::Refused(reason) => Some(reason),
+                // A later message has served as the probe, and waiting would only send that one again.
+                Answer::Barred(error) if Some(at) < last_taken => Some(refusal(&error)),
+                Answer::Barred(error) | Answer::Failed(error) => return Err(failure(&error)),
+            };
+            let message = messages.get(progress.settled);
+            progress.settle(reason.map(|it| if C::STORES_ROWS { with_row(it, message) } else { it }));
+        }
         Ok(())
     }
 
@@ -122,7 +187,12 @@ impl<C: Commands> Writer<C> {
         let mut pipeline = redis::pipe();
         let mut counts = Vec::new();
         let mut has_writes = false;
+        let mut bytes = 0;
         for message in messages.iter().skip(start) {
+            if bytes >= ROUND_BYTES {
+                break;
+            }
+            bytes += message.payload.len();
             let request = self.commands.request(message);
             if let Ok(Request { removes, .. }) = request {
                 if removes && has_writes {
@@ -135,10 +205,5 @@ impl<C: Commands> Writer<C> {
             );
         }
         (pipeline, counts)
-    }
-
-    fn is_refusal(&self, error: &ServerError) -> bool {
-        let is_about_name = error.details().is_some_and(|details| details.contains("to access"));
-        error.code() == "WRONGTYPE" || (error.code() == "NOPERM" && is_about_name && self.commands.is_by_row())
     }
 }

@@ -5,16 +5,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::{HeaderMap, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use brooklet_connector::Tls;
+use brooklet_connector::dial::{self, DialError, TlsStream};
 use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_table::dictionary::Outage;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 use tokio_tungstenite::tungstenite::Error;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
@@ -25,12 +25,25 @@ use super::CLOSE_TIMEOUT;
 use super::hub::{ConnectOutcome, Hub};
 use super::socket::{self, Session};
 use crate::headers::{fixed_headers, take_headers};
-use brooklet_connector::tls::{Tls, with_remedy};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const NOT_IN_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#');
 
 type Socket = WebSocketStream<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
+
+/// Why no WebSocket was opened.
+#[derive(Debug, thiserror::Error)]
+enum HandshakeError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error("it does not answer")]
+    Unanswered,
+    #[error("it answers {0}, and opens no WebSocket")]
+    Refused(StatusCode),
+    #[error("`requestHeader` must be ASCII text")]
+    Header,
+    #[error(transparent)]
+    Protocol(#[from] Error),
+}
 
 #[derive(PartialEq)]
 pub struct Dial {
@@ -81,36 +94,26 @@ impl Dial {
         Ok(())
     }
 
-    async fn connect(&self, limits: &Limits) -> Result<Socket, String> {
-        let outcome = timeout(CONNECT_TIMEOUT, self.shake_hands(limits)).await;
+    async fn connect(&self, limits: &Limits) -> Result<Socket, Outage> {
         let server = self.url.authority().map_or("", |it| it.as_str());
-        outcome
-            .unwrap_or_else(|_| Err("it does not answer".into()))
-            .map_err(|it| format!("cannot connect to {server}: {it}"))
+        self.shake_hands(limits).await.map_err(|error| Outage(format!("no WebSocket to {server}: {error}")))
     }
 
-    async fn shake_hands(&self, limits: &Limits) -> Result<Socket, Box<dyn std::error::Error + Send + Sync>> {
+    async fn shake_hands(&self, limits: &Limits) -> Result<Socket, HandshakeError> {
         let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
         let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let plain = TcpStream::connect((host, port)).await?;
-        plain.set_nodelay(true)?;
-        let stream = match self.tls.clone() {
+        let plain = dial::connect(host, port).await?;
+        let stream = match &self.tls {
             None => Either::Left(plain),
-            Some(tls) => {
-                let config = tokio::task::spawn_blocking(move || tls.client_config()).await??;
-                let secured =
-                    TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(host.to_owned())?, plain);
-                Either::Right(Box::new(secured.await.map_err(|error| with_remedy(&error))?))
-            }
+            Some(tls) => Either::Right(Box::new(dial::secure(plain, host, tls).await?)),
         };
         let mut request = self.url.clone().into_client_request()?;
         request.headers_mut().extend(self.headers.clone());
-        match client_async_with_config(request, stream, Some(socket::config(limits))).await {
+        let handshake = client_async_with_config(request, stream, Some(socket::config(limits)));
+        match timeout(dial::STEP_TIMEOUT, handshake).await.map_err(|_| HandshakeError::Unanswered)? {
             Ok((socket, _)) => Ok(socket),
-            Err(Error::Http(response)) => {
-                Err(format!("it answers {}, and opens no WebSocket", response.status()).into())
-            }
-            Err(Error::Utf8(_)) => Err("`requestHeader` must be ASCII text".into()),
+            Err(Error::Http(response)) => Err(HandshakeError::Refused(response.status())),
+            Err(Error::Utf8(_)) => Err(HandshakeError::Header),
             Err(other) => Err(other.into()),
         }
     }
@@ -129,7 +132,7 @@ impl Link for Dialing {
     const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
 
     async fn connect(&mut self) -> Result<Socket, Interruption> {
-        Ok(self.dial.connect(&self.limits).await?)
+        self.dial.connect(&self.limits).await.map_err(|outage| Interruption::Failed(outage.0))
     }
 
     /// The session ends by itself when its hub is closed.
@@ -140,6 +143,6 @@ impl Link for Dialing {
     }
 
     fn report_down(&mut self, reason: String) {
-        self.hub.report(Err(reason));
+        self.hub.report(Err(Outage(reason)));
     }
 }

@@ -4,8 +4,10 @@
 //! sender sent it, and its sender waits while any of them is full.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use brooklet_core::data::RowError;
+use brooklet_table::dictionary::Outage;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
@@ -21,7 +23,7 @@ const WAITING_BYTES: usize = 1 << 20;
 const MESSAGE_BYTES: usize = 256;
 
 /// Whether the listener listens, or the server is connected.
-pub type ConnectOutcome = Result<(), String>;
+pub type ConnectOutcome = Result<(), Outage>;
 
 pub struct Hub {
     pub address: Address,
@@ -30,6 +32,10 @@ pub struct Hub {
     reach: watch::Sender<Option<ConnectOutcome>>,
     /// The open sockets.
     pub peers: watch::Sender<Vec<Peer>>,
+    /// Cancelled once a sink needs to know that its messages were read.
+    pub proof_wanted: CancellationToken,
+    /// Whether the dialled server has answered a ping on any connection, so that its silence means a stalled link.
+    pub answers_pings: AtomicBool,
     /// No connection is made before this is cancelled.
     pub begun: CancellationToken,
     pub closed: CancellationToken,
@@ -45,8 +51,19 @@ pub struct Inlet {
 pub struct Arrival {
     pub payload: Result<Bytes, RowError>,
     /// Told once the stream has the message, which for a durable one means in its log.
-    pub taken: Option<oneshot::Sender<()>>,
+    pub taken: Option<oneshot::Sender<Receipt>>,
     _room: OwnedSemaphorePermit,
+}
+
+/// What a stream made of a message.
+#[derive(Debug)]
+pub enum Receipt {
+    Read,
+    /// All of it, or a part, cannot be decoded.
+    Unreadable {
+        fault: RowError,
+        rows_taken: usize,
+    },
 }
 
 impl Inlet {
@@ -56,7 +73,7 @@ impl Inlet {
     }
 
     /// A stream that has closed drops `taken`.
-    async fn put(&self, payload: Result<Bytes, RowError>, taken: Option<oneshot::Sender<()>>) {
+    async fn put(&self, payload: Result<Bytes, RowError>, taken: Option<oneshot::Sender<Receipt>>) {
         let cost = WAITING_BYTES.min(MESSAGE_BYTES + payload.as_ref().map_or(0, Bytes::len));
         if let Ok(room) = self.room.clone().acquire_many_owned(cost as u32).await {
             _ = self.queue.send(Arrival { payload, taken, _room: room });
@@ -66,8 +83,16 @@ impl Inlet {
 
 impl Hub {
     pub fn new(address: Address) -> Self {
-        let (memberships, reach, peers, begun, closed) = Default::default();
-        Self { address, memberships, reach, peers, begun, closed }
+        Self {
+            address,
+            memberships: Mutex::default(),
+            reach: watch::Sender::default(),
+            peers: watch::Sender::default(),
+            proof_wanted: CancellationToken::new(),
+            answers_pings: AtomicBool::new(false),
+            begun: CancellationToken::new(),
+            closed: CancellationToken::new(),
+        }
     }
 
     pub fn membership(&self, connectivity: Arc<Connectivity>, inlet: Option<Inlet>) {
@@ -111,15 +136,17 @@ impl Hub {
         }
     }
 
-    /// Whether there is a stream, and all have taken the message.
-    pub async fn hand_over(&self, payload: Bytes) -> bool {
+    /// `None` unless there is a stream, and all have taken the message. It counts as read if any of them could
+    /// read it, since they may have different formats.
+    pub async fn hand_over(&self, payload: Bytes) -> Option<Receipt> {
         let mut receipts = Vec::new();
         for inlet in self.inlets() {
             let (taken, progress) = oneshot::channel();
             inlet.put(Ok(payload.clone()), Some(taken)).await;
             receipts.push(progress);
         }
-        !receipts.is_empty() && futures_util::future::try_join_all(receipts).await.is_ok()
+        let receipts = futures_util::future::try_join_all(receipts).await.ok()?;
+        receipts.into_iter().min_by_key(|receipt| matches!(receipt, Receipt::Unreadable { .. }))
     }
 
     fn inlets(&self) -> smallvec::SmallVec<[Inlet; 2]> {

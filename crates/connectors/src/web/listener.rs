@@ -1,6 +1,6 @@
 //! The push listener, which serves the paths of httppush streams and of WebSocket streams and sinks.
 //!
-//! Invariant: a request is answered with 200 only once every stream of its path has taken it.
+//! Invariant: a request is answered with 200 only once every stream of its path has taken it, and one could read it.
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
@@ -15,6 +15,8 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use brooklet_broker::net::{self, ServerTls};
 use brooklet_core::data::RowError;
+use brooklet_core::settings::SettingError;
+use brooklet_table::dictionary::Outage;
 use futures_util::StreamExt;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
@@ -23,7 +25,7 @@ use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body
 use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_util::sync::CancellationToken;
 
-use super::hub::{ConnectOutcome, Hub};
+use super::hub::{ConnectOutcome, Hub, Receipt};
 use super::socket::{self, Session};
 use super::{Address, CLOSE_TIMEOUT, Web};
 
@@ -34,13 +36,13 @@ pub struct Listening {
     pub address: SocketAddr,
     pub tls: Option<ServerTls>,
     /// Puts the server's access rules in front of the paths. An error keeps the port closed.
-    pub guard: Result<Arc<dyn Fn(Router) -> Router + Send + Sync>, String>,
+    pub guard: Result<Arc<dyn Fn(Router) -> Router + Send + Sync>, SettingError>,
 }
 
 impl Listening {
     /// For checks and tests, where rules that serve a path must be taken, and no port may open.
     pub fn closed() -> Self {
-        Self { address: ([127, 0, 0, 1], 0).into(), tls: None, guard: Err("offline".to_owned()) }
+        Self { address: ([127, 0, 0, 1], 0).into(), tls: None, guard: Err(SettingError::new("offline")) }
     }
 }
 
@@ -81,11 +83,13 @@ impl Web {
         }
     }
 
-    async fn bind(self: &Arc<Self>, listening: &Listening) -> Result<(TcpListener, Router), String> {
+    async fn bind(self: &Arc<Self>, listening: &Listening) -> Result<(TcpListener, Router), Outage> {
         let Listening { address, tls, guard } = listening;
-        let router = guard.clone()?(Router::new().fallback(answer).with_state(self.clone()));
+        let router = guard.clone().map_err(Outage::new)?(Router::new().fallback(answer).with_state(self.clone()));
         let listener = TcpListener::bind(address).await.map_err(|error| {
-            format!("the push listener cannot listen on {address}: {error}; free the port, or set `push_listen`")
+            Outage(format!(
+                "the push listener cannot listen on {address}: {error}; free the port, or set `push_listen`"
+            ))
         })?;
         let scheme = if tls.is_some() { "HTTPS" } else { "HTTP" };
         tracing::info!("the push listener takes {scheme} at {}", listener.local_addr().unwrap_or(*address));
@@ -149,8 +153,15 @@ impl Web {
             return not_now();
         }
         // If a stop begins meanwhile, the streams that took it may not be all.
-        let is_taken = hub.hand_over(Bytes::from(payload)).await && !self.stopping.is_cancelled();
-        if is_taken { "ok".into_response() } else { not_now() }
+        let reason = match hub.hand_over(Bytes::from(payload)).await.filter(|_| !self.stopping.is_cancelled()) {
+            None => return not_now(),
+            Some(Receipt::Read) => return "ok".into_response(),
+            Some(Receipt::Unreadable { fault, rows_taken: 0 }) => format!("the body cannot be read: {fault}"),
+            Some(Receipt::Unreadable { fault, rows_taken }) => {
+                format!("a part of the body cannot be read: {fault}. Rows taken from the rest: {rows_taken}")
+            }
+        };
+        (StatusCode::BAD_REQUEST, reason).into_response()
     }
 
     fn take_socket(&self, hub: Arc<Hub>, mut request: Request) -> Response {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_codec::Format;
-use brooklet_core::data::EncodedMessages;
+use brooklet_core::data::{EncodedMessages, RowError};
 use brooklet_core::settings::Props;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio_tungstenite::tungstenite::Message;
 
-use super::socket::Peer;
+use super::socket::{Peer, SendOutcome};
 use super::{Address, Membership, Web};
 use brooklet_connector::{BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
 
@@ -35,7 +35,14 @@ struct SendOptions {
     is_binary: bool,
 }
 
-struct OpenSink(Membership, SendOptions);
+struct OpenSink {
+    membership: Membership,
+    manner: SendOptions,
+    /// The size of the largest message that a receiver has read. A larger one goes alone, so that a refusal names it.
+    largest_taken: usize,
+    /// How many more messages go alone, because one of them made a receiver refuse their run.
+    suspects: usize,
+}
 
 impl SocketSink {
     pub fn new(web: Arc<Web>, address: Address, is_cached: bool, props: &Props) -> Self {
@@ -53,7 +60,11 @@ impl Sink for SocketSink {
     }
 
     fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
-        Box::new(OpenSink(self.web.join(&self.address, connectivity, None), self.manner))
+        let membership = self.web.join(&self.address, connectivity, None);
+        if self.manner.keeps_messages {
+            membership.hub.proof_wanted.cancel();
+        }
+        Box::new(OpenSink { membership, manner: self.manner, largest_taken: 0, suspects: 0 })
     }
 }
 
@@ -65,19 +76,20 @@ impl SendOptions {
         }
     }
 
-    async fn send(self, peer: &Peer, messages: Arc<[Message]>) -> bool {
+    async fn send(self, peer: &Peer, messages: Arc<[Message]>) -> SendOutcome {
         let sending = peer.send(messages, self.keeps_messages);
         if !self.is_server {
             return sending.await;
         }
-        tokio::time::timeout(CLIENT_TIMEOUT, sending).await.inspect_err(|_| peer.disconnect()).unwrap_or(false)
+        let outcome = tokio::time::timeout(CLIENT_TIMEOUT, sending).await;
+        outcome.inspect_err(|_| peer.disconnect()).unwrap_or(SendOutcome::Broken)
     }
 }
 
 impl OpenSink {
     async fn receivers(&self) -> Vec<Peer> {
-        let Self(Membership { hub, connectivity, .. }, manner) = self;
-        let mut peers = self.0.hub.peers.subscribe();
+        let Self { membership: Membership { hub, connectivity, .. }, manner, .. } = self;
+        let mut peers = hub.peers.subscribe();
         if manner.keeps_messages {
             hub.tried().await;
             if manner.is_server && peers.borrow().is_empty() && hub.reach() == Some(Ok(())) {
@@ -87,6 +99,34 @@ impl OpenSink {
             connectivity.up();
         }
         peers.borrow().clone()
+    }
+
+    /// The messages from `start` on that are sent in one go.
+    fn next_run(&self, messages: &EncodedMessages, start: usize) -> Arc<[Message]> {
+        let mut bytes = 0;
+        let mut run = Vec::new();
+        for payload in (start..messages.len()).map(|index| messages.get(index).payload) {
+            let goes_alone = self.suspects > 0 || payload.len() > self.largest_taken;
+            if goes_alone && !run.is_empty() {
+                break;
+            }
+            run.push(self.manner.message(payload));
+            bytes += payload.len();
+            if goes_alone || bytes >= RUN_BYTES {
+                break;
+            }
+        }
+        run.into()
+    }
+
+    /// The best that any receiver did with the run.
+    async fn send(&self, peers: &[Peer], run: &Arc<[Message]>) -> SendOutcome {
+        let outcomes = join_all(peers.iter().map(|peer| self.manner.send(peer, run.clone()))).await;
+        if !self.manner.keeps_messages || outcomes.contains(&SendOutcome::Taken) {
+            return SendOutcome::Taken;
+        }
+        let refusal = outcomes.first().copied().filter(|_| !outcomes.contains(&SendOutcome::Broken));
+        refusal.unwrap_or(SendOutcome::Broken)
     }
 }
 
@@ -99,23 +139,23 @@ impl Transport for OpenSink {
         Box::pin(async move {
             while progress.settled < messages.len() {
                 let peers = self.receivers().await;
-                let manner = self.1;
-                let mut bytes = 0;
-                let payloads = (progress.settled..messages.len()).map(|index| messages.get(index).payload);
-                let mut run = Vec::new();
-                for payload in payloads {
-                    run.push(manner.message(payload));
-                    bytes += payload.len();
-                    if bytes >= RUN_BYTES {
-                        break;
+                let run = self.next_run(messages, progress.settled);
+                match self.send(&peers, &run).await {
+                    SendOutcome::Taken => {
+                        self.largest_taken = run.iter().map(Message::len).fold(self.largest_taken, usize::max);
+                        self.suspects = self.suspects.saturating_sub(1);
+                        progress.settled += run.len();
+                    }
+                    SendOutcome::Refused(_) if run.len() > 1 => self.suspects = run.len(),
+                    SendOutcome::Refused(why) => {
+                        self.suspects = 0;
+                        let bytes = messages.get(progress.settled).payload.len();
+                        progress.reject(RowError::new(format_args!("the receiver refuses {bytes} bytes: {why}")));
+                    }
+                    SendOutcome::Broken => {
+                        return Err(DeliveryError::failed("the connection broke before the messages were read"));
                     }
                 }
-                let run: Arc<[Message]> = run.into();
-                let outcomes = join_all(peers.iter().map(|peer| manner.send(peer, run.clone()))).await;
-                if manner.keeps_messages && !outcomes.contains(&true) {
-                    return Err(DeliveryError::failed("the connection broke before the messages were read"));
-                }
-                progress.settled += run.len();
             }
             Ok(())
         })

@@ -4,6 +4,7 @@
 //! that the other side has read all that came before.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brooklet_core::data::RowError;
@@ -19,13 +20,13 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_util::sync::CancellationToken;
 
-use super::CLOSE_TIMEOUT;
 use super::hub::Hub;
+use super::{Address, CLOSE_TIMEOUT};
 
 /// After this long in silence the other side is pinged, and after as long again it is given up.
 const SILENCE: Duration = Duration::from_secs(20);
-/// A side that does not answer its first ping within this is taken for one that answers none.
-const FIRST_PONG: Duration = Duration::from_secs(2);
+/// A side that has never answered a ping, and lets this pass after a run of messages, is taken to answer none.
+const FIRST_PONG: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 16 << 10;
 
 pub fn config(limits: &Limits) -> WebSocketConfig {
@@ -47,14 +48,48 @@ pub struct Peer {
 struct InFlightBatch {
     messages: Arc<[Message]>,
     needs_proof: bool,
-    done: oneshot::Sender<()>,
+    done: oneshot::Sender<SendOutcome>,
+}
+
+/// What became of a run of messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SendOutcome {
+    /// It was written and, where proof was asked for, read.
+    Taken,
+    /// The other side closed the connection over one of its messages, for this reason.
+    Refused(&'static str),
+    Broken,
+}
+
+/// Why a connection is over.
+struct Ending {
+    /// What to tell the other side.
+    code: CloseCode,
+    reason: String,
+    /// What that means for the run that was on its way.
+    outcome: SendOutcome,
+}
+
+impl Ending {
+    fn new(code: CloseCode, reason: impl ToString) -> Self {
+        Self { code, reason: reason.to_string(), outcome: SendOutcome::Broken }
+    }
+
+    fn by_other_side(code: Option<CloseCode>) -> Self {
+        let outcome = match code {
+            Some(CloseCode::Size) => SendOutcome::Refused("it is too large (close code 1009)"),
+            Some(CloseCode::Invalid) => SendOutcome::Refused("its data is not valid (close code 1007)"),
+            _ => SendOutcome::Broken,
+        };
+        Self { outcome, ..Self::new(CloseCode::Normal, "the other side has closed the connection") }
+    }
 }
 
 impl Peer {
-    /// Whether the messages were written or, with `needs_proof`, read by the other side.
-    pub async fn send(&self, messages: Arc<[Message]>, needs_proof: bool) -> bool {
+    pub async fn send(&self, messages: Arc<[Message]>, needs_proof: bool) -> SendOutcome {
         let (done, outcome) = oneshot::channel();
-        self.batches.send(InFlightBatch { messages, needs_proof, done }).await.is_ok() && outcome.await.is_ok()
+        _ = self.batches.send(InFlightBatch { messages, needs_proof, done }).await;
+        outcome.await.unwrap_or(SendOutcome::Broken)
     }
 
     pub fn disconnect(&self) {
@@ -77,6 +112,12 @@ struct Signals {
     is_silent: Notify,
 }
 
+impl Signals {
+    fn answers_pings(&self, hub: &Hub) -> bool {
+        *self.answered.borrow() > 0 || hub.answers_pings.load(Ordering::Relaxed)
+    }
+}
+
 impl Session {
     pub fn new(hub: Arc<Hub>) -> Self {
         let (sender, batches) = mpsc::channel(1);
@@ -89,21 +130,25 @@ impl Session {
     pub async fn run<S: AsyncRead + AsyncWrite + Unpin>(mut self, socket: WebSocketStream<S>) -> String {
         let (mut writer, mut reader) = socket.split();
         let signals = Signals::default();
+        let mut in_flight = None;
         // Reading goes on after a write has failed, since messages may have come before the connection broke.
         let writing = async {
-            let failure = write(&mut writer, &mut self.batches, &signals).await.err();
+            let failure = write(&mut writer, &mut self.batches, &mut in_flight, &self.hub, &signals).await.err();
             self.batches.close();
             sleep(CLOSE_TIMEOUT).await;
             failure.map_or_else(String::new, |error| error.to_string())
         };
-        let (code, reason) = tokio::select! {
+        let Ending { code, reason, outcome } = tokio::select! {
             biased;
-            reason = writing => (CloseCode::Error, reason),
+            reason = writing => Ending::new(CloseCode::Error, reason),
             ending = read(&mut reader, &self.hub, &signals) => ending,
-            () = self.peer.dropped.cancelled() => (CloseCode::Again, "the other side reads too slowly".to_owned()),
-            () = self.hub.closed.cancelled() => (CloseCode::Away, "the rules have stopped".to_owned()),
+            () = self.peer.dropped.cancelled() => Ending::new(CloseCode::Again, "the other side reads too slowly"),
+            () = self.hub.closed.cancelled() => Ending::new(CloseCode::Away, "the rules have stopped"),
         };
         drop(self);
+        if let Some(done) = in_flight {
+            _ = done.send(outcome);
+        }
         let closing = async {
             _ = writer.send(Message::Close(Some(CloseFrame { code, reason: Default::default() }))).await;
             // Closing with input unread would reset the connection, and could cost the other side its last messages.
@@ -125,13 +170,13 @@ async fn read(
     reader: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
     hub: &Hub,
     signals: &Signals,
-) -> (CloseCode, String) {
+) -> Ending {
     let mut was_pinged = false;
     loop {
         let Ok(next) = timeout(SILENCE, reader.next()).await else {
             // A device that only ever sends answers no pings. If it is gone, writing them will fail.
-            if std::mem::replace(&mut was_pinged, true) && *signals.answered.borrow() > 0 {
-                return (CloseCode::Away, "the other side has stopped answering".to_owned());
+            if std::mem::replace(&mut was_pinged, true) && signals.answers_pings(hub) {
+                return Ending::new(CloseCode::Away, "the other side has stopped answering");
             }
             signals.is_silent.notify_one();
             continue;
@@ -142,32 +187,36 @@ async fn read(
             Some(Ok(Message::Pong(echo))) => {
                 if let Ok(number) = echo[..].try_into() {
                     signals.answered.send_replace(u64::from_be_bytes(number));
+                    // A path's clients may each be another program.
+                    hub.answers_pings.store(matches!(hub.address, Address::Dialed(_)), Ordering::Relaxed);
                     // The writing half must hear of it before a close that follows ends them both.
                     tokio::task::yield_now().await;
                 }
             }
             Some(Ok(Message::Ping(_) | Message::Frame(_))) => {}
-            Some(Ok(Message::Close(_))) | None => {
-                return (CloseCode::Normal, "the other side has closed the connection".to_owned());
-            }
+            Some(Ok(Message::Close(frame))) => return Ending::by_other_side(frame.map(|frame| frame.code)),
+            None => return Ending::by_other_side(None),
             Some(Err(error)) => {
                 let (code, reason) = match error {
                     Error::Capacity(CapacityError::MessageTooLong { max_size, .. }) => {
                         (CloseCode::Size, too_large(max_size))
                     }
                     Error::Utf8(_) => (CloseCode::Invalid, "a text message is not UTF-8; send it as binary".to_owned()),
-                    other => return (CloseCode::Protocol, other.to_string()),
+                    other => return Ending::new(CloseCode::Protocol, other),
                 };
                 hub.pass_on(Err(RowError::new(&reason))).await;
-                return (code, reason);
+                return Ending::new(code, reason);
             }
         }
     }
 }
 
+/// `in_flight` holds the sender of the run that is on its way, for the session to answer if the connection ends.
 async fn write(
     writer: &mut (impl Sink<Message, Error = Error> + Unpin),
     batches: &mut mpsc::Receiver<InFlightBatch>,
+    in_flight: &mut Option<oneshot::Sender<SendOutcome>>,
+    hub: &Hub,
     signals: &Signals,
 ) -> Result<(), Error> {
     let mut answered = signals.answered.subscribe();
@@ -176,28 +225,39 @@ async fn write(
         *pings += 1;
         Message::Ping(pings.to_be_bytes().to_vec().into())
     };
+    let mut has_let_ping_pass = false;
     loop {
         let batch = tokio::select! {
-            batch = batches.recv() => batch,
+            biased;
+            // Asked at once, so that a link which stalls later is not taken for a side that answers no pings.
+            () = hub.proof_wanted.cancelled(), if pings == 0 => {
+                writer.send(ping(&mut pings)).await?;
+                continue;
+            }
             () = signals.is_silent.notified() => {
                 writer.send(ping(&mut pings)).await?;
                 continue;
             }
+            batch = batches.recv() => batch,
         };
         let Some(InFlightBatch { messages, needs_proof, done }) = batch else { return Ok(()) };
-        if needs_proof && pings == 0 {
-            writer.send(ping(&mut pings)).await?;
-            _ = timeout(FIRST_PONG, answered.wait_for(|&number| number > 0)).await;
-        }
+        *in_flight = Some(done);
         for message in messages.iter() {
             writer.feed(message.clone()).await?;
         }
-        if needs_proof && *answered.borrow() > 0 {
+        if needs_proof && (signals.answers_pings(hub) || !has_let_ping_pass) {
             writer.send(ping(&mut pings)).await?;
-            _ = answered.wait_for(|&number| number >= pings).await;
+            if !signals.answers_pings(hub) {
+                has_let_ping_pass = timeout(FIRST_PONG, answered.wait_for(|&number| number > 0)).await.is_err();
+            }
+            if signals.answers_pings(hub) {
+                _ = answered.wait_for(|&number| number >= pings).await;
+            }
         } else {
             writer.flush().await?;
         }
-        _ = done.send(());
+        if let Some(done) = in_flight.take() {
+            _ = done.send(SendOutcome::Taken);
+        }
     }
 }

@@ -13,10 +13,10 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::hub::{Arrival, Hub, Inlet};
+use super::hub::{Arrival, Hub, Inlet, Receipt};
 use super::{Address, Membership, Web};
 use brooklet_connector::input_log::InputLog;
-use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, Source, SourceOffset};
+use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, Source, SourceError, SourceOffset};
 
 pub struct PushedSource {
     pub web: Arc<Web>,
@@ -99,7 +99,7 @@ impl Ingester {
         match input.replay(&staging.log).await {
             Ok(true) => self.catch_up(&*input.outlet).await,
             Ok(false) => return,
-            Err(error) => return input.outlet.end(Err(error.to_string())),
+            Err(error) => return input.outlet.end(Err(SourceError::new(error))),
         }
         while self.gather().await {
             input.wait_for_room(&staging.log).await;
@@ -130,8 +130,8 @@ impl Ingester {
         self.arrivals.recv_many(&mut self.run, usize::MAX).await > 0
     }
 
-    /// Returns the senders that wait for an answer.
-    async fn decode(&mut self, outlet: &dyn Outlet) -> Vec<oneshot::Sender<()>> {
+    /// Returns the senders that wait for an answer, each with its answer.
+    async fn decode(&mut self, outlet: &dyn Outlet) -> Vec<(oneshot::Sender<Receipt>, Receipt)> {
         let mut senders = Vec::new();
         let mut run = self.run.drain(..).peekable();
         while run.peek().is_some() {
@@ -140,11 +140,17 @@ impl Ingester {
             while batch.len() < BATCH_ROWS
                 && let Some(arrival) = run.next()
             {
+                let faults_before = batch.faults().len();
+                let rows_before = batch.row_count();
                 match arrival.payload {
                     Ok(payload) => self.decoder.decode(&payload, envelope, &mut batch),
                     Err(fault) => batch.push_fault(fault),
                 }
-                senders.extend(arrival.taken);
+                let receipt = batch.faults().get(faults_before).map_or(Receipt::Read, |fault| Receipt::Unreadable {
+                    fault: fault.clone(),
+                    rows_taken: batch.row_count() - rows_before,
+                });
+                senders.extend(arrival.taken.map(|sender| (sender, receipt)));
             }
             if !batch.is_empty() {
                 outlet.send(batch).await;
@@ -154,8 +160,8 @@ impl Ingester {
     }
 }
 
-fn acknowledge(senders: Vec<oneshot::Sender<()>>) {
-    senders.into_iter().for_each(|sender| _ = sender.send(()));
+fn acknowledge(senders: Vec<(oneshot::Sender<Receipt>, Receipt)>) {
+    senders.into_iter().for_each(|(sender, receipt)| _ = sender.send(receipt));
 }
 
 impl OpenSource for OpenPushed {

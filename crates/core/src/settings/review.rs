@@ -29,7 +29,9 @@ pub enum Subject {
     /// A near miss of a real property, by its path of names.
     Misspelling(Vec<String>),
     /// An option in the query of a URL.
-    UrlOption(&'static str),
+    UrlOption(String),
+    /// The lack of a property, for which a definition that is already stored gets the `assumed` value.
+    Missing { property: &'static str, assumed: &'static str },
     /// A stream's `CONF_KEY`.
     ConfKey,
 }
@@ -41,6 +43,7 @@ impl Refusal {
                 names.iter().map(|name| Step::member(name)).collect()
             }
             Subject::UrlOption(_) => Step::members("dburl"),
+            Subject::Missing { .. } => Vec::new(),
             Subject::ConfKey => Step::members("CONF_KEY"),
         };
         Self { subject, diagnostic: Diagnostic::new(message).under(path) }

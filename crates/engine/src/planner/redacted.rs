@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use brooklet_core::data::{Key, Text};
 use brooklet_core::secrets::KnownSecrets;
+use brooklet_core::settings::SettingError;
 use brooklet_table::dictionary::{Outage, Reading, RemoteSource, Replies, TakeRow};
 
 pub struct Redacted {
@@ -18,7 +19,7 @@ impl Redacted {
 }
 
 impl RemoteSource for Redacted {
-    fn check_key(&self, columns: &[Text]) -> Result<(), String> {
+    fn check_key(&self, columns: &[Text]) -> Result<(), SettingError> {
         self.source.check_key(columns)
     }
 

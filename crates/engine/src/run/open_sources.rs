@@ -7,7 +7,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SharingKey, Source, SourceOffset, Takeover};
+use brooklet_connector::{
+    BoxFuture, Connectivity, OpenSource, Outlet, SharingKey, Source, SourceError, SourceOffset, Takeover,
+};
 use brooklet_core::data::{Batch, Text};
 use brooklet_core::topic::TopicFilter;
 use brooklet_store::Section;
@@ -250,7 +252,9 @@ impl OpenSources {
             let Some(entry) = self.entries.get_mut(&id) else { continue };
             entry.close().await;
             if !entry.channel.has_ended.load(Ordering::Acquire) {
-                entry.channel.end(Err("a stream of the rule was redefined, and the rule no longer fits it".to_owned()));
+                entry
+                    .channel
+                    .end(Err(SourceError::new("a stream of the rule was redefined, and the rule no longer fits it")));
             }
         }
     }
@@ -361,7 +365,7 @@ impl Entry {
         self.state = match opened {
             Ok(opened) => State::Open { source: opened, reads_broker: !source.broker_filters().is_empty() },
             Err(error) => {
-                channel.end(Err(error.to_string()));
+                channel.end(Err(SourceError::new(error)));
                 State::Closed(None)
             }
         };
@@ -456,10 +460,10 @@ impl Outlet for Channel {
         }
     }
 
-    fn end(&self, outcome: Result<(), String>) {
+    fn end(&self, outcome: Result<(), SourceError>) {
         self.caught_up();
         self.has_ended.store(true, Ordering::Release);
-        self.signal(&Item::End(outcome));
+        self.signal(&Item::End(outcome.map_err(|error| error.to_string())));
     }
 }
 
@@ -478,5 +482,5 @@ impl Outlet for LateSubscriber {
     /// The source's own outlet tells all readers of this, and of the end.
     fn caught_up(&self) {}
 
-    fn end(&self, _outcome: Result<(), String>) {}
+    fn end(&self, _outcome: Result<(), SourceError>) {}
 }

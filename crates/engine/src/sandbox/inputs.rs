@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use brooklet_connector::{BoxFuture, Capabilities, Connectivity, OpenSource, Outlet, Sharing, Source, SourceOffset};
 use brooklet_core::data::{Batch, Row, Text};
+use brooklet_core::settings::SettingError;
 use brooklet_table::dictionary::{Reading, RemoteSource, TakeRow};
 use parking_lot::Mutex;
 
@@ -92,7 +93,7 @@ struct GivenSource {
 }
 
 impl RemoteSource for GivenSource {
-    fn check_key(&self, columns: &[Text]) -> Result<(), String> {
+    fn check_key(&self, columns: &[Text]) -> Result<(), SettingError> {
         self.real.check_key(columns)
     }
 

@@ -188,7 +188,7 @@ impl SharedTable {
 
     async fn write(&self, writes: Vec<(Row, RowKind)>) -> Result<()> {
         let bucket = self.bucket.as_ref().map_err(EngineError::statement)?;
-        let revision = bucket.write(writes).await.map_err(EngineError::Statement)?;
+        let revision = bucket.write(writes).await.map_err(|error| EngineError::Statement(error.to_string()))?;
         let mut reached = self.copy.reached.subscribe();
         while *reached.borrow_and_update() < revision {
             if tokio::time::timeout(TIMEOUT, reached.changed()).await.is_err() {

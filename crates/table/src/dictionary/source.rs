@@ -1,6 +1,7 @@
 //! What a dictionary asks of the system that holds its rows.
 
 use brooklet_core::data::{Key, Row, RowError, RowRef, Text};
+use brooklet_core::settings::SettingError;
 use smallvec::SmallVec;
 
 use crate::{BoxFuture, Matches};
@@ -30,7 +31,7 @@ impl Outage {
 
 pub trait RemoteSource: Send + Sync {
     /// Refuses columns by which rows cannot be found, saying which would do.
-    fn check_key(&self, _columns: &[Text]) -> Result<(), String> {
+    fn check_key(&self, _columns: &[Text]) -> Result<(), SettingError> {
         Ok(())
     }
 

@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use axum::http::StatusCode;
 use brooklet_codec::compression::Compression;
+use brooklet_core::settings::Limits;
 
 use super::site::{Site, Visit};
 use super::*;
@@ -76,6 +77,33 @@ async fn the_times_of_good_polls_leave_no_gap() {
     let gateway = pulling("", json!({"url": site.url("/"), "interval": 5, "body": body}), json!({})).await;
     let spans = gateway.output(3).await;
     assert!(spans.windows(2).all(|pair| pair[0]["to"] == pair[1]["from"] && pair[0]["to"].is_i64()), "{spans:?}");
+}
+
+#[tokio::test]
+async fn a_compressed_reply_is_read_once_whatever_the_stream_expects() {
+    for (label, method, mut props) in [
+        ("gzip", Compression::Gzip, json!({})),
+        ("Deflate", Compression::Zlib, json!({})),
+        ("identity, zstd", Compression::Zstd, json!({})),
+        ("gzip", Compression::Gzip, json!({"decompression": "gzip"})),
+    ] {
+        let mut packed = Vec::new();
+        method.compress(br#"[{"n": 0}, {"n": 1}]"#, &mut packed).unwrap();
+        let site = Site::start(move |_| ([("content-encoding", label)], packed.clone()));
+        props["url"] = site.url("/").into();
+        assert_eq!(pulling("", props, json!({})).await.output(2).await, numbered(0..2), "{label}");
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_expands_past_the_limit_is_an_error() {
+    let mut packed = Vec::new();
+    Compression::Gzip.compress(&[b' '; 100_000], &mut packed).unwrap();
+    let site = Site::start(move |_| ([("content-encoding", "gzip")], packed.clone()));
+    let gateway = Gateway::with_limits(Limits { document_bytes: 10_000, ..Limits::default() }).await;
+    gateway.stream("httppull", "", json!({"url": site.url("/")})).await;
+    gateway.rule("r", "SELECT * FROM s", mqtt("out"), json!({})).await;
+    assert!(gateway.errors(1).await[0].contains("raise limits.document_bytes"));
 }
 
 #[tokio::test]

@@ -56,7 +56,7 @@ async fn each_request_gets_a_true_answer() {
     let long = "x".repeat(101);
     for (call, body, status) in [
         ("POST /in?from=7", r#"[{"n": 0}, {"n": 1}]"#, 200),
-        ("POST /in", "{oops", 200),
+        ("POST /in", "{oops", 400),
         ("POST /in", long.as_str(), 413),
         ("PUT /in", "{}", 405),
         ("POST /other", "{}", 404),
@@ -67,6 +67,18 @@ async fn each_request_gets_a_true_answer() {
     assert_eq!(gateway.output(3).await, numbered(0..3));
     let errors = gateway.errors(2).await;
     assert!(errors[0].contains("{oops") && errors[1].contains("limits.payload_bytes"), "{errors:?}");
+}
+
+#[tokio::test]
+async fn a_body_is_refused_only_if_no_stream_of_its_path_can_read_it() {
+    let port = Port::reserve();
+    let gateway = with_stream(&port).await;
+    gateway.rule("r", "SELECT * FROM s", mqtt("out"), json!({"qos": 1})).await;
+    let (status, reason) = push(&port, "POST /in", r#"{"t":"#).await.unwrap();
+    assert!(status == 400 && reason.starts_with("the body cannot be read"), "{status} {reason}");
+    gateway.sql(r#"CREATE STREAM raw () WITH (TYPE="httppush", DATASOURCE="/in", FORMAT="binary")"#).await;
+    gateway.rule("raw", "SELECT * FROM raw", mqtt("raw"), json!({})).await;
+    assert_eq!(push(&port, "POST /in", r#"{"t":"#).await.unwrap().0, 200);
 }
 
 #[tokio::test]

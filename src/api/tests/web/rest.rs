@@ -79,7 +79,7 @@ async fn each_type_of_body_is_labelled_and_encoded() {
 
 #[tokio::test]
 async fn passing_failures_are_retried_in_order_and_a_refusal_blocks_nothing() {
-    let mut statuses = [503, 429, 0, 200, 400, 307, 200, 404, 201].into_iter();
+    let mut statuses = [503, 429, 0, 200, 400, 307, 200, 422, 303].into_iter();
     let site = Site::start_stalling(move |_| {
         let status = StatusCode::from_u16(statuses.next()?).ok()?;
         Some((status, [("retry-after", "0"), ("location", "/moved")], "no such sensor").into_response())
@@ -92,9 +92,37 @@ async fn passing_failures_are_retried_in_order_and_a_refusal_blocks_nothing() {
         gateway.errors(2).await,
         [
             r#"`{"n":1}` is not delivered: the server answers 400 Bad Request (no such sensor)"#,
-            r#"`{"n":3}` is not delivered: the server answers 404 Not Found (no such sensor)"#
+            r#"`{"n":3}` is not delivered: the server answers 422 Unprocessable Entity (no such sensor)"#
         ]
     );
+}
+
+#[tokio::test]
+async fn a_status_that_does_not_blame_the_message_makes_it_wait() {
+    for (status, path) in
+        [(302, "/"), (308, "/"), (401, "/{{.n}}"), (403, "/"), (404, "/{{.n}}"), (409, "/"), (500, "/")]
+    {
+        let mut statuses = [status; 2].into_iter();
+        let site = Site::start(move |_| {
+            (StatusCode::from_u16(statuses.next().unwrap_or(200)).unwrap(), [("location", "http://127.0.0.1:1/login")])
+        });
+        let gateway = posting(&site, path, json!({})).await;
+        gateway.publish("in", numbered(0..2)).await;
+        assert_eq!(site.bodies(4).await, [0, 0, 0, 1].map(|n| json!({"n": n})), "{status}");
+        await_sent(&gateway, 2).await;
+    }
+}
+
+#[tokio::test]
+async fn a_method_may_be_left_out_only_where_the_request_carries_the_row() {
+    let site = Site::start(|_| ());
+    let gateway = posting(&site, "/{{.n}}", json!({"method": null})).await;
+    gateway.publish("in", numbered(7..8)).await;
+    assert_eq!(site.calls(1).await, ["GET /7"]);
+    for props in [json!({"method": null}), json!({"method": "", "bodyType": "none", "headers": {"X-Key": "k"}})] {
+        let refusal = gateway.refusal_of("SELECT * FROM input", rest(&site.url("/"), props)).await;
+        assert!(refusal.contains("a GET would carry nothing of the row; set it to post"), "{refusal}");
+    }
 }
 
 #[tokio::test]
@@ -128,12 +156,12 @@ async fn a_pause_that_the_server_asks_for_is_kept_and_ends_with_the_rule() {
 
 #[tokio::test]
 async fn the_code_in_a_reply_can_be_its_status() {
-    let mut codes = [500, 200, 0].into_iter();
+    let mut codes = [500, 0, 200, 400].into_iter();
     let site = Site::start(move |_| json!({"code": codes.next()}).to_string());
     let gateway = posting(&site, "/", json!({"responseType": "body"})).await;
     gateway.publish("in", numbered(0..2)).await;
-    assert_eq!(site.bodies(3).await, [0, 0, 1].map(|n| json!({"n": n})));
-    assert!(gateway.errors(1).await[0].ends_with("the reply's `code` is 0"));
+    assert_eq!(site.bodies(4).await, [0, 0, 0, 1].map(|n| json!({"n": n})));
+    assert!(gateway.errors(1).await[0].contains("400 Bad Request"));
 }
 
 #[tokio::test]

@@ -6,6 +6,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::Request;
+use tokio_tungstenite::tungstenite::protocol::CloseFrame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 
 use super::site::Port;
 use super::*;
@@ -84,6 +86,19 @@ async fn a_sink_sends_again_what_its_server_did_not_read() {
     gateway.publish("in", numbered(6..9)).await;
     gateway.restart().await;
     assert_eq!(Socket::accept(&port.listen()).await.receive(6).await, numbered(3..9));
+}
+
+#[tokio::test]
+async fn a_message_that_its_server_finds_too_large_fails_alone() {
+    let port = Port::reserve();
+    let listener = port.listen();
+    let gateway = Gateway::forwarding(websocket(json!({"addr": port.address()})), json!({})).await;
+    gateway.publish("in", [numbered(0..3), vec![json!({"n": "x".repeat(500)})], numbered(3..6)].concat()).await;
+    let mut socket = Socket::accept(&listener).await;
+    assert_eq!(socket.receive(4).await[..3], numbered(0..3));
+    socket.0.close(Some(CloseFrame { code: CloseCode::Size, reason: Default::default() })).await.unwrap();
+    assert_eq!(Socket::accept(&listener).await.receive(3).await, numbered(3..6));
+    assert!(gateway.errors(1).await[0].contains("too large (close code 1009)"));
 }
 
 #[tokio::test]

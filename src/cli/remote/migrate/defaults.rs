@@ -1,6 +1,7 @@
 //! Takes out the tuning that eKuiper's manager and its YAML export fill in, whether or not anyone chose it.
 //!
 //! Each would give a warning here, and so hide the rules that really differ among all the others.
+//! The one default that must be written out here, a rest action's method, is filled in.
 
 use serde_json::{Map, Value as Json};
 
@@ -62,13 +63,25 @@ fn tidy_connector(props: &mut Json) {
     }
 }
 
+fn tidy_sink(sink_type: &str, props: &mut Json) {
+    tidy_connector(props);
+    let has_method = member(props, "method").is_some_and(|method| !is_off(method));
+    if let Some(members) = props.as_object_mut().filter(|_| sink_type.eq_ignore_ascii_case("rest") && !has_method) {
+        members.retain(|name, _| !name.eq_ignore_ascii_case("method"));
+        members.insert("method".to_owned(), "get".into());
+    }
+}
+
 fn tidy_rule(rule: &mut Json) {
     member(rule, "options").into_iter().for_each(tidy_options);
     let actions = member(rule, "actions").and_then(Json::as_array_mut).into_iter().flatten();
-    actions.filter_map(Json::as_object_mut).flat_map(Map::values_mut).for_each(tidy_connector);
+    actions.filter_map(Json::as_object_mut).flatten().for_each(|(sink_type, props)| tidy_sink(sink_type, props));
     let nodes = member(rule, "graph").and_then(|graph| member(graph, "nodes")).and_then(Json::as_object_mut);
     let sinks = nodes.into_iter().flat_map(Map::values_mut).filter(|node| node["type"] == "sink");
-    sinks.filter_map(|node| member(node, "props")).for_each(tidy_connector);
+    for node in sinks {
+        let sink_type = node["nodeType"].as_str().unwrap_or_default().to_owned();
+        member(node, "props").into_iter().for_each(|props| tidy_sink(&sink_type, props));
+    }
 }
 
 pub fn without_defaults(bundle: &DataBundle) -> DataBundle {

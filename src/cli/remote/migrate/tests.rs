@@ -144,6 +144,19 @@ rules:
 }
 
 #[test]
+fn a_rest_action_without_a_method_gets_the_one_that_it_had() {
+    let export = json!({
+        "streams": {"demo": r#"CREATE STREAM demo () WITH (DATASOURCE="in");"#},
+        "rules": {"ring": rule("SELECT a FROM demo", json!({"rest": {"url": "http://127.0.0.1:1"}}))},
+    });
+    let out = tempfile::tempdir().unwrap();
+    let report = migrate(&export, out.path()).unwrap();
+    assert_eq!(report.rules["ring"].verdict, Verdict::Unchanged, "{report}");
+    let written = files::parsed(&std::fs::read_to_string(out.path().join("rules/ring.json")).unwrap());
+    assert_eq!(written["actions"][0]["rest"]["method"], "get");
+}
+
+#[test]
 fn a_file_that_is_no_export_is_refused_with_its_cause() {
     for (file, text, cause) in [
         ("export.json", "", "it defines nothing"),

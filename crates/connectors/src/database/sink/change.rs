@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use brooklet_core::data::{Key, Row, RowError, Value};
 use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_table::dictionary::Outage;
 
-use crate::database::driver::{Cells, Column, Driver, Failure, Reader, Session};
-use crate::database::kind::Kind;
+use crate::database::driver::{Cells, Column, Driver, Reader, Session};
+use crate::database::failure::Failure;
+use crate::database::kind::{Kind, ReadContext};
 use crate::database::name::{TableName, unquoted};
 use crate::database::projection::position;
 use brooklet_connector::rows::{Action, let_through};
@@ -43,6 +45,16 @@ pub struct Change {
     pub bytes: usize,
 }
 
+/// Why a row asks nothing of its table.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Misfit {
+    #[error(transparent)]
+    Row(#[from] RowError),
+    /// The table, or a column of it, is missing or barred. The row waits for that to be mended.
+    #[error(transparent)]
+    Table(#[from] Outage),
+}
+
 impl RowActionOptions {
     pub fn take(props: &mut Props) -> Result<Self, SettingError> {
         let kind_field: Option<String> = props.take("rowkindField")?;
@@ -66,13 +78,13 @@ impl RowActionOptions {
         Ok(Self { kind_field, usual, key, unstored })
     }
 
-    pub fn change(&self, row: &Row, table: Arc<Table>, driver: &dyn Driver) -> Result<Change, RowError> {
+    pub fn change(&self, row: &Row, table: Arc<Table>, driver: &dyn Driver) -> Result<Change, Misfit> {
         let named = self.kind_field.as_ref().map(|field| Action::of(row.get(field), field)).transpose()?;
         let action = named.flatten().unwrap_or(self.usual);
-        let assign = |name: &str, value: &Value| {
-            let at = position(&table.columns, unquoted(name)).map_err(RowError::new)?;
+        let assign = |name: &str, value: &Value| -> Result<_, Misfit> {
+            let at = position(&table.columns, unquoted(name))?;
             let stored = driver.stored(&table.columns[at], value);
-            stored.map(|value| (at, value)).map_err(|reason| RowError::new(format_args!("column `{name}`: {reason}")))
+            Ok((at, stored.map_err(|reason| RowError::new(format_args!("column `{name}`: {reason}")))?))
         };
         let mut key = Assignments::new();
         for name in self.key.iter().filter(|_| action != Action::Insert) {
@@ -82,7 +94,7 @@ impl RowActionOptions {
             let (at, sent) = assign(name, value)?;
             // A key that was rounded would name another row.
             if driver.argument(&table.columns[at], value).is_none() {
-                return Err(RowError::new(format_args!("the key `{name}` cannot be {}", value.describe())));
+                return Err(RowError::new(format_args!("the key `{name}` cannot be {}", value.describe())).into());
             }
             key.push((at, sent));
         }
@@ -96,10 +108,10 @@ impl RowActionOptions {
         values.sort_by_key(|(at, _)| *at);
         values.dedup();
         if let Some([(at, _), _]) = values.array_windows().find(|[first, second]| first.0 == second.0) {
-            return Err(RowError::new(format_args!("it has two values for `{}`", table.columns[*at].name)));
+            return Err(RowError::new(format_args!("it has two values for `{}`", table.columns[*at].name)).into());
         }
         if values.is_empty() {
-            return Err(RowError::new("it has no columns"));
+            return Err(RowError::new("it has no columns").into());
         }
         let bytes = values.iter().map(|(_, value)| size_of::<Value>() + value.heap_bytes()).sum();
         Ok(Change { table, action, values, key, bytes })
@@ -107,6 +119,10 @@ impl RowActionOptions {
 }
 
 impl Table {
+    pub fn has_instants(&self) -> bool {
+        self.columns.iter().any(|column| column.kind == Kind::Instant)
+    }
+
     pub async fn describe(
         name: TableName,
         steering: &RowActionOptions,
@@ -122,7 +138,8 @@ impl Table {
                 }
                 Ok(())
             };
-            session.run(query, Reader { kinds: &[Kind::Text; 2], limits: &Limits::default(), take }).await?;
+            let context = ReadContext { limits: &Limits::default(), zone: driver.zone() };
+            session.run(query, Reader { kinds: &[Kind::Text; 2], context, take }).await?;
         }
         let is_key = |index: &Vec<Value>| {
             let has = |name| position(&columns, name).is_ok_and(|at| index.contains(&columns[at].name.clone().into()));

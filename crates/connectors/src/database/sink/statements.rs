@@ -5,7 +5,8 @@ use std::sync::Arc;
 use brooklet_core::data::Value;
 
 use super::change::Change;
-use crate::database::driver::{Driver, Failure, Parameters, Session, Statement, in_time, joined};
+use crate::database::driver::{Driver, Parameters, Session, Statement, in_time, joined};
+use crate::database::failure::Failure;
 use brooklet_connector::rows::Action;
 
 const MAX_ROWS: usize = 256;

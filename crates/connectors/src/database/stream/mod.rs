@@ -1,8 +1,8 @@
 //! The sql source, which polls a table or a query for the rows after its position.
-//!
-//! Invariant: the position moves in the same step in which a page is sent, and at no other time.
 
+mod lookback;
 mod pages;
+mod poll;
 mod query;
 
 use std::sync::Arc;
@@ -12,27 +12,35 @@ use brooklet_core::clock::Clock;
 use brooklet_core::data::{Schema, StateReader, StateWriter, Value};
 use brooklet_core::settings::{Limits, Props, SettingError};
 use serde_json::{Map, Value as Json};
-use tokio::time::MissedTickBehavior;
-use tokio_util::sync::CancellationToken;
 
-use self::pages::{Page, Pages, Position};
+use self::lookback::Lookback;
+use self::pages::Position;
+use self::poll::Poll;
 use self::query::{Origin, Query};
-use super::driver::{CONNECTION_LIFETIME, Failure};
 use super::{Database, Mode};
 use brooklet_connector::lookup::Wanted;
 use brooklet_connector::{Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
 
-const PAGE_ROWS: usize = 1024;
-/// A poll that failed is tried again after this, if its interval is longer.
-const RETRY: Duration = Duration::from_secs(2);
+const USUAL_LOOKBACK: Duration = Duration::from_secs(600);
 
 struct Config {
     database: Database,
     query: Query,
     interval: Duration,
+    /// How long a row may take to commit, after later ones have been read.
+    lookback: Duration,
     schema: Schema,
     limits: Limits,
     clock: Clock,
+}
+
+/// How far a stream has read.
+#[derive(Default)]
+struct Cursor {
+    position: Position,
+    /// Whether a user wrote `position`, so that a time without a zone in it is local.
+    is_from_user: bool,
+    lookback: Lookback,
 }
 
 struct SqlSource(Arc<Config>);
@@ -43,17 +51,18 @@ pub fn source(
     wanted: Wanted<'_>,
     clock: Clock,
 ) -> Result<Box<dyn Source>, SettingError> {
-    let database = Database::take(props, wanted.roots, Mode::Read)?;
+    let database = Database::take(props, wanted.roots, wanted.zone, Mode::Read)?;
     let query = Query::take(datasource, props, &database)?;
     let interval: Duration = props.require("interval")?;
     if interval < Duration::from_millis(1) {
         return Err(SettingError::about("interval", "`interval` must be at least 1 ms"));
     }
+    let lookback = props.take_or("lookback", USUAL_LOOKBACK)?;
     props.disregard("lookup", "a stream is polled, and has no cache");
     props.disregard("maxConnections", "a stream reads over one connection");
     let schema = wanted.schema.clone();
     let limits = *wanted.limits;
-    Ok(Box::new(SqlSource(Arc::new(Config { database, query, interval, schema, limits, clock }))))
+    Ok(Box::new(SqlSource(Arc::new(Config { database, query, interval, lookback, schema, limits, clock }))))
 }
 
 impl Source for SqlSource {
@@ -66,7 +75,9 @@ impl Source for SqlSource {
         let value =
             |name: &&str| described.get(*name).filter(|it| it.is_string() || it.is_number()).map(Value::from_json);
         match names.iter().map(value).collect::<Option<Position>>() {
-            Some(position) if !position.is_empty() && position.len() == described.len() => Ok(self.0.offset(&position)),
+            Some(position) if !position.is_empty() && position.len() == described.len() => {
+                Ok(self.0.offset(&Cursor { position, is_from_user: true, ..Cursor::default() }))
+            }
             _ => Err(SettingError::about(
                 "input",
                 format!("`input` must have a value for each of the stream's indexes, {names:?}"),
@@ -81,90 +92,46 @@ impl Source for SqlSource {
         offset: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
         let config = self.0.clone();
-        let position = offset.and_then(|offset| config.position(&offset)).unwrap_or_default();
-        polling::spawn(|stop| Poll { config, outlet, connectivity, stop, position, idle: None }.run())
+        let cursor = offset.and_then(|offset| config.cursor(&offset)).unwrap_or_default();
+        polling::spawn(|stop| Poll::new(config, outlet, connectivity, stop, cursor).run())
     }
 }
 
 impl Config {
-    /// `None` for the offset of another table, other indexes or another start.
-    fn position(&self, offset: &[u8]) -> Option<Position> {
-        let mut from = StateReader::new(offset);
-        (from.get_str().ok()? == self.query.identity).then(|| from.get().ok())?
+    /// A template that names no index gives the same rows from any position, so none of them is late.
+    fn looks_back(&self) -> bool {
+        let follows_position = match &self.query.origin {
+            Origin::Table { .. } => true,
+            Origin::Template(template) => template.keys().next().is_some(),
+        };
+        follows_position && !self.lookback.is_zero()
     }
 
-    fn offset(&self, position: &Position) -> SourceOffset {
+    /// `None` for the offset of another table, other indexes or another start.
+    fn cursor(&self, offset: &[u8]) -> Option<Cursor> {
+        let mut from = StateReader::new(offset);
+        if from.get_str().ok()? != self.query.identity {
+            return None;
+        }
+        let mut cursor = Cursor { position: from.get().ok()?, ..Cursor::default() };
+        // An offset of format 1 ends with its position.
+        if !from.is_finished() {
+            cursor.is_from_user = from.get().ok()?;
+            // Another query might find rows in a span that the one which read it left out.
+            if from.get::<u32>().ok()? == self.query.text_checksum && self.looks_back() {
+                cursor.lookback.spans = from.get().ok()?;
+            }
+        }
+        Some(cursor)
+    }
+
+    fn offset(&self, cursor: &Cursor) -> SourceOffset {
         let mut into = StateWriter::default();
         into.put_bytes(self.query.identity.as_bytes());
-        into.put(position);
+        into.put(&cursor.position);
+        into.put(&cursor.is_from_user);
+        into.put(&self.query.text_checksum);
+        into.put(&cursor.lookback.spans);
         into.into_bytes()
-    }
-}
-
-struct Poll {
-    config: Arc<Config>,
-    outlet: Arc<dyn Outlet>,
-    connectivity: Arc<Connectivity>,
-    stop: CancellationToken,
-    position: Position,
-    idle: Option<Pages>,
-}
-
-impl Poll {
-    async fn run(mut self) -> Option<SourceOffset> {
-        let mut ticks = polling::Ticks::new(self.config.interval, MissedTickBehavior::Delay, self.stop.clone());
-        while ticks.wait().await {
-            if let Err(failure) = self.send_new_rows().await {
-                self.connectivity.down(format_args!("cannot read the database: {failure}"));
-                // A fault that lasts must not make a short interval flood the server with logins.
-                ticks.retry_after(self.config.interval.clamp(RETRY / 10, RETRY));
-            }
-            self.outlet.caught_up();
-        }
-        (!self.position.is_empty()).then(|| self.config.offset(&self.position))
-    }
-
-    async fn send_new_rows(&mut self) -> Result<(), Failure> {
-        let mut wanted = match self.config.query.origin {
-            Origin::Table { limit: Some(limit), .. } => limit,
-            _ => usize::MAX,
-        };
-        let stop = self.stop.clone();
-        while wanted > 0
-            && let Some(page) = stop.run_until_cancelled(self.next_page(wanted.min(PAGE_ROWS))).await
-        {
-            let Page { rows, end, is_full } = page?;
-            self.connectivity.up();
-            wanted = if is_full { wanted.saturating_sub(rows.len().max(1)) } else { 0 };
-            if !end.is_empty() {
-                self.position = end;
-            }
-            if !rows.is_empty() {
-                self.outlet.send_marked(rows, self.config.offset(&self.position)).await;
-            }
-        }
-        Ok(())
-    }
-
-    async fn next_page(&mut self, size: usize) -> Result<Page, Failure> {
-        if let Some(old) = self.idle.take_if(|pages| pages.opened.elapsed() > CONNECTION_LIFETIME) {
-            _ = old.session.close().await;
-        }
-        loop {
-            let was_idle = self.idle.is_some();
-            let mut pages = match self.idle.take() {
-                Some(pages) => pages,
-                None => Pages::open(&self.config).await?,
-            };
-            match pages.next(&self.config, &self.position, size).await {
-                Ok(page) => {
-                    self.idle = Some(pages);
-                    return Ok(page);
-                }
-                // The server may have restarted, or the table changed, since the last poll.
-                Err(_) if was_idle => {}
-                Err(failure) => return Err(failure),
-            }
-        }
     }
 }

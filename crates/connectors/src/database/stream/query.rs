@@ -1,14 +1,15 @@
 //! What an sql stream reads: `internalSqlQueryCfg` or `templateSqlQueryCfg`, checked.
 
-use brooklet_core::data::{DateTime, Text, Value};
+use brooklet_core::data::{Text, Value};
 use brooklet_core::settings::{Props, SettingError};
 use brooklet_expr::TimeReader;
-use jiff::tz::TimeZone;
+use jiff::tz::{self, TimeZone};
 use serde_json::{Map, Value as Json};
 
 use crate::database::Database;
 use crate::database::name::{TableName, unquoted};
 use crate::database::template::Template;
+use crate::database::time::local_text;
 use brooklet_connector::lookup::without_semicolon;
 
 pub struct Query {
@@ -16,6 +17,8 @@ pub struct Query {
     pub indexes: Vec<Index>,
     /// Equal for two queries of which one can go on from the other's position.
     pub identity: String,
+    /// Of a template's SQL, which is no part of the identity.
+    pub text_checksum: u32,
 }
 
 pub enum Origin {
@@ -28,8 +31,8 @@ pub struct Index {
     pub name: Text,
     /// Reading starts after this.
     pub start: Option<Value>,
-    /// `start`, where it is declared to be a time.
-    pub start_time: Option<DateTime>,
+    /// `start`, where it is declared to be a time: an instant, or the text of a local time.
+    pub start_time: Option<Value>,
 }
 
 impl Query {
@@ -39,9 +42,11 @@ impl Query {
         let is_template = template.is_some();
         let mut own = Props::new(&template.or(internal).unwrap_or_default());
         let indexes = take_indexes(&mut own)?;
+        let mut text_checksum = 0;
         let (origin, written) = if is_template {
             let sql: String = own.require("templateSql")?;
-            let template = Template::parse(without_semicolon(&sql)).map_err(SettingError::new)?;
+            text_checksum = crc32fast::hash(sql.as_bytes());
+            let template = Template::parse(without_semicolon(&sql))?;
             let is_known = |key: &&Text| indexes.iter().any(|index| index.name == **key && index.start.is_some());
             if let Some(key) = template.keys().find(|key| !is_known(key)) {
                 let remedy = "list it in `indexFields`, with an `indexValue` to start from";
@@ -65,7 +70,7 @@ impl Query {
         props.absorb(if is_template { "templateSqlQueryCfg" } else { "internalSqlQueryCfg" }, own);
         let starts = indexes.iter().map(|it| (it.name.as_str(), it.start.as_ref().map(Value::to_json)));
         let identity = serde_json::json!([written, Vec::from_iter(starts)]).to_string();
-        Ok(Self { origin, indexes, identity })
+        Ok(Self { origin, indexes, identity, text_checksum })
     }
 }
 
@@ -92,13 +97,18 @@ impl Index {
         let start = props.take::<Json>("indexValue")?.map(|start| Value::from_json(&start));
         let is_time = props.take::<String>("indexFieldType")?.is_some_and(|it| it.eq_ignore_ascii_case("DATETIME"));
         let pattern = props.take::<String>("dateTimeFormat")?;
-        let read_time = |start| {
-            let reader = TimeReader::new(pattern.as_deref(), &TimeZone::UTC).map_err(|error| error.to_string())?;
-            reader.read(start).map_err(|error| error.to_string())
-        };
-        let start_time = start.as_ref().filter(|_| is_time).map(read_time).transpose();
+        let start_time = start.as_ref().filter(|_| is_time).map(|it| read_time(it, pattern.as_deref())).transpose();
         let start_time = start_time
             .map_err(|reason| SettingError::about("indexFields", format!("the `indexValue` of `{name}`: {reason}")))?;
         Ok(Some(Self { name: unquoted(&name).into(), start, start_time }))
     }
+}
+
+fn read_time(written: &Value, pattern: Option<&str>) -> Result<Value, SettingError> {
+    let read_in =
+        |zone| TimeReader::new(pattern, &zone).map_err(SettingError::new)?.read(written).map_err(SettingError::new);
+    let in_utc = read_in(TimeZone::UTC)?;
+    // Only a time that has a zone of its own is the same instant wherever it is read.
+    let is_instant = read_in(TimeZone::fixed(tz::offset(1)))?.instant() == in_utc.instant();
+    Ok(if is_instant { in_utc.into() } else { local_text(TimeZone::UTC.to_datetime(in_utc.instant())).into() })
 }

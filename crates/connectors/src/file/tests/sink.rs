@@ -1,3 +1,4 @@
+use brooklet_connector::DeliveryError;
 use std::fs;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ impl Site {
 }
 
 /// Each message is `payload`, or `destination|header|payload`. Returns the reasons for rejections.
-async fn deliver(transport: &mut dyn Transport, messages: &[&str]) -> Result<Vec<String>, String> {
+async fn deliver(transport: &mut dyn Transport, messages: &[&str]) -> Result<Vec<String>, DeliveryError> {
     let mut encoded_messages = EncodedMessages::default();
     let mut progress = DeliveryProgress::default();
     for message in messages {
@@ -27,7 +28,7 @@ async fn deliver(transport: &mut dyn Transport, messages: &[&str]) -> Result<Vec
         let [payload, attributes, destination] = std::array::from_fn(|_| parts.next().unwrap());
         encoded_messages.push(EncodedMessage { destination, attributes, payload: payload.as_bytes() });
     }
-    transport.deliver(&encoded_messages, &mut progress).await.map_err(|error| error.reason)?;
+    transport.deliver(&encoded_messages, &mut progress).await?;
     assert_eq!(progress.settled, messages.len());
     Ok(progress.rejected.iter().map(ToString::to_string).collect())
 }
@@ -77,6 +78,17 @@ async fn a_header_is_written_once_and_no_row_goes_under_the_wrong_one() {
 }
 
 #[tokio::test]
+async fn rows_wait_while_their_file_is_of_other_columns() {
+    let site = Site::new();
+    site.write("cache", "x,y\n1,2\n");
+    let mut transport = site.transport(&json!({"fileType": "csv", "hasHeader": true}));
+    assert!(deliver(&mut *transport, &["|a|1"]).await.unwrap_err().reason.contains("move it away"));
+    site.write("cache", "");
+    assert!(deliver(&mut *transport, &["|a|1"]).await.unwrap().is_empty());
+    assert_eq!(site.read("cache"), "a\n1\n");
+}
+
+#[tokio::test]
 async fn rows_with_changing_columns_keep_their_names_across_restarts() {
     let site = Site::new();
     for rows in [json!([{"a": 1, "b": "x;y"}]), json!([{"b": 2}, {"a": 3, "b": 4}])] {
@@ -107,7 +119,7 @@ async fn a_file_that_cannot_be_added_to_is_left_alone_until_it_is_moved() {
     let site = Site::new();
     site.write("cache", r#"{"a":[1]}"#);
     let mut transport = site.transport(&json!({"fileType": "json"}));
-    assert!(deliver(&mut *transport, &["1"]).await.unwrap_err().contains("does not hold one whole JSON array"));
+    assert!(deliver(&mut *transport, &["1"]).await.unwrap_err().reason.contains("does not hold one whole JSON array"));
     fs::rename(site.data.join("cache"), site.data.join("old")).unwrap();
     deliver(&mut *transport, &["1"]).await.unwrap();
     assert_eq!((site.read("old"), site.read("cache")), (r#"{"a":[1]}"#.into(), "[1]".into()));

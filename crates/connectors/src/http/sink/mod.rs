@@ -1,7 +1,7 @@
 //! The rest sink: a request for each message.
 //!
-//! Invariant: a message is sent only once the one before it is settled, and is given up only where
-//! sending it again could not help.
+//! Invariant: a message is sent only once the one before it is settled, and is rejected only where
+//! it is itself at fault.
 
 mod request;
 
@@ -9,23 +9,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_codec::excerpt;
-use brooklet_core::data::{EncodedMessage, EncodedMessages, Row, RowError};
-use brooklet_core::settings::{Props, SettingError};
-use reqwest::header::RETRY_AFTER;
-use tokio::time::Instant;
-
-use self::request::Requests;
-use super::caller::{Caller, Failure};
-use super::client::{Redirects, Reply};
 use brooklet_connector::{
     Addressing, BoxFuture, Connectivity, ConnectorContext, DeliveryError, DeliveryProgress, Sink, Transport,
 };
+use brooklet_core::data::{EncodedMessage, EncodedMessages, Row, RowError};
+use brooklet_core::settings::{Props, SettingError};
+use reqwest::header::RETRY_AFTER;
+
+use self::request::Requests;
+use super::caller::Caller;
+use super::client::{Redirects, Reply};
+use super::error::HttpError;
 
 /// Of a reply. A longer one costs its connection, and nothing else.
 const READ_BYTES: usize = 64 << 10;
 const SHOWN_REPLY: usize = 200;
 const SHOWN_MESSAGE: usize = 64;
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 struct RestSink(Arc<Settings>);
 
@@ -39,8 +38,6 @@ struct Settings {
 struct Delivery {
     settings: Arc<Settings>,
     connectivity: Arc<Connectivity>,
-    /// What the server asked for with `Retry-After`.
-    not_before: Option<Instant>,
 }
 
 pub fn sink(rule: &str, props: &mut Props, around: ConnectorContext<'_>) -> Result<Box<dyn Sink>, SettingError> {
@@ -62,7 +59,7 @@ impl Sink for RestSink {
     fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
         // There is no connection to make before the first message, and so nothing to be wrong.
         connectivity.up();
-        Box::new(Delivery { settings: self.0.clone(), connectivity, not_before: None })
+        Box::new(Delivery { settings: self.0.clone(), connectivity })
     }
 }
 
@@ -73,19 +70,12 @@ impl Transport for Delivery {
         progress: &'a mut DeliveryProgress,
     ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
-            if let Some(time) = self.not_before.take() {
-                tokio::time::sleep_until(time).await;
-            }
             while progress.settled < messages.len() {
-                let encoded = messages.get(progress.settled);
-                match self.send(encoded).await {
-                    Ok(()) => progress.settled += 1,
-                    Err(Failure::Transient(reason)) => return Err(DeliveryError::unreachable(reason)),
-                    Err(Failure::Permanent(reason)) => {
-                        let message = excerpt(encoded.payload, SHOWN_MESSAGE);
-                        progress.reject(RowError::new(format!("`{message}` is not delivered: {reason}")));
-                    }
-                }
+                let message = messages.get(progress.settled);
+                let refusal = self.settings.send(message).await?.map(|reason| {
+                    RowError::new(format!("`{}` is not delivered: {reason}", excerpt(message.payload, SHOWN_MESSAGE)))
+                });
+                progress.settle(refusal);
                 self.connectivity.up();
             }
             Ok(())
@@ -97,29 +87,37 @@ impl Transport for Delivery {
     }
 }
 
-impl Delivery {
-    async fn send(&mut self, encoded: EncodedMessage<'_>) -> Result<(), Failure> {
-        let Settings { caller, requests, logged_as } = &*self.settings;
-        let reply = caller.call(|token: &Row| requests.of(encoded, token), READ_BYTES).await?;
-        if let Some(rule) = logged_as {
+impl Settings {
+    /// Returns why the message is at fault, or nothing once it is delivered.
+    async fn send(&self, message: EncodedMessage<'_>) -> Result<Option<RowError>, DeliveryError> {
+        let reply = match self.caller.call(|token: &Row| self.requests.of(message, token), READ_BYTES).await {
+            Ok(reply) => reply,
+            Err(HttpError::Request(reason)) => return Ok(Some(reason)),
+            Err(error @ (HttpError::Connect(_) | HttpError::Setting(_) | HttpError::Token(_))) => {
+                return Err(DeliveryError::unreachable(error));
+            }
+            Err(error) => return Err(DeliveryError::failed(error)),
+        };
+        if let Some(rule) = &self.logged_as {
             tracing::info!(rule, "the server answers {}: {}", reply.status, reply.quote(&reply.body, READ_BYTES));
         }
         let answer = |remedy: &str| match reply.quote(reply.body.trim_ascii(), SHOWN_REPLY) {
             text if text.is_empty() => format!("the server answers {}{remedy}", reply.status),
             text => format!("the server answers {} ({text}){remedy}", reply.status),
         };
-        // A fault of the rule would turn every message away, so they wait for it to be mended.
-        let is_of_rule = !requests.are_addressed_by_rows();
-        match reply.status.as_u16() {
-            200..=299 | 303 => Ok(()),
-            407 | 408 | 425 | 429 | 500..=599 => {
-                self.not_before = retry_after(&reply).map(|pause| Instant::now() + pause.min(MAX_RETRY_AFTER));
-                Err(Failure::Transient(answer("")))
-            }
-            401 if is_of_rule || caller.has_oauth() => Err(Failure::Transient(answer("; check the credentials"))),
-            301 | 307 | 308 if is_of_rule => Err(Failure::Transient(answer("; set `url` to where it has moved"))),
-            _ => Err(Failure::Permanent(answer(""))),
-        }
+        let pause = retry_after(&reply);
+        let error = match reply.status.as_u16() {
+            200..=299 | 303 => return Ok(None),
+            400 | 413 | 422 => return Ok(Some(RowError::new(answer("")))),
+            429 | 507 => DeliveryError::busy(answer("")),
+            503 if pause.is_some() => DeliveryError::busy(answer("")),
+            401 | 403 => DeliveryError::failed(answer("; check the credentials")),
+            404 | 405 => DeliveryError::failed(answer("; check `url` and `method`")),
+            302 => DeliveryError::failed(answer("; if it leads to a login page, check the credentials")),
+            301 | 307 | 308 => DeliveryError::failed(answer("; set `url` to where it has moved")),
+            _ => DeliveryError::failed(answer("")),
+        };
+        Err(error.with_retry_after(pause))
     }
 }
 

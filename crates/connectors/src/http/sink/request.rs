@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use brooklet_codec::OPTIONAL_ATTRIBUTE;
 use brooklet_codec::compression::Compression;
 use brooklet_core::clock::Clock;
-use brooklet_core::data::{EncodedMessage, Row, Value};
-use brooklet_core::settings::{Props, SettingError, choose};
+use brooklet_core::data::{EncodedMessage, Row, RowError, Value};
+use brooklet_core::settings::{Props, SettingError, Subject, choose};
 use reqwest::Method;
 use reqwest::header::{CONTENT_ENCODING, HeaderName, HeaderValue};
 
@@ -44,8 +44,9 @@ enum Choice<T: 'static> {
 
 type Rendered = BTreeMap<String, String>;
 
-fn rendered<'a>(attributes: &'a Rendered, name: &str) -> Result<&'a str, String> {
-    attributes.get(name).map(String::as_str).ok_or_else(|| format!("it was queued before `{name}` became a template"))
+fn rendered<'a>(attributes: &'a Rendered, name: &str) -> Result<&'a str, RowError> {
+    let missing = || RowError::new(format_args!("it was queued before `{name}` became a template"));
+    attributes.get(name).map(String::as_str).ok_or_else(missing)
 }
 
 impl<T: Clone> Choice<T> {
@@ -63,11 +64,11 @@ impl<T: Clone> Choice<T> {
         Ok(Some(Self::ByRow { property, words }))
     }
 
-    fn of(&self, attributes: &Rendered) -> Result<T, String> {
+    fn of(&self, attributes: &Rendered) -> Result<T, RowError> {
         match self {
             Self::Fixed(chosen) => Ok(chosen.clone()),
             Self::ByRow { property, words } => {
-                choose(property, rendered(attributes, property)?, words).map_err(|it| it.to_string())
+                choose(property, rendered(attributes, property)?, words).map_err(RowError::new)
             }
         }
     }
@@ -85,13 +86,7 @@ impl Requests {
         let known_type = match (&body_type, &method) {
             (Some(Choice::Fixed(body_type)), _) => Some(*body_type),
             (None, Some(Choice::Fixed(method))) => Some(BodyType::usual_for(method)),
-            (None, None) => {
-                props.warn_about(
-                    "method",
-                    "`method` is GET unless it is set, so no message is sent as a body; set it to post",
-                );
-                Some(BodyType::None)
-            }
+            (None, None) => Some(BodyType::None),
             _ => None,
         };
         known_type.map_or(Ok(()), |body_type| fit_format(body_type, props))?;
@@ -116,6 +111,15 @@ impl Requests {
         for field in headers.reads().collect::<BTreeSet<_>>() {
             by_row(format!("{OPTIONAL_ATTRIBUTE}{field}"), format!("{{{{json (index . {:?})}}}}", field.as_str()));
         }
+        if method.is_none()
+            && known_type == Some(BodyType::None)
+            && target.template().is_none()
+            && attributes.is_empty()
+        {
+            let message = "`method` is missing, and a GET would carry nothing of the row; \
+                           set it to post, or to get if the call itself is the message";
+            props.note_refusal(Subject::Missing { property: "method", assumed: "get" }, message.to_owned());
+        }
         let compression = props.peek("compression").and_then(|name| Compression::from_name(name.as_str()?));
         Ok(Self {
             target,
@@ -135,14 +139,9 @@ impl Requests {
         Addressing { destination: self.target.template().map(str::to_owned), attributes: self.attributes.clone() }
     }
 
-    /// Whether a row may be to blame where the server refuses the address or the credentials.
-    pub fn are_addressed_by_rows(&self) -> bool {
-        self.target.template().is_some() || !self.row_headers.is_empty()
-    }
-
-    pub fn of(&self, message: EncodedMessage<'_>, token: &Row) -> Result<Request, String> {
+    pub fn of(&self, message: EncodedMessage<'_>, token: &Row) -> Result<Request, RowError> {
         if message.destination.is_empty() && self.target.template().is_some() {
-            return Err("it was queued before `url` became a template".to_owned());
+            return Err(RowError::new("it was queued before `url` became a template"));
         }
         let attributes: Rendered = serde_json::from_str(message.attributes).unwrap_or_default();
         let columns = attributes.iter().filter_map(|(name, json)| {

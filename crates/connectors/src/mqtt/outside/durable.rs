@@ -13,7 +13,7 @@ use super::pool::Member;
 use super::source::{OutsideSource, Runs, hand_on};
 use super::stream::Delivery;
 use brooklet_connector::input_log::{InputLog, Staging};
-use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceOffset};
+use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceError, SourceOffset};
 
 /// The most messages that share one sync.
 const RUN_MESSAGES: usize = 4096;
@@ -56,7 +56,7 @@ impl Shared {
         let log = &staging.log;
         let mut is_working = input.replay(log).await.unwrap_or_else(|error| {
             self.member.lock().iter().for_each(Member::leave);
-            input.outlet.end(Err(error.to_string()));
+            input.outlet.end(Err(SourceError::new(error)));
             false
         });
         while runs.next(&mut run, RUN_MESSAGES).await {

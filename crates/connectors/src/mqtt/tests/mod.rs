@@ -27,7 +27,8 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::{DefaultBroker, Mqtt, Reading};
 use brooklet_connector::{
-    BoxFuture, Connectivity, ConnectivityState, DeliveryProgress, OpenSource, Outlet, Source, SourceOffset, Transport,
+    BoxFuture, Connectivity, ConnectivityState, DeliveryProgress, OpenSource, Outlet, Source, SourceError,
+    SourceOffset, Transport,
 };
 
 /// Turns a test that would hang into one that fails.
@@ -216,8 +217,8 @@ impl Outlet for Collector {
         self.has_caught_up.send_replace(true);
     }
 
-    fn end(&self, outcome: Result<(), String>) {
-        assert_eq!(outcome, Ok(()));
+    fn end(&self, outcome: Result<(), SourceError>) {
+        outcome.unwrap();
         self.seen.send(Seen::End).ok();
     }
 }

@@ -21,6 +21,7 @@ use super::{KeyValue, OPERATION};
 use crate::nats::RETRIES;
 use crate::nats::connection::Connection;
 use crate::nats::consumer::{Acknowledgement, Consumer, Selection, Start, Stored};
+use crate::nats::error::NatsError;
 use brooklet_connector::{ConnectivityState, LocalCopy};
 
 /// How many entries are named in the log, for each connection.
@@ -73,7 +74,7 @@ impl Link for Follower {
 }
 
 impl Follower {
-    async fn read(&mut self, connection: Connection, info: StreamInfo) -> Result<std::convert::Infallible, String> {
+    async fn read(&mut self, connection: Connection, info: StreamInfo) -> Result<std::convert::Infallible, NatsError> {
         let stream = self.bucket.stream();
         let prefix = self.bucket.prefix();
         let of = Selection { stream: &stream, filter: &format!("{prefix}>") };
@@ -184,7 +185,7 @@ impl Follower {
     }
 
     /// The copy may also have rows from the node's last run.
-    fn delete_unmet(&mut self) -> Result<(), String> {
+    fn delete_unmet(&mut self) -> Result<(), NatsError> {
         self.held.retain(|_, held| held.is_met);
         let deleted = self.copy.table.modify(&[], |row| {
             let key = self.bucket.form.key_of(row)?;
@@ -195,6 +196,6 @@ impl Follower {
                 Change::Delete
             })
         });
-        deleted.map(drop).map_err(|error| error.to_string())
+        deleted.map(drop).map_err(|error| NatsError::Copy(error.into()))
     }
 }

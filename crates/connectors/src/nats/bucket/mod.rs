@@ -19,8 +19,9 @@ use self::entry::Entry;
 pub use self::sink::table_sink;
 use super::check_name;
 use super::connection::{Connection, Server};
+use super::error::NatsError;
 use super::publishing::{Outgoing, Publisher};
-use brooklet_connector::{BoxFuture, Bucket, DeliveryProgress, LocalCopy};
+use brooklet_connector::{BoxFuture, Bucket, BucketError, DeliveryProgress, LocalCopy};
 
 const OPERATION: &str = "KV-Operation";
 
@@ -61,13 +62,13 @@ impl KeyValue {
     }
 
     /// Makes the bucket if it is not there.
-    async fn connect(&self) -> Result<(Connection, StreamInfo), String> {
+    async fn connect(&self) -> Result<(Connection, StreamInfo), NatsError> {
         let connection = self.server.connect().await?;
         let found = match connection.admin().stream(&self.stream()).await {
             Err(error) if error.is_not_found() => connection.admin().create_stream(self.stream_config()).await,
             found => found,
         };
-        let info = found.map_err(|error| error.about(&format!("the bucket `{}`", self.name)))?;
+        let info = found.map_err(|error| error.about(format!("the bucket `{}`", self.name)))?;
         Ok((connection, info))
     }
 
@@ -87,7 +88,7 @@ impl KeyValue {
         }
     }
 
-    async fn publisher(&self) -> Result<Publisher, String> {
+    async fn publisher(&self) -> Result<Publisher, NatsError> {
         Publisher::new(self.connect().await?.0).await
     }
 
@@ -110,19 +111,20 @@ impl Bucket for KeyValue {
         Box::pin(follow::follow(self.clone(), copy))
     }
 
-    fn write(&self, rows: Vec<(Row, RowKind)>) -> BoxFuture<'_, Result<u64, String>> {
+    fn write(&self, rows: Vec<(Row, RowKind)>) -> BoxFuture<'_, Result<u64, BucketError>> {
         Box::pin(async move {
             let mut settler = self.form.settler();
             let entries = rows.iter().map(|(row, kind)| Entry::of(&mut settler, row.view(), *kind));
             let entries: Vec<_> =
-                entries.collect::<Result<_, _>>().map_err(|it| format!("nothing was written: {it}"))?;
-            let mut publisher = self.publisher().await.map_err(|failure| format!("nothing was written: {failure}"))?;
+                entries.collect::<Result<_, _>>().map_err(|it| BucketError::NothingWritten(it.into()))?;
+            let mut publisher = self.publisher().await.map_err(|it| BucketError::NothingWritten(it.into()))?;
             let door = self.door(&publisher.connection);
             let mut progress = DeliveryProgress::default();
             let messages = entries.into_iter().map(|entry| Ok(message(&door, entry)));
             let outcome = publisher.store(&self.stream(), messages, &mut progress).await;
-            match outcome.err().or(progress.rejected.first().map(ToString::to_string)) {
-                Some(failure) => Err(format!("some rows may have been written, and others not: {failure}")),
+            outcome.map_err(|it| BucketError::PartlyWritten(it.into()))?;
+            match progress.rejected.into_iter().next() {
+                Some(rejection) => Err(BucketError::PartlyWritten(rejection.into())),
                 None => Ok(publisher.sequence),
             }
         })

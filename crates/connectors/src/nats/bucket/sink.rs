@@ -83,7 +83,7 @@ impl Transport for Writing {
                     .map_err(|it| with_row(it, encoded_messages.get(at)))?;
                 Ok(message(&door, entry))
             });
-            publisher.store(&stream, messages, progress).await.map_err(DeliveryError::failed)?;
+            publisher.store(&stream, messages, progress).await?;
             self.connectivity.up();
             self.publisher = Some(publisher);
             Ok(())

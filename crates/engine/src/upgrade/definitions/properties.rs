@@ -23,7 +23,7 @@ pub fn elements(value: &mut Json) -> &mut [Json] {
     }
 }
 
-/// Takes out of `properties` those of `refusals` that they hold. Returns a line for each.
+/// Takes out of `properties` those of `refusals` that they hold, and adds those that they lack. Returns a line for each.
 pub fn remove_refused(properties: &mut Json, refusals: &[Refusal]) -> Vec<String> {
     let mut remove = |subject: &Subject| match subject {
         Subject::Property(path) | Subject::Misspelling(path) => remove_path(properties, path),
@@ -31,6 +31,10 @@ pub fn remove_refused(properties: &mut Json, refusals: &[Refusal]) -> Vec<String
             let Some(Json::String(url)) = member(properties, name) else { return false };
             without_url_option(url, option).map(|shorter| *url = shorter).is_some()
         }),
+        Subject::Missing { property, assumed } => {
+            remove_path(properties, &[(*property).to_owned()]);
+            properties.as_object_mut().map(|members| members.insert((*property).into(), (*assumed).into())).is_some()
+        }
         Subject::ConfKey => false,
     };
     refusals.iter().filter(|refusal| remove(&refusal.subject)).map(describe_removal).collect()
@@ -39,7 +43,8 @@ pub fn remove_refused(properties: &mut Json, refusals: &[Refusal]) -> Vec<String
 pub fn describe_removal(refusal: &Refusal) -> String {
     let name = match &refusal.subject {
         Subject::Property(path) | Subject::Misspelling(path) => path.join("."),
-        Subject::UrlOption(option) => (*option).to_owned(),
+        Subject::UrlOption(option) => option.clone(),
+        Subject::Missing { property, assumed } => return format!("`{property}` was missing, and is now {assumed}"),
         Subject::ConfKey => "CONF_KEY".to_owned(),
     };
     format!("`{name}` had no effect, and is gone ({})", refusal.diagnostic)
@@ -95,7 +100,9 @@ impl SetUsage {
 
     fn note(&mut self, kind: ConfKind, connector: &str, key: &str, review: &Review) {
         let set = (kind, connector.to_lowercase(), key.to_lowercase());
-        let shared = self.0.entry(set).or_insert_with(|| review.refusals.clone());
+        // What is missing is added to the action itself, and not to a set that others may come to use.
+        let is_of_set = |refusal: &&Refusal| !matches!(refusal.subject, Subject::Missing { .. });
+        let shared = self.0.entry(set).or_insert_with(|| review.refusals.iter().filter(is_of_set).cloned().collect());
         shared.retain(|known| review.refusals.iter().any(|refusal| refusal.subject == known.subject));
     }
 

@@ -109,7 +109,7 @@ fn parameter_removal(text: &str, refusal: &Refusal) -> Option<Edit> {
                 describe_removal(refusal),
             ));
         }
-        Subject::ConfKey => return None,
+        Subject::ConfKey | Subject::Missing { .. } => return None,
     };
     let tokens = tokens(text);
     let columns_end = closing(&tokens, tokens.iter().position(|token| is(token, "("))?)?;

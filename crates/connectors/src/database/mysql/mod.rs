@@ -1,21 +1,72 @@
 //! MySQL and MariaDB. The keys of a batch travel as a derived table of parameters.
 
+mod options;
+
+use brooklet_connector::dial;
 use brooklet_core::data::{RowError, Value};
-use brooklet_core::settings::Limits;
+use brooklet_core::settings::{Props, SettingError};
 use brooklet_table::BoxFuture;
-use sqlx::error::DatabaseError;
-use sqlx::mysql::{MySqlArguments, MySqlConnectOptions, MySqlDatabaseError, MySqlRow};
+use jiff::tz::TimeZone;
+use sqlx::mysql::{MySqlArguments, MySqlDatabaseError, MySqlRow};
 use sqlx::{
-    Arguments, AssertSqlSafe, Column as _, ConnectOptions, Connection, Executor, MySqlConnection, Row, SqlSafeStr,
-    Statement as _, TypeInfo,
+    Arguments, AssertSqlSafe, Column as _, Connection, Executor, MySqlConnection, Row, SqlSafeStr, Statement as _,
+    TypeInfo,
 };
 
-use super::driver::{Column, Description, Driver, Failure, FailureKind, Reader, Session, Statement, joined, pad};
-use super::kind::Kind;
+use self::options::Options;
+use super::driver::{Column, Description, Driver, Reader, Session, Statement, joined, pad, within};
+use super::failure::{Failure, FailureKind};
+use super::kind::{Kind, ReadContext};
 use super::name::TableName;
+use super::time::utc_text;
+use super::url_options::UrlOptions;
 
-pub(super) fn driver(options: MySqlConnectOptions) -> Box<dyn Driver> {
-    Box::new(options.pipes_as_concat(false).statement_cache_capacity(32).disable_statement_logging())
+/// The variable that keeps the zone with which a session began, since [`Driver::fix_offset`] replaces that.
+const ZONE: &str = "@brooklet_zone";
+
+struct MySql {
+    options: Options,
+    zone: TimeZone,
+}
+
+/// `place` is the URL between its scheme and its options.
+pub(super) fn driver(
+    place: &str,
+    options: UrlOptions,
+    props: &mut Props,
+    zone: &TimeZone,
+) -> Result<Box<dyn Driver>, SettingError> {
+    Ok(Box::new(MySql { options: Options::take(place, options, props)?, zone: zone.clone() }))
+}
+
+impl MySql {
+    async fn open(&self) -> Result<MySqlConnection, Failure> {
+        let mut login = self.options.login.clone();
+        if login.get_socket().is_none() {
+            let address = dial::live_address(login.get_host(), login.get_port()).await?;
+            login = login.host(&address.ip().to_string());
+        }
+        let log_in = async {
+            let mut connection = MySqlConnection::connect_with(&login).await?;
+            for (name, value) in &self.options.settings {
+                let set = sqlx::query(AssertSqlSafe(format!("SET SESSION {name} = ?")));
+                set.bind(value).execute(&mut connection).await?;
+            }
+            connection.execute(AssertSqlSafe(format!("SET {ZONE} = @@session.time_zone"))).await?;
+            Ok::<_, sqlx::Error>(connection)
+        };
+        // The driver connects, starts TLS and logs in with one call.
+        within(2 * dial::STEP_TIMEOUT, log_in).await
+    }
+}
+
+/// A parameter for a time column. An instant is sent in UTC, and the server takes a time in the column's own zone.
+fn time_parameter(kind: Kind, sent: &Value) -> String {
+    match (kind, sent) {
+        (Kind::Timestamp, Value::Time(_)) => format!("CONVERT_TZ(CAST(? AS DATETIME(6)), '+00:00', {ZONE})"),
+        (_, Value::Time(_)) => "CONVERT_TZ(CAST(? AS DATETIME(6)), '+00:00', @@session.time_zone)".to_owned(),
+        _ => "?".to_owned(),
+    }
 }
 
 fn quote(name: &str) -> String {
@@ -31,7 +82,8 @@ fn kind_of(type_name: &str) -> Kind {
         "DOUBLE" => Kind::Float64,
         "DECIMAL" => Kind::Decimal,
         "DATE" => Kind::Date,
-        "DATETIME" | "TIMESTAMP" => Kind::Timestamp,
+        "DATETIME" => Kind::Timestamp,
+        "TIMESTAMP" => Kind::Instant,
         "JSON" => Kind::Json,
         "TIME" | "NULL" => Kind::Other,
         "GEOMETRY" | "VECTOR" => Kind::Bytes,
@@ -39,9 +91,13 @@ fn kind_of(type_name: &str) -> Kind {
     }
 }
 
-impl Driver for MySqlConnectOptions {
-    fn connect(&self) -> BoxFuture<'_, sqlx::Result<Box<dyn Session>>> {
-        Box::pin(async { Ok(Box::new(MySqlConnection::connect_with(self).await?) as Box<dyn Session>) })
+impl Driver for MySql {
+    fn connect(&self) -> BoxFuture<'_, Result<Box<dyn Session>, Failure>> {
+        Box::pin(async { Ok(Box::new(self.open().await?) as Box<dyn Session>) })
+    }
+
+    fn zone(&self) -> &TimeZone {
+        &self.zone
     }
 
     fn quote(&self, name: &str) -> String {
@@ -55,25 +111,52 @@ impl Driver for MySqlConnectOptions {
             Kind::Unsigned => format!("CAST(CAST(t.{name} AS UNSIGNED) AS CHAR)"),
             // On its own a FLOAT prints six digits, which is fewer than it has.
             Kind::Float32 => format!("CAST(t.{name} + 0e0 AS CHAR)"),
+            // A date that is no date, such as zero, cannot be converted.
+            Kind::Timestamp => format!("CAST(COALESCE(CONVERT_TZ(t.{name}, {ZONE}, '+00:00'), t.{name}) AS CHAR)"),
+            // By way of the session's zone, two instants would read alike in autumn.
+            Kind::Instant => format!(
+                "CAST(TIMESTAMPADD(MICROSECOND, NULLIF(UNIX_TIMESTAMP(t.{name}), 0) * 1000000, \
+                 TIMESTAMP '1970-01-01 00:00:00') AS CHAR)"
+            ),
             _ => format!("CAST(t.{name} AS CHAR)"),
         }
     }
 
-    fn placeholder(&self, _number: usize, parameter: Option<&Column>) -> String {
-        // As text, it would be compared as a float.
-        if parameter.is_some_and(|it| it.kind == Kind::Decimal) { "CAST(? AS DECIMAL(65, 30))" } else { "?" }.to_owned()
+    fn select_position(&self, column: &Column) -> String {
+        match column.kind {
+            Kind::Timestamp => format!("CAST(t.{} AS CHAR)", quote(&column.name)),
+            _ => self.select(column),
+        }
+    }
+
+    fn typed_placeholder(&self, _number: usize, column: &Column, sent: &Value) -> String {
+        match column.kind {
+            // As text, it would be compared as a float.
+            Kind::Decimal => "CAST(? AS DECIMAL(65, 30))".to_owned(),
+            kind => time_parameter(kind, sent),
+        }
+    }
+
+    /// MariaDB takes no offset beyond 13 hours, so such a session stays as it is.
+    fn fix_offset(&self) -> Option<Statement> {
+        let seconds = format!("TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP(), CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', {ZONE}))");
+        let offset = "CONCAT(IF(s < 0, '-', '+'), TIME_FORMAT(SEC_TO_TIME(ABS(s)), '%H:%i'))";
+        let zone = format!("SELECT IF(s > 13 * 3600, NULL, {offset}) FROM (SELECT {seconds} s) o");
+        Some(Statement::bare(&format!("SET time_zone = COALESCE(CAST(({zone}) AS BINARY), CAST({ZONE} AS BINARY))")))
     }
 
     fn join(&self, select: &str, from: &str, key: &[&Column], mut arguments: Vec<Value>) -> Statement {
         // Typed, or else the server would compare as floats, and find 'pump' equal to 0.
-        let parameter = |(number, column): (usize, &&Column)| {
+        let parameter = |(number, (column, sent)): (usize, (&&Column, &Value))| {
             let value = match column.kind {
                 Kind::Bool | Kind::Signed => "CAST(? AS SIGNED)",
                 Kind::Unsigned => "CAST(? AS UNSIGNED)",
                 Kind::Float32 => "CAST(? AS FLOAT)",
                 Kind::Float64 => "? + 0e0",
                 Kind::Decimal => "CAST(? AS DECIMAL(65, 30))",
-                Kind::Date | Kind::Timestamp => "CAST(? AS DATETIME(6))",
+                Kind::Date | Kind::Timestamp | Kind::Instant => {
+                    &format!("CAST({} AS DATETIME(6))", time_parameter(column.kind, sent))
+                }
                 Kind::Bytes => "UNHEX(?)",
                 Kind::Text | Kind::Uuid | Kind::Json | Kind::Other => "CONVERT(? USING utf8mb4)",
             };
@@ -93,9 +176,11 @@ impl Driver for MySqlConnectOptions {
                 _ => format!("t.{name} = {probe}"),
             }
         };
-        let parameters = joined(key.iter().enumerate().map(parameter), ", ");
-        let keys = (0..pad(&mut arguments, key.len())).map(|number| format!("SELECT {number} n, {parameters}"));
-        let keys = joined(keys, " UNION ALL ");
+        pad(&mut arguments, key.len());
+        let select_key = |(number, sent): (usize, &[Value])| {
+            format!("SELECT {number} n, {}", joined(key.iter().zip(sent).enumerate().map(parameter), ", "))
+        };
+        let keys = joined(arguments.chunks(key.len()).enumerate().map(select_key), " UNION ALL ");
         let tests = joined(key.iter().enumerate().map(test), " AND ");
         Statement {
             sql: format!("SELECT CAST(k.n AS CHAR), {select} FROM ({keys}) k JOIN {from} t ON {tests}"),
@@ -114,22 +199,19 @@ impl Driver for MySqlConnectOptions {
         let set = joined(others.iter().map(|name| format!("{name} = VALUES({name})")), ", ");
         format!(" ON DUPLICATE KEY UPDATE {set}")
     }
+}
 
-    fn failure_kind(&self, error: &dyn DatabaseError) -> FailureKind {
-        let Some(error) = error.try_downcast_ref::<MySqlDatabaseError>() else { return FailureKind::Server };
-        match (error.number(), error.code().and_then(|state| state.get(..2)).unwrap_or_default()) {
-            // Too large; characters that the column lacks; no default; a bad value; a view's or the
-            // table's check; no partition; a trigger's signal; a value for a generated column.
-            (
-                1118 | 1267 | 1300 | 3854 | 3988 | 1364 | 1423 | 1366 | 1411 | 1369 | 3819 | 1526 | 1644 | 1906 | 3105,
-                _,
-            )
-            | (_, "01" | "21" | "22" | "23" | "44" | "45") => FailureKind::Row,
-            // Out of a user's quota, which has the state of a bad name.
-            (1203 | 1226, _) => FailureKind::Server,
-            (1288 | 1471, _) | (_, "42") => FailureKind::Table,
-            _ => FailureKind::Server,
+pub(super) fn failure_kind(error: &MySqlDatabaseError) -> FailureKind {
+    match (error.number(), error.code().and_then(|state| state.get(..2)).unwrap_or_default()) {
+        // Too large; characters that the column lacks; no default; a bad value; a view's or the
+        // table's check; a trigger's signal; a value for a generated column.
+        (1118 | 1267 | 1300 | 3854 | 3988 | 1364 | 1423 | 1366 | 1411 | 1369 | 3819 | 1644 | 1906 | 3105, _)
+        | (_, "01" | "21" | "22" | "23" | "44" | "45") => FailureKind::Row,
+        // A full disk or table; a failing engine; a user's quota; a lock; read-only; killed.
+        (1021 | 1114 | 1030 | 1203 | 1226 | 1205 | 1290 | 1836 | 1927, _) | (_, "08" | "25" | "40" | "70") => {
+            FailureKind::Server
         }
+        _ => FailureKind::Table,
     }
 }
 
@@ -139,6 +221,7 @@ fn arguments(values: &[Value]) -> sqlx::Result<MySqlArguments> {
         match value {
             Value::Int(integer) => arguments.add(integer),
             Value::Bytes(bytes) => arguments.add(&**bytes),
+            Value::Time(time) => arguments.add(utc_text(*time)),
             text_or_null => arguments.add(text_or_null.as_str()),
         }
         .map_err(sqlx::Error::Encode)?;
@@ -146,13 +229,13 @@ fn arguments(values: &[Value]) -> sqlx::Result<MySqlArguments> {
     Ok(arguments)
 }
 
-fn cell(row: &MySqlRow, index: usize, kind: Kind, limits: &Limits) -> Result<Value, RowError> {
+fn cell(row: &MySqlRow, index: usize, kind: Kind, context: &ReadContext<'_>) -> Result<Value, RowError> {
     let bytes: Option<&[u8]> = row.try_get_unchecked(index).map_err(RowError::new)?;
-    bytes.map_or(Ok(Value::Null), |bytes| kind.read(bytes, limits))
+    bytes.map_or(Ok(Value::Null), |bytes| kind.read(bytes, context))
 }
 
 impl Session for MySqlConnection {
-    fn describe<'a>(&'a mut self, from: &'a str, parameters: usize) -> BoxFuture<'a, sqlx::Result<Description>> {
+    fn describe<'a>(&'a mut self, from: &'a str, parameters: usize) -> BoxFuture<'a, Result<Description, Failure>> {
         Box::pin(async move {
             self.clear_cached_statements().await?;
             let prepared = self.prepare(AssertSqlSafe(format!("SELECT * FROM {from} t")).into_sql_str()).await?;
@@ -180,7 +263,7 @@ impl Session for MySqlConnection {
         Box::pin(async move { reader.read(self, statement.sql, arguments(&statement.arguments)?, cell).await })
     }
 
-    fn change(&mut self, Statement { sql, arguments: values }: Statement) -> BoxFuture<'_, sqlx::Result<u64>> {
+    fn change(&mut self, Statement { sql, arguments: values }: Statement) -> BoxFuture<'_, Result<u64, Failure>> {
         Box::pin(async move {
             let done = match values.is_empty() {
                 // MySQL cannot prepare `BEGIN`.
@@ -191,14 +274,14 @@ impl Session for MySqlConnection {
         })
     }
 
-    fn largest_row(&mut self) -> BoxFuture<'_, sqlx::Result<usize>> {
+    fn largest_row(&mut self) -> BoxFuture<'_, Result<usize, Failure>> {
         Box::pin(async {
             let bytes: i64 = sqlx::query_scalar("SELECT CAST(@@max_allowed_packet AS SIGNED)").fetch_one(self).await?;
             Ok(bytes.try_into().unwrap_or(usize::MAX))
         })
     }
 
-    fn close(self: Box<Self>) -> BoxFuture<'static, sqlx::Result<()>> {
-        Box::pin(Connection::close(*self))
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async { _ = Connection::close(*self).await })
     }
 }
