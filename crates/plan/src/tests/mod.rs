@@ -10,6 +10,7 @@ mod partitions;
 mod plans;
 mod relations;
 mod select;
+mod series;
 mod statements;
 mod times;
 

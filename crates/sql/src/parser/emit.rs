@@ -6,14 +6,16 @@ use nom::Parser;
 
 use super::expr::expr;
 use super::interval::interval;
-use super::tokens::{Expected, Step, Tokens, clause, committed, list, refuse, require};
+use super::tokens::{Expected, Step, Tokens, clause, committed, list, name, refuse, require};
 use crate::{BinaryOp, Emit, ExprKind, MAX_WINDOW, Watched};
 
 /// Whether the clause starts here, where `emit` could also be an alias.
 pub fn at_emit(input: Tokens<'_>) -> bool {
     let next = input.advance();
     // In `JOIN t emit ON change = t.change`, the words are an alias and a column.
-    let is_on_change = next.at("ON") && next.advance().at("CHANGE") && next.advance().advance().at("OF");
+    let after_change = next.advance().advance();
+    let is_on_change =
+        next.at("ON") && next.advance().at("CHANGE") && name(after_change).is_ok() && !after_change.at("IS");
     input.at("EMIT") && (next.at("BY") || next.at("AT") || is_on_change)
 }
 
