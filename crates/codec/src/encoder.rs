@@ -34,7 +34,7 @@ pub enum Apart {
 impl Encoder {
     pub fn new(format: Format, delimiter: &Text, first_columns: &[String], message: Option<MessageType>) -> Self {
         match format {
-            Format::Json => Self::Json(json::RowWriter::default()),
+            Format::Json | Format::Auto => Self::Json(json::RowWriter::default()),
             Format::Binary => Self::Binary,
             Format::Delimited => {
                 let columns = first_columns.iter().map(Text::from);

@@ -15,16 +15,19 @@ pub enum Format {
     Delimited,
     UrlEncoded,
     Protobuf,
+    /// JSON rows, or else the payload as the one column `value`. It is only for reading.
+    Auto,
     /// Rows with their types, for a sink that stores them. No user can name it.
     Rows,
 }
 
-const FORMATS: [(&str, Format); 5] = [
+const FORMATS: [(&str, Format); 6] = [
     ("json", Format::Json),
     ("binary", Format::Binary),
     ("delimited", Format::Delimited),
     ("urlencoded", Format::UrlEncoded),
     ("protobuf", Format::Protobuf),
+    ("auto", Format::Auto),
 ];
 
 impl Format {
@@ -35,7 +38,7 @@ impl Format {
     /// Whether its payloads are text, which has an encoding and can be split into lines.
     pub fn is_text(self) -> bool {
         match self {
-            Self::Json | Self::Delimited | Self::UrlEncoded => true,
+            Self::Json | Self::Delimited | Self::UrlEncoded | Self::Auto => true,
             Self::Binary | Self::Protobuf | Self::Rows => false,
         }
     }
@@ -47,7 +50,7 @@ impl Format {
 
     /// Whether a payload names and types its own columns, so that a stream's declared ones do not change its rows.
     pub fn is_self_describing(self) -> bool {
-        self == Self::Json
+        matches!(self, Self::Json | Self::Auto)
     }
 
     /// Whether its rows are values with a delimiter between, under an optional header.
@@ -62,19 +65,28 @@ impl Format {
 
     /// The format that a sink's properties name, which are left for the encoder. `None` where they name no known one.
     pub fn of_sink(props: &Props) -> Option<Self> {
-        Self::parse(props.peek("format")?.as_str()?).ok()
+        Self::parse_for_sink(props.peek("format")?.as_str()?).ok()
     }
 
     /// In any case. An empty name means JSON.
     pub(super) fn parse(name: &str) -> Result<Self, SettingError> {
+        Self::among(&FORMATS, name)
+    }
+
+    pub(super) fn parse_for_sink(name: &str) -> Result<Self, SettingError> {
+        let writable: Vec<_> = FORMATS.into_iter().filter(|(_, format)| *format != Self::Auto).collect();
+        Self::among(&writable, name)
+    }
+
+    fn among(formats: &[(&'static str, Self)], name: &str) -> Result<Self, SettingError> {
         if name.is_empty() {
             return Ok(Self::Json);
         }
-        if let Some(&(_, format)) = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+        if let Some(&(_, format)) = formats.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
             return Ok(format);
         }
-        let names = Self::names();
-        let hint = did_you_mean(name, names);
+        let names: Vec<_> = formats.iter().map(|(name, _)| *name).collect();
+        let hint = did_you_mean(name, names.iter().copied());
         Err(SettingError::about(
             "format",
             format!("the format must be one of {}, not {name:?}{hint}", names.join(", ")),

@@ -3,6 +3,7 @@
 //! Invariant: each row is a result of its own, and a payload that fails leaves one fault that shows
 //! how the payload began.
 
+mod auto;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use brooklet_core::data::{Batch, DataType, Envelope, EventRef, Row, RowError, Schema, Shape, ShapeCache, Text, Value};
 use brooklet_core::settings::{Limits, Props, SettingError};
 
+use self::auto::AutoReader;
 use super::compression::Compression;
 use super::protobuf::{MessageReader, MessageType};
 use super::{Format, Schemas, csv, json, urlencoded};
@@ -30,6 +32,8 @@ pub struct Decoding {
     limits: Limits,
     /// The setting that `limits.payload_bytes` came from.
     size_setting: &'static str,
+    /// Whether the user has a stream's `FORMAT` to change.
+    is_of_stream: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +52,7 @@ impl Syntax {
 }
 
 impl Decoding {
+    /// For bytes that no stream declares, such as a file that is imported.
     pub fn new(
         format: &str,
         delimiter: Option<&str>,
@@ -55,10 +60,11 @@ impl Decoding {
         props: &mut Props,
         limits: &Limits,
     ) -> Result<Self, SettingError> {
-        Self::with_schemas(format, delimiter, schema, props, limits, &Schemas::default())
+        let decoding = Self::with_schemas(format, delimiter, schema, props, limits, &Schemas::default())?;
+        Ok(Self { is_of_stream: false, ..decoding })
     }
 
-    /// For a format that may name one of `schemas`, in the property `schemaId`.
+    /// For a stream. Its format may name one of `schemas`, in the property `schemaId`.
     pub fn with_schemas(
         format: &str,
         delimiter: Option<&str>,
@@ -96,6 +102,7 @@ impl Decoding {
             integers: props.take_or("useInt64ForWholeNumber", false)?,
             limits: *limits,
             size_setting: "limits.payload_bytes",
+            is_of_stream: true,
         })
     }
 
@@ -142,6 +149,7 @@ impl Decoding {
             plain: Vec::new(),
             size_limit: self.limits.payload_bytes,
             size_setting: self.size_setting,
+            suggests_auto: self.is_of_stream && self.syntax.format == Format::Json,
         }
     }
 
@@ -149,12 +157,14 @@ impl Decoding {
         if let Some(message) = &syntax.message {
             return Reader::Protobuf(Box::new(message.reader(&self.limits)));
         }
+        let json_parser = || {
+            let mut parser = json::Parser::for_payloads(&self.limits);
+            parser.integers = self.integers;
+            parser
+        };
         match syntax.format {
-            Format::Json | Format::Protobuf | Format::Rows => {
-                let mut parser = json::Parser::for_payloads(&self.limits);
-                parser.integers = self.integers;
-                Reader::Json(parser)
-            }
+            Format::Json | Format::Protobuf | Format::Rows => Reader::Json(json_parser()),
+            Format::Auto => Reader::Auto(Box::new(AutoReader::new(json_parser()))),
             Format::Binary => {
                 let column = schema.fields.iter().find(|field| field.data_type == DataType::Bytea);
                 Reader::Binary(Shape::of([column.map_or("self", |field| &field.name)]))
@@ -189,6 +199,7 @@ pub struct Decoder {
     plain: Vec<u8>,
     size_limit: usize,
     size_setting: &'static str,
+    suggests_auto: bool,
 }
 
 impl Decoder {
@@ -228,6 +239,7 @@ impl Decoder {
         };
         match &mut self.embedded {
             Some(embedded) => embedded.read(&mut self.reader, plain, envelope, out),
+            None if self.suggests_auto => self.reader.read(plain, envelope, out).map_err(|it| naming_auto(it, plain)),
             None => self.reader.read(plain, envelope, out),
         }
     }
@@ -236,6 +248,7 @@ impl Decoder {
 #[derive(Debug)]
 enum Reader {
     Json(json::Parser),
+    Auto(Box<AutoReader>),
     Binary(Arc<Shape>),
     Delimited(Box<csv::MessageReader>),
     UrlEncoded(Arc<Schema>, ShapeCache),
@@ -248,6 +261,10 @@ impl Reader {
         let fault = |reason| payload_fault(reason, payload);
         match self {
             Self::Json(parser) => parser.rows_of(without_byte_order_mark(payload), envelope, out),
+            Self::Auto(reader) => {
+                reader.read(payload, envelope, out);
+                Ok(())
+            }
             Self::Delimited(lines) => lines.rows_of(text_of(payload)?, envelope, out),
             Self::UrlEncoded(schema, shapes) => {
                 urlencoded::read_row(text_of(payload)?, schema, shapes, envelope, out).map_err(fault)
@@ -319,8 +336,18 @@ impl Embedded {
     /// text they count only if they are text themselves.
     fn base64_payload(&self, text: &str) -> Option<Vec<u8>> {
         let decoded = BASE64_STANDARD.decode(text).ok()?;
-        let needs_text = matches!(self.reader, Reader::Delimited(_) | Reader::UrlEncoded(..));
+        let needs_text = matches!(self.reader, Reader::Auto(_) | Reader::Delimited(_) | Reader::UrlEncoded(..));
         (!needs_text || str::from_utf8(&decoded).is_ok()).then_some(decoded)
+    }
+}
+
+/// Adds the remedy to the error of a payload that does not even start as rows do.
+#[cold]
+fn naming_auto(error: RowError, payload: &[u8]) -> RowError {
+    let mut start = without_byte_order_mark(payload).iter().filter(|byte| !byte.is_ascii_whitespace());
+    match [start.next(), start.next()] {
+        [None | Some(b'{'), _] | [Some(b'['), Some(b'{')] => error,
+        _ => error.with_reason(&format!("{error}; to read a bare value, give the stream FORMAT=\"auto\"")),
     }
 }
 

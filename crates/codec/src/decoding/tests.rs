@@ -13,7 +13,8 @@ fn decoding(format: &str, columns: &[(&str, DataType)], props: &Json) -> Result<
     let schema = Schema { fields: columns.iter().map(field).collect() };
     let (format, delimiter) = format.split_once(' ').map_or((format, None), |(name, rest)| (name, Some(rest)));
     let limits = Limits { payload_bytes: 100, ..Limits::default() };
-    Decoding::new(format, delimiter, &schema, &mut Props::new(props.as_object().unwrap()), &limits)
+    let mut props = Props::new(props.as_object().unwrap());
+    Decoding::with_schemas(format, delimiter, &schema, &mut props, &limits, &Schemas::default())
 }
 
 /// A delimiter may follow the format's name, after a space.
@@ -49,6 +50,69 @@ fn json_objects_become_rows() {
 }
 
 #[test]
+fn auto_reads_rows_as_rows_and_anything_else_as_one_value() {
+    let texts = [
+        r#" {"a":1}"#,
+        r#"[{"a":2},{"a":3}]"#,
+        "",
+        "\r\n",
+        "[]",
+        "21.5\r\n",
+        "\u{feff}-7\0\0",
+        "+.5",
+        "True",
+        "false",
+        "nan",
+        "null",
+        "ON",
+        " door open\n",
+        r#""7""#,
+        "[1,2]",
+        r#"[{"a":4},5]"#,
+        r#"{"a":"#,
+        "007",
+        "+4930123",
+        "89490200001234567890",
+        "1.2.3",
+        "1e999",
+    ];
+    let payloads: Vec<&[u8]> =
+        texts.map(str::as_bytes).into_iter().chain([&b"\xff\x00"[..], b"\x01\x02", b"\0"]).collect();
+    check(
+        "auto",
+        &[],
+        json!({}),
+        &payloads,
+        expect![[r#"
+            {"a":1}
+            {"a":2}
+            {"a":3}
+            {"value":21.5}
+            {"value":-7}
+            {"value":0.5}
+            {"value":true}
+            {"value":false}
+            {"value":null}
+            {"value":null}
+            {"value":"ON"}
+            {"value":"door open"}
+            {"value":"7"}
+            {"value":[1,2]}
+            {"value":[{"a":4},5]}
+            {"value":"{\"a\":"}
+            {"value":"007"}
+            {"value":"+4930123"}
+            {"value":"89490200001234567890"}
+            {"value":"1.2.3"}
+            {"value":"1e999"}
+            {"value":"/wA="}
+            {"value":"AQI="}
+            {"value":"AA=="}
+        "#]],
+    );
+}
+
+#[test]
 fn a_bad_payload_fails_alone() {
     let payloads: [&[u8]; _] = [
         br#"{"a":1}"#,
@@ -71,9 +135,9 @@ fn a_bad_payload_fails_alone() {
             ! cannot read `[{"a":2},{"a":`: invalid JSON: expected a value, but the text ends
             ! cannot read `{"a":3} x`: invalid JSON: expected the end of the text at byte 9, not 'x'
             ! cannot read ``: invalid JSON: expected a value, but the text ends
-            ! cannot read `42`: a row must be a JSON object, not a number
+            ! cannot read `42`: a row must be a JSON object, not a number; to read a bare value, give the stream FORMAT="auto"
             {"a":4}
-            ! cannot read `[1,{"a":4},null]`: a row must be a JSON object, not a number
+            ! cannot read `[1,{"a":4},null]`: a row must be a JSON object, not a number; to read a bare value, give the stream FORMAT="auto"
             {"unit":"�C"}
             ! cannot read `7777777777777777777777777777777777777777777777777777777777777777…`: 101 bytes is over the limit of 100; send less at once, or raise limits.payload_bytes
             {"a":5}
@@ -298,7 +362,7 @@ fn what_cannot_be_read_is_refused() {
     ];
     expect![[r#"
         the format `protobuf` needs `schemaId`: a schema and its message, as "plant.Reading"
-        the format must be one of json, binary, delimited, urlencoded, protobuf, not "jsno"; did you mean `json`?
+        the format must be one of json, binary, delimited, urlencoded, protobuf, auto, not "jsno"; did you mean `json`?
         the format `binary` gives the whole payload as one column; declare one BYTEA column, or none to get the payload as `self`
         a payload within a field needs both `payloadField` and `payloadFormat`
         `decompression` must be one of zlib, gzip, flate, zstd, none, not "rar"

@@ -191,7 +191,7 @@ impl SinkEncoding {
 impl Batching {
     fn take(props: &mut Props, schemas: &Schemas) -> Result<Self, SettingError> {
         let chosen_format = props.take::<String>("format")?;
-        let format = Format::parse(chosen_format.as_deref().unwrap_or_default())?;
+        let format = Format::parse_for_sink(chosen_format.as_deref().unwrap_or_default())?;
         if chosen_format.is_none() {
             refuse_what_needs_a_format(props);
         }
@@ -227,7 +227,7 @@ fn refuse_what_needs_a_format(props: &mut Props) {
 }
 
 fn disregard_encoding(props: &mut Props, why: &str) -> Result<(), SettingError> {
-    if props.take::<String>("format")?.map_or(Ok(Format::Json), |name| Format::parse(&name))? != Format::Json {
+    if props.take::<String>("format")?.map_or(Ok(Format::Json), |name| Format::parse_for_sink(&name))? != Format::Json {
         props.warn_about("format", format!("`format` has no effect: {why}"));
     }
     ["schemaId", "delimiter", "hasHeader", "compression"].into_iter().for_each(|name| props.disregard(name, why));

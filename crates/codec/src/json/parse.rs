@@ -96,6 +96,7 @@ impl Parser {
         let value = list.pop().unwrap_or_default();
         self.recycle(list);
         self.keys.trim();
+        self.has_repaired = false;
         outcome.map(|_| value).map_err(|problem| problem.explain(text))
     }
 
