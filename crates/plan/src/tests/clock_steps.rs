@@ -60,6 +60,8 @@ fn a_step_either_way_at_any_moment_changes_no_result() {
         "SELECT k, v FROM demo EMIT BY k AT MOST EVERY 10 SECONDS",
         "SELECT delay(3000, v) AS v FROM demo",
         "SELECT count(*) AS n FROM demo GROUP BY TUMBLINGWINDOW(ss, 10)",
+        "SELECT increase(v) AS n, duration(v > 5) AS ms FROM demo GROUP BY k, TUMBLINGWINDOW(ss, 10)",
+        "SELECT integral(v, ss) AS area FROM demo GROUP BY k, TUMBLINGWINDOW(ss, 10) FILL LINEAR",
         "SELECT count(*) AS n FROM demo GROUP BY HOPPINGWINDOW(ss, 20, 5)",
         "SELECT count(*) AS n FROM demo GROUP BY SLIDINGWINDOW(ss, 5)",
         "SELECT count(*) AS n FROM demo GROUP BY SESSIONWINDOW(ss, 60, 5)",

@@ -174,6 +174,22 @@ fn mistakes_are_refused_at_their_place() {
          SELECT count(*) FROM shared GROUP BY CALENDARWINDOW('day')
          SELECT count(*) FROM shared GROUP BY k, CALENDARWINDOW('day')",
         "",
-        expect![[r#""#]],
+        expect![[r#"
+            -- SELECT count(*) FROM demo GROUP BY CALENDARWINDOW('days')
+            refused: line 1, column 51: "days" is no unit, and no time from 00:00 to 23:59: CALENDARWINDOW takes one of 'hour', 'day', 'week', 'month' and 'year', or the times of day at which windows start, as in CALENDARWINDOW('06:00', '14:00', '22:00'); did you mean `day`?
+            -- SELECT count(*) FROM demo GROUP BY CALENDARWINDOW(day)
+            refused: line 1, column 51: CALENDARWINDOW takes one of 'hour', 'day', 'week', 'month' and 'year', or the times of day at which windows start, as in CALENDARWINDOW('06:00', '14:00', '22:00'); each stands in quotes
+            -- SELECT count(*) FROM demo GROUP BY CALENDARWINDOW('06:00', '24:00')
+            refused: line 1, column 60: "24:00" is no unit, and no time from 00:00 to 23:59: CALENDARWINDOW takes one of 'hour', 'day', 'week', 'month' and 'year', or the times of day at which windows start, as in CALENDARWINDOW('06:00', '14:00', '22:00')
+            -- SELECT count(*) FROM demo GROUP BY CALENDARWINDOW('06:00', '6:00')
+            refused: line 1, column 60: "6:00" is listed twice; remove one
+            -- SELECT count(*) FROM demo GROUP BY CALENDARWINDOW('06:00', 'day')
+            refused: line 1, column 60: a unit stands alone: CALENDARWINDOW takes one of 'hour', 'day', 'week', 'month' and 'year', or the times of day at which windows start, as in CALENDARWINDOW('06:00', '14:00', '22:00')
+            -- SELECT count(*) FROM demo GROUP BY CALENDARWINDOW('day') OVER (PARTITION BY k)
+            refused: line 1, column 36: a calendar window is the same for every key, so it takes no OVER (PARTITION BY …); add the keys to GROUP BY
+            -- SELECT count(*) FROM shared GROUP BY CALENDARWINDOW('day')
+            refused: line 1, column 38: `shared` is partitioned by `k`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add k to GROUP BY, and total the groups in a rule on one node
+            -- SELECT count(*) FROM shared GROUP BY k, CALENDARWINDOW('day')
+        "#]],
     );
 }

@@ -180,7 +180,14 @@ fn its_words_are_still_names() {
          SELECT emit.at FROM demo emit
          SELECT at FROM demo LEFT JOIN bands emit ON change = emit.k",
         r#"{"at":1,"least":2,"most":3,"every":4,"of":5,"change":6}"#,
-        expect![[r#""#]],
+        expect![[r#"
+            -- SELECT at, least, most, every, of, change emit FROM demo EMIT BY at ON CHANGE OF change, of > every
+            {"at":1,"emit":6,"every":4,"least":2,"most":3,"of":5}
+            -- SELECT emit.at FROM demo emit
+            {"at":1}
+            -- SELECT at FROM demo LEFT JOIN bands emit ON change = emit.k
+            {"at":1}
+        "#]],
     );
 }
 
@@ -204,6 +211,36 @@ fn mistakes_are_refused_at_their_place() {
          SELECT * FROM shared EMIT ON CHANGE OF v
          SELECT * FROM shared EMIT BY k ON CHANGE OF v",
         "",
-        expect![[r#""#]],
+        expect![[r#"
+            -- SELECT * FROM demo EMIT ON CHANGE v
+            refused: line 1, column 35: expected `OF`, found `v`
+            -- SELECT * FROM demo EMIT ON CHANGE OF v >= 1
+            refused: line 1, column 38: ON CHANGE OF lists values with commas between, each with `> amount` or without; to watch whether a condition holds, put it in parentheses
+            -- SELECT * FROM demo EMIT ON CHANGE OF v > 1 OR state
+            refused: line 1, column 38: ON CHANGE OF lists values with commas between, each with `> amount` or without; to watch whether a condition holds, put it in parentheses
+            -- SELECT * FROM demo EMIT ON CHANGE OF v > -1
+            refused: line 1, column 42: the amount of a change must be a number, 0 or more
+            -- SELECT * FROM demo EMIT ON CHANGE OF 'v'
+            refused: line 1, column 38: "v" never changes; write the name of a column or alias, in backticks if it needs quotes
+            -- SELECT * FROM demo EMIT BY 'k' AT MOST EVERY 1s
+            refused: line 1, column 28: EMIT BY "k" would put all rows in one group; write the name of a column or alias, in backticks if it needs quotes
+            -- SELECT * FROM demo EMIT AT MOST EVERY 0s
+            refused: line 1, column 39: EVERY takes a span of time above zero, as in EVERY 90s or EVERY 5 MINUTES
+            -- SELECT * FROM demo EMIT AT MOST 1s
+            refused: line 1, column 33: expected `EVERY`, found `1`
+            -- SELECT * FROM demo EMIT AT LAST EVERY 1s
+            refused: line 1, column 28: expected `LEAST EVERY` or `MOST EVERY`, found `LAST`
+            -- SELECT * FROM demo EMIT AT MOST EVERY 1s AT MOST EVERY 2s
+            refused: line 1, column 42: EMIT has this part already; remove one, or join the two
+            -- SELECT * FROM demo EMIT AT LEAST EVERY 1s AT MOST EVERY 2s
+            refused: line 1, column 43: AT LEAST EVERY asks for rows more often than AT MOST EVERY allows; swap the two periods
+            -- SELECT * FROM demo EMIT AT MOST EVERY 1s BY k
+            refused: line 1, column 42: BY comes right after EMIT
+            -- SELECT * FROM demo EMIT AT MOST EVERY 1s WHERE v > 1
+            refused: line 1, column 42: a query has one EMIT, which comes after WHERE, GROUP BY and HAVING
+            -- SELECT * FROM shared EMIT ON CHANGE OF v
+            refused: line 1, column 22: `shared` is partitioned by `k`, so each node has the rows of only some keys, but EMIT puts together rows of different keys; write EMIT BY k
+            -- SELECT * FROM shared EMIT BY k ON CHANGE OF v
+        "#]],
     );
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use brooklet_core::clock::ClockStep;
 use expect_test::expect;
 use serde_json::json;
 
@@ -190,6 +191,23 @@ fn setting_the_clock_is_no_running_time_and_loses_no_count() {
 }
 
 #[test]
+fn a_step_of_the_clock_moves_the_open_window_with_it() {
+    let sql =
+        "SELECT increase(c) AS n, duration(up) AS ms, window_end() AS e FROM demo GROUP BY CALENDARWINDOW('hour')";
+    let mut driver = Driver::new(sql, PlanOptions::default());
+    let set = instant("2030-01-01T08:30Z");
+    driver.send(10_000, &json!({"c": 1, "up": true}));
+    driver.wait_until(15_000);
+    driver.pipeline.on_clock_step(ClockStep { by: set - 15_000, now: set });
+    driver.send(set + 1000, &json!({"c": 4}));
+    driver.wait_until(set + 2000);
+    driver.pipeline.on_clock_step(ClockStep { by: 600_000, now: set + 602_000 });
+    driver.send(set + 603_000, &json!({"c": 9, "up": false}));
+    driver.wait_until(set + 1_800_000);
+    assert_eq!(driver.take(), [json!({"n": 8, "ms": 8000, "e": set + 1_800_000})]);
+}
+
+#[test]
 fn edits_keep_the_open_window_and_the_last_readings() {
     let sql = "SELECT k, sum(c) AS total FROM demo GROUP BY k, TUMBLINGWINDOW(ss, 10)";
     let mut driver = Driver::new(sql, PlanOptions::default());
@@ -243,6 +261,31 @@ fn mistakes_are_refused_at_their_place() {
          SELECT increase(c) FROM demo WHERE c > avg(c) GROUP BY TUMBLINGWINDOW(ss, 1)
          SELECT increase(demo.c) FROM demo JOIN demo b ON demo.k = b.k GROUP BY TUMBLINGWINDOW(ss, 1)",
         "",
-        expect![[r#""#]],
+        expect![[r#"
+            -- SELECT increase(c) FROM demo
+            refused: line 1, column 8: increase() carries its readings from one window to the next, so it needs a TUMBLINGWINDOW or a CALENDARWINDOW in GROUP BY
+            -- SELECT k, duration(up) FROM demo GROUP BY k, HOPPINGWINDOW(ss, 10, 5)
+            refused: line 1, column 11: duration() carries its readings from one window to the next, so it needs a TUMBLINGWINDOW or a CALENDARWINDOW in GROUP BY
+            -- SELECT increase(c, m) FROM demo GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 8: the modulus of increase must be a constant above 0, such as 65536
+            -- SELECT increase(c, 0) FROM demo GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 8: the modulus of increase must be a constant above 0, such as 65536
+            -- SELECT integral(v, hours) FROM demo GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 8: the unit of integral is ms, ss, mi, hh or dd, as in integral(kw, hh), which gives kWh
+            -- SELECT integral(v) FROM demo GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 8: integral(v, unit): it takes 2 arguments, not 1. The value times the time for which it held, in `ms`, `ss`, `mi`, `hh` or `dd`. For example, `integral(v, ss)` on `{"v":10} {"v":40} {"v":40}` gives `90`
+            -- SELECT duration() FROM demo GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 8: duration(condition): it takes 1 argument, not 0. The milliseconds for which the condition held. A row that cannot tell changes nothing. For example, `duration(v > 15)` on `{"v":10} {"v":40} {"v":40}` gives `2000`
+            -- SELECT duration(up) FROM demo GROUP BY TUMBLINGWINDOW(ss, 1) FILL LINEAR
+            refused: line 1, column 62: FILL LINEAR applies to increase(), time_weighted_avg() and integral(), and the query has none; remove it
+            -- SELECT increase(c) FROM demo GROUP BY TUMBLINGWINDOW(ss, 1) FILL PREVIOUS
+            refused: line 1, column 66: expected `LINEAR`, found `PREVIOUS`
+            -- SELECT * FROM demo GROUP BY TUMBLINGWINDOW(ss, 1) HAVING increase(c) > 1
+            refused: line 1, column 58: increase() gives one value for each group, and this query sends a window's rows; put it in the SELECT list
+            -- SELECT increase(c) FROM demo WHERE c > avg(c) GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 8: increase() takes each reading as it comes, so neither WHERE, GROUP BY nor an aggregate can read an aggregate, a count of hits or the window's bounds; move that to HAVING or the SELECT list
+            -- SELECT increase(demo.c) FROM demo JOIN demo b ON demo.k = b.k GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 8: increase() takes each reading as it comes, and this query joins only once a window has closed; join in an earlier rule
+        "#]],
     );
 }

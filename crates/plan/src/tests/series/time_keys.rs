@@ -148,7 +148,28 @@ fn whatever_would_mix_keys_is_refused() {
          SELECT * FROM keyed r JOIN timed d ON r.k = d.k GROUP BY TUMBLINGWINDOW(ss, 1)
          SELECT count(*) FROM timed GROUP BY TUMBLINGWINDOW(ss, 1) WITH (WATERMARK_KEY='k')",
         "option isEventTime",
-        expect![[r#""#]],
+        expect![[r#"
+            -- SELECT count(*) FROM keyed GROUP BY site, TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 43: `keyed` has the WATERMARK_KEY `k`, so each key has its own event time, but the grouping puts together rows of different keys; add k to GROUP BY, and total the groups in a later rule
+            -- SELECT count(*) FROM keyed GROUP BY k, SLIDINGWINDOW(ss, 1)
+            refused: line 1, column 40: `keyed` has the WATERMARK_KEY `k`, so each key has its own event time, but the window puts together rows of different keys; write OVER (PARTITION BY k) after it
+            -- SELECT lag(v) FROM keyed
+            refused: line 1, column 8: `keyed` has the WATERMARK_KEY `k`, so each key has its own event time, but lag() puts together rows of different keys; give it OVER (PARTITION BY k)
+            -- SELECT * FROM keyed ALERT WHEN v > 1
+            refused: line 1, column 21: `keyed` has the WATERMARK_KEY `k`, so each key has its own event time, but the alert puts together rows of different keys; write ALERT BY k
+            -- SELECT * FROM keyed EMIT ON CHANGE OF v
+            refused: line 1, column 21: `keyed` has the WATERMARK_KEY `k`, so each key has its own event time, but EMIT puts together rows of different keys; write EMIT BY k
+            -- SELECT * FROM keyed r RIGHT JOIN bands b ON r.k = b.k ALERT BY b.k WHEN SILENT FOR 1m
+            refused: line 1, column 55: under a WATERMARK_KEY, a listed device that never reports has no event time to be silent in; remove the rule's isEventTime
+            -- SELECT * FROM keyed r JOIN doors d ON r.k = d.unit WITHIN 5s
+            refused: line 1, column 21: `keyed` has a WATERMARK_KEY, but a join by time has one watermark for each side; join in a window, or read the topic as a stream without that option
+            -- SELECT * FROM keyed r JOIN doors d ON r.site = d.site GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 28: rows with different watermark keys are in different windows, and never meet; equate the streams' keys in ON, each written with its source
+            -- SELECT * FROM keyed r JOIN timed d ON r.k = d.k GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 34: `timed` has no WATERMARK_KEY, but is joined with a stream that has; give both the join's key
+            -- SELECT count(*) FROM timed GROUP BY TUMBLINGWINDOW(ss, 1) WITH (WATERMARK_KEY='k')
+            refused: line 1, column 37: `timed` has the WATERMARK_KEY `k`, so each key has its own event time, but the grouping puts together rows of different keys; add k to GROUP BY, and total the groups in a later rule
+        "#]],
     );
 }
 
@@ -160,5 +181,10 @@ fn the_key_is_one_column_of_a_stream() {
         r#"CREATE STREAM s () WITH (WATERMARK_KEY="site,device")"#,
         r#"CREATE TABLE s () WITH (WATERMARK_KEY="device")"#,
     ];
-    expect![[r#""#]].assert_eq(&definitions.map(refusal).concat());
+    expect![[r#"
+        refused: WATERMARK_KEY must be one column of the stream; did you mean `device`?
+        refused: WATERMARK_KEY must be one column of the stream
+        refused: only a stream has event time; remove WATERMARK_KEY
+    "#]]
+    .assert_eq(&definitions.map(refusal).concat());
 }

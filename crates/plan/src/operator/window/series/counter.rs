@@ -19,7 +19,7 @@ pub struct CounterStep {
 #[derive(Clone, Copy, Debug)]
 pub struct Dropout {
     /// The last reading before the 0.
-    before: Reading,
+    pub before: Reading,
     /// The step that the 0 was given, where it looked like a rollover.
     counted: Number,
 }

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Event, EventRef, StateError, StateReader, StateWriter, Timestamp, Value};
 use smallvec::SmallVec;
 
@@ -236,6 +237,19 @@ impl Group {
             self.until = new;
             self.trackers.iter_mut().for_each(|tracker| tracker.move_end(new));
         }
+    }
+
+    /// Moves its times with the wall clock, and each bound of its windows to where `moved` says.
+    pub fn on_clock_step(&mut self, step: ClockStep, moved: impl Fn(Timestamp) -> Timestamp) {
+        for (bounds, _) in &mut self.unsent {
+            *bounds = Bounds { start: moved(bounds.start), end: moved(bounds.end) };
+        }
+        for tracker in &mut self.trackers {
+            tracker.on_clock_step(step, self.unsent.iter().map(|(bounds, _)| *bounds));
+        }
+        self.until = moved(self.until);
+        step.apply(&mut self.last_row);
+        step.apply(&mut self.alive_since);
     }
 
     /// Its unsent windows that have rows. They are saved apart from the rest, as panes.

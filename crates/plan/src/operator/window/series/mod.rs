@@ -9,6 +9,7 @@ mod group;
 mod saved;
 mod tracker;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{
     BATCH_ROWS, CLOCK_IS_SET_FROM, EventRef, Key, StateError, StateReader, StateWriter, Timestamp,
 };
@@ -20,7 +21,7 @@ use jiff::tz::TimeZone;
 
 use self::group::{Carry, Gap, Group, Results};
 use self::tracker::Measure;
-use super::{Arrival, Cadence, Schedule, TimeDomain, Work, check_output};
+use super::{Arrival, CLOCK_STEP, Cadence, Schedule, TimeDomain, Work, check_output};
 use crate::operator::Halt;
 use crate::operator::aggregate::{Bounds, Fold, Grouping, key_bytes};
 
@@ -28,7 +29,7 @@ use crate::operator::aggregate::{Bounds, Fold, Grouping, key_bytes};
 const MAX_WINDOWS_PER_GAP: usize = 10_000;
 const MAX_ROWS_PER_GAP: usize = 250_000;
 
-/// What a row of a gap is taken to cost, so that a gap stays within a small `limits.state_bytes` too.
+/// What a row of a gap is taken to cost, so that a gap stays within the memory of a small gateway too.
 const GAP_ROW_BYTES: usize = 2048;
 
 const YEAR: i64 = 365 * 86_400_000;
@@ -84,7 +85,9 @@ impl Series {
 
     /// The windows of a gap that `groups` groups go through at once. `current` fixes the ticks.
     fn gap<'a>(cadence: &Cadence, current: Bounds, groups: usize, environment: &'a Environment) -> Gap<'a> {
-        let rows = MAX_ROWS_PER_GAP.min(environment.limits.state_bytes / GAP_ROW_BYTES);
+        let limits = &environment.limits;
+        let bytes = limits.memory_bytes.map_or(limits.state_bytes, |memory| memory.min(limits.state_bytes));
+        let rows = MAX_ROWS_PER_GAP.min(bytes / GAP_ROW_BYTES);
         let ends = cadence.ends(Some(current.end), current.start, &environment.zone);
         Gap { ends, most: (rows / groups.max(1)).clamp(1, MAX_WINDOWS_PER_GAP) }
     }
@@ -112,7 +115,7 @@ impl Series {
     #[inline(never)]
     fn close_until(&mut self, mut window: Bounds, time: Timestamp, work: &mut Work<'_>) -> Result<Bounds, Halt> {
         let environment = work.cx.env;
-        // The clock has been set, as on a gateway that boots in 1970, and what it skipped is no duration.
+        // The clock has been set from 1970 while the rule was stopped, and what it skipped is no duration.
         if work.domain == TimeDomain::Processing
             && self.last_row + YEAR < CLOCK_IS_SET_FROM
             && CLOCK_IS_SET_FROM <= time
@@ -238,6 +241,21 @@ impl Schedule for Series {
         let moved = self.cadence.realign(start..end, last_row, zone).max(ends.after(self.last_row.max(start)));
         self.groups.values_mut().for_each(|group| group.move_end(end, moved));
         self.current = Some(Bounds { start, end: moved });
+    }
+
+    /// As in a plain window, a step shorter than the window only changes its length, and after a larger one the window
+    /// under way is the one that the new time falls in. No value counts as held for the time that was skipped.
+    fn on_clock_step(&mut self, step: ClockStep, reached: &mut Timestamp, zone: &TimeZone) {
+        step.apply(reached);
+        let Some(old) = self.current else { return };
+        let is_small = step.by.unsigned_abs() < old.end.abs_diff(old.start) && step.now + CLOCK_STEP >= old.start;
+        let new =
+            if is_small { old } else { self.cadence.ends(Some(old.end), old.start, zone).around(step.now).into() };
+        let moved = |bound: Timestamp| if bound == old.end { new.end } else { bound + (new.start - old.start) };
+        self.groups.values_mut().for_each(|group| group.on_clock_step(step, moved));
+        self.held_since = self.held_since.map(moved);
+        self.current = Some(new);
+        step.apply(&mut self.last_row);
     }
 
     fn bytes(&self) -> usize {

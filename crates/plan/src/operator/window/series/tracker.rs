@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Number, Persist, StateError, StateReader, StateWriter, Timestamp, Value};
 use brooklet_expr::aggregates::Spanning;
 
@@ -201,6 +202,14 @@ impl Tracker {
     pub fn restart_at(&mut self, time: Timestamp) {
         self.last.iter_mut().for_each(|last| last.time = time);
         self.settled = time;
+    }
+
+    /// Moves its times with the wall clock. `windows` are the new bounds of the unsent ones.
+    pub fn on_clock_step(&mut self, step: ClockStep, windows: impl Iterator<Item = Bounds>) {
+        self.last.iter_mut().for_each(|last| step.apply(&mut last.time));
+        self.dropout.iter_mut().for_each(|dropout| step.apply(&mut dropout.before.time));
+        step.apply(&mut self.settled);
+        self.totals.iter_mut().zip(windows).for_each(|(total, bounds)| total.bounds = bounds);
     }
 
     /// Gives the last unsent window another end.
