@@ -81,7 +81,14 @@ impl<'a> Evidence<'a> {
         for name in relations.iter().map(|relation| &relation.name) {
             if !samples.contains_key(name) {
                 samples
-                    .extend(first_rows(engine, name).map(|rows| (name.clone(), Sample { rows, last_arrival: None })));
+                    .extend(first_rows(engine, name).map(|rows| (name.clone(), Sample { rows, ..Sample::default() })));
+            }
+        }
+        for relation in &relations {
+            let levels = &relation.options.topic_levels;
+            if let Some(Sample { rows, topics, .. }) = samples.get_mut(&relation.name) {
+                let with_topics = rows.iter_mut().zip(topics.iter()).filter(|_| !levels.names().is_empty());
+                with_topics.for_each(|(row, topic)| *row = levels.added_to(row, topic.as_deref()));
             }
         }
         let has_recent_result = metrics_snapshot.last_result.is_some_and(|time| now - time < RECENT_MILLIS);

@@ -103,7 +103,8 @@ fn late_rows(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) ->
         let behind = words::span(last.mark - last.time);
         message += &format!(" The last had the time {time}, which was {behind} behind the watermark.");
     }
-    let remedy = "Raise the rule's `lateTolerance`, or set the clock of the sender that is behind.";
+    let remedy = "Raise the rule's `lateTolerance`, or set the clock of the sender that is behind. \
+                  A WATERMARK_KEY on the stream gives each sender its own time.";
     let stops_rows = last.is_some() && late >= node.counts.dry && evidence.is_blocked(&node.counts);
     Some(Finding::new(Cause::LateRows, message, remedy).stopping(stops_rows))
 }

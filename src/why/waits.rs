@@ -1,6 +1,7 @@
 //! Rows that are not lost, but wait in a window or behind a watermark.
 
 use brooklet_core::data::{Timestamp, counted};
+use brooklet_engine::Node;
 use brooklet_plan::operator::insight::{Insight, WatermarkInsight, WindowInsight};
 use brooklet_sql::WindowKind;
 
@@ -19,6 +20,13 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
     for (node, insight) in evidence.operators().filter(|(node, _)| node.counts.dry > 0) {
         let rows = counted(node.counts.dry, "row");
         match (insight, watermark) {
+            _ if let Some(groups) = node.metric("groups_awaiting_reading").filter(|&groups| groups > 0) => {
+                let message =
+                    format!("The windows of {} have ended, and wait for a reading.", counted(groups, "group"));
+                let remedy =
+                    "FILL LINEAR sends a window once each of its aggregates has a reading at or after its end.";
+                return Some(Finding::new(Cause::WindowOpen, message, remedy));
+            }
             (Some(Insight::Window(window)), Some(mark))
                 if window.is_in_event_time && closes(evidence, window).is_some() =>
             {
@@ -26,6 +34,7 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
                 return Some(behind(evidence, mark, &format!("The window has taken {rows}, and closes at {end}")));
             }
             (Some(Insight::Window(window)), _) => return Some(open_window(evidence, window, &rows)),
+            (None, _) if node.kind == "emit" => return not_emitted(evidence, node),
             (None, _) if node.kind == "alert" => {
                 let raised = node.metric("raised_alerts").unwrap_or(0);
                 let raised = counted(raised, "alert");
@@ -60,9 +69,23 @@ pub fn has_rows_past_the_drops(evidence: &Evidence<'_>, findings: &[Finding]) ->
     stops.all(|finding| matches!(finding.cause, Cause::Filter | Cause::JoinMisses))
         && match evidence.operators().filter(|(node, _)| node.counts.dry > 0).last() {
             Some((node, Some(Insight::Window(window)))) => node.counts.dry > window.rejected.streak,
-            Some((node, _)) => node.kind == "alert",
+            Some((node, _)) => node.kind == "alert" || node.kind == "emit",
             None => false,
         }
+}
+
+fn not_emitted(evidence: &Evidence<'_>, node: &Node) -> Option<Finding> {
+    let emit = evidence.select.as_ref()?.emit.as_ref()?;
+    let throttled = match node.metric("throttled_rows").unwrap_or(0) {
+        0 => String::new(),
+        rows => format!(" It holds {} until AT MOST EVERY allows more.", counted(rows, "row")),
+    };
+    let message = format!("EMIT has sent none of {}.{throttled}", words::last_rows(node.counts.dry));
+    Some(Finding::new(
+        Cause::Waiting,
+        message,
+        format!("It sends only what `{emit}` asks for. Check that against the data."),
+    ))
 }
 
 /// When time closes the window. The timers of other kinds only tidy up.
@@ -104,5 +127,6 @@ fn behind(evidence: &Evidence<'_>, watermark: &WatermarkInsight, what: &str) -> 
         }
         _ => "Only rows with later times move it. For it to move on in silence, set the rule option `idleTimeout`.",
     };
-    Finding::new(Cause::Watermark, format!("{what}, but the watermark {mark}{reason}."), remedy)
+    let of_key = watermark.key.as_ref().map_or_else(String::new, |key| format!(" of {}", words::value(key)));
+    Finding::new(Cause::Watermark, format!("{what}, but the watermark{of_key} {mark}{reason}."), remedy)
 }

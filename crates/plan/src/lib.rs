@@ -51,6 +51,7 @@ mod tests;
 mod time_key;
 mod timestamp;
 mod timing;
+mod topic_levels;
 mod truth;
 mod view;
 mod waits;
@@ -85,6 +86,7 @@ pub use self::query::{Query, plan_query};
 pub use self::relation::{Relation, RelationKind};
 pub use self::scope::Mention;
 pub use self::timestamp::TimestampPath;
+pub use self::topic_levels::TopicLevels;
 pub use crate::operator::Kept;
 
 pub trait Catalog {

@@ -8,8 +8,8 @@ use brooklet_core::data::{Text, did_you_mean};
 use brooklet_sql::{Create, CreateOption, Object};
 use serde_json::{Map, Value as Json};
 
-use super::PlanError;
 use super::source_traits::SourceTraits;
+use super::{PlanError, TopicLevels};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
@@ -47,7 +47,9 @@ pub(super) const OPTIONS: [(&str, &str, Form); 21] = [
 pub struct RelationOptions {
     /// In lower case, as `format` is.
     pub source_type: Text,
+    /// Without the names of its wildcards, which are in `topic_levels`.
     pub datasource: Text,
+    pub topic_levels: TopicLevels,
     pub format: Text,
     pub delimiter: Option<Text>,
     pub schema_id: Option<Text>,
@@ -181,8 +183,12 @@ impl RelationOptions {
         let source_type = written.text("TYPE").map_or(default_type.into(), |name| name.to_lowercase());
         let traits = SourceTraits::of(&source_type);
         let default_datasource = if traits.is_internal { create.name.text.clone() } else { Text::default() };
+        let datasource = written.text("DATASOURCE").unwrap_or(default_datasource);
+        let (datasource, topic_levels) = TopicLevels::split(datasource, traits.topics)
+            .map_err(|error| written.refuse("DATASOURCE", error.text()))?;
         Ok(Self {
-            datasource: written.text("DATASOURCE").unwrap_or(default_datasource),
+            datasource,
+            topic_levels,
             format: written.choice("FORMAT", &Format::names())?.unwrap_or("json").into(),
             delimiter: written.text("DELIMITER"),
             schema_id: written.text("SCHEMAID"),

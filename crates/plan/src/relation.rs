@@ -104,6 +104,13 @@ impl Relation {
             }
         }
         if *kind == RelationKind::LookupTable {
+            if !options.topic_levels.names().is_empty() {
+                let remedy = "name the levels in a stream, and have a rule write its rows to the table";
+                return Err((
+                    "DATASOURCE",
+                    format!("a table with a KEY takes its columns from the rows alone; {remedy}"),
+                ));
+            }
             if options.written.contains_key("KIND") && options.source_type == "memory" && options.key.is_empty() {
                 return Err(("KIND", "a memory lookup table needs a key; add KEY=\"column\"".into()));
             }
@@ -180,7 +187,7 @@ impl Relation {
     }
 
     pub(super) fn may_have(&self, column: &str) -> bool {
-        self.schema.is_schemaless() || self.schema.field(column).is_some()
+        self.schema.is_schemaless() || self.names_column(column)
     }
 
     /// Whether rows come as bytes that are decoded. The rows of other sources keep their own types

@@ -134,7 +134,7 @@ impl Source {
         let relation = self.relation.clone();
         self.has_wildcard = true;
         self.uses_all |= relation.schema.is_schemaless() || !relation.is_decoded();
-        for name in relation.schema.names().filter(|name| !except.iter().any(|it| it == name)) {
+        for name in relation.column_names().filter(|name| !except.iter().any(|it| it == name)) {
             self.use_column(name, Path::new());
         }
     }
@@ -233,7 +233,7 @@ impl Scope {
 
     /// Whether only the rows can tell which of `holders` has a column. The earliest wins if it declares the column.
     pub fn is_in_doubt(&self, holders: SourceSet, column: &str) -> bool {
-        let declares = |source: usize| self.sources[source].relation.schema.field(column).is_some();
+        let declares = |source: usize| self.sources[source].relation.names_column(column);
         holders.len() > 1 && !holders.iter().next().is_some_and(declares)
     }
 
@@ -269,7 +269,7 @@ impl Scope {
             return Err(PlanError::at(span, format!("there is no row to read `{column}` from; a string needs quotes")));
         }
         let names: Vec<_> = searched.iter().map(|source| format!("`{}`", source.relation.name)).collect();
-        let known = searched.iter().flat_map(|source| source.relation.schema.names()).chain(aliases);
+        let known = searched.iter().flat_map(|source| source.relation.column_names()).chain(aliases);
         let hint = match column.eq_ignore_ascii_case("nil") {
             true => "; to test for a missing value, use IS NULL or IS NOT NULL".to_owned(),
             false => did_you_mean(column, known),

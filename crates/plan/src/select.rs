@@ -188,7 +188,7 @@ impl Planner<'_> {
     /// Whether a row that `WHERE` drops has passed no check, sampling, join, watermark or window before.
     fn starts_with_where(&self) -> bool {
         self.builder.options().sampled.is_empty()
-            && matches!(&self.scope.sources[..], [only] if !is_typed(only))
+            && matches!(&self.scope.sources[..], [only] if !is_typed(only) && only.relation.options.topic_levels.names().is_empty())
             && !(self.is_grouped() || self.builder.options().is_event_time)
     }
 
@@ -446,6 +446,7 @@ fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool
         false => InputConversion::Narrowed,
     };
     let mut port = builder.add_input(format!("StreamName: {}{fields}", relation.name), RowPart::all_of(source, intake));
+    port = super::topic_levels::add_step(builder, source, port)?;
     if let Some(&(_, period)) = builder.options().sampled.iter().find(|(name, _)| *name == relation.name) {
         let state = State { key: builder.keys().sampling(source.part.0.into()), rows: KeptRows::Any };
         let sample = Step::new("ratelimit", ("RateLimit", format!("{period:?}")), Sample::new(period));

@@ -98,7 +98,7 @@ impl SelectList {
         for source in lowering.scope.sources.iter().filter(|source| part.is_none_or(|part| part == source.part)) {
             let schema = &source.relation.schema;
             self.is_open |= schema.is_schemaless();
-            self.names.extend(schema.names().map(Text::from).filter(|name| !except.contains(name)));
+            self.names.extend(source.relation.column_names().map(Text::from).filter(|name| !except.contains(name)));
         }
         self.columns.stars.push(Star { part, except: except.clone() });
         let if_null = if self.columns.sends_missing { IfNull::Send } else { IfNull::Replace };

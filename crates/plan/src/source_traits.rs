@@ -20,6 +20,16 @@ pub(super) struct SourceTraits {
     pub saves_scanned_rows: bool,
     /// Whether its `DATASOURCE` can name the node's partition, so that the server sends only those rows.
     pub reads_by_partition: bool,
+    pub topics: Topics,
+}
+
+/// Whether a `DATASOURCE` is made of topic filters, whose wildcards can have names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Topics {
+    None,
+    OneFilter,
+    /// With commas between them.
+    Filters,
 }
 
 /// What a table is with no `KIND`.
@@ -38,6 +48,7 @@ impl SourceTraits {
         retain_size: 1,
         saves_scanned_rows: false,
         reads_by_partition: false,
+        topics: Topics::None,
     };
 
     /// `source_type` is in lower case.
@@ -49,10 +60,11 @@ impl SourceTraits {
                 is_decoded: false,
                 is_internal: true,
                 saves_scanned_rows: true,
+                topics: Topics::OneFilter,
                 ..Self::USUAL
             },
             "queue" => Self { is_internal: true, ..Self::USUAL },
-            "mqtt" => Self { saves_scanned_rows: true, ..Self::USUAL },
+            "mqtt" => Self { saves_scanned_rows: true, topics: Topics::Filters, ..Self::USUAL },
             // All of its rows, within `limits.state_bytes`.
             "file" => Self { retain_size: usize::MAX, ..Self::USUAL },
             "sql" => Self { table_kind: Lookup, is_decoded: false, ..Self::USUAL },

@@ -21,7 +21,7 @@ pub fn check_option(relation: &Relation) -> Result<(), PlanError> {
         return Err(PlanError::new("only a stream has event time; remove WATERMARK_KEY"));
     }
     if column.contains(',') || column.contains("->") || !relation.may_have(column) {
-        let hint = did_you_mean(column, relation.schema.names());
+        let hint = did_you_mean(column, relation.column_names());
         return Err(PlanError::new(format!("WATERMARK_KEY must be one column of the stream{hint}")));
     }
     Ok(())

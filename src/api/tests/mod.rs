@@ -34,6 +34,7 @@ mod rule_files;
 mod schemas;
 mod secrets;
 mod text;
+mod time_series;
 mod transfer;
 mod trials;
 mod upgrade;

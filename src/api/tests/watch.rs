@@ -159,6 +159,19 @@ async fn a_live_query_has_windows_and_errors_and_leaves_nothing_behind() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_live_query_reads_levels_and_spans_windows() {
+    let gateway = gateway().await;
+    gateway.sql(r#"CREATE STREAM tags () WITH (DATASOURCE="tags/+machine", FORMAT="auto")"#).await;
+    let sql =
+        "SELECT machine, increase(value) AS n FROM tags GROUP BY machine, TUMBLINGWINDOW(ss, 1) EMIT ON CHANGE OF n";
+    let body = json!({"sql": sql, "options": {"maxGap": "1m"}});
+    let mut watcher = Watcher::open(&gateway, "POST /sql/live", body).await;
+    gateway.publish("tags/press", [json!(4), json!(9)]).await;
+    pass(Duration::from_secs(5)).await;
+    assert_eq!(watcher.take().await, [5, 0].map(|made| json!({"machine": "press", "n": made})));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_query_on_a_file_waits_for_its_watcher_and_ends_and_leaves_the_file() {
     let gateway = Gateway::start().await;
     let lines: Vec<_> = (0..3000).map(|n| json!({"n": n, "padding": "x".repeat(4000)}).to_string()).collect();

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use brooklet_core::data::{Batch, Column, Entry, Row, Timestamp};
+use brooklet_core::data::{Batch, Column, Entry, Row, Text, Timestamp};
 
 /// How many rows are kept, and how many are copied in a second.
 pub const SAMPLE_ROWS: usize = 200;
@@ -20,18 +20,25 @@ pub struct SampleBudget(Arc<()>);
 
 pub(super) struct Sampler {
     budget: SampleBudget,
-    /// Each with its size.
-    rows: VecDeque<(Row, usize)>,
+    rows: VecDeque<Sampled>,
     bytes: usize,
     last_arrival: Option<Timestamp>,
     second_began: Timestamp,
     copied: usize,
 }
 
+struct Sampled {
+    row: Row,
+    topic: Option<Text>,
+    bytes: usize,
+}
+
 #[derive(Default)]
 pub struct Sample {
     /// Oldest first.
     pub rows: Vec<Row>,
+    /// The topic of each of the rows. It is empty for those of a table.
+    pub topics: Vec<Option<Text>>,
     pub last_arrival: Option<Timestamp>,
 }
 
@@ -60,22 +67,27 @@ impl Sampler {
             let Entry::Row { event, .. } = batch.entry(position) else { continue };
             let row = event.row.abridged();
             // Devices that use ids as keys have a new shape for every row.
-            let shares_shape =
-                self.rows.back().is_some_and(|(last, _)| Arc::ptr_eq(last.view().shape, event.row.shape));
+            let shares_shape = self.rows.back().is_some_and(|last| Arc::ptr_eq(last.row.view().shape, event.row.shape));
             let bytes =
                 row.view().bytes() + if shares_shape { 0 } else { row.view().shape.len() * size_of::<Column>() };
+            let topic = event.envelope.meta.and_then(|meta| meta.get("topic")?.as_str().map(Text::from));
+            let bytes = bytes + topic.as_ref().map_or(0, |topic| topic.len());
             while self.rows.len() == SAMPLE_ROWS || self.bytes + bytes > share {
-                let Some((_, freed)) = self.rows.pop_front() else { break };
-                self.bytes -= freed;
+                let Some(freed) = self.rows.pop_front() else { break };
+                self.bytes -= freed.bytes;
             }
-            self.rows.push_back((row, bytes));
+            self.rows.push_back(Sampled { row, topic, bytes });
             self.bytes += bytes;
             self.copied += 1;
         }
     }
 
     pub fn sample(&self) -> Sample {
-        Sample { rows: self.rows.iter().map(|(row, _)| row.clone()).collect(), last_arrival: self.last_arrival }
+        Sample {
+            rows: self.rows.iter().map(|it| it.row.clone()).collect(),
+            topics: self.rows.iter().map(|it| it.topic.clone()).collect(),
+            last_arrival: self.last_arrival,
+        }
     }
 }
 
@@ -107,7 +119,7 @@ mod tests {
         let large = batch((0..50).map(|_| Value::Bytes(vec![0; 1 << 16].into())), 5000);
         samplers.iter_mut().for_each(|sampler| sampler.offer(&large));
         assert!(samplers.iter().all(|sampler| !sampler.rows.is_empty()));
-        let kept = samplers.iter().flat_map(|sampler| &sampler.rows).map(|(row, _)| row.view().bytes());
+        let kept = samplers.iter().flat_map(|sampler| &sampler.rows).map(|sampled| sampled.row.view().bytes());
         assert!(kept.sum::<usize>() <= BYTES_OF_ALL);
     }
 }

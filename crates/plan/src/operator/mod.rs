@@ -24,6 +24,7 @@ mod results;
 pub mod sample;
 mod slots;
 pub mod table_join;
+pub mod topic_columns;
 pub mod unnest;
 pub mod watermark;
 pub mod window;

@@ -227,7 +227,7 @@ async fn payloads_that_do_not_decode() {
     settle().await;
     check(&gateway, expect![[r#"
         flowing: false
-        undecodable: 2 of 2 messages of `plain` could not be read. The last: cannot read `temp=21`: invalid JSON: expected a value at byte 1, not 't'
+        undecodable: 2 of 2 messages of `plain` could not be read. The last: cannot read `temp=21`: invalid JSON: expected a value at byte 1, not 't'; to read a bare value, give the stream FORMAT="auto"
           The stream's FORMAT is json; mend the sender, or set another. `brooklet errors r` shows the messages.
     "#]]).await;
     gateway.publish("in", readings(1)).await;
@@ -531,7 +531,7 @@ async fn a_window_that_waits_for_its_watermark_and_rows_that_are_late() {
     check(&gateway, expect![[r#"
         flowing: false
         late_rows: 1 of 3 rows came too late for the watermark, and were dropped. The last had the time 2029-12-31T23:59:00Z, which was 1m 3s behind the watermark.
-          Raise the rule's `lateTolerance`, or set the clock of the sender that is behind.
+          Raise the rule's `lateTolerance`, or set the clock of the sender that is behind. A WATERMARK_KEY on the stream gives each sender its own time.
     "#]]).await;
 }
 

@@ -1,4 +1,4 @@
-//! Calendar windows, the aggregates that span windows, `EMIT` and `WATERMARK_KEY`.
+//! Calendar windows, the aggregates that span windows, `EMIT`, `WATERMARK_KEY` and named topic levels.
 
 mod calendar;
 mod driver;
@@ -7,6 +7,7 @@ mod emit_reference;
 mod spanning;
 mod spanning_reference;
 mod time_keys;
+mod topics;
 
 use brooklet_core::data::Timestamp;
 
