@@ -49,6 +49,9 @@ pub struct Arguments {
     /// How far out of order the times may be [default: 1s]
     #[arg(long, requires = "time", value_name = "DURATION", value_parser = duration)]
     late: Option<Duration>,
+    /// Give each value of this column its own time, as for a file that is sorted by device
+    #[arg(long, requires = "time", value_name = "COLUMN")]
+    watermark_key: Option<String>,
     #[command(flatten)]
     saved: Saved,
     /// Print JSON Lines on a terminal too
@@ -92,6 +95,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         streams: arguments.stream.iter().map(stream).collect::<Result<_, Failure>>()?,
         recording: arguments.open(arguments.file.as_deref().filter(|&path| path != Path::new("-")), &limits)?,
         time: arguments.time.as_ref().map(|column| (column.into(), arguments.time_format.as_ref().map(Text::from))),
+        watermark_key: arguments.watermark_key.as_ref().map(Text::from),
         options,
     })?;
 

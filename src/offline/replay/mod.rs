@@ -7,6 +7,7 @@ mod catalog;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod whole_series;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use brooklet_core::data::{Batch, Entry, Envelope, Row, RowError, Text, Timestamp, did_you_mean};
 use brooklet_core::diagnostic::{Diagnostic, Kind};
 use brooklet_plan::{self as plan, Plan, PlanOptions, Query, Relation, RelationKind, TimestampPath};
-use brooklet_sql::{self as sql, AlertKind, Parsed, Select, Statement, WindowKind};
+use brooklet_sql::{self as sql, AlertKind, Calendar, Parsed, Select, Statement, WindowKind};
 
 use self::catalog::Files;
 use self::survey::Survey;
@@ -31,6 +32,8 @@ pub struct Request<'a> {
     pub tables: Vec<(Text, Vec<Row>)>,
     /// The column of each stream that has the rows' times, and the pattern that they are written in.
     pub time: Option<(Text, Option<Text>)>,
+    /// The column for each value of which time passes by itself.
+    pub watermark_key: Option<Text>,
     pub options: PlanOptions,
 }
 
@@ -62,8 +65,12 @@ struct Stream {
 }
 
 impl Replay {
-    pub fn plan(Request { sql, recording, mut streams, tables, time, options }: Request<'_>) -> Result<Self, Failure> {
-        let statements = sql::parse(sql, &options.limits)?;
+    pub fn plan(request: Request<'_>) -> Result<Self, Failure> {
+        let Request { sql, recording, mut streams, tables, time, watermark_key, mut options } = request;
+        let mut statements = sql::parse(sql, &options.limits)?;
+        if let [Parsed { statement: Statement::Select(select), .. }] = &mut statements[..] {
+            whole_series::prepare(select, time.is_some(), &mut options).map_err(|error| error.located(sql))?;
+        }
         let [Parsed { statement: Statement::Select(select), .. }] = &statements[..] else {
             return Err(Diagnostic::new("the query must be exactly one SELECT")
                 .with_help("the names in it need no CREATE")
@@ -86,6 +93,7 @@ impl Replay {
             if let Some((column, pattern)) = time.clone() {
                 relation.options.timestamp = Some(column);
                 relation.options.timestamp_format = pattern;
+                relation.options.watermark_key = watermark_key.clone();
             }
             files.relations.push(Arc::new(relation));
         }
@@ -249,7 +257,12 @@ fn check_names(select: &Select, given: Vec<&Text>) -> Result<(), Diagnostic> {
 }
 
 fn goes_by_time(select: &Select) -> bool {
-    let is_timed = |window: &sql::Window| !matches!(window.kind, WindowKind::Count { .. } | WindowKind::State { .. });
+    let is_timed = |window: &sql::Window| {
+        !matches!(
+            window.kind,
+            WindowKind::Count { .. } | WindowKind::State { .. } | WindowKind::Calendar(Calendar::Recording)
+        )
+    };
     let waits = |alert: &sql::Alert| match alert.kind {
         AlertKind::Threshold { clear_silence: Some(_), .. } => true,
         AlertKind::Threshold { raise_after, clear_after, .. } => raise_after.millis.or(clear_after.millis).is_some(),
@@ -258,4 +271,5 @@ fn goes_by_time(select: &Select) -> bool {
     select.window.as_ref().is_some_and(is_timed)
         || select.joins.iter().any(|join| join.within.is_some())
         || select.alert.as_deref().is_some_and(waits)
+        || select.emit.as_ref().is_some_and(|emit| emit.at_least.or(emit.at_most).is_some())
 }

@@ -23,7 +23,15 @@ fn recording(bytes: impl Into<Vec<u8>>) -> Recording {
 
 fn request(sql: &str, bytes: impl Into<Vec<u8>>) -> Request<'_> {
     let options = PlanOptions { started: 1_800_000_000_000, ..PlanOptions::default() };
-    Request { sql, recording: recording(bytes), streams: Vec::new(), tables: Vec::new(), time: None, options }
+    Request {
+        sql,
+        recording: recording(bytes),
+        streams: Vec::new(),
+        tables: Vec::new(),
+        time: None,
+        watermark_key: None,
+        options,
+    }
 }
 
 fn timed(sql: &str, bytes: impl Into<Vec<u8>>) -> Request<'_> {
@@ -48,6 +56,22 @@ fn transcript(request: Request<'_>) -> String {
 
 fn check<const N: usize>(requests: [Request<'_>; N], expected: Expect) {
     expected.assert_eq(&requests.map(transcript).join("--\n"));
+}
+
+#[test]
+fn aggregates_that_span_windows_cover_a_whole_file_however_it_is_sorted() {
+    let by_device = "id,ts,c,on\na,0,10,true\na,60000,25,false\nb,5000,7,true\nb,9000,8,true\n";
+    let totals = "SELECT id, increase(c) AS n, duration(`on`) AS ms FROM s GROUP BY id";
+    let windows = "SELECT id, increase(c) AS n FROM s GROUP BY id, CALENDARWINDOW('day')";
+    check(
+        [
+            timed(totals, by_device),
+            request("SELECT increase(c) AS n FROM table(s) WHERE id = 'a'", by_device),
+            request(totals, by_device),
+            Request { watermark_key: Some("id".into()), ..timed(windows, by_device) },
+        ],
+        expect![[r#""#]],
+    );
 }
 
 #[test]
