@@ -16,6 +16,7 @@ ROWS: dict[str, Callable[[Server], workloads.Cost]] = {
     ),
     "filter, 40 columns": functools.partial(workloads.filtered, reshape=workloads.widened),
     "window": workloads.window,
+    "window, with aggregates that span windows": workloads.series,
     "pipeline": workloads.pipeline,
     "gateway": workloads.gateway,
     "gateway, through Mosquitto": workloads.gateway_through_mosquitto,

@@ -133,6 +133,27 @@ def window(server: Server, groups: int = 1_000) -> Cost:
     return cost
 
 
+SERIES = "increase(seq) AS made, time_weighted_avg(temperature) AS mean, duration(temperature > 30) AS hot"
+
+
+def series(server: Server, groups: int = 1_000) -> Cost:
+    """As `window`, with three aggregates that span windows. It should cost at most 1.5 times as much."""
+    rows, out = sample(groups), server.home / "out.lines"
+    want: Counter[tuple[int, str]] = Counter()
+    latest: dict[str, int] = {}
+    for row in rows:
+        name = row["deviceId"]
+        want[row["ts"] // 10_000 * 10_000, name] += row["seq"] - latest.get(name, row["seq"])
+        latest[name] = row["seq"]
+    write_stream(server, "readings", [*rows, rows[-1] | {"ts": rows[-1]["ts"] + 15_000}], ', TIMESTAMP="ts"')
+    with measured(server, len(rows)) as cost:
+        sql = f"SELECT deviceId, {SERIES}, window_start() AS w FROM readings GROUP BY deviceId, TUMBLINGWINDOW(ss, 10)"
+        server.rule("series", sql, file_action(out), isEventTime=True)
+        wait_for_output(server, "series", "file", len(want))
+    check(Counter({(row["w"], row["deviceId"]): row["made"] for row in read_lines(out)}), want)
+    return cost
+
+
 def pipeline(server: Server, devices: int = 100_000, qos: int = 0) -> Cost:
     """Three rules: file, wildcard memory topic, join with a table, memory topic, file."""
     rows, out = sample(devices), server.home / "out.lines"

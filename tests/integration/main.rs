@@ -5,6 +5,7 @@ mod browser;
 mod client;
 mod console;
 mod dictionaries;
+mod examples;
 mod fixture;
 mod kills;
 mod kuiper;

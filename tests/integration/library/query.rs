@@ -158,3 +158,15 @@ fn mistakes_are_named() {
     assert_fails(query.push(json!({"a": [[[1]]]})), "limits.json_depth");
     assert_fails(query.push_at(json!({}), at(1 << 50)), "1970 to 9999");
 }
+
+#[test]
+fn a_counter_is_followed_through_windows_and_only_its_changes_are_sent() {
+    let sql = "SELECT increase(c, 100) AS made FROM s GROUP BY TUMBLINGWINDOW(ss, 10) EMIT ON CHANGE OF made";
+    let mut query = Query::new(sql).unwrap();
+    let mut results = Vec::new();
+    for (second, count) in [(1, 90), (2, 97), (11, 4), (21, 5)] {
+        results.extend(query.push_at(json!({"c": count}), at(second)).unwrap());
+    }
+    results.extend(query.advance_to(at(60)).unwrap());
+    assert_eq!(json!(results), json!([{"made": 7}, {"made": 1}, {"made": 0}]));
+}
