@@ -28,9 +28,11 @@ def _packet(kind: int, body: bytes) -> bytes:
     return bytes(digits) + bytes([length]) + body
 
 
-def publish(topic: str, payload: str) -> bytes:
-    """A packet, to be sent later with others."""
-    return _packet(PUBLISH, _text(topic) + payload.encode())
+def publish(topic: str, payload: str, packet_id: int | None = None) -> bytes:
+    """A packet, to be sent later with others. With an id it is at QoS 1."""
+    if packet_id is None:
+        return _packet(PUBLISH, _text(topic) + payload.encode())
+    return _packet(PUBLISH | 2, _text(topic) + packet_id.to_bytes(2, "big") + payload.encode())
 
 
 def connect(port: int, topic_filter: str | None = None) -> socket.socket:
