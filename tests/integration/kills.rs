@@ -1,5 +1,5 @@
 //! The server is killed at random moments while orders and their payments go through an interval
-//! join, a window and a table that counts them.
+//! join, a window and a table that counts them. No rule has a `qos`.
 //!
 //! `KILLS` sets how often, `SEED` repeats a run's moments, and `TEST_BINARY` names another build.
 
@@ -24,8 +24,8 @@ pub fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
 
-fn create_pipeline(server: &Server, qos: u8) {
-    server.ok("PUT /metadata/sources/mqtt/confKeys/default", &json!({"qos": qos}));
+/// With `checkpoint_millis`, many more of the kills hit a checkpoint.
+fn create_pipeline(server: &Server, checkpoint_millis: Option<u64>) {
     server.sql(
         r#"CREATE STREAM orders () WITH (DATASOURCE="orders", TIMESTAMP="ts");
            CREATE STREAM payments () WITH (DATASOURCE="payments", TIMESTAMP="ts");
@@ -37,14 +37,13 @@ fn create_pipeline(server: &Server, qos: u8) {
     };
     let file = |name: &str| json!({"file": {"path": name, "sendSingle": true}});
     let memory = |topic: &str| json!({"memory": {"topic": topic}});
-    let durable = |is_event_time| json!({"qos": qos, "checkpointInterval": 25, "isEventTime": is_event_time});
-    rule("copy", "SELECT id FROM paid", file("ids"), durable(false));
+    let for_all = checkpoint_millis.map_or(json!({}), |millis| json!({"checkpointInterval": millis}));
+    rule("copy", "SELECT id FROM paid", file("ids"), for_all);
     let window = "SELECT window_start() AS w, count(*) AS n, sum(id) AS ids FROM paid GROUP BY TUMBLINGWINDOW(ss, 1)";
-    rule("window", window, file("windows"), durable(true));
+    rule("window", window, file("windows"), json!({"isEventTime": true}));
     let tally = "SELECT paid.device AS device, coalesce(totals.n, 0) + 1 AS n, coalesce(totals.ids, 0) + paid.id AS ids \
                  FROM paid LEFT JOIN totals ON totals.device = paid.device";
-    rule("tally", tally, memory("totals"), durable(false));
-    // It is durable because it feeds the others.
+    rule("tally", tally, memory("totals"), json!({}));
     let join = "SELECT o.id, o.ts, p.device FROM orders o JOIN payments p \
                 ON o.id = p.id AND p.ts BETWEEN o.ts AND o.ts + INTERVAL '1' SECOND";
     rule("join", join, memory("paid"), json!({"isEventTime": true}));
@@ -76,13 +75,13 @@ fn expected(orders: u64, group: impl Fn(u64) -> u64) -> BTreeMap<u64, (u64, u64)
     groups
 }
 
-fn check(broker: Option<&Mosquitto>, qos: u8) {
+fn check(broker: Option<&Mosquitto>, qos: u8, checkpoint_millis: Option<u64>) {
     let kills = setting("KILLS").unwrap_or(20);
     let seed = setting("SEED").unwrap_or_else(|| fastrand::u64(..));
     println!("SEED={seed}");
     let mut server = Server::started(broker.map(Mosquitto::port));
     let mut chance = Rng::with_seed(seed);
-    create_pipeline(&server, qos);
+    create_pipeline(&server, checkpoint_millis);
     let mut publisher = Publisher::new(qos);
     let mut orders = 0;
     let mut killed = 0;
@@ -90,6 +89,12 @@ fn check(broker: Option<&Mosquitto>, qos: u8) {
     publisher.redial = broker.map(Mosquitto::port);
     publisher.connect(server.mqtt_port);
     while killed < kills {
+        // Some lives end at about the first checkpoint that comes by itself.
+        if checkpoint_millis.is_none() && chance.u8(..8) == 0 {
+            publish_order(&mut publisher, orders, orders % DEVICES);
+            orders += 1;
+            std::thread::sleep(Duration::from_millis(950));
+        }
         let end = Instant::now() + Duration::from_micros(chance.u64(..120_000));
         let most = orders + MAX_ORDERS_PER_LIFETIME;
         while Instant::now() < end && orders < most {
@@ -153,22 +158,27 @@ fn check(broker: Option<&Mosquitto>, qos: u8) {
 
 #[test]
 fn with_qos_2_on_the_built_in_broker_every_aggregate_is_exact() {
-    check(None, 2);
+    check(None, 2, None);
+}
+
+#[test]
+fn with_checkpoints_all_the_time_every_aggregate_is_exact() {
+    check(None, 2, Some(25));
 }
 
 #[test]
 fn with_qos_1_on_the_built_in_broker_nothing_is_lost() {
-    check(None, 1);
+    check(None, 1, None);
 }
 
 #[test]
 #[ignore = "needs mosquitto"]
 fn with_qos_1_through_mosquitto_nothing_is_lost() {
-    check(Some(&Mosquitto::start()), 1);
+    check(Some(&Mosquitto::start()), 1, None);
 }
 
 #[test]
 #[ignore = "needs mosquitto"]
 fn with_qos_2_through_mosquitto_nothing_is_lost() {
-    check(Some(&Mosquitto::start()), 2);
+    check(Some(&Mosquitto::start()), 2, None);
 }

@@ -28,7 +28,7 @@ pub struct BrokerConfig {
     pub retained_bytes: usize,
     /// What may wait for one connected client.
     pub client_queue_bytes: usize,
-    /// What may wait for one client that is away.
+    /// What may wait in memory for one client that is away, where the disk cannot take it.
     pub offline_queue_bytes: usize,
     /// What may wait for all clients before each is held to an equal share of it.
     pub total_queue_bytes: usize,

@@ -166,7 +166,9 @@ impl Connection<'_> {
                 Flow::Write => (false, None),
                 Flow::Close(last_bytes) => return last_bytes,
             };
-            let is_held = room.is_some() || !may_read && peer.awaited_mark.is_some();
+            let is_held = room.is_some() || !may_read && peer.awaited_sync.is_some();
+            let log = &self.broker.shared.log;
+            let awaited_sync = peer.awaited_sync.inspect(|sync| sync.ask(log));
             if was_held && !is_held {
                 heard = Instant::now();
             } else if is_held && alarm.deadline() > Instant::now() + half_keep_alive {
@@ -193,7 +195,8 @@ impl Connection<'_> {
                     _ => self.broker.with(|state| state.hang_up(&peer, None)),
                 },
                 () = async { if let Some(room) = room { room.await } else { pending().await } } => {}
-                () = self.broker.shared.log.sync_to(peer.awaited_mark.unwrap_or(0)), if peer.awaited_mark.is_some() => {}
+                // Boxed, so that no connection carries room for its timer.
+                () = async { if let Some(sync) = awaited_sync { Box::pin(sync.wait(log)).await } else { pending().await } } => {}
                 () = peer.wake.notified() => {}
                 () = &mut alarm, if !half_keep_alive.is_zero() => {
                     let now = Instant::now();

@@ -1,13 +1,13 @@
 //! Subscriptions that can be rewound, because their messages go through the journal.
 //!
-//! Invariant: a stream's backlog ends exactly where its subscription begins, and neither gives a
-//! message before it is synced. So a checkpoint never counts a message that a crash can take back.
+//! Invariant: a stream's backlog ends exactly where its subscription begins. The subscription gives messages before
+//! they are synced, so a checkpoint that counts them must sync the log first.
 
 use std::ops::Range;
 
 use brooklet_core::data::{StateError, Timestamp};
 use brooklet_core::topic::TopicFilter;
-use brooklet_store::{Log, LogReader, Record, StoreError};
+use brooklet_store::{Log, LogReader, Record, StoreError, Strictness};
 use tokio_util::sync::CancellationToken;
 
 use super::journal::{Change, Changes, Stream};
@@ -94,7 +94,7 @@ impl State {
 }
 
 impl DurableSubscription {
-    /// As [`Subscription::recv`]. Wait until they are [`stored`](Self::stored) before using them.
+    /// As [`Subscription::recv`].
     pub async fn recv(&self, into: &mut Messages) -> bool {
         self.live.recv(into).await
     }
@@ -108,6 +108,11 @@ impl DurableSubscription {
     /// As [`Subscription::flushed`].
     pub async fn flushed(&self) {
         self.live.flushed().await;
+    }
+
+    /// Says whether the stream's publishers wait for a disk that fails. Until this is called, they do.
+    pub fn set_strictness(&self, strictness: Strictness) {
+        self.change_stream(|stream, _| stream.strictness = Some(strictness));
     }
 
     /// A checkpoint covers the messages up to `position`.
@@ -142,7 +147,8 @@ impl DurableSubscription {
         });
     }
 
-    fn log(&self) -> &Log {
+    /// The log in which the messages have their positions.
+    pub fn log(&self) -> &Log {
         &self.broker.shared.log
     }
 }

@@ -1,12 +1,13 @@
 //! What the broker does with the bytes that a client has sent.
 //!
 //! Invariant: a PUBLISH is acknowledged only in [`State::take_publish`], and only after it has been
-//! routed and, if it went into the journal, synced. One that cannot be routed yet stays in the
+//! routed and, if it went into the journal, synced; only for a strict stream does it wait for a disk that fails. One that cannot be routed yet stays in the
 //! connection's buffer, with all that follows it.
 
 use std::sync::Arc;
 
-use brooklet_core::data::Text;
+use brooklet_core::data::{Text, Timestamp};
+use brooklet_store::{AckPacing, Log};
 use foldhash::HashMap;
 use tokio::sync::{Notify, oneshot};
 
@@ -41,12 +42,33 @@ pub struct Peer {
     rights: Option<Box<Rights>>,
     pub keep_alive_seconds: u16,
     pub wake: Arc<Notify>,
-    /// It is due another turn when the journal is synced to here.
-    pub awaited_mark: Option<u64>,
+    /// It is due another turn when this has come.
+    pub awaited_sync: Option<AwaitedSync>,
+    pacing: AckPacing,
     closing_bytes: oneshot::Receiver<Vec<u8>>,
     aliases: HashMap<u16, Text>,
     /// How much of a packet that is too large is still to be passed over.
     skipping: usize,
+}
+
+/// A sync of the journal that a connection waits for.
+#[derive(Clone, Copy, Debug)]
+pub struct AwaitedSync {
+    mark: u64,
+    /// Whether the client is waiting too.
+    is_urgent: bool,
+    /// Whether the wait goes on while the disk fails.
+    is_strict: bool,
+}
+
+impl AwaitedSync {
+    pub fn ask(self, log: &Log) {
+        if self.is_urgent { log.hurry(self.mark) } else { log.sync_soon(self.mark) }
+    }
+
+    pub async fn wait(self, log: &Log) {
+        if self.is_strict { log.reach(self.mark).await } else { log.reach_while_in_order(self.mark).await }
+    }
 }
 
 impl Peer {
@@ -57,6 +79,7 @@ impl Peer {
         keep_alive_seconds: u16,
         wake: Arc<Notify>,
         closing_bytes: oneshot::Receiver<Vec<u8>>,
+        now: Timestamp,
     ) -> Self {
         let version = connect.version;
         let is_bridge = connect.is_bridge;
@@ -68,7 +91,8 @@ impl Peer {
             rights,
             keep_alive_seconds,
             wake,
-            awaited_mark: None,
+            awaited_sync: None,
+            pacing: AckPacing::new(now),
             closing_bytes,
             aliases,
             skipping: 0,
@@ -133,7 +157,15 @@ impl State {
             }
             handle.is_awake = output.len() > 0;
             let is_choked = handle.wire.is_choked(UNREAD_ANSWER_BYTES);
-            peer.awaited_mark = session.outbox.awaited_mark();
+            if handle.wire.awaited_mark().is_none() {
+                peer.pacing.note_answered(self.accounting.now);
+            }
+            let is_waiting = is_choked || peer.pacing.is_waiting() || self.phase != Phase::Running;
+            peer.awaited_sync = session.outbox.awaited_mark().map(|mark| AwaitedSync {
+                mark,
+                is_urgent: is_waiting || session.outbox.needs_sync_now(&self.accounting.journal),
+                is_strict: !self.accounting.journal.is_stored(session.outbox.strict_mark),
+            });
             session.outbox.book(&mut self.accounting);
             if !(self.phase == Phase::Closing && output.len() == 0 && session.outbox.is_drained()) {
                 return room.map_or(if is_choked { Flow::Write } else { Flow::Read }, Flow::Hold);
@@ -272,8 +304,22 @@ impl State {
                 Err(Unrouted::BadTopic(_)) => return Err(decode::BAD_TOPIC.into()),
             }
         }
+        if qos > 0
+            && mark > 0
+            && !is_repeat
+            && self.feeds_strict_stream()
+            && let Some(session) = self.sessions.get_mut(&peer.session)
+        {
+            session.outbox.strict_mark = mark;
+        }
         if qos == 1 {
-            self.answer_step(peer, Step::Acknowledged, packet_id, code::SUCCESS, mark);
+            if mark > 0 {
+                peer.pacing.note_message(self.accounting.now);
+            }
+            let version = peer.version;
+            self.answer(peer, |wire| {
+                encode::step(wire.gathered_after(mark), version, Step::Acknowledged, packet_id, code::SUCCESS);
+            });
         } else if qos == 2
             && let Some(session) = self.sessions.get_mut(&peer.session)
         {
@@ -305,6 +351,10 @@ impl State {
         let was_logged = session.unreleased.remove(&packet_id);
         if was_logged == Some(true) {
             self.accounting.journal.note_for(session, self.accounting.now, |id| Change::Released(id, packet_id));
+            // The next message with this id may be for any stream.
+            if self.accounting.journal.has_strict_stream() {
+                session.outbox.strict_mark = session.outbox.strict_mark.max(session.mark);
+            }
         }
         // If a crash brought the id back, the client's next message with it would pass for a repeat.
         let mark = self.session_mark(peer);
@@ -323,7 +373,8 @@ impl State {
             return Err(Reason::protocol("a shared subscription cannot have the no local option").into());
         }
         let is_persistent = self.sessions.get(&peer.session).is_some_and(|session| session.outbox.owner.is_some());
-        if is_persistent && self.accounting.journal.pressure == Pressure::Everybody {
+        let journal = &self.accounting.journal;
+        if is_persistent && journal.pressure == Pressure::Everybody && !journal.is_out_of_order() {
             return Err(Stop::Full(self.wait_for_journal(Pressure::Everybody)));
         }
         let subscribe = |(filter, mut options, send_retained): (&str, Options, SendRetained)| {

@@ -1,7 +1,7 @@
 //! The built-in MQTT broker: 3.1, 3.1.1 and 5 for clients on sockets, and batches for rules.
 //!
 //! Invariant: a message is acknowledged only once every stream that wants it has queued it, and
-//! every copy that is to survive a crash is on disk. A full stream makes publishers wait; a slow
+//! every copy that is to survive a crash is on disk, unless the disk fails and no stream is strict. A full stream makes publishers wait; a slow
 //! client never does, and loses what is past its quota.
 //!
 //! All state is one [`State`] behind one lock, and has no socket or clock. A connection takes the
@@ -26,6 +26,7 @@ mod rights;
 mod router;
 mod session;
 mod socket;
+mod spill;
 mod state;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
@@ -87,10 +88,12 @@ impl Broker {
     /// A broker with the retained messages, sessions and durable streams that `store` has kept.
     /// `clock` gives the arrival times of durable streams' messages. It blocks, and needs a runtime.
     pub fn open(config: BrokerConfig, limits: &Limits, store: &Store, clock: Clock) -> Result<Self, StoreError> {
-        let journal = Journal::new(store.log(journal::LOG_NAME, limits.log_bytes)?, clock, true);
+        let journal = Journal::new(store.input_log(journal::LOG_NAME, limits.log_bytes)?, clock, true);
         let background_tasks = journal.background_tasks.clone();
         let broker = Self::with_journal(config, limits, journal);
+        broker.with(|state| state.accounting.spill = spill::SpillRequests::new(&state.config));
         broker.with(State::recover)?;
+        broker.shared.maintenance.lock().spawn(spill::keep_moving(Arc::downgrade(&broker.shared), store.clone()));
         broker.shared.maintenance.lock().spawn(journal::keep_up(Arc::downgrade(&broker.shared), background_tasks));
         Ok(broker)
     }
@@ -158,6 +161,9 @@ impl Broker {
             }
         }
         self.with(State::write_unreleased);
+        let log = self.shared.log.clone();
+        // A failure has been logged, and there is no later attempt to wait for.
+        _ = tokio::task::spawn_blocking(move || log.sync()).await;
     }
 
     pub fn stats(&self) -> BrokerStats {

@@ -42,8 +42,12 @@ impl Local {
             accounting.wakeups.push(self.ready.clone());
         }
         let Some(stream) = self.stream else { return self.queue.push(&routed.message) };
-        accounting.journal.mention(routed, accounting.now);
-        let mark = accounting.journal.note_for_stream(stream);
+        let mark = if routed.may_log {
+            accounting.journal.mention(routed, accounting.now);
+            accounting.journal.note_for_stream(stream)
+        } else {
+            accounting.journal.unlogged_mark()
+        };
         if self.filters.is_some() {
             self.queue.push_marked(&routed.message, mark);
         }

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::BrokerConfig;
 use super::input::Peer;
-use super::journal::Change;
+use super::journal::{Change, Pressure};
 use super::message::{Stored, millis};
 use super::outbox::{Accounting, ConnectionHandle, DeliveryOptions, Outbox, Routed};
 use super::packet::encode::{self, Welcome};
@@ -129,13 +129,14 @@ impl State {
         let wake = Arc::<Notify>::default();
         let (closing_bytes, last_bytes) = oneshot::channel();
         let user = rights.as_ref().map(|rights| rights.user.clone()).unwrap_or_default();
-        let peer =
-            Peer::new(id, connect, rights, welcome.keep_alive.unwrap_or(connect.keep_alive), wake.clone(), last_bytes);
+        let keep_alive = welcome.keep_alive.unwrap_or(connect.keep_alive);
+        let peer = Peer::new(id, connect, rights, keep_alive, wake.clone(), last_bytes, self.accounting.now);
         let window = connect.receive_maximum.min(self.config.in_flight.get()).into();
 
         self.session_ids.insert(client_id.clone(), id);
         let session = self.sessions.entry(id).or_default();
         session.client_id = client_id;
+        session.outbox.session = id;
         session.user = user;
         session.has_been_admitted = true;
         session.expiry_seconds = connect.session_expiry;
@@ -315,10 +316,11 @@ impl State {
         if key.group.is_none()
             && (send_retained == SendRetained::Always || (send_retained == SendRetained::IfNew && is_new))
         {
+            let may_log = accounting.journal.pressure < Pressure::Everybody;
             for stored in retained.matching(&key.filter, accounting.now) {
                 let subscription_ids = options.identifier.into_iter().collect();
                 let terms = DeliveryOptions { qos: options.qos.min(stored.qos), retain: true, subscription_ids };
-                let mut routed = Routed { stored: Some(stored.clone()), ..Routed::new(stored.as_message()) };
+                let mut routed = Routed { stored: Some(stored.clone()), may_log, ..Routed::new(stored.as_message()) };
                 session.offer(&mut routed, terms, config, accounting);
             }
         }

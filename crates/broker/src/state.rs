@@ -94,16 +94,24 @@ impl State {
         let mut locals = self.router.matches.locals.iter().filter_map(|id| self.locals.get(id));
         if let Some(full) = locals.find(|local| local.bytes() > self.config.stream_queue_bytes) {
             self.accounting.stats.waits += 1;
-            if full.stream.is_some() {
-                self.accounting.journal.log.hurry(self.accounting.journal.mark());
-            }
             return Err(Unrouted::Full(full.room()));
         }
         let waiter = if publisher.is_some() { Pressure::Clients } else { Pressure::Everybody };
+        let mut routed = Routed::new(message);
         if self.accounting.journal.pressure >= waiter && self.may_log(&message) {
-            return Err(Unrouted::Full(self.wait_for_journal(waiter)));
+            if self.feeds_strict_stream() || !self.accounting.journal.is_out_of_order() {
+                return Err(Unrouted::Full(self.wait_for_journal(waiter)));
+            }
+            routed.may_log = false;
         }
-        Ok(self.deliver(message, publisher))
+        Ok(self.deliver(routed, publisher))
+    }
+
+    /// Whether the message that the router is aimed for must not be acknowledged unless it is on disk.
+    #[inline]
+    pub fn feeds_strict_stream(&self) -> bool {
+        let mut streams = self.router.matches.locals.iter().filter_map(|id| self.locals.get(id)?.stream);
+        streams.any(|stream| self.accounting.journal.is_strict(stream))
     }
 
     /// Whether the message that the router is aimed for may go into the journal.
@@ -127,20 +135,22 @@ impl State {
             let so_far = stats.log_waits;
             tracing::warn!(so_far, "MQTT publishers wait for a checkpoint to free the log; raise `limits.log_bytes`");
         }
-        journal.room(waiter)
+        journal.room_or_failure(waiter)
     }
 
     /// Routes a will. Nobody is left to wait, so a full stream takes it too, within a client's quota.
     pub fn route_will(&mut self, message: Message<'_>, publisher: Id) {
         if self.router.aim(message.topic).is_ok() {
-            self.deliver(message, Some(publisher));
+            let may_log = self.accounting.journal.pressure < Pressure::Everybody || self.feeds_strict_stream();
+            let may_log = may_log || !self.accounting.journal.is_out_of_order();
+            self.deliver(Routed { may_log, ..Routed::new(message) }, Some(publisher));
         }
     }
 
     #[inline]
-    fn deliver(&mut self, message: Message<'_>, publisher: Option<Id>) -> bool {
+    fn deliver(&mut self, mut routed: Routed<'_>, publisher: Option<Id>) -> bool {
         let Self { config, accounting, router, statistics, locals, sessions, .. } = self;
-        let mut routed = Routed::new(message);
+        let message = routed.message;
         accounting.stats.received += 1;
         statistics.count(message.topic, 1, accounting.now);
         for id in &router.matches.locals {

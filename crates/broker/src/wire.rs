@@ -42,6 +42,8 @@ pub struct Wire {
     pub answers: Vec<u8>,
     /// Answers that wait, in order, until the journal is synced to a mark.
     held: VecDeque<(u64, Vec<u8>)>,
+    /// The highest mark of an answer that the client is sure to be waiting for.
+    pub urgent_mark: u64,
     sealed: VecDeque<Chunk>,
     sealed_bytes: usize,
     open: Chunk,
@@ -57,6 +59,7 @@ impl Wire {
             version: connect.version,
             answers: Vec::new(),
             held: VecDeque::new(),
+            urgent_mark: 0,
             sealed: VecDeque::new(),
             sealed_bytes: 0,
             open: Chunk::default(),
@@ -74,6 +77,13 @@ impl Wire {
     /// Where to put an answer that must follow all earlier ones, and the sync of `mark`, if not 0.
     #[inline]
     pub fn after(&mut self, mark: u64) -> &mut Vec<u8> {
+        self.urgent_mark = self.urgent_mark.max(mark).max(self.held.back().map_or(0, |(last, _)| *last));
+        self.gathered_after(mark)
+    }
+
+    /// As [`Wire::after`], for an answer that can share a later sync unless the client shows that it is waiting.
+    #[inline]
+    pub fn gathered_after(&mut self, mark: u64) -> &mut Vec<u8> {
         if mark > self.held.back().map_or(0, |(last, _)| *last) {
             self.held.push_back((mark, Vec::new()));
         }

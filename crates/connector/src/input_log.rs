@@ -1,14 +1,15 @@
 //! The log of its own in which a durable stream keeps pushed rows, a batch to a record, until a
 //! checkpoint covers them.
 //!
-//! Invariant: the rules get rows only once those are synced, so a replay gives all that they have seen.
+//! Invariant: the rules get rows before those are synced, and only the acknowledgement waits. A checkpoint syncs the
+//! log first, so it never counts a row that a crash can take back.
 
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 use brooklet_core::data::{Batch, RowError, StateReader, StateWriter};
-use brooklet_store::{Log, Record, StoreError};
+use brooklet_store::{Log, Record, StoreError, Strictness};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -22,16 +23,26 @@ pub struct InputLog {
     pub connectivity: Arc<Connectivity>,
     /// Ends the waits for a disk that fails or is full.
     pub closed: CancellationToken,
+    strictness: Strictness,
     /// The position that the stream starts from.
     after: u64,
     /// The log once it is open, and the position that the latest checkpoint holds.
     kept: Mutex<(Option<Log>, u64)>,
+    /// Set where the link was up, and is reported as down only for the disk.
+    is_down_for_disk: Mutex<bool>,
 }
 
 impl InputLog {
     pub fn new(outlet: Arc<dyn Outlet>, connectivity: Arc<Connectivity>, offset: Option<SourceOffset>) -> Self {
-        let after = offset.and_then(|offset| LogKind::Own.position(&offset)).unwrap_or(0);
-        Self { outlet, connectivity, closed: CancellationToken::new(), after, kept: Mutex::default() }
+        Self {
+            strictness: outlet.strictness(),
+            outlet,
+            connectivity,
+            closed: CancellationToken::new(),
+            after: offset.and_then(|offset| LogKind::Own.position(&offset)).unwrap_or(0),
+            kept: Mutex::default(),
+            is_down_for_disk: Mutex::default(),
+        }
     }
 
     /// Calls `open`, which may block, until it works. `None` if the stream is closed first.
@@ -53,19 +64,21 @@ impl InputLog {
             }
             self.closed.run_until_cancelled(tokio::time::sleep(RETRY)).await?;
         };
+        self.outlet.logs_to(&log);
         let (kept, committed) = &mut *self.kept.lock();
         log.trim(*committed);
         *kept = Some(log.clone());
-        Some((Staging { log, staged: Mutex::default() }, more))
+        Some((Staging { log, strictness: self.strictness.clone(), staged: Mutex::default() }, more))
     }
 
     /// False if the stream is closed while the disk fails.
     pub async fn replay(&self, log: &Log) -> Result<bool, StoreError> {
-        if !self.stored(log).await {
+        log.hurry(log.end());
+        if !self.stored(log, log.end()).await {
             return Ok(false);
         }
         let mut reader = log.reader(self.after);
-        while reader.position() < log.end() {
+        while reader.position() < log.synced() {
             let records = reader.fetch().await?;
             let read = |record: Result<Record<'_>, &StoreError>| {
                 let record = record.map_err(RowError::new)?;
@@ -86,47 +99,51 @@ impl InputLog {
         Ok(true)
     }
 
-    /// A stream that is closing logs what it has taken even past the quota.
+    /// Waits until more rows may be staged. A stream that is closing logs what it has taken even past the quota.
     pub async fn wait_for_room(&self, log: &Log) {
-        if !log.has_room() {
+        while !log.has_room() && !self.strictness.skips(log) && !self.closed.is_cancelled() {
             self.outlet.ask_for_checkpoint();
-            let was_up = self.connectivity.state() == ConnectivityState::Up;
-            let mut waiting = std::pin::pin!(self.closed.run_until_cancelled(log.room()));
-            if tokio::time::timeout(RETRY, &mut waiting).await.is_err() {
-                self.connectivity
-                    .down("input waits for a checkpoint to free the stream's log; raise `limits.log_bytes`");
-                waiting.await;
-                if was_up {
-                    self.connectivity.up();
-                }
+            let waited = tokio::time::timeout(RETRY, self.closed.run_until_cancelled(log.room())).await;
+            if waited.is_err() && !self.strictness.skips(log) {
+                self.report_for_now("input waits for a checkpoint to free the stream's log; raise `limits.log_bytes`");
             }
         }
-    }
-
-    /// Waits until all that is in the log is synced. False if the stream is closed while the disk fails.
-    pub async fn stored(&self, log: &Log) -> bool {
-        let mut was_up = false;
-        let on_failure = |error| {
-            was_up = self.connectivity.state() == ConnectivityState::Up;
-            self.report(error);
-        };
-        let is_stored = log.reach_unless(log.end(), on_failure, self.closed.cancelled()).await;
-        if was_up && is_stored {
-            self.connectivity.up();
+        if log.failure().is_none() {
+            self.report_recovery();
         }
-        is_stored
     }
 
-    /// Empties `staging`, and if its rows are stored gives them to the rules.
-    pub async fn release(&self, staging: &Staging, are_stored: bool) {
+    /// Waits until the input below `position` may be acknowledged: once it is synced, or for a stream that is not
+    /// strict, once the log is out of order. False if the stream is closed while it waits for a disk that fails. Cancel-safe.
+    pub async fn stored(&self, log: &Log, position: u64) -> bool {
+        if let Err(error) = log.try_reach(position).await {
+            // The checkpoint fails too, which is how the rules come to report it.
+            self.outlet.ask_for_checkpoint();
+            if !self.strictness.is_strict() {
+                log.reach_while_in_order(position).await;
+                return true;
+            }
+            self.report_for_now(error);
+            self.outlet.caught_up();
+            if self.closed.run_until_cancelled(log.reach(position)).await.is_none() {
+                return false;
+            }
+        }
+        self.report_recovery();
+        true
+    }
+
+    /// Empties `staging`, and gives its rows to the rules.
+    pub async fn release(&self, staging: &Staging) {
         let (entries, catches_up) = take(&mut *staging.staged.lock());
-        for (batch, after) in entries.into_iter().filter(|_| are_stored) {
+        for (batch, after) in entries {
             self.send(batch, after).await;
         }
         if catches_up {
             self.outlet.caught_up();
         }
-        if staging.log.bytes_from(self.kept.lock().1) > staging.log.quota() / 4 {
+        let holds_much = staging.log.bytes_from(self.kept.lock().1) > staging.log.quota() / 4;
+        if holds_much || staging.log.failure().is_some() {
             self.outlet.ask_for_checkpoint();
         }
     }
@@ -151,11 +168,24 @@ impl InputLog {
         self.connectivity.down(error);
         self.outlet.caught_up();
     }
+
+    /// Shows the link as down until [`InputLog::report_recovery`].
+    fn report_for_now(&self, reason: impl std::fmt::Display) {
+        *self.is_down_for_disk.lock() |= self.connectivity.state() == ConnectivityState::Up;
+        self.connectivity.down(reason);
+    }
+
+    fn report_recovery(&self) {
+        if take(&mut *self.is_down_for_disk.lock()) {
+            self.connectivity.up();
+        }
+    }
 }
 
-/// Logs what it is sent, and keeps it until that is synced.
+/// Logs what it is sent, and keeps it until it is released to the rules.
 pub struct Staging {
     pub log: Log,
+    strictness: Strictness,
     /// With whether the stream has caught up after them.
     staged: Mutex<(Vec<Entry>, bool)>,
 }
@@ -165,10 +195,12 @@ type Entry = (Option<Batch>, u64);
 
 impl Staging {
     fn stage(&self, batch: Option<Batch>) {
-        let mut record = StateWriter::default();
-        record.put(&batch);
-        let after = self.log.append(batch.as_ref().and_then(Batch::last_time).unwrap_or(0), 1, record.as_bytes());
-        self.staged.lock().0.push((batch, after));
+        if !self.strictness.skips(&self.log) {
+            let mut record = StateWriter::default();
+            record.put(&batch);
+            self.log.append(batch.as_ref().and_then(Batch::last_time).unwrap_or(0), 1, record.as_bytes());
+        }
+        self.staged.lock().0.push((batch, self.log.end()));
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use brooklet_core::data::Batch;
 use brooklet_core::settings::SettingError;
+use brooklet_store::{Log, Strictness};
 use serde_json::{Map, Value as Json};
 
 use super::{BoxFuture, Connectivity, Sharing};
@@ -130,6 +131,16 @@ pub trait Outlet: Send + Sync {
     /// For a source that opens without an offset, and whose start depends on the moment: gives it its
     /// position before it sends anything.
     fn starts_at(&self, _offset: SourceOffset) {}
+
+    /// Says that the source's offsets are positions in `log`. Checkpoints then sync that first, so the source may send
+    /// rows before they are synced.
+    fn logs_to(&self, _log: &Log) {}
+
+    /// Whether a rule with `qos` 1 or 2 reads the source. Only then does input wait for a disk that fails, and only then
+    /// is it kept while the source is closed.
+    fn strictness(&self) -> Strictness {
+        Strictness::strict()
+    }
 
     /// Asks for a checkpoint now, because the source holds much that one would free.
     fn ask_for_checkpoint(&self) {}

@@ -5,13 +5,13 @@
 //! cycle cannot deadlock.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use brooklet_core::data::Text;
 use brooklet_core::topic::TopicFilter;
 use foldhash::{HashMap, HashMapExt, HashSet};
 use rpds::{HashTrieMapSync, RedBlackTreeSetSync};
 
+use super::checkpoint::Durability;
 use super::partitioning::Partitioning;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +33,7 @@ pub struct Dependencies {
     /// The levels of a topic that a template fills in are wildcards here.
     pub writes: Vec<Address>,
     /// Set where the rule asks to be durable.
-    pub checkpoint_interval: Option<Duration>,
+    pub durability: Option<Durability>,
     pub is_temp: bool,
     /// The names that its sources have while it is durable.
     pub sources: Vec<String>,
@@ -56,8 +56,6 @@ pub struct Graph {
     exact: Readers,
     wild: Readers,
     divided_writers: RedBlackTreeSetSync<Text>,
-    /// The rules that ask to be durable.
-    durable: RedBlackTreeSetSync<Text>,
 }
 
 impl Graph {
@@ -71,11 +69,6 @@ impl Graph {
 
     pub fn rule_count(&self) -> usize {
         self.rules.size()
-    }
-
-    /// Whether any rule asks to be durable.
-    pub fn has_durable_rules(&self) -> bool {
-        !self.durable.is_empty()
     }
 
     /// The rules that write topics, and have only this node's part of their input.
@@ -94,9 +87,6 @@ impl Graph {
         if dependencies.partitioning.is_divided && !dependencies.writes.is_empty() {
             graph.divided_writers.insert_mut(rule.into());
         }
-        if dependencies.checkpoint_interval.is_some() && !dependencies.is_temp {
-            graph.durable.insert_mut(rule.into());
-        }
         graph.rules.insert_mut(rule.into(), dependencies);
         graph
     }
@@ -105,7 +95,6 @@ impl Graph {
         let Some(reads) = self.get(rule).map(|dependencies| dependencies.reads.clone()) else { return self };
         self.rules.remove_mut(rule);
         self.divided_writers.remove_mut(rule);
-        self.durable.remove_mut(rule);
         for address in reads {
             let readers = self.readers_mut(&address);
             match readers.get(&address).map(|rules| rules.remove(rule)).filter(|rules| !rules.is_empty()) {
@@ -207,12 +196,11 @@ mod tests {
 
     #[test]
     fn an_edit_leaves_the_graph_that_it_was_made_from_alone() {
-        let durable = Dependencies { checkpoint_interval: Some(Duration::from_secs(1)), ..Dependencies::default() };
         let before = graph(&[("a", "x", "y"), ("b", "y", "x")]);
-        let after = before.clone().with("b", durable);
-        assert!(before.cycle("a", Edges::Certain).is_some() && !before.has_durable_rules());
-        assert!(after.cycle("a", Edges::Certain).is_none() && after.has_durable_rules());
-        assert!(!after.without("b").has_durable_rules());
+        let after = before.clone().with("b", Dependencies::default());
+        assert!(before.cycle("a", Edges::Certain).is_some());
+        assert!(after.cycle("a", Edges::Certain).is_none());
+        assert_eq!((after.clone().without("b").rule_count(), after.rule_count()), (1, 2));
     }
 
     #[test]

@@ -4,6 +4,8 @@
 //! again after any failure once the cause is gone.
 
 mod backup;
+mod budget;
+mod compression;
 mod database;
 mod disk;
 mod error;
@@ -21,10 +23,12 @@ mod tests;
 mod tree;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use backup::{Backup, BackupError, Contents, Ticket, restore, verify};
 use brooklet_core::data::{Persist, StateError};
+use budget::Budget;
+pub use budget::DiskUsage;
 use database::Database;
 pub use database::{Section, Transaction};
 #[cfg(any(test, feature = "testing"))]
@@ -33,10 +37,13 @@ use disk::{Disk, ImagedDisk, MemoryDisk, OsDisk};
 pub use error::StoreError;
 use folder::Folder;
 pub use folder::{FORMAT_VERSION, STORE_FOLDER};
-pub use log::{Log, LogReader, Record};
+pub use log::{AckPacing, Log, LogReader, Record, Strictness};
 use segments::{SegmentDirectory, Segments};
-pub use spill::{Cleanup, QueueImage, Refused, SpillQueue};
+pub use spill::{Chunks, Cleanup, QueueImage, Refused, SpillQueue};
 pub use tree::{Tree, TreeReader, TreeWriter};
+
+/// One log of input may take this part of the disk.
+const INPUT_LOGS_PER_DISK: u64 = 8;
 
 /// Every method blocks.
 #[derive(Clone)]
@@ -46,6 +53,8 @@ struct Shared {
     database: Database,
     disk: ImagedDisk,
     root: PathBuf,
+    budget: Budget,
+    disk_bytes: OnceLock<u64>,
     /// Last, so that the lock outlives the database.
     folder: Option<Folder>,
 }
@@ -66,6 +75,11 @@ impl Store {
     /// A store that lasts as long as its clones do.
     pub fn in_memory() -> Self {
         Self::new(Arc::new(MemoryDisk::default()), "(memory)".into(), None)
+    }
+
+    /// Whether all is gone when the process ends.
+    pub fn is_in_memory(&self) -> bool {
+        self.disk().is_memory()
     }
 
     /// The format of what the store holds. Below [`FORMAT_VERSION`], it has yet to be upgraded.
@@ -161,6 +175,36 @@ impl Store {
         Log::open(Segments::new(self.clone(), SegmentDirectory::LOGS, name), quota)
     }
 
+    /// As [`Store::log`], for input that is kept until a checkpoint covers it. It is compressed, and on a small disk
+    /// its quota is smaller than asked for.
+    pub fn input_log(&self, name: &str, quota: u64) -> Result<Log, StoreError> {
+        self.log(name, quota.min(self.disk_bytes() / INPUT_LOGS_PER_DISK)).map(Log::compressed)
+    }
+
+    /// The chunks of that name, which no spill queue may have.
+    pub fn chunks(&self, name: &str) -> Chunks {
+        Chunks(Segments::new(self.clone(), SegmentDirectory::SPILL, name))
+    }
+
+    /// The names of the spill queues and chunks that have files.
+    pub fn backlog_names(&self) -> Result<Vec<String>, StoreError> {
+        SegmentDirectory::SPILL.names(self)
+    }
+
+    /// Whether the disk's budget lets a backlog grow by `bytes`. It warns as the budget runs out.
+    pub fn admits_backlog(&self, bytes: u64) -> bool {
+        self.0.budget.admits(bytes, self.disk().space(&self.0.root))
+    }
+
+    pub fn disk_usage(&self) -> DiskUsage {
+        self.0.budget.usage(self.disk().space(&self.0.root))
+    }
+
+    /// The size of the disk, or `u64::MAX` where that is unknown.
+    fn disk_bytes(&self) -> u64 {
+        *self.0.disk_bytes.get_or_init(|| self.disk().space(&self.0.root).map_or(u64::MAX, |space| space.total))
+    }
+
     pub fn log_names(&self) -> Result<Vec<String>, StoreError> {
         SegmentDirectory::LOGS.names(self)
     }
@@ -173,7 +217,10 @@ impl Store {
     fn new(disk: Arc<dyn Disk>, root: PathBuf, folder: Option<Folder>) -> Self {
         let disk = ImagedDisk::new(disk);
         let database = Database::new(Arc::new(disk.clone()), root.join("brooklet.redb"));
-        Self(Arc::new(Shared { database, disk, root, folder }))
+        let budget = Budget::default();
+        let store = Self(Arc::new(Shared { database, disk, root, budget, disk_bytes: OnceLock::new(), folder }));
+        store.0.budget.add(SegmentDirectory::SPILL.bytes(&store));
+        store
     }
 
     fn disk(&self) -> &(dyn Disk + 'static) {

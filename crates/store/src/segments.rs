@@ -18,10 +18,11 @@ const NAME_FILE: &str = "name";
 const MEMORY_QUOTA: u64 = 16 << 20;
 
 /// A folder of the store that holds a folder of segments for each name.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct SegmentDirectory(&'static str);
 
 impl SegmentDirectory {
+    /// Holds the backlogs, which count against the disk's budget.
     pub const SPILL: Self = Self("spill");
     pub const LOGS: Self = Self("logs");
 
@@ -35,14 +36,30 @@ impl SegmentDirectory {
             .collect())
     }
 
+    /// What the segments of all its names take.
+    pub fn bytes(self, store: &Store) -> u64 {
+        let folders = store.disk().list(&self.root(store)).unwrap_or_default();
+        folders.iter().map(|folder| bytes_in(store.disk(), folder)).sum()
+    }
+
     fn root(self, store: &Store) -> PathBuf {
         store.0.root.join(self.0)
     }
 }
 
+fn bytes_in(disk: &dyn Disk, folder: &Path) -> u64 {
+    let paths = disk.list(folder).unwrap_or_default();
+    paths.iter().filter(|path| !path.ends_with(NAME_FILE)).map(|path| length_of(disk, path)).sum()
+}
+
+fn length_of(disk: &dyn Disk, path: &Path) -> u64 {
+    disk.open(path, false).and_then(|file| file.length()).unwrap_or(0)
+}
+
 #[derive(Clone)]
 pub(super) struct Segments {
     store: Store,
+    is_backlog: bool,
     name: Box<str>,
     folder: PathBuf,
 }
@@ -51,7 +68,8 @@ impl Segments {
     pub fn new(store: Store, directory: SegmentDirectory, name: &str) -> Self {
         let digest = Sha256::digest(name.as_bytes());
         let hash = digest.iter().take(16).fold(0, |hash, &byte| hash << 8 | u128::from(byte));
-        Self { folder: directory.root(&store).join(format!("{hash:032x}")), store, name: name.into() }
+        let folder = directory.root(&store).join(format!("{hash:032x}"));
+        Self { folder, store, is_backlog: directory == SegmentDirectory::SPILL, name: name.into() }
     }
 
     pub fn name(&self) -> &str {
@@ -64,6 +82,27 @@ impl Segments {
 
     pub fn bound(&self, quota: u64) -> u64 {
         if self.disk().is_memory() { quota.min(MEMORY_QUOTA) } else { quota }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Counts bytes that were added to a segment against the disk's budget, if it is a backlog's.
+    fn note_growth(&self, bytes: u64) {
+        if self.is_backlog {
+            self.store.0.budget.add(bytes);
+        }
+    }
+
+    /// Runs `change`, which removes what `measure` gives if it works.
+    fn freeing(
+        &self,
+        measure: impl FnOnce(&dyn Disk) -> u64,
+        change: impl FnOnce() -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let bytes = if self.is_backlog { measure(self.disk()) } else { 0 };
+        change().inspect(|()| self.store.0.budget.subtract(bytes))
     }
 
     pub fn path(&self, number: u64) -> PathBuf {
@@ -104,13 +143,14 @@ impl Segments {
         if written.is_err() {
             let _ = if length == 0 { self.disk().remove(&path) } else { file.set_length(length) };
         }
-        written.doing("write", &path)
+        written.doing("write", &path).inspect(|()| self.note_growth(bytes.len() as u64))
     }
 
     /// Drops what was appended past `length`. A failure is left for whoever reads the segment to report.
     pub fn shorten(&self, number: u64, length: u64) {
-        if self.read(number).is_ok_and(|contents| contents.len() as u64 > length) {
-            _ = self.open(number).map(|file| file.set_length(length));
+        let path = self.path(number);
+        if let excess @ 1.. = length_of(self.disk(), &path).saturating_sub(length) {
+            _ = self.freeing(|_| excess, || self.open(number)?.set_length(length).doing("write", &path));
         }
     }
 
@@ -118,7 +158,9 @@ impl Segments {
     pub fn replace(&self, number: u64, bytes: &[u8]) -> Result<(), StoreError> {
         self.create_folder()?;
         let path = self.path(number);
-        self.disk().replace(&path, bytes).doing("write", &path)
+        self.freeing(|disk| length_of(disk, &path), || self.disk().replace(&path, bytes).doing("write", &path))?;
+        self.note_growth(bytes.len() as u64);
+        Ok(())
     }
 
     /// Makes these segments durable, and the folder's own place on the disk.
@@ -136,12 +178,13 @@ impl Segments {
 
     pub fn delete(&self, number: u64) -> Result<(), StoreError> {
         let path = self.path(number);
-        unless_absent(self.disk().remove(&path)).doing("remove", &path)
+        self.freeing(|disk| length_of(disk, &path), || unless_absent(self.disk().remove(&path)).doing("remove", &path))
     }
 
     /// Durable, so that a later queue or log of this name cannot inherit anything.
     pub fn delete_all(&self) -> Result<(), StoreError> {
-        unless_absent(self.disk().remove(&self.folder)).doing("remove", &self.folder)?;
+        let remove = || unless_absent(self.disk().remove(&self.folder)).doing("remove", &self.folder);
+        self.freeing(|disk| bytes_in(disk, &self.folder), remove)?;
         let directory = self.folder.parent().unwrap_or(&self.folder);
         unless_absent(self.disk().sync_folder(directory)).doing("write", directory)
     }

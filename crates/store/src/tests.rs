@@ -140,7 +140,7 @@ fn writing_works_again_once_a_full_disk_has_room() {
     is_full.store(true, Ordering::Relaxed);
     for _ in 0..2 {
         let error = set_rule(&store, "during", Some("2")).unwrap_err().to_string();
-        assert!(error.contains("brooklet.redb") && error.ends_with("free some space on that disk"), "{error}");
+        assert!(error.contains("/brooklet.") && error.ends_with("free some space on that disk"), "{error}");
     }
     is_full.store(false, Ordering::Relaxed);
     set_rule(&store, "after", Some("3")).unwrap();

@@ -4,7 +4,8 @@
 //! publishes that transaction first, and then has a snapshot that no writer holds up.
 //!
 //! Invariant: after a crash the map is as it was at the last [`Tree::sync`]. A failure closes the
-//! file, which takes it back to the same state; the next call opens it again.
+//! file, which takes it back to the same state; the next call opens it again. A map that takes part in checkpoints is
+//! opened as it was at the savepoint that the last checkpoint names, whatever was synced since.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,7 +19,7 @@ use sha2::{Digest, Sha256};
 use super::database::{explain, open_file};
 use super::disk::unless_absent;
 use super::error::Context;
-use super::{Store, StoreError};
+use super::{Section, Store, StoreError, Transaction};
 
 const ENTRIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entries");
 
@@ -29,6 +30,7 @@ fn file_of(store: &Store, name: &str) -> PathBuf {
 }
 
 pub struct Tree {
+    name: String,
     path: PathBuf,
     cache_bytes: usize,
     /// Before the database, so that it is dropped first.
@@ -36,8 +38,19 @@ pub struct Tree {
     file: Mutex<File>,
     /// Whether the open transaction holds writes that readers must see.
     has_unpublished: AtomicBool,
+    /// Whether anything has been written since the latest savepoint.
+    has_changed: AtomicBool,
+    savepoints: Mutex<Savepoints>,
     /// Last, so that the folder's lock outlives the file.
     store: Store,
+}
+
+/// The ids of the savepoints that matter. Both are `None` for a map that takes no part in checkpoints.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Savepoints {
+    /// The one that a checkpoint is known to name.
+    committed: Option<u64>,
+    latest: Option<u64>,
 }
 
 #[derive(Default)]
@@ -57,16 +70,99 @@ struct Writing {
 
 impl Tree {
     pub(super) fn open(store: Store, name: &str, cache_bytes: usize) -> Result<Self, StoreError> {
-        let (writing, file, has_unpublished) = Default::default();
-        let tree = Self { path: file_of(&store, name), cache_bytes, writing, file, has_unpublished, store };
+        let tree = Self {
+            name: name.to_owned(),
+            path: file_of(&store, name),
+            cache_bytes,
+            writing: Mutex::default(),
+            file: Mutex::default(),
+            has_unpublished: AtomicBool::new(false),
+            has_changed: AtomicBool::new(false),
+            savepoints: Mutex::default(),
+            store,
+        };
+        tree.roll_back()?;
         tree.write(|_| ())?;
         tree.sync().map(|()| tree)
+    }
+
+    /// Undoes what was written after the last checkpoint, since its rules will write that again.
+    fn roll_back(&self) -> Result<(), StoreError> {
+        let record = self.store.get(Section::Savepoints, &self.name)?;
+        let named = record.as_ref().and_then(|bytes| Some(u64::from_le_bytes(bytes[..].try_into().ok()?)));
+        let committed = self.change_savepoints(|transaction| {
+            let ids: Vec<_> = transaction.list_persistent_savepoints()?.collect();
+            let committed = named.filter(|id| ids.contains(id));
+            if let Some(id) = committed {
+                let savepoint = transaction.get_persistent_savepoint(id)?;
+                transaction.restore_savepoint(&savepoint)?;
+            }
+            delete_savepoints(transaction, |id| Some(id) != committed)?;
+            Ok(committed)
+        })?;
+        *self.savepoints.lock() = Savepoints { committed, latest: committed };
+        // The record is of a file that has been removed, and this one will come to have the same ids.
+        let is_stale = record.is_some() && committed.is_none();
+        self.store.write(is_stale.then(|| (Section::Savepoints, self.name.clone(), None)))
+    }
+
+    /// Makes every write so far durable, under a savepoint. Returns whether a checkpoint has yet to name that, with
+    /// [`Tree::name_savepoint`].
+    pub fn take_savepoint(&self) -> Result<bool, StoreError> {
+        let Savepoints { committed, mut latest } = *self.savepoints.lock();
+        if self.has_changed.swap(false, Ordering::AcqRel) || latest.is_none() {
+            let taken = self.change_savepoints(|transaction| {
+                let id = transaction.persistent_savepoint()?;
+                // A later one than `committed` may be named by a checkpoint that seemed to fail.
+                delete_savepoints(transaction, |id| committed.is_some_and(|committed| id < committed))?;
+                Ok(id)
+            });
+            latest = Some(taken.inspect_err(|_| self.has_changed.store(true, Ordering::Release))?);
+            self.savepoints.lock().latest = latest;
+        }
+        self.writing.lock().loss.take().map_or(Ok(latest != committed), Err)
+    }
+
+    /// Has the map opened at its latest savepoint, if `transaction` commits. [`Tree::savepoint_committed`] must follow.
+    pub fn name_savepoint(&self, transaction: &Transaction<'_>) -> Result<(), StoreError> {
+        let latest = self.savepoints.lock().latest.map(u64::to_le_bytes);
+        transaction.set(Section::Savepoints, &self.name, latest.as_ref().map(|id| &id[..]))
+    }
+
+    pub fn savepoint_committed(&self) {
+        let mut savepoints = self.savepoints.lock();
+        savepoints.committed = savepoints.latest;
+    }
+
+    /// As [`Tree::sync`], for a map that takes no part in checkpoints, or no longer does.
+    pub fn sync_alone(&self) -> Result<(), StoreError> {
+        if *self.savepoints.lock() != Savepoints::default() {
+            self.change_savepoints(|transaction| delete_savepoints(transaction, |_| true))?;
+            self.store.write([(Section::Savepoints, self.name.clone(), None)])?;
+            *self.savepoints.lock() = Savepoints::default();
+        }
+        self.sync()
+    }
+
+    /// Runs `change` in a durable transaction of its own, after all the writes so far.
+    fn change_savepoints<T>(
+        &self,
+        change: impl FnOnce(&mut redb::WriteTransaction) -> Result<T, redb::Error>,
+    ) -> Result<T, StoreError> {
+        self.with_writing(|writing| {
+            self.commit(writing, Durability::None)?;
+            let transaction = self.database()?.begin_write().map_err(|error| self.failed("write", error))?;
+            let outcome = change(writing.transaction.insert(transaction)).map_err(|it| self.failed("write", it))?;
+            self.commit(writing, Durability::Immediate).map(|()| outcome)
+        })
     }
 
     pub(super) fn remove(store: &Store, name: &str) -> Result<(), StoreError> {
         let disk = store.disk();
         let path = file_of(store, name);
-        unless_absent(disk.remove(&path)).and_then(|()| disk.sync_folder(&store.0.root)).doing("remove", &path)
+        unless_absent(disk.remove(&path)).and_then(|()| disk.sync_folder(&store.0.root)).doing("remove", &path)?;
+        let record = store.get(Section::Savepoints, name)?;
+        store.write(record.map(|_| (Section::Savepoints, name.to_owned(), None)))
     }
 
     pub fn read(&self) -> Result<TreeReader<'_>, StoreError> {
@@ -84,6 +180,7 @@ impl Tree {
         self.with_writing(|writing| {
             let outcome = self.run(writing, work)?;
             writing.is_unsynced = true;
+            self.has_changed.store(true, Ordering::Release);
             self.has_unpublished.store(true, Ordering::Release);
             Ok(outcome)
         })
@@ -98,6 +195,7 @@ impl Tree {
             self.commit(writing, Durability::None)?;
             let outcome = self.run(writing, work)?;
             writing.transaction.take_if(|_| outcome.is_err());
+            self.has_changed.store(true, Ordering::Release);
             self.commit(writing, Durability::Immediate).map(|()| outcome)
         })
     }
@@ -168,6 +266,14 @@ impl Tree {
     pub fn damaged(&self, detail: impl std::fmt::Display) -> StoreError {
         StoreError::unusable(&self.path, detail)
     }
+}
+
+fn delete_savepoints(transaction: &redb::WriteTransaction, is_chosen: impl Fn(u64) -> bool) -> Result<(), redb::Error> {
+    let ids: Vec<_> = transaction.list_persistent_savepoints()?.filter(|id| is_chosen(*id)).collect();
+    for id in ids {
+        transaction.delete_persistent_savepoint(id)?;
+    }
+    Ok(())
 }
 
 pub struct TreeReader<'a> {

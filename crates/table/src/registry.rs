@@ -218,35 +218,46 @@ impl Tables {
     /// Makes every change so far durable, but for those of reserved tables.
     pub fn commit(&self) -> Result<(), StoreError> {
         let is_free = |name: &str| !self.reserved.lock().contains(name);
-        self.commit_logs(is_free, false, |_| Ok(())).and(self.commit_trees(is_free))
+        self.commit_logs(is_free, false, |_| Ok(())).and(self.commit_free_trees())
     }
 
     /// Makes every change so far durable, in one transaction with what `also` writes. That is called
     /// once no table need stand still any longer, and only if there is a change or it `must_write`.
-    /// A table on disk has a file of its own, which is synced first.
+    /// A table on disk has a file of its own, in which the transaction names a savepoint.
     pub fn commit_with(
         &self,
         must_write: bool,
         also: impl FnOnce(&Transaction<'_>) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        self.commit_trees(|_| true)?;
-        self.commit_logs(|_| true, must_write, also)
+        let mut changed = Vec::new();
+        for tree in self.open_trees(|name| self.reserved.lock().contains(name)) {
+            changed.extend(tree.take_savepoint()?.then_some(tree));
+        }
+        self.commit_logs(
+            |_| true,
+            must_write || !changed.is_empty(),
+            |transaction| {
+                changed.iter().try_for_each(|tree| tree.name_savepoint(transaction))?;
+                also(transaction)
+            },
+        )?;
+        changed.into_iter().for_each(|tree| tree.savepoint_committed());
+        self.commit_free_trees()
     }
 
-    fn commit_trees(&self, is_chosen: impl Fn(&str) -> bool) -> Result<(), StoreError> {
-        let open: Vec<_> = self
-            .trees
-            .lock()
-            .iter()
-            .filter(|(name, _)| is_chosen(name))
-            .filter_map(|(_, it)| it.tree.clone())
-            .collect();
-        let mut outcome = open.iter().map(|tree| tree.sync()).fold(Ok(()), Result::and);
+    fn open_trees(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<Arc<Tree>> {
+        self.trees.lock().iter().filter(|(name, _)| is_chosen(name)).filter_map(|(_, it)| it.tree.clone()).collect()
+    }
+
+    /// Also closes or erases the trees that nothing holds any more.
+    fn commit_free_trees(&self) -> Result<(), StoreError> {
+        let free = self.open_trees(|name| !self.reserved.lock().contains(name));
+        let mut outcome = free.into_iter().map(|tree| tree.sync_alone()).fold(Ok(()), Result::and);
         self.trees.lock().retain(|name, entry| match (&entry.tree, entry.holders) {
             (None, _) => self.store.remove_tree(name).map_err(|error| outcome = Err(error)).is_err(),
             // A query may outlast the definition, and the file must not be opened again meanwhile.
             (Some(tree), 0) if Arc::strong_count(tree) == 1 => {
-                tree.sync().map_err(|error| outcome = Err(error)).is_err()
+                tree.sync_alone().map_err(|error| outcome = Err(error)).is_err()
             }
             _ => true,
         });

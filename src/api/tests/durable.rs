@@ -22,6 +22,10 @@ async fn gateway() -> Gateway {
     gateway
 }
 
+fn qos_0() -> Json {
+    json!({"qos": 0})
+}
+
 fn qos_1() -> Json {
     json!({"qos": 1})
 }
@@ -137,7 +141,7 @@ async fn undelivered_and_half_batched_output_survives_a_crash_once_and_in_order(
 #[tokio::test(start_paused = true)]
 async fn what_a_rule_of_qos_0_has_spilled_survives_a_crash() {
     let mut gateway = gateway().await;
-    gateway.rule("uplink", "SELECT * FROM demo", blocked(&gateway, json!({})), Json::Null).await;
+    gateway.rule("uplink", "SELECT * FROM demo", blocked(&gateway, json!({})), qos_0()).await;
     insert(&gateway, 0..300).await;
     gateway.restart().await;
     pass(SECOND).await;
@@ -196,7 +200,7 @@ async fn checkpoints_keep_their_interval_and_stop_when_the_gateway_is_idle() {
     file_stream(&gateway, 300, json!({"sendInterval": 100})).await;
     let counting = "SELECT count(*) AS c FROM demo GROUP BY n, TUMBLINGWINDOW(ss, 1)";
     gateway.rule("counting", counting, mqtt("out"), json!({"qos": 1, "checkpointInterval": "20s"})).await;
-    gateway.rule("feeder", "SELECT * FROM disk", memory("demo"), Json::Null).await;
+    gateway.rule("feeder", "SELECT * FROM disk", memory("demo"), qos_0()).await;
     let last = async || gateway.status("counting").await["lastCheckpointTimestamp"].as_i64().unwrap();
     let first = last().await;
     pass(25 * SECOND).await;
@@ -212,7 +216,7 @@ async fn a_table_of_a_rule_of_qos_0_does_not_wait_for_checkpoints() {
     let mut gateway = gateway().await;
     gateway.sql(r#"CREATE STREAM outside () WITH (DATASOURCE="in")"#).await;
     gateway.rule("slow", "SELECT * FROM outside", mqtt("out"), json!({"qos": 1, "checkpointInterval": "1h"})).await;
-    gateway.rule("latest", "SELECT 1 AS k, n FROM outside", memory("totals"), Json::Null).await;
+    gateway.rule("latest", "SELECT 1 AS k, n FROM outside", memory("totals"), qos_0()).await;
     gateway.publish("in", numbered(0..3)).await;
     pass(SECOND).await;
     gateway.crash(1).await;
@@ -223,8 +227,8 @@ async fn a_table_of_a_rule_of_qos_0_does_not_wait_for_checkpoints() {
 async fn a_panic_costs_a_durable_rule_one_row_and_any_other_its_state() {
     let gateway = gateway().await;
     let sql = "SELECT acc_count(demo.n) AS n FROM demo WHERE NOT panic_if(demo.n = 4)";
-    gateway.rule("durable", sql, mqtt("durable"), qos_1()).await;
-    gateway.rule("plain", sql, mqtt("plain"), Json::Null).await;
+    gateway.rule("durable", sql, mqtt("durable"), Json::Null).await;
+    gateway.rule("plain", sql, mqtt("plain"), qos_0()).await;
     gateway.rule("bystander", "SELECT * FROM demo", mqtt("bystander"), Json::Null).await;
     for numbers in [0..2, 2..7, 7..8] {
         insert(&gateway, numbers).await;
@@ -247,7 +251,7 @@ async fn edit(gateway: &Gateway, sql: &str, actions: Json, options: &Json) -> St
 
 #[tokio::test(start_paused = true)]
 async fn an_open_window_goes_on_under_a_new_threshold_and_projection() {
-    for options in [Json::Null, qos_1()] {
+    for options in [qos_0(), Json::Null, qos_1()] {
         let gateway = gateway().await;
         let first = "SELECT sum(n) AS total FROM demo WHERE n > 1 GROUP BY TUMBLINGWINDOW(ss, 10) HAVING total > 100";
         assert_eq!(edit(&gateway, first, json!([mqtt("old")]), &options).await, "new");
@@ -295,6 +299,8 @@ async fn undelivered_output_and_state_outlast_a_new_action_and_changes_of_qos() 
 async fn a_full_disk_stops_neither_a_boot_nor_a_call_that_writes_nothing() {
     let mut gateway = gateway().await;
     gateway.rule("archive", "SELECT * FROM demo", json!({"file": {"path": "rows"}}), qos_1()).await;
+    // Its saved state must be deleted when it starts, so the boot has something to write.
+    gateway.rule("total", "SELECT acc_sum(n) FROM mid", mqtt("out"), qos_0()).await;
     gateway.engine.shutdown().await.unwrap();
     gateway.disk.is_full.store(true, Ordering::Relaxed);
     gateway.boot().await;

@@ -63,9 +63,11 @@ async fn a_switch_does_not_restart_the_rule() {
     gateway.sql(&format!("{DEMO}; {TABLES} CREATE LINK reference TO v1")).await;
     gateway.rule("join", JOIN, mqtt("out"), json!({})).await;
     gateway.publish("in", [json!({"key": 1})]).await;
-    let before = gateway.status("join").await;
+    let mut before = gateway.status("join").await;
     gateway.sql("CREATE OR REPLACE LINK reference TO v2").await;
-    assert_eq!(gateway.status("join").await, before);
+    let after = gateway.status("join").await;
+    before["lastCheckpointTimestamp"] = after["lastCheckpointTimestamp"].clone();
+    assert_eq!(after, before);
 }
 
 #[tokio::test(start_paused = true)]

@@ -30,6 +30,7 @@ mod queues;
 mod refusals;
 mod routes;
 mod rule_files;
+mod safe_by_default;
 #[cfg(feature = "protobuf")]
 mod schemas;
 mod secrets;

@@ -15,16 +15,22 @@ use super::gateway::{Gateway, memory, pass};
 const READINGS: i64 = 20;
 const TICK: Duration = Duration::from_millis(1);
 /// In ticks.
-const TIMEOUT: u32 = 2000;
+const TIMEOUT: u32 = 6000;
 const RELATIONS: &str = r#"
     CREATE STREAM readings (n BIGINT, ts BIGINT) WITH (DATASOURCE="in", TIMESTAMP="ts");
     CREATE STREAM timed () WITH (TYPE="memory", DATASOURCE="timed");
     CREATE TABLE totals () WITH (TYPE="memory", DATASOURCE="totals", KIND="lookup", KEY="k")"#;
 
-async fn plant(checkpoint_millis: u64) -> (Gateway, ExactClient) {
+/// Every rule has the options `durability`.
+async fn plant(durability: Json) -> (Gateway, ExactClient) {
     let gateway = Gateway::start().await;
     gateway.sql(RELATIONS).await;
-    let options = |is_event_time| json!({"qos": 1, "checkpointInterval": checkpoint_millis, "isEventTime": is_event_time, "lateTolerance": 0});
+    let options = |is_event_time: bool| {
+        let mut options = durability.clone();
+        options["isEventTime"] = is_event_time.into();
+        options["lateTolerance"] = 0.into();
+        options
+    };
     let adding = "SELECT 1 AS k, coalesce(totals.sum, 0) + readings.n AS sum, acc_count(readings.n) AS seen \
                   FROM readings LEFT JOIN totals ON totals.k = 1";
     gateway.rule("adding", adding, memory("totals"), options(false)).await;
@@ -72,8 +78,24 @@ async fn check_outcome(gateway: &Gateway, address: SocketAddr, client: &mut Exac
 #[tokio::test(start_paused = true)]
 async fn every_aggregate_is_exact_whichever_sync_the_power_cuts() {
     for seed in 0..16 {
-        let (mut gateway, mut client) = plant(13).await;
+        let (mut gateway, mut client) = plant(json!({"checkpointInterval": 13})).await;
         for syncs in [seed, 16 + seed] {
+            gateway.disk.cut_power_after(syncs);
+            run(&gateway, gateway.listen().await, &mut client, TIMEOUT).await;
+            gateway.crash(seed).await;
+        }
+        check_outcome(&gateway, gateway.listen().await, &mut client, seed).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_aggregate_is_exact_with_no_option_set_and_syncs_as_late_as_on_a_real_disk() {
+    for seed in 0..16 {
+        let (mut gateway, mut client) = plant(json!({})).await;
+        gateway.disk.delay_syncs();
+        // Slowly enough for several checkpoints.
+        client.pause = Some(200 * TICK);
+        for syncs in [2 * seed, 16 + seed] {
             gateway.disk.cut_power_after(syncs);
             run(&gateway, gateway.listen().await, &mut client, TIMEOUT).await;
             gateway.crash(seed).await;
@@ -85,7 +107,7 @@ async fn every_aggregate_is_exact_whichever_sync_the_power_cuts() {
 #[tokio::test(start_paused = true)]
 async fn every_aggregate_is_exact_after_a_full_disk_and_failed_syncs() {
     for seed in 0..6 {
-        let (mut gateway, mut client) = plant(150).await;
+        let (mut gateway, mut client) = plant(json!({"qos": 1, "checkpointInterval": 150})).await;
         let mut address = gateway.listen().await;
         run(&gateway, address, &mut client, 1 + 5 * seed as u32).await;
         gateway.disk.is_full.store(true, Ordering::Relaxed);

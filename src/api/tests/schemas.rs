@@ -50,7 +50,8 @@ async fn rules_read_and_write_messages_by_the_schema_that_they_started_with() {
         .sql(r#"CREATE STREAM packed () WITH (DATASOURCE="packed", FORMAT="protobuf", SCHEMAID="plant.Reading")"#)
         .await;
     gateway.sql(r#"CREATE STREAM plain () WITH (DATASOURCE="plain")"#).await;
-    let rule = json!({"sql": "SELECT * FROM packed", "actions": [mqtt("old")]});
+    // A durable rule would follow the next durable one that starts on its stream, since they share its log.
+    let rule = json!({"sql": "SELECT * FROM packed", "actions": [mqtt("old")], "options": {"qos": 0}});
     assert!(gateway.refusal("PUT /rules/old", rule.clone()).await.contains("there is no schema `plant`"));
     gateway.ok("POST /schemas/protobuf", reading("int32 id = 1; string name = 2;")).await;
     gateway.ok("PUT /rules/old", rule).await;

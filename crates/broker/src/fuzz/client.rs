@@ -67,7 +67,7 @@ impl Client {
                     reader.read(&[&self.output.packets[..], &self.output.payload, &last_bytes].concat());
                     *self = Self::default();
                 }
-                _ if chunk.len() > 0 || reads && peer.awaited_mark.is_some() => {}
+                _ if chunk.len() > 0 || reads && peer.awaited_sync.is_some() => {}
                 _ => break,
             }
         }

@@ -11,6 +11,7 @@ use brooklet_core::topic::TopicFilter;
 use crate::outbox::DeliveryOptions;
 use crate::packet::Options;
 use crate::router::{ClientFilter, Id};
+use crate::spill::Spilled;
 use crate::{Message, Properties};
 
 type Loaded<T> = Result<T, StateError>;
@@ -52,6 +53,8 @@ pub enum Change {
     Done(Id, u64),
     /// The session is this user's.
     User(Id, Text),
+    /// This much of the session's queue is in chunks.
+    Spilled(Id, Spilled),
 }
 
 impl Change {
@@ -77,6 +80,9 @@ impl Change {
             Self::Received(id, number) => into.put(&(15u8, (id, number))),
             Self::Done(id, number) => into.put(&(16u8, (id, number))),
             Self::User(id, name) => into.put(&(17u8, (id, name))),
+            Self::Spilled(id, Spilled { chunks, messages, next_number }) => {
+                into.put(&((18u8, id), ((chunks.start, chunks.end), (messages, next_number))));
+            }
         }
     }
 
@@ -102,6 +108,10 @@ impl Change {
             15 => Self::Received(from.get()?, from.get()?),
             16 => Self::Done(from.get()?, from.get()?),
             17 => Self::User(from.get()?, from.get()?),
+            18 => {
+                let (id, ((start, end), (messages, next_number))) = from.get()?;
+                Self::Spilled(id, Spilled { chunks: start..end, messages, next_number })
+            }
             _ => return Err(StateError("a change is of no known kind")),
         })
     }

@@ -15,6 +15,7 @@ use crate::message::Stored;
 use crate::outbox::Routed;
 use crate::router::Id;
 use crate::session::Session;
+use crate::spill::Spilled;
 use crate::state::State;
 use crate::{Broker, Shared};
 
@@ -95,7 +96,7 @@ impl Journal {
         let is_in_log = self.stale_topics.get(topic).copied().unwrap_or(was_kept);
         if !is_kept && !is_in_log {
             self.stale_topics.remove(topic);
-        } else if routed.message.qos > 0 || routed.is_logged {
+        } else if routed.message.qos > 0 && routed.may_log || routed.is_logged {
             self.stale_topics.remove(topic);
             self.mention(routed, now);
             self.note(if is_kept { Change::Retained } else { Change::Unretained(topic.into()) });
@@ -170,14 +171,17 @@ impl State {
                 journal.note(Change::Held(id, packet_id));
             }
             let (flights, queue) = session.outbox.contents();
-            for flight in flights {
+            if *session.outbox.spilled() != Spilled::default() {
+                journal.note(Change::Spilled(id, session.outbox.spilled().clone()));
+            }
+            for flight in flights.iter().filter(|flight| flight.is_logged) {
                 journal.note(Change::Sent(id, flight.number, flight.serial));
                 if flight.delivery.is_none() {
                     journal.note(Change::Received(id, flight.number));
                 }
             }
             let deliveries = flights.iter().filter_map(|flight| flight.delivery.as_ref()).chain(queue);
-            let logged = deliveries.filter(|delivery| delivery.terms.qos > 0);
+            let logged = deliveries.filter(|delivery| delivery.is_logged);
             uses.extend(logged.map(|it| (&it.message, Change::Queued(id, it.number, it.terms.clone()))));
         }
         // A message that many hold is written once.

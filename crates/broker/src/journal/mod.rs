@@ -14,16 +14,18 @@ mod recovery;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{StateWriter, Text, Timestamp};
-use brooklet_store::{Log, Store};
-pub use change::{Change, Changes};
+use brooklet_store::{Log, Store, Strictness};
+pub use change::{Change, Changes, save_message};
 use foldhash::{HashMap, HashSet};
 pub use maintenance::keep_up;
 use tokio::sync::Notify;
 
 use super::Message;
+use super::message::Stored;
 use super::outbox::Routed;
 use super::router::Id;
 use super::state::Room;
@@ -34,6 +36,8 @@ pub const LOG_NAME: &str = "broker";
 const RECORD_BYTES: usize = 64 << 10;
 /// A stream that closes has sent all that it had, and a checkpoint covers that well within this.
 const CLOSED_GRACE_MILLIS: Timestamp = 60_000;
+/// Nothing announces that checkpoints have begun to fail, so whoever waits for one looks again this often.
+const CHECKPOINT_POLL: Duration = Duration::from_millis(250);
 
 /// Who has to wait before adding a message to the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +54,8 @@ pub struct Stream {
     /// From its first message that no checkpoint is known to cover, to just after its last.
     pub needed: Range<u64>,
     pub closed_since: Option<Timestamp>,
+    /// `None` counts as strict.
+    pub strictness: Option<Strictness>,
 }
 
 #[derive(Debug)]
@@ -150,6 +156,35 @@ impl Journal {
         change::save_message(message, age, self.writer());
     }
 
+    /// Notes a message whose changes must be kept or lost together with those before it.
+    pub fn note_in_same_record(&mut self, message: &Stored, now: Timestamp) {
+        change::save_message(&message.as_message(), now.saturating_sub(message.received), self.writer());
+    }
+
+    /// The time by the clock that goes on while the broker is down.
+    pub fn wall_time(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// As [`Journal::note_for_stream`], for a message that passes the log by.
+    pub fn unlogged_mark(&self) -> (Timestamp, u64) {
+        (self.clock.now(), self.first + u64::from(self.count))
+    }
+
+    pub fn is_strict(&self, stream: Id) -> bool {
+        self.streams.get(&stream).is_some_and(|it| it.strictness.as_ref().is_none_or(Strictness::is_strict))
+    }
+
+    pub fn has_strict_stream(&self) -> bool {
+        self.streams.keys().any(|&stream| self.is_strict(stream))
+    }
+
+    /// Whether the pressure will last until the disk is mended.
+    pub fn is_out_of_order(&self) -> bool {
+        let mut open = self.streams.values().filter_map(|stream| stream.strictness.as_ref());
+        self.log.is_out_of_order() || !self.log.is_backed_up() && open.any(Strictness::do_checkpoints_fail)
+    }
+
     /// Gives the message to a stream. Returns its arrival time, and the position after it.
     #[inline]
     pub fn note_for_stream(&mut self, id: Id) -> (Timestamp, u64) {
@@ -215,6 +250,12 @@ impl Journal {
         let quota = if waiter == Pressure::Clients { self.client_quota() } else { self.log.quota().max(1) };
         let is_quota = self.held_bytes() >= quota;
         if is_quota { Box::pin(eased) } else { Box::pin(async move { log.sync_to(end).await }) }
+    }
+
+    /// As [`Journal::room`], but it also completes when the journal may have gone out of order.
+    pub fn room_or_failure(&self, waiter: Pressure) -> Room {
+        let room = self.room(waiter);
+        Box::pin(async move { _ = tokio::time::timeout(CHECKPOINT_POLL, room).await })
     }
 
     fn client_quota(&self) -> u64 {

@@ -17,6 +17,7 @@ use crate::message::Stored;
 use crate::outbox::{Delivery, InFlightMessage, Outbox};
 use crate::router::{Id, Subscriber};
 use crate::session::{Session, Will};
+use crate::spill::Spilled;
 use crate::state::State;
 
 #[derive(Default)]
@@ -24,6 +25,7 @@ struct Draft {
     session: Session,
     was_connected: bool,
     deliveries: BTreeMap<u64, Progress>,
+    spilled: Spilled,
 }
 
 #[derive(Default)]
@@ -122,9 +124,11 @@ impl State {
                 Change::Held(id, packet_id) => _ = drafts.of(id).session.unreleased.insert(packet_id, true),
                 Change::Released(id, packet_id) => _ = drafts.of(id).session.unreleased.remove(&packet_id),
                 Change::Queued(id, number, terms) => {
-                    drafts.progress(id, number).delivery = Some(Delivery { message: store(&changes), terms, number });
+                    let delivery = Delivery { message: store(&changes), terms, number, is_logged: true };
+                    drafts.progress(id, number).delivery = Some(delivery);
                 }
                 Change::Sent(id, number, serial) => drafts.progress(id, number).serial = Some(serial),
+                Change::Spilled(id, spilled) => drafts.of(id).spilled = spilled,
                 Change::Received(id, number) => drafts.progress(id, number).is_received = true,
                 Change::Done(id, number) => _ = drafts.of(id).deliveries.remove(&number),
             }
@@ -132,7 +136,7 @@ impl State {
         Ok(())
     }
 
-    fn install(&mut self, id: Id, Draft { mut session, was_connected, deliveries }: Draft) {
+    fn install(&mut self, id: Id, Draft { mut session, was_connected, deliveries, spilled }: Draft) {
         if session.client_id.is_empty() {
             return;
         }
@@ -148,12 +152,19 @@ impl State {
             let delivery = delivery.filter(|_| !is_received);
             match serial {
                 Some(serial) if is_received || delivery.is_some() => {
-                    flights.push_back(InFlightMessage { serial, number, delivery, is_fresh: false, mark: 0 });
+                    flights.push_back(InFlightMessage {
+                        serial,
+                        number,
+                        delivery,
+                        is_logged: true,
+                        is_fresh: false,
+                        mark: 0,
+                    });
                 }
                 _ => queue.extend(delivery),
             }
         }
-        session.outbox = Outbox::restored(id, flights, queue, next_number, &mut self.accounting);
+        session.outbox = Outbox::restored(id, flights, queue, spilled, next_number, &mut self.accounting);
         for (filter, &options) in &session.subscriptions {
             self.router.add_client(filter, Subscriber { session: id, options });
         }

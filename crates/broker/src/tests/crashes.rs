@@ -160,8 +160,10 @@ async fn at_the_quota_clients_wait_for_a_checkpoint_and_rules_do_not() {
     let rig = boot(&SimulatedDisk::default()).await;
     let (stream, _) = rig.broker.subscribe_durably("s", &filters(&["t"]), None);
     let mut device = rig.client("device").await;
+    let mut chance = fastrand::Rng::with_seed(0);
     for id in 1..=3 {
-        device.exchange(&[publish(QOS_1, "t", id, [0; 1000])], &[step(PUBACK, id)]).await;
+        let incompressible: Vec<u8> = (0..1000).map(|_| chance.u8(..)).collect();
+        device.exchange(&[publish(QOS_1, "t", id, incompressible)], &[step(PUBACK, id)]).await;
     }
     device.send(&publish(QOS_1, "t", 4, "waits")).await;
     rig.until(|stats| stats.log_waits > 0).await;
@@ -214,4 +216,72 @@ async fn qos_2_is_exactly_once_to_a_stream_and_a_session_whichever_sync_the_powe
         assert_eq!((&logged(&mut backlog).await, &client.received), (&expected, &expected), "seed {seed}");
         assert_eq!(payloads(&broker.retained(&filters(&["t"]))), ["15"]);
     }
+}
+
+/// A broker that moves an absent client's queue to disk a few messages at a time.
+async fn boot_spilling(disk: &SimulatedDisk) -> Rig {
+    let config = BrokerConfig { offline_queue_bytes: 2000, ..BrokerConfig::default() };
+    let limits = Limits { log_bytes: 20 * LOG_BYTES, ..Limits::default() };
+    Rig::serving(Broker::open(config, &limits, &Store::on(disk), Clock::virtual_from(0)).unwrap()).await
+}
+
+/// Leaves the session `away` with the messages from 1 to `count` waiting, all acknowledged to their publisher.
+async fn queue_for_absent_client(rig: &Rig, count: u16) {
+    let mut client = rig.join(connect("away", KEEP, &[])).await;
+    client.subscribe("t", 1).await;
+    client.leave().await;
+    rig.until(|stats| stats.offline_sessions == 1).await;
+    let mut sender = rig.client("sender").await;
+    for id in 1..=count {
+        sender.exchange(&[publish(QOS_1, "t", id, format!("{id:0300}"))], &[step(PUBACK, id)]).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_absent_client_s_queue_goes_to_disk_and_comes_back_in_order_over_a_power_cut() {
+    for seed in 0..6 {
+        let disk = SimulatedDisk::default();
+        let rig = boot_spilling(&disk).await;
+        queue_for_absent_client(&rig, 200).await;
+        if seed % 2 == 0 {
+            rig.until(|stats| stats.queued_bytes <= 2000).await;
+        }
+        assert_eq!(rig.broker.stats().dropped.queue_full, 0);
+
+        let disk = disk.reboot(seed);
+        let rig = boot_spilling(&disk).await;
+        let mut client = rig.join(connect("away", KEEP, &[])).await;
+        route(&rig.broker, Message { topic: "t", payload: b"live", ..Message::default() }).await;
+        for id in 1..=200 {
+            client.expect(&[publish(QOS_1, "t", id, format!("{id:0300}"))]).await;
+            client.send(&step(PUBACK, id)).await;
+        }
+        client.expect(&[publish(0, "t", 0, "live")]).await;
+        rig.until(|_| Store::on(&disk).disk_usage().backlog_bytes == 0).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_ends_takes_its_queue_off_the_disk() {
+    let disk = SimulatedDisk::default();
+    let rig = boot_spilling(&disk).await;
+    queue_for_absent_client(&rig, 50).await;
+    rig.until(|stats| stats.queued_bytes <= 2000).await;
+    assert!(Store::on(&disk).disk_usage().backlog_bytes > 0);
+    let _clean = rig.client("away").await;
+    rig.until(|stats| stats.dropped.client_gone == 50 && Store::on(&disk).disk_usage().backlog_bytes == 0).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_disk_holds_up_neither_sessions_nor_retained_messages() {
+    let disk = SimulatedDisk::default();
+    let rig = boot(&disk).await;
+    disk.is_full.store(true, Ordering::Relaxed);
+    let mut siren = rig.join(connect("siren", KEEP, &[])).await;
+    assert!(rig.broker.sync().is_err());
+    pass(1.0).await;
+    siren.subscribe("alarm", 2).await;
+    let mut device = rig.client("device").await;
+    device.exchange(&[publish(QOS_2 | RETAIN, "alarm", 1, "x")], &[step(PUBREC, 1)]).await;
+    siren.expect(&[publish(QOS_2, "alarm", 1, "x")]).await;
 }

@@ -1,12 +1,14 @@
 //! A durable stream of the built-in broker: its backlog from the broker's log, then what comes.
 //!
-//! Invariant: a row is sent only once its message is synced, and with the time that the log gives it.
+//! Invariant: a row has the time that the log gives its message. It is sent before that is synced, since only the
+//! publisher's acknowledgement and a checkpoint need the sync.
 
 use std::sync::Arc;
 
 use brooklet_broker::{Backlog, Broker, DurableSubscription, Messages};
 use brooklet_core::data::{Batch, RowError};
 use brooklet_core::topic::TopicFilter;
+use brooklet_store::Log;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
@@ -37,6 +39,8 @@ impl OpenLogged {
     ) -> Self {
         let after = offset.and_then(|offset| LogKind::Broker.position(&offset));
         let (subscription, backlog) = broker.subscribe_durably(name, &filters, after);
+        subscription.set_strictness(feed.outlet.strictness());
+        feed.outlet.logs_to(subscription.log());
         let subscription = Arc::new(subscription);
         let (retained_sender, retained_requests) = RetainedSender::new(broker, filters);
         feed.connectivity.up();
@@ -57,6 +61,7 @@ impl LogForwarder {
     ) {
         let mut messages = Messages::default();
         let mut losses = Vec::new();
+        subscription.log().hurry(backlog.end());
         if !self.stored(&subscription, backlog.end()).await {
             return;
         }
@@ -77,6 +82,7 @@ impl LogForwarder {
             self.reader.read_logged(&messages, &*self.outlet).await;
         }
         self.outlet.caught_up();
+        let mut disk = DiskWatch { unsynced: None, has_failed: false };
         loop {
             if subscription.holds_much() {
                 self.outlet.ask_for_checkpoint();
@@ -85,12 +91,13 @@ impl LogForwarder {
                 biased;
                 Some(retained_delivery) = retained_requests.recv() => retained_delivery.send(&mut self.reader).await,
                 is_open = subscription.recv(&mut messages) => {
-                    let end = messages.marks().last().map_or(0, |&(_, after)| after);
-                    if !is_open || !self.stored(&subscription, end).await {
+                    if !is_open {
                         return;
                     }
+                    disk.unsynced = messages.marks().last().map(|&(_, after)| after);
                     self.reader.read_logged(&messages, &*self.outlet).await;
                 }
+                () = disk.watch(subscription.log(), &*self.outlet, &self.connectivity), if disk.unsynced.is_some() => {}
             }
         }
     }
@@ -108,6 +115,33 @@ impl LogForwarder {
             self.connectivity.up();
         }
         is_stored
+    }
+}
+
+/// Reports a disk that fails to take a stream's messages.
+struct DiskWatch {
+    /// The position after the last message, until that is known to be synced.
+    unsynced: Option<u64>,
+    has_failed: bool,
+}
+
+impl DiskWatch {
+    /// Completes once all the messages are synced. Cancel-safe.
+    async fn watch(&mut self, log: &Log, outlet: &dyn Outlet, connectivity: &Connectivity) {
+        let position = self.unsynced.unwrap_or(0);
+        if let Err(error) = log.try_reach(position).await {
+            self.has_failed = true;
+            // The checkpoint fails too, which is how rules that go on from memory come to report it.
+            outlet.ask_for_checkpoint();
+            if outlet.strictness().is_strict() {
+                connectivity.down(error);
+            }
+            log.reach(position).await;
+        }
+        if std::mem::take(&mut self.has_failed) {
+            connectivity.up();
+        }
+        self.unsynced = None;
     }
 }
 

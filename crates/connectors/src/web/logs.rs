@@ -22,7 +22,8 @@ impl Logs {
     /// It blocks.
     pub fn open(&self, name: &str) -> Result<Log, StoreError> {
         let mut open = self.open.lock();
-        let log = open.get(name).cloned().map_or_else(|| self.store.log(&format!("{PREFIX}{name}"), self.quota), Ok)?;
+        let log =
+            open.get(name).cloned().map_or_else(|| self.store.input_log(&format!("{PREFIX}{name}"), self.quota), Ok)?;
         open.insert(name.to_owned(), log.clone());
         Ok(log)
     }

@@ -104,12 +104,14 @@ impl Ingester {
         while self.gather().await {
             input.wait_for_room(&staging.log).await;
             let senders = self.decode(&staging).await;
-            staging.log.hurry(staging.log.end());
-            if !input.stored(&staging.log).await {
+            // A sender that is to be answered is waiting. The others can share a later sync.
+            let awaited = if senders.is_empty() { 0 } else { staging.log.end() };
+            staging.log.hurry(awaited);
+            input.release(&staging).await;
+            if !input.stored(&staging.log, awaited).await {
                 return;
             }
             acknowledge(senders);
-            input.release(&staging, true).await;
         }
     }
 

@@ -17,6 +17,8 @@ use super::Backlog;
 /// An inbox is also full once its rows take this much for each row that it may hold, or `MIN_BYTES` if that is more.
 const BYTES_PER_ROW: usize = 4 << 10;
 const MIN_BYTES: usize = 4 << 20;
+/// How many times its capacity an inbox takes while its rule stands still for a checkpoint and its senders do not.
+const PAUSED_SLACK: usize = 16;
 
 #[derive(Clone, Debug)]
 pub enum Item {
@@ -78,6 +80,9 @@ struct State {
     /// The inputs whose own sources are to wait, whatever room there is.
     held_back: Vec<usize>,
     is_stalled: bool,
+    is_paused: bool,
+    /// Set where a stalled rule drops what its backlog cannot take, and holds up no sender that feeds others.
+    sheds_when_stalled: bool,
     is_released: bool,
     dropped: u64,
 }
@@ -152,8 +157,14 @@ impl State {
         backpressure == BackpressureMode::None || (backpressure == BackpressureMode::WhileBusy && self.is_stalled)
     }
 
+    fn sheds_for(&self, backpressure: BackpressureMode) -> bool {
+        self.sheds_when_stalled && self.is_stalled && backpressure == BackpressureMode::WhileBusy
+    }
+
     fn has_room(&self, capacity: usize, input: usize, backpressure: BackpressureMode) -> bool {
+        let capacity = if self.is_paused { capacity * PAUSED_SLACK } else { capacity };
         self.is_released
+            || self.sheds_for(backpressure)
             || match self.backlog_len() {
                 _ if self.held_back.contains(&input) => false,
                 0 => !self.queue.is_full(capacity) || (self.may_spill(backpressure) && !self.is_backlog_full()),
@@ -208,7 +219,8 @@ impl Inbox {
         let mut state = self.state.lock();
         let input = delivery.input;
         let entries = delivery.item.entries();
-        let never_waits = policy == FullPolicy::DropOldest || backpressure == BackpressureMode::None;
+        let never_waits =
+            policy == FullPolicy::DropOldest || backpressure == BackpressureMode::None || state.sheds_for(backpressure);
         let overflows =
             state.queue.is_full(self.capacity) && policy == FullPolicy::Block && state.may_spill(backpressure);
         let spills = overflows || state.backlog_len() > 0;
@@ -298,6 +310,19 @@ impl Inbox {
     pub fn set_stalled(&self, is_stalled: bool) {
         self.state.lock().is_stalled = is_stalled;
         self.writable.notify_waiters();
+    }
+
+    /// Has new rows dropped while the rule is stuck and its backlog is full, where their senders would wait.
+    pub fn shed_when_stalled(&self) {
+        self.state.lock().sheds_when_stalled = true;
+    }
+
+    /// Says whether the rule stands still for a checkpoint, during which its senders may run further ahead.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.state.lock().is_paused = is_paused;
+        if is_paused {
+            self.writable.notify_waiters();
+        }
     }
 
     /// Makes the sources of `inputs`, which must feed no other rule, wait until the next call.

@@ -11,25 +11,19 @@ use brooklet_connector::BoxFuture;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::Text;
 use brooklet_store::{Section, Store, StoreError};
-use tokio::sync::OwnedRwLockWriteGuard;
 
-use super::scope::Scope;
-use super::{Checkpoints, USUAL_INTERVAL};
+use super::cadence::Intervals;
+use super::scope::{Demand, Scope};
+use super::{Checkpoints, PausedRules};
 use crate::blocking;
 use crate::catalog::CurrentCatalog;
 use crate::error::{EngineError, Result};
 use crate::queues::Queues;
 use crate::records::Write;
-use crate::run::{OpenSources, PausedRule, rule_of_queue, rule_of_source};
+use crate::run::{OpenSources, rule_of_queue, rule_of_source};
 use crate::tables::Tables;
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// The durable rules while they stand still. They and their sources go on when the gate is dropped.
-pub struct PausedRules {
-    pub gate: OwnedRwLockWriteGuard<()>,
-    pub rules: Vec<PausedRule>,
-}
 
 /// Knows what checkpoints cover, and commits them.
 pub struct Checkpointer {
@@ -91,12 +85,24 @@ impl Checkpointer {
     /// To be called after the catalog has changed, and before rules are started. Tables that are no
     /// longer covered stay reserved until [`Checkpointer::narrow_to_scope`].
     pub fn refresh_scope(&mut self) {
-        let scope = Scope::of(&self.catalog.get());
+        let catalog = self.catalog.get();
+        // With no disk, the default would cost a rule time and keep nothing.
+        let scope = Scope::of(&catalog, if self.store.is_in_memory() { Demand::Needed } else { Demand::Default });
+        self.refresh_strictness(&scope, &Scope::of(&catalog, Demand::Strict));
+        self.checkpoints.table_writers.lock().clone_from(&scope.table_writers);
         self.tables.keyed().reserve(&scope.tables);
         self.checkpoints.topics.lock().extend(scope.topics.iter().cloned());
         self.has_new_scope |= !(scope.rules.is_empty() && self.scope.rules.is_empty());
         self.has_obsolete_records |= !self.scope.sources.is_subset(&scope.sources);
         self.scope = scope;
+    }
+
+    fn refresh_strictness(&self, scope: &Scope, strict: &Scope) {
+        self.checkpoints.strictness.lock().retain(|source, strictness| {
+            strictness.set_strict(strict.sources.contains(source));
+            scope.sources.contains(source)
+        });
+        strict.sources.iter().for_each(|source| self.checkpoints.strictness_of(source).set_strict(true));
     }
 
     /// Lets go of the tables and topics that have left the scope. A checkpoint must have committed since.
@@ -110,10 +116,15 @@ impl Checkpointer {
     /// Makes the interval the shortest that a running rule asks for.
     pub fn refresh_interval(&self, is_running: impl Fn(&str) -> bool) {
         let catalog = self.catalog.get();
-        let running = self.scope.rules.iter().filter(|id| is_running(id));
-        let interval = running.filter_map(|id| catalog.graph().get(id)?.checkpoint_interval).min();
-        *self.checkpoints.interval.lock() = interval.unwrap_or(USUAL_INTERVAL);
-        self.checkpoints.stirred.notify_one();
+        let mut intervals = Intervals::default();
+        for (id, durability) in catalog.graph().rules().filter_map(|(id, it)| Some((id, it.durability?))) {
+            let is_news = durability.interval.is_some() || !intervals.has_automatic;
+            if is_news && self.covers(id) && is_running(id) {
+                intervals.chosen = intervals.chosen.into_iter().chain(durability.interval).min();
+                intervals.has_automatic |= durability.interval.is_none();
+            }
+        }
+        self.checkpoints.cadence.set_intervals(intervals);
     }
 
     /// Has the next checkpoint write this.
@@ -133,8 +144,7 @@ impl Checkpointer {
 
     /// Commits how the paused rules, their sources, the queues and the tables now stand.
     pub async fn commit(&mut self, paused: PausedRules, sources: &OpenSources) -> Result<()> {
-        self.checkpoints.has_changes.store(false, Ordering::SeqCst);
-        self.checkpoints.is_urgent.store(false, Ordering::SeqCst);
+        self.checkpoints.cadence.reset();
         let offsets = sources.snapshot();
         // A hook that comes later concerns input that this checkpoint does not cover.
         let covered_hooks = self.checkpoints.after_commit_hooks.lock().len();
@@ -152,6 +162,7 @@ impl Checkpointer {
             tracing::info!("checkpoints reach the disk again");
         }
         health.last_commit = self.clock.now();
+        self.checkpoints.is_failing.store(false, Ordering::Relaxed);
         sources.committed(offsets);
         Ok(())
     }
@@ -161,6 +172,7 @@ impl Checkpointer {
         if self.checkpoints.health.lock().failure.replace(failure.clone()).is_none() {
             tracing::error!("{failure}");
         }
+        self.checkpoints.is_failing.store(true, Ordering::Relaxed);
         self.checkpoints.hurry();
         EngineError::Invalid(failure)
     }
@@ -182,7 +194,8 @@ impl Checkpointer {
     pub fn discard_obsolete_records(&self, sources: &OpenSources) -> bool {
         let catalog = self.catalog.get();
         // A rule that cannot be planned just now may yet want its input.
-        if !self.has_obsolete_records || catalog.graph().rule_count() != catalog.rule_count() {
+        let has_work = self.has_obsolete_records || !self.checkpoints.abandoned_sources.lock().is_empty();
+        if !has_work || catalog.graph().rule_count() != catalog.rule_count() {
             return false;
         }
         let in_use = self.sources_in_use(sources);
@@ -200,15 +213,23 @@ impl Checkpointer {
         sources: &OpenSources,
         retain_logs: impl FnOnce(&dyn Fn(&str) -> bool) -> Result<(), StoreError> + Send + 'static,
     ) {
-        let in_use = self.sources_in_use(sources);
+        let mut in_use = self.sources_in_use(sources);
         let hooks = {
             let mut hooks = self.checkpoints.cleanup_hooks.lock();
             hooks.extract_if(.., |name, _| !in_use.contains(name)).map(|(_, hook)| hook).collect()
         };
         run_hooks(hooks).await;
-        match blocking(move || retain_logs(&|name| in_use.contains(name))).await {
-            Ok(()) => self.has_obsolete_records = false,
-            Err(error) => tracing::warn!("the log of a stream that no durable rule reads was not deleted: {error}"),
+        let abandoned = self.checkpoints.abandoned_sources.lock().clone();
+        in_use.retain(|name| !abandoned.contains(name));
+        if let Err(error) = blocking(move || retain_logs(&|name| in_use.contains(name))).await {
+            return tracing::warn!("the log of a stream that no durable rule reads was not deleted: {error}");
+        }
+        self.has_obsolete_records = false;
+        // An offset goes after its log, or a crash between the two would have all of the log replayed.
+        for name in abandoned {
+            self.checkpoints.claim_source(&name);
+            self.stage((Section::Checkpoint, name, None));
+            self.checkpoints.note_change();
         }
     }
 
@@ -223,27 +244,45 @@ async fn run_hooks(hooks: Vec<BoxFuture<'static, ()>>) {
     }
 }
 
-/// Blocking. The rules go on once their state and tables are copied, and wait for no sync.
+/// Blocking. Sources and most rules go on once the queues are copied. A rule with large state goes on when that is
+/// copied, and one that writes a table when the tables are. None waits for the commit.
 fn commit_snapshot(
-    PausedRules { gate, rules }: PausedRules,
+    PausedRules { gate, mut rules }: PausedRules,
     checkpoints: &Checkpoints,
     tables: &Tables,
     queues: &Queues,
 ) -> Result<(), StoreError> {
     let mut pending_writes = checkpoints.pending_writes();
-    for rule in rules {
-        pending_writes.stage_queue(rule.input());
-        if let Some(state) = rule.changed_state() {
-            pending_writes.stage((Section::RuleState, rule.id().to_owned(), state));
-        }
-    }
+    rules.iter_mut().for_each(|rule| rule.stage_queues(&mut pending_writes));
     if queues.logs().have_changed() {
         pending_writes.enlist(queues.logs().clone());
     }
+    let enlisted = std::mem::take(&mut *checkpoints.enlisted.lock());
+    enlisted.into_iter().for_each(|participant| pending_writes.enlist(participant));
     pending_writes.snapshot_participants();
+    drop(gate);
+
+    let table_writers = checkpoints.table_writers.lock().clone();
+    let mut held = Vec::new();
+    let mut states = Vec::new();
+    for mut rule in rules {
+        if rule.has_large_state() || table_writers.contains(rule.id()) {
+            rule.hold();
+            held.push(rule);
+        } else {
+            states.push(rule.take_state());
+        }
+    }
+    held.retain_mut(|rule| {
+        states.push(rule.take_state());
+        table_writers.contains(rule.id())
+    });
+    let whole_state_bytes: usize = states.into_iter().map(|state| state.stage(&mut pending_writes)).sum();
+    checkpoints.cadence.note_cost(whole_state_bytes as u64);
+
     pending_writes.has_news = false;
     let outcome = tables.keyed().commit_with(pending_writes.has_work(), |transaction| {
-        drop(gate);
+        drop(held);
         pending_writes.write(transaction)
     });
     match outcome {

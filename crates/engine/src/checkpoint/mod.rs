@@ -4,42 +4,54 @@
 //! sources' offsets, queued input, operator state, undelivered output and tables. A checkpoint is
 //! taken in a transaction, so it never sees half of a start, stop or update.
 
+mod cadence;
 mod checkpointer;
+mod pause;
 mod pending_writes;
 mod scope;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use brooklet_connector::BoxFuture;
-use brooklet_core::data::Timestamp;
+use brooklet_connector::{BoxFuture, Participant};
+use brooklet_core::data::{Text, Timestamp};
 use brooklet_core::topic::TopicFilter;
-use brooklet_store::Store;
-pub use checkpointer::{Checkpointer, PausedRules};
+use brooklet_store::{Store, Strictness};
+use cadence::Cadence;
+pub use cadence::Urgency;
+pub use checkpointer::Checkpointer;
+use foldhash::{HashMap, HashSet};
 use parking_lot::{Mutex, MutexGuard};
+pub use pause::{EndedRules, PausedRules, pause};
 pub use pending_writes::{OutputSnapshot, PendingWrites, QueueSnapshot, ids_key};
-use tokio::sync::{Notify, RwLock};
+pub use scope::{Demand, Durability};
+use tokio::sync::RwLock;
 
-/// How long a change waits for a checkpoint, where no rule has a `checkpointInterval`.
-pub const USUAL_INTERVAL: Duration = Duration::from_secs(5);
-/// The same where output waits for it, which with the write itself keeps within a second.
+/// How long a change waits for a checkpoint where output waits for that. With the write it keeps within a second.
 pub const OUTPUT_INTERVAL: Duration = Duration::from_millis(400);
 
 /// What durable rules and their sources share with whoever takes a checkpoint.
 pub struct Checkpoints {
-    /// Shut for a snapshot. Sources pass it with each batch, and rules wait at it once they have answered.
+    /// Shut for a snapshot. Sources pass it with each batch.
     gate: Arc<RwLock<()>>,
     /// Only the holder of the transaction uses it.
     pending_writes: Mutex<PendingWrites>,
-    has_changes: AtomicBool,
-    is_urgent: AtomicBool,
-    stirred: Notify,
-    interval: Mutex<Duration>,
+    cadence: Cadence,
     /// The memory topics on which a write concerns a durable rule.
     topics: Mutex<Vec<TopicFilter>>,
+    /// The durable rules that write to a table.
+    table_writers: Mutex<HashSet<Text>>,
+    /// That of each durable source, by its name.
+    strictness: Mutex<HashMap<String, Strictness>>,
+    /// The sources that have closed with no rule to keep their input for.
+    abandoned_sources: Mutex<BTreeSet<String>>,
     health: Mutex<CheckpointHealth>,
+    /// Whether `health` has a failure, for the sources to read.
+    is_failing: Arc<AtomicBool>,
+    /// Those that have asked to join the next checkpoint.
+    enlisted: Mutex<Vec<Arc<dyn Participant>>>,
     /// What closed sources have left to be done after the next checkpoint.
     after_commit_hooks: Mutex<Vec<BoxFuture<'static, ()>>>,
     /// What each closed source, by its name, has left to be done once its place is discarded.
@@ -59,27 +71,57 @@ impl Checkpoints {
         Self {
             gate: Arc::default(),
             pending_writes: Mutex::new(PendingWrites::new(store)),
-            has_changes: AtomicBool::new(false),
-            is_urgent: AtomicBool::new(false),
-            stirred: Notify::new(),
-            interval: Mutex::new(USUAL_INTERVAL),
+            cadence: Cadence::default(),
             topics: Mutex::default(),
+            table_writers: Mutex::default(),
+            strictness: Mutex::default(),
+            abandoned_sources: Mutex::default(),
             health: Mutex::default(),
+            is_failing: Arc::default(),
+            enlisted: Mutex::default(),
             after_commit_hooks: Mutex::default(),
             cleanup_hooks: Mutex::default(),
         }
     }
 
-    /// A checkpoint follows within the interval. Without this call there is none.
+    /// Has a checkpoint follow a change. Without such a call there is none.
+    #[inline]
+    pub fn note(&self, urgency: Urgency) {
+        self.cadence.note(urgency);
+    }
+
+    /// Something has left a rule or an outbox, so a checkpoint is to follow within about a second.
+    #[inline]
     pub fn note_change(&self) {
-        if !self.has_changes.load(Ordering::SeqCst) && !self.has_changes.swap(true, Ordering::SeqCst) {
-            self.stirred.notify_one();
-        }
+        self.note(Urgency::Output);
     }
 
     pub fn hurry(&self) {
-        self.is_urgent.store(true, Ordering::SeqCst);
-        self.stirred.notify_one();
+        self.note(Urgency::Now);
+    }
+
+    /// Has `participant` join the next checkpoint whose rules pause after this call. Any task may call it.
+    pub fn enlist(&self, participant: Arc<dyn Participant>) {
+        let mut enlisted = self.enlisted.lock();
+        if !enlisted.iter().any(|known| Arc::ptr_eq(known, &participant)) {
+            enlisted.push(participant);
+        }
+        self.note_change();
+    }
+
+    /// What the source of that name does when the disk fails. It follows the rules that read the source.
+    pub fn strictness_of(&self, source: &str) -> Strictness {
+        let mut known = self.strictness.lock();
+        known.entry(source.to_owned()).or_insert_with(|| Strictness::new(false, self.is_failing.clone())).clone()
+    }
+
+    /// Has the log and the offset of a closed source deleted when the transaction ends, unless it is claimed again.
+    pub fn abandon_source(&self, source: &str) {
+        self.abandoned_sources.lock().insert(source.to_owned());
+    }
+
+    pub fn claim_source(&self, source: &str) {
+        self.abandoned_sources.lock().remove(source);
     }
 
     pub fn after_commit(&self, work: BoxFuture<'static, ()>) {
@@ -111,14 +153,6 @@ impl Checkpoints {
 
     /// Waits until a checkpoint should be taken.
     pub async fn due(&self) {
-        let mut first_change = None;
-        while !self.is_urgent.load(Ordering::SeqCst) {
-            let has_changes = self.has_changes.load(Ordering::SeqCst);
-            first_change = has_changes.then(|| first_change.unwrap_or_else(tokio::time::Instant::now));
-            let wait = first_change.map_or(Duration::MAX, |since| self.interval.lock().saturating_sub(since.elapsed()));
-            if tokio::time::timeout(wait, self.stirred.notified()).await.is_err() && has_changes {
-                return;
-            }
-        }
+        self.cadence.due().await;
     }
 }

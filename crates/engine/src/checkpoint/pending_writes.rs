@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use brooklet_connector::Participant;
 use brooklet_core::data::Persist;
-use brooklet_store::{Cleanup, QueueImage, Section, SpillQueue, Store, StoreError, Transaction};
-use foldhash::HashMap;
+use brooklet_store::{Cleanup, Log, QueueImage, Section, SpillQueue, Store, StoreError, Transaction};
 use foldhash::quality::RandomState;
+use foldhash::{HashMap, HashSet};
 
 use crate::records::Write;
+use crate::run::{is_outbox, queue_prefix};
 
 type Key = (Section, String);
 
@@ -37,6 +38,10 @@ pub struct PendingWrites {
     hasher: RandomState,
     cleanup: Vec<Cleanup>,
     participants: Vec<Arc<dyn Participant>>,
+    /// The addresses of the participants.
+    enlisted: HashSet<usize>,
+    /// The logs that hold input which the staged offsets count.
+    logs: Vec<Log>,
     /// Whether anything has changed since the last attempt to commit, and must be on disk before it is answered.
     pub has_news: bool,
 }
@@ -48,22 +53,49 @@ fn items_key(queue: &str) -> String {
     format!("{queue}#items")
 }
 
+/// Names a run of steps that a rule has taken since its record of state was written.
+fn steps_key(rule: &str, number: usize) -> String {
+    format!("{}steps/{number}", queue_prefix(rule))
+}
+
 pub fn ids_key(queue: &str) -> String {
     format!("{queue}#ids")
 }
 
 impl PendingWrites {
     pub(super) fn new(store: Store) -> Self {
-        let (staged, digests, hasher, cleanup, participants) = Default::default();
-        Self { store, staged, digests, hasher, cleanup, participants, has_news: false }
+        Self {
+            store,
+            staged: HashMap::default(),
+            digests: HashMap::default(),
+            hasher: RandomState::default(),
+            cleanup: Vec::new(),
+            participants: Vec::new(),
+            enlisted: HashSet::default(),
+            logs: Vec::new(),
+            has_news: false,
+        }
     }
 
     /// Whether a checkpoint needs a transaction even if no table has changed.
     pub(super) fn has_work(&self) -> bool {
-        !self.staged.is_empty() || !self.participants.is_empty() || !self.cleanup.is_empty()
+        !self.staged.is_empty() || !self.participants.is_empty() || !self.cleanup.is_empty() || !self.logs.is_empty()
     }
 
+    /// A rule's record of state comes with the steps that were added to it.
     pub fn read(&mut self, section: Section, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut record = self.read_one(section, name)?;
+        let mut number = 0;
+        while section == Section::RuleState
+            && let Some(steps) = self.read_one(Section::Checkpoint, &steps_key(name, number))?
+        {
+            record.iter_mut().for_each(|record| record.extend_from_slice(&steps));
+            number += 1;
+        }
+        Ok(record)
+    }
+
+    fn read_one(&mut self, section: Section, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
         let key = (section, name.to_owned());
         if let Some(staged) = self.staged.get(&key) {
             return Ok(staged.clone());
@@ -79,12 +111,36 @@ impl PendingWrites {
 
     /// A record that is to be deleted must have been read.
     pub fn stage(&mut self, (section, name, value): Write) {
+        if section == Section::RuleState {
+            self.discard_steps(&name);
+        }
         let key = (section, name);
         if self.digest(value.as_deref()) == self.digests.get(&key).copied() {
             self.staged.remove(&key);
         } else {
             self.staged.insert(key, value);
             self.has_news = true;
+        }
+    }
+
+    /// Adds a run of steps to a rule's record of state. Runs are numbered from 0 since that was last staged.
+    pub fn stage_steps(&mut self, rule: &str, number: usize, steps: Vec<u8>) {
+        self.stage((Section::Checkpoint, steps_key(rule, number), Some(steps)));
+    }
+
+    fn discard_steps(&mut self, rule: &str) {
+        for key in (0..).map(|number| (Section::Checkpoint, steps_key(rule, number))) {
+            if !self.staged.contains_key(&key) && !self.digests.contains_key(&key) {
+                return;
+            }
+            self.stage((key.0, key.1, None));
+        }
+    }
+
+    /// Has `log` synced before the next commit.
+    pub fn sync_first(&mut self, log: &Log) {
+        if log.synced() < log.end() && !self.logs.iter().any(|known| known.is(log)) {
+            self.logs.push(log.clone());
         }
     }
 
@@ -107,7 +163,8 @@ impl PendingWrites {
             return self.store.spill_queue(name, quota).map(SpillQueue::keeping_spent);
         };
         let items = self.read(Section::Checkpoint, &items_key(name))?.unwrap_or_default();
-        let queue = self.store.restore_spill_queue(name, quota, &QueueImage { items, segments }, size)?;
+        let queue =
+            self.store.restore_spill_queue(name, quota, &QueueImage { items, segments, has_items: true }, size)?;
         if !is_durable {
             [items_key(name), name.to_owned()].into_iter().for_each(|it| self.stage((Section::Checkpoint, it, None)));
             self.cleanup.retain(|cleanup| cleanup.queue() != name);
@@ -118,7 +175,11 @@ impl PendingWrites {
     pub fn stage_queue(&mut self, QueueSnapshot { name, image, cleanup }: QueueSnapshot) {
         self.stage((Section::Checkpoint, items_key(&name), Some(image.items)));
         self.stage((Section::Checkpoint, name, Some(image.segments)));
-        self.cleanup.extend(cleanup);
+        let Some(cleanup) = cleanup else { return };
+        match self.cleanup.iter_mut().find(|earlier| earlier.queue() == cleanup.queue()) {
+            Some(earlier) => earlier.merge(cleanup),
+            None => self.cleanup.push(cleanup),
+        }
     }
 
     pub fn stage_output(&mut self, OutputSnapshot { queue, participant, ids }: OutputSnapshot) {
@@ -129,7 +190,7 @@ impl PendingWrites {
 
     /// For the next checkpoint that commits.
     pub(super) fn enlist(&mut self, participant: Arc<dyn Participant>) {
-        if !self.participants.iter().any(|known| Arc::ptr_eq(known, &participant)) {
+        if self.enlisted.insert(Arc::as_ptr(&participant).addr()) {
             self.participants.push(participant);
         }
     }
@@ -153,6 +214,7 @@ impl PendingWrites {
 
     /// Syncs whatever the records refer to, or count as delivered, and writes them.
     pub(super) fn write(&self, transaction: &Transaction<'_>) -> Result<(), StoreError> {
+        self.logs.iter().try_for_each(Log::sync)?;
         self.cleanup.iter().try_for_each(Cleanup::before_commit)?;
         for participant in &self.participants {
             participant.sync().map_err(StoreError::Abandoned)?;
@@ -170,9 +232,13 @@ impl PendingWrites {
         }
         self.cleanup.drain(..).for_each(Cleanup::after_commit);
         self.participants.drain(..).for_each(|participant| participant.committed());
+        self.enlisted.clear();
+        self.logs.clear();
     }
 
     pub(super) fn failed(&mut self) {
         self.digests.extend(self.staged.keys().map(|key| (key.clone(), UNKNOWN)));
+        // If the disk is full, this may be the only room that can be had.
+        self.cleanup.iter_mut().filter(|cleanup| is_outbox(cleanup.queue())).for_each(Cleanup::delete_delivered);
     }
 }

@@ -36,7 +36,10 @@ pub struct RuleOptions {
     pub buffer_length: usize,
     pub send_error: bool,
     pub dead_letter: Option<Action>,
+    /// 0 also where the rule has none, since only at 1 and 2 does its input wait for a disk or a link.
     pub qos: u8,
+    /// Set where the rule says `"qos": 0`, and so is not durable.
+    pub is_opted_out: bool,
     pub checkpoint_interval: Option<Duration>,
     pub schedule: Schedule,
     pub restart: Option<RestartStrategy>,
@@ -67,9 +70,10 @@ impl RuleOptions {
             send_meta_to_sink: props.take_or("sendMetaToSink", false)?,
             ..planner.plan_options()
         };
-        let qos = props.take_choice("qos", &[("0", 0), ("1", 1), ("2", 2)])?.unwrap_or(0);
-        if qos == 0 {
-            props.disregard("checkpointInterval", "only a rule with `qos` 1 or 2 asks for checkpoints");
+        let qos = props.take_choice("qos", &[("0", 0), ("1", 1), ("2", 2)])?;
+        let is_opted_out = qos == Some(0);
+        if is_opted_out {
+            props.disregard("checkpointInterval", "a rule with `qos` 0 asks for no checkpoints");
         }
         let checkpoint_interval = positive(props.take("checkpointInterval")?);
         // Both ask for what always holds: a full queue waits, and a stop saves the state.
@@ -89,7 +93,8 @@ impl RuleOptions {
             buffer_length: buffer_length.min(MAX_QUEUE_LENGTH),
             send_error: props.take_or("sendError", false)?,
             dead_letter: props.take("deadLetter")?.map(dead_letter).transpose()?,
-            qos,
+            qos: qos.unwrap_or(0),
+            is_opted_out,
             checkpoint_interval,
             schedule: Schedule::read(props, &planner.zone())?,
             restart: RestartStrategy::read(props)?,

@@ -2,7 +2,6 @@
 //! with a rule is found before the rule that it replaces is disturbed.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use brooklet_connector::QUEUE;
 use brooklet_core::data::Text;
@@ -12,13 +11,13 @@ use brooklet_core::topic::TopicFilter;
 use brooklet_plan::{Catalog, Graph, Plan, RelationKind, plan_graph, plan_rule};
 
 use super::{Endpoint, Endpoints, RuleDefinition, RuleOptions};
-use crate::checkpoint::{OUTPUT_INTERVAL, USUAL_INTERVAL};
+use crate::checkpoint::{Demand, Durability, OUTPUT_INTERVAL};
 use crate::dependencies::{Dependencies, Space};
 use crate::error::{EngineError, Result};
 use crate::partitioning::Partitioning;
 use crate::planner::Planner;
 use crate::planner::connectors::{SinkKind, SinkPlan, SourceKind, SourcePlan};
-use crate::run::Numbering;
+use crate::run::{Determinism, Numbering};
 
 /// A rule that is planned and checked, and not yet connected to anything.
 pub struct Prepared {
@@ -195,11 +194,26 @@ impl Prepared {
     }
 
     /// Checkpoints commit a queue's rows and its readers' positions, so its rules have them at any `qos`.
-    fn checkpoint_interval(&self) -> Option<Duration> {
-        let asked = self.options.checkpoint_interval.unwrap_or(USUAL_INTERVAL);
-        match self.sinks.iter().any(|sink| sink.queue().is_some()) {
-            true => Some(asked.min(OUTPUT_INTERVAL)),
-            false => (self.options.qos > 0 || self.queues().next().is_some()).then_some(asked),
+    fn durability(&self) -> Option<Durability> {
+        let demand = match self.options.qos {
+            1.. => Demand::Strict,
+            0 if self.queues().next().is_some() => Demand::Needed,
+            0 if self.options.is_opted_out => return None,
+            0 => Demand::Default,
+        };
+        let for_queue = self.sinks.iter().any(|sink| sink.queue().is_some()).then_some(OUTPUT_INTERVAL);
+        Some(Durability { demand, interval: self.options.checkpoint_interval.into_iter().chain(for_queue).min() })
+    }
+
+    /// `has_offsets` says whether each of its sources has an offset.
+    pub(crate) fn determinism(&self, has_offsets: bool) -> Determinism {
+        let reads_only_streams = self.plan.inputs.iter().all(|input| input.relation.kind == RelationKind::Stream);
+        if !reads_only_streams || !self.plan.lookups.is_empty() {
+            Determinism::None
+        } else if has_offsets && self.plan.inputs.len() == 1 {
+            Determinism::OfSource
+        } else {
+            Determinism::OfSteps
         }
     }
 
@@ -211,7 +225,7 @@ impl Prepared {
         let mut dependencies = Dependencies {
             relations: relations.map(|it| it.name.as_str().into()).collect(),
             columns: columns.collect(),
-            checkpoint_interval: self.checkpoint_interval(),
+            durability: self.durability(),
             is_temp: self.is_temp,
             partitioning: self.partitioning.clone(),
             sources: self.source_names().into_iter().flatten().collect(),

@@ -19,23 +19,21 @@ mod topology;
 mod worker;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use brooklet_connector::Connectivity;
 use brooklet_core::data::{Batch, Text};
 use brooklet_plan::{Digest, Kept, RelationKind};
 use brooklet_store::Section;
-pub use durable::PausedRule;
-use durable::{Durable, SnapshotRequest};
+use durable::SnapshotRequests;
+pub use durable::{Determinism, Durable, PausedRule};
 pub use message_ids::Numbering;
 pub use metrics::RuleMetrics;
 pub use metrics_snapshot::{Counts, MetricsSnapshot, Node, Role};
 pub use open_sources::OpenSources;
 use open_sources::SourceSubscription;
 use output::Output;
-use parking_lot::Mutex;
-use recovery::{Replan, ReplayLog};
+use recovery::Replan;
 use saved::Restored;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -64,6 +62,11 @@ pub fn queue_prefix(rule: &str) -> String {
 
 fn inbox_name(rule: &str) -> String {
     format!("{}in", queue_prefix(rule))
+}
+
+/// Whether the queue of that name is the outbox of an action.
+pub fn is_outbox(queue: &str) -> bool {
+    queue.strip_prefix("rule/").and_then(|rest| rest.split_once('/')).is_some_and(|(_, rest)| rest.starts_with("out/"))
 }
 
 /// The rule whose queue a record of a checkpoint describes. The other records are offsets.
@@ -122,8 +125,7 @@ pub struct Run {
     is_temp: bool,
     stop: CancellationToken,
     task: JoinHandle<UnprocessedInput>,
-    /// Set for a durable rule. It has one question at a time.
-    snapshot_requests: Option<mpsc::UnboundedSender<SnapshotRequest>>,
+    durable: Option<Arc<Durable>>,
 }
 
 /// How a run is to differ from the plain one.
@@ -217,7 +219,8 @@ impl Run {
             .iter()
             .map(|it| context.planner.connectors().get(&it.relation.options.source_type))
             .collect();
-        let restored = record.as_ref().map(|it| saved::restore(it, query, &mut prepared.plan.pipeline, &connectors));
+        let pipeline = &mut prepared.plan.pipeline;
+        let restored = record.as_ref().map(|it| worker::aside(|| saved::restore(it, query, pipeline, &connectors)));
         let Restored { kept, offsets, snapshot } = match restored.transpose() {
             Ok(restored) => restored.unwrap_or_default(),
             Err(error) => {
@@ -230,7 +233,8 @@ impl Run {
         }
 
         let is_row_by_row = prepared.feeds_its_own_lookup();
-        let queues = prepared.queues().collect();
+        let queues: Vec<_> = prepared.queues().collect();
+        let determinism = prepared.determinism(rule_inputs.subscriptions.iter().all(SourceSubscription::has_offset));
         let Prepared { plan, options, sinks, .. } = prepared;
         let metrics =
             Arc::new(RuleMetrics::new(rule, plan, &rule_inputs, &sinks, how.is_durable, context.planner.secrets()));
@@ -239,6 +243,9 @@ impl Run {
             context.checkpoints.pending_writes().open_queue(&inbox_name(id), quota, Spilled::bytes, how.is_durable);
         let opened = spill.map_err(EngineError::from).and_then(|spill| {
             rule_inputs.inbox.spill_to(spill, how.is_durable);
+            if options.qos == 0 && queues.is_empty() {
+                rule_inputs.inbox.shed_when_stalled();
+            }
             let open = |(index, sink)| Output::open(context, sink, (&metrics, index), &rule_inputs, &how, options.qos);
             sinks.into_iter().enumerate().map(open).collect::<Result<Vec<_>>>()
         });
@@ -249,19 +256,21 @@ impl Run {
 
         let durable = how.is_durable.then(|| {
             let checkpoints = context.checkpoints.clone();
-            let metrics = metrics.clone();
-            let inbox = rule_inputs.inbox.clone();
-            let is_touched = AtomicBool::new(snapshot.is_none());
-            let snapshot = snapshot.map(Vec::from).or_else(|| saved::snapshot(&metrics.pipeline.lock()));
-            let replay_log = snapshot.map(|snapshot| Mutex::new(ReplayLog::from(snapshot)));
-            Arc::new(Durable { checkpoints, metrics, inbox, query, is_touched, replay_log })
+            Arc::new(Durable::new(
+                checkpoints,
+                metrics.clone(),
+                rule_inputs.inbox.clone(),
+                query,
+                determinism,
+                snapshot,
+            ))
         });
-        let (snapshot_requests, asked) = how.is_durable.then(mpsc::unbounded_channel).unzip();
+        let asked = durable.clone().map(SnapshotRequests);
         let clock = context.planner.settings().clock;
         let replan = replan(&context.planner, rule, query);
         let shared = (clock, context.tables.memory());
         let worker =
-            Worker::new(metrics.clone(), &rule_inputs, outputs, shared, &how, is_row_by_row, (durable, replan));
+            Worker::new(metrics.clone(), &rule_inputs, outputs, shared, &how, is_row_by_row, (durable.clone(), replan));
         let stop = CancellationToken::new();
         let exit_guard = context.exit_guard(id.into(), how.serial);
         let stopped = stop.clone();
@@ -270,19 +279,16 @@ impl Run {
             Box::new(worker).run(stopped, asked).await
         });
         let is_temp = rule.definition.is_temp;
-        Ok((
-            Self { serial: how.serial, metrics, rule_inputs, queues, query, is_temp, stop, task, snapshot_requests },
-            kept,
-        ))
+        Ok((Self { serial: how.serial, metrics, rule_inputs, queues, query, is_temp, stop, task, durable }, kept))
     }
 
     pub fn is_durable(&self) -> bool {
-        self.snapshot_requests.is_some()
+        self.durable.is_some()
     }
 
-    /// Asks a durable rule to stand still for a checkpoint. One whose task has ended answers `None`.
-    pub fn ask_to_stand(&self) -> Option<impl Future<Output = Option<PausedRule>> + use<>> {
-        self.snapshot_requests.as_ref().map(durable::ask)
+    /// The rule's part in checkpoints, if it has one.
+    pub fn durable(&self) -> Option<&Arc<Durable>> {
+        self.durable.as_ref()
     }
 
     /// Ends a run at once, and keeps nothing of it.
@@ -329,7 +335,7 @@ pub struct Stopped {
 impl Stopping {
     /// Stages what the rule's next run is to start from.
     pub async fn finish(self, checkpoints: &Checkpoints) -> Stopped {
-        let Run { metrics, rule_inputs, query, is_temp, task, snapshot_requests, .. } = self.run;
+        let Run { metrics, rule_inputs, query, is_temp, task, durable, .. } = self.run;
         let UnprocessedInput { exit_reason, unread, outputs } = task.await.unwrap_or_else(|panic| UnprocessedInput {
             exit_reason: recovery::given_up(&panic.to_string()).into(),
             unread: Default::default(),
@@ -344,12 +350,12 @@ impl Stopping {
         };
         let mut pending_writes = checkpoints.pending_writes();
         pending_writes.stage((Section::RuleState, metrics.rule.to_string(), state.take_if(|_| !is_temp)));
-        if snapshot_requests.is_some() {
+        if durable.is_some() {
             pending_writes.stage_queue(durable::snapshot_input(&metrics.rule, &rule_inputs.inbox, &unread));
             outputs.into_iter().for_each(|output| pending_writes.stage_output(output));
             let finished = self.own_sources.into_iter().filter(|_| exit_reason == ExitReason::Done);
             finished.for_each(|name| pending_writes.stage((Section::Checkpoint, name, None)));
-        } else if let Err(error) = rule_inputs.inbox.persist(unread) {
+        } else if let Err(error) = worker::aside(|| rule_inputs.inbox.persist(unread)) {
             tracing::error!(rule = %metrics.rule, "input that could not drain is lost: {error}");
         }
         Stopped { exit_reason, metrics, state }

@@ -4,15 +4,15 @@
 //! so none of them misses the first rows. Durable rules share a source only with each other, under a
 //! name that no other open source has.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use brooklet_connector::{
     BoxFuture, Connectivity, OpenSource, Outlet, SharingKey, Source, SourceError, SourceOffset, Takeover,
 };
 use brooklet_core::data::{Batch, Text};
 use brooklet_core::topic::TopicFilter;
-use brooklet_store::Section;
+use brooklet_store::{Log, Section, Strictness};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -21,8 +21,11 @@ use super::RuleInputs;
 use crate::bus::{
     BackpressureMode, BlockedOn, FanOut, Item, PendingBackpressure, Reader, SampleBudget, Topics, Traffic,
 };
-use crate::checkpoint::Checkpoints;
+use crate::checkpoint::{Checkpoints, Urgency};
 use crate::planner::connectors::{SourceKind, SourcePlan};
+
+/// With this much of a source's rows in its log alone, a replay would take long enough to be worth a checkpoint.
+const LONG_REPLAY_BYTES: usize = 16 << 20;
 
 pub struct OpenSources {
     topics: Arc<Topics>,
@@ -74,13 +77,42 @@ struct Position {
     checkpoints: Arc<Checkpoints>,
     sent: Mutex<Option<SourceOffset>>,
     committed: Mutex<Option<SourceOffset>>,
+    strictness: Strictness,
+    /// Set where the source keeps its input in a log.
+    log: OnceLock<Log>,
+    /// The memory of the rows that were sent since the offset was last staged.
+    unstaged_bytes: AtomicUsize,
 }
 
 impl Position {
+    fn new(name: String, checkpoints: Arc<Checkpoints>) -> Self {
+        checkpoints.claim_source(&name);
+        Self {
+            strictness: checkpoints.strictness_of(&name),
+            name,
+            checkpoints,
+            sent: Mutex::default(),
+            committed: Mutex::default(),
+            log: OnceLock::new(),
+            unstaged_bytes: AtomicUsize::new(0),
+        }
+    }
+
     fn stage(&self) -> Option<SourceOffset> {
         let offset = self.sent.lock().clone();
-        self.checkpoints.pending_writes().stage((Section::Checkpoint, self.name.clone(), offset.clone()));
+        let mut pending_writes = self.checkpoints.pending_writes();
+        pending_writes.stage((Section::Checkpoint, self.name.clone(), offset.clone()));
+        self.log.get().into_iter().for_each(|log| pending_writes.sync_first(log));
+        self.unstaged_bytes.store(0, Ordering::Relaxed);
         offset
+    }
+
+    /// The source has sent rows that take `bytes` of memory, and is now at `after`.
+    fn advance(&self, after: SourceOffset, bytes: usize) {
+        *self.sent.lock() = Some(after);
+        let unstaged_bytes = self.unstaged_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        let is_replayable = self.log.get().is_some() && unstaged_bytes < LONG_REPLAY_BYTES;
+        self.checkpoints.note(if is_replayable { Urgency::Replayable } else { Urgency::Unlogged });
     }
 }
 
@@ -107,6 +139,10 @@ impl SourceSubscription {
     /// The name of a durable source that the rule has to itself.
     pub(super) fn own_name(&self) -> Option<String> {
         self.channel.position.as_ref().filter(|_| !self.is_shared()).map(|position| position.name.clone())
+    }
+
+    pub(super) fn has_offset(&self) -> bool {
+        self.channel.position.is_some()
     }
 
     pub fn is_shared(&self) -> bool {
@@ -144,14 +180,8 @@ impl OpenSources {
                 (SourceKind::Connector(source), Some(name), Some(_)) => source.take_over(name),
                 _ => None,
             };
-            let checkpoints = self.checkpoints.clone();
-            let (sent, committed) = Default::default();
-            let entry = Entry::new(
-                plan,
-                sharing,
-                name.map(|name| Position { name, checkpoints, sent, committed }),
-                &self.samples,
-            );
+            let position = name.map(|name| Position::new(name, self.checkpoints.clone()));
+            let entry = Entry::new(plan, sharing, position, &self.samples);
             match &entry.state {
                 State::Memory(filter) => self.topics.add_fan_out(filter, &entry.channel.fan_out),
                 _ => self.unopened.push(id),
@@ -300,6 +330,10 @@ impl OpenSources {
                 entry.channel.position.as_ref().filter(|it| self.named.get(&it.name) == Some(&subscription.id))
             {
                 self.named.remove(&position.name);
+                // A rule with no `qos` misses what comes while it is stopped, so nothing is to be kept for it.
+                if position.log.get().is_some() && !position.strictness.is_strict() {
+                    self.checkpoints.abandon_source(&position.name);
+                }
             }
             self.superseded.retain(|id| *id != subscription.id);
             self.entries.remove(&subscription.id);
@@ -413,6 +447,7 @@ impl Channel {
 
 impl Outlet for Channel {
     fn send(&self, batch: Batch) -> BoxFuture<'_, ()> {
+        self.position.iter().for_each(|position| position.checkpoints.note(Urgency::Unlogged));
         Box::pin(self.fan_out.send_and_wait(batch, self.backpressure))
     }
 
@@ -421,11 +456,11 @@ impl Outlet for Channel {
         Box::pin(async move {
             let pass = position.checkpoints.gate().read().await;
             let mut pending = PendingBackpressure::default();
+            let bytes = batch.bytes();
             if !batch.is_empty() {
                 self.fan_out.send(&Item::Rows(Arc::new(batch)), self.backpressure, &mut pending);
             }
-            *position.sent.lock() = Some(after);
-            position.checkpoints.note_change();
+            position.advance(after, bytes);
             drop(pass);
             self.fan_out.wait_for_room(pending).await;
         })
@@ -435,6 +470,14 @@ impl Outlet for Channel {
         if let Some(position) = &self.position {
             *position.sent.lock() = Some(offset);
         }
+    }
+
+    fn logs_to(&self, log: &Log) {
+        self.position.iter().for_each(|position| _ = position.log.set(log.clone()));
+    }
+
+    fn strictness(&self) -> Strictness {
+        self.position.as_ref().map_or_else(Strictness::strict, |position| position.strictness.clone())
     }
 
     fn ask_for_checkpoint(&self) {

@@ -1,8 +1,12 @@
 //! What a rule keeps from one run for the next: operator state, and where its sources had got to.
+//!
+//! A record that a crash has left may end in the steps that the rule took after its snapshot.
 
 use brooklet_connector::{Connector, SourceOffset};
 use brooklet_core::data::{StateError, StateReader, StateWriter};
 use brooklet_plan::{Digest, Kept, Pipeline};
+
+use super::recovery::{Step, guarded};
 
 /// Starts a record. One of format 1 starts with the text of its query instead.
 pub const MARK: &[u8] = b"2";
@@ -37,6 +41,27 @@ pub fn record(query: Digest, offsets: &[Option<SourceOffset>], snapshot: Option<
     })
 }
 
+/// What adds `steps` to a record, when it is appended to that.
+pub(super) fn steps(steps: &[Step]) -> Vec<u8> {
+    let mut run = StateWriter::default();
+    run.put_all(steps.iter());
+    let mut into = StateWriter::default();
+    into.put_bytes(run.as_bytes());
+    into.into_bytes()
+}
+
+/// Takes the steps again that end a record. Those of an input that the rule has lost are left out.
+fn repeat_steps(mut from: StateReader<'_>, pipeline: &mut Pipeline, inputs: usize) -> Result<(), StateError> {
+    while !from.is_finished() {
+        let steps: Vec<Step> = StateReader::new(from.get_bytes()?).get()?;
+        for step in steps.iter().filter(|step| !matches!(step, Step::Push { input, .. } if *input >= inputs)) {
+            // A step fails only for a limit that has been lowered since, which the next row reports.
+            _ = guarded(|| step.repeat(pipeline)).map_err(|_| StateError("a step cannot be taken again"))?;
+        }
+    }
+    Ok(())
+}
+
 /// Another query that keeps none of the state reads its input afresh, except for what a connector keeps.
 /// `connectors` has that of each input.
 pub fn restore<'a>(
@@ -53,6 +78,10 @@ pub fn restore<'a>(
     let offsets: Vec<Option<SourceOffset>> = from.get()?;
     let snapshot = Some(from.get_bytes()?).filter(|bytes| !bytes.is_empty());
     let kept = snapshot.map(|bytes| pipeline.restore(&mut StateReader::new(bytes), is_same_query)).transpose()?;
+    if !from.is_finished() && kept.is_some_and(|kept| kept != Kept::Nothing) {
+        repeat_steps(from, pipeline, connectors.len())?;
+        return Ok(Restored { kept: kept.unwrap_or_default(), offsets, snapshot: None });
+    }
     Ok(match (kept.unwrap_or_default(), is_same_query) {
         (Kept::Nothing, false) => Restored { offsets: for_new_query(&offsets, connectors), ..Restored::default() },
         (kept, false) => Restored { kept, offsets, snapshot: None },

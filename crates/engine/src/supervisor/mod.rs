@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::catalog::{CurrentCatalog, Origin};
-use super::checkpoint::{Checkpointer, PausedRules};
+use super::checkpoint::{Checkpointer, EndedRules, PausedRules, pause};
 use super::dependencies::Edges;
 use super::draft::check_dependencies;
 use super::error::{EngineError, Result};
@@ -263,32 +263,13 @@ impl Supervisor {
     }
 
     /// The durable rules and their sources stand still until the result is dropped.
-    ///
-    /// It waits for nothing but the batches that are being processed. A rule answers at whichever await it is, so
-    /// one that is stuck on a link holds no checkpoint up.
     pub async fn pause_durable_rules(&mut self) -> PausedRules {
         loop {
-            let gate = self.context.checkpoints.gate().clone().write_owned().await;
-            let asked: Vec<_> =
-                self.runs.iter().filter_map(|(id, run)| Some((id.clone(), run.ask_to_stand()?))).collect();
-            let mut rules = Vec::new();
-            let mut ended = Vec::new();
-            for (id, answer) in asked {
-                match answer.await {
-                    Some(mut rule) => {
-                        let mut pending_writes = self.context.checkpoints.pending_writes();
-                        rule.outputs.drain(..).for_each(|output| pending_writes.stage_output(output));
-                        rules.push(rule);
-                    }
-                    None => ended.push(id),
-                }
+            match pause(&self.context.checkpoints, self.runs.values().filter_map(Run::durable).collect()).await {
+                Ok(paused) => return paused,
+                // What a rule leaves behind is staged when it is reaped, which the others need not wait for.
+                Err(EndedRules(ended)) => self.reap(&ended).await,
             }
-            if ended.is_empty() {
-                return PausedRules { gate, rules };
-            }
-            // What a rule leaves behind is staged when it is reaped, which the others need not wait for.
-            drop(gate);
-            self.reap(&ended).await;
         }
     }
 

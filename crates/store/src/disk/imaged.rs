@@ -189,6 +189,10 @@ impl Disk for ImagedDisk {
     fn sync_interval(&self) -> Option<Duration> {
         self.0.inner.sync_interval()
     }
+
+    fn space(&self, folder: &Path) -> Option<super::Space> {
+        self.0.inner.space(folder)
+    }
 }
 
 /// It is known by the path at which it was opened, so it must not be written after a rename.

@@ -17,6 +17,11 @@ pub struct MemoryDisk(Mutex<BTreeMap<PathBuf, MemoryFile>>);
 pub struct MemoryFile(pub(super) Arc<Mutex<Vec<u8>>>);
 
 impl MemoryDisk {
+    #[cfg(any(test, feature = "testing"))]
+    pub(super) fn files(&self) -> Vec<MemoryFile> {
+        self.0.lock().values().cloned().collect()
+    }
+
     pub(super) fn file(&self, path: &Path, create: bool) -> io::Result<MemoryFile> {
         let mut files = self.0.lock();
         let file = if create { Some(&*files.entry(path.into()).or_default()) } else { files.get(path) };

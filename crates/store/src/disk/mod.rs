@@ -32,6 +32,17 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// The least time between syncs that nobody waits for. `None` for memory, which never blocks.
     fn sync_interval(&self) -> Option<Duration>;
+    /// The size of the file system that holds `folder`, if that is known.
+    fn space(&self, _folder: &Path) -> Option<Space> {
+        None
+    }
+}
+
+/// The size of a file system, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub total: u64,
+    pub free: u64,
 }
 
 pub trait DiskFile: Debug + Send + Sync {

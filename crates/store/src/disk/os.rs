@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Disk, DiskFile};
+use super::{Disk, DiskFile, Space};
 
-/// Spares the processor and the flash, and is too short for a person to notice.
-const SYNC_INTERVAL: Duration = Duration::from_millis(20);
+/// Spares the flash. With the sync itself, a power cut costs at most 5 s of what nobody was told is safe.
+const SYNC_INTERVAL: Duration = Duration::from_secs(4);
 
 pub struct OsDisk;
 
@@ -42,6 +42,13 @@ impl Disk for OsDisk {
 
     fn sync_interval(&self) -> Option<Duration> {
         Some(SYNC_INTERVAL)
+    }
+
+    #[cfg(unix)]
+    fn space(&self, folder: &Path) -> Option<Space> {
+        let found = rustix::fs::statvfs(folder).ok().filter(|found| found.f_blocks > 0)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
+        Some(Space { total: bytes(found.f_blocks), free: bytes(found.f_bavail) })
     }
 }
 

@@ -14,10 +14,11 @@ use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::memory::MemoryFile;
-use super::{Disk, DiskFile, MemoryDisk};
+use super::{Disk, DiskFile, MemoryDisk, Space};
 
 /// Smaller than a real one, so that small records tear too.
 const SECTOR_BYTES: usize = 64;
+const PAGE_BYTES: u64 = 4096;
 
 #[derive(Clone, Default)]
 pub struct SimulatedDisk {
@@ -40,6 +41,9 @@ struct Platter {
     cut_at: Option<u64>,
     failing_syncs: u64,
     is_off: bool,
+    capacity: Option<u64>,
+    sync_interval: Duration,
+    written_bytes: u64,
 }
 
 type Inode = usize;
@@ -54,6 +58,8 @@ struct Contents {
     cached: MemoryFile,
     synced: MemoryFile,
     unsynced: Vec<Change>,
+    /// Those that have been written.
+    pages: BTreeSet<u64>,
 }
 
 enum Change {
@@ -71,6 +77,28 @@ impl SimulatedDisk {
     /// The next syncs of files fail, and forget what they were to write, as Linux does.
     pub fn fail_syncs(&self, count: u64) {
         self.platter.lock().failing_syncs = count;
+    }
+
+    /// Gives the disk a size, past which no file can grow.
+    pub fn set_capacity(&self, bytes: u64) {
+        self.platter.lock().capacity = Some(bytes);
+    }
+
+    /// Has logs put off their writes and syncs, as they do on a real disk. Otherwise they do them at once.
+    pub fn delay_syncs(&self) {
+        self.platter.lock().sync_interval = super::OsDisk.sync_interval().unwrap_or_default();
+    }
+
+    /// What all its files take. As on a real disk, a hole in a file takes nothing.
+    pub fn used_bytes(&self) -> u64 {
+        let platter = self.platter.lock();
+        let inodes = self.cache.files().into_iter().filter_map(|file| platter.inode(&file));
+        inodes.map(|inode| platter.contents[inode].pages.len() as u64 * PAGE_BYTES).sum()
+    }
+
+    /// What its syncs have written, in whole pages as on flash.
+    pub fn written_bytes(&self) -> u64 {
+        self.platter.lock().written_bytes
     }
 
     pub fn is_off(&self) -> bool {
@@ -112,6 +140,8 @@ impl SimulatedDisk {
         let mut next = disk.platter.lock();
         next.sync_names(|_| true);
         next.syncs = 0;
+        next.capacity = platter.capacity;
+        next.sync_interval = platter.sync_interval;
         drop(next);
         disk
     }
@@ -152,6 +182,13 @@ impl NameChange {
 }
 
 impl Change {
+    fn pages(&self) -> std::ops::Range<u64> {
+        match self {
+            Self::Write(offset, bytes) => offset / PAGE_BYTES..(offset + bytes.len() as u64).div_ceil(PAGE_BYTES),
+            Self::Length(_) => 0..0,
+        }
+    }
+
     fn apply(&self, file: &MemoryFile) {
         match self {
             Self::Write(offset, bytes) => file.write(*offset, bytes).unwrap(),
@@ -185,7 +222,12 @@ impl Disk for SimulatedDisk {
         let cached = self.cache.file(path, create)?;
         let inode = platter.inode(&cached).unwrap_or_else(|| {
             let inode = platter.contents.len();
-            platter.contents.push(Contents { cached, synced: MemoryFile::default(), unsynced: Vec::new() });
+            platter.contents.push(Contents {
+                cached,
+                synced: MemoryFile::default(),
+                unsynced: Vec::new(),
+                pages: BTreeSet::new(),
+            });
             platter.unsynced_names.push(vec![NameChange::Add(path.into(), Some(inode))]);
             inode
         });
@@ -226,7 +268,12 @@ impl Disk for SimulatedDisk {
     }
 
     fn sync_interval(&self) -> Option<Duration> {
-        Some(Duration::ZERO)
+        Some(self.platter.lock().sync_interval)
+    }
+
+    fn space(&self, _: &Path) -> Option<Space> {
+        let total = self.platter.lock().capacity?;
+        Some(Space { total, free: total.saturating_sub(self.used_bytes()) })
     }
 }
 
@@ -245,6 +292,10 @@ impl SimulatedFile {
     fn change(&self, change: Change) -> io::Result<()> {
         let contents = &mut self.disk.powered()?.contents[self.inode];
         change.apply(&contents.cached);
+        match &change {
+            Change::Write(..) => contents.pages.extend(change.pages()),
+            Change::Length(length) => _ = contents.pages.split_off(&length.div_ceil(PAGE_BYTES)),
+        }
         contents.unsynced.push(change);
         Ok(())
     }
@@ -260,6 +311,13 @@ impl DiskFile for SimulatedFile {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        if let Some(space) = self.disk.space(Path::new("/")) {
+            let written = &self.disk.powered()?.contents[self.inode].pages;
+            let pages = offset / PAGE_BYTES..(offset + bytes.len() as u64).div_ceil(PAGE_BYTES);
+            if pages.filter(|page| !written.contains(page)).count() as u64 * PAGE_BYTES > space.free {
+                return Err(ErrorKind::StorageFull.into());
+            }
+        }
         if !self.disk.is_full.load(Ordering::Relaxed) {
             return self.change(Change::Write(offset, bytes.into()));
         }
@@ -281,6 +339,8 @@ impl DiskFile for SimulatedFile {
             return Err(io::Error::other("the sync failed"));
         }
         changes.iter().for_each(|change| change.apply(&platter.contents[self.inode].synced));
+        let pages: BTreeSet<u64> = changes.iter().flat_map(Change::pages).collect();
+        platter.written_bytes += pages.len() as u64 * PAGE_BYTES;
         Ok(())
     }
 }

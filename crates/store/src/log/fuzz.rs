@@ -22,7 +22,7 @@ impl Appended {
 
     fn framed(&self) -> Vec<u8> {
         let mut framed = Vec::new();
-        self.record().frame(self.opens_group, &mut framed);
+        super::entry::Frame { record: self.record(), opens_group: self.opens_group, is_pack: false }.write(&mut framed);
         framed
     }
 }
@@ -41,7 +41,7 @@ pub fn play(quota: u64, steps: &[[u8; 4]]) -> usize {
         match step {
             [b'a', records, count, length] => {
                 // As while a thread is at work, so that the records gather.
-                log.0.state.lock().is_tended = true;
+                log.0.state.lock().schedule.busy_since = Some(tokio::time::Instant::now());
                 for index in 0..=records % 4 {
                     let first = log.end();
                     let count = u32::from(count % 4) + 1;
@@ -54,7 +54,7 @@ pub fn play(quota: u64, steps: &[[u8; 4]]) -> usize {
                     assert!(is_damaged);
                     return found;
                 }
-                log.0.state.lock().is_tended = false;
+                log.0.state.lock().schedule.busy_since = None;
             }
             [b't', position, ..] => log.trim(position.into()),
             [b'e', index, beyond, _] => {

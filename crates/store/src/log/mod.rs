@@ -1,8 +1,8 @@
 //! An append-only log of numbered items, in segments of checksummed records.
 //!
 //! A *position* counts items from the log's birth, and a record holds one or more of them. Appending
-//! only fills a buffer. A blocking thread writes and syncs all that has gathered as one *group*, and
-//! while nothing is appended there is no thread and no timer.
+//! only fills a buffer, which a blocking thread writes soon after. All that is written between two syncs is one
+//! *group*. A sync comes at once where somebody waits for it, and otherwise seldom, to spare the flash.
 //!
 //! Invariant: all below [`Log::synced`] is safe from a power cut, and readers see nothing else. A
 //! group that fails stays in memory and is written afresh until it works, so a failure delays the
@@ -11,22 +11,29 @@
 mod entry;
 #[cfg(any(test, fuzzing, feature = "testing"))]
 pub(super) mod fuzz;
+mod pacing;
 mod reader;
 mod retention;
+mod schedule;
+mod strictness;
 #[cfg(test)]
 mod tests;
 mod writer;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use brooklet_core::data::Timestamp;
 pub use entry::Record;
-use parking_lot::{Condvar, Mutex};
+pub use pacing::AckPacing;
+use parking_lot::Mutex;
 pub use reader::LogReader;
+use schedule::Schedule;
+pub use strictness::Strictness;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use writer::Writer;
 
 use super::StoreError;
@@ -35,6 +42,8 @@ use super::segments::Segments;
 const SEGMENT_BYTES: u64 = 4 << 20;
 /// With this much not yet synced, the disk is too slow or is failing, and appenders should wait.
 const BUFFER_BYTES: usize = 4 << 20;
+/// A disk that takes longer than this over one write counts as failing.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Only one may be open for a name at a time. Its clones are the same log.
 #[derive(Clone)]
@@ -48,8 +57,7 @@ struct Shared {
     /// Never held while the disk is used.
     state: Mutex<State>,
     synced: AtomicU64,
-    /// Ends the pause between two groups.
-    hurry: Condvar,
+    is_compressed: AtomicBool,
     /// A group has been synced or has failed, or segments have gone.
     progress: Notify,
 }
@@ -57,19 +65,21 @@ struct Shared {
 #[derive(Default)]
 struct State {
     segments: VecDeque<Segment>,
-    /// The records of the next group.
+    /// The records that have yet to be written.
     buffer: Vec<u8>,
     /// Those, and the group that is being written.
     unsynced_bytes: usize,
     end: u64,
     /// The furthest position that somebody has waited for.
     awaited: u64,
+    /// The furthest position whose acknowledgement is owed.
+    promised: u64,
     /// Nothing below this is needed.
     trimmed: u64,
-    /// A thread is at work, or a timer will start one.
-    is_tended: bool,
-    last_sync: Option<Instant>,
+    schedule: Schedule,
     failure: Option<StoreError>,
+    /// When `failure` was last set after having been clear.
+    failing_since: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -91,9 +101,15 @@ impl Log {
             writer: Mutex::default(),
             synced: AtomicU64::new(state.end),
             state: Mutex::new(state),
-            hurry: Condvar::new(),
+            is_compressed: AtomicBool::new(false),
             progress: Notify::new(),
         })))
+    }
+
+    /// Has what is appended from now on compressed. The end can then be moved back only to where a sync left it.
+    pub(super) fn compressed(self) -> Self {
+        self.0.is_compressed.store(true, Ordering::Relaxed);
+        self
     }
 
     /// Adds a record of `count` items (at least 1), and returns the position after it. It neither
@@ -103,10 +119,12 @@ impl Log {
         let first = state.end;
         let before = state.buffer.len();
         let record = Record { first, count: count.max(1), time, payload };
-        record.frame(before == 0, &mut state.buffer);
+        record.add_to(&mut state.buffer);
         state.unsynced_bytes += state.buffer.len() - before;
         state.end = record.end();
-        self.tend(state);
+        if before == 0 || state.unsynced_bytes >= BUFFER_BYTES / 4 {
+            self.tend(state);
+        }
         record.end()
     }
 
@@ -124,9 +142,36 @@ impl Log {
         self.0.synced.load(Ordering::Acquire)
     }
 
-    /// Why the last attempt to write failed, until one works.
+    /// Why the last attempt to write failed, until one works. A disk that does not answer fails too.
     pub fn failure(&self) -> Option<StoreError> {
-        self.0.state.lock().failure.clone()
+        let state = self.0.state.lock();
+        let is_stalled = state.schedule.busy_since.is_some_and(|since| since.elapsed() >= STALL_TIMEOUT);
+        let stall = || StoreError::io("write", &self.0.files.path(self.synced()), &std::io::ErrorKind::TimedOut.into());
+        state.failure.clone().or_else(|| is_stalled.then(stall))
+    }
+
+    /// Whether the disk has failed for long enough that whoever need not wait for it should go on without it.
+    pub fn is_out_of_order(&self) -> bool {
+        let state = self.0.state.lock();
+        let has_lasted = |since: Option<Instant>, duration| since.is_some_and(|since| since.elapsed() >= duration);
+        state.failure.is_some() && has_lasted(state.failing_since, schedule::RETRY)
+            || has_lasted(state.schedule.busy_since, STALL_TIMEOUT)
+    }
+
+    /// As [`reach`](Self::reach), but gives up once the log is [out of order](Self::is_out_of_order).
+    pub async fn reach_while_in_order(&self, position: u64) {
+        loop {
+            let progress = self.0.progress.notified();
+            if self.synced() >= position || self.is_out_of_order() {
+                return;
+            }
+            _ = tokio::time::timeout(STALL_TIMEOUT / 4, progress).await;
+        }
+    }
+
+    /// Whether both are the same log.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub fn quota(&self) -> u64 {
@@ -179,14 +224,15 @@ impl Log {
         }
     }
 
-    async fn try_reach(&self, position: u64) -> Result<(), StoreError> {
+    /// As [`reach`](Self::reach), but gives up as soon as the disk fails.
+    pub async fn try_reach(&self, position: u64) -> Result<(), StoreError> {
         loop {
             let progress = self.0.progress.notified();
             let failure = self.failure();
             match failure {
                 _ if self.synced() >= position => return Ok(()),
                 Some(error) => return Err(error),
-                None => progress.await,
+                None => _ = tokio::time::timeout(STALL_TIMEOUT / 4, progress).await,
             }
         }
     }
@@ -230,7 +276,16 @@ impl Log {
         let mut state = self.0.state.lock();
         if position > state.awaited {
             state.awaited = position;
-            self.0.hurry.notify_one();
+            self.tend(state);
+        }
+    }
+
+    /// Has all below `position` synced within a quarter of a second, together with whatever else comes by then.
+    pub fn sync_soon(&self, position: u64) {
+        let mut state = self.0.state.lock();
+        if position > state.promised {
+            state.promised = position;
+            self.tend(state);
         }
     }
 

@@ -6,12 +6,17 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
+use brooklet_core::data::Timestamp;
+
+use super::entry::Frame;
 use super::{Log, Record};
 use crate::error::Context;
-use crate::{StoreError, record};
+use crate::{StoreError, compression, record};
 
 /// What one read aims for.
 const READ_BYTES: u64 = 256 << 10;
+/// A read ends early once its packs have expanded to this.
+const MAX_EXPANDED_BYTES: usize = 4 << 20;
 
 pub struct LogReader {
     log: Log,
@@ -23,8 +28,17 @@ pub struct LogReader {
 /// Some records in order, with an error in the place of any that are lost.
 #[derive(Debug, Default)]
 pub struct Records {
-    bytes: Vec<u8>,
-    parts: Vec<Result<Range<usize>, StoreError>>,
+    payloads: Vec<u8>,
+    parts: Vec<Result<Part, StoreError>>,
+}
+
+/// A record whose payload is among [`Records::payloads`].
+#[derive(Debug)]
+struct Part {
+    first: u64,
+    count: u32,
+    time: Timestamp,
+    payload: Range<usize>,
 }
 
 impl Records {
@@ -33,10 +47,16 @@ impl Records {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, &StoreError>> {
-        self.parts.iter().filter_map(|part| match part {
-            Ok(range) => Record::parse(&self.bytes[range.clone()]).map(|(record, _)| Ok(record)),
-            Err(loss) => Some(Err(loss)),
+        self.parts.iter().map(|part| {
+            let Part { first, count, time, payload } = part.as_ref()?;
+            Ok(Record { first: *first, count: *count, time: *time, payload: &self.payloads[payload.clone()] })
         })
+    }
+
+    fn push(&mut self, Record { first, count, time, payload }: Record<'_>) {
+        let start = self.payloads.len();
+        self.payloads.extend_from_slice(payload);
+        self.parts.push(Ok(Part { first, count, time, payload: start..self.payloads.len() }));
     }
 }
 
@@ -103,13 +123,13 @@ impl LogReader {
         }
         let is_all = bytes.len() as u64 == left;
 
-        let mut parts = Vec::new();
+        let mut records = Records::default();
         let mut rest = bytes.as_slice();
         let loss = |count: u64| {
             let detail = format!("{count} items of the log {:?} are lost; the rest of it is kept", files.name());
             Err(StoreError::Damaged { path: path.clone(), detail })
         };
-        loop {
+        while records.payloads.len() < MAX_EXPANDED_BYTES {
             let framed = match record::intact(rest) {
                 Some(framed) => {
                     rest = &rest[record::HEADER_BYTES + framed.len()..];
@@ -118,19 +138,33 @@ impl LogReader {
                 None if is_all && record::next(&mut rest).is_some() => continue,
                 None => break,
             };
-            let is_due = |(record, _): &(Record<'_>, bool)| (self.position + 1..=end).contains(&record.end());
-            if let Some((record, _)) = Record::parse(framed).filter(is_due) {
-                parts.extend((record.first > self.position).then(|| loss(record.first - self.position)));
-                let until = bytes.len() - rest.len();
-                parts.push(Ok(until - framed.len()..until));
-                self.position = record.end();
-            }
+            let Some(frame) = Frame::parse(framed).filter(|frame| frame.record.end() > self.position) else { continue };
+            for_each_record(frame, |record| {
+                if (self.position + 1..=end).contains(&record.end()) {
+                    records.parts.extend((record.first > self.position).then(|| loss(record.first - self.position)));
+                    records.push(record);
+                    self.position = record.end();
+                }
+            });
         }
-        if is_all && self.position < end {
-            parts.push(loss(end - self.position));
+        if is_all && rest.is_empty() && self.position < end {
+            records.parts.push(loss(end - self.position));
             self.position = end;
         }
         self.place = Some((first, offset + (bytes.len() - rest.len()) as u64));
-        Ok(Records { bytes, parts })
+        Ok(records)
+    }
+}
+
+fn for_each_record(frame: Frame<'_>, mut visit: impl FnMut(Record<'_>)) {
+    if !frame.is_pack {
+        return visit(frame.record);
+    }
+    let expanded = compression::expand(frame.record.payload).unwrap_or_default();
+    let mut run = expanded.as_slice();
+    let mut first = frame.record.first;
+    while let Some(record) = Record::take_from(&mut run, first) {
+        visit(record);
+        first = record.end();
     }
 }

@@ -178,3 +178,49 @@ async fn an_idle_log_writes_nothing() {
     tokio::time::sleep(std::time::Duration::from_secs(3600)).await;
     assert_eq!((disk.syncs(), store.log_names()), (syncs, Ok(vec!["a/../log".to_owned()])));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_comes_as_soon_as_it_is_needed_and_no_sooner() {
+    let disk = SimulatedDisk::default();
+    disk.delay_syncs();
+    let log = Store::on(&disk).input_log("log", u64::MAX).unwrap();
+    let millis_to_sync = async |ask: fn(&Log, u64)| {
+        let start = tokio::time::Instant::now();
+        ask(&log, append(&log));
+        log.reach(log.end()).await;
+        start.elapsed().as_millis()
+    };
+    assert_eq!(millis_to_sync(|_, _| ()).await, 0, "a quiet log does not wait");
+    assert_eq!(millis_to_sync(|_, _| ()).await, 4000);
+    assert_eq!(millis_to_sync(Log::sync_soon).await, 250);
+    assert_eq!(millis_to_sync(Log::hurry).await, 0);
+
+    // A kill leaves what was written, which here is what a second handle on the same disk finds.
+    append(&log);
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    assert_eq!((log.synced(), Store::on(&disk).log("log", u64::MAX).unwrap().end()), (4, 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compressed_log_keeps_what_was_synced_through_failures_and_power_cuts() {
+    for seed in 0..40 {
+        let mut disk = SimulatedDisk::default();
+        disk.delay_syncs();
+        let mut chance = fastrand::Rng::with_seed(seed);
+        let mut synced = 0;
+        for _ in 0..3 {
+            let log = Store::on(&disk).input_log("log", 40_000).unwrap();
+            assert!(log.end() >= synced, "seed {seed}");
+            let from = chance.u64(..=log.end());
+            check(&log, from, from..log.end());
+            disk.fail_syncs(seed % 3);
+            for _ in 0..20 {
+                (0..chance.u8(..60)).for_each(|_| _ = append(&log));
+                tokio::time::sleep(Duration::from_millis(chance.u64(..1000))).await;
+            }
+            synced = log.synced();
+            assert!(synced > 0 && log.bytes() < 30 * log.end(), "a record takes about 70 bytes by itself");
+            disk = disk.reboot(chance.u64(..));
+        }
+    }
+}

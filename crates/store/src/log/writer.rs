@@ -4,81 +4,32 @@
 //! group of the last segment can be torn, and damage anywhere else is corruption.
 
 use std::mem::{swap, take};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
 
-use parking_lot::MutexGuard;
-use tokio::runtime::Handle;
-
-use super::{Log, Record, SEGMENT_BYTES, Shared, State};
+use super::entry::{Frame, frame_each, frame_packed};
+use super::{SEGMENT_BYTES, Shared, State};
 use crate::disk::DiskFile;
 use crate::error::Context;
 use crate::segments::Segments;
 use crate::{StoreError, record};
 
-const RETRY: Duration = Duration::from_millis(500);
 /// A buffer that has grown past this gives its memory back.
 const KEPT_CAPACITY: usize = 512 << 10;
+/// So much at a time is a flood, in which the processor has no time to spare for compression.
+const FLOOD_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub(super) struct Writer {
-    /// The last segment, cut to what is synced. A failure closes it.
+    /// The last segment, with what is synced and `written` bytes more. A failure closes it.
     file: Option<Box<dyn DiskFile>>,
-    /// Empty, unless it has failed.
+    /// The frames since the last sync, which are kept in case that fails.
     group: Vec<u8>,
+    written: usize,
+    /// The position after the group, and what its records took in the buffer.
     group_end: u64,
-}
-
-impl Log {
-    /// Has the work done that `state` calls for.
-    pub(super) fn tend(&self, mut state: MutexGuard<'_, State>) {
-        if state.is_tended || !self.0.has_work(&state) {
-            return;
-        }
-        state.is_tended = true;
-        drop(state);
-        let log = self.clone();
-        match Handle::try_current() {
-            Ok(runtime) if !self.0.files.disk().is_memory() => drop(runtime.spawn_blocking(move || log.work())),
-            _ => log.work(),
-        }
-    }
-
-    fn work(&self) {
-        let mut state = self.0.state.lock();
-        while self.0.has_work(&state) {
-            let due = state.last_sync.zip(self.0.files.disk().sync_interval()).map(|(last, pause)| last + pause);
-            if let Some(due) = due.filter(|_| state.awaited <= self.synced()) {
-                self.0.hurry.wait_until(&mut state, due);
-            }
-            let outcome = MutexGuard::unlocked(&mut state, || {
-                let mut writer = self.0.writer.lock();
-                // Deleting comes first, because it may make the room that writing needs.
-                self.0.note(self.0.delete_trimmed(&mut writer)).and(self.0.flush(&mut writer))
-            });
-            if outcome.is_err() {
-                state.is_tended = self.retry_later();
-                return;
-            }
-        }
-        state.is_tended = false;
-        state.failure = None;
-    }
-
-    /// False where there is no runtime to keep the time.
-    fn retry_later(&self) -> bool {
-        let shared = Arc::downgrade(&self.0);
-        let retry = async move {
-            tokio::time::sleep(RETRY).await;
-            if let Some(log) = shared.upgrade().map(Log) {
-                let mut state = log.0.state.lock();
-                state.is_tended = false;
-                log.tend(state);
-            }
-        };
-        Handle::try_current().map(|runtime| runtime.spawn(retry)).is_ok()
-    }
+    buffered_bytes: usize,
+    /// Takes the buffer's place while that is framed.
+    spare: Vec<u8>,
 }
 
 impl Shared {
@@ -87,47 +38,77 @@ impl Shared {
         SEGMENT_BYTES.min(self.quota.load(Ordering::Relaxed) / 8).max(1)
     }
 
-    fn has_work(&self, state: &State) -> bool {
-        state.unsynced_bytes > 0 || self.has_spent_segment(state)
-    }
-
-    fn has_spent_segment(&self, state: &State) -> bool {
+    pub(super) fn has_spent_segment(&self, state: &State) -> bool {
         let Some(oldest) = state.segments.front() else { return false };
         match state.segments.get(1) {
             Some(next) => next.first <= state.trimmed,
-            None => oldest.bytes >= self.full_size() && state.end <= state.trimmed,
+            None => oldest.bytes >= self.full_size() && state.end <= state.trimmed && state.unsynced_bytes == 0,
         }
     }
 
+    /// Writes and syncs all that has been appended.
     pub(super) fn flush(&self, writer: &mut Writer) -> Result<(), StoreError> {
-        let end = self.state.lock().end;
-        while self.synced.load(Ordering::Acquire) < end {
-            if writer.group.is_empty() {
-                let mut state = self.state.lock();
-                swap(&mut state.buffer, &mut writer.group);
-                writer.group_end = state.end;
-            }
-            self.note(self.write_group(writer))?;
+        if self.state.lock().unsynced_bytes == 0 {
+            return Ok(());
         }
-        Ok(())
+        self.note(self.write(writer).and_then(|()| self.sync_group(writer)))
     }
 
-    fn write_group(&self, writer: &mut Writer) -> Result<(), StoreError> {
+    /// Adds all that has been appended to the group, and writes what the file lacks of that.
+    pub(super) fn write(&self, writer: &mut Writer) -> Result<(), StoreError> {
+        self.frame_buffer(writer);
+        if writer.group.is_empty() {
+            return Ok(());
+        }
         if self.state.lock().segments.back().is_none_or(|last| last.bytes >= self.full_size()) {
             self.begin_segment(writer, self.synced.load(Ordering::Acquire))?;
         }
         let (first, length) = self.state.lock().segments.back().map_or((0, 0), |last| (last.first, last.bytes));
-        let path = self.files.path(first);
-        let file = writer.file.take().map_or_else(|| open_truncated(&self.files, first, length), Ok)?;
-        file.write(length, &writer.group).and_then(|()| file.sync()).doing("write", &path)?;
+        let written = take(&mut writer.written);
+        let (file, written) = match writer.file.take() {
+            Some(file) => (file, written),
+            None => (open_truncated(&self.files, first, length)?, 0),
+        };
+        file.write(length + written as u64, &writer.group[written..]).doing("write", &self.files.path(first))?;
+        writer.file = Some(file);
+        writer.written = writer.group.len();
+        Ok(())
+    }
+
+    fn frame_buffer(&self, writer: &mut Writer) {
+        let first = if writer.group.is_empty() { self.synced.load(Ordering::Acquire) } else { writer.group_end };
+        let mut state = self.state.lock();
+        swap(&mut state.buffer, &mut writer.spare);
+        writer.group_end = state.end;
+        state.schedule.note_write();
+        drop(state);
+
+        let run = &writer.spare;
+        let may_pack = self.is_compressed.load(Ordering::Relaxed) && !self.files.disk().is_memory();
+        if may_pack && run.len() < FLOOD_BYTES {
+            frame_packed(run, first, &mut writer.group);
+        } else {
+            frame_each(run, first, &mut writer.group);
+        }
+        writer.buffered_bytes += run.len();
+        writer.spare.clear();
+        writer.spare.shrink_to(KEPT_CAPACITY);
+    }
+
+    /// The group must have been written.
+    fn sync_group(&self, writer: &mut Writer) -> Result<(), StoreError> {
+        let Some(file) = writer.file.take() else { return Ok(()) };
+        let path = self.files.path(self.state.lock().segments.back().map_or(0, |last| last.first));
+        writer.written = 0;
+        file.sync().doing("write", &path)?;
         writer.file = Some(file);
 
         let mut state = self.state.lock();
-        state.unsynced_bytes -= writer.group.len();
+        state.unsynced_bytes -= take(&mut writer.buffered_bytes);
         if let Some(last) = state.segments.back_mut() {
             last.bytes += writer.group.len() as u64;
         }
-        state.last_sync = Some(Instant::now());
+        state.schedule.note_sync();
         self.synced.store(writer.group_end, Ordering::Release);
         if take(&mut state.failure).is_some() {
             tracing::info!("{} can be written again", path.display());
@@ -149,7 +130,7 @@ impl Shared {
     }
 
     /// One at a time and durably, so that an old one cannot come back without those after it.
-    fn delete_trimmed(&self, writer: &mut Writer) -> Result<(), StoreError> {
+    pub(super) fn delete_trimmed(&self, writer: &mut Writer) -> Result<(), StoreError> {
         loop {
             let state = self.state.lock();
             if !self.has_spent_segment(&state) {
@@ -158,13 +139,10 @@ impl Shared {
             let oldest = state.segments[0].first;
             let is_only = state.segments.len() == 1;
             let end = state.end;
-            let is_synced = state.unsynced_bytes == 0;
             drop(state);
-            match (is_only, is_synced) {
-                (true, false) => return Ok(()),
-                // Its name is then all that remembers the position.
-                (true, true) => self.begin_segment(writer, end)?,
-                (false, _) => {}
+            if is_only {
+                // The new segment's name is then all that remembers the position.
+                self.begin_segment(writer, end)?;
             }
             self.files.delete(oldest).and_then(|()| self.files.sync_names())?;
             self.state.lock().segments.pop_front();
@@ -188,7 +166,7 @@ impl Shared {
             }
             if position < end {
                 let contents = self.files.read(last.first)?;
-                let kept = records(&contents).take_while(|(it, _)| it.is_none_or(|(it, _)| it.end() <= position));
+                let kept = records(&contents).take_while(|(it, _)| it.is_none_or(|it| it.record.end() <= position));
                 let bytes = kept.last().map_or(0, |(_, until)| until);
                 open_truncated(&self.files, last.first, bytes)?.sync().doing("write", &self.files.path(last.first))?;
                 self.state.lock().segments.back_mut().into_iter().for_each(|last| last.bytes = bytes);
@@ -202,15 +180,24 @@ impl Shared {
         state.end = position;
         state.trimmed = state.trimmed.min(position);
         state.awaited = 0;
+        state.promised = 0;
         self.synced.store(position, Ordering::Release);
         Ok(())
     }
 
     /// Reports a failure, unless it is the same as the last.
-    fn note(&self, outcome: Result<(), StoreError>) -> Result<(), StoreError> {
+    pub(super) fn note(&self, outcome: Result<(), StoreError>) -> Result<(), StoreError> {
         outcome.inspect_err(|error| {
-            if self.state.lock().failure.replace(error.clone()).as_ref() != Some(error) {
-                tracing::error!("{error}. Until then, what must be stored there waits and is not acknowledged");
+            let mut state = self.state.lock();
+            let previous = state.failure.replace(error.clone());
+            if previous.is_none() {
+                state.failing_since = Some(tokio::time::Instant::now());
+            }
+            drop(state);
+            if previous.as_ref() != Some(error) {
+                tracing::error!(
+                    "{error}. Until then, rules with `qos` 1 or 2 take no input, and others run from memory"
+                );
             }
             self.progress.notify_waiters();
         })
@@ -223,11 +210,11 @@ fn open_truncated(files: &Segments, first: u64, length: u64) -> Result<Box<dyn D
     cut.doing("write", &files.path(first)).map(|()| file)
 }
 
-/// Each record with whether it opens a group, or `None` for damage; and the offset at which it ends.
-fn records(contents: &[u8]) -> impl Iterator<Item = (Option<(Record<'_>, bool)>, u64)> {
+/// Each frame, or `None` for damage; and the offset at which it ends.
+fn records(contents: &[u8]) -> impl Iterator<Item = (Option<Frame<'_>>, u64)> {
     let mut rest = contents;
     std::iter::from_fn(move || {
-        let found = record::next(&mut rest)?.ok().and_then(Record::parse);
+        let found = record::next(&mut rest)?.ok().and_then(Frame::parse);
         Some((found, (contents.len() - rest.len()) as u64))
     })
 }
@@ -246,8 +233,8 @@ pub(super) fn recover(files: &Segments) -> Result<State, StoreError> {
     let mut bytes = 0;
     let mut is_torn = false;
     for (found, until) in records(&contents) {
-        is_torn = found.is_none_or(|(record, opens_group)| record.first < end || is_torn && !opens_group);
-        if let Some((record, _)) = found.filter(|_| !is_torn) {
+        is_torn = found.is_none_or(|frame| frame.record.first < end || is_torn && !frame.opens_group);
+        if let Some(Frame { record, .. }) = found.filter(|_| !is_torn) {
             end = record.end();
             bytes = until;
         }

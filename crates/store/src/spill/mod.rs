@@ -4,14 +4,17 @@
 //! later ones follow it until the disk has drained. A segment is deleted only when all of it has
 //! been popped: a crash may repeat spilled items, and never skips one.
 
+mod chunks;
 #[cfg(any(test, fuzzing, feature = "testing"))]
 pub(super) mod fuzz;
+mod packing;
 mod snapshot;
 
 use std::collections::VecDeque;
 
 use brooklet_core::data::{Persist, StateReader, StateWriter};
 
+pub use chunks::Chunks;
 pub use snapshot::{Cleanup, QueueImage};
 
 use super::segments::Segments;
@@ -19,6 +22,8 @@ use super::{StoreError, record};
 
 const MEMORY_BYTES: usize = 1 << 20;
 const SEGMENT_BYTES: u64 = 1 << 20;
+/// A segment is at most this part of the disk, so that a small disk gets its room back in small steps.
+const SEGMENTS_PER_DISK: u64 = 64;
 
 /// Counted for each item on top of its stated size, so that items of size 0 are bounded too.
 const ITEM_OVERHEAD: usize = 32;
@@ -38,6 +43,17 @@ impl<T> Refused<T> {
     }
 }
 
+/// Why a record of a segment cannot be had.
+#[derive(Debug, thiserror::Error)]
+enum Damage {
+    #[error("its end is missing")]
+    MissingEnd,
+    #[error("{0} torn or corrupt bytes were skipped")]
+    CorruptBytes(usize),
+    #[error("one item was skipped, because {0}")]
+    UnreadableItem(&'static str),
+}
+
 struct Segment {
     number: u64,
     /// Where reading starts, for a segment that a checkpoint caught half-read.
@@ -48,6 +64,8 @@ struct Segment {
     /// False for a segment that is being read, and for one from an earlier run, whose end may be torn.
     is_growing: bool,
     is_synced: bool,
+    /// Whether a checkpoint has been asked to compress it.
+    is_packed: bool,
 }
 
 pub struct SpillQueue<T> {
@@ -65,6 +83,12 @@ pub struct SpillQueue<T> {
     disk_records: usize,
     next_number: u64,
     quota: u64,
+    /// What may be written past the disk's budget, because as much has been popped and will soon be deleted.
+    credit: u64,
+    /// Whether anything has been popped since the last snapshot.
+    has_moved: bool,
+    /// Set while checkpoints find the queue standing still. Each would copy its memory, so new items go to disk.
+    is_stuck: bool,
 }
 
 impl<T: Persist> SpillQueue<T> {
@@ -80,6 +104,9 @@ impl<T: Persist> SpillQueue<T> {
             disk_records: 0,
             next_number: 0,
             quota: files.bound(quota),
+            credit: 0,
+            has_moved: true,
+            is_stuck: false,
             files,
         }
     }
@@ -87,7 +114,7 @@ impl<T: Persist> SpillQueue<T> {
     pub(super) fn open(files: Segments, quota: u64) -> Result<Self, StoreError> {
         let mut queue = Self::empty(files, quota);
         for number in queue.files.list()? {
-            let contents = queue.files.read(number)?;
+            let contents = packing::unpack(queue.files.read(number)?);
             queue.next_number = number.saturating_add(1);
             match record::count(&contents) {
                 0 => queue.files.remove(number, true),
@@ -102,6 +129,7 @@ impl<T: Persist> SpillQueue<T> {
                         records,
                         is_growing: false,
                         is_synced: true,
+                        is_packed: false,
                     });
                 }
             }
@@ -118,7 +146,7 @@ impl<T: Persist> SpillQueue<T> {
     pub fn total(&self, weight: impl Fn(&T) -> usize) -> usize {
         let held = self.memory.iter().map(|(item, _)| item).chain(&self.overflow).map(&weight).sum::<usize>();
         let spilled = self.segments.iter().enumerate().map(|(index, segment)| {
-            let contents = self.files.read(segment.number).unwrap_or_default();
+            let contents = packing::unpack(self.files.read(segment.number).unwrap_or_default());
             let start = self.reading.as_ref().filter(|_| index == 0).map_or(segment.start, |(_, offset)| *offset);
             let mut rest = contents.get(start..contents.len().min(segment.bytes as usize)).unwrap_or_default();
             let records = std::iter::from_fn(|| record::next(&mut rest)).flatten();
@@ -153,17 +181,31 @@ impl<T: Persist> SpillQueue<T> {
         }
         let bytes = bytes.saturating_add(ITEM_OVERHEAD);
         let fits = self.memory.is_empty() || self.memory_bytes.saturating_add(bytes) <= MEMORY_BYTES;
-        if fits && self.segments.is_empty() {
+        let has_disk_room = |bytes| self.files.store().admits_backlog(bytes);
+        if fits && self.segments.is_empty() && !(self.is_stuck && has_disk_room(bytes as u64)) {
             self.memory_bytes += bytes;
             self.memory.push_back((item, bytes));
             return Ok(());
         }
         let mut framed = Vec::new();
         encode(&item, &mut framed);
-        if self.disk_bytes + framed.len() as u64 > self.quota {
+        let length = framed.len() as u64;
+        if self.disk_bytes + length > self.quota {
             return Err(Refused::Full(item));
         }
-        self.append(&framed).map_err(|error| Refused::Disk(item, error))
+        if !has_disk_room(length) {
+            let Some(credit) = self.credit.checked_sub(length) else { return Err(Refused::Full(item)) };
+            self.credit = credit;
+        }
+        match self.append(&framed) {
+            Ok(()) => Ok(()),
+            // A queue that went to disk only to spare checkpoints still has its memory.
+            Err(_) if fits && self.segments.is_empty() => {
+                self.is_stuck = false;
+                self.push(item, bytes - ITEM_OVERHEAD)
+            }
+            Err(error) => Err(Refused::Disk(item, error)),
+        }
     }
 
     /// Never refuses. It is for the few items in hand at a stop, just before [`SpillQueue::persist`].
@@ -182,6 +224,8 @@ impl<T: Persist> SpillQueue<T> {
 
     /// An error stands for items that were lost. The next call goes on after them.
     pub fn pop(&mut self) -> Option<Result<T, StoreError>> {
+        self.has_moved = true;
+        self.is_stuck = false;
         if let Some((item, bytes)) = self.memory.pop_front() {
             self.memory_bytes -= bytes;
             if self.memory.is_empty() {
@@ -200,6 +244,7 @@ impl<T: Persist> SpillQueue<T> {
             detail: format!("{detail}; the rest of the queue {:?} is kept", self.files.name()),
         });
         if self.segments[0].records == 0 {
+            self.credit = self.credit.min(self.segment_bytes()) + self.segments[0].bytes;
             self.forget_first_segment();
             match &mut self.spent {
                 Some(spent) => spent.push(number),
@@ -247,7 +292,9 @@ impl<T: Persist> SpillQueue<T> {
         let records = self.memory.len() + self.segments.front().map_or(0, |first| first.records);
         let bytes = contents.len() as u64;
         self.forget_first_segment();
-        self.segments.push_front(Segment { number, start: 0, bytes, records, is_growing: false, is_synced: false });
+        let merged =
+            Segment { number, start: 0, bytes, records, is_growing: false, is_synced: false, is_packed: false };
+        self.segments.push_front(merged);
         self.disk_bytes += bytes;
         self.disk_records += records;
         self.next_number = self.next_number.max(number + 1);
@@ -256,9 +303,13 @@ impl<T: Persist> SpillQueue<T> {
         Ok(())
     }
 
+    /// Room returns a segment at a time, so a small quota or disk needs small segments.
+    fn segment_bytes(&self) -> u64 {
+        SEGMENT_BYTES.min(self.quota / 8).min(self.files.store().disk_bytes() / SEGMENTS_PER_DISK)
+    }
+
     fn append(&mut self, framed: &[u8]) -> Result<(), StoreError> {
-        // Room returns a segment at a time, so a small quota needs small segments.
-        let full_size = SEGMENT_BYTES.min(self.quota / 8);
+        let full_size = self.segment_bytes();
         let bytes = framed.len() as u64;
         match self.segments.back_mut().filter(|last| last.is_growing && last.bytes < full_size) {
             Some(last) => {
@@ -277,6 +328,7 @@ impl<T: Persist> SpillQueue<T> {
                     records: 1,
                     is_growing: true,
                     is_synced: false,
+                    is_packed: false,
                 });
                 self.next_number += 1;
             }
@@ -288,7 +340,7 @@ impl<T: Persist> SpillQueue<T> {
 
     fn start_reading(&mut self) -> Result<(), StoreError> {
         let (Some(first), None) = (self.segments.front_mut(), &self.reading) else { return Ok(()) };
-        let mut contents = self.files.read(first.number)?;
+        let mut contents = packing::unpack(self.files.read(first.number)?);
         contents.truncate(first.bytes as usize);
         let start = first.start.min(contents.len());
         // Counted again in case it was damaged meanwhile. Records that have vanished give one error.
@@ -301,15 +353,15 @@ impl<T: Persist> SpillQueue<T> {
         Ok(())
     }
 
-    fn take_record(&mut self) -> Result<T, String> {
+    fn take_record(&mut self) -> Result<T, Damage> {
         self.segments[0].records -= 1;
         self.disk_records -= 1;
         let (contents, offset) = self.reading.get_or_insert_default();
         let mut rest = &contents[*offset..];
-        let record = record::next(&mut rest).ok_or("its end is missing")?;
+        let record = record::next(&mut rest).ok_or(Damage::MissingEnd)?;
         *offset = contents.len() - rest.len();
-        let payload = record.map_err(|bytes| format!("{bytes} torn or corrupt bytes were skipped"))?;
-        StateReader::new(payload).get().map_err(|damage| format!("one item was skipped, because {}", damage.0))
+        let payload = record.map_err(Damage::CorruptBytes)?;
+        StateReader::new(payload).get().map_err(|damage| Damage::UnreadableItem(damage.0))
     }
 
     fn forget_first_segment(&mut self) {

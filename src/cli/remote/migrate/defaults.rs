@@ -12,7 +12,8 @@ use crate::ekuiper::bundle::{DataBundle, Part};
 type Defaults = &'static [(&'static str, &'static [&'static str])];
 
 const OF_RULES: Defaults = &[("concurrency", &["0", "1"])];
-const WITHOUT_QOS: Defaults = &[("checkpointInterval", &["0", "300000", "300s", "5m", "5m0s"])];
+/// eKuiper writes a `qos` of 0 into every rule that has none, and here that would make the rule lose data in a crash.
+const WITHOUT_QOS: Defaults = &[("qos", &["0"]), ("checkpointInterval", &["0", "300000", "300s", "5m", "5m0s"])];
 const OF_CONNECTORS: Defaults = &[
     ("bufferLength", &["0", "1024"]),
     ("bufferPageSize", &["0", "256"]),

@@ -67,7 +67,7 @@ pub fn of_rule(rule: &Json, relations: &[&Relation]) -> Vec<String> {
         (relations.iter().any(is_wild), "a wildcard in a memory topic matches whole levels, as in MQTT"),
         (
             is_set(member(member(rule, "options"), "qos")),
-            "with `qos`, input is logged to the disk, and the rules that feed this one become durable too",
+            "with `qos`, input waits for a full backlog or a failing disk, also that of the rules that feed this one",
         ),
         (!member(rule, "graph").is_null(), "its status names the steps as for an SQL rule, not by the graph's nodes"),
     ];

@@ -123,6 +123,7 @@ rules:
       - mqtt: {topic: out, bufferLength: 1024, concurrency: 1, enableCache: false, resourceId: cloud}
     options:
       concurrency: 0
+      qos: 0
       sendError: true
       checkpointInterval: 5m0s
       restartStrategy: {attempts: 0, delay: 1s, jitter: 0.1}

@@ -1,7 +1,7 @@
 //! A durable stream of an outside broker. Its rows go through a log of its own, a batch to a record.
 //!
-//! Invariant: the broker hears that a message was received, and the rules get its rows, only once
-//! those are synced. Until then the session at the broker has it.
+//! Invariant: the broker hears that a message was received only once its rows are synced, or the disk has failed and
+//! no rule asks to wait for it. Until then the session at the broker has it. The rules get the rows at once.
 
 use std::sync::Arc;
 
@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use super::connection::Command;
+use super::owed::OwedAcks;
 use super::pool::Member;
 use super::source::{OutsideSource, Runs, hand_on};
-use super::stream::Delivery;
 use brooklet_connector::input_log::{InputLog, Staging};
 use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceError, SourceOffset};
 
@@ -54,26 +54,33 @@ impl Shared {
         let mut run = Vec::new();
         let input = &self.input;
         let log = &staging.log;
-        let mut is_working = input.replay(log).await.unwrap_or_else(|error| {
+        let is_working = input.replay(log).await.unwrap_or_else(|error| {
             self.member.lock().iter().for_each(Member::leave);
             input.outlet.end(Err(SourceError::new(error)));
             false
         });
-        while runs.next(&mut run, RUN_MESSAGES).await {
-            if is_working {
-                input.wait_for_room(log).await;
-                hand_on(&run, &mut reader, &staging).await;
-                if run.iter().flat_map(|delivery| &delivery.messages).any(|message| message.qos > 0) {
-                    log.hurry(log.end());
+        let mut owed = OwedAcks::new(log.clone());
+        loop {
+            tokio::select! {
+                biased;
+                () = owed.settle_next(input), if !owed.is_empty() => {}
+                has_more = runs.next(&mut run, RUN_MESSAGES) => {
+                    if !has_more {
+                        break;
+                    }
+                    if is_working {
+                        input.wait_for_room(log).await;
+                        hand_on(&run, &mut reader, &staging).await;
+                        owed.add(&mut run);
+                        input.release(&staging).await;
+                    }
+                    run.drain(..).for_each(|delivery| delivery.disown());
                 }
-                is_working = input.stored(log).await;
             }
-            if !is_working {
-                run.iter().for_each(Delivery::disown);
-            }
-            // This lets go of the tickets, and so acknowledges the messages.
-            run.clear();
-            input.release(&staging, is_working).await;
+        }
+        log.hurry(log.end());
+        while !owed.is_empty() {
+            owed.settle_next(input).await;
         }
     }
 

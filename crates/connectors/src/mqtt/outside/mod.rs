@@ -11,6 +11,7 @@ mod connection;
 mod durable;
 mod inbound;
 mod outbound;
+mod owed;
 mod pending_acks;
 mod pool;
 mod sessions;

@@ -72,7 +72,7 @@ impl Sessions {
             self.end(kept);
             kept.session = Some(session);
         }
-        let log = kept.open.take().map_or_else(|| self.store.log(&key, self.log_bytes), |(log, _)| Ok(log))?;
+        let log = kept.open.take().map_or_else(|| self.store.input_log(&key, self.log_bytes), |(log, _)| Ok(log))?;
         kept.open = Some((log.clone(), config.clone()));
         self.tell_pool(&all);
         Ok((log, config))

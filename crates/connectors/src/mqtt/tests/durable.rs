@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use brooklet_connector::Connector as _;
+use brooklet_connector::offset::LogKind;
 use brooklet_store::SimulatedDisk;
 
 use super::mosquitto::Mosquitto;
@@ -32,6 +33,22 @@ impl Gateway {
     }
 }
 
+/// Rows come before their sync, so this waits until the disk's one log has the stream's next offset after `earlier`.
+async fn until_synced(disk: &SimulatedDisk, stream: &mut Stream, earlier: &Option<SourceOffset>) {
+    let offset = soon(stream.rows.offset.wait_for(|offset| offset != earlier)).await.unwrap().clone().unwrap();
+    let position = LogKind::Broker.position(&offset).or(LogKind::Own.position(&offset)).unwrap();
+    let is_synced = || {
+        let store = Store::on(&disk.copy());
+        store.log_names().unwrap().iter().any(|name| store.log(name, u64::MAX).unwrap().end() >= position)
+    };
+    soon(async {
+        while !is_synced() {
+            tokio::task::yield_now().await;
+        }
+    })
+    .await;
+}
+
 async fn check_replay(port: Option<u16>, common: Json) {
     let disk = SimulatedDisk::default();
     let gateway = Gateway::booted(&disk, port, common.clone());
@@ -42,6 +59,7 @@ async fn check_replay(port: Option<u16>, common: Json) {
     let offset = stream.rows.offset.borrow().clone();
     gateway.publish("plant/b", [3]).await;
     let first_time = stream.rows.event().await;
+    until_synced(&disk, &mut stream, &offset).await;
     let disk = disk.reboot(1);
     stream.close().await;
 
@@ -72,6 +90,7 @@ async fn check_session(port: u16, common: Json) {
     let mut stream = gateway.durable(None).await;
     gateway.publish("plant/a", 0..2).await;
     stream.rows.check(0..2).await;
+    until_synced(&disk, &mut stream, &None).await;
 
     disk.is_full.store(true, Ordering::Relaxed);
     gateway.publish("plant/a", 2..4).await;

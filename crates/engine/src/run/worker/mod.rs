@@ -11,20 +11,19 @@ mod slices;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Batch, Timestamp};
 use brooklet_core::memory::{Account, MemoryBudget, OutOfMemory};
 use brooklet_plan::operator::{Halt, RowCost};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use self::clock_steps::ClockSetting;
 use self::pace::{Pace, Placement};
 pub use self::pace::{RoundLock, aside};
-use super::durable::{Durable, PausedRule, SnapshotRequest};
+use super::durable::{self, Durable, SnapshotRequest};
 use super::fetching::{Fetched, Fetching, GATHERED_BATCHES};
 use super::recovery::{Panics, Replan, guarded_async};
 use super::{GRACE, Launch, Output, RuleInputs, RuleMetrics};
@@ -94,10 +93,10 @@ pub struct Worker {
     shortage: Option<oneshot::Receiver<OutOfMemory>>,
 }
 
-type SnapshotRequests = Option<mpsc::UnboundedReceiver<SnapshotRequest>>;
+type SnapshotRequests = Option<durable::SnapshotRequests>;
 
 async fn next_snapshot_request(snapshot_requests: &mut SnapshotRequests) -> Option<SnapshotRequest> {
-    snapshot_requests.as_mut()?.recv().await
+    Some(snapshot_requests.as_mut()?.recv().await)
 }
 
 async fn next_shortage(shortage: &mut Option<oneshot::Receiver<OutOfMemory>>) -> Option<OutOfMemory> {
@@ -216,7 +215,7 @@ impl Worker {
         let waits_for_delivery = exit_reason == ExitReason::Done;
         let given_up = tokio::time::Instant::now() + GRACE;
         let mut is_draining = has_grace;
-        self.durable.iter().for_each(|durable| durable.is_touched.store(true, Ordering::Release));
+        self.note_change(false);
         while is_draining {
             tokio::select! {
                 biased;
@@ -235,20 +234,15 @@ impl Worker {
     }
 
     async fn stand_still(&mut self, request: SnapshotRequest) {
-        let Some(rule) = self.durable.clone() else { return };
-        let gate = rule.checkpoints.gate().clone();
-        let outputs = self.outputs.iter_mut().filter_map(Output::snapshot).collect();
-        _ = request.send(PausedRule { rule, unread: self.unread.clone(), outputs });
-        drop(gate.read().await);
+        if let Some(durable) = &self.durable {
+            durable.stand_still(request, &self.unread, &mut self.outputs).await;
+        }
     }
 
     /// The operators have been used. Where that `matters`, a checkpoint is to follow.
     fn note_change(&self, matters: bool) {
         if let Some(durable) = &self.durable {
-            durable.is_touched.store(true, Ordering::Release);
-            if matters {
-                durable.checkpoints.note_change();
-            }
+            durable.note_step(matters);
         }
     }
 
@@ -356,9 +350,10 @@ impl Worker {
     }
 
     fn take(&mut self) {
-        if self.is_waiting {
+        if self.is_waiting || !self.has_input() {
             return;
         }
+        self.durable.iter().for_each(|durable| durable.touch());
         self.table_inbox.iter().for_each(|inbox| inbox.take(&mut self.unread));
         if self.unread.is_empty() && self.loading_tables == 0 {
             let batches = if self.has_fetched { GATHERED_BATCHES } else { 1 };

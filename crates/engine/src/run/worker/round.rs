@@ -35,7 +35,7 @@ impl Worker {
     #[inline]
     fn count_memory(&mut self) {
         self.state_bytes = self.metrics.pipeline.lock().state_bytes();
-        self.memory.set(self.state_bytes);
+        self.memory.set(self.state_bytes + self.durable.as_ref().map_or(0, |durable| durable.replay_bytes()));
     }
 
     /// Reads several files at one pace in event time, since a join must hold whatever one is ahead by.
@@ -225,6 +225,9 @@ impl Worker {
             }
         }
         if !results.is_empty() {
+            if let Some(durable) = self.durable.as_ref().filter(|_| results.row_count() > 0) {
+                durable.checkpoints.note_change();
+            }
             self.metrics.redact_source_errors(results.faults_mut());
             self.metrics.note_failed(results.faults(), "source", now);
             let last = self.outputs.len() - 1 - usize::from(self.metrics.dead_letters.is_some());

@@ -4,6 +4,8 @@
 //! empty, and after a reconnect what was in flight is sent again before anything new. At QoS 2 a
 //! lasting session sends a PUBLISH or PUBREL only once the journal holds that step.
 
+mod spilling;
+
 use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
@@ -15,13 +17,16 @@ use tokio::sync::{Notify, oneshot};
 use super::journal::{Change, Journal};
 use super::message::Stored;
 use super::packet::encode::{self, Outgoing};
-use super::packet::{Reason, Step, code};
+use super::packet::{Reason, Step, Version, code};
 use super::router::Id;
+use super::spill::{SpillRequests, Spilled};
 use super::wire::{SHARED_PAYLOAD_BYTES, Wire};
 use super::{BrokerConfig, BrokerStats, Message};
 
 /// How many packet identifiers there are: 0 is not one.
 const PACKET_IDS: u64 = u16::MAX as u64;
+/// An MQTT 3 client cannot say how many QoS 2 messages it takes at once, and a Mosquitto bridge discards any past this.
+const MAX_QOS_2_FLIGHTS_OF_MQTT_3: usize = 20;
 
 /// What every part of the broker reads and adds to while the lock is held.
 #[derive(Debug, Default)]
@@ -29,6 +34,7 @@ pub struct Accounting {
     pub now: Timestamp,
     pub stats: BrokerStats,
     pub journal: Journal,
+    pub spill: SpillRequests,
     /// The tasks to wake once the lock is released.
     pub wakeups: SmallVec<[Arc<Notify>; 4]>,
 }
@@ -54,12 +60,14 @@ pub struct Routed<'a> {
     pub message: Message<'a>,
     pub stored: Option<Arc<Stored>>,
     pub is_logged: bool,
+    /// False where the journal is out of order, and the message goes on without it.
+    pub may_log: bool,
 }
 
 impl<'a> Routed<'a> {
     #[inline]
     pub fn new(message: Message<'a>) -> Self {
-        Self { message, stored: None, is_logged: false }
+        Self { message, stored: None, is_logged: false, may_log: true }
     }
 
     pub fn store(&mut self, now: Timestamp) -> Arc<Stored> {
@@ -67,12 +75,14 @@ impl<'a> Routed<'a> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Delivery {
     pub message: Arc<Stored>,
     pub terms: DeliveryOptions,
     /// Counts the session's deliveries, and names this one in the journal.
     pub number: u64,
+    /// Whether the journal has it.
+    pub is_logged: bool,
 }
 
 impl Delivery {
@@ -99,6 +109,7 @@ pub struct InFlightMessage {
     pub delivery: Option<Delivery>,
     /// Its delivery's.
     pub number: u64,
+    pub is_logged: bool,
     /// It has never been sent.
     pub is_fresh: bool,
     /// What the journal must be synced to before its next packet is sent.
@@ -135,9 +146,13 @@ impl ConnectionHandle {
 #[derive(Debug, Default)]
 pub struct Outbox {
     pub handle: Option<ConnectionHandle>,
+    pub session: Id,
     /// Its session, where that is kept in the journal.
     pub owner: Option<Id>,
+    /// Until the journal is synced to here, the client is told nothing that needs it, even if the disk fails.
+    pub strict_mark: u64,
     queue: VecDeque<Delivery>,
+    spilled: Spilled,
     flights: VecDeque<InFlightMessage>,
     /// This many flights from the front have been sent on the present connection.
     flown: usize,
@@ -153,14 +168,24 @@ impl Outbox {
         owner: Id,
         flights: VecDeque<InFlightMessage>,
         queue: VecDeque<Delivery>,
+        spilled: Spilled,
         next_number: u64,
         accounting: &mut Accounting,
     ) -> Self {
         let deliveries = flights.iter().filter_map(|flight| flight.delivery.as_ref()).chain(&queue);
         let stored_bytes = deliveries.map(|delivery| delivery.message.weight()).sum();
         let next_serial = flights.back().map_or(0, |flight| flight.serial.wrapping_add(1));
-        let mut outbox =
-            Self { owner: Some(owner), queue, flights, next_serial, next_number, stored_bytes, ..Self::default() };
+        let mut outbox = Self {
+            session: owner,
+            owner: Some(owner),
+            queue,
+            flights,
+            next_serial,
+            next_number: next_number.max(spilled.next_number),
+            spilled,
+            stored_bytes,
+            ..Self::default()
+        };
         outbox.book(accounting);
         outbox
     }
@@ -185,11 +210,21 @@ impl Outbox {
         next.map(|flight| flight.mark).into_iter().chain(handle.wire.awaited_mark()).min()
     }
 
-    /// Lets go what waited for the journal, as far as that is synced.
+    /// Whether the connection waits for the journal with anything but PUBACKs, which can be gathered.
+    pub fn needs_sync_now(&self, journal: &Journal) -> bool {
+        let next = self.flights.get(self.flown).map(|flight| flight.mark);
+        let urgent = self.handle.as_ref().map(|handle| handle.wire.urgent_mark);
+        next.into_iter().chain(urgent).any(|mark| !journal.is_stored(mark))
+    }
+
+    /// Lets go what waited for the journal, as far as that is synced or cannot be and need not.
     #[inline]
     pub fn release(&mut self, accounting: &mut Accounting) {
         if self.awaited_mark().is_some() {
-            self.handle.iter_mut().for_each(|handle| handle.wire.release(accounting.journal.log.synced()));
+            let journal = &accounting.journal;
+            let gives_up = journal.is_stored(self.strict_mark) && journal.log.is_out_of_order();
+            let settled = if gives_up { u64::MAX } else { journal.log.synced() };
+            self.handle.iter_mut().for_each(|handle| handle.wire.release(settled));
             self.pump(accounting);
         }
     }
@@ -209,12 +244,16 @@ impl Outbox {
         let _ = handle.closing_bytes.send(last_bytes);
         accounting.wakeups.push(handle.wake);
         self.book(accounting);
+        self.ask_for_move(accounting);
         true
     }
 
     pub fn discard(self, accounting: &mut Accounting) {
         let unacknowledged = self.flights.iter().filter(|flight| flight.delivery.is_some()).count();
-        accounting.stats.dropped.client_gone += (self.queue.len() + unacknowledged) as u64;
+        accounting.stats.dropped.client_gone += (self.queue.len() + unacknowledged) as u64 + self.spilled.messages;
+        if self.has_spilled() {
+            accounting.spill.note_orphan();
+        }
         accounting.stats.queued_bytes -= self.booked_bytes;
     }
 
@@ -237,8 +276,9 @@ impl Outbox {
         }
         let needs_no_copy =
             terms.qos == 0 && routed.stored.is_none() && routed.message.payload.len() < SHARED_PAYLOAD_BYTES;
+        let is_next = self.queue.is_empty() && self.flown == self.flights.len() && !self.has_spilled();
         match &mut self.handle {
-            Some(handle) if needs_no_copy && self.queue.is_empty() && self.flown == self.flights.len() => {
+            Some(handle) if needs_no_copy && is_next => {
                 count_sent(handle.wire.publish(&terms.outgoing(routed.message, 0), None), accounting);
                 self.book(accounting);
             }
@@ -247,11 +287,12 @@ impl Outbox {
                 self.stored_bytes += message.weight();
                 let number = self.next_number;
                 self.next_number = number.wrapping_add(1);
-                if let Some(owner) = self.owner.filter(|_| terms.qos > 0) {
+                let owner = self.owner.filter(|_| terms.qos > 0 && routed.may_log);
+                if let Some(owner) = owner {
                     accounting.journal.mention(routed, accounting.now);
                     accounting.journal.note(Change::Queued(owner, number, terms.clone()));
                 }
-                self.queue.push_back(Delivery { message, terms, number });
+                self.queue.push_back(Delivery { message, terms, number, is_logged: owner.is_some() });
                 self.pump(accounting);
             }
         }
@@ -264,9 +305,11 @@ impl Outbox {
     fn check_room(&self, config: &BrokerConfig, accounting: &Accounting) -> Result<(), &'static str> {
         let stats = &accounting.stats;
         let total = config.total_queue_bytes;
+        // While the disk takes an absent client's queue, its memory only bridges the time that this takes.
+        let slack = if accounting.spill.is_available { config.client_queue_bytes } else { 0 };
         match self.handle {
             Some(_) if self.booked_bytes > config.client_queue_bytes => Err("mqtt.client_queue_bytes"),
-            None if self.booked_bytes > config.offline_queue_bytes => Err("mqtt.offline_queue_bytes"),
+            None if self.booked_bytes > config.offline_queue_bytes.max(slack) => Err("mqtt.offline_queue_bytes"),
             _ if stats.queued_bytes > total
                 && self.booked_bytes > total / (stats.clients + stats.offline_sessions).max(1) =>
             {
@@ -293,13 +336,13 @@ impl Outbox {
             }
             return Ok(());
         };
-        let InFlightMessage { delivery, number, mark, .. } = &mut self.flights[index];
+        let InFlightMessage { delivery, number, mark, is_logged, .. } = &mut self.flights[index];
         let is_over = match (step, delivery.as_ref().map(|delivery| delivery.terms.qos)) {
             (Step::Acknowledged, Some(1)) | (Step::Completed, None) => true,
             (Step::Received, Some(2) | None) => failed,
             _ => return Err(Reason::protocol("an acknowledgement does not fit the QoS of its message")),
         };
-        if let Some(owner) = self.owner.filter(|_| is_over || delivery.is_some()) {
+        if let Some(owner) = self.owner.filter(|_| *is_logged && (is_over || delivery.is_some())) {
             *mark = accounting.journal.note(if is_over { Change::Done } else { Change::Received }(owner, *number));
         }
         self.stored_bytes -= delivery.take().map_or(0, |delivery| delivery.message.weight());
@@ -321,13 +364,14 @@ impl Outbox {
             self.queue.shrink_to(4);
         }
         self.book(accounting);
+        self.ask_for_move(accounting);
     }
 
     /// Sends the first flight that this connection has not had.
     fn fly_next(&mut self, accounting: &mut Accounting) -> bool {
         let Some(handle) = self.handle.as_mut().filter(|handle| self.flown < handle.window) else { return false };
         let Some(flight) = self.flights.get_mut(self.flown) else { return false };
-        if !accounting.journal.is_stored(flight.mark) {
+        if !accounting.journal.is_stored(flight.mark) && !accounting.journal.log.is_out_of_order() {
             // It is the connection's task that waits for the sync.
             handle.rouse(accounting);
             return false;
@@ -353,10 +397,15 @@ impl Outbox {
 
     /// Sends the first of the queue if it is at QoS 0, and otherwise makes it a flight.
     fn dequeue_next(&mut self, accounting: &mut Accounting) -> bool {
-        let Some(handle) = &mut self.handle else { return false };
-        let all_have_flown = self.flown == self.flights.len();
-        let has_room = self.flights.len() < handle.window;
-        let can_go = |next: &mut Delivery| if next.terms.qos == 0 { all_have_flown } else { has_room };
+        let is_held_up = self.queue.front().is_none_or(|next| self.is_behind_disk(next));
+        let Some(handle) = self.handle.as_mut().filter(|_| !is_held_up) else { return false };
+        let can_go = |next: &mut Delivery| match next.terms.qos {
+            0 => self.flown == self.flights.len(),
+            2 if handle.wire.version != Version::V5 => {
+                self.flights.len() < handle.window.min(MAX_QOS_2_FLIGHTS_OF_MQTT_3)
+            }
+            _ => self.flights.len() < handle.window,
+        };
         let Some(delivery) = self.queue.pop_front_if(can_go) else { return false };
         if delivery.message.is_expired(accounting.now) {
             accounting.stats.dropped.expired += 1;
@@ -365,10 +414,21 @@ impl Outbox {
         } else {
             let serial = free_serial(&self.flights, self.next_serial);
             let number = delivery.number;
-            let mark = self.owner.map(|owner| accounting.journal.note(Change::Sent(owner, number, serial)));
+            let is_logged = delivery.is_logged;
+            let mark = self
+                .owner
+                .filter(|_| is_logged)
+                .map(|owner| accounting.journal.note(Change::Sent(owner, number, serial)));
             // A repeat does no harm at QoS 1, so that need not wait.
             let mark = mark.filter(|_| delivery.terms.qos == 2).unwrap_or(0);
-            self.flights.push_back(InFlightMessage { serial, number, delivery: Some(delivery), is_fresh: true, mark });
+            self.flights.push_back(InFlightMessage {
+                serial,
+                number,
+                delivery: Some(delivery),
+                is_logged,
+                is_fresh: true,
+                mark,
+            });
             self.next_serial = serial.wrapping_add(1);
             return true;
         }
@@ -379,7 +439,7 @@ impl Outbox {
     /// For a delivery that will have no acknowledgement.
     fn let_go(&mut self, delivery: &Delivery, accounting: &mut Accounting) {
         self.stored_bytes -= delivery.message.weight();
-        if let Some(owner) = self.owner.filter(|_| delivery.terms.qos > 0) {
+        if let Some(owner) = self.owner.filter(|_| delivery.is_logged) {
             accounting.journal.note(Change::Done(owner, delivery.number));
         }
     }
