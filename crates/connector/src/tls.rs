@@ -73,6 +73,11 @@ impl Tls {
         Ok(tls)
     }
 
+    /// From files that are not named by properties. `identity` is a certificate and its key.
+    pub fn of_files(roots: Option<Pem>, identity: Option<(Pem, Pem)>) -> Self {
+        Self { roots, identity, ..Self::default() }
+    }
+
     /// Trusts the server that has this very certificate, under any name, and no other.
     pub fn pinned_to(self, certificate: Pem) -> Self {
         Self { pinned: Some(certificate), ..self }

@@ -14,7 +14,6 @@ use axum::http::header::{AUTHORIZATION, LOCATION};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
 use brooklet_broker::net::Pem;
-use brooklet_core::settings::Props;
 use futures_util::StreamExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::ClientConfig;
@@ -111,7 +110,7 @@ impl Remote {
         }
         Ok(Client {
             runtime: Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?),
-            tls: if is_secure { self.tls(None)? } else { Tls::take(&mut Props::default())?.unused_config()? },
+            tls: if is_secure { self.tls(None)? } else { Tls::default().unused_config()? },
             is_secure,
             url: whole.trim_end_matches('/').to_owned(),
             request_timeout: DEFAULT_TIMEOUT,
@@ -122,23 +121,22 @@ impl Remote {
     }
 
     fn tls(&self, pinned: Option<Pem>) -> Result<ClientConfig, Failure> {
-        let files = [
-            ("rootCaPath", "--ca-file", or_variable(&self.ca_file, "BROOKLET_CA_FILE")),
-            ("certificationPath", "--cert-file", or_variable(&self.cert_file, "BROOKLET_CERT_FILE")),
-            ("privateKeyPath", "--key-file", or_variable(&self.key_file, "BROOKLET_KEY_FILE")),
-        ];
-        let mut props = Props::default();
-        for (property, _, path) in &files {
-            props.set(property, path.as_ref().map(|path| path.to_string_lossy().into_owned()).into());
+        let file = |flag: &'static str, path: &Option<PathBuf>, variable: &str| {
+            let path = or_variable(path, variable)?.to_string_lossy().into_owned();
+            Some(Pem::File { property: flag.into(), path })
+        };
+        let roots = file("--ca-file", &self.ca_file, "BROOKLET_CA_FILE");
+        let certificate = file("--cert-file", &self.cert_file, "BROOKLET_CERT_FILE");
+        let key = file("--key-file", &self.key_file, "BROOKLET_KEY_FILE");
+        if certificate.is_some() != key.is_some() {
+            return Err(
+                "a client certificate and its key go together; set both `--cert-file` and `--key-file`, or neither"
+                    .into(),
+            );
         }
+        let tls = Tls::of_files(roots, certificate.zip(key));
         let pinned = pinned.filter(|_| self.ca_file.is_none());
-        let config = Tls::take(&mut props)
-            .and_then(|tls| pinned.into_iter().fold(tls, Tls::pinned_to).client_config())
-            .map_err(|error| {
-                let message = error.to_string().replace(" (or their `Raw` forms)", "");
-                files.iter().fold(message, |message, (property, flag, _)| message.replace(property, flag))
-            })?;
-        Ok(config)
+        Ok(pinned.into_iter().fold(tls, Tls::pinned_to).client_config()?)
     }
 
     /// eKuiper takes its JWT bare, and must never be sent the token of a Brooklet.
