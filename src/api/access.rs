@@ -13,7 +13,7 @@ use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use brooklet_broker::access::{AuthError, Caller, Credentials, Role};
+use brooklet_broker::access::{AuthError, Caller, Role, SharedCredentials};
 use brooklet_broker::net::http::Peer;
 use brooklet_broker::net::is_worth_logging;
 use brooklet_core::clock::Clock;
@@ -24,13 +24,13 @@ use super::reply::{ApiError, Reply};
 use super::routes::{Access, Route};
 
 pub struct Gate {
-    credentials: Arc<Credentials>,
+    credentials: SharedCredentials,
     by_path: HashMap<String, Vec<(Method, Access)>>,
     refusals: AtomicU64,
 }
 
 impl Gate {
-    pub fn new(credentials: Arc<Credentials>, table: Vec<Route>) -> Arc<Self> {
+    pub fn new(credentials: SharedCredentials, table: Vec<Route>) -> Arc<Self> {
         let mut by_path = HashMap::<_, Vec<_>>::new();
         table.into_iter().for_each(|route| by_path.entry(route.path).or_default().push((route.method, route.access)));
         Arc::new(Self { credentials, by_path, refusals: AtomicU64::new(0) })
@@ -47,7 +47,8 @@ impl Gate {
         let peer = request.extensions().get::<Peer>();
         let header = request.headers().get(AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let is_certified = peer.is_some_and(|peer| peer.is_certified);
-        self.credentials.identify(&header.unwrap_or_default(), is_certified, Clock::Wall.now()).inspect_err(|reason| {
+        let credentials = self.credentials.current();
+        credentials.identify(&header.unwrap_or_default(), is_certified, Clock::Wall.now()).inspect_err(|reason| {
             let so_far = self.refusals.fetch_add(1, Ordering::Relaxed) + 1;
             if is_worth_logging(so_far) {
                 let from = peer.map(|peer| tracing::field::display(peer.address));

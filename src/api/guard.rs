@@ -12,7 +12,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use brooklet_broker::access::Credentials;
+use brooklet_broker::access::SharedCredentials;
 
 use super::reply::{ApiError, Reply};
 
@@ -21,7 +21,7 @@ pub struct Guard {
     pub is_on_loopback: bool,
     /// Names under which a proxy on this machine passes requests on.
     pub hosts: Arc<[String]>,
-    pub credentials: Arc<Credentials>,
+    pub credentials: SharedCredentials,
 }
 
 impl Guard {

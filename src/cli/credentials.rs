@@ -75,7 +75,9 @@ pub fn token(TokenArguments { name, read_only, push, json }: &TokenArguments) ->
         return output::line(json!({"name": name, "role": role, "token": token, "hash": hash}));
     }
     output::line(format!("{}\nrole = {role}\nhash = \"{hash}\"", table("api_tokens", name)))?;
-    output::note("\nThe token works once its table is in etc/brooklet.toml and the server has restarted.");
+    output::note(
+        "\nThe token works once its table is in etc/brooklet.toml and the server has had SIGHUP, or restarted.",
+    );
     output::note(format!("It is shown only now:\n\n  {token}"));
     Ok(())
 }

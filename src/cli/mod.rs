@@ -10,6 +10,7 @@ mod ekuiper_config;
 mod init;
 mod logging;
 mod output;
+mod reload;
 #[cfg_attr(not(feature = "server"), path = "remote/absent.rs")]
 mod remote;
 mod resources;

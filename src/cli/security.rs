@@ -31,7 +31,7 @@ pub struct HttpTls {
 #[derive(Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MqttTls {
-    listen: Option<String>,
+    pub listen: Option<String>,
     cert: Option<String>,
     key: Option<String>,
     client_ca: Option<String>,

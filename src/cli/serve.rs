@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::config::{Config, Flags, mistyped_variables};
 use super::default_broker::{self, Choice};
+use super::reload::{Access, ReloadSignals};
 use super::rest::Rest;
 use super::security::secure_broker;
 use super::{Failure, logging, resources};
@@ -32,16 +33,18 @@ pub fn run(flags: &Flags) -> Result<(), Failure> {
     resources::fit_allocator();
     resources::share_descriptors(&mut config)?;
     let runtime = resources::runtime()?;
-    let outcome = runtime.block_on(serve(config, log));
+    let outcome = runtime.block_on(serve(flags, config, log));
     runtime.shutdown_timeout(LAST_REQUESTS);
     outcome
 }
 
-async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
+async fn serve(flags: &Flags, config: Config, log: LogControl) -> Result<(), Failure> {
     let stop_signal = stop_signal()?;
+    let reload_signals = ReloadSignals::catch()?;
     let zone = config.zone()?;
     let rest = Rest::new(&config, log)?;
     let mqtt_tls = secure_broker(&config)?;
+    let access = Access::new(&config, rest.access.clone(), mqtt_tls.as_ref().map(|(_, tls)| tls.clone()));
     let store = Store::open(&config.data)?;
     let push = rest.push.clone();
     let rest = rest.bind()?;
@@ -96,7 +99,10 @@ async fn serve(config: Config, log: LogControl) -> Result<(), Failure> {
         }
         let _watching = JoinSet::from_iter([folder.clone().watch()]);
         let http = rest.serve(&engine, folder, broker.clone(), stopping.clone())?;
-        stop_signal.await;
+        tokio::select! {
+            () = stop_signal => {}
+            () = access.keep_current(reload_signals, flags, broker.as_ref()) => {}
+        }
         Ok::<_, Failure>(http)
     };
     let http = served.await;

@@ -1,5 +1,6 @@
 //! Credentials and TLS, set up with the program's own commands.
 
+use std::io::{Read, Write};
 use std::process::Command;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -53,6 +54,41 @@ fn a_token_that_the_command_made_opens_the_server_and_stays_out_of_its_json_log(
     let lines: Vec<Json> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.iter().any(|line| line["level"] == "WARN" && line["from"].is_string()), "{lines:?}");
     assert!(!server.log().contains(&token));
+}
+
+#[test]
+fn sighup_reloads_tokens_and_users_unless_they_are_faulty_or_gone() {
+    let mut server = Server::new(None);
+    let [old, new] = ["old", "new"].map(|name| run(&server, &format!("token {name} --json")).unwrap());
+    let [old, new] = [old, new].map(|made| serde_json::from_str::<Json>(&made).unwrap());
+    let table = |it: &Json| format!("[api_tokens.{}]\nrole = 'admin'\nhash = {}\n", it["name"], it["hash"]);
+    server.write("etc/brooklet.toml", &table(&old));
+    server.start();
+    let ask =
+        |it: &Json| server.http("GET /whoami", &[("Authorization", it["token"].as_str().unwrap())], &Json::Null).0;
+    let statuses = || [&old, &new].map(ask);
+    assert_eq!(statuses(), [200, 401]);
+
+    let user = outcome(server.command(&["user", "pump", "--publish", "a", "--rounds", "1"]), "pw\n").unwrap();
+    server.write("etc/brooklet.toml", &(table(&new) + &user));
+    assert!(server.reload().contains("reloaded"));
+    assert_eq!(statuses(), [401, 200]);
+    let mut anonymous = std::net::TcpStream::connect(("127.0.0.1", server.mqtt_port)).unwrap();
+    anonymous.write_all(&brooklet_broker::testing::connect("a", brooklet_broker::testing::CLEAN, &[])).unwrap();
+    let mut connack = [0; 4];
+    anonymous.read_exact(&mut connack).unwrap();
+    assert_eq!(connack[3], 5, "not authorized");
+
+    for (settings, expected) in [
+        ("[api_tokens".to_owned(), "brooklet.toml"),
+        (String::new(), "`http` would be left without credentials"),
+        (table(&old), "`mqtt_listen` would be left without credentials"),
+    ] {
+        server.write("etc/brooklet.toml", &settings);
+        assert!(server.reload().contains("stay in use") && server.log().contains(expected), "{}", server.log());
+        assert_eq!(statuses(), [401, 200]);
+    }
+    assert!(server.terminate().success());
 }
 
 #[test]

@@ -138,6 +138,17 @@ impl Server {
         process.wait().unwrap()
     }
 
+    /// Sends SIGHUP, and returns the line of the log that says what came of it.
+    pub fn reload(&self) -> String {
+        let outcomes = || -> Vec<String> {
+            self.log().lines().filter(|line| line.contains("credentials and certificates")).map(Into::into).collect()
+        };
+        let before = outcomes().len();
+        self.signal("HUP");
+        wait_until("it has reloaded", || outcomes().len() > before);
+        outcomes().remove(before)
+    }
+
     /// `call` is a method and a path.
     pub fn http(&self, call: &str, headers: &[(&str, &str)], body: &Json) -> (u16, Json) {
         let (method, path) = call.split_once(' ').unwrap();

@@ -127,4 +127,6 @@ pub struct Drops {
     pub stopping: u64,
     /// Published to a topic that is not its user's.
     pub not_authorized: u64,
+    /// Given to rules, but not to clients or retained: its topic or a property holds a control character.
+    pub bad_character: u64,
 }

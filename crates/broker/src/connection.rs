@@ -15,11 +15,11 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use super::Broker;
 use super::input::{Flow, Peer};
 use super::packet::{self, Connect, Reason, code, decode, encode};
-use super::rights::{BAD_LOGIN, LOGINS_BUSY, NO_LOGIN};
+use super::rights::{BAD_LOGIN, LOGINS_BUSY, NO_LOGIN, REVOKED};
 use super::session::TOO_LARGE;
 use super::socket::{READ_BYTES, Reader, Socket, Writer};
 use super::wire::Chunk;
-use crate::access::{Login, Rights};
+use crate::access::{Admission, Login};
 use crate::net::{ServerTls, is_worth_logging};
 
 /// How long a connection that is over may take to deliver its last bytes.
@@ -61,7 +61,7 @@ pub async fn run(broker: Broker, stream: TcpStream, from: SocketAddr, tls: Optio
         () = broker.shared.closing.cancelled() => return,
     };
     let last_bytes = match outcome {
-        Ok(peer) => connection.converse(peer).await,
+        Ok((peer, admission)) => connection.converse(peer, admission).await,
         Err(refusal) => refusal,
     };
     // A peer that has gone, or will not read, has had its chance.
@@ -98,7 +98,11 @@ fn count_refusal(broker: &Broker, from: SocketAddr, client: Option<&str>, reason
 
 impl Connection<'_> {
     /// Takes the CONNECT. An error is what to answer with before closing.
-    async fn handshake(&mut self, certified_name: Option<&str>, deadline: Instant) -> Result<Peer, Vec<u8>> {
+    async fn handshake(
+        &mut self,
+        certified_name: Option<&str>,
+        deadline: Instant,
+    ) -> Result<(Peer, Box<Admission>), Vec<u8>> {
         let limit = self.broker.with(|state| state.packet_limit());
         let header = match timeout_at(deadline, self.first_packet(limit)).await {
             Ok(Ok(Some(header))) => header,
@@ -108,15 +112,21 @@ impl Connection<'_> {
         };
         let connect = decode::connect(&self.input[header.body_start..header.end])
             .map_err(|(version, reason)| self.refuse(version, None, reason))?;
-        let rights = match self.broker.shared.logins.users.is_empty() {
-            true => Ok(None),
-            // Boxed, so that no connection carries room for this ever after.
-            false => Box::pin(log_in(self.broker, &connect, certified_name, deadline)).await.map(Some),
-        };
-        let peer = rights.and_then(|rights| self.broker.with(|state| state.connect(&connect, rights)));
-        let peer = peer.map_err(|reason| self.refuse(Some(connect.version), Some(&connect), reason))?;
+        // Boxed, so that no connection carries room for this ever after.
+        let admission = Box::pin(log_in(self.broker, &connect, certified_name, deadline)).await;
+        let admitted = admission.and_then(|mut admission| {
+            self.broker.with(|state| {
+                // The users may have changed while the password was being checked.
+                if !admission.holds_under(&state.config.users) {
+                    return Err(REVOKED);
+                }
+                let rights = admission.rights(connect.client_id).map(Box::new);
+                Ok((state.connect(&connect, rights)?, admission))
+            })
+        });
+        let admitted = admitted.map_err(|reason| self.refuse(Some(connect.version), Some(&connect), reason))?;
         self.input.drain(..header.end);
-        Ok(peer)
+        Ok(admitted)
     }
 
     /// `None` if the peer leaves first, as a health check does.
@@ -149,7 +159,7 @@ impl Connection<'_> {
     }
 
     /// Runs until the connection is over, and returns the last bytes to write.
-    async fn converse(&mut self, mut peer: Peer) -> Vec<u8> {
+    async fn converse(&mut self, mut peer: Peer, mut admission: Box<Admission>) -> Vec<u8> {
         let half_keep_alive = Duration::from_millis(500) * peer.keep_alive_seconds.into();
         let mut heard = Instant::now();
         // It is set again only when it goes off, so a busy connection does not touch the timer wheel.
@@ -157,7 +167,12 @@ impl Connection<'_> {
         let mut was_held = false;
         loop {
             let mut rest = self.input.as_slice();
-            let flow = self.broker.with(|state| state.turn(&mut peer, &mut rest, &mut self.output));
+            let flow = self.broker.with(|state| {
+                if !admission.holds_under(&state.config.users) {
+                    state.hang_up(&peer, Some(REVOKED));
+                }
+                state.turn(&mut peer, &mut rest, &mut self.output)
+            });
             let taken = self.input.len() - rest.len();
             self.input.drain(..taken);
             let (may_read, room) = match flow {
@@ -230,9 +245,10 @@ async fn log_in(
     connect: &Connect<'_>,
     certified_name: Option<&str>,
     deadline: Instant,
-) -> Result<Box<Rights>, Reason> {
-    let Connect { client_id, user, password, .. } = *connect;
-    let checking = broker.shared.logins.check(Login { client_id, user, password, certified_name });
-    let rights = timeout_at(deadline, checking).await.map_err(|_| LOGINS_BUSY)?;
-    rights.map(Box::new).ok_or(if user.is_some() { BAD_LOGIN } else { NO_LOGIN })
+) -> Result<Box<Admission>, Reason> {
+    let Connect { user, password, .. } = *connect;
+    let users = broker.with(|state| state.config.users.clone());
+    let checking = broker.shared.logins.check(users, Login { user, password, certified_name });
+    let admission = timeout_at(deadline, checking).await.map_err(|_| LOGINS_BUSY)?;
+    admission.map(Box::new).ok_or(if user.is_some() { BAD_LOGIN } else { NO_LOGIN })
 }

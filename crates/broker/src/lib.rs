@@ -100,7 +100,7 @@ impl Broker {
 
     fn with_journal(config: BrokerConfig, limits: &Limits, journal: Journal) -> Self {
         let log = journal.log.clone();
-        let logins = Logins::new(config.users.clone());
+        let logins = Logins::default();
         let sockets = Arc::new(Semaphore::new(config.sockets().min(Semaphore::MAX_PERMITS)));
         let state = Mutex::new(State::new(config, limits.payload_bytes, journal));
         let clock = Clock::virtual_from(0);
@@ -217,6 +217,7 @@ fn route_some<'a>(
             return Err(PublishError::TooLarge { size: message.payload.len(), limit: state.payload_limit });
         }
         message.properties.map(|properties| properties.check()).transpose()?;
+        message.check_characters()?;
         match state.route(Message { qos: message.qos.min(2), ..message }, None) {
             Ok(_) => *next += 1,
             Err(Unrouted::Full(room)) => return Ok(Some(room)),

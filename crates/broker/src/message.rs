@@ -46,6 +46,27 @@ pub enum PublishError {
     TooLarge { size: usize, limit: usize },
     #[error("MQTT cannot carry a property of more than 65535 bytes, or text with a NUL character")]
     Property,
+    #[error("a topic or property cannot hold the character {0:?}, at which brokers hang up; remove it")]
+    Character(char),
+}
+
+impl Message<'_> {
+    /// Refuses control characters and non-characters. MQTT lets a receiver hang up on them, and Mosquitto does.
+    #[inline]
+    pub fn check_characters(&self) -> Result<(), PublishError> {
+        let mut texts = self.properties.into_iter().flat_map(|properties| properties.texts());
+        let barred = barred_character(self.topic).or_else(|| texts.find_map(|text| barred_character(text)));
+        barred.map_or(Ok(()), |character| Err(PublishError::Character(character)))
+    }
+}
+
+#[inline]
+fn barred_character(text: &str) -> Option<char> {
+    // Without an early exit, the compiler checks many bytes at a time.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~')) {
+        return None;
+    }
+    text.chars().find(|&c| c.is_control() || matches!(c as u32, 0xfdd0..=0xfdef) || c as u32 & 0xfffe == 0xfffe)
 }
 
 impl Properties {

@@ -1,18 +1,20 @@
 //! Holds sessions and wills to what their users may do.
 //!
-//! Invariant: a session belongs to the user who made it. Rights change only with a restart, so only
-//! a session that has been recovered can hold more than its user may have.
+//! Invariant: a session belongs to the user who made it. Only one that has had no connection since a restart or a change
+//! of users can hold more than its user may have, and it is checked before its client gets any of that.
 
+use super::Broker;
 use super::packet::{Connect, Reason, code};
 use super::router::Id;
 use super::session::Session;
 use super::state::State;
-use crate::access::Rights;
+use crate::access::{Rights, Users};
 
 pub const NO_LOGIN: Reason = Reason::new(code::NOT_AUTHORIZED, "give the name and password of one of `mqtt.users`");
 pub const BAD_LOGIN: Reason = Reason::new(code::BAD_LOGIN, "the user name or password is wrong");
 pub const LOGINS_BUSY: Reason =
     Reason::new(code::UNAVAILABLE, "the password was not checked within `mqtt.connect_seconds`; try again");
+pub const REVOKED: Reason = Reason::new(code::NOT_AUTHORIZED, "its user's password or rights have changed");
 pub const MAY_NOT_PUBLISH: &str = "its user's `publish` list does not cover the topic";
 pub const MAY_NOT_SUBSCRIBE: &str = "it is wider than what its user's `subscribe` list allows";
 const FOREIGN_SESSION: Reason = Reason::new(code::NOT_AUTHORIZED, "this client id has another user's session");
@@ -26,6 +28,23 @@ pub fn admit(rights: &Rights, connect: &Connect<'_>, session: Option<&Session>) 
         Err(FORBIDDEN_WILL)
     } else {
         Ok(())
+    }
+}
+
+impl Broker {
+    /// Takes effect at once. A client is disconnected if its login no longer holds, or its rights have changed.
+    pub fn replace_users(&self, users: Users) {
+        self.with(|state| {
+            state.config.users = users;
+            let mut sessions = std::mem::take(&mut state.sessions);
+            for session in sessions.values_mut() {
+                session.has_been_admitted = false;
+                state.revoke_outdated(session);
+                // Each connection checks its own login at its next turn.
+                state.accounting.wakeups.extend(session.outbox.handle.iter().map(|handle| handle.wake.clone()));
+            }
+            state.sessions = sessions;
+        });
     }
 }
 
@@ -46,7 +65,7 @@ impl State {
         is_allowed
     }
 
-    /// For a recovered session. One whose user is gone is free for any other, within that one's rights.
+    /// For a session from before a restart or a change of users. One whose user is gone is free for any other, within that one's rights.
     pub fn revoke_outdated(&self, session: &mut Session) {
         let rights = self.config.users.rights(&session.user, &session.client_id);
         if !self.config.users.is_empty() {

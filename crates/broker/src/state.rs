@@ -19,7 +19,7 @@ use super::packet::{self, Options};
 use super::retained::Retained;
 use super::router::{Id, Matches, Router, Subscriber};
 use super::session::Session;
-use super::{BrokerConfig, BrokerStats, Message};
+use super::{BrokerConfig, BrokerStats, Message, PublishError};
 use crate::net::is_worth_logging;
 
 /// What a packet may hold besides its payload: the longest topic, and as much again of properties.
@@ -161,6 +161,12 @@ impl State {
                 _ => accounting.stats.dropped.queue_full += 1,
             }
         }
+        let may_reach_clients =
+            message.retain || !router.matches.clients.is_empty() || !router.matches.groups.is_empty();
+        if may_reach_clients && let Err(error) = message.check_characters() {
+            withhold(&message, &error, &mut accounting.stats);
+            return routed.is_logged;
+        }
         for subscriptions in router.matches.clients.chunk_by(|a, b| a.session == b.session) {
             let id = subscriptions[0].session;
             let wanted = subscriptions.iter().map(|subscriber| &subscriber.options);
@@ -199,6 +205,16 @@ impl State {
                 tracing::warn!(topic, so_far, "a message was not retained; raise `mqtt.retained_bytes`");
             }
         }
+    }
+}
+
+/// Counts a message that is kept from clients. One that hung up on it would be sent it again at each reconnect.
+#[cold]
+fn withhold(message: &Message<'_>, error: &PublishError, stats: &mut BrokerStats) {
+    stats.dropped.bad_character += 1;
+    let so_far = stats.dropped.bad_character;
+    if is_worth_logging(so_far) {
+        tracing::warn!(topic = ?message.topic, so_far, "a message was neither sent to clients nor retained: {error}");
     }
 }
 

@@ -9,15 +9,21 @@ use tokio_util::sync::CancellationToken;
 
 use super::Failure;
 use super::config::Config;
+use super::reload::ListenerAccess;
 use crate::rule_files::RuleFolder;
 
 pub struct Rest {
     pub push: Option<Listening>,
+    pub access: Vec<ListenerAccess>,
+}
+
+pub fn http_access(_config: &Config) -> Result<Vec<ListenerAccess>, Failure> {
+    Ok(Vec::new())
 }
 
 impl Rest {
     pub fn new(_config: &Config, _log: LogControl) -> Result<Self, Failure> {
-        Ok(Self { push: None })
+        Ok(Self { push: None, access: Vec::new() })
     }
 
     pub fn bind(self) -> Result<Self, Failure> {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use brooklet_broker::Broker;
-use brooklet_broker::access::{Credentials, JwtKeys};
+use brooklet_broker::access::{Credentials, JwtKeys, SharedCredentials};
 use brooklet_broker::net::{self, ServerTls};
 use brooklet_connectors::Listening;
 use brooklet_core::settings::{LogControl, SettingError};
@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::config::{Config, socket_address};
+use super::reload::ListenerAccess;
 use super::security::{Listener, ListenerPolicy};
 use super::{Failure, default_broker};
 use crate::api::{self, Guard, push_guard};
@@ -23,6 +24,8 @@ const MAX_KEY_FILE_BYTES: usize = 1 << 20;
 
 pub struct Rest {
     pub push: Option<Listening>,
+    /// What a reload replaces.
+    pub access: Vec<ListenerAccess>,
     address: SocketAddr,
     tls: Option<ServerTls>,
     guard: Guard,
@@ -35,20 +38,16 @@ pub struct Bound(Rest, TcpSocket);
 impl Rest {
     /// Reads the files that the settings name.
     pub fn new(config: &Config, log: LogControl) -> Result<Self, Failure> {
-        let credentials = Credentials {
-            tokens: config.api_tokens.clone(),
-            jwt_keys: config.jwt_keys.as_deref().map(jwt_keys).transpose()?.unwrap_or_default(),
-            needs_certificate: config.http_tls.client_ca.is_some(),
-        };
-        if let Some((first, second)) = credentials.twins() {
-            return Err(format!("`api_tokens.{first}` and `api_tokens.{second}` are the same token; keep one").into());
-        }
+        let [rest, push] = checked_access(config)?;
         let address = socket_address(&config.http, "http")?;
-        let tls = config.http_tls.load("http_tls")?;
-        let policy = ListenerPolicy { listener: Listener::Http, config, asks: credentials.are_asked_for() };
-        policy.check(address, tls.is_some(), false)?;
-        let push = Some(push_listener(config, &credentials)?);
-        Ok(Self { push, address, tls, guard: guard(config, address, credentials), log })
+        Ok(Self {
+            push: Some(push_listener(config, push.clone())?),
+            address,
+            tls: rest.tls.clone(),
+            guard: guard(config, address, rest.credentials.clone().unwrap_or_default()),
+            access: vec![rest, push],
+            log,
+        })
     }
 
     pub fn bind(self) -> Result<Bound, Failure> {
@@ -82,28 +81,54 @@ fn cannot_listen(address: SocketAddr, error: &std::io::Error) -> String {
     format!("the REST interface cannot listen on {address}: {error}; free the port, or give `--http` another")
 }
 
-fn guard(config: &Config, address: SocketAddr, credentials: Credentials) -> Guard {
-    Guard {
-        is_on_loopback: address.ip().is_loopback(),
-        hosts: config.http_hosts.clone().into(),
-        credentials: credentials.into(),
-    }
+fn guard(config: &Config, address: SocketAddr, credentials: SharedCredentials) -> Guard {
+    Guard { is_on_loopback: address.ip().is_loopback(), hosts: config.http_hosts.clone().into(), credentials }
 }
 
-/// It opens only for a rule that needs it, so a lack of credentials is that rule's failure and not the server's.
-fn push_listener(config: &Config, of_rest: &Credentials) -> Result<Listening, Failure> {
-    let address = socket_address(&config.push_listen, "push_listen")?;
-    let tls = config.push_tls.load("push_tls")?;
-    let credentials = match config.push_tls.client_ca {
+/// Reads the files that the settings name.
+pub fn http_access(config: &Config) -> Result<Vec<ListenerAccess>, Failure> {
+    checked_access(config).map(Vec::from)
+}
+
+/// That of the REST interface, and that of the push listener.
+fn checked_access(config: &Config) -> Result<[ListenerAccess; 2], Failure> {
+    let of_rest = Credentials {
+        tokens: config.api_tokens.clone(),
+        jwt_keys: config.jwt_keys.as_deref().map(jwt_keys).transpose()?.unwrap_or_default(),
+        needs_certificate: config.http_tls.client_ca.is_some(),
+    };
+    if let Some((first, second)) = of_rest.twins() {
+        return Err(format!("`api_tokens.{first}` and `api_tokens.{second}` are the same token; keep one").into());
+    }
+    let address = socket_address(&config.http, "http")?;
+    let tls = config.http_tls.load("http_tls")?;
+    let policy = ListenerPolicy { listener: Listener::Http, config, asks: of_rest.are_asked_for() };
+    policy.check(address, tls.is_some(), false)?;
+
+    let of_push = match config.push_tls.client_ca {
         Some(_) => Credentials { needs_certificate: true, ..Credentials::default() },
         None if config.allow_anonymous.contains(&Listener::Push) => Credentials::default(),
         None => Credentials { needs_certificate: false, ..of_rest.clone() },
     };
-    let checked = ListenerPolicy { listener: Listener::Push, config, asks: credentials.are_asked_for() }.check(
-        address,
-        tls.is_some(),
-        false,
-    );
+    let access = |setting, address: &str, tls, credentials: Credentials| ListenerAccess {
+        setting,
+        address: Some(address.to_owned()),
+        tls,
+        credentials: Some(credentials.into()),
+    };
+    Ok([
+        access("http", &config.http, tls, of_rest),
+        access("push_listen", &config.push_listen, config.push_tls.load("push_tls")?, of_push),
+    ])
+}
+
+/// It opens only for a rule that needs it, so a lack of credentials is that rule's failure and not the server's.
+fn push_listener(config: &Config, access: ListenerAccess) -> Result<Listening, Failure> {
+    let address = socket_address(&config.push_listen, "push_listen")?;
+    let tls = access.tls;
+    let credentials = access.credentials.unwrap_or_default();
+    let asks = credentials.current().are_asked_for();
+    let checked = ListenerPolicy { listener: Listener::Push, config, asks }.check(address, tls.is_some(), false);
     let guard = checked.map(|()| push_guard(guard(config, address, credentials))).map_err(SettingError::new);
     Ok(Listening { address, tls, guard })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use brooklet_core::data::{Timestamp, hex};
+use parking_lot::RwLock;
 use ring::digest::{SHA256, digest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -81,6 +82,26 @@ pub struct Credentials {
     pub needs_certificate: bool,
 }
 
+/// A listener's credentials, which can be replaced while it runs.
+#[derive(Clone, Default)]
+pub struct SharedCredentials(Arc<RwLock<Arc<Credentials>>>);
+
+impl From<Credentials> for SharedCredentials {
+    fn from(credentials: Credentials) -> Self {
+        Self(Arc::new(RwLock::new(Arc::new(credentials))))
+    }
+}
+
+impl SharedCredentials {
+    pub fn current(&self) -> Arc<Credentials> {
+        self.0.read().clone()
+    }
+
+    pub fn replace(&self, credentials: Arc<Credentials>) {
+        *self.0.write() = credentials;
+    }
+}
+
 /// Why a caller is not let in. Each text starts with a word for programs, as eKuiper's do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AuthError {
@@ -129,7 +150,7 @@ impl Credentials {
         }
         let issuer = match token.contains('.') && !self.jwt_keys.is_empty() {
             true => self.jwt_keys.verify(token, now),
-            false => Err("it is not among `api_tokens`; the server reads them when it starts"),
+            false => Err("it is not among `api_tokens`; the server reads them when it starts, and at SIGHUP"),
         };
         let caller = issuer.map(|issuer| Caller { name: Some(issuer.into()), role: Role::Admin });
         caller.map_err(AuthError::InvalidToken)

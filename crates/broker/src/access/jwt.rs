@@ -1,6 +1,6 @@
 //! eKuiper's tokens: a JWT signed with RS256, whose issuer names a public key.
 //!
-//! Invariant: a token chooses only among the keys that were read at the start. It never chooses a
+//! Invariant: a token chooses only among the keys that the server has read. It never chooses a
 //! path or an algorithm.
 
 use std::collections::BTreeMap;

@@ -11,11 +11,11 @@ mod tests;
 mod users;
 mod x509;
 
-pub use api::{AuthError, Caller, Credentials, Role, Token, new_token};
+pub use api::{AuthError, Caller, Credentials, Role, SharedCredentials, Token, new_token};
 pub use jwt::JwtKeys;
 pub use password::PasswordHash;
 use ring::rand::{SecureRandom, SystemRandom};
-pub use users::{Login, Logins, Pattern, Rights, Users};
+pub use users::{Admission, Login, Logins, Pattern, Rights, Users};
 pub use x509::common_name;
 pub(crate) use x509::public_key_in_certificate;
 

@@ -133,7 +133,8 @@ fn a_certificate_with_a_long_serial_number_gives_its_name_and_one_with_two_names
 async fn a_login_takes_the_password_or_for_a_user_without_one_the_certificate() {
     let own = PasswordHash::new(b"own", 2.try_into().unwrap()).unwrap().to_text();
     let users = json!({"moved": {"password": HUNTER2}, "new": {"password": own}, "carded": {}});
-    let logins = Logins::new(serde_json::from_value(users).unwrap());
+    let users: Users = serde_json::from_value(users).unwrap();
+    let logins = Logins::default();
     // Twice, since a password that has passed is not hashed again.
     for _ in 0..2 {
         for (user, password, certified_name, expected) in [
@@ -146,8 +147,13 @@ async fn a_login_takes_the_password_or_for_a_user_without_one_the_certificate() 
             (Some("moved"), None, Some("carded"), Some("carded")),
             (None, None, None, None),
         ] {
-            let login = Login { client_id: "c", user, password: password.map(str::as_bytes), certified_name };
-            assert_eq!(logins.check(login).await.map(|rights| rights.user).as_deref(), expected, "{user:?}");
+            let login = Login { user, password: password.map(str::as_bytes), certified_name };
+            let admission = logins.check(users.clone(), login).await;
+            assert_eq!(
+                admission.and_then(|it| it.rights("c")).map(|rights| rights.user).as_deref(),
+                expected,
+                "{user:?}"
+            );
         }
     }
 }

@@ -22,16 +22,62 @@ pub struct Users(Arc<BTreeMap<Text, User>>);
 #[serde(default, deny_unknown_fields)]
 struct User {
     /// Without one, the user is whoever has a client certificate of that name.
-    password: Option<PasswordHash>,
+    #[serde(rename = "password")]
+    passwords: Passwords,
     publish: Vec<Pattern>,
     subscribe: Vec<Pattern>,
-    /// The fingerprint of its password, once that has passed. A fleet that reconnects costs no hashing.
-    #[serde(skip)]
+}
+
+/// A user's password, or during a rotation its two.
+#[derive(Debug, Default, Deserialize)]
+#[serde(try_from = "WrittenPasswords")]
+struct Passwords(Vec<Password>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a hash, or a list of two")]
+enum WrittenPasswords {
+    One(String),
+    Several(Vec<String>),
+}
+
+#[derive(Debug)]
+struct Password {
+    hash: PasswordHash,
+    /// Its fingerprint, once it has passed. A fleet that reconnects costs no hashing.
     passed: OnceLock<Vec<u8>>,
 }
 
+impl TryFrom<WrittenPasswords> for Passwords {
+    type Error = &'static str;
+
+    fn try_from(written: WrittenPasswords) -> Result<Self, Self::Error> {
+        let texts = match written {
+            WrittenPasswords::One(text) => vec![text],
+            WrittenPasswords::Several(texts) if matches!(texts.len(), 1 | 2) => texts,
+            WrittenPasswords::Several(_) => return Err("a user has one password, or two while it is being changed"),
+        };
+        let password = |text: String| Ok(Password { hash: text.try_into()?, passed: OnceLock::new() });
+        texts.into_iter().map(password).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Passwords {
+    /// The hash of `offered`, if that has passed before.
+    fn recognize(&self, offered: &[u8]) -> Option<PasswordHash> {
+        let known = self.0.iter().find(|it| it.passed.get() == Some(&it.hash.fingerprint(offered)))?;
+        Some(known.hash.clone())
+    }
+
+    /// Slow on purpose.
+    fn verify(&self, offered: &[u8]) -> Option<PasswordHash> {
+        let right = self.0.iter().find(|it| it.hash.is_of(offered))?;
+        right.passed.get_or_init(|| right.hash.fingerprint(offered));
+        Some(right.hash.clone())
+    }
+}
+
 /// A topic filter in which `%u` stands for the user's name, and `%c` for the client id.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Pattern(TopicFilter);
 
@@ -94,7 +140,7 @@ impl Users {
     }
 
     pub fn without_password(&self) -> impl Iterator<Item = &Text> {
-        self.0.iter().filter(|(_, user)| user.password.is_none()).map(|(name, _)| name)
+        self.0.iter().filter(|(_, user)| user.passwords.0.is_empty()).map(|(name, _)| name)
     }
 
     /// `None` if there is no such user.
@@ -107,57 +153,101 @@ impl Users {
 
 /// What a client offers.
 pub struct Login<'a> {
-    pub client_id: &'a str,
     pub user: Option<&'a str>,
     pub password: Option<&'a [u8]>,
     /// The common name of its certificate, which TLS has verified.
     pub certified_name: Option<&'a str>,
 }
 
+/// The grounds on which a client was let in, to be checked again when the users change.
+#[derive(Debug)]
+pub struct Admission {
+    /// As they were when it was last checked.
+    users: Users,
+    /// `None` where there were no users.
+    user: Option<Text>,
+    /// `None` for a login by certificate.
+    password: Option<PasswordHash>,
+}
+
+impl Admission {
+    pub fn rights(&self, client_id: &str) -> Option<Rights> {
+        self.users.rights(self.user.as_deref()?, client_id)
+    }
+
+    /// Whether the client would be let in again under `users`, and with the same rights.
+    #[inline]
+    pub fn holds_under(&mut self, users: &Users) -> bool {
+        if Arc::ptr_eq(&self.users.0, &users.0) {
+            return true;
+        }
+        let holds = self.user.as_ref().map_or(users.is_empty(), |name| self.is_unchanged(name, users));
+        if holds {
+            self.users = users.clone();
+        }
+        holds
+    }
+
+    fn is_unchanged(&self, name: &str, users: &Users) -> bool {
+        let Some((before, now)) = self.users.0.get(name).zip(users.0.get(name)) else { return false };
+        let may_log_in = match &self.password {
+            Some(hash) => now.passwords.0.iter().any(|password| password.hash == *hash),
+            None => now.passwords.0.is_empty(),
+        };
+        may_log_in && now.publish == before.publish && now.subscribe == before.subscribe
+    }
+}
+
+/// Checks what clients offer, a few at a time.
 #[derive(Debug)]
 pub struct Logins {
-    pub users: Users,
     hashing: Arc<Semaphore>,
 }
 
-impl Logins {
-    pub fn new(users: Users) -> Self {
+impl Default for Logins {
+    fn default() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { users, hashing: Arc::new(Semaphore::new((cores / 2).max(1))) }
+        Self { hashing: Arc::new(Semaphore::new((cores / 2).max(1))) }
     }
+}
 
+impl Logins {
     /// `None` refuses. It waits its turn if a password must be hashed, so the caller bounds the time.
-    pub async fn check(&self, login: Login<'_>) -> Option<Rights> {
-        let goes_by_certificate = |name: &&str| self.users.0.get(*name).is_some_and(|user| user.password.is_none());
-        let name = match login.certified_name.filter(goes_by_certificate) {
-            Some(name) => name,
-            None => self.check_password(login.user?, login.password?).await.and(login.user)?,
-        };
-        self.users.rights(name, login.client_id)
+    pub async fn check(&self, users: Users, login: Login<'_>) -> Option<Admission> {
+        if users.is_empty() {
+            return Some(Admission { users, user: None, password: None });
+        }
+        let goes_by_certificate = |name: &&str| users.0.get(*name).is_some_and(|user| user.passwords.0.is_empty());
+        if let Some(name) = login.certified_name.filter(goes_by_certificate) {
+            return Some(Admission { users, user: Some(name.into()), password: None });
+        }
+        let name = login.user?;
+        let password = self.check_password(&users, name, login.password?).await?;
+        Some(Admission { users, user: Some(name.into()), password: Some(password) })
     }
 
-    async fn check_password(&self, name: &str, password: &[u8]) -> Option<()> {
-        let user = self.users.0.get(name).filter(|user| user.password.is_some());
+    /// Returns the hash that `offered` has passed.
+    async fn check_password(&self, users: &Users, name: &str, offered: &[u8]) -> Option<PasswordHash> {
         // An unknown name costs as much as a wrong password, so that names cannot be told by the time.
-        let hash = user.into_iter().chain(self.users.0.values()).find_map(|user| user.password.clone())?;
-        let fingerprint = hash.fingerprint(password);
-        let has_passed = || user.is_some_and(|user| user.passed.get() == Some(&fingerprint));
-        if has_passed() {
-            return Some(());
+        let mut candidates = users.0.get_key_value(name).into_iter().chain(users.0.iter());
+        let (checked_name, user) = candidates.find(|(_, user)| !user.passwords.0.is_empty())?;
+        let is_known = checked_name == name;
+        let recognize = || user.passwords.recognize(offered).filter(|_| is_known);
+        if let Some(hash) = recognize() {
+            return Some(hash);
         }
         let turn = self.hashing.clone().acquire_owned().await.ok()?;
-        if has_passed() {
-            return Some(());
+        if let Some(hash) = recognize() {
+            return Some(hash);
         }
-        let users = self.users.clone();
-        let name = user.map(|_| Text::from(name));
-        let password = password.to_vec();
+        let users = users.clone();
+        let checked_name = checked_name.clone();
+        let offered = offered.to_vec();
         // It is noted there, so that the work counts even if this client has given up by then.
         let hashing = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            let is_right = hash.is_of(&password);
-            users.0.get(&name?).filter(|_| is_right).map(|user| _ = user.passed.set(fingerprint))
+            users.0.get(&checked_name)?.passwords.verify(&offered)
         });
-        hashing.await.ok()?
+        hashing.await.ok()?.filter(|_| is_known)
     }
 }

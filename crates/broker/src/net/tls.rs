@@ -28,12 +28,15 @@ pub enum ClientCertificates {
     Required(Pem),
 }
 
+/// A listener's certificate, and the authorities of its clients. Its clones share them.
 #[derive(Clone)]
-pub struct ServerTls(Arc<Shared>);
+pub struct ServerTls(Arc<Mutex<Loaded>>);
 
-struct Shared {
-    files: Files,
-    loaded: Mutex<(Versions, Arc<ServerConfig>)>,
+#[derive(Clone)]
+struct Loaded {
+    files: Arc<Files>,
+    versions: Versions,
+    config: Arc<ServerConfig>,
 }
 
 struct Files {
@@ -47,9 +50,19 @@ type Versions = [Option<(SystemTime, u64)>; 3];
 impl ServerTls {
     /// Reads the files, so it blocks.
     pub fn new(certificate: Pem, key: Pem, clients: ClientCertificates) -> Result<Self, SettingError> {
-        let files = Files { certificate, key, clients };
-        let loaded = Mutex::new((files.versions(), files.load()?));
-        Ok(Self(Arc::new(Shared { files, loaded })))
+        let files = Arc::new(Files { certificate, key, clients });
+        let loaded = Loaded { versions: files.versions(), config: files.load()?, files };
+        Ok(Self(Arc::new(Mutex::new(loaded))))
+    }
+
+    /// Uses the files of `other` from the next connection on.
+    pub fn replace(&self, other: &Self) {
+        let loaded = other.0.lock().clone();
+        *self.0.lock() = loaded;
+    }
+
+    pub fn asks_for_certificates(&self) -> bool {
+        self.0.lock().files.authorities().is_some()
     }
 
     /// The inner error gives back a stream whose peer does not speak TLS, so that it can be told.
@@ -68,16 +81,16 @@ impl ServerTls {
     }
 
     fn current(&self) -> Arc<ServerConfig> {
-        let versions = self.0.files.versions();
-        let mut loaded = self.0.loaded.lock();
-        if versions != loaded.0 {
-            loaded.0 = versions;
-            match self.0.files.load() {
-                Ok(config) => loaded.1 = config,
+        let mut loaded = self.0.lock();
+        let versions = loaded.files.versions();
+        if versions != loaded.versions {
+            loaded.versions = versions;
+            match loaded.files.load() {
+                Ok(config) => loaded.config = config,
                 Err(error) => tracing::warn!("the TLS files have changed, but the earlier ones stay in use: {error}"),
             }
         }
-        loaded.1.clone()
+        loaded.config.clone()
     }
 }
 

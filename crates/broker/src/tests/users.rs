@@ -65,6 +65,37 @@ async fn a_refused_client_is_told_why_and_disturbs_nobody() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_change_of_users_disconnects_only_the_clients_that_it_concerns() {
+    let [old, new] =
+        ["pw", "fresh"].map(|it| PasswordHash::new(it.as_bytes(), 1.try_into().unwrap()).unwrap().to_text());
+    let with = |passwords: Json, filter: &str| -> Users {
+        serde_json::from_value(json!({"pump": {"password": passwords, "subscribe": [filter]}})).unwrap()
+    };
+    let log_in =
+        |id: &str, password: &str| connect_5(id, LOGIN, &[0x11, 0, 0, 1, 0], &[text("pump"), text(password)].concat());
+    let rig = Rig::start(|_| {}).await;
+    let anonymous = rig.client_5("anonymous", &[]).await;
+    rig.broker.replace_users(with(json!(old), "#"));
+    anonymous.expect_end(NOT_AUTHORIZED).await;
+
+    let mut first = rig.join(log_in("first", "pw")).await;
+    assert_eq!(refusal(&rig, log_in("second", "fresh")).await, 0x86);
+    rig.broker.replace_users(with(json!([old, new]), "#"));
+    let mut second = rig.join(log_in("second", "fresh")).await;
+    first.subscribe("a", 0).await;
+
+    rig.broker.replace_users(with(json!([new]), "#"));
+    first.expect_end(NOT_AUTHORIZED).await;
+    assert_eq!(refusal(&rig, log_in("first", "pw")).await, 0x86);
+    second.subscribe("secret", 1).await;
+
+    rig.broker.replace_users(with(json!(new), "public"));
+    second.expect_end(NOT_AUTHORIZED).await;
+    let connack = rig.open(&log_in("second", "fresh")).await.next().await.unwrap();
+    assert_eq!(connack[2..4], [0, 0], "the session with the forbidden subscription is gone");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_user_reaches_only_its_own_topics() {
     let rig = Rig::start(|config| config.users = users(usual())).await;
     let mut admin = rig.join(connect("a", CLEAN | LOGIN, &login("admin"))).await;
