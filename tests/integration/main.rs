@@ -21,6 +21,7 @@ mod queues;
 mod readme;
 mod remote;
 mod resources;
+mod retained;
 mod secrets;
 mod security;
 mod serve;

@@ -14,7 +14,7 @@ use super::journal::{Change, Changes, Stream};
 use super::outbox::Routed;
 use super::router::Id;
 use super::state::State;
-use super::{Broker, Messages, Subscription};
+use super::{Broker, Message, Messages, Subscription};
 
 /// A subscription whose messages have [`marks`](Messages::marks).
 #[derive(Debug)]
@@ -83,6 +83,7 @@ impl State {
         }
         for message in retained.iter() {
             journal.mention(&mut Routed::new(message), self.accounting.now);
+            journal.note(Change::FromRetained);
             journal.note_for_stream(id);
         }
         let stream = journal.streams.entry(id).or_default();
@@ -186,10 +187,12 @@ impl Backlog {
     fn pick(&self, record: Record<'_>, into: &mut Messages) -> Result<(), StateError> {
         let mut changes = Changes::new(record.payload);
         let mut position = record.first;
+        let mut is_from_retained = false;
         while let Some(change) = changes.next()? {
+            let retain = std::mem::replace(&mut is_from_retained, matches!(change, Change::FromRetained));
             let Change::ForStream(stream) = change else { continue };
             if stream == self.stream && self.positions.contains(&position) {
-                into.push_marked(&changes.message(), (record.time, position + 1));
+                into.push_marked(&Message { retain, ..changes.message() }, (record.time, position + 1));
             }
             position += 1;
         }

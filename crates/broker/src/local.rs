@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::outbox::{Accounting, Routed};
 use super::router::Id;
 use super::state::{Phase, Room, State};
-use super::{Broker, Messages};
+use super::{Broker, Message, Messages};
 
 #[derive(Debug)]
 pub(super) struct Local {
@@ -41,7 +41,9 @@ impl Local {
         if self.queue.is_empty() {
             accounting.wakeups.push(self.ready.clone());
         }
-        let Some(stream) = self.stream else { return self.queue.push(&routed.message) };
+        // As for a client, the flag marks only what comes from among the retained messages.
+        let live = Message { retain: false, ..routed.message };
+        let Some(stream) = self.stream else { return self.queue.push(&live) };
         let mark = if routed.may_log {
             accounting.journal.mention(routed, accounting.now);
             accounting.journal.note_for_stream(stream)
@@ -49,7 +51,7 @@ impl Local {
             accounting.journal.unlogged_mark()
         };
         if self.filters.is_some() {
-            self.queue.push_marked(&routed.message, mark);
+            self.queue.push_marked(&live, mark);
         }
     }
 }

@@ -105,6 +105,12 @@ pub trait OpenSource: Send + Sync {
     /// sends the other readers nothing. Returns at once.
     fn send_retained(&self, _late_subscriber: Arc<dyn Outlet>) {}
 
+    /// The fingerprints of the retained messages that its readers have had, and that a reader would be sent if it
+    /// joined now. A rule that stops saves them. It takes a second at most.
+    fn retained(&self) -> BoxFuture<'static, Vec<u64>> {
+        Box::pin(std::future::ready(Vec::new()))
+    }
+
     /// A checkpoint holds `offset`, so what came up to it will never be asked for again. Returns at once.
     fn committed(&self, _offset: &SourceOffset) {}
 

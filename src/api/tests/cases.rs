@@ -200,6 +200,7 @@ case_files! {
     interval_joins: "interval-joins", ALSO_WITH_RESTARTS;
     operators: "operators", ONCE;
     rest: "rest", ONCE;
+    retained: "retained", ONCE;
     schema: "schema", ONCE;
     select: "select", ONCE;
     sinks: "sinks", ONCE;

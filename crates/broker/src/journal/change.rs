@@ -26,6 +26,8 @@ pub enum Change {
     StreamGone(Id),
     /// The message is for this stream. Each of these takes one position in the log.
     ForStream(Id),
+    /// The stream of the next change gets the message from among the retained ones, and not as a live one.
+    FromRetained,
     /// The message is its topic's retained one.
     Retained,
     Unretained(Text),
@@ -64,6 +66,7 @@ impl Change {
             Self::Stream(id, name) => into.put(&(1u8, (id, name))),
             Self::StreamGone(id) => into.put(&(2u8, id)),
             Self::ForStream(id) => into.put(&(3u8, id)),
+            Self::FromRetained => into.put(&19u8),
             Self::Retained => into.put(&4u8),
             Self::Unretained(topic) => into.put(&(5u8, topic)),
             Self::Session { id, client_id, expiry_seconds, away_for } => {
@@ -91,6 +94,7 @@ impl Change {
             1 => Self::Stream(from.get()?, from.get()?),
             2 => Self::StreamGone(from.get()?),
             3 => Self::ForStream(from.get()?),
+            19 => Self::FromRetained,
             4 => Self::Retained,
             5 => Self::Unretained(from.get()?),
             6 => {

@@ -100,6 +100,7 @@ impl State {
                     position += 1;
                     streams.entry(id).or_insert_with(closed).take_in(position);
                 }
+                Change::FromRetained => {}
                 Change::Retained => _ = self.retained.set(store(&changes), self.config.retained_bytes, now),
                 Change::Unretained(topic) => self.retained.remove(&topic),
                 Change::Session { id, client_id, expiry_seconds, away_for } => {

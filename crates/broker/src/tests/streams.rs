@@ -140,3 +140,22 @@ async fn a_client_that_never_answers_cannot_hold_up_a_shutdown() {
     broker.shutdown().await;
     assert_eq!((broker.stats().clients, broker.stats().dropped.client_gone), (0, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_with_a_control_character_reaches_streams_but_no_client() {
+    let rig = Rig::start(|_| {}).await;
+    let stream = rig.broker.subscribe(&filters(&["#"]));
+    let mut bridge = rig.client("bridge").await;
+    bridge.subscribe("#", 0).await;
+    let mut device = rig.client("device").await;
+    device.check(&[publish(RETAIN, "a\r", 0, "1"), publish(RETAIN, "b", 0, "2")], &[]).await;
+    bridge.expect(&[publish(0, "b", 0, "2")]).await;
+
+    let mut messages = Messages::default();
+    stream.recv(&mut messages).await;
+    let seen: Vec<_> = messages.iter().map(|message| (message.topic, message.retain)).collect();
+    assert_eq!(seen, [("a\r", false), ("b", false)]);
+    assert_eq!((rig.broker.stats().dropped.bad_character, rig.broker.stats().retained_messages), (1, 1));
+    let from_rule = rig.broker.publish(&mut 0, 1, |_| message("a\u{85}", "3")).await;
+    assert_eq!(from_rule, Err(PublishError::Character('\u{85}')));
+}

@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::logged::{LogForwarder, OpenLogged};
 use super::publishing::Publishing;
-use super::reading::{Reader, Reading};
+use super::reading::{Reader, Reading, fingerprint};
 use brooklet_connector::{
     Addressing, BoxFuture, Capabilities, Connectivity, DeliveryError, DeliveryProgress, OpenSource, Outlet,
     Participant, Sink, Source, SourceOffset, Takeover, Transport,
@@ -40,6 +40,11 @@ impl RetainedSender {
     pub fn new(broker: &Broker, filters: Vec<TopicFilter>) -> (Self, mpsc::UnboundedReceiver<RetainedDelivery>) {
         let (retained_deliveries, retained_requests) = mpsc::unbounded_channel();
         (Self { broker: broker.clone(), filters, retained_deliveries }, retained_requests)
+    }
+
+    pub fn fingerprints(&self) -> BoxFuture<'static, Vec<u64>> {
+        let retained = self.broker.retained(&self.filters);
+        Box::pin(std::future::ready(retained.iter().map(|message| fingerprint(&message)).collect()))
     }
 
     pub fn send_retained(&self, late_subscriber: Arc<dyn Outlet>) {
@@ -160,6 +165,10 @@ impl OpenSource for OpenBuiltIn {
     fn flush(&self) -> BoxFuture<'static, ()> {
         let subscription = self.subscription.clone();
         Box::pin(async move { subscription.flushed().await })
+    }
+
+    fn retained(&self) -> BoxFuture<'static, Vec<u64>> {
+        self.retained_sender.fingerprints()
     }
 
     fn close(mut self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {

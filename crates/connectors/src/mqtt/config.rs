@@ -6,6 +6,7 @@ use brooklet_core::settings::{FromProp, Props, SettingError};
 use serde_json::Value as Json;
 
 use super::server::Server;
+use super::will::Will;
 use brooklet_connector::tls::Tls;
 
 const KEEP_ALIVE_SECONDS: u16 = 30;
@@ -32,6 +33,7 @@ pub struct Config {
     /// 0 in 3.1.1, which has no such thing.
     pub session_expiry_seconds: u32,
     pub keep_alive_seconds: u16,
+    pub will: Option<Will>,
 }
 
 impl Config {
@@ -62,7 +64,7 @@ impl Config {
             props.warn("without a `clientid`, the session survives a reconnect but not a restart".to_owned());
         }
         let session_expiry_seconds = match version {
-            Version::V5 => take_seconds(props, "sessionExpiryIntervalSeconds", 0, u32::MAX)?
+            Version::V5 => take_in_range(props, "sessionExpiryIntervalSeconds", 0, u32::MAX)?
                 .unwrap_or(if resumes_session { SESSION_EXPIRY_SECONDS } else { 0 }),
             Version::V3 => {
                 props.disregard("sessionExpiryIntervalSeconds", r#"it needs `protocolVersion` "5""#);
@@ -70,9 +72,9 @@ impl Config {
             }
         };
         props.disregard("clientStatePath", "messages that are not yet acknowledged are kept in the sink's outbox");
-        let keep_alive_seconds = take_seconds(props, "keepAliveSeconds", 1, u16::MAX)?.unwrap_or(KEEP_ALIVE_SECONDS);
+        let keep_alive_seconds = take_in_range(props, "keepAliveSeconds", 1, u16::MAX)?.unwrap_or(KEEP_ALIVE_SECONDS);
 
-        let tls = Tls::take(props)?;
+        let tls = Tls::take(props)?.offering(take_alpn(props)?);
         Ok(Self {
             server,
             tls,
@@ -83,6 +85,7 @@ impl Config {
             resumes_session,
             session_expiry_seconds,
             keep_alive_seconds,
+            will: Will::take(props)?,
         })
     }
 
@@ -92,7 +95,7 @@ impl Config {
         if self.tls.is_set() && !self.server.uses_tls {
             props.warn_about(
                 "insecureSkipVerify",
-                "`insecureSkipVerify` has no effect: `server` does not start with ssl://",
+                "`insecureSkipVerify` has no effect: `server` does not start with ssl:// or wss://",
             );
             self.tls = Tls::default();
         }
@@ -118,9 +121,25 @@ impl Config {
             ("username", !self.username.is_empty()),
             ("password", !self.password.is_empty()),
             ("enableClientSession", self.resumes_session),
+            ("willTopic", self.will.is_some()),
         ];
         properties.into_iter().filter_map(|(name, is_set)| is_set.then_some(name))
     }
+}
+
+/// `alpn`: a list of protocols' names, or the names with commas between.
+fn take_alpn(props: &mut Props) -> Result<Vec<String>, SettingError> {
+    /// TLS writes a name's length in one byte, and that of the list in two.
+    const MAX_LENGTH: usize = 255;
+    let names = match props.take::<Json>("alpn")? {
+        None => return Ok(Vec::new()),
+        Some(Json::String(names)) => Some(names.split(',').map(|name| name.trim().to_owned()).collect()),
+        Some(list) => Vec::<String>::from_prop(&list),
+    };
+    let is_valid = |name: &String| (1..=MAX_LENGTH).contains(&name.len());
+    names.filter(|names| names.len() < MAX_LENGTH && names.iter().all(is_valid)).ok_or_else(|| {
+        SettingError::about("alpn", r#"`alpn` must be a protocol's name, such as "x-amzn-mqtt-ca", or a list of them"#)
+    })
 }
 
 /// A string that MQTT can carry. The error does not repeat it, since it may be a secret.
@@ -132,13 +151,13 @@ pub fn take_string(props: &mut Props, name: &'static str) -> Result<Option<Strin
     }
 }
 
-fn take_seconds<T>(props: &mut Props, name: &'static str, least: T, most: T) -> Result<Option<T>, SettingError>
+pub fn take_in_range<T>(props: &mut Props, name: &'static str, least: T, most: T) -> Result<Option<T>, SettingError>
 where
     T: TryFrom<u64> + PartialOrd + std::fmt::Display,
 {
-    let Some(seconds) = props.take::<u64>(name)? else { return Ok(None) };
-    match T::try_from(seconds) {
-        Ok(seconds) if seconds >= least => Ok(Some(seconds)),
-        _ => Err(SettingError::about(name, format!("`{name}` must be from {least} to {most}, not {seconds}"))),
+    let Some(number) = props.take::<u64>(name)? else { return Ok(None) };
+    match T::try_from(number) {
+        Ok(number) if least <= number && number <= most => Ok(Some(number)),
+        _ => Err(SettingError::about(name, format!("`{name}` must be from {least} to {most}, not {number}"))),
     }
 }

@@ -150,6 +150,10 @@ impl OpenSource for OpenLogged {
         self.retained_sender.send_retained(late_subscriber);
     }
 
+    fn retained(&self) -> BoxFuture<'static, Vec<u64>> {
+        self.retained_sender.fingerprints()
+    }
+
     fn committed(&self, offset: &SourceOffset) {
         LogKind::Broker.position(offset).into_iter().for_each(|position| self.subscription.commit(position));
     }

@@ -20,6 +20,7 @@ mod server;
 mod simulated;
 #[cfg(test)]
 mod tests;
+mod will;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -101,10 +102,14 @@ impl Mqtt {
     }
 
     fn sink_for(&self, props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
-        let mut publishing = Publishing::take(props)?;
         Ok(match self.route(props, |_| false)? {
-            Route::BuiltIn(broker) => Box::new(BuiltInSink::new(broker.clone(), publishing)),
+            Route::BuiltIn(broker) => {
+                props.disregard("maxInflight", "the built-in broker is reached without a connection");
+                Box::new(BuiltInSink::new(broker.clone(), Publishing::take(props, 0)?))
+            }
             Route::Outside(config) => {
+                // Only an acknowledgement shows that a message has crossed the network.
+                let mut publishing = Publishing::take(props, 1)?;
                 if config.version == Version::V3 && publishing.drop_properties() {
                     props.cannot_honour("properties", r#"`properties` needs MQTT 5; set `protocolVersion` to "5""#);
                 }
@@ -117,7 +122,7 @@ impl Mqtt {
     async fn reach(&self, props: &mut Props) -> Result<(), SettingError> {
         match self.route(props, |_| false)? {
             Route::BuiltIn(_) => Ok(()),
-            Route::Outside(config) => self.pool.probe(config).await.map_err(SettingError::new),
+            Route::Outside(config) => self.pool.probe(config).await,
         }
     }
 
@@ -158,10 +163,10 @@ impl Mqtt {
     }
 }
 
-fn take_qos(props: &mut Props, default: u8) -> Result<u8, SettingError> {
-    match props.take::<u64>("qos")? {
-        None => Ok(default),
-        Some(qos @ 0..=2) => Ok(qos as u8),
-        Some(other) => Err(SettingError::about("qos", format!("`qos` must be 0, 1 or 2, not {other}"))),
+fn take_qos(props: &mut Props, name: &'static str) -> Result<Option<u8>, SettingError> {
+    match props.take::<u64>(name)? {
+        None => Ok(None),
+        Some(qos @ 0..=2) => Ok(Some(qos as u8)),
+        Some(other) => Err(SettingError::about(name, format!("`{name}` must be 0, 1 or 2, not {other}"))),
     }
 }

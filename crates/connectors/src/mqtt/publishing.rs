@@ -9,24 +9,31 @@ use brooklet_core::settings::{Props, SettingError};
 use brooklet_core::topic::check_topic;
 use serde_json::{Map, Value as Json};
 
+use super::config::take_in_range;
 use super::take_qos;
 use brooklet_connector::Addressing;
 
+/// MQTT has no more packet ids than this.
+const MAX_IN_FLIGHT: usize = u16::MAX as usize;
+
+/// The properties of a sink that are not its connection's.
 pub struct Publishing {
     topic: String,
     topic_is_template: bool,
     pub qos: u8,
-    retain: bool,
+    pub retain: bool,
+    /// `maxInflight`.
+    pub max_in_flight: Option<usize>,
     /// As the user wrote them, so perhaps templates.
     properties: Option<Arc<Properties>>,
 }
 
 impl Publishing {
-    pub fn take(props: &mut Props) -> Result<Self, SettingError> {
+    pub fn take(props: &mut Props, default_qos: u8) -> Result<Self, SettingError> {
         let topic: String = props.require("topic")?;
         let topic_is_template = topic.contains("{{");
         if !topic_is_template {
-            check_topic(&topic).map_err(|error| SettingError::about("topic", format!("`topic`: {error}")))?;
+            check_fixed_topic("topic", &topic)?;
         }
         let pairs =
             props.take::<Map<String, Json>>("properties")?.unwrap_or_default().into_iter().map(|pair| match pair {
@@ -41,7 +48,8 @@ impl Publishing {
         Ok(Self {
             topic,
             topic_is_template,
-            qos: take_qos(props, 0)?,
+            qos: take_qos(props, "qos")?.unwrap_or(default_qos),
+            max_in_flight: take_in_range(props, "maxInflight", 1, MAX_IN_FLIGHT)?,
             retain: props.take_or("retained", false)?,
             properties,
         })
@@ -80,6 +88,13 @@ impl Publishing {
             ..Message::default()
         }
     }
+}
+
+/// Checks a topic that is no template. `name` is that of its property.
+pub fn check_fixed_topic(name: &str, topic: &str) -> Result<(), SettingError> {
+    let refusal = |error: &dyn std::fmt::Display| SettingError::about(name, format!("`{name}`: {error}"));
+    check_topic(topic).map_err(|error| refusal(&error))?;
+    Message { topic, ..Message::default() }.check_characters().map_err(|error| refusal(&error))
 }
 
 fn user_properties(user: Vec<(String, String)>) -> Option<Arc<Properties>> {

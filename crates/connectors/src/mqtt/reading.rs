@@ -39,7 +39,7 @@ impl Reading {
             SettingError::about("eofMessage", format!("`eofMessage` must be a payload in base64: {error}"))
         })?;
         let filters = Filter::parse_list(datasource)?;
-        Ok(Self { filters, qos: take_qos(props, 1)?, is_load_shared: false, eof, decoding, clock })
+        Ok(Self { filters, qos: take_qos(props, "qos")?.unwrap_or(1), is_load_shared: false, eof, decoding, clock })
     }
 
     pub fn is_shared(&self) -> bool {
@@ -156,6 +156,11 @@ impl Reader {
     }
 }
 
+/// Tells a retained message from others. Rules save these, so it must stay the same from one release to the next.
+pub fn fingerprint(message: &Message<'_>) -> u64 {
+    u64::from(crc32fast::hash(message.topic.as_bytes())) << 32 | u64::from(crc32fast::hash(message.payload))
+}
+
 /// The latest metadata by topic. A topic whose slot another has taken costs an allocation, no more.
 struct Metas {
     slots: Vec<Option<Arc<Meta>>>,
@@ -168,14 +173,25 @@ impl Metas {
         let pairs = message.properties.map_or(&[][..], |properties| &properties.user);
         let slot = &mut self.slots[self.hasher.hash_one(message.topic) as usize % META_SLOTS];
 
+        let retained = message.retain.then(|| fingerprint(message));
         let mut properties = None;
-        if let Some(Meta::Mqtt { topic, qos: known_qos, message_id: known_id, properties: known }) = slot.as_deref() {
+        if let Some(Meta::Mqtt {
+            topic,
+            qos: known_qos,
+            message_id: known_id,
+            properties: known,
+            retained: known_retained,
+        }) = slot.as_deref()
+        {
             let holds_pairs = |row: &Row| {
                 let known = row.view().iter().map(|(name, value)| (name, value.as_str()));
                 known.eq(pairs.iter().map(|(name, value)| (name.as_str(), Some(value.as_str()))))
             };
             let same_properties = known.as_ref().map_or(pairs.is_empty(), holds_pairs);
-            if !same_properties || topic != message.topic || (*known_qos, *known_id) != (qos, message_id) {
+            if !same_properties
+                || topic != message.topic
+                || (*known_qos, *known_id, *known_retained) != (qos, message_id, retained)
+            {
                 // A row is dear to make, because of its shape, and often only the id has changed.
                 properties = known.as_ref().filter(|_| same_properties).cloned();
                 *slot = None;
@@ -184,7 +200,7 @@ impl Metas {
         slot.get_or_insert_with(|| {
             let row = || Row::from_pairs(pairs.iter().map(|(name, value)| (name.as_str(), value.as_str().into())));
             let properties = properties.or_else(|| (!pairs.is_empty()).then(row));
-            Arc::new(Meta::Mqtt { topic: message.topic.into(), qos, message_id, properties })
+            Arc::new(Meta::Mqtt { topic: message.topic.into(), qos, message_id, properties, retained })
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use brooklet_broker::{Broker, BrokerConfig, Message};
+use brooklet_broker::{Broker, BrokerConfig, Message, PublishError};
 use brooklet_connector::{Connector, Descriptor, Sink, SinkContext, Source, SourceContext};
 use brooklet_core::clock::Clock;
 use brooklet_core::settings::{Limits, Props, SettingError};
@@ -38,11 +38,11 @@ impl SimulatedBrokers {
     }
 
     /// Publishes on every broker that some rule uses.
-    pub async fn publish(&self, topic: &str, payload: &[u8]) -> Result<(), String> {
+    pub async fn publish(&self, topic: &str, payload: &[u8]) -> Result<(), PublishError> {
         let brokers: Vec<_> = self.brokers.lock().values().map(|it| it.broker.clone()).collect();
         for broker in brokers {
             let message = |_| Message { topic, payload, ..Message::default() };
-            broker.publish(&mut 0, 1, message).await.map_err(|error| error.to_string())?;
+            broker.publish(&mut 0, 1, message).await?;
         }
         Ok(())
     }

@@ -9,6 +9,8 @@ pub enum Meta {
         qos: u8,
         message_id: u16,
         properties: Option<Row>,
+        /// Set for a message that the broker had retained, and not for a live one: a fingerprint of its topic and payload.
+        retained: Option<u64>,
     },
     Memory {
         topic: Text,
@@ -40,6 +42,7 @@ impl Meta {
             Self::Mqtt { qos, .. } if is("qos") => Some(Value::Int((*qos).into())),
             Self::Mqtt { message_id, .. } if is("messageId") => Some(Value::Int((*message_id).into())),
             Self::Mqtt { properties, .. } if is("properties") => properties.clone().map(Value::from),
+            Self::Mqtt { retained, .. } if is("retain") => Some(Value::Bool(retained.is_some())),
             Self::File { path } if is("file") => Some(path.clone().into()),
             Self::Queue { queue, .. } if is("queue") => Some(queue.clone().into()),
             Self::Queue { offset, .. } if is("offset") => i64::try_from(*offset).ok().map(Value::Int),
@@ -53,9 +56,19 @@ impl Meta {
         }
     }
 
+    /// The fingerprint of a retained MQTT message.
+    pub fn retained(&self) -> Option<u64> {
+        match self {
+            Self::Mqtt { retained, .. } => *retained,
+            _ => None,
+        }
+    }
+
+    /// All the keys that have a value, but `retain` only where it is true.
     pub fn to_row(&self) -> Row {
         let keys =
             ["topic", "qos", "messageId", "properties", "file", "queue", "offset", "timestamp", "channel", "subject"];
-        Row::from_pairs(keys.into_iter().filter_map(|key| Some((key, self.get(key)?))))
+        let keys = keys.into_iter().chain(self.retained().map(|_| "retain"));
+        Row::from_pairs(keys.filter_map(|key| Some((key, self.get(key)?))))
     }
 }

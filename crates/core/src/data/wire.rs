@@ -364,11 +364,12 @@ impl Persist for Row {
 impl Persist for Arc<Meta> {
     fn save(&self, into: &mut StateWriter) {
         match &**self {
-            Meta::Mqtt { topic, qos, message_id, properties } => {
-                into.put(&0u8);
+            Meta::Mqtt { topic, qos, message_id, properties, retained } => {
+                into.put(&if retained.is_some() { 10u8 } else { 0 });
                 into.put(topic);
                 into.put(&(*qos, *message_id));
                 into.put(properties);
+                retained.iter().for_each(|fingerprint| into.put(fingerprint));
             }
             Meta::Memory { topic } => into.put(&(1u8, topic.clone())),
             Meta::File { path } => into.put(&(2u8, path.clone())),
@@ -380,7 +381,13 @@ impl Persist for Arc<Meta> {
 
     fn load(from: &mut StateReader<'_>) -> Result<Self, StateError> {
         Ok(Self::new(match from.get::<(u8, Text)>()? {
-            (0, topic) => Meta::Mqtt { topic, qos: from.get()?, message_id: from.get()?, properties: from.get()? },
+            (kind @ (0 | 10), topic) => Meta::Mqtt {
+                topic,
+                qos: from.get()?,
+                message_id: from.get()?,
+                properties: from.get()?,
+                retained: (kind == 10).then(|| from.get()).transpose()?,
+            },
             (1, topic) => Meta::Memory { topic },
             (2, path) => Meta::File { path },
             (3, queue) => Meta::Queue { queue, offset: from.get()?, time: from.get()? },
@@ -464,7 +471,8 @@ mod tests {
             ("frame", vec![0u8, 255].into()),
             ("at", DateTime::from_millis(-1500, &TimeZone::fixed(jiff::tz::offset(2))).into()),
         ]);
-        let meta = Arc::new(Meta::Mqtt { topic: "a/b".into(), qos: 1, message_id: 300, properties: None });
+        let meta =
+            Arc::new(Meta::Mqtt { topic: "a/b".into(), qos: 1, message_id: 300, properties: None, retained: Some(7) });
         let mut batch = Batch::of_rows([&row, &row], Envelope { time: 5, kind: RowKind::Delete, meta: Some(&meta) });
         batch.push_fault(RowError::new("bad"));
         batch.push_fault(RowError::new("worse").of(row.view()));

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::index::EqualityIndex;
+use super::retained::{HadByReader, HadRetained};
 use super::sample::{Sample, SampleBudget, Sampler};
 use super::{BackpressureMode, BlockedOn, Delivery, FullPolicy, Inbox, Item, PendingBackpressure};
 
@@ -53,12 +54,14 @@ pub struct FanOut {
 struct State {
     plain: Vec<Reader>,
     indexes: Vec<EqualityIndex>,
+    had_retained: HadByReader,
     traffic: Traffic,
     sampler: Option<Box<Sampler>>,
 }
 
 impl State {
     fn remove(&mut self, reader: &Reader) {
+        self.had_retained.remove(reader);
         match &reader.equality {
             Some(_) => self.indexes.retain_mut(|index| index.remove(reader)),
             None => self.plain.retain(|known| !known.is(reader)),
@@ -95,22 +98,39 @@ impl FanOut {
         state.traffic
     }
 
+    /// From now on `reader` is not sent these retained messages.
+    pub fn withhold(&self, reader: &Reader, had: HadRetained) {
+        self.state.lock().had_retained.insert(reader, had);
+    }
+
+    pub fn withheld(&self, reader: &Reader) -> HadRetained {
+        self.state.lock().had_retained.get(reader).cloned().unwrap_or_default()
+    }
+
     pub fn detach(&self, reader: &Reader) {
         self.state.lock().remove(reader);
     }
 
     pub fn send(&self, item: &Item, backpressure: BackpressureMode, pending: &mut PendingBackpressure) {
         let mut state = self.state.lock();
-        let State { plain, indexes, traffic, sampler } = &mut *state;
+        let State { plain, indexes, had_retained, traffic, sampler } = &mut *state;
         if let Item::Rows(batch) = item {
             traffic.count(batch);
             sampler.iter_mut().for_each(|sampler| sampler.offer(batch));
         }
+        let had_retained = had_retained.concerns(item).then_some(&*had_retained);
+        let mut deliver = |reader: &Reader, item: Item| {
+            let item = match had_retained.and_then(|all| all.get(reader)) {
+                Some(had) => had.remove_from(item),
+                None => Some(item),
+            };
+            item.into_iter().for_each(|item| reader.deliver(item, backpressure, pending));
+        };
         for reader in plain {
-            reader.deliver(item.clone(), backpressure, pending);
+            deliver(reader, item.clone());
         }
         for index in indexes {
-            index.route(item, |reader, item| reader.deliver(item, backpressure, pending));
+            index.route(item, &mut deliver);
         }
     }
 

@@ -8,12 +8,14 @@ mod backlog;
 mod fan_out;
 mod inbox;
 mod index;
+mod retained;
 mod sample;
 mod topics;
 
 pub use backlog::Backlog;
 pub use fan_out::{FanOut, Reader, Traffic};
 pub use inbox::{BackpressureMode, BlockedOn, Delivery, FullPolicy, Inbox, Item, PendingBackpressure, Spilled};
+pub use retained::HadRetained;
 pub use sample::{SAMPLE_ROWS, Sample, SampleBudget};
 pub use topics::{Publication, Topics};
 

@@ -209,7 +209,7 @@ impl Durable {
         self.replay_log.iter().for_each(|replay_log| *replay_log.lock() = Vec::new().into());
         let pipeline = self.metrics.pipeline.lock();
         let snapshot = saved::snapshot(&pipeline);
-        let record = saved::record(self.query, &[], snapshot.as_deref());
+        let record = saved::record(self.query, &[], &[], snapshot.as_deref());
         if let Some((replay_log, snapshot)) = self.replay_log.as_ref().zip(snapshot) {
             *replay_log.lock() = ReplayLog::stored(snapshot, &pipeline);
         }

@@ -50,7 +50,7 @@ use super::refusal::RuleRefusal;
 use super::rule::{Prepared, Rule, prepare};
 use super::tables::Tables;
 use super::upgrade;
-use crate::bus::{Inbox, Reader, Spilled, Topics};
+use crate::bus::{HadRetained, Inbox, Reader, Spilled, Topics};
 
 /// How long a stopping rule may take to drain.
 const GRACE: Duration = Duration::from_secs(2);
@@ -221,15 +221,18 @@ impl Run {
             .collect();
         let pipeline = &mut prepared.plan.pipeline;
         let restored = record.as_ref().map(|it| worker::aside(|| saved::restore(it, query, pipeline, &connectors)));
-        let Restored { kept, offsets, snapshot } = match restored.transpose() {
+        let Restored { kept, offsets, retained, snapshot } = match restored.transpose() {
             Ok(restored) => restored.unwrap_or_default(),
             Err(error) => {
                 context.checkpoints.pending_writes().stage((Section::RuleState, id.clone(), None));
                 return Err((Box::new(rule_inputs), RuleRefusal::UnreadableState(error).into()));
             }
         };
+        // A rule with no state has lost none.
+        let state = if prepared.plan.pipeline.is_stateful() { kept } else { Kept::All };
         for (input, subscription) in rule_inputs.subscriptions.iter().enumerate() {
-            open_sources.resume(subscription, kept == Kept::All, offsets.get(input).cloned().flatten());
+            let had = retained.get(input).cloned().unwrap_or_default();
+            open_sources.resume(subscription, state, offsets.get(input).cloned().flatten(), had);
         }
 
         let is_row_by_row = prepared.feeds_its_own_lookup();
@@ -301,10 +304,14 @@ impl Run {
     /// Leaves the sources, and tells the task to drain. Several rules can then drain side by side.
     pub async fn begin_stop(mut self, open_sources: &mut OpenSources) -> Stopping {
         let own_sources = self.rule_inputs.subscriptions.iter().filter_map(SourceSubscription::own_name).collect();
+        let mut retained = Vec::new();
+        for subscription in &self.rule_inputs.subscriptions {
+            retained.push(open_sources.had_retained(subscription).await);
+        }
         let offsets = self.rule_inputs.detach(open_sources).await;
         self.metrics.freeze_sources();
         self.stop.cancel();
-        Stopping { run: self, offsets, own_sources }
+        Stopping { run: self, offsets, retained, own_sources }
     }
 }
 
@@ -323,6 +330,7 @@ pub struct Stopping {
     /// The names of the durable sources that the rule had to itself.
     own_sources: Vec<String>,
     offsets: Vec<Option<Vec<u8>>>,
+    retained: Vec<HadRetained>,
 }
 
 pub struct Stopped {
@@ -343,9 +351,14 @@ impl Stopping {
         });
         // A finished rule reads its input afresh next time, and a failed one may have failed by its state.
         let mut state = match exit_reason {
-            ExitReason::Stopped | ExitReason::OutOfMemory(_) => {
-                aside(|| saved::record(query, &self.offsets, saved::snapshot(&metrics.pipeline.lock()).as_deref()))
-            }
+            ExitReason::Stopped | ExitReason::OutOfMemory(_) => aside(|| {
+                saved::record(
+                    query,
+                    &self.offsets,
+                    &self.retained,
+                    saved::snapshot(&metrics.pipeline.lock()).as_deref(),
+                )
+            }),
             ExitReason::Done | ExitReason::Failed(_) => None,
         };
         let mut pending_writes = checkpoints.pending_writes();

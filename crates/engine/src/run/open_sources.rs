@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use brooklet_connector::{
-    BoxFuture, Connectivity, OpenSource, Outlet, SharingKey, Source, SourceError, SourceOffset, Takeover,
+    BoxFuture, Connectivity, ConnectivityState, OpenSource, Outlet, SharingKey, Source, SourceError, SourceOffset,
+    Takeover,
 };
 use brooklet_core::data::{Batch, Text};
 use brooklet_core::topic::TopicFilter;
+use brooklet_plan::Kept;
 use brooklet_store::{Log, Section, Strictness};
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -19,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::RuleInputs;
 use crate::bus::{
-    BackpressureMode, BlockedOn, FanOut, Item, PendingBackpressure, Reader, SampleBudget, Topics, Traffic,
+    BackpressureMode, BlockedOn, FanOut, HadRetained, Item, PendingBackpressure, Reader, SampleBudget, Topics, Traffic,
 };
 use crate::checkpoint::{Checkpoints, Urgency};
 use crate::planner::connectors::{SourceKind, SourcePlan};
@@ -38,6 +40,7 @@ pub struct OpenSources {
     superseded: Vec<u64>,
     unopened: Vec<u64>,
     next_id: u64,
+    is_shutting_down: bool,
     samples: SampleBudget,
 }
 
@@ -48,6 +51,8 @@ struct Entry {
     /// Keeps the input from when the source of this name was superseded until this one opens.
     takeover: Option<Takeover>,
     state: State,
+    /// The retained messages that the source last listed, and what it had sent by then.
+    retained: Option<(Traffic, HadRetained)>,
 }
 
 enum State {
@@ -125,6 +130,8 @@ pub struct SourceSubscription {
     pub start: Traffic,
     reader: Reader,
     took_over: bool,
+    /// Set once a new version of the rule reads the source in its place.
+    is_replaced: AtomicBool,
 }
 
 /// Finds an open source that rules share.
@@ -153,7 +160,18 @@ impl SourceSubscription {
 impl OpenSources {
     pub fn new(topics: Arc<Topics>, checkpoints: Arc<Checkpoints>) -> Self {
         let (entries, shared, named, superseded, unopened, samples) = Default::default();
-        Self { topics, checkpoints, entries, shared, named, superseded, unopened, next_id: 0, samples }
+        Self {
+            topics,
+            checkpoints,
+            entries,
+            shared,
+            named,
+            superseded,
+            unopened,
+            next_id: 0,
+            is_shutting_down: false,
+            samples,
+        }
     }
 
     /// `name` is set for a durable rule's source.
@@ -189,7 +207,9 @@ impl OpenSources {
             Entry { takeover, ..entry }
         });
         entry.readers += 1;
-        let replaced = replaced.filter(|old| old.id == id).map(|old| &old.reader);
+        let replaced = replaced.filter(|old| old.id == id);
+        replaced.iter().for_each(|old| old.is_replaced.store(true, Ordering::Relaxed));
+        let replaced = replaced.map(|old| &old.reader);
         let start = entry.channel.fan_out.attach(reader.clone(), replaced);
         SourceSubscription {
             id,
@@ -198,19 +218,52 @@ impl OpenSources {
             start,
             reader,
             took_over: replaced.is_some(),
+            is_replaced: AtomicBool::new(false),
         }
     }
 
-    /// Gives a new reader its starting point. `has_state` is set where its rule took up all its state.
-    pub(super) fn resume(&mut self, subscription: &SourceSubscription, has_state: bool, saved: Option<SourceOffset>) {
-        let has_seen_retained = subscription.took_over && (!subscription.is_table || has_state);
+    /// Gives a new reader its starting point. `state` is how much of its state the rule took up.
+    pub(super) fn resume(
+        &mut self,
+        subscription: &SourceSubscription,
+        state: Kept,
+        saved: Option<SourceOffset>,
+        had: HadRetained,
+    ) {
+        // A table's rows may be in the part that was lost.
+        let remembers = if subscription.is_table { state == Kept::All } else { state != Kept::Nothing };
+        let had = if remembers { had } else { HadRetained::default() };
+        subscription.channel.fan_out.withhold(&subscription.reader, had.clone());
+        let has_seen_retained = subscription.took_over && remembers;
         match self.entries.get_mut(&subscription.id).map(|entry| &mut entry.state) {
             Some(State::Unopened(_, offset @ None)) if !subscription.is_table => *offset = saved,
             Some(State::Open { source, .. }) if !has_seen_retained => {
-                source.send_retained(Arc::new(LateSubscriber(subscription.reader.clone())))
+                source.send_retained(Arc::new(LateSubscriber { reader: subscription.reader.clone(), had }))
             }
             _ => {}
         }
+    }
+
+    /// The retained messages that a reader has had, for a rule that is about to stop.
+    pub(super) async fn had_retained(&mut self, subscription: &SourceSubscription) -> HadRetained {
+        let is_replaced = subscription.is_replaced.load(Ordering::Relaxed);
+        let Some(entry) = self.entries.get_mut(&subscription.id).filter(|_| !is_replaced) else {
+            return HadRetained::default();
+        };
+        // After a restart, the built-in broker's log goes on from where it was, and brings no retained messages.
+        let is_logged =
+            entry.channel.position.is_some() && matches!(entry.state, State::Open { reads_broker: true, .. });
+        if self.is_shutting_down && is_logged {
+            return HadRetained::default();
+        }
+        entry.list_retained().await;
+        let listed = entry.retained.as_ref().map(|(_, listed)| listed.clone()).unwrap_or_default();
+        if entry.channel.connectivity.state() == ConnectivityState::Up {
+            return listed;
+        }
+        // The source may not have reached its broker since the rule started.
+        let earlier = entry.channel.fan_out.withheld(&subscription.reader);
+        HadRetained::new([listed.fingerprints(), earlier.fingerprints()].concat())
     }
 
     /// Has a source that is yet to open start at `offset`, whatever was saved for it.
@@ -280,6 +333,7 @@ impl OpenSources {
     pub async fn close_superseded(&mut self) {
         for id in std::mem::take(&mut self.superseded) {
             let Some(entry) = self.entries.get_mut(&id) else { continue };
+            entry.list_retained().await;
             entry.close().await;
             if !entry.channel.has_ended.load(Ordering::Acquire) {
                 entry
@@ -343,6 +397,10 @@ impl OpenSources {
 
     /// Closes every source that no rule can write to, while its readers are still attached.
     pub async fn close_outside_sources(&mut self) {
+        self.is_shutting_down = true;
+        let outside =
+            self.entries.values_mut().filter(|it| matches!(it.state, State::Open { reads_broker: false, .. }));
+        futures_util::future::join_all(outside.map(Entry::list_retained)).await;
         for entry in self.entries.values_mut() {
             if matches!(entry.state, State::Open { reads_broker: false, .. }) {
                 entry.close().await;
@@ -376,7 +434,7 @@ impl Entry {
             }
             SourceKind::Connector(source) => State::Unopened(source, None),
         };
-        Self { channel: Arc::new(channel), sharing, readers: 0, takeover: None, state }
+        Self { channel: Arc::new(channel), sharing, readers: 0, retained: None, takeover: None, state }
     }
 
     /// Returns the signal of a subscription that is being made.
@@ -405,6 +463,18 @@ impl Entry {
         };
         self.takeover = None;
         channel.is_pushed.then(|| channel.caught_up.clone())
+    }
+
+    /// Asks an open source for its retained messages, unless it has sent nothing since it was last asked.
+    async fn list_retained(&mut self) {
+        let traffic = self.channel.fan_out.traffic();
+        let is_current = self.retained.as_ref().is_some_and(|(then, _)| *then == traffic);
+        if let State::Open { source, .. } = &self.state
+            && !is_current
+        {
+            let listing = source.retained();
+            self.retained = Some((traffic, HadRetained::new(listing.await)));
+        }
     }
 
     async fn close(&mut self) {
@@ -511,13 +581,17 @@ impl Outlet for Channel {
 }
 
 /// One reader that joined an open source.
-struct LateSubscriber(Reader);
+struct LateSubscriber {
+    reader: Reader,
+    had: HadRetained,
+}
 
 impl Outlet for LateSubscriber {
     fn send(&self, batch: Batch) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             let mut pending = PendingBackpressure::default();
-            self.0.deliver(Item::Rows(Arc::new(batch)), BackpressureMode::WhileBusy, &mut pending);
+            let Some(item) = self.had.remove_from(Item::Rows(Arc::new(batch))) else { return };
+            self.reader.deliver(item, BackpressureMode::WhileBusy, &mut pending);
             pending.wait_for_capacity(&BlockedOn::default()).await;
         })
     }

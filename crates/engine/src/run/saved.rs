@@ -1,4 +1,5 @@
-//! What a rule keeps from one run for the next: operator state, and where its sources had got to.
+//! What a rule keeps from one run for the next: operator state, where its sources had got to, and the retained
+//! messages that it has had.
 //!
 //! A record that a crash has left may end in the steps that the rule took after its snapshot.
 
@@ -7,6 +8,7 @@ use brooklet_core::data::{StateError, StateReader, StateWriter};
 use brooklet_plan::{Digest, Kept, Pipeline};
 
 use super::recovery::{Step, guarded};
+use crate::bus::HadRetained;
 
 /// Starts a record. One of format 1 starts with the text of its query instead.
 pub const MARK: &[u8] = b"2";
@@ -16,6 +18,8 @@ pub struct Restored<'a> {
     pub kept: Kept,
     /// One for each input, or none.
     pub offsets: Vec<Option<SourceOffset>>,
+    /// One for each input, or none.
+    pub retained: Vec<HadRetained>,
     /// Set where the record is of this very query, and so is what it would save itself.
     pub snapshot: Option<&'a [u8]>,
 }
@@ -30,12 +34,19 @@ pub fn snapshot(pipeline: &Pipeline) -> Option<Vec<u8>> {
 }
 
 /// `query` is the meaning of the rule's plan. `None` where there is nothing to keep, so that stopping such a rule writes nothing.
-pub fn record(query: Digest, offsets: &[Option<SourceOffset>], snapshot: Option<&[u8]>) -> Option<Vec<u8>> {
-    (snapshot.is_some() || offsets.iter().any(Option::is_some)).then(|| {
+pub fn record(
+    query: Digest,
+    offsets: &[Option<SourceOffset>],
+    retained: &[HadRetained],
+    snapshot: Option<&[u8]>,
+) -> Option<Vec<u8>> {
+    let has_had_retained = retained.iter().any(|had| !had.fingerprints().is_empty());
+    (snapshot.is_some() || has_had_retained || offsets.iter().any(Option::is_some)).then(|| {
         let mut into = StateWriter::default();
         into.put_bytes(MARK);
         into.put(&query);
         into.put_all(offsets.iter());
+        into.put_all(retained.iter());
         into.put_bytes(snapshot.unwrap_or_default());
         into.into_bytes()
     })
@@ -76,17 +87,18 @@ pub fn restore<'a>(
     }
     let is_same_query = from.get::<Digest>()? == query;
     let offsets: Vec<Option<SourceOffset>> = from.get()?;
+    let retained: Vec<HadRetained> = from.get()?;
     let snapshot = Some(from.get_bytes()?).filter(|bytes| !bytes.is_empty());
     let kept = snapshot.map(|bytes| pipeline.restore(&mut StateReader::new(bytes), is_same_query)).transpose()?;
     if !from.is_finished() && kept.is_some_and(|kept| kept != Kept::Nothing) {
         repeat_steps(from, pipeline, connectors.len())?;
-        return Ok(Restored { kept: kept.unwrap_or_default(), offsets, snapshot: None });
+        return Ok(Restored { kept: kept.unwrap_or_default(), offsets, retained, snapshot: None });
     }
     Ok(match (kept.unwrap_or_default(), is_same_query) {
         (Kept::Nothing, false) => Restored { offsets: for_new_query(&offsets, connectors), ..Restored::default() },
-        (kept, false) => Restored { kept, offsets, snapshot: None },
-        (Kept::Nothing, true) if snapshot.is_none() => Restored { kept: Kept::All, offsets, snapshot },
-        (kept, true) => Restored { kept, offsets, snapshot: snapshot.filter(|_| kept == Kept::All) },
+        (kept, false) => Restored { kept, offsets, retained, snapshot: None },
+        (Kept::Nothing, true) if snapshot.is_none() => Restored { kept: Kept::All, offsets, retained, snapshot },
+        (kept, true) => Restored { kept, offsets, retained, snapshot: snapshot.filter(|_| kept == Kept::All) },
     })
 }
 

@@ -58,7 +58,7 @@ fn convert(
     if !snapshot.is_empty() {
         plan.pipeline.restore_format_1(snapshot)?;
     }
-    Ok(saved::record(plan.meaning, &offsets, saved::snapshot(&plan.pipeline).as_deref()))
+    Ok(saved::record(plan.meaning, &offsets, &[], saved::snapshot(&plan.pipeline).as_deref()))
 }
 
 /// The rule's `isEventTime`, and its SQL or the description of its graph.

@@ -9,11 +9,11 @@ use std::time::Duration;
 use brooklet_connector::reconnect::{Interruption, Link, stay_connected};
 use brooklet_core::backoff::Backoff;
 use brooklet_core::topic::TopicStatistics;
-use foldhash::HashMap;
-use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::error::LinkError;
 use super::inbound::Inbound;
 use super::outbound::{Job, Outbound};
 use super::pool::MemberId;
@@ -21,6 +21,8 @@ use super::socket::Socket;
 use super::stream::Stream;
 use super::wire::{Ack, Incoming, ServerLimits};
 use crate::mqtt::config::Config;
+use crate::mqtt::filter::Filter;
+use crate::mqtt::publishing::Publishing;
 use brooklet_connector::{Connectivity, Outlet};
 
 /// How long an earlier connection with the same client id may take to say goodbye.
@@ -33,9 +35,15 @@ const CLOGGED_BYTES: usize = 16 << 20;
 
 pub enum Command {
     AddStream(MemberId, Box<Stream>),
-    AddSink(MemberId, Arc<Connectivity>),
+    AddSink(MemberId, Arc<Publishing>, Arc<Connectivity>),
     SendRetained(MemberId, Arc<dyn Outlet>),
-    Publish(Arc<Job>),
+    /// Asks for the fingerprints of the retained messages that a stream has had.
+    ListRetained(MemberId, oneshot::Sender<Vec<u64>>),
+    /// A closed stream with these filters will not come back for what it misses.
+    Unsubscribe(Vec<Filter>),
+    Publish(MemberId, Arc<Job>),
+    /// The sink will not offer its unsettled messages again.
+    Withdraw(MemberId),
     Leave(MemberId),
     /// Connect again, with these settings, which keep the session.
     KeepSession(Arc<Config>),
@@ -48,20 +56,12 @@ pub enum State {
     Down(String),
 }
 
-enum Loss {
-    /// The broker ended the connection, or the network did.
-    HungUp(String),
-    GaveUp(String),
-    /// The settings have changed.
-    Outdated,
-}
-
+/// What outlives a connection's sockets: its streams, its sinks, and the commands that they send.
 pub struct Connection {
     config: Arc<Config>,
     payload_limit: usize,
     commands: mpsc::UnboundedReceiver<Command>,
     state: watch::Sender<State>,
-    sinks: HashMap<MemberId, Arc<Connectivity>>,
     inbound: Inbound,
     outbound: Outbound,
     pub statistics: Arc<parking_lot::Mutex<TopicStatistics>>,
@@ -96,26 +96,31 @@ impl Link for Dialing<'_> {
         let config = self.connection.config.clone();
         self.clean &= !config.resumes_session;
         let dial = Socket::dial(&config, &self.client_id, self.clean, self.connection.payload_limit);
-        let (socket, terms) = self.connection.meanwhile(dial).await.ok_or(Interruption::Stopped)??;
+        let dialed = self.connection.meanwhile(dial).await.ok_or(Interruption::Stopped)?;
+        let (socket, terms) = dialed.map_err(|error| self.connection.cannot_connect(&error))?;
         self.clean &= config.session_expiry_seconds == 0;
         Ok(Dialed { socket, config, terms })
     }
 
     async fn serve(&mut self, dialed: Dialed, _: &CancellationToken) -> Result<(), Interruption> {
         let Dialed { mut socket, config, terms } = dialed;
-        let Err(loss) = self.connection.serve(&mut socket, &config, terms).await else {
+        let Err(error) = self.connection.serve(&mut socket, &config, terms).await else {
             socket.hang_up().await;
             return Ok(());
         };
-        self.connection.outbound.disconnected(&socket.output, matches!(loss, Loss::HungUp(_)));
-        match loss {
-            Loss::HungUp(reason) | Loss::GaveUp(reason) => Err(Interruption::Failed(reason)),
-            Loss::Outdated => {
+        let reason = format!("{}: {error}", config.server);
+        self.connection.outbound.disconnected(&error, &reason, socket.output.written, Instant::now());
+        match error {
+            LinkError::Outdated => {
                 socket.hang_up().await;
-                self.connection.inbound.disconnected("connecting again, to begin a persistent session", false);
-                Err(Interruption::Outdated)
+                self.connection.inbound.disconnected(&reason, false);
+                return Err(Interruption::Outdated);
             }
+            // The link is sound and another connection follows at once, so the broker must not publish the will.
+            LinkError::Unacknowledged(_) | LinkError::NotStored if config.will.is_some() => socket.hang_up().await,
+            _ => {}
         }
+        Err(Interruption::Failed(reason))
     }
 
     fn report_down(&mut self, reason: String) {
@@ -135,16 +140,8 @@ impl Connection {
         state: watch::Sender<State>,
     ) -> Self {
         let inbound = Inbound::new(config.outlives_streams());
-        Self {
-            config,
-            payload_limit,
-            commands,
-            state,
-            sinks: HashMap::default(),
-            inbound,
-            outbound: Outbound::default(),
-            statistics: Arc::default(),
-        }
+        let outbound = Outbound::new(config.version);
+        Self { config, payload_limit, commands, state, inbound, outbound, statistics: Arc::default() }
     }
 
     /// `session_lock` is held by whichever connection is using the client id.
@@ -168,7 +165,8 @@ impl Connection {
         if let Ok(session_lock) = self.meanwhile(timeout(HANDOVER, &mut turn)).await? {
             return Some(session_lock);
         }
-        self.report_down("a stream or sink with other connection settings has this `clientid`; make them the same");
+        let reason = self.cannot_connect(&LinkError::ClientIdTaken);
+        self.report_down(&reason);
         self.meanwhile(turn).await
     }
 
@@ -185,33 +183,39 @@ impl Connection {
     }
 
     /// Returns `Ok` when the last member has left.
-    async fn serve(&mut self, socket: &mut Socket, dialled: &Arc<Config>, terms: ServerLimits) -> Result<(), Loss> {
+    async fn serve(
+        &mut self,
+        socket: &mut Socket,
+        dialled: &Arc<Config>,
+        terms: ServerLimits,
+    ) -> Result<(), LinkError> {
         self.inbound.connected(terms.has_session, Instant::now());
-        self.outbound.connected(terms);
-        self.sinks.values().for_each(|connectivity| connectivity.up());
+        self.inbound.session_shortfall = session_shortfall(dialled, &terms);
+        self.outbound.connected(terms, Instant::now());
         self.state.send_replace(State::Up);
         tracing::info!("connected to {}", self.config.server);
 
-        let keep_alive = terms.keep_alive_seconds.unwrap_or(self.config.keep_alive_seconds);
-        let period = Duration::from_secs(keep_alive.into()) / 2;
-        let mut ticks = interval_at(Instant::now() + period, period);
+        let keep_alive = Duration::from_secs(terms.keep_alive_seconds.unwrap_or(dialled.keep_alive_seconds).into());
+        let mut ticks = interval_at(Instant::now() + keep_alive / 2, keep_alive / 2);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let backlog = self.inbound.pending_acks.backlog.clone();
         let mut pongs = 0;
+        let mut heard_by_last_tick = None;
         let mut silent_ticks = 0;
         loop {
             if !Arc::ptr_eq(dialled, &self.config) {
-                return Err(Loss::Outdated);
+                return Err(LinkError::Outdated);
             }
-            self.take_packets(socket, &mut pongs)?;
-            self.inbound.pump(&mut socket.output).map_err(Loss::GaveUp)?;
-            self.outbound.pump(&mut socket.output);
+            let now = Instant::now();
+            self.take_packets(socket, &mut pongs, now)?;
+            self.inbound.pump(&mut socket.output)?;
+            self.outbound.pump(&mut socket.output, now);
             let has_room = self.inbound.can_read(self.outbound.needs_answer());
             let reads = has_room && socket.output.waiting().len() < CLOGGED_BYTES;
-            let deadline = self.inbound.deadline();
             tokio::select! {
                 command = self.commands.recv() => {
                     let Some(command) = command else {
+                        self.outbound.pump(&mut socket.output, now);
                         return self.inbound.pump(&mut socket.output).or(Ok(()));
                     };
                     self.obey(command);
@@ -219,20 +223,25 @@ impl Connection {
                         self.obey(command);
                     }
                 }
-                outcome = socket.exchange(reads) => outcome.map_err(Loss::HungUp)?,
-                () = backlog.eased.notified() => {}
-                () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => {
-                    self.inbound.on_deadline();
-                }
-                _ = ticks.tick() => {
+                () = wait_for(self.outbound.deadline(socket.last_heard, now)) => {
+                    let now = Instant::now();
                     // Time spent not reading is not the broker's silence.
-                    let is_alive = std::mem::take(&mut socket.shows_life) || !has_room;
-                    silent_ticks = if is_alive { 0 } else { silent_ticks + 1 };
-                    if silent_ticks >= SILENT_TICKS {
-                        return Err(Loss::GaveUp(format!("the broker did not answer a ping in {keep_alive} s")));
+                    if !has_room {
+                        socket.last_heard = now;
                     }
-                    if has_room && self.outbound.on_tick(&socket.output).max(self.inbound.on_tick()) >= UNACKNOWLEDGED_TICKS {
-                        return Err(Loss::GaveUp("the broker answers pings but nothing else".to_owned()));
+                    self.outbound.on_deadline(&mut socket.output, socket.last_heard, now)?;
+                }
+                outcome = socket.exchange(reads) => outcome?,
+                () = backlog.eased.notified() => {}
+                () = wait_for(self.inbound.deadline()) => self.inbound.on_deadline(),
+                _ = ticks.tick() => {
+                    let was_silent = heard_by_last_tick.replace(socket.last_heard) == Some(socket.last_heard);
+                    silent_ticks = if was_silent && has_room { silent_ticks + 1 } else { 0 };
+                    if silent_ticks >= SILENT_TICKS {
+                        return Err(LinkError::Silent(keep_alive));
+                    }
+                    if has_room && self.inbound.on_tick() >= UNACKNOWLEDGED_TICKS {
+                        return Err(LinkError::SubscriptionUnanswered);
                     }
                     socket.output.ping();
                 }
@@ -240,27 +249,26 @@ impl Connection {
         }
     }
 
-    fn take_packets(&mut self, socket: &mut Socket, pongs: &mut u64) -> Result<(), Loss> {
+    fn take_packets(&mut self, socket: &mut Socket, pongs: &mut u64, now: Instant) -> Result<(), LinkError> {
         let output = &mut socket.output;
         let mut statistics = self.statistics.lock();
-        let now = brooklet_core::data::now();
-        while let Some(packet) = socket.input.next().map_err(Loss::HungUp)? {
+        let arrival = brooklet_core::data::now();
+        while let Some(packet) = socket.input.next()? {
             match packet {
                 Incoming::Publish(publish) => {
-                    statistics.count(&publish.topic, 1, now);
+                    statistics.count(&publish.topic, 1, arrival);
                     self.inbound.on_publish(publish);
                 }
                 Incoming::Ack { kind: Ack::Released, id, .. } => self.inbound.on_release(id, output),
-                Incoming::Ack { kind, id, reason } => {
-                    self.outbound.on_ack(kind, id, reason, output).map_err(Loss::GaveUp)?;
-                }
-                Incoming::SubAck(codes) => self.inbound.on_suback(&codes, output).map_err(Loss::GaveUp)?,
+                Incoming::Ack { kind, id, reason } => self.outbound.on_ack(kind, id, reason, output, now),
+                Incoming::SubAck(codes) => self.inbound.on_suback(&codes, output)?,
                 Incoming::UnsubAck => self.inbound.on_unsuback(),
                 Incoming::PingResp => {
                     *pongs += 1;
                     self.inbound.on_pong(*pongs);
+                    self.outbound.on_pong(*pongs, now);
                 }
-                Incoming::ConnAck(_) => return Err(Loss::GaveUp("the broker sent a second CONNACK".to_owned())),
+                Incoming::ConnAck(_) => return Err(LinkError::Malformed("a second CONNACK".to_owned())),
             }
         }
         self.inbound.dispatch();
@@ -275,38 +283,56 @@ impl Connection {
                 }
                 self.inbound.join(id, *stream, Instant::now());
             }
-            Command::AddSink(id, connectivity) => {
-                match &*self.state.borrow() {
-                    State::Connecting => {}
-                    State::Up => connectivity.up(),
-                    State::Down(reason) => connectivity.down(reason),
-                }
-                self.sinks.insert(id, connectivity);
-            }
+            Command::AddSink(id, publishing, connectivity) => self.outbound.join(id, publishing, connectivity),
             Command::SendRetained(id, late_subscriber) => {
                 let is_down = matches!(*self.state.borrow(), State::Down(_));
                 self.inbound.send_retained(id, late_subscriber, is_down);
             }
-            Command::Publish(job) => self.outbound.submit(job),
+            Command::ListRetained(id, reply) => _ = reply.send(self.inbound.retained_of(id)),
+            Command::Unsubscribe(filters) => self.inbound.unsubscribe(&filters),
+            Command::Publish(id, job) => self.outbound.submit(id, job, Instant::now()),
+            Command::Withdraw(id) => self.outbound.withdraw(id, Instant::now()),
             Command::KeepSession(config) => {
                 self.config = config;
                 self.inbound.keep_session();
             }
             Command::Leave(id) => {
-                self.sinks.remove(&id);
+                self.outbound.leave(id, Instant::now());
                 self.inbound.leave(id, Instant::now());
             }
         }
     }
 
+    /// Fails the sinks' deliveries. Returns the reason as users are shown it.
+    fn cannot_connect(&mut self, error: &LinkError) -> String {
+        let reason = format!("{}: {error}", self.config.server);
+        self.outbound.cannot_connect(&reason, Instant::now());
+        reason
+    }
+
     fn report_down(&mut self, reason: &str) {
-        let reason = format!("{}: {reason}", self.config.server);
-        let state = State::Down(reason.clone());
+        let state = State::Down(reason.to_owned());
         if *self.state.borrow() != state {
             tracing::warn!("{reason}");
         }
-        self.inbound.disconnected(&reason, !matches!(*self.state.borrow(), State::Down(_)));
-        self.sinks.values().for_each(|connectivity| connectivity.down(&reason));
+        self.inbound.disconnected(reason, !matches!(*self.state.borrow(), State::Down(_)));
         self.state.send_replace(state);
     }
+}
+
+async fn wait_for(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// What to tell the streams where the broker keeps their session for less time than it was asked to.
+fn session_shortfall(config: &Config, terms: &ServerLimits) -> Option<String> {
+    let asked = config.session_expiry_seconds;
+    let granted = terms.session_expiry_seconds.filter(|&granted| granted < asked)?;
+    Some(format!(
+        "the broker keeps the session for {granted} s, not {asked} s, so a longer outage loses messages; \
+         raise its limit, or set `sessionExpiryIntervalSeconds` to no more than that"
+    ))
 }

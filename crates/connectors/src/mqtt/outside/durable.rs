@@ -11,6 +11,7 @@ use tokio::task::JoinHandle;
 use super::connection::Command;
 use super::owed::OwedAcks;
 use super::pool::Member;
+use super::sessions::Persistence;
 use super::source::{OutsideSource, Runs, hand_on};
 use brooklet_connector::input_log::{InputLog, Staging};
 use brooklet_connector::{BoxFuture, Connectivity, OpenSource, Outlet, SourceError, SourceOffset};
@@ -87,14 +88,16 @@ impl Shared {
     /// Opens the log, and only then takes a place on a connection. `None` if it is closed first.
     async fn start(&self, source: &OutsideSource, name: Arc<str>) -> Option<(Staging, Runs)> {
         let own = source.clone();
-        let open = move || own.sessions.open(&name, &own.config, &own.reading.filters);
+        // A rule with `qos` 1 or 2 must miss nothing, whatever its stream says.
+        let qos = source.reading.qos.max(self.input.outlet.strictness().is_strict().into());
+        let persistence = if qos == 0 { Persistence::AsConfigured } else { Persistence::Persistent };
+        let open = move || own.sessions.open(&name, &own.config, &own.reading.filters, persistence);
         let (staging, config) = self.input.open(open).await?;
         let mut place = self.member.lock();
         if self.input.closed.is_cancelled() {
             return None;
         }
         let connectivity = self.input.connectivity.clone();
-        let qos = source.reading.qos.max(1);
         let (member, runs) = source.join(&config, connectivity, qos, staging.log.end() > 0);
         *place = Some(member);
         Some((staging, runs))
@@ -106,6 +109,13 @@ impl OpenSource for OpenDurable {
         match &*self.shared.member.lock() {
             Some(member) => member.send(Command::SendRetained(member.id, late_subscriber)),
             None => late_subscriber.caught_up(),
+        }
+    }
+
+    fn retained(&self) -> BoxFuture<'static, Vec<u64>> {
+        match &*self.shared.member.lock() {
+            Some(member) => member.list_retained(),
+            None => Box::pin(std::future::ready(Vec::new())),
         }
     }
 

@@ -13,6 +13,7 @@ use brooklet_core::topic::TopicTree;
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
+use super::error::LinkError;
 use super::pending_acks::{PAUSE_BYTES, PendingAcks};
 use super::pool::MemberId;
 use super::stream::{Delivery, Stream};
@@ -46,6 +47,8 @@ pub struct Inbound {
     pub pending_acks: PendingAcks,
     /// Where the session outlives the streams.
     unclaimed: Option<Unclaimed>,
+    /// Set where the broker keeps the session for less time than it was asked to.
+    pub session_shortfall: Option<String>,
     has_connected: bool,
     round: Round,
     needs_round: bool,
@@ -115,6 +118,22 @@ impl Inbound {
         self.needs_round = true;
     }
 
+    /// The fingerprints of the retained messages that a stream has had. Unless the broker has just said which those
+    /// are, the last live message on each topic may be one too.
+    pub fn retained_of(&self, id: MemberId) -> Vec<u64> {
+        let Some(stream) = self.streams.get(&id) else { return Vec::new() };
+        let is_unanswered = !stream.next.late_subscribers.is_empty()
+            || self.round != Round::Over && !stream.current.late_subscribers.is_empty();
+        let live = stream.recent.live().filter(|_| is_unanswered);
+        stream.recent.retained().chain(live).collect()
+    }
+
+    /// Stops keeping these filters for a closed stream.
+    pub fn unsubscribe(&mut self, filters: &[Filter]) {
+        self.subscriptions.wake(filters);
+        self.needs_round = true;
+    }
+
     /// Every filter is asked for again, even if the broker says that it has kept the session: it
     /// may have kept an older one.
     pub fn connected(&mut self, has_session: bool, now: Instant) {
@@ -166,17 +185,20 @@ impl Inbound {
             let Some(stream) = self.streams.get_mut(id) else { return };
             is_wanted = true;
             let is_repeat = std::mem::replace(&mut stream.last_message, self.message_count) == self.message_count;
-            let is_retained_delivery = publish.retain && (stream.resumes || !stream.current.is_everyone);
-            if is_repeat || is_retained_delivery && stream.current.late_subscribers.is_empty() {
+            if is_repeat {
                 return;
             }
             if sheds {
                 return stream.shed += 1;
             }
+            let is_for_late_subscribers = !stream.is_news(&publish);
+            if is_for_late_subscribers && stream.current.late_subscribers.is_empty() {
+                return;
+            }
             if stream.live.is_empty() && stream.for_late_subscribers.is_empty() {
                 self.touched.push(*id);
             }
-            if is_retained_delivery { &mut stream.for_late_subscribers } else { &mut stream.live }
+            if is_for_late_subscribers { &mut stream.for_late_subscribers } else { &mut stream.live }
                 .push(publish.clone());
             self.touched_bytes += publish.bytes();
         });
@@ -226,7 +248,7 @@ impl Inbound {
         output.ack(Ack::Completed, id);
     }
 
-    pub fn on_suback(&mut self, codes: &[u8], output: &mut Output) -> Result<(), String> {
+    pub fn on_suback(&mut self, codes: &[u8], output: &mut Output) -> Result<(), LinkError> {
         if self.round != Round::Asked {
             return Ok(());
         }
@@ -234,7 +256,7 @@ impl Inbound {
         self.ask(output)
     }
 
-    fn ask(&mut self, output: &mut Output) -> Result<(), String> {
+    fn ask(&mut self, output: &mut Output) -> Result<(), LinkError> {
         self.idle_ticks = 0;
         if let filters @ [_, ..] = self.subscriptions.question() {
             return output.subscribe(filters);
@@ -247,6 +269,8 @@ impl Inbound {
         }
         // A stream that joined during this round has to wait for the next.
         for stream in self.streams.values().filter(|stream| !stream.next.is_everyone) {
+            let shortfall = self.subscriptions.downgrade(&stream.filters, stream.qos);
+            stream.connectivity.set_degradation(shortfall.or_else(|| self.session_shortfall.clone()));
             match self.subscriptions.refusal(&stream.filters) {
                 Some(reason) => stream.connectivity.down(reason),
                 None => stream.connectivity.up(),
@@ -289,10 +313,10 @@ impl Inbound {
     }
 
     /// Writes whatever is due.
-    pub fn pump(&mut self, output: &mut Output) -> Result<(), String> {
+    pub fn pump(&mut self, output: &mut Output) -> Result<(), LinkError> {
         self.pending_acks.pay(output);
         if self.pending_acks.is_spoiled() {
-            return Err("a stream could not store its messages, so the broker is to send them again".to_owned());
+            return Err(LinkError::NotStored);
         }
         if self.has_shed && self.pending_acks.backlog_bytes() < SHED_BYTES / 2 {
             self.streams.values_mut().for_each(Stream::report_shed);
@@ -308,7 +332,7 @@ impl Inbound {
         Ok(())
     }
 
-    fn begin_round(&mut self, output: &mut Output) -> Result<(), String> {
+    fn begin_round(&mut self, output: &mut Output) -> Result<(), LinkError> {
         let mut retained_requests = Vec::new();
         for stream in self.streams.values_mut() {
             stream.current = take(&mut stream.next);

@@ -9,11 +9,13 @@
 
 mod connection;
 mod durable;
+mod error;
 mod inbound;
 mod outbound;
 mod owed;
 mod pending_acks;
 mod pool;
+mod recent;
 mod sessions;
 mod sink;
 mod socket;
@@ -21,6 +23,8 @@ mod source;
 mod stream;
 mod subscriptions;
 mod unclaimed;
+#[cfg(feature = "server")]
+mod websocket;
 mod wire;
 
 pub use connection::random_client_id;

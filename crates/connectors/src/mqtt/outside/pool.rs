@@ -6,16 +6,24 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use brooklet_core::settings::Limits;
+use brooklet_connector::BoxFuture;
+use brooklet_core::settings::{Limits, SettingError};
 use brooklet_core::topic::TopicStatistics;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use super::connection::{Command, Connection, State};
+use super::error::LinkError;
+use super::recent::RoundEnd;
 use crate::mqtt::config::Config;
 use crate::mqtt::filter::Filter;
+
+/// How long a rule's stop may wait for the broker to send its retained messages.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type MemberId = u64;
 type SessionLock = tokio::sync::Mutex<()>;
@@ -60,6 +68,16 @@ impl Pool {
                 handle.commands.send(Command::KeepSession(config)).ok();
             }
         }
+    }
+
+    /// Has the connection with the client id of `config` drop its subscriptions to the filters of a closed stream.
+    /// False if there is no such connection.
+    pub(super) fn unsubscribe(&self, config: &Config, filters: &[Filter]) -> bool {
+        let connections = self.connections.lock();
+        let has_same_id =
+            |entry: &&Entry| entry.config.client_id == config.client_id && entry.config.server == config.server;
+        let handle = connections.iter().filter(has_same_id).find_map(|entry| entry.handle.upgrade());
+        handle.is_some_and(|handle| handle.commands.send(Command::Unsubscribe(filters.to_vec())).is_ok())
     }
 
     /// `None` if `config` needs no change.
@@ -120,18 +138,17 @@ impl Pool {
     }
 
     /// Asks through the pool, so that a probe cannot take the client id from a running rule.
-    pub async fn probe(&self, config: Arc<Config>) -> Result<(), String> {
+    pub async fn probe(&self, config: Arc<Config>) -> Result<(), SettingError> {
         let member = self.join(&config, &[]);
         let state = member.state().wait_for(|state| *state != State::Connecting).await.map(|state| state.clone());
         member.close().await;
         match state {
-            Ok(State::Down(reason)) => Err(reason),
-            other => other.map(drop).map_err(|_| ENDED.to_owned()),
+            Ok(State::Down(reason)) => Err(SettingError::new(reason)),
+            Ok(_) => Ok(()),
+            Err(_) => Err(SettingError::new(LinkError::TaskEnded)),
         }
     }
 }
-
-pub const ENDED: &str = "the MQTT connection's task has ended";
 
 /// One stream's or sink's share in a connection.
 pub struct Member {
@@ -144,7 +161,26 @@ impl Member {
         self.handle.commands.send(command).ok();
     }
 
-    pub fn state(&self) -> watch::Receiver<State> {
+    /// For a stream: asks the broker for its retained messages, which shows which of the live ones it has retained.
+    pub fn list_retained(&self) -> BoxFuture<'static, Vec<u64>> {
+        let id = self.id;
+        let commands = self.handle.commands.clone();
+        Box::pin(async move {
+            let round = Arc::new(RoundEnd::default());
+            commands.send(Command::SendRetained(id, round.clone())).ok();
+            timeout(LISTING_TIMEOUT, round.reached()).await.ok();
+            let (reply, fingerprints) = oneshot::channel();
+            commands.send(Command::ListRetained(id, reply)).ok();
+            fingerprints.await.unwrap_or_default()
+        })
+    }
+
+    /// Returns only if the connection's task has panicked, or its runtime is shutting down.
+    pub async fn connection_ended(&self) {
+        self.handle.commands.closed().await;
+    }
+
+    fn state(&self) -> watch::Receiver<State> {
         self.handle.state.clone()
     }
 

@@ -26,11 +26,38 @@ struct Session {
     filters: Option<Vec<String>>,
 }
 
+impl Session {
+    /// Other filters get another session than the `earlier` one, so that the old subscriptions go.
+    fn following(earlier: Option<&Self>, config: &Config, filters: &[Filter]) -> Self {
+        let filters = config.client_id.is_none().then(|| filters.iter().map(|it| it.full.to_string()).collect());
+        let server = config.server.to_string();
+        let same = earlier.filter(|known| known.server == server && known.filters == filters);
+        let client_id = config.client_id.as_ref().or(same.map(|known| &known.client_id)).cloned();
+        Self { server, client_id: client_id.unwrap_or_else(random_client_id), filters }
+    }
+}
+
 #[derive(Default)]
 struct Kept {
     session: Option<Session>,
     /// Once it has been opened in this run.
-    open: Option<(Log, Arc<Config>)>,
+    open: Option<Opened>,
+}
+
+/// A stream as it was last opened.
+struct Opened {
+    log: Log,
+    config: Arc<Config>,
+    filters: Vec<Filter>,
+    /// Whether the user asked for a session under an id of their own, which then outlasts the stream.
+    is_users_session: bool,
+}
+
+/// Whether the broker is to keep a stream's messages while Brooklet is away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Persistence {
+    Persistent,
+    AsConfigured,
 }
 
 pub struct Sessions {
@@ -56,24 +83,29 @@ impl Sessions {
         name: &str,
         config: &Config,
         filters: &[Filter],
+        persistence: Persistence,
     ) -> Result<(Log, Arc<Config>), StoreError> {
         let key = format!("{PREFIX}{name}");
         let mut all = self.kept.lock();
+        let is_known = all.contains_key(&key);
         let kept = all.entry(key.clone()).or_default();
-        // Other filters get another session, so that the old subscriptions go.
-        let filters = config.client_id.is_none().then(|| filters.iter().map(|it| it.full.to_string()).collect());
-        let server = config.server.to_string();
-        let same = kept.session.as_ref().filter(|known| known.server == server && known.filters == filters);
-        let client_id = config.client_id.as_ref().or(same.map(|known| &known.client_id)).cloned();
-        let session = Session { server, client_id: client_id.unwrap_or_else(random_client_id), filters };
-        let config = Arc::new(Config { client_id: Some(session.client_id.clone()), ..config.clone() }.lasting());
-        if kept.session.as_ref() != Some(&session) {
+        let is_users_session = config.outlives_streams();
+        let session = (persistence == Persistence::Persistent)
+            .then(|| Session::following(kept.session.as_ref(), config, filters));
+        let config = Arc::new(match &session {
+            Some(session) => Config { client_id: Some(session.client_id.clone()), ..config.clone() }.lasting(),
+            None => config.clone(),
+        });
+        // Without a session the record is `null`, by which the log is still found after a restart.
+        if kept.session != session || !is_known {
             self.store.write([(Section::Settings, key.clone(), serde_json::to_vec(&session).ok())])?;
-            self.end(kept);
-            kept.session = Some(session);
+            self.end_own(kept);
+            kept.session = session;
         }
-        let log = kept.open.take().map_or_else(|| self.store.input_log(&key, self.log_bytes), |(log, _)| Ok(log))?;
-        kept.open = Some((log.clone(), config.clone()));
+        let log =
+            kept.open.take().map_or_else(|| self.store.input_log(&key, self.log_bytes), |opened| Ok(opened.log))?;
+        kept.open =
+            Some(Opened { log: log.clone(), config: config.clone(), filters: filters.to_vec(), is_users_session });
         self.tell_pool(&all);
         Ok((log, config))
     }
@@ -84,21 +116,43 @@ impl Sessions {
         let unwanted: Vec<_> = all.keys().filter(|key| !keep(&key[PREFIX.len()..])).cloned().collect();
         for key in unwanted {
             match &all[&key].open {
-                Some((log, _)) => log.erase()?,
+                Some(opened) => opened.log.erase()?,
                 None => self.store.remove_log(&key)?,
             }
             self.store.write([(Section::Settings, key.clone(), None)])?;
             let kept = all.remove(&key).unwrap_or_default();
             self.tell_pool(&all);
-            self.end(&kept);
+            self.end_own(&kept);
+            self.leave_shared(&kept, &all);
         }
         Ok(())
     }
 
-    /// Tries once to end a session of our own, or its broker would go on queueing for it.
-    fn end(&self, kept: &Kept) {
-        let (Some(Session { filters: Some(_), .. }), Some((_, config))) = (&kept.session, &kept.open) else { return };
-        let clean = Arc::new(Config { resumes_session: false, session_expiry_seconds: 0, ..Config::clone(config) });
+    /// Ends a session whose id is ours, or its broker would go on queueing for it.
+    fn end_own(&self, kept: &Kept) {
+        if let (Some(Session { filters: Some(_), .. }), Some(opened)) = (&kept.session, &kept.open) {
+            self.end(&opened.config);
+        }
+    }
+
+    /// Takes a stream's subscriptions out of a session that was kept for it under the user's `clientid`.
+    fn leave_shared(&self, kept: &Kept, others: &HashMap<String, Kept>) {
+        let (Some(Session { filters: None, .. }), Some(opened)) = (&kept.session, &kept.open) else { return };
+        let sharers: Vec<_> = others.values().filter(|other| other.session == kept.session).collect();
+        let is_wanted = |other: &&Kept| {
+            other.open.as_ref().is_none_or(|it| it.filters.iter().any(|filter| opened.filters.contains(filter)))
+        };
+        if opened.is_users_session || sharers.iter().any(is_wanted) {
+            return;
+        }
+        if !self.pool.unsubscribe(&opened.config, &opened.filters) && sharers.is_empty() {
+            self.end(&opened.config);
+        }
+    }
+
+    /// Tries once, by connecting with a clean session.
+    fn end(&self, config: &Config) {
+        let clean = Arc::new(Config { resumes_session: false, session_expiry_seconds: 0, ..config.clone() });
         let pool = self.pool.clone();
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { pool.probe(clean).await });

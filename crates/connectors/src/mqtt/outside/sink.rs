@@ -1,22 +1,20 @@
 //! A sink that publishes to an outside broker.
 //!
-//! Invariant: the caller's receipt is up to date however a delivery ends, and a delivery that is
-//! asked for again carries on where it was, so that nothing in flight is published twice.
+//! Invariant: the caller's progress is up to date however a delivery ends, and nothing more of it is sent afterwards.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use brooklet_core::data::EncodedMessages;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
 
-use super::connection::{Command, State};
+use super::connection::Command;
+use super::error::LinkError;
 use super::outbound::Job;
-use super::pool::{ENDED, Member, Pool};
+use super::pool::{Member, Pool};
 use crate::mqtt::config::Config;
 use crate::mqtt::publishing::Publishing;
 use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
 
+/// A checked sink, which has yet to connect.
 pub struct OutsideSink {
     pool: Arc<Pool>,
     config: Arc<Config>,
@@ -40,81 +38,25 @@ impl Sink for OutsideSink {
 
     fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
         let member = self.pool.join(&self.config, &[]);
-        member.send(Command::AddSink(member.id, connectivity));
-        Box::new(Publisher { state: member.state(), member, publishing: self.publishing.clone(), unfinished: None })
+        member.send(Command::AddSink(member.id, self.publishing.clone(), connectivity));
+        Box::new(Publisher { member })
     }
 }
 
+/// An open sink, which hands each delivery to its connection as a job.
 struct Publisher {
     member: Member,
-    state: watch::Receiver<State>,
-    publishing: Arc<Publishing>,
-    unfinished: Option<Submitted>,
 }
 
-/// A job that the connection has, and gives up when this is dropped.
-struct Submitted {
+/// Closes a job when it is dropped, as it is with a delivery that is cancelled.
+struct OpenJob<'a> {
     job: Arc<Job>,
-    /// What the caller's receipt last said.
-    reported: usize,
+    progress: &'a mut DeliveryProgress,
 }
 
-impl Drop for Submitted {
+impl Drop for OpenJob<'_> {
     fn drop(&mut self) {
-        self.job.is_abandoned.store(true, Ordering::Relaxed);
-    }
-}
-
-/// Brings the delivery progress up to date when it is dropped.
-struct Report<'a>(&'a mut Submitted, &'a mut DeliveryProgress);
-
-impl Drop for Report<'_> {
-    fn drop(&mut self) {
-        let Self(Submitted { job, reported }, progress) = self;
-        let mut job_progress = job.progress.lock();
-        (progress.settled, *reported) = (job_progress.settled, job_progress.settled);
-        progress.rejected.append(&mut job_progress.rejected);
-    }
-}
-
-impl Publisher {
-    async fn publish(&mut self, messages: &EncodedMessages, progress: &mut DeliveryProgress) -> Result<(), String> {
-        if progress.settled >= messages.len() {
-            self.unfinished = None;
-            return Ok(());
-        }
-        self.unfinished.take_if(|it| it.reported != progress.settled || !it.job.messages.iter().eq(messages.iter()));
-        if let (None, State::Down(reason)) = (&self.unfinished, &*self.state.borrow()) {
-            return Err(reason.clone());
-        }
-        let submitted = self.unfinished.get_or_insert_with(|| {
-            let job = Arc::new(Job {
-                messages: messages.clone(),
-                publishing: self.publishing.clone(),
-                progress: Mutex::new(DeliveryProgress { settled: progress.settled, ..Default::default() }),
-                finished: Notify::new(),
-                is_abandoned: AtomicBool::new(false),
-            });
-            self.member.send(Command::Publish(job.clone()));
-            Submitted { job, reported: progress.settled }
-        });
-        let report = Report(submitted, progress);
-        let failure = tokio::select! {
-            biased;
-            () = report.0.job.finished.notified() => None,
-            state = self.state.wait_for(|state| matches!(state, State::Down(_))) => match state.as_deref() {
-                Ok(State::Down(reason)) => Some(reason.clone()),
-                _ => Some(ENDED.to_owned()),
-            },
-        };
-        drop(report);
-        match failure {
-            Some(reason) if progress.settled < messages.len() => Err(reason),
-            _ => {
-                self.unfinished = None;
-                Ok(())
-            }
-        }
+        self.job.close(self.progress);
     }
 }
 
@@ -124,11 +66,22 @@ impl Transport for Publisher {
         messages: &'a EncodedMessages,
         progress: &'a mut DeliveryProgress,
     ) -> BoxFuture<'a, Result<(), DeliveryError>> {
-        Box::pin(async { self.publish(messages, progress).await.map_err(DeliveryError::unreachable) })
+        Box::pin(async move {
+            if progress.settled >= messages.len() {
+                return Ok(());
+            }
+            let open = OpenJob { job: Arc::new(Job::new(messages.clone(), progress.settled)), progress };
+            self.member.send(Command::Publish(self.member.id, open.job.clone()));
+            tokio::select! {
+                biased;
+                outcome = open.job.outcome() => outcome,
+                () = self.member.connection_ended() => Err(DeliveryError::unreachable(LinkError::TaskEnded)),
+            }
+        })
     }
 
     fn withdraw(&mut self) {
-        self.unfinished = None;
+        self.member.send(Command::Withdraw(self.member.id));
     }
 
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {

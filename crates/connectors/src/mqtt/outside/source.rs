@@ -144,6 +144,10 @@ impl OpenSource for OpenOutside {
         self.member.send(Command::SendRetained(self.member.id, late_subscriber));
     }
 
+    fn retained(&self) -> BoxFuture<'static, Vec<u64>> {
+        self.member.list_retained()
+    }
+
     fn close(self: Box<Self>) -> BoxFuture<'static, Option<SourceOffset>> {
         let Self { member, task } = *self;
         member.leave();

@@ -7,6 +7,7 @@ use brooklet_core::data::RowError;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::pending_acks::Ticket;
+use super::recent::Recent;
 use super::wire::Publish;
 use crate::mqtt::filter::Filter;
 use brooklet_connector::{Connectivity, Outlet};
@@ -39,6 +40,7 @@ pub struct Stream {
     pub current: Audience,
     /// It had the retained messages in an earlier run, and its session has kept what came since.
     pub resumes: bool,
+    pub recent: Recent,
     pub live: Vec<Publish>,
     pub for_late_subscribers: Vec<Publish>,
     /// The number of the last message that it was given, so that two of its filters count as one.
@@ -75,11 +77,22 @@ impl Stream {
             next,
             current,
             resumes: false,
+            recent: Recent::default(),
             live: Vec::new(),
             for_late_subscribers: Vec::new(),
             last_message: 0,
             shed: 0,
         }
+    }
+
+    /// Whether a message is for the stream's own outlet. A retained one may be only for late readers.
+    pub fn is_news(&mut self, publish: &Publish) -> bool {
+        // A stream that has just joined is yet to have its own round, in which this will be news.
+        if publish.retain && self.next.is_everyone && !self.current.is_everyone {
+            return false;
+        }
+        let has_had_it = self.recent.note(publish);
+        !publish.retain || self.current.is_everyone && !self.resumes && !has_had_it
     }
 
     pub fn report_down(&self, reason: &str) {

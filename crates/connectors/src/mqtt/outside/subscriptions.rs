@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::wire::{FAILURE, reason};
+use super::error::Reason;
 use crate::mqtt::filter::{Cover, Filter, cover};
 
 const MAX_DORMANT: usize = 4_096;
@@ -18,7 +18,9 @@ pub struct Subscriptions {
     held: Cover,
     /// What the plan asks for and the broker has yet to answer.
     asked: Vec<(Filter, u8)>,
-    refused: BTreeMap<Filter, u8>,
+    refused: BTreeMap<Filter, Reason>,
+    /// The QoS that the broker gave each subscription, where that is less than was asked for.
+    lowered: BTreeMap<Filter, u8>,
     /// The filters of closed streams, which a persistent session keeps for their return.
     dormant: VecDeque<(Filter, u8)>,
 }
@@ -40,10 +42,16 @@ impl Subscriptions {
 
     pub fn answered(&mut self, codes: &[u8]) {
         for (index, (filter, qos)) in self.asked.drain(..self.question().len()).enumerate() {
-            match codes.get(index).copied().unwrap_or(FAILURE) {
-                code @ FAILURE.. => self.refused.insert(filter, code),
-                _ => self.held.insert(filter, qos),
-            };
+            let answer = codes.get(index).copied().map_or(Reason::UNSPECIFIED, Reason);
+            self.lowered.remove(&filter);
+            if answer.is_failure() {
+                self.refused.insert(filter, answer);
+                continue;
+            }
+            if answer.0 < qos {
+                self.lowered.insert(filter.clone(), answer.0);
+            }
+            self.held.insert(filter, qos);
         }
     }
 
@@ -53,6 +61,7 @@ impl Subscriptions {
             |held: &Filter| self.wanted.contains_key(held) || self.refused.keys().any(|refused| refused.serves(held));
         let surplus: Vec<_> = self.held.keys().filter(|held| !is_needed(held)).cloned().collect();
         self.held.retain(|held, _| surplus.binary_search(held).is_err());
+        self.lowered.retain(|lowered, _| self.held.contains_key(lowered));
         self.dormant.retain(|(dormant, _)| self.held.keys().any(|held| held.serves(dormant)));
         surplus
     }
@@ -60,9 +69,22 @@ impl Subscriptions {
     /// Why one of `filters` does not stand.
     pub fn refusal(&self, filters: &[Filter]) -> Option<String> {
         filters.iter().filter(|filter| !self.held.contains_key(filter)).find_map(|filter| {
-            let (refused, code) = self.refused.iter().find(|(refused, _)| refused.serves(filter))?;
-            Some(format!("the broker refused the subscription to {:?}: {}", refused.full.as_str(), reason(*code)))
+            let (refused, reason) = self.refused.iter().find(|(refused, _)| refused.serves(filter))?;
+            Some(format!("the broker refused the subscription to {:?}: {reason}", refused.full.as_str()))
         })
+    }
+
+    /// What to tell a stream that wants `filters` at `qos`, where the broker gives less.
+    pub fn downgrade(&self, filters: &[Filter], qos: u8) -> Option<String> {
+        let serves_stream = |lowered: &Filter| filters.iter().any(|filter| lowered.serves(filter));
+        let (lowered, granted) =
+            self.lowered.iter().find(|(lowered, granted)| **granted < qos && serves_stream(lowered))?;
+        let risk = if *granted == 0 { "be lost when the link breaks" } else { "repeat" };
+        Some(format!(
+            "the broker grants only QoS {granted} for {:?}, not {qos}, so messages can {risk}; \
+             allow more there, or set the stream's `qos` to {granted}",
+            lowered.full.as_str()
+        ))
     }
 
     pub fn has_refusals(&self) -> bool {

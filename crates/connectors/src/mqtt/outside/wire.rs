@@ -11,6 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use rumqttc::mqttbytes::{self as v3_bytes, v4 as v3};
 use rumqttc::v5::mqttbytes::{self as v5_bytes, v5};
 
+use super::error::{LinkError, Reason};
 use crate::mqtt::config::{Config, Version};
 use crate::mqtt::filter::Filter;
 
@@ -22,8 +23,6 @@ const RECEIVE_MAXIMUM: u16 = 1_024;
 /// Room for a topic and properties, beyond the payload limit.
 const HEADER_ROOM: usize = 128 << 10;
 const MAX_PACKET_BYTES: usize = 1 << 28;
-/// Reason codes from this on are failures.
-pub const FAILURE: u8 = 0x80;
 
 #[derive(Clone, Debug)]
 pub struct Publish {
@@ -56,6 +55,8 @@ impl Publish {
 #[derive(Clone, Copy, Debug)]
 pub struct ServerLimits {
     pub has_session: bool,
+    /// Set where the broker keeps the session for another time than it was asked to.
+    pub session_expiry_seconds: Option<u32>,
     pub keep_alive_seconds: Option<u16>,
     pub receive_maximum: Option<u16>,
     pub maximum_qos: u8,
@@ -67,6 +68,7 @@ impl Default for ServerLimits {
     fn default() -> Self {
         Self {
             has_session: false,
+            session_expiry_seconds: None,
             keep_alive_seconds: None,
             receive_maximum: None,
             maximum_qos: 2,
@@ -92,7 +94,7 @@ pub enum Incoming {
     Ack {
         kind: Ack,
         id: u16,
-        reason: u8,
+        reason: Reason,
     },
     /// A reason code for each filter.
     SubAck(Vec<u8>),
@@ -114,7 +116,7 @@ impl Input {
     }
 
     /// The next whole packet. An error, which a refusal or a DISCONNECT also is, ends the connection.
-    pub fn next(&mut self) -> Result<Option<Incoming>, String> {
+    pub fn next(&mut self) -> Result<Option<Incoming>, LinkError> {
         let skipped = self.to_skip.min(self.buffer.len());
         self.buffer.advance(skipped);
         self.to_skip -= skipped;
@@ -129,13 +131,13 @@ impl Input {
             [high, low, ref rest @ ..] => Ok(Incoming::Ack {
                 kind,
                 id: u16::from_be_bytes([high, low]),
-                reason: rest.first().map_or(0, |it| *it),
+                reason: Reason(rest.first().map_or(0, |it| *it)),
             }),
             _ => Err(malformed("an acknowledgement with no id")),
         };
         // rumqttc fails on reason codes that it does not expect, and those are what a user needs to hear.
         let packet = match (first >> 4, body) {
-            (2, [_, code @ 1..=u8::MAX, ..]) => return Err(format!("the broker refused the login: {}", reason(*code))),
+            (2, [_, code @ 1..=u8::MAX, ..]) => return Err(LinkError::LoginRefused(Reason(*code))),
             (2 | 3, _) => return self.decode().map(Some),
             (4, _) => ack(Ack::Accepted)?,
             (5, _) => ack(Ack::Received)?,
@@ -144,15 +146,15 @@ impl Input {
             (9, [_, _, rest @ ..]) => Incoming::SubAck(self.after_properties(rest)?.to_vec()),
             (11, _) => Incoming::UnsubAck,
             (13, _) => Incoming::PingResp,
-            (14, [code @ FAILURE..=u8::MAX, ..]) => return Err(format!("the broker hung up: {}", reason(*code))),
-            (14, _) => return Err("the broker hung up".to_owned()),
+            (14, [code, ..]) => return Err(LinkError::Disconnected(Reason(*code))),
+            (14, []) => return Err(LinkError::Closed),
             (kind, _) => return Err(malformed(format!("a packet of type {kind}"))),
         };
         self.buffer.advance(start + length);
         Ok(Some(packet))
     }
 
-    fn after_properties<'a>(&self, body: &'a [u8]) -> Result<&'a [u8], String> {
+    fn after_properties<'a>(&self, body: &'a [u8]) -> Result<&'a [u8], LinkError> {
         if self.version == Version::V3 {
             return Ok(body);
         }
@@ -160,7 +162,7 @@ impl Input {
         rest.ok_or_else(|| malformed("properties that overrun their packet"))
     }
 
-    fn pass_over(&mut self, first: u8, start: usize, length: usize) -> Result<Option<Incoming>, String> {
+    fn pass_over(&mut self, first: u8, start: usize, length: usize) -> Result<Option<Incoming>, LinkError> {
         let qos = (first >> 1) & 3;
         if first >> 4 != 3 || qos == 3 {
             return Err(malformed(format!("a control packet of {length} bytes")));
@@ -179,7 +181,7 @@ impl Input {
         Ok(Some(Incoming::Publish(Publish { topic, payload, qos, retain: first & 1 == 1, id, properties: None })))
     }
 
-    fn decode(&mut self) -> Result<Incoming, String> {
+    fn decode(&mut self) -> Result<Incoming, LinkError> {
         let (topic, payload, qos, retain, id, properties) = match self.version {
             Version::V3 => match v3::Packet::read(&mut self.buffer, usize::MAX).map_err(malformed)? {
                 v3::Packet::Publish(it) => (Text::new(it.topic), it.payload, it.qos as u8, it.retain, it.pkid, None),
@@ -209,6 +211,7 @@ impl Input {
 fn terms(answer: v5::ConnAck) -> ServerLimits {
     let plain = ServerLimits { has_session: answer.session_present, ..ServerLimits::default() };
     answer.properties.map_or(plain, |it| ServerLimits {
+        session_expiry_seconds: it.session_expiry_interval,
         keep_alive_seconds: it.server_keep_alive.filter(|&seconds| seconds > 0),
         receive_maximum: it.receive_max.filter(|&count| count > 0),
         maximum_qos: it.max_qos.unwrap_or(2),
@@ -219,7 +222,7 @@ fn terms(answer: v5::ConnAck) -> ServerLimits {
 }
 
 /// A variable byte integer and its size, or `None` where it is not all there.
-fn read_length(bytes: &[u8]) -> Result<Option<(usize, usize)>, String> {
+fn read_length(bytes: &[u8]) -> Result<Option<(usize, usize)>, LinkError> {
     let mut length = 0;
     for (index, byte) in bytes.iter().take(4).enumerate() {
         length |= usize::from(byte & 0x7f) << (7 * index);
@@ -230,30 +233,8 @@ fn read_length(bytes: &[u8]) -> Result<Option<(usize, usize)>, String> {
     if bytes.len() < 4 { Ok(None) } else { Err(malformed("a length of more than four bytes")) }
 }
 
-fn malformed(what: impl std::fmt::Display) -> String {
-    format!("the server sent what is not MQTT ({what}); check the port, and whether it needs ssl://")
-}
-
-pub fn reason(code: u8) -> String {
-    let meaning = match code {
-        0x01 | 0x84 => "it does not speak this `protocolVersion`",
-        0x02 | 0x85 => "the `clientid` is not valid",
-        0x03 | 0x88 | 0x89 => "it is unavailable or busy",
-        0x04 | 0x86 => "the `username` or `password` is wrong",
-        0x05 | 0x87 | 0x8a => "not authorized",
-        0x80 => "no reason given",
-        0x8b => "it is shutting down",
-        0x8d => "the keep-alive ran out",
-        0x8e => "another client connected with the same `clientid`",
-        0x8f | 0x90 => "the topic is not valid",
-        0x93 | 0x96 | 0x97 | 0x9f => "a quota or rate was exceeded",
-        0x95 => "the packet is too large",
-        0x99 => "the payload's format is not valid",
-        0x9e => "it has no shared subscriptions",
-        0xa2 => "it has no wildcard subscriptions",
-        _ => return format!("reason code {code:#04x}"),
-    };
-    meaning.to_owned()
+fn malformed(what: impl std::fmt::Display) -> LinkError {
+    LinkError::Malformed(what.to_string())
 }
 
 /// What waits to be written to one socket.
@@ -284,16 +265,20 @@ impl Output {
         self.written + self.buffer.len() as u64
     }
 
-    pub fn connect(&mut self, config: &Config, client_id: &str, clean: bool) -> Result<(), String> {
+    pub fn connect(&mut self, config: &Config, client_id: &str, clean: bool) -> Result<(), LinkError> {
         let keep_alive = config.keep_alive_seconds;
         let client_id = client_id.to_owned();
+        let will = config.will.as_ref();
         // rumqttc leaves out whichever of the two is empty.
         let username = config.username.clone();
         let password = config.password.clone();
         match self.version {
             Version::V3 => {
                 let login = Some(v3::Login { username, password });
-                let connect = v3::Connect { keep_alive, clean_session: clean, login, ..v3::Connect::new(client_id) };
+                let last_will =
+                    will.map(|it| v3::LastWill::new(&it.topic, it.payload.clone(), v3_qos(it.qos), it.retain));
+                let connect =
+                    v3::Connect { keep_alive, clean_session: clean, login, last_will, ..v3::Connect::new(client_id) };
                 outcome(connect.write(&mut self.buffer))
             }
             Version::V5 => {
@@ -304,12 +289,14 @@ impl Output {
                     ..v5::ConnectProperties::new()
                 });
                 let connect = v5::Connect { keep_alive, client_id, clean_start: clean, properties };
-                outcome(connect.write(&None, &Some(v5::Login { username, password }), &mut self.buffer))
+                let will =
+                    will.map(|it| v5::LastWill::new(&it.topic, it.payload.clone(), v5_qos(it.qos), it.retain, None));
+                outcome(connect.write(&will, &Some(v5::Login { username, password }), &mut self.buffer))
             }
         }
     }
 
-    pub fn subscribe(&mut self, filters: &[(Filter, u8)]) -> Result<(), String> {
+    pub fn subscribe(&mut self, filters: &[(Filter, u8)]) -> Result<(), LinkError> {
         let pkid = LAST_PUBLISH_ID + 1;
         let filters = filters.iter().map(|(filter, qos)| (filter.full.to_string(), *qos));
         match self.version {
@@ -324,7 +311,7 @@ impl Output {
         }
     }
 
-    pub fn unsubscribe(&mut self, filters: &[Filter]) -> Result<(), String> {
+    pub fn unsubscribe(&mut self, filters: &[Filter]) -> Result<(), LinkError> {
         let pkid = LAST_PUBLISH_ID + 2;
         let filters = filters.iter().map(|filter| filter.full.to_string()).collect();
         match self.version {
@@ -337,10 +324,7 @@ impl Output {
     pub fn publish(&mut self, message: Message<'_>, dup: bool, terms: &ServerLimits) -> Result<(), RowError> {
         let Message { topic, qos, retain, packet_id: pkid, .. } = message;
         check_topic(topic).map_err(RowError::new)?;
-        check_string(topic, "topic")?;
-        if retain && !terms.retains {
-            return Err(RowError::new("the broker keeps no retained messages; set `retained` to false"));
-        }
+        message.check_characters().map_err(RowError::new)?;
         let check_size = |size: usize| match terms.maximum_packet {
             most if size > most => Err(RowError::new(format!("a message of {size} bytes is past the broker's {most}"))),
             _ => Ok(()),
@@ -380,8 +364,8 @@ impl Output {
     }
 }
 
-fn outcome(written: Result<usize, impl std::fmt::Display>) -> Result<(), String> {
-    written.map(drop).map_err(|error| format!("cannot encode a packet: {error}"))
+fn outcome(written: Result<usize, impl std::fmt::Display>) -> Result<(), LinkError> {
+    written.map(drop).map_err(|error| LinkError::Unencodable(error.to_string()))
 }
 
 fn v3_qos(qos: u8) -> v3_bytes::QoS {
@@ -400,14 +384,9 @@ fn v5_properties(properties: &Properties) -> Result<v5::PublishProperties, RowEr
     Ok(v5::PublishProperties { user_properties: properties.user.clone(), ..v5::PublishProperties::default() })
 }
 
-/// MQTT lets a broker hang up on control characters and non-characters, and Mosquitto does.
 fn check_string(text: &str, what: &str) -> Result<(), RowError> {
     if text.len() > usize::from(u16::MAX) {
         return Err(RowError::new(format!("a {what} of {} bytes is too long; the most is 65535", text.len())));
     }
-    let is_barred = |&c: &char| c.is_control() || matches!(c as u32, 0xfdd0..=0xfdef) || c as u32 & 0xfffe == 0xfffe;
-    match text.chars().find(is_barred) {
-        Some(barred) => Err(RowError::new(format!("a {what} cannot hold the character {barred:?}; remove it"))),
-        None => Ok(()),
-    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! What goes over the wire, seen by a scripted broker.
 
+use brooklet_connector::DeliveryErrorKind;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -258,7 +259,7 @@ async fn what_is_unacknowledged_is_sent_again_in_order_when_the_session_is_gone(
 #[tokio::test]
 async fn qos_2_carries_on_where_it_was_in_a_resumed_session() {
     let (listener, gateway) = stage(json!({"clientid": "one", "enableClientSession": true})).await;
-    let mut sink = gateway.sink(json!({"qos": 2}));
+    let mut sink = gateway.sink(json!({"qos": 2, "maxInflight": 2}));
     let messages = numbered("a", [1, 2]);
     let broker = async {
         let mut peer = Peer::accept(&listener).await;
@@ -270,8 +271,8 @@ async fn qos_2_carries_on_where_it_was_in_a_resumed_session() {
 
         let mut peer = Peer::accept_with(&listener, &[1, 0]).await;
         assert_eq!(peer.expect(PUBREL).await, first.0);
-        assert_eq!(peer.published(PUBLISH_2 | DUP).await, second);
         peer.send(PUBCOMP, &first.0).await;
+        assert_eq!(peer.published(PUBLISH_2 | DUP).await, second);
         peer.send(PUBREC, &second.0).await;
         peer.expect(PUBREL).await;
         peer.send(PUBCOMP, &second.0).await;
@@ -323,13 +324,13 @@ async fn a_dropped_delivery_keeps_its_receipt_and_resumes_without_repeats() {
         _ = sink.transport.deliver(&messages, &mut progress) => panic!("nothing is acknowledged yet"),
         second = async {
             let ([high, low], _) = peer.published(PUBLISH_1).await;
-            peer.send(PUBACK, &[high, low, 0x87]).await;
+            peer.send(PUBACK, &[high, low, 0x99]).await;
             peer.published(PUBLISH_1).await
         } => second,
     };
     assert_eq!(
         (progress.settled, progress.rejected[0].error.reason()),
-        (1, "the broker refused a message: not authorized")
+        (1, "the broker refused a message: the payload's format is not valid")
     );
 
     let (outcome, ()) = tokio::join!(sink.transport.deliver(&messages, &mut progress), async {
@@ -342,10 +343,17 @@ async fn a_dropped_delivery_keeps_its_receipt_and_resumes_without_repeats() {
 }
 
 #[tokio::test]
-async fn a_message_on_which_the_broker_always_hangs_up_is_rejected_alone() {
+async fn a_message_on_which_the_broker_always_hangs_up_does_not_block_a_later_one() {
     let (listener, gateway) = stage(json!({})).await;
     let mut sink = gateway.sink(json!({}));
-    let messages = numbered("a", [1, 2]);
+    let engine = async {
+        for _ in 0..3 {
+            let mut progress = DeliveryProgress::default();
+            let failure = sink.transport.deliver(&numbered("a", [1, 2]), &mut progress).await.unwrap_err();
+            assert_eq!((failure.kind, progress.settled), (DeliveryErrorKind::Failed, 0));
+        }
+        sink.transport.deliver(&numbered("a", [2]), &mut DeliveryProgress::default()).await
+    };
     let broker = async {
         loop {
             let mut peer = Peer::accept(&listener).await;
@@ -355,6 +363,37 @@ async fn a_message_on_which_the_broker_always_hangs_up_is_rejected_alone() {
             }
         }
     };
-    let (rejected, _peer) = tokio::join!(sink.deliver(&messages), broker);
-    assert!(matches!(&rejected[..], [reason] if reason.contains("hung up on this message")), "{rejected:?}");
+    assert_eq!(tokio::join!(engine, broker).0, Ok(()));
+    assert_eq!(sink.connectivity.status().hint, None);
+}
+
+#[tokio::test]
+async fn a_session_that_the_broker_shortens_is_reported() {
+    let (listener, gateway) =
+        stage(json!({"protocolVersion": "5", "clientid": "a", "enableClientSession": true})).await;
+    let stream = gateway.open("a", json!({}));
+    let mut peer = Peer::accept_with(&listener, &[0, 0, 5, 0x11, 0, 0, 0, 60]).await;
+    let subscribe = peer.expect(SUBSCRIBE).await;
+    peer.send(0x90, &[subscribe[0], subscribe[1], 0, 1]).await;
+    until(&stream.connectivity, ConnectivityState::Up).await;
+    assert!(stream.connectivity.status().degradation.unwrap().contains("for 60 s, not 7200 s"));
+}
+
+#[tokio::test]
+async fn a_reconnect_brings_only_the_retained_messages_that_the_stream_has_not_had() {
+    const RETAINED: u8 = 0x31;
+    let (listener, _gateway, mut stream, mut peer) = subscribed(json!({})).await;
+    peer.publish(RETAINED, 0, r#"{"n": 1}"#).await;
+    peer.publish(0x30, 0, r#"{"n": 2}"#).await;
+    for is_retained in [true, false] {
+        assert_eq!(stream.rows.event().await.meta.unwrap().get("retain"), Some(is_retained.into()));
+    }
+    for retained in [2, 2, 3] {
+        drop(peer);
+        peer = Peer::accept(&listener).await;
+        peer.subscription(1).await;
+        peer.publish(RETAINED, 0, &format!(r#"{{"n": {retained}}}"#)).await;
+        peer.expect(PINGREQ).await;
+    }
+    stream.rows.check([3]).await;
 }

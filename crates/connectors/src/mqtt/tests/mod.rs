@@ -10,6 +10,7 @@ mod mosquitto;
 mod outages;
 mod settings;
 mod tls;
+mod transports;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

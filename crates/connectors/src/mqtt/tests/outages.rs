@@ -67,15 +67,21 @@ async fn data_resumes_after_mosquitto_is_killed_and_forgets_the_session() {
 #[ignore = "needs mosquitto"]
 async fn a_message_that_mosquitto_will_never_take_is_rejected_alone() {
     let mosquitto = Mosquitto::start_with("max_packet_size 1000");
-    for (version, reason) in [("3.1.1", "hung up on this message"), ("5", "past the broker's 1000")] {
-        let gateway = Gateway::at(mosquitto.port(), json!({ "protocolVersion": version }));
-        let mut stream = gateway.stream("a/#", json!({})).await;
-        let large = "x".repeat(2_000);
-        let messages = encoded_messages([("a", large.as_str()), ("a/\n", "{}"), ("a", r#"{"n": 1}"#)]);
-        let rejected = gateway.sink(json!({})).deliver(&messages).await;
-        assert!(rejected.len() == 2 && rejected[0].contains(reason) && rejected[1].contains("'\\n'"), "{rejected:?}");
-        stream.rows.check([1]).await;
-    }
+    let gateway = Gateway::at(mosquitto.port(), json!({"protocolVersion": "5"}));
+    let mut stream = gateway.stream("a/#", json!({})).await;
+    let large = "x".repeat(2_000);
+    let messages = encoded_messages([("a", large.as_str()), ("a/\n", "{}"), ("a", r#"{"n": 1}"#)]);
+    let rejected = gateway.sink(json!({})).deliver(&messages).await;
+    assert!(rejected.len() == 2 && rejected[0].contains("past the broker's 1000"), "{rejected:?}");
+    assert!(rejected[1].contains("'\\n'"), "{rejected:?}");
+    stream.rows.check([1]).await;
+
+    // MQTT 3.1.1 gives no reason, so it takes the engine's probe to tell that the message is at fault.
+    let mut sink = gateway.sink(json!({"protocolVersion": "3.1.1"}));
+    let failure = sink.transport.deliver(&messages, &mut DeliveryProgress::default()).await.unwrap_err();
+    assert_eq!(failure.kind, brooklet_connector::DeliveryErrorKind::Failed);
+    sink.deliver(&numbered("a", [2])).await;
+    stream.rows.check([2]).await;
 }
 
 #[tokio::test]

@@ -30,8 +30,21 @@ fn servers_are_read_as_users_write_them() {
         assert_eq!(Server::parse(text).unwrap().to_string(), expected);
     }
     assert_eq!(Server::parse("pat:a%40b+c&=@a").unwrap().login, Some(("pat".into(), "a@b+c&=".into())));
-    for bad in ["tcp://", "a:0", "a:70000", "a:b", "a/b", "[a]:1", "[::1]1", "http://a", "ws://a"] {
+    for bad in ["tcp://", "a:0", "a:70000", "a:b", "a/b", "[a]:1", "[::1]1", "http://a", "ws://a/b c"] {
         assert!(Server::parse(bad).is_err(), "{bad}");
+    }
+}
+
+#[cfg(feature = "server")]
+#[test]
+fn a_websocket_s_path_is_kept_and_not_shown() {
+    for (text, shown, path) in [
+        ("ws://a", "ws://a:80", "/mqtt"),
+        ("WSS://pat:secret@a/", "wss://a:443", "/"),
+        ("ws://[::1]:9001/Ws?token=x", "ws://[::1]:9001", "/Ws?token=x"),
+    ] {
+        let server = Server::parse(text).unwrap();
+        assert_eq!((server.to_string().as_str(), server.websocket_path.as_deref()), (shown, Some(path)));
     }
 }
 
@@ -69,6 +82,14 @@ fn a_bad_or_useless_property_is_named() {
         (json!({"topic": null}), "`topic` is missing"),
         (json!({"topic": "a/#"}), "only for subscribing"),
         (json!({"qos": 3}), "`qos` must be 0, 1 or 2"),
+        (json!({"topic": "a\n"}), "`topic`: a topic or property cannot hold"),
+        (json!({"maxInflight": 0}), "`maxInflight` must be from 1 to 65535"),
+        (json!({"maxInflight": 5, "server": "localhost"}), "`maxInflight` has no effect"),
+        (json!({"alpn": "a,,b"}), "`alpn` must be a protocol's name"),
+        (json!({"willPayload": "gone"}), "set `willTopic`"),
+        (json!({"willTopic": "a/{{.b}}"}), "cannot be a template"),
+        (json!({"willTopic": "a", "willQos": 3}), "`willQos` must be 0, 1 or 2"),
+        (json!({"willTopic": "a", "server": "localhost"}), "`willTopic` has no effect"),
         (json!({"protocolVersion": "6"}), "`protocolVersion` must be one of"),
         (json!({"keepAliveSeconds": 0}), "from 1 to 65535"),
         (json!({"clientid": "x".repeat(70_000)}), "`clientid` must be a string"),

@@ -15,7 +15,7 @@ fn identity(name: &str) -> Identity {
     generate_simple_self_signed([name.to_owned()]).unwrap()
 }
 
-/// Speaks TLS 1.2 only. Returns its port.
+/// Speaks TLS 1.2 only, and refuses a client that offers protocols but not `mqtt`. Returns its port.
 async fn serve_tls(server: &Identity, client: Option<&Identity>) -> u16 {
     let provider = brooklet_broker::net::provider();
     let verifier = client.map_or_else(WebPkiClientVerifier::no_client_auth, |client| {
@@ -27,7 +27,9 @@ async fn serve_tls(server: &Identity, client: Option<&Identity>) -> u16 {
     let key = PrivatePkcs8KeyDer::from(server.signing_key.serialize_der()).into();
     let config =
         builder.unwrap().with_client_cert_verifier(verifier).with_single_cert(vec![server.cert.der().clone()], key);
-    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+    let mut config = config.unwrap();
+    config.alpn_protocols = vec![b"mqtt".to_vec()];
+    let acceptor = TlsAcceptor::from(Arc::new(config));
 
     let (broker, plain) = serve_broker().await;
     let (listener, address) = listen().await;
@@ -94,6 +96,14 @@ async fn a_client_certificate_is_read_from_files() {
     props["privateKeyPath"] = file("other.key", server.signing_key.serialize_pem());
     let gateway = Gateway::at(port, props);
     assert!(gateway.source("a", &mut gateway.props(json!({}))).err().unwrap().to_string().contains("does not go with"));
+}
+
+#[tokio::test]
+async fn the_protocols_in_alpn_are_offered() {
+    let port = serve_tls(&identity("127.0.0.1"), None).await;
+    assert_eq!(check(port, json!({"insecureSkipVerify": true, "alpn": ["other", "mqtt"]})).await, Ok(()));
+    let failure = check(port, json!({"insecureSkipVerify": true, "alpn": "other"})).await.unwrap_err();
+    assert!(failure.contains("NoApplicationProtocol"), "{failure}");
 }
 
 #[tokio::test]
