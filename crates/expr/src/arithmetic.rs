@@ -16,6 +16,8 @@ pub(super) enum Arithmetic {
     BitAnd,
     BitOr,
     BitXor,
+    ShiftLeft,
+    ShiftRight,
 }
 
 impl Arithmetic {
@@ -23,11 +25,16 @@ impl Arithmetic {
         matches!(self, Self::BitAnd | Self::BitOr | Self::BitXor)
     }
 
+    fn is_shift(self) -> bool {
+        matches!(self, Self::ShiftLeft | Self::ShiftRight)
+    }
+
     #[inline]
     pub fn apply(self, left: &Value, right: &Value) -> Result<Value, RowError> {
         let result = match (left, right) {
             (Value::Null, _) | (_, Value::Null) => Some(Value::Null),
             _ if self.is_bitwise() => self.on_bits(left, right),
+            _ if self.is_shift() => self.shift(left, right),
             (&Value::Int(a), &Value::Int(b)) => self.on_integers(a, b).map(Value::Int),
             (&(Value::Int(a) | Value::Whole(a)), &(Value::Int(b) | Value::Whole(b))) => {
                 self.on_wholes(a.into(), b.into())
@@ -52,6 +59,7 @@ impl Arithmetic {
             Self::BitAnd => Some(a & b),
             Self::BitOr => Some(a | b),
             Self::BitXor => Some(a ^ b),
+            Self::ShiftLeft | Self::ShiftRight => None,
         }
     }
 
@@ -75,7 +83,7 @@ impl Arithmetic {
             Self::Multiply => a * b,
             Self::Divide => a / b,
             Self::Remainder => a % b,
-            Self::BitAnd | Self::BitOr | Self::BitXor => return None,
+            Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight => return None,
         };
         result.is_finite().then_some(Value::Float(result))
     }
@@ -108,10 +116,24 @@ impl Arithmetic {
         Some(if result < 0 && a >= 0 && b >= 0 { Value::Big(result as u64) } else { Value::Int(result) })
     }
 
+    /// Bits that pass either end of the 64 are lost. A negative number keeps its sign when it is shifted right.
+    #[inline(never)]
+    fn shift(self, value: &Value, count: &Value) -> Option<Value> {
+        let bits = integer(value).filter(|bits| (i64::MIN.into()..=u64::MAX.into()).contains(bits))?;
+        let places = integer(count).filter(|places| *places >= 0)?.min(64) as u32;
+        let shifted = if self == Self::ShiftLeft { bits << places } else { bits >> places };
+        let kept = if bits < 0 { i128::from(shifted as i64) } else { i128::from(shifted as u64) };
+        Some(match (whole(kept), value, count) {
+            (Value::Whole(kept), Value::Int(_), Value::Int(_)) => Value::Int(kept),
+            (untyped, ..) => untyped,
+        })
+    }
+
     #[cold]
     fn failure(self, left: &Value, right: &Value) -> RowError {
         let reason = match (left.as_f64(), right.as_f64()) {
             _ if self.is_bitwise() => "it takes two whole numbers or two booleans",
+            _ if self.is_shift() => "it takes a whole number, and a count of bits that is not negative",
             (Some(_), Some(0.0)) if matches!(self, Self::Divide | Self::Remainder) => "division by zero",
             (Some(_), Some(_)) => "the result is too large for a float",
             _ if self == Self::Add && left.as_str().and(right.as_str()).is_some() => "join strings with concat()",
@@ -120,7 +142,7 @@ impl Arithmetic {
             }
             _ => "it takes two numbers; cast() converts other values",
         };
-        let symbol = ["+", "-", "*", "/", "%", "&", "|", "^"][self as usize];
+        let symbol = ["+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>"][self as usize];
         RowError::new(format_args!("cannot compute {} {symbol} {}: {reason}", left.describe(), right.describe()))
     }
 }

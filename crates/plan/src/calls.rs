@@ -80,11 +80,14 @@ impl Lowering<'_> {
     }
 
     pub fn aggregate(&mut self, expr: &logical::Expr<'_>) -> Result<Expr, PlanError> {
-        let Node::Aggregate { function, .. } = expr.node else { unreachable!("the node is an aggregate") };
+        let Node::Aggregate { function, is_distinct, has_filter, .. } = expr.node else {
+            unreachable!("the node is an aggregate")
+        };
         let name = aggregate_name(function, expr.meaning);
         if self.hidden.aggregates.iter().all(|call| call.column.name != name) {
             let arguments = self.lower_all(&expr.operands)?;
             let mut arguments = self.read_times(expr, arguments);
+            let filter = arguments.pop_if(|_| has_filter);
             if function.name == "duration" {
                 arguments[0] = self.truth_or_null(&expr.operands[0])?;
             }
@@ -94,7 +97,15 @@ impl Lowering<'_> {
             }
             let column = Column { name: name.clone(), part: Part::HIDDEN };
             let span = expr.span().clone();
-            self.hidden.aggregates.push(AggregateCall { function, arguments, column, in_where: false, span });
+            self.hidden.aggregates.push(AggregateCall {
+                function,
+                arguments,
+                filter,
+                is_distinct,
+                column,
+                in_where: false,
+                span,
+            });
         }
         Ok(Expr::hidden(name))
     }

@@ -64,8 +64,10 @@ impl Lowering<'_> {
             }
             Node::Scalar(function) | Node::Analytic { function, .. } | Node::Aggregate { function, .. } => {
                 match function.name {
-                    "coalesce" => operands.iter().find_map(|operand| self.declared(operand)),
-                    "lag" | "latest" | "min" | "max" | "last_value" => self.declared(operands.first()?),
+                    "coalesce" | "least" | "greatest" => operands.iter().find_map(|operand| self.declared(operand)),
+                    "if" => operands.iter().skip(1).find_map(|operand| self.declared(operand)),
+                    "lag" | "latest" | "min" | "max" | "first_value" | "last_value" | "arg_min" | "arg_max"
+                    | "nullif" => self.declared(operands.first()?),
                     "changed_col" => self.declared(operands.get(1)?),
                     _ => None,
                 }
@@ -105,6 +107,12 @@ impl Lowering<'_> {
             Node::Operator(Operator::Case { has_subject: true, branches }) => {
                 let choices = (0..branches).map(|branch| 1 + 2 * branch);
                 self.compare_as_times(written, &mut operands, std::iter::once(0).chain(choices));
+            }
+            Node::Scalar(function) if matches!(function.name, "least" | "greatest") => {
+                self.compare_as_times(written, &mut operands, 0..written.len());
+            }
+            Node::Aggregate { function, .. } if matches!(function.name, "arg_min" | "arg_max") && written.len() > 1 => {
+                replace(&mut operands[1], |key| self.as_time(&written[1], key));
             }
             Node::Scalar(function) => self.pass_times_to(function, written, &mut operands),
             Node::Aggregate { function, .. } if matches!(function.name, "min" | "max") => {

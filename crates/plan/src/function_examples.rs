@@ -211,7 +211,7 @@ fn refusals() {
             date_calc(v, "soon") => refused: line 1, column 8: date_calc(t, duration): a string ("soon") is not a duration, such as 1h30m or -500ms
             hour("yesterday") => refused: line 1, column 8: hour(t): `t` must be a time, not a string ("yesterday")
             format(v, 2, "de") => refused: line 1, column 8: format(x, places[, locale]): a string ("de") is not a known language and country, such as en_US or de_DE
-            encode(v, "hex") => refused: line 1, column 8: encode(s, encoding): the encoding must be base64, not a string ("hex")
+            encode(v, "hex") => null
             array_map("power", v) => refused: line 1, column 8: array_map(function, a): power(x, y) is not a function of one value alone
             lag(v, -1) => refused: line 1, column 8: lag(e[, n[, default[, skip_null]]]): `n` cannot be negative
             acc_sum(v, true) => refused: line 1, column 8: acc_sum(e[, start[, reset]]): give both `start` and `reset`, or neither

@@ -61,6 +61,9 @@ pub(super) struct StreamJoin {
 pub(super) struct AggregateCall {
     pub function: &'static Function,
     pub arguments: Vec<Expr>,
+    /// The condition of its `FILTER`.
+    pub filter: Option<Expr>,
+    pub is_distinct: bool,
     pub column: Column,
     /// Whether `aggregate_condition` reads it.
     pub in_where: bool,

@@ -137,6 +137,9 @@ impl<'a> Lowering<'a> {
             Node::Meta { source: Some(source), key } => {
                 key.iter().cloned().fold(Expr::hidden(self.scope.sources[*source].meta_column()), Expr::member)
             }
+            Node::Operator(Operator::Binary(sql::BinaryOp::Concat)) => {
+                Expr::concatenation(operands, &self.environment).map_err(|error| PlanError::at(expr.span(), error))?
+            }
             Node::Operator(operator) => apply(*operator, operands),
             Node::Scalar(function) => self.scalar(function, operands, expr.span())?,
             Node::CatalogCall(_, function) => {
@@ -285,7 +288,13 @@ pub fn equality(term: &logical::Expr<'_>, aliases: &[Alias<'_>], scope: &Scope) 
 
 fn compiled(op: sql::BinaryOp) -> BinaryOp {
     macro_rules! same_names {
-        ($($name:ident)*) => { match op { $(sql::BinaryOp::$name => BinaryOp::$name,)* } };
+        ($($name:ident)*) => {
+            match op {
+                $(sql::BinaryOp::$name => BinaryOp::$name,)*
+                sql::BinaryOp::Concat => unreachable!("`||` is lowered as a call"),
+            }
+        };
     }
-    same_names!(Equal NotEqual Less LessOrEqual Greater GreaterOrEqual Add Subtract Multiply Divide Remainder BitAnd BitOr BitXor)
+    same_names!(Equal NotEqual Less LessOrEqual Greater GreaterOrEqual Add Subtract Multiply Divide Remainder
+        BitAnd BitOr BitXor ShiftLeft ShiftRight)
 }

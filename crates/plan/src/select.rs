@@ -322,7 +322,7 @@ impl Planner<'_> {
         }
         let readers = (clauses.condition.iter().chain(&clauses.aggregate_condition).chain(&clauses.keys))
             .chain(clauses.window.iter().flat_map(Window::expressions))
-            .chain(hidden.aggregates.iter().flat_map(|call| &call.arguments));
+            .chain(hidden.aggregates.iter().flat_map(|call| call.arguments.iter().chain(&call.filter)));
         let readers: Vec<_> = readers.cloned().collect();
         table_joins.extend(hidden.step(Phase::Joined, &readers, &environment));
 

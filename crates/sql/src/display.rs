@@ -114,8 +114,10 @@ impl Display for Case {
 impl Display for Call {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}(", Quoted(&self.function))?;
+        f.write_str(if self.is_distinct { "DISTINCT " } else { "" })?;
         separated(f, &self.arguments, ", ")?;
         f.write_char(')')?;
+        self.filter.iter().try_for_each(|filter| write!(f, " FILTER (WHERE {filter})"))?;
         self.over.iter().try_for_each(|over| write!(f, " {over}"))
     }
 }

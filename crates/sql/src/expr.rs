@@ -95,6 +95,9 @@ pub enum BinaryOp {
     Divide,
     Remainder,
     BitAnd,
+    ShiftLeft,
+    ShiftRight,
+    Concat,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +125,10 @@ pub struct Call {
     /// In lower case.
     pub function: Text,
     pub arguments: Vec<Expr>,
+    /// Whether `DISTINCT` stands before the arguments.
+    pub is_distinct: bool,
+    /// The condition of `FILTER (WHERE …)`.
+    pub filter: Option<Expr>,
     pub over: Option<Over>,
 }
 
@@ -142,6 +149,9 @@ impl BinaryOp {
             Self::Divide => "/",
             Self::Remainder => "%",
             Self::BitAnd => "&",
+            Self::ShiftLeft => "<<",
+            Self::ShiftRight => ">>",
+            Self::Concat => "||",
         }
     }
 }
@@ -216,7 +226,7 @@ impl Expr {
                 let over = call.over.iter().flat_map(|over| {
                     over.partition_by.iter().chain(&over.when).chain(over.order_by.iter().map(|key| &key.expr))
                 });
-                call.arguments.iter().chain(over).collect()
+                call.arguments.iter().chain(&call.filter).chain(over).collect()
             }
         }
     }

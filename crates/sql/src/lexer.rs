@@ -3,20 +3,20 @@
 use brooklet_core::data::{Text, Value};
 use brooklet_core::diagnostic::Kind;
 use nom::branch::alt;
-use nom::bytes::complete::{tag, take_till, take_until, take_while, take_while1};
-use nom::character::complete::{char, digit0, digit1, one_of, satisfy};
+use nom::bytes::complete::{tag, tag_no_case, take_till, take_until, take_while, take_while1};
+use nom::character::complete::{char, digit0, digit1, hex_digit1, one_of, satisfy};
 use nom::combinator::{not, opt, recognize};
 use nom::multi::many0_count;
-use nom::sequence::delimited;
+use nom::sequence::{delimited, preceded};
 use nom::{IResult, Parser};
 
 use super::error::syntax_error;
 use super::{Span, SqlError};
 
 /// Longer ones come first.
-const SYMBOLS: [&str; 25] = [
-    "->", "<=", ">=", "<>", "!=", "==", "=", "<", ">", "+", "-", "*", "/", "%", "&", "|", "^", "(", ")", "[", "]", ",",
-    ".", ":", ";",
+const SYMBOLS: [&str; 28] = [
+    "<<", ">>", "||", "->", "<=", ">=", "<>", "!=", "==", "=", "<", ">", "+", "-", "*", "/", "%", "&", "|", "^", "(",
+    ")", "[", "]", ",", ".", ":", ";",
 ];
 
 #[derive(Clone, Debug)]
@@ -104,9 +104,18 @@ fn digits(input: &str) -> Lexed<'_, &str> {
     Ok((rest, &input[..input.len() - rest.len()]))
 }
 
+fn hex_digits(input: &str) -> Lexed<'_, &str> {
+    preceded(tag_no_case("0x"), hex_digit1).parse(input)
+}
+
 fn token(input: &str) -> Result<(&str, TokenKind), Fault<'_>> {
     if let Ok((rest, _)) = word(input) {
         return Ok((rest, TokenKind::Word));
+    }
+    if let Ok((rest, written)) = hex_digits(input) {
+        let bits =
+            u64::from_str_radix(written, 16).map_err(|_| Fault::new(input, "this number has more than 64 bits"))?;
+        return Ok((rest, TokenKind::Number(i64::try_from(bits).map_or(Value::Big(bits), Value::Int))));
     }
     if let Ok((rest, written)) = digits(input) {
         let value = number(written).ok_or_else(|| Fault::new(input, "this number is too large for a float"))?;

@@ -156,7 +156,7 @@ fn errors_say_what_was_expected() {
         SELECT temp FORM demo
         SELECT "abc FROM demo
         SELECT "\d+" FROM demo
-        SELECT 0x1F FROM demo
+        SELECT 0x1G FROM demo
         SELECT 1e999 FROM demo
         SELECT a AS end FROM demo
         SELECT temp FROM demo WHERE temp >
@@ -194,7 +194,7 @@ fn errors_say_what_was_expected() {
             13: expected `FROM`, found `FORM`; did you mean `FROM`?
             8: this string is never closed; end it with "
             9: unknown escape; write `\\` for a backslash, as in "\\d+"
-            9: expected `FROM`, found `x1F`
+            11: expected `FROM`, found `G`
             8: this number is too large for a float
             13: expected a name or a string, found `end`; as a name, that word needs backticks
             35: expected an expression, found the end of the text
@@ -203,7 +203,7 @@ fn errors_say_what_was_expected() {
             33: unexpected character '$'; a name that holds one needs backticks
             34: expected `END`, found `FROM`
             13: `*` cannot have an alias
-            8: DISTINCT is not supported; use GROUP BY or deduplicate()
+            8: DISTINCT stands right after SELECT, or first in an aggregate's call
             15: subqueries are not supported; write the inner rule to a memory topic and read that as a stream
             20: UNION is not supported; write both rules to one memory topic instead
             26: expected a whole number, found `-`

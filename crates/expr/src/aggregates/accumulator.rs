@@ -21,6 +21,11 @@ pub enum Accumulator {
     /// The least or greatest value so far, or null.
     Extreme(Ordering, Value),
     Last(Option<Value>),
+    First(Option<Value>),
+    /// The pair `[value, key]` with the least or greatest key so far, or null.
+    Best(Ordering, Value),
+    /// The values of an aggregate with `DISTINCT`, as the keys.
+    Values(Box<Entries<Value>>),
     Numbers(Vec<f64>),
     Items {
         items: Vec<Value>,
@@ -62,6 +67,9 @@ impl Accumulator {
 
     fn collect(&mut self, value: &Value) {
         match (self, value) {
+            (Self::First(first @ None), _) => *first = Some(value.clone()),
+            (Self::Best(side, best), _) => super::picking::keep_better(best, value, *side),
+            (Self::Values(values), _) => _ = values.set_if_absent(value, &Value::Null),
             (Self::Numbers(numbers), _) => numbers.extend(value.as_f64()),
             (Self::Items { items, bytes }, _) => {
                 *bytes += size_of::<Value>() + value.heap_bytes();
@@ -94,6 +102,8 @@ impl Accumulator {
                 }
             }
             (_, Self::Extreme(_, value) | Self::Last(Some(value))) => self.add(value),
+            (_, Self::First(Some(value)) | Self::Best(_, value)) => self.collect(value),
+            (_, Self::Values(values)) => values.map.keys().for_each(|value| self.collect(value)),
             (_, Self::Items { items, .. }) => items.iter().for_each(|item| self.collect(item)),
             _ => {}
         }
@@ -104,6 +114,9 @@ impl Accumulator {
         match self {
             Self::Count(_) | Self::Sum(_) | Self::Spread(_) | Self::Last(None) => 0,
             Self::Extreme(_, value) | Self::Last(Some(value)) => value.heap_bytes(),
+            Self::First(first) => first.as_ref().map_or(0, Value::heap_bytes),
+            Self::Best(_, pair) => pair.heap_bytes(),
+            Self::Values(values) => values.bytes,
             Self::Numbers(numbers) => size_of_val(&numbers[..]),
             Self::Items { bytes, .. } => *bytes,
             Self::Members(members) => members.bytes,
@@ -117,8 +130,9 @@ impl Accumulator {
             Self::Count(count) => into.put(count),
             Self::Sum(sum) => into.put(sum),
             Self::Spread(spread) => into.put(spread),
-            Self::Extreme(_, best) => into.put(best),
-            Self::Last(last) => into.put(last),
+            Self::Extreme(_, best) | Self::Best(_, best) => into.put(best),
+            Self::Last(value) | Self::First(value) => into.put(value),
+            Self::Values(values) => into.put(&**values),
             Self::Numbers(numbers) => into.put(numbers),
             Self::Items { items, .. } => into.put(items),
             Self::Members(members) => into.put(&**members),
@@ -135,8 +149,9 @@ impl Accumulator {
             Self::Count(count) => *count = from.get()?,
             Self::Sum(sum) => *sum = from.get()?,
             Self::Spread(spread) => *spread = from.get()?,
-            Self::Extreme(_, best) => *best = from.get()?,
-            Self::Last(last) => *last = from.get()?,
+            Self::Extreme(_, best) | Self::Best(_, best) => *best = from.get()?,
+            Self::Last(value) | Self::First(value) => *value = from.get()?,
+            Self::Values(values) => **values = from.get()?,
             Self::Numbers(numbers) => *numbers = from.get()?,
             Self::Items { .. } => from.get::<Vec<Value>>()?.iter().for_each(|item| self.collect(item)),
             Self::Members(members) => **members = from.get()?,
@@ -154,7 +169,7 @@ pub(super) fn is_number(value: &Value) -> bool {
 /// Of two kinds, the one that sorts first wins on either side: a stray "offline" is never the
 /// maximum of some readings, and any value beats null.
 #[inline]
-fn beats(value: &Value, best: &Value, side: Ordering) -> bool {
+pub(super) fn beats(value: &Value, best: &Value, side: Ordering) -> bool {
     if let (Value::Float(value), Value::Float(best)) = (value, best) {
         return value.partial_cmp(best) == Some(side);
     }

@@ -60,7 +60,7 @@ pub const FUNCTIONS: &[Function] = &[
         .doc("An array of the values, nulls included. `collect(*)` gives the rows.")
         .given(READINGS)
         .example("collect(v)", "[1,2,null,6]"),
-    Function::aggregate("last_value", &[Param::any("e"), Param::boolean("skipNull")])
+    Function::aggregate("last_value", &[Param::any("e"), Param::boolean("skipNull").optional()])
         .doc("The final value or, with `skipNull`, the final one that is not null.")
         .given(r#"{"v":1} {"v":2} {"v":null}"#)
         .example("last_value(v, true)", "2"),

@@ -5,8 +5,10 @@
 
 mod accumulator;
 mod declarations;
+mod modifiers;
 mod moving;
 mod numeric;
+pub(super) mod picking;
 pub(super) mod spanning;
 #[cfg(test)]
 mod tests;
@@ -31,13 +33,26 @@ enum Kind {
     Sum,
     Mean,
     Extreme(Ordering),
-    Variance { of_sample: bool },
-    Deviation { of_sample: bool },
+    Variance {
+        of_sample: bool,
+    },
+    Deviation {
+        of_sample: bool,
+    },
     Percentile(Percentile),
     Collect,
-    Last { skips_null: bool },
+    Last {
+        skips_null: bool,
+    },
+    First {
+        skips_null: bool,
+    },
+    /// The value at the least or greatest key.
+    Best(Ordering),
     Merge,
-    Deduplicate { all: bool },
+    Deduplicate {
+        all: bool,
+    },
     Spanning(Spanning),
 }
 
@@ -47,8 +62,10 @@ pub struct Aggregate {
     name: &'static str,
     kind: Kind,
     argument: Expr,
-    /// The whole row, for `deduplicate`.
+    /// What goes with each value: the whole row for `deduplicate`, and the key of `arg_min` or `arg_max`.
     row: Option<Box<Expr>>,
+    filter: Option<Box<Expr>>,
+    is_distinct: bool,
     /// Set for the `min` or `max` of a `DATETIME`. Its accumulators hold pairs of a time and the value
     /// as it came, so that they are ordered by the one and give the other.
     time_reader: Option<Box<TimeReader>>,
@@ -62,6 +79,7 @@ impl Aggregate {
         let refusal = |wanted: &str| ExprError(format!("the second argument of {name} must be {wanted}"));
         let flag = || match setting {
             Some(&Value::Bool(flag)) => Ok(flag),
+            _ if args.len() == 1 => Ok(false),
             _ => Err(refusal("TRUE or FALSE")),
         };
         let percentile = |interpolates| match setting.and_then(Value::as_f64) {
@@ -81,22 +99,33 @@ impl Aggregate {
             "percentile_disc" => percentile(false)?,
             "collect" => Kind::Collect,
             "last_value" => Kind::Last { skips_null: flag()? },
+            "first_value" => Kind::First { skips_null: flag()? },
+            "arg_min" => Kind::Best(Ordering::Less),
+            "arg_max" => Kind::Best(Ordering::Greater),
             "merge_agg" => Kind::Merge,
             "deduplicate" => Kind::Deduplicate { all: flag()? },
             _ if let Some(spanning) = Spanning::of(name, args.get(1))? => Kind::Spanning(spanning),
             _ => return Err(ExprError(format!("{name} is not an aggregate"))),
         };
-        let argument = args.into_iter().next().ok_or_else(|| ExprError(format!("{name} needs an argument")))?;
-        let row = matches!(kind, Kind::Deduplicate { .. }).then(|| Box::new(Expr::row(None)));
+        let mut args = args.into_iter();
+        let argument = args.next().ok_or_else(|| ExprError(format!("{name} needs an argument")))?;
+        let row = match kind {
+            Kind::Deduplicate { .. } => Some(Box::new(Expr::row(None))),
+            Kind::Best(_) => args.next().map(Box::new),
+            _ => None,
+        };
         let (argument, time_reader) = match (kind, argument) {
             (Kind::Extreme(_), Expr(Node::ReadTime(read))) => (read.operand, Some(Box::new(read.reader))),
             (_, argument) => (argument, None),
         };
-        Ok(Self { name, kind, argument, row, time_reader })
+        Ok(Self { name, kind, argument, row, filter: None, is_distinct: false, time_reader })
     }
 
     /// An aggregate that keeps its state in the same form as any call of `function`.
     pub fn stand_in(function: &str) -> Option<Self> {
+        if function == modifiers::DISTINCT_STATE {
+            return Self::stand_in("count")?.of_distinct_values().ok();
+        }
         let function = Function::find(function).ok()?;
         // Each takes nothing more than its argument, or a flag, a fraction or a unit. None changes the form of the state.
         [None, Some(Value::Bool(true)), Some(Value::Float(0.5)), Some("ss".into())].into_iter().find_map(|setting| {
@@ -119,29 +148,40 @@ impl Aggregate {
 
     /// Whether the result changes if the same rows come in another order.
     pub fn depends_on_order(&self) -> bool {
-        self.gathers_rows() || matches!(self.kind, Kind::Last { .. })
+        self.lists_rows() || matches!(self.kind, Kind::Last { .. } | Kind::First { .. } | Kind::Best(_))
     }
 
     fn gathers_rows(&self) -> bool {
+        self.is_distinct || self.lists_rows()
+    }
+
+    fn lists_rows(&self) -> bool {
         matches!(self.kind, Kind::Collect | Kind::Merge | Kind::Deduplicate { .. })
     }
 
     /// What the row gives to this aggregate, if anything.
     #[inline]
     pub fn read(&mut self, event: EventRef<'_>, cx: &Context<'_>) -> Result<Option<Value>, RowError> {
+        if let Some(filter) = &mut self.filter
+            && !filter.test(event, cx)?
+        {
+            return Ok(None);
+        }
         let value = self.argument.value(event, cx)?;
         if let Some(row) = &mut self.row {
-            return Ok(Some(Value::Array(Arc::new([value, row.value(event, cx)?]))));
+            let pair = [value, row.value(event, cx)?];
+            let is_skipped = matches!(self.kind, Kind::Best(_)) && pair.iter().any(Value::is_null);
+            return Ok((!is_skipped).then(|| Value::Array(Arc::new(pair))));
         }
         if let Some(reader) = self.time_reader.as_ref().filter(|_| !value.is_null()) {
             return with_its_time(value, reader, event.envelope.time).map(Some);
         }
         match (self.kind, &value) {
-            (Kind::Collect | Kind::Last { skips_null: false }, _) | (Kind::Merge, Value::Object(_)) => Ok(Some(value)),
+            (Kind::Collect | Kind::Last { skips_null: false } | Kind::First { skips_null: false }, _)
+            | (Kind::Merge, Value::Object(_)) => Ok(Some(value)),
             (Kind::Merge, _) | (_, Value::Null) => Ok(None),
-            (Kind::Count | Kind::Last { .. }, _) | (Kind::Extreme(_), Value::Str(_) | Value::Time(_)) => {
-                Ok(Some(value))
-            }
+            (Kind::Count | Kind::Last { .. } | Kind::First { .. }, _)
+            | (Kind::Extreme(_), Value::Str(_) | Value::Time(_)) => Ok(Some(value)),
             _ if is_number(&value) => Ok(Some(value)),
             (Kind::Spanning(Spanning::Duration), &Value::Bool(holds)) => Ok(Some(Value::Int(holds.into()))),
             (Kind::Extreme(_), Value::Bytes(_)) if let Some(text) = value.as_text() => Ok(Some(text.into())),
@@ -163,6 +203,11 @@ impl Aggregate {
 
     #[inline]
     pub fn start(&self) -> Accumulator {
+        if self.is_distinct { Accumulator::Values(Box::default()) } else { self.start_plain() }
+    }
+
+    #[inline]
+    fn start_plain(&self) -> Accumulator {
         match self.kind {
             Kind::Count | Kind::Spanning(_) => Accumulator::Count(0),
             Kind::Sum | Kind::Mean => Accumulator::Sum(Default::default()),
@@ -171,6 +216,8 @@ impl Aggregate {
             Kind::Percentile(_) => Accumulator::Numbers(Vec::new()),
             Kind::Collect => Accumulator::Items { items: Vec::new(), bytes: 0 },
             Kind::Last { .. } => Accumulator::Last(None),
+            Kind::First { .. } => Accumulator::First(None),
+            Kind::Best(side) => Accumulator::Best(side, Value::Null),
             Kind::Merge => Accumulator::Members(Box::default()),
             Kind::Deduplicate { .. } => Accumulator::Distinct { rows: Box::default(), newest_is_new: false },
         }
@@ -192,6 +239,9 @@ impl Aggregate {
     pub fn finish(&self, accumulator: &mut Accumulator) -> Value {
         let list = |items: Vec<Value>| if items.is_empty() { Value::Null } else { items.into() };
         match (self.kind, accumulator) {
+            (_, Accumulator::Values(values)) => self.finish_distinct(values),
+            (_, Accumulator::First(first)) => first.take().into(),
+            (_, Accumulator::Best(_, Value::Array(pair))) => pair.first().cloned().into(),
             (_, Accumulator::Count(count)) => Value::Int(*count as i64),
             (Kind::Mean, Accumulator::Sum(sum)) => sum.mean(),
             (_, Accumulator::Sum(sum)) => sum.total(),

@@ -45,6 +45,7 @@ impl Expr {
         let body = match function.body {
             Body::Scalar(body) => body,
             Body::Coalesce => return Ok(Self(Node::Coalesce(args))),
+            Body::If => return Ok(Self::choice(args)),
             _ => return Err(ExprError(format!("`{}` cannot be used here", function.name))),
         };
         let compiler = function.params.iter().take(args.len()).enumerate().find_map(|(at, param)| match param.kind {
@@ -62,6 +63,18 @@ impl Expr {
         };
         site.compile_constant(env)?;
         Ok(Self(site.fold(env).map_or_else(|| Node::Call(Box::new(site)), Node::Folded)))
+    }
+
+    /// `args` are a condition, the value where it holds, and perhaps the value where it does not.
+    fn choice(args: Vec<Self>) -> Self {
+        let mut args = args.into_iter();
+        let arm = args.next().zip(args.next());
+        Self::case(None, Vec::from_iter(arm), args.next())
+    }
+
+    /// `left || right`.
+    pub fn concatenation(operands: Vec<Self>, env: &Environment) -> Result<Self, ExprError> {
+        Self::call(&super::string::CONCATENATION, operands, env)
     }
 
     pub fn catalog_call(function: SharedFunction, args: Vec<Self>, env: &Environment) -> Result<Self, ExprError> {

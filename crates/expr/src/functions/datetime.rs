@@ -74,6 +74,17 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("last_day", &[T], |call| Ok(date(clock(call)?.date().last_of_month())))
         .doc("The last date of the month, as text.")
         .example(r#"last_day("2023-02-10")"#, r#""2023-02-28""#),
+    Function::scalar("date_trunc", &[Param::compiled::<CalendarUnit>("unit"), T], date_trunc)
+        .doc(
+            "The datetime at which its `second`, `minute`, `hour`, `day`, `week`, `month`, `quarter` or `year` \
+             began. A week begins on Monday.",
+        )
+        .given(LEAP_DAY)
+        .example(r#"date_trunc("week", ts)"#, r#""2024-02-26T00:00:00Z""#),
+    Function::scalar("year", &[T], |call| part(call, Clock::year))
+        .doc("The year.")
+        .given(LEAP_DAY)
+        .example("year(ts)", "2024"),
     Function::scalar("month", &[T], |call| part(call, Clock::month))
         .doc("The month, from 1.")
         .given(LEAP_DAY)
@@ -144,6 +155,62 @@ impl Compile for SignedDuration {
             ExprError(format!("{} is not a duration, such as 1h30m or -500ms", Value::from(source).describe()))
         })
     }
+}
+
+/// What `date_trunc` finds the start of.
+#[derive(Clone, Copy)]
+enum CalendarUnit {
+    /// A part of a day, by its length in seconds.
+    Seconds(i64),
+    Day,
+    Week,
+    /// A part of a year, by its length in months.
+    Months(i8),
+}
+
+impl Compile for CalendarUnit {
+    fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
+        Ok(match source.to_ascii_lowercase().as_str() {
+            "second" => Self::Seconds(1),
+            "minute" => Self::Seconds(60),
+            "hour" => Self::Seconds(3600),
+            "day" => Self::Day,
+            "week" => Self::Week,
+            "month" => Self::Months(1),
+            "quarter" => Self::Months(3),
+            "year" => Self::Months(12),
+            _ => {
+                let units = "second, minute, hour, day, week, month, quarter, year";
+                return Err(ExprError(format!("{} is not one of {units}", Value::from(source).describe())));
+            }
+        })
+    }
+}
+
+fn date_trunc(call: &mut Call<'_>) -> Outcome {
+    let time = call.time(1)?;
+    let engine_zone = &call.cx.env.zone;
+    let is_local = engine_zone.to_offset(time.instant()) == time.offset();
+    let zone = if is_local { engine_zone.clone() } else { time.offset().to_time_zone() };
+    let start = start_of(*call.compiled(), time, &zone).map_err(|_| out_of_range(call))?;
+    Ok(DateTime::in_zone(start, &zone).into())
+}
+
+fn start_of(unit: CalendarUnit, time: DateTime, zone: &TimeZone) -> Result<Timestamp, jiff::Error> {
+    let clock = civil(time);
+    let date = clock.date();
+    let first_day = match unit {
+        // Going back from the instant keeps apart the two hours that the end of summer time names alike.
+        CalendarUnit::Seconds(length) => {
+            let since_midnight = clock.time().duration_since(jiff::civil::Time::midnight());
+            let elapsed = SignedDuration::new(since_midnight.as_secs() % length, since_midnight.subsec_nanos());
+            return time.instant().checked_sub(elapsed);
+        }
+        CalendarUnit::Day => date,
+        CalendarUnit::Week => date.checked_sub(jiff::Span::new().days(date.weekday().to_monday_zero_offset()))?,
+        CalendarUnit::Months(length) => Date::new(date.year(), date.month() - (date.month() - 1) % length, 1)?,
+    };
+    zone.to_timestamp(first_day.at(0, 0, 0, 0))
 }
 
 fn clock(call: &Call<'_>) -> Result<Clock, RowError> {

@@ -39,6 +39,8 @@ pub(super) enum Body {
     Scalar(Scalar),
     /// Unlike other functions, it stops at the first argument that it needs.
     Coalesce,
+    /// It evaluates only the branch that its condition picks.
+    If,
     Analytic(Step),
     /// The planner turns the call into something else.
     Planned(Role),
@@ -119,6 +121,10 @@ impl Function {
         Self::new(name, params, Body::Coalesce)
     }
 
+    pub(super) const fn branching(name: &'static str, params: &'static [Param]) -> Self {
+        Self::new(name, params, Body::If)
+    }
+
     pub const fn aggregate(name: &'static str, params: &'static [Param]) -> Self {
         Self::planned(name, params, Role::Aggregate)
     }
@@ -182,7 +188,7 @@ impl Function {
 
     pub fn role(&self) -> Role {
         match self.body {
-            Body::Scalar(_) | Body::Coalesce => Role::Scalar,
+            Body::Scalar(_) | Body::Coalesce | Body::If => Role::Scalar,
             Body::Analytic(_) => Role::Analytic,
             Body::Planned(role) => role,
         }

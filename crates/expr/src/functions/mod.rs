@@ -7,15 +7,18 @@ mod analytic;
 mod array;
 mod call;
 mod catalog;
+mod choice;
 mod datetime;
 mod declare;
 mod hash;
+mod hint;
 mod json;
 mod json_path;
 mod locale;
 mod math;
 mod object;
 mod other;
+mod packed;
 #[cfg(test)]
 mod reference;
 mod regexp;
@@ -23,7 +26,6 @@ mod set_returning;
 mod string;
 mod transform;
 
-use brooklet_core::data::did_you_mean;
 pub(super) use call::{Args, CallSite, evaluate};
 pub use catalog::{CatalogFunction, SharedFunction};
 pub(super) use declare::{Depends, Step};
@@ -34,9 +36,11 @@ use super::{ExprError, aggregates};
 
 const FAMILIES: &[(&str, &[Function])] = &[
     ("Aggregate", aggregates::FUNCTIONS),
+    ("Aggregates that pick a row", aggregates::picking::FUNCTIONS),
     ("Time series", aggregates::spanning::FUNCTIONS),
     ("Analytic", analytic::FUNCTIONS),
     ("Rows and columns", set_returning::FUNCTIONS),
+    ("Choosing a value", choice::FUNCTIONS),
     ("Math", math::FUNCTIONS),
     ("Text", string::FUNCTIONS),
     ("Regular expressions", regexp::FUNCTIONS),
@@ -45,6 +49,7 @@ const FAMILIES: &[(&str, &[Function])] = &[
     ("JSON", json::FUNCTIONS),
     ("Dates and times", datetime::FUNCTIONS),
     ("Conversion", transform::FUNCTIONS),
+    ("Packed bytes", packed::FUNCTIONS),
     ("Hashes", hash::FUNCTIONS),
     ("Context and other", other::FUNCTIONS),
 ];
@@ -60,8 +65,8 @@ impl Function {
         if name == "panic_if" {
             return Ok(&other::PANIC_IF);
         }
-        Self::all().find(|function| function.names().any(|known| known.eq_ignore_ascii_case(name))).ok_or_else(|| {
-            ExprError(format!("there is no function `{name}`{}", did_you_mean(name, Self::all().flat_map(Self::names))))
-        })
+        Self::all()
+            .find(|function| function.names().any(|known| known.eq_ignore_ascii_case(name)))
+            .ok_or_else(|| ExprError(format!("there is no function `{name}`{}", hint::for_unknown(name))))
     }
 }

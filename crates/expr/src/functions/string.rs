@@ -13,6 +13,9 @@ const S: Param = Param::text("s");
 const S_AND_PART: &[Param] = &[S, Param::text("part")];
 const S_AND_N: &[Param] = &[S, Param::integer("n")];
 
+/// The operator `||`.
+pub(super) static CONCATENATION: Function = Function::scalar("||", &[Param::any("a"), Param::any("b")], concatenate);
+
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::scalar("concat", &[S.repeated()], concat)
         .on_null(OnNull::Run)
@@ -70,6 +73,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         .checked_by(check_substring)
         .doc("The characters from `from` up to, but not including, `to` or the end.")
         .example(r#"substring("SN-2024", 3, 5)"#, r#""20""#),
+    Function::scalar("split", &[S, Param::text("separator")], split)
+        .doc("An array of the pieces between the separators. An empty separator gives the characters.")
+        .example(r#"split("plant/line1/temp", "/")"#, r#"["plant","line1","temp"]"#),
+    Function::scalar("replace", &[S, Param::text("old"), Param::text("new")], replace)
+        .doc("With `new` in place of each `old`. An empty `old` changes nothing.")
+        .example(r#"replace("21,5", ",", ".")"#, r#""21.5""#),
     Function::scalar("split_value", &[S, Param::text("separator"), Param::integer("i")], split_value)
         .doc("Piece `i`, counted from the end if negative. Out of range is an error.")
         .example(r#"split_value("plant/line1/temp", "/", 1)"#, r#""line1""#),
@@ -102,6 +111,14 @@ fn concat(call: &mut Call<'_>) -> Outcome {
         call.reserve(joined.len())?;
     }
     Ok(joined.into())
+}
+
+/// As `concat`, but bytes stay bytes.
+fn concatenate(call: &mut Call<'_>) -> Outcome {
+    match (call.get(0), call.get(1)) {
+        (Value::Bytes(left), Value::Bytes(right)) => Ok([&left[..], &right[..]].concat().into()),
+        _ => concat(call),
+    }
 }
 
 fn length(call: &mut Call<'_>) -> Outcome {
@@ -142,12 +159,31 @@ fn check_substring(args: &[Expr]) -> Result<(), ExprError> {
     }
 }
 
+/// An empty separator splits between characters, with no empty pieces at the ends.
+fn pieces_of<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split(separator).filter(move |piece| !(separator.is_empty() && piece.is_empty()))
+}
+
+fn split(call: &mut Call<'_>) -> Outcome {
+    Ok(Value::Array(pieces_of(&call.text(0), &call.text(1)).map(Value::from).collect()))
+}
+
+fn replace(call: &mut Call<'_>) -> Outcome {
+    let text = call.text(0);
+    let old = call.text(1);
+    let new = call.text(2);
+    if old.is_empty() {
+        return Ok(text.as_ref().into());
+    }
+    call.reserve(text.matches(&*old).count().saturating_mul(new.len()))?;
+    Ok(text.replace(&*old, &new).into())
+}
+
 fn split_value(call: &mut Call<'_>) -> Outcome {
     let text = call.text(0);
     let separator = call.text(1);
     let index = call.integer(2)?;
-    // An empty separator splits between characters, with no empty pieces at the ends.
-    let pieces = || text.split(&*separator).filter(|piece| !(separator.is_empty() && piece.is_empty()));
+    let pieces = || pieces_of(&text, &separator);
     let from_start = if index < 0 { index + pieces().count() as i64 } else { index };
     usize::try_from(from_start).ok().and_then(|index| pieces().nth(index)).map(Value::from).ok_or_else(|| {
         call.error(format_args!(

@@ -7,21 +7,31 @@ use brooklet_core::settings::Limits;
 use compact_str::format_compact;
 
 use super::call::{Call, Outcome};
-use super::declare::Compile;
+use super::declare::{Compile, OnNull};
 use super::{Function, Param};
 use crate::ExprError;
 use crate::{Converter, Strictness, TimeReader};
 
-const WITH_ENCODING: &[Param] = &[Param::text("s"), Param::compiled::<Base64>("encoding")];
+const WITH_TYPE: &[Param] = &[Param::any("v"), Param::compiled::<DataType>("type")];
+const WITH_ENCODING: &[Param] = &[Param::text("s"), Param::compiled::<Encoding>("encoding")];
 const WITH_ALGORITHM: &[Param] = &[Param::text("v"), Param::compiled::<Compression>("algorithm")];
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::scalar("cast", &[Param::any("v"), Param::compiled::<DataType>("type")], cast)
+    Function::scalar("cast", WITH_TYPE, cast)
         .doc(
             "As a `bigint`, `float`, `string`, `boolean`, `datetime` or `bytea`. Fractions are cut off, a number \
              is a time in milliseconds, bytes are read as text, and text for bytes is read as base64 where it is that.",
         )
         .example(r#"cast("0x1F", "bigint")"#, "31"),
+    Function::scalar("try_cast", WITH_TYPE, |call| Ok(cast(call).unwrap_or_default()))
+        .doc("As `cast`, but null where the value cannot be converted.")
+        .given(r#"{"v":"21.5"} {"v":"unavailable"}"#)
+        .example(r#"try_cast(v, "float")"#, "21.5, then null"),
+    Function::scalar("typeof", &[Param::any("v")], |call| Ok(type_name(call.get(0)).into()))
+        .on_null(OnNull::Run)
+        .doc("`null`, `boolean`, `bigint`, `float`, `string`, `bytea`, `datetime`, `array` or `struct`.")
+        .given(r#"{"v":21.5} {"v":"ON"} {}"#)
+        .example("typeof(v)", r#""float", then "string", then "null""#),
     Function::scalar("chr", &[Param::any("code")], chr)
         .doc("The character with this code point.")
         .example("chr(65)", r#""A""#),
@@ -34,15 +44,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     })
     .doc("An integer as hexadecimal text.")
     .example("dec2hex(255)", r#""0xff""#),
-    Function::scalar("encode", WITH_ENCODING, |call| Ok(BASE64_STANDARD.encode(text_or_bytes(call)?).into()))
-        .doc("Text or bytes as `base64` text.")
+    Function::scalar("encode", WITH_ENCODING, encode)
+        .doc("Text or bytes as `base64` or `hex` text.")
         .example(r#"encode("OK", "base64")"#, r#""T0s=""#),
-    Function::scalar("decode", WITH_ENCODING, |call| {
-        let bytes = BASE64_STANDARD.decode(call.string(0)?.replace(['\r', '\n'], ""));
-        bytes.map(Value::from).map_err(|_| call.error(format_args!("{} is not base64", call.get(0).describe())))
-    })
-    .doc("`base64` text as bytes.")
-    .example(r#"cast(decode("T0s=", "base64"), "string")"#, r#""OK""#),
+    Function::scalar("decode", WITH_ENCODING, decode)
+        .doc("`base64` or `hex` text as bytes. Hex may start with `0x`, and have spaces or colons between its bytes.")
+        .example(r#"cast(decode("4F4b", "hex"), "string")"#, r#""OK""#),
     Function::scalar("compress", WITH_ALGORITHM, |call| {
         let mut packed = Vec::new();
         call.compiled::<Compression>().compress(text_or_bytes(call)?, &mut packed).map_err(|why| call.error(why))?;
@@ -76,13 +83,19 @@ impl Compile for DataType {
     }
 }
 
-/// The only encoding.
-struct Base64;
+/// A way to write bytes as text.
+enum Encoding {
+    Base64,
+    Hex,
+}
 
-impl Compile for Base64 {
+impl Compile for Encoding {
     fn compile(source: &str, _: &Limits) -> Result<Self, ExprError> {
-        let refusal = || ExprError(format!("the encoding must be base64, not {}", Value::from(source).describe()));
-        source.eq_ignore_ascii_case("base64").then_some(Self).ok_or_else(refusal)
+        match source.to_ascii_lowercase().as_str() {
+            "base64" => Ok(Self::Base64),
+            "hex" => Ok(Self::Hex),
+            _ => Err(ExprError(format!("the encoding must be base64 or hex, not {}", Value::from(source).describe()))),
+        }
     }
 }
 
@@ -104,6 +117,41 @@ fn cast(call: &mut Call<'_>) -> Outcome {
     }
 }
 
+fn type_name(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Int(_) | Value::Whole(_) | Value::Big(_) => "bigint",
+        Value::Float(_) => "float",
+        Value::Str(_) => "string",
+        Value::Bytes(_) => "bytea",
+        Value::Time(_) => "datetime",
+        Value::Array(_) => "array",
+        Value::Object(_) => "struct",
+    }
+}
+
+fn encode(call: &mut Call<'_>) -> Outcome {
+    let bytes = text_or_bytes(call)?;
+    Ok(match call.compiled() {
+        Encoding::Base64 => BASE64_STANDARD.encode(bytes).into(),
+        Encoding::Hex => hex::encode(bytes).into(),
+    })
+}
+
+fn decode(call: &mut Call<'_>) -> Outcome {
+    let text = call.string(0)?;
+    let (bytes, name) = match call.compiled() {
+        Encoding::Base64 => (BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok(), "base64"),
+        Encoding::Hex => (hex::decode(without_0x(text).replace([' ', ':', '\r', '\n'], "")).ok(), "hex"),
+    };
+    bytes.map(Value::from).ok_or_else(|| call.error(format_args!("{} is not {name}", call.get(0).describe())))
+}
+
+fn without_0x(text: &str) -> &str {
+    text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text)
+}
+
 fn chr(call: &mut Call<'_>) -> Outcome {
     let character = match call.get(0) {
         Value::Str(text) => text.parse().ok(),
@@ -115,8 +163,7 @@ fn chr(call: &mut Call<'_>) -> Outcome {
 }
 
 fn hex2dec(call: &mut Call<'_>) -> Outcome {
-    let text = call.string(0)?;
-    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
+    let digits = without_0x(call.string(0)?);
     i64::from_str_radix(digits, 16)
         .map(Value::Int)
         .or_else(|_| u64::from_str_radix(digits, 16).map(Value::Big))

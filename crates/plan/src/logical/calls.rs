@@ -19,6 +19,7 @@ pub const DELAY: &str = "delay";
 pub const DEDUP_TRIGGER: &str = "dedup_trigger";
 pub const WITHIN_FUNCTION: &str = "date_diff_within";
 
+const NO_MODIFIER: &str = "is no aggregate, so it cannot have DISTINCT or FILTER";
 const NO_OVER: &str = "cannot have OVER, which is for analytic functions such as lag and acc_sum";
 
 /// A call of `dict_get` or one of its relatives.
@@ -59,11 +60,18 @@ impl LookupForm {
     }
 }
 
-/// Finds the function, and checks that `OVER` suits it.
+/// Finds the function, and checks that `OVER`, `DISTINCT` and `FILTER` suit it.
 pub(super) fn function_of(call: &Call, span: &Span) -> Result<&'static Function, PlanError> {
+    if has_modifier(call) && LookupForm::of(call).is_some() {
+        return Err(PlanError::at(span, format!("{}() {NO_MODIFIER}", call.function)));
+    }
     let function = Function::find(&call.function)
         .map_err(|error| PlanError::at(span, error).with_kind(Kind::UnknownFunction(call.function.as_str().into())))?;
     let problem = match (&call.over, function.role()) {
+        (_, Role::Analytic) if call.filter.is_some() => {
+            "is no aggregate, so it cannot have FILTER; write OVER (WHEN …)"
+        }
+        (_, role) if role != Role::Aggregate && has_modifier(call) => NO_MODIFIER,
         (None, _) => return Ok(function),
         (Some(over), Role::Analytic) if over.order_by.is_empty() => return Ok(function),
         (Some(over), Role::RowNumber) if over.when.is_none() => return Ok(function),
@@ -72,6 +80,10 @@ pub(super) fn function_of(call: &Call, span: &Span) -> Result<&'static Function,
         (Some(_), _) => NO_OVER,
     };
     Err(PlanError::at(span, format!("{}() {problem}", call.function)))
+}
+
+fn has_modifier(call: &Call) -> bool {
+    call.is_distinct || call.filter.is_some()
 }
 
 /// A call that is being resolved.
@@ -97,10 +109,10 @@ impl Site<'_> {
 
 impl<'q> Resolver<'_, 'q> {
     pub(super) fn call(&mut self, call: &'q Call, syntax: &'q sql::Expr, place: Place) -> Result<Expr<'q>, PlanError> {
-        if let Some(form) = LookupForm::of(call) {
+        if let Some(form) = LookupForm::of(call).filter(|_| !has_modifier(call)) {
             return self.dictionary(form, call, syntax, place);
         }
-        if call.function == WITHIN_FUNCTION && place == Place::ON {
+        if call.function == WITHIN_FUNCTION && place == Place::ON && !has_modifier(call) {
             return self.within(call, syntax);
         }
         if let Some(function) = self.catalog_function(call) {
@@ -123,7 +135,9 @@ impl<'q> Resolver<'_, 'q> {
 
     /// A catalog cannot redefine a built-in function.
     fn catalog_function(&self, call: &Call) -> Option<SharedFunction> {
-        self.catalog?.function(&call.function).filter(|_| Function::find(&call.function).is_err())
+        self.catalog?
+            .function(&call.function)
+            .filter(|_| Function::find(&call.function).is_err() && !has_modifier(call))
     }
 
     fn catalog_call(
@@ -212,17 +226,24 @@ impl<'q> Resolver<'_, 'q> {
             return Err(site.misplaced());
         }
         let is_star = |argument: &sql::Expr| matches!(&argument.kind, K::Wildcard(it) if **it == Wildcard::default());
-        let arguments = match &call.arguments[..] {
+        let mut arguments = match &call.arguments[..] {
             // It reads no column, so it must not make the rule check or keep any.
-            [only] if is_star(only) && function.name == "count" => Vec::new(),
+            [only] if is_star(only) && function.name == "count" && !call.is_distinct => Vec::new(),
             [] => return site.check_count().and(Err(site.misplaced())),
             written => self.resolve_all(written, Place::AGGREGATE_ARGUMENT)?,
         };
+        arguments.extend(self.resolve_all(&call.filter, Place::AGGREGATE_ARGUMENT)?);
         if function.name == "deduplicate" {
             self.scope.sources.iter_mut().for_each(|source| source.use_all(&[]));
         }
         let facts = Facts { phase: Phase::Grouped, aggregates: true, ..Facts::default() };
-        Ok(self.node(Node::Aggregate { function, in_where: place == Place::WHERE }, arguments, syntax, facts))
+        let node = Node::Aggregate {
+            function,
+            in_where: place == Place::WHERE,
+            is_distinct: call.is_distinct,
+            has_filter: call.filter.is_some(),
+        };
+        Ok(self.node(node, arguments, syntax, facts))
     }
 
     fn window_value(&mut self, site: Site<'q>) -> Result<Expr<'q>, PlanError> {

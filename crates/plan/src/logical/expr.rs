@@ -78,6 +78,9 @@ pub enum Node {
     Aggregate {
         function: &'static Function,
         in_where: bool,
+        is_distinct: bool,
+        /// Whether the last operand is the condition of a `FILTER`.
+        has_filter: bool,
     },
     /// The operands are the keys of `PARTITION BY`, then one key of `ORDER BY` for each of `descending`.
     RowNumber {

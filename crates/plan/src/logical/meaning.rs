@@ -29,7 +29,12 @@ pub(super) fn meaning_of(node: &Node, operands: &[Expr<'_>], resolver: &Resolver
         Node::Analytic { function, arguments, has_when } => {
             Digest::of("analytic").text(function.name).with(arguments).with(has_when)
         }
-        Node::Aggregate { function, in_where } => Digest::of("aggregate").text(function.name).with(in_where),
+        Node::Aggregate { function, in_where, is_distinct: false, has_filter: false } => {
+            Digest::of("aggregate").text(function.name).with(in_where)
+        }
+        Node::Aggregate { function, in_where, is_distinct, has_filter } => {
+            Digest::of("aggregate of some rows").text(function.name).with(in_where).with(is_distinct).with(has_filter)
+        }
         Node::RowNumber { descending } => Digest::of("row number").with(descending),
         Node::WindowValue(WindowValue::Start) => Digest::of("window start"),
         Node::WindowValue(WindowValue::End) => Digest::of("window end"),

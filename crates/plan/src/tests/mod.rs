@@ -1,3 +1,4 @@
+mod aggregates;
 mod aliases;
 mod clock_steps;
 mod datetimes;
@@ -6,6 +7,7 @@ mod edits;
 mod expansion;
 mod joins;
 mod names;
+mod operators;
 mod partitions;
 mod plans;
 mod relations;

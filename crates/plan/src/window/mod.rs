@@ -179,8 +179,11 @@ fn add_join(builder: &mut Builder<'_>, joins: Vec<StreamJoin>, from: Port) -> Po
 
 fn compile(calls: Vec<AggregateCall>) -> Result<Vec<(Aggregate, Column)>, PlanError> {
     let compile = |call: AggregateCall| {
-        let aggregate =
-            Aggregate::new(call.function, call.arguments).map_err(|error| PlanError::at(&call.span, error.0))?;
+        let mut aggregate = Aggregate::new(call.function, call.arguments).map(|it| it.filtered(call.filter));
+        if call.is_distinct {
+            aggregate = aggregate.and_then(Aggregate::of_distinct_values);
+        }
+        let aggregate = aggregate.map_err(|error| PlanError::at(&call.span, error.0))?;
         Ok((aggregate, call.column))
     };
     calls.into_iter().map(compile).collect()
@@ -213,7 +216,7 @@ impl Tail {
     }
 
     fn reads_any(&self, edges: &[&Column]) -> bool {
-        let arguments = self.grouping.aggregates.iter().map(|(aggregate, _)| aggregate.argument());
+        let arguments = self.grouping.aggregates.iter().flat_map(|(aggregate, _)| aggregate.expressions());
         let expressions = self.grouping.keys.iter().chain(arguments);
         let mut columns = expressions.flat_map(|expr| expr.reads().columns);
         columns.any(|(part, name)| edges.iter().any(|edge| Some(edge.part) == part && edge.name == name))

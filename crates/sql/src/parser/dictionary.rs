@@ -138,7 +138,13 @@ pub fn argument(input: Tokens<'_>) -> Step<'_, Expr> {
     node(
         input.peek().span.start,
         rest,
-        ExprKind::Call(Box::new(Call { function: "tuple".into(), arguments, over: None })),
+        ExprKind::Call(Box::new(Call {
+            function: "tuple".into(),
+            arguments,
+            is_distinct: false,
+            filter: None,
+            over: None,
+        })),
     )
 }
 

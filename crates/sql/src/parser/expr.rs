@@ -17,6 +17,7 @@ enum Level {
     Or,
     And,
     Comparison,
+    Concat,
     Sum,
     Product,
     Operand,
@@ -79,10 +80,15 @@ fn infix(input: Tokens<'_>) -> Option<(Level, Infix)> {
         other => other,
     };
     let comparisons = [B::Equal, B::NotEqual, B::Less, B::LessOrEqual, B::Greater, B::GreaterOrEqual];
-    let levels: [(Level, &[BinaryOp], Level); 3] = [
-        (Level::Comparison, &comparisons, Level::Sum),
+    let levels: [(Level, &[BinaryOp], Level); 4] = [
+        (Level::Comparison, &comparisons, Level::Concat),
+        (Level::Concat, &[B::Concat], Level::Sum),
         (Level::Sum, &[B::Add, B::Subtract, B::BitOr, B::BitXor], Level::Product),
-        (Level::Product, &[B::Multiply, B::Divide, B::Remainder, B::BitAnd], Level::Operand),
+        (
+            Level::Product,
+            &[B::Multiply, B::Divide, B::Remainder, B::BitAnd, B::ShiftLeft, B::ShiftRight],
+            Level::Operand,
+        ),
     ];
     levels.into_iter().find_map(|(level, ops, right)| {
         ops.iter().find(|op| op.symbol() == symbol).map(|&op| (level, Infix::Binary(op, right)))
@@ -145,9 +151,9 @@ fn comparison_with(input: Tokens<'_>, operand: Box<Expr>, negated: bool) -> Step
     if !["IN", "BETWEEN", "LIKE"].iter().any(|word| input.at(word)) {
         return committed(Err(input.expected(Expected::Thing("`IN`, `BETWEEN` or `LIKE`"))));
     }
-    let (rest, right) = tighter(input.advance(), Level::Sum)?;
+    let (rest, right) = tighter(input.advance(), Level::Concat)?;
     if input.at("BETWEEN") {
-        let (rest, high) = tighter(require(rest, "AND")?, Level::Sum)?;
+        let (rest, high) = tighter(require(rest, "AND")?, Level::Concat)?;
         return Ok((rest, ExprKind::Between { operand, low: right, high, negated }));
     }
     match input.at("IN") {

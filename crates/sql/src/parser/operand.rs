@@ -57,6 +57,20 @@ fn wildcard(input: Tokens<'_>) -> Step<'_, Expr> {
     }
 }
 
+/// Whether the keyword `DISTINCT` comes next, and not a column of that name.
+pub fn at_distinct(input: Tokens<'_>) -> bool {
+    let next = input.advance();
+    let is_followed_by = |words: &[&str]| words.iter().any(|word| next.advance().at(word));
+    match next.peek().kind {
+        _ if !input.at("DISTINCT") => false,
+        TokenKind::Number(_) | TokenKind::String(_) => true,
+        _ if next.at("*") => is_followed_by(&["FROM", ",", ")", "EXCEPT", "REPLACE"]),
+        _ if next.at("NOT") => !is_followed_by(&["IN", "BETWEEN", "LIKE"]),
+        _ if next.at("IS") || next.at("INVISIBLE") || next.at("ASC") || next.at("DESC") => false,
+        _ => next.at("(") || next.at("CASE") || name(next).is_ok(),
+    }
+}
+
 fn leaf(input: Tokens<'_>) -> Step<'_, ExprKind> {
     let token = input.peek();
     let next = input.advance();
@@ -65,8 +79,11 @@ fn leaf(input: Tokens<'_>) -> Step<'_, ExprKind> {
         TokenKind::String(text) => ExprKind::Literal(text.clone().into()),
         _ if input.at("TRUE") || input.at("FALSE") => ExprKind::Literal(input.at("TRUE").into()),
         _ if input.at("NULL") => ExprKind::Literal(Value::Null),
-        _ if input.at("DISTINCT") && (next.at("*") || name(next).is_ok()) => {
-            return Err(refuse(token.span.start, "DISTINCT is not supported; use GROUP BY or deduplicate()"));
+        _ if at_distinct(input) => {
+            return Err(refuse(
+                token.span.start,
+                "DISTINCT stands right after SELECT, or first in an aggregate's call",
+            ));
         }
         _ => ExprKind::Name(name(input).map_err(|_| input.expected(Expected::Thing("an expression")))?.1.text),
     };
@@ -101,13 +118,9 @@ fn present(input: Tokens<'_>) -> Step<'_, Option<Expr>> {
     committed(expr(input)).map(|(rest, expr)| (rest, Some(expr)))
 }
 
+/// Calls nest through their arguments, so all else is left to functions whose frames do not pile up.
 fn call(input: Tokens<'_>) -> Step<'_, ExprKind> {
-    if at_window(input) {
-        return Err(refuse(input.peek().span.start, "a window can stand only among the items of GROUP BY"));
-    }
-    let function = input.peek().text.to_lowercase().into();
-    let mut call = Box::new(Call { function, arguments: Vec::new(), over: None });
-    let mut rest = input.advance().advance();
+    let (mut rest, mut call) = call_head(input)?;
     if call.function == "date_diff_within" {
         (rest, call.arguments) = span_and_times(rest)?;
     } else if !rest.at(")") {
@@ -117,10 +130,33 @@ fn call(input: Tokens<'_>) -> Step<'_, ExprKind> {
     if call.function == "integral" {
         call.arguments.iter_mut().skip(1).for_each(unit_as_text);
     }
-    if call.function == "cast" && rest.at("AS") {
+    call_tail(rest, call)
+}
+
+/// From the function's name to its first argument.
+fn call_head(input: Tokens<'_>) -> Step<'_, Box<Call>> {
+    if at_window(input) {
+        return Err(refuse(input.peek().span.start, "a window can stand only among the items of GROUP BY"));
+    }
+    let function = input.peek().text.to_lowercase().into();
+    let rest = input.advance().advance();
+    let is_distinct = at_distinct(rest);
+    let call = Call { function, arguments: Vec::new(), is_distinct, filter: None, over: None };
+    Ok((if is_distinct { rest.advance() } else { rest }, Box::new(call)))
+}
+
+/// What follows the last argument.
+fn call_tail(mut rest: Tokens<'_>, mut call: Box<Call>) -> Step<'_, ExprKind> {
+    if matches!(call.function.as_str(), "cast" | "try_cast") && rest.at("AS") {
         rest = cast_type(rest.advance()).map(|(rest, name)| (rest, call.arguments.push(name)))?.0;
     }
-    (rest, call.over) = over(require(rest, ")")?)?;
+    rest = require(rest, ")")?;
+    if rest.at("FILTER") && rest.advance().at("(") {
+        // It counts as a level of its own, because it takes more stack than an argument does.
+        (rest, call.filter) = require(rest.advance().advance(), "WHERE")?.nested(present)?;
+        rest = require(rest, ")")?;
+    }
+    (rest, call.over) = over(rest)?;
     Ok((rest, ExprKind::Call(call)))
 }
 

@@ -21,7 +21,9 @@ impl Fold {
     /// Writes the column and the function of each aggregate.
     pub fn name_aggregates(&self, into: &mut StateWriter) {
         let names = self.added_columns.iter().zip(&self.aggregates);
-        into.put(&Vec::from_iter(names.map(|(column, aggregate)| (column.name.clone(), Text::from(aggregate.name())))));
+        into.put(&Vec::from_iter(
+            names.map(|(column, aggregate)| (column.name.clone(), Text::from(aggregate.state_name()))),
+        ));
     }
 
     /// Reads what [`Fold::name_aggregates`] wrote. Groups in which no aggregate could go on are of no use.
