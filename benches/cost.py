@@ -15,7 +15,9 @@ ROWS: dict[str, Callable[[Server], workloads.Cost]] = {
         workloads.filtered, reshape=workloads.nested, temperature="`values`->temperature"
     ),
     "filter, 40 columns": functools.partial(workloads.filtered, reshape=workloads.widened),
+    "filter, over a view": workloads.filter_over_view,
     "window": workloads.window,
+    "window, over a view": workloads.window_over_view,
     "window, with aggregates that span windows": workloads.series,
     "pipeline": workloads.pipeline,
     "gateway": workloads.gateway,

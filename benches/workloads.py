@@ -119,14 +119,17 @@ def mixed(row: Json) -> Json:
     return {f"extra{row['seq'] * 7 % 24}": 1} | row
 
 
-def window(server: Server, groups: int = 1_000) -> Cost:
+def window(server: Server, groups: int = 1_000, view: str | None = None) -> Cost:
     """File, ten-second windows in event time, file."""
     rows, out = sample(groups), server.home / "out.lines"
     want = Counter((row["ts"] // 10_000 * 10_000, row["deviceId"]) for row in rows)
     write_stream(server, "readings", [*rows, rows[-1] | {"ts": rows[-1]["ts"] + 15_000}], ', TIMESTAMP="ts"')
     aggregates = "max(temperature) AS high, avg(temperature) AS mean, count(*) AS n, window_start() AS w"
+    source = "decoded" if view else "readings"
+    if view:
+        server.sql(view)
     with measured(server, len(rows)) as cost:
-        sql = f"SELECT deviceId, {aggregates} FROM readings GROUP BY deviceId, TUMBLINGWINDOW(ss, 10)"
+        sql = f"SELECT deviceId, {aggregates} FROM {source} GROUP BY deviceId, TUMBLINGWINDOW(ss, 10)"
         server.rule("window", sql, file_action(out), isEventTime=True)
         wait_for_output(server, "window", "file", len(want))
     check({(row["w"], row["deviceId"]): row["n"] for row in read_lines(out)}, want)
@@ -152,6 +155,28 @@ def series(server: Server, groups: int = 1_000) -> Cost:
         wait_for_output(server, "series", "file", len(want))
     check(Counter({(row["w"], row["deviceId"]): row["made"] for row in read_lines(out)}), want)
     return cost
+
+
+DECODED = "CREATE VIEW decoded AS SELECT deviceId, temperature, humidity * 10 AS permille, seq FROM readings"
+
+
+def filter_over_view(server: Server) -> Cost:
+    """As `filtered`, through a view that has a column to spare. It should cost no more."""
+    rows, out = sample(100_000), server.home / "out.lines"
+    want = [{key: row[key] for key in ("deviceId", "temperature", "seq")} for row in rows if row["temperature"] > 30]
+    write_stream(server, "readings", rows)
+    server.sql(DECODED)
+    with measured(server, len(rows)) as cost:
+        sql = "SELECT deviceId, temperature, seq FROM decoded WHERE temperature > 30"
+        server.rule("filter", sql, file_action(out))
+        wait_for_output(server, "filter", "file", len(want))
+    check(read_lines(out), want)
+    return cost
+
+
+def window_over_view(server: Server) -> Cost:
+    """As `window`, with event time passing through a view. It should cost no more."""
+    return window(server, view=DECODED)
 
 
 def pipeline(server: Server, devices: int = 100_000, qos: int = 0) -> Cost:

@@ -28,6 +28,7 @@ mod sql;
 mod topics;
 mod transfer;
 mod trials;
+mod views;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -67,6 +68,7 @@ fn routes() -> Routes {
         .ok(Content::FILE)
         .merge(relations::routes(Object::Stream))
         .merge(relations::routes(Object::Table))
+        .merge(views::routes())
         .merge(rules::routes())
         .merge(metrics::routes())
         .merge(queues::routes())

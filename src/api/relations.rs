@@ -19,7 +19,7 @@ use super::sql::SqlBody;
 use crate::ekuiper::status;
 
 #[derive(Deserialize)]
-struct Parameters {
+pub(super) struct Parameters {
     kind: Option<String>,
     force: Option<String>,
 }
@@ -86,7 +86,7 @@ async fn list<T: Serialize>(
     Ok(reply::json(&shown.collect::<Vec<_>>()))
 }
 
-async fn run(State(api): State<Api>, JsonBody(SqlBody { sql }): JsonBody<SqlBody>) -> Reply {
+pub(super) async fn run(State(api): State<Api>, JsonBody(SqlBody { sql }): JsonBody<SqlBody>) -> Reply {
     let lines = |outcome| match outcome {
         Outcome::Message(message) => vec![message],
         Outcome::Changed(rows) => vec![format!("{rows} rows are changed.")],
@@ -110,12 +110,16 @@ async fn describe<T: Serialize>(
     Ok(reply::json(&show(&api.engine, &declaration.shown_relation())))
 }
 
-async fn replace(State(api): State<Api>, Path(name): Path<String>, JsonBody(body): JsonBody<SqlBody>) -> Reply<String> {
+pub(super) async fn replace(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    JsonBody(body): JsonBody<SqlBody>,
+) -> Reply<String> {
     let object = api.engine.put_relation(&name, &body.sql).await.map_err(ApiError::statement)?;
     Ok(format!("{} {name} is replaced.", object.title()))
 }
 
-async fn delete(
+pub(super) async fn delete(
     State(api): State<Api>,
     Path(name): Path<String>,
     Query(parameters): Query<Parameters>,

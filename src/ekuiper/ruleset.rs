@@ -123,7 +123,7 @@ pub async fn import_written_ruleset(engine: &Engine, text: String, written: Writ
                     let put = definition.and_then(|it| draft.put_rule(it, Origin::Api, OnConflict::Replace).map(drop));
                     imported.count(id, put, |it| &mut it.rules);
                 }
-                relations.iter().try_for_each(|(name, ..)| draft.check_joins_through_links(name))?;
+                relations.iter().try_for_each(|(name, ..)| draft.check_dependents(name))?;
                 let changes = draft.finish();
                 controller.commit(changes).await.map(|_| imported)
             })
@@ -139,7 +139,9 @@ pub fn export_ruleset(engine: &Engine, secrets: Secrets) -> Json {
     let catalog = engine.catalog();
     let stored = catalog.rules().filter(|rule| !rule.definition.is_temp);
     let rules: Map<_, _> = stored.map(|rule| (rule.definition.id.clone(), json!(rule.text(secrets)))).collect();
-    let mut ruleset = json!({"streams": relations(Object::Stream), "tables": relations(Object::Table), "rules": rules});
+    let mut streams = relations(Object::Stream);
+    streams.extend(relations(Object::View));
+    let mut ruleset = json!({"streams": streams, "tables": relations(Object::Table), "rules": rules});
     if let Some(dictionaries) = Some(relations(Object::Dictionary)).filter(|all| !all.is_empty()) {
         ruleset["dictionaries"] = dictionaries.into();
     }

@@ -22,9 +22,14 @@ pub(super) fn compile(text: &str, options: &PlanOptions) -> Result<(Plan, Vec<Ta
     let [Parsed { statement: Statement::Select(select), .. }] = &statements[..] else {
         return Err(Error::new("a query is exactly one SELECT, and needs no DDL; run other statements on an Engine"));
     };
-    let stream = select.from.name.text.clone();
+    let sources = select.outside_sources();
+    let stream = sources[0].source.name.text.clone();
+    if let Some(other) = sources.iter().find(|read| !read.is_joined && read.source.name.text != stream) {
+        let message = format!("a Query has one stream, and that is `{stream}`; read several on an Engine");
+        return Err(Error::new(PlanError::at(&other.source.name.span, message).located(text)));
+    }
     let mut catalog = Implied { stream, tables: Vec::new() };
-    for name in select.sources().map(|source| &source.name.text) {
+    for name in sources.iter().map(|read| &read.source.name.text) {
         if *name != catalog.stream && catalog.table(name).is_none() {
             catalog.tables.push(Table::new(name.clone(), options.limits));
         }

@@ -74,7 +74,7 @@ pub fn check(text: &str) -> usize {
             }
             Statement::Select(select) => {
                 expressions(select).for_each(check_printing);
-                match keyed_table(&select.from.name.text) {
+                match keyed_table(&select.outside_sources()[0].source.name.text) {
                     Ok(_) => query(select, &options),
                     Err(_) => run_rule(own, written, text),
                 }

@@ -129,6 +129,16 @@ impl Contents {
         FileProblem { cause: Some(Box::new(Diagnostic { message, help: None, location, ..diagnostic })), ..problem }
     }
 
+    /// As [`Contents::diagnosed`], for what is wrong with the query of the view that starts in `line`.
+    pub fn about_view(&self, line: Line, mut error: Diagnostic) -> FileProblem {
+        if Syntax::of(&self.file) == Syntax::Json {
+            return self.diagnosed(line, error);
+        }
+        error.location.excerpt = None;
+        let error = error.located(&self.text);
+        self.diagnosed(error.location.excerpt.as_ref().map_or(line, |excerpt| excerpt.line), error)
+    }
+
     fn malformed_json(&self, text: &str, error: &serde_json::Error) -> FileProblem {
         let line = error.line().max(1);
         let line_start: usize = text.split_inclusive('\n').take(line - 1).map(str::len).sum();
@@ -160,6 +170,11 @@ impl Contents {
                     self.relations.push((line, declaration.map_err(|error| self.diagnosed(line, error.into()))?));
                 }
                 Statement::Insert(insert) => self.inserts.push((line, insert, span)),
+                Statement::Alter(_) => {
+                    return Err(
+                        self.problem(line, "a file says what is, so it needs no ALTER; edit the columns in its CREATE")
+                    );
+                }
                 _ => {
                     return Err(
                         self.problem(line, "a .sql file holds CREATE and INSERT only; a rule goes in a .json file")

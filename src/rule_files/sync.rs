@@ -149,6 +149,15 @@ fn attempt(
     orphans.sort_by_key(|it| it.relation.link.is_none());
     orphans.iter().rev().for_each(|&orphan| _ = draft.put_relation(orphan.clone(), OnConflict::Replace));
     links.iter().try_for_each(|item| put(&mut draft, item))?;
+    // What breaks a view that has not changed is the fault of the file that has.
+    let is_edited = |new: &Declaration| catalog.declaration(&new.relation.name).is_none_or(|old| old.sql != new.sql);
+    for (file, (line, new)) in relations.iter().filter(|(_, (_, new))| is_edited(new)) {
+        draft.check_view(&new.relation.name).map_err(|error| file.about_view(*line, error))?;
+    }
+    let is_redefined = |new: &Declaration| is_edited(new) && catalog.find(&new.relation.name).is_some();
+    for (file, (line, new)) in relations.iter().filter(|(_, (_, new))| is_redefined(new)) {
+        draft.check_views_reading(&new.relation.name).map_err(|error| file.problem(*line, error))?;
+    }
 
     let mut rules: Vec<_> = good.values().flat_map(|file| file.rules.iter().map(move |item| (file, item))).collect();
     let old_rule = |id: &str| catalog.find_rule(id);
@@ -163,7 +172,7 @@ fn attempt(
     for (file, (line, new)) in relations {
         if catalog.find(&new.relation.name).is_some_and(|old| old.declaration.sql != new.sql) {
             let name = &new.relation.name;
-            let checked = draft.check_users(name).and_then(|()| draft.check_joins_through_links(name));
+            let checked = draft.check_users(name).and_then(|()| draft.check_dependents(name));
             checked.map_err(|error| file.problem(*line, error))?;
         }
         for note in new.relation.notes.iter().filter(|_| catalog.find(&new.relation.name).is_none()) {
@@ -172,8 +181,11 @@ fn attempt(
     }
 
     let mut lingering = Vec::new();
+    let orphan_names: Vec<_> = orphans.iter().map(|orphan| &orphan.relation.name).collect();
     for Declaration { relation, origin, .. } in orphans {
         let rule = draft.users(&relation.name).first().map(|rule| format!("rule `{rule}`"));
+        let view = || draft.views_reading(&relation.name).into_iter().find(|view| !orphan_names.contains(&view));
+        let rule = rule.or_else(|| view().map(|view| format!("view `{view}`")));
         match (rule.or_else(|| draft.links_to(&relation.name).first().map(|link| format!("link `{link}`"))), origin) {
             (Some(user), Origin::File(file)) => {
                 let message = format!("`{}` is no longer declared, but stays while {user} uses it", relation.name);

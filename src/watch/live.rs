@@ -12,7 +12,7 @@ use brooklet_engine::bus::{FullPolicy, Topics};
 use brooklet_engine::{
     Controller, Engine, EngineError, LiveRun, Planner, Prepared, Result, RuleDefinition, blocking, prepare_new,
 };
-use brooklet_plan::{Catalog, RelationKind};
+use brooklet_plan::starts_from_table;
 use brooklet_sql::{self as sql, Parsed, Statement};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
@@ -68,9 +68,8 @@ pub async fn watch_query(engine: &Engine, permit: WatchPermit, query: LiveQuery)
     else {
         return Err(EngineError::statement("`sql` must be one SELECT; send other statements to POST /sql"));
     };
-    let from = engine.catalog().followed(&select.from.name.text).map(|it| it.declaration.relation.kind);
     let (mut watch, buffer) = Watch::new(permit);
-    watch.is_live = query.follow || !(select.from.is_bounded || from.is_ok_and(|it| it != RelationKind::Stream));
+    watch.is_live = query.follow || !starts_from_table(&select, &*engine.catalog());
     if watch.is_live {
         let definition = definition(query)?;
         let topics = engine.topics().clone();

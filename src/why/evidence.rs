@@ -7,7 +7,7 @@ use brooklet_engine::bus::{SAMPLE_ROWS, Sample};
 use brooklet_engine::{Counts, Engine, MetricsSnapshot, Node, Result, Role, Rule, RuleMetrics, SinkPlan, prepare};
 use brooklet_plan::operator::insight::Insight;
 use brooklet_plan::operator::meter::Drops;
-use brooklet_plan::{Mention, Relation};
+use brooklet_plan::{Mention, PlannedQuery, Relation};
 use brooklet_sql::{self as sql, Select, Statement};
 use foldhash::HashMap;
 
@@ -23,8 +23,13 @@ pub struct Evidence<'a> {
     pub metrics: &'a RuleMetrics,
     pub now: Timestamp,
     pub started: Timestamp,
-    /// A graph rule has none.
-    pub select: Option<Box<Select>>,
+    /// The query that is being looked at. A graph rule has none.
+    pub select: Option<Arc<Select>>,
+    /// Those of a rule that reads views or subqueries.
+    queries: Vec<PlannedQuery>,
+    /// Which of `queries` is being looked at, and to which each operator belongs.
+    focus: usize,
+    queries_of_stages: Vec<usize>,
     pub relations: Vec<Arc<Relation>>,
     pub mentions: Vec<Mention>,
     pub sinks: Vec<SinkPlan>,
@@ -61,18 +66,16 @@ impl<'a> Evidence<'a> {
         let now = engine.settings().clock.now();
         let mut statements = sql::parse(&rule.definition.body()?.sql, &engine.settings().limits).unwrap_or_default();
         let select = match statements.pop().map(|parsed| parsed.statement) {
-            Some(Statement::Select(select)) => Some(select),
+            Some(Statement::Select(select)) => Some(Arc::from(select)),
             _ => None,
         };
         // A rule may run on with streams that it could no longer be planned for.
-        let prepared = prepare(engine.planner(), &rule.definition, &*engine.catalog()).ok();
-        let (mut mentions, equality, sinks, inputs, lookups) = prepared
+        let mut prepared = prepare(engine.planner(), &rule.definition, &*engine.catalog()).ok();
+        let queries = prepared.as_mut().map(|it| std::mem::take(&mut it.plan.queries)).unwrap_or_default();
+        let (mentions, equality, sinks, inputs, lookups) = prepared
             .map(|it| (it.plan.mentions, it.plan.equality, it.sinks, it.plan.inputs, it.plan.lookups))
             .unwrap_or_default();
         let relations: Vec<_> = inputs.into_iter().map(|input| input.relation).chain(lookups).collect();
-        // The planner may read a clause more than once.
-        mentions.sort_by_key(|mention| mention.span.start);
-        mentions.dedup_by_key(|mention| (mention.span.clone(), mention.column.clone(), mention.members.clone()));
 
         let metrics_snapshot = metrics.metrics_snapshot();
         let insights = metrics.pipeline.lock().insights(now);
@@ -100,7 +103,14 @@ impl<'a> Evidence<'a> {
             started,
             select,
             relations,
-            mentions,
+            mentions: in_order(mentions),
+            queries_of_stages: if queries.is_empty() {
+                Vec::new()
+            } else {
+                metrics.pipeline.lock().queries_of_stages()
+            },
+            queries,
+            focus: 0,
             sinks,
             metrics_snapshot,
             has_recent_result,
@@ -124,6 +134,21 @@ impl<'a> Evidence<'a> {
             counts.dry = if counts.records_out == 0 { carried } else { counts.dry.max(spared.min(others as u64)) };
             counts.records_in = carried;
         }
+    }
+
+    /// Runs `check` on each query of the rule, those that rows reach first before those that read them.
+    pub fn of_each_query<T>(&mut self, check: impl Fn(&Self) -> T) -> Vec<T> {
+        if self.queries.is_empty() {
+            return vec![check(self)];
+        }
+        let mut results = Vec::new();
+        for focus in (0..self.queries.len()).rev() {
+            self.focus = focus;
+            self.select = Some(self.queries[focus].select.clone());
+            self.mentions = in_order(self.queries[focus].mentions.clone());
+            results.push(check(self));
+        }
+        results
     }
 
     pub fn id(&self) -> &str {
@@ -151,9 +176,10 @@ impl<'a> Evidence<'a> {
         self.select.as_ref()?.window.as_ref()
     }
 
-    /// In a graph, the other branches may go on while one is blocked.
+    /// In a graph or a union, the other branches may go on while one is blocked.
     pub fn is_one_line(&self) -> bool {
-        self.select.is_some() || !self.has_recent_result
+        let has_union = self.queries.iter().any(|query| query.select.sources().any(|it| it.branches.len() > 1));
+        (self.select.is_some() && !has_union) || !self.has_recent_result
     }
 
     pub fn sample(&self, relation: &str) -> Option<&Sample> {
@@ -164,7 +190,13 @@ impl<'a> Evidence<'a> {
         self.sample(relation).map_or(&[], |sample| &sample.rows)
     }
 
+    /// Those of the query that is being looked at.
     pub fn operators(&self) -> impl Iterator<Item = (&Node, Option<&Insight>)> {
+        let is_in_focus = |stage: usize| self.queries_of_stages.get(stage).is_none_or(|&query| query == self.focus);
+        self.all_operators().enumerate().filter(move |(stage, _)| is_in_focus(*stage)).map(|(_, operator)| operator)
+    }
+
+    pub fn all_operators(&self) -> impl Iterator<Item = (&Node, Option<&Insight>)> {
         let insights = self.insights.iter().map(Option::as_ref).chain(std::iter::repeat(None));
         self.metrics_snapshot.of(Role::Operator).zip(insights)
     }
@@ -188,6 +220,13 @@ impl<'a> Evidence<'a> {
     pub fn time(&self, time: Timestamp) -> String {
         words::time(time, &self.engine.planner().zone())
     }
+}
+
+/// The planner may read a clause more than once.
+fn in_order(mut mentions: Vec<Mention>) -> Vec<Mention> {
+    mentions.sort_by_key(|mention| mention.span.start);
+    mentions.dedup_by_key(|mention| (mention.span.clone(), mention.column.clone(), mention.members.clone()));
+    mentions
 }
 
 fn first_rows(engine: &Engine, table: &str) -> Option<Vec<Row>> {

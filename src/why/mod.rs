@@ -63,15 +63,20 @@ fn examine(engine: &Engine, rule: &Rule) -> Result<Diagnosis> {
         return Ok(Diagnosis { rule: id, health, flowing: false, findings: halted.into_iter().collect(), stages });
     };
 
-    let evidence = Evidence::gather(engine, rule, metrics)?;
-    let checks = [sources::check, columns::check, operators::check, sinks::check, sinks::check_pressure];
-    let mut findings: Vec<_> = checks.iter().flat_map(|check| check(&evidence)).collect();
+    let mut evidence = Evidence::gather(engine, rule, metrics)?;
+    let mut findings = sources::check(&evidence);
+    for check in [columns::check, operators::check] {
+        findings.extend(evidence.of_each_query(check).into_iter().flatten());
+    }
+    findings.extend([sinks::check, sinks::check_pressure].iter().flat_map(|check| check(&evidence)));
+    // Of several steps that wait, the last is nearest to giving a result.
+    let wait = evidence.of_each_query(waits::check).into_iter().flatten().last();
     let is_stopped = findings.iter().any(|finding| finding.stops_rows);
     if !evidence.has_recent_result {
         if !is_stopped {
-            findings.extend(waits::check(&evidence));
+            findings.extend(wait);
         } else if waits::has_rows_past_the_drops(&evidence, &findings) {
-            findings.splice(0..0, waits::check(&evidence).map(|finding| finding.stopping(true)));
+            findings.splice(0..0, wait.map(|finding| finding.stopping(true)));
         }
         // A source that is made to wait is not a silent one.
         if evidence.metrics_snapshot.held_up_by.is_none() && evidence.metrics_snapshot.waiting_rows == 0 {

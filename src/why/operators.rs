@@ -80,7 +80,8 @@ fn filter(evidence: &Evidence<'_>, clause: &str, condition: &Expr, passage: Step
             None => (condition.conjuncts().into_iter().find_map(|term| near_literal(evidence, term)))
                 .unwrap_or_else(|| LOOSEN.to_owned()),
         };
-    Finding::new(Cause::Filter, format!("`{clause} {condition}` {verdict}.{seen}"), remedy).stopping(true)
+    Finding::new(Cause::Filter, format!("`{clause} {condition}` {verdict}.{seen}"), remedy)
+        .stopping(evidence.is_one_line())
 }
 
 /// For `column = 'text'`, a value of the column that differs from the text by a slip.

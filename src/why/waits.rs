@@ -13,7 +13,8 @@ use super::words;
 const SECONDS_AS_MILLIS: std::ops::Range<Timestamp> = 1_000_000_000..10_000_000_000;
 
 pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
-    let watermark = evidence.operators().find_map(|(_, insight)| match insight {
+    // The watermark that a window waits for may be that of a view.
+    let watermark = evidence.all_operators().find_map(|(_, insight)| match insight {
         Some(Insight::Watermark(watermark)) => Some(watermark),
         _ => None,
     });
@@ -46,7 +47,10 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
                 let remedy = format!("A row is sent only at a change. Check `{alert}` against the data.");
                 return Some(Finding::new(Cause::Waiting, message, remedy));
             }
-            (None, _) if node.counts.exceptions == 0 && !matches!(node.kind.as_str(), "join" | "filter" | "having") => {
+            (None, _)
+                if node.counts.exceptions == 0
+                    && !matches!(node.kind.as_str(), "join" | "filter" | "having" | "union") =>
+            {
                 let message = format!("The {} has taken {rows} since it last gave one.", words::step(node));
                 let remedy =
                     "It gives a row only when what the query asks for has happened; check that against the data.";
@@ -67,7 +71,7 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
 pub fn has_rows_past_the_drops(evidence: &Evidence<'_>, findings: &[Finding]) -> bool {
     let mut stops = findings.iter().filter(|finding| finding.stops_rows);
     stops.all(|finding| matches!(finding.cause, Cause::Filter | Cause::JoinMisses))
-        && match evidence.operators().filter(|(node, _)| node.counts.dry > 0).last() {
+        && match evidence.all_operators().filter(|(node, _)| node.counts.dry > 0).last() {
             Some((node, Some(Insight::Window(window)))) => node.counts.dry > window.rejected.streak,
             Some((node, _)) => node.kind == "alert" || node.kind == "emit",
             None => false,

@@ -43,6 +43,13 @@ fn edit(path: &Path, from: &str, to: &str) {
 }
 
 #[test]
+fn the_smart_building_passes_its_tests() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/smart-building");
+    let (code, said) = brooklet(&folder, &["test"]);
+    assert!(code == 0 && said.contains("5 passed"), "{said}");
+}
+
+#[test]
 fn the_examples_tests_pass_fail_and_are_updated() {
     let example = example();
     let home = example.path();

@@ -25,7 +25,7 @@ pub type Address = (Space, TopicFilter);
 /// What one rule reads and writes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dependencies {
-    /// The streams and tables that the rule names.
+    /// The streams, tables and views that the rule reads, also through views.
     pub relations: Vec<Text>,
     /// The columns that it names of each input, by the input's name.
     pub columns: Vec<(Text, Vec<Text>)>,

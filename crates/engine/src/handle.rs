@@ -393,7 +393,8 @@ impl Engine {
     /// Publishes on a memory topic, and waits while a rule that reads it is busy.
     pub async fn publish_batch(&self, topic: &str, batch: Batch) -> Result<()> {
         let time = self.settings().clock.now();
-        let how = Publication { topic, time, delete_key: None, backpressure: BackpressureMode::WhileBusy };
+        let how =
+            Publication { topic, time, delete_key: None, merges: false, backpressure: BackpressureMode::WhileBusy };
         let mut pending = PendingBackpressure::default();
         let mut errors = Vec::new();
         self.0.topics.publish(how, batch, &mut pending, &mut errors);

@@ -73,6 +73,10 @@ pub enum RelationRefusal {
     ExistsAsOtherKind { object: &'static str, name: Text },
     #[error("this would break rule `{rule}`; change that too: {cause}")]
     BreaksRule { rule: Text, cause: Box<Diagnostic> },
+    #[error("this would break the view `{view}`; change that too: {cause}")]
+    BreaksView { view: Text, cause: Box<Diagnostic> },
+    #[error("`{name}` is read by the view `{view}`; drop that first")]
+    UsedByView { name: Text, view: Text },
     #[error("`{name}` is used by the dictionary `{dictionary}`; drop that first")]
     UsedByDictionary { name: Text, dictionary: Text },
     #[error("`{name}` is used by running rules ({}); stop them first", first_names(.rules))]

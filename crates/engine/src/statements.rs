@@ -66,6 +66,14 @@ async fn run_statement(engine: &Engine, Parsed { statement, span }: Parsed, text
                 .map(|it| format!("\nWarning: {it}"));
             format!("{title} {name} is created.{}", warnings.collect::<String>())
         }
+        Statement::Alter(alter) => {
+            let message = format!("{} {} is altered.", alter.object.title(), alter.name.text);
+            let text = text.clone();
+            engine
+                .in_transaction(move |controller| Box::pin(async move { controller.alter(&alter, &text).await }))
+                .await?;
+            message
+        }
         Statement::Drop { object, name, if_exists } => {
             match engine.drop_relation(&name.text, object, IfInUse::Refuse).await {
                 Err(EngineError::NotFound(reason)) if if_exists => reason,
@@ -85,6 +93,9 @@ async fn run_statement(engine: &Engine, Parsed { statement, span }: Parsed, text
         }
         Statement::Describe { object, name } => {
             let declaration = engine.catalog().declared(&name.text, object)?.declaration;
+            if declaration.relation.view.is_some() {
+                return Ok(Outcome::Message(declaration.shown()));
+            }
             let statement = declaration.relation.dictionary.as_ref().map(|_| declaration.shown() + "\n");
             declaration.shown_relation().describe() + &statement.unwrap_or_default()
         }
@@ -93,7 +104,8 @@ async fn run_statement(engine: &Engine, Parsed { statement, span }: Parsed, text
         }
         Statement::Explain(Explain::Select(select)) => {
             let plan = plan::plan_select(&select, &*engine.catalog(), &engine.planner().plan_options());
-            plan.map_err(located(text))?.explain
+            // A view may have been written with variables.
+            engine.secrets().remove_from(&plan.map_err(located(text))?.explain).into_owned()
         }
         Statement::Select(select) => {
             let planner = engine.planner().clone();
@@ -116,7 +128,20 @@ async fn run_statement(engine: &Engine, Parsed { statement, span }: Parsed, text
 async fn insert(engine: &Engine, insert: Insert, text: Arc<str>) -> Result<usize> {
     let declared = engine.catalog().followed(&insert.table.text)?;
     let relation = &declared.declaration.relation;
-    let rows = plan::rows_of_insert(&insert, relation, &engine.planner().plan_options()).map_err(located(&text))?;
+    if relation.view.is_some() {
+        return Err(EngineError::Statement(format!(
+            "`{}` is a view, which holds no rows; insert into what it reads",
+            relation.name
+        )));
+    }
+    let planner = engine.planner().clone();
+    let rows = match insert.select.clone() {
+        Some(select) => {
+            let target = relation.clone();
+            blocking(move || planner.rows_to_insert(&insert, &select, &target, &text)).await?
+        }
+        None => plan::rows_of_insert(&insert, relation, &planner.plan_options()).map_err(located(&text))?,
+    };
     if let Some(shared) = engine.tables().shared().get(&relation.name) {
         let count = rows.len();
         return shared.insert(rows, false).await.map(|_| count);

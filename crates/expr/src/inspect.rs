@@ -17,8 +17,10 @@ const COSTLY_FUNCTIONS: &[&str] = &[
     "regexp_replace",
     "regexp_substr",
     "repeat",
+    "replace",
     "rpad",
     "sequence",
+    "split",
 ];
 
 /// The parts of an event that an expression looks at.

@@ -10,14 +10,18 @@ use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::{Environment, Expr};
 
 use super::digest::Digest;
+use super::format_1::Layout;
+use super::hidden::Hidden;
+use super::logical::LogicalPlan;
 use super::pieces::{Holder, Piece, RowPart};
-use super::pipeline::{Route, Stage};
+use super::pipeline::{Projecting, Route, Stage, name_calls};
 use super::state_keys::{Counted, StateKey, StateKeys};
 use super::{Pipeline, PlanOptions};
 use crate::operator::Operator;
 use crate::operator::filter::{Filter, Verdict};
 use crate::operator::meter::Meter;
 use crate::operator::project::Project;
+use crate::operator::watermark::Order;
 
 /// eKuiper's name for a kind of plan node, and a description of this one.
 pub(super) type Explain = (&'static str, String);
@@ -126,6 +130,14 @@ pub(super) struct Builder<'a> {
     pub window_has_groups: bool,
     /// What reads a row's `WATERMARK_KEY`, if each key has its own event time.
     pub time_key: Option<Expr>,
+    /// The order in which its steps need the rows of an inner query that is in event time, if they go by time.
+    pub asked_order: Option<Order>,
+    /// The position of the query among those of its rule.
+    pub query: usize,
+    /// Whether an inner query must be given one event at a time.
+    has_multiplying_query: bool,
+    /// How many pieces there were once the last inner query had been taken in.
+    inner_pieces: usize,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -144,6 +156,10 @@ impl<'a> Builder<'a> {
             stages: 0,
             pieces: Vec::new(),
             window_has_groups: false,
+            asked_order: None,
+            query: 0,
+            has_multiplying_query: false,
+            inner_pieces: 0,
             time_key: None,
             warnings,
         }
@@ -217,7 +233,16 @@ impl<'a> Builder<'a> {
         carried.append(&mut self.nodes[from[0].0].carried);
         carried.extend(adds);
         let is_stateful = !state.is_empty();
-        let stage = Stage { operator, kind, table, lookup, is_stateful, next: Route::END, meter: Meter::default() };
+        let stage = Stage {
+            operator,
+            kind,
+            table,
+            lookup,
+            is_stateful,
+            query: self.query,
+            next: Route::END,
+            meter: Meter::default(),
+        };
         self.stages += 1;
         self.add_node(Node { explain, from, stage: Some(stage), carried, timekeepers })
     }
@@ -227,8 +252,65 @@ impl<'a> Builder<'a> {
         Port(self.nodes.len() - 1)
     }
 
-    /// Ends the rule, and also gives the text of `EXPLAIN`.
-    pub fn finish(mut self, last: Port, ending: FinalStep, event_by_event: bool) -> (Pipeline, String) {
+    /// Adds a select list in the middle of the rule.
+    pub fn add_projection(&mut self, ending: FinalStep, from: Port) -> Port {
+        let FinalStep { project, explained, state } = ending;
+        for (part, key) in state {
+            let holder = Holder::Stage { stage: self.stages, part };
+            self.pieces.push(piece(holder, State::without_rows(key), &[], Vec::new()));
+        }
+        self.add_projecting(project, explained, from)
+    }
+
+    fn add_projecting(&mut self, project: Project, explained: Vec<Explain>, from: Port) -> Port {
+        let details: Vec<_> = explained.into_iter().map(|(_, details)| details).collect();
+        let is_stateful = project.is_stateful();
+        let projecting = Projecting(project);
+        let port = self.add_stateless(projecting.kind(), ("Project", details.join(", ")), projecting, &[from]);
+        self.nodes[port.0].stage.iter_mut().for_each(|stage| stage.is_stateful = is_stateful);
+        port
+    }
+
+    /// Takes in the steps of an inner query, and gives the port of its rows. Its inputs follow those so far.
+    pub fn graft(&mut self, inner: Wiring) -> Port {
+        let first_node = self.nodes.len();
+        let first_stage = self.stages;
+        let first_piece = self.pieces.len();
+        for mut node in inner.nodes {
+            node.from.iter_mut().for_each(|port| port.0 += first_node);
+            node.timekeepers.iter_mut().for_each(|position| *position += first_piece);
+            if let Some(stage) = &mut node.stage {
+                // Two queries may make the same lookup, and the rows that wait for it belong to one of them.
+                stage.lookup = stage.lookup.map(|it| Digest::of("in a query").with(&it).with(&stage.query).finish());
+                self.stages += 1;
+            }
+            self.nodes.push(node);
+        }
+        for mut piece in inner.pieces {
+            piece.holder = match piece.holder {
+                Holder::Stage { stage, part } => Holder::Stage { stage: first_stage + stage, part },
+                Holder::Project { part } => Holder::Stage { stage: self.stages, part },
+                // It is always the last piece, and the rule has one for all of its queries.
+                Holder::Waiting => continue,
+            };
+            piece.after.iter_mut().for_each(|position| *position += first_piece);
+            self.pieces.push(piece);
+        }
+        self.inner_pieces = self.pieces.len();
+        self.has_multiplying_query |= inner.event_by_event;
+        let own = std::mem::replace(&mut self.query, inner.query);
+        let port = self.add_projecting(inner.project, inner.explained, Port(first_node + inner.last.0));
+        self.query = own;
+        port
+    }
+
+    /// Says what the rows have that leave `port`.
+    pub fn set_carried(&mut self, port: Port, carried: Vec<RowPart>) {
+        self.nodes[port.0].carried = carried;
+    }
+
+    /// Ends the query.
+    pub fn finish(mut self, last: Port, ending: FinalStep, event_by_event: bool) -> Wiring {
         for (part, key) in ending.state {
             self.pieces.push(piece(Holder::Project { part }, State::without_rows(key), &[], Vec::new()));
         }
@@ -238,7 +320,49 @@ impl<'a> Builder<'a> {
             let state = State { key: self.keys.waiting(lookups), rows: KeptRows::Any };
             self.pieces.push(piece(Holder::Waiting, state, &[], Vec::new()));
         }
-        let explain = self.explain(last, ending.explained);
+        Wiring {
+            nodes: self.nodes,
+            pieces: self.pieces,
+            inner_pieces: self.inner_pieces,
+            last,
+            project: ending.project,
+            explained: ending.explained,
+            query: self.query,
+            format_1: None,
+            state_limit: self.options.limits.state_bytes,
+            event_by_event: event_by_event || self.has_multiplying_query,
+        }
+    }
+}
+
+/// All the steps of a query, before they are made a pipeline or grafted onto those of its reader.
+pub(super) struct Wiring {
+    nodes: Vec<Node>,
+    pieces: Vec<Piece>,
+    inner_pieces: usize,
+    /// What feeds `project`.
+    last: Port,
+    project: Project,
+    explained: Vec<Explain>,
+    query: usize,
+    format_1: Option<Layout>,
+    state_limit: usize,
+    event_by_event: bool,
+}
+
+impl Wiring {
+    /// Names the calls of this query, and leaves those of the queries within it as they are named.
+    pub fn name_calls(&mut self, plan: &LogicalPlan<'_>, hidden: &Hidden) {
+        name_calls(&mut self.pieces[self.inner_pieces..], plan, hidden);
+    }
+
+    pub fn expect_format_1(&mut self, lay_out: impl FnOnce(&[Piece], &Project) -> Layout) {
+        self.format_1 = Some(lay_out(&self.pieces, &self.project));
+    }
+
+    /// Also gives the text of `EXPLAIN`.
+    pub fn into_pipeline(self) -> (Pipeline, String) {
+        let explain = self.explain();
         let mut routes = vec![Route::END; self.nodes.len()];
         for (stage, node) in self.nodes.iter().filter(|node| node.stage.is_some()).enumerate() {
             node.from.iter().enumerate().for_each(|(side, port)| routes[port.0] = Route { stage, side });
@@ -251,14 +375,16 @@ impl<'a> Builder<'a> {
                 None => inputs.push(next),
             }
         }
-        let state_limit = self.options.limits.state_bytes;
-        (Pipeline::new(inputs, stages, ending.project, self.pieces, state_limit, event_by_event), explain)
+        let mut pipeline =
+            Pipeline::new(inputs, stages, self.project, self.pieces, self.state_limit, self.event_by_event);
+        pipeline.expect_format_1(self.format_1);
+        (pipeline, explain)
     }
 
     /// One line for each node, the root first, indented by its depth.
-    fn explain(&self, last: Port, top: Vec<Explain>) -> String {
-        let mut lines: Vec<_> = top.iter().enumerate().collect();
-        let mut unvisited = vec![(top.len(), last)];
+    fn explain(&self) -> String {
+        let mut lines: Vec<_> = self.explained.iter().enumerate().collect();
+        let mut unvisited = vec![(self.explained.len(), self.last)];
         while let Some((depth, port)) = unvisited.pop() {
             let node = &self.nodes[port.0];
             lines.push((depth, &node.explain));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use brooklet_core::data::{
-    DataType, Envelope, EventRef, Part, Row, RowError, RowRef, Shape, ShapeMemo, Text, Timestamp, Value,
+    DataType, Envelope, EventRef, Part, Row, RowError, RowRef, Shape, ShapeCache, ShapeMemo, Text, Timestamp, Value,
 };
 use brooklet_expr::{Converter, Environment, Expr, Strictness};
 use brooklet_sql::{self as sql, Delete, Insert, Name, Update};
@@ -87,6 +87,10 @@ fn lower_alone(lowering: &mut Lowering<'_>, place: &'static str, expr: &sql::Exp
 
 /// The rows, converted to the declared types, with the defaults of the columns that are left out.
 pub fn rows_of_insert(insert: &Insert, relation: &Relation, options: &PlanOptions) -> Result<Vec<Row>, PlanError> {
+    if let Some(select) = &insert.select {
+        let message = "INSERT … SELECT copies what tables hold at one moment, so it cannot stand here; run it with `brooklet sql`";
+        return Err(PlanError::at(&select.span, message));
+    }
     let schema = &relation.schema;
     let table = &insert.table;
     let declared: Vec<_> = schema.names().map(|name| Name { text: name.into(), span: table.span.clone() }).collect();
@@ -130,6 +134,65 @@ pub fn rows_of_insert(insert: &Insert, relation: &Relation, options: &PlanOption
         Ok(Row::new(shape.clone(), values))
     };
     insert.rows.iter().map(row).collect()
+}
+
+/// As [`rows_of_insert`], for the `answer` to the statement's query. `columns` are those that the query is known to give.
+pub fn rows_of_insert_select(
+    insert: &Insert,
+    columns: Option<&[Text]>,
+    answer: Vec<Row>,
+    relation: &Relation,
+    options: &PlanOptions,
+) -> Result<Vec<Row>, PlanError> {
+    let schema = &relation.schema;
+    let span = insert.select.as_ref().map_or(&insert.table.span, |select| &select.span);
+    let renamed = pair_columns(insert, columns, relation, span)?;
+    let mut converter = relation.converter(Strictness::Cast, &options.zone)?;
+    let mut shapes = ShapeCache::default();
+    let convert = |row: Row| {
+        let mut members: Vec<(&str, Value)> = match &renamed {
+            Some(pairs) => pairs.iter().map(|(from, to)| (to.as_str(), row.get(from).cloned().into())).collect(),
+            None => row.view().iter().map(|(name, value)| (name, value.clone())).collect(),
+        };
+        for (name, value) in &mut members {
+            let target = Target { name: (*name).into(), data_type: schema.field(name).map(|it| it.data_type.clone()) };
+            *value = target.fit(std::mem::take(value), &mut converter).map_err(|error| PlanError::at(span, error))?;
+        }
+        let omitted = schema.fields.iter().filter(|field| members.iter().all(|(name, _)| *name != field.name));
+        let defaults: Vec<_> =
+            omitted.filter_map(|field| Some((field.name.as_str(), field.default.clone()?))).collect();
+        members.extend(defaults);
+        let shape = shapes.get(members.iter().map(|(name, _)| *name)).clone();
+        Ok(Row::new(shape, members.into_iter().map(|(_, value)| value).collect::<Vec<_>>()))
+    };
+    answer.into_iter().map(convert).collect()
+}
+
+/// Each column of the query with the column that it fills. `None` where the rows keep whichever names they have.
+fn pair_columns(
+    insert: &Insert,
+    columns: Option<&[Text]>,
+    relation: &Relation,
+    span: &sql::Span,
+) -> Result<Option<Vec<(Text, Text)>>, PlanError> {
+    let listed = Target::all(&insert.columns, &scope_of(Arc::new(relation.clone()), &insert.table))?;
+    let (given, filled): (_, Vec<Text>) = match columns {
+        None if listed.is_empty() => return Ok(None),
+        None => {
+            return Err(PlanError::at(
+                span,
+                "the data decides this query's columns; list them, or list none after INTO",
+            ));
+        }
+        Some(given) if !listed.is_empty() => (given, listed.into_iter().map(|target| target.name).collect()),
+        Some(given) if given.iter().all(|name| relation.may_have(name)) => (given, given.to_vec()),
+        Some(given) => (given, relation.schema.names().map(Text::from).collect()),
+    };
+    if given.len() != filled.len() {
+        let message = format!("the query must give a value for each column: {}, not {}", filled.len(), given.len());
+        return Err(PlanError::at(span, message).with_help("list the columns that it fills after INTO"));
+    }
+    Ok(Some(given.iter().cloned().zip(filled).collect()))
 }
 
 pub fn plan_update(update: &Update, table: &Arc<Relation>, options: &PlanOptions) -> Result<TableChange, PlanError> {

@@ -3,6 +3,8 @@
 //! Invariant: unless a stream is strict, its rows keep such a value as it came, and so does every expression that only
 //! passes it on. It becomes a time, by its stream's `TIMESTAMP_FORMAT`, at the operand that needs one.
 
+use std::sync::Arc;
+
 use brooklet_core::data::{CLOCK_IS_SET_FROM, DataType, Text, Value};
 use brooklet_expr::{self as expr, Expr, Function, TimeReader};
 use brooklet_sql::{BinaryOp, ExprKind};
@@ -13,10 +15,22 @@ use super::scope::Scope;
 use super::{Relation, RelationKind};
 
 /// The declared type of a value, and the position of the source that declares it.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
     data_type: DataType,
     source: usize,
+    /// The stream or table that has the declaration. It is the source itself, or is read by it.
+    declarer: Arc<Relation>,
+}
+
+impl Declared {
+    pub fn of_column(scope: &Scope, source: usize, column: &str) -> Option<Self> {
+        let relation = &scope.sources[source].relation;
+        match &relation.derived {
+            Some(derived) => Some(Self { source, ..derived.columns.get(column)?.declared.clone()? }),
+            None => Some(Self { data_type: type_of(relation, column)?.clone(), source, declarer: relation.clone() }),
+        }
+    }
 }
 
 /// Whether the relation converts its values when it stores them, so that its datetimes are times already.
@@ -40,21 +54,22 @@ impl Lowering<'_> {
     pub fn declared(&self, expr: &logical::Expr<'_>) -> Option<Declared> {
         let operands = &expr.operands;
         match &expr.node {
-            Node::Column { holders, name } => holders.iter().find_map(|source| {
-                let data_type = type_of(&self.scope.sources[source].relation, name)?.clone();
-                Some(Declared { data_type, source })
-            }),
+            Node::Column { holders, name } => {
+                holders.iter().find_map(|source| Declared::of_column(&self.scope, source, name))
+            }
             Node::Alias(id) => self.declared_aliases[*id].clone(),
             Node::Member(name) => {
-                let Declared { data_type: DataType::Struct(members), source } = self.declared(&operands[0])? else {
+                let Declared { data_type: DataType::Struct(members), source, declarer } =
+                    self.declared(&operands[0])?
+                else {
                     return None;
                 };
                 let member = members.into_iter().find(|member| member.name == *name)?;
-                Some(Declared { data_type: member.data_type, source })
+                Some(Declared { data_type: member.data_type, source, declarer })
             }
             Node::Element | Node::Operator(Operator::Index) => match self.declared(&operands[0])? {
-                Declared { data_type: DataType::Array(element), source } => {
-                    Some(Declared { data_type: *element, source })
+                Declared { data_type: DataType::Array(element), source, declarer } => {
+                    Some(Declared { data_type: *element, source, declarer })
                 }
                 _ => None,
             },
@@ -79,7 +94,7 @@ impl Lowering<'_> {
     /// How to read `expr`, if it is a declared `DATETIME` that may not be a time yet.
     fn time_reader(&self, expr: &logical::Expr<'_>) -> Option<TimeReader> {
         let declared = self.declared(expr).filter(|declared| declared.data_type == DataType::DateTime)?;
-        let relation = Some(&self.scope.sources[declared.source].relation).filter(|it| !stores_times(it))?;
+        let relation = Some(&declared.declarer).filter(|it| !stores_times(it))?;
         // Its pattern was checked when the relation was defined.
         relation.time_reader(&self.environment.zone).ok()
     }

@@ -47,7 +47,7 @@ pub(super) struct StreamPort {
     pub port: Port,
     pub part: Part,
     pub relation: Arc<Relation>,
-    /// Whether a join has already put its rows into event time.
+    /// Whether a join or an inner query has already put its rows into event time.
     pub has_event_time: bool,
 }
 

@@ -9,6 +9,7 @@ mod builder;
 mod calls;
 mod change;
 mod clauses;
+mod compose;
 mod datetimes;
 mod describe;
 mod dict_get;
@@ -31,6 +32,7 @@ mod lower;
 mod mutable;
 pub mod operator;
 mod options;
+mod part;
 mod partition;
 mod pieces;
 mod pipeline;
@@ -72,7 +74,8 @@ use jiff::tz::TimeZone;
 use crate::operator::interval_join::Encoding;
 use crate::operator::process::Processors;
 
-pub use self::change::{TableChange, plan_delete, plan_update, rows_of_insert};
+pub use self::change::{TableChange, plan_delete, plan_update, rows_of_insert, rows_of_insert_select};
+pub use self::compose::{NeverProbed, PlannedQuery, check_view, starts_from_table};
 pub use self::describe::{ColumnSchema, RelationDescription};
 pub use self::dictionary::{DictionarySpec, LayoutSpec};
 pub use self::digest::Digest;
@@ -202,6 +205,10 @@ pub struct Plan {
     pub gathers: Option<String>,
     /// Equal for two versions of a rule that give the same results, however they are written.
     pub meaning: Digest,
+    /// The queries that it is made of, the outermost first. A rule that reads no other query lists none.
+    pub queries: Vec<PlannedQuery>,
+    /// The views that it reads, also through others.
+    pub views: Vec<Text>,
     pub pipeline: Pipeline,
 }
 
@@ -222,7 +229,7 @@ pub fn plan_rule(text: &str, catalog: &dyn Catalog, options: &PlanOptions) -> Re
 }
 
 pub fn plan_select(select: &Select, catalog: &dyn Catalog, options: &PlanOptions) -> Result<Plan, PlanError> {
-    let (mut plan, _) = select::plan(select, catalog, options, select::Purpose::Rule)?;
+    let mut plan = compose::lay_out(select, catalog, options, select::Purpose::Rule)?.into_plan();
     plan.meaning = state_keys::with_definitions(plan.meaning, &plan);
     Ok(plan)
 }

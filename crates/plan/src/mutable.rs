@@ -38,6 +38,10 @@ impl Relation {
                 }
                 self.notes.extend(mutable.hints.iter().copied().map(no_effect));
             }
+            CreateForm::View(body) => {
+                self.options.source_type = "view".into();
+                self.view = Some(Arc::new(*body.clone()));
+            }
             CreateForm::Link(target) => {
                 self.options.source_type = "link".into();
                 self.link = Some(target.text.clone());

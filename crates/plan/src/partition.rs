@@ -8,6 +8,7 @@ use brooklet_expr::{BinaryOp, Environment, Expr, Function, Role};
 use brooklet_sql::{self as sql, JoinKind, Span, WindowKind};
 
 use super::builder::{Builder, Port, Step};
+use super::compose::PassedKey;
 use super::logical::{self, Item, LogicalPlan, Node, Phase};
 use super::scope::{Scope, Source};
 use super::{PlanError, PlanOptions, RelationKind};
@@ -38,6 +39,21 @@ impl Division {
             Self::Nodes => source.relation.options.partition_key.as_ref(),
             Self::EventTimes => source.relation.options.watermark_key.as_ref(),
         }
+    }
+
+    /// The key, if `source` is an inner query whose rows are divided by it and do not have it.
+    pub fn lost_key(self, source: &Source) -> Option<&Text> {
+        let derived = source.relation.derived.as_ref()?;
+        let key = match self {
+            Self::Nodes => &derived.partition_key,
+            Self::EventTimes => &derived.watermark_key,
+        };
+        if let Some(PassedKey::Lost(key)) = key { Some(key) } else { None }
+    }
+
+    /// The column that holds the key.
+    fn column_of(self, source: &Source) -> Option<&Text> {
+        self.key_of(source).filter(|_| self.lost_key(source).is_none())
     }
 
     /// The refusal of a part of the query that needs the rows of several keys.
@@ -89,6 +105,32 @@ pub fn check(plan: &LogicalPlan<'_>, scope: &Scope, division: Division) -> Resul
     }
 }
 
+/// What becomes of the key in the query's output, if its streams have one.
+pub fn passed_key(plan: &LogicalPlan<'_>, scope: &Scope, division: Division) -> Result<Option<PassedKey>, PlanError> {
+    let Some(key) = scope.sources.iter().find_map(|source| division.key_of(source)) else { return Ok(None) };
+    let keys = Keys::of(plan, scope, division)?;
+    let is_taken = |column: &Text| {
+        plan.items.iter().any(|item| matches!(item, Item::Aliased { name, .. } if name.text == *column))
+    };
+    let kept = plan.items.iter().find_map(|item| match item {
+        Item::Column { name, expr } | Item::Aliased { name, expr } => {
+            keys.is_among(expr, &keys.never_null).then(|| name.text.clone())
+        }
+        Item::Wildcard(row) => {
+            let Node::Row { source, except, replaced } = &row.node else { return None };
+            let is_covered = |(holder, column): &&Column<'_>| {
+                *holder == source.unwrap_or(0)
+                    && !except.contains(column)
+                    && !replaced.contains(column)
+                    && !is_taken(column)
+            };
+            keys.never_null.iter().find(is_covered).map(|(_, column)| (*column).clone())
+        }
+        _ => None,
+    });
+    Ok(Some(kept.map_or_else(|| PassedKey::Lost(key.clone()), PassedKey::Kept)))
+}
+
 fn gatherings<'a>(plan: &'a LogicalPlan<'a>, scope: &Scope) -> Vec<Gathering<'a>> {
     let mut found = Vec::new();
     let mut add = |what: &str, keys: &'a [logical::Expr<'a>], remedy, span| {
@@ -112,6 +154,16 @@ fn gatherings<'a>(plan: &'a LogicalPlan<'a>, scope: &Scope) -> Vec<Gathering<'a>
         }
         if plan.syntax.limit.is_some() {
             add("LIMIT", own_partition, DOWNSTREAM, span);
+        }
+    }
+    let has_results = plan.window.is_some() || scope.reads_results();
+    if has_results && plan.window.is_none() {
+        let span = &plan.syntax.span;
+        if !plan.group_by.is_empty() || nodes.iter().any(|expr| matches!(expr.node, Node::Aggregate { .. })) {
+            add("the grouping", &plan.group_by, "add KEY to GROUP BY, and total the groups LATER", span);
+        }
+        if plan.syntax.limit.is_some() {
+            add("LIMIT", &[], DOWNSTREAM, span);
         }
     }
     if let Some(alert) = &plan.alert {
@@ -143,11 +195,18 @@ fn gatherings<'a>(plan: &'a LogicalPlan<'a>, scope: &Scope) -> Vec<Gathering<'a>
                 let keys = &expr.operands[*arguments..expr.operands.len() - usize::from(*has_when)];
                 add(&format!("{}()", function.name), keys, over_remedy, expr.span());
             }
-            Node::RowNumber { descending } if plan.window.is_some() && own_partition.is_empty() => {
+            Node::RowNumber { descending } if has_results && own_partition.is_empty() => {
                 add("row_number()", &expr.operands[..expr.operands.len() - descending.len()], over_remedy, expr.span());
             }
             _ => {}
         }
+    }
+    let is_whole_row = |row: &logical::Expr<'_>| matches!(&row.node, Node::Row { except, replaced, .. } if except.is_empty() && replaced.is_empty());
+    let has_wildcard = plan.items.iter().any(|item| matches!(item, Item::Wildcard(row) if is_whole_row(row)));
+    if let Some(span) = plan.syntax.distinct.as_ref().filter(|_| has_results && !has_wildcard) {
+        let shown = plan.items.iter().filter(|item| !matches!(item, Item::Invisible(_)));
+        let keys = shown.flat_map(Item::expressions).chain(own_partition).collect();
+        found.push(Gathering { what: "DISTINCT".to_owned(), keys, remedy: "select KEY too", span });
     }
     if let Some(call) = &plan.process {
         let keys = call.key.iter().map(|(_, key)| key).collect();
@@ -180,7 +239,7 @@ impl<'a> Keys<'a> {
         if let Some(Source { relation, label, .. }) = sources.iter().find(is_whole) {
             return Err(PlanError::at(&label.span, format!("`{}` {}", relation.name, division.undivided_stream())));
         }
-        let own = Vec::from_iter(division.key_of(&sources[driver]).map(|key| (driver, key)));
+        let own = Vec::from_iter(division.column_of(&sources[driver]).map(|key| (driver, key)));
         let mut keys = Self { aliases: &plan.aliases, all: own.clone(), never_null: own };
         for join in &plan.joins {
             let position = join.source;
@@ -189,8 +248,8 @@ impl<'a> Keys<'a> {
                 equalities.flat_map(|[a, b]| [(a, b), (b, a)]).filter(|(known, _)| keys.is_among(known, &keys.all));
             let mut equated: Vec<_> =
                 pairs.filter_map(|(_, new)| keys.column(new)).filter(|it| it.0 == position).collect();
-            if let Some(key) = division.key_of(&sources[position]) {
-                equated.retain(|(_, column)| *column == key);
+            if division.key_of(&sources[position]).is_some() {
+                equated.retain(|(_, column)| Some(*column) == division.column_of(&sources[position]));
                 if equated.is_empty() {
                     let remedy = "equate the streams' keys in ON, each written with its source";
                     let message = format!("{}, and never meet; {remedy}", division.unequal_keys());

@@ -2,7 +2,8 @@
 
 use brooklet_core::data::Text;
 
-use super::digest::Digest;
+use super::compose::Derived;
+use super::digest::{Digest, Digester};
 use super::scope::Source;
 use super::state_keys::StateKey;
 
@@ -74,12 +75,18 @@ impl RowPart {
 
     pub fn all_of(source: &Source, intake: InputConversion) -> Vec<Self> {
         let of_source = |tag| Digest::of(tag).with(&source.part.0);
-        let every_column = of_source("every column").finish();
+        // A column of an inner query is another one once that query computes it otherwise.
+        let derived = source.relation.derived.as_deref();
+        let as_computed =
+            |digester: Digester, meaning: Option<Digest>| meaning.iter().fold(digester, Digester::with).finish();
+        let every_column = as_computed(of_source("every column"), derived.map(Derived::meaning_of_columns));
         let mut parts = match source.used_columns().filter(|_| intake != InputConversion::Whole) {
             None => vec![Self::alone(every_column)],
             Some(names) => {
-                let column =
-                    |name| Self { digest: of_source("column").with(name).finish(), within: Some(every_column) };
+                let column = |name: &Text| {
+                    let meaning = derived.and_then(|derived| derived.meaning_of(name));
+                    Self { digest: as_computed(of_source("column").with(name), meaning), within: Some(every_column) }
+                };
                 names.iter().map(column).collect()
             }
         };

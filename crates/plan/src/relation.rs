@@ -5,10 +5,11 @@ use std::sync::Arc;
 use brooklet_core::data::{DataType, Field, PARTITION_LEVEL, Schema, Text, did_you_mean, nearest};
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::{Converter, Strictness, TimeReader};
-use brooklet_sql::{self as sql, Create, Object, Parsed, Statement};
+use brooklet_sql::{self as sql, Create, Object, Parsed, Statement, ViewBody};
 use brooklet_table::StreamLayout;
 use jiff::tz::TimeZone;
 
+use super::compose::Derived;
 use super::options::Written;
 use super::source_traits::{BUCKET_TYPE, DefaultTableKind};
 use super::{DictionarySpec, PlanError, RelationOptions};
@@ -29,6 +30,10 @@ pub struct Relation {
     /// Warnings about what its statement asks for in vain.
     pub notes: Vec<Diagnostic>,
     pub dictionary: Option<Box<DictionarySpec>>,
+    /// The query of a view, which is a stream to whatever does not plan it.
+    pub view: Option<Arc<ViewBody>>,
+    /// Set where it stands for an inner query, within the plan of that query's reader.
+    pub(super) derived: Option<Arc<Derived>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +61,7 @@ impl Relation {
             DefaultTableKind::Lookup => true,
         };
         let kind = match (create.object, written.choice("KIND", &["scan", "lookup"])?) {
-            (Object::Stream, _) => RelationKind::Stream,
+            (Object::Stream | Object::View, _) => RelationKind::Stream,
             (Object::Link | Object::Dictionary, _) | (Object::Table, Some("lookup")) => RelationKind::LookupTable,
             (Object::Table, None) if is_lookup_by_default => RelationKind::LookupTable,
             (Object::Table, _) => RelationKind::ScanTable,
@@ -69,6 +74,8 @@ impl Relation {
             dictionary,
             mutable: None,
             link: None,
+            view: None,
+            derived: None,
             bucket: None,
             notes: Vec::new(),
             upstream_schema: Schema::default(),
@@ -168,6 +175,7 @@ impl Relation {
 
     pub fn object(&self) -> Object {
         match self.kind {
+            _ if self.view.is_some() => Object::View,
             RelationKind::Stream => Object::Stream,
             _ if self.dictionary.is_some() => Object::Dictionary,
             _ => Object::Table,
@@ -187,7 +195,7 @@ impl Relation {
     }
 
     pub(super) fn may_have(&self, column: &str) -> bool {
-        self.schema.is_schemaless() || self.names_column(column)
+        self.has_unknown_columns() || self.names_column(column)
     }
 
     /// Whether rows come as bytes that are decoded. The rows of other sources keep their own types

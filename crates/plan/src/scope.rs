@@ -90,6 +90,7 @@ pub struct Scope {
 }
 
 /// A place where a query names a column.
+#[derive(Clone)]
 pub struct Mention {
     pub column: Text,
     pub members: Path,
@@ -172,12 +173,21 @@ fn narrowed(field: &Field, paths: &[&[Text]]) -> Field {
 }
 
 impl Scope {
-    pub fn of(select: &Select, catalog: &dyn Catalog, is_rule: bool) -> Result<Self, PlanError> {
+    /// `queries` has, at the position of each source that is an inner query, the relation that stands for it.
+    pub fn of(
+        select: &Select,
+        catalog: &dyn Catalog,
+        is_rule: bool,
+        queries: &[Option<Arc<Relation>>],
+    ) -> Result<Self, PlanError> {
         let mut sources: Vec<Source> = Vec::new();
-        for written in select.sources() {
+        for (position, written) in select.sources().enumerate() {
             let name = &written.name;
             let label = written.alias.as_ref().unwrap_or(&written.name);
-            let relation = resolve(written, is_rule && sources.is_empty(), catalog)?;
+            let relation = match queries.get(position) {
+                Some(Some(query)) => query.clone(),
+                _ => resolve(written, is_rule && sources.is_empty(), catalog)?,
+            };
             if sources.iter().any(|source| source.label.text == label.text) {
                 let message = format!("`{}` names two sources; give one of them another alias", label.text);
                 return Err(PlanError::at(&label.span, message));
@@ -214,6 +224,12 @@ impl Scope {
 
     pub fn streams(&self) -> SourceSet {
         self.all().iter().filter(|&source| self.sources[source].relation.kind == RelationKind::Stream).collect()
+    }
+
+    /// Whether its one stream is an inner query whose rows come several to a result.
+    pub fn reads_results(&self) -> bool {
+        let derived = self.sources.get(self.driver).and_then(|source| source.relation.derived.as_ref());
+        derived.is_some_and(|derived| derived.gives_results) && self.streams().len() == 1
     }
 
     /// Whether several streams go into one window, and are paired when it closes.

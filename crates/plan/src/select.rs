@@ -1,15 +1,14 @@
 //! Plans a `SELECT`: resolves and lowers every clause, then lays out the steps in the order in which they run.
 //!
 //! down-sampling → conform → watermark → analytic functions → window → joins → `WHERE` → grouping or `ALERT` →
-//! `HAVING` → `row_number()` → `ORDER BY` → select list and `LIMIT`
+//! `HAVING` → `row_number()` → `ORDER BY` → select list, `DISTINCT` and `LIMIT`
 //!
 //! Resolving comes first because what a source must keep and check depends on all the clauses.
 
 use std::fmt::Display;
 use std::mem::take;
-use std::sync::Arc;
 
-use brooklet_core::data::{Part, Text, Value};
+use brooklet_core::data::{self, Text, Value};
 use brooklet_core::diagnostic::{Diagnostic, Focus};
 use brooklet_expr::{Expr, Strictness};
 use brooklet_sql::{self as sql, Select, Window};
@@ -17,12 +16,14 @@ use indexmap::IndexSet;
 
 use super::builder::{Builder, Explain, FinalStep, KeptRows, Port, State, Step};
 use super::clauses::Clauses;
+use super::compose::{self, Demand, Derived, Nesting};
 use super::emit::EmitPlan;
 use super::grouped::{Grouped, StreamPort};
 use super::hidden::{Hidden, Pending, RowNumber, hidden_reads, window_column};
 use super::joins::{Join, table_join};
 use super::logical::{LogicalPlan, Phase, WindowValue};
 use super::lower::{Lowering, all_of, equality};
+use super::part::{Equalities, Part, Reads};
 use super::partition::Division;
 use super::pieces::{InputConversion, RowPart};
 use super::scope::{Scope, Source};
@@ -31,16 +32,17 @@ use super::settings::QuerySettings;
 use super::state_keys::{Counted, StateKeys};
 use super::waits::Waits;
 use super::{
-    Catalog, Input, Plan, PlanError, PlanOptions, Relation, RelationKind, format_1, interval, partition, time_key,
-    timing, window,
+    Catalog, Input, PlanError, PlanOptions, RelationKind, format_1, interval, partition, time_key, timing, window,
 };
 use crate::operator::conform::{Conform, Demands};
+use crate::operator::distinct::{self, Distinct};
 use crate::operator::filter::{Filter, Verdict};
 use crate::operator::hold::Hold;
 use crate::operator::order::Order;
-use crate::operator::project::{Project, Projection};
+use crate::operator::project::{Columns, Handover, Project, Projection};
 use crate::operator::sample::Sample;
 use crate::operator::table_join::UNMATCHED;
+use crate::operator::watermark::Order as RowOrder;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -58,24 +60,30 @@ struct Planner<'a> {
     hidden: Hidden,
     builder: Builder<'a>,
     clauses: Clauses,
+    nesting: Nesting,
 }
 
-/// Also gives the terms of `WHERE` that compare a column of the first source with a constant.
-pub fn plan(
+/// Lays out one `SELECT`. The queries that it reads have been laid out already, and come in `nesting`.
+pub fn lay_out(
     select: &Select,
     catalog: &dyn Catalog,
     options: &PlanOptions,
     purpose: Purpose,
-) -> Result<(Plan, Vec<(Text, Value)>), PlanError> {
+    nesting: Nesting,
+) -> Result<Part, PlanError> {
     let is_rule = purpose == Purpose::Rule;
     let settings = QuerySettings::of(select)?;
-    let mut scope = Scope::of(select, catalog, is_rule)?;
+    let mut scope = Scope::of(select, catalog, is_rule, &nesting.relations())?;
+    scope.reads_meta = nesting.demand.as_ref().is_some_and(|demand| demand.reads_meta);
     for (source, written) in scope.sources.iter_mut().zip(select.sources()) {
         source.is_snapshot = is_rule && written.is_bounded && !settings.is_direct;
     }
-    let options = &timing::apply(&select.with, options, &mut scope)?;
+    let mut options = timing::apply(&select.with, options, &mut scope)?;
     check_sources(select, &scope, purpose)?;
     scope.joins_by_time = interval::goes_by_time(select, &scope)?;
+    // Event time passes through an inner query. A join by time takes it from each side by itself.
+    options.is_event_time |= !scope.joins_by_time && scope.sources.iter().any(|it| it.relation.is_in_event_time());
+    let options = &options;
     timing::check_unit(&select.with, &scope)?;
     let mut warnings: IndexSet<Diagnostic> = IndexSet::new();
     for source in &scope.sources {
@@ -94,7 +102,10 @@ pub fn plan(
     lowering.warnings = warnings;
     lowering.catalog = Some(catalog);
     lowering.hidden.keys = keys.clone();
-    let clauses = Clauses::lower(&mut lowering, &logical, options)?;
+    let mut clauses = Clauses::lower(&mut lowering, &logical, options)?;
+    clauses.reads_row |= nesting.demand.as_ref().is_some_and(|demand| demand.reads_meta);
+    let output =
+        nesting.is_described.then(|| Derived::of(&logical, &lowering, is_rule && options.is_event_time)).transpose()?;
     let gathers = if is_rule { partition::check(&logical, &lowering.scope, Division::Nodes)? } else { None };
     let terms = logical.condition.iter();
     let mut equalities: Vec<_> = terms.map(|term| equality(term, &logical.aliases, &lowering.scope)).collect();
@@ -107,10 +118,11 @@ pub fn plan(
     let Lowering { scope, hidden, environment, warnings, dictionaries: lookups, .. } = lowering;
     let mut builder = Builder::new(options, environment, keys, warnings.into_iter().collect());
     builder.time_key = time_key;
-    let planner = Planner { logical: &logical, select, catalog, purpose, scope, hidden, builder, clauses };
-    // A later term may be reached only through one that can fail, so only the first will do.
-    let first_equality = equalities.first().cloned().flatten().filter(|_| planner.starts_with_where());
-    Ok((Plan { gathers, ..planner.build(first_equality, lookups)? }, equalities.into_iter().flatten().collect()))
+    builder.query = nesting.number;
+    let planner = Planner { logical: &logical, select, catalog, purpose, scope, hidden, builder, clauses, nesting };
+    let equalities = planner.equalities(equalities);
+    let part = planner.build(Reads { inputs: Vec::new(), lookups, gathers })?;
+    Ok(Part { equalities, output, ..part })
 }
 
 fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(), PlanError> {
@@ -118,6 +130,9 @@ fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(),
         let problem = match (purpose, relation.kind, index == scope.driver) {
             (Purpose::Rule, RelationKind::ScanTable | RelationKind::LookupTable, true) => {
                 "is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table"
+            }
+            (Purpose::TableQuery, _, false) if relation.derived.is_some() => {
+                "is a query, and a query over a table joins only tables; put it after FROM, and join the table"
             }
             (Purpose::TableQuery, RelationKind::Stream | RelationKind::ScanTable, _) => {
                 "keeps no rows to query; create a rule that reads it, or query a table that has a KEY"
@@ -133,7 +148,7 @@ fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(),
         return Err(PlanError::at(&emit.span, "a query over a table gives its rows once; remove its EMIT"));
     }
     match (purpose, &select.window, select.group_by.first()) {
-        (Purpose::Rule, None, Some(key)) => {
+        (Purpose::Rule, None, Some(key)) if !scope.reads_results() => {
             Err(PlanError::at(&key.span, "GROUP BY needs a window among its items, such as TUMBLINGWINDOW(ss, 10)"))
         }
         (Purpose::TableQuery, Some(window), _) => {
@@ -192,35 +207,131 @@ impl Planner<'_> {
             && !(self.is_grouped() || self.builder.options().is_event_time)
     }
 
-    /// `lookups` are the tables that functions read.
-    fn build(mut self, equality: Option<(Text, Value)>, mut lookups: Vec<Arc<Relation>>) -> Result<Plan, PlanError> {
-        let mut inputs = Vec::new();
-        let mut ports = Vec::new();
-        for (index, source) in self.scope.sources.iter().enumerate() {
-            if source.relation.kind == RelationKind::LookupTable && index != self.scope.driver {
-                lookups.push(source.relation.clone());
-                ports.push(None);
-            } else {
-                inputs.push(Input { relation: source.relation.clone(), used_columns: source.used_columns() });
-                let port = add_input(&mut self.builder, source, self.scope.joins_by_time)?;
-                ports.push(Some(partition::add_filter(&mut self.builder, source, port)?));
-            }
-        }
+    /// Whether what it makes of a row depends on the rows before it, without any grouping.
+    fn depends_on_order(&self) -> bool {
+        let Clauses { list, condition, having, alert, emit, process, .. } = &self.clauses;
+        self.hidden.pending.iter().any(Pending::is_analytic)
+            || !list.state.is_empty()
+            || condition.iter().chain(having).any(Expr::is_stateful)
+            || (alert.is_some() || emit.is_some() || process.is_some())
+    }
+
+    /// See [`Part::is_row_by_row`].
+    fn is_row_by_row(&self) -> bool {
+        let Clauses { alert, emit, process, waits, order_by, .. } = &self.clauses;
+        let holds_rows = alert.is_some() || emit.is_some() || process.is_some() || !waits.terms.is_empty();
+        let needs_results = self.select.limit.is_some() || self.select.distinct.is_some() || !order_by.is_empty();
+        !(self.is_grouped() || self.scope.joins_by_time || holds_rows || needs_results)
+            && self.hidden.row_numbers.is_empty()
+    }
+
+    /// `terms` has, for each term of `WHERE`, the column of the first source and the constant that it equates.
+    fn equalities(&self, terms: Vec<Option<(Text, Value)>>) -> Equalities {
+        let own = Equalities {
+            // A later term may be reached only through one that can fail, so only the first will do.
+            first: terms.first().cloned().flatten().filter(|_| self.starts_with_where()),
+            all: terms.into_iter().flatten().collect(),
+            admits_those_of_reader: self.starts_with_where() && self.is_row_by_row() && !self.depends_on_order(),
+        };
+        let relation = &self.scope.sources[0].relation;
+        if relation.derived.is_some() { own.through(relation, self.nesting.first_query()) } else { own }
+    }
+
+    /// `reads` has what is known before any step is added, such as the tables that functions read.
+    fn build(mut self, mut reads: Reads) -> Result<Part, PlanError> {
+        let is_row_by_row = self.is_row_by_row();
+        let ports = self.add_sources(&mut reads)?;
         let has_elements = self.hidden.columns.values().any(|column| column.follows_unnest);
         let event_by_event = self.clauses.multiplies_events();
-        if self.purpose == Purpose::Rule
-            && self.clauses.window.is_none()
-            && self.clauses.joins.is_empty()
-            && !has_elements
-        {
+        let has_results =
+            self.select.window.is_some() || self.scope.reads_results() || self.purpose == Purpose::TableQuery;
+        if !has_results && self.clauses.joins.is_empty() && !has_elements {
             let warning = "ORDER BY has no effect without a window or join, since each result is one row";
             let warning = Diagnostic::new(warning).with_focus(Focus::Word("ORDER BY".into())).into_warning();
             self.builder.warnings.extend(self.clauses.order_by.first().map(|_| warning));
+            let warning = "DISTINCT drops the repeats within one result, and without a window each is one row";
+            let repeats = self.select.distinct.iter().filter(|_| self.clauses.list.spreads.is_empty());
+            let remedy = "add a window, or send only changes with EMIT ON CHANGE";
+            self.builder
+                .warnings
+                .extend(repeats.map(|span| Diagnostic::at(span, warning).with_help(remedy).into_warning()));
         }
+        let handover = self.nesting.demand.as_ref().map(|it| compose::handover(self.select, it, &mut self.hidden));
 
         let mut port = self.add_rows(&ports)?;
         port = self.add_alert(port)?;
         let output_columns = self.clauses.list.output_columns().filter(|_| self.clauses.process.is_none());
+        let (port, ending) = self.add_output(port, has_results, handover);
+
+        let mut warnings = take(&mut self.builder.warnings);
+        // What is doubtful in several places is said once, at the first.
+        let mut said = IndexSet::new();
+        warnings.retain(|warning| said.insert(warning.text()));
+        let demands = self.scope.sources.iter().map(|source| self.demand_of(source)).collect();
+        let meaning = self.builder.keys().whole(self.logical, &self.scope);
+        let reads_format_1 = self.builder.options().reads_format_1;
+        let window_has_groups = self.builder.window_has_groups;
+        let mut wiring = self.builder.finish(port, ending, event_by_event);
+        wiring.name_calls(self.logical, &self.hidden);
+        if reads_format_1 {
+            wiring.expect_format_1(|pieces, project| {
+                format_1::Layout::of(self.logical, &self.hidden, pieces, project, window_has_groups)
+            });
+        }
+        Ok(Part {
+            wiring,
+            reads,
+            warnings,
+            output_columns,
+            mentions: self.scope.mentions,
+            meaning,
+            equalities: Equalities::default(),
+            limit: self.select.limit,
+            output: None,
+            demands,
+            is_row_by_row,
+            queries: Vec::new(),
+            views: Vec::new(),
+        })
+    }
+
+    /// Gives the port of each source. A table that is looked up has none.
+    fn add_sources(&mut self, reads: &mut Reads) -> Result<Vec<Option<Port>>, PlanError> {
+        let Self { scope, builder, nesting, .. } = self;
+        let mut ports = Vec::new();
+        for (index, source) in scope.sources.iter().enumerate() {
+            if let Some(feed) = nesting.take_feed(index) {
+                let port = compose::add_feed(builder, source, feed, reads);
+                ports.push(Some(add_conform(builder, source, scope.joins_by_time, port)?));
+            } else if source.relation.kind == RelationKind::LookupTable && index != scope.driver {
+                reads.lookups.push(source.relation.clone());
+                ports.push(None);
+            } else {
+                let input = Input { relation: source.relation.clone(), used_columns: source.used_columns() };
+                reads.inputs.extend(source.relation.derived.is_none().then_some(input));
+                let port = add_input(builder, source, scope.joins_by_time)?;
+                ports.push(Some(partition::add_filter(builder, source, port)?));
+            }
+        }
+        Ok(ports)
+    }
+
+    /// What it needs of `source`, if that is an inner query.
+    fn demand_of(&self, source: &Source) -> Demand {
+        let joins_streams = self.scope.streams().len() > 1;
+        let order = if joins_streams { Some(RowOrder::Any) } else { self.builder.asked_order };
+        let LogicalPlan { window, alert, process, .. } = self.logical;
+        Demand {
+            columns: source.used_columns(),
+            order: order.filter(|_| source.relation.is_in_event_time()),
+            takes_single_rows: joins_streams || window.is_some() || alert.is_some() || process.is_some(),
+            reads_meta: self.scope.reads_meta || source.uses_meta || self.builder.options().send_meta_to_sink,
+            is_joined_by_time: self.scope.joins_by_time,
+        }
+    }
+
+    /// Adds what is left of `WHERE` and the steps after it, and gives the last select list with what feeds it.
+    fn add_output(&mut self, mut port: Port, has_results: bool, mut handover: Option<Handover>) -> (Port, FinalStep) {
         let steps = self.output_steps();
         let mut explained = vec![("Project", listed("Fields", self.select.items.iter().map(item_text)))];
         let mut fused = None;
@@ -239,44 +350,38 @@ impl Planner<'_> {
         }
         port = self.builder.add_steps(steps, port);
 
-        let SelectList { columns, spreads, state, .. } = self.clauses.list;
-        let keeps_results = self.select.window.is_some() || self.purpose == Purpose::TableQuery;
-        let projection = Projection { columns, spreads, keeps_results, limit: self.select.limit };
-        let project = Project::new(fused, projection, self.builder.environment().clone());
-        let mut warnings = take(&mut self.builder.warnings);
-        // What is doubtful in several places is said once, at the first.
-        let mut said = IndexSet::new();
-        warnings.retain(|warning| said.insert(warning.text()));
-        let meaning = self.builder.keys().whole(self.logical);
-        let reads_format_1 = self.builder.options().reads_format_1;
-        let window_has_groups = self.builder.window_has_groups;
-        let (mut pipeline, explain) =
-            self.builder.finish(port, FinalStep { project, explained, state }, event_by_event);
-        pipeline.name_calls(self.logical, &self.hidden);
-        if reads_format_1 {
-            pipeline.expect_format_1(|pieces, project| {
-                format_1::Layout::of(self.logical, &self.hidden, pieces, project, window_has_groups)
-            });
+        let SelectList { mut columns, spreads, state, .. } = take(&mut self.clauses.list);
+        let wanted = self.nesting.demand.as_ref().and_then(|demand| demand.columns.as_ref());
+        wanted.filter(|_| self.select.distinct.is_none()).into_iter().for_each(|wanted| columns.retain(wanted));
+        columns.rename(&self.nesting.renamed);
+        let environment = self.builder.environment().clone();
+        let limit = self.select.limit;
+        if self.select.distinct.is_none() {
+            let keeps_results = has_results && handover.as_ref().is_none_or(|it| !it.splits_results);
+            let project = Project::new(fused, Projection { columns, spreads, keeps_results, limit }, environment);
+            return (port, FinalStep { project: project.handing_over(handover), explained, state });
         }
-        let mentions = self.scope.mentions;
-        Ok(Plan {
-            inputs,
-            lookups,
-            own_streams: Vec::new(),
-            warnings,
-            explain,
-            output_columns,
-            mentions,
-            equality,
-            gathers: None,
-            meaning,
-            pipeline,
-        })
+
+        // Repeats are known once the columns are computed, and do not count towards the limit.
+        let time = handover.as_mut().and_then(|handover| handover.time.take());
+        let projection = Projection { columns, spreads, keeps_results: true, limit: None };
+        let project = Project::new(fused, projection, environment.clone()).handing_over(Some(Handover {
+            keeps_watermarks: true,
+            splits_results: false,
+            time,
+        }));
+        port = self.builder.add_projection(FinalStep { project, explained, state }, port);
+        port = self.builder.add_stateless(distinct::KIND, ("Distinct", String::new()), Distinct, &[port]);
+        let projection = Projection { columns: Columns::all(), spreads: Vec::new(), keeps_results: true, limit };
+        let project = Project::new(None, projection, environment).handing_over(handover);
+        (port, FinalStep { project, explained: vec![("Project", listed("Fields", ["*"]))], state: Vec::new() })
     }
 
     /// Adds the steps from the inputs to the groups, or up to `WHERE` if there are no groups.
     fn add_rows(&mut self, ports: &[Option<Port>]) -> Result<Port, PlanError> {
         let is_grouped = self.is_grouped();
+        let readers_order = self.nesting.demand.as_ref().and_then(|demand| demand.order);
+        let order = if self.depends_on_order() { Some(RowOrder::Sorted) } else { readers_order };
         let environment = self.builder.environment().clone();
         let Self { scope, hidden, builder, clauses, .. } = self;
         let over_table = self.purpose == Purpose::TableQuery;
@@ -286,11 +391,17 @@ impl Planner<'_> {
         let streams =
             [scope.driver].into_iter().chain(stream_joins.iter().map(|join| join.source)).filter_map(|index| {
                 let Source { relation, part, .. } = &scope.sources[index];
-                Some(StreamPort { port: ports[index]?, part: *part, relation: relation.clone(), has_event_time: false })
+                Some(StreamPort {
+                    port: ports[index]?,
+                    part: *part,
+                    relation: relation.clone(),
+                    has_event_time: relation.is_in_event_time(),
+                })
             });
         let mut streams: Vec<_> = streams.collect();
         if scope.joins_by_time {
-            streams = vec![interval::add(builder, scope, streams, take(&mut stream_joins), clauses.window.is_some())?];
+            let sorts = clauses.window.is_some() || readers_order.is_some();
+            streams = vec![interval::add(builder, scope, streams, take(&mut stream_joins), sorts)?];
         }
 
         let joins_after_window = joins.iter().any(Join::keeps_unmatched_right);
@@ -328,7 +439,10 @@ impl Planner<'_> {
 
         if !is_grouped {
             let is_event_time = builder.options().is_event_time && !over_table;
-            let port = if is_event_time { window::watermark(builder, &streams)? } else { streams[0].port };
+            let port = match is_event_time && (order.is_some() || !streams[0].has_event_time) {
+                true => window::input(builder, &streams, order.unwrap_or(RowOrder::Sorted))?,
+                false => streams[0].port,
+            };
             return Ok(builder.add_steps(analytic.into_iter().chain(table_joins), port));
         }
 
@@ -433,7 +547,7 @@ fn is_typed(Source { relation, .. }: &Source) -> bool {
 /// Rows that a join keeps are conformed even if untyped, to keep only the columns that the rule reads.
 fn stays_whole(source: &Source, is_joined_by_time: bool) -> bool {
     let is_kept = is_joined_by_time || source.relation.kind == RelationKind::ScanTable;
-    !is_typed(source) && source.part == Part::FIRST && !source.uses_meta && !is_kept
+    !is_typed(source) && source.part == data::Part::FIRST && !source.uses_meta && !is_kept
 }
 
 fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool) -> Result<Port, PlanError> {
@@ -452,15 +566,25 @@ fn add_input(builder: &mut Builder<'_>, source: &Source, is_joined_by_time: bool
         let sample = Step::new("ratelimit", ("RateLimit", format!("{period:?}")), Sample::new(period));
         port = builder.add(sample.keeping([state]), &[port]);
     }
-    if intake == InputConversion::Whole {
+    add_conform(builder, source, is_joined_by_time, port)
+}
+
+/// Gives the rows of `source` the columns and types that the query expects, unless they may stay as they are.
+fn add_conform(
+    builder: &mut Builder<'_>,
+    source: &Source,
+    is_joined_by_time: bool,
+    port: Port,
+) -> Result<Port, PlanError> {
+    if stays_whole(source, is_joined_by_time) {
         return Ok(port);
     }
-
+    let relation = &source.relation;
     let strict = relation.options.strict_validation;
     let demands = Demands {
         fields: if is_typed(source) { source.used_fields() } else { Vec::new() },
         strict,
-        others: used,
+        others: source.used_columns(),
         part: source.part,
         meta_column: source.uses_meta.then(|| source.meta_column()),
     };

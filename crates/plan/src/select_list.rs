@@ -96,8 +96,7 @@ impl SelectList {
         let Node::Row { source, except, replaced } = &row.node else { unreachable!("a wildcard is a row") };
         let part = source.map(|source| lowering.scope.sources[source].part);
         for source in lowering.scope.sources.iter().filter(|source| part.is_none_or(|part| part == source.part)) {
-            let schema = &source.relation.schema;
-            self.is_open |= schema.is_schemaless();
+            self.is_open |= source.relation.has_unknown_columns();
             self.names.extend(source.relation.column_names().map(Text::from).filter(|name| !except.contains(name)));
         }
         self.columns.stars.push(Star { part, except: except.clone() });

@@ -162,6 +162,16 @@ impl StateKeys {
         StateKind::Watermark.made_of(|key| key.with(&self.streams).with(&sorts))
     }
 
+    /// The watermark that the queries of one source have in common.
+    pub fn alignment(&self, source: usize) -> StateKey {
+        StateKind::Watermark.made_of(|key| key.text("of queries").with(&self.sources[source]))
+    }
+
+    /// The watermark that streams have in common where each has its own already.
+    pub fn alignment_of_streams(&self) -> StateKey {
+        StateKind::Watermark.made_of(|key| key.text("of timed streams").with(&self.streams))
+    }
+
     pub fn time_join(&self, source: usize) -> StateKey {
         StateKind::TimeJoin.made_of(|key| key.with(&self.joins[source]))
     }
@@ -234,8 +244,23 @@ impl StateKeys {
         key.list([self.after_joins, self.condition, self.alert, self.window, self.group_by])
     }
 
+    /// Which rows the query gives, whatever their columns.
+    pub fn output_rows(&self, plan: &LogicalPlan<'_>) -> Digest {
+        let select = plan.syntax;
+        let decides_rows =
+            |item: &&Item<'_>| select.distinct.is_some() || matches!(item, Item::Spread(_) | Item::Element { .. });
+        let limited_by = plan.order_by.iter().filter(|_| select.limit.is_some());
+        self.add_results(Digest::of("output rows"))
+            .with(&self.having)
+            .list(meanings(plan.items.iter().filter(decides_rows).flat_map(Item::expressions)))
+            .list(plan.emit.iter().map(|emit| meanings(&emit.keys)))
+            .list(limited_by.map(|key| (key.expr.meaning, key.descending)))
+            .with(&select.limit)
+            .finish()
+    }
+
     /// The meaning of the whole query, without the [definitions](with_definitions) of what it reads.
-    pub fn whole(&self, plan: &LogicalPlan<'_>) -> Digest {
+    pub fn whole(&self, plan: &LogicalPlan<'_>, scope: &Scope) -> Digest {
         let select = plan.syntax;
         let alert = plan.alert.iter().map(|alert| {
             let durations = match alert.syntax.kind {
@@ -248,6 +273,12 @@ impl StateKeys {
             Digest::of("alert").list(meanings(&alert.raise)).list(meanings(&alert.clear)).with(&durations).finish()
         });
         let mut query = self.add_results(Digest::of("query"));
+        for inner in scope.sources.iter().filter_map(|source| source.relation.derived.as_ref()) {
+            query = query.with(&inner.meaning);
+        }
+        if select.distinct.is_some() {
+            query = query.text("distinct");
+        }
         if let Some(emit) = &plan.emit {
             let has_amounts = emit.watched.iter().map(|watched| watched.amount.is_some());
             query = query.text("emit").with(&emit.keys.len()).list(has_amounts).with(&(emit.at_least, emit.at_most));
@@ -283,6 +314,9 @@ fn within_of(join: &sql::Join) -> Option<i64> {
 
 /// Which stream or table it is. Its columns are left out, since each counts only where it is read.
 pub fn origin_meaning(relation: &Relation) -> Digest {
+    if let Some(derived) = &relation.derived {
+        return Digest::of("inner query").with(&derived.rows).with(&relation.options.timestamp).finish();
+    }
     let kind = match relation.kind {
         RelationKind::Stream => "stream",
         RelationKind::ScanTable => "scan table",

@@ -44,6 +44,13 @@ pub fn of(plan: &LogicalPlan<'_>, scope: &mut Scope, options: &PlanOptions) -> R
         return Ok(None);
     }
     partition::check(plan, scope, Division::EventTimes)?;
+    let goes_by_time = plan.window.is_some() || plan.alert.is_some() || plan.emit.is_some();
+    if let Some(key) = Division::EventTimes.lost_key(keyed).filter(|_| goes_by_time) {
+        let name = &keyed.relation.name;
+        let message =
+            format!("each `{key}` has its own event time, but `{name}` does not give that column; select it there");
+        return Err(PlanError::at(&keyed.label.span, message));
+    }
     let mut columns = Vec::new();
     for source in &mut scope.sources {
         if let Some(key) = source.relation.options.watermark_key.clone() {
@@ -68,6 +75,14 @@ impl Builder<'_> {
     /// The operator of a step that goes by the rule's time.
     pub fn following_time<O: Operator + 'static>(&self, make: impl Fn() -> O + Send + 'static) -> Box<dyn Operator> {
         self.for_each_time_key(TimeRole::Follower, make)
+    }
+
+    /// The operator of a step that goes by the time of each value of `key`.
+    pub fn following_time_of<O>(&self, key: Expr, make: impl Fn() -> O + Send + 'static) -> Box<dyn Operator>
+    where
+        O: Operator + 'static,
+    {
+        Box::new(PerKey::new(make, key, TimeRole::Follower, self.environment().clone()))
     }
 
     fn for_each_time_key<O>(&self, role: TimeRole, make: impl Fn() -> O + Send + 'static) -> Box<dyn Operator>

@@ -112,15 +112,19 @@ impl TopicLevels {
 }
 
 impl Relation {
-    /// The declared columns, and then the named levels of its topics that are not among them.
+    /// The declared columns, and then the named levels of its topics that are not among them. An inner query has
+    /// those of its select list.
     pub fn column_names(&self) -> impl Iterator<Item = &str> {
         let levels = self.options.topic_levels.names.iter().map(Text::as_str);
-        self.schema.names().chain(levels.filter(|level| self.schema.field(level).is_none()))
+        let undeclared = levels.filter(|level| self.schema.field(level).is_none());
+        self.schema.names().chain(undeclared).chain(self.derived_columns())
     }
 
     /// Whether the rows have this column whatever the payload holds, or are declared to.
     pub fn names_column(&self, column: &str) -> bool {
-        self.schema.field(column).is_some() || self.options.topic_levels.has(column)
+        self.schema.field(column).is_some()
+            || self.options.topic_levels.has(column)
+            || self.derived_columns().any(|name| name == column)
     }
 }
 

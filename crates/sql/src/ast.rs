@@ -5,7 +5,7 @@ use std::ops::Range;
 use brooklet_core::data::{Field, Text};
 use serde_json::{Map, Value as Json};
 
-use super::{Calendar, Emit, Expr};
+use super::{Alter, Calendar, Emit, Expr, NamedQuery, ViewBody};
 
 /// Byte offsets into the text that was parsed.
 pub type Span = Range<usize>;
@@ -20,6 +20,7 @@ pub struct Name {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
     Create(Create),
+    Alter(Alter),
     Drop {
         object: Object,
         name: Name,
@@ -46,6 +47,7 @@ pub enum Object {
     Table,
     Link,
     Dictionary,
+    View,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +76,7 @@ pub enum CreateForm {
     /// With the link's target.
     Link(Name),
     Dictionary(Box<DictionaryClauses>),
+    View(Box<ViewBody>),
 }
 
 /// What a mutable stream has besides its columns.
@@ -117,6 +120,8 @@ pub struct Insert {
     /// Empty where the values follow the declared columns.
     pub columns: Vec<Name>,
     pub rows: Vec<Vec<Expr>>,
+    /// The query that gives the rows, in place of `VALUES`.
+    pub select: Option<Box<Select>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -134,6 +139,12 @@ pub struct Delete {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Select {
+    /// Where its `SELECT` is written.
+    pub span: Span,
+    /// Those of a leading `WITH`.
+    pub named_queries: Vec<NamedQuery>,
+    /// Where `DISTINCT` is written, if it is.
+    pub distinct: Option<Span>,
     pub items: Vec<SelectItem>,
     pub from: Source,
     pub joins: Vec<Join>,
@@ -164,6 +175,8 @@ pub struct Source {
     pub is_bounded: bool,
     pub name: Name,
     pub alias: Option<Name>,
+    /// A subquery, or the queries of a `UNION ALL`. A source that is given by its name has none.
+    pub branches: Vec<Select>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -300,6 +313,7 @@ impl Object {
             Self::Table => "Table",
             Self::Link => "Link",
             Self::Dictionary => "Dictionary",
+            Self::View => "View",
         }
     }
 }

@@ -4,7 +4,9 @@
 //! whatever walks one may recurse. The dialect is a superset of eKuiper's, and gives every rule
 //! that eKuiper accepts the same meaning.
 
+mod alter;
 mod ast;
+mod compose;
 mod display;
 mod error;
 mod expr;
@@ -15,7 +17,9 @@ mod secrets;
 mod tests;
 mod time_series;
 
+pub use alter::{Alter, ColumnChange, with_column, without_column};
 pub use ast::*;
+pub use compose::{NamedQuery, OutsideSource, ViewBody};
 pub use error::SqlError;
 pub use expr::{BinaryOp, Call, Case, Expr, ExprKind, Logic, Wildcard};
 pub use lexer::{Token, TokenKind, tokens, unquote};

@@ -78,6 +78,14 @@ impl KeyedTable {
         }
     }
 
+    /// As [`KeyedTable::apply`], but an upsert keeps the stored columns that its row lacks.
+    pub fn merge(&self, batch: &Batch, delete_key: Option<&str>, errors: &mut Vec<RowError>) {
+        match &self.kind {
+            Kind::Plain(table) => table.merge(batch, delete_key, errors),
+            Kind::Mutable(stream) => stream.merge(batch, delete_key, errors),
+        }
+    }
+
     /// Upserts all the rows or none.
     pub fn insert_all(&self, rows: &[Row]) -> Result<(), RowError> {
         self.insert_counting(rows).map(drop)

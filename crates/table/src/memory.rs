@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Batch, RowError, RowKind, RowRef, Text, Value};
+use brooklet_core::data::{Batch, Row, RowError, RowKind, RowRef, ShapeCache, Text, Value};
 use parking_lot::{RwLock, RwLockReadGuard};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::keyed::PIECE_ROWS;
+use super::merge::overlaid;
 use super::rows::{Rows, meets};
 use super::{Change, Lookup, Matches};
 
@@ -37,6 +38,24 @@ impl MemoryTable {
             for event in batch.events() {
                 let outcome = match event.envelope.kind {
                     RowKind::Upsert => rows.upsert(event.row),
+                    RowKind::Delete => rows.delete(event.row, delete_key),
+                };
+                errors.extend(outcome.err().map(|error| error.of(event.row)));
+            }
+        });
+    }
+
+    /// As [`MemoryTable::apply`], but an upsert keeps the stored columns that its row lacks.
+    pub fn merge(&self, batch: &Batch, delete_key: Option<&str>, errors: &mut Vec<RowError>) {
+        let mut shapes = ShapeCache::default();
+        self.write(|rows| {
+            for event in batch.events() {
+                let outcome = match event.envelope.kind {
+                    RowKind::Upsert => {
+                        let merged =
+                            rows.find(event.row).map(|old| old.map(|old| overlaid(old, event.row, &mut shapes)));
+                        merged.and_then(|merged| rows.upsert(merged.as_ref().map_or(event.row, Row::view)))
+                    }
                     RowKind::Delete => rows.delete(event.row, delete_key),
                 };
                 errors.extend(outcome.err().map(|error| error.of(event.row)));

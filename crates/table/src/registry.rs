@@ -195,6 +195,19 @@ impl Tables {
         }
     }
 
+    /// Lets go of a table that a successor has taken over, and erases it from the disk at the next commit. Rules that
+    /// still join it find its rows until they have restarted.
+    pub fn retire(&self, table: &Arc<KeyedTable>) {
+        if self.trees.lock().contains_key(&table.identity) {
+            return self.release(table, true);
+        }
+        self.release(table, false);
+        if let Some(entry) = self.entries.lock().get_mut(&table.identity).filter(|entry| entry.holders == 0) {
+            entry.persist = false;
+            entry.log_is_complete = false;
+        }
+    }
+
     /// Notified when there is something to commit, which includes the time after a failed commit.
     pub fn dirtied(&self) -> &Notify {
         &self.dirtied

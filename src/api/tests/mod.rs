@@ -2,6 +2,7 @@
 
 mod access;
 mod alerts;
+mod alter;
 mod apply;
 mod bundles;
 mod cases;
@@ -40,6 +41,7 @@ mod transfer;
 mod trials;
 mod upgrade;
 mod variables;
+mod views;
 mod watch;
 #[cfg(feature = "http")]
 mod web;

@@ -47,6 +47,7 @@ impl Needs {
         self.schemas.extend(schemas.iter().map(|name| item_name(name)));
         let actions = definition.body()?.actions;
         actions.iter().chain(&options.dead_letter).for_each(|(sink, members)| self.add_named(sink, members));
+        self.relations.extend(plan.views.iter().map(ToString::to_string));
         let mut unvisited: Vec<_> = plan.inputs.into_iter().map(|input| input.relation).chain(plan.lookups).collect();
         while let Some(relation) = unvisited.pop() {
             let options = &relation.options;
@@ -71,7 +72,7 @@ pub(super) fn export(catalog: &Catalog, secrets: Secrets) -> DataBundle {
     for declared in catalog.relations().filter(|it| !it.declaration.relation.options.temp) {
         let declaration = &declared.declaration;
         let part = match declaration.relation.object() {
-            Object::Stream => Part::Streams,
+            Object::Stream | Object::View => Part::Streams,
             Object::Dictionary => Part::Dictionaries,
             Object::Table | Object::Link => Part::Tables,
         };

@@ -159,7 +159,7 @@ impl Import<'_> {
                 self.note(part, id, put);
             }
         }
-        relations.into_iter().for_each(|(part, name)| self.note(part, &name, draft.check_joins_through_links(&name)));
+        relations.into_iter().for_each(|(part, name)| self.note(part, &name, draft.check_dependents(&name)));
         for rule in staying {
             if let Err(error) = prepare(draft.planner(), rule, draft) {
                 let reason = format!("it is in a rule file, and would break ({error}); import with `partial=1`");

@@ -76,10 +76,13 @@ impl Replay {
                 .with_help("the names in it need no CREATE")
                 .into());
         };
-        streams.insert(0, (select.from.name.text.clone(), recording));
+        let first = select.outside_sources()[0].source;
+        let queries = select.with_inner_queries();
+        streams.insert(0, (first.name.text.clone(), recording));
         check_names(select, streams.iter().map(|it| &it.0).chain(tables.iter().map(|it| &it.0)).collect())?;
         // A rule cannot group without a window, so nothing else can be meant.
-        let is_whole = select.window.is_none() && (select.from.is_bounded || !select.group_by.is_empty());
+        let has_window = queries.iter().any(|query| query.window.is_some());
+        let is_whole = !has_window && queries.iter().any(|query| query.from.is_bounded || !query.group_by.is_empty());
         if is_whole && (time.is_some() || streams.len() > 1) {
             return Err(Diagnostic::new("a query over the whole file takes no `--time` or `--stream`")
                 .with_help("give it a window")
@@ -101,9 +104,12 @@ impl Replay {
             files.relations.push(Arc::new(Relation::implied(&name, RelationKind::LookupTable)));
             files.tables.insert(name, rows.into());
         }
-        let has_own_time = select.with.iter().any(|option| option.name.text.eq_ignore_ascii_case("TIMESTAMP"));
+        let has_option =
+            |name| queries.iter().flat_map(|it| &it.with).any(|it| it.name.text.eq_ignore_ascii_case(name));
+        let has_own_time = has_option("TIMESTAMP");
         let options = PlanOptions {
-            is_event_time: time.is_some() || has_own_time,
+            // Among several queries, the time that one of them names is not that of those before it.
+            is_event_time: time.is_some() || (has_own_time && queries.len() == 1),
             // The clock says nothing of rows that were recorded at another time.
             is_recording: true,
             max_future: Duration::from_millis(sql::MAX_WINDOW),
@@ -116,7 +122,7 @@ impl Replay {
             false => Work::Rule(Box::new(plan::plan_select(select, &files, &options).map_err(located)?)),
         };
 
-        let has_unit = select.with.iter().any(|option| option.name.text.eq_ignore_ascii_case("TIMEUNIT"));
+        let has_unit = has_option("TIMEUNIT");
         let may_be_misread = options.timestamp_unit.is_none() && !has_unit;
         let mut survey = Survey::new(
             match &work {
@@ -146,15 +152,15 @@ impl Replay {
             let relevant = plan.warnings.iter().filter(|warning| warning.kind != Kind::NeedsIdleTimeout);
             warnings.extend(relevant.map(ToString::to_string));
             let aggregates = plan.pipeline.stages().any(|stage| stage.kind == "aggregate");
-            if select.window.is_none() && (aggregates || select.limit.is_some() || !select.order_by.is_empty()) {
-                let name = &select.from.name.text;
+            if !has_window && (aggregates || select.limit.is_some() || !select.order_by.is_empty()) {
+                let name = &first.name.text;
                 warnings.push(format!(
                     "as in a rule, aggregates, ORDER BY and LIMIT see one row at a time; \
                      for the whole file, write FROM table({name})"
                 ));
             }
         }
-        let lacks_time = !options.is_event_time && goes_by_time(select);
+        let lacks_time = !options.is_event_time && !has_own_time && queries.iter().any(|query| goes_by_time(query));
         Ok(Self { work, streams, survey, now: options.started, lacks_time, columns, warnings })
     }
 
@@ -241,7 +247,7 @@ fn run_whole(
 
 /// `given` are the names that have files. Each must be used, and no other.
 fn check_names(select: &Select, given: Vec<&Text>) -> Result<(), Diagnostic> {
-    let used: Vec<_> = select.sources().map(|source| &source.name.text).collect();
+    let used: Vec<_> = select.outside_sources().iter().map(|read| &read.source.name.text).collect();
     if let Some((_, name)) = given.iter().enumerate().find(|(at, name)| given[..*at].contains(name)) {
         return Err(Diagnostic::new(format!("`{name}` is given two files")).with_help("the name after FROM reads FILE"));
     }

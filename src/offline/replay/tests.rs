@@ -269,3 +269,11 @@ fn slips_are_named_and_a_bad_line_fails_alone() {
         "#]],
     );
 }
+
+#[test]
+fn a_recording_is_read_through_inner_queries() {
+    let windows = format!("WITH sums AS ({WINDOWS}) SELECT max(t) AS t FROM sums GROUP BY TumblingWindow(mi, 1)");
+    assert_eq!(transcript(timed(&windows, READINGS)).trim(), r#"{"t":3}"#);
+    let whole = "SELECT max(n) AS n FROM (SELECT id, count(*) AS n FROM s GROUP BY id)";
+    assert_eq!(transcript(request(whole, READINGS)).trim(), r#"{"n":2}"#);
+}

@@ -179,12 +179,15 @@ fn draft_files(draft: &mut Draft, catalog: &Catalog, files: &[Contents], prunes:
         let new = Declaration { origin: Origin::Api, ..new.clone() };
         draft.put_relation(new, OnConflict::Replace).map_err(at(file, *line))?;
     }
+    for (file, (line, new)) in &relations {
+        draft.check_view(&new.relation.name).map_err(|error| EngineError::invalid(file.about_view(*line, error)))?;
+    }
     for (file, (line, new)) in &rules {
         let put = draft.put_rule(new.clone(), Origin::Api, OnConflict::Replace);
         put.map_err(|error| at(file, *line)(format!("rule `{}`: {error}", new.id)))?;
     }
     for (file, (line, Declaration { relation, .. })) in &relations {
-        let checked = draft.check_users(&relation.name).and_then(|()| draft.check_joins_through_links(&relation.name));
+        let checked = draft.check_users(&relation.name).and_then(|()| draft.check_dependents(&relation.name));
         checked.map_err(at(file, *line))?;
     }
     pruned.iter().try_for_each(|old| refuse_if_needed(draft, &old.relation.name))?;
@@ -194,7 +197,8 @@ fn draft_files(draft: &mut Draft, catalog: &Catalog, files: &[Contents], prunes:
 fn refuse_if_needed(draft: &Draft, name: &Text) -> Result<()> {
     let names_it = |it: &Relation| it.link.as_ref() == Some(name) || tables_of(it).contains(name);
     let dependant = || draft.names().into_iter().find(|other| draft.relation(other).is_some_and(|it| names_it(&it)));
-    draft.users(name).first().map(Text::to_string).or_else(dependant).map_or(Ok(()), |user| {
+    let reader = draft.users(name).into_iter().chain(draft.views_reading(name)).next();
+    reader.map(String::from).or_else(dependant).map_or(Ok(()), |user| {
         Err(EngineError::Invalid(format!("`{name}` cannot be pruned, because `{user}` uses it; declare it in a file")))
     })
 }

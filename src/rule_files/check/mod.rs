@@ -12,7 +12,9 @@ use brooklet_core::data::Text;
 use brooklet_core::diagnostic::{Diagnostic, Excerpt, Severity};
 use brooklet_core::settings::Limits;
 use brooklet_engine::variables::{Syntax, fill_in};
-use brooklet_engine::{Controller, Declaration, INIT_FILE, OnConflict, Planner, Result, RuleDefinition, prepare};
+use brooklet_engine::{
+    Controller, Declaration, Draft, INIT_FILE, OnConflict, Planner, Result, RuleDefinition, prepare,
+};
 use brooklet_plan::{Catalog, RelationKind};
 use brooklet_sql::{self as sql, Statement};
 use serde::Serialize;
@@ -199,6 +201,7 @@ impl Checking {
                 self.add(Severity::Error, file.diagnosed(*line, error.into()), item_of(new));
             }
         }
+        self.check_views(&mut draft, &all);
         let mut rows = Vec::new();
         for file in files {
             let is_orphan = |(_, insert, _): &(_, sql::Insert, _)| self.is_lost(&insert.table.text, &draft);
@@ -222,6 +225,32 @@ impl Checking {
             }
         }
         Ok(())
+    }
+
+    /// Takes each view that cannot be read out of the draft, so that what reads it is not blamed too.
+    fn check_views(&mut self, draft: &mut Draft, all: &[(&Contents, &(usize, Declaration))]) {
+        let reads_of = |view: &Declaration| -> Vec<Text> {
+            let sources = view.relation.view.iter().flat_map(|body| body.select.outside_sources());
+            sources.map(|read| read.source.name.text.clone()).collect()
+        };
+        let mut broken = Vec::new();
+        for &(file, (line, view)) in all {
+            broken.extend(draft.check_view(&view.relation.name).err().map(|error| (file, *line, view, error)));
+        }
+        let names: Vec<_> = broken.iter().map(|(_, _, view, _)| view.relation.name.clone()).collect();
+        let reads_broken = |view: &Declaration| reads_of(view).iter().any(|name| names.contains(name));
+        // Views that read each other in a circle have no cause but that.
+        let has_own_cause = broken.iter().any(|(_, _, view, _)| !reads_broken(view));
+        for (file, line, view, error) in &broken {
+            let is_follower = has_own_cause && reads_broken(view);
+            if !is_follower && !reads_of(view).iter().any(|name| self.is_lost(name, &*draft)) {
+                self.add(Severity::Error, file.about_view(*line, error.clone()), item_of(view));
+            }
+        }
+        for (_, _, view, _) in broken {
+            _ = draft.drop_relation(&view.relation.name, sql::Object::View, &view.origin);
+            self.failed.push(view.relation.name.to_string());
+        }
     }
 
     async fn add_rules(&mut self, controller: &mut Controller, files: &[Contents]) -> Result<()> {
@@ -312,7 +341,7 @@ fn sources_of(rule: &RuleDefinition, limits: &Limits) -> Vec<Text> {
     let statements = rule.body().ok().and_then(|body| sql::parse(&body.sql, limits).ok());
     match statements.as_deref() {
         Some([sql::Parsed { statement: Statement::Select(select), .. }]) => {
-            select.sources().map(|source| source.name.text.clone()).collect()
+            select.outside_sources().iter().map(|read| read.source.name.text.clone()).collect()
         }
         _ => Vec::new(),
     }

@@ -47,6 +47,13 @@ fn tables_come_before_or_after_the_sql_and_the_last_duplicate_wins() {
 }
 
 #[test]
+fn a_query_may_read_its_one_stream_through_others() {
+    let sql = "WITH big AS (SELECT a, b FROM readings WHERE a > 1) SELECT a AS v FROM big UNION ALL SELECT b FROM big";
+    check(&mut Query::new(sql).unwrap(), json!([{"a": 1, "b": 9}, {"a": 2, "b": 3}]), json!([{"v": 2}, {"v": 3}]));
+    assert_fails(Query::new("SELECT v FROM one UNION ALL SELECT v FROM other").map(drop), "a Query has one stream");
+}
+
+#[test]
 fn a_handle_works_from_another_thread_and_outlives_a_swap() {
     let mut query = Query::new(LEFT_JOIN).unwrap();
     let meta = query.register_table("meta", [site(1, "old")]).unwrap();

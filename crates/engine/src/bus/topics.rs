@@ -63,6 +63,8 @@ pub struct Publication<'a> {
     pub time: Timestamp,
     /// The column that names the row to delete, for a table whose own key the row lacks.
     pub delete_key: Option<&'a str>,
+    /// Whether a table keeps those columns of a stored row that the new one lacks.
+    pub merges: bool,
     pub backpressure: BackpressureMode,
 }
 
@@ -150,9 +152,11 @@ impl Topics {
             let refusal = RowError::new(format!("`{name}` is shared by several nodes; {remedy}"));
             return errors.extend(batch.events().map(|event| refusal.clone().of(event.row)));
         }
-        subscribers.tables.for_each_match(how.topic, |table| table.apply(&batch, how.delete_key, errors));
+        let write = if how.merges { KeyedTable::merge } else { KeyedTable::apply };
+        subscribers.tables.for_each_match(how.topic, |table| write(table, &batch, how.delete_key, errors));
         if let Some(stream) = stream {
-            stream.apply(&batch, how.delete_key, errors);
+            let write = if how.merges { MutableStream::merge } else { MutableStream::apply };
+            write(stream, &batch, how.delete_key, errors);
             return subscribers.send_changes(stream, how.time, how.backpressure, pending);
         }
         let item = Item::Rows(Arc::new(batch));

@@ -123,6 +123,12 @@ impl Declaration {
 }
 
 impl Declared {
+    /// Whether it is the mutable stream `old` with other columns, and so has its rows in another place.
+    pub(crate) fn succeeds(&self, old: &Self) -> bool {
+        let layouts = self.declaration.relation.mutable.as_ref().zip(old.declaration.relation.mutable.as_ref());
+        layouts.is_some_and(|(new, old)| new.identity() != old.identity())
+    }
+
     pub fn keyed_table(&self) -> Result<&Arc<KeyedTable>> {
         self.table.as_ref().map(|(_, table)| table).ok_or_else(|| {
             let name = &self.declaration.relation.name;

@@ -9,11 +9,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use brooklet_codec::Schemas;
-use brooklet_core::data::{Text, Value};
+use brooklet_core::data::Text;
 use brooklet_core::settings::Limits;
-use brooklet_plan::{PlanError, Relation};
+use brooklet_plan::{NeverProbed, PlanError, Relation};
 use brooklet_sql::Object;
-use brooklet_table::{KeyedTable, Lookup, Matches};
+use brooklet_table::{ColumnEdit, KeyedTable, Lookup};
 pub use declaration::{Declaration, Declared, Origin, wrong_object};
 use jiff::tz::TimeZone;
 use parking_lot::RwLock;
@@ -38,6 +38,15 @@ pub struct Catalog {
     schemas: Schemas,
     conf_keys: ConfKeys,
     zone: TimeZone,
+}
+
+/// Whether the new definition of a mutable stream may lack columns of the old one, whose values are then deleted.
+#[derive(Clone, Copy)]
+pub(crate) enum Dropping {
+    Refused,
+    /// A rule file is the only place to change what it declares. But to drop one and add another looks like a new name.
+    UnlessRenaming,
+    Allowed,
 }
 
 /// The catalog that is in force. Its clones all see the same one.
@@ -270,22 +279,35 @@ impl Catalog {
         (!table.is_empty() && declaration.relation.bucket.is_none()).then(|| declaration.relation.clone())
     }
 
-    /// Refuses a definition under which the rows of the mutable stream of that name would be lost.
-    pub(crate) fn check_rows_survive(&self, new: &Relation) -> Result<()> {
-        let old = self.declaration(&new.name).and_then(|old| old.relation.mutable.as_ref());
-        if old.is_none_or(|old| new.mutable.as_ref().is_some_and(|new| new.identity() == old.identity())) {
+    /// Refuses a definition under which rows or values of the mutable stream of that name would be lost.
+    pub(crate) fn check_rows_survive(&self, new: &Relation, dropping: Dropping) -> Result<()> {
+        let name = &new.name;
+        let Some(old) = self.declaration(name).and_then(|old| old.relation.mutable.as_ref()) else { return Ok(()) };
+        if new.mutable.as_ref().is_some_and(|new| new.identity() == old.identity()) {
             return Ok(());
         }
-        Err(EngineError::Statement(format!(
-            "`{}` is a mutable stream, which cannot change its columns, key, indexes or storage, or gain or lose a \
-             TTL; drop it first, or fill another and switch a link to that",
-            new.name
-        )))
+        let Some(ColumnEdit { added, dropped }) = new.mutable.as_ref().and_then(|new| old.edit_to(new)) else {
+            let what = if old.is_shared { "columns" } else { "columns' types" };
+            return Err(EngineError::Statement(format!(
+                "`{name}` is a mutable stream, which cannot change its {what}, key, indexes or storage, or gain or lose a \
+                 TTL; drop it first, or fill another and switch a link to that"
+            )));
+        };
+        let (lost, remedy) = match (dropped.first(), added.first(), dropping) {
+            (Some(lost), _, Dropping::Refused) => {
+                (lost, format!("if that is meant, run ALTER STREAM {name} DROP COLUMN {lost}"))
+            }
+            (Some(lost), Some(new), Dropping::UnlessRenaming) => {
+                (lost, format!("a column cannot be renamed, so add `{new}` in one edit and drop `{lost}` in the next"))
+            }
+            _ => return Ok(()),
+        };
+        Err(EngineError::Statement(format!("this would delete the values of `{lost}` in `{name}`; {remedy}")))
     }
 
     /// Refuses an imported definition under which the table of that name would lose its rows.
     pub(crate) fn check_import_keeps_rows(&self, new: &Relation) -> Result<()> {
-        self.check_rows_survive(new)?;
+        self.check_rows_survive(new, Dropping::Refused)?;
         let Some(old) = self.table_with_rows(&new.name).filter(|old| old.mutable.is_none()) else { return Ok(()) };
         let key_of = |relation: &Relation| relation.options.key.iter().cloned().collect::<BTreeSet<_>>();
         let is_plain = new.kind == old.kind && new.mutable.is_none() && new.bucket.is_none() && new.link.is_none();
@@ -317,11 +339,4 @@ impl brooklet_plan::Catalog for Catalog {
     fn lookup(&self, _table: &str, _columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         Ok(Arc::new(NeverProbed))
     }
-}
-
-/// Stands for a table in a plan that will not run.
-pub struct NeverProbed;
-
-impl Lookup for NeverProbed {
-    fn probe(&self, _keys: &[Value], _answer: &mut dyn FnMut(Matches<'_>)) {}
 }

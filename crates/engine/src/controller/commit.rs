@@ -124,15 +124,19 @@ impl Controller {
         let mut has_erased = false;
         for (name, new) in relations {
             let Some(old) = before.find(name) else { continue };
-            let rows = if is_of_file(new.as_ref().unwrap_or(old)) { Rows::Kept } else { Rows::Erased };
-            has_erased |= rows == Rows::Erased && old.table.is_some();
+            let rows = match new {
+                Some(new) if new.succeeds(old) => Rows::HandedOver,
+                _ if is_of_file(new.as_ref().unwrap_or(old)) => Rows::Kept,
+                _ => Rows::Erased,
+            };
+            has_erased |= rows != Rows::Kept && old.table.is_some();
             self.tables.release(old, rows);
         }
         has_erased
     }
 
     /// A rule goes on with the definition that it started with, as in eKuiper. These are the rules that do not:
-    /// where a file says otherwise, or where nothing writes to their table any more.
+    /// where a file says otherwise, where a view is edited, or where nothing writes to their table any more.
     fn users_of_replaced(&self, before: &Catalog, relations: &Relations<Declared>) -> Vec<Text> {
         let catalog = self.catalog();
         let is_link = |it: Option<&Declared>| it.is_some_and(|it| it.declaration.relation.link.is_some());
@@ -143,7 +147,10 @@ impl Controller {
                 // A rule that now writes to the table that it joins must start afresh, to go row by row.
                 let feeds_itself = |id: &Text| self.planner.replan(id).is_ok_and(|it| it.feeds_its_own_lookup());
                 users.extend(catalog.graph().users(name).into_iter().filter(feeds_itself));
-            } else if new.as_ref().or(old).is_some_and(is_of_file) || old.is_some_and(|old| old.table.is_some()) {
+            } else if new.as_ref().or(old).is_some_and(is_of_file)
+                || old.is_some_and(|old| old.table.is_some())
+                || new.as_ref().is_some_and(|new| new.declaration.relation.view.is_some())
+            {
                 users.extend(catalog.graph().users(name));
             }
         }

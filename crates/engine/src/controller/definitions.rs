@@ -1,12 +1,14 @@
 //! Changes to one stream, table, property set or queue.
 
-use brooklet_core::data::Text;
-use brooklet_plan::RelationKind;
-use brooklet_sql::Object;
+use brooklet_core::data::{Row, RowError, Text};
+use brooklet_plan::{Relation, RelationKind};
+use brooklet_sql::{Alter, Object};
+use brooklet_table::{Change, KeyedTable};
 use serde_json::{Map, Value as Json};
 
 use super::Controller;
-use crate::catalog::{Declaration, Origin};
+use crate::blocking;
+use crate::catalog::{Declaration, Declared, Origin};
 use crate::conf_keys::{ConfKind, SetChanges, checked_path};
 use crate::draft::OnConflict;
 use crate::error::{EngineError, Result};
@@ -25,8 +27,28 @@ impl Controller {
         let mut draft = self.draft();
         let name = declaration.relation.name.clone();
         draft.put_relation(declaration, on_conflict)?;
-        draft.check_joins_through_links(&name)?;
+        draft.check_dependents(&name)?;
         self.commit(draft.finish()).await.map(drop)
+    }
+
+    /// `text` is what `alter` was parsed from. The rules that read the stream or table restart, with their state.
+    pub(crate) async fn alter(&mut self, alter: &Alter, text: &str) -> Result<()> {
+        let name = &alter.name.text;
+        let mut draft = self.draft();
+        draft.alter_relation(alter, text)?;
+        let before = self.catalog().declared(name, None)?.declaration.relation;
+        let mut touched = self.install(draft.finish()).await?;
+        touched.extend(self.catalog().graph().users(name));
+        self.announce_change();
+        let Declared { declaration, table } = self.catalog().declared(name, None)?;
+        // A mutable stream's rows have been moved already, and those of a shared table are its bucket's.
+        let fitted = match table.filter(|_| before.mutable.is_none() && before.bucket.is_none()) {
+            Some((_, table)) => blocking(move || fit_rows(&table, &before, &declaration.relation)).await,
+            None => Ok(()),
+        };
+        self.restart(touched).await;
+        fitted?;
+        self.checkpoint().await
     }
 
     pub(crate) async fn drop_relation(&mut self, name: &str, object: Object, if_in_use: IfInUse) -> Result<()> {
@@ -38,6 +60,9 @@ impl Controller {
         let mut draft = self.draft();
         draft.drop_relation(name, object, &Origin::Api)?;
         draft.refuse_if_linked(name)?;
+        if let Some(view) = draft.views_reading(name).first().filter(|_| is_lookup || if_in_use == IfInUse::Refuse) {
+            return Err(RelationRefusal::UsedByView { name: name.into(), view: view.clone() }.into());
+        }
         let mut users = catalog.graph().users(name);
         users.retain(|rule| self.is_running(rule));
         if !users.is_empty() && (is_lookup || if_in_use == IfInUse::Refuse) {
@@ -80,4 +105,20 @@ impl Controller {
         self.queues.refresh(&self.planner);
         deleted
     }
+}
+
+/// Takes the columns that `new` has dropped out of a keyed table's rows, and gives them the defaults of those it has added.
+fn fit_rows(table: &KeyedTable, old: &Relation, new: &Relation) -> Result<(), RowError> {
+    let is_dropped = |name: &str| old.schema.field(name).is_some() && new.schema.field(name).is_none();
+    let added = new.schema.fields.iter().filter(|field| old.schema.field(&field.name).is_none());
+    let defaults: Vec<_> = added.filter_map(|field| Some((field.name.as_str(), field.default.as_ref()?))).collect();
+    let fitted = table.modify(&[], |row| {
+        let missing: Vec<_> = defaults.iter().copied().filter(|(name, _)| row.get(name).is_none()).collect();
+        if missing.is_empty() && !row.iter().any(|(name, _)| is_dropped(name)) {
+            return Ok(Change::Keep);
+        }
+        let kept = row.iter().filter(|(name, _)| !is_dropped(name));
+        Ok(Change::Replace(Row::from_pairs(kept.chain(missing).map(|(name, value)| (name, value.clone())))))
+    });
+    fitted.map(drop)
 }

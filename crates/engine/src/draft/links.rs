@@ -46,9 +46,11 @@ impl Draft {
             .map_or(Ok(()), |link| Err(RelationRefusal::Linked { name: name.into(), link: link.into() }.into()))
     }
 
-    /// Refuses a new definition of a link, or of a link's target, that a rule's join cannot use.
-    pub fn check_joins_through_links(&self, name: &str) -> Result<()> {
+    /// Refuses a new definition that takes effect under running rules, and that they or their views cannot use: that of
+    /// a view, a link or a link's target. To be called once the draft has all its relations.
+    pub fn check_dependents(&self, name: &str) -> Result<()> {
         match self.relation(name) {
+            Some(relation) if relation.view.is_some() => self.check_view_and_readers(name),
             Some(relation) if relation.link.is_some() => self.check_users(name),
             Some(relation) if relation.kind == RelationKind::LookupTable => {
                 self.links_to(name).iter().try_for_each(|link| self.check_users(link))

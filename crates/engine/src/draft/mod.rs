@@ -3,8 +3,10 @@
 //! One REST call, a whole ruleset and an edit of several rule files are each one draft, and so one
 //! write to the disk. A step that fails leaves the draft as it was.
 
+mod alter;
 mod links;
 mod schemas;
+mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,11 +16,11 @@ use brooklet_connector::{MEMORY, QUEUE, Role};
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::Review;
-use brooklet_plan::{Catalog as _, Plan, PlanError, Relation, RelationKind};
+use brooklet_plan::{Catalog as _, NeverProbed, Plan, PlanError, Relation, RelationKind};
 use brooklet_sql::Object;
 use brooklet_table::Lookup;
 
-use super::catalog::{Catalog, Declaration, NeverProbed, Origin, wrong_object};
+use super::catalog::{Catalog, Declaration, Dropping, Origin, wrong_object};
 use super::conf_keys::SetChanges;
 use super::dependencies::{Dependencies, Edges, Graph};
 use super::error::{EngineError, Result};
@@ -136,6 +138,11 @@ impl Draft {
     }
 
     pub fn put_relation(&mut self, declaration: Declaration, on_conflict: OnConflict) -> Result<()> {
+        let dropping = if declaration.origin == Origin::Api { Dropping::Refused } else { Dropping::UnlessRenaming };
+        self.put_declaration(declaration, on_conflict, dropping)
+    }
+
+    fn put_declaration(&mut self, declaration: Declaration, on_conflict: OnConflict, dropping: Dropping) -> Result<()> {
         let replaced = self.declaration(&declaration.relation.name);
         // A file is all there is to its definitions, so it cannot lean on an earlier one.
         let stored = self.base.find(&declaration.relation.name).map(|it| it.declaration.clone());
@@ -153,12 +160,13 @@ impl Draft {
                 check_replacement(&old, new, on_conflict)?;
             }
         }
-        self.base.check_rows_survive(new)?;
+        self.base.check_rows_survive(new, dropping)?;
         self.check_links(new)?;
         let source_type = new.options.source_type.as_str();
         let check_review = |review: Review| if is_stored { Ok(()) } else { review.check() };
         match (new.kind, declaration.keyed_topic()?) {
-            _ if new.link.is_some() => Ok(()),
+            // A view is checked once all that it may read has been put.
+            _ if new.link.is_some() || new.view.is_some() => Ok(()),
             _ if new.bucket.is_some() => self.planner.bucket(new).and_then(|(_, review)| check_review(review)),
             (RelationKind::LookupTable, None) => {
                 self.planner.check_remote(new, self).and_then(|checked| check_review(checked.review))

@@ -61,9 +61,17 @@ pub struct SinkPlan {
 }
 
 pub enum SinkKind {
-    Memory { topic: Text, row_kind: Option<RowKindFields> },
+    Memory {
+        topic: Text,
+        row_kind: Option<RowKindFields>,
+        /// Whether a row changes only those columns of a table's row that it has.
+        merges: bool,
+    },
     Queue(Text),
-    Connector { sink: Box<dyn Sink>, resending: Resending },
+    Connector {
+        sink: Box<dyn Sink>,
+        resending: Resending,
+    },
 }
 
 pub struct RowKindFields {
@@ -273,7 +281,8 @@ impl Planner {
             (for_rows(&mut props, &name, TargetKind::Other)?, SinkKind::Queue(name))
         } else if sink_type == MEMORY {
             let (topic, row_kind) = memory_sink(&mut props)?;
-            (for_rows(&mut props, &topic, TargetKind::Topic)?, SinkKind::Memory { topic, row_kind })
+            let merges = props.take_or("merge", false)?;
+            (for_rows(&mut props, &topic, TargetKind::Topic)?, SinkKind::Memory { topic, row_kind, merges })
         } else {
             let connector = self.connectors.find(Role::Sink, sink_type)?;
             let zone = self.zone();

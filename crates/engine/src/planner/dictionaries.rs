@@ -165,7 +165,7 @@ impl Planner {
                 let query = plan::plan_query(&select, catalog, &self.plan_options());
                 let query = query.map_err(|error| in_query(&error.located(&text)))?;
                 // A dictionary that reads dictionaries could come to wait for itself.
-                query.lookups.iter().chain([&query.table]).try_for_each(|it| keyed(&it.name, catalog).map(drop))?;
+                query.lookups.iter().chain(&query.tables).try_for_each(|it| keyed(&it.name, catalog).map(drop))?;
                 Ok(Origin::Query(select, text.into()))
             }
             _ => Err(SettingError::new("the source needs either `STREAM` or `QUERY`")),

@@ -17,11 +17,11 @@ use brooklet_codec::Schemas;
 use brooklet_connector::Registry;
 use brooklet_connector::file::FileRoots;
 use brooklet_connector::queue::Queues;
-use brooklet_core::data::{Batch, Envelope, EventRef, Row, Text};
+use brooklet_core::data::{Batch, Envelope, EventRef, Row, Text, Timestamp};
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::secrets::KnownSecrets;
-use brooklet_plan::{self as plan, KeyedState, PlanError, PlanOptions, Relation};
-use brooklet_sql::Select;
+use brooklet_plan::{self as plan, KeyedState, PlanError, PlanOptions, Query, Relation};
+use brooklet_sql::{Insert, Select};
 use brooklet_table::Lookup;
 pub use dictionaries::tables_of;
 use jiff::tz::TimeZone;
@@ -160,16 +160,45 @@ impl Planner {
 
     /// `wait` sees the fetches of the dictionaries that the query joins to their ends.
     fn query_waiting(&self, select: &Select, text: &str, wait: plan::Wait) -> Result<Vec<Row>> {
-        let mut query = plan::plan_query(select, self, &self.plan_options()).map_err(located(text))?;
-        let declared = self.catalog().followed(&query.table.name)?;
+        let query = plan::plan_query(select, self, &self.plan_options()).map_err(located(text))?;
+        self.answer(query, text, wait)
+    }
+
+    /// The rows that `insert` puts into `target`, of which `select` is the query. Blocking.
+    pub(crate) fn rows_to_insert(
+        &self,
+        insert: &Insert,
+        select: &Select,
+        target: &Relation,
+        text: &str,
+    ) -> Result<Vec<Row>> {
+        let options = self.plan_options();
+        let query = plan::plan_query(select, self, &options).map_err(located(text))?;
+        let columns = query.output_columns.clone();
+        let answer = self.answer(query.bounded_by_bytes(options.limits.state_bytes), text, finish_fetch)?;
+        plan::rows_of_insert_select(insert, columns.as_deref(), answer, target, &options).map_err(located(text))
+    }
+
+    fn answer(&self, mut query: Query, text: &str, wait: plan::Wait) -> Result<Vec<Row>> {
         let now = self.settings.clock.now();
+        loop {
+            self.feed_table(&mut query, now, text, wait)?;
+            if !query.next_table() {
+                return query.finish(now, wait).map_err(located(text));
+            }
+        }
+    }
+
+    /// Gives `query` the rows of the table whose turn it is, for as long as it wants more.
+    fn feed_table(&self, query: &mut Query, now: Timestamp, text: &str, wait: plan::Wait) -> Result<()> {
+        let declared = self.catalog().followed(&query.table.name)?;
         if let Some(dictionary) = self.tables.dictionaries().get(&declared.declaration.relation.name) {
             let dictionary = dictionary.map_err(EngineError::Statement)?;
             let mut all = Batch::default();
-            for row in rows_for(&query, &dictionary).map_err(EngineError::statement)? {
+            for row in rows_for(query, &dictionary).map_err(EngineError::statement)? {
                 all.push(EventRef { row: row.view(), envelope: Envelope::at(now) });
             }
-            return query.run(&all, now, wait).map_err(located(text));
+            return query.push(&all, now, wait).map(drop).map_err(located(text));
         }
         let equalities = query.equalities().to_vec();
         let mut wants_more = Ok(true);
@@ -178,7 +207,7 @@ impl Planner {
             wants_more == Ok(true)
         });
         scanned?;
-        wants_more.and_then(|_| query.finish(now, wait)).map_err(located(text))
+        wants_more.map(drop).map_err(located(text))
     }
 }
 

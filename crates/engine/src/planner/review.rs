@@ -15,7 +15,7 @@ impl Planner {
             self.bucket(relation).map(|(_, review)| review)
         } else if relation.is_remote() {
             self.check_remote(relation, catalog).map(|checked| checked.review)
-        } else if relation.kind == RelationKind::LookupTable {
+        } else if relation.kind == RelationKind::LookupTable || relation.view.is_some() {
             Ok(Review::default())
         } else {
             self.source(relation, &catalog.schemas()).map(|(_, review)| review)

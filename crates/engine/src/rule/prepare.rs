@@ -223,7 +223,7 @@ impl Prepared {
         let columns =
             self.plan.inputs.iter().filter_map(|it| Some((it.relation.name.clone(), it.used_columns.clone()?)));
         let mut dependencies = Dependencies {
-            relations: relations.map(|it| it.name.as_str().into()).collect(),
+            relations: relations.map(|it| &it.name).chain(&self.plan.views).cloned().collect(),
             columns: columns.collect(),
             durability: self.durability(),
             is_temp: self.is_temp,

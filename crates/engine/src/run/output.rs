@@ -34,6 +34,7 @@ struct MemorySink {
     /// `None` where the rows go on as they are.
     encoder: Option<Box<RowEncoder>>,
     row_kind: Option<RowKindFields>,
+    merges: bool,
     backpressure: BackpressureMode,
 }
 
@@ -49,11 +50,18 @@ impl Output {
         let probe = SinkProbe::new(metrics.clone(), index);
         let row_shaper = || Some(plan.encoding.rows()).filter(|encoder| !encoder.is_identity()).map(Box::new);
         let route = match plan.kind {
-            SinkKind::Memory { topic, row_kind } => {
+            SinkKind::Memory { topic, row_kind, merges } => {
                 probe.connectivity().up();
                 let encoder = row_shaper();
                 let backpressure = if is_on_cycle { BackpressureMode::None } else { BackpressureMode::WhileBusy };
-                Route::Memory(MemorySink { topics: context.topics.clone(), topic, encoder, row_kind, backpressure })
+                Route::Memory(MemorySink {
+                    topics: context.topics.clone(),
+                    topic,
+                    encoder,
+                    row_kind,
+                    merges,
+                    backpressure,
+                })
             }
             SinkKind::Queue(name) => {
                 probe.connectivity().up();
@@ -210,7 +218,7 @@ impl MemorySink {
             sent += batch.row_count();
             batch.hops = hops;
             self.topics.publish(
-                Publication { topic, time: now, delete_key, backpressure: self.backpressure },
+                Publication { topic, time: now, delete_key, merges: self.merges, backpressure: self.backpressure },
                 batch,
                 pending,
                 errors,

@@ -41,6 +41,8 @@ pub type Relations<T> = BTreeMap<Text, Option<T>>;
 pub enum Rows {
     Erased,
     Kept,
+    /// A new version of the mutable stream has a copy.
+    HandedOver,
 }
 
 /// Whatever a join can look rows up in, open as the catalog says.
@@ -113,7 +115,28 @@ impl Tables {
                 }
             }
         }
-        Ok(prepared)
+        match self.hand_over_rows(&prepared) {
+            Ok(()) => Ok(prepared),
+            Err(error) => {
+                self.abandon(prepared);
+                Err(error)
+            }
+        }
+    }
+
+    /// Fills each mutable stream whose columns have changed, and has that on disk before its definition is.
+    fn hand_over_rows(&self, prepared: &Relations<Declared>) -> Result<()> {
+        let catalog = self.catalog.get();
+        for (name, new) in prepared {
+            if let (Some(new), Some(old)) = (new, catalog.find(name))
+                && new.succeeds(old)
+                && let Some(stream) = old.keyed_table()?.as_stream()
+            {
+                stream.hand_over(new.keyed_table()?)?;
+                self.keyed.commit()?;
+            }
+        }
+        Ok(())
     }
 
     fn acquire(&self, declaration: Declaration) -> Result<Declared> {
@@ -128,8 +151,10 @@ impl Tables {
 
     /// Undoes [`Tables::prepare`], for a change that will not take effect.
     pub(crate) fn abandon(&self, prepared: Relations<Declared>) {
-        for (_, table) in prepared.into_values().flatten().filter_map(|declared| declared.table) {
-            self.keyed.release(&table, false);
+        let catalog = self.catalog.get();
+        for new in prepared.into_values().flatten() {
+            let is_copy = catalog.find(&new.declaration.relation.name).is_some_and(|old| new.succeeds(old));
+            new.table.iter().for_each(|(_, table)| self.keyed.release(table, is_copy));
         }
     }
 
@@ -149,7 +174,10 @@ impl Tables {
     pub(crate) fn release(&self, old: &Declared, rows: Rows) {
         if let Some((topic, table)) = &old.table {
             self.topics.remove_table(topic, table);
-            self.keyed.release(table, rows == Rows::Erased);
+            match rows {
+                Rows::HandedOver => self.keyed.retire(table),
+                Rows::Erased | Rows::Kept => self.keyed.release(table, rows == Rows::Erased),
+            }
         }
     }
 

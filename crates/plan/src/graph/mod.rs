@@ -23,8 +23,10 @@ pub use shape::Graph;
 use shape::{Node, Role};
 use step::Step;
 
+use super::compose;
+use super::part::Part;
 use super::pipeline::{Network, OutputPort};
-use super::select::{self, Purpose};
+use super::select::Purpose;
 use super::state_keys::{origin_meaning, with_definitions};
 use super::{Catalog, Input, Mention, Plan, PlanError, PlanOptions, Relation, RelationKind, TimestampPath};
 
@@ -104,7 +106,7 @@ fn plan_text(text: &str, catalog: &Inner<'_>, options: &PlanOptions, purpose: Pu
     let Some(Parsed { statement: Statement::Select(select), .. }) = sql::parse(text, &options.limits)?.pop() else {
         unreachable!("the statement is a SELECT")
     };
-    select::plan(&select, catalog, options, purpose).map(|(plan, _)| plan).map_err(|error| error.located(text))
+    compose::lay_out(&select, catalog, options, purpose).map(Part::into_plan).map_err(|error| error.located(text))
 }
 
 pub fn plan_graph(graph: &Graph, catalog: &dyn Catalog, options: &PlanOptions) -> Result<Plan, PlanError> {
@@ -178,6 +180,9 @@ impl Planner<'_> {
         self.plan.own_streams.extend(is_own.then(|| source.name.clone()));
         if source.kind != RelationKind::Stream {
             return Ok(None);
+        }
+        if source.view.is_some() {
+            return Err(PlanError::new("a graph cannot read a view; write the rule in SQL"));
         }
         if source.options.partition_key.is_some() {
             return Err(PlanError::new("a graph cannot read a stream that has a PARTITION_KEY; write the rule in SQL"));

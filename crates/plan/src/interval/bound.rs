@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use brooklet_core::data::{DataType, Part};
+use brooklet_core::data::{DataType, Part, Text};
 use brooklet_expr::Expr;
 use brooklet_sql::{self as sql, BinaryOp, ExprKind as K};
 
@@ -28,7 +28,18 @@ pub enum Time {
     },
 }
 
+/// The hidden column that takes the event time of an inner query's rows.
+fn time_of_query(part: Part) -> Text {
+    compact_str::format_compact!("time of query {}", part.0)
+}
+
 impl Time {
+    /// Its hidden column, if it is the event time that an inner query has given its rows.
+    pub fn column_of_query(&self) -> Option<Text> {
+        let Self::Read { part, expr, .. } = self else { return None };
+        Some(time_of_query(*part)).filter(|name| expr.as_column() == Some((Some(Part::HIDDEN), name.as_str())))
+    }
+
     pub fn column(&self) -> Option<&str> {
         match self {
             Self::Read { expr, .. } => expr.as_column().map(|(_, name)| name),
@@ -159,6 +170,10 @@ impl<'l> Finder<'_, 'l> {
 
     fn own_time(&mut self, part: Part) -> Time {
         let source = &mut self.lowering.scope.sources[usize::from(part.0)];
+        if source.relation.is_in_event_time() {
+            let written = format!("the time of {}", source.label.text);
+            return Time::Read { part, written, expr: Expr::hidden(time_of_query(part)) };
+        }
         let Some(path) = TimestampPath::of(&source.relation) else { return Time::Arrival };
         path.mark_used(source);
         Time::Read { part, written: format!("{}.{}", source.label.text, path.written()), expr: path.expr(part) }

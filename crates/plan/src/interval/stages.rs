@@ -7,9 +7,10 @@ use compact_str::format_compact;
 
 use super::bound::Time;
 use super::{Reach, Timed};
-use crate::builder::{Builder, KeptRows, State, Step};
+use crate::builder::{Builder, KeptRows, Port, State, Step};
 use crate::grouped::StreamPort;
 use crate::joins::Join;
+use crate::operator::arrival::Arrival;
 use crate::operator::asof_join::{self, AsofJoin};
 use crate::operator::interval_join::{
     self, Bounds, IDLE_TIMEOUT, Inlet, IntervalJoin, Retime, TimeColumn, Timing, WaitPolicy, millis,
@@ -23,13 +24,14 @@ fn stamp_of(number: usize) -> Text {
     format_compact!("time of join {number}")
 }
 
-/// Joins each of `streams` after the first to those before it, and gives the one stream that results.
+/// Joins each of `streams` after the first to those before it, and gives the one stream that results. In event
+/// time, `sorts` says whether a later step needs its rows in order, with watermarks.
 pub fn add(
     builder: &mut Builder<'_>,
     scope: &Scope,
     mut streams: Vec<StreamPort>,
     joins: Vec<Join>,
-    has_window: bool,
+    sorts: bool,
 ) -> Result<StreamPort, PlanError> {
     let options = builder.options();
     let environment = builder.environment().clone();
@@ -46,6 +48,10 @@ pub fn add(
         let [left_time, right_time] = times;
         let [left_filter, right_filter] = filters;
         let info = format!("{written}, {}", describe(&left_time, &right_time, reach));
+        if number == 0 {
+            port = ready_for_join(builder, &first, &left_time);
+        }
+        let right_port = ready_for_join(builder, &right, &right_time);
         let lag = if left_time == Time::Inherited { 0 } else { spread };
         let mut left = inlet(left_time, left_keys, left_filter, is_in_plain_numbers, number, scope, options)?;
         if number > 0 {
@@ -54,7 +60,7 @@ pub fn add(
         }
         let inlets = [left, inlet(right_time, right_keys, right_filter, is_in_plain_numbers, number, scope, options)?];
         let stamp = (number + 1 < count || options.is_event_time).then(|| stamp_of(number));
-        let from = [port, right.port];
+        let from = [port, right_port];
         let keeps_meta = scope.reads_meta || options.send_meta_to_sink;
         let state = State { key: builder.keys().time_join(source), rows: KeptRows::Joinable { has_meta: keeps_meta } };
         port = match reach {
@@ -82,12 +88,21 @@ pub fn add(
         };
     }
     if options.is_event_time {
-        let info = if has_window { "of the join, sorts rows" } else { "of the join, does not sort rows" };
-        let retime = Retime::new(stamp_of(count - 1), has_window);
-        let state = State::with_rows(builder.keys().watermark_of_joins(has_window));
+        let info = if sorts { "of the join, sorts rows" } else { "of the join, does not sort rows" };
+        let retime = Retime::new(stamp_of(count - 1), sorts);
+        let state = State::with_rows(builder.keys().watermark_of_joins(sorts));
         port = builder.add(Step::new("watermark", ("Watermark", info.to_owned()), retime).keeping([state]), &[port]);
     }
     Ok(StreamPort { port, has_event_time: options.is_event_time, ..first })
+}
+
+/// Adds the step that an inner query in event time needs before a join that goes by `time`.
+fn ready_for_join(builder: &mut Builder<'_>, stream: &StreamPort, time: &Time) -> Port {
+    if !stream.has_event_time {
+        return stream.port;
+    }
+    let explain = ("Preprocessor", "takes the time of arrival".to_owned());
+    builder.add_stateless("preprocessor", explain, Arrival::new(time.column_of_query()), &[stream.port])
 }
 
 fn inlet(
@@ -99,6 +114,17 @@ fn inlet(
     scope: &Scope,
     options: &PlanOptions,
 ) -> Result<Inlet, PlanError> {
+    if let Some(column) = time.column_of_query() {
+        let reader = TimeReader::in_zone(&options.zone).counting_millis();
+        let time = TimeColumn {
+            expr: Expr::hidden(column),
+            reader,
+            written: String::new(),
+            max_future: None,
+            inherited: None,
+        };
+        return Ok(Inlet { time: Some(time), timing: Timing::Upstream { lag: 0 }, keys, filter });
+    }
     let unit = time.declared_unit(scope);
     let time = match time {
         Time::Arrival => return Ok(Inlet { time: None, timing: Timing::Arrival, keys, filter }),

@@ -155,12 +155,8 @@ impl<'q> Resolver<'_, 'q> {
         let problem = match self.scope.streams().len() {
             0 => Some("watches a stream, and this query reads a table"),
             1 if select.window.is_none() => None,
-            1 => {
-                Some("takes no window; send the windows to a memory topic, and raise the alert in a rule that reads it")
-            }
-            _ => {
-                Some("watches one stream; send the join to a memory topic, and raise the alert in a rule that reads it")
-            }
+            1 => Some("takes no window; put the window in a subquery or a view, and raise the alert on its rows"),
+            _ => Some("watches one stream; put the join in a subquery or a view, and raise the alert on its rows"),
         };
         if let Some(problem) = problem {
             return Err(PlanError::at(&syntax.span, format!("ALERT {problem}")));

@@ -9,16 +9,13 @@ use super::calls::LookupForm;
 use super::expr::{Expr, Node, Operator, WindowValue};
 use super::resolver::Resolver;
 use crate::digest::{Digest, Digester};
-use crate::scope::Scope;
+use crate::scope::{Scope, SourceSet};
 
 pub(super) fn meaning_of(node: &Node, operands: &[Expr<'_>], resolver: &Resolver<'_, '_>) -> Digest {
     let head = match node {
         Node::Alias(id) => return resolver.aliases[*id].meaning,
         Node::Literal(value) => Digest::of("literal").with(value),
-        Node::Column { holders, name } => {
-            let declared = holders.iter().map(|holder| declared_type(resolver.scope, holder, name));
-            Digest::of("column").list(holders.iter()).with(name).list(declared)
-        }
+        Node::Column { holders, name } => column_head(resolver.scope, *holders, name),
         Node::Member(name) => Digest::of("member").with(name),
         Node::Row { source, except, replaced } => Digest::of("row").with(source).with(except).with(replaced),
         Node::Meta { source, key } => Digest::of("meta").with(source).with(key),
@@ -52,6 +49,24 @@ pub(super) fn meaning_of(node: &Node, operands: &[Expr<'_>], resolver: &Resolver
         Node::Within => Digest::of("within"),
     };
     head.list(operands.iter().map(|operand| operand.meaning)).finish()
+}
+
+/// The meaning of reading a column of one source.
+pub fn column_meaning(scope: &Scope, source: usize, name: &Text) -> Digest {
+    column_head(scope, SourceSet::only(source), name).list(Vec::<Digest>::new()).finish()
+}
+
+fn column_head(scope: &Scope, holders: SourceSet, name: &Text) -> Digester {
+    let definitions = holders.iter().map(|holder| definition_of(scope, holder, name));
+    Digest::of("column").list(holders.iter()).with(name).list(definitions)
+}
+
+/// What decides a column's value besides the message: how an inner query computes it, or else its type.
+fn definition_of(scope: &Scope, source: usize, column: &str) -> Option<Text> {
+    match &scope.sources[source].relation.derived {
+        Some(derived) => derived.meaning_of(column).map(|meaning| meaning.to_string().into()),
+        None => declared_type(scope, source, column),
+    }
 }
 
 /// The type as SQL spells it, since the same message gives another value under another type.

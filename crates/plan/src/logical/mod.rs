@@ -18,6 +18,7 @@ pub use self::aliases::{Alias, AliasId, role_of};
 pub use self::calls::{DEDUP_TRIGGER, DELAY, DictionaryCall, LookupForm, WITHIN_FUNCTION};
 pub use self::expr::{Expr, Facts, Node, Operator, Phase, WindowValue};
 pub use self::items::{Item, SpreadCall};
+pub use self::meaning::column_meaning;
 pub use self::resolver::{Place, Resolver};
 use super::scope::SourceSet;
 

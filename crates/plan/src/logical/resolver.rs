@@ -209,7 +209,7 @@ impl<'s, 'q> Resolver<'s, 'q> {
         self.scope.mentions.push(Mention {
             column: name.clone(),
             members: members.clone(),
-            holders: holders.iter().map(|holder| self.scope.sources[holder].relation.name.clone()).collect(),
+            holders: holders.iter().map(|holder| self.scope.sources[holder].relation.holder_of(name).clone()).collect(),
             span: syntax.span.clone(),
         });
         Ok(self.node(Node::Column { holders, name: name.clone() }, Vec::new(), syntax, self.facts_of_reading(holders)))

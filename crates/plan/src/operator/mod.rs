@@ -5,10 +5,12 @@
 
 pub mod aggregate;
 pub mod alert;
+pub mod arrival;
 pub mod asof_join;
 pub mod compute;
 pub mod conform;
 pub mod dict_get;
+pub mod distinct;
 pub mod emit;
 pub mod filter;
 pub mod hold;
@@ -25,6 +27,7 @@ pub mod sample;
 mod slots;
 pub mod table_join;
 pub mod topic_columns;
+pub mod union;
 pub mod unnest;
 pub mod watermark;
 pub mod window;
@@ -109,6 +112,9 @@ pub trait Operator: Send {
         Ok(())
     }
 
+    /// For a union: rows have come in that may reach it by `side`, unless they are filtered out on the way.
+    fn on_input(&mut self, _side: Side, _now: Timestamp) {}
+
     /// Emits whatever only waits for time to pass. More input may follow.
     fn flush(&mut self, _now: Timestamp, _out: &mut Batch) -> Result<(), Halt> {
         Ok(())
@@ -126,6 +132,11 @@ pub trait Operator: Send {
 
     /// Whether its rows leave with their event time, in place of the time at which they arrived.
     fn sets_event_time(&self) -> bool {
+        false
+    }
+
+    /// Whether its rows leave with the time at which they arrived, whichever time they came with.
+    fn sets_arrival_time(&self) -> bool {
         false
     }
 

@@ -53,6 +53,8 @@ pub struct PerKey {
     instances: Slots<Instance>,
     /// The key of the latest entry.
     key: Key,
+    /// The side by which the latest batch came.
+    side: Side,
     /// The result or watermark that is on its way to the instance of `key`.
     in_transit: Batch,
     /// The totals that expired instances had counted.
@@ -74,6 +76,7 @@ impl PerKey {
             environment,
             instances: Slots::default(),
             key: Key::from_buf([Value::Null]),
+            side: 0,
             in_transit: Batch::default(),
             retired_totals: BTreeMap::new(),
         }
@@ -104,11 +107,12 @@ impl PerKey {
         if self.in_transit.is_empty() {
             return Ok(());
         }
+        let side = self.side;
         let key = take(&mut self.key);
         let mut in_transit = take(&mut self.in_transit);
         let outcome = self.run(&key, out, |instance, out| {
             instance.heard = in_transit.last_time().unwrap_or(instance.heard);
-            instance.operator.on_batch(0, &in_transit, now, out)
+            instance.operator.on_batch(side, &in_transit, now, out)
         });
         in_transit.clear();
         self.in_transit = in_transit;
@@ -164,7 +168,8 @@ impl PerKey {
 }
 
 impl Operator for PerKey {
-    fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+    fn on_batch(&mut self, side: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
+        self.side = side;
         let environment = self.environment.clone();
         let cx = environment.at(now);
         for entry in batch.entries() {

@@ -4,14 +4,12 @@ use brooklet_core::data::{StateError, StateReader, StateWriter, Text};
 
 use super::{Pipeline, Route, Stage};
 use crate::format_1::{Layout, SavedValue};
-use crate::operator::project::Project;
-use crate::pieces::Piece;
 
 const MISFIT: StateError = StateError("it is not that of its rule's query");
 
 impl Pipeline {
-    pub(crate) fn expect_format_1(&mut self, lay_out: impl FnOnce(&[Piece], &Project) -> Layout) {
-        self.format_1 = vec![lay_out(&self.pieces, &self.project)];
+    pub(crate) fn expect_format_1(&mut self, layout: Option<Layout>) {
+        self.format_1 = Vec::from_iter(layout);
     }
 
     /// For a new pipeline of the very query that took the snapshot, planned with `reads_format_1`.

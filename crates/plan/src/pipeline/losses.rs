@@ -82,25 +82,25 @@ impl Pipeline {
         // No later row will push them through a step that delays its rows.
         self.flush(now, out)
     }
+}
 
-    /// Tells each piece which calls of the query it keeps the state of.
-    pub(crate) fn name_calls(&mut self, plan: &LogicalPlan<'_>, hidden: &Hidden) {
-        if self.pieces.is_empty() {
-            return;
-        }
-        let mut calls = Calls::default();
-        plan.expressions().chain(plan.aliases.iter().map(|alias| &alias.expr)).for_each(|expr| calls.add(expr));
-        let named = |meaning: Digest| Some(NamedCall { meaning, written: calls.analytic.get(&meaning)?.clone() });
-        for piece in &mut self.pieces {
-            piece.calls = match piece.key.kind {
-                StateKind::Call => {
-                    let column = hidden.columns.values().find(|column| hidden.keys.call(column) == piece.key);
-                    column.and_then(|column| named(column.meaning)).into_iter().collect()
-                }
-                StateKind::Window if piece.needs.is_empty() => calls.aggregates.clone(),
-                _ => Vec::new(),
-            };
-        }
+/// Tells each piece which calls of the query it keeps the state of.
+pub fn name_calls(pieces: &mut [Piece], plan: &LogicalPlan<'_>, hidden: &Hidden) {
+    if pieces.is_empty() {
+        return;
+    }
+    let mut calls = Calls::default();
+    plan.expressions().chain(plan.aliases.iter().map(|alias| &alias.expr)).for_each(|expr| calls.add(expr));
+    let named = |meaning: Digest| Some(NamedCall { meaning, written: calls.analytic.get(&meaning)?.clone() });
+    for piece in pieces {
+        piece.calls = match piece.key.kind {
+            StateKind::Call => {
+                let column = hidden.columns.values().find(|column| hidden.keys.call(column) == piece.key);
+                column.and_then(|column| named(column.meaning)).into_iter().collect()
+            }
+            StateKind::Window if piece.needs.is_empty() => calls.aggregates.clone(),
+            _ => Vec::new(),
+        };
     }
 }
 

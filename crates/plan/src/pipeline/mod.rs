@@ -7,19 +7,24 @@ mod format_1;
 mod losses;
 mod network;
 mod pieces;
+mod shared_inputs;
 mod state;
 mod waiting;
+mod wholes;
 
 use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, Entry, Row, RowError, Text, Timestamp, Value};
 use brooklet_table::Fetch;
 
 pub use self::losses::StateLoss;
-pub(super) use self::network::{Network, OutputPort};
+pub(crate) use self::losses::name_calls;
+use self::network::{EXIT, FORK};
+pub(super) use self::network::{Network, OutputPort, Projecting};
 pub use self::network::{Successor, split_by_action};
 pub(super) use self::pieces::Pieces;
 pub use self::pieces::Wait;
 use self::waiting::Waiting;
+pub(super) use self::wholes::Wholes;
 use super::digest::Digest;
 use super::format_1::Layout;
 use super::pieces::Piece;
@@ -51,6 +56,8 @@ pub(super) struct Stage {
     /// What names it, if rows may have to wait in front of it for a lookup.
     pub lookup: Option<Digest>,
     pub is_stateful: bool,
+    /// Which of the rule's queries it belongs to.
+    pub query: usize,
     pub next: Route,
     pub meter: Meter,
 }
@@ -59,8 +66,12 @@ pub struct Pipeline {
     inputs: Box<[Route]>,
     stages: Box<[Stage]>,
     project: Project,
-    /// Where a graph rule's rows go several ways. Any other rule has none.
+    /// Where rows go several ways: in a graph rule, or from a stream that several queries read.
     forks: Box<[Box<[Route]>]>,
+    /// Whether its results say which action they are for, as those of a graph rule do.
+    has_exits: bool,
+    /// Each input with each way by which its rows enter a union.
+    listeners: Box<[(usize, Route)]>,
     /// What the state is made of.
     pieces: Box<[Piece]>,
     /// One for each of its queries, if it is planned to read state of that format.
@@ -136,6 +147,8 @@ impl Pipeline {
             stages: stages.into(),
             project,
             forks: Box::default(),
+            has_exits: false,
+            listeners: Box::default(),
             pieces: pieces.into(),
             format_1: Vec::new(),
             buffers: None,
@@ -187,6 +200,7 @@ impl Pipeline {
         now: Timestamp,
         out: &mut Batch,
     ) -> Result<(), Halt> {
+        self.note_input(input, now);
         match &mut self.waiting {
             Some(waiting) => waiting.queue(input, self.inputs[input], batch, now),
             None => self.enter(self.inputs[input], batch, Some((input, batch)), now, out)?,
@@ -247,9 +261,9 @@ impl Pipeline {
     /// Takes `batch` on from the end of a line of stages.
     #[inline]
     fn leave(&mut self, route: Route, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
-        match self.is_branched() {
-            true => self.branch(route, batch, now, out)?,
-            false => self.project.run(batch, now, out),
+        match route.stage {
+            FORK | EXIT => self.branch(route, batch, now, out)?,
+            _ => self.project.run(batch, now, out),
         }
         self.check_state()
     }
@@ -298,15 +312,19 @@ impl Pipeline {
 
     /// The wall clock has been set. Later calls must be given times, and rows, that go by the new setting.
     pub fn on_clock_step(&mut self, step: ClockStep) {
-        let mut rows = TimeDomain::Processing;
+        // The time that the rows carry into each stage, and then into the select list.
+        let mut domains = vec![TimeDomain::Processing; self.stages.len() + 1];
+        let last = self.stages.len();
         for (index, stage) in self.stages.iter_mut().enumerate() {
+            let rows = domains[index];
             self.waiting.iter_mut().for_each(|waiting| waiting.on_clock_step(index, step, rows));
             stage.operator.on_clock_step(step, rows);
-            if stage.operator.sets_event_time() {
-                rows = TimeDomain::Event;
+            if stage.operator.sets_event_time() || (rows == TimeDomain::Event && !stage.operator.sets_arrival_time()) {
+                let onward = if stage.next.stage == FORK { &self.forks[stage.next.side] } else { &[stage.next][..] };
+                onward.iter().for_each(|route| domains[route.stage.min(last)] = TimeDomain::Event);
             }
         }
-        self.project.on_clock_step(step, rows);
+        self.project.on_clock_step(step, domains[last]);
     }
 
     /// When `on_deadline` next has work. Ask again after every call that takes `&mut self`.
@@ -316,7 +334,10 @@ impl Pipeline {
 
     /// How far in time `input` has got, where the rule holds whatever one input is ahead by.
     pub fn reached(&self, input: usize) -> Option<Timestamp> {
-        let Route { mut stage, mut side } = self.inputs[input];
+        let Route { mut stage, mut side } = match self.inputs[input] {
+            Route { stage: FORK, side } if !self.has_exits => self.forks[side][0],
+            route => route,
+        };
         loop {
             let Stage { operator, next, .. } = self.stages.get(stage)?;
             if let Some(time) = operator.reached(side) {
@@ -354,6 +375,12 @@ impl Pipeline {
     /// One for each of the first of [`Pipeline::stages`].
     pub fn insights(&mut self, now: Timestamp) -> Vec<Option<Insight>> {
         self.stages.iter_mut().map(|stage| stage.operator.insight(now)).collect()
+    }
+
+    /// For each of [`Pipeline::stages`] in turn, its position in [`Plan::queries`](crate::Plan::queries).
+    pub fn queries_of_stages(&self) -> Vec<usize> {
+        // The last select list, and the filter that is fused with it, are those of the outermost query.
+        self.stages.iter().map(|stage| stage.query).chain([0, 0]).collect()
     }
 
     /// In the order in which rows pass through them.

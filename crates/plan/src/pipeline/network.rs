@@ -17,9 +17,9 @@ use crate::pieces::{Holder, Piece};
 use crate::state_keys::{StateKey, StateKind};
 
 /// A route to this stage leads to every route of the fork that its side numbers.
-const FORK: usize = usize::MAX - 1;
+pub(super) const FORK: usize = usize::MAX - 1;
 /// A route to this stage leads to the action that its side numbers.
-const EXIT: usize = usize::MAX - 2;
+pub(super) const EXIT: usize = usize::MAX - 2;
 
 /// Rows that any number of queries and actions may read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,14 @@ pub enum Successor {
 }
 
 /// A query's select list, in the middle of a pipeline.
-struct Projecting(Project);
+pub struct Projecting(pub Project);
+
+impl Projecting {
+    /// Its kind of stage. One that also filters is counted as the filter.
+    pub fn kind(&self) -> &'static str {
+        if self.0.meters().0.is_some() { "filter" } else { "project" }
+    }
+}
 
 impl Operator for Projecting {
     fn on_batch(&mut self, _: Side, batch: &Batch, now: Timestamp, out: &mut Batch) -> Result<(), Halt> {
@@ -129,14 +136,16 @@ impl Network {
                 stage.lookup.map(|lookup| Digest::of("lookup in a graph").with(&lookup).with(&port.0).finish());
             self.stages.push(Stage { next: moved(stage.next), lookup, ..stage });
         }
+        let projecting = Projecting(query.project);
         self.stages.push(Stage {
-            kind: if query.project.meters().0.is_some() { "filter" } else { "project" },
+            kind: projecting.kind(),
+            query: 0,
             table: None,
             lookup: None,
-            is_stateful: query.project.is_stateful(),
+            is_stateful: projecting.0.is_stateful(),
             next: Route { stage: FORK, side: port.0 },
             meter: Meter::default(),
-            operator: Box::new(Projecting(query.project)),
+            operator: Box::new(projecting),
         });
         self.event_by_event |= query.event_by_event;
         port
@@ -176,6 +185,7 @@ impl Network {
             pieces: self.pieces.into(),
             format_1: self.format_1,
             forks: self.ports.into_iter().map(|(routes, _)| routes.into()).collect(),
+            has_exits: true,
             event_by_event: self.event_by_event,
             ..last
         }
@@ -186,7 +196,7 @@ impl Pipeline {
     /// Whether its results must be [split](split_by_action).
     #[inline]
     pub fn is_branched(&self) -> bool {
-        !self.forks.is_empty()
+        self.has_exits
     }
 
     /// Takes `batch` on from a route that leads to no stage.

@@ -9,13 +9,13 @@ use brooklet_core::data::{Batch, RowError, Timestamp};
 use brooklet_table::{Fetch, Lookup};
 
 use super::Pipeline;
-use crate::operator::Halt;
+use crate::operator::{Halt, distinct};
 
 /// Sees a dictionary's fetch to its end.
 pub type Wait = fn(Fetch) -> Result<Option<Box<dyn Lookup>>, RowError>;
 
 /// The kinds of stage that need all of a result before they can give any of it.
-const GATHERING: [&str; 3] = ["aggregate", "order", "windowFunc"];
+const GATHERING: [&str; 4] = ["aggregate", "order", "windowFunc", distinct::KIND];
 
 pub struct Pieces {
     pipeline: Pipeline,

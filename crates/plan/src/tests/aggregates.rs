@@ -82,3 +82,22 @@ fn other_calls_take_neither() {
         "#]],
     );
 }
+
+#[test]
+fn a_row_that_a_filter_drops_is_no_reading_to_an_aggregate_that_spans_windows() {
+    check_each(
+        r#"CREATE STREAM demo () WITH (TIMESTAMP="t", TIMESTAMP_UNIT="s")"#,
+        "SELECT increase(c) FILTER (WHERE ok) AS i, increase(c, 65536) FILTER (WHERE ok) AS m, time_weighted_avg(c) FILTER (WHERE ok) AS a FROM demo GROUP BY TUMBLINGWINDOW(ss, 10)
+         SELECT integral(c, ss) FILTER (WHERE ok) AS i, duration(c > 15) FILTER (WHERE ok) AS d FROM demo GROUP BY TUMBLINGWINDOW(ss, 10)
+         SELECT sum(i) AS s FROM (SELECT increase(c) FILTER (WHERE ok) AS i FROM demo GROUP BY TUMBLINGWINDOW(ss, 5) FILL LINEAR) GROUP BY TUMBLINGWINDOW(ss, 10)
+         SELECT increase(DISTINCT c) FROM demo GROUP BY TUMBLINGWINDOW(ss, 10)",
+        r#"option isEventTime
+           option lateTolerance 0
+           {"t":0,"c":10,"ok":true}
+           {"t":2,"c":900,"ok":false}
+           {"t":5,"c":20,"ok":true}
+           {"t":12,"c":900,"ok":false}
+           {"t":20,"c":50,"ok":true}"#,
+        expect![],
+    );
+}

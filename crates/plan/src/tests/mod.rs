@@ -1,6 +1,7 @@
 mod aggregates;
 mod aliases;
 mod clock_steps;
+mod compose;
 mod datetimes;
 mod differential;
 mod edits;

@@ -30,11 +30,6 @@ use crate::operator::window_join::{JoinStep, Merge, WindowJoin};
 /// The hidden column that carries a window's end to a grouping that comes later.
 const CLOSED_AT: &str = "closed_at";
 
-/// The watermark of a rule that is in event time and has no window. Rows leave in time order.
-pub(super) fn watermark(builder: &mut Builder<'_>, streams: &[StreamPort]) -> Result<Port, PlanError> {
-    input(builder, streams, Order::Sorted)
-}
-
 /// Returns the port of the groups, or of the window's rows where the query does not group them.
 pub(super) fn plan(builder: &mut Builder<'_>, mut query: Grouped) -> Result<Port, PlanError> {
     if let Some(window) = &query.window
@@ -73,7 +68,8 @@ pub(super) fn plan(builder: &mut Builder<'_>, mut query: Grouped) -> Result<Port
     match window {
         Some(window) => plan_window(builder, query, window, tail),
         None => {
-            let port = if query.over_table { query.streams[0].port } else { watermark(builder, &query.streams)? };
+            let port =
+                if query.over_table { query.streams[0].port } else { input(builder, &query.streams, Order::Sorted)? };
             let port = builder.add_steps(query.analytic, port);
             let port = builder.add_steps(query.table_joins, port);
             Ok(tail.add(builder, None, port))
@@ -152,11 +148,21 @@ fn other_parts<'a>(exprs: impl IntoIterator<Item = &'a Expr>, streams: &[StreamP
 }
 
 /// The streams as one, with a watermark if the rule is in event time.
-fn input(builder: &mut Builder<'_>, streams: &[StreamPort], order: Order) -> Result<Port, PlanError> {
+pub(super) fn input(builder: &mut Builder<'_>, streams: &[StreamPort], order: Order) -> Result<Port, PlanError> {
     let ports: Vec<Port> = streams.iter().map(|stream| stream.port).collect();
     let port = match ports[..] {
-        [only] if streams[0].has_event_time => return Ok(only),
+        [only] if streams[0].has_event_time => {
+            builder.asked_order = Some(order);
+            return Ok(only);
+        }
         [only] => only,
+        _ if streams.iter().any(|stream| stream.has_event_time) => {
+            let mut timed = Vec::new();
+            for stream in streams {
+                timed.push(input(builder, std::slice::from_ref(stream), Order::Any)?);
+            }
+            return Ok(crate::compose::align_for_join(builder, &timed, order));
+        }
         _ => builder.add_stateless("merge", ("Merge", format!("{} streams", ports.len())), Merge::default(), &ports),
     };
     if builder.options().is_event_time { event_time::add(builder, streams, order, port) } else { Ok(port) }

@@ -5,6 +5,7 @@ use nom::branch::alt;
 use nom::combinator::opt;
 use nom::sequence::separated_pair;
 
+use super::compose::{at_subquery, query};
 use super::expr::expr;
 use super::tokens::{Step, Tokens, after, clause, in_parens, list, name, relation, token};
 use crate::{Delete, Insert, Statement, Update};
@@ -14,9 +15,11 @@ pub fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
 }
 
 fn insert(input: Tokens<'_>) -> Step<'_, Statement> {
-    (after("INTO", relation), opt(in_parens(list(name))), after("VALUES", list(in_parens(list(expr)))))
-        .map(|(table, columns, rows)| Statement::Insert(Insert { table, columns: columns.unwrap_or_default(), rows }))
-        .parse(input)
+    let (rest, table) = after("INTO", relation).parse(input)?;
+    let (rest, columns) = if at_subquery(rest) { (rest, None) } else { opt(in_parens(list(name))).parse(rest)? };
+    let values = after("VALUES", list(in_parens(list(expr)))).map(|rows| (rows, None));
+    let (rest, (rows, select)) = alt((values, query.map(|select| (Vec::new(), Some(select))))).parse(rest)?;
+    Ok((rest, Statement::Insert(Insert { table, columns: columns.unwrap_or_default(), rows, select })))
 }
 
 fn update(input: Tokens<'_>) -> Step<'_, Statement> {

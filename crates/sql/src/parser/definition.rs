@@ -5,15 +5,15 @@ use nom::Parser;
 use nom::branch::alt;
 use nom::combinator::{cut, opt, value};
 
-use super::dictionary;
+use super::compose::{query, view};
 use super::expr::expr;
 use super::mutable::{self, comment, settings};
-use super::select::select;
 use super::tokens::{
     Expected, Grammar, Step, Tokens, after, any_name, clause, committed, in_parens, name, refuse, relation, require,
     token,
 };
 use super::types::{self, timeplus_type};
+use super::{alter, dictionary};
 use crate::lexer::TokenKind;
 use crate::{Create, CreateForm, CreateOption, Explain, Name, Object, Statement};
 
@@ -21,20 +21,20 @@ const SCALAR_TYPES: [DataType; 6] =
     [DataType::BigInt, DataType::Float, DataType::String, DataType::Boolean, DataType::DateTime, DataType::Bytea];
 
 pub fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
-    if input.at("ALTER") {
-        return Err(refuse(
-            input.peek().span.start,
-            "ALTER is not supported; replace the definition, or drop it first",
-        ));
+    if input.at("CREATE") && input.advance().at("MATERIALIZED") {
+        let message = "a view stores no rows; write CREATE VIEW, and have a rule send its rows to a table";
+        return Err(refuse(input.advance().peek().span.start, message));
     }
     let plural = alt((
         value(Object::Stream, token("STREAMS")),
         value(Object::Table, token("TABLES")),
         value(Object::Link, token("LINKS")),
         value(Object::Dictionary, token("DICTIONARIES")),
+        value(Object::View, token("VIEWS")),
     ));
     alt((
-        after("CREATE", alt((create, mutable::create, mutable::link, dictionary::create))).map(Statement::Create),
+        after("CREATE", alt((create, mutable::create, mutable::link, dictionary::create, view))).map(Statement::Create),
+        after("ALTER", alter::alter).map(Statement::Alter),
         after("DROP", drop),
         after("SHOW", plural).map(Statement::Show),
         after("DESCRIBE", describe),
@@ -44,11 +44,16 @@ pub fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
 }
 
 fn object(input: Tokens<'_>) -> Step<'_, Object> {
-    alt((stream_or_table, value(Object::Link, token("LINK")), value(Object::Dictionary, token("DICTIONARY"))))
-        .parse(input)
+    alt((
+        stream_or_table,
+        value(Object::Link, token("LINK")),
+        value(Object::Dictionary, token("DICTIONARY")),
+        value(Object::View, token("VIEW")),
+    ))
+    .parse(input)
 }
 
-fn stream_or_table(input: Tokens<'_>) -> Step<'_, Object> {
+pub fn stream_or_table(input: Tokens<'_>) -> Step<'_, Object> {
     alt((value(Object::Stream, token("STREAM")), value(Object::Table, token("TABLE")))).parse(input)
 }
 
@@ -92,7 +97,7 @@ fn describe(input: Tokens<'_>) -> Step<'_, Statement> {
 }
 
 fn explain(input: Tokens<'_>) -> Step<'_, Explain> {
-    alt((select.map(Explain::Select), (object, cut(name)).map(|(object, name)| Explain::Relation { object, name })))
+    alt((query.map(Explain::Select), (object, cut(name)).map(|(object, name)| Explain::Relation { object, name })))
         .parse(input)
 }
 

@@ -4,7 +4,9 @@
 //! token that is wrong and parsing takes linear time.
 
 mod alert;
+mod alter;
 mod change;
+mod compose;
 mod definition;
 mod dictionary;
 mod emit;
@@ -23,9 +25,9 @@ use brooklet_core::settings::Limits;
 use nom::Parser;
 use nom::branch::alt;
 
-use self::tokens::{Expected, Failure, Step, Tokens, refuse};
+use self::tokens::{Expected, Failure, Step, Tokens};
 use super::lexer::{self, TokenKind};
-use super::{Span, SqlError, Statement};
+use super::{Create, CreateForm, Span, SqlError, Statement};
 
 pub(super) use self::tokens::is_reserved;
 
@@ -46,12 +48,19 @@ pub fn parse(text: &str, limits: &Limits) -> Result<Vec<Parsed>, SqlError> {
         return Err(syntax_error(text, limit, message));
     }
     let tokens = lexer::tokens(text)?;
-    statements(Tokens::new(&tokens, limits.sql_depth)).map_err(|error| match error {
+    let mut parsed = statements(Tokens::new(&tokens, limits.sql_depth)).map_err(|error| match error {
         nom::Err::Error(failure) | nom::Err::Failure(failure) => {
             syntax_error(text, failure.offset, failure.message(&tokens))
         }
         nom::Err::Incomplete(_) => syntax_error(text, text.len(), "the statement is incomplete"),
-    })
+    })?;
+    for Parsed { statement, span } in &mut parsed {
+        if let Statement::Create(Create { form: CreateForm::View(view), .. }) = statement {
+            view.statement = text[span.clone()].into();
+            view.offset = span.start;
+        }
+    }
+    Ok(parsed)
 }
 
 fn statements(mut input: Tokens<'_>) -> Result<Vec<Parsed>, nom::Err<Failure>> {
@@ -62,10 +71,6 @@ fn statements(mut input: Tokens<'_>) -> Result<Vec<Parsed>, nom::Err<Failure>> {
             continue;
         }
         let (rest, statement) = statement(input)?;
-        if rest.at("UNION") {
-            let message = "UNION is not supported; write both rules to one memory topic instead";
-            return Err(refuse(rest.peek().span.start, message));
-        }
         if !rest.at(";") && rest.peek().kind != TokenKind::End {
             return Err(rest.expected(Expected::Thing("the end of the statement")));
         }
@@ -76,6 +81,6 @@ fn statements(mut input: Tokens<'_>) -> Result<Vec<Parsed>, nom::Err<Failure>> {
 }
 
 fn statement(input: Tokens<'_>) -> Step<'_, Statement> {
-    alt((select::select.map(Statement::Select), definition::statement, change::statement, dictionary::reload))
+    alt((compose::query.map(Statement::Select), definition::statement, change::statement, dictionary::reload))
         .parse(input)
 }

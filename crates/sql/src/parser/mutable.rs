@@ -113,7 +113,7 @@ fn members(input: Tokens<'_>) -> Step<'_, (Vec<Field>, Mutable)> {
     Ok((input.advance(), (fields, mutable)))
 }
 
-fn column<'a>(input: Tokens<'a>, mutable: &mut Mutable) -> Step<'a, Field> {
+pub fn column<'a>(input: Tokens<'a>, mutable: &mut Mutable) -> Step<'a, Field> {
     let (rest, name) = name(input)?;
     let (rest, data_type) = rest.nested(data_type)?;
     let (rest, (_, written, ())) = (opt(token("NULL")), clause("DEFAULT", expr), comment).parse(rest)?;

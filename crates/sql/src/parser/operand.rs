@@ -75,6 +75,12 @@ fn leaf(input: Tokens<'_>) -> Step<'_, ExprKind> {
     let token = input.peek();
     let next = input.advance();
     let kind = match &token.kind {
+        _ if input.at("SELECT") => {
+            return Err(refuse(
+                token.span.start,
+                "a subquery can stand only after FROM or JOIN; join it, or join a table",
+            ));
+        }
         TokenKind::Number(number) => ExprKind::Literal(number.clone()),
         TokenKind::String(text) => ExprKind::Literal(text.clone().into()),
         _ if input.at("TRUE") || input.at("FALSE") => ExprKind::Literal(input.at("TRUE").into()),

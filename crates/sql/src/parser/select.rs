@@ -6,19 +6,22 @@ use nom::branch::alt;
 use nom::combinator::{cut, opt, value};
 
 use super::alert::{alert, at_alert};
+use super::compose::{subquery, unnamed_source};
 use super::definition::flag;
 use super::emit::{at_emit, emit};
 use super::expr::{expr, node};
 use super::interval::duration;
 use super::mutable::settings;
-use super::operand::argument;
+use super::operand::{argument, at_distinct};
 use super::streamsql;
 use super::tokens::{
     Expected, Step, Tokens, after, clause, committed, in_parens, list, name, refuse, relation, require, string, token,
     whole_number,
 };
 use super::window::{linear_fill, window};
-use crate::{BinaryOp, Expr, ExprKind, Join, JoinKind, Logic, Name, OrderKey, Select, SelectItem, Source, Window};
+use crate::{
+    BinaryOp, Expr, ExprKind, Join, JoinKind, Logic, Name, OrderKey, Select, SelectItem, Source, Span, Window,
+};
 
 /// Words that may be names, but which would be taken for syntax where an alias has no `AS`.
 const NOT_BARE_ALIASES: [&str; 16] = [
@@ -40,11 +43,14 @@ const NOT_BARE_ALIASES: [&str; 16] = [
     "USING",
 ];
 
-pub fn select(input: Tokens<'_>) -> Step<'_, Box<Select>> {
-    after("SELECT", body).parse(input)
+/// One `SELECT`, without a leading `WITH` or a `UNION ALL`. The input is at its keyword.
+pub fn simple_select(input: Tokens<'_>) -> Step<'_, Box<Select>> {
+    committed(body(input.advance(), input.peek().span.clone()))
 }
 
-fn body(input: Tokens<'_>) -> Step<'_, Box<Select>> {
+fn body(input: Tokens<'_>, span: Span) -> Step<'_, Box<Select>> {
+    let distinct = at_distinct(input).then(|| input.peek().span.clone());
+    let input = if distinct.is_some() { input.advance() } else { input };
     let (mut input, (items, from)) = (list(item), after("FROM", source)).parse(input)?;
     let mut joins = Vec::new();
     while let (rest, Some(kind)) = opt(kind).parse(input)? {
@@ -79,6 +85,9 @@ fn body(input: Tokens<'_>) -> Step<'_, Box<Select>> {
     let (group_by, mut window) = grouping.unwrap_or_default();
     window.iter_mut().for_each(|window| streamsql::partition(window, &group_by, &joins));
     let select = Select {
+        span,
+        named_queries: Vec::new(),
+        distinct,
         items,
         from,
         joins,
@@ -129,8 +138,10 @@ fn alias(input: Tokens<'_>) -> Step<'_, Option<Name>> {
 
 fn source(input: Tokens<'_>) -> Step<'_, Source> {
     if input.at("(") {
-        let message = "subqueries are not supported; write the inner rule to a memory topic and read that as a stream";
-        return Err(refuse(input.peek().span.start, message));
+        let (rest, select) = subquery(input)?;
+        let (rest, alias) = alias(rest)?;
+        let unnamed = unnamed_source(vec![*select], input.peek().span.clone());
+        return Ok((rest, Source { name: alias.unwrap_or(unnamed.name), ..unnamed }));
     }
     let is_bounded = input.at("TABLE") && input.advance().at("(");
     let (rest, name) = if is_bounded { in_parens(relation).parse(input.advance())? } else { relation(input)? };
@@ -139,7 +150,7 @@ fn source(input: Tokens<'_>) -> Step<'_, Source> {
                        and ASOF JOIN takes a stream's version at the row's time";
         return Err(refuse(rest.peek().span.start, message));
     }
-    alias(rest).map(|(rest, alias)| (rest, Source { is_bounded, name, alias }))
+    alias(rest).map(|(rest, alias)| (rest, Source { is_bounded, name, alias, branches: Vec::new() }))
 }
 
 /// The words before `JOIN`. Of two that start alike, the longer comes first.

@@ -91,8 +91,14 @@ impl<'a> Tokens<'a> {
 
     /// Runs a parser that may recurse, one level down.
     pub fn nested<T>(self, parser: impl FnOnce(Self) -> Step<'a, T>) -> Step<'a, T> {
-        self.check_depth(self.depth + 1)?;
-        parser(Self { depth: self.depth + 1, ..self }).map(|(rest, found)| (Self { depth: self.depth, ..rest }, found))
+        self.nested_by(1, parser)
+    }
+
+    /// As [`Tokens::nested`], for a parser whose recursion costs as much as several levels.
+    pub fn nested_by<T>(self, levels: usize, parser: impl FnOnce(Self) -> Step<'a, T>) -> Step<'a, T> {
+        self.check_depth(self.depth + levels)?;
+        parser(Self { depth: self.depth + levels, ..self })
+            .map(|(rest, found)| (Self { depth: self.depth, ..rest }, found))
     }
 
     pub fn check_depth(self, depth: usize) -> Result<(), nom::Err<Failure>> {

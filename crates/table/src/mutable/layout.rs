@@ -34,6 +34,13 @@ pub(super) struct Access<'a> {
     pub prefix: &'a [usize],
 }
 
+/// How the columns of a mutable stream's next version differ.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ColumnEdit {
+    pub added: Vec<Text>,
+    pub dropped: Vec<Text>,
+}
+
 /// Why a join with a stream on disk is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JoinError {
@@ -96,6 +103,23 @@ impl StreamLayout {
     pub(super) fn expiry(&self, stored: &[Value]) -> Timestamp {
         let since = |ttl| Some(stored.last()?.as_i64()?.saturating_add(ttl));
         self.ttl.and_then(since).unwrap_or(Timestamp::MAX)
+    }
+
+    /// What `next` adds and drops. `None` if it differs in any other way that the stored rows depend on.
+    pub fn edit_to(&self, next: &Self) -> Option<ColumnEdit> {
+        let fixed = |layout: &Self| {
+            let indexes: Vec<_> = layout.indexes.iter().map(|index| layout.names(index)).collect();
+            (layout.names(&layout.key), indexes, layout.ttl.is_some(), layout.is_on_disk)
+        };
+        let keeps_type =
+            |field: &Field| next.position(&field.name).is_none_or(|at| next.fields[at].data_type == field.data_type);
+        let only_in = |one: &Self, other: &Self| -> Vec<Text> {
+            one.fields.iter().map(|field| field.name.clone()).filter(|name| other.position(name).is_none()).collect()
+        };
+        // The rows of a shared stream are its bucket's, which other nodes read by their own definitions.
+        let is_fit =
+            fixed(self) == fixed(next) && self.fields.iter().all(keeps_type) && !(self.is_shared || next.is_shared);
+        is_fit.then(|| ColumnEdit { added: only_in(next, self), dropped: only_in(self, next) })
     }
 
     /// Names the stored rows, and differs for any layout that could not read them. It is part of

@@ -3,6 +3,7 @@
 //! Invariant: every stored row has exactly the declared columns and types, and no row is returned
 //! once it has expired. Storage in memory and on disk differ in nothing else but speed and order.
 
+mod altering;
 mod encoding;
 mod expiry;
 mod in_memory;
@@ -14,8 +15,8 @@ mod tests;
 mod typing;
 mod writing;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Batch, Column, Part, RowError, RowRef, Shape, Text, Value};
@@ -27,12 +28,12 @@ use tokio::sync::Notify;
 
 use self::expiry::{Schedule, Unexpired};
 use self::in_memory::InMemory;
-pub use self::layout::{DELTA, JoinError, StreamLayout};
+pub use self::layout::{ColumnEdit, DELTA, JoinError, StreamLayout};
 use self::on_disk::OnDisk;
 use self::storage::Storage;
 pub(super) use self::typing::Typing;
-use super::Lookup;
 use super::memory::MemoryTable;
+use super::{KeyedTable, Lookup};
 
 /// Where a table's rows are.
 #[derive(Clone)]
@@ -61,6 +62,8 @@ pub struct MutableStream {
     ttl_clock: Option<Clock>,
     /// Held by each writer from start to end.
     transaction: Mutex<Typing>,
+    /// While its columns are being changed, the stream that has the new ones.
+    successor: Mutex<Weak<KeyedTable>>,
     schedule: Schedule,
     is_watched: AtomicBool,
     unsent: Mutex<Vec<Batch>>,
@@ -89,6 +92,7 @@ impl MutableStream {
             clock: around.clock,
             ttl_clock: around.ttl_clock,
             transaction: Mutex::new(Typing::new(layout.clone(), around.zone)),
+            successor: Mutex::default(),
             schedule: Schedule::new(around.expiring.clone()),
             is_watched: AtomicBool::new(false),
             unsent: Mutex::default(),

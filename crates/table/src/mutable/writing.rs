@@ -6,13 +6,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use brooklet_core::data::{Batch, Envelope, Key, Row, RowError, RowKind, RowRef, Shape, Text, Timestamp, Value};
+use brooklet_core::data::{
+    Batch, Envelope, EventRef, Key, Row, RowError, RowKind, RowRef, Shape, ShapeCache, Text, Timestamp, Value,
+};
 use foldhash::HashSet;
 
 use super::storage::{Verdict, Writer};
 use super::typing::Typing;
 use super::{MutableStream, StreamLayout};
-use crate::Change;
+use crate::merge::overlaid;
+use crate::{Change, KeyedTable};
 
 /// One writer's turn.
 struct WriteTransaction<'a> {
@@ -24,6 +27,8 @@ struct WriteTransaction<'a> {
     stored: Vec<Value>,
     /// `None` while nothing reads them.
     changes: Option<Changes<'a>>,
+    /// What it has put and removed, where a successor must do the same.
+    mirrored: Option<Vec<(Verdict, Vec<Value>)>>,
     first_expiry: Timestamp,
     changed: usize,
 }
@@ -37,13 +42,50 @@ struct Changes<'a> {
 impl MutableStream {
     /// Upserts or deletes each row. One that fails, fails alone.
     pub fn apply(&self, batch: &Batch, delete_key: Option<&str>, errors: &mut Vec<RowError>) {
+        self.write_each(batch, errors, |transaction, writer, event| {
+            transaction.write(writer, event.row, event.envelope.kind == RowKind::Delete, delete_key)
+        });
+    }
+
+    /// As [`MutableStream::apply`], but an upsert keeps the stored columns that its row lacks.
+    pub fn merge(&self, batch: &Batch, delete_key: Option<&str>, errors: &mut Vec<RowError>) {
+        let mut shapes = ShapeCache::default();
+        self.write_each(batch, errors, |transaction, writer, EventRef { row, envelope }| {
+            let now = transaction.now;
+            let is_delete = envelope.kind == RowKind::Delete;
+            if transaction.typing.store(row, is_delete, delete_key, now, &mut transaction.stored)? {
+                return transaction.settle(writer, Verdict::Remove, true);
+            }
+            let aged_to = transaction.ttl_now.unwrap_or(now);
+            let mut merged = None;
+            writer.change(&transaction.stored, &mut |old| {
+                let live = old.filter(|old| self.layout.expiry(old) > aged_to);
+                merged = live.map(|old| overlaid(self.visible(old), row, &mut shapes));
+                Verdict::Keep
+            })?;
+            // A row that gives no version takes the stored one, and must not lose to that.
+            let has_version = self.layout.version.is_some_and(|at| row.get(&self.layout.fields[at].name).is_some());
+            transaction.typing.store(
+                merged.as_ref().map_or(row, Row::view),
+                false,
+                None,
+                now,
+                &mut transaction.stored,
+            )?;
+            transaction.settle(writer, Verdict::Put, !(has_version && self.layout.keeps_first_of_version))
+        });
+    }
+
+    fn write_each(
+        &self,
+        batch: &Batch,
+        errors: &mut Vec<RowError>,
+        mut write: impl FnMut(&mut WriteTransaction<'_>, &mut dyn Writer, EventRef<'_>) -> Result<(), RowError>,
+    ) {
         let before = errors.len();
         let outcome = self.take_turn(false, batch.hops, |transaction, writer| {
             for event in batch.events() {
-                let is_delete = event.envelope.kind == RowKind::Delete;
-                errors.extend(
-                    transaction.write(writer, event.row, is_delete, delete_key).err().map(|it| it.of(event.row)),
-                );
+                errors.extend(write(transaction, writer, event).err().map(|it| it.of(event.row)));
             }
             Ok(())
         });
@@ -115,6 +157,7 @@ impl MutableStream {
         mut work: impl FnMut(&mut WriteTransaction<'_>, &mut dyn Writer) -> Result<(), RowError>,
     ) -> Result<usize, RowError> {
         let mut typing = self.transaction.lock();
+        let successor = self.successor.lock().upgrade();
         let changes = Changes { batch: Batch::default(), shape: &self.change_shape, bytes: 0 };
         let mut transaction = WriteTransaction {
             layout: &self.layout,
@@ -123,10 +166,16 @@ impl MutableStream {
             ttl_now: self.layout.ttl.and(self.ttl_clock).map(|clock| clock.now()),
             stored: Vec::with_capacity(self.layout.stride()),
             changes: self.is_watched.load(Ordering::Acquire).then_some(changes),
+            mirrored: successor.as_ref().map(|_| Vec::new()),
             first_expiry: Timestamp::MAX,
             changed: 0,
         };
         self.storage.write(is_atomic, &mut |writer| work(&mut transaction, writer))?;
+        if let Some((successor, writes)) =
+            successor.as_deref().and_then(KeyedTable::as_stream).zip(transaction.mirrored)
+        {
+            successor.take_over(&self.layout, &writes)?;
+        }
         self.schedule.note(transaction.first_expiry);
         if let Some(Changes { mut batch, .. }) = transaction.changes.filter(|changes| !changes.batch.is_empty()) {
             batch.hops = hops;
@@ -197,6 +246,7 @@ impl WriteTransaction<'_> {
         if verdict == Verdict::Put {
             self.first_expiry = self.first_expiry.min(self.layout.expiry(&self.stored));
         }
+        self.mirrored.iter_mut().for_each(|writes| writes.push((verdict, self.stored.clone())));
         self.changed += 1;
         Ok(())
     }

@@ -14,14 +14,14 @@ use std::sync::Arc;
 
 use brooklet_codec::Schemas;
 use brooklet_core::data::Text;
-use brooklet_plan::{Catalog, PlanError, PlanOptions, Relation};
+use brooklet_plan::{Catalog, NeverProbed, PlanError, PlanOptions, Relation};
 use brooklet_store::{Section, Store};
 use brooklet_table::Lookup;
 use serde_json::{Map, Value as Json};
 
 use self::properties::SetUsage;
 pub use self::query::rewrite_select;
-use crate::catalog::{Declaration, NeverProbed, Origin};
+use crate::catalog::{Declaration, Origin};
 use crate::conf_keys::SetChanges;
 use crate::error::Result;
 use crate::planner::Planner;

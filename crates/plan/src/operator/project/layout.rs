@@ -47,6 +47,36 @@ pub enum Cell {
 }
 
 impl Columns {
+    /// `*`.
+    pub fn all() -> Self {
+        Self { stars: vec![Star { part: None, except: Vec::new() }], ..Self::default() }
+    }
+
+    /// Leaves out what is not `wanted`, where that saves work.
+    pub fn retain(&mut self, wanted: &[Text]) {
+        self.plain.retain(|(_, name)| wanted.contains(name));
+        self.computed.retain(|(name, ..)| wanted.contains(name));
+        if let [star] = &self.stars[..] {
+            let is_new = |name: &&Text| !star.except.contains(name) && self.plain.iter().all(|(_, it)| it != *name);
+            let covered: Vec<_> = wanted.iter().filter(is_new).map(|name| (star.part, name.clone())).collect();
+            self.plain.extend(covered);
+            self.stars.clear();
+        }
+    }
+
+    /// Gives each column that is the first of a pair the second as its name.
+    pub fn rename(&mut self, pairs: &[(Text, Text)]) {
+        let new_name = |name: &Text| pairs.iter().find(|(old, new)| old == name && new != name).map(|(_, new)| new);
+        let if_null = if self.sends_missing { IfNull::Send } else { IfNull::Omit };
+        for (part, name) in self.plain.extract_if(.., |(_, name)| new_name(name).is_some()) {
+            let column = part.map_or_else(|| Expr::column(name.clone()), |part| Expr::column_of(part, name.clone()));
+            self.computed.push((name, column, if_null));
+        }
+        for (name, ..) in &mut self.computed {
+            *name = new_name(name).unwrap_or(name).clone();
+        }
+    }
+
     pub(super) fn layout(&self, input: &Arc<Shape>) -> Layout {
         let mut cells: IndexMap<&str, Cell> = IndexMap::new();
         for star in &self.stars {

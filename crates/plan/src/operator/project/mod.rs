@@ -1,8 +1,9 @@
 //! The last step of every rule: the select list and `LIMIT`, with the filter before them fused in,
 //! so that a plain rule reads its input and writes its output with no batch between.
 //!
-//! Invariant: neither a hidden column nor a watermark gets past here.
+//! Invariant: no hidden column gets past here, and a watermark does only for another query that needs it.
 
+mod handover;
 mod layout;
 mod spread;
 
@@ -22,6 +23,7 @@ use super::meter::Meter;
 use super::results::{OutputLimit, written_bytes};
 use super::window::TimeDomain;
 
+pub use self::handover::{Handover, ResultTime};
 pub use self::layout::{Columns, IfNull, Star};
 pub use self::spread::Spread;
 
@@ -38,6 +40,8 @@ pub struct Project {
     filter: Option<(Condition, Meter)>,
     list: SelectList,
     limit: u64,
+    /// `None` where the rows go to the sinks.
+    handover: Option<Box<Handover>>,
     meter: Meter,
     environment: Arc<Environment>,
 }
@@ -77,7 +81,11 @@ impl Project {
             hits: Hits::default(),
         };
         let filter = filter.map(|condition| (Condition::new(condition), Meter::default()));
-        Self { filter, list, limit: limit.unwrap_or(u64::MAX), meter: Meter::default(), environment }
+        Self { filter, list, limit: limit.unwrap_or(u64::MAX), handover: None, meter: Meter::default(), environment }
+    }
+
+    pub fn handing_over(self, handover: Option<Handover>) -> Self {
+        Self { handover: handover.map(Box::new), ..self }
     }
 
     pub fn run(&mut self, batch: &Batch, now: Timestamp, out: &mut Batch) {
@@ -88,7 +96,7 @@ impl Project {
         let mut result_bytes = 0;
         for entry in batch.entries() {
             match entry {
-                Entry::Row { event, starts_result } => {
+                Entry::Row { mut event, starts_result } => {
                     if starts_result {
                         out.begin_result();
                         room = self.limit;
@@ -109,6 +117,12 @@ impl Project {
                         room = 0;
                         out.push_fault(self.meter.note(self.list.cut_short().of(event.row), "project", now));
                     }
+                    if let Some(Handover { splits_results, time, .. }) = self.handover.as_deref_mut() {
+                        if *splits_results {
+                            out.begin_result();
+                        }
+                        event.envelope.time = time.as_mut().map_or(event.envelope.time, |time| time.of(event, &cx));
+                    }
                     if room > 0 {
                         let written = out.len();
                         match self.list.write(event, cx, room, out) {
@@ -120,7 +134,8 @@ impl Project {
                         }
                     }
                 }
-                Entry::Watermark(_) => {}
+                Entry::Watermark(_) if self.handover.as_ref().is_none_or(|it| !it.keeps_watermarks) => {}
+                Entry::EmptyResult if self.handover.as_ref().is_some_and(|it| it.splits_results) => {}
                 other => out.push_entry(other),
             }
         }

@@ -47,6 +47,13 @@ const PATTERNS: &[Pattern] = &[
     pattern(Number, &[Number, Number], "coalesce($0, $1)", ""),
     pattern(Number, &[Condition, Number, Number], "CASE WHEN $0 THEN $1 ELSE $2 END", ""),
     pattern(Number, &[Condition, Number], "CASE WHEN $0 THEN $1 END", ""),
+    pattern(Number, &[Number, Number], "least($0, $1)", "coalesce(min($0, $1), $0, $1)"),
+    pattern(Number, &[Number, Number], "greatest($0, $1)", "coalesce(max($0, $1), $0, $1)"),
+    pattern(Number, &[Number], "nullif($0, 0x02)", ""),
+    pattern(Number, &[Condition, Number, Number], "if($0, $1, $2)", "iif($0, $1, $2)"),
+    pattern(Number, &[Text], "(length($0) << 3 >> 1)", "(coalesce(length($0), 0) << 3 >> 1)"),
+    pattern(Text, &[Text, Text], "($0 || $1)", ""),
+    pattern(Text, &[Text], "replace($0, 'p', 'qq')", ""),
     pattern(Text, &[Text], "upper($0)", ""),
     pattern(Text, &[Text], "lower($0)", ""),
     pattern(Text, &[Text, Text], "coalesce($0, $1)", ""),
@@ -108,7 +115,15 @@ pub fn reading_only(leaves: &[Term], sources: Sources) -> Vec<Term> {
 pub fn aggregate(rng: &mut Rng, leaves: &[Term]) -> Term {
     let function = ["count", "sum", "avg", "min", "max"][rng.usize(..5)];
     let argument = Term::random(rng, Number, leaves, 1);
-    Term::new(format!("{function}({})", argument.sql), format!("{function}({})", argument.oracle), Number, 0)
+    let distinct = if rng.u8(..4) == 0 { "DISTINCT " } else { "" };
+    let call = |argument: &str| format!("{function}({distinct}{argument})");
+    let mut term = Term::new(call(&argument.sql), call(&argument.oracle), Number, 0);
+    if rng.u8(..4) == 0 {
+        let filter = Term::random(rng, Condition, leaves, 1);
+        term.sql += &format!(" FILTER (WHERE {})", filter.sql);
+        term.oracle += &format!(" FILTER (WHERE {})", filter.oracle);
+    }
+    term
 }
 
 /// A random call of an analytic function. For SQLite it is a window function over rows that `order` sorts.

@@ -5,6 +5,7 @@
 
 mod data;
 mod expressions;
+mod nesting;
 mod query;
 
 use std::ops::Range;
@@ -44,15 +45,16 @@ async fn check(seeds: Range<u64>) {
     for seed in seeds.clone() {
         let mut rng = Rng::with_seed(seed);
         let data = Data::random(&mut rng);
-        let query = Query::random(&mut rng, data.is_typed);
+        let mut query = Query::random(&mut rng, data.is_typed);
+        nesting::nest(&mut rng, &mut query);
         let ours = brooklet_answer(&data, &query, seed % RESTORED_EVERY == 0);
         let theirs = sqlite_answer(&mut sqlite, &data, &query).await;
         answered += u64::from(!theirs.is_empty());
         if ours != theirs {
             let script = data.script(&query);
             disagreements.push(format!(
-                "seed {seed}, typed: {}\n{}\n{}\n{script}\nBrooklet: {ours:#?}\nSQLite: {theirs:#?}",
-                data.is_typed, query.sql, query.oracle
+                "seed {seed}, typed: {}\n{}{}\n{}\n{script}\nBrooklet: {ours:#?}\nSQLite: {theirs:#?}",
+                data.is_typed, query.sql, query.ddl, query.oracle
             ));
         }
     }
@@ -64,11 +66,10 @@ async fn check(seeds: Range<u64>) {
 
 /// The rows as sorted text, with any refusal or fault among them.
 fn brooklet_answer(data: &Data, query: &Query, is_restored_too: bool) -> Vec<String> {
+    let ddl = data.ddl() + &query.ddl;
     let output = match is_restored_too {
-        true => transcript(&data.ddl(), &query.sql, &data.script(query)),
-        false => {
-            batched_transcript(&data.ddl(), &query.sql, &data.script(query)).unwrap_or_else(|error| error.to_string())
-        }
+        true => transcript(&ddl, &query.sql, &data.script(query)),
+        false => batched_transcript(&ddl, &query.sql, &data.script(query)).unwrap_or_else(|error| error.to_string()),
     };
     let mut rows = Vec::new();
     for line in output.lines().filter(|line| !line.starts_with("warning: ") && *line != "empty") {
@@ -89,7 +90,7 @@ fn brooklet_answer(data: &Data, query: &Query, is_restored_too: bool) -> Vec<Str
 }
 
 async fn sqlite_answer(sqlite: &mut SqliteConnection, data: &Data, query: &Query) -> Vec<String> {
-    sqlx::raw_sql(AssertSqlSafe(data.sqlite_script())).execute(&mut *sqlite).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(data.sqlite_script() + &query.preparation)).execute(&mut *sqlite).await.unwrap();
     let rows = sqlx::raw_sql(AssertSqlSafe(query.oracle.clone())).fetch_all(sqlite).await;
     let rows = rows.unwrap_or_else(|error| panic!("{error}: {}", query.oracle));
     let mut rows: Vec<_> = rows.iter().map(|row| render(members_of(row))).collect();

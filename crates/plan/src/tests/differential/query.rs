@@ -8,6 +8,8 @@ use super::expressions::{A, B, ELEMENT, Sources, TABLE, Term, Type, aggregate, a
 /// The column in which a query of aggregates counts each group's rows.
 pub const ROW_COUNT: &str = "n";
 
+pub const WINDOW_END: &str = "closed";
+
 const COLUMNS: [(&str, &str, Type, Sources); 10] = [
     ("a", "k", Text, A),
     ("a", "v", Number, A),
@@ -41,6 +43,12 @@ pub struct Query {
     pub oracle: String,
     pub shape: Shape,
     pub window: Window,
+    /// Whether it gives a row for each group of a window in event time, with the window's end in [`WINDOW_END`].
+    pub has_timed_groups: bool,
+    /// The views that it reads.
+    pub ddl: String,
+    /// What SQLite runs first, to make its tables hold what the query's inner queries give.
+    pub preparation: String,
 }
 
 /// One clause or item, written for both.
@@ -98,7 +106,8 @@ impl Query {
             joined_calls: Vec::new(),
         };
         let Both { sql, oracle } = writer.query();
-        Self { sql, oracle, shape, window }
+        let has_timed_groups = writer.items.iter().any(|item| item.name == WINDOW_END);
+        Self { sql, oracle, shape, window, has_timed_groups, ddl: String::new(), preparation: String::new() }
     }
 }
 
@@ -341,6 +350,7 @@ impl Writer<'_> {
     fn grouping(&mut self) -> Both {
         let mut of_groups = self.window_bounds();
         if !of_groups.is_empty() {
+            self.items.push(Item { term: of_groups[1].clone(), name: WINDOW_END.to_owned(), is_shown: true });
             of_groups.push(Term::new("event_time()", "finish", Number, 0));
         }
         let mut keys = Both { sql: self.window_call().to_owned(), oracle: "finish".to_owned() };
