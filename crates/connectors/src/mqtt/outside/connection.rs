@@ -45,6 +45,8 @@ pub enum Command {
     /// The sink will not offer its unsettled messages again.
     Withdraw(MemberId),
     Leave(MemberId),
+    /// The session may have these subscriptions from earlier connections. Those that no stream wants are to end.
+    Retire(Vec<Filter>),
     /// Connect again, with these settings, which keep the session.
     KeepSession(Arc<Config>),
 }
@@ -296,6 +298,7 @@ impl Connection {
                 self.config = config;
                 self.inbound.keep_session();
             }
+            Command::Retire(filters) => self.inbound.retire(filters),
             Command::Leave(id) => {
                 self.outbound.leave(id, Instant::now());
                 self.inbound.leave(id, Instant::now());

@@ -92,13 +92,17 @@ impl Shared {
         let qos = source.reading.qos.max(self.input.outlet.strictness().is_strict().into());
         let persistence = if qos == 0 { Persistence::AsConfigured } else { Persistence::Persistent };
         let open = move || own.sessions.open(&name, &own.config, &own.reading.filters, persistence);
-        let (staging, config) = self.input.open(open).await?;
+        let (staging, session) = self.input.open(open).await?;
         let mut place = self.member.lock();
         if self.input.closed.is_cancelled() {
             return None;
         }
         let connectivity = self.input.connectivity.clone();
-        let (member, runs) = source.join(&config, connectivity, qos, staging.log.end() > 0);
+        let resumes = staging.log.end() > 0 && !session.is_edited;
+        let (member, runs) = source.join(&session.config, connectivity, qos, resumes);
+        if !session.former_filters.is_empty() {
+            member.send(Command::Retire(session.former_filters));
+        }
         *place = Some(member);
         Some((staging, runs))
     }

@@ -92,6 +92,12 @@ impl Inbound {
         self.dispatch();
     }
 
+    /// Has the next round end whichever of these subscriptions no stream wants.
+    pub fn retire(&mut self, filters: Vec<Filter>) {
+        self.subscriptions.assume_held(filters);
+        self.needs_round = true;
+    }
+
     pub fn leave(&mut self, id: MemberId, now: Instant) {
         let Some(mut stream) = self.streams.remove(&id) else { return };
         stream.report_shed();

@@ -13,10 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::connection::random_client_id;
 use super::pool::Pool;
 use crate::mqtt::config::Config;
-use crate::mqtt::filter::Filter;
+use crate::mqtt::filter::{Filter, cover};
 
 /// Starts the names of the logs, and of the settings that hold the sessions.
 const PREFIX: &str = "mqtt/";
+/// How many of a session's former subscriptions are remembered. Older ones have long been ended.
+const MAX_FORMER_FILTERS: usize = 64;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Session {
@@ -24,17 +26,53 @@ struct Session {
     client_id: String,
     /// Where the id is ours, what it subscribes to.
     filters: Option<Vec<String>>,
+    /// What it subscribed to before its stream was edited, the latest first. The broker may still have these.
+    #[serde(default)]
+    former_filters: Vec<String>,
 }
 
 impl Session {
-    /// Other filters get another session than the `earlier` one, so that the old subscriptions go.
+    /// The `earlier` session goes on if it has some of the topics, since the broker holds their messages in it.
     fn following(earlier: Option<&Self>, config: &Config, filters: &[Filter]) -> Self {
-        let filters = config.client_id.is_none().then(|| filters.iter().map(|it| it.full.to_string()).collect());
         let server = config.server.to_string();
-        let same = earlier.filter(|known| known.server == server && known.filters == filters);
-        let client_id = config.client_id.as_ref().or(same.map(|known| &known.client_id)).cloned();
-        Self { server, client_id: client_id.unwrap_or_else(random_client_id), filters }
+        if let Some(client_id) = config.client_id.clone() {
+            return Self { server, client_id, filters: None, former_filters: Vec::new() };
+        }
+        let texts = Some(filters.iter().map(|filter| filter.full.to_string()).collect());
+        match earlier.filter(|known| known.server == server && known.serves_any(filters)) {
+            Some(known) if known.filters == texts => known.clone(),
+            Some(known) => Self { filters: texts, former_filters: known.subscriptions(), ..known.clone() },
+            None => Self { server, client_id: random_client_id(), filters: texts, former_filters: Vec::new() },
+        }
     }
+
+    fn own_filters(&self) -> Vec<Filter> {
+        parsed(self.filters.as_deref().unwrap_or_default())
+    }
+
+    fn serves_any(&self, filters: &[Filter]) -> bool {
+        self.own_filters().iter().any(|own| filters.iter().any(|filter| own.serves(filter)))
+    }
+
+    /// All that the broker may have been asked for in this session, the latest first.
+    fn subscriptions(&self) -> Vec<String> {
+        let own = self.own_filters();
+        let current = cover(own.iter().map(|filter| (filter, 0))).into_keys().map(|filter| filter.full.to_string());
+        current.chain(self.former_filters.iter().cloned()).take(MAX_FORMER_FILTERS).collect()
+    }
+}
+
+fn parsed(filters: &[String]) -> Vec<Filter> {
+    filters.iter().filter_map(|text| Filter::parse(text).ok()).collect()
+}
+
+/// A stream's session, as it is to be connected.
+pub(super) struct OpenSession {
+    pub config: Arc<Config>,
+    /// Subscriptions that the broker may have from earlier versions of the stream.
+    pub former_filters: Vec<Filter>,
+    /// Whether the stream has other filters than when it was last open.
+    pub is_edited: bool,
 }
 
 #[derive(Default)]
@@ -77,14 +115,14 @@ impl Sessions {
         Ok(sessions)
     }
 
-    /// A stream's log, and the settings to connect with. It blocks.
+    /// A stream's log and session. It blocks.
     pub(super) fn open(
         &self,
         name: &str,
         config: &Config,
         filters: &[Filter],
         persistence: Persistence,
-    ) -> Result<(Log, Arc<Config>), StoreError> {
+    ) -> Result<(Log, OpenSession), StoreError> {
         let key = format!("{PREFIX}{name}");
         let mut all = self.kept.lock();
         let is_known = all.contains_key(&key);
@@ -96,10 +134,16 @@ impl Sessions {
             Some(session) => Config { client_id: Some(session.client_id.clone()), ..config.clone() }.lasting(),
             None => config.clone(),
         });
+        let both = kept.session.as_ref().zip(session.as_ref());
+        let is_edited = both.is_some_and(|(old, new)| old.filters != new.filters);
+        let is_continued = both.is_some_and(|(old, new)| old.server == new.server && old.client_id == new.client_id);
+        let former_filters = session.as_ref().map(|session| parsed(&session.former_filters)).unwrap_or_default();
         // Without a session the record is `null`, by which the log is still found after a restart.
         if kept.session != session || !is_known {
             self.store.write([(Section::Settings, key.clone(), serde_json::to_vec(&session).ok())])?;
-            self.end_own(kept);
+            if !is_continued {
+                self.end_own(kept);
+            }
             kept.session = session;
         }
         let log =
@@ -107,7 +151,7 @@ impl Sessions {
         kept.open =
             Some(Opened { log: log.clone(), config: config.clone(), filters: filters.to_vec(), is_users_session });
         self.tell_pool(&all);
-        Ok((log, config))
+        Ok((log, OpenSession { config, former_filters, is_edited }))
     }
 
     /// Deletes what is kept for other names, whose streams must be closed. It blocks.

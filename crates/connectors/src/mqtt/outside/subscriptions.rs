@@ -91,6 +91,11 @@ impl Subscriptions {
         !self.refused.is_empty()
     }
 
+    /// For subscriptions that an earlier connection made in the same session.
+    pub fn assume_held(&mut self, filters: Vec<Filter>) {
+        filters.into_iter().for_each(|filter| _ = self.held.entry(filter).or_insert(0));
+    }
+
     pub fn keep_dormant(&mut self, filters: Vec<Filter>, qos: u8) {
         self.wake(&filters);
         self.dormant.extend(filters.into_iter().map(|filter| (filter, qos)));

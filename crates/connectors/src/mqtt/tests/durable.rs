@@ -24,9 +24,13 @@ impl Gateway {
     }
 
     async fn durable(&self, offset: Option<SourceOffset>) -> Stream {
+        self.durable_on("plant/#", offset).await
+    }
+
+    async fn durable_on(&self, filters: &str, offset: Option<SourceOffset>) -> Stream {
         let (outlet, mut rows) = Rows::new();
         let connectivity = Arc::new(Connectivity::default());
-        let source = self.source("plant/#", &mut self.props(json!({"qos": 0}))).unwrap();
+        let source = self.source(filters, &mut self.props(json!({"qos": 0}))).unwrap();
         let open = source.open_durable(NAME, outlet, connectivity.clone(), offset);
         rows.caught_up().await;
         Stream { open, connectivity, rows }
@@ -133,6 +137,26 @@ async fn the_built_in_broker_replays_from_an_offset_with_the_first_times() {
 #[tokio::test]
 async fn an_outside_broker_s_stream_replays_from_an_offset_with_the_first_times() {
     check_replay(Some(serve_broker().await.1.port()), json!({})).await;
+}
+
+#[tokio::test]
+async fn a_stream_whose_topics_are_edited_gets_what_came_meanwhile_on_those_that_stay() {
+    let (broker, address) = serve_broker().await;
+    let gateway = Gateway::booted(&SimulatedDisk::default(), Some(address.port()), json!({}));
+    gateway.durable_on("plant/#, old", None).await.close().await;
+    gateway.publish("plant/a", 0..2).await;
+
+    let mut stream = gateway.durable_on("plant/#, new, newer", None).await;
+    stream.rows.check(0..2).await;
+    gateway.publish("old", [9]).await;
+    gateway.publish("new", [2]).await;
+    stream.rows.check([2]).await;
+    let is_old_ended = async {
+        while broker.stats().subscriptions != 3 {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    };
+    soon(is_old_ended).await;
 }
 
 #[tokio::test]
