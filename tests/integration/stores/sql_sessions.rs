@@ -1,5 +1,6 @@
 //! What a database's session is like: its zone, its settings, its login, and a pooler in between.
 
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::{Child, Command, Stdio};
@@ -7,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::json;
 
 use super::database::Database;
-use super::{feed, numbered, send};
+use super::{feed, numbered, offer, send};
 use crate::client::Client;
 use crate::server::{Server, wait_until};
 use crate::servers::{PASSWORD, Product};
@@ -155,4 +156,46 @@ fn rules_that_share_a_pooler_each_keep_their_own_search_path() {
     }
     assert_eq!(listener.payloads(9), numbered(101..110));
     assert_eq!(database.run("SELECT count(*), max(id) FROM public.readings"), ["9|9"]);
+}
+
+/// The server's side of MySQL 8's first login after a restart, up to the password.
+#[test]
+fn the_password_goes_encrypted_to_mysql_8_without_tls() {
+    const PUBLIC_KEY: &str = "\
+-----BEGIN PUBLIC KEY-----
+MIIBIjANBgkqhkiG9w0BAQEFAAOCAQ8AMIIBCgKCAQEAsZqqQyuGKJgwGg3zZsMb
+gmDb/g56P6Ap4S1AjhiftL2Aw6zAZ6fvCpYMRZBqGj3st6zbD9/HjWPCnie0LQW2
+QfVASIvYixh9xg8Pkazrgfqt8n7OJEtdlnueRWzn0VgoqPb6cd587WkCzraVKrkb
+IRQcX1K07Rgog+WRsHnycR9qznsanqpngkO9RynASbGgQXsTO2YsBRmD4Qs7kh2m
+N7FYUTuasNE8NdGbqIpdqgSHeTjpJcfv7H/3JBFno4KvFtmdnXas/ukjITwV20bc
++Mi1aNWYSHfKrenTwcBlmBWjC2sBrKJWuw9TJgM+6kuLw3gSVgDzjWfgGja39fRo
+yQIDAQAB
+-----END PUBLIC KEY-----
+";
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = Server::started(None);
+    let dburl = format!("mysql://gateway:s3cret@{}/plant?tls=false", listener.local_addr().unwrap());
+    feed(&server, "login", &json!({"sql": {"dburl": dburl, "table": "t"}}));
+    offer(&server, "login", numbered(0..1));
+    let mut socket = listener.accept().unwrap().0;
+    let mut exchange = |sequence: u8, packet: &[u8]| {
+        let mut head = u32::try_from(packet.len()).unwrap().to_le_bytes();
+        head[3] = sequence;
+        socket.write_all(&[&head, packet].concat()).unwrap();
+        socket.read_exact(&mut head).unwrap();
+        let mut answer = vec![0; u16::from_le_bytes([head[0], head[1]]).into()];
+        socket.read_exact(&mut answer).unwrap();
+        answer
+    };
+    // The version and the connection's id; a part of the nonce; capabilities without TLS; the rest, and the method.
+    let greeting: [&[u8]; 5] = [
+        b"\x0a8.0.40\0\x07\0\0\0",
+        b"abcdefgh\0",
+        b"\xff\xf7\x2d\x02\0\xff\x01\x15",
+        &[0; 10],
+        b"ijklmnopqrst\0caching_sha2_password\0",
+    ];
+    exchange(0, &greeting.concat());
+    assert_eq!(exchange(2, b"\x01\x04"), [2], "told to log in in full, it asks for the key");
+    assert_eq!(exchange(4, &[b"\x01", PUBLIC_KEY.as_bytes()].concat()).len(), 2048 / 8);
 }
