@@ -10,6 +10,7 @@ mod configs;
 mod connections;
 mod console;
 mod data;
+mod errors;
 mod events;
 mod faults;
 mod guard;
@@ -70,6 +71,7 @@ fn routes() -> Routes {
         .merge(relations::routes(Object::Table))
         .merge(views::routes())
         .merge(rules::routes())
+        .merge(errors::routes())
         .merge(metrics::routes())
         .merge(queues::routes())
         .merge(ruleset::routes())

@@ -7,6 +7,7 @@ use axum::extract::{Path, Request, State};
 use axum::handler::Handler;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use brooklet_core::data::counted;
 use brooklet_core::secrets::{Secrets, hide_secrets};
 use brooklet_engine::{Engine, EngineError, Health, Rule, TagChange, Topology};
 use brooklet_plan::Kept;
@@ -17,7 +18,7 @@ use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply, TextBody};
 use super::routes::{Content, Routes};
 use super::rule_replies::{BulkOutcome, CommandReply, RuleDocument, RuleStatus, TaggedRules, Validation};
-use crate::ekuiper::status::{self, OutputColumn, RuleErrors, RuleSummary, ScanTableRow, StatusSummary};
+use crate::ekuiper::status::{self, OutputColumn, RuleSummary, ScanTableRow, StatusSummary};
 use crate::why::{self, Diagnosis};
 
 /// Clients cap the size of headers; the rule's status has every warning in full.
@@ -71,12 +72,6 @@ pub fn routes() -> Routes {
         .ok(Content::json::<RuleStatus>())
         .read("GET /v2/rules/{id}/status", "A rule's status", show(|it, id| status(it, id, serde_json::to_string)))
         .ok(Content::json::<RuleStatus>())
-        .read(
-            "GET /rules/{id}/errors",
-            "A rule's recent errors",
-            show(|it, id| Ok(reply::json(&status::rule_errors(it, id)?))),
-        )
-        .ok(Content::json::<RuleErrors>())
         .read("GET /rules/{id}/why", "Where a rule's rows stop, and why", why)
         .ok(Content::json::<Diagnosis>())
         .read(
@@ -204,11 +199,14 @@ async fn validate(State(api): State<Api>, TextBody(text): TextBody) -> Response 
 }
 
 async fn delete(State(api): State<Api>, Path(id): Path<String>) -> Reply<String> {
-    api.engine.delete_rule(&id).await.map_err(|error| match error {
+    let dropped = api.engine.delete_rule(&id).await.map_err(|error| match error {
         EngineError::NotFound(message) => ApiError::bad(message),
         other => other.into(),
     })?;
-    Ok(format!("Rule {id} is dropped."))
+    Ok(match dropped.messages {
+        0 => format!("Rule {id} is dropped."),
+        messages => format!("Rule {id} is dropped. This deleted {}.", counted(messages, "undelivered message")),
+    })
 }
 
 async fn trigger(State(api): State<Api>, Path(id): Path<String>, triggered: bool, outcome: &str) -> Reply<String> {

@@ -145,7 +145,7 @@ impl Engine {
 
     /// Stops a rule and deletes it, with its state.
     pub async fn delete_rule(&self, id: &str) -> Result<(), Error> {
-        self.engine()?.delete_rule(id).await.map_err(Error::new)
+        self.engine()?.delete_rule(id).await.map(drop).map_err(Error::new)
     }
 
     /// A rule's `status`, `message` and counters, as `GET /rules/{id}/status` gives them.

@@ -52,7 +52,7 @@ pub async fn post(engine: &Engine, posting: PublishRequest) -> Result<PublishOut
         (None, _, []) => TopicKind::Memory,
         (None, [memory, ..], [mqtt, ..]) => {
             return Err(EngineError::Invalid(format!(
-                "`{memory}` reads {topic:?} as a memory topic, and `{mqtt}` as an MQTT topic; say which `kind`"
+                "`{memory}` reads {topic:?} as a memory topic, and `{mqtt}` as an MQTT topic; say which `kind`, or give `--memory` or `--mqtt` to the command"
             )));
         }
     };

@@ -124,7 +124,8 @@ impl DeliveryError {
 
 pub trait Transport: Send {
     /// Delivers the encoded messages from `progress.settled` on, in order. After an error the engine calls again:
-    /// with the same encoded messages and progress, or with others, such as a probe.
+    /// with the same encoded messages and progress, or with others, such as a probe. A transport to a network may
+    /// succeed with some still unsettled, so that a long delivery is counted as it goes; it is then called again.
     fn deliver<'a>(
         &'a mut self,
         messages: &'a EncodedMessages,

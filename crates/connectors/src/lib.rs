@@ -5,6 +5,8 @@
     allow(dead_code)
 )]
 
+#[cfg(test)]
+mod bad_link;
 mod document;
 #[cfg(any(feature = "http", feature = "server"))]
 mod headers;

@@ -28,6 +28,7 @@ use super::queues::Queues;
 use super::refusal::RelationRefusal;
 use super::rule::RuleDefinition;
 use super::run::{Event, RunContext};
+use super::set_aside::{Dropped, SetAside};
 use super::statements::{self, Outcome};
 use super::supervisor::{Stage, Supervisor};
 use super::tables::Tables;
@@ -49,6 +50,7 @@ struct Inner {
     planner: Arc<Planner>,
     tables: Arc<Tables>,
     queues: Arc<Queues>,
+    set_aside: Arc<SetAside>,
     topics: Arc<Topics>,
     checkpoints: Arc<Checkpoints>,
     redefined: Arc<Notify>,
@@ -83,6 +85,7 @@ impl Engine {
         let checkpoints = Arc::new(Checkpoints::new(store.clone()));
         let tables = Arc::new(Tables::new(store.clone(), topics.clone(), catalog.clone(), clock, limits)?);
         let queues = Arc::new(Queues::new(store.clone(), checkpoints.clone(), clock, &limits));
+        let set_aside = Arc::new(SetAside::open(&store, &checkpoints, &limits)?);
         let planner =
             Planner::new(settings, catalog.clone(), tables.clone(), queues.logs().clone(), connectors, environment);
         let planner = Arc::new(planner);
@@ -92,6 +95,7 @@ impl Engine {
             topics: topics.clone(),
             tables: tables.clone(),
             queues: queues.clone(),
+            set_aside: set_aside.clone(),
             checkpoints: checkpoints.clone(),
             events: event_sender,
         };
@@ -112,6 +116,7 @@ impl Engine {
             planner: planner.clone(),
             tables: tables.clone(),
             queues: queues.clone(),
+            set_aside: set_aside.clone(),
             redefined: redefined.clone(),
         });
         controller.load_and_upgrade().await?;
@@ -121,6 +126,7 @@ impl Engine {
             planner,
             tables,
             queues,
+            set_aside,
             topics,
             checkpoints,
             redefined,
@@ -219,6 +225,10 @@ impl Engine {
 
     pub fn queues(&self) -> &Arc<Queues> {
         &self.0.queues
+    }
+
+    pub fn set_aside(&self) -> &Arc<SetAside> {
+        &self.0.set_aside
     }
 
     pub fn topics(&self) -> &Arc<Topics> {
@@ -355,8 +365,8 @@ impl Engine {
         self.in_transaction(|controller| Box::pin(async move { controller.validate_rule(definition) })).await
     }
 
-    /// Also deletes the rule's saved state, and whatever it had not yet delivered.
-    pub async fn delete_rule(&self, id: &str) -> Result<()> {
+    /// Also deletes the rule's saved state, and whatever it had not yet delivered, which it counts.
+    pub async fn delete_rule(&self, id: &str) -> Result<Dropped> {
         let id = Text::from(id);
         self.in_transaction(|controller| Box::pin(controller.delete_rule(id))).await
     }

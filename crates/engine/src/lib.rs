@@ -5,6 +5,7 @@
 //! | [`Catalog`] | The definitions, and what depends on what. It is an immutable value |
 //! | [`Planner`] | Nothing that changes. It turns definitions into checked plans, sources and sinks |
 //! | [`Tables`], [`Queues`] | Their stored rows and their tasks |
+//! | [`set_aside::SetAside`] | What rules have given up, and which backlog belongs to which action |
 //! | `OpenSources` | The open sources, their sharing and their offsets |
 //! | `Supervisor` | Runs, timers and each rule's status |
 //! | `Checkpointer` | What checkpoints cover, the pending writes, and the hooks after a commit |
@@ -34,6 +35,7 @@ mod rule;
 mod run;
 pub mod sandbox;
 mod schemas;
+pub mod set_aside;
 mod statements;
 mod supervisor;
 mod tables;

@@ -296,9 +296,19 @@ impl TreeReader<'_> {
     pub fn scan(
         &self,
         prefix: &[u8],
+        visit: impl FnMut(&[u8], &[u8]) -> Result<bool, StoreError>,
+    ) -> Result<(), StoreError> {
+        self.scan_from(prefix, prefix, visit)
+    }
+
+    /// As [`TreeReader::scan`], from the key `start` on.
+    pub fn scan_from(
+        &self,
+        prefix: &[u8],
+        start: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool, StoreError>,
     ) -> Result<(), StoreError> {
-        for entry in self.table.range(prefix..).map_err(|error| self.failed(error))? {
+        for entry in self.table.range(start..).map_err(|error| self.failed(error))? {
             let (key, value) = entry.map_err(|error| self.failed(error))?;
             if !key.value().starts_with(prefix) || !visit(key.value(), value.value())? {
                 break;

@@ -35,6 +35,7 @@ mod safe_by_default;
 #[cfg(feature = "protobuf")]
 mod schemas;
 mod secrets;
+mod set_aside;
 mod text;
 mod time_series;
 mod transfer;

@@ -4,6 +4,7 @@ mod apply;
 mod backup;
 mod client;
 mod definitions;
+mod errors;
 mod events;
 mod kuiper;
 mod lenient;
@@ -45,8 +46,10 @@ pub enum Command {
     Pub(topics::Publish),
     /// Follow rows through a rule, and say where they stop
     Why(why::Arguments),
-    /// List a rule's latest failed rows, with the reasons
-    Errors(why::Arguments),
+    /// List, export or drop what a rule has set aside: refused messages, failed rows and late rows
+    Errors(errors::Errors),
+    /// Send again what a rule has set aside
+    Retry(errors::Retry),
     /// Write all the rows of a CSV or JSON file to a table, or none
     ///
     /// For definitions, as with `kuiper`, see `import ruleset --help` and `import data --help`.
@@ -75,7 +78,8 @@ pub fn run(command: Command) -> Result<(), Failure> {
         Command::Pub(arguments) => topics::publish(&arguments),
         Command::Kuiper(verb) => kuiper::run(&verb),
         Command::Why(arguments) => why::why(&arguments),
-        Command::Errors(arguments) => why::errors(&arguments),
+        Command::Errors(arguments) => errors::errors(&arguments),
+        Command::Retry(arguments) => errors::retry(&arguments),
     }
 }
 

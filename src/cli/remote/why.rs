@@ -1,9 +1,8 @@
-//! `brooklet why` and `brooklet errors`.
+//! `brooklet why`.
 
 use brooklet_engine::Health;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 
 use super::client::{Remote, escaped};
 use crate::cli::Failure;
@@ -38,20 +37,6 @@ struct Stage {
     rows_out: u64,
 }
 
-#[derive(Deserialize)]
-struct Errors {
-    total: u64,
-    recent: Vec<FailedRow>,
-}
-
-#[derive(Deserialize)]
-struct FailedRow {
-    time: i64,
-    stage: String,
-    reason: String,
-    row: Option<Box<RawValue>>,
-}
-
 /// `None` where the reply was printed as it came.
 fn ask<T: DeserializeOwned>(Arguments { rule, remote }: &Arguments, route: &str) -> Result<Option<T>, Failure> {
     let reply = remote.client()?.get(&format!("/rules/{}/{route}", escaped(rule)))?;
@@ -77,17 +62,4 @@ pub fn why(arguments: &Arguments) -> Result<(), Failure> {
     let cells = |stage: Stage| vec![stage.name, stage.rows_in.to_string(), stage.rows_out.to_string()];
     output::line("")?;
     output::table(&["STAGE", "IN", "OUT"], &stages.into_iter().map(cells).collect::<Vec<_>>())
-}
-
-pub fn errors(arguments: &Arguments) -> Result<(), Failure> {
-    let Some(Errors { total, recent }) = ask(arguments, "errors")? else { return Ok(()) };
-    for FailedRow { time, stage, reason, row } in &recent {
-        output::line(format!("{}  {}: {}", output::time(*time), harmless(stage), harmless(reason)))?;
-        row.iter().try_for_each(|row| output::line(format!("    {row}")))?;
-    }
-    output::line(match recent.len() as u64 {
-        0 => format!("No row of {} has failed.", arguments.rule),
-        shown if shown < total => format!("These are the last {shown} of {total}."),
-        _ => format!("{total} in all."),
-    })
 }

@@ -86,6 +86,11 @@ impl MessageEncoder {
         self.batcher.deadline()
     }
 
+    /// Whether rows are held until they fill a batch.
+    pub fn is_batching(&self) -> bool {
+        self.batcher.is_batching()
+    }
+
     /// Sends the batches that are not yet full.
     pub fn flush(&mut self, out: &mut EncodedMessages, errors: &mut Vec<RowError>) {
         self.batcher.flush(&mut Output { messages: out, errors });
@@ -151,7 +156,8 @@ impl MessageEncoder {
         let addressing = &self.settings.addressing;
         addressing.is_fixed() || {
             let rendered = addressing.render(input, now, &mut self.address);
-            rendered.map(|misses| self.misses += misses).map_err(|error| out.errors.push(error)).is_ok()
+            let with_row = |error: RowError| if let Input::Row(row) = input { error.of(row) } else { error };
+            rendered.map(|misses| self.misses += misses).map_err(|error| out.errors.push(with_row(error))).is_ok()
         }
     }
 

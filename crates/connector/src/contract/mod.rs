@@ -1,7 +1,9 @@
 //! The test that every connector passes: bad input, an outage and the return, a stop under load, and masked secrets.
 //!
-//! A connector's own test describes a [`Contract`], whose sink feeds its source through a real server.
+//! A connector's own test describes a [`Contract`], whose sink feeds its source through a real server. A network
+//! sink also passes [`Contract::check_bad_link`].
 
+mod bad_link;
 mod relay;
 mod traffic;
 
@@ -16,6 +18,8 @@ use brooklet_core::settings::{Limits, Props, SettingError};
 use jiff::tz::TimeZone;
 use serde_json::{Value as Json, json};
 
+pub use self::bad_link::BadMessage;
+use self::relay::Condition;
 pub use self::relay::Relay;
 use self::traffic::{Reader, Writer};
 use crate::file::FileRoots;
@@ -49,6 +53,11 @@ impl End {
 
     pub fn reading(self, datasource: &'static str) -> Self {
         Self { datasource, ..self }
+    }
+
+    /// For a sink whose destination is a template: what that gives.
+    pub fn writing(self, destination: &'static str) -> Self {
+        Self { datasource: destination, ..self }
     }
 
     pub fn not_taking(mut self, names: impl IntoIterator<Item = &'static str>) -> Self {
@@ -176,13 +185,13 @@ impl Contract<'_> {
 /// Each of `relayed` must say that it is down and why, and then come back by itself.
 async fn check_outage(relay: &Relay, relayed: Vec<&Connectivity>) {
     assert!(!relayed.is_empty(), "no end goes through the relay");
-    relay.cut();
+    relay.set(Condition::Cut);
     for connectivity in &relayed {
         until("the outage shows", || connectivity.state() == ConnectivityState::Down).await;
         let reason = connectivity.status().last_failure;
         assert!(!reason.is_empty() && !reason.contains(SECRET), "the outage's reason is {reason:?}");
     }
-    relay.mend();
+    relay.set(Condition::Clear);
     for connectivity in relayed {
         until("the return shows", || connectivity.state() == ConnectivityState::Up).await;
     }

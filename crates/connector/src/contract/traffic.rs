@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use brooklet_core::data::{Batch, EncodedMessage, EncodedMessages, Row, StateWriter, Value};
+use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -31,6 +32,7 @@ struct Counts {
     rows: AtomicI64,
     faults: AtomicI64,
     greatest: AtomicI64,
+    numbers: Mutex<Vec<i64>>,
 }
 
 impl Outlet for Counts {
@@ -40,6 +42,7 @@ impl Outlet for Counts {
             self.rows.fetch_add(1, Relaxed);
             if let Some(n) = event.row.get("n").and_then(Value::as_f64) {
                 self.greatest.fetch_max(n as i64, Relaxed);
+                self.numbers.lock().push(n as i64);
             }
         }
         Box::pin(sleep(PAUSE / 2))
@@ -70,6 +73,11 @@ impl Reader {
     /// The greatest `n` so far.
     pub fn greatest(&self) -> i64 {
         self.counts.greatest.load(Relaxed)
+    }
+
+    /// Each row's `n`, in the order in which they came.
+    pub fn numbers(&self) -> Vec<i64> {
+        self.counts.numbers.lock().clone()
     }
 
     pub async fn close(self) {
@@ -144,11 +152,12 @@ impl Pump {
                 });
             }
             let mut progress = DeliveryProgress::default();
-            while let Err(reason) = self.transport.deliver(&messages, &mut progress).await {
-                self.connectivity.down(reason);
-                sleep(PAUSE * 10).await;
+            while progress.settled < messages.len() {
+                if let Err(reason) = self.transport.deliver(&messages, &mut progress).await {
+                    self.connectivity.down(reason);
+                    sleep(PAUSE * 10).await;
+                }
             }
-            assert_eq!(progress.settled, messages.len());
             // A receiver that reads what it is sent may refuse the garbage, and nothing else.
             let is_garbage = |rejection: &Rejection| messages.get(rejection.index).payload == GARBAGE;
             assert!(progress.rejected.iter().all(is_garbage), "{:?}", progress.rejected);

@@ -38,6 +38,8 @@ impl Controller {
         let mut writes = writes_of(&changes, &old);
         writes.extend(absence_writes(old.absent_rules(), &absent_rules));
         writes.extend(deleted.iter().flat_map(|id| state_deletions(id)));
+        let mut reassignment = self.reassign_backlogs(&changes, &old);
+        writes.append(&mut reassignment.writes);
         let Changes { relations, rules, schemas, sets } = changes;
         let tables = self.tables.clone();
         let relations = blocking(move || tables.prepare(relations)).await?;
@@ -46,6 +48,7 @@ impl Controller {
             return Err(error);
         }
 
+        self.adopt_backlogs(reassignment);
         let dropped: Vec<_> = rules.iter().filter(|(_, rule)| rule.is_none()).map(|(id, _)| id.clone()).collect();
         let mut touched: BTreeSet<_> = changed_rules.into_iter().filter(|id| rules[id].is_some()).collect();
         self.supervisor.forget(&dropped, &deleted).await;
@@ -159,6 +162,7 @@ impl Controller {
 
     /// Deletes the offsets and the undelivered messages of rules that have been dropped.
     async fn delete_rule_data(&mut self, ids: Vec<Text>) -> Result<()> {
+        self.last_dropped = self.delete_set_aside(&ids).await?;
         if ids.is_empty() {
             return Ok(());
         }

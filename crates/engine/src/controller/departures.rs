@@ -40,7 +40,10 @@ impl Controller {
                 _ => deleted.push(id.clone()),
             }
         }
-        deleted.extend(absent_rules.extract_if(.., |_, absent| absent.has_expired(now)).map(|(id, _)| id));
+        // Undelivered messages, and what is set aside, never go unless somebody asks for that.
+        let is_over =
+            |id: &Text, absent: &mut AbsentRule| absent.has_expired(now) && self.set_aside.ownership(id).is_none();
+        deleted.extend(absent_rules.extract_if(.., is_over).map(|(id, _)| id));
         Departures { absent_rules, deleted }
     }
 }

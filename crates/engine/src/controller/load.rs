@@ -83,6 +83,6 @@ impl Controller {
             catalog
         });
         self.checkpointer.refresh_scope();
-        Ok(())
+        self.delete_unowned_lists().await
     }
 }

@@ -3,6 +3,7 @@
 //! Every change takes the same steps: validate (a [`Draft`]), persist, publish the catalog, apply the difference to
 //! tables and queues, reconcile the rules, and take a checkpoint.
 
+mod backlogs;
 mod commit;
 mod definitions;
 mod departures;
@@ -32,6 +33,7 @@ use super::queues::Queues;
 use super::records::Write;
 use super::rule::{Prepared, RuleDefinition};
 use super::run::Event;
+use super::set_aside::{Dropped, SetAside};
 use super::supervisor::{LiveQueryError, LiveRun, Stage, Supervisor};
 use super::tables::Tables;
 
@@ -42,11 +44,14 @@ pub struct Controller {
     planner: Arc<Planner>,
     tables: Arc<Tables>,
     queues: Arc<Queues>,
+    set_aside: Arc<SetAside>,
     supervisor: Supervisor,
     checkpointer: Checkpointer,
     /// Told of each change to a definition or a setting that did not come from a rule file.
     redefined: Arc<Notify>,
     background_tasks: JoinSet<()>,
+    /// What the latest change deleted together with the rules that it dropped.
+    last_dropped: Dropped,
 }
 
 /// What a [`Controller`] is made of.
@@ -56,6 +61,7 @@ pub(crate) struct Components {
     pub planner: Arc<Planner>,
     pub tables: Arc<Tables>,
     pub queues: Arc<Queues>,
+    pub set_aside: Arc<SetAside>,
     pub supervisor: Supervisor,
     pub checkpointer: Checkpointer,
     pub redefined: Arc<Notify>,
@@ -71,9 +77,22 @@ pub(crate) struct Finished {
 
 impl Controller {
     pub(crate) fn new(components: Components) -> Self {
-        let Components { catalog, store, planner, tables, queues, supervisor, checkpointer, redefined } = components;
+        let Components { catalog, store, planner, tables, queues, set_aside, supervisor, checkpointer, redefined } =
+            components;
         let background_tasks = JoinSet::new();
-        Self { catalog, store, planner, tables, queues, supervisor, checkpointer, redefined, background_tasks }
+        Self {
+            catalog,
+            store,
+            planner,
+            tables,
+            queues,
+            set_aside,
+            supervisor,
+            checkpointer,
+            redefined,
+            background_tasks,
+            last_dropped: Dropped::default(),
+        }
     }
 
     /// The catalog as it is now. It does not follow later changes, even those of this transaction.
@@ -188,6 +207,7 @@ impl Controller {
         if is_running {
             self.supervisor.restart_outdated(&mut self.checkpointer).await;
         }
+        self.count_orphans().await;
         let subscribing = self.supervisor.sources_mut().open_new();
         if is_running {
             self.planner.connectors().all().for_each(|connector| connector.begin());

@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::records;
 use crate::refusal::RuleRefusal;
 use crate::rule::{Rule, RuleDefinition};
+use crate::set_aside::Dropped;
 
 /// A rule that passed its checks.
 pub struct Accepted {
@@ -74,10 +75,11 @@ impl Controller {
         Ok(Accepted { state_loss: self.foresee_losses(draft).remove(accepted.id.as_str()), ..accepted })
     }
 
-    pub(crate) async fn delete_rule(&mut self, id: Text) -> Result<()> {
+    pub(crate) async fn delete_rule(&mut self, id: Text) -> Result<Dropped> {
         let mut draft = self.draft();
         draft.drop_rule(&id, &Origin::Api)?;
-        self.commit(draft.finish()).await.map(drop)
+        self.commit(draft.finish()).await?;
+        Ok(self.last_dropped)
     }
 
     pub(crate) async fn change_tags(&mut self, id: Text, change: TagChange, given: Vec<String>) -> Result<()> {

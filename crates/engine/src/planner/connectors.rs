@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use brooklet_codec::{Schemas, SinkEncoding, Target, TargetKind};
+use brooklet_connector::delivery::{DeliverySettings, Destinations};
 use brooklet_connector::{
     Addressing, Capabilities, ConnectorContext, MEMORY, Medium, QUEUE, Role, SharingKey, Sink, SinkContext, Source,
     SourceContext, StreamDefinition, queue,
@@ -56,6 +57,8 @@ pub struct SinkPlan {
     pub sink_type: Text,
     pub encoding: SinkEncoding,
     pub kind: SinkKind,
+    /// How long after its input arrived a result may still be sent.
+    pub expiry: Option<Duration>,
     /// Set on the last sink of a rule, where that takes failed rows and no results.
     pub is_dead_letter: bool,
 }
@@ -81,8 +84,7 @@ pub struct RowKindFields {
 
 #[derive(Clone, Copy)]
 pub struct Resending {
-    /// Without one, the pause grows from attempt to attempt.
-    pub interval: Option<Duration>,
+    pub delivery: DeliverySettings,
     /// `enableCache`, which matters only to a sink that would otherwise be a live feed.
     pub is_asked_for: bool,
     pub discards_at_stop: bool,
@@ -266,7 +268,10 @@ impl Planner {
         }
         SINK_PROPS_WITHOUT_EFFECT.iter().for_each(|(name, why)| props.disregard(name, why));
         let queue = (sink_type == QUEUE).then(|| queue::sink_name(&mut props)).transpose()?;
-        let resending = Resending::read(&mut props)?;
+        if sink_type == MEMORY || sink_type == QUEUE {
+            props.refuse("maxRate", "rows go on at once; set it on the action that sends them out")?;
+        }
+        let mut resending = Resending::read(&mut props)?;
         let limits = &self.settings.limits;
         let for_rows = |props: &mut Props, destination: &str, kind| {
             let destination = Some(destination.to_owned());
@@ -299,6 +304,7 @@ impl Planner {
             let sink = connector.sink(&context, &mut props)?;
             let kind = connector.descriptor().target_kind;
             let Addressing { destination, attributes } = sink.addressing();
+            resending.delivery.destinations = Destinations::of(destination.as_deref());
             let target = Target { destination, attributes, kind, send_error, zone };
             let encoding = match sink.stores_rows() {
                 true => SinkEncoding::for_stores(&mut props, target, limits)?,
@@ -306,7 +312,8 @@ impl Planner {
             };
             (encoding, SinkKind::Connector { sink, resending })
         };
-        let plan = SinkPlan { sink_type: sink_type.into(), encoding, kind, is_dead_letter: false };
+        let expiry = resending.delivery.expiry;
+        let plan = SinkPlan { sink_type: sink_type.into(), encoding, kind, expiry, is_dead_letter: false };
         Ok((plan, props.review()))
     }
 }
@@ -360,7 +367,7 @@ impl Resending {
         let sum = || sizes[0].unwrap_or(1024).saturating_add(sizes[1].unwrap_or(1_024_000)).max(1);
         Ok(Self {
             max_messages: sizes.iter().any(Option::is_some).then(sum),
-            interval: props.take::<Duration>("resendInterval")?.filter(|interval| !interval.is_zero()),
+            delivery: DeliverySettings::take(props)?,
             is_asked_for: is_enabled == Some(true),
             discards_at_stop: props.take_or("cleanCacheAtStop", false)?,
         })

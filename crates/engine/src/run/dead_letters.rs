@@ -10,13 +10,20 @@ use tokio::sync::Notify;
 
 use crate::rule::FailedRow;
 
-/// Beyond this, failures are only counted.
-const MAX_WAITING: usize = 1 << 16;
+/// Beyond this, a failure gets no dead letter. It is still counted, and set aside.
+const MAX_WAITING_BYTES: usize = 32 << 20;
 
+/// The failures that have yet to be given to the `deadLetter` action, each with its whole row or message.
 pub struct DeadLetters {
-    waiting: Mutex<Vec<FailedRow>>,
+    waiting: Mutex<Waiting>,
     posted: Notify,
     secrets: KnownSecrets,
+}
+
+#[derive(Default)]
+struct Waiting {
+    failures: Vec<FailedRow>,
+    bytes: usize,
 }
 
 impl DeadLetters {
@@ -26,20 +33,25 @@ impl DeadLetters {
 
     pub fn post(&self, errors: &[RowError], place: &str, now: Timestamp) {
         let mut waiting = self.waiting.lock();
-        let room = MAX_WAITING - waiting.len();
-        waiting.extend(errors.iter().take(room).map(|error| FailedRow::new(error.clone(), place, now)));
+        for error in errors {
+            if waiting.bytes >= MAX_WAITING_BYTES {
+                break;
+            }
+            waiting.bytes += size_of::<FailedRow>() + error.reason().len() + error.row().map_or(0, |row| row.bytes());
+            waiting.failures.push(FailedRow::new(error.clone(), place, now));
+        }
         self.posted.notify_one();
     }
 
     pub async fn ready(&self) {
-        while self.waiting.lock().is_empty() {
+        while self.waiting.lock().failures.is_empty() {
             self.posted.notified().await;
         }
     }
 
     /// A row for each failure.
     pub fn take(&self, rule: &str, now: Timestamp) -> Option<Batch> {
-        let failures = std::mem::take(&mut *self.waiting.lock());
+        let failures = std::mem::take(&mut *self.waiting.lock()).failures;
         let shape = (!failures.is_empty()).then(|| Shape::of(["rule", "time", "stage", "reason", "row"]))?;
         let letter = |failure: &FailedRow| {
             let FailedRow { time, stage, error } = failure;

@@ -99,13 +99,14 @@ impl MessageIds {
         into.into_bytes()
     }
 
-    /// As [`MessageEncoder::shape`], with each encoded message's id as its attributes.
+    /// As [`MessageEncoder::shape_noting`], with each encoded message's id as its attributes. `also_note` is told of
+    /// the new messages only.
     pub fn shape(
         &mut self,
         (encoder, results): (&mut MessageEncoder, &Batch),
         now: Timestamp,
-        out: &mut EncodedMessages,
-        errors: &mut Vec<RowError>,
+        (out, errors): (&mut EncodedMessages, &mut Vec<RowError>),
+        mut also_note: impl FnMut(Entry<'_>, usize),
     ) {
         let mut anchors = Vec::new();
         let numbering = self.numbering;
@@ -113,6 +114,7 @@ impl MessageIds {
         let note = |entry: Entry<'_>, messages: usize| {
             *latest = anchor_of(entry, numbering).or(*latest);
             anchors.resize(messages, *latest);
+            also_note(entry, messages);
         };
         encoder.shape_noting(results, now, (&mut self.unnumbered, errors), note);
         self.number(&anchors, out);
@@ -197,7 +199,7 @@ mod tests {
         for &number in numbers {
             let meta = Arc::new(Meta::Nats { subject: "in".into(), stored: Some((number, 5)) });
             let batch = Batch::of_rows([&row], Envelope { meta: Some(&meta), ..Envelope::at(number as i64) });
-            ids.shape((&mut encoding.messages(), &batch), 0, &mut out, &mut Vec::new());
+            ids.shape((&mut encoding.messages(), &batch), 0, (&mut out, &mut Vec::new()), |_, _| {});
         }
         out.iter().map(|message| message.attributes.to_owned()).collect()
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use brooklet_connector::Connectivity;
+use brooklet_connector::delivery::Waiting;
 use brooklet_core::data::{Batch, Row, RowError, Text, Timestamp};
 use brooklet_core::secrets::KnownSecrets;
 use brooklet_plan::{Pipeline, Plan, StageReport};
@@ -20,6 +21,7 @@ use crate::bus::{BlockedOn, Inbox, Sample, Traffic};
 use crate::health::Loss;
 use crate::planner::connectors::SinkPlan;
 use crate::rule::{Rule, RuleStatus};
+use crate::set_aside::RuleSetAside;
 
 const DROPPED_INPUT: &str = "the rule was behind, so rows were dropped in front of it; raise its `bufferLength`, or \
                              remove the stream's BUFFER_FULL_POLICY";
@@ -37,6 +39,7 @@ pub struct RuleMetrics {
     /// Set where the last sink takes the failed rows, and no results.
     pub(super) dead_letters: Option<Box<DeadLetters>>,
     withdraws_alerts: AtomicBool,
+    pub set_aside: RuleSetAside,
     secrets: KnownSecrets,
     inbox: Arc<Inbox>,
     sources: Box<[SourceMetrics]>,
@@ -94,8 +97,9 @@ impl RuleMetrics {
         rule_inputs: &RuleInputs,
         sinks: &[SinkPlan],
         is_durable: bool,
-        secrets: &KnownSecrets,
+        set_aside: RuleSetAside,
     ) -> Self {
+        let secrets = set_aside.secrets().clone();
         let sources = plan.inputs.iter().zip(&rule_inputs.subscriptions).map(|(input, subscription)| SourceMetrics {
             name: input.relation.name.as_str().into(),
             channel: subscription.channel.clone(),
@@ -125,7 +129,8 @@ impl RuleMetrics {
                 .filter(|sink| sink.is_dead_letter)
                 .map(|_| Box::new(DeadLetters::new(secrets.clone()))),
             withdraws_alerts: AtomicBool::new(false),
-            secrets: secrets.clone(),
+            set_aside,
+            secrets,
             inbox: rule_inputs.inbox.clone(),
             pace: Mutex::default(),
             drops: Mutex::default(),
@@ -359,8 +364,28 @@ impl SinkProbe {
         self.metrics_snapshot().counts.records_out += messages as u64;
     }
 
-    pub fn note_backlog(&self, batches: usize) {
-        self.metrics_snapshot().counts.waiting = batches;
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    pub fn set_aside(&self) -> &RuleSetAside {
+        &self.metrics.set_aside
+    }
+
+    pub fn note_waiting(&self, waiting: Waiting) {
+        let mut metrics_snapshot = self.metrics_snapshot();
+        metrics_snapshot.counts.waiting = waiting.messages as usize;
+        metrics_snapshot.messages.waiting = waiting.messages;
+        metrics_snapshot.messages.oldest_waiting = waiting.oldest;
+        metrics_snapshot.messages.obstacle = waiting.cause.map(|cause| cause.reason);
+    }
+
+    pub fn note_set_aside(&self, messages: usize) {
+        self.metrics_snapshot().messages.set_aside += messages as u64;
+    }
+
+    pub fn note_expired(&self, messages: usize) {
+        self.metrics_snapshot().messages.expired += messages as u64;
     }
 
     pub fn note_errors(&self, errors: &[RowError], now: Timestamp) {

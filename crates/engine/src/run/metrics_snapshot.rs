@@ -59,6 +59,10 @@ pub struct NodeMessages {
     pub oldest_waiting: Option<Timestamp>,
     /// The failure that they wait on. It may quote a secret.
     pub obstacle: Option<String>,
+    /// Those that the receiver has refused, and that are kept.
+    pub set_aside: u64,
+    /// Those that were dropped at the action's `expiry`.
+    pub expired: u64,
     pub lost: u64,
     pub(crate) last_loss: Option<Loss>,
 }

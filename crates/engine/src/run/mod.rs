@@ -5,6 +5,7 @@
 
 mod dead_letters;
 mod durable;
+mod encoding;
 mod fetching;
 mod message_ids;
 mod metrics;
@@ -48,6 +49,7 @@ use super::planner::Planner;
 use super::queues::Queues;
 use super::refusal::RuleRefusal;
 use super::rule::{Prepared, Rule, prepare};
+use super::set_aside::{RuleSetAside, SetAside};
 use super::tables::Tables;
 use super::upgrade;
 use crate::bus::{HadRetained, Inbox, Reader, Spilled, Topics};
@@ -87,6 +89,7 @@ pub struct RunContext {
     pub topics: Arc<Topics>,
     pub tables: Arc<Tables>,
     pub queues: Arc<Queues>,
+    pub set_aside: Arc<SetAside>,
     pub checkpoints: Arc<Checkpoints>,
     /// Unbounded in type only: a rule has one run and one timer.
     pub events: mpsc::UnboundedSender<Event>,
@@ -182,6 +185,11 @@ impl RuleInputs {
         &self.inbox
     }
 
+    /// Whether devices or other rules would wait too, if this rule made its input wait.
+    pub fn shares_a_stream(&self) -> bool {
+        self.subscriptions.iter().any(|subscription| !subscription.is_table && subscription.is_shared())
+    }
+
     /// One for each input.
     pub fn connectivities(&self) -> impl Iterator<Item = Arc<Connectivity>> {
         self.subscriptions.iter().map(|subscription| subscription.channel.connectivity.clone())
@@ -239,8 +247,8 @@ impl Run {
         let queues: Vec<_> = prepared.queues().collect();
         let determinism = prepared.determinism(rule_inputs.subscriptions.iter().all(SourceSubscription::has_offset));
         let Prepared { plan, options, sinks, .. } = prepared;
-        let metrics =
-            Arc::new(RuleMetrics::new(rule, plan, &rule_inputs, &sinks, how.is_durable, context.planner.secrets()));
+        let set_aside = RuleSetAside::new(context, id, &plan, &sinks);
+        let metrics = Arc::new(RuleMetrics::new(rule, plan, &rule_inputs, &sinks, how.is_durable, set_aside));
         let quota = context.planner.settings().limits.outbox_bytes;
         let spill =
             context.checkpoints.pending_writes().open_queue(&inbox_name(id), quota, Spilled::bytes, how.is_durable);

@@ -1,31 +1,44 @@
 //! One action of a running rule: rows onto a memory topic or into a queue, or messages into an outbox.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use brooklet_codec::{MessageEncoder, RowEncoder};
+use brooklet_codec::RowEncoder;
 use brooklet_connector::Action;
-use brooklet_core::data::{Batch, EncodedMessages, Envelope, EventRef, RowError, RowKind, Text, Timestamp};
+use brooklet_connector::delivery::TimedMessages;
+use brooklet_core::data::{Batch, Envelope, EventRef, RowError, RowKind, Text, Timestamp};
 use brooklet_store::Section;
 
+use super::encoding::Encoding;
 use super::message_ids::MessageIds;
 use super::metrics::SinkProbe;
-use super::outbox::{Outbox, OutboxPlan};
+use super::outbox::{EXPIRED, Outbox, OutboxPlan, WhenFull};
 use super::queue_sink::QueueSink;
-use super::{Launch, RuleInputs, RuleMetrics, RunContext, queue_prefix};
+use super::{Launch, RuleInputs, RuleMetrics, RunContext};
 use crate::bus::{BackpressureMode, PendingBackpressure, Publication, Topics};
 use crate::checkpoint::{OutputSnapshot, ids_key};
 use crate::error::Result;
 use crate::planner::connectors::{RowKindFields, SinkKind, SinkPlan};
+use crate::set_aside::{backlog_name, queue_name};
 
 pub struct Output {
     probe: SinkProbe,
     route: Route,
+    /// When the input arrived that the results in hand were made of.
+    arrivals: RangeInclusive<Timestamp>,
+    /// In milliseconds, for a sink that has no outbox to see to it.
+    expiry: Option<i64>,
 }
 
 enum Route {
     Memory(MemorySink),
     Queue(QueueSink),
-    Connector(Box<(MessageEncoder, Outbox, Option<Box<MessageIds>>)>),
+    Connector(Box<ConnectorSink>),
+}
+
+struct ConnectorSink {
+    encoding: Encoding,
+    outbox: Outbox,
 }
 
 struct MemorySink {
@@ -48,6 +61,8 @@ impl Output {
         qos: u8,
     ) -> Result<Self> {
         let probe = SinkProbe::new(metrics.clone(), index);
+        let has_outbox = matches!(plan.kind, SinkKind::Connector { .. });
+        let expiry = plan.expiry.filter(|_| !has_outbox).map(|expiry| expiry.as_millis() as i64);
         let row_shaper = || Some(plan.encoding.rows()).filter(|encoder| !encoder.is_identity()).map(Box::new);
         let route = match plan.kind {
             SinkKind::Memory { topic, row_kind, merges } => {
@@ -73,15 +88,16 @@ impl Output {
                 ))
             }
             SinkKind::Connector { sink, resending } => {
-                let name = format!("{}out/{}-{}", queue_prefix(&metrics.rule), metrics.rank(index), plan.sink_type);
-                let never_waits = is_on_cycle && sink.writes_to_broker();
+                let name = queue_name(&metrics.rule, &metrics.set_aside.backlogs()[index]);
+                let when_full = match qos {
+                    _ if is_on_cycle && sink.writes_to_broker() => WhenFull::Shed,
+                    0 if rule_inputs.shares_a_stream() => WhenFull::ShedIfDownOrSlow,
+                    0 => WhenFull::ShedIfDown,
+                    _ => WhenFull::Wait,
+                };
                 let quota = context.planner.settings().limits.outbox_bytes;
-                let spill = context.checkpoints.pending_writes().open_queue(
-                    &name,
-                    quota,
-                    EncodedMessages::bytes,
-                    is_durable,
-                )?;
+                let spill =
+                    context.checkpoints.pending_writes().open_queue(&name, quota, TimedMessages::bytes, is_durable)?;
                 let ids = match sink.wants_ids() {
                     true => {
                         let saved = context.checkpoints.pending_writes().read(Section::Checkpoint, &ids_key(&name))?;
@@ -91,7 +107,9 @@ impl Output {
                         } else {
                             context.planner.settings().assignment
                         };
-                        let scope = format!("{name} {assignment}");
+                        // By position, which is the same on every node, whatever edits the rule has had there.
+                        let position = backlog_name(metrics.rank(index), &plan.sink_type);
+                        let scope = format!("{} {assignment}", queue_name(&metrics.rule, &position));
                         let saved = saved.as_deref().filter(|_| is_durable);
                         Some(Box::new(MessageIds::new(numbering, scope, rule_inputs.connectivities().collect(), saved)))
                     }
@@ -103,22 +121,32 @@ impl Output {
                     booted: booted.clone(),
                     spill,
                     transport: sink.open(probe.connectivity().clone()),
-                    is_direct: sink.is_local() && !never_waits,
-                    never_waits,
-                    sheds_when_down: qos == 0,
+                    is_direct: sink.is_local() && when_full != WhenFull::Shed,
+                    holds_rows: sink.stores_rows(),
+                    when_full,
                     resending,
                     probe: probe.clone(),
                     clock: context.planner.settings().clock,
                 });
-                Route::Connector(Box::new((plan.encoding.messages(), outbox, ids)))
+                Route::Connector(Box::new(ConnectorSink {
+                    encoding: Encoding::new(plan.encoding.messages(), ids),
+                    outbox,
+                }))
             }
         };
-        Ok(Self { probe, route })
+        Ok(Self { probe, route, arrivals: Timestamp::MIN..=Timestamp::MAX, expiry })
+    }
+
+    /// Says when the input of the next results arrived, from the first to the last.
+    pub fn set_arrivals(&mut self, arrivals: RangeInclusive<Timestamp>) {
+        self.arrivals = arrivals;
     }
 
     /// The last output may take the rows away instead of copying them.
     pub fn accept(&mut self, results: &mut Batch, is_last: bool, now: Timestamp, pending: &mut PendingBackpressure) {
         let rows = results.row_count();
+        let mut fresh = self.expiry.and_then(|expiry| self.without_expired(results, now - expiry, now));
+        let results = fresh.as_mut().unwrap_or(results);
         let mut errors = Vec::new();
         let template_misses = match &mut self.route {
             Route::Memory(sink) => {
@@ -131,32 +159,63 @@ impl Output {
                 0
             }
             Route::Connector(connector) => {
-                let (encoder, outbox, ids) = &mut **connector;
-                match ids {
-                    None => encoder.shape(results, now, outbox.open_messages(), &mut errors),
-                    Some(ids) => ids.shape((encoder, results), now, outbox.open_messages(), &mut errors),
-                }
-                encoder.template_misses()
+                let ConnectorSink { encoding, outbox } = &mut **connector;
+                encoding.encode(results, &self.arrivals, now, outbox.open_messages(), &mut errors);
+                encoding.template_misses()
             }
         };
         self.probe.note_accepted(rows, template_misses, now);
-        self.probe.note_errors(&errors, now);
+        self.note_failed(&errors, now);
+    }
+
+    /// `None` where no input arrived as early as `horizon`.
+    fn without_expired(&self, results: &Batch, horizon: Timestamp, now: Timestamp) -> Option<Batch> {
+        if *self.arrivals.start() > horizon {
+            return None;
+        }
+        let mut fresh = Batch::default();
+        let mut expired = Vec::new();
+        results.map_rows(&mut fresh, |event, out| {
+            match event.envelope.time.min(*self.arrivals.end()) > horizon {
+                true => out.push(event),
+                false => expired.push(RowError::new(EXPIRED).of(event.row)),
+            }
+            Ok(())
+        });
+        fresh.hops = results.hops;
+        self.probe.note_expired(expired.len());
+        self.probe.note_errors(&expired, now);
+        Some(fresh)
+    }
+
+    fn note_failed(&self, errors: &[RowError], now: Timestamp) {
+        self.probe.set_aside().keep_results(self.probe.index(), errors, now);
+        self.probe.note_errors(errors, now);
+    }
+
+    /// Whether so many more messages would make the rule wait, or shed older ones.
+    pub fn would_overflow(&self, messages: usize) -> bool {
+        matches!(&self.route, Route::Connector(connector) if connector.outbox.would_overflow(messages))
+    }
+
+    /// Takes messages that an action of the same type had set aside.
+    pub fn resend(&mut self, messages: &TimedMessages) {
+        if let Route::Connector(connector) = &mut self.route {
+            messages.iter().for_each(|message| connector.outbox.open_messages().push(message));
+        }
     }
 
     /// When results that wait for `lingerInterval` are due.
     pub fn deadline(&self) -> Option<Timestamp> {
-        if let Route::Connector(connector) = &self.route { connector.0.deadline() } else { None }
+        if let Route::Connector(connector) = &self.route { connector.encoding.deadline() } else { None }
     }
 
     pub fn flush(&mut self, now: Timestamp) {
         if let Route::Connector(connector) = &mut self.route {
-            let (encoder, outbox, ids) = &mut **connector;
+            let ConnectorSink { encoding, outbox } = &mut **connector;
             let mut errors = Vec::new();
-            match ids {
-                None => encoder.flush(outbox.open_messages(), &mut errors),
-                Some(ids) => ids.flush(encoder, outbox.open_messages(), &mut errors),
-            }
-            self.probe.note_errors(&errors, now);
+            encoding.flush(now, outbox.open_messages(), &mut errors);
+            self.note_failed(&errors, now);
         }
     }
 
@@ -165,29 +224,29 @@ impl Output {
         match &mut self.route {
             Route::Memory(_) => {}
             Route::Queue(sink) => sink.wait_for_capacity(self.probe.connectivity()).await,
-            Route::Connector(connector) => connector.1.dispatch().await,
+            Route::Connector(connector) => connector.outbox.dispatch().await,
         }
     }
 
     /// Waits until all is delivered, or the link is down and `waits_for_delivery` says no. Cancel-safe.
     pub async fn drain(&mut self, waits_for_delivery: impl Fn() -> bool) {
         if let Route::Connector(connector) = &mut self.route {
-            connector.1.drain(waits_for_delivery).await;
+            connector.outbox.drain(waits_for_delivery).await;
         }
     }
 
     /// For a checkpoint. After a crash, results that were held for `batchSize` leave as a short batch.
     pub fn snapshot(&mut self) -> Option<OutputSnapshot> {
         let Route::Connector(connector) = &mut self.route else { return None };
-        let (encoder, outbox, ids) = &mut **connector;
-        Some(OutputSnapshot { ids: ids.as_ref().map(|ids| ids.save()), ..outbox.snapshot(&encoder.held()) })
+        let ConnectorSink { encoding, outbox } = &mut **connector;
+        Some(OutputSnapshot { ids: encoding.saved_ids(), ..outbox.snapshot(&encoding.held()) })
     }
 
     /// Returns what a durable rule's next checkpoint must hold.
     pub async fn close(self) -> Option<OutputSnapshot> {
         let Route::Connector(connector) = self.route else { return None };
-        let (_, outbox, ids) = *connector;
-        Some(OutputSnapshot { ids: ids.map(|ids| ids.save()), ..outbox.close().await? })
+        let ConnectorSink { encoding, outbox } = *connector;
+        Some(OutputSnapshot { ids: encoding.saved_ids(), ..outbox.close().await? })
     }
 }
 
@@ -238,7 +297,7 @@ fn mark_row_kinds(results: &Batch, field: &str, errors: &mut Vec<RowError>) -> B
                 let kind = if action == Some(Action::Delete) { RowKind::Delete } else { RowKind::Upsert };
                 out.push(EventRef { row, envelope: Envelope { kind, ..envelope } });
             }
-            Err(error) => errors.push(error),
+            Err(error) => errors.push(error.of(row)),
         }
         Ok(())
     });

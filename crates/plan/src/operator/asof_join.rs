@@ -17,6 +17,7 @@ use super::interval_join::{
     Inlet, Joined, LEFT, NEVER, Outlet, Progress, RIGHT, SideMetrics, Traffic, WaitPolicy, in_range, is_known,
     key_bytes,
 };
+use super::late::LateRows;
 use super::window::TimeDomain;
 use super::{Halt, Operator, Side};
 
@@ -83,6 +84,7 @@ pub struct AsofJoin {
     matches: u64,
     unmatched: u64,
     late: u64,
+    late_rows: LateRows,
 }
 
 fn waiting_bytes(event: &Event) -> usize {
@@ -104,6 +106,7 @@ impl AsofJoin {
             matches: 0,
             unmatched: 0,
             late: 0,
+            late_rows: LateRows::default(),
             environment,
             keeps_unmatched,
             gap,
@@ -176,7 +179,10 @@ impl AsofJoin {
         let sought = time - self.gap;
         let versions = key.and_then(|key| self.versions.get_mut(key)).filter(|versions| versions.used >= expiry);
         let version = match versions {
-            Some(versions) if sought < versions.complete_from => return self.late += 1,
+            Some(versions) if sought < versions.complete_from => {
+                self.late += 1;
+                return self.late_rows.note(event.row, time, versions.complete_from.saturating_add(self.gap));
+            }
             Some(versions) => {
                 versions.used = clock;
                 versions.by_time.range(..=sought).next_back()
@@ -335,6 +341,10 @@ impl Operator for AsofJoin {
             self.waiting.insert((event.time, serial), (event, key));
         }
         Ok(())
+    }
+
+    fn late_rows(&mut self) -> Option<&mut LateRows> {
+        Some(&mut self.late_rows)
     }
 
     fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {

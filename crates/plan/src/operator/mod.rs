@@ -16,6 +16,7 @@ pub mod filter;
 pub mod hold;
 pub mod insight;
 pub mod interval_join;
+pub mod late;
 pub mod meter;
 pub mod order;
 pub mod per_key;
@@ -175,6 +176,11 @@ pub trait Operator: Send {
     /// The rows that it keeps of the table on its side 1.
     fn table_rows(&self) -> Vec<Row> {
         Vec::new()
+    }
+
+    /// For an operator that leaves out the rows that come late.
+    fn late_rows(&mut self) -> Option<&mut late::LateRows> {
+        None
     }
 
     /// Metrics of its own for the rule's status, such as `late_records_total`.

@@ -356,6 +356,17 @@ impl Pipeline {
         join.and_then(|route| self.stages.get(route.stage)).map_or_else(Vec::new, |stage| stage.operator.table_rows())
     }
 
+    /// The rows that have come late since the last call, each as an error with its stage. None is kept before the first.
+    pub fn take_late_rows(&mut self) -> Vec<RowError> {
+        let mut all = Vec::new();
+        for Stage { operator, kind, .. } in &mut self.stages {
+            if let Some(late) = operator.late_rows() {
+                all.extend(late.take().into_iter().map(|error| error.at(kind)));
+            }
+        }
+        all
+    }
+
     pub fn state_bytes(&self) -> usize {
         self.stages.iter().map(|stage| stage.operator.state_bytes()).sum::<usize>() + self.project.state_bytes()
     }

@@ -2,6 +2,7 @@
 //! since a paused clock would jump to a time-out while a socket is being waited for.
 
 mod connections;
+mod delivery;
 mod https;
 mod pull;
 mod push;

@@ -7,6 +7,7 @@
 mod clock_steps;
 mod pace;
 mod round;
+mod set_aside;
 mod slices;
 
 use std::collections::VecDeque;
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use self::clock_steps::ClockSetting;
 use self::pace::{Pace, Placement};
 pub use self::pace::{RoundLock, aside};
+use self::set_aside::RecentInput;
 use super::durable::{self, Durable, SnapshotRequest};
 use super::fetching::{Fetched, Fetching, GATHERED_BATCHES};
 use super::recovery::{Panics, Replan, guarded_async};
@@ -58,6 +60,7 @@ pub struct Worker {
     outputs: Vec<Output>,
     unread: VecDeque<Delivery>,
     results: Batch,
+    recent_input: RecentInput,
     pending: PendingBackpressure,
     clock: Clock,
     clock_setting: ClockSetting,
@@ -121,6 +124,8 @@ impl Worker {
     ) -> Self {
         let mut pipeline = metrics.pipeline.lock();
         pipeline.allow_pauses();
+        // Operators keep their late rows from the first call on.
+        pipeline.take_late_rows();
         let is_waiting = pipeline.is_waiting();
         let is_branched = pipeline.is_branched();
         let row_cost = pipeline.row_cost();
@@ -146,6 +151,7 @@ impl Worker {
             unread: VecDeque::new(),
             results: how.withdrawals.clone(),
             pending: PendingBackpressure::default(),
+            recent_input: RecentInput::default(),
             clock,
             clock_setting: clock.read().into(),
             pace: Pace::new(),
@@ -385,6 +391,7 @@ impl Worker {
             () = self.inbox.ready(), if self.loading_tables == 0 => {}
             () = table_rows => {}
             () = dead_letters => {}
+            () = self.metrics.set_aside.mailbox.ready() => {}
             () = stop.cancelled() => {}
             () = self.clock.sleep_unless_set(deadline.unwrap_or_default(), self.clock_setting.stepped), if deadline.is_some() => {}
         }

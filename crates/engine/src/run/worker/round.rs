@@ -21,6 +21,7 @@ impl Worker {
     /// Processes what was taken, and whatever is due. Returns when there is next something to do.
     pub(super) fn round(&mut self, started: Instant) -> Result<Option<Timestamp>, ExitReason> {
         let now = self.follow_clock();
+        self.take_resent(now);
         let outcome = self.process(now, Effort::since(started)).and_then(|()| self.fire_deadline(now));
         self.clock_setting.settled_deliveries = self.unread.len();
         self.count_memory();
@@ -89,6 +90,7 @@ impl Worker {
             self.emit(now, false);
         }
         self.metrics.note_input(input, batch, now);
+        self.recent_input.note_batch(input, batch);
         self.note_change(true);
         self.reached = batch.last_time().unwrap_or(self.reached);
         if self.is_row_by_row { self.push_each(input, batch, now) } else { self.push_now(input, batch, now) }
@@ -199,6 +201,7 @@ impl Worker {
         let has_caught_up = || is_live && self.unread.is_empty() && self.inbox.is_empty();
         let time = if deadline > now || has_caught_up() { now } else { self.reached.min(now) };
         if deadline <= time {
+            self.recent_input.note_deadline(deadline);
             let before = (pipeline.state_bytes(), self.results.row_count());
             pipeline.on_deadline(time, &mut self.results)?;
             self.is_waiting = pipeline.is_waiting();
@@ -216,6 +219,7 @@ impl Worker {
     }
 
     pub(super) fn emit(&mut self, now: Timestamp, ends_round: bool) {
+        self.before_emit(now, ends_round);
         let results = &mut self.results;
         if self.is_on_cycle && results.row_count() > 0 {
             results.hops = results.hops.saturating_add(1);

@@ -31,6 +31,7 @@ pub use self::progress::{IDLE_TIMEOUT, NEVER, Progress, Timing, WaitPolicy, in_r
 pub use self::retime::Retime;
 pub use self::rows::Encoding;
 use self::rows::{RowId, RowPosition, Rows};
+use super::late::LateRows;
 use super::window::TimeDomain;
 use super::{Halt, Operator, Side};
 
@@ -104,6 +105,7 @@ struct State {
     /// The latest time of a row that each side has let go of.
     forgotten: [Timestamp; 2],
     counts: Counts,
+    late_rows: LateRows,
     traffic: [Traffic; 2],
 }
 
@@ -136,6 +138,7 @@ impl IntervalJoin {
             keys: Keys::default(),
             forgotten: [NEVER; 2],
             counts: Counts::default(),
+            late_rows: LateRows::default(),
             traffic: Default::default(),
             emits_pairs,
             solos,
@@ -186,6 +189,7 @@ impl State {
         self.progress.hear(side, time);
         if is_late {
             self.counts.late += 1;
+            self.late_rows.note(event.row, time, self.progress.watermark(side));
             return Ok(());
         }
 
@@ -465,6 +469,10 @@ impl Operator for IntervalJoin {
             }
         }
         Ok(())
+    }
+
+    fn late_rows(&mut self) -> Option<&mut LateRows> {
+        Some(&mut self.state.late_rows)
     }
 
     fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {

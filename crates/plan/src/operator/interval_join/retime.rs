@@ -8,6 +8,7 @@ use brooklet_core::data::{
     Batch, Entry, Event, EventRef, Part, ShapeMemo, StateError, StateReader, StateWriter, Text, Timestamp,
 };
 
+use crate::operator::late::LateRows;
 use crate::operator::{Halt, Operator, Side};
 
 pub struct Retime {
@@ -21,12 +22,23 @@ pub struct Retime {
     held_bytes: usize,
     next_serial: u64,
     late: u64,
+    late_rows: LateRows,
 }
 
 impl Retime {
     pub fn new(stamp: Text, sorts: bool) -> Self {
         let (slots, held) = Default::default();
-        Self { stamp, slots, sorts, mark: Timestamp::MIN, held, held_bytes: 0, next_serial: 0, late: 0 }
+        Self {
+            stamp,
+            slots,
+            sorts,
+            mark: Timestamp::MIN,
+            held,
+            held_bytes: 0,
+            next_serial: 0,
+            late: 0,
+            late_rows: LateRows::default(),
+        }
     }
 
     fn on_row(&mut self, mut event: EventRef<'_>, out: &mut Batch) {
@@ -37,6 +49,7 @@ impl Retime {
             out.push(event);
         } else if event.envelope.time < self.mark {
             self.late += 1;
+            self.late_rows.note(event.row, event.envelope.time, self.mark);
         } else {
             self.hold(event.to_event());
         }
@@ -97,6 +110,10 @@ impl Operator for Retime {
         self.mark = from.get()?;
         from.get::<Vec<Event>>()?.into_iter().for_each(|event| self.hold(event));
         Ok(())
+    }
+
+    fn late_rows(&mut self) -> Option<&mut LateRows> {
+        Some(&mut self.late_rows)
     }
 
     fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {

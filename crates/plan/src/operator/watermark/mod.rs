@@ -18,6 +18,7 @@ use brooklet_expr::{Context, Environment, Expr, TimeReader};
 
 use self::held::Held;
 use super::insight::{Insight, LateRow, WatermarkInsight};
+use super::late::LateRows;
 use super::window::TimeDomain;
 use super::window_join::Origins;
 use super::{Halt, Operator, Side};
@@ -106,6 +107,7 @@ pub struct Watermark {
     /// When to look for idle streams next.
     idle_check: Option<Timestamp>,
     late: u64,
+    late_rows: LateRows,
     last_late: Option<LateRow>,
 }
 
@@ -123,6 +125,7 @@ impl Watermark {
             is_listening: false,
             idle_check: settings.idle_timeout.map(|_| 0),
             late: 0,
+            late_rows: LateRows::default(),
             last_late: None,
         }
     }
@@ -142,6 +145,7 @@ impl Watermark {
         }
         if time < self.mark {
             self.late += 1;
+            self.late_rows.note(event.row, time, self.mark);
             self.last_late = Some(LateRow { time, mark: self.mark, arrival });
             return Ok(());
         }
@@ -322,6 +326,10 @@ impl Operator for Watermark {
         }
         from.get::<Vec<Event>>()?.iter().for_each(|event| self.held.push(event.view()));
         Ok(())
+    }
+
+    fn late_rows(&mut self) -> Option<&mut LateRows> {
+        Some(&mut self.late_rows)
     }
 
     fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {

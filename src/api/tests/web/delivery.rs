@@ -1,0 +1,213 @@
+//! The delivery policy in a whole gateway: refused messages, and backlogs through edits of their rule.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::http::StatusCode;
+use brooklet_core::settings::Limits;
+
+use super::site::{Site, Visit};
+use super::*;
+use crate::api::tests::gateway::{mqtt, numbered};
+use crate::api::tests::rule_files::save;
+
+const STREAM: &str = r#"CREATE STREAM input () WITH (DATASOURCE="in")"#;
+
+fn post(site: &Site, path: &str) -> Json {
+    json!({"rest": {"url": site.url(path), "method": "post", "sendSingle": true}})
+}
+
+fn rule(actions: &[&Site]) -> Json {
+    let actions = Vec::from_iter(actions.iter().map(|site| post(site, "/")));
+    json!({"id": "r", "sql": "SELECT * FROM input", "actions": actions, "options": {"qos": 1}})
+}
+
+async fn away() -> Site {
+    let mut site = Site::start(|_| ());
+    site.go_away().await;
+    site
+}
+
+/// A site that answers `status` to the requests that `is_bad` picks, until the flag is set.
+fn picky(status: StatusCode, is_bad: fn(&Visit) -> bool) -> (Site, Arc<AtomicBool>) {
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let flag = is_mended.clone();
+    let answer =
+        move |visit: &Visit| if is_bad(visit) && !flag.load(Ordering::SeqCst) { status } else { StatusCode::OK };
+    (Site::start(answer), is_mended)
+}
+
+impl Gateway {
+    async fn with_backlog(actions: &[&Site]) -> Self {
+        let gateway = Self::start().await;
+        gateway.sql(STREAM).await;
+        gateway.ok("PUT /rules/r", rule(actions)).await;
+        gateway.publish("in", numbered(0..5)).await;
+        gateway.await_metric("buffer_length", 5).await;
+        gateway
+    }
+
+    /// Of the first action.
+    async fn await_metric(&self, name: &str, value: u64) {
+        let metric = format!("sink_rest_0_0_{name}");
+        until(&format!("{metric} is {value}"), async || self.status("r").await[&metric] == value).await;
+    }
+}
+
+#[tokio::test]
+async fn a_refused_message_is_a_whole_dead_letter_and_can_be_sent_again() {
+    let (site, is_mended) = picky(StatusCode::UNPROCESSABLE_ENTITY, |visit| visit.json()["n"] == 1);
+    let mut gateway = Gateway::forwarding(post(&site, "/"), json!({"deadLetter": "out"})).await;
+    let large = json!({"n": 1, "pad": "x".repeat(5000)});
+    gateway.publish("in", [json!({"n": 0}), large.clone(), json!({"n": 2})]).await;
+    site.visits(3).await;
+    assert_eq!(gateway.output(1).await[0]["row"], json!({"payload": large.to_string()}));
+    gateway.await_metric("records_out_total", 2).await;
+
+    gateway.restart().await;
+    let kept = gateway.set_aside().await;
+    assert_eq!((&kept["refused"], &kept["entries"][0]["row"]["payload"]), (&json!(1), &json!(large.to_string())));
+    is_mended.store(true, Ordering::SeqCst);
+    assert_eq!(gateway.retry("").await["retried"], 1);
+    assert_eq!(site.bodies(1).await, [large]);
+    assert_eq!(gateway.set_aside().await["refused"], 0);
+}
+
+#[tokio::test]
+async fn refused_messages_wait_at_the_bound() {
+    let (site, _) = picky(StatusCode::UNPROCESSABLE_ENTITY, |_| true);
+    let gateway = Gateway::with_limits(Limits { outbox_bytes: 16 << 10, ..Limits::default() }).await;
+    gateway.sql(STREAM).await;
+    gateway.ok("PUT /rules/r", rule(&[&site])).await;
+    gateway.publish("in", (0..3).map(|n| json!({"n": n, "pad": "x".repeat(3000)}))).await;
+    gateway.await_metric("buffer_length", 1).await;
+    let kept = gateway.set_aside().await;
+    assert_eq!((&kept["refused"], &kept["full"]), (&json!(2), &json!(true)));
+
+    assert_eq!(gateway.ok("DELETE /rules/r/errors", Json::Null).await["messages"], 2);
+    gateway.await_metric("buffer_length", 0).await;
+    assert_eq!(gateway.set_aside().await["refused"], 1);
+}
+
+#[tokio::test]
+async fn a_destination_that_is_down_waits_by_itself_across_a_restart() {
+    let (site, is_mended) = picky(StatusCode::NOT_FOUND, |visit| visit.call == "POST /0");
+    let mut gateway = Gateway::forwarding(post(&site, "/{{.device}}"), json!({})).await;
+    gateway.publish("in", (0..20).map(|n| json!({"n": n, "device": n % 2}))).await;
+    gateway.await_metric("records_out_total", 10).await;
+    gateway.restart().await;
+    gateway.await_metric("buffer_length", 10).await;
+    is_mended.store(true, Ordering::SeqCst);
+    gateway.await_metric("buffer_length", 0).await;
+    assert_eq!(gateway.set_aside().await["refused"], 0);
+}
+
+#[tokio::test]
+async fn a_backlog_stays_with_its_destination_when_actions_come_and_go() {
+    let mut cloud = away().await;
+    let other = Site::start(|_| ());
+    let mut gateway = Gateway::with_backlog(&[&cloud]).await;
+    gateway.ok("PUT /rules/r", rule(&[&other, &cloud])).await;
+    gateway.ok("PUT /rules/r", rule(&[&other])).await;
+    gateway.crash(1).await;
+    let backlog = json!({"name": "0-rest", "destination": format!("rest {}", cloud.url("/")), "messages": 5});
+    assert_eq!(gateway.set_aside().await["backlogs"], json!([backlog]));
+    assert_eq!(gateway.exported().await[4]["row"], json!({"payload": r#"{"n":4}"#}));
+
+    cloud.come_back();
+    gateway.ok("PUT /rules/r", rule(&[&other, &cloud])).await;
+    assert_eq!(cloud.bodies(5).await, numbered(0..5));
+    gateway.publish("in", numbered(5..6)).await;
+    assert_eq!(other.bodies(1).await, numbered(5..6));
+    assert_eq!(gateway.get("/errors").await, json!({}));
+}
+
+#[tokio::test]
+async fn a_corrected_address_gets_the_backlog_even_of_a_stopped_rule() {
+    let right = Site::start(|_| ());
+    let gateway = Gateway::with_backlog(&[&away().await]).await;
+    gateway.post("/rules/r/stop").await;
+    gateway.ok("PUT /rules/r", rule(&[&right])).await;
+    assert_eq!(right.bodies(5).await, numbered(0..5));
+}
+
+#[tokio::test]
+async fn an_orphaned_backlog_can_be_given_to_another_action_or_dropped() {
+    let [first, second] = [away().await, away().await];
+    let heir = Site::start(|_| ());
+    let mut gateway = Gateway::with_backlog(&[&first, &second, &heir]).await;
+    heir.visits(5).await;
+    gateway.ok("PUT /rules/r", rule(&[&heir])).await;
+    assert_eq!(gateway.retry("").await["left"], 10);
+    assert_eq!(gateway.retry("?backlog=0-rest&to=1").await["retried"], 5);
+    assert_eq!(heir.bodies(5).await, numbered(0..5));
+    assert_eq!(gateway.ok("DELETE /rules/r/errors", Json::Null).await["messages"], 5);
+
+    gateway.restart().await;
+    gateway.ok("PUT /rules/r", rule(&[&first, &second, &heir])).await;
+    gateway.await_metric("buffer_length", 0).await;
+    assert_eq!(gateway.http("DELETE /rules/r", Json::Null).await.text, "Rule r is dropped.");
+}
+
+#[tokio::test]
+async fn a_backlog_outlives_its_rule_file() {
+    let mut cloud = away().await;
+    let mut gateway = Gateway::start().await;
+    let file = rule(&[&cloud]).to_string();
+    save(&gateway, &[("s.sql", STREAM), ("r.json", &file)]).await;
+    gateway.publish("in", numbered(0..5)).await;
+    gateway.await_metric("buffer_length", 5).await;
+    save(&gateway, &[("r.json", "")]).await;
+    gateway.restart().await;
+    assert_eq!(gateway.get("/errors").await["r"]["orphaned"], 5);
+
+    cloud.come_back();
+    save(&gateway, &[("r.json", &file)]).await;
+    assert_eq!(cloud.bodies(5).await, numbered(0..5));
+    assert_eq!(gateway.get("/errors").await, json!({}));
+}
+
+#[tokio::test]
+async fn a_drop_says_how_many_messages_it_deletes() {
+    let gateway = Gateway::with_backlog(&[&away().await]).await;
+    let answer = gateway.http("DELETE /rules/r", Json::Null).await;
+    assert_eq!(answer.text, "Rule r is dropped. This deleted 5 undelivered messages.");
+    assert_eq!(gateway.get("/errors").await, json!({}));
+}
+
+#[tokio::test]
+async fn a_message_expires_while_the_gateway_is_down() {
+    let mut site = away().await;
+    let mut action = post(&site, "/");
+    action["rest"]["expiry"] = "1s".into();
+    let mut gateway = Gateway::forwarding(action, json!({})).await;
+    gateway.publish("in", numbered(0..5)).await;
+    gateway.engine.shutdown().await.unwrap();
+    pass(Duration::from_secs(1)).await;
+    site.come_back();
+    gateway.boot().await;
+    gateway.publish("in", numbered(5..6)).await;
+    assert_eq!(site.bodies(1).await, numbered(5..6));
+}
+
+#[tokio::test]
+async fn without_a_qos_a_full_backlog_stops_no_other_action() {
+    let stalled = Site::start_stalling(|_| None);
+    let gateway = Gateway::with_limits(Limits { outbox_bytes: 64 << 10, ..Limits::default() }).await;
+    gateway.sql(STREAM).await;
+    let mut action = post(&stalled, "/");
+    action["rest"]["timeout"] = "10m".into();
+    gateway.ok("PUT /rules/r", json!({"sql": "SELECT * FROM input", "actions": [action, mqtt("out")]})).await;
+    let mut random = fastrand::Rng::with_seed(1);
+    for n in 0..100 {
+        let pad = String::from_iter((0..30_000).map(|_| random.alphanumeric()));
+        gateway.publish("in", [json!({"n": n, "pad": pad})]).await;
+    }
+    assert_eq!(gateway.output(100).await.len(), 100);
+    let counts = async || {
+        let status = gateway.status("r").await;
+        ["dropped_total", "buffer_length"].map(|name| status[format!("sink_rest_0_0_{name}")].as_u64().unwrap())
+    };
+    until("the counts add up", async || matches!(counts().await, [shed, waiting] if shed > 0 && shed + waiting == 100))
+        .await;
+}
