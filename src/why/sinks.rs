@@ -8,15 +8,15 @@ use super::evidence::Evidence;
 use super::finding::{Cause, Finding};
 use super::{operators, words};
 
-/// Up to these, what waits is the ordinary slack between tasks.
+/// Up to this, what waits is the ordinary slack between tasks.
 const SLACK_ROWS: usize = 2 * BATCH_ROWS;
-const SLACK_BATCHES: usize = 32;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (index, sink) in evidence.metrics_snapshot.of(Role::Sink).enumerate() {
         let failures = || operators::failures(evidence, sink).filter(|_| sink.metric("dropped_total") == Some(0));
-        let trouble = delivery(sink).or_else(failures).or_else(|| holding(sink)).or_else(|| unread(evidence, index));
+        let trouble =
+            delivery(sink, evidence).or_else(failures).or_else(|| holding(sink)).or_else(|| unread(evidence, index));
         let takes_results = !evidence.metrics.is_dead_letter(index);
         findings.extend(trouble.map(|finding| if takes_results { finding } else { finding.stopping(false) }));
         if let Some(shed @ 1..) = sink.metric("dropped_total") {
@@ -29,24 +29,25 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     findings
 }
 
-fn delivery(sink: &Node) -> Option<Finding> {
+fn delivery(sink: &Node, evidence: &Evidence<'_>) -> Option<Finding> {
     let name = words::step(sink);
     let connectivity = sink.connectivity.as_ref()?;
-    let counts = &sink.counts;
-    let message = match connectivity.state {
-        ConnectivityState::Down => {
+    let waiting = sink.messages.waiting;
+    let message = match (connectivity.state, &sink.messages.obstacle) {
+        (_, Some(obstacle)) => format!("The {name} cannot deliver, and keeps trying: {obstacle}"),
+        (ConnectivityState::Down, None) => {
             format!("The {name} cannot deliver, and keeps trying: {}", connectivity.last_failure)
         }
-        ConnectivityState::Connecting if counts.waiting > 0 => format!("The {name} is still connecting."),
-        ConnectivityState::Up if counts.waiting > SLACK_BATCHES => {
-            let message = format!("The {name} is connected but behind: {} batches wait for it.", counts.waiting);
+        (ConnectivityState::Connecting, None) if waiting > 0 => format!("The {name} is still connecting."),
+        (ConnectivityState::Up, None) if sink.messages.is_slow(evidence.now) => {
+            let message = format!("The {name} is connected but behind by {}.", counted(waiting, "message"));
             let remedy = "The other side takes results more slowly than they come; send fewer, or set `batchSize`.";
             return Some(Finding::new(Cause::Behind, message, remedy));
         }
-        ConnectivityState::Connecting | ConnectivityState::Up => return None,
+        (ConnectivityState::Connecting | ConnectivityState::Up, None) => return None,
     };
-    let remedy = "Check that the other side is up, and the action's properties. Results wait in order until it is.";
-    Some(Finding::new(Cause::SinkRetrying, message, remedy).stopping(true))
+    let usual = "Check that the other side is up, and the action's properties. Results wait in order until it is.";
+    Some(Finding::new(Cause::SinkRetrying, message, connectivity.hint.as_deref().unwrap_or(usual)).stopping(true))
 }
 
 fn holding(sink: &Node) -> Option<Finding> {

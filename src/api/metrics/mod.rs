@@ -62,6 +62,15 @@ fn add_server(api: &Api, page: &mut Exposition) {
     if let Some(size) = server::kibibytes("/proc/self/status", "VmRSS:") {
         page.add("process_resident_memory_bytes", "Resident memory.", &[], size * 1024);
     }
+    page.add(
+        "brooklet_memory_counted_bytes",
+        "What counts against the memory budget.",
+        &[],
+        api.engine.memory().used(),
+    );
+    if let Some(budget) = api.engine.limits().memory_bytes {
+        page.add("brooklet_memory_budget_bytes", "The memory budget.", &[], budget);
+    }
     let problems = api.folder.as_ref().map_or(0, |folder| folder.problems().len());
     page.add("brooklet_rule_file_problems", "What is wrong in the rules folder.", &[], problems);
     let checkpoints = api.engine.checkpoint_health();

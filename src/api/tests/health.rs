@@ -6,7 +6,7 @@ use std::time::Duration;
 use brooklet_core::settings::Limits;
 use serde_json::{Value as Json, json};
 
-use super::gateway::{Gateway, mqtt, numbered, pass, settle};
+use super::gateway::{Gateway, START, mqtt, numbered, pass, settle};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -105,6 +105,52 @@ async fn a_rule_waits_for_its_sink_and_is_well_once_that_is_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_number_and_age_of_waiting_messages_hold_over_a_restart_and_a_stop() {
+    let mut gateway = with_a_blocked_sink(json!({"qos": 1})).await;
+    gateway.publish("in", numbered(0..3)).await;
+    pass(90 * SECOND).await;
+    gateway.publish("in", numbered(0..2)).await;
+    let before = gateway.health().await;
+    let reason = before["troubles"][0]["reason"].as_str().unwrap();
+    assert!(reason.ends_with("5 messages wait, the oldest for 1m 30s"), "{reason}");
+
+    for (is_stopped, troubles) in [(false, "waiting: sink"), (true, "waiting: stopped")] {
+        if is_stopped {
+            gateway.post("/rules/r/stop").await;
+        }
+        gateway.restart().await;
+        pass(SECOND).await;
+        assert_eq!(gateway.troubles().await, troubles);
+        let after = gateway.health().await;
+        assert_eq!([&after["waiting"], &after["oldestWaiting"]], [&json!(5), &before["oldestWaiting"]]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_without_its_action_is_failing_for_as_long_as_it_is_set_aside() {
+    let gateway = with_a_blocked_sink(json!({"qos": 1})).await;
+    gateway.publish("in", numbered(0..3)).await;
+    gateway.rule("r", "SELECT * FROM s", mqtt("out"), json!({"qos": 1})).await;
+    pass(600 * SECOND).await;
+    assert_eq!(gateway.troubles().await, "failing: set_aside");
+    let health = gateway.health().await;
+    assert_eq!([&health["setAside"], &health["waiting"], &health["lost"]], [3, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_row_shows_for_a_minute() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM s () WITH (DATASOURCE="in", TIMESTAMP="ts")"#).await;
+    let sql = "SELECT count(*) FROM s GROUP BY TUMBLINGWINDOW(ss, 1)";
+    gateway.rule("r", sql, mqtt("out"), json!({"isEventTime": true})).await;
+    gateway.publish("in", [json!({"ts": START - 10_000}), json!({"ts": START - 100_000})]).await;
+    assert_eq!(gateway.troubles().await, "failing: rows_fail");
+    pass(61 * SECOND).await;
+    assert_eq!(gateway.troubles().await, "well: ");
+    assert_eq!(gateway.health().await["setAside"], 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rule_that_sheds_is_losing_and_its_losses_outlast_a_power_cut() {
     let mut gateway = with_a_blocked_sink(json!({"qos": 0})).await;
     gateway.publish("in", numbered(0..1)).await;
@@ -156,4 +202,14 @@ async fn a_disk_that_fails_shows_in_the_health_of_a_durable_rule() {
     gateway.disk.is_full.store(true, Ordering::Relaxed);
     pass(10 * SECOND).await;
     assert_eq!(gateway.troubles().await, "failing: disk");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_with_no_qos_that_runs_from_memory_is_losing() {
+    let gateway = gateway_within(Limits::default()).await;
+    gateway.rule("r", "SELECT * FROM s", mqtt("out"), json!({"checkpointInterval": "1s"})).await;
+    gateway.publish("in", numbered(0..1)).await;
+    gateway.disk.is_full.store(true, Ordering::Relaxed);
+    pass(10 * SECOND).await;
+    assert_eq!(gateway.troubles().await, "losing: disk");
 }

@@ -30,12 +30,12 @@ impl MessageCounts {
     pub(crate) fn with_run(self, run: &MetricsSnapshot) -> Self {
         let sinks = || run.of(Role::Sink).map(|sink| &sink.messages);
         let losses = || run.nodes.iter().filter_map(|node| node.messages.last_loss.clone());
-        let lost_at_links: u64 = run.nodes.iter().map(|node| node.messages.lost).sum();
+        let lost_at_links: u64 = run.nodes.iter().map(|node| node.messages.lost + node.messages.expired).sum();
         Self {
             sent: self.sent + sinks().map(|sink| sink.sent).sum::<u64>(),
             waiting: sinks().map(|sink| sink.waiting).sum(),
             oldest_waiting: sinks().filter_map(|sink| sink.oldest_waiting).min(),
-            lost: self.lost + lost_at_links + run.dropped_input + run.dropped_on_cycle,
+            lost: self.lost + lost_at_links + run.dropped_input + run.dropped_on_cycle + run.rows_not_kept,
             last_loss: self.last_loss.into_iter().chain(losses()).chain(run.last_drop.clone()).max_by_key(|it| it.time),
         }
     }

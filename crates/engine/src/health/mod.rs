@@ -17,6 +17,9 @@ use self::troubles::Observation;
 use crate::handle::Engine;
 use crate::rule::{MetricsSource, Phase, Rule};
 
+/// A shorter wait, with no failure, is the ordinary time that a message takes.
+pub(crate) const SLOW_MILLIS: Timestamp = 2000;
+
 /// How a rule is doing, from the best to the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -27,7 +30,7 @@ pub enum HealthState {
     Waiting,
     /// The rule, or some of its rows or messages, need a person. What failed is kept.
     Failing,
-    /// Messages have lately been lost for good.
+    /// Messages have lately been lost for good, or a crash would lose them now.
     Losing,
 }
 
@@ -99,6 +102,7 @@ impl Health {
         let state = rule.status.state();
         let failure = (state.phase == Phase::Failed).then(|| state.message.clone());
         let started = state.last_start;
+        let waits_for_disk = state.waits_for_disk;
         let lookups = state.endpoints.lookups.clone();
         let earlier = state.counts.clone();
         let metrics_source = state.metrics_source.clone();
@@ -110,7 +114,9 @@ impl Health {
             Some(run) => earlier.with_run(run),
             None => earlier,
         };
+        let set_aside = engine.set_aside().totals(&rule.definition.id);
         let observation = Observation {
+            rule: &rule.definition.id,
             now,
             started,
             failure,
@@ -118,6 +124,8 @@ impl Health {
             counts: &counts,
             latest_error: rule.status.errors.latest(),
             disk_failure: metrics.filter(|it| it.is_durable).and_then(|_| engine.checkpoint_health().failure),
+            waits_for_disk,
+            set_aside,
             tables_behind: engine.tables().shared().behind(&lookups).iter().map(|table| table.trouble()).collect(),
         };
         let mut troubles = observation.troubles();
@@ -131,7 +139,7 @@ impl Health {
             sent: counts.sent,
             waiting: counts.waiting,
             oldest_waiting: counts.oldest_waiting,
-            set_aside: 0,
+            set_aside: set_aside.refused + set_aside.orphaned + set_aside.failed + set_aside.late,
             lost: counts.lost,
         }
     }

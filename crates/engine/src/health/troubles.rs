@@ -4,21 +4,21 @@ use brooklet_connector::{ConnectivityState, ConnectivityStatus};
 use brooklet_core::data::{BATCH_ROWS, FaultCause, Timestamp, counted};
 use jiff::SignedDuration;
 
-use super::{HealthState, MessageCounts, Trouble, TroubleKind};
+use super::{HealthState, MessageCounts, SLOW_MILLIS, Trouble, TroubleKind};
 use crate::rule::FailedRow;
 use crate::run::{MetricsSnapshot, Node, Role};
+use crate::set_aside::SetAsideTotals;
 
 /// How long a rule counts as losing after its last loss. It spans several scrapes of the metrics.
 const LOSING_MILLIS: Timestamp = 300_000;
 /// How long a rule counts as failing after its last failed row.
 const FAILING_MILLIS: Timestamp = 60_000;
-/// A shorter wait, with no failure, is the ordinary time that a message takes.
-const SLOW_MILLIS: Timestamp = 2000;
 /// Up to this, the rows in front of a rule are the ordinary slack between tasks.
 const SLACK_ROWS: usize = 2 * BATCH_ROWS;
 
 /// All that a rule's health is judged by.
 pub(super) struct Observation<'a> {
+    pub rule: &'a str,
     pub now: Timestamp,
     pub started: Timestamp,
     /// The error that has stopped the rule.
@@ -29,6 +29,8 @@ pub(super) struct Observation<'a> {
     pub latest_error: Option<FailedRow>,
     /// Why checkpoints fail, for a rule that has them.
     pub disk_failure: Option<String>,
+    pub waits_for_disk: bool,
+    pub set_aside: SetAsideTotals,
     /// What keeps each shared table that the rule joins from catching up.
     pub tables_behind: Vec<String>,
 }
@@ -48,12 +50,13 @@ impl Observation<'_> {
             let reason = format!("an error has stopped the rule: {failure}");
             troubles.push(trouble(HealthState::Failing, TroubleKind::Failed, reason));
         }
+        troubles.extend(self.messages_set_aside());
         let Some(run) = self.run else {
             troubles.extend(self.left_waiting());
             return troubles;
         };
         troubles.extend(self.failing_disk());
-        troubles.extend(self.failing_rows());
+        troubles.extend(self.failing_rows().or_else(|| self.late_rows(run)));
         troubles.extend(run.of(Role::Sink).filter_map(|sink| self.waiting_sink(sink)));
         troubles.extend(run.of(Role::Source).filter_map(|source| self.waiting_source(source)));
         troubles.extend(self.tables_behind.iter().map(|reason| waiting(TroubleKind::Table, reason.clone())));
@@ -91,7 +94,35 @@ impl Observation<'_> {
     }
 
     fn failing_disk(&self) -> Option<Trouble> {
-        Some(trouble(HealthState::Failing, TroubleKind::Disk, self.disk_failure.clone()?))
+        let failure = self.disk_failure.as_ref()?;
+        if self.waits_for_disk {
+            return Some(trouble(HealthState::Failing, TroubleKind::Disk, failure.clone()));
+        }
+        let reason = format!("the rule runs from memory, which a crash would lose, because {failure}");
+        Some(trouble(HealthState::Losing, TroubleKind::Disk, reason))
+    }
+
+    /// Results that no receiver has taken stay a trouble. Rows do not, or one bad payload would mark a rule for good.
+    fn messages_set_aside(&self) -> Option<Trouble> {
+        let SetAsideTotals { refused, orphaned, is_full, .. } = self.set_aside;
+        let what = match (refused, orphaned) {
+            (0, 0) if is_full => "failed or late rows".to_owned(),
+            (0, 0) => return None,
+            (_, 0) => counted(refused, "refused message"),
+            (0, _) => format!("{} of a removed action", counted(orphaned, "message")),
+            _ => format!("{} and {orphaned} of a removed action", counted(refused, "refused message")),
+        };
+        let room = if is_full { ", with no room for more" } else { "" };
+        let rule = self.rule;
+        let reason = format!("{what} set aside{room}; see `brooklet errors {rule}` and `brooklet retry {rule}`");
+        Some(trouble(HealthState::Failing, TroubleKind::SetAside, reason))
+    }
+
+    fn late_rows(&self, run: &MetricsSnapshot) -> Option<Trouble> {
+        let time = run.last_late_row.filter(|&time| self.is_within(FAILING_MILLIS, time))?;
+        let reason =
+            format!("a row came late {} ago, and is set aside; see `brooklet why {}`", self.age(time), self.rule);
+        Some(trouble(HealthState::Failing, TroubleKind::RowsFail, reason))
     }
 
     /// A loss is among the rule's errors too, and so is a source's outage. Each has a trouble of its own.
@@ -108,7 +139,7 @@ impl Observation<'_> {
     fn waiting_sink(&self, sink: &Node) -> Option<Trouble> {
         let link = sink.connectivity.as_ref()?;
         let messages = &sink.messages;
-        let is_slow = messages.oldest_waiting.is_some_and(|oldest| !self.is_within(SLOW_MILLIS, oldest));
+        let is_slow = messages.is_slow(self.now);
         let problem = match (link.state, &messages.obstacle) {
             (_, Some(obstacle)) => format!("cannot deliver: {obstacle}"),
             (ConnectivityState::Down, None) => format!("cannot deliver: {}", link.last_failure),

@@ -55,6 +55,8 @@ pub struct RuleStatusState {
     /// Those of the latest run.
     pub endpoints: Endpoints,
     pub metrics_source: MetricsSource,
+    /// Whether the input of the latest run waits for a disk that fails. Otherwise the run goes on from memory.
+    pub(crate) waits_for_disk: bool,
     /// Of the runs that have ended.
     pub(crate) counts: MessageCounts,
 }

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::RuleInputs;
 use super::dead_letters::DeadLetters;
+use super::drops::Drops;
 use super::metrics_snapshot::{Counts, MetricsSnapshot, Node, NodeMessages, Role};
 use super::open_sources::Channel;
 use super::topology::{sink_name, stage_name};
@@ -22,9 +23,6 @@ use crate::health::Loss;
 use crate::planner::connectors::SinkPlan;
 use crate::rule::{Rule, RuleStatus};
 use crate::set_aside::RuleSetAside;
-
-const DROPPED_INPUT: &str = "the rule was behind, so rows were dropped in front of it; raise its `bufferLength`, or \
-                             remove the stream's BUFFER_FULL_POLICY";
 
 /// What a run counts, and what others may ask of it while it runs.
 pub struct RuleMetrics {
@@ -81,15 +79,6 @@ struct Pace {
     last_round: Duration,
 }
 
-/// The rows that the rule has dropped unprocessed.
-#[derive(Clone, Default)]
-struct Drops {
-    on_cycle: u64,
-    /// How many the inbox had dropped when it was last looked at.
-    from_inbox: u64,
-    latest: Option<Loss>,
-}
-
 impl RuleMetrics {
     pub(super) fn new(
         rule: &Rule,
@@ -115,6 +104,7 @@ impl RuleMetrics {
             connectivity: Arc::default(),
             metrics_snapshot: Mutex::default(),
         };
+        let drops = Mutex::new(Drops::new(set_aside.totals()));
         Self {
             rule: rule.definition.id.as_str().into(),
             status: rule.status.clone(),
@@ -133,7 +123,7 @@ impl RuleMetrics {
             secrets,
             inbox: rule_inputs.inbox.clone(),
             pace: Mutex::default(),
-            drops: Mutex::default(),
+            drops,
         }
     }
 
@@ -184,10 +174,7 @@ impl RuleMetrics {
     }
 
     pub(super) fn note_dropped(&self, reason: &RowError, rows: usize, now: Timestamp) {
-        let mut drops = self.drops.lock();
-        drops.on_cycle += rows as u64;
-        drops.latest = Some(Loss { time: now, reason: reason.to_string() });
-        drop(drops);
+        self.drops.lock().note_on_cycle(rows, reason, now);
         self.status.errors.record(&self.rule, std::slice::from_ref(reason), "rule", now);
     }
 
@@ -229,13 +216,9 @@ impl RuleMetrics {
 
     /// The metrics of the sources and sinks alone, which never wait for the operators.
     pub(crate) fn edges_snapshot(&self, now: Timestamp) -> MetricsSnapshot {
-        // The inbox has no clock, so a drop gets the time at which it is first seen here.
-        let dropped = self.inbox.dropped();
+        // The counters are read under the lock, so that two callers cannot note them out of order.
         let mut drops = self.drops.lock();
-        if dropped > drops.from_inbox {
-            drops.from_inbox = dropped;
-            drops.latest = Some(Loss { time: now, reason: DROPPED_INPUT.to_owned() });
-        }
+        drops.observe(self.inbox.dropped(), self.set_aside.totals(), now);
         drop(drops);
         self.snapshot_with(Vec::new())
     }
@@ -257,7 +240,9 @@ impl RuleMetrics {
             spilled_batches,
             dropped_input: self.inbox.dropped(),
             dropped_on_cycle: drops.on_cycle,
-            last_drop: drops.latest,
+            rows_not_kept: drops.not_kept,
+            last_drop: drops.last_loss,
+            last_late_row: drops.last_late_row,
             held_up_by: blocked_on.or_else(|| self.sources.iter().find_map(source_blocked_on)),
             waiting_for: self.waiting_for.lock().clone(),
         }
@@ -325,7 +310,12 @@ impl RuleMetrics {
             kind: sink.sink_type.clone(),
             name: sink_name(index, &sink.sink_type),
             counts: counts.clone(),
-            own: vec![("template_misses_total", *template_misses), ("dropped_total", messages.lost)],
+            own: vec![
+                ("template_misses_total", *template_misses),
+                ("dropped_total", messages.lost),
+                ("expired_total", messages.expired),
+                ("set_aside_total", messages.set_aside),
+            ],
             connectivity,
             messages: NodeMessages { sent, ..messages.clone() },
         }
@@ -384,8 +374,12 @@ impl SinkProbe {
         self.metrics_snapshot().messages.set_aside += messages as u64;
     }
 
-    pub fn note_expired(&self, messages: usize) {
-        self.metrics_snapshot().messages.expired += messages as u64;
+    pub fn note_expired(&self, messages: usize, now: Timestamp) {
+        if messages > 0 {
+            let counts = &mut self.metrics_snapshot().messages;
+            counts.expired += messages as u64;
+            counts.last_loss = Some(Loss { time: now, reason: "it passed its action's `expiry`".to_owned() });
+        }
     }
 
     pub fn note_errors(&self, errors: &[RowError], now: Timestamp) {

@@ -6,7 +6,7 @@ use brooklet_connector::{ConnectivityState, ConnectivityStatus};
 use brooklet_core::data::{RowError, Text, Timestamp};
 use serde_json::Value as Json;
 
-use crate::health::Loss;
+use crate::health::{Loss, SLOW_MILLIS};
 
 #[derive(Clone, Default)]
 pub struct MetricsSnapshot {
@@ -19,8 +19,11 @@ pub struct MetricsSnapshot {
     pub spilled_batches: usize,
     pub dropped_input: u64,
     pub dropped_on_cycle: u64,
-    /// The latest of those two kinds of loss.
+    /// The failed and late rows that there was no room to set aside.
+    pub(crate) rows_not_kept: u64,
+    /// The latest of those three kinds of loss.
     pub(crate) last_drop: Option<Loss>,
+    pub(crate) last_late_row: Option<Timestamp>,
     /// The rule that this one, or its source, is waiting for.
     pub held_up_by: Option<Text>,
     /// The dictionary that it is stuck on, and why.
@@ -91,6 +94,13 @@ impl Role {
 
     pub fn full_name(self, name: &str) -> String {
         format!("{}_{name}", self.name())
+    }
+}
+
+impl NodeMessages {
+    /// Whether the oldest message has waited for longer than a delivery ordinarily takes.
+    pub fn is_slow(&self, now: Timestamp) -> bool {
+        self.oldest_waiting.is_some_and(|oldest| now - oldest >= SLOW_MILLIS)
     }
 }
 

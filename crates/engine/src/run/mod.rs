@@ -4,6 +4,7 @@
 //! delivered within a short grace, or saved on disk for its next run.
 
 mod dead_letters;
+mod drops;
 mod durable;
 mod encoding;
 mod fetching;

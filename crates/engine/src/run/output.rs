@@ -183,7 +183,7 @@ impl Output {
             Ok(())
         });
         fresh.hops = results.hops;
-        self.probe.note_expired(expired.len());
+        self.probe.note_expired(expired.len(), now);
         self.probe.note_errors(&expired, now);
         Some(fresh)
     }

@@ -409,6 +409,7 @@ impl Supervisor {
             awaited: awaited.iter().map(|table| table.caught_up()).collect(),
         };
         let warnings = std::mem::take(&mut prepared.warnings);
+        let waits_for_disk = prepared.options.qos > 0 || prepared.queues().next().is_some();
         let endpoints = std::mem::take(&mut prepared.endpoints);
         let (run, kept_state) = self.launch(rule, prepared, rule_inputs, how).await?;
         set_phase(rule, Phase::Running, "", 0);
@@ -416,6 +417,7 @@ impl Supervisor {
         state.last_start = self.clock.now();
         state.warnings = warnings;
         state.endpoints = endpoints;
+        state.waits_for_disk = waits_for_disk;
         state.metrics_source = MetricsSource::Live(run.metrics.clone());
         self.runs.insert(id, run);
         Ok(kept_state)

@@ -257,7 +257,7 @@ impl Storage for OutboxStorage {
     }
 
     fn note_expired(&mut self, message: TimedMessage<'_>) {
-        self.probe.note_expired(1);
+        self.probe.note_expired(1, self.clock.now());
         self.note_given_up(message, RowError::new(EXPIRED));
     }
 
