@@ -8,11 +8,11 @@ use crate::rule_files::read_text;
 /// The text at a `file://` address inside the folders that connectors may read. Blocking.
 pub fn read_location(planner: &Planner, location: &str) -> Result<String> {
     let path = location.strip_prefix("file://").ok_or_else(|| {
-        EngineError::Invalid(format!("{location:?} is not a file:// address; send the text as `content`"))
+        EngineError::invalid(format!("{location:?} is not a file:// address; send the text as `content`"))
     })?;
     let path = planner.file_roots().resolve(path.as_ref()).map_err(EngineError::invalid)?;
     let text = read_text(&path, planner.settings().limits.document_bytes);
-    text.map_err(|error| EngineError::Invalid(format!("{}: {error}", path.display())))
+    text.map_err(|error| EngineError::invalid(format!("{}: {error}", path.display())))
 }
 
 /// Reads a URL, or a file inside the folders that connectors may read.
@@ -22,7 +22,7 @@ pub async fn read_document(engine: &Engine, location: &str) -> Result<String> {
     if let Some(download) = download {
         let bytes = download.await.map_err(Diagnostic::new);
         let text = bytes.and_then(|bytes| crate::rule_files::read_text_from(&bytes[..], limit));
-        return text.map_err(|reason| EngineError::Invalid(format!("the `file` cannot be fetched: {reason}")));
+        return text.map_err(|reason| EngineError::invalid(format!("the `file` cannot be fetched: {reason}")));
     }
     let planner = engine.planner().clone();
     let location = location.to_owned();

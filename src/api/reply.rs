@@ -41,7 +41,7 @@ impl ApiError {
     /// For the routes on which eKuiper answers 400 for a missing stream or table too.
     pub fn statement(error: EngineError) -> Self {
         match error {
-            EngineError::NotFound(message) => EngineError::Statement(message).into(),
+            EngineError::NotFound(message) => EngineError::statement(message).into(),
             other => other.into(),
         }
     }
@@ -55,14 +55,10 @@ impl From<EngineError> for ApiError {
     fn from(error: EngineError) -> Self {
         let (status, code) = match error {
             EngineError::NotFound(_) => (StatusCode::NOT_FOUND, NOT_FOUND),
-            EngineError::Statement(_) | EngineError::Relation(_) | EngineError::InvalidStatement(_) => {
-                (StatusCode::BAD_REQUEST, STATEMENT)
+            EngineError::Relation(_) | EngineError::InvalidStatement(_) => (StatusCode::BAD_REQUEST, STATEMENT),
+            EngineError::Rule(_) | EngineError::Resource(_) | EngineError::InvalidRule(_) | EngineError::Panic(_) => {
+                (StatusCode::BAD_REQUEST, UNCLASSIFIED)
             }
-            EngineError::Invalid(_)
-            | EngineError::Rule(_)
-            | EngineError::Resource(_)
-            | EngineError::InvalidRule(_)
-            | EngineError::Panic(_) => (StatusCode::BAD_REQUEST, UNCLASSIFIED),
             EngineError::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, IO),
             EngineError::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, UNCLASSIFIED),
         };

@@ -121,7 +121,7 @@ type Answer = fn(&Engine, &str) -> Result<Response, EngineError>;
 async fn show(State(api): State<Api>, Path(id): Path<String>, answer: Answer) -> Reply {
     answer(&api.engine, &id).map_err(|error| match error {
         // Why a rule cannot be planned may quote its definition.
-        EngineError::Invalid(_) | EngineError::Rule(_) | EngineError::InvalidRule(_) => {
+        EngineError::Rule(_) | EngineError::InvalidRule(_) => {
             ApiError::bad(api.engine.secrets().redact(&error.to_string()))
         }
         other => other.into(),

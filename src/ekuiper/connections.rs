@@ -122,7 +122,7 @@ pub async fn create_connection(engine: &Engine, id: &str, connector: &str, membe
     let connector = connector.to_owned();
     change_connection(engine, id, move |engine, id| {
         if find_connection(engine, id, Secrets::Hidden).is_some() {
-            return Err(EngineError::Invalid(format!(
+            return Err(EngineError::invalid(format!(
                 "connection {id} already been created; PUT /connections/{id} changes it"
             )));
         }
@@ -181,7 +181,7 @@ pub async fn test_connection(engine: &Engine, connector: &str, members: &Members
     sent.add_props(&members.clone().into());
     try_connection(engine, connector, members)
         .await
-        .map_err(|error| EngineError::Invalid(sent.redact(&error.to_string())))
+        .map_err(|error| EngineError::invalid(sent.redact(&error.to_string())))
 }
 
 async fn try_connection(engine: &Engine, connector: &str, members: &Members) -> Result<()> {
@@ -226,7 +226,7 @@ fn refuse_if_in_use(engine: &Engine, connector: &str, id: &str) -> Result<()> {
     rules.dedup();
     match rules.is_empty() {
         true => Ok(()),
-        false => Err(EngineError::Invalid(format!(
+        false => Err(EngineError::invalid(format!(
             "connection {id} can't be dropped due to rule references [{}]; stop those rules first",
             rules.join(" ")
         ))),
@@ -290,5 +290,5 @@ fn users_in(engine: &Engine, rule: &Rule) -> Option<Vec<User>> {
 
 /// eKuiper answers 400 for this, and not 404.
 fn missing(id: &str) -> EngineError {
-    EngineError::Invalid(format!("connection {id} not existed; POST it to /connections"))
+    EngineError::invalid(format!("connection {id} not existed; POST it to /connections"))
 }

@@ -88,7 +88,7 @@ pub async fn import_written_ruleset(engine: &Engine, text: String, written: Writ
                         parsed => parsed.map_err(|error| error.to_string()),
                     }
                     .map_err(|cause| {
-                        EngineError::Invalid(format!(
+                        EngineError::invalid(format!(
                             "a ruleset is an object with `streams`, `tables` and `rules`: {cause}"
                         ))
                     })?;

@@ -29,7 +29,7 @@ pub fn check_schema_type(kind: &str) -> Result<()> {
     match kind {
         PROTOBUF => Ok(()),
         _ => {
-            Err(EngineError::Invalid(format!("the schema type {kind:?} is not supported; the only type is {PROTOBUF}")))
+            Err(EngineError::invalid(format!("the schema type {kind:?} is not supported; the only type is {PROTOBUF}")))
         }
     }
 }

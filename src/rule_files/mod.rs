@@ -140,7 +140,7 @@ fn read_folder(folder: &Path, is_needed: bool, variables: &[(String, String)], p
         if path == folder && !is_needed {
             return match error.kind() {
                 std::io::ErrorKind::NotFound => Ok(files),
-                _ => Err(EngineError::Invalid(format!("cannot list the rules in {}: {error}", folder.display()))),
+                _ => Err(EngineError::invalid(format!("cannot list the rules in {}: {error}", folder.display()))),
             };
         }
         let message = format!(

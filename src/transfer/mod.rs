@@ -106,7 +106,7 @@ pub async fn export_rows(engine: &Engine, name: &str, format: TableFormat) -> Re
         let columns = columns?;
         if columns.len() > MAX_COLUMNS {
             let reason = format!("the rows have more than {MAX_COLUMNS} different columns; export them as JSON");
-            return Err(EngineError::Statement(reason));
+            return Err(EngineError::statement(reason));
         }
         Ok(Export { table, format, columns })
     })

@@ -93,7 +93,7 @@ pub async fn watch_query(engine: &Engine, permit: WatchPermit, query: LiveQuery)
 
 fn definition(LiveQuery { sql, mut options, .. }: LiveQuery) -> Result<RuleDefinition> {
     if let Some(name) = options.keys().find(|name| !OPTIONS.iter().any(|it| it.eq_ignore_ascii_case(name))) {
-        return Err(EngineError::Invalid(format!(
+        return Err(EngineError::invalid(format!(
             "a live query has no option `{name}`; it has {}",
             OPTIONS.join(", ")
         )));

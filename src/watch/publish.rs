@@ -51,7 +51,7 @@ pub async fn post(engine: &Engine, posting: PublishRequest) -> Result<PublishOut
         (None, [], _) => TopicKind::Mqtt,
         (None, _, []) => TopicKind::Memory,
         (None, [memory, ..], [mqtt, ..]) => {
-            return Err(EngineError::Invalid(format!(
+            return Err(EngineError::invalid(format!(
                 "`{memory}` reads {topic:?} as a memory topic, and `{mqtt}` as an MQTT topic; say which `kind`, or give `--memory` or `--mqtt` to the command"
             )));
         }
@@ -73,10 +73,10 @@ async fn post_rows(
 ) -> Result<()> {
     if qos.is_some() || *retain {
         let reason = format!("{topic:?} is a memory topic, which has no `qos` or `retain`; leave them out");
-        return Err(EngineError::Invalid(reason));
+        return Err(EngineError::invalid(reason));
     }
     if is_private(topic) {
-        return Err(EngineError::Invalid(format!("{topic} is the server's own; publish on another topic")));
+        return Err(EngineError::invalid(format!("{topic} is the server's own; publish on another topic")));
     }
     let json = Decoding::new("json", None, &Schema::default(), &mut Props::default(), engine.limits());
     let mut decoder = json.map_err(EngineError::invalid)?.decoder();
@@ -86,7 +86,7 @@ async fn post_rows(
         for payload in some {
             decoder.decode(payload, Envelope::default(), &mut batch);
             if let Some(fault) = batch.faults().first() {
-                return Err(EngineError::Invalid(format!("a memory topic takes JSON objects: {fault}")));
+                return Err(EngineError::invalid(format!("a memory topic takes JSON objects: {fault}")));
             }
         }
         batches.push(batch);
@@ -123,8 +123,8 @@ async fn post_messages(
     if let Some(failure) = failure {
         let done = progress.settled.saturating_sub(progress.rejected.len());
         let all = messages.len();
-        return Err(EngineError::Invalid(format!("only {done} of {all} messages were published: {failure}")));
+        return Err(EngineError::invalid(format!("only {done} of {all} messages were published: {failure}")));
     }
     let Some(participant) = participant else { return Ok(()) };
-    blocking(move || participant.sync().map_err(EngineError::Invalid)).await
+    blocking(move || participant.sync().map_err(EngineError::invalid)).await
 }

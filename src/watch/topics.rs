@@ -50,7 +50,7 @@ pub async fn watch_topics(
         return Err(EngineError::ShuttingDown);
     }
     if is_private(filter.as_str()) {
-        return Err(EngineError::Invalid(format!("{filter} is the server's own; watch another topic")));
+        return Err(EngineError::invalid(format!("{filter} is the server's own; watch another topic")));
     }
     let subscribed = CancellationToken::new();
     let mut connectivities = Vec::new();

@@ -128,7 +128,7 @@ impl TrialRequest {
                     .find(Role::Source, MOCK_TYPE)
                     .and_then(|it| it.source(&mut context, &mut props));
                 let played =
-                    played.map_err(|error| EngineError::Invalid(format!("in the mock of `{name}`, {error}")))?;
+                    played.map_err(|error| EngineError::invalid(format!("in the mock of `{name}`, {error}")))?;
                 source.kind = SourceKind::Connector(played);
                 source.sharing = None;
                 let review = props.review().map(|it| it.in_context(format!("in the mock of `{name}`")));
@@ -141,7 +141,7 @@ impl TrialRequest {
 }
 
 fn unknown(id: &str) -> EngineError {
-    EngineError::Invalid(format!("there is no test rule `{id}`, or it has ended; create it with POST /ruletest"))
+    EngineError::invalid(format!("there is no test rule `{id}`, or it has ended; create it with POST /ruletest"))
 }
 
 impl Trials {
@@ -194,6 +194,6 @@ impl Trials {
     /// Its results from the start. The trial ends when this is dropped.
     pub fn watch(&self, id: &str) -> Result<Watch> {
         let watch = self.by_id.lock().get_mut(id).ok_or_else(|| unknown(id))?.watch.take();
-        watch.ok_or_else(|| EngineError::Invalid(format!("the test rule `{id}` has a reader already")))
+        watch.ok_or_else(|| EngineError::invalid(format!("the test rule `{id}` has a reader already")))
     }
 }

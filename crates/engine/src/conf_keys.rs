@@ -117,7 +117,7 @@ fn path(kind: ConfKind, connector: &str, key: &str) -> String {
 /// Where a set is stored, if it may be.
 pub fn checked_path(kind: ConfKind, connector: &str, key: &str, members: Option<&Members>) -> Result<String> {
     if connector.contains(['/', '.']) {
-        return Err(EngineError::Invalid(format!("{connector:?} is not a type of connector")));
+        return Err(EngineError::invalid(format!("{connector:?} is not a type of connector")));
     }
     if let Some(why) = members.and(brooklet_connector::unsupported::connector(connector)) {
         return Err(EngineError::invalid(why));
@@ -178,7 +178,7 @@ impl ConfKeys {
             Json::from(stored.or_else(|| self.presets.sets.get(&preset_path).cloned()).unwrap_or_default()).to_string();
         let new = Json::from(members.clone()).to_string();
         let completed = SET.complete(Version { text: &new, written: None }, Version { text: &old, written });
-        if let Some(completed) = completed.map_err(EngineError::Invalid)? {
+        if let Some(completed) = completed.map_err(EngineError::invalid)? {
             *members = serde_json::from_str(&completed.text).map_err(EngineError::invalid)?;
         }
         self.presets.secrets.add_props(&members.clone().into());

@@ -1,5 +1,7 @@
 //! Why the engine turned a request down.
 
+use std::fmt::Display;
+
 use brooklet_core::data::{RowError, did_you_mean};
 use brooklet_core::diagnostic::{Diagnostic, Kind};
 use brooklet_store::{BackupError, StoreError};
@@ -11,21 +13,16 @@ use crate::refusal::{RelationRefusal, ResourceRefusal, RuleRefusal};
 pub enum EngineError {
     #[error("{0}")]
     NotFound(String),
-    /// A statement about a stream or table.
-    #[error("{0}")]
-    Statement(String),
-    #[error("{0}")]
-    Invalid(String),
     #[error(transparent)]
     Rule(#[from] RuleRefusal),
     #[error(transparent)]
     Relation(#[from] RelationRefusal),
     #[error(transparent)]
     Resource(#[from] ResourceRefusal),
-    /// A statement with a fault at a known location.
+    /// A fault in a statement about a stream or table, with its location where that is known.
     #[error(transparent)]
     InvalidStatement(Diagnostic),
-    /// A rule with a fault at a known location.
+    /// A fault in a rule or in any other request, with its location where that is known.
     #[error(transparent)]
     InvalidRule(Diagnostic),
     #[error(transparent)]
@@ -40,12 +37,12 @@ pub enum EngineError {
 pub type Result<T, E = EngineError> = std::result::Result<T, E>;
 
 impl EngineError {
-    pub fn invalid(cause: impl ToString) -> Self {
-        Self::Invalid(cause.to_string())
+    pub fn invalid(cause: impl Display) -> Self {
+        Self::InvalidRule(Diagnostic::new(cause))
     }
 
-    pub fn statement(cause: impl ToString) -> Self {
-        Self::Statement(cause.to_string())
+    pub fn statement(cause: impl Display) -> Self {
+        Self::InvalidStatement(Diagnostic::new(cause))
     }
 
     /// Whether the request may well have been right, and the server has failed it.

@@ -33,7 +33,7 @@ impl Partitioning {
             let problem = match &plan.gathers {
                 _ if is_keyed && source.sampling.is_some() => {
                     let problem = "has a PARTITION_KEY, but `interval` keeps one row of all keys; remove either";
-                    return Err(EngineError::Invalid(format!("`{name}` {problem}")));
+                    return Err(EngineError::invalid(format!("`{name}` {problem}")));
                 }
                 _ if !source.capabilities.is_load_shared => continue,
                 _ if is_keyed => {
@@ -43,7 +43,7 @@ impl Partitioning {
                 Some(what) => format!("{what} would have only some of the rows; give it a PARTITION_KEY instead"),
                 None => continue,
             };
-            return Err(EngineError::Invalid(format!(
+            return Err(EngineError::invalid(format!(
                 "`{name}` sends each message to any one node of a group, so {problem}"
             )));
         }
@@ -64,7 +64,7 @@ pub fn refuse_partial_input(graph: &Graph) -> Result<()> {
                 continue;
             };
             let topics: Vec<_> = dependencies.reads.iter().map(|(_, filter): &Address| filter.as_str()).collect();
-            return Err(EngineError::Invalid(format!(
+            return Err(EngineError::invalid(format!(
                 "each node has only a part of what the rule `{origin}` reads, and so of `{}`, but {what} of the rule \
                  `{next}` takes that to be whole; give its stream a PARTITION_KEY, or send the rows to one node",
                 topics.join("`, `")
@@ -82,7 +82,7 @@ pub fn claim_assignment(store: &Store, assignment: Assignment, catalog: &Catalog
         return Ok(());
     }
     if catalog.relations().any(|it| it.declaration.relation.options.partition_key.is_some()) {
-        return Err(EngineError::Invalid(format!(
+        return Err(EngineError::invalid(format!(
             "the data folder holds the state of the share {stored}, not {assignment}; start with `--partition {stored}`, \
              or with an empty data folder, whose state is rebuilt by replay"
         )));

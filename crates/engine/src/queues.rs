@@ -126,7 +126,7 @@ impl Queues {
             return Err(failure.into());
         }
         if let Some(failure) = self.checkpoints.health().failure {
-            return Err(EngineError::Invalid(failure));
+            return Err(EngineError::invalid(failure));
         }
         let end = queue.append(batch, self.clock.now());
         self.checkpoints.note_change();

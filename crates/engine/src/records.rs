@@ -46,7 +46,7 @@ pub fn decode<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T> {
 }
 
 fn unreadable(name: &str, error: &dyn std::error::Error) -> EngineError {
-    EngineError::Invalid(format!(
+    EngineError::invalid(format!(
         "the data folder's record of `{name}` cannot be read ({error}); restore it from a backup"
     ))
 }

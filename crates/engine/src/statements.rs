@@ -31,14 +31,14 @@ pub async fn execute(engine: &Engine, text: &str) -> Result<Vec<Outcome>> {
     let text = Arc::<str>::from(text);
     let count = statements.len();
     if count == 0 {
-        return Err(EngineError::Statement("there is no statement in `sql`".to_owned()));
+        return Err(EngineError::statement("there is no statement in `sql`"));
     }
     let mut outcomes = Vec::new();
     for statement in statements {
         let done = outcomes.len();
         outcomes.push(run_statement(engine, statement, &text).await.map_err(|error| match done {
             0 => error,
-            _ => EngineError::Statement(format!(
+            _ => EngineError::statement(format!(
                 "statement {} of {count} failed, and those before it stand: {error}",
                 done + 1
             )),
@@ -129,7 +129,7 @@ async fn insert(engine: &Engine, insert: Insert, text: Arc<str>) -> Result<usize
     let declared = engine.catalog().followed(&insert.table.text)?;
     let relation = &declared.declaration.relation;
     if relation.view.is_some() {
-        return Err(EngineError::Statement(format!(
+        return Err(EngineError::statement(format!(
             "`{}` is a view, which holds no rows; insert into what it reads",
             relation.name
         )));
@@ -161,13 +161,13 @@ pub(super) async fn publish(engine: &Engine, relation: &Relation, rows: &[Row]) 
     }
     if relation.options.source_type != "memory" {
         let source = &relation.options.source_type;
-        return Err(EngineError::Statement(format!(
+        return Err(EngineError::statement(format!(
             "`{name}` reads from {source}; INSERT needs a memory stream or table, or a queue"
         )));
     }
     let filter = check_topic(topic)
         .and_then(|()| TopicFilter::parse(topic))
-        .map_err(|error| EngineError::Statement(format!("`{name}` has no one topic to publish on: {error}")))?;
+        .map_err(|error| EngineError::statement(format!("`{name}` has no one topic to publish on: {error}")))?;
     let published = engine.publish_batch(topic, Batch::of_rows(rows, Envelope::default())).await;
     engine.make_write_durable(&filter).await.and(published)
 }
@@ -221,5 +221,5 @@ async fn append_to_queue(engine: &Engine, stream: &Relation, batch: Batch) -> Re
     let committed = engine.in_transaction(move |controller| {
         Box::pin(async move { if queue.end() < end { controller.checkpoint().await } else { Ok(()) } })
     });
-    committed.await.map_err(|error| EngineError::Invalid(format!("the rows may or may not be stored: {error}")))
+    committed.await.map_err(|error| EngineError::invalid(format!("the rows may or may not be stored: {error}")))
 }

@@ -43,7 +43,7 @@ impl Needs {
         let catalog = planner.catalog();
         let definition = &catalog.rule(id)?.definition;
         let Prepared { plan, schemas, options, .. } = prepare(planner, definition, &*catalog)
-            .map_err(|error| EngineError::Invalid(format!("what rule `{id}` needs is not known: {error}")))?;
+            .map_err(|error| EngineError::invalid(format!("what rule `{id}` needs is not known: {error}")))?;
         self.schemas.extend(schemas.iter().map(|name| item_name(name)));
         let actions = definition.body()?.actions;
         actions.iter().chain(&options.dead_letter).for_each(|(sink, members)| self.add_named(sink, members));

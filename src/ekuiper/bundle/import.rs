@@ -124,7 +124,7 @@ impl Import<'_> {
                         Ok(())
                     })
                 }
-                (None, _) => Err(EngineError::Invalid(format!("name it as in {}.mqtt.KEY", kind.word()))),
+                (None, _) => Err(EngineError::invalid(format!("name it as in {}.mqtt.KEY", kind.word()))),
                 _ => Err(EngineError::invalid("its properties must be an object")),
             };
             self.note(part, name, outcome);

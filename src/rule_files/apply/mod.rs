@@ -55,7 +55,7 @@ async fn apply_files(controller: &mut Controller, files: Vec<Contents>, submissi
         let remedy = "leave those definitions as they are, or give `--delete-rows`";
         let reason = format!("this would delete the rows of {}; {remedy}", tables.join(", "));
         if !submission.dry_run {
-            return Err(EngineError::Invalid(reason));
+            return Err(EngineError::invalid(reason));
         }
         applied.warnings.push(reason);
     }
@@ -92,7 +92,7 @@ async fn apply_files(controller: &mut Controller, files: Vec<Contents>, submissi
     let sown = sow_applied(controller, &due, &seeds, marks, &redefined).await;
     controller.restart(touched).await;
     sown.map(|()| applied)
-        .map_err(|error| EngineError::Invalid(format!("the definitions are applied, but not every INSERT is: {error}")))
+        .map_err(|error| EngineError::invalid(format!("the definitions are applied, but not every INSERT is: {error}")))
 }
 
 /// Runs the INSERTs that are `due`. Only the marks of the latest submission are kept for each table.
@@ -199,6 +199,6 @@ fn refuse_if_needed(draft: &Draft, name: &Text) -> Result<()> {
     let dependant = || draft.names().into_iter().find(|other| draft.relation(other).is_some_and(|it| names_it(&it)));
     let reader = draft.users(name).into_iter().chain(draft.views_reading(name)).next();
     reader.map(String::from).or_else(dependant).map_or(Ok(()), |user| {
-        Err(EngineError::Invalid(format!("`{name}` cannot be pruned, because `{user}` uses it; declare it in a file")))
+        Err(EngineError::invalid(format!("`{name}` cannot be pruned, because `{user}` uses it; declare it in a file")))
     })
 }

@@ -71,7 +71,7 @@ impl Declaration {
             [sql::Parsed { statement: Statement::Create(create), span }] if create.name.text == name => {
                 Self::new(create, text, span.clone(), origin)
             }
-            _ => Err(EngineError::Statement(format!("expected one CREATE statement for `{name}`"))),
+            _ => Err(EngineError::statement(format!("expected one CREATE statement for `{name}`"))),
         }
     }
 
@@ -110,7 +110,7 @@ impl Declaration {
     /// With each mask and variable replaced by what it stands for in the declaration that this one replaces.
     pub(crate) fn with_secrets_of(self, old: Option<&Self>, limits: &Limits) -> Result<Self> {
         let completed = STATEMENT.complete(self.version(), old.map(Self::version).unwrap_or_default());
-        let Some(completed) = completed.map_err(EngineError::Statement)? else { return Ok(self) };
+        let Some(completed) = completed.map_err(EngineError::statement)? else { return Ok(self) };
         Ok(Self::parse(&completed.text, &self.relation.name, self.origin, limits)?.written_as(completed.written))
     }
 
@@ -132,7 +132,7 @@ impl Declared {
     pub fn keyed_table(&self) -> Result<&Arc<KeyedTable>> {
         self.table.as_ref().map(|(_, table)| table).ok_or_else(|| {
             let name = &self.declaration.relation.name;
-            EngineError::Statement(format!("`{name}` holds no rows of its own; only a memory table with a KEY does"))
+            EngineError::statement(format!("`{name}` holds no rows of its own; only a memory table with a KEY does"))
         })
     }
 }

@@ -235,7 +235,7 @@ impl Catalog {
     /// Reads a rule of a ruleset or a bundle.
     pub fn import_rule(&self, text: &str, id: &str, written: Option<Arc<Written>>) -> Result<RuleDefinition> {
         let old = self.find_rule(id).map(|rule| rule.definition.version()).unwrap_or_default();
-        Version { text, written: written.as_deref() }.check_imported(old).map_err(EngineError::Invalid)?;
+        Version { text, written: written.as_deref() }.check_imported(old).map_err(EngineError::invalid)?;
         Ok(RuleDefinition::parse(text, Some(id))?.written_as(written))
     }
 
@@ -248,7 +248,7 @@ impl Catalog {
         limits: &Limits,
     ) -> Result<Declaration> {
         let old = self.declaration(name).map(Declaration::version).unwrap_or_default();
-        Version { text, written: written.as_deref() }.check_imported(old).map_err(EngineError::Statement)?;
+        Version { text, written: written.as_deref() }.check_imported(old).map_err(EngineError::statement)?;
         self.read_declaration(text, name, written, limits)
     }
 
@@ -265,7 +265,7 @@ impl Catalog {
         let new = Version { text, written: written.as_deref() };
         let completed = old.map(|old| STATEMENT.complete(new, old.version())).transpose();
         let parse = |text| Declaration::parse(text, name, Origin::Api, limits);
-        match &completed.map_err(EngineError::Statement)?.flatten() {
+        match &completed.map_err(EngineError::statement)?.flatten() {
             Some(completed) => Ok(parse(&completed.text)?.written_as(completed.written.clone())),
             None => Ok(parse(text)?.written_as(written)),
         }
@@ -288,7 +288,7 @@ impl Catalog {
         }
         let Some(ColumnEdit { added, dropped }) = new.mutable.as_ref().and_then(|new| old.edit_to(new)) else {
             let what = if old.is_shared { "columns" } else { "columns' types" };
-            return Err(EngineError::Statement(format!(
+            return Err(EngineError::statement(format!(
                 "`{name}` is a mutable stream, which cannot change its {what}, key, indexes or storage, or gain or lose a \
                  TTL; drop it first, or fill another and switch a link to that"
             )));
@@ -302,7 +302,7 @@ impl Catalog {
             }
             _ => return Ok(()),
         };
-        Err(EngineError::Statement(format!("this would delete the values of `{lost}` in `{name}`; {remedy}")))
+        Err(EngineError::statement(format!("this would delete the values of `{lost}` in `{name}`; {remedy}")))
     }
 
     /// Refuses an imported definition under which the table of that name would lose its rows.
@@ -316,7 +316,7 @@ impl Catalog {
         if is_plain && has_same_source && key_of(new) == key_of(&old) {
             return Ok(());
         }
-        Err(EngineError::Statement(format!(
+        Err(EngineError::statement(format!(
             "`{0}` has rows, which it would lose with another TYPE, DATASOURCE or KEY; export them, and DROP TABLE {0} first",
             new.name
         )))

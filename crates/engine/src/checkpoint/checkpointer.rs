@@ -174,7 +174,7 @@ impl Checkpointer {
         }
         self.checkpoints.is_failing.store(true, Ordering::Relaxed);
         self.checkpoints.hurry();
-        EngineError::Invalid(failure)
+        EngineError::invalid(failure)
     }
 
     /// Stages the deletion of all that is kept for rules that are deleted.

@@ -193,7 +193,7 @@ impl Planner {
     fn feed_table(&self, query: &mut Query, now: Timestamp, text: &str, wait: plan::Wait) -> Result<()> {
         let declared = self.catalog().followed(&query.table.name)?;
         if let Some(dictionary) = self.tables.dictionaries().get(&declared.declaration.relation.name) {
-            let dictionary = dictionary.map_err(EngineError::Statement)?;
+            let dictionary = dictionary.map_err(EngineError::statement)?;
             let mut all = Batch::default();
             for row in rows_for(query, &dictionary).map_err(EngineError::statement)? {
                 all.push(EventRef { row: row.view(), envelope: Envelope::at(now) });

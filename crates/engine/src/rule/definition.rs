@@ -88,7 +88,7 @@ impl RuleDefinition {
     /// With each mask and variable replaced by what it stands for in the definition that this one replaces.
     pub fn with_secrets_of(self, old: Option<&Self>) -> Result<Self> {
         let completed = RULE.complete(self.version(), old.map(Self::version).unwrap_or_default());
-        let Some(completed) = completed.map_err(EngineError::Invalid)? else { return Ok(self) };
+        let Some(completed) = completed.map_err(EngineError::invalid)? else { return Ok(self) };
         Ok(Self::parse(&completed.text, Some(&self.id))?.written_as(completed.written))
     }
 

@@ -91,7 +91,7 @@ pub fn prepare(planner: &Planner, definition: &RuleDefinition, catalog: &dyn Cat
     if let Some((name, _)) = options.plan.sampled.first() {
         if body.graph.is_some() {
             let problem = "is down-sampled by `interval`, which a graph cannot be; write the rule in SQL";
-            return Err(EngineError::Invalid(format!("`{name}` {problem}")));
+            return Err(EngineError::invalid(format!("`{name}` {problem}")));
         }
         plan = plan_rule(&body.sql, catalog, &options.plan).map_err(in_query).map_err(EngineError::InvalidRule)?;
         plan.gathers.get_or_insert_with(|| format!("the `interval` of `{name}`"));
@@ -140,7 +140,7 @@ pub fn prepare(planner: &Planner, definition: &RuleDefinition, catalog: &dyn Cat
         sinks.push(SinkPlan { sink_type: format!("deadLetter_{sink_type}").into(), is_dead_letter: true, ..sink });
     }
     if definition.is_temp && sinks.iter().any(|sink| sink.queue().is_some()) {
-        return Err(EngineError::Invalid("a temporary rule has no checkpoints, which a queue sink needs".to_owned()));
+        return Err(EngineError::invalid("a temporary rule has no checkpoints, which a queue sink needs"));
     }
     if definition.is_temp && options.qos > 0 {
         let warning = "a temporary rule ends with the server, so `qos` only keeps its outboxes from shedding";

@@ -84,9 +84,9 @@ impl SandboxedEngine {
         let outlets = self.sandbox.outlets.lock().get(name).cloned();
         match (outlets, kind) {
             (Some(outlets), _) => outlets.send(batch).await,
-            (None, RelationKind::Stream) => return Err(EngineError::Invalid(format!("no rule reads `{name}`"))),
+            (None, RelationKind::Stream) => return Err(EngineError::invalid(format!("no rule reads `{name}`"))),
             (None, _) => {
-                return Err(EngineError::Invalid(format!("`{name}` is a table that no rule reads as a stream")));
+                return Err(EngineError::invalid(format!("`{name}` is a table that no rule reads as a stream")));
             }
         }
         Ok(())
@@ -103,7 +103,7 @@ impl SandboxedEngine {
         let name = &declared.declaration.relation.name;
         let given = self.sandbox.dictionaries.lock().get(name).cloned();
         let reads_another = || format!("`{name}` has its rows from another table or a file; give those their rows");
-        given.ok_or_else(|| EngineError::Invalid(reads_another()))?.set(rows);
+        given.ok_or_else(|| EngineError::invalid(reads_another()))?.set(rows);
         self.engine.tables().dictionaries().reload(Some(name)).await.map(drop)
     }
 

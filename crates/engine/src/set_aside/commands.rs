@@ -303,11 +303,11 @@ impl Engine {
     fn target(&self, rule: &str, to: Option<usize>) -> Result<Target> {
         let source = self.catalog().find_rule(rule).map(|rule| rule.status.state().metrics_source.clone());
         let Some(MetricsSource::Live(metrics)) = source else {
-            return Err(EngineError::Invalid(format!("the rule `{rule}` is not running; start it, and then retry")));
+            return Err(EngineError::invalid(format!("the rule `{rule}` is not running; start it, and then retry")));
         };
         let actions = metrics.set_aside.backlogs().len();
         if let Some(to) = to.filter(|to| !(1..=actions).contains(to)) {
-            return Err(EngineError::Invalid(format!(
+            return Err(EngineError::invalid(format!(
                 "`to` must be an action's position from 1 to {actions}, not {to}"
             )));
         }

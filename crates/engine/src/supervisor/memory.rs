@@ -33,7 +33,7 @@ impl Supervisor {
         let needed = self.needed_memory(rule);
         let bytes = saved.map_or(0, |saved| needed.unwrap_or(saved.len()));
         let admitted = self.context.tables.memory().admit(bytes);
-        admitted.map_err(|shortage| EngineError::Invalid(format!("{shortage}. The rule's state is kept")))?;
+        admitted.map_err(|shortage| EngineError::invalid(format!("{shortage}. The rule's state is kept")))?;
         if needed.is_some() {
             self.stage_write((Section::Settings, record_name(rule), None));
         }

@@ -101,7 +101,7 @@ impl Dictionaries {
             }
         }
         match (failures.is_empty(), name) {
-            (false, _) => Err(EngineError::Statement(failures.join("; "))),
+            (false, _) => Err(EngineError::statement(failures.join("; "))),
             (true, Some(name)) => Ok(format!("Dictionary {name} is reloaded.")),
             (true, None) => Ok("Every dictionary is reloaded.".to_owned()),
         }

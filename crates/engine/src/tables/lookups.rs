@@ -37,7 +37,7 @@ impl Tables {
     fn lookup_in(&self, declared: &Declared, columns: &[Text]) -> Result<Arc<dyn Lookup>> {
         match self.dictionaries.get(&declared.declaration.relation.name) {
             Some(dictionary) => {
-                dictionary.map_err(EngineError::Statement)?.lookup(columns).map_err(EngineError::statement)
+                dictionary.map_err(EngineError::statement)?.lookup(columns).map_err(EngineError::statement)
             }
             None => Ok(declared.keyed_table()?.lookup(columns)),
         }
@@ -47,7 +47,7 @@ impl Tables {
     fn lookup_for_link(&self, target: &Declared, columns: &[Text]) -> Result<Arc<dyn Lookup>> {
         let Relation { name, schema, .. } = &*target.declaration.relation;
         if let Some(column) = columns.iter().find(|it| !schema.is_schemaless() && schema.field(it).is_none()) {
-            return Err(EngineError::Statement(format!("`{name}` has no column `{column}` to be joined on")));
+            return Err(EngineError::statement(format!("`{name}` has no column `{column}` to be joined on")));
         }
         let lookup = self.lookup_in(target, columns)?;
         Ok(if target.table.is_some() { self.converting(lookup, target, columns) } else { lookup })

@@ -133,7 +133,7 @@ impl SharedTable {
     /// For a change that depends on the rows that are there.
     pub async fn wait_for_rows(&self) -> Result<()> {
         let caught_up = tokio::time::timeout(TIMEOUT, self.copy.caught_up.cancelled()).await;
-        caught_up.map_err(|_| EngineError::Statement(self.trouble()))
+        caught_up.map_err(|_| EngineError::statement(self.trouble()))
     }
 
     /// With `replaces`, it also deletes every other row. Returns how many those were.
@@ -188,11 +188,11 @@ impl SharedTable {
 
     async fn write(&self, writes: Vec<(Row, RowKind)>) -> Result<()> {
         let bucket = self.bucket.as_ref().map_err(EngineError::statement)?;
-        let revision = bucket.write(writes).await.map_err(|error| EngineError::Statement(error.to_string()))?;
+        let revision = bucket.write(writes).await.map_err(EngineError::statement)?;
         let mut reached = self.copy.reached.subscribe();
         while *reached.borrow_and_update() < revision {
             if tokio::time::timeout(TIMEOUT, reached.changed()).await.is_err() {
-                return Err(EngineError::Statement(format!("the rows are written, but {}", self.trouble())));
+                return Err(EngineError::statement(format!("the rows are written, but {}", self.trouble())));
             }
         }
         Ok(())
