@@ -252,7 +252,9 @@ impl Like {
         let pattern = self.pattern.on(event, cx)?;
         if let (Some(text), Some(pattern)) = (text.as_text(), pattern.as_text()) {
             let compiled = self.compiled.get(pattern, |pattern| LikePattern::compile(pattern, &cx.env.limits));
-            return Ok(compiled.map_err(RowError::new)?.matches(text) != self.negated);
+            let compiled = compiled.map_err(RowError::new)?;
+            compiled.check_cost(text, &cx.env.limits).map_err(|why| RowError::new(format_args!("LIKE: {why}")))?;
+            return Ok(compiled.matches(text) != self.negated);
         }
         if text.is_null() || pattern.is_null() {
             return Ok(false);

@@ -19,6 +19,7 @@ mod like;
 mod node;
 mod read_time;
 mod recent;
+mod search_cost;
 #[cfg(test)]
 mod tests;
 

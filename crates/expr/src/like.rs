@@ -7,11 +7,13 @@ use brooklet_core::data::Text;
 use brooklet_core::settings::Limits;
 use regex::{Regex, RegexBuilder};
 
+use crate::search_cost::{Search, SearchCost, SearchTooLong};
+
 #[derive(Clone, Debug)]
 pub(super) enum LikePattern {
     /// The text between the `%` signs, of a pattern without `_`.
     Pieces(Vec<Text>),
-    General(Regex),
+    General(Regex, SearchCost),
 }
 
 impl LikePattern {
@@ -42,7 +44,8 @@ impl LikePattern {
             pieces.push(piece);
             return Ok(Self::Pieces(pieces));
         }
-        RegexBuilder::new(&(regex + "$")).size_limit(limits.regex_bytes).build().map(Self::General).map_err(|_| {
+        let regex = RegexBuilder::new(&(regex + "$")).size_limit(limits.regex_bytes).build();
+        regex.map(|regex| Self::General(regex, SearchCost::default())).map_err(|_| {
             ExprError(format!(
                 "the LIKE pattern needs more than {} bytes; raise limits.regex_bytes",
                 limits.regex_bytes
@@ -50,10 +53,19 @@ impl LikePattern {
         })
     }
 
+    /// Fails if matching `text` would take too long.
+    #[inline]
+    pub fn check_cost(&self, text: &str, limits: &Limits) -> Result<(), SearchTooLong> {
+        match self {
+            Self::General(regex, cost) => cost.check(regex, text, Search::First, limits),
+            Self::Pieces(_) => Ok(()),
+        }
+    }
+
     #[inline]
     pub fn matches(&self, text: &str) -> bool {
         match self {
-            Self::General(regex) => regex.is_match(text),
+            Self::General(regex, _) => regex.is_match(text),
             Self::Pieces(pieces) => match &pieces[..] {
                 [first, middle @ .., last] => text
                     .strip_prefix(first.as_str())

@@ -39,3 +39,13 @@ fn a_result_of_large_values_is_cut_short() {
     assert_eq!(transcript.matches("pad").count(), 3);
     assert!(transcript.ends_with("select less, or raise limits.memory_bytes\n"), "{transcript}");
 }
+
+#[test]
+fn a_search_that_would_take_minutes_fails_its_row() {
+    let sql = "SELECT regexp_replace(lpad('', n), '.*[^ ]| ', 'x') AS x FROM demo";
+    let expected = expect![[r#"
+        error: regexp_replace(s, pattern, with): searching 300000 bytes takes more than 16777216 steps; simplify the pattern, or raise limits.payload_bytes
+        {"x":"xxx"}
+    "#]];
+    expected.assert_eq(&crate::testing::batched_transcript("", sql, "{\"n\": 300000}\n{\"n\": 3}").unwrap());
+}

@@ -102,6 +102,12 @@ async fn next_snapshot_request(snapshot_requests: &mut SnapshotRequests) -> Opti
     Some(snapshot_requests.as_mut()?.recv().await)
 }
 
+/// What a rule's state takes of the machine. Operators count their entries, but not the spare room in their tables
+/// and vectors, nor what the allocator rounds up.
+fn resident_bytes(state_bytes: usize) -> usize {
+    state_bytes + state_bytes / 2
+}
+
 async fn next_shortage(shortage: &mut Option<oneshot::Receiver<OutOfMemory>>) -> Option<OutOfMemory> {
     shortage.as_mut()?.await.ok()
 }
@@ -133,7 +139,7 @@ impl Worker {
         drop(pipeline);
         let (give_way, shortage) = oneshot::channel();
         let memory = budget.stoppable_account(move |reason| _ = give_way.send(reason));
-        memory.start_with(state_bytes);
+        memory.start_with(resident_bytes(state_bytes));
         Self {
             metrics,
             inbox: rule_inputs.inbox.clone(),

@@ -8,7 +8,7 @@ use brooklet_plan::operator::Halt;
 use brooklet_plan::{Pipeline, split_by_action};
 
 use super::slices::Effort;
-use super::{ExitReason, Worker};
+use super::{ExitReason, Worker, resident_bytes};
 use crate::bus::{Delivery, Item};
 use crate::run::fetching::gather;
 use crate::run::recovery::{Step, given_up, guarded};
@@ -24,19 +24,14 @@ impl Worker {
         self.take_resent(now);
         let outcome = self.process(now, Effort::since(started)).and_then(|()| self.fire_deadline(now));
         self.clock_setting.settled_deliveries = self.unread.len();
-        self.count_memory();
+        let replay_bytes = self.durable.as_ref().map_or(0, |durable| durable.replay_bytes());
+        self.memory.set(resident_bytes(self.state_bytes) + replay_bytes);
         self.emit(now, true);
         if self.backlogs.len() > 1 {
             self.align_backlogs();
         }
         let deadline = outcome?;
         Ok(self.outputs.iter().filter_map(Output::deadline).chain(deadline).min())
-    }
-
-    #[inline]
-    fn count_memory(&mut self) {
-        self.state_bytes = self.metrics.pipeline.lock().state_bytes();
-        self.memory.set(self.state_bytes + self.durable.as_ref().map_or(0, |durable| durable.replay_bytes()));
     }
 
     /// Reads several files at one pace in event time, since a join must hold whatever one is ahead by.
@@ -195,6 +190,7 @@ impl Worker {
     /// While input waits or is being replayed, time has passed only as far as the rows that were processed.
     fn fire_deadline(&mut self, now: Timestamp) -> Result<Option<Timestamp>, ExitReason> {
         let mut pipeline = self.metrics.pipeline.lock();
+        self.state_bytes = pipeline.state_bytes();
         let Some(deadline) = pipeline.deadline() else { return Ok(None) };
         self.replays.retain(|caught_up| !caught_up.is_cancelled());
         let is_live = self.replays.is_empty();
@@ -202,12 +198,13 @@ impl Worker {
         let time = if deadline > now || has_caught_up() { now } else { self.reached.min(now) };
         if deadline <= time {
             self.recent_input.note_deadline(deadline);
-            let before = (pipeline.state_bytes(), self.results.row_count());
+            let before = (self.state_bytes, self.results.row_count());
             pipeline.on_deadline(time, &mut self.results)?;
             self.is_waiting = pipeline.is_waiting();
             self.note_step(|| Step::Deadline(time), &pipeline);
+            self.state_bytes = pipeline.state_bytes();
             // An empty window that closes must not keep an idle gateway writing.
-            self.note_change(before != (pipeline.state_bytes(), self.results.row_count()));
+            self.note_change(before != (self.state_bytes, self.results.row_count()));
         }
         Ok(pipeline.deadline().filter(|_| is_live))
     }

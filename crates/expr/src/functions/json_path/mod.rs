@@ -10,6 +10,8 @@ use std::cmp::Ordering;
 use brooklet_core::data::{Text, Value};
 use regex::Regex;
 
+use crate::search_cost::{Search, SearchCost};
+
 #[derive(Debug)]
 pub(super) struct JsonPath {
     /// Whether it starts at `@`, the item that a filter is testing, and not at `$`.
@@ -41,7 +43,7 @@ enum Filter {
     /// The operand is there, and is neither null nor false.
     Truthy(Operand),
     Compare(Operand, fn(Option<Ordering>) -> bool, Operand),
-    Matches(Operand, Regex),
+    Matches(Operand, Regex, SearchCost),
 }
 
 #[derive(Debug)]
@@ -157,8 +159,9 @@ impl<'a> Walk<'a> {
                 self.spend(pair.map_or(0, |(a, b)| (a.heap_bytes() + b.heap_bytes()) / size_of::<Value>()))?;
                 accepts(pair.map(|(a, b)| a.cmp(b)))
             }
-            Filter::Matches(operand, regex) => {
+            Filter::Matches(operand, regex, cost) => {
                 let text = self.operand(operand, item)?.and_then(Value::as_str);
+                cost.fits(regex, text.unwrap_or_default(), Search::First, self.steps).then_some(())?;
                 self.spend(text.map_or(0, str::len))?;
                 text.is_some_and(|text| regex.is_match(text))
             }

@@ -192,7 +192,7 @@ impl<'a> Parser<'a> {
             // Each may take half of what is left, so that together they keep to the limit.
             self.regex_bytes /= 2;
             let limits = Limits { regex_bytes: self.regex_bytes, ..*self.limits };
-            return Ok(Filter::Matches(left, Regex::compile(&pattern, &limits)?));
+            return Ok(Filter::Matches(left, Regex::compile(&pattern, &limits)?, Default::default()));
         }
         match COMPARISONS.into_iter().find(|(operator, _)| self.eat(operator)) {
             Some((_, accepts)) => Ok(Filter::Compare(left, accepts, self.operand()?)),

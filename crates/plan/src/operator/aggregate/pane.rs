@@ -56,6 +56,11 @@ impl Pane {
     #[inline]
     pub(super) fn add(&mut self, fold: &Fold, event: EventRef<'_>) {
         let position = self.find(fold).unwrap_or_else(|| {
+            // Each partition of a window has a pane, which mostly has one group. A vector would start with room for four.
+            if self.groups.capacity() == 0 {
+                self.groups.reserve_exact(1);
+                self.accumulators.reserve_exact(fold.aggregates.len());
+            }
             self.accumulators.extend(fold.aggregates.iter().map(Aggregate::start));
             self.insert(fold, fold.key.clone(), event.to_event())
         });

@@ -58,7 +58,8 @@ impl PaneQueue {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        // The smallest table has four slots, which matters where each partition has a queue.
+        self.bytes + if self.lanes.is_empty() { 0 } else { 3 * size_of::<(Key, Lane)>() }
     }
 
     pub(super) fn extreme(&self, fold: &Fold, aggregate: usize) -> Option<&Value> {
@@ -88,6 +89,9 @@ impl PaneQueue {
             self.bytes += lane.bytes();
         }
         self.bytes += member.bytes();
+        if self.members.capacity() == 0 {
+            self.members.reserve_exact(1);
+        }
         self.members.push_back(member);
     }
 

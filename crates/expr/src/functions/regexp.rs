@@ -1,20 +1,14 @@
 //! Regular expressions, in Go's dialect of RE2.
 
-mod cost;
-
 use brooklet_core::data::{RowError, Value};
 use brooklet_core::settings::Limits;
 use regex::{Regex, RegexBuilder};
 
-use self::cost::{Search, SearchCost};
 use super::call::{Call, Outcome};
 use super::declare::{Compile, OnNull};
 use super::{Function, Param};
 use crate::ExprError;
-
-/// One call may take this many steps for each byte of the largest payload, which counts as no less than the usual one.
-const STEPS_PER_PAYLOAD_BYTE: usize = 16;
-const MIN_PAYLOAD_BYTES: usize = 1 << 20;
+use crate::search_cost::{Search, SearchCost};
 
 const S: Param = Param::text("s");
 const PATTERN: Param = Param::compiled::<Pattern>("pattern");
@@ -60,14 +54,8 @@ fn replace(call: &mut Call<'_>) -> Outcome {
 /// The call's pattern, unless searching `text` with it would take too long.
 fn affordable<'a>(call: &'a Call<'_>, text: &str, search: Search) -> Result<&'a Regex, RowError> {
     let pattern = call.compiled::<Pattern>();
-    let steps = call.cx.env.limits.payload_bytes.max(MIN_PAYLOAD_BYTES).saturating_mul(STEPS_PER_PAYLOAD_BYTE);
-    if pattern.cost.fits(&pattern.regex, text, search, steps) {
-        return Ok(&pattern.regex);
-    }
-    Err(call.error(format_args!(
-        "searching {} bytes takes more than {steps} steps; simplify the pattern, or raise limits.payload_bytes",
-        text.len()
-    )))
+    let checked = pattern.cost.check(&pattern.regex, text, search, &call.cx.env.limits);
+    checked.map(|()| &pattern.regex).map_err(|too_long| call.error(too_long))
 }
 
 /// A regular expression, with the means to foresee what a search costs.

@@ -8,10 +8,15 @@
 
 use std::sync::OnceLock;
 
+use brooklet_core::settings::Limits;
 use regex::Regex;
 use regex_automata::Input;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::util::syntax;
+
+/// One call may take this many steps for each byte of the largest payload, which counts as no less than the usual one.
+const STEPS_PER_PAYLOAD_BYTE: usize = 16;
+const MIN_PAYLOAD_BYTES: usize = 1 << 20;
 
 /// A text this short is cheap with any pattern.
 const SHORT_TEXT_BYTES: usize = 256;
@@ -25,16 +30,30 @@ pub enum Search {
 }
 
 /// The automaton of one pattern, which is built for the first long text.
-#[derive(Default)]
-pub struct SearchCost(OnceLock<Option<DFA>>);
+#[derive(Clone, Debug, Default)]
+pub struct SearchCost(OnceLock<Option<Box<DFA>>>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("searching {bytes} bytes takes more than {steps} steps; simplify the pattern, or raise limits.payload_bytes")]
+pub struct SearchTooLong {
+    bytes: usize,
+    steps: usize,
+}
 
 impl SearchCost {
+    /// Fails if the search would take more steps than one call may.
+    #[inline]
+    pub fn check(&self, regex: &Regex, text: &str, search: Search, limits: &Limits) -> Result<(), SearchTooLong> {
+        let steps = limits.payload_bytes.max(MIN_PAYLOAD_BYTES).saturating_mul(STEPS_PER_PAYLOAD_BYTE);
+        self.fits(regex, text, search, steps).then_some(()).ok_or(SearchTooLong { bytes: text.len(), steps })
+    }
+
     #[inline]
     pub fn fits(&self, regex: &Regex, text: &str, search: Search, max_steps: usize) -> bool {
         if text.len() <= SHORT_TEXT_BYTES {
             return true;
         }
-        let Some(automaton) = self.0.get_or_init(|| automaton_of(regex)) else { return true };
+        let Some(automaton) = self.0.get_or_init(|| automaton_of(regex).map(Box::new)) else { return true };
         let searches = if search == Search::All { text.len() } else { 1 };
         let worst = text.len().saturating_mul(automaton.get_nfa().states().len()).saturating_mul(searches);
         let rehearsal = || Rehearsal { automaton, cache: automaton.create_cache(), text, scanned: 0, max_steps };
