@@ -73,5 +73,5 @@ fn a_low_soft_limit_on_descriptors_is_raised() {
     let mut server = Server::new(None);
     server.start_under("-S -n 64");
     let _devices: Vec<_> = (0..100).map(|_| Client::connect(server.mqtt_port)).collect();
-    assert_eq!(server.ok("GET /broker", &Json::Null)["clients"], 100);
+    wait_until("all are connected", || server.ok("GET /broker", &Json::Null)["clients"] == 100);
 }

@@ -45,6 +45,9 @@ pub type Side = usize;
 #[error("{0}")]
 pub struct Halt(pub String);
 
+/// Tells the time since some fixed moment. It may decide where an operator pauses, but nothing that it writes.
+pub type Stopwatch = fn() -> std::time::Duration;
+
 /// How much time and memory a step can spend on one small row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RowCost {
@@ -89,7 +92,7 @@ pub trait Operator: Send {
     }
 
     /// From now on `on_batch` may return before long work is done, and say so through `is_paused`.
-    fn allow_pauses(&mut self) {}
+    fn allow_pauses(&mut self, _stopwatch: Option<Stopwatch>) {}
 
     /// True where `on_batch` has written nothing yet, and is to be given the same batch again to go on.
     fn is_paused(&self) -> bool {

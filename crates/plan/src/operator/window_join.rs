@@ -7,6 +7,7 @@
 //! right rows come last. A side that has no match adds no columns. Where a join pauses changes nothing that it writes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use brooklet_core::data::{
     Batch, Column, Entry, EventRef, Key, Part, RowRef, Shape, ShapeMemo, Text, Timestamp, Value,
@@ -18,7 +19,7 @@ use smallvec::SmallVec;
 
 use super::aggregate::extended;
 use super::results::{OutputLimit, Piece, pieces};
-use super::{Halt, Operator, Side};
+use super::{Halt, Operator, Side, Stopwatch};
 
 /// The hidden column that holds the side by which a row entered a [`Merge`].
 pub const ORIGIN: &str = "origin";
@@ -26,6 +27,9 @@ pub const ORIGIN: &str = "origin";
 /// A join that may pause does so after this many pairs, for each `ROWS_PER_CALL` rows of its batch.
 const PAIRS_AT_ONCE: u64 = 1 << 16;
 const ROWS_PER_CALL: u64 = 1 << 11;
+/// Where pairs are slow to try, it pauses after this long, or so many times what it took to get going.
+const TIME_AT_ONCE: Duration = Duration::from_millis(20);
+const TIMES_THE_SETUP: u32 = 8;
 
 #[derive(Default)]
 pub struct Merge {
@@ -98,7 +102,7 @@ impl JoinStep {
 
     /// A row or a pair for which `ON` fails becomes a fault, and its rows do not count as unmatched.
     ///
-    /// It goes on from `cursor`, and stops between two left rows once the cursor has no pairs left to try.
+    /// It goes on from `cursor`, and stops between two left rows once the cursor has no pairs or time left.
     fn join(
         &mut self,
         (left, right): (&Batch, &[EventRef<'_>]),
@@ -126,8 +130,14 @@ impl JoinStep {
             left.faults().iter().for_each(|fault| out.push_fault(fault.clone()));
             out.begin_result();
         }
-        for event in left.events().skip(cursor.left_rows) {
-            if cursor.pairs_left == 0 && cursor.left_rows > 0 {
+        let first_row = cursor.left_rows;
+        let pause_at = cursor.call.map(|(stopwatch, started)| {
+            let now = stopwatch();
+            (stopwatch, now + TIME_AT_ONCE.max((now - started) * TIMES_THE_SETUP))
+        });
+        let is_time_up = || pause_at.is_some_and(|(stopwatch, time)| stopwatch() > time);
+        for event in left.events().skip(first_row) {
+            if cursor.left_rows > first_row && (cursor.pairs_left == 0 || is_time_up()) {
                 return Ok(Outcome::Paused);
             }
             cursor.left_rows += 1;
@@ -206,6 +216,8 @@ struct Cursor {
     is_settled: Vec<bool>,
     /// How many more pairs it may try before it pauses.
     pairs_left: u64,
+    /// The stopwatch, and what it showed when this call began.
+    call: Option<(Stopwatch, Duration)>,
 }
 
 /// How far a [`WindowJoin`] has got with one batch.
@@ -231,12 +243,13 @@ pub struct WindowJoin {
     origins: Origins,
     /// How many pairs one call tries. `None` where it may not pause.
     pairs_at_once: Option<u64>,
+    stopwatch: Option<Stopwatch>,
     paused: Option<Box<Progress>>,
 }
 
 impl WindowJoin {
     pub fn new(environment: Arc<Environment>, steps: Vec<JoinStep>) -> Self {
-        Self { environment, steps, origins: Origins::default(), pairs_at_once: None, paused: None }
+        Self { environment, steps, origins: Origins::default(), pairs_at_once: None, stopwatch: None, paused: None }
     }
 
     fn join_batch(
@@ -303,6 +316,7 @@ impl Operator for WindowJoin {
         // Each call reads the batch and hashes its rows again, which must stay a small part of its work.
         let rereading = batch.len() as u64 / ROWS_PER_CALL + 1;
         progress.cursor.pairs_left = self.pairs_at_once.map_or(u64::MAX, |pairs| pairs * rereading);
+        progress.cursor.call = self.stopwatch.map(|stopwatch| (stopwatch, stopwatch()));
         let environment = self.environment.clone();
         if self.join_batch(batch, &mut progress, &environment.at(now), out)? == Outcome::Paused {
             std::mem::swap(out, &mut progress.written);
@@ -311,7 +325,8 @@ impl Operator for WindowJoin {
         Ok(())
     }
 
-    fn allow_pauses(&mut self) {
+    fn allow_pauses(&mut self, stopwatch: Option<Stopwatch>) {
+        self.stopwatch = stopwatch;
         self.pairs_at_once = Some(PAIRS_AT_ONCE);
     }
 

@@ -158,9 +158,10 @@ impl Pipeline {
         }
     }
 
-    /// Lets a long join stop halfway, which leaves the pipeline waiting with nothing to fetch.
-    pub fn allow_pauses(&mut self) {
-        self.stages.iter_mut().for_each(|stage| stage.operator.allow_pauses());
+    /// Lets a long join stop halfway, which leaves the pipeline waiting with nothing to fetch. Without a
+    /// stopwatch it goes by its count of pairs alone.
+    pub fn allow_pauses(&mut self, stopwatch: Option<crate::operator::Stopwatch>) {
+        self.stages.iter_mut().for_each(|stage| stage.operator.allow_pauses(stopwatch));
     }
 
     /// What one small row of input can cost, by which a driver decides how many to push at once.

@@ -129,7 +129,7 @@ impl Worker {
         (durable, replan): (Option<Arc<Durable>>, Replan),
     ) -> Self {
         let mut pipeline = metrics.pipeline.lock();
-        pipeline.allow_pauses();
+        pipeline.allow_pauses(pace::stopwatch());
         // Operators keep their late rows from the first call on.
         pipeline.take_late_rows();
         let is_waiting = pipeline.is_waiting();

@@ -9,6 +9,7 @@ use std::num::NonZeroUsize;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use brooklet_plan::operator::Stopwatch;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -85,6 +86,13 @@ impl Placement {
             Self::Aside { _thread } => tokio::task::block_in_place(work),
         }
     }
+}
+
+/// By which a long join pauses.
+pub fn stopwatch() -> Option<Stopwatch> {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let stopwatch: Stopwatch = || ORIGIN.elapsed();
+    has_threads().then_some(stopwatch)
 }
 
 fn has_threads() -> bool {

@@ -178,7 +178,7 @@ impl Worker {
         if let Some(replay_log) = self.durable.as_ref().and_then(|durable| durable.replay_log.as_ref()) {
             guarded(|| replay_log.lock().replay(&mut pipeline)).map_err(|panic| given_up(&panic))??;
         }
-        pipeline.allow_pauses();
+        pipeline.allow_pauses(super::pace::stopwatch());
         let mut poisoned = self.metrics.pipeline.lock();
         pipeline.inherit(&mut poisoned);
         self.is_waiting = pipeline.is_waiting();
