@@ -13,6 +13,8 @@ use super::config::Config;
 
 /// The rest is for the program, the allocator's slack, rows on their way, and the copy that saves a rule's state.
 const BUDGET_SHARE: u64 = 3;
+/// The process's own limits also count what is mapped and not in use.
+const RLIMIT_BUDGET_SHARE: u64 = 4;
 
 const MIN_RESERVED_DESCRIPTORS: usize = 64;
 const MIN_HTTP_CONNECTIONS: usize = 8;
@@ -27,8 +29,11 @@ const BROKER_COUNT_PERIOD: Duration = Duration::from_millis(250);
 /// The default of `limits.memory_bytes`: a share of the least that the machine, the cgroup and the process's own
 /// limits allow.
 pub fn default_memory_budget() -> Option<usize> {
-    let allowed = installed_memory().into_iter().chain(memory_rlimit()).min()?;
-    (allowed / BUDGET_SHARE).try_into().ok()
+    let shares = [
+        installed_memory().map(|bytes| bytes / BUDGET_SHARE),
+        memory_rlimit().map(|bytes| bytes / RLIMIT_BUDGET_SHARE),
+    ];
+    shares.into_iter().flatten().min()?.try_into().ok()
 }
 
 fn installed_memory() -> Option<u64> {

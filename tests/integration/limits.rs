@@ -40,7 +40,7 @@ fn joins_that_take_hours_hold_up_no_other_rule_no_request_and_no_shutdown() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_rule_that_outgrows_the_process_limit_is_stopped_and_the_server_starts_again() {
-    const LIMIT: &str = "-d 262144";
+    const LIMIT: &str = "-d 393216";
     let mut server = Server::new(None);
     server.start_under(LIMIT);
     server.sql(STREAMS);

@@ -56,10 +56,8 @@ impl Pane {
     #[inline]
     pub(super) fn add(&mut self, fold: &Fold, event: EventRef<'_>) {
         let position = self.find(fold).unwrap_or_else(|| {
-            // Each partition of a window has a pane, which mostly has one group. A vector would start with room for four.
-            if self.groups.capacity() == 0 {
-                self.groups.reserve_exact(1);
-                self.accumulators.reserve_exact(fold.aggregates.len());
+            if self.groups.len() == self.groups.capacity() {
+                self.grow(fold);
             }
             self.accumulators.extend(fold.aggregates.iter().map(Aggregate::start));
             self.insert(fold, fold.key.clone(), event.to_event())
@@ -78,6 +76,16 @@ impl Pane {
                 self.bytes = self.bytes + accumulator.heap_bytes() - before;
             }
         }
+    }
+
+    /// Makes room for more groups, with less to spare than a vector would leave. Most partitions of a window have one
+    /// group, and a large pane may be most of a gateway's memory.
+    fn grow(&mut self, fold: &Fold) {
+        const LARGE_PANE: usize = 1 << 16;
+        let groups = self.groups.len();
+        let more = if groups < LARGE_PANE { groups.max(1) } else { groups / 4 };
+        self.groups.reserve_exact(more);
+        self.accumulators.reserve_exact(more * fold.aggregates.len());
     }
 
     fn insert(&mut self, fold: &Fold, key: Key, first: Event) -> usize {
