@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use brooklet_connector::SourceError;
 use brooklet_core::data::{BATCH_ROWS, Batch, Persist, RowError, StateError, StateReader, StateWriter, Text};
 use brooklet_store::{Cleanup, QueueImage, SpillQueue, StoreError};
 use parking_lot::Mutex;
@@ -25,7 +26,7 @@ pub enum Item {
     Rows(Arc<Batch>),
     /// The source has sent what it held when it was opened.
     CaughtUp,
-    End(Result<(), String>),
+    End(Result<(), Arc<SourceError>>),
 }
 
 #[derive(Clone, Debug)]

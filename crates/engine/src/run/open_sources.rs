@@ -576,7 +576,7 @@ impl Outlet for Channel {
     fn end(&self, outcome: Result<(), SourceError>) {
         self.caught_up();
         self.has_ended.store(true, Ordering::Release);
-        self.signal(&Item::End(outcome.map_err(|error| error.to_string())));
+        self.signal(&Item::End(outcome.map_err(Arc::new)));
     }
 }
 

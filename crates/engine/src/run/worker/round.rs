@@ -59,7 +59,7 @@ impl Worker {
                     }
                 }
                 Item::CaughtUp if self.metrics.is_own_table(input) => self.loading_tables -= 1,
-                Item::End(Err(failure)) => return Err(ExitReason::Failed(failure)),
+                Item::End(Err(failure)) => return Err(ExitReason::Failed(failure.to_string())),
                 Item::End(Ok(())) if !is_table && self.open_streams > 1 => self.open_streams -= 1,
                 Item::End(Ok(())) if !is_table => {
                     let mut pipeline = self.metrics.pipeline.lock();
