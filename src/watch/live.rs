@@ -12,7 +12,7 @@ use brooklet_engine::bus::{FullPolicy, Topics};
 use brooklet_engine::{
     Controller, Engine, EngineError, LiveRun, Planner, Prepared, Result, RuleDefinition, blocking, prepare_new,
 };
-use brooklet_plan::starts_from_table;
+use brooklet_plan::{Catalog, starts_from_table};
 use brooklet_sql::{self as sql, Parsed, Statement};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
