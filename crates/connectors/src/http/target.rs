@@ -59,10 +59,6 @@ impl Target {
         if let Self::Template { rest, .. } = self { Some(rest) } else { None }
     }
 
-    pub fn has_open_server(&self) -> bool {
-        matches!(self, Self::Template { server, .. } if server.is_empty())
-    }
-
     /// `rendered` is what [`Target::template`] gave.
     pub fn url(&self, rendered: &str) -> Result<Url, RowError> {
         match self {
@@ -88,6 +84,10 @@ fn names_a_server(text: &str) -> bool {
 mod tests {
     use super::*;
 
+    fn has_open_server(target: &Target) -> bool {
+        matches!(target, Target::Template { server, .. } if server.is_empty())
+    }
+
     #[test]
     fn a_server_that_is_spelt_out_is_kept() {
         for (written, rest) in [
@@ -98,11 +98,11 @@ mod tests {
         ] {
             let target = Target::new(written).unwrap();
             assert_eq!(target.template(), Some(rest));
-            assert!(target.url("/y").is_ok() && !target.has_open_server(), "{written}");
+            assert!(target.url("/y").is_ok() && !has_open_server(&target), "{written}");
             assert!(["", ".other.example/", "@other.example/", "1/"].iter().all(|it| target.url(it).is_err()));
         }
         for written in ["{{.v}}", "http://{{.v}}/x", "http://plc{{.v}}.example", "http://plc.example:{{.v}}"] {
-            assert!(Target::new(written).unwrap().has_open_server(), "{written}");
+            assert!(has_open_server(&Target::new(written).unwrap()), "{written}");
         }
         for written in ["plc.example/x", "plc.example/{{.v}}", "ftp://{{.v}}", "http://a b/{{.v}}"] {
             assert!(Target::new(written).is_err(), "{written}");

@@ -15,6 +15,7 @@ use brooklet_connector::{
 use brooklet_core::data::{EncodedMessage, EncodedMessages, Row, RowError};
 use brooklet_core::settings::{Props, SettingError};
 use reqwest::header::RETRY_AFTER;
+use tokio::time::Instant;
 
 use self::request::Requests;
 use super::caller::Caller;
@@ -25,6 +26,8 @@ use super::error::HttpError;
 const READ_BYTES: usize = 64 << 10;
 const SHOWN_REPLY: usize = 200;
 const SHOWN_MESSAGE: usize = 64;
+/// After this long a delivery returns with the rest unsettled, so that counts and checkpoints keep up.
+const DELIVERY_SLICE: Duration = Duration::from_secs(1);
 
 struct RestSink(Arc<Settings>);
 
@@ -70,7 +73,8 @@ impl Transport for Delivery {
         progress: &'a mut DeliveryProgress,
     ) -> BoxFuture<'a, Result<(), DeliveryError>> {
         Box::pin(async move {
-            while progress.settled < messages.len() {
+            let started = Instant::now();
+            while progress.settled < messages.len() && started.elapsed() < DELIVERY_SLICE {
                 let message = messages.get(progress.settled);
                 let refusal = self.settings.send(message).await?.map(|reason| {
                     RowError::new(format!("`{}` is not delivered: {reason}", excerpt(message.payload, SHOWN_MESSAGE)))

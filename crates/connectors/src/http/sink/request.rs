@@ -77,9 +77,6 @@ impl<T: Clone> Choice<T> {
 impl Requests {
     pub fn take(props: &mut Props, has_oauth: bool, around: ConnectorContext<'_>) -> Result<Self, SettingError> {
         let target = Target::new(&props.require::<String>("url")?)?;
-        if target.has_open_server() {
-            props.warn_about("url", "rows choose the server in `url`: one that is down holds up the messages for all");
-        }
         let mut attributes = Vec::new();
         let method = Choice::take(props, "method", METHODS, &mut attributes)?;
         let body_type = Choice::take(props, "bodyType", BODY_TYPES, &mut attributes)?;
