@@ -57,7 +57,8 @@ impl Division {
     }
 
     /// The refusal of a part of the query that needs the rows of several keys.
-    fn refuse(self, Gathering { what, remedy, span, .. }: &Gathering<'_>, stream: &str, key: &str) -> PlanError {
+    fn refuse(self, Gathering { what, remedy, span, .. }: &Gathering<'_>, source: &Source, key: &str) -> PlanError {
+        let stream = &source.relation.name;
         let (fact, later) = match self {
             Self::Nodes => (
                 format!("is partitioned by `{key}`, so each node has the rows of only some keys"),
@@ -67,7 +68,11 @@ impl Division {
                 (format!("has the WATERMARK_KEY `{key}`, so each key has its own event time"), "in a later rule")
             }
         };
-        let remedy = remedy.replace("LATER", later).replace("KEY", key);
+        let needs_lost_key = remedy.contains("KEY") && self.lost_key(source).is_some();
+        let mut remedy = remedy.replace("LATER", later).replace("KEY", key);
+        if needs_lost_key {
+            remedy = format!("select the stream's own `{key}` in `{stream}`, then {remedy}");
+        }
         PlanError::at(span, format!("`{stream}` {fact}, but {what} puts together rows of different keys; {remedy}"))
     }
 
@@ -95,13 +100,13 @@ pub fn check(plan: &LogicalPlan<'_>, scope: &Scope, division: Division) -> Resul
     let joins_streams = scope.streams().len() > 1;
     let first =
         gatherings.first().map(|it| it.what.clone()).or(joins_streams.then(|| "the join of streams".to_owned()));
-    let Some((stream, key)) = sources.iter().find_map(|it| Some((&it.relation.name, division.key_of(it)?))) else {
+    let Some((source, key)) = sources.iter().find_map(|it| Some((it, division.key_of(it)?))) else {
         return Ok(first);
     };
     let keys = Keys::of(plan, scope, division)?;
     match gatherings.iter().find(|it| !it.keys.iter().any(|key| keys.is_among(key, &keys.never_null))) {
         None => Ok(first),
-        Some(gathering) => Err(division.refuse(gathering, stream, key)),
+        Some(gathering) => Err(division.refuse(gathering, source, key)),
     }
 }
 

@@ -165,8 +165,8 @@ fn errors_say_what_was_expected() {
         SELECT temp FROM demo WHERE a = $1
         SELECT CASE WHEN temp > 1 THEN 1 FROM demo
         SELECT * AS everything FROM demo
-        SELECT DISTINCT a FROM demo
-        SELECT a FROM (SELECT a FROM demo)
+        SELECT a, DISTINCT b FROM demo
+        SELECT (SELECT a FROM demo) FROM demo
         SELECT a FROM demo UNION SELECT a FROM other
         SELECT a FROM demo LIMIT -1
         SELECT a FROM demo CROSS JOIN t ON a
@@ -188,7 +188,7 @@ fn errors_say_what_was_expected() {
                 .unwrap_or_else(|it| format!("{}: {}", it.location.excerpt.as_ref().unwrap().column, it.message))
         },
         expect![[r#"
-            1: expected `SELECT`, `CREATE`, `DROP`, `SHOW`, `DESCRIBE`, `EXPLAIN`, `INSERT`, `UPDATE`, `DELETE` or `SYSTEM`, found `SELEC`; did you mean `SELECT`?
+            1: expected `SELECT`, `CREATE`, `ALTER`, `DROP`, `SHOW`, `DESCRIBE`, `EXPLAIN`, `INSERT`, `UPDATE`, `DELETE` or `SYSTEM`, found `SELEC`; did you mean `SELECT`?
             12: expected `FROM`, found the end of the text
             14: expected an expression, found `FROM`
             13: expected `FROM`, found `FORM`; did you mean `FROM`?
@@ -203,9 +203,9 @@ fn errors_say_what_was_expected() {
             33: unexpected character '$'; a name that holds one needs backticks
             34: expected `END`, found `FROM`
             13: `*` cannot have an alias
-            8: DISTINCT stands right after SELECT, or first in an aggregate's call
-            15: subqueries are not supported; write the inner rule to a memory topic and read that as a stream
-            20: UNION is not supported; write both rules to one memory topic instead
+            accepted
+            accepted
+            20: UNION would have to remember every row; write UNION ALL, and put SELECT DISTINCT around it to drop the repeats within a result
             26: expected a whole number, found `-`
             33: CROSS JOIN takes no ON; use INNER JOIN
             44: expected `DD`, `HH`, `MI`, `SS` or `MS`, found `sec`
@@ -217,7 +217,7 @@ fn errors_say_what_was_expected() {
             27: the column `a` is declared twice
             35: DEFAULT takes a literal of the column's type, which must be bigint, float, string or boolean
             31: expected a value in quotes, found `mqtt`
-            19: expected `VALUES`, found `VALUE`; did you mean `VALUES`?
+            19: expected `VALUES` or `SELECT`, found `VALUE`; did you mean `VALUES`?
             16: expected `=`, found `WHERE`
         "#]],
     );

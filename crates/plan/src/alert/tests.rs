@@ -346,11 +346,11 @@ fn what_cannot_work_is_refused_with_a_remedy() {
         refused: line 1, column 47: silence is cleared by the device's next row; remove CLEAR
         refused: line 1, column 33: avg() cannot stand in ALERT
         refused: line 1, column 22: ALERT counts no hits; count rows with FOR 3 ROWS instead
-        refused: line 1, column 22: ALERT takes no window; send the windows to a memory topic, and raise the alert in a rule that reads it
+        refused: line 1, column 22: ALERT takes no window; put the window in a subquery or a view, and raise the alert on its rows
         refused: line 1, column 53: a query has one ALERT, which comes right after WHERE and takes no window
-        refused: line 1, column 22: ALERT takes no aggregates; compute them in an earlier rule
+        refused: line 1, column 22: ALERT takes no aggregates; compute them in a subquery or a view
         refused: line 1, column 53: WHERE comes before ALERT, so it cannot read the alert's state; move that term to HAVING
-        refused: line 1, column 60: ALERT watches one stream; send the join to a memory topic, and raise the alert in a rule that reads it
+        refused: line 1, column 60: ALERT watches one stream; put the join in a subquery or a view, and raise the alert on its rows
         warning: a device in `assets` that never reports goes unnoticed; write RIGHT JOIN
         refused: line 1, column 56: a device that has never reported is known only by `assets`; use its columns, as in ALERT BY a.id
         refused: line 1, column 62: WHERE must show whether it chooses devices or readings; put the source before each column, as in a.column

@@ -64,7 +64,7 @@ impl<'q> LogicalPlan<'q> {
         let Some(alert) = &self.alert else { return Ok(()) };
         let nodes = Expr::nodes(self.expressions(), &self.aliases);
         let message = if nodes.iter().any(|expr| matches!(expr.node, Node::Aggregate { .. })) {
-            "ALERT takes no aggregates; compute them in an earlier rule"
+            "ALERT takes no aggregates; compute them in a subquery or a view"
         } else if self.condition.iter().any(|term| term.facts.phase >= Phase::Grouped) {
             "WHERE comes before ALERT, so it cannot read the alert's state; move that term to HAVING"
         } else {

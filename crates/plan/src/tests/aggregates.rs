@@ -97,7 +97,18 @@ fn a_row_that_a_filter_drops_is_no_reading_to_an_aggregate_that_spans_windows() 
            {"t":2,"c":900,"ok":false}
            {"t":5,"c":20,"ok":true}
            {"t":12,"c":900,"ok":false}
-           {"t":20,"c":50,"ok":true}"#,
-        expect![],
+           {"t":20,"c":50,"ok":true}
+           {"t":21,"c":50,"ok":true}"#,
+        expect![[r#"
+            -- SELECT increase(c) FILTER (WHERE ok) AS i, increase(c, 65536) FILTER (WHERE ok) AS m, time_weighted_avg(c) FILTER (WHERE ok) AS a FROM demo GROUP BY TUMBLINGWINDOW(ss, 10)
+            {"a":15,"i":10,"m":10}
+            {"a":20,"i":0,"m":0}
+            -- SELECT integral(c, ss) FILTER (WHERE ok) AS i, duration(c > 15) FILTER (WHERE ok) AS d FROM demo GROUP BY TUMBLINGWINDOW(ss, 10)
+            {"d":5000,"i":150}
+            {"d":10000,"i":200}
+            -- SELECT sum(i) AS s FROM (SELECT increase(c) FILTER (WHERE ok) AS i FROM demo GROUP BY TUMBLINGWINDOW(ss, 5) FILL LINEAR) GROUP BY TUMBLINGWINDOW(ss, 10)
+            -- SELECT increase(DISTINCT c) FROM demo GROUP BY TUMBLINGWINDOW(ss, 10)
+            refused: line 1, column 8: increase() cannot have DISTINCT; remove it
+        "#]],
     );
 }

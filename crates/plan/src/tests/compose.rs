@@ -55,7 +55,55 @@ fn queries_read_queries() {
          SELECT sum(total) AS s, window_end() AS e FROM sums GROUP BY TUMBLINGWINDOW(ss, 2)
          SELECT k, total FROM sums ALERT BY k WHEN total > 1",
         ROWS,
-        expect![],
+        expect![[r#"
+            -- SELECT k, big FROM hot WHERE big < 50
+            {"big":20,"k":"p"}
+            -- WITH a AS (SELECT k, v + 1 AS v FROM a), twice AS (SELECT v * 2 AS v FROM a) SELECT * FROM twice WHERE v > 6
+            {"v":12}
+            {"v":12}
+            -- SELECT t.k, lag(t.big) AS before FROM (SELECT k, big FROM hot) t
+            {"k":"q"}
+            {"before":50,"k":"r"}
+            {"before":50,"k":"p"}
+            -- SELECT k, v FROM a WHERE v = 5 UNION ALL SELECT k, w FROM b
+            {"k":"q","v":5}
+            {"k":"r","v":5}
+            {"k":"q","v":7}
+            {"k":"p","v":8}
+            -- SELECT 'v' AS tag, v AS value FROM a WHERE v = 5 UNION ALL SELECT 'ts', ts FROM a WHERE v = 5
+            {"tag":"v","value":5}
+            {"tag":"ts","value":200}
+            {"tag":"v","value":5}
+            {"tag":"ts","value":300}
+            -- SELECT * FROM a WHERE v = 2 UNION ALL SELECT * FROM b WHERE w = 8
+            {"k":"p","ts":1500,"v":2}
+            {"k":"p","ts":2500,"w":8}
+            -- SELECT k, v FROM a WHERE v = 2 UNION ALL SELECT w AS v, k FROM b WHERE w = 8
+            warning: UNION ALL goes by position, so this query's `v` is sent as `k`; list the columns in one order
+            {"k":"p","v":2}
+            {"k":8,"v":"p"}
+            -- SELECT count(*) AS n FROM hot GROUP BY COUNTWINDOW(3)
+            {"n":3}
+            -- SELECT * FROM sums
+            {"k":"p","total":1} {"k":"q","total":5} {"k":"r","total":5}
+            {"k":"p","total":2}
+            {"k":"p","total":0}
+            -- SELECT * FROM sums WHERE total > 1 ORDER BY k DESC LIMIT 1
+            {"k":"r","total":5}
+            {"k":"p","total":2}
+            -- SELECT total, count(*) AS n FROM sums GROUP BY total
+            {"n":1,"total":1} {"n":2,"total":5}
+            {"n":1,"total":2}
+            {"n":1,"total":0}
+            -- SELECT sum(total) AS s, window_end() AS e FROM sums GROUP BY TUMBLINGWINDOW(ss, 2)
+            {"e":2000,"s":13}
+            {"e":4000,"s":0}
+            -- SELECT k, total FROM sums ALERT BY k WHEN total > 1
+            {"alert":"raised","k":"q","total":5}
+            {"alert":"raised","k":"r","total":5}
+            {"alert":"raised","k":"p","total":2}
+            {"alert":"cleared","k":"p","total":0}
+        "#]],
     );
 }
 
@@ -72,7 +120,19 @@ fn distinct_drops_the_repeats_within_a_result_before_the_limit() {
            {"v":2,"list":[3,3,4]}
            {"v":2.0,"k":null}
            {"v":1,"k":2}"#,
-        expect![],
+        expect![[r#"
+            -- SELECT DISTINCT v FROM demo GROUP BY COUNTWINDOW(4)
+            {"v":1} {"v":2}
+            -- SELECT DISTINCT v FROM demo GROUP BY COUNTWINDOW(4) ORDER BY v DESC LIMIT 2
+            {"v":2} {"v":1}
+            -- SELECT DISTINCT unnest(list) AS item FROM demo WHERE list IS NOT NULL
+            {"item":3} {"item":4}
+            -- SELECT count(*) AS n FROM (SELECT DISTINCT v, k FROM demo GROUP BY COUNTWINDOW(4))
+            {"n":3}
+            -- SELECT DISTINCT v FROM demo WHERE k = 1
+            warning: DISTINCT drops the repeats within one result, and without a window each is one row; add a window, or send only changes with EMIT ON CHANGE
+            {"v":1}
+        "#]],
     );
 }
 
@@ -87,8 +147,27 @@ fn event_time_passes_through() {
          SELECT s.k, total, w FROM sums s JOIN b ON s.k = b.k WITHIN 1s
          SELECT count(*) AS n FROM (SELECT a.k FROM a JOIN b ON a.k = b.k WITHIN 1s) GROUP BY TUMBLINGWINDOW(ss, 1)
          SELECT big, event_time() AS t FROM hot",
-        &in_event_time(&ROWS.replace("at ", "at 9")),
-        expect![],
+        &in_event_time(&format!("at 5000{}", ROWS.replace("at ", "at 1"))),
+        expect![[r#"
+            -- SELECT count(*) AS n, window_end() AS e FROM hot GROUP BY TUMBLINGWINDOW(ss, 1)
+            {"e":1000,"n":2}
+            {"e":2000,"n":1}
+            -- SELECT sum(total) AS s, window_end() AS e FROM sums GROUP BY TUMBLINGWINDOW(ss, 2)
+            {"e":2000,"s":13}
+            -- SELECT collect(v) AS vs FROM (SELECT v FROM a UNION ALL SELECT w FROM b) GROUP BY TUMBLINGWINDOW(ss, 1)
+            {"vs":[1,5,5,7]}
+            {"vs":[2]}
+            -- SELECT hot.k, big, w FROM hot JOIN b ON hot.k = b.k GROUP BY TUMBLINGWINDOW(ss, 1)
+            {"big":50,"k":"q","w":7}
+            -- SELECT s.k, total, w FROM sums s JOIN b ON s.k = b.k WITHIN 1s
+            {"k":"q","total":5,"w":7}
+            -- SELECT count(*) AS n FROM (SELECT a.k FROM a JOIN b ON a.k = b.k WITHIN 1s) GROUP BY TUMBLINGWINDOW(ss, 1)
+            {"n":1}
+            -- SELECT big, event_time() AS t FROM hot
+            {"big":50,"t":200}
+            {"big":50,"t":300}
+            {"big":20,"t":1500}
+        "#]],
     );
 }
 
@@ -101,7 +180,13 @@ fn a_query_can_name_the_time_for_its_reader_or_of_its_source() {
         r#"{"v":1,"t":1}
            {"v":2,"t":6}
            {"v":4,"t":11}"#,
-        expect![],
+        expect![[r#"
+            -- SELECT sum(v) AS s FROM (SELECT v FROM demo WITH (TIMESTAMP='t', TIMEUNIT='ss')) GROUP BY TUMBLINGWINDOW(ss, 10)
+            {"s":3}
+            -- SELECT sum(v) AS s FROM (SELECT v, t * 2 AS u FROM demo) GROUP BY TUMBLINGWINDOW(ss, 10) WITH (TIMESTAMP='u', TIMEUNIT='ss')
+            {"s":1}
+            {"s":2}
+        "#]],
     );
 }
 
@@ -148,7 +233,19 @@ fn each_device_keeps_its_own_event_time_through_views_and_unions() {
                b {"id":"other","v":0,"ts":2000}
                a {"k":"slow","v":0,"ts":2000}"#,
         ),
-        expect![],
+        expect![[r#"
+            -- SELECT device, sum(total) AS s FROM sums GROUP BY device, TUMBLINGWINDOW(ss, 2)
+            {"device":"fast","s":1}
+            {"device":"slow","s":6}
+            -- SELECT k, sum(v) AS s FROM (SELECT k, v FROM a UNION ALL SELECT id, v FROM b) GROUP BY k, TUMBLINGWINDOW(ss, 2)
+            {"k":"fast","s":1}
+            {"k":"other","s":16}
+            {"k":"slow","s":6}
+            -- SELECT sum(total) AS s FROM sums GROUP BY TUMBLINGWINDOW(ss, 2)
+            refused: line 1, column 43: `sums` has the WATERMARK_KEY `device`, so each key has its own event time, but the grouping puts together rows of different keys; add device to GROUP BY, and total the groups in a later rule
+            -- SELECT * FROM (SELECT v FROM a) GROUP BY TUMBLINGWINDOW(ss, 2)
+            refused: line 1, column 15: each `k` has its own event time, but `subquery` does not give that column; select it there
+        "#]],
     );
 }
 
@@ -159,7 +256,10 @@ fn a_declared_datetime_is_a_time_to_the_reader_too() {
         "SELECT max(at) AS latest, year(min(at)) AS y FROM (SELECT * FROM (SELECT seen AS at FROM demo) WHERE 1 < 2) GROUP BY COUNTWINDOW(2)",
         r#"{"seen":"31.12.2029"}
            {"seen":"01.01.2030"}"#,
-        expect![],
+        expect![[r#"
+            -- SELECT max(at) AS latest, year(min(at)) AS y FROM (SELECT * FROM (SELECT seen AS at FROM demo) WHERE 1 < 2) GROUP BY COUNTWINDOW(2)
+            {"latest":"01.01.2030","y":2029}
+        "#]],
     );
 }
 
@@ -174,7 +274,18 @@ fn the_partition_key_is_followed_through_inner_queries() {
          SELECT DISTINCT site FROM p GROUP BY TUMBLINGWINDOW(ss, 1)
          SELECT id FROM p UNION ALL SELECT id FROM demo",
         "",
-        expect![],
+        expect![[r#"
+            -- SELECT count(*) FROM (SELECT id AS device FROM p) GROUP BY device, TUMBLINGWINDOW(ss, 1)
+            -- SELECT count(*) FROM (SELECT * FROM p WHERE v > 1 UNION ALL SELECT * FROM p) GROUP BY id, TUMBLINGWINDOW(ss, 1)
+            -- SELECT count(*) FROM (SELECT site AS id FROM p) GROUP BY id, TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 62: `subquery` is partitioned by `id`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add id to GROUP BY, and total the groups in a rule on one node
+            -- SELECT max(n) FROM (SELECT id, count(*) AS n FROM p GROUP BY id, TUMBLINGWINDOW(ss, 1))
+            refused: line 1, column 1: `subquery` is partitioned by `id`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add id to GROUP BY, and total the groups in a rule on one node
+            -- SELECT DISTINCT site FROM p GROUP BY TUMBLINGWINDOW(ss, 1)
+            refused: line 1, column 8: `p` is partitioned by `id`, so each node has the rows of only some keys, but DISTINCT puts together rows of different keys; select id too
+            -- SELECT id FROM p UNION ALL SELECT id FROM demo
+            refused: line 1, column 28: the queries of a UNION ALL must all read streams with a PARTITION_KEY, or none, since every node would send the rows of a whole stream
+        "#]],
     );
 }
 
@@ -194,7 +305,30 @@ fn a_mistake_is_shown_at_its_place() {
          SELECT * FROM a JOIN (SELECT k FROM sites) s ON a.k = s.k
          SELECT k FROM hot GROUP BY k",
         "",
-        expect![],
+        expect![[r#"
+            -- SELECT bigg FROM hot
+            refused: line 1, column 8: there is no column `bigg` in `hot`; did you mean `big`?
+            -- SELECT v FROM (SELECT k FROM a)
+            refused: line 1, column 8: there is no column `v` in `subquery`; did you mean `k`?
+            -- SELECT k FROM wrong
+            refused: line 1, column 15: in the view `wrong` (its line 2, column 14), there is no function `nope`
+            -- SELECT * FROM circle
+            refused: line 1, column 15: in the view `circle` (its line 1, column 37), the view `circle` would read itself; have it read a stream
+            -- SELECT k, v FROM a UNION ALL SELECT k FROM b
+            refused: line 1, column 30: this query gives 1 column, and the first of its UNION ALL gives 2; select NULL AS name for one that it lacks
+            -- SELECT k FROM a UNION SELECT k FROM b
+            refused: line 1, column 17: UNION would have to remember every row; write UNION ALL, and put SELECT DISTINCT around it to drop the repeats within a result
+            -- WITH x AS (SELECT k FROM a), x AS (SELECT k FROM b) SELECT * FROM x
+            refused: line 1, column 30: this WITH names two queries `x`; rename one
+            -- WITH x AS (SELECT k FROM x) SELECT * FROM x
+            refused: line 1, column 26: there is no stream or table named `x`; did you mean `a`?
+            -- SELECT * FROM a WHERE k IN (SELECT k FROM b)
+            refused: line 1, column 29: a subquery can stand only after FROM or JOIN; join it, or join a table
+            -- SELECT * FROM a JOIN (SELECT k FROM sites) s ON a.k = s.k
+            refused: line 1, column 37: `sites` is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table
+            -- SELECT k FROM hot GROUP BY k
+            refused: line 1, column 28: GROUP BY needs a window among its items, such as TUMBLINGWINDOW(ss, 10)
+        "#]],
     );
 }
 
@@ -204,7 +338,10 @@ fn the_new_words_are_still_names() {
         "",
         "SELECT view, union, all, with, alter, add, column, recursive FROM (SELECT * FROM demo) WHERE all = 3",
         r#"{"view":1,"union":2,"all":3,"with":4,"alter":5,"add":6,"column":7,"recursive":8}"#,
-        expect![],
+        expect![[r#"
+            -- SELECT view, union, all, with, alter, add, column, recursive FROM (SELECT * FROM demo) WHERE all = 3
+            {"add":6,"all":3,"alter":5,"column":7,"recursive":8,"union":2,"view":1,"with":4}
+        "#]],
     );
 }
 
