@@ -139,7 +139,8 @@ class Server(ExitStack):
         self.sql(f'CREATE STREAM {name} () WITH (TYPE="file", CONF_KEY="{name}", DATASOURCE="{path.name}"{options})')
 
     def rule(self, name: str, sql: str, action: Json, **options: Any) -> None:
-        self.call("POST /rules", {"id": name, "sql": sql, "actions": [action], "options": options})
+        given = {option: value for option, value in options.items() if value is not None}
+        self.call("POST /rules", {"id": name, "sql": sql, "actions": [action], "options": given})
 
     def status(self, rule: str) -> Json:
         return dict(self.call(f"GET /rules/{rule}/status"))

@@ -179,7 +179,7 @@ def window_over_view(server: Server) -> Cost:
     return window(server, view=DECODED)
 
 
-def pipeline(server: Server, devices: int = 100_000, qos: int = 0) -> Cost:
+def pipeline(server: Server, devices: int = 100_000, qos: int | None = None) -> Cost:
     """Three rules: file, wildcard memory topic, join with a table, memory topic, file."""
     rows, out = sample(devices), server.home / "out.lines"
     want, row_bytes = enriched(rows), load_devices(server, devices)
@@ -197,7 +197,7 @@ def pipeline(server: Server, devices: int = 100_000, qos: int = 0) -> Cost:
     return cost
 
 
-def set_up_gateway(server: Server, port: int, qos: int = 0) -> None:
+def set_up_gateway(server: Server, port: int, qos: int | None = None) -> None:
     broker = f"tcp://127.0.0.1:{port}"
     server.call("PUT /metadata/sources/mqtt/confKeys/default", {"server": broker, "qos": 0})
     load_devices(server, 100_000)
@@ -221,7 +221,7 @@ def pump(
 
 
 def gateway(
-    server: Server, port: int | None = None, topics: int = 1, clients: int = 1, events: int = EVENTS, qos: int = 0
+    server: Server, port: int | None = None, topics: int = 1, clients: int = 1, events: int = EVENTS, qos: int | None = None
 ) -> Cost:
     """MQTT in, join with 100,000 devices, MQTT out. `port` is that of an outside broker."""
     rows, port = sample(100_000, events), port or server.mqtt_port
