@@ -227,3 +227,21 @@ async fn a_backlog_is_compressed_and_survives_a_power_cut() {
     assert_eq!(Vec::from_iter(numbers), Vec::from_iter(0..8000));
     assert_eq!(gateway.engine.store().disk_usage().backlog_bytes, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_that_fails_for_a_moment_costs_a_backlog_only_what_came_then() {
+    let gateway = gateway().await;
+    std::fs::write(gateway.path("link"), "in the way").unwrap();
+    let uplink = json!({"file": {"path": "link/rows", "sendSingle": true}});
+    gateway.rule("uplink", "SELECT n, lpad(\"\", 10000) AS padding FROM s", uplink, Json::Null).await;
+    for start in (0..350).step_by(50) {
+        gateway.disk.is_full.store(start == 250, Ordering::Relaxed);
+        gateway.publish("in", numbered(start..start + 50)).await;
+        pass(2 * SECOND).await;
+    }
+    std::fs::remove_file(gateway.path("link")).unwrap();
+    pass(10 * SECOND).await;
+    let text = std::fs::read_to_string(gateway.path("link/rows")).unwrap();
+    let numbers = text.lines().map(|line| serde_json::from_str::<Json>(line).unwrap()["n"].as_i64().unwrap());
+    assert_eq!(Vec::from_iter(numbers), Vec::from_iter((0..250).chain(300..350)));
+}

@@ -33,6 +33,13 @@ impl<T: Persist> Backlog<T> {
         item
     }
 
+    /// Takes an item that the disk has failed to store, where dropping older ones could not make room for it until all
+    /// that the disk holds was gone.
+    pub fn take_unstorable(&mut self) -> Option<T> {
+        let is_hopeless = self.disk_failure.is_some() && self.spill.has_spilled();
+        self.overflow.pop_front_if(|_| is_hopeless).map(|(item, _)| item)
+    }
+
     fn spill_overflow(&mut self) {
         while let Some((item, bytes)) = self.overflow.pop_front() {
             if let Err(refused) = self.spill.push(item, bytes) {

@@ -182,12 +182,14 @@ fn message(panic: &(dyn Any + Send)) -> String {
     text.unwrap_or("a panic").to_owned()
 }
 
-/// A panic becomes its message.
-pub fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| message(&*panic))
+/// A panic that was caught, with its message.
+pub struct Panic(pub String);
+
+pub fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| Panic(message(&*panic)))
 }
 
-pub async fn guarded_async<T>(work: impl Future<Output = T>) -> Result<T, String> {
+pub async fn guarded_async<T>(work: impl Future<Output = T>) -> Result<T, Panic> {
     let mut work = pin!(work);
     let poll = |context: &mut std::task::Context<'_>| match guarded(|| work.as_mut().poll(context)) {
         Ok(polled) => polled.map(Ok),

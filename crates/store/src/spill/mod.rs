@@ -155,6 +155,11 @@ impl<T: Persist> SpillQueue<T> {
         held + spilled.sum::<usize>()
     }
 
+    /// Whether any of its items are on disk.
+    pub fn has_spilled(&self) -> bool {
+        !self.segments.is_empty()
+    }
+
     pub fn spent(&self) -> usize {
         self.spent.as_ref().map_or(0, Vec::len)
     }

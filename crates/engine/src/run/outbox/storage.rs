@@ -11,6 +11,7 @@ use super::{EXPIRED, WhenFull};
 use crate::bus::Backlog;
 use crate::checkpoint::Checkpoints;
 use crate::run::metrics::SinkProbe;
+use crate::run::worker::aside;
 use crate::set_aside::{Parking, message_as_row};
 
 /// How many delivered segments may wait for a checkpoint to delete them.
@@ -91,11 +92,13 @@ impl OutboxStorage {
         }
     }
 
-    /// Drops the oldest messages until the backlog is not full. Returns how many.
+    /// Drops the oldest messages, or those that a failing disk cannot take, until the backlog is not full. Returns how many.
     pub fn shed_until_room(&mut self) -> usize {
         let mut shed = 0;
         while self.is_full() {
-            shed += self.pop().map_or(0, |oldest| oldest.len());
+            let unstorable =
+                self.backlog.take_unstorable().inspect(|it| self.queued = self.queued.saturating_sub(it.len()));
+            shed += unstorable.or_else(|| self.pop()).map_or(0, |messages| messages.len());
         }
         self.release_spent();
         shed
@@ -137,7 +140,7 @@ impl OutboxStorage {
     /// Puts all on disk, unless a checkpoint is to.
     pub fn close(&mut self) {
         if self.checkpoints.is_none()
-            && let Err(error) = self.backlog.persist()
+            && let Err(error) = aside(|| self.backlog.persist())
         {
             self.errors.push(RowError::new(format!("undelivered messages are lost: {error}")));
         }
@@ -145,7 +148,7 @@ impl OutboxStorage {
 
     /// Makes what has reached the disk safe from a power cut.
     pub fn sync(&mut self) {
-        if let Err(error) = self.backlog.sync() {
+        if let Err(error) = aside(|| self.backlog.sync()) {
             self.probe.note_errors(&[RowError::new(error)], self.clock.now());
         }
     }

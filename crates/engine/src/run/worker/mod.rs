@@ -204,7 +204,7 @@ impl Worker {
                 Some(reason) = next_shortage(&mut shortage) => break (ExitReason::OutOfMemory(reason), true),
                 Some(request) = next_snapshot_request(&mut snapshot_requests) => Box::pin(self.stand_still(request)).await,
                 outcome = guarded_async(self.work(&stop)) => {
-                    if let Some(exit_reason) = outcome.map_or_else(|panic| self.recover_blindly(&panic).err().map(ExitReason::from), Some) {
+                    if let Some(exit_reason) = outcome.map_or_else(|panic| self.recover_blindly(&panic.0).err().map(ExitReason::from), Some) {
                         break (exit_reason, true);
                     }
                 }

@@ -121,7 +121,7 @@ impl Worker {
             Ok(outcome) => outcome?,
             Err(panic) => {
                 drop(pipeline);
-                return self.isolate(&panic, (input, batch), sound, now);
+                return self.isolate(&panic.0, (input, batch), sound, now);
             }
         }
         self.is_waiting = pipeline.is_waiting();
@@ -176,7 +176,7 @@ impl Worker {
     fn rebuild(&mut self, panic: &str) -> Result<(), Halt> {
         let mut pipeline = (self.replan)().ok_or_else(|| given_up(panic))?;
         if let Some(replay_log) = self.durable.as_ref().and_then(|durable| durable.replay_log.as_ref()) {
-            guarded(|| replay_log.lock().replay(&mut pipeline)).map_err(|panic| given_up(&panic))??;
+            guarded(|| replay_log.lock().replay(&mut pipeline)).map_err(|panic| given_up(&panic.0))??;
         }
         pipeline.allow_pauses(super::pace::stopwatch());
         let mut poisoned = self.metrics.pipeline.lock();
