@@ -90,7 +90,7 @@ impl<'a> Evidence<'a> {
         for relation in &relations {
             let levels = &relation.options.topic_levels;
             if let Some(Sample { rows, topics, .. }) = samples.get_mut(&relation.name) {
-                let with_topics = rows.iter_mut().zip(topics.iter()).filter(|_| !levels.names().is_empty());
+                let with_topics = rows.iter_mut().zip(topics.iter()).filter(|_| !levels.is_empty());
                 with_topics.for_each(|(row, topic)| *row = levels.added_to(row, topic.as_deref()));
             }
         }

@@ -111,7 +111,7 @@ impl Relation {
             }
         }
         if *kind == RelationKind::LookupTable {
-            if !options.topic_levels.names().is_empty() {
+            if !options.topic_levels.is_empty() {
                 let remedy = "name the levels in a stream, and have a rule write its rows to the table";
                 return Err((
                     "DATASOURCE",

@@ -202,8 +202,9 @@ impl Planner<'_> {
 
     /// Whether a row that `WHERE` drops has passed no check, sampling, join, watermark or window before.
     fn starts_with_where(&self) -> bool {
+        let is_as_it_came = |source: &Source| !is_typed(source) && source.relation.options.topic_levels.is_empty();
         self.builder.options().sampled.is_empty()
-            && matches!(&self.scope.sources[..], [only] if !is_typed(only) && only.relation.options.topic_levels.names().is_empty())
+            && matches!(&self.scope.sources[..], [only] if is_as_it_came(only))
             && !(self.is_grouped() || self.builder.options().is_event_time)
     }
 

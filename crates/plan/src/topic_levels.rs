@@ -52,7 +52,7 @@ impl TopicLevels {
             // The source refuses a filter that is wrong, in its own words.
             levels.patterns.extend(TopicFilter::parse(&unnamed).ok().map(|filter| Pattern { filter, wildcards }));
         }
-        Ok(if levels.names.is_empty() { (datasource, Self::default()) } else { (plain.join(",").into(), levels) })
+        Ok(if levels.is_empty() { (datasource, Self::default()) } else { (plain.join(",").into(), levels) })
     }
 
     fn take_names(&mut self, filter: &str) -> Result<(String, Vec<Option<Wildcard>>), PlanError> {
@@ -87,6 +87,10 @@ impl TopicLevels {
 
     pub fn names(&self) -> &[Text] {
         &self.names
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
     }
 
     pub fn has(&self, column: &str) -> bool {
@@ -132,7 +136,7 @@ impl Relation {
 pub(super) fn add_step(builder: &mut Builder<'_>, source: &Source, port: Port) -> Result<Port, PlanError> {
     let relation = &source.relation;
     let levels = &relation.options.topic_levels;
-    if levels.names.is_empty() {
+    if levels.is_empty() {
         return Ok(port);
     }
     let used = source.used_fields();

@@ -67,6 +67,7 @@ fn aggregates_that_span_windows_cover_a_whole_file_however_it_is_sorted() {
         [
             timed(totals, by_device),
             request("SELECT increase(c) AS n FROM table(s) WHERE id = 'a'", by_device),
+            timed(&format!("SELECT max(n) AS most FROM ({totals})"), by_device),
             request(totals, by_device),
             Request { watermark_key: Some("id".into()), ..timed(windows, by_device) },
         ],

@@ -7,11 +7,16 @@ use brooklet_expr::Function;
 use brooklet_plan::PlanOptions;
 use brooklet_sql::{Calendar, Expr, ExprKind, MAX_WINDOW, Select, Window, WindowKind};
 
-/// Gives each such query the window that ends with the recording. `has_time` says whether `--time` was given.
+/// Gives each such query, inner ones too, the window that ends with the recording. `has_time` says whether `--time` was given.
 pub fn prepare(select: &mut Select, has_time: bool, options: &mut PlanOptions) -> Result<(), Diagnostic> {
+    let has_time = has_time || select.with.iter().any(|option| option.name.text.eq_ignore_ascii_case("TIMESTAMP"));
+    let named = select.named_queries.iter_mut().map(|named| &mut named.select);
+    let joined = select.joins.iter_mut().flat_map(|join| &mut join.source.branches);
+    for inner in named.chain(&mut select.from.branches).chain(joined) {
+        prepare(inner, has_time, options)?;
+    }
     let calls = spanning_calls(select);
     let Some((_, call)) = calls.first().filter(|_| select.window.is_none()) else { return Ok(()) };
-    let has_time = has_time || select.with.iter().any(|option| option.name.text.eq_ignore_ascii_case("TIMESTAMP"));
     // For a counter, the order of the rows is enough.
     if let Some((name, call)) = calls.iter().find(|(name, _)| !has_time && *name != "increase") {
         return Err(

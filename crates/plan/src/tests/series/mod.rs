@@ -4,6 +4,7 @@ mod calendar;
 mod driver;
 mod emit;
 mod emit_reference;
+mod nested;
 mod spanning;
 mod spanning_reference;
 mod time_keys;

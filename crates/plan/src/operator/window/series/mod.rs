@@ -56,6 +56,8 @@ pub struct Series {
     last_row: Timestamp,
     /// Where the earliest window starts that, at the last close, had to wait for a reading.
     held_since: Option<Timestamp>,
+    /// How many groups have a window that has ended, and waits for a reading.
+    behind: usize,
     bytes: usize,
 }
 
@@ -75,6 +77,7 @@ impl Series {
             current: None,
             last_row: Timestamp::MIN,
             held_since: None,
+            behind: 0,
             bytes: 0,
         }
     }
@@ -144,6 +147,8 @@ impl Series {
     }
 
     fn recount(&mut self) {
+        let start = self.current.map_or(Timestamp::MIN, |current| current.start);
+        self.behind = self.groups.values().filter(|group| group.unsent_since() < start).count();
         self.bytes = self.groups.iter().map(|(key, group)| entry_bytes(key) + group.heap_bytes()).sum();
     }
 
@@ -174,6 +179,8 @@ impl Series {
         group.add(event, time, &self.carry, work.fold, work.out);
         if group.unsent_since() < window.start {
             group.send_until(window.start, &self.carry, work.fold, &mut Results::new(work.out));
+            self.behind = self.behind.saturating_sub(usize::from(group.unsent_since() >= window.start));
+            self.held_since = self.held_since.filter(|_| self.behind > 0);
         }
         self.bytes += group.heap_bytes();
     }
@@ -275,9 +282,7 @@ impl Schedule for Series {
     fn report(&self, metric: &mut dyn FnMut(&'static str, u64)) {
         metric("groups", self.groups.len() as u64);
         if self.fill == Fill::Linear {
-            let start = self.current.map_or(Timestamp::MIN, |current| current.start);
-            let waiting = self.groups.values().filter(|group| group.unsent_since() < start);
-            metric("groups_awaiting_reading", waiting.count() as u64);
+            metric("groups_awaiting_reading", self.behind as u64);
         }
     }
 }
