@@ -94,7 +94,9 @@ def waiting_publisher(binary: Path, count: int = 2_000) -> None:
                 client.sendall(mqtt.publish("in", reading(number), number))
                 check(client.recv(4, socket.MSG_WAITALL)[2:], number.to_bytes(2, "big"))
             share = 100 * disk_seconds / (time.perf_counter() - start)
-    report("a publisher that waits for each PUBACK", share, f"% of {count / disk_seconds:.0f} syncs a second", share >= 50)
+    report(
+        "a publisher that waits for each PUBACK", share, f"% of {count / disk_seconds:.0f} syncs a second", share >= 50
+    )
 
 
 def pause(binary: Path) -> None:

@@ -5,7 +5,18 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
-BENCHMARKS = ["cost", "growth", "latency", "cores", "interval_join", "dictionaries", "disk_table", "durability", "flash", "soak"]
+BENCHMARKS = [
+    "cost",
+    "growth",
+    "latency",
+    "cores",
+    "interval_join",
+    "dictionaries",
+    "disk_table",
+    "durability",
+    "flash",
+    "soak",
+]
 
 
 def main(names: list[str]) -> int:

@@ -186,11 +186,11 @@ def pipeline(server: Server, devices: int = 100_000, qos: int | None = None) -> 
     write_stream(server, "readings", rows)
     server.sql('CREATE STREAM raw () WITH (TYPE="memory", DATASOURCE="plant/+/raw"); CREATE STREAM hot ()')
     server.rule("last", "SELECT * FROM hot", file_action(out), qos=qos)
-    server.rule("enrich", ENRICH.format("raw"), to_topic("memory", "hot"))
+    server.rule("enrich", ENRICH.format("raw"), to_topic("memory", "hot"), qos=qos)
     with measured(server, len(rows)) as cost:
-        server.rule("first", "SELECT * FROM readings", to_topic("memory", "plant/line1/raw"))
+        server.rule("first", "SELECT * FROM readings", to_topic("memory", "plant/line1/raw"), qos=qos)
         wait_for_output(server, "last", "file", len(want))
-        if qos:
+        if qos != 0:
             server.call("POST /rules/last/stop")  # which takes the last checkpoint
     check(read_lines(out), want)
     cost.bytes_each["table row"] = row_bytes
@@ -221,7 +221,12 @@ def pump(
 
 
 def gateway(
-    server: Server, port: int | None = None, topics: int = 1, clients: int = 1, events: int = EVENTS, qos: int | None = None
+    server: Server,
+    port: int | None = None,
+    topics: int = 1,
+    clients: int = 1,
+    events: int = EVENTS,
+    qos: int | None = None,
 ) -> Cost:
     """MQTT in, join with 100,000 devices, MQTT out. `port` is that of an outside broker."""
     rows, port = sample(100_000, events), port or server.mqtt_port
