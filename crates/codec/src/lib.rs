@@ -20,7 +20,8 @@ mod urlencoded;
 
 pub use decoding::{Decoder, Decoding, excerpt};
 pub use encoding::{
-    HEADER_ATTRIBUTE, MessageEncoder, OPTIONAL_ATTRIBUTE, RowEncoder, SinkEncoding, Target, TargetKind, parse_template,
+    HEADER_ATTRIBUTE, MessageEncoder, OPTIONAL_ATTRIBUTE, RESULT_COLUMN, RowEncoder, SinkEncoding, Target, TargetKind,
+    parse_template,
 };
 pub use format::Format;
 pub use protobuf::{SchemaFile, Schemas};

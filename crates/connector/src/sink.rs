@@ -152,7 +152,7 @@ pub trait Participant: Send + Sync {
     fn snapshot(&self) {}
 
     /// Makes that safe from a power cut.
-    fn sync(&self) -> Result<(), String>;
+    fn sync(&self) -> Result<(), StoreError>;
 
     /// Adds to the checkpoint's own transaction.
     fn write(&self, _transaction: &Transaction<'_>) -> Result<(), StoreError> {

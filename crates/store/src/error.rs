@@ -18,9 +18,6 @@ pub enum StoreError {
     Io { action: &'static str, path: PathBuf, cause: String, remedy: &'static str },
     #[error("{path} is damaged: {detail}")]
     Damaged { path: PathBuf, detail: String },
-    /// Why the writer of a transaction gave it up.
-    #[error("{0}")]
-    Abandoned(String),
 }
 
 impl StoreError {

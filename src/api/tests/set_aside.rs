@@ -71,6 +71,18 @@ async fn a_result_that_could_not_be_addressed_goes_only_to_its_own_action() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_result_of_several_rows_that_fails_as_a_whole_is_kept_as_one() {
+    let gateway = gateway().await;
+    let sql = "SELECT n FROM demo GROUP BY COUNTWINDOW(2)";
+    gateway.rule("r", sql, json!({"mqtt": {"topic": "out", "dataTemplate": "{{index . 9}}"}}), json!({})).await;
+    gateway.publish("in", numbered(0..2)).await;
+    assert_eq!(gateway.exported().await[0]["row"], json!({"$result": numbered(0..2)}));
+    gateway.rule("r", sql, json!({"mqtt": {"topic": "out"}}), json!({})).await;
+    gateway.retry("").await;
+    assert_eq!(gateway.take("out"), [json!(numbered(0..2))]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_was_no_row_of_input_can_only_be_exported_or_dropped() {
     let gateway = gateway().await;
     gateway.rule("r", "SELECT n / (count(*) - 2) FROM demo GROUP BY COUNTWINDOW(2)", mqtt("out"), json!({})).await;

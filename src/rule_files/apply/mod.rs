@@ -9,7 +9,7 @@ mod submission;
 use std::collections::BTreeSet;
 
 use brooklet_codec::SchemaFile;
-use brooklet_core::data::{RowError, Text};
+use brooklet_core::data::{RowError, Text, counted};
 use brooklet_core::settings::Limits;
 use brooklet_engine::{
     Catalog, Controller, Declaration, Draft, Engine, EngineError, OnConflict, Origin, Result, RuleDefinition, blocking,
@@ -86,6 +86,9 @@ async fn apply_files(controller: &mut Controller, files: Vec<Contents>, submissi
     let mut users: Vec<_> = restarting.flat_map(|(name, _)| catalog.graph().users(name)).collect();
     users.extend(controller.users_of_changed_schemas(&changes));
     let mut touched = controller.install(changes).await?;
+    if let messages @ 1.. = controller.last_dropped().messages {
+        applied.warnings.push(format!("dropping rules has deleted {}", counted(messages, "undelivered message")));
+    }
     touched.extend(users.into_iter().filter(|id| controller.is_running(id)));
     controller.announce_change();
     // Tables are filled before the rules that join them start.

@@ -16,6 +16,9 @@ use crate::Format;
 use crate::encoder::Item;
 use crate::template::Input;
 
+/// The one column of the row in an error that a result of several rows has caused. It holds them as an array.
+pub const RESULT_COLUMN: &str = "$result";
+
 #[derive(Debug)]
 pub struct MessageEncoder {
     settings: Arc<Settings>,
@@ -156,8 +159,10 @@ impl MessageEncoder {
         let addressing = &self.settings.addressing;
         addressing.is_fixed() || {
             let rendered = addressing.render(input, now, &mut self.address);
-            let with_row = |error: RowError| if let Input::Row(row) = input { error.of(row) } else { error };
-            rendered.map(|misses| self.misses += misses).map_err(|error| out.errors.push(with_row(error))).is_ok()
+            rendered
+                .map(|misses| self.misses += misses)
+                .map_err(|error| out.errors.push(with_input(error, input)))
+                .is_ok()
         }
     }
 
@@ -171,7 +176,10 @@ impl MessageEncoder {
                 batcher.hold(&self.address, rows, now, out);
             }
             Ok(()) => {}
-            Err(error) => out.errors.push(error),
+            Err(error) => out.errors.push(match (item, input) {
+                (Item::Row(row), Input::Rows([_, _, ..])) => error.of(row),
+                _ => error,
+            }),
         });
         if !self.transform.failed_rows.is_empty() {
             out.errors.append(&mut self.transform.failed_rows);
@@ -185,7 +193,7 @@ impl MessageEncoder {
                 }
             }
             Ok(_) => {}
-            Err(error) => out.errors.push(error),
+            Err(error) => out.errors.push(with_input(error, input)),
         }
     }
 
@@ -207,6 +215,19 @@ impl MessageEncoder {
         if addressing.render(input, now, &mut self.address).is_ok() && self.batcher.add(item).is_ok() {
             self.batcher.send(&self.address, Frame::Alone, out);
         }
+    }
+}
+
+/// Gives an error that has cost all of `input` the row, or the rows, of that.
+#[cold]
+fn with_input(error: RowError, input: Input<'_>) -> RowError {
+    match input {
+        Input::Row(row) | Input::Rows(&[row]) => error.of(row),
+        Input::Rows(rows @ [_, _, ..]) => {
+            let rows = Vec::from_iter(rows.iter().map(|row| Value::from(row.to_row())));
+            error.of(Row::from_pairs([(RESULT_COLUMN, Value::from(rows))]).view())
+        }
+        _ => error,
     }
 }
 

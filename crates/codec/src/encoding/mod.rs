@@ -22,7 +22,7 @@ use std::time::Duration;
 use indexmap::IndexSet;
 
 use self::address::Addressing;
-pub use self::messages::MessageEncoder;
+pub use self::messages::{MessageEncoder, RESULT_COLUMN};
 pub use self::rows::RowEncoder;
 use self::transform::Selection;
 use super::compression::Compression;

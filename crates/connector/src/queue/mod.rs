@@ -94,8 +94,8 @@ impl Participant for Queues {
         self.all().iter().for_each(|queue| queue.snapshot());
     }
 
-    fn sync(&self) -> Result<(), String> {
-        self.all().iter().try_for_each(|queue| queue.log().sync()).map_err(|error| error.to_string())
+    fn sync(&self) -> Result<(), StoreError> {
+        self.all().iter().try_for_each(|queue| queue.log().sync())
     }
 
     fn write(&self, transaction: &Transaction<'_>) -> Result<(), StoreError> {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use brooklet_connector::Participant;
+use brooklet_store::StoreError;
 
 #[derive(Default)]
 pub struct Unsynced(Mutex<BTreeSet<PathBuf>>);
@@ -24,12 +25,17 @@ impl Unsynced {
 
 impl Participant for Unsynced {
     /// A file that has been moved or deleted is in other hands.
-    fn sync(&self) -> Result<(), String> {
+    fn sync(&self) -> Result<(), StoreError> {
         let files = std::mem::take(&mut *self.0.lock());
         let folders: BTreeSet<_> = files.iter().filter_map(|file| file.parent()).filter(|_| cfg!(unix)).collect();
         let sync = |path: &Path| match File::open(path).and_then(|file| file.sync_all()) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidInput) => Ok(()),
-            outcome => outcome.map_err(|error| format!("cannot write {}: {error}", path.display())),
+            outcome => outcome.map_err(|error| StoreError::Io {
+                action: "write",
+                path: path.to_owned(),
+                cause: error.to_string(),
+                remedy: "check the disk that the file is on",
+            }),
         };
         let outcome = files.iter().map(PathBuf::as_path).chain(folders).try_for_each(sync);
         outcome.inspect_err(|_| self.0.lock().extend(files))

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use brooklet_broker::{Broker, Message, Messages, Subscription};
 use brooklet_core::data::{EncodedMessages, RowError};
 use brooklet_core::topic::TopicFilter;
+use brooklet_store::StoreError;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
@@ -259,7 +260,7 @@ impl Transport for BuiltInSink {
 struct BrokerCopies(Broker);
 
 impl Participant for BrokerCopies {
-    fn sync(&self) -> Result<(), String> {
-        self.0.sync().map_err(|error| error.to_string())
+    fn sync(&self) -> Result<(), StoreError> {
+        self.0.sync()
     }
 }

@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use brooklet_connector::Participant;
+use brooklet_connector::delivery::TimedMessages;
 use brooklet_core::data::Persist;
 use brooklet_store::{Cleanup, Log, QueueImage, Section, SpillQueue, Store, StoreError, Transaction};
 use foldhash::quality::RandomState;
@@ -28,6 +29,8 @@ pub struct OutputSnapshot {
     pub participant: Option<Arc<dyn Participant>>,
     /// How far the ids of its messages have got, if they have any.
     pub ids: Option<Vec<u8>>,
+    /// How many messages the queue has, where it is too long to be read for that at a start.
+    pub messages: Option<u64>,
 }
 
 pub struct PendingWrites {
@@ -56,6 +59,10 @@ fn items_key(queue: &str) -> String {
 /// Names a run of steps that a rule has taken since its record of state was written.
 fn steps_key(rule: &str, number: usize) -> String {
     format!("{}steps/{number}", queue_prefix(rule))
+}
+
+fn count_key(queue: &str) -> String {
+    format!("{queue}#count")
 }
 
 pub fn ids_key(queue: &str) -> String {
@@ -182,7 +189,25 @@ impl PendingWrites {
         }
     }
 
-    pub fn stage_output(&mut self, OutputSnapshot { queue, participant, ids }: OutputSnapshot) {
+    /// As [`PendingWrites::open_queue`], for an outbox. Also returns how many messages it has.
+    pub fn open_outbox(
+        &mut self,
+        name: &str,
+        quota: u64,
+        is_durable: bool,
+    ) -> Result<(SpillQueue<TimedMessages>, u64), StoreError> {
+        let stored = self.read(Section::Checkpoint, &count_key(name))?;
+        let queue = self.open_queue(name, quota, TimedMessages::bytes, is_durable)?;
+        if !is_durable {
+            self.stage((Section::Checkpoint, count_key(name), None));
+        }
+        let stored = stored.and_then(|bytes| bytes.try_into().ok()).map(u64::from_le_bytes);
+        let messages = stored.unwrap_or_else(|| queue.total(TimedMessages::len) as u64);
+        Ok((queue, messages))
+    }
+
+    pub fn stage_output(&mut self, OutputSnapshot { queue, participant, ids, messages }: OutputSnapshot) {
+        self.stage((Section::Checkpoint, count_key(&queue.name), messages.map(|count| count.to_le_bytes().to_vec())));
         ids.into_iter().for_each(|ids| self.stage((Section::Checkpoint, ids_key(&queue.name), Some(ids))));
         self.stage_queue(queue);
         participant.into_iter().for_each(|participant| self.enlist(participant));
@@ -217,7 +242,7 @@ impl PendingWrites {
         self.logs.iter().try_for_each(Log::sync)?;
         self.cleanup.iter().try_for_each(Cleanup::before_commit)?;
         for participant in &self.participants {
-            participant.sync().map_err(StoreError::Abandoned)?;
+            participant.sync()?;
             participant.write(transaction)?;
         }
         self.staged.iter().try_for_each(|((section, name), value)| transaction.set(*section, name, value.as_deref()))

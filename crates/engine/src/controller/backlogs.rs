@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use brooklet_core::data::Text;
-use brooklet_store::StoreError;
 
 use super::Controller;
 use crate::blocking;
@@ -32,6 +31,11 @@ pub(super) struct Reassignment {
 impl Controller {
     pub(crate) fn checkpoints(&self) -> &Arc<Checkpoints> {
         self.set_aside.checkpoints()
+    }
+
+    /// What the latest change has deleted together with the rules that it dropped.
+    pub fn last_dropped(&self) -> Dropped {
+        self.last_dropped
     }
 
     /// Works out which backlog each action has after `changes`. A rule that leaves keeps its last actions' backlogs.
@@ -109,7 +113,7 @@ impl Controller {
         for backlog in ownership.orphans.iter().chain(of_gone_rule) {
             let Some(closed) = self.open_closed(rule, &backlog.name).await? else { continue };
             let name = backlog.name.clone();
-            match blocking(move || Ok::<_, StoreError>(closed.messages())).await? {
+            match closed.messages() {
                 0 => empty.push(name),
                 messages => {
                     let destination = self.planner.secrets().redact(&backlog.destination.describe());
@@ -184,7 +188,7 @@ impl Controller {
         for backlog in ownership.of_actions.iter().chain(&ownership.orphans) {
             // A queue that cannot be read must not stand in the way of its deletion.
             if let Ok(Some(closed)) = self.open_closed(rule, &backlog.name).await {
-                dropped.messages += blocking(move || Ok::<_, StoreError>(closed.messages())).await?;
+                dropped.messages += closed.messages();
             }
         }
         let set_aside = self.set_aside.clone();

@@ -96,8 +96,7 @@ impl Output {
                     _ => WhenFull::Wait,
                 };
                 let quota = context.planner.settings().limits.outbox_bytes;
-                let spill =
-                    context.checkpoints.pending_writes().open_queue(&name, quota, TimedMessages::bytes, is_durable)?;
+                let (spill, queued) = context.checkpoints.pending_writes().open_outbox(&name, quota, is_durable)?;
                 let ids = match sink.wants_ids() {
                     true => {
                         let saved = context.checkpoints.pending_writes().read(Section::Checkpoint, &ids_key(&name))?;
@@ -120,6 +119,7 @@ impl Output {
                     checkpoints: is_durable.then(|| context.checkpoints.clone()),
                     booted: booted.clone(),
                     spill,
+                    queued: queued as usize,
                     transport: sink.open(probe.connectivity().clone()),
                     is_direct: sink.is_local() && when_full != WhenFull::Shed,
                     holds_rows: sink.stores_rows(),

@@ -6,13 +6,15 @@ use brooklet_connector::delivery::{TimedMessage, TimedMessages};
 use brooklet_store::{SpillQueue, StoreError};
 
 use super::{Parking, SetAside, queue_name};
-use crate::checkpoint::{Checkpoints, QueueSnapshot};
+use crate::checkpoint::{Checkpoints, OutputSnapshot, QueueSnapshot};
 use crate::error::EngineError;
 
-/// The queue and the parked messages of one backlog. Every method blocks.
+/// The queue and the parked messages of one backlog. Its methods may block.
 pub struct ClosedBacklog {
     name: String,
-    pub(super) queue: SpillQueue<TimedMessages>,
+    queue: SpillQueue<TimedMessages>,
+    /// The messages in the queue.
+    queued: u64,
     pub(super) parking: Parking,
 }
 
@@ -25,12 +27,26 @@ impl ClosedBacklog {
         backlog: &str,
     ) -> Result<Self, StoreError> {
         let name = queue_name(rule, backlog);
-        let queue = checkpoints.pending_writes().open_queue(&name, set_aside.quota, TimedMessages::bytes, true)?;
-        Ok(Self { name, queue, parking: set_aside.parking(rule, backlog) })
+        let (queue, queued) = checkpoints.pending_writes().open_outbox(&name, set_aside.quota, true)?;
+        Ok(Self { name, queue, queued, parking: set_aside.parking(rule, backlog) })
     }
 
     pub fn messages(&self) -> u64 {
-        self.queue.total(TimedMessages::len) as u64 + self.parking.messages()
+        self.queued + self.parking.messages()
+    }
+
+    /// Takes the oldest messages out of the queue. Those that cannot be read are logged, and passed over.
+    pub(super) fn pop(&mut self) -> Option<TimedMessages> {
+        let mut items = std::iter::from_fn(|| self.queue.pop());
+        let next = items.find_map(|item| item.inspect_err(|error| tracing::error!("{error}")).ok());
+        self.queued = next.as_ref().map_or(0, |messages| self.queued.saturating_sub(messages.len() as u64));
+        next
+    }
+
+    pub(super) fn push_front(&mut self, messages: TimedMessages) {
+        let bytes = messages.bytes();
+        self.queued += messages.len() as u64;
+        self.queue.push_front(messages, bytes);
     }
 
     /// Visits the messages, each destination's in order, up to the first for which `visit` fails.
@@ -54,13 +70,15 @@ impl ClosedBacklog {
 
     /// Drops all messages, and returns how many they were.
     pub(super) fn clear(&mut self) -> Result<u64, StoreError> {
-        let queued: usize = std::iter::from_fn(|| self.queue.pop()).flatten().map(|messages| messages.len()).sum();
+        let queued: usize = std::iter::from_fn(|| self.pop()).map(|messages| messages.len()).sum();
         Ok(queued as u64 + self.parking.clear()?)
     }
 
     /// Has the next checkpoint store the queue as it is now.
     pub(super) fn stage(&mut self, checkpoints: &Checkpoints) {
         let (image, cleanup) = self.queue.snapshot(&[], &[]);
-        checkpoints.pending_writes().stage_queue(QueueSnapshot { name: self.name.clone(), image, cleanup });
+        let queue = QueueSnapshot { name: self.name.clone(), image, cleanup };
+        let snapshot = OutputSnapshot { queue, participant: None, ids: None, messages: Some(self.queued) };
+        checkpoints.pending_writes().stage_output(snapshot);
     }
 }

@@ -4,8 +4,9 @@
 
 use std::sync::Arc;
 
+use brooklet_codec::RESULT_COLUMN;
 use brooklet_connector::delivery::{TimedMessage, TimedMessages};
-use brooklet_core::data::{Batch, Envelope, StateReader, Text};
+use brooklet_core::data::{Batch, Envelope, EventRef, Row, StateReader, Text, Timestamp, Value};
 use brooklet_store::StoreError;
 
 use super::{ClosedBacklog, Content, OrphanedBacklog, Resent, RuleSetAside, SetAside, SetAsideEntry, SetAsideKind};
@@ -193,10 +194,9 @@ impl Target {
                 sink: self.sink_of(backlog)?,
                 messages: TimedMessages::from_iter([message.get()]),
             }),
-            Content::Result { backlog, row } => Ok(Resent::Results {
-                sink: self.sink_of(backlog)?,
-                rows: Batch::of_rows([row], Envelope::at(entry.time)),
-            }),
+            Content::Result { backlog, row } => {
+                Ok(Resent::Results { sink: self.sink_of(backlog)?, rows: result_of(row, entry.time) })
+            }
             Content::Input { stream, event } => {
                 let input = self.run().streams().iter().position(|name| name == stream).ok_or(Obstacle::StreamGone)?;
                 let mut rows = Batch::default();
@@ -370,6 +370,19 @@ impl Engine {
     }
 }
 
+/// The result that a failed row stands for: itself, or the rows that it holds.
+fn result_of(row: &Row, time: Timestamp) -> Batch {
+    let Some(Value::Array(rows)) = row.get(RESULT_COLUMN) else { return Batch::of_rows([row], Envelope::at(time)) };
+    let mut result = Batch::default();
+    result.begin_result();
+    for value in rows.iter() {
+        if let Value::Object(row) = value {
+            result.push(EventRef { row: row.view(), envelope: Envelope::at(time) });
+        }
+    }
+    result
+}
+
 /// It blocks.
 fn drop_entries(store: &Arc<SetAside>, rule: &str, selection: Selection) -> Result<Dropped, StoreError> {
     let mut pages = store.pages(rule, selection, 0);
@@ -403,11 +416,9 @@ async fn hand_over(
             moved += orphan.parking.remove(&destination, &page.ids)?;
         }
     }
-    while let Some(next) = orphan.queue.pop() {
-        let Ok(messages) = next.inspect_err(|error| tracing::error!("{error}")) else { continue };
+    while let Some(messages) = orphan.pop() {
         if !target.send_messages(sink, messages.clone()).await {
-            let bytes = messages.bytes();
-            orphan.queue.push_front(messages, bytes);
+            orphan.push_front(messages);
             break;
         }
         moved += messages.len() as u64;

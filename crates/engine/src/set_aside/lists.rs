@@ -406,8 +406,8 @@ impl Participant for Lists {
         }
     }
 
-    fn sync(&self) -> Result<(), String> {
-        self.flush().map_err(|error| error.to_string())
+    fn sync(&self) -> Result<(), StoreError> {
+        self.flush()
     }
 
     fn write(&self, transaction: &Transaction<'_>) -> Result<(), StoreError> {

@@ -36,6 +36,9 @@ use crate::run::queue_prefix;
 /// Starts the name of the setting that holds a rule's [`Ownership`].
 const OWNERSHIP_PREFIX: &str = "backlogs/";
 
+/// The bounds are shares of this, or of `limits.outbox_bytes` if that is less.
+const MAX_BASE_BYTES: u64 = 256 << 20;
+
 /// How much one rule has set aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -76,7 +79,7 @@ pub struct SetAside {
     checkpoints: Arc<Checkpoints>,
     /// Of the rules whose backlogs are not simply numbered by position.
     backlogs: Mutex<BTreeMap<Text, Backlogs>>,
-    /// `limits.outbox_bytes`, of which each bound is a share.
+    /// `limits.outbox_bytes`.
     quota: u64,
     /// Held by whoever sends entries again or drops them, so that none is sent twice.
     command: tokio::sync::Mutex<()>,
@@ -165,10 +168,11 @@ impl SetAside {
     /// Rows have smaller bounds of their own, so that they never crowd messages out.
     fn is_full(&self, rule: &str, kind: SetAsideKind) -> bool {
         let bytes = self.lists.size(&kind.list(rule)).bytes;
+        let base = self.quota.min(MAX_BASE_BYTES);
         match kind {
             _ if bytes > 0 && !self.lists.has_disk_room() => true,
-            SetAsideKind::Refused => bytes > self.quota / 4,
-            SetAsideKind::Failed | SetAsideKind::Late => bytes > self.quota / 16 || self.lists.bytes() > 4 * self.quota,
+            SetAsideKind::Refused => bytes > base / 4,
+            SetAsideKind::Failed | SetAsideKind::Late => bytes > base / 16 || self.lists.bytes() > 4 * MAX_BASE_BYTES,
         }
     }
 

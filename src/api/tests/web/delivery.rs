@@ -168,6 +168,19 @@ async fn a_backlog_outlives_its_rule_file() {
 }
 
 #[tokio::test]
+async fn the_count_of_a_long_backlog_stays_true_over_a_restart_and_a_power_cut() {
+    let mut gateway = Gateway::with_backlog(&[&away().await]).await;
+    for n in 5..200 {
+        gateway.publish("in", numbered(n..n + 1)).await;
+    }
+    gateway.await_metric("buffer_length", 200).await;
+    gateway.restart().await;
+    assert_eq!(gateway.status("r").await["sink_rest_0_0_buffer_length"], 200);
+    gateway.crash(1).await;
+    gateway.await_metric("buffer_length", 200).await;
+}
+
+#[tokio::test]
 async fn a_drop_says_how_many_messages_it_deletes() {
     let gateway = Gateway::with_backlog(&[&away().await]).await;
     let answer = gateway.http("DELETE /rules/r", Json::Null).await;

@@ -47,6 +47,8 @@ pub struct OutboxPlan {
     /// Nothing is delivered before this is cancelled.
     pub booted: CancellationToken,
     pub spill: SpillQueue<TimedMessages>,
+    /// How many messages `spill` has.
+    pub queued: usize,
     pub transport: Box<dyn Transport>,
     pub is_direct: bool,
     /// Whether each payload is a row with its types.
@@ -83,7 +85,8 @@ impl Outbox {
         let OutboxPlan { name, checkpoints, spill, transport, when_full, resending, probe, clock, .. } = plan;
         let is_durable = checkpoints.is_some();
         let participant = checkpoints.as_ref().and_then(|_| transport.participant());
-        let mut storage = OutboxStorage::new(spill, checkpoints, probe.clone(), plan.holds_rows, when_full, clock);
+        let mut storage =
+            OutboxStorage::new(spill, plan.queued, checkpoints, probe.clone(), plan.holds_rows, when_full, clock);
         let is_direct = plan.is_direct && storage.messages() == 0 && !resending.delivery.is_timed();
         let policy = Policy::new(resending.delivery, clock, storage.parked_destinations(), &mut storage);
         let mut state = State { policy, storage };
@@ -193,7 +196,9 @@ impl Outbox {
         let before = Vec::from_iter(Some(policy.front()).filter(|messages| !messages.is_empty()));
         let after = Vec::from_iter([&undelivered, held].into_iter().filter(|messages| !messages.is_empty()));
         let (image, cleanup) = storage.snapshot(&before, &after);
+        let in_hand = policy.front().len() + undelivered.len() + held.len();
         OutputSnapshot {
+            messages: storage.is_long().then(|| (storage.queued() + in_hand) as u64),
             queue: QueueSnapshot { name: self.name.clone(), image, cleanup },
             participant: self.participant.clone(),
             ids: None,

@@ -16,7 +16,8 @@ use crate::set_aside::{Parking, message_as_row};
 
 /// How many delivered segments may wait for a checkpoint to delete them.
 const MAX_SPENT: usize = 32;
-const AT_LIMIT: &str = "has reached `limits.outbox_bytes`";
+const MAX_RECOUNTED_BATCHES: usize = 64;
+const AT_LIMIT: &str = "has reached `limits.outbox_bytes` or its share of the disk";
 
 /// The backlog and the parked messages of one action.
 pub struct OutboxStorage {
@@ -39,6 +40,7 @@ pub struct OutboxStorage {
 impl OutboxStorage {
     pub fn new(
         spill: SpillQueue<TimedMessages>,
+        queued: usize,
         checkpoints: Option<Arc<Checkpoints>>,
         probe: SinkProbe,
         holds_rows: bool,
@@ -46,7 +48,7 @@ impl OutboxStorage {
         clock: Clock,
     ) -> Self {
         Self {
-            queued: spill.total(TimedMessages::len),
+            queued,
             backlog: Backlog::new(spill),
             parking: probe.set_aside().parking(probe.index()),
             checkpoints,
@@ -61,6 +63,11 @@ impl OutboxStorage {
 
     pub fn queued(&self) -> usize {
         self.queued
+    }
+
+    /// Whether it is worth storing how many messages the backlog has, so that a start need not read them all.
+    pub fn is_long(&self) -> bool {
+        self.backlog.len() > MAX_RECOUNTED_BATCHES
     }
 
     /// In the backlog, and parked.
@@ -222,7 +229,7 @@ impl Storage for OutboxStorage {
     fn park(&mut self, message: TimedMessage<'_>) -> Result<(), NoRoom> {
         while self.parking.is_full() && self.when_full != WhenFull::Wait {
             match self.parking.shed() {
-                Ok(shed @ 1..) => self.note_shed(shed as usize, &format!("{AT_LIMIT} for a destination that is down")),
+                Ok(shed @ 1..) => self.note_shed(shed as usize, &format!("{AT_LIMIT} while a destination is down")),
                 Ok(0) | Err(_) => break,
             }
         }
