@@ -355,7 +355,7 @@ impl Worker {
         });
         self.pace.note_round(started.elapsed());
         self.is_waiting = self.metrics.pipeline.lock().is_waiting();
-        if !self.has_fetched && !self.is_waiting {
+        if !self.has_fetched {
             self.inbox.set_stalled(false);
         }
         Ok(outcome?)
