@@ -203,8 +203,8 @@ fn errors_say_what_was_expected() {
             33: unexpected character '$'; a name that holds one needs backticks
             34: expected `END`, found `FROM`
             13: `*` cannot have an alias
-            accepted
-            accepted
+            11: DISTINCT stands right after SELECT, or first in an aggregate's call
+            9: a subquery can stand only after FROM or JOIN; join it, or join a table
             20: UNION would have to remember every row; write UNION ALL, and put SELECT DISTINCT around it to drop the repeats within a result
             26: expected a whole number, found `-`
             33: CROSS JOIN takes no ON; use INNER JOIN

@@ -31,7 +31,25 @@ async fn a_mutable_stream_keeps_its_rows_and_rules_when_its_columns_change() {
            ALTER STREAM assets DROP COLUMN kw, ADD COLUMN kw string
            ALTER STREAM assets RENAME COLUMN kw TO w
            ALTER STREAM demo ADD COLUMN x float"#,
-        expect![],
+        expect![[r#"
+            {"changed":1}
+            Stream assets is altered.
+            {"changed":1}
+            Table assets is altered.
+            out {"id":"a","kw":1.5,"note":null,"site":"hall"}
+            out {"id":"b","kw":1.5,"note":"new","site":"hall"}
+            Stream assets is altered.
+            [{"id":"a","kw":1.5,"note":null,"old":null,"site":"hall"},{"id":"b","kw":1.5,"note":"new","old":null,"site":"hall"}]
+            [{"id":"b"}]
+            Stream assets is altered.
+            ! line 1, column 32: `assets` has a column `kw` already
+            ! line 1, column 33: `assets` has no column `kv`; did you mean `kw`?
+            ! line 1, column 33: `id` is in the key of `assets`, so it cannot be dropped
+            ! line 1, column 33: `assets` would be declared wrongly: `site` is not a declared column; did you mean `note`?
+            ! line 1, column 48: drop `kw` in one ALTER, and add it in the next
+            ! line 1, column 21: ALTER takes ADD COLUMN and DROP COLUMN; for any other change, replace the definition
+            ! line 1, column 30: `demo` declares no columns, so its rows may have any already
+        "#]],
     )
     .await;
 }
@@ -50,7 +68,15 @@ async fn plain_streams_and_keyed_tables_are_altered_too() {
            ALTER TABLE sites DROP COLUMN name, ADD COLUMN floor bigint DEFAULT 0
            restart
            SELECT * FROM sites"#,
-        expect![],
+        expect![[r#"
+            Stream typed is altered.
+            out {"a":1,"c":"x"}
+            ! this would break rule `r`; change that too: line 1, column 27: there is no column `a` in `typed`; did you mean `c`?
+            CREATE STREAM typed (a bigint, c string) WITH (DATASOURCE="in")
+            {"changed":1}
+            Table sites is altered.
+            [{"floor":0,"id":"a"}]
+        "#]],
     )
     .await;
 }

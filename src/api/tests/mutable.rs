@@ -373,12 +373,12 @@ async fn what_is_not_implemented_is_warned_of_or_refused_by_name() {
         STORAGE: disk
 
         {"Name":"p","Options":{"indexes":"(name)","key":"id","storage":"disk"},"Statement":null,"StreamFields":[{"FieldType":"int32","Name":"id"},{"FieldType":"string","Name":"name"},{"FieldType":"decimal(9, 2)","Name":"index"}],"StreamType":1}
-        ! `p` is a mutable stream, which cannot change its columns, key, indexes or storage, or gain or lose a TTL; drop it first, or fill another and switch a link to that
+        ! `p` is a mutable stream, which cannot change its columns' types, key, indexes or storage, or gain or lose a TTL; drop it first, or fill another and switch a link to that
         ! line 1, column 25: cannot look up `p` by `index`: it is on disk, and neither its key nor an index starts there; join on `id`, or declare it with `INDEX by_index (index)`
         ! line 1, column 31: `p` is on disk, so a join with it needs an equality; join on `id`
         ! line 1, column 54: `join_algorithm` cannot be "drect"; it takes one of direct, default, auto, hash, parallel_hash
         ! line 1, column 26: the setting `seek_to` is not supported; a rule starts with the rows that arrive from now on
-        ! line 1, column 1: ALTER is not supported; replace the definition, or drop it first
+        ! line 1, column 26: unknown type `j`: the types are bigint, float, string, boolean, datetime, bytea, array and struct
         ! line 1, column 26: PRIMARY KEY needs CREATE MUTABLE STREAM
         ! line 1, column 35: the setting `mode` is not supported; use CREATE MUTABLE STREAM for rows that have keys
         ! line 1, column 33: expected `PRIMARY`, found the end of the text

@@ -37,7 +37,27 @@ async fn a_view_is_kept_listed_edited_and_dropped() {
            DROP STREAM demo
            DROP VIEW hot
            GET /views"#,
-        expect![],
+        expect![[r#"
+            ! View `hot` already exists; drop it first, or use CREATE OR REPLACE
+            ! line 1, column 27: there is no column `idd` in `hot`; did you mean `id`?
+            out {"id":"a"}
+            [{"name":"hot"},{"name":"names"}]
+            ["demo"]
+            {"name":"hot","rules":["r"],"sql":"CREATE VIEW hot AS SELECT id, t FROM demo WHERE t > 30"}
+            ! this would break the view `names`; change that too: line 1, column 29: there is no column `id` in `hot`
+            ! line 1, column 46: in the view `hot` (its line 1, column 46), the view `names` would read itself; have it read a stream
+            out {"id":"b"}
+            CREATE OR REPLACE VIEW hot AS SELECT id FROM demo WHERE t > 20
+            ! `hot` is a view, which holds no rows; insert into what it reads
+            ! `hot` is a view; use the statement or route for views
+            ! `hot` is read by the view `names`; drop that first
+            ! `names` is used by running rules (r); stop them first
+            {"$text":"Rule r is dropped."}
+            View names is dropped.
+            ! `demo` is read by the view `hot`; drop that first
+            View hot is dropped.
+            []
+        "#]],
     )
     .await;
 }
@@ -68,7 +88,11 @@ async fn a_view_in_a_rule_file_is_checked_and_followed() {
     assert_eq!(problems, "");
     assert_eq!(save(&gateway, &[("b.sql", &view("n * 2 AS n"))]).await, "");
     let problems = save(&gateway, &[("b.sql", &view("abz(n)"))]).await;
-    expect![].assert_eq(&problems);
+    expect![[r#"
+        b.sql:3: line 3, column 10: there is no function `abz`; did you mean `abs`?
+          SELECT abz(n) FROM demo WHERE n > 1;
+                 ^
+    "#]].assert_eq(&problems);
     gateway.publish("in", numbered(0..3)).await;
     assert_eq!(gateway.take("out"), [json!({"n": 4})]);
 }
@@ -123,7 +147,24 @@ async fn queries_over_tables_nest_and_fill_tables() {
            CREATE VIEW large AS SELECT * FROM table(assets) WHERE kw > 3 OR kw = 1
            SELECT * FROM large ORDER BY id
            SELECT * FROM sites ORDER BY site"#,
-        expect![],
+        expect![[r#"
+            {"changed":3}
+            [{"site":"hall"},{"site":"yard"}]
+            [{"kw":5,"sites":2}]
+            [{"n":0}]
+            [{"most":2}]
+            [{"n":0}]
+            [{"id":"b"},{"id":"c"}]
+            {"changed":2}
+            [{"id":"yard","kw":1},{"id":"hall","kw":2},{"id":"c","kw":4}]
+            {"changed":0}
+            {"changed":1}
+            ! line 1, column 20: the query must give a value for each column: 3, not 2; list the columns that it fills after INTO
+            ! line 1, column 29: column `n`: a string ("a") is not a bigint
+            ! line 1, column 33: `demo` keeps no rows to query; create a rule that reads it, or query a table that has a KEY
+            [{"id":"C","kw":8,"site":"yard"},{"id":"c","kw":4,"site":"yard"}]
+            [{"n":2,"note":"new","site":"hall"},{"n":1,"note":"new","site":"yard"}]
+        "#]],
     )
     .await;
 }

@@ -107,6 +107,8 @@ fn a_row_that_a_filter_drops_is_no_reading_to_an_aggregate_that_spans_windows() 
             {"d":5000,"i":150}
             {"d":10000,"i":200}
             -- SELECT sum(i) AS s FROM (SELECT increase(c) FILTER (WHERE ok) AS i FROM demo GROUP BY TUMBLINGWINDOW(ss, 5) FILL LINEAR) GROUP BY TUMBLINGWINDOW(ss, 10)
+            {"s":20}
+            {"s":20}
             -- SELECT increase(DISTINCT c) FROM demo GROUP BY TUMBLINGWINDOW(ss, 10)
             refused: line 1, column 8: increase() cannot have DISTINCT; remove it
         "#]],

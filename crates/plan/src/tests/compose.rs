@@ -161,8 +161,10 @@ fn event_time_passes_through() {
             {"big":50,"k":"q","w":7}
             -- SELECT s.k, total, w FROM sums s JOIN b ON s.k = b.k WITHIN 1s
             {"k":"q","total":5,"w":7}
+            {"k":"p","total":2,"w":8}
             -- SELECT count(*) AS n FROM (SELECT a.k FROM a JOIN b ON a.k = b.k WITHIN 1s) GROUP BY TUMBLINGWINDOW(ss, 1)
             {"n":1}
+            {"n":0}
             -- SELECT big, event_time() AS t FROM hot
             {"big":50,"t":200}
             {"big":50,"t":300}
@@ -278,7 +280,7 @@ fn the_partition_key_is_followed_through_inner_queries() {
             -- SELECT count(*) FROM (SELECT id AS device FROM p) GROUP BY device, TUMBLINGWINDOW(ss, 1)
             -- SELECT count(*) FROM (SELECT * FROM p WHERE v > 1 UNION ALL SELECT * FROM p) GROUP BY id, TUMBLINGWINDOW(ss, 1)
             -- SELECT count(*) FROM (SELECT site AS id FROM p) GROUP BY id, TUMBLINGWINDOW(ss, 1)
-            refused: line 1, column 62: `subquery` is partitioned by `id`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add id to GROUP BY, and total the groups in a rule on one node
+            refused: line 1, column 62: `subquery` is partitioned by `id`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; select the stream's own `id` in `subquery`, then add id to GROUP BY, and total the groups in a rule on one node
             -- SELECT max(n) FROM (SELECT id, count(*) AS n FROM p GROUP BY id, TUMBLINGWINDOW(ss, 1))
             refused: line 1, column 1: `subquery` is partitioned by `id`, so each node has the rows of only some keys, but the grouping puts together rows of different keys; add id to GROUP BY, and total the groups in a rule on one node
             -- SELECT DISTINCT site FROM p GROUP BY TUMBLINGWINDOW(ss, 1)
