@@ -45,7 +45,7 @@ async fn a_mutable_stream_keeps_its_rows_and_rules_when_its_columns_change() {
             ! line 1, column 32: `assets` has a column `kw` already
             ! line 1, column 33: `assets` has no column `kv`; did you mean `kw`?
             ! line 1, column 33: `id` is in the key of `assets`, so it cannot be dropped
-            ! line 1, column 33: `assets` would be declared wrongly: `site` is not a declared column; did you mean `note`?
+            ! line 1, column 33: an index or a setting of `assets` uses this column, so it cannot be dropped
             ! line 1, column 48: drop `kw` in one ALTER, and add it in the next
             ! line 1, column 21: ALTER takes ADD COLUMN and DROP COLUMN; for any other change, replace the definition
             ! line 1, column 30: `demo` declares no columns, so its rows may have any already

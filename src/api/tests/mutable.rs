@@ -378,7 +378,7 @@ async fn what_is_not_implemented_is_warned_of_or_refused_by_name() {
         ! line 1, column 31: `p` is on disk, so a join with it needs an equality; join on `id`
         ! line 1, column 54: `join_algorithm` cannot be "drect"; it takes one of direct, default, auto, hash, parallel_hash
         ! line 1, column 26: the setting `seek_to` is not supported; a rule starts with the rows that arrive from now on
-        ! line 1, column 26: unknown type `j`: the types are bigint, float, string, boolean, datetime, bytea, array and struct
+        ! line 1, column 16: ALTER takes ADD COLUMN and DROP COLUMN; for any other change, replace the definition
         ! line 1, column 26: PRIMARY KEY needs CREATE MUTABLE STREAM
         ! line 1, column 35: the setting `mode` is not supported; use CREATE MUTABLE STREAM for rows that have keys
         ! line 1, column 33: expected `PRIMARY`, found the end of the text

@@ -112,6 +112,7 @@ async fn every_route_that_reads_json_replies_as_the_document_says() {
         CREATE STREAM queued () WITH (TYPE='queue', DATASOURCE='q');
         CREATE TABLE t () WITH (DATASOURCE='limits', TYPE='mqtt');
         CREATE MUTABLE STREAM m (id BIGINT) PRIMARY KEY (id);
+        CREATE VIEW v AS SELECT n FROM s;
         INSERT INTO m (id) VALUES (1)";
     gateway.sql(definitions).await;
     gateway.rule("r", "SELECT s.n FROM s INNER JOIN t ON s.n = t.n", mqtt("out"), json!({"qos": 1})).await;
@@ -124,6 +125,7 @@ async fn every_route_that_reads_json_replies_as_the_document_says() {
 
     let names = [
         ("/streams/{name}", "/streams/s".to_owned()),
+        ("/views/{name}", "/views/v".to_owned()),
         ("/tables/{name}/export", "/tables/m/export?format=json".to_owned()),
         ("/tables/{name}", "/tables/t".to_owned()),
         ("/rules/{id}", "/rules/r".to_owned()),

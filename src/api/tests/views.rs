@@ -92,7 +92,8 @@ async fn a_view_in_a_rule_file_is_checked_and_followed() {
         b.sql:3: line 3, column 10: there is no function `abz`; did you mean `abs`?
           SELECT abz(n) FROM demo WHERE n > 1;
                  ^
-    "#]].assert_eq(&problems);
+    "#]]
+    .assert_eq(&problems);
     gateway.publish("in", numbered(0..3)).await;
     assert_eq!(gateway.take("out"), [json!({"n": 4})]);
 }
@@ -139,10 +140,10 @@ async fn queries_over_tables_nest_and_fill_tables() {
            SELECT id FROM (SELECT id FROM assets ORDER BY kw DESC LIMIT 2) ORDER BY id
            INSERT INTO sites (site, n) SELECT site, count(*) FROM assets GROUP BY site
            SELECT id, kw FROM assets UNION ALL SELECT site, n FROM sites ORDER BY id DESC LIMIT 3
-           INSERT INTO assets SELECT id || '2' AS id, site FROM assets WHERE id = 'a'
+           INSERT INTO assets SELECT id || '2' AS id, site FROM assets WHERE assets.id = 'a'
            INSERT INTO assets SELECT upper(id), site, kw * 2 FROM assets WHERE id = 'c'
            INSERT INTO assets SELECT upper(id), site FROM assets
-           INSERT INTO sites (site, n) SELECT site, id FROM assets
+           INSERT INTO sites (site, n) SELECT site, id FROM assets WHERE id = 'a'
            INSERT INTO sites SELECT * FROM demo
            CREATE VIEW large AS SELECT * FROM table(assets) WHERE kw > 3 OR kw = 1
            SELECT * FROM large ORDER BY id
@@ -157,12 +158,12 @@ async fn queries_over_tables_nest_and_fill_tables() {
             [{"id":"b"},{"id":"c"}]
             {"changed":2}
             [{"id":"yard","kw":1},{"id":"hall","kw":2},{"id":"c","kw":4}]
-            {"changed":0}
+            {"changed":1}
             {"changed":1}
             ! line 1, column 20: the query must give a value for each column: 3, not 2; list the columns that it fills after INTO
             ! line 1, column 29: column `n`: a string ("a") is not a bigint
             ! line 1, column 33: `demo` keeps no rows to query; create a rule that reads it, or query a table that has a KEY
-            [{"id":"C","kw":8,"site":"yard"},{"id":"c","kw":4,"site":"yard"}]
+            [{"id":"C","kw":8,"site":"yard"},{"id":"a2","kw":1,"site":"hall"},{"id":"c","kw":4,"site":"yard"}]
             [{"n":2,"note":"new","site":"hall"},{"n":1,"note":"new","site":"yard"}]
         "#]],
     )

@@ -33,7 +33,11 @@ impl Draft {
             None => sql::without_column(statement, &change.column.text),
         };
         let refusal = |error: &dyn std::fmt::Display| {
-            let message = format!("`{}` would be declared wrongly: {error}", old.relation.name);
+            let name = &old.relation.name;
+            let message = match change.declaration {
+                Some(_) => format!("`{name}` would be declared wrongly: {error}"),
+                None => format!("an index or a setting of `{name}` uses this column, so it cannot be dropped"),
+            };
             located(text)(PlanError::at(&change.column.span, message))
         };
         let statement = edit(&old.sql).map_err(|error| refusal(&error.text()))?;

@@ -116,11 +116,20 @@ pub fn lay_out(
 
 /// Refuses a view that no rule or query could read. The error's span is of the text that `view` was parsed from.
 pub fn check_view(view: &ViewBody, catalog: &dyn Catalog, options: &PlanOptions) -> Result<(), PlanError> {
-    let purpose = if starts_from_table(&view.select, catalog) { Purpose::TableQuery } else { Purpose::Rule };
-    let describe = |options: &PlanOptions| Expander::new(catalog, purpose).root(&view.select, options).map(drop);
+    let describe =
+        |purpose, options: &PlanOptions| Expander::new(catalog, purpose).root(&view.select, options).map(drop);
     // It is for each rule that reads the view to choose event time.
     let in_event_time = PlanOptions { is_event_time: true, ..options.clone() };
-    describe(options).or_else(|error| describe(&in_event_time).map_err(|_| error))
+    let in_a_rule =
+        || describe(Purpose::Rule, options).or_else(|error| describe(Purpose::Rule, &in_event_time).map_err(|_| error));
+    if !starts_from_table(&view.select, catalog) {
+        return in_a_rule();
+    }
+    // A mutable stream is a table to a query, and the stream of its changes to a rule.
+    let goes_by_time = |query: &&Select| query.window.is_some() || query.alert.is_some() || query.emit.is_some();
+    let is_for_rules = view.select.with_inner_queries().iter().any(goes_by_time);
+    describe(Purpose::TableQuery, options)
+        .or_else(|of_query| in_a_rule().map_err(|of_rule| if is_for_rules { of_rule } else { of_query }))
 }
 
 /// Whether the query reads the rows that a table holds, and so ends by itself.

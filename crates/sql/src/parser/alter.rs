@@ -19,7 +19,8 @@ pub fn alter(input: Tokens<'_>) -> Step<'_, Alter> {
 }
 
 fn change(input: Tokens<'_>) -> Step<'_, ColumnChange> {
-    if !input.at("ADD") && !input.at("DROP") {
+    let is_of_index = input.advance().at("INDEX") && name(input.advance().advance()).is_ok();
+    if !(input.at("ADD") || input.at("DROP")) || is_of_index {
         let message = "ALTER takes ADD COLUMN and DROP COLUMN; for any other change, replace the definition";
         return Err(refuse(input.peek().span.start, message));
     }
