@@ -33,6 +33,14 @@ impl logical::Expr<'_> {
 impl Lowering<'_> {
     /// The condition as true or false, or as null where the row cannot tell.
     pub fn truth_or_null(&mut self, condition: &logical::Expr<'_>) -> Result<Expr, PlanError> {
+        let comparison = defined(condition, self.aliases);
+        let may_be_null = comparison.compared().iter().filter(|it| it.as_literal().is_none_or(Value::is_null));
+        // The usual case is one comparison, which need be made only once.
+        if comparison.is_condition()
+            && let Some(is_known) = all_of(self.lower_all(may_be_null)?.into_iter().map(|it| it.null_test(true)))
+        {
+            return Ok(Expr::case(None, vec![(is_known, self.lower(comparison)?)], None));
+        }
         let holds = (self.affirmed(condition)?, Expr::literal(true.into()));
         let fails = (self.refuted(condition)?, Expr::literal(false.into()));
         Ok(Expr::case(None, vec![holds, fails], None))

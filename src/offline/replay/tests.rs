@@ -71,7 +71,21 @@ fn aggregates_that_span_windows_cover_a_whole_file_however_it_is_sorted() {
             request(totals, by_device),
             Request { watermark_key: Some("id".into()), ..timed(windows, by_device) },
         ],
-        expect![[r#""#]],
+        expect![[r#"
+            {"id":"a","ms":60000,"n":15}
+            {"id":"b","ms":55000,"n":1}
+            --
+            {"n":15}
+            --
+            {"most":15}
+            --
+            error: line 1, column 30: duration() needs the rows' times; give `--time COLUMN`
+            SELECT id, increase(c) AS n, duration(`on`) AS ms FROM s GROUP BY id
+                                         ^
+            --
+            {"id":"a","n":15}
+            {"id":"b","n":1}
+        "#]],
     );
 }
 
