@@ -56,7 +56,7 @@ fn offer(server: &Server, rule: &str, rows: Vec<Json>) {
 }
 
 fn errors(server: &Server, rule: &str) -> String {
-    server.ok(&format!("GET /rules/{rule}/errors"), &Json::Null).to_string()
+    server.ok(&format!("GET /rules/{rule}/errors"), &Json::Null)["recent"].to_string()
 }
 
 fn connection_is(server: &Server, rule: &str, state: i64) -> bool {

@@ -1,4 +1,4 @@
-//! `brooklet why` and `brooklet errors`.
+//! `brooklet why`, `brooklet errors` and `brooklet retry`.
 
 use serde_json::{Value as Json, json};
 
@@ -38,4 +38,30 @@ fn why_names_a_mistyped_column_and_errors_shows_the_rows() {
 
     let (is_success, refusal) = run(&["why", "overhaet"]);
     assert!(!is_success && refusal.contains("did you mean `overheat`"), "{refusal}");
+}
+
+#[test]
+fn what_is_set_aside_is_listed_exported_sent_again_and_dropped() {
+    let server = Server::started(None);
+    let url = format!("http://127.0.0.1:{}", server.http_port);
+    let run = |arguments: &[&str]| {
+        let output = server.command(arguments).args(["--url", &url]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    server.sql(r#"CREATE STREAM readings () WITH (DATASOURCE="in")"#);
+    server.rule("r", "SELECT n * 2 FROM readings", &json!({"nop": {}}));
+    server.ok("POST /topics/publish", &json!({"topic": "in", "kind": "mqtt", "payloads": [{"n": "x"}, "not JSON"]}));
+    crate::server::wait_until("both are set aside", || server.ok("GET /errors", &Json::Null)["r"]["failed"] == 2);
+
+    let listed = run(&["errors", "r"]);
+    assert!(listed.contains("(id 1)\n    {\"n\":\"x\"}\n") && listed.contains("Set aside: 2 failed rows."), "{listed}");
+    assert!(run(&["errors"]).starts_with("RULE"));
+    assert_eq!(run(&["errors", "r", "--export", "-"]).lines().count(), 2);
+
+    server.ok("PUT /rules/r", &json!({"sql": "SELECT n FROM readings", "actions": [{"nop": {}}]}));
+    assert!(run(&["retry", "r"]).starts_with("Sent 1 again, and left 1 set aside:"));
+    server.wait_for_metric("r", "sink_nop_0_0_records_out_total", 1);
+    assert_eq!(run(&["errors", "r", "--drop"]), "Deleted 0 messages and 1 row.\n");
+    assert_eq!(run(&["errors"]), "Nothing is set aside.\n");
 }
