@@ -89,6 +89,22 @@ async fn a_level_can_be_the_watermark_key() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_graph_gets_the_levels_and_refuses_a_time_for_each_key() {
+    let gateway = Gateway::start().await;
+    let source = json!({"datasource": "in/+device", "format": "auto", "timestamp": "ts", "watermarkKey": "device"});
+    let nodes = json!({
+        "in": {"type": "source", "nodeType": "mqtt", "props": source},
+        "out": {"type": "sink", "nodeType": "mqtt", "props": {"topic": "out", "sendSingle": true}},
+    });
+    let graph = json!({"nodes": nodes, "topo": {"sources": ["in"], "edges": {"in": ["out"]}}});
+    gateway.ok("PUT /rules/r", json!({"graph": graph})).await;
+    send(&gateway, "in/lamp", "ON").await;
+    assert_eq!(gateway.take("out"), [json!({"device": "lamp", "value": "ON"})]);
+    let timed = json!({"graph": graph, "options": {"isEventTime": true}});
+    assert!(gateway.refusal("PUT /rules/r", timed).await.contains("WATERMARK_KEY its own time"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_sink_cannot_have_the_format_auto() {
     let rule = json!({"sql": "SELECT * FROM tags", "actions": [{"mqtt": {"topic": "out", "format": "auto"}}]});
     assert!(gateway().await.refusal("PUT /rules/r", rule).await.contains("the format must be one of json"));

@@ -187,11 +187,14 @@ impl Planner<'_> {
         if source.options.partition_key.is_some() {
             return Err(PlanError::new("a graph cannot read a stream that has a PARTITION_KEY; write the rule in SQL"));
         }
+        if source.options.watermark_key.is_some() && self.options.is_event_time {
+            return Err(PlanError::new("a graph cannot give each WATERMARK_KEY its own time; write the rule in SQL"));
+        }
         self.plan
             .warnings
             .extend(source.warnings().map(|it| Diagnostic::new(it).under(Graph::path_of(&node.name)).into_warning()));
         let mut strand = Strand { port: self.add_input(source.clone()), source, columns: None };
-        if !strand.source.schema.is_schemaless() {
+        if !strand.source.schema.is_schemaless() || !strand.source.options.topic_levels.is_empty() {
             let mut typed = Relation::clone(&strand.source);
             typed.options.timestamp = None;
             let text = Query::default().text(&typed.name);
