@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use brooklet_codec::TargetKind;
 use brooklet_core::settings::{Props, SettingError};
 use serde_json::Value as Json;
 
@@ -67,10 +68,11 @@ fn read_rate(written: &Json) -> Result<Option<f64>, SettingError> {
 
 impl Destinations {
     /// `written` is the sink's topic, path or URL.
-    pub fn of(written: Option<&str>) -> Self {
+    pub fn of(written: Option<&str>, kind: TargetKind) -> Self {
         let Some((fixed_start, _)) = written.and_then(|it| it.split_once("{{")) else { return Self::One };
         match fixed_start.split_once("://") {
             Some((_, server)) if !server.contains(['/', '?']) => Self::OnManyServers,
+            None if kind == TargetKind::Url && fixed_start.is_empty() => Self::OnManyServers,
             _ => Self::OnOneServer,
         }
     }

@@ -304,7 +304,7 @@ impl Planner {
             let sink = connector.sink(&context, &mut props)?;
             let kind = connector.descriptor().target_kind;
             let Addressing { destination, attributes } = sink.addressing();
-            resending.delivery.destinations = Destinations::of(destination.as_deref());
+            resending.delivery.destinations = Destinations::of(destination.as_deref(), kind);
             let target = Target { destination, attributes, kind, send_error, zone };
             let encoding = match sink.stores_rows() {
                 true => SinkEncoding::for_stores(&mut props, target, limits)?,

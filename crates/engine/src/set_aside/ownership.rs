@@ -16,51 +16,60 @@ const SERVER_PROPERTIES: &[&str] = &["connectionSelector", "server", "url", "dbu
 /// Those that say where in that system.
 const TARGET_PROPERTIES: &[&str] = &["topic", "subject", "stream", "table", "channel", "key", "path", "name", "queue"];
 
-/// Where one action sends its messages, in words that hold no secret.
+/// Where one action sends its messages. An address may hold a secret, so its parts are kept as digests.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination {
     pub sink_type: Text,
+    /// The address as it may be shown.
+    shown: Text,
     server: Text,
+    /// The topic, table or path, with a URL's query.
     target: Text,
     /// Of all its properties, which tells apart two actions that differ only in their credentials, say.
-    digest: Text,
+    properties: Text,
     /// Whether each payload is a row with its types, which an export has to know once the action is gone.
     pub holds_rows: bool,
 }
 
 impl Destination {
     pub fn of(sink_type: &str, members: &Map<String, Json>, holds_rows: bool) -> Self {
-        let shown = Props::new(&hide_props(members));
-        let words = |names: &[&str]| {
-            let values = names.iter().filter_map(|name| shown.peek(name));
-            let words = values.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-            Vec::from_iter(words).join(" ")
-        };
-        let address = words(SERVER_PROPERTIES);
+        let props = Props::new(members);
+        let address = values_of(&props, SERVER_PROPERTIES);
         let (server, path) = split_url(&address);
+        let shown = values_of(&Props::new(&hide_props(members)), &[SERVER_PROPERTIES, TARGET_PROPERTIES].concat());
         let mut properties = Json::Object(members.clone());
         properties.sort_all_objects();
         Self {
             sink_type: sink_type.into(),
-            server: server.into(),
-            target: format!("{path} {}", words(TARGET_PROPERTIES)).trim_end().into(),
-            digest: hex(&Sha256::digest(properties.to_string())[..8]).into(),
+            shown: shown.into(),
+            server: digest(server),
+            target: digest(&format!("{path} {}", values_of(&props, TARGET_PROPERTIES))),
+            properties: digest(&properties.to_string()),
             holds_rows,
         }
     }
 
     /// Such as `mqtt tcp://cloud.example:1883 plant/1`.
     pub fn describe(&self) -> String {
-        let words = format!("{} {}{}", self.sink_type, self.server, self.target);
-        Vec::from_iter(words.split_whitespace()).join(" ")
+        format!("{} {}", self.sink_type, self.shown).trim_end().to_owned()
     }
 }
 
-/// Splits a URL in front of its path. Other text is all server.
+/// The values of those properties that are set, with spaces between them.
+fn values_of(props: &Props, names: &[&str]) -> String {
+    let values = names.iter().filter_map(|name| props.peek(name));
+    Vec::from_iter(values.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))).join(" ")
+}
+
+fn digest(text: &str) -> Text {
+    hex(&Sha256::digest(text)[..8]).into()
+}
+
+/// The host and port of a URL, and what follows them. Other text is all server.
 fn split_url(address: &str) -> (&str, &str) {
-    let host = address.find("://").map(|scheme| scheme + "://".len());
-    let path = host.and_then(|host| Some(host + address[host..].find('/')?));
-    address.split_at(path.unwrap_or(address.len()))
+    let Some((_, rest)) = address.split_once("://") else { return (address, "") };
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    (authority.rsplit_once('@').map_or(authority, |(_, host)| host), path)
 }
 
 /// A backlog, and the destination that it is for.
@@ -187,8 +196,8 @@ impl<'a> Pairing<'a> {
 
 impl Persist for OwnedBacklog {
     fn save(&self, into: &mut StateWriter) {
-        let Destination { sink_type, server, target, digest, holds_rows } = &self.destination;
-        [&self.name, sink_type, server, target, digest].into_iter().for_each(|text| into.put(text));
+        let Destination { sink_type, shown, server, target, properties, holds_rows } = &self.destination;
+        [&self.name, sink_type, shown, server, target, properties].into_iter().for_each(|text| into.put(text));
         into.put(holds_rows);
     }
 
@@ -196,9 +205,10 @@ impl Persist for OwnedBacklog {
         let name = from.get()?;
         let destination = Destination {
             sink_type: from.get()?,
+            shown: from.get()?,
             server: from.get()?,
             target: from.get()?,
-            digest: from.get()?,
+            properties: from.get()?,
             holds_rows: from.get()?,
         };
         Ok(Self { name, destination })
@@ -245,6 +255,15 @@ mod tests {
         check(&["a/t b/t", "b/t"], "1|0");
         check(&["a/t/0", "b/t/0 a/t/1"], "10|");
         check(&["a/t/0 a/t/1", "a/t/1"], "1|0");
+    }
+
+    #[test]
+    fn the_paths_of_one_server_are_told_apart_although_they_are_not_shown() {
+        let action = |url: &str| Destination::of("rest", json!({"url": url}).as_object().unwrap(), false);
+        let before = Ownership::by_position(&[action("https://u:old@h/a"), action("https://u:old@h/b")]);
+        let after = before.edited(&[action("https://u:new@h/b")]);
+        assert_eq!(after.of_actions[0].name, "1-rest");
+        assert!(!after.orphans[0].destination.describe().contains("old"));
     }
 
     #[test]

@@ -103,6 +103,17 @@ async fn a_destination_that_is_down_waits_by_itself_across_a_restart() {
 }
 
 #[tokio::test]
+async fn a_server_that_a_row_names_is_down_by_itself() {
+    let down = away().await;
+    let up = Site::start(|_| ());
+    let action = json!({"rest": {"url": "{{.url}}", "method": "post", "sendSingle": true}});
+    let gateway = Gateway::forwarding(action, json!({})).await;
+    gateway.publish("in", [&down, &up].map(|site| json!({"url": site.url("/")}))).await;
+    up.visits(1).await;
+    gateway.await_metric("buffer_length", 1).await;
+}
+
+#[tokio::test]
 async fn a_backlog_stays_with_its_destination_when_actions_come_and_go() {
     let mut cloud = away().await;
     let other = Site::start(|_| ());
