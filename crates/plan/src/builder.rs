@@ -134,6 +134,8 @@ pub(super) struct Builder<'a> {
     pub asked_order: Option<Order>,
     /// The position of the query among those of its rule.
     pub query: usize,
+    /// Whether its reader takes the rows as they reach its select list, which would only copy them.
+    pub skips_select_list: bool,
     /// Whether an inner query must be given one event at a time.
     has_multiplying_query: bool,
     /// How many pieces there were once the last inner query had been taken in.
@@ -158,6 +160,7 @@ impl<'a> Builder<'a> {
             window_has_groups: false,
             asked_order: None,
             query: 0,
+            skips_select_list: false,
             has_multiplying_query: false,
             inner_pieces: 0,
             time_key: None,
@@ -298,6 +301,9 @@ impl<'a> Builder<'a> {
         }
         self.inner_pieces = self.pieces.len();
         self.has_multiplying_query |= inner.event_by_event;
+        if inner.skips_select_list {
+            return Port(first_node + inner.last.0);
+        }
         let own = std::mem::replace(&mut self.query, inner.query);
         let port = self.add_projecting(inner.project, inner.explained, Port(first_node + inner.last.0));
         self.query = own;
@@ -328,6 +334,7 @@ impl<'a> Builder<'a> {
             project: ending.project,
             explained: ending.explained,
             query: self.query,
+            skips_select_list: self.skips_select_list,
             format_1: None,
             state_limit: self.options.limits.state_bytes,
             event_by_event: event_by_event || self.has_multiplying_query,
@@ -345,6 +352,7 @@ pub(super) struct Wiring {
     project: Project,
     explained: Vec<Explain>,
     query: usize,
+    skips_select_list: bool,
     format_1: Option<Layout>,
     state_limit: usize,
     event_by_event: bool,

@@ -259,6 +259,7 @@ impl Planner<'_> {
         }
         let handover = self.nesting.demand.as_ref().map(|it| compose::handover(self.select, it, &mut self.hidden));
 
+        self.builder.skips_select_list = is_row_by_row && !has_results && self.could_pass_rows_as_they_are();
         let mut port = self.add_rows(&ports)?;
         port = self.add_alert(port)?;
         let output_columns = self.clauses.list.output_columns().filter(|_| self.clauses.process.is_none());
@@ -326,9 +327,21 @@ impl Planner<'_> {
             columns: source.used_columns(),
             order: order.filter(|_| source.relation.is_in_event_time()),
             takes_single_rows: joins_streams || window.is_some() || alert.is_some() || process.is_some(),
+            ignores_other_columns: self.scope.sources.len() == 1 && !source.has_wildcard && process.is_none(),
             reads_meta: self.scope.reads_meta || source.uses_meta || self.builder.options().send_meta_to_sink,
             is_joined_by_time: self.scope.joins_by_time,
         }
+    }
+
+    /// Whether its reader could take the rows that reach its select list, if that only copies columns.
+    fn could_pass_rows_as_they_are(&self) -> bool {
+        let Some(demand) = &self.nesting.demand else { return false };
+        let has_unwanted_watermarks = self.builder.options().is_event_time && demand.order.is_none();
+        demand.ignores_other_columns
+            && matches!(&self.scope.sources[..], [only] if !only.uses_meta)
+            && self.hidden.columns.is_empty()
+            && self.clauses.list.state.is_empty()
+            && !has_unwanted_watermarks
     }
 
     /// Adds what is left of `WHERE` and the steps after it, and gives the last select list with what feeds it.
@@ -358,6 +371,8 @@ impl Planner<'_> {
         let environment = self.builder.environment().clone();
         let limit = self.select.limit;
         if self.select.distinct.is_none() {
+            let only_copies = spreads.is_empty() && wanted.is_some_and(|wanted| columns.only_copies(wanted));
+            self.builder.skips_select_list &= fused.is_none() && only_copies;
             let keeps_results = has_results && handover.as_ref().is_none_or(|it| !it.splits_results);
             let project = Project::new(fused, Projection { columns, spreads, keeps_results, limit }, environment);
             return (port, FinalStep { project: project.handing_over(handover), explained, state });

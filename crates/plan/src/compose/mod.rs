@@ -35,6 +35,8 @@ pub struct Demand {
     pub order: Option<Order>,
     /// Whether each row is an event of its own, as it is to a window, and not part of a result.
     pub takes_single_rows: bool,
+    /// Whether it would not notice columns besides those that it needs.
+    pub ignores_other_columns: bool,
     pub reads_meta: bool,
     pub is_joined_by_time: bool,
 }

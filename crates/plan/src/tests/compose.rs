@@ -375,6 +375,21 @@ fn a_rule_that_only_names_a_view_is_the_views_own_query() {
 }
 
 #[test]
+fn a_view_whose_columns_are_only_copied_adds_no_step() {
+    let steps = |sql| plan("", sql).pipeline.stages().count();
+    let written_out = steps("SELECT sum(v) FROM demo GROUP BY COUNTWINDOW(2)");
+    assert_eq!(steps("SELECT sum(v) FROM (SELECT v, v * 2 AS unread FROM demo) GROUP BY COUNTWINDOW(2)"), written_out);
+    // What a view leaves out stays out.
+    for sql in [
+        "SELECT collect(*) AS rows FROM (SELECT v FROM demo) GROUP BY COUNTWINDOW(1)",
+        "SELECT v, secret FROM (SELECT * FROM demo WHERE v = 1 UNION ALL SELECT v FROM demo)",
+    ] {
+        let output = batched_transcript("", sql, r#"{"v":2,"secret":3}"#).unwrap();
+        assert!(output.contains(r#""v":2"#) && !output.contains("secret"), "{sql}: {output}");
+    }
+}
+
+#[test]
 fn an_equality_reaches_the_index_of_the_stream_unless_the_view_needs_every_row() {
     let equality = |sql| plan("", sql).equality;
     let on = |column: &str| Some((column.into(), Value::from("p")));

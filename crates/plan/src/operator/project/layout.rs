@@ -64,6 +64,12 @@ impl Columns {
         }
     }
 
+    /// Whether it gives all of `wanted`, and does nothing but copy.
+    pub fn only_copies(&self, wanted: &[Text]) -> bool {
+        let is_copied = |name: &Text| self.plain.iter().any(|(_, copied)| copied == name);
+        self.stars.is_empty() && self.computed.is_empty() && !self.sends_missing && wanted.iter().all(is_copied)
+    }
+
     /// Gives each column that is the first of a pair the second as its name.
     pub fn rename(&mut self, pairs: &[(Text, Text)]) {
         let new_name = |name: &Text| pairs.iter().find(|(old, new)| old == name && new != name).map(|(_, new)| new);
