@@ -49,7 +49,8 @@ fn a_refused_row_fails_alone(server: &Server, database: &Database) {
     refused.into_iter().enumerate().for_each(|(number, row)| rows.insert(50 * number + 7, row));
     send(server, "checked", rows);
     assert_eq!(database.run("SELECT count(*), sum(level) FROM checked"), ["300|300"]);
-    assert_eq!(errors(server, "checked").matches("the table `checked` does not take the row").count(), 6);
+    let recent = server.ok("GET /rules/checked/errors", &Json::Null)["recent"].to_string();
+    assert_eq!(recent.matches("the table `checked` does not take the row").count(), 6);
 
     sink(server, database, "grown", json!({"table": "checked"}));
     send(server, "grown", vec![json!({"id": 2000, "level": 1})]);

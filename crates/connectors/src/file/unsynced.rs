@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -24,12 +24,12 @@ impl Unsynced {
 }
 
 impl Participant for Unsynced {
-    /// A file that has been moved or deleted is in other hands.
+    /// A file that has been moved or deleted, alone or with its folder, is in other hands.
     fn sync(&self) -> Result<(), StoreError> {
         let files = std::mem::take(&mut *self.0.lock());
         let folders: BTreeSet<_> = files.iter().filter_map(|file| file.parent()).filter(|_| cfg!(unix)).collect();
         let sync = |path: &Path| match File::open(path).and_then(|file| file.sync_all()) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidInput) => Ok(()),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidInput) => Ok(()),
             outcome => outcome.map_err(|error| StoreError::Io {
                 action: "write",
                 path: path.to_owned(),

@@ -52,10 +52,10 @@ fn options() -> CsvOptions {
     CsvOptions { has_header: true, infers_types: true, ..CsvOptions::default() }
 }
 
-fn import(file: Vec<u8>, options: &CsvOptions) -> Result<(Vec<Json>, Vec<String>), String> {
-    let mut reader = TableReader::open(&file.into(), None, options).map_err(|error| error.to_string())?;
+fn import(file: Vec<u8>, options: &CsvOptions) -> std::io::Result<(Vec<Json>, Vec<String>)> {
+    let mut reader = TableReader::open(&file.into(), None, options)?;
     let mut rows = Vec::new();
-    while let Some((_, row)) = reader.next_row().map_err(|error| error.to_string())? {
+    while let Some((_, row)) = reader.next_row()? {
         rows.push(row.view().to_json().into());
     }
     Ok((rows, reader.warnings()))
@@ -90,10 +90,12 @@ fn a_workbook_gets_the_checks_of_csv_and_a_bound() {
         (&["'id|'n", "'a|=1+2"], "line 3: a formula has no stored value"),
         (&[], "the workbook is empty"),
     ] {
-        let error = import(workbook(&[rows]), &typed).unwrap_err();
+        let error = import(workbook(&[rows]), &typed).unwrap_err().to_string();
         assert!(error.starts_with(refusal), "{error}");
     }
     let small = CsvOptions { limits: Limits { document_bytes: 100, ..Limits::default() }, ..options() };
-    assert!(import(workbook(&[&["'id"; 100]]), &small).unwrap_err().contains("limits.document_bytes"));
-    assert!(import(b"PK\x03\x04 and no more".into(), &options()).unwrap_err().contains("no .xlsx workbook"));
+    assert!(import(workbook(&[&["'id"; 100]]), &small).unwrap_err().to_string().contains("limits.document_bytes"));
+    assert!(
+        import(b"PK\x03\x04 and no more".into(), &options()).unwrap_err().to_string().contains("no .xlsx workbook")
+    );
 }
