@@ -6,6 +6,7 @@
 use std::net::SocketAddr;
 
 use brooklet_broker::net::{ClientCertificates, Pem, ServerTls};
+use brooklet_core::settings::SettingError;
 use serde::Deserialize;
 
 use super::Failure;
@@ -60,7 +61,7 @@ pub struct ListenerPolicy<'a> {
 }
 
 impl ListenerPolicy<'_> {
-    pub fn check(&self, address: SocketAddr, has_tls: bool, needs_certificate: bool) -> Result<(), String> {
+    pub fn check(&self, address: SocketAddr, has_tls: bool, needs_certificate: bool) -> Result<(), SettingError> {
         let (name, what, command) = match self.listener {
             Listener::Http => ("http", "the REST interface", "brooklet token NAME"),
             Listener::Mqtt => ("mqtt", "the MQTT broker", "brooklet user NAME"),
@@ -68,7 +69,9 @@ impl ListenerPolicy<'_> {
         };
         let is_waived = self.config.allow_anonymous.contains(&self.listener);
         if is_waived && self.asks {
-            return Err(format!("`allow_anonymous` lists {name}, but {what} has credentials; remove one or the other"));
+            return Err(SettingError::new(format!(
+                "`allow_anonymous` lists {name}, but {what} has credentials; remove one or the other"
+            )));
         }
         if address.ip().to_canonical().is_loopback() || needs_certificate {
             return Ok(());
@@ -78,45 +81,53 @@ impl ListenerPolicy<'_> {
             (true, _) => tracing::warn!("credentials reach {what} at {address} unencrypted; set `{name}_tls`"),
             (false, true) => tracing::warn!("anyone who can reach {address} may use {what}"),
             (false, false) => {
-                return Err(format!(
+                return Err(SettingError::new(format!(
                     "{what} would be open to anyone who can reach {address}; add credentials with `{command}`, or on a \
                      network that you trust add \"{name}\" to `allow_anonymous` (BROOKLET_ALLOW_ANONYMOUS={name})"
-                ));
+                )));
             }
         }
         Ok(())
     }
 }
 
-fn check_users(config: &Config) -> Result<(), String> {
+fn check_users(config: &Config) -> Result<(), SettingError> {
     let users = &config.mqtt.users;
     let tls = &config.mqtt_tls;
     if config.broker.is_some() && config.secures_broker() {
-        return Err("`mqtt.users` and `mqtt_tls` are for the built-in broker, but `broker` names another".to_owned());
+        return Err(SettingError::new(
+            "`mqtt.users` and `mqtt_tls` are for the built-in broker, but `broker` names another",
+        ));
     }
     if tls.client_cert_optional && (tls.client_ca.is_none() || users.is_empty()) {
-        return Err("`mqtt_tls.client_cert_optional` needs both `mqtt_tls.client_ca` and `mqtt.users`".to_owned());
+        return Err(SettingError::new(
+            "`mqtt_tls.client_cert_optional` needs both `mqtt_tls.client_ca` and `mqtt.users`",
+        ));
     }
     match users.without_password().next().filter(|_| tls.client_ca.is_none()) {
-        Some(name) => Err(format!(
+        Some(name) => Err(SettingError::new(format!(
             "`mqtt.users.{name}` could never log in; give it a `password`, or set `mqtt_tls.client_ca` for its certificate"
-        )),
-        None if users.rights("", "").is_some() => Err("one of `mqtt.users` has an empty name; give it one".to_owned()),
+        ))),
+        None if users.rights("", "").is_some() => {
+            Err(SettingError::new("one of `mqtt.users` has an empty name; give it one"))
+        }
         None => Ok(()),
     }
 }
 
-fn file(section: &str, name: &str, path: &Option<String>) -> Result<Pem, String> {
+fn file(section: &str, name: &str, path: &Option<String>) -> Result<Pem, SettingError> {
     let setting = format!("{section}.{name}");
-    let path = path.clone().ok_or_else(|| format!("`{setting}` is missing; set it to the path of a PEM file"))?;
+    let path = path
+        .clone()
+        .ok_or_else(|| SettingError::new(format!("`{setting}` is missing; set it to the path of a PEM file")))?;
     match path.contains("-----BEGIN") {
-        true => Err(format!("`{setting}` must be the path of a PEM file, not its text")),
+        true => Err(SettingError::new(format!("`{setting}` must be the path of a PEM file, not its text"))),
         false => Ok(Pem::File { property: setting.into(), path }),
     }
 }
 
 impl HttpTls {
-    pub fn certificate(&self) -> Result<Option<Pem>, String> {
+    pub fn certificate(&self) -> Result<Option<Pem>, SettingError> {
         self.cert.is_some().then(|| file("http_tls", "cert", &self.cert)).transpose()
     }
 

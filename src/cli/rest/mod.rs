@@ -7,7 +7,7 @@ use brooklet_broker::Broker;
 use brooklet_broker::access::{Credentials, JwtKeys, SharedCredentials};
 use brooklet_broker::net::{self, ServerTls};
 use brooklet_connectors::Listening;
-use brooklet_core::settings::{LogControl, SettingError};
+use brooklet_core::settings::LogControl;
 use brooklet_engine::Engine;
 use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
@@ -129,7 +129,7 @@ fn push_listener(config: &Config, access: ListenerAccess) -> Result<Listening, F
     let credentials = access.credentials.unwrap_or_default();
     let asks = credentials.current().are_asked_for();
     let checked = ListenerPolicy { listener: Listener::Push, config, asks }.check(address, tls.is_some(), false);
-    let guard = checked.map(|()| push_guard(guard(config, address, credentials))).map_err(SettingError::new);
+    let guard = checked.map(|()| push_guard(guard(config, address, credentials)));
     Ok(Listening { address, tls, guard })
 }
 

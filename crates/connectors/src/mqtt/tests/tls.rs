@@ -47,16 +47,16 @@ async fn serve_tls(server: &Identity, client: Option<&Identity>) -> u16 {
     address.port()
 }
 
-/// `Ok` if messages make the round trip, or else what the link says.
-async fn check(port: u16, props: Json) -> Result<(), String> {
+/// What the link says, unless messages make the round trip.
+async fn failure_of(port: u16, props: Json) -> Option<String> {
     let gateway = Gateway::new(DefaultBroker::Outside(format!("ssl://127.0.0.1:{port}")), props);
     let mut stream = gateway.stream("a", json!({})).await;
     if stream.connectivity.state() == ConnectivityState::Down {
-        return Err(stream.connectivity.status().last_failure);
+        return Some(stream.connectivity.status().last_failure);
     }
     gateway.sink(json!({})).deliver(&numbered("a", 0..500)).await;
     stream.rows.check(0..500).await;
-    Ok(())
+    None
 }
 
 #[tokio::test]
@@ -65,14 +65,14 @@ async fn the_server_s_certificate_is_checked_unless_that_is_switched_off() {
     let misnamed = identity("elsewhere");
     let trust = |identity: &Identity| BASE64_STANDARD.encode(identity.cert.pem());
     let port = serve_tls(&server, None).await;
-    assert_eq!(check(port, json!({"rootCARaw": trust(&server)})).await, Ok(()));
-    assert_eq!(check(port, json!({"insecureSkipVerify": true})).await, Ok(()));
-    assert!(check(port, json!({})).await.unwrap_err().contains("UnknownIssuer; set `rootCaPath`"));
+    assert_eq!(failure_of(port, json!({"rootCARaw": trust(&server)})).await, None);
+    assert_eq!(failure_of(port, json!({"insecureSkipVerify": true})).await, None);
+    assert!(failure_of(port, json!({})).await.unwrap().contains("UnknownIssuer; set `rootCaPath`"));
     let newest_only = json!({"rootCARaw": trust(&server), "tlsMinVersion": "tls1.3"});
-    assert!(check(port, newest_only).await.unwrap_err().contains("handshake failed"));
+    assert!(failure_of(port, newest_only).await.unwrap().contains("handshake failed"));
 
     let port = serve_tls(&misnamed, None).await;
-    assert!(check(port, json!({"rootCARaw": trust(&misnamed)})).await.unwrap_err().contains("not valid for name"));
+    assert!(failure_of(port, json!({"rootCARaw": trust(&misnamed)})).await.unwrap().contains("not valid for name"));
 }
 
 #[tokio::test]
@@ -87,11 +87,11 @@ async fn a_client_certificate_is_read_from_files() {
     };
     let port = serve_tls(&server, Some(&client)).await;
     let mut props = json!({"rootCaPath": file("ca.pem", server.cert.pem())});
-    assert!(check(port, props.clone()).await.is_err());
+    assert!(failure_of(port, props.clone()).await.is_some());
 
     props["certificationPath"] = file("client.pem", client.cert.pem());
     props["privateKeyPath"] = file("client.key", client.signing_key.serialize_pem());
-    assert_eq!(check(port, props.clone()).await, Ok(()));
+    assert_eq!(failure_of(port, props.clone()).await, None);
 
     props["privateKeyPath"] = file("other.key", server.signing_key.serialize_pem());
     let gateway = Gateway::at(port, props);
@@ -101,8 +101,8 @@ async fn a_client_certificate_is_read_from_files() {
 #[tokio::test]
 async fn the_protocols_in_alpn_are_offered() {
     let port = serve_tls(&identity("127.0.0.1"), None).await;
-    assert_eq!(check(port, json!({"insecureSkipVerify": true, "alpn": ["other", "mqtt"]})).await, Ok(()));
-    let failure = check(port, json!({"insecureSkipVerify": true, "alpn": "other"})).await.unwrap_err();
+    assert_eq!(failure_of(port, json!({"insecureSkipVerify": true, "alpn": ["other", "mqtt"]})).await, None);
+    let failure = failure_of(port, json!({"insecureSkipVerify": true, "alpn": "other"})).await.unwrap();
     assert!(failure.contains("NoApplicationProtocol"), "{failure}");
 }
 
@@ -112,11 +112,14 @@ async fn tls_properties_imply_tls() {
     let port = serve_tls(&server, None).await;
     let trust = BASE64_STANDARD.encode(server.cert.pem());
     for address in [format!("127.0.0.1:{port}"), format!("tcp://127.0.0.1:{port}")] {
-        assert_eq!(check(port, json!({"server": address, "rootCARaw": trust})).await, Ok(()));
+        assert_eq!(failure_of(port, json!({"server": address, "rootCARaw": trust})).await, None);
     }
-    assert_eq!(check(port, json!({"server": format!("127.0.0.1:{port}"), "insecureSkipVerify": true})).await, Ok(()));
+    assert_eq!(
+        failure_of(port, json!({"server": format!("127.0.0.1:{port}"), "insecureSkipVerify": true})).await,
+        None
+    );
 
     let (_broker, plain) = serve_broker().await;
-    let failure = check(port, json!({"server": plain.to_string(), "rootCARaw": trust})).await.unwrap_err();
+    let failure = failure_of(port, json!({"server": plain.to_string(), "rootCARaw": trust})).await.unwrap();
     assert!(failure.contains("TLS handshake failed"), "{failure}");
 }
