@@ -12,6 +12,7 @@ mod kuiper;
 mod library;
 mod limits;
 mod mosquitto;
+mod mqtt_sink;
 mod nats;
 mod offline;
 mod pipeline;
