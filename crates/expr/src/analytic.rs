@@ -153,9 +153,9 @@ impl Analytic {
     }
 }
 
-/// What a partition costs before it remembers anything.
+/// What a partition costs before it remembers anything. Its memory starts with room for four values.
 fn overhead(key: &Key) -> usize {
-    size_of::<(Key, Partition)>() + key.iter().map(footprint).sum::<usize>()
+    size_of::<(Key, Partition, [Value; 4])>() + key.iter().map(footprint).sum::<usize>()
 }
 
 fn footprint(value: &Value) -> usize {

@@ -13,6 +13,9 @@ use smallvec::SmallVec;
 use super::index::{Index, VacantSlot};
 use super::slab::{Slab, Slot};
 
+/// What a row takes beyond what `limits.table_bytes` measures: spare room in the slab and the indexes, and rounding.
+const ROW_SLACK_BYTES: usize = 80;
+
 pub struct Rows {
     pub slab: Slab,
     primary: Index,
@@ -38,13 +41,17 @@ impl Rows {
     }
 
     pub fn counted_in(self, memory: Account) -> Self {
-        memory.start_with(self.slab.bytes());
+        memory.start_with(self.slab.bytes() + self.slack());
         Self { memory: Some(memory), ..self }
     }
 
     /// Tells the memory budget what a change has left.
     pub fn count_memory(&self) {
-        self.memory.iter().for_each(|memory| memory.set(self.slab.bytes()));
+        self.memory.iter().for_each(|memory| memory.set(self.slab.bytes() + self.slack()));
+    }
+
+    fn slack(&self) -> usize {
+        self.slab.len() * ROW_SLACK_BYTES
     }
 
     fn indexes(&self) -> impl Iterator<Item = &Index> {
@@ -243,7 +250,11 @@ impl Rows {
         }
         let bytes = self.slab.bytes() + added - freed;
         if has_slots && bytes <= limit {
-            return self.memory.as_ref().map_or(Ok(()), |memory| memory.grow_to(bytes)).map_err(RowError::new);
+            return self
+                .memory
+                .as_ref()
+                .map_or(Ok(()), |memory| memory.grow_to(bytes + self.slack()))
+                .map_err(RowError::new);
         }
         Err(RowError::new(format!("the table is full at {limit} bytes; delete rows, or raise `limits.table_bytes`")))
     }
