@@ -19,6 +19,15 @@ pub fn at_emit(input: Tokens<'_>) -> bool {
     input.at("EMIT") && (next.at("BY") || next.at("AT") || is_on_change)
 }
 
+/// Refuses what looks like a part of the clause and is none, as in `EMIT EVERY 5s`. The input is after `EMIT` and its parts.
+pub fn refuse_unknown_part(input: Tokens<'_>) -> Step<'_, ()> {
+    if ["ON", "CHANGE", "CHANGES", "EVERY", "PERIODIC"].iter().any(|word| input.at(word)) {
+        let message = "EMIT takes BY key, ON CHANGE OF value [> amount], AT LEAST EVERY 5m and AT MOST EVERY 10s";
+        return Err(refuse(input.peek().span.start, message));
+    }
+    Ok((input, ()))
+}
+
 /// The parts after `BY` may come in any order, each once.
 pub fn emit(input: Tokens<'_>) -> Step<'_, Option<Box<Emit>>> {
     if !input.at("EMIT") {

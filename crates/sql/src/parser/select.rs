@@ -8,7 +8,7 @@ use nom::combinator::{cut, opt, value};
 use super::alert::{alert, at_alert};
 use super::compose::{subquery, unnamed_source};
 use super::definition::flag;
-use super::emit::{at_emit, emit};
+use super::emit::{at_emit, emit, refuse_unknown_part};
 use super::expr::{expr, node};
 use super::interval::duration;
 use super::mutable::settings;
@@ -77,6 +77,11 @@ fn body(input: Tokens<'_>, span: Span) -> Step<'_, Box<Select>> {
     if emit.is_some() && ["WHERE", "GROUP", "HAVING", "EMIT"].iter().any(|word| input.at(word)) {
         let message = "a query has one EMIT, which comes after WHERE, GROUP BY and HAVING";
         return Err(refuse(input.peek().span.start, message));
+    }
+    // Before anything that is no part of the clause, the word has been taken for an alias. A subquery has it as its name.
+    let last_source = joins.last().map_or(&from, |join| &join.source);
+    if emit.is_some() || last_source.alias.as_ref().unwrap_or(&last_source.name).text.eq_ignore_ascii_case("EMIT") {
+        refuse_unknown_part(input)?;
     }
     if at_alert(input) {
         let message = "a query has one ALERT, which comes right after WHERE and takes no window";

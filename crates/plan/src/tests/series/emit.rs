@@ -208,6 +208,9 @@ fn mistakes_are_refused_at_their_place() {
          SELECT * FROM demo EMIT AT LEAST EVERY 1s AT MOST EVERY 2s
          SELECT * FROM demo EMIT AT MOST EVERY 1s BY k
          SELECT * FROM demo EMIT AT MOST EVERY 1s WHERE v > 1
+         SELECT * FROM demo EMIT ON CHANGE
+         SELECT * FROM demo EMIT EVERY 1s
+         SELECT * FROM demo EMIT BY k EVERY 1s
          SELECT * FROM shared EMIT ON CHANGE OF v
          SELECT * FROM shared EMIT BY k ON CHANGE OF v",
         "",
@@ -238,6 +241,12 @@ fn mistakes_are_refused_at_their_place() {
             refused: line 1, column 42: BY comes right after EMIT
             -- SELECT * FROM demo EMIT AT MOST EVERY 1s WHERE v > 1
             refused: line 1, column 42: a query has one EMIT, which comes after WHERE, GROUP BY and HAVING
+            -- SELECT * FROM demo EMIT ON CHANGE
+            refused: line 1, column 25: EMIT takes BY key, ON CHANGE OF value [> amount], AT LEAST EVERY 5m and AT MOST EVERY 10s
+            -- SELECT * FROM demo EMIT EVERY 1s
+            refused: line 1, column 25: EMIT takes BY key, ON CHANGE OF value [> amount], AT LEAST EVERY 5m and AT MOST EVERY 10s
+            -- SELECT * FROM demo EMIT BY k EVERY 1s
+            refused: line 1, column 30: EMIT takes BY key, ON CHANGE OF value [> amount], AT LEAST EVERY 5m and AT MOST EVERY 10s
             -- SELECT * FROM shared EMIT ON CHANGE OF v
             refused: line 1, column 22: `shared` is partitioned by `k`, so each node has the rows of only some keys, but EMIT puts together rows of different keys; write EMIT BY k
             -- SELECT * FROM shared EMIT BY k ON CHANGE OF v
