@@ -110,6 +110,11 @@ impl Relation {
                 return Err(("FORMAT", "a binary stream takes one BYTEA column for the payload, or no columns".into()));
             }
         }
+        if options.format == "auto" && options.topic_levels.has("value") {
+            let message =
+                "a level named `value` would replace each bare value that FORMAT=\"auto\" reads; rename the level";
+            return Err(("DATASOURCE", message.into()));
+        }
         if *kind == RelationKind::LookupTable {
             if !options.topic_levels.is_empty() {
                 let remedy = "name the levels in a stream, and have a rule write its rows to the table";

@@ -84,12 +84,14 @@ fn mistakes_are_refused() {
         r#"CREATE STREAM s () WITH (DATASOURCE="plant/+line-1")"#,
         r#"CREATE TABLE s () WITH (TYPE="memory", DATASOURCE="devices/+id", KEY="id")"#,
         r#"CREATE STREAM s (v FLOAT) WITH (DATASOURCE="+line")"#,
+        r#"CREATE STREAM s () WITH (DATASOURCE="plant/+value", FORMAT="auto")"#,
     ];
     expect![[r#"
         refused: `a` names two levels of one filter in DATASOURCE; rename one
         refused: `+line-1` in DATASOURCE is no wildcard: a wildcard fills a whole level, alone or with a name of letters, digits and `_`, as in `+line`
         refused: a table with a KEY takes its columns from the rows alone; name the levels in a stream, and have a rule write its rows to the table
         refused: line 1, column 8: there is no column `lien` in `s`; did you mean `line`?
+        refused: a level named `value` would replace each bare value that FORMAT="auto" reads; rename the level
     "#]]
     .assert_eq(&definitions.map(refusal).concat());
 }
