@@ -22,11 +22,7 @@ pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
         let rows = counted(node.counts.dry, "row");
         match (insight, watermark) {
             _ if let Some(groups) = node.metric("groups_awaiting_reading").filter(|&groups| groups > 0) => {
-                let message =
-                    format!("The windows of {} have ended, and wait for a reading.", counted(groups, "group"));
-                let remedy =
-                    "FILL LINEAR sends a window once each of its aggregates has a reading at or after its end.";
-                return Some(Finding::new(Cause::WindowOpen, message, remedy));
+                return Some(awaiting_reading(groups, watermark));
             }
             (Some(Insight::Window(window)), Some(mark))
                 if window.is_in_event_time && closes(evidence, window).is_some() =>
@@ -76,6 +72,18 @@ pub fn has_rows_past_the_drops(evidence: &Evidence<'_>, findings: &[Finding]) ->
             Some((node, _)) => node.kind == "alert" || node.kind == "emit",
             None => false,
         }
+}
+
+/// In event time the reading that `FILL LINEAR` waits for may have come, and be held behind the watermark.
+fn awaiting_reading(groups: u64, watermark: Option<&WatermarkInsight>) -> Finding {
+    let mut message = format!("The windows of {} have ended, and wait for a reading.", counted(groups, "group"));
+    let mut remedy =
+        "FILL LINEAR sends a window once each of its aggregates has a reading at or after its end.".to_owned();
+    if let Some(mark) = watermark.filter(|mark| mark.held_rows > 0) {
+        message += &format!(" The rule holds {} until a later one comes.", counted(mark.held_rows as u64, "row"));
+        remedy += " If the rows come in order, set the rule option `lateTolerance` to 0.";
+    }
+    Finding::new(Cause::WindowOpen, message, remedy)
 }
 
 fn not_emitted(evidence: &Evidence<'_>, node: &Node) -> Option<Finding> {

@@ -75,6 +75,20 @@ async fn why_tells_what_emit_and_linear_fill_wait_for() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn why_tells_that_the_latest_reading_waits_behind_the_watermark() {
+    let gateway = Gateway::start().await;
+    gateway.sql(r#"CREATE STREAM m () WITH (DATASOURCE="m/+meter", TIMESTAMP="ts", WATERMARK_KEY="meter")"#).await;
+    let sql = "SELECT meter, increase(c) AS n FROM m GROUP BY meter, CALENDARWINDOW('hour') FILL LINEAR";
+    gateway.rule("r", sql, mqtt("out"), json!({"isEventTime": true})).await;
+    let hours_ago = |hours: i64| json!({"ts": START - hours * 3_600_000, "c": 100 - hours});
+    gateway.publish("m/hall", [hours_ago(9), hours_ago(7)]).await;
+    assert_eq!(
+        why(&gateway, "r").await,
+        "The windows of 1 group have ended, and wait for a reading. The rule holds 1 row until a later one comes."
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_level_can_be_the_watermark_key() {
     let gateway = Gateway::start().await;
     gateway.sql(r#"CREATE STREAM m () WITH (DATASOURCE="m/+meter", TIMESTAMP="ts", WATERMARK_KEY="meter")"#).await;
