@@ -57,6 +57,7 @@ mod topic_levels;
 mod truth;
 mod view;
 mod waits;
+mod whole_results;
 mod window;
 
 use std::sync::Arc;

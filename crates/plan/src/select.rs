@@ -32,7 +32,8 @@ use super::settings::QuerySettings;
 use super::state_keys::{Counted, StateKeys};
 use super::waits::Waits;
 use super::{
-    Catalog, Input, PlanError, PlanOptions, RelationKind, format_1, interval, partition, time_key, timing, window,
+    Catalog, Input, PlanError, PlanOptions, RelationKind, format_1, interval, partition, time_key, timing,
+    whole_results, window,
 };
 use crate::operator::conform::{Conform, Demands};
 use crate::operator::distinct::{self, Distinct};
@@ -79,7 +80,7 @@ pub fn lay_out(
         source.is_snapshot = is_rule && written.is_bounded && !settings.is_direct;
     }
     let mut options = timing::apply(&select.with, options, &mut scope)?;
-    check_sources(select, &scope, purpose)?;
+    check_sources(select, &scope, purpose, &nesting)?;
     scope.joins_by_time = interval::goes_by_time(select, &scope)?;
     // Event time passes through an inner query. A join by time takes it from each side by itself.
     options.is_event_time |= !scope.joins_by_time && scope.sources.iter().any(|it| it.relation.is_in_event_time());
@@ -107,6 +108,7 @@ pub fn lay_out(
     let output =
         nesting.is_described.then(|| Derived::of(&logical, &lowering, is_rule && options.is_event_time)).transpose()?;
     let gathers = if is_rule { partition::check(&logical, &lowering.scope, Division::Nodes)? } else { None };
+    whole_results::check(&logical, &lowering.scope, options.is_event_time)?;
     let terms = logical.condition.iter();
     let mut equalities: Vec<_> = terms.map(|term| equality(term, &logical.aliases, &lowering.scope)).collect();
     // These see the rows that WHERE drops, so no index may skip any.
@@ -125,9 +127,13 @@ pub fn lay_out(
     Ok(Part { equalities, output, ..part })
 }
 
-fn check_sources(select: &Select, scope: &Scope, purpose: Purpose) -> Result<(), PlanError> {
+fn check_sources(select: &Select, scope: &Scope, purpose: Purpose, nesting: &Nesting) -> Result<(), PlanError> {
     for (index, Source { relation, label, .. }) in scope.sources.iter().enumerate() {
         let problem = match (purpose, relation.kind, index == scope.driver) {
+            (Purpose::Rule, RelationKind::ScanTable | RelationKind::LookupTable, true) if nesting.is_inner => {
+                "is a table, and a rule cannot read one through a view or subquery; \
+                 JOIN the table itself to a stream, and choose its rows in ON"
+            }
             (Purpose::Rule, RelationKind::ScanTable | RelationKind::LookupTable, true) => {
                 "is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table"
             }

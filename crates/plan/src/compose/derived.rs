@@ -16,6 +16,7 @@ use crate::logical::{self, Item, LogicalPlan, Node};
 use crate::lower::Lowering;
 use crate::partition::{self, Division};
 use crate::scope::{Scope, Source};
+use crate::whole_results::{self, Split};
 use crate::{PlanError, Relation, RelationKind};
 
 /// The output of an inner query.
@@ -33,6 +34,10 @@ pub struct Derived {
     pub has_event_time: bool,
     /// Whether its rows come several to a result, as those of a window do.
     pub gives_results: bool,
+    /// Set where the rows of one window come in several results.
+    pub split: Option<Split>,
+    /// Whether its rows may come long after their window's end, as with `FILL LINEAR`.
+    pub waits_for_readings: bool,
     /// The one source that it reads, unless it reads several.
     pub origin: Option<Arc<Relation>>,
     pub partition_key: Option<PassedKey>,
@@ -77,6 +82,8 @@ impl Derived {
             meaning: keys.whole(plan, scope),
             has_event_time,
             gives_results: plan.window.is_some() || scope.reads_results(),
+            split: Split::of(plan, scope),
+            waits_for_readings: whole_results::waits_for_readings(plan, scope),
             origin: Some(scope.sources[0].relation.clone()).filter(|_| scope.sources.len() == 1),
             partition_key: partition::passed_key(plan, scope, Division::Nodes)?,
             watermark_key: None,
@@ -194,6 +201,8 @@ impl Derived {
             meaning: Digest::of("union").list(all().map(|branch| branch.meaning)).list(names().cloned()).finish(),
             has_event_time: first.has_event_time,
             gives_results: all().any(|branch| branch.gives_results),
+            split: Some(Split::Union),
+            waits_for_readings: all().any(|branch| branch.waits_for_readings),
             origin: None,
             partition_key: common_key(|it| &it.partition_key),
             watermark_key: common_key(|it| &it.watermark_key),

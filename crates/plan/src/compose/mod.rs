@@ -52,6 +52,8 @@ pub struct Nesting {
     pub renamed: Vec<(Text, Text)>,
     /// Whether it is planned only to learn its output and its demands.
     pub is_described: bool,
+    /// Whether another query reads it.
+    pub is_inner: bool,
     /// Its position in [`Plan::queries`](crate::Plan::queries).
     pub number: usize,
 }
@@ -180,7 +182,8 @@ impl Composer<'_> {
             let demand = own.and_that_of_reader(demand.as_ref());
             sources.push(branches.as_ref().map(|branches| self.source(branches, demand)).transpose()?);
         }
-        let nesting = Nesting { sources, demand, renamed, is_described: false, number };
+        let is_inner = demand.is_some();
+        let nesting = Nesting { sources, demand, renamed, is_described: false, is_inner, number };
         let mut part = select::lay_out(&node.select, self.catalog, &options, self.purpose, nesting)
             .map_err(|error| node.place.locate(error))?;
         self.queries[number].mentions = std::mem::take(&mut part.mentions);

@@ -129,7 +129,7 @@ impl<'a> Expander<'a> {
             sources,
         };
         self.time_joined_queries(&mut node, context)?;
-        self.describe(node, has_wildcard).map_err(|error| outer.place.locate(error))
+        self.describe(node, has_wildcard, outer).map_err(|error| outer.place.locate(error))
     }
 
     /// A join by time reads its streams' `TIMESTAMP` with or without `isEventTime`, so it does that through a view too.
@@ -149,10 +149,11 @@ impl<'a> Expander<'a> {
     }
 
     /// Plans the query only to learn what it gives and needs.
-    fn describe(&self, node: Node, has_wildcard: bool) -> Result<Branch, PlanError> {
+    fn describe(&self, node: Node, has_wildcard: bool, context: Context<'_>) -> Result<Branch, PlanError> {
         let sources =
             node.relations().into_iter().map(|relation| Some(InnerSource { relation: relation?, feed: None }));
-        let nesting = Nesting { sources: sources.collect(), is_described: true, ..Nesting::default() };
+        let is_inner = context.depth > 0;
+        let nesting = Nesting { sources: sources.collect(), is_described: true, is_inner, ..Nesting::default() };
         let part = select::lay_out(&node.select, &self.catalog, &node.options, self.purpose, nesting)?;
         let is_timed = |input: &crate::Input| {
             input.relation.kind != RelationKind::Stream || input.relation.options.timestamp.is_some()

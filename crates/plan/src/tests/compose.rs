@@ -327,7 +327,7 @@ fn a_mistake_is_shown_at_its_place() {
             -- SELECT * FROM a WHERE k IN (SELECT k FROM b)
             refused: line 1, column 29: a subquery can stand only after FROM or JOIN; join it, or join a table
             -- SELECT * FROM a JOIN (SELECT k FROM sites) s ON a.k = s.k
-            refused: line 1, column 37: `sites` is a table, and a rule must start from a stream; name a stream in FROM and JOIN the table
+            refused: line 1, column 37: `sites` is a table, and a rule cannot read one through a view or subquery; JOIN the table itself to a stream, and choose its rows in ON
             -- SELECT k FROM hot GROUP BY k
             refused: line 1, column 28: GROUP BY needs a window among its items, such as TUMBLINGWINDOW(ss, 10)
         "#]],

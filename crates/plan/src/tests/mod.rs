@@ -16,6 +16,7 @@ mod select;
 mod series;
 mod statements;
 mod times;
+mod whole_results;
 
 use expect_test::Expect;
 
