@@ -14,6 +14,8 @@ use crate::{StoreError, record};
 const MAX_GATHERED_BYTES: usize = 2 << 20;
 /// Bounds the memory that holds what the journal says.
 const MAX_RECENT_BYTES: usize = 4 << 20;
+/// Bounds the names in that memory, unless each transaction changes about as many.
+const MAX_RECENT_VALUES: usize = 512;
 
 /// Changes that become durable together.
 pub struct Transaction<'a> {
@@ -71,7 +73,10 @@ impl<'a> Transaction<'a> {
         if changes.values.is_empty() && changes.logs.is_empty() {
             return Ok(());
         }
-        let fits = database.recent.read().changes.bytes() + changes.bytes() <= MAX_RECENT_BYTES;
+        let recent = database.recent.read();
+        let fits = recent.changes.bytes() + changes.bytes() <= MAX_RECENT_BYTES
+            && recent.changes.values.len() <= MAX_RECENT_VALUES.max(16 * changes.values.len());
+        drop(recent);
         if fits && journal.append(&changes, &|section, name| database.get(section, name))? {
             database.recent.write().changes.extend(changes);
             return Ok(());

@@ -10,7 +10,7 @@ const PROMPT_MILLIS: Timestamp = 40;
 /// A shorter silence says nothing about a publisher.
 const MIN_SILENCE_MILLIS: Timestamp = 50;
 /// For how many messages a publisher is believed, before one gathering tests it again.
-const FIRST_CREDIT: u32 = 1000;
+const FIRST_CREDIT: u32 = 5000;
 const PROVEN_CREDIT: u32 = 16_000;
 
 /// How one publisher has behaved. Times are of a monotonic clock.
@@ -105,7 +105,8 @@ mod tests {
 
     #[test]
     fn a_publisher_that_keeps_its_own_time_costs_about_four_syncs_a_second() {
-        for (period, most_syncs) in [(100, 330), (70, 330), (1, 600)] {
+        // One that sends all the time looks as if it were waiting, until its first credit is spent.
+        for (period, most_syncs) in [(100, 330), (70, 330), (1, 250 + FIRST_CREDIT / 2)] {
             let (messages, syncs) = run(period, u32::MAX);
             assert!(Timestamp::from(messages) >= MINUTE / period && syncs <= most_syncs, "{syncs} syncs at {period}");
         }
