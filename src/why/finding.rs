@@ -47,6 +47,10 @@ pub struct Finding {
 }
 
 impl Finding {
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        self.message == other.message
+    }
+
     pub fn new(cause: Cause, message: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
         Self { cause, message: message.as_ref().to_owned(), remedy: remedy.as_ref().to_owned(), stops_rows: false }
     }

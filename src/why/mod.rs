@@ -66,7 +66,12 @@ fn examine(engine: &Engine, rule: &Rule) -> Result<Diagnosis> {
     let mut evidence = Evidence::gather(engine, rule, metrics)?;
     let mut findings = sources::check(&evidence);
     for check in [columns::check, operators::check] {
-        findings.extend(evidence.of_each_query(check).into_iter().flatten());
+        // A view and its reader may both miss one column.
+        for finding in evidence.of_each_query(check).into_iter().flatten() {
+            if !findings.iter().any(|known| known.says_the_same_as(&finding)) {
+                findings.push(finding);
+            }
+        }
     }
     findings.extend([sinks::check, sinks::check_pressure].iter().flat_map(|check| check(&evidence)));
     // Of several steps that wait, the last is nearest to giving a result.

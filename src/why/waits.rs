@@ -13,11 +13,12 @@ use super::words;
 const SECONDS_AS_MILLIS: std::ops::Range<Timestamp> = 1_000_000_000..10_000_000_000;
 
 pub fn check(evidence: &Evidence<'_>) -> Option<Finding> {
-    // The watermark that a window waits for may be that of a view.
-    let watermark = evidence.all_operators().find_map(|(_, insight)| match insight {
+    // The watermark that a window waits for may be that of a view, and is the slowest of a union's.
+    let watermarks = evidence.all_operators().filter_map(|(_, insight)| match insight {
         Some(Insight::Watermark(watermark)) => Some(watermark),
         _ => None,
     });
+    let watermark = watermarks.min_by_key(|watermark| watermark.mark);
     for (node, insight) in evidence.operators().filter(|(node, _)| node.counts.dry > 0) {
         let rows = counted(node.counts.dry, "row");
         match (insight, watermark) {

@@ -83,14 +83,15 @@ async fn an_edit_of_a_view_keeps_the_state_whose_meaning_it_leaves_alone() {
 async fn a_view_in_a_rule_file_is_checked_and_followed() {
     let gateway = Gateway::start().await;
     let rule = json!({"id": "r", "sql": "SELECT * FROM big", "actions": [mqtt("out")]}).to_string();
-    let view = |item: &str| format!("-- The large ones.\nCREATE VIEW big AS\n  SELECT {item} FROM demo WHERE n > 1;");
+    let view =
+        |item: &str| format!("-- The large ones.\nCREATE VIEW big AS\n  SELECT {item} FROM demo WHERE demo.n > 1;");
     let problems = save(&gateway, &[("a.json", &rule), ("b.sql", &view("n")), ("c.sql", DEMO)]).await;
     assert_eq!(problems, "");
     assert_eq!(save(&gateway, &[("b.sql", &view("n * 2 AS n"))]).await, "");
     let problems = save(&gateway, &[("b.sql", &view("abz(n)"))]).await;
     expect![[r#"
         b.sql:3: line 3, column 10: there is no function `abz`; did you mean `abs`?
-          SELECT abz(n) FROM demo WHERE n > 1;
+          SELECT abz(n) FROM demo WHERE demo.n > 1;
                  ^
     "#]]
     .assert_eq(&problems);
@@ -124,6 +125,20 @@ async fn why_names_the_clause_of_the_view_that_stops_the_rows() {
     gateway.publish("in", numbered(0..5)).await;
     let findings = gateway.get("/rules/r/why").await["findings"].clone();
     assert_eq!(findings[0]["message"], "`WHERE n > 100` has passed 0 of 5 rows. Lately `n` was from 0 to 4.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn why_names_the_side_of_a_union_that_holds_a_window_open() {
+    let gateway = Gateway::start().await;
+    for name in ["fast", "slow"] {
+        gateway.sql(&format!("CREATE STREAM {name} () WITH (DATASOURCE='{name}', TIMESTAMP='ts')")).await;
+    }
+    let sql = "SELECT sum(v) FROM (SELECT v FROM fast UNION ALL SELECT v FROM slow) GROUP BY TUMBLINGWINDOW(ss, 10)";
+    gateway.rule("r", sql, mqtt("out"), json!({"isEventTime": true, "lateTolerance": 0})).await;
+    gateway.publish("fast", [json!({"v": 1, "ts": 1000}), json!({"v": 1, "ts": 30_000})]).await;
+    gateway.publish("slow", [json!({"v": 1, "ts": 2000})]).await;
+    let findings = gateway.get("/rules/r/why").await["findings"].to_string();
+    assert!(findings.contains("the latest time in `slow`"), "{findings}");
 }
 
 #[tokio::test(start_paused = true)]
