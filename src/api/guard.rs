@@ -13,6 +13,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 use brooklet_broker::access::SharedCredentials;
+use brooklet_core::diagnostic::Diagnostic;
 
 use super::reply::{ApiError, Reply};
 
@@ -25,20 +26,22 @@ pub struct Guard {
 }
 
 impl Guard {
-    fn check(&self, headers: &HeaderMap) -> Result<(), String> {
+    fn check(&self, headers: &HeaderMap) -> Result<(), Diagnostic> {
         let header = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let host = header(HOST);
         if let Some(host) = host.as_deref().filter(|host| self.is_on_loopback && !is_local(host) && !self.lists(host)) {
-            return Err(format!(
+            return Err(Diagnostic::new(format!(
                 "the Host {host:?} is not this machine; use localhost, or add the name to `http_hosts`"
-            ));
+            )));
         }
         let Some(origin) = header(ORIGIN) else { return Ok(()) };
         let site = origin.split_once("://").map(|(_, site)| site);
         if site.is_some_and(|site| self.lists(site) || host.is_some_and(|host| host.eq_ignore_ascii_case(site))) {
             return Ok(());
         }
-        Err(format!("a page from {origin:?} may not use this interface; call it from a program, or from its own pages"))
+        Err(Diagnostic::new(format!(
+            "a page from {origin:?} may not use this interface; call it from a program, or from its own pages"
+        )))
     }
 
     fn lists(&self, authority: &str) -> bool {
@@ -56,7 +59,7 @@ fn is_local(authority: &str) -> bool {
 }
 
 pub async fn admit(State(guard): State<Guard>, request: Request, next: Next) -> Reply<Response> {
-    guard.check(request.headers()).map_err(|reason| ApiError::bad(reason).with_status(StatusCode::FORBIDDEN))?;
+    guard.check(request.headers()).map_err(|reason| ApiError::bad(reason.text()).with_status(StatusCode::FORBIDDEN))?;
     let mut response = next.run(request).await;
     // Replies quote users' text, which a browser must not take for a page.
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

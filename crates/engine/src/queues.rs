@@ -7,6 +7,7 @@ use brooklet_connector::QUEUE;
 use brooklet_connector::queue::{self, Queue, Reading, Retention};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Batch, Timestamp};
+use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::{Limits, SettingError};
 use brooklet_plan::Relation;
 use brooklet_store::{Section, Store};
@@ -88,21 +89,23 @@ impl Queues {
         let catalog = planner.catalog();
         let relations = catalog.relations().map(|declared| &declared.declaration.relation);
         let streams: Vec<_> = relations.filter(|it| it.options.source_type == QUEUE && it.link.is_none()).collect();
-        let mut asked = BTreeMap::<&str, Result<Retention, String>>::new();
+        let mut asked = BTreeMap::<&str, Result<Retention, Diagnostic>>::new();
         for stream in &streams {
-            let own = queue_reading(planner, stream).map_err(|error| format!("in `{}`, {error}", stream.name));
+            let own = queue_reading(planner, stream).map_err(|error| Diagnostic::new(error).in_relation(&stream.name));
             let all = asked.entry(&stream.options.datasource).or_insert(Ok(Retention::default()));
             *all = all.clone().and_then(|others| Ok(others.widest(own?.retention)));
         }
         for (name, retention) in asked {
-            match retention.and_then(|it| Ok((it, self.logs.get(name).map_err(|error| error.to_string())?))) {
+            match retention.and_then(|it| Ok((it, self.logs.get(name).map_err(Diagnostic::new)?))) {
                 Ok((retention, queue)) if queue.retention() != retention => {
                     queue.set_retention(retention);
                     self.logs.stirred.notify_one();
                     self.checkpoints.hurry();
                 }
                 Ok(_) => {}
-                Err(error) => tracing::warn!(queue = ?name, "the retention stays as it was: {}", error.escape_debug()),
+                Err(error) => {
+                    tracing::warn!(queue = ?name, "the retention stays as it was: {}", error.text().escape_debug())
+                }
             }
         }
     }

@@ -134,8 +134,8 @@ fn push_listener(config: &Config, access: ListenerAccess) -> Result<Listening, F
 }
 
 /// eKuiper's folder often holds private keys and notes as well.
-fn jwt_keys(folder: &Path) -> Result<JwtKeys, String> {
-    let failure = |cause: &dyn std::fmt::Display| format!("`jwt_keys` ({}): {cause}", folder.display());
+fn jwt_keys(folder: &Path) -> Result<JwtKeys, Failure> {
+    let failure = |cause: &dyn std::fmt::Display| Failure::from(format!("`jwt_keys` ({}): {cause}", folder.display()));
     let mut keys = JwtKeys::default();
     for entry in std::fs::read_dir(folder).map_err(|error| failure(&error))? {
         let entry = entry.map_err(|error| failure(&error))?;

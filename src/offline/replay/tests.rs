@@ -1,6 +1,7 @@
 use std::io::{Cursor, Write};
 use std::time::Duration;
 
+use brooklet_codec::SettingStyle;
 use brooklet_core::data::{Batch, Row, Value};
 use brooklet_plan::PlanOptions;
 use expect_test::{Expect, expect};
@@ -17,7 +18,8 @@ const READINGS: &str = r#"{"id":"a","ts":1000,"t":1}
 const WINDOWS: &str = "SELECT sum(t) AS t, window_end() AS e FROM s GROUP BY TumblingWindow(ss, 10)";
 
 fn recording(bytes: impl Into<Vec<u8>>) -> Recording {
-    let csv = CsvOptions { has_header: true, infers_types: true, ..CsvOptions::default() };
+    let setting_style = Some(SettingStyle::Flag);
+    let csv = CsvOptions { has_header: true, infers_types: true, setting_style, ..CsvOptions::default() };
     Recording::open("in", Box::new(Cursor::new(bytes.into())), None, &csv).unwrap()
 }
 
@@ -187,12 +189,13 @@ fn a_recording_gets_the_checks_of_an_import() {
             {"id":"89445012345678901234"}
             --
             {"d":"Насос"}
-            warning: in: it is not Unicode, and is read as windows-1251; if letters come out wrong, set `encoding`
+            warning: in: it is not Unicode, and is read as windows-1251; if letters come out wrong, set `--encoding`
             --
             {"2023":1}
         "#]],
     );
-    let csv = CsvOptions { has_header: true, infers_types: true, ..CsvOptions::default() };
+    let setting_style = Some(SettingStyle::Flag);
+    let csv = CsvOptions { has_header: true, infers_types: true, setting_style, ..CsvOptions::default() };
     let refusal = Recording::open("in", Box::new(Cursor::new("a,1\nb,2\n")), None, &csv).err().unwrap().to_string();
     assert!(refusal.starts_with("in: line 1 is to be its header, and looks like a row of data"), "{refusal}");
 }

@@ -19,7 +19,7 @@ use brooklet_core::settings::{Props, SettingError};
 
 pub use csv::{CsvOptions, Spelling, check_delimiter};
 pub use export::{TableFormat, TableWriter};
-pub use roots::FileRoots;
+pub use roots::{FileRoots, PathError};
 pub use table::TableReader;
 
 /// How the rows of a file are set apart.

@@ -13,7 +13,22 @@ use brooklet_store::STORE_FOLDER;
 use foldhash::fast::FixedState;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-/// One for each engine, because it also gives sinks their turns at a file.
+/// Why a rule may not use a path.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PathError {
+    #[error("cannot follow a link in {path:?}: {cause}")]
+    BrokenLink { path: PathBuf, cause: io::ErrorKind },
+    #[error("{path:?} is among Brooklet's own files; choose a path outside {store:?}")]
+    InStore { path: PathBuf, store: PathBuf },
+    #[error(
+        "{path:?} is outside the folders that rules may use, {roots:?}; move it, or add its folder to `file_roots`"
+    )]
+    OutsideRoots { path: PathBuf, roots: Vec<PathBuf> },
+    #[error("Brooklet reads definitions from {0:?}, so no rule may change it; choose another name or folder")]
+    Protected(PathBuf),
+}
+
+/// The folders that rules may use. There is one for each engine, because it also gives sinks their turns at a file.
 #[derive(Clone, Debug)]
 pub struct FileRoots(Arc<Roots>);
 
@@ -72,28 +87,27 @@ impl FileRoots {
     }
 
     /// As [`FileRoots::resolve`], for a file that is to be written, moved or deleted.
-    pub fn resolve_for_writing(&self, path: &Path) -> Result<PathBuf, String> {
+    pub fn resolve_for_writing(&self, path: &Path) -> Result<PathBuf, PathError> {
         let real = self.resolve(path)?;
         if self.0.protected.read().iter().any(|protected| protected.covers(&real)) {
-            let remedy = "choose another name or folder";
-            return Err(format!("Brooklet reads definitions from {real:?}, so no rule may change it; {remedy}"));
+            return Err(PathError::Protected(real));
         }
         Ok(real)
     }
 
     /// A relative path starts at the data folder, which it may also name as `data`, as in eKuiper.
     /// The path need not exist.
-    pub fn resolve(&self, path: &Path) -> Result<PathBuf, String> {
+    pub fn resolve(&self, path: &Path) -> Result<PathBuf, PathError> {
         let Roots { data, store, allowed, .. } = &*self.0;
         let path = path.strip_prefix(".").unwrap_or(path);
         let path = data.join(path.strip_prefix("data").unwrap_or(path));
-        let real = real_path(&path).map_err(|error| format!("cannot follow a link in {path:?}: {error}"))?;
+        let real =
+            real_path(&path).map_err(|error| PathError::BrokenLink { path: path.clone(), cause: error.kind() })?;
         if real.starts_with(store) {
-            return Err(format!("{real:?} is among Brooklet's own files; choose a path outside {store:?}"));
+            return Err(PathError::InStore { path: real, store: store.clone() });
         }
         if !allowed.iter().any(|root| real.starts_with(root)) {
-            let remedy = "move it, or add its folder to `file_roots`";
-            return Err(format!("{real:?} is outside the folders that rules may use, {allowed:?}; {remedy}"));
+            return Err(PathError::OutsideRoots { path: real, roots: allowed.to_vec() });
         }
         Ok(real)
     }

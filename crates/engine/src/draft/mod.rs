@@ -300,7 +300,7 @@ impl brooklet_plan::Catalog for Draft {
     fn lookup(&self, table: &str, columns: &[Text]) -> Result<Arc<dyn Lookup>, PlanError> {
         let target =
             self.relation(table).and_then(|it| it.link.as_ref().map_or(Some(it.clone()), |to| self.relation(to)));
-        target.map_or(Ok(()), |relation| self.planner.check_join(&relation, columns)).map_err(PlanError::new)?;
+        target.map_or(Ok(()), |relation| self.planner.check_join(&relation, columns))?;
         Ok(Arc::new(NeverProbed))
     }
 }

@@ -211,9 +211,9 @@ impl Planner {
         self: &Arc<Self>,
         relation: &Relation,
         checked: Checked,
-    ) -> Result<DictionaryConfig, String> {
+    ) -> Result<DictionaryConfig, SettingError> {
         let Checked { source, layout, lifetime, policy, schema, .. } = checked;
-        let table = |name: &str| self.catalog().keyed_table(name).map_err(|error| error.to_string());
+        let table = |name: &str| self.catalog().keyed_table(name).map_err(SettingError::new);
         Ok(DictionaryConfig {
             name: relation.name.clone(),
             primary_key: relation.dictionary.as_ref().map_or_else(Vec::new, |_| relation.options.key.clone()),

@@ -143,7 +143,7 @@ impl Planner {
     }
 
     /// Refuses a join that `relation` cannot serve, if it is a dictionary that is open already.
-    pub(crate) fn check_join(&self, relation: &Arc<Relation>, columns: &[Text]) -> Result<(), String> {
+    pub(crate) fn check_join(&self, relation: &Arc<Relation>, columns: &[Text]) -> Result<(), Diagnostic> {
         self.tables.dictionaries().check_join(relation, columns)
     }
 

@@ -27,7 +27,7 @@ struct Opened {
     relation: Arc<Relation>,
     /// Differs whenever the dictionary must be opened again.
     fingerprint: String,
-    dictionary: Result<Dictionary, String>,
+    dictionary: Result<Dictionary, Diagnostic>,
     warnings: Vec<Diagnostic>,
 }
 
@@ -61,9 +61,9 @@ impl Dictionaries {
     }
 
     /// `None` where `name` is not a dictionary or a remote lookup table.
-    pub fn get(&self, name: &str) -> Option<Result<Dictionary, String>> {
+    pub fn get(&self, name: &str) -> Option<Result<Dictionary, Diagnostic>> {
         let opened = self.0.read().get(name)?.dictionary.clone();
-        Some(opened.map_err(|reason| format!("`{name}` cannot be opened: {reason}")))
+        Some(opened.map_err(|reason| Diagnostic::new(format!("`{name}` cannot be opened: {reason}"))))
     }
 
     pub fn warnings(&self, name: &str) -> Vec<Diagnostic> {
@@ -71,10 +71,10 @@ impl Dictionaries {
     }
 
     /// Refuses a join that `relation` cannot serve, if it is a dictionary that is open already.
-    pub fn check_join(&self, relation: &Arc<Relation>, columns: &[Text]) -> Result<(), String> {
+    pub fn check_join(&self, relation: &Arc<Relation>, columns: &[Text]) -> Result<(), Diagnostic> {
         let opened = self.0.read().get(&relation.name).filter(|it| it.relation == *relation).cloned();
         let dictionary = opened.and_then(|opened| opened.dictionary.clone().ok());
-        dictionary.map_or(Ok(()), |it| it.lookup(columns).map(drop).map_err(|error| error.to_string()))
+        dictionary.map_or(Ok(()), |it| it.lookup(columns).map(drop).map_err(Diagnostic::new))
     }
 
     /// A dictionary that holds on to a table, if any does.
@@ -97,7 +97,7 @@ impl Dictionaries {
             match self.get(name) {
                 None => return Err(EngineError::not_found(Object::Dictionary.title(), name, &known)),
                 Some(Ok(dictionary)) => failures.extend(dictionary.reload().await.err().map(|it| it.to_string())),
-                Some(Err(reason)) => failures.push(reason),
+                Some(Err(reason)) => failures.push(reason.to_string()),
             }
         }
         match (failures.is_empty(), name) {
@@ -117,7 +117,7 @@ fn fingerprint(planner: &Planner, Declaration { relation, sql, .. }: &Declaratio
 
 /// Also returns whether the rules that read `old` now read this.
 fn open(planner: &Arc<Planner>, relation: Arc<Relation>, fingerprint: String, old: Option<&Opened>) -> (Opened, bool) {
-    let checked = planner.check_remote(&relation, &*planner.catalog()).map_err(|error| error.to_string());
+    let checked = planner.check_remote(&relation, &*planner.catalog());
     let warnings: Vec<_> =
         checked.iter().flat_map(|it| it.review.diagnostics()).cloned().map(Diagnostic::into_warning).collect();
     let config = checked.and_then(|checked| planner.configure(&relation, checked));
@@ -126,15 +126,15 @@ fn open(planner: &Arc<Planner>, relation: Arc<Relation>, fingerprint: String, ol
     let kept = old.filter(is_alike).and_then(|old| old.dictionary.clone().ok());
     let kept = kept.filter(|kept| config.as_ref().is_ok_and(|config| kept.replace(config.clone()).is_ok()));
     let is_continuous = kept.is_some();
-    let dictionary = kept.map_or_else(|| Dictionary::new(config?).map_err(|error| error.to_string()), Ok);
-    let dictionary = dictionary.map_err(|reason| planner.secrets().redact(&reason));
+    let dictionary = kept.map_or_else(|| Dictionary::new(config?).map_err(Diagnostic::new), Ok);
+    let dictionary = dictionary.map_err(|reason| Diagnostic::new(planner.secrets().redact(&reason.to_string())));
     // A test or a check jumps through time, and reads each file once.
     if let Ok(dictionary) = &dictionary
         && !planner.is_sandboxed()
     {
         dictionary.follow_source();
     }
-    for problem in warnings.iter().map(Diagnostic::to_string).chain(dictionary.as_ref().err().cloned()) {
+    for problem in warnings.iter().chain(dictionary.as_ref().err()).map(Diagnostic::to_string) {
         tracing::warn!("in `{}`, {}", relation.name, problem.escape_debug());
     }
     (Opened { relation, fingerprint, dictionary, warnings }, is_continuous)
@@ -188,7 +188,7 @@ fn metrics_snapshot(Opened { relation, dictionary, .. }: &Opened) -> Row {
     let Report { hits, misses, queries, failures, query_time, longest_query, last_success, outage, held } =
         dictionary.as_ref().map(Dictionary::report).unwrap_or_default();
     let (status, error) = match (dictionary, outage) {
-        (Err(reason), _) => ("broken", Some(reason.clone())),
+        (Err(reason), _) => ("broken", Some(reason.to_string())),
         (_, Some(outage)) => ("down", Some(outage.to_string())),
         _ => (if last_success.is_some() { "up" } else { "untried" }, None),
     };

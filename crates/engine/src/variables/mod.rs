@@ -3,6 +3,7 @@
 //! Invariant: a variable's value is text wherever it stands in a string. A definition runs with its
 //! variables filled in, and is shown as it was written.
 
+mod error;
 mod position;
 mod resend;
 mod role;
@@ -14,6 +15,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use brooklet_core::secrets::{KnownSecrets, references};
+pub use error::VariableError;
 pub use position::{Position, Syntax};
 pub use resend::{Form, Version};
 pub use role::Neighbours;
@@ -101,17 +103,17 @@ impl Filled {
         position: &mut Position,
         neighbours: Neighbours<'_>,
         variable: Lookup<'_>,
-    ) -> Result<(), String> {
+    ) -> Result<(), VariableError> {
         let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, it)| (name, Some(it)));
         if name.is_empty() || !name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_') {
-            let remedy = "write `$${` for the characters themselves";
-            return Err(format!("`${{` must start ${{NAME}} or ${{NAME:-default}}; {remedy}"));
+            return Err(VariableError::BadName);
         }
         let is_bare_json = position.is_bare_json();
         let filled = match (variable(name), default) {
             (Some(value), _) if !(value.is_empty() && default.is_some()) => {
-                let escaped =
-                    position.escape(&value, neighbours).map_err(|flaw| format!("the variable {name} {flaw}"))?;
+                let escaped = position
+                    .escape(&value, neighbours)
+                    .map_err(|flaw| VariableError::UnfitValue { name: name.to_owned(), flaw })?;
                 self.values.insert(name.to_owned(), value);
                 position.pass_value();
                 escaped
@@ -120,7 +122,7 @@ impl Filled {
                 position.advance(default);
                 default.to_owned()
             }
-            (_, None) => return Err(format!("the variable {name} is not set; set it, or write ${{{name}:-default}}")),
+            (_, None) => return Err(VariableError::Unset(name.to_owned())),
         };
         let written = if is_bare_json { filled.clone() } else { format!("${{{reference}}}") };
         self.push(&filled, &written);
@@ -129,7 +131,7 @@ impl Filled {
 }
 
 /// Replaces `${VAR}` and `${VAR:-default}`; `$${` stands for `${`. An error gives its place as an offset into `text`.
-pub fn fill_in(text: &str, syntax: Syntax, variable: Lookup<'_>) -> Result<Filled, (usize, String)> {
+pub fn fill_in(text: &str, syntax: Syntax, variable: Lookup<'_>) -> Result<Filled, (usize, VariableError)> {
     let mut filled = Filled::default();
     let mut position = Position::new(syntax);
     let mut rest = text;
@@ -147,7 +149,7 @@ pub fn fill_in(text: &str, syntax: Syntax, variable: Lookup<'_>) -> Result<Fille
             let place = text.len() - rest.len();
             let (reference, after) = opened.split_once('}').unwrap_or_default();
             let neighbours = Neighbours { before: &text[..place], after };
-            filled.push_variable(reference, &mut position, neighbours, variable).map_err(|message| (place, message))?;
+            filled.push_variable(reference, &mut position, neighbours, variable).map_err(|error| (place, error))?;
             rest = after;
         } else {
             filled.push("$", "$");
@@ -160,7 +162,7 @@ pub fn fill_in(text: &str, syntax: Syntax, variable: Lookup<'_>) -> Result<Fille
 }
 
 /// Fills in the variables in a document's strings.
-pub fn fill_in_json(document: &Json, variable: Lookup<'_>) -> Result<Json, String> {
+pub fn fill_in_json(document: &Json, variable: Lookup<'_>) -> Result<Json, VariableError> {
     let filled = fill_in(&document.to_string(), Syntax::Json, variable).map_err(|(_, reason)| reason)?;
-    serde_json::from_str(&filled.text).map_err(|_| "a `${` lacks its `}`".to_owned())
+    serde_json::from_str(&filled.text).map_err(|_| VariableError::Unclosed)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use brooklet_core::secrets::{HIDDEN, UnknownSecret, references, secret_reference};
 
-use super::{Syntax, Written, fill_in};
+use super::{Syntax, VariableError, Written, fill_in};
 
 /// One version of a definition.
 #[derive(Clone, Copy, Default)]
@@ -42,10 +42,9 @@ impl<'a> Version<'a> {
     }
 
     /// Refuses an imported item that comes from a masked export of another gateway, and so lacks a value.
-    pub fn check_imported(self, old: Self) -> Result<(), String> {
+    pub fn check_imported(self, old: Self) -> Result<(), VariableError> {
         let Some(name) = self.unfilled().find(|name| !old.mentions(name)) else { return Ok(()) };
-        let remedy = "export with `--secrets`, or if the text itself is meant, create this definition by itself";
-        Err(format!("the import lacks the value of ${{{name}}}; {remedy}"))
+        Err(VariableError::NotExported(name.to_string()))
     }
 }
 
@@ -65,10 +64,10 @@ pub struct Completed {
 
 impl Form {
     /// Gives `new` what its masks and variables stand for in `old`. `None` where it is complete as it is.
-    pub fn complete(&self, new: Version<'_>, old: Version<'_>) -> Result<Option<Completed>, String> {
+    pub fn complete(&self, new: Version<'_>, old: Version<'_>) -> Result<Option<Completed>, VariableError> {
         let sent = new.as_written();
         let restored = sent.contains(HIDDEN).then(|| (self.restore)(sent, old.as_written()));
-        let restored = restored.transpose().map_err(|unknown| unknown.to_string())?;
+        let restored = restored.transpose()?;
         let text = restored.as_deref().unwrap_or(sent);
         let has_variables = match new.written {
             Some(_) if restored.is_none() => return Ok(None),
@@ -81,8 +80,7 @@ impl Form {
             return Ok(Some(Completed { written: filled.written(), text: filled.text }));
         }
         if let Some(name) = secret_reference(text, self.hide).filter(|name| !old.mentions(name)) {
-            let reason = "variables are filled in only in files, and no earlier definition here has this one";
-            return Err(format!("put the real secret in the place of ${{{name}}}; {reason}"));
+            return Err(VariableError::OutsideFile(name.to_string()));
         }
         Ok(restored.map(|text| Completed { text, written: None }))
     }

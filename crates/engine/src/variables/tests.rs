@@ -11,7 +11,7 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn filled(text: &str, syntax: Syntax) -> Result<String, (usize, String)> {
-    fill_in(text, syntax, &variable).map(|filled| filled.text)
+    fill_in(text, syntax, &variable).map(|filled| filled.text).map_err(|(place, error)| (place, error.to_string()))
 }
 
 /// The content of the string that `statement` ends in, which starts at its first quote.
@@ -66,7 +66,7 @@ fn a_value_is_text_in_the_query_of_a_database() {
     assert_eq!(last_string(&source), "name = 'O''Neil'");
     let props = |name: &str| json!({"templateSql": format!("WHERE a = '${{{name}}}'")});
     assert_eq!(fill_in_json(&props("NAME"), &variable).unwrap()["templateSql"], "WHERE a = 'O''Neil'");
-    assert!(fill_in_json(&props("TEXT"), &variable).unwrap_err().contains("holds a backslash"));
+    assert!(fill_in_json(&props("TEXT"), &variable).unwrap_err().to_string().contains("holds a backslash"));
 }
 
 #[test]

@@ -68,12 +68,13 @@ pub fn lower<'a>(
     before: impl Iterator<Item = &'a Timed>,
 ) -> Result<Timed, PlanError> {
     let refuse = |message: String| PlanError::at(&join.source.name.span, message);
+    let at_join = |error: PlanError| refuse(error.text());
     let joined = lowering.scope.sources[source].part;
     let mut finder = Finder { lowering, earlier, joined };
     let candidates = candidates(&mut finder, join, terms)?;
     let (bound, reach) = match join.kind {
-        JoinKind::Asof | JoinKind::LeftAsof => latest(&mut finder, candidates).map_err(refuse)?,
-        _ => within(finder.lowering, join, candidates).map_err(refuse)?,
+        JoinKind::Asof | JoinKind::LeftAsof => latest(&mut finder, candidates).map_err(at_join)?,
+        _ => within(finder.lowering, join, candidates).map_err(at_join)?,
     };
     if earlier.len() > 1
         && let Time::Read { written, .. } = &bound.times[LEFT]
@@ -149,17 +150,17 @@ fn is_on_timestamps(bound: &Bound, scope: &Scope) -> bool {
     })
 }
 
-fn within(lowering: &mut Lowering<'_>, join: &sql::Join, candidates: Vec<Bound>) -> Result<(Bound, Reach), String> {
+fn within(lowering: &mut Lowering<'_>, join: &sql::Join, candidates: Vec<Bound>) -> Result<(Bound, Reach), PlanError> {
     let has_one_end = !candidates.is_empty();
     let Some(((lower, upper), bound)) = candidates.into_iter().find_map(|it| Some((it.lower.zip(it.upper)?, it)))
     else {
         let name = &join.source.name.text;
         let window = if join.kind.needs_time() { "" } else { ", or a window, such as GROUP BY TUMBLINGWINDOW(ss, 10)" };
         let ends = if has_one_end { " with both ends" } else { "" };
-        return Err(format!(
+        return Err(PlanError::new(format!(
             "`{name}` is a stream, and joining two streams needs a time bound{ends} in its ON, such as WITHIN 30s or \
              `b.ts BETWEEN a.ts AND a.ts + INTERVAL '30' SECOND`{window}"
-        ));
+        )));
     };
     if let [Time::Read { written: left, .. }, Time::Read { written: right, .. }] = &bound.times
         && !(bound.is_explicit || is_on_timestamps(&bound, &lowering.scope))
@@ -170,16 +171,19 @@ fn within(lowering: &mut Lowering<'_>, join: &sql::Join, candidates: Vec<Bound>)
         );
         lowering.warnings.insert(Diagnostic::at(&join.source.name.span, warning).into_warning());
     }
-    Ok((bound, Reach::Within(Bounds::new(lower, upper)?)))
+    Ok((bound, Reach::Within(Bounds::new(lower, upper).map_err(PlanError::new)?)))
 }
 
-fn latest(finder: &mut Finder<'_, '_>, candidates: Vec<Bound>) -> Result<(Bound, Reach), String> {
+fn latest(finder: &mut Finder<'_, '_>, candidates: Vec<Bound>) -> Result<(Bound, Reach), PlanError> {
     let own_times = |times| Bound { times, lower: None, upper: Some(0), is_explicit: false, terms: Vec::new() };
     let bound = candidates.into_iter().next().unwrap_or_else(|| own_times(finder.own_times()));
     match (bound.lower, bound.upper) {
-        (None, Some(upper)) => Ok((bound, Reach::Latest { gap: -Bounds::new(upper, upper)?.upper })),
-        _ => Err("an ASOF JOIN takes the latest earlier row, so it needs one inequality such as `l.ts >= r.ts`; \
-                  test any other in WHERE"
-            .to_owned()),
+        (None, Some(upper)) => {
+            Ok((bound, Reach::Latest { gap: -Bounds::new(upper, upper).map_err(PlanError::new)?.upper }))
+        }
+        _ => Err(PlanError::new(
+            "an ASOF JOIN takes the latest earlier row, so it needs one inequality such as `l.ts >= r.ts`",
+        )
+        .with_help("test any other in WHERE")),
     }
 }

@@ -67,7 +67,7 @@ fn paths_stay_inside_the_roots() {
     symlink("in", site.data.join("alias")).unwrap();
     symlink("store", site.data.join("back door")).unwrap();
     site.write("store/lock", "");
-    let resolve = |path: &str| site.roots.resolve(Path::new(path));
+    let resolve = |path: &str| site.roots.resolve(Path::new(path)).map_err(|error| error.to_string());
     for path in ["in/a", "data/in/a", "./data/in/a", "new/../in/a", "alias/a", "out/gateway [1]/in/a"] {
         assert_eq!(resolve(path), Ok(site.data.join("in/a")), "{path}");
     }
