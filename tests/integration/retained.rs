@@ -1,10 +1,12 @@
 //! Retained messages and sessions over stops and restarts, with the built-in broker and with Mosquitto.
 
+use std::time::Duration;
+
 use serde_json::{Value as Json, json};
 
 use crate::client::Client;
 use crate::mosquitto::Mosquitto;
-use crate::server::Server;
+use crate::server::{Server, wait_until};
 
 fn check_counted_once(broker: Option<u16>, options: &Json) {
     let mut server = Server::started(broker);
@@ -45,6 +47,99 @@ fn a_retained_message_of_an_outside_broker_counts_once() {
         let mosquitto = Mosquitto::start();
         check_counted_once(Some(mosquitto.port()), &options);
     }
+}
+
+/// A rule file that adds up what is published under `rain/`.
+struct RainGauge {
+    server: Server,
+    broker: Option<u16>,
+}
+
+impl RainGauge {
+    /// It has counted a retained 5.
+    fn start(broker: Option<u16>) -> Self {
+        let mut gauge = Self { server: Server::new(broker), broker };
+        gauge.write_stream("rain/+");
+        gauge.write_rule(&json!({}));
+        gauge.server.start();
+        assert_eq!(gauge.add("rain/kept", 5, true), Some(5.0));
+        gauge
+    }
+
+    fn write_stream(&self, topics: &str) {
+        self.server.write("rules/s.sql", &format!("CREATE STREAM rain () WITH (DATASOURCE='{topics}')"));
+    }
+
+    fn write_rule(&self, options: &Json) {
+        let action = json!({"mqtt": {"topic": "total", "sendSingle": true}});
+        let sql = "SELECT acc_sum(mm) AS total, mm FROM rain";
+        let rule = json!({"id": "r", "sql": sql, "actions": [action], "options": options});
+        self.server.write("rules/r.json", &rule.to_string());
+    }
+
+    /// Makes an edit, and waits until the rule has started again.
+    fn edit(&self, edit: impl FnOnce(&Self)) {
+        let last_start = || self.server.status("r")["lastStartTimestamp"].clone();
+        let before = last_start();
+        edit(self);
+        wait_until("the rule starts again", || last_start() != before);
+    }
+
+    /// The total with this reading, which must differ from all earlier ones.
+    fn add(&self, topic: &str, mm: i64, retain: bool) -> Option<f64> {
+        let client = Client::subscribed(self.broker.unwrap_or(self.server.mqtt_port), "total");
+        client.publish(topic, [json!({ "mm": mm })], retain);
+        std::iter::repeat_with(|| client.receive().1).find(|row| row["mm"] == mm)?["total"].as_f64()
+    }
+
+    /// Kills the server once all that it has read is acknowledged and synced.
+    fn kill(&mut self) {
+        std::thread::sleep(Duration::from_millis(1500));
+        self.server.kill();
+    }
+}
+
+fn check_changes_of_qos(broker: Option<u16>) {
+    let gauge = RainGauge::start(broker);
+    for (options, mm, total) in [(json!({"qos": 0}), 10, 15.0), (json!({}), 100, 115.0)] {
+        gauge.edit(|gauge| gauge.write_rule(&options));
+        assert_eq!(gauge.add("rain/live", mm, false), Some(total), "{options}");
+    }
+}
+
+#[test]
+fn a_change_of_qos_repeats_no_retained_message_of_the_built_in_broker() {
+    check_changes_of_qos(None);
+}
+
+#[test]
+#[ignore = "needs mosquitto"]
+fn a_change_of_qos_repeats_no_retained_message_of_an_outside_broker() {
+    let mosquitto = Mosquitto::start();
+    check_changes_of_qos(Some(mosquitto.port()));
+}
+
+#[test]
+#[ignore = "needs mosquitto"]
+fn a_crash_after_a_change_of_topics_repeats_no_retained_message() {
+    let mosquitto = Mosquitto::start();
+    let mut gauge = RainGauge::start(Some(mosquitto.port()));
+    gauge.edit(|gauge| gauge.write_stream("rain/+, snow/+"));
+    gauge.kill();
+    gauge.server.start();
+    assert_eq!(gauge.add("rain/live", 10, false), Some(15.0));
+}
+
+#[test]
+#[ignore = "needs mosquitto"]
+fn a_change_of_topics_after_a_crash_brings_only_the_retained_messages_of_the_new_ones() {
+    let mosquitto = Mosquitto::start();
+    let mut gauge = RainGauge::start(Some(mosquitto.port()));
+    Client::connect(mosquitto.port()).publish("rain/roof/kept", [json!({"mm": 100})], true);
+    gauge.kill();
+    gauge.write_stream("rain/#");
+    gauge.server.start();
+    assert_eq!(gauge.add("rain/live", 10, false), Some(115.0));
 }
 
 #[test]

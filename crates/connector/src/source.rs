@@ -148,6 +148,11 @@ pub trait Outlet: Send + Sync {
         Strictness::strict()
     }
 
+    /// Whether a reader has lost its state, and so wants even the retained messages that the source sent before.
+    fn wants_all_retained(&self) -> bool {
+        false
+    }
+
     /// Asks for a checkpoint now, because the source holds much that one would free.
     fn ask_for_checkpoint(&self) {}
 

@@ -12,24 +12,38 @@ const MAX_FINGERPRINTS: usize = 250_000;
 
 /// The fingerprints of the retained messages that one input of a rule has had.
 #[derive(Clone, Debug, Default)]
-pub struct HadRetained(Arc<[u64]>);
+pub struct HadRetained {
+    /// Sorted.
+    fingerprints: Arc<[u64]>,
+    /// Whether every retained message counts as had. It is not saved.
+    is_all: bool,
+}
 
 impl HadRetained {
     pub fn new(mut fingerprints: Vec<u64>) -> Self {
         fingerprints.truncate(MAX_FINGERPRINTS);
         fingerprints.sort_unstable();
         fingerprints.dedup();
-        Self(fingerprints.into())
+        Self { fingerprints: fingerprints.into(), is_all: false }
+    }
+
+    /// For a reader whose rule is yet to say which it has had.
+    pub fn all() -> Self {
+        Self { is_all: true, ..Self::default() }
+    }
+
+    fn contains(&self, fingerprint: u64) -> bool {
+        self.is_all || self.fingerprints.binary_search(&fingerprint).is_ok()
     }
 
     pub fn fingerprints(&self) -> &[u64] {
-        &self.0
+        &self.fingerprints
     }
 
     /// `item` without the rows of those messages. `None` if nothing is left.
     pub fn remove_from(&self, item: Item) -> Option<Item> {
         let Item::Rows(batch) = &item else { return Some(item) };
-        let is_had = |event: EventRef<'_>| fingerprint(event).is_some_and(|it| self.0.binary_search(&it).is_ok());
+        let is_had = |event: EventRef<'_>| fingerprint(event).is_some_and(|it| self.contains(it));
         if !batch.events().any(is_had) {
             return Some(item);
         }
@@ -47,7 +61,7 @@ impl HadRetained {
 
 impl Persist for HadRetained {
     fn save(&self, into: &mut StateWriter) {
-        into.put_all(self.0.iter());
+        into.put_all(self.fingerprints.iter());
     }
 
     fn load(from: &mut StateReader<'_>) -> Result<Self, StateError> {
@@ -71,8 +85,10 @@ impl From<&Reader> for ReaderId {
 
 impl HadByReader {
     pub fn insert(&mut self, reader: &Reader, had: HadRetained) {
-        if !had.0.is_empty() {
+        if had.is_all || !had.fingerprints.is_empty() {
             self.0.insert(reader.into(), had);
+        } else {
+            self.remove(reader);
         }
     }
 

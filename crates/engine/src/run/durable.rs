@@ -16,7 +16,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::recovery::{ReplayLog, Step};
 use super::{Output, RuleMetrics, inbox_name, saved};
-use crate::bus::{Delivery, Inbox};
+use crate::bus::{Delivery, HadRetained, Inbox};
 use crate::checkpoint::{Checkpoints, OutputSnapshot, PendingWrites, QueueSnapshot, Urgency};
 
 /// State that takes more memory than this is not copied while other rules wait.
@@ -45,6 +45,9 @@ pub struct Durable {
     /// The meaning of the rule's plan.
     query: Digest,
     determinism: Determinism,
+    /// For each input, the retained messages of earlier runs. A source logs these when its broker sends them again,
+    /// so the replay after a crash must pass them over too.
+    had_retained: Vec<HadRetained>,
     /// Whether the rule may hold anything else than it did at its last answer.
     is_active: AtomicBool,
     /// Whether the operators may have changed since their state was last taken.
@@ -96,6 +99,7 @@ impl Durable {
         query: Digest,
         determinism: Determinism,
         stored: Option<&[u8]>,
+        had_retained: Vec<HadRetained>,
     ) -> Self {
         let replay_log = match stored {
             Some(snapshot) => Some(ReplayLog::stored(snapshot.into(), &metrics.pipeline.lock())),
@@ -108,6 +112,7 @@ impl Durable {
             metrics,
             query,
             determinism,
+            had_retained,
             is_active: AtomicBool::new(true),
             has_new_state: AtomicBool::new(stored.is_none()),
             has_run: AtomicBool::new(false),
@@ -209,7 +214,7 @@ impl Durable {
         self.replay_log.iter().for_each(|replay_log| *replay_log.lock() = Vec::new().into());
         let pipeline = self.metrics.pipeline.lock();
         let snapshot = saved::snapshot(&pipeline);
-        let record = saved::record(self.query, &[], &[], snapshot.as_deref());
+        let record = saved::record(self.query, &[], &self.had_retained, snapshot.as_deref());
         if let Some((replay_log, snapshot)) = self.replay_log.as_ref().zip(snapshot) {
             *replay_log.lock() = ReplayLog::stored(snapshot, &pipeline);
         }

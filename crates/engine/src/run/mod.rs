@@ -41,8 +41,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 pub use topology::{Topology, topology};
-pub use worker::{ExitReason, UnprocessedInput};
-use worker::{Worker, aside};
+use worker::Worker;
+pub use worker::{ExitReason, UnprocessedInput, aside};
 
 use super::checkpoint::Checkpoints;
 use super::error::{EngineError, Result};
@@ -229,7 +229,7 @@ impl Run {
             .map(|it| context.planner.connectors().get(&it.relation.options.source_type))
             .collect();
         let pipeline = &mut prepared.plan.pipeline;
-        let restored = record.as_ref().map(|it| worker::aside(|| saved::restore(it, query, pipeline, &connectors)));
+        let restored = record.as_ref().map(|it| aside(|| saved::restore(it, query, pipeline, &connectors)));
         let Restored { kept, offsets, retained, snapshot } = match restored.transpose() {
             Ok(restored) => restored.unwrap_or_default(),
             Err(error) => {
@@ -275,6 +275,7 @@ impl Run {
                 query,
                 determinism,
                 snapshot,
+                rule_inputs.subscriptions.iter().map(SourceSubscription::withheld).collect(),
             ))
         });
         let asked = durable.clone().map(SnapshotRequests);
@@ -377,7 +378,7 @@ impl Stopping {
             outputs.into_iter().for_each(|output| pending_writes.stage_output(output));
             let finished = self.own_sources.into_iter().filter(|_| exit_reason == ExitReason::Done);
             finished.for_each(|name| pending_writes.stage((Section::Checkpoint, name, None)));
-        } else if let Err(error) = worker::aside(|| rule_inputs.inbox.persist(unread)) {
+        } else if let Err(error) = aside(|| rule_inputs.inbox.persist(unread)) {
             tracing::error!(rule = %metrics.rule, "input that could not drain is lost: {error}");
         }
         Stopped { exit_reason, metrics, state }

@@ -71,6 +71,8 @@ pub struct Channel {
     is_log: bool,
     caught_up: CancellationToken,
     has_ended: AtomicBool,
+    /// Whether a reader has started without its earlier state.
+    wants_all_retained: AtomicBool,
     position: Option<Position>,
     /// The durable subscription to the same stream of the built-in broker, whose publishers wait for both.
     twin: Mutex<Weak<FanOut>>,
@@ -146,6 +148,11 @@ impl SourceSubscription {
     /// The name of a durable source that the rule has to itself.
     pub(super) fn own_name(&self) -> Option<String> {
         self.channel.position.as_ref().filter(|_| !self.is_shared()).map(|position| position.name.clone())
+    }
+
+    /// The retained messages that are kept from this input.
+    pub(super) fn withheld(&self) -> HadRetained {
+        self.channel.fan_out.withheld(&self.reader)
     }
 
     pub(super) fn has_offset(&self) -> bool {
@@ -234,6 +241,7 @@ impl OpenSources {
         let remembers = if subscription.is_table { state == Kept::All } else { state != Kept::Nothing };
         let had = if remembers { had } else { HadRetained::default() };
         subscription.channel.fan_out.withhold(&subscription.reader, had.clone());
+        subscription.channel.wants_all_retained.fetch_or(!remembers, Ordering::Relaxed);
         let has_seen_retained = subscription.took_over && remembers;
         match self.entries.get_mut(&subscription.id).map(|entry| &mut entry.state) {
             Some(State::Unopened(_, offset @ None)) if !subscription.is_table => *offset = saved,
@@ -303,7 +311,15 @@ impl OpenSources {
             channel.is_pushed && channel.position.as_ref().is_none_or(|it| !taken_names.contains(&it.name))
         };
         let early = rule_inputs.subscriptions.iter().filter(|subscription| may_open(&subscription.channel));
-        early.filter_map(|subscription| self.entries.get_mut(&subscription.id)?.open()).collect()
+        let open = |subscription: &SourceSubscription| {
+            let entry = self.entries.get_mut(&subscription.id)?;
+            if matches!(entry.state, State::Unopened(..)) {
+                // Which of them the rule has had is known once its old run has stopped. `resume` then sends the rest.
+                subscription.channel.fan_out.withhold(&subscription.reader, HadRetained::all());
+            }
+            entry.open()
+        };
+        early.filter_map(open).collect()
     }
 
     /// Waits until the sources that a rule leaves for `new` have sent it what they hold. One that has no other reader
@@ -424,6 +440,7 @@ impl Entry {
             is_log: capabilities.is_log,
             caught_up: CancellationToken::new(),
             has_ended: AtomicBool::new(false),
+            wants_all_retained: AtomicBool::new(false),
             position,
             twin: Mutex::default(),
         };
@@ -548,6 +565,10 @@ impl Outlet for Channel {
 
     fn strictness(&self) -> Strictness {
         self.position.as_ref().map_or_else(Strictness::strict, |position| position.strictness.clone())
+    }
+
+    fn wants_all_retained(&self) -> bool {
+        self.wants_all_retained.load(Ordering::Relaxed)
     }
 
     fn ask_for_checkpoint(&self) {

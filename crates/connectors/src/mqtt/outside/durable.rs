@@ -98,8 +98,13 @@ impl Shared {
             return None;
         }
         let connectivity = self.input.connectivity.clone();
-        let resumes = staging.log.end() > 0 && !session.is_edited;
-        let (member, runs) = source.join(&session.config, connectivity, qos, resumes);
+        let resumed = match session.filters_before_edit {
+            _ if staging.log.end() == 0 => Vec::new(),
+            None => source.reading.filters.clone(),
+            Some(_) if self.input.outlet.wants_all_retained() => Vec::new(),
+            Some(earlier) => earlier,
+        };
+        let (member, runs) = source.join(&session.config, connectivity, qos, resumed);
         if !session.former_filters.is_empty() {
             member.send(Command::Retire(session.former_filters));
         }

@@ -146,7 +146,9 @@ impl Inbound {
         self.subscriptions.reconnected(has_session);
         for stream in self.streams.values_mut() {
             stream.next.is_everyone |= !has_session;
-            stream.resumes &= has_session;
+            if !has_session {
+                stream.resumed.clear();
+            }
         }
         if !has_session {
             self.taken.clear();

@@ -71,8 +71,8 @@ pub(super) struct OpenSession {
     pub config: Arc<Config>,
     /// Subscriptions that the broker may have from earlier versions of the stream.
     pub former_filters: Vec<Filter>,
-    /// Whether the stream has other filters than when it was last open.
-    pub is_edited: bool,
+    /// The filters that the stream had when it was last open, where those were others.
+    pub filters_before_edit: Option<Vec<Filter>>,
 }
 
 #[derive(Default)]
@@ -135,7 +135,8 @@ impl Sessions {
             None => config.clone(),
         });
         let both = kept.session.as_ref().zip(session.as_ref());
-        let is_edited = both.is_some_and(|(old, new)| old.filters != new.filters);
+        let filters_before_edit =
+            both.filter(|(old, new)| old.filters != new.filters).map(|(old, _)| old.own_filters());
         let is_continued = both.is_some_and(|(old, new)| old.server == new.server && old.client_id == new.client_id);
         let former_filters = session.as_ref().map(|session| parsed(&session.former_filters)).unwrap_or_default();
         // Without a session the record is `null`, by which the log is still found after a restart.
@@ -151,7 +152,7 @@ impl Sessions {
         kept.open =
             Some(Opened { log: log.clone(), config: config.clone(), filters: filters.to_vec(), is_users_session });
         self.tell_pool(&all);
-        Ok((log, OpenSession { config, former_filters, is_edited }))
+        Ok((log, OpenSession { config, former_filters, filters_before_edit }))
     }
 
     /// Deletes what is kept for other names, whose streams must be closed. It blocks.

@@ -15,6 +15,7 @@ use super::sessions::Sessions;
 use super::stream::{Delivery, Stream};
 use super::wire::Publish;
 use crate::mqtt::config::Config;
+use crate::mqtt::filter::Filter;
 use crate::mqtt::reading::{Reader, Reading};
 use brooklet_connector::{BoxFuture, Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset};
 
@@ -27,18 +28,18 @@ pub struct OutsideSource {
 }
 
 impl OutsideSource {
-    /// A stream that `resumes` has had the retained messages of its session.
+    /// The stream has had the retained messages of the `resumed` filters, if its session is still there.
     pub(super) fn join(
         &self,
         config: &Arc<Config>,
         connectivity: Arc<Connectivity>,
         qos: u8,
-        resumes: bool,
+        resumed: Vec<Filter>,
     ) -> (Member, Runs) {
         // What waits in it is bounded by the connection's backlog.
         let (inbox, deliveries) = mpsc::unbounded_channel();
         let mut stream = Box::new(Stream::new(self.reading.filters.clone(), qos, connectivity, inbox));
-        stream.resumes = resumes;
+        stream.resumed = resumed;
         let member = self.pool.join(config, &stream.filters);
         member.send(Command::AddStream(member.id, stream));
         (member, Runs { deliveries, put_back: None })
@@ -60,7 +61,7 @@ impl Source for OutsideSource {
         connectivity: Arc<Connectivity>,
         _: Option<SourceOffset>,
     ) -> Box<dyn OpenSource> {
-        let (member, mut runs) = self.join(&self.config, connectivity, self.reading.qos, false);
+        let (member, mut runs) = self.join(&self.config, connectivity, self.reading.qos, Vec::new());
         let mut reader = self.reading.reader();
         let mut run = Vec::new();
         let read = async move {

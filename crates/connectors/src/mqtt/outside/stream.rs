@@ -38,8 +38,8 @@ pub struct Stream {
     /// Who gets the retained messages of the next round, and of the latest.
     pub next: Audience,
     pub current: Audience,
-    /// It had the retained messages in an earlier run, and its session has kept what came since.
-    pub resumes: bool,
+    /// It had the retained messages of these in an earlier run, and its session has kept what came since.
+    pub resumed: Vec<Filter>,
     pub recent: Recent,
     pub live: Vec<Publish>,
     pub for_late_subscribers: Vec<Publish>,
@@ -76,7 +76,7 @@ impl Stream {
             inbox,
             next,
             current,
-            resumes: false,
+            resumed: Vec::new(),
             recent: Recent::default(),
             live: Vec::new(),
             for_late_subscribers: Vec::new(),
@@ -92,7 +92,8 @@ impl Stream {
             return false;
         }
         let has_had_it = self.recent.note(publish);
-        !publish.retain || self.current.is_everyone && !self.resumes && !has_had_it
+        let is_resumed = || self.resumed.iter().any(|filter| filter.topics.matches(&publish.topic));
+        !publish.retain || self.current.is_everyone && !has_had_it && !is_resumed()
     }
 
     pub fn report_down(&self, reason: &str) {
