@@ -6,7 +6,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use brooklet_core::data::Text;
-use brooklet_engine::{Declaration, Engine, IfInUse, Outcome};
+use brooklet_engine::{Declaration, Engine, IfInUse, Outcome, PutRelation};
 use brooklet_plan::{ColumnSchema, Relation, RelationDescription, RelationKind};
 use brooklet_sql::Object;
 use schemars::JsonSchema;
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::Api;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
+use super::rules::diagnostics;
 use super::sql::SqlBody;
 use crate::ekuiper::status;
 
@@ -114,9 +115,10 @@ pub(super) async fn replace(
     State(api): State<Api>,
     Path(name): Path<String>,
     JsonBody(body): JsonBody<SqlBody>,
-) -> Reply<String> {
-    let object = api.engine.put_relation(&name, &body.sql).await.map_err(ApiError::statement)?;
-    Ok(format!("{} {name} is replaced.", object.title()))
+) -> Reply {
+    let PutRelation { object, warnings } =
+        api.engine.put_relation(&name, &body.sql).await.map_err(ApiError::statement)?;
+    Ok((diagnostics(&warnings), format!("{} {name} is replaced.", object.title())).into_response())
 }
 
 pub(super) async fn delete(

@@ -61,6 +61,13 @@ struct Inner {
     events: parking_lot::Mutex<Option<mpsc::UnboundedReceiver<Event>>>,
 }
 
+/// The outcome of creating or replacing a stream, table or view.
+pub struct PutRelation {
+    pub object: Object,
+    /// One for each rule that loses state when it takes up the new definition.
+    pub warnings: Vec<String>,
+}
+
 impl Engine {
     /// Loads what `store` holds. No rule runs until [`Engine::start`].
     pub async fn open(settings: Settings, store: Store, connectors: Registry) -> Result<Self> {
@@ -322,11 +329,11 @@ impl Engine {
     }
 
     /// Creates a stream or table, or replaces it. Running rules keep a stream's old definition.
-    pub async fn put_relation(&self, name: &str, text: &str) -> Result<Object> {
+    pub async fn put_relation(&self, name: &str, text: &str) -> Result<PutRelation> {
         let declaration = self.catalog().read_declaration(text, name, None, self.limits())?;
         let object = declaration.relation.object();
-        self.in_transaction(|controller| Box::pin(controller.declare(declaration, OnConflict::Replace))).await?;
-        Ok(object)
+        let warnings = self.in_transaction(|it| Box::pin(it.declare(declaration, OnConflict::Replace))).await?;
+        Ok(PutRelation { object, warnings })
     }
 
     /// A lookup table that a running rule joins is never dropped, whatever `if_in_use` says.

@@ -58,7 +58,7 @@ pub use controller::{Controller, IfInUse, TagChange};
 pub use dependencies::{Dependencies, Space};
 pub use draft::{Changes, Draft, OnConflict};
 pub use error::{EngineError, Result};
-pub use handle::Engine;
+pub use handle::{Engine, PutRelation};
 pub use health::{Health, HealthState, Trouble, TroubleKind};
 use jiff::tz::TimeZone;
 pub use planner::connectors::{SinkKind, SinkPlan, SourceKind, stream_definition};

@@ -206,7 +206,7 @@ async fn declare(
             if incumbent.zip(unless_exists).is_some_and(|(incumbent, object)| incumbent.answers_to(object)) {
                 return Ok(false);
             }
-            controller.declare(declaration, on_conflict).await.map(|()| true)
+            controller.declare(declaration, on_conflict).await.map(|_| true)
         })
     });
     declared.await

@@ -188,6 +188,48 @@ async fn a_stream_that_was_edited_during_a_power_cut_has_its_alerts_withdrawn() 
     assert_eq!(gateway.take("out"), [alert("withdrawn")]);
 }
 
+/// Crashes an alert whose state is so large that a checkpoint holds `last` as a step, and edits it meanwhile.
+async fn edited_after_steps(last: &[Json], sql: &str) -> Gateway {
+    let mut gateway = Gateway::start().await;
+    let options = json!({});
+    save(&gateway, &[("s.sql", METERS), ("r.json", &rule(HIGH, "out", &options).to_string())]).await;
+    let many = (0..3000).map(|n| json!({"id": format!("{n:0100}"), "kwh": 9}));
+    gateway.publish("in", [many.collect::<Json>()]).await;
+    pass(Duration::from_secs(5)).await;
+    gateway.publish("in", last.to_vec()).await;
+    pass(Duration::from_secs(65)).await;
+    gateway.take("out");
+    std::fs::write(gateway.path("rules/r.json"), rule(sql, "out", &options).to_string()).unwrap();
+    gateway.crash(1).await;
+    pass(Duration::from_secs(1)).await;
+    gateway
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_after_a_crash_withdraws_the_alerts_of_the_last_checkpoint() {
+    let recovered = format!("{:0100}", 0);
+    let last = [json!({"id": "a", "kwh": 9}), json!({"id": recovered, "kwh": 2})];
+    let withdrawn = edited_after_steps(&last, LOW).await.take("out");
+    assert_eq!(withdrawn.len(), 3000);
+    assert!(withdrawn.contains(&alert("withdrawn")));
+    assert!(withdrawn.iter().all(|row| row["id"] != recovered));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_threshold_that_is_lowered_after_a_crash_raises_no_alert_unheard() {
+    let gateway = edited_after_steps(&[json!({"id": "a", "kwh": 4})], &HIGH.replace('5', "3")).await;
+    assert_eq!(gateway.read_meter(4).await, [alert("raised")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn replacing_a_stream_says_what_its_rules_will_lose() {
+    let gateway = with_raised_alert(&json!({})).await;
+    let replace = async |sql: String| gateway.http("PUT /streams/meters", json!({"sql": sql})).await;
+    assert!(warnings(&replace(METERS.replace("bigint", "bigint, volts float")).await).is_empty());
+    let answer = replace(METERS.replace("id string", "id bigint")).await;
+    assert_eq!(warnings(&answer), [format!("rule `r`: {LOSES_ALERTS}")]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_rule_that_is_deleted_withdraws_its_alerts_and_one_that_is_stopped_does_not() {
     let gateway = with_raised_alert(&json!({})).await;

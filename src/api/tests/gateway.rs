@@ -42,7 +42,7 @@ pub struct Gateway {
     router: Router,
     broker: Broker,
     pub disk: SimulatedDisk,
-    store: Store,
+    pub store: Store,
     settings: Settings,
     push: Option<Listening>,
     seen: Seen,

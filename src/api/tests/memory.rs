@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use brooklet_core::settings::Limits;
-use serde_json::json;
+use brooklet_store::Section;
+use serde_json::{Value as Json, json};
 
 use super::gateway::{Gateway, mqtt, numbered, pass};
 
@@ -61,6 +62,18 @@ async fn rules_that_each_filled_the_budget_come_back_one_at_a_time() {
     gateway.post("/rules/second/start").await;
     pass(Duration::from_secs(1)).await;
     assert_eq!(gateway.take("groups").len() as i64, groups);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_that_was_stopped_for_memory_leaves_no_record_when_it_is_deleted() {
+    let gateway = start().await;
+    let has_record = || gateway.store.list(Section::Settings).unwrap().iter().any(|(name, _)| name.contains("hog"));
+    gateway.rule("hog", HOG, mqtt("groups"), json!({})).await;
+    fill(&gateway, "hog").await;
+    pass(Duration::from_secs(5)).await;
+    assert!(has_record());
+    gateway.ok("DELETE /rules/hog", Json::Null).await;
+    assert!(!has_record());
 }
 
 #[tokio::test(start_paused = true)]

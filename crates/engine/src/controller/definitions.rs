@@ -23,12 +23,15 @@ pub enum IfInUse {
 }
 
 impl Controller {
-    pub(crate) async fn declare(&mut self, declaration: Declaration, on_conflict: OnConflict) -> Result<()> {
+    /// Returns a warning for each rule that will lose state by it.
+    pub(crate) async fn declare(&mut self, declaration: Declaration, on_conflict: OnConflict) -> Result<Vec<String>> {
         let mut draft = self.draft();
         let name = declaration.relation.name.clone();
         draft.put_relation(declaration, on_conflict)?;
         draft.check_dependents(&name)?;
-        self.commit(draft.finish()).await.map(drop)
+        let losses = self.foresee_losses(&draft);
+        self.commit(draft.finish()).await?;
+        Ok(losses.iter().map(|(id, warning)| format!("rule `{id}`: {warning}")).collect())
     }
 
     /// `text` is what `alter` was parsed from. The rules that read the stream or table restart, with their state.

@@ -9,6 +9,7 @@ use crate::draft::Changes;
 use crate::health::MessageCounts;
 use crate::records::Write;
 use crate::rule::{AbsentRule, AbsentRules, SavedVersion};
+use crate::supervisor::needed_memory_deletion;
 
 /// What becomes of the rules that are not in the catalog after a change.
 pub(super) struct Departures {
@@ -57,5 +58,10 @@ pub(super) fn absence_writes(old: &AbsentRules, new: &AbsentRules) -> Vec<Write>
 
 /// The writes that delete the state of a rule.
 pub(super) fn state_deletions(id: &str) -> Vec<Write> {
-    vec![(Section::RuleState, id.to_owned(), None), SavedVersion::write(id, None), MessageCounts::default().write(id)]
+    vec![
+        (Section::RuleState, id.to_owned(), None),
+        SavedVersion::write(id, None),
+        MessageCounts::default().write(id),
+        needed_memory_deletion(id),
+    ]
 }

@@ -61,6 +61,21 @@ pub(super) fn steps(steps: &[Step]) -> Vec<u8> {
     into.into_bytes()
 }
 
+/// Whether `record` is of `query`, and ends in steps.
+pub fn has_steps_of(record: &[u8], query: Digest) -> bool {
+    let read = || -> Result<bool, StateError> {
+        let mut from = StateReader::new(record);
+        if from.get_bytes()? != MARK || from.get::<Digest>()? != query {
+            return Ok(false);
+        }
+        from.get::<Vec<Option<SourceOffset>>>()?;
+        from.get::<Vec<HadRetained>>()?;
+        from.get_bytes()?;
+        Ok(!from.is_finished())
+    };
+    read().unwrap_or(false)
+}
+
 /// Takes the steps again that end a record. Those of an input that the rule has lost are left out.
 fn repeat_steps(mut from: StateReader<'_>, pipeline: &mut Pipeline, inputs: usize) -> Result<(), StateError> {
     while !from.is_finished() {

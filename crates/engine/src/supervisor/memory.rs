@@ -8,10 +8,16 @@ use brooklet_store::Section;
 
 use super::Supervisor;
 use crate::error::{EngineError, Result};
+use crate::records::Write;
 use crate::rule::Rule;
 
 fn record_name(rule: &str) -> String {
     format!("needed memory/{rule}")
+}
+
+/// The write that forgets what a rule held when it was stopped for want of memory.
+pub(crate) fn needed_memory_deletion(rule: &str) -> Write {
+    (Section::Settings, record_name(rule), None)
 }
 
 impl Supervisor {
@@ -35,7 +41,7 @@ impl Supervisor {
         let admitted = self.context.tables.memory().admit(bytes);
         admitted.map_err(|shortage| EngineError::invalid(format!("{shortage}. The rule's state is kept")))?;
         if needed.is_some() {
-            self.stage_write((Section::Settings, record_name(rule), None));
+            self.stage_write(needed_memory_deletion(rule));
         }
         Ok(())
     }

@@ -19,6 +19,7 @@ use brooklet_store::Section;
 use foldhash::HashMap;
 use live::LiveQuery;
 pub use live::{LiveQueryError, LiveRun};
+pub(crate) use memory::needed_memory_deletion;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -382,8 +383,8 @@ impl Supervisor {
         let inherited = saved.map_err(EngineError::from).and_then(|saved| {
             let left_over = saved.as_deref().filter(|_| !was_running);
             self.admit(&id, left_over)?;
-            let withdrawals = self.succeed(&rule.definition, &prepared.plan, left_over)?;
-            Ok((handed_over.or(saved), withdrawals))
+            let bequest = self.succeed(&rule.definition, &prepared.plan, left_over)?;
+            Ok((handed_over.or(bequest.record).or(saved), bequest.withdrawals))
         });
         let (saved, withdrawals) = match inherited {
             Ok(inherited) => inherited,

@@ -10,7 +10,17 @@ use brooklet_store::Section;
 use super::Supervisor;
 use crate::error::Result;
 use crate::rule::{RuleDefinition, SavedVersion};
-use crate::run::saved;
+use crate::run::{aside, saved};
+
+/// What a version that is no longer running leaves to the next.
+#[derive(Default)]
+pub(super) struct Bequest {
+    /// The results that withdraw the alerts which the new version cannot take over.
+    pub withdrawals: Batch,
+    /// Replaces a record that ends in steps. Taken by another query, those would change its state and send nothing,
+    /// so an alert could be raised with nobody told.
+    pub record: Option<Vec<u8>>,
+}
 
 impl Supervisor {
     /// A warning that names the state which the rule would lose by going on with the plan that `successor` makes.
@@ -43,37 +53,34 @@ impl Supervisor {
     }
 
     /// Notes the version that is about to run. `left_over` is the state of a run that ended earlier than just now.
-    /// Returns the results that withdraw the alerts in that state which the new version cannot take over.
     pub(super) fn succeed(
         &self,
         definition: &RuleDefinition,
         successor: &Plan,
         left_over: Option<&[u8]>,
-    ) -> Result<Batch> {
+    ) -> Result<Bequest> {
         let id = &definition.id;
         let planner = &self.context.planner;
         let old = SavedVersion::read(id, &self.context.checkpoints)?;
         let new = SavedVersion::of(definition, successor, planner);
         self.stage_write(SavedVersion::write(id, new.as_ref()));
         let Some((old, record)) = old.filter(|old| Some(old) != new.as_ref()).zip(left_over) else {
-            return Ok(Batch::default());
+            return Ok(Bequest::default());
         };
         let predecessor = match old.plan(id, planner) {
             Ok(plan) => plan,
             Err(error) => {
                 let reason = planner.secrets().redact(&error.to_string());
                 tracing::warn!(rule = %id, ?reason, "what state the edit discards is not known");
-                return Ok(Batch::default());
+                return Ok(Bequest::default());
             }
         };
         let losses = predecessor.pipeline.losses_in(&successor.pipeline);
         self.log_losses(id, &losses);
-        if !losses.contains(&StateLoss::Alerts) {
-            return Ok(Batch::default());
-        }
-        Ok(withdrawals(predecessor, record, self.clock.now()).unwrap_or_else(|error| {
-            tracing::warn!(rule = %id, "its raised alerts cannot be withdrawn: {error}");
-            Batch::default()
+        let now = self.clock.now();
+        Ok(aside(|| bequeath(predecessor, record, &losses, now)).unwrap_or_else(|error| {
+            tracing::warn!(rule = %id, "its earlier state cannot be read, so no alert is withdrawn: {error}");
+            Bequest::default()
         }))
     }
 
@@ -91,9 +98,29 @@ impl Supervisor {
     }
 }
 
-fn withdrawals(mut predecessor: Plan, record: &[u8], now: Timestamp) -> Result<Batch, Box<dyn std::error::Error>> {
-    saved::restore(record, predecessor.meaning, &mut predecessor.pipeline, &[])?;
-    let mut results = Batch::default();
-    predecessor.pipeline.withdraw_alerts(now, &mut results)?;
-    Ok(results)
+/// Has `predecessor` take up the record that it left, and hand that on.
+fn bequeath(
+    mut predecessor: Plan,
+    record: &[u8],
+    losses: &[StateLoss],
+    now: Timestamp,
+) -> Result<Bequest, Box<dyn std::error::Error>> {
+    let query = predecessor.meaning;
+    let has_steps = saved::has_steps_of(record, query);
+    let loses_alerts = losses.contains(&StateLoss::Alerts);
+    let mut bequest = Bequest::default();
+    if !has_steps && !loses_alerts {
+        return Ok(bequest);
+    }
+    let connectors = vec![None; predecessor.inputs.len()];
+    let pipeline = &mut predecessor.pipeline;
+    let restored = saved::restore(record, query, pipeline, &connectors)?;
+    if has_steps {
+        let snapshot = saved::snapshot(pipeline);
+        bequest.record = saved::record(query, &restored.offsets, &restored.retained, snapshot.as_deref());
+    }
+    if loses_alerts {
+        pipeline.withdraw_alerts(now, &mut bequest.withdrawals)?;
+    }
+    Ok(bequest)
 }
