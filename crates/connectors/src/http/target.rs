@@ -8,6 +8,9 @@ use reqwest::Url;
 
 use super::template::is_template;
 
+/// Stands for an action of a template. No URL holds it.
+const ACTION: char = '\0';
+
 pub enum Target {
     Fixed(Url),
     /// `server` is empty where the template has a say in it.
@@ -63,14 +66,48 @@ impl Target {
     pub fn url(&self, rendered: &str) -> Result<Url, RowError> {
         match self {
             Self::Fixed(url) => Ok(url.clone()),
-            Self::Template { server, .. } if server.is_empty() => whole_url(rendered)
+            Self::Template { server, rest } if server.is_empty() => whole_url(&with_fixed_parameters(rendered, rest))
                 .ok_or_else(|| RowError::new("the rendered `url` is not a whole one, with http:// or https://")),
-            Self::Template { server, .. } => Some(rendered)
+            Self::Template { server, rest: template } => Some(with_fixed_parameters(rendered, template))
                 .filter(|rest| rest.starts_with(['/', '?']))
                 .and_then(|rest| whole_url(&format!("{server}{rest}")))
                 .ok_or_else(|| RowError::new("what is rendered after the server in `url` must start with `/` or `?`")),
         }
     }
+}
+
+/// Gives each parameter of a rendered query the value that `template` spells out for it. So a message that waits goes
+/// with a key that has been renewed since. A name that either has twice is left alone.
+fn with_fixed_parameters(rendered: &str, template: &str) -> String {
+    let Some((path, query)) = rendered.split_once('?') else { return rendered.to_owned() };
+    let outline = without_actions(template);
+    let written = Vec::from_iter(outline.split_once('?').map_or("", |(_, query)| query).split('&'));
+    let mut parameters = Vec::from_iter(query.split('&'));
+    for &fixed in written.iter().filter(|parameter| !parameter.contains(ACTION)) {
+        let Some((name, _)) = fixed.split_once('=') else { continue };
+        if let (Some(_), Some(position)) = (only_position(&written, name), only_position(&parameters, name)) {
+            parameters[position] = fixed;
+        }
+    }
+    format!("{path}?{}", parameters.join("&"))
+}
+
+/// The template with [`ACTION`] for each `{{…}}`.
+fn without_actions(template: &str) -> String {
+    let mut pieces = template.split("{{");
+    let mut outline = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        outline.push(ACTION);
+        outline.push_str(piece.rsplit_once("}}").map_or("", |(_, text)| text));
+    }
+    outline
+}
+
+/// Where the parameter of this name is, if there is exactly one.
+fn only_position(parameters: &[&str], name: &str) -> Option<usize> {
+    let mut positions = (0..parameters.len()).filter(|&at| parameters[at].split('=').next() == Some(name));
+    let first = positions.next()?;
+    positions.next().is_none().then_some(first)
 }
 
 /// Tells `plc.example{{.path}}` from `plc{{.number}}.example` and `plc.example:{{.port}}`.
@@ -86,6 +123,20 @@ mod tests {
 
     fn has_open_server(target: &Target) -> bool {
         matches!(target, Target::Template { server, .. } if server.is_empty())
+    }
+
+    #[test]
+    fn a_waiting_message_gets_the_parameters_that_are_spelt_out_now() {
+        for (template, rendered, expected) in [
+            ("/d/{{.id}}?key=new&at={{.t}}", "/d/7?at=1&key=old", "/d/7?at=1&key=new"),
+            ("/d/{{.id}}?key=new", "/d/7", "/d/7"),
+            ("/d?key=k{{.id}}", "/d?key=k7", "/d?key=k7"),
+            ("/d?{{if .x}}&m=a&{{else}}&m=b&{{end}}", "/d?&m=a&", "/d?&m=a&"),
+            ("/d?m=1&{{.name}}=2", "/d?m=1&m=2", "/d?m=1&m=2"),
+            (r#"/d?{{printf "a=1&b=%s&c=3" .b}}"#, "/d?a=1&b=2&c=3", "/d?a=1&b=2&c=3"),
+        ] {
+            assert_eq!(with_fixed_parameters(rendered, template), expected, "{template}");
+        }
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! From a message to its request.
 //!
 //! What rows decide is rendered when the message is made, and waits with it in the outbox. The server,
-//! the fixed headers and the token are added when it is sent, so that mending the rule mends the backlog.
+//! the fixed headers and parameters, and the token are added when it is sent, so that
+//! mending the rule mends the backlog.
 
 use std::collections::{BTreeMap, BTreeSet};
 
