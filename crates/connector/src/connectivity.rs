@@ -56,6 +56,14 @@ impl Connectivity {
         status.last_failure = reason.to_string();
     }
 
+    /// Takes back a failure that no further attempt will confirm or end. A link that goes on trying reports it again.
+    pub fn forget_failure(&self) {
+        let mut status = self.0.lock();
+        if status.state == ConnectivityState::Down {
+            status.state = ConnectivityState::Connecting;
+        }
+    }
+
     /// Suggests a remedy, which is shown beside the link's failures. `None` takes it back.
     pub fn set_hint(&self, hint: Option<String>) {
         self.0.lock().hint = hint;

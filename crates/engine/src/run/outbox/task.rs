@@ -91,17 +91,29 @@ impl Shared {
     async fn deliver(&self, current: &mut Option<Attempt>, transport: &mut dyn Transport) {
         self.booted.cancelled().await;
         let mut next_sync = Instant::now() + SYNC_INTERVAL;
+        let mut has_failed = false;
         loop {
             match self.with_policy(transport, |state| state.policy.next_step(&mut state.storage)) {
                 Step::Deliver(attempt) => {
                     let outcome = self.syncing(&mut next_sync, current.insert(attempt).run(transport)).await;
+                    has_failed = match outcome {
+                        Outcome::Done => false,
+                        Outcome::Failed(_) => true,
+                        Outcome::Expired | Outcome::Interrupted => has_failed,
+                    };
                     if let Some(attempt) = current.take() {
                         self.finish(attempt, outcome, transport);
                     }
                     // A local sink never waits, and a long backlog must not keep the core to itself.
                     tokio::task::coop::consume_budget().await;
                 }
-                Step::Wait(None) => self.filled.notified().await,
+                Step::Wait(None) => {
+                    // The messages that failed have expired, and no attempt is left to find that the link is back.
+                    if std::mem::take(&mut has_failed) {
+                        self.probe.connectivity().forget_failure();
+                    }
+                    self.filled.notified().await;
+                }
                 Step::Wait(Some(until)) if until <= Instant::now() => tokio::task::yield_now().await,
                 Step::Wait(Some(until)) => {
                     _ = self.syncing(&mut next_sync, tokio::time::timeout_at(until, self.filled.notified())).await;
