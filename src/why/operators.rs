@@ -97,7 +97,8 @@ fn late_rows(evidence: &Evidence<'_>, node: &Node, insight: Option<&Insight>) ->
     let late = node.metric("late_records_total").or(node.metric("late_events")).filter(|&late| late > 0)?;
     let last = if let Some(Insight::Watermark(watermark)) = insight { watermark.last_late } else { None };
     let all = counted(node.counts.records_in.max(late), "row");
-    let mut message = format!("{late} of {all} came too late for the {}, and were dropped.", words::step(node));
+    let fate = if last.is_some() { "set aside" } else { "dropped" };
+    let mut message = format!("{late} of {all} came too late for the {}, and were {fate}.", words::step(node));
     if let Some(last) = last {
         evidence.is_news(last.arrival).then_some(())?;
         let time = evidence.time(last.time);

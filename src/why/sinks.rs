@@ -41,7 +41,8 @@ fn delivery(sink: &Node, evidence: &Evidence<'_>) -> Option<Finding> {
         (ConnectivityState::Connecting, None) if waiting > 0 => format!("The {name} is still connecting."),
         (ConnectivityState::Up, None) if sink.messages.is_slow(evidence.now) => {
             let message = format!("The {name} is connected but behind by {}.", counted(waiting, "message"));
-            let remedy = "The other side takes results more slowly than they come; send fewer, or set `batchSize`.";
+            let remedy = "The other side, or the action's `maxRate`, takes results more slowly than they come; \
+                          send fewer, or set `batchSize`.";
             return Some(Finding::new(Cause::Behind, message, remedy));
         }
         (ConnectivityState::Connecting | ConnectivityState::Up, None) => return None,

@@ -5,6 +5,8 @@ use brooklet_engine::{Engine, Health, HealthState, MetricsSnapshot, Node};
 use super::exposition::Exposition;
 use super::readings::{self, RuleReading};
 
+const SET_ASIDE_HELP: &str = "Messages and rows that are kept, to be sent again or dropped.";
+
 pub fn add(engine: &Engine, page: &mut Exposition) {
     let mut running = 0;
     let mut stopped = 0;
@@ -25,6 +27,14 @@ pub fn add(engine: &Engine, page: &mut Exposition) {
         }
         add_overall(page, &id, &metrics_snapshot);
     }
+    // A rule whose file is gone has no health, and may still hold messages.
+    let catalog = engine.catalog();
+    for (rule, totals) in engine.set_aside().rules() {
+        if catalog.find_rule(&rule).is_none() {
+            let count = totals.refused + totals.orphaned + totals.failed + totals.late;
+            page.add("brooklet_rule_set_aside_messages", SET_ASIDE_HELP, &[("rule", rule.as_str())], count);
+        }
+    }
     for (status, count) in [("running", running), ("stop", stopped)] {
         page.add("kuiper_rule_count", "Rules, by whether they run.", &[("status", status)], count);
     }
@@ -38,7 +48,7 @@ fn add_health(page: &mut Exposition, rule: &str, health: &Health) {
     let counts = [
         ("sent_messages_total", "Messages that receivers have taken, over all runs.", health.sent),
         ("waiting_messages", "Messages that receivers have yet to take.", health.waiting),
-        ("set_aside_messages", "Messages and rows that are kept, to be sent again or dropped.", health.set_aside),
+        ("set_aside_messages", SET_ASIDE_HELP, health.set_aside),
         ("lost_messages_total", "Messages and rows that are gone, over all runs.", health.lost),
     ];
     for (name, help, count) in counts {

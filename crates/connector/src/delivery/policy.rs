@@ -30,6 +30,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PARKED_PAUSE: Duration = Duration::from_secs(8);
 /// Beyond this many, a failing destination is treated as the only one is.
 const MAX_PARKED_DESTINATIONS: usize = 1024;
+const MAX_SHOWN_DESTINATION: usize = 256;
 /// A quota is most often the whole receiver's, so a destination is parked for one only after this long.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -131,13 +132,28 @@ impl Policy {
         let messages = stored + self.front.len() as u64;
         let first = self.front.iter().next().map(|message| message.arrival);
         let oldest = self.parked.values().map(|it| it.oldest).chain(first).min();
-        let cause = self.retry.cause().or_else(|| self.parked.values().find_map(|it| it.retry.cause()));
+        let cause = self.retry.cause().cloned().or_else(|| self.parked_cause());
         Waiting {
             messages,
             oldest: oldest.filter(|&oldest| oldest != UNKNOWN_ARRIVAL),
-            cause: cause.filter(|_| messages > 0).cloned(),
+            cause: cause.filter(|_| messages > 0),
             destinations: self.parked.len(),
         }
+    }
+
+    /// Why the first of the parked destinations waits, with its name.
+    fn parked_cause(&self) -> Option<DeliveryError> {
+        let (destination, cause) = self.parked.iter().find_map(|(name, it)| Some((name, it.retry.cause()?)))?;
+        let mut cause = cause.clone();
+        // A name that was cut short could show the start of a secret.
+        if destination.len() <= MAX_SHOWN_DESTINATION {
+            let others = match self.parked.len() - 1 {
+                0 => String::new(),
+                count => format!(" and {count} more"),
+            };
+            cause.reason = format!("at `{destination}`{others}, {}", cause.reason);
+        }
+        Some(cause)
     }
 
     /// How many messages of the front are not on their way, and so can be shed.

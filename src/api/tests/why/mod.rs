@@ -530,7 +530,7 @@ async fn a_window_that_waits_for_its_watermark_and_rows_that_are_late() {
     gateway.publish("in", [json!({"ts": START - 60_000})]).await;
     check(&gateway, expect![[r#"
         flowing: false
-        late_rows: 1 of 3 rows came too late for the watermark, and were dropped. The last had the time 2029-12-31T23:59:00Z, which was 1m 3s behind the watermark.
+        late_rows: 1 of 3 rows came too late for the watermark, and were set aside. The last had the time 2029-12-31T23:59:00Z, which was 1m 3s behind the watermark.
           Raise the rule's `lateTolerance`, or set the clock of the sender that is behind. A WATERMARK_KEY on the stream gives each sender its own time.
     "#]]).await;
 }
