@@ -59,6 +59,8 @@ struct SetAsideList {
     totals: SetAsideTotals,
     /// Up to 100, oldest first. `?after=ID` gives the next.
     entries: Vec<SetAsideRecord>,
+    /// Whether further entries follow these.
+    more: bool,
     backlogs: Vec<OrphanedBacklog>,
 }
 
@@ -184,10 +186,16 @@ async fn list(State(api): State<Api>, Path(id): Path<String>, parameters: Parame
     let totals = engine.set_aside().totals(&id);
     let backlogs = engine.set_aside().orphaned_backlogs(&id);
     let mut pages = engine.set_aside().pages(&id, selection, parameters.after.unwrap_or(0));
-    let first_page = blocking(move || std::iter::from_fn(|| pages.next_page().transpose()).find(has_news).transpose());
-    let items = first_page.await?.into_iter().flatten().take(LISTED_ENTRIES);
+    let listing = blocking(move || -> Result<(Vec<SetAsideItem>, bool), EngineError> {
+        let mut filled_pages = std::iter::from_fn(|| pages.next_page().transpose()).filter(has_news);
+        let items = filled_pages.next().transpose()?.unwrap_or_default();
+        let more = items.len() > LISTED_ENTRIES || filled_pages.next().is_some();
+        Ok((items, more))
+    });
+    let (items, more) = listing.await?;
+    let items = items.into_iter().take(LISTED_ENTRIES);
     let entries = items.map(|item| SetAsideRecord::of(item, engine.secrets())).collect();
-    Ok(reply::json(&ErrorReport { errors, set_aside: SetAsideList { totals, entries, backlogs } }))
+    Ok(reply::json(&ErrorReport { errors, set_aside: SetAsideList { totals, entries, more, backlogs } }))
 }
 
 fn has_news<E>(page: &Result<Vec<SetAsideItem>, E>) -> bool {

@@ -206,3 +206,20 @@ async fn max_rate_paces_a_sink_and_a_wrong_one_is_refused() {
         assert!(refusal.contains("`maxRate` must be a number of messages a second"), "{refusal}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_has_every_kind_and_says_whether_it_goes_on() {
+    let gateway = gateway().await;
+    let options = json!({"isEventTime": true, "lateTolerance": 0});
+    gateway.rule("r", "SELECT count(*) FROM timed GROUP BY TUMBLINGWINDOW(hh, 1)", mqtt("out"), options).await;
+    gateway.send("in", &["temp=21".to_owned()], false).await;
+    gateway.publish("in", [json!({"ts": 1_700_000_060_000_i64})]).await;
+    gateway.publish("in", (0..110).map(|n| json!({"ts": 1_700_000_000_000_i64, "n": n}))).await;
+    let first = gateway.set_aside().await;
+    assert_eq!((&first["entries"][0]["kind"], &first["entries"][99]["kind"]), (&json!("failed"), &json!("late")));
+    assert_eq!(first["more"], true);
+
+    let rest = gateway.get(&format!("/rules/r/errors?after={}", first["entries"][99]["id"])).await;
+    assert_eq!(rest["setAside"]["entries"].as_array().unwrap().len(), 11);
+    assert_eq!(rest["setAside"]["more"], false);
+}

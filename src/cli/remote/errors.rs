@@ -82,6 +82,7 @@ struct SetAside {
     not_kept: u64,
     full: bool,
     entries: Vec<Entry>,
+    more: bool,
     backlogs: Vec<Backlog>,
 }
 
@@ -189,7 +190,7 @@ fn print_recent(rule: &str, Report { total, recent, set_aside }: &mut Report) ->
 }
 
 fn print_set_aside(rule: &str, set_aside: &SetAside) -> Result<(), Failure> {
-    let SetAside { refused, failed, late, orphaned, not_kept, full, entries, backlogs } = set_aside;
+    let SetAside { refused, failed, late, orphaned, not_kept, full, entries, more, backlogs } = set_aside;
     entries.iter().try_for_each(print_entry)?;
     for Backlog { name, destination, messages } in backlogs {
         let messages = counted(*messages, "message");
@@ -205,8 +206,7 @@ fn print_set_aside(rule: &str, set_aside: &SetAside) -> Result<(), Failure> {
         let counts = counts.join(", ");
         output::line(format!("Set aside: {counts}. Use `brooklet retry {rule}`, or --export or --drop."))?;
     }
-    if let Some(last) = entries.last().and_then(|it| it.id).filter(|_| (entries.len() as u64) < refused + failed + late)
-    {
+    if let Some(last) = entries.last().and_then(|it| it.id).filter(|_| *more) {
         output::line(format!("Not all are shown; --after {last} goes on from here."))?;
     }
     if *full || *not_kept > 0 {

@@ -9,6 +9,7 @@ use brooklet_connector::delivery::{TimedMessage, TimedMessages};
 use brooklet_core::data::{Batch, Envelope, EventRef, Row, StateReader, Text, Timestamp, Value};
 use brooklet_store::StoreError;
 
+use super::lists::is_full_page;
 use super::{ClosedBacklog, Content, OrphanedBacklog, Resent, RuleSetAside, SetAside, SetAsideEntry, SetAsideKind};
 use crate::error::{EngineError, Result};
 use crate::rule::MetricsSource;
@@ -114,11 +115,11 @@ impl Pages {
     pub fn next_page(&mut self) -> Result<Option<Vec<SetAsideItem>>, StoreError> {
         let lists = &self.store.lists;
         let mut items = Vec::new();
-        // Past the end of any one list's page, that list may have entries that were not read.
+        // Past the end of any one list's full page, that list may have entries that were not read.
         let mut end = self.end;
         for kind in SetAsideKind::ALL {
             let page = lists.read(&kind.list(&self.rule), self.from)?;
-            end = page.last().map_or(end, |(last, _)| end.min(last + 1));
+            end = page.last().filter(|_| is_full_page(&page)).map_or(end, |(last, _)| end.min(last + 1));
             for (id, bytes) in page {
                 let entry = StateReader::new(&bytes).get().map_err(|damage| lists.damaged(&damage))?;
                 items.push(SetAsideItem { id, kind, entry });
@@ -302,6 +303,11 @@ impl Engine {
 
     fn target(&self, rule: &str, to: Option<usize>) -> Result<Target> {
         let source = self.catalog().find_rule(rule).map(|rule| rule.status.state().metrics_source.clone());
+        if source.is_none() {
+            return Err(EngineError::invalid(format!(
+                "the rule `{rule}` is gone; put its file back to have its messages sent, or export or drop them"
+            )));
+        }
         let Some(MetricsSource::Live(metrics)) = source else {
             return Err(EngineError::invalid(format!("the rule `{rule}` is not running; start it, and then retry")));
         };

@@ -118,6 +118,11 @@ fn weight(entry: &[u8]) -> usize {
     entry.len() + ENTRY_OVERHEAD
 }
 
+/// Whether a page of [`Lists::read`] has ended at a bound, so that its list may go on.
+pub fn is_full_page(page: &[Listed]) -> bool {
+    page.len() >= PAGE_ENTRIES || page.iter().map(|(_, entry)| entry.len()).sum::<usize>() >= PAGE_BYTES
+}
+
 fn entry_prefix(list: &str) -> Vec<u8> {
     [ENTRY_PREFIX, &(list.len() as u32).to_be_bytes(), list.as_bytes()].concat()
 }
