@@ -14,16 +14,18 @@ use crate::error::Result;
 use crate::planner::connectors::{SinkKind, SinkPlan};
 use crate::records::Write;
 use crate::rule::{RuleDefinition, RuleOptions};
-use crate::set_aside::{ClosedBacklog, Destination, Dropped, OrphanedBacklog, Ownership, ownership_write, queue_name};
+use crate::set_aside::{
+    ClosedBacklog, Destination, Dropped, FormerTemplatesUpdate, OrphanedBacklog, Ownership, ownership_write, queue_name,
+};
 
 /// Starts the type of a dead-letter action, as its backlog is named.
 const DEAD_LETTER: &str = "deadLetter_";
 
 /// The ownership of backlogs that a change gives some rules.
-#[derive(Default)]
 pub(super) struct Reassignment {
     /// `None` for a rule whose backlogs are numbered by position.
     ownerships: Vec<(Text, Option<Ownership>)>,
+    former_templates: Vec<FormerTemplatesUpdate>,
     /// To be written together with the definitions.
     pub writes: Vec<Write>,
 }
@@ -39,8 +41,10 @@ impl Controller {
     }
 
     /// Works out which backlog each action has after `changes`. A rule that leaves keeps its last actions' backlogs.
-    pub(super) fn reassign_backlogs(&self, changes: &Changes, catalog: &Catalog) -> Reassignment {
-        let mut reassignment = Reassignment::default();
+    pub(super) fn reassign_backlogs(&self, changes: &Changes, catalog: &Catalog, deleted: &[Text]) -> Reassignment {
+        let former_templates = self.former_templates_after(changes, catalog, deleted);
+        let writes = former_templates.iter().map(FormerTemplatesUpdate::write).collect();
+        let mut reassignment = Reassignment { ownerships: Vec::new(), former_templates, writes };
         for (id, new) in &changes.rules {
             let old = catalog.find_rule(id).map(|rule| &rule.definition);
             let stored = self.set_aside.ownership(id);
@@ -62,8 +66,27 @@ impl Controller {
         reassignment
     }
 
+    /// A rule's messages outlive the templates that made them, unless the rule is among the `deleted`.
+    fn former_templates_after(
+        &self,
+        changes: &Changes,
+        catalog: &Catalog,
+        deleted: &[Text],
+    ) -> Vec<FormerTemplatesUpdate> {
+        let former = self.set_aside.former_templates();
+        let mut updates = Vec::from_iter(deleted.iter().filter_map(|id| former.after_deletion(id)));
+        let deleted: BTreeSet<&Text> = deleted.iter().collect();
+        for (id, new) in &changes.rules {
+            let Some(old) = catalog.find_rule(id).filter(|_| !deleted.contains(id)) else { continue };
+            let new = new.as_ref().map(|new| &new.definition);
+            updates.extend(former.after_edit(&old.definition, new));
+        }
+        updates
+    }
+
     /// Once the reassignment's writes are on disk.
     pub(super) fn adopt_backlogs(&self, reassignment: Reassignment) {
+        reassignment.former_templates.into_iter().for_each(|update| self.set_aside.former_templates().adopt(update));
         reassignment.ownerships.into_iter().for_each(|(id, ownership)| self.set_aside.set_ownership(&id, ownership));
     }
 

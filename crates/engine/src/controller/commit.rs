@@ -38,7 +38,7 @@ impl Controller {
         let mut writes = writes_of(&changes, &old);
         writes.extend(absence_writes(old.absent_rules(), &absent_rules));
         writes.extend(deleted.iter().flat_map(|id| state_deletions(id)));
-        let mut reassignment = self.reassign_backlogs(&changes, &old);
+        let mut reassignment = self.reassign_backlogs(&changes, &old, &deleted);
         writes.append(&mut reassignment.writes);
         let Changes { relations, rules, schemas, sets } = changes;
         let tables = self.tables.clone();

@@ -70,6 +70,7 @@ impl Controller {
             records::load_rules(&store, &pending)
         });
         let rules = rules.await?;
+        self.set_aside.former_templates().add_secrets_to(self.planner.secrets());
         self.tables.refresh(&self.planner, self.supervisor.booted());
         self.catalog.publish(|mut catalog| {
             for rule in rules {

@@ -6,6 +6,7 @@
 mod closed_backlog;
 mod commands;
 mod entry;
+mod former_templates;
 mod lists;
 mod ownership;
 mod parking;
@@ -22,6 +23,7 @@ use brooklet_store::{Section, Store, StoreError};
 pub(crate) use closed_backlog::ClosedBacklog;
 pub use commands::{Dropped, Pages, Retried, Selection, SetAsideItem};
 pub use entry::{Content, KeptMessage, SetAsideEntry, SetAsideKind};
+pub(crate) use former_templates::{FormerTemplates, FormerTemplatesUpdate};
 use lists::{Importance, Lists};
 pub(crate) use ownership::{Destination, Ownership, backlog_name};
 pub(crate) use parking::Parking;
@@ -79,6 +81,7 @@ pub struct SetAside {
     checkpoints: Arc<Checkpoints>,
     /// Of the rules whose backlogs are not simply numbered by position.
     backlogs: Mutex<BTreeMap<Text, Backlogs>>,
+    former_templates: FormerTemplates,
     /// `limits.outbox_bytes`.
     quota: u64,
     /// Held by whoever sends entries again or drops them, so that none is sent twice.
@@ -121,6 +124,7 @@ impl SetAside {
             lists: Lists::open(store.clone(), checkpoints)?,
             checkpoints: checkpoints.clone(),
             backlogs: Mutex::new(backlogs),
+            former_templates: FormerTemplates::load(store)?,
             quota: limits.outbox_bytes,
             command: tokio::sync::Mutex::default(),
         })
@@ -128,6 +132,10 @@ impl SetAside {
 
     pub(crate) fn checkpoints(&self) -> &Arc<Checkpoints> {
         &self.checkpoints
+    }
+
+    pub(crate) fn former_templates(&self) -> &FormerTemplates {
+        &self.former_templates
     }
 
     /// It reads no disk, and holds for a rule that is stopped or gone too.

@@ -95,6 +95,9 @@ async fn a_destination_that_is_down_waits_by_itself_across_a_restart() {
     let mut gateway = Gateway::forwarding(post(&site, "/{{.device}}"), json!({})).await;
     gateway.publish("in", (0..20).map(|n| json!({"n": n, "device": n % 2}))).await;
     gateway.await_metric("records_out_total", 10).await;
+    let health = async || gateway.get("/rules/health/all").await.to_string();
+    until("the health names the destination", async || health().await.contains("at `/0`, the server answers 404"))
+        .await;
     gateway.restart().await;
     gateway.await_metric("buffer_length", 10).await;
     is_mended.store(true, Ordering::SeqCst);
@@ -171,6 +174,10 @@ async fn a_backlog_outlives_its_rule_file() {
     save(&gateway, &[("r.json", "")]).await;
     gateway.restart().await;
     assert_eq!(gateway.get("/errors").await["r"]["orphaned"], 5);
+    let metrics = gateway.http("GET /metrics", Json::Null).await.text;
+    assert!(metrics.contains("brooklet_rule_set_aside_messages{rule=\"r\"} 5"), "{metrics}");
+    let refusal = gateway.http("POST /rules/r/retry", Json::Null).await.text;
+    assert!(refusal.contains("put its file back"), "{refusal}");
 
     cloud.come_back();
     save(&gateway, &[("r.json", &file)]).await;
@@ -234,4 +241,52 @@ async fn without_a_qos_a_full_backlog_stops_no_other_action() {
     };
     until("the counts add up", async || matches!(counts().await, [shed, waiting] if shed > 0 && shed + waiting == 100))
         .await;
+}
+
+#[tokio::test]
+async fn a_kept_message_does_not_show_the_secrets_of_an_earlier_version_after_a_restart() {
+    let (site, _) = picky(StatusCode::UNPROCESSABLE_ENTITY, |_| true);
+    let file = |key: &str| {
+        let mut action = post(&site, &format!("/{key}InPath1/{{{{.n}}}}"));
+        action["rest"]["dataTemplate"] = format!(r#"{{"n": {{{{.n}}}}, "password": "{key}InBody1"}}"#).into();
+        json!({"id": "r", "sql": "SELECT * FROM input", "actions": [action]}).to_string()
+    };
+    let mut gateway = Gateway::start().await;
+    save(&gateway, &[("s.sql", STREAM)]).await;
+    for (count, key) in [(1, "First"), (2, "Second")] {
+        save(&gateway, &[("r.json", &file(key))]).await;
+        gateway.publish("in", numbered(0..1)).await;
+        until("the message is set aside", async || gateway.set_aside().await["refused"] == count).await;
+    }
+    save(&gateway, &[("r.json", "")]).await;
+    gateway.restart().await;
+    let exported = json!(gateway.exported().await).to_string();
+    assert!(
+        exported.contains("password") && !exported.contains("InPath") && !exported.contains("InBody"),
+        "{exported}"
+    );
+}
+
+#[tokio::test]
+async fn a_renewed_key_in_a_templated_url_reaches_the_backlog() {
+    let (site, _) = picky(StatusCode::UNAUTHORIZED, |visit| visit.call.ends_with("key=old"));
+    let gateway = Gateway::forwarding(post(&site, "/{{.n}}?key=old"), json!({})).await;
+    gateway.publish("in", numbered(0..2)).await;
+    gateway.await_metric("buffer_length", 2).await;
+    gateway.rule("r", "SELECT * FROM input", post(&site, "/{{.n}}?key=new"), json!({})).await;
+    gateway.await_metric("records_out_total", 2).await;
+}
+
+#[tokio::test]
+async fn a_sink_whose_messages_have_all_expired_is_not_said_to_wait() {
+    let site = away().await;
+    let mut action = post(&site, "/");
+    action["rest"]["expiry"] = "1s".into();
+    let gateway = Gateway::forwarding(action, json!({})).await;
+    gateway.publish("in", numbered(0..1)).await;
+    let is_only_losing = async || {
+        let health = gateway.get("/rules/health/all").await;
+        health["r"]["lost"] == 1 && health["r"]["troubles"].as_array().unwrap().len() == 1
+    };
+    until("only the loss is a trouble", is_only_losing).await;
 }
