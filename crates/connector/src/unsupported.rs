@@ -7,7 +7,6 @@ const CONNECTORS: &[(&[&str], &str)] = &[
         "Neuron is not supported; add its MQTT application, and read or write that with the type mqtt",
     ),
     (&["kafka"], "Kafka is not supported; use the type mqtt with a bridge, or queue for a durable log on this machine"),
-    (&["influx", "influx2"], "InfluxDB is not supported; send its line protocol with a rest sink and a `dataTemplate`"),
     (&["tdengine", "tdengine3"], "TDengine is not supported; send to its REST interface with a rest sink"),
     (&["zmq"], "ZeroMQ is not supported; use the type mqtt with a bridge"),
     (&["image"], "the image sink is not supported; use a file sink with the format binary"),

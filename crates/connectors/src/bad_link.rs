@@ -13,7 +13,7 @@ fn seed() -> u64 {
     std::env::var("BROOKLET_SEED").map_or(1, |seed| seed.parse().expect("BROOKLET_SEED is a number"))
 }
 
-async fn check(registry: Registry, source: End, sink: End, relay: Relay, bad: BadMessage) {
+pub async fn check(registry: Registry, source: End, sink: End, relay: Relay, bad: BadMessage) {
     let folder = tempfile::tempdir().unwrap();
     Contract { registry, folder: folder.path(), source: Some(source), sink: Some(sink), relay: Some(relay) }
         .check_bad_link(seed(), bad)
@@ -39,13 +39,14 @@ async fn mqtt_loses_nothing() {
 }
 
 #[cfg(all(feature = "server", feature = "http"))]
-mod web {
+pub mod web {
     use std::sync::Arc;
 
     use super::*;
     use crate::Listening;
 
-    async fn listening() -> (Registry, Relay) {
+    /// A registry whose httppush sources listen, and a relay to them.
+    pub async fn listening() -> (Registry, Relay) {
         let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let registry = registry(Some(Listening { address, tls: None, guard: Ok(Arc::new(|router| router)) }));
         (registry, Relay::to(address.port()).await)

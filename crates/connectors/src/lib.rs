@@ -82,4 +82,5 @@ connectors! {
     mod database if "databases";
     mod redis if "redis";
     mod nats if "nats";
+    mod influx if "influx";
 }

@@ -46,6 +46,13 @@ fn the_registry_has_every_descriptor_once() {
 }
 
 #[test]
+fn no_type_is_also_listed_as_unsupported() {
+    for descriptor in descriptors() {
+        assert_eq!(brooklet_connector::unsupported::connector(descriptor.name), None);
+    }
+}
+
+#[test]
 fn each_default_has_its_type_and_each_secret_is_masked() {
     for property in descriptors().flat_map(properties) {
         let mut props = Props::default();

@@ -7,7 +7,7 @@ use brooklet_codec::excerpt;
 use brooklet_connector::{Tls, dial};
 use brooklet_core::settings::{Props, SettingError};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION, RETRY_AFTER};
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
@@ -188,6 +188,15 @@ impl Reply {
             Some(_) => Err(HttpError::Redirect(self.status)),
             None => Err(HttpError::Status(self.status)),
         }
+    }
+
+    /// How long the server asks to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let text = self.headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+        text.parse().ok().map(Duration::from_secs).or_else(|| {
+            let time = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+            time.duration_since(jiff::Timestamp::now()).try_into().ok()
+        })
     }
 
     /// The start of a text from this reply, without the credentials of its request.

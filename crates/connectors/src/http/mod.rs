@@ -21,4 +21,11 @@ mod sink;
 mod target;
 mod template;
 
+// For the other connectors that speak HTTP, which a build may lack.
+#[allow(unused_imports)]
+pub(crate) use self::{
+    client::{Client, Redirects, Request},
+    error::HttpError,
+};
+
 pub(crate) use self::connector::register;

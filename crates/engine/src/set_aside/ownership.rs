@@ -14,7 +14,21 @@ use sha2::{Digest, Sha256};
 /// The properties that say which system an action writes to.
 const SERVER_PROPERTIES: &[&str] = &["connectionSelector", "server", "url", "dburl", "addr", "address", "db"];
 /// Those that say where in that system.
-const TARGET_PROPERTIES: &[&str] = &["topic", "subject", "stream", "table", "channel", "key", "path", "name", "queue"];
+const TARGET_PROPERTIES: &[&str] = &[
+    "topic",
+    "subject",
+    "stream",
+    "table",
+    "channel",
+    "key",
+    "path",
+    "name",
+    "queue",
+    "database",
+    "org",
+    "bucket",
+    "measurement",
+];
 
 /// Where one action sends its messages. An address may hold a secret, so its parts are kept as digests.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,12 +14,11 @@ use brooklet_connector::{
 };
 use brooklet_core::data::{EncodedMessage, EncodedMessages, Row, RowError};
 use brooklet_core::settings::{Props, SettingError};
-use reqwest::header::RETRY_AFTER;
 use tokio::time::Instant;
 
 use self::request::Requests;
 use super::caller::Caller;
-use super::client::{Redirects, Reply};
+use super::client::Redirects;
 use super::error::HttpError;
 
 /// Of a reply. A longer one costs its connection, and nothing else.
@@ -109,7 +108,7 @@ impl Settings {
             text if text.is_empty() => format!("the server answers {}{remedy}", reply.status),
             text => format!("the server answers {} ({text}){remedy}", reply.status),
         };
-        let pause = retry_after(&reply);
+        let pause = reply.retry_after();
         let error = match reply.status.as_u16() {
             200..=299 | 303 => return Ok(None),
             400 | 413 | 422 => return Ok(Some(RowError::new(answer("")))),
@@ -123,12 +122,4 @@ impl Settings {
         };
         Err(error.with_retry_after(pause))
     }
-}
-
-fn retry_after(reply: &Reply) -> Option<Duration> {
-    let text = reply.headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    text.parse().ok().map(Duration::from_secs).or_else(|| {
-        let time = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
-        time.duration_since(jiff::Timestamp::now()).try_into().ok()
-    })
 }
