@@ -40,6 +40,7 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// The engine marks `connectivity` down when a delivery fails. The transport marks it up, whenever it gets through.
     fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport>;
 }
 

@@ -40,6 +40,7 @@ struct Settings {
 /// An open sink.
 struct Delivery {
     settings: Arc<Settings>,
+    connectivity: Arc<Connectivity>,
     /// The most points in the next request. A refusal halves it, and a success doubles it.
     request_points: usize,
     /// Of the settled rows only, so that one which is sent again gets the same time.
@@ -86,7 +87,12 @@ impl Sink for InfluxSink {
     fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
         // There is no connection to make before the first row, and so nothing to be wrong.
         connectivity.up();
-        Box::new(Delivery { settings: self.0.clone(), request_points: self.0.batch_size, ranks: Ranks::default() })
+        Box::new(Delivery {
+            settings: self.0.clone(),
+            connectivity,
+            request_points: self.0.batch_size,
+            ranks: Ranks::default(),
+        })
     }
 }
 
@@ -125,6 +131,9 @@ impl Delivery {
                     None
                 }
             };
+            if points > 0 {
+                self.connectivity.up();
+            }
             self.ranks = ranks;
             for flaw in flaws {
                 let message = messages.get(progress.settled);

@@ -9,7 +9,7 @@ use axum::Router;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use brooklet_codec::{MessageEncoder, SinkEncoding, Target, TargetKind, json};
 use brooklet_connector::file::FileRoots;
-use brooklet_connector::{ConnectorContext, DeliveryError, DeliveryProgress, Transport};
+use brooklet_connector::{Connectivity, ConnectorContext, DeliveryError, DeliveryProgress, Transport};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Batch, EncodedMessages, Envelope, Row, Timestamp, Value};
 use brooklet_core::settings::{Limits, Props, SettingError};
@@ -62,6 +62,7 @@ impl Mock {
 struct Action {
     encoder: MessageEncoder,
     transport: Box<dyn Transport>,
+    connectivity: Arc<Connectivity>,
     messages: EncodedMessages,
     progress: DeliveryProgress,
 }
@@ -97,8 +98,15 @@ impl Action {
         };
         let encoder = SinkEncoding::for_stores(&mut props, target, &limits)?.messages();
         assert_eq!(props.finish(), Vec::<String>::new());
-        let transport = sink.open(Default::default());
-        Ok(Self { encoder, transport, messages: EncodedMessages::default(), progress: DeliveryProgress::default() })
+        let connectivity = Arc::<Connectivity>::default();
+        let transport = sink.open(connectivity.clone());
+        Ok(Self {
+            encoder,
+            transport,
+            connectivity,
+            messages: EncodedMessages::default(),
+            progress: DeliveryProgress::default(),
+        })
     }
 
     fn make(&mut self, now: Timestamp, rows: &[Row]) {

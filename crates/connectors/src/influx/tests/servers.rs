@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use brooklet_connector::DeliveryErrorKind;
+use brooklet_connector::{ConnectivityState, DeliveryErrorKind};
 use brooklet_core::data::{Row, Value, now};
 use reqwest::header::HeaderMap;
 use reqwest::{Method, Url};
@@ -100,8 +100,10 @@ impl Server {
         // The first try may meet the old connection.
         action.deliver().await.unwrap_err();
         assert_eq!(action.deliver().await.unwrap_err().kind, DeliveryErrorKind::Unreachable);
+        action.connectivity.down("as the engine notes it");
         self.start().await;
         action.deliver().await.unwrap();
+        assert_eq!(action.connectivity.state(), ConnectivityState::Up);
     }
 }
 
