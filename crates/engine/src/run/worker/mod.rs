@@ -139,7 +139,8 @@ impl Worker {
         drop(pipeline);
         let (give_way, shortage) = oneshot::channel();
         let memory = budget.stoppable_account(move |reason| _ = give_way.send(reason));
-        memory.start_with(resident_bytes(state_bytes));
+        let replay_bytes = durable.as_ref().map_or(0, |durable| durable.replay_bytes());
+        memory.start_with(resident_bytes(state_bytes) + replay_bytes);
         Self {
             metrics,
             inbox: rule_inputs.inbox.clone(),
