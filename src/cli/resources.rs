@@ -6,6 +6,7 @@ use brooklet_broker::{Broker, BrokerConfig};
 use brooklet_core::memory::MemoryBudget;
 use brooklet_core::settings::Limits;
 use figment::Figment;
+use figment::providers::Serialized;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::runtime::Runtime;
 
@@ -72,6 +73,7 @@ pub fn defaults_within(budget: usize) -> Figment {
     let limits = Limits::default();
     let mqtt = BrokerConfig::default();
     let shares = [
+        ("limits.memory_bytes", budget),
         ("limits.document_bytes", limits.document_bytes.min((budget / 4).max(limits.payload_bytes))),
         ("limits.table_cache_bytes", limits.table_cache_bytes.min(budget / 32)),
         ("mqtt.subscription_bytes", mqtt.subscription_bytes.min(budget / 16)),
@@ -80,7 +82,9 @@ pub fn defaults_within(budget: usize) -> Figment {
         ("mqtt.offline_queue_bytes", mqtt.offline_queue_bytes.min(budget / 8)),
         ("mqtt.total_queue_bytes", mqtt.total_queue_bytes.min(budget / 4)),
     ];
-    shares.into_iter().fold(Figment::from(("limits.memory_bytes", budget)), Figment::merge)
+    // A bare pair would go into figment's global profile, which overrides what the user has set.
+    let defaults = shares.into_iter().map(|(key, bytes)| Serialized::default(key, bytes));
+    defaults.fold(Figment::new(), Figment::merge)
 }
 
 /// The task that counts what the broker holds. The broker's own settings bound that.
@@ -165,6 +169,16 @@ mod tests {
             assert!(descriptors - taken >= MIN_RESERVED_DESCRIPTORS, "{descriptors}: {shares:?}");
             assert!(shares.mqtt_clients > descriptors / 5, "{descriptors}: {shares:?}");
         }
+    }
+
+    #[test]
+    fn a_setting_overrides_the_default_of_the_budget() {
+        let settings = serde_json::json!({"limits": {"document_bytes": 1000}, "mqtt": {"retained_bytes": 1 << 30}});
+        let merged = Figment::from(Serialized::defaults(settings)).join(defaults_within(64 << 20));
+        let Config { mqtt, limits, .. } = merged.extract().unwrap();
+        assert_eq!(limits.document_bytes, 1000);
+        assert_eq!(mqtt.retained_bytes, 1 << 30);
+        assert_eq!(mqtt.total_queue_bytes, 16 << 20);
     }
 
     #[test]
