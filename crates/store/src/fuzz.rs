@@ -65,6 +65,11 @@ pub(super) fn damage(files: &Segments, [kind, which, place, amount]: [u8; 4]) ->
 
 /// Whether some segment holds these bytes.
 pub(super) fn holds(files: &Segments) -> impl Fn(&[u8]) -> bool + use<> {
-    let segments: Vec<_> = files.list().unwrap().into_iter().map(|number| files.read(number).unwrap()).collect();
+    holds_once_read(files, std::convert::identity)
+}
+
+/// Whether some segment holds these bytes, after `decode` has turned what is stored into its contents.
+pub(super) fn holds_once_read(files: &Segments, decode: fn(Vec<u8>) -> Vec<u8>) -> impl Fn(&[u8]) -> bool + use<> {
+    let segments: Vec<_> = files.list().unwrap().into_iter().map(|it| decode(files.read(it).unwrap())).collect();
     move |framed| segments.iter().any(|contents| memmem::find(contents, framed).is_some())
 }

@@ -1,13 +1,14 @@
 //! A spill queue beside a plain one.
 //!
 //! Whatever the damage, only items that were pushed come out, in order, and none is missing whose
-//! bytes were left whole. A loss is reported, unless a file was cut short or deleted before an opening.
+//! bytes were left whole. In a compressed segment, those are the bytes of its blocks. A loss is reported, unless
+//! a file was cut short or deleted before an opening.
 
 use std::collections::VecDeque;
 
-use super::{MEMORY_BYTES, SpillQueue, encode};
+use super::{MEMORY_BYTES, SpillQueue, encode, packing};
 use crate::Store;
-use crate::fuzz::{damage, holds, payload};
+use crate::fuzz::{damage, holds_once_read, payload};
 
 type Item = Vec<u8>;
 
@@ -98,11 +99,11 @@ impl Model {
     }
 
     fn damage(&mut self, queue: &SpillQueue<Item>, step: [u8; 4]) {
-        let was_whole = holds(&queue.files);
+        let was_whole = holds_once_read(&queue.files, packing::unpack);
         if !damage(&queue.files, step) {
             return;
         }
-        let is_whole = holds(&queue.files);
+        let is_whole = holds_once_read(&queue.files, packing::unpack);
         for (item, is_touched) in &mut self.items {
             let mut framed = Vec::new();
             encode(item, &mut framed);

@@ -11,7 +11,7 @@ const BLOCK_BYTES: usize = 64 << 10;
 
 /// Returns `None` for a segment that is packed already, or would not be much smaller.
 pub fn pack(contents: &[u8]) -> Option<Vec<u8>> {
-    if contents.starts_with(MAGIC) {
+    if is_packed(contents) {
         return None;
     }
     let mut packed = MAGIC.to_vec();
@@ -28,16 +28,39 @@ pub fn pack(contents: &[u8]) -> Option<Vec<u8>> {
 
 /// The contents of a segment in either form.
 pub fn unpack(stored: Vec<u8>) -> Vec<u8> {
-    let Some(mut rest) = stored.strip_prefix(MAGIC) else { return stored };
+    if !is_packed(&stored) {
+        return stored;
+    }
+    let mut rest = stored.get(MAGIC.len()..).unwrap_or_default();
     let mut contents = Vec::new();
-    for (index, block) in std::iter::from_fn(|| record::next(&mut rest)).flatten().filter_map(read_block) {
+    let mut ends_in_damage = false;
+    while let Some(record) = record::next(&mut rest) {
         // Each block that was lost took some of the file, so a larger index is damage.
-        if index <= stored.len() / record::HEADER_BYTES {
+        let block = record.ok().and_then(read_block).filter(|(index, _)| *index <= stored.len() / record::HEADER_BYTES);
+        ends_in_damage = block.is_none();
+        if let Some((index, block)) = block {
             contents.resize(index * BLOCK_BYTES, 0);
             contents.extend_from_slice(&block);
         }
     }
+    if ends_in_damage {
+        // No gap stands for a lost last block, so without this byte its loss would go unreported.
+        contents.push(0);
+    }
     contents
+}
+
+/// A segment whose start is damaged is known by its compressed blocks.
+fn is_packed(stored: &[u8]) -> bool {
+    if stored.starts_with(MAGIC) {
+        return true;
+    }
+    if record::intact(stored).is_some() {
+        return false;
+    }
+    let is_compressed = |payload: &[u8]| payload.get(size_of::<u32>()) == Some(&1) && read_block(payload).is_some();
+    let mut rest = stored;
+    std::iter::from_fn(|| record::next(&mut rest)).flatten().any(is_compressed)
 }
 
 fn read_block(payload: &[u8]) -> Option<(usize, Vec<u8>)> {
@@ -47,4 +70,42 @@ fn read_block(payload: &[u8]) -> Option<(usize, Vec<u8>)> {
         (_, compressed) => compression::expand(compressed)?,
     };
     Some((u32::from_le_bytes(*index) as usize, block))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ITEM_BYTES: usize = 4000;
+
+    fn segment(items: u8) -> Vec<u8> {
+        let mut contents = Vec::new();
+        (0..items).for_each(|item| record::frame(&[item; ITEM_BYTES], &mut contents));
+        contents
+    }
+
+    #[test]
+    fn a_corrupt_byte_costs_at_most_one_block_and_reads_as_damage() {
+        for items in [2, 40] {
+            let packed = pack(&segment(items)).unwrap();
+            for place in 0..packed.len() {
+                let mut damaged = packed.clone();
+                damaged[place] ^= 0x10;
+                let contents = unpack(damaged);
+                let mut rest = contents.as_slice();
+                let records = Vec::from_iter(std::iter::from_fn(|| record::next(&mut rest)));
+                let lost = usize::from(items) - records.iter().flatten().count();
+                // An item at either edge of the block goes with it.
+                assert!(lost <= BLOCK_BYTES / ITEM_BYTES + 2, "byte {place} cost {lost} items");
+                assert_eq!(records.iter().any(Result::is_err), lost > 0, "byte {place}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_plain_segment_with_a_damaged_start_stays_plain() {
+        let mut contents = segment(3);
+        contents[0] = 0;
+        assert_eq!(unpack(contents.clone()), contents);
+    }
 }
