@@ -63,7 +63,7 @@ pub struct Policy {
     unfinished: Option<Attempt>,
     has_withdrawal: bool,
     parked: BTreeMap<String, ParkedDestination>,
-    /// No destination that has failed is tried before this, however many there are.
+    /// No destination that has failed is tried before this, however many there are. Only a probe does not wait for it.
     parked_not_before: Instant,
     is_turn_of_parked: bool,
     expiry: Option<Expiry>,
@@ -230,7 +230,11 @@ impl Policy {
             Origin::Parked { destination, ids } => {
                 self.has_withdrawal |= attempt.unsettled() > 0;
                 if has_failed {
-                    self.parked_not_before = now + ((now - attempt.started) * 2).clamp(FIRST_PAUSE, MAX_PARKED_PAUSE);
+                    let pause = ((now - attempt.started) * 2).clamp(FIRST_PAUSE, MAX_PARKED_PAUSE);
+                    // A probe has skipped the pause before it, which is made up for now.
+                    let is_probe = attempt.offset > 0;
+                    let start = if is_probe { self.parked_not_before.max(now) } else { now };
+                    self.parked_not_before = start + pause;
                 }
                 if !gone.is_empty() {
                     storage.unpark(destination, &Vec::from_iter(gone.iter().map(|&position| ids[position])));
@@ -373,8 +377,10 @@ impl Policy {
         None
     }
 
+    /// A probe does not wait. An outage could end meanwhile, and the probe would then overtake the first message.
     fn due_of(&self, parked: &ParkedDestination) -> Option<Instant> {
-        parked.retry.due().map(|due| due.max(self.parked_not_before))
+        let due = parked.retry.due()?;
+        Some(if parked.retry.owes_probe() { due } else { due.max(self.parked_not_before) })
     }
 
     /// The front and the parked destinations take turns.
@@ -409,10 +415,15 @@ impl Policy {
 
     fn choose_parked(&mut self, allowance: usize, now: Instant, storage: &mut dyn Storage) -> Option<Attempt> {
         let is_due = |(_, parked): &(&String, &ParkedDestination)| self.due_of(parked).is_none_or(|due| due <= now);
-        let (destination, _) = self.parked.iter().filter(is_due).min_by_key(|(_, it)| (it.retry.due(), it.oldest))?;
+        let due = self.parked.iter().filter(is_due);
+        let (destination, _) = due.min_by_key(|(_, it)| (!it.retry.owes_probe(), it.retry.due(), it.oldest))?;
         let destination = destination.clone();
         let Parked { messages, ids } = self.read_parked(&destination, storage)?;
         let range = limited(self.parked.get_mut(&destination)?.retry.choose(messages.len(), now)?, allowance);
+        // A destination that had no message to probe with waits like the others.
+        if self.due_of(self.parked.get(&destination)?).is_some_and(|due| due > now) {
+            return None;
+        }
         self.is_turn_of_parked = false;
         self.drop_unfinished();
         let messages = Arc::new(messages.filtered(|index| range.contains(&index)));

@@ -107,6 +107,12 @@ impl Retry {
         }
     }
 
+    /// Whether the first message has just failed, and its probe is still to follow.
+    pub fn owes_probe(&self) -> bool {
+        let has_just_failed = self.cause.as_ref().is_some_and(|cause| cause.kind == DeliveryErrorKind::Failed);
+        has_just_failed && matches!(self.stage, Stage::Probing { .. })
+    }
+
     /// Which of the `count` messages at hand to deliver. A range that does not start at 0 is a probe.
     /// `None` where nothing is due.
     pub fn choose(&mut self, count: usize, now: Instant) -> Option<Range<usize>> {

@@ -257,6 +257,8 @@ async fn a_refused_message_waits_while_there_is_no_room_for_it() {
 async fn each_destination_waits_by_itself() {
     for answer in [Answer::Fail, Answer::Busy, Answer::RetryAfter(10)] {
         let mut bench = Bench::templated(move |it| unless(it.destination == "down" && it.millis < 60_000, answer));
+        // A probe then meets the receiver at the same instant as the failure before it.
+        bench.receiver.round_trip = Duration::ZERO;
         // The first message for another destination is far behind the front.
         let is_down = |number| number < 2000 || number % 2 == 0;
         bench.send_to(0..2200, |number| if is_down(number) { "down" } else { "up" }.to_owned());
@@ -267,6 +269,22 @@ async fn each_destination_waits_by_itself() {
         bench.run(90).await;
         assert_eq!(bench.taken()[100..], Vec::from_iter((0..2200).filter(|&number| is_down(number))));
         assert_eq!(bench.outbox.policy.waiting(0), Default::default());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn destinations_that_wait_by_themselves_keep_their_order_whenever_an_outage_ends() {
+    const DESTINATIONS: u32 = 20;
+    for length in (5_000..10_000).step_by(130) {
+        let mut bench = Bench::templated(move |request| unless(request.millis < length, Answer::Fail));
+        bench.receiver.round_trip = Duration::ZERO;
+        bench.send_to(0..100, |number| (number % DESTINATIONS).to_string());
+        bench.run(60).await;
+        assert_eq!(bench.taken().len(), 100);
+        for destination in 0..DESTINATIONS {
+            let taken = Vec::from_iter(bench.taken().into_iter().filter(|number| number % DESTINATIONS == destination));
+            assert!(taken.is_sorted(), "{taken:?} after {length} ms");
+        }
     }
 }
 
