@@ -82,7 +82,7 @@ async fn plain_streams_and_keyed_tables_are_altered_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_edit_of_a_rule_file_adds_or_drops_a_column_but_does_not_rename_one() {
+async fn an_edit_of_a_rule_file_adds_a_column_but_only_alter_drops_one() {
     for storage in ["memory", "disk"] {
         let mut gateway = Gateway::start().await;
         let file = |columns| {
@@ -95,8 +95,20 @@ async fn an_edit_of_a_rule_file_adds_or_drops_a_column_but_does_not_rename_one()
         gateway.sql("UPDATE m SET a = 2").await;
         assert_eq!(gateway.sql("SELECT * FROM m").await["rows"], json!([{"id": "x", "a": 2, "b": 7}]));
 
-        assert!(save(&gateway, &[("m.sql", &file("c bigint, a bigint"))]).await.contains("cannot be renamed"));
-        assert_eq!(save(&gateway, &[("m.sql", &file("a bigint"))]).await, "");
+        for columns in ["c bigint, a bigint", "a bigint"] {
+            let problems = save(&gateway, &[("m.sql", &file(columns))]).await;
+            assert!(problems.contains("this would delete the values of `b` in `m`"), "{problems}");
+        }
+        gateway.restart().await;
+        assert_eq!(gateway.sql("SELECT * FROM m").await["rows"], json!([{"id": "x", "a": 2, "b": 7}]));
+
+        let problems = save(&gateway, &[]).await;
+        let remedy = "ALTER STREAM `m` DROP COLUMN `b`";
+        assert!(problems.contains(remedy), "{problems}");
+        gateway.sql(remedy).await;
+        let refusal = gateway.refusal("POST /sql", json!({"sql": "DROP STREAM m"})).await;
+        assert!(refusal.contains("m.sql; change it there"), "{refusal}");
+        assert_eq!(save(&gateway, &[]).await, "");
         gateway.restart().await;
         assert_eq!(gateway.sql("SELECT * FROM m").await["rows"], json!([{"id": "x", "a": 2}]));
         let refusal = gateway.refusal("POST /sql", json!({"sql": "ALTER STREAM m ADD b float"})).await;

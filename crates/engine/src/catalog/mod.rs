@@ -44,8 +44,7 @@ pub struct Catalog {
 #[derive(Clone, Copy)]
 pub(crate) enum Dropping {
     Refused,
-    /// A rule file is the only place to change what it declares. But to drop one and add another looks like a new name.
-    UnlessRenaming,
+    /// Only `ALTER … DROP COLUMN` says that this is meant.
     Allowed,
 }
 
@@ -286,23 +285,22 @@ impl Catalog {
         if new.mutable.as_ref().is_some_and(|new| new.identity() == old.identity()) {
             return Ok(());
         }
-        let Some(ColumnEdit { added, dropped }) = new.mutable.as_ref().and_then(|new| old.edit_to(new)) else {
+        let Some(ColumnEdit { dropped, .. }) = new.mutable.as_ref().and_then(|new| old.edit_to(new)) else {
             let what = if old.is_shared { "columns" } else { "columns' types" };
             return Err(EngineError::statement(format!(
                 "`{name}` is a mutable stream, which cannot change its {what}, key, indexes or storage, or gain or lose a \
                  TTL; drop it first, or fill another and switch a link to that"
             )));
         };
-        let (lost, remedy) = match (dropped.first(), added.first(), dropping) {
-            (Some(lost), _, Dropping::Refused) => {
-                (lost, format!("if that is meant, run ALTER STREAM {name} DROP COLUMN {lost}"))
-            }
-            (Some(lost), Some(new), Dropping::UnlessRenaming) => {
-                (lost, format!("a column cannot be renamed, so add `{new}` in one edit and drop `{lost}` in the next"))
-            }
-            _ => return Ok(()),
-        };
-        Err(EngineError::statement(format!("this would delete the values of `{lost}` in `{name}`; {remedy}")))
+        if dropped.is_empty() || matches!(dropping, Dropping::Allowed) {
+            return Ok(());
+        }
+        let lost = Vec::from_iter(dropped.iter().map(|column| format!("`{column}`"))).join(", ");
+        let drops = Vec::from_iter(dropped.iter().map(|column| format!("DROP COLUMN `{column}`"))).join(", ");
+        Err(EngineError::statement(format!(
+            "this would delete the values of {lost} in `{name}`; if that is meant, run this with `brooklet sql`: \
+             ALTER STREAM `{name}` {drops}"
+        )))
     }
 
     /// Refuses an imported definition under which the table of that name would lose its rows.

@@ -14,7 +14,11 @@ impl Draft {
     pub fn alter_relation(&mut self, alter: &Alter, text: &str) -> Result<()> {
         let name = &alter.name.text;
         let mut declaration = self.base.declared(name, Some(alter.object))?.declaration;
-        declaration.origin.admit(&Origin::Api, name).map_err(RelationRefusal::OwnedByFile)?;
+        // An edit of a rule file may not delete a mutable stream's values, so this is the way to do that.
+        let only_drops = alter.changes.iter().all(|change| change.declaration.is_none());
+        if !(only_drops && declaration.relation.mutable.is_some()) {
+            declaration.origin.admit(&Origin::Api, name).map_err(RelationRefusal::OwnedByFile)?;
+        }
         let stored = declaration.relation.clone();
         for change in &alter.changes {
             if has_effect(change, &declaration.relation, &stored).map_err(located(text))? {
@@ -44,7 +48,8 @@ impl Draft {
         // The text with its variables is what is shown, so it must change along.
         let written = old.written.as_ref().map(|written| edit(&written.text).map(|text| written.with_text(text)));
         let written = written.transpose().map_err(|error| refusal(&error.text()))?;
-        let parsed = Declaration::parse(&statement, &old.relation.name, Origin::Api, &self.planner.settings().limits);
+        let limits = &self.planner.settings().limits;
+        let parsed = Declaration::parse(&statement, &old.relation.name, old.origin.clone(), limits);
         Ok(parsed.map_err(|error| refusal(&PlanError::from(error).text()))?.written_as(written))
     }
 }

@@ -138,8 +138,7 @@ impl Draft {
     }
 
     pub fn put_relation(&mut self, declaration: Declaration, on_conflict: OnConflict) -> Result<()> {
-        let dropping = if declaration.origin == Origin::Api { Dropping::Refused } else { Dropping::UnlessRenaming };
-        self.put_declaration(declaration, on_conflict, dropping)
+        self.put_declaration(declaration, on_conflict, Dropping::Refused)
     }
 
     fn put_declaration(&mut self, declaration: Declaration, on_conflict: OnConflict, dropping: Dropping) -> Result<()> {
