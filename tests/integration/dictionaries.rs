@@ -164,9 +164,11 @@ fn a_table_on_another_gateway_is_a_source() {
     let centre = Server::started(None);
     let edge = Server::started(None);
     let rows: Vec<_> = (0..KNOWN).map(|n| format!("('p{n}', 'part {n}')")).collect();
+    // The link gives the table its name only once it is full, since the edge may ask between any two statements.
     let create = format!(
-        r#"CREATE TABLE products (id string, name string) WITH (TYPE="memory", KEY="id");
-           INSERT INTO products VALUES ('it''s \\; \n', 'odd'), {}"#,
+        r#"CREATE TABLE filled (id string, name string) WITH (TYPE="memory", KEY="id");
+           INSERT INTO filled VALUES ('it''s \\; \n', 'odd'), {};
+           CREATE LINK products TO filled"#,
         rows.join(", ")
     );
     let dictionary = |name: &str, what: &str, layout: &str| {

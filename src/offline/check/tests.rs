@@ -214,13 +214,13 @@ fn an_empty_file_is_called_that() {
 
 #[test]
 fn a_ruleset_has_its_sql_in_a_string_in_a_string() {
-    let rule = json!({"sql": "SELECT \"a\" AS a, nope(b) FROM s", "actions": [{"log": {}}]});
+    let rule = json!({"sql": "SELECT \"a\" AS a, sqrr(b) FROM s", "actions": [{"log": {}}]});
     let ruleset = json!({"streams": {"s": STREAMS}, "rules": {"r": rule.to_string()}});
     check(
         &[("init.json", &format!("{ruleset:#}"))],
         expect![[r#"
-        rules/init.json:3:72: error: rule `r`: there is no function `nope`; did you mean `now`?
-            …\"actions\":[{\"log\":{}}],\"sql\":\"SELECT \\\"a\\\" AS a, nope(b) FROM s\"}"
+        rules/init.json:3:72: error: rule `r`: there is no function `sqrr`; did you mean `sqrt`?
+            …\"actions\":[{\"log\":{}}],\"sql\":\"SELECT \\\"a\\\" AS a, sqrr(b) FROM s\"}"
                                                                          ^
     "#]],
     );
