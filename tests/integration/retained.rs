@@ -119,27 +119,41 @@ fn a_change_of_qos_repeats_no_retained_message_of_an_outside_broker() {
     check_changes_of_qos(Some(mosquitto.port()));
 }
 
-#[test]
-#[ignore = "needs mosquitto"]
-fn a_crash_after_a_change_of_topics_repeats_no_retained_message() {
-    let mosquitto = Mosquitto::start();
-    let mut gauge = RainGauge::start(Some(mosquitto.port()));
-    gauge.edit(|gauge| gauge.write_stream("rain/+, snow/+"));
+/// A stream gains topics before a crash, and again after one. Each retained message is to count once.
+fn check_changes_of_topics(broker: Option<u16>) {
+    let mut gauge = RainGauge::start(broker);
+    let client = Client::connect(broker.unwrap_or(gauge.server.mqtt_port));
+    client.publish("snow/kept", [json!({"mm": 100})], true);
+    client.publish("rain/roof/kept", [json!({"mm": 1000})], true);
+    client.disconnect();
+
+    // This edit brings the rule nothing, so no checkpoint follows it.
+    gauge.edit(|gauge| gauge.write_stream("rain/+, hail/+"));
     gauge.kill();
     gauge.server.start();
     assert_eq!(gauge.add("rain/live", 10, false), Some(15.0));
+
+    gauge.edit(|gauge| gauge.write_stream("rain/+, snow/+"));
+    gauge.kill();
+    gauge.server.start();
+    assert_eq!(gauge.add("rain/live", 20, false), Some(135.0));
+
+    gauge.kill();
+    gauge.write_stream("rain/#, snow/+");
+    gauge.server.start();
+    assert_eq!(gauge.add("rain/live", 30, false), Some(1165.0));
+}
+
+#[test]
+fn a_change_of_topics_brings_only_the_new_ones_retained_messages_of_the_built_in_broker() {
+    check_changes_of_topics(None);
 }
 
 #[test]
 #[ignore = "needs mosquitto"]
-fn a_change_of_topics_after_a_crash_brings_only_the_retained_messages_of_the_new_ones() {
+fn a_change_of_topics_brings_only_the_new_ones_retained_messages_of_an_outside_broker() {
     let mosquitto = Mosquitto::start();
-    let mut gauge = RainGauge::start(Some(mosquitto.port()));
-    Client::connect(mosquitto.port()).publish("rain/roof/kept", [json!({"mm": 100})], true);
-    gauge.kill();
-    gauge.write_stream("rain/#");
-    gauge.server.start();
-    assert_eq!(gauge.add("rain/live", 10, false), Some(115.0));
+    check_changes_of_topics(Some(mosquitto.port()));
 }
 
 #[test]

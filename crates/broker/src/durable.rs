@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use brooklet_core::data::{StateError, Timestamp};
+use brooklet_core::data::{StateError, Text, Timestamp};
 use brooklet_core::topic::TopicFilter;
 use brooklet_store::{Log, LogReader, Record, StoreError, Strictness};
 use tokio_util::sync::CancellationToken;
@@ -34,7 +34,7 @@ pub struct Backlog {
 
 impl Broker {
     /// The stream of this name, from the position `after`, or with all that the log has for it. One
-    /// that has never had a message begins with the retained ones.
+    /// that has never had a message begins with the retained ones, and one that has gained topics gets theirs.
     ///
     /// An earlier subscription of the stream is closed in the same step, so each message is logged for it once.
     pub fn subscribe_durably(
@@ -73,13 +73,25 @@ impl State {
         let known = known.map(|(&id, stream)| (id, stream.needed.end > 0));
         let (id, has_had_messages) = known.unwrap_or_else(|| (self.new_id(), false));
         let is_new = after.is_none() && !has_had_messages;
-        let retained = if is_new { self.retained_for(filters) } else { Messages::default() };
+        let texts: Vec<_> = filters.iter().map(|filter| Text::from(filter.as_str())).collect();
+        let earlier = self.accounting.journal.streams.get(&id).map(|it| it.filters.clone()).unwrap_or_default();
+        let retained = if is_new {
+            self.retained_for(filters)
+        } else if earlier.is_empty() || earlier == texts {
+            Messages::default()
+        } else {
+            self.retained_beyond(&earlier, filters)
+        };
 
         let journal = &mut self.accounting.journal;
         journal.pass(after.unwrap_or(0));
         if known.is_none() {
             journal.streams.insert(id, Stream { name: name.into(), ..Stream::default() });
             journal.note(Change::Stream(id, name.into()));
+        }
+        if earlier != texts {
+            journal.streams.entry(id).or_default().filters.clone_from(&texts);
+            journal.note(Change::StreamFilters(id, texts));
         }
         for message in retained.iter() {
             journal.mention(&mut Routed::new(message), self.accounting.now);
@@ -91,6 +103,18 @@ impl State {
         let positions = stream.needed.start.max(after.unwrap_or(0))..stream.needed.end;
         journal.gauge_pressure();
         (id, positions)
+    }
+
+    /// The retained messages that match `filters`, and none of the `earlier` ones.
+    fn retained_beyond(&self, earlier: &[Text], filters: &[TopicFilter]) -> Messages {
+        let earlier: Vec<_> = earlier.iter().filter_map(|text| TopicFilter::parse(text).ok()).collect();
+        let mut gained = Messages::default();
+        for message in self.retained_for(filters).iter() {
+            if !earlier.iter().any(|filter| filter.matches(message.topic)) {
+                gained.push(&message);
+            }
+        }
+        gained
     }
 }
 

@@ -23,6 +23,8 @@ const MESSAGE: u8 = 0;
 #[derive(Debug)]
 pub enum Change {
     Stream(Id, Text),
+    /// The filters that the stream was last opened with.
+    StreamFilters(Id, Vec<Text>),
     StreamGone(Id),
     /// The message is for this stream. Each of these takes one position in the log.
     ForStream(Id),
@@ -64,6 +66,7 @@ impl Change {
     pub fn save(self, into: &mut StateWriter) {
         match self {
             Self::Stream(id, name) => into.put(&(1u8, (id, name))),
+            Self::StreamFilters(id, filters) => into.put(&(20u8, (id, filters))),
             Self::StreamGone(id) => into.put(&(2u8, id)),
             Self::ForStream(id) => into.put(&(3u8, id)),
             Self::FromRetained => into.put(&19u8),
@@ -92,6 +95,7 @@ impl Change {
     fn load(tag: u8, from: &mut StateReader<'_>) -> Loaded<Self> {
         Ok(match tag {
             1 => Self::Stream(from.get()?, from.get()?),
+            20 => Self::StreamFilters(from.get()?, from.get()?),
             2 => Self::StreamGone(from.get()?),
             3 => Self::ForStream(from.get()?),
             19 => Self::FromRetained,

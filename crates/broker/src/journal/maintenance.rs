@@ -157,8 +157,10 @@ impl State {
         journal.seal();
         let start = journal.first;
         let bytes_before = journal.bytes_since_statement;
-        let streams: Vec<_> =
-            journal.streams.iter().map(|(&id, stream)| Change::Stream(id, stream.name.clone())).collect();
+        let stated = journal.streams.iter().flat_map(|(&id, stream)| {
+            [Change::Stream(id, stream.name.clone()), Change::StreamFilters(id, stream.filters.clone())]
+        });
+        let streams: Vec<_> = stated.collect();
         streams.into_iter().for_each(|change| _ = journal.note(change));
 
         let mut uses: Vec<_> = self.retained.iter().map(|message| (message, Change::Retained)).collect();

@@ -51,6 +51,8 @@ pub enum Pressure {
 #[derive(Debug, Default)]
 pub struct Stream {
     pub name: Text,
+    /// Those that it was last opened with. Empty where they are not known.
+    pub filters: Vec<Text>,
     /// From its first message that no checkpoint is known to cover, to just after its last.
     pub needed: Range<u64>,
     pub closed_since: Option<Timestamp>,

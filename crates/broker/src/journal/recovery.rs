@@ -90,11 +90,12 @@ impl State {
         let streams = &mut self.accounting.journal.streams;
         let closed = || Stream { closed_since: Some(now), ..Stream::default() };
         while let Some(change) = changes.next()? {
-            if let Change::Stream(id, _) | Change::ForStream(id) = change {
+            if let Change::Stream(id, _) | Change::StreamFilters(id, _) | Change::ForStream(id) = change {
                 drafts.highest_id = drafts.highest_id.max(id);
             }
             match change {
                 Change::Stream(id, name) => streams.entry(id).or_insert_with(closed).name = name,
+                Change::StreamFilters(id, filters) => streams.entry(id).or_insert_with(closed).filters = filters,
                 Change::StreamGone(id) => _ = streams.remove(&id),
                 Change::ForStream(id) => {
                     position += 1;
