@@ -35,6 +35,8 @@ pub struct OutboxStorage {
     has_changed: bool,
     /// Those since the last report.
     errors: Vec<RowError>,
+    /// The messages that have expired since the last report.
+    expired: usize,
 }
 
 impl OutboxStorage {
@@ -58,6 +60,7 @@ impl OutboxStorage {
             clock,
             has_changed: false,
             errors: Vec::new(),
+            expired: 0,
         }
     }
 
@@ -167,7 +170,10 @@ impl OutboxStorage {
     /// Passes what has happened since the last call on to the metrics, and to the checkpoints.
     pub fn report(&mut self, waiting: Waiting) {
         if !self.errors.is_empty() {
-            self.probe.note_errors(&std::mem::take(&mut self.errors), self.clock.now());
+            // The health takes an error that has the time of a loss for that loss, and not for a failed row.
+            let now = self.clock.now();
+            self.probe.note_expired(std::mem::take(&mut self.expired), now);
+            self.probe.note_errors(&std::mem::take(&mut self.errors), now);
         }
         self.probe.note_waiting(waiting);
         match self.checkpoints.as_ref().filter(|_| std::mem::take(&mut self.has_changed)) {
@@ -267,7 +273,7 @@ impl Storage for OutboxStorage {
     }
 
     fn note_expired(&mut self, message: TimedMessage<'_>) {
-        self.probe.note_expired(1, self.clock.now());
+        self.expired += 1;
         self.note_given_up(message, RowError::new(EXPIRED));
     }
 
