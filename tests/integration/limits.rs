@@ -54,7 +54,11 @@ fn a_rule_that_outgrows_the_process_limit_is_stopped_and_the_server_starts_again
     });
     assert!(server.terminate().success(), "{}", server.log());
     server.start_under(LIMIT);
-    assert_eq!(server.status("hog")["status"], "running");
+    // So few rows fill the budget only on top of the state that was kept. The rule's saved input may do it first.
+    Client::connect(server.mqtt_port).publish("in", [numbered(sent..sent + 20_000)], false);
+    wait_until("the rule has gone on from its state, and is stopped again", || {
+        server.status("hog")["message"].as_str().unwrap().contains("`limits.memory_bytes`")
+    });
 }
 
 #[test]
