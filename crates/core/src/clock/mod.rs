@@ -167,8 +167,11 @@ impl Clock {
 
     /// Keeps reading the system's clock, so that sleepers hear of a step even while nothing else happens.
     pub async fn watch(self) {
+        if !matches!(self, Self::Wall) {
+            return;
+        }
         let mut stepped = self.read().stepped;
-        while matches!(self, Self::Wall) {
+        loop {
             tokio::time::sleep(WATCH_PERIOD).await;
             let by = self.read().stepped - stepped;
             stepped += by;

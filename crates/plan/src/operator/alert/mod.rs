@@ -49,6 +49,7 @@ impl Trigger {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "an alert has one, which is read for every row")]
 pub enum Watch {
     /// A device that sends nothing for `clear_silence` milliseconds is well again.
     Threshold {
