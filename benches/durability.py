@@ -66,6 +66,7 @@ def receive_uplink(port: int, count: int) -> None:
     """Plays the broker that has come back, and checks that the messages are all there, in order."""
     with socket.create_server(("127.0.0.1", port)) as listener, listener.accept()[0] as link:
         link.settimeout(60)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         link.recv(1 << 10)
         link.sendall(bytes([0x20, 2, 0, 0]))
         received = (payload for payload in mqtt.payloads(link) if payload)

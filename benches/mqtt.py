@@ -1,4 +1,4 @@
-"""Just enough MQTT 3.1.1 at QoS 0 to load a broker cheaply, and a Mosquitto to compare with."""
+"""Just enough MQTT 3.1.1 to load a broker cheaply, and a Mosquitto to compare with."""
 
 import itertools
 import shutil
@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 from harness import free_port, until
 
-CONNECT, PUBLISH, SUBSCRIBE = 0x10, 0x30, 0x82
+CONNECT, PUBLISH, PUBACK, SUBSCRIBE = 0x10, 0x30, 0x40, 0x82
 _serials = itertools.count()
 
 
@@ -48,9 +48,9 @@ def connect(port: int, topic_filter: str | None = None) -> socket.socket:
 
 
 def payloads(client: socket.socket) -> Iterator[bytes]:
-    """What a subscribed client receives, until it is closed."""
+    """What a subscribed client receives, until it is closed. It acknowledges what comes at QoS 1."""
     with suppress(OSError, IndexError), client.makefile("rb", 1 << 18) as stream:
-        while stream.read(1):
+        while header := stream.read(1):
             length = 0
             for shift in itertools.count(step=7):
                 digit = stream.read(1)[0]
@@ -58,7 +58,11 @@ def payloads(client: socket.socket) -> Iterator[bytes]:
                 if digit < 128:
                     break
             body = stream.read(length)
-            yield body[2 + int.from_bytes(body[:2], "big") :]
+            start = 2 + int.from_bytes(body[:2], "big")
+            if header[0] & 0xF6 == PUBLISH | 2:
+                client.sendall(_packet(PUBACK, body[start : start + 2]))
+                start += 2
+            yield body[start:]
 
 
 @contextmanager
