@@ -45,6 +45,10 @@ pub struct Descriptor {
     pub metadata_keys: &'static [&'static str],
     /// What a sink's destination is, which decides how the values in its template are escaped.
     pub target_kind: TargetKind,
+    /// The properties that say which system a sink writes to. A backlog follows them through an edit of its rule.
+    pub server_properties: &'static [&'static str],
+    /// The properties that say where in that system, such as a topic or a table.
+    pub target_properties: &'static [&'static str],
     /// A valid `DATASOURCE`, for checking a set of properties apart from any stream.
     pub sample_datasource: &'static str,
     /// The properties by which a source changes what it reads, or takes the place of another reader.
@@ -67,6 +71,8 @@ impl Descriptor {
             dictionary_kinds: &[],
             metadata_keys: &[],
             target_kind: TargetKind::Other,
+            server_properties: &[],
+            target_properties: &[],
             sample_datasource: "0",
             intrusive_properties: &[],
             has_positions: false,

@@ -89,6 +89,10 @@ impl Contract<'_> {
             let descriptor = self.registry.find(role, end.type_name).unwrap().descriptor();
             assert!(self.relay.is_some() || descriptor.medium == Medium::Local, "{} needs a relay", descriptor.name);
             self.check_wrong_types(descriptor, role, end);
+            if role == Role::Sink && descriptor.medium != Medium::Local {
+                let address = [descriptor.server_properties, descriptor.target_properties].concat();
+                assert!(!address.is_empty(), "{} must say which properties name its destination", descriptor.name);
+            }
             let shown = Json::from(hide_props(end.props.as_object().unwrap())).to_string();
             assert!(!shown.contains(SECRET), "a secret is shown in {shown}");
         }

@@ -14,6 +14,8 @@ pub const SQL: Descriptor = Descriptor {
     dictionary_kinds: &[&["MYSQL", "MARIADB"], &["POSTGRESQL", "POSTGRES"], &["SQLITE"]],
     has_positions: true,
     depends_on_zone: true,
+    server_properties: &["url", "dburl"],
+    target_properties: &["table"],
     ..Descriptor::new("sql", &[Role::Source, Role::Sink, Role::Lookup, Role::Connection], Medium::Database)
 };
 

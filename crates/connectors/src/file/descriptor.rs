@@ -15,6 +15,7 @@ pub const FILE: Descriptor = Descriptor {
     metadata_keys: &["file"],
     target_kind: TargetKind::Path,
     intrusive_properties: &["actionAfterRead", "moveTo"],
+    target_properties: &["path"],
     ..Descriptor::new("file", &[Role::Source, Role::Sink], Medium::Local)
 };
 

@@ -25,6 +25,7 @@ pub const REST: Descriptor = Descriptor {
         PropertyGroup { roles: &[Role::Sink], properties: OF_SINK },
     ],
     target_kind: TargetKind::Url,
+    server_properties: &["url"],
     ..Descriptor::new("rest", &[Role::Sink, Role::Connection], Medium::Network)
 };
 

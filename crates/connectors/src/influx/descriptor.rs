@@ -11,6 +11,8 @@ pub const INFLUX: Descriptor = Descriptor {
         PropertyGroup { roles: &[Role::Sink], properties: OF_VERSION_1 },
         PropertyGroup { roles: &[Role::Sink], properties: tls::PROPERTIES },
     ],
+    server_properties: &["addr"],
+    target_properties: &["database", "measurement"],
     ..Descriptor::new("influx", &[Role::Sink], Medium::Network)
 };
 
@@ -20,6 +22,8 @@ pub const INFLUX2: Descriptor = Descriptor {
         PropertyGroup { roles: &[Role::Sink], properties: OF_VERSION_2 },
         PropertyGroup { roles: &[Role::Sink], properties: tls::PROPERTIES },
     ],
+    server_properties: &["addr"],
+    target_properties: &["org", "bucket", "measurement"],
     ..Descriptor::new("influx2", &[Role::Sink], Medium::Network)
 };
 

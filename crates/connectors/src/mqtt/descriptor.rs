@@ -24,6 +24,8 @@ pub const MQTT: Descriptor = Descriptor {
         "willQos",
         "willRetained",
     ],
+    server_properties: &["server"],
+    target_properties: &["topic"],
     ..Descriptor::new("mqtt", &[Role::Source, Role::Sink, Role::Connection], Medium::Broker)
 };
 

@@ -14,6 +14,8 @@ pub const NATS: Descriptor = Descriptor {
     ],
     metadata_keys: &["subject", "topic", "offset", "timestamp"],
     has_positions: true,
+    server_properties: &["server"],
+    target_properties: &["topic", "subject", "stream", "table"],
     ..Descriptor::new("nats", &[Role::Source, Role::Sink, Role::Connection], Medium::Network)
 };
 

@@ -11,6 +11,8 @@ pub const KEYS: Descriptor = Descriptor {
         PropertyGroup { roles: &[Role::Sink], properties: OF_KEYS },
     ],
     dictionary_kinds: &[&["REDIS"]],
+    server_properties: &["addr", "address", "db"],
+    target_properties: &["key"],
     ..Descriptor::new("redis", &[Role::Sink, Role::Lookup, Role::Connection], Medium::Database)
 };
 
@@ -28,6 +30,8 @@ pub const PUBLISHER: Descriptor = Descriptor {
         PropertyGroup { roles: &[Role::Sink, Role::Connection], properties: OF_CONNECTION },
         PropertyGroup { roles: &[Role::Sink], properties: OF_PUBLISHER },
     ],
+    server_properties: &["addr", "address", "db"],
+    target_properties: &["channel"],
     ..Descriptor::new("redisPub", &[Role::Sink, Role::Connection], Medium::Network)
 };
 

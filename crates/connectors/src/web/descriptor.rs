@@ -17,6 +17,8 @@ pub const SOCKET: Descriptor = Descriptor {
         PropertyGroup { roles: &[Role::Source, Role::Sink, Role::Connection], properties: tls::PROPERTIES },
     ],
     sample_datasource: "/",
+    server_properties: &["addr"],
+    target_properties: &["path"],
     ..Descriptor::new("websocket", &[Role::Source, Role::Sink, Role::Connection], Medium::Network)
 };
 

@@ -104,7 +104,11 @@ impl Controller {
         };
         let actions = body.actions.iter().chain(&dead_letter);
         actions
-            .map(|(sink_type, members)| Destination::of(sink_type, members, holds_rows(sink_type, members)))
+            .map(|(sink_type, members)| {
+                let connector = self.planner.connectors().get(sink_type.trim_start_matches(DEAD_LETTER));
+                let descriptor = connector.map(|connector| connector.descriptor());
+                Destination::of(sink_type, descriptor, members, holds_rows(sink_type, members))
+            })
             .collect()
     }
 

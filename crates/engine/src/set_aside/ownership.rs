@@ -5,30 +5,17 @@
 //!
 //! Invariant: a backlog goes to another destination only where the edit can be nothing but a correction.
 
+use brooklet_connector::Descriptor;
 use brooklet_core::data::{Persist, StateError, StateReader, StateWriter, Text, hex};
 use brooklet_core::secrets::hide_props;
 use brooklet_core::settings::Props;
 use serde_json::{Map, Value as Json};
 use sha2::{Digest, Sha256};
 
-/// The properties that say which system an action writes to.
-const SERVER_PROPERTIES: &[&str] = &["connectionSelector", "server", "url", "dburl", "addr", "address", "db"];
-/// Those that say where in that system.
-const TARGET_PROPERTIES: &[&str] = &[
-    "topic",
-    "subject",
-    "stream",
-    "table",
-    "channel",
-    "key",
-    "path",
-    "name",
-    "queue",
-    "database",
-    "org",
-    "bucket",
-    "measurement",
-];
+/// A named connection stands for a server, for every type of sink.
+const CONNECTION_PROPERTY: &str = "connectionSelector";
+/// The target of a memory or queue action, which has no descriptor.
+const LOCAL_TARGET_PROPERTIES: &[&str] = &["topic", "name", "queue"];
 
 /// Where one action sends its messages. An address may hold a secret, so its parts are kept as digests.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,18 +33,20 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn of(sink_type: &str, members: &Map<String, Json>, holds_rows: bool) -> Self {
+    pub fn of(sink_type: &str, descriptor: Option<&Descriptor>, members: &Map<String, Json>, holds_rows: bool) -> Self {
+        let server_names = [&[CONNECTION_PROPERTY], descriptor.map_or(&[][..], |it| it.server_properties)].concat();
+        let target_names = descriptor.map_or(LOCAL_TARGET_PROPERTIES, |it| it.target_properties);
         let props = Props::new(members);
-        let address = values_of(&props, SERVER_PROPERTIES);
+        let address = values_of(&props, &server_names);
         let (server, path) = split_url(&address);
-        let shown = values_of(&Props::new(&hide_props(members)), &[SERVER_PROPERTIES, TARGET_PROPERTIES].concat());
+        let shown = values_of(&Props::new(&hide_props(members)), &[&server_names[..], target_names].concat());
         let mut properties = Json::Object(members.clone());
         properties.sort_all_objects();
         Self {
             sink_type: sink_type.into(),
             shown: shown.into(),
             server: digest(server),
-            target: digest(&format!("{path} {}", values_of(&props, TARGET_PROPERTIES))),
+            target: digest(&format!("{path} {}", values_of(&props, target_names))),
             properties: digest(&properties.to_string()),
             holds_rows,
         }
@@ -242,9 +231,16 @@ impl Persist for Ownership {
 
 #[cfg(test)]
 mod tests {
+    use brooklet_connector::{Medium, Role};
     use serde_json::json;
 
     use super::*;
+
+    const SINK: Descriptor = Descriptor {
+        server_properties: &["server", "url"],
+        target_properties: &["topic"],
+        ..Descriptor::new("sink", &[Role::Sink], Medium::Network)
+    };
 
     /// Each version lists its actions as `server/topic`, or `server/topic/qos`. `expected` has the ranks of the last
     /// version's backlogs, and after `|` those of the orphans.
@@ -253,7 +249,7 @@ mod tests {
         let action = |text: &str| {
             let parts = Vec::from_iter(text.split('/'));
             let members = json!({"server": parts[0], "topic": parts[1], "qos": parts.get(2)});
-            Destination::of("mqtt", members.as_object().unwrap(), false)
+            Destination::of("mqtt", Some(&SINK), members.as_object().unwrap(), false)
         };
         let edit = |old: Ownership, version: &&str| old.edited(&Vec::from_iter(version.split(' ').map(action)));
         let Ownership { of_actions, orphans } = versions.iter().fold(Ownership::default(), edit);
@@ -273,7 +269,7 @@ mod tests {
 
     #[test]
     fn the_paths_of_one_server_are_told_apart_although_they_are_not_shown() {
-        let action = |url: &str| Destination::of("rest", json!({"url": url}).as_object().unwrap(), false);
+        let action = |url: &str| Destination::of("rest", Some(&SINK), json!({"url": url}).as_object().unwrap(), false);
         let before = Ownership::by_position(&[action("https://u:old@h/a"), action("https://u:old@h/b")]);
         let after = before.edited(&[action("https://u:new@h/b")]);
         assert_eq!(after.of_actions[0].name, "1-rest");
