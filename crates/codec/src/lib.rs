@@ -18,10 +18,10 @@ mod template;
 pub mod text;
 mod urlencoded;
 
-pub use decoding::{Decoder, Decoding, excerpt};
+pub use decoding::{Decoder, Decoding, NewPayloadReader, PayloadReader, excerpt};
 pub use encoding::{
-    HEADER_ATTRIBUTE, MessageEncoder, OPTIONAL_ATTRIBUTE, RESULT_COLUMN, RowEncoder, SinkEncoding, Target, TargetKind,
-    parse_template,
+    HEADER_ATTRIBUTE, MessageEncoder, OPTIONAL_ATTRIBUTE, RESULT_COLUMN, RESULT_ID_ATTRIBUTE, RowEncoder, SinkEncoding,
+    Target, TargetKind, parse_template,
 };
 pub use format::Format;
 pub use protobuf::{SchemaFile, Schemas};

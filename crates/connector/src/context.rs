@@ -1,6 +1,6 @@
 //! What the engine tells a connector, besides the properties.
 
-use brooklet_codec::{Decoding, Schemas};
+use brooklet_codec::{Decoding, NewPayloadReader, Schemas};
 use brooklet_core::clock::Clock;
 use brooklet_core::data::{Assignment, Schema, Text};
 use brooklet_core::settings::{Limits, Props, SettingError};
@@ -54,11 +54,17 @@ pub struct SourceContext<'a> {
     schemas: &'a Schemas,
     /// Cleared once the source has asked for a decoding that gives the same rows whatever columns are declared.
     depends_on_columns: bool,
+    reader: Option<NewPayloadReader>,
 }
 
 impl<'a> SourceContext<'a> {
     pub fn new(engine: ConnectorContext<'a>, stream: StreamDefinition<'a>, schemas: &'a Schemas) -> Self {
-        Self { engine, stream, schemas, depends_on_columns: true }
+        Self { engine, stream, schemas, depends_on_columns: true, reader: None }
+    }
+
+    /// For a connector that has another carry its messages: makes that one's decoding use `new_reader`.
+    pub fn read_payloads_with(&mut self, new_reader: NewPayloadReader) {
+        self.reader = Some(new_reader);
     }
 
     /// How the stream's payloads become rows. It takes the properties of the format.
@@ -66,7 +72,10 @@ impl<'a> SourceContext<'a> {
         let StreamDefinition { format, delimiter, schema, .. } = self.stream;
         let decoding = Decoding::with_schemas(format, delimiter, schema, props, self.engine.limits, self.schemas)?;
         self.depends_on_columns = decoding.depends_on_columns();
-        Ok(decoding)
+        Ok(match self.reader {
+            Some(new_reader) => decoding.with_reader(new_reader),
+            None => decoding,
+        })
     }
 
     pub(crate) fn depends_on_columns(&self) -> bool {

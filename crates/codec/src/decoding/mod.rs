@@ -4,6 +4,7 @@
 //! how the payload began.
 
 mod auto;
+mod custom;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use brooklet_core::data::{Batch, DataType, Envelope, EventRef, Row, RowError, Sc
 use brooklet_core::settings::{Limits, Props, SettingError};
 
 use self::auto::AutoReader;
+pub use self::custom::{NewPayloadReader, PayloadReader};
 use super::compression::Compression;
 use super::protobuf::{MessageReader, MessageType};
 use super::{Format, Schemas, csv, json, urlencoded};
@@ -34,6 +36,8 @@ pub struct Decoding {
     size_setting: &'static str,
     /// Whether the user has a stream's `FORMAT` to change.
     is_of_stream: bool,
+    /// Takes the place of `syntax`.
+    custom: Option<NewPayloadReader>,
 }
 
 #[derive(Clone, Debug)]
@@ -103,6 +107,7 @@ impl Decoding {
             limits: *limits,
             size_setting: "limits.payload_bytes",
             is_of_stream: true,
+            custom: None,
         })
     }
 
@@ -134,6 +139,11 @@ impl Decoding {
         Self { limits: Limits { payload_bytes: bytes, ..self.limits }, size_setting: setting, ..self.clone() }
     }
 
+    /// For a connector whose payloads have a layout of its own.
+    pub fn with_reader(self, new_reader: NewPayloadReader) -> Self {
+        Self { custom: Some(new_reader), is_of_stream: false, ..self }
+    }
+
     pub fn decoder(&self) -> Decoder {
         // The declared columns describe the innermost payload.
         let outer_schema = if self.embedded.is_some() { Arc::default() } else { self.schema.clone() };
@@ -143,7 +153,10 @@ impl Decoding {
             Box::new(Embedded { field: field.clone(), reader, outer, inner, shapes })
         });
         Decoder {
-            reader: self.reader(&self.syntax, outer_schema),
+            reader: match self.custom {
+                Some(new_reader) => Reader::Custom(new_reader(&self.limits)),
+                None => self.reader(&self.syntax, outer_schema),
+            },
             embedded,
             decompression: self.decompression,
             plain: Vec::new(),
@@ -253,6 +266,7 @@ enum Reader {
     Delimited(Box<csv::MessageReader>),
     UrlEncoded(Arc<Schema>, ShapeCache),
     Protobuf(Box<MessageReader>),
+    Custom(Box<dyn PayloadReader>),
 }
 
 impl Reader {
@@ -270,6 +284,7 @@ impl Reader {
                 urlencoded::read_row(text_of(payload)?, schema, shapes, envelope, out).map_err(fault)
             }
             Self::Protobuf(message) => message.read(payload, envelope, out).map_err(fault),
+            Self::Custom(reader) => reader.read(payload, envelope, out),
             Self::Binary(shape) => {
                 out.stage(Value::Bytes(payload.into()));
                 out.begin_result();

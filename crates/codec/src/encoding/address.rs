@@ -7,7 +7,7 @@ use brooklet_core::data::{RowError, Timestamp};
 use brooklet_core::diagnostic::{Focus, Step};
 use brooklet_core::settings::{Limits, SettingError};
 
-use super::{HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, Target, TargetKind, parse_template};
+use super::{HEADER_ATTRIBUTE, OPTIONAL_ATTRIBUTE, RESULT_ID_ATTRIBUTE, Target, TargetKind, parse_template};
 use crate::json;
 use crate::template::{Input, Template, url_flaw};
 
@@ -49,6 +49,7 @@ pub struct Addressing {
     /// All of them if any is dynamic, and otherwise none.
     attributes: Vec<(String, Template)>,
     pub wants_header: bool,
+    pub wants_whole_results: bool,
     /// Whether a template names a column as in `{{.site}}`, so that each row has its own address.
     pub is_by_row: bool,
 }
@@ -83,9 +84,11 @@ impl Addressing {
             }
         }
         let wants_header = target.attributes.iter().any(|(name, _)| name == HEADER_ATTRIBUTE);
+        let wants_whole_results = target.attributes.iter().any(|(name, _)| name == RESULT_ID_ATTRIBUTE);
         let kind = target.kind;
         let written = target.destination.clone();
-        let addressing = Self { kind, written, destination, attributes, wants_header, is_by_row: false };
+        let addressing =
+            Self { kind, written, destination, attributes, wants_header, wants_whole_results, is_by_row: false };
         let is_by_row = addressing.templates().any(|template| !template.reads().of_input.is_empty());
         Ok(Self { is_by_row, ..addressing })
     }

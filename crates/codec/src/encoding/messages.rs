@@ -168,6 +168,9 @@ impl MessageEncoder {
 
     #[inline]
     fn message(&mut self, input: Input<'_>, now: Timestamp, out: &mut Output<'_>) {
+        if self.settings.addressing.wants_whole_results {
+            return self.whole_result(input, now, out);
+        }
         let batcher = &mut self.batcher;
         let known_errors = out.errors.len();
         let frame = self.transform.apply(input, now, |item| match batcher.add(item) {
@@ -193,6 +196,25 @@ impl MessageEncoder {
                 }
             }
             Ok(_) => {}
+            Err(error) => out.errors.push(with_input(error, input)),
+        }
+    }
+
+    /// Sends all the rows that `input` gives as one row.
+    fn whole_result(&mut self, input: Input<'_>, now: Timestamp, out: &mut Output<'_>) {
+        let mut rows = Vec::new();
+        let applied = self.transform.apply(input, now, |item| match item {
+            Item::Row(row) => rows.push(row.to_row()),
+            _ => out.errors.push(with_input(RowError::new("this sink needs objects"), input)),
+        });
+        out.errors.append(&mut self.transform.failed_rows);
+        if rows.len() > 1 {
+            let array = Vec::from_iter(rows.drain(..).map(Value::from));
+            rows.push(Row::from_pairs([(RESULT_COLUMN, Value::from(array))]));
+        }
+        let added = applied.and_then(|_| rows.iter().try_for_each(|row| self.batcher.add(Item::Row(row.view()))));
+        match added {
+            Ok(()) => self.batcher.send(&self.address, Frame::Alone, out),
             Err(error) => out.errors.push(with_input(error, input)),
         }
     }

@@ -32,6 +32,9 @@ use super::{Format, Schemas};
 
 /// A sink that names this attribute gets the delimited header line as each encoded message's attributes.
 pub const HEADER_ATTRIBUTE: &str = "$header";
+/// A sink that stores rows and names this attribute gets each result as one message. Several rows are packed into
+/// one, as an array in [`RESULT_COLUMN`].
+pub const RESULT_ID_ATTRIBUTE: &str = "$resultId";
 /// Starts the name of an attribute that reads columns which the rule need not have.
 pub const OPTIONAL_ATTRIBUTE: char = '?';
 

@@ -14,11 +14,13 @@ use super::{HIDDEN, UnknownSecret};
 type Members = Map<String, Json>;
 
 const SECRET_PARTS: [&str; 5] = ["passw", "pasw", "passphrase", "secret", "credential"];
-const SECRET_ENDINGS: [&str; 6] = ["token", "apikey", "accesskey", "privatekey", "privatekeyraw", "authorization"];
+const SECRET_ENDINGS: [&str; 7] =
+    ["token", "apikey", "accesskey", "privatekey", "privatekeyraw", "keypemblock", "authorization"];
 /// Any other header may carry a key, under a name of its service's choosing.
 const HARMLESS_HEADERS: [&str; 5] = ["contenttype", "contentencoding", "accept", "acceptencoding", "useragent"];
 /// The properties that say whom a secret is given to.
-const RECIPIENT: [&str; 6] = ["server", "url", "dburl", "addr", "address", "username"];
+const RECIPIENT: [&str; 10] =
+    ["server", "brokers", "host", "port", "url", "dburl", "addr", "address", "username", "saslUserName"];
 
 /// What a property is, by its name and by what it lies in.
 #[derive(Clone, Copy, PartialEq, Eq)]
