@@ -31,6 +31,8 @@ pub enum Meta {
         subject: Text,
         stored: Option<(u64, Timestamp)>,
     },
+    /// Whatever keys a connector gives, so that a new one needs no variant of its own.
+    Fields(Row),
 }
 
 impl Meta {
@@ -52,6 +54,7 @@ impl Meta {
             Self::Nats { subject, .. } if is("topic") => Some(subject.replace('.', "/").as_str().into()),
             Self::Nats { stored, .. } if is("offset") => i64::try_from((*stored)?.0).ok().map(Value::Int),
             Self::Nats { stored, .. } if is("timestamp") => stored.map(|(_, time)| Value::Int(time)),
+            Self::Fields(row) => row.view().iter().find(|(name, _)| is(name)).map(|(_, value)| value.clone()),
             _ => None,
         }
     }
@@ -66,6 +69,9 @@ impl Meta {
 
     /// All the keys that have a value, but `retain` only where it is true.
     pub fn to_row(&self) -> Row {
+        if let Self::Fields(row) = self {
+            return row.clone();
+        }
         let keys =
             ["topic", "qos", "messageId", "properties", "file", "queue", "offset", "timestamp", "channel", "subject"];
         let keys = keys.into_iter().chain(self.retained().map(|_| "retain"));

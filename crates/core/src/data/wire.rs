@@ -376,6 +376,10 @@ impl Persist for Arc<Meta> {
             Meta::Queue { queue, offset, time } => into.put(&((3u8, queue.clone()), (*offset, *time))),
             Meta::Redis { channel } => into.put(&(8u8, channel.clone())),
             Meta::Nats { subject, stored } => into.put(&((9u8, subject.clone()), *stored)),
+            Meta::Fields(row) => {
+                into.put(&(11u8, Text::default()));
+                into.put(row);
+            }
         }
     }
 
@@ -393,6 +397,7 @@ impl Persist for Arc<Meta> {
             (3, queue) => Meta::Queue { queue, offset: from.get()?, time: from.get()? },
             (8, channel) => Meta::Redis { channel },
             (9, subject) => Meta::Nats { subject, stored: from.get()? },
+            (11, _) => Meta::Fields(from.get()?),
             _ => return Err(StateError("a row's origin is of no known kind")),
         }))
     }
