@@ -34,7 +34,7 @@ pub struct Destination {
 
 impl Destination {
     pub fn of(sink_type: &str, descriptor: Option<&Descriptor>, members: &Map<String, Json>, holds_rows: bool) -> Self {
-        let server_names = [&[CONNECTION_PROPERTY], descriptor.map_or(&[][..], |it| it.server_properties)].concat();
+        let server_names = [&[CONNECTION_PROPERTY][..], descriptor.map_or(&[][..], |it| it.server_properties)].concat();
         let target_names = descriptor.map_or(LOCAL_TARGET_PROPERTIES, |it| it.target_properties);
         let props = Props::new(members);
         let address = values_of(&props, &server_names);
