@@ -5,6 +5,7 @@
 mod access;
 mod apply;
 mod backup;
+mod clients;
 mod conf_keys;
 mod configs;
 mod connections;
@@ -78,6 +79,7 @@ fn routes() -> Routes {
         .merge(configs::routes())
         .merge(data::routes())
         .merge(trials::routes())
+        .merge(clients::routes())
         .merge(conf_keys::routes())
         .merge(connections::routes())
         .merge(console::routes())

@@ -1,6 +1,7 @@
 //! The built program, run as a user runs it.
 
 mod backup;
+mod broker_clients;
 mod browser;
 mod client;
 mod console;
@@ -15,6 +16,7 @@ mod mosquitto;
 mod mqtt_sink;
 mod nats;
 mod offline;
+mod peers;
 mod pipeline;
 mod publisher;
 mod push;

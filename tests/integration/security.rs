@@ -150,7 +150,7 @@ fn https_takes_client_certificates_and_a_renewed_one_of_its_own() {
 }
 
 /// Returns the port that takes TLS.
-fn start_mqtt_tls(server: &mut Server, settings: &str) -> u16 {
+pub fn start_mqtt_tls(server: &mut Server, settings: &str) -> u16 {
     issue(server, "ca", &["gateway", "pump"]);
     let tls = "listen = '127.0.0.1:0'\ncert = 'gateway.pem'\nkey = 'gateway.key'\nclient_ca = 'ca.pem'";
     server.write("etc/brooklet.toml", &format!("[mqtt_tls]\n{tls}\n{settings}"));

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Users;
+use crate::origins::Origins;
 
 const MIB: usize = 1 << 20;
 
@@ -42,6 +43,8 @@ pub struct BrokerConfig {
     pub connect_seconds: NonZeroU16,
     /// The longest keep-alive that an MQTT 5 client is granted. 0 grants what it asks for.
     pub keep_alive_seconds: u16,
+    /// The web pages that may connect over WebSocket.
+    pub origins: Origins,
     /// With none, anyone may connect and do anything.
     pub users: Users,
 }
@@ -63,6 +66,7 @@ impl Default for BrokerConfig {
             topic_aliases: 64,
             connect_seconds: const { NonZeroU16::new(10).unwrap() },
             keep_alive_seconds: 0,
+            origins: Origins::default(),
             users: Users::default(),
         }
     }
@@ -125,7 +129,7 @@ pub struct Drops {
     pub not_retained: u64,
     /// Published during shutdown, and so neither routed nor acknowledged.
     pub stopping: u64,
-    /// Published to a topic that is not its user's.
+    /// Published to a topic that is not its user's, or that is the broker's own.
     pub not_authorized: u64,
     /// Given to rules, but not to clients or retained: its topic or a property holds a control character.
     pub bad_character: u64,

@@ -15,9 +15,10 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use super::Broker;
 use super::input::{Flow, Peer};
 use super::packet::{self, Connect, Reason, code, decode, encode};
+use super::presence::Endpoint;
 use super::rights::{BAD_LOGIN, LOGINS_BUSY, NO_LOGIN, REVOKED};
 use super::session::TOO_LARGE;
-use super::socket::{READ_BYTES, Reader, Socket, Writer};
+use super::socket::{self, OpenError, Opened, READ_BYTES, Reader, Writer};
 use super::wire::Chunk;
 use crate::access::{Admission, Login};
 use crate::net::{ServerTls, is_worth_logging};
@@ -31,7 +32,7 @@ const TOO_SLOW: Reason = Reason::protocol("no CONNECT came within `mqtt.connect_
 
 struct Connection<'a> {
     broker: &'a Broker,
-    from: SocketAddr,
+    endpoint: Endpoint,
     reader: Reader<'a>,
     writer: Writer<'a>,
     input: Vec<u8>,
@@ -44,18 +45,26 @@ pub async fn run(broker: Broker, stream: TcpStream, from: SocketAddr, tls: Optio
     let _ = stream.set_nodelay(true);
     let seconds = broker.with(|state| state.config.connect_seconds);
     let deadline = Instant::now() + Duration::from_secs(seconds.get().into());
-    let opened = match tls {
-        Some(tls) => {
-            let handshake = Box::pin(shake_hands(&broker, &tls, stream, from, deadline));
-            broker.shared.closing.run_until_cancelled(handshake).await.flatten()
-        }
-        None => Some(Socket::Plain(stream)),
-    };
-    let Some(mut socket) = opened else { return };
-    let certified_name = socket.certified_name();
+    // Boxed, so that no connection carries room for the handshakes ever after.
+    let opening = Box::pin(timeout_at(deadline, socket::open(&broker, stream, tls)));
+    let Opened { mut socket, transport, certified_name } =
+        match broker.shared.closing.run_until_cancelled(opening).await {
+            Some(Ok(Ok(opened))) => opened,
+            None | Some(Ok(Err(OpenError::Left))) => return,
+            Some(Ok(Err(error))) => return count_refusal(&broker, from, None, &error.to_string()),
+            Some(Err(_)) => return count_refusal(&broker, from, None, TOO_SLOW.text),
+        };
+    let endpoint = Endpoint { address: from, transport };
     let (reader, writer) = socket.split();
-    let mut connection =
-        Connection { broker: &broker, from, reader, writer, input: Vec::new(), output: Chunk::default(), written: 0 };
+    let mut connection = Connection {
+        broker: &broker,
+        endpoint,
+        reader,
+        writer,
+        input: Vec::new(),
+        output: Chunk::default(),
+        written: 0,
+    };
     let outcome = tokio::select! {
         outcome = connection.handshake(certified_name.as_deref(), deadline) => outcome,
         () = broker.shared.closing.cancelled() => return,
@@ -66,24 +75,6 @@ pub async fn run(broker: Broker, stream: TcpStream, from: SocketAddr, tls: Optio
     };
     // A peer that has gone, or will not read, has had its chance.
     let _ = timeout(PARTING, connection.part(&last_bytes)).await;
-}
-
-async fn shake_hands(
-    broker: &Broker,
-    tls: &ServerTls,
-    stream: TcpStream,
-    from: SocketAddr,
-    deadline: Instant,
-) -> Option<Socket> {
-    let reason = match timeout_at(deadline, tls.accept(stream)).await {
-        Ok(Ok(Ok(stream))) => return Some(Socket::Tls(stream)),
-        Ok(Ok(Err(_))) => "this port takes MQTT over TLS only".to_owned(),
-        Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => return None,
-        Ok(Err(error)) => format!("the TLS handshake failed: {error}"),
-        Err(_) => TOO_SLOW.text.to_owned(),
-    };
-    count_refusal(broker, from, None, &reason);
-    None
 }
 
 fn count_refusal(broker: &Broker, from: SocketAddr, client: Option<&str>, reason: &str) {
@@ -121,7 +112,7 @@ impl Connection<'_> {
                     return Err(REVOKED);
                 }
                 let rights = admission.rights(connect.client_id).map(Box::new);
-                Ok((state.connect(&connect, rights)?, admission))
+                Ok((state.connect(&connect, self.endpoint, rights)?, admission))
             })
         });
         let admitted = admitted.map_err(|reason| self.refuse(Some(connect.version), Some(&connect), reason))?;
@@ -145,7 +136,7 @@ impl Connection<'_> {
     }
 
     fn refuse(&self, version: Option<packet::Version>, connect: Option<&Connect<'_>>, reason: Reason) -> Vec<u8> {
-        count_refusal(self.broker, self.from, connect.map(|it| it.client_id), reason.text);
+        count_refusal(self.broker, self.endpoint.address, connect.map(|it| it.client_id), reason.text);
         let mut answer = Vec::new();
         if let Some(version) = version {
             encode::refusal(
@@ -207,7 +198,8 @@ impl Connection<'_> {
                 }
                 count = self.reader.read(&mut self.input), if may_read => match count {
                     Ok(1..) => heard = Instant::now(),
-                    _ => self.broker.with(|state| state.hang_up(&peer, None)),
+                    Ok(0) => self.broker.with(|state| state.hang_up(&peer, None)),
+                    Err(error) => self.broker.with(|state| state.hang_up_after(&peer, &error)),
                 },
                 () = async { if let Some(room) = room { room.await } else { pending().await } } => {}
                 // Boxed, so that no connection carries room for its timer.

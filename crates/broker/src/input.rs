@@ -17,6 +17,7 @@ use super::outbox::ConnectionHandle;
 use super::packet::{
     self, Connect, Options, Packet, Publish, Reason, SendRetained, Step, Version, code, decode, encode,
 };
+use super::presence::{self, RESERVED_TOPIC};
 use super::rights::MAY_NOT_PUBLISH;
 use super::router::Id;
 use super::session::{SHUTTING_DOWN, TOO_LARGE};
@@ -29,6 +30,7 @@ use crate::net::is_worth_logging;
 const UNREAD_ANSWER_BYTES: usize = 256 << 10;
 
 const BAD_ALIAS: Reason = Reason::new(code::INVALID_ALIAS, "a topic alias is 0, or past `mqtt.topic_aliases`");
+const BAD_FRAME: Reason = Reason::malformed("what it sent could not be unwrapped");
 const TOO_MANY_IN_FLIGHT: Reason =
     Reason::new(code::RECEIVE_MAXIMUM_EXCEEDED, "more QoS 2 messages await their PUBREL than `mqtt.in_flight`");
 
@@ -182,6 +184,17 @@ impl State {
         }
     }
 
+    /// Ends a connection whose socket could not be read. Only bytes that TLS or WebSocket refuse are the client's fault.
+    pub fn hang_up_after(&mut self, peer: &Peer, error: &std::io::Error) {
+        if error.kind() != std::io::ErrorKind::InvalidData {
+            return self.hang_up(peer, None);
+        }
+        self.accounting.stats.protocol_errors += 1;
+        let outcome = format!("was disconnected ({error})");
+        self.complain(peer, self.accounting.stats.protocol_errors, &outcome, BAD_FRAME);
+        self.hang_up(peer, Some(BAD_FRAME));
+    }
+
     /// Answers a ping, or one that may be waiting unread behind the messages of a client on hold.
     pub fn pong(&mut self, peer: &Peer) {
         self.answer(peer, |wire| encode::pong(wire.in_turn()));
@@ -266,7 +279,8 @@ impl State {
         if let Some(session) = self.sessions.get(&peer.session).filter(|_| is_worth_logging(so_far)) {
             let client = session.client_id.as_str();
             let user = session.user.as_str();
-            tracing::warn!(client, user, topic, so_far, "an MQTT client lost a message: {MAY_NOT_PUBLISH}");
+            let cause = if presence::is_reserved(topic) { RESERVED_TOPIC } else { MAY_NOT_PUBLISH };
+            tracing::warn!(client, user, topic, so_far, "an MQTT client lost a message: {cause}");
         }
         if publish.qos > 0 {
             let step = if publish.qos == 1 { Step::Acknowledged } else { Step::Received };
@@ -292,7 +306,7 @@ impl State {
             None => publish.topic,
         };
         if !is_repeat {
-            if peer.rights.as_ref().is_some_and(|rights| !rights.may_publish(topic)) {
+            if presence::is_reserved(topic) || peer.rights.as_ref().is_some_and(|rights| !rights.may_publish(topic)) {
                 let topic = Text::from(topic);
                 self.refuse_forbidden(peer, publish, &topic);
                 return Ok(());
@@ -395,6 +409,9 @@ impl State {
         }
         session.expiry_seconds = session_expiry.unwrap_or(session.expiry_seconds);
         session.will.take_if(|_| !sends_will);
+        if let Some(presence) = &mut session.presence {
+            presence.has_said_goodbye = true;
+        }
         Ok(())
     }
 }

@@ -19,8 +19,10 @@ mod listener;
 mod local;
 mod message;
 pub mod net;
+mod origins;
 mod outbox;
 mod packet;
+mod presence;
 mod retained;
 mod rights;
 mod router;
@@ -32,6 +34,8 @@ mod state;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "websocket")]
+mod websocket;
 mod wire;
 
 use std::mem::take;
@@ -47,7 +51,9 @@ pub use durable::{Backlog, DurableSubscription};
 use journal::{Journal, Pressure};
 pub use local::Subscription;
 pub use message::{Message, Messages, Properties, PublishError};
+pub use origins::{Caller, Origins};
 use parking_lot::Mutex;
+pub use presence::{ConnectedClient, Transport};
 use state::{Phase, Room, State, Unrouted};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;

@@ -40,6 +40,15 @@ impl ClientFilter {
     }
 }
 
+impl std::fmt::Display for ClientFilter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(group) = &self.group {
+            write!(f, "$share/{group}/")?;
+        }
+        f.write_str(self.filter.as_str())
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Subscriber {
     pub session: Id,
@@ -79,6 +88,12 @@ pub struct Matches {
     /// Those of one session are together.
     pub clients: Vec<Subscriber>,
     pub groups: Vec<Id>,
+}
+
+impl Matches {
+    pub fn is_empty(&self) -> bool {
+        self.locals.is_empty() && self.clients.is_empty() && self.groups.is_empty()
+    }
 }
 
 #[derive(Debug, Default)]

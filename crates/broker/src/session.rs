@@ -16,6 +16,7 @@ use super::message::{Stored, millis};
 use super::outbox::{Accounting, ConnectionHandle, DeliveryOptions, Outbox, Routed};
 use super::packet::encode::{self, Welcome};
 use super::packet::{Connect, Options, Reason, SendRetained, Version, code};
+use super::presence::{self, Endpoint, Presence};
 use super::rights::{self, MAY_NOT_SUBSCRIBE};
 use super::router::{ClientFilter, Id, Subscriber};
 use super::state::{Phase, State};
@@ -43,6 +44,8 @@ pub struct Session {
     pub expiry_seconds: u32,
     /// When its last connection ended.
     pub left: Timestamp,
+    /// Set while it has a connection.
+    pub presence: Option<Box<Presence>>,
     pub will: Option<Box<Will>>,
     pub subscriptions: HashMap<ClientFilter, Options>,
     /// The client's QoS 2 messages that have been routed and await their PUBREL, each with whether
@@ -91,7 +94,12 @@ impl Session {
 
 impl State {
     /// Lets a client in, in place of any connection that has its id, and queues its CONNACK.
-    pub fn connect(&mut self, connect: &Connect<'_>, rights: Option<Box<Rights>>) -> Result<Peer, Reason> {
+    pub fn connect(
+        &mut self,
+        connect: &Connect<'_>,
+        endpoint: Endpoint,
+        rights: Option<Box<Rights>>,
+    ) -> Result<Peer, Reason> {
         self.run_timers();
         self.admit(connect, rights.as_deref())?;
         let is_anonymous = connect.client_id.is_empty();
@@ -148,6 +156,11 @@ impl State {
             .attach(ConnectionHandle { wire, window, wake, is_awake: true, closing_bytes }, &mut self.accounting);
         self.accounting.journal.touch(id, session, self.accounting.now);
         self.accounting.stats.clients += 1;
+        let connected_at = self.accounting.journal.wall_time();
+        self.announce_arrival(
+            id,
+            Presence { endpoint, version: connect.version, connected_at, has_said_goodbye: false },
+        );
         Ok(peer)
     }
 
@@ -162,6 +175,8 @@ impl State {
             Err(Reason::new(code::QUOTA_EXCEEDED, "the broker is full; raise `mqtt.clients`"))
         } else if connect.will.as_ref().is_some_and(|will| will.payload.len() > self.payload_limit) {
             Err(TOO_LARGE)
+        } else if connect.will.as_ref().is_some_and(|will| presence::is_reserved(will.topic)) {
+            Err(Reason::new(code::NOT_AUTHORIZED, presence::RESERVED_TOPIC))
         } else {
             rights.map_or(Ok(()), |rights| rights::admit(rights, connect, session.map(Box::as_ref)))
         }
@@ -182,7 +197,9 @@ impl State {
         self.accounting.stats.clients -= 1;
         session.left = self.accounting.now;
         self.accounting.journal.touch(id, session, self.accounting.now);
-        if session.expiry_seconds == 0 {
+        let ends_now = session.expiry_seconds == 0;
+        self.announce_departure(id, reason);
+        if ends_now {
             self.end_session(id);
         } else {
             self.schedule(id);
@@ -213,7 +230,7 @@ impl State {
         session.subscriptions.keys().for_each(|key| self.router.remove_client(key, id));
         session.outbox.discard(&mut self.accounting);
         if let Some(will) = session.will {
-            self.route_will(will.message.as_message(), id);
+            self.route_at_once(will.message.as_message(), id);
         }
     }
 
@@ -250,7 +267,7 @@ impl State {
 
     fn publish_will(&mut self, id: Id) {
         if let Some(will) = self.sessions.get_mut(&id).and_then(|session| session.will.take()) {
-            self.route_will(will.message.as_message(), id);
+            self.route_at_once(will.message.as_message(), id);
             if let Some(session) = self.sessions.get_mut(&id) {
                 self.accounting.journal.touch(id, session, self.accounting.now);
             }

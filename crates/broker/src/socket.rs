@@ -1,4 +1,4 @@
-//! The two halves of a client's socket, with or without TLS.
+//! The two halves of a client's socket, plain or under TLS, WebSocket or both.
 //!
 //! Invariant: reading and writing can both be cancelled at any await with nothing lost.
 
@@ -8,46 +8,120 @@ use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, tcp};
-use tokio_rustls::server::TlsStream;
 
+use super::Broker;
+use super::presence::Transport;
 use super::wire::Chunk;
 use crate::access::common_name;
+use crate::net::ServerTls;
 
 pub const READ_BYTES: usize = 64 << 10;
 const TLS_RECORD_BYTES: usize = 16 << 10;
+/// The first byte of `GET`, with which a WebSocket starts and MQTT never does.
+const STARTS_WEBSOCKET: u8 = b'G';
+
+/// A socket under TLS or WebSocket.
+pub trait ByteStream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> ByteStream for T {}
 
 pub enum Socket {
     Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Wrapped(Box<dyn ByteStream>),
 }
 
 pub enum Reader<'a> {
     Plain(tcp::ReadHalf<'a>),
-    Tls(tokio::io::ReadHalf<&'a mut TlsStream<TcpStream>>),
+    Wrapped(tokio::io::ReadHalf<&'a mut Box<dyn ByteStream>>),
 }
 
 pub enum Writer<'a> {
     Plain(tcp::WriteHalf<'a>),
-    Tls { half: tokio::io::WriteHalf<&'a mut TlsStream<TcpStream>>, holds_bytes: bool },
+    Wrapped { half: tokio::io::WriteHalf<&'a mut Box<dyn ByteStream>>, holds_bytes: bool },
+}
+
+/// A socket that is ready for CONNECT.
+pub struct Opened {
+    pub socket: Socket,
+    pub transport: Transport,
+    /// The common name of the client's certificate.
+    pub certified_name: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// As a health check does.
+    #[error("the peer left before it said anything")]
+    Left,
+    #[error("this port takes MQTT over TLS only")]
+    NotTls,
+    #[error("the TLS handshake failed: {0}")]
+    Tls(io::Error),
+    #[error("it sent an HTTP request that opens no WebSocket ({0}); REST and the console are at `http`")]
+    #[cfg(feature = "websocket")]
+    WebSocket(io::Error),
+    #[error("a page from {0:?} may not connect; if it is yours, add it to `mqtt.origins`")]
+    #[cfg(feature = "websocket")]
+    ForeignPage(String),
+    #[error("this build has no MQTT over WebSocket; build it with the cargo feature `server`")]
+    #[cfg(not(feature = "websocket"))]
+    NoWebSocket,
+}
+
+/// Shakes hands for TLS, and for a WebSocket if the client starts one. The caller bounds the time.
+pub async fn open(broker: &Broker, stream: TcpStream, tls: Option<ServerTls>) -> Result<Opened, OpenError> {
+    let Some(tls) = tls else {
+        let mut first = [0];
+        stream.peek(&mut first).await.map_err(|_| OpenError::Left)?;
+        return Ok(if first == [STARTS_WEBSOCKET] {
+            let socket = open_websocket(broker, Box::new(stream)).await?;
+            Opened { socket, transport: Transport::Ws, certified_name: None }
+        } else {
+            Opened { socket: Socket::Plain(stream), transport: Transport::Tcp, certified_name: None }
+        });
+    };
+    let mut stream = match tls.accept(stream).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(_)) => return Err(OpenError::NotTls),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(OpenError::Left),
+        Err(error) => return Err(OpenError::Tls(error)),
+    };
+    let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
+    let certified_name = certificate.and_then(|certificate| common_name(certificate));
+    let first = stream.fill_buf().await.map_err(|_| OpenError::Left)?.first().copied();
+    Ok(if first == Some(STARTS_WEBSOCKET) {
+        Opened { socket: open_websocket(broker, stream).await?, transport: Transport::Wss, certified_name }
+    } else {
+        Opened { socket: Socket::Wrapped(stream), transport: Transport::Tls, certified_name }
+    })
+}
+
+#[cfg(feature = "websocket")]
+async fn open_websocket(broker: &Broker, stream: Box<dyn ByteStream>) -> Result<Socket, OpenError> {
+    let origins = broker.with(|state| state.config.origins.clone());
+    let packet_limit = broker.with(|state| state.packet_limit());
+    // Boxed, so that other connections do not need room for it.
+    let websocket = Box::pin(super::websocket::accept(stream, &origins, packet_limit)).await?;
+    Ok(Socket::Wrapped(Box::new(websocket)))
+}
+
+#[cfg(not(feature = "websocket"))]
+async fn open_websocket(_: &Broker, _: Box<dyn ByteStream>) -> Result<Socket, OpenError> {
+    Err(OpenError::NoWebSocket)
 }
 
 impl Socket {
-    pub fn certified_name(&self) -> Option<String> {
-        let Self::Tls(stream) = self else { return None };
-        common_name(stream.get_ref().1.peer_certificates()?.first()?)
-    }
-
     pub fn split(&mut self) -> (Reader<'_>, Writer<'_>) {
         match self {
             Self::Plain(stream) => {
                 let (reader, writer) = stream.split();
                 (Reader::Plain(reader), Writer::Plain(writer))
             }
-            Self::Tls(stream) => {
-                let (reader, half) = tokio::io::split(&mut **stream);
-                (Reader::Tls(reader), Writer::Tls { half, holds_bytes: false })
+            Self::Wrapped(stream) => {
+                let (reader, half) = tokio::io::split(stream);
+                (Reader::Wrapped(reader), Writer::Wrapped { half, holds_bytes: false })
             }
         }
     }
@@ -60,7 +134,7 @@ impl Reader<'_> {
         poll_fn(|context| {
             let outcome = match self {
                 Self::Plain(half) => read_plain(half, input, context),
-                Self::Tls(half) => read_record(half, input, context),
+                Self::Wrapped(half) => read_record(half, input, context),
             };
             if outcome.is_pending() && input.len() < READ_BYTES {
                 input.shrink_to_fit();
@@ -91,16 +165,16 @@ fn read_record(half: impl AsyncRead, input: &mut Vec<u8>, context: &mut Context<
 }
 
 impl Writer<'_> {
-    /// Whether TLS has taken bytes that the socket has not. Another write sends them, even of an empty chunk.
+    /// Whether TLS or WebSocket has taken bytes that the socket has not. Another write sends them, even of an empty chunk.
     pub fn holds_bytes(&self) -> bool {
-        matches!(self, Self::Tls { holds_bytes: true, .. })
+        matches!(self, Self::Wrapped { holds_bytes: true, .. })
     }
 
     /// Writes some of what follows `written` in the chunk, and returns how much.
     pub async fn write(&mut self, chunk: &Chunk, written: usize) -> io::Result<usize> {
         poll_fn(|context| match self {
             Self::Plain(half) => write_some(half, chunk, written, context),
-            Self::Tls { half, holds_bytes } => {
+            Self::Wrapped { half, holds_bytes } => {
                 let has_more = written < chunk.len();
                 let count = if has_more { ready!(write_some(&mut *half, chunk, written, context)) } else { Ok(0) };
                 let flushed = Pin::new(half).poll_flush(context);
@@ -118,7 +192,7 @@ impl Writer<'_> {
     pub async fn close_with(&mut self, last_bytes: &[u8]) -> io::Result<()> {
         let half: &mut (dyn AsyncWrite + Send + Unpin) = match self {
             Self::Plain(half) => half,
-            Self::Tls { half, .. } => half,
+            Self::Wrapped { half, .. } => half,
         };
         half.write_all(last_bytes).await?;
         half.shutdown().await

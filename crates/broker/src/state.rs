@@ -138,8 +138,9 @@ impl State {
         journal.room_or_failure(waiter)
     }
 
-    /// Routes a will. Nobody is left to wait, so a full stream takes it too, within a client's quota.
-    pub fn route_will(&mut self, message: Message<'_>, publisher: Id) {
+    /// Routes a will or an event of the broker's own. Nobody can wait for those, so a full stream takes them too, within
+    /// a client's quota.
+    pub fn route_at_once(&mut self, message: Message<'_>, publisher: Id) {
         if self.router.aim(message.topic).is_ok() {
             let may_log = self.accounting.journal.pressure < Pressure::Everybody || self.feeds_strict_stream();
             let may_log = may_log || !self.accounting.journal.is_out_of_order();

@@ -8,7 +8,7 @@ use brooklet_core::settings::SettingError;
 use super::Failure;
 use super::config::Config;
 
-const NAMES: &str = "migrate token ping rules explain apply sql topics tail pub why errors retry import export
+const NAMES: &str = "migrate token ping rules explain apply sql topics tail pub clients why errors retry import export
     create show describe drop start stop restart getstatus gettopo validate query register";
 
 #[derive(clap::Subcommand)]

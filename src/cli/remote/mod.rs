@@ -3,6 +3,7 @@
 mod apply;
 mod backup;
 mod client;
+mod clients;
 mod definitions;
 mod errors;
 mod events;
@@ -44,6 +45,8 @@ pub enum Command {
     Tail(topics::Tail),
     /// Publish on a memory or MQTT topic
     Pub(topics::Publish),
+    /// List the clients that are connected to the built-in broker
+    Clients(clients::Arguments),
     /// Follow rows through a rule, and say where they stop
     Why(why::Arguments),
     /// List, export or drop what a rule has set aside: refused messages, failed rows and late rows
@@ -76,6 +79,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
         Command::Topics(arguments) => topics::list(&arguments),
         Command::Tail(arguments) => topics::tail(&arguments),
         Command::Pub(arguments) => topics::publish(&arguments),
+        Command::Clients(arguments) => clients::run(&arguments),
         Command::Kuiper(verb) => kuiper::run(&verb),
         Command::Why(arguments) => why::why(&arguments),
         Command::Errors(arguments) => errors::errors(&arguments),

@@ -10,6 +10,7 @@ use rumqttc::v5::mqttbytes::v5;
 use crate::Broker;
 use crate::input::{Flow, Peer};
 use crate::packet::{self, Step, Version, decode, encode};
+use crate::presence::Endpoint;
 use crate::wire::Chunk;
 
 #[derive(Default)]
@@ -102,7 +103,7 @@ impl Client {
             Err((version, reason)) => return refuse(version, reason, packet::MAX_PACKET_LENGTH),
         };
         let reader = Reader::new(connect.version, connect.maximum_packet_size, connect.topic_aliases);
-        match broker.with(|state| state.connect(&connect, None)) {
+        match broker.with(|state| state.connect(&connect, Endpoint::NOWHERE, None)) {
             Ok(peer) => self.connection = Some((peer, reader)),
             Err(reason) => return refuse(Some(connect.version), reason, connect.maximum_packet_size),
         }

@@ -1,5 +1,6 @@
 use super::*;
 use crate::input::Flow;
+use crate::presence::Endpoint;
 use crate::state::State;
 use crate::tests::{block, connect, connect_5, packet, publish, publish_5, text};
 use crate::wire::Chunk;
@@ -76,7 +77,8 @@ fn damaged_conversations_cause_no_panic_and_leak_nothing() {
         if peers.len() < 3 {
             let bytes = any_connect(&mut random);
             if let Ok(connect) = decode::connect(&mutated(&mut random, bytes[2..].into())) {
-                peers.extend(state.connect(&connect, None).map(|peer| (peer, connect.version == Version::V5)));
+                let connected = state.connect(&connect, Endpoint::NOWHERE, None);
+                peers.extend(connected.map(|peer| (peer, connect.version == Version::V5)));
             }
             continue;
         }

@@ -2,10 +2,13 @@
 
 mod crashes;
 mod limits;
+mod presence;
 mod protocol;
 mod sessions;
 mod streams;
 mod users;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 use std::net::SocketAddr;
 use std::sync::mpsc;

@@ -176,7 +176,7 @@ async fn a_bad_packet_ends_only_its_own_connection() {
 async fn a_bad_connect_is_refused_in_its_own_version() {
     let rig = Rig::start(|_| {}).await;
     for (bytes, code) in [
-        (b"GET / HTTP/1.1\r\n".to_vec(), None),
+        (b"GET / HTTP/1.1\r\n\r\n".to_vec(), None),
         (packet(0x10, &[&text("hj"), &[4, CLEAN, 0, 0], &text("a")]), None),
         (connect("a", CLEAN | 1, &[]), None),
         (connect("a", CLEAN | WILL, &[text("a/#"), text("x")].concat()), None),

@@ -1,0 +1,36 @@
+//! `brooklet clients`.
+
+use serde_json::Value as Json;
+
+use super::client::Remote;
+use crate::cli::Failure;
+use crate::cli::output::{self, cell};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(Arguments { remote }: &Arguments) -> Result<(), Failure> {
+    let reply = remote.client()?.get("/clients")?;
+    if remote.json {
+        return output::line(reply.text()?);
+    }
+    let clients: Vec<Json> = reply.json()?;
+    let rows = Vec::from_iter(clients.iter().map(row));
+    output::table(&["CLIENT", "USER", "ADDRESS", "OVER", "MQTT", "SINCE", "SUBSCRIPTIONS", "QUEUED"], &rows)
+}
+
+fn row(client: &Json) -> Vec<String> {
+    vec![
+        cell(&client["clientId"]),
+        cell(&client["user"]),
+        cell(&client["address"]),
+        cell(&client["transport"]),
+        cell(&client["protocol"]),
+        output::time(client["connectedAt"].as_i64().unwrap_or(0)),
+        cell(&client["subscriptionCount"]),
+        cell(&client["queued"]),
+    ]
+}
