@@ -27,6 +27,7 @@ mod error;
 mod handle;
 mod health;
 mod partitioning;
+pub mod past;
 mod planner;
 mod queues;
 mod records;

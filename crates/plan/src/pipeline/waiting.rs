@@ -9,7 +9,7 @@ use brooklet_core::clock::ClockStep;
 use brooklet_core::data::{Batch, StateError, StateReader, StateWriter, Timestamp};
 use brooklet_table::{Fetch, Lookup};
 
-use super::{Pipeline, Route};
+use super::{Pipeline, Route, Wait};
 use crate::digest::Digest;
 use crate::operator::Halt;
 use crate::operator::window::TimeDomain;
@@ -94,6 +94,15 @@ impl Pipeline {
             if let Some(waiting) = &mut self.waiting {
                 waiting.held.append(&mut held);
             }
+        }
+        Ok(())
+    }
+
+    /// Blocking. Resumes until nothing waits any more.
+    pub(super) fn finish_fetches(&mut self, wait: Wait, out: &mut Batch) -> Result<(), Halt> {
+        while self.is_waiting() {
+            let answers = self.take_fetch().map(wait).transpose().map_err(|error| Halt(error.to_string()))?;
+            self.resume(answers.flatten(), out)?;
         }
         Ok(())
     }

@@ -44,20 +44,12 @@ impl Wholes {
                 rows.push_empty_result();
             }
             self.pipeline.push_results(input, &rows, now, out)?;
-            self.finish_fetches(wait, out)?;
+            self.pipeline.finish_fetches(wait, out)?;
         }
         self.pipeline.on_end(now, out)?;
         while self.pipeline.is_waiting() {
-            self.finish_fetches(wait, out)?;
+            self.pipeline.finish_fetches(wait, out)?;
             self.pipeline.on_end(now, out)?;
-        }
-        Ok(())
-    }
-
-    fn finish_fetches(&mut self, wait: Wait, out: &mut Batch) -> Result<(), Halt> {
-        while self.pipeline.is_waiting() {
-            let answers = self.pipeline.take_fetch().map(wait).transpose().map_err(|error| Halt(error.to_string()))?;
-            self.pipeline.resume(answers.flatten(), out)?;
         }
         Ok(())
     }
