@@ -29,6 +29,7 @@ pub mod fuzz;
 mod offline;
 mod overview;
 mod rule_files;
+mod table_rows;
 mod transfer;
 mod watch;
 mod why;

@@ -26,7 +26,9 @@ mod rules;
 mod ruleset;
 mod schemas;
 mod server;
+mod socket;
 mod sql;
+mod table_rows;
 mod topics;
 mod transfer;
 mod trials;
@@ -84,14 +86,16 @@ fn routes() -> Routes {
         .merge(connections::routes())
         .merge(console::routes())
         .merge(schemas::routes())
+        .merge(socket::routes())
         .merge(sql::routes())
+        .merge(table_rows::routes())
         .merge(topics::routes())
         .merge(transfer::routes())
 }
 
 pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>, guard: Guard) -> Router {
     let (router, table) = routes().into_parts();
-    router
+    let interface = router
         .fallback(|uri: Uri| async move {
             let why = unsupported::route(uri.path()).map(|why| format!(": {why}")).unwrap_or_default();
             ApiError::not_found(format!("there is no route {}{why}", uri.path()))
@@ -110,7 +114,8 @@ pub fn router(engine: Engine, folder: Option<RuleFolder>, broker: Option<Broker>
             broker,
             imports: Default::default(),
             started: Instant::now(),
-        })
+        });
+    interface.clone().layer(axum::Extension(socket::Interface(interface)))
 }
 
 /// What stands in front of the push listener's paths.

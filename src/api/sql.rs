@@ -2,8 +2,7 @@
 
 use axum::extract::State;
 use brooklet_broker::access::Caller;
-use brooklet_codec::json::write_row;
-use brooklet_core::data::{Row, RowError};
+use brooklet_core::data::RowError;
 use brooklet_engine::{EngineError, Outcome};
 use brooklet_sql::{self as sql, Parsed, Statement};
 use schemars::JsonSchema;
@@ -12,6 +11,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json};
 
 use super::access::require_admin;
+use super::events::ColumnOrder;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use super::{Api, events};
@@ -49,18 +49,23 @@ pub fn routes() -> Routes {
         .taking(r#"{"sql": "SELECT * FROM readings"}"#)
 }
 
-async fn run_live(State(api): State<Api>, caller: Caller, JsonBody(query): JsonBody<LiveQuery>) -> Reply {
+async fn run_live(
+    State(api): State<Api>,
+    caller: Caller,
+    order: ColumnOrder,
+    JsonBody(query): JsonBody<LiveQuery>,
+) -> Reply {
     guard_environment(&caller, &query.sql)?;
     let watch = watch::watch_query(&api.engine, events::permit(&api)?, query).await.map_err(ApiError::statement)?;
-    Ok(events::respond(&api.engine, watch, |event, out| write_row(event.row, out)))
+    Ok(events::respond_to_query(&api.engine, watch, order))
 }
 
 /// The reply is that of the last statement. Those of the ones before it are listed in `earlier`.
-async fn run(State(api): State<Api>, caller: Caller, JsonBody(body): JsonBody<SqlBody>) -> Reply {
+async fn run(State(api): State<Api>, caller: Caller, order: ColumnOrder, JsonBody(body): JsonBody<SqlBody>) -> Reply {
     require_reading(&api, &caller, &body.sql)?;
     guard_environment(&caller, &body.sql)?;
     let outcomes = api.engine.execute(&body.sql).await.map_err(ApiError::statement)?;
-    let results: Result<Vec<_>, _> = outcomes.into_iter().map(result_of).collect();
+    let results: Result<Vec<_>, _> = outcomes.into_iter().map(|outcome| result_of(outcome, order)).collect();
     let mut earlier = results.map_err(|error| ApiError::bad(error.to_string()))?;
     let last = earlier.pop().unwrap_or_default();
     Ok(reply::json(&SqlResult { earlier, ..last }))
@@ -82,24 +87,17 @@ fn require_reading(api: &Api, caller: &Caller, text: &str) -> Reply<()> {
 }
 
 /// `props` gives the server's variables, which hold keys.
-fn guard_environment(caller: &Caller, text: &str) -> Reply<()> {
+pub fn guard_environment(caller: &Caller, text: &str) -> Reply<()> {
     let Err(refusal) = require_admin(caller, "call props(), which reads the server's variables") else { return Ok(()) };
     if sql::reads_environment(text) { Err(refusal) } else { Ok(()) }
 }
 
-fn result_of(outcome: Outcome) -> Result<SqlResult, RowError> {
+fn result_of(outcome: Outcome, order: ColumnOrder) -> Result<SqlResult, RowError> {
     let mut result = SqlResult::default();
     match outcome {
         Outcome::Message(message) => result.message = Some(message),
         Outcome::Changed(rows) => result.changed = Some(rows),
-        Outcome::Rows(rows) => result.rows = Some(rows.iter().map(encode).collect::<Result<_, _>>()?),
+        Outcome::Rows(rows) => result.rows = Some(rows.iter().map(|row| order.encode(row)).collect::<Result<_, _>>()?),
     }
     Ok(result)
-}
-
-/// Uses the engine's own encoder, so that a row reads as it does from a sink.
-fn encode(row: &Row) -> Result<Box<RawValue>, RowError> {
-    let mut json = Vec::new();
-    write_row(row.view(), &mut json)?;
-    RawValue::from_string(String::from_utf8_lossy(&json).into_owned()).map_err(RowError::new)
 }

@@ -6,11 +6,12 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use brooklet_codec::json::{write_row, write_string};
-use brooklet_core::data::{EventRef, Meta, RowError, RowKind, Value};
+use brooklet_core::data::{Envelope, EventRef, Meta, RowError, RowKind, Value};
 use brooklet_core::topic::TopicFilter;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::events::RowFormatter;
 use super::reply::{self, ApiError, JsonBody, Reply};
 use super::routes::{Content, Routes};
 use super::{Api, events};
@@ -20,6 +21,14 @@ use crate::watch::{self, PublishOutcome, PublishRequest, TopicKind, TopicTraffic
 struct Parameters {
     filter: Option<String>,
     kind: Option<String>,
+}
+
+/// How a watch gives its messages.
+#[derive(Deserialize)]
+struct WatchParameters {
+    /// Asks for every payload as `text` or `base64`, byte for byte, and never as JSON.
+    #[serde(default)]
+    raw: bool,
 }
 
 #[derive(Deserialize)]
@@ -73,25 +82,17 @@ async fn list(State(api): State<Api>, asked: Asked) -> Reply {
     Ok(reply::json(&traffic))
 }
 
-async fn watch(State(api): State<Api>, asked: Asked) -> Reply {
+async fn watch(State(api): State<Api>, asked: Asked, how: Result<Query<WatchParameters>, QueryRejection>) -> Reply {
+    let Query(WatchParameters { raw }) = how.map_err(|error| ApiError::bad(error.body_text()))?;
     let (filter, kind) = selection(asked)?;
     let missing = || ApiError::bad("give the `filter` to watch; in a URL, `#` is written %23 and `+` %2B".to_owned());
     let watch = watch::watch_topics(&api.engine, events::permit(&api)?, filter.ok_or_else(missing)?, kind).await?;
-    Ok(events::respond(&api.engine, watch, write_message))
+    let formatter: RowFormatter = if raw { write_raw_message } else { write_message };
+    Ok(events::respond(&api.engine, watch, formatter))
 }
 
 fn write_message(EventRef { row, envelope }: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
-    let (kind, topic) = match envelope.meta.map(|meta| &**meta) {
-        Some(Meta::Mqtt { topic, .. }) => (TopicKind::Mqtt, topic.as_str()),
-        Some(Meta::Memory { topic }) => (TopicKind::Memory, topic.as_str()),
-        _ => (TopicKind::Memory, ""),
-    };
-    _ = write!(out, r#"{{"kind":"{}","time":{},"topic":"#, kind.name(), envelope.time);
-    write_string(topic, out);
-    if envelope.kind == RowKind::Delete {
-        out.extend(br#","deleted":true"#);
-    }
-    match (kind, row.values) {
+    match (write_envelope(envelope, out), row.values) {
         (TopicKind::Mqtt, [Value::Bytes(payload)]) => write_payload(payload, out),
         _ => {
             out.extend(br#","payload":"#);
@@ -102,21 +103,54 @@ fn write_message(EventRef { row, envelope }: EventRef<'_>, out: &mut Vec<u8>) ->
     Ok(())
 }
 
-fn write_payload(payload: &[u8], out: &mut Vec<u8>) {
-    let Ok(text) = std::str::from_utf8(payload) else {
-        _ = write!(out, r#","base64":"{}""#, BASE64_STANDARD.encode(payload));
-        return;
-    };
-    match serde_json::from_str::<&RawValue>(text) {
-        Ok(json) => {
-            out.extend(br#","payload":"#);
-            // A line break would end the event. In JSON it can only stand between tokens.
-            json.get().split(['\r', '\n']).for_each(|line| out.extend(line.trim_start_matches([' ', '\t']).bytes()));
+/// A row of a memory topic has no bytes of its own, so it is given as the text of its JSON.
+fn write_raw_message(EventRef { row, envelope }: EventRef<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
+    let kind = write_envelope(envelope, out);
+    if envelope.meta.is_some_and(|meta| meta.retained().is_some()) {
+        out.extend(br#","retained":true"#);
+    }
+    match (kind, row.values) {
+        (TopicKind::Mqtt, [Value::Bytes(payload)]) => write_raw_payload(payload, out),
+        _ => {
+            let mut json = Vec::new();
+            write_row(row, &mut json)?;
+            write_raw_payload(&json, out);
         }
-        Err(_) => {
+    }
+    out.push(b'}');
+    Ok(())
+}
+
+/// Opens a message's object, with the members that say where and when it came.
+fn write_envelope(envelope: Envelope<'_>, out: &mut Vec<u8>) -> TopicKind {
+    let (kind, topic) = match envelope.meta.map(|meta| &**meta) {
+        Some(Meta::Mqtt { topic, .. }) => (TopicKind::Mqtt, topic.as_str()),
+        Some(Meta::Memory { topic }) => (TopicKind::Memory, topic.as_str()),
+        _ => (TopicKind::Memory, ""),
+    };
+    _ = write!(out, r#"{{"kind":"{}","time":{},"topic":"#, kind.name(), envelope.time);
+    write_string(topic, out);
+    if envelope.kind == RowKind::Delete {
+        out.extend(br#","deleted":true"#);
+    }
+    kind
+}
+
+fn write_payload(payload: &[u8], out: &mut Vec<u8>) {
+    let json = std::str::from_utf8(payload).ok().and_then(|text| serde_json::from_str::<&RawValue>(text).ok());
+    let Some(json) = json else { return write_raw_payload(payload, out) };
+    out.extend(br#","payload":"#);
+    // A line break would end the event. In JSON it can only stand between tokens.
+    json.get().split(['\r', '\n']).for_each(|line| out.extend(line.trim_start_matches([' ', '\t']).bytes()));
+}
+
+fn write_raw_payload(payload: &[u8], out: &mut Vec<u8>) {
+    match std::str::from_utf8(payload) {
+        Ok(text) => {
             out.extend(br#","text":"#);
             write_string(text, out);
         }
+        Err(_) => _ = write!(out, r#","base64":"{}""#, BASE64_STANDARD.encode(payload)),
     }
 }
 

@@ -11,6 +11,9 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use brooklet_core::data::RowError;
 use brooklet_core::settings::{Props, SettingError};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -18,13 +21,24 @@ use tokio::sync::mpsc;
 use super::Api;
 use super::reply::{self, ApiError, RawBody, Reply};
 use super::routes::{Content, Routes};
-use crate::transfer::{self, ImportOptions, Imported};
+use super::table_rows::encode_rows;
+use crate::transfer::{self, ImportEffects, ImportOptions, Imported};
 use brooklet_connector::file::TableFormat;
 
 /// About how many rows an export will have.
 pub const ROWS_HEADER: &str = "brooklet-rows";
 /// An export that nobody reads holds on to a thread, and to old blocks of a table on disk.
 const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What an import would do.
+#[derive(Serialize, JsonSchema)]
+struct ImportPreview {
+    effects: ImportEffects,
+    /// The file's first rows, as the table would have them.
+    #[schemars(with = "Vec<Map<String, Json>>")]
+    rows: Vec<Box<RawValue>>,
+    warnings: Vec<String>,
+}
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -34,6 +48,8 @@ pub fn routes() -> Routes {
             import,
         )
         .ok(Content::json::<Imported>())
+        .write("POST /tables/{name}/import/preview", "Check a file, and say what its import would do", preview)
+        .ok(Content::json::<ImportPreview>())
         .read("GET /tables/{name}/export", "A table's rows as CSV, JSON or JSON Lines", export)
         .ok(Content::text("text/csv"))
         .ok(Content::json::<Vec<Map<String, Json>>>())
@@ -58,6 +74,18 @@ async fn import(
 ) -> Reply {
     let options = parameters(query, ImportOptions::take)?;
     Ok(reply::json(&transfer::import_rows(&api.engine, &name, file, options).await?))
+}
+
+async fn preview(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    RawQuery(query): RawQuery,
+    RawBody(file): RawBody,
+) -> Reply {
+    let options = parameters(query, ImportOptions::take)?;
+    let found = transfer::preview_import(&api.engine, &name, file, options).await?;
+    let rows = encode_rows(&found.sample)?;
+    Ok(reply::json(&ImportPreview { effects: found.effects, rows, warnings: found.warnings }))
 }
 
 async fn export(State(api): State<Api>, Path(name): Path<String>, RawQuery(query): RawQuery) -> Reply {

@@ -4,6 +4,7 @@
 //! changes it in one write. So a rule sees all of it or none. It takes away only what it was asked to.
 
 mod kept_columns;
+mod preview;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::kept_columns::keep_stored_values;
+pub use self::preview::{ImportEffects, preview_import};
 
 /// As many as a spreadsheet has.
 const MAX_COLUMNS: usize = 16_384;

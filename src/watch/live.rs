@@ -8,20 +8,17 @@ use std::sync::Arc;
 use brooklet_connector::Connectivity;
 use brooklet_core::data::{BATCH_ROWS, Batch, Envelope, Row, Text};
 use brooklet_core::topic::TopicFilter;
-use brooklet_engine::bus::{FullPolicy, Topics};
+use brooklet_engine::bus::{FullPolicy, LIVE_PREFIX, Topics};
 use brooklet_engine::{
     Controller, Engine, EngineError, LiveRun, Planner, Prepared, Result, RuleDefinition, blocking, prepare_new,
 };
-use brooklet_plan::{Catalog, starts_from_table};
+use brooklet_plan::{Catalog, plan_query, starts_from_table};
 use brooklet_sql::{self as sql, Parsed, Statement};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::buffer::{BURST_ROWS, TopicSubscriber, Watch, WatchBuffer, WatchEvent, WatchPermit};
 use super::observer::as_visitor;
-
-/// No wildcard at the start of a filter matches it.
-const PRIVATE_PREFIX: &str = "$live/";
 
 /// The options of a rule that shape its results. The others are about its life, or write somewhere.
 const OPTIONS: [&str; 10] = [
@@ -38,7 +35,7 @@ const OPTIONS: [&str; 10] = [
 ];
 
 pub(super) fn is_private(topic: &str) -> bool {
-    topic.starts_with(PRIVATE_PREFIX)
+    topic.starts_with(LIVE_PREFIX)
 }
 
 #[derive(Deserialize)]
@@ -84,8 +81,10 @@ pub async fn watch_query(engine: &Engine, permit: WatchPermit, query: LiveQuery)
         let planner = engine.planner().clone();
         let text = query.sql;
         watch.warnings.extend(query.options.keys().map(|name| format!("`{name}` has no effect on a table")));
+        let selected = plan_query(&select, &*planner, &planner.plan_options()).ok().and_then(|it| it.output_columns);
         let rows = blocking(move || planner.query(&select, &text)).await?;
-        watch.columns = rows.iter().take(1).flat_map(|row| row.view().iter()).map(|(name, _)| name.into()).collect();
+        let of_first_row = || rows.iter().take(1).flat_map(|row| row.view().iter()).map(|(name, _)| name.into());
+        watch.columns = selected.unwrap_or_else(|| of_first_row().collect());
         tokio::spawn(send_answer(rows, buffer));
     }
     Ok(watch)
@@ -103,7 +102,7 @@ fn definition(LiveQuery { sql, mut options, .. }: LiveQuery) -> Result<RuleDefin
     }
     options.insert("bufferLength".to_owned(), BURST_ROWS.into());
     let id = format!("live-{}", uuid::Uuid::new_v4().simple());
-    let action = json!({"memory": {"topic": format!("{PRIVATE_PREFIX}{id}")}});
+    let action = json!({"memory": {"topic": format!("{LIVE_PREFIX}{id}")}});
     let rule = json!({"id": id, "temp": true, "sql": sql, "options": options, "actions": [action]});
     RuleDefinition::parse(&rule.to_string(), None)
 }
@@ -137,7 +136,7 @@ pub(super) async fn begin_live_query(
     mut prepared: Prepared,
     buffer: Arc<WatchBuffer>,
 ) -> Result<(Vec<Text>, Vec<String>)> {
-    let results = TopicFilter::parse(&format!("{PRIVATE_PREFIX}{}", definition.id)).map_err(EngineError::invalid)?;
+    let results = TopicFilter::parse(&format!("{LIVE_PREFIX}{}", definition.id)).map_err(EngineError::invalid)?;
     let subscriber = TopicSubscriber::new(topics, results, FullPolicy::Block);
     let waits_for_delivery = prepared.sources.iter().all(|source| source.sharing.is_none());
     let names: Vec<_> = prepared.plan.inputs.iter().map(|it| Text::from(format!("`{}`", it.relation.name))).collect();

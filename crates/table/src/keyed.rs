@@ -99,6 +99,19 @@ impl KeyedTable {
         }
     }
 
+    /// Returns false, and changes nothing, if a row has the key already.
+    pub fn insert_new(&self, row: &Row) -> Result<bool, RowError> {
+        match &self.kind {
+            Kind::Plain(table) => table.write(|table| {
+                if table.find(row.view())?.is_some() {
+                    return Ok(false);
+                }
+                table.upsert(row.view()).map(|()| true)
+            }),
+            Kind::Mutable(stream) => stream.insert_new(row),
+        }
+    }
+
     /// As [`KeyedTable::insert_counting`], and in the same write deletes every other row. Also says how many those were.
     pub fn replace_all(&self, rows: &[Row]) -> Result<(usize, usize), RowError> {
         match &self.kind {

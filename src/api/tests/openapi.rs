@@ -127,6 +127,7 @@ async fn every_route_that_reads_json_replies_as_the_document_says() {
         ("/streams/{name}", "/streams/s".to_owned()),
         ("/views/{name}", "/views/v".to_owned()),
         ("/tables/{name}/export", "/tables/m/export?format=json".to_owned()),
+        ("/tables/{name}/rows", "/tables/m/rows".to_owned()),
         ("/tables/{name}", "/tables/t".to_owned()),
         ("/rules/{id}", "/rules/r".to_owned()),
         ("/queues/{name}", "/queues/q".to_owned()),

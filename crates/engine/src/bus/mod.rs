@@ -17,7 +17,7 @@ pub use fan_out::{FanOut, Reader, Traffic};
 pub use inbox::{BackpressureMode, BlockedOn, Delivery, FullPolicy, Inbox, Item, PendingBackpressure, Spilled};
 pub use retained::HadRetained;
 pub use sample::{SAMPLE_ROWS, Sample, SampleBudget};
-pub use topics::{Publication, Topics};
+pub use topics::{LIVE_PREFIX, Publication, Topics};
 
 #[cfg(test)]
 mod tests;

@@ -5,13 +5,16 @@
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Batch, Meta, RowError, SHARED_TABLE_PREFIX, Text, Timestamp};
+use brooklet_core::data::{Batch, Entry, Meta, RowError, SHARED_TABLE_PREFIX, Text, Timestamp};
 use brooklet_core::topic::{TopicFilter, TopicStatistics, TopicTree};
 use brooklet_table::{KeyedTable, MutableStream};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
 use super::{BackpressureMode, FanOut, Item, PendingBackpressure};
+
+/// Starts the topics that carry live queries' results. No wildcard at the start of a filter matches it.
+pub const LIVE_PREFIX: &str = "$live/";
 
 #[derive(Default)]
 pub struct Topics(RwLock<Subscribers>, Mutex<TopicStatistics>);
@@ -143,7 +146,11 @@ impl Topics {
             return;
         }
         self.1.lock().count(how.topic, batch.row_count() as u64, how.time);
-        batch.restamp(how.time, Arc::new(Meta::Memory { topic: how.topic.into() }));
+        if how.topic.starts_with(LIVE_PREFIX) {
+            batch = whole_results(&batch);
+        } else {
+            batch.restamp(how.time, Arc::new(Meta::Memory { topic: how.topic.into() }));
+        }
         let subscribers = self.0.read();
         let stream = subscribers.streams.get(how.topic).and_then(|(table, _)| table.as_stream());
         let shared_stream = stream.filter(|stream| stream.layout().is_shared).map(|_| how.topic);
@@ -162,4 +169,12 @@ impl Topics {
         let item = Item::Rows(Arc::new(batch));
         subscribers.fan_outs.for_each_match(how.topic, |fan_out| fan_out.send(&item, how.backpressure, pending));
     }
+}
+
+/// Only the rows, still grouped as their query gave them, so that a watcher can show a sorted window as one.
+fn whole_results(batch: &Batch) -> Batch {
+    let mut rows = Batch::with_capacity(batch.len(), batch.value_count());
+    rows.hops = batch.hops;
+    batch.entries().filter(|entry| matches!(entry, Entry::Row { .. })).for_each(|entry| rows.push_entry(entry));
+    rows
 }

@@ -102,6 +102,21 @@ impl MutableStream {
         })
     }
 
+    /// Returns false, and changes nothing, if a row has the key already.
+    pub fn insert_new(&self, row: &Row) -> Result<bool, RowError> {
+        let written = self.take_turn(true, 0, |transaction, writer| {
+            transaction.typing.store(row.view(), false, None, transaction.now, &mut transaction.stored)?;
+            let now = transaction.ttl_now.unwrap_or(transaction.now);
+            let mut is_taken = false;
+            writer.change(&transaction.stored, &mut |old| {
+                is_taken = old.is_some_and(|old| self.layout.expiry(old) > now);
+                Verdict::Keep
+            })?;
+            if is_taken { Ok(()) } else { transaction.write(writer, row.view(), false, None) }
+        })?;
+        Ok(written > 0)
+    }
+
     /// As `insert_all`, and deletes every other row. Also says how many those were.
     pub fn replace_all(&self, rows: &[Row]) -> Result<(usize, usize), RowError> {
         let key_of = |stored: &[Value]| self.layout.key.iter().map(|&at| stored[at].clone()).collect::<Key>();
