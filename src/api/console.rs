@@ -8,38 +8,19 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
 
-use super::Api;
-use super::reply::{self, ApiError, Reply};
+use super::reply::{self, ApiError, Reply, TextBody};
 use super::routes::{Content, Routes};
-use crate::overview::{self, Flow, TableSummary};
+use super::{Api, server};
+use crate::overview::{
+    self, ConnectorForm, Flow, FunctionEntry, GatewaySummary, RelationSummary, RuleCheck, RuleThroughput, TableSummary,
+};
 
 /// Only our own files run, nothing is fetched from elsewhere, and no other site may frame the page.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'";
 
-macro_rules! files {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../console/", $name)))),*] };
-}
-
-static FILES: &[(&str, &str)] = &files![
-    "index.html",
-    "style.css",
-    "icon.svg",
-    "main.js",
-    "api.js",
-    "dom.js",
-    "values.js",
-    "grid.js",
-    "plot.js",
-    "layout.js",
-    "flow.js",
-    "rules.js",
-    "rule.js",
-    "editor.js",
-    "tables.js",
-    "watcher.js",
-    "topics.js"
-];
+/// The name and text of each file in `console/`, as `build.rs` lists them.
+static FILES: &[(&str, &str)] = &include!(concat!(env!("OUT_DIR"), "/console_files.rs"));
 
 #[derive(Deserialize)]
 struct Selection {
@@ -59,7 +40,20 @@ pub fn routes() -> Routes {
         .ok(Content::text("text/css"))
         .ok(Content::text("text/javascript"))
         .ok(Content::text("image/svg+xml"))
-        .read("GET /overview/flow", "What feeds what, with row counts and backlogs", flow)
+        .read("GET /overview", "Every rule's health and rates, the rule files' problems, disk and memory", gateway)
+        .ok(Content::json::<GatewaySummary>())
+        .read("GET /rules/{id}/throughput", "The rates of a rule's sources and sinks, for ten minutes", throughput)
+        .ok(Content::json::<RuleThroughput>())
+        .read("GET /overview/relations", "Each stream, view and table, with its columns and readers", relations)
+        .ok(Content::json::<Vec<RelationSummary>>())
+        .read("GET /overview/functions", "The built-in functions", || async { reply::json(&overview::functions()) })
+        .ok(Content::json::<Vec<FunctionEntry>>())
+        .read("GET /overview/connectors", "The properties of each type of source and sink", connectors)
+        .ok(Content::json::<Vec<ConnectorForm>>())
+        .write("POST /overview/check", "What is wrong with a rule and where, and what state it would lose", check)
+        .ok(Content::json::<RuleCheck>())
+        .taking(r#"{"id": "hot", "sql": "SELECT * FROM readings", "actions": [{"log": {}}]}"#)
+        .read("GET /overview/flow", "What feeds what, with rates and backlogs", flow)
         .ok(Content::json::<Flow>())
         .read("GET /overview/tables", "Each table's kind, key, columns and size", tables)
         .ok(Content::json::<Vec<TableSummary>>())
@@ -80,4 +74,26 @@ async fn file(Path(name): Path<String>) -> Reply {
 
 async fn flow(State(api): State<Api>, Query(selection): Query<Selection>) -> Reply {
     Ok(reply::json(&overview::flow(&api.engine, selection.rules).await?))
+}
+
+async fn gateway(State(api): State<Api>) -> Reply {
+    let file_problems = api.folder.map(|folder| folder.problems()).unwrap_or_default();
+    let resident_bytes = server::kibibytes("/proc/self/status", "VmRSS:").map(|size| size * 1024);
+    Ok(reply::json(&overview::gateway(&api.engine, file_problems, resident_bytes).await?))
+}
+
+async fn throughput(State(api): State<Api>, Path(id): Path<String>) -> Reply {
+    Ok(reply::json(&overview::throughput(&api.engine, id).await?))
+}
+
+async fn relations(State(api): State<Api>) -> Reply {
+    Ok(reply::json(&overview::relations(&api.engine).await?))
+}
+
+async fn connectors(State(api): State<Api>) -> Reply {
+    Ok(reply::json(&overview::connectors(&api.engine)))
+}
+
+async fn check(State(api): State<Api>, TextBody(text): TextBody) -> Reply {
+    Ok(reply::json(&overview::check_rule(&api.engine, &text).await?))
 }

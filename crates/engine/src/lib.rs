@@ -60,7 +60,7 @@ pub use dependencies::{Dependencies, Space};
 pub use draft::{Changes, Draft, OnConflict};
 pub use error::{EngineError, Result};
 pub use handle::{Engine, PutRelation};
-pub use health::{Health, HealthState, Trouble, TroubleKind};
+pub use health::{Health, HealthState, RatePoint, Throughput, Trouble, TroubleKind};
 use jiff::tz::TimeZone;
 pub use planner::connectors::{SinkKind, SinkPlan, SourceKind, stream_definition};
 pub use planner::{INIT_FILE, KeyedStateStore, Planner, SCHEMA_FOLDER, located, tables_of};

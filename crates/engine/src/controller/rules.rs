@@ -22,9 +22,9 @@ pub struct Accepted {
     pub sources: Vec<Text>,
     pub warnings: Vec<String>,
     /// Warnings that hold only while no other rule, or program, writes what this one reads.
-    unwritten: Vec<String>,
+    pub unwritten: Vec<String>,
     /// Says what state it loses, or would lose, of its earlier version.
-    state_loss: Option<String>,
+    pub state_loss: Option<String>,
     /// How much of its state it has from its earlier version.
     pub kept_state: Kept,
 }

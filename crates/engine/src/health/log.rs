@@ -1,4 +1,4 @@
-//! Writes each change of a rule's health to the log.
+//! Writes each change of a rule's health to the log. Its rounds also note each rule's throughput.
 
 use std::time::Duration;
 
@@ -50,7 +50,7 @@ pub(crate) async fn keep_logging(engine: Engine) {
         let mut is_any_losing = false;
         for rule in catalog.rules() {
             let id = rule.definition.id.as_str();
-            let health = Health::of(rule, &engine);
+            let health = Health::observe(rule, &engine);
             is_any_losing |= health.troubles.iter().any(|trouble| trouble.kind == TroubleKind::Lost);
             let current = Logged::of(&health);
             if current.is_news(logged.get(id)) {

@@ -5,6 +5,7 @@
 
 mod counts;
 mod log;
+mod throughput;
 mod troubles;
 
 use brooklet_core::data::Timestamp;
@@ -12,10 +13,12 @@ pub use counts::{Loss, MessageCounts};
 pub(crate) use log::keep_logging;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use throughput::{RatePoint, Throughput};
 
 use self::troubles::Observation;
 use crate::handle::Engine;
 use crate::rule::{MetricsSource, Phase, Rule};
+use crate::run::MetricsSnapshot;
 
 /// A shorter wait, with no failure, is the ordinary time that a message takes.
 pub(crate) const SLOW_MILLIS: Timestamp = 2000;
@@ -98,6 +101,22 @@ impl HealthState {
 
 impl Health {
     pub fn of(rule: &Rule, engine: &Engine) -> Self {
+        Self::with_run(rule, engine).0
+    }
+
+    /// As [`Health::of`], and notes the rule's counters in its throughput.
+    fn observe(rule: &Rule, engine: &Engine) -> Self {
+        let started = rule.status.state().last_start;
+        let (health, run) = Self::with_run(rule, engine);
+        // A rule that has restarted meanwhile is read at the next round.
+        if started == rule.status.state().last_start {
+            rule.status.observe(run.as_ref(), started, engine.settings().clock.now());
+        }
+        health
+    }
+
+    /// Also returns the metrics of the rule's sources and sinks, if it runs.
+    fn with_run(rule: &Rule, engine: &Engine) -> (Self, Option<MetricsSnapshot>) {
         let now = engine.settings().clock.now();
         let state = rule.status.state();
         let failure = (state.phase == Phase::Failed).then(|| state.message.clone());
@@ -133,7 +152,7 @@ impl Health {
         for trouble in &mut troubles {
             trouble.reason = engine.secrets().redact(&trouble.reason);
         }
-        Self {
+        let health = Self {
             state: troubles.first().map(|trouble| trouble.state).unwrap_or_default(),
             troubles,
             sent: counts.sent,
@@ -141,7 +160,8 @@ impl Health {
             oldest_waiting: counts.oldest_waiting,
             set_aside: set_aside.refused + set_aside.orphaned + set_aside.failed + set_aside.late,
             lost: counts.lost,
-        }
+        };
+        (health, run)
     }
 
     /// All the troubles in one line. It is empty if there are none.

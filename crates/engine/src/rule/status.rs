@@ -8,7 +8,7 @@ use brooklet_core::data::{RowError, Text, Timestamp};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Endpoints;
-use crate::health::MessageCounts;
+use crate::health::{MessageCounts, Throughput};
 use crate::run::{MetricsSnapshot, RuleMetrics};
 
 const RECENT_ERRORS: usize = 32;
@@ -20,17 +20,27 @@ const LOG_PAUSE_MILLIS: Timestamp = 10_000;
 pub struct RuleStatus {
     state: Mutex<RuleStatusState>,
     pub errors: ErrorLog,
+    throughput: Mutex<Throughput>,
 }
 
 impl RuleStatus {
     /// For a stored rule. `triggered` is what its last start or stop asked for.
     pub(crate) fn stored(triggered: Option<bool>) -> Self {
-        Self { state: Mutex::new(RuleStatusState { triggered, ..Default::default() }), errors: ErrorLog::default() }
+        Self { state: Mutex::new(RuleStatusState { triggered, ..Default::default() }), ..Default::default() }
     }
 
     /// The state stays locked for as long as the result is held.
     pub fn state(&self) -> impl Deref<Target = RuleStatusState> {
         self.state.lock()
+    }
+
+    /// The readings stay locked for as long as the result is held.
+    pub fn throughput(&self) -> impl Deref<Target = Throughput> {
+        self.throughput.lock()
+    }
+
+    pub(crate) fn observe(&self, run: Option<&MetricsSnapshot>, run_started: Timestamp, now: Timestamp) {
+        self.throughput.lock().observe(run, run_started, now);
     }
 
     pub(crate) fn edit(&self) -> MutexGuard<'_, RuleStatusState> {

@@ -77,7 +77,7 @@ pub struct Function {
     pub(super) on_null: OnNull,
     pub(crate) depends: Depends,
     extra_check: Option<ExtraCheck>,
-    pub(super) doc: &'static str,
+    pub doc: &'static str,
     pub example: Example,
 }
 
@@ -246,7 +246,7 @@ impl Function {
     }
 
     /// `substring(s, from[, to])`.
-    pub(super) fn signature(&self) -> String {
+    pub fn signature(&self) -> String {
         let mut text = format!("{}(", self.name);
         for (position, param) in self.params.iter().enumerate() {
             text += if param.is_optional { "[" } else { "" };
