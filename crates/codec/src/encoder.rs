@@ -1,10 +1,13 @@
 //! What a sink sends, in its format. A message is one item, or a list of items.
 
-use brooklet_core::data::{RowError, RowRef, StateWriter, Text, Value};
+use std::sync::Arc;
+
+use brooklet_core::data::{RowError, RowRef, StateWriter, Text, Timestamp, Value};
 
 use super::csv::{CsvWriter, Style};
+use super::influx::{PointFormat, Ranks};
 use super::protobuf::MessageType;
-use super::{Format, json, urlencoded};
+use super::{Format, Packing, json, urlencoded};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Item<'a> {
@@ -21,6 +24,8 @@ pub enum Encoder {
     Binary,
     Delimited(Box<CsvWriter>),
     UrlEncoded,
+    Influx(Arc<PointFormat>, Ranks),
+    Packed(Packing),
     /// A format that has no lists, so that each item must leave as a message of its own.
     Apart(Box<Apart>),
 }
@@ -31,23 +36,42 @@ pub enum Apart {
     Rows,
 }
 
+/// What a format needs besides its name, to write a row.
+#[derive(Clone, Debug, Default)]
+pub enum Layout {
+    #[default]
+    Plain,
+    Protobuf(MessageType),
+    Points(Arc<PointFormat>),
+}
+
 impl Encoder {
-    pub fn new(format: Format, delimiter: &Text, first_columns: &[String], message: Option<MessageType>) -> Self {
+    pub fn new(format: Format, delimiter: &Text, first_columns: &[String], layout: Layout) -> Self {
+        match layout {
+            Layout::Protobuf(message) => return Self::Apart(Box::new(Apart::Protobuf(message))),
+            Layout::Points(points) => return Self::Influx(points, Ranks::default()),
+            Layout::Plain => {}
+        }
+        if let Some(packing) = format.packing() {
+            return Self::Packed(packing);
+        }
         match format {
-            Format::Json | Format::Auto => Self::Json(json::RowWriter::default()),
+            Format::Json | Format::Auto | Format::Protobuf | Format::Influx | Format::Cbor | Format::MessagePack => {
+                Self::Json(json::RowWriter::default())
+            }
             Format::Binary => Self::Binary,
             Format::Delimited => {
                 let columns = first_columns.iter().map(Text::from);
                 Self::Delimited(Box::new(CsvWriter::new(delimiter.clone(), Style::Plain, columns)))
             }
             Format::UrlEncoded => Self::UrlEncoded,
-            Format::Protobuf | Format::Rows => Self::Apart(Box::new(message.map_or(Apart::Rows, Apart::Protobuf))),
+            Format::Rows => Self::Apart(Box::new(Apart::Rows)),
         }
     }
 
     /// A failure may leave a part of the item in `out`.
     #[inline]
-    pub fn write(&mut self, item: Item<'_>, out: &mut Vec<u8>) -> Result<(), RowError> {
+    pub fn write(&mut self, item: Item<'_>, now: Timestamp, out: &mut Vec<u8>) -> Result<(), RowError> {
         match (self, item) {
             (Self::Json(rows), Item::Row(row)) => rows.write(row, out),
             (Self::Json(_), Item::Value(value)) => json::write_value(value, out),
@@ -63,6 +87,16 @@ impl Encoder {
                 "the format `binary` sends one column, not {}; name it `self`, or choose it with `dataField`",
                 row.values.len()
             ))),
+            (Self::Influx(points, ranks), Item::Row(row)) => {
+                out.extend_from_slice(points.line(row, ranks.next(now))?.as_bytes());
+                Ok(())
+            }
+            (Self::Influx(..), Item::Value(value)) => {
+                Err(RowError::new(format!("the format `influx` needs an object, not {}", value.describe())))
+            }
+            (Self::Packed(packing), Item::Row(row)) => packing.write_row(row, out),
+            (Self::Packed(packing), Item::Value(value)) => packing.write_value(value, out),
+            (Self::Packed(packing), Item::Text(text)) => packing.write_value(&text.into(), out),
             (Self::Apart(apart), item) => apart.write(item, out),
             (_, Item::Text(text)) => {
                 out.extend_from_slice(text.as_bytes());
@@ -76,8 +110,8 @@ impl Encoder {
     pub fn separator(&self) -> Option<u8> {
         match self {
             Self::Json(_) => Some(b','),
-            Self::Binary | Self::Apart(_) => None,
-            Self::Delimited(_) => Some(b'\n'),
+            Self::Binary | Self::Packed(_) | Self::Apart(_) => None,
+            Self::Delimited(_) | Self::Influx(..) => Some(b'\n'),
             Self::UrlEncoded => Some(b'&'),
         }
     }

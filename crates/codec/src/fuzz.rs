@@ -4,10 +4,12 @@ use std::sync::LazyLock;
 
 use brooklet_core::data::{Batch, Envelope, Row, Schema, StateReader, StateWriter, Value};
 use brooklet_core::settings::{Limits, Props};
+use jiff::tz::TimeZone;
 use serde_json::{Value as Json, json};
 
 use super::compression::Compression;
-use super::encoder::{Apart, Encoder, Item};
+use super::encoder::{Apart, Encoder, Item, Layout};
+use super::influx::{Made, PointFormat};
 use super::{Decoder, Decoding, Format, SchemaFile, Schemas, json};
 
 const PAYLOAD_BYTES: usize = 16 << 10;
@@ -127,9 +129,10 @@ fn write_and_read(row: &Row, decoding: &Decoding) {
     let message = SCHEMAS.take_message(format, "schemaId", &mut props(&json!({"schemaId": "p.M"}))).unwrap();
     let columns: Vec<_> = row.view().iter().map(|(name, _)| name.to_owned()).collect();
     let write = |row: &Row| {
-        let mut encoder = Encoder::new(format, &decoding.delimiter().into(), &columns, message.clone());
+        let layout = message.clone().map_or(Layout::Plain, Layout::Protobuf);
+        let mut encoder = Encoder::new(format, &decoding.delimiter().into(), &columns, layout);
         let mut out = vec![];
-        encoder.write(Item::Row(row.view()), &mut out).ok()?;
+        encoder.write(Item::Row(row.view()), 0, &mut out).ok()?;
         Some(if format == Format::Protobuf { Apart::items(&out).next()?.to_vec() } else { out })
     };
     let Some(written) = write(row) else { return assert_eq!(format, Format::Protobuf, "{row:?} cannot be written") };
@@ -142,4 +145,65 @@ fn write_and_read(row: &Row, decoding: &Decoding) {
         _ if written.starts_with("\u{feff}".as_bytes()) && format != Format::Binary => {}
         _ => assert_eq!(again, std::slice::from_ref(row), "written as {:?}", String::from_utf8_lossy(&written)),
     }
+}
+
+/// Reads a payload as line protocol (after the letter `i`), CBOR (`c`) or MessagePack (`m`), and checks that what a
+/// sink writes of each row is read back as that row. Returns how many rows there were.
+pub fn formats(input: &[u8]) -> usize {
+    let (name, payload) = match input {
+        [b'i', payload @ ..] => ("influx", payload),
+        [b'c', payload @ ..] => ("cbor", payload),
+        [b'm', payload @ ..] => ("msgpack", payload),
+        _ => return 0,
+    };
+    let limits = Limits { payload_bytes: usize::MAX, ..Limits::default() };
+    let decoder = |limits: &Limits, precision: Json| {
+        let mut props = props(&json!({"precision": precision}));
+        Decoding::new(name, None, &Schema::default(), &mut props, limits).unwrap().decoder()
+    };
+    let mut first = decoder(&limits, Json::Null);
+    let outcome = read(&mut first, payload);
+    assert_eq!(outcome, read(&mut first, payload), "an earlier payload changes what this one gives");
+    // A time in CBOR is written under a tag, which is one level more.
+    let mut second = decoder(&Limits { json_depth: limits.json_depth + 1, ..limits }, "ns".into());
+    for row in &outcome.0 {
+        match Format::parse(name).unwrap().packing() {
+            Some(packing) => {
+                let mut written = Vec::new();
+                packing.write_row(row.view(), &mut written).unwrap();
+                assert_eq!(read(&mut second, &written), (vec![row.clone()], false));
+            }
+            None => write_and_read_point(row, &mut second),
+        }
+    }
+    outcome.0.len()
+}
+
+fn write_and_read_point(row: &Row, decoder: &mut Decoder) {
+    let points = PointFormat::for_payloads(&mut Props::default(), &Limits::default(), &TimeZone::UTC).unwrap();
+    // Line protocol cannot hold every name, or a point whose fields are all null.
+    let Ok(line) = points.line(row.view(), Made { millis: 0, rank: 0 }) else { return };
+    if line.starts_with('\u{feff}') {
+        return;
+    }
+    let (again, has_failed) = read(decoder, line.as_bytes());
+    assert!(again.len() == 1 && !has_failed, "written as {line:?}");
+    for (name, value) in row.view().iter() {
+        // A line break is written as an escape that stays, and an unsigned integer as a float.
+        let is_changed = matches!(value, Value::Null | Value::Big(_)) || value.to_string().contains(['\r', '\n']);
+        assert!(is_changed || again[0].get(name) == Some(value), "`{name}` is changed in {line:?}");
+    }
+}
+
+/// The seeds in the text of a file of `fuzz/seeds`. A seed is a line, in which `\xNN` stands for a byte.
+pub fn seeds(text: &str) -> impl Iterator<Item = Vec<u8>> {
+    text.lines().filter(|line| !line.starts_with('#')).map(|line| {
+        let mut pieces = line.split(r"\x");
+        let mut seed = Vec::from(pieces.next().unwrap_or_default());
+        for (digits, text) in pieces.map(|piece| piece.split_at(2)) {
+            seed.push(u8::from_str_radix(digits, 16).unwrap());
+            seed.extend(text.bytes());
+        }
+        seed
+    })
 }

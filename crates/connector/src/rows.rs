@@ -1,7 +1,7 @@
 //! What the sinks that store rows have in common.
 
+pub use brooklet_codec::let_through;
 use brooklet_core::data::{EncodedMessage, Row, RowError, StateReader, Value};
-use brooklet_core::settings::{Props, SettingError};
 
 /// What a row asks for, by its `rowkindField`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,23 +40,4 @@ pub fn with_row(refusal: RowError, message: EncodedMessage<'_>) -> RowError {
         Ok(row) => refusal.of(row.view()),
         Err(_) => refusal,
     }
-}
-
-/// Keeps `fields` and `excludeFields` from dropping the columns that steer a row. Returns those that
-/// they would have dropped, which are not to be stored.
-pub fn let_through<'a>(
-    props: &mut Props,
-    steering: impl IntoIterator<Item = &'a String>,
-) -> Result<Vec<String>, SettingError> {
-    let mut kept: Vec<String> = props.take_or("fields", Vec::new())?;
-    let mut dropped: Vec<String> = props.take_or("excludeFields", Vec::new())?;
-    let is_left_out = |name: &&String| dropped.contains(name) || !(kept.is_empty() || kept.contains(name));
-    let unstored: Vec<_> = steering.into_iter().filter(is_left_out).cloned().collect();
-    if !kept.is_empty() {
-        kept.extend_from_slice(&unstored);
-    }
-    dropped.retain(|name| !unstored.contains(name));
-    props.set("fields", kept.into());
-    props.set("excludeFields", dropped.into());
-    Ok(unstored)
 }

@@ -19,7 +19,6 @@ mod like;
 mod node;
 mod read_time;
 mod recent;
-mod search_cost;
 #[cfg(test)]
 mod tests;
 

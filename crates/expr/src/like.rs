@@ -7,7 +7,7 @@ use brooklet_core::data::Text;
 use brooklet_core::settings::Limits;
 use regex::{Regex, RegexBuilder};
 
-use crate::search_cost::{Search, SearchCost, SearchTooLong};
+use brooklet_codec::search_cost::{Search, SearchCost, SearchTooLong};
 
 #[derive(Clone, Debug)]
 pub(super) enum LikePattern {

@@ -19,6 +19,8 @@ use brooklet_core::settings::{Limits, Props, SettingError};
 use self::auto::AutoReader;
 pub use self::custom::{NewPayloadReader, PayloadReader};
 use super::compression::Compression;
+use super::influx::{LineReader, Precision};
+use super::packed::PackedReader;
 use super::protobuf::{MessageReader, MessageType};
 use super::{Format, Schemas, csv, json, urlencoded};
 
@@ -31,6 +33,8 @@ pub struct Decoding {
     decompression: Option<Compression>,
     schema: Arc<Schema>,
     integers: bool,
+    /// The unit of the times in line protocol, where it is set.
+    precision: Option<Precision>,
     limits: Limits,
     /// The setting that `limits.payload_bytes` came from.
     size_setting: &'static str,
@@ -98,7 +102,10 @@ impl Decoding {
                 format!("the format `binary` gives the whole payload as one column; {remedy}"),
             ));
         }
+        let innermost = embedded.as_ref().map_or(&syntax, |(_, inner)| inner);
+        let has_points = syntax.format == Format::Influx || innermost.format == Format::Influx;
         Ok(Self {
+            precision: if has_points { Precision::take(props)? } else { None },
             syntax,
             embedded,
             decompression: Compression::take(props, "decompression")?,
@@ -170,13 +177,21 @@ impl Decoding {
         if let Some(message) = &syntax.message {
             return Reader::Protobuf(Box::new(message.reader(&self.limits)));
         }
+        if let Some(packing) = syntax.format.packing() {
+            let mut reader = PackedReader::new(packing, &self.limits);
+            reader.integers = self.integers;
+            return Reader::Packed(Box::new(reader));
+        }
         let json_parser = || {
             let mut parser = json::Parser::for_payloads(&self.limits);
             parser.integers = self.integers;
             parser
         };
         match syntax.format {
-            Format::Json | Format::Protobuf | Format::Rows => Reader::Json(json_parser()),
+            Format::Json | Format::Protobuf | Format::Cbor | Format::MessagePack | Format::Rows => {
+                Reader::Json(json_parser())
+            }
+            Format::Influx => Reader::Influx(Box::new(LineReader::new(self.precision))),
             Format::Auto => Reader::Auto(Box::new(AutoReader::new(json_parser()))),
             Format::Binary => {
                 let column = schema.fields.iter().find(|field| field.data_type == DataType::Bytea);
@@ -266,6 +281,8 @@ enum Reader {
     Delimited(Box<csv::MessageReader>),
     UrlEncoded(Arc<Schema>, ShapeCache),
     Protobuf(Box<MessageReader>),
+    Influx(Box<LineReader>),
+    Packed(Box<PackedReader>),
     Custom(Box<dyn PayloadReader>),
 }
 
@@ -285,6 +302,8 @@ impl Reader {
             }
             Self::Protobuf(message) => message.read(payload, envelope, out).map_err(fault),
             Self::Custom(reader) => reader.read(payload, envelope, out),
+            Self::Influx(lines) => lines.rows_of(text_of(payload)?, envelope, out),
+            Self::Packed(reader) => reader.rows_of(payload, envelope, out),
             Self::Binary(shape) => {
                 out.stage(Value::Bytes(payload.into()));
                 out.begin_result();
@@ -351,7 +370,8 @@ impl Embedded {
     /// text they count only if they are text themselves.
     fn base64_payload(&self, text: &str) -> Option<Vec<u8>> {
         let decoded = BASE64_STANDARD.decode(text).ok()?;
-        let needs_text = matches!(self.reader, Reader::Auto(_) | Reader::Delimited(_) | Reader::UrlEncoded(..));
+        let needs_text =
+            matches!(self.reader, Reader::Auto(_) | Reader::Delimited(_) | Reader::UrlEncoded(..) | Reader::Influx(_));
         (!needs_text || str::from_utf8(&decoded).is_ok()).then_some(decoded)
     }
 }

@@ -362,7 +362,7 @@ fn what_cannot_be_read_is_refused() {
     ];
     expect![[r#"
         the format `protobuf` needs `schemaId`: a schema and its message, as "plant.Reading"
-        the format must be one of json, binary, delimited, urlencoded, protobuf, auto, not "jsno"; did you mean `json`?
+        the format must be one of json, binary, delimited, urlencoded, protobuf, influx, cbor, msgpack, auto, not "jsno"; did you mean `json`?
         the format `binary` gives the whole payload as one column; declare one BYTEA column, or none to get the payload as `self`
         a payload within a field needs both `payloadField` and `payloadFormat`
         `decompression` must be one of zlib, gzip, flate, zstd, none, not "rar"

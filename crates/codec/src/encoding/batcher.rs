@@ -17,6 +17,8 @@ use crate::encoder::{Apart, Encoder, Item};
 
 /// What all of a sink's batches may hold together, in multiples of `limits.payload_bytes`.
 const HELD_PAYLOADS: usize = 8;
+/// The most that CBOR or MessagePack puts before the elements of a batch.
+const ARRAY_HEAD_BYTES: usize = 5;
 
 /// Where finished messages and failures go.
 pub struct Output<'a> {
@@ -64,7 +66,7 @@ impl Batcher {
             Some(Selection::Keep(names)) => names,
             _ => &settings.selected_columns,
         };
-        let encoder = Encoder::new(batching.format, &batching.delimiter, first_columns, batching.message.clone());
+        let encoder = Encoder::new(batching.format, &batching.delimiter, first_columns, batching.layout.clone());
         Self {
             framer: Framer { encoder, batching, wants_header: settings.addressing.wants_header, plain: Vec::new() },
             draft: Draft::default(),
@@ -95,12 +97,12 @@ impl Batcher {
 
     /// Adds an item to the message being written. One that fails is left out.
     #[inline]
-    pub fn add(&mut self, item: Item<'_>) -> Result<(), RowError> {
+    pub fn add(&mut self, item: Item<'_>, now: Timestamp) -> Result<(), RowError> {
         let draft = &mut self.draft;
         let encoder = &mut self.framer.encoder;
         let start = draft.body.len();
         draft.separate(encoder);
-        encoder.write(item, &mut draft.body).inspect_err(|_| draft.body.truncate(start))?;
+        encoder.write(item, now, &mut draft.body).inspect_err(|_| draft.body.truncate(start))?;
         draft.rows += 1;
         Ok(())
     }
@@ -120,7 +122,8 @@ impl Batcher {
         });
         let batch = &mut batches[position];
         *held_bytes -= batch.body.len();
-        let framing = "[,]".len() + framer.encoder.header().len();
+        let punctuation = if matches!(framer.encoder, Encoder::Packed(_)) { ARRAY_HEAD_BYTES } else { "[,]".len() };
+        let framing = punctuation + framer.encoder.header().len();
         if batch.rows > 0 && batch.body.len() + draft.body.len() + framing > self.payload_limit {
             framer.seal(&mut mem::take(batch), address, Frame::List, out);
         }
@@ -171,6 +174,16 @@ impl Framer {
     fn seal(&mut self, draft: &mut Draft, address: &Address, frame: Frame, out: &mut Output<'_>) {
         match self.encoder {
             Encoder::Apart(_) => Apart::items(&draft.body).for_each(|item| self.seal_one(item, address, frame, out)),
+            Encoder::Packed(packing) if frame == Frame::List => {
+                let mut array = Vec::with_capacity(ARRAY_HEAD_BYTES + draft.body.len());
+                match packing.write_array_head(draft.rows, &mut array) {
+                    Ok(()) => {
+                        array.extend_from_slice(&draft.body);
+                        self.seal_one(&array, address, frame, out);
+                    }
+                    Err(error) => out.errors.push(error),
+                }
+            }
             _ => self.seal_one(&draft.body, address, frame, out),
         }
         draft.clear();

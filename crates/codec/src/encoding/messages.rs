@@ -173,7 +173,7 @@ impl MessageEncoder {
         }
         let batcher = &mut self.batcher;
         let known_errors = out.errors.len();
-        let frame = self.transform.apply(input, now, |item| match batcher.add(item) {
+        let frame = self.transform.apply(input, now, |item| match batcher.add(item, now) {
             Ok(()) if batcher.is_batching() => {
                 let rows = if let (Item::Text(_), Input::Rows(rows)) = (item, input) { rows.len() } else { 1 };
                 batcher.hold(&self.address, rows, now, out);
@@ -189,8 +189,7 @@ impl MessageEncoder {
         }
         match frame {
             Ok(frame) if batcher.has_items() => batcher.send(&self.address, frame, out),
-            // Only JSON has a way to write an empty list.
-            Ok(Frame::List) if batcher.format() == Format::Json && !batcher.is_batching() => {
+            Ok(Frame::List) if batcher.format().has_arrays() && !batcher.is_batching() => {
                 if out.errors.len() == known_errors && !self.settings.omit_if_empty {
                     batcher.send(&self.address, Frame::List, out);
                 }
@@ -228,13 +227,15 @@ impl MessageEncoder {
         let rows = [row.view()];
         let input =
             if self.settings.send_single || addressing.is_by_row { Input::Row(rows[0]) } else { Input::Rows(&rows) };
+        let comment = format!("# {}", error.reason().replace(['\r', '\n'], " "));
         let item = match (addressing.kind, self.batcher.format()) {
             (TargetKind::Path, Format::Json) | (_, Format::Rows) => Item::Row(row.view()),
             (TargetKind::Path, Format::Delimited) => Item::Value(&reason),
+            (TargetKind::Path, Format::Influx) => Item::Text(&comment),
             _ => Item::Text(error.reason()),
         };
         // An error that has no address is still among the rule's errors, and must not cause another.
-        if addressing.render(input, now, &mut self.address).is_ok() && self.batcher.add(item).is_ok() {
+        if addressing.render(input, now, &mut self.address).is_ok() && self.batcher.add(item, now).is_ok() {
             self.batcher.send(&self.address, Frame::Alone, out);
         }
     }

@@ -25,8 +25,10 @@ use self::address::Addressing;
 pub use self::messages::{MessageEncoder, RESULT_COLUMN};
 pub use self::rows::RowEncoder;
 use self::transform::Selection;
+pub use self::transform::let_through;
 use super::compression::Compression;
-use super::protobuf::MessageType;
+use super::encoder::Layout;
+use super::influx::PointFormat;
 use super::template::Template;
 use super::{Format, Schemas};
 
@@ -84,8 +86,7 @@ struct Settings {
 #[derive(Clone, Debug, Default)]
 struct Batching {
     format: Format,
-    /// Set for the format protobuf.
-    message: Option<MessageType>,
+    layout: Layout,
     delimiter: Text,
     has_header: bool,
     /// In rows.
@@ -97,14 +98,15 @@ struct Batching {
 impl SinkEncoding {
     /// For a sink that takes bytes.
     pub fn new(props: &mut Props, target: Target, limits: &Limits, schemas: &Schemas) -> Result<Self, SettingError> {
-        let batching = Batching::take(props, schemas)?;
+        let batching = Batching::take(props, schemas, limits, &target.zone)?;
         Self::with_packing(props, target, Some(batching), limits)
     }
 
     /// For a sink that stores rows in another system. Each encoded message holds one row, with its types.
     pub fn for_stores(props: &mut Props, target: Target, limits: &Limits) -> Result<Self, SettingError> {
         disregard_encoding(props, "this sink stores rows without encoding them")?;
-        let batching = Batching { format: Format::Rows, ..Batching::take(props, &Schemas::default())? };
+        let batching =
+            Batching { format: Format::Rows, ..Batching::take(props, &Schemas::default(), limits, &target.zone)? };
         Self::with_packing(props, target, Some(batching), limits)
     }
 
@@ -192,13 +194,19 @@ impl SinkEncoding {
 }
 
 impl Batching {
-    fn take(props: &mut Props, schemas: &Schemas) -> Result<Self, SettingError> {
+    fn take(props: &mut Props, schemas: &Schemas, limits: &Limits, zone: &TimeZone) -> Result<Self, SettingError> {
         let chosen_format = props.take::<String>("format")?;
         let format = Format::parse_for_sink(chosen_format.as_deref().unwrap_or_default())?;
         if chosen_format.is_none() {
             refuse_what_needs_a_format(props);
         }
-        let message = schemas.take_message(format, "schemaId", props)?;
+        let layout = match schemas.take_message(format, "schemaId", props)? {
+            Some(message) => Layout::Protobuf(message),
+            None if format == Format::Influx => {
+                Layout::Points(Arc::new(PointFormat::for_payloads(props, limits, zone)?))
+            }
+            None => Layout::Plain,
+        };
         let delimiter: Text = props.take_or("delimiter", ",".to_owned())?.into();
         let has_header = props.take_or("hasHeader", false)?;
         if !format.is_delimited() && (has_header || delimiter != ",") {
@@ -207,7 +215,7 @@ impl Batching {
         let linger = props.take::<Duration>("lingerInterval")?.filter(|linger| !linger.is_zero());
         Ok(Self {
             format,
-            message,
+            layout,
             delimiter,
             has_header: has_header && format.is_delimited(),
             batch_size: props.take("batchSize")?.filter(|&size| size > 0),

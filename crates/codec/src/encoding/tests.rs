@@ -517,7 +517,7 @@ fn what_cannot_work_is_refused_or_warned_of() {
         encoding(&props, for_rows).map_or_else(|it| format!("! {it}"), |(_, it)| it.concat()) + "\n"
     });
     expect![[r#"
-        ! the format must be one of json, binary, delimited, urlencoded, protobuf, not "morse"
+        ! the format must be one of json, binary, delimited, urlencoded, protobuf, influx, cbor, msgpack, not "morse"
         ! `encryption` is not supported; protect the connection with TLS instead
         ! set `fields` or `excludeFields`, not both
         ! `dataTemplate` is not valid at line 1, column 1: this `{{` has no `}}`

@@ -1,4 +1,4 @@
-use brooklet_core::data::{Batch, Envelope, Row};
+use brooklet_core::data::{Batch, Envelope, Row, RowError};
 use brooklet_core::settings::Limits;
 use expect_test::expect;
 use serde_json::{Value as Json, json};
@@ -29,27 +29,21 @@ fn schemas(files: &[(&str, &str)]) -> Schemas {
     Schemas::default().with(files.iter().map(|&(name, content)| (name.to_owned(), file(content))))
 }
 
-fn message(id: &str) -> Result<MessageType, String> {
+fn message(id: &str) -> Result<MessageType, SettingError> {
     let schemas = schemas(&[("plant", PLANT), ("place", "message Place { required string hall = 1; }")]);
     let mut props = Props::new(json!({"schemaId": id}).as_object().unwrap());
-    schemas
-        .take_message(Format::Protobuf, "schemaId", &mut props)
-        .map(Option::unwrap)
-        .map_err(|error| error.to_string())
+    schemas.take_message(Format::Protobuf, "schemaId", &mut props).map(Option::unwrap)
 }
 
-fn encode(row: &Json) -> Result<Vec<u8>, String> {
+fn encode(row: &Json) -> Result<Vec<u8>, RowError> {
     let row = Row::from_json(row.as_object().unwrap());
     let mut bytes = Vec::new();
-    message("plant.Reading")?.write(row.view(), &mut bytes).map(|()| bytes).map_err(|error| error.to_string())
+    message("plant.Reading").unwrap().write(row.view(), &mut bytes).map(|()| bytes)
 }
 
-fn decode(payload: &[u8], limits: &Limits) -> Result<Json, String> {
+fn decode(payload: &[u8], limits: &Limits) -> Result<Json, RowError> {
     let mut batch = Batch::default();
-    message("plant.acme.Reading")?
-        .reader(limits)
-        .read(payload, Envelope::at(0), &mut batch)
-        .map_err(|error| error.to_string())?;
+    message("plant.acme.Reading").unwrap().reader(limits).read(payload, Envelope::at(0), &mut batch)?;
     Ok(batch.events().next().unwrap().row.to_json().into())
 }
 
@@ -64,10 +58,10 @@ fn the_bytes_are_those_of_the_specification() {
 
 #[test]
 fn a_fraction_is_never_cut_off() {
-    let error = encode(&json!({"id": 21.9})).unwrap_err();
+    let error = encode(&json!({"id": 21.9})).unwrap_err().to_string();
     assert!(error.contains("in `id`") && error.contains("21.9") && error.contains("round()"), "{error}");
     for row in [json!({"id": 1, "levels": [1, -0.5]}), json!({"id": 1, "total": 2.5}), json!({"id": 1, "state": 1.5})] {
-        assert!(encode(&row).unwrap_err().contains("does not fit"), "{row}");
+        assert!(encode(&row).unwrap_err().reason().contains("does not fit"), "{row}");
     }
 }
 
@@ -90,8 +84,8 @@ fn what_does_not_fit_fails_with_its_place() {
         json!({"state": "BROKEN"}),
         json!({"fault": "a", "dump": "b"}),
     ];
-    let mut errors = Vec::from(rows.map(|row| encode(&row).unwrap_err()));
-    errors.extend(["plant", "plan.Reading", "plant.Readng"].map(|id| message(id).unwrap_err()));
+    let mut errors = Vec::from(rows.map(|row| encode(&row).unwrap_err().to_string()));
+    errors.extend(["plant", "plan.Reading", "plant.Readng"].map(|id| message(id).unwrap_err().to_string()));
     for content in ["message A {\n  int32 a = ;\n}", r#"import "b.proto";"#, r#"import "a.proto";"#] {
         errors.push(schemas(&[("a", content)]).check("a").unwrap_err().to_string());
     }
@@ -123,8 +117,8 @@ fn no_payload_panics_or_grows_without_bound() {
     });
     assert!((1..2000).contains(&refusals.count()));
     let limits = Limits { payload_bytes: 1000, ..Limits::default() };
-    assert!(decode(&b"\x5a\x00".repeat(500), &limits).unwrap_err().contains("more than 1000 fields"));
-    assert!(decode(&b"\x63".repeat(100_000), &Limits::default()).unwrap_err().contains("recursion"));
+    assert!(decode(&b"\x5a\x00".repeat(500), &limits).unwrap_err().reason().contains("more than 1000 fields"));
+    assert!(decode(&b"\x63".repeat(100_000), &Limits::default()).unwrap_err().reason().contains("recursion"));
 }
 
 #[test]

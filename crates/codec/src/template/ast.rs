@@ -1,7 +1,8 @@
 //! A parsed template. Pipelines have become nested calls, and variables and the dot have become slots.
 
 use brooklet_core::data::{Text, Value};
-use regex::Regex;
+
+use crate::search_cost::Pattern;
 
 use super::functions::Function;
 
@@ -65,5 +66,5 @@ pub enum Form {
     Constant(Value),
     Slot(Slot),
     Field(Box<Expr>, Text),
-    Call { function: &'static Function, args: Vec<Expr>, pattern: Option<Regex> },
+    Call { function: &'static Function, args: Vec<Expr>, pattern: Option<Box<Pattern>> },
 }

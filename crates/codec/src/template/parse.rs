@@ -2,12 +2,13 @@
 
 use brooklet_core::data::Value;
 use brooklet_core::settings::Limits;
-use regex::{Regex, RegexBuilder};
+use regex::RegexBuilder;
 
 use super::ast::{Branch, Expr, Form, Node, ROOT, Range, Slot};
 use super::functions::{self, Function};
 use super::lex::{Token, lex};
 use super::{Outcome, Problem};
+use crate::search_cost::Pattern;
 
 /// How deep blocks, parentheses and pipelines may nest.
 const MAX_DEPTH: usize = 64;
@@ -270,7 +271,7 @@ impl<'a> Parser<'a> {
         above(below, at, Form::Call { function, args, pattern })
     }
 
-    fn pattern(&mut self, arg: &Expr) -> Outcome<Regex> {
+    fn pattern(&mut self, arg: &Expr) -> Outcome<Box<Pattern>> {
         self.patterns += 1;
         let compiled = match &arg.form {
             _ if self.patterns > MAX_PATTERNS => Err(format!("a template may hold {MAX_PATTERNS} patterns at most")),
@@ -282,7 +283,7 @@ impl<'a> Parser<'a> {
             }
             _ => Err("the pattern must be a string in quotes".to_owned()),
         };
-        compiled.map_err(|reason| Problem::new(arg.at, reason))
+        compiled.map(|regex| Box::new(Pattern::new(regex))).map_err(|reason| Problem::new(arg.at, reason))
     }
 }
 

@@ -7,7 +7,8 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 
 use brooklet_core::data::{Timestamp, Value};
-use regex::Regex;
+
+use crate::search_cost::Pattern;
 use smallvec::{SmallVec, smallvec};
 
 use super::ast::{Expr, Form, Node, ROOT, Range, Slot};
@@ -225,7 +226,7 @@ impl<'a> Run<'a, '_> {
                 _ => self.expr(of)?.field(name, &self.template.zone),
             }
             .map_err(|reason| Problem::new(expr.at, reason))?,
-            Form::Call { function, args, pattern } => self.call(function, args, pattern.as_ref(), expr.at)?,
+            Form::Call { function, args, pattern } => self.call(function, args, pattern.as_deref(), expr.at)?,
         };
         self.spend(STEP + copy_cost(&datum))?;
         Ok(datum)
@@ -237,7 +238,7 @@ impl<'a> Run<'a, '_> {
         &mut self,
         function: &Function,
         args: &'a [Expr],
-        pattern: Option<&Regex>,
+        pattern: Option<&Pattern>,
         at: usize,
     ) -> Outcome<Datum<'a>> {
         let failed = |reason| Problem::new(at, format!("{}: {reason}", function.name));

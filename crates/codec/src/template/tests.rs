@@ -15,11 +15,10 @@ fn row() -> Row {
     Row::from_json(members.as_object().unwrap())
 }
 
-fn render(source: &str, input: Input<'_>) -> Result<String, String> {
+fn render(source: &str, input: Input<'_>) -> Result<String, TemplateError> {
     let mut out = String::new();
     Template::parse(source, &Limits { template_bytes: 4096, ..Limits::default() }, &TimeZone::UTC)
-        .and_then(|template| template.render(input, NOW, &mut out))
-        .map_err(|error| error.to_string())?;
+        .and_then(|template| template.render(input, NOW, &mut out))?;
     Ok(out)
 }
 
@@ -77,7 +76,7 @@ fn an_array_of_rows_is_ranged_over() {
     let rows = Input::Rows(&[row.view(), row.view()]);
     assert_eq!(render("{{range $i, $r := .}}{{$i}}:{{$r.rpm}} {{end}}{{len .}}", rows).unwrap(), "0:1450 1:1450 2");
     assert_eq!(render(r#"{{index . 1 "rpm"}} {{(first .).rpm}}"#, rows).unwrap(), "1450 1450");
-    assert!(render("{{.rpm}}", rows).unwrap_err().contains("set sendSingle"));
+    assert!(render("{{.rpm}}", rows).unwrap_err().to_string().contains("set sendSingle"));
 }
 
 #[test]
@@ -227,7 +226,7 @@ fn errors_name_their_place() {
             ! line 1, column 3: upper: argument 1 must be a string, not null
         "#]],
     );
-    assert!(render("a\n {{)}}", Input::Rows(&[])).unwrap_err().starts_with("line 2, column 4:"));
+    assert!(render("a\n {{)}}", Input::Rows(&[])).unwrap_err().to_string().starts_with("line 2, column 4:"));
 }
 
 #[test]
@@ -253,7 +252,12 @@ fn every_run_is_bounded() {
     for (open, close) in [("{{if 1}}", "{{end}}"), ("{{(", ")}}")] {
         let open = open.repeat(999).replace("({{", "(");
         let close = close.repeat(999).replace("}})", ")");
-        assert!(render(&format!("{open}1{close}"), Input::Rows(&[])).unwrap_err().contains("nests more than 64"));
+        assert!(
+            render(&format!("{open}1{close}"), Input::Rows(&[]))
+                .unwrap_err()
+                .to_string()
+                .contains("nests more than 64")
+        );
     }
     let mut out = String::new();
     let deep = Template::parse("{{$x := 1}}{{range 9999}}{{$x = list $x}}{{end}}", &Limits::default(), &TimeZone::UTC)
@@ -346,4 +350,19 @@ fn rarer_helpers() {
             ! line 1, column 3: chunk: argument 1 must be 1 or more, not a number (0)
         "#]],
     );
+}
+
+#[test]
+fn a_search_that_would_take_too_long_fails_its_row() {
+    let row = Row::from_pairs([("text", Value::from("A".repeat(20_000)))]);
+    let run = |source: &str| {
+        let template = Template::parse(source, &Limits::default(), &TimeZone::UTC).unwrap();
+        let mut out = String::new();
+        template.render(Input::Row(row.view()), NOW, &mut out).map(|_| out)
+    };
+    for (function, last) in [("regexFindAll", "-1"), ("regexSplit", "-1"), ("regexReplaceAll", "`x`")] {
+        let error = run(&format!("{{{{{function} `.*[^A-Z]|[A-Z]` .text {last}}}}}")).unwrap_err();
+        assert!(error.reason.contains("simplify the pattern"), "{error}");
+    }
+    assert_eq!(run("{{regexFind `.*[^A-Z]|[A-Z]` .text}} {{regexReplaceAll `A+` .text `x`}}").unwrap(), "A x");
 }

@@ -6,12 +6,9 @@ mod connector;
 #[cfg(test)]
 pub(crate) mod contract;
 pub(crate) mod descriptor;
-mod line;
-mod point;
 mod server;
 mod sink;
 #[cfg(test)]
 mod tests;
-mod time;
 
 pub(crate) use self::connector::register;

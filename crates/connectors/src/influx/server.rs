@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use brooklet_codec::influx::Precision;
 use brooklet_connector::DeliveryError;
 use brooklet_core::data::RowError;
 use brooklet_core::settings::{Props, SettingError};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Method, Url};
 
-use super::time::Precision;
 use crate::http::{Client, HttpError, Redirects, Request};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);

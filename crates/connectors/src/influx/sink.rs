@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use brooklet_codec::influx::{Integers, PointFormat, Ranks};
 use brooklet_connector::rows::with_row;
 use brooklet_connector::{
     Addressing, BoxFuture, Connectivity, ConnectorContext, DeliveryError, DeliveryProgress, Sink, Transport, row_in,
@@ -13,10 +14,7 @@ use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError, Timestamp};
 use brooklet_core::settings::{Props, SettingError};
 use serde_json::Value as Json;
 
-use super::line::Integers;
-use super::point::PointFormat;
 use super::server::{Answer, Server, Version};
-use super::time::Ranks;
 
 const DEFAULT_BATCH_SIZE: usize = 5000;
 /// A request takes no further point once it is this long, so that it crosses a slow link within its `timeout`.
@@ -61,8 +59,8 @@ struct Draft {
 pub fn sink(version: Version, props: &mut Props, engine: ConnectorContext<'_>) -> Result<Box<dyn Sink>, SettingError> {
     let has_only_floats = version == Version::Two && props.take_or("useLineProtocol", false)?;
     let integers = if has_only_floats { Integers::AsFloats } else { Integers::AsIntegers };
-    let format = PointFormat::take(props, integers, engine)?;
-    let server = Server::take(version, format.timing.precision, props)?;
+    let format = PointFormat::for_requests(props, integers, engine.limits, engine.zone)?;
+    let server = Server::take(version, format.precision(), props)?;
     // The encoder must not see this one: it gathers rows by their attributes, so its batches would never fill.
     let batch_size = props.take::<usize>("batchSize")?.filter(|&size| size > 0).unwrap_or(DEFAULT_BATCH_SIZE);
     Ok(Box::new(InfluxSink(Arc::new(Settings { server, format, batch_size, clock: engine.clock }))))
@@ -71,7 +69,7 @@ pub fn sink(version: Version, props: &mut Props, engine: ConnectorContext<'_>) -
 impl Sink for InfluxSink {
     fn addressing(&self) -> Addressing {
         Addressing {
-            destination: Some(self.0.format.measurement.clone()),
+            destination: self.0.format.measurement().map(String::from),
             attributes: vec![(MADE_ATTRIBUTE.to_owned(), NOW_TEMPLATE.to_owned())],
         }
     }
@@ -150,9 +148,10 @@ impl Delivery {
                 break;
             }
             let made = draft.ranks.next(made_at(message).unwrap_or_else(|| self.settings.clock.now()));
-            match row_in(message).and_then(|row| self.settings.format.line(&row, made)) {
+            match row_in(message).and_then(|row| self.settings.format.line(row.view(), made)) {
                 Ok(line) => {
                     draft.lines.push_str(&line);
+                    draft.lines.push('\n');
                     draft.points += 1;
                     draft.flaws.push(None);
                 }

@@ -8,7 +8,7 @@ use super::call::{Call, Outcome};
 use super::declare::{Compile, OnNull};
 use super::{Function, Param};
 use crate::ExprError;
-use crate::search_cost::{Search, SearchCost};
+use brooklet_codec::search_cost::{Pattern, Search};
 
 const S: Param = Param::text("s");
 const PATTERN: Param = Param::compiled::<Pattern>("pattern");
@@ -53,20 +53,12 @@ fn replace(call: &mut Call<'_>) -> Outcome {
 
 /// The call's pattern, unless searching `text` with it would take too long.
 fn affordable<'a>(call: &'a Call<'_>, text: &str, search: Search) -> Result<&'a Regex, RowError> {
-    let pattern = call.compiled::<Pattern>();
-    let checked = pattern.cost.check(&pattern.regex, text, search, &call.cx.env.limits);
-    checked.map(|()| &pattern.regex).map_err(|too_long| call.error(too_long))
-}
-
-/// A regular expression, with the means to foresee what a search costs.
-struct Pattern {
-    regex: Regex,
-    cost: SearchCost,
+    call.compiled::<Pattern>().affordable(text, search, &call.cx.env.limits).map_err(|too_long| call.error(too_long))
 }
 
 impl Compile for Pattern {
     fn compile(source: &str, limits: &Limits) -> Result<Self, ExprError> {
-        Ok(Self { regex: Regex::compile(source, limits)?, cost: SearchCost::default() })
+        Regex::compile(source, limits).map(Self::new)
     }
 }
 

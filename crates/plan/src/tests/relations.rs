@@ -43,7 +43,7 @@ fn definitions_are_typed_and_checked() {
         LookupTable sql "limits" json [] 1
         `a/b` cannot be a name; use ASCII letters, digits, `_` and `-`
         unknown option `DATASORCE`; did you mean `DATASOURCE`?
-        FORMAT cannot be "xml"; use one of json, binary, delimited, urlencoded, protobuf, auto
+        FORMAT cannot be "xml"; use one of json, binary, delimited, urlencoded, protobuf, influx, cbor, msgpack, auto
         SHARED cannot be "yes"; use one of true, false
         EXTRA must be a JSON object: invalid type: sequence, expected a map at line 1 column 0
         PERSIST applies only to a table with a KEY; remove it

@@ -19,7 +19,8 @@ use brooklet_core::data::{RowError, RowRef, Timestamp, Value, did_you_mean, hex}
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
 use jiff::tz::TimeZone;
-use regex::Regex;
+
+use crate::search_cost::Pattern;
 
 pub use self::date::{FORMAT, time_member};
 pub use self::logic::is_true;
@@ -99,7 +100,7 @@ impl Function {
 /// One call's arguments, of which there are as many as the function declares.
 pub struct Call<'a> {
     pub args: &'a [Value],
-    pub pattern: Option<&'a Regex>,
+    pub pattern: Option<&'a Pattern>,
     pub now: Timestamp,
     pub limits: &'a Limits,
     pub zone: &'a TimeZone,

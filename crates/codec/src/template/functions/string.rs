@@ -5,6 +5,7 @@ use regex::Regex;
 
 use super::printf::quoted;
 use super::{Answer, Body, Call, Function, MANY, list_of, pure, text_of};
+use crate::search_cost::Search;
 
 pub const ALL: &[Function] = &[
     pure("toString", 1..=1, |call| Ok(text_of(&call.args[0]).as_ref().into())),
@@ -67,12 +68,14 @@ pub const ALL: &[Function] = &[
         Ok(path.rfind(['.', '/']).map(|at| &path[at..]).filter(|end| end.starts_with('.')).unwrap_or("").into())
     }),
     pure("base", 1..=1, |call| Ok(call.text(0)?.trim_end_matches('/').rsplit('/').next().into())),
-    matching("regexMatch", 2, |call| Ok(pattern(call)?.is_match(&call.text(1)?).into())),
-    matching("regexFind", 2, |call| Ok(pattern(call)?.find(&call.text(1)?).map_or("", |it| it.as_str()).into())),
-    matching("regexFindAll", 3, |call| {
-        Ok(list_of(pattern(call)?.find_iter(&call.text(1)?).take(most(call)?).map(|found| found.as_str())))
+    matching("regexMatch", 2, |call| Ok(pattern(call, Search::First)?.is_match(&call.text(1)?).into())),
+    matching("regexFind", 2, |call| {
+        Ok(pattern(call, Search::First)?.find(&call.text(1)?).map_or("", |it| it.as_str()).into())
     }),
-    matching("regexSplit", 3, |call| Ok(list_of(pattern(call)?.splitn(&call.text(1)?, most(call)?)))),
+    matching("regexFindAll", 3, |call| {
+        Ok(list_of(pattern(call, Search::All)?.find_iter(&call.text(1)?).take(most(call)?).map(|found| found.as_str())))
+    }),
+    matching("regexSplit", 3, |call| Ok(list_of(pattern(call, Search::All)?.splitn(&call.text(1)?, most(call)?)))),
     matching("regexReplaceAll", 3, |call| regex_replace(call, &call.text(2)?)),
     matching("regexReplaceAllLiteral", 3, |call| regex_replace(call, &call.text(2)?.replace('$', "$$"))),
     pure("regexQuoteMeta", 1..=1, |call| Ok(regex::escape(&call.text(0)?).into())),
@@ -82,8 +85,10 @@ const fn matching(name: &'static str, arguments: usize, run: fn(&Call<'_>) -> An
     Function { name, arguments: arguments..=arguments, body: Body::Matching(run) }
 }
 
-fn pattern<'a>(call: &Call<'a>) -> Result<&'a Regex, RowError> {
-    call.pattern.ok_or_else(|| call.mismatch(0, "a pattern"))
+/// The call's pattern, unless searching the second argument with it would take too long.
+fn pattern<'a>(call: &Call<'a>, search: Search) -> Result<&'a Regex, RowError> {
+    let pattern = call.pattern.ok_or_else(|| call.mismatch(0, "a pattern"))?;
+    pattern.affordable(&call.text(1)?, search, call.limits).map_err(RowError::new)
 }
 
 /// The third argument, in which a negative number means all.
@@ -92,7 +97,7 @@ fn most(call: &Call<'_>) -> Result<usize, RowError> {
 }
 
 fn regex_replace(call: &Call<'_>, replacement: &str) -> Answer {
-    let pattern = pattern(call)?;
+    let pattern = pattern(call, Search::All)?;
     let text = call.text(1)?;
     let references = replacement.matches('$').count();
     let size = |found: regex::Match<'_>| found.len().saturating_mul(references).saturating_add(replacement.len());

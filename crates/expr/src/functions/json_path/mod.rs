@@ -10,7 +10,7 @@ use std::cmp::Ordering;
 use brooklet_core::data::{Text, Value};
 use regex::Regex;
 
-use crate::search_cost::{Search, SearchCost};
+use brooklet_codec::search_cost::{Search, SearchCost};
 
 #[derive(Debug)]
 pub(super) struct JsonPath {

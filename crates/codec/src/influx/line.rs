@@ -2,8 +2,9 @@
 //!
 //! Invariant: no name or value can end its line, or pass for another part of it.
 
-use brooklet_codec::{excerpt, json};
 use brooklet_core::data::{RowError, Value};
+
+use crate::{excerpt, json};
 
 pub const MEASUREMENT_DELIMITERS: &[char] = &[',', ' '];
 /// Those of a tag's name, a tag's value and a field's name.
@@ -12,7 +13,7 @@ pub const NAME_DELIMITERS: &[char] = &[',', ' ', '='];
 const SHOWN_BYTES: usize = 64;
 
 /// How a declared integer, or a count, is written. A field keeps the type of its first value for good.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Integers {
     AsIntegers,
     /// As eKuiper does with `useLineProtocol`.
@@ -29,7 +30,8 @@ pub fn write_name(name: &str, delimiters: &[char], line: &mut String) -> Result<
             excerpt(name.as_bytes(), SHOWN_BYTES)
         )));
     }
-    write_escaped(name, delimiters, line);
+    // Outside quotes, a carriage return ends a line as a line feed does.
+    write_escaped(&name.replace('\r', "\\r"), delimiters, line);
     Ok(())
 }
 

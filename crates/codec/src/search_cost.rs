@@ -61,6 +61,25 @@ impl SearchCost {
     }
 }
 
+/// A regular expression, with the means to foresee what a search costs.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    regex: Regex,
+    cost: SearchCost,
+}
+
+impl Pattern {
+    pub fn new(regex: Regex) -> Self {
+        Self { regex, cost: SearchCost::default() }
+    }
+
+    /// The expression, unless searching `text` with it would take more steps than one call may.
+    #[inline]
+    pub fn affordable(&self, text: &str, search: Search, limits: &Limits) -> Result<&Regex, SearchTooLong> {
+        self.cost.check(&self.regex, text, search, limits).map(|()| &self.regex)
+    }
+}
+
 fn automaton_of(regex: &Regex) -> Option<DFA> {
     let config = DFA::config().cache_capacity(CACHE_BYTES).skip_cache_capacity_check(true);
     DFA::builder().configure(config).syntax(syntax::Config::new().octal(true)).build(regex.as_str()).ok()
