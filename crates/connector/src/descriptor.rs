@@ -1,5 +1,7 @@
 //! What can be known of a type of connector without making one.
 
+use std::time::Duration;
+
 use brooklet_codec::TargetKind;
 
 use crate::{Property, PropertyGroup};
@@ -49,6 +51,8 @@ pub struct Descriptor {
     pub server_properties: &'static [&'static str],
     /// The properties that say where in that system, such as a topic or a table.
     pub target_properties: &'static [&'static str],
+    /// The `expiry` of an action that sets none, for a sink whose messages are commands.
+    pub default_expiry: Option<Duration>,
     /// A valid `DATASOURCE`, for checking a set of properties apart from any stream.
     pub sample_datasource: &'static str,
     /// The properties by which a source changes what it reads, or takes the place of another reader.
@@ -73,6 +77,7 @@ impl Descriptor {
             target_kind: TargetKind::Other,
             server_properties: &[],
             target_properties: &[],
+            default_expiry: None,
             sample_datasource: "0",
             intrusive_properties: &[],
             has_positions: false,

@@ -55,6 +55,11 @@ impl Registry {
         self.all().find(|connector| connector.descriptor().name.eq_ignore_ascii_case(name))
     }
 
+    /// As [`Registry::get`], for a connector that is built on another and keeps it.
+    pub fn shared(&self, name: &str) -> Option<Arc<dyn Connector>> {
+        self.connectors.iter().find(|connector| connector.descriptor().name.eq_ignore_ascii_case(name)).cloned()
+    }
+
     /// Finds a type that has `role`, or says which there are. Only an action must spell its type exactly.
     pub fn find(&self, role: Role, name: &str) -> Result<&dyn Connector, SettingError> {
         let fits = |found: &Descriptor| found.has_role(role) && (role != Role::Sink || found.name == name);

@@ -75,7 +75,9 @@ impl<'a> Bench<'a> {
         let given = given.collect::<BTreeSet<_>>();
         let clock = Clock::Wound(manual_clock);
         let brokers = SimulatedBrokers::new(&site.broker, clock, site.limits);
-        let mut connectors = site.connectors(DefaultBroker::Absent, clock).map_err(|error| failed(&error))?;
+        // It is never dialled. A connector that speaks over MQTT needs a default broker to pass its checks.
+        let default_broker = DefaultBroker::Outside(site.broker.clone());
+        let mut connectors = site.connectors(default_broker, clock).map_err(|error| failed(&error))?;
         connectors.add(brokers.clone());
         let gateway = SandboxedEngine::for_testing(site.presets.clone(), site.settings(clock), connectors, given).await;
         let gateway = gateway.map_err(|error| failed(&error))?;

@@ -271,7 +271,11 @@ impl Planner {
         if sink_type == MEMORY || sink_type == QUEUE {
             props.refuse("maxRate", "rows go on at once; set it on the action that sends them out")?;
         }
+        let has_own_expiry = props.peek("expiry").is_some();
         let mut resending = Resending::read(&mut props)?;
+        if !has_own_expiry {
+            resending.delivery.expiry = self.connectors.get(sink_type).and_then(|it| it.descriptor().default_expiry);
+        }
         let limits = &self.settings.limits;
         let for_rows = |props: &mut Props, destination: &str, kind| {
             let destination = Some(destination.to_owned());
