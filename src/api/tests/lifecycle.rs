@@ -131,6 +131,24 @@ async fn state_past_its_limit_stops_that_rule_alone_and_a_strategy_restarts_it()
 }
 
 #[tokio::test(start_paused = true)]
+async fn state_past_its_limit_is_kept_until_its_window_closes() {
+    let mut gateway = Gateway::with_limits(Limits { state_bytes: 20_000, ..Limits::default() }).await;
+    gateway.sql(DEMO).await;
+    let hoard = "SELECT cardinality(collect(*)) AS n FROM demo GROUP BY TUMBLINGWINDOW(hh, 1)";
+    gateway.rule("hoard", hoard, mqtt("out"), json!({"restartStrategy": {"attempts": 0}})).await;
+    let mut taken = 0;
+    while gateway.status("hoard").await["status"] == "running" {
+        gateway.publish("in", numbered(0..10)).await;
+        taken += 10;
+    }
+    assert!(phase(&gateway, "hoard").await.contains("Its state is kept"));
+    gateway.restart().await;
+    gateway.post("/rules/hoard/start").await;
+    pass(3600 * SECOND).await;
+    assert_eq!(gateway.take("out"), [json!({"n": taken})]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rule_whose_stream_is_gone_says_so() {
     let mut gateway = Gateway::start().await;
     gateway.sql(DEMO).await;

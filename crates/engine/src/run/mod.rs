@@ -361,7 +361,7 @@ impl Stopping {
         });
         // A finished rule reads its input afresh next time, and a failed one may have failed by its state.
         let mut state = match exit_reason {
-            ExitReason::Stopped | ExitReason::OutOfMemory(_) => aside(|| {
+            ExitReason::Stopped | ExitReason::OutOfMemory(_) | ExitReason::StateTooLarge(_) => aside(|| {
                 saved::record(
                     query,
                     &self.offsets,

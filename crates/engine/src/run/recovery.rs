@@ -147,6 +147,7 @@ impl ReplayLog {
     }
 
     pub fn replay(&self, pipeline: &mut Pipeline) -> Result<(), Halt> {
+        pipeline.leave_state_limit_to_driver();
         pipeline.restore(&mut StateReader::new(&self.snapshot), true).map_err(|error| Halt(error.to_string()))?;
         self.steps.iter().try_for_each(|step| step.repeat(pipeline))
     }

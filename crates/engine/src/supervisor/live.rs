@@ -94,7 +94,7 @@ impl Supervisor {
         let Some(LiveQuery { run, end }) = self.live_queries.remove(id) else { return };
         _ = end.send(match run.abandon(&mut self.sources).await {
             ExitReason::Done => Ok(()),
-            ExitReason::Failed(reason) => Err(LiveQueryError::Failed(reason)),
+            ExitReason::Failed(reason) | ExitReason::StateTooLarge(reason) => Err(LiveQueryError::Failed(reason)),
             ExitReason::Stopped => Err(LiveQueryError::ShuttingDown),
             ExitReason::OutOfMemory(shortage) => Err(LiveQueryError::Failed(shortage.to_string())),
         });

@@ -298,6 +298,7 @@ impl Supervisor {
             let Some(rule) = self.catalog.get().find_rule(&id).cloned() else { continue };
             match stopped.exit_reason {
                 ExitReason::Failed(reason) => self.fail(&rule, &reason),
+                ExitReason::StateTooLarge(reason) => self.fail(&rule, &format!("{reason}. Its state is kept")),
                 ExitReason::OutOfMemory(shortage) => self.fail_for_memory(&rule, shortage),
                 ExitReason::Done | ExitReason::Stopped => self.retire(&rule, "done"),
             }

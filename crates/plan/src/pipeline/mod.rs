@@ -83,6 +83,8 @@ pub struct Pipeline {
     /// While there is one, later input queues behind it and no deadline passes.
     waiting: Option<Box<Waiting>>,
     state_limit: usize,
+    /// Unset where the driver asks [`Pipeline::check_state_bytes`] between its own steps.
+    halts_at_state_limit: bool,
     /// For a rule that would otherwise multiply a whole batch by a whole table or window.
     event_by_event: bool,
 }
@@ -156,6 +158,7 @@ impl Pipeline {
             buffers: None,
             waiting: None,
             state_limit,
+            halts_at_state_limit: true,
             event_by_event,
         }
     }
@@ -374,9 +377,19 @@ impl Pipeline {
         self.stages.iter().map(|stage| stage.operator.state_bytes()).sum::<usize>() + self.project.state_bytes()
     }
 
+    /// For a driver that keeps the state of a rule which has outgrown its limit, and so must not stop in mid-batch.
+    pub fn leave_state_limit_to_driver(&mut self) {
+        self.halts_at_state_limit = false;
+    }
+
     #[inline]
     fn check_state(&self) -> Result<(), Halt> {
-        match self.state_bytes() {
+        if self.halts_at_state_limit { self.check_state_bytes(self.state_bytes()) } else { Ok(()) }
+    }
+
+    /// Fails if state of this size is past the limit.
+    pub fn check_state_bytes(&self, state_bytes: usize) -> Result<(), Halt> {
+        match state_bytes {
             bytes if bytes > self.state_limit => Err(Halt(format!(
                 "the rule's state has grown to {bytes} bytes, past limits.state_bytes ({}); \
                  keep fewer rows or keys, set the rule option stateTtl, or raise the limit",

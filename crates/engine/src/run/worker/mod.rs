@@ -40,6 +40,8 @@ pub enum ExitReason {
     Failed(String),
     /// It was the largest user of a spent budget. Its state is sound, and is kept as after a stop.
     OutOfMemory(OutOfMemory),
+    /// Its state has outgrown `limits.state_bytes`, and is kept in the same way.
+    StateTooLarge(String),
 }
 
 pub struct UnprocessedInput {
@@ -130,6 +132,7 @@ impl Worker {
     ) -> Self {
         let mut pipeline = metrics.pipeline.lock();
         pipeline.allow_pauses(pace::stopwatch());
+        pipeline.leave_state_limit_to_driver();
         // Operators keep their late rows from the first call on.
         pipeline.take_late_rows();
         let is_waiting = pipeline.is_waiting();

@@ -22,6 +22,7 @@ impl Worker {
     pub(super) fn round(&mut self, started: Instant) -> Result<Option<Timestamp>, ExitReason> {
         let now = self.follow_clock();
         self.take_resent(now);
+        let bytes_before = self.state_bytes;
         let outcome = self.process(now, Effort::since(started)).and_then(|()| self.fire_deadline(now));
         self.clock_setting.settled_deliveries = self.unread.len();
         let replay_bytes = self.durable.as_ref().map_or(0, |durable| durable.replay_bytes());
@@ -31,6 +32,11 @@ impl Worker {
             self.align_backlogs();
         }
         let deadline = outcome?;
+        // State that was restored past the limit may wait for its window to close, as long as it does not grow.
+        if self.state_bytes > bytes_before {
+            let checked = self.metrics.pipeline.lock().check_state_bytes(self.state_bytes);
+            checked.map_err(|Halt(reason)| ExitReason::StateTooLarge(reason))?;
+        }
         Ok(self.outputs.iter().filter_map(Output::deadline).chain(deadline).min())
     }
 
@@ -179,6 +185,7 @@ impl Worker {
             guarded(|| replay_log.lock().replay(&mut pipeline)).map_err(|panic| given_up(&panic.0))??;
         }
         pipeline.allow_pauses(super::pace::stopwatch());
+        pipeline.leave_state_limit_to_driver();
         let mut poisoned = self.metrics.pipeline.lock();
         pipeline.inherit(&mut poisoned);
         self.is_waiting = pipeline.is_waiting();
