@@ -22,6 +22,7 @@ use crate::operator::filter::{Filter, Verdict};
 use crate::operator::meter::Meter;
 use crate::operator::project::Project;
 use crate::operator::watermark::Order;
+use crate::operator::whole::Whole;
 
 /// eKuiper's name for a kind of plan node, and a description of this one.
 pub(super) type Explain = (&'static str, String);
@@ -136,6 +137,8 @@ pub(super) struct Builder<'a> {
     pub query: usize,
     /// Whether its reader takes the rows as they reach its select list, which would only copy them.
     pub skips_select_list: bool,
+    /// Whether the query is over history, and treats all its rows as one result.
+    pub is_whole: bool,
     /// Whether an inner query must be given one event at a time.
     has_multiplying_query: bool,
     /// How many pieces there were once the last inner query had been taken in.
@@ -161,6 +164,7 @@ impl<'a> Builder<'a> {
             asked_order: None,
             query: 0,
             skips_select_list: false,
+            is_whole: false,
             has_multiplying_query: false,
             inner_pieces: 0,
             time_key: None,
@@ -210,6 +214,14 @@ impl<'a> Builder<'a> {
         let kind = if matches!(counted, Counted::WindowFilter) { "windowFilter" } else { "filter" };
         let hits = condition.is_stateful().then(|| State::without_rows(self.keys.hits(counted)));
         Step::new(kind, explain, Filter::new(condition, Verdict::EachRow, self.environment.clone())).keeping(hits)
+    }
+
+    /// In a whole query, has a step that works on one result wait for all the rows. `top` is how many of a sort's count.
+    pub fn over_all_rows(&self, step: Step, top: Option<usize>) -> Step {
+        if !self.is_whole {
+            return step;
+        }
+        Step { operator: Box::new(Whole::new(step.operator, top, self.options.limits.state_bytes)), ..step }
     }
 
     /// The step's side `n` is `from[n]`.

@@ -76,7 +76,8 @@ impl Lowering<'_> {
             // The end of a window is the time of its hit.
             self.hidden.window_value(WindowValue::End);
         }
-        Expr::call(function, arguments, &self.environment).map_err(|error| PlanError::at(span, error))
+        let call = Expr::call(function, arguments, &self.environment).map_err(|error| PlanError::at(span, error))?;
+        Ok(self.frozen_clock(function, &call).unwrap_or(call))
     }
 
     pub fn aggregate(&mut self, expr: &logical::Expr<'_>) -> Result<Expr, PlanError> {

@@ -23,6 +23,7 @@ mod function_examples;
 mod graph;
 mod grouped;
 mod hidden;
+mod history;
 mod import;
 mod interval;
 mod joins;
@@ -82,6 +83,9 @@ pub use self::dictionary::{DictionarySpec, LayoutSpec};
 pub use self::digest::Digest;
 pub use self::error::PlanError;
 pub use self::graph::{Graph, plan_graph};
+pub use self::history::{
+    Bounds, EventTimes, HistoryPlan, Timing, bound_sources, over_whole_series, plan_history, reads_history,
+};
 pub use self::import::RowFitter;
 pub use self::keyed_state::KeyedState;
 pub use self::options::{BufferFullPolicy, RelationOptions};
@@ -117,6 +121,11 @@ pub trait Catalog {
     fn schemas(&self) -> Schemas {
         Schemas::default()
     }
+
+    /// Whether `table()` can read the past of a stream.
+    fn has_history(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -127,6 +136,8 @@ pub struct PlanOptions {
     pub timestamp_unit: Option<Duration>,
     /// The rows were recorded at another time, so the clock says nothing about them.
     pub is_recording: bool,
+    /// Set for a query over history: when it was asked.
+    pub asked_at: Option<Timestamp>,
     pub late_tolerance: Duration,
     /// Zero is for ever. `None` is that too, but for a join by time, which has a default.
     pub idle_timeout: Option<Duration>,
@@ -156,6 +167,7 @@ impl Default for PlanOptions {
             is_event_time: false,
             timestamp_unit: None,
             is_recording: false,
+            asked_at: None,
             late_tolerance: Duration::from_secs(1),
             idle_timeout: None,
             join_encoding: Encoding::default(),
@@ -217,6 +229,8 @@ pub struct Input {
     pub relation: Arc<Relation>,
     /// `None` for all.
     pub used_columns: Option<Vec<Text>>,
+    /// Which rows a query over history needs. A rule takes all.
+    pub bounds: Bounds,
 }
 
 /// Plans the SQL of a rule. An error shows its place in `text`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use brooklet_core::data::{Text, Value};
+use brooklet_core::data::{Text, Timestamp, Value};
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_expr::{BinaryOp, Environment, Expr, Function};
 use brooklet_sql::{self as sql, Logic};
@@ -30,6 +30,8 @@ pub struct Lowering<'a> {
     pub has_window: bool,
     /// Whether a window or an alert gives rows other times than they came with.
     pub retimes_rows: bool,
+    /// Set in a whole query over history: when it was asked.
+    pub asked_at: Option<Timestamp>,
     /// The view of the clause in hand.
     pub view: View,
     /// The view in which the array of `unnest` is read.
@@ -59,6 +61,7 @@ impl<'a> Lowering<'a> {
             keyed_state: options.keyed_state.clone(),
             has_window: false,
             retimes_rows: false,
+            asked_at: None,
             aliases: &[],
             lowered_aliases: Vec::new(),
             declared_aliases: Vec::new(),
@@ -128,6 +131,7 @@ impl<'a> Lowering<'a> {
     /// Builds a node from its lowered operands. It is apart from `lower`, whose frames pile up.
     fn combine(&mut self, expr: &logical::Expr<'_>, operands: Vec<Expr>) -> Result<Expr, PlanError> {
         let mut operands = self.read_times(expr, operands);
+        self.compare_recorded_times(expr, &mut operands);
         Ok(match &expr.node {
             Node::Literal(value) => Expr::literal(value.clone()),
             Node::Column { holders, name } => self.column(*holders, name),

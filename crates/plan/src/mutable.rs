@@ -171,14 +171,17 @@ pub(super) fn resolve(
     let span = &written.name.span;
     let relation = catalog.relation(&written.name.text).ok_or_else(|| {
         let name = &written.name.text;
+        if brooklet_sql::results_rule(name).is_some() {
+            let remedy = "have that rule send to a memory topic, and read the topic as a stream";
+            return PlanError::at(span, format!("{name} is the past, which only a query can start from; {remedy}"));
+        }
         let hint = did_you_mean(name, catalog.names().iter().map(String::as_str));
         PlanError::at(span, format!("there is no stream or table named `{name}`{hint}"))
             .with_kind(Kind::Missing(name.as_str().into()))
     })?;
     let relation = followed(relation, catalog);
-    if written.is_bounded && relation.kind != RelationKind::LookupTable {
-        let message = format!("`{}` keeps no rows for table() to read; use a mutable stream", relation.name);
-        return Err(PlanError::at(span, message));
+    if written.is_bounded && relation.kind != RelationKind::LookupTable && !catalog.has_history() {
+        return Err(no_rows_for_table(&relation.name, span));
     }
     if relation.mutable.is_none() || relation.link.is_some() || written.is_bounded || !starts_rule {
         return Ok(relation);
@@ -187,4 +190,10 @@ pub(super) fn resolve(
     changes.schema.fields.push(Field { name: DELTA.into(), data_type: DataType::BigInt, default: None });
     changes.options.key.clear();
     Ok(Arc::new(changes))
+}
+
+/// The refusal of `table(name)` anywhere but in a query over history.
+pub(crate) fn no_rows_for_table(name: &str, span: &brooklet_sql::Span) -> PlanError {
+    let remedy = "put it after FROM in a query; a rule takes the option warmUp, or joins a mutable stream";
+    PlanError::at(span, format!("table({name}) reads history, which only a query can start from; {remedy}"))
 }

@@ -7,7 +7,7 @@ use brooklet_core::diagnostic::Diagnostic;
 
 use super::builder::Wiring;
 use super::compose::{Demand, Derived, PlannedQuery};
-use super::{Digest, Input, Mention, Plan, Relation, RelationKind};
+use super::{Bounds, Digest, Input, Mention, Plan, Relation, RelationKind};
 
 /// Most of its fields become those of a [`Plan`], and are explained there.
 pub struct Part {
@@ -25,6 +25,8 @@ pub struct Part {
     pub demands: Vec<Demand>,
     /// Whether it gives what it makes of each row at once, in the order in which they came.
     pub is_row_by_row: bool,
+    /// Whether it and all within it take each row by itself, so that a row which its reader drops need not be read.
+    pub is_transparent: bool,
     pub queries: Vec<PlannedQuery>,
     pub views: Vec<Text>,
 }
@@ -99,7 +101,7 @@ impl Part {
 fn merge_equal_inputs(inputs: &mut Vec<Input>) -> Vec<Vec<usize>> {
     let mut groups: Vec<Vec<usize>> = Vec::new();
     for (position, input) in std::mem::take(inputs).into_iter().enumerate() {
-        let Input { relation, used_columns } = &input;
+        let Input { relation, used_columns, .. } = &input;
         let is_same = |known: &Input| known.relation.name == relation.name && relation.kind != RelationKind::ScanTable;
         let Some(earlier) = inputs.iter().position(is_same) else {
             inputs.push(input);
@@ -107,6 +109,8 @@ fn merge_equal_inputs(inputs: &mut Vec<Input>) -> Vec<Vec<usize>> {
             continue;
         };
         groups[earlier].push(position);
+        // One query may need the rows that another rules out.
+        inputs[earlier].bounds = Bounds::default();
         match (&mut inputs[earlier].used_columns, used_columns) {
             (Some(known), Some(more)) => {
                 let new: Vec<_> = more.iter().filter(|column| !known.contains(column)).cloned().collect();

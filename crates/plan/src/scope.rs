@@ -82,6 +82,8 @@ pub struct Scope {
     pub driver: usize,
     /// Whether streams are joined by time, and not within a window.
     pub joins_by_time: bool,
+    /// Whether the query is over history, and treats all its rows as one result.
+    pub is_whole: bool,
     /// Whether each event of the driving stream gets through the joins, matched or not.
     pub keeps_every_event: bool,
     /// Whether the metadata in a row's envelope is read.

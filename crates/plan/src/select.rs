@@ -20,6 +20,7 @@ use super::compose::{self, Demand, Derived, Nesting};
 use super::emit::EmitPlan;
 use super::grouped::{Grouped, StreamPort};
 use super::hidden::{Hidden, Pending, RowNumber, hidden_reads, window_column};
+use super::history::{self, Comparison};
 use super::joins::{Join, table_join};
 use super::logical::{LogicalPlan, Phase, WindowValue};
 use super::lower::{Lowering, all_of, equality};
@@ -32,7 +33,7 @@ use super::settings::QuerySettings;
 use super::state_keys::{Counted, StateKeys};
 use super::waits::Waits;
 use super::{
-    Catalog, Input, PlanError, PlanOptions, RelationKind, format_1, interval, partition, time_key, timing,
+    Bounds, Catalog, Input, PlanError, PlanOptions, RelationKind, format_1, interval, partition, time_key, timing,
     whole_results, window,
 };
 use crate::operator::conform::{Conform, Demands};
@@ -44,6 +45,7 @@ use crate::operator::project::{Columns, Handover, Project, Projection};
 use crate::operator::sample::Sample;
 use crate::operator::table_join::UNMATCHED;
 use crate::operator::watermark::Order as RowOrder;
+use crate::operator::whole::{WholeDistinct, WholeLimit};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -62,6 +64,8 @@ struct Planner<'a> {
     builder: Builder<'a>,
     clauses: Clauses,
     nesting: Nesting,
+    /// The terms of `WHERE` by which history need not be read, each with the position of its source.
+    comparisons: Vec<(usize, Comparison)>,
 }
 
 /// Lays out one `SELECT`. The queries that it reads have been laid out already, and come in `nesting`.
@@ -79,6 +83,9 @@ pub fn lay_out(
     for (source, written) in scope.sources.iter_mut().zip(select.sources()) {
         source.is_snapshot = is_rule && written.is_bounded && !settings.is_direct;
     }
+    scope.is_whole = history::is_whole(select, &scope, options);
+    let windowed = (scope.is_whole && scope.streams().len() == 1).then(|| history::over_whole_series(select)).flatten();
+    let select = windowed.as_ref().unwrap_or(select);
     let mut options = timing::apply(&select.with, options, &mut scope)?;
     check_sources(select, &scope, purpose, &nesting)?;
     scope.joins_by_time = interval::goes_by_time(select, &scope)?;
@@ -102,6 +109,7 @@ pub fn lay_out(
     let mut lowering = Lowering::new(scope, options);
     lowering.warnings = warnings;
     lowering.catalog = Some(catalog);
+    lowering.asked_at = options.asked_at.filter(|_| lowering.scope.is_whole);
     lowering.hidden.keys = keys.clone();
     let mut clauses = Clauses::lower(&mut lowering, &logical, options)?;
     clauses.reads_row |= nesting.demand.as_ref().is_some_and(|demand| demand.reads_meta);
@@ -117,11 +125,15 @@ pub fn lay_out(
         equalities.clear();
     }
 
+    let comparisons = lowering.comparisons(&logical, options.is_event_time);
+
     let Lowering { scope, hidden, environment, warnings, dictionaries: lookups, .. } = lowering;
     let mut builder = Builder::new(options, environment, keys, warnings.into_iter().collect());
     builder.time_key = time_key;
     builder.query = nesting.number;
-    let planner = Planner { logical: &logical, select, catalog, purpose, scope, hidden, builder, clauses, nesting };
+    builder.is_whole = scope.is_whole;
+    let planner =
+        Planner { logical: &logical, select, catalog, purpose, scope, hidden, builder, clauses, nesting, comparisons };
     let equalities = planner.equalities(equalities);
     let part = planner.build(Reads { inputs: Vec::new(), lookups, gathers })?;
     Ok(Part { equalities, output, ..part })
@@ -154,7 +166,7 @@ fn check_sources(select: &Select, scope: &Scope, purpose: Purpose, nesting: &Nes
         return Err(PlanError::at(&emit.span, "a query over a table gives its rows once; remove its EMIT"));
     }
     match (purpose, &select.window, select.group_by.first()) {
-        (Purpose::Rule, None, Some(key)) if !scope.reads_results() => {
+        (Purpose::Rule, None, Some(key)) if !scope.reads_results() && !scope.is_whole => {
             Err(PlanError::at(&key.span, "GROUP BY needs a window among its items, such as TUMBLINGWINDOW(ss, 10)"))
         }
         (Purpose::TableQuery, Some(window), _) => {
@@ -176,6 +188,10 @@ fn use_event_time(
         let relation = source.relation.clone();
         let (name, Some(column)) = (&relation.name, &relation.options.timestamp) else { continue };
         if !options.is_event_time && !is_all_timed {
+            // A query over history goes by arrival only where that makes no difference, or where it was told to.
+            if options.asked_at.is_some() {
+                continue;
+            }
             let remedy = "set the rule option isEventTime to use it";
             let warning = format!("`{name}` has TIMESTAMP=\"{column}\", but the rule goes by arrival time");
             warnings.insert(Diagnostic::at(&source.label.span, warning).with_help(remedy).into_warning());
@@ -247,11 +263,20 @@ impl Planner<'_> {
     /// `reads` has what is known before any step is added, such as the tables that functions read.
     fn build(mut self, mut reads: Reads) -> Result<Part, PlanError> {
         let is_row_by_row = self.is_row_by_row();
+        let mut feeds = self.nesting.sources.iter().flatten().filter_map(|inner| inner.feed.as_ref());
+        let is_transparent = is_row_by_row
+            && !self.depends_on_order()
+            && self.clauses.list.spreads.is_empty()
+            && self.select.with.is_empty()
+            && self.scope.streams().len() == 1
+            && feeds.all(compose::Feed::is_transparent);
         let ports = self.add_sources(&mut reads)?;
         let has_elements = self.hidden.columns.values().any(|column| column.follows_unnest);
         let event_by_event = self.clauses.multiplies_events();
-        let has_results =
-            self.select.window.is_some() || self.scope.reads_results() || self.purpose == Purpose::TableQuery;
+        let has_results = self.select.window.is_some()
+            || self.scope.reads_results()
+            || self.scope.is_whole
+            || self.purpose == Purpose::TableQuery;
         if !has_results && self.clauses.joins.is_empty() && !has_elements {
             let warning = "ORDER BY has no effect without a window or join, since each result is one row";
             let warning = Diagnostic::new(warning).with_focus(Focus::Word("ORDER BY".into())).into_warning();
@@ -298,6 +323,7 @@ impl Planner<'_> {
             output: None,
             demands,
             is_row_by_row,
+            is_transparent,
             queries: Vec::new(),
             views: Vec::new(),
         })
@@ -305,20 +331,34 @@ impl Planner<'_> {
 
     /// Gives the port of each source. A table that is looked up has none.
     fn add_sources(&mut self, reads: &mut Reads) -> Result<Vec<Option<Port>>, PlanError> {
-        let Self { scope, builder, nesting, .. } = self;
+        let Self { scope, builder, nesting, comparisons, select, .. } = self;
         let mut ports = Vec::new();
         for (index, source) in scope.sources.iter().enumerate() {
+            let first_input = reads.inputs.len();
+            let mut sees_input = true;
             if let Some(feed) = nesting.take_feed(index) {
+                sees_input = feed.is_transparent() && select.with.is_empty();
                 let port = compose::add_feed(builder, source, feed, reads);
                 ports.push(Some(add_conform(builder, source, scope.joins_by_time, port)?));
             } else if source.relation.kind == RelationKind::LookupTable && index != scope.driver {
                 reads.lookups.push(source.relation.clone());
                 ports.push(None);
             } else {
-                let input = Input { relation: source.relation.clone(), used_columns: source.used_columns() };
+                let input = Input {
+                    relation: source.relation.clone(),
+                    used_columns: source.used_columns(),
+                    bounds: Bounds::default(),
+                };
                 reads.inputs.extend(source.relation.derived.is_none().then_some(input));
                 let port = add_input(builder, source, scope.joins_by_time)?;
                 ports.push(Some(partition::add_filter(builder, source, port)?));
+            }
+            let stream = reads.inputs[first_input..].iter_mut().find(|it| it.relation.kind == RelationKind::Stream);
+            if let Some(Input { relation, bounds, .. }) = stream.filter(|_| sees_input) {
+                let own = comparisons.iter().filter(|(position, _)| *position == index);
+                for comparison in own.filter_map(|(_, comparison)| comparison.through(&source.relation)) {
+                    bounds.add(&comparison, relation, builder.options());
+                }
             }
         }
         Ok(ports)
@@ -376,7 +416,8 @@ impl Planner<'_> {
         columns.rename(&self.nesting.renamed);
         let environment = self.builder.environment().clone();
         let limit = self.select.limit;
-        if self.select.distinct.is_none() {
+        let whole_limit = limit.filter(|_| self.scope.is_whole);
+        if self.select.distinct.is_none() && whole_limit.is_none() {
             let only_copies = spreads.is_empty() && wanted.is_some_and(|wanted| columns.only_copies(wanted));
             self.builder.skips_select_list &= fused.is_none() && only_copies;
             let keeps_results = has_results && handover.as_ref().is_none_or(|it| !it.splits_results);
@@ -393,7 +434,14 @@ impl Planner<'_> {
             time,
         }));
         port = self.builder.add_projection(FinalStep { project, explained, state }, port);
-        port = self.builder.add_stateless(distinct::KIND, ("Distinct", String::new()), Distinct, &[port]);
+        let explain = ("Distinct", String::new());
+        let distinct = self.select.distinct.as_ref().map(|_| match self.scope.is_whole {
+            true => Step::new(distinct::KIND, explain, WholeDistinct::new(environment.limits.state_bytes)),
+            false => Step::new(distinct::KIND, explain, Distinct),
+        });
+        let limiting =
+            whole_limit.map(|rows| Step::new("limit", ("Limit", rows.to_string()), WholeLimit { rows_left: rows }));
+        port = self.builder.add_steps(distinct.into_iter().chain(limiting), port);
         let projection = Projection { columns: Columns::all(), spreads: Vec::new(), keeps_results: true, limit };
         let project = Project::new(None, projection, environment).handing_over(handover);
         (port, FinalStep { project, explained: vec![("Project", listed("Fields", ["*"]))], state: Vec::new() })
@@ -406,7 +454,8 @@ impl Planner<'_> {
         let order = if self.depends_on_order() { Some(RowOrder::Sorted) } else { readers_order };
         let environment = self.builder.environment().clone();
         let Self { scope, hidden, builder, clauses, .. } = self;
-        let over_table = self.purpose == Purpose::TableQuery;
+        let is_of_table = self.purpose == Purpose::TableQuery;
+        let over_table = is_of_table || (scope.is_whole && clauses.window.is_none());
 
         let (mut stream_joins, joins): (Vec<_>, Vec<_>) =
             take(&mut clauses.joins).into_iter().partition(|join| scope.phase(join.source) == Phase::Streams);
@@ -460,7 +509,7 @@ impl Planner<'_> {
         table_joins.extend(hidden.step(Phase::Joined, &readers, &environment));
 
         if !is_grouped {
-            let is_event_time = builder.options().is_event_time && !over_table;
+            let is_event_time = builder.options().is_event_time && !is_of_table;
             let port = match is_event_time && (order.is_some() || !streams[0].has_event_time) {
                 true => window::input(builder, &streams, order.unwrap_or(RowOrder::Sorted))?,
                 false => streams[0].port,
@@ -540,7 +589,7 @@ impl Planner<'_> {
             let readers = partition_by.iter().chain(order_by.iter().map(|key| &key.expr));
             steps.extend(hidden.step(Phase::Grouped, readers, environment));
             let numbering = Order::numbering(column, partition_by, order_by, environment.clone());
-            steps.push(Step::new("windowFunc", ("WindowFunc", written), numbering));
+            steps.push(builder.over_all_rows(Step::new("windowFunc", ("WindowFunc", written), numbering), None));
         }
         let order_by = take(&mut clauses.order_by);
         let readers = order_by.iter().map(|key| &key.expr).chain(&clauses.list.expressions);
@@ -548,7 +597,10 @@ impl Planner<'_> {
         steps.extend(hidden.step(Phase::Numbered, readers, environment));
         if !order_by.is_empty() {
             let explain = ("Order", listed("SortFields", &select.order_by));
-            steps.push(Step::new("order", explain, Order::sorting(order_by, environment.clone())));
+            let sort = Step::new("order", explain, Order::sorting(order_by, environment.clone()));
+            let is_last = clauses.emit.is_none() && clauses.process.is_none() && select.distinct.is_none();
+            let top = select.limit.filter(|_| is_last && clauses.list.spreads.is_empty());
+            steps.push(builder.over_all_rows(sort, top.and_then(|rows| rows.try_into().ok())));
         }
         steps.extend(clauses.emit.take().map(|emit| emit.step(builder)));
         steps.extend(clauses.process.take());

@@ -45,7 +45,7 @@ pub fn waits_for_readings(plan: &LogicalPlan<'_>, scope: &Scope) -> bool {
 
 /// Refuses what breaks the invariant.
 pub fn check(plan: &LogicalPlan<'_>, scope: &Scope, is_event_time: bool) -> Result<(), PlanError> {
-    if let Some(split) = Split::of(plan, scope)
+    if let Some(split) = Split::of(plan, scope).filter(|_| !scope.is_whole)
         && let Some((what, span)) = use_of_whole_result(plan)
     {
         let remedy = "do that in an outer query with a window of its own";

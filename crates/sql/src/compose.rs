@@ -89,3 +89,13 @@ impl Source {
         visible.iter().rposition(|named| self.branches.is_empty() && named.name.text == self.name.text)
     }
 }
+
+/// The name of the source that is the past results of `rule`. No stream can have it.
+pub fn results_name(rule: &str) -> Text {
+    format!("results('{rule}')").into()
+}
+
+/// The rule, if `source` is a [`results_name`].
+pub fn results_rule(source: &str) -> Option<&str> {
+    source.strip_prefix("results('")?.strip_suffix("')")
+}

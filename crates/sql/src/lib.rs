@@ -19,7 +19,7 @@ mod time_series;
 
 pub use alter::{Alter, ColumnChange, with_column, without_column};
 pub use ast::*;
-pub use compose::{NamedQuery, OutsideSource, ViewBody};
+pub use compose::{NamedQuery, OutsideSource, ViewBody, results_name, results_rule};
 pub use error::SqlError;
 pub use expr::{BinaryOp, Call, Case, Expr, ExprKind, Logic, Wildcard};
 pub use lexer::{Token, TokenKind, tokens, unquote};

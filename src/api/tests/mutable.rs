@@ -327,7 +327,7 @@ async fn a_stream_without_with_is_a_memory_topic() {
         {"changed":1}
         out {"id":"o1","quantity":1}
         ! line 1, column 48: column `quantity`: a number (-1) does not fit uint32, which holds the whole numbers from 0 to 4294967295
-        ! line 1, column 21: `orders` keeps no rows for table() to read; use a mutable stream
+        ! line 1, column 21: table(orders) reads history, which only a query can start from; put it after FROM in a query; a rule takes the option warmUp, or joins a mutable stream
     "#]]).await;
 }
 

@@ -34,6 +34,8 @@ pub struct Derived {
     pub has_event_time: bool,
     /// Whether its rows come several to a result, as those of a window do.
     pub gives_results: bool,
+    /// Whether it is a query over history that treats all its rows as one result. Its reader then does too.
+    pub is_whole: bool,
     /// Set where the rows of one window come in several results.
     pub split: Option<Split>,
     /// Whether its rows may come long after their window's end, as with `FILL LINEAR`.
@@ -82,6 +84,7 @@ impl Derived {
             meaning: keys.whole(plan, scope),
             has_event_time,
             gives_results: plan.window.is_some() || scope.reads_results(),
+            is_whole: scope.is_whole,
             split: Split::of(plan, scope),
             waits_for_readings: whole_results::waits_for_readings(plan, scope),
             origin: Some(scope.sources[0].relation.clone()).filter(|_| scope.sources.len() == 1),
@@ -201,6 +204,7 @@ impl Derived {
             meaning: Digest::of("union").list(all().map(|branch| branch.meaning)).list(names().cloned()).finish(),
             has_event_time: first.has_event_time,
             gives_results: all().any(|branch| branch.gives_results),
+            is_whole: all().any(|branch| branch.is_whole),
             split: Some(Split::Union),
             waits_for_readings: all().any(|branch| branch.waits_for_readings),
             origin: None,

@@ -20,6 +20,7 @@ pub use self::derived::{Derived, PassedKey};
 pub use self::feed::{add_feed, align_for_join, handover};
 pub use self::tree::NeverProbed;
 use self::tree::{Branch, Branches, Expander};
+use super::history::{WithHistory, reads_history};
 use super::part::Part;
 use super::select::{self, Purpose};
 use super::{Catalog, Mention, PlanError, PlanOptions, Relation, RelationKind};
@@ -71,6 +72,13 @@ pub struct Feed {
     demand: Demand,
 }
 
+impl Feed {
+    /// See [`Part::is_transparent`].
+    pub fn is_transparent(&self) -> bool {
+        matches!(&self.branches[..], [only] if only.is_transparent)
+    }
+}
+
 impl Nesting {
     pub fn relations(&self) -> Vec<Option<Arc<Relation>>> {
         self.sources.iter().map(|source| Some(source.as_ref()?.relation.clone())).collect()
@@ -120,6 +128,14 @@ pub fn lay_out(
 
 /// Refuses a view that no rule or query could read. The error's span is of the text that `view` was parsed from.
 pub fn check_view(view: &ViewBody, catalog: &dyn Catalog, options: &PlanOptions) -> Result<(), PlanError> {
+    if reads_history(&view.select, catalog) {
+        let catalog = WithHistory { catalog, keeps_watermark_keys: false };
+        let describe = |is_event_time| {
+            let options = PlanOptions { is_event_time, asked_at: Some(options.started), ..options.clone() };
+            Expander::new(&catalog, Purpose::Rule).root(&view.select, &options).map(drop)
+        };
+        return describe(false).or_else(|error| describe(true).map_err(|_| error));
+    }
     let describe =
         |purpose, options: &PlanOptions| Expander::new(catalog, purpose).root(&view.select, options).map(drop);
     // It is for each rule that reads the view to choose event time.

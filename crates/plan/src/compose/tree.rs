@@ -12,6 +12,7 @@ use brooklet_table::{Lookup, Matches};
 
 use super::derived::Derived;
 use super::{Demand, InnerSource, Nesting};
+use crate::mutable::no_rows_for_table;
 use crate::scope::Scope;
 use crate::select::{self, Purpose};
 use crate::{Catalog, PlanError, PlanOptions, Relation, RelationKind, interval};
@@ -178,9 +179,8 @@ impl<'a> Expander<'a> {
         } else {
             return Ok(None);
         };
-        if source.is_bounded && self.purpose == Purpose::Rule {
-            let message = format!("`{}` keeps no rows for table() to read; use a mutable stream", name.text);
-            return Err(context.place.locate(PlanError::at(&name.span, message)));
+        if source.is_bounded && self.purpose == Purpose::Rule && !self.catalog.has_history() {
+            return Err(context.place.locate(no_rows_for_table(&name.text, &name.span)));
         }
         let kind = if self.purpose == Purpose::Rule { RelationKind::Stream } else { RelationKind::LookupTable };
         Branches::new(source, queries, kind).map(Some).map_err(|error| context.place.locate(error))
@@ -273,6 +273,10 @@ impl Catalog for Describing<'_> {
 
     fn function(&self, name: &str) -> Option<SharedFunction> {
         self.0.function(name)
+    }
+
+    fn has_history(&self) -> bool {
+        self.0.has_history()
     }
 }
 

@@ -169,7 +169,7 @@ impl Planner<'_> {
 
     fn add_input(&mut self, relation: Arc<Relation>) -> OutputPort {
         let port = self.network.add_input(origin_meaning(&relation));
-        self.plan.inputs.push(Input { relation, used_columns: None });
+        self.plan.inputs.push(Input { relation, used_columns: None, bounds: Default::default() });
         port
     }
 

@@ -30,7 +30,7 @@ impl Operator for Distinct {
 }
 
 /// The columns that are not null, in the order of their names.
-fn identity(row: RowRef<'_>) -> Vec<(&str, &Value)> {
+pub(super) fn identity(row: RowRef<'_>) -> Vec<(&str, &Value)> {
     let columns = row.shape.sorted_slots().map(|slot| (row.shape.columns()[slot].name.as_str(), &row.values[slot]));
     columns.filter(|(_, value)| !value.is_null()).collect()
 }

@@ -31,6 +31,7 @@ pub mod topic_columns;
 pub mod union;
 pub mod unnest;
 pub mod watermark;
+pub mod whole;
 pub mod window;
 pub mod window_join;
 

@@ -68,8 +68,12 @@ pub(super) fn plan(builder: &mut Builder<'_>, mut query: Grouped) -> Result<Port
     match window {
         Some(window) => plan_window(builder, query, window, tail),
         None => {
-            let port =
-                if query.over_table { query.streams[0].port } else { input(builder, &query.streams, Order::Sorted)? };
+            let needs_order = tail.depends_on_order() || query.analytic.iter().chain(&query.table_joins).any(has_calls);
+            let port = match builder.is_whole {
+                true if !needs_order => input(builder, &query.streams, Order::Any)?,
+                false if query.over_table => query.streams[0].port,
+                _ => input(builder, &query.streams, Order::Sorted)?,
+            };
             let port = builder.add_steps(query.analytic, port);
             let port = builder.add_steps(query.table_joins, port);
             Ok(tail.add(builder, None, port))
@@ -230,7 +234,13 @@ impl Tail {
 
     fn add(mut self, builder: &mut Builder<'_>, time: Option<Expr>, mut port: Port) -> Port {
         let filters_first = !self.groups || self.has_stateful_condition();
-        port = share(builder, self.where_aggregates, port);
+        let follows_window = time.is_some();
+        let add = |builder: &mut Builder<'_>, step: Option<Step>, from: Port| {
+            let step = step.map(|step| if follows_window { step } else { builder.over_all_rows(step, None) });
+            builder.add_steps(step, from)
+        };
+        let shared = share(builder, self.where_aggregates);
+        port = add(builder, shared, port);
         let terms = self.grouping.condition.take().into_iter().chain(self.aggregate_condition);
         match all_of(terms) {
             Some(condition) if filters_first => port = builder.add_filter(Counted::Where, condition, port),
@@ -238,22 +248,23 @@ impl Tail {
             condition => self.grouping.condition = condition,
         }
         if !self.groups {
-            return share(builder, self.grouping.aggregates, port);
+            let shared = share(builder, self.grouping.aggregates);
+            return add(builder, shared, port);
         }
         let info = describe(&self.grouping);
         let operator = GroupResults::new(builder.environment().clone(), self.grouping, time);
-        builder.add_stateless("aggregate", ("Aggregate", info), operator, &[port])
+        add(builder, Some(Step::new("aggregate", ("Aggregate", info), operator)), port)
     }
 }
 
-fn share(builder: &mut Builder<'_>, aggregates: Vec<(Aggregate, Column)>, from: Port) -> Port {
+fn share(builder: &Builder<'_>, aggregates: Vec<(Aggregate, Column)>) -> Option<Step> {
     if aggregates.is_empty() {
-        return from;
+        return None;
     }
     let grouping = Grouping { aggregates, ..Grouping::default() };
     let info = format!("{}, on every row", describe(&grouping));
     let operator = ShareAggregates::new(builder.environment().clone(), grouping);
-    builder.add_stateless("aggregate", ("Aggregate", info), operator, &[from])
+    Some(Step::new("aggregate", ("Aggregate", info), operator))
 }
 
 fn describe(grouping: &Grouping) -> String {

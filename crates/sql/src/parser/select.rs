@@ -21,6 +21,7 @@ use super::tokens::{
 use super::window::{linear_fill, window};
 use crate::{
     BinaryOp, Expr, ExprKind, Join, JoinKind, Logic, Name, OrderKey, Select, SelectItem, Source, Span, Window,
+    results_name,
 };
 
 /// Words that may be names, but which would be taken for syntax where an alias has no `AS`.
@@ -147,6 +148,15 @@ fn source(input: Tokens<'_>) -> Step<'_, Source> {
         let (rest, alias) = alias(rest)?;
         let unnamed = unnamed_source(vec![*select], input.peek().span.clone());
         return Ok((rest, Source { name: alias.unwrap_or(unnamed.name), ..unnamed }));
+    }
+    if input.at("RESULTS") && input.advance().at("(") {
+        let rule = alt((string, name.map(|name| name.text)));
+        let (rest, rule) = committed(in_parens(rule).parse(input.advance()))?;
+        let span = input.peek().span.start..rest.read_to();
+        let (rest, alias) = alias(rest)?;
+        let alias = alias.unwrap_or(Name { text: "results".into(), span: span.clone() });
+        let name = Name { text: results_name(&rule), span };
+        return Ok((rest, Source { is_bounded: true, name, alias: Some(alias), branches: Vec::new() }));
     }
     let is_bounded = input.at("TABLE") && input.advance().at("(");
     let (rest, name) = if is_bounded { in_parens(relation).parse(input.advance())? } else { relation(input)? };
