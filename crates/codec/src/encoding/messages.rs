@@ -211,7 +211,7 @@ impl MessageEncoder {
             let array = Vec::from_iter(rows.drain(..).map(Value::from));
             rows.push(Row::from_pairs([(RESULT_COLUMN, Value::from(array))]));
         }
-        let added = applied.and_then(|_| rows.iter().try_for_each(|row| self.batcher.add(Item::Row(row.view()))));
+        let added = applied.and_then(|_| rows.iter().try_for_each(|row| self.batcher.add(Item::Row(row.view()), now)));
         match added {
             Ok(()) => self.batcher.send(&self.address, Frame::Alone, out),
             Err(error) => out.errors.push(with_input(error, input)),
