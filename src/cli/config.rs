@@ -9,6 +9,7 @@ use brooklet_broker::BrokerConfig;
 use brooklet_broker::access::Token;
 use brooklet_core::data::{Assignment, nearest, no_break_space_hint};
 use brooklet_core::settings::{Limits, SettingError, time_zone};
+use brooklet_engine::history::HistorySettings;
 use figment::Figment;
 use figment::error::Kind;
 use figment::providers::{Env, Format, Serialized, Toml};
@@ -46,6 +47,7 @@ const SETTINGS: &[&str] = &[
     "file_roots",
     "mqtt",
     "limits",
+    "history",
     "allow_anonymous",
     "api_tokens",
     "jwt_keys",
@@ -136,6 +138,7 @@ pub struct Config {
     pub file_roots: Vec<PathBuf>,
     pub mqtt: BrokerConfig,
     pub limits: Limits,
+    pub history: HistorySettings,
     #[serde(skip)]
     pub ekuiper_config: EkuiperConfig,
     pub allow_anonymous: Vec<Listener>,
@@ -163,6 +166,7 @@ impl Default for Config {
             file_roots: Vec::new(),
             mqtt: BrokerConfig::default(),
             limits: Limits::default(),
+            history: HistorySettings::default(),
             ekuiper_config: EkuiperConfig::default(),
             allow_anonymous: Vec::new(),
             api_tokens: BTreeMap::new(),
@@ -225,6 +229,7 @@ impl Config {
         let merged = merged.join(budget.map(resources::defaults_within).unwrap_or_default());
         let mut config: Self = merged.extract().map_err(|error| explain(&error, "the configuration"))?;
         config.limits.check()?;
+        config.history.check()?;
         if flags.http.is_none() && USUAL_HTTP.contains(&config.http.as_str()) {
             config.http = ekuiper_config.rest.address(&config.http);
         }
@@ -317,7 +322,7 @@ pub fn mistyped_variables() -> Vec<String> {
     let names = std::env::vars_os().filter_map(|(name, _)| Some(name.to_str()?.strip_prefix(PREFIX)?.to_owned()));
     let warn = |name: String| {
         let lower = name.to_lowercase();
-        let in_section = ["limits", "http_tls", "push_tls", "mqtt_tls", "api_tokens", "mqtt"]
+        let in_section = ["limits", "history", "http_tls", "push_tls", "mqtt_tls", "api_tokens", "mqtt"]
             .iter()
             .find_map(|it| Some(format!("{it}__{}", lower.strip_prefix(it)?.strip_prefix('_')?)));
         let meant = nearest(&lower, SETTINGS.iter().copied()).map(str::to_owned).or(in_section)?;

@@ -72,6 +72,7 @@ async fn serve(flags: &Flags, config: Config, log: LogControl) -> Result<(), Fai
         file_roots,
         processors: Default::default(),
         assignment: config.assignment()?,
+        history: config.history,
     };
     let setup = Setup { store: store.clone(), clock: settings.clock, limits: settings.limits, default_broker, push };
     let connectors = brooklet_connectors::registry(setup)?;

@@ -318,6 +318,7 @@ impl EngineBuilder {
             file_roots: self.file_roots,
             processors: processors.clone(),
             assignment: Default::default(),
+            history: Default::default(),
         };
         let default_broker = self.mqtt_server.map_or(DefaultBroker::Absent, DefaultBroker::Outside);
         let setup = Setup { store: store.clone(), clock: settings.clock, limits, default_broker, push: None };

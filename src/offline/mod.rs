@@ -63,6 +63,7 @@ impl Site {
             processors: Default::default(),
             // Tests see the whole of each stream, whichever node's configuration is at hand.
             assignment: Default::default(),
+            history: Default::default(),
         }
     }
 }

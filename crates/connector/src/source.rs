@@ -55,6 +55,11 @@ pub trait Source: Send + Sync {
         self.is_pushed()
     }
 
+    /// True where the rows stay to be read again, as in a file, so that history need not keep them.
+    fn keeps_its_rows(&self) -> bool {
+        false
+    }
+
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }

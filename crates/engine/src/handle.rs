@@ -23,6 +23,7 @@ use super::conf_keys::{ConfKeys, ConfKind, Presets};
 use super::controller::{Accepted, Components, Controller, Finished, IfInUse, TagChange};
 use super::draft::OnConflict;
 use super::error::{EngineError, Result};
+use super::history::{Erasure, History, Series};
 use super::planner::{Environment, Planner};
 use super::queues::Queues;
 use super::refusal::RelationRefusal;
@@ -86,6 +87,7 @@ impl Engine {
         connectors: Registry,
     ) -> Result<Self> {
         let Settings { clock, limits, .. } = settings;
+        let history = History::open(&store, settings.history, clock, presets.secrets.clone())?;
         let conf_keys = ConfKeys::load(&store, presets)?;
         let catalog = CurrentCatalog::new(Catalog::new(schemas::load(&store)?, conf_keys, settings.zone.clone()));
         let topics = Arc::<Topics>::default();
@@ -93,8 +95,15 @@ impl Engine {
         let tables = Arc::new(Tables::new(store.clone(), topics.clone(), catalog.clone(), clock, limits)?);
         let queues = Arc::new(Queues::new(store.clone(), checkpoints.clone(), clock, &limits));
         let set_aside = Arc::new(SetAside::open(&store, &checkpoints, &limits)?);
-        let planner =
-            Planner::new(settings, catalog.clone(), tables.clone(), queues.logs().clone(), connectors, environment);
+        let planner = Planner::new(
+            settings,
+            catalog.clone(),
+            tables.clone(),
+            queues.logs().clone(),
+            history.clone(),
+            connectors,
+            environment,
+        );
         let planner = Arc::new(planner);
         let (event_sender, events) = mpsc::unbounded_channel();
         let context = RunContext {
@@ -111,6 +120,7 @@ impl Engine {
             store.clone(),
             tables.clone(),
             queues.clone(),
+            history,
             catalog.clone(),
             clock,
         );
@@ -236,6 +246,26 @@ impl Engine {
 
     pub fn set_aside(&self) -> &Arc<SetAside> {
         &self.0.set_aside
+    }
+
+    pub fn history(&self) -> &History {
+        self.0.planner.history()
+    }
+
+    /// Deletes these series, and removes their rows from the disk. Running rules go on being recorded.
+    pub async fn delete_history(&self, all_series: Vec<Series>) -> Result<()> {
+        let history = self.history().clone();
+        self.in_transaction(move |controller| {
+            Box::pin(async move {
+                all_series.iter().for_each(|series| _ = history.delete(series));
+                // A full disk fails this, and is mended by what follows.
+                _ = controller.checkpoint().await;
+                Ok(())
+            })
+        })
+        .await?;
+        self.history().tidy(Erasure::Now).await?;
+        self.checkpoint().await
     }
 
     pub fn topics(&self) -> &Arc<Topics> {

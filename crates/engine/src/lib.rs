@@ -6,6 +6,7 @@
 //! | [`Planner`] | Nothing that changes. It turns definitions into checked plans, sources and sinks |
 //! | [`Tables`], [`Queues`] | Their stored rows and their tasks |
 //! | [`set_aside::SetAside`] | What rules have given up, and which backlog belongs to which action |
+//! | [`history::History`] | The recorded input and results of rules |
 //! | `OpenSources` | The open sources, their sharing and their offsets |
 //! | `Supervisor` | Runs, timers and each rule's status |
 //! | `Checkpointer` | What checkpoints cover, the pending writes, and the hooks after a commit |
@@ -26,6 +27,7 @@ mod draft;
 mod error;
 mod handle;
 mod health;
+pub mod history;
 mod partitioning;
 pub mod past;
 mod planner;
@@ -94,6 +96,7 @@ pub struct Settings {
     pub processors: Processors,
     /// This node's part of each stream that has a `PARTITION_KEY`.
     pub assignment: Assignment,
+    pub history: history::HistorySettings,
 }
 
 async fn subscribed(subscribing: Vec<CancellationToken>) {

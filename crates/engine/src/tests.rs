@@ -23,6 +23,7 @@ async fn open(disk: &SimulatedDisk) -> Engine {
         file_roots: Vec::new(),
         processors: Processors::default(),
         assignment: Assignment::default(),
+        history: Default::default(),
     };
     Engine::open(settings, Store::on(disk), Registry::default()).await.unwrap()
 }

@@ -88,7 +88,7 @@ pub use self::history::{
 };
 pub use self::import::RowFitter;
 pub use self::keyed_state::KeyedState;
-pub use self::options::{BufferFullPolicy, RelationOptions};
+pub use self::options::{BufferFullPolicy, HistoryOption, RelationOptions};
 pub use self::pipeline::{Pipeline, Playback, StageReport, StateLoss, Successor, Wait, split_by_action};
 pub use self::query::{Query, plan_query};
 pub use self::relation::{Relation, RelationKind};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use brooklet_codec::Format;
 use brooklet_core::data::{Text, did_you_mean};
+use brooklet_core::settings::parse_duration;
 use brooklet_sql::{Create, CreateOption, Object};
 use serde_json::{Map, Value as Json};
 
@@ -19,13 +20,14 @@ pub(super) enum Form {
 }
 
 /// Each option's name in SQL, its name in the REST API, and its form.
-pub(super) const OPTIONS: [(&str, &str, Form); 21] = [
+pub(super) const OPTIONS: [(&str, &str, Form); 22] = [
     ("BUFFER_FULL_POLICY", "bufferFullPolicy", Form::Text),
     ("CONF_KEY", "confKey", Form::Text),
     ("DATASOURCE", "datasource", Form::Text),
     ("DELIMITER", "delimiter", Form::Text),
     ("EXTRA", "extra", Form::Text),
     ("FORMAT", "format", Form::Text),
+    ("HISTORY", "history", Form::Text),
     ("KEY", "key", Form::Text),
     ("KIND", "kind", Form::Text),
     ("PARTITION_KEY", "partitionKey", Form::Text),
@@ -70,6 +72,7 @@ pub struct RelationOptions {
     pub temp: bool,
     pub buffer_full_policy: BufferFullPolicy,
     pub persist: bool,
+    pub history: HistoryOption,
     /// The options that were given a value, by their names in SQL.
     pub(super) written: BTreeMap<&'static str, Text>,
 }
@@ -79,6 +82,17 @@ pub enum BufferFullPolicy {
     #[default]
     Block,
     DropOldest,
+}
+
+/// What a stream's `HISTORY` says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HistoryOption {
+    /// The configuration and the type of the stream decide.
+    #[default]
+    Unset,
+    Off,
+    /// With its own retention, or else that of the configuration.
+    On(Option<Duration>),
 }
 
 /// The options of one statement. As in eKuiper, the last of a name wins and `""` is no value.
@@ -138,6 +152,23 @@ impl<'a> Written<'a> {
                 return Err(self.refuse("TIMESTAMP_UNIT", message));
             }
         }))
+    }
+
+    fn history(&self, object: Object) -> Result<HistoryOption, PlanError> {
+        let Some(text) = self.text("HISTORY") else { return Ok(HistoryOption::Unset) };
+        if object != Object::Stream {
+            return Err(self.refuse("HISTORY", "only a stream has a history; remove HISTORY"));
+        }
+        let retention = parse_duration(&text).and_then(|it| Duration::try_from(it).ok());
+        match (text.trim().to_ascii_lowercase().as_str(), retention) {
+            ("false" | "off" | "none", _) => Ok(HistoryOption::Off),
+            (_, Some(retention)) if retention.is_zero() => Ok(HistoryOption::Off),
+            ("true" | "on", _) | (_, Some(_)) => Ok(HistoryOption::On(retention)),
+            (_, None) => {
+                let remedy = "give a duration such as \"30d\" or \"12h\", or \"off\"";
+                Err(self.refuse("HISTORY", format!("HISTORY cannot be {text:?}; {remedy}")))
+            }
+        }
     }
 
     fn extra(&self) -> Result<Map<String, Json>, PlanError> {
@@ -212,6 +243,7 @@ impl RelationOptions {
                 Some("dropOldest") => BufferFullPolicy::DropOldest,
                 _ => BufferFullPolicy::Block,
             },
+            history: written.history(create.object)?,
             persist: written.flag("PERSIST", true)?,
             written: written.0.iter().map(|(&name, option)| (name, option.value.clone())).collect(),
             source_type,

@@ -20,7 +20,7 @@ const WARNING_GAP: u64 = 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DiskUsage {
     pub backlog_bytes: u64,
-    /// What they have, and the free space above the reserve. It is `u64::MAX` where the disk's size is unknown.
+    /// What they have, what history would give up, and the free space above the reserve. It is `u64::MAX` where the disk's size is unknown.
     pub budget_bytes: u64,
 }
 
@@ -35,6 +35,11 @@ pub struct Budget {
 /// A tenth of the disk within fixed bounds, but at most a quarter of a small one.
 fn reserve(space: Space) -> u64 {
     (space.total / 10).clamp(MIN_RESERVE_BYTES, MAX_RESERVE_BYTES).min(space.total / 4)
+}
+
+/// By how much the disk falls short of having `bytes` free above the reserve.
+pub fn shortfall(bytes: u64, space: Option<Space>) -> u64 {
+    space.map_or(0, |space| reserve(space).saturating_add(bytes).saturating_sub(space.free))
 }
 
 impl Budget {

@@ -1,4 +1,4 @@
-//! What is on disk: definitions, keyed tables, spill queues, and logs of input.
+//! What is on disk: definitions, keyed tables, spill queues, logs of input, and history.
 //!
 //! Invariant: a [`Store`] is the only writer of its folder, writes only when asked to, and works
 //! again after any failure once the cause is gone.
@@ -12,6 +12,7 @@ mod error;
 mod folder;
 #[cfg(any(test, fuzzing, feature = "testing"))]
 pub mod fuzz;
+pub mod history;
 mod log;
 mod record;
 mod segments;
@@ -33,10 +34,11 @@ use database::Database;
 pub use database::{Section, Transaction};
 #[cfg(any(test, feature = "testing"))]
 pub use disk::SimulatedDisk;
-use disk::{Disk, ImagedDisk, MemoryDisk, OsDisk};
+use disk::{Disk, ImagedDisk, MemoryDisk, OsDisk, Space};
 pub use error::StoreError;
 use folder::Folder;
 pub use folder::{FORMAT_VERSION, STORE_FOLDER};
+use history::WeakHistory;
 pub use log::{AckPacing, Log, LogReader, Record, Strictness};
 use segments::{SegmentDirectory, Segments};
 pub use spill::{Chunks, Cleanup, QueueImage, Refused, SpillQueue};
@@ -54,6 +56,7 @@ struct Shared {
     disk: ImagedDisk,
     root: PathBuf,
     budget: Budget,
+    history: WeakHistory,
     disk_bytes: OnceLock<u64>,
     /// Last, so that the lock outlives the database.
     folder: Option<Folder>,
@@ -191,13 +194,31 @@ impl Store {
         SegmentDirectory::SPILL.names(self)
     }
 
-    /// Whether the disk's budget lets a backlog grow by `bytes`. It warns as the budget runs out.
+    /// Whether the disk's budget lets a backlog grow by `bytes`, for which history gives way. It warns as the budget
+    /// runs out.
     pub fn admits_backlog(&self, bytes: u64) -> bool {
-        self.0.budget.admits(bytes, self.disk().space(&self.0.root))
+        let mut space = self.disk().space(&self.0.root);
+        if budget::shortfall(bytes, space) > 0
+            && let Some(history) = self.0.history.upgrade()
+        {
+            history.give_way(bytes);
+            space = self.disk().space(&self.0.root);
+        }
+        self.0.budget.admits(bytes, self.without_history(space))
     }
 
     pub fn disk_usage(&self) -> DiskUsage {
-        self.0.budget.usage(self.disk().space(&self.0.root))
+        self.0.budget.usage(self.without_history(self.disk().space(&self.0.root)))
+    }
+
+    /// The space that the disk would have if history gave up all of its own.
+    fn without_history(&self, space: Option<Space>) -> Option<Space> {
+        space.map(|space| Space { free: space.free.saturating_add(self.0.history.segment_bytes()), ..space })
+    }
+
+    /// By how much the disk falls short of having `bytes` free above its reserve.
+    fn shortfall(&self, bytes: u64) -> u64 {
+        budget::shortfall(bytes, self.disk().space(&self.0.root))
     }
 
     /// The size of the disk, or `u64::MAX` where that is unknown.
@@ -218,7 +239,15 @@ impl Store {
         let disk = ImagedDisk::new(disk);
         let database = Database::new(Arc::new(disk.clone()), root.join("brooklet.redb"));
         let budget = Budget::default();
-        let store = Self(Arc::new(Shared { database, disk, root, budget, disk_bytes: OnceLock::new(), folder }));
+        let store = Self(Arc::new(Shared {
+            database,
+            disk,
+            root,
+            budget,
+            history: WeakHistory::default(),
+            disk_bytes: OnceLock::new(),
+            folder,
+        }));
         store.0.budget.add(SegmentDirectory::SPILL.bytes(&store));
         store
     }

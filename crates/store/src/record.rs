@@ -33,6 +33,12 @@ pub fn intact(bytes: &[u8]) -> Option<&[u8]> {
     (checksum(payload) == u32::from_le_bytes(*expected)).then_some(payload)
 }
 
+/// The whole length of the record that `bytes` starts with, by its header alone.
+pub fn length(bytes: &[u8]) -> Option<u64> {
+    let (length, _) = bytes.strip_prefix(&MARKER)?.get(4..)?.split_first_chunk()?;
+    u64::from_le_bytes(*length).checked_add(HEADER_BYTES as u64)
+}
+
 /// Seeded with the length, so that a header that is zeroed after its marker is not an empty record.
 fn checksum(payload: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();

@@ -1,4 +1,4 @@
-//! The numbered files of one spill queue or log.
+//! The numbered files of one spill queue or log, or of history.
 //!
 //! Their folder is named by a hash, so no name that a user chose becomes a path. The folder exists
 //! only while it has segments.
@@ -25,6 +25,7 @@ impl SegmentDirectory {
     /// Holds the backlogs, which count against the disk's budget.
     pub const SPILL: Self = Self("spill");
     pub const LOGS: Self = Self("logs");
+    pub const HISTORY: Self = Self("history");
 
     pub fn names(self, store: &Store) -> Result<Vec<String>, StoreError> {
         let disk = store.disk();
@@ -203,7 +204,11 @@ impl Segments {
         self.disk().sync_folder(folder).doing("write", folder)
     }
 
-    fn create_folder(&self) -> Result<(), StoreError> {
+    pub fn has_folder(&self) -> bool {
+        self.disk().list(&self.folder).is_ok_and(|paths| !paths.is_empty())
+    }
+
+    pub fn create_folder(&self) -> Result<(), StoreError> {
         let disk = self.disk();
         let name_file = self.folder.join(NAME_FILE);
         if disk.read(&name_file).is_ok_and(|name| name == self.name.as_bytes()) {

@@ -120,6 +120,7 @@ impl Gateway {
         let data = home.path().to_owned();
         let settings = Settings {
             assignment: Default::default(),
+            history: Default::default(),
             limits,
             zone: TimeZone::UTC,
             clock,

@@ -70,6 +70,7 @@ impl Folder {
             file_roots: Vec::new(),
             processors: Default::default(),
             assignment: Default::default(),
+            history: Default::default(),
         };
         let store = self.store();
         let default_broker = DefaultBroker::Outside("tcp://127.0.0.1:1".into());

@@ -61,6 +61,10 @@ impl Source for QueueSource {
         false
     }
 
+    fn keeps_its_rows(&self) -> bool {
+        true
+    }
+
     fn open(
         &self,
         outlet: Arc<dyn Outlet>,

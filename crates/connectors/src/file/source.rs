@@ -166,6 +166,10 @@ impl Source for FileSource {
         false
     }
 
+    fn keeps_its_rows(&self) -> bool {
+        true
+    }
+
     fn open(
         &self,
         outlet: Arc<dyn Outlet>,

@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::index::EqualityIndex;
+use super::recorders::Recorders;
 use super::retained::{HadByReader, HadRetained};
 use super::sample::{Sample, SampleBudget, Sampler};
 use super::{BackpressureMode, BlockedOn, Delivery, FullPolicy, Inbox, Item, PendingBackpressure};
+use crate::history::{Position, Recorder, Series};
 
 #[derive(Clone)]
 pub struct Reader {
@@ -57,6 +59,7 @@ struct State {
     had_retained: HadByReader,
     traffic: Traffic,
     sampler: Option<Box<Sampler>>,
+    recorders: Recorders,
 }
 
 impl State {
@@ -82,7 +85,19 @@ impl FanOut {
 
     /// Adds `reader` and, in the same step, removes `replaced`. Returns the traffic so far.
     pub fn attach(&self, reader: Reader, replaced: Option<&Reader>) -> Traffic {
+        self.attach_recorded(reader, replaced, None).0
+    }
+
+    /// As [`FanOut::attach`], and has `recorder` record all that passes from now on, if it does not yet. Also returns
+    /// the position in history of the first row that the reader gets.
+    pub fn attach_recorded(
+        &self,
+        reader: Reader,
+        replaced: Option<&Reader>,
+        recorder: Option<&Arc<Recorder>>,
+    ) -> (Traffic, Option<Position>) {
         let mut state = self.state.lock();
+        recorder.into_iter().for_each(|recorder| state.recorders.add(recorder));
         replaced.into_iter().for_each(|replaced| state.remove(replaced));
         match &reader.equality {
             None => state.plain.push(reader),
@@ -95,7 +110,12 @@ impl FanOut {
                 state.indexes[position].insert(value.clone(), reader);
             }
         }
-        state.traffic
+        (state.traffic, recorder.map(|recorder| recorder.position()))
+    }
+
+    /// The recorder that puts these rows into `series`, if a reader holds one.
+    pub fn recorder_of(&self, series: &Series) -> Option<Arc<Recorder>> {
+        self.state.lock().recorders.find(series)
     }
 
     /// From now on `reader` is not sent these retained messages.
@@ -113,12 +133,18 @@ impl FanOut {
 
     pub fn send(&self, item: &Item, backpressure: BackpressureMode, pending: &mut PendingBackpressure) {
         let mut state = self.state.lock();
-        let State { plain, indexes, had_retained, traffic, sampler } = &mut *state;
+        let State { plain, indexes, had_retained, traffic, sampler, recorders } = &mut *state;
         if let Item::Rows(batch) = item {
             traffic.count(batch);
             sampler.iter_mut().for_each(|sampler| sampler.offer(batch));
         }
         let had_retained = had_retained.concerns(item).then_some(&*had_retained);
+        for recorder in recorders.iter() {
+            let unrecorded = had_retained.map_or_else(|| Some(item.clone()), |had| had.unrecorded(item.clone()));
+            if let Some(Item::Rows(batch)) = unrecorded {
+                recorder.record_input(&batch);
+            }
+        }
         let mut deliver = |reader: &Reader, item: Item| {
             let item = match had_retained.and_then(|all| all.get(reader)) {
                 Some(had) => had.remove_from(item),

@@ -8,6 +8,7 @@ mod backlog;
 mod fan_out;
 mod inbox;
 mod index;
+mod recorders;
 mod retained;
 mod sample;
 mod topics;

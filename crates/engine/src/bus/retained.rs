@@ -100,6 +100,11 @@ impl HadByReader {
         self.0.get(&reader.into())
     }
 
+    /// `item` without the retained messages that some reader has had, which history therefore has too.
+    pub fn unrecorded(&self, item: Item) -> Option<Item> {
+        self.0.values().filter(|had| !had.is_all).try_fold(item, |item, had| had.remove_from(item))
+    }
+
     /// Whether any reader may have had some of `item`. It is asked once for all of them.
     pub fn concerns(&self, item: &Item) -> bool {
         let has_retained = |batch: &Batch| batch.events().any(|event| fingerprint(event).is_some());

@@ -18,6 +18,7 @@ use super::{Checkpoints, PausedRules};
 use crate::blocking;
 use crate::catalog::CurrentCatalog;
 use crate::error::{EngineError, Result};
+use crate::history::History;
 use crate::queues::Queues;
 use crate::records::Write;
 use crate::run::{OpenSources, rule_of_queue, rule_of_source};
@@ -31,6 +32,7 @@ pub struct Checkpointer {
     store: Store,
     tables: Arc<Tables>,
     queues: Arc<Queues>,
+    history: History,
     catalog: CurrentCatalog,
     clock: Clock,
     scope: Scope,
@@ -46,6 +48,7 @@ impl Checkpointer {
         store: Store,
         tables: Arc<Tables>,
         queues: Arc<Queues>,
+        history: History,
         catalog: CurrentCatalog,
         clock: Clock,
     ) -> Self {
@@ -55,6 +58,7 @@ impl Checkpointer {
             store,
             tables,
             queues,
+            history,
             catalog,
             clock,
             scope,
@@ -127,6 +131,16 @@ impl Checkpointer {
         self.checkpoints.cadence.set_intervals(intervals);
     }
 
+    /// Has the transaction end with a checkpoint.
+    pub fn note_news(&self) {
+        self.checkpoints.pending_writes().has_news = true;
+    }
+
+    /// The task that removes from history what has expired.
+    pub fn keep_history_tidy(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.history.clone().keep_tidy(self.checkpoints.clone())
+    }
+
     /// Has the next checkpoint write this.
     pub fn stage(&self, write: Write) {
         self.checkpoints.pending_writes().stage(write);
@@ -151,7 +165,11 @@ impl Checkpointer {
         let checkpoints = self.checkpoints.clone();
         let tables = self.tables.clone();
         let queues = self.queues.clone();
-        if let Err(error) = blocking(move || commit_snapshot(paused, &checkpoints, &tables, &queues)).await {
+        let history = self.history.clone();
+        history.participant().into_iter().for_each(|participant| checkpoints.pending_writes().enlist(participant));
+        let commit =
+            move || commit_snapshot(paused, &checkpoints, &tables, &queues).inspect_err(|_| history.give_way());
+        if let Err(error) = blocking(commit).await {
             return Err(self.note_failure(&error));
         }
         let hooks = self.checkpoints.after_commit_hooks.lock().drain(..covered_hooks).collect();

@@ -11,6 +11,7 @@ use super::departures::{Departures, absence_writes, state_deletions};
 use crate::catalog::{Catalog, Declared, Origin};
 use crate::draft::{Changes, Draft, NewRule};
 use crate::error::Result;
+use crate::history::Series;
 use crate::records::{self, Write};
 use crate::run::queue_prefix;
 use crate::tables::{Relations, Rows};
@@ -72,6 +73,7 @@ impl Controller {
             catalog.with_absent_rules(absent_rules)
         });
 
+        touched.extend(self.follow_in_history(&old, &relations, &deleted));
         let has_erased = self.release_replaced(&old, &relations);
         if !relations.is_empty() || sets.is_some() {
             touched.extend(self.follow_catalog());
@@ -120,6 +122,32 @@ impl Controller {
         let id = Text::from(&definition.id);
         let rule = self.supervisor.adopt(definition, origin, triggered, warnings);
         catalog.with_rule(rule).with_dependencies(&id, dependencies)
+    }
+
+    /// Deletes the history of dropped streams and deleted rules, and applies each new `HISTORY`. A rule file's stream
+    /// keeps its history, since the file may be back. Returns the rules that must restart, to be recorded otherwise.
+    fn follow_in_history(&self, before: &Catalog, relations: &Relations<Declared>, deleted: &[Text]) -> Vec<Text> {
+        let history = self.planner.history();
+        let mut ended: Vec<_> = deleted.iter().cloned().map(Series::Results).collect();
+        let mut users = Vec::new();
+        for (name, new) in relations {
+            let Some(old) = before.find(name) else { continue };
+            match new.as_ref().map(|new| &new.declaration.relation) {
+                None if is_of_file(old) => {}
+                None => ended.push(Series::Stream(name.clone())),
+                Some(new) if new.options.history == old.declaration.relation.options.history => {}
+                Some(new) => {
+                    history.redefine(new);
+                    users.extend(self.catalog().graph().users(name));
+                }
+            }
+        }
+        for series in ended {
+            if history.delete(&series) {
+                self.checkpointer.note_news();
+            }
+        }
+        users
     }
 
     /// Returns whether any table may have lost its rows. A rule file's table keeps them, since the file may be back.

@@ -168,6 +168,7 @@ impl Controller {
         self.spawn(self.tables.ttl_clock().clone().keep_saved());
         self.spawn(self.planner.settings().clock.watch());
         self.spawn(self.queues.clone().keep_retention());
+        self.spawn(self.checkpointer.keep_history_tidy());
         self.supervisor.start_all(&mut self.checkpointer).await;
     }
 

@@ -32,6 +32,7 @@ use super::Settings;
 use super::catalog::{Catalog, CurrentCatalog};
 use super::conf_keys::{ConfKeys, Presets};
 use super::error::{EngineError, Result};
+use super::history::History;
 use super::rule::{Prepared, prepare};
 use super::tables::{Tables, finish_fetch, rows_for};
 
@@ -52,6 +53,7 @@ pub struct Planner {
     catalog: CurrentCatalog,
     tables: Arc<Tables>,
     queues: Arc<Queues>,
+    history: History,
     connectors: Arc<Registry>,
     file_roots: FileRoots,
     /// Opened when a query is first planned.
@@ -65,6 +67,7 @@ impl Planner {
         catalog: CurrentCatalog,
         tables: Arc<Tables>,
         queues: Arc<Queues>,
+        history: History,
         connectors: Registry,
         environment: Environment,
     ) -> Self {
@@ -79,6 +82,7 @@ impl Planner {
             catalog,
             tables,
             queues,
+            history,
         }
     }
 
@@ -93,6 +97,10 @@ impl Planner {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
     }
 
     pub fn presets(&self) -> &Presets {

@@ -54,6 +54,7 @@ use super::set_aside::{RuleSetAside, SetAside};
 use super::tables::Tables;
 use super::upgrade;
 use crate::bus::{HadRetained, Inbox, Reader, Spilled, Topics};
+use crate::history::{Recorder, RecordingPlan};
 
 /// How long a stopping rule may take to drain.
 const GRACE: Duration = Duration::from_secs(2);
@@ -116,6 +117,8 @@ pub struct RuleInputs {
     /// For the scan tables that the rule reads by itself, which load before any stream is looked at.
     table_inbox: Option<Arc<Inbox>>,
     subscriptions: Vec<SourceSubscription>,
+    /// Records the rule's results. It begins with the inputs, so that a new version of the rule leaves no gap.
+    results_recorder: Option<Arc<Recorder>>,
 }
 
 pub struct Run {
@@ -158,11 +161,18 @@ impl RuleInputs {
         replaced: Option<&Self>,
     ) -> Self {
         let mut source_names = prepared.source_names();
+        let history = open_sources.history();
+        let recording = if is_durable { history.plan(rule, prepared) } else { RecordingPlan::default() };
+        let results_recorder = recording.results.map(|plan| history.recorder(plan));
         let inputs = &prepared.plan.inputs;
         let names = || inputs.iter().map(|input| Text::from(input.relation.name.as_str()));
         let new_inbox = || Inbox::new(rule, names(), prepared.options.buffer_length);
-        let mut rule_inputs =
-            Self { inbox: new_inbox(), table_inbox: None, subscriptions: Vec::with_capacity(inputs.len()) };
+        let mut rule_inputs = Self {
+            inbox: new_inbox(),
+            table_inbox: None,
+            subscriptions: Vec::with_capacity(inputs.len()),
+            results_recorder,
+        };
         for (input, source) in std::mem::take(&mut prepared.sources).into_iter().enumerate() {
             let is_table = inputs[input].relation.kind != RelationKind::Stream;
             let inbox = match is_table && source.sharing.is_none() {
@@ -177,6 +187,7 @@ impl RuleInputs {
                 reader,
                 is_table,
                 replaced.and_then(|old| old.subscriptions.get(input)),
+                recording.inputs.get(input).cloned().flatten(),
             ));
         }
         rule_inputs

@@ -24,6 +24,7 @@ use crate::bus::{
     BackpressureMode, BlockedOn, FanOut, HadRetained, Item, PendingBackpressure, Reader, SampleBudget, Topics, Traffic,
 };
 use crate::checkpoint::{Checkpoints, Urgency};
+use crate::history::{self, History, Recorder, SeriesPlan};
 use crate::planner::connectors::{SourceKind, SourcePlan};
 
 /// With this much of a source's rows in its log alone, a replay would take long enough to be worth a checkpoint.
@@ -32,6 +33,7 @@ const LONG_REPLAY_BYTES: usize = 16 << 20;
 pub struct OpenSources {
     topics: Arc<Topics>,
     checkpoints: Arc<Checkpoints>,
+    history: History,
     entries: HashMap<u64, Entry>,
     shared: HashMap<SharedSourceKey, u64>,
     /// The latest durable source of each name.
@@ -130,6 +132,11 @@ pub struct SourceSubscription {
     pub is_table: bool,
     /// What the fan-out had carried before.
     pub start: Traffic,
+    /// Where the stream's history stood then. The reader gets exactly the rows from there on.
+    #[allow(dead_code)]
+    pub history_position: Option<history::Position>,
+    /// Has the stream recorded for as long as the rule reads it.
+    _recorder: Option<Arc<Recorder>>,
     reader: Reader,
     took_over: bool,
     /// Set once a new version of the rule reads the source in its place.
@@ -165,11 +172,12 @@ impl SourceSubscription {
 }
 
 impl OpenSources {
-    pub fn new(topics: Arc<Topics>, checkpoints: Arc<Checkpoints>) -> Self {
+    pub fn new(topics: Arc<Topics>, checkpoints: Arc<Checkpoints>, history: History) -> Self {
         let (entries, shared, named, superseded, unopened, samples) = Default::default();
         Self {
             topics,
             checkpoints,
+            history,
             entries,
             shared,
             named,
@@ -181,6 +189,10 @@ impl OpenSources {
         }
     }
 
+    pub(super) fn history(&self) -> &History {
+        &self.history
+    }
+
     /// `name` is set for a durable rule's source.
     pub(super) fn attach(
         &mut self,
@@ -188,6 +200,7 @@ impl OpenSources {
         reader: Reader,
         is_table: bool,
         replaced: Option<&SourceSubscription>,
+        recorded: Option<SeriesPlan>,
     ) -> SourceSubscription {
         let sharing = plan.sharing.take().map(|source| SharedSourceKey { source, durable_name: name.clone() });
         let known = sharing.as_ref().and_then(|key| self.shared.get(key)).copied();
@@ -217,12 +230,17 @@ impl OpenSources {
         let replaced = replaced.filter(|old| old.id == id);
         replaced.iter().for_each(|old| old.is_replaced.store(true, Ordering::Relaxed));
         let replaced = replaced.map(|old| &old.reader);
-        let start = entry.channel.fan_out.attach(reader.clone(), replaced);
+        let fan_out = &entry.channel.fan_out;
+        let recorder =
+            recorded.map(|plan| fan_out.recorder_of(&plan.series).unwrap_or_else(|| self.history.recorder(plan)));
+        let (start, history_position) = fan_out.attach_recorded(reader.clone(), replaced, recorder.as_ref());
         SourceSubscription {
             id,
             channel: entry.channel.clone(),
             is_table,
             start,
+            history_position,
+            _recorder: recorder,
             reader,
             took_over: replaced.is_some(),
             is_replaced: AtomicBool::new(false),

@@ -83,7 +83,11 @@ impl Supervisor {
             steady_clock: context.planner.settings().clock.steady(0),
             stage: Stage::Loading,
             booted: CancellationToken::new(),
-            sources: OpenSources::new(context.topics.clone(), context.checkpoints.clone()),
+            sources: OpenSources::new(
+                context.topics.clone(),
+                context.checkpoints.clone(),
+                context.planner.history().clone(),
+            ),
             runs: HashMap::default(),
             live_queries: HashMap::default(),
             timers: HashMap::default(),

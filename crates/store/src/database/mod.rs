@@ -51,11 +51,13 @@ pub enum Section {
     Schemas = 7,
     /// The state of each table on disk that belongs to the last checkpoint.
     Savepoints = 8,
+    /// The series and segments of history.
+    History = 9,
 }
 
 impl Section {
     /// Each section with the name of its table, in the order of their numbers.
-    const ALL: [(Self, &'static str); 9] = [
+    const ALL: [(Self, &'static str); 10] = [
         (Self::Relations, "relations"),
         (Self::Rules, "rules"),
         (Self::RuleState, "rule_state"),
@@ -65,6 +67,7 @@ impl Section {
         (Self::Settings, "settings"),
         (Self::Schemas, "schemas"),
         (Self::Savepoints, "savepoints"),
+        (Self::History, "history"),
     ];
 
     fn numbered(number: u8) -> Option<Self> {

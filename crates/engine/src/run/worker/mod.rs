@@ -31,6 +31,7 @@ use super::recovery::{Panics, Replan, guarded_async};
 use super::{GRACE, Launch, Output, RuleInputs, RuleMetrics};
 use crate::bus::{Delivery, Inbox, Item, PendingBackpressure};
 use crate::checkpoint::OutputSnapshot;
+use crate::history::Recorder;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ExitReason {
@@ -62,6 +63,7 @@ pub struct Worker {
     outputs: Vec<Output>,
     unread: VecDeque<Delivery>,
     results: Batch,
+    results_recorder: Option<Arc<Recorder>>,
     recent_input: RecentInput,
     pending: PendingBackpressure,
     clock: Clock,
@@ -160,6 +162,7 @@ impl Worker {
             outputs,
             unread: VecDeque::new(),
             results: how.withdrawals.clone(),
+            results_recorder: rule_inputs.results_recorder.clone(),
             pending: PendingBackpressure::default(),
             recent_input: RecentInput::default(),
             clock,

@@ -236,6 +236,7 @@ impl Worker {
             if let Some(durable) = self.durable.as_ref().filter(|_| results.row_count() > 0) {
                 durable.checkpoints.note_change();
             }
+            self.results_recorder.iter().for_each(|recorder| recorder.record_results(results, now));
             self.metrics.redact_source_errors(results.faults_mut());
             self.metrics.note_failed(results.faults(), "source", now);
             let last = self.outputs.len() - 1 - usize::from(self.metrics.dead_letters.is_some());
