@@ -12,6 +12,7 @@ mod listing;
 mod schema_files;
 mod sync;
 mod text;
+mod undeclared;
 mod watch;
 
 use std::collections::BTreeMap;

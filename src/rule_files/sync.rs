@@ -14,6 +14,7 @@ use brooklet_store::Section;
 use sha2::{Digest, Sha256};
 
 use super::contents::Contents;
+use super::undeclared::reason_to_stay;
 use super::{FileProblem, Files};
 
 /// The rows of one INSERT.
@@ -30,7 +31,7 @@ pub(super) struct Seed {
 struct Attempt {
     changes: Changes,
     seeds: Vec<Seed>,
-    /// Definitions that no file declares any more, but that rules still need.
+    /// Definitions that no file declares any more, but that rules or rows still need.
     lingering: Vec<FileProblem>,
 }
 
@@ -183,12 +184,9 @@ fn attempt(
     let mut lingering = Vec::new();
     let orphan_names: Vec<_> = orphans.iter().map(|orphan| &orphan.relation.name).collect();
     for Declaration { relation, origin, .. } in orphans {
-        let rule = draft.users(&relation.name).first().map(|rule| format!("rule `{rule}`"));
-        let view = || draft.views_reading(&relation.name).into_iter().find(|view| !orphan_names.contains(&view));
-        let rule = rule.or_else(|| view().map(|view| format!("view `{view}`")));
-        match (rule.or_else(|| draft.links_to(&relation.name).first().map(|link| format!("link `{link}`"))), origin) {
-            (Some(user), Origin::File(file)) => {
-                let message = format!("`{}` is no longer declared, but stays while {user} uses it", relation.name);
+        match (reason_to_stay(relation, &orphan_names, &draft, catalog), origin) {
+            (Some(reason), Origin::File(file)) => {
+                let message = format!("`{}` is no longer declared, but stays {reason}", relation.name);
                 lingering.push(FileProblem::new(file.clone(), None, message));
             }
             _ => _ = draft.drop_relation(&relation.name, relation.object(), origin),

@@ -202,3 +202,53 @@ async fn a_file_that_keeps_its_size_and_time_is_loaded_again() {
     pass(Duration::from_secs(5)).await;
     assert_eq!(relayed(&gateway).await, 7);
 }
+
+#[tokio::test(start_paused = true)]
+async fn taking_a_create_out_of_a_file_loses_no_rows() {
+    let mutable = "CREATE MUTABLE STREAM sites (n bigint) PRIMARY KEY (n)";
+    for create in [TABLE, mutable, &format!("{mutable} SETTINGS storage = 'disk'")] {
+        let mut gateway = Gateway::start().await;
+        let whole = format!("{STREAMS} {create}");
+        assert_eq!(save(&gateway, &[("all.sql", &whole)]).await, "");
+        gateway.sql("INSERT INTO sites (n) VALUES (1)").await;
+        assert_eq!(save(&gateway, &[("all.sql", STREAMS)]).await, "");
+        pass(Duration::from_secs(30 * 86_400)).await;
+        gateway.restart().await;
+        assert_eq!(save(&gateway, &[("all.sql", &whole)]).await, "");
+        assert_eq!(gateway.sql("SELECT n FROM sites").await["rows"], json!([{"n": 1}]), "{create}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_whose_rows_are_only_in_memory_stays_until_it_is_empty() {
+    let gateway = Gateway::start().await;
+    save(&gateway, &[("all.sql", &TABLE.replace("KEY=", r#"PERSIST="false", KEY="#))]).await;
+    gateway.sql("INSERT INTO sites (n) VALUES (1)").await;
+    assert!(save(&gateway, &[("all.sql", STREAMS)]).await.contains("stays while it has rows"));
+    pass(Duration::from_secs(5)).await;
+    assert_eq!(gateway.sql("SELECT n FROM sites").await["rows"], json!([{"n": 1}]));
+    gateway.sql("DELETE FROM sites WHERE n = 1").await;
+    assert_eq!(save(&gateway, &[]).await, "");
+    assert_eq!(gateway.get("/tables").await, json!([]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_keeps_its_rows_when_its_streams_are_taken_out_of_a_file() {
+    let stream = |name: &str, time: &str| {
+        format!(
+            r#"CREATE STREAM {name} () WITH (TYPE="queue", DATASOURCE="q", EXTRA='{{"retentionTime": "{time}"}}');"#
+        )
+    };
+    let mut gateway = Gateway::start().await;
+    let brief = stream("brief", "1m");
+    assert_eq!(save(&gateway, &[("all.sql", &(stream("lasting", "72h") + &brief))]).await, "");
+    gateway.sql("INSERT INTO lasting (n) VALUES (1)").await;
+    assert!(save(&gateway, &[("all.sql", &brief)]).await.contains("the queue `q` would lose rows"));
+    pass(Duration::from_secs(3600)).await;
+    assert_eq!(gateway.get("/queues/q").await["rows"], 1);
+
+    assert_eq!(save(&gateway, &[("all.sql", STREAMS)]).await, "");
+    gateway.restart().await;
+    pass(Duration::from_secs(3600)).await;
+    assert_eq!(gateway.get("/queues/q").await["rows"], 1);
+}
