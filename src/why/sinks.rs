@@ -13,11 +13,14 @@ const SLACK_ROWS: usize = 2 * BATCH_ROWS;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
+    let mut has_open_way = false;
     for (index, sink) in evidence.metrics_snapshot.of(Role::Sink).enumerate() {
         let failures = || operators::failures(evidence, sink).filter(|_| sink.metric("dropped_total") == Some(0));
         let trouble =
             delivery(sink, evidence).or_else(failures).or_else(|| holding(sink)).or_else(|| unread(evidence, index));
         let takes_results = !evidence.metrics.is_dead_letter(index);
+        let is_blocked = trouble.as_ref().is_some_and(|finding| finding.stops_rows);
+        has_open_way |= takes_results && !is_blocked && sink.counts.records_out > 0;
         findings.extend(trouble.map(|finding| if takes_results { finding } else { finding.stopping(false) }));
         if let Some(shed @ 1..) = sink.metric("dropped_total") {
             let message =
@@ -25,6 +28,10 @@ pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
             let remedy = "Raise `limits.outbox_bytes`, or set the rule's `qos` to 1 so that it waits.";
             findings.push(Finding::new(Cause::RowsDropped, message, remedy));
         }
+    }
+    // A blocked action keeps nothing from the others, until it makes the whole rule wait.
+    if has_open_way && evidence.has_recent_result {
+        findings.iter_mut().for_each(|finding| finding.stops_rows = false);
     }
     findings
 }

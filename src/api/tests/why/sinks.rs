@@ -90,3 +90,17 @@ async fn checkpoints_that_fail() {
     pass(10 * SECOND).await;
     assert_eq!(causes(&gateway, "r").await, ["checkpoint_fails"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_gives_results_while_any_of_its_actions_delivers() {
+    let blocked = json!({"file": {"path": "archive/out"}});
+    let holding = json!({"mqtt": {"topic": "batches", "batchSize": 100}});
+    for (actions, is_flowing) in [([&blocked, &mqtt("out")], true), ([&blocked, &holding], false)] {
+        let gateway = gateway().await;
+        gateway.ok("PUT /rules/r", json!({"sql": "SELECT * FROM plain", "actions": actions})).await;
+        std::fs::write(gateway.path("archive"), "in the way").unwrap();
+        gateway.publish("in", readings(1)).await;
+        assert_eq!(gateway.get("/rules/r/why").await["flowing"], is_flowing);
+        assert_eq!(causes(&gateway, "r").await[0], "sink_retrying");
+    }
+}
