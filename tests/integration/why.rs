@@ -65,3 +65,27 @@ fn what_is_set_aside_is_listed_exported_sent_again_and_dropped() {
     assert_eq!(run(&["errors", "r", "--drop"]), "Deleted 0 messages and 1 row.\n");
     assert_eq!(run(&["errors"]), "Nothing is set aside.\n");
 }
+
+#[test]
+fn a_removed_rule_is_listed_while_it_holds_messages() {
+    let mut server = Server::new(None);
+    let rule = json!({"id": "archive", "sql": "SELECT * FROM s", "actions": [{"file": {"path": "archive/out"}}]});
+    server.write("rules/s.sql", r#"CREATE STREAM s () WITH (DATASOURCE="in")"#);
+    server.write("rules/archive.json", &rule.to_string());
+    server.start();
+    server.write("data/archive", "in the way");
+    server.ok("POST /topics/publish", &json!({"topic": "in", "kind": "mqtt", "payloads": [{"n": 1}, {"n": 2}]}));
+    server.wait_for_metric("archive", "sink_file_0_0_records_in_total", 2);
+    std::fs::remove_file(server.path("rules/archive.json")).unwrap();
+    crate::server::wait_until("the rule is gone", || server.ok("GET /errors", &Json::Null)["archive"]["orphaned"] == 2);
+
+    let url = format!("http://127.0.0.1:{}", server.http_port);
+    let run = |arguments: &[&str]| {
+        String::from_utf8(server.command(arguments).args(["--url", &url]).output().unwrap().stdout).unwrap()
+    };
+    let listed = run(&["rules"]);
+    assert!(listed.contains("archive  removed") && listed.contains("holds 2 undelivered messages;"), "{listed}");
+    assert_eq!(serde_json::from_str::<Json>(&run(&["rules", "--json"])).unwrap()[0]["status"], "removed");
+    run(&["rules", "drop", "archive"]);
+    assert!(!run(&["rules"]).contains("archive"));
+}

@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use brooklet_core::data::counted;
 use brooklet_core::settings::Limits;
 use brooklet_engine::Health;
+use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::client::{Client, Remote, escaped};
 use crate::cli::Failure;
 use crate::cli::output::{self, Members, cell};
 use crate::rule_files::{read_text, read_text_from};
+
+const REMOVED: &str = "removed";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -99,12 +103,39 @@ pub fn confirm(remote: &Remote, message: &str) -> Result<(), Failure> {
     if remote.json { output::line(json!({"message": message})) } else { output::line(message) }
 }
 
-/// The rules as `GET /rules` lists them, each with its `health`.
+/// What a rule has set aside, as `GET /errors` counts it.
+#[derive(Deserialize)]
+struct Held {
+    refused: u64,
+    orphaned: u64,
+    failed: u64,
+    late: u64,
+}
+
+/// The rules that are gone and still hold messages or rows, each with a sentence on what to do about that.
+fn removed_rules(client: &Client, is_defined: impl Fn(&str) -> bool) -> Result<Vec<(String, String)>, Failure> {
+    let mut all: BTreeMap<String, Held> = client.get("/errors")?.json()?;
+    all.retain(|id, _| !is_defined(id));
+    let describe = |(id, held): (String, Held)| {
+        let counts =
+            [(held.refused + held.orphaned, "undelivered message"), (held.failed + held.late, "set-aside row")];
+        let counts = counts.into_iter().filter(|(count, _)| *count > 0);
+        let counts: Vec<_> = counts.map(|(count, noun)| counted(count, noun)).collect();
+        let detail = format!("holds {}; see `brooklet errors {id}`", counts.join(" and "));
+        (!counts.is_empty()).then_some((id, detail))
+    };
+    Ok(all.into_iter().filter_map(describe).collect())
+}
+
+/// The rules as `GET /rules` lists them, each with its `health`, and then the removed ones that hold something.
 fn list_as_json(client: &Client) -> Result<(), Failure> {
     let mut rules: Vec<Json> = client.get("/rules")?.json()?;
     let health: Json = client.get("/rules/health/all")?.json()?;
     for rule in &mut rules {
         rule["health"] = health[cell(&rule["id"])].clone();
+    }
+    for (id, detail) in removed_rules(client, |id| health.get(id).is_some())? {
+        rules.push(json!({"id": id, "status": REMOVED, "message": detail}));
     }
     output::line(Json::from(rules))
 }
@@ -117,7 +148,11 @@ fn list(client: &Client) -> Result<(), Failure> {
         let detail = if health.troubles.is_empty() { status["last_exception"].clone() } else { health.reason().into() };
         [&json!(id), &status["status"], &json!(health.state), &status["exceptions_total"], &detail].map(cell).to_vec()
     };
-    output::table(&["RULE", "STATUS", "HEALTH", "ERRORS", "DETAIL"], &all_health.iter().map(row).collect::<Vec<_>>())
+    let mut rows: Vec<_> = all_health.iter().map(row).collect();
+    for (id, detail) in removed_rules(client, |id| all_health.contains_key(id))? {
+        rows.push(vec![id, REMOVED.to_owned(), String::new(), String::new(), detail]);
+    }
+    output::table(&["RULE", "STATUS", "HEALTH", "ERRORS", "DETAIL"], &rows)
 }
 
 /// The metrics of the rule's nodes go in a table, with a row for each node.
