@@ -29,7 +29,7 @@ const MAX_ANSWER_ROWS: usize = 10_000_000;
 pub struct Arguments {
     /// One SELECT; the name after FROM stands for FILE
     sql: String,
-    /// JSON Lines, JSON, CSV with a header or .xlsx, compressed or not [default: standard input]
+    /// JSON Lines, JSON, CSV with a header, .xlsx or the lines of `mosquitto_sub -v`, compressed or not [default: standard input]
     file: Option<PathBuf>,
     /// A table that the query joins
     #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]

@@ -7,6 +7,7 @@ mod catalog;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod whole_series;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use brooklet_sql::{self as sql, AlertKind, Calendar, Parsed, Select, Statement, 
 
 use self::catalog::Files;
 use self::survey::Survey;
+use self::topics::{PAYLOAD, Topics};
 use brooklet_connectors::file::Recording;
 
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -59,9 +61,16 @@ enum Work {
 struct Stream {
     name: Text,
     recording: Recording,
+    topics: Topics,
     /// More than one where it is joined with itself.
     inputs: Vec<usize>,
     has_ended: bool,
+}
+
+impl Stream {
+    fn next_batch(&mut self, now: Timestamp) -> Result<Option<Batch>, Failure> {
+        Ok(self.recording.next_batch(now)?.map(|batch| self.topics.apply(batch)))
+    }
 }
 
 impl Replay {
@@ -124,24 +133,25 @@ impl Replay {
 
         let has_unit = has_option("TIMEUNIT");
         let may_be_misread = options.timestamp_unit.is_none() && !has_unit;
-        let mut survey = Survey::new(
-            match &work {
-                Work::Rule(plan) => &plan.mentions,
-                Work::Whole(query) => &query.mentions,
-            },
-            options.started,
-        );
+        let mentions = match &work {
+            Work::Rule(plan) => &plan.mentions,
+            Work::Whole(query) => &query.mentions,
+        };
+        let mut survey = Survey::new(mentions, options.started);
+        // A query that names that column is written for the recorder's own rows.
+        let opens_payloads = mentions.iter().all(|mention| mention.column != PAYLOAD);
+        let topics = Topics { opens_payloads, limits: options.limits };
         files.tables.iter().for_each(|(name, rows)| survey.note(name, rows.iter().map(Row::view)));
         let stream = |(name, recording): (Text, Recording)| {
             let Work::Rule(plan) = &work else {
-                return Stream { name, recording, inputs: Vec::new(), has_ended: false };
+                return Stream { name, recording, topics, inputs: Vec::new(), has_ended: false };
             };
             let inputs: Vec<_> = (0..plan.inputs.len()).filter(|&at| plan.inputs[at].relation.name == name).collect();
             let path = inputs.first().and_then(|&at| TimestampPath::of(&plan.inputs[at].relation));
             if let Some(column) = path.as_ref().and_then(TimestampPath::plain_column) {
                 survey.expect_time(&name, column, may_be_misread);
             }
-            Stream { name, recording, inputs, has_ended: false }
+            Stream { name, recording, topics, inputs, has_ended: false }
         };
         let streams = streams.into_iter().map(stream).collect();
         let mut columns = Vec::new();
@@ -185,7 +195,7 @@ impl Replay {
             let Some(next) = open.min_by_key(reached) else { break };
             let stream = &mut self.streams[next];
             turn = next + 1;
-            let Some(batch) = stream.recording.next_batch(now)? else {
+            let Some(batch) = stream.next_batch(now)? else {
                 stream.has_ended = true;
                 continue;
             };
@@ -227,7 +237,7 @@ fn run_whole(
     emit: &mut dyn FnMut(&Batch) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let never_waits = |_| Err(RowError::new("a file cannot be waited for"));
-    while let Some(batch) = stream.recording.next_batch(now)? {
+    while let Some(batch) = stream.next_batch(now)? {
         survey.note(&stream.name, batch.events().map(|event| event.row));
         let mut rows = Batch::default();
         let mut faults = Batch::default();

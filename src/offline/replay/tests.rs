@@ -295,3 +295,25 @@ fn a_recording_is_read_through_inner_queries() {
     let whole = "SELECT max(n) AS n FROM (SELECT id, count(*) AS n FROM s GROUP BY id)";
     assert_eq!(transcript(request(whole, READINGS)).trim(), r#"{"n":2}"#);
 }
+
+#[test]
+fn a_recording_has_its_topics_however_it_was_made() {
+    let sql = "SELECT meta(topic) AS topic, t FROM s WHERE t > 0";
+    let verbose = "status online\nhall 1/a {\"t\": 1}\n\nb [{\"t\": 2}, {\"t\": 3}]\n";
+    let tailed = r#"{"kind":"mqtt","time":5,"topic":"hall 1/a","payload":{"t":1}}
+{"kind":"mqtt","time":6,"topic":"b","payload":[{"t":2},{"t":3}]}"#;
+    let formatted = r#"{"tst":"2030-01-01","topic":"hall 1/a","qos":0,"retain":0,"payloadlen":7,"payload":"{\"t\":1}"}
+{"tst":"2030-01-01","topic":"b","qos":0,"retain":0,"payloadlen":17,"payload":"[{\"t\":2},{\"t\":3}]"}"#;
+    let expected = r#"{"t":1,"topic":"hall 1/a"}
+{"t":2,"topic":"b"}
+{"t":3,"topic":"b"}
+"#;
+    for text in [verbose, tailed, formatted, "topic,t\nhall 1/a,1\nb,2\nb,3\n"] {
+        assert_eq!(transcript(request(sql, text)), expected, "{text}");
+    }
+    for (form, bytes) in saved_forms(verbose) {
+        assert_eq!(transcript(request(sql, bytes)), expected, "{form}");
+    }
+    let unopened = request("SELECT payload FROM s WHERE meta(topic) = 'status' OR topic = 'hall 1/a'", verbose);
+    assert_eq!(transcript(unopened), "{\"payload\":\"online\"}\n{\"payload\":{\"t\":1}}\n");
+}

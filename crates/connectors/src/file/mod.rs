@@ -23,6 +23,7 @@ mod source;
 mod task;
 #[cfg(test)]
 mod tests;
+mod topic_lines;
 mod unsynced;
 mod widen;
 

@@ -14,8 +14,10 @@ use brooklet_core::settings::{Limits, Props};
 
 use super::contents::{compression_of, invalid, is_zip, open_text, read_document, type_of};
 use super::csv::CsvReader;
+use super::input::Input;
 use super::reader::FileReader;
 use super::table::Sheet;
+use super::topic_lines::TopicLines;
 use super::{CsvOptions, FileType, Spelling, TableFormat, TableReader};
 
 /// Why a file that is named on the command line gives no more rows.
@@ -106,6 +108,10 @@ impl Recording {
         let guess = csv.guess();
         let as_text = |plain: Reader| open_text(plain, csv.spelling.encoding, &guess, csv.limits.payload_bytes);
         let mut input = as_text(Box::new(plain))?;
+        if format != Some(TableFormat::Csv) && type_of(&mut input)? == Some(FileType::Csv) && TopicLines::are_in(&input)
+        {
+            input = Input::new(Box::new(TopicLines::new(input)), csv.limits.payload_bytes);
+        }
         let file_type = match (format, type_of(&mut input)?) {
             (Some(TableFormat::Csv), _) => FileType::Csv,
             (Some(TableFormat::Json), Some(FileType::Csv)) => FileType::Json,
