@@ -67,6 +67,12 @@ impl Client {
         (0..sent.count()).for_each(|_| self.acknowledgements.recv_timeout(TIMEOUT).unwrap());
     }
 
+    /// Publishes these very bytes, and returns once the broker has acknowledged them.
+    pub fn send(&self, topic: &str, payload: &[u8], retain: bool) {
+        self.client.publish(topic, QoS::AtLeastOnce, retain, payload).unwrap();
+        self.acknowledgements.recv_timeout(TIMEOUT).unwrap();
+    }
+
     pub fn receive(&self) -> (String, Json) {
         self.messages.recv_timeout(TIMEOUT).expect("a message")
     }

@@ -36,6 +36,7 @@ mod safe_by_default;
 mod schemas;
 mod secrets;
 mod set_aside;
+mod table_rows;
 mod text;
 mod time_series;
 mod transfer;
