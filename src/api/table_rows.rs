@@ -5,6 +5,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use brooklet_broker::access::Caller;
 use brooklet_codec::json::parse_value;
+use brooklet_connector::file::json::quote_long_decimals;
 use brooklet_core::data::{Row, Value};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -62,7 +63,7 @@ async fn page(
 }
 
 async fn add(State(api): State<Api>, Path(name): Path<String>, TextBody(body): TextBody) -> Reply {
-    if table_rows::add_row(&api.engine, &name, &row_in(&body, &api)?).await? {
+    if table_rows::add_row(&api.engine, &name, &row_in(&body, &name, &api)?).await? {
         return Ok(reply::json(&RowChange { changed: 1 }));
     }
     let refusal = ApiError::bad("a row has that key already; edit that row, or choose another key".to_owned());
@@ -70,17 +71,19 @@ async fn add(State(api): State<Api>, Path(name): Path<String>, TextBody(body): T
 }
 
 async fn update(State(api): State<Api>, Path(name): Path<String>, TextBody(body): TextBody) -> Reply {
-    let changed = table_rows::update_row(&api.engine, &name, &row_in(&body, &api)?).await?;
+    let changed = table_rows::update_row(&api.engine, &name, &row_in(&body, &name, &api)?).await?;
     Ok(reply::json(&RowChange { changed }))
 }
 
 async fn delete(State(api): State<Api>, Path(name): Path<String>, TextBody(body): TextBody) -> Reply {
-    let changed = table_rows::delete_row(&api.engine, &name, &row_in(&body, &api)?).await?;
+    let changed = table_rows::delete_row(&api.engine, &name, &row_in(&body, &name, &api)?).await?;
     Ok(reply::json(&RowChange { changed }))
 }
 
-fn row_in(body: &str, api: &Api) -> Reply<Row> {
-    match parse_value(body, api.engine.limits()) {
+fn row_in(body: &str, table: &str, api: &Api) -> Reply<Row> {
+    let relation = api.engine.catalog().followed(table)?.declaration.relation;
+    let json = quote_long_decimals(body.as_bytes(), &relation.schema);
+    match parse_value(&String::from_utf8_lossy(&json), api.engine.limits()) {
         Ok(Value::Object(row)) => Ok(row.view().to_row()),
         Ok(other) => Err(ApiError::bad(format!("the body must be a row as a JSON object, not {}", other.describe()))),
         Err(error) => Err(ApiError::bad(format!("the body must be a row as a JSON object: {error}"))),

@@ -1,12 +1,13 @@
 //! `INSERT`, `UPDATE` and `DELETE`, as pure functions of rows.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use brooklet_core::data::{
     DataType, Envelope, EventRef, Part, Row, RowError, RowRef, Shape, ShapeCache, ShapeMemo, Text, Timestamp, Value,
 };
 use brooklet_expr::{Converter, Environment, Expr, Strictness};
-use brooklet_sql::{self as sql, Delete, Insert, Name, Update};
+use brooklet_sql::{self as sql, Delete, ExprKind, Insert, LongNumbers, Name, Update};
 use brooklet_table::Change;
 use foldhash::HashSet;
 
@@ -46,6 +47,21 @@ impl Target {
             Ok(Self { name: name.text.clone(), data_type })
         };
         names.into_iter().map(target).collect()
+    }
+
+    /// A number that is written for a decimal column becomes the text of its digits, where a float would lose some.
+    fn keeping_digits<'e>(&self, expr: &'e sql::Expr, long_numbers: &LongNumbers) -> Cow<'e, sql::Expr> {
+        if let ExprKind::Literal(Value::Float(float)) = &expr.kind
+            && let Some(DataType::Refined(refined)) = &self.data_type
+            && let Some((_, digits)) = long_numbers.range(expr.span.clone()).next()
+            && refined.outgrows_float(digits)
+        {
+            let sign = if float.is_sign_negative() { "-" } else { "" };
+            let mut exact = expr.clone();
+            exact.kind = ExprKind::Literal(Value::Str(format!("{sign}{digits}").into()));
+            return Cow::Owned(exact);
+        }
+        Cow::Borrowed(expr)
     }
 
     pub fn fit(&self, value: Value, converter: &mut Converter) -> Result<Value, RowError> {
@@ -118,7 +134,8 @@ pub fn rows_of_insert(insert: &Insert, relation: &Relation, options: &PlanOption
         }
         let mut values = Vec::with_capacity(shape.len());
         for (expr, target) in written.iter().zip(&targets) {
-            let value = lower_alone(&mut lowering, "VALUES", expr)?.value(event, &environment.at(options.started));
+            let expr = target.keeping_digits(expr, &insert.long_numbers);
+            let value = lower_alone(&mut lowering, "VALUES", &expr)?.value(event, &environment.at(options.started));
             let value = value.and_then(|value| target.fit(value, &mut converter));
             let value = value.map_err(|error| PlanError::at(&expr.span, error))?;
             bytes += value.heap_bytes();
@@ -198,8 +215,12 @@ fn pair_columns(
 pub fn plan_update(update: &Update, table: &Arc<Relation>, options: &PlanOptions) -> Result<TableChange, PlanError> {
     let (mut change, mut lowering) = TableChange::plan(&update.table, update.condition.as_ref(), table, options)?;
     let targets = Target::all(update.assignments.iter().map(|(name, _)| name), &lowering.scope)?;
-    let values = update.assignments.iter().map(|(_, value)| lower_alone(&mut lowering, "SET", value));
-    change.assignments = Some(targets.into_iter().zip(values.collect::<Result<Vec<_>, _>>()?).collect());
+    let mut assignments = Vec::new();
+    for (target, (_, value)) in targets.into_iter().zip(&update.assignments) {
+        let value = lower_alone(&mut lowering, "SET", &target.keeping_digits(value, &update.long_numbers))?;
+        assignments.push((target, value));
+    }
+    change.assignments = Some(assignments);
     Ok(change)
 }
 

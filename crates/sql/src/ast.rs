@@ -1,5 +1,6 @@
 //! Statements as they were written. Names are not yet resolved and options not yet checked.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use brooklet_core::data::{Field, Text};
@@ -9,6 +10,9 @@ use super::{Alter, Calendar, Emit, Expr, NamedQuery, ViewBody};
 
 /// Byte offsets into the text that was parsed.
 pub type Span = Range<usize>;
+
+/// The text of each number that has more digits than a float is sure to keep, by the offset where it starts.
+pub type LongNumbers = BTreeMap<usize, Text>;
 
 /// A name, and where it was written.
 #[derive(Clone, Debug, PartialEq)]
@@ -122,6 +126,7 @@ pub struct Insert {
     pub rows: Vec<Vec<Expr>>,
     /// The query that gives the rows, in place of `VALUES`.
     pub select: Option<Box<Select>>,
+    pub long_numbers: LongNumbers,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -129,6 +134,7 @@ pub struct Update {
     pub table: Name,
     pub assignments: Vec<(Name, Expr)>,
     pub condition: Option<Expr>,
+    pub long_numbers: LongNumbers,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -82,3 +82,25 @@ async fn a_preview_counts_what_an_import_would_do_and_changes_nothing() {
     let imported = gateway.ok("POST /tables/t/import?replace=true", file.into()).await;
     assert_eq!(imported, json!({"rows": 5, "written": 3, "deleted": 1, "warnings": []}));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_decimal_keeps_its_digits_whichever_way_it_is_written() {
+    let gateway = with_tables().await;
+    for table in TABLES {
+        let sql = format!(
+            "INSERT INTO {table} (id, price) VALUES (1, 1234567890123456.7891), (2, 0), (3, 21.100000000000001);
+             UPDATE {table} SET price = -1234567890123456.7891 WHERE id = 2"
+        );
+        gateway.sql(&sql).await;
+        for (id, route) in [(4, "rows"), (5, "import")] {
+            let row = format!(r#"{{"price": 1234567890123456.7891, "id": {id}}}"#);
+            gateway.ok(&format!("POST /tables/{table}/{route}"), row.into()).await;
+        }
+        let page = gateway.get(&format!("/tables/{table}/rows")).await;
+        let prices: Vec<_> = page["rows"].as_array().unwrap().iter().map(|row| &row["price"]).collect();
+        let exact = "1234567890123456.7891";
+        assert_eq!(json!(prices), json!([exact, format!("-{exact}"), 21.1, exact, exact]), "{table}");
+        let too_long = json!({"sql": format!("UPDATE {table} SET price = 1234567890123456.78912")});
+        assert!(gateway.refusal("POST /sql", too_long).await.contains("does not fit decimal(20, 4)"));
+    }
+}

@@ -19,7 +19,7 @@ use super::contents::{compression_of, invalid, is_zip, open_text, read_document,
 use super::csv::{CsvOptions, CsvReader, Spelling};
 use super::export::TableFormat;
 use super::input::Input;
-use super::json::{Elements, quote_long_ids};
+use super::json::{Elements, quote_long_decimals, quote_long_ids};
 #[cfg(feature = "xlsx")]
 use super::workbook::to_csv;
 
@@ -121,6 +121,7 @@ struct JsonRows {
     ready: VecDeque<(u64, Row)>,
     /// The declared datetime columns. JSON has no type for those, so they get the checks that CSV's do.
     times: Vec<Column>,
+    schema: Schema,
     locale: Locale,
 }
 
@@ -160,6 +161,7 @@ impl JsonRows {
             decoder: decoding.with_payload_limit(limits.document_bytes, "limits.document_bytes").decoder(),
             ready: VecDeque::new(),
             times: Vec::new(),
+            schema: options.schema.clone(),
             locale: options.locale(","),
         })
     }
@@ -169,7 +171,8 @@ impl JsonRows {
             && let Some((line, element)) = self.elements.next_element()?
         {
             let mut batch = Batch::default();
-            self.decoder.decode(&quote_long_ids(element), Envelope::default(), &mut batch);
+            let element = quote_long_decimals(element, &self.schema);
+            self.decoder.decode(&quote_long_ids(&element), Envelope::default(), &mut batch);
             if let Some(fault) = batch.faults().first() {
                 return Err(invalid(format!("line {line}: {fault}")));
             }

@@ -47,6 +47,18 @@ impl Refined {
         }
     }
 
+    /// Whether this is a decimal that holds more of the number `written` than a float would bring it.
+    pub fn outgrows_float(&self, written: &str) -> bool {
+        let Self::Decimal { scale, .. } = self else { return false };
+        let unsigned = written.trim_start_matches('-');
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        let is_plain = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+        let held_digits = whole.trim_start_matches('0').len() + fraction.len().min(usize::from(*scale));
+        is_plain
+            && held_digits > f64::DIGITS as usize
+            && unsigned.parse::<f64>().is_ok_and(|float| float.to_string() != unsigned)
+    }
+
     pub fn integer_range(is_signed: bool, bits: u8) -> RangeInclusive<i128> {
         if is_signed { -(1 << (bits - 1))..=(1 << (bits - 1)) - 1 } else { 0..=(1 << bits) - 1 }
     }
