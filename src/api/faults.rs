@@ -58,6 +58,8 @@ const EKUIPER_PATHS: &[&str] = &[
     "/tables/{name}",
     "/tables/{name}/schema",
     "/test/{id}",
+    "/udf/javascript",
+    "/udf/javascript/{id}",
     "/v2/data/export",
     "/v2/data/import",
     "/v2/rules/{id}/status",

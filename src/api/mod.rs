@@ -25,6 +25,7 @@ mod rule_replies;
 mod rules;
 mod ruleset;
 mod schemas;
+mod scripts;
 mod server;
 mod socket;
 mod sql;
@@ -86,6 +87,7 @@ fn routes() -> Routes {
         .merge(connections::routes())
         .merge(console::routes())
         .merge(schemas::routes())
+        .merge(scripts::routes())
         .merge(socket::routes())
         .merge(sql::routes())
         .merge(table_rows::routes())

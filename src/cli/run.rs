@@ -17,6 +17,7 @@ use super::output::{self};
 use super::rows::Rolling;
 use super::saved::Saved;
 use crate::offline::replay::{Replay, Request};
+use crate::rule_files::scripts_in;
 use brooklet_connector::file::{CsvOptions, Spelling, TableFormat, check_delimiter};
 use brooklet_connectors::file::{Recording, read_table};
 
@@ -96,6 +97,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         recording: arguments.open(arguments.file.as_deref().filter(|&path| path != Path::new("-")), &limits)?,
         time: arguments.time.as_ref().map(|column| (column.into(), arguments.time_format.as_ref().map(Text::from))),
         watermark_key: arguments.watermark_key.as_ref().map(Text::from),
+        scripts: scripts_in(&config.rules, &limits, warn),
         options,
     })?;
 

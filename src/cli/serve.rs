@@ -71,6 +71,7 @@ async fn serve(flags: &Flags, config: Config, log: LogControl) -> Result<(), Fai
         data: config.data.clone(),
         file_roots,
         processors: Default::default(),
+        interpreter: crate::ekuiper::scripts::INTERPRETER,
         assignment: config.assignment()?,
         history: config.history,
     };

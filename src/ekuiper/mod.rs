@@ -4,4 +4,5 @@ pub mod bundle;
 pub mod connections;
 pub mod ruleset;
 pub mod schemas;
+pub mod scripts;
 pub mod status;

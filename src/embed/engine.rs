@@ -317,6 +317,7 @@ impl EngineBuilder {
             data: self.folder.unwrap_or_else(|| ".".into()),
             file_roots: self.file_roots,
             processors: processors.clone(),
+            interpreter: crate::ekuiper::scripts::INTERPRETER,
             assignment: Default::default(),
             history: Default::default(),
         };

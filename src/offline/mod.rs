@@ -61,6 +61,7 @@ impl Site {
             data: self.data.clone(),
             file_roots: self.file_roots.clone(),
             processors: Default::default(),
+            interpreter: crate::ekuiper::scripts::INTERPRETER,
             // Tests see the whole of each stream, whichever node's configuration is at hand.
             assignment: Default::default(),
             history: Default::default(),

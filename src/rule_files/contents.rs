@@ -12,10 +12,12 @@ use brooklet_core::secrets::KnownSecrets;
 use brooklet_core::settings::Limits;
 use brooklet_engine::variables::{Filled, Syntax, Written, fill_in};
 use brooklet_engine::{Declaration, Origin, RuleDefinition, check_schema_name};
+use brooklet_expr::Script;
 use brooklet_sql::{self as sql, Insert, Parsed, Statement};
 use serde_json::value::RawValue;
 
 use super::FileProblem;
+use super::scripts::{is_script, script_of};
 use super::text::habit_at;
 use crate::ekuiper::ruleset::{Ruleset, item_text};
 
@@ -31,6 +33,8 @@ pub struct Contents {
     pub inserts: Vec<(Line, Insert, sql::Span)>,
     /// What a `.proto` file is, under its name without that ending.
     pub schema: Option<(String, SchemaFile)>,
+    /// What a `.js` file is.
+    pub script: Option<Arc<Script>>,
     /// The values of its variables, which its problems do not show.
     secrets: KnownSecrets,
 }
@@ -91,8 +95,20 @@ impl Contents {
         bad_rules: &mut Vec<FileProblem>,
     ) -> Result<Self, FileProblem> {
         let (relations, rules, inserts, secrets) = Default::default();
-        let mut contents =
-            Self { file: file.clone(), text: String::new(), relations, rules, inserts, schema: None, secrets };
+        let mut contents = Self {
+            file: file.clone(),
+            text: String::new(),
+            relations,
+            rules,
+            inserts,
+            schema: None,
+            script: None,
+            secrets,
+        };
+        // In JavaScript `${…}` has a meaning of its own, so no variables are filled in.
+        if is_script(Path::new(file)) {
+            return Ok(Self { script: Some(script_of(file, text)), ..contents });
+        }
         if file.to_lowercase().ends_with(".proto") {
             let name = Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into_owned();
             check_schema_name(&name).map_err(|error| contents.whole_problem(format!("{error}; rename the file")))?;

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub const RULE_EXTENSIONS: [&str; 3] = ["json", "sql", "proto"];
+pub const RULE_EXTENSIONS: [&str; 4] = ["json", "sql", "js", "proto"];
 
 #[derive(Default)]
 pub struct Listing {

@@ -1,4 +1,4 @@
-//! The rules folder: `*.sql` files of definitions, `*.json` files of rules, and `*.proto` schemas.
+//! The rules folder: `*.sql` files of definitions, `*.json` files of rules, `*.js` functions and `*.proto` schemas.
 //!
 //! Invariant: a file takes effect whole or not at all. What it declared is stored like anything made
 //! through REST, so its last good version keeps running while it is broken, even over a restart.
@@ -10,6 +10,7 @@ mod guard;
 mod init;
 mod listing;
 mod schema_files;
+mod scripts;
 mod sync;
 mod text;
 mod undeclared;
@@ -28,6 +29,7 @@ use contents::Contents;
 use guard::guard_rules;
 pub use listing::Listing;
 use schemars::JsonSchema;
+pub use scripts::{script_file_text, scripts_in};
 pub use text::{habit_at, read_text, read_text_from};
 
 /// Why a file cannot take effect, in the form for a reply or a log.
@@ -128,6 +130,7 @@ impl RuleFolder {
 fn has_definitions_from_files(catalog: &Catalog) -> bool {
     catalog.relations().any(|it| it.declaration.origin != Origin::Api)
         || catalog.rules().any(|rule| rule.origin != Origin::Api)
+        || catalog.scripts().iter().any(|script| script.owner.is_some())
 }
 
 /// Unless it `is_needed`, the folder may be missing.

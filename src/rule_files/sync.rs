@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 
 use super::contents::Contents;
 use super::undeclared::reason_to_stay;
-use super::{FileProblem, Files};
+use super::{FileProblem, Files, scripts};
 
 /// The rows of one INSERT.
 pub(super) struct Seed {
@@ -128,6 +128,7 @@ fn attempt(
     draft.drop_schemas(|_, schema| schema.owner.as_ref().is_some_and(|file| !is_within(broken, file)));
     let (files, schemas): (Vec<_>, Vec<_>) = good.values().filter_map(|it| Some((it, it.schema.clone()?))).unzip();
     draft.put_schemas(&schemas, OnConflict::Replace).map_err(|(index, error)| files[index].whole_problem(error))?;
+    let orphaned_scripts = scripts::declare(&mut draft, good.values(), |file| !is_within(broken, file))?;
 
     // A definition that stays where it was goes first, so that a clash is the newcomer's fault.
     // Dictionaries go last, since they may name tables.
@@ -181,7 +182,8 @@ fn attempt(
         }
     }
 
-    let mut lingering = Vec::new();
+    scripts::check_callers(&draft, good.values())?;
+    let mut lingering = scripts::drop_uncalled(&mut draft, &orphaned_scripts);
     let orphan_names: Vec<_> = orphans.iter().map(|orphan| &orphan.relation.name).collect();
     for Declaration { relation, origin, .. } in orphans {
         match (reason_to_stay(relation, &orphan_names, &draft, catalog), origin) {

@@ -33,7 +33,7 @@ use super::set_aside::{Dropped, SetAside};
 use super::statements::{self, Outcome};
 use super::supervisor::{Stage, Supervisor};
 use super::tables::Tables;
-use super::{SUBSCRIBE_TIMEOUT, Settings, blocking, health, internal_error, schemas, subscribed};
+use super::{SUBSCRIBE_TIMEOUT, Settings, blocking, health, internal_error, schemas, scripts, subscribed};
 use crate::bus::{BackpressureMode, BlockedOn, PendingBackpressure, Publication, Topics};
 
 const PAUSE_AFTER_FAILED_CHECKPOINT: Duration = Duration::from_millis(500);
@@ -89,7 +89,8 @@ impl Engine {
         let Settings { clock, limits, .. } = settings;
         let history = History::open(&store, settings.history, clock, presets.secrets.clone())?;
         let conf_keys = ConfKeys::load(&store, presets)?;
-        let catalog = CurrentCatalog::new(Catalog::new(schemas::load(&store)?, conf_keys, settings.zone.clone()));
+        let catalog = Catalog::new(schemas::load(&store)?, conf_keys, settings.zone.clone());
+        let catalog = CurrentCatalog::new(catalog.with_scripts(scripts::load(&store, settings.interpreter)?));
         let topics = Arc::<Topics>::default();
         let checkpoints = Arc::new(Checkpoints::new(store.clone()));
         let tables = Arc::new(Tables::new(store.clone(), topics.clone(), catalog.clone(), clock, limits)?);

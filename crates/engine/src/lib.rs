@@ -38,6 +38,7 @@ mod rule;
 mod run;
 pub mod sandbox;
 mod schemas;
+mod scripts;
 pub mod set_aside;
 mod statements;
 mod supervisor;
@@ -54,6 +55,7 @@ use std::time::Duration;
 use brooklet_core::clock::Clock;
 use brooklet_core::data::Assignment;
 use brooklet_core::settings::Limits;
+use brooklet_expr::Interpreter;
 use brooklet_plan::operator::process::Processors;
 pub use catalog::{Catalog, Declaration, Declared, Origin};
 pub use conf_keys::{ConfKind, Presets, SetChanges, checked_path, without_connector};
@@ -68,13 +70,14 @@ pub use planner::connectors::{SinkKind, SinkPlan, SourceKind, stream_definition}
 pub use planner::{INIT_FILE, KeyedStateStore, Planner, SCHEMA_FOLDER, located, tables_of};
 pub use queues::{QueueMetrics, Queues};
 pub use records::Write;
-pub use refusal::RuleRefusal;
+pub use refusal::{ResourceRefusal, RuleRefusal};
 pub use rule::{
     Endpoint, FailedRow, MetricsSource, Phase, Prepared, Rule, RuleDefinition, RuleStatusState, check_id, check_name,
     hide_in_rule, prepare, prepare_new,
 };
 pub use run::{Counts, MetricsSnapshot, Node, Role, RuleMetrics, Topology, topology};
 pub use schemas::{PROTOBUF, check_schema_name, unknown_schema};
+pub use scripts::unknown_script;
 pub use statements::Outcome;
 pub use supervisor::{LiveRun, Stage};
 pub use tables::Tables;
@@ -94,6 +97,8 @@ pub struct Settings {
     /// The other folders that file connectors may use.
     pub file_roots: Vec<PathBuf>,
     pub processors: Processors,
+    /// What runs JavaScript. Without one, scripts are refused.
+    pub interpreter: Option<&'static dyn Interpreter>,
     /// This node's part of each stream that has a `PARTITION_KEY`.
     pub assignment: Assignment,
     pub history: history::HistorySettings,

@@ -100,7 +100,7 @@ pub enum UnfitTarget {
     NoLookup,
 }
 
-/// Why a schema, a set of properties or a queue cannot be changed.
+/// Why a schema, a script, a set of properties or a queue cannot be changed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ResourceRefusal {
     #[error(transparent)]
@@ -111,6 +111,12 @@ pub enum ResourceRefusal {
     SchemaExists(Text),
     #[error("schema `{name}` has version {old:?}, and {new:?} is older")]
     OlderSchema { name: Text, old: String, new: String },
+    #[error(transparent)]
+    Script(brooklet_expr::ScriptError),
+    #[error("script `{0}` already exists; replace it with PUT /udf/javascript/{0}")]
+    ScriptExists(Text),
+    #[error("the script `{name}` is called by rules ({}); drop or change them first", first_names(.rules))]
+    ScriptInUse { name: Text, rules: Vec<Text> },
     #[error("`{0}` is set by a YAML file or a variable; remove it there")]
     Preset(Text),
     #[error("the queue `{name}` is used by running rules ({}); stop them first", first_names(.rules))]

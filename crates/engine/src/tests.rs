@@ -22,6 +22,7 @@ async fn open(disk: &SimulatedDisk) -> Engine {
         data: std::env::temp_dir(),
         file_roots: Vec::new(),
         processors: Processors::default(),
+        interpreter: None,
         assignment: Assignment::default(),
         history: Default::default(),
     };

@@ -76,7 +76,7 @@ impl Expr {
     pub fn is_costly(&self) -> bool {
         let mut found = false;
         self.visit(&mut |node| {
-            found |= matches!(node, Node::Call(site) if COSTLY_FUNCTIONS.contains(&site.function.name));
+            found |= matches!(node, Node::Call(site) if site.is_from_catalog() || COSTLY_FUNCTIONS.contains(&site.function.name));
         });
         found
     }

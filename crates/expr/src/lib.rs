@@ -19,6 +19,7 @@ mod like;
 mod node;
 mod read_time;
 mod recent;
+mod scripts;
 #[cfg(test)]
 mod tests;
 
@@ -32,6 +33,7 @@ pub use functions::{
     CatalogFunction, ChangedColumns, Function, Param, Role, SharedFunction, extract_members, unnest_items,
 };
 pub use node::Expr;
+pub use scripts::{EntryPoint, Interpreter, Script, ScriptError, Scripts};
 
 /// Why an expression, or a pattern in it, is refused. The planner adds the span.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

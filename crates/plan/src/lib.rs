@@ -68,7 +68,7 @@ use brooklet_codec::Schemas;
 use brooklet_core::data::{Assignment, Text, Timestamp, Value};
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::settings::Limits;
-use brooklet_expr::{Environment, SharedFunction};
+use brooklet_expr::{Environment, Scripts, SharedFunction};
 use brooklet_sql::{self as sql, Parsed, Select, Statement};
 use brooklet_table::Lookup;
 use jiff::tz::TimeZone;
@@ -113,8 +113,13 @@ pub trait Catalog {
     }
 
     /// A function that is not built in, by its name in lower case.
-    fn function(&self, _name: &str) -> Option<SharedFunction> {
-        None
+    fn function(&self, name: &str) -> Option<SharedFunction> {
+        self.scripts().function(name)
+    }
+
+    /// The functions that are written in JavaScript.
+    fn scripts(&self) -> Scripts {
+        Scripts::default()
     }
 
     /// What `SCHEMAID` and a sink's `schemaId` may name.

@@ -127,6 +127,7 @@ impl Gateway {
             data,
             file_roots: Vec::new(),
             processors: Default::default(),
+            interpreter: crate::ekuiper::scripts::INTERPRETER,
         };
         let (broker, listening) = watched_broker(&settings, &store, &seen);
         let (engine, folder, router) = boot(&settings, &store, &broker, None).await;

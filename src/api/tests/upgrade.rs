@@ -69,6 +69,7 @@ impl Folder {
             data: self.home.path().to_owned(),
             file_roots: Vec::new(),
             processors: Default::default(),
+            interpreter: crate::ekuiper::scripts::INTERPRETER,
             assignment: Default::default(),
             history: Default::default(),
         };

@@ -13,15 +13,17 @@ use super::sql::{self, Terminator};
 use crate::cli::Failure;
 use crate::cli::output::{self, Members, cell};
 
+const SCRIPTS: &str = "/udf/javascript";
+
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// As `kuiper`: create stream|table NAME DEFINITION, rule NAME JSON, or schema TYPE NAME JSON
+    /// As `kuiper`: create stream|table NAME DEFINITION, rule NAME JSON, script JSON, or schema TYPE NAME JSON
     Create(Defining),
-    /// As `kuiper`: show streams|tables|rules, or schemas TYPE
+    /// As `kuiper`: show streams|tables|rules|scripts, or schemas TYPE
     Show(Naming),
-    /// As `kuiper`: describe stream|table|rule NAME, or schema TYPE NAME
+    /// As `kuiper`: describe stream|table|rule|script NAME, or schema TYPE NAME
     Describe(Naming),
-    /// As `kuiper`: drop stream|table|rule NAME, or schema TYPE NAME
+    /// As `kuiper`: drop stream|table|rule|script NAME, or schema TYPE NAME
     Drop(Naming),
     /// As `kuiper`: start rule NAME
     Start(Naming),
@@ -161,8 +163,15 @@ impl Call<'_> {
             ("drop", "schema", [kind, name]) => {
                 self.say(&format!("DELETE {}/{}", path(kind), escaped(name)), String::new())
             }
-            _ if ["plugin", "service", "service_func", "udf", "script"].contains(&object.trim_end_matches('s')) => {
-                let unsupported = "Brooklet has no plugins, external services or JavaScript functions";
+            ("create", "script", [json]) => self.say(&format!("POST {SCRIPTS}"), (*json).to_owned()),
+            ("show", "scripts", []) => match self.client.get(SCRIPTS)?.json::<Json>()? {
+                ids if ids == json!([]) && !self.remote.json => output::line("No JavaScript functions are found."),
+                ids => output::line(format!("{ids:#}")),
+            },
+            ("describe", "script", [id]) => self.show(&format!("{SCRIPTS}/{}", escaped(id))),
+            ("drop", "script", [id]) => self.say(&format!("DELETE {SCRIPTS}/{}", escaped(id)), String::new()),
+            _ if ["plugin", "service", "service_func", "udf"].contains(&object.trim_end_matches('s')) => {
+                let unsupported = "Brooklet has no plugins or external services";
                 Err(format!(
                     "`{verb} {object}` is not supported: {unsupported}; use its built-in functions and connectors"
                 )

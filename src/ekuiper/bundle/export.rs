@@ -12,12 +12,14 @@ use serde_json::{Map, Value as Json};
 
 use super::{DataBundle, Part};
 use crate::ekuiper::schemas;
+use crate::ekuiper::scripts::ScriptDefinition;
 
 /// What some rules need. The sets of properties are named in lower case.
 #[derive(Default)]
 struct Needs {
     relations: BTreeSet<String>,
     schemas: BTreeSet<String>,
+    scripts: BTreeSet<String>,
     sets: BTreeSet<(ConfKind, String)>,
 }
 
@@ -45,6 +47,7 @@ impl Needs {
         let Prepared { plan, schemas, options, .. } = prepare(planner, definition, &*catalog)
             .map_err(|error| EngineError::invalid(format!("what rule `{id}` needs is not known: {error}")))?;
         self.schemas.extend(schemas.iter().map(|name| item_name(name)));
+        self.scripts.extend(planner.scripts_called_by(definition).into_iter().map(String::from));
         let actions = definition.body()?.actions;
         actions.iter().chain(&options.dead_letter).for_each(|(sink, members)| self.add_named(sink, members));
         self.relations.extend(plan.views.iter().map(ToString::to_string));
@@ -84,6 +87,9 @@ pub(super) fn export(catalog: &Catalog, secrets: Secrets) -> DataBundle {
     for (name, file) in catalog.schemas().iter() {
         bundle.insert(Part::Schemas, item_name(name), serde_json::json!(schemas::shown(name, file)));
     }
+    for script in catalog.scripts().iter() {
+        bundle.insert(Part::Scripts, script.id.as_str(), serde_json::json!(ScriptDefinition::of(script)));
+    }
     for (kind, connector, key, members) in catalog.conf_keys().stored() {
         let set = Json::from(if secrets == Secrets::Shown { members } else { hide_props(&members) });
         bundle.insert(Part::Config(kind), format!("{connector}.{key}"), set);
@@ -103,6 +109,7 @@ pub fn export_rules(engine: &Engine, ids: &[String], secrets: Secrets) -> Result
     bundle.0.retain(|(part, name), _| match part {
         Part::Rules => ids.contains(name),
         Part::Schemas => needs.schemas.contains(name),
+        Part::Scripts => needs.scripts.contains(name),
         Part::Config(kind) => needs.sets.contains(&(*kind, name.to_lowercase())),
         _ => part.is_relation() && needs.relations.contains(name),
     });

@@ -17,6 +17,7 @@ use serde_json::Value as Json;
 use super::export::export;
 use super::{DataBundle, Part};
 use crate::ekuiper::schemas::SchemaRequest;
+use crate::ekuiper::scripts::ScriptDefinition;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -151,6 +152,7 @@ impl Import<'_> {
             self.failures.insert(part, name, why);
         });
         self.draft_schemas(draft);
+        let scripts = self.draft_scripts(draft);
         let relations = self.draft_relations(draft);
         for (part, id, text) in bundle.items().filter(|(part, ..)| *part == Part::Rules) {
             if !self.is_left_alone(part, id, text, catalog.find_rule(id).map(|rule| rule.origin.clone())) {
@@ -160,6 +162,7 @@ impl Import<'_> {
             }
         }
         relations.into_iter().for_each(|(part, name)| self.note(part, &name, draft.check_dependents(&name)));
+        scripts.iter().for_each(|id| self.note(Part::Scripts, id, draft.check_callers(id)));
         for rule in staying {
             if let Err(error) = prepare(draft.planner(), rule, draft) {
                 let reason = format!("it is in a rule file, and would break ({error}); import with `partial=1`");
@@ -191,6 +194,23 @@ impl Import<'_> {
     }
 
     /// Returns those that it has put.
+    fn draft_scripts(&mut self, draft: &mut Draft) -> Vec<String> {
+        let old = draft.scripts();
+        let mut put = Vec::new();
+        for (part, id, text) in self.bundle.items().filter(|(part, ..)| *part == Part::Scripts) {
+            let is_of_file = old.get(id).is_some_and(|script| script.owner.is_some());
+            // A rule file's script may come back from an export.
+            if is_of_file && self.current[0].get(part, id) == Some(text) {
+                continue;
+            }
+            let script = ScriptDefinition::of_item(id, text).map(ScriptDefinition::into_script);
+            self.note(part, id, script.and_then(|script| draft.put_script(script, OnConflict::Replace)));
+            put.push(id.to_owned());
+        }
+        put
+    }
+
+    /// Returns those that it has put.
     fn draft_relations(&mut self, draft: &mut Draft) -> Vec<(Part, String)> {
         let mut relations = Vec::new();
         let mut seen = BTreeSet::new();
@@ -218,6 +238,7 @@ impl Import<'_> {
 /// Drops whatever was made through REST. What a file owns refuses, and so stays.
 fn clear(catalog: &Catalog, bundle: &DataBundle, draft: &mut Draft) {
     draft.drop_schemas(|_, file| file.owner.is_none());
+    draft.drop_scripts(|script| script.owner.is_none());
     catalog.rules().for_each(|rule| _ = draft.drop_rule(&rule.definition.id, &Origin::Api));
     let relations: Vec<_> = catalog.relations().map(|it| it.declaration.relation.clone()).collect();
     let kept = spared_tables(catalog, bundle);

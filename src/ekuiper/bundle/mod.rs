@@ -63,7 +63,6 @@ impl Part {
         match self {
             Self::NativePlugins | Self::PortablePlugins => Some(unsupported::PLUGINS),
             Self::Services => Some(unsupported::SERVICES),
-            Self::Scripts => Some(unsupported::SCRIPTS),
             Self::Uploads => Some(unsupported::UPLOADS),
             _ => None,
         }

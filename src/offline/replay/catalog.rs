@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use brooklet_core::data::{Key, Row, Text, Value, did_you_mean};
+use brooklet_expr::Scripts;
 use brooklet_plan::{Catalog, PlanError, Relation};
 use brooklet_table::{Lookup, Matches};
 
@@ -11,9 +12,14 @@ use brooklet_table::{Lookup, Matches};
 pub struct Files {
     pub relations: Vec<Arc<Relation>>,
     pub tables: HashMap<Text, Arc<[Row]>>,
+    pub scripts: Scripts,
 }
 
 impl Catalog for Files {
+    fn scripts(&self) -> Scripts {
+        self.scripts.clone()
+    }
+
     fn relation(&self, name: &str) -> Option<Arc<Relation>> {
         self.relations.iter().find(|relation| relation.name == name).cloned()
     }

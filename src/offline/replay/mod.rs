@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use brooklet_core::data::{Batch, Entry, Envelope, Row, RowError, Text, Timestamp, did_you_mean};
 use brooklet_core::diagnostic::{Diagnostic, Kind};
+use brooklet_expr::Scripts;
 use brooklet_plan::{self as plan, Plan, PlanOptions, Query, Relation, RelationKind, TimestampPath};
 use brooklet_sql::{self as sql, AlertKind, Calendar, Parsed, Select, Statement, WindowKind};
 
@@ -36,6 +37,7 @@ pub struct Request<'a> {
     pub time: Option<(Text, Option<Text>)>,
     /// The column for each value of which time passes by itself.
     pub watermark_key: Option<Text>,
+    pub scripts: Scripts,
     pub options: PlanOptions,
 }
 
@@ -75,7 +77,7 @@ impl Stream {
 
 impl Replay {
     pub fn plan(request: Request<'_>) -> Result<Self, Failure> {
-        let Request { sql, recording, mut streams, tables, time, watermark_key, mut options } = request;
+        let Request { sql, recording, mut streams, tables, time, watermark_key, scripts, mut options } = request;
         let mut statements = sql::parse(sql, &options.limits)?;
         if let [Parsed { statement: Statement::Select(select), .. }] = &mut statements[..] {
             whole_series::prepare(select, time.is_some(), &mut options).map_err(|error| error.located(sql))?;
@@ -98,7 +100,7 @@ impl Replay {
                 .into());
         }
 
-        let mut files = Files::default();
+        let mut files = Files { scripts, ..Files::default() };
         for (name, _) in &streams {
             let mut relation =
                 Relation::implied(name, if is_whole { RelationKind::LookupTable } else { RelationKind::Stream });

@@ -7,6 +7,7 @@ mod report;
 mod submission;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use brooklet_codec::SchemaFile;
 use brooklet_core::data::{RowError, Text, counted};
@@ -15,6 +16,7 @@ use brooklet_engine::{
     Catalog, Controller, Declaration, Draft, Engine, EngineError, OnConflict, Origin, Result, RuleDefinition, blocking,
     tables_of,
 };
+use brooklet_expr::Script;
 use brooklet_plan::{Catalog as _, Relation};
 use brooklet_store::Section;
 use brooklet_table::KeyedTable;
@@ -23,9 +25,9 @@ use report::{describe, laid_out};
 pub use submission::Submission;
 use submission::at;
 
-use super::FileProblem;
 use super::contents::Contents;
 use super::sync::{self, Seed, digest_of, seeds};
+use super::{FileProblem, scripts};
 
 /// Followed by a table's name and the digest of an INSERT that has run on it.
 const MARK_PREFIX: &str = "applied/";
@@ -39,7 +41,12 @@ pub async fn apply(engine: &Engine, submission: Submission) -> Result<Applied> {
 async fn apply_files(controller: &mut Controller, files: Vec<Contents>, submission: Submission) -> Result<Applied> {
     let catalog = controller.catalog();
     let mut draft = controller.draft();
-    let unchanged = draft_schemas(&mut draft, &files)? + draft_files(&mut draft, &catalog, &files, submission.prune)?;
+    let mut unchanged = draft_schemas(&mut draft, &files)? + draft_scripts(&mut draft, &files)?;
+    unchanged += draft_files(&mut draft, &catalog, &files, submission.prune)?;
+    scripts::check_callers(&draft, files.iter()).map_err(EngineError::invalid)?;
+    if submission.prune {
+        prune_scripts(&mut draft, &files)?;
+    }
     let seeds = files.iter().map(|file| seeds(file, &draft)).collect::<Result<Vec<_>, _>>();
     let seeds: Vec<_> = seeds.map_err(EngineError::invalid)?.into_iter().flatten().collect();
     seeds.iter().try_for_each(|seed| try_out(seed, &draft, &controller.planner().settings().limits))?;
@@ -146,6 +153,28 @@ fn draft_schemas(draft: &mut Draft, files: &[Contents]) -> Result<usize> {
     let put = draft.put_schemas(&schemas, OnConflict::Replace);
     put.map_err(|(index, error)| EngineError::invalid(files[index].whole_problem(error)))?;
     Ok(all.count() - schemas.len())
+}
+
+/// Returns how many scripts are already as the files have them.
+fn draft_scripts(draft: &mut Draft, files: &[Contents]) -> Result<usize> {
+    let old = draft.scripts();
+    let mut unchanged = 0;
+    for (file, new) in files.iter().filter_map(|file| Some((file, file.script.as_ref()?))) {
+        if old.get(&new.id).is_some_and(|old| old.source == new.source && old.is_aggregate == new.is_aggregate) {
+            unchanged += 1;
+        } else {
+            let script = Arc::new(Script { owner: None, ..Script::clone(new) });
+            scripts::put(draft, file, script).map_err(EngineError::invalid)?;
+        }
+    }
+    Ok(unchanged)
+}
+
+fn prune_scripts(draft: &mut Draft, files: &[Contents]) -> Result<()> {
+    let is_declared = |id: &str| files.iter().flat_map(|file| &file.script).any(|new| new.id.eq_ignore_ascii_case(id));
+    let all = draft.scripts();
+    let mut pruned = all.iter().filter(|old| old.owner.is_none() && !is_declared(&old.id));
+    pruned.try_for_each(|old| draft.drop_script(&old.id))
 }
 
 /// Returns how many definitions are already as the files have them.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use brooklet_codec::Schemas;
 use brooklet_core::data::Text;
 use brooklet_engine::{Catalog, Changes, Declaration, RuleDefinition, hide_in_rule};
+use brooklet_expr::Scripts;
 use brooklet_plan::Relation;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -74,6 +75,13 @@ pub fn describe(changes: &Changes, catalog: &Catalog, survivors: &[Arc<Relation>
         applied
             .changes
             .extend(old.differences(new).map(|it| change("schema", &it.into(), text(&old, it), text(new, it))));
+    }
+    if let Some(new) = &changes.scripts {
+        let old = catalog.scripts();
+        let text = |of: &Scripts, name: &str| of.get(name).map(|script| script.source.to_string());
+        applied
+            .changes
+            .extend(old.differences(new).map(|it| change("script", &it.into(), text(&old, it), text(new, it))));
     }
     for (name, new) in &changes.relations {
         let old = catalog.declared(name, None).ok();

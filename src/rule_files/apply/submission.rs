@@ -72,9 +72,16 @@ impl Submission {
                 }
             }
         }
+        let mut scripts = BTreeMap::new();
+        for (file, script) in files.iter().filter_map(|file| Some((file, file.script.as_ref()?))) {
+            if let Some(other) = scripts.insert(script.id.as_str().to_lowercase(), &file.file) {
+                return Err(at(file, 1)(format!("`{}` is also declared in {other}; rename or remove one", script.id)));
+            }
+        }
         // With `prune`, a wrong path would otherwise empty the server.
         if places.is_empty()
-            && (self.prune || files.iter().all(|file| file.inserts.is_empty() && file.schema.is_none()))
+            && (self.prune
+                || files.iter().all(|file| file.inserts.is_empty() && file.schema.is_none() && file.script.is_none()))
         {
             return Err(EngineError::invalid("no .sql or .json file there declares anything; check the path"));
         }

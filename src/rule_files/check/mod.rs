@@ -9,7 +9,7 @@ mod location;
 use std::path::Path;
 
 use brooklet_core::data::Text;
-use brooklet_core::diagnostic::{Diagnostic, Excerpt, Severity};
+use brooklet_core::diagnostic::{Diagnostic, Excerpt, Kind, Severity};
 use brooklet_core::settings::Limits;
 use brooklet_engine::variables::{Syntax, fill_in};
 use brooklet_engine::{
@@ -24,7 +24,7 @@ use super::contents::Contents;
 use super::listing::Listing;
 use super::sync::seeds;
 use super::text::read_text;
-use super::{FileProblem, RuleFolder};
+use super::{FileProblem, RuleFolder, scripts};
 
 /// Finding a place takes a pass over the file, so later diagnostics have only a line.
 const MAX_CARETS: usize = 500;
@@ -105,6 +105,7 @@ struct Checking {
     notes: Vec<Note>,
     /// What could not be declared: names, and the texts of whole files.
     failed: Vec<String>,
+    failed_scripts: Vec<Text>,
     unread_rules: usize,
 }
 
@@ -148,7 +149,10 @@ impl RuleFolder {
             }
             checking.unread_rules += bad_rules.len();
             bad_rules.into_iter().for_each(|problem| checking.add(Severity::Error, problem, Item::File));
-            let filled = fill_in(&text, syntax, &variable).map(|it| it.text).map_err(|(offset, _)| offset);
+            let filled = match scripts::is_script(path) {
+                true => Ok(text),
+                false => fill_in(&text, syntax, &variable).map(|it| it.text).map_err(|(offset, _)| offset),
+            };
             files.push(File { name, syntax, saved, filled });
         }
         let rules = good.iter().map(|file| file.rules.len()).sum::<usize>() + checking.unread_rules;
@@ -194,6 +198,12 @@ impl Checking {
         while let Err((index, error)) = draft.put_schemas(&schemas, OnConflict::Replace) {
             self.failed.push(schemas.remove(index).0);
             self.add(Severity::Error, owners.remove(index).whole_problem(error), Item::File);
+        }
+        for (file, script) in files.iter().filter_map(|file| Some((file, file.script.clone()?))) {
+            if let Err(problem) = scripts::put(&mut draft, file, script.clone()) {
+                self.failed_scripts.push(script.id.clone());
+                self.add(Severity::Error, problem, Item::File);
+            }
         }
         for (file, (line, new)) in &all {
             if let Err(error) = draft.put_relation(new.clone(), OnConflict::Replace) {
@@ -273,6 +283,11 @@ impl Checking {
                     }
                     // A server stops at `error`. Where that is a property which cannot be honoured, the others are known too.
                     let error = Diagnostic::from(error);
+                    if let Kind::UnknownFunction(name) = &error.kind
+                        && self.failed_scripts.iter().any(|id| id.eq_ignore_ascii_case(name))
+                    {
+                        continue;
+                    }
                     let all = diagnostics_of(&planner, rule, &draft);
                     for diagnostic in if all.contains(&error) { all } else { vec![error] } {
                         self.add_about_rule(files, file.diagnosed(*line, diagnostic), &rule.id);

@@ -1,4 +1,4 @@
-//! What is defined: streams, tables, rules, schemas, property sets and the time zone, and what depends on what.
+//! What is defined: streams, tables, rules, schemas, scripts, property sets and the time zone, and what depends on what.
 //!
 //! Invariant: a [`Catalog`] never changes. An edit makes a new one, which shares all the entries that it leaves
 //! alone, so a reader sees the whole of a change or none of it.
@@ -11,6 +11,7 @@ use std::sync::Arc;
 use brooklet_codec::Schemas;
 use brooklet_core::data::Text;
 use brooklet_core::settings::Limits;
+use brooklet_expr::Scripts;
 use brooklet_plan::{NeverProbed, PlanError, Relation};
 use brooklet_sql::Object;
 use brooklet_table::{ColumnEdit, KeyedTable, Lookup};
@@ -36,6 +37,7 @@ pub struct Catalog {
     absent_rules: Arc<AbsentRules>,
     graph: Graph,
     schemas: Schemas,
+    scripts: Scripts,
     conf_keys: ConfKeys,
     zone: TimeZone,
 }
@@ -79,6 +81,7 @@ impl Catalog {
             absent_rules: Arc::default(),
             graph: Graph::default(),
             schemas,
+            scripts: Scripts::default(),
             conf_keys,
             zone,
         }
@@ -118,6 +121,10 @@ impl Catalog {
         Self { schemas, ..self }
     }
 
+    pub(crate) fn with_scripts(self, scripts: Scripts) -> Self {
+        Self { scripts, ..self }
+    }
+
     pub(crate) fn with_conf_keys(self, conf_keys: ConfKeys) -> Self {
         Self { conf_keys, ..self }
     }
@@ -133,6 +140,10 @@ impl Catalog {
 
     pub fn schemas(&self) -> Schemas {
         self.schemas.clone()
+    }
+
+    pub fn scripts(&self) -> Scripts {
+        self.scripts.clone()
     }
 
     pub fn conf_keys(&self) -> &ConfKeys {
@@ -324,6 +335,10 @@ impl Catalog {
 impl brooklet_plan::Catalog for Catalog {
     fn schemas(&self) -> Schemas {
         self.schemas()
+    }
+
+    fn scripts(&self) -> Scripts {
+        self.scripts()
     }
 
     fn relation(&self, name: &str) -> Option<Arc<Relation>> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use brooklet_core::data::Text;
+use brooklet_expr::Script;
 use brooklet_plan::Kept;
 use brooklet_store::Section;
 
@@ -15,7 +16,7 @@ use crate::history::Series;
 use crate::records::{self, Write};
 use crate::run::queue_prefix;
 use crate::tables::{Relations, Rows};
-use crate::{blocking, conf_keys, schemas};
+use crate::{blocking, conf_keys, schemas, scripts};
 
 impl Controller {
     /// Returns how much state each rule took over from its earlier version.
@@ -41,7 +42,7 @@ impl Controller {
         writes.extend(deleted.iter().flat_map(|id| state_deletions(id)));
         let mut reassignment = self.reassign_backlogs(&changes, &old, &deleted);
         writes.append(&mut reassignment.writes);
-        let Changes { relations, rules, schemas, sets } = changes;
+        let Changes { relations, rules, schemas, scripts, sets } = changes;
         let tables = self.tables.clone();
         let relations = blocking(move || tables.prepare(relations)).await?;
         if let Err(error) = self.checkpointer.write_now(writes).await {
@@ -57,6 +58,9 @@ impl Controller {
         self.catalog.publish(|mut catalog| {
             if let Some(schemas) = schemas {
                 catalog = catalog.with_schemas(schemas);
+            }
+            if let Some(scripts) = scripts {
+                catalog = catalog.with_scripts(scripts);
             }
             if let Some(sets) = &sets {
                 catalog = catalog.with_conf_keys(old.conf_keys().with(sets));
@@ -79,6 +83,7 @@ impl Controller {
             touched.extend(self.follow_catalog());
         }
         touched.extend(self.users_of_replaced(&old, &relations));
+        touched.extend(self.callers_of_edited_scripts(&old));
         self.checkpointer.refresh_scope();
         self.delete_rule_data(deleted).await?;
         if has_erased {
@@ -105,6 +110,26 @@ impl Controller {
         let is_changed = |name: &String| new.get(name).zip(old.get(name)).is_some_and(|(a, b)| a.content != b.content);
         let is_affected = |id: &&Text| self.planner.replan(id).is_ok_and(|it| it.schemas.iter().any(is_changed));
         self.supervisor.runs().map(|(id, _)| id).filter(is_affected).cloned().collect()
+    }
+
+    /// The running rules that call a script which is no longer as it was `before`.
+    fn callers_of_edited_scripts(&self, before: &Catalog) -> Vec<Text> {
+        let catalog = self.catalog();
+        let old = before.scripts();
+        let is_edited = |new: &Script| {
+            old.get(&new.id).is_some_and(|old| old.source != new.source || old.is_aggregate != new.is_aggregate)
+        };
+        let scripts = catalog.scripts();
+        let edited = BTreeSet::from_iter(scripts.iter().filter(|new| is_edited(new)).map(|new| new.id.clone()));
+        if edited.is_empty() {
+            return Vec::new();
+        }
+        let calls_edited = |id: &&Text| {
+            catalog
+                .find_rule(id)
+                .is_some_and(|rule| !self.planner.scripts_called_by(&rule.definition).is_disjoint(&edited))
+        };
+        self.supervisor.runs().map(|(id, _)| id).filter(calls_edited).cloned().collect()
     }
 
     /// Brings queues, shared tables, dictionaries and links in line with the catalog. Returns the rules that must
@@ -217,6 +242,7 @@ fn writes_of(changes: &Changes, catalog: &Catalog) -> Vec<Write> {
         }
     }
     writes.extend(changes.schemas.iter().flat_map(|new| schemas::writes(&catalog.schemas(), new)));
+    writes.extend(changes.scripts.iter().flat_map(|new| scripts::writes(&catalog.scripts(), new)));
     writes
 }
 

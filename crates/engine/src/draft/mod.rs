@@ -6,6 +6,7 @@
 mod alter;
 mod links;
 mod schemas;
+mod scripts;
 mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,9 +17,11 @@ use brooklet_connector::{MEMORY, QUEUE, Role};
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::Step;
 use brooklet_core::settings::Review;
+use brooklet_expr::{Scripts, SharedFunction};
 use brooklet_plan::{Catalog as _, NeverProbed, Plan, PlanError, Relation, RelationKind};
 use brooklet_sql::Object;
 use brooklet_table::Lookup;
+use parking_lot::Mutex;
 
 use super::catalog::{Catalog, Declaration, Dropping, Origin, wrong_object};
 use super::conf_keys::SetChanges;
@@ -45,6 +48,8 @@ pub struct Changes {
     pub sets: Option<SetChanges>,
     /// All of them, if any has changed.
     pub schemas: Option<Schemas>,
+    /// All of them, if any may have changed.
+    pub scripts: Option<Scripts>,
 }
 
 /// A rule that a draft has checked.
@@ -64,12 +69,20 @@ pub struct Draft {
     /// With the drafted rules, so that cycles are found across both.
     graph: Graph,
     changes: Changes,
+    /// The ids of the scripts that planning has asked for.
+    called_scripts: Mutex<BTreeSet<Text>>,
 }
 
 impl Draft {
     pub(crate) fn new(planner: Arc<Planner>) -> Self {
         let base = planner.catalog();
-        Self { graph: base.graph().clone(), base, planner, changes: Changes::default() }
+        Self {
+            graph: base.graph().clone(),
+            base,
+            planner,
+            changes: Changes::default(),
+            called_scripts: Mutex::default(),
+        }
     }
 
     pub fn finish(self) -> Changes {
@@ -283,6 +296,17 @@ fn check_version(name: &str, old: &str, new: &str) -> Result<(), StaleVersion> {
 impl brooklet_plan::Catalog for Draft {
     fn schemas(&self) -> Schemas {
         self.changes.schemas.clone().unwrap_or_else(|| self.base.schemas())
+    }
+
+    fn scripts(&self) -> Scripts {
+        self.changes.scripts.clone().unwrap_or_else(|| self.base.scripts())
+    }
+
+    fn function(&self, name: &str) -> Option<SharedFunction> {
+        let scripts = self.scripts();
+        let (script, _) = scripts.called_as(name)?;
+        self.called_scripts.lock().insert(script.id.clone());
+        scripts.function(name)
     }
 
     fn relation(&self, name: &str) -> Option<Arc<Relation>> {

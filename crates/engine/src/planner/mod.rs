@@ -20,6 +20,7 @@ use brooklet_connector::queue::Queues;
 use brooklet_core::data::{Batch, Envelope, EventRef, Row, Text, Timestamp};
 use brooklet_core::diagnostic::Diagnostic;
 use brooklet_core::secrets::KnownSecrets;
+use brooklet_expr::Scripts;
 use brooklet_plan::{self as plan, KeyedState, PlanError, PlanOptions, Query, Relation};
 use brooklet_sql::{Insert, Select};
 use brooklet_table::Lookup;
@@ -222,6 +223,10 @@ impl Planner {
 impl plan::Catalog for Planner {
     fn schemas(&self) -> Schemas {
         self.catalog().schemas()
+    }
+
+    fn scripts(&self) -> Scripts {
+        self.catalog().scripts()
     }
 
     fn relation(&self, name: &str) -> Option<Arc<Relation>> {

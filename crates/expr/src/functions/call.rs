@@ -87,6 +87,10 @@ impl Expr {
 }
 
 impl CallSite {
+    pub(crate) fn is_from_catalog(&self) -> bool {
+        self.from_catalog.is_some()
+    }
+
     fn compile_constant(&mut self, env: &Environment) -> Result<(), ExprError> {
         if let Some((position, compiler)) = self.compiler
             && let Some(source) = self.args[position].as_constant().and_then(Value::as_str)

@@ -12,6 +12,16 @@ use super::{Depends, Function, Param};
 pub trait CatalogFunction: Debug + Send + Sync {
     /// An error fails only the row in hand.
     fn call(&self, arguments: &[&Value]) -> Result<Value, RowError>;
+
+    /// Whether each argument is to be the array of its values over a group.
+    fn is_aggregate(&self) -> bool {
+        false
+    }
+
+    /// Its name in the case in which it was defined, which a column without an alias takes.
+    fn name(&self) -> Option<&str> {
+        None
+    }
 }
 
 pub type SharedFunction = Arc<dyn CatalogFunction>;

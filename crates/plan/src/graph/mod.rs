@@ -6,6 +6,7 @@
 
 mod query;
 mod review;
+mod script;
 mod shape;
 mod source;
 mod step;
@@ -16,9 +17,11 @@ use std::sync::Arc;
 use brooklet_core::data::Text;
 use brooklet_core::diagnostic::{self, Diagnostic};
 use brooklet_core::settings::Props;
+use brooklet_expr::{Script, SharedFunction};
 use brooklet_sql::{self as sql, ExprKind, Parsed, Statement};
 use brooklet_table::Lookup;
 use query::{Query, has_aggregate};
+use script::Mapping;
 pub use shape::Graph;
 use shape::{Node, Role};
 use step::Step;
@@ -71,6 +74,8 @@ struct Planner<'a> {
     planned: BTreeMap<String, (OutputPort, Option<Vec<Text>>)>,
     /// The names that may stand before a column.
     sources: Vec<Text>,
+    /// The `exec` of each script node, by the name under which its query calls it.
+    scripts: BTreeMap<String, SharedFunction>,
     /// All of it but the pipeline, which is that of the last step.
     plan: Plan,
 }
@@ -78,6 +83,7 @@ struct Planner<'a> {
 /// The catalog as a query in a graph sees it: its strands hide the streams that they come from.
 struct Inner<'a> {
     strands: Vec<Arc<Relation>>,
+    scripts: BTreeMap<String, SharedFunction>,
     outer: &'a dyn Catalog,
 }
 
@@ -97,8 +103,8 @@ impl Catalog for Inner<'_> {
         self.outer.lookup(table, columns)
     }
 
-    fn function(&self, name: &str) -> Option<brooklet_expr::SharedFunction> {
-        self.outer.function(name)
+    fn function(&self, name: &str) -> Option<SharedFunction> {
+        self.scripts.get(name).cloned().or_else(|| self.outer.function(name))
     }
 }
 
@@ -110,12 +116,16 @@ fn plan_text(text: &str, catalog: &Inner<'_>, options: &PlanOptions, purpose: Pu
 }
 
 pub fn plan_graph(graph: &Graph, catalog: &dyn Catalog, options: &PlanOptions) -> Result<Plan, PlanError> {
-    let results = Inner { strands: vec![Arc::new(source::schemaless("results", Vec::new())?)], outer: catalog };
+    let results = Inner {
+        strands: vec![Arc::new(source::schemaless("results", Vec::new())?)],
+        scripts: BTreeMap::new(),
+        outer: catalog,
+    };
     let untimed = PlanOptions { is_event_time: false, ..options.clone() };
     let mut plan = plan_text("SELECT * FROM results", &results, &untimed, Purpose::Rule)?;
     (plan.inputs, plan.explain) = Default::default();
     let (network, planned, sources) = Default::default();
-    let mut planner = Planner { graph, catalog, options, network, planned, sources, plan };
+    let mut planner = Planner { graph, catalog, options, network, planned, sources, scripts: BTreeMap::new(), plan };
 
     // For each node, the flows of each of its outputs.
     let mut outputs: Vec<Vec<Vec<Flow>>> = Vec::new();
@@ -220,6 +230,23 @@ impl Planner<'_> {
         Ok(Flow { strands, is_timed: true, ..Flow::default() })
     }
 
+    /// A script sees the rows as the nodes before it have left them, so it has a query of its own.
+    fn add_script(&mut self, flow: Flow, name: &str, script: &Script) -> Result<Flow, PlanError> {
+        let mut flow = if flow.is_collection() { self.close(flow)? } else { flow };
+        let mapping = match flow.is_collection() {
+            false => Mapping::RowToRow,
+            true if script.is_aggregate => Mapping::RowsToRow,
+            true => Mapping::RowsToRows,
+        };
+        let function = format!("script_node_{}", self.scripts.len() + 1);
+        let item = step::item(&mapping.item(&function), &self.options.limits)?;
+        self.scripts.insert(function, script::compile(script, mapping, &self.catalog.scripts())?);
+        flow.query.pick(&[item], false);
+        flow.nodes.push(name.to_owned());
+        // The rows that a script returns stand for no groups, and one that stands alone is no longer a window's.
+        Ok(Flow { reads_results: mapping == Mapping::RowsToRows, reads_groups: false, ..self.close(flow)? })
+    }
+
     fn extend(&mut self, mut flow: Flow, name: &str, step: &Step, case: usize) -> Result<Flow, PlanError> {
         let aggregates = match step {
             Step::Function { item, aggregates } => *aggregates || has_aggregate(&item.expr),
@@ -268,6 +295,7 @@ impl Planner<'_> {
             Step::Join(join) => query.set_join(join),
             Step::Group(keys) => query.group(keys),
             Step::Order(keys) => query.sort(keys),
+            Step::Script(script) => return self.add_script(flow, name, script),
         }
         flow.nodes.push(name.to_owned());
         if flow.is_collection() || matches!(step, Step::Watermark) { Ok(flow) } else { self.close(flow) }
@@ -361,7 +389,7 @@ impl Planner<'_> {
         }
         let is_event_time = is_timed && self.options.is_event_time;
         let options = PlanOptions { is_event_time, send_meta_to_sink: false, ..self.options.clone() };
-        let catalog = Inner { strands: streams, outer: self.catalog };
+        let catalog = Inner { strands: streams, scripts: self.scripts.clone(), outer: self.catalog };
         let plan = plan_text(text, &catalog, &options, purpose)?;
         let feed = |input: Input| match catalog.strands.iter().position(|it| it.name == input.relation.name) {
             Some(position) => ports[position].clone(),

@@ -2,11 +2,12 @@
 
 use brooklet_core::data::did_you_mean;
 use brooklet_core::settings::{Limits, Props, SettingError};
+use brooklet_expr::Script;
 use brooklet_sql::{self as sql, Expr, OrderKey, Parsed, SelectItem, Statement};
 use serde_json::{Map, Value as Json};
 
-const TYPES: [&str; 10] =
-    ["filter", "function", "aggfunc", "pick", "window", "join", "groupby", "orderby", "switch", "watermark"];
+const TYPES: [&str; 11] =
+    ["filter", "function", "aggfunc", "pick", "window", "join", "groupby", "orderby", "switch", "watermark", "script"];
 
 pub enum Step {
     Filter(Expr),
@@ -27,6 +28,7 @@ pub enum Step {
     /// The condition of each output.
     Switch(Vec<Expr>),
     Watermark,
+    Script(Script),
 }
 
 #[derive(Clone)]
@@ -37,7 +39,7 @@ pub struct Join {
 }
 
 /// One item of a select list, and nothing more.
-fn item(text: &str, limits: &Limits) -> Result<SelectItem, SettingError> {
+pub fn item(text: &str, limits: &Limits) -> Result<SelectItem, SettingError> {
     let statement = format!("SELECT {text}\nFROM input");
     let statements = sql::parse(&statement, limits).map_err(SettingError::without_span)?;
     match &statements[..] {
@@ -157,10 +159,7 @@ impl Step {
                 props.take::<bool>("sendWatermark")?;
                 Self::Watermark
             }
-            "script" => {
-                let remedy = "write the logic with function, pick and filter nodes";
-                return Err(SettingError::new(format!("JavaScript is not supported; {remedy}")));
-            }
+            "script" => Self::Script(super::script::read(props)?),
             other => {
                 let all = TYPES.join(", ");
                 let hint = did_you_mean(other, TYPES);

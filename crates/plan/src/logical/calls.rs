@@ -134,10 +134,8 @@ impl<'q> Resolver<'_, 'q> {
     }
 
     /// A catalog cannot redefine a built-in function.
-    fn catalog_function(&self, call: &Call) -> Option<SharedFunction> {
-        self.catalog?
-            .function(&call.function)
-            .filter(|_| Function::find(&call.function).is_err() && !has_modifier(call))
+    pub(super) fn catalog_function(&self, call: &Call) -> Option<SharedFunction> {
+        self.catalog?.function(&call.function).filter(|_| Function::find(&call.function).is_err())
     }
 
     fn catalog_call(
@@ -150,11 +148,38 @@ impl<'q> Resolver<'_, 'q> {
         if call.over.is_some() {
             return Err(PlanError::at(&syntax.span, format!("{}() {NO_OVER}", call.function)));
         }
-        let arguments = self.resolve_all(&call.arguments, place)?;
+        if has_modifier(call) {
+            return Err(PlanError::at(&syntax.span, format!("{}() cannot have DISTINCT or FILTER", call.function)));
+        }
+        let arguments = match function.is_aggregate() {
+            true => self.collected_arguments(call, syntax, place)?,
+            false => self.resolve_all(&call.arguments, place)?,
+        };
         let mut facts = Facts::of_all(&arguments);
         facts.calls.any = true;
         facts.calls.are_volatile = true;
         Ok(self.node(Node::CatalogCall(call.function.clone(), function), arguments, syntax, facts))
+    }
+
+    /// `collect(argument)` for each argument of a catalog's aggregate.
+    fn collected_arguments(
+        &mut self,
+        call: &'q Call,
+        syntax: &'q sql::Expr,
+        place: Place,
+    ) -> Result<Vec<Expr<'q>>, PlanError> {
+        let function = Function::find("collect").map_err(PlanError::new)?;
+        if !place.takes_aggregates() {
+            return Err(Site { function, call, syntax, place }.misplaced());
+        }
+        let mut collected = Vec::new();
+        for argument in self.resolve_all(&call.arguments, Place::AGGREGATE_ARGUMENT)? {
+            let node =
+                Node::Aggregate { function, in_where: place == Place::WHERE, is_distinct: false, has_filter: false };
+            let facts = Facts { phase: Phase::Grouped, aggregates: true, ..Facts::default() };
+            collected.push(self.node(node, vec![argument], syntax, facts));
+        }
+        Ok(collected)
     }
 
     fn refuse_spread(&mut self, site: Site<'q>) -> Result<Expr<'q>, PlanError> {

@@ -139,7 +139,10 @@ impl<'q> Resolver<'_, 'q> {
     fn own_name(&self, expr: &'q sql::Expr) -> Option<Text> {
         match &expr.kind {
             K::Name(name) => Some(name.clone()),
-            K::Call(call) => Some(call.function.clone()),
+            K::Call(call) => {
+                let defined = self.catalog_function(call).and_then(|function| function.name().map(Text::from));
+                Some(defined.unwrap_or_else(|| call.function.clone()))
+            }
             K::Wildcard(_) => Some("*".into()),
             _ => self.qualified(expr).map(|(_, name)| name.clone()),
         }

@@ -53,11 +53,12 @@ pub enum Section {
     Savepoints = 8,
     /// The series and segments of history.
     History = 9,
+    Scripts = 10,
 }
 
 impl Section {
     /// Each section with the name of its table, in the order of their numbers.
-    const ALL: [(Self, &'static str); 10] = [
+    const ALL: [(Self, &'static str); 11] = [
         (Self::Relations, "relations"),
         (Self::Rules, "rules"),
         (Self::RuleState, "rule_state"),
@@ -68,6 +69,7 @@ impl Section {
         (Self::Schemas, "schemas"),
         (Self::Savepoints, "savepoints"),
         (Self::History, "history"),
+        (Self::Scripts, "scripts"),
     ];
 
     fn numbered(number: u8) -> Option<Self> {

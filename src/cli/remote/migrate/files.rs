@@ -14,6 +14,8 @@ use super::variables::Variables;
 use crate::cli::Failure;
 use crate::cli::ekuiper_config::{CONNECTION_FILE, source_file};
 use crate::ekuiper::bundle::{DataBundle, Part};
+use crate::ekuiper::scripts::ScriptDefinition;
+use crate::rule_files::script_file_text;
 
 pub const SECRETS: &str = "secrets.env";
 const REPORT: &str = "migration.txt";
@@ -116,6 +118,10 @@ impl Files {
                     let schema = parsed(text);
                     let [name, content] = ["name", "content"].map(|member| schema[member].as_str().unwrap_or_default());
                     files.add("rules", name, "proto", content.to_owned());
+                }
+                (Part::Scripts, _) => {
+                    let script = ScriptDefinition::of_item(name, text)?.into_script();
+                    files.add("rules", name, "js", script_file_text(&script));
                 }
                 (Part::Uploads, _) => {
                     files.texts.extend(upload(name, text).map(|it| (format!("data/uploads/{name}"), it)))
