@@ -29,7 +29,7 @@ fn request(sql: &str, bytes: impl Into<Vec<u8>>) -> Request<'_> {
         sql,
         recording: recording(bytes),
         streams: Vec::new(),
-        scripts: Scripts::default(),
+        scripts: Default::default(),
         tables: Vec::new(),
         time: None,
         watermark_key: None,

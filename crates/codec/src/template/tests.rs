@@ -1,4 +1,4 @@
-use brooklet_core::data::Row;
+use brooklet_core::data::{Row, Value};
 use expect_test::{Expect, expect};
 use serde_json::json;
 
