@@ -1,67 +1,108 @@
-// Calls the REST routes. When the server wants credentials, it asks the user for a token.
+// Calls the REST routes. When the server wants credentials, it has the user asked for a token.
 
-import { field, form, hint, html } from "./dom.js";
+import { cellsOf, itemsOf } from "./json-text.js";
+import { openSocket } from "./socket.js";
 import { parse } from "./values.js";
 
 const TOKEN_KEY = "brooklet-token";
+const UNAUTHORIZED = 401;
+/** The status of an `ApiError` where the server said nothing. */
+export const NO_ANSWER = 0;
 
+/** A refusal by the server, or the lack of an answer. */
+export class ApiError extends Error {
+  /**
+   * @param {string} message
+   * @param {number} status
+   * @param {any} [body] the reply, if it is JSON
+   */
+  constructor(message, status, body) {
+    super(message);
+    this.status = status;
+    this.body = body;
+  }
+}
+
+/** @type {(reason: string) => Promise<string>} */
+let askForToken = () => Promise.reject(new ApiError("This gateway needs a token.", UNAUTHORIZED));
 /** @type {Promise<void> | undefined} */
 let signingIn;
 
-/** @param {string} reason */
+/** @param {typeof askForToken} ask is told why the last token was refused, or "" if there was none */
+export function onSignIn(ask) {
+  askForToken = ask;
+}
+
+export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
+
+export const signOut = () => sessionStorage.removeItem(TOKEN_KEY);
+
+/**
+ * Requests that are refused together share one question.
+ * @param {string} reason
+ */
 function signIn(reason) {
-  signingIn ??= new Promise((resolve) => {
-    // What a header cannot carry is turned down by the form.
-    const token = html("input", { type: "password", required: true, pattern: "[ -~]+", className: "wide" });
-    const submit = () => {
-      sessionStorage.setItem(TOKEN_KEY, token.value.trim());
-      dialog.close();
-    };
-    const entry = form(submit, field("Token", token), html("button", { className: "main" }, "Sign in"));
-    const dialog = html("dialog", {}, html("h2", {}, "This gateway needs a token"), hint(reason), entry);
-    dialog.onclose = () => {
-      dialog.remove();
-      signingIn = undefined;
-      resolve();
-    };
-    document.body.append(dialog);
-    dialog.showModal();
-  });
+  signingIn ??= askForToken(reason)
+    .then((token) => sessionStorage.setItem(TOKEN_KEY, token.trim()))
+    .finally(() => (signingIn = undefined));
   return signingIn;
+}
+
+/**
+ * Sends a request until it has a token that the server takes.
+ * @param {(token: string | null) => Promise<Response>} send
+ */
+async function authorized(send) {
+  for (;;) {
+    const token = sessionStorage.getItem(TOKEN_KEY);
+    const response = await send(token).catch(lost);
+    if (response.ok) return response;
+    const refusal = refusalIn(await response.text().catch(lost), response.status);
+    if (response.status !== UNAUTHORIZED) throw refusal;
+    if (token === sessionStorage.getItem(TOKEN_KEY)) await signIn(token ? refusal.message : "");
+  }
 }
 
 /**
  * @param {string} method
  * @param {string} path from the server's root, which a proxy may have moved
+ * @param {unknown} body a `Blob` is sent as it is, and anything else as JSON
+ * @param {AbortSignal | undefined} signal
+ * @param {string | null} token
+ */
+function send(method, path, body, signal, token) {
+  const headers = token ? { authorization: `Bearer ${token}` } : undefined;
+  return fetch(`../${path}`, { method, headers, signal, body: body instanceof Blob ? body : JSON.stringify(body) });
+}
+
+/**
+ * @param {string} method
+ * @param {string} path
  * @param {unknown} [body]
  * @param {AbortSignal} [signal]
  */
-async function request(method, path, body, signal) {
-  for (;;) {
-    const token = sessionStorage.getItem(TOKEN_KEY);
-    const headers = token ? { authorization: `Bearer ${token}` } : undefined;
-    const response = await fetch(`../${path}`, { method, headers, signal, body: JSON.stringify(body) }).catch(lost);
-    if (response.ok) return response;
-    const reason = reasonIn(await response.text()) || `The server answered ${response.status}.`;
-    if (response.status !== 401) throw new Error(reason);
-    if (token === sessionStorage.getItem(TOKEN_KEY)) await signIn(token ? reason : "It is kept until this tab closes.");
-  }
-}
+export const request = (method, path, body, signal) => authorized((token) => send(method, path, body, signal, token));
 
 /**
  * @param {unknown} error
  * @returns {never}
  */
 function lost(error) {
-  throw error instanceof TypeError ? new Error("The server does not answer. Is it still running?") : error;
+  throw error instanceof TypeError
+    ? new ApiError("The server does not answer. Is it still running?", NO_ANSWER)
+    : error;
 }
 
-/** @param {string} reply */
-function reasonIn(reply) {
+/**
+ * @param {string} reply
+ * @param {number} status
+ */
+function refusalIn(reply, status) {
   try {
-    return String(JSON.parse(reply).message ?? reply);
+    const body = JSON.parse(reply);
+    return new ApiError(String(body.message ?? reply), status, body);
   } catch {
-    return reply;
+    return new ApiError(reply.trim() || `The server answered ${status}.`, status);
   }
 }
 
@@ -69,42 +110,100 @@ function reasonIn(reply) {
  * @param {string} method
  * @param {string} path
  * @param {unknown} [body]
+ * @param {AbortSignal} [signal]
  */
-export const call = async (method, path, body) => (await request(method, path, body)).text();
+export const call = async (method, path, body, signal) =>
+  (await request(method, path, body, signal)).text().catch(lost);
 
-/** @param {string} path */
-export const get = async (path) => parse(await call("GET", path));
+/**
+ * @param {string} path
+ * @param {AbortSignal} [signal]
+ */
+export const get = async (path, signal) => parse(await call("GET", path, undefined, signal));
+
+/**
+ * @typedef {object} Outcome what one statement answered
+ * @property {import("./values.js").Row[]} [rows]
+ * @property {import("./json-text.js").Cells[]} [cells] the same rows, with their exact digits and order
+ * @property {number} [changed]
+ * @property {string} [message]
+ * @property {Outcome[]} [earlier] the outcomes of the statements before it
+ */
 
 /**
  * @param {string} sql
- * @returns {Promise<Outcome & {earlier?: Outcome[]}>}
- * @typedef {{rows?: import("./values.js").Row[], changed?: number, message?: string}} Outcome
+ * @param {AbortSignal} [signal]
  */
-export const runSql = async (sql) => parse(await call("POST", "sql", { sql }));
+export const runSql = async (sql, signal) => outcomeIn(await call("POST", "sql?columns=selected", { sql }, signal));
 
 /**
- * Server-sent events, up to the one named `end`. `EventSource` could send neither a token nor a body.
+ * @param {string} reply
+ * @returns {Outcome}
+ */
+function outcomeIn(reply) {
+  const members = cellsOf(reply);
+  const rows = members.get("rows");
+  const earlier = members.get("earlier");
+  return {
+    ...parse(reply),
+    ...(rows && { cells: itemsOf(rows).map(cellsOf) }),
+    ...(earlier && { earlier: itemsOf(earlier).map(outcomeIn) }),
+  };
+}
+
+/** One server-sent event. Its JSON is parsed only on demand, since most of a flood is never shown. */
+export class ServerEvent {
+  /** @type {any} */
+  #data;
+
+  /**
+   * @param {string} name "message" where the server gave none
+   * @param {string} text
+   */
+  constructor(name, text) {
+    this.name = name;
+    this.text = text;
+  }
+
+  get data() {
+    return (this.#data ??= parse(this.text));
+  }
+}
+
+/**
+ * The events of a topic watch or a live query, up to the one named `end`.
  * @param {string} path
  * @param {unknown} body with one, the request is a POST
  * @param {AbortSignal} signal
- * @returns {AsyncGenerator<{name: string, data: any}>}
+ * @returns {AsyncGenerator<ServerEvent>}
  */
 export async function* events(path, body, signal) {
-  const response = await request(body === undefined ? "GET" : "POST", path, body, signal);
+  const method = body === undefined ? "GET" : "POST";
+  // A proxy that passes no WebSockets still passes the plain request.
+  const response = await authorized(
+    async (token) => (await openSocket(path, body, token, signal)) ?? send(method, path, body, signal, token),
+  );
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  let [rest, name] = ["", "message"];
-  for (let piece; (piece = (await reader?.read().catch(lost))?.value) !== undefined;) {
-    const lines = (rest + piece).split("\n");
-    rest = lines.pop() ?? "";
-    for (const line of lines) {
-      if (line === "") name = "message";
-      if (line.startsWith("event: ")) name = line.slice("event: ".length);
-      if (!line.startsWith("data: ")) continue;
-      const data = parse(line.slice("data: ".length));
-      if (name === "end" && data.error) throw new Error(data.error);
-      if (name === "end") return;
-      yield { name, data };
+  let rest = "";
+  let name = "message";
+  try {
+    for (let piece; (piece = (await reader?.read().catch(lost))?.value) !== undefined;) {
+      const lines = piece.split("\n");
+      lines[0] = rest + lines[0];
+      rest = lines.pop() ?? "";
+      for (const line of lines) {
+        signal.throwIfAborted();
+        if (line === "") name = "message";
+        if (line.startsWith("event: ")) name = line.slice("event: ".length);
+        if (!line.startsWith("data: ")) continue;
+        const event = new ServerEvent(name, line.slice("data: ".length));
+        if (name === "end" && event.data.error) throw new Error(event.data.error);
+        if (name === "end") return;
+        yield event;
+      }
     }
+  } finally {
+    reader?.cancel().catch(() => {});
   }
-  throw new Error("The server has closed the connection.");
+  throw new ApiError("The server has closed the connection.", NO_ANSWER);
 }

@@ -1,77 +1,160 @@
-// Rows as a table, whether they are all there or still arriving.
+// Rows as a table, with every column, in the order in which the query gave them.
 
-import { fill, hint, html, table } from "./dom.js";
-import { counted, shown } from "./values.js";
+import { csvOf } from "./csv.js";
+import { button, download, html } from "./dom.js";
+import { isJson, textOf } from "./json-text.js";
+import { PAGE_ROWS, Pager } from "./pager.js";
+import { excerpt, openViewer, visible } from "./viewer.js";
 
-/** @typedef {import("./values.js").Row} Row */
+/**
+ * @typedef {import("./json-text.js").Cells} Cells
+ * @typedef {import("./values.js").Row} Row
+ */
 
-const MOST_COLUMNS = 60;
-const MOST_ROWS = 1000;
-const LATEST_ROWS = 200;
-const LONGEST_CELL = 2000;
-const REDRAW_MS = 100;
+/** A page of very wide rows has fewer of them, so that it is drawn in time. */
+const MAX_PAGE_CELLS = 20_000;
 
-/** @param {Row[]} rows */
-export const columnsOf = (rows) => [...new Set(rows.flatMap(Object.keys))].slice(0, MOST_COLUMNS);
+/**
+ * The known columns and those of the rows. One that only later rows have stands where they have it.
+ * @param {Cells[]} rows
+ * @param {string[]} known
+ */
+export function columnsOf(rows, known = []) {
+  const columns = [...new Set(known)];
+  const seen = new Set(columns);
+  for (const row of rows) {
+    /** @type {string[]} */
+    let unplaced = [];
+    for (const name of row.keys()) {
+      if (!seen.has(name)) unplaced.push(name);
+      else if (unplaced.length > 0) {
+        columns.splice(columns.indexOf(name), 0, ...unplaced);
+        unplaced = [];
+      }
+      seen.add(name);
+    }
+    columns.push(...unplaced);
+  }
+  return columns;
+}
+
+/**
+ * @param {string | undefined} json nothing where the row lacks the column
+ * @param {string} name of the column
+ * @param {string} [type] as declared, which leaves no doubt what a string is
+ */
+export function jsonCell(json, name, type) {
+  if (json === undefined || json === "null") return html("span", { className: "absent" }, json);
+  const text = textOf(json);
+  const isText = json.startsWith('"') && !/^(decimal|datetime|bytea)/.test(type ?? "");
+  const start = excerpt(text);
+  const element = html("span", { className: isText ? "text" : "value" }, ...visible(start));
+  // Quotes tell "21.5" from 21.5, and show where blank text begins and ends.
+  const isUntyped = type === undefined || type === "json";
+  if (isText && (text === "" || text !== text.trim() || (isUntyped && isJson(start)))) element.classList.add("quoted");
+  if (start === text) return element;
+  // With the text as its value, `fill` tells this button from that of another text with the same start.
+  const more = Object.assign(
+    button("Show all", () => openViewer(name, text), "link"),
+    { value: text },
+  );
+  return html("span", {}, element, "… ", more);
+}
 
 /** @param {unknown} value */
-export function cell(value) {
-  const text = shown(value);
-  const className = value == null ? "absent" : typeof value === "string" ? "text" : "value";
-  return html("span", { className }, text.length > LONGEST_CELL ? `${text.slice(0, LONGEST_CELL)}…` : text);
+export const cell = (value) => jsonCell(JSON.stringify(value), "Value");
+
+/**
+ * Gives `parent` these children without moving those that stay, which keeps a selection or a click in them.
+ * @param {Element} parent
+ * @param {Element[]} children
+ */
+export function arrange(parent, children) {
+  const wanted = new Set(children);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  let next = parent.firstElementChild;
+  for (const child of children) {
+    if (child === next) next = next.nextElementSibling;
+    else parent.insertBefore(child, next);
+  }
 }
 
-/** @param {Row[]} rows */
-function rowTable(rows) {
-  const columns = columnsOf(rows);
-  const cells = rows.map((row) => columns.map((name) => cell(Object.hasOwn(row, name) ? row[name] : undefined)));
-  return rows.length > 0 && table(columns, cells);
-}
+/**
+ * @param {Node} head
+ * @param {Node} body
+ */
+export const frame = (head, body) =>
+  html("div", { className: "scroll grid", tabIndex: 0 }, html("table", {}, html("thead", {}, head), body));
 
-/** @param {Row[]} rows */
-export function grid(rows) {
-  const rest = rows.length > MOST_ROWS ? `; the first ${MOST_ROWS} are shown.` : ".";
-  return html("div", {}, hint(counted(rows.length, "row") + rest), rowTable(rows.slice(0, MOST_ROWS)));
-}
+/** A paged table, whose rows may be replaced as more arrive. */
+export class Grid {
+  /** @type {Cells[]} */
+  #rows = [];
+  /** @type {string[]} */
+  #columns = [];
+  /** @type {WeakMap<Cells, HTMLElement>} */
+  #lines = new WeakMap();
+  /** @type {Set<Cells>} */
+  #resultStarts = new Set();
+  #head = html("tr");
+  #body = html("tbody");
+  #frame = frame(this.#head, this.#body);
+  #pager = new Pager("row", () => {
+    this.#draw();
+    this.#frame.scrollTop = 0;
+  });
+  #download = button("Download CSV", () => download("rows.csv", csvOf(this.#rows, this.#columns)));
+  element = html("div", {}, this.#frame, html("div", { className: "grid-foot" }, this.#pager.element, this.#download));
 
-/** The latest rows of a stream, the newest on top. */
-export class LiveGrid {
-  element = html("div");
-  /** @type {Row[]} */
-  #latest = [];
-  #total = 0;
-  #missed = 0;
-  #isDue = false;
-
-  /** @param {string} noun what a row is called */
-  constructor(noun) {
-    this.noun = noun;
+  /**
+   * @param {Cells[]} rows
+   * @param {string[]} columns
+   * @param {Set<Cells>} resultStarts the rows that get a rule above them
+   */
+  show(rows, columns, resultStarts = new Set()) {
+    this.#rows = rows;
+    this.#resultStarts = resultStarts;
+    if (columns.length !== this.#columns.length || columns.some((name, at) => name !== this.#columns[at])) {
+      this.#columns = columns;
+      this.#lines = new WeakMap();
+      this.#head.replaceChildren(...columns.map((name) => html("th", {}, ...visible(name))));
+    }
     this.#draw();
   }
 
-  /** @param {Row} row */
-  add(row) {
-    this.#latest.unshift(row);
-    this.#latest.length = Math.min(this.#latest.length, LATEST_ROWS);
-    this.#total++;
-    this.#drawSoon();
-  }
-
-  /** @param {number} count */
-  miss(count) {
-    this.#missed += count;
-    this.#drawSoon();
-  }
-
-  #drawSoon() {
-    if (!this.#isDue) setTimeout(() => this.#draw(), REDRAW_MS);
-    this.#isDue = true;
-  }
-
   #draw() {
-    this.#isDue = false;
-    const seen = this.#total === 0 ? `No ${this.noun}s yet.` : `${counted(this.#total, this.noun)}, the latest first.`;
-    const missed = this.#missed > 0 && ` ${counted(this.#missed, "other")} came too fast to show.`;
-    fill(this.element, hint(seen, missed), rowTable(this.#latest));
+    const size = Math.min(PAGE_ROWS, Math.ceil(MAX_PAGE_CELLS / this.#columns.length));
+    const lines = this.#pager.slice(this.#rows, size).map((row) => this.#line(row));
+    arrange(this.#body, lines);
+    this.#frame.hidden = this.#columns.length === 0;
+    this.#download.hidden = this.#rows.length === 0;
   }
+
+  /** @param {Cells} row */
+  #line(row) {
+    const column = (/** @type {string} */ name) => html("td", {}, jsonCell(row.get(name), name));
+    const line = this.#lines.get(row) ?? html("tr", {}, ...this.#columns.map(column));
+    line.classList.toggle("starts-result", this.#resultStarts.has(row));
+    this.#lines.set(row, line);
+    return line;
+  }
+}
+
+/**
+ * @param {Row | Cells} row
+ * @returns {Cells}
+ */
+const asCells = (row) =>
+  row instanceof Map ? row : new Map(Object.entries(row).map(([name, value]) => [name, JSON.stringify(value)]));
+
+/**
+ * A table of rows that are all here. Put it in place with `replaceChildren`, since `fill` would part it from its buttons.
+ * @param {(Row | Cells)[]} rows
+ * @param {string[]} [columns] those that are known, in order
+ */
+export function grid(rows, columns) {
+  const cells = rows.map(asCells);
+  const table = new Grid();
+  table.show(cells, columnsOf(cells, columns));
+  return table.element;
 }

@@ -38,21 +38,6 @@ export function literal(value) {
   return /^[[{]/.test(json) ? `parse_json(${literal(json)})` : json;
 }
 
-/**
- * What the user typed into a cell. Text stays text, so an id keeps its leading zeros.
- * @param {string} typed
- * @param {boolean} isText
- * @returns {unknown}
- */
-export function entered(typed, isText) {
-  if (isText) return typed;
-  try {
-    return typed.trim() === "" ? null : parse(typed);
-  } catch {
-    return typed;
-  }
-}
-
 const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 /** @param {number} rate */
