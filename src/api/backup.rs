@@ -8,9 +8,9 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
-use brooklet_store::Backup;
+use brooklet_store::{Backup, BackupScope};
 use tokio::sync::mpsc;
 
 use super::Api;
@@ -20,9 +20,11 @@ pub const TICKET_HEADER: &str = "brooklet-ticket";
 /// A backup that nobody reads holds on to old blocks, and keeps other backups out.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub async fn take(State(api): State<Api>, headers: HeaderMap) -> Reply {
+pub async fn take(State(api): State<Api>, uri: Uri, headers: HeaderMap) -> Reply {
+    let leaves_history_out = uri.query().is_some_and(|query| query.split('&').any(|it| it == "history=false"));
+    let scope = if leaves_history_out { BackupScope::WithoutHistory } else { BackupScope::All };
     let ticket = headers.get(TICKET_HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let backup = api.engine.backup(ticket.to_owned()).await?.ok_or_else(|| {
+    let backup = api.engine.backup(ticket.to_owned(), scope).await?.ok_or_else(|| {
         let reason = "a backup is only given to `brooklet backup`, run with this server's own --data";
         ApiError::bad(reason.to_owned()).with_status(StatusCode::FORBIDDEN)
     })?;

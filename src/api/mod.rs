@@ -15,6 +15,7 @@ mod errors;
 mod events;
 mod faults;
 mod guard;
+mod history;
 mod metrics;
 mod openapi;
 mod queues;
@@ -76,6 +77,7 @@ fn routes() -> Routes {
         .merge(views::routes())
         .merge(rules::routes())
         .merge(errors::routes())
+        .merge(history::routes())
         .merge(metrics::routes())
         .merge(queues::routes())
         .merge(ruleset::routes())

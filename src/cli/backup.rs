@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
-use brooklet_store::{self as store, BackupError, Contents, Store, StoreError};
+use brooklet_store::{self as store, BackupError, BackupScope, Contents, Store, StoreError};
 
 use super::Failure;
 use super::config::{Config, Flags};
@@ -23,7 +23,18 @@ pub struct Arguments {
     flags: Flags,
 }
 
-pub fn backup(Arguments { archive, flags }: &Arguments) -> Result<(), Failure> {
+#[derive(clap::Args)]
+pub struct BackupArguments {
+    #[command(flatten)]
+    common: Arguments,
+    /// Leave out the recorded input and results of rules
+    #[arg(long)]
+    no_history: bool,
+}
+
+pub fn backup(BackupArguments { common, no_history }: &BackupArguments) -> Result<(), Failure> {
+    let Arguments { archive, flags } = common;
+    let scope = if *no_history { BackupScope::WithoutHistory } else { BackupScope::All };
     let config = Config::load(flags)?;
     let is_piped = archive == Path::new(STANDARD_STREAM);
     if is_piped && io::stdout().is_terminal() {
@@ -32,9 +43,9 @@ pub fn backup(Arguments { archive, flags }: &Arguments) -> Result<(), Failure> {
     if !is_piped && archive.symlink_metadata().is_ok() {
         return Err(format!("{} exists already; remove it, or name another file", archive.display()).into());
     }
-    let source: Box<dyn Read> = match Store::backup_folder(&config.data) {
+    let source: Box<dyn Read> = match Store::backup_folder(&config.data, scope) {
         Ok(backup) => Box::new(backup.into_reader()),
-        Err(BackupError::Store(StoreError::InUse { .. })) => remote::backup(&config)?,
+        Err(BackupError::Store(StoreError::InUse { .. })) => remote::backup(&config, scope)?,
         Err(error) => return Err(error.into()),
     };
     let Contents { files, bytes } = if is_piped { copy(source, io::stdout().lock())? } else { save(source, archive)? };

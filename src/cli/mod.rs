@@ -58,7 +58,7 @@ enum Command {
     /// Print the script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Write the data folder's store to an archive, whether or not its server is running
-    Backup(backup::Arguments),
+    Backup(backup::BackupArguments),
     /// Make an empty data folder what an archive holds
     Restore(backup::Arguments),
     /// Hash an MQTT user's password, and print its table for the configuration

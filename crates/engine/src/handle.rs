@@ -11,7 +11,7 @@ use brooklet_core::secrets::KnownSecrets;
 use brooklet_core::settings::Limits;
 use brooklet_core::topic::TopicFilter;
 use brooklet_sql::Object;
-use brooklet_store::{Backup, Store};
+use brooklet_store::{Backup, BackupScope, Store};
 use jiff::tz::TimeZone;
 use serde_json::{Map, Value as Json};
 use tokio::sync::{Mutex, Notify, mpsc};
@@ -326,17 +326,17 @@ impl Engine {
     }
 
     /// The data as it is now. `None` unless `ticket` is that of a [`brooklet_store::Ticket`] for it.
-    pub async fn backup(&self, ticket: String) -> Result<Option<Backup>> {
+    pub async fn backup(&self, ticket: String, scope: BackupScope) -> Result<Option<Backup>> {
         let store = self.store().clone();
         if !blocking(move || Ok::<_, EngineError>(store.redeem(&ticket))).await? {
             return Ok(None);
         }
         // In a transaction, so that it has no half of a change. If the disk is failing, what it holds is worth having.
         let store = self.store().clone();
-        self.in_transaction(|controller| {
-            Box::pin(async {
+        self.in_transaction(move |controller| {
+            Box::pin(async move {
                 _ = controller.checkpoint().await;
-                blocking(move || store.backup().map(Some)).await
+                blocking(move || store.backup_of(scope).map(Some)).await
             })
         })
         .await

@@ -26,7 +26,7 @@ mod tree;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub use backup::{Backup, BackupError, Contents, Ticket, restore, verify};
+pub use backup::{Backup, BackupError, BackupScope, Contents, Ticket, restore, verify};
 use brooklet_core::data::{Persist, StateError};
 use budget::Budget;
 pub use budget::DiskUsage;

@@ -43,7 +43,7 @@ impl SegmentDirectory {
         folders.iter().map(|folder| bytes_in(store.disk(), folder)).sum()
     }
 
-    fn root(self, store: &Store) -> PathBuf {
+    pub fn root(self, store: &Store) -> PathBuf {
         store.0.root.join(self.0)
     }
 }

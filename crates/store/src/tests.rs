@@ -87,7 +87,7 @@ fn an_older_format_stays_marked_as_such_until_it_is_upgraded() {
     fs::write(folder.path().join("store/format-version"), "1\n").unwrap();
 
     let copy = tempdir().unwrap();
-    restore(Store::backup_folder(folder.path()).unwrap().into_reader(), copy.path()).unwrap();
+    restore(Store::backup_folder(folder.path(), crate::BackupScope::All).unwrap().into_reader(), copy.path()).unwrap();
     let store = Store::open(copy.path()).unwrap();
     assert_eq!(store.format_version(), 1);
     store.mark_upgraded().unwrap();

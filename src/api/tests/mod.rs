@@ -17,6 +17,7 @@ mod flow;
 mod gateway;
 mod graphs;
 mod health;
+mod history;
 mod init_files;
 mod lifecycle;
 mod links;

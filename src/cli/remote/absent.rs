@@ -4,11 +4,13 @@ use std::ffi::OsString;
 use std::io::Read;
 
 use brooklet_core::settings::SettingError;
+use brooklet_store::BackupScope;
 
 use super::Failure;
 use super::config::Config;
 
-const NAMES: &str = "migrate token ping rules explain apply sql topics tail pub clients why errors retry import export
+const NAMES: &str =
+    "migrate token ping rules explain apply sql topics tail pub clients why errors retry history import export
     create show describe drop start stop restart getstatus gettopo validate query register";
 
 #[derive(clap::Subcommand)]
@@ -29,7 +31,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
     match command {}
 }
 
-pub fn backup(config: &Config) -> Result<Box<dyn Read>, Failure> {
+pub fn backup(config: &Config, _: BackupScope) -> Result<Box<dyn Read>, Failure> {
     let unsupported = SettingError::unsupported("the backup of a running gateway", "server");
     Err(format!("{} is in use, and {unsupported}, or stop the gateway first", config.data.display()).into())
 }

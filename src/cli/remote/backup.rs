@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use brooklet_store::Ticket;
+use brooklet_store::{BackupScope, Ticket};
 
 use super::client::{Refused, Remote};
 use crate::api::TICKET_HEADER;
@@ -10,10 +10,14 @@ use crate::cli::Failure;
 use crate::cli::config::Config;
 
 /// The body of the answer of the server that has the data folder open.
-pub fn backup(config: &Config) -> Result<Box<dyn Read>, Failure> {
+pub fn backup(config: &Config, scope: BackupScope) -> Result<Box<dyn Read>, Failure> {
     let ticket = Ticket::new(&config.data)?;
     let client = Remote::default().local_client(config)?.with_header(TICKET_HEADER, &ticket.code)?;
-    let reply = client.call("POST /backup", ()).map_err(|failure| {
+    let call = match scope {
+        BackupScope::All => "POST /backup",
+        BackupScope::WithoutHistory => "POST /backup?history=false",
+    };
+    let reply = client.call(call, ()).map_err(|failure| {
         let data = config.data.display();
         let what = match failure.downcast_ref::<Refused>().map(|refused| refused.status.as_u16()) {
             Some(400 | 401 | 503) => return format!("the server gives no backup: {failure}"),

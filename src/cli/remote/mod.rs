@@ -7,6 +7,7 @@ mod clients;
 mod definitions;
 mod errors;
 mod events;
+mod history;
 mod kuiper;
 mod lenient;
 mod migrate;
@@ -53,6 +54,8 @@ pub enum Command {
     Errors(errors::Errors),
     /// Send again what a rule has set aside
     Retry(errors::Retry),
+    /// Show how far the history of streams and results reaches, or delete it
+    History(history::Arguments),
     /// Write all the rows of a CSV or JSON file to a table, or none
     ///
     /// For definitions, as with `kuiper`, see `import ruleset --help` and `import data --help`.
@@ -84,6 +87,7 @@ pub fn run(command: Command) -> Result<(), Failure> {
         Command::Why(arguments) => why::why(&arguments),
         Command::Errors(arguments) => errors::errors(&arguments),
         Command::Retry(arguments) => errors::retry(&arguments),
+        Command::History(arguments) => history::run(&arguments),
     }
 }
 

@@ -108,6 +108,11 @@ impl History {
         warnings::of(series, &self.coverage(series, selection), selection, self.0.availability, zone)
     }
 
+    /// Whether the series is for admins alone, because its rule's query has used `props()` or a variable.
+    pub fn is_restricted(&self, series: &Series) -> bool {
+        self.0.stored.is_restricted(series)
+    }
+
     /// The streams by name, and then the rules.
     pub fn series(&self) -> Vec<Series> {
         self.0.stored.series()

@@ -19,6 +19,11 @@ impl Recorder {
         self.inner.series()
     }
 
+    /// Keeps the series from callers who may not see the server's variables.
+    pub fn restrict(&self) {
+        self.inner.restrict();
+    }
+
     pub fn position(&self) -> Position {
         self.inner.position()
     }

@@ -92,11 +92,30 @@ impl RuleDefinition {
         Ok(Self::parse(&completed.text, Some(&self.id))?.written_as(completed.written))
     }
 
+    /// Whether its query uses `props()` or a variable, so that its results may show what a reader may not see.
+    pub fn query_reads_environment(&self) -> bool {
+        let query_of =
+            |text: &str| member_of(text, "sql").filter(|sql| *sql != "").or_else(|| member_of(text, "graph"));
+        let query = query_of(&self.text);
+        let has_variables = self.written.as_ref().is_some_and(|written| query_of(&written.text) != query);
+        has_variables || query.as_ref().is_some_and(calls_props)
+    }
+
     pub fn add_secrets_to(&self, known: &KnownSecrets) {
         self.written.iter().for_each(|written| written.add_to(known));
         let members: Map<String, Json> = serde_json::from_str(&self.text).unwrap_or_default();
         let has_secrets = |name: &str| WITH_SECRETS.iter().any(|it| it.eq_ignore_ascii_case(name));
         members.iter().filter(|(name, _)| has_secrets(name)).for_each(|(_, value)| known.add_props(value));
+    }
+}
+
+/// Whether any SQL in a query, which may be a graph, calls `props()`.
+fn calls_props(query: &Json) -> bool {
+    match query {
+        Json::String(sql) => brooklet_sql::reads_environment(sql),
+        Json::Array(items) => items.iter().any(calls_props),
+        Json::Object(members) => members.values().any(calls_props),
+        _ => false,
     }
 }
 

@@ -255,6 +255,12 @@ impl Run {
             open_sources.resume(subscription, state, offsets.get(input).cloned().flatten(), had);
         }
 
+        if let Some(recorder) = &rule_inputs.results_recorder
+            && rule.definition.query_reads_environment()
+        {
+            recorder.restrict();
+        }
+
         let is_row_by_row = prepared.feeds_its_own_lookup();
         let queues: Vec<_> = prepared.queues().collect();
         let determinism = prepared.determinism(rule_inputs.subscriptions.iter().all(SourceSubscription::has_offset));

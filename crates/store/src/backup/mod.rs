@@ -17,6 +17,7 @@ pub use restore::restore;
 use super::disk::{Image, unless_absent};
 use super::error::Context;
 use super::folder::{LOCK_FILE, VERSION_FILE};
+use super::segments::SegmentDirectory;
 use super::{STORE_FOLDER, Store, StoreError};
 
 /// The files of a backup in progress have names that start with this.
@@ -47,6 +48,14 @@ pub enum BackupError {
     StrayEntry(String),
     #[error("{0} is not empty; move it away, or restore into another --data")]
     NotEmpty(PathBuf),
+}
+
+/// How much of a store a backup takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackupScope {
+    All,
+    /// A store that is restored from it has an empty history.
+    WithoutHistory,
 }
 
 /// What an archive holds.
@@ -106,19 +115,24 @@ impl Store {
 
     /// There can be one at a time.
     pub fn backup(&self) -> Result<Backup, BackupError> {
+        self.backup_of(BackupScope::All)
+    }
+
+    pub fn backup_of(&self, scope: BackupScope) -> Result<Backup, BackupError> {
         let root = &self.0.root;
-        let is_wanted = |path: &Path| is_entry(&self.entry_of(path));
+        let left_out = (scope == BackupScope::WithoutHistory).then(|| SegmentDirectory::HISTORY.root(self));
+        let is_wanted = |path: &Path| is_entry(&self.entry_of(path)) && left_out.as_deref() != Some(path);
         let image = self.0.disk.image(root, root.join(format!("{SCRATCH_PREFIX}blocks")), is_wanted);
         let image = image.doing("read", root)?.ok_or(BackupError::Busy)?;
         Ok(Backup { image: Some(image), writer: Writer::new(self.format_version()), store: self.clone() })
     }
 
     /// Of a folder that no server has open, which is left exactly as it is.
-    pub fn backup_folder(data: &Path) -> Result<Backup, BackupError> {
+    pub fn backup_folder(data: &Path, scope: BackupScope) -> Result<Backup, BackupError> {
         if !data.join(STORE_FOLDER).join(VERSION_FILE).try_exists().doing("read", data)? {
             return Err(BackupError::NoData(data.to_owned()));
         }
-        Self::claim(data)?.backup()
+        Self::claim(data)?.backup_of(scope)
     }
 
     /// Removes what a backup left when it was cut short.

@@ -18,6 +18,8 @@ mod reader;
 mod recorder;
 mod records;
 mod series;
+#[cfg(test)]
+mod tests;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -176,6 +178,12 @@ impl HistoryStore {
             retention: Duration::from_millis(retention.unsigned_abs()),
             is_recording: record.stopped.is_none(),
         }
+    }
+
+    /// Whether any recorder of the series has called [`Recorder::restrict`].
+    pub fn is_restricted(&self, series: &Series) -> bool {
+        let index = self.0.index.lock();
+        index.ids.get(series).and_then(|id| index.entries.get(id)).is_some_and(|entry| entry.record.is_restricted)
     }
 
     /// The streams by name, and then the rules.

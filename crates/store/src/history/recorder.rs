@@ -106,6 +106,14 @@ impl Recorder {
         &self.series
     }
 
+    /// Marks the series as one whose rows may hold secrets, for as long as it exists.
+    pub fn restrict(&self) {
+        let buffer = self.track.lock();
+        if let Some(entry) = self.shared.index.lock().edit(buffer.id) {
+            entry.record.is_restricted = true;
+        }
+    }
+
     /// The position after all that has been recorded.
     pub fn position(&self) -> Position {
         Position(self.track.lock().end())

@@ -39,11 +39,22 @@ pub struct SeriesRecord {
     pub starts: Vec<Timestamp>,
     /// No position below this is given out again, even if its rows are gone.
     pub end: u64,
+    /// Whether its rows may hold secrets.
+    pub is_restricted: bool,
 }
 
 impl SeriesRecord {
     pub fn new(series: Series, now: Timestamp) -> Self {
-        Self { series, retention: None, since: now, gaps: Vec::new(), stopped: None, starts: Vec::new(), end: 0 }
+        Self {
+            series,
+            retention: None,
+            since: now,
+            gaps: Vec::new(),
+            stopped: None,
+            starts: Vec::new(),
+            end: 0,
+            is_restricted: false,
+        }
     }
 
     /// Notes that a recorder begins.
@@ -117,6 +128,7 @@ impl Persist for SeriesRecord {
         into.put(&self.stopped);
         into.put(&self.starts);
         into.put(&self.end);
+        into.put(&self.is_restricted);
     }
 
     fn load(from: &mut StateReader<'_>) -> Result<Self, StateError> {
@@ -130,6 +142,7 @@ impl Persist for SeriesRecord {
             stopped: from.get()?,
             starts: from.get()?,
             end: from.get()?,
+            is_restricted: from.get()?,
         })
     }
 }
