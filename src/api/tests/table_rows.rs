@@ -104,3 +104,16 @@ async fn a_long_decimal_keeps_its_digits_whichever_way_it_is_written() {
         assert!(gateway.refusal("POST /sql", too_long).await.contains("does not fit decimal(20, 4)"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_decimal_may_have_an_exponent_unless_that_stands_for_lost_digits() {
+    let gateway = with_tables().await;
+    let call = "POST /tables/keyed/import/preview";
+    let preview = gateway.ok(call, "id,price\n1,1.25E+01\n2,-5e-04\n3,1.20E+02\n".into()).await;
+    let prices: Vec<_> = preview["rows"].as_array().unwrap().iter().map(|row| &row["price"]).collect();
+    assert_eq!(json!(prices), json!([12.5, -0.0005, 120]));
+    for price in ["1.23457E+15", "5e-05", "e-1"] {
+        let refusal = gateway.refusal(call, format!("id,price\n1,{price}\n").into()).await;
+        assert!(refusal.contains("line 2"), "{price}: {refusal}");
+    }
+}

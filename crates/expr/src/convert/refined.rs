@@ -64,6 +64,20 @@ fn normal_form<T: std::str::FromStr + std::fmt::Display>(text: &str) -> Option<V
     text.parse::<T>().ok().map(|parsed| parsed.to_compact_string().into())
 }
 
+/// `1.25E+01` as `12.5`. One such as `8.9E+19` is left, since a spreadsheet has dropped the digits that would be zeros.
+fn without_exponent(text: &str) -> Option<String> {
+    let (mantissa, exponent) = text.split_once(['e', 'E'])?;
+    let exponent: i8 = exponent.parse().ok()?;
+    let sign = if mantissa.starts_with('-') { "-" } else { "" };
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let zeros = "0".repeat(usize::from(exponent.unsigned_abs()));
+    let digits = format!("{zeros}{whole}{fraction}");
+    let point = (zeros.len() + whole.len()).checked_add_signed(exponent.into())?;
+    let (before, after) = digits.split_at_checked(point).filter(|_| digits.len() > zeros.len())?;
+    Some(format!("{sign}0{before}.{after}"))
+}
+
 /// A number where one holds the digits exactly, and otherwise the digits as a string. Only a float
 /// is rounded, since its last digits are noise.
 fn decimal(value: &Value, precision: usize, scale: usize) -> Option<Value> {
@@ -75,6 +89,9 @@ fn decimal(value: &Value, precision: usize, scale: usize) -> Option<Value> {
         && text.split_once('.').is_some_and(|(_, fraction)| fraction.len() > scale)
     {
         text = format_compact!("{float:.scale$}");
+    }
+    if let Some(plain) = without_exponent(&text) {
+        text = plain.into();
     }
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(&text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
