@@ -1,12 +1,10 @@
 //! The types of connector that eKuiper has and Brooklet does not, each with what to use instead.
 
 const CONNECTORS: &[(&[&str], &str)] = &[
-    (&["edgex"], "EdgeX is not supported; run its message bus on MQTT, and read or write that with the type mqtt"),
     (
         &["neuron", "nng"],
         "Neuron is not supported; add its MQTT application, and read or write that with the type mqtt",
     ),
-    (&["kafka"], "Kafka is not supported; use the type mqtt with a bridge, or queue for a durable log on this machine"),
     (&["tdengine", "tdengine3"], "TDengine is not supported; send to its REST interface with a rest sink"),
     (&["zmq"], "ZeroMQ is not supported; use the type mqtt with a bridge"),
     (&["image"], "the image sink is not supported; use a file sink with the format binary"),

@@ -124,7 +124,7 @@ async fn redis_loses_nothing() {
 }
 
 #[cfg(feature = "nats")]
-mod nats {
+pub mod nats {
     use std::process::Stdio;
 
     use async_nats::Client;
@@ -132,14 +132,14 @@ mod nats {
     use super::*;
 
     /// A NATS server with JetStream, which is killed when this is dropped.
-    struct Server {
+    pub struct Server {
         process: std::process::Child,
-        port: u16,
+        pub port: u16,
         _folder: tempfile::TempDir,
     }
 
     impl Server {
-        async fn start() -> (Self, Client) {
+        pub async fn start() -> (Self, Client) {
             let folder = tempfile::tempdir().unwrap();
             let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
             let mut command = std::process::Command::new("nats-server");

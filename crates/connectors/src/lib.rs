@@ -1,7 +1,7 @@
 //! The connectors that come with Brooklet. Each has a folder of its own, and one line in the list below.
 
 #![cfg_attr(
-    not(all(feature = "server", feature = "http", feature = "databases", feature = "redis", feature = "nats")),
+    not(all(feature = "server", feature = "http", feature = "databases", feature = "redis", feature = "edgex")),
     allow(dead_code)
 )]
 
@@ -83,4 +83,6 @@ connectors! {
     mod redis if "redis";
     mod nats if "nats";
     mod influx if "influx";
+    mod edgex if "edgex";
+    pub mod kafka if "kafka";
 }

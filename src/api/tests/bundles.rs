@@ -74,8 +74,8 @@ async fn an_import_that_fails_changes_nothing_and_names_each_item() {
     let mut gateway = with_plant().await;
     let before = gateway.get("/data/export").await;
     let bad = json!({
-        "streams": {"c": stream("c", ""), "bus": stream("bus", r#", TYPE="edgex""#)},
-        "rules": {"good": relay("c", mqtt("out")), "far": relay("c", json!({"kafka": {}}))},
+        "streams": {"c": stream("c", ""), "bus": stream("bus", r#", TYPE="neuron""#)},
+        "rules": {"good": relay("c", mqtt("out")), "far": relay("c", json!({"zmq": {}}))},
         "sourceConfig": {"mqtt": r#"{"fast": {}}"#, "neuron": r#"{"default": {}}"#},
         "nativePlugins": {"sinks_tdengine": "{}"},
         "scripts": {"area": "{}"},
@@ -83,8 +83,8 @@ async fn an_import_that_fails_changes_nothing_and_names_each_item() {
     for call in ["POST /data/import", "POST /data/import?partial=1"] {
         let failures: Json = serde_json::from_str(&gateway.refusal(call, content(&bad)).await).unwrap();
         for (part, name, words) in [
-            ("streams", "bus", "EdgeX"),
-            ("rules", "far", "Kafka"),
+            ("streams", "bus", "Neuron"),
+            ("rules", "far", "ZeroMQ"),
             ("sourceConfig", "neuron.default", "Neuron"),
             ("nativePlugins", "sinks_tdengine", "plugins"),
             ("scripts", "area", "JavaScript"),
@@ -161,8 +161,8 @@ async fn the_routes_of_what_is_lacking_say_so() {
         ("POST /plugins/sinks", "plugins are not supported"),
         ("POST /udf/javascript", "JavaScript"),
         ("GET /services", "external services"),
-        ("PUT /metadata/sources/edgex/confKeys/default", "EdgeX"),
-        ("POST /metadata/sinks/connection/kafka", "Kafka"),
+        ("PUT /metadata/sources/neuron/confKeys/default", "Neuron"),
+        ("POST /metadata/sinks/connection/zmq", "ZeroMQ"),
     ] {
         assert!(gateway.refusal(call, json!({})).await.contains(words), "{call}");
     }

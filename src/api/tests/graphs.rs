@@ -214,7 +214,7 @@ async fn what_cannot_be_planned_is_refused_with_its_node() {
     let gateway = Gateway::start().await;
     let keep = expr("filter", "true");
     let three = json!({"s": source("in"), "f": keep, "out": sink("out")});
-    let far = json!({"s": {"type": "source", "nodeType": "edgex"}, "out": sink("out")});
+    let far = json!({"s": {"type": "source", "nodeType": "neuron"}, "out": sink("out")});
     let mut both = line(&[]);
     both["sql"] = "SELECT 1".into();
     for (rule, words) in [
@@ -230,7 +230,7 @@ async fn what_cannot_be_planned_is_refused_with_its_node() {
         (graph(three.clone(), json!({"s": ["out"], "f": ["out"]})), "`f` has no edge that leads to it"),
         (graph(three.clone(), json!({"s": ["f"], "f": ["otu"]})), "`otu`, which is not a node"),
         (graph(three, json!({"s": ["f"], "f": [[], ["out"]]})), "case 2 of `f`"),
-        (graph(far, json!({"s": ["out"]})), "EdgeX"),
+        (graph(far, json!({"s": ["out"]})), "Neuron"),
         (both, "not both"),
     ] {
         let refusal = gateway.refusal("PUT /rules/g", rule).await;

@@ -25,7 +25,7 @@ async fn refusals_name_the_cause_and_the_remedy() {
         ("PUT /streams/demo", json!({"sql": r#"CREATE STREAM demo () WITH (DATASOURCE="in", VERSION="1")"#})),
         ("POST /sql", json!({"sql": "CREATE STREAM a (); CREATE STREAM a ()"})),
         ("POST /sql", json!({"sql": "INSERT INTO demo (n) VALUES (1)"})),
-        ("POST /sql", json!({"sql": r#"CREATE STREAM k () WITH (TYPE="kafka")"#})),
+        ("POST /sql", json!({"sql": r#"CREATE STREAM k () WITH (TYPE="zmq")"#})),
         ("GET /tables/demo", Json::Null),
         ("DELETE /streams/dem", Json::Null),
         ("PATCH /rules", Json::Null),
@@ -38,7 +38,7 @@ async fn refusals_name_the_cause_and_the_remedy() {
         line 1, column 15: there is no stream or table named `dmeo`; did you mean `demo`?
         SELECT * FROM dmeo
                       ^
-        in action 1 (mqt), the sink type `mqt` is not supported; the types are mqtt, memory, queue, file, log, nop, rest, websocket, sql, redis, redisPub, nats, influx, influx2; did you mean `mqtt`?
+        in action 1 (mqt), the sink type `mqt` is not supported; the types are mqtt, memory, queue, file, log, nop, rest, websocket, sql, redis, redisPub, nats, influx, influx2, edgex, kafka; did you mean `mqtt`?
         in action 1 (memory), `topic` is missing; set it to a string
         "a/b" cannot be a rule's id; use up to 128 letters, digits, `_` and `-`
         in the rule's options, `qos` must be one of 0, 1, 2, not "3"
@@ -46,7 +46,7 @@ async fn refusals_name_the_cause_and_the_remedy() {
         `demo` has version "2", and "1" is not greater; give the update a greater version
         statement 2 of 2 failed, and those before it stand: Stream `a` already exists; drop it first, or use CREATE OR REPLACE
         `demo` reads from mqtt; INSERT needs a memory stream or table, or a queue
-        there is no source type `kafka`: Kafka is not supported; use the type mqtt with a bridge, or queue for a durable log on this machine
+        there is no source type `zmq`: ZeroMQ is not supported; use the type mqtt with a bridge
         `demo` is a stream; use the statement or route for streams
         Stream `dem` is not found; did you mean `demo`?
         /rules does not take PATCH

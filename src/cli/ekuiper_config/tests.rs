@@ -83,9 +83,9 @@ fn what_cannot_be_followed_is_named() {
     assert!(refusal(&[], &[("MQTT_SOURCE__SERVER", "tcp://a")]).contains("`server` must be a section"));
     assert!(refusal(&[], &[("FILE__A__B", "1"), ("FILE__A__B__C", "1")]).contains("FILE__A__B__C"));
     assert!(refusal(&[("sources/file.yaml", "default:\n  path: ${DIR}")], &[]).contains("DIR is not set"));
-    let variables = [("EDGEX__DEFAULT__PORT", "6379"), ("CONNECTION__EDGEX__BUS__PORT", "6379"), ("KAFKA", "1")];
+    let variables = [("NEURON__DEFAULT__URL", "a"), ("CONNECTION__NNG__BUS__URL", "a"), ("ZMQ", "1")];
     let warnings = read(&[], &variables).unwrap().warnings;
-    assert!(warnings.len() == 2 && warnings.iter().all(|it| it.contains("EdgeX is not supported")), "{warnings:?}");
+    assert!(warnings.len() == 2 && warnings.iter().all(|it| it.contains("Neuron is not supported")), "{warnings:?}");
 }
 
 #[test]

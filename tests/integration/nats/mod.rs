@@ -1,7 +1,7 @@
 //! NATS, and several nodes on it.
 
 mod nodes;
-mod server;
+pub mod server;
 mod streams;
 mod subjects;
 mod tables;

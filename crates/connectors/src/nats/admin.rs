@@ -3,7 +3,9 @@
 use std::error::Error;
 
 use async_nats::datetime::DateTime;
-use async_nats::jetstream::context::{CreateStreamErrorKind, GetStreamErrorKind, RequestError, RequestErrorKind};
+use async_nats::jetstream::context::{
+    CreateStreamErrorKind, GetStreamByNameErrorKind, GetStreamErrorKind, RequestError, RequestErrorKind,
+};
 use async_nats::jetstream::stream::ConsumerErrorKind;
 use async_nats::jetstream::{self, consumer, stream};
 
@@ -79,6 +81,15 @@ impl Admin<'_> {
             GetStreamErrorKind::JetStream(refusal) => AdminError::Refused(refusal),
             _ => AdminError::unanswered(error),
         })
+    }
+
+    /// The name of the stream whose subjects overlap `subject`, if there is one.
+    pub async fn stream_that_takes(&self, subject: &str) -> Result<Option<String>, AdminError> {
+        match self.answer(self.0.jetstream.stream_by_subject(subject)).await? {
+            Ok(name) => Ok(Some(name)),
+            Err(error) if error.kind() == GetStreamByNameErrorKind::NotFound => Ok(None),
+            Err(error) => Err(AdminError::unanswered(error)),
+        }
     }
 
     pub async fn create_stream(&self, config: stream::Config) -> Result<stream::Info, AdminError> {

@@ -10,8 +10,8 @@ use brooklet_core::settings::{Props, SettingError};
 use brooklet_store::StoreError;
 
 use super::connection::Server;
-use super::reading::Reading;
-use super::{bucket, descriptor, sink, stream, subject, subscription, take_name, take_stream};
+use super::reading::{Metadata, Reading};
+use super::{StreamChoice, bucket, descriptor, sink, stream, subject, subscription, take_name, take_stream};
 use crate::Setup;
 
 pub fn register(registry: &mut Registry, _: &Setup) -> Result<(), StoreError> {
@@ -28,20 +28,11 @@ impl Connector for Nats {
     }
 
     fn source(&self, context: &mut SourceContext<'_>, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
-        let decoding = context.decoding(props)?;
-        let stream = take_stream(props)?;
-        let server = Server::take(props)?;
-        let filter = subject::filter(context.stream.datasource, context.engine.assignment)?;
-        let group = take_name(props, "group")?;
-        let reading = Reading { server, filter, decoding, group, clock: context.engine.clock };
-        match stream {
-            Some(stream) => stream::source(reading, stream, props),
-            None => Ok(subscription::source(reading, props)),
-        }
+        source(context, take_stream(props)?, Metadata::Position, props)
     }
 
     fn sink(&self, context: &SinkContext<'_>, props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
-        let Some(name) = props.take::<String>("table")? else { return sink::sink(props) };
+        let Some(name) = props.take::<String>("table")? else { return sink::sink(take_stream(props)?, props) };
         let Some(mut table) = (context.shared_table)(&name)? else {
             return Err(SettingError::about(
                 "table",
@@ -61,5 +52,23 @@ impl Connector for Nats {
 
     fn probe<'a>(&'a self, _: ConnectorContext<'a>, mut props: Props) -> Probe<'a> {
         Box::pin(async move { Server::take(&mut props)?.connect().await.map(drop).map_err(SettingError::new) })
+    }
+}
+
+/// Without a `stream`, it reads core NATS.
+pub fn source(
+    context: &mut SourceContext<'_>,
+    stream: Option<StreamChoice>,
+    metadata: Metadata,
+    props: &mut Props,
+) -> Result<Box<dyn Source>, SettingError> {
+    let decoding = context.decoding(props)?;
+    let server = Server::take(props)?;
+    let filter = subject::filter(context.stream.datasource, context.engine.assignment)?;
+    let group = take_name(props, "group")?;
+    let reading = Reading { server, filter, decoding, metadata, group, clock: context.engine.clock };
+    match stream {
+        Some(stream) => stream::source(reading, stream, props),
+        None => Ok(subscription::source(reading, props)),
     }
 }

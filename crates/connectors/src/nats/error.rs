@@ -40,6 +40,8 @@ pub enum NatsError {
     Refused { subject: String, refusal: jetstream::Error },
     #[error("JetStream has no stream `{0}`; create it, as with `nats stream add`")]
     NoStream(String),
+    #[error("JetStream has no stream that takes `{0}`; create one, as with `nats stream add`")]
+    NoStreamFor(String),
 
     #[error(
         "the stream `{0}` deletes what is acknowledged, so it cannot be replayed; \

@@ -5,6 +5,7 @@
 
 mod admin;
 mod bucket;
+mod choice;
 mod connection;
 mod connector;
 mod consumer;
@@ -24,17 +25,20 @@ use std::time::Duration;
 use brooklet_core::backoff::Backoff;
 use brooklet_core::settings::{Props, SettingError};
 
+pub(crate) use self::choice::StreamChoice;
 pub(crate) use self::connector::register;
+#[cfg(feature = "edgex")]
+pub(crate) use self::{choice::NewStream, connector::source, reading::Metadata, sink::sink};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 
 /// `None` stands for core NATS.
-fn take_stream(props: &mut Props) -> Result<Option<String>, SettingError> {
+fn take_stream(props: &mut Props) -> Result<Option<StreamChoice>, SettingError> {
     let stream = take_name(props, "stream")?;
     if stream.is_none() {
         props.take_unhonoured("domain", "only JetStream has domains; name its stream in `stream`");
     }
-    Ok(stream)
+    Ok(stream.map(StreamChoice::Named))
 }
 
 fn take_name(props: &mut Props, property: &'static str) -> Result<Option<String>, SettingError> {

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use async_nats::header::{NATS_EXPECTED_STREAM, NATS_MESSAGE_ID};
-use async_nats::{HeaderMap, HeaderValue};
+use async_nats::{HeaderMap, HeaderName, HeaderValue};
 use brooklet_core::data::{EncodedMessage, EncodedMessages, RowError};
 use brooklet_core::settings::{Props, SettingError};
 use bytes::Bytes;
 use serde_json::Value as Json;
 
+use super::StreamChoice;
 use super::connection::Server;
 use super::error::NatsError;
 use super::publishing::{Outgoing, Publisher};
 use super::subject::Destination;
-use super::take_stream;
 use brooklet_connector::{Addressing, BoxFuture, Connectivity, DeliveryError, DeliveryProgress, Sink, Transport};
 
 const ID: &str = "messageId";
@@ -23,19 +23,19 @@ struct Config {
     server: Server,
     destination: Destination,
     /// Set for JetStream.
-    stream: Option<String>,
+    stream: Option<StreamChoice>,
     id_template: Option<String>,
 }
 
 struct NatsSink(Arc<Config>);
 
-pub fn sink(props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
+/// Without a `stream`, it publishes on core NATS. Any attribute of a message besides its id is sent as a header.
+pub fn sink(stream: Option<StreamChoice>, props: &mut Props) -> Result<Box<dyn Sink>, SettingError> {
     let written = match (props.take("subject")?, props.take("topic")?) {
         (Some(written), None) | (None, Some(written)) => written,
         _ => return Err(SettingError::new("name one `subject` to publish on, or a shared `table` to write")),
     };
     let destination = Destination::new(written)?;
-    let stream = take_stream(props)?;
     let id_template = props.take::<String>(ID)?;
     if id_template.as_ref().is_some_and(|template| !template.contains("{{")) {
         let remedy = "write a template such as \"{{.order}}\", or leave it out";
@@ -62,7 +62,7 @@ impl Sink for NatsSink {
     }
 
     fn open(&self, connectivity: Arc<Connectivity>) -> Box<dyn Transport> {
-        Box::new(Sending { config: self.0.clone(), connectivity, publisher: None })
+        Box::new(Sending { config: self.0.clone(), connectivity, publisher: None, stream: None })
     }
 }
 
@@ -70,6 +70,8 @@ struct Sending {
     config: Arc<Config>,
     connectivity: Arc<Connectivity>,
     publisher: Option<Publisher>,
+    /// The name of the stream, once `publisher` has found it.
+    stream: Option<String>,
 }
 
 impl Config {
@@ -88,8 +90,13 @@ impl Config {
             return Err(RowError::new(format!("`{ID}` must have all its values, and at most {MAX_ID_LENGTH} bytes")));
         }
         let mut headers = HeaderMap::new();
-        for (name, text) in [(NATS_MESSAGE_ID, id), (NATS_EXPECTED_STREAM, self.stream.as_deref().unwrap_or_default())]
-        {
+        let others = rendered.iter().flatten().filter_map(Json::as_object).flatten().filter(|(name, _)| *name != ID);
+        for (name, text) in others {
+            let name = name.parse::<HeaderName>().map_err(RowError::new)?;
+            headers.insert(name, text.as_str().unwrap_or_default().parse::<HeaderValue>().map_err(RowError::new)?);
+        }
+        let stream = self.stream.as_ref().and_then(StreamChoice::name);
+        for (name, text) in [(NATS_MESSAGE_ID, id), (NATS_EXPECTED_STREAM, stream.unwrap_or_default())] {
             let value = text.parse::<HeaderValue>().map_err(|_| RowError::new(format!("`{ID}` holds a line break")))?;
             if !text.is_empty() {
                 headers.insert(name, value);
@@ -110,11 +117,21 @@ impl Transport for Sending {
             let config = &*self.config;
             let mut publisher = match self.publisher.take() {
                 Some(publisher) => publisher,
-                None => config.publisher().await.map_err(DeliveryError::unreachable)?,
+                None => {
+                    self.stream = None;
+                    config.publisher().await.map_err(DeliveryError::unreachable)?
+                }
             };
             let messages =
                 (progress.settled..encoded_messages.len()).map(|at| config.message(encoded_messages.get(at)));
-            match &config.stream {
+            if let Some(choice) = config.stream.as_ref().filter(|_| self.stream.is_none()) {
+                // Where no message has a subject, all are refused without a stream.
+                let subject = messages.clone().find_map(|message| Some(message.ok()?.subject));
+                if let Some(subject) = subject {
+                    self.stream = Some(choice.resolve(&publisher.connection, &subject).await?);
+                }
+            }
+            match &self.stream {
                 Some(stream) => publisher.store(stream, messages, progress).await?,
                 None => publisher.broadcast(messages, progress).await?,
             }

@@ -19,25 +19,25 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 use tokio_util::sync::CancellationToken;
 
-use super::RETRIES;
 use super::admin::instant;
 use super::connection::Connection;
 use super::consumer::{Acknowledgement, Consumer, MAX_UNACKNOWLEDGED, Selection, Start, Stored};
 use super::error::NatsError;
-use super::reading::{Reading, decode};
+use super::reading::Reading;
+use super::{RETRIES, StreamChoice};
 use brooklet_connector::polling::{self, Commits};
 use brooklet_connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset};
 
 struct Config {
     reading: Reading,
-    stream: String,
+    stream: StreamChoice,
     starts_with_new: bool,
     ack_wait: Duration,
 }
 
 struct Stream(Arc<Config>);
 
-pub fn source(reading: Reading, stream: String, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
+pub fn source(reading: Reading, stream: StreamChoice, props: &mut Props) -> Result<Box<dyn Source>, SettingError> {
     let starts_with_new = props.take_choice("startAt", &[("all", false), ("new", true)])?.unwrap_or(false);
     if reading.group.is_none() {
         props.disregard("ackWait", "only a `group` has its messages delivered again");
@@ -98,7 +98,7 @@ impl Source for Stream {
             let needs = "`input` must be {\"offset\": the next sequence}, and the stream must have no `group`";
             return Err(SettingError::new(needs));
         };
-        let stream = self.0.stream.clone();
+        let stream = self.0.stream.name().unwrap_or_default().to_owned();
         let sequence = offset.saturating_sub(1);
         Ok(Position { stream, sequence, time: Timestamp::MAX, ..Position::default() }.offset())
     }
@@ -139,7 +139,8 @@ impl Stream {
     ) -> Box<dyn OpenSource> {
         let config = self.0.clone();
         let pending_acks = Arc::new(PendingAcks::default());
-        let position = offset.as_deref().and_then(Position::of).filter(|position| position.stream == config.stream);
+        let is_of_this_stream = |position: &Position| config.stream.name().is_none_or(|name| name == position.stream);
+        let position = offset.as_deref().and_then(Position::of).filter(is_of_this_stream);
         position.iter().for_each(|position| connectivity.name_log(&position.created));
         polling::spawn_durable(|stop, commits| async move {
             let progress_interval = config.ack_wait / 4;
@@ -152,17 +153,17 @@ impl Stream {
             }
             let last = pending_acks.clone();
             outlet.after_checkpoint(Box::pin(async move { last.acknowledge(u64::MAX).await }));
-            if let Some(consumer) = reader.position.as_ref().and_then(|position| position.consumer.clone()) {
-                outlet.when_forgotten(Box::pin(delete_consumer(reader.config.clone(), consumer)));
+            if let Some(Position { stream, consumer: Some(consumer), .. }) = reader.position.clone() {
+                outlet.when_forgotten(Box::pin(delete_consumer(reader.config.clone(), stream, consumer)));
             }
             reader.position.map(|position| position.offset())
         })
     }
 }
 
-async fn delete_consumer(config: Arc<Config>, name: String) {
+async fn delete_consumer(config: Arc<Config>, stream: String, name: String) {
     if let Ok(connection) = config.reading.server.connect().await {
-        connection.admin().delete_consumer(&config.stream, &name).await;
+        connection.admin().delete_consumer(&stream, &name).await;
     }
 }
 
@@ -217,6 +218,8 @@ impl Reader<'_> {
         let config = self.config.clone();
         let Config { reading, stream, starts_with_new, ack_wait } = &*config;
         let connection = reading.server.connect().await?;
+        let stream = &stream.resolve(&connection, &reading.filter).await?;
+        self.position.take_if(|position| position.stream != *stream);
         let info = connection.admin().stream(stream).await.map_err(|error| match error.is_not_found() {
             true => NatsError::NoStream(stream.clone()),
             false => error.about(format!("the stream `{stream}`")),
@@ -251,7 +254,7 @@ impl Reader<'_> {
         connectivity: &Connectivity,
         notices: &mut Batch,
     ) -> Result<Position, NatsError> {
-        let stream = &self.config.stream;
+        let stream = &info.config.name;
         let StreamInfo { state, created, config, .. } = info;
         if config.retention != RetentionPolicy::Limits {
             return Err(NatsError::NotReplayable(stream.clone()));
@@ -320,7 +323,8 @@ impl Reader<'_> {
             position.batch += 1;
             for stored in &ready {
                 let arrival = if self.is_live { now } else { stored.time.min(now) };
-                decode(&mut decoder, (&stored.message, Some((stored.sequence, stored.time))), arrival, &mut rows);
+                let message = (&stored.message, Some((stored.sequence, stored.time)));
+                self.config.reading.decode(&mut decoder, message, arrival, &mut rows);
             }
             let count = ready.len();
             let skipped = if is_in_group { 0 } else { ready.len() - 1 };

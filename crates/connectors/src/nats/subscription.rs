@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, WAITING_MESSAGES};
 use super::error::NatsError;
-use super::reading::{Reading, decode};
+use super::reading::Reading;
 use super::{RETRIES, subject};
 use brooklet_connector::{Capabilities, Connectivity, OpenSource, Outlet, Source, SourceOffset, polling};
 
@@ -138,7 +138,7 @@ async fn forward(
         let mut rows = Batch::default();
         let now = reading.clock.now();
         let wanted = ready.iter().filter(|message| !subject::is_hidden(&message.subject, &reading.filter));
-        wanted.for_each(|message| decode(&mut decoder, (message, None), now, &mut rows));
+        wanted.for_each(|message| reading.decode(&mut decoder, (message, None), now, &mut rows));
         if let dropped @ 1.. = connection.take_overflows() {
             rows.push_fault(RowError::new(format!(
                 "at least {dropped} messages were dropped, because core NATS does not wait for a busy rule; \

@@ -90,7 +90,7 @@ async fn a_definition_that_cannot_work_is_refused() {
     for (definition, expected) in [
         (json!({"id": "c"}), "needs an `id` and a `typ`"),
         (json!({"id": "a/b", "typ": "mqtt"}), "cannot be a connection's id"),
-        (json!({"id": "c", "typ": "edgex"}), "`edgex`"),
+        (json!({"id": "c", "typ": "nng"}), "`nng`"),
         (json!({"id": "c", "typ": "mqtt", "props": {"protocolVersion": "9"}}), "`protocolVersion`"),
         (json!({"id": "c", "typ": "redis", "props": {"db": "first"}}), "`db` must be a whole number"),
     ] {

@@ -25,14 +25,14 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
     let export = json!({
         "streams": {
             "demo": r#"CREATE STREAM demo () WITH (DATASOURCE="in");"#,
-            "bus": r#"CREATE STREAM bus () WITH (TYPE="edgex")"#,
+            "bus": r#"CREATE STREAM bus () WITH (TYPE="neuron")"#,
         },
         "rules": {
             "init": rule("SELECT a FROM demo", log()),
             "cut": rule("SELECT trunc(a, 1) FROM demo", json!({"file": {"path": "/srv/out/{{.a}}.json", "runAsync": true}})),
             "edge": rule("SELECT * FROM bus", log()),
             "script": rule("SELECT surface(a) FROM demo", log()),
-            "far": rule("SELECT a FROM demo", json!({"kafka": {"saslPassword": "s3cret"}})),
+            "far": rule("SELECT a FROM demo", json!({"zmq": {"saslPassword": "s3cret"}})),
         },
         "scripts": {"surface": "{}"},
         "uploads": {"sites.csv": r#"{"content": "a\n1"}"#, "../out": r#"{"content": "a"}"#},
@@ -42,9 +42,9 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
     for (id, verdict, words) in [
         ("init", Verdict::Unchanged, &[][..]),
         ("cut", Verdict::Differs, &["`trunc`", "appends", "`runAsync` has no effect"]),
-        ("edge", Verdict::Unsupported, &["it needs `bus`", "EdgeX is not supported"]),
+        ("edge", Verdict::Unsupported, &["it needs `bus`", "Neuron is not supported"]),
         ("script", Verdict::Unsupported, &["it needs `surface`", "JavaScript functions"]),
-        ("far", Verdict::Unsupported, &["Kafka is not supported; use"]),
+        ("far", Verdict::Unsupported, &["ZeroMQ is not supported; use"]),
     ] {
         let finding = &report.rules[id];
         let reasons = report.rules[id].reasons.join("\n");
@@ -65,7 +65,7 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
     .assert_eq(&report.files.join("\n"));
     let read = |name: &str| std::fs::read_to_string(out.path().join(name)).unwrap();
     assert!(read("unsupported/far.json").starts_with("{\n  \"id\": \"far\",\n  \"sql\": "));
-    assert_eq!(read("secrets.env"), "KAFKA_SASLPASSWORD='s3cret'\n");
+    assert_eq!(read("secrets.env"), "ZMQ_SASLPASSWORD='s3cret'\n");
     assert!(read("etc/brooklet.toml").contains("\"/srv/out\""));
     assert!(migrate(&export, out.path()).unwrap_err().to_string().contains("nothing was written"));
 }
