@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    _ = brooklet::fuzz::recovery(input);
+    _ = brooklet_store::fuzz::play(input);
 });

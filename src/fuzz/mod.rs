@@ -54,13 +54,3 @@ fn convert(row: &Row) {
         }
     }
 }
-
-/// A script of what clients and rules do to a broker.
-pub fn broker(input: &[u8]) -> usize {
-    brooklet_broker::fuzz::play(input)
-}
-
-/// A script of writes, damage and restarts.
-pub fn recovery(input: &[u8]) -> usize {
-    brooklet_store::fuzz::play(input)
-}

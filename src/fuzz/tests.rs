@@ -25,12 +25,12 @@ fn the_payload_seeds_give_rows() {
 
 #[test]
 fn the_broker_seeds_deliver_messages() {
-    check("broker", broker);
+    check("broker", brooklet_broker::fuzz::play);
 }
 
 #[test]
 fn the_recovery_seeds_give_items_back() {
-    check("recovery", recovery);
+    check("recovery", brooklet_store::fuzz::play);
 }
 
 #[test]
