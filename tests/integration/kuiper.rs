@@ -104,3 +104,17 @@ fn under_ekuiper_s_name_it_has_ekuiper_s_habits() {
     assert!(output.status.success());
     assert_eq!(output.stdout, format!("Connecting to {address}... \nRule `absent` is not found\n").as_bytes());
 }
+
+#[test]
+#[cfg(feature = "javascript")]
+fn javascript_functions_have_their_verbs() {
+    let server = Server::started(None);
+    assert_eq!(run(&server, &["show", "scripts"]).trim_end(), "No JavaScript functions are found.");
+    let area =
+        json!({"id": "area", "description": "", "script": "function area(x, y) { return x * y }", "isAgg": false});
+    assert!(run(&server, &["create", "script", &area.to_string()]).contains("area is created"));
+    assert_eq!(json(&server, &["show", "scripts"]), json!(["area"]));
+    assert_eq!(json(&server, &["describe", "script", "area"]), area);
+    run(&server, &["drop", "script", "area"]);
+    fails(&server, &["describe", "script", "area"], "not found");
+}

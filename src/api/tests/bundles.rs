@@ -87,7 +87,7 @@ async fn an_import_that_fails_changes_nothing_and_names_each_item() {
             ("rules", "far", "ZeroMQ"),
             ("sourceConfig", "neuron.default", "Neuron"),
             ("nativePlugins", "sinks_tdengine", "plugins"),
-            ("scripts", "area", "JavaScript"),
+            ("scripts", "area", "no function `area`"),
         ] {
             assert_eq!(failures[part].as_object().unwrap().len(), 1, "{failures}");
             assert!(failures[part][name].as_str().unwrap().contains(words), "{failures}");
@@ -159,7 +159,6 @@ async fn the_routes_of_what_is_lacking_say_so() {
     let gateway = Gateway::start().await;
     for (call, words) in [
         ("POST /plugins/sinks", "plugins are not supported"),
-        ("POST /udf/javascript", "JavaScript"),
         ("GET /services", "external services"),
         ("PUT /metadata/sources/neuron/confKeys/default", "Neuron"),
         ("POST /metadata/sinks/connection/zmq", "ZeroMQ"),

@@ -218,7 +218,7 @@ async fn what_cannot_be_planned_is_refused_with_its_node() {
     let mut both = line(&[]);
     both["sql"] = "SELECT 1".into();
     for (rule, words) in [
-        (line(&[op("script", json!({"script": "function exec(m) {}"}))]), "`n1`, JavaScript is not supported"),
+        (line(&[op("script", json!({"script": "function run(m) {}"}))]), "no function `exec`"),
         (line(&[op("fliter", json!({}))]), "did you mean `filter`"),
         (line(&[expr("filter", "a FROM b; SELECT c")]), "one expression"),
         (line(&[expr("function", "nope(a)")]), "`n1`"),
@@ -277,4 +277,23 @@ async fn a_declared_datetime_is_a_time_in_later_nodes() {
     gateway.ok("PUT /rules/g", graph(nodes, json!({"s": ["f"], "f": ["o"]}))).await;
     gateway.publish("in", [json!({"seen": "25/05/2026"}), json!({"seen": "04/06/2026"})]).await;
     assert_eq!(gateway.take("out"), [json!([{"seen": "04/06/2026"}])]);
+}
+
+#[cfg(feature = "javascript")]
+#[tokio::test(start_paused = true)]
+async fn a_script_maps_a_row_or_the_rows_of_a_window() {
+    let script = |body: &str, is_aggregate: bool| {
+        op("script", json!({"script": format!("function exec(msg, meta) {{ {body} }}"), "isAgg": is_aggregate}))
+    };
+    let rows = || json!([{"n": 1}, {"n": 2}, {"n": 3}]);
+    let tag = script("return msg.n == 2 ? 'no row' : {m: msg.n * 2, from: meta.topic}", false);
+    assert_eq!(output(&[tag], rows()).await, json!([[{"m": 2, "from": "in"}], [{"m": 6, "from": "in"}]]));
+
+    let reverse = script("return msg.reverse().map((row) => row.n == 2 ? null : row)", false);
+    assert_eq!(output(&[every(3), reverse.clone()], rows()).await, json!([[{"n": 3}, {"n": 1}]]));
+    assert_eq!(output(&[every(3), reverse, pick(&["sum(n) AS total"])], rows()).await, json!([[{"total": 4}]]));
+
+    let count = script("return {rows: msg.length}", true);
+    let double = script("msg.rows *= 2; return msg", false);
+    assert_eq!(output(&[every(3), expr("filter", "n > 1"), count, double], rows()).await, json!([[{"rows": 4}]]));
 }

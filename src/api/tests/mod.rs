@@ -35,6 +35,8 @@ mod rule_files;
 mod safe_by_default;
 #[cfg(feature = "protobuf")]
 mod schemas;
+#[cfg(feature = "javascript")]
+mod scripts;
 mod secrets;
 mod set_aside;
 mod table_rows;

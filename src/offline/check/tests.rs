@@ -292,3 +292,17 @@ fn wide_characters_take_two_cells_and_one_column() {
         "#]],
     );
 }
+
+#[test]
+#[cfg(feature = "javascript")]
+fn a_script_is_checked_however_it_was_saved_and_its_callers_are_not_blamed() {
+    let rule = json!({"id": "r", "sql": "SELECT twice(n) AS n FROM s", "actions": [{"log": {}}]}).to_string();
+    let folder = Folder::with(&[("s.sql", STREAMS), ("r.json", &rule)]);
+    for (form, bytes) in saved_forms("// é\nfunction twice(n) {\n  return `${n}${n}`;\n}\n") {
+        folder.write("twice.js", bytes);
+        assert_eq!(transcript(&folder), "", "{form}");
+    }
+    folder.write("twice.js", "function twice(n) {\n  return n *;\n}\n");
+    let problems = transcript(&folder);
+    assert!(problems.starts_with("rules/twice.js:2:") && !problems.contains("r.json"), "{problems}");
+}

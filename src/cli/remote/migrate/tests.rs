@@ -34,7 +34,7 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
             "script": rule("SELECT surface(a) FROM demo", log()),
             "far": rule("SELECT a FROM demo", json!({"zmq": {"saslPassword": "s3cret"}})),
         },
-        "scripts": {"surface": "{}"},
+        "scripts": {"surface": "{}", "tally": r#"{"script": "var tally = (a) => a.length", "isAgg": true}"#},
         "uploads": {"sites.csv": r#"{"content": "a\n1"}"#, "../out": r#"{"content": "a"}"#},
     });
     let out = tempfile::tempdir().unwrap();
@@ -43,7 +43,7 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
         ("init", Verdict::Unchanged, &[][..]),
         ("cut", Verdict::Differs, &["`trunc`", "appends", "`runAsync` has no effect"]),
         ("edge", Verdict::Unsupported, &["it needs `bus`", "Neuron is not supported"]),
-        ("script", Verdict::Unsupported, &["it needs `surface`", "JavaScript functions"]),
+        ("script", Verdict::Unsupported, &["it needs `surface`", "no function `surface`"]),
         ("far", Verdict::Unsupported, &["ZeroMQ is not supported; use"]),
     ] {
         let finding = &report.rules[id];
@@ -57,6 +57,7 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
         rules/cut.json
         rules/init-2.json
         rules/streams/demo.sql
+        rules/tally.js
         secrets.env
         unsupported/edge.json
         unsupported/far.json
@@ -66,6 +67,7 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
     let read = |name: &str| std::fs::read_to_string(out.path().join(name)).unwrap();
     assert!(read("unsupported/far.json").starts_with("{\n  \"id\": \"far\",\n  \"sql\": "));
     assert_eq!(read("secrets.env"), "ZMQ_SASLPASSWORD='s3cret'\n");
+    assert_eq!(read("rules/tally.js"), "// isAgg\nvar tally = (a) => a.length\n");
     assert!(read("etc/brooklet.toml").contains("\"/srv/out\""));
     assert!(migrate(&export, out.path()).unwrap_err().to_string().contains("nothing was written"));
 }
