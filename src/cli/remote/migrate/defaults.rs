@@ -19,6 +19,7 @@ const OF_CONNECTORS: Defaults = &[
     ("bufferPageSize", &["0", "256"]),
     ("concurrency", &["0", "1"]),
     ("enableCache", &["false"]),
+    ("maxAttempts", &["0", "1", "3"]),
     ("resendPriority", &["0"]),
 ];
 

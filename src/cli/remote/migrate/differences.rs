@@ -2,6 +2,7 @@
 //!
 //! These are the entries of the page on compatibility that can be told from a rule's text.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use brooklet_plan::Relation;
@@ -26,6 +27,9 @@ const IN_SQL: &[(&str, &str)] = &[
     ),
     (r"\bjoin\b.*window\s*\(", "a table is read when the event arrives, not when the window closes"),
 ];
+
+/// The sinks whose `batchSize` is not the common property.
+const BATCH_THEMSELVES: [&str; 4] = ["edgex", "influx", "influx2", "kafka"];
 
 static PATTERNS: LazyLock<RegexSet> =
     LazyLock::new(|| RegexSet::new(IN_SQL.iter().map(|(it, _)| format!("(?is){it}"))).expect("they are fixed"));
@@ -56,11 +60,10 @@ pub fn of_rule(rule: &Json, relations: &[&Relation]) -> Vec<String> {
         in_sql.filter(|(pattern, _)| has_table || !pattern.contains("join")).map(|it| it.1).collect();
 
     let sinks = sinks(rule);
-    let is_set = |value: &Json| value.as_f64().is_some_and(|it| it > 0.0);
     let is_wild = |it: &&Relation| it.options.source_type == "memory" && it.options.datasource.contains(['+', '#']);
     let others = [
         (
-            sinks.iter().any(|(_, it)| is_set(member(it, "batchSize"))),
+            sinks.iter().any(|(sink, it)| !BATCH_THEMSELVES.contains(sink) && is_set(member(it, "batchSize"))),
             "`batchSize` counts rows, not results, and gives a flat array",
         ),
         (sinks.iter().any(|(sink, _)| *sink == "file"), "the file sink appends, where eKuiper truncates at each start"),
@@ -72,5 +75,52 @@ pub fn of_rule(rule: &Json, relations: &[&Relation]) -> Vec<String> {
         (!member(rule, "graph").is_null(), "its status names the steps as for an SQL rule, not by the graph's nodes"),
     ];
     found.extend(others.into_iter().filter(|(applies, _)| *applies).map(|(_, difference)| difference));
-    found.into_iter().map(str::to_owned).collect()
+    let source_types = relations.iter().map(|it| it.options.source_type.as_str());
+    found.extend(source_types.chain(nodes(rule, "source").map(|(source, _)| source)).filter_map(of_source));
+    found.extend(sinks.iter().flat_map(|(sink, props)| of_sink(sink, props)));
+    let mut seen = BTreeSet::new();
+    found.into_iter().filter(|difference| seen.insert(*difference)).map(str::to_owned).collect()
+}
+
+fn is_set(number: &Json) -> bool {
+    number.as_f64().is_some_and(|it| it > 0.0)
+}
+
+fn of_source(source_type: &str) -> Option<&'static str> {
+    match source_type {
+        "edgex" => Some("an EdgeX Float32 is read as it is written, so 21.3 is not 21.299999237060547"),
+        "kafka" => Some(
+            "a kafka stream goes on where it stopped, reads every partition unless `partition` is set, \
+             and gives each of its rules all of a group's records",
+        ),
+        _ => None,
+    }
+}
+
+fn of_sink(sink_type: &str, props: &Json) -> Vec<&'static str> {
+    let has = |name: &str| !member(props, name).is_null() && member(props, name) != "";
+    let batches = member(props, "batchSize").as_f64().is_some_and(|size| size > 1.0);
+    let candidates = match sink_type {
+        "influx" | "influx2" => vec![
+            (
+                !has("tsFieldName") && !has("precision"),
+                "without `tsFieldName` and `precision`, InfluxDB gets times in nanoseconds, not milliseconds",
+            ),
+            (batches, "the influx sinks' `batchSize` holds no row back"),
+            (
+                member(props, "useLineProtocol") == true,
+                "with `useLineProtocol`, names and values are escaped too, so tags in `measurement` belong in `tags`",
+            ),
+        ],
+        "kafka" => vec![
+            (!has("requiredACKs"), "the kafka sink waits for all replicas in sync, unless `requiredACKs` is 1"),
+            (batches || has("lingerInterval"), "the kafka sink's `batchSize` and `lingerInterval` hold no record back"),
+        ],
+        "edgex" => vec![(
+            has("metadata"),
+            "the edgex sink keeps the `origin` in `metadata`, and a value that does not fit the type there keeps its own",
+        )],
+        _ => Vec::new(),
+    };
+    candidates.into_iter().filter(|(applies, _)| *applies).map(|(_, difference)| difference).collect()
 }

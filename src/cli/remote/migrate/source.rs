@@ -79,7 +79,8 @@ fn fetch(client: &Client) -> Result<(DataBundle, Vec<String>), Failure> {
     }
     let sources = connectors.iter().map(|it| (ConfKind::Sources, it.as_str()));
     let mut notes = Vec::new();
-    for (kind, connector) in sources.chain([(ConfKind::Connections, "mqtt")]) {
+    let connections = ["mqtt", "edgex", "kafka"].map(|connector| (ConfKind::Connections, connector));
+    for (kind, connector) in sources.chain(connections) {
         let mentions: String = bundle.items().map(|(.., text)| text.to_lowercase()).collect();
         let spelling = if connector == "redissub" { "redisSub" } else { connector };
         let path = format!("/metadata/{}/yaml/{}", kind.word(), escaped(spelling));

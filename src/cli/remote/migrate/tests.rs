@@ -73,6 +73,44 @@ fn each_rule_is_unchanged_differs_or_is_not_supported() {
 }
 
 #[test]
+#[cfg(all(feature = "edgex", feature = "influx", feature = "kafka"))]
+fn rules_for_edgex_kafka_and_influx_are_taken_and_told_how_they_differ() {
+    let of_demo = |action: Json| rule("SELECT a FROM demo", action);
+    let influx = json!({"addr": "http://db:8086", "org": "o", "bucket": "b", "token": "t", "measurement": "m"});
+    let with = |name: &str, value: Json| {
+        let mut props = influx.clone();
+        props[name] = value;
+        json!({"influx2": props})
+    };
+    let export = json!({
+        "streams": {
+            "demo": r#"CREATE STREAM demo () WITH (DATASOURCE="in")"#,
+            "bus": r#"CREATE STREAM bus () WITH (TYPE="edgex")"#,
+        },
+        "rules": {
+            "edge": rule("SELECT * FROM bus", json!({"edgex": {"topic": "out"}})),
+            "far": of_demo(json!({"kafka": {"brokers": "k:9092", "topic": "t", "requiredACKs": 1, "maxAttempts": 3}})),
+            "safer": of_demo(json!({"kafka": {"brokers": "k:9092", "topic": "t"}})),
+            "timed": of_demo(with("precision", json!("ms"))),
+            "batched": of_demo(with("batchSize", json!(100))),
+        },
+    });
+    let out = tempfile::tempdir().unwrap();
+    let report = migrate(&export, out.path()).unwrap();
+    for (id, words) in [
+        ("edge", &["Float32"][..]),
+        ("far", &[]),
+        ("safer", &["replicas"]),
+        ("timed", &[]),
+        ("batched", &["nanoseconds", "holds no row back"]),
+    ] {
+        let reasons = &report.rules[id].reasons;
+        let says_each = reasons.iter().zip(words).all(|(reason, word)| reason.contains(word));
+        assert!(reasons.len() == words.len() && says_each, "{id}: {reasons:?}");
+    }
+}
+
+#[test]
 #[cfg(unix)]
 fn a_shell_fills_the_secrets_back_in() {
     let real = json!([
